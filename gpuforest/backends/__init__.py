@@ -1,0 +1,1 @@
+"""The back ends: one protocol, implemented for the CPU and for CUDA."""

@@ -1,0 +1,1 @@
+"""The CPU back end: NumPy arrays, Numba loops and a thread pool."""

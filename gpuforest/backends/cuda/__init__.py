@@ -1,0 +1,1 @@
+"""The CUDA back end: the sources in kernels/, compiled and launched through CuPy."""

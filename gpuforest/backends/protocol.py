@@ -1,0 +1,119 @@
+"""What a back end does, and the values that cross that boundary. All are validated above it."""
+
+from collections.abc import Generator
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuforest.model.tree import Forest, Tree
+
+# Rows by features, float32 or float64, NaN for missing: an aligned NumPy array of native byte
+# order and any strides, or for the CUDA back end also a CuPy array on its device.
+Matrix = Any
+
+
+class Table(NamedTuple):
+    """A quantized matrix. `values` and `bins` are the back end's own; the rest is on the host."""
+
+    values: Any
+    bins: Any
+    n_rows: int
+    wide: bool  # Four-byte bins, a column at a time: the split finder's max_bins above 255.
+    low: Any  # low[feature][bin] and high[feature][bin] are the ends of the values in a bin.
+    high: Any
+
+    @property
+    def n_features(self) -> int:
+        return len(self.low)
+
+
+class Bootstrap(NamedTuple):
+    """How each tree draws its rows. Made by `sampling.bootstrap`."""
+
+    n_rows: int
+    n_draws: int
+    cumulative: NDArray[np.int64]  # Running sums of integer draw weights; empty if all are equal.
+
+
+class Targets(NamedTuple):
+    """What trees are fitted to, on the host."""
+
+    y: NDArray[np.float64]  # Contiguous. For classification, codes from 0 to n_classes - 1.
+    n_classes: int  # 0 for regression.
+    bootstrap: Bootstrap | None = None
+    weights: NDArray[np.float64] | None = None  # Only without bootstrap. Zero drops a row.
+    balance: bool = False  # Only with bootstrap: weigh each tree's classes equally.
+
+
+class Rules(NamedTuple):
+    """When a node may split, and on what."""
+
+    criterion: int
+    max_features: int
+    max_depth: int  # MAX_ROWS for no limit.
+    min_samples_split: int
+    min_samples_leaf: int
+    min_weight_leaf: float  # In units of weights; with bootstrap, of draws.
+
+
+class Nodes(Protocol):
+    """Groups of rows held by a back end for the split finder. None is empty."""
+
+    def extremes(self) -> NDArray[np.float64]:
+        """Each node's lowest y, highest y and highest weight: (n_nodes, 3)."""
+
+    def totals(self, frames: NDArray[np.void]) -> NDArray[np.int64]:
+        """Each node's count, sum, weight and square under its FRAME: (n_nodes, 4)."""
+
+    def best_cuts(
+        self, frames: NDArray[np.void], features: NDArray[np.int32], rules: Rules
+    ) -> NDArray[np.void]:
+        """Each node's best CUT; its gain is -inf if there is none."""
+
+    def all_cuts(
+        self, frames: NDArray[np.void], features: NDArray[np.int32], rules: Rules
+    ) -> NDArray[np.void]:
+        """Every CUT of the only node, by position, then bin, then missing right before left."""
+
+
+class Backend(Protocol):
+    """The hot loops. For equal arguments, every back end returns the same bits."""
+
+    name: str  # "cpu" or "cuda:N".
+
+    def quantize(self, matrix: Matrix, max_bins: int | None) -> Table: ...
+
+    def group(
+        self,
+        table: Table,
+        y: Any,
+        weights: NDArray[np.float64] | None,
+        rows: NDArray[np.uint32] | None,
+        offsets: NDArray[np.int64],
+    ) -> Nodes:
+        """Node i is rows[offsets[i]:offsets[i + 1]]; `rows` of None is every row in order."""
+
+    def grow(
+        self, table: Table, targets: Targets, rules: Rules, seeds: NDArray[np.uint64]
+    ) -> Generator[Tree, None, None]:
+        """One tree for each seed, in order. Closing the generator stops the work."""
+
+    def predict(self, forest: Forest, matrix: Matrix) -> Any:
+        """The mean of the trees' leaves: (n_rows, n_outputs), where the matrix is."""
+
+    def apply(self, forest: Forest, matrix: Matrix) -> NDArray[np.int32]:
+        """The leaf that each row reaches in each tree: (n_trees, n_rows), on the host."""
+
+    def out_of_bag(
+        self,
+        forest: Forest,
+        matrix: Matrix,
+        bootstrap: Bootstrap,
+        seeds: NDArray[np.uint64],
+        first_row: int = 0,
+    ) -> NDArray[np.float64]:
+        """As `predict`, over the trees that did not draw the row; NaN where all did.
+
+        `matrix` is the training rows from `first_row` on, or the `values` of their table.
+        """

@@ -1,0 +1,61 @@
+"""Limits, codes and record layouts, declared once. They reach CUDA as a generated header."""
+
+import numpy as np
+
+MAX_ROWS = 2**31 - 1  # Also the most bootstrap draws of one tree.
+MAX_FEATURES = 2**24
+MAX_CLASSES = 2**16
+MAX_MAGNITUDE = 1e100  # Of targets and weights, so that w * y * y stays finite.
+
+N_BINS = 256  # Of a one-byte column: up to 255 for values, and the last for missing values.
+MISSING_BIN = 255
+MISSING_WIDE_BIN = 2**32 - 1  # Its twin in the split finder's four-byte columns.
+SMALL_NODE = 255  # Nodes of at most this many distinct rows are searched exactly.
+
+SQUARED_ERROR, STD, GINI, ENTROPY = range(4)
+CRITERIA = {
+    "squared_error": SQUARED_ERROR,
+    "std": STD,
+    "gini": GINI,
+    "entropy": ENTROPY,
+    "log_loss": ENTROPY,
+}
+
+SUM_BITS = 61  # Integer sums stay under 2**SUM_BITS, plus rounding.
+MIN_SPAN = 2**24  # A node whose targets span fewer integer steps is centred and scaled afresh.
+CLASS_BITS = 31  # Class weights are cut to this many bits before they are squared.
+ENTROPY_SCALE = 2**26  # Integer steps in one bit of entropy.
+
+# The increment and multipliers of the SplitMix64 generator.
+HASH_STEP = 0x9E3779B97F4A7C15
+HASH_FIRST = 0xBF58476D1CE4E5B9
+HASH_SECOND = 0x94D049BB133111EB
+
+# An internal node of a tree. `test` is 2 * feature + missing_left.
+BRANCH = np.dtype([("threshold", "f8"), ("test", "u4"), ("left_leaves", "u4")], align=True)
+
+# A row of a tree's sample: its target (or class), and how many times it was drawn.
+ENTRY = np.dtype([("row", "u4"), ("count", "u4"), ("y", "f8")], align=True)
+
+# How a node turns rows into integers. With u = (y - centre) * unit and W = w * weight_scale,
+# a row adds W, W * u * sum_scale and W * u * u * square_scale, each rounded.
+FRAME = np.dtype(
+    [(name, "f8") for name in ("centre", "unit", "weight_scale", "sum_scale", "square_scale")],
+    align=True,
+)
+
+# A scored threshold, with the integer statistics of its left side.
+CUT = np.dtype(
+    [
+        ("gain", "f8"),  # Higher is better; -inf where a side is too small.
+        ("count", "i8"),
+        ("sum", "i8"),
+        ("weight", "i8"),
+        ("square", "i8"),
+        ("position", "i4"),  # Of the feature, in the order in which features were searched.
+        ("bin", "u4"),  # The last occupied bin on the left.
+        ("next_bin", "u4"),  # The first on the right; MISSING_WIDE_BIN if only missing are there.
+        ("missing_left", "i4"),  # 1 or 0; -1 if the node has no missing value of this feature.
+    ],
+    align=True,
+)

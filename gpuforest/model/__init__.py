@@ -1,0 +1,1 @@
+"""The fitted model: tree arrays and what is computed from them."""
