@@ -1,0 +1,29 @@
+"""The one kind of device array that kernels see."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpuforest.backends.cuda.driver import Pointer
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Buffer:
+    """A contiguous 1-D array of any dtype in device memory. A slice shares that memory."""
+
+    pointer: Pointer
+    size: int
+    dtype: np.dtype
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    def __len__(self) -> int:
+        return self.size
+
+    def __getitem__(self, span: slice) -> "Buffer":
+        if not isinstance(span, slice) or span.step not in (None, 1):
+            raise TypeError(f"A buffer takes only contiguous slices, not {span!r}.")
+        start, stop, _ = span.indices(self.size)
+        return Buffer(self.pointer + start * self.dtype.itemsize, max(0, stop - start), self.dtype)

@@ -1,0 +1,140 @@
+"""One GPU: its memory, and checked launches of the kernels."""
+
+import functools
+import math
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from gpuforest.backends.cuda import driver, layout, sources
+from gpuforest.backends.cuda.buffer import Buffer
+from gpuforest.backends.cuda.signature import Signature, kernel_names
+
+__all__ = ["MAX_GRID", "Buffer", "Gpu"]
+
+MAX_GRID = (2**31 - 1, 65535)
+
+
+@functools.cache
+def prepare(name: str, defines: frozenset[tuple[str, int]]) -> tuple[str, Signature]:
+    """The source that holds a kernel, and the kernel's signature."""
+    homes = [
+        file
+        for file, text in sources.files().items()
+        if file.endswith(".cu") and name in kernel_names(text)
+    ]
+    if len(homes) != 1:
+        raise LookupError(f"One .cu file must define the kernel {name}; these do: {homes}.")
+    variant = dict(sorted(defines))
+    if variant not in sources.variants(homes[0]):
+        raise LookupError(
+            f"{name} is launched with {variant}. List that in layout.VARIANTS[{homes[0]!r}], "
+            "so that the tests compile it."
+        )
+    source = sources.assemble(homes[0], variant)
+    return source, Signature(name, source)
+
+
+class Gpu:
+    """A device. It holds no state, so threads may share it. Only `download` waits for kernels."""
+
+    def __init__(self, index: int) -> None:
+        self.index = index
+
+    def free_bytes(self) -> int:
+        return driver.free_bytes(self.index)
+
+    def empty(self, size: int, dtype: DTypeLike) -> Buffer:
+        size, dtype = operator.index(size), np.dtype(dtype)
+        if size < 0:
+            raise ValueError(f"A buffer cannot have {size} elements.")
+        # An empty buffer gets an address too: kernels read a null pointer as "not given".
+        return Buffer(driver.allocate(self.index, max(1, size * dtype.itemsize)), size, dtype)
+
+    def zeros(self, size: int, dtype: DTypeLike) -> Buffer:
+        buffer = self.empty(size, dtype)
+        if buffer.size:
+            driver.clear(buffer.pointer, buffer.nbytes)
+        return buffer
+
+    def upload(self, array: np.ndarray) -> Buffer:
+        """A copy of the array, flattened in C order."""
+        dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
+        buffer = self.empty(array.size, dtype)
+        self.write(buffer, array)
+        return buffer
+
+    def write(self, buffer: Buffer, array: np.ndarray) -> None:
+        """Overwrite a buffer with an array of its size, whose values fit its dtype."""
+        if array.size != buffer.size:
+            raise ValueError(f"{array.size} elements cannot fill a buffer of {buffer.size}.")
+        flat = array.astype(buffer.dtype, order="C", casting="safe", copy=False).reshape(-1)
+        if flat.size:
+            driver.copy_in(buffer.pointer, flat.view(np.uint8))
+
+    def download(self, buffer: Buffer) -> np.ndarray:
+        if not buffer.size:
+            return np.empty(0, buffer.dtype)
+        raw = driver.wrap(buffer.pointer, (buffer.nbytes,), np.uint8)
+        return driver.to_host(raw).view(buffer.dtype)
+
+    def sort(self, keys: Buffer) -> Buffer:
+        return self._apply(driver.sort, keys, keys.dtype)
+
+    def argsort(self, keys: Buffer) -> Buffer:
+        """The stable sorting order, as int64."""
+        return self._apply(driver.argsort, keys, np.int64)
+
+    def cumsum(self, counts: Buffer) -> Buffer:
+        """Inclusive sums, as int32."""
+        return self._apply(driver.cumsum, counts, np.int32)
+
+    def _apply(self, function: Any, buffer: Buffer, dtype: DTypeLike) -> Buffer:
+        if buffer.dtype.kind not in "biu":
+            raise TypeError(f"Only integers are sorted and summed here, not {buffer.dtype}.")
+        if not buffer.size:
+            return self.empty(0, dtype)
+        result = function(self.export(buffer, (buffer.size,)))
+        return Buffer(driver.pointer_of(result), buffer.size, np.dtype(dtype))
+
+    def view(self, array: driver.DeviceArray) -> tuple[Buffer, int, tuple[int, ...]]:
+        """A strided array's span of memory, where its first element is, and its strides.
+
+        The offset and the strides count elements. The array comes from `driver.as_device_array`.
+        """
+        if 0 in array.shape:
+            return self.empty(0, array.dtype), 0, (0,) * array.ndim
+        pointer, itemsize = driver.pointer_of(array), array.dtype.itemsize
+        if pointer.device_id != self.index:
+            raise ValueError(
+                f"The array is on GPU {pointer.device_id}, but the work runs on GPU {self.index}. "
+                "Put all the arrays on one device."
+            )
+        if any(n_bytes % itemsize for n_bytes in (pointer.ptr, *array.strides)):
+            raise ValueError(
+                f"The device array, with strides {array.strides}, is not aligned to its "
+                f"{itemsize}-byte elements. Pass a contiguous copy."
+            )
+        strides = tuple(stride // itemsize for stride in array.strides)
+        reaches = [(n - 1) * stride for n, stride in zip(array.shape, strides, strict=True)]
+        offset = -sum(reach for reach in reaches if reach < 0)
+        size = sum(map(abs, reaches)) + 1
+        return Buffer(pointer + -offset * itemsize, size, array.dtype), offset, strides
+
+    def export(self, buffer: Buffer, shape: tuple[int, ...]) -> driver.DeviceArray:
+        """The buffer's memory as an array for the user."""
+        if math.prod(shape) != buffer.size:
+            raise ValueError(f"A buffer of {buffer.size} elements cannot take the shape {shape}.")
+        return driver.wrap(buffer.pointer, shape, buffer.dtype)
+
+    def launch(self, name: str, grid: int | tuple[int, int], /, *args: Any, **defines: int) -> None:
+        """Queue the kernel `name` on `grid` blocks of BLOCK threads."""
+        source, signature = prepare(name, frozenset(defines.items()))
+        arguments = signature.pack(args, self.index)
+        x, y = map(operator.index, grid if isinstance(grid, tuple) else (grid, 1))
+        if not (0 <= x <= MAX_GRID[0] and 0 <= y <= MAX_GRID[1]):
+            raise ValueError(f"The grid of {name} is {(x, y)}; CUDA allows up to {MAX_GRID}.")
+        if x and y:  # CuPy would run an empty grid as one block
+            driver.launch(self.index, source, name, (x, y), layout.DEFINES["BLOCK"], arguments)

@@ -1,0 +1,195 @@
+"""Two emulated GPUs: the stand-in for `driver`, its counters, and the controls that tests use."""
+
+import ctypes
+import random
+import threading
+from collections import Counter
+from contextlib import contextmanager
+from unittest import mock
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from gpuforest.backends.cuda import driver, layout, runtime, sources
+from tests.emulator import build
+from tests.emulator.memory import Allocation, DeviceArray, Pointer
+
+N_DEVICES = 2
+MAX_STATIC_SHARED_BYTES = 48 * 1024
+MAX_ARGUMENT_BYTES = 4096
+
+# The rest of `driver` touches no CuPy, and runs as it is.
+REPLACED = (
+    *("unusable_reason", "describe", "free_bytes", "allocate", "clear", "copy_in", "wrap"),
+    *("sort", "argsort", "cumsum", "launch", "as_device_array", "to_host", "astype", "extremes"),
+)
+
+
+class KernelError(RuntimeError):
+    """A kernel broke one of CUDA's rules."""
+
+
+class Emulator:
+    """Counts `launches` (by kernel), `waits`, `bytes_up`, `bytes_down` and `peak_bytes`."""
+
+    def __init__(self):
+        self.memory_bytes = 1 << 30  # of each device
+        self._ledgers = [{} for _ in range(N_DEVICES)]
+        self._lock = threading.RLock()
+        self.shuffle(0)
+        self.reset()
+
+    # Controls.
+
+    def installed(self):
+        """A context in which `driver` is this emulator."""
+        return mock.patch.multiple(driver, **{name: getattr(self, name) for name in REPLACED})
+
+    def reset(self):
+        """Start the counters afresh."""
+        self.launches = Counter()
+        self.waits = self.bytes_up = self.bytes_down = 0
+        self.peak_bytes = self.live_bytes
+
+    def shuffle(self, seed):
+        """Choose the order of blocks, warps and lanes."""
+        self._random = random.Random(seed)
+
+    @property
+    def live_bytes(self):
+        return sum(map(self._used_bytes, range(N_DEVICES)))
+
+    def to_device(self, array, index=0):
+        """A user's device array with the values and the strides of a NumPy array. Not counted."""
+        array = np.asarray(array)
+        low, high = byte_bounds(array) if array.size else (array.ctypes.data,) * 2
+        pointer = self.allocate(index, high - low) + (array.ctypes.data - low)
+        result = DeviceArray(pointer, array.shape, array.dtype, array.strides)
+        result._values[...] = array
+        return result
+
+    @contextmanager
+    def use_sources(self, files, variants=None, records=None):
+        """A context in which `files` (name: text) are all of kernels/."""
+        with (
+            mock.patch.object(sources, "files", lambda: files),
+            mock.patch.dict(layout.VARIANTS, variants or {}),
+            mock.patch.dict(layout.RECORDS, records or {}),
+        ):
+            runtime.prepare.cache_clear()
+            try:
+                yield
+            finally:
+                runtime.prepare.cache_clear()
+
+    def mutate(self, file, old, new="", occurrence=0):
+        """A context in which one occurrence of `old` in a file of kernels/ reads `new`."""
+        files = sources.files()
+        parts = files[file].split(old)
+        if not 0 <= occurrence < len(parts) - 1:
+            raise LookupError(f"{file} has {old!r} {len(parts) - 1} times.")
+        text = old.join(parts[: occurrence + 1]) + new + old.join(parts[occurrence + 1 :])
+        return self.use_sources(files | {file: text})
+
+    # The functions of `driver`.
+
+    def unusable_reason(self, index=0):
+        if 0 <= index < N_DEVICES:
+            return None
+        return driver.Unusable(True, f"There is no GPU {index}: the emulator has {N_DEVICES}.")
+
+    def describe(self):
+        return [f"cuda:{index}: emulated" for index in range(N_DEVICES)]
+
+    def _used_bytes(self, index):
+        return sum(self._ledgers[index].copy().values())
+
+    def free_bytes(self, index):
+        if reason := self.unusable_reason(index):
+            raise RuntimeError(reason.message)
+        return max(0, self.memory_bytes - self._used_bytes(index))
+
+    def allocate(self, index, n_bytes):
+        with self._lock:
+            if n_bytes > (free := self.free_bytes(index)):
+                raise MemoryError(f"Out of memory allocating {n_bytes} bytes; {free} are free.")
+            allocation = Allocation(index, n_bytes, self._ledgers[index])
+            self.peak_bytes = max(self.peak_bytes, self.live_bytes)
+        return Pointer(allocation)
+
+    def clear(self, pointer, n_bytes):
+        pointer.expose(n_bytes, np.uint8)[:] = 0
+
+    def copy_in(self, pointer, data):
+        pointer.expose(data.size, np.uint8)[:] = data
+        with self._lock:
+            self.bytes_up += data.size
+
+    def wrap(self, pointer, shape, dtype):
+        return DeviceArray(pointer, shape, dtype)
+
+    def _sorted(self, array, function):
+        scratch = self.allocate(array.device.id, 2 * array.nbytes)  # a radix sort's second buffer
+        result = self.to_device(function(array._values, kind="stable"), array.device.id)
+        del scratch
+        return result
+
+    def sort(self, array):
+        return self._sorted(array, np.sort)
+
+    def argsort(self, array):
+        return self._sorted(array, np.argsort)
+
+    def cumsum(self, array):
+        return self.to_device(np.cumsum(array._values, dtype=np.int32), array.device.id)
+
+    def as_device_array(self, obj):
+        if not isinstance(obj, DeviceArray):
+            raise TypeError(f"{type(obj).__name__} is not an emulated device array.")
+        return obj
+
+    def _wait(self, n_bytes):
+        with self._lock:
+            self.waits += 1
+            self.bytes_down += n_bytes
+
+    def to_host(self, array):
+        self._wait(array.nbytes)
+        return array._values.copy(order="C")
+
+    def astype(self, array, dtype):
+        if array.dtype == dtype:
+            return array
+        with np.errstate(all="ignore"):
+            return self.to_device(array._values.astype(dtype), array.device.id)
+
+    def extremes(self, array):
+        self._wait(2 * array.dtype.itemsize)
+        return array._values.min().item(), array._values.max().item()
+
+    def launch(self, index, source, name, grid, block, arguments):
+        with self._lock:
+            kernel = build.kernel(source, name)
+            self.launches[name] += 1
+            seed = self._random.getrandbits(64)
+        _check_limits(name, kernel, grid, block, arguments)
+        spans = [build.Span(ctypes.cast(value, ctypes.c_void_p), len(value)) for value in arguments]
+        fault = ctypes.c_void_p()
+        message = build.scheduler().emu_launch(
+            *(kernel.entry, (build.Span * len(spans))(*spans), len(spans)),
+            *(kernel.shared, len(kernel.shared), *grid, block, index, seed, ctypes.byref(fault)),
+        )
+        if message:
+            place = f" at {kernel.locate(fault.value)}" if fault else ""
+            raise KernelError(f"{name}: {message.decode()}{place}")
+
+
+def _check_limits(name, kernel, grid, block, arguments):
+    if not (1 <= grid[0] < 2**31 and 1 <= grid[1] < 2**16 and block in range(32, 1025, 32)):
+        raise KernelError(f"{name}: a grid of {grid} blocks of {block} threads is not allowed")
+    if sum(map(len, arguments)) > MAX_ARGUMENT_BYTES:
+        raise KernelError(f"{name}: more than {MAX_ARGUMENT_BYTES} bytes of arguments")
+    shared_bytes = sum(span.size for span in kernel.shared)
+    # AddressSanitizer keeps the variables of a file's other kernels, which would count too.
+    if shared_bytes > MAX_STATIC_SHARED_BYTES and not build.SANITIZE:
+        raise KernelError(f"{name}: {shared_bytes} bytes of shared memory are over the limit")
