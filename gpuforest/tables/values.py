@@ -1,0 +1,235 @@
+"""One column in a form that no longer depends on its library, and how NumPy columns reach it."""
+
+import datetime as dt
+import decimal
+import numbers
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+EMPTY, NUMBER, INTEGER, BOOLEAN = "empty", "number", "integer", "boolean"
+CATEGORY, DATETIME, DURATION, TIME = "category", "datetime", "duration", "time"
+NUMERIC = (NUMBER, INTEGER, BOOLEAN)
+TEMPORAL = (DATETIME, DURATION, TIME)
+
+DAY = 86_400 * 10**9
+NANOSECONDS = {"D": DAY, "s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+EXACT_32, EXACT_64 = 2**24, 2**53  # Each width of float holds every integer up to here.
+
+
+class ColumnError(ValueError, TypeError):
+    """A column cannot be used. scikit-learn's callers expect either base class."""
+
+
+class Values(NamedTuple):
+    """A column's data: floats, whole numbers, counts of `tick`, or indices into `levels`."""
+
+    kind: str
+    data: NDArray[Any]  # Missing is NaN among floats, and -1 among indices.
+    missing: NDArray[np.bool_] | None = None  # For the other kinds; None if nothing is missing.
+    levels: Sequence[Any] = ()  # Some may not occur.
+    ordered: bool = False
+    tick: int = 1  # In nanoseconds.
+    zone: str | None = None  # With a zone, data counts from the epoch in UTC.
+    merged: bool = False  # Whether distinct values became one on the way to float64.
+
+    def rows(self, start: int, stop: int) -> "Values":
+        missing = None if self.missing is None else self.missing[start:stop]
+        return Values(self.kind, self.data[start:stop], missing, *self[3:])
+
+    def take(self, codes: NDArray[Any]) -> "Values":
+        """The values at `codes`, where -1 gives a missing value."""
+        if self.kind == EMPTY:
+            return empty(len(codes))
+        if self.kind in (NUMBER, CATEGORY):
+            gap = np.array([np.nan if self.kind == NUMBER else -1], self.data.dtype)
+            return self._replace(data=np.concatenate([self.data, gap])[codes])
+        missing = codes < 0 if self.missing is None else self.missing[codes] | (codes < 0)
+        return self._replace(data=self.data[codes], missing=missing if missing.any() else None)
+
+    def present(self) -> NDArray[Any]:
+        return self.data if self.missing is None else self.data[~self.missing]
+
+    def is_missing(self) -> NDArray[np.bool_]:
+        if self.kind == NUMBER:
+            return np.isnan(self.data)
+        if self.kind == CATEGORY:
+            return self.data < 0
+        return np.zeros(len(self.data), bool) if self.missing is None else self.missing
+
+    def all_missing(self) -> bool:
+        return bool(self.rows(0, 64).is_missing().all() and self.is_missing().all())
+
+    def occurring(self) -> NDArray[np.intp]:
+        """The indices of the levels that some row holds."""
+        seen = np.zeros(len(self.levels) + 1, bool)
+        seen[self.data] = True
+        return np.flatnonzero(seen[:-1])
+
+
+def empty(n_rows: int) -> Values:
+    return Values(EMPTY, np.zeros(n_rows, np.int8), np.ones(n_rows, bool))
+
+
+def categories(codes: NDArray[Any], levels: Sequence[Any], ordered: bool = False) -> Values:
+    """A category column, with codes in the fewest bytes."""
+    narrow = codes.astype(np.min_scalar_type(-len(levels) - 1), copy=False)
+    return Values(CATEGORY, narrow, levels=levels, ordered=ordered)
+
+
+def unusable(what: object) -> ColumnError:
+    return ColumnError(
+        f"holds {what}, but each argument must be a string, a number, a boolean, a date or a "
+        "time, all of one kind in a column. Convert it or drop it."
+    )
+
+
+def complex_data() -> ColumnError:
+    return ColumnError(
+        "holds complex numbers. Complex data not supported: "
+        "pass the real and imaginary parts separately."
+    )
+
+
+def read_array(array: NDArray[Any]) -> Values:
+    """Read a one-dimensional NumPy array, without a copy where it holds numbers or times."""
+    if type(array) is not np.ndarray and isinstance(array, np.ma.MaskedArray):
+        keep = ~np.ma.getmaskarray(array)
+        return read_array(np.asarray(array.data)[keep]).take(np.where(keep, keep.cumsum() - 1, -1))
+    code = array.dtype.kind
+    if code == "f":
+        if array.itemsize <= 8:
+            return Values(NUMBER, array)
+        with np.errstate(over="ignore"):
+            rounded = array.astype(np.float64)
+        return Values(NUMBER, rounded, merged=len(np.unique(rounded)) < len(np.unique(array)))
+    if code in "iu":
+        return Values(INTEGER, array)
+    if code == "b":
+        return Values(BOOLEAN, array)
+    if code in "Mm":
+        return _read_times(array)
+    if code in "OUST":
+        return read_objects(array.tolist())
+    raise complex_data() if code == "c" else unusable(f"values of type {array.dtype}")
+
+
+def _read_times(array: NDArray[Any]) -> Values:
+    code = array.dtype.kind
+    unit, count = np.datetime_data(array.dtype)
+    if unit in ("ps", "fs", "as") or (code == "m" and unit in ("Y", "M")):
+        raise ColumnError(f"has type {array.dtype}. Convert it to a unit from days to nanoseconds.")
+    if unit not in NANOSECONDS or count != 1 or not array.dtype.isnative:
+        unit = unit if unit in NANOSECONDS else "s"
+        array = array.astype(f"{code}8[{unit}]")
+    missing = np.isnat(array)
+    return Values(
+        DATETIME if code == "M" else DURATION,
+        array.view(np.int64),
+        missing if missing.any() else None,
+        tick=NANOSECONDS[unit],
+    )
+
+
+# In order of precedence: a bool is an Integral, and so is NumPy's timedelta64.
+_KINDS: tuple[tuple[Any, str], ...] = (
+    ((str, bytes), CATEGORY),
+    ((bool, np.bool_), BOOLEAN),
+    ((dt.timedelta, np.timedelta64), DURATION),
+    (numbers.Integral, INTEGER),
+    ((numbers.Real, decimal.Decimal), NUMBER),
+    ((dt.date, np.datetime64), DATETIME),
+    (dt.time, TIME),
+)
+_MISSING_TYPES = ("NoneType", "NAType", "NaTType")  # By name, as pandas may be absent.
+
+
+def _kind_of(cls: type) -> str:
+    if cls.__name__ in _MISSING_TYPES:
+        return EMPTY
+    for bases, kind in _KINDS:
+        if issubclass(cls, bases):
+            return kind
+    if issubclass(cls, numbers.Complex):
+        raise complex_data()
+    raise unusable(f"values of type {cls.__name__}")
+
+
+def is_missing(item: Any) -> bool:
+    return type(item).__name__ in _MISSING_TYPES or bool(item != item)
+
+
+def factorize(items: list[Any]) -> tuple[NDArray[np.intp], list[Any]]:
+    """Each item's index among the distinct items, or -1 if it is missing; and those items."""
+    index = dict.fromkeys(items, -1)
+    levels = [item for item in index if type(item) is str or not is_missing(item)]
+    index.update(zip(levels, range(len(levels)), strict=True))
+    return np.fromiter(map(index.__getitem__, items), np.intp, len(items)), levels
+
+
+def read_objects(items: list[Any]) -> Values:
+    """Read Python objects, which must be of one kind apart from missing values."""
+    types = set(map(type, items))
+    if types <= {float, np.float64, np.float32, type(None)}:
+        return Values(NUMBER, np.array(items, np.float64))
+    if types == {int}:
+        return Values(INTEGER, _whole_numbers(items))
+    kind_of = {cls: _kind_of(cls) for cls in types}
+    codes, levels = factorize(items)
+    types = set(map(type, levels))
+    kinds = {kind_of[cls] for cls in types}
+    if not kinds:
+        return empty(len(items))
+    if kinds == {CATEGORY} and len({issubclass(cls, str) for cls in types}) == 1:
+        return categories(codes, levels)
+    if kinds == {BOOLEAN}:
+        return Values(BOOLEAN, np.array(levels, bool)).take(codes)
+    if kinds.issubset(NUMERIC):
+        return _read_numbers(levels, whole=NUMBER not in kinds).take(codes)
+    if len(kinds) == 1 and kinds.issubset(TEMPORAL):
+        return _read_time_objects(kinds.pop(), levels).take(codes)
+    raise unusable("a mix of " + " and ".join(sorted(cls.__name__ for cls in types)))
+
+
+def _whole_numbers(items: list[int]) -> NDArray[Any]:
+    low, high = min(items), max(items)
+    if low >= -(2**63) and high < 2**63:
+        return np.array(items, np.int64)
+    if max(-low, high) >= 2**128:
+        raise ColumnError("holds integers of more than 128 bits. Convert them to floats or text.")
+    return np.array(items, np.uint64 if low >= 0 and high < 2**64 else object)
+
+
+def _read_numbers(levels: list[Any], whole: bool) -> Values:
+    if whole or all(type(x) is decimal.Decimal and x.as_tuple().exponent == 0 for x in levels):
+        return Values(INTEGER, _whole_numbers([int(x) for x in levels]))
+    rounded = np.array(levels, np.float64)
+    return Values(NUMBER, rounded, merged=len(np.unique(rounded)) < len(levels))
+
+
+def _read_time_objects(kind: str, levels: list[Any]) -> Values:
+    zones = {getattr(item, "tzinfo", None) and str(item.tzinfo) for item in levels}
+    if None in zones and len(zones) > 1:
+        raise unusable("times with and without a time zone")
+    if kind == TIME and None not in zones:
+        raise unusable("times of day with a time zone")
+    counts = [_nanoseconds(item) for item in levels]
+    tick = 1 if any(count % 1000 for count in counts) else 1000
+    zone = zones.pop() if len(zones) == 1 else "UTC"
+    return Values(kind, _whole_numbers([count // tick for count in counts]), tick=tick, zone=zone)
+
+
+def _nanoseconds(item: Any) -> int:
+    item = getattr(item, "asm8", item)  # pandas' scalars, which may hold nanoseconds.
+    if isinstance(item, np.generic):
+        values = _read_times(np.array([item]))
+        return int(values.data[0]) * values.tick
+    if isinstance(item, dt.time):
+        item = dt.datetime.combine(dt.date(1970, 1, 1), item)
+    if isinstance(item, dt.datetime):
+        item = item - dt.datetime(1970, 1, 1, tzinfo=item.tzinfo and dt.UTC)
+    elif isinstance(item, dt.date):
+        item = item - dt.date(1970, 1, 1)
+    return item // dt.timedelta(microseconds=1) * 1000
