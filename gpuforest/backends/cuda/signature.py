@@ -32,7 +32,8 @@ class _Scalar:
 
     def pack(self, value: Any, index: int) -> bytes:
         is_float = self.dtype.kind == "f"
-        if not isinstance(value, (numbers.Real if is_float else numbers.Integral, np.bool_)):
+        accepted: type = numbers.Real if is_float else numbers.Integral
+        if not isinstance(value, (accepted, np.bool_)):
             raise TypeError(f"{self.label} takes {self.dtype}, not {type(value).__name__}.")
         try:
             if is_float:
