@@ -32,8 +32,8 @@ class _Scalar:
 
     def pack(self, value: Any, index: int) -> bytes:
         is_float = self.dtype.kind == "f"
-        accepted: type = numbers.Real if is_float else numbers.Integral
-        if not isinstance(value, (accepted, np.bool_)):
+        accepted = numbers.Real if is_float else numbers.Integral
+        if not issubclass(type(value), (accepted, np.bool_)):
             raise TypeError(f"{self.label} takes {self.dtype}, not {type(value).__name__}.")
         try:
             if is_float:
