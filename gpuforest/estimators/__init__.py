@@ -1,0 +1,1 @@
+"""The scikit-learn-compatible estimators, above the back-end protocol."""

@@ -1,0 +1,188 @@
+"""What all four estimators share, and what regression and classification each add."""
+
+import warnings
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn import get_config
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.exceptions import NotFittedError
+
+from gpuforest.backends import select
+from gpuforest.backends.cuda import driver
+from gpuforest.backends.protocol import Backend, Matrix
+from gpuforest.estimators.fitted import Fitted
+from gpuforest.estimators.grower import Grower
+from gpuforest.estimators.job import Job, assemble, prepare, with_out_of_bag
+from gpuforest.model import paths
+from gpuforest.model.tree import Tree
+
+# Attributes that one fit may set and the next not.
+_OPTIONAL = ("feature_names_in_", "oob_score_", "oob_prediction_", "oob_decision_function_")
+
+
+class BaseTrees(BaseEstimator):
+    """An estimator whose whole fitted state is one `Fitted`, swapped in when a fit ends."""
+
+    device: str
+    n_jobs: int | None = None
+
+    def _keep_parameters(self, arguments: dict[str, Any]) -> None:
+        """Store the `locals()` of a constructor unchanged, as scikit-learn requires."""
+        vars(self).update((name, value) for name, value in arguments.items() if name != "self")
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Grow the trees on a table X and one target per row.
+
+        If the fit fails or is interrupted, the estimator stays as it was.
+        """
+        job = self._prepare(X, y, sample_weight)
+        if job.start == job.stop:
+            warnings.warn(
+                "Warm-start fitting without increasing n_estimators does not fit new trees.",
+                stacklevel=2,
+            )
+        grower = Grower(job)
+        fitted = assemble(job, self._grow(grower), grower.backend.name, self._earlier)
+        if scorer := getattr(self, "oob_score", False):
+            fitted = with_out_of_bag(fitted, job, grower.out_of_bag(fitted), scorer)
+        return self._adopt(fitted)
+
+    @property
+    def _earlier(self) -> Fitted | None:
+        """The model that the next fit adds to."""
+        return vars(self).get("_state") if getattr(self, "warm_start", False) else None
+
+    def _prepare(self, X: Any, y: Any, sample_weight: Any) -> Job:
+        return prepare(
+            self.get_params(deep=False),
+            X,
+            y,
+            sample_weight,
+            owner=type(self).__name__,
+            classifier=isinstance(self, Classifier),
+            earlier=self._earlier,
+        )
+
+    def _grow(self, grower: Grower) -> list[Tree]:
+        start, stop = grower.job.start, grower.job.stop
+        if not getattr(self, "verbose", 0):
+            return grower.grow(start, stop)
+        from tqdm.auto import tqdm
+
+        with tqdm(total=stop - start, unit="tree", desc=f"Fitting on {grower.backend.name}") as bar:
+            return grower.grow(start, stop, bar.update)
+
+    def _adopt(self, fitted: Fitted) -> Self:
+        """Become this model, in one assignment that an interrupt cannot cut short."""
+        state = {name: value for name, value in vars(self).items() if name not in _OPTIONAL}
+        state.update(
+            _state=fitted,
+            n_features_in_=fitted.forest.n_features,
+            n_outputs_=1,
+            max_features_=fitted.max_features,
+            device_=fitted.device,
+        )
+        if fitted.schema.names is not None:
+            state["feature_names_in_"] = np.array(fitted.schema.names, object)
+        if fitted.classes is not None:
+            state.update(classes_=fitted.classes, n_classes_=len(fitted.classes))
+        if fitted.out_of_bag is not None:
+            predictions, state["oob_score_"] = fitted.out_of_bag
+            if fitted.classes is None:
+                state["oob_prediction_"] = predictions[:, 0]
+            else:
+                state["oob_decision_function_"] = predictions
+        self.__dict__ = state
+        return self
+
+    @property
+    def _fitted(self) -> Fitted:
+        try:
+            return self.__dict__["_state"]
+        except KeyError:
+            raise NotFittedError(
+                f"This {type(self).__name__} instance is not fitted yet. Call fit first."
+            ) from None
+
+    @property
+    def feature_importances_(self) -> NDArray[np.float64]:
+        """Each feature's share of the decrease in impurity. All zero if no split decreased it."""
+        return self._fitted.importances.copy()
+
+    def _route(self, X: Any) -> tuple[Fitted, Backend, Matrix]:
+        """The model, the back end that is to run it on X, and X as that takes it."""
+        fitted = self._fitted
+        matrix = fitted.schema.encode(X, owner=type(self).__name__)
+        return fitted, select.for_predict(self.device, self.n_jobs, matrix, fitted.forest), matrix
+
+    def _apply(self, X: Any) -> NDArray[np.intp]:
+        fitted, backend, matrix = self._route(X)
+        return paths.leaf_nodes(fitted.forest, backend.apply(fitted.forest, matrix))
+
+    def _decision_path(self, X: Any) -> tuple[Any, NDArray[np.intp]]:
+        from scipy import sparse
+
+        fitted, backend, matrix = self._route(X)
+        marks, starts = paths.decision_paths(fitted.forest, backend.apply(fitted.forest, matrix))
+        as_array = get_config().get("sparse_interface") == "sparray"
+        return marks if as_array else sparse.csr_matrix(marks), starts
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_state" in vars(self)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        tags.input_tags.sparse = True
+        return tags
+
+
+def _on_host(array: Any) -> Any:
+    return driver.to_host(array) if driver.is_device_array(array) else array
+
+
+class Regressor(RegressorMixin, BaseTrees):
+    def predict(self, X: Any) -> Any:
+        """The mean of the leaves that each row reaches: (n_rows,)."""
+        fitted, backend, matrix = self._route(X)
+        return backend.predict(fitted.forest, matrix).reshape(-1)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R² of the predictions for X."""
+        from sklearn.metrics import r2_score
+
+        predicted = _on_host(self.predict(X))
+        return r2_score(_on_host(y), predicted, sample_weight=_on_host(sample_weight))
+
+
+class Classifier(ClassifierMixin, BaseTrees):
+    def predict(self, X: Any) -> Any:
+        """The most probable label of each row; of several, the first in `classes_`."""
+        fitted, backend, matrix = self._route(X)
+        return backend.pick_labels(backend.predict(fitted.forest, matrix), fitted.classes)
+
+    def predict_proba(self, X: Any) -> Any:
+        """The mean class shares of the leaves that each row reaches: (n_rows, n_classes)."""
+        fitted, backend, matrix = self._route(X)
+        return backend.predict(fitted.forest, matrix)
+
+    def predict_log_proba(self, X: Any) -> Any:
+        """The natural logarithm of `predict_proba`, with -inf for zero."""
+        proba = self.predict_proba(X)
+        with np.errstate(divide="ignore"):
+            logarithm = np.log(_on_host(proba))  # A GPU's logarithm rounds differently.
+        if not driver.is_device_array(proba):
+            return logarithm
+        from gpuforest.backends.cuda.runtime import Gpu
+
+        gpu = Gpu(driver.device_index(proba))
+        return gpu.export(gpu.upload(logarithm))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows whose label is predicted correctly."""
+        from sklearn.metrics import accuracy_score
+
+        predicted = _on_host(self.predict(X))
+        return accuracy_score(_on_host(y), predicted, sample_weight=_on_host(sample_weight))

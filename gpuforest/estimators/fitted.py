@@ -1,0 +1,64 @@
+"""All that a fit leaves behind, in one object."""
+
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuforest.backends.protocol import Bootstrap
+from gpuforest.model.nodes import importances
+from gpuforest.model.structure import TreeStructure
+from gpuforest.model.tree import Forest
+from gpuforest.tables import Schema
+
+
+class Batch(NamedTuple):
+    """The trees that one call of `fit` added, and how they drew their rows."""
+
+    seeds: NDArray[np.uint64]
+    n_rows: int
+    bootstrap: Bootstrap | None
+
+
+class OutOfBag(NamedTuple):
+    predictions: NDArray[np.float64]  # (n_rows, n_outputs); NaN for a row that every tree drew.
+    score: float
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """A fitted model. What is worked out from it on request is cached here, and not pickled."""
+
+    schema: Schema
+    forest: Forest
+    classes: NDArray[Any] | None  # None for regression.
+    criterion: int
+    max_features: int
+    device: str
+    seed: int
+    batches: tuple[Batch, ...]
+    out_of_bag: OutOfBag | None = None
+
+    @property
+    def seeds(self) -> NDArray[np.uint64]:
+        return np.concatenate([batch.seeds for batch in self.batches])
+
+    @cached_property
+    def importances(self) -> NDArray[np.float64]:
+        return importances(self.forest.trees, self.criterion, self.forest.n_features)
+
+    @cached_property
+    def structure(self) -> TreeStructure:
+        """Of the only tree."""
+        (tree,) = self.forest.trees
+        return TreeStructure(tree, self.criterion, self.forest.n_features, self.forest.n_classes)
+
+    @cached_property
+    def views(self) -> dict[tuple[Any, ...], tuple[Any, ...]]:
+        """Where a forest keeps its `estimators_`, by the settings that they predict with."""
+        return {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Fitted, tuple(getattr(self, field.name) for field in fields(self))

@@ -1,0 +1,59 @@
+"""The middle step of a fit: quantize the table on a back end, then grow and prune trees."""
+
+from collections.abc import Callable
+from contextlib import closing
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuforest.backends import sampling, select
+from gpuforest.estimators.fitted import Fitted
+from gpuforest.estimators.job import Job
+from gpuforest.model.prune import prune
+from gpuforest.model.tree import Tree
+
+
+class Grower:
+    """A job's table, quantized once on this process's back end."""
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        n_rows, bootstrap = len(job.targets.y), job.targets.bootstrap
+        self.backend = select.for_fit(
+            job.device,
+            job.n_jobs,
+            job.matrix,
+            n_trees=max(1, job.stop - job.start),
+            n_sample_rows=min(n_rows, bootstrap.n_draws) if bootstrap else n_rows,
+            max_features=job.rules.max_features,
+        )
+        self.table = self.backend.quantize(job.matrix, job.max_bins)
+
+    def grow(
+        self, start: int, stop: int, on_tree: Callable[[], object] = lambda: None
+    ) -> list[Tree]:
+        """The pruned trees numbered `start` to `stop`. Each depends on its own number alone.
+
+        Under `max_leaf_nodes`, trees are first grown to a modest depth, and only those whose
+        best splits may lie deeper are grown again.
+        """
+        job, max_depth = self.job, self.job.rules.max_depth
+        seeds = sampling.tree_seeds(job.seed, start, stop)
+        trees: dict[int, Tree] = {}
+        depth = 2 * job.pruning.max_leaves.bit_length() if job.pruning.max_leaves else max_depth
+        while pending := [index for index in range(len(seeds)) if index not in trees]:
+            rules = job.rules._replace(max_depth=min(depth, max_depth))
+            cap = depth if depth < max_depth else None
+            growth = self.backend.grow(self.table, job.targets, rules, seeds[pending])
+            with closing(growth):
+                for index, grown in zip(pending, growth, strict=True):
+                    if (tree := prune(grown, rules.criterion, job.pruning, cap)) is not None:
+                        trees[index] = tree
+                        on_tree()
+            depth *= 2
+        return [trees[index] for index in range(len(seeds))]
+
+    def out_of_bag(self, fitted: Fitted) -> NDArray[np.float64]:
+        bootstrap = self.job.targets.bootstrap
+        assert bootstrap is not None
+        return self.backend.out_of_bag(fitted.forest, self.table.values, bootstrap, fitted.seeds)

@@ -1,0 +1,211 @@
+"""A table of every node of a tree, worked out bottom-up from its leaves.
+
+Nodes are numbered in preorder, as scikit-learn numbers them. A node's number is thus the count
+of branches before it plus the count of leaves before it, and its left child is the next node.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuforest.constants import GINI, STD
+from gpuforest.jit import compiled, inner
+from gpuforest.model.tree import Tree
+
+NO_NODE = -1
+
+
+class Layout(NamedTuple):
+    """The shape of a tree, one entry a node."""
+
+    right: NDArray[np.int64]  # NO_NODE at a leaf.
+    parent: NDArray[np.int64]  # NO_NODE at the root.
+    depth: NDArray[np.int64]
+
+    @property
+    def is_leaf(self) -> NDArray[np.bool_]:
+        """Masking by this puts nodes in the order of leaves; by its inverse, of `branches`."""
+        return self.right == NO_NODE
+
+
+class NodeTable(NamedTuple):
+    """The training statistics of a tree, one entry a node."""
+
+    layout: Layout
+    n_rows: NDArray[np.float64]
+    weight: NDArray[np.float64]
+    impurity: NDArray[np.float64]
+    decrease: NDArray[np.float64]  # Of impurity by the node's split, times its share of the weight.
+    mean: NDArray[np.float64]  # This and `variance` are empty for classification.
+    variance: NDArray[np.float64]
+
+
+def layout_of(tree: Tree) -> Layout:
+    layout = Layout(*np.empty((3, 2 * tree.n_leaves - 1), np.int64))
+    _lay_out(tree.branches, *layout)
+    return layout
+
+
+def node_table(tree: Tree, criterion: int) -> NodeTable:
+    layout = layout_of(tree)
+    right, is_leaf = layout.right, layout.is_leaf
+    totals = np.zeros((len(right), 2))
+    totals[is_leaf, 0], totals[is_leaf, 1] = tree.n_rows, tree.weight
+    _add_up(right, totals)
+    n_rows, weight = totals.T.copy()
+    impurity, decrease = np.zeros((2, len(right)))
+    mean, variance = np.zeros((2, 0 if len(tree.first) else len(right)))
+    if len(tree.first):
+        leaves = tree.first, tree.label, tree.value
+        _merge_classes(right, weight, *leaves, criterion == GINI, impurity, decrease)
+    else:
+        mean[is_leaf], variance[is_leaf] = tree.value, tree.variance
+        _merge_moments(right, weight, criterion == STD, mean, variance, decrease)
+        impurity = np.sqrt(variance) if criterion == STD else variance
+    decrease *= weight / weight[0]
+    return NodeTable(layout, n_rows, weight, impurity, decrease, mean, variance)
+
+
+def class_weights(tree: Tree) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+    """The leaf and the weight of each entry of a classification tree's `label`."""
+    leaf = np.repeat(np.arange(tree.n_leaves), np.diff(tree.first))
+    weight = tree.value * tree.weight[leaf]
+    # Undo the rounding of count / total * total, so that classes which tie in a node tie exactly.
+    whole = np.rint(weight)
+    return leaf, np.where(np.abs(weight - whole) <= 2 * np.spacing(whole), whole, weight)
+
+
+def node_values(tree: Tree, table: NodeTable, n_classes: int) -> NDArray[np.float64]:
+    """Each node's mean or class shares: (n_nodes, n_outputs). Dense, so made only on request."""
+    if not n_classes:
+        return table.mean[:, None]
+    leaf, weight = class_weights(tree)
+    node = np.flatnonzero(table.layout.is_leaf)[leaf]
+    values = np.zeros((len(table.weight), n_classes))
+    values[node, tree.label] = weight
+    _add_up(table.layout.right, values)
+    values /= table.weight[:, None]
+    values[node, tree.label] = tree.value
+    return values
+
+
+def importances(trees: tuple[Tree, ...], criterion: int, n_features: int) -> NDArray[np.float64]:
+    """Each feature's share of a tree's decrease in impurity, as a mean over the trees."""
+    total = np.zeros(n_features)
+    for tree in trees:
+        table = node_table(tree, criterion)
+        decrease = table.decrease[~table.layout.is_leaf]
+        if decrease.any():
+            total += np.bincount(tree.branches["test"] >> 1, decrease, n_features) / decrease.sum()
+    return total / total.sum() if total.any() else total
+
+
+@compiled
+def _lay_out(branches: NDArray, right: NDArray, parent: NDArray, depth: NDArray) -> None:
+    # Until its turn comes, a node's `right` holds the number of leaves under it.
+    right[0], parent[0], depth[0] = len(branches) + 1, NO_NODE, 0
+    branch = 0
+    for node in range(len(right)):
+        n_leaves = right[node]
+        if n_leaves == 1:
+            right[node] = NO_NODE
+            continue
+        on_left = np.int64(branches[branch].left_leaves)
+        branch += 1
+        child = right[node] = node + 2 * on_left
+        right[node + 1], right[child] = on_left, n_leaves - on_left
+        parent[node + 1] = parent[child] = node
+        depth[node + 1] = depth[child] = depth[node] + 1
+
+
+@compiled
+def _add_up(right: NDArray, totals: NDArray) -> None:
+    for node in range(len(right) - 1, -1, -1):
+        if right[node] != NO_NODE:
+            for column in range(totals.shape[1]):
+                totals[node, column] = totals[node + 1, column] + totals[right[node], column]
+
+
+@inner
+def _shares(weight: NDArray, node: int, right: int) -> tuple[float, float]:
+    """The parts of a node's weight that go left and right."""
+    if weight[node] == 0:
+        return 0.5, 0.5
+    return weight[node + 1] / weight[node], weight[right] / weight[node]
+
+
+@compiled
+def _merge_moments(
+    right: NDArray, weight: NDArray, std: bool, mean: NDArray, variance: NDArray, decrease: NDArray
+) -> None:
+    # Only differences of means are squared, so targets far from zero lose nothing.
+    for node in range(len(right) - 1, -1, -1):
+        a, b = node + 1, right[node]
+        if b == NO_NODE:
+            continue
+        share_a, share_b = _shares(weight, node, b)
+        gap = mean[b] - mean[a]
+        mean[node] = mean[a] + share_b * gap if share_b < share_a else mean[b] - share_a * gap
+        decrease[node] = share_a * share_b * gap * gap
+        variance[node] = share_a * variance[a] + share_b * variance[b] + decrease[node]
+        if std:
+            children = share_a * np.sqrt(variance[a]) + share_b * np.sqrt(variance[b])
+            decrease[node] = max(np.sqrt(variance[node]) - children, 0.0)
+
+
+@inner
+def _bits(p: float, q: float) -> float:
+    return p * np.log2(p / q) if p > 0 and q > 0 else 0.0
+
+
+@compiled
+def _merge_classes(
+    right: NDArray,
+    weight: NDArray,
+    first: NDArray,
+    label: NDArray,
+    value: NDArray,
+    gini: bool,
+    impurity: NDArray,
+    decrease: NDArray,
+) -> None:
+    """Merge sparse lists of class shares on a stack, which never outgrows the leaves' own lists.
+
+    In reverse preorder, a branch finds its left child's list on top and its right child's below.
+    """
+    labels = np.empty(2 * len(label), np.int64)
+    shares = np.empty(2 * len(label))
+    start = np.empty(len(right), np.int64)
+    top, leaf = 0, len(first) - 1
+    for node in range(len(right) - 1, -1, -1):
+        a, b = node + 1, right[node]
+        if b == NO_NODE:
+            leaf -= 1
+            start[node] = top
+            for entry in range(first[leaf], first[leaf + 1]):
+                p = value[entry]
+                labels[top], shares[top] = label[entry], p
+                impurity[node] += p * (1 - p) if gini else -_bits(p, 1.0)
+                top += 1
+            continue
+        share_a, share_b = _shares(weight, node, b)
+        i, j, stop, gain = start[a], start[b], top, 0.0
+        while i < top or j < start[a]:
+            in_a = i < top and (j == start[a] or labels[i] <= labels[j])
+            in_b = j < start[a] and (i == top or labels[j] <= labels[i])
+            p_a, p_b = shares[i] if in_a else 0.0, shares[j] if in_b else 0.0
+            p = share_a * p_a + share_b * p_b
+            labels[stop], shares[stop] = labels[i if in_a else j], p
+            if gini:
+                gain += share_a * share_b * (p_a - p_b) * (p_a - p_b)
+            else:
+                gain += share_a * _bits(p_a, p) + share_b * _bits(p_b, p)
+            i, j, stop = i + in_a, j + in_b, stop + 1
+        decrease[node] = max(gain, 0.0)
+        impurity[node] = share_a * impurity[a] + share_b * impurity[b] + decrease[node]
+        start[node] = start[b]
+        for entry in range(stop - top):
+            labels[start[b] + entry] = labels[top + entry]
+            shares[start[b] + entry] = shares[top + entry]
+        top = start[b] + stop - top
