@@ -24,6 +24,8 @@ from gpuforest.tables.values import (
     TIME,
     ColumnError,
     Values,
+    categories,
+    factorize,
     read_objects,
 )
 
@@ -56,6 +58,11 @@ class Column(NamedTuple):
             if values.kind in NUMERIC and not values.all_missing():
                 values = _as_categories(values)
             if values.kind == CATEGORY:
+                if len(values.data) < len(values.levels) // 8:  # Look up only what a few rows hold.
+                    held = [
+                        None if code < 0 else values.levels[code] for code in values.data.tolist()
+                    ]
+                    values = categories(*factorize(held))
                 levels = plain_levels(values.levels)
                 if not levels or level_family(levels[0]) == level_family(self.categories[0]):
                     table = np.array([*(codes.get(x, np.nan) for x in levels), np.nan])
@@ -99,7 +106,7 @@ class Column(NamedTuple):
                 wrapped = counts.astype(np.uint64) * np.uint64(scale) - np.uint64(origin % 2**64)
                 if step == 1:
                     return wrapped.view(np.int64).astype(np.float64)
-                whole = wrapped.view(np.int64) // step
+                whole: Any = wrapped.view(np.int64) // step
                 return whole + (wrapped.view(np.int64) - whole * step) / step
         parts = (divmod(count * scale - origin, step) for count in counts.tolist())
         return np.array([whole + rest / step for whole, rest in parts])

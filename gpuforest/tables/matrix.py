@@ -16,6 +16,7 @@ FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 # A tile of 512 KiB, which stays in cache while it is transposed.
 _TILE_ROWS = 8192
 _TILE_COLUMNS = 8
+FEW_CELLS = _TILE_ROWS * _TILE_COLUMNS
 
 
 def is_small(array: Any) -> bool:
@@ -44,12 +45,11 @@ def from_columns(
     n_rows: int, n_columns: int, encoder: Callable[[int], Encoder], suspects: Sequence[int]
 ) -> NDArray[Any]:
     """A C-order matrix. `suspects` are the columns that may need float64."""
-    if n_rows * n_columns <= _TILE_ROWS * _TILE_COLUMNS:
+    if n_rows * n_columns <= FEW_CELLS:
         wide = np.empty((n_rows, n_columns))
         for column in range(n_columns):
             wide[:, column] = encoder(column)(0, n_rows)
-        narrow = _narrowed(wide)
-        return wide if narrow is None else narrow
+        return narrowest(wide)
     # The first rows nearly always tell, so float32 is seldom begun in vain.
     heads = (encoder(column)(0, min(n_rows, 256)).astype(np.float64) for column in suspects)
     matrix = None
@@ -59,6 +59,12 @@ def from_columns(
         matrix = _fill(np.empty((n_rows, n_columns)), encoder)
     assert matrix is not None
     return matrix
+
+
+def narrowest(array: NDArray[Any]) -> NDArray[Any]:
+    wide = np.ascontiguousarray(array, np.float64)
+    narrow = _narrowed(wide)
+    return wide if narrow is None else narrow
 
 
 def _narrowed(wide: NDArray[Any]) -> NDArray[Any] | None:

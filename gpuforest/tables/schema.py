@@ -10,10 +10,10 @@ import numpy as np
 from gpuforest import constants
 from gpuforest.backends.protocol import Matrix
 from gpuforest.tables import storage
-from gpuforest.tables.column import Column, Encoder
-from gpuforest.tables.matrix import FLOATS, from_columns, from_numbers
+from gpuforest.tables.column import Column, Encoder, level_family
+from gpuforest.tables.matrix import FEW_CELLS, FLOATS, from_columns, from_numbers, narrowest
 from gpuforest.tables.source import Source, blame, open_table
-from gpuforest.tables.values import CATEGORY, TEMPORAL, ColumnError
+from gpuforest.tables.values import CATEGORY, NUMERIC, TEMPORAL, ColumnError
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,20 @@ class Schema:
         return encoded or not any(column.origin for column in distinct)
 
     @cached_property
+    def _ambiguous(self) -> list[tuple[int, int]]:
+        """Each feature whose categories are numbers other than its codes, and their count."""
+        return [
+            (feature, len(levels))
+            for feature, levels in enumerate(column.categories for column in self.columns)
+            if levels and level_family(levels[0]) == "numbers"
+            if levels != tuple(range(len(levels)))
+        ]
+
+    @cached_property
+    def _is_plain(self) -> bool:
+        return all(column.kind in NUMERIC and not column.origin for column in set(self.columns))
+
+    @cached_property
     def _codes(self) -> list[dict[Any, int]]:
         return [
             {level: code for code, level in enumerate(column.categories or ())}
@@ -54,13 +68,20 @@ class Schema:
             and 0 < len(X) <= constants.MAX_ROWS
             and X.flags.aligned
             and self._takes_arrays_as_they_are
+            and not self._ambiguous
         ):
             return X
         source = open_table(X)
         positions = self._positions(source, owner)
         source.require_cells()
-        if source.numbers is not None and self._takes_arrays_as_they_are:
+        as_it_is = self._is_plain if isinstance(X, list | tuple) else self._takes_arrays_as_they_are
+        if source.numbers is not None and as_it_is:
+            self._check_codes(source)
             return from_numbers(source.numbers)
+        if self._is_plain and source.n_rows * source.n_columns <= FEW_CELLS:
+            stacked = source.stack()
+            if stacked is not None:
+                return narrowest(stacked if type(positions) is range else stacked[:, positions])
         return self.build(source, positions)
 
     def build(self, source: Source, positions: Sequence[int]) -> Matrix:
@@ -75,6 +96,17 @@ class Schema:
 
         suspects = [i for i, column in enumerate(self.columns) if column.kind != CATEGORY]
         return from_columns(source.n_rows, self.n_features, encoder, suspects)
+
+    def _check_codes(self, source: Source) -> None:
+        """Catch `frame.to_numpy()`, which holds such categories themselves and not their codes."""
+        for feature, count in self._ambiguous if isinstance(source.numbers, np.ndarray) else ():
+            codes = source.numbers[:, feature]
+            if ((codes < 0) | (codes >= count)).any():
+                problem = (
+                    "holds categories, so in a plain array it must hold codes from 0 to "
+                    f"{count - 1}. Pass a data frame, or the matrix that encode() returns."
+                )
+                raise blame(self.names, feature, problem)
 
     def _positions(self, source: Source, owner: str) -> Sequence[int]:
         if self.names is None or source.names is None or self.names == source.names:

@@ -1,7 +1,8 @@
 """Read one column of pandas, Polars or Arrow.
 
-narwhals does the work, apart from what it has no call for (codes of strings, times of day) and
-columns that are NumPy arrays already, where its overhead would dominate a one-row prediction.
+narwhals reads the types that Polars and Arrow share. The libraries' own calls read what it has no
+call for (codes of strings, times of day, pandas' own types) and the commonest columns, where its
+overhead would dominate a one-row prediction.
 """
 
 from typing import Any
@@ -33,19 +34,19 @@ def read_series(series: Any) -> Values:
     """Read a narwhals Series of any library."""
     native = series.to_native()
     if series.implementation.is_pandas():
-        return read_pandas(native)
+        return read_pandas(native.array)
     if series.implementation.is_polars():
         return read_polars(native)
     return read_arrow(native if series.implementation.is_pyarrow() else series.to_arrow())
 
 
-def read_pandas(column: Any) -> Values:
+def read_pandas(array: Any) -> Values:
+    """Read the array behind a pandas column."""
+    dtype = array.dtype
+    if isinstance(dtype, np.dtype):
+        return read_array(np.asarray(array))
     import pandas as pd
 
-    dtype = column.dtype
-    if isinstance(dtype, np.dtype):
-        return read_array(column.values)
-    array = column.array
     if isinstance(dtype, pd.CategoricalDtype):
         return categories(array.codes, dtype.categories.tolist(), bool(dtype.ordered))
     if isinstance(dtype, pd.StringDtype):
@@ -54,14 +55,18 @@ def read_pandas(column: Any) -> Values:
         codes, levels = array.factorize()
         return categories(codes, levels.tolist())
     if isinstance(dtype, pd.DatetimeTZDtype):
-        return read_array(column.values)._replace(zone=str(dtype.tz))  # These values are in UTC.
+        return read_pandas(array.tz_convert(None))._replace(zone=str(dtype.tz))
     if isinstance(dtype, pd.ArrowDtype):
         return read_arrow(array.__arrow_array__())
-    if isinstance(dtype, pd.SparseDtype):
+    if isinstance(dtype, pd.SparseDtype) or type(array) is pd.arrays.NumpyExtensionArray:
         return read_array(np.asarray(array))
     if isinstance(dtype, pd.PeriodDtype):
-        return read_pandas(column.dt.start_time)
-    return _read_typed(nw.from_native(column, series_only=True))
+        return read_pandas(array.to_timestamp())
+    if dtype.kind in "biuf":
+        missing = np.asarray(array.isna())
+        values = read_array(array.to_numpy(dtype.type, na_value=np.nan if dtype.kind == "f" else 0))
+        return values._replace(missing=missing) if dtype.kind != "f" and missing.any() else values
+    return read_objects(array.tolist())
 
 
 def read_polars(column: Any) -> Values:

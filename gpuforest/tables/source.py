@@ -19,7 +19,11 @@ _KEPT_BYTES_PER_ROW = 32  # Four columns of float64.
 
 
 class Source:
-    """A table of any library. `numbers` is set where it is one plain array of real numbers."""
+    """A table of any library.
+
+    `numbers` is set where it is one plain array of real numbers. `stack()` makes such an array in
+    one call from a frame whose columns are all plain numbers, and otherwise gives None.
+    """
 
     def __init__(
         self,
@@ -27,10 +31,12 @@ class Source:
         read: Callable[[int], Values],
         labels: Sequence[Any] | None = None,
         numbers: Any = None,
+        stack: Callable[[], Any] = lambda: None,
     ) -> None:
         _check_limits(shape)
         self.n_rows, self.n_columns = shape
         self.numbers = numbers
+        self.stack = stack
         self.names = None if labels is None else _names(labels)
         self._read = read
         self._kept: dict[int, Values] = {}
@@ -84,8 +90,7 @@ def open_table(X: Any, one_column_ok: bool = False) -> Source:
     if dependencies.is_pandas_dataframe(X):
         return _open_pandas(X)
     if dependencies.is_polars_dataframe(X):
-        columns = X.get_columns()
-        return Source(X.shape, lambda j: read_polars(columns[j]), X.columns)
+        return _open_polars(X)
     if dependencies.is_pyarrow_table(X) or _is_arrow(X, "RecordBatch"):
         return Source(X.shape, lambda j: read_arrow(X.column(j)), X.schema.names)
     if is_sparse(X):
@@ -139,8 +144,8 @@ def as_array(data: Any, name: str) -> Any:
         if array.ndim == 1:
             raise ValueError(f"The rows of {name} differ in length. Pad them with None.") from None
     code = array.dtype.kind
-    if code in "USMm" or (code == "f" and (np.abs(array) >= np.float64(EXACT_64)).any()):
-        return np.array(data, object) if code in "USf" or array.ndim > 1 else array
+    if code in "US" or (code == "f" and (np.abs(array) >= np.float64(EXACT_64)).any()):
+        return np.array(data, object)
     return array
 
 
@@ -175,8 +180,27 @@ def _read_field(field: Any) -> Values:
 
 
 def _open_pandas(frame: Any) -> Source:
+    # The private call is 30 times faster than the public one, which builds a Series.
+    array_of = getattr(frame, "_get_column_array", lambda j: frame.iloc[:, j].array)
+
+    def stack() -> Any:
+        plain = all(
+            isinstance(x, np.dtype) and x.char in "fdlqihb" for x in set(frame.dtypes.values)
+        )
+        return frame.to_numpy(np.float64) if plain else None
+
     labels = frame.columns.tolist()
-    return Source(frame.shape, lambda j: read_pandas(frame.iloc[:, j]), labels)
+    return Source(frame.shape, lambda j: read_pandas(array_of(j)), labels, stack=stack)
+
+
+def _open_polars(frame: Any) -> Source:
+    def stack() -> Any:
+        kinds = {cls.__name__ for cls in set(map(type, frame.dtypes))}
+        return frame.to_numpy() if kinds <= {"Float64", "Float32", "Int64", "Int32"} else None
+
+    return Source(
+        frame.shape, lambda j: read_polars(frame.to_series(j)), frame.columns, stack=stack
+    )
 
 
 def _open_device(array: Any, one_column_ok: bool) -> Source:

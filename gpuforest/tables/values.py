@@ -189,6 +189,10 @@ def read_objects(items: list[Any]) -> Values:
     if kinds.issubset(NUMERIC):
         return _read_numbers(levels, whole=NUMBER not in kinds).take(codes)
     if len(kinds) == 1 and kinds.issubset(TEMPORAL):
+        # Python takes the two passes of a repeated daylight-saving hour for equal.
+        if any(getattr(item, "fold", 0) for item in items):
+            levels = [item for item, code in zip(items, codes, strict=True) if code >= 0]
+            codes = np.where(codes < 0, -1, np.cumsum(codes >= 0) - 1)
         return _read_time_objects(kinds.pop(), levels).take(codes)
     raise unusable("a mix of " + " and ".join(sorted(cls.__name__ for cls in types)))
 

@@ -1,5 +1,6 @@
 """Check and convert what comes with a table: targets, labels, weights, rows and nodes."""
 
+import datetime as dt
 import numbers
 import warnings
 from typing import Any
@@ -10,12 +11,13 @@ from numpy.typing import NDArray
 
 from gpuforest import constants
 from gpuforest.backends.cuda import driver
-from gpuforest.tables.column import Column, family, plain_levels
+from gpuforest.tables.column import family, plain_levels
 from gpuforest.tables.series import read_series
 from gpuforest.tables.source import as_array, is_sparse, wrap
 from gpuforest.tables.values import (
     BOOLEAN,
     CATEGORY,
+    DATETIME,
     EMPTY,
     INTEGER,
     NANOSECONDS,
@@ -91,7 +93,7 @@ def _floats(data: Any, name: str, n_rows: int) -> NDArray[np.float64]:
             f"{family(values.kind, values.zone, values.levels)}. Convert them"
             + (", or use a classifier." if name == "y" else ".")
         )
-    floats = np.require(values.data, np.float64, "CAE")
+    floats = np.require(values.data, np.float64, ["C", "A", "E"])
     if len(floats) and max(-floats.min(), floats.max()) > constants.MAX_MAGNITUDE:
         row = np.abs(floats).argmax()
         raise ValueError(
@@ -144,14 +146,26 @@ def as_labels(y: Any, n_rows: int) -> tuple[NDArray[Any], NDArray[np.float64]]:
         _check_discrete(values.data)
         classes, codes = _rank(values.data)
         if values.kind not in NUMERIC:
-            unit = next(unit for unit, tick in NANOSECONDS.items() if tick == values.tick)
-            code = Column(values.kind).decode(0).dtype.kind
-            classes = classes.astype(f"{code}8[{unit}]")
+            classes = _time_classes(vector, values, classes, codes)
     if isinstance(vector, np.ndarray) and vector.dtype.kind in "USMm":
         classes = classes.astype(vector.dtype)
     elif isinstance(y, list | tuple) and values.kind == CATEGORY:
         classes = np.array(classes.tolist())
     return classes, codes
+
+
+def _time_classes(
+    vector: Any, values: Values, counts: NDArray[Any], codes: NDArray[np.float64]
+) -> NDArray[Any]:
+    """Python's dates and times stay what they are; all others become NumPy's."""
+    if isinstance(vector, np.ndarray) or vector.dtype == nw.Object:
+        rows = np.empty(len(counts), np.intp)
+        rows[codes.astype(np.intp)] = np.arange(len(codes))
+        examples = np.asarray(vector)[rows]
+        if set(map(type, examples)) <= {dt.date, dt.datetime, dt.time, dt.timedelta}:
+            return examples
+    unit = next(unit for unit, tick in NANOSECONDS.items() if tick == values.tick)
+    return counts.astype(f"{'M' if values.kind == DATETIME else 'm'}8[{unit}]")
 
 
 def _check_discrete(data: NDArray[Any]) -> None:
@@ -214,11 +228,13 @@ def as_rows(rows: Any, n_rows: int) -> NDArray[np.uint32]:
     if count > constants.MAX_ROWS:
         raise ValueError(f"rows has {count:,} entries, but the limit is {constants.MAX_ROWS:,}.")
     rule = f"from 0 to {n_rows - 1}, or be a mask"
-    return np.require(_integers(values, "rows", 0, n_rows - 1, rule), np.uint32, "CAE")
+    return np.require(_integers(values, "rows", 0, n_rows - 1, rule), np.uint32, ["C", "A", "E"])
 
 
 def as_nodes(nodes: Any, n_rows: int) -> NDArray[np.int64]:
     """Each row's node, or -1 for none."""
     values = _read(_open(nodes, "nodes"), "nodes", n_rows)
     rule = f"from 0 to {constants.MAX_ROWS:,}, or -1 to skip a row"
-    return np.require(_integers(values, "nodes", -1, constants.MAX_ROWS, rule), np.int64, "CAE")
+    return np.require(
+        _integers(values, "nodes", -1, constants.MAX_ROWS, rule), np.int64, ["C", "A", "E"]
+    )
