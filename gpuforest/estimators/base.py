@@ -30,7 +30,7 @@ class BaseTrees(BaseEstimator):
 
     def _keep_parameters(self, arguments: dict[str, Any]) -> None:
         """Store the `locals()` of a constructor unchanged, as scikit-learn requires."""
-        vars(self).update((name, value) for name, value in arguments.items() if name != "self")
+        self.__dict__.update((name, value) for name, value in arguments.items() if name != "self")
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Grow the trees on a table X and one target per row.
@@ -140,7 +140,7 @@ class BaseTrees(BaseEstimator):
 
 
 def _on_host(array: Any) -> Any:
-    return driver.to_host(array) if driver.is_device_array(array) else array
+    return driver.to_host(driver.as_device_array(array)) if driver.is_device_array(array) else array
 
 
 class Regressor(RegressorMixin, BaseTrees):
@@ -158,10 +158,12 @@ class Regressor(RegressorMixin, BaseTrees):
 
 
 class Classifier(ClassifierMixin, BaseTrees):
+    classes_: NDArray[Any]
+
     def predict(self, X: Any) -> Any:
         """The most probable label of each row; of several, the first in `classes_`."""
         fitted, backend, matrix = self._route(X)
-        return backend.pick_labels(backend.predict(fitted.forest, matrix), fitted.classes)
+        return backend.pick_labels(backend.predict(fitted.forest, matrix), self.classes_)
 
     def predict_proba(self, X: Any) -> Any:
         """The mean class shares of the leaves that each row reaches: (n_rows, n_classes)."""
@@ -178,7 +180,7 @@ class Classifier(ClassifierMixin, BaseTrees):
         from gpuforest.backends.cuda.runtime import Gpu
 
         gpu = Gpu(driver.device_index(proba))
-        return gpu.export(gpu.upload(logarithm))
+        return gpu.export(gpu.upload(logarithm), logarithm.shape)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows whose label is predicted correctly."""

@@ -20,6 +20,7 @@ class Batch(NamedTuple):
     seeds: NDArray[np.uint64]
     n_rows: int
     bootstrap: Bootstrap | None
+    checksum: int  # Of some of the targets: tells a warm start that its rows are other ones.
 
 
 class OutOfBag(NamedTuple):

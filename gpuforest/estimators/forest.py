@@ -36,7 +36,7 @@ class BaseForest(BaseTrees):
             np.asarray(sampling.draw_rows(bootstrap, seed), np.int32)
             if bootstrap
             else np.arange(n_rows, dtype=np.int32)
-            for seeds, n_rows, bootstrap in self._fitted.batches
+            for seeds, n_rows, bootstrap, _ in self._fitted.batches
             for seed in seeds
         ]
 

@@ -7,6 +7,7 @@ fitted = with_out_of_bag(fitted, job, predictions, scorer)
 """
 
 import warnings
+import zlib
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ from sklearn.utils import check_random_state
 
 from gpuforest import tables
 from gpuforest.backends import sampling
-from gpuforest.backends.protocol import Bootstrap, Matrix, Rules, Targets
+from gpuforest.backends.protocol import Matrix, Rules, Targets
 from gpuforest.estimators import parameters as resolve
 from gpuforest.estimators.class_weight import weigh_classes
 from gpuforest.estimators.fitted import Batch, Fitted, OutOfBag
@@ -71,7 +72,7 @@ def prepare(
         classes, y = earlier.classes, _recode(y, classes, earlier.classes)
     targets = _targets(parameters, y, classes, sample_weight, is_forest="bootstrap" in given)
     if earlier and parameters["oob_score"]:
-        _check_same_draws(earlier, targets.bootstrap)
+        _check_same_draws(earlier, targets)
     if targets.bootstrap:
         total_weight = float(targets.bootstrap.n_draws)
     else:
@@ -95,7 +96,7 @@ def prepare(
 def assemble(job: Job, trees: list[Tree], device: str, earlier: Fitted | None = None) -> Fitted:
     """The model of the job's trees, after those of `earlier`."""
     seeds = sampling.tree_seeds(job.seed, job.start, job.stop)
-    batches: tuple[Batch, ...] = (Batch(seeds, len(job.targets.y), job.targets.bootstrap),)
+    batches: tuple[Batch, ...] = (_batch(job.targets, seeds),)
     if earlier:
         trees = [*earlier.forest.trees, *trees]
         batches = _extend(earlier.batches, *batches)
@@ -177,14 +178,24 @@ def _recode(
     return np.array([position[label] for label in classes], np.float64)[codes.astype(np.intp)]
 
 
-def _same_draws(a: Bootstrap | None, b: Bootstrap | None) -> bool:
-    if a is None or b is None:
-        return a is b
-    return all(map(np.array_equal, a, b))
+def _batch(targets: Targets, seeds: NDArray[np.uint64]) -> Batch:
+    some = targets.y[:: 1 + len(targets.y) // 2**14]
+    return Batch(seeds, len(targets.y), targets.bootstrap, zlib.crc32(some.tobytes()))
 
 
-def _check_same_draws(earlier: Fitted, bootstrap: Bootstrap | None) -> None:
-    if not all(_same_draws(batch.bootstrap, bootstrap) for batch in earlier.batches):
+def _same_draws(a: Batch, b: Batch) -> bool:
+    if (a.n_rows, a.checksum) != (b.n_rows, b.checksum):
+        return False
+    if a.bootstrap is None or b.bootstrap is None:
+        return a.bootstrap is b.bootstrap
+    return a.bootstrap.n_draws == b.bootstrap.n_draws and np.array_equal(
+        a.bootstrap.cumulative, b.bootstrap.cumulative
+    )
+
+
+def _check_same_draws(earlier: Fitted, targets: Targets) -> None:
+    new = _batch(targets, earlier.seeds)
+    if not all(_same_draws(batch, new) for batch in earlier.batches):
         raise ValueError(
             "oob_score with warm_start needs the same rows, weights, bootstrap and max_samples in "
             "every fit, or it is unknown which rows the earlier trees saw. "
@@ -194,7 +205,7 @@ def _check_same_draws(earlier: Fitted, bootstrap: Bootstrap | None) -> None:
 
 def _extend(batches: tuple[Batch, ...], new: Batch) -> tuple[Batch, ...]:
     """Join batches that draw alike, so that warm starts keep one table of draw weights."""
-    last = batches[-1]
-    if last.n_rows == new.n_rows and _same_draws(last.bootstrap, new.bootstrap):
-        return (*batches[:-1], last._replace(seeds=np.concatenate([last.seeds, new.seeds])))
+    *others, last = batches
+    if _same_draws(last, new):
+        return (*others, last._replace(seeds=np.concatenate([last.seeds, new.seeds])))
     return (*batches, new)

@@ -56,7 +56,7 @@ def _walk(branches: NDArray, leaves: NDArray, offsets: NDArray, path: NDArray) -
             step += 1
             if n_leaves == 1:
                 break
-            on_left = np.int64(branches[branch].left_leaves)
+            on_left: Any = np.int64(branches[branch].left_leaves)
             if leaves[row] < leaf + on_left:
                 branch, n_leaves = branch + 1, on_left
             else:

@@ -10,9 +10,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuforest.constants import MAX_CLASSES
 from gpuforest.jit import compiled
 from gpuforest.model.nodes import NO_NODE, NodeTable, class_weights, node_table
-from gpuforest.model.tree import TREE_DTYPES, Tree
+from gpuforest.model.tree import Tree
 
 # A decrease this close to its limit counts as equal to it. That makes an alpha taken from
 # `pruning_path` cut the branch that it came from, though the two add in different orders.
@@ -68,20 +69,26 @@ def _rebuild(tree: Tree, table: NodeTable, split: NDArray[np.bool_]) -> Tree:
     kept = np.flatnonzero(split)
     branches = tree.branches[split[~was_leaf]]
     branches["left_leaves"] = leaves_so_far[right[kept] - 1] - leaves_so_far[kept]
-    weight = table.weight[is_leaf]
+    tree = tree._replace(branches=branches)
     if len(tree.first):
-        n_classes = int(tree.label.max()) + 1
-        old_leaf, entry_weight = class_weights(tree)
-        new_leaf = leaves_so_far[was_leaf][old_leaf] - 1
-        keys, entry = np.unique(new_leaf * n_classes + tree.label, return_inverse=True)
-        leaf, label = np.divmod(keys, n_classes)
-        value = np.bincount(entry, entry_weight)
-        value = value / np.bincount(leaf, value)[leaf]
-        leaves = value, tree.variance, np.searchsorted(leaf, np.arange(len(weight) + 1)), label
+        tree = _merge_leaf_classes(tree, leaves_so_far[was_leaf] - 1)
     else:
-        leaves = table.mean[is_leaf], table.variance[is_leaf], tree.first, tree.label
-    arrays = branches, table.n_rows[is_leaf], weight, *leaves
-    return Tree(*map(np.ascontiguousarray, arrays, TREE_DTYPES.values()))
+        tree = tree._replace(value=table.mean[is_leaf], variance=table.variance[is_leaf])
+    n_rows = table.n_rows[is_leaf].astype(np.uint32)
+    return tree._replace(n_rows=n_rows, weight=table.weight[is_leaf])
+
+
+def _merge_leaf_classes(tree: Tree, new_leaf: NDArray[np.int64]) -> Tree:
+    """Replace the class lists by those of merged leaves. Leaf i goes into new_leaf[i]."""
+    old_leaf, weight = class_weights(tree)
+    keys, entry = np.unique(new_leaf[old_leaf] * MAX_CLASSES + tree.label, return_inverse=True)
+    leaf, label = np.divmod(keys, MAX_CLASSES)
+    merged = np.bincount(entry, weight)
+    return tree._replace(
+        value=merged / np.bincount(leaf, merged)[leaf],
+        first=np.searchsorted(leaf, np.arange(new_leaf[-1] + 2)).astype(np.uint32),
+        label=label.astype(np.uint16),
+    )
 
 
 @compiled
