@@ -74,7 +74,7 @@ class Nodes(Protocol):
     def all_cuts(
         self, frames: NDArray[np.void], features: NDArray[np.int32], rules: Rules
     ) -> NDArray[np.void]:
-        """Every CUT of the only node, by position, then bin, then missing right before left."""
+        """Every CUT of the only node that leaves a row on each side, in any order."""
 
 
 class Backend(Protocol):
@@ -101,6 +101,9 @@ class Backend(Protocol):
 
     def predict(self, forest: Forest, matrix: Matrix) -> Any:
         """The mean of the trees' leaves: (n_rows, n_outputs), where the matrix is."""
+
+    def pick_labels(self, proba: Any, classes: NDArray[Any]) -> Any:
+        """The likeliest class of each row of `predict`; on the host unless classes are numbers."""
 
     def apply(self, forest: Forest, matrix: Matrix) -> NDArray[np.int32]:
         """The leaf that each row reaches in each tree: (n_trees, n_rows), on the host."""

@@ -1,0 +1,58 @@
+"""The back-end protocol on the CPU."""
+
+from collections.abc import Generator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuforest.backends.cpu import predict
+from gpuforest.backends.cpu.nodes import CpuNodes
+from gpuforest.backends.cpu.quantize import CpuBinner
+from gpuforest.backends.cpu.trees import Grower
+from gpuforest.backends.cuda import driver
+from gpuforest.backends.protocol import Bootstrap, Matrix, Nodes, Rules, Table, Targets
+from gpuforest.backends.quantize import quantize
+from gpuforest.model.tree import Forest, Tree
+
+
+def _on_host(array: Any) -> NDArray[Any]:
+    return array if isinstance(array, np.ndarray) else driver.to_host(array)
+
+
+class CpuBackend:
+    name = "cpu"
+
+    def __init__(self, n_threads: int) -> None:
+        self.n_threads = n_threads
+
+    def quantize(self, matrix: Matrix, max_bins: int | None) -> Table:
+        return quantize(CpuBinner(_on_host(matrix), self.n_threads), max_bins, self.n_threads)
+
+    def group(self, table: Table, y: Any, weights: Any, rows: Any, offsets: Any) -> Nodes:
+        return CpuNodes(table, _on_host(y), weights, rows, offsets, self.n_threads)
+
+    def grow(
+        self, table: Table, targets: Targets, rules: Rules, seeds: NDArray[np.uint64]
+    ) -> Generator[Tree, None, None]:
+        return Grower(table, targets, rules, self.n_threads).trees(seeds)
+
+    def predict(self, forest: Forest, matrix: Matrix) -> NDArray[np.float64]:
+        return predict.predict(forest, _on_host(matrix), self.n_threads)
+
+    def pick_labels(self, proba: Any, classes: NDArray[Any]) -> NDArray[Any]:
+        return classes.take(proba.argmax(axis=1))
+
+    def apply(self, forest: Forest, matrix: Matrix) -> NDArray[np.int32]:
+        return predict.apply(forest, _on_host(matrix), self.n_threads)
+
+    def out_of_bag(
+        self,
+        forest: Forest,
+        matrix: Matrix,
+        bootstrap: Bootstrap,
+        seeds: NDArray[np.uint64],
+        first_row: int = 0,
+    ) -> NDArray[np.float64]:
+        matrix = _on_host(matrix)
+        return predict.out_of_bag(forest, matrix, bootstrap, seeds, first_row, self.n_threads)

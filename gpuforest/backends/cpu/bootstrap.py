@@ -1,0 +1,99 @@
+"""The hash behind all randomness, and the rows that each tree draws with it."""
+
+from typing import Any
+
+import numpy as np
+
+from gpuforest.backends.cpu.intrinsics import bit_length, float_bits, high_product
+from gpuforest.backends.protocol import Bootstrap
+from gpuforest.constants import HASH_FIRST, HASH_SECOND, HASH_STEP
+from gpuforest.jit import compiled, inlined
+
+_STEP, _FIRST, _SECOND = np.uint64(HASH_STEP), np.uint64(HASH_FIRST), np.uint64(HASH_SECOND)
+
+
+@inlined
+def hashed(key: Any, index: int) -> np.uint64:
+    """Output number `index` of the SplitMix64 generator seeded with `key`."""
+    z = np.uint64(key) + np.uint64(index + 1) * _STEP
+    z = (z ^ (z >> np.uint64(30))) * _FIRST
+    z = (z ^ (z >> np.uint64(27))) * _SECOND
+    return z ^ (z >> np.uint64(31))
+
+
+@compiled
+def fill_hashes(key: np.uint64, start: int, out: Any) -> None:
+    for i in range(len(out)):
+        out[i] = hashed(key, start + i)
+
+
+@compiled
+def _fill_guide(cumulative: Any, guide: Any) -> None:
+    shift = 65 - bit_length(len(guide))
+    row = 0
+    for slot in range(len(guide)):
+        least = high_product(np.uint64(slot) << np.uint64(shift), np.uint64(cumulative[-1]))
+        while cumulative[row] <= least:
+            row += 1
+        guide[slot] = row
+
+
+@compiled
+def _draw(n_rows: int, cumulative: Any, guide: Any, seed: np.uint64, out: Any) -> None:
+    if len(cumulative) == 0:
+        for i in range(len(out)):
+            out[i] = high_product(hashed(seed, i), np.uint64(n_rows))
+        return
+    shift = np.uint64(65 - bit_length(len(guide)))
+    for i in range(len(out)):  # Apart from the search, so that these cache misses overlap.
+        out[i] = guide[hashed(seed, i) >> shift]
+    for i in range(len(out)):
+        point = high_product(hashed(seed, i), np.uint64(cumulative[-1]))
+        row = np.int64(out[i])
+        row += cumulative[row] <= point
+        while cumulative[row] <= point:
+            row += 1
+        out[i] = row
+
+
+class Sampler:
+    """Draws rows. A weighted draw takes the first row whose running weight passes a hashed
+    point; `guide` maps the hash's top bits to where that search may begin."""
+
+    def __init__(self, bootstrap: Bootstrap) -> None:
+        self.bootstrap = bootstrap
+        n_weights = len(bootstrap.cumulative)
+        self.cumulative = np.require(bootstrap.cumulative, requirements="CW")
+        self.guide = np.empty(2 << n_weights.bit_length() if n_weights else 0, np.uint32)
+        if n_weights:
+            _fill_guide(self.cumulative, self.guide)
+
+    def draw(self, seed: np.uint64) -> Any:
+        rows = np.empty(self.bootstrap.n_draws, np.uint32)
+        _draw(self.bootstrap.n_rows, self.cumulative, self.guide, np.uint64(seed), rows)
+        return rows
+
+
+@compiled
+def count_rows(rows: Any, first_row: int, counts: Any) -> None:
+    """Add up how often each of the len(counts) rows from `first_row` is listed."""
+    for row in rows:
+        index = np.uint64(row - first_row)
+        if index < np.uint64(len(counts)):
+            counts[index] += 1
+
+
+@compiled
+def fill_entries(rows: Any, counts: Any, y: Any, entries: Any) -> int:
+    """Write the ENTRY words of each listed row whose count, counts[row], is not zero.
+
+    Empty `rows` means every row. `entries` needs one spare place. Returns the number written.
+    """
+    n = 0
+    for i in range(len(rows) if len(rows) else len(y)):
+        row = np.int64(rows[i]) if len(rows) else i
+        count = np.int64(counts[np.uint64(row)]) if len(counts) else 1
+        entries[np.uint64(2 * n)] = row | count << 32
+        entries[np.uint64(2 * n + 1)] = float_bits(y[np.uint64(row)])
+        n += count != 0
+    return n

@@ -1,0 +1,104 @@
+"""Adding rows to per-bin statistics. CUDA twin: kernels/histogram.cuh."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuforest.backends.cpu.intrinsics import Pointer, Stat, at, cut_to, load, plus, prefetch, store
+from gpuforest.backends.cpu.quantize import aligned_empty
+from gpuforest.backends.cpu.statistics import Frame, Weights, row_of, stat_of, steps_of
+from gpuforest.constants import N_BINS
+from gpuforest.jit import inlined, inner
+
+STRIDE = N_BINS + 4  # Bins from one feature to the next; 4 KiB would alias in the cache.
+_BLOCK = 2048  # Rows added to a few features at a time, which then fit the first-level cache.
+_AHEAD = 24  # Rows between a prefetch and its use.
+
+
+class Bins(NamedTuple):
+    """Row `row` has bin data[row * stride + feature]."""
+
+    data: Any
+    stride: int
+
+
+class Block(NamedTuple):
+    """Scratch: the statistics of a block of rows, and where their bins are."""
+
+    stats: Any
+    offsets: Any
+
+
+def new_block() -> Block:
+    return Block(aligned_empty(4 * _BLOCK, np.int64), np.zeros(_BLOCK + _AHEAD, np.int64))
+
+
+@inlined
+def _add_block(zero: Stat, bins: Bins, block: Block, n: int, features: Any, hist: Pointer) -> None:
+    for i in range(n):
+        ahead = at(bins.data, block.offsets[i + _AHEAD])
+        prefetch(ahead, features[0])
+        prefetch(ahead, features[-1])
+        row, stat = at(bins.data, block.offsets[i]), load(zero, block.stats, i)
+        for k in range(len(features)):
+            own = at(hist, k * STRIDE * len(zero))
+            bin = np.int64(row[features[k]])
+            store(own, bin, plus(load(zero, own, bin), stat))
+
+
+@inner
+def add_rows(
+    zero: Stat,
+    bins: Bins,
+    weights: Weights,
+    frame: Frame,
+    entries: Pointer,
+    n: int,
+    features: Pointer,
+    n_features: int,
+    hist: Pointer,
+    block: Block,
+    one_class: bool,
+) -> None:
+    """Add n entries to hist[k] for the k-th listed feature; (1, weight) each if `one_class`."""
+    for start in range(0, n, _BLOCK):
+        size, rows = min(_BLOCK, n - start), at(entries, 2 * start)
+        for i in range(size):
+            block.offsets[i] = row_of(rows, i) * bins.stride
+        if one_class:
+            for i in range(size):
+                store(block.stats, i, cut_to(zero, (1, steps_of(weights, frame, rows, i), 0, 0)))
+        else:
+            for i in range(size):
+                store(block.stats, i, stat_of(zero, weights, frame, rows, i))
+        k = 0
+        while k < n_features:
+            f, own, left = at(features, k), at(hist, k * STRIDE * len(zero)), n_features - k
+            if left >= 8 and len(zero) == 2:
+                eight = f[0], f[1], f[2], f[3], f[4], f[5], f[6], f[7]
+                _add_block(zero, bins, block, size, eight, own)
+                k += 8
+            elif left >= 4 and left != 5:
+                _add_block(zero, bins, block, size, (f[0], f[1], f[2], f[3]), own)
+                k += 4
+            elif left >= 3:
+                _add_block(zero, bins, block, size, (f[0], f[1], f[2]), own)
+                k += 3
+            elif left == 2:
+                _add_block(zero, bins, block, size, (f[0], f[1]), own)
+                k += 2
+            else:
+                _add_block(zero, bins, block, size, (f[0],), own)
+                k += 1
+
+
+@inner
+def clear(words: Pointer, n: int) -> None:
+    for i in range(n):
+        words[i] = 0
+
+
+@inner
+def subtract(words: Pointer, others: Pointer, n: int) -> None:
+    for i in range(n):
+        words[i] -= others[i]

@@ -1,0 +1,38 @@
+"""How much device memory a job needs. docs/gpu.md gives these figures to users."""
+
+from typing import Any
+
+import numpy as np
+
+from gpuforest.backends.cuda.layout import CHOICE, GROUP, ROW_WORDS, SLAB, WIDE, blocks
+from gpuforest.constants import N_BINS, SMALL_NODE
+
+# For each sampled row of a tree: two entries (32), its marks (22) and their running sum (4), and
+# if it ends as a leaf of its own, the tree's arrays (48); the rest is the frontier and rounding.
+_BYTES_PER_ENTRY = 112
+_BYTES_PER_ROW = 20  # Its target, its weight, and its place in the class order.
+_BYTES_PER_FEATURE = 6 * N_BINS * 8  # Edges, the ends of bins, and orders of features.
+_RESERVE = 2**21  # Lists of strays, and small buffers.
+
+
+def table_bytes(matrix: Any) -> int:
+    """A byte for each cell's bin, beside its value unless that is on the device already."""
+    n_rows, n_features = matrix.shape
+    per_cell = 1 + (matrix.itemsize if isinstance(matrix, np.ndarray) else 0)
+    cells = n_rows * (n_features * per_cell + _BYTES_PER_ROW)
+    return cells + n_features * _BYTES_PER_FEATURE + _RESERVE
+
+
+def tree_bytes(n_sample_rows: int, max_features: int) -> int:
+    """The working memory of one tree."""
+    choices = blocks(n_sample_rows, SMALL_NODE) * max_features * CHOICE.itemsize
+    slots = n_sample_rows // SLAB * max_features * ROW_WORDS[WIDE] * N_BINS * 8
+    # A class search has a choice for each feature and no slots; the others have both.
+    return n_sample_rows * _BYTES_PER_ENTRY + max(choices, choices // GROUP[WIDE] + slots)
+
+
+def shortage(index: int, needed: int, free: int) -> MemoryError:
+    return MemoryError(
+        f"This job needs about {needed / 2**20:,.0f} MiB on GPU {index}, and {free / 2**20:,.0f} "
+        'MiB is free. Use device="cpu" or "auto", float32 values, or a smaller max_samples.'
+    )

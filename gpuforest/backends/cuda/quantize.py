@@ -1,0 +1,67 @@
+"""Turning values into bins on the device. Kernels: quantize.cu."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuforest.backends.cuda.layout import BIN_GROUP, SLAB, blocks
+from gpuforest.backends.cuda.matrix import flip_keys, on_device
+from gpuforest.backends.cuda.runs import gather, run_starts
+from gpuforest.backends.cuda.runtime import Buffer, Gpu
+from gpuforest.backends.cuda.structs import Strays
+
+
+class CudaBinner:
+    def __init__(self, gpu: Gpu, matrix: Any) -> None:
+        self.gpu, self.matrix = gpu, matrix
+        self.values = on_device(gpu, matrix)
+        self.n_rows, self.n_features = matrix.shape
+
+    def sample(self, rows: NDArray[np.int64], start: int, stop: int) -> NDArray[Any]:
+        if isinstance(self.matrix, np.ndarray):
+            return self.matrix[rows, start:stop].T
+        gpu, n = self.gpu, len(rows) * (stop - start)
+        cells = gpu.empty(n, np.float64)
+        listed = gpu.upload(rows)
+        gpu.launch("sample_rows", blocks(n), self.values, listed, len(rows), start, n, cells)
+        return gpu.download(cells).reshape(stop - start, len(rows))
+
+    def new_bins(self) -> Buffer:
+        return self.gpu.empty(self.n_rows * self.n_features, np.uint8)
+
+    def fill_bins(
+        self, bins: Any, features: NDArray[np.int32], edges: NDArray[np.float64], watch: Any
+    ) -> tuple[Any, Any, NDArray[np.int32], NDArray[np.float64]]:
+        gpu, n_listed = self.gpu, len(features)
+        ends = [gpu.upload(flip_keys(np.full(edges.size, end))) for end in (np.inf, -np.inf)]
+        listed = gpu.upload(features), n_listed, gpu.upload(edges)
+        grid = blocks(self.n_rows, SLAB) * blocks(n_listed, BIN_GROUP)
+        room, n_found = -1, 2**16
+        while n_found > room:
+            room = n_found
+            found = gpu.empty(room, np.int32), gpu.empty(room, np.float64)
+            strays = Strays(gpu.upload(watch), gpu.zeros(1, np.uint64), room, *found)
+            gpu.launch("fill_bins", grid, self.values, *listed, strays, bins, *ends)
+            n_found = int(gpu.download(strays.n_found)[0])
+        low, high = (flip_keys(gpu.download(e)).view(np.float64).reshape(edges.shape) for e in ends)
+        return low, high, gpu.download(found[0][:n_found]), gpu.download(found[1][:n_found])
+
+    def distinct(self, feature: int) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
+        gpu = self.gpu
+        keys = gpu.empty(self.n_rows, np.uint64)
+        gpu.launch("column_keys", blocks(self.n_rows), self.values, feature, keys)
+        keys = gpu.sort(keys)
+        starts = run_starts(gpu, keys)
+        firsts = gpu.download(gather(gpu, keys, starts[: len(starts) - 1]))
+        values = flip_keys(firsts ^ np.uint64(2**63)).view(np.float64)
+        n = len(values) - int(np.isnan(values[-1]))
+        return values[:n], np.diff(gpu.download(starts)).astype(np.int64)[:n]
+
+    def wide_bins(self, feature: int, edges: NDArray[np.float64]) -> Buffer:
+        gpu = self.gpu
+        bins, grid = gpu.empty(self.n_rows, np.uint32), blocks(self.n_rows)
+        gpu.launch(
+            "fill_wide_bins", grid, self.values, feature, gpu.upload(edges), len(edges), bins
+        )
+        return bins

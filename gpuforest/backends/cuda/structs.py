@@ -1,0 +1,111 @@
+"""The structs that kernels take by value. The launcher checks each against its declaration."""
+
+from typing import NamedTuple
+
+from gpuforest.backends.cuda.buffer import Buffer
+
+
+class Values(NamedTuple):
+    data: Buffer | None
+    offset: int
+    row_stride: int
+    feature_stride: int
+    n_rows: int
+    n_features: int
+    is_double: int
+
+
+class Columns(NamedTuple):
+    values: Values
+    bins: Buffer
+    low: Buffer | None
+    high: Buffer | None
+
+
+class Weights(NamedTuple):
+    by_row: Buffer | None
+    by_class: Buffer | None = None
+    n_classes: int = 0
+
+
+class Source(NamedTuple):
+    columns: Columns
+    weights: Weights
+    entries: Buffer
+
+
+class Rules(NamedTuple):
+    criterion: int
+    max_features: int
+    max_depth: int
+    min_samples_split: int
+    min_samples_leaf: int
+    min_weight_leaf: float
+    orders: Buffer
+    n_orders: int = 1
+    rescale: int = 0
+    sum_scale: float = 1.0
+
+
+class Level(NamedTuple):
+    nodes: Buffer
+    tile_nodes: Buffer
+    slab_nodes: Buffer
+
+
+class Queue(NamedTuple):
+    level: Level
+    small: Buffer
+    counts: Buffer
+
+
+class Marks(NamedTuple):
+    is_leaf: Buffer
+    buffer: Buffer
+    branches: Buffer
+    left_turns: Buffer
+
+
+class Leaves(NamedTuple):
+    even: Buffer
+    odd: Buffer
+    buffer: Buffer
+    starts: Buffer
+    n_leaves: int
+    tree_starts: Buffer
+    n_trees: int
+
+
+class LeafArrays(NamedTuple):
+    n_rows: Buffer
+    weight: Buffer
+    value: Buffer
+    variance: Buffer
+    item_sums: Buffer | None
+    label: Buffer
+
+
+class Draws(NamedTuple):
+    n_rows: int
+    n_draws: int
+    cumulative: Buffer | None
+    seeds: Buffer
+    n_trees: int
+
+
+class Strays(NamedTuple):
+    watch: Buffer
+    n_found: Buffer
+    room: int
+    places: Buffer
+    values: Buffer
+
+
+class Trees(NamedTuple):
+    starts: Buffer
+    n_trees: int
+    branches: Buffer
+    value: Buffer
+    first: Buffer | None
+    label: Buffer | None
+    n_outputs: int

@@ -1,0 +1,57 @@
+"""What every back end derives from targets and rules before it grows trees."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuforest.backends.protocol import Rules, Table, Targets
+from gpuforest.backends.sampling import feature_orders, row_order
+from gpuforest.constants import ENTROPY, GINI, SQUARED_ERROR, STD, SUM_BITS
+
+
+class Plan(NamedTuple):
+    rules: Rules
+    n_classes: int
+    order: NDArray[np.uint32] | None  # See `row_order`.
+    orders: NDArray[np.int32]  # See `feature_orders`.
+    n_draws: int  # Without bootstrap, the rows of each tree.
+    # Real weights and squares need all the bits there are, so each node then has its own frame.
+    # Otherwise weights are draw counts, and a node keeps its parent's frame while that resolves
+    # its targets, which is what makes sibling subtraction possible.
+    rescale: bool
+    sum_scale: float  # Of those inherited frames.
+
+    @property
+    def by_class(self) -> bool:
+        return self.rules.criterion in (GINI, ENTROPY)
+
+    @property
+    def packed(self) -> bool:
+        return not (self.rescale or self.by_class)
+
+
+def plan_growth(table: Table, targets: Targets, rules: Rules) -> Plan:
+    # With two classes, Gini impurity is twice the squared error of the labels 0 and 1.
+    criterion = SQUARED_ERROR if rules.criterion == GINI and targets.n_classes <= 2 else None
+    rules = Rules(
+        int(rules.criterion if criterion is None else criterion),
+        int(rules.max_features),
+        int(rules.max_depth),
+        int(max(rules.min_samples_split, 2 * rules.min_samples_leaf)),
+        int(rules.min_samples_leaf),
+        float(rules.min_weight_leaf),
+    )
+    order = row_order(targets)
+    n_draws = table.n_rows if order is None else len(order)
+    if targets.bootstrap is not None:
+        n_draws = int(targets.bootstrap.n_draws)
+    return Plan(
+        rules,
+        int(targets.n_classes),
+        order,
+        feature_orders(table.n_features),
+        n_draws,
+        rescale=bool(targets.weights is not None or targets.balance or rules.criterion == STD),
+        sum_scale=2.0 ** (SUM_BITS - n_draws.bit_length()),
+    )

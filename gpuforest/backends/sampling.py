@@ -1,0 +1,71 @@
+"""The random choices of a fit, as far as they are made once for every back end.
+
+Randomness is a hash of a seed and a place, never a stream, so the order of work is free.
+"""
+
+import functools
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuforest.backends.cpu.bootstrap import Sampler, fill_hashes
+from gpuforest.backends.protocol import Bootstrap, Targets
+from gpuforest.constants import SUM_BITS
+
+
+def hashes(key: int, start: int, stop: int) -> NDArray[np.uint64]:
+    out = np.empty(stop - start, np.uint64)
+    fill_hashes(np.uint64(key), start, out)
+    return out
+
+
+def tree_seeds(seed: int, start: int, stop: int) -> NDArray[np.uint64]:
+    """The seeds of trees start to stop of a forest."""
+    return hashes(int(hashes(seed % 2**64, 0, 1)[0]), start, stop)
+
+
+def bootstrap(n_rows: int, n_draws: int, weights: NDArray[np.float64] | None) -> Bootstrap:
+    """Draws with replacement, in proportion to `weights`."""
+    if weights is None or weights.min() == weights.max():
+        return Bootstrap(n_rows, n_draws, np.empty(0, np.int64))
+    exponent = SUM_BITS - n_rows.bit_length() - int(np.frexp(weights.max())[1])
+    steps = np.ceil(np.ldexp(weights, exponent)).astype(np.int64)
+    return Bootstrap(n_rows, n_draws, np.cumsum(steps))
+
+
+def draw_rows(bootstrap: Bootstrap, seed: np.uint64) -> NDArray[np.int32]:
+    """The rows that the tree with this seed draws, with repeats."""
+    return Sampler(bootstrap).draw(seed).view(np.int32)
+
+
+def row_order(targets: Targets) -> NDArray[np.uint32] | None:
+    """The rows that a root may hold, sorted by class. None stands for every row in order.
+
+    Partitions are stable, so each class is then one run in every node.
+    """
+    weights, order = targets.weights, None
+    if targets.n_classes:
+        order = np.argsort(targets.y.astype(np.uint16), kind="stable").astype(np.uint32)
+    if weights is None or weights.all():
+        return order
+    return np.flatnonzero(weights).astype(np.uint32) if order is None else order[weights[order] > 0]
+
+
+def balancing_weights(class_draws: NDArray[np.int64]) -> NDArray[np.float64]:
+    """Weights that share a tree's total equally among the classes that it drew (last axis)."""
+    n_drawn = np.count_nonzero(class_draws, axis=-1, keepdims=True)
+    return class_draws.sum(axis=-1, keepdims=True) / (n_drawn * np.maximum(class_draws, 1))
+
+
+@functools.lru_cache(maxsize=8)
+def feature_orders(n_features: int) -> NDArray[np.int32]:
+    """Shuffles of the features, a power of two of them, each written twice in a row.
+
+    A node's key picks a shuffle and a place to start in it: the next n_features are its draw.
+    That costs no work or memory per node, and each feature is equally likely at each position.
+    With each shuffle comes its reverse, so either of two features is first half of the time.
+    """
+    n_shuffles = max(1, min(256, 2**18 >> n_features.bit_length()))
+    keys = hashes(0, 0, n_shuffles * n_features).reshape(n_shuffles, n_features)
+    shuffles = np.argsort(keys, axis=1).astype(np.int32)
+    return np.tile(np.concatenate([shuffles, shuffles[:, ::-1]]), 2)

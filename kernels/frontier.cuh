@@ -1,0 +1,95 @@
+// The nodes of one level of many trees, and where finished nodes are written.
+//
+// A node is a range of a batch's entries, in buffer depth % 2. Nothing needs a node number: a
+// leaf is marked at its first entry, and a branch at the first entry of its right child.
+#pragma once
+#include "statistics.cuh"
+
+// Large nodes, cut into tiles; the largest also into slabs, whose histograms meet in a slot.
+struct Level {
+    Node* nodes;
+    i32* tile_nodes;
+    i32* slab_nodes;
+};
+
+// The next level while it is filled. `counts` has an element for each of N_NODES to N_SMALL.
+struct Queue {
+    Level level;
+    Node* small;
+    i32* counts;
+};
+
+// By entry. A branch's `left_leaves` holds its start until leaves are numbered.
+struct Marks {
+    u8* is_leaf;
+    u8* buffer;
+    Branch* branches;
+    i32* left_turns;  // On the way from the root to the branch; -1 where a tree starts.
+};
+
+DEVICE void mark_leaf(const Marks& marks, i32 start, i32 buffer) {
+    marks.is_leaf[start] = 1;
+    marks.buffer[start] = buffer;
+}
+
+// `right_min` is MISSING_KEY if only missing values go right. `missing_left` is as in a Cut.
+DEVICE Branch new_branch(i32 feature, i64 left_max, i64 right_min, i32 missing_left, i32 n_left, i32 n) {
+    const f64 low = unordered(left_max), high = unordered(right_min);
+    const f64 middle = low * 0.5 + high * 0.5;
+    f64 threshold = unordered(ordered(low <= middle && middle < high ? middle : low));
+    if (right_min == MISSING_KEY) threshold = unordered(INFINITY_KEY);
+    return {threshold, (u32)(2 * feature + (missing_left < 0 ? n_left > n - n_left : missing_left)), 0};
+}
+
+DEVICE void mark_branch(const Marks& marks, Branch branch, i32 start, i32 middle, i32 left_turns) {
+    branch.left_leaves = start;
+    marks.branches[middle] = branch;
+    marks.left_turns[middle] = left_turns;
+}
+
+DEVICE bool may_split(const Rules& rules, i32 n, i32 depth) {
+    return n >= rules.min_samples_split && depth < rules.max_depth;
+}
+
+// Where in rules.orders a node's draw of features starts.
+DEVICE i64 order_of(const Rules& rules, u64 key, i64 n_features) {
+    const i64 shuffle = key >> 32 & (rules.n_orders - 1);
+    return 2 * n_features * shuffle + (i64)((key & 0xFFFFFFFFu) * n_features >> 32);
+}
+
+DEVICE i32 claim(i32* count, i32* owners, i32 n_rows, i32 size, i32 owner) {
+    const i32 n = (n_rows - 1) / size + 1, first = atomicAdd(count, n);
+    for (i32 i = 0; i < n; i++) owners[first + i] = owner;
+    return first;
+}
+
+// Hand a new node on: as a leaf, to the small-subtree kernel, or to the next level. One thread.
+DEVICE void enqueue(const Queue& queue, const Marks& marks, const Rules& rules, Node node, i64 n_features) {
+    const i32 n = node.stop - node.start;
+    if (!may_split(rules, n, node.depth)) return mark_leaf(marks, node.start, node.depth % 2);
+    if (n <= SMALL_NODE) {
+        queue.small[atomicAdd(queue.counts + N_SMALL, 1)] = node;
+        return;
+    }
+    const i32 index = atomicAdd(queue.counts + N_NODES, 1);
+    const Extremes none;
+    node.low = none.low, node.high = none.high, node.heaviest = none.heaviest;
+    node.order = order_of(rules, node.key, n_features);
+    node.first_tile = claim(queue.counts + N_TILES, queue.level.tile_nodes, n, TILE, index);
+    node.slot = -1;
+    if (n > SLAB && rules.criterion != GINI && rules.criterion != ENTROPY) {
+        node.first_slab = claim(queue.counts + N_SLABS, queue.level.slab_nodes, n, SLAB, index);
+        node.slot = atomicAdd(queue.counts + N_SLOTS, 1);
+    }
+    queue.level.nodes[index] = node;
+}
+
+// The entries of a node's tile or slab number `index`.
+struct Span {
+    i32 start, stop;
+};
+
+DEVICE Span span_of(const Node& node, i32 index, i32 size) {
+    const i32 start = node.start + index * size;
+    return {start, start + lesser(size, node.stop - start)};
+}

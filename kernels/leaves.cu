@@ -1,0 +1,109 @@
+// From marks to tree arrays. CPU twin: leaves.py.
+//
+// Leaves are numbered across a batch of trees by a running sum of `is_leaf`. A tree's branches
+// start at the number of its first leaf, which leaves one unused place after each tree.
+#include "frontier.cuh"
+
+// A thread for each entry. Writes the branches in preorder, and leaf_starts[n_leaves + 1].
+KERNEL number_nodes(Marks marks, const i32* leaf_sums, i64 n_entries, Branch* branches, i32* leaf_starts) {
+    const i64 i = grid_thread();
+    if (i == n_entries - 1) leaf_starts[leaf_sums[i]] = n_entries;
+    if (i >= n_entries || !marks.is_leaf[i]) return;
+    const i32 leaf = leaf_sums[i] - 1;
+    leaf_starts[leaf] = i;
+    if (marks.left_turns[i] < 0) return;
+    Branch branch = marks.branches[i];
+    const i32 leaves_before = leaf_sums[branch.left_leaves] - 1;
+    branch.left_leaves = leaf - leaves_before;
+    branches[leaves_before + marks.left_turns[i]] = branch;
+}
+
+struct Leaves {
+    const Entry* even;
+    const Entry* odd;
+    const u8* buffer;
+    const i32* starts;
+    i64 n_leaves;
+    const i32* tree_starts;
+    i64 n_trees;
+};
+
+// As in a Tree. `item_sums` is `first` without its leading zero; it is null for regression.
+struct LeafArrays {
+    u32* n_rows;
+    f64* weight;
+    f64* value;
+    f64* variance;
+    const i32* item_sums;
+    u16* label;
+};
+
+DEVICE const Entry* entries_of(const Leaves& leaves, i64 leaf) {
+    return leaves.buffer[leaves.starts[leaf]] ? leaves.odd : leaves.even;
+}
+
+// A thread for each leaf.
+KERNEL count_leaf_classes(Leaves leaves, i32* counts) {
+    const i64 leaf = grid_thread();
+    if (leaf >= leaves.n_leaves) return;
+    const i32 stop = leaves.starts[leaf + 1];
+    i32 count = 0;
+    for (i32 i = leaves.starts[leaf]; i < stop; i = class_stop(entries_of(leaves, leaf), i, stop)) count++;
+    counts[leaf] = count;
+}
+
+// One leaf, by a team of one thread or of one warp.
+template <i32 TEAM>
+DEVICE void close_leaf(const Leaves& leaves, const Weights& weights, const LeafArrays& out, i64 leaf) {
+    const auto reduce = [](i64 value, auto op) { return TEAM == 1 ? value : warp_reduce(value, op); };
+    const i32 start = leaves.starts[leaf], stop = leaves.starts[leaf + 1], member = lane() % TEAM;
+    const i32 tree = weights.by_class ? count_below(leaves.tree_starts, leaves.n_trees, start + 1) - 1 : 0;
+    const Entry* entries = entries_of(leaves, leaf);
+    Extremes ends;
+    for (i64 i = (i64)start + member; i < stop; i += TEAM) {
+        ends.add(entries[i].y, weight_of(weights, entries[i], tree));
+    }
+    ends = {reduce(ends.low, Least()), reduce(ends.high, Most()), reduce(ends.heaviest, Most())};
+    const Frame frame = fresh_frame(ends, stop - start);
+    const auto total_of = [&](i32 from, i32 to) {
+        Words<4> total = {};
+        for (i64 i = (i64)from + member; i < to; i += TEAM) {
+            total += wide_stat(entries[i], weight_of(weights, entries[i], tree), frame);
+        }
+#pragma unroll
+        for (i32 i = 1; i < 4; i++) total.word[i] = reduce(total.word[i], Sum());
+        return total;
+    };
+
+    const Words<4> total = total_of(start, stop);
+    const f64 steps = (f64)stat_weight(total);
+    f64 weight = steps / frame.weight_scale;
+    if (out.item_sums) {
+        i64 item = leaf ? out.item_sums[leaf - 1] : 0;
+        for (i32 from = start; from < stop; item++) {
+            const i32 to = class_stop(entries, from, stop);
+            const f64 share = to - from == stop - start ? 1.0 : (f64)stat_weight(total_of(from, to)) / steps;
+            if (member == 0) out.label[item] = (u16)entries[from].y, out.value[item] = share;
+            from = to;
+        }
+    } else if (member == 0) {
+        const f64 mean = (f64)total.word[1] / steps;
+        const f64 spread = greater((f64)total.word[3] / steps - mean * mean, 0.0);
+        const i64 value = ordered(frame.centre + mean / frame.unit);
+        out.value[leaf] = unordered(lesser(greater(value, ends.low), ends.high));
+        out.variance[leaf] = spread / frame.unit / frame.unit;
+        if (stop - start == 1) weight = unordered(ends.heaviest);
+    }
+    if (member == 0) out.n_rows[leaf] = stop - start, out.weight[leaf] = weight;
+}
+
+// A warp takes `per_warp` leaves, at most 32: each lane one if it is short, then together the rest.
+KERNEL close_leaves(Leaves leaves, Weights weights, LeafArrays out, i32 per_warp) {
+    const i64 first = grid_thread() / 32 * per_warp, leaf = first + lane();
+    const bool is_leaf = lane() < per_warp && leaf < leaves.n_leaves;
+    const bool is_long = is_leaf && leaves.starts[leaf + 1] - leaves.starts[leaf] > 32;
+    if (is_leaf && !is_long) close_leaf<1>(leaves, weights, out, leaf);
+    for (u32 rest = __ballot_sync(ALL_LANES, is_long); rest; rest &= rest - 1) {
+        close_leaf<32>(leaves, weights, out, first + __ffs(rest) - 1);
+    }
+}
