@@ -1,0 +1,70 @@
+"""A naive, exact split search to check the fast ones against."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Candidate(NamedTuple):
+    score: float
+    feature: int
+    left_max: float
+    right_min: float
+    missing_left: bool
+    goes_left: np.ndarray
+
+
+def error(y, w, criterion):
+    """A node's impurity times its weight."""
+    if criterion in ("gini", "entropy"):
+        shares = np.bincount(y.astype(int), w) / w.sum()
+        shares = shares[shares > 0]
+        impurity = 1 - (shares**2).sum() if criterion == "gini" else -shares @ np.log2(shares)
+        return w.sum() * impurity
+    y = y - y[0]
+    squares = w @ (y - w @ y / w.sum()) ** 2
+    return squares if criterion == "squared_error" else np.sqrt(w.sum() * squares)
+
+
+def candidates(X, y, w=None, criterion="squared_error", min_samples_leaf=1):
+    """Every cut that leaves enough rows on both sides, in the order that breaks ties."""
+    w = np.ones(len(y)) if w is None else w
+    for feature, x in enumerate(X.T.astype(np.float64)):
+        missing = np.isnan(x)
+        values = np.unique(x[~missing])
+        for left_max, right_min in zip(values, [*values[1:], np.nan], strict=False):
+            for missing_left in (False, True) if missing.any() else (False,):
+                left = (x <= left_max) | (missing & missing_left)
+                if min(left.sum(), (~left).sum()) >= min_samples_leaf:
+                    score = error(y[left], w[left], criterion) + error(
+                        y[~left], w[~left], criterion
+                    )
+                    side = missing_left if missing.any() else 2 * left.sum() > len(y)
+                    yield Candidate(score, feature, left_max, right_min, side, left)
+
+
+def goes_left(x, threshold, missing_left):
+    return np.where(np.isnan(x), bool(missing_left), x.astype(np.float64) <= threshold)
+
+
+def awkward_table(rng, n_rows, n_features=6, dtype=np.float64, missing=True):
+    """Columns that are continuous, tied, rare, huge or subnormal, some with missing values."""
+    makers = [
+        lambda: rng.standard_normal(n_rows),
+        lambda: rng.integers(0, 5, n_rows),
+        lambda: rng.lognormal(0, 4, n_rows) * rng.choice([-1, 0, 1], n_rows),
+        lambda: rng.integers(0, 100, n_rows) / 7,
+        lambda: rng.choice([-np.inf, -0.0, 0.0, 1e-42, 2e-42, 3e38, np.inf], n_rows),
+        lambda: 1 + rng.integers(0, 1000, n_rows) * 2.0**-30 + (rng.random(n_rows) < 0.02),
+        lambda: np.ones(n_rows),
+    ]
+    X = np.column_stack([makers[j % len(makers)]() for j in range(n_features)]).astype(dtype)
+    if missing:
+        X[rng.random(X.shape) < rng.choice([0, 0, 0.05, 0.5], n_features)] = np.nan
+    return X
+
+
+def signal(rng, X):
+    """A noisy target that depends on several columns."""
+    tame = np.tanh(np.nan_to_num(X.astype(np.float64), nan=0.7, posinf=3, neginf=-3))
+    return tame @ rng.standard_normal(X.shape[1]) + 0.3 * rng.standard_normal(len(X))

@@ -1,0 +1,191 @@
+"""The back ends return the same bits, and their trees take the oracle's cuts."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+
+from gpuforest import SplitFinder
+from gpuforest.backends import sampling
+from gpuforest.backends.cpu.backend import CpuBackend
+from gpuforest.backends.cuda.backend import CudaBackend
+from gpuforest.backends.cuda.layout import BLOCK, SLAB, TILE
+from gpuforest.backends.protocol import Rules, Targets
+from gpuforest.constants import CRITERIA, MAX_ROWS, SMALL_NODE
+from gpuforest.model.tree import Forest
+from tests import oracle
+
+EDGES = [1, 2, 31, 32, 33, 63, 64, SMALL_NODE, BLOCK, BLOCK + 1, TILE, TILE + 1]
+TASKS = [("squared_error", 0), ("std", 0), ("gini", 2), ("gini", 5), ("entropy", 40)]
+each_task = pytest.mark.parametrize(("criterion", "n_classes"), TASKS)
+
+
+def make_job(seed, n_rows, criterion, n_classes, **rules):
+    """A seeded table with seeded settings."""
+    rng = np.random.default_rng(seed)
+    X = oracle.awkward_table(rng, n_rows, int(rng.choice([1, 3, 7, 10])), ("f4", "f8")[seed % 2])
+    y = oracle.signal(rng, X)
+    if n_classes:
+        y = (y.argsort().argsort() * n_classes // n_rows).astype(float)
+    elif seed % 3 == 0:
+        y[0] = 1e15
+    weights = rng.lognormal(0, 3, n_rows) * (np.arange(n_rows) % 7 != 6)
+    n_draws = max(1, n_rows // int(rng.choice([1, 1, 20])))
+    targets = [
+        Targets(y, n_classes),
+        Targets(y, n_classes, weights=weights),
+        Targets(y, n_classes, sampling.bootstrap(n_rows, n_draws, None), balance=n_classes > 2),
+        Targets(y, n_classes, sampling.bootstrap(n_rows, n_draws, np.sqrt(weights))),
+    ][rng.integers(4)]
+    settings = Rules(
+        CRITERIA[criterion],
+        max_features=int(rng.choice([1, X.shape[1], rng.integers(X.shape[1]) + 1])),
+        max_depth=int(rng.choice([MAX_ROWS, MAX_ROWS, 5])),
+        min_samples_split=int(rng.choice([2, 2, 9])),
+        min_samples_leaf=int(rng.choice([1, 1, 4])),
+        min_weight_leaf=float(rng.choice([0, 0, 3])),
+    )
+    return X, targets, settings._replace(**rules), int(rng.choice([255, 255, 4]))
+
+
+def run(backend, X, targets, rules, max_bins, n_trees=2):
+    """Everything that a back end makes of a job, as bytes."""
+    table, seeds = backend.quantize(X, max_bins), sampling.tree_seeds(0, 0, n_trees)
+    forest = Forest(backend.grow(table, targets, rules, seeds), X.shape[1], targets.n_classes)
+    bins = table.bins if backend.name == "cpu" else backend.gpu.download(table.bins)
+    made = {"bins": bins, "low": table.low, "high": table.high}
+    for index, tree in enumerate(forest.trees):
+        made |= {f"{name} {index}": array for name, array in tree._asdict().items()}
+    made |= {"predictions": backend.predict(forest, X), "leaves": backend.apply(forest, X)}
+    if targets.bootstrap:
+        made["out of bag"] = backend.out_of_bag(forest, table.values, targets.bootstrap, seeds)
+    return {name: (array.dtype, array.tobytes()) for name, array in made.items()}
+
+
+def differences(job, backend=None, n_trees=2):
+    ours = run(CpuBackend(1), *job, n_trees)
+    theirs = run(backend or CudaBackend(0, 1), *job, n_trees)
+    return [name for name in ours if ours[name] != theirs[name]]
+
+
+@each_task
+def test_forests_are_equal_around_a_warp_a_block_and_a_tile(cuda, criterion, n_classes):
+    for seed, n_rows in enumerate([*EDGES, 700, 800, 900, 1000], 100 * n_classes):
+        assert not differences(make_job(seed, n_rows, criterion, n_classes)), (seed, n_rows)
+
+
+@each_task
+@pytest.mark.parametrize("n_rows", [SLAB + 1, 2 * SLAB + 77])
+def test_forests_are_equal_where_blocks_share_a_node(cuda, criterion, n_classes, n_rows):
+    X, targets, rules, max_bins = make_job(n_rows % 9, n_rows, criterion, n_classes, max_depth=4)
+    assert not differences((X, targets._replace(bootstrap=None, balance=False), rules, max_bins))
+
+
+@pytest.mark.slow
+@each_task
+def test_forests_are_equal_on_many_more_jobs(cuda, criterion, n_classes):
+    for seed in range(1000, 1100):
+        n_rows = int(np.random.default_rng(seed).choice([200, 600, 1500, 5000]))
+        assert not differences(make_job(seed, n_rows, criterion, n_classes)), seed
+
+
+@pytest.mark.parametrize("schedule", range(1, 4))
+def test_the_order_of_blocks_and_threads_does_not_matter(emulator, schedule):
+    emulator.shuffle(schedule)
+    for task in TASKS:
+        assert not differences(make_job(schedule, 600, *task))
+
+
+@each_task
+@pytest.mark.parametrize("n_threads", [2, 5])
+def test_the_number_of_threads_does_not_matter(criterion, n_classes, n_threads):
+    for seed in range(4):
+        job = make_job(seed, 30_000, criterion, n_classes)
+        assert not differences(job, CpuBackend(n_threads), n_trees=n_threads + 1), seed
+
+
+@pytest.mark.parametrize("criterion", ["squared_error", "std"])
+@pytest.mark.parametrize("max_bins", [255, 300, None])
+def test_splits_and_scores_are_equal(cuda, criterion, max_bins):
+    for n_rows in [*EDGES[::2], SLAB + TILE + 1]:
+        rng = np.random.default_rng(n_rows)
+        X = oracle.awkward_table(rng, n_rows, 9, np.float32)
+        y, nodes = oracle.signal(rng, X), rng.choice([0] * 40 + [1, 2], n_rows)
+        options = {
+            "criterion": criterion,
+            "sample_weight": rng.random(n_rows) if n_rows % 2 else None,
+        }
+        results = []
+        for device in ("cpu", cuda):
+            finder = SplitFinder(X, max_bins=max_bins, device=device)
+            scores = finder.score_thresholds(y, **options)
+            arrays = [getattr(scores, field.name) for field in dataclasses.fields(scores)[:-1]]
+            splits = finder.best_splits(y, nodes, **options), finder.best_split(y)
+            results.append((repr(splits), [array.tobytes() for array in arrays]))
+        assert results[0] == results[1], n_rows
+
+
+@pytest.mark.parametrize(
+    ("file", "occurrence"),
+    [("histogram.cuh", 1), ("histogram.cuh", 2), ("collective.cuh", 2), ("small.cu", 2)],
+)
+def test_a_missing_barrier_is_noticed(emulator, file, occurrence):
+    from tests.emulator import KernelError
+
+    job = make_job(1, 600, "squared_error", 0, max_depth=6)
+    assert not differences(job)
+    with emulator.mutate(file, "__syncthreads();", new="", occurrence=occurrence):
+        try:
+            is_noticed = bool(differences(job))
+        except KernelError:
+            is_noticed = True
+    assert is_noticed
+
+
+def walk(tree, X, rows, branch=0, leaf=0, reach=None):
+    """Each node's rows, with which of them go left or else the leaf's number."""
+    reach = tree.n_leaves if reach is None else reach
+    if reach == 1:
+        yield rows, leaf
+        return
+    threshold, test, on_left = tree.branches[branch].item()
+    left = oracle.goes_left(X[rows, test // 2], threshold, test % 2)
+    yield rows, left
+    yield from walk(tree, X, rows[left], branch + 1, leaf, on_left)
+    yield from walk(tree, X, rows[~left], branch + on_left, leaf + on_left, reach - on_left)
+
+
+@each_task
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_every_node_of_a_tree_takes_the_oracles_cut(device, criterion, n_classes, is_weighted):
+    rng = np.random.default_rng(n_classes)
+    X = oracle.awkward_table(rng, 400, 5)
+    X[:, [0, 2]] = np.round(np.clip(X[:, [0, 2]], -9, 9), 1)  # Few enough values to be exact.
+    y, w = oracle.signal(rng, X), rng.uniform(0.1, 5, 400) if is_weighted else np.ones(400)
+    y = (y.argsort().argsort() * n_classes // 400).astype(float) if n_classes else y
+    backend = CpuBackend(1) if device == "cpu" else CudaBackend(0, 1)
+    targets = Targets(y, n_classes, weights=w if is_weighted else None)
+    rules = Rules(CRITERIA[criterion], 5, 7, 2, 3, 0.0)
+    (tree,) = backend.grow(backend.quantize(X, 255), targets, rules, sampling.tree_seeds(0, 0, 1))
+    for rows, left in walk(tree, X, np.arange(400)):
+        own_y, own_w = y[rows], w[rows]
+        if isinstance(left, int):
+            assert (tree.n_rows[left], tree.weight[left]) == pytest.approx((len(rows), own_w.sum()))
+            if n_classes:
+                shares, items = np.bincount(own_y.astype(int), own_w), slice(*tree.first[left:][:2])
+                assert tree.label[items].tolist() == np.flatnonzero(shares).tolist()
+                assert tree.value[items] == pytest.approx(shares[shares > 0] / own_w.sum())
+            else:
+                assert tree.value[left] == pytest.approx(np.average(own_y, weights=own_w))
+                spread = oracle.error(own_y, own_w, "squared_error") / own_w.sum()
+                assert tree.variance[left] == pytest.approx(spread)
+            continue
+        lowest = min(cut.score for cut in oracle.candidates(X[rows], own_y, own_w, criterion, 3))
+        score = sum(oracle.error(own_y[side], own_w[side], criterion) for side in (left, ~left))
+        assert score <= lowest + 1e-6 * oracle.error(own_y, own_w, criterion)
+
+
+def test_weighted_draws_follow_the_weights():
+    weights = np.array([0, 1, 2, 0, 5, 1e-30, 0])
+    rows = sampling.draw_rows(sampling.bootstrap(7, 80_000, weights), np.uint64(1))
+    np.testing.assert_allclose(np.bincount(rows, minlength=7), weights * 10_000, 0.03, 1e-9)
