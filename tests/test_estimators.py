@@ -341,7 +341,7 @@ def test_ctrl_c_stops_a_fit_and_leaves_no_model(monkeypatch):
         return tree
 
     monkeypatch.setattr(grower, "prune", interrupt_after_the_first)
-    forest = RandomForestRegressor(100_000, device="cpu")
+    forest = RandomForestRegressor(20_000, device="cpu")
     with pytest.raises(KeyboardInterrupt):
         forest.fit(X, y)
     assert 0 < len(grown) < 10_000

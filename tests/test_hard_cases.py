@@ -1,4 +1,4 @@
-"""Inputs that break other forests. Emulated runs use smaller tables where size is not the point."""
+"""Inputs that break other forests. The largest are scaled down for the emulator."""
 
 import gc
 import multiprocessing
@@ -115,19 +115,19 @@ def test_a_missing_value_first_seen_at_prediction_takes_the_larger_child(forest,
 
 
 def test_two_ones_in_a_column_of_zeros_are_learned(forest, emulated):
-    table = np.zeros((3000 if emulated else 600_000, 10), np.float32)
+    table = np.zeros((30_000 if emulated else 600_000, 10), np.float32)
     rows = np.random.default_rng(0).choice(len(table), 20, replace=False)
     table[rows, np.arange(20) % 10] = 1
     assert_fits(forest(), table, table.any(axis=1))
 
 
-def test_the_top_ten_of_a_long_tail_are_learned(forest, emulated):
-    x = np.random.default_rng(0).lognormal(size=4000 if emulated else 20_000)
+def test_the_top_ten_of_a_long_tail_are_learned(forest):
+    x = np.random.default_rng(0).lognormal(size=20_000)
     assert_fits(forest(), column(x), x >= np.sort(x)[-10])
 
 
-def test_a_frequent_value_leaves_bins_for_the_rare_ones(forest, emulated):
-    x = np.zeros(3000 if emulated else 20_000)
+def test_a_frequent_value_leaves_bins_for_the_rare_ones(forest):
+    x = np.zeros(20_000)
     x[np.random.default_rng(0).choice(len(x), 100, replace=False)] = np.arange(1, 101)
     assert_fits(forest(), column(x), x // 10 % 2)
 
@@ -144,17 +144,16 @@ def test_drawing_features_goes_on_past_constant_ones(forest):
     assert_fits(forest(max_features=1), np.c_[np.ones((len(X), 50)), X[:, 1]], s)
 
 
-def test_stumps_on_noise_draw_each_feature_equally_often(forest, emulated):
+def test_stumps_on_noise_draw_each_feature_equally_often(forest):
     rng = np.random.default_rng(0)
-    noise = rng.normal(size=(30 if emulated else 1000, 5))
+    noise = rng.normal(size=(1000, 5))
     model = forest(n_estimators=200, max_depth=1, max_features=1).fit(noise[:, :4], noise[:, 4])
     counts = np.bincount([tree.tree_.feature[0] for tree in model], minlength=4)
     assert_allclose(counts, 50, atol=20)
 
 
-def test_copies_of_a_column_share_its_importance(forest, emulated):
-    rows = slice(300 if emulated else None)
-    model = forest(n_estimators=100).fit(X[rows, [1, 1]], s[rows])
+def test_copies_of_a_column_share_its_importance(forest):
+    model = forest(n_estimators=100).fit(X[:, [1, 1]], s)
     assert_allclose(model.feature_importances_, 0.5, atol=0.15)
 
 
@@ -211,9 +210,10 @@ def test_columns_are_matched_by_name(forest):
         model.predict(frame[["age", "mass"]])
 
 
-def test_five_hundred_classes_fit(forest, emulated):
+@pytest.mark.parametrize("criterion", ["gini", "entropy"])
+def test_five_hundred_classes_fit(forest, criterion):
     labels = np.arange(1500) % 500
-    model = forest(RandomForestClassifier, criterion="entropy" if emulated else "gini")
+    model = forest(RandomForestClassifier, criterion=criterion)
     assert assert_fits(model, column(labels), labels).n_classes_ == 500
 
 
@@ -266,6 +266,8 @@ def test_memory_stays_flat_over_many_fits(forest, emulated, device, request):
         for _ in range(n_rounds):
             forest().fit(table, y).predict(table)
         gc.collect()
+        # Python's attribute cache keeps up to 4,096 names alive, and fills slowly.
+        (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
         resident = int(Path("/proc/self/statm").read_text().split()[1]) * 4096
         return np.array([tracemalloc.get_traced_memory()[0], resident, device_bytes()])
 
@@ -279,7 +281,7 @@ def test_memory_stays_flat_over_many_fits(forest, emulated, device, request):
     tracemalloc.start()
     try:
         before = after(2)
-        traced, resident, on_device = after(20 if emulated else 200) - before
+        traced, resident, on_device = after(50 if emulated else 200) - before
     finally:
         tracemalloc.stop()
     assert traced < 100_000
