@@ -16,7 +16,7 @@ from gpuforest.constants import FRAME, STD, SUM_BITS
 
 def _scale(bound: Any, bits: Any = SUM_BITS) -> Any:
     """The power of two that brings `bound` just under 2**bits."""
-    return np.ldexp(1.0, bits - np.maximum(np.frexp(bound)[1], -900))
+    return np.ldexp(1.0, np.minimum(bits - np.frexp(bound)[1], 1023))
 
 
 class Fitted(NamedTuple):

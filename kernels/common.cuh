@@ -4,7 +4,8 @@
 // source, generated from gpuforest/backends/cuda/layout.py. Every block has BLOCK threads.
 #pragma once
 
-#define KERNEL extern "C" __global__ void __launch_bounds__(BLOCK)
+// Asking for two blocks on a multiprocessor allows 128 registers, so that no kernel spills.
+#define KERNEL extern "C" __global__ void __launch_bounds__(BLOCK, 2)
 #define DEVICE __device__ __forceinline__
 
 constexpr i64 MAX_KEY = 0x7FFFFFFFFFFFFFFFLL;

@@ -56,7 +56,7 @@ struct Extremes {
 DEVICE f64 power_of_two(i32 exponent) { return __longlong_as_double((i64)(exponent + 1023) << 52); }
 
 DEVICE i32 exponent_above(f64 value) {
-    return greater(-900, (i32)(__double_as_longlong(value) >> 52 & 0x7FF) - 1022);
+    return (i32)(__double_as_longlong(value) >> 52 & 0x7FF) - 1022;
 }
 
 // Brings targets within 1 of zero, and the total weight of n rows under 2^SUM_BITS.
@@ -64,7 +64,7 @@ DEVICE Frame fresh_frame(const Extremes& ends, i64 n) {
     const f64 low = unordered(ends.low), high = unordered(ends.high), centre = (low + high) * 0.5;
     const f64 unit = power_of_two(-exponent_above(greater(high - centre, centre - low)));
     const i32 spare_bits = SUM_BITS - bit_length(n) - exponent_above(unordered(ends.heaviest));
-    return {centre, unit, power_of_two(spare_bits), 1.0, 1.0};
+    return {centre, unit, power_of_two(lesser(spare_bits, 1023)), 1.0, 1.0};
 }
 
 // When a node may split, and on what. See growth.Plan for the last three fields.

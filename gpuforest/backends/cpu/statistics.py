@@ -114,8 +114,8 @@ def power_of_two(exponent: int) -> float:
 
 @inlined
 def exponent_above(value: float) -> int:
-    """The least e with value < 2**e, but not so low that a scale made from it could overflow."""
-    return max(-900, ((float_bits(value) >> 52) & 0x7FF) - 1022)
+    """The least e, from -1022, with value < 2**e."""
+    return ((float_bits(value) >> 52) & 0x7FF) - 1022
 
 
 @inlined
@@ -123,5 +123,5 @@ def fresh_frame(low: float, high: float, heaviest: float, n: int) -> Frame:
     """Brings targets within 1 of zero, and the total weight of n rows under 2**SUM_BITS."""
     centre = (low + high) * 0.5
     unit = power_of_two(-exponent_above(max(high - centre, centre - low)))
-    weight_scale = power_of_two(SUM_BITS - bit_length(n) - exponent_above(heaviest))
+    weight_scale = power_of_two(min(SUM_BITS - bit_length(n) - exponent_above(heaviest), 1023))
     return Frame(centre, unit, weight_scale, 1.0, 1.0)

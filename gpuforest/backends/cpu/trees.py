@@ -1,6 +1,7 @@
 """Growing trees on threads: a tree for each thread, or with few trees, all threads on each."""
 
 import threading
+from collections import deque
 from collections.abc import Generator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -82,7 +83,13 @@ class Grower:
         # Even one thread is a pool: the caller's then only waits, and so hears Ctrl-C.
         pool = ThreadPoolExecutor(self.n_threads, "gpuforest")
         try:
-            yield from pool.map(self._whole_tree, seeds[:n_whole])
+            ahead: deque[Future[Tree]] = deque()  # Bounded, so that unpruned trees cannot pile up.
+            for seed in seeds[:n_whole]:
+                ahead.append(pool.submit(self._whole_tree, seed))
+                if len(ahead) > 2 * self.n_threads:
+                    yield ahead.popleft().result()
+            while ahead:
+                yield ahead.popleft().result()
             for seed in seeds[n_whole:]:
                 yield self._shared_tree(pool, seed)
         finally:
