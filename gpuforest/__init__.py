@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gpuforest.estimators.forest import RandomForestClassifier, RandomForestRegressor
+    from gpuforest.estimators.saving import load
     from gpuforest.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
     from gpuforest.finder import Split, SplitFinder, find_best_split
 
@@ -18,6 +19,7 @@ __all__ = [
     "Split",
     "SplitFinder",
     "find_best_split",
+    "load",
 ]
 
 # Each name is imported on first use, so that the split finder does not wait for scikit-learn.
@@ -29,6 +31,7 @@ _MODULES = {
     "Split": "finder",
     "SplitFinder": "finder",
     "find_best_split": "finder",
+    "load": "estimators.saving",
 }
 
 

@@ -1,5 +1,6 @@
 """What all four estimators share, and what regression and classification each add."""
 
+import os
 import warnings
 from typing import Any, Self
 
@@ -15,6 +16,9 @@ from gpuforest.backends.protocol import Backend, Matrix
 from gpuforest.estimators.fitted import Fitted
 from gpuforest.estimators.grower import Grower
 from gpuforest.estimators.job import Job, assemble, prepare, with_out_of_bag
+from gpuforest.estimators.keeping import with_targets
+from gpuforest.estimators.leaves import Query, tree_predictions
+from gpuforest.estimators.quantiles import checked_levels, quantiles_of
 from gpuforest.model import paths
 from gpuforest.model.tree import Tree
 
@@ -47,7 +51,7 @@ class BaseTrees(BaseEstimator):
         fitted = assemble(job, self._grow(grower), grower.backend.name, self._earlier)
         if scorer := getattr(self, "oob_score", False):
             fitted = with_out_of_bag(fitted, job, grower.out_of_bag(fitted), scorer)
-        return self._adopt(fitted)
+        return self._adopt(with_targets(fitted, job, grower.backend))
 
     @property
     def _earlier(self) -> Fitted | None:
@@ -111,6 +115,41 @@ class BaseTrees(BaseEstimator):
         """Each feature's share of the decrease in impurity. All zero if no split decreased it."""
         return self._fitted.importances.copy()
 
+    def encode(self, X: Any) -> Matrix:
+        """The numeric matrix that the trees see for X. It is X itself if that is one already."""
+        return self._fitted.schema.encode(X, owner=type(self).__name__)
+
+    def to_sklearn(self) -> Any:
+        """A fitted scikit-learn estimator with the same trees, which takes `encode(X)`."""
+        from gpuforest.estimators.export import to_sklearn
+
+        return to_sklearn(self)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model to one file for `gpuforest.load`. A failure leaves an old file whole."""
+        from gpuforest.estimators.saving import save
+
+        save(self, path)
+
+    def predict_trees(self, X: Any) -> Any:
+        """Each tree's prediction: (n_trees, n_rows), or class shares (..., n_classes)."""
+        _, query = self._query(X)
+        return query.deliver(tree_predictions(query))
+
+    def predict_contributions(self, X: Any) -> tuple[Any, Any]:
+        """The mean of the roots, and what the splits on each feature add to it for each row.
+
+        `bias` is (n_rows,) and `contributions` (n_rows, n_features), with a last axis of classes
+        for a classifier. `bias + contributions.sum(axis=1)` is `predict` or `predict_proba`.
+        """
+        fitted, query = self._query(X)
+        bias, contributions = fitted.explainer(self.n_jobs).explain(query)
+        return query.deliver(bias), query.deliver(contributions)
+
+    def _query(self, X: Any) -> tuple[Fitted, Query]:
+        fitted, backend, matrix = self._route(X)
+        return fitted, Query(fitted.forest, backend, matrix, self.n_jobs)
+
     def _route(self, X: Any) -> tuple[Fitted, Backend, Matrix]:
         """The model, the back end that is to run it on X, and X as that takes it."""
         fitted = self._fitted
@@ -148,6 +187,20 @@ class Regressor(RegressorMixin, BaseTrees):
         """The mean of the leaves that each row reaches: (n_rows,)."""
         fitted, backend, matrix = self._route(X)
         return backend.predict(fitted.forest, matrix).reshape(-1)
+
+    def predict_quantiles(self, X: Any, quantiles: Any) -> Any:
+        """Quantiles of the training targets that share each row's leaves: (n_rows, n_quantiles).
+
+        `quantiles` are from 0 to 1. The model must have been fitted with `keep_targets=True`.
+        """
+        levels = checked_levels(quantiles)
+        fitted, query = self._query(X)
+        if fitted.targets is None:
+            raise ValueError(
+                f"predict_quantiles needs the training targets, which this {type(self).__name__} "
+                "did not keep. Fit it with keep_targets=True."
+            )
+        return query.deliver(quantiles_of(query, fitted.targets, levels))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² of the predictions for X."""

@@ -8,8 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest.backends.protocol import Bootstrap
+from gpuforest.estimators.contributions import Explainer
 from gpuforest.model.nodes import importances
 from gpuforest.model.structure import TreeStructure
+from gpuforest.model.targets import KeptTargets
 from gpuforest.model.tree import Forest
 from gpuforest.tables import Schema
 
@@ -41,6 +43,7 @@ class Fitted:
     seed: int
     batches: tuple[Batch, ...]
     out_of_bag: OutOfBag | None = None
+    targets: KeptTargets | None = None
 
     @property
     def seeds(self) -> NDArray[np.uint64]:
@@ -60,6 +63,11 @@ class Fitted:
     def views(self) -> dict[tuple[Any, ...], tuple[Any, ...]]:
         """Where a forest keeps its `estimators_`, by the settings that they predict with."""
         return {}
+
+    def explainer(self, n_jobs: int | None) -> Explainer:
+        if "_explainer" not in vars(self):
+            vars(self)["_explainer"] = Explainer(self.forest, n_jobs)
+        return vars(self)["_explainer"]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Fitted, tuple(getattr(self, field.name) for field in fields(self))

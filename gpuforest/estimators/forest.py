@@ -15,6 +15,7 @@ from gpuforest.estimators.tree import (
     DecisionTreeClassifier,
     DecisionTreeRegressor,
 )
+from gpuforest.model.targets import KeptTargets
 from gpuforest.model.tree import Forest
 
 
@@ -61,11 +62,14 @@ class BaseForest(BaseTrees):
 
     def _make_views(self, fitted: Fitted) -> Iterator[BaseDecisionTree]:
         parameters, forest = self.estimator_.get_params(), fitted.forest
-        for tree, seed in zip(forest.trees, fitted.seeds.tolist(), strict=True):
+        for i, (tree, seed) in enumerate(zip(forest.trees, fitted.seeds.tolist(), strict=True)):
             view = self._tree_class(**parameters | {"random_state": seed % 2**31})
             view.n_jobs = self.n_jobs
             alone = Forest([tree], forest.n_features, forest.n_classes)
-            yield view._adopt(replace(fitted, forest=alone, batches=(), out_of_bag=None))
+            kept = fitted.targets and KeptTargets(fitted.targets.values, [fitted.targets.trees[i]])
+            yield view._adopt(
+                replace(fitted, forest=alone, batches=(), out_of_bag=None, targets=kept)
+            )
 
     def __len__(self) -> int:
         return len(self._fitted.forest.trees)
@@ -88,6 +92,8 @@ class RandomForestRegressor(Regressor, BaseForest):
 
     criterion : "squared_error" or "std"
         "std" minimizes the sum of each side's weight times its standard deviation.
+    keep_targets : bool
+        Keep the training targets in the leaves, which `predict_quantiles` needs.
     max_bins : int, 2 to 255
         The most histogram bins of a feature. Nodes of up to 255 rows are searched exactly.
     device : "auto", "cpu", "cuda" or "cuda:N"
@@ -122,6 +128,7 @@ class RandomForestRegressor(Regressor, BaseForest):
         max_samples: float | None = None,
         monotonic_cst: None = None,
         categorical_features: None = None,
+        keep_targets: bool = False,
         max_bins: int = 255,
         device: str = "auto",
     ) -> None:

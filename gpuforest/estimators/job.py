@@ -4,6 +4,7 @@ job = prepare(...)                        picklable, unless X is on a device
 trees = Grower(job).grow(start, stop)     any range, in any process
 fitted = assemble(job, trees, device)
 fitted = with_out_of_bag(fitted, job, predictions, scorer)
+fitted = keeping.with_targets(fitted, job, backend)
 """
 
 import warnings
@@ -40,6 +41,7 @@ class Job(NamedTuple):
     stop: int
     device: str
     n_jobs: int | None
+    keep_targets: bool = False
 
 
 def prepare(
@@ -59,6 +61,11 @@ def prepare(
         raise ValueError(
             f"n_estimators={stop} must be larger or equal to len(estimators_)={start} when "
             "warm_start=True. Raise it, or set warm_start=False to fit afresh."
+        )
+    if earlier and parameters["keep_targets"] and earlier.targets is None:
+        raise ValueError(
+            "keep_targets=True cannot begin with a warm start, since the earlier trees kept no "
+            "targets. Set warm_start=False to fit afresh."
         )
     if y is None:
         raise ValueError(f"{owner} requires y to be passed, but the target y is None.")
@@ -90,6 +97,7 @@ def prepare(
         stop=stop,
         device=parameters["device"],
         n_jobs=None if parameters["n_jobs"] is None else int(parameters["n_jobs"]),
+        keep_targets=bool(parameters["keep_targets"]),
     )
 
 
@@ -109,6 +117,7 @@ def assemble(job: Job, trees: list[Tree], device: str, earlier: Fitted | None = 
         device=device,
         seed=job.seed,
         batches=batches,
+        targets=earlier.targets if earlier and job.keep_targets else None,
     )
 
 

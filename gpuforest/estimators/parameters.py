@@ -26,6 +26,7 @@ _ONE_TREE = {
     "verbose": 0,
     "n_jobs": None,
     "class_weight": None,
+    "keep_targets": False,
 }
 
 
@@ -91,6 +92,7 @@ _ALLOWED: dict[str, list[Kind]] = {
     ],
     "verbose": [_integer(0), _FLAG],
     "warm_start": [_FLAG],
+    "keep_targets": [_FLAG],
     "max_bins": [_integer(2, MISSING_BIN)],
 }
 

@@ -50,6 +50,8 @@ class DecisionTreeRegressor(Regressor, BaseDecisionTree):
 
     criterion : "squared_error" or "std"
         "std" minimizes the sum of each side's weight times its standard deviation.
+    keep_targets : bool
+        Keep the training targets in the leaves, which `predict_quantiles` needs.
     max_bins : int, 2 to 255
         The most histogram bins of a feature. Nodes of up to 255 rows are searched exactly.
     device : "auto", "cpu", "cuda" or "cuda:N"
@@ -72,6 +74,7 @@ class DecisionTreeRegressor(Regressor, BaseDecisionTree):
         ccp_alpha: float = 0.0,
         monotonic_cst: None = None,
         categorical_features: None = None,
+        keep_targets: bool = False,
         max_bins: int = 255,
         device: str = "auto",
     ) -> None:

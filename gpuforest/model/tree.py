@@ -66,4 +66,6 @@ class Forest:
         return np.array(rows, TREE_ADDRESSES)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Forest, (self.trees, self.n_features, self.n_classes)
+        from gpuforest.model.storage import reduce_forest
+
+        return reduce_forest(self)

@@ -1,0 +1,48 @@
+"""The step of a fit that records each leaf's targets, for `keep_targets=True`."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gpuforest.backends import select
+from gpuforest.backends.cpu.bootstrap import Sampler, count_rows
+from gpuforest.backends.cpu.threads import run_all
+from gpuforest.backends.protocol import Backend
+from gpuforest.estimators.fitted import Fitted
+from gpuforest.estimators.job import Job
+from gpuforest.estimators.leaves import MAX_VISITS
+from gpuforest.model.targets import KeptTargets, TreeTargets, list_targets
+from gpuforest.model.tree import Forest, Tree
+
+
+def with_targets(fitted: Fitted, job: Job, backend: Backend) -> Fitted:
+    """Add the targets of the job's trees to an assembled model, if the job asks for that."""
+    if not job.keep_targets:
+        return fitted
+    y, bootstrap, weights = job.targets.y, job.targets.bootstrap, job.targets.weights
+    if weights is None:
+        weights = np.ones(len(y))
+    order = np.argsort(y, kind="stable")
+    order = order[weights[order] > 0]
+    kept = (fitted.targets or KeptTargets(np.empty(0), ())).including(y[order])
+    rank = np.searchsorted(kept.values, y[order]).astype(np.uint32)
+    sampler = Sampler(bootstrap) if bootstrap else None
+
+    def record(tree: Tree, seed: np.uint64, leaves: Any) -> TreeTargets:
+        if sampler is None:
+            return list_targets(leaves[order], tree.n_leaves, rank, weights[order])
+        counts = np.zeros(len(y), np.uint32)
+        count_rows(sampler.draw(seed), 0, counts)
+        counts = counts[order]
+        drawn = np.flatnonzero(counts > 0)
+        draws = counts[drawn].astype(np.float64)
+        return list_targets(leaves[order[drawn]], tree.n_leaves, rank[drawn], draws)
+
+    n_threads, seeds, listed = select.count_threads(job.n_jobs), fitted.seeds, list(kept.trees)
+    batch = max(n_threads, MAX_VISITS // len(y))
+    for start in range(job.start, job.stop, batch):
+        trees = fitted.forest.trees[start : start + batch]
+        leaves = backend.apply(Forest(trees, fitted.forest.n_features, 0), job.matrix)
+        listed += run_all(record, zip(trees, seeds[start:], leaves, strict=False), n_threads)
+    return replace(fitted, targets=KeptTargets(kept.values, listed))

@@ -1,0 +1,132 @@
+"""Lossless bit packing of arrays, for files and pickles. docs/saving.md gives the layout.
+
+An array is cut into blocks. Within a block, each element's magnitude is stored as its distance
+from the smallest, without the high and low bits that are zero in every distance.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from gpuforest.jit import compiled
+
+FORMAT = 1
+WORD = np.dtype("<u8")
+
+_BLOCK = 256
+_ZERO, _ONE, _TOP = np.uint64(0), np.uint64(1), np.uint64(63)
+_MAGNITUDE = np.uint64(2**63 - 1)
+
+
+class DamagedError(ValueError):
+    """Stored data breaks a rule of the format."""
+
+
+def require(condition: object, problem: str) -> None:
+    if not condition:
+        raise DamagedError(problem)
+
+
+def check_format(version: int, what: str) -> None:
+    if version > FORMAT:
+        raise ValueError(
+            f"{what} is in format {version}, but this gpuforest reads formats up to {FORMAT}. "
+            "Upgrade gpuforest."
+        )
+
+
+def pack(array: Any) -> bytes:
+    """Float64 values, or integers of at least zero, in C order."""
+    array = np.ravel(array)
+    elements = array.view(np.uint64) if array.dtype == np.float64 else array.astype(np.uint64)
+    words = np.empty(len(elements) + 2 * (len(elements) // _BLOCK) + 4, np.uint64)
+    n_words = _pack(np.require(elements, requirements="AW"), words)
+    return words[:n_words].astype(WORD, copy=False).tobytes()
+
+
+class Reader:
+    """Takes packed arrays from a buffer, one after another, trusting nothing in it."""
+
+    def __init__(self, data: Any) -> None:
+        require(len(data) % WORD.itemsize == 0, "the arrays end within a word")
+        self.words = np.require(np.frombuffer(data, WORD), np.uint64, "A")
+        self.words.flags.writeable = False
+        self.position = 0
+
+    def take(self, dtype: DTypeLike, what: str, length: int | None = None) -> NDArray[Any]:
+        """The next array, in fresh memory. `what` names it in errors."""
+        n_left = len(self.words) - self.position - 1
+        require(n_left >= 0, f"the {what} are absent")
+        count = int(self.words[self.position])
+        require(length in (None, count), f"there are {count} {what}, not {length}")
+        require(count <= n_left // 2 * _BLOCK, f"there is no room for {count} {what}")
+        elements = np.empty(count, np.uint64)
+        self.position = _unpack(self.words, self.position + 1, elements)
+        require(self.position >= 0, f"the {what} are badly packed")
+        kind = np.dtype(dtype)
+        if kind.kind == "f":
+            return elements.view(np.float64)
+        require(elements.max(initial=0) <= np.iinfo(kind).max, f"the {what} are out of range")
+        return elements.astype(kind, copy=False)
+
+    def finish(self) -> None:
+        require(self.position == len(self.words), "data follows the last array")
+
+
+@compiled
+def _pack(elements: NDArray, words: NDArray) -> int:
+    words[0], end = len(elements), 1
+    for start in range(0, len(elements), _BLOCK):
+        block = elements[start : start + _BLOCK]
+        base, signed, bits = _MAGNITUDE, _ZERO, _ZERO
+        for i in range(len(block)):
+            base = min(base, block[i] & _MAGNITUDE)
+            signed |= block[i] >> _TOP
+        for i in range(len(block)):
+            bits |= (block[i] & _MAGNITUDE) - base
+        shift, width = 0, np.int64(signed)
+        while bits and not bits & _ONE:
+            bits, shift = bits >> _ONE, shift + 1
+        while bits:
+            bits, width = bits >> _ONE, width + 1
+        words[end], words[end + 1] = base, width | shift << 8 | np.int64(signed) << 16
+        end += 2
+        held, n_held = _ZERO, 0
+        for i in range(len(block) if width else 0):
+            code = ((block[i] & _MAGNITUDE) - base) >> np.uint64(shift) << signed | block[i] >> _TOP
+            held |= code << np.uint64(n_held)
+            words[np.uint64(end)] = held
+            if n_held + width >= 64:
+                held, end = code >> _ONE >> np.uint64(63 - n_held), end + 1
+            n_held = (n_held + width) & 63
+        words[end] = held
+        end += n_held > 0
+    return end
+
+
+@compiled
+def _unpack(words: NDArray, position: int, elements: NDArray) -> int:
+    """The position after the array, or -1 if a block is invalid or runs past the end."""
+    for start in range(0, len(elements), _BLOCK):
+        block = elements[start : start + _BLOCK]
+        if position + 2 > len(words):
+            return -1
+        base, layout = words[position], np.int64(words[position + 1])
+        width, shift, signed = layout & 255, layout >> 8 & 255, layout >> 16
+        position += 2
+        stop = position + (len(block) * width + 63) // 64
+        if width > 64 or shift > 63 or not 0 <= signed <= 1 or stop > len(words):
+            return -1
+        if width == 0:
+            block[:] = base
+            continue
+        mask, sign = ~_ZERO >> np.uint64(64 - width), np.uint64(signed)
+        for i in range(len(block)):
+            bit = i * width
+            low, high = position + (bit >> 6), position + ((bit + width - 1) >> 6)
+            code = words[np.uint64(low)] >> np.uint64(bit & 63)
+            code = (code | words[np.uint64(high)] << np.uint64(-bit & 63)) & mask
+            block[i] = base + (code >> sign << np.uint64(shift)) | (code & sign) << _TOP
+        position = stop
+    return position
