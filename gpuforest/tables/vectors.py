@@ -108,8 +108,13 @@ def as_targets(y: Any, n_rows: int) -> NDArray[np.float64]:
     return _floats(y, "y", n_rows)
 
 
-def as_weights(sample_weight: Any, n_rows: int) -> NDArray[np.float64] | None:
-    """Finite weights, none negative and not all zero. The result may share the input's memory."""
+def as_weights(
+    sample_weight: Any, n_rows: int, *, all_zero_ok: bool = False
+) -> NDArray[np.float64] | None:
+    """Finite weights, none negative. Only in a part of a table may all be zero.
+
+    The result may share the input's memory.
+    """
     if sample_weight is None:
         return None
     if isinstance(sample_weight, numbers.Real) or getattr(sample_weight, "shape", None) == ():
@@ -121,8 +126,13 @@ def as_weights(sample_weight: Any, n_rows: int) -> NDArray[np.float64] | None:
             f"Negative values in data passed to sample_weight: {weights[row]} in row {row}. "
             "Weights must be zero or more."
         )
-    if not weights.any():
+    if not (all_zero_ok or weights.any()):
         raise ValueError("Every sample_weight is zero. At least one weight must be positive.")
+    if weights.max() < 1e-290:
+        raise ValueError(
+            f"The largest sample_weight is {weights.max():g}, too small to add up exactly. "
+            "Scale the weights so that it is at least 1e-290."
+        )
     return weights
 
 
