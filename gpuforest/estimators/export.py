@@ -1,0 +1,125 @@
+"""Copy a fitted estimator into scikit-learn's own classes, for tools that accept only those."""
+
+import copy
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn import ensemble
+from sklearn import tree as sklearn_tree
+from sklearn.tree import _tree
+
+from gpuforest.constants import GINI, SQUARED_ERROR
+from gpuforest.estimators.fitted import Fitted
+from gpuforest.model.structure import TreeStructure
+from gpuforest.model.tree import Tree
+from gpuforest.tables.source import blame
+
+# scikit-learn 1.10 added splits on sets of categories. These mark a model that has none.
+_HAS_CATEGORIES = "split_kind" in _tree.NODE_DTYPE.names
+_SPLIT_LEAF, _SPLIT_NUMERIC, _NOT_CATEGORICAL = -1, 0, -1
+_NO_CATEGORIES = dict.fromkeys(
+    ("is_categorical_", "_categorical_encoder", "_preprocessor", "_categorical_counts")
+    if _HAS_CATEGORIES
+    else ()
+)
+
+_OUT_OF_BAG = ("oob_score_", "oob_prediction_", "oob_decision_function_")
+
+
+def to_sklearn(estimator: Any) -> Any:
+    """The fitted scikit-learn estimator of the same name, sharing nothing with `estimator`.
+
+    It takes the matrix that `estimator.encode` gives, and so has no feature names. On float32
+    input its predictions are the same, bit for bit.
+    """
+    fitted: Fitted = estimator._fitted
+    _require_float32(fitted)
+    trees, classes = fitted.forest.trees, fitted.classes
+    task = "Regressor" if classes is None else "Classifier"
+    tree_class = getattr(sklearn_tree, f"DecisionTree{task}")
+    if "n_estimators" not in estimator.get_params(deep=False):
+        return _fill_tree(_unfitted(tree_class, estimator), trees[0], fitted, classes)
+
+    forest = _unfitted(getattr(ensemble, f"RandomForest{task}"), estimator)
+    # With threads, scikit-learn adds trees in no fixed order, and the last bits vary.
+    forest.set_params(n_estimators=len(trees), n_jobs=None, oob_score=bool(forest.oob_score))
+    shared = {name: getattr(forest, name) for name in forest.estimator_params}
+    codes = None if classes is None else np.arange(len(classes), dtype=np.float64)
+    forest.estimator_ = forest.estimator
+    forest.estimators_ = [
+        _fill_tree(tree_class(**shared | {"random_state": seed % 2**31}), tree, fitted, codes)
+        for tree, seed in zip(trees, fitted.seeds.tolist(), strict=True)
+    ]
+    for name in vars(estimator).keys() & _OUT_OF_BAG:
+        setattr(forest, name, copy.copy(getattr(estimator, name)))
+    return _mark_fitted(forest, fitted, classes)
+
+
+def _require_float32(fitted: Fitted) -> None:
+    for feature, column in enumerate(fitted.schema.columns):
+        if column.float32_merges:
+            problem = (
+                "has distinct values that become equal in float32, to which scikit-learn rounds "
+                "its input. Make the column coarser, or drop it, and fit again."
+            )
+            raise blame(fitted.schema.names, feature, problem)
+
+
+def _unfitted(cls: type, estimator: Any) -> Any:
+    """An instance of scikit-learn's `cls`, with those of the estimator's settings that it has."""
+    result, settings = cls(), estimator.get_params(deep=False)
+    names = (result.get_params(deep=False).keys() & settings.keys()) - {"criterion"}
+    result.set_params(**{name: copy.deepcopy(settings[name]) for name in names})
+    if estimator._fitted.classes is not None and estimator._fitted.criterion != GINI:
+        result.criterion = "log_loss" if settings["criterion"] == "log_loss" else "entropy"
+    return result
+
+
+def _mark_fitted(result: Any, fitted: Fitted, classes: NDArray[Any] | None) -> Any:
+    vars(result).update(_NO_CATEGORIES, n_features_in_=fitted.forest.n_features, n_outputs_=1)
+    if classes is not None:
+        result.classes_, result.n_classes_ = classes.copy(), len(classes)
+    return result
+
+
+def _fill_tree(result: Any, tree: Tree, fitted: Fitted, classes: NDArray[Any] | None) -> Any:
+    # scikit-learn has no "std", and its tools print a regression tree's impurity as a variance.
+    criterion = SQUARED_ERROR if classes is None else fitted.criterion
+    structure = TreeStructure(tree, criterion, fitted.forest.n_features, fitted.forest.n_classes)
+    result.tree_, result.max_features_ = _native_tree(structure), fitted.max_features
+    return _mark_fitted(result, fitted, classes)
+
+
+def _native_tree(structure: TreeStructure) -> Any:
+    """scikit-learn's private `Tree`, built as unpickling builds it."""
+    nodes = np.zeros(structure.node_count, _tree.NODE_DTYPE)
+    nodes["left_child"], nodes["right_child"] = structure.children_left, structure.children_right
+    nodes["threshold"] = _round_down(structure.threshold)
+    for name in "feature", "impurity", "n_node_samples", "weighted_n_node_samples":
+        nodes[name] = getattr(structure, name)
+    nodes["missing_go_to_left"] = structure.missing_go_to_left
+    arguments = [structure.n_features, structure.n_classes.copy(), structure.n_outputs]
+    if _HAS_CATEGORIES:
+        nodes["split_kind"] = np.where(structure.feature < 0, _SPLIT_LEAF, _SPLIT_NUMERIC)
+        arguments.append(np.full(structure.n_features, _NOT_CATEGORICAL, np.intp))
+    native = _tree.Tree(*arguments)
+    native.__setstate__(
+        {
+            "max_depth": structure.max_depth,
+            "node_count": structure.node_count,
+            "nodes": nodes,
+            "values": np.ascontiguousarray(structure.value),
+        }
+    )
+    return native
+
+
+def _round_down(thresholds: NDArray[np.float64]) -> NDArray[np.float32]:
+    """The largest float32 not above each threshold.
+
+    It parts float32 values as the threshold does, also in tools that store thresholds as float32.
+    """
+    with np.errstate(over="ignore", under="ignore"):
+        nearest = thresholds.astype(np.float32)
+        return np.where(nearest > thresholds, np.nextafter(nearest, np.float32(-np.inf)), nearest)

@@ -1,0 +1,288 @@
+"""Pictures of threshold scores, importances and trees. Each function returns a new figure."""
+
+import math
+import textwrap
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuforest.model.structure import TreeStructure
+from gpuforest.results import ThresholdScores
+from gpuforest.tables import Column, Schema
+from gpuforest.tables.values import BOOLEAN, TEMPORAL
+
+try:
+    from matplotlib import pyplot
+    from matplotlib.collections import LineCollection
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import MaxNLocator
+except ImportError as error:
+    raise ImportError('Pictures need matplotlib: pip install "gpuforest[plot]"') from error
+
+__all__ = ["importances", "thresholds", "tree"]
+
+# Past these, a picture takes minutes to draw and cannot be read.
+MAX_PANELS = 100
+MAX_BARS = 500
+MAX_BOXES = 511
+MAX_LEVELS = 32
+
+_PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}  # For all of the user's text.
+_BLUE, _ORANGE, _RED, _GREY = "#2b6cb0", "#dd8a1f", "#c53030", "#666666"
+
+
+def _check_count(name: str, value: Any, low: int, high: int) -> None:
+    if not isinstance(value, Integral) or isinstance(value, bool) or not low <= int(value) <= high:
+        raise ValueError(f"{name} must be an integer from {low} to {high}, not {value!r}.")
+
+
+def _short(text: Any, width: int) -> str:
+    """One line. The middle is what goes, since long names tend to differ at their ends."""
+    line = " ".join(str(text).split())
+    return line if len(line) <= width else f"{line[: width // 2]}…{line[-((width - 1) // 2) :]}"
+
+
+def _name(schema: Schema, feature: int, width: int) -> str:
+    return f"x[{feature}]" if schema.names is None else _short(schema.names[feature], width)
+
+
+def _condition(schema: Schema, feature: int, threshold: float, width: int) -> str:
+    """The left side of a cut, in a few lines of `width` characters."""
+    name = _name(schema, feature, width)
+    text = _short(schema.columns[feature].describe(name, float(threshold)), 4 * width)
+    if len(text) <= width or len(rest := text[len(name) + 1 :]) > width:
+        return textwrap.fill(text, width, break_on_hyphens=False)
+    return f"{name}\n{rest}"
+
+
+def thresholds(scores: ThresholdScores, *, top: int = 12) -> Figure:
+    """Score against threshold, in a panel for each of the `top` features with the best cuts.
+
+    `scores` comes from `SplitFinder.score_thresholds`. A panel's title is its best cut, and a
+    star marks the best of all.
+    """
+    if not isinstance(scores, ThresholdScores):
+        raise TypeError(
+            f"Pass the result of SplitFinder.score_thresholds, not a {type(scores).__name__}."
+        )
+    _check_count("top", top, 1, MAX_PANELS)
+    lowest = np.full(scores.schema.n_features, np.inf)
+    np.minimum.at(lowest, scores.feature, scores.score)
+    n_features = int(np.isfinite(lowest).sum())
+    if not n_features:
+        raise ValueError(
+            "There is no cut to draw: every feature is constant, or min_samples_leaf is too large."
+        )
+    shown = np.argsort(lowest, kind="stable")[: min(top, n_features)].tolist()
+    n_columns = 2 if len(shown) == 4 else min(len(shown), 3 if len(shown) <= 12 else 5)
+    n_rows = math.ceil(len(shown) / n_columns)
+    size = max(6.0, 3.7 * n_columns), 2.7 * n_rows + 0.8
+    figure = pyplot.figure(figsize=size, layout="constrained")
+    grid = figure.subplots(n_rows, n_columns, sharey=True, squeeze=False)
+    legend: dict[str, Any] = {}
+    for axes, feature in zip(grid.flat, shown, strict=False):
+        _draw_scores(axes, scores, feature, is_best=feature == shown[0])
+        handles, labels = axes.get_legend_handles_labels()
+        legend.update(zip(labels, handles, strict=True))
+    for axes in grid.flat[len(shown) :]:
+        axes.remove()
+    for axes in grid[:, 0]:
+        axes.set_ylabel("score (lower is better)")
+    if len(shown) < n_features:
+        figure.suptitle(f"The best {len(shown)} of {n_features:,} features")
+    look: dict[str, Any] = {"loc": "outside lower center", "frameon": False, "fontsize": 9}
+    figure.legend(handles=list(legend.values()), ncols=2 * n_columns, **look)
+    return figure
+
+
+def _draw_scores(axes: Any, scores: ThresholdScores, feature: int, is_best: bool) -> None:
+    own = np.flatnonzero(scores.feature == feature)
+    x, score, missing_left = scores.threshold[own], scores.score[own], scores.missing_left[own]
+    on_axis = np.isfinite(x) & np.isfinite(score)
+    has_missing = (x[1:] == x[:-1]).any()  # Then each threshold comes twice.
+    if has_missing:
+        curves = [
+            (~missing_left, _BLUE, "missing go right"),
+            (missing_left, _ORANGE, "missing go left"),
+        ]
+    else:
+        curves = [(on_axis, _BLUE, "_unlisted")]
+    for side, color, label in curves:
+        drawn = side & on_axis
+        marker = "." if drawn.sum() <= 40 else None
+        axes.plot(x[drawn], score[drawn], color=color, marker=marker, linewidth=1.2, label=label)
+    for cut in np.flatnonzero(np.isinf(x) & np.isfinite(score)):
+        label = "missing against the rest" if x[cut] > 0 else "-inf against the rest"
+        axes.axhline(score[cut], color=_GREY, linestyle="--" if x[cut] > 0 else ":", label=label)
+
+    best = int(score.argmin())
+    if np.isfinite(x[best]):
+        place: dict[str, Any] = {}
+        at = x[best]
+    else:  # At the end of its line.
+        place, at = {"transform": axes.get_yaxis_transform()}, float(x[best] > 0)
+    if is_best:
+        look = {"marker": "*", "markersize": 15, "label": "best cut"}
+    else:
+        look = {"marker": "o", "fillstyle": "none", "label": "best of its feature"}
+    axes.plot(at, score[best], color=_RED, linestyle="", clip_on=False, zorder=3, **look, **place)
+    title = _condition(scores.schema, feature, x[best], 36)
+    if has_missing and missing_left[best]:
+        title += "\nor missing"
+    axes.set_title(title, fontsize=10, fontweight="bold" if is_best else "normal", **_PLAIN)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.tick_params(labelsize=8)
+    _label_values(axes, scores.schema.columns[feature], x[on_axis])
+
+
+def _label_values(axes: Any, column: Column, x: NDArray[np.float64]) -> None:
+    """Put the user's values, not the encoded ones, under the thresholds `x`."""
+    if not len(x):
+        axes.set_xticks([])
+        return
+    low, high = math.floor(x.min()), math.floor(x.max()) + 1
+    levels = (False, True) if column.kind == BOOLEAN else column.categories
+    if levels is not None:
+        codes = range(low, high + 1, math.ceil((high + 1 - low) / 16))
+        labels = [_short(levels[code], 16) for code in codes]
+        slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+        is_crowded = len(labels) * (max(map(len, labels)) + 1) > 44
+        axes.set_xticks(codes, labels, **(slant if is_crowded else {}), **_PLAIN)
+    elif column.kind in TEMPORAL or column.origin:
+        ticks = sorted({round(low + share * (high - low)) for share in (0.15, 0.5, 0.85)})
+        ticks = ticks if column.kind in TEMPORAL else ticks[:: max(1, len(ticks) - 1)]
+        labels = [column.describe("", tick).removeprefix(" <= ") for tick in ticks]
+        axes.set_xticks(ticks, [textwrap.fill(text, 12, break_long_words=False) for text in labels])
+    else:
+        axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+
+
+def _fitted(model: Any) -> Any:
+    if not hasattr(type(model), "_fitted"):
+        cls = type(model)
+        raise TypeError(f"Pass a gpuforest tree or forest, not a {cls.__module__}.{cls.__name__}.")
+    return model._fitted
+
+
+def importances(model: Any, *, top: int = 20) -> Figure:
+    """Bars for the `top` largest `feature_importances_` of a fitted tree or forest."""
+    fitted = _fitted(model)
+    _check_count("top", top, 1, MAX_BARS)
+    order = np.argsort(-fitted.importances, kind="stable")
+    shares, rest = np.split(fitted.importances[order], [top])
+    figure, axes = pyplot.subplots(figsize=(8, 1 + 0.26 * len(shares)), layout="constrained")
+    bars = axes.barh(range(len(shares)), shares, color=_BLUE)
+    axes.bar_label(bars, [f"{share:.1%}" for share in shares], padding=3, fontsize=9, **_PLAIN)
+    names = [_name(fitted.schema, feature, 44) for feature in order[:top]]
+    axes.set_yticks(range(len(names)), names, **_PLAIN)
+    axes.set(xticks=[], xlim=(0, 1.12 * shares[0] or 1), ylim=(len(shares) - 0.4, -0.6))
+    axes.spines[["top", "right", "bottom"]].set_visible(False)
+    axes.set_title("Share of the decrease in impurity", loc="left")
+    if len(rest):
+        axes.set_xlabel(f"{len(rest):,} more, with {rest.sum():.1%} in all", loc="left", **_PLAIN)
+    return figure
+
+
+def tree(model: Any, *, index: int = 0, max_depth: int = 3) -> Figure:
+    """The first `max_depth` splits on each path of a tree, or of tree `index` of a forest.
+
+    The root is on the left, so that long names have room. The figure grows to fit its text.
+    """
+    fitted = _fitted(model)
+    forest = fitted.forest
+    _check_count("index", index, 0, len(forest.trees) - 1)
+    _check_count("max_depth", max_depth, 0, MAX_LEVELS)
+    nodes = TreeStructure(
+        forest.trees[index], fitted.criterion, forest.n_features, forest.n_classes
+    )
+    depths, children = _top_of(nodes, max_depth)
+    values = nodes.value[list(depths), 0]
+
+    figure = pyplot.figure(layout="none")
+    axes = figure.add_axes((0, 0, 1, 1))
+    axes.set_axis_off()
+    boxes = {}
+    for node, value, color in zip(depths, values, _colors(values, fitted.classes), strict=True):
+        text = _box_text(fitted, nodes, node, value, is_open=node in children)
+        box = {"boxstyle": "round,pad=0.4", "facecolor": color, "edgecolor": _GREY}
+        boxes[node] = axes.text(
+            0, 0, text, fontsize=9, color="black", va="center", bbox=box, **_PLAIN
+        )
+
+    # Data coordinates are inches from the top left corner.
+    sizes = np.array([box.get_window_extent().size for box in boxes.values()]) / figure.dpi
+    widths = np.zeros(max(depths.values()) + 1)
+    np.maximum.at(widths, list(depths.values()), sizes[:, 0])
+    gap, margin, pitch = 1.05, 0.2, sizes[:, 1].max() + 0.2
+    x = margin + np.append(0, (widths + gap).cumsum())
+    ends = sorted(depths.keys() - children.keys())
+    y = {node: margin + pitch * (row + 0.5) for row, node in enumerate(ends)}
+    for node in sorted(children, reverse=True):
+        y[node] = (y[children[node][0]] + y[children[node][1]]) / 2
+    lines = []
+    for node, depth in depths.items():
+        boxes[node].set_position((x[depth], y[node]))
+        fork = x[depth + 1] - gap + 0.18
+        for child, answer in zip(children.get(node, ()), _answers(nodes, node), strict=False):
+            corners = (x[depth], y[node]), (fork, y[node]), (fork, y[child])
+            lines.append([*corners, (x[depth + 1], y[child])])
+            axes.text(fork + 0.04, y[child] - 0.02, answer, fontsize=7, color=_GREY, va="bottom")
+    axes.add_collection(LineCollection(lines, colors=_GREY, linewidths=0.8, zorder=1))
+    width, height = x[-1] - gap + margin, pitch * len(ends) + 2 * margin
+    axes.set(xlim=(0, width), ylim=(height, 0))
+    figure.set_size_inches(width, height)
+    return figure
+
+
+def _top_of(nodes: TreeStructure, max_depth: int) -> tuple[dict[int, int], dict[int, list[int]]]:
+    """The depth of each node to draw, and the children of those whose split is drawn."""
+    depths, children, queue = {0: 0}, {}, [0]
+    for node in queue:
+        if nodes.feature[node] < 0 or depths[node] == max_depth:
+            continue
+        children[node] = [int(nodes.children_left[node]), int(nodes.children_right[node])]
+        depths.update(dict.fromkeys(children[node], depths[node] + 1))
+        queue += children[node]
+        if len(depths) > MAX_BOXES:
+            raise ValueError(
+                f"max_depth={max_depth} would draw more than {MAX_BOXES} nodes. "
+                f"For this tree, use {depths[node]} or less."
+            )
+    return depths, children
+
+
+def _answers(nodes: TreeStructure, node: int) -> tuple[str, str]:
+    if nodes.threshold[node] == np.inf:
+        return "yes", "no"
+    return ("yes or missing", "no") if nodes.missing_go_to_left[node] else ("yes", "no or missing")
+
+
+def _count(number: int, word: str, words: str) -> str:
+    return f"{number:,} {word if number == 1 else words}"
+
+
+def _box_text(fitted: Any, nodes: TreeStructure, node: int, value: Any, is_open: bool) -> str:
+    rows = _count(nodes.n_node_samples[node], "row", "rows")
+    if fitted.classes is None:
+        mean = f"{value[0]:,.0f}" if 1e4 <= abs(value[0]) < 1e15 else f"{value[0]:.4g}"
+        summary = f"mean {mean} · {rows}"
+    else:
+        summary = f"{_short(fitted.classes[value.argmax()], 24)}: {value.max():.0%} · {rows}"
+    if is_open:
+        condition = _condition(fitted.schema, int(nodes.feature[node]), nodes.threshold[node], 32)
+        return f"{condition}\n{summary}"
+    return summary if nodes.feature[node] < 0 else f"{summary}\n(splits further)"
+
+
+def _colors(values: NDArray[np.float64], classes: Any) -> NDArray[np.float64]:
+    """Pale fills: deeper for a higher mean, or for a clearer lead of the commonest class."""
+    if classes is None:
+        means = values[:, 0]
+        strength = (means - means.min()) / (np.ptp(means) or 1)
+        hue = np.array([pyplot.colormaps["tab10"](0)])
+    else:
+        strength = (values.max(axis=1) * len(classes) - 1) / max(1, len(classes) - 1)
+        hue = pyplot.colormaps["tab10"](values.argmax(axis=1) % 10)
+    return 1 - (0.05 + 0.5 * strength[:, None]) * (1 - hue)
