@@ -22,12 +22,8 @@ def weigh_classes(
     As in scikit-learn, a forest balances the classes' weights, and a lone tree their row counts.
     """
     index = codes.astype(np.intp)
-    if isinstance(class_weight, str):
-        totals = np.bincount(index, weights if balance_weights else None, len(classes))
-        factors = np.zeros(len(classes))
-        np.divide(totals.sum(), len(classes) * totals, out=factors, where=totals > 0)
-    else:
-        factors = _listed(class_weight, classes)
+    totals = np.bincount(index, weights if balance_weights else None, len(classes))
+    factors = class_factors(class_weight, classes, totals)
     weighted = factors[index] if weights is None else factors[index] * weights
     if not 0 < weighted.max() <= MAX_MAGNITUDE:
         raise ValueError(
@@ -35,6 +31,16 @@ def weigh_classes(
             f"It must weigh more than zero and at most {MAX_MAGNITUDE:g}: rescale the weights."
         )
     return weighted
+
+
+def class_factors(
+    class_weight: Mapping[Any, float] | str, classes: NDArray[Any], totals: NDArray[Any]
+) -> NDArray[np.float64]:
+    """The weight of each class. A preset evens out the classes' `totals`."""
+    if not isinstance(class_weight, str):
+        return _listed(class_weight, classes)
+    factors = np.zeros(len(classes))
+    return np.divide(totals.sum(), len(classes) * totals, out=factors, where=totals > 0)
 
 
 def _listed(class_weight: Mapping[Any, float], classes: NDArray[Any]) -> NDArray[np.float64]:

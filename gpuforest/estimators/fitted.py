@@ -20,7 +20,7 @@ class Batch(NamedTuple):
     """The trees that one call of `fit` added, and how they drew their rows."""
 
     seeds: NDArray[np.uint64]
-    n_rows: int
+    n_rows: int  # 0 if each tree saw one shard of a Dask table.
     bootstrap: Bootstrap | None
     checksum: int  # Of some of the targets: tells a warm start that its rows are other ones.
 

@@ -33,6 +33,8 @@ class BaseForest(BaseTrees):
     @property
     def estimators_samples_(self) -> list[NDArray[np.int32]]:
         """The rows that each tree drew, with repeats. They are drawn again at each use."""
+        if not all(batch.n_rows for batch in self._fitted.batches):
+            raise AttributeError("estimators_samples_ is not kept by a fit on a Dask collection.")
         return [
             np.asarray(sampling.draw_rows(bootstrap, seed), np.int32)
             if bootstrap

@@ -167,7 +167,7 @@ def _take_fitted(model: BaseTrees, header: dict[str, Any], reader: Reader) -> Fi
 
 def _take_batch(fields: Any, reader: Reader) -> Batch:
     require(type(fields) is dict, "a batch is not an object")
-    n_rows = _integer(fields, "n_rows", 1, MAX_ROWS)
+    n_rows = _integer(fields, "n_rows", 0, MAX_ROWS)
     seeds, bootstrap = reader.take(np.uint64, "seeds"), None
     if n_draws := _integer(fields, "n_draws", 0, MAX_ROWS):
         cumulative = np.cumsum(reader.take(np.int64, "draw weights"))
