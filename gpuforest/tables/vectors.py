@@ -109,9 +109,9 @@ def as_targets(y: Any, n_rows: int) -> NDArray[np.float64]:
 
 
 def as_weights(
-    sample_weight: Any, n_rows: int, *, all_zero_ok: bool = False
+    sample_weight: Any, n_rows: int, *, is_part: bool = False
 ) -> NDArray[np.float64] | None:
-    """Finite weights, none negative. Only in a part of a table may all be zero.
+    """Finite weights, none negative. Only if `is_part` of a table may all be zero.
 
     The result may share the input's memory.
     """
@@ -126,7 +126,9 @@ def as_weights(
             f"Negative values in data passed to sample_weight: {weights[row]} in row {row}. "
             "Weights must be zero or more."
         )
-    if not (all_zero_ok or weights.any()):
+    if is_part:
+        return weights
+    if not weights.any():
         raise ValueError("Every sample_weight is zero. At least one weight must be positive.")
     if weights.max() < 1e-290:
         raise ValueError(
