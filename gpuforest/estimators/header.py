@@ -28,7 +28,7 @@ _CLASSES: dict[str, type[BaseTrees]] = {
 def estimator_to_json(model: BaseTrees) -> dict[str, Any]:
     """A subclass is stored as the estimator that it extends."""
     name, cls = next(item for item in _CLASSES.items() if isinstance(model, item[1]))
-    given = {key: getattr(model, key) for key in cls().get_params()}
+    given = {key: getattr(model, key) for key in vars(cls())}
     checked(given, name, isinstance(model, Classifier))
     if callable(given.get("oob_score")):
         given["oob_score"] = True
@@ -42,10 +42,11 @@ def estimator_from_json(data: Any) -> BaseTrees:
     name, given = data["class"], data["parameters"]
     require(type(name) is str and name in _CLASSES, "the estimator is of an unknown class")
     model = _CLASSES[name]()
-    is_known = type(given) is dict and given.keys() <= model.get_params().keys()
+    is_known = type(given) is dict and given.keys() <= vars(model).keys()
     require(is_known, "a parameter is unknown")
-    vars(model).update((key, _from_json(value)) for key, value in given.items())
-    checked(model.get_params(), name, isinstance(model, Classifier))
+    for key, value in given.items():
+        setattr(model, key, _from_json(value))
+    checked(vars(model), name, isinstance(model, Classifier))
     return model
 
 

@@ -4,18 +4,38 @@ Each tree's leaf gives a total weight of 1, shared among its targets. Quantile q
 target at which the running weight reaches q times the number of trees.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuforest.backends.cpu.intrinsics import pointer_to, pointers, prefetch
+from gpuforest.backends.cpu.intrinsics import (
+    Pointer,
+    at,
+    bit_length,
+    pick,
+    pointer_to,
+    pointers,
+    prefetch,
+)
 from gpuforest.estimators.leaves import Query
 from gpuforest.jit import compiled, inlined, inner
 from gpuforest.model.targets import KeptTargets
 
 _ROUNDING = 1e-12  # A running weight this close to its goal has reached it.
 _SEARCH_COST = 64  # Tallying this many entries takes as long as one tree's part in a search.
+_MAX_TALLY = 2**20
+_N_BUCKETS = 256
+_LOW = 0xFFFFFFFF
+
+
+class _Buckets(NamedTuple):
+    """A row's entries by the high bits of their ranks: a linked list for each bucket."""
+
+    sums: Pointer  # The weight up to the end of each bucket.
+    heads: Pointer  # The place of a bucket's latest entry. Places start at 1.
+    links: Pointer  # The place of the entry before, above the entry's rank.
+    weights: Pointer
 
 
 def checked_levels(quantiles: Any) -> NDArray[np.float64]:
@@ -33,74 +53,97 @@ def quantiles_of(query: Query, targets: KeptTargets, levels: NDArray[np.float64]
     out = np.empty((query.n_rows, len(levels)))
     goals = np.maximum(levels * len(targets.trees) * (1 - _ROUNDING), np.finfo(float).tiny)
     goals[levels == 1] = np.inf
-    bits = max(1, -(-len(targets.values).bit_length() // 3))
-    query.visit(_find_quantiles, targets.addresses, targets.values, bits, goals, out)
+    query.visit(_find_quantiles, targets.addresses, targets.values, goals, out)
     return out
 
 
 @inlined
-def _weight(running: Any, start: int, stop: int) -> int:
-    return (np.int64(running[stop]) - np.int64(running[start])) & 0xFFFFFFFF
+def _weight(running: Any, start: int, stop: int) -> Any:
+    return (np.int64(running[stop]) - np.int64(running[start])) & _LOW
 
 
 @inlined
-def _tally(trees: Any, ends: Any, bits: int, tiers: Any, clear: bool) -> None:
-    """Add the leaves' weights by rank, by rank >> bits and by rank >> 2 * bits, or zero those."""
-    coarse, middle, fine = tiers
+def _tally(trees: Any, ends: Any, shift: int, buckets: _Buckets, upcoming: Any) -> None:
+    """Put the leaves' entries in buckets by rank >> shift, and fetch the `upcoming` leaves'."""
+    sums, heads, links, weights = buckets
+    for bucket in range(_N_BUCKETS):
+        sums[bucket], heads[bucket] = 0.0, 0
+    place = 0
     for t in range(len(trees)):
         ranks = pointer_to(trees[t].rank, np.uint32)
         running = pointer_to(trees[t].running, np.uint32)
+        first = at(pointer_to(trees[t].first, np.uint32), upcoming[t])
+        for entry in (first[0], first[1]):
+            prefetch(ranks, entry)
+            prefetch(running, entry)
         unit = 1.0 / _weight(running, ends[t, 0], ends[t, 1])
         for entry in range(ends[t, 0], ends[t, 1]):
             rank, weight = np.int64(ranks[entry]), unit * _weight(running, entry, entry + 1)
-            if clear:
-                fine[rank] = middle[rank >> bits] = coarse[rank >> 2 * bits] = 0.0
-            else:
-                fine[rank] += weight
-                middle[rank >> bits] += weight
-                coarse[rank >> 2 * bits] += weight
+            place, bucket = place + 1, rank >> shift
+            links[place], weights[place] = heads[bucket] << 32 | rank, weight
+            heads[bucket] = place
+            sums[bucket] += weight
+    total = 0.0
+    for bucket in range(_N_BUCKETS):
+        total += sums[bucket]
+        sums[bucket] = total
 
 
 @inlined
-def _descend(tiers: Any, bits: int, goal: float) -> int:
+def _select(buckets: _Buckets, goal: float, ranks: Any, steps: Any) -> int:
     """The rank at which the tallied weight reaches the goal, or else the last."""
-    cell, below = 0, 0.0
-    for tier in tiers:
-        start = cell << bits
-        cell, stop = start, start + (1 << bits)
-        while cell < stop and below + tier[cell] < goal:
-            below += tier[cell]
-            cell += 1
-        if cell == stop:
-            cell -= 1
-            while cell > start and tier[cell] == 0:
-                cell -= 1
-            below -= tier[cell]
-    return cell
+    sums, heads, links, weights = buckets
+    bucket, least = 0, min(goal, sums[_N_BUCKETS - 1])
+    for other in range(_N_BUCKETS):
+        bucket += sums[other] < least
+    # Within the bucket, bisect. Integer weights let those sums run in vector registers.
+    scale = 2.0**61 / sums[_N_BUCKETS - 1]
+    needed = np.int64(np.ceil(min((goal - (sums[bucket - 1] if bucket else 0.0)) * scale, 2.0**62)))
+    n, low, high, place = 0, _LOW, 0, heads[bucket]
+    while place:
+        rank = links[place] & _LOW
+        ranks[n], steps[n] = rank, np.int64(weights[place] * scale) + 1
+        n, low, high, place = n + 1, min(low, rank), max(high, rank), links[place] >> 32
+    while low < high:
+        middle, reached = (low + high) >> 1, 0
+        for i in range(n):
+            reached += steps[i] * (ranks[i] <= middle)
+        low, high = pick(reached < needed, middle + 1, low), pick(reached < needed, high, middle)
+    return high
 
 
 @inner
-def _search(trees: Any, ends: Any, n_values: int, goal: float, bounds: Any) -> int:
-    """As `_descend`, by bisection: its time hardly grows with the size of the leaves."""
-    for t in range(len(trees)):
-        bounds[t, 0], bounds[t, 1] = ends[t, 0], ends[t, 1]
-    low, high = 0, n_values - 1
+def _search(trees: Any, ends: Any, n_values: int, goal: float, parts: Any, units: Any) -> int:
+    """As `_select`, by bisection within the leaves: its time hardly grows with their size.
+
+    A row of `parts` is a leaf's entries that are still in question, a cut in them, and its tree.
+    """
+    n, low, high, below = len(trees), 0, n_values - 1, 0.0
+    for t in range(n):
+        parts[t, 0], parts[t, 1], parts[t, 3] = ends[t, 0], ends[t, 1], t
+        units[t] = 1.0 / _weight(pointer_to(trees[t].running, np.uint32), ends[t, 0], ends[t, 1])
     while low < high:
-        middle, reached, n_above = (low + high) >> 1, 0.0, 0
-        for t in range(len(trees)):
+        middle, reached, n_above = (low + high) >> 1, below, 0
+        for i in range(n):
+            t, cut, size = parts[i, 3], parts[i, 0], parts[i, 1] - parts[i, 0]
             ranks = pointer_to(trees[t].rank, np.uint32)
-            running = pointer_to(trees[t].running, np.uint32)
-            a, b = bounds[t, 0], bounds[t, 1]
-            while a < b:
-                half = (a + b) >> 1
-                a, b = (half + 1, b) if ranks[half] <= middle else (a, half)
-            bounds[t, 2] = a
-            n_above += ends[t, 1] - a
-            reached += _weight(running, ends[t, 0], a) / _weight(running, ends[t, 0], ends[t, 1])
-        is_enough = reached >= goal or n_above == 0
-        low, high = (low, middle) if is_enough else (middle + 1, high)
-        for t in range(len(trees)):
-            bounds[t, np.int64(is_enough)] = bounds[t, 2]
+            while size > 1:
+                half = size >> 1
+                cut, size = pick(ranks[cut + half] <= middle, cut + half, cut), size - half
+            parts[i, 2] = cut = cut + (ranks[cut] <= middle)
+            n_above += parts[i, 1] - cut
+            reached += units[t] * _weight(pointer_to(trees[t].running, np.uint32), parts[i, 0], cut)
+        if reached >= goal or n_above == 0:
+            high, side = middle, 0
+        else:
+            low, below, side = middle + 1, reached, 1
+        n_open = 0
+        for i in range(n):
+            parts[i, 1 - side] = parts[i, 2]
+            a, b, t = parts[i, 0], parts[i, 1], parts[i, 3]
+            parts[n_open, 0], parts[n_open, 1], parts[n_open, 3] = a, b, t
+            n_open += a < b
+        n = n_open
     return low
 
 
@@ -112,32 +155,32 @@ def _find_quantiles(
     offset: int,
     trees: Any,
     values: NDArray,
-    bits: int,
     goals: NDArray,
     out: NDArray,
 ) -> None:
-    n_trees, width = len(trees), 1 << bits
-    ends, bounds = np.empty((n_trees, 2), np.int64), np.empty((n_trees, 3), np.int64)
-    # Tallying needs a zeroed cell for every target, which a few rows do not repay.
-    may_tally = (stop - start) * n_trees * len(goals) * _SEARCH_COST * 8 > len(values)
-    cells = np.zeros(2 * width + (len(values) >> bits) + len(values) + width if may_tally else 0)
-    fine = cells[2 * width + (len(values) >> bits) :]
-    tiers = pointers(cells), pointers(cells[width:]), pointers(fine)
+    n_trees, shift = len(trees), bit_length((len(values) - 1) // _N_BUCKETS)
+    ends, parts = np.empty((n_trees, 2), np.int64), np.empty((n_trees, 4), np.int64)
+    units = np.empty(n_trees)
+    room = min(_SEARCH_COST * n_trees * len(goals), _MAX_TALLY)
+    integers, floats = (
+        np.empty((3, room + _N_BUCKETS + 1), np.int64),
+        np.empty(room + _N_BUCKETS + 1),
+    )
     for i in range(start, stop):
         n_entries = 0
         for t in range(n_trees):
             first, leaf = pointer_to(trees[t].first, np.uint32), leaves[t, i]
             ends[t, 0], ends[t, 1] = first[leaf], first[leaf + 1]
             n_entries += ends[t, 1] - ends[t, 0]
-            prefetch(pointer_to(trees[t].rank, np.uint32), ends[t, 0])
-            prefetch(pointer_to(trees[t].running, np.uint32), ends[t, 0])
             prefetch(first, leaves[t, min(i + 1, stop - 1)])
-        if may_tally and n_entries <= _SEARCH_COST * n_trees * len(goals):
-            _tally(trees, ends, bits, tiers, False)
+        if n_entries > room:
             for q in range(len(goals)):
-                out[offset + i, q] = values[_descend(tiers, bits, goals[q])]
-            _tally(trees, ends, bits, tiers, True)
-        else:
-            for q in range(len(goals)):
-                out[offset + i, q] = values[_search(trees, ends, len(values), goals[q], bounds)]
-    cells[:0] = 0  # Keeps the memory behind `tiers` alive until here.
+                rank = _search(trees, ends, len(values), goals[q], parts, units)
+                out[offset + i, q] = values[rank]
+            continue
+        sums, heads = pointers(floats), pointers(integers)
+        buckets = _Buckets(sums, heads, at(heads, _N_BUCKETS), at(sums, _N_BUCKETS))
+        ranks, steps = at(heads, integers.shape[1]), at(heads, 2 * integers.shape[1])
+        _tally(trees, ends, shift, buckets, leaves[:, min(i + 1, stop - 1)])
+        for q in range(len(goals)):
+            out[offset + i, q] = values[_select(buckets, goals[q], ranks, steps)]

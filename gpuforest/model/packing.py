@@ -4,6 +4,7 @@ An array is cut into blocks. Within a block, each element's magnitude is stored 
 from the smallest, without the high and low bits that are zero in every distance.
 """
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -41,8 +42,13 @@ def pack(array: Any) -> bytes:
     array = np.ravel(array)
     elements = array.view(np.uint64) if array.dtype == np.float64 else array.astype(np.uint64)
     words = np.empty(len(elements) + 2 * (len(elements) // _BLOCK) + 4, np.uint64)
-    n_words = _pack(np.require(elements, requirements="AW"), words)
+    n_words = _pack(np.require(elements, requirements=("A", "W")), words)
     return words[:n_words].astype(WORD, copy=False).tobytes()
+
+
+@functools.cache
+def _largest(kind: np.dtype[Any]) -> int:
+    return np.iinfo(kind).max
 
 
 class Reader:
@@ -67,7 +73,7 @@ class Reader:
         kind = np.dtype(dtype)
         if kind.kind == "f":
             return elements.view(np.float64)
-        require(elements.max(initial=0) <= np.iinfo(kind).max, f"the {what} are out of range")
+        require(elements.max(initial=0) <= _largest(kind), f"the {what} are out of range")
         return elements.astype(kind, copy=False)
 
     def finish(self) -> None:
@@ -85,7 +91,8 @@ def _pack(elements: NDArray, words: NDArray) -> int:
             signed |= block[i] >> _TOP
         for i in range(len(block)):
             bits |= (block[i] & _MAGNITUDE) - base
-        shift, width = 0, np.int64(signed)
+        shift = 0
+        width: Any = np.int64(signed)
         while bits and not bits & _ONE:
             bits, shift = bits >> _ONE, shift + 1
         while bits:
@@ -112,7 +119,8 @@ def _unpack(words: NDArray, position: int, elements: NDArray) -> int:
         block = elements[start : start + _BLOCK]
         if position + 2 > len(words):
             return -1
-        base, layout = words[position], np.int64(words[position + 1])
+        base = words[position]
+        layout: Any = np.int64(words[position + 1])
         width, shift, signed = layout & 255, layout >> 8 & 255, layout >> 16
         position += 2
         stop = position + (len(block) * width + 63) // 64

@@ -13,7 +13,7 @@ from gpuforest.model.packing import FORMAT, Reader, check_format, pack, require
 from gpuforest.model.tree import TREE_DTYPES, Forest, Tree
 
 _GROUP_LEAVES = 2**16  # Small trees are packed together, so that each costs little time or room.
-_EMPTY = {name: np.empty(0, dtype) for name, dtype in TREE_DTYPES.items()}
+_EMPTY: dict[str, Any] = {name: np.empty(0, dtype) for name, dtype in TREE_DTYPES.items()}
 
 
 def groups(n_leaves: NDArray[np.int64]) -> Iterator[slice]:
@@ -56,9 +56,10 @@ def take_lists(
     require(counts.all() and sizes.max() <= MAX_ROWS, f"a leaf has no {what}, or too many")
     items = reader.take(dtype, what, int(sizes.sum()))
     require(int(items.max()) < limit, f"a leaf has unknown {what}")
-    ascends = items[1:] > items[:-1]
-    ascends[np.cumsum(counts[:-1], dtype=np.int64) - 1] = True
-    require(ascends.all(), f"a leaf's {what} are out of order")
+    if len(items) > len(counts):
+        ascends = items[1:] > items[:-1]
+        ascends[np.cumsum(counts[:-1], dtype=np.int64) - 1] = True
+        require(ascends.all(), f"a leaf's {what} are out of order")
     return running_sums(counts, n_leaves), items, sizes
 
 
@@ -149,16 +150,16 @@ def _add_steps(steps: NDArray, sizes: NDArray, sums: NDArray) -> None:
 @compiled
 def _are_trees(left_leaves: NDArray, n_leaves: NDArray) -> bool:
     """Whether every branch leaves at least one of the leaves in its reach on each side."""
-    reach = np.empty(n_leaves.max() + 1, np.uint32)
+    reach = np.empty(n_leaves.max(), np.uint32)
     start = 0
     for size in n_leaves:
         reach[0] = size
         for branch in range(size - 1):
-            n, on_left = np.int64(reach[branch]), np.int64(left_leaves[start + branch])
+            n, on_left = np.int64(reach[branch]), np.int64(left_leaves[np.uint64(start + branch)])
             if not 0 < on_left < n:
                 return False
-            # A child that is a leaf writes to the spare place, as its own is another branch's.
-            reach[branch + 1 if on_left > 1 else size] = on_left
-            reach[branch + on_left if n - on_left > 1 else size] = n - on_left
+            # A child that is a leaf has no place of its own: the mask sends it to the root's.
+            reach[np.uint64((branch + 1) & (1 - on_left) >> 63)] = on_left
+            reach[np.uint64((branch + on_left) & (1 - n + on_left) >> 63)] = n - on_left
         start += size - 1
     return True
