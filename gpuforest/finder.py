@@ -90,11 +90,16 @@ class SplitFinder:
     ) -> None:
         if max_bins is not None:
             max_bins = _check_integer("max_bins", max_bins, 2, " or None")
-        if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
+        if n_jobs is not None and (not isinstance(n_jobs, int | np.integer) or n_jobs == 0):
             raise ValueError(f"n_jobs must be None or an integer other than 0, not {n_jobs!r}.")
         n_rows, n_features = self.n_rows_, self.n_features_ = matrix.shape
         self._backend = select.for_fit(
-            device, n_jobs, matrix, n_trees=1, n_sample_rows=n_rows, max_features=n_features
+            device,
+            None if n_jobs is None else int(n_jobs),
+            matrix,
+            n_trees=1,
+            n_sample_rows=n_rows,
+            max_features=n_features,
         )
         # Searches read bins alone, so the caller may change or free X.
         self._table = self._backend.quantize(matrix, max_bins)._replace(values=None)

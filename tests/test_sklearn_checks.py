@@ -53,7 +53,7 @@ def test_parameters_have_the_order_and_defaults_of_scikit_learn(estimator):
     ours, theirs = signature(type(estimator)), signature(getattr(module, type(estimator).__name__))
     assert ours[: len(theirs)] == theirs
     added = {name for name, _, _ in ours[len(theirs) :]}
-    assert added - {"categorical_features"} == {"max_bins", "device"}
+    assert added - {"categorical_features", "keep_targets"} == {"max_bins", "device"}
 
 
 @pytest.fixture

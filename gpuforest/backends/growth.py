@@ -1,5 +1,6 @@
-"""What every back end derives from targets and rules before it grows trees."""
+"""What every back end does before it grows trees, and after."""
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 from gpuforest.backends.protocol import Rules, Table, Targets
 from gpuforest.backends.sampling import feature_orders, row_order
 from gpuforest.constants import ENTROPY, GINI, SQUARED_ERROR, STD, SUM_BITS
+from gpuforest.model.tree import Tree
 
 
 class Plan(NamedTuple):
@@ -55,3 +57,18 @@ def plan_growth(table: Table, targets: Targets, rules: Rules) -> Plan:
         rescale=bool(targets.weights is not None or targets.balance or rules.criterion == STD),
         sum_scale=2.0 ** (SUM_BITS - n_draws.bit_length()),
     )
+
+
+def cut_into_trees(arrays: Tree, first_leaves: list[int]) -> list[Tree]:
+    """Views of trees that lie end to end, each with as many branches as leaves, the last unused."""
+    branches, n_rows, weight, value, variance, first, label = arrays
+    trees = []
+    for start, stop in itertools.pairwise([*first_leaves, len(n_rows)]):
+        own = items = slice(start, stop)
+        bounds = first[start : stop + 1]
+        if len(bounds):
+            items = slice(bounds[0], bounds[-1])
+            bounds = bounds - items.start if start else bounds
+        figures = n_rows[own], weight[own], value[items], variance[own]
+        trees.append(Tree(branches[start : stop - 1], *figures, bounds, label[items]))
+    return trees

@@ -93,6 +93,11 @@ def for_fit(
     return CpuBackend(count_threads(n_jobs))
 
 
+def _gains_from_gpu(n_visits: int, forest: Forest) -> bool:
+    """The model has to be uploaded, which is worth it only if its leaves are visited often."""
+    return n_visits >= MIN_GPU_PREDICT and n_visits >= forest.addresses["n_leaves"].sum()
+
+
 def for_predict(device: str, n_jobs: int | None, matrix: Matrix, forest: Forest) -> Backend:
     """Never fails for want of a GPU: a model predicts wherever it is taken."""
     if not isinstance(matrix, np.ndarray):
@@ -104,8 +109,6 @@ def for_predict(device: str, n_jobs: int | None, matrix: Matrix, forest: Forest)
         check_device(device)
         if _is_usable(index := _index(device, matrix)):
             return _cuda(index, n_jobs)
-    elif device == "auto" and n_visits >= MIN_GPU_PREDICT:
-        # The model has to be uploaded, which is worth it only if its leaves are visited often.
-        if n_visits >= forest.addresses["n_leaves"].sum() and _is_usable(0):
-            return _cuda(0, n_jobs)
+    elif device == "auto" and _gains_from_gpu(n_visits, forest) and _is_usable(0):
+        return _cuda(0, n_jobs)
     return _ONE_THREAD if n_visits < 2**13 else CpuBackend(count_threads(n_jobs))

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from gpuforest.backends.cpu.intrinsics import (
     Pointer,
+    as_int,
     at,
     bit_length,
     pick,
@@ -78,7 +79,7 @@ def _tally(trees: Any, ends: Any, shift: int, buckets: _Buckets, upcoming: Any) 
             prefetch(running, entry)
         unit = 1.0 / _weight(running, ends[t, 0], ends[t, 1])
         for entry in range(ends[t, 0], ends[t, 1]):
-            rank, weight = np.int64(ranks[entry]), unit * _weight(running, entry, entry + 1)
+            rank, weight = as_int(ranks[entry]), unit * _weight(running, entry, entry + 1)
             place, bucket = place + 1, rank >> shift
             links[place], weights[place] = heads[bucket] << 32 | rank, weight
             heads[bucket] = place

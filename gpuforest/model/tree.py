@@ -39,9 +39,8 @@ class Tree(NamedTuple):
         return len(self.n_rows)
 
 
-TREE_DTYPES = dict(
-    zip(Tree._fields, map(np.dtype, (BRANCH, "u4", "f8", "f8", "f8", "u4", "u2")), strict=True)
-)
+_DTYPES: list[np.dtype[Any]] = [BRANCH, *map(np.dtype, ("u4", "f8", "f8", "f8", "u4", "u2"))]
+TREE_DTYPES = dict(zip(Tree._fields, _DTYPES, strict=True))
 
 # What compiled loops know of a tree: its size, and the address of each of its arrays.
 TREE_ADDRESSES = np.dtype([(name, "i8") for name in ("n_leaves", *Tree._fields)], align=True)

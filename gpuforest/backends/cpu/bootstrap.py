@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuforest.backends.cpu.arrays import plain
 from gpuforest.backends.cpu.intrinsics import bit_length, float_bits, high_product
 from gpuforest.backends.protocol import Bootstrap
 from gpuforest.constants import HASH_FIRST, HASH_SECOND, HASH_STEP
@@ -39,16 +40,18 @@ def _fill_guide(cumulative: Any, guide: Any) -> None:
 
 
 @compiled
-def _draw(n_rows: int, cumulative: Any, guide: Any, seed: np.uint64, out: Any) -> None:
+def _draw(table: tuple[int, Any, Any], seed: np.uint64, first: int, out: Any) -> None:
+    """Draws number `first` and on."""
+    n_rows, cumulative, guide = table
     if len(cumulative) == 0:
         for i in range(len(out)):
-            out[i] = high_product(hashed(seed, i), np.uint64(n_rows))
+            out[i] = high_product(hashed(seed, first + i), np.uint64(n_rows))
         return
     shift = np.uint64(65 - bit_length(len(guide)))
     for i in range(len(out)):  # Apart from the search, so that these cache misses overlap.
-        out[i] = guide[hashed(seed, i) >> shift]
+        out[i] = guide[hashed(seed, first + i) >> shift]
     for i in range(len(out)):
-        point = high_product(hashed(seed, i), np.uint64(cumulative[-1]))
+        point = high_product(hashed(seed, first + i), np.uint64(cumulative[-1]))
         row = np.int64(out[i])
         row += cumulative[row] <= point
         while cumulative[row] <= point:
@@ -63,14 +66,14 @@ class Sampler:
     def __init__(self, bootstrap: Bootstrap) -> None:
         self.bootstrap = bootstrap
         n_weights = len(bootstrap.cumulative)
-        self.cumulative = np.require(bootstrap.cumulative, requirements="CW")
-        self.guide = np.empty(2 << n_weights.bit_length() if n_weights else 0, np.uint32)
+        guide = np.empty(2 << n_weights.bit_length() if n_weights else 0, np.uint32)
+        self.table = bootstrap.n_rows, plain(bootstrap.cumulative), guide
         if n_weights:
-            _fill_guide(self.cumulative, self.guide)
+            _fill_guide(*self.table[1:])
 
     def draw(self, seed: np.uint64) -> Any:
         rows = np.empty(self.bootstrap.n_draws, np.uint32)
-        _draw(self.bootstrap.n_rows, self.cumulative, self.guide, np.uint64(seed), rows)
+        _draw(self.table, np.uint64(seed), 0, rows)
         return rows
 
 
@@ -97,3 +100,18 @@ def fill_entries(rows: Any, counts: Any, y: Any, entries: Any) -> int:
         entries[np.uint64(2 * n + 1)] = float_bits(y[np.uint64(row)])
         n += count != 0
     return n
+
+
+@compiled
+def fill_samples(draws: Any, seeds: Any, rows: Any, y: Any, room: Any, starts: Any) -> None:
+    """The entries of each seed's tree, end to end. `draws` is a Sampler's table and how many to
+    draw; `room` is the entries, a count for each row, and a block of draws."""
+    (table, n_draws), (entries, counts, block) = draws, room
+    for tree in range(len(seeds)):
+        for row in range(len(counts)):
+            counts[row] = 0
+        for first in range(0, n_draws, len(block)):
+            drawn = block[: min(len(block), n_draws - first)]
+            _draw(table, seeds[tree], first, drawn)
+            count_rows(drawn, 0, counts)
+        starts[tree + 1] = starts[tree] + fill_entries(rows, counts, y, entries[2 * starts[tree] :])

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest.backends.cpu.intrinsics import Stat, bits_float, float_bits
+from gpuforest.backends.cpu.intrinsics import Stat, as_int, bits_float, float_bits
 from gpuforest.backends.cpu.statistics import LOW_WORD, stat_weight
 from gpuforest.constants import ENTROPY_SCALE, GINI, SQUARED_ERROR, STD
 from gpuforest.jit import inlined, inner
@@ -69,4 +69,4 @@ def entropy_term(weight: int) -> int:
     series = 0.0
     for k in range(17, 0, -2):
         series = series * (s * s) + 1.0 / k
-    return np.int64((exponent + s * series * 2.8853900817779268) * weight * ENTROPY_SCALE)
+    return as_int((exponent + s * series * 2.8853900817779268) * weight * ENTROPY_SCALE)

@@ -14,7 +14,6 @@ from gpuforest.backends.cpu.intrinsics import (
     at,
     cut_to,
     float_bits,
-    load,
     plus,
     pointers,
     store,
@@ -31,21 +30,21 @@ from gpuforest.backends.cpu.statistics import (
     extremes,
     fresh_frame,
     stat_of,
-    total_of,
     y_of,
 )
 from gpuforest.backends.cpu.workspace import Job, Workspace
 from gpuforest.constants import MIN_SPAN, N_BINS, SMALL_NODE
 from gpuforest.jit import compiled, inlined, inner
 
-# A node that waits on the stack. Its entries are start to stop of buffer `depth % 2`.
+# A node that waits on the stack. Its entries are start to stop of buffer `depth % 2`. A root is
+# told its `first_leaf`, which is also where its branches start.
 PENDING = np.dtype(
-    [(name, "i8") for name in ("start", "stop", "depth", "parent", "is_kept")]
+    [(name, "i8") for name in ("start", "stop", "depth", "parent", "is_kept", "first_leaf")]
     + [("key", "u8"), ("centre", "f8"), ("unit", "f8")]
 )
 
 # Words of `progress`, which lets a call be resumed.
-N_PENDING, N_BRANCHES, N_LEAVES, SMALL_START, SMALL_STOP = range(5)
+N_ROOTS, N_PENDING, N_BRANCHES, N_LEAVES, SMALL_START, SMALL_STOP = range(6)
 
 
 @inner
@@ -102,14 +101,22 @@ def _pass_down(
 
 
 @compiled
-def grow(zero: Stat, class_arrays: Any, arrays: Any, stack: Any, progress: Any, steps: int) -> None:
-    """Work off the stack until it is empty or full, or `steps` nodes are done."""
+def grow(
+    zero: Stat, class_arrays: Any, arrays: Any, roots: Any, stack: Any, progress: Any, steps: int
+) -> None:
+    """Grow the roots' trees end to end, until the stack is full or `steps` nodes are done."""
     job, work, weights = pointers(arrays[0]), pointers(arrays[1]), pointers(arrays[2])
     buffers, tree = (pointers(arrays[3]), pointers(arrays[4])), pointers(arrays[5])
     classes = pointers(class_arrays)
     columns, rules, n_features = job.columns, job.rules, job.columns.bins.stride
-    while steps and 0 < progress[N_PENDING] < len(stack) and not job.cancelled[0]:
+    while steps and progress[N_PENDING] < len(stack) and not job.cancelled[0]:
         steps -= 1
+        if progress[N_PENDING] == 0:
+            if progress[N_ROOTS] == len(roots):
+                return
+            stack[0] = roots[progress[N_ROOTS]]
+            roots[progress[N_ROOTS]].first_leaf = progress[N_BRANCHES] = progress[N_LEAVES]
+            progress[N_PENDING], progress[N_ROOTS] = 1, progress[N_ROOTS] + 1
         place = progress[N_PENDING] - 1
         pending = stack[place]
         start, n, depth, key = (
@@ -141,13 +148,8 @@ def grow(zero: Stat, class_arrays: Any, arrays: Any, stack: Any, progress: Any, 
                     stat = stat_of(zero, weights, frame, entries, i)
                     store(work.ranks.stats, i, stat)
                     total = plus(total, stat)
-            elif is_kept:
-                if not pending.is_kept or frame[:2] != (pending.centre, pending.unit):
-                    keep_histograms(zero, job, work.block, weights, frame, (entries, n), hist)
-                for bin in range(N_BINS):
-                    total = plus(total, load(zero, hist, bin))
-            else:
-                total = total_of(zero, weights, frame, entries, n)
+            elif is_kept and not (pending.is_kept and frame[:2] == (pending.centre, pending.unit)):
+                keep_histograms(zero, job, work.block, weights, frame, (entries, n), hist)
 
             shuffle = np.int64(key >> np.uint64(32)) & (job.n_orders - 1)
             first = np.int64((key & np.uint64(LOW_WORD)) * np.uint64(n_features) >> np.uint64(32))

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuforest.backends.cpu.arrays import aligned_empty
 from gpuforest.backends.cpu.intrinsics import Pointer, Stat, at, cut_to, load, plus, prefetch, store
-from gpuforest.backends.cpu.quantize import aligned_empty
 from gpuforest.backends.cpu.statistics import Frame, Weights, row_of, stat_of, steps_of
 from gpuforest.constants import N_BINS
 from gpuforest.jit import inlined, inner
@@ -78,10 +78,13 @@ def add_rows(
                 eight = f[0], f[1], f[2], f[3], f[4], f[5], f[6], f[7]
                 _add_block(zero, bins, block, size, eight, own)
                 k += 8
-            elif left >= 4 and left != 5:
+            elif left == 5:
+                _add_block(zero, bins, block, size, (f[0], f[1], f[2], f[3], f[4]), own)
+                k += 5
+            elif left >= 4:
                 _add_block(zero, bins, block, size, (f[0], f[1], f[2], f[3]), own)
                 k += 4
-            elif left >= 3:
+            elif left == 3:
                 _add_block(zero, bins, block, size, (f[0], f[1], f[2]), own)
                 k += 3
             elif left == 2:
@@ -90,6 +93,14 @@ def add_rows(
             else:
                 _add_block(zero, bins, block, size, (f[0],), own)
                 k += 1
+
+
+@inner
+def total_in(zero: Stat, hist: Pointer) -> Stat:
+    total = zero
+    for bin in range(N_BINS):
+        total = plus(total, load(zero, hist, bin))
+    return total
 
 
 @inner

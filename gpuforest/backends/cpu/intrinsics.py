@@ -32,6 +32,7 @@ def _unary(result: Any, argument: Any, emit: Any) -> Any:
 
 float_bits = _unary(types.int64, types.float64, lambda b, x: b.bitcast(x, _I64))
 bits_float = _unary(types.float64, types.int64, lambda b, x: b.bitcast(x, _F64))
+single_bits = _unary(types.uint32, types.float32, lambda b, x: b.bitcast(x, _I32))
 nearest = _unary(
     types.int64, types.float64, lambda b, x: b.fptosi(_call(b, "llvm.rint.f64", _F64, x), _I64)
 )
@@ -39,6 +40,16 @@ lowest_bit = _unary(types.int64, types.int64, lambda b, x: b.cttz(x, cgutils.tru
 bit_length = _unary(
     types.int64, types.int64, lambda b, x: b.sub(_I64(64), b.ctlz(x, cgutils.false_bit))
 )
+
+
+@intrinsic
+def as_int(_: Any, value: Any) -> Any:
+    """A number as int64. Numba's `int` leaves unsigned integers unsigned."""
+
+    def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        return context.cast(builder, args[0], value, types.int64)
+
+    return types.int64(value), emit
 
 
 @intrinsic
@@ -145,7 +156,7 @@ def load(_: Any, like: Any, pointer: Any, index: Any) -> Any:
     """Statistic number `index` of an array of statistics as long as `like`."""
 
     def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-        return _tuple(builder, builder.load(_slot(builder, *args[1:], len(like)), align=8))
+        return _tuple(builder, builder.load(_slot(builder, args[1], args[2], len(like)), align=8))
 
     return types.UniTuple(types.int64, len(like))(like, pointer, types.int64), emit
 
@@ -153,7 +164,8 @@ def load(_: Any, like: Any, pointer: Any, index: Any) -> Any:
 @intrinsic
 def store(_: Any, pointer: Any, index: Any, stat: Any) -> Any:
     def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-        builder.store(_vector(builder, args[2]), _slot(builder, *args[:2], len(stat)), align=8)
+        slot = _slot(builder, args[0], args[1], len(stat))
+        builder.store(_vector(builder, args[2]), slot, align=8)
 
     return types.void(pointer, types.int64, types.UniTuple(types.int64, len(stat))), emit
 
@@ -177,6 +189,11 @@ def cut_to(_: Any, like: Any, words: Any) -> Any:
     return types.UniTuple(types.int64, len(like))(like, types.UniTuple(types.int64, 4)), emit
 
 
+def _broadcast(builder: Any, value: Any, lanes: Any) -> Any:
+    vector = builder.insert_element(lanes(ir.Undefined), value, _I32(0))
+    return builder.shuffle_vector(vector, vector, ir.VectorType(_I32, lanes.count)(None))
+
+
 @intrinsic
 def count_smaller(_: Any, keys: Any, n: Any, start: Any, ranks: Any) -> Any:
     """For the 32 keys from `start`, write to `ranks` (uint8) how many of keys[:n] are smaller."""
@@ -191,8 +208,7 @@ def count_smaller(_: Any, keys: Any, n: Any, start: Any, ranks: Any) -> Any:
         total = cgutils.alloca_once_value(builder, counts(None))
         with cgutils.for_range(builder, count) as loop:
             key = builder.load(builder.gep(source, [loop.index]))
-            other = builder.insert_element(lanes(ir.Undefined), key, _I32(0))
-            other = builder.shuffle_vector(other, other, ir.VectorType(_I32, 32)(None))
+            other = _broadcast(builder, key, lanes)
             if isinstance(keys.dtype, types.Float):
                 smaller = builder.fcmp_ordered("<", other, own)
             else:
@@ -203,3 +219,34 @@ def count_smaller(_: Any, keys: Any, n: Any, start: Any, ranks: Any) -> Any:
         builder.store(result if counts == narrow else builder.trunc(result, narrow), slot, align=1)
 
     return types.void(keys, types.int64, types.int64, ranks), emit
+
+
+@intrinsic
+def count_below(_: Any, items: Any, value: Any) -> Any:
+    """How many of the first 16 float64 items are below the value."""
+
+    def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        lanes = ir.VectorType(_F64, 16)
+        block = builder.load(builder.bitcast(args[0], lanes.as_pointer()), align=8)
+        below = builder.fcmp_ordered("<", block, _broadcast(builder, args[1], lanes))
+        return builder.ctpop(builder.zext(builder.bitcast(below, ir.IntType(16)), _I64))
+
+    return types.int64(items, types.float64), emit
+
+
+@intrinsic
+def rarely(_: Any, condition: Any) -> Any:
+    """The condition, for an `if` that should stay a jump which is predicted not to be taken."""
+
+    def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        with cgutils.if_unlikely(builder, args[0]):
+            _call(builder, "llvm.sideeffect", ir.VoidType())
+        return _call(builder, "llvm.expect.i1", args[0].type, args[0], cgutils.false_bit)
+
+    return types.boolean(types.boolean), emit
+
+
+@intrinsic
+def keep_alive(_: Any, *arrays: Any) -> Any:
+    """Numba frees an array after its last use, and a pointer into it does not count as one."""
+    return types.void(types.StarArgTuple.from_types(arrays)), lambda *_: None

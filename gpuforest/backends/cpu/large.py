@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuforest.backends.cpu.classes import MAX_SWEEP, fold_class, list_prefixes, sweep
 from gpuforest.backends.cpu.criteria import Judge
-from gpuforest.backends.cpu.histogram import STRIDE, Bins, add_rows, clear
+from gpuforest.backends.cpu.histogram import STRIDE, Bins, add_rows, clear, total_in
 from gpuforest.backends.cpu.intrinsics import Pointer, Stat, at, bit_length, prefetch
 from gpuforest.backends.cpu.matrix import ordered, value_at
 from gpuforest.backends.cpu.split import (
@@ -36,7 +36,7 @@ class Node(NamedTuple):
     weights: Weights
     frame: Frame
     judge: Judge
-    total: Any
+    total: Any  # Zero in a large regression node, whose first histogram tells it.
     mix: Any  # For the class criteria.
 
 
@@ -105,7 +105,7 @@ def search_large(
 ) -> Any:
     """The best cut. `kept` is the node's histograms of all features, if `is_kept`."""
     columns, out, n_drawn = job.columns, work.candidates, job.rules.max_features
-    best, n_listed, position, n_lone = NO_CUT, 0, 0, 0
+    best, total, n_listed, position, n_lone = NO_CUT, node.total, 0, 0, 0
     while True:
         # The next batch: a feature that needs bins of its own, or the next ones drawn.
         is_own = n_lone > 0
@@ -117,7 +117,7 @@ def search_large(
             bins, features = Bins(work.own_bins, 1), columns.identity
         else:
             if position >= n_drawn:
-                best, n_listed = improve(best, node.judge, node.total, out, n_listed), 0
+                best, n_listed = improve(best, node.judge, total, out, n_listed), 0
                 if best[0] != NO_GAIN or position == columns.bins.stride:
                     return best
             first, count = position, max(1, min(CHUNK, n_drawn - position))
@@ -141,6 +141,8 @@ def search_large(
             if classes is None:
                 hist = at(kept, feature * STRIDE * len(zero))
                 hist = hist if is_built else at(work.hist, k * STRIDE * len(zero))
+                if total[0] == 0:
+                    total = total_in(zero, hist)
                 n_listed = list_bins(zero, hist, width, tag, out, start)
             if classes is not None:
                 if is_swept:
@@ -157,4 +159,4 @@ def search_large(
                 if is_lone and columns.is_mixed[feature * N_BINS + bin]:
                     work.lone[n_lone], n_lone, n_listed = first + k, n_lone + 1, start
             if n_listed >= SCORE_AT:
-                best, n_listed = improve(best, node.judge, node.total, out, n_listed), 0
+                best, n_listed = improve(best, node.judge, total, out, n_listed), 0

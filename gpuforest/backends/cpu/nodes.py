@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuforest.backends.cpu.arrays import plain
 from gpuforest.backends.cpu.bootstrap import fill_entries
 from gpuforest.backends.cpu.criteria import Judge
-from gpuforest.backends.cpu.histogram import STRIDE, Bins, add_rows, clear, new_block
+from gpuforest.backends.cpu.histogram import STRIDE, Bins, add_rows, clear, new_block, total_in
 from gpuforest.backends.cpu.intrinsics import Pointer, Stat, at, load, plus, pointers, store
 from gpuforest.backends.cpu.matrix import unordered
 from gpuforest.backends.cpu.split import (
@@ -104,9 +105,7 @@ def _add_tile(zero: Stat, source: Any, frame: Any, start: int, stop: int, hist: 
 def _cut_histograms(
     zero: Stat, rules: Rules, frame: Any, hist: Any, positions: Any, scratch: Any, cuts: Any
 ) -> int:
-    out, total, n_written = pointers(scratch), zero, 0
-    for bin in range(N_BINS):
-        total = plus(total, load(zero, pointers(hist), bin))
+    out, total, n_written = pointers(scratch), total_in(zero, pointers(hist)), 0
     for k in range(len(positions)):
         n = list_bins(zero, at(pointers(hist), k * STRIDE * len(zero)), MISSING_BIN, 0, out, 0)
         rest = cuts if len(cuts) == 1 else cuts[n_written:]
@@ -172,11 +171,11 @@ class CpuNodes:
         self.table, self.offsets, self.n_threads = table, offsets, n_threads
         self.weights = Weights(BY_COUNT, np.empty(0))
         if weights is not None:
-            self.weights = Weights(BY_ROW, np.require(weights, requirements="CW"))
+            self.weights = Weights(BY_ROW, plain(weights))
         self.n_rows = int(offsets[-1])
         self.rows = np.arange(self.n_rows, dtype=np.uint32) if rows is None else rows
         self.entries = np.empty(2 * self.n_rows, np.int64)
-        y, ones = np.require(y, requirements="CW"), np.empty(0, np.uint32)
+        y, ones = plain(y), np.empty(0, np.uint32)
         self.tiles = spans(self.n_rows, n_threads, 4 * _TILE)
         tasks = [(self.rows[a:b], ones, y, self.entries[2 * a :]) for a, b in self.tiles]
         run_all(fill_entries, tasks, n_threads)
@@ -228,8 +227,8 @@ class CpuNodes:
                 self._cut_large(zero, rules, frames[node], node, features, positions, own)
             if len(small):
                 n_parts = min(self.n_threads, len(small), 1 + self.n_rows // _TILE)
-                tasks = [(small[part::n_parts].copy(), positions) for part in range(n_parts)]
-                run_all(whole_nodes, tasks, self.n_threads)
+                parts = [(small[part::n_parts].copy(), positions) for part in range(n_parts)]
+                run_all(whole_nodes, parts, self.n_threads)
         return cuts
 
     def all_cuts(self, frames: Any, features: NDArray[np.int32], rules: Rules) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpuforest.backends.cpu.histogram import Bins
-from gpuforest.backends.cpu.intrinsics import Pointer, at, load, pick, prefetch, store
+from gpuforest.backends.cpu.intrinsics import Pointer, as_int, at, load, pick, prefetch, store
 from gpuforest.backends.cpu.large import Node, rebin
 from gpuforest.backends.cpu.matrix import value_at
 from gpuforest.backends.cpu.split import TAG_BIN, TAG_MISSING_LEFT, TAG_POSITION, TAG_REBINNED
@@ -18,7 +18,7 @@ from gpuforest.jit import inlined, inner
 
 @inlined
 def _read_tag(node: Node, tag: int) -> tuple[int, int, int]:
-    missing_left = np.int64(tag & TAG_MISSING_LEFT != 0)
+    missing_left = as_int(tag & TAG_MISSING_LEFT != 0)
     return node.order[tag // TAG_POSITION], tag // TAG_BIN % N_BINS, missing_left
 
 
@@ -27,7 +27,7 @@ def _branch(node: Node, best: Any, left_max: float, right_min: float, has_missin
     """The threshold and test of a BRANCH. `right_min` is NaN if only missing values go right."""
     feature, _, missing_left = _read_tag(node, best[1])
     if not has_missing:
-        missing_left = np.int64(2 * best[2] > node.n)
+        missing_left = as_int(2 * best[2] > node.n)
     middle = left_max * 0.5 + right_min * 0.5
     threshold = middle if left_max <= middle < right_min else left_max
     return threshold + 0.0 if right_min == right_min else np.inf, 2 * feature + missing_left
@@ -45,7 +45,7 @@ def partition_large(columns: Columns, work: Workspace, node: Node, best: Any, to
     for i in range(n):
         prefetch(bins.data, row_of(entries, min(i + 32, n - 1)) * bins.stride)
         entry = load(PACKED, entries, i)
-        bin = np.int64(bins.data[(entry[0] & LOW_WORD) * bins.stride])
+        bin = as_int(bins.data[(entry[0] & LOW_WORD) * bins.stride])
         goes_left = (bin + missing_left) & 0xFF <= cut + missing_left  # Missing wraps to zero.
         store(to, pick(goes_left, left, right), entry)
         left, right = left + goes_left, right + (not goes_left)
@@ -80,7 +80,7 @@ def partition_small(
     codes, entries = at(codes, feature * N_BINS), node.entries
     left, right, last, following, highest = 0, best[2], 0, 2**32, 0
     for i in range(node.n):
-        code = np.int64(codes[ids[i]])
+        code = as_int(codes[ids[i]])
         goes_left = (code + missing_left) & 0xFF <= cut + missing_left
         place = pick(goes_left, left, right)
         store(to[0], place, load(PACKED, entries, i))

@@ -1,113 +1,175 @@
-"""Sending rows down trees. CUDA twin: kernels/predict.cu."""
+"""Adding up, or listing, the leaves that rows reach. CUDA twin: kernels/predict.cu."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuforest.backends.cpu import packed
 from gpuforest.backends.cpu.bootstrap import Sampler, count_rows
-from gpuforest.backends.cpu.intrinsics import Pointer, bits_float, pick, pointer_to, pointers
-from gpuforest.backends.cpu.matrix import Values, value_at, values_of
-from gpuforest.backends.cpu.statistics import LOW_WORD
+from gpuforest.backends.cpu.intrinsics import (
+    Pointer,
+    at,
+    bits_float,
+    float_bits,
+    keep_alive,
+    pointer_to,
+    pointers,
+    prefetch,
+)
+from gpuforest.backends.cpu.matrix import Values, values_of
 from gpuforest.backends.cpu.threads import run_all, spans
+from gpuforest.backends.cpu.walk import N_WALKERS, WALK_WORDS, leaf_of, start_walker, walk
 from gpuforest.backends.protocol import Bootstrap
-from gpuforest.jit import compiled, inlined, inner
+from gpuforest.jit import compiled, inner
 from gpuforest.model.tree import Forest
 
-_BATCH = 256  # Rows that walk a tree together, so that their cache misses overlap.
-_ALL = np.empty((0, 0), np.uint8)
+_NO_SUMS, _NO_LEAVES = np.empty((0, 0)), np.empty((0, 0), np.int32)
+_NONE_DRAWN = np.empty((0, 0), np.uint8)
+_PACKED_LEAVES = 2**22  # Packed at a time: 64 MiB.
+
+
+class Output(NamedTuple):
+    """Leaves are added to sums[row], or else written to leaves[tree, row]."""
+
+    n_classes: int
+    sums: Any
+    leaves: Any
 
 
 @inner
-def _find_leaves(tree: Any, values: Values, walkers: Pointer, n: int, leaves: Pointer) -> None:
-    """Walk the rows in walkers[3 * i] for i < n, and set leaves[row % _BATCH]."""
-    branches = pointer_to(tree.branches, np.int64)
-    for i in range(n):
-        walkers[3 * i + 1], walkers[3 * i + 2] = 0, tree.n_leaves
-        leaves[walkers[3 * i] % _BATCH] = 0
-    n = n if tree.n_leaves > 1 else 0
-    while n:
-        n_walking = 0
+def _put(out: Output, tree: Any, t: int, rows: Pointer, leaves: Pointer, n: int) -> None:
+    value, sums = pointer_to(tree.value, np.float64), pointers(out.sums)
+    if len(out.leaves):
         for i in range(n):
-            row, place, reach = walkers[3 * i], walkers[3 * i + 1], walkers[3 * i + 2]
-            branch = place & LOW_WORD
-            threshold, word = bits_float(branches[2 * branch]), branches[2 * branch + 1]
-            value, left_leaves = value_at(values, row, (word & LOW_WORD) >> 1), word >> 32
-            goes_left = (value <= threshold) | ((value != value) & (word & 1 != 0))
-            place += pick(goes_left, 1, left_leaves << 32 | left_leaves)
-            reach = pick(goes_left, left_leaves, reach - left_leaves)
-            leaves[row & (_BATCH - 1)] = place >> 32
-            walkers[3 * n_walking], walkers[3 * n_walking + 1] = row, place
-            walkers[3 * n_walking + 2] = reach
-            n_walking += reach > 1
-        n = n_walking
-
-
-@inlined
-def _add_leaf(tree: Any, leaf: int, n_classes: int, sums: Pointer, row: int) -> None:
-    value = pointer_to(tree.value, np.float64)
-    if n_classes == 0:
-        sums[row] += value[leaf]
-        return
-    first, label = pointer_to(tree.first, np.uint32), pointer_to(tree.label, np.uint16)
-    for item in range(first[leaf], first[leaf + 1]):
-        sums[row * n_classes + label[item]] += value[item]
+            out.leaves[t, rows[i]] = leaves[i]
+    elif out.n_classes == 0:
+        for i in range(n):
+            sums[rows[i]] += value[leaves[i]]
+    else:
+        first, label = pointer_to(tree.first, np.uint32), pointer_to(tree.label, np.uint16)
+        for i in range(n if tree.n_leaves > 2**13 else 0):
+            prefetch(value, first[leaves[i]])
+            prefetch(label, first[leaves[i]])
+        for i in range(n):
+            start, last = np.int64(first[leaves[i]]), np.int64(first[leaves[i] + 1]) - 1
+            own = at(sums, rows[i] * out.n_classes)
+            # One or two classes take no jump: a lone class is added again with a share of zero.
+            own[label[start]] += value[start]
+            own[label[last]] += bits_float(float_bits(value[last]) & (start - last) >> 63)
+            if last - start > 1:
+                for item in range(start + 1, last):
+                    own[label[item]] += value[item]
 
 
 @compiled
-def _add_trees(
-    trees: Any, n_classes: int, values: Values, start: int, stop: int, drawn: Any, sums: Any
-) -> None:
-    """Add each tree's leaves to sums[start:stop], except where drawn[tree, row] is set."""
-    scratch = np.empty(5 * _BATCH, np.int64)
-    walkers, leaves = pointers(scratch), pointers(scratch[3 * _BATCH :])
-    rows = scratch[4 * _BATCH :]
-    for t in range(len(trees)):
-        for first in range(start, stop, _BATCH):
+def _visit(trees: Any, values: Values, start: int, stop: int, drawn: Any, out: Output) -> None:
+    """Visit rows start to stop in each tree, except where drawn[tree, row] is set."""
+    scratch = np.empty(WALK_WORDS + 3 * N_WALKERS, np.int64)
+    words, rows = pointers(scratch), pointers(scratch[WALK_WORDS:])
+    leaves, ends = at(rows, N_WALKERS), scratch[-N_WALKERS:]
+    together = max(1, N_WALKERS // (stop - start))  # A few rows walk several trees at once.
+    for first_tree in range(0, len(trees), together):
+        n_trees, first = min(together, len(trees) - first_tree), start
+        while first < stop:
             n = 0
-            for row in range(first, min(first + _BATCH, stop)):
-                walkers[3 * n] = rows[n] = row
-                n += len(drawn) == 0 or drawn[t, row] == 0
-            _find_leaves(trees[t], values, walkers, n, leaves)
-            for row in rows[:n]:
-                _add_leaf(trees[t], leaves[row % _BATCH], n_classes, pointers(sums), row)
+            for t in range(first_tree, first_tree + n_trees):
+                row = first
+                while row < stop and n < N_WALKERS:
+                    start_walker(words, n, trees[t], values, row)
+                    rows[n] = row
+                    n, row = n + (len(drawn) == 0 or drawn[t, row] == 0), row + 1
+                ends[t - first_tree] = n
+            first = row
+            walk(values, words, n)
+            for i in range(n):
+                leaves[i] = leaf_of(words, i)
+            done = 0
+            for t in range(first_tree, first_tree + n_trees):
+                n = ends[t - first_tree] - done
+                _put(out, trees[t], t, at(rows, done), at(leaves, done), n)
+                done += n
+    keep_alive(scratch)
 
 
 @compiled
-def _list_leaves(trees: Any, values: Values, start: int, stop: int, out: Any) -> None:
-    scratch = np.empty(4 * _BATCH, np.int64)
-    walkers, leaves = pointers(scratch), scratch[3 * _BATCH :]
+def _visit_packed(
+    trees: Any, nodes: Any, starts: Any, values: Values, rows: tuple[int, int, int], out: Output
+) -> None:
+    start, stop, n_features = rows
+    data = np.empty(3 * (stop - start + packed.LANES) * n_features, np.uint32)
+    scratch = np.empty(WALK_WORDS + 2 * N_WALKERS + packed.LANES, np.int64)
+    words, listed = pointers(scratch), pointers(scratch[WALK_WORDS:])
+    leaves = at(listed, N_WALKERS)
+    keys = packed.fill_keys(values, start, stop, n_features, pointers(data))
+    data[(stop - start) * keys.stride :][: packed.LANES * keys.stride] = 0  # The last lanes' rows.
     for t in range(len(trees)):
-        for first in range(start, stop, _BATCH):
-            n = min(_BATCH, stop - first)
+        own = at(pointers(nodes), starts[t])
+        for first in range(start, stop, N_WALKERS):
+            n, n_unsure = min(N_WALKERS, stop - first), 0
+            some = packed.Keys(at(keys.data, (first - start) * keys.stride), *keys[1:])
+            packed.find_leaves(own, trees[t].n_leaves, some, n, words, leaves)
             for i in range(n):
-                walkers[3 * i] = first + i
-            _find_leaves(trees[t], values, walkers, n, pointers(leaves))
-            for row in range(first, first + n):
-                out[t, row] = leaves[row % _BATCH]
+                if leaves[i] == packed.UNSURE:
+                    start_walker(words, n_unsure, trees[t], values, first + i)
+                    listed[n_unsure], n_unsure = i, n_unsure + 1
+            walk(values, words, n_unsure)
+            for i in range(n_unsure):
+                leaves[listed[i]] = leaf_of(words, i)
+            for i in range(n):
+                listed[i] = first + i
+            _put(out, trees[t], t, listed, leaves, n)
+    keep_alive(data, scratch)
 
 
-def _spans(forest: Forest, matrix: Any, n_threads: int) -> list[tuple[int, int]]:
-    most = max(4 * _BATCH, 2**23 // (matrix.shape[1] * matrix.itemsize))
-    return spans(len(matrix), n_threads, 1 + 2**13 // len(forest.trees), most)
+def _spans(n_trees: int, matrix: Any, n_threads: int, n_bytes: int) -> list[tuple[int, int]]:
+    most = max(2 * N_WALKERS, n_bytes // (matrix.shape[1] * matrix.itemsize))
+    return spans(len(matrix), n_threads, min(1 + 2**13 // n_trees, most // 2), most)
+
+
+def _gains_by_packing(forest: Forest, n_rows: int) -> bool:
+    """Measured on Zen 5: packing costs 4 ns a leaf, and saves over half of a walk while a tree
+    fits the second-level cache. Each cell is converted, which a few short walks cannot repay."""
+    if n_rows < 4 * N_WALKERS:
+        return False
+    sizes = forest.addresses["n_leaves"]
+    fits = sizes.max() <= packed.most_leaves(forest.n_features)
+    repays = sizes.mean() <= min(2**17, 2 * n_rows) and np.log2(sizes).sum() * 4 > forest.n_features
+    return bool(fits and repays)
+
+
+def _run(forest: Forest, matrix: Any, out: Output, n_threads: int) -> None:
+    trees, values, n_features = forest.addresses, values_of(matrix), forest.n_features
+    if not _gains_by_packing(forest, len(matrix)):
+        parts = _spans(len(trees), matrix, n_threads, 2**23)
+        run_all(_visit, [(trees, values, *part, _NONE_DRAWN, out) for part in parts], n_threads)
+        return
+    batch = max(1, _PACKED_LEAVES // int(trees["n_leaves"].max()))
+    for first in range(0, len(trees), batch):
+        some, own = trees[first : first + batch], out._replace(leaves=out.leaves[first:])
+        starts = np.append(0, 2 * some["n_leaves"].cumsum())
+        nodes = np.empty(starts[-1], np.int64)
+        groups = spans(len(some), n_threads if len(nodes) > 2**16 else 1, 1)
+        tasks = [(some[a:b], starts[a:], n_features, nodes) for a, b in groups]
+        run_all(packed.pack_trees, tasks, n_threads)
+        # Keys stay in the cache while small trees pass, and large trees while many keys pass.
+        n_bytes = 2**17 if len(nodes) < 2**16 else 2**21
+        parts = _spans(len(some), matrix, n_threads, n_bytes)
+        visits = [(some, nodes, starts, values, (*part, n_features), own) for part in parts]
+        run_all(_visit_packed, visits, n_threads)
 
 
 def predict(forest: Forest, matrix: Any, n_threads: int) -> NDArray[np.float64]:
-    sums, values = np.zeros((len(matrix), forest.n_outputs)), values_of(matrix)
-    tasks = [
-        (forest.addresses, forest.n_classes, values, *span, _ALL, sums)
-        for span in _spans(forest, matrix, n_threads)
-    ]
-    run_all(_add_trees, tasks, n_threads)
+    sums = np.zeros((len(matrix), forest.n_outputs))
+    _run(forest, matrix, Output(forest.n_classes, sums, _NO_LEAVES), n_threads)
     sums /= len(forest.trees)
     return sums
 
 
 def apply(forest: Forest, matrix: Any, n_threads: int) -> NDArray[np.int32]:
-    out, values = np.empty((len(forest.trees), len(matrix)), np.int32), values_of(matrix)
-    tasks = [(forest.addresses, values, *span, out) for span in _spans(forest, matrix, n_threads)]
-    run_all(_list_leaves, tasks, n_threads)
-    return out
+    leaves = np.empty((len(forest.trees), len(matrix)), np.int32)
+    _run(forest, matrix, Output(forest.n_classes, _NO_SUMS, leaves), n_threads)
+    return leaves
 
 
 def out_of_bag(
@@ -115,6 +177,7 @@ def out_of_bag(
 ) -> NDArray[np.float64]:
     n_rows, sampler, values = len(matrix), Sampler(bootstrap), values_of(matrix)
     sums, n_trees = np.zeros((n_rows, forest.n_outputs)), np.zeros(n_rows, np.int32)
+    out = Output(forest.n_classes, sums, _NO_LEAVES)
 
     def mark(seed: np.uint64, drawn: Any) -> None:
         counts = np.zeros(n_rows, np.uint32)
@@ -125,11 +188,8 @@ def out_of_bag(
     for start in range(0, len(seeds), batch):
         trees = forest.addresses[start : start + batch]
         drawn = np.empty((len(trees), n_rows), np.uint8)
-        run_all(mark, zip(seeds[start:], drawn, strict=False), n_threads)
-        tasks = [
-            (trees, forest.n_classes, values, *span, drawn, sums)
-            for span in _spans(forest, matrix, n_threads)
-        ]
-        run_all(_add_trees, tasks, n_threads)
+        run_all(mark, zip(seeds[start:], drawn, strict=False), n_threads if n_rows > 2**14 else 1)
+        parts = _spans(len(trees), matrix, n_threads, 2**23)
+        run_all(_visit, [(trees, values, *part, drawn, out) for part in parts], n_threads)
         n_trees += len(trees) - drawn.sum(axis=0, dtype=np.int32)
     return np.divide(sums, np.where(n_trees, n_trees, np.nan)[:, None], out=sums)

@@ -6,65 +6,54 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest.backends import edges as bin_edges
-from gpuforest.backends.cpu.intrinsics import Pointer, at, pick, pointers
+from gpuforest.backends.cpu.arrays import aligned_empty
+from gpuforest.backends.cpu.intrinsics import at, count_below, pointers, rarely
 from gpuforest.backends.cpu.matrix import Values, value_at, values_of
 from gpuforest.backends.cpu.threads import run_all, spans
 from gpuforest.constants import MISSING_BIN, MISSING_WIDE_BIN, N_BINS
-from gpuforest.jit import compiled, inlined
+from gpuforest.jit import compiled
 
-_TILE = 256  # Rows binned a feature at a time, so that its edges stay in the first-level cache.
-
-
-@inlined
-def _narrow(edges: Pointer, tile: Pointer, found: Pointer, n: int, step: int) -> None:
-    """Two halvings of every row's binary search. Rows are independent, so they overlap."""
-    for i in range(n):
-        value, place = tile[i], found[i]
-        place = pick(edges[place + 2 * step - 1] < value, place + 2 * step, place)
-        found[i] = pick(edges[place + step - 1] < value, place + step, place)
+_TILE = 512  # Rows binned a feature at a time, so that its edges stay in the first-level cache.
 
 
 @compiled
 def _fill_bins(
     values: Values, start: int, stop: int, features: Any, edges: Any, watch: Any, out: Any
 ) -> int:
-    """Returns the number of strays, of which as many are written as there is room for."""
-    bins, ends, stray_places, strays, tile_array, found_array = out
-    tile, found, n_strays = pointers(tile_array), pointers(found_array), 0
+    """Returns the number of strays, of which as many are written as there is room for.
+
+    `edges` holds each feature's N_BINS edges, then every 16th of them: two vector compares find
+    a bin.
+    """
+    bins, ends, stray_places, strays = out[:4]
+    n_features, n_strays = bins.shape[1], 0
+    tile, found = pointers(out[4]), pointers(out[5])
     for first in range(start, stop, _TILE):
         n = min(_TILE, stop - first)
         for place in range(len(features)):
-            feature = features[place]
-            own = at(pointers(edges), place * N_BINS)
+            feature, own = features[place], at(pointers(edges), place * edges.shape[1])
             for i in range(n):
-                tile[i], found[i] = value_at(values, first + i, feature) + 0.0, 0
-            for step in (64, 16, 4, 1):
-                if own[step - 1] == own[step - 1]:
-                    _narrow(own, tile, found, n, step)
-            column = at(pointers(bins), first * bins.shape[1] + feature)
+                tile[i] = value_at(values, first + i, feature) + 0.0
+                found[i] = 16 * count_below(at(own, N_BINS), tile[i])
+            for i in range(n):
+                found[i] += count_below(at(own, found[i]), tile[i])
+            for i in range(n if watch[place] else 0):
+                if own[found[i]] != tile[i] and tile[i] == tile[i]:
+                    if n_strays < len(strays):
+                        stray_places[n_strays], strays[n_strays] = place, tile[i]
+                    n_strays += 1
+            column = at(pointers(bins), first * n_features + feature)
             bounds = at(pointers(ends), place * 2 * N_BINS)
             for i in range(n):
                 value, bin = tile[i], found[i]
-                if value != value:
+                if rarely(value != value):
                     value, bin = 0.0, MISSING_BIN
-                elif watch[place] and own[bin] != value:
-                    if n_strays < len(strays):
-                        stray_places[n_strays], strays[n_strays] = place, value
-                    n_strays += 1
-                column[i * bins.shape[1]] = bin
+                column[i * n_features] = bin
                 if value < bounds[2 * bin]:
                     bounds[2 * bin] = value
                 if value > bounds[2 * bin + 1]:
                     bounds[2 * bin + 1] = value
     return n_strays
-
-
-def aligned_empty(size: int, dtype: Any) -> NDArray[Any]:
-    """An array that starts on a cache line, so that rows and vectors straddle as few as can be."""
-    n_bytes = size * np.dtype(dtype).itemsize
-    memory = np.empty(n_bytes + 64, np.uint8)
-    start = -memory.ctypes.data % 64
-    return memory[start : start + n_bytes].view(dtype)
 
 
 class CpuBinner:
@@ -82,12 +71,15 @@ class CpuBinner:
     def fill_bins(
         self, bins: Any, features: NDArray[np.int32], edges: NDArray[np.float64], watch: Any
     ) -> tuple[Any, Any, NDArray[np.int32], NDArray[np.float64]]:
+        levels = aligned_empty(len(edges) * (N_BINS + 16), np.float64).reshape(len(edges), -1)
+        np.concatenate([edges, edges[:, 15::16]], axis=1, out=levels)
+
         def fill(start: int, stop: int, room: int = 2**16) -> tuple[Any, Any, Any]:
             ends = np.empty((len(features), N_BINS, 2))
             ends[:] = np.inf, -np.inf
             places, strays = np.empty(room, np.int32), np.empty(room)
             out = bins, ends, places, strays, np.empty(_TILE), np.empty(_TILE, np.int64)
-            n = _fill_bins(values_of(self.values), start, stop, features, edges, watch, out)
+            n = _fill_bins(values_of(self.values), start, stop, features, levels, watch, out)
             return (ends, places[:n], strays[:n]) if n <= room else fill(start, stop, n)
 
         least, most = 2**16 // len(features), max(2**16, 2**26 // len(features))

@@ -16,6 +16,7 @@ from gpuforest.backends.cpu.classes import sweep
 from gpuforest.backends.cpu.intrinsics import (
     Pointer,
     Stat,
+    as_int,
     at,
     count_smaller,
     load,
@@ -125,7 +126,7 @@ def _list_codes(
 ) -> int:
     hist, occupied = work.ranks.hist, 0
     for i in range(n):
-        code = np.int64(codes[ids[i]])
+        code = as_int(codes[ids[i]])
         store(hist, code, plus(load(zero, hist, code), load(zero, work.ranks.stats, i)))
         occupied |= 1 << (code & 63)
     if width <= _TINY_NODE and occupied > 0:

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuforest.backends.cpu.arrays import aligned_empty
 from gpuforest.backends.cpu.criteria import Judge, gain, is_allowed
 from gpuforest.backends.cpu.intrinsics import Pointer, Stat, cut_to, load, lowest_bit, plus, store
 from gpuforest.backends.cpu.matrix import ordered
-from gpuforest.backends.cpu.quantize import aligned_empty
 from gpuforest.backends.cpu.statistics import LOW_WORD
 from gpuforest.constants import ENTROPY, GINI, MISSING_BIN, N_BINS, SQUARED_ERROR, STD
 from gpuforest.jit import inlined, inner

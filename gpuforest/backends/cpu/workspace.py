@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuforest.backends.cpu.arrays import aligned_empty
 from gpuforest.backends.cpu.classes import MAX_SWEEP, Classes, new_classes
 from gpuforest.backends.cpu.histogram import STRIDE, Bins, Block, new_block
 from gpuforest.backends.cpu.matrix import Values, values_of
-from gpuforest.backends.cpu.quantize import aligned_empty
 from gpuforest.backends.cpu.split import Candidates, new_candidates
 from gpuforest.backends.growth import Plan
 from gpuforest.backends.protocol import Rules, Table

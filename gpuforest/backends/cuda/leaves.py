@@ -1,6 +1,5 @@
 """Closing a grown batch's leaves, and bringing its trees to the host. Kernels: leaves.cu."""
 
-import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +8,7 @@ from gpuforest.backends.cuda.layout import BLOCK, blocks
 from gpuforest.backends.cuda.runs import gather, last_of
 from gpuforest.backends.cuda.runtime import Buffer, Gpu
 from gpuforest.backends.cuda.structs import LeafArrays, Leaves, Marks, Weights
+from gpuforest.backends.growth import cut_into_trees
 from gpuforest.constants import BRANCH
 from gpuforest.model.tree import Tree
 
@@ -47,15 +47,9 @@ def collect_trees(gpu: Gpu, batch: Batch, n_classes: int) -> list[Tree]:
     grid = blocks(n, per_warp * BLOCK // 32)
     gpu.launch("close_leaves", grid, leaves, batch.weights, out, per_warp)
 
-    arrays = branches, out.n_rows, out.weight, out.value, out.variance, out.label
-    all_branches, n_rows, weight, value, variance, label = map(gpu.download, arrays)
     first = np.empty(0, np.uint32)
     if item_sums is not None:
         first = np.insert(gpu.download(item_sums), 0, 0).view(np.uint32)
-    trees = []
-    for start, stop in itertools.pairwise([*first_leaves.tolist(), n]):
-        own, bounds = slice(start, stop), first[start : stop + 1]
-        items = slice(bounds[0], bounds[-1]) if n_classes else own
-        figures = n_rows[own], weight[own], value[items], variance[own]
-        trees.append(Tree(all_branches[own][:-1], *figures, bounds - bounds[:1], label[items]))
-    return trees
+    figures = map(gpu.download, (branches, out.n_rows, out.weight, out.value, out.variance))
+    arrays = Tree._make([*figures, first, gpu.download(out.label)])
+    return cut_into_trees(arrays, first_leaves.tolist())

@@ -1,0 +1,168 @@
+"""Finding leaves for many rows, in a copy of each tree that is made for speed.
+
+A node is one word: a 32-bit key of its threshold, the column to compare, and the place of its
+two children. Rows become such keys too. A step is then two loads and a compare, and eight rows
+walk together in registers. A leaf leads to itself, and has its number in its key.
+
+Keys are of values rounded to float32. Rounding keeps order, so unequal keys decide exactly; a
+row whose key equals a threshold's is reported as UNSURE, for the exact walk.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuforest.backends.cpu.intrinsics import (
+    Pointer,
+    at,
+    bit_length,
+    bits_float,
+    keep_alive,
+    pick,
+    pointer_to,
+    pointers,
+    prefetch,
+    rarely,
+    single_bits,
+)
+from gpuforest.backends.cpu.matrix import Values
+from gpuforest.backends.cpu.statistics import LOW_WORD
+from gpuforest.backends.cpu.walk import N_WALKERS
+from gpuforest.jit import compiled, inlined, inner
+
+LANES = 8
+UNSURE = -1
+_MISSING_RIGHT, _MISSING_LEFT = 0xFF800001, 0  # Just above and below the keys of infinities.
+_LEAF = 0xFFC00000
+_LANE_DEPTH = 12
+
+
+class Keys(NamedTuple):
+    """Rows as keys. With missing values, a row is followed by its copy for missing-left nodes,
+    and `mask` lets through the top bit of a node's column, which chooses that copy."""
+
+    data: Any
+    stride: int
+    mask: int
+    child_shift: int
+
+
+def most_leaves(n_features: int) -> int:
+    """The largest tree whose nodes can be numbered in what its columns leave of 32 bits."""
+    return min(2**22, 2**30 >> (n_features - 1).bit_length())
+
+
+@inlined
+def _key(value: float) -> Any:
+    bits = np.int32(single_bits(np.float32(value) + np.float32(0.0)))
+    return np.uint32(bits ^ ((bits >> 31) | -(2**31)))
+
+
+@compiled
+def pack_trees(trees: Any, starts: Any, n_features: int, nodes: Any) -> None:
+    """Tree t's root goes to nodes[starts[t]], and branch i's children 2i + 1 and 2i + 2 later."""
+    feature_bits = bit_length(n_features - 1)
+    for t in range(len(trees)):
+        branches, n_leaves = pointer_to(trees[t].branches, np.int64), trees[t].n_leaves
+        out, waiting = at(pointers(nodes), starts[t]), np.zeros(n_leaves + 2, np.int64)
+        stack, place, reach, branch, leaf = at(pointers(waiting), 1), 0, n_leaves, 0, 0
+        out[0] = _LEAF
+        for _ in range(2 * n_leaves - 1 if n_leaves > 1 else 0):
+            fields, is_branch = at(branches, 2 * min(branch, n_leaves - 2)), reach > 1
+            test, on_left, child = fields[1] & LOW_WORD, fields[1] >> 32, 2 * branch + 1
+            links = (child << 1 | test & 1) << feature_bits | test >> 1
+            as_branch = links << 32 | _key(bits_float(fields[0]))
+            out[place] = pick(is_branch, as_branch, place << (33 + feature_bits) | _LEAF + leaf)
+            stack[0] = (child + 1) << 32 | (reach - on_left) & LOW_WORD
+            following = pick(is_branch, child << 32 | on_left, stack[-1])
+            stack = at(stack, pick(is_branch, 1, -1))
+            branch, leaf = branch + is_branch, leaf + (not is_branch)
+            place, reach = following >> 32, following & LOW_WORD
+        keep_alive(waiting)
+
+
+@inlined
+def _convert(dtype: Any, size: int, values: Values, rows: Any, out: Any, missing: int) -> bool:
+    (start, stop, n_features), (keys, stride), found = rows, out, 0
+    step = values.feature_stride // size
+    for row in range(start, stop):
+        source = pointer_to(values.address + row * values.row_stride, dtype)
+        own = at(keys, (row - start) * stride)
+        for feature in range(n_features):
+            value = source[feature * step]
+            own[feature] = _key(value) if value == value else np.uint32(missing)
+            found |= value != value
+    return found != 0
+
+
+@inner
+def _fill(values: Values, rows: Any, out: Any, missing: int) -> bool:
+    if values.is_double:
+        return _convert(np.float64, 8, values, rows, out, missing)
+    return _convert(np.float32, 4, values, rows, out, missing)
+
+
+@inner
+def fill_keys(values: Values, start: int, stop: int, n_features: int, data: Pointer) -> Keys:
+    """`data` has room for three keys a cell, and for LANES more rows."""
+    rows, feature_bits = (start, stop, n_features), bit_length(n_features - 1)
+    half = 1 << feature_bits
+    if not _fill(values, rows, (data, n_features), _MISSING_RIGHT):
+        return Keys(data, n_features, half - 1, 33 + feature_bits)
+    _fill(values, rows, (data, half + n_features), _MISSING_RIGHT)
+    _fill(values, rows, (at(data, half), half + n_features), _MISSING_LEFT)
+    return Keys(data, half + n_features, 2 * half - 1, 33 + feature_bits)
+
+
+@inlined
+def _child(keys: Keys, row: Pointer, node: int, unsure: Pointer) -> int:
+    key, threshold = row[np.int64(np.uint64(node) >> np.uint64(32)) & keys.mask], np.uint32(node)
+    if rarely(key == threshold):
+        unsure[0] = UNSURE
+    return np.int64(np.uint64(node) >> np.uint64(keys.child_shift)) + (key > threshold)
+
+
+@inner
+def find_leaves(
+    nodes: Pointer, n_leaves: int, keys: Keys, n: int, words: Pointer, out: Pointer
+) -> None:
+    """The leaves of the first n rows of `keys`. `out` has room for a whole number of lanes.
+
+    The top of a tree is in the first-level cache and few rows end there, so lanes pay. Below it,
+    rows take a step each in turn, as in walk.py.
+    """
+    stride, depth = keys.stride, min(bit_length(n_leaves - 1), _LANE_DEPTH)
+    ends, walking, next_round = words, at(words, N_WALKERS), at(words, 2 * N_WALKERS)
+    for i in range(0, n, LANES):
+        row, own = at(keys.data, i * stride), at(out, i)
+        a = b = c = d = e = f = g = h = nodes[0]
+        for lane in range(LANES):
+            own[lane] = 0
+        for _ in range(depth):
+            a = nodes[_child(keys, row, a, own)]
+            b = nodes[_child(keys, at(row, stride), b, at(own, 1))]
+            c = nodes[_child(keys, at(row, 2 * stride), c, at(own, 2))]
+            d = nodes[_child(keys, at(row, 3 * stride), d, at(own, 3))]
+            e = nodes[_child(keys, at(row, 4 * stride), e, at(own, 4))]
+            f = nodes[_child(keys, at(row, 5 * stride), f, at(own, 5))]
+            g = nodes[_child(keys, at(row, 6 * stride), g, at(own, 6))]
+            h = nodes[_child(keys, at(row, 7 * stride), h, at(own, 7))]
+        own = at(ends, i)
+        own[0], own[1], own[2], own[3], own[4], own[5], own[6], own[7] = a, b, c, d, e, f, g, h
+    n_walking = 0
+    for i in range(n):
+        walking[n_walking] = i
+        n_walking += ends[i] & _LEAF != _LEAF
+    while n_walking:
+        for k in range(n_walking):
+            i = walking[k]
+            ends[i] = place = _child(keys, at(keys.data, i * stride), ends[i], at(out, i))
+            prefetch(nodes, place)
+        n_next = 0
+        for k in range(n_walking):
+            i = next_round[n_next] = walking[k]
+            ends[i] = node = nodes[ends[i]]
+            n_next += node & _LEAF != _LEAF
+        n_walking, walking, next_round = n_next, next_round, walking
+    for i in range(n):
+        out[i] |= (ends[i] & LOW_WORD) - _LEAF
