@@ -1,0 +1,39 @@
+# Each target sets up the environment that it needs in .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+# With an NVIDIA driver, also install CuPy for the newest CUDA that the driver supports.
+CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: *\([0-9]*\).*/\1/p')
+GPU := $(if $(CUDA),$(if $(filter 12,$(CUDA)),cuda12,$(if $(filter-out 9 10 11,$(CUDA)),cuda13)))
+COMMA := ,
+
+.PHONY: demo test test-slow lint sanitize bench
+
+demo: .venv/has-demo
+	$(BIN)/python examples/demo.py
+
+test: .venv/has-test
+	$(BIN)/python -m pytest -q -n 2 --dist loadfile
+
+test-slow: .venv/has-test
+	$(BIN)/python -m pytest -q -m slow
+
+lint: .venv/has-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# The emulated tests, with the kernels built under AddressSanitizer and UBSan.
+sanitize: .venv/has-test
+	GPUFOREST_SANITIZE=1 ASAN_OPTIONS=detect_leaks=0 \
+	LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)" \
+	$(BIN)/python -m pytest -q -m "emulated and not slow" --capture=sys
+
+bench: .venv/has-bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/has-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[$*$(if $(GPU),$(COMMA)$(GPU))]"
+	touch $@
