@@ -18,15 +18,10 @@ def errors(library, workload, n_threads, device, n_seeds):
 
 
 def compare(workload, n_threads, device):
-    """Small tables get more seeds, since their errors vary more."""
+    """Seeds, both means, and their difference's standard error. Small tables get more seeds."""
     n_seeds = int(np.clip(4e7 // (workload.n_rows * workload.n_features), 4, 30))
     ours, theirs = (
         errors(library, workload, n_threads, device, n_seeds)
         for library in ("gpuforest", "scikit-learn")
     )
-    return {
-        "seeds": n_seeds,
-        "gpuforest": ours.mean(),
-        "scikit-learn": theirs.mean(),
-        "standard error": (ours - theirs).std(ddof=1) / n_seeds**0.5,
-    }
+    return n_seeds, ours.mean(), theirs.mean(), (ours - theirs).std(ddof=1) / n_seeds**0.5

@@ -2,7 +2,6 @@
 
 import multiprocessing
 import re
-import signal
 import time
 import warnings
 from dataclasses import replace
@@ -33,7 +32,7 @@ def reset_peak():
     return memory_mib("VmRSS")
 
 
-def _measure(library, workload, n_threads, device, limit, pipe):
+def _measure(library, workload, n_threads, device, pipe):
     warnings.simplefilter("ignore")
     X, y, weights = workloads.make(workload)
     if library != "gpuforest":  # Peers get the codes for free; gpuforest gets the frame.
@@ -49,9 +48,9 @@ def _measure(library, workload, n_threads, device, limit, pipe):
         maker(replace(workload, n_trees=1), *options)(X[:n], y[:n], weights)(X[n:])
 
     def fit():
-        signal.setitimer(signal.ITIMER_REAL, limit)  # Its default action ends this process.
+        pipe.send("started")
         predict = maker(workload, *options)(X[:n], y[:n], weights)
-        signal.setitimer(signal.ITIMER_REAL, 0)
+        pipe.send("fitted")
         peaks.append(memory_mib("VmHWM") - before)
         return predict
 
@@ -65,17 +64,23 @@ def _measure(library, workload, n_threads, device, limit, pipe):
 def measure(library, workload, n_threads, device, limit):
     """Seconds to fit and to predict, held-out error and peak memory above the data's.
 
-    A fit is stopped after `limit` seconds (0 for never), and gives {"over": limit}.
+    A fit is stopped after `limit` seconds (None for never), and gives {"over": limit}.
     """
     context = multiprocessing.get_context("spawn")
     receiver, sender = context.Pipe(duplex=False)
-    arguments = library, workload, n_threads, device, limit, sender
-    process = context.Process(target=_measure, args=arguments)
+    process = context.Process(target=_measure, args=(library, workload, n_threads, device, sender))
     process.start()
-    process.join()
-    if receiver.poll():
-        return receiver.recv()
-    return {"over": limit} if process.exitcode == -signal.SIGALRM else {"failed": process.exitcode}
+    sender.close()
+    try:
+        while isinstance(message := receiver.recv(), str):
+            if message == "started" and not receiver.poll(limit):
+                return {"over": limit}
+        return message
+    except EOFError:
+        return {"failed": True}
+    finally:
+        process.kill()
+        process.join()
 
 
 def compare(workload, libraries, n_threads, device, patience):
@@ -85,6 +90,6 @@ def compare(workload, libraries, n_threads, device, patience):
     for library in libraries:
         times = [r["fit"] for name, r in results.items() if "fit" in r and name != "gpuforest"]
         is_stopped = times and patience and library != "scikit-learn"
-        limit = max(1.0, patience * min(times)) if is_stopped else 0
+        limit = max(1.0, patience * min(times)) if is_stopped else None
         results[library] = measure(library, workload, n_threads, device, limit)
     return results

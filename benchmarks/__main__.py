@@ -1,0 +1,93 @@
+"""Time gpuforest beside its peers, at equal settings and cores, and print Markdown tables."""
+
+import argparse
+import importlib.metadata
+import platform
+
+from benchmarks import accuracy, calls, forests, peers, processes, report, workloads
+from gpuforest.backends.select import count_threads
+
+CALLS = {
+    "finder": calls.split_finder,
+    "models": calls.fitted_models,
+    "quantiles": calls.quantiles,
+    "scaling": calls.scaling,
+    "start-up": processes.start_up,
+    "memory": processes.working_memory,
+}
+PARTS = {
+    "quick": ["forests", "finder"],
+    "full": ["forests", *CALLS],
+    "gpu": ["forests", "finder"],
+    "none": ["forests"],
+}
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    add = parser.add_argument
+    add("--preset", choices=workloads.PRESETS, default="quick", help="the synthetic workloads")
+    add("--data", nargs="+", default=[], help="Parquet files, or a Fashion-MNIST folder, to add")
+    add("--parts", nargs="+", choices=["forests", "accuracy", *CALLS], help="default: by preset")
+    add("--peers", nargs="+", choices=list(peers.LIBRARIES)[1:], help="default: all installed")
+    add("--threads", type=int, default=count_threads(None))
+    add("--patience", type=float, default=2, help="stop a peer this many times the best peer's")
+    add("--chart", help="a PNG file to draw the leads in")
+    return parser.parse_args()
+
+
+def describe(libraries, n_threads, device):
+    packages = importlib.metadata.packages_distributions()
+    modules = ["numba", *(peers.LIBRARIES[name][0] for name in libraries[1:])]
+    names = [packages[module][0] for module in modules]
+    print(", ".join(f"{name} {importlib.metadata.version(name)}" for name in names))
+    print(f"Python {platform.python_version()}, {platform.machine()}, {n_threads} threads")
+    if device == "cuda":
+        import cupy
+
+        print(cupy.cuda.runtime.getDeviceProperties(0)["name"].decode())
+
+
+def run_forests(jobs, libraries, args, device):
+    report.forest_header(libraries)
+    found = {}
+    for job in jobs:
+        found[job] = forests.compare(job, libraries, args.threads, device, args.patience)
+        report.forest_row(job, found[job])
+    report.forest_summary(found)
+    if args.chart:
+        report.chart(found, args.chart)
+
+
+def run_accuracy(jobs, args, device):
+    report.header("Workload", "Seeds", "gpuforest", "scikit-learn", "Difference")
+    for job in jobs:
+        n_seeds, ours, theirs, spread = accuracy.compare(job, args.threads, device)
+        difference = f"{ours / theirs - 1:+.2%} ± {spread / theirs:.2%}"
+        report.row(job.name, str(n_seeds), f"{ours:#.4g}", f"{theirs:#.4g}", difference)
+
+
+def run_calls(parts, args, device):
+    report.header("Call", "gpuforest", "Yardstick", "Its figure", "Yardstick / gpuforest")
+    for part in parts:
+        for what, ours, name, theirs, unit in CALLS[part](args.threads, device):
+            figures = report.amount(ours, unit), name, report.amount(theirs, unit)
+            report.row(what, *figures, report.number(theirs / ours))
+
+
+def main():
+    args = parse_arguments()
+    device, parts = "cuda" if args.preset == "gpu" else "cpu", args.parts or PARTS[args.preset]
+    libraries = ["gpuforest", *args.peers] if args.peers else peers.available(device)
+    jobs = [*workloads.PRESETS[args.preset], *workloads.from_files(args.data)]
+    describe(libraries, args.threads, device)
+    if "forests" in parts:
+        run_forests(jobs, libraries, args, device)
+    if "accuracy" in parts:
+        run_accuracy(jobs, args, device)
+    if others := [part for part in parts if part in CALLS]:
+        run_calls(others, args, device)
+
+
+if __name__ == "__main__":
+    main()
