@@ -11,7 +11,7 @@ from gpuforest.constants import N_BINS
 from gpuforest.jit import inlined, inner
 
 STRIDE = N_BINS + 4  # Bins from one feature to the next; 4 KiB would alias in the cache.
-_BLOCK = 2048  # Rows added to a few features at a time, which then fit the first-level cache.
+BLOCK = 2048  # Rows added to a few features at a time, which then fit the first-level cache.
 _AHEAD = 24  # Rows between a prefetch and its use.
 
 
@@ -30,7 +30,7 @@ class Block(NamedTuple):
 
 
 def new_block() -> Block:
-    return Block(aligned_empty(4 * _BLOCK, np.int64), np.zeros(_BLOCK + _AHEAD, np.int64))
+    return Block(aligned_empty(4 * BLOCK, np.int64), np.zeros(BLOCK + _AHEAD, np.int64))
 
 
 @inlined
@@ -61,8 +61,8 @@ def add_rows(
     one_class: bool,
 ) -> None:
     """Add n entries to hist[k] for the k-th listed feature; (1, weight) each if `one_class`."""
-    for start in range(0, n, _BLOCK):
-        size, rows = min(_BLOCK, n - start), at(entries, 2 * start)
+    for start in range(0, n, BLOCK):
+        size, rows = min(BLOCK, n - start), at(entries, 2 * start)
         for i in range(size):
             block.offsets[i] = row_of(rows, i) * bins.stride
         if one_class:

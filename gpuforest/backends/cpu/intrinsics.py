@@ -33,9 +33,7 @@ def _unary(result: Any, argument: Any, emit: Any) -> Any:
 float_bits = _unary(types.int64, types.float64, lambda b, x: b.bitcast(x, _I64))
 bits_float = _unary(types.float64, types.int64, lambda b, x: b.bitcast(x, _F64))
 single_bits = _unary(types.uint32, types.float32, lambda b, x: b.bitcast(x, _I32))
-nearest = _unary(
-    types.int64, types.float64, lambda b, x: b.fptosi(_call(b, "llvm.rint.f64", _F64, x), _I64)
-)
+nearest = _unary(types.int64, types.float64, lambda b, x: _call(b, "llvm.llrint.i64.f64", _I64, x))
 lowest_bit = _unary(types.int64, types.int64, lambda b, x: b.cttz(x, cgutils.true_bit))
 bit_length = _unary(
     types.int64, types.int64, lambda b, x: b.sub(_I64(64), b.ctlz(x, cgutils.false_bit))

@@ -1,15 +1,33 @@
-"""The split finder's groups of rows, on the CPU. CUDA twin: kernels/nodes.cu."""
+"""The split finder's groups of rows, on the CPU. CUDA twin: cuda/nodes.py."""
 
-from typing import Any
+import functools
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest.backends.cpu.arrays import plain
-from gpuforest.backends.cpu.bootstrap import fill_entries
 from gpuforest.backends.cpu.criteria import Judge
-from gpuforest.backends.cpu.histogram import STRIDE, Bins, add_rows, clear, new_block, total_in
-from gpuforest.backends.cpu.intrinsics import Pointer, Stat, at, load, plus, pointers, store
+from gpuforest.backends.cpu.histogram import (
+    BLOCK,
+    STRIDE,
+    Bins,
+    Block,
+    add_rows,
+    clear,
+    new_block,
+    total_in,
+)
+from gpuforest.backends.cpu.intrinsics import (
+    Pointer,
+    Stat,
+    at,
+    float_bits,
+    load,
+    plus,
+    pointers,
+    store,
+)
 from gpuforest.backends.cpu.matrix import unordered
 from gpuforest.backends.cpu.split import (
     NO_GAIN,
@@ -28,18 +46,30 @@ from gpuforest.backends.cpu.statistics import (
     WIDE,
     Frame,
     Weights,
-    extremes,
     stat_of,
     stat_weight,
-    total_of,
+    wide_stat,
 )
 from gpuforest.backends.cpu.threads import run_all, spans
 from gpuforest.backends.cpu.workspace import CHUNK
 from gpuforest.backends.protocol import Rules, Table
-from gpuforest.constants import CUT, MISSING_BIN, MISSING_WIDE_BIN, N_BINS, SQUARED_ERROR
+from gpuforest.constants import CUT, ENTRY, MISSING_BIN, MISSING_WIDE_BIN, N_BINS, SQUARED_ERROR
 from gpuforest.jit import compiled, inlined, inner
 
 _TILE = 2**15  # Rows worth a thread.
+_ENDS = np.minimum, np.maximum
+
+
+class _Source(NamedTuple):
+    """What a thread needs to build histograms. `y` goes by place in `rows`, empty for all rows."""
+
+    bins: Bins
+    weights: Weights
+    rows: Any
+    y: Any
+    features: Any
+    block: Block
+    entries: Any
 
 
 @inlined
@@ -49,17 +79,14 @@ def _frame(record: Any) -> Frame:
 
 
 @compiled
-def _extremes(weights: Weights, entries: Any, starts: Any, out: Any) -> None:
-    for i in range(len(out)):
-        rows, n = at(pointers(entries), 2 * starts[i]), starts[i + 1] - starts[i]
-        out[i, 0], out[i, 1], out[i, 2] = extremes(pointers(weights), rows, n)
-
-
-@compiled
-def _totals(weights: Weights, entries: Any, starts: Any, out: Any, frames: Any) -> None:
-    for i in range(len(out)):
-        rows, n = at(pointers(entries), 2 * starts[i]), starts[i + 1] - starts[i]
-        store(pointers(out), i, total_of(WIDE, pointers(weights), _frame(frames[i]), rows, n))
+def _totals(y: Any, weights: Any, starts: Any, frames: Any, out: Any) -> None:
+    """`weights` is empty if all are 1."""
+    for piece in range(len(out)):
+        frame, total = _frame(frames[piece]), WIDE
+        for i in range(np.uint64(starts[piece]), np.uint64(starts[piece + 1])):
+            stat = wide_stat(frame, weights[i] if len(weights) else 1.0, y[i])
+            total = 1 + total[0], total[1] + stat[1], total[2] + stat[2], total[3] + stat[3]
+        store(pointers(out), piece, total)
 
 
 @inner
@@ -94,11 +121,16 @@ def _keep_cuts(
 
 @compiled
 def _add_tile(zero: Stat, source: Any, frame: Any, start: int, stop: int, hist: Any) -> None:
-    bins, weights, entries = pointers(source[0]), pointers(source[1]), pointers(source[2])
-    features, block, words = pointers(source[3]), pointers(source[4]), pointers(hist)
-    rows, n, count = at(entries, 2 * start), stop - start, len(source[3])
+    """Entries are made a block at a time, so that they never leave the cache."""
+    (bins, weights, rows, y, features, block, entries), own = pointers(source), _frame(frame)
+    words, count = pointers(hist), len(source.features)
     clear(words, count * STRIDE * len(zero))
-    add_rows(zero, bins, weights, _frame(frame), rows, n, features, count, words, block, False)
+    for first in range(start, stop, BLOCK):
+        n = min(BLOCK, stop - first)
+        for i in range(n):
+            entries[2 * i] = (rows[first + i] if len(source.rows) else first + i) | 1 << 32
+            entries[2 * i + 1] = float_bits(y[first + i])
+        add_rows(zero, bins, weights, own, entries, n, features, count, words, block, False)
 
 
 @compiled
@@ -169,38 +201,35 @@ class CpuNodes:
         self, table: Table, y: Any, weights: Any, rows: Any, offsets: Any, n_threads: int
     ) -> None:
         self.table, self.offsets, self.n_threads = table, offsets, n_threads
-        self.weights = Weights(BY_COUNT, np.empty(0))
+        self.n_rows, self.rows = int(offsets[-1]), rows
+        self.y = self._gather(y)
+        self.weights, self.row_weights = Weights(BY_COUNT, np.empty(0)), np.empty(0)
         if weights is not None:
-            self.weights = Weights(BY_ROW, plain(weights))
-        self.n_rows = int(offsets[-1])
-        self.rows = np.arange(self.n_rows, dtype=np.uint32) if rows is None else rows
-        self.entries = np.empty(2 * self.n_rows, np.int64)
-        y, ones = plain(y), np.empty(0, np.uint32)
-        self.tiles = spans(self.n_rows, n_threads, 4 * _TILE)
-        tasks = [(self.rows[a:b], ones, y, self.entries[2 * a :]) for a, b in self.tiles]
-        run_all(fill_entries, tasks, n_threads)
-        # Pieces are nodes cut at the tiles' ends, so that threads can share a large node.
-        self.pieces = np.union1d(offsets, self.tiles)
-        self.first_pieces = np.searchsorted(self.pieces, offsets)
+            self.weights, self.row_weights = Weights(BY_ROW, plain(weights)), self._gather(weights)
 
-    def _by_piece(self, loop: Any, out: Any, *more: Any) -> Any:
-        tasks = [
-            (self.weights, self.entries, self.pieces[a:], out[a:b], *(x[a:b] for x in more))
-            for a, b in np.searchsorted(self.pieces, self.tiles)
-        ]
-        run_all(loop, tasks, self.n_threads)
-        return out
+    def _gather(self, vector: NDArray[Any]) -> NDArray[Any]:
+        return plain(vector) if self.rows is None else vector.take(self.rows)
 
     def extremes(self) -> NDArray[np.float64]:
-        parts = self._by_piece(_extremes, np.empty((len(self.pieces) - 1, 3)))
-        result = np.maximum.reduceat(parts, self.first_pieces[:-1])
-        result[:, 0] = np.minimum.reduceat(parts[:, 0], self.first_pieces[:-1])
+        starts, result = self.offsets[:-1], np.ones((len(self.offsets) - 1, 3))
+        result[:, 0], result[:, 1] = (end.reduceat(self.y, starts) for end in _ENDS)
+        if len(self.row_weights):
+            result[:, 2] = np.maximum.reduceat(self.row_weights, starts)
         return result
 
     def totals(self, frames: NDArray[np.void]) -> NDArray[np.int64]:
-        frames = np.repeat(frames, np.diff(self.first_pieces))
-        parts = self._by_piece(_totals, np.empty((len(frames), 4), np.int64), frames)
-        return np.add.reduceat(parts, self.first_pieces[:-1])
+        if self.n_rows < 8 * _TILE:
+            totals = np.empty((len(frames), 4), np.int64)
+            _totals(self.y, self.row_weights, self.offsets, frames, totals)
+            return totals
+        # Pieces are nodes cut at the tiles' ends, so that threads can share a large node.
+        tiles = spans(self.n_rows, self.n_threads, 4 * _TILE)
+        pieces = np.union1d(self.offsets, tiles)
+        firsts = np.searchsorted(pieces, self.offsets)
+        frames, parts = np.repeat(frames, np.diff(firsts)), np.empty((len(pieces) - 1, 4), np.int64)
+        tasks = [(pieces[a:], frames[a:], parts[a:b]) for a, b in np.searchsorted(pieces, tiles)]
+        run_all(functools.partial(_totals, self.y, self.row_weights), tasks, self.n_threads)
+        return np.add.reduceat(parts, firsts[:-1])
 
     def best_cuts(self, frames: Any, features: NDArray[np.int32], rules: Rules) -> Any:
         cuts = _no_cuts(len(frames))
@@ -242,9 +271,11 @@ class CpuNodes:
             parts.append(cuts[:n])
         return np.concatenate(parts)
 
-    def _source(self, features: NDArray[np.int32]) -> Any:
+    def _source(self, features: NDArray[np.int32]) -> _Source:
         bins = Bins(self.table.bins, self.table.n_features)
-        return bins, self.weights, self.entries, features, new_block()
+        rows = np.empty(0, np.uint32) if self.rows is None else plain(self.rows)
+        entries = np.empty(BLOCK, ENTRY)
+        return _Source(bins, self.weights, rows, self.y, features, new_block(), entries)
 
     def _cut_large(
         self, zero: Stat, rules: Rules, frame: Any, node: Any, features: Any, at: Any, cuts: Any
@@ -263,9 +294,12 @@ class CpuNodes:
     def _cut_column(
         self, frames: Any, position: int, feature: int, rules: Rules, keep_all: bool
     ) -> Any:
-        bins, sizes = self.table.bins[feature][self.rows], np.diff(self.offsets)
+        bins, sizes = self._gather(self.table.bins[feature]), np.diff(self.offsets)
         order = np.argsort(np.repeat(np.arange(len(frames)) << 32, sizes) | bins)
-        source = self.weights, self.entries.reshape(-1, 2).take(order, axis=0), bins[order]
+        entries = np.empty(self.n_rows, ENTRY)
+        entries["row"] = order if self.rows is None else self.rows[order]
+        entries["count"], entries["y"] = 1, self.y[order]
+        source = self.weights, entries, bins[order]
         room = 2 * min(int(sizes.max()), len(self.table.low[feature])) + 2
         cuts, nodes = _no_cuts(room if keep_all else len(frames)), (self.offsets, frames)
         n = _cut_runs(rules, source, nodes, position, new_candidates(room), cuts, keep_all)

@@ -66,21 +66,29 @@ def weight_of(weights: Weights, entries: Pointer, i: int) -> float:
 
 
 @inlined
-def steps_of(weights: Weights, frame: Frame, entries: Pointer, i: int) -> int:
+def _steps(frame: Frame, weight: float) -> int:
     """A row's integer weight. However light, a row never weighs nothing."""
-    return max(1, nearest(weight_of(weights, entries, i) * frame.weight_scale))
+    return max(1, nearest(weight * frame.weight_scale))
+
+
+@inlined
+def steps_of(weights: Weights, frame: Frame, entries: Pointer, i: int) -> int:
+    return _steps(frame, weight_of(weights, entries, i))
+
+
+@inlined
+def wide_stat(frame: Frame, weight: float, y: float) -> Stat:
+    u, steps = (y - frame.centre) * frame.unit, _steps(frame, weight)
+    moment = steps * u
+    return 1, nearest(moment * frame.sum_scale), steps, nearest(moment * u * frame.square_scale)
 
 
 @inlined
 def stat_of(zero: Stat, weights: Weights, frame: Frame, entries: Pointer, i: int) -> Stat:
-    u = (y_of(entries, i) - frame.centre) * frame.unit
     if len(zero) == 2:
-        count = entries[2 * i] >> 32
+        count, u = entries[2 * i] >> 32, (y_of(entries, i) - frame.centre) * frame.unit
         return cut_to(zero, (1 + (count << 32), nearest(count * u * frame.sum_scale), 0, 0))
-    weight = steps_of(weights, frame, entries, i)
-    moment = weight * u
-    square = nearest(moment * u * frame.square_scale)
-    return cut_to(zero, (1, nearest(moment * frame.sum_scale), weight, square))
+    return cut_to(zero, wide_stat(frame, weight_of(weights, entries, i), y_of(entries, i)))
 
 
 @inlined
