@@ -1,0 +1,148 @@
+"""The self-check's stages: seeded jobs that between them launch every variant of every kernel."""
+
+import dataclasses
+import warnings
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuforest import RandomForestClassifier, RandomForestRegressor, SplitFinder
+from gpuforest.backends import select
+from gpuforest.backends.cuda import driver
+from gpuforest.backends.cuda.layout import SLAB
+from gpuforest.backends.cuda.runtime import Buffer, Gpu
+from gpuforest.backends.quantize import SAMPLE_ROWS
+
+# So many that blocks share a root's histograms, and that bin edges come from a sample.
+N_ROWS = max(SLAB, SAMPLE_ROWS) + 1001
+_N_CLASSES = 5
+
+Outputs = dict[str, Any]
+
+
+class Place(NamedTuple):
+    """Where a stage runs. The fields are the estimators' parameters."""
+
+    device: str
+    n_jobs: int
+
+    @property
+    def gpu(self) -> Gpu:
+        return Gpu(int(self.device.removeprefix("cuda:")))
+
+    def put(self, array: np.ndarray) -> Any:
+        """The array as a user of this device would hold it."""
+        if self.device == "cpu":
+            return array
+        return self.gpu.export(self.gpu.upload(array), array.shape)
+
+    def fetch(self, array: Any) -> np.ndarray:
+        if isinstance(array, Buffer):
+            return self.gpu.download(array)
+        return array if self.device == "cpu" else driver.to_host(array)
+
+
+class Inputs:
+    """A table with the values that devices are likeliest to treat differently."""
+
+    def __init__(self) -> None:
+        rng = np.random.default_rng(0)
+        columns = [
+            rng.standard_normal(N_ROWS),
+            rng.geometric(0.08, N_ROWS),  # Ties, and values so rare that a sample misses them.
+            np.where(rng.random(N_ROWS) < 0.2, np.nan, rng.lognormal(0, 3, N_ROWS)),
+            rng.choice([-np.inf, -0.0, 0.0, 1e-42, 2e-42, 3e38, np.inf], N_ROWS),
+            np.ones(N_ROWS),
+        ]
+        self.X = np.column_stack(columns).astype(np.float32)
+        signal = columns[0] + np.log(columns[1]) + np.isnan(columns[2]) + (columns[3] > 1.5e-42)
+        self.y = signal + rng.standard_normal(N_ROWS)
+        self.labels = self.y.argsort().argsort() * _N_CLASSES // N_ROWS
+        self.weights = rng.lognormal(0, 1, N_ROWS) * (rng.random(N_ROWS) < 0.95)
+        self.nodes = rng.choice([-1, 0, 1, 2], N_ROWS, p=[0.05, 0.85, 0.09, 0.01])
+
+    @cached_property
+    def models(self) -> tuple[Any, Any]:
+        """Fitted on the CPU, so that a fault in growing is not taken for one in predicting."""
+        return (
+            _forest(RandomForestRegressor, Place("cpu", 1)).fit(self.X, self.y),
+            _forest(RandomForestClassifier, Place("cpu", 1)).fit(self.X, self.labels),
+        )
+
+
+Stage = Callable[[Inputs, Place], Outputs]
+
+
+def _forest(kind: type, place: Place, **parameters: Any) -> Any:
+    """Deep enough for small nodes, which have kernels of their own."""
+    common = {"n_estimators": 2, "max_depth": 8, "max_features": 3, "random_state": 0}
+    return kind(**common | parameters, **place._asdict())
+
+
+def _quantize(inputs: Inputs, place: Place) -> Outputs:
+    backend = select.for_fit(*place, inputs.X, n_trees=1, n_sample_rows=N_ROWS, max_features=1)
+    table = backend.quantize(inputs.X, 255)
+    return {"bins": place.fetch(table.bins).ravel(), "low": table.low, "high": table.high}
+
+
+def _split(inputs: Inputs, place: Place, max_bins: int | None) -> Outputs:
+    finder = SplitFinder(inputs.X, max_bins=max_bins, **place._asdict())
+    scores = finder.score_thresholds(inputs.y, criterion="std", sample_weight=inputs.weights)
+    outputs = {field.name: getattr(scores, field.name) for field in dataclasses.fields(scores)[:-1]}
+    return outputs | {"best splits": repr(finder.best_splits(inputs.y, inputs.nodes))}
+
+
+def _grow(inputs: Inputs, place: Place, criterion: str, **parameters: Any) -> Outputs:
+    is_regression = criterion in ("squared_error", "std")
+    kind = RandomForestRegressor if is_regression else RandomForestClassifier
+    model = _forest(kind, place, criterion=criterion, **parameters)
+    weights = None if criterion in ("squared_error", "entropy") else inputs.weights
+    model.fit(inputs.X, inputs.y if is_regression else inputs.labels, weights)
+    return {
+        f"{name} of tree {index}": array
+        for index, tree in enumerate(model._fitted.forest.trees)
+        for name, array in tree._asdict().items()
+    }
+
+
+def _predict(inputs: Inputs, place: Place) -> Outputs:
+    regressor, classifier = (model.set_params(**place._asdict()) for model in inputs.models)
+    return {
+        "values": regressor.predict(np.asfortranarray(inputs.X, np.float64)),
+        "class shares": classifier.predict_proba(inputs.X),
+        "leaves": regressor.apply(inputs.X),
+    }
+
+
+def _out_of_bag(inputs: Inputs, place: Place) -> Outputs:
+    model = _forest(RandomForestRegressor, place, max_depth=2, oob_score=True)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Some inputs do not have OOB scores")
+        return {"predictions": model.fit(inputs.X, inputs.y).oob_prediction_}
+
+
+def _device_arrays(inputs: Inputs, place: Place) -> Outputs:
+    X = place.put(inputs.X)
+    subnormal_y = place.put((inputs.y * 1e-40).astype(np.float32))
+    return {
+        "best split": repr(SplitFinder(X, **place._asdict()).best_split(subnormal_y)),
+        "labels": place.fetch(inputs.models[1].set_params(**place._asdict()).predict(X)),
+    }
+
+
+STAGES: dict[str, Stage] = {
+    "quantize": _quantize,
+    "split by histograms": partial(_split, max_bins=255),
+    "split exactly": partial(_split, max_bins=None),
+    "grow: squared error": partial(_grow, criterion="squared_error"),
+    "grow: std, weighted rows": partial(_grow, criterion="std", bootstrap=False),
+    "grow: Gini, weighted draws": partial(_grow, criterion="gini"),
+    "grow: entropy, balanced": partial(
+        _grow, criterion="entropy", class_weight="balanced_subsample"
+    ),
+    "predict": _predict,
+    "out of bag": _out_of_bag,
+    "arrays on the device": _device_arrays,
+}
