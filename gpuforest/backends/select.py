@@ -3,6 +3,7 @@
 import functools
 import os
 import re
+import threading
 import warnings
 from typing import Any
 
@@ -38,8 +39,10 @@ def count_threads(n_jobs: int | None) -> int:
     if hasattr(os, "sched_getaffinity"):
         n_cores = min(n_cores, len(os.sched_getaffinity(0)))
     if joblib.parallel.get_active_backend()[0].nesting_level:
-        # In a joblib worker, as under GridSearchCV. Worker processes are told their share.
-        n_cores = min(n_cores, int(os.environ.get("NUMBA_NUM_THREADS", 1)))
+        # In a joblib worker, as under GridSearchCV. A worker process is told its share. A worker
+        # thread is not, and the variable is then an allowance for all the threads together.
+        is_process = threading.current_thread() is threading.main_thread()
+        n_cores = min(n_cores, int(os.environ.get("NUMBA_NUM_THREADS", 1)) if is_process else 1)
     return max(1, n_cores + 1 + (n_jobs or -1))
 
 
