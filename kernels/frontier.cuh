@@ -72,7 +72,7 @@ DEVICE void enqueue(const Queue& queue, const Marks& marks, const Rules& rules, 
         return;
     }
     const i32 index = atomicAdd(queue.counts + N_NODES, 1);
-    const Extremes none;
+    const Extremes none = {};
     node.low = none.low, node.high = none.high, node.heaviest = none.heaviest;
     node.order = order_of(rules, node.key, n_features);
     node.first_tile = claim(queue.counts + N_TILES, queue.level.tile_nodes, n, TILE, index);

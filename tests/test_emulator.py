@@ -53,6 +53,11 @@ KERNEL two_barriers(u32 n) {
     if (T < n) __syncthreads();
     else __syncthreads();
 }
+__device__ void meet_all() { __syncthreads(); }
+KERNEL two_calls(u32 n) {
+    if (T < n) meet_all();
+    else meet_all();
+}
 KERNEL exit_before_barrier(u32 n) { if (T >= n) __syncthreads(); }
 KERNEL exit_before_shuffle(u32 n) { if (T >= n) __shfl_sync(ALL, T, 0); }
 KERNEL all_shared() { __shared__ u8 bytes[48 * 1024]; bytes[T] = 0; }
@@ -143,6 +148,16 @@ def test_a_write_out_of_bounds_fails(gpu, at):
 
 
 @unless_sanitized
+@pytest.mark.parametrize("at", [-1, 32])
+def test_a_write_out_of_a_slice_fails_even_inside_its_parent(gpu, at):
+    parent = gpu.zeros(100, np.uint8)
+    gpu.launch("poke", 1, parent[10:42], 31)
+    assert np.flatnonzero(gpu.download(parent)).tolist() == [41]
+    with pytest.raises(KernelError, match="out of bounds"):
+        gpu.launch("poke", 1, parent[10:42], at)
+
+
+@unless_sanitized
 def test_a_bad_read_fails_and_names_its_line(gpu):
     line = SOURCE[: SOURCE.index("KERNEL peek")].count("\n") + 1
     for buffer in (gpu.empty(64, np.uint8), None):
@@ -164,6 +179,8 @@ def test_shared_bounds_and_alignment_are_checked(gpu):
     [
         ("two_barriers", 5, "barrier"),
         ("two_barriers", 64, "barrier"),
+        ("two_calls", 5, "calls"),
+        ("two_calls", 64, "calls"),
         ("exit_before_barrier", 1, "barrier"),
         ("exit_before_barrier", 32, "barrier"),
         ("exit_before_shuffle", 1, "warp operation"),
@@ -207,9 +224,16 @@ def test_memory_runs_out_and_comes_back(emulator, gpu):
 def test_traffic_is_counted(emulator, gpu):
     reverses(gpu)
     assert emulator.launches == {"reverse": 1}
-    assert (emulator.waits, emulator.bytes_up, emulator.bytes_down) == (1, 3072, 3072)
+    assert (emulator.waits, emulator.bytes_up, emulator.bytes_down) == (2, 3072, 3072)
     emulator.reset()
     assert not (emulator.launches or emulator.waits or emulator.bytes_up or emulator.peak_bytes)
+
+
+def test_a_kernel_counts_as_running_until_the_host_waits(emulator, gpu):
+    gpu.launch("poke", 1, gpu.empty(1, np.uint8), 0)
+    assert emulator.is_busy
+    gpu.wait()
+    assert not emulator.is_busy
 
 
 def test_the_host_cannot_read_a_device_array_in_place(emulator):

@@ -266,7 +266,18 @@ def probe(monkeypatch):
     cupy = pytest.importorskip("cupy")
     monkeypatch.setattr(driver, "_process_using_cuda", None)
 
-    def ask(*, cuda=13000, built=13000, count=1, arch="80", nvrtc=True, status=0, index=0):
+    def ask(
+        *,
+        cuda=13000,
+        built=13000,
+        count=1,
+        arch="80",
+        nvrtc=True,
+        status=0,
+        index=0,
+        version="14.1.0",
+        trial_error=None,
+    ):
         class Card:
             compute_capability = arch
 
@@ -282,7 +293,15 @@ def probe(monkeypatch):
         def nvrtc_version():
             if not nvrtc:
                 raise RuntimeError("libnvrtc not found")
+            return 13, 0
 
+        def trial(size):
+            if trial_error:
+                raise trial_error
+            return SimpleNamespace(get=lambda: np.arange(size))
+
+        monkeypatch.setattr(cupy, "__version__", version)
+        monkeypatch.setattr(cupy, "arange", trial)
         monkeypatch.setattr(driver, "_driver_version", lambda: cuda)
         monkeypatch.setattr(cupy.cuda.driver, "get_build_version", lambda: built)
         monkeypatch.setattr(cupy.cuda.runtime, "getDeviceCount", count_devices)
@@ -307,6 +326,10 @@ def probe(monkeypatch):
         ({"index": 1}, True, "no GPU 1"),
         ({"arch": "70"}, True, "sm_70"),
         ({"nvrtc": False}, True, "NVRTC"),
+        ({"cuda": 12040, "built": 12090}, True, "pip uninstall nvidia-cuda-nvrtc"),
+        ({"version": "14.0.1"}, True, 'upgrade "cupy-cuda13x[ctk]"'),
+        ({"trial_error": RuntimeError("Failed to find CUDA headers.")}, True, "gpuforest[cuda13]"),
+        ({"trial_error": PermissionError("/.cupy")}, True, "CUPY_CACHE_DIR"),
     ],
 )
 def test_an_unusable_gpu_comes_with_its_cause(probe, machine, present, message):

@@ -33,6 +33,10 @@ class Span(ctypes.Structure):
     _fields_ = (("start", ctypes.c_void_p), ("size", ctypes.c_size_t))
 
 
+# Pairs of return addresses from which threads met; see `twins` in scheduler.cpp.
+Twins = ctypes.c_void_p * 2 * 64
+
+
 class Kernel(NamedTuple):
     path: Path
     base: int  # where the library is loaded
@@ -41,8 +45,13 @@ class Kernel(NamedTuple):
 
     def locate(self, instruction):
         """The source lines of an instruction, innermost first."""
-        lines = _run("addr2line", "-ise", self.path, hex(instruction - self.base))
-        return ", from ".join(line.split()[0] for line in lines.splitlines())
+        return _source_lines(self.path, instruction - self.base)
+
+
+@functools.cache
+def _source_lines(path, offset):
+    lines = _run("addr2line", "-ise", path, hex(offset))
+    return ", from ".join(line.split()[0] for line in lines.splitlines())
 
 
 def _run(*command, text=None):
@@ -83,6 +92,7 @@ def scheduler():
     library.emu_launch.argtypes = [
         *(pointer, pointer, integer, pointer, integer),
         *(ctypes.c_uint, ctypes.c_uint, ctypes.c_uint, integer, ctypes.c_uint64, pointer),
+        Twins,
     ]
     library.emu_launch.restype = ctypes.c_char_p
     return library

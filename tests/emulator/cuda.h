@@ -2,7 +2,8 @@
 #pragma once
 #include "scheduler.h"
 
-#define __global__
+// With every call inlined, as on a GPU, the address of a barrier tells by which calls it was reached.
+#define __global__ __attribute__((flatten))
 #define __device__
 #define __forceinline__ inline
 #define __noinline__ __attribute__((noinline))

@@ -12,7 +12,7 @@ from numpy.lib.array_utils import byte_bounds
 
 from gpuforest.backends.cuda import driver, layout, runtime, sources
 from tests.emulator import build
-from tests.emulator.memory import Allocation, DeviceArray, Pointer
+from tests.emulator.memory import Allocation, DeviceArray, Pointer, with_slices_apart
 
 N_DEVICES = 2
 MAX_STATIC_SHARED_BYTES = 48 * 1024
@@ -20,7 +20,7 @@ MAX_ARGUMENT_BYTES = 4096
 
 # The rest of `driver` touches no CuPy, and runs as it is.
 REPLACED = (
-    *("unusable_reason", "describe", "free_bytes", "allocate", "clear", "copy_in", "wrap"),
+    *("unusable_reason", "describe", "free_bytes", "allocate", "clear", "copy_in", "wait", "wrap"),
     *("sort", "argsort", "cumsum", "launch", "as_device_array", "to_host", "astype", "extremes"),
 )
 
@@ -30,20 +30,29 @@ class KernelError(RuntimeError):
 
 
 class Emulator:
-    """Counts `launches` (by kernel), `waits`, `bytes_up`, `bytes_down` and `peak_bytes`."""
+    """Counts `launches` (by kernel), `waits`, `bytes_up`, `bytes_down` and `peak_bytes`.
+
+    Kernels run at once, but `is_busy` says whether on a GPU one could still be running.
+    """
 
     def __init__(self):
         self.memory_bytes = 1 << 30  # of each device
         self._ledgers = [{} for _ in range(N_DEVICES)]
         self._lock = threading.RLock()
+        self.is_busy = False
         self.shuffle(0)
         self.reset()
 
     # Controls.
 
+    @contextmanager
     def installed(self):
         """A context in which `driver` is this emulator."""
-        return mock.patch.multiple(driver, **{name: getattr(self, name) for name in REPLACED})
+        with (
+            mock.patch.multiple(driver, **{name: getattr(self, name) for name in REPLACED}),
+            mock.patch.object(runtime.Gpu, "launch", with_slices_apart(runtime.Gpu.launch)),
+        ):
+            yield
 
     def reset(self):
         """Start the counters afresh."""
@@ -124,6 +133,10 @@ class Emulator:
         pointer.expose(data.size, np.uint8)[:] = data
         with self._lock:
             self.bytes_up += data.size
+        self.wait(pointer.device_id)
+
+    def wait(self, index):
+        self._wait(0)
 
     def wrap(self, pointer, shape, dtype):
         return DeviceArray(pointer, shape, dtype)
@@ -151,6 +164,7 @@ class Emulator:
     def _wait(self, n_bytes):
         with self._lock:
             self.waits += 1
+            self.is_busy = False
             self.bytes_down += n_bytes
 
     def to_host(self, array):
@@ -171,17 +185,23 @@ class Emulator:
         with self._lock:
             kernel = build.kernel(source, name)
             self.launches[name] += 1
+            self.is_busy = True
             seed = self._random.getrandbits(64)
         _check_limits(name, kernel, grid, block, arguments)
         spans = [build.Span(ctypes.cast(value, ctypes.c_void_p), len(value)) for value in arguments]
-        fault = ctypes.c_void_p()
+        fault, twins = ctypes.c_void_p(), build.Twins()
         message = build.scheduler().emu_launch(
             *(kernel.entry, (build.Span * len(spans))(*spans), len(spans)),
             *(kernel.shared, len(kernel.shared), *grid, block, index, seed, ctypes.byref(fault)),
+            twins,
         )
         if message:
             place = f" at {kernel.locate(fault.value)}" if fault else ""
             raise KernelError(f"{name}: {message.decode()}{place}")
+        for twin in filter(any, twins):
+            first, second = (kernel.locate(after_call - 1) for after_call in twin)
+            if first != second:
+                raise KernelError(f"{name}: divergent calls: threads met at {first} and {second}")
 
 
 def _check_limits(name, kernel, grid, block, arguments):

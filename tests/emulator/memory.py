@@ -1,10 +1,13 @@
 """Device memory, and the arrays over it, with as little of CuPy's interface as users rely on."""
 
 import ctypes
+import dataclasses
+import functools
 from types import SimpleNamespace
 
 import numpy as np
 
+from gpuforest.backends.cuda.buffer import Buffer
 from tests.emulator import build
 
 
@@ -43,6 +46,33 @@ class Pointer:
         raw = (ctypes.c_char * self._allocation.n_bytes).from_address(self._allocation.address)
         raw.owner = self._allocation
         return np.ndarray(shape, dtype, raw, self._offset, strides)
+
+
+def with_slices_apart(launch):
+    """Wrap `Gpu.launch`, so that a kernel which overruns a slice meets a guard, not the parent.
+
+    For the launch, each slice moves to memory of its own. Slices that are written must not overlap.
+    """
+
+    def move_out(value, moves):
+        if isinstance(value, tuple) and hasattr(value, "_make"):
+            return value._make(move_out(field, moves) for field in value)
+        if not isinstance(value, Buffer) or value.nbytes == value.pointer._allocation.n_bytes:
+            return value
+        apart = Pointer(Allocation(value.pointer.device_id, value.nbytes, ledger={}))
+        home, copy = (pointer.expose(value.nbytes, np.uint8) for pointer in (value.pointer, apart))
+        copy[:] = home
+        moves.append((home, copy))
+        return dataclasses.replace(value, pointer=apart)
+
+    @functools.wraps(launch)
+    def guarded(gpu, name, grid, /, *args, **defines):
+        moves = []
+        launch(gpu, name, grid, *(move_out(arg, moves) for arg in args), **defines)
+        for home, copy in moves:
+            home[:] = copy
+
+    return guarded
 
 
 class DeviceArray:

@@ -17,6 +17,7 @@
 #include <cstring>
 #include <map>
 #include <numeric>
+#include <utility>
 
 // Save the callee-saved registers on this stack, and resume another. No system call.
 extern "C" __attribute__((visibility("hidden"))) void emu_switch(void** save, void* resume);
@@ -104,6 +105,7 @@ __attribute__((no_sanitize_address)) bool is_poison(const char* start, const cha
 struct Fiber {
     void* saved;
     Site site;
+    void* caller;
     Word value;
     Fiber* next;  // the lane after this one, or the scheduler
     unsigned thread;
@@ -119,6 +121,11 @@ Word random_state;
 char message[512];
 sigjmp_buf on_failure;
 void* fault_instruction;
+
+// Threads may meet at one source line from two instructions. Either they came by different calls,
+// which is divergence, or g++ copied the code. The caller tells which from the debug information.
+constexpr int MAX_TWINS = 64;
+void* (*twins)[2];
 
 Word draw() {
     random_state = random_state * 6364136223846793005ull + 1442695040888963407ull;
@@ -183,10 +190,21 @@ void reset_fibers(unsigned n_threads) {
     }
 }
 
+void note_twins(void* a, void* b) {
+    if (a > b) std::swap(a, b);
+    for (int i = 0; i < MAX_TWINS; ++i) {
+        if (!twins[i][0]) twins[i][0] = a, twins[i][1] = b;
+        if (twins[i][0] == a && twins[i][1] == b) return;
+    }
+    fail("threads met from more than %d pairs of instructions", MAX_TWINS);
+}
+
 inline void require_same_site(const Fiber& a, const Fiber& b) {
     const Site &s = a.site, &t = b.site;
-    if (s.scope == t.scope && s.line == t.line && (s.file == t.file || !strcmp(s.file, t.file)))
+    if (s.scope == t.scope && s.line == t.line && (s.file == t.file || !strcmp(s.file, t.file))) {
+        if (a.caller != b.caller) note_twins(a.caller, b.caller);
         return;
+    }
     fail("divergent %s: thread %u is at %s:%d, but thread %u is at %s:%d",
          s.scope == WARP_WIDE || t.scope == WARP_WIDE ? "warp operation" : "barrier", a.thread,
          s.file, s.line, b.thread, t.file, t.line);
@@ -280,7 +298,8 @@ void release_faults() {
 
 }  // namespace
 
-void meet(const char* file, int line, Scope scope, Word value) {
+__attribute__((noinline)) void meet(const char* file, int line, Scope scope, Word value) {
+    current->caller = __builtin_return_address(0);
     current->site = {file, line, scope};
     current->value = value;
     switch_to(current->next);
@@ -323,7 +342,8 @@ extern "C" void emu_free(char* start) {
 extern "C" const char* emu_launch(void (*kernel)(const Span*), const Span* arguments,
                                   int n_arguments, const Span* shared, int n_shared,
                                   unsigned grid_x, unsigned grid_y, unsigned n_threads, int device,
-                                  Word seed, void** fault) {
+                                  Word seed, void** fault, void* (*zeroed_twins)[2]) {
+    twins = zeroed_twins;
     entry = kernel;
     entry_arguments = arguments;
     random_state = seed;

@@ -33,7 +33,9 @@ class CudaBackend:
         # CuPy's current stream belongs to a thread, so only work on the host may be shared out.
         is_host_work = isinstance(matrix, np.ndarray) and max_bins is not None and max_bins < 256
         n_threads = self.n_threads if is_host_work else 1
-        return quantize(CudaBinner(self.gpu, matrix), max_bins, n_threads)
+        table = quantize(CudaBinner(self.gpu, matrix), max_bins, n_threads)
+        self.gpu.wait()  # The table may be searched from another thread, on another stream.
+        return table
 
     def group(self, table: Table, y: Any, weights: Any, rows: Any, offsets: Any) -> Nodes:
         y = self._here(y)

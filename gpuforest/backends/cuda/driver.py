@@ -10,6 +10,7 @@ import ctypes
 import functools
 import importlib.util
 import os
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -24,6 +25,7 @@ DeviceArray = Any
 # Fused multiply-adds would round differently from the CPU.
 COMPILE_OPTIONS = ("--std=c++17", "--fmad=false")
 OLDEST_ARCHITECTURE = 75
+OLDEST_CUPY = (14, 1)  # Before it, a sort that runs out of memory goes on, and returns garbage.
 
 _DLPACK_CUDA = (2, 13)  # device memory, managed memory
 _OUT_OF_MEMORY, _INITIALIZATION_ERROR, _NO_DEVICE = 2, 3, 100  # CUDA status codes
@@ -82,6 +84,12 @@ def _probe(index: int) -> Unusable | None:
             f"CuPy is built for CUDA {cupy_major}, but the driver supports CUDA {driver_major}. "
             f"Update the driver, or uninstall CuPy and run: {install}",
         )
+    if tuple(map(int, re.findall(r"\d+", cupy.__version__)[:2])) < OLDEST_CUPY:
+        return Unusable(
+            True,
+            f"CuPy {cupy.__version__} is older than {OLDEST_CUPY[0]}.{OLDEST_CUPY[1]}. "
+            f'Run: pip install --upgrade "cupy-cuda{max(cupy_major, 12)}x[ctk]"',
+        )
     _process_using_cuda = os.getpid()
     try:
         return _probe_device(cupy, index, install)
@@ -111,11 +119,31 @@ def _probe_device(cupy: Any, index: int, install: str) -> Unusable | None:
             '(a T4 or RTX 20 series) or newer. Use a newer card, or device="cpu".',
         )
     try:
-        cupy.cuda.nvrtc.getVersion()
+        nvrtc_major = cupy.cuda.nvrtc.getVersion()[0]
     except (ImportError, OSError, RuntimeError) as error:
         return Unusable(True, f"NVRTC, the CUDA compiler, does not load. Run: {install}\n{error}")
+    if nvrtc_major > _driver_version() // 1000:  # CuPy takes the newest that is installed
+        return Unusable(
+            True,
+            f"CuPy has loaded NVRTC {nvrtc_major}, whose kernels this driver cannot run. "
+            f"Run: pip uninstall nvidia-cuda-nvrtc && {install}",
+        )
     with cupy.cuda.Device(index):
         cupy.cuda.runtime.memGetInfo()  # needs a context, which a busy or broken card refuses
+        try:
+            cupy.arange(2).get()  # compiles a kernel against CUDA's headers, caches it and runs it
+        except OSError as error:
+            return Unusable(
+                True,
+                f"CuPy cannot keep its compiled kernels ({error}). "
+                "Set CUPY_CACHE_DIR to a directory that can be written.",
+            )
+        except Exception as error:  # CuPy's compile errors have no narrower base class
+            return Unusable(
+                True,
+                f"CuPy cannot compile and run a kernel on GPU {index}. CUDA's headers may be "
+                f"missing, or NVRTC older than the card. Run: {install}\n{error}",
+            )
     return None
 
 
@@ -204,9 +232,16 @@ def clear(pointer: Pointer, n_bytes: int) -> None:
 
 
 def copy_in(pointer: Pointer, data: np.ndarray) -> None:
-    """Copy contiguous uint8 `data` to the device."""
+    """Copy contiguous uint8 `data` to the device. Waits, so that `data` may be freed at once."""
     with _on(pointer.device_id) as cupy:
         cupy.ndarray(data.shape, np.uint8, pointer).set(data)
+    wait(pointer.device_id)
+
+
+def wait(index: int) -> None:
+    """Return once the work queued so far is done."""
+    with _on(index) as cupy:
+        cupy.cuda.get_current_stream().synchronize()
 
 
 def wrap(pointer: Pointer, shape: tuple[int, ...], dtype: DTypeLike) -> DeviceArray:

@@ -13,6 +13,7 @@ _BYTES_PER_ENTRY = 112
 _BYTES_PER_ROW = 20  # Its target, its weight, and its place in the class order.
 _BYTES_PER_FEATURE = 6 * N_BINS * 8  # Edges, the ends of bins, and orders of features.
 _RESERVE = 2**21  # Lists of strays, and small buffers.
+_REMEDY = 'Use device="cpu", float32 values, or a smaller max_samples.'
 
 
 def table_bytes(matrix: Any) -> int:
@@ -34,5 +35,10 @@ def tree_bytes(n_sample_rows: int, max_features: int) -> int:
 def shortage(index: int, needed: int, free: int) -> MemoryError:
     return MemoryError(
         f"This job needs about {needed / 2**20:,.0f} MiB on GPU {index}, and {free / 2**20:,.0f} "
-        'MiB is free. Use device="cpu" or "auto", float32 values, or a smaller max_samples.'
+        f"MiB is free. {_REMEDY}"
     )
+
+
+def exhaustion(index: int, cause: MemoryError) -> MemoryError:
+    """For a job that had started, as when another process takes what was free."""
+    return MemoryError(f"GPU {index} ran out of memory. {_REMEDY}\n{cause}")

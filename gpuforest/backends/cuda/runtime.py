@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gpuforest.backends.cuda import driver, layout, sources
+from gpuforest.backends.cuda import driver, layout, memory, sources
 from gpuforest.backends.cuda.buffer import Buffer
 from gpuforest.backends.cuda.signature import Signature, kernel_names
 
@@ -38,7 +38,7 @@ def prepare(name: str, defines: frozenset[tuple[str, int]]) -> tuple[str, Signat
 
 
 class Gpu:
-    """A device. It holds no state, so threads may share it. Only `download` waits for kernels."""
+    """A device. It holds no state, so threads may share it. Copies and exports wait."""
 
     def __init__(self, index: int) -> None:
         self.index = index
@@ -46,12 +46,22 @@ class Gpu:
     def free_bytes(self) -> int:
         return driver.free_bytes(self.index)
 
+    def wait(self) -> None:
+        driver.wait(self.index)
+
+    def _allocating(self, function: Any, *args: Any) -> Any:
+        try:
+            return function(*args)
+        except MemoryError as error:
+            raise memory.exhaustion(self.index, error) from error
+
     def empty(self, size: int, dtype: DTypeLike) -> Buffer:
         size, dtype = operator.index(size), np.dtype(dtype)
         if size < 0:
             raise ValueError(f"A buffer cannot have {size} elements.")
         # An empty buffer gets an address too: kernels read a null pointer as "not given".
-        return Buffer(driver.allocate(self.index, max(1, size * dtype.itemsize)), size, dtype)
+        pointer = self._allocating(driver.allocate, self.index, max(1, size * dtype.itemsize))
+        return Buffer(pointer, size, dtype)
 
     def zeros(self, size: int, dtype: DTypeLike) -> Buffer:
         buffer = self.empty(size, dtype)
@@ -96,7 +106,9 @@ class Gpu:
             raise TypeError(f"Only integers are sorted and summed here, not {buffer.dtype}.")
         if not buffer.size:
             return self.empty(0, dtype)
-        result = function(self.export(buffer, (buffer.size,)))
+        result = self._allocating(
+            function, driver.wrap(buffer.pointer, (buffer.size,), buffer.dtype)
+        )
         return Buffer(driver.pointer_of(result), buffer.size, np.dtype(dtype))
 
     def view(self, array: driver.DeviceArray) -> tuple[Buffer, int, tuple[int, ...]]:
@@ -124,9 +136,13 @@ class Gpu:
         return Buffer(pointer + -offset * itemsize, size, array.dtype), offset, strides
 
     def export(self, buffer: Buffer, shape: tuple[int, ...]) -> driver.DeviceArray:
-        """The buffer's memory as an array for the user."""
+        """The buffer's memory as an array for the user.
+
+        Waits, since the user may go on to free or change the input on a stream of their own.
+        """
         if math.prod(shape) != buffer.size:
             raise ValueError(f"A buffer of {buffer.size} elements cannot take the shape {shape}.")
+        self.wait()
         return driver.wrap(buffer.pointer, shape, buffer.dtype)
 
     def launch(self, name: str, grid: int | tuple[int, int], /, *args: Any, **defines: int) -> None:

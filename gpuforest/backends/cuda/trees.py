@@ -53,9 +53,9 @@ class Grower:
             size = blocks(len(seeds), blocks(len(seeds), most))
             try:
                 trees = self._grow(seeds[:size])
-            except MemoryError as error:  # Another process may have taken what was free.
+            except MemoryError:  # Another process may have taken what was free.
                 if size == 1:
-                    raise memory.shortage(gpu.index, each, gpu.free_bytes()) from error
+                    raise
                 most = size // 2
                 continue
             yield from trees
