@@ -126,8 +126,10 @@ def _out_of_bag(inputs: Inputs, place: Place) -> Outputs:
 def _device_arrays(inputs: Inputs, place: Place) -> Outputs:
     X = place.put(inputs.X)
     subnormal_y = place.put((inputs.y * 1e-40).astype(np.float32))
+    scores = SplitFinder(X, **place._asdict()).score_thresholds(subnormal_y)
     return {
-        "best split": repr(SplitFinder(X, **place._asdict()).best_split(subnormal_y)),
+        "thresholds": scores.threshold,
+        "scores": scores.score,
         "labels": place.fetch(inputs.models[1].set_params(**place._asdict()).predict(X)),
     }
 
