@@ -1,0 +1,73 @@
+"""The manual's Python blocks run, a page at a time, and its links lead somewhere."""
+
+import re
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+
+FENCE = re.compile(r"^( *)```(.*)\n((?:.*\n)*?)\1```$", re.MULTILINE)
+LINK = re.compile(r"\]\((?![a-z]+:)([^)\s#]*)(?:#([^)\s]*))?\)")
+
+
+def python_blocks(text):
+    """Each block to run, after as many empty lines as make a traceback give the page's line."""
+    return [
+        "\n" * text.count("\n", 0, fence.start(3)) + re.sub(f"(?m)^{fence[1]}", "", fence[3])
+        for fence in FENCE.finditer(text)
+        if fence[2].split()[:1] == ["python"] and "notest" not in fence[2].split()
+    ]
+
+
+def anchors(page):
+    """Those that GitHub gives the page's headings."""
+    headings = re.findall(r"(?m)^#+ (.*)", FENCE.sub("", page.read_text(encoding="utf-8")))
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def broken_links(page):
+    prose = re.sub(r"`[^`\n]*`", "", FENCE.sub("", page.read_text(encoding="utf-8")))
+    broken = []
+    for path, anchor in LINK.findall(prose):
+        target = page.parent / path if path else page
+        if not target.exists() or (
+            anchor and target.suffix == ".md" and anchor not in anchors(target)
+        ):
+            broken.append(f"{path}#{anchor}".rstrip("#"))
+    return broken
+
+
+def each(pages):
+    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
+
+
+@each([page for page in PAGES if python_blocks(page.read_text(encoding="utf-8"))])
+def test_the_python_blocks_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MPLBACKEND", "agg")
+    namespace = {"__name__": "__main__"}
+    try:
+        for block in python_blocks(page.read_text(encoding="utf-8")):
+            exec(compile(block, page, "exec"), namespace)
+    finally:
+        if pyplot := sys.modules.get("matplotlib.pyplot"):
+            pyplot.close("all")
+
+
+@each(PAGES)
+def test_the_relative_links_resolve(page):
+    assert not broken_links(page)
+
+
+def test_blocks_are_found_inside_lists_and_keep_their_line_numbers():
+    text = "```sh\nls\n```\n```python notest\na\n```\n1. Then:\n   ```python\n   b\n   ```\n"
+    assert python_blocks(text) == ["\n" * 8 + "b\n"]
+
+
+def test_a_missing_file_or_heading_is_a_broken_link(tmp_path):
+    page = tmp_path / "a.md"
+    page.write_text("# One `b`\n[x](a.md#one-b) [x](#two) ![x](c.png) [x](https://a.b) `d[0](e)`")
+    assert broken_links(page) == ["#two", "c.png"]
