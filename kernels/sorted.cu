@@ -1,7 +1,30 @@
 // The split finder's search of a feature with too many bins for a histogram: entries are sorted
 // by node and bin, and the end of each run of one bin is a threshold. CPU twin: nodes.py.
+//
+// Each tile is summed, the sums are scanned, and then each tile is searched on its own.
 #include "cut.cuh"
 #include "frontier.cuh"
+
+struct Sorted {
+    const Entry* entries;
+    Weights weights;
+    Level level;
+    const u64* keys;
+    const i64* order;  // Sorts the keys.
+    i64* sums;         // For each tile, a Stat of all its rows and one of its missing rows.
+};
+
+DEVICE u32 bin_of(const Sorted& sorted, const Node& node, i64 i) {
+    return i < node.stop ? (u32)sorted.keys[sorted.order[i]] : MISSING_WIDE_BIN;
+}
+
+DEVICE Stat stat_of(const Sorted& sorted, const Node& node, i64 i) {
+    const Entry entry = sorted.entries[sorted.order[i]];
+    return row_stat(entry, weight_of(sorted.weights, entry, 0), node.frame);
+}
+
+DEVICE Stat* sums_of(const Sorted& sorted, i64 tile) { return (Stat*)sorted.sums + 2 * tile; }
+DEVICE i32 last_tile(const Node& node) { return node.first_tile + (node.stop - node.start - 1) / TILE; }
 
 // Grid: tiles. Writes node * 2^32 + bin for each entry.
 KERNEL key_entries(const Entry* entries, Level level, const u32* bins, u64* keys) {
@@ -12,34 +35,49 @@ KERNEL key_entries(const Entry* entries, Level level, const u32* bins, u64* keys
     }
 }
 
-// Grid:     nodes; `order` sorts the keys.
-// Improves: cuts[node]. Every cut also goes to all[bin][side], if given.
-KERNEL search_sorted(
-    const Entry* entries, Weights weights, Rules rules, const Node* nodes, const u64* keys,
-    const i64* order, i32 position, Cut* all, Cut* cuts
-) {
-    const Node& node = nodes[blockIdx.x];
-    const auto bin_of = [&](i64 i) { return i < node.stop ? (u32)keys[order[i]] : MISSING_WIDE_BIN; };
-    const auto stat_of = [&](i64 i) {
-        const Entry entry = entries[order[i]];
-        return row_stat(entry, weight_of(weights, entry, 0), node.frame);
-    };
-    Stat own = {}, own_missing = {}, total, missing, before = {}, chunk;
-    for (i64 i = (i64)node.start + thread(); i < node.stop; i += BLOCK) {
-        const Stat stat = stat_of(i);
+// Grid: tiles. Writes each tile's own sums.
+KERNEL sum_tiles(Sorted sorted) {
+    const Node& node = sorted.level.nodes[sorted.level.tile_nodes[blockIdx.x]];
+    const Span span = span_of(node, blockIdx.x - node.first_tile, TILE);
+    Stat own = {}, own_missing = {}, total, missing;
+    for (i64 i = (i64)span.start + thread(); i < span.stop; i += BLOCK) {
+        const Stat stat = stat_of(sorted, node, i);
         own += stat;
-        if (bin_of(i) == MISSING_WIDE_BIN) own_missing += stat;
+        if (bin_of(sorted, node, i) == MISSING_WIDE_BIN) own_missing += stat;
     }
     block_scan(own, total);
     block_scan(own_missing, missing);
-    const bool has_missing = stat_count(missing) > 0;
+    if (thread() < 2) sums_of(sorted, blockIdx.x)[thread()] = thread() ? missing : total;
+}
 
+// Grid: x = node, y = which of a tile's two sums. Adds those of the node's earlier tiles to it.
+KERNEL scan_tiles(Sorted sorted) {
+    const Node& node = sorted.level.nodes[blockIdx.x];
+    const i32 last = last_tile(node);
+    Stat before = {}, chunk;
+    for (i32 tile = node.first_tile + thread(); tile - thread() <= last; tile += BLOCK) {
+        Stat sum = block_scan(tile <= last ? sums_of(sorted, tile)[blockIdx.y] : Stat{}, chunk);
+        sum += before;
+        before += chunk;
+        if (tile <= last) sums_of(sorted, tile)[blockIdx.y] = sum;
+    }
+}
+
+// Grid:     tiles.
+// Improves: cuts[tile]. Every cut also goes to all[bin][side], if given.
+KERNEL search_sorted(Sorted sorted, Rules rules, i32 position, Cut* all, Cut* cuts) {
+    const i32 tile = blockIdx.x;
+    const Node& node = sorted.level.nodes[sorted.level.tile_nodes[tile]];
+    const Span span = span_of(node, tile - node.first_tile, TILE);
+    const Stat total = sums_of(sorted, last_tile(node))[0], missing = sums_of(sorted, last_tile(node))[1];
+    const bool has_missing = stat_count(missing) > 0;
+    Stat before = tile > node.first_tile ? sums_of(sorted, tile - 1)[0] : Stat{}, chunk;
     Cut best = no_cut();
-    for (i64 i = (i64)node.start + thread(); i - thread() < node.stop; i += BLOCK) {
-        Stat left = block_scan(i < node.stop ? stat_of(i) : Stat{}, chunk);
+    for (i64 i = (i64)span.start + thread(); i - thread() < span.stop; i += BLOCK) {
+        Stat left = block_scan(i < node.stop ? stat_of(sorted, node, i) : Stat{}, chunk);
         left += before;
         before += chunk;
-        const u32 bin = bin_of(i), next_bin = bin_of(i + 1);
+        const u32 bin = bin_of(sorted, node, i), next_bin = bin_of(sorted, node, i + 1);
         for (i32 side = 0; bin != next_bin && side <= (i32)has_missing; side++) {
             if (side) left += missing;
             const i64 here = gain(rules, node.frame, left, total);
@@ -48,5 +86,5 @@ KERNEL search_sorted(
             if (cut.gain > best.gain) best = cut;
         }
     }
-    if (is_best(best) && (position == 0 || best.gain > cuts[blockIdx.x].gain)) cuts[blockIdx.x] = best;
+    if (is_best(best) && (position == 0 || best.gain > cuts[tile].gain)) cuts[tile] = best;
 }

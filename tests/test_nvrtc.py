@@ -11,8 +11,9 @@ pytest.importorskip("nvidia", reason="NVRTC comes with the nvidia-cuda-nvrtc pac
 
 ARCHITECTURES = (75, 80, 90)
 ADDED_BY_CUPY = ("-ftz=true", "--device-as-default-execution-space")
-MAX_SHARED_BYTES = 48 * 1024
-MAX_REGISTERS_PER_BLOCK = 64 * 1024
+# Half of a T4's multiprocessor, the smallest there is: it should hold two blocks.
+MAX_SHARED_BYTES = 32 * 1024
+MAX_REGISTERS_PER_BLOCK = 32 * 1024
 
 VARIANTS = [
     pytest.param(file, defines, id="-".join([file, *(f"{k}={v}" for k, v in defines.items())]))
@@ -74,7 +75,7 @@ def test_the_float32_cast_of_users_arrays_compiles():
     ("body", "expected"),
     [
         ("int unused;", "warning"),
-        ("__shared__ int s[13000]; s[*p] = 1; __syncthreads(); *p = s[p[1]];", "shared"),
+        ("__shared__ int s[8200]; s[*p] = 1; __syncthreads(); *p = s[p[1]];", "shared"),
         (
             'int v[80]; _Pragma("unroll") for (int i = 0; i < 80; ++i) v[i] = p[i];'
             '_Pragma("unroll") for (int i = 0; i < 80; ++i) p[i] = v[i];',

@@ -12,7 +12,8 @@ SLAB = 16384  # A node with more entries shares its histograms out, this many to
 BIN_GROUP = 4  # Features that a block quantizes: 24 KiB of shared memory.
 
 PACKED, WIDE, CLASSES = range(3)  # Kinds of statistic; see kernels/statistics.cuh.
-GROUP = {PACKED: 8, WIDE: 4, CLASSES: 1}  # Features that a block searches: up to 32 KiB.
+# Features that a block searches: under 32 KiB of shared memory, so that a T4 holds two blocks.
+GROUP = {PACKED: 7, WIDE: 3, CLASSES: 1}
 ROW_WORDS = {PACKED: 2, WIDE: 4, CLASSES: 2}
 
 COUNTERS = ("N_NODES", "N_TILES", "N_SLABS", "N_SLOTS", "N_SMALL")

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest.backends.cuda import structs
-from gpuforest.backends.cuda.layout import NODE, PACKED, SLAB, TILE, WIDE, blocks
+from gpuforest.backends.cuda.layout import NODE, PACKED, ROW_WORDS, SLAB, TILE, WIDE, blocks
 from gpuforest.backends.cuda.matrix import MAX_KEY, flip_keys
 from gpuforest.backends.cuda.runtime import Buffer, Gpu
 from gpuforest.backends.cuda.split import Counts, choose_cuts
@@ -56,7 +56,7 @@ class CudaNodes:
 
     def best_cuts(self, frames: Any, features: NDArray[np.int32], rules: Rules) -> Any:
         if self.table.wide:
-            return self.gpu.download(self._search_sorted(frames, features, rules, None))
+            return self._search_sorted(frames, features, rules, None)
         is_packed = self.weights.by_row is None and rules.criterion == SQUARED_ERROR
         chosen = self._search(PACKED if is_packed else WIDE, frames, features, rules, None)
         return self.gpu.download(chosen)["cut"]
@@ -80,15 +80,20 @@ class CudaNodes:
         level = self._level(frames)
         return choose_cuts(self.gpu, kind, source, on_device, level, self.counts, False, out)
 
-    def _search_sorted(self, frames: Any, features: Any, rules: Rules, parts: Any) -> Buffer:
+    def _search_sorted(self, frames: Any, features: Any, rules: Rules, parts: Any) -> Any:
         gpu, level, entries = self.gpu, self._level(frames), self.entries
-        keys, cuts = gpu.empty(len(entries), np.uint64), gpu.empty(len(frames), CUT)
-        nodes = entries, self.weights, structs.Rules(*rules, gpu.upload(features)), level.nodes
+        n_tiles, on_device = self.counts.n_tiles, structs.Rules(*rules, gpu.upload(features))
+        keys, by_tile = gpu.empty(len(entries), np.uint64), gpu.empty(n_tiles, CUT)
+        sums = gpu.empty(n_tiles * 2 * ROW_WORDS[WIDE], np.int64)
         for position, feature in enumerate(features):
             bins, part = self.table.bins[feature], parts and parts[position]
-            gpu.launch("key_entries", self.counts.n_tiles, entries, level, bins, keys, KIND=WIDE)
-            order = gpu.argsort(keys)
-            gpu.launch(
-                "search_sorted", len(cuts), *nodes, keys, order, position, part, cuts, KIND=WIDE
-            )
-        return cuts
+            gpu.launch("key_entries", n_tiles, entries, level, bins, keys, KIND=WIDE)
+            tiles = structs.Sorted(entries, self.weights, level, keys, gpu.argsort(keys), sums)
+            gpu.launch("sum_tiles", n_tiles, tiles, KIND=WIDE)
+            gpu.launch("scan_tiles", (len(frames), 2), tiles, KIND=WIDE)
+            search = tiles, on_device, position, part, by_tile
+            gpu.launch("search_sorted", n_tiles, *search, KIND=WIDE)
+        cuts, first = gpu.download(by_tile), self.nodes["first_tile"]
+        owners = first.searchsorted(np.arange(n_tiles), side="right")
+        # The sort is stable, and a node's earlier tiles hold its lower thresholds.
+        return cuts[np.lexsort((cuts["position"], -cuts["gain"], owners))[first]]

@@ -53,6 +53,15 @@ class Level(NamedTuple):
     slab_nodes: Buffer
 
 
+class Sorted(NamedTuple):
+    entries: Buffer
+    weights: Weights
+    level: Level
+    keys: Buffer
+    order: Buffer
+    sums: Buffer
+
+
 class Queue(NamedTuple):
     level: Level
     small: Buffer
