@@ -223,7 +223,7 @@ def test_memory_runs_out_and_comes_back(emulator, gpu):
 
 def test_traffic_is_counted(emulator, gpu):
     reverses(gpu)
-    assert emulator.launches == {"reverse": 1}
+    assert (emulator.launches, emulator.blocks) == ({"reverse": 1}, {"reverse": 3})
     assert (emulator.waits, emulator.bytes_up, emulator.bytes_down) == (2, 3072, 3072)
     emulator.reset()
     assert not (emulator.launches or emulator.waits or emulator.bytes_up or emulator.peak_bytes)

@@ -30,7 +30,7 @@ class KernelError(RuntimeError):
 
 
 class Emulator:
-    """Counts `launches` (by kernel), `waits`, `bytes_up`, `bytes_down` and `peak_bytes`.
+    """Counts `launches` and `blocks` by kernel, `waits`, `bytes_up`, `bytes_down`, `peak_bytes`.
 
     Kernels run at once, but `is_busy` says whether on a GPU one could still be running.
     """
@@ -56,7 +56,7 @@ class Emulator:
 
     def reset(self):
         """Start the counters afresh."""
-        self.launches = Counter()
+        self.launches, self.blocks = Counter(), Counter()
         self.waits = self.bytes_up = self.bytes_down = 0
         self.peak_bytes = self.live_bytes
 
@@ -185,6 +185,7 @@ class Emulator:
         with self._lock:
             kernel = build.kernel(source, name)
             self.launches[name] += 1
+            self.blocks[name] += grid[0] * grid[1]
             self.is_busy = True
             seed = self._random.getrandbits(64)
         _check_limits(name, kernel, grid, block, arguments)
