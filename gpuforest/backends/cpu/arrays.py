@@ -17,3 +17,9 @@ def aligned_empty(size: int, dtype: Any) -> NDArray[Any]:
 def plain(array: NDArray[Any]) -> NDArray[Any]:
     """The array, copied if it is strided or read-only: each such kind would compile anew."""
     return np.require(array, requirements=["C", "W"])
+
+
+def aligned_zeros(n_words: int) -> NDArray[np.int64]:
+    words = aligned_empty(n_words, np.int64)
+    words[:] = 0
+    return words

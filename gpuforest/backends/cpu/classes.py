@@ -1,4 +1,4 @@
-"""Candidates for the class criteria. CUDA twin: kernels/classes.cuh.
+"""Candidates for the class criteria. CUDA twin: kernels/criteria.cuh.
 
 A side's purity is the sum of an integer term for each class's weight, so it can be built class
 by class from histograms (`fold_class`) or row by row (`sweep`) with the same result, and
@@ -10,14 +10,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuforest.backends.cpu.arrays import aligned_zeros
 from gpuforest.backends.cpu.criteria import entropy_term
-from gpuforest.backends.cpu.intrinsics import Pointer, at, bit_length, load, lowest_bit, plus, store
+from gpuforest.backends.cpu.intrinsics import (
+    Pointer,
+    add_to,
+    at,
+    bit_length,
+    load,
+    lowest_bit,
+    store,
+)
 from gpuforest.backends.cpu.split import TAG_BIN, TAG_MISSING_LEFT, Candidates
-from gpuforest.backends.cpu.statistics import WIDE, Frame, Weights, steps_of
+from gpuforest.backends.cpu.statistics import BY_COUNT, WIDE, Frame, Weights, steps_of
 from gpuforest.constants import CLASS_BITS, ENTROPY, MISSING_BIN, N_BINS
 from gpuforest.jit import compiled, inlined, inner
 
 MAX_SWEEP = 2**14  # Rows; a sweep's arrays should stay in the second-level cache.
+_MAX_TALLIED = 64  # Classes. With more, a sweep is cheaper.
 _TABLE = 2**14
 
 
@@ -27,9 +37,10 @@ class Classes(NamedTuple):
     run_start: Any
     run_weight: Any
     moved: Any  # Each run's weight left of the sweep.
-    rows: Any  # For each row: its run, and its integer weight.
+    rows: Any  # For each row: its run, and its integer weight or its word for a tally.
     swept: Any  # The rows' indices, sorted by code, each with its code above bit 16.
     places: Any  # Where each code's rows go in `swept`; zero between uses.
+    tallies: Any  # Zero between uses.
     entropy_terms: Any
 
 
@@ -41,6 +52,10 @@ class Mix(NamedTuple):
     purity: int
     shift: int  # Brings the weight under 2**CLASS_BITS.
     entropy: bool
+    is_tallied: bool
+
+
+NO_MIX = Mix(0, 0, 0, 0, False, False)
 
 
 @compiled
@@ -58,8 +73,9 @@ def _entropy_terms() -> Any:
 
 def new_classes(n_classes: int, criterion: int) -> Classes:
     sizes = n_classes + 1, n_classes, n_classes, 2 * MAX_SWEEP, MAX_SWEEP + 1, N_BINS
+    sizes += (N_BINS * _MAX_TALLIED // 4,)
     terms = _entropy_terms() if criterion == ENTROPY else np.empty(0, np.int64)
-    return Classes._make([*(np.zeros(size, np.int64) for size in sizes), terms])
+    return Classes._make([*(aligned_zeros(size) for size in sizes), terms])
 
 
 @inlined
@@ -82,21 +98,24 @@ def _candidate(classes: Classes, mix: Mix, count: int, left: int, weight: int, r
 def find_runs(
     classes: Classes, criterion: int, weights: Weights, frame: Frame, entries: Pointer, n: int
 ) -> Mix:
-    run, run_weight, total, label = -1, 0, 0, -1
+    run, total, label, rows = -1, 0, -1, classes.rows
+    is_counted = weights.kind == BY_COUNT and frame.weight_scale == 1.0
     for i in range(n):
-        is_new = entries[2 * i + 1] != label
-        label, weight = entries[2 * i + 1], steps_of(weights, frame, entries, i)
-        run += is_new
-        run_weight = weight + (0 if is_new else run_weight)
+        weight = entries[2 * i] >> 32 if is_counted else steps_of(weights, frame, entries, i)
+        run, label = run + (entries[2 * i + 1] != label), entries[2 * i + 1]
         total += weight
-        classes.run_start[run + 1], classes.run_weight[run] = i + 1, run_weight
+        classes.run_start[run + 1], classes.run_weight[run] = i + 1, total
         if n <= MAX_SWEEP:
-            store(classes.rows, i, (run, weight))
-    mix = Mix(run + 1, total, 0, max(0, bit_length(total) - CLASS_BITS), criterion == ENTROPY)
-    purity = 0
+            rows[2 * i], rows[2 * i + 1] = run, weight
+    shift, entropy = max(0, bit_length(total) - CLASS_BITS), criterion == ENTROPY
+    is_tallied = not entropy and n <= MAX_SWEEP and total < 2**15 and run < _MAX_TALLIED
+    mix, purity, before = Mix(run + 1, total, 0, shift, entropy, is_tallied), 0, 0
     for run in range(mix.n_runs):
+        classes.run_weight[run], before = classes.run_weight[run] - before, classes.run_weight[run]
         purity += class_term(classes, mix, classes.run_weight[run])
-    return Mix(mix.n_runs, total, purity, mix.shift, mix.entropy)
+    for i in range(n if is_tallied else 0):
+        rows[2 * i + 1] = rows[2 * i + 1] * (1 + (classes.run_weight[rows[2 * i]] << 32)) + 2**16
+    return Mix(mix.n_runs, total, purity, shift, entropy, is_tallied)
 
 
 @inner
@@ -112,7 +131,7 @@ def fold_class(
             count += hist[2 * bin]
             weight += hist[2 * bin + 1]
             left, right = class_term(classes, mix, weight), class_term(classes, mix, total - weight)
-            store(own, bin, plus(load(WIDE, own, bin), (count, left, weight, right)))
+            add_to(own, bin, (count, left, weight, right))
     for word in range(2 * width):
         hist[word] = 0
     store(hist, MISSING_BIN, (0, 0))
@@ -179,17 +198,9 @@ def _move(classes: Classes, mix: Mix, item: int, state: Any) -> Any:
 
 
 @inner
-def sweep(
-    classes: Classes,
-    mix: Mix,
-    codes: Pointer,
-    n_rows: int,
-    width: int,
-    tag: int,
-    out: Candidates,
-    n: int,
-) -> int:
+def sweep(classes: Classes, mix: Mix, rows: tuple, out: Candidates, n: int) -> int:
     """Add a candidate after each code (a bin or a rank, under `width`) that the rows have."""
+    codes, n_rows, width, tag = rows
     n_present = _sort_by_code(classes, codes, n_rows, width)
     swept = classes.swept
     swept[n_rows] = -1

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest.backends.cpu.intrinsics import Stat, as_int, bits_float, float_bits
+from gpuforest.backends.cpu.intrinsics import Stat, as_int, bits_float, cut_to, float_bits, real
 from gpuforest.backends.cpu.statistics import LOW_WORD, stat_weight
 from gpuforest.constants import ENTROPY_SCALE, GINI, SQUARED_ERROR, STD
 from gpuforest.jit import inlined, inner
@@ -24,11 +24,16 @@ class Judge(NamedTuple):
 
 
 @inlined
+def _rest(left: Stat, total: Stat) -> Stat:
+    words = total[0] - left[0], total[1] - left[1], total[-2] - left[-2], total[-1] - left[-1]
+    return cut_to(total, words)
+
+
+@inlined
 def is_allowed(judge: Judge, left: Stat, total: Stat) -> bool:
-    n_left, weight = left[0] & LOW_WORD, stat_weight(left)
-    fewest = min(n_left, (total[0] & LOW_WORD) - n_left)
-    lightest = min(weight, stat_weight(total) - weight)
-    return (fewest >= judge.min_rows) & (lightest >= judge.min_weight)
+    right, rows, weight = _rest(left, total), judge.min_rows, judge.min_weight
+    has_rows = (left[0] & LOW_WORD >= rows) & (right[0] & LOW_WORD >= rows)
+    return has_rows & (real(stat_weight(left)) >= weight) & (real(stat_weight(right)) >= weight)
 
 
 @inlined
@@ -40,20 +45,20 @@ def _deviation(judge: Judge, weight: float, sum: float, square: float) -> float:
 def gain(criterion: int, judge: Judge, left: Stat, total: Stat) -> float:
     """For classes, `left` is (count, left purity, weight, right purity): sums of `class_term`,
     for entropy less the term of that side's whole weight."""
-    w_left = np.float64(stat_weight(left))
-    w_right = np.float64(stat_weight(total) - stat_weight(left))
-    s_left, s_right = np.float64(left[1]), np.float64(total[1] - left[1])
+    right = _rest(left, total)
+    w_left, w_right = real(stat_weight(left)), real(stat_weight(right))
+    s_left, s_right = real(left[1]), real(right[1])
     if criterion == SQUARED_ERROR:
         # w_left * w_right * (mean_left - mean_right)**2, which stays exact far from the centre.
         gap = s_left * w_right - s_right * w_left
         return gap * gap / (w_left * w_right)
     if criterion == STD:
-        q_left, q_right = np.float64(left[-1]), np.float64(total[-1] - left[-1])
+        q_left, q_right = real(left[-1]), real(right[-1])
         on_left = _deviation(judge, w_left, s_left, q_left)
         return -(on_left + _deviation(judge, w_right, s_right, q_right))
     if criterion == GINI:
-        return (s_left * w_right + np.float64(left[-1]) * w_left) / (w_left * w_right)
-    return np.float64(left[1] + left[-1])
+        return (s_left * w_right + real(left[-1]) * w_left) / (w_left * w_right)
+    return real(left[1] + left[-1])
 
 
 @inner

@@ -5,16 +5,18 @@ from typing import Any
 import numpy as np
 
 from gpuforest.backends.cpu.bootstrap import hashed
-from gpuforest.backends.cpu.classes import Mix, find_runs
+from gpuforest.backends.cpu.classes import NO_MIX, find_runs
 from gpuforest.backends.cpu.criteria import Judge
 from gpuforest.backends.cpu.histogram import STRIDE, add_rows, clear, subtract
 from gpuforest.backends.cpu.intrinsics import (
     Pointer,
     Stat,
+    accumulator,
+    add_to,
     at,
     cut_to,
     float_bits,
-    plus,
+    load,
     pointers,
     store,
 )
@@ -139,15 +141,17 @@ def grow(
             is_small = n <= SMALL_NODE
             is_kept = not is_small and place + 1 < job.n_kept
             hist = _kept(job, work, place) if is_kept else work.kept
-            total, mix = zero, Mix(0, 0, 0, 0, False)
+            total, mix = zero, NO_MIX
             if class_arrays is not None:
                 mix = find_runs(classes, rules.criterion, weights, frame, entries, n)
                 total = cut_to(zero, (n, 0, mix.weight, 0))
             elif is_small:
+                sums = accumulator(zero)
                 for i in range(n):
                     stat = stat_of(zero, weights, frame, entries, i)
                     store(work.ranks.stats, i, stat)
-                    total = plus(total, stat)
+                    add_to(sums, 0, stat)
+                total = load(zero, sums, 0)
             elif is_kept and not (pending.is_kept and frame[:2] == (pending.centre, pending.unit)):
                 keep_histograms(zero, job, work.block, weights, frame, (entries, n), hist)
 

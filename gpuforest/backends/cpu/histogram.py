@@ -5,13 +5,23 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuforest.backends.cpu.arrays import aligned_empty
-from gpuforest.backends.cpu.intrinsics import Pointer, Stat, at, cut_to, load, plus, prefetch, store
+from gpuforest.backends.cpu.intrinsics import (
+    Pointer,
+    Stat,
+    accumulator,
+    add_to,
+    at,
+    cut_to,
+    load,
+    prefetch,
+)
 from gpuforest.backends.cpu.statistics import Frame, Weights, row_of, stat_of, steps_of
 from gpuforest.constants import N_BINS
 from gpuforest.jit import inlined, inner
 
 STRIDE = N_BINS + 4  # Bins from one feature to the next; 4 KiB would alias in the cache.
 BLOCK = 2048  # Rows added to a few features at a time, which then fit the first-level cache.
+_NEAR = 64  # Rows of up to this many bins lie in one or two cache lines.
 _AHEAD = 24  # Rows between a prefetch and its use.
 
 
@@ -38,12 +48,14 @@ def _add_block(zero: Stat, bins: Bins, block: Block, n: int, features: Any, hist
     for i in range(n):
         ahead = at(bins.data, block.offsets[i + _AHEAD])
         prefetch(ahead, features[0])
-        prefetch(ahead, features[-1])
+        if bins.stride > _NEAR:
+            for k in range(1, len(features)):
+                prefetch(ahead, features[k])
+        else:
+            prefetch(ahead, features[-1])
         row, stat = at(bins.data, block.offsets[i]), load(zero, block.stats, i)
         for k in range(len(features)):
-            own = at(hist, k * STRIDE * len(zero))
-            bin = np.int64(row[features[k]])
-            store(own, bin, plus(load(zero, own, bin), stat))
+            add_to(at(hist, k * STRIDE * len(zero)), np.int64(row[features[k]]), stat)
 
 
 @inner
@@ -64,13 +76,13 @@ def add_rows(
     for start in range(0, n, BLOCK):
         size, rows = min(BLOCK, n - start), at(entries, 2 * start)
         for i in range(size):
+            if one_class:
+                stat = cut_to(zero, (1, steps_of(weights, frame, rows, i), 0, 0))
+            else:
+                stat = stat_of(zero, weights, frame, rows, i)
             block.offsets[i] = row_of(rows, i) * bins.stride
-        if one_class:
-            for i in range(size):
-                store(block.stats, i, cut_to(zero, (1, steps_of(weights, frame, rows, i), 0, 0)))
-        else:
-            for i in range(size):
-                store(block.stats, i, stat_of(zero, weights, frame, rows, i))
+            for word in range(len(zero)):
+                block.stats[i * len(zero) + word] = stat[word]
         k = 0
         while k < n_features:
             f, own, left = at(features, k), at(hist, k * STRIDE * len(zero)), n_features - k
@@ -97,10 +109,10 @@ def add_rows(
 
 @inner
 def total_in(zero: Stat, hist: Pointer) -> Stat:
-    total = zero
+    total = accumulator(zero)
     for bin in range(N_BINS):
-        total = plus(total, load(zero, hist, bin))
-    return total
+        add_to(total, 0, load(zero, hist, bin))
+    return load(zero, total, 0)
 
 
 @inner

@@ -10,6 +10,8 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
+from gpuforest.jit import inlined
+
 Pointer = Any
 Stat = Any
 
@@ -38,6 +40,14 @@ lowest_bit = _unary(types.int64, types.int64, lambda b, x: b.cttz(x, cgutils.tru
 bit_length = _unary(
     types.int64, types.int64, lambda b, x: b.sub(_I64(64), b.ctlz(x, cgutils.false_bit))
 )
+
+
+@inlined
+def real(value: int) -> float:
+    """float64(value), in operations that AVX2 has for vectors: each half is set in a mantissa."""
+    low = bits_float(value & 0xFFFFFFFF | 0x4330000000000000)
+    high = bits_float((value >> 32 & 0xFFFFFFFF) ^ 0x4530000080000000)
+    return high - (2.0**84 + 2.0**63 + 2.0**52) + low
 
 
 @intrinsic
@@ -178,6 +188,46 @@ def plus(_: Any, a: Any, b: Any) -> Any:
 
 
 @intrinsic
+def accumulator(_: Any, stat: Any) -> Any:
+    """A statistic for `add_to`. It stays in a vector register, which a loop's tuple would not."""
+
+    def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        slot = cgutils.alloca_once_value(builder, _vector(builder, args[0]))
+        return builder.bitcast(slot, _I64.as_pointer())
+
+    return types.CPointer(types.int64)(types.UniTuple(types.int64, len(stat))), emit
+
+
+@inlined
+def add_to(pointer: Pointer, index: int, stat: Stat) -> Stat:
+    """Add to statistic number `index`, and return the sum."""
+    total = plus(load(stat, pointer, index), stat)
+    store(pointer, index, total)
+    return total
+
+
+@intrinsic
+def lanes_of(_: Any, pointer: Any) -> Any:
+    """The same memory as 16-bit lanes."""
+    result = types.CPointer(types.int16)
+    return result(pointer), lambda c, builder, s, a: builder.bitcast(a[0], c.get_value_type(result))
+
+
+@intrinsic
+def lane_squares(_: Any, stat: Any) -> Any:
+    """The sum of the squares of a statistic's 16-bit lanes, which must be under 2**31."""
+
+    def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        n = 4 * len(stat)
+        lanes = builder.bitcast(_vector(builder, args[0]), ir.VectorType(ir.IntType(16), n))
+        lanes = builder.sext(lanes, ir.VectorType(_I32, n))
+        total = _call(builder, f"llvm.vector.reduce.add.v{n}i32", _I32, builder.mul(lanes, lanes))
+        return builder.zext(total, _I64)
+
+    return types.int64(types.UniTuple(types.int64, len(stat))), emit
+
+
+@intrinsic
 def cut_to(_: Any, like: Any, words: Any) -> Any:
     """The first len(like) of four words, so that one function can serve both lengths."""
 
@@ -214,7 +264,11 @@ def count_smaller(_: Any, keys: Any, n: Any, start: Any, ranks: Any) -> Any:
             builder.store(builder.add(builder.load(total), builder.zext(smaller, counts)), total)
         slot = builder.bitcast(builder.gep(target, [first]), narrow.as_pointer())
         result = builder.load(total)
-        builder.store(result if counts == narrow else builder.trunc(result, narrow), slot, align=1)
+        if counts != narrow:  # Saturating, or LLVM would narrow the counts inside the loop.
+            most = counts([255] * 32)
+            result = builder.select(builder.icmp_signed("<", result, most), result, most)
+            result = builder.trunc(result, narrow)
+        builder.store(result, slot, align=1)
 
     return types.void(keys, types.int64, types.int64, ranks), emit
 

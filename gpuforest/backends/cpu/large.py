@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuforest.backends.cpu.classes import MAX_SWEEP, fold_class, list_prefixes, sweep
+from gpuforest.backends.cpu.classes import MAX_SWEEP, fold_class, list_prefixes
 from gpuforest.backends.cpu.criteria import Judge
 from gpuforest.backends.cpu.histogram import STRIDE, Bins, add_rows, clear, total_in
 from gpuforest.backends.cpu.intrinsics import Pointer, Stat, at, bit_length, prefetch
@@ -20,6 +20,7 @@ from gpuforest.backends.cpu.split import (
     list_bins,
 )
 from gpuforest.backends.cpu.statistics import PACKED, Frame, Weights, row_of
+from gpuforest.backends.cpu.tally import list_rows
 from gpuforest.backends.cpu.workspace import CHUNK, Columns, Job, Workspace
 from gpuforest.constants import MISSING_BIN, N_BINS
 from gpuforest.jit import inlined, inner
@@ -65,7 +66,9 @@ def rebin(columns: Columns, entries: Pointer, n: int, feature: int, own_bins: Po
 
 @inlined
 def _sweeps(node: Node, width: int) -> bool:
-    """Whether sorting the rows is cheaper than a pass over the bins for each class."""
+    """Whether a tally or a sweep is cheaper than a pass over the bins for each class."""
+    if node.mix.is_tallied:
+        return node.n < 3 * node.mix.n_runs * width
     return node.n <= MAX_SWEEP and 3 * node.n < node.mix.n_runs * width
 
 
@@ -79,9 +82,10 @@ def _build_classes(
         width += MISSING_BIN if is_own else columns.widths[features[k]]
     if _sweeps(node, width // count):
         for i in range(node.n):
-            prefetch(bins.data, row_of(node.entries, min(i + 16, node.n - 1)) * bins.stride)
+            ahead = at(bins.data, row_of(node.entries, i + 16) * bins.stride)
             row = at(bins.data, row_of(node.entries, i) * bins.stride)
             for k in range(count):
+                prefetch(ahead, features[k])
                 work.gathered[k * _GATHERED + i] = row[features[k]]
         return True
     for run in range(node.mix.n_runs):
@@ -147,7 +151,7 @@ def search_large(
             if classes is not None:
                 if is_swept:
                     codes = at(work.gathered, k * _GATHERED)
-                    n_listed = sweep(classes, node.mix, codes, node.n, width, tag, out, start)
+                    n_listed = list_rows(classes, node.mix, (codes, node.n, width, tag), out, start)
                 else:
                     prefixes = at(work.prefixes, 8 * N_BINS * k)
                     n_listed = list_prefixes(classes, node.mix, prefixes, width, tag, out, start)

@@ -10,8 +10,8 @@ from gpuforest.backends.cpu.intrinsics import Pointer, as_int, at, load, pick, p
 from gpuforest.backends.cpu.large import Node, rebin
 from gpuforest.backends.cpu.matrix import value_at
 from gpuforest.backends.cpu.split import TAG_BIN, TAG_MISSING_LEFT, TAG_POSITION, TAG_REBINNED
-from gpuforest.backends.cpu.statistics import LOW_WORD, PACKED, row_of
-from gpuforest.backends.cpu.workspace import Columns, Workspace
+from gpuforest.backends.cpu.statistics import PACKED, row_of
+from gpuforest.backends.cpu.workspace import SPARE_ENTRIES, Columns, Workspace
 from gpuforest.constants import MISSING_BIN, N_BINS
 from gpuforest.jit import inlined, inner
 
@@ -34,6 +34,20 @@ def _branch(node: Node, best: Any, left_max: float, right_min: float, has_missin
 
 
 @inner
+def _move_entries(
+    bins: Bins, entries: Pointer, n: int, sides: Any, to: Pointer, n_left: int
+) -> None:
+    """steps[bin] is the words of an entry if that bin goes left, else 0."""
+    (steps, is_occupied), left = sides, 0
+    for i in range(n):
+        prefetch(bins.data, row_of(entries, i + SPARE_ENTRIES - 1) * bins.stride)
+        entry, bin = load(PACKED, entries, i), bins.data[row_of(entries, i) * bins.stride]
+        step, is_occupied[bin] = as_int(steps[bin]), 1
+        store(at(to, pick(step != 0, left, 2 * (n_left + i) - left)), 0, entry)
+        left += step
+
+
+@inner
 def partition_large(columns: Columns, work: Workspace, node: Node, best: Any, to: Pointer) -> Any:
     feature, cut, missing_left = _read_tag(node, best[1])
     entries, n, is_own = node.entries, node.n, best[1] & TAG_REBINNED
@@ -41,18 +55,17 @@ def partition_large(columns: Columns, work: Workspace, node: Node, best: Any, to
     if is_own:
         rebin(columns, entries, n, feature, work.own_bins)
         bins = Bins(work.own_bins, 1)
-    left, right, gap, highest = 0, best[2], N_BINS, 0
-    for i in range(n):
-        prefetch(bins.data, row_of(entries, min(i + 32, n - 1)) * bins.stride)
-        entry = load(PACKED, entries, i)
-        bin = as_int(bins.data[(entry[0] & LOW_WORD) * bins.stride])
-        goes_left = (bin + missing_left) & 0xFF <= cut + missing_left  # Missing wraps to zero.
-        store(to, pick(goes_left, left, right), entry)
-        left, right = left + goes_left, right + (not goes_left)
-        gap, highest = min(gap, (bin - cut - 1) & 0xFFFF), max(highest, bin)
+    steps, is_occupied = work.sides, at(work.sides, N_BINS)
+    for bin in range(N_BINS):
+        steps[bin], is_occupied[bin] = 2 * (bin <= cut), 0
+    steps[MISSING_BIN] = 2 * missing_left
+    _move_entries(bins, entries, n, (steps, is_occupied), to, best[2])
+    following = cut + 1
+    while following < MISSING_BIN and not is_occupied[following]:
+        following += 1
     left_max, right_min = columns.high[feature * N_BINS + cut], np.nan
-    if cut + 1 + gap < MISSING_BIN:
-        right_min = columns.low[feature * N_BINS + cut + 1 + gap]
+    if following < MISSING_BIN:
+        right_min = columns.low[feature * N_BINS + following]
     if is_own:
         left_max, right_min = -np.inf, np.nan
         for i in range(n):
@@ -61,7 +74,7 @@ def partition_large(columns: Columns, work: Workspace, node: Node, best: Any, to
                 left_max = value if value > left_max else left_max
             elif value == value and not value >= right_min:
                 right_min = value
-    return _branch(node, best, left_max, right_min, highest == MISSING_BIN)
+    return _branch(node, best, left_max, right_min, is_occupied[MISSING_BIN] != 0)
 
 
 @inlined

@@ -12,15 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from gpuforest.backends.cpu.classes import sweep
 from gpuforest.backends.cpu.intrinsics import (
     Pointer,
     Stat,
+    add_to,
     as_int,
     at,
     count_smaller,
     load,
-    plus,
     pointer_to,
     prefetch,
     store,
@@ -37,6 +36,7 @@ from gpuforest.backends.cpu.split import (
     list_bins,
 )
 from gpuforest.backends.cpu.statistics import row_of
+from gpuforest.backends.cpu.tally import list_rows
 from gpuforest.backends.cpu.workspace import Columns, Job, Ranks, Workspace
 from gpuforest.constants import MISSING_BIN, N_BINS
 from gpuforest.jit import inlined, inner
@@ -127,7 +127,7 @@ def _list_codes(
     hist, occupied = work.ranks.hist, 0
     for i in range(n):
         code = as_int(codes[ids[i]])
-        store(hist, code, plus(load(zero, hist, code), load(zero, work.ranks.stats, i)))
+        add_to(hist, code, load(zero, work.ranks.stats, i))
         occupied |= 1 << (code & 63)
     if width <= _TINY_NODE and occupied > 0:
         return drain_bins(zero, hist, occupied, tag, work.candidates, k)
@@ -159,7 +159,7 @@ def search_small(
             if classes is not None:
                 for i in range(n):
                     ranks.keys[i] = codes[ids[i]]
-                n_listed = sweep(classes, node.mix, ranks.keys, n, width, tag, out, first)
+                n_listed = list_rows(classes, node.mix, (ranks.keys, n, width, tag), out, first)
                 n_listed -= n_listed == first + 1  # One code, and no missing values.
             if n_listed == first:
                 state[_CONSTANT] = start + n

@@ -11,7 +11,16 @@ import numpy as np
 
 from gpuforest.backends.cpu.arrays import aligned_empty
 from gpuforest.backends.cpu.criteria import Judge, gain, is_allowed
-from gpuforest.backends.cpu.intrinsics import Pointer, Stat, cut_to, load, lowest_bit, plus, store
+from gpuforest.backends.cpu.intrinsics import (
+    Pointer,
+    Stat,
+    accumulator,
+    add_to,
+    cut_to,
+    load,
+    lowest_bit,
+    store,
+)
 from gpuforest.backends.cpu.matrix import ordered
 from gpuforest.backends.cpu.statistics import LOW_WORD
 from gpuforest.constants import ENTROPY, GINI, MISSING_BIN, N_BINS, SQUARED_ERROR, STD
@@ -39,12 +48,11 @@ assert SCORE_AT + 2 * N_BINS < _ROOM
 
 @inlined
 def _list_side(
-    zero: Stat, hist: Pointer, width: int, left: Stat, tag: int, out: Candidates, n: int
+    zero: Stat, hist: Pointer, width: int, first: Stat, tag: int, out: Candidates, n: int
 ) -> int:
+    left = accumulator(first)
     for bin in range(width):
-        stat = load(zero, hist, bin)
-        left = plus(left, stat)
-        store(out.stats, n, left)
+        store(out.stats, n, add_to(left, 0, load(zero, hist, bin)))
         out.tags[n] = tag + bin * TAG_BIN
         n += hist[bin * len(zero)] != 0
     return n
@@ -63,13 +71,12 @@ def list_bins(zero: Stat, hist: Pointer, width: int, tag: int, out: Candidates, 
 @inlined
 def drain_bins(zero: Stat, hist: Pointer, occupied: int, tag: int, out: Candidates, n: int) -> int:
     """As `list_bins` with no missing values and a mask of the occupied bins, which it clears."""
-    left = zero
+    left = accumulator(zero)
     while occupied:
         bin = lowest_bit(occupied)
         occupied &= occupied - 1
-        left = plus(left, load(zero, hist, bin))
+        store(out.stats, n, add_to(left, 0, load(zero, hist, bin)))
         store(hist, bin, zero)
-        store(out.stats, n, left)
         out.tags[n] = tag + bin * TAG_BIN
         n += 1
     return n - 1  # Nothing is right of the last.

@@ -12,12 +12,14 @@ import numpy as np
 from gpuforest.backends.cpu.intrinsics import (
     Pointer,
     Stat,
+    accumulator,
+    add_to,
     bit_length,
     bits_float,
     cut_to,
     float_bits,
+    load,
     nearest,
-    plus,
 )
 from gpuforest.constants import SUM_BITS
 from gpuforest.jit import inlined, inner
@@ -68,7 +70,8 @@ def weight_of(weights: Weights, entries: Pointer, i: int) -> float:
 @inlined
 def _steps(frame: Frame, weight: float) -> int:
     """A row's integer weight. However light, a row never weighs nothing."""
-    return max(1, nearest(weight * frame.weight_scale))
+    steps = nearest(weight * frame.weight_scale)
+    return steps + (steps == 0)  # `max` would become a jump, mispredicted on draw counts.
 
 
 @inlined
@@ -93,15 +96,15 @@ def stat_of(zero: Stat, weights: Weights, frame: Frame, entries: Pointer, i: int
 
 @inlined
 def stat_weight(stat: Stat) -> int:
-    return stat[0] >> 32 if len(stat) == 2 else stat[-2]
+    return stat[0] >> 32 & LOW_WORD if len(stat) == 2 else stat[-2]
 
 
 @inner
 def total_of(zero: Stat, weights: Weights, frame: Frame, entries: Pointer, n: int) -> Stat:
-    total = zero
+    total = accumulator(zero)
     for i in range(n):
-        total = plus(total, stat_of(zero, weights, frame, entries, i))
-    return total
+        add_to(total, 0, stat_of(zero, weights, frame, entries, i))
+    return load(zero, total, 0)
 
 
 @inner

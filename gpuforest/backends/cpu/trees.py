@@ -16,7 +16,7 @@ from gpuforest.backends.cpu.histogram import STRIDE, new_block
 from gpuforest.backends.cpu.intrinsics import at, pointers
 from gpuforest.backends.cpu.statistics import BY_CLASS, BY_COUNT, BY_ROW, PACKED, WIDE, Weights
 from gpuforest.backends.cpu.threads import spans
-from gpuforest.backends.cpu.workspace import new_job, new_workspace
+from gpuforest.backends.cpu.workspace import SPARE_ENTRIES, new_job, new_workspace
 from gpuforest.backends.growth import cut_into_trees, plan_growth
 from gpuforest.backends.protocol import Rules, Table, Targets
 from gpuforest.backends.sampling import balancing_weights
@@ -109,7 +109,7 @@ class Grower:
 
     def _sample(self, seeds: NDArray[np.uint64]) -> _Sample:
         order, n_rows, n_draws = self.plan.order, self.table.n_rows, self.plan.n_draws
-        size = 2 * min(n_rows, n_draws) * len(seeds) + 2
+        size = 2 * (min(n_rows, n_draws) * len(seeds) + SPARE_ENTRIES)
         even, odd = self._scratch("even", size), self._scratch("odd", size)
         rows, starts = _NO_ROWS if order is None else order, np.zeros(len(seeds) + 1, np.int64)
         if self.sampler is None:

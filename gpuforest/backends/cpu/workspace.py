@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuforest.backends.cpu.arrays import aligned_empty
+from gpuforest.backends.cpu.arrays import aligned_empty, aligned_zeros
 from gpuforest.backends.cpu.classes import MAX_SWEEP, Classes, new_classes
 from gpuforest.backends.cpu.histogram import STRIDE, Bins, Block, new_block
 from gpuforest.backends.cpu.matrix import Values, values_of
@@ -14,6 +14,7 @@ from gpuforest.backends.protocol import Rules, Table
 from gpuforest.constants import MISSING_BIN, N_BINS
 
 CHUNK = 32  # Features whose histograms are built together, unless all are kept.
+SPARE_ENTRIES = 32  # After a buffer's last, so that loops can read ahead to prefetch.
 _KEPT_BYTES = 2**25  # Of histograms kept for sibling subtraction, per thread.
 
 
@@ -67,6 +68,7 @@ class Workspace(NamedTuple):
     gathered: Any  # For classes: CHUNK columns of bins, by place in the node.
     own_bins: Any  # By row: one feature binned afresh for the node at hand.
     lone: Any  # Positions of the features that need that.
+    sides: Any  # Two bytes for each bin, for a partition.
     kept: Any
     slots: Any  # Which of the kept histograms belongs to each place on the stack.
 
@@ -105,20 +107,14 @@ def new_job(table: Table, plan: Plan) -> Job:
     )
 
 
-def _zeros(size: int) -> Any:
-    words = aligned_empty(size, np.int64)
-    words[:] = 0
-    return words
-
-
 def new_workspace(table: Table, plan: Plan, job: Job) -> tuple[Workspace, Classes | None]:
     chunk, room = min(CHUNK, plan.rules.max_features), 2 * N_BINS
     ranks = Ranks(
         ids=np.zeros(room, np.uint8),
         codes=np.empty(table.n_features * N_BINS, np.uint8),
         state=np.empty(table.n_features * 4, np.int64),
-        stats=_zeros(4 * N_BINS),
-        hist=_zeros(4 * N_BINS),
+        stats=aligned_zeros(4 * N_BINS),
+        hist=aligned_zeros(4 * N_BINS),
         doubles=np.zeros(room),
         singles=np.zeros(room, np.float32),
         by_rank=np.zeros(room),
@@ -129,11 +125,12 @@ def new_workspace(table: Table, plan: Plan, job: Job) -> tuple[Workspace, Classe
         new_block(),
         new_candidates(),
         ranks,
-        hist=_zeros(chunk * STRIDE * 4),
-        prefixes=_zeros(chunk * 2 * N_BINS * 4 * plan.by_class),
+        hist=aligned_zeros(chunk * STRIDE * 4),
+        prefixes=aligned_zeros(chunk * 2 * N_BINS * 4 * plan.by_class),
         gathered=np.empty(chunk * (MAX_SWEEP + 64) * plan.by_class, np.uint8),
         own_bins=np.empty(table.n_rows, np.uint8),
         lone=np.empty(CHUNK, np.int64),
+        sides=np.empty(2 * N_BINS, np.uint8),
         kept=aligned_empty(job.n_kept * table.n_features * STRIDE * 2, np.int64),
         slots=np.arange(job.n_kept),
     )
