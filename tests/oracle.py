@@ -68,3 +68,16 @@ def signal(rng, X):
     """A noisy target that depends on several columns."""
     tame = np.tanh(np.nan_to_num(X.astype(np.float64), nan=0.7, posinf=3, neginf=-3))
     return tame @ rng.standard_normal(X.shape[1]) + 0.3 * rng.standard_normal(len(X))
+
+
+def walk(tree, X, rows, branch=0, leaf=0, reach=None):
+    """Each node's rows, with which of them go left or else the leaf's number."""
+    reach = tree.n_leaves if reach is None else reach
+    if reach == 1:
+        yield rows, leaf
+        return
+    threshold, test, on_left = tree.branches[branch].item()
+    left = goes_left(X[rows, test // 2], threshold, test % 2)
+    yield rows, left
+    yield from walk(tree, X, rows[left], branch + 1, leaf, on_left)
+    yield from walk(tree, X, rows[~left], branch + on_left, leaf + on_left, reach - on_left)

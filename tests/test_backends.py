@@ -81,6 +81,14 @@ def test_forests_are_equal_where_blocks_share_a_node(cuda, criterion, n_classes,
     assert not differences((X, targets._replace(bootstrap=None, balance=False), rules, max_bins))
 
 
+@pytest.mark.parametrize("n_classes", [8, 9, 16, 17, 64, 65])
+def test_forests_are_equal_where_the_cpu_changes_how_it_counts_classes(cuda, n_classes):
+    for seed, n_draws in enumerate([1200, 2**15 - 1, 2**15]):
+        X, targets, rules, max_bins = make_job(seed + 2, 1200, "gini", n_classes, max_depth=7)
+        targets = Targets(targets.y, n_classes, sampling.bootstrap(1200, n_draws, None))
+        assert not differences((X, targets, rules, max_bins), n_trees=1), n_draws
+
+
 @pytest.mark.slow
 @each_task
 def test_forests_are_equal_on_many_more_jobs(cuda, criterion, n_classes):
@@ -142,19 +150,6 @@ def test_a_missing_barrier_is_noticed(emulator, file, occurrence):
     assert is_noticed
 
 
-def walk(tree, X, rows, branch=0, leaf=0, reach=None):
-    """Each node's rows, with which of them go left or else the leaf's number."""
-    reach = tree.n_leaves if reach is None else reach
-    if reach == 1:
-        yield rows, leaf
-        return
-    threshold, test, on_left = tree.branches[branch].item()
-    left = oracle.goes_left(X[rows, test // 2], threshold, test % 2)
-    yield rows, left
-    yield from walk(tree, X, rows[left], branch + 1, leaf, on_left)
-    yield from walk(tree, X, rows[~left], branch + on_left, leaf + on_left, reach - on_left)
-
-
 @each_task
 @pytest.mark.parametrize("is_weighted", [False, True])
 def test_every_node_of_a_tree_takes_the_oracles_cut(device, criterion, n_classes, is_weighted):
@@ -167,7 +162,7 @@ def test_every_node_of_a_tree_takes_the_oracles_cut(device, criterion, n_classes
     targets = Targets(y, n_classes, weights=w if is_weighted else None)
     rules = Rules(CRITERIA[criterion], 5, 7, 2, 3, 0.0)
     (tree,) = backend.grow(backend.quantize(X, 255), targets, rules, sampling.tree_seeds(0, 0, 1))
-    for rows, left in walk(tree, X, np.arange(400)):
+    for rows, left in oracle.walk(tree, X, np.arange(400)):
         own_y, own_w = y[rows], w[rows]
         if isinstance(left, int):
             assert (tree.n_rows[left], tree.weight[left]) == pytest.approx((len(rows), own_w.sum()))

@@ -72,8 +72,8 @@ def _entropy_terms() -> Any:
 
 
 def new_classes(n_classes: int, criterion: int) -> Classes:
-    sizes = n_classes + 1, n_classes, n_classes, 2 * MAX_SWEEP, MAX_SWEEP + 1, N_BINS
-    sizes += (N_BINS * _MAX_TALLIED // 4,)
+    tallies = N_BINS * _MAX_TALLIED // 4
+    sizes = n_classes + 1, n_classes, n_classes, 2 * MAX_SWEEP, MAX_SWEEP + 1, N_BINS, tallies
     terms = _entropy_terms() if criterion == ENTROPY else np.empty(0, np.int64)
     return Classes._make([*(aligned_zeros(size) for size in sizes), terms])
 

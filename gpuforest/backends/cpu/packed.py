@@ -1,11 +1,12 @@
 """Finding leaves for many rows, in a copy of each tree that is made for speed.
 
-A node is one word: a 32-bit key of its threshold, the column to compare, and the place of its
-two children. Rows become such keys too. A step is then two loads and a compare, and eight rows
+A node is two 32-bit words: a key of its threshold, then the column to compare and the place of
+its children. Rows become such keys too. A step is then three loads and a compare, and eight rows
 walk together in registers. A leaf leads to itself, and has its number in its key.
 
-Keys are of values rounded to float32. Rounding keeps order, so unequal keys decide exactly; a
-row whose key equals a threshold's is reported as UNSURE, for the exact walk.
+A row's key is that of its value rounded up to float32, and a node's that of the first float32
+above its threshold. Unequal keys decide exactly. A row that meets an equal key is reported as
+UNSURE, for the exact walk.
 """
 
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ import numpy as np
 
 from gpuforest.backends.cpu.intrinsics import (
     Pointer,
+    as_int,
     at,
     bit_length,
     bits_float,
@@ -32,9 +34,8 @@ from gpuforest.jit import compiled, inlined, inner
 
 LANES = 8
 UNSURE = -1
-_MISSING_RIGHT, _MISSING_LEFT = 0xFF800001, 0  # Just above and below the keys of infinities.
+_MISSING_RIGHT, _MISSING_LEFT = 0xFF800002, 0  # Just above and below the keys of infinities.
 _LEAF = 0xFFC00000
-_LANE_DEPTH = 12
 
 
 class Keys(NamedTuple):
@@ -54,6 +55,7 @@ def most_leaves(n_features: int) -> int:
 
 @inlined
 def _key(value: float) -> Any:
+    """Of the nearest float32."""
     bits = np.int32(single_bits(np.float32(value) + np.float32(0.0)))
     return np.uint32(bits ^ ((bits >> 31) | -(2**31)))
 
@@ -71,7 +73,8 @@ def pack_trees(trees: Any, starts: Any, n_features: int, nodes: Any) -> None:
             fields, is_branch = at(branches, 2 * min(branch, n_leaves - 2)), reach > 1
             test, on_left, child = fields[1] & LOW_WORD, fields[1] >> 32, 2 * branch + 1
             links = (child << 1 | test & 1) << feature_bits | test >> 1
-            as_branch = links << 32 | _key(bits_float(fields[0]))
+            threshold = bits_float(fields[0])
+            as_branch = links << 32 | as_int(_key(threshold)) + (np.float32(threshold) <= threshold)
             out[place] = pick(is_branch, as_branch, place << (33 + feature_bits) | _LEAF + leaf)
             stack[0] = (child + 1) << 32 | (reach - on_left) & LOW_WORD
             following = pick(is_branch, child << 32 | on_left, stack[-1])
@@ -79,6 +82,17 @@ def pack_trees(trees: Any, starts: Any, n_features: int, nodes: Any) -> None:
             branch, leaf = branch + is_branch, leaf + (not is_branch)
             place, reach = following >> 32, following & LOW_WORD
         keep_alive(waiting)
+
+
+@compiled
+def spread_shares(trees: Any, starts: Any, shares: Any) -> None:
+    """Write each class's share of tree t's leaves to the zeroed rows from starts[t] / 2."""
+    for t in range(len(trees)):
+        first, value = pointer_to(trees[t].first, np.uint32), pointer_to(trees[t].value, np.float64)
+        label, own, leaf = pointer_to(trees[t].label, np.uint16), shares[starts[t] >> 1 :], 0
+        for item in range(first[trees[t].n_leaves]):
+            own[np.uint64(leaf), label[item]] = value[item]
+            leaf += as_int(item) + 1 == first[leaf + 1]
 
 
 @inlined
@@ -90,7 +104,8 @@ def _convert(dtype: Any, size: int, values: Values, rows: Any, out: Any, missing
         own = at(keys, (row - start) * stride)
         for feature in range(n_features):
             value = source[feature * step]
-            own[feature] = _key(value) if value == value else np.uint32(missing)
+            key = np.uint32(as_int(_key(value)) + (np.float32(value) < value))
+            own[feature] = key if value == value else np.uint32(missing)
             found |= value != value
     return found != 0
 
@@ -108,61 +123,62 @@ def fill_keys(values: Values, start: int, stop: int, n_features: int, data: Poin
     rows, feature_bits = (start, stop, n_features), bit_length(n_features - 1)
     half = 1 << feature_bits
     if not _fill(values, rows, (data, n_features), _MISSING_RIGHT):
-        return Keys(data, n_features, half - 1, 33 + feature_bits)
+        return Keys(data, n_features, half - 1, 1 + feature_bits)
     _fill(values, rows, (data, half + n_features), _MISSING_RIGHT)
     _fill(values, rows, (at(data, half), half + n_features), _MISSING_LEFT)
-    return Keys(data, half + n_features, 2 * half - 1, 33 + feature_bits)
+    return Keys(data, half + n_features, 2 * half - 1, 1 + feature_bits)
 
 
 @inlined
-def _child(keys: Keys, row: Pointer, node: int, unsure: Pointer) -> int:
-    key, threshold = row[np.int64(np.uint64(node) >> np.uint64(32)) & keys.mask], np.uint32(node)
-    if rarely(key == threshold):
+def _child(nodes: Pointer, keys: Keys, row: Pointer, place: int, unsure: Pointer) -> int:
+    least_right, links = nodes[2 * place], as_int(nodes[2 * place + 1])
+    key = row[links & keys.mask]
+    if rarely(key == least_right):
         unsure[0] = UNSURE
-    return np.int64(np.uint64(node) >> np.uint64(keys.child_shift)) + (key > threshold)
+    return (links >> keys.child_shift) + (key > least_right)
 
 
 @inner
 def find_leaves(
-    nodes: Pointer, n_leaves: int, keys: Keys, n: int, words: Pointer, out: Pointer
-) -> None:
+    nodes: Pointer, depth: int, keys: Keys, n: int, words: Pointer, out: Pointer
+) -> int:
     """The leaves of the first n rows of `keys`. `out` has room for a whole number of lanes.
 
-    The top of a tree is in the first-level cache and few rows end there, so lanes pay. Below it,
-    rows take a step each in turn, as in walk.py.
+    Lanes take `depth` steps. Rows that go deeper then take a step each in turn, as in walk.py,
+    at twice the cost. So the best depth is where half have ended, and that is returned.
     """
-    stride, depth = keys.stride, min(bit_length(n_leaves - 1), _LANE_DEPTH)
-    ends, walking, next_round = words, at(words, N_WALKERS), at(words, 2 * N_WALKERS)
+    stride, ends = keys.stride, words
+    walking, next_round = at(words, N_WALKERS), at(words, 2 * N_WALKERS)
     for i in range(0, n, LANES):
         row, own = at(keys.data, i * stride), at(out, i)
-        a = b = c = d = e = f = g = h = nodes[0]
+        a = b = c = d = e = f = g = h = 0
         for lane in range(LANES):
             own[lane] = 0
         for _ in range(depth):
-            a = nodes[_child(keys, row, a, own)]
-            b = nodes[_child(keys, at(row, stride), b, at(own, 1))]
-            c = nodes[_child(keys, at(row, 2 * stride), c, at(own, 2))]
-            d = nodes[_child(keys, at(row, 3 * stride), d, at(own, 3))]
-            e = nodes[_child(keys, at(row, 4 * stride), e, at(own, 4))]
-            f = nodes[_child(keys, at(row, 5 * stride), f, at(own, 5))]
-            g = nodes[_child(keys, at(row, 6 * stride), g, at(own, 6))]
-            h = nodes[_child(keys, at(row, 7 * stride), h, at(own, 7))]
+            a = _child(nodes, keys, row, a, own)
+            b = _child(nodes, keys, at(row, stride), b, at(own, 1))
+            c = _child(nodes, keys, at(row, 2 * stride), c, at(own, 2))
+            d = _child(nodes, keys, at(row, 3 * stride), d, at(own, 3))
+            e = _child(nodes, keys, at(row, 4 * stride), e, at(own, 4))
+            f = _child(nodes, keys, at(row, 5 * stride), f, at(own, 5))
+            g = _child(nodes, keys, at(row, 6 * stride), g, at(own, 6))
+            h = _child(nodes, keys, at(row, 7 * stride), h, at(own, 7))
         own = at(ends, i)
         own[0], own[1], own[2], own[3], own[4], own[5], own[6], own[7] = a, b, c, d, e, f, g, h
     n_walking = 0
     for i in range(n):
         walking[n_walking] = i
-        n_walking += ends[i] & _LEAF != _LEAF
+        n_walking += nodes[2 * ends[i]] < _LEAF
     while n_walking:
-        for k in range(n_walking):
-            i = walking[k]
-            ends[i] = place = _child(keys, at(keys.data, i * stride), ends[i], at(out, i))
-            prefetch(nodes, place)
         n_next = 0
         for k in range(n_walking):
             i = next_round[n_next] = walking[k]
-            ends[i] = node = nodes[ends[i]]
-            n_next += node & _LEAF != _LEAF
+            place = ends[i]
+            ends[i] = child = _child(nodes, keys, at(keys.data, i * stride), place, at(out, i))
+            prefetch(nodes, 2 * child)
+            n_next += child != place
         n_walking, walking, next_round = n_next, next_round, walking
+        depth += 2 * n_walking > n
     for i in range(n):
-        out[i] |= (ends[i] & LOW_WORD) - _LEAF
+        out[i] |= nodes[2 * ends[i]] - _LEAF
+    return depth

@@ -10,6 +10,7 @@ from gpuforest.backends.cpu.bootstrap import Sampler, count_rows
 from gpuforest.backends.cpu.intrinsics import (
     Pointer,
     at,
+    bit_length,
     bits_float,
     float_bits,
     keep_alive,
@@ -62,6 +63,18 @@ def _put(out: Output, tree: Any, t: int, rows: Pointer, leaves: Pointer, n: int)
                     own[label[item]] += value[item]
 
 
+@inner
+def _add_shares(sums: Pointer, shares: Pointer, n_classes: int, leaves: Pointer, n: int) -> None:
+    """As `_put`, for consecutive rows and leaves that list all of their two to four classes."""
+    for i in range(n):
+        own, leaf = at(sums, i * n_classes), at(shares, leaves[i] * n_classes)
+        own[0], own[1] = own[0] + leaf[0], own[1] + leaf[1]
+        if n_classes > 2:
+            own[2] += leaf[2]
+        if n_classes > 3:
+            own[3] += leaf[3]
+
+
 @compiled
 def _visit(trees: Any, values: Values, start: int, stop: int, drawn: Any, out: Output) -> None:
     """Visit rows start to stop in each tree, except where drawn[tree, row] is set."""
@@ -94,9 +107,9 @@ def _visit(trees: Any, values: Values, start: int, stop: int, drawn: Any, out: O
 
 @compiled
 def _visit_packed(
-    trees: Any, nodes: Any, starts: Any, values: Values, rows: tuple[int, int, int], out: Output
+    trees: Any, copies: Any, values: Values, rows: tuple[int, int, int], out: Output
 ) -> None:
-    start, stop, n_features = rows
+    (nodes, starts, shares), (start, stop, n_features) = copies, rows
     data = np.empty(3 * (stop - start + packed.LANES) * n_features, np.uint32)
     scratch = np.empty(WALK_WORDS + 2 * N_WALKERS + packed.LANES, np.int64)
     words, listed = pointers(scratch), pointers(scratch[WALK_WORDS:])
@@ -104,11 +117,11 @@ def _visit_packed(
     keys = packed.fill_keys(values, start, stop, n_features, pointers(data))
     data[(stop - start) * keys.stride :][: packed.LANES * keys.stride] = 0  # The last lanes' rows.
     for t in range(len(trees)):
-        own = at(pointers(nodes), starts[t])
+        own, depth = at(pointers(nodes), 2 * starts[t]), bit_length(trees[t].n_leaves - 1)
         for first in range(start, stop, N_WALKERS):
             n, n_unsure = min(N_WALKERS, stop - first), 0
             some = packed.Keys(at(keys.data, (first - start) * keys.stride), *keys[1:])
-            packed.find_leaves(own, trees[t].n_leaves, some, n, words, leaves)
+            depth = packed.find_leaves(own, depth, some, n, words, leaves)
             for i in range(n):
                 if leaves[i] == packed.UNSURE:
                     start_walker(words, n_unsure, trees[t], values, first + i)
@@ -116,6 +129,10 @@ def _visit_packed(
             walk(values, words, n_unsure)
             for i in range(n_unsure):
                 leaves[listed[i]] = leaf_of(words, i)
+            if len(shares):
+                sums = at(pointers(out.sums), first * out.n_classes)
+                _add_shares(sums, pointers(shares[starts[t] >> 1 :]), out.n_classes, leaves, n)
+                continue
             for i in range(n):
                 listed[i] = first + i
             _put(out, trees[t], t, listed, leaves, n)
@@ -138,6 +155,12 @@ def _gains_by_packing(forest: Forest, n_rows: int) -> bool:
     return bool(fits and repays)
 
 
+def _pack(trees: Any, starts: Any, n_features: int, nodes: Any, shares: Any) -> None:
+    packed.pack_trees(trees, starts, n_features, nodes)
+    if len(shares):
+        packed.spread_shares(trees, starts, shares)
+
+
 def _run(forest: Forest, matrix: Any, out: Output, n_threads: int) -> None:
     trees, values, n_features = forest.addresses, values_of(matrix), forest.n_features
     if not _gains_by_packing(forest, len(matrix)):
@@ -150,12 +173,15 @@ def _run(forest: Forest, matrix: Any, out: Output, n_threads: int) -> None:
         starts = np.append(0, 2 * some["n_leaves"].cumsum())
         nodes = np.empty(starts[-1], np.int64)
         groups = spans(len(some), n_threads if len(nodes) > 2**16 else 1, 1)
-        tasks = [(some[a:b], starts[a:], n_features, nodes) for a, b in groups]
-        run_all(packed.pack_trees, tasks, n_threads)
+        spreads = 2 <= out.n_classes <= 4 and len(out.sums) * len(some) > len(nodes) // 2
+        shares = np.zeros((len(nodes) // 2, out.n_classes)) if spreads else _NO_SUMS
+        tasks = [(some[a:b], starts[a:], n_features, nodes, shares) for a, b in groups]
+        run_all(_pack, tasks, n_threads)
         # Keys stay in the cache while small trees pass, and large trees while many keys pass.
         n_bytes = 2**17 if len(nodes) < 2**16 else 2**21
         parts = _spans(len(some), matrix, n_threads, n_bytes)
-        visits = [(some, nodes, starts, values, (*part, n_features), own) for part in parts]
+        copies = nodes.view(np.uint32), starts, shares
+        visits = [(some, copies, values, (*part, n_features), own) for part in parts]
         run_all(_visit_packed, visits, n_threads)
 
 

@@ -62,7 +62,8 @@ def _join(branch: Any, left: Tree, right: Tree) -> Tree:
     if len(left.first):
         right = right._replace(first=right.first[1:] + left.first[-1])
     left = left._replace(branches=np.concatenate([branch, left.branches]))
-    return Tree._make(np.concatenate(pair) for pair in zip(left, right, strict=True))
+    pairs: Any = zip(left, right, strict=True)
+    return Tree._make(map(np.concatenate, pairs))
 
 
 class Grower:

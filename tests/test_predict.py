@@ -1,0 +1,55 @@
+"""Both ways of walking trees on the CPU reach the leaves that plain comparisons reach."""
+
+import numpy as np
+import pytest
+
+from gpuforest import RandomForestClassifier, RandomForestRegressor
+from gpuforest.backends.cpu import predict
+from tests import oracle
+
+
+def rows_beside_thresholds(rng, forest, dtype, n_rows):
+    """Each cell is a threshold of its column, or the nearest float32 or float64 on either side."""
+    branches = np.concatenate([tree.branches for tree in forest.trees])
+    columns = []
+    for feature in range(forest.n_features):
+        cuts = np.append(branches["threshold"][branches["test"] // 2 == feature], [0.0, -0.0])
+        near = [
+            np.nextafter(cuts.astype(kind), kind(end))
+            for kind in (np.float32, np.float64)
+            for end in (-np.inf, np.inf)
+        ]
+        pool = np.concatenate([cuts, cuts.astype(np.float32), *near, [np.inf, -np.inf]])
+        columns.append(rng.choice(pool, n_rows).astype(dtype))
+    return np.column_stack(columns)
+
+
+@pytest.mark.filterwarnings("ignore:overflow encountered")
+@pytest.mark.parametrize("n_classes", [0, 1, 2, 3, 4, 7])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("missing", [0, 0.1])
+def test_packed_and_stored_trees_route_rows_beside_thresholds_exactly(
+    monkeypatch, n_classes, dtype, missing
+):
+    rng = np.random.default_rng(n_classes)
+    X = oracle.awkward_table(rng, 600, 6)
+    y = oracle.signal(rng, X)
+    X = np.column_stack([X, y * 1e-45, y * 1e60, 1 + y * 1e-9])  # Which float32 cannot tell apart.
+    kind = RandomForestClassifier if n_classes else RandomForestRegressor
+    y = rng.integers(n_classes, size=len(y)) if n_classes else rng.random(len(y))
+    forest = kind(5, min_samples_leaf=3, random_state=0, device="cpu").fit(X, y)._fitted.forest
+    rows = rows_beside_thresholds(rng, forest, dtype, 1003)
+    rows[rng.random(rows.shape) < missing] = np.nan
+
+    expected = np.empty((5, len(rows)), int)
+    for tree, leaves in zip(forest.trees, expected, strict=True):
+        for members, leaf in oracle.walk(tree, rows.astype(np.float64), np.arange(len(rows))):
+            if isinstance(leaf, int):
+                leaves[members] = leaf
+    predictions = []
+    for packs in (False, True):
+        monkeypatch.setattr(predict, "_gains_by_packing", lambda *_, packs=packs: packs)
+        for layout in (rows, np.asfortranarray(rows)):
+            np.testing.assert_array_equal(predict.apply(forest, layout, 2), expected)
+            predictions.append(predict.predict(forest, layout, 2).tobytes())
+    assert len(set(predictions)) == 1
