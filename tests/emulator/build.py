@@ -18,7 +18,7 @@ SANITIZE = os.environ.get("GPUFOREST_SANITIZE") == "1"
 FLAGS = ["-std=c++17", "-fPIC", "-fno-exceptions", "-U_FORTIFY_SOURCE", f"-I{HERE}"]
 FLAGS += ["-gdwarf-4", "-g1"]  # addr2line takes the wrong file name from DWARF 5
 if SANITIZE:
-    FLAGS += ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+    FLAGS += ["-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
 
 KERNEL_FLAGS = [
     *("-O1", "-ffp-contract=off", "-fno-math-errno", "-fno-strict-aliasing", "-fno-gnu-unique"),

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from unittest import mock
 
 import numpy as np
+import pytest
 from numpy.lib.array_utils import byte_bounds
 
 from gpuforest.backends.cuda import driver, layout, runtime, sources
@@ -93,6 +94,8 @@ class Emulator:
 
     def mutate(self, file, old, new="", occurrence=0):
         """A context in which one occurrence of `old` in a file of kernels/ reads `new`."""
+        if build.SANITIZE:
+            pytest.skip("A sanitizer would stop the process at the fault that is put in.")
         files = sources.files()
         parts = files[file].split(old)
         if not 0 <= occurrence < len(parts) - 1:
