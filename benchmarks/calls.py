@@ -3,6 +3,7 @@
 A function yields rows of (what, ours, yardstick's name, the yardstick, unit).
 """
 
+import os
 import pickle
 import tempfile
 from pathlib import Path
@@ -16,7 +17,8 @@ from benchmarks.workloads import synthetic
 
 
 def seconds(function):
-    function()
+    for _ in range(2):  # To compile, also what a repeated call alone uses.
+        function()
     return best_time(function, 1.0, 200)[0]
 
 
@@ -113,8 +115,12 @@ def scaling(n_threads, device):
         return seconds(lambda: model.fit(X[:n_rows], y[:n_rows]))
 
     def tree(n_rows, n_jobs):
-        model = gpuforest.DecisionTreeRegressor(n_jobs=n_jobs, device=device)
-        return seconds(lambda: model.fit(X[:n_rows], y[:n_rows]))
+        model = gpuforest.DecisionTreeRegressor(device=device)
+        cores = os.sched_getaffinity(0)  # A tree has no n_jobs: it takes every core it may use.
+        os.sched_setaffinity(0, sorted(cores)[:n_jobs])
+        taken = seconds(lambda: model.fit(X[:n_rows], y[:n_rows]))
+        os.sched_setaffinity(0, cores)
+        return taken
 
     def finder(n_rows, n_jobs):
         finder = gpuforest.SplitFinder(X[:n_rows], n_jobs=n_jobs, device=device)

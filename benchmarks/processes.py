@@ -15,7 +15,6 @@ X = np.random.default_rng(0).random((1000, 10))
 Forest().fit(X, (3 * X[:, 0]).astype(int)).predict(X)
 """
 _MEMORY = """
-import pickle
 from benchmarks.forests import memory_mib, reset_peak
 from benchmarks.workloads import synthetic
 from gpuforest import RandomForestRegressor
@@ -26,7 +25,8 @@ model = RandomForestRegressor(**model.get_params())
 before = reset_peak()
 model.fit(X, y)
 peak = memory_mib("VmHWM") - before
-print(peak - len(pickle.dumps(model)) / 2**20, X.nbytes / 2**20)
+kept = sum(array.nbytes for tree in model._fitted.forest.trees for array in tree)
+print(peak - kept / 2**20, X.nbytes / 2**20)
 """
 
 

@@ -33,9 +33,18 @@ def compiled(function: Callable[..., Any]) -> Any:
 
 
 def _inner(**options: Any) -> Callable[[Callable[..., Any]], Any]:
-    return numba.njit(
-        **_OPTIONS, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, **options
-    )
+    options |= _OPTIONS | {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+
+    def decorate(function: Callable[..., Any]) -> Any:
+        dispatcher = numba.njit(**options)(function)
+        resolve = dispatcher.get_call_template
+        # Numba would compile a copy for each constant that an argument starts as.
+        dispatcher.get_call_template = lambda types, named: resolve(
+            tuple(map(numba.types.unliteral, types)), named
+        )
+        return dispatcher
+
+    return decorate
 
 
 # For functions that only compiled code calls. They cannot allocate, and count no references.

@@ -56,7 +56,9 @@ def _spread_edges(values: Any, counts: Any, claims: Any, edges: Any) -> None:
     reach = max(values[last] / 2 - values[first] / 2, 1e-300)
     below = 0.0
     for gap in range(n_gaps):
-        below += counts[gap]
+        claims[gap] = below = below + counts[gap]
+    for gap in range(n_gaps):  # Apart from the running sum, so that it runs on vectors.
+        below = claims[gap]
         rows = (counts[gap] + counts[gap + 1]) / (2 * np.pi * np.sqrt(below * (n_rows - below)))
         width = min((values[gap + 1] / 2 - values[gap] / 2) / reach, 1.0)
         claims[gap] = 0.5 * rows + 0.35 / n_gaps + 0.15 * width

@@ -281,7 +281,12 @@ def count_below(_: Any, items: Any, value: Any) -> Any:
         lanes = ir.VectorType(_F64, 16)
         block = builder.load(builder.bitcast(args[0], lanes.as_pointer()), align=8)
         below = builder.fcmp_ordered("<", block, _broadcast(builder, args[1], lanes))
-        return builder.ctpop(builder.zext(builder.bitcast(below, ir.IntType(16)), _I64))
+        # Eight-byte lanes are added as they are: AVX2 is slow to pack them into a mask.
+        below = builder.sext(below, ir.VectorType(_I64, 16))
+        quarters = (ir.VectorType(_I32, 4)([*range(i, i + 4)]) for i in range(0, 16, 4))
+        a, b, c, d = (builder.shuffle_vector(below, below, quarter) for quarter in quarters)
+        total = builder.add(builder.add(a, b), builder.add(c, d))
+        return builder.neg(_call(builder, "llvm.vector.reduce.add.v4i64", _I64, total))
 
     return types.int64(items, types.float64), emit
 

@@ -13,7 +13,7 @@ from gpuforest.backends.cpu.threads import run_all, spans
 from gpuforest.constants import MISSING_BIN, MISSING_WIDE_BIN, N_BINS
 from gpuforest.jit import compiled
 
-_TILE = 512  # Rows binned a feature at a time, so that its edges stay in the first-level cache.
+_TILE = 256  # Rows binned a feature at a time, so that its edges stay in the first-level cache.
 
 
 @compiled
@@ -32,9 +32,10 @@ def _fill_bins(
         n = min(_TILE, stop - first)
         for place in range(len(features)):
             feature, own = features[place], at(pointers(edges), place * edges.shape[1])
+            has_many = own[15] == own[15]
             for i in range(n):
                 tile[i] = value_at(values, first + i, feature) + 0.0
-                found[i] = 16 * count_below(at(own, N_BINS), tile[i])
+                found[i] = 16 * count_below(at(own, N_BINS), tile[i]) if has_many else 0
             for i in range(n):
                 found[i] += count_below(at(own, found[i]), tile[i])
             for i in range(n if watch[place] else 0):
