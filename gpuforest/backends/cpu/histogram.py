@@ -14,6 +14,7 @@ from gpuforest.backends.cpu.intrinsics import (
     cut_to,
     load,
     prefetch,
+    word_at,
 )
 from gpuforest.backends.cpu.statistics import Frame, Weights, row_of, stat_of, steps_of
 from gpuforest.constants import N_BINS
@@ -58,6 +59,24 @@ def _add_block(zero: Stat, bins: Bins, block: Block, n: int, features: Any, hist
             add_to(at(hist, k * STRIDE * len(zero)), np.int64(row[features[k]]), stat)
 
 
+@inlined
+def _are_adjacent(features: Pointer) -> bool:
+    gaps = 0
+    for k in range(1, 8):
+        gaps |= features[k] - features[0] - k
+    return gaps == 0
+
+
+@inlined
+def _add_adjacent(zero: Stat, data: Pointer, block: Block, n: int, hist: Pointer) -> None:
+    """As `_add_block` for the eight features from `data` on, whose bins are one load."""
+    for i in range(n):
+        prefetch(data, block.offsets[i + _AHEAD] + 7)
+        word, stat = word_at(data, block.offsets[i]), load(zero, block.stats, i)
+        for k in range(8):
+            add_to(at(hist, k * STRIDE * len(zero)), word >> 8 * k & 0xFF, stat)
+
+
 @inner
 def add_rows(
     zero: Stat,
@@ -87,8 +106,11 @@ def add_rows(
         while k < n_features:
             f, own, left = at(features, k), at(hist, k * STRIDE * len(zero)), n_features - k
             if left >= 8 and len(zero) == 2:
-                eight = f[0], f[1], f[2], f[3], f[4], f[5], f[6], f[7]
-                _add_block(zero, bins, block, size, eight, own)
+                if _are_adjacent(f):
+                    _add_adjacent(zero, at(bins.data, f[0]), block, size, own)
+                else:
+                    eight = f[0], f[1], f[2], f[3], f[4], f[5], f[6], f[7]
+                    _add_block(zero, bins, block, size, eight, own)
                 k += 8
             elif left == 5:
                 _add_block(zero, bins, block, size, (f[0], f[1], f[2], f[3], f[4]), own)

@@ -133,6 +133,17 @@ def at(_: Any, pointer: Any, index: Any) -> Any:
 
 
 @intrinsic
+def word_at(_: Any, pointer: Any, index: Any) -> Any:
+    """The eight bytes from pointer[index], at any alignment."""
+
+    def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        address = builder.bitcast(builder.gep(args[0], [args[1]]), _I64.as_pointer())
+        return builder.load(address, align=1)
+
+    return types.int64(pointer, types.int64), emit
+
+
+@intrinsic
 def prefetch(_: Any, pointer: Any, index: Any) -> Any:
     def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
         address = builder.bitcast(builder.gep(args[0], [args[1]]), cgutils.voidptr_t)
