@@ -22,6 +22,7 @@ class Table(NamedTuple):
     wide: bool  # Four-byte bins, a column at a time: the split finder's max_bins above 255.
     low: Any  # low[feature][bin] and high[feature][bin] are the ends of the values in a bin.
     high: Any
+    counts: dict[int, Any]  # By feature, of all rows in each bin. A back end may keep them here.
 
     @property
     def n_features(self) -> int:

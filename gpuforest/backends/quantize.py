@@ -83,7 +83,7 @@ def quantize(binner: Binner, max_bins: int | None, n_threads: int) -> Table:
             edges[feature, : len(values)] = values
         unwatched = np.zeros(len(again), np.uint8)
         low[again], high[again], _, _ = binner.fill_bins(bins, again, edges[again], unwatched)
-    return Table(binner.values, bins, n_rows, False, low, high)
+    return Table(binner.values, bins, n_rows, False, low, high, {})
 
 
 def _with_strays(values: Any, counts: Any, strays: Any, n_rows: int) -> tuple[Any, Any]:
@@ -105,4 +105,4 @@ def _quantize_wide(binner: Binner, max_bins: int | None, n_threads: int) -> Tabl
 
     tasks = [(feature,) for feature in range(binner.n_features)]
     bins, low, high = zip(*run_all(column, tasks, n_threads), strict=True)
-    return Table(binner.values, bins, binner.n_rows, True, low, high)
+    return Table(binner.values, bins, binner.n_rows, True, low, high, {})

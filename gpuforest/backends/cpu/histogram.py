@@ -105,7 +105,7 @@ def add_rows(
         k = 0
         while k < n_features:
             f, own, left = at(features, k), at(hist, k * STRIDE * len(zero)), n_features - k
-            if left >= 8 and len(zero) == 2:
+            if left >= 8 and len(zero) <= 2:
                 if _are_adjacent(f):
                     _add_adjacent(zero, at(bins.data, f[0]), block, size, own)
                 else:

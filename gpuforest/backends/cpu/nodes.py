@@ -43,6 +43,7 @@ from gpuforest.backends.cpu.statistics import (
     BY_ROW,
     LOW_WORD,
     PACKED,
+    SUM_ALONE,
     WIDE,
     Frame,
     Weights,
@@ -246,7 +247,7 @@ class CpuNodes:
         small = np.flatnonzero(~is_large)
 
         def whole_nodes(listed: Any, positions: Any) -> None:
-            scratch = np.empty(len(positions) * STRIDE * len(zero), np.int64), new_candidates()
+            scratch = np.empty((len(positions), STRIDE, len(zero)), np.int64), new_candidates()
             source, nodes = self._source(features[positions]), (listed, self.offsets, frames)
             _cut_nodes(zero, rules, source, nodes, positions, scratch, cuts)
 
@@ -280,16 +281,27 @@ class CpuNodes:
     def _cut_large(
         self, zero: Stat, rules: Rules, frame: Any, node: Any, features: Any, at: Any, cuts: Any
     ) -> int:
+        listed, known = features[at].tolist(), self.table.counts
+        is_whole = zero == PACKED and self.rows is None and len(self.offsets) == 2
+        if is_whole and all(feature in known for feature in listed):
+            sums = self._histograms(SUM_ALONE, frame, node, features[at])
+            hist = np.dstack([[known[feature] for feature in listed], sums])
+        else:
+            hist = self._histograms(zero, frame, node, features[at])
+            if is_whole:
+                known.update(zip(listed, hist[..., 0].copy(), strict=True))
+        return _cut_histograms(zero, rules, frame, hist, at, new_candidates(), cuts)
+
+    def _histograms(self, zero: Stat, frame: Any, node: Any, features: Any) -> NDArray[np.int64]:
         first, last = self.offsets[node : node + 2]
 
         def tile(start: int, stop: int) -> Any:
-            hist = np.empty(len(at) * STRIDE * len(zero), np.int64)
-            _add_tile(zero, self._source(features[at]), frame, first + start, first + stop, hist)
+            hist = np.empty((len(features), STRIDE, len(zero)), np.int64)
+            _add_tile(zero, self._source(features), frame, first + start, first + stop, hist)
             return hist
 
         tiles = spans(int(last - first), self.n_threads, _TILE)
-        hist = sum(run_all(tile, tiles, self.n_threads))
-        return _cut_histograms(zero, rules, frame, hist, at, new_candidates(), cuts)
+        return functools.reduce(np.add, run_all(tile, tiles, self.n_threads))
 
     def _cut_column(
         self, frames: Any, position: int, feature: int, rules: Rules, keep_all: bool

@@ -24,6 +24,7 @@ from gpuforest.backends.cpu.intrinsics import (
 from gpuforest.constants import SUM_BITS
 from gpuforest.jit import inlined, inner
 
+SUM_ALONE = (0,)  # The second word of PACKED, for when the counts are known.
 PACKED = (0, 0)
 WIDE = (0, 0, 0, 0)
 LOW_WORD = 2**32 - 1
@@ -88,9 +89,10 @@ def wide_stat(frame: Frame, weight: float, y: float) -> Stat:
 
 @inlined
 def stat_of(zero: Stat, weights: Weights, frame: Frame, entries: Pointer, i: int) -> Stat:
-    if len(zero) == 2:
+    if len(zero) <= 2:
         count, u = entries[2 * i] >> 32, (y_of(entries, i) - frame.centre) * frame.unit
-        return cut_to(zero, (1 + (count << 32), nearest(count * u * frame.sum_scale), 0, 0))
+        sum = nearest(count * u * frame.sum_scale)
+        return cut_to(zero, (sum if len(zero) == 1 else 1 + (count << 32), sum, 0, 0))
     return cut_to(zero, wide_stat(frame, weight_of(weights, entries, i), y_of(entries, i)))
 
 
