@@ -5,6 +5,7 @@ BIN := .venv/bin
 CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: *\([0-9]*\).*/\1/p')
 GPU := $(if $(CUDA),$(if $(filter 12,$(CUDA)),cuda12,$(if $(filter-out 9 10 11,$(CUDA)),cuda13)))
 COMMA := ,
+SPACE := $() $()
 
 .PHONY: demo test test-slow lint sanitize bench
 
@@ -24,7 +25,7 @@ lint: .venv/has-test
 
 # The emulated tests, with the kernels built under AddressSanitizer and UBSan.
 sanitize: .venv/has-test
-	GPUFOREST_SANITIZE=1 ASAN_OPTIONS=detect_leaks=0 \
+	GPUFOREST_SANITIZE=1 ASAN_OPTIONS=detect_leaks=0:quarantine_size_mb=0 \
 	LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)" \
 	$(BIN)/python -m pytest -q -m "emulated and not slow" --capture=sys
 
@@ -34,6 +35,7 @@ bench: .venv/has-bench
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
+.venv/has-test: MORE := $(if $(filter cuda12,$(GPU)),,nvrtc)
 .venv/has-%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[$*$(if $(GPU),$(COMMA)$(GPU))]"
+	$(BIN)/python -m pip install --quiet --editable ".[$(subst $(SPACE),$(COMMA),$(strip $* $(GPU) $(MORE)))]"
 	touch $@

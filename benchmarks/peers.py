@@ -136,8 +136,14 @@ LIBRARIES = {
 
 
 def available(device):
-    return [
+    names = [
         name
         for name, (module, _, devices) in LIBRARIES.items()
         if device in devices and importlib.util.find_spec(module)
     ]
+    if device == "cuda" and "XGBoost" in names:
+        import xgboost
+
+        if not xgboost.build_info()["USE_CUDA"]:  # It would quietly run on the CPU.
+            names.remove("XGBoost")
+    return names

@@ -82,7 +82,9 @@ def _forest(kind: type, place: Place, **parameters: Any) -> Any:
 
 
 def _quantize(inputs: Inputs, place: Place) -> Outputs:
-    backend = select.for_fit(*place, inputs.X, n_trees=1, n_sample_rows=N_ROWS, max_features=1)
+    backend = select.for_fit(
+        *place, inputs.X, n_trees=1, n_sample_rows=N_ROWS, max_features=1, max_bins=255
+    )
     table = backend.quantize(inputs.X, 255)
     return {"bins": place.fetch(table.bins).ravel(), "low": table.low, "high": table.high}
 

@@ -100,9 +100,16 @@ class SplitFinder:
             n_trees=1,
             n_sample_rows=n_rows,
             max_features=n_features,
+            max_bins=max_bins,
         )
+        try:
+            table = self._backend.quantize(matrix, max_bins)
+        except Exception as error:
+            if not select.falls_back(device, error):
+                raise
+            return self._quantize(schema, matrix, max_bins, "cpu", n_jobs)
         # Searches read bins alone, so the caller may change or free X.
-        self._table = self._backend.quantize(matrix, max_bins)._replace(values=None)
+        self._table = table._replace(values=None)
         self.schema_, self.device_ = schema, self._backend.name
 
     def best_split(

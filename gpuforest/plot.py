@@ -19,7 +19,7 @@ try:
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator
 except ImportError as error:
-    raise ImportError('Pictures need matplotlib: pip install "gpuforest[plot]"') from error
+    raise ImportError("Pictures need matplotlib: pip install matplotlib") from error
 
 __all__ = ["importances", "thresholds", "tree"]
 

@@ -222,3 +222,14 @@ def test_device_arrays_are_searched_where_they_lie(emulator):
     assert finder.best_split(on_device) == find_best_split(X, y, device="cpu")
     assert finder.device_ == "cuda:1"
     assert emulator.bytes_up + emulator.bytes_down < 2000
+
+
+def test_a_search_does_not_depend_on_the_searches_before_it():
+    rng = np.random.default_rng(0)
+    X = oracle.awkward_table(rng, 70_000, 19)
+    finder, everything = SplitFinder(X, device="cpu"), np.arange(len(X))
+    for features in ([3, 5], None, None, [0, 18], range(9)):
+        y = oracle.signal(rng, X)
+        finder.best_split(y, rows=everything[1:])
+        found = finder.best_split(y, features=features)
+        assert repr(found) == repr(finder.best_split(y, features=features, rows=everything))

@@ -320,7 +320,7 @@ def probe(monkeypatch):
     [
         ({"cuda": 0}, False, "No NVIDIA driver"),
         ({"cuda": 11080}, True, "CUDA 12 or newer"),
-        ({"cuda": 12040}, True, "gpuforest[cuda12]"),
+        ({"cuda": 12040}, True, "cupy-cuda12x[ctk]"),
         ({"status": 100}, False, "CUDA_VISIBLE_DEVICES"),
         ({"status": 3}, True, "spawn"),
         ({"index": 1}, True, "no GPU 1"),
@@ -328,7 +328,7 @@ def probe(monkeypatch):
         ({"nvrtc": False}, True, "NVRTC"),
         ({"cuda": 12040, "built": 12090}, True, "pip uninstall nvidia-cuda-nvrtc"),
         ({"version": "14.0.1"}, True, 'upgrade "cupy-cuda13x[ctk]"'),
-        ({"trial_error": RuntimeError("Failed to find CUDA headers.")}, True, "gpuforest[cuda13]"),
+        ({"trial_error": RuntimeError("Failed to find CUDA headers.")}, True, "cupy-cuda13x[ctk]"),
         ({"trial_error": PermissionError("/.cupy")}, True, "CUPY_CACHE_DIR"),
     ],
 )
@@ -340,7 +340,7 @@ def test_an_unusable_gpu_comes_with_its_cause(probe, machine, present, message):
 
 def test_a_missing_cupy_comes_with_the_command_that_installs_it(probe, monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
-    assert 'pip install "gpuforest[cuda13]"' in probe().message
+    assert 'pip install "cupy-cuda13x[ctk]"' in probe().message
 
 
 def test_a_forked_child_does_not_inherit_a_usable_gpu(probe, monkeypatch):

@@ -6,8 +6,8 @@ import pytest
 
 from gpuforest.backends.cuda import driver, layout, sources
 
-nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
-pytest.importorskip("nvidia", reason="NVRTC comes with the nvidia-cuda-nvrtc package")
+nvrtc = pytest.importorskip("cuda.bindings.nvrtc", reason="It comes with the nvrtc extra")
+pytest.importorskip("nvidia", reason="It comes with the nvrtc extra")
 
 ARCHITECTURES = (75, 80, 90)
 ADDED_BY_CUPY = ("-ftz=true", "--device-as-default-execution-space")

@@ -1,5 +1,6 @@
 """Which device a job runs on, what the user is told about it, and how many threads it takes."""
 
+import itertools
 import os
 import re
 import threading
@@ -13,7 +14,7 @@ from sklearn.model_selection import GridSearchCV
 
 from gpuforest import RandomForestRegressor, SplitFinder, find_best_split
 from gpuforest.backends import select
-from gpuforest.backends.cuda import driver
+from gpuforest.backends.cuda import driver, memory
 
 X = np.random.default_rng(0).standard_normal((4000, 4), np.float32)
 y = X[:, 0] * X[:, 1]
@@ -147,6 +148,70 @@ def test_under_auto_a_job_that_cannot_fit_runs_on_the_cpu(emulator, large_jobs):
     on_cpu = Forest().fit(X, y)
     assert (on_gpu.device_, on_cpu.device_) == ("cuda:0", "cpu")
     assert np.array_equal(on_gpu.predict(X), on_cpu.predict(X))
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        lambda: Forest(max_samples=10.0).fit(X, y),
+        lambda: SplitFinder(np.tile(X, 100), max_bins=None),
+    ],
+    ids=["draws", "wide bins"],
+)
+def test_auto_counts_extra_draws_and_wide_bins_before_it_starts(emulator, large_jobs, start):
+    is_finder = isinstance(start(), SplitFinder)
+    table = np.tile(X, 100) if is_finder else X
+    emulator.memory_bytes = memory.table_bytes(table) + memory.tree_bytes(*table.shape)
+    emulator.reset()
+    assert start().device_ == "cpu"
+    assert not emulator.launches
+
+
+@pytest.mark.filterwarnings("ignore:Some inputs do not have OOB")
+def test_under_auto_the_cpu_finishes_a_job_whose_gpu_fills_up(emulator, large_jobs, monkeypatch):
+    def run(n_granted):
+        numbers, allocate = itertools.count(), type(emulator).allocate
+
+        def grudging(index, n_bytes):
+            if next(numbers) >= n_granted:
+                raise MemoryError
+            return allocate(emulator, index, n_bytes)
+
+        monkeypatch.setattr(driver, "allocate", grudging)
+        model = Forest(max_samples=100, oob_score=True, max_depth=2).fit(X[:500], y[:500])
+        return next(numbers), model.oob_prediction_.tobytes()
+
+    n_allocations, expected = run(np.inf)
+    for n_granted in range(0, n_allocations, 3):
+        assert run(n_granted)[1] == expected
+    run(0)
+    assert SplitFinder(X).device_ == "cpu"
+
+
+def test_under_auto_a_cuda_error_gives_one_warning_and_the_same_forest(
+    emulator, large_jobs, monkeypatch, warned
+):
+    def launch(*_):
+        attempts.append(1)
+        raise type("CompileException", (Exception,), {"__module__": "cupy.cuda.compiler"})("No")
+
+    expected, attempts = Forest().fit(X, y).predict(X), []
+    monkeypatch.setattr(select, "_failures", [])
+    monkeypatch.setattr(driver, "launch", launch)
+    for _ in range(2):
+        model = Forest().fit(X, y)
+        assert model.device_ == "cpu"
+        assert np.array_equal(model.predict(X), expected)
+    assert (len(attempts), len(warned)) == (1, 1)
+    assert "CompileException: No" in str(warned[0].message)
+    with pytest.raises(Exception, match="No"):
+        Forest(device="cuda").fit(X, y)
+
+
+def test_auto_predicts_on_the_cpu_if_the_gpu_is_full(emulator, large_jobs):
+    model = Forest().fit(X, y)
+    expected, emulator.memory_bytes = model.predict(X), 100
+    assert np.array_equal(model.predict(X), expected)
 
 
 @pytest.fixture

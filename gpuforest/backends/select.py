@@ -20,6 +20,8 @@ from gpuforest.model.tree import Forest
 MIN_GPU_FIT = 3 * 10**7  # Sampled rows * features drawn * trees.
 MIN_GPU_PREDICT = 2 * 10**7  # Rows * trees.
 
+_MIN_FREE_BYTES = 2**27  # With less, a prediction would go in many small chunks.
+_failures: list[str] = []  # A CUDA error can outlive its call, so "auto" then keeps to the CPU.
 _ONE_THREAD = CpuBackend(1)
 _cpu_count = functools.cache(joblib.cpu_count)  # It honours a container's quota.
 
@@ -78,11 +80,13 @@ def for_fit(
     n_trees: int,
     n_sample_rows: int,
     max_features: int,
+    max_bins: int | None,
 ) -> Backend:
     check_device(device)
     if device != "cpu":
         index = _index(device, matrix)
-        needed = memory.table_bytes(matrix) + memory.tree_bytes(n_sample_rows, max_features)
+        needed = memory.table_bytes(matrix, max_bins)
+        needed += memory.tree_bytes(n_sample_rows, max_features)
         if device != "auto":
             if reason := driver.unusable_reason(index):
                 raise RuntimeError(f"device={device!r} cannot be used. {reason.message}")
@@ -91,9 +95,19 @@ def for_fit(
             return _cuda(index, n_jobs)
         is_large = n_trees * n_sample_rows * max_features >= MIN_GPU_FIT
         gains = is_large or not isinstance(matrix, np.ndarray)
-        if gains and _is_usable(index) and needed <= driver.free_bytes(index):
+        if gains and not _failures and _is_usable(index) and needed <= driver.free_bytes(index):
             return _cuda(index, n_jobs)
     return CpuBackend(count_threads(n_jobs))
+
+
+def falls_back(device: str, error: BaseException | None) -> bool:
+    """Whether a job that has failed so should go on with the CPU."""
+    if device != "auto":
+        return False
+    if is_cuda := type(error).__module__.startswith("cupy"):
+        _failures.append(f"{type(error).__name__}: {error}. Run: python -m gpuforest check")
+        _warn_once(_failures[0])
+    return is_cuda or isinstance(error, memory.GpuMemoryError)
 
 
 def _gains_from_gpu(n_visits: int, forest: Forest) -> bool:
@@ -112,6 +126,8 @@ def for_predict(device: str, n_jobs: int | None, matrix: Matrix, forest: Forest)
         check_device(device)
         if _is_usable(index := _index(device, matrix)):
             return _cuda(index, n_jobs)
-    elif device == "auto" and _gains_from_gpu(n_visits, forest) and _is_usable(0):
-        return _cuda(0, n_jobs)
+    elif device == "auto" and _gains_from_gpu(n_visits, forest) and not _failures and _is_usable(0):
+        largest = max(sum(array.nbytes for array in tree) for tree in forest.trees)
+        if driver.free_bytes(0) >= _MIN_FREE_BYTES + 3 * largest:
+            return _cuda(0, n_jobs)
     return _ONE_THREAD if n_visits < 2**13 else CpuBackend(count_threads(n_jobs))

@@ -3,7 +3,7 @@
 try:
     import distributed  # noqa: F401
 except ImportError as error:
-    raise ImportError('gpuforest.dask needs Dask: pip install "gpuforest[dask]".') from error
+    raise ImportError('gpuforest.dask needs Dask: pip install "dask[complete]"') from error
 
 from gpuforest.dask.fitting import fit
 from gpuforest.dask.prediction import predict, predict_proba

@@ -1,5 +1,6 @@
 """The middle step of a fit: quantize the table on a back end, then grow and prune trees."""
 
+import sys
 from collections.abc import Callable
 from contextlib import closing
 
@@ -18,16 +19,29 @@ class Grower:
 
     def __init__(self, job: Job) -> None:
         self.job = job
-        n_rows, bootstrap = len(job.targets.y), job.targets.bootstrap
+        try:
+            self._quantize(job.device)
+        except Exception:
+            self._hand_over()
+
+    def _quantize(self, device: str) -> None:
+        job, bootstrap = self.job, self.job.targets.bootstrap
         self.backend = select.for_fit(
-            job.device,
+            device,
             job.n_jobs,
             job.matrix,
             n_trees=max(1, job.stop - job.start),
-            n_sample_rows=min(n_rows, bootstrap.n_draws) if bootstrap else n_rows,
+            n_sample_rows=bootstrap.n_draws if bootstrap else len(job.targets.y),
             max_features=job.rules.max_features,
+            max_bins=job.max_bins,
         )
         self.table = self.backend.quantize(job.matrix, job.max_bins)
+
+    def _hand_over(self) -> None:
+        """After a GPU's failure, go on with the CPU, which gives the same trees. Else raise."""
+        if not select.falls_back(self.job.device, sys.exception()):
+            raise
+        self._quantize("cpu")
 
     def grow(
         self, start: int, stop: int, on_tree: Callable[[], object] = lambda: None
@@ -44,16 +58,24 @@ class Grower:
         while pending := [index for index in range(len(seeds)) if index not in trees]:
             rules = job.rules._replace(max_depth=min(depth, max_depth))
             cap = depth if depth < max_depth else None
-            growth = self.backend.grow(self.table, job.targets, rules, seeds[pending])
-            with closing(growth):
-                for index, grown in zip(pending, growth, strict=True):
-                    if (tree := prune(grown, rules.criterion, job.pruning, cap)) is not None:
-                        trees[index] = tree
-                        on_tree()
-            depth *= 2
+            try:
+                growth = self.backend.grow(self.table, job.targets, rules, seeds[pending])
+                with closing(growth):
+                    for index, grown in zip(pending, growth, strict=True):
+                        if (tree := prune(grown, rules.criterion, job.pruning, cap)) is not None:
+                            trees[index] = tree
+                            on_tree()
+                depth *= 2
+            except Exception:
+                self._hand_over()
         return [trees[index] for index in range(len(seeds))]
 
     def out_of_bag(self, fitted: Fitted) -> NDArray[np.float64]:
         bootstrap = self.job.targets.bootstrap
         assert bootstrap is not None
-        return self.backend.out_of_bag(fitted.forest, self.table.values, bootstrap, fitted.seeds)
+        while True:
+            try:
+                values = self.table.values
+                return self.backend.out_of_bag(fitted.forest, values, bootstrap, fitted.seeds)
+            except Exception:
+                self._hand_over()

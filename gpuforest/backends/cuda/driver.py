@@ -68,7 +68,7 @@ def _probe(index: int) -> Unusable | None:
         return Unusable(
             True, f"The NVIDIA driver supports CUDA {driver_major}. Update it to CUDA 12 or newer."
         )
-    install = f'pip install "gpuforest[cuda{min(driver_major, 13)}]"'
+    install = f'pip install "cupy-cuda{min(driver_major, 13)}x[ctk]"'
     if importlib.util.find_spec("cupy") is None:
         visible = os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1")
         return Unusable(visible, f"CuPy is not installed. Run: {install}")
@@ -187,8 +187,8 @@ def describe() -> list[str]:
                 f"cuda:{index}: {card['name'].decode()}, sm_{card['major']}{card['minor']}, "
                 f"{card['totalGlobalMem'] / 2**30:.1f} GiB"
             )
-    except cupy.cuda.runtime.CUDARuntimeError:
-        lines.append("Devices: none")
+    except cupy.cuda.runtime.CUDARuntimeError as error:
+        lines.append(f"Devices: none that CUDA can list ({error})")
     return lines
 
 

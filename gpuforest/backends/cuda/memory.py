@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpuforest.backends.cuda.layout import CHOICE, GROUP, ROW_WORDS, SLAB, WIDE, blocks
-from gpuforest.constants import N_BINS, SMALL_NODE
+from gpuforest.constants import MISSING_BIN, N_BINS, SMALL_NODE
 
 # For each sampled row of a tree: two entries (32), its marks (22) and their running sum (4), and
 # if it ends as a leaf of its own, the tree's arrays (48); the rest is the frontier and rounding.
@@ -16,10 +16,15 @@ _RESERVE = 2**21  # Lists of strays, and small buffers.
 _REMEDY = 'Use device="cpu", float32 values, or a smaller max_samples.'
 
 
-def table_bytes(matrix: Any) -> int:
-    """A byte for each cell's bin, beside its value unless that is on the device already."""
+class GpuMemoryError(MemoryError):
+    """It is the GPU's memory that is short, so the CPU may still do the job."""
+
+
+def table_bytes(matrix: Any, max_bins: int | None = MISSING_BIN) -> int:
+    """Each cell's bin, beside its value unless that is on the device already."""
     n_rows, n_features = matrix.shape
-    per_cell = 1 + (matrix.itemsize if isinstance(matrix, np.ndarray) else 0)
+    per_cell = 4 if max_bins is None or max_bins > MISSING_BIN else 1
+    per_cell += matrix.itemsize if isinstance(matrix, np.ndarray) else 0
     cells = n_rows * (n_features * per_cell + _BYTES_PER_ROW)
     return cells + n_features * _BYTES_PER_FEATURE + _RESERVE
 
@@ -33,7 +38,7 @@ def tree_bytes(n_sample_rows: int, max_features: int) -> int:
 
 
 def shortage(index: int, needed: int, free: int) -> MemoryError:
-    return MemoryError(
+    return GpuMemoryError(
         f"This job needs about {needed / 2**20:,.0f} MiB on GPU {index}, and {free / 2**20:,.0f} "
         f"MiB is free. {_REMEDY}"
     )
@@ -41,4 +46,4 @@ def shortage(index: int, needed: int, free: int) -> MemoryError:
 
 def exhaustion(index: int, cause: MemoryError) -> MemoryError:
     """For a job that had started, as when another process takes what was free."""
-    return MemoryError(f"GPU {index} ran out of memory. {_REMEDY}\n{cause}")
+    return GpuMemoryError(f"GPU {index} ran out of memory. {_REMEDY}\n{cause}")

@@ -153,4 +153,5 @@ class Gpu:
         if not (0 <= x <= MAX_GRID[0] and 0 <= y <= MAX_GRID[1]):
             raise ValueError(f"The grid of {name} is {(x, y)}; CUDA allows up to {MAX_GRID}.")
         if x and y:  # CuPy would run an empty grid as one block
-            driver.launch(self.index, source, name, (x, y), layout.DEFINES["BLOCK"], arguments)
+            shape = (x, y), layout.DEFINES["BLOCK"]
+            self._allocating(driver.launch, self.index, source, name, *shape, arguments)
