@@ -31,7 +31,7 @@ def parse_arguments():
     add("--parts", nargs="+", choices=["forests", "accuracy", *CALLS], help="default: by preset")
     add("--peers", nargs="+", choices=list(peers.LIBRARIES)[1:], help="default: all installed")
     add("--threads", type=int, default=count_threads(None))
-    add("--patience", type=float, default=2, help="stop a peer this many times the best peer's")
+    add("--patience", type=float, default=1.5, help="stop a peer this many times the best peer's")
     add("--chart", help="a PNG file to draw the leads in")
     return parser.parse_args()
 
@@ -61,7 +61,7 @@ def run_forests(jobs, libraries, args, device):
 
 def run_accuracy(jobs, args, device):
     report.header("Workload", "Seeds", "gpuforest", "scikit-learn", "Difference")
-    for job in jobs:
+    for job in (job for job in jobs if job.extra != "frame"):
         n_seeds, ours, theirs, spread = accuracy.compare(job, args.threads, device)
         difference = f"{ours / theirs - 1:+.2%} ± {spread / theirs:.2%}"
         report.row(job.name, str(n_seeds), f"{ours:#.4g}", f"{theirs:#.4g}", difference)

@@ -1,5 +1,6 @@
 """Timing one library on one workload, in a process of its own."""
 
+import functools
 import multiprocessing
 import re
 import time
@@ -35,7 +36,7 @@ def reset_peak():
 def _measure(library, workload, n_threads, device, pipe):
     warnings.simplefilter("ignore")
     X, y, weights = workloads.make(workload)
-    if library != "gpuforest":  # Peers get the codes for free; gpuforest gets the frame.
+    if workload.extra != "frame":
         X = workloads.as_codes(X)
     n, maker = workload.n_rows, peers.LIBRARIES[library][1]
     options = workload.n_drawn(X.shape[1]), n_threads, device, 0
@@ -61,6 +62,7 @@ def _measure(library, workload, n_threads, device, pipe):
     pipe.send({"fit": fit_seconds, "predict": predict_seconds, "error": error, "MiB": peaks[0]})
 
 
+@functools.cache
 def measure(library, workload, n_threads, device, limit):
     """Seconds to fit and to predict, held-out error and peak memory above the data's.
 
@@ -84,12 +86,15 @@ def measure(library, workload, n_threads, device, limit):
 
 
 def compare(workload, libraries, n_threads, device, patience):
-    """Every library's result. A peer is stopped once it has taken `patience` times as long as
-    the fastest other peer; scikit-learn, the yardstick, always finishes."""
+    """Every library's result. A peer is stopped once it has taken 10 s, and `patience` times as
+    long as the fastest other peer; scikit-learn, the yardstick, always finishes."""
     results = {}
     for library in libraries:
         times = [r["fit"] for name, r in results.items() if "fit" in r and name != "gpuforest"]
         is_stopped = times and patience and library != "scikit-learn"
-        limit = max(1.0, patience * min(times)) if is_stopped else None
-        results[library] = measure(library, workload, n_threads, device, limit)
+        limit = max(10.0, patience * min(times)) if is_stopped else None
+        # Peers get a frame's codes for free, as an array.
+        is_own = library == "gpuforest" or workload.extra != "frame"
+        job = workload if is_own else replace(workload, extra="")
+        results[library] = measure(library, job, n_threads, device, limit)
     return results

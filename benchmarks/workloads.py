@@ -49,6 +49,7 @@ FULL = [
     Workload(300_000, 16, 0, 20, 16, "third", "weights"),
     Workload(300_000, 20, 2, 20, None, "sqrt", "missing"),
     Workload(200_000, 20, 2, 40, None, "sqrt", "oob"),
+    Workload(150_000, 100, 0, 20, 10, "sqrt"),
     Workload(1_000, 10, 0, 100),
     Workload(1_000, 20, 2, 100, None, "sqrt"),
     Workload(10_000, 20, 5, 100, None, "sqrt"),
@@ -71,8 +72,9 @@ def from_files(paths, n_trees=20):
         X, y = read(path)
         is_class = y.dtype.kind not in "fiu" or len(np.unique(y)) <= 30
         n_classes, features = (len(np.unique(y)), "sqrt") if is_class else (0, "all")
-        extra = "" if isinstance(X, np.ndarray) else "frame"
-        yield Workload(len(y) * 4 // 5, X.shape[1], n_classes, n_trees, None, features, extra, path)
+        shape = len(y) * 4 // 5, X.shape[1], n_classes
+        for extra in [""] if isinstance(X, np.ndarray) else ["", "frame"]:
+            yield Workload(*shape, n_trees, None, features, extra, path)
 
 
 def read(path):

@@ -16,6 +16,7 @@ from gpuforest.tables.values import (
     DATETIME,
     DURATION,
     EMPTY,
+    EXACT_32,
     INTEGER,
     NANOSECONDS,
     NUMBER,
@@ -65,7 +66,8 @@ class Column(NamedTuple):
                     values = categories(*factorize(held))
                 levels = plain_levels(values.levels)
                 if not levels or level_family(levels[0]) == level_family(self.categories[0]):
-                    table = np.array([*(codes.get(x, np.nan) for x in levels), np.nan])
+                    dtype = np.float32 if len(codes) <= EXACT_32 else np.float64
+                    table = np.array([*(codes.get(x, np.nan) for x in levels), np.nan], dtype)
                     return lambda start, stop: table.take(values.data[start:stop])
         else:
             if values.kind == CATEGORY:

@@ -97,7 +97,7 @@ def spread_shares(trees: Any, starts: Any, shares: Any) -> None:
 
 @inlined
 def _convert(dtype: Any, size: int, values: Values, rows: Any, out: Any, missing: int) -> bool:
-    (start, stop, n_features), (keys, stride), found = rows, out, 0
+    (start, stop, n_features), (keys, stride), found = rows, out, False
     step = values.feature_stride // size
     for row in range(start, stop):
         source = pointer_to(values.address + row * values.row_stride, dtype)
@@ -107,7 +107,7 @@ def _convert(dtype: Any, size: int, values: Values, rows: Any, out: Any, missing
             key = np.uint32(as_int(_key(value)) + (np.float32(value) < value))
             own[feature] = key if value == value else np.uint32(missing)
             found |= value != value
-    return found != 0
+    return found
 
 
 @inner

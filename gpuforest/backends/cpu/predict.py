@@ -145,13 +145,13 @@ def _spans(n_trees: int, matrix: Any, n_threads: int, n_bytes: int) -> list[tupl
 
 
 def _gains_by_packing(forest: Forest, n_rows: int) -> bool:
-    """Measured on Zen 5: packing costs 4 ns a leaf, and saves over half of a walk while a tree
-    fits the second-level cache. Each cell is converted, which a few short walks cannot repay."""
+    """Measured on Zen 3: packing saves two thirds of a walk, which repays it from a row for every
+    five leaves. Each cell is converted, which a few short walks cannot repay."""
     if n_rows < 4 * N_WALKERS:
         return False
     sizes = forest.addresses["n_leaves"]
     fits = sizes.max() <= packed.most_leaves(forest.n_features)
-    repays = sizes.mean() <= min(2**17, 2 * n_rows) and np.log2(sizes).sum() * 4 > forest.n_features
+    repays = sizes.mean() <= 5 * n_rows and np.log2(sizes).sum() * 4 > forest.n_features
     return bool(fits and repays)
 
 
@@ -178,7 +178,7 @@ def _run(forest: Forest, matrix: Any, out: Output, n_threads: int) -> None:
         tasks = [(some[a:b], starts[a:], n_features, nodes, shares) for a, b in groups]
         run_all(_pack, tasks, n_threads)
         # Keys stay in the cache while small trees pass, and large trees while many keys pass.
-        n_bytes = 2**17 if len(nodes) < 2**16 else 2**21
+        n_bytes = min(max(128 * len(nodes) // len(some), 2**17), 2**24)
         parts = _spans(len(some), matrix, n_threads, n_bytes)
         copies = nodes.view(np.uint32), starts, shares
         visits = [(some, copies, values, (*part, n_features), own) for part in parts]
