@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from gpuforest.estimators.forest import RandomForestClassifier, RandomForestRegressor
     from gpuforest.estimators.saving import load
     from gpuforest.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
-    from gpuforest.finder import Split, SplitFinder, find_best_split
+    from gpuforest.finder.search import Split, SplitFinder, find_best_split
 
 __version__ = "0.1.0"
 
@@ -28,9 +28,9 @@ _MODULES = {
     "DecisionTreeRegressor": "estimators.tree",
     "RandomForestClassifier": "estimators.forest",
     "RandomForestRegressor": "estimators.forest",
-    "Split": "finder",
-    "SplitFinder": "finder",
-    "find_best_split": "finder",
+    "Split": "finder.search",
+    "SplitFinder": "finder.search",
+    "find_best_split": "finder.search",
     "load": "estimators.saving",
 }
 

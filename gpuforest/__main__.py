@@ -25,7 +25,7 @@ def main(arguments: list[str] | None = None) -> int:
     )
     index = parser.parse_args(arguments).device
 
-    from gpuforest.check import check  # Here, so that --help does not wait for the imports.
+    from gpuforest.check.report import check  # Here, so that --help does not wait for the imports.
 
     return 0 if check(index) else 1
 

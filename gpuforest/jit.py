@@ -10,12 +10,13 @@ from typing import Any
 import numba
 
 _OPTIONS = {"nogil": True, "error_model": "numpy"}
+_INLINED_ANYWHERE = "constants.py", "jit.py", "backends/cpu/intrinsics.py"
 
 
 @functools.cache
 def _source_stamp(folder: Path) -> str:
-    shared = Path(__file__).with_name("constants.py")
-    sources = b"".join(path.read_bytes() for path in [shared, *sorted(folder.glob("*.py"))])
+    shared = [Path(__file__).parent / name for name in _INLINED_ANYWHERE]
+    sources = b"".join(path.read_bytes() for path in [*shared, *sorted(folder.glob("*.py"))])
     return f"{zlib.crc32(sources):08x}"
 
 
@@ -23,7 +24,7 @@ def compiled(function: Callable[..., Any]) -> Any:
     """Compile a loop that Python calls. It releases the GIL and is cached on disk.
 
     Numba notices a change to the function's own file only, so the cache entry is named after
-    all that it may inline: the sources of its folder, and the constants.
+    all that it may inline: the sources of its folder, and a few shared ones.
     """
     function.__qualname__ += "_" + _source_stamp(Path(function.__code__.co_filename).parent)
     dispatcher = numba.njit(**_OPTIONS, no_cfunc_wrapper=True)(function)

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuforest.finder.results import ThresholdScores
 from gpuforest.model.structure import TreeStructure
-from gpuforest.results import ThresholdScores
 from gpuforest.tables import Column, Schema
 from gpuforest.tables.values import BOOLEAN, TEMPORAL
 

@@ -1,5 +1,5 @@
 // The split finder's search of a feature with too many bins for a histogram: entries are sorted
-// by node and bin, and the end of each run of one bin is a threshold. CPU twin: nodes.py.
+// by node and bin, and the end of each run of one bin is a threshold. CPU twin: cuts.py.
 //
 // Each tile is summed, the sums are scanned, and then each tile is searched on its own.
 #include "cut.cuh"

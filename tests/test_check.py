@@ -9,13 +9,14 @@ import numpy as np
 import pytest
 
 import gpuforest
-from gpuforest import SplitFinder, check
+from gpuforest import SplitFinder
 from gpuforest.__main__ import main
 from gpuforest.backends.cpu.backend import CpuBackend
 from gpuforest.backends.cuda import driver, runtime, sources
 from gpuforest.backends.cuda.signature import kernel_names
-from gpuforest.check_references import REFERENCES
-from gpuforest.check_stages import STAGES
+from gpuforest.check import report
+from gpuforest.check.references import REFERENCES
+from gpuforest.check.stages import STAGES
 
 NO_GPU = driver.Unusable(True, "The card is too old. Use a newer one.")
 
@@ -27,7 +28,7 @@ def run(capsys, monkeypatch):
     def run(*arguments, only=None):
         if only:
             for name, table in ("STAGES", STAGES), ("REFERENCES", REFERENCES):
-                monkeypatch.setattr(check, name, {key: table[key] for key in only if key in table})
+                monkeypatch.setattr(report, name, {key: table[key] for key in only if key in table})
         status, out = main(["check", *arguments]), capsys.readouterr().out
         return status, out, dict(re.findall(r"^  (\S.*?) +(equal|DIFFERENT|FAILED)", out, re.M))
 

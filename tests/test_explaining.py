@@ -3,11 +3,7 @@
 import numpy as np
 import pytest
 
-from gpuforest import (
-    DecisionTreeRegressor,
-    RandomForestClassifier,
-    RandomForestRegressor,
-)
+from gpuforest import DecisionTreeRegressor, RandomForestClassifier, RandomForestRegressor
 from gpuforest.backends.cuda import driver
 from gpuforest.estimators import leaves
 

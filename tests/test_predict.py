@@ -47,6 +47,7 @@ def test_packed_and_stored_trees_route_rows_beside_thresholds_exactly(
             if isinstance(leaf, int):
                 leaves[members] = leaf
     predictions = []
+    monkeypatch.setattr(predict, "_FEW_LEAVES", 1)  # So that batches of trees share memory.
     for packs in (False, True):
         monkeypatch.setattr(predict, "_gains_by_packing", lambda *_, packs=packs: packs)
         for layout in (rows, np.asfortranarray(rows)):

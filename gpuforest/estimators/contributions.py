@@ -156,7 +156,9 @@ def _climb(tree: Any, climbers: Any, n: int, n_outputs: int, sums: Any) -> None:
             if n_outputs == 1:
                 cell[0] += bits_float(step[1])
             elif n_outputs <= _DENSE_CLASSES:
-                for k in range(1, n_outputs):
+                for k in range(1, _DENSE_CLASSES):  # A constant bound, so that it is unrolled.
+                    if k >= n_outputs:
+                        break
                     cell[k] += bits_float(step[k])
             elif step[3] - step[2] == n_outputs:
                 factor, gaps = bits_float(step[1]), at(gap, step[2])

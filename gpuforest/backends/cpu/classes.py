@@ -23,7 +23,7 @@ from gpuforest.backends.cpu.intrinsics import (
 )
 from gpuforest.backends.cpu.split import TAG_BIN, TAG_MISSING_LEFT, Candidates
 from gpuforest.backends.cpu.statistics import BY_COUNT, WIDE, Frame, Weights, steps_of
-from gpuforest.constants import CLASS_BITS, ENTROPY, MISSING_BIN, N_BINS
+from gpuforest.constants import CLASS_BITS, ENTROPY, GINI, MISSING_BIN, N_BINS
 from gpuforest.jit import compiled, inlined, inner
 
 MAX_SWEEP = 2**14  # Rows; a sweep's arrays should stay in the second-level cache.
@@ -108,7 +108,7 @@ def find_runs(
         if n <= MAX_SWEEP:
             rows[2 * i], rows[2 * i + 1] = run, weight
     shift, entropy = max(0, bit_length(total) - CLASS_BITS), criterion == ENTROPY
-    is_tallied = not entropy and n <= MAX_SWEEP and total < 2**15 and run < _MAX_TALLIED
+    is_tallied = criterion == GINI and n <= MAX_SWEEP and total < 2**15 and run < _MAX_TALLIED
     mix, purity, before = Mix(run + 1, total, 0, shift, entropy, is_tallied), 0, 0
     for run in range(mix.n_runs):
         classes.run_weight[run], before = classes.run_weight[run] - before, classes.run_weight[run]

@@ -1,194 +1,31 @@
 """The split finder's groups of rows, on the CPU. CUDA twin: cuda/nodes.py."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest.backends.cpu.arrays import plain
-from gpuforest.backends.cpu.criteria import Judge
-from gpuforest.backends.cpu.histogram import (
-    BLOCK,
-    STRIDE,
-    Bins,
-    Block,
-    add_rows,
-    clear,
-    new_block,
-    total_in,
+from gpuforest.backends.cpu.cuts import (
+    Source,
+    add_tile,
+    add_totals,
+    cut_histograms,
+    cut_nodes,
+    cut_runs,
 )
-from gpuforest.backends.cpu.intrinsics import (
-    Pointer,
-    Stat,
-    at,
-    float_bits,
-    load,
-    plus,
-    pointers,
-    store,
-)
-from gpuforest.backends.cpu.matrix import unordered
-from gpuforest.backends.cpu.split import (
-    NO_GAIN,
-    TAG_BIN,
-    TAG_MISSING_LEFT,
-    Candidates,
-    list_bins,
-    new_candidates,
-    score,
-)
-from gpuforest.backends.cpu.statistics import (
-    BY_COUNT,
-    BY_ROW,
-    LOW_WORD,
-    PACKED,
-    SUM_ALONE,
-    WIDE,
-    Frame,
-    Weights,
-    stat_of,
-    stat_weight,
-    wide_stat,
-)
+from gpuforest.backends.cpu.histogram import BLOCK, STRIDE, Bins, new_block
+from gpuforest.backends.cpu.intrinsics import Stat
+from gpuforest.backends.cpu.split import new_candidates
+from gpuforest.backends.cpu.statistics import BY_COUNT, BY_ROW, PACKED, SUM_ALONE, WIDE, Weights
 from gpuforest.backends.cpu.threads import run_all, spans
 from gpuforest.backends.cpu.workspace import CHUNK
 from gpuforest.backends.protocol import Rules, Table
-from gpuforest.constants import CUT, ENTRY, MISSING_BIN, MISSING_WIDE_BIN, N_BINS, SQUARED_ERROR
-from gpuforest.jit import compiled, inlined, inner
+from gpuforest.constants import CUT, ENTRY, N_BINS, SQUARED_ERROR
 
 _TILE = 2**15  # Rows worth a thread.
 _ENDS = np.minimum, np.maximum
-
-
-class _Source(NamedTuple):
-    """What a thread needs to build histograms. `y` goes by place in `rows`, empty for all rows."""
-
-    bins: Bins
-    weights: Weights
-    rows: Any
-    y: Any
-    features: Any
-    block: Block
-    entries: Any
-
-
-@inlined
-def _frame(record: Any) -> Frame:
-    scales = record.weight_scale, record.sum_scale, record.square_scale
-    return Frame(record.centre, record.unit, *scales)
-
-
-@compiled
-def _totals(y: Any, weights: Any, starts: Any, frames: Any, out: Any) -> None:
-    """`weights` is empty if all are 1."""
-    for piece in range(len(out)):
-        frame, total = _frame(frames[piece]), WIDE
-        for i in range(np.uint64(starts[piece]), np.uint64(starts[piece + 1])):
-            stat = wide_stat(frame, weights[i] if len(weights) else 1.0, y[i])
-            total = 1 + total[0], total[1] + stat[1], total[2] + stat[2], total[3] + stat[3]
-        store(pointers(out), piece, total)
-
-
-@inner
-def _keep_cuts(
-    rules: Rules, frame: Frame, total: Stat, out: Candidates, n: int, position: int, cuts: Any
-) -> int:
-    """Score one feature's candidates. Write all to `cuts` and return how many; or, if it has a
-    single place, put the best there if it is better."""
-    judge = Judge(rules.criterion, rules.min_samples_leaf, 0.0, frame.sum_scale**2 / frame[4])
-    top, start, stop = score(judge, total, out, n), 0, n
-    if len(cuts) == 1:
-        if top == NO_GAIN or unordered(top) <= cuts[0].gain:
-            return 0
-        start = -1
-        for i in range(n):
-            if out.gains[i] == top and (start < 0 or out.tags[i] < out.tags[start]):
-                start, stop = i, i + 1
-    n_written = 0
-    for i in range(start, stop):
-        left, tag, cut = load(total, out.stats, i), out.tags[i], cuts[n_written]
-        cut.gain = -np.inf if out.gains[i] == NO_GAIN else unordered(out.gains[i])
-        cut.count, cut.sum, cut.weight = left[0] & LOW_WORD, left[1], stat_weight(left)
-        cut.square = left[-1] if len(total) == 4 else 0
-        cut.position, cut.bin = position, tag // TAG_BIN
-        is_last = i + 1 == n or (out.tags[i + 1] ^ tag) & TAG_MISSING_LEFT != 0
-        cut.next_bin = MISSING_WIDE_BIN if is_last else out.tags[i + 1] // TAG_BIN
-        has_missing = out.tags[n - 1] & TAG_MISSING_LEFT != 0
-        cut.missing_left = np.int64(tag & TAG_MISSING_LEFT != 0) if has_missing else -1
-        n_written += cut.count < total[0] & LOW_WORD
-    return n_written
-
-
-@compiled
-def _add_tile(zero: Stat, source: Any, frame: Any, start: int, stop: int, hist: Any) -> None:
-    """Entries are made a block at a time, so that they never leave the cache."""
-    (bins, weights, rows, y, features, block, entries), own = pointers(source), _frame(frame)
-    words, count = pointers(hist), len(source.features)
-    clear(words, count * STRIDE * len(zero))
-    for first in range(start, stop, BLOCK):
-        n = min(BLOCK, stop - first)
-        for i in range(n):
-            entries[2 * i] = (rows[first + i] if len(source.rows) else first + i) | 1 << 32
-            entries[2 * i + 1] = float_bits(y[first + i])
-        add_rows(zero, bins, weights, own, entries, n, features, count, words, block, False)
-
-
-@compiled
-def _cut_histograms(
-    zero: Stat, rules: Rules, frame: Any, hist: Any, positions: Any, scratch: Any, cuts: Any
-) -> int:
-    out, total, n_written = pointers(scratch), total_in(zero, pointers(hist)), 0
-    for k in range(len(positions)):
-        n = list_bins(zero, at(pointers(hist), k * STRIDE * len(zero)), MISSING_BIN, 0, out, 0)
-        rest = cuts if len(cuts) == 1 else cuts[n_written:]
-        n_written += _keep_cuts(rules, _frame(frame), total, out, n, positions[k], rest)
-    return n_written
-
-
-@compiled
-def _cut_nodes(
-    zero: Stat, rules: Rules, source: Any, nodes: Any, positions: Any, scratch: Any, cuts: Any
-) -> None:
-    (listed, offsets, frames), (hist, candidates) = nodes, scratch
-    for node in listed:
-        _add_tile(zero, source, frames[node], offsets[node], offsets[node + 1], hist)
-        own = cuts[node : node + 1]
-        _cut_histograms(zero, rules, frames[node], hist, positions, candidates, own)
-
-
-@inner
-def _list_runs(weights: Weights, frame: Frame, run: Any, n: int, out: Candidates) -> Any:
-    """As `list_bins`, from entries sorted by bin. Returns the candidates' number and the total."""
-    entries, bins = run
-    missing, n_listed = WIDE, 0
-    while n and bins[n - 1] == MISSING_WIDE_BIN:
-        missing, n = plus(missing, stat_of(WIDE, weights, frame, entries, n - 1)), n - 1
-    left = missing
-    for side in range(1 + (missing[0] > 0)):
-        left = missing if side else WIDE
-        for i in range(n):
-            left = plus(left, stat_of(WIDE, weights, frame, entries, i))
-            store(out.stats, n_listed, left)
-            out.tags[n_listed] = bins[i] * TAG_BIN + side * TAG_MISSING_LEFT
-            n_listed += i + 1 == n or bins[i + 1] != bins[i]
-    return n_listed, left
-
-
-@compiled
-def _cut_runs(
-    rules: Rules, source: Any, nodes: Any, position: int, scratch: Any, cuts: Any, keep_all: bool
-) -> int:
-    weights, entries, bins = pointers(source[0]), pointers(source[1]), pointers(source[2])
-    offsets, frames = nodes
-    n_written = 0
-    for node in range(len(frames)):
-        start, frame, out = offsets[node], _frame(frames[node]), pointers(scratch)
-        run: tuple[Pointer, Pointer] = at(entries, 2 * start), at(bins, start)
-        n, total = _list_runs(weights, frame, run, offsets[node + 1] - start, out)
-        own = cuts if keep_all else cuts[node : node + 1]
-        n_written = _keep_cuts(rules, frame, total, out, n, position, own)
-    return n_written
 
 
 def _no_cuts(n: int) -> NDArray[np.void]:
@@ -221,7 +58,7 @@ class CpuNodes:
     def totals(self, frames: NDArray[np.void]) -> NDArray[np.int64]:
         if self.n_rows < 8 * _TILE:
             totals = np.empty((len(frames), 4), np.int64)
-            _totals(self.y, self.row_weights, self.offsets, frames, totals)
+            add_totals(self.y, self.row_weights, self.offsets, frames, totals)
             return totals
         # Pieces are nodes cut at the tiles' ends, so that threads can share a large node.
         tiles = spans(self.n_rows, self.n_threads, 4 * _TILE)
@@ -229,7 +66,7 @@ class CpuNodes:
         firsts = np.searchsorted(pieces, self.offsets)
         frames, parts = np.repeat(frames, np.diff(firsts)), np.empty((len(pieces) - 1, 4), np.int64)
         tasks = [(pieces[a:], frames[a:], parts[a:b]) for a, b in np.searchsorted(pieces, tiles)]
-        run_all(functools.partial(_totals, self.y, self.row_weights), tasks, self.n_threads)
+        run_all(functools.partial(add_totals, self.y, self.row_weights), tasks, self.n_threads)
         return np.add.reduceat(parts, firsts[:-1])
 
     def best_cuts(self, frames: Any, features: NDArray[np.int32], rules: Rules) -> Any:
@@ -249,7 +86,7 @@ class CpuNodes:
         def whole_nodes(listed: Any, positions: Any) -> None:
             scratch = np.empty((len(positions), STRIDE, len(zero)), np.int64), new_candidates()
             source, nodes = self._source(features[positions]), (listed, self.offsets, frames)
-            _cut_nodes(zero, rules, source, nodes, positions, scratch, cuts)
+            cut_nodes(zero, rules, source, nodes, positions, scratch, cuts)
 
         for positions in _chunks(len(features)):
             for node in np.flatnonzero(is_large):
@@ -272,11 +109,11 @@ class CpuNodes:
             parts.append(cuts[:n])
         return np.concatenate(parts)
 
-    def _source(self, features: NDArray[np.int32]) -> _Source:
+    def _source(self, features: NDArray[np.int32]) -> Source:
         bins = Bins(self.table.bins, self.table.n_features)
         rows = np.empty(0, np.uint32) if self.rows is None else plain(self.rows)
         entries = np.empty(BLOCK, ENTRY)
-        return _Source(bins, self.weights, rows, self.y, features, new_block(), entries)
+        return Source(bins, self.weights, rows, self.y, features, new_block(), entries)
 
     def _cut_large(
         self, zero: Stat, rules: Rules, frame: Any, node: Any, features: Any, at: Any, cuts: Any
@@ -290,14 +127,14 @@ class CpuNodes:
             hist = self._histograms(zero, frame, node, features[at])
             if is_whole:
                 known.update(zip(listed, hist[..., 0].copy(), strict=True))
-        return _cut_histograms(zero, rules, frame, hist, at, new_candidates(), cuts)
+        return cut_histograms(zero, rules, frame, hist, at, new_candidates(), cuts)
 
     def _histograms(self, zero: Stat, frame: Any, node: Any, features: Any) -> NDArray[np.int64]:
         first, last = self.offsets[node : node + 2]
 
         def tile(start: int, stop: int) -> Any:
             hist = np.empty((len(features), STRIDE, len(zero)), np.int64)
-            _add_tile(zero, self._source(features), frame, first + start, first + stop, hist)
+            add_tile(zero, self._source(features), frame, first + start, first + stop, hist)
             return hist
 
         tiles = spans(int(last - first), self.n_threads, _TILE)
@@ -314,7 +151,7 @@ class CpuNodes:
         source = self.weights, entries, bins[order]
         room = 2 * min(int(sizes.max()), len(self.table.low[feature])) + 2
         cuts, nodes = _no_cuts(room if keep_all else len(frames)), (self.offsets, frames)
-        n = _cut_runs(rules, source, nodes, position, new_candidates(room), cuts, keep_all)
+        n = cut_runs(rules, source, nodes, position, new_candidates(room), cuts, keep_all)
         return cuts[:n] if keep_all else cuts
 
 

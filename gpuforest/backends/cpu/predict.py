@@ -27,7 +27,7 @@ from gpuforest.model.tree import Forest
 
 _NO_SUMS, _NO_LEAVES = np.empty((0, 0)), np.empty((0, 0), np.int32)
 _NONE_DRAWN = np.empty((0, 0), np.uint8)
-_PACKED_LEAVES = 2**22  # Packed at a time: 64 MiB.
+_FEW_LEAVES, _MOST_LEAVES = 2**18, 2**22  # Packed at a time: 4 to 64 MiB.
 
 
 class Output(NamedTuple):
@@ -158,6 +158,7 @@ def _gains_by_packing(forest: Forest, n_rows: int) -> bool:
 def _pack(trees: Any, starts: Any, n_features: int, nodes: Any, shares: Any) -> None:
     packed.pack_trees(trees, starts, n_features, nodes)
     if len(shares):
+        shares[starts[0] // 2 : starts[-1] // 2] = 0.0
         packed.spread_shares(trees, starts, shares)
 
 
@@ -167,18 +168,22 @@ def _run(forest: Forest, matrix: Any, out: Output, n_threads: int) -> None:
         parts = _spans(len(trees), matrix, n_threads, 2**23)
         run_all(_visit, [(trees, values, *part, _NONE_DRAWN, out) for part in parts], n_threads)
         return
-    batch = max(1, _PACKED_LEAVES // int(trees["n_leaves"].max()))
-    for first in range(0, len(trees), batch):
-        some, own = trees[first : first + batch], out._replace(leaves=out.leaves[first:])
+    # Fresh memory is slow, so small batches of trees take turns in the same. But each batch
+    # converts the rows anew, which takes a tree for every two features to repay.
+    largest = int(trees["n_leaves"].max())
+    batch = max(_FEW_LEAVES // largest, min(n_features // 2, _MOST_LEAVES // largest), 1)
+    room = min(batch * largest, int(trees["n_leaves"].sum()))
+    nodes, shares = np.empty(2 * room, np.int64), _NO_SUMS
+    if 2 <= out.n_classes <= 4 and len(out.sums) > largest:
+        shares = np.empty((room, out.n_classes))
+    for first, last in spans(len(trees), 1, 1, batch):
+        some, own = trees[first:last], out._replace(leaves=out.leaves[first:])
         starts = np.append(0, 2 * some["n_leaves"].cumsum())
-        nodes = np.empty(starts[-1], np.int64)
-        groups = spans(len(some), n_threads if len(nodes) > 2**16 else 1, 1)
-        spreads = 2 <= out.n_classes <= 4 and len(out.sums) * len(some) > len(nodes) // 2
-        shares = np.zeros((len(nodes) // 2, out.n_classes)) if spreads else _NO_SUMS
-        tasks = [(some[a:b], starts[a:], n_features, nodes, shares) for a, b in groups]
+        groups = spans(len(some), n_threads if room > 2**15 else 1, 1)
+        tasks = [(some[a:b], starts[a : b + 1], n_features, nodes, shares) for a, b in groups]
         run_all(_pack, tasks, n_threads)
         # Keys stay in the cache while small trees pass, and large trees while many keys pass.
-        n_bytes = min(max(128 * len(nodes) // len(some), 2**17), 2**24)
+        n_bytes = min(max(256 * largest, 2**17), 2**24)
         parts = _spans(len(some), matrix, n_threads, n_bytes)
         copies = nodes.view(np.uint32), starts, shares
         visits = [(some, copies, values, (*part, n_features), own) for part in parts]

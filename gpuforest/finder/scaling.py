@@ -19,7 +19,7 @@ def _scale(bound: Any, bits: Any = SUM_BITS) -> Any:
     return np.ldexp(1.0, np.minimum(bits - np.frexp(bound)[1], 1023))
 
 
-class Fitted(NamedTuple):
+class Scaling(NamedTuple):
     """Each node's FRAME, and its total count, sum, weight and square under that."""
 
     frames: NDArray[np.void]
@@ -48,7 +48,7 @@ class Fitted(NamedTuple):
         return weight, offset + centre * weight, square + centre * (2 * offset + centre * weight)
 
 
-def fit_frames(nodes: Nodes, sizes: NDArray[np.int64], lightest: float | None) -> Fitted:
+def fit_frames(nodes: Nodes, sizes: NDArray[np.int64], lightest: float | None) -> Scaling:
     """`lightest` is the least weight of any row, or None if rows are not weighted."""
     low, high, heaviest = nodes.extremes().T
     frames = np.empty(len(sizes), FRAME)
@@ -71,14 +71,14 @@ def fit_frames(nodes: Nodes, sizes: NDArray[np.int64], lightest: float | None) -
         weight = (weight + 2 * sizes) * room
     frames["sum_scale"] = _scale(weight * np.sqrt(spread))
     frames["square_scale"] = _scale(weight * spread)
-    fitted = Fitted(frames, nodes.totals(frames))
+    scaling = Scaling(frames, nodes.totals(frames))
 
     if lightest is not None:
         # Rounding moves each weight by up to a step, and so the error by up to four.
         is_coarse = (lightest * frames["weight_scale"] < 2**20) & (low < high)
-        if (is_coarse & (4.0 * sizes > 1e-6 * fitted.errors())).any():
+        if (is_coarse & (4.0 * sizes > 1e-6 * scaling.errors())).any():
             raise ValueError(
                 f"sample_weight ranges from {lightest:g} to {heaviest.max():g}, too widely to "
                 "score the light rows beside the heavy ones. Clip the weights to a range of 1e12."
             )
-    return fitted
+    return scaling

@@ -12,8 +12,8 @@ import numpy as np
 import gpuforest
 from gpuforest.backends import select
 from gpuforest.backends.cuda import driver
-from gpuforest.check_references import REFERENCES
-from gpuforest.check_stages import STAGES, Inputs, Place, Stage
+from gpuforest.check.references import REFERENCES
+from gpuforest.check.stages import STAGES, Inputs, Place, Stage
 
 _PACKAGES = ("numpy", "numba", "llvmlite", "scipy", "scikit-learn")
 _ROW = "{:<38}{:<11}{:>12}{:>12}"

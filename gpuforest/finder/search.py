@@ -11,8 +11,8 @@ from gpuforest.backends import select
 from gpuforest.backends.cuda import driver
 from gpuforest.backends.protocol import Nodes, Rules
 from gpuforest.constants import CRITERIA, MAX_MAGNITUDE, MAX_ROWS, MISSING_WIDE_BIN
-from gpuforest.frames import Fitted, fit_frames
-from gpuforest.results import Split, ThresholdScores
+from gpuforest.finder.results import Split, ThresholdScores
+from gpuforest.finder.scaling import Scaling, fit_frames
 
 MAX_NODES = 2**26
 
@@ -46,7 +46,7 @@ class _Search(NamedTuple):
 
     nodes: Nodes
     ids: NDArray[np.int64]
-    fitted: Fitted
+    scaling: Scaling
     features: NDArray[np.int32]
     rules: Rules
 
@@ -165,14 +165,14 @@ class SplitFinder:
             kinds = "i4", "f8", "f8", "f8", "?", "i8", "f8", "f8", "f8", "f8"
             empty: list[Any] = [*(np.empty(0, kind) for kind in kinds), self.schema_]
             return ThresholdScores(*empty)
-        cuts = search.nodes.all_cuts(search.fitted.frames, search.features, search.rules)
+        cuts = search.nodes.all_cuts(search.scaling.frames, search.features, search.rules)
         order = (cuts["position"].astype(np.int64) << 33) + 2 * cuts["bin"].astype(np.int64)
         cuts = cuts[np.argsort(order + (cuts["missing_left"] == 1), kind="stable")]
         return ThresholdScores(
-            *self._place(cuts, search.features, search.fitted.totals[:, 0]),
+            *self._place(cuts, search.features, search.scaling.totals[:, 0]),
             cuts["count"].copy(),
-            *search.fitted.prefixes(cuts),
-            search.fitted.scores(cuts, search.rules.criterion),
+            *search.scaling.prefixes(cuts),
+            search.scaling.scores(cuts, search.rules.criterion),
             self.schema_,
         )
 
@@ -245,9 +245,9 @@ class SplitFinder:
         splits: list[Split | None] = [None] * n_nodes
         if search is None:
             return splits
-        cuts = search.nodes.best_cuts(search.fitted.frames, search.features, search.rules)
-        found, sizes = cuts["gain"] > -np.inf, search.fitted.totals[:, 0]
-        scores = search.fitted.scores(cuts, search.rules.criterion)[found]
+        cuts = search.nodes.best_cuts(search.scaling.frames, search.features, search.rules)
+        found, sizes = cuts["gain"] > -np.inf, search.scaling.totals[:, 0]
+        scores = search.scaling.scores(cuts, search.rules.criterion)[found]
         cuts, sizes, decode = cuts[found], sizes[found], self.schema_.decode
         columns = search.ids[found], *self._place(cuts, search.features, sizes), scores
         for node, feature, *values, missing_left, score, n_left, n in zip(

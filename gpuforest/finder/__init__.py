@@ -1,0 +1,1 @@
+"""The split finder: its searches, their integer scaling, and their results."""
