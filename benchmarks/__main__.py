@@ -64,15 +64,15 @@ def run_accuracy(jobs, args, device):
     for job in (job for job in jobs if job.extra != "frame"):
         n_seeds, ours, theirs, spread = accuracy.compare(job, args.threads, device)
         difference = f"{ours / theirs - 1:+.2%} ± {spread / theirs:.2%}"
-        report.row(job.name, str(n_seeds), f"{ours:#.4g}", f"{theirs:#.4g}", difference)
+        report.row(job.name, str(n_seeds), report.error(ours), report.error(theirs), difference)
 
 
 def run_calls(parts, args, device):
-    report.header("Call", "gpuforest", "Yardstick", "Its figure", "Yardstick / gpuforest")
+    report.header("Call", "gpuforest", "Yardstick", "Its figure", "gpuforest takes")
     for part in parts:
         for what, ours, name, theirs, unit in CALLS[part](args.threads, device):
             figures = report.amount(ours, unit), name, report.amount(theirs, unit)
-            report.row(what, *figures, report.number(theirs / ours))
+            report.row(what, *figures, report.ratio(ours, theirs))
 
 
 def main():

@@ -19,7 +19,7 @@ def errors(library, workload, n_threads, device, n_seeds):
 
 def compare(workload, n_threads, device):
     """Seeds, both means, and their difference's standard error. Small tables get more seeds."""
-    n_seeds = int(np.clip(4e7 // (workload.n_rows * workload.n_features), 4, 30))
+    n_seeds = int(np.clip(2e7 // (workload.n_rows * max(workload.n_features, 16)), 4, 30))
     ours, theirs = (
         errors(library, workload, n_threads, device, n_seeds)
         for library in ("gpuforest", "scikit-learn")

@@ -49,8 +49,16 @@ def split_finder(n_threads, device):
         ]
         finder, y = gpuforest.SplitFinder(X, device=device, n_jobs=n_threads), xp.asarray(y)
         ours = seconds(lambda: finder.best_split(y))
-        plain = seconds(lambda: bincount_split(xp, columns, y))
-        yield f"best_split, {n_rows:,} x {n_features}", ours, f"{xp.__name__} bincount", plain, "s"
+        plain = f"{xp.__name__} bincount", seconds(lambda: bincount_split(xp, columns, y)), "s"
+        what = f"best_split, {n_rows:,} x {n_features}"
+        yield what, ours, *plain
+        if device == "cpu" and n_rows > 10**5:
+
+            def first_call():
+                finder._table.counts.clear()
+                finder.best_split(y)
+
+            yield f"{what}, a finder's first call", seconds(first_call), *plain
 
 
 def _forests(kind, n_rows, n_trees, n_threads, device, **settings):

@@ -3,6 +3,7 @@
 A maker returns `fit(X, y, weights)`, which returns `predict(X)`: values, or class shares.
 LightGBM and XGBoost sample rows without replacement, so they get 63.2% of them, the share of
 distinct rows in a bootstrap. Neither scores out of bag, which only spares them time.
+YDF searches exactly, as it does by default: with its bins it was no faster.
 """
 
 import importlib.util

@@ -19,6 +19,14 @@ def number(value):
     return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}"
 
 
+def error(value):
+    return f"{value:#.4g}".rstrip(".")
+
+
+def ratio(ours, theirs):
+    return f"1/{theirs / ours:.1f}" if theirs > 2 * ours else f"{ours / theirs:.2f}x"
+
+
 def amount(value, unit):
     if unit == "s" and value < 0.1:
         value, unit = (value * 1e3, "ms") if value >= 1e-4 else (value * 1e6, "µs")
@@ -39,7 +47,7 @@ def _cell(result):
     if "failed" in result:
         return "failed"
     fit, predict = number(result["fit"]), number(result["predict"])
-    return f"**{fit}**, {predict}<br>{result['error']:#.4g}<br>{result['MiB']:,.0f}"
+    return f"**{fit}**, {predict}<br>{error(result['error'])}<br>{result['MiB']:,.0f}"
 
 
 def forest_header(libraries):
