@@ -26,7 +26,6 @@ from gpuforest.model.tree import Forest, Tree
 
 _DENSE_CLASSES = 10
 _BATCH = 128  # Rows that climb together, so that their cache misses overlap.
-_CACHE_BYTES = 2**21  # Of the output, that a thread works on while the trees go by.
 _LOW = 0xFFFFFFFF
 
 
@@ -58,7 +57,9 @@ class Explainer:
     def explain(self, query: Query) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         forest = query.forest
         out = np.zeros((query.n_rows, forest.n_features, forest.n_outputs))
-        most = max(4 * _BATCH, _CACHE_BYTES // out[0].nbytes)
+        # The output stays in the cache while small trees pass, and large trees while it passes.
+        n_bytes = min(max(8 * self.steps[0].words.nbytes, 2**17), 2**22)
+        most = max(2 * _BATCH, n_bytes // out[0].nbytes)
         query.visit(_add_paths, self.addresses, forest.n_classes, out, most=most)
         bias = self.bias[None].repeat(query.n_rows, axis=0)
         return (bias, out) if forest.n_classes else (bias.reshape(-1), out.reshape(out.shape[:2]))
