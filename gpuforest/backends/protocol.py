@@ -6,11 +6,17 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuforest.constants import MISSING_BIN
 from gpuforest.model.tree import Forest, Tree
 
 # Rows by features, float32 or float64, NaN for missing: an aligned NumPy array of native byte
 # order and any strides, or for the CUDA back end also a CuPy array on its device.
 Matrix = Any
+
+
+def is_wide(max_bins: int | None) -> bool:
+    """Whether so many bins need four bytes each."""
+    return max_bins is None or max_bins > MISSING_BIN
 
 
 class Table(NamedTuple):

@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 
 from gpuforest.backends.cpu.threads import run_all
 from gpuforest.backends.edges import choose_edges, distinct
-from gpuforest.backends.protocol import Table
+from gpuforest.backends.protocol import Table, is_wide
 from gpuforest.backends.sampling import hashes
-from gpuforest.constants import MISSING_BIN, N_BINS
+from gpuforest.constants import N_BINS
 
 SAMPLE_ROWS = 20_000
 _GROUP = 16  # Columns sampled together: a cache line of float32.
@@ -46,8 +46,9 @@ class Binner(Protocol):
 
 
 def quantize(binner: Binner, max_bins: int | None, n_threads: int) -> Table:
-    if max_bins is None or max_bins > MISSING_BIN:
+    if is_wide(max_bins):
         return _quantize_wide(binner, max_bins, n_threads)
+    assert max_bins is not None
     n_rows, n_features = binner.n_rows, binner.n_features
     rows = np.arange(min(n_rows, SAMPLE_ROWS))
     if n_rows > SAMPLE_ROWS:  # One row from each equal stretch: any period would be a trap.

@@ -12,7 +12,7 @@ from gpuforest.backends.cuda.nodes import CudaNodes
 from gpuforest.backends.cuda.quantize import CudaBinner
 from gpuforest.backends.cuda.runtime import Gpu
 from gpuforest.backends.cuda.trees import Grower
-from gpuforest.backends.protocol import Bootstrap, Matrix, Nodes, Rules, Table, Targets
+from gpuforest.backends.protocol import Bootstrap, Matrix, Nodes, Rules, Table, Targets, is_wide
 from gpuforest.backends.quantize import quantize
 from gpuforest.model.tree import Forest, Tree
 
@@ -31,7 +31,7 @@ class CudaBackend:
     def quantize(self, matrix: Matrix, max_bins: int | None) -> Table:
         matrix = self._here(matrix)
         # CuPy's current stream belongs to a thread, so only work on the host may be shared out.
-        is_host_work = isinstance(matrix, np.ndarray) and max_bins is not None and max_bins < 256
+        is_host_work = isinstance(matrix, np.ndarray) and not is_wide(max_bins)
         n_threads = self.n_threads if is_host_work else 1
         table = quantize(CudaBinner(self.gpu, matrix), max_bins, n_threads)
         self.gpu.wait()  # The table may be searched from another thread, on another stream.

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpuforest.backends.cuda.layout import CHOICE, GROUP, ROW_WORDS, SLAB, WIDE, blocks
+from gpuforest.backends.protocol import is_wide
 from gpuforest.constants import MISSING_BIN, N_BINS, SMALL_NODE
 
 # For each sampled row of a tree: two entries (32), its marks (22) and their running sum (4), and
@@ -23,7 +24,7 @@ class GpuMemoryError(MemoryError):
 def table_bytes(matrix: Any, max_bins: int | None = MISSING_BIN) -> int:
     """Each cell's bin, beside its value unless that is on the device already."""
     n_rows, n_features = matrix.shape
-    per_cell = 4 if max_bins is None or max_bins > MISSING_BIN else 1
+    per_cell = 4 if is_wide(max_bins) else 1
     per_cell += matrix.itemsize if isinstance(matrix, np.ndarray) else 0
     cells = n_rows * (n_features * per_cell + _BYTES_PER_ROW)
     return cells + n_features * _BYTES_PER_FEATURE + _RESERVE
