@@ -3,6 +3,7 @@
 // A node is a range of a batch's entries, in buffer depth % 2. Nothing needs a node number: a
 // leaf is marked at its first entry, and a branch at the first entry of its right child.
 #pragma once
+#include "branch.cuh"
 #include "statistics.cuh"
 
 // Large nodes, cut into tiles; the largest also into slabs, whose histograms meet in a slot.
@@ -30,15 +31,6 @@ struct Marks {
 DEVICE void mark_leaf(const Marks& marks, i32 start, i32 buffer) {
     marks.is_leaf[start] = 1;
     marks.buffer[start] = buffer;
-}
-
-// `right_min` is MISSING_KEY if only missing values go right. `missing_left` is as in a Cut.
-DEVICE Branch new_branch(i32 feature, i64 left_max, i64 right_min, i32 missing_left, i32 n_left, i32 n) {
-    const f64 low = unordered(left_max), high = unordered(right_min);
-    const f64 middle = low * 0.5 + high * 0.5;
-    f64 threshold = unordered(ordered(low <= middle && middle < high ? middle : low));
-    if (right_min == MISSING_KEY) threshold = unordered(INFINITY_KEY);
-    return {threshold, (u32)(2 * feature + (missing_left < 0 ? n_left > n - n_left : missing_left)), 0};
 }
 
 DEVICE void mark_branch(const Marks& marks, Branch branch, i32 start, i32 middle, i32 left_turns) {
