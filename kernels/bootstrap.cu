@@ -29,7 +29,8 @@ KERNEL mark_drawn(Draws draws, i64 first_row, i64 n_listed, u8* drawn) {
     const i64 i = grid_thread();
     if (i >= draws.n_trees * draws.n_draws) return;
     const i64 place = drawn_row(draws, i) - first_row;
-    if (0 <= place && place < n_listed) drawn[i / draws.n_draws * n_listed + place] = 1;
+    volatile u8* flags = drawn + i / draws.n_draws * n_listed;  // Several threads may set one.
+    if (0 <= place && place < n_listed) flags[place] = 1;
 }
 
 // A thread for each run of equal sorted keys. Adds to class_draws[tree][class], if given.

@@ -29,9 +29,9 @@ def emulator():
     """Two emulated GPUs stand in for CuPy during the test."""
     if sys.platform != "linux" or not shutil.which("g++"):
         pytest.skip("The emulator needs Linux and g++.")
-    from tests.emulator import Emulator
+    from tests.emulator import Emulator, build
 
-    machine = Emulator()
+    machine = Emulator(sees_races=not build.SANITIZE)
     with machine.installed():
         yield machine
 

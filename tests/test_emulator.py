@@ -47,7 +47,7 @@ template <class V> __device__ V leftover() {
 KERNEL read_fresh_shared(u32* out) { out[blockIdx.x * BLOCK + T] = leftover<u32>(); }
 KERNEL poke(u8* bytes, i64 at) { if (T == 0) bytes[at] = 1; }
 KERNEL peek(const u8* bytes, i64 at, u8* out) { if (T == 0) *out = bytes[at]; }
-KERNEL poke_shared(i32 at) { __shared__ i32 slots[4]; slots[at] = 1; }
+KERNEL poke_shared(i32 at) { __shared__ i32 slots[4]; if (T == 0) slots[at] = 1; }
 KERNEL misaligned(u8* bytes) { *(u32*)(bytes + 1) = 0; }
 KERNEL two_barriers(u32 n) {
     if (T < n) __syncthreads();
@@ -60,6 +60,19 @@ KERNEL two_calls(u32 n) {
 }
 KERNEL exit_before_barrier(u32 n) { if (T >= n) __syncthreads(); }
 KERNEL exit_before_shuffle(u32 n) { if (T >= n) __shfl_sync(ALL, T, 0); }
+KERNEL bump(u32* counts, u32 stride) { if (T % stride == 0) counts[0] += 1; }
+KERNEL peek_at_atomic(u32* count) { if (T == 9) count[1] = *count; else atomicAdd(count, 1u); }
+KERNEL flag(u8* flags, i32 is_volatile) {
+    if (is_volatile) *(volatile u8*)flags = 1; else flags[T / 2] = 1;
+}
+KERNEL hand_over(u32 distance, i32 meeting, u32* out) {
+    __shared__ u32 slots[BLOCK];
+    slots[T] = T;
+    if (meeting == 0) __shfl_sync(ALL, T, 0);
+    if (meeting == 1) __syncwarp();
+    if (meeting == 2) __syncthreads();
+    out[T] = slots[T ^ distance];
+}
 KERNEL all_shared() { __shared__ u8 bytes[48 * 1024]; bytes[T] = 0; }
 KERNEL too_much_shared() { __shared__ u8 bytes[48 * 1024]; bytes[T] = leftover<u8>(); }
 """
@@ -81,9 +94,44 @@ def reverses(gpu):
 
 
 def test_taking_a_barrier_out_changes_the_result(emulator, gpu):
+    emulator.sees_races = False
     with emulator.mutate("toy.cu", "__syncthreads();"):
         assert not reverses(gpu)
     assert reverses(gpu)
+
+
+@unless_sanitized
+@pytest.mark.parametrize(
+    ("n_blocks", "stride", "where"), [(1, 1, "the same"), (1, 32, "the same"), (2, 256, "another")]
+)
+def test_a_plain_update_by_two_threads_is_a_race(gpu, n_blocks, stride, where):
+    counts = gpu.zeros(1, np.uint32)
+    for _ in range(2):
+        gpu.launch("bump", 1, counts, 256)
+    assert gpu.download(counts) == 2
+    line = SOURCE[: SOURCE.index("KERNEL bump")].count("\n") + 1
+    with pytest.raises(KernelError, match=rf"data race.* of {where} block.* at toy.cu:{line}\b"):
+        gpu.launch("bump", n_blocks, counts, stride)
+
+
+@unless_sanitized
+def test_only_atomic_and_volatile_accesses_may_meet(gpu):
+    gpu.launch("flag", 2, gpu.empty(1, np.uint8), 1)
+    with pytest.raises(KernelError, match="data race"):
+        gpu.launch("flag", 1, gpu.empty(128, np.uint8), 0)
+    with pytest.raises(KernelError, match="data race"):
+        gpu.launch("peek_at_atomic", 1, gpu.zeros(2, np.uint32))
+
+
+@unless_sanitized
+@pytest.mark.parametrize(("distance", "least_meeting"), [(0, 0), (1, 1), (32, 2)])
+def test_a_barrier_orders_its_own_threads_and_a_shuffle_none(gpu, distance, least_meeting):
+    out = gpu.empty(256, np.uint32)
+    for meeting in range(least_meeting):
+        with pytest.raises(KernelError, match="data race"):
+            gpu.launch("hand_over", 1, distance, meeting, out)
+    gpu.launch("hand_over", 1, distance, least_meeting, out)
+    assert np.array_equal(gpu.download(out), np.arange(256) ^ distance)
 
 
 def test_a_mutation_must_match(emulator, gpu):

@@ -20,6 +20,7 @@ ITEM = np.dtype([("tag", np.uint16), ("pair", PAIR), ("count", np.int32)], align
 FILES = {
     "base.cuh": """#pragma once
 #define KERNEL extern "C" __global__ void __launch_bounds__(BLOCK)
+#define ONE_THREAD if (threadIdx.x || blockIdx.x) return
 struct Inner {
     u8 small;  // a comment; with a semicolon }
     const i32* __restrict__ values;
@@ -35,20 +36,22 @@ struct Outer { i32 first; Inner inner; f32 last; };
 // KERNEL commented_out(i32 n) {
 KERNEL scalars(u8 a, i32 b, u64 c,  // the rest follow (on the next line)
                f32 d, f64 e, f64* out) {
+    ONE_THREAD;
     out[0] = a, out[1] = b, out[2] = c, out[3] = d, out[4] = e;
 }
 KERNEL unpack(Outer outer, TestPair pair, f64* out) {
+    ONE_THREAD;
     out[0] = outer.first, out[1] = outer.inner.small, out[2] = outer.inner.values[1];
     out[3] = outer.inner.tail, out[4] = outer.last, out[5] = pair.high;
 }
 KERNEL total(TestItem* items) {
     if (threadIdx.x == 0) items->count = items->tag + items->pair.low + (i32)items->pair.high;
 }
-KERNEL is_null(const void* pointer, u8* out) { *out = !pointer; }
+KERNEL is_null(const void* pointer, u8* out) { ONE_THREAD; *out = !pointer; }
 KERNEL unknown_type(int n) {}
 """,
     "scale.cu": """#include "base.cuh"
-KERNEL scale(i64* out) { *out = FACTOR; }
+KERNEL scale(i64* out) { ONE_THREAD; *out = FACTOR; }
 #if FACTOR == 2
 KERNEL only_for_two() {}
 #endif

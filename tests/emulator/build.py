@@ -28,6 +28,13 @@ KERNEL_FLAGS = [
 if not SANITIZE:
     KERNEL_FLAGS += ["-fsanitize=bounds-strict,alignment", "-fsanitize-undefined-trap-on-error"]
 
+# A call at each access to memory, for races.cpp. AddressSanitizer allows no such thing beside it.
+RACE_FLAGS = [
+    "-fsanitize=thread",
+    "--param=tsan-distinguish-volatile=1",
+    "--param=tsan-instrument-func-entry-exit=0",
+]
+
 
 class Span(ctypes.Structure):
     _fields_ = (("start", ctypes.c_void_p), ("size", ctypes.c_size_t))
@@ -81,7 +88,7 @@ def _make(suffix, arguments, text):
 
 @functools.cache
 def scheduler():
-    text = (HERE / "scheduler.cpp").read_text()
+    text = "".join((HERE / name).read_text() for name in ("scheduler.cpp", "races.cpp"))
     path = _make(".so", ["-O2", "-shared", "-xc++", "-"], text)
     # PyDLL keeps the GIL, which is the only lock on the scheduler's state.
     library = ctypes.PyDLL(str(path), mode=ctypes.RTLD_GLOBAL)
@@ -99,13 +106,13 @@ def scheduler():
 
 
 @functools.cache
-def _object_file(source):
+def _object_file(source, sees_races):
     entries = "".join(
         f'extern "C" void enter_{name}(const emu::Argument* a) {{ emu::call({name}, a); }}\n'
         for name in _compiled_kernels(source)
     )
     text = f'{source}#line 1 "entries"\n{entries}'
-    return _make(".o", [*KERNEL_FLAGS, "-c", "-xc++", "-"], text)
+    return _make(".o", [*KERNEL_FLAGS, *RACE_FLAGS * sees_races, "-c", "-xc++", "-"], text)
 
 
 def _compiled_kernels(source):
@@ -115,10 +122,11 @@ def _compiled_kernels(source):
 
 
 @functools.cache
-def kernel(source, name):
+def kernel(source, name, sees_races):
     """Load one kernel. It is linked alone, so that only its own shared variables remain."""
     scheduler()
-    link = ["-shared", str(_object_file(source)), "-Wl,--gc-sections,--version-script=/dev/stdin"]
+    compiled = _object_file(source, sees_races)
+    link = ["-shared", str(compiled), "-Wl,--gc-sections,--version-script=/dev/stdin"]
     path = _make(".so", link, f"{{ global: enter_{name}; local: *; }};")
     entry = ctypes.cast(ctypes.PyDLL(str(path))[f"enter_{name}"], ctypes.c_void_p).value
     symbols = [line.split() for line in _run("nm", "-S", "--defined-only", path).splitlines()]

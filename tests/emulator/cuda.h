@@ -41,9 +41,9 @@ struct Float {
 
 inline int lane() { return running.thread.x % WARP_SIZE; }
 
-inline void meet_warp(unsigned mask, Word value, const char* file, int line) {
+inline void meet_warp(unsigned mask, Word value, const char* file, int line, Scope scope = WARP_WIDE) {
     if (mask != ~0u) fail("%s:%d: only the full warp mask is emulated", file, line);
-    meet(file, line, WARP_WIDE, value);
+    meet(file, line, scope, value);
 }
 
 template <class T>
@@ -87,11 +87,16 @@ inline int __syncthreads_count(int vote, EMU_SITE) {
 }
 inline int __syncthreads_or(int vote, EMU_SITE) { return __syncthreads_count(vote, file, line) > 0; }
 inline void __syncthreads(EMU_SITE) { emu::meet(file, line, emu::BLOCK_WIDE, 0); }
-inline void __syncwarp(unsigned mask = ~0u, EMU_SITE) { emu::meet_warp(mask, 0, file, line); }
+inline void __syncwarp(unsigned mask = ~0u, EMU_SITE) {
+    emu::meet_warp(mask, 0, file, line, emu::WARP_BARRIER);
+}
 
 inline unsigned __ballot_sync(unsigned mask, int vote, EMU_SITE) {
     emu::meet_warp(mask, vote != 0, file, line);
     return emu::running.ballot;
+}
+inline int __any_sync(unsigned mask, int vote, EMU_SITE) {
+    return __ballot_sync(mask, vote, file, line) != 0;
 }
 template <class T>
 inline T __shfl_sync(unsigned mask, T value, int source, EMU_SITE) {
@@ -110,11 +115,11 @@ inline T __shfl_xor_sync(unsigned mask, T value, int flip, EMU_SITE) {
     return emu::shuffle(mask, value, emu::lane() ^ flip, file, line);
 }
 
-// Only the overloads that CUDA has. Threads never run at once, so plain updates are atomic.
+// Only the overloads that CUDA has. Threads never run at once; `volatile` tells races.cpp.
 #define EMU_ATOMIC(name, T, update)  \
     inline T name(T* at, T value) {  \
-        T old = *at;                 \
-        *at = update;                \
+        T old = *(volatile T*)at;    \
+        *(volatile T*)at = update;   \
         return old;                  \
     }
 #define EMU_ORDERED(T)                               \

@@ -34,9 +34,11 @@ class Emulator:
     """Counts `launches` and `blocks` by kernel, `waits`, `bytes_up`, `bytes_down`, `peak_bytes`.
 
     Kernels run at once, but `is_busy` says whether on a GPU one could still be running.
+    With `sees_races`, which is slower, a data race is a KernelError.
     """
 
-    def __init__(self):
+    def __init__(self, sees_races=False):
+        self.sees_races = sees_races
         self.memory_bytes = 1 << 30  # of each device
         self._ledgers = [{} for _ in range(N_DEVICES)]
         self._lock = threading.RLock()
@@ -186,7 +188,7 @@ class Emulator:
 
     def launch(self, index, source, name, grid, block, arguments):
         with self._lock:
-            kernel = build.kernel(source, name)
+            kernel = build.kernel(source, name, self.sees_races)
             self.launches[name] += 1
             self.blocks[name] += grid[0] * grid[1]
             self.is_busy = True

@@ -5,6 +5,8 @@
 // operation. Each of the three orders is drawn from the seed. Python calls in holding the GIL.
 #include "scheduler.h"
 
+#include "races.h"
+
 #include <sanitizer/asan_interface.h>
 #include <setjmp.h>
 #include <signal.h>
@@ -206,7 +208,7 @@ inline void require_same_site(const Fiber& a, const Fiber& b) {
         return;
     }
     fail("divergent %s: thread %u is at %s:%d, but thread %u is at %s:%d",
-         s.scope == WARP_WIDE || t.scope == WARP_WIDE ? "warp operation" : "barrier", a.thread,
+         s.scope >= WARP_WIDE || t.scope >= WARP_WIDE ? "warp operation" : "barrier", a.thread,
          s.file, s.line, b.thread, t.file, t.line);
 }
 
@@ -228,17 +230,20 @@ int run_warp(Fiber* lanes) {
             ballot |= unsigned(lanes[i].value != 0) << i;
         }
         running.ballot = ballot;
-    } while (lanes[0].site.scope == WARP_WIDE);
+        if (lanes[0].site.scope == WARP_BARRIER) races::pass_warp_barrier(lanes[0].thread / WARP_SIZE);
+    } while (lanes[0].site.scope >= WARP_WIDE);
     return __builtin_popcount(running.ballot);
 }
 
 void run_block(unsigned n_warps) {
+    races::start_block();
     do {
         int count = 0;
         Shuffled warps(n_warps);
         for (unsigned i = 0; i < n_warps; ++i) count += run_warp(fibers + warps.next() * WARP_SIZE);
         for (unsigned i = 1; i < n_warps; ++i) require_same_site(fibers[0], fibers[i * WARP_SIZE]);
         running.count = count;
+        races::pass_barrier();
     } while (fibers[0].site.scope != EXIT);
 }
 
@@ -349,10 +354,13 @@ extern "C" const char* emu_launch(void (*kernel)(const Span*), const Span* argum
     random_state = seed;
     fault_instruction = nullptr;
     running = {{}, {}, {n_threads, 1, 1}, {grid_x, grid_y, 1}};
+    races::start_launch();
+    for (auto& [start, buffer] : allocations) races::watch(start, buffer.size, false);
+    for (int i = 0; i < n_shared; ++i) races::watch(shared[i].start, shared[i].size, true);
     catch_faults();
     if (sigsetjmp(on_failure, 0)) {
         release_faults();
-        *fault = fault_instruction;
+        *fault = fault_instruction ? fault_instruction : races::instruction;
         return message;
     }
     reset_fibers(n_threads);

@@ -13,7 +13,7 @@ struct Index {
 };
 
 // A place where threads meet. All that meet there must agree on all three fields.
-enum Scope { EXIT, WARP_WIDE, BLOCK_WIDE };
+enum Scope { EXIT, BLOCK_WIDE, WARP_WIDE, WARP_BARRIER };  // Only barriers order memory.
 struct Site {
     const char* file;
     int line;
