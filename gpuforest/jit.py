@@ -9,8 +9,10 @@ from typing import Any
 
 import numba
 
+from gpuforest.jit_cache import CheckedCache
+
 _OPTIONS = {"nogil": True, "error_model": "numpy"}
-_INLINED_ANYWHERE = "constants.py", "jit.py", "backends/cpu/intrinsics.py"
+_INLINED_ANYWHERE = "constants.py", "jit.py", "backends/cpu/intrinsics.py", "model/thresholds.py"
 
 
 @functools.cache
@@ -29,7 +31,7 @@ def compiled(function: Callable[..., Any]) -> Any:
     function.__qualname__ += "_" + _source_stamp(Path(function.__code__.co_filename).parent)
     dispatcher = numba.njit(**_OPTIONS, no_cfunc_wrapper=True)(function)
     with contextlib.suppress(RuntimeError):  # No folder is writable: compile in each process.
-        dispatcher.enable_caching()
+        dispatcher._cache = CheckedCache(function)  # As `enable_caching` does with Numba's own.
     return dispatcher
 
 

@@ -1,0 +1,54 @@
+"""Numba's cache on disk, made safe to lose: what cannot be read is compiled and written again."""
+
+import contextlib
+import pickle
+import re
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from numba.core import caching, serialize
+
+
+def _checksum(entry: bytes) -> int:
+    return zlib.crc32(entry, zlib.crc32(numba.__version__.encode()))
+
+
+class _CheckedFiles(caching.IndexDataCacheFile):
+    """An entry has a checksum, since damaged machine code would still load, and would then run.
+
+    It also repeats its key: Numba writes the index first, so after a failed write, or a race
+    between processes, the index can lead to the code for other argument types.
+    """
+
+    def save(self, key: Any, data: Any) -> None:
+        entry = serialize.dumps((key, data))
+        super().save(key, (_checksum(entry), entry))
+
+    def load(self, key: Any) -> Any:
+        with contextlib.suppress(Exception):  # Unpickling damaged bytes can raise anything.
+            checksum, entry = super().load(key)
+            if checksum == _checksum(entry):
+                own_key, data = pickle.loads(entry)
+                return data if own_key == key else None
+        return None
+
+    def _load_index(self) -> dict[Any, str]:
+        try:
+            names = super()._load_index()
+            is_sound = all(re.fullmatch(r"[\w.-]+\.nbc", name) for name in names.values())
+        except Exception:
+            return {}
+        return names if is_sound else {}
+
+
+class CheckedCache(caching.FunctionCache):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        stamp = self._impl.locator.get_source_stamp()
+        self._cache_file = _CheckedFiles(self.cache_path, self._impl.filename_base, stamp)
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with contextlib.suppress(OSError):  # The disk is full, or the folder is gone or locked.
+            super().save_overload(signature, compiled)

@@ -1,0 +1,68 @@
+"""Where a tree's thresholds lie. CUDA twin: kernels/branch.cuh.
+
+A decimal such as 0.24 falls on the midpoint of 0.23 and 0.25, where rounding it to float32 would
+decide its side. So a threshold is the *last* float64 that rounds to some float32, and every value
+goes the way that its float32 goes. Only between two values with one float32 is it the midpoint.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuforest.jit import compiled, inlined
+from gpuforest.model.tree import Tree
+
+_LEAST_NORMAL, _INFINITY = 0x00800000, 0x7F800000  # The bits of those float32 values.
+
+
+class MidpointTree(Tree):
+    """A tree whose thresholds are all plain midpoints, as in format 1.
+
+    In any other tree, a midpoint shows that float32 merges the values beside it.
+    """
+
+    __slots__ = ()
+
+
+@inlined
+def last_alike(single: np.float32, below: int) -> float:
+    """The last float64 that rounds to the float32 which is `below` places under `single`."""
+    bits = np.int64(np.float32(single).view(np.int32))
+    rank = (bits ^ (bits >> 31 & 0x7FFFFFFF)) - (bits >> 31) - below  # Its place, from zero.
+    sign = rank >> 63
+    # The tie with the next float32, by the magnitude of the one nearer to zero.
+    nearer = rank ^ sign
+    tie = (nearer << 29) + (1 << 28) + (1023 - 127 << 52)
+    if nearer < _LEAST_NORMAL:
+        tie = np.float64((2 * nearer + 1) * 2.0**-150).view(np.int64)
+    last = tie - (rank & 1) * (sign | 1) | sign << 63  # A tie rounds to the even one.
+    return np.int64(last).view(np.float64) if nearer < _INFINITY else np.inf
+
+
+@inlined
+def threshold_between(left_max: float, right_min: float) -> float:
+    """`right_min` is NaN if only missing values go right."""
+    middle = left_max * 0.5 + right_min * 0.5
+    middle = middle if left_max <= middle < right_min else left_max
+    single, right = np.float32(middle), np.float32(right_min)
+    if np.float32(left_max) < right:
+        return last_alike(single, np.int64(single == right))
+    # The values may also be out of order or NaN because X was changed during the fit.
+    return middle + 0.0 if left_max < right_min else np.inf
+
+
+def survive_float32(thresholds: NDArray[np.float64]) -> NDArray[np.bool_]:
+    """Which thresholds send every float64 the way that they send its float32."""
+    return widened(thresholds) == thresholds
+
+
+def widened(values: NDArray[np.float64]) -> NDArray[np.float64]:
+    """For each value, the last float64 that rounds to the same float32."""
+    result = np.array(values, np.float64)
+    _widen(result)
+    return result
+
+
+@compiled
+def _widen(values: NDArray) -> None:
+    for i in range(len(values)):
+        values[i] = last_alike(np.float32(values[i]), 0)
