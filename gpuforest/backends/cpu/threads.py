@@ -1,18 +1,83 @@
 """Running compiled loops on several cores. Plain threads, so a forked child is safe."""
 
+import contextlib
 import functools
 import itertools
 import os
+import queue
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import Any
 
 
+class Pool:
+    """Up to `n_threads` threads, started as they are needed.
+
+    Python's own executors refuse work once the main thread has returned, though other threads may
+    still fit and predict. These threads are daemons instead: whoever submits a task must wait for
+    it, and that keeps the process alive.
+    """
+
+    def __init__(self, n_threads: int, name: str) -> None:
+        self._n_threads, self._name = n_threads, name
+        self._threads: list[threading.Thread] = []
+        self._tasks: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._lock = threading.Lock()
+        self._n_unfinished, self._is_closed = 0, False
+
+    def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
+        future: Future[Any] = Future()
+        with self._lock:
+            if self._is_closed:
+                future.cancel()
+                return future
+            self._n_unfinished += 1
+            if len(self._threads) < min(self._n_unfinished, self._n_threads):
+                self._start_thread()
+            if self._threads:
+                self._tasks.put((future, function, arguments))
+                return future
+        self._run(future, function, arguments)  # No thread could start.
+        return future
+
+    def close(self) -> None:
+        """Cancel the tasks not yet begun, and wait for the others."""
+        with self._lock:
+            self._is_closed = True
+        self._tasks.put(None)
+        for thread in self._threads:
+            thread.join()
+
+    def _start_thread(self) -> None:
+        thread = threading.Thread(target=self._serve, name=self._name, daemon=True)
+        with contextlib.suppress(RuntimeError):  # At the system's limit, or while Python exits.
+            thread.start()
+            self._threads.append(thread)
+
+    def _serve(self) -> None:
+        while task := self._tasks.get():
+            self._run(*task)
+            del task  # Or an idle thread would keep its arrays alive.
+        self._tasks.put(None)  # For the next thread.
+
+    def _run(self, future: Future[Any], function: Callable[..., Any], arguments: Any) -> None:
+        if self._is_closed:
+            future.cancel()
+        try:
+            if future.set_running_or_notify_cancel():
+                future.set_result(function(*arguments))
+        except BaseException as error:
+            future.set_exception(error)
+        with self._lock:
+            self._n_unfinished -= 1
+
+
 @functools.cache
-def _pool() -> ThreadPoolExecutor:
-    """Kept, since starting threads costs as much as a short call. It starts only those needed."""
-    return ThreadPoolExecutor(1024, "gpuforest-shared")
+def _pool() -> Pool:
+    """Kept, since starting threads costs as much as a short call."""
+    return Pool(1024, "gpuforest-shared")
 
 
 if hasattr(os, "register_at_fork"):

@@ -3,7 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Generator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from gpuforest.backends.cpu.bootstrap import Sampler, fill_entries, fill_samples
 from gpuforest.backends.cpu.histogram import STRIDE, new_block
 from gpuforest.backends.cpu.intrinsics import at, pointers
 from gpuforest.backends.cpu.statistics import BY_CLASS, BY_COUNT, BY_ROW, PACKED, WIDE, Weights
-from gpuforest.backends.cpu.threads import spans
+from gpuforest.backends.cpu.threads import Pool, spans
 from gpuforest.backends.cpu.workspace import SPARE_ENTRIES, new_job, new_workspace
 from gpuforest.backends.growth import cut_into_trees, plan_growth
 from gpuforest.backends.protocol import Rules, Table, Targets
@@ -87,7 +87,7 @@ class Grower:
         n_whole = len(seeds) - (n_shared if self.plan.n_draws > 2 * _SHARED_ROWS else 0)
         most = 1 if self.balance or self.is_sparse else max(1, _BATCH_ROWS // self.plan.n_draws)
         # Even one thread is a pool: the caller's then only waits, and so hears Ctrl-C.
-        pool = ThreadPoolExecutor(self.n_threads, "gpuforest")
+        pool = Pool(self.n_threads, "gpuforest")
         try:
             ahead: deque[Future[list[Tree]]] = deque()  # Bounded: unpruned trees must not pile up.
             for start, stop in spans(n_whole, self.n_threads, 1, most) if n_whole else ():
@@ -100,7 +100,7 @@ class Grower:
                 yield self._shared_tree(pool, seeds[index : index + 1])
         finally:
             self.job.cancelled[0] = 1
-            pool.shutdown(cancel_futures=True)
+            pool.close()
 
     def _scratch(self, name: str, size: int) -> Any:
         """This thread's array of that name, kept from tree to tree to spare page faults."""
@@ -182,7 +182,7 @@ class Grower:
         sample = self._sample(seeds)
         return self._grow(sample, sample.roots)
 
-    def _shared_tree(self, pool: ThreadPoolExecutor, seeds: NDArray[np.uint64]) -> Tree:
+    def _shared_tree(self, pool: Pool, seeds: NDArray[np.uint64]) -> Tree:
         sample = pool.submit(self._sample, seeds).result()  # In buffers that a thread has anyway.
         n, hist = int(sample.roots["stop"][0]), None
         if self.job.n_kept:
@@ -195,7 +195,8 @@ class Grower:
                 _root_histograms(arrays, frame, *span, part)
                 return part
 
-            hist = sum(pool.map(tile, spans(n, self.n_threads, _SHARED_ROWS)))
+            tiles = [pool.submit(tile, span) for span in spans(n, self.n_threads, _SHARED_ROWS)]
+            hist = sum(tiles.pop().result() for _ in range(len(tiles)))
 
         def task(node: Any, hist: Any) -> Any:
             size, depth = node["stop"][0] - node["start"][0], node["depth"][0]
