@@ -233,3 +233,47 @@ def test_a_search_does_not_depend_on_the_searches_before_it():
         finder.best_split(y, rows=everything[1:])
         found = finder.best_split(y, features=features)
         assert repr(found) == repr(finder.best_split(y, features=features, rows=everything))
+
+
+def forms_of(x):
+    """Tables whose last column is x."""
+    wide = np.full(len(x), 0.1)
+    frame = pd.DataFrame({"wide": wide, "text": "a", "x": x})
+    yield from (x, x[:, None], list(x), pd.Series(x), frame)
+    yield np.rec.fromarrays([wide, x])
+    if x.dtype != np.float16:
+        yield frame.astype({"x": x.dtype.name.capitalize()})
+        yield pytest.importorskip("polars").DataFrame({"wide": wide, "x": x})
+
+
+@both_modes
+@pytest.mark.parametrize(
+    ("dtype", "low", "high", "threshold"),
+    [
+        ("f4", 16777218, 16777220, 16777218),
+        ("f4", 16777216, 16777218, 16777217),
+        ("f4", -16777222, -16777220, -16777222),
+        ("f4", 2.0**-149, 2.0**-148, 2.0**-149),
+        ("f4", -(2.0**-149), 0, -(2.0**-149)),
+        ("f2", 2050, 2052, 2050),
+        ("f4", 2050, 2052, 2051),
+        ("f8", 16777218, 16777220, 16777219),
+    ],
+)
+def test_the_threshold_holds_in_the_columns_own_type(max_bins, dtype, low, high, threshold):
+    x, y = np.array([low, high, high], dtype), [0, 1, 1]
+    for X in forms_of(x):
+        split = find_best_split(X, y, max_bins=max_bins)
+        assert (split.threshold, np.sum(x <= split.threshold)) == (threshold, split.n_left)
+        assert SplitFinder(X, max_bins=max_bins).score_thresholds(y).threshold == [threshold]
+
+
+@pytest.mark.parametrize("scale", [2.0**-665, 2.0**320])
+@both_criteria
+def test_the_best_split_does_not_depend_on_the_scale_of_y(scale, criterion):
+    rng = np.random.default_rng(7)
+    X = rng.normal(size=(300, 4))
+    finder, y = SplitFinder(X), X[:, 2] + rng.normal(size=300)
+    plain, scaled = (finder.best_split(y * s, criterion=criterion) for s in (1, scale))
+    assert (scaled.feature, scaled.threshold) == (plain.feature, plain.threshold)
+    assert scaled.score == plain.score * scale * (1 if criterion == "std" else scale)

@@ -20,8 +20,8 @@ class Split:
         when each bin holds one value, else the ends of the nearest bins that the node occupies.
         Dates are NumPy dates, and categories are their codes.
     threshold
-        Their midpoint if that lies in [left_max, right_min), else `left_max`. For missing values
-        against all others it is +inf, and `right_min` is NaN.
+        Their midpoint if, rounded to the column's own type, that lies in [left_max, right_min).
+        Else `left_max`. For missing values against all others it is +inf, and `right_min` is NaN.
     score : float
         The children's error, in y's units. Lower is better.
     n_left, n_right : int

@@ -11,6 +11,7 @@ from gpuforest.backends import select
 from gpuforest.backends.cuda import driver
 from gpuforest.backends.protocol import Nodes, Rules
 from gpuforest.constants import CRITERIA, MAX_MAGNITUDE, MAX_ROWS, MISSING_WIDE_BIN
+from gpuforest.finder.midpoints import float_widths, midpoints
 from gpuforest.finder.results import Split, ThresholdScores
 from gpuforest.finder.scaling import Scaling, fit_frames
 
@@ -83,7 +84,9 @@ class SplitFinder:
     def __init__(
         self, X: Any, *, max_bins: int | None = 255, device: str = "auto", n_jobs: int | None = None
     ) -> None:
-        self._quantize(*tables.learn(X, one_column_ok=True), max_bins, device, n_jobs)
+        schema, matrix = tables.learn(X, one_column_ok=True)
+        self._widths = float_widths(X, schema)
+        self._quantize(schema, matrix, max_bins, device, n_jobs)
 
     def _quantize(
         self, schema: tables.Schema, matrix: Any, max_bins: Any, device: str, n_jobs: Any
@@ -233,10 +236,7 @@ class SplitFinder:
             left_max[own] = self._table.high[index][cuts["bin"][own]]
             own = own[cuts["next_bin"][own] != MISSING_WIDE_BIN]
             right_min[own] = self._table.low[index][cuts["next_bin"][own]]
-        with np.errstate(invalid="ignore", under="ignore"):
-            middle = left_max * 0.5 + right_min * 0.5
-        threshold = np.where((left_max <= middle) & (middle < right_min), middle, left_max)
-        threshold[np.isnan(right_min)] = np.inf
+        threshold = midpoints(left_max, right_min, self._widths[feature])
         side = cuts["missing_left"]
         missing_left = np.where(side < 0, 2 * cuts["count"] > sizes, side == 1)
         return feature, threshold, left_max, right_min, missing_left
@@ -274,6 +274,7 @@ def find_best_split(
     weights = tables.as_weights(sample_weight, matrix.shape[0])
     y = _targets(y, matrix.shape[0])
     finder = SplitFinder.__new__(SplitFinder)  # In two steps, to check y before any work.
+    finder._widths = float_widths(X, schema)
     finder._quantize(schema, matrix, max_bins, device, None)
     return finder.best_split(
         y, criterion=criterion, min_samples_leaf=min_samples_leaf, sample_weight=weights

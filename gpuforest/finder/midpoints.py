@@ -1,0 +1,46 @@
+"""The split finder's thresholds: midpoints that also hold in each column's own float type.
+
+NumPy, pandas and Polars round a Python float to the column's type before they compare.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuforest.tables import Schema
+from gpuforest.tables.source import open_table
+from gpuforest.tables.values import NUMBER
+
+
+def _float_width(dtype: np.dtype[Any]) -> int:
+    return dtype.itemsize if dtype.kind == "f" else 8
+
+
+def float_widths(X: Any, schema: Schema) -> NDArray[np.int64]:
+    """The bytes of the float type in which each column is compared. The matrix does not tell."""
+    dtype = getattr(X, "dtype", None)
+    if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
+        return np.full(schema.n_features, _float_width(dtype))
+    widths = np.full(schema.n_features, 8)
+    if numeric := [j for j, column in enumerate(schema.columns) if column.kind == NUMBER]:
+        source = open_table(X, one_column_ok=True)
+        for j in numeric:
+            data = source.read(j).data if source.numbers is None else source.numbers
+            widths[j] = _float_width(data.dtype)
+    return widths
+
+
+def midpoints(
+    left_max: NDArray[np.float64], right_min: NDArray[np.float64], widths: NDArray[np.int64]
+) -> NDArray[np.float64]:
+    """As `Split.threshold`, for cuts of columns whose floats have `widths` bytes."""
+    with np.errstate(all="ignore"):
+        middle = left_max * 0.5 + right_min * 0.5
+        rounded = middle.copy()
+        for dtype in (np.float16, np.float32):
+            own = widths == dtype().itemsize
+            rounded[own] = middle[own].astype(dtype)
+    threshold = np.where((left_max <= middle) & (rounded < right_min), middle, left_max)
+    threshold[np.isnan(right_min)] = np.inf
+    return threshold
