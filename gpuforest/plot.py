@@ -75,6 +75,10 @@ def thresholds(scores: ThresholdScores, *, top: int = 12) -> Figure:
         raise ValueError(
             "There is no cut to draw: every feature is constant, or min_samples_leaf is too large."
         )
+    if scores.sum.any() and not (scores.sum_squares.any() or lowest[np.isfinite(lowest)].any()):
+        raise ValueError(
+            "The squares of y are too small for a float64. Scale y up, and score again."
+        )
     shown = np.argsort(lowest, kind="stable")[: min(top, n_features)].tolist()
     n_columns = 2 if len(shown) == 4 else min(len(shown), 3 if len(shown) <= 12 else 5)
     n_rows = math.ceil(len(shown) / n_columns)

@@ -63,10 +63,28 @@ def test_quantiles_are_those_of_the_weighted_leaves(parameters, decimals, weight
     model = RandomForestRegressor(4, keep_targets=True, random_state=0, **parameters)
     model.fit(X, y, weights)
     tables = [(X, y, w) for w in (draws(model, len(y)) if model.bootstrap else [weights] * 4)]
-    levels = [0.5001, 0, 0.0501, 0.9001, 1] if weighted else LEVELS  # Thirds tie only roughly.
-    expected = naive_quantiles(model, tables, rows, levels)
-    assert np.array_equal(model.predict_quantiles(rows, levels), expected)
-    assert np.array_equal(model.predict_quantiles(rows, levels[0]), expected[:, :1])
+    expected = naive_quantiles(model, tables, rows, LEVELS)
+    assert np.array_equal(model.predict_quantiles(rows, LEVELS), expected)
+    assert np.array_equal(model.predict_quantiles(rows, LEVELS[0]), expected[:, :1])
+
+
+@pytest.mark.parametrize(("n_rows", "least"), [(600, 5), (600, 40), (60_000, 20_000)])
+@pytest.mark.parametrize("n_trees", [1, 6])
+def test_quantiles_do_not_depend_on_the_scale_of_the_weights(n_rows, least, n_trees):
+    (X, y), levels = data(n_rows), np.linspace(0, 1, 201)
+    weights = np.random.default_rng(1).integers(0, 6, n_rows)
+    model = RandomForestRegressor(
+        n_trees, bootstrap=False, max_features=2, min_samples_leaf=least, random_state=0
+    ).set_params(keep_targets=True)
+    expected = model.fit(X, y, weights).predict_quantiles(X[:100], levels)
+    for scaled in (weights / 7, weights / weights.sum(), weights * 1e-200, weights * 3e40):
+        assert np.array_equal(model.fit(X, y, scaled).predict_quantiles(X[:100], levels), expected)
+
+
+def test_the_lightest_targets_are_still_the_ends_of_the_range():
+    tree = DecisionTreeRegressor(keep_targets=True)
+    tree.fit(np.zeros((6, 1)), range(6), [1e-30, 0.1, 0.1, 0.2, 1e-30, 1e-30])
+    assert tree.predict_quantiles([[0]], [0, 0.25, 0.5, 0.99, 1]).tolist() == [[0, 1, 2, 3, 5]]
 
 
 def test_a_warm_start_on_other_rows_keeps_each_trees_own_targets():

@@ -2,7 +2,6 @@
 
 import pickle
 import pickletools
-import re
 from pathlib import Path
 
 import numpy as np
@@ -13,12 +12,15 @@ from sklearn import ensemble, tree
 from sklearn.base import clone, is_classifier
 from sklearn.exceptions import NotFittedError
 
+import gpuforest
 from gpuforest import (
     DecisionTreeClassifier,
     DecisionTreeRegressor,
     RandomForestClassifier,
     RandomForestRegressor,
 )
+from gpuforest.backends.cpu import predict
+from gpuforest.model import paths
 
 MODELS = {
     "tree": (DecisionTreeRegressor(), 0),
@@ -99,19 +101,21 @@ def test_missing_against_the_rest_keeps_its_infinite_threshold():
 
 @pytest.mark.filterwarnings("error:.*in (cast|nextafter)")
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_every_float32_next_to_a_threshold_stays_on_its_side(dtype):
+def test_every_value_next_to_a_threshold_stays_on_its_side(dtype):
     tiny, huge = 2.0**-149, float(np.finfo(np.float32).max)
     values = [tiny, 2 * tiny, 3 * tiny, 2.0**-126, 1, 1 + 2**-23, 1 + 2**-22, 0.1, 3e38, huge]
     if dtype is np.float64:
-        values += [5e-324, 1e-50, 1 + 1e-12, 1e39, 1e300, np.inf]
+        values = [*np.multiply(values, 1 + 1e-12), 1e300]
     x = np.array([0, *values, *np.negative(values)], dtype)
     model = DecisionTreeRegressor().fit(x[:, None], np.arange(len(x)))
     copy = model.to_sklearn()
     with np.errstate(over="ignore", under="ignore"):
         near = np.append(x, model.tree_.threshold).astype(np.float32)
         around = np.concatenate([near, np.nextafter(near, -np.inf), np.nextafter(near, np.inf)])
-    assert_array_equal(copy.tree_.threshold, copy.tree_.threshold.astype(np.float32))
-    for value in around[np.isfinite(around)]:  # One by one: scikit-learn's check adds them up.
+        around = np.concatenate([around, model.tree_.threshold])
+        around = around[np.isfinite(around.astype(np.float32))]
+    assert_array_equal(copy.tree_.threshold, model.tree_.threshold)
+    for value in around:  # One by one: scikit-learn's check adds them up.
         assert copy.predict([[value]]) == model.predict(np.array([[value]]))
 
 
@@ -179,35 +183,90 @@ def test_treelite_predicts_as_we_do(name, new):
     assert_allclose(predicted.squeeze(), outputs(model, new), atol=1e-12)
 
 
-@pytest.fixture
-def skl2onnx():
-    return pytest.importorskip("skl2onnx", exc_type=ImportError)  # 1.20 needs scikit-learn 1.9.
+def decimals(n, seed):
+    """Float64 columns on decimal grids, so that new rows often lie on a midpoint."""
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame({f"x{d}": rng.normal(0, 10.0 ** (2 - d), n).round(d) for d in range(4)})
+    y = (X / X.std()).sum(axis=1) + rng.normal(size=n)
+    return X.mask(rng.random(X.shape) < 0.05), y.to_numpy()
 
 
-def run_onnx(converted, matrix):
-    session = pytest.importorskip("onnxruntime").InferenceSession(converted.SerializeToString())
-    return session.run(None, {"X": matrix.astype(np.float32)})
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("kind", [RandomForestRegressor, RandomForestClassifier])
+def test_no_new_row_of_float64_decimals_differs_in_any_export(kind):
+    treelite, runtime = pytest.importorskip("treelite"), pytest.importorskip("onnxruntime")
+    (X, y), rows = decimals(3000, 0), decimals(3000, 1)[0]
+    model = kind(10, random_state=0).fit(X, y.round())
+    copy, matrix, expected = model.to_sklearn(), model.encode(rows), outputs(model, rows)
+    assert matrix.dtype == np.float64
+    assert_array_equal(outputs(copy, matrix), expected)
+    imported = treelite.sklearn.import_model(copy)
+    for given in (matrix, matrix.astype(np.float32)):
+        assert_allclose(treelite.gtil.predict(imported, given).squeeze(), expected, atol=1e-12)
+    session = runtime.InferenceSession(model.to_onnx().SerializeToString())
+    assert_array_equal(session.run(None, {"X": matrix})[-1], expected)
 
 
-def test_the_documented_route_to_onnx_predicts_as_we_do(model, new, skl2onnx):
-    page = (Path(__file__).parents[1] / "docs" / "export.md").read_text(encoding="utf-8")
-    (block,) = (
-        code
-        for code in re.findall(r"```python notest\n(.*?)```", page, re.S)
-        if "def to_onnx" in code
-    )
-    exec(block, names := {"np": np})
-    results = run_onnx(names["to_onnx"](model.to_sklearn()), model.encode(new))
-    assert_allclose(results[-1].squeeze(), outputs(model, new), atol=1e-5)
-    if is_classifier(model):
-        is_clear = np.diff(np.sort(outputs(model, new)))[:, -1] > 1e-5
-        assert_array_equal(results[0][is_clear], model.predict(new)[is_clear])
+def merging(name, n, rng):
+    """A column whose values merge in float32, and a target that follows it."""
+    u = rng.uniform(size=n)
+    if name == "latitudes":
+        return (48.85 + u / 100).round(7), u
+    if name == "seconds":
+        return np.where(u == u.min(), np.nan, 1.7e9 + u.argsort().argsort()), u
+    if name == "one step in seconds":
+        return 1.7e9 + u.argsort().argsort(), 9.0 * (u > 0.6)
+    if name == "sums":
+        level = (u * 20).astype(int)
+        return np.where(level == 4, 0.1 + 0.2, level / 10), level * 1.0
+    if name == "a cluster":
+        return np.where(u < 0.5, np.pi + u * 1e-9, u * 9), u
+    return u * {"tiny": 1e-60, "huge": 1e60}[name], u
 
 
-def test_skl2onnx_alone_is_right_for_complete_rows(new, skl2onnx):
-    model = fit("forest")
-    matrix = model.encode(new).astype(np.float32)
-    complete = matrix[~np.isnan(matrix).any(axis=1)]
-    converted = skl2onnx.to_onnx(model.to_sklearn(), complete[:1])
-    assert len(complete) > 50
-    assert_allclose(run_onnx(converted, complete)[0].ravel(), model.predict(complete), atol=1e-5)
+@pytest.mark.parametrize("as_frame", [False, True])
+@pytest.mark.parametrize(
+    "name", ["latitudes", "seconds", "one step in seconds", "sums", "a cluster", "tiny", "huge"]
+)
+@pytest.mark.parametrize("model", [DecisionTreeRegressor(), RandomForestRegressor(5)], ids=str)
+def test_a_float_column_that_float32_would_merge_is_refused(model, name, as_frame):
+    rng = np.random.default_rng(0)
+    x, y = merging(name, 4000, rng)
+    X = np.column_stack([rng.normal(size=len(x)).round(2), x])
+    X = pd.DataFrame(X, columns=["noise", "place"]) if as_frame else X
+    model = pickle.loads(pickle.dumps(clone(model).set_params(random_state=0).fit(X, y)))
+    with pytest.raises(ValueError, match=r"Column ('place'|1) has .* float32.*to_onnx"):
+        model.to_sklearn()
+
+
+def test_many_clean_small_splits_do_not_hide_a_merging_column():
+    rng = np.random.default_rng(0)
+    X = np.c_[(48.8 + rng.uniform(0, 0.1, 20_000)).round(7), rng.normal(size=(20_000, 5))]
+    model = RandomForestRegressor(3, random_state=0).fit(X, 20 * X[:, 0] + X[:, 1:].sum(axis=1))
+    with pytest.raises(ValueError, match="Column 0 has distinct values near 48"):
+        model.to_sklearn()
+
+
+def test_one_chance_pair_of_close_continuous_values_is_no_reason_to_refuse():
+    x = np.sort(np.random.default_rng(0).uniform(1, 2, 240))
+    x[120] = x[119] + 1e-12
+    model = DecisionTreeRegressor().fit(x[:, None], np.arange(240) // 10)
+    assert np.sum(model.to_sklearn().predict(x[:, None]) != model.predict(x[:, None])) == 1
+
+
+@pytest.mark.parametrize("name", ["regressor", "classifier"])
+def test_a_model_of_format_1_exports_rightly_on_float32_and_says_so(name, tmp_path):
+    model = gpuforest.load(Path(__file__).with_name("data") / f"format1_{name}.gpuforest")
+    model.save(tmp_path / "again")
+    cuts = [each.tree_.threshold[each.tree_.feature == 0] for each in model]
+    near = np.concatenate(cuts).astype(np.float32)
+    near = np.concatenate([near, np.nextafter(near, -99), np.nextafter(near, 99)])
+    matrix = np.random.default_rng(0).integers(0, 60, (len(near), 4)).astype(np.float32)
+    matrix[:, 0] = np.where(np.isfinite(near), near, np.nan)
+    matrix[:, 1] %= 3
+    for each in (model, gpuforest.load(tmp_path / "again"), pickle.loads(pickle.dumps(model[1]))):
+        with pytest.warns(UserWarning, match="format 1.*exact on float32"):
+            copy = each.to_sklearn()
+        leaves = predict.apply(each._fitted.forest, matrix, 1)
+        expected = paths.leaf_nodes(each._fitted.forest, leaves)
+        assert_array_equal(copy.apply(matrix).reshape(expected.shape), expected)

@@ -3,6 +3,7 @@
 import gc
 import multiprocessing
 import sys
+import threading
 import tracemalloc
 from pathlib import Path
 
@@ -12,7 +13,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import r2_score
 
+import gpuforest
 from gpuforest import RandomForestClassifier, RandomForestRegressor
+from gpuforest.backends.cpu.backend import CpuBackend
 
 X = np.random.default_rng(0).integers(0, 100, (1000, 3)).astype(float)
 X.flags.writeable = False
@@ -138,6 +141,73 @@ def test_a_threshold_lies_midway_between_the_nodes_own_values(forest, n_each):
     others = (x > 0) & (x < 100)
     model = assert_fits(forest(), np.c_[others, x], np.where(others, 1000, x == 100))
     assert_array_equal(model.predict([[0, 49], [0, 51]]), [0, 1])
+
+
+def test_a_decimal_on_a_midpoint_goes_left_in_both_widths_and_in_scikit_learn(forest):
+    model = forest().fit(column([0.23, 0.25, 0.29, 0.31, 0.33]), [1, 2, 3, 4, 5])
+    for dtype in (np.float32, np.float64):
+        rows = column([0.24, 0.27, 0.30, 0.32], dtype)
+        assert_array_equal(
+            [model.predict(rows), model.to_sklearn().predict(rows)], [[1, 2, 3, 4]] * 2
+        )
+
+
+def test_importances_of_tiny_targets_are_those_of_ordinary_ones(forest):
+    y = X[:, 0] + 30 * s
+    expected = forest(max_depth=5).fit(X, y).feature_importances_
+    assert_allclose(forest(max_depth=5).fit(X, y * 1e-200).feature_importances_, expected, 1e-9)
+
+
+def overwrite_after_binning(monkeypatch, table, values):
+    def grow(*arguments, original=CpuBackend.grow):
+        table[:] = values
+        return original(*arguments)
+
+    monkeypatch.setattr(CpuBackend, "grow", grow)
+
+
+@pytest.mark.parametrize("share", [0.3, 1])
+@pytest.mark.parametrize("value", [np.nan, -np.inf, 0])
+@pytest.mark.parametrize("kind", [RandomForestRegressor, RandomForestClassifier])
+def test_a_model_whose_table_was_overwritten_loads_as_saved(
+    kind, value, share, monkeypatch, tmp_path
+):
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(3000, 3))
+    table, spoilt = rows.copy(), np.where(rng.random(rows.shape) < share, value, rows)
+    overwrite_after_binning(monkeypatch, table, spoilt)
+    model = kind(3, max_bins=8, device="cpu").fit(table, rows.sum(axis=1).round())
+    model.save(tmp_path / "model")
+    loaded = gpuforest.load(tmp_path / "model")
+    assert_array_equal(loaded.predict_trees(rows), model.predict_trees(rows))
+
+
+def test_targets_are_not_kept_for_leaves_that_lost_their_rows(monkeypatch):
+    table = X.copy()
+    overwrite_after_binning(monkeypatch, table, 0)
+    with pytest.raises(ValueError, match="X was changed during the fit"):
+        RandomForestRegressor(2, keep_targets=True, device="cpu").fit(table, s)
+
+
+@pytest.mark.parametrize("kind", [RandomForestRegressor, RandomForestClassifier])
+def test_each_row_ends_in_one_leaf_though_a_thread_keeps_rewriting_the_table(kind):
+    rng = np.random.default_rng(0)
+    table, y, done = rng.normal(size=(100_000, 2)), rng.integers(5, size=100_000), threading.Event()
+
+    def rewrite():
+        while not done.is_set():
+            np.negative(table, out=table)
+
+    model = kind(6, bootstrap=False, max_depth=9, max_bins=2, n_jobs=1, device="cpu")
+    writer = threading.Thread(target=rewrite)
+    writer.start()
+    try:
+        model.fit(table, y)
+    finally:
+        done.set()
+        writer.join()
+    root = np.bincount(y) / len(y) if kind is RandomForestClassifier else [y.mean()]
+    assert_allclose([tree.tree_.value[0, 0] for tree in model], [root] * 6, 1e-10)
 
 
 def test_drawing_features_goes_on_past_constant_ones(forest):

@@ -154,4 +154,6 @@ def test_what_cannot_be_drawn_is_refused_and_leaves_no_figure(data):
         plot.thresholds(model)
     with pytest.raises(ValueError, match="no cut to draw"):
         plot.thresholds(SplitFinder([1, 1]).score_thresholds([1, 2]))
+    with pytest.raises(ValueError, match="Scale y up"):
+        plot.thresholds(SplitFinder([1, 2, 3]).score_thresholds([1e-200, 1e-200, 5e-200]))
     assert not matplotlib.pyplot.get_fignums()

@@ -1,10 +1,14 @@
 """Both ways of walking trees on the CPU reach the leaves that plain comparisons reach."""
 
+import numba
 import numpy as np
 import pytest
 
 from gpuforest import RandomForestClassifier, RandomForestRegressor
-from gpuforest.backends.cpu import predict
+from gpuforest.backends.cpu import packed, predict
+from gpuforest.backends.cpu.intrinsics import pointers
+from gpuforest.backends.cpu.matrix import values_of
+from gpuforest.backends.cpu.walk import N_WALKERS, WALK_WORDS
 from tests import oracle
 
 
@@ -28,8 +32,9 @@ def rows_beside_thresholds(rng, forest, dtype, n_rows):
 @pytest.mark.parametrize("n_classes", [0, 1, 2, 3, 4, 7])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("missing", [0, 0.1])
+@pytest.mark.parametrize("thresholds", ["as fitted", "float32"])
 def test_packed_and_stored_trees_route_rows_beside_thresholds_exactly(
-    monkeypatch, n_classes, dtype, missing
+    monkeypatch, n_classes, dtype, missing, thresholds
 ):
     rng = np.random.default_rng(n_classes)
     X = oracle.awkward_table(rng, 600, 6)
@@ -38,6 +43,8 @@ def test_packed_and_stored_trees_route_rows_beside_thresholds_exactly(
     kind = RandomForestClassifier if n_classes else RandomForestRegressor
     y = rng.integers(n_classes, size=len(y)) if n_classes else rng.random(len(y))
     forest = kind(5, min_samples_leaf=3, random_state=0, device="cpu").fit(X, y)._fitted.forest
+    for tree in forest.trees if thresholds == "float32" else ():  # As many midpoints are.
+        tree.branches["threshold"] = tree.branches["threshold"].astype(np.float32)
     rows = rows_beside_thresholds(rng, forest, dtype, 1003)
     rows[rng.random(rows.shape) < missing] = np.nan
 
@@ -54,3 +61,23 @@ def test_packed_and_stored_trees_route_rows_beside_thresholds_exactly(
             np.testing.assert_array_equal(predict.apply(forest, layout, 2), expected)
             predictions.append(predict.predict(forest, layout, 2).tobytes())
     assert len(set(predictions)) == 1
+
+
+@numba.njit
+def count_unsure(nodes, values, n_rows, data, words, leaves):
+    keys = packed.fill_keys(values, 0, n_rows, 1, pointers(data))
+    packed.find_leaves(pointers(nodes), 1, keys, n_rows, pointers(words), pointers(leaves))
+    return np.sum(leaves == packed.UNSURE)
+
+
+@pytest.mark.parametrize(("step", "plain_midpoints"), [(0.01, False), (1, False), (1, True)])
+def test_rows_on_midpoints_seldom_need_the_slow_walk(step, plain_midpoints):
+    grid = (np.arange(-N_WALKERS, N_WALKERS + 1)[:, None] * step).round(2)
+    model = RandomForestRegressor(1, bootstrap=False).fit(grid[::2], grid[::2, 0])
+    forest, rows = model._fitted.forest, grid[1::2]
+    if plain_midpoints:
+        forest.trees[0].branches["threshold"] = forest.trees[0].branches["threshold"].round(2)
+    nodes = np.empty(2 * forest.trees[0].n_leaves, np.int64)
+    packed.pack_trees(forest.addresses, np.array([0, len(nodes)]), 1, nodes)
+    room = np.zeros(4 * N_WALKERS, np.uint32), *(np.zeros(n, int) for n in (WALK_WORDS, N_WALKERS))
+    assert count_unsure(nodes.view(np.uint32), values_of(rows), len(rows), *room) <= 1

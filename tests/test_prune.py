@@ -46,10 +46,11 @@ def test_nodes_paths_and_importances_are_those_of_scikit_learn(criterion, parame
     ours, theirs = (m.fit(X, y, w) for m in both(criterion, min_samples_leaf=12, **parameters))
     assert theirs.tree_.node_count > 6
     for name in (
-        *("children_left", "children_right", "feature", "threshold", "missing_go_to_left"),
+        *("children_left", "children_right", "feature", "missing_go_to_left"),
         *("n_node_samples", "node_count", "max_depth", "n_leaves", "n_features", "n_classes"),
     ):
         assert_array_equal(getattr(ours.tree_, name), getattr(theirs.tree_, name), name)
+    assert_array_equal(ours.tree_.threshold.astype(np.float32), theirs.tree_.threshold)
     for name in ("weighted_n_node_samples", "impurity", "value"):
         assert_allclose(getattr(ours.tree_, name), getattr(theirs.tree_, name), 1e-7, 1e-7)
     assert_allclose(ours.feature_importances_, theirs.feature_importances_, atol=1e-7)
@@ -153,3 +154,32 @@ def test_a_tree_as_deep_as_it_has_leaves_needs_no_recursion(criterion):
     assert node_table(tree, criterion).impurity[0] == pytest.approx(impurity)
     assert pruning_path(tree, criterion)[1][-1] == pytest.approx(impurity)
     assert prune(tree, criterion, Pruning(max_leaves=n // 2)).n_leaves == n // 2
+
+
+@pytest.mark.parametrize("exponent", [-1000, -665, -530, 320])
+@pytest.mark.parametrize("criterion", ["squared_error", "std"])
+@pytest.mark.parametrize("parameters", [{}, {"max_leaf_nodes": 12}], ids=str)
+def test_importances_and_best_first_growth_do_not_depend_on_the_scale_of_y(
+    exponent, criterion, parameters
+):
+    X, y, w = table("squared_error", n_rows=40)
+    model = gpuforest.DecisionTreeRegressor(criterion=criterion, random_state=0, **parameters)
+    expected = model.fit(X, y, w).feature_importances_, model.apply(X)
+    model.fit(X, np.ldexp(y, exponent), w)
+    assert_array_equal(model.apply(X), expected[1])
+    if not parameters or criterion != "std":
+        assert_allclose(model.feature_importances_, expected[0], rtol=1e-12)
+
+
+@pytest.mark.parametrize("name", ["ccp_alpha", "min_impurity_decrease"])
+@pytest.mark.parametrize(
+    ("criterion", "power", "exponent"), [("std", 1, -665), ("squared_error", 2, -520)]
+)
+def test_limits_on_impurity_scale_with_tiny_targets(name, criterion, power, exponent):
+    X, y, _ = table("squared_error")
+    model = gpuforest.DecisionTreeRegressor(criterion=criterion, random_state=0)
+    expected = model.set_params(**{name: 2.0**-8}).fit(X, y).apply(X)
+    assert 5 < model.get_n_leaves() < 100
+    model.set_params(**{name: 2.0 ** (power * exponent - 8)}).fit(X, np.ldexp(y, exponent))
+    assert_array_equal(model.apply(X), expected)
+    assert model.set_params(**{name: 1.0}).fit(X, np.ldexp(y, exponent)).get_n_leaves() == 1

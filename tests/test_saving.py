@@ -19,7 +19,9 @@ from sklearn.exceptions import NotFittedError
 
 import gpuforest
 from gpuforest import RandomForestClassifier, RandomForestRegressor
+from gpuforest.model import storage
 from gpuforest.model.packing import Reader, pack
+from gpuforest.model.thresholds import MidpointTree
 from gpuforest.model.tree import TREE_DTYPES
 
 pytestmark = pytest.mark.filterwarnings("ignore:Some inputs do not have OOB")
@@ -163,10 +165,23 @@ def test_files_and_pickles_are_a_fifth_of_scikit_learns_pickle(name, max_depth, 
 
 
 @pytest.mark.parametrize("name", ["regressor", "classifier"])
-def test_files_of_format_1_predict_as_they_did(name):
+def test_files_of_format_1_predict_as_they_did(name, path):
     expected = json.loads((DATA / "format1_predictions.json").read_text())[name]
-    found = outputs(gpuforest.load(DATA / f"format1_{name}.gpuforest"))
-    assert {key: array.tolist() for key, array in found.items()} == expected
+    model = gpuforest.load(DATA / f"format1_{name}.gpuforest")
+    for each in (model, by_file(model, path), by_pickle(model, path)):
+        assert {key: array.tolist() for key, array in outputs(each).items()} == expected
+
+
+def test_the_trees_in_a_pickle_of_format_1_are_read():
+    """Such a pickle holds the bytes that follow a file's header."""
+    source = DATA / "format1_classifier.gpuforest"
+    data = source.read_bytes()
+    forest = storage.unpickle_forest(1, data[24 + struct.unpack_from("<Q", data, 16)[0] : -4], 4, 3)
+    for tree, expected in zip(
+        forest.trees, gpuforest.load(source)._fitted.forest.trees, strict=True
+    ):
+        assert type(tree) is MidpointTree
+        assert [array.tobytes() for array in tree] == [array.tobytes() for array in expected]
 
 
 def test_loading_and_predicting_need_no_cupy(path):
@@ -193,8 +208,12 @@ def test_any_damage_is_refused(name, path):
 
 
 @pytest.mark.parametrize("name", ["regressor", "classifier"])
-def test_damage_under_a_right_checksum_is_refused_or_harmless(name, path):
-    data, rng = (DATA / f"format1_{name}.gpuforest").read_bytes()[:-4], np.random.default_rng(0)
+@pytest.mark.parametrize("saved_again", [False, True])
+def test_damage_under_a_right_checksum_is_refused_or_harmless(name, saved_again, path):
+    source = DATA / f"format1_{name}.gpuforest"
+    if saved_again:
+        gpuforest.load(source).save(source := path)
+    data, rng = source.read_bytes()[:-4], np.random.default_rng(0)
     n_refused = 0
     for place in rng.integers(len(data), size=500):
         content = bytearray(data)
@@ -227,12 +246,46 @@ def test_damage_under_a_right_checksum_is_refused_or_harmless(name, path):
         ("n_rows", 0, "no rows"),
     ],
 )
-def test_an_invalid_tree_is_refused(field, value, message, path):
+def test_an_invalid_tree_is_refused(field, value, message, path, monkeypatch):
     model = fitted("RandomForestClassifier")
     tree = model._fitted.forest.trees[1]
     (getattr(tree, field) if field in tree._fields else tree.branches[field])[1] = value
+    with monkeypatch.context() as unchecked:
+        unchecked.setattr(storage, "_require_range", lambda array, _: array)
+        model.save(path)
     with pytest.raises(ValueError, match=message):
-        by_file(model, path)
+        gpuforest.load(path)
+
+
+def test_a_model_that_would_not_load_is_not_saved(path):
+    X, y = np.arange(100.0)[:, None], np.arange(100.0)
+    model = RandomForestRegressor(2).fit(X, y)
+    model.save(path)
+    before = path.read_bytes()
+    model._fitted.forest.trees[1].value[0] = np.nan  # As if y had been overwritten in the fit.
+    with pytest.raises(ValueError, match=r"not saved.*means are out of range"):
+        model.save(path)
+    assert (path.read_bytes(), list(path.parent.iterdir())) == (before, [path])
+
+
+@pytest.mark.parametrize("scale", [1, 0.01, 1e-42, 1e38])
+def test_thresholds_of_either_kind_keep_every_bit(scale, path):
+    X = np.random.default_rng(0).normal(size=(3000, 3)) * scale
+    X[::3, 0], X[::7, 1], X[:, 2] = np.nan, -np.inf, 1 + X[:, 2] / scale * 1e-7
+    model = RandomForestRegressor(2, random_state=0).fit(X, np.arange(3000) * 7 % 11)
+    for old, new in zip(model, by_file(model, path), strict=True):
+        assert old.tree_.threshold.tobytes() == new.tree_.threshold.tobytes()
+
+
+def test_thresholds_between_small_integers_take_a_byte_or_two(path):
+    X = np.random.default_rng(0).integers(1, 16, (3000, 6))
+    model = RandomForestRegressor(2, random_state=0).fit(X, np.arange(3000) * 7 % 11)
+    model.save(path)
+    size = path.stat().st_size
+    for tree in model._fitted.forest.trees:
+        tree.branches["threshold"] = 1.0
+    model.save(path)
+    assert size - path.stat().st_size < 1.1 * sum(tree.get_n_leaves() for tree in model)
 
 
 def test_each_kind_of_wrong_file_is_named(path):
@@ -240,7 +293,7 @@ def test_each_kind_of_wrong_file_is_named(path):
     head = data[: 24 + struct.unpack_from("<Q", data, 16)[0]]
     for content, message in [
         (pickle.dumps([]), "not a gpuforest model file"),
-        (data[:12] + struct.pack("<I", 2) + data[16:], "format 2.*Upgrade"),
+        (data[:12] + struct.pack("<I", 3) + data[16:], "format 3.*Upgrade"),
         (data[:-100], "truncated"),
         (sealed(head + struct.pack("<3Q", 2**60, 0, 0)), "no room for"),
         (sealed(head + pack([2**31 - 1] * 9) + pack([1.0])), "there are 1 thresholds"),

@@ -11,9 +11,9 @@ from sklearn.tree import _tree
 
 from gpuforest.constants import GINI, SQUARED_ERROR
 from gpuforest.estimators.fitted import Fitted
+from gpuforest.estimators.float32 import require_float32
 from gpuforest.model.structure import TreeStructure
 from gpuforest.model.tree import Tree
-from gpuforest.tables.source import blame
 
 # scikit-learn 1.10 added splits on sets of categories. These mark a model that has none.
 _HAS_CATEGORIES = "split_kind" in _tree.NODE_DTYPE.names
@@ -30,12 +30,13 @@ _OUT_OF_BAG = ("oob_score_", "oob_prediction_", "oob_decision_function_")
 def to_sklearn(estimator: Any) -> Any:
     """The fitted scikit-learn estimator of the same name, sharing nothing with `estimator`.
 
-    It takes the matrix that `estimator.encode` gives, and so has no feature names. On float32
-    input its predictions are the same, bit for bit.
+    It takes the matrix that `estimator.encode` gives, and so has no feature names. It rounds that
+    to float32, so a model that needs finer values is refused.
     """
     fitted: Fitted = estimator._fitted
-    _require_float32(fitted)
-    trees, classes = fitted.forest.trees, fitted.classes
+    require_float32(fitted)
+    trees = fitted.forest.trees
+    classes = None if fitted.classes is None else np.asarray(estimator.classes_)
     task = "Regressor" if classes is None else "Classifier"
     tree_class = getattr(sklearn_tree, f"DecisionTree{task}")
     if "n_estimators" not in estimator.get_params(deep=False):
@@ -54,16 +55,6 @@ def to_sklearn(estimator: Any) -> Any:
     for name in vars(estimator).keys() & _OUT_OF_BAG:
         setattr(forest, name, copy.copy(getattr(estimator, name)))
     return _mark_fitted(forest, fitted, classes)
-
-
-def _require_float32(fitted: Fitted) -> None:
-    for feature, column in enumerate(fitted.schema.columns):
-        if column.float32_merges:
-            problem = (
-                "has distinct values that become equal in float32, to which scikit-learn rounds "
-                "its input. Make the column coarser, or drop it, and fit again."
-            )
-            raise blame(fitted.schema.names, feature, problem)
 
 
 def _unfitted(cls: type, estimator: Any) -> Any:
@@ -95,8 +86,7 @@ def _native_tree(structure: TreeStructure) -> Any:
     """scikit-learn's private `Tree`, built as unpickling builds it."""
     nodes = np.zeros(structure.node_count, _tree.NODE_DTYPE)
     nodes["left_child"], nodes["right_child"] = structure.children_left, structure.children_right
-    nodes["threshold"] = _round_down(structure.threshold)
-    for name in "feature", "impurity", "n_node_samples", "weighted_n_node_samples":
+    for name in "feature", "threshold", "impurity", "n_node_samples", "weighted_n_node_samples":
         nodes[name] = getattr(structure, name)
     nodes["missing_go_to_left"] = structure.missing_go_to_left
     arguments = [structure.n_features, structure.n_classes.copy(), structure.n_outputs]
@@ -113,13 +103,3 @@ def _native_tree(structure: TreeStructure) -> Any:
         }
     )
     return native
-
-
-def _round_down(thresholds: NDArray[np.float64]) -> NDArray[np.float32]:
-    """The largest float32 not above each threshold.
-
-    It parts float32 values as the threshold does, also in tools that store thresholds as float32.
-    """
-    with np.errstate(over="ignore", under="ignore"):
-        nearest = thresholds.astype(np.float32)
-        return np.where(nearest > thresholds, np.nextafter(nearest, np.float32(-np.inf)), nearest)

@@ -18,7 +18,7 @@ from gpuforest.estimators.base import BaseTrees, Classifier
 from gpuforest.estimators.fitted import Batch, Fitted, OutOfBag
 from gpuforest.estimators.forest import BaseForest
 from gpuforest.estimators.header import estimator_from_json, estimator_to_json
-from gpuforest.model.packing import FORMAT, WORD, Reader, check_format, pack, require
+from gpuforest.model.packing import FORMAT, WORD, DamagedError, Reader, check_format, pack, require
 from gpuforest.model.storage import pack_forest, take_forest
 from gpuforest.model.targets import pack_targets, take_targets
 from gpuforest.tables import Schema, labels_from_json, labels_to_json
@@ -37,7 +37,13 @@ def save(model: BaseTrees, path: str | os.PathLike[str]) -> None:
     text = json.dumps(_header(model, fitted), separators=(",", ":")).encode()
     text += b" " * (-len(text) % WORD.itemsize)
     head = _PREFIX.pack(_MAGIC, FORMAT, len(text)), text
-    replace_file(path, _with_checksum(itertools.chain(head, _arrays(fitted))))
+    try:
+        replace_file(path, _with_checksum(itertools.chain(head, _arrays(fitted))))
+    except DamagedError as error:
+        raise ValueError(
+            f"The model was not saved, since it would not load: {error}. That happens if y or "
+            "sample_weight is changed during the fit. Fit it again."
+        ) from None
 
 
 def load(path: str | os.PathLike[str]) -> Any:
@@ -112,10 +118,10 @@ def _parse(prefix: bytes, body: memoryview) -> BaseTrees:
     body, (checksum,) = body[: -_CHECKSUM.size], _CHECKSUM.unpack(body[-_CHECKSUM.size :])
     is_whole = zlib.crc32(body, zlib.crc32(prefix)) == checksum
     require(is_whole, "its checksum is wrong, so it was truncated or changed")
-    require(version == FORMAT and n_bytes <= len(body), "its format or header size is invalid")
+    require(version >= 1 and n_bytes <= len(body), "its format or header size is invalid")
     header = json.loads(str(body[:n_bytes], "utf-8"))
     require(type(header) is dict and header.keys() == _FIELDS, "the header has the wrong fields")
-    model, reader = estimator_from_json(header["estimator"]), Reader(body[n_bytes:])
+    model, reader = estimator_from_json(header["estimator"]), Reader(body[n_bytes:], version)
     fitted = _take_fitted(model, header, reader)
     reader.finish()
     return model._adopt(fitted)

@@ -4,6 +4,7 @@ Nodes are numbered in preorder, as scikit-learn numbers them. A node's number is
 of branches before it plus the count of leaves before it, and its left child is the next node.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from gpuforest.jit import compiled, inner
 from gpuforest.model.tree import Tree
 
 NO_NODE = -1
+_TARGET_BITS = 330  # Targets are scaled up to about MAX_MAGNITUDE, whose squares are still finite.
 
 
 class Layout(NamedTuple):
@@ -30,15 +32,30 @@ class Layout(NamedTuple):
 
 
 class NodeTable(NamedTuple):
-    """The training statistics of a tree, one entry a node."""
+    """The training statistics of a tree, one entry a node.
+
+    Squares of tiny targets would underflow, so `error` and `decrease` are 2**exponent times as
+    large as they would be in the units of `impurity`.
+    """
 
     layout: Layout
     n_rows: NDArray[np.float64]
     weight: NDArray[np.float64]
     impurity: NDArray[np.float64]
-    decrease: NDArray[np.float64]  # Of impurity by the node's split, times its share of the weight.
+    error: NDArray[np.float64]  # The impurity times the node's share of the weight.
+    decrease: NDArray[np.float64]  # Of the error, by the node's split.
+    exponent: int
     mean: NDArray[np.float64]  # This and `variance` are empty for classification.
     variance: NDArray[np.float64]
+
+    def scaled(self, error: float) -> float:
+        """An error in the units of `impurity`, brought to those of `decrease`."""
+        with np.errstate(over="ignore"):
+            return np.ldexp(float(error), self.exponent)
+
+    def unscaled(self, errors: NDArray[np.float64]) -> NDArray[np.float64]:
+        with np.errstate(under="ignore"):
+            return np.ldexp(errors, -self.exponent)
 
 
 def layout_of(tree: Tree) -> Layout:
@@ -54,17 +71,31 @@ def node_table(tree: Tree, criterion: int) -> NodeTable:
     totals[is_leaf, 0], totals[is_leaf, 1] = tree.n_rows, tree.weight
     _add_up(right, totals)
     n_rows, weight = totals.T.copy()
-    impurity, decrease = np.zeros((2, len(right)))
+    impurity, error, decrease = np.zeros((3, len(right)))
     mean, variance = np.zeros((2, 0 if len(tree.first) else len(right)))
     if len(tree.first):
         leaves = tree.first, tree.label, tree.value
         _merge_classes(right, weight, *leaves, criterion == GINI, impurity, decrease)
+        error[:], exponent = impurity, 0
     else:
         mean[is_leaf], variance[is_leaf] = tree.value, tree.variance
-        _merge_moments(right, weight, criterion == STD, mean, variance, decrease)
-        impurity = np.sqrt(variance) if criterion == STD else variance
-    decrease *= weight / weight[0]
-    return NodeTable(layout, n_rows, weight, impurity, decrease, mean, variance)
+        largest = max(np.abs(tree.value).max(), np.sqrt(tree.variance.max()))
+        bits, is_std = min(_TARGET_BITS - math.frexp(largest)[1], 1000), criterion == STD
+        _merge_moments(right, weight, is_std, 2.0**bits, mean, variance, impurity, error, decrease)
+        exponent = bits if is_std else 2 * bits
+    share = weight / weight[0]
+    error *= share
+    decrease *= share
+    return NodeTable(layout, n_rows, weight, impurity, error, decrease, exponent, mean, variance)
+
+
+def rows_in_branches(tree: Tree) -> NDArray[np.float64]:
+    """The distinct training rows under each of `branches`."""
+    layout = layout_of(tree)
+    totals = np.zeros((len(layout.right), 1))
+    totals[layout.is_leaf, 0] = tree.n_rows
+    _add_up(layout.right, totals)
+    return totals[~layout.is_leaf, 0]
 
 
 def class_weights(tree: Tree) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
@@ -137,21 +168,36 @@ def _shares(weight: NDArray, node: int, right: int) -> tuple[float, float]:
 
 @compiled
 def _merge_moments(
-    right: NDArray, weight: NDArray, std: bool, mean: NDArray, variance: NDArray, decrease: NDArray
+    right: NDArray,
+    weight: NDArray,
+    std: bool,
+    scale: float,
+    mean: NDArray,
+    variance: NDArray,
+    impurity: NDArray,
+    error: NDArray,
+    decrease: NDArray,
 ) -> None:
-    # Only differences of means are squared, so targets far from zero lose nothing.
+    """`error` and `decrease` are those of the targets times `scale`, a power of two."""
     for node in range(len(right) - 1, -1, -1):
         a, b = node + 1, right[node]
         if b == NO_NODE:
+            variance[node] = variance[node] * scale * scale
             continue
         share_a, share_b = _shares(weight, node, b)
         gap = mean[b] - mean[a]
         mean[node] = mean[a] + share_b * gap if share_b < share_a else mean[b] - share_a * gap
-        decrease[node] = share_a * share_b * gap * gap
+        # Only differences of means are squared, so targets far from zero lose nothing.
+        decrease[node] = share_a * share_b * (gap * scale) * (gap * scale)
         variance[node] = share_a * variance[a] + share_b * variance[b] + decrease[node]
         if std:
             children = share_a * np.sqrt(variance[a]) + share_b * np.sqrt(variance[b])
             decrease[node] = max(np.sqrt(variance[node]) - children, 0.0)
+    back = 1 / scale
+    for node in range(len(right)):
+        error[node] = np.sqrt(variance[node]) if std else variance[node]
+        variance[node] = variance[node] * back * back
+        impurity[node] = error[node] * back if std else variance[node]
 
 
 @inner

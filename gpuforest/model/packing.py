@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from gpuforest.jit import compiled
 
-FORMAT = 1
+FORMAT = 2
 WORD = np.dtype("<u8")
 
 _BLOCK = 256
@@ -54,7 +54,8 @@ def _largest(kind: np.dtype[Any]) -> int:
 class Reader:
     """Takes packed arrays from a buffer, one after another, trusting nothing in it."""
 
-    def __init__(self, data: Any) -> None:
+    def __init__(self, data: Any, version: int = FORMAT) -> None:
+        self.version = version
         require(len(data) % WORD.itemsize == 0, "the arrays end within a word")
         self.words = np.require(np.frombuffer(data, WORD), np.uint64, "A")
         self.words.flags.writeable = False

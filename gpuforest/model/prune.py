@@ -37,17 +37,19 @@ def prune(tree: Tree, criterion: int, pruning: Pruning, cap: int | None = None) 
     unknown = np.zeros_like(split)
     if cap is not None:
         # Such a leaf might split, and at best would lose all its impurity.
-        unknown = is_leaf & (depth == cap) & (table.impurity > 0)
-        at_best = table.impurity * (table.weight / table.weight[0]) * (1 + _ROUNDING)
+        unknown = is_leaf & (depth == cap) & (table.error > 0)
+        at_best = table.error * (1 + _ROUNDING)
         split, decrease = split | unknown, np.where(unknown, at_best, decrease)
-    split &= decrease >= pruning.min_impurity_decrease * (1 - _ROUNDING)
+    split &= decrease >= table.scaled(pruning.min_impurity_decrease) * (1 - _ROUNDING)
     if pruning.max_leaves is not None:
         split = _best_first(right, split, decrease, pruning.max_leaves - 1)
     _drop_orphans(parent, split)
     if (split & unknown).any():
         return None
     if pruning.ccp_alpha:
-        _drop_unprofitable(right, split, decrease, pruning.ccp_alpha * (1 + _ROUNDING))
+        _drop_unprofitable(
+            right, split, decrease, table.scaled(pruning.ccp_alpha) * (1 + _ROUNDING)
+        )
         _drop_orphans(parent, split)
     return _rebuild(tree, table, split)
 
@@ -56,9 +58,10 @@ def pruning_path(tree: Tree, criterion: int) -> tuple[NDArray[np.float64], NDArr
     """Each `ccp_alpha` at which the tree shrinks, and the impurity of its leaves from then on."""
     table = node_table(tree, criterion)
     alphas, losses = _weakest_links(table.layout.right, table.layout.parent, table.decrease)
-    in_leaves = (table.impurity * (table.weight / table.weight[0]))[table.layout.is_leaf].sum()
+    in_leaves = table.error[table.layout.is_leaf].sum()
     alphas = np.minimum.accumulate(alphas)  # They descend already, but for rounding.
-    return np.append(0.0, alphas[::-1]), np.cumsum(np.append(in_leaves, losses[::-1]))
+    errors = np.cumsum(np.append(in_leaves, losses[::-1]))
+    return table.unscaled(np.append(0.0, alphas[::-1])), table.unscaled(errors)
 
 
 def _rebuild(tree: Tree, table: NodeTable, split: NDArray[np.bool_]) -> Tree:

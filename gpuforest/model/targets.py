@@ -1,6 +1,5 @@
 """The training targets in each leaf, which a quantile regression forest needs."""
 
-import math
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -8,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuforest.constants import MAX_MAGNITUDE
 from gpuforest.jit import compiled
 from gpuforest.model import storage
 from gpuforest.model.packing import FORMAT, Reader, check_format, pack, require
@@ -18,7 +16,7 @@ class TreeTargets(NamedTuple):
     """A leaf holds entries first[leaf] to first[leaf + 1], in ascending order of rank.
 
     Entries a to b of one leaf weigh running[b] - running[a], modulo 2**32. These integer weights
-    are draw counts, or sample weights on a scale of the leaf's own.
+    are draw counts, whole sample weights, or shares of the leaf in steps of 2**-31.
     """
 
     first: NDArray[np.uint32]
@@ -27,6 +25,7 @@ class TreeTargets(NamedTuple):
 
 
 _ADDRESSES = np.dtype([(name, "i8") for name in TreeTargets._fields], align=True)
+_STEPS = 2**31  # Of a leaf whose weights are not whole numbers.
 
 
 class KeptTargets:
@@ -59,12 +58,21 @@ def list_targets(
     leaves: NDArray[np.int32], n_leaves: int, rank: NDArray[np.uint32], weight: NDArray[np.float64]
 ) -> TreeTargets:
     """Group rows by leaf. They come in ascending order of rank, and all have some weight."""
-    is_whole = bool(weight.sum() < 2**31 and (weight == np.rint(weight)).all())
-    return TreeTargets(*_group(leaves, n_leaves, rank, weight, is_whole))
+    first, ranks, weights = _group(leaves, n_leaves, rank, weight)
+    if (first[1:] == first[:-1]).any():
+        raise ValueError(
+            "X was changed during the fit, so that a leaf has lost its rows. "
+            "Leave X as it is until fit returns, or pass a copy."
+        )
+    if not (weight.sum() < _STEPS and (weight == np.rint(weight)).all()):
+        _share_out(first, weights)
+    running = np.zeros(len(ranks) + 1, np.uint32)
+    np.cumsum(weights.astype(np.uint32), out=running[1:])
+    return TreeTargets(first, ranks, running)
 
 
 def pack_targets(targets: KeptTargets) -> Iterator[bytes]:
-    yield pack(targets.values)
+    yield storage.pack_floats([targets.values], "targets")
     for group in storage.groups(targets.n_leaves):
         first, rank, running = zip(*targets.trees[group], strict=True)
         yield storage.pack_steps(first)
@@ -73,7 +81,7 @@ def pack_targets(targets: KeptTargets) -> Iterator[bytes]:
 
 
 def take_targets(reader: Reader, n_leaves: NDArray[np.int64]) -> KeptTargets:
-    values = storage.take_floats(reader, "targets", None, -MAX_MAGNITUDE, MAX_MAGNITUDE)
+    values = storage.take_floats(reader, "targets", None)
     require((values[1:] > values[:-1]).all(), "the targets are out of order")
     trees: list[TreeTargets] = []
     for group in storage.groups(n_leaves):
@@ -93,33 +101,48 @@ def take_targets(reader: Reader, n_leaves: NDArray[np.int64]) -> KeptTargets:
 def unpickle_targets(version: int, data: bytes) -> KeptTargets:
     """Pickles name this function, so it keeps its name and place."""
     check_format(version, "This pickled model")
-    reader = Reader(data)
+    reader = Reader(data, version)
     return take_targets(reader, reader.take(np.int64, "tree sizes"))
 
 
 @compiled
 def _group(
-    leaves: NDArray, n_leaves: int, rank: NDArray, weight: NDArray, is_whole: bool
+    leaves: NDArray, n_leaves: int, rank: NDArray, weight: NDArray
 ) -> tuple[NDArray, NDArray, NDArray]:
     """A counting sort that merges equal targets within a leaf."""
     first, last = np.zeros(n_leaves + 1, np.uint32), np.full(n_leaves, -1, np.int64)
-    total = np.zeros(n_leaves)
     for i in range(len(leaves)):
         leaf = leaves[i]
         first[leaf + 1] += last[leaf] != rank[i]
         last[leaf] = rank[i]
-        total[leaf] += weight[i]
     for leaf in range(n_leaves):
         first[leaf + 1] += first[leaf]
         last[leaf] = np.int64(first[leaf]) - 1
-    ranks, running = np.empty(first[-1], np.uint32), np.zeros(first[-1] + 1, np.uint32)
+    ranks, weights = np.empty(first[-1], np.uint32), np.zeros(first[-1])
     for i in range(len(leaves)):
-        leaf, steps = leaves[i], weight[i]
+        leaf = leaves[i]
         last[leaf] += last[leaf] < first[leaf] or ranks[last[leaf]] != rank[i]
-        if not is_whole:  # Scale the leaf to under 2**31, which leaves room to round each row up.
-            steps = max(1.0, np.rint(math.ldexp(steps, 31 - math.frexp(total[leaf])[1])))
         ranks[last[leaf]] = rank[i]
-        running[last[leaf] + 1] += np.uint32(steps)
-    for entry in range(len(ranks)):
-        running[entry + 1] += running[entry]
-    return first, ranks, running
+        weights[last[leaf]] += weight[i]
+    return first, ranks, weights
+
+
+@compiled
+def _share_out(first: NDArray, weights: NDArray) -> None:
+    """Replace each leaf's weights by whole numbers of at least 1 that add up to _STEPS.
+
+    It is the running share that is rounded, so errors do not add up. And it is rounded up, so a
+    share that just reaches a quantile still does, whatever the scale of the weights.
+    """
+    for leaf in range(len(first) - 1):
+        start, stop = np.int64(first[leaf]), np.int64(first[leaf + 1])
+        total = lost = 0.0
+        for entry in range(start, stop):  # Kahan's sum, as a long one would drift.
+            term = weights[entry] - lost
+            lost = (total + term - total) - term
+            weights[entry] = total = total + term
+        reached = 0.0
+        for entry in range(start, stop):
+            steps = max(reached + 1, np.ceil(weights[entry] / total * _STEPS))
+            steps = min(_STEPS - (stop - 1.0 - entry), steps)
+            weights[entry], reached = steps - reached, steps

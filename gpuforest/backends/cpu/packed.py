@@ -4,9 +4,9 @@ A node is two 32-bit words: a key of its threshold, then the column to compare a
 its children. Rows become such keys too. A step is then three loads and a compare, and eight rows
 walk together in registers. A leaf leads to itself, and has its number in its key.
 
-A row's key is that of its value rounded up to float32, and a node's that of the first float32
-above its threshold. Unequal keys decide exactly. A row that meets an equal key is reported as
-UNSURE, for the exact walk.
+Keys never fall as values rise, and a node has the key of the first float64 above its threshold.
+So unequal keys decide exactly. A row that meets an equal key is reported as UNSURE, for the exact
+walk. Rows often lie on a midpoint, so keys are made to step up just where thresholds lie.
 """
 
 from typing import Any, NamedTuple
@@ -19,6 +19,7 @@ from gpuforest.backends.cpu.intrinsics import (
     at,
     bit_length,
     bits_float,
+    float_bits,
     keep_alive,
     pick,
     pointer_to,
@@ -55,9 +56,21 @@ def most_leaves(n_features: int) -> int:
 
 @inlined
 def _key(value: float) -> Any:
-    """Of the nearest float32."""
+    """That of the nearest float32, which steps up where model/thresholds.py puts thresholds.
+
+    The step under a round float32 waits until just above it, where a MidpointTree has its own.
+    """
     bits = np.int32(single_bits(np.float32(value) + np.float32(0.0)))
-    return np.uint32(bits ^ ((bits >> 31) | -(2**31)))
+    waits = np.int32((bits & 0xFF | (np.float32(value) < value)) - 1) >> 31  # -1 or 0.
+    return np.uint32((bits ^ ((bits >> 31) | -(2**31))) + waits)
+
+
+@inlined
+def _key_above(threshold: float) -> Any:
+    """That of the next float64."""
+    bits = float_bits(threshold + 0.0)
+    key = _key(bits_float(bits + (bits >> 63 | 1)))
+    return key if threshold < np.inf else np.uint32(_MISSING_RIGHT - 1)
 
 
 @compiled
@@ -68,20 +81,22 @@ def pack_trees(trees: Any, starts: Any, n_features: int, nodes: Any) -> None:
         branches, n_leaves = pointer_to(trees[t].branches, np.int64), trees[t].n_leaves
         out, waiting = at(pointers(nodes), starts[t]), np.zeros(n_leaves + 2, np.int64)
         stack, place, reach, branch, leaf = at(pointers(waiting), 1), 0, n_leaves, 0, 0
-        out[0] = _LEAF
+        out[0], least_right = _LEAF, np.empty(n_leaves, np.uint32)
+        keys = pointers(least_right)
+        for i in range(n_leaves - 1):  # Apart from the walk, so that it runs on vectors.
+            keys[i] = _key_above(bits_float(branches[2 * i]))
         for _ in range(2 * n_leaves - 1 if n_leaves > 1 else 0):
             fields, is_branch = at(branches, 2 * min(branch, n_leaves - 2)), reach > 1
             test, on_left, child = fields[1] & LOW_WORD, fields[1] >> 32, 2 * branch + 1
             links = (child << 1 | test & 1) << feature_bits | test >> 1
-            threshold = bits_float(fields[0])
-            as_branch = links << 32 | as_int(_key(threshold)) + (np.float32(threshold) <= threshold)
+            as_branch = links << 32 | as_int(keys[branch])
             out[place] = pick(is_branch, as_branch, place << (33 + feature_bits) | _LEAF + leaf)
             stack[0] = (child + 1) << 32 | (reach - on_left) & LOW_WORD
             following = pick(is_branch, child << 32 | on_left, stack[-1])
             stack = at(stack, pick(is_branch, 1, -1))
             branch, leaf = branch + is_branch, leaf + (not is_branch)
             place, reach = following >> 32, following & LOW_WORD
-        keep_alive(waiting)
+        keep_alive(waiting, least_right)
 
 
 @compiled
@@ -104,7 +119,7 @@ def _convert(dtype: Any, size: int, values: Values, rows: Any, out: Any, missing
         own = at(keys, (row - start) * stride)
         for feature in range(n_features):
             value = source[feature * step]
-            key = np.uint32(as_int(_key(value)) + (np.float32(value) < value))
+            key = _key(value)
             own[feature] = key if value == value else np.uint32(missing)
             found |= value != value
     return found

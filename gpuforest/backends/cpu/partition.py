@@ -14,6 +14,7 @@ from gpuforest.backends.cpu.statistics import PACKED, row_of
 from gpuforest.backends.cpu.workspace import SPARE_ENTRIES, Columns, Workspace
 from gpuforest.constants import MISSING_BIN, N_BINS
 from gpuforest.jit import inlined, inner
+from gpuforest.model.thresholds import threshold_between
 
 
 @inlined
@@ -28,9 +29,7 @@ def _branch(node: Node, best: Any, left_max: float, right_min: float, has_missin
     feature, _, missing_left = _read_tag(node, best[1])
     if not has_missing:
         missing_left = as_int(2 * best[2] > node.n)
-    middle = left_max * 0.5 + right_min * 0.5
-    threshold = middle if left_max <= middle < right_min else left_max
-    return threshold + 0.0 if right_min == right_min else np.inf, 2 * feature + missing_left
+    return threshold_between(left_max, right_min), 2 * feature + missing_left
 
 
 @inner
@@ -54,7 +53,14 @@ def partition_large(columns: Columns, work: Workspace, node: Node, best: Any, to
     bins = Bins(at(columns.bins.data, feature), columns.bins.stride)
     if is_own:
         rebin(columns, entries, n, feature, work.own_bins)
-        bins = Bins(work.own_bins, 1)
+        bins, n_left = Bins(work.own_bins, 1), 0
+        for i in range(n):
+            bin = as_int(work.own_bins[row_of(entries, i)])
+            n_left += (bin + missing_left) & 0xFF <= cut + missing_left
+        if n_left != best[2]:  # X has changed since the search. Keep each side within its room.
+            missing_left = 0
+            for i in range(n):
+                work.own_bins[row_of(entries, i)] = cut + (i >= best[2])
     steps, is_occupied = work.sides, at(work.sides, N_BINS)
     for bin in range(N_BINS):
         steps[bin], is_occupied[bin] = 2 * (bin <= cut), 0

@@ -1,0 +1,84 @@
+"""Whether a model still predicts what it did once its input is rounded to float32."""
+
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import bdtrc
+
+from gpuforest.constants import SMALL_NODE
+from gpuforest.estimators.fitted import Fitted
+from gpuforest.model.nodes import rows_in_branches
+from gpuforest.model.thresholds import MidpointTree, survive_float32, widened
+from gpuforest.model.tree import Tree
+from gpuforest.tables.source import blame
+
+_MATERIAL = 0.01  # Of a column's splits.
+_UNLIKELY = 0.05
+_REMEDY = (
+    "to which scikit-learn rounds its input. Use to_onnx(), which is exact, or fit again with "
+    "the column converted to float32, less an offset if it is far from zero."
+)
+
+
+def require_float32(fitted: Fitted) -> None:
+    """Refuse a model that tells apart a material share of values which float32 does not."""
+    names, trees = fitted.schema.names, fitted.forest.trees
+    for feature, column in enumerate(fitted.schema.columns):
+        if column.float32_merges:
+            problem = f"has distinct values that become equal in float32, {_REMEDY}"
+            raise blame(names, feature, problem)
+    if found := _merging_feature([tree for tree in trees if not isinstance(tree, MidpointTree)]):
+        feature, near = found
+        problem = f"has distinct values near {near!r} that become equal in float32, {_REMEDY}"
+        raise blame(names, feature, problem)
+    if not all(_has_round_thresholds(tree) for tree in trees if isinstance(tree, MidpointTree)):
+        warnings.warn(
+            "This model has trees that were saved in format 1, with plain midpoints as thresholds. "
+            "The copy is exact on float32 input, but a float64 value on a threshold, such as 0.24 "
+            "between 0.23 and 0.25, can go the other way. Use to_onnx(), or fit again.",
+            stacklevel=4,
+        )
+
+
+def _has_round_thresholds(tree: Tree) -> bool:
+    thresholds = tree.branches["threshold"]
+    with np.errstate(over="ignore", under="ignore"):
+        return bool((thresholds.astype(np.float32) == thresholds).all())
+
+
+def _merging_feature(trees: Sequence[Tree]) -> tuple[int, float] | None:
+    """The first feature whose splits show that float32 merges its values, and one such place."""
+    if not trees:
+        return None
+    thresholds = np.concatenate([tree.branches["threshold"] for tree in trees])
+    merges = ~survive_float32(thresholds)
+    if not merges.any():
+        return None
+    features = np.concatenate([tree.branches["test"] >> 1 for tree in trees])
+    # Large nodes cut between values that are neighbours in the whole column. The many small ones
+    # seldom do, and would hide them.
+    is_large = np.concatenate([rows_in_branches(tree) > SMALL_NODE for tree in trees])
+    for among in (slice(None), is_large):
+        own, cuts, merged = features[among], thresholds[among], merges[among]
+        for feature in np.flatnonzero(np.bincount(own, merged) > _MATERIAL * np.bincount(own)):
+            if not _is_chance(cuts[own == feature]):
+                return int(feature), float(cuts[(own == feature) & merged][0])
+    return None
+
+
+def _is_chance(thresholds: NDArray[np.float64]) -> bool:
+    """Whether a column's few merging splits may be bad luck that hardly any row shares.
+
+    Among many continuous values some neighbours always merge, and a shallow tree may meet them.
+    Beside a short number, such as 1700000000.5 or 0.1 + 0.2, whole groups of rows merge.
+    """
+    distinct = np.unique(thresholds)
+    merged = distinct[~survive_float32(distinct)]
+    if bdtrc(len(merged) - 1, len(distinct), _MATERIAL) < _UNLIKELY:
+        return False  # So many are unlikely, even where the share that merges is material.
+    if len(np.unique(widened(merged))) < len(merged):
+        return False  # Several lie within one float32.
+    short = np.array([float(f"{value:.12g}") for value in merged])
+    return not (np.abs(short - merged) <= 2 * np.spacing(np.abs(merged))).any()
