@@ -125,6 +125,15 @@ class BaseTrees(BaseEstimator):
 
         return to_sklearn(self)
 
+    def to_onnx(self) -> Any:
+        """An `onnx.ModelProto` whose one input, "X", is `encode(X)` as float64.
+
+        It outputs values, or labels and then class shares. Every row takes the model's own path.
+        """
+        from gpuforest.estimators.onnx_export import to_onnx
+
+        return to_onnx(self)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file for `gpuforest.load`. A failure leaves an old file whole."""
         from gpuforest.estimators.saving import save
