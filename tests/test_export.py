@@ -2,6 +2,7 @@
 
 import pickle
 import pickletools
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -207,6 +208,13 @@ def test_no_new_row_of_float64_decimals_differs_in_any_export(kind):
     assert_array_equal(session.run(None, {"X": matrix})[-1], expected)
 
 
+def judged_by_its_trees(model):
+    """As if the fit had noted nothing about the columns."""
+    schema = model._fitted.schema
+    columns = tuple(column._replace(float32_merges=False) for column in schema.columns)
+    return model._adopt(replace(model._fitted, schema=replace(schema, columns=columns)))
+
+
 def merging(name, n, rng):
     """A column whose values merge in float32, and a target that follows it."""
     u = rng.uniform(size=n)
@@ -236,7 +244,7 @@ def test_a_float_column_that_float32_would_merge_is_refused(model, name, as_fram
     X = pd.DataFrame(X, columns=["noise", "place"]) if as_frame else X
     model = pickle.loads(pickle.dumps(clone(model).set_params(random_state=0).fit(X, y)))
     with pytest.raises(ValueError, match=r"Column ('place'|1) has .* float32.*to_onnx"):
-        model.to_sklearn()
+        judged_by_its_trees(model).to_sklearn()
 
 
 def test_many_clean_small_splits_do_not_hide_a_merging_column():
@@ -244,7 +252,7 @@ def test_many_clean_small_splits_do_not_hide_a_merging_column():
     X = np.c_[(48.8 + rng.uniform(0, 0.1, 20_000)).round(7), rng.normal(size=(20_000, 5))]
     model = RandomForestRegressor(3, random_state=0).fit(X, 20 * X[:, 0] + X[:, 1:].sum(axis=1))
     with pytest.raises(ValueError, match="Column 0 has distinct values near 48"):
-        model.to_sklearn()
+        judged_by_its_trees(model).to_sklearn()
 
 
 def test_one_chance_pair_of_close_continuous_values_is_no_reason_to_refuse():
