@@ -32,6 +32,8 @@ from gpuforest import (
 )
 from gpuforest.dask import fit, predict, predict_proba
 from gpuforest.dask.dealing import shards_of
+from gpuforest.tables import ColumnWarning
+from tests.test_tables_labels import CODES, LABELS
 
 ROOT = Path(__file__).parents[1]
 
@@ -378,7 +380,56 @@ def test_bad_partitions_are_refused_with_their_cause(client):
         fit(model, lazy_X, lazy_y, client=client, shard_rows=0.5)
 
 
+@pytest.mark.parametrize(
+    "name", ["zoned as None", "timestamps as category", "intervals as category", "periods as None"]
+)
+def test_labels_come_back_as_they_were_given(client, name):
+    table = pd.DataFrame({"x": CODES, "label": LABELS[name]}).sort_values("x", ignore_index=True)
+    X, y = split(dd.from_pandas(table, npartitions=4))
+    model = RandomForestClassifier(2, bootstrap=False, class_weight={table.label[0]: 2.0})
+    fit(model, X, y, client=client)
+    assert model[0].tree_.value[0, 0].tolist() == [0.5, 0.25, 0.25]
+    assert client.compute(predict(model, X), sync=True).tolist() == table.label.tolist()
+    shares = client.compute(predict_proba(model, X), sync=True)
+    assert shares.idxmax(axis=1).tolist() == table.label.tolist()
+
+
+def test_labels_of_different_kinds_in_different_partitions_are_refused(client):
+    parts = [dask.delayed(np.array)(labels) for labels in ([1, 2], ["1", "2"])]
+    y = da.concatenate([da.from_delayed(part, (2,), object) for part in parts])
+    with pytest.raises(ValueError, match="numbers and strings in different partitions"):
+        fit(RandomForestClassifier(2), da.zeros((4, 1), chunks=2), y, client=client)
+
+
+def test_text_and_float32_merges_are_judged_over_all_partitions(client):
+    k = np.arange(60_000)
+    table = pd.DataFrame(
+        {
+            "twins": k % 30_000 * (1 + 1e-12 * (k >= 30_000)),  # No partition holds a pair.
+            "seconds": 1.7e9 + k,
+            "price": (k % 500 / 4).astype(str),
+            "day": (np.datetime64("2024-01-01") + k // 1000).astype(str),
+            "label": k % 2,
+        }
+    )
+    model = RandomForestClassifier(30, max_depth=1)
+    fit(model, *split(dd.from_pandas(table, npartitions=6)), client=client, shard_rows=2000)
+    schema = model._fitted.schema
+    assert [column.float32_merges for column in schema.columns] == [True, True, False, False]
+    assert [column.kind for column in schema.columns[2:]] == ["number", "datetime"]
+    assert fit(clone(model), *split(table), client=client)._fitted.schema == schema
+
+
 # Prediction
+
+
+def test_a_workers_warning_of_unseen_values_reaches_the_client(client):
+    X, y = split(frame(200))
+    model = RandomForestClassifier(2).fit(X, y)
+    table = dd.from_pandas(X.assign(metal=X.metal.str.upper()), npartitions=1)
+    with pytest.warns(ColumnWarning, match="Column 'metal'") as caught:
+        client.compute(predict(model, table), sync=True)
+        eventually(lambda: len(caught))
 
 
 def test_predictions_of_a_frame_keep_its_index(client):

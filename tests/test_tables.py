@@ -20,7 +20,7 @@ from numpy.testing import assert_array_equal
 
 from gpuforest import constants
 from gpuforest.backends.cuda import driver
-from gpuforest.tables import learn
+from gpuforest.tables import learn, with_merges
 
 NAN = np.nan
 PARIS = zoneinfo.ZoneInfo("Europe/Paris")
@@ -248,7 +248,7 @@ def test_a_list_does_not_round_integers_beside_floats():
 
 def test_floats_meet_an_integer_columns_origin():
     schema, _ = learn(np.array([[2**60 + 1], [2**60 + 300]]))
-    assert_array_equal(schema.encode(np.array([[2.0**60 + 256]])), [[255]])
+    assert_array_equal(schema.encode(pd.DataFrame([[2.0**60 + 256]])), [[255]])
 
 
 def test_nanoseconds_over_years_are_an_error_only_if_they_merge():
@@ -308,21 +308,25 @@ def test_categories_of_numbers_are_not_mistaken_for_codes():
     frame = pd.DataFrame({"grade": pd.Categorical([10, 20]), "x": [0.5, 1]})
     schema, matrix = learn(frame)
     assert_array_equal(schema.encode([[10, 0.5], [20, 1]]), matrix)
-    assert_array_equal(schema.encode(matrix), matrix)
-    with pytest.raises(ValueError, match=r"'grade' .* codes from 0 to 1"):
+    assert_array_equal(schema.encode(schema.marked(matrix)), matrix)
+    with pytest.raises(ValueError, match=r"'grade' held categories .* plain array"):
         schema.encode(frame.to_numpy())
 
 
 @pytest.mark.parametrize(
     ("fitted", "given"),
     [
-        ([1, 2], ["1"]),
-        (["1", "2"], [1]),
-        (["1", "2"], pd.Categorical([1])),
-        (pd.Categorical([1, 2]), ["1"]),
+        ([1, 2], ["one"]),
+        (["01", "02"], [1]),
+        (["a", "b"], pd.Categorical([1])),
+        (["a", "b"], pd.Categorical([NOON])),
+        (pd.Categorical([1, 2]), ["one"]),
+        (pd.Categorical([NOON]), [NOON.replace(tzinfo=PARIS)]),
+        (pd.cut([1, 2], [0, 1, 2]), [1]),
         ([NOON], [NOON.replace(tzinfo=PARIS)]),
         ([NOON.replace(tzinfo=PARIS)], [NOON]),
-        ([NOON], ["2024-03-01"]),
+        ([NOON], ["03/01/2024"]),
+        ([NOON], ["2024-03-01T12:00Z"]),
         ([NOON], [5]),
         ([dt.timedelta(1)], [NOON]),
     ],
@@ -420,14 +424,15 @@ def test_large_integers_on_the_device_are_not_rounded(emulator):
     array = np.array([20240103, 20240104])
     schema, matrix = learn(emulator.to_device(array), one_column_ok=True)
     assert_array_equal(driver.to_host(matrix)[:, 0], array)
-    assert schema.columns[0].float32_merges
+    assert with_merges(schema, matrix, 1).columns[0].float32_merges
+    assert emulator.bytes_down < 100
     assert_array_equal(learn(emulator.to_device(array[:, None] + 2**60))[1], [[0], [1]])
 
 
 def test_a_schema_pickles_without_its_caches():
     schema, _ = learn(TABLE)
     copy = pickle.loads(pickle.dumps(schema))
-    assert vars(copy).keys() == {"columns", "names"}
+    assert vars(copy).keys() == {"columns", "labels"}
     assert copy == schema
 
 

@@ -45,6 +45,14 @@ def test_matrix_values_decode_to_the_users_values(values, value, expected):
     [
         ([0.5, 1], 0.75, "x <= 0.75"),
         ([0.5, 1], 20240103.5, "x <= 20240103.5"),
+        ([0.23, 0.25], 0.24000000208616254, "x <= 0.24"),
+        ([-1.0, 1], 2.0**-150, "x <= 0"),
+        ([1.0, 2], 1.5 + 2.0**-24, "x <= 1.5"),
+        ([1e9, 2e9], 1_500_000_064, "x <= 1500000000"),
+        ([10**9, 2 * 10**9], 1_500_000_064, "x <= 1500000000"),
+        ([0, 1e-50], 5e-51, "x <= 5e-51"),
+        (pd.cut([1, 7], [0, 5, 10]), 0.5, "x = (0, 5]"),
+        (pd.Categorical(DAYS), 0.5, "x = 2024-01-01"),
         ([0.5, 1], np.inf, "x is not missing"),
         ([1, 4], 2.5, "x <= 2"),
         ([True, False], 0.5, "x is False"),
@@ -62,25 +70,13 @@ def test_thresholds_are_described_in_the_users_terms(values, threshold, text):
     assert schema_of(values).describe(0, threshold) == text
 
 
-@pytest.mark.parametrize(
-    ("values", "merges"),
-    [
-        ([0, 2**24], False),
-        ([20240103, 20240104], True),
-        ([20240100, 20240200], False),
-        ([*range(5000), 2**30, 2**30 + 1], True),
-        (np.array([10**9, 10**9 + 1], "M8[s]"), False),
-        (np.array([0, 10**9, 10**9 + 1], "M8[s]"), True),
-    ],
-)
-def test_columns_know_whether_float32_would_merge_their_values(values, merges):
-    assert schema_of(values).columns[0].float32_merges is merges
-
-
 def test_json_is_lossless():
     frame = TABLE.to_pandas()
     frame["1"] = pd.Categorical([np.inf, 0.1, 1, 1])
     frame["NaN"] = ["1", "NaN", "true", "\0=1+1"]
+    frame[0] = pd.Categorical([1, "1", (1, "a"), 2.5])
+    frame[pd.Timestamp("2024-01-01", tz="Asia/Tokyo")] = pd.cut([1, 2, 3, 4], [0, 2.5, 4])
+    frame["a", 1] = frame["zoned"].astype("category")
     for schema in (learn(frame)[0], learn(np.eye(2))[0]):
         text = json.dumps(schema.to_json(), allow_nan=False)
         assert repr(Schema.from_json(json.loads(text))) == repr(schema)
@@ -91,7 +87,8 @@ def test_json_with_any_field_damaged_or_absent_is_refused():
     places = [(None, key) for key in good]
     places += [(i, key) for i, column in enumerate(good["columns"]) for key in column]
     for index, key in places:
-        for bad in ([], {}, 1.5, [[]], ["a", "a"], [{"float": "nan"}], ["a", 1], ...):
+        odd = [{"float": "nan"}], [{"date": "2024-01-01"}], [{"moment": ["week", 1, ""]}]
+        for bad in ([], {}, 1.5, [[]], ["a", "a"], *odd, [{"span": [1]}], ...):
             data = copy.deepcopy(good)
             holder = data if index is None else data["columns"][index]
             holder[key] = bad

@@ -133,12 +133,11 @@ def take_census(crew: Crew, partitions: Partitions, classifier: bool) -> Census:
     schema = tables.merge_surveys(report.survey for report in reports)
     starts = np.cumsum([0, *(report.survey.n_rows for report in reports)]).tolist()
     reports = [report for report in reports if report.survey.n_rows]
-    classes, codes = None, np.zeros(len(reports))
+    classes, codes = None, np.zeros(len(reports), np.intp)
     if classifier:
-        labels = np.concatenate([report.classes for report in reports])
-        classes, codes = tables.as_labels(labels, len(labels))
+        classes, codes = tables.join_classes([report.classes for report in reports])
     counts, weights = (
-        np.bincount(codes.astype(np.intp), np.concatenate(parts)).astype(np.float64)
+        np.bincount(codes, np.concatenate(parts)).astype(np.float64)
         for parts in zip(*((report.counts, report.weights) for report in reports), strict=True)
     )
     if not weights.any():

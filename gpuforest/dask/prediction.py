@@ -1,16 +1,21 @@
 """Lazy predictions for a Dask frame or array, a partition at a time."""
 
+import contextvars
 import copy
+import sys
 import uuid
 from typing import Any
 
 import dask
 import dask.array as da
+import distributed
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest.dask.partitions import by_rows
-from gpuforest.estimators.base import BaseTrees, Classifier, _on_host
+from gpuforest.estimators.base import BaseTrees, Classifier
+from gpuforest.tables import messages, to_host
+from gpuforest.tables.source import is_a
 
 
 def predict(model: BaseTrees, X: Any) -> Any:
@@ -45,20 +50,35 @@ def _by_partition(model: BaseTrees, X: Any, method: str) -> Any:
     return X.map_partitions(_predict_frame, node, method, meta=meta, enforce_metadata=False)
 
 
-def _predict_array(part: Any, model: BaseTrees, method: str) -> NDArray[Any]:
+def _predict(part: Any, model: BaseTrees, method: str) -> Any:
+    """On the partition's GPU, if it has one and the result is numbers."""
     if len(part):
-        return _on_host(getattr(model, method)(part))
+        context = contextvars.copy_context()
+        context.run(messages.deliver.set, distributed.warn)
+        return context.run(getattr(model, method), part)
     classes = model._fitted.classes
     if classes is None:
         return np.empty(0)
     return classes[:0] if method == "predict" else np.empty((0, len(classes)))
 
 
+def _predict_array(part: Any, model: BaseTrees, method: str) -> NDArray[Any]:
+    return to_host(_predict(part, model, method))
+
+
 def _predict_frame(part: Any, model: BaseTrees, method: str) -> Any:
+    """A frame or series of the partition's own library, pandas or cuDF."""
     import pandas as pd
 
-    values = _predict_array(part, model, method)
+    values = _predict(part, model, method)
+    cudf = sys.modules["cudf"] if is_a(part, "cudf", "DataFrame") else None
+    library = cudf if cudf and not isinstance(values, np.ndarray) else pd
     if values.ndim == 2:
-        return pd.DataFrame(values, index=part.index, columns=model._fitted.classes)
-    dtype = object if values.dtype.kind in "OUS" else None  # The same in an empty partition.
-    return pd.Series(values, index=part.index, dtype=dtype, name="prediction")
+        result = library.DataFrame(values, columns=pd.Index(model._fitted.classes))
+    else:
+        dtype = object if values.dtype.kind in "OUS" else None  # The same in an empty partition.
+        result = library.Series(values, dtype=dtype, name="prediction")
+    if cudf and library is pd:
+        result = cudf.from_pandas(result)
+    result.index = part.index
+    return result

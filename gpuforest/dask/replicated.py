@@ -14,11 +14,12 @@ from gpuforest.backends import select
 from gpuforest.backends.cpu.backend import CpuBackend
 from gpuforest.dask import growing
 from gpuforest.dask.crew import Crew
-from gpuforest.estimators.base import BaseTrees, _on_host
+from gpuforest.estimators.base import BaseTrees
 from gpuforest.estimators.fitted import Fitted
 from gpuforest.estimators.grower import Grower
-from gpuforest.estimators.job import Job, assemble, with_out_of_bag
+from gpuforest.estimators.job import Job, assemble, with_merges, with_out_of_bag
 from gpuforest.estimators.keeping import with_targets
+from gpuforest.tables import to_host
 
 # Quantized tables on a worker, by the name of their parcel. They stay out of Dask's own store,
 # which would spill them or copy them between workers, though they may be on a GPU.
@@ -34,7 +35,7 @@ class _Parcel:
 
 def fit(crew: Crew, estimator: BaseTrees, X: Any, y: Any, sample_weight: Any) -> Fitted:
     job, earlier = estimator._prepare(X, y, sample_weight), estimator._earlier
-    job = job._replace(matrix=_on_host(job.matrix))
+    job = job._replace(matrix=to_host(job.matrix))
     if job.start == job.stop:
         warnings.warn(
             "Warm-start fitting without increasing n_estimators does not fit new trees.",
@@ -51,6 +52,7 @@ def fit(crew: Crew, estimator: BaseTrees, X: Any, y: Any, sample_weight: Any) ->
     results = crew.share(numbers, lambda address, run: submit(address, _grow, run))
     trees, device = growing.collect(results, len(numbers), getattr(estimator, "verbose", 0))
     fitted = assemble(job, trees, earlier.device if earlier and not trees else device, earlier)
+    fitted = with_merges(fitted, job.matrix, job.n_jobs)
 
     if scorer := getattr(estimator, "oob_score", False):
         n_rows = len(job.matrix)

@@ -18,11 +18,15 @@ from gpuforest.estimators.base import BaseTrees, Classifier
 from gpuforest.estimators.class_weight import class_factors
 from gpuforest.estimators.fitted import Batch, Fitted
 from gpuforest.estimators.grower import Grower
-from gpuforest.estimators.job import _seed, prepare
+from gpuforest.estimators.job import prepare, seed_of
 from gpuforest.model.tree import Forest
+from gpuforest.tables.precision import sample_rows
 
 _SHARD_CELLS = 2**26  # 256 MiB of float32.
 _FEWEST_SHARD_ROWS, _MOST_SHARD_ROWS = 2**12, 2**22
+_SAMPLE_CELLS = (
+    2**21
+)  # One task takes a sample of the table: at most this, or else a shard's worth.
 
 _REFUSED = {
     "oob_score": "needs every tree to visit every row. Score held-out rows instead",
@@ -61,7 +65,7 @@ def fit(
 
     # Whatever refers to the whole table is settled here, since a shard cannot know it.
     rules = resolve.rules(parameters, n_rows, n_features, total_weight=0.0)
-    seed = _seed(parameters["random_state"], None)
+    seed = seed_of(parameters["random_state"], None)
     settled: dict[str, Any] = {
         "random_state": seed,
         "min_samples_leaf": rules.min_samples_leaf,
@@ -78,7 +82,9 @@ def fit(
         factors = class_factors(class_weight, census.classes, totals)
         settled["class_weight"] = None
 
-    shards = dealing.deal_rows(crew, partitions, dealing.Deal(census, n_shards, seed, factors))
+    sampled = sample_rows(n_rows, most=max(n_rows // n_shards, _SAMPLE_CELLS // n_features))
+    deal = dealing.Deal(census, n_shards, seed, factors, sampled)
+    schema, shards = dealing.deal_rows(crew, partitions, deal)
     n_classes = 0 if census.classes is None else len(census.classes)
     shares = _share_trees(n_trees, n_shards, len(crew.workers()))
 
@@ -91,7 +97,7 @@ def fit(
     results = crew.share(range(len(shares)), submit, one_by_one=True)
     trees, device = growing.collect(results, n_trees, parameters["verbose"])
     return Fitted(
-        schema=census.schema,
+        schema=schema,
         forest=Forest(trees, n_features, n_classes),
         classes=census.classes,
         criterion=rules.criterion,

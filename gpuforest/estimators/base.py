@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -10,12 +11,13 @@ from sklearn import get_config
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import NotFittedError
 
+from gpuforest import tables
 from gpuforest.backends import select
 from gpuforest.backends.cuda import driver
 from gpuforest.backends.protocol import Backend, Matrix
 from gpuforest.estimators.fitted import Fitted
 from gpuforest.estimators.grower import Grower
-from gpuforest.estimators.job import Job, assemble, prepare, with_out_of_bag
+from gpuforest.estimators.job import Job, assemble, prepare, with_merges, with_out_of_bag
 from gpuforest.estimators.keeping import with_targets
 from gpuforest.estimators.leaves import Query, tree_predictions
 from gpuforest.estimators.quantiles import checked_levels, quantiles_of
@@ -49,6 +51,9 @@ class BaseTrees(BaseEstimator):
             )
         grower = Grower(job)
         fitted = assemble(job, self._grow(grower), grower.backend.name, self._earlier)
+        # The CPU holds its own copy of a device array, and then nothing should run on the GPU.
+        matrix = grower.table.values if grower.backend.name == "cpu" else job.matrix
+        fitted = with_merges(fitted, matrix, job.n_jobs)
         if scorer := getattr(self, "oob_score", False):
             fitted = with_out_of_bag(fitted, job, grower.out_of_bag(fitted), scorer)
         return self._adopt(with_targets(fitted, job, grower.backend))
@@ -91,7 +96,7 @@ class BaseTrees(BaseEstimator):
         if fitted.schema.names is not None:
             state["feature_names_in_"] = np.array(fitted.schema.names, object)
         if fitted.classes is not None:
-            state.update(classes_=fitted.classes, n_classes_=len(fitted.classes))
+            state["n_classes_"] = len(fitted.classes)
         if fitted.out_of_bag is not None:
             predictions, state["oob_score_"] = fitted.out_of_bag
             if fitted.classes is None:
@@ -116,8 +121,9 @@ class BaseTrees(BaseEstimator):
         return self._fitted.importances.copy()
 
     def encode(self, X: Any) -> Matrix:
-        """The numeric matrix that the trees see for X. It is X itself if that is one already."""
-        return self._fitted.schema.encode(X, owner=type(self).__name__)
+        """The numeric matrix that the trees see for X. Every method takes it in place of X."""
+        schema = self._fitted.schema
+        return schema.marked(schema.encode(X, owner=type(self).__name__))
 
     def to_sklearn(self) -> Any:
         """A fitted scikit-learn estimator with the same trees, which takes `encode(X)`."""
@@ -187,10 +193,6 @@ class BaseTrees(BaseEstimator):
         return tags
 
 
-def _on_host(array: Any) -> Any:
-    return driver.to_host(driver.as_device_array(array)) if driver.is_device_array(array) else array
-
-
 class Regressor(RegressorMixin, BaseTrees):
     def predict(self, X: Any) -> Any:
         """The mean of the leaves that each row reaches: (n_rows,)."""
@@ -215,12 +217,33 @@ class Regressor(RegressorMixin, BaseTrees):
         """R² of the predictions for X."""
         from sklearn.metrics import r2_score
 
-        predicted = _on_host(self.predict(X))
-        return r2_score(_on_host(y), predicted, sample_weight=_on_host(sample_weight))
+        predicted = tables.to_host(self.predict(X))
+        y = tables.as_targets(tables.open_vector(y, "y", column_ok=True), len(predicted))
+        return r2_score(y, predicted, sample_weight=tables.to_host(sample_weight))
 
 
 class Classifier(ClassifierMixin, BaseTrees):
-    classes_: NDArray[Any]
+    @property
+    def classes_(self) -> NDArray[Any]:
+        """The labels, in the order of the columns of `predict_proba`. Assign to rename them."""
+        classes = self._fitted.classes
+        assert classes is not None
+        return classes
+
+    @classes_.setter
+    def classes_(self, labels: Any) -> None:
+        classes, n_classes = tables.as_classes(labels), len(self.classes_)
+        if classes.shape != (n_classes,):
+            raise ValueError(
+                f"classes_ needs one label for each of the model's {n_classes} classes, but the "
+                f"new value has shape {classes.shape}."
+            )
+        self._state = replace(self._fitted, classes=classes)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({name: value for name, value in state.items() if name != "classes_"})
+        if "classes_" in state:  # A pickle of 0.1.0, which predicted with this copy.
+            self.classes_ = state["classes_"]
 
     def predict(self, X: Any) -> Any:
         """The most probable label of each row; of several, the first in `classes_`."""
@@ -236,7 +259,7 @@ class Classifier(ClassifierMixin, BaseTrees):
         """The natural logarithm of `predict_proba`, with -inf for zero."""
         proba = self.predict_proba(X)
         with np.errstate(divide="ignore"):
-            logarithm = np.log(_on_host(proba))  # A GPU's logarithm rounds differently.
+            logarithm = np.log(tables.to_host(proba))  # A GPU's logarithm rounds differently.
         if not driver.is_device_array(proba):
             return logarithm
         from gpuforest.backends.cuda.runtime import Gpu
@@ -248,5 +271,6 @@ class Classifier(ClassifierMixin, BaseTrees):
         """The share of rows whose label is predicted correctly."""
         from sklearn.metrics import accuracy_score
 
-        predicted = _on_host(self.predict(X))
-        return accuracy_score(_on_host(y), predicted, sample_weight=_on_host(sample_weight))
+        is_right = tables.are_equal(y, np.asarray(tables.to_host(self.predict(X))), self.classes_)
+        weights = tables.to_host(sample_weight)
+        return accuracy_score(is_right, np.ones_like(is_right), sample_weight=weights)

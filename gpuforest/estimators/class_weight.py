@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest.constants import MAX_MAGNITUDE
+from gpuforest.tables import positions_in
 
 
 def weigh_classes(
@@ -50,11 +51,12 @@ def _listed(class_weight: Mapping[Any, float], classes: NDArray[Any]) -> NDArray
                 f"class_weight gives {weight!r} to class {label!r}. "
                 f"Use a number from 0 to {MAX_MAGNITUDE:g}."
             )
-    unlisted = np.array([label not in class_weight for label in classes])
+    keys = positions_in(list(class_weight), classes)
+    unlisted = keys < 0
     # A fold may lack a listed class, and a class may go unlisted. Both at once suggest a typo.
     if unlisted.any() and np.count_nonzero(~unlisted) < len(class_weight):
         raise ValueError(
             f"The classes, {classes[unlisted].tolist()}, are not in class_weight, whose keys are "
             f"{list(class_weight)}. Use the labels of y as keys."
         )
-    return np.array([class_weight.get(label, 1.0) for label in classes], np.float64)
+    return np.array([*class_weight.values(), 1.0], np.float64)[keys]

@@ -34,6 +34,8 @@ def estimator_to_json(model: BaseTrees) -> dict[str, Any]:
         given["oob_score"] = True
     if isinstance(given["random_state"], np.random.RandomState):
         given["random_state"] = model._fitted.seed
+    if isinstance(given.get("class_weight"), Mapping):
+        given["class_weight"] = _possible_labels(given["class_weight"], model._fitted.classes)
     return {"class": name, "parameters": {key: _to_json(value) for key, value in given.items()}}
 
 
@@ -50,6 +52,12 @@ def estimator_from_json(data: Any) -> BaseTrees:
     return model
 
 
+def _possible_labels(weights: Mapping[Any, float], classes: Any) -> dict[Any, float]:
+    """A tuple can be a label only as a category, so it is kept only for a model that has such."""
+    has_tuples = any(isinstance(label, tuple) for label in classes)
+    return {key: x for key, x in weights.items() if has_tuples or not isinstance(key, tuple)}
+
+
 def _to_json(value: Any) -> Any:
     if isinstance(value, bool | np.bool_):
         return bool(value)
@@ -62,8 +70,7 @@ def _to_json(value: Any) -> Any:
         label = np.empty(1, key.dtype if isinstance(key, np.datetime64 | np.timedelta64) else "O")
         label[0] = key
         with contextlib.suppress(ValueError):  # A key that no label can equal weighs nothing.
-            labels_from_json(stored := labels_to_json(label))
-            pairs.append([stored, float(weight)])
+            pairs.append([labels_to_json(label), float(weight)])
     return pairs
 
 

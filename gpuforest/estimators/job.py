@@ -3,6 +3,7 @@
 job = prepare(...)                        picklable, unless X is on a device
 trees = Grower(job).grow(start, stop)     any range, in any process
 fitted = assemble(job, trees, device)
+fitted = with_merges(fitted, matrix, n_jobs)
 fitted = with_out_of_bag(fitted, job, predictions, scorer)
 fitted = keeping.with_targets(fitted, job, backend)
 """
@@ -17,13 +18,15 @@ from numpy.typing import NDArray
 from sklearn.utils import check_random_state
 
 from gpuforest import tables
-from gpuforest.backends import sampling
+from gpuforest.backends import sampling, select
 from gpuforest.backends.protocol import Matrix, Rules, Targets
 from gpuforest.estimators import parameters as resolve
 from gpuforest.estimators.class_weight import weigh_classes
 from gpuforest.estimators.fitted import Batch, Fitted, OutOfBag
 from gpuforest.model.prune import Pruning
 from gpuforest.model.tree import Forest, Tree
+
+_WITNESS_TREES = 16  # Two exchanged rows escape about half of all trees.
 
 
 class Job(NamedTuple):
@@ -70,7 +73,7 @@ def prepare(
     if y is None:
         raise ValueError(f"{owner} requires y to be passed, but the target y is None.")
     if earlier:
-        schema, matrix = earlier.schema, earlier.schema.encode(X, owner=owner)
+        schema, matrix = tables.learn_more(earlier.schema, X, owner)
     else:
         schema, matrix = tables.learn(X)
     n_rows = matrix.shape[0]
@@ -80,6 +83,7 @@ def prepare(
     targets = _targets(parameters, y, classes, sample_weight, is_forest="bootstrap" in given)
     if earlier and parameters["oob_score"]:
         _check_same_draws(earlier, targets)
+        _check_same_rows(earlier, matrix, parameters)
     if targets.bootstrap:
         total_weight = float(targets.bootstrap.n_draws)
     else:
@@ -92,7 +96,7 @@ def prepare(
         rules=resolve.rules(parameters, n_rows, schema.n_features, total_weight),
         pruning=resolve.pruning(parameters),
         max_bins=int(parameters["max_bins"]),
-        seed=_seed(parameters["random_state"], earlier),
+        seed=seed_of(parameters["random_state"], earlier),
         start=start,
         stop=stop,
         device=parameters["device"],
@@ -119,6 +123,12 @@ def assemble(job: Job, trees: list[Tree], device: str, earlier: Fitted | None = 
         batches=batches,
         targets=earlier.targets if earlier and job.keep_targets else None,
     )
+
+
+def with_merges(fitted: Fitted, matrix: Matrix, n_jobs: int | None) -> Fitted:
+    """Note the columns of the training matrix that float32 cannot hold, for the exports."""
+    schema = tables.with_merges(fitted.schema, matrix, select.count_threads(n_jobs))
+    return replace(fitted, schema=schema)
 
 
 def with_out_of_bag(
@@ -165,7 +175,7 @@ def _targets(
     return Targets(y, n_classes, bootstrap, balance=balance)
 
 
-def _seed(random_state: Any, earlier: Fitted | None) -> int:
+def seed_of(random_state: Any, earlier: Fitted | None) -> int:
     if isinstance(random_state, int | np.integer):
         return int(random_state)
     if earlier:
@@ -177,14 +187,13 @@ def _recode(
     codes: NDArray[np.float64], classes: NDArray[Any], known: NDArray[Any]
 ) -> NDArray[np.float64]:
     """Turn positions in `classes` into positions in `known`."""
-    position = {label: code for code, label in enumerate(known)}
-    new = np.array([label not in position for label in classes])
-    if new.any():
+    positions = tables.positions_in(known, classes)
+    if (new := positions < 0).any():
         raise ValueError(
             f"y has labels that the first fit did not see: {classes[new][:10].tolist()}. "
             "Set warm_start=False to fit afresh."
         )
-    return np.array([position[label] for label in classes], np.float64)[codes.astype(np.intp)]
+    return positions.astype(np.float64)[codes.astype(np.intp)]
 
 
 def _batch(targets: Targets, seeds: NDArray[np.uint64]) -> Batch:
@@ -202,14 +211,38 @@ def _same_draws(a: Batch, b: Batch) -> bool:
     )
 
 
+def _other_rows() -> ValueError:
+    return ValueError(
+        "oob_score with warm_start needs the same rows in the same order, and the same weights, "
+        "bootstrap and max_samples, in every fit, or it is unknown which rows the earlier trees "
+        "saw. Set oob_score=False or warm_start=False."
+    )
+
+
 def _check_same_draws(earlier: Fitted, targets: Targets) -> None:
     new = _batch(targets, earlier.seeds)
     if not all(_same_draws(batch, new) for batch in earlier.batches):
-        raise ValueError(
-            "oob_score with warm_start needs the same rows, weights, bootstrap and max_samples in "
-            "every fit, or it is unknown which rows the earlier trees saw. "
-            "Set oob_score=False or warm_start=False."
-        )
+        raise _other_rows()
+
+
+def _check_same_rows(earlier: Fitted, matrix: Matrix, parameters: resolve.Parameters) -> None:
+    """Send the rows that earlier trees drew down those trees: each leaf must get its own count.
+
+    Unlike a checksum of X, this costs an ordinary fit nothing, and works for a model of any age.
+    """
+    forest = earlier.forest
+    draws = [(batch.bootstrap, seed) for batch in earlier.batches for seed in batch.seeds]
+    grown = list(zip(forest.trees, draws, strict=True))
+    if earlier.out_of_bag is not None:  # Then all of them are known to share their rows.
+        grown = grown[:: -(-len(grown) // _WITNESS_TREES)]
+    backend = select.for_predict(parameters["device"], parameters["n_jobs"], matrix, forest)
+    for tree, (bootstrap, seed) in grown:
+        assert bootstrap is not None
+        (leaves,) = backend.apply(Forest([tree], forest.n_features, forest.n_classes), matrix)
+        is_drawn = np.zeros(len(leaves), bool)
+        is_drawn[sampling.draw_rows(bootstrap, seed)] = True
+        if not np.array_equal(np.bincount(leaves[is_drawn], minlength=tree.n_leaves), tree.n_rows):
+            raise _other_rows()
 
 
 def _extend(batches: tuple[Batch, ...], new: Batch) -> tuple[Batch, ...]:

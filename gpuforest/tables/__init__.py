@@ -1,25 +1,38 @@
 """Input handling: tables become numeric matrices, and y, weights and rows become vectors."""
 
+from gpuforest.tables.classes import are_equal, as_classes, as_labels, join_classes, positions_in
 from gpuforest.tables.column import Column
-from gpuforest.tables.learning import Survey, learn, merge_surveys, survey
-from gpuforest.tables.schema import Schema
+from gpuforest.tables.learning import Survey, learn, learn_more, merge_surveys, survey
+from gpuforest.tables.messages import ColumnError, ColumnWarning
+from gpuforest.tables.precision import with_merges
+from gpuforest.tables.schema import Encoded, Schema
+from gpuforest.tables.source import to_host
 from gpuforest.tables.storage import labels_from_json, labels_to_json
-from gpuforest.tables.values import ColumnError
-from gpuforest.tables.vectors import as_labels, as_nodes, as_rows, as_targets, as_weights
+from gpuforest.tables.vectors import as_nodes, as_rows, as_targets, as_weights, open_vector
 
 __all__ = [
     "Column",
     "ColumnError",
+    "ColumnWarning",
+    "Encoded",
     "Schema",
     "Survey",
+    "are_equal",
+    "as_classes",
     "as_labels",
     "as_nodes",
     "as_rows",
     "as_targets",
     "as_weights",
+    "join_classes",
     "labels_from_json",
     "labels_to_json",
     "learn",
+    "learn_more",
     "merge_surveys",
+    "open_vector",
+    "positions_in",
     "survey",
+    "to_host",
+    "with_merges",
 ]

@@ -1,8 +1,6 @@
 """How one column maps to matrix values, and back."""
 
-import datetime as dt
 import math
-import numbers
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import Any, NamedTuple
@@ -10,23 +8,29 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuforest.tables import text
+from gpuforest.tables.codebook import changed
+from gpuforest.tables.levels import (
+    STRINGS,
+    Level,
+    Moment,
+    each_level,
+    families,
+    family_of_kind,
+    in_words,
+    levels_of,
+)
+from gpuforest.tables.messages import ColumnError
 from gpuforest.tables.values import (
     BOOLEAN,
     CATEGORY,
     DATETIME,
-    DURATION,
     EMPTY,
-    EXACT_32,
     INTEGER,
-    NANOSECONDS,
     NUMBER,
     NUMERIC,
     TEMPORAL,
-    TIME,
-    ColumnError,
     Values,
-    categories,
-    factorize,
     read_objects,
 )
 
@@ -39,49 +43,48 @@ _LISTED_CATEGORIES = 4  # A longer list does not fit in a plot's box.
 class Column(NamedTuple):
     """A matrix value is a category's position, or (value - origin) / step.
 
-    For dates, durations and times of day, `origin` and `step` are in nanoseconds.
+    For dates, durations and times of day, `origin` and `step` are in nanoseconds. Pickles of every
+    release hold the fields by position, so a new one goes last, and its default is the old way.
     """
 
     kind: str
-    categories: tuple[Any, ...] | None = None
+    categories: tuple[Level, ...] | None = None
     ordered: bool = False
     origin: int = 0
     step: int = 1
     zone: str | None = None
-    float32_merges: bool = False
+    float32_merges: bool = False  # Whether float32 loses over 1% of the distinct training values.
+    by_value: bool = False  # Format 1 kept categories of dates, intervals and the like as text.
+    needs_integers: bool = False  # Whether floats are too coarse for the values before the shift.
 
-    def encoder(self, values: Values, codes: dict[Any, int]) -> Encoder:
-        """Check that `values` are of this column's kind. `codes` inverts `categories`."""
-        if self.kind == EMPTY:
-            return _all_missing
-        given = values
-        if self.categories is not None:
-            if values.kind in NUMERIC and not values.all_missing():
-                values = _as_categories(values)
-            if values.kind == CATEGORY:
-                if len(values.data) < len(values.levels) // 8:  # Look up only what a few rows hold.
-                    held = [
-                        None if code < 0 else values.levels[code] for code in values.data.tolist()
-                    ]
-                    values = categories(*factorize(held))
-                levels = plain_levels(values.levels)
-                if not levels or level_family(levels[0]) == level_family(self.categories[0]):
-                    dtype = np.float32 if len(codes) <= EXACT_32 else np.float64
-                    table = np.array([*(codes.get(x, np.nan) for x in levels), np.nan], dtype)
-                    return lambda start, stop: table.take(values.data[start:stop])
-        else:
-            if values.kind == CATEGORY:
-                values = read_objects(list(values.levels)).take(values.data)
-            if family(values.kind, values.zone) == family(self.kind, self.zone):
-                if self.kind in NUMERIC and not self.origin and values.missing is None:
-                    return lambda start, stop: values.data[start:stop]
-                return lambda start, stop: self.shift(values.rows(start, stop))
-        if given.all_missing():
-            return _all_missing
-        raise ColumnError(
-            f"held {family(self.kind, self.zone, self.categories)} at fit, but now holds "
-            f"{family(given.kind, given.zone, given.levels)}. Convert it back, or fit again."
-        )
+    @property
+    def is_plain(self) -> bool:
+        """Whether the user's numbers are the matrix values."""
+        return self.kind in NUMERIC and not self.origin
+
+    def encoder(self, values: Values) -> Encoder:
+        """For a column of numbers or times. Checks that `values` are of its family."""
+        if values.kind in NUMERIC and values.missing is None and self.is_plain:
+            return lambda start, stop: values.data[start:stop]
+        family = family_of_kind(self.kind, self.zone)
+        if values.kind == CATEGORY:
+            held = values.compact()
+            levels = _read_levels(family, held.levels)
+            table = np.full(len(held.levels) + 1, np.nan)
+            table[:-1] = self.encoder(levels)(0, len(held.levels))
+            return lambda start, stop: table.take(held.data[start:stop])
+        if self.needs_integers and values.kind == NUMBER and not values.all_missing():
+            raise ColumnError(
+                "held integers at fit that floats cannot tell apart, but now holds floats. Keep "
+                'them integers; beside missing values, pandas needs the type "Int64" for that.'
+            )
+        if values.kind != EMPTY and family_of_kind(values.kind, values.zone) == family:
+            return lambda start, stop: self.shift(values.rows(start, stop))
+        if values.all_missing():
+            return all_missing
+        row = int(values.is_missing().argmin())
+        (example,) = each_level(values.rows(row, row + 1))
+        raise changed(family, family_of_kind(values.kind, values.zone), example)
 
     def shift(self, values: Values) -> NDArray[np.float64]:
         """Matrix values for anything but categories."""
@@ -122,31 +125,27 @@ class Column(NamedTuple):
         if not math.isfinite(value) or not (self.origin or self.kind in TEMPORAL):
             return value
         count = self.origin + math.floor(Fraction(value) * self.step)
-        if self.kind not in TEMPORAL:
-            return count
-        # The coarsest unit that is exact; failing that, the finest that reaches so far.
-        units = [unit for unit, tick in NANOSECONDS.items() if abs(count // tick) < 2**63]
-        unit: Any = next((unit for unit in units if count % NANOSECONDS[unit] == 0), units[-1])
-        scalar = np.datetime64 if self.kind == DATETIME else np.timedelta64
-        return scalar(count // NANOSECONDS[unit], unit)
+        return Moment(self.kind, count).to_numpy() if self.kind in TEMPORAL else count
 
     def describe(self, name: str, threshold: float) -> str:
         if threshold == math.inf:
             return f"{name} is not missing"
         if threshold == -math.inf:
             return f"{name} <= -inf"
+        if self.kind == NUMBER or not self.float32_merges:  # Whole values are shown in full.
+            threshold = _shortened(threshold)
         if self.categories is not None:
             return self._describe_categories(name, self.categories, math.floor(threshold) + 1)
         if self.kind == BOOLEAN and 0 <= threshold < 1:
             return f"{name} is False"
-        if self.kind in TEMPORAL:
-            return f"{name} <= {self._time_text(self.decode(math.floor(threshold)))}"
-        if self.kind == INTEGER:
-            return f"{name} <= {self.origin + math.floor(threshold)}"
+        if self.kind in (INTEGER, *TEMPORAL):
+            count = self.origin + math.floor(threshold) * self.step
+            shown = count if self.kind == INTEGER else Moment(self.kind, count, self.zone)
+            return f"{name} <= {shown}"
         digits = max(6, len(f"{abs(threshold):.0f}") + 1) if abs(threshold) < 1e16 else 6
         return f"{name} <= {threshold:.{digits}g}"
 
-    def _describe_categories(self, name: str, levels: Sequence[Any], n_left: int) -> str:
+    def _describe_categories(self, name: str, levels: Sequence[Level], n_left: int) -> str:
         left = levels[: max(n_left, 0)]
         if len(left) == 1:
             return f"{name} = {left[0]}"
@@ -156,74 +155,24 @@ class Column(NamedTuple):
             return f"{name} in {{{', '.join(map(str, left))}}}"
         return f"{name} in {{{left[0]}, ..., {left[-1]}}} ({len(left)} of {len(levels)})"
 
-    def _time_text(self, moment: Any) -> str:
-        if self.kind == TIME:
-            return np.datetime_as_string(np.datetime64(0, "s") + moment).partition("T")[2]
-        if self.kind == DURATION:
-            span = moment.item()  # An int for nanoseconds, which Python's type cannot hold.
-            if not isinstance(span, dt.timedelta):
-                return str(moment)
-            return (f"-{-span}" if span.days < 0 else str(span)).removesuffix(", 0:00:00")
-        if self.zone is None:
-            return str(moment).replace("T", " ")
-        offset = _utc_offset(self.zone, moment)
-        local = moment + np.timedelta64(offset or dt.timedelta(0), "s")
-        return f"{str(local).replace('T', ' ')} {'UTC' if offset is None else self.zone}"
+
+def _shortened(threshold: float) -> float:
+    """The short number that a threshold stands for, if it is the last to round to that float32."""
+    with np.errstate(over="ignore", under="ignore"):
+        narrow, following = np.array([threshold, math.nextafter(threshold, math.inf)], np.float32)
+    return float(str(narrow)) + 0.0 if narrow < following and np.isfinite(narrow) else threshold
 
 
-def _utc_offset(zone: str, moment: Any) -> dt.timedelta | None:
-    """None for a zone that this machine's database lacks, or a year that Python cannot hold."""
-    import zoneinfo
+def _read_levels(family: str, items: Sequence[Any]) -> Values:
+    """Categories or text as plain values, one for each."""
+    if items and isinstance(items[0], str) and families(items) == {STRINGS}:
+        values = text.read_as(family, items)
+    else:
+        values = read_objects(list(items))
+    if values is None or values.kind == CATEGORY:
+        raise changed(family, in_words(families(levels_of(items))), items[0])
+    return values
 
-    try:
-        seconds = int(moment.astype("M8[s]").astype(np.int64))
-        return dt.datetime.fromtimestamp(seconds, zoneinfo.ZoneInfo(zone)).utcoffset()
-    except (KeyError, ValueError, OverflowError, OSError):
-        return None
 
-
-def _all_missing(start: int, stop: int) -> NDArray[np.float64]:
+def all_missing(start: int, stop: int) -> NDArray[np.float64]:
     return np.full(stop - start, np.nan)
-
-
-def _as_categories(values: Values) -> Values:
-    """Categories of numbers come back from CSV and Parquet files as plain numbers."""
-    levels, codes = np.unique(values.data, return_inverse=True)
-    return Values(CATEGORY, np.where(values.is_missing(), -1, codes), levels=levels.tolist())
-
-
-def plain_levels(levels: Sequence[Any]) -> Sequence[Any]:
-    """Levels as Python numbers, bytes or text. Others, such as intervals, go by their text."""
-    if set(map(type, levels)) <= {str}:
-        return levels
-    plain = [_plain_level(level) for level in levels]
-    return plain if len(set(map(level_family, plain))) == 1 else [str(level) for level in plain]
-
-
-def _plain_level(level: Any) -> Any:
-    if isinstance(level, bool | np.bool_):
-        return bool(level)
-    if isinstance(level, numbers.Integral):
-        return int(level)
-    if isinstance(level, numbers.Real):
-        return float(level)
-    if isinstance(level, str):
-        return str.__str__(level)
-    return bytes(level) if isinstance(level, bytes) else str(level)
-
-
-def level_family(level: Any) -> str:
-    if isinstance(level, numbers.Real):
-        return "numbers"
-    return "bytes" if isinstance(level, bytes) else "strings"
-
-
-def family(kind: str, zone: str | None, levels: Sequence[Any] | None = None) -> str:
-    """In words, the group of kinds that may stand in for each other."""
-    if kind in NUMERIC:
-        return "numbers"
-    if kind == DATETIME:
-        return "dates without a time zone" if zone is None else "dates with a time zone"
-    if kind == CATEGORY:
-        return level_family(levels[0]) if levels else "categories"
-    return {DURATION: "durations", TIME: "times of day", EMPTY: "nothing"}[kind]

@@ -1,41 +1,56 @@
 """Learn a schema from a table, or from surveys of its partitions."""
 
-from collections.abc import Iterable
+import functools
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from gpuforest.backends.protocol import Matrix
 from gpuforest.tables.column import Column
-from gpuforest.tables.matrix import from_numbers, is_small
+from gpuforest.tables.levels import Level
+from gpuforest.tables.matrix import from_numbers, reach_of
+from gpuforest.tables.messages import ColumnError, Labels, blame, warn
 from gpuforest.tables.schema import Schema
-from gpuforest.tables.source import Source, blame, open_table
+from gpuforest.tables.source import Source, open_table
 from gpuforest.tables.summary import Summary, settle, summarize
-from gpuforest.tables.values import BOOLEAN, INTEGER, NUMBER, ColumnError
-
-_KIND_OF_DTYPE = {"f": NUMBER, "b": BOOLEAN, "i": INTEGER, "u": INTEGER}
+from gpuforest.tables.values import EMPTY, EXACT_64, INTEGER, KIND_OF_DTYPE, NUMBER
 
 
 class Survey(NamedTuple):
     """A small summary of one partition of a table."""
 
     n_rows: int
-    names: tuple[str, ...] | None
+    labels: tuple[Level, ...] | None
     summaries: tuple[Summary, ...]
 
 
 def learn(X: Any, *, one_column_ok: bool = False) -> tuple[Schema, Matrix]:
-    """The schema of a training table, and its matrix."""
+    """The schema of a training table, and its matrix. `with_merges` completes the schema."""
     source = open_table(X, one_column_ok)
     source.require_cells()
-    numbers = source.numbers
-    if numbers is not None and (numbers.dtype.kind == "f" or is_small(numbers)):
-        column = Column(_KIND_OF_DTYPE[numbers.dtype.kind])
-        return Schema((column,) * source.n_columns), from_numbers(numbers, small=True)
+    if (numbers := source.numbers) is not None:
+        kind = KIND_OF_DTYPE[numbers.dtype.kind]
+        reach = reach_of(numbers) if kind == INTEGER else 0
+        if reach <= EXACT_64:
+            return Schema((Column(kind),) * source.n_columns), from_numbers(numbers, reach)
     positions = range(source.n_columns)
-    columns = tuple(_settle([_summarize(source, j)], source.names, j) for j in positions)
-    schema = Schema(columns, source.names)
-    if numbers is not None and not any(column.origin for column in columns):
-        return schema, from_numbers(numbers, small=False)
+    columns = tuple(_settle([_summarize(source, j)], source.labels, j) for j in positions)
+    schema = Schema(columns, source.labels)
+    if numbers is not None and all(column.is_plain for column in columns):
+        return schema, from_numbers(numbers, reach)
     return schema, schema.build(source, positions)
+
+
+def learn_more(schema: Schema, X: Any, owner: str) -> tuple[Schema, Matrix]:
+    """As `learn`, for a warm start. Only a column that had no value yet can change."""
+    unknown = [j for j, column in enumerate(schema.columns) if column.kind == EMPTY]
+    if not unknown:
+        return schema, schema.encode(X, owner=owner)
+    source, positions = schema.open(X, owner)
+    columns = list(schema.columns)
+    for j in unknown:
+        columns[j] = _settle([_summarize(source, positions[j])], schema.labels, j)
+    learned = Schema(tuple(columns), schema.labels)
+    return learned, learned.encode(X, owner=owner)
 
 
 def survey(X: Any) -> Survey:
@@ -44,7 +59,7 @@ def survey(X: Any) -> Survey:
     if source.n_rows and source.numbers is not None and source.numbers.dtype.kind == "f":
         return Survey(source.n_rows, None, (Summary(NUMBER),) * source.n_columns)
     summaries = tuple(_summarize(source, j).shrunk() for j in range(source.n_columns))
-    return Survey(source.n_rows, source.names, summaries)
+    return Survey(source.n_rows, source.labels, summaries)
 
 
 def merge_surveys(surveys: Iterable[Survey]) -> Schema:
@@ -55,19 +70,19 @@ def merge_surveys(surveys: Iterable[Survey]) -> Schema:
             f"Found a table with 0 {'feature' if parts else 'sample'}(s) "
             "while a minimum of 1 is required."
         )
-    names = parts[0].names
+    labels = parts[0].labels
     aligned = [_aligned(part, parts[0]) for part in parts]
     by_column = enumerate(zip(*aligned, strict=True))
-    return Schema(tuple(_settle(summaries, names, j) for j, summaries in by_column), names)
+    return Schema(tuple(_settle(summaries, labels, j) for j, summaries in by_column), labels)
 
 
 def _aligned(part: Survey, first: Survey) -> tuple[Summary, ...]:
-    if len(part.summaries) == len(first.summaries) and part.names == first.names:
+    if len(part.summaries) == len(first.summaries) and part.labels == first.labels:
         return part.summaries
-    odd = sorted(set(part.names or ()) ^ set(first.names or ()))
-    if part.names and first.names and not odd:
-        by_name = dict(zip(part.names, part.summaries, strict=True))
-        return tuple(by_name[name] for name in first.names)
+    odd = sorted(map(str, set(part.labels or ()) ^ set(first.labels or ())))
+    if part.labels and first.labels and not odd:
+        by_label = dict(zip(part.labels, part.summaries, strict=True))
+        return tuple(by_label[label] for label in first.labels)
     raise ValueError(
         f"Partitions must have the same columns, but one has {len(first.summaries)} and another "
         f"{len(part.summaries)}" + (f", and only one of them has {odd[:5]}." if odd else ".")
@@ -75,15 +90,17 @@ def _aligned(part: Survey, first: Survey) -> tuple[Summary, ...]:
 
 
 def _summarize(source: Source, position: int) -> Summary:
+    if source.on_gpu and (kind := source.on_gpu.plain_kind(position)):
+        return Summary(kind)
     values = source.read(position)
     try:
         return summarize(values)
     except ColumnError as error:
-        raise blame(source.names, position, error) from None
+        raise blame(source.labels, position, error) from None
 
 
-def _settle(summaries: Any, names: tuple[str, ...] | None, position: int) -> Column:
+def _settle(summaries: Sequence[Summary], labels: Labels, position: int) -> Column:
     try:
-        return settle(summaries)
+        return settle(summaries, functools.partial(warn, labels, position))
     except ColumnError as error:
-        raise blame(names, position, error) from None
+        raise blame(labels, position, error) from None

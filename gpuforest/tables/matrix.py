@@ -19,24 +19,24 @@ _TILE_COLUMNS = 8
 FEW_CELLS = _TILE_ROWS * _TILE_COLUMNS
 
 
-def is_small(array: Any) -> bool:
-    """Whether float32 holds every integer between the ends of an array of whole numbers."""
+def reach_of(array: Matrix) -> int:
+    """A bound on the magnitudes in an array of whole numbers."""
     if array.dtype.itemsize <= 2 or not array.size:
-        return True
+        return 2**16
     on_host = isinstance(array, np.ndarray)
     low, high = (array.min(), array.max()) if on_host else driver.extremes(array)
-    return int(low) >= -EXACT_32 and int(high) <= EXACT_32
+    return max(-int(low), int(high))
 
 
-def from_numbers(array: Any, small: bool | None = None) -> Matrix:
+def from_numbers(array: Matrix, reach: int | None = None) -> Matrix:
     """A plain array as a matrix, where it is; one that is a matrix already is not touched."""
     on_host = isinstance(array, np.ndarray)
     if array.dtype in FLOATS and (not on_host or array.flags.aligned):
         return array
     if array.dtype.kind == "f":
         small = array.dtype.itemsize <= 4
-    elif small is None:
-        small = is_small(array)
+    else:
+        small = (reach_of(array) if reach is None else reach) <= EXACT_32
     dtype = np.float32 if small else np.float64
     return array.astype(dtype, order="C") if on_host else driver.astype(array, dtype)
 

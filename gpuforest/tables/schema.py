@@ -1,5 +1,7 @@
-"""What a model remembers of its training table."""
+"""What a model remembers of its training table, and how new rows become its matrix."""
 
+import functools
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,54 +11,45 @@ import numpy as np
 
 from gpuforest import constants
 from gpuforest.backends.protocol import Matrix
-from gpuforest.tables import storage
-from gpuforest.tables.column import Column, Encoder, level_family
+from gpuforest.tables import storage, text
+from gpuforest.tables.codebook import Codebook
+from gpuforest.tables.column import Column, Encoder, all_missing
+from gpuforest.tables.levels import Level, Span
 from gpuforest.tables.matrix import FEW_CELLS, FLOATS, from_columns, from_numbers, narrowest
-from gpuforest.tables.source import Source, blame, open_table
-from gpuforest.tables.values import CATEGORY, NUMERIC, TEMPORAL, ColumnError
+from gpuforest.tables.messages import ColumnError, Labels, blame, warn
+from gpuforest.tables.source import Source, is_a, open_table, to_host
+from gpuforest.tables.values import CATEGORY, EMPTY, INTEGER, TEMPORAL
+
+_MARK = "gpuforest"  # The key in a dtype's metadata.
+
+
+@dataclass(frozen=True, eq=False)
+class Encoded:
+    """Declares that an array holds what `encode` returned, though a file or a GPU had it since."""
+
+    matrix: Any
 
 
 @dataclass(frozen=True)
 class Schema:
-    """The columns of a table, and their names if all were strings."""
+    """The columns of a table, and their labels if it had any."""
 
     columns: tuple[Column, ...]
-    names: tuple[str, ...] | None = None
+    labels: tuple[Level, ...] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Schema, (self.columns, self.names)  # Without the cached properties.
+        return Schema, (self.columns, self.labels)  # Without the cached properties.
 
     @property
     def n_features(self) -> int:
         return len(self.columns)
 
     @cached_property
-    def _takes_arrays_as_they_are(self) -> bool:
-        distinct = set(self.columns)
-        # A numeric array cannot hold categories or dates, so it must be an encoded matrix.
-        encoded = any(column.kind in (CATEGORY, *TEMPORAL) for column in distinct)
-        return encoded or not any(column.origin for column in distinct)
-
-    @cached_property
-    def _ambiguous(self) -> list[tuple[int, int]]:
-        """Each feature whose categories are numbers other than its codes, and their count."""
-        return [
-            (feature, len(levels))
-            for feature, levels in enumerate(column.categories for column in self.columns)
-            if levels and level_family(levels[0]) == "numbers"
-            if levels != tuple(range(len(levels)))
-        ]
-
-    @cached_property
-    def _is_plain(self) -> bool:
-        return all(column.kind in NUMERIC and not column.origin for column in set(self.columns))
-
-    @cached_property
-    def _codes(self) -> list[dict[Any, int]]:
-        return [
-            {level: code for code, level in enumerate(column.categories or ())}
-            for column in self.columns
-        ]
+    def names(self) -> tuple[str, ...] | None:
+        """The labels, if all are strings."""
+        if self.labels is None or not _are_strings(self.labels):
+            return None
+        return tuple(map(str, self.labels))
 
     def encode(self, X: Any, *, owner: str = "the model") -> Matrix:
         """The matrix for new rows. `owner` names the estimator in errors."""
@@ -67,64 +60,145 @@ class Schema:
             and X.shape[1] == len(self.columns)
             and 0 < len(X) <= constants.MAX_ROWS
             and X.flags.aligned
-            and self._takes_arrays_as_they_are
-            and not self._ambiguous
+            and (not self._ambiguous or self._is_marked(X))
         ):
             return X
-        source = open_table(X)
-        positions = self._positions(source, owner)
-        source.require_cells()
-        as_it_is = self._is_plain if isinstance(X, list | tuple) else self._takes_arrays_as_they_are
-        if source.numbers is not None and as_it_is:
-            self._check_codes(source)
+        source, positions = self.open(X, owner)
+        if source.numbers is not None and self._is_encoded(X, source.numbers):
             return from_numbers(source.numbers)
+        if isinstance(X, Encoded):
+            raise TypeError("Encoded takes an array of numbers, as encode returns. Pass X itself.")
         if self._is_plain and source.n_rows * source.n_columns <= FEW_CELLS:
             stacked = source.stack()
             if stacked is not None:
                 return narrowest(stacked if type(positions) is range else stacked[:, positions])
         return self.build(source, positions)
 
+    def open(self, X: Any, owner: str) -> tuple[Source, Sequence[int]]:
+        """New rows, and the position among their columns of each feature."""
+        if isinstance(X, Encoded):
+            X = X.matrix
+        elif self.names and is_a(X, "pandas", "Series") and self.names[0] in X.index:
+            X = [X]  # One row of a frame.
+        source = open_table(X)
+        positions = match_labels(self.labels, source.labels)
+        if positions is None and source.n_columns != self.n_features:
+            raise ValueError(
+                f"X has {source.n_columns} features, but {owner} is expecting "
+                f"{self.n_features} features as input."
+            )
+        source.require_cells()
+        return source, range(self.n_features) if positions is None else positions
+
     def build(self, source: Source, positions: Sequence[int]) -> Matrix:
         """The matrix whose feature i is the source's column positions[i]."""
+        labels = self.labels or source.labels
+        kept: dict[int, Encoder] = {}  # Text is then read, and warned of, once.
 
         def encoder(feature: int) -> Encoder:
+            if feature in kept:
+                return kept[feature]
+            if (column := self.columns[feature]).kind == EMPTY:
+                return all_missing
             values = source.read(positions[feature])
             try:
-                return self.columns[feature].encoder(values, self._codes[feature])
+                if column.kind == CATEGORY:
+                    say = functools.partial(warn, labels, feature)
+                    table, codes = self._codebooks[feature].look_up(values, say)
+                    kept[feature] = lambda start, stop: table.take(codes[start:stop])
+                    return kept[feature]
+                encode = column.encoder(values)
             except ColumnError as error:
-                raise blame(self.names or source.names, feature, error) from None
+                raise blame(labels, feature, error) from None
+            return kept.setdefault(feature, encode) if values.kind == CATEGORY else encode
 
-        suspects = [i for i, column in enumerate(self.columns) if column.kind != CATEGORY]
-        return from_columns(source.n_rows, self.n_features, encoder, suspects)
+        if frame := source.on_gpu:
+            encoded = {
+                position: narrowest(encoder(feature)(0, source.n_rows))
+                for feature, position in enumerate(positions)
+                if not (self.columns[feature].is_plain and frame.plain_kind(position))
+            }
+            return frame.matrix(positions, encoded)
+        return from_columns(source.n_rows, self.n_features, encoder, self._measured)
 
-    def _check_codes(self, source: Source) -> None:
-        """Catch `frame.to_numpy()`, which holds such categories themselves and not their codes."""
-        for feature, count in self._ambiguous if isinstance(source.numbers, np.ndarray) else ():
-            codes = source.numbers[:, feature]
-            if ((codes < 0) | (codes >= count)).any():
+    @cached_property
+    def _is_plain(self) -> bool:
+        return all(column.is_plain for column in self.columns)
+
+    @cached_property
+    def _measured(self) -> list[int]:
+        return [feature for feature, column in enumerate(self.columns) if column.kind != CATEGORY]
+
+    @cached_property
+    def _codebooks(self) -> dict[int, Codebook]:
+        return {
+            feature: Codebook(column.categories, column.by_value)
+            for feature, column in enumerate(self.columns)
+            if column.categories
+        }
+
+    # An array of numbers holds either the user's values or the matrix values that stand for them.
+
+    @cached_property
+    def _worded(self) -> list[int]:
+        """The features whose own values cannot be in an array of numbers."""
+        return [
+            feature
+            for feature, column in enumerate(self.columns)
+            if column.categories and all(map(_is_no_number, column.categories))
+        ]
+
+    @cached_property
+    def _ambiguous(self) -> list[int]:
+        """The features whose own values can be in an array of numbers, and mean something else."""
+        worded = set(self._worded)
+        return [
+            feature
+            for feature, column in enumerate(self.columns)
+            if not (column.is_plain or column.kind == EMPTY or feature in worded)
+        ]
+
+    @cached_property
+    def _fingerprint(self) -> int:
+        encodings = [column._replace(float32_merges=False) for column in self.columns]
+        return zlib.crc32(repr(encodings).encode())
+
+    def marked(self, matrix: Matrix) -> Matrix:
+        """A matrix in the form in which `encode` knows it again, whatever it holds.
+
+        The mark is in the dtype, so the array stays a plain one for other libraries, and keeps
+        the mark when they slice, copy or pickle it.
+        """
+        if not self._ambiguous:
+            return matrix
+        on_host = to_host(matrix)
+        return on_host.view(np.dtype(on_host.dtype.char, metadata={_MARK: self._fingerprint}))
+
+    def _is_marked(self, numbers: Matrix) -> bool:
+        metadata = numbers.dtype.metadata
+        return metadata is not None and metadata.get(_MARK) == self._fingerprint
+
+    def _is_encoded(self, X: Any, numbers: Matrix) -> bool:
+        """Whether an array holds matrix values already. Raises if that cannot be known."""
+        if self._is_plain or isinstance(X, Encoded) or self._is_marked(numbers):
+            return True
+        if isinstance(X, list | tuple):
+            return False
+        if not self._ambiguous:
+            return True
+        for rows in slice(64), slice(None):  # A number in place of a word can only be a code.
+            if any(not np.isnan(to_host(numbers[rows, j])).all() for j in self._worded):
+                return True
+        for feature in self._ambiguous:
+            if held := _refused_in_arrays(self.columns[feature], numbers.dtype):
                 problem = (
-                    "holds categories, so in a plain array it must hold codes from 0 to "
-                    f"{count - 1}. Pass a data frame, or the matrix that encode() returns."
+                    f"held {held} at fit, so in a plain array of numbers it could be its own "
+                    "values or the encoded ones. Pass a data frame, a list of rows, or what "
+                    "encode(X) returned. If that has been converted or stored since, pass "
+                    "gpuforest.tables.Encoded(array)."
                 )
-                raise blame(self.names, feature, problem)
-
-    def _positions(self, source: Source, owner: str) -> Sequence[int]:
-        if self.names is None or source.names is None or self.names == source.names:
-            if source.n_columns != self.n_features:
-                raise ValueError(
-                    f"X has {source.n_columns} features, but {owner} is expecting "
-                    f"{self.n_features} features as input."
-                )
-            return range(self.n_features)
-        found = {name: position for position, name in enumerate(source.names)}
-        absent = [name for name in self.names if name not in found]
-        if absent:
-            raise ValueError(
-                "The feature names should match those that were passed during fit.\n"
-                + _listing("unseen at fit time", sorted(found.keys() - set(self.names)))
-                + _listing("seen at fit time, yet now missing", absent)
-            )
-        return [found[name] for name in self.names]
+                raise blame(self.labels, feature, problem)
+        return False
 
     def decode(self, feature: int, value: float) -> Any:
         """A matrix value as the user knows it, rounded down. Categories stay codes."""
@@ -136,11 +210,60 @@ class Schema:
         return self.columns[feature].describe(name, float(threshold))
 
     def to_json(self) -> dict[str, Any]:
-        return storage.schema_to_json(self.columns, self.names)
+        return storage.schema_to_json(self.columns, self.labels)
 
     @classmethod
     def from_json(cls, data: Any) -> "Schema":
         return cls(*storage.schema_from_json(data))
+
+
+def _is_no_number(level: Level) -> bool:
+    return (
+        not text.is_number(level) if isinstance(level, str) else type(level) in (bytes, Span, tuple)
+    )
+
+
+def _refused_in_arrays(column: Column, dtype: np.dtype[Any]) -> str | None:
+    """What an ambiguous column holds, unless an array of this type has one reading after all."""
+    if column.kind == INTEGER:  # A matrix is never of integers.
+        return None if dtype.kind in "iu" else "integers beyond 2**53"
+    if column.categories is not None:
+        return None if column.categories == tuple(range(len(column.categories))) else "categories"
+    assert column.kind in TEMPORAL
+    return "dates or times"
+
+
+def _are_strings(labels: Sequence[Level]) -> bool:
+    return set(map(type, labels)) <= {str}
+
+
+def _are_positions(labels: Sequence[Level]) -> bool:
+    """Whether these are what pandas gives to the columns of an array."""
+    return tuple(labels) == tuple(range(len(labels)))
+
+
+def match_labels(known: Labels, given: Labels) -> list[int] | None:
+    """The position in `given` of each of `known`; None if the columns go by position."""
+    if known is None or given is None or known == given:
+        return None
+    found = {label: position for position, label in enumerate(given)}
+    if all(map(found.__contains__, known)):
+        return [found[label] for label in known]
+    # CSV, Parquet and JSON files turn every label into a string.
+    strays = found.keys() - set(known)
+    by_text = {str(label): found[label] for label in strays}
+    positions = [found[x] if x in found else by_text.pop(str(x), -1) for x in known]
+    if -1 not in positions:
+        return positions
+    pairs = (known, given), (given, known)
+    if max(positions) < 0 and any(_are_positions(a) and _are_strings(b) for a, b in pairs):
+        return None
+    absent = [str(label) for label, position in zip(known, positions, strict=True) if position < 0]
+    raise ValueError(
+        "The feature names should match those that were passed during fit.\n"
+        + _listing("unseen at fit time", sorted(by_text))
+        + _listing("seen at fit time, yet now missing", absent)
+    )
 
 
 def _listing(title: str, names: list[str]) -> str:

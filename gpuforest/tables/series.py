@@ -53,7 +53,7 @@ def read_pandas(array: Any) -> Values:
         if len(array) <= _FEW_ROWS:
             return read_objects(array.tolist())
         codes, levels = array.factorize()
-        return categories(codes, levels.tolist())
+        return categories(codes, levels.tolist(), is_text=True)
     if isinstance(dtype, pd.DatetimeTZDtype):
         return read_pandas(array.tz_convert(None))._replace(zone=str(dtype.tz))
     if isinstance(dtype, pd.ArrowDtype):
@@ -79,9 +79,11 @@ def read_polars(column: Any) -> Values:
         return Values(INTEGER, column.to_numpy())
     if dtype in (pl.String, pl.Categorical):
         if len(column) <= _FEW_ROWS:
-            return read_objects(column.to_list())
+            values = read_objects(column.to_list())
+            return values if dtype is pl.String else values._replace(is_text=False)
         levels = column.unique().drop_nulls().cast(pl.String)
-        return categories(_enum_codes(column.cast(pl.Enum(levels))), levels.to_list())
+        codes = _enum_codes(column.cast(pl.Enum(levels)))
+        return categories(codes, levels.to_list(), is_text=dtype is pl.String)
     if dtype is pl.Enum:
         return categories(_enum_codes(column), column.dtype.categories.to_list(), ordered=True)
     if dtype is pl.Time:
@@ -107,12 +109,19 @@ def read_arrow(column: Any) -> Values:
     if dtype in (pa.string(), pa.large_string(), pa.string_view()):
         if len(column) <= _FEW_ROWS:
             return read_objects(column.to_pylist())
-        return read_arrow(column.dictionary_encode())
+        return _read_dictionary(column.dictionary_encode())._replace(is_text=True)
+    if _is_from_pandas(dtype):
+        return read_pandas(column.to_pandas().array)
     if pa.types.is_dictionary(dtype):
         return _read_dictionary(column)
     if pa.types.is_time(dtype):
         return read_arrow(column.cast(pa.time64("ns")).cast(pa.int64()))._replace(kind=TIME)
     return _read_typed(nw.from_native(column, series_only=True))
+
+
+def _is_from_pandas(dtype: Any) -> bool:
+    """Periods and intervals, which Arrow itself would give as integers and dicts."""
+    return getattr(dtype, "extension_name", "").startswith("pandas.")
 
 
 def _read_dictionary(column: Any) -> Values:
@@ -122,9 +131,10 @@ def _read_dictionary(column: Any) -> Values:
     for chunk in column.chunks:
         if dictionary is None or not chunk.dictionary.equals(dictionary):
             dictionary = chunk.dictionary
+            is_own = _is_from_pandas(dictionary.type)
             found = [
                 -1 if level is None or level != level else index.setdefault(level, len(index))
-                for level in dictionary.to_pylist()
+                for level in (dictionary.to_pandas() if is_own else dictionary.to_pylist())
             ]
             recode = np.array([*found, -1], np.int32)
         indices = chunk.indices

@@ -1,16 +1,19 @@
 """Schemas and class labels as plain JSON data, checked strictly on the way back."""
 
+import contextlib
 import datetime as dt
 import decimal
 import re
+import zoneinfo
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest import constants
-from gpuforest.tables.column import Column, level_family
+from gpuforest.tables.column import Column
+from gpuforest.tables.levels import Level, Moment, Span, families, level_of, levels_of, storable
 from gpuforest.tables.values import (
     BOOLEAN,
     CATEGORY,
@@ -20,11 +23,13 @@ from gpuforest.tables.values import (
     EMPTY,
     INTEGER,
     NUMBER,
+    TEMPORAL,
     TIME,
+    pandas_name,
 )
 
 _TIME_FIELDS = ("origin", "step", "float32_merges")
-_FIELDS = {
+_FORMAT_1_FIELDS = {
     EMPTY: (),
     NUMBER: (),
     BOOLEAN: (),
@@ -34,24 +39,14 @@ _FIELDS = {
     DURATION: _TIME_FIELDS,
     TIME: _TIME_FIELDS,
 }
-_MICROSECOND = dt.timedelta(microseconds=1)
-
-# Scalars that JSON lacks are stored as {tag: text}. A datetime is a date, so it comes first.
-_TAGS: dict[str, tuple[type, Callable[[Any], str], Callable[[str], Any]]] = {
-    "float": (float, repr, float),
-    "bytes": (bytes, bytes.hex, bytes.fromhex),
-    "decimal": (decimal.Decimal, str, decimal.Decimal),
-    "datetime": (dt.datetime, dt.datetime.isoformat, dt.datetime.fromisoformat),
-    "date": (dt.date, dt.date.isoformat, dt.date.fromisoformat),
-    "time": (dt.time, dt.time.isoformat, dt.time.fromisoformat),
-    "microseconds": (
-        dt.timedelta,
-        lambda x: str(x // _MICROSECOND),
-        lambda x: int(x) * _MICROSECOND,
-    ),
+_FIELDS = _FORMAT_1_FIELDS | {
+    NUMBER: ("float32_merges",),
+    INTEGER: ("origin", "float32_merges", "needs_integers"),
+    CATEGORY: ("categories", "ordered", "by_value"),
 }
 _LABEL_DTYPE = re.compile(r"\|b1|\|O|[<>|](?:[iu][1248]|f[248]|[US]\d{1,7}|[Mm]8\[\w{1,2}\])")
 _MAX_LABEL_BYTES = 2**30
+_MICROSECOND = dt.timedelta(microseconds=1)
 
 
 def _require(condition: object, problem: str) -> None:
@@ -59,14 +54,80 @@ def _require(condition: object, problem: str) -> None:
         raise ValueError(f"The stored columns or labels are damaged: {problem}.")
 
 
+def _write_datetime(item: dt.datetime) -> str:
+    """ISO 8601, and the zone's name in brackets. pytz and zoneinfo keep that name apart."""
+    name = getattr(item.tzinfo, "key", None) or getattr(item.tzinfo, "zone", None)
+    return item.isoformat() + (f"[{name}]" if name else "")
+
+
+def _read_datetime(text: str, parse: Callable[[str], Any] = dt.datetime.fromisoformat) -> Any:
+    moment, _, name = text.removesuffix("]").partition("[")
+    item = parse(moment)
+    with contextlib.suppress(KeyError, OSError):  # Where the zone is unknown, its offset will do.
+        return item.astimezone(zoneinfo.ZoneInfo(name)) if name else item
+    return item
+
+
+def _pandas() -> Any:
+    import pandas
+
+    return pandas
+
+
+def _read_moment(kind: str, count: int, zone: str) -> Moment:
+    is_valid = kind in TEMPORAL and type(count) is int and type(zone) is str
+    _require(is_valid and abs(count) < DAY << 63, "a date or time is invalid")
+    return Moment(kind, count, zone or None)
+
+
+class _Tag(NamedTuple):
+    """A scalar that JSON lacks is stored as {tag: text}, or as {tag: [scalars]}."""
+
+    cls: type | str  # A class of pandas goes by its name.
+    write: Callable[[Any], str | list[Any]]
+    read: Callable[..., Any]  # Takes the text, or each of the scalars.
+    form: type = str
+
+
+# Subclasses come first: a Timestamp is a datetime, which is a date.
+_TAGS = {
+    "timestamp": _Tag(
+        "Timestamp", _write_datetime, lambda x: _read_datetime(x, _pandas().Timestamp)
+    ),
+    "timedelta": _Tag("Timedelta", str, lambda x: _pandas().Timedelta(x)),
+    "period": _Tag(
+        "Period",
+        lambda x: [x.ordinal, x.freqstr],
+        lambda ordinal, freq: _pandas().Period(ordinal=ordinal, freq=freq),
+        list,
+    ),
+    "interval": _Tag(
+        "Interval", lambda x: [x.left, x.right, x.closed], lambda *x: _pandas().Interval(*x), list
+    ),
+    "float": _Tag(float, repr, float),
+    "bytes": _Tag(bytes, bytes.hex, bytes.fromhex),
+    "decimal": _Tag(decimal.Decimal, str, decimal.Decimal),
+    "datetime": _Tag(dt.datetime, _write_datetime, _read_datetime),
+    "date": _Tag(dt.date, dt.date.isoformat, dt.date.fromisoformat),
+    "time": _Tag(dt.time, dt.time.isoformat, dt.time.fromisoformat),
+    "microseconds": _Tag(
+        dt.timedelta, lambda x: str(x // _MICROSECOND), lambda x: int(x) * _MICROSECOND
+    ),
+    "tuple": _Tag(tuple, list, lambda *items: items, list),
+    "moment": _Tag(Moment, lambda x: [x.kind, x.nanoseconds, x.zone or ""], _read_moment, list),
+    "span": _Tag(Span, lambda x: [x.left, x.right, x.closed], Span, list),
+}
+
+
 def _scalar_to_json(item: Any) -> Any:
     if isinstance(item, np.generic):
         item = item.item()
     if isinstance(item, str | int):
-        return item
-    for tag, (cls, write, _) in _TAGS.items():
-        if isinstance(item, cls):
-            return {tag: write(item)}
+        return level_of(item)
+    for name, (cls, write, _, _) in _TAGS.items():
+        if pandas_name(type(item)) == cls if isinstance(cls, str) else isinstance(item, cls):
+            stored = write(item)
+            return {name: stored if isinstance(stored, str) else list(map(_scalar_to_json, stored))}
     raise ValueError(f"A label of type {type(item).__name__} cannot be stored. Use strings.")
 
 
@@ -74,66 +135,83 @@ def _scalar_from_json(data: Any) -> Any:
     if type(data) in (str, int, bool):
         return data
     _require(type(data) is dict and len(data) == 1, "a value is not a scalar")
-    ((tag, text),) = data.items()
-    _require(tag in _TAGS and type(text) is str, "a value has an unknown type")
+    ((name, stored),) = data.items()
+    _require(name in _TAGS and type(stored) is _TAGS[name].form, "a value has an unknown type")
+    parts = [stored] if type(stored) is str else list(map(_scalar_from_json, stored))
     try:
-        item = _TAGS[tag][2](text)
+        item = _TAGS[name].read(*parts)
         valid = item == item
-    except (ValueError, ArithmeticError):
+    except (ValueError, TypeError, ArithmeticError):
         valid = False
-    _require(valid, f"{text[:40]!r} is not a {tag} value")
+    _require(valid, f"{str(stored)[:40]!r} is not a {name} value")
     return item
 
 
 def _scalars_from_json(data: Any) -> list[Any]:
     _require(type(data) is list and data, "a list of values is empty or absent")
     items = [_scalar_from_json(item) for item in data]
-    _require(len(set(items)) == len(items), "a category or label is repeated")
+    _require(len(set(levels_of(items))) == len(items), "a category or label is repeated")
     return items
 
 
-def schema_to_json(columns: tuple[Column, ...], names: tuple[str, ...] | None) -> dict[str, Any]:
+def _levels_from_json(data: Any) -> tuple[Level, ...]:
+    levels = _scalars_from_json(data)
+    _require(list(storable(levels_of(levels))) == levels, "a category or name is invalid")
+    return tuple(levels)
+
+
+def schema_to_json(columns: tuple[Column, ...], labels: tuple[Level, ...] | None) -> dict[str, Any]:
     stored = []
     for column in columns:
         fields = {field: getattr(column, field) for field in ("kind", *_FIELDS[column.kind])}
         if column.categories is not None:
-            fields["categories"] = [_scalar_to_json(level) for level in column.categories]
+            fields["categories"] = list(map(_scalar_to_json, column.categories))
         stored.append(fields)
-    return {"names": None if names is None else list(names), "columns": stored}
+    return {"labels": labels and list(map(_scalar_to_json, labels)), "columns": stored}
 
 
-def schema_from_json(data: Any) -> tuple[tuple[Column, ...], tuple[str, ...] | None]:
-    _require(type(data) is dict and data.keys() == {"names", "columns"}, "unexpected fields")
-    names, stored = data["names"], data["columns"]
+def schema_from_json(data: Any) -> tuple[tuple[Column, ...], tuple[Level, ...] | None]:
+    """Format 1 has "names" in place of "labels", and fewer fields in its columns."""
+    _require(type(data) is dict, "the schema is not an object")
+    key, fields = ("names", _FORMAT_1_FIELDS) if "names" in data else ("labels", _FIELDS)
+    _require(data.keys() == {key, "columns"}, "unexpected fields")
+    labels, stored = None if data[key] is None else _levels_from_json(data[key]), data["columns"]
     _require(type(stored) is list and 0 < len(stored) <= constants.MAX_FEATURES, "no column list")
-    if names is not None:
-        _require(type(names) is list and set(map(type, names)) == {str}, "a name is not text")
-        _require(len(set(names)) == len(names) == len(stored), "names do not match columns")
-        names = tuple(names)
-    return tuple(map(_column_from_json, stored)), names
+    _require(labels is None or len(labels) == len(stored), "names do not match columns")
+    return tuple(_column_from_json(column, fields) for column in stored), labels
 
 
-def _column_from_json(data: Any) -> Column:
+def _column_from_json(data: Any, fields: dict[str, tuple[str, ...]]) -> Column:
     _require(type(data) is dict and type(data.get("kind")) is str, "a column has no kind")
     kind = data["kind"]
-    _require(kind in _FIELDS, f"{kind[:40]!r} is not a kind of column")
-    _require(data.keys() == {"kind", *_FIELDS[kind]}, f"a {kind} column has the wrong fields")
+    _require(kind in fields, f"{kind[:40]!r} is not a kind of column")
+    _require(data.keys() == {"kind", *fields[kind]}, f"a {kind} column has the wrong fields")
     column = Column(**data)
-    _require(type(column.ordered) is type(column.float32_merges) is bool, "a flag is not boolean")
+    flags = column.ordered, column.float32_merges, column.by_value, column.needs_integers
+    _require(set(map(type, flags)) == {bool}, "a flag is not boolean")
     _require(type(column.origin) is int and abs(column.origin) < 2**128, "an origin is invalid")
     _require(type(column.step) is int and column.step > 0 and not DAY % column.step, "a bad step")
     _require(column.zone is None or type(column.zone) is str, "a time zone is not text")
     if kind != CATEGORY:
         return column
-    levels = _scalars_from_json(column.categories)
-    _require(set(map(type, levels)) <= {str, bytes, bool, int, float}, "a category is invalid")
-    _require(len(set(map(level_family, levels))) == 1, "categories are of mixed types")
-    return column._replace(categories=tuple(levels))
+    levels = _levels_from_json(column.categories)
+    _require(column.by_value or len(families(levels)) == 1, "categories are of mixed types")
+    return column._replace(categories=levels)
 
 
 def labels_to_json(classes: NDArray[Any]) -> dict[str, Any]:
+    """Raises ValueError unless the same labels would come back."""
+    if classes.dtype.kind == "T":  # NumPy's strings of any length have no type string.
+        classes = classes.astype(object)
     items = classes.astype(np.int64) if classes.dtype.kind in "Mm" else classes
-    return {"dtype": classes.dtype.str, "values": [_scalar_to_json(x) for x in items.tolist()]}
+    stored = {"dtype": classes.dtype.str, "values": list(map(_scalar_to_json, items.tolist()))}
+    with contextlib.suppress(ValueError):
+        if list(map(level_of, labels_from_json(stored))) == list(map(level_of, classes)):
+            return stored
+    raise ValueError(
+        f"The labels {classes[:10].tolist()} cannot be stored. They must be distinct strings, "
+        "numbers or dates, none missing. Assign such labels to classes_."
+    )
 
 
 def labels_from_json(data: Any) -> NDArray[Any]:
@@ -146,7 +224,7 @@ def labels_from_json(data: Any) -> NDArray[Any]:
         dtype = np.dtype(name)
         with np.errstate(over="ignore"):
             fits = dtype.itemsize * len(items) <= _MAX_LABEL_BYTES
-            classes = np.array(items if fits else [], dtype)
+            classes = np.fromiter(items if fits else [], dtype)
         back = (classes.astype(np.int64) if dtype.kind in "Mm" else classes).tolist()
     except (TypeError, ValueError, OverflowError):
         back = []

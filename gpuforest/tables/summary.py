@@ -1,15 +1,27 @@
 """Summarize parts of a column, and settle the column's encoding from the summaries."""
 
+import contextlib
 import graphlib
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuforest.tables.column import Column, family, plain_levels
+from gpuforest.tables import text
+from gpuforest.tables.column import Column
+from gpuforest.tables.levels import (
+    Level,
+    families,
+    family_of_kind,
+    in_order,
+    in_words,
+    levels_of,
+    storable,
+)
+from gpuforest.tables.messages import ColumnError
 from gpuforest.tables.values import (
     BOOLEAN,
     CATEGORY,
@@ -20,7 +32,6 @@ from gpuforest.tables.values import (
     INTEGER,
     NUMBER,
     TEMPORAL,
-    ColumnError,
     Values,
 )
 
@@ -31,28 +42,27 @@ class Summary(NamedTuple):
     """Part of a column. Integers and times are described in ones and nanoseconds."""
 
     kind: str
-    levels: Sequence[Any] = ()
+    levels: Sequence[Level] = ()
     ordered: bool = False
     zone: str | None = None
     low: int = 0
     high: int = 0
     step: int = 1  # Divides a day, and every difference between two times.
     witnesses: Values | None = None  # The values on which merging is tested.
-    complete: bool = True  # Whether the witnesses hold every distinct value.
+    n_strings: int = 0  # Rows of text that nobody declared as categories.
 
     def shrunk(self) -> "Summary":
         """With few witnesses: the ends, where floats are sparsest, and the closest pairs."""
         if self.witnesses is None:
             return self
         kept = _distinct(self.witnesses.data)
-        complete = len(kept) <= MAX_WITNESSES
-        if not complete:
+        if len(kept) > MAX_WITNESSES:
             quarter = MAX_WITNESSES // 4
             gaps = np.diff(kept if kept.dtype == object else kept.astype(np.uint64))
             pairs = np.argpartition(gaps, quarter)[:quarter]
             ends = [kept[:quarter], kept[-quarter:]]
             kept = _distinct(np.concatenate([*ends, kept[pairs], kept[pairs + 1]]))
-        return self._replace(witnesses=self.witnesses._replace(data=kept), complete=complete)
+        return self._replace(witnesses=self.witnesses._replace(data=kept))
 
 
 def _distinct(data: NDArray[Any]) -> NDArray[Any]:
@@ -73,10 +83,11 @@ def summarize(values: Values) -> Summary:
     if values.all_missing():
         return Summary(EMPTY)
     if values.kind == CATEGORY:
-        levels = plain_levels(values.levels)
-        if not values.ordered:
+        levels = values.levels
+        if not (values.ordered or values.is_text):
             levels = [levels[code] for code in values.occurring().tolist()]
-        return Summary(CATEGORY, levels, values.ordered)
+        n_strings = int(np.count_nonzero(values.data >= 0)) if values.is_text else 0
+        return Summary(CATEGORY, storable(levels_of(levels)), values.ordered, n_strings=n_strings)
     if values.kind in (NUMBER, BOOLEAN):
         return Summary(values.kind)
     data, tick = values.present(), values.tick
@@ -95,24 +106,43 @@ def _common_step(counts: NDArray[Any], tick: int) -> int:
     return step * tick
 
 
-def settle(summaries: Sequence[Summary]) -> Column:
+def settle(summaries: Sequence[Summary], warn: Callable[[str], None]) -> Column:
+    """Text is judged here, as a whole, since one partition may hold its only stray value."""
     parts = [part for part in summaries if part.kind != EMPTY]
+    others = [part for part in parts if not part.n_strings]
+    if len(others) == len(parts) or any(part.kind == CATEGORY for part in others):
+        return _settle_parts(parts)
+    texts: list[Any] = list(
+        dict.fromkeys(itertools.chain.from_iterable(part.levels for part in parts))
+    )
+    if (values := text.interpret(texts)) is not None:
+        with contextlib.suppress(ColumnError):  # Values that would merge stay text.
+            return _settle_parts([*others, summarize(values)])
+    column = _settle_parts(parts)
+    if problem := text.doubt(texts, sum(part.n_strings for part in parts)):
+        warn(problem)
+    return column
+
+
+def _settle_parts(parts: Sequence[Summary]) -> Column:
     if not parts:
         return Column(EMPTY)
     kinds = {part.kind for part in parts}
-    families = {family(part.kind, part.zone, part.levels) for part in parts}
-    if len(families) > 1 or (CATEGORY in kinds and len(kinds) > 1):
-        raise ColumnError(
-            f"holds {' and '.join(sorted(families if len(families) > 1 else kinds))} in different "
-            "partitions. Give it one type when reading the files."
-        )
+    if len(parts) > 1:
+        held = [families(part.levels) or {family_of_kind(part.kind, part.zone)} for part in parts]
+        every = set.union(*held)
+        if every not in held or (CATEGORY in kinds and len(kinds) > 1):
+            raise ColumnError(
+                f"holds {in_words(every if len(every) > 1 else kinds)} in different partitions. "
+                "Give it one type when reading the files."
+            )
     if kinds == {CATEGORY}:
         return _settle_categories(parts)
     if kinds == {BOOLEAN}:
         return Column(BOOLEAN)
     if NUMBER in kinds:
         large = [part for part in parts if max(-part.low, part.high) >= EXACT_64]
-        if large and _merges(Column(INTEGER), large, np.float64):
+        if large and _least_gap(Column(INTEGER), large) == 0:
             raise _merge_error()
         return Column(NUMBER)
     return _settle_whole([part for part in parts if part.kind != BOOLEAN])
@@ -121,16 +151,17 @@ def settle(summaries: Sequence[Summary]) -> Column:
 def _settle_categories(parts: Sequence[Summary]) -> Column:
     levels = dict.fromkeys(itertools.chain.from_iterable(part.levels for part in parts))
     if not all(part.ordered for part in parts):
-        return Column(CATEGORY, tuple(sorted(levels)))
-    orders = dict.fromkeys(tuple(part.levels) for part in parts)
+        return Column(CATEGORY, tuple(in_order(levels)), by_value=True)
+    orders = dict.fromkeys(tuple(dict.fromkeys(part.levels)) for part in parts)
     if len(orders) == 1:
-        return Column(CATEGORY, tuple(levels), ordered=True)
-    sorter: graphlib.TopologicalSorter[Any] = graphlib.TopologicalSorter(dict.fromkeys(levels, ()))
+        return Column(CATEGORY, tuple(levels), ordered=True, by_value=True)
+    sorter: graphlib.TopologicalSorter[Level]
+    sorter = graphlib.TopologicalSorter(dict.fromkeys(levels, ()))
     for order in orders:
         for earlier, later in itertools.pairwise(order):
             sorter.add(later, earlier)
     try:
-        return Column(CATEGORY, tuple(sorter.static_order()), ordered=True)
+        return Column(CATEGORY, tuple(sorter.static_order()), ordered=True, by_value=True)
     except graphlib.CycleError:
         raise ColumnError(
             "has its categories in different orders in different partitions. Declare one order."
@@ -157,17 +188,18 @@ def _settle_whole(parts: Sequence[Summary]) -> Column:
     exact = [x for limit in (EXACT_32, EXACT_64) for x in origins if reach(x) <= limit]
     for origin in exact[:1] or origins:
         column = Column(kind, origin=origin, step=step, zone=zone)
-        if exact or not _merges(column, parts, np.float64):
+        if exact or _least_gap(column, parts) > 0:
             break
     else:
         raise _merge_error()
-    if reach(origin) <= EXACT_32:
+    if kind != INTEGER or not origin:
         return column
-    unsure = not all(part.complete for part in parts)
-    return column._replace(float32_merges=unsure or _merges(column, parts, np.float32))
+    float_step = math.ulp(max(-low, high))
+    return column._replace(needs_integers=_least_gap(column, parts, float_step) <= float_step)
 
 
-def _merges(column: Column, parts: Sequence[Summary], dtype: Any) -> bool:
+def _least_gap(column: Column, parts: Sequence[Summary], enough: float = 0) -> float:
+    """Between the matrix values of distinct values; or any gap that is small `enough`."""
     witnesses = [part.witnesses for part in parts if part.witnesses is not None]
     values = witnesses[0]
     if len({(each.data.dtype, each.tick) for each in witnesses}) > 1:
@@ -176,8 +208,7 @@ def _merges(column: Column, parts: Sequence[Summary], dtype: Any) -> bool:
     elif len(witnesses) > 1:
         values = values._replace(data=np.concatenate([each.data for each in witnesses]))
     for data in (values.data[:MAX_WITNESSES], values.data):  # The first rows often tell.
-        with np.errstate(over="ignore"):
-            encoded = column.shift(values._replace(data=_distinct(data))).astype(dtype)
-        if (encoded[1:] == encoded[:-1]).any():
-            return True
-    return False
+        encoded = column.shift(values._replace(data=_distinct(data)))
+        if (gap := float(np.diff(encoded).min(initial=np.inf))) <= enough:
+            break
+    return gap

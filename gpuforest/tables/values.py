@@ -2,6 +2,7 @@
 
 import datetime as dt
 import decimal
+import functools
 import numbers
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -9,18 +10,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuforest.tables.messages import ColumnError, quote
+
 EMPTY, NUMBER, INTEGER, BOOLEAN = "empty", "number", "integer", "boolean"
 CATEGORY, DATETIME, DURATION, TIME = "category", "datetime", "duration", "time"
 NUMERIC = (NUMBER, INTEGER, BOOLEAN)
 TEMPORAL = (DATETIME, DURATION, TIME)
+KIND_OF_DTYPE = {"f": NUMBER, "b": BOOLEAN, "i": INTEGER, "u": INTEGER}
 
 DAY = 86_400 * 10**9
 NANOSECONDS = {"D": DAY, "s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 EXACT_32, EXACT_64 = 2**24, 2**53  # Each width of float holds every integer up to here.
-
-
-class ColumnError(ValueError, TypeError):
-    """A column cannot be used. scikit-learn's callers expect either base class."""
 
 
 class Values(NamedTuple):
@@ -34,6 +34,7 @@ class Values(NamedTuple):
     tick: int = 1  # In nanoseconds.
     zone: str | None = None  # With a zone, data counts from the epoch in UTC.
     merged: bool = False  # Whether distinct values became one on the way to float64.
+    is_text: bool = False  # Strings that nobody declared as categories. Every level occurs.
 
     def rows(self, start: int, stop: int) -> "Values":
         missing = None if self.missing is None else self.missing[start:stop]
@@ -68,15 +69,25 @@ class Values(NamedTuple):
         seen[self.data] = True
         return np.flatnonzero(seen[:-1])
 
+    def compact(self) -> "Values":
+        """Categories, with only the levels that some row holds."""
+        if self.is_text:
+            return self
+        kept = self.occurring()
+        codes = np.where(self.data < 0, -1, np.searchsorted(kept, self.data))
+        return self._replace(data=codes, levels=[self.levels[code] for code in kept.tolist()])
+
 
 def empty(n_rows: int) -> Values:
     return Values(EMPTY, np.zeros(n_rows, np.int8), np.ones(n_rows, bool))
 
 
-def categories(codes: NDArray[Any], levels: Sequence[Any], ordered: bool = False) -> Values:
+def categories(
+    codes: NDArray[Any], levels: Sequence[Any], ordered: bool = False, is_text: bool = False
+) -> Values:
     """A category column, with codes in the fewest bytes."""
     narrow = codes.astype(np.min_scalar_type(-len(levels) - 1), copy=False)
-    return Values(CATEGORY, narrow, levels=levels, ordered=ordered)
+    return Values(CATEGORY, narrow, None, levels, ordered, is_text=is_text)
 
 
 def unusable(what: object) -> ColumnError:
@@ -144,17 +155,23 @@ _KINDS: tuple[tuple[Any, str], ...] = (
     (dt.time, TIME),
 )
 _MISSING_TYPES = ("NoneType", "NAType", "NaTType")  # By name, as pandas may be absent.
+_PANDAS_KINDS = {"Period": DATETIME, "Interval": CATEGORY}
 
 
-def _kind_of(cls: type) -> str:
+def pandas_name(cls: type) -> str | None:
+    """The name of a class of pandas, which this finds without importing it."""
+    return cls.__name__ if cls.__module__.partition(".")[0] == "pandas" else None
+
+
+@functools.lru_cache(maxsize=256)
+def kind_of(cls: type) -> str | None:
+    """The kind of column that holds values of this class, if any does."""
     if cls.__name__ in _MISSING_TYPES:
         return EMPTY
     for bases, kind in _KINDS:
         if issubclass(cls, bases):
             return kind
-    if issubclass(cls, numbers.Complex):
-        raise complex_data()
-    raise unusable(f"values of type {cls.__name__}")
+    return _PANDAS_KINDS.get(pandas_name(cls) or "")
 
 
 def is_missing(item: Any) -> bool:
@@ -175,15 +192,20 @@ def read_objects(items: list[Any]) -> Values:
     if types <= {float, np.float64, np.float32, type(None)}:
         return Values(NUMBER, np.array(items, np.float64))
     if types == {int}:
-        return Values(INTEGER, _whole_numbers(items))
-    kind_of = {cls: _kind_of(cls) for cls in types}
+        return Values(INTEGER, whole_numbers(items))
+    if len(items) == 1 and types == {str}:
+        return Values(CATEGORY, np.zeros(1, np.int8), None, items, is_text=True)
+    for cls in types:
+        if kind_of(cls) is None:
+            is_complex = issubclass(cls, numbers.Complex)
+            raise complex_data() if is_complex else unusable(f"values of type {cls.__name__}")
     codes, levels = factorize(items)
     types = set(map(type, levels))
-    kinds = {kind_of[cls] for cls in types}
+    kinds = {kind_of(cls) for cls in types}
     if not kinds:
         return empty(len(items))
     if kinds == {CATEGORY} and len({issubclass(cls, str) for cls in types}) == 1:
-        return categories(codes, levels)
+        return categories(codes, levels, is_text=isinstance(levels[0], str))
     if kinds == {BOOLEAN}:
         return Values(BOOLEAN, np.array(levels, bool)).take(codes)
     if kinds.issubset(NUMERIC):
@@ -193,11 +215,14 @@ def read_objects(items: list[Any]) -> Values:
         if any(getattr(item, "fold", 0) for item in items):
             levels = [item for item, code in zip(items, codes, strict=True) if code >= 0]
             codes = np.where(codes < 0, -1, np.cumsum(codes >= 0) - 1)
-        return _read_time_objects(kinds.pop(), levels).take(codes)
-    raise unusable("a mix of " + " and ".join(sorted(cls.__name__ for cls in types)))
+        return _read_time_objects(str(kinds.pop()), levels).take(codes)
+    names, examples = zip(
+        *sorted({type(x).__name__: quote(x) for x in levels}.items()), strict=True
+    )
+    raise unusable(f"a mix of {' and '.join(names)}, such as {' and '.join(examples)}")
 
 
-def _whole_numbers(items: list[int]) -> NDArray[Any]:
+def whole_numbers(items: list[int]) -> NDArray[Any]:
     low, high = min(items), max(items)
     if low >= -(2**63) and high < 2**63:
         return np.array(items, np.int64)
@@ -208,7 +233,7 @@ def _whole_numbers(items: list[int]) -> NDArray[Any]:
 
 def _read_numbers(levels: list[Any], whole: bool) -> Values:
     if whole or all(type(x) is decimal.Decimal and x.as_tuple().exponent == 0 for x in levels):
-        return Values(INTEGER, _whole_numbers([int(x) for x in levels]))
+        return Values(INTEGER, whole_numbers([int(x) for x in levels]))
     rounded = np.array(levels, np.float64)
     return Values(NUMBER, rounded, merged=len(np.unique(rounded)) < len(levels))
 
@@ -219,13 +244,15 @@ def _read_time_objects(kind: str, levels: list[Any]) -> Values:
         raise unusable("times with and without a time zone")
     if kind == TIME and None not in zones:
         raise unusable("times of day with a time zone")
-    counts = [_nanoseconds(item) for item in levels]
+    counts = [nanoseconds(item) for item in levels]
     tick = 1 if any(count % 1000 for count in counts) else 1000
     zone = zones.pop() if len(zones) == 1 else "UTC"
-    return Values(kind, _whole_numbers([count // tick for count in counts]), tick=tick, zone=zone)
+    return Values(kind, whole_numbers([count // tick for count in counts]), tick=tick, zone=zone)
 
 
-def _nanoseconds(item: Any) -> int:
+def nanoseconds(item: Any) -> int:
+    """A date or period since the epoch, a time of day since midnight, or a duration."""
+    item = getattr(item, "start_time", item)
     item = getattr(item, "asm8", item)  # pandas' scalars, which may hold nanoseconds.
     if isinstance(item, np.generic):
         values = _read_times(np.array([item]))

@@ -1,0 +1,180 @@
+"""Class labels: kept as the user gave them, and compared by value."""
+
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuforest import constants
+from gpuforest.tables.levels import Level, families, in_order, in_words, level_of
+from gpuforest.tables.source import to_host
+from gpuforest.tables.values import (
+    CATEGORY,
+    DATETIME,
+    EMPTY,
+    NANOSECONDS,
+    NUMERIC,
+    TEMPORAL,
+    Values,
+    factorize,
+    kind_of,
+    pandas_name,
+    read_objects,
+)
+from gpuforest.tables.vectors import Vector, open_vector, read_vector
+
+
+def as_labels(y: Any, n_rows: int) -> tuple[NDArray[Any], NDArray[np.float64]]:
+    """The sorted classes, and each row's position among them."""
+    vector = open_vector(y, "y")
+    values = read_vector(vector, "y", n_rows, are_labels=True)
+    if not n_rows or values.kind == EMPTY:
+        return np.empty(0), np.empty(0)
+    if values.kind == CATEGORY:
+        occurring = values.occurring()
+        _check_class_count(len(occurring))
+        found = _as_given([values.levels[code] for code in occurring.tolist()])
+        _check_discrete(found)
+        classes, ranks = _sorted(found)
+        table = np.zeros(len(values.levels))
+        table[occurring] = ranks
+        codes = table.take(values.data)
+    else:
+        _check_discrete(values.data)
+        classes, codes = _rank(values.data)
+        if values.kind in TEMPORAL:
+            classes = _time_classes(vector, values._replace(data=classes), codes)
+    if isinstance(vector, np.ndarray) and vector.dtype.kind in "USMm":
+        classes = classes.astype(vector.dtype)
+    elif isinstance(y, list | tuple) and isinstance(classes[0], str | bytes):
+        classes = np.array(classes.tolist())
+    return classes, codes
+
+
+def as_classes(labels: Any) -> NDArray[Any]:
+    """A copy of labels that the user has put in order."""
+    labels = to_host(labels)
+    if isinstance(labels, list | tuple) and not all(isinstance(label, str) for label in labels):
+        return _as_given(list(labels))
+    return np.array(labels)
+
+
+def join_classes(parts: Sequence[NDArray[Any]]) -> tuple[NDArray[Any], NDArray[np.intp]]:
+    """The classes of a table from those of its partitions, and the position of each of those."""
+    held = [families(_levels(part)) for part in parts]
+    if (every := set.union(*held)) not in held:
+        raise ValueError(f"y holds {in_words(every)} in different partitions. Give it one type.")
+    if len({part.dtype.kind for part in parts}) == 1:
+        classes, ranks = _sorted(np.concatenate(parts))
+    else:
+        classes, ranks = _sorted(_as_given([label for part in parts for label in part]))
+    _check_class_count(len(classes))
+    return classes, ranks
+
+
+def positions_in(classes: Iterable[Any], labels: Iterable[Any]) -> NDArray[np.intp]:
+    """The position in `classes` of the first that equals each label, or -1."""
+    known = {level: code for code, level in reversed(list(enumerate(_levels(classes))))}
+    return np.array([known.get(level, -1) for level in _levels(labels)], np.intp)
+
+
+def are_equal(y: Any, predicted: NDArray[Any], classes: NDArray[Any]) -> NDArray[np.bool_]:
+    """Whether each label of y is the one that was predicted from among `classes`."""
+    given, codes = as_labels(open_vector(y, "y", column_ok=True), len(predicted))
+    ours, theirs = families(_levels(classes)), families(_levels(given))
+    if ours.isdisjoint(theirs):
+        raise ValueError(
+            f"y holds {in_words(theirs)}, but the model's classes are {in_words(ours)}. "
+            "Convert y, or assign its labels to classes_."
+        )
+    if predicted.dtype == object:
+        rows, distinct = factorize(predicted.tolist())
+        return positions_in(given, distinct)[rows] == codes
+    unique = np.unique(predicted)
+    return positions_in(given, unique)[np.searchsorted(unique, predicted)] == codes
+
+
+def _levels(labels: Iterable[Any]) -> list[Level]:
+    return [level_of(label) for label in labels]
+
+
+def _sorted(labels: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.intp]]:
+    """np.unique with its inverse, for labels of any type."""
+    if labels.dtype != object:
+        return np.unique(labels, return_inverse=True)
+    levels = _levels(labels)
+    place = {level: index for index, level in enumerate(levels)}
+    classes = labels[[place[level] for level in in_order(place)]]
+    return classes, positions_in(classes, labels)
+
+
+def _as_given(labels: list[Any]) -> NDArray[Any]:
+    """An array of NumPy's own type where that holds the labels unchanged, or else of objects."""
+    types = set(map(type, labels))
+    if all(issubclass(cls, str | bytes) for cls in types):
+        labels = _levels(labels)
+    elif all(kind_of(cls) in NUMERIC and cls is not Decimal for cls in types):
+        numbers = read_objects(labels).data
+        if numbers.tolist() == labels:
+            return numbers
+    elif set(map(pandas_name, types)) in ({"Timestamp"}, {"Timedelta"}):
+        if not any(getattr(label, "tzinfo", None) for label in labels):
+            return np.array([label.asm8 for label in labels])
+    elif types in ({np.datetime64}, {np.timedelta64}):
+        return np.array(labels)
+    return np.fromiter(labels, object, len(labels))
+
+
+def _time_classes(vector: Vector, distinct: Values, codes: NDArray[np.float64]) -> NDArray[Any]:
+    """NumPy's types for its own and for those of a frame that match them; else the objects."""
+    if isinstance(vector, np.ndarray):
+        is_numpy = vector.dtype != object
+    else:
+        is_numpy = distinct.zone is None and vector.dtype in (nw.Date, nw.Datetime, nw.Duration)
+    if not is_numpy:
+        rows = np.empty(len(distinct.data), np.intp)
+        rows[codes.astype(np.intp)] = np.arange(len(codes))
+        some = vector[rows]
+        examples = list(some) if isinstance(some, np.ndarray) else some.to_list()
+        if kind_of(examples[0].__class__) in TEMPORAL:  # Arrow gives periods as integers.
+            return _as_given(examples)
+    unit = next(unit for unit, tick in NANOSECONDS.items() if tick == distinct.tick)
+    return distinct.data.astype(f"{'M' if distinct.kind == DATETIME else 'm'}8[{unit}]")
+
+
+def _check_discrete(data: NDArray[Any]) -> None:
+    if data.dtype.kind == "f":
+        odd = (data != np.floor(data)) | np.isinf(data)
+        if odd.any():
+            raise ValueError(
+                f"Unknown label type: continuous. y holds {data[odd.argmax()]}, but a classifier "
+                "needs discrete classes. Use a regressor, or convert the labels to strings."
+            )
+
+
+def _check_class_count(count: int) -> None:
+    if count > constants.MAX_CLASSES:
+        raise ValueError(
+            f"y has {count:,} classes, but the limit is {constants.MAX_CLASSES:,}. "
+            "Use a regressor, or group rare classes."
+        )
+
+
+def _rank(data: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.float64]]:
+    """np.unique with its inverse, for whole numbers; by a table where their range is short."""
+    low, high = int(data.min()), int(data.max())
+    if high - low > 4 * constants.MAX_CLASSES or max(-low, high) >= 2**53:
+        classes = np.unique(data)
+        _check_class_count(len(classes))
+        return classes, np.searchsorted(classes, data).astype(np.float64)
+    offsets = data.astype(np.intp, copy=False)
+    if low:
+        offsets = offsets - low
+    seen = np.zeros(high - low + 1, bool)
+    seen[offsets] = True
+    classes = (np.flatnonzero(seen) + low).astype(data.dtype.newbyteorder("="))
+    _check_class_count(len(classes))
+    return classes, (seen.cumsum() - 1.0).take(offsets)

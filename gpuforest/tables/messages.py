@@ -1,0 +1,50 @@
+"""Errors and warnings about one column."""
+
+import sys
+import warnings
+from collections.abc import Callable, Hashable, Sequence
+from contextvars import ContextVar
+
+# The labels of a table's columns. Without them, messages give positions.
+Labels = Sequence[Hashable] | None
+
+
+class ColumnError(ValueError, TypeError):
+    """A column cannot be used. scikit-learn's callers expect either base class."""
+
+
+class ColumnWarning(UserWarning):
+    """A column can be used, but probably not as its owner expects."""
+
+
+def _about(labels: Labels, position: int, problem: object) -> str:
+    label = position if labels is None else labels[position]
+    return f"Column {repr(label) if isinstance(label, str) else label} {problem}"
+
+
+def blame(labels: Labels, position: int, problem: object) -> ColumnError:
+    return ColumnError(_about(labels, position, problem))
+
+
+def _warn_at_the_callers_line(warning: Warning) -> None:
+    level, frame = 1, sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("gpuforest."):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(warning, stacklevel=level)
+
+
+# A Dask task replaces this, since nobody watches a worker's warnings.
+deliver: ContextVar[Callable[[Warning], None]] = ContextVar(
+    "deliver", default=_warn_at_the_callers_line
+)
+
+
+def warn(labels: Labels, position: int, problem: str) -> None:
+    deliver.get()(ColumnWarning(_about(labels, position, problem)))
+
+
+def quote(value: object) -> str:
+    """A user's value, short enough for a message."""
+    text = str(value)
+    text = text if len(text) <= 60 else f"{text[:57]}..."
+    return repr(text) if isinstance(value, str) else text
