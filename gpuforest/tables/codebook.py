@@ -45,7 +45,8 @@ class Codebook:
     def __init__(self, levels: Sequence[Level], by_value: bool) -> None:
         self.levels, self.by_value = levels, by_value
         self.families = families(levels)
-        self.codes = {level: code for code, level in enumerate(levels)}
+        self._is_text = self.families == {STRINGS}
+        self.codes = dict(zip(levels, range(len(levels)), strict=True))
         self.dtype: type[np.floating] = np.float32 if len(levels) <= EXACT_32 else np.float64
 
     def look_up(
@@ -63,17 +64,18 @@ class Codebook:
         except ColumnError:  # Only the levels that occur count.
             values = values.compact()
             keys = self._keys(values.levels, is_declared)
-        table = np.array([*(self.codes.get(key, np.nan) for key in keys), np.nan], self.dtype)
-        if len(values.data) >= text.FEW_ROWS and (problem := self._unseen(values, keys, table)):
+        codes = list(map(self.codes.get, keys))
+        table = np.array([*codes, None], self.dtype)  # None becomes NaN.
+        is_doubtful = len(values.data) >= text.FEW_ROWS and None in codes
+        if is_doubtful and (problem := self._unseen(values, keys, table)):
             warn(problem)
         return table, values.data
 
     def _keys(self, items: Sequence[object], is_declared: bool) -> Sequence[Level]:
         """What to look up for each item. None is a missing value."""
-        is_text = set(map(type, items)) <= {str}
-        if is_text and len(self.families) == 1 and STRINGS in self.families:
+        if self._is_text and set(map(type, items)) <= {str}:
             return items
-        if is_declared and not self.by_value and self.families == {STRINGS}:
+        if is_declared and not self.by_value and self._is_text:
             is_plain = all(isinstance(item, Real | bytes) for item in items)
             items = items if is_plain else [x if isinstance(x, str) else str(x) for x in items]
         levels = storable(levels_of(items))
@@ -108,8 +110,6 @@ class Codebook:
     ) -> str | None:
         """What to say if most rows are unseen, or many differ from a level only in spelling."""
         new = [j for j in np.flatnonzero(np.isnan(table[:-1])).tolist() if keys[j] is not None]
-        if not new:
-            return None
         counts = np.bincount(values.data[values.data >= 0], minlength=len(keys))
         twins = {
             j: twin

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from gpuforest.tables import text
 from gpuforest.tables.codebook import changed
 from gpuforest.tables.levels import (
-    STRINGS,
     Level,
     Moment,
     each_level,
@@ -165,7 +164,7 @@ def _shortened(threshold: float) -> float:
 
 def _read_levels(family: str, items: Sequence[Any]) -> Values:
     """Categories or text as plain values, one for each."""
-    if items and isinstance(items[0], str) and families(items) == {STRINGS}:
+    if items and all(issubclass(cls, str) for cls in set(map(type, items))):
         values = text.read_as(family, items)
     else:
         values = read_objects(list(items))

@@ -172,8 +172,8 @@ def family(level: Level) -> str:
     return {bytes: BYTES, Span: INTERVALS, tuple: TUPLES}.get(type(level), OBJECTS)
 
 
-def families(levels: Iterable[Level]) -> set[str]:
-    return {STRINGS if type(level) is str else family(level) for level in levels}
+def families(levels: Sequence[Level]) -> set[str]:
+    return {STRINGS} if set(map(type, levels)) == {str} else set(map(family, levels))
 
 
 def in_words(names: Iterable[str]) -> str:

@@ -5,6 +5,7 @@ L merging pairs among n rows, a random share p of the rows holds about L * p**2.
 with the root of n therefore settles nearly every column, and only the others are sorted whole.
 """
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -22,7 +23,8 @@ from gpuforest.tables.values import BOOLEAN, CATEGORY, EMPTY
 _MATERIAL = 0.01
 # Rows of a sample, in roots of the table's. At the limit, these hold 16 and 400 merging pairs.
 _SMALL_SAMPLE, _LARGE_SAMPLE = 40, 200
-_BLOCK_CELLS = 2**20
+_CLOSE = 64  # Steps of float32.
+_BLOCK_CELLS, _TILE_CELLS = 2**22, 2**14
 
 
 class _Loss(NamedTuple):
@@ -31,6 +33,7 @@ class _Loss(NamedTuple):
     least: NDArray[np.float64]  # This and `most` are four standard deviations out.
     likely: NDArray[np.float64]
     most: NDArray[np.float64]
+    n_close: NDArray[np.float64]  # Neighbours in the sample that merge, or nearly do.
 
 
 def with_merges(schema: Schema, matrix: Matrix, n_threads: int) -> Schema:
@@ -61,10 +64,13 @@ def sample_rows(n_rows: int, roots: int = _LARGE_SAMPLE, most: int = 2**62) -> N
 def likely_merging(sample: NDArray[Any], n_rows: int) -> list[int]:
     """The features that merge, judged by the `sample_rows` of a table that no process holds."""
     features = list(range(sample.shape[1])) if sample.itemsize == 8 else []
+    rows = np.arange(len(sample))
     return [
         feature
         for block in _blocks(features, len(sample))
-        for feature, share in zip(block, _loss(sample.T[block], n_rows).likely, strict=True)
+        for feature, share in zip(
+            block, _loss(_gather(sample, rows, block), n_rows).likely, strict=True
+        )
         if share > _MATERIAL
     ]
 
@@ -78,27 +84,35 @@ def _candidates(schema: Schema) -> list[int]:
 
 
 def _blocks(features: list[int], n_rows: int) -> list[list[int]]:
+    """Neighbours go together, since they share cache lines; but long columns go alone."""
     width = max(1, _BLOCK_CELLS // n_rows)
-    return [features[start : start + width] for start in range(0, len(features), width)]
+    return [list(block) for _, block in itertools.groupby(features, lambda j: j // width)]
+
+
+def _gather(matrix: NDArray[np.float64], rows: NDArray[np.intp], block: list[int]) -> NDArray[Any]:
+    """Those columns of those rows, as the rows of a new array. Tiles make it four times as fast."""
+    span, places = matrix[:, block[0] : block[-1] + 1], np.subtract(block, block[0])
+    columns, step = np.empty((len(block), len(rows))), max(16, _TILE_CELLS // span.shape[1])
+    for start in range(0, len(rows), step):
+        columns[:, start : start + step] = span[rows[start : start + step]].T[places]
+    return columns
 
 
 def _merging_on_host(matrix: NDArray[np.float64], features: list[int], n_threads: int) -> list[int]:
     n_rows, merging = len(matrix), []
 
     def measure(rows: NDArray[np.intp], block: list[int]) -> _Loss:
-        is_whole = len(rows) == n_rows
-        return _loss(
-            matrix.T[block] if is_whole else matrix.T[np.ix_(np.array(block), rows)], n_rows
-        )
+        return _loss(_gather(matrix, rows, block), n_rows)
 
     for roots in _SMALL_SAMPLE, _LARGE_SAMPLE, n_rows:
         rows = sample_rows(n_rows, roots)
         tasks = [(rows, block) for block in _blocks(features, len(rows))]
         loss = _Loss(*np.concatenate(run_all(measure, tasks, n_threads), axis=1))
         merging += np.compress(loss.least > _MATERIAL, features).tolist()
-        is_open = (loss.least <= _MATERIAL) & (loss.most > _MATERIAL)
-        if roots == _LARGE_SAMPLE:  # What that misses altogether is in about one row of 10,000.
-            is_open &= loss.likely > 0
+        # No sample can vouch for a column of few distinct values, where one rare pair would be 1%.
+        # Such a column passes if its sample gives no cause for doubt.
+        has_cause = (loss.n_close if roots == _SMALL_SAMPLE else loss.likely) > 0
+        is_open = has_cause & (loss.least <= _MATERIAL) & (loss.most > _MATERIAL)
         if not (features := np.compress(is_open, features).tolist()):
             break
     return merging
@@ -106,7 +120,6 @@ def _merging_on_host(matrix: NDArray[np.float64], features: list[int], n_threads
 
 def _loss(columns: NDArray[np.float64], n_rows: int) -> _Loss:
     """`columns` is (n_columns, n_sampled), and is changed. It is exact if no row is left out."""
-    columns = np.ascontiguousarray(columns)
     columns.sort(axis=1)
     with np.errstate(over="ignore", under="ignore"):
         narrow = columns.astype(np.float32)
@@ -114,11 +127,12 @@ def _loss(columns: NDArray[np.float64], n_rows: int) -> _Loss:
     starts = np.ones((len(columns), columns.shape[1] + 1), bool)
     np.not_equal(columns[:, 1:], columns[:, :-1], out=starts[:, 1:-1])
     lost = starts[:, 1:-1] & (narrow[:, 1:] == narrow[:, :-1])
-    n_missing, n_lost = _count(np.isnan(narrow)), _count(lost)
+    missing = np.isnan(narrow)
+    n_missing, n_lost = _count(missing), _count(lost)
     n_distinct = np.maximum(_count(starts) - 1 - n_missing, 1)
     rate = columns.shape[1] / n_rows
     if rate == 1:
-        return _Loss(*[n_lost / n_distinct] * 3)
+        return _Loss._make([*[n_lost / n_distinct] * 3, n_lost])
 
     # Chao and Lin's lower bound on the table's distinct values, from those seen once and twice.
     once = starts[:, :-1] & starts[:, 1:]
@@ -137,7 +151,9 @@ def _loss(columns: NDArray[np.float64], n_rows: int) -> _Loss:
         (n_lost - n_rare + count * scale) / in_table
         for count in (np.maximum(np.sqrt(n_rare) - 2, 0) ** 2, n_rare)
     )
-    return _Loss(least, likely, most)
+    steps = np.abs(np.diff(narrow.view(np.int32)))
+    is_close = starts[:, 1:-1] & (steps < _CLOSE) & ~missing[:, 1:]
+    return _Loss(least, likely, most, np.maximum(_count(is_close), n_lost))
 
 
 def _count(marks: NDArray[np.bool_]) -> NDArray[np.float64]:

@@ -84,9 +84,9 @@ def _check_limits(shape: tuple[int, ...]) -> None:
 
 
 def open_table(X: Any, one_column_ok: bool = False) -> Source:
-    if isinstance(X, list | tuple) and any(map(_has_labels, set(map(type, X)))):
-        return _open_rows([_as_mapping(row) for row in X])
-    if isinstance(X, np.ndarray | list | tuple):
+    if isinstance(X, (np.ndarray, list, tuple)):
+        if not isinstance(X, np.ndarray) and any(map(_has_labels, {*map(type, X)} - {list, tuple})):
+            return _open_rows([_as_mapping(row) for row in X])
         return _open_array(as_array(X, "X"), one_column_ok)
     if is_a(X, "pandas", "DataFrame"):
         return _open_pandas(X)

@@ -112,9 +112,7 @@ def settle(summaries: Sequence[Summary], warn: Callable[[str], None]) -> Column:
     others = [part for part in parts if not part.n_strings]
     if len(others) == len(parts) or any(part.kind == CATEGORY for part in others):
         return _settle_parts(parts)
-    texts: list[Any] = list(
-        dict.fromkeys(itertools.chain.from_iterable(part.levels for part in parts))
-    )
+    texts: list[Any] = _all_levels(parts)
     if (values := text.interpret(texts)) is not None:
         with contextlib.suppress(ColumnError):  # Values that would merge stay text.
             return _settle_parts([*others, summarize(values)])
@@ -148,8 +146,14 @@ def _settle_parts(parts: Sequence[Summary]) -> Column:
     return _settle_whole([part for part in parts if part.kind != BOOLEAN])
 
 
+def _all_levels(parts: Sequence[Summary]) -> list[Level]:
+    if len(parts) == 1 and parts[0].n_strings:
+        return list(parts[0].levels)  # Distinct already, and there may be millions.
+    return list(dict.fromkeys(itertools.chain.from_iterable(part.levels for part in parts)))
+
+
 def _settle_categories(parts: Sequence[Summary]) -> Column:
-    levels = dict.fromkeys(itertools.chain.from_iterable(part.levels for part in parts))
+    levels = _all_levels(parts)
     if not all(part.ordered for part in parts):
         return Column(CATEGORY, tuple(in_order(levels)), by_value=True)
     orders = dict.fromkeys(tuple(dict.fromkeys(part.levels)) for part in parts)

@@ -15,9 +15,9 @@ from gpuforest.tables.messages import ColumnError, quote
 from gpuforest.tables.values import INTEGER, NUMBER, Values, read_array, read_objects, whole_numbers
 
 _ISO_DATE = re.compile(
-    r"(\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,9})?)?) ?(Z|[+-]\d\d(?::?\d\d)?)?"
-    r"|(\d{4}-\d\d-\d\d|[12]\d{3}-\d\d|NaT|)",
-    re.ASCII,
+    r"^ *(?:(\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,9})?)?) ?(Z|[+-]\d\d(?::?\d\d)?)?"
+    r"|(\d{4}-\d\d-\d\d|[12]\d{3}-\d\d|NaT|)) *$",
+    re.ASCII | re.MULTILINE,
 )
 _LEADING_ZERO = re.compile(r"^[+-]?0\d", re.MULTILINE)
 
@@ -54,12 +54,10 @@ def read_numbers(texts: Sequence[str]) -> Values:
 
 
 def _read_dates(texts: Sequence[str]) -> Values:
-    clocks, zones = [], []
-    for text in texts:
-        if not (match := _ISO_DATE.fullmatch(text.strip())):
-            raise ValueError("not ISO 8601")
-        clocks.append(match[1] or match[3])
-        zones.append(match[2])
+    found = _ISO_DATE.findall("\n".join(texts))
+    if len(found) != len(texts) or any("\n" in text for text in texts):
+        raise ValueError("not ISO 8601")
+    clocks, zones = [clock or day for clock, _, day in found], [zone for _, zone, _ in found]
     moments = np.array(clocks, "M8")
     if moments.dtype == "M8[ns]" and any(
         x[:1].isdigit() and not "1678" < x < "2262" for x in clocks
@@ -67,7 +65,7 @@ def _read_dates(texts: Sequence[str]) -> Values:
         raise ValueError("too far for nanoseconds")  # NumPy would wrap around.
     if not any(zones):
         return read_array(moments)
-    if zones.count(None) > np.count_nonzero(np.isnat(moments)):
+    if zones.count("") > np.count_nonzero(np.isnat(moments)):
         raise ValueError("with and without a time zone")
     offsets = {
         zone: dt.time.fromisoformat(f"00:00{zone or 'Z'}").utcoffset() for zone in set(zones)
