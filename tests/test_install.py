@@ -16,6 +16,7 @@ import pytest
 from gpuforest.backends.cuda import sources
 
 ROOT = Path(__file__).parents[1]
+SETTINGS = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
 
 USE = """
 import json, sys
@@ -77,22 +78,39 @@ def project(tmp_path_factory):
     return copy
 
 
+def new_environment(folder):
+    run(sys.executable, "-m", "venv", folder, cwd=folder)
+    return folder / ("Scripts" if os.name == "nt" else "bin") / "python"
+
+
 @pytest.fixture(scope="module")
 def python(project, tmp_path_factory):
     """The interpreter of a new environment that holds the wheel and what that requires."""
-    folder = tmp_path_factory.mktemp("environment")
-    run(sys.executable, "-m", "venv", folder, cwd=folder)
-    python = folder / ("Scripts" if os.name == "nt" else "bin") / "python"
+    python = new_environment(tmp_path_factory.mktemp("environment"))
     pip(python, "wheel", "--no-deps", "--wheel-dir", project / "dist", project)
     pip(python, "install", *project.glob("dist/*.whl"))
     return python
 
 
 def test_every_package_is_listed_for_the_wheel():
-    settings = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
     folders = {path.parent.relative_to(ROOT) for path in ROOT.glob("gpuforest/**/*.py")}
     expected = {".".join(folder.parts) for folder in folders} | {"gpuforest.kernels"}
-    assert set(settings["tool"]["setuptools"]["packages"]) == expected
+    assert set(SETTINGS["tool"]["setuptools"]["packages"]) == expected
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.version_info >= (3, 13), reason="The oldest versions have no wheels here.")
+@pytest.mark.parametrize("optional", ["lowest", "newest"])
+def test_tables_work_with_the_lowest_allowed_versions(optional, tmp_path):
+    extras = SETTINGS["project"]["optional-dependencies"]
+    floors = [x for name in ("dask", "plot", "demo", "test") for x in extras[name] if ">=" in x]
+    pinned = SETTINGS["project"]["dependencies"] + (floors if optional == "lowest" else [])
+    python = new_environment(tmp_path)
+    pins = [requirement.replace(">=", "==") for requirement in pinned]
+    pip(python, "install", "--only-binary", ":all:", *pins, *floors, "pytest")
+    tests = [*ROOT.glob("tests/test_tables*.py"), "tests/test_dask.py", "tests/test_plot.py"]
+    pytest_command = python, "-m", "pytest", "-q", "-x", "-p", "no:cacheprovider"
+    run(*pytest_command, *tests, cwd=ROOT, NUMBA_CACHE_DIR=tmp_path / "numba")
 
 
 @pytest.mark.slow

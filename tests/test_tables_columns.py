@@ -73,7 +73,8 @@ def test_what_encode_returns_predicts_like_its_table(name, tmp_path):
     matrix = model.encode(frame)
     assert type(matrix) is np.ndarray
     copies = matrix.copy(), np.asarray(matrix), pickle.loads(pickle.dumps(matrix)), list(matrix)
-    for copy in matrix, model.encode(matrix), *copies, Encoded(np.array(matrix.tolist())):
+    framed = pd.DataFrame(matrix, columns=["x"])
+    for copy in matrix, model.encode(matrix), framed, *copies, Encoded(np.array(matrix.tolist())):
         assert model.predict(copy).tolist() == Y
     assert reloaded(model, tmp_path).predict(matrix[[3, 1]]).tolist() == [40, 20]
 
@@ -172,10 +173,10 @@ def test_equal_values_match_their_category_in_any_type(levels, later, tmp_path):
 
 
 @pytest.mark.parametrize("levels", [ZONED, MONTHS, pd.interval_range(0, 5)])
-@pytest.mark.parametrize("dtype", ["category", None])
-def test_pandas_types_match_through_arrow(levels, dtype):
-    table = pa.table(one(pd.Series(levels, dtype=dtype)))
-    assert fit(one(pd.Categorical(levels))).predict(table).tolist() == Y
+def test_pandas_types_match_through_arrow(levels):
+    model, plain = fit(one(pd.Categorical(levels))), pa.array(pd.Series(levels))
+    for column in plain, pa.DictionaryArray.from_arrays(pa.array(range(5)), plain):
+        assert model.predict(pa.table({"x": column})).tolist() == Y
 
 
 def test_unordered_categories_are_sorted_by_value():
@@ -278,6 +279,7 @@ def test_rows_of_a_database_are_matched_by_name():
         ([{"a": 1, "B": 2}], "yet now missing:\n- b"),
         ([{"a": 1, "b": 2}, [1, 2]], "Some rows of X have labels"),
         ([{"a": 1, "b": [2]}], "'b' holds values of type list"),
+        ({"a": [1, "n/a", "2"], "b": [1, 2, 3]}, "'a' holds a mix .* such as 1 and 'n/a'"),
         ([pd.Series([1, 2, 3], list("abb"))], "duplicate column names"),
         ({}, "X has 0 features"),
     ],
@@ -453,3 +455,9 @@ def test_a_warm_start_learns_a_column_that_was_all_missing(signal, gap, tmp_path
     model = RandomForestRegressor(1, bootstrap=False, warm_start=True).fit(frame.assign(x=gap), Y)
     model = reloaded(model, tmp_path).set_params(n_estimators=2).fit(frame[["noise", "x"]], Y)
     assert model.predict_trees(frame).tolist() == [[30] * 5, Y]
+
+
+def test_a_warm_start_refuses_values_that_the_first_encoding_would_merge():
+    model = RandomForestRegressor(1, warm_start=True).fit(one(range(5)), Y)
+    with pytest.raises(ValueError, match="Column 'x' has distinct values that float64 cannot"):
+        model.set_params(n_estimators=2).fit(one(AMBIGUOUS["large"]), Y)

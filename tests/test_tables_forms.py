@@ -55,11 +55,10 @@ def undeclared(frame):
 
 
 def polars(frame):
-    cells = frame.astype(object).where(frame.notna(), None)
+    """Polars has no intervals, so those become their text."""
     if "band" in frame:
-        cells["band"] = cells["band"].map(str, na_action="ignore")
-    columns = {name: [None if pd.isna(x) else x for x in cells[name]] for name in cells}
-    return pl.DataFrame(columns, strict=False)
+        frame = frame.assign(band=frame["band"].cat.rename_categories(str))
+    return pl.from_pandas(frame)
 
 
 def from_csv(frame, **options):

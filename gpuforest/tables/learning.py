@@ -1,7 +1,8 @@
 """Learn a schema from a table, or from surveys of its partitions."""
 
+import contextlib
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from gpuforest.backends.protocol import Matrix
@@ -11,8 +12,8 @@ from gpuforest.tables.matrix import from_numbers, reach_of
 from gpuforest.tables.messages import ColumnError, Labels, blame, warn
 from gpuforest.tables.schema import Schema
 from gpuforest.tables.source import Source, open_table
-from gpuforest.tables.summary import Summary, settle, summarize
-from gpuforest.tables.values import EMPTY, EXACT_64, INTEGER, KIND_OF_DTYPE, NUMBER
+from gpuforest.tables.summary import Summary, require_distinct, settle, summarize
+from gpuforest.tables.values import CATEGORY, EMPTY, EXACT_64, INTEGER, KIND_OF_DTYPE, NUMBER
 
 
 class Survey(NamedTuple):
@@ -42,15 +43,20 @@ def learn(X: Any, *, one_column_ok: bool = False) -> tuple[Schema, Matrix]:
 
 def learn_more(schema: Schema, X: Any, owner: str) -> tuple[Schema, Matrix]:
     """As `learn`, for a warm start. Only a column that had no value yet can change."""
-    unknown = [j for j, column in enumerate(schema.columns) if column.kind == EMPTY]
-    if not unknown:
-        return schema, schema.encode(X, owner=owner)
     source, positions = schema.open(X, owner)
     columns = list(schema.columns)
-    for j in unknown:
-        columns[j] = _settle([_summarize(source, positions[j])], schema.labels, j)
+    for j, column in enumerate(columns):
+        if column.kind == EMPTY:
+            columns[j] = _settle([_summarize(source, positions[j])], schema.labels, j)
     learned = Schema(tuple(columns), schema.labels)
-    return learned, learned.encode(X, owner=owner)
+    matrix = learned.encode(X, owner=owner)
+    if source.numbers is None or source.numbers.dtype.kind != "f":
+        for j, column in enumerate(columns):
+            if column.kind not in (CATEGORY, EMPTY):
+                summary = _summarize(source, positions[j])
+                with _blaming(schema.labels, j):
+                    require_distinct(column, summary)
+    return learned, matrix
 
 
 def survey(X: Any) -> Survey:
@@ -93,14 +99,18 @@ def _summarize(source: Source, position: int) -> Summary:
     if source.on_gpu and (kind := source.on_gpu.plain_kind(position)):
         return Summary(kind)
     values = source.read(position)
-    try:
+    with _blaming(source.labels, position):
         return summarize(values)
-    except ColumnError as error:
-        raise blame(source.labels, position, error) from None
 
 
 def _settle(summaries: Sequence[Summary], labels: Labels, position: int) -> Column:
-    try:
+    with _blaming(labels, position):
         return settle(summaries, functools.partial(warn, labels, position))
+
+
+@contextlib.contextmanager
+def _blaming(labels: Labels, position: int) -> Iterator[None]:
+    try:
+        yield
     except ColumnError as error:
         raise blame(labels, position, error) from None

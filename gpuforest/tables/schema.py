@@ -18,7 +18,7 @@ from gpuforest.tables.levels import Level, Span
 from gpuforest.tables.matrix import FEW_CELLS, FLOATS, from_columns, from_numbers, narrowest
 from gpuforest.tables.messages import ColumnError, Labels, blame, warn
 from gpuforest.tables.source import Source, is_a, open_table, to_host
-from gpuforest.tables.values import CATEGORY, EMPTY, INTEGER, TEMPORAL
+from gpuforest.tables.values import CATEGORY, EMPTY, INTEGER, NUMBER, TEMPORAL
 
 _MARK = "gpuforest"  # The key in a dtype's metadata.
 
@@ -101,6 +101,8 @@ class Schema:
             if (column := self.columns[feature]).kind == EMPTY:
                 return all_missing
             values = source.read(positions[feature])
+            if not column.is_plain and self._is_marked(values.data):  # A frame around encode(X).
+                column = Column(NUMBER)
             try:
                 if column.kind == CATEGORY:
                     say = functools.partial(warn, labels, feature)

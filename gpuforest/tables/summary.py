@@ -139,11 +139,18 @@ def _settle_parts(parts: Sequence[Summary]) -> Column:
     if kinds == {BOOLEAN}:
         return Column(BOOLEAN)
     if NUMBER in kinds:
-        large = [part for part in parts if max(-part.low, part.high) >= EXACT_64]
-        if large and _least_gap(Column(INTEGER), large) == 0:
-            raise _merge_error()
+        require_distinct(Column(NUMBER), *parts)
         return Column(NUMBER)
     return _settle_whole([part for part in parts if part.kind != BOOLEAN])
+
+
+def require_distinct(column: Column, *parts: Summary) -> None:
+    """Refuse integers or times that an encoding made for other values would merge."""
+    origin, limit = column.origin, EXACT_64 * column.step
+    whole = [part for part in parts if part.witnesses is not None]
+    far = [part for part in whole if max(origin - part.low, part.high - origin) >= limit]
+    if far and _least_gap(column, far) == 0:
+        raise _merge_error()
 
 
 def _all_levels(parts: Sequence[Summary]) -> list[Level]:

@@ -216,10 +216,10 @@ def read_objects(items: list[Any]) -> Values:
             levels = [item for item, code in zip(items, codes, strict=True) if code >= 0]
             codes = np.where(codes < 0, -1, np.cumsum(codes >= 0) - 1)
         return _read_time_objects(str(kinds.pop()), levels).take(codes)
-    names, examples = zip(
-        *sorted({type(x).__name__: quote(x) for x in levels}.items()), strict=True
-    )
-    raise unusable(f"a mix of {' and '.join(names)}, such as {' and '.join(examples)}")
+    # The last of each type is shown, and a CSV reader may have left digits as strings.
+    shown = sorted(levels, key=lambda x: isinstance(x, str) and bool(x.strip("-.0123456789")))
+    examples = dict(sorted({type(item).__name__: quote(item) for item in shown}.items()))
+    raise unusable(f"a mix of {' and '.join(examples)}, such as {' and '.join(examples.values())}")
 
 
 def whole_numbers(items: list[int]) -> NDArray[Any]:
