@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from gpuforest.dask.partitions import by_rows
 from gpuforest.estimators.base import BaseTrees, Classifier
 from gpuforest.tables import messages, to_host
-from gpuforest.tables.source import is_a
+from gpuforest.tables.native import is_a
 
 
 def predict(model: BaseTrees, X: Any) -> Any:

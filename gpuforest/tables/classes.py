@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from gpuforest import constants
 from gpuforest.tables.levels import Level, families, in_order, in_words, level_of
-from gpuforest.tables.source import to_host
+from gpuforest.tables.native import to_host
 from gpuforest.tables.values import (
     CATEGORY,
     DATETIME,

@@ -14,10 +14,12 @@ from gpuforest.backends.protocol import Matrix
 from gpuforest.tables import storage, text
 from gpuforest.tables.codebook import Codebook
 from gpuforest.tables.column import Column, Encoder, all_missing
+from gpuforest.tables.labels import are_strings, match_labels
 from gpuforest.tables.levels import Level, Span
-from gpuforest.tables.matrix import FEW_CELLS, FLOATS, from_columns, from_numbers, narrowest
-from gpuforest.tables.messages import ColumnError, Labels, blame, warn
-from gpuforest.tables.source import Source, is_a, open_table, to_host
+from gpuforest.tables.matrix import FEW_CELLS, from_columns, from_numbers, narrowest
+from gpuforest.tables.messages import ColumnError, blame, warn
+from gpuforest.tables.native import is_a, to_host
+from gpuforest.tables.source import Source, open_table
 from gpuforest.tables.values import CATEGORY, EMPTY, INTEGER, NUMBER, TEMPORAL
 
 _MARK = "gpuforest"  # The key in a dtype's metadata.
@@ -47,7 +49,7 @@ class Schema:
     @cached_property
     def names(self) -> tuple[str, ...] | None:
         """The labels, if all are strings."""
-        if self.labels is None or not _are_strings(self.labels):
+        if self.labels is None or not are_strings(self.labels):
             return None
         return tuple(map(str, self.labels))
 
@@ -55,7 +57,8 @@ class Schema:
         """The matrix for new rows. `owner` names the estimator in errors."""
         if (
             type(X) is np.ndarray
-            and X.dtype in FLOATS
+            and X.dtype.char in "fd"
+            and X.dtype.isnative
             and X.ndim == 2
             and X.shape[1] == len(self.columns)
             and 0 < len(X) <= constants.MAX_ROWS
@@ -233,41 +236,3 @@ def _refused_in_arrays(column: Column, dtype: np.dtype[Any]) -> str | None:
         return None if column.categories == tuple(range(len(column.categories))) else "categories"
     assert column.kind in TEMPORAL
     return "dates or times"
-
-
-def _are_strings(labels: Sequence[Level]) -> bool:
-    return set(map(type, labels)) <= {str}
-
-
-def _are_positions(labels: Sequence[Level]) -> bool:
-    """Whether these are what pandas gives to the columns of an array."""
-    return tuple(labels) == tuple(range(len(labels)))
-
-
-def match_labels(known: Labels, given: Labels) -> list[int] | None:
-    """The position in `given` of each of `known`; None if the columns go by position."""
-    if known is None or given is None or known == given:
-        return None
-    found = {label: position for position, label in enumerate(given)}
-    if all(map(found.__contains__, known)):
-        return [found[label] for label in known]
-    # CSV, Parquet and JSON files turn every label into a string.
-    strays = found.keys() - set(known)
-    by_text = {str(label): found[label] for label in strays}
-    positions = [found[x] if x in found else by_text.pop(str(x), -1) for x in known]
-    if -1 not in positions:
-        return positions
-    pairs = (known, given), (given, known)
-    if max(positions) < 0 and any(_are_positions(a) and _are_strings(b) for a, b in pairs):
-        return None
-    absent = [str(label) for label, position in zip(known, positions, strict=True) if position < 0]
-    raise ValueError(
-        "The feature names should match those that were passed during fit.\n"
-        + _listing("unseen at fit time", sorted(by_text))
-        + _listing("seen at fit time, yet now missing", absent)
-    )
-
-
-def _listing(title: str, names: list[str]) -> str:
-    shown = names if len(names) <= 10 else [*names[:10], f"and {len(names) - 10} more"]
-    return f"Feature names {title}:\n" + "".join(f"- {name}\n" for name in shown) if names else ""

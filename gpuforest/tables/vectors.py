@@ -12,8 +12,8 @@ from gpuforest import constants
 from gpuforest.tables import text
 from gpuforest.tables.levels import NUMBERS, STRINGS, families, family_of_kind, in_words, levels_of
 from gpuforest.tables.messages import ColumnError, quote
+from gpuforest.tables.native import as_array, is_sparse, to_host, wrap
 from gpuforest.tables.series import read_series
-from gpuforest.tables.source import as_array, is_sparse, to_host, wrap
 from gpuforest.tables.values import (
     BOOLEAN,
     CATEGORY,
