@@ -46,7 +46,7 @@ class CudfFrame:
             return EMPTY
         return None if kind == INTEGER and self._reach(position) > EXACT_64 else kind
 
-    def _fits_float32(self, position: int) -> bool:
+    def fits_float32(self, position: int) -> bool:
         kind = self.plain_kind(position)
         if kind == NUMBER:
             return self._column(position).dtype.itemsize <= 4
@@ -55,7 +55,7 @@ class CudfFrame:
     def matrix(self, positions: Sequence[int], encoded: Mapping[int, NDArray[Any]]) -> Matrix:
         """These columns side by side. `encoded` replaces some, by position, with host arrays."""
         is_narrow = all(
-            encoded[j].itemsize == 4 if j in encoded else self._fits_float32(j) for j in positions
+            encoded[j].itemsize == 4 if j in encoded else self.fits_float32(j) for j in positions
         )
         dtype = np.dtype(np.float32 if is_narrow else np.float64)
         selected = self._frame[[self.labels[j] for j in positions]]
