@@ -1,5 +1,6 @@
 """Fast decision trees and random forests, the same bit for bit on CPU and GPU."""
 
+from contextlib import suppress
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +22,11 @@ __all__ = [
     "find_best_split",
     "load",
 ]
+
+# joblib needs these, and Python refuses to import them once the main thread has returned.
+with suppress(RuntimeError):
+    import_module("concurrent.futures.process")
+    import_module("concurrent.futures.thread")
 
 # Each name is imported on first use, so that the split finder does not wait for scikit-learn.
 _MODULES = {

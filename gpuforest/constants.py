@@ -6,6 +6,8 @@ MAX_ROWS = 2**31 - 1  # Also the most bootstrap draws of one tree.
 MAX_FEATURES = 2**24
 MAX_CLASSES = 2**16
 MAX_MAGNITUDE = 1e100  # Of targets and weights, so that w * y * y stays finite.
+# Targets under TINY_TARGET are grown TINY_SCALE times as large, lest their variances underflow.
+TINY_TARGET, TINY_SCALE = 2.0**-400, 2.0**600
 
 N_BINS = 256  # Of a one-byte column: up to 255 for values, and the last for missing values.
 MISSING_BIN = 255

@@ -279,7 +279,7 @@ def test_each_tree_predicts_and_pickles_alone(kind, target):
     frame = pd.DataFrame(X, columns=list("abcd"))
     forest = kind(20, random_state=0).fit(frame, target)
     alone = pickle.dumps(forest.estimators_[3])
-    assert len(alone) < len(pickle.dumps(forest)) / 5
+    assert len(alone) < len(pickle.dumps(kind(2, random_state=0).fit(frame, target)))
     rows = forest.estimators_samples_[3]
     assert pickle.loads(alone).score(frame.iloc[rows], target[rows]) == pytest.approx(1)
 

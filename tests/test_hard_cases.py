@@ -357,3 +357,30 @@ def test_memory_stays_flat_over_many_fits(forest, emulated, device, request):
     assert traced < 100_000
     assert resident < 8 * 2**20
     assert on_device == 0
+
+
+def test_scores_of_tiny_targets_are_those_of_ordinary_ones(forest):
+    y = s + np.random.default_rng(0).normal(size=len(s))
+    plain, tiny = (
+        forest(n_estimators=30, max_depth=2, bootstrap=True, oob_score=True).fit(X, y * scale)
+        for scale in (1, 1e-200)
+    )
+    assert plain.oob_score_ < 0.3
+    assert_allclose(
+        [tiny.oob_score_, tiny.score(X, y * 1e-200)], [plain.oob_score_, plain.score(X, y)]
+    )
+
+
+def test_tiny_targets_keep_their_deviations_through_pruning_and_saving(forest, tmp_path):
+    y = X[:, 0] + 30 * s
+    expected = forest(criterion="std", max_leaf_nodes=9).fit(X, y)
+    forest(criterion="std", max_leaf_nodes=9).fit(X, np.ldexp(y, -700)).save(tmp_path / "model")
+    found = gpuforest.load(tmp_path / "model")
+    assert_allclose(found.feature_importances_, expected.feature_importances_, 1e-12)
+    assert_allclose(np.ldexp(found[0].tree_.impurity, 700), expected[0].tree_.impurity, 1e-12)
+
+
+def test_the_best_splits_of_tiny_targets_are_found_however_deep(forest):
+    x = np.arange(60.0)
+    model = forest(max_leaf_nodes=30).fit(column(x), 5**x * 1e-240)
+    assert model[0].get_depth() == 29

@@ -158,7 +158,7 @@ def test_a_tree_as_deep_as_it_has_leaves_needs_no_recursion(criterion):
 
 @pytest.mark.parametrize("exponent", [-1000, -665, -530, 320])
 @pytest.mark.parametrize("criterion", ["squared_error", "std"])
-@pytest.mark.parametrize("parameters", [{}, {"max_leaf_nodes": 12}], ids=str)
+@pytest.mark.parametrize("parameters", [{}, {"max_leaf_nodes": 12}, {"max_depth": 3}], ids=str)
 def test_importances_and_best_first_growth_do_not_depend_on_the_scale_of_y(
     exponent, criterion, parameters
 ):
@@ -167,8 +167,7 @@ def test_importances_and_best_first_growth_do_not_depend_on_the_scale_of_y(
     expected = model.fit(X, y, w).feature_importances_, model.apply(X)
     model.fit(X, np.ldexp(y, exponent), w)
     assert_array_equal(model.apply(X), expected[1])
-    if not parameters or criterion != "std":
-        assert_allclose(model.feature_importances_, expected[0], rtol=1e-12)
+    assert_allclose(model.feature_importances_, expected[0], rtol=1e-12)
 
 
 @pytest.mark.parametrize("name", ["ccp_alpha", "min_impurity_decrease"])

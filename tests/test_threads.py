@@ -52,11 +52,12 @@ def test_a_failure_is_raised_once_the_running_tasks_have_ended(in_caller):
 LATE = """
 import atexit, threading
 import numpy as np
-from gpuforest import RandomForestRegressor, find_best_split
+import gpuforest
 
 X = np.random.default_rng(0).normal(size=(20_000, 3))
 
 def work():
+    from gpuforest import RandomForestRegressor, find_best_split
     model = RandomForestRegressor(3, max_depth=4, n_jobs=2, random_state=0, keep_targets=True)
     model.fit(X, X[:, 0]).predict_quantiles(X, 0.5)
     print(model.score(X, X[:, 0]), find_best_split(X, X[:, 1]).threshold)

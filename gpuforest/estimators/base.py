@@ -21,6 +21,7 @@ from gpuforest.estimators.job import Job, assemble, prepare, with_merges, with_o
 from gpuforest.estimators.keeping import with_targets
 from gpuforest.estimators.leaves import Query, tree_predictions
 from gpuforest.estimators.quantiles import checked_levels, quantiles_of
+from gpuforest.estimators.scoring import r_squared
 from gpuforest.model import paths
 from gpuforest.model.tree import Tree
 
@@ -215,11 +216,9 @@ class Regressor(RegressorMixin, BaseTrees):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² of the predictions for X."""
-        from sklearn.metrics import r2_score
-
         predicted = tables.to_host(self.predict(X))
         y = tables.as_targets(tables.open_vector(y, "y", column_ok=True), len(predicted))
-        return r2_score(y, predicted, sample_weight=tables.to_host(sample_weight))
+        return r_squared(y, predicted, tables.to_host(sample_weight))
 
 
 class Classifier(ClassifierMixin, BaseTrees):

@@ -8,10 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest.backends import sampling, select
+from gpuforest.constants import TINY_SCALE, TINY_TARGET
 from gpuforest.estimators.fitted import Fitted
 from gpuforest.estimators.job import Job
 from gpuforest.model.prune import prune
 from gpuforest.model.tree import Tree
+
+
+def _shrunk(tree: Tree) -> Tree:
+    """A tree that was grown on enlarged targets, in the units of the real ones."""
+    return tree._replace(value=tree.value / TINY_SCALE + 0.0, variance=0.0 - tree.variance)
 
 
 class Grower:
@@ -54,14 +60,18 @@ class Grower:
         job, max_depth = self.job, self.job.rules.max_depth
         seeds = sampling.tree_seeds(job.seed, start, stop)
         trees: dict[int, Tree] = {}
+        targets = job.targets
+        if is_tiny := 0 < max(targets.y.max(), -targets.y.min()) < TINY_TARGET:
+            targets = targets._replace(y=targets.y * TINY_SCALE)
         depth = 2 * job.pruning.max_leaves.bit_length() if job.pruning.max_leaves else max_depth
         while pending := [index for index in range(len(seeds)) if index not in trees]:
             rules = job.rules._replace(max_depth=min(depth, max_depth))
             cap = depth if depth < max_depth else None
             try:
-                growth = self.backend.grow(self.table, job.targets, rules, seeds[pending])
+                growth = self.backend.grow(self.table, targets, rules, seeds[pending])
                 with closing(growth):
-                    for index, grown in zip(pending, growth, strict=True):
+                    in_units = map(_shrunk, growth) if is_tiny else growth
+                    for index, grown in zip(pending, in_units, strict=True):
                         if (tree := prune(grown, rules.criterion, job.pruning, cap)) is not None:
                             trees[index] = tree
                             on_tree()

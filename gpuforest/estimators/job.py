@@ -23,6 +23,7 @@ from gpuforest.backends.protocol import Matrix, Rules, Targets
 from gpuforest.estimators import parameters as resolve
 from gpuforest.estimators.class_weight import weigh_classes
 from gpuforest.estimators.fitted import Batch, Fitted, OutOfBag
+from gpuforest.estimators.scoring import r_squared
 from gpuforest.model.prune import Pruning
 from gpuforest.model.tree import Forest, Tree
 
@@ -149,9 +150,9 @@ def with_out_of_bag(
     else:
         y, predicted = y.astype(np.intp), predictions.argmax(axis=1)[scored]
     if not callable(scorer):
-        from sklearn.metrics import accuracy_score, r2_score
+        from sklearn.metrics import accuracy_score
 
-        scorer = r2_score if job.classes is None else accuracy_score
+        scorer = r_squared if job.classes is None else accuracy_score
     score = scorer(y, predicted) if len(y) else np.nan
     return replace(fitted, out_of_bag=OutOfBag(predictions, score))
 

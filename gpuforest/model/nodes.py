@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuforest.constants import GINI, STD
+from gpuforest.constants import GINI, STD, TINY_SCALE, TINY_TARGET
 from gpuforest.jit import compiled, inner
 from gpuforest.model.tree import Tree
 
@@ -46,7 +46,7 @@ class NodeTable(NamedTuple):
     decrease: NDArray[np.float64]  # Of the error, by the node's split.
     exponent: int
     mean: NDArray[np.float64]  # This and `variance` are empty for classification.
-    variance: NDArray[np.float64]
+    variance: NDArray[np.float64]  # As in a Tree: negative if it is tiny.
 
     def scaled(self, error: float) -> float:
         """An error in the units of `impurity`, brought to those of `decrease`."""
@@ -79,7 +79,8 @@ def node_table(tree: Tree, criterion: int) -> NodeTable:
         error[:], exponent = impurity, 0
     else:
         mean[is_leaf], variance[is_leaf] = tree.value, tree.variance
-        largest = max(np.abs(tree.value).max(), np.sqrt(tree.variance.max()))
+        low, high = np.sqrt(np.abs([tree.variance.min(), tree.variance.max(initial=0)]))
+        largest = max(np.abs(tree.value).max(), low / TINY_SCALE, high)
         bits, is_std = min(_TARGET_BITS - math.frexp(largest)[1], 1000), criterion == STD
         _merge_moments(right, weight, is_std, 2.0**bits, mean, variance, impurity, error, decrease)
         exponent = bits if is_std else 2 * bits
@@ -182,7 +183,8 @@ def _merge_moments(
     for node in range(len(right) - 1, -1, -1):
         a, b = node + 1, right[node]
         if b == NO_NODE:
-            variance[node] = variance[node] * scale * scale
+            own = scale / TINY_SCALE if variance[node] < 0 else scale
+            variance[node] = abs(variance[node]) * own * own
             continue
         share_a, share_b = _shares(weight, node, b)
         gap = mean[b] - mean[a]
@@ -196,8 +198,11 @@ def _merge_moments(
     back = 1 / scale
     for node in range(len(right)):
         error[node] = np.sqrt(variance[node]) if std else variance[node]
-        variance[node] = variance[node] * back * back
-        impurity[node] = error[node] * back if std else variance[node]
+        plain = variance[node] * back * back
+        impurity[node] = error[node] * back if std else plain
+        if variance[node] > 0 and plain < TINY_TARGET**2:
+            plain = -variance[node] * (back * TINY_SCALE) * (back * TINY_SCALE)
+        variance[node] = plain
 
 
 @inner

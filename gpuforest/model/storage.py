@@ -19,7 +19,7 @@ _RANGES = {
     "thresholds": (-np.inf, np.inf),
     "weights": (0, 2 * MAX_ROWS * MAX_MAGNITUDE),
     "class shares": (0, 1),
-    "variances": (0, (2 * MAX_MAGNITUDE) ** 2),
+    "variances": (-((2 * MAX_MAGNITUDE) ** 2), (2 * MAX_MAGNITUDE) ** 2),
     "means": (-2 * MAX_MAGNITUDE, 2 * MAX_MAGNITUDE),
     "targets": (-MAX_MAGNITUDE, MAX_MAGNITUDE),
 }

@@ -20,7 +20,8 @@ class Tree(NamedTuple):
         left  (x <= threshold, or missing and missing_left):  branch += 1, n = L
         right:                                                branch += L, leaf += L, n -= L
 
-    A regression leaf has one `value` and a `variance`; `first` and `label` are empty.
+    A regression leaf has one `value` and a `variance`; `first` and `label` are empty. A variance
+    that might underflow is negative, and is that of the targets times TINY_SCALE.
     A classification leaf lists only the classes that it holds, in ascending order: entries
     first[leaf] to first[leaf + 1] of `label` and of `value`, each class's share of the leaf's
     weight. `variance` is empty.
