@@ -26,6 +26,9 @@ def float_widths(X: Any, schema: Schema) -> NDArray[np.int64]:
     if numeric := [j for j, column in enumerate(schema.columns) if column.kind == NUMBER]:
         source = open_table(X, one_column_ok=True)
         for j in numeric:
+            if source.on_gpu and source.on_gpu.plain_kind(j):
+                widths[j] = 4 if source.on_gpu.fits_float32(j) else 8
+                continue
             data = source.read(j).data if source.numbers is None else source.numbers
             widths[j] = _float_width(data.dtype)
     return widths

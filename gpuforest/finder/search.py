@@ -14,6 +14,7 @@ from gpuforest.constants import CRITERIA, MAX_MAGNITUDE, MAX_ROWS, MISSING_WIDE_
 from gpuforest.finder.midpoints import float_widths, midpoints
 from gpuforest.finder.results import Split, ThresholdScores
 from gpuforest.finder.scaling import Scaling, fit_frames
+from gpuforest.tables.native import is_a
 
 MAX_NODES = 2**26
 
@@ -33,7 +34,7 @@ def _rules(criterion: Any, min_samples_leaf: Any, n_features: int) -> Rules:
 
 def _targets(y: Any, n_rows: int) -> Any:
     """A sound, contiguous device vector stays where it is. All else is checked on the host."""
-    if driver.is_device_array(y):
+    if not is_a(y, "cudf", "Series") and driver.is_device_array(y):  # A Series may have nulls.
         y = driver.as_device_array(y)
         if y.shape == (n_rows,) and y.dtype.kind in "biuf" and y.strides == (y.dtype.itemsize,):
             y = driver.astype(y, np.float64)
