@@ -1,9 +1,12 @@
 # Each target sets up the environment that it needs in .venv.
 PYTHON ?= python3
 BIN := .venv/bin
-# With an NVIDIA driver, also install CuPy for the newest CUDA that the driver supports.
-CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: *\([0-9]*\).*/\1/p')
-GPU := $(if $(CUDA),$(if $(filter 12,$(CUDA)),cuda12,$(if $(filter-out 9 10 11,$(CUDA)),cuda13)))
+# With an NVIDIA driver, also install CuPy: for the CUDA of the one that is there, since two cannot
+# share an environment, or else for the newest CUDA that the driver supports.
+DRIVER := $(shell nvidia-smi 2>/dev/null | sed -nE 's/.*CUDA( UMD)? Version: *([0-9]+).*/\2/p')
+CUPY := $(shell ls .venv/lib/*/site-packages 2>/dev/null | sed -nE 's/^cupy_cuda(1[23])x-.*/\1/p')
+CUDA := $(firstword $(CUPY) $(DRIVER))
+GPU := $(if $(filter 12,$(CUDA)),cuda12,$(if $(filter-out 9 10 11,$(CUDA)),cuda13))
 COMMA := ,
 SPACE := $() $()
 

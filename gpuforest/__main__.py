@@ -21,7 +21,7 @@ def main(arguments: list[str] | None = None) -> int:
         "--device",
         type=_gpu_index,
         metavar="cuda[:N]",
-        help="check this GPU, and fail if it cannot be used (default: the first, if it can)",
+        help="the GPU to check (default: the first, if there is one)",
     )
     index = parser.parse_args(arguments).device
 

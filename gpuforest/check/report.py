@@ -25,13 +25,13 @@ class Outcome(NamedTuple):
 
 
 def check(index: int | None = None) -> bool:
-    """Print the report, and say whether all is well. A GPU that is named must be usable."""
+    """Print the report, and say whether all is well. A GPU that is there or named must work."""
     _say(*_describe_machine(), "")
     gpu = f"cuda:{index or 0}"
     reason = driver.unusable_reason(index or 0)
     if reason:
         _say(f"{gpu} cannot be used. {reason.message}", "")
-        if index is not None:
+        if index is not None or reason.present:
             return False
 
     _say("The first run compiles the code, which takes a minute or two. Times leave that out.", "")

@@ -1,0 +1,205 @@
+"""Whether a GPU can be used, and if not, why and what to do. Reached through `driver`."""
+
+import ctypes
+import importlib
+import importlib.metadata
+import importlib.util
+import os
+import re
+import sys
+from types import ModuleType
+from typing import NamedTuple
+
+OLDEST_ARCHITECTURE = 75
+OLDEST_CUPY = (14, 1)  # Before it, a sort that runs out of memory goes on, and returns garbage.
+
+_INITIALIZATION_ERROR, _NO_DEVICE = 3, 100  # CUDA status codes
+_PACKAGES = ("cupy", "cupy-cuda11x", "cupy-cuda12x", "cupy-cuda13x")  # All install `cupy`.
+_FORKED = (
+    "This process was forked from one that had used CUDA, and CUDA does not survive a fork. "
+    'Start workers with the "spawn" method, or use device="cpu".'
+)
+
+_process_using_cuda: int | None = None
+_usable: set[int] = set()  # A failure is not remembered: its cause may have been mended since.
+
+
+class Unusable(NamedTuple):
+    """Why a device cannot be used."""
+
+    present: bool  # a GPU seems to be there
+    message: str  # the cause and the remedy
+
+
+def note_start() -> None:
+    """This process is about to start CUDA."""
+    global _process_using_cuda
+    _process_using_cuda = _process_using_cuda or os.getpid()
+
+
+def examine(index: int) -> Unusable | None:
+    if _process_using_cuda not in (None, os.getpid()):
+        return Unusable(True, _FORKED)
+    if index in _usable:
+        return None
+    reason = _examine_software() or _examine_device(index)
+    if reason is None:
+        _usable.add(index)
+    return reason
+
+
+def _installed_packages() -> list[str]:
+    return [name for name in _PACKAGES if any(importlib.metadata.distributions(name=name))]
+
+
+def _install_command() -> str:
+    """How to get one whole, recent CuPy for this driver. It never adds one beside another."""
+    installed, newest = _installed_packages(), min(_driver_version() // 1000, 13)
+    if installed == ["cupy"]:  # From conda or from source, where pip's wheels do not belong.
+        return "conda install -c conda-forge 'cupy>={}.{}'".format(*OLDEST_CUPY)
+    suitable = [f"cupy-cuda{major}x" for major in range(12, newest + 1)]
+    if len(installed) == 1 and installed[0] in suitable:
+        return f'pip install --upgrade "{installed[0]}[ctk]"'
+    removal = f"pip uninstall {' '.join(installed)} && " if installed else ""
+    return f'{removal}pip install "{suitable[-1]}[ctk]"'
+
+
+def _mend(problem: str, error: object = "") -> Unusable:
+    return Unusable(True, f"{problem} Run: {_install_command()}\n{error}".rstrip())
+
+
+def _examine_software() -> Unusable | None:
+    driver_major = _driver_version() // 1000
+    if driver_major == 0:
+        return Unusable(
+            False,
+            "No NVIDIA driver was found. On a machine with an NVIDIA GPU, install the driver "
+            '(in a container, pass the GPU in); otherwise use device="cpu".',
+        )
+    if driver_major < 12:
+        return Unusable(
+            True, f"The NVIDIA driver supports CUDA {driver_major}. Update it to CUDA 12 or newer."
+        )
+    importlib.invalidate_caches()  # CuPy may have been installed since the last look.
+    if importlib.util.find_spec("cupy") is None:
+        is_visible = os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1")
+        return _mend("CuPy is not installed.")._replace(present=is_visible)
+    try:
+        import cupy
+    except ImportError as error:
+        return _mend("CuPy does not load.", error)
+    if (cupy_major := cupy.cuda.driver.get_build_version() // 1000) > driver_major:
+        return _mend(f"CuPy is built for CUDA {cupy_major}, but the driver for {driver_major}.")
+    if tuple(map(int, re.findall(r"\d+", cupy.__version__)[:2])) < OLDEST_CUPY:
+        oldest = "{}.{}".format(*OLDEST_CUPY)
+        return _mend(f"CuPy {cupy.__version__} is older than {oldest}.", "Then restart Python.")
+    return None
+
+
+def _examine_device(index: int) -> Unusable | None:
+    import cupy
+
+    note_start()
+    try:
+        return _examine_card(cupy, index) or _examine_compiler(cupy, index)
+    except cupy.cuda.runtime.CUDARuntimeError as error:
+        if error.status == _NO_DEVICE:
+            return Unusable(
+                False, 'CUDA sees no GPU. Check CUDA_VISIBLE_DEVICES, or use device="cpu".'
+            )
+        if error.status == _INITIALIZATION_ERROR:
+            return Unusable(True, f"CUDA did not start ({error}). The usual cause: {_FORKED}")
+        return Unusable(True, f"CUDA did not start on GPU {index} ({error}). Check nvidia-smi.")
+
+
+def _examine_card(cupy: ModuleType, index: int) -> Unusable | None:
+    n_devices = cupy.cuda.runtime.getDeviceCount()
+    if not 0 <= index < n_devices:
+        return Unusable(
+            n_devices > 0,
+            f"There is no GPU {index}: CUDA sees {n_devices}, numbered from 0. "
+            "Choose one of those, or check CUDA_VISIBLE_DEVICES.",
+        )
+    architecture = int(cupy.cuda.Device(index).compute_capability)
+    if architecture < OLDEST_ARCHITECTURE:
+        return Unusable(
+            True,
+            f"GPU {index} is sm_{architecture}; the kernels need sm_{OLDEST_ARCHITECTURE} "
+            '(a T4 or RTX 20 series) or newer. Use a newer card, or device="cpu".',
+        )
+    return None
+
+
+def _examine_compiler(cupy: ModuleType, index: int) -> Unusable | None:
+    try:
+        nvrtc_major = cupy.cuda.nvrtc.getVersion()[0]
+    except (ImportError, OSError, RuntimeError) as error:
+        return _mend("NVRTC, the CUDA compiler, does not load.", error)
+    if nvrtc_major > _driver_version() // 1000:  # CuPy takes the newest that is installed
+        return Unusable(
+            True,
+            f"CuPy has loaded NVRTC {nvrtc_major}, whose kernels this driver cannot run. "
+            f"Run: pip uninstall nvidia-cuda-nvrtc && {_install_command()}",
+        )
+    with cupy.cuda.Device(index):
+        cupy.cuda.runtime.memGetInfo()  # needs a context, which a busy or broken card refuses
+        try:
+            cupy.arange(2).get()  # compiles a kernel against CUDA's headers, caches it and runs it
+        except MemoryError:
+            return Unusable(True, f"GPU {index} has no free memory. Check nvidia-smi.")
+        except OSError as error:
+            return Unusable(
+                True,
+                f"CuPy cannot keep its compiled kernels ({error}). "
+                "Set CUPY_CACHE_DIR to a directory that can be written.",
+            )
+        except Exception as error:  # CuPy's compile errors have no narrower base class
+            return _mend(
+                f"CuPy cannot compile and run a kernel on GPU {index}. CUDA's headers may be "
+                "missing, or NVRTC older than the card.",
+                error,
+            )
+    return None
+
+
+def _driver_version() -> int:
+    """The newest CUDA that the driver supports, as 1000 * major + 10 * minor; 0 without one.
+
+    Asking the library itself spares a machine with no GPU the import of CuPy.
+    """
+    try:
+        library = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return 0
+    version = ctypes.c_int(0)
+    library.cuDriverGetVersion(ctypes.byref(version))
+    return version.value
+
+
+def describe() -> list[str]:
+    def dotted(version: int) -> str:
+        return f"{version // 1000}.{version % 1000 // 10}"
+
+    version = _driver_version()
+    lines = [f"NVIDIA driver: for CUDA {dotted(version)}" if version else "NVIDIA driver: none"]
+    try:
+        import cupy
+    except ImportError:
+        return [*lines, "CuPy: not available"]
+    built_for = dotted(cupy.cuda.driver.get_build_version())
+    lines.append(f"CuPy: {cupy.__version__}, for CUDA {built_for}")
+    try:
+        lines.append("NVRTC: {}.{}".format(*cupy.cuda.nvrtc.getVersion()))
+    except (ImportError, OSError, RuntimeError):
+        lines.append("NVRTC: not available")
+    note_start()
+    try:
+        for index in range(cupy.cuda.runtime.getDeviceCount()):
+            card = cupy.cuda.runtime.getDeviceProperties(index)
+            lines.append(
+                f"cuda:{index}: {card['name'].decode()}, sm_{card['major']}{card['minor']}, "
+                f"{card['totalGlobalMem'] / 2**30:.1f} GiB"
+            )
+    except cupy.cuda.runtime.CUDARuntimeError as error:
+        lines.append(f"Devices: none that CUDA can list ({error})")
+    return lines
