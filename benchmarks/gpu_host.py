@@ -61,7 +61,10 @@ class Replay:
         with self.timing("Edges"):
             return quantize(self, max_bins, select.count_threads(None))
 
-    def grow(self, table, targets, rules, seeds):
+    def load(self, forest):
+        return None
+
+    def grow(self, table, targets, rules, seeds, keep):
         with self.timing("Ordering rows"):
             plan_growth(table, targets, rules)
         with self.timing("Trees from downloaded arrays"):  # A download fills fresh memory too.

@@ -53,14 +53,13 @@ KERNEL enter_draws(
 KERNEL enter_rows(const u32* rows, i64 n_listed, const f64* y, Entry* entries, i64 n_entries) {
     const i64 i = grid_thread();
     if (i >= n_entries) return;
-    const u32 row = rows ? rows[i % n_listed] : (u32)(i % n_listed);
+    const u32 place = i < n_listed ? (u32)i : (u32)i % (u32)n_listed, row = rows ? rows[place] : place;
     entries[i] = {row, 1, y[row]};
 }
 
 // A thread for each tree.
 KERNEL open_roots(
-    const u64* seeds, const i32* tree_starts, i64 n_trees, Rules rules, i64 n_features, Queue queue,
-    Marks marks
+    const u64* seeds, const i32* tree_starts, i64 n_trees, Rules rules, Queue queue, Marks marks
 ) {
     const i64 tree = grid_thread();
     if (tree >= n_trees) return;
@@ -68,5 +67,5 @@ KERNEL open_roots(
     root.key = ~seeds[tree];
     root.start = tree_starts[tree], root.stop = tree_starts[tree + 1], root.tree = tree;
     marks.left_turns[root.start] = -1;
-    enqueue(queue, marks, rules, root, n_features);
+    enqueue(queue, marks, rules, root);
 }

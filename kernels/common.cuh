@@ -4,8 +4,12 @@
 // source, generated from gpuforest/backends/cuda/layout.py. Every block has BLOCK threads.
 #pragma once
 
-// Asking for two blocks on a multiprocessor allows 128 registers, so that no kernel spills.
-#define KERNEL extern "C" __global__ void __launch_bounds__(BLOCK, 2)
+// The blocks that a multiprocessor should hold: two allow 128 registers, and three 80. A source
+// asks for three where that spills nothing.
+#ifndef MIN_BLOCKS
+#define MIN_BLOCKS 2
+#endif
+#define KERNEL extern "C" __global__ void __launch_bounds__(BLOCK, MIN_BLOCKS)
 #define DEVICE __device__ __forceinline__
 
 constexpr i64 MAX_KEY = 0x7FFFFFFFFFFFFFFFLL;
@@ -24,7 +28,8 @@ DEVICE i32 bit_length(u64 value) { return 64 - __clzll((i64)value); }
 // An integer that sorts as the value does, with -0.0 as 0.0 and every NaN last.
 DEVICE i64 ordered(f64 value) {
     const i64 bits = __double_as_longlong(value), magnitude = bits & MAX_KEY;
-    if (magnitude > INFINITY_KEY) return MISSING_KEY;
+    // Unsigned, since a compiler may take the magnitude with fabs, which can leave a NaN's sign.
+    if ((u64)magnitude > (u64)INFINITY_KEY) return MISSING_KEY;
     return bits < 0 && magnitude ? bits ^ MAX_KEY : magnitude;
 }
 
@@ -48,6 +53,12 @@ template <class T> DEVICE i64 count_below(const T* items, i64 n, T value) {
     return start;
 }
 
+struct Span {
+    i32 start, stop;
+
+    DEVICE i32 size() const { return stop - start; }
+};
+
 // A float32 or float64 matrix. The offset and the strides count elements.
 struct Values {
     const void* data;
@@ -62,25 +73,33 @@ struct Values {
 struct Columns {
     Values values;
     const u8* bins;   // [row][feature]
+    i64 bin_stride;   // From row to row: a multiple of 8, so that eight bins are one load.
     const f64* low;   // [feature][bin]; 0 for the missing bin if the feature has missing values
     const f64* high;
 };
 
-DEVICE f64 value_at(const Values& values, i64 row, i64 feature) {
-    const i64 index = values.offset + row * values.row_stride + feature * values.feature_stride;
-    if (values.is_double) return ((const f64*)values.data)[index];
-    const u32 bits = ((const u32*)values.data)[index];
+// The float32 with these bits.
+DEVICE f64 widened(u32 bits) {
     if (bits & 0x7F800000u) return (f64)__uint_as_float(bits);
     // CuPy compiles with -ftz=true, under which the conversion would lose a subnormal.
     return (f64)(i32)(bits & 0x007FFFFFu) * (bits >> 31 ? -0x1p-149 : 0x1p-149);
+}
+
+DEVICE i64 index_of(const Values& values, i64 row, i64 feature) {
+    return values.offset + row * values.row_stride + feature * values.feature_stride;
+}
+
+DEVICE f64 value_at(const Values& values, i64 row, i64 feature) {
+    const i64 index = index_of(values, row, feature);
+    return values.is_double ? ((const f64*)values.data)[index] : widened(((const u32*)values.data)[index]);
 }
 
 DEVICE i64 key_at(const Values& values, i64 row, i64 feature) {
     return ordered(value_at(values, row, feature));
 }
 
-DEVICE u32 bin_at(const Columns& columns, i64 row, i64 feature) {
-    return columns.bins[row * columns.values.n_features + feature];
+DEVICE const u8* bins_of(const Columns& columns, u32 row) {
+    return columns.bins + (u64)row * (u32)columns.bin_stride;
 }
 
 DEVICE bool has_missing(const Columns& columns, i64 feature) {

@@ -43,10 +43,22 @@ DEVICE bool may_split(const Rules& rules, i32 n, i32 depth) {
     return n >= rules.min_samples_split && depth < rules.max_depth;
 }
 
-// Where in rules.orders a node's draw of features starts.
-DEVICE i64 order_of(const Rules& rules, u64 key, i64 n_features) {
-    const i64 shuffle = key >> 32 & (rules.n_orders - 1);
-    return 2 * n_features * shuffle + (i64)((key & 0xFFFFFFFFu) * n_features >> 32);
+// A node's draw of features: one of the shuffles, from some place in it on and around.
+struct Draw {
+    u32 shuffle, first, n_features;
+
+    DEVICE const i32* features(const Rules& rules) const {
+        return rules.orders + 2 * n_features * shuffle + first;
+    }
+
+    DEVICE i32 position_of(const Rules& rules, i32 feature) const {
+        const i32 position = rules.places[n_features * shuffle + feature] - first;
+        return position < 0 ? position + n_features : position;
+    }
+};
+
+DEVICE Draw draw_of(const Rules& rules, u64 key, u32 n_features) {
+    return {(u32)(key >> 32) & (rules.n_orders - 1), (u32)((u64)(u32)key * n_features >> 32), n_features};
 }
 
 DEVICE i32 claim(i32* count, i32* owners, i32 n_rows, i32 size, i32 owner) {
@@ -56,7 +68,7 @@ DEVICE i32 claim(i32* count, i32* owners, i32 n_rows, i32 size, i32 owner) {
 }
 
 // Hand a new node on: as a leaf, to the small-subtree kernel, or to the next level. One thread.
-DEVICE void enqueue(const Queue& queue, const Marks& marks, const Rules& rules, Node node, i64 n_features) {
+DEVICE void enqueue(const Queue& queue, const Marks& marks, const Rules& rules, Node node) {
     const i32 n = node.stop - node.start;
     if (!may_split(rules, n, node.depth)) return mark_leaf(marks, node.start, node.depth % 2);
     if (n <= SMALL_NODE) {
@@ -64,9 +76,8 @@ DEVICE void enqueue(const Queue& queue, const Marks& marks, const Rules& rules, 
         return;
     }
     const i32 index = atomicAdd(queue.counts + N_NODES, 1);
-    const Extremes none = {};
+    const Extremes none = no_extremes();
     node.low = none.low, node.high = none.high, node.heaviest = none.heaviest;
-    node.order = order_of(rules, node.key, n_features);
     node.first_tile = claim(queue.counts + N_TILES, queue.level.tile_nodes, n, TILE, index);
     node.slot = -1;
     if (n > SLAB && rules.criterion != GINI && rules.criterion != ENTROPY) {
@@ -77,10 +88,6 @@ DEVICE void enqueue(const Queue& queue, const Marks& marks, const Rules& rules, 
 }
 
 // The entries of a node's tile or slab number `index`.
-struct Span {
-    i32 start, stop;
-};
-
 DEVICE Span span_of(const Node& node, i32 index, i32 size) {
     const i32 start = node.start + index * size;
     return {start, start + lesser(size, node.stop - start)};

@@ -1,88 +1,125 @@
-// Per-bin statistics in shared memory. CPU twin: histogram.py.
+// Summing rows by bin, for the regression criteria. CPU twin: histogram.py.
 #pragma once
+#include "cells.cuh"
 #include "criteria.cuh"
-#include "frontier.cuh"
+#include "source.cuh"
 
-constexpr i32 ROW_WORDS = sizeof(RowStat) / 8;
-constexpr i32 GROUP = KIND == PACKED ? PACKED_GROUP : KIND == WIDE ? WIDE_GROUP : 1;
+// Where a histogram has at most SLAB rows, it is *compact*: a PACKED bin's count and the first few
+// draws of each of its rows then share a cell, which saves an atomic.
+DEVICE bool is_compact(Span rows) { return rows.size() <= SLAB; }
 
-// The rows and the table that a search reads.
-struct Source {
-    Columns columns;
-    Weights weights;
-    const Entry* entries;
-};
-
-// A feature binned between a node's own extremes, when the table's bins cannot tell them apart.
-struct OwnBins {
-    i64 least;
-    i32 shift;  // Negative: the table's bins.
-
-    DEVICE u32 bin(i64 key) const {
-        return key == MISSING_KEY ? MISSING_BIN : (u32)(((u64)key - (u64)least) >> shift);
-    }
-};
-
-// Only 32-bit atomics are native in shared memory, so a word is two cells and a carry.
+#if KIND == PACKED
 struct Histogram {
-    u32 cells[2 * ROW_WORDS][N_BINS];
+    static constexpr u32 COUNT_BITS = 15, FEW = 7;
+    static_assert(SLAB < 1 << COUNT_BITS && FEW * SLAB < 1 << (32 - COUNT_BITS), "a cell overflows");
 
-    DEVICE void add(u32 bin, const RowStat& stat) {
+    Cells rows, draws;
+    WideCells sum;
+
+    // Add a row to the first n histograms.
+    DEVICE static void add(Histogram* hist, i32 n, const u32* bins, const Sums& sums, bool compact) {
+        const auto for_each = [&](auto add_to) {
 #pragma unroll
-        for (i32 i = 0; i < ROW_WORDS; i++) {
-            const u32 low = (u32)stat.word[i], before = atomicAdd(&cells[2 * i][bin], low);
-            const u32 high = (u32)(stat.word[i] >> 32) + (before + low < low);
-            if (high) atomicAdd(&cells[2 * i + 1][bin], high);
+            for (i32 k = 0; k < GROUP && k < n; k++) add_to(hist[k], bins[k]);
+        };
+        const u32 few = lesser(sums.weight, compact ? FEW : 0), row = 1 + (few << COUNT_BITS);
+        if ((u32)sums.sum) {
+            for_each([&](Histogram& own, u32 bin) { own.rows.add(bin, row), own.sum.add(bin, sums.sum); });
+        } else {  // Always so for two classes, whose labels are round numbers.
+            const u32 high = sums.sum >> 32;
+            for_each([&](Histogram& own, u32 bin) { own.rows.add(bin, row), own.sum.high.add(bin, high); });
         }
+        if (sums.weight > few) for_each([&](Histogram& own, u32 bin) { own.draws.add(bin, sums.weight - few); });
     }
 
-    DEVICE RowStat get(u32 bin) const {
-        RowStat stat;
-#pragma unroll
-        for (i32 i = 0; i < ROW_WORDS; i++) {
-            stat.word[i] = (i64)((u64)cells[2 * i + 1][bin] << 32 | cells[2 * i][bin]);
-        }
-        return stat;
+    DEVICE Stat at(u32 bin, bool compact) const {
+        const u32 count = rows.of[bin] & (compact ? (1 << COUNT_BITS) - 1 : ~0u);
+        return {(i32)count, {sum.at(bin), draws.of[bin] + ((rows.of[bin] - count) >> COUNT_BITS)}};
     }
 
-    DEVICE void set(u32 bin, const RowStat& stat) {
-#pragma unroll
-        for (i32 i = 0; i < ROW_WORDS; i++) {
-            cells[2 * i][bin] = (u32)stat.word[i];
-            cells[2 * i + 1][bin] = (u32)(stat.word[i] >> 32);
-        }
+    // In a slot, a bin is two words.
+    DEVICE static void add_to_slot(u64* words, const Stat& stat) {
+        atomicAdd(words, (u64)stat.sums.weight << 32 | stat.count);
+        atomicAdd(words + N_BINS, (u64)stat.sums.sum);
+    }
+
+    DEVICE void read_slot(u32 bin, const u64* words) {
+        rows.of[bin] = (u32)words[0], draws.of[bin] = words[0] >> 32, sum.set(bin, words[N_BINS]);
     }
 };
+#else
+struct Histogram {
+    Cells count;
+    WideCells sum, weight, square;
 
-// Fill hist[k] for each of n listed features from a span of a node's entries. Whole block.
-DEVICE void build(
-    Histogram* hist, const Source& source, const Node& node, Span span, const i32* features, i32 n,
-    OwnBins own
-) {
-    __syncthreads();  // Earlier contents may still be in use.
-    for (i32 k = 0; k < n; k++) hist[k].set(thread(), {});
-    __syncthreads();
-    const Frame frame = node.frame;
-    for (i64 i = (i64)span.start + thread(); i < span.stop; i += BLOCK) {
-        const Entry entry = source.entries[i];
-        const RowStat stat = row_stat(entry, weight_of(source.weights, entry, node.tree), frame);
-        if (own.shift >= 0) {
-            hist->add(own.bin(key_at(source.columns.values, entry.row, features[0])), stat);
-            continue;
+    DEVICE static void add(Histogram* hist, i32 n, const u32* bins, const Sums& sums, bool) {
+#pragma unroll
+        for (i32 k = 0; k < GROUP && k < n; k++) {
+            hist[k].count.add(bins[k], 1);
+            hist[k].sum.add(bins[k], sums.sum);
+            hist[k].weight.add(bins[k], sums.weight);
+            hist[k].square.add(bins[k], sums.square);
         }
+    }
+
+    DEVICE Stat at(u32 bin, bool) const {
+        return {(i32)count.of[bin], {sum.at(bin), weight.at(bin), square.at(bin)}};
+    }
+
+    // In a slot, a bin is four words.
+    DEVICE static void add_to_slot(u64* words, const Stat& stat) {
+        const i64 numbers[] = {stat.count, stat.sums.sum, stat.sums.weight, stat.sums.square};
+#pragma unroll
+        for (i32 i = 0; i < 4; i++) atomicAdd(words + i * N_BINS, (u64)numbers[i]);
+    }
+
+    DEVICE void read_slot(u32 bin, const u64* words) {
+        count.of[bin] = (u32)words[0], sum.set(bin, words[N_BINS]);
+        weight.set(bin, words[2 * N_BINS]), square.set(bin, words[3 * N_BINS]);
+    }
+};
+#endif
+
+// A slot is a node's histograms in global memory. Where slots[slot][k][word][bin] has word 0.
+DEVICE i64 slot_index(const Rules& rules, const Node& node, i32 k, i32 bin) {
+    return ((i64)node.slot * rules.max_features + k) * (KIND == PACKED ? 2 : 4) * N_BINS + bin;
+}
+
+// Add a span of a node's entries to n histograms. `read_bins(row, bins)` gives a row's n bins.
+// The TEAM that calls it is a block or a warp.
+template <i32 TEAM, class Read>
+DEVICE void add_rows(Histogram* hist, i32 n, const Source& source, const Node& node, Span rows, Read read_bins) {
+    const Frame frame = node.frame;
+#pragma unroll 1
+    for (u32 i = rows.start + thread() % TEAM; i < (u32)rows.stop; i += TEAM) {
+        const Entry entry = source.entries[i];
         u32 bins[GROUP];  // All loads first, so that they are in flight together.
+        read_bins(entry.row, bins);
+        Histogram::add(hist, n, bins, sums_of(entry, source.weights, node.tree, frame), is_compact(rows));
+    }
+}
+
+// Fill hist[k] for each feature of the group. Whole block.
+DEVICE void build(
+    Histogram* hist, const Source& source, const Rules& rules, const Node& node, Span rows, const Group& group
+) {
+    if (warp() < group.n) clear(hist[warp()]);
+    __syncthreads();
+    if (rules.places && group.n == GROUP) {
+        struct __align__(GROUP) Adjacent { u32 words[GROUP / 4]; };
+        add_rows<BLOCK>(hist, GROUP, source, node, rows, [&](u32 row, u32* bins) {
+            const Adjacent own = *(const Adjacent*)(bins_of(source.columns, row) + group.first);
 #pragma unroll
-        for (i32 k = 0; k < GROUP; k++) bins[k] = k < n ? bin_at(source.columns, entry.row, features[k]) : 0;
+            for (i32 k = 0; k < GROUP; k++) bins[k] = own.words[k / 4] >> k % 4 * 8 & 0xFF;
+        });
+    } else {
+        u32 features[GROUP];
 #pragma unroll
-        for (i32 k = 0; k < GROUP; k++) if (k < n) hist[k].add(bins[k], stat);
+        for (i32 k = 0; k < GROUP; k++) features[k] = k < group.n ? group.feature(rules, k) : 0;
+        add_rows<BLOCK>(hist, group.n, source, node, rows, [&](u32 row, u32* bins) {
+#pragma unroll
+            for (i32 k = 0; k < GROUP; k++) bins[k] = k < group.n ? bins_of(source.columns, row)[features[k]] : 0;
+        });
     }
     __syncthreads();
 }
-
-// Where slots[slot][position][word][bin] has this thread's bin of word 0.
-DEVICE i64 slot_index(const Rules& rules, const Node& node, i32 position) {
-    return ((i64)node.slot * rules.max_features + position) * ROW_WORDS * N_BINS + thread();
-}
-
-// The groups of features that a node's draw is searched in, a block for each.
-DEVICE i32 count_groups(const Rules& rules) { return (rules.max_features + GROUP - 1) / GROUP; }

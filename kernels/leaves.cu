@@ -28,18 +28,28 @@ struct Leaves {
     i64 n_trees;
 };
 
-// As in a Tree. `item_sums` is `first` without its leading zero; it is null for regression.
+// As in a Tree. `first` is null for regression.
 struct LeafArrays {
     u32* n_rows;
     f64* weight;
     f64* value;
     f64* variance;
-    const i32* item_sums;
+    const i32* first;
     u16* label;
 };
 
 DEVICE const Entry* entries_of(const Leaves& leaves, i64 leaf) {
     return leaves.buffer[leaves.starts[leaf]] ? leaves.odd : leaves.even;
+}
+
+// Where the run of entries with the class of entries[start] stops. Entries are sorted by class.
+DEVICE i32 class_stop(const Entry* entries, i32 start, i32 stop) {
+    const f64 label = entries[start++].y;
+    while (start < stop) {
+        const i32 middle = start + (stop - start) / 2;
+        if (entries[middle].y == label) start = middle + 1; else stop = middle;
+    }
+    return start;
 }
 
 // A thread for each leaf.
@@ -55,40 +65,38 @@ KERNEL count_leaf_classes(Leaves leaves, i32* counts) {
 // One leaf, by a team of one thread or of one warp.
 template <i32 TEAM>
 DEVICE void close_leaf(const Leaves& leaves, const Weights& weights, const LeafArrays& out, i64 leaf) {
-    const auto reduce = [](i64 value, auto op) { return TEAM == 1 ? value : warp_reduce(value, op); };
+    const auto reduce = [](auto value) { return TEAM == 1 ? value : warp_reduce(value, Sum()); };
     const i32 start = leaves.starts[leaf], stop = leaves.starts[leaf + 1], member = lane() % TEAM;
     const i32 tree = weights.by_class ? count_below(leaves.tree_starts, leaves.n_trees, start + 1) - 1 : 0;
     const Entry* entries = entries_of(leaves, leaf);
-    Extremes ends;
+    Extremes ends = no_extremes();
     for (i64 i = (i64)start + member; i < stop; i += TEAM) {
-        ends.add(entries[i].y, weight_of(weights, entries[i], tree));
+        ends = ends + extremes_of(entries[i].y, weight_of(weights, entries[i], tree));
     }
-    ends = {reduce(ends.low, Least()), reduce(ends.high, Most()), reduce(ends.heaviest, Most())};
+    ends = reduce(ends);
     const Frame frame = fresh_frame(ends, stop - start);
     const auto total_of = [&](i32 from, i32 to) {
-        Words<4> total = {};
+        Moments total = {};
         for (i64 i = (i64)from + member; i < to; i += TEAM) {
-            total += wide_stat(entries[i], weight_of(weights, entries[i], tree), frame);
+            total = total + moments_of(entries[i], weight_of(weights, entries[i], tree), frame);
         }
-#pragma unroll
-        for (i32 i = 1; i < 4; i++) total.word[i] = reduce(total.word[i], Sum());
-        return total;
+        return reduce(total);
     };
 
-    const Words<4> total = total_of(start, stop);
-    const f64 steps = (f64)stat_weight(total);
+    const Moments total = total_of(start, stop);
+    const f64 steps = (f64)total.weight;
     f64 weight = steps / frame.weight_scale;
-    if (out.item_sums) {
-        i64 item = leaf ? out.item_sums[leaf - 1] : 0;
+    if (out.first) {
+        i64 item = out.first[leaf];
         for (i32 from = start; from < stop; item++) {
             const i32 to = class_stop(entries, from, stop);
-            const f64 share = to - from == stop - start ? 1.0 : (f64)stat_weight(total_of(from, to)) / steps;
+            const f64 share = to - from == stop - start ? 1.0 : (f64)total_of(from, to).weight / steps;
             if (member == 0) out.label[item] = (u16)entries[from].y, out.value[item] = share;
             from = to;
         }
     } else if (member == 0) {
-        const f64 mean = (f64)total.word[1] / steps;
-        const f64 spread = greater((f64)total.word[3] / steps - mean * mean, 0.0);
+        const f64 mean = (f64)total.sum / steps;
+        const f64 spread = greater((f64)total.square / steps - mean * mean, 0.0);
         const i64 value = ordered(frame.centre + mean / frame.unit);
         out.value[leaf] = unordered(lesser(greater(value, ends.low), ends.high));
         out.variance[leaf] = spread / frame.unit / frame.unit;

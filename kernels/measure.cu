@@ -2,20 +2,24 @@
 #include "frontier.cuh"
 
 // Grid: tiles. Widens each node's low, high and heaviest.
-KERNEL measure_nodes(const Entry* entries, Weights weights, Level level) {
+//
+// A node that may keep its parent's frame, with this `sum_scale`, needs only to know that the frame
+// resolves it. Its first and last entries nearly always show that, and then stand for all.
+KERNEL measure_nodes(const Entry* entries, Weights weights, Level level, f64 sum_scale) {
     Node& node = level.nodes[level.tile_nodes[blockIdx.x]];
-    const Span span = span_of(node, blockIdx.x - node.first_tile, TILE);
-    Extremes ends;
-    for (i64 i = (i64)span.start + thread(); i < span.stop; i += BLOCK) {
-        const Entry entry = entries[i];
-        ends.add(entry.y, weight_of(weights, entry, node.tree));
+    Extremes ends = extremes_of(entries[node.start].y, 0.0) + extremes_of(entries[node.stop - 1].y, 0.0);
+    if (!resolves(node.frame, sum_scale, ends)) {
+        const Span span = span_of(node, blockIdx.x - node.first_tile, TILE);
+        for (u32 i = span.start + thread(); i < (u32)span.stop; i += BLOCK) {
+            const Entry entry = entries[i];
+            ends = ends + extremes_of(entry.y, weight_of(weights, entry, node.tree));
+        }
+        ends = block_reduce(ends, Sum());
     }
-    const i64 low = block_reduce(ends.low, Least()), high = block_reduce(ends.high, Most());
-    const i64 heaviest = block_reduce(ends.heaviest, Most());
     if (thread() == 0) {
-        atomicMin(&node.low, low);
-        atomicMax(&node.high, high);
-        atomicMax(&node.heaviest, heaviest);
+        atomicMin(&node.low, ends.low);
+        atomicMax(&node.high, ends.high);
+        atomicMax(&node.heaviest, ends.heaviest);
     }
 }
 
@@ -27,19 +31,20 @@ KERNEL frame_nodes(Node* nodes, i64 n_nodes, Rules rules) {
     node.frame = settle_frame(rules, node.frame, ends, node.stop - node.start);
 }
 
-// Grid: tiles. Adds to totals[node][word], zeroed by the caller.
+// Grid: tiles. Adds to each node's count, sum, weight and square in `totals`, zeroed by the caller.
 KERNEL total_nodes(const Entry* entries, Weights weights, Level level, i64* totals) {
     const i64 index = level.tile_nodes[blockIdx.x];
     const Node& node = level.nodes[index];
     const Span span = span_of(node, blockIdx.x - node.first_tile, TILE);
-    Words<4> total = {};
-    for (i64 i = (i64)span.start + thread(); i < span.stop; i += BLOCK) {
+    const Frame frame = node.frame;
+    Moments total = {};
+    for (u32 i = span.start + thread(); i < (u32)span.stop; i += BLOCK) {
         const Entry entry = entries[i];
-        total += wide_stat(entry, weight_of(weights, entry, node.tree), node.frame);
+        total = total + moments_of(entry, weight_of(weights, entry, node.tree), frame);
     }
+    total = block_reduce(total, Sum());
+    if (thread()) return;
+    const i64 words[] = {span.size(), total.sum, total.weight, total.square};
 #pragma unroll
-    for (i32 i = 0; i < 4; i++) {
-        const i64 sum = block_reduce(total.word[i], Sum());
-        if (thread() == 0) atomicAdd((u64*)totals + 4 * index + i, (u64)sum);
-    }
+    for (i32 i = 0; i < 4; i++) atomicAdd((u64*)totals + 4 * index + i, (u64)words[i]);
 }

@@ -1,22 +1,29 @@
-// Sending rows down trees, a thread for each row. CPU twin: predict.py.
-#include "common.cuh"
+// Sending rows down trees. CPU twin: predict.py.
+//
+// Grid: a `team` of threads for each row, which share the trees out. That is one thread, or where
+// rows are too few to fill the GPU, a warp.
+#include "collective.cuh"
 
 // Trees end to end. Each has as many branches as leaves, the last unused; `first` counts from
 // the start of `value`, and is null for regression.
 struct Trees {
-    const i64* starts;
-    i64 n_trees;
+    const i32* starts;
+    i32 n_trees;
     const Branch* branches;
     const f64* value;
-    const i64* first;
+    const i32* first;
     const u16* label;
     i64 n_outputs;
 };
 
-DEVICE i32 find_leaf(const Trees& trees, i64 tree, const Values& values, i64 row) {
-    const Branch* next = trees.branches + trees.starts[tree];
-    i32 leaf = 0;
-    for (i32 reach = trees.starts[tree + 1] - trees.starts[tree]; reach > 1;) {
+DEVICE i64 row_of(i32 team) { return team == 1 ? grid_thread() : grid_thread() / 32; }
+DEVICE i32 member_of(i32 team) { return team == 1 ? 0 : lane(); }
+
+// The row's leaf, numbered across the trees.
+DEVICE i32 find_leaf(const Trees& trees, i32 tree, const Values& values, i64 row) {
+    i32 leaf = trees.starts[tree];
+    const Branch* next = trees.branches + leaf;
+    for (i32 reach = trees.starts[tree + 1] - leaf; reach > 1;) {
         const Branch branch = *next;
         const f64 value = value_at(values, row, branch.test / 2);
         const i32 on_left = branch.left_leaves;
@@ -26,35 +33,59 @@ DEVICE i32 find_leaf(const Trees& trees, i64 tree, const Values& values, i64 row
     return leaf;
 }
 
-// Add each tree's leaf to sums[row] and 1 to counts[row], except where drawn[tree][row] is set.
-KERNEL add_trees(Trees trees, Values values, const u8* drawn, f64* sums, i32* counts) {
-    const i64 row = grid_thread();
-    if (row >= values.n_rows) return;
-    f64* own = sums + row * trees.n_outputs;
-    i32 count = 0;
-    for (i64 tree = 0; tree < trees.n_trees; tree++) {
-        if (drawn && drawn[tree * values.n_rows + row]) continue;
-        const i64 leaf = trees.starts[tree] + find_leaf(trees, tree, values, row);
-        count++;
-        if (!trees.first) own[0] += trees.value[leaf];
-        else for (i64 i = trees.first[leaf]; i < trees.first[leaf + 1]; i++) own[trees.label[i]] += trees.value[i];
+// A leaf's values: one for regression, else a share for each of its classes.
+struct Leaf {
+    Span items;
+    f64 value;  // Of the first, which is read at once.
+    i32 output;
+
+    DEVICE void add_to(const Trees& trees, f64* sums) const {
+        sums[output] += value;
+        for (i32 i = items.start + 1; i < items.stop; i++) sums[trees.label[i]] += trees.value[i];
     }
-    counts[row] += count;
+};
+
+DEVICE Leaf read_leaf(const Trees& trees, i32 leaf) {
+    if (!trees.first) return {{leaf, leaf + 1}, trees.value[leaf], 0};
+    const i32 first = trees.first[leaf];
+    return {{first, trees.first[leaf + 1]}, trees.value[first], trees.label[first]};
 }
 
-// A thread for each sum.
-KERNEL divide_sums(f64* sums, i64 n_sums, i64 n_outputs, const i32* counts) {
+// Add each tree's leaf to sums[row], in the order of the trees. With `drawn`, skip a tree where
+// drawn[tree][row] is set, and add the number of the others to counts[row].
+KERNEL add_trees(Trees trees, Values values, i32 team, const u8* drawn, f64* sums, i32* counts) {
+    const i64 row = row_of(team);
+    if (row >= values.n_rows) return;
+    for (i32 first = 0; first < trees.n_trees; first += team) {
+        const i32 tree = first + member_of(team);
+        const bool is_added = tree < trees.n_trees && !(drawn && drawn[tree * values.n_rows + row]);
+        const Leaf leaf = is_added ? read_leaf(trees, find_leaf(trees, tree, values, row)) : Leaf{};
+        for (i32 turn = first; turn < lesser(first + team, trees.n_trees); turn++) {
+            if (is_added && turn == tree) {
+                leaf.add_to(trees, sums + row * trees.n_outputs);
+                if (drawn) counts[row]++;
+            }
+            if (team > 1) __syncwarp();
+        }
+    }
+}
+
+// A thread for each sum. Divides it by counts[row], or with no `counts` by n_trees.
+KERNEL divide_sums(f64* sums, i64 n_sums, i64 n_outputs, const i32* counts, i32 n_trees) {
     const i64 i = grid_thread();
     if (i >= n_sums) return;
-    const i32 count = counts[i / n_outputs];
+    const i32 count = counts ? counts[i / n_outputs] : n_trees;
     sums[i] = count ? sums[i] / count : __longlong_as_double(0x7FF8000000000000LL);
 }
 
-// Writes leaves[tree][row].
-KERNEL list_leaves(Trees trees, Values values, i32* leaves) {
-    const i64 row = grid_thread();
-    for (i64 tree = 0; row < values.n_rows && tree < trees.n_trees; tree++) {
-        leaves[tree * values.n_rows + row] = find_leaf(trees, tree, values, row);
+// Writes each leaf's number to numbers[tree][row], or else adds it to the zeroed sums[tree][row].
+KERNEL list_leaves(Trees trees, Values values, i32 team, i32* numbers, f64* sums) {
+    const i64 row = row_of(team);
+    for (i32 tree = member_of(team); row < values.n_rows && tree < trees.n_trees; tree += team) {
+        const i32 leaf = find_leaf(trees, tree, values, row);
+        const i64 place = tree * values.n_rows + row;
+        if (numbers) numbers[place] = leaf - trees.starts[tree];
+        else read_leaf(trees, leaf).add_to(trees, sums + place * trees.n_outputs);
     }
 }
 

@@ -1,174 +1,137 @@
 // A block grows a whole small subtree, exactly, with no histogram and no return to the host.
 // CPU twin: small.py.
 //
-// Thread t stands at entry t and follows the node that covers that place, so all nodes of a depth
-// are searched at once. It scores the cut just above its own entry's value by a pass over the
-// node: at these sizes that is cheaper than sorting, and the reads are broadcasts.
+// All nodes of a depth are searched at once, a thread for each row. Rows that have reached a leaf
+// drop out and the others close up, so that the last levels keep few warps busy.
 //
-// Grid: small nodes. Reorders their entries in place.
-#include "criteria.cuh"
-#include "frontier.cuh"
+// Grid: small nodes. Reorders their entries in place, in buffer depth % 2.
+// Blackwell's compiler needs a few more registers for classes.
+#define MIN_BLOCKS (KIND == CLASSES && __CUDA_ARCH__ >= 1000 ? 2 : 3)
+#include "exact.cuh"
 
+// A node of the level at hand.
+struct Twig {
+    u64 key;
+    f64 centre, unit;  // Of its parent's frame, and once it is searched, of its own.
+    i32 first;         // Its first entry.
+    i32 left_turns;
+};
+
+// The level's rows, by thread, and its nodes. Registers are kept for the search.
 struct Subtree {
     Entry entries[BLOCK];
-    f64 weights[BLOCK];
-    RowStat stats[BLOCK];  // For classes: the class's whole weight at its last row, and the row's.
-    i64 keys[BLOCK];
-    i64 gains[BLOCK];
-    i32 tags[BLOCK];
-    i32 found[BLOCK];  // At a node's start: how many of its threads have found a cut.
+    u8 starts[BLOCK], stops[BLOCK];  // The threads of each row's node.
+    Twig twigs[BLOCK / 2];           // Every node has two rows or more.
+
+    DEVICE Twig& twig_of(Span node) { return twigs[(u32)node.start / 2]; }
 };
 
-// The left side of a cut after `key`, with or without missing values.
-DEVICE Stat left_of(const Subtree& own, const Rules& rules, Span node, i64 key, bool with, i64 total) {
-    const i64 also = with ? MISSING_KEY : key;
-    Stat left = {};
-#if KIND == CLASSES
-    i64 count = 0, weight = 0;
-    for (i32 i = node.start; i < node.stop; i++) {
-        const RowStat stat = own.stats[i];
-        if (own.keys[i] <= key || own.keys[i] == also) count++, weight += stat.word[1];
-        if (stat.word[0]) {
-            add_class(rules, left, count, weight, stat.word[0], total);
-            count = weight = 0;
-        }
-    }
-#else
-    for (i32 i = node.start; i < node.stop; i++) {
-        if (own.keys[i] <= key || (with && own.keys[i] == also)) left += own.stats[i];
-    }
-#endif
-    return left;
-}
-
-// Fill `stats` and return the node's total. Whole block.
-DEVICE Stat add_up(Subtree& own, Span node, const Frame& frame, bool is_active) {
-    const i32 t = thread();
-    if (is_active) own.stats[t] = row_stat(own.entries[t], own.weights[t], frame);
-    __syncthreads();
-    Stat total = {};
-#if KIND == CLASSES
-    i64 whole = 0;
-    for (i32 i = node.start; is_active && i < node.stop; i++) {
-        total += {{1, 0, own.stats[i].word[1], 0}};
-        if (own.entries[i].y == own.entries[t].y) whole = i > t ? 0 : whole + own.stats[i].word[1];
-    }
-    __syncthreads();
-    if (is_active) own.stats[t].word[0] = whole;
-#else
-    for (i32 i = node.start; is_active && i < node.stop; i++) total += own.stats[i];
-#endif
-    return total;
-}
-
-struct Best {
-    i64 gain, key;
-    i32 tag;  // 2 * position + missing_left
-};
-
-// The node's best cut, the same in each of its threads. Whole block.
-DEVICE Best search(
-    Subtree& own, const Columns& columns, const Rules& rules, Span node, const Frame& frame, u64 key,
-    bool is_active
+// Search each node, and return its best cut: n_left is 0 if it has none. Whole block.
+DEVICE Tag search_nodes(
+    Subtree& subtree, Ranking& ranking, const Values& values, const Weights& weights, const Rules& rules,
+    i32 tree, Span node
 ) {
-    const i32 t = thread(), n_features = columns.values.n_features;
-    const i32* order = rules.orders + order_of(rules, key, n_features);
-    const i32 n_drawn = node.stop - node.start == 2 ? 1 : rules.max_features;  // Two rows: all tie.
-    const Stat total = add_up(own, node, frame, is_active);
-    const u32 row = is_active ? own.entries[t].row : 0;
-    Best best = {NO_GAIN, 0, 0};
-    own.found[t] = 0;
-    bool is_searching = is_active;
-    for (i32 position = 0; __syncthreads_or(is_searching); position++) {
-        if (position >= n_drawn && is_searching && own.found[node.start]) is_searching = false;
-        const i64 value = is_searching ? key_at(columns.values, row, order[position]) : MISSING_KEY;
-        own.keys[t] = value;
-        __syncthreads();
-        if (value != MISSING_KEY) {
-            const bool had_none = best.gain == NO_GAIN;
-            const i64 weight = stat_weight(total);
-            i64 here = gain(rules, frame, left_of(own, rules, node, value, false, weight), total);
-            if (here > best.gain) best = {here, value, 2 * position};
-            if (has_missing(columns, order[position])) {
-                here = gain(rules, frame, left_of(own, rules, node, value, true, weight), total);
-                if (here > best.gain) best = {here, value, 2 * position + 1};
-            }
-            if (had_none && best.gain != NO_GAIN) atomicAdd(own.found + node.start, 1);
-        }
-        is_searching &= position + 1 < n_features;
+    Twig& twig = subtree.twig_of(node);
+    Entry entry = {};
+    Frame frame = {};
+    f64 weight = 1.0;
+    if (node.size() > 1) {
+        entry = subtree.entries[thread()], frame = {twig.centre, twig.unit, 1.0, 1.0, 1.0};
+        if (KIND != PACKED) weight = weight_of(weights, entry, tree);
     }
-    own.gains[t] = best.gain, own.keys[t] = best.key, own.tags[t] = best.tag;
-    __syncthreads();
-    for (i32 i = node.start; is_active && i < node.stop; i++) {
-        const Best other = {own.gains[i], own.keys[i], own.tags[i]};
-        const bool is_earlier = other.tag / 2 != best.tag / 2 || other.key == best.key
-            ? other.tag < best.tag : other.key < best.key;
-        if (other.gain > best.gain || (other.gain == best.gain && is_earlier)) best = other;
+    const Extremes ends = segment_reduce(extremes_of(entry.y, weight), Sum(), node);
+    if (ends.low == ends.high) node = alone();
+    const i32* features = nullptr;
+    if (node.size() > 1) {
+        frame = settle_frame(rules, frame, ends, node.size());
+        if (thread() == node.start) twig.centre = frame.centre, twig.unit = frame.unit;
+        features = draw_of(rules, twig.key, values.n_features).features(rules);
+    }
+#if KIND == CLASSES
+    const Member member(ranking, rules, node, entry, steps_of(weight, frame));
+#else
+    const Member member(ranking, node, node.size() > 1 ? sums_of(entry, weights, tree, frame) : Sums{});
+#endif
+    const Cell* cells = cell_at(values, entry.row, 0);
+    Search search = {ranking, rules, frame, member, {no_gain(), 0}};
+    const Standing top = search.choose(node, values.n_features, [&](u32 position) {
+        return key_of(cells[(u32)features[position] * values.feature_stride]);
+    });
+    return Tag::of(top.gain == ordered(no_gain()) ? 0 : top.tag);
+}
+
+// A row's side of its node's cut, and its place among the node's rows on that side.
+struct Place {
+    i32 side, rank;
+};
+
+// Apply each node's cut, and mark its branch. With no cut, rows keep their places. Whole block.
+DEVICE Place apply_cuts(
+    Ranking& ranking, const Values& values, const Rules& rules, const Marks& marks, const Tag& cut,
+    u32 row, const Twig& twig, Span threads
+) {
+    Key* keys = (Key*)ranking.keys;
+    const Span node = cut.n_left ? threads : alone();
+    i32 feature = 0;
+    if (cut.n_left) {
+        feature = draw_of(rules, twig.key, values.n_features).features(rules)[cut.position];
+        keys[thread()] = key_of(*cell_at(values, row, feature));
     }
     __syncthreads();
-    return best;
+    constexpr i32 ONE_LEFT = 1, ONE_MISSING = 1 << 8;
+    i32 own = 0;
+    if (cut.n_left) {
+        const Key key = keys[thread()];
+        own = key == LAST_KEY ? ONE_MISSING + cut.missing_left : key <= keys[cut.left_row];
+    }
+    const i32 counts = segment_scan(own, Sum(), node), lefts = counts % ONE_MISSING;
+    if (cut.n_left == 0) return {0, thread() - threads.start};
+    if (thread() + 1 == node.stop) {
+        const i64 left_max = wide_key(keys[cut.left_row]), right_min = wide_key(keys[cut.right_row]);
+        const i32 missing_left = counts >= ONE_MISSING ? (i32)cut.missing_left : -1;
+        const Branch branch = new_branch(feature, left_max, right_min, missing_left, cut.n_left, node.size());
+        mark_branch(marks, branch, twig.first, twig.first + cut.n_left, twig.left_turns);
+    }
+    return own & ONE_LEFT ? Place{0, lefts - 1} : Place{1, thread() - node.start - lefts};
 }
 
 KERNEL grow_small(
-    Columns columns, Weights weights, Rules rules, const Node* nodes, Entry* entries, Marks marks
+    Columns columns, Weights weights, Rules rules, const Node* nodes, Entry* even, Entry* odd, Marks marks
 ) {
-    __shared__ Subtree own;
+    __shared__ Subtree subtree;
+    __shared__ Ranking ranking;
     const Node& root = nodes[blockIdx.x];
-    const i32 t = thread(), base = root.start, n_rows = root.stop - base;
-    Span node = {0, n_rows};
-    Frame frame = root.frame;
-    u64 key = root.key;
-    i32 left_turns = root.left_turns;
-    bool is_active = t < n_rows;
-    if (is_active) {
-        own.entries[t] = entries[base + t];
-        own.weights[t] = weight_of(weights, own.entries[t], root.tree);
-    }
-    for (i32 depth = root.depth; __syncthreads_or(is_active); depth++) {
-        const i32 n = node.stop - node.start;
-        bool is_split = is_active && may_split(rules, n, depth);
-        if (is_split) {
-            Extremes ends;
-            for (i32 i = node.start; i < node.stop; i++) ends.add(own.entries[i].y, own.weights[i]);
-            frame = settle_frame(rules, frame, ends, n);
-            is_split = ends.low != ends.high;
-        }
-        const Best best = search(own, columns, rules, node, frame, key, is_split);
-        is_split &= best.gain != NO_GAIN;
-        if (is_active && !is_split && t == node.start) mark_leaf(marks, base + t, root.depth % 2);
-        is_active = is_split;
+    const i32 t = thread();
+    const auto entries = [&] { return root.depth % 2 ? odd : even; };
+    i32 n_rows = root.stop - root.start;
+    if (t < n_rows) subtree.entries[t] = entries()[root.start + t];
+    subtree.starts[t] = 0, subtree.stops[t] = n_rows;
+    if (t == 0) subtree.twigs[0] = {root.key, root.frame.centre, root.frame.unit, root.start, root.left_turns};
+    __syncthreads();
+    for (i32 depth = root.depth + 1; n_rows; depth++) {
+        const auto own_node = [&] { return t < n_rows ? Span{subtree.starts[t], subtree.stops[t]} : alone(); };
+        const Tag cut = search_nodes(subtree, ranking, columns.values, weights, rules, root.tree, own_node());
+        const Span node = own_node();
+        const Entry entry = subtree.entries[t];
+        Twig twig = subtree.twig_of(node);
+        const Place place = apply_cuts(ranking, columns.values, rules, marks, cut, entry.row, twig, node);
 
-        Entry entry = {};
-        f64 weight = 0.0;
-        i32 feature = 0;
-        if (is_active) {
-            feature = rules.orders[order_of(rules, key, columns.values.n_features) + best.tag / 2];
-            entry = own.entries[t], weight = own.weights[t];
-            own.keys[t] = key_at(columns.values, entry.row, feature);
+        // The row goes on in its child, or else back to the entries.
+        const i32 n_left = cut.n_left, n = place.side ? node.size() - n_left : n_left;
+        const bool goes_on = n_left && may_split(rules, n, depth);
+        const u32* going_on = block_ballot(goes_on);
+        twig.first += place.side * n_left;
+        if (goes_on) {
+            const bool follows_sibling = place.side && may_split(rules, n_left, depth);
+            const i32 start = count_bits(going_on, {0, node.start}) + (follows_sibling ? n_left : 0);
+            const i32 to = start + place.rank;
+            subtree.entries[to] = entry, subtree.starts[to] = start, subtree.stops[to] = start + n;
+            twig.key = hashed(twig.key, place.side), twig.left_turns += 1 - place.side;
+            if (place.rank == 0) subtree.twig_of({start, start + n}) = twig;
+        } else if (t < n_rows) {
+            entries()[twig.first + place.rank] = entry;
+            if (place.rank == 0) mark_leaf(marks, twig.first, root.depth % 2);
         }
-        __syncthreads();
-        if (!is_active) continue;
-        i32 n_left = 0, rank = 0, missing_left = -1;
-        i64 right_min = MISSING_KEY;
-        bool goes_left = false;
-        for (i32 i = node.start; i < node.stop; i++) {
-            const i64 value = own.keys[i];
-            const bool is_left = value == MISSING_KEY ? best.tag % 2 : value <= best.key;
-            if (value == MISSING_KEY) missing_left = is_left;
-            if (value > best.key) right_min = lesser(right_min, value);
-            if (i == t) rank = n_left, goes_left = is_left;
-            n_left += is_left;
-        }
-        const i32 place = goes_left ? node.start + rank : t - rank + n_left, middle = node.start + n_left;
-        own.entries[place] = entry, own.weights[place] = weight;
-        if (t == node.start) {
-            const Branch branch = new_branch(feature, best.key, right_min, missing_left, n_left, n);
-            mark_branch(marks, branch, base + t, base + middle, left_turns);
-        }
-        const i32 side = t >= middle;
-        if (side) node.start = middle; else node.stop = middle;
-        left_turns += 1 - side;
-        key = hashed(key, side);
+        n_rows = __syncthreads_count(goes_on);
     }
-    if (t < n_rows) entries[base + t] = own.entries[t];
 }

@@ -20,10 +20,10 @@ DEVICE u32 bin_of(const Sorted& sorted, const Node& node, i64 i) {
 
 DEVICE Stat stat_of(const Sorted& sorted, const Node& node, i64 i) {
     const Entry entry = sorted.entries[sorted.order[i]];
-    return row_stat(entry, weight_of(sorted.weights, entry, 0), node.frame);
+    return {1, sums_of(entry, sorted.weights, 0, node.frame)};
 }
 
-DEVICE Stat* sums_of(const Sorted& sorted, i64 tile) { return (Stat*)sorted.sums + 2 * tile; }
+DEVICE Stat* tile_sums(const Sorted& sorted, i64 tile) { return (Stat*)sorted.sums + 2 * tile; }
 DEVICE i32 last_tile(const Node& node) { return node.first_tile + (node.stop - node.start - 1) / TILE; }
 
 // Grid: tiles. Writes node * 2^32 + bin for each entry.
@@ -39,15 +39,14 @@ KERNEL key_entries(const Entry* entries, Level level, const u32* bins, u64* keys
 KERNEL sum_tiles(Sorted sorted) {
     const Node& node = sorted.level.nodes[sorted.level.tile_nodes[blockIdx.x]];
     const Span span = span_of(node, blockIdx.x - node.first_tile, TILE);
-    Stat own = {}, own_missing = {}, total, missing;
+    Stat own = {}, own_missing = {};
     for (i64 i = (i64)span.start + thread(); i < span.stop; i += BLOCK) {
         const Stat stat = stat_of(sorted, node, i);
-        own += stat;
-        if (bin_of(sorted, node, i) == MISSING_WIDE_BIN) own_missing += stat;
+        own = own + stat;
+        if (bin_of(sorted, node, i) == MISSING_WIDE_BIN) own_missing = own_missing + stat;
     }
-    block_scan(own, total);
-    block_scan(own_missing, missing);
-    if (thread() < 2) sums_of(sorted, blockIdx.x)[thread()] = thread() ? missing : total;
+    const Stat total = block_reduce(own, Sum()), missing = block_reduce(own_missing, Sum());
+    if (thread() < 2) tile_sums(sorted, blockIdx.x)[thread()] = thread() ? missing : total;
 }
 
 // Grid: x = node, y = which of a tile's two sums. Adds those of the node's earlier tiles to it.
@@ -56,10 +55,9 @@ KERNEL scan_tiles(Sorted sorted) {
     const i32 last = last_tile(node);
     Stat before = {}, chunk;
     for (i32 tile = node.first_tile + thread(); tile - thread() <= last; tile += BLOCK) {
-        Stat sum = block_scan(tile <= last ? sums_of(sorted, tile)[blockIdx.y] : Stat{}, chunk);
-        sum += before;
-        before += chunk;
-        if (tile <= last) sums_of(sorted, tile)[blockIdx.y] = sum;
+        const Stat sum = before + block_scan(tile <= last ? tile_sums(sorted, tile)[blockIdx.y] : Stat{}, chunk);
+        before = before + chunk;
+        if (tile <= last) tile_sums(sorted, tile)[blockIdx.y] = sum;
     }
 }
 
@@ -69,18 +67,18 @@ KERNEL search_sorted(Sorted sorted, Rules rules, i32 position, Cut* all, Cut* cu
     const i32 tile = blockIdx.x;
     const Node& node = sorted.level.nodes[sorted.level.tile_nodes[tile]];
     const Span span = span_of(node, tile - node.first_tile, TILE);
-    const Stat total = sums_of(sorted, last_tile(node))[0], missing = sums_of(sorted, last_tile(node))[1];
-    const bool has_missing = stat_count(missing) > 0;
-    Stat before = tile > node.first_tile ? sums_of(sorted, tile - 1)[0] : Stat{}, chunk;
+    const Stat total = tile_sums(sorted, last_tile(node))[0], missing = tile_sums(sorted, last_tile(node))[1];
+    const bool has_missing = missing.count > 0;
+    Stat before = tile > node.first_tile ? tile_sums(sorted, tile - 1)[0] : Stat{}, chunk;
     Cut best = no_cut();
     for (i64 i = (i64)span.start + thread(); i - thread() < span.stop; i += BLOCK) {
-        Stat left = block_scan(i < node.stop ? stat_of(sorted, node, i) : Stat{}, chunk);
-        left += before;
-        before += chunk;
+        Stat left = before + block_scan(i < node.stop ? stat_of(sorted, node, i) : Stat{}, chunk);
+        before = before + chunk;
         const u32 bin = bin_of(sorted, node, i), next_bin = bin_of(sorted, node, i + 1);
         for (i32 side = 0; bin != next_bin && side <= (i32)has_missing; side++) {
-            if (side) left += missing;
-            const i64 here = gain(rules, node.frame, left, total);
+            if (side) left = left + missing;
+            if (left.count == total.count) continue;
+            const f64 here = gain(rules, node.frame, left, total);
             const Cut cut = new_cut(here, left, position, bin, next_bin, has_missing ? side : -1);
             if (all) all[2 * (i64)bin + side] = cut;
             if (cut.gain > best.gain) best = cut;

@@ -1,20 +1,32 @@
 // The best cut of each large node of a level, and what follows from it.
+#define MIN_BLOCKS (KIND == PACKED ? 3 : 2)
+#include "cells.cuh"
+#include "cut.cuh"
+#include "source.cuh"
+// A header is inlined where it first appears, so those that both searches use come before the #if.
+#if KIND == CLASSES
+#include "classes.cuh"
+#else
 #include "split.cuh"
+#endif
 
 // Grid:   nodes * groups of drawn features.
 // Writes: choices[node][group].
 KERNEL search_groups(
-    Source source, Rules rules, const Node* nodes, const i64* slots, i32 may_rebin, Cut* all,
+    Source source, Rules rules, const Node* nodes, const u64* slots, i32 may_rebin, Cut* all,
     Choice* choices
 ) {
+    __shared__ Scratch scratch;
     const Node& node = nodes[blockIdx.x / count_groups(rules)];
-    const i32 first = blockIdx.x % count_groups(rules) * GROUP;
-    Choice best = {no_cut(), 0, -1};
-    if (node.low != node.high) {
-        const i32 n = lesser(GROUP, rules.max_features - first);
-        search_group(source, rules, node, first, n, node.slot < 0 ? nullptr : slots, may_rebin, all, best);
+    if (node.low == node.high) {
+        if (thread() == 0) choices[blockIdx.x] = {no_cut(), 0, -1};
+        return;
     }
-    if (is_best(best.cut)) choices[blockIdx.x] = best;
+    const Group group = group_of(source, rules, node, blockIdx.x % count_groups(rules));
+    search_group(scratch, source, rules, node, group, node.slot < 0 ? nullptr : slots, may_rebin, all);
+    if (warp()) return;
+    const Choice& best = best_of(scratch.found, group.n);
+    if (lane() == 0) choices[blockIdx.x] = best;
 }
 
 // The best of each node's groups. If there is none and `draws_on`, further features are searched
@@ -25,19 +37,21 @@ KERNEL search_groups(
 KERNEL choose_cuts(
     Source source, Rules rules, const Node* nodes, const Choice* choices, i32 draws_on, Choice* chosen
 ) {
+    __shared__ Scratch scratch;
     const Node& node = nodes[blockIdx.x];
-    const i32 n_groups = count_groups(rules);
-    Choice best = {no_cut(), 0, -1};
-    for (i32 group = thread(); group < n_groups; group += BLOCK) {
-        const Choice& choice = choices[(i64)blockIdx.x * n_groups + group];
-        if (choice.cut.gain > best.cut.gain) best = choice;
+    bool is_found = false;
+    if (warp() == 0) {
+        const Choice& best = best_of(choices + (i64)blockIdx.x * count_groups(rules), count_groups(rules));
+        if (lane() == 0) chosen[blockIdx.x] = best, is_found = is_cut(best.cut);
     }
-    const i32 stop = draws_on && node.low != node.high ? source.columns.values.n_features : 0;
-    for (i32 position = rules.max_features; position < stop; position++) {
-        if (__syncthreads_or(is_cut(best.cut))) break;
-        search_group(source, rules, node, position, 1, nullptr, true, nullptr, best);
+    const i32 n_features = source.columns.values.n_features;
+    if (!draws_on || node.low == node.high) return;
+    for (i32 position = rules.max_features; position < n_features; position++) {
+        if (__syncthreads_or(is_found)) return;
+        const Group group = {draw_of(rules, node.key, n_features), position, 1};
+        search_group(scratch, source, rules, node, group, nullptr, true, nullptr);
+        if (thread() == 0) chosen[blockIdx.x] = scratch.found[0], is_found = is_cut(scratch.found[0].cut);
     }
-    if (is_best(best.cut)) chosen[blockIdx.x] = best;
 }
 
 // Turn each node into a leaf, or into a branch and two new nodes.
@@ -47,12 +61,13 @@ KERNEL branch_nodes(
     Source source, Rules rules, const Node* nodes, const Choice* chosen, Queue queue, Marks marks
 ) {
     const Node& node = nodes[blockIdx.x];
+    if (warp() && chosen[blockIdx.x].shift < 0) return;
     const Cut cut = chosen[blockIdx.x].cut;
     if (!is_cut(cut)) {
         if (thread() == 0) mark_leaf(marks, node.start, node.depth % 2);
         return;
     }
-    const i32 feature = rules.orders[node.order + cut.position];
+    const i32 feature = draw_of(rules, node.key, source.columns.values.n_features).features(rules)[cut.position];
     const OwnBins own = {chosen[blockIdx.x].least, chosen[blockIdx.x].shift};
     i64 left_max = MIN_KEY, right_min = MISSING_KEY;
     if (own.shift >= 0) {
@@ -80,5 +95,5 @@ KERNEL branch_nodes(
     child.depth++;
     child.left_turns += 1 - side;
     child.key = hashed(node.key, side);
-    enqueue(queue, marks, rules, child, source.columns.values.n_features);
+    enqueue(queue, marks, rules, child);
 }

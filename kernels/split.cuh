@@ -1,113 +1,131 @@
-// A block searches a few features of a large node, a thread for each threshold.
-// CPU twins: large.py, split.py and classes.py.
+// A block searches a group of features of a large node under a regression criterion: a warp for
+// each feature, and a run of thresholds for each lane. CPU twins: large.py and split.py.
 #pragma once
 #include "cut.cuh"
 #include "histogram.cuh"
 
-// This thread's threshold: the left side with missing values sent right, and sent left.
-struct Sides {
-    Stat without, with, total;
-    bool is_occupied, has_missing;
+union Scratch {
+    Histogram hist[GROUP];
+    Choice found[GROUP];
 };
 
-#if KIND == CLASSES
-// Class by class, so that one histogram serves any number of them.
-DEVICE Sides scan_sides(
-    Histogram* hist, const Source& source, const Rules& rules, const Node& node, const i32* feature,
-    OwnBins own
-) {
-    i64 total = 0;
-    for (i64 i = (i64)node.start + thread(); i < node.stop; i += BLOCK) {
-        total += steps_of(weight_of(source.weights, source.entries[i], node.tree), node.frame);
-    }
-    total = block_reduce(total, Sum());
-    Sides sides = {{}, {}, {{node.stop - node.start, 0, total, 0}}, false, false};
-    for (i32 start = node.start; start < node.stop;) {
-        const i32 stop = class_stop(source.entries, start, node.stop);
-        build(hist, source, node, {start, stop}, feature, 1, own);
-        const RowStat here = hist->get(thread()), missing = hist->get(MISSING_BIN);
-        RowStat whole, left = block_scan(here, whole);
-        add_class(rules, sides.without, left.word[0], left.word[1], whole.word[1], total);
-        if (thread() != MISSING_BIN) left += missing;
-        add_class(rules, sides.with, left.word[0], left.word[1], whole.word[1], total);
-        sides.is_occupied |= here.word[0] != 0;
-        sides.has_missing |= missing.word[0] != 0;
-        start = stop;
-    }
-    return sides;
-}
-#else
-// `hist` is already built, unless the bins are the node's own.
-DEVICE Sides scan_sides(
-    Histogram* hist, const Source& source, const Rules&, const Node& node, const i32* feature, OwnBins own
-) {
-    if (own.shift >= 0) build(hist, source, node, {node.start, node.stop}, feature, 1, own);
-    const Stat here = hist->get(thread()), missing = hist->get(MISSING_BIN);
-    Sides sides;
-    sides.with = sides.without = block_scan(here, sides.total);
-    if (thread() != MISSING_BIN) sides.with += missing;
-    sides.is_occupied = here.word[0] != 0;
-    sides.has_missing = missing.word[0] != 0;
-    return sides;
-}
-#endif
+// The running sums of a feature's bins, as far as this lane's run. Whole warp.
+struct Prefix {
+    Stat before, total;
+    u32 occupied;  // A bit for each bin of the run that has rows, the missing bin aside.
+    u32 lanes;     // A bit for each lane that has such a bin.
+    u32 after;     // The first such bin of a later lane.
 
-DEVICE OwnBins own_bins(const Source& source, const Node& node, i32 feature) {
-    i64 least = MAX_KEY, most = MIN_KEY;
-    for (i64 i = (i64)node.start + thread(); i < node.stop; i += BLOCK) {
-        const i64 key = key_at(source.columns.values, source.entries[i].row, feature);
-        if (key != MISSING_KEY) least = lesser(least, key), most = greater(most, key);
-    }
-    least = block_reduce(least, Least());
-    const u64 span = (u64)block_reduce(most, Most()) - (u64)least;
-    const i32 shift = greater(0, bit_length(span) - 8);
-    return {least, shift + (span >> shift == MISSING_BIN)};
-}
-
-// Improve this thread's `best` with n features from position `first` of the node's draw. Their
-// histograms come from `slots`, if given. Every cut also goes to all[position][bin][side], if given.
-DEVICE void search_group(
-    const Source& source, const Rules& rules, const Node& node, i32 first, i32 n, const i64* slots,
-    bool may_rebin, Cut* all, Choice& best
-) {
-    __shared__ Histogram hist[GROUP];
-    const i32* features = rules.orders + node.order + first;
-    if (slots) {
-        for (i32 k = 0; k < n; k++) {
-            RowStat stat;
+    DEVICE Prefix(const Histogram& hist, bool compact) : occupied(0) {
+        Stat run = {};
 #pragma unroll
-            for (i32 i = 0; i < ROW_WORDS; i++) {
-                stat.word[i] = slots[slot_index(rules, node, first + k) + i * N_BINS];
+        for (i32 j = 0; j < RUN; j++) {
+            const Stat stat = hist.at(lane() * RUN + j, compact);
+            run = run + stat, occupied |= (u32)(stat.count != 0) << j;
+        }
+        before = sum_before(run, total);
+        if (lane() == 31) occupied &= ~(1u << (RUN - 1));
+        lanes = __ballot_sync(ALL_LANES, occupied);
+        const u32 later = lanes >> lane() >> 1, found = from_lane(first_bin(), lane() + __ffs(later));
+        after = later ? found : MISSING_WIDE_BIN;
+    }
+
+    DEVICE u32 first_bin() const { return lane() * RUN + __ffs(occupied) - 1; }
+    DEVICE bool has_only_bin() const { return __popc(lanes) == 1 && __popc(occupied) == 1; }
+
+    DEVICE u32 next_bin(i32 j) const {
+        const u32 rest = occupied >> j >> 1;
+        return rest ? lane() * RUN + j + __ffs(rest) : after;
+    }
+};
+
+// The feature's best cut, in one lane; the others get no_cut(). Every cut also goes to
+// all[position][bin][side], if given. Whole warp.
+DEVICE Cut search_bins(
+    const Rules& rules, const Frame& frame, const Histogram& hist, bool compact, const Prefix& prefix,
+    i32 position, Cut* all
+) {
+    const Stat missing = hist.at(MISSING_BIN, compact);
+    const auto cut_of = [&](f64 gain, const Stat& left, i32 j, i32 side) {
+        return new_cut(gain, left, position, lane() * RUN + j, prefix.next_bin(j), missing.count ? side : -1);
+    };
+    f64 top = no_gain();
+    i32 top_place = 0;  // 2 * j + side
+#pragma unroll 1
+    for (i32 side = 0; side <= (missing.count != 0); side++) {
+        Stat left = side ? prefix.before + missing : prefix.before;
+#pragma unroll 1
+        for (i32 first = 0; first < RUN; first += 4) {
+            Stat four[4];  // Read together, since that takes a quarter of the loads.
+#pragma unroll
+            for (i32 i = 0; i < 4; i++) four[i] = hist.at(lane() * RUN + first + i, compact);
+#pragma unroll
+            for (i32 i = 0; i < 4; i++) {
+                const i32 j = first + i, place = 2 * j + side;
+                left = left + four[i];
+                if (!(prefix.occupied >> j & 1) || left.count == prefix.total.count) continue;
+                const f64 here = gain(rules, frame, left, prefix.total);
+                const i64 run_start = ((i64)position * N_BINS + lane() * RUN) * 2;
+                if (KIND == WIDE && all) all[run_start + place] = cut_of(here, left, j, side);
+                if (place < top_place ? here >= top : here > top) top = here, top_place = place;
             }
-            hist[k].set(thread(), stat);
+        }
+    }
+
+    const i64 key = ordered(top);  // Of equals, the first lane has the lowest threshold.
+    const u32 winners = __ballot_sync(ALL_LANES, key == warp_reduce(key, Most()));
+    if (lane() != __ffs(winners) - 1 || top == no_gain()) return no_cut();
+    Stat left = top_place % 2 ? prefix.before + missing : prefix.before;
+#pragma unroll 1
+    for (i32 j = 0; j <= top_place / 2; j++) left = left + hist.at(lane() * RUN + j, compact);
+    return cut_of(top, left, top_place / 2, top_place % 2);
+}
+
+// As search_bins. If the node has one bin, of several values, it first makes its own. Whole warp.
+DEVICE Choice search_feature(
+    Histogram& hist, const Source& source, const Rules& rules, const Node& node, i32 feature, i32 position,
+    bool may_rebin, Cut* all
+) {
+    const Span rows = {node.start, node.stop};
+    Prefix prefix(hist, is_compact(rows));
+    OwnBins own = table_bins();
+    const bool is_lone = may_rebin && prefix.has_only_bin();
+    if (__any_sync(ALL_LANES, is_lone && is_mixed(source.columns, feature, prefix.first_bin()))) {
+        own = own_bins(source, node, feature);
+        __syncwarp();
+        clear(hist);
+        __syncwarp();
+        add_rows<32>(&hist, 1, source, node, rows, [&](u32 row, u32* bin) {
+            *bin = own.bin(key_at(source.columns.values, row, feature));
+        });
+        __syncwarp();
+        prefix = Prefix(hist, is_compact(rows));
+    }
+    return {search_bins(rules, node.frame, hist, is_compact(rows), prefix, position, all), own.least, own.shift};
+}
+
+// Leaves each feature's best cut in scratch.found. The histograms come from `slots`, if given.
+// Whole block.
+DEVICE void search_group(
+    Scratch& scratch, const Source& source, const Rules& rules, const Node& node, const Group& group,
+    const u64* slots, bool may_rebin, Cut* all
+) {
+    const i32 k = warp();
+    if (slots) {
+        for (i32 i = 0; i < group.n; i++) {
+            scratch.hist[i].read_slot(thread(), slots + slot_index(rules, node, group.first + i, thread()));
         }
         __syncthreads();
-    } else if (KIND != CLASSES) {
-        build(hist, source, node, {node.start, node.stop}, features, n, {0, -1});
+    } else {
+        build(scratch.hist, source, rules, node, {node.start, node.stop}, group);
     }
-    OwnBins own = {0, -1};
-    for (i32 k = 0; k < n;) {
-        const Sides sides = scan_sides(hist + k, source, rules, node, features + k, own);
-        const bool is_threshold = sides.is_occupied && thread() != MISSING_BIN;
-        const u32* occupied = block_ballot(is_threshold);
-        if (may_rebin && own.shift < 0 && count_bits(occupied, BLOCK) == 1) {
-            const i64 lone = (i64)features[k] * N_BINS + next_bit(occupied, 0);
-            if (source.columns.low[lone] < source.columns.high[lone]) {
-                own = own_bins(source, node, features[k]);
-                continue;
-            }
-        }
-        const i32 next = next_bit(occupied, thread() + 1);
-        for (i32 side = 0; is_threshold && side <= (i32)sides.has_missing; side++) {
-            const Stat left = side ? sides.with : sides.without;
-            const Cut cut = new_cut(
-                gain(rules, node.frame, left, sides.total), left, first + k, thread(),
-                next == BLOCK ? MISSING_WIDE_BIN : next, sides.has_missing ? side : -1
-            );
-            if (all) all[((i64)cut.position * N_BINS + cut.bin) * 2 + side] = cut;
-            if (cut.gain > best.cut.gain) best = {cut, own.least, own.shift};
-        }
-        own = {0, -1};
-        k++;
+    Choice choice = {no_cut(), 0, -1};
+    if (k < group.n) {
+        const i32 feature = group.feature(rules, k), position = group.position(rules, k);
+        choice = search_feature(scratch.hist[k], source, rules, node, feature, position, may_rebin, all);
     }
+    const i32 writer = greater(0, __ffs(__ballot_sync(ALL_LANES, is_cut(choice.cut))) - 1);
+    __syncthreads();
+    if (k < group.n && lane() == writer) scratch.found[k] = choice;
+    __syncthreads();
 }

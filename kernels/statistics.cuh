@@ -1,9 +1,4 @@
 // How rows become integers. CPU twin: statistics.py.
-//
-// Sources that score cuts are compiled for each KIND of statistic:
-//   PACKED   (count + weight * 2^32, sum)
-//   WIDE     (count, sum, weight, square)
-//   CLASSES  (count, left purity, weight, right purity); histograms hold (count, weight)
 #pragma once
 #include "collective.cuh"
 
@@ -25,33 +20,71 @@ DEVICE i64 steps_of(f64 weight, const Frame& frame) {
     return greater<i64>(1, __double2ll_rn(weight * frame.weight_scale));
 }
 
-DEVICE Words<2> packed_stat(const Entry& entry, const Frame& frame) {
+// The sums of rows that weigh their draw counts, when squares are not needed.
+struct __align__(16) Tally {
+    i64 sum;
+    u32 weight;
+
+    DEVICE Tally operator+(const Tally& b) const { return {sum + b.sum, weight + b.weight}; }
+};
+
+template <class Move> DEVICE Tally each(const Tally& a, Move move) { return {move(a.sum), move(a.weight)}; }
+
+DEVICE Tally tally_of(const Entry& entry, const Frame& frame) {
     const f64 u = (entry.y - frame.centre) * frame.unit;
-    return {{1 + ((i64)entry.count << 32), __double2ll_rn(entry.count * u * frame.sum_scale)}};
+    return {__double2ll_rn(entry.count * u * frame.sum_scale), entry.count};
 }
 
-DEVICE Words<4> wide_stat(const Entry& entry, f64 weight, const Frame& frame) {
+// The sums of any rows.
+struct Moments {
+    i64 sum, weight, square;
+
+    DEVICE Moments operator+(const Moments& b) const {
+        return {sum + b.sum, weight + b.weight, square + b.square};
+    }
+};
+
+template <class Move> DEVICE Moments each(const Moments& a, Move move) {
+    return {move(a.sum), move(a.weight), move(a.square)};
+}
+
+DEVICE Moments moments_of(const Entry& entry, f64 weight, const Frame& frame) {
     const f64 u = (entry.y - frame.centre) * frame.unit;
     const i64 steps = steps_of(weight, frame);
     const f64 moment = (f64)steps * u;
-    const i64 square = __double2ll_rn(moment * u * frame.square_scale);
-    return {{1, __double2ll_rn(moment * frame.sum_scale), steps, square}};
+    return {__double2ll_rn(moment * frame.sum_scale), steps, __double2ll_rn(moment * u * frame.square_scale)};
 }
 
-template <i32 N> DEVICE i64 stat_count(const Words<N>& stat) { return stat.word[0] & 0xFFFFFFFFLL; }
-DEVICE i64 stat_weight(const Words<2>& stat) { return stat.word[0] >> 32; }
-DEVICE i64 stat_weight(const Words<4>& stat) { return stat.word[2]; }
+// Sums, and how many distinct rows are in them.
+template <class T> struct Counted {
+    i32 count;
+    T sums;
 
-// The keys of the lowest y, the highest y and the highest weight.
+    DEVICE Counted operator+(const Counted& b) const { return {count + b.count, sums + b.sums}; }
+};
+
+template <class T, class Move> DEVICE Counted<T> each(const Counted<T>& a, Move move) {
+    return {move(a.count), each(a.sums, move)};
+}
+
+// The keys of the lowest y, the highest y and the highest weight. Adding two spans both.
 struct Extremes {
-    i64 low = MAX_KEY, high = MIN_KEY, heaviest = 0;
+    i64 low, high, heaviest;
 
-    DEVICE void add(f64 y, f64 weight) {
-        low = lesser(low, ordered(y));
-        high = greater(high, ordered(y));
-        heaviest = greater(heaviest, __double_as_longlong(weight));
+    DEVICE Extremes operator+(const Extremes& b) const {
+        return {lesser(low, b.low), greater(high, b.high), greater(heaviest, b.heaviest)};
     }
 };
+
+template <class Move> DEVICE Extremes each(const Extremes& a, Move move) {
+    return {move(a.low), move(a.high), move(a.heaviest)};
+}
+
+DEVICE Extremes no_extremes() { return {MAX_KEY, MIN_KEY, 0}; }
+
+DEVICE Extremes extremes_of(f64 y, f64 weight) {
+    return {ordered(y), ordered(y), __double_as_longlong(weight)};
+}
 
 DEVICE f64 power_of_two(i32 exponent) { return __longlong_as_double((i64)(exponent + 1023) << 52); }
 
@@ -67,7 +100,7 @@ DEVICE Frame fresh_frame(const Extremes& ends, i64 n) {
     return {centre, unit, power_of_two(lesser(spare_bits, 1023)), 1.0, 1.0};
 }
 
-// When a node may split, and on what. See growth.Plan for the last three fields.
+// When a node may split, and on what. See growth.Plan for the fields from `orders` on.
 struct Rules {
     i32 criterion;
     i32 max_features;
@@ -76,27 +109,19 @@ struct Rules {
     i64 min_samples_leaf;
     f64 min_weight_leaf;
     const i32* orders;
+    const i32* places;  // [shuffle][feature], the inverse of each. Given if all features are drawn.
     i32 n_orders;
     i32 rescale;
     f64 sum_scale;
 };
 
-// A node keeps its parent's frame while that resolves its targets.
-DEVICE Frame settle_frame(const Rules& rules, const Frame& parent, const Extremes& ends, i64 n) {
-    const Frame fresh = fresh_frame(ends, n);
-    if (rules.rescale) return fresh;
-    const f64 span = unordered(ends.high) - unordered(ends.low);
-    const bool resolves = span * parent.unit * rules.sum_scale >= MIN_SPAN;
-    const f64 centre = resolves ? parent.centre : fresh.centre;
-    return {centre, resolves ? parent.unit : fresh.unit, 1.0, rules.sum_scale, 1.0};
+DEVICE bool resolves(const Frame& frame, f64 sum_scale, const Extremes& ends) {
+    return (unordered(ends.high) - unordered(ends.low)) * frame.unit * sum_scale >= MIN_SPAN;
 }
 
-// Where the run of entries with the class of entries[start] stops. Entries are sorted by class.
-DEVICE i32 class_stop(const Entry* entries, i32 start, i32 stop) {
-    const f64 label = entries[start++].y;
-    while (start < stop) {
-        const i32 middle = start + (stop - start) / 2;
-        if (entries[middle].y == label) start = middle + 1; else stop = middle;
-    }
-    return start;
+// A node keeps its parent's frame while that resolves its targets.
+DEVICE Frame settle_frame(const Rules& rules, const Frame& parent, const Extremes& ends, i64 n) {
+    if (rules.rescale) return fresh_frame(ends, n);
+    const Frame frame = resolves(parent, rules.sum_scale, ends) ? parent : fresh_frame(ends, n);
+    return {frame.centre, frame.unit, 1.0, rules.sum_scale, 1.0};
 }

@@ -24,6 +24,13 @@ def pytest_runtest_setup(item):
             pytest.skip(reason.message)
 
 
+@pytest.fixture(autouse=True)
+def no_earlier_refusal():
+    """That one test found no GPU must not keep the next from its own."""
+    if select := sys.modules.get("gpuforest.backends.select"):
+        select._refusals.clear()
+
+
 @pytest.fixture
 def emulator():
     """Two emulated GPUs stand in for CuPy during the test."""

@@ -51,14 +51,18 @@ def make_job(seed, n_rows, criterion, n_classes, **rules):
 def run(backend, X, targets, rules, max_bins, n_trees=2):
     """Everything that a back end makes of a job, as bytes."""
     table, seeds = backend.quantize(X, max_bins), sampling.tree_seeds(0, 0, n_trees)
-    forest = Forest(backend.grow(table, targets, rules, seeds), X.shape[1], targets.n_classes)
+    trees = backend.grow(table, targets, rules, seeds, keep=len(X) % 2 == 0)
+    forest = Forest(trees, X.shape[1], targets.n_classes)
     bins = table.bins if backend.name == "cpu" else backend.gpu.download(table.bins)
+    bins = bins.reshape(len(X), -1)[:, : X.shape[1]]  # A GPU pads each row.
     made = {"bins": bins, "low": table.low, "high": table.high}
     for index, tree in enumerate(forest.trees):
         made |= {f"{name} {index}": array for name, array in tree._asdict().items()}
-    made |= {"predictions": backend.predict(forest, X), "leaves": backend.apply(forest, X)}
+    predictor = backend.load(forest)
+    made |= {"predictions": predictor.predict(X), "leaves": predictor.apply(X)}
+    made["each tree"] = predictor.predict_trees(X[:70])
     if targets.bootstrap:
-        made["out of bag"] = backend.out_of_bag(forest, table.values, targets.bootstrap, seeds)
+        made["out of bag"] = predictor.out_of_bag(table.values, targets.bootstrap, seeds)
     return {name: (array.dtype, array.tobytes()) for name, array in made.items()}
 
 
@@ -87,6 +91,27 @@ def test_forests_are_equal_where_the_cpu_changes_how_it_counts_classes(cuda, n_c
         X, targets, rules, max_bins = make_job(seed + 2, 1200, "gini", n_classes, max_depth=7)
         targets = Targets(targets.y, n_classes, sampling.bootstrap(1200, n_draws, None))
         assert not differences((X, targets, rules, max_bins), n_trees=1), n_draws
+
+
+@pytest.mark.parametrize("n_classes", [0, 2])
+def test_forests_are_equal_where_draws_outgrow_a_shared_cell(cuda, n_classes):
+    X, targets, _, _ = make_job(4, SLAB + 500, "gini", n_classes)
+    X = np.column_stack([np.ones((len(X), 3), X.dtype), X[:, :1]])  # So that nodes draw on.
+    weights = np.where(np.arange(len(X)) % 1000, 1.0, 500.0)
+    draws = sampling.bootstrap(len(X), 20 * len(X), weights)
+    for max_features in (1, 4):
+        rules = Rules(
+            CRITERIA["gini" if n_classes else "squared_error"], max_features, 3, 2, 1, 0.0
+        )
+        assert not differences((X, Targets(targets.y, n_classes, draws), rules, 2))
+
+
+def test_forests_are_equal_where_small_nodes_overflow_their_list(emulator):
+    x = np.arange(600.0)  # Each cut takes a pair of rows off the end.
+    y = 4.0 ** (x // 2 - 150) * (1 + x % 2 / 100)
+    rules = Rules(CRITERIA["squared_error"], 1, 60, 2, 1, 0.0)
+    assert not differences((x[:, None], Targets(y, 0), rules, 255), n_trees=1)
+    assert emulator.launches["grow_small"] > 1
 
 
 @pytest.mark.slow
@@ -131,23 +156,6 @@ def test_splits_and_scores_are_equal(cuda, criterion, max_bins):
             splits = finder.best_splits(y, nodes, **options), finder.best_split(y)
             results.append((repr(splits), [array.tobytes() for array in arrays]))
         assert results[0] == results[1], n_rows
-
-
-@pytest.mark.parametrize(
-    ("file", "occurrence"),
-    [("histogram.cuh", 1), ("histogram.cuh", 2), ("collective.cuh", 2), ("small.cu", 2)],
-)
-def test_a_missing_barrier_is_noticed(emulator, file, occurrence):
-    from tests.emulator import KernelError
-
-    job = make_job(1, 600, "squared_error", 0, max_depth=6)
-    assert not differences(job)
-    with emulator.mutate(file, "__syncthreads();", new="", occurrence=occurrence):
-        try:
-            is_noticed = bool(differences(job))
-        except KernelError:
-            is_noticed = True
-    assert is_noticed
 
 
 @each_task

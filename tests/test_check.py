@@ -11,14 +11,15 @@ import pytest
 import gpuforest
 from gpuforest import SplitFinder
 from gpuforest.__main__ import main
-from gpuforest.backends.cpu.backend import CpuBackend
+from gpuforest.backends.cpu.backend import CpuPredictor
 from gpuforest.backends.cuda import driver, runtime, sources
 from gpuforest.backends.cuda.signature import kernel_names
 from gpuforest.check import report
 from gpuforest.check.references import REFERENCES
 from gpuforest.check.stages import STAGES
 
-NO_GPU = driver.Unusable(True, "The card is too old. Use a newer one.")
+NO_GPU = driver.Unusable(False, "No driver was found.")
+TOO_OLD = driver.Unusable(True, "The card is too old. Use a newer one.")
 
 
 @pytest.fixture
@@ -38,7 +39,7 @@ def run(capsys, monkeypatch):
 @pytest.fixture
 def no_gpu(monkeypatch):
     monkeypatch.setattr(driver, "unusable_reason", lambda index=0: NO_GPU)
-    monkeypatch.setattr(driver, "describe", lambda: ["cuda:0: an old card"])
+    monkeypatch.setattr(driver, "describe", lambda: ["NVIDIA driver: none"])
 
 
 def test_every_variant_of_every_kernel_runs_and_agrees_with_the_cpu(cuda, run, monkeypatch):
@@ -126,6 +127,13 @@ def test_a_named_gpu_that_cannot_be_used_is_a_failure(no_gpu, run):
     assert NO_GPU.message in out
 
 
+def test_a_gpu_that_is_there_but_cannot_be_used_is_a_failure(no_gpu, run, monkeypatch):
+    monkeypatch.setattr(driver, "unusable_reason", lambda index=0: TOO_OLD)
+    status, out, verdicts = run()
+    assert (status, verdicts) == (1, {})
+    assert TOO_OLD.message in out
+
+
 def test_a_wrong_score_on_the_cpu_is_noticed(no_gpu, run, monkeypatch):
     best_split = SplitFinder.best_split
 
@@ -140,8 +148,10 @@ def test_a_wrong_score_on_the_cpu_is_noticed(no_gpu, run, monkeypatch):
 
 
 def test_a_result_that_depends_on_the_threads_is_noticed(no_gpu, run, monkeypatch):
-    predict = CpuBackend.predict
-    monkeypatch.setattr(CpuBackend, "predict", lambda self, *a: predict(self, *a) + self.n_threads)
+    predict = CpuPredictor.predict
+    monkeypatch.setattr(
+        CpuPredictor, "predict", lambda self, *a: predict(self, *a) + self.n_threads
+    )
     names = ["full trees fit every row", "predict"]
     status, _, verdicts = run(only=names)
     assert (status, verdicts) == (1, dict.fromkeys(names, "DIFFERENT"))

@@ -137,6 +137,7 @@ def test_running_out_at_any_point_gives_the_same_forest_or_a_clear_error_and_lea
             n_recovered += 1
         except MemoryError as error:
             assert re.match(r'GPU 0 ran out of memory\. Use device="cpu"', str(error)), start
+        forest.release_gpu()
         assert emulator.live_bytes == 0, start
     assert n_recovered > n_allocations / 2 if n_failures == 1 else n_recovered == 0
 
@@ -151,4 +152,5 @@ def test_memory_that_is_taken_in_mid_fit_makes_batches_smaller(emulator, monkeyp
     emulator.reset()
     assert model_bytes(forest.fit(X, y)) == expected
     assert emulator.launches["number_nodes"] > 1
+    forest.release_gpu()
     assert emulator.live_bytes == held.nbytes

@@ -1,6 +1,7 @@
 """The work that the CUDA back end asks for, as far as it can be counted without a GPU."""
 
 import sys
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -62,6 +63,38 @@ def test_small_subtrees_grow_in_one_launch_with_no_histogram(emulator, n_classes
     assert (cost_of_fit(emulator, SMALL_NODE, n_classes, bootstrap=False) == stumps).all()
     assert emulator.blocks["grow_small"] == 2
     assert not emulator.launches.keys() & {"add_slabs", "search_groups", "choose_cuts"}
+
+
+def test_the_small_nodes_of_all_levels_share_one_launch(emulator):
+    make_forest().fit(*make_table(6000))
+    assert emulator.launches["grow_small"] == 1 < emulator.launches["branch_nodes"]
+
+
+def test_leaves_of_one_row_come_down_without_counts_and_variances(emulator):
+    X, y = make_table(2000, n_features=1)
+    make_forest(n_estimators=1, max_depth=1, bootstrap=False).fit(X, y)
+    fixed = emulator.bytes_down
+    emulator.reset()
+    make_forest(n_estimators=1, bootstrap=False).fit(X, y)
+    assert 31 < (emulator.bytes_down - fixed) / len(X) < 33
+
+
+def test_a_batch_comes_down_while_the_next_grows(emulator, monkeypatch):
+    def copy_out_aside(*arguments):
+        overlaps.append(has_begun.wait(timeout=30))
+        return emulator.copy_out_aside(*arguments)
+
+    def launch(index, source, name, *rest):
+        emulator.launch(index, source, name, *rest)
+        if emulator.launches["open_roots"] == 2:
+            has_begun.set()
+
+    has_begun, overlaps = threading.Event(), []
+    monkeypatch.setattr(trees, "MAX_BATCH_ROWS", 1)
+    monkeypatch.setattr(driver, "copy_out_aside", copy_out_aside)
+    monkeypatch.setattr(driver, "launch", launch)
+    make_forest(max_depth=2).fit(*make_table(500))
+    assert overlaps and all(overlaps)
 
 
 def test_only_large_nodes_get_histograms(emulator):

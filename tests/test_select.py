@@ -13,8 +13,8 @@ import pytest
 from sklearn.model_selection import GridSearchCV
 
 from gpuforest import RandomForestRegressor, SplitFinder, find_best_split
-from gpuforest.backends import select
-from gpuforest.backends.cuda import driver, memory
+from gpuforest.backends import fallback, select
+from gpuforest.backends.cuda import driver, memory, probe
 
 X = np.random.default_rng(0).standard_normal((4000, 4), np.float32)
 y = X[:, 0] * X[:, 1]
@@ -24,9 +24,9 @@ TOO_OLD = driver.Unusable(True, "The card is too old. Use a newer one.")
 
 @pytest.fixture(autouse=True)
 def no_earlier_warning():
-    select._warn_once.cache_clear()
+    fallback.warn_once.cache_clear()
     yield
-    select._warn_once.cache_clear()
+    fallback.warn_once.cache_clear()
 
 
 @pytest.fixture
@@ -45,8 +45,8 @@ def warned():
 
 @pytest.fixture
 def no_driver(monkeypatch):
-    monkeypatch.setattr(driver, "_driver_version", lambda: 0)
-    monkeypatch.setattr(driver, "_probe", driver._probe.__wrapped__)  # Without its cache.
+    monkeypatch.setattr(probe, "_driver_version", lambda: 0)
+    monkeypatch.setattr(probe, "_usable", set())
     monkeypatch.setattr(driver, "launch", lambda *_: pytest.fail("A kernel was launched."))
     monkeypatch.setattr(driver, "allocate", lambda *_: pytest.fail("Memory was allocated."))
 
@@ -196,7 +196,7 @@ def test_under_auto_a_cuda_error_gives_one_warning_and_the_same_forest(
         raise type("CompileException", (Exception,), {"__module__": "cupy.cuda.compiler"})("No")
 
     expected, attempts = Forest().fit(X, y).predict(X), []
-    monkeypatch.setattr(select, "_failures", [])
+    monkeypatch.setattr(fallback, "failures", [])
     monkeypatch.setattr(driver, "launch", launch)
     for _ in range(2):
         model = Forest().fit(X, y)
@@ -206,6 +206,50 @@ def test_under_auto_a_cuda_error_gives_one_warning_and_the_same_forest(
     assert "CompileException: No" in str(warned[0].message)
     with pytest.raises(Exception, match="No"):
         Forest(device="cuda").fit(X, y)
+
+
+def test_under_auto_a_failed_sort_leaves_the_fit_to_the_cpu(emulator, large_jobs, monkeypatch):
+    def sort(array):
+        raise RuntimeError("radix_sort: failed on 2nd step: cudaErrorInvalidValue")
+
+    expected = Forest().fit(X, y).predict(X)
+    monkeypatch.setattr(fallback, "failures", [])
+    monkeypatch.setattr(driver, "sort", sort)
+    with pytest.warns(RuntimeWarning, match="radix_sort"):
+        model = Forest().fit(X, y)
+    assert model.device_ == "cpu" and np.array_equal(model.predict(X), expected)
+
+
+@pytest.mark.parametrize("kernel", ["list_leaves", "add_trees"])
+def test_under_auto_the_cpu_keeps_targets_and_predicts_after_a_cuda_error(
+    emulator, large_jobs, monkeypatch, kernel
+):
+    def results():
+        model = Forest(keep_targets=True).fit(X, y)
+        return [model.predict(X), model.predict_trees(X), model.predict_quantiles(X, 0.5)]
+
+    def launch(index, source, name, *rest):
+        if name == kernel:
+            raise type("CUDADriverError", (RuntimeError,), {"__module__": "cupy_backends"})("Lost")
+        emulator.launch(index, source, name, *rest)
+
+    expected = results()
+    monkeypatch.setattr(fallback, "failures", [])
+    monkeypatch.setattr(driver, "launch", launch)
+    with pytest.warns(RuntimeWarning, match="Lost"):
+        assert all(map(np.array_equal, results(), expected))
+
+
+def test_a_gpu_is_taken_once_it_can_be_used(emulator, large_jobs, monkeypatch, warned):
+    with monkeypatch.context() as patch:
+        patch.setattr(driver, "unusable_reason", lambda index=0: TOO_OLD)
+        model = Forest().fit(X, y)
+        model.predict(X)
+    monkeypatch.setattr(select, "_PATIENCE", 0)
+    assert not emulator.launches
+    model.predict(X)
+    assert emulator.launches
+    assert (model.device_, Forest().fit(X, y).device_) == ("cpu", "cuda:0")
 
 
 def test_auto_predicts_on_the_cpu_if_the_gpu_is_full(emulator, large_jobs):

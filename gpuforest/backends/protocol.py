@@ -84,6 +84,32 @@ class Nodes(Protocol):
         """Every CUT of the only node that leaves a row on each side, in any order."""
 
 
+class Predictor(Protocol):
+    """A forest where a back end runs it."""
+
+    name: str  # Of the back end.
+
+    def predict(self, matrix: Matrix) -> Any:
+        """The mean of the trees' leaves: (n_rows, n_outputs), where the matrix is."""
+
+    def pick_labels(self, proba: Any, classes: NDArray[Any]) -> Any:
+        """The likeliest class of each row of `predict`; on the host unless classes are numbers."""
+
+    def predict_trees(self, matrix: Matrix) -> Any:
+        """Each tree's leaf: (n_trees, n_rows, n_outputs), where the matrix is."""
+
+    def apply(self, matrix: Matrix) -> NDArray[np.int32]:
+        """The leaf that each row reaches in each tree: (n_trees, n_rows), on the host."""
+
+    def out_of_bag(
+        self, matrix: Matrix, bootstrap: Bootstrap, seeds: NDArray[np.uint64], first_row: int = 0
+    ) -> NDArray[np.float64]:
+        """As `predict`, over the trees that did not draw the row; NaN where all did.
+
+        `matrix` is the training rows from `first_row` on, or the `values` of their table.
+        """
+
+
 class Backend(Protocol):
     """The hot loops. For equal arguments, every back end returns the same bits."""
 
@@ -102,28 +128,17 @@ class Backend(Protocol):
         """Node i is rows[offsets[i]:offsets[i + 1]]; `rows` of None is every row in order."""
 
     def grow(
-        self, table: Table, targets: Targets, rules: Rules, seeds: NDArray[np.uint64]
-    ) -> Generator[Tree, None, None]:
-        """One tree for each seed, in order. Closing the generator stops the work."""
-
-    def predict(self, forest: Forest, matrix: Matrix) -> Any:
-        """The mean of the trees' leaves: (n_rows, n_outputs), where the matrix is."""
-
-    def pick_labels(self, proba: Any, classes: NDArray[Any]) -> Any:
-        """The likeliest class of each row of `predict`; on the host unless classes are numbers."""
-
-    def apply(self, forest: Forest, matrix: Matrix) -> NDArray[np.int32]:
-        """The leaf that each row reaches in each tree: (n_trees, n_rows), on the host."""
-
-    def out_of_bag(
         self,
-        forest: Forest,
-        matrix: Matrix,
-        bootstrap: Bootstrap,
+        table: Table,
+        targets: Targets,
+        rules: Rules,
         seeds: NDArray[np.uint64],
-        first_row: int = 0,
-    ) -> NDArray[np.float64]:
-        """As `predict`, over the trees that did not draw the row; NaN where all did.
+        keep: bool = False,
+    ) -> Generator[Tree, None, None]:
+        """One tree for each seed, in order. Closing the generator stops the work.
 
-        `matrix` is the training rows from `first_row` on, or the `values` of their table.
+        `keep` says that these very trees will be given to `load`, which a GPU then need not copy.
         """
+
+    def load(self, forest: Forest) -> Predictor:
+        """On a GPU the forest stays loaded until it is released, or its room is needed."""

@@ -1,18 +1,20 @@
 """Choosing the back end for a job, and how many threads it may use."""
 
 import functools
+import math
 import os
 import re
 import threading
-import warnings
+import time
 from typing import Any
 
 import joblib
 import numpy as np
 
-from gpuforest.backends.cpu.backend import CpuBackend
-from gpuforest.backends.cuda import driver, memory
-from gpuforest.backends.protocol import Backend, Matrix
+from gpuforest.backends import fallback
+from gpuforest.backends.cpu.backend import CpuBackend, CpuPredictor
+from gpuforest.backends.cuda import driver, memory, residents
+from gpuforest.backends.protocol import Backend, Matrix, Predictor
 from gpuforest.model.tree import Forest
 
 # Under "auto", a job goes to the GPU from about a second of one core's work, since starting CUDA
@@ -21,8 +23,8 @@ MIN_GPU_FIT = 3 * 10**7  # Sampled rows * features drawn * trees.
 MIN_GPU_PREDICT = 2 * 10**7  # Rows * trees.
 
 _MIN_FREE_BYTES = 2**27  # With less, a prediction would go in many small chunks.
-_failures: list[str] = []  # A CUDA error can outlive its call, so "auto" then keeps to the CPU.
-_ONE_THREAD = CpuBackend(1)
+_PATIENCE = 10.0  # Seconds for which predictions take a GPU's refusal to hold.
+_refusals: dict[int, float] = {}  # By GPU: when a prediction last found it unusable.
 _cpu_count = functools.cache(joblib.cpu_count)  # It honours a container's quota.
 
 
@@ -60,16 +62,15 @@ def _cuda(index: int, n_jobs: int | None) -> Backend:
     return CudaBackend(index, count_threads(n_jobs))
 
 
-@functools.cache
-def _warn_once(message: str) -> None:
-    warnings.warn(f"A GPU is present, but the CPU is used. {message}", RuntimeWarning, stacklevel=2)
-
-
 def _is_usable(index: int) -> bool:
     reason = driver.unusable_reason(index)
     if reason is not None and reason.present:
-        _warn_once(reason.message)
+        fallback.warn_once(reason.message)
     return reason is None
+
+
+def _free_bytes(index: int) -> int:
+    return driver.free_bytes(index) + residents.total_bytes(index)  # Those would make way.
 
 
 def for_fit(
@@ -90,44 +91,55 @@ def for_fit(
         if device != "auto":
             if reason := driver.unusable_reason(index):
                 raise RuntimeError(f"device={device!r} cannot be used. {reason.message}")
-            if needed > (free := driver.free_bytes(index)):
+            if needed > (free := _free_bytes(index)):
                 raise memory.shortage(index, needed, free)
             return _cuda(index, n_jobs)
         is_large = n_trees * n_sample_rows * max_features >= MIN_GPU_FIT
         gains = is_large or not isinstance(matrix, np.ndarray)
-        if gains and not _failures and _is_usable(index) and needed <= driver.free_bytes(index):
+        if gains and not fallback.failures and _is_usable(index) and needed <= _free_bytes(index):
             return _cuda(index, n_jobs)
     return CpuBackend(count_threads(n_jobs))
 
 
-def falls_back(device: str, error: BaseException | None) -> bool:
-    """Whether a job that has failed so should go on with the CPU."""
-    if device != "auto":
+def load(device: str, n_jobs: int | None, backend: Backend, forest: Forest) -> Predictor:
+    """The forest on that back end. Under "auto", the CPU takes over if a GPU fails."""
+    if device != "auto" or backend.name == "cpu":
+        return backend.load(forest)
+    return fallback.GuardedPredictor(backend, CpuBackend(count_threads(n_jobs)), forest)
+
+
+def _can_predict(index: int) -> bool:
+    """Examining a GPU that is not there costs more than a small prediction."""
+    if time.monotonic() < _refusals.get(index, -math.inf) + _PATIENCE:
         return False
-    if is_cuda := type(error).__module__.startswith("cupy"):
-        _failures.append(f"{type(error).__name__}: {error}. Run: python -m gpuforest check")
-        _warn_once(_failures[0])
-    return is_cuda or isinstance(error, memory.GpuMemoryError)
+    if not (is_usable := _is_usable(index)):
+        _refusals[index] = time.monotonic()
+    return is_usable
 
 
 def _gains_from_gpu(n_visits: int, forest: Forest) -> bool:
-    """The model has to be uploaded, which is worth it only if its leaves are visited often."""
-    return n_visits >= MIN_GPU_PREDICT and n_visits >= forest.addresses["n_leaves"].sum()
+    if n_visits < MIN_GPU_PREDICT or fallback.failures:
+        return False
+    if residents.find(0, forest) is not None:
+        return _can_predict(0)
+    # An upload is worth it only if the leaves are visited often.
+    if n_visits < forest.addresses["n_leaves"].sum() or not _can_predict(0):
+        return False
+    largest = max(sum(array.nbytes for array in tree) for tree in forest.trees)
+    return _free_bytes(0) >= _MIN_FREE_BYTES + 3 * largest
 
 
-def for_predict(device: str, n_jobs: int | None, matrix: Matrix, forest: Forest) -> Backend:
+def for_predict(device: str, n_jobs: int | None, matrix: Matrix, forest: Forest) -> Predictor:
     """Never fails for want of a GPU: a model predicts wherever it is taken."""
     if not isinstance(matrix, np.ndarray):
         if device != "cpu":
-            return _cuda(driver.device_index(matrix), n_jobs)
-        return CpuBackend(count_threads(n_jobs))
+            return _cuda(driver.device_index(matrix), 1).load(forest)
+        return CpuPredictor(forest, count_threads(n_jobs))
     n_visits = len(matrix) * len(forest.trees)
     if device not in ("auto", "cpu"):
         check_device(device)
-        if _is_usable(index := _index(device, matrix)):
-            return _cuda(index, n_jobs)
-    elif device == "auto" and _gains_from_gpu(n_visits, forest) and not _failures and _is_usable(0):
-        largest = max(sum(array.nbytes for array in tree) for tree in forest.trees)
-        if driver.free_bytes(0) >= _MIN_FREE_BYTES + 3 * largest:
-            return _cuda(0, n_jobs)
-    return _ONE_THREAD if n_visits < 2**13 else CpuBackend(count_threads(n_jobs))
+        if _can_predict(index := _index(device, matrix)):
+            return _cuda(index, 1).load(forest)
+    elif device == "auto" and _gains_from_gpu(n_visits, forest):
+        return load(device, n_jobs, _cuda(0, 1), forest)
+    return CpuPredictor(forest, 1 if n_visits < 2**13 else count_threads(n_jobs))

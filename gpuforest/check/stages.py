@@ -18,6 +18,7 @@ from gpuforest.backends.quantize import SAMPLE_ROWS
 # So many that blocks share a root's histograms, and that bin edges come from a sample.
 N_ROWS = max(SLAB, SAMPLE_ROWS) + 1001
 _N_CLASSES = 5
+_FEW_ROWS = 500
 
 Outputs = dict[str, Any]
 
@@ -86,7 +87,8 @@ def _quantize(inputs: Inputs, place: Place) -> Outputs:
         *place, inputs.X, n_trees=1, n_sample_rows=N_ROWS, max_features=1, max_bins=255
     )
     table = backend.quantize(inputs.X, 255)
-    return {"bins": place.fetch(table.bins).ravel(), "low": table.low, "high": table.high}
+    bins = place.fetch(table.bins).reshape(N_ROWS, -1)[:, : table.n_features]  # A GPU pads rows.
+    return {"bins": bins, "low": table.low, "high": table.high}
 
 
 def _split(inputs: Inputs, place: Place, max_bins: int | None) -> Outputs:
@@ -101,12 +103,14 @@ def _grow(inputs: Inputs, place: Place, criterion: str, **parameters: Any) -> Ou
     kind = RandomForestRegressor if is_regression else RandomForestClassifier
     model = _forest(kind, place, criterion=criterion, **parameters)
     weights = None if criterion in ("squared_error", "entropy") else inputs.weights
-    model.fit(inputs.X, inputs.y if is_regression else inputs.labels, weights)
-    return {
-        f"{name} of tree {index}": array
-        for index, tree in enumerate(model._fitted.forest.trees)
-        for name, array in tree._asdict().items()
-    }
+    y = inputs.y if is_regression else inputs.labels
+    outputs: Outputs = {}
+    for X in inputs.X, inputs.X[:_FEW_ROWS].astype(np.float64):  # Each width has its own kernels.
+        model.fit(X, y[: len(X)], None if weights is None else weights[: len(X)])
+        for index, tree in enumerate(model._fitted.forest.trees):
+            arrays = tree._asdict().items()
+            outputs |= {f"{name} of tree {index} ({X.dtype})": array for name, array in arrays}
+    return outputs
 
 
 def _predict(inputs: Inputs, place: Place) -> Outputs:
@@ -115,6 +119,8 @@ def _predict(inputs: Inputs, place: Place) -> Outputs:
         "values": regressor.predict(np.asfortranarray(inputs.X, np.float64)),
         "class shares": classifier.predict_proba(inputs.X),
         "leaves": regressor.apply(inputs.X),
+        "a few rows": classifier.predict_proba(inputs.X[:_FEW_ROWS]),
+        "each tree": classifier.predict_trees(inputs.X[:_FEW_ROWS]),
     }
 
 

@@ -103,4 +103,4 @@ def _out_of_bag(parcel: _Parcel, name: bytes, fitted: Fitted, rows: range) -> ND
     grower = _grower(parcel, name)
     matrix, bootstrap = grower.job.matrix[rows.start : rows.stop], grower.job.targets.bootstrap
     assert bootstrap is not None
-    return grower.backend.out_of_bag(fitted.forest, matrix, bootstrap, fitted.seeds, rows.start)
+    return grower.load(fitted.forest).out_of_bag(matrix, bootstrap, fitted.seeds, rows.start)

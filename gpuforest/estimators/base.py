@@ -1,5 +1,6 @@
 """What all four estimators share, and what regression and classification each add."""
 
+import itertools
 import os
 import warnings
 from dataclasses import replace
@@ -13,13 +14,13 @@ from sklearn.exceptions import NotFittedError
 
 from gpuforest import tables
 from gpuforest.backends import select
-from gpuforest.backends.cuda import driver
-from gpuforest.backends.protocol import Backend, Matrix
+from gpuforest.backends.cuda import driver, residents
+from gpuforest.backends.protocol import Matrix, Predictor
 from gpuforest.estimators.fitted import Fitted
 from gpuforest.estimators.grower import Grower
 from gpuforest.estimators.job import Job, assemble, prepare, with_merges, with_out_of_bag
 from gpuforest.estimators.keeping import with_targets
-from gpuforest.estimators.leaves import Query, tree_predictions
+from gpuforest.estimators.leaves import Query
 from gpuforest.estimators.quantiles import checked_levels, quantiles_of
 from gpuforest.estimators.scoring import r_squared
 from gpuforest.model import paths
@@ -50,8 +51,9 @@ class BaseTrees(BaseEstimator):
                 "Warm-start fitting without increasing n_estimators does not fit new trees.",
                 stacklevel=2,
             )
-        grower = Grower(job)
+        grower = Grower(job, loads=True)
         fitted = assemble(job, self._grow(grower), grower.backend.name, self._earlier)
+        grower.load(fitted.forest)
         # The CPU holds its own copy of a device array, and then nothing should run on the GPU.
         matrix = grower.table.values if grower.backend.name == "cpu" else job.matrix
         fitted = with_merges(fitted, matrix, job.n_jobs)
@@ -147,10 +149,17 @@ class BaseTrees(BaseEstimator):
 
         save(self, path)
 
+    def release_gpu(self) -> None:
+        """Free this model's copies on GPUs. The next prediction on one loads it again."""
+        fitted = self._fitted
+        for view in (self, *itertools.chain.from_iterable(fitted.views.values())):
+            residents.release(view._fitted.forest)
+
     def predict_trees(self, X: Any) -> Any:
         """Each tree's prediction: (n_trees, n_rows), or class shares (..., n_classes)."""
-        _, query = self._query(X)
-        return query.deliver(tree_predictions(query))
+        fitted, predictor, matrix = self._route(X)
+        values = predictor.predict_trees(matrix)
+        return values if fitted.forest.n_classes else values.reshape(values.shape[:2])
 
     def predict_contributions(self, X: Any) -> tuple[Any, Any]:
         """The mean of the roots, and what the splits on each feature add to it for each row.
@@ -163,24 +172,24 @@ class BaseTrees(BaseEstimator):
         return query.deliver(bias), query.deliver(contributions)
 
     def _query(self, X: Any) -> tuple[Fitted, Query]:
-        fitted, backend, matrix = self._route(X)
-        return fitted, Query(fitted.forest, backend, matrix, self.n_jobs)
+        fitted, predictor, matrix = self._route(X)
+        return fitted, Query(fitted.forest, predictor, matrix, self.n_jobs)
 
-    def _route(self, X: Any) -> tuple[Fitted, Backend, Matrix]:
-        """The model, the back end that is to run it on X, and X as that takes it."""
+    def _route(self, X: Any) -> tuple[Fitted, Predictor, Matrix]:
+        """The model, the predictor that is to run it on X, and X as that takes it."""
         fitted = self._fitted
         matrix = fitted.schema.encode(X, owner=type(self).__name__)
         return fitted, select.for_predict(self.device, self.n_jobs, matrix, fitted.forest), matrix
 
     def _apply(self, X: Any) -> NDArray[np.intp]:
-        fitted, backend, matrix = self._route(X)
-        return paths.leaf_nodes(fitted.forest, backend.apply(fitted.forest, matrix))
+        fitted, predictor, matrix = self._route(X)
+        return paths.leaf_nodes(fitted.forest, predictor.apply(matrix))
 
     def _decision_path(self, X: Any) -> tuple[Any, NDArray[np.intp]]:
         from scipy import sparse
 
-        fitted, backend, matrix = self._route(X)
-        marks, starts = paths.decision_paths(fitted.forest, backend.apply(fitted.forest, matrix))
+        fitted, predictor, matrix = self._route(X)
+        marks, starts = paths.decision_paths(fitted.forest, predictor.apply(matrix))
         as_array = get_config().get("sparse_interface") == "sparray"
         return marks if as_array else sparse.csr_matrix(marks), starts
 
@@ -197,8 +206,8 @@ class BaseTrees(BaseEstimator):
 class Regressor(RegressorMixin, BaseTrees):
     def predict(self, X: Any) -> Any:
         """The mean of the leaves that each row reaches: (n_rows,)."""
-        fitted, backend, matrix = self._route(X)
-        return backend.predict(fitted.forest, matrix).reshape(-1)
+        _, predictor, matrix = self._route(X)
+        return predictor.predict(matrix).reshape(-1)
 
     def predict_quantiles(self, X: Any, quantiles: Any) -> Any:
         """Quantiles of the training targets that share each row's leaves: (n_rows, n_quantiles).
@@ -246,13 +255,13 @@ class Classifier(ClassifierMixin, BaseTrees):
 
     def predict(self, X: Any) -> Any:
         """The most probable label of each row; of several, the first in `classes_`."""
-        fitted, backend, matrix = self._route(X)
-        return backend.pick_labels(backend.predict(fitted.forest, matrix), self.classes_)
+        _, predictor, matrix = self._route(X)
+        return predictor.pick_labels(predictor.predict(matrix), self.classes_)
 
     def predict_proba(self, X: Any) -> Any:
         """The mean class shares of the leaves that each row reaches: (n_rows, n_classes)."""
-        fitted, backend, matrix = self._route(X)
-        return backend.predict(fitted.forest, matrix)
+        _, predictor, matrix = self._route(X)
+        return predictor.predict(matrix)
 
     def predict_log_proba(self, X: Any) -> Any:
         """The natural logarithm of `predict_proba`, with -inf for zero."""

@@ -3,16 +3,20 @@
 import sys
 from collections.abc import Callable
 from contextlib import closing
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuforest.backends import sampling, select
+from gpuforest.backends import fallback, sampling, select
+from gpuforest.backends.protocol import Predictor
 from gpuforest.constants import TINY_SCALE, TINY_TARGET
 from gpuforest.estimators.fitted import Fitted
 from gpuforest.estimators.job import Job
-from gpuforest.model.prune import prune
-from gpuforest.model.tree import Tree
+from gpuforest.model.prune import Pruning, prune
+from gpuforest.model.tree import Forest, Tree
+
+Result = TypeVar("Result")
 
 
 def _shrunk(tree: Tree) -> Tree:
@@ -21,10 +25,13 @@ def _shrunk(tree: Tree) -> Tree:
 
 
 class Grower:
-    """A job's table, quantized once on this process's back end."""
+    """A job's table, quantized once on this process's back end.
 
-    def __init__(self, job: Job) -> None:
-        self.job = job
+    If it `loads`, the forest that it grows is to stay on that back end for prediction.
+    """
+
+    def __init__(self, job: Job, loads: bool = False) -> None:
+        self.job, self.loads = job, loads
         try:
             self._quantize(job.device)
         except Exception:
@@ -45,7 +52,7 @@ class Grower:
 
     def _hand_over(self) -> None:
         """After a GPU's failure, go on with the CPU, which gives the same trees. Else raise."""
-        if not select.falls_back(self.job.device, sys.exception()):
+        if not fallback.falls_back(self.job.device, sys.exception()):
             raise
         self._quantize("cpu")
 
@@ -63,12 +70,13 @@ class Grower:
         targets = job.targets
         if is_tiny := 0 < max(targets.y.max(), -targets.y.min()) < TINY_TARGET:
             targets = targets._replace(y=targets.y * TINY_SCALE)
+        keep = self.loads and job.pruning == Pruning() and not is_tiny
         depth = 2 * job.pruning.max_leaves.bit_length() if job.pruning.max_leaves else max_depth
         while pending := [index for index in range(len(seeds)) if index not in trees]:
             rules = job.rules._replace(max_depth=min(depth, max_depth))
             cap = depth if depth < max_depth else None
             try:
-                growth = self.backend.grow(self.table, targets, rules, seeds[pending])
+                growth = self.backend.grow(self.table, targets, rules, seeds[pending], keep)
                 with closing(growth):
                     in_units = map(_shrunk, growth) if is_tiny else growth
                     for index, grown in zip(pending, in_units, strict=True):
@@ -80,12 +88,19 @@ class Grower:
                 self._hand_over()
         return [trees[index] for index in range(len(seeds))]
 
+    def load(self, forest: Forest) -> Predictor:
+        return self._attempt(lambda: self.backend.load(forest))
+
     def out_of_bag(self, fitted: Fitted) -> NDArray[np.float64]:
-        bootstrap = self.job.targets.bootstrap
+        bootstrap, forest, seeds = self.job.targets.bootstrap, fitted.forest, fitted.seeds
         assert bootstrap is not None
+        return self._attempt(
+            lambda: self.backend.load(forest).out_of_bag(self.table.values, bootstrap, seeds)
+        )
+
+    def _attempt(self, step: Callable[[], Result]) -> Result:
         while True:
             try:
-                values = self.table.values
-                return self.backend.out_of_bag(fitted.forest, values, bootstrap, fitted.seeds)
+                return step()
             except Exception:
                 self._hand_over()

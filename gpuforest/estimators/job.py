@@ -236,10 +236,11 @@ def _check_same_rows(earlier: Fitted, matrix: Matrix, parameters: resolve.Parame
     grown = list(zip(forest.trees, draws, strict=True))
     if earlier.out_of_bag is not None:  # Then all of them are known to share their rows.
         grown = grown[:: -(-len(grown) // _WITNESS_TREES)]
-    backend = select.for_predict(parameters["device"], parameters["n_jobs"], matrix, forest)
+    place = parameters["device"], parameters["n_jobs"]
     for tree, (bootstrap, seed) in grown:
         assert bootstrap is not None
-        (leaves,) = backend.apply(Forest([tree], forest.n_features, forest.n_classes), matrix)
+        alone = Forest([tree], forest.n_features, forest.n_classes)
+        (leaves,) = select.for_predict(*place, matrix, alone).apply(matrix)
         is_drawn = np.zeros(len(leaves), bool)
         is_drawn[sampling.draw_rows(bootstrap, seed)] = True
         if not np.array_equal(np.bincount(leaves[is_drawn], minlength=tree.n_leaves), tree.n_rows):

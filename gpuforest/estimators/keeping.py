@@ -43,6 +43,7 @@ def with_targets(fitted: Fitted, job: Job, backend: Backend) -> Fitted:
     batch = max(n_threads, MAX_VISITS // len(y))
     for start in range(job.start, job.stop, batch):
         trees = fitted.forest.trees[start : start + batch]
-        leaves = backend.apply(Forest(trees, fitted.forest.n_features, 0), job.matrix)
+        some = Forest(trees, fitted.forest.n_features, 0)
+        leaves = select.load(job.device, job.n_jobs, backend, some).apply(job.matrix)
         listed += run_all(record, zip(trees, seeds[start:], leaves, strict=False), n_threads)
     return replace(fitted, targets=KeptTargets(kept.values, listed))

@@ -7,10 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest.backends import select
-from gpuforest.backends.cpu.intrinsics import pointer_to
 from gpuforest.backends.cpu.threads import run_all, spans
-from gpuforest.backends.protocol import Backend, Matrix
-from gpuforest.jit import compiled
+from gpuforest.backends.protocol import Matrix, Predictor
 from gpuforest.model.tree import Forest
 
 MAX_VISITS = 2**24  # Leaf numbers, of four bytes, that are held at a time.
@@ -21,7 +19,7 @@ class Query(NamedTuple):
     """Rows, and the means to send them down a forest."""
 
     forest: Forest
-    backend: Backend
+    predictor: Predictor
     matrix: Matrix
     n_jobs: int | None
 
@@ -40,40 +38,17 @@ class Query(NamedTuple):
         n_threads = 1 if is_small else select.count_threads(self.n_jobs)
         for offset in range(0, self.n_rows, chunk):
             rows = self.matrix if chunk >= self.n_rows else self.matrix[offset : offset + chunk]
-            leaves = self.backend.apply(self.forest, rows)
+            leaves = self.predictor.apply(rows)
             parts = spans(leaves.shape[1], n_threads, _THREAD_VISITS // n_trees, most)
             run_all(loop, [(leaves, *span, offset, *arguments) for span in parts], n_threads)
             del leaves
 
     def deliver(self, result: NDArray[np.float64]) -> Any:
         """The result, where `predict` would leave its own."""
-        if isinstance(self.matrix, np.ndarray) or self.backend.name == "cpu":
+        if isinstance(self.matrix, np.ndarray) or self.predictor.name == "cpu":
             return result
         from gpuforest.backends.cuda import driver
         from gpuforest.backends.cuda.runtime import Gpu
 
         gpu = Gpu(driver.device_index(self.matrix))
         return gpu.export(gpu.upload(result), result.shape)
-
-
-def tree_predictions(query: Query) -> NDArray[np.float64]:
-    forest = query.forest
-    out = np.zeros((len(forest.trees), query.n_rows, forest.n_outputs))
-    query.visit(_copy_leaves, forest.addresses, forest.n_classes, out)
-    return out if forest.n_classes else out.reshape(out.shape[:2])
-
-
-@compiled
-def _copy_leaves(
-    leaves: NDArray, start: int, stop: int, offset: int, trees: Any, n_classes: int, out: NDArray
-) -> None:
-    for t in range(len(trees)):
-        value, first = pointer_to(trees[t].value, np.float64), pointer_to(trees[t].first, np.uint32)
-        label = pointer_to(trees[t].label, np.uint16)
-        for i in range(start, stop):
-            leaf = leaves[t, i]
-            if n_classes == 0:
-                out[t, offset + i, 0] = value[leaf]
-            else:
-                for entry in range(first[leaf], first[leaf + 1]):
-                    out[t, offset + i, label[entry]] = value[entry]

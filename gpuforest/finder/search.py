@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest import tables
-from gpuforest.backends import select
+from gpuforest.backends import fallback, select
 from gpuforest.backends.cuda import driver
 from gpuforest.backends.protocol import Nodes, Rules
 from gpuforest.constants import CRITERIA, MAX_MAGNITUDE, MAX_ROWS, MISSING_WIDE_BIN
@@ -109,7 +109,7 @@ class SplitFinder:
         try:
             table = self._backend.quantize(matrix, max_bins)
         except Exception as error:
-            if not select.falls_back(device, error):
+            if not fallback.falls_back(device, error):
                 raise
             return self._quantize(schema, matrix, max_bins, "cpu", n_jobs)
         # Searches read bins alone, so the caller may change or free X.

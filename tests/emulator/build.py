@@ -23,6 +23,7 @@ if SANITIZE:
 KERNEL_FLAGS = [
     *("-O1", "-ffp-contract=off", "-fno-math-errno", "-fno-strict-aliasing", "-fno-gnu-unique"),
     *("-ffunction-sections", "-fdata-sections", "-fno-semantic-interposition"),
+    "-fno-thread-jumps",  # It copies calls and loses their lines, which would look like divergence.
     *("-include", "cuda.h", "-Werror=return-type"),
 ]
 if not SANITIZE:

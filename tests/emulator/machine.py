@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from numpy.lib.array_utils import byte_bounds
 
-from gpuforest.backends.cuda import driver, layout, runtime, sources
+from gpuforest.backends.cuda import driver, layout, residents, runtime, sources
 from tests.emulator import build
 from tests.emulator.memory import Allocation, DeviceArray, Pointer, with_slices_apart
 
@@ -23,6 +23,7 @@ MAX_ARGUMENT_BYTES = 4096
 REPLACED = (
     *("unusable_reason", "describe", "free_bytes", "allocate", "clear", "copy_in", "wait", "wrap"),
     *("sort", "argsort", "cumsum", "launch", "as_device_array", "to_host", "astype", "extremes"),
+    "copy_out_aside",
 )
 
 
@@ -50,8 +51,9 @@ class Emulator:
 
     @contextmanager
     def installed(self):
-        """A context in which `driver` is this emulator."""
+        """A context in which `driver` is this emulator, with no model loaded on it yet."""
         with (
+            mock.patch.dict(residents._residents, clear=True),
             mock.patch.multiple(driver, **{name: getattr(self, name) for name in REPLACED}),
             mock.patch.object(runtime.Gpu, "launch", with_slices_apart(runtime.Gpu.launch)),
         ):
@@ -139,6 +141,11 @@ class Emulator:
         with self._lock:
             self.bytes_up += data.size
         self.wait(pointer.device_id)
+
+    def copy_out_aside(self, pointer, n_bytes):
+        with self._lock:
+            self.bytes_down += n_bytes
+        return pointer.expose(n_bytes, np.uint8).copy()
 
     def wait(self, index):
         self._wait(0)

@@ -11,7 +11,7 @@ from gpuforest.backends.cpu.nodes import CpuNodes
 from gpuforest.backends.cpu.quantize import CpuBinner
 from gpuforest.backends.cpu.trees import Grower
 from gpuforest.backends.cuda import driver
-from gpuforest.backends.protocol import Bootstrap, Matrix, Nodes, Rules, Table, Targets
+from gpuforest.backends.protocol import Bootstrap, Matrix, Nodes, Predictor, Rules, Table, Targets
 from gpuforest.backends.quantize import quantize
 from gpuforest.model.tree import Forest, Tree
 
@@ -33,26 +33,39 @@ class CpuBackend:
         return CpuNodes(table, _on_host(y), weights, rows, offsets, self.n_threads)
 
     def grow(
-        self, table: Table, targets: Targets, rules: Rules, seeds: NDArray[np.uint64]
+        self,
+        table: Table,
+        targets: Targets,
+        rules: Rules,
+        seeds: NDArray[np.uint64],
+        keep: bool = False,
     ) -> Generator[Tree, None, None]:
         return Grower(table, targets, rules, self.n_threads).trees(seeds)
 
-    def predict(self, forest: Forest, matrix: Matrix) -> NDArray[np.float64]:
-        return predict.predict(forest, _on_host(matrix), self.n_threads)
+    def load(self, forest: Forest) -> Predictor:
+        return CpuPredictor(forest, self.n_threads)
+
+
+class CpuPredictor:
+    name = "cpu"
+
+    def __init__(self, forest: Forest, n_threads: int) -> None:
+        self.forest, self.n_threads = forest, n_threads
+
+    def predict(self, matrix: Matrix) -> NDArray[np.float64]:
+        return predict.predict(self.forest, _on_host(matrix), self.n_threads)
 
     def pick_labels(self, proba: Any, classes: NDArray[Any]) -> NDArray[Any]:
         return classes.take(proba.argmax(axis=1))
 
-    def apply(self, forest: Forest, matrix: Matrix) -> NDArray[np.int32]:
-        return predict.apply(forest, _on_host(matrix), self.n_threads)
+    def predict_trees(self, matrix: Matrix) -> NDArray[np.float64]:
+        return predict.predict_trees(self.forest, _on_host(matrix), self.n_threads)
+
+    def apply(self, matrix: Matrix) -> NDArray[np.int32]:
+        return predict.apply(self.forest, _on_host(matrix), self.n_threads)
 
     def out_of_bag(
-        self,
-        forest: Forest,
-        matrix: Matrix,
-        bootstrap: Bootstrap,
-        seeds: NDArray[np.uint64],
-        first_row: int = 0,
+        self, matrix: Matrix, bootstrap: Bootstrap, seeds: NDArray[np.uint64], first_row: int = 0
     ) -> NDArray[np.float64]:
-        matrix = _on_host(matrix)
+        forest, matrix = self.forest, _on_host(matrix)
         return predict.out_of_bag(forest, matrix, bootstrap, seeds, first_row, self.n_threads)

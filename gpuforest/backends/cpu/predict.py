@@ -22,7 +22,7 @@ from gpuforest.backends.cpu.matrix import Values, values_of
 from gpuforest.backends.cpu.threads import run_all, spans
 from gpuforest.backends.cpu.walk import N_WALKERS, WALK_WORDS, leaf_of, start_walker, walk
 from gpuforest.backends.protocol import Bootstrap
-from gpuforest.jit import compiled, inner
+from gpuforest.jit import compiled, inlined, inner
 from gpuforest.model.tree import Forest
 
 _NO_SUMS, _NO_LEAVES = np.empty((0, 0)), np.empty((0, 0), np.int32)
@@ -31,16 +31,25 @@ _FEW_LEAVES, _MOST_LEAVES = 2**18, 2**22  # Packed at a time: 4 to 64 MiB.
 
 
 class Output(NamedTuple):
-    """Leaves are added to sums[row], or else written to leaves[tree, row]."""
+    """Leaves are added to sums[tree * tree_step + row], or else written to leaves[tree, row]."""
 
     n_classes: int
     sums: Any
     leaves: Any
+    tree_step: int = 0
+
+    def from_tree(self, first: int) -> "Output":
+        return self._replace(sums=self.sums[first * self.tree_step :], leaves=self.leaves[first:])
+
+
+@inlined
+def _sums_of(out: Output, t: int, row: int) -> Pointer:
+    return at(pointers(out.sums), (t * out.tree_step + row) * out.sums.shape[1])
 
 
 @inner
 def _put(out: Output, tree: Any, t: int, rows: Pointer, leaves: Pointer, n: int) -> None:
-    value, sums = pointer_to(tree.value, np.float64), pointers(out.sums)
+    value, sums = pointer_to(tree.value, np.float64), _sums_of(out, t, 0)
     if len(out.leaves):
         for i in range(n):
             out.leaves[t, rows[i]] = leaves[i]
@@ -130,7 +139,7 @@ def _visit_packed(
             for i in range(n_unsure):
                 leaves[listed[i]] = leaf_of(words, i)
             if len(shares):
-                sums = at(pointers(out.sums), first * out.n_classes)
+                sums = _sums_of(out, t, first)
                 _add_shares(sums, pointers(shares[starts[t] >> 1 :]), out.n_classes, leaves, n)
                 continue
             for i in range(n):
@@ -174,10 +183,10 @@ def _run(forest: Forest, matrix: Any, out: Output, n_threads: int) -> None:
     batch = max(_FEW_LEAVES // largest, min(n_features // 2, _MOST_LEAVES // largest), 1)
     room = min(batch * largest, int(trees["n_leaves"].sum()))
     nodes, shares = np.empty(2 * room, np.int64), _NO_SUMS
-    if 2 <= out.n_classes <= 4 and len(out.sums) > largest:
+    if 2 <= out.n_classes <= 4 and len(out.sums) and len(matrix) > largest:
         shares = np.empty((room, out.n_classes))
     for first, last in spans(len(trees), 1, 1, batch):
-        some, own = trees[first:last], out._replace(leaves=out.leaves[first:])
+        some, own = trees[first:last], out.from_tree(first)
         starts = np.append(0, 2 * some["n_leaves"].cumsum())
         groups = spans(len(some), n_threads if room > 2**15 else 1, 1)
         tasks = [(some[a:b], starts[a : b + 1], n_features, nodes, shares) for a, b in groups]
@@ -195,6 +204,12 @@ def predict(forest: Forest, matrix: Any, n_threads: int) -> NDArray[np.float64]:
     _run(forest, matrix, Output(forest.n_classes, sums, _NO_LEAVES), n_threads)
     sums /= len(forest.trees)
     return sums
+
+
+def predict_trees(forest: Forest, matrix: Any, n_threads: int) -> NDArray[np.float64]:
+    values = np.zeros((len(forest.trees) * len(matrix), forest.n_outputs))
+    _run(forest, matrix, Output(forest.n_classes, values, _NO_LEAVES, len(matrix)), n_threads)
+    return values.reshape(len(forest.trees), len(matrix), -1)
 
 
 def apply(forest: Forest, matrix: Any, n_threads: int) -> NDArray[np.int32]:

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest.backends.cuda.layout import BLOCK, blocks
+from gpuforest.backends.cuda.layout import N_WARPS, blocks
 from gpuforest.backends.cuda.runs import gather, last_of
 from gpuforest.backends.cuda.runtime import Buffer, Gpu
-from gpuforest.backends.cuda.structs import LeafArrays, Leaves, Marks, Weights
+from gpuforest.backends.cuda.structs import LeafArrays, Leaves, Marks, Trees, Weights
 from gpuforest.backends.growth import cut_into_trees
 from gpuforest.constants import BRANCH
 from gpuforest.model.tree import Tree
@@ -20,7 +20,36 @@ class Batch(NamedTuple):
     marks: Marks
 
 
-def collect_trees(gpu: Gpu, batch: Batch, n_classes: int) -> list[Tree]:
+class Grown(NamedTuple):
+    """A finished batch, still on the device."""
+
+    trees: Trees  # What prediction needs.
+    leaves: LeafArrays
+    first_leaves: list[int]
+    is_one_row_each: bool  # Whether every leaf holds a single row.
+
+    @property
+    def nbytes(self) -> int:
+        figures = self.leaves.n_rows, self.leaves.weight, self.leaves.variance
+        return self.trees.nbytes + sum(buffer.nbytes for buffer in figures)
+
+    def download(self, gpu: Gpu) -> list[Tree]:
+        """Any thread may call this, beside other work."""
+        fetch, leaves = gpu.download_aside, self.leaves
+        n_leaves, is_known = len(leaves.n_rows), self.is_one_row_each
+        arrays = Tree(
+            branches=fetch(self.trees.branches),
+            n_rows=np.ones(n_leaves, np.uint32) if is_known else fetch(leaves.n_rows),
+            weight=fetch(leaves.weight),
+            value=fetch(leaves.value),
+            variance=np.zeros(len(leaves.variance)) if is_known else fetch(leaves.variance),
+            first=(fetch(leaves.first) if leaves.first else np.empty(0)).view(np.uint32),
+            label=fetch(leaves.label),
+        )
+        return cut_into_trees(arrays, self.first_leaves)
+
+
+def close_batch(gpu: Gpu, batch: Batch, n_classes: int) -> Grown:
     marks, n_entries, n_trees = batch.marks, len(batch.marks.is_leaf), len(batch.tree_starts) - 1
     leaf_sums = gpu.cumsum(marks.is_leaf)
     n = last_of(gpu, leaf_sums)
@@ -29,27 +58,27 @@ def collect_trees(gpu: Gpu, batch: Batch, n_classes: int) -> list[Tree]:
     gpu.launch("number_nodes", blocks(n_entries), marks, leaf_sums, n_entries, branches, starts)
     leaves = Leaves(*batch.buffers, marks.buffer, starts, n, batch.tree_starts, n_trees)
 
-    item_sums, n_items = None, 0
-    if n_classes:
-        counts = gpu.empty(n, np.int32)
-        gpu.launch("count_leaf_classes", blocks(n), leaves, counts)
-        item_sums = gpu.cumsum(counts)
-        n_items = last_of(gpu, item_sums)
-    out = LeafArrays(
-        gpu.empty(n, np.uint32),
-        gpu.empty(n, np.float64),
-        gpu.empty(n_items or n, np.float64),
-        gpu.empty(0 if n_classes else n, np.float64),
-        item_sums,
-        gpu.empty(n_items, np.uint16),
-    )
+    out = _new_leaf_arrays(gpu, leaves, n_classes)
     per_warp = max(1, min(32, 512 * n // n_entries))  # About 512 entries for each warp.
-    grid = blocks(n, per_warp * BLOCK // 32)
-    gpu.launch("close_leaves", grid, leaves, batch.weights, out, per_warp)
+    gpu.launch("close_leaves", blocks(n, per_warp * N_WARPS), leaves, batch.weights, out, per_warp)
+    tree_starts = gpu.upload(np.append(first_leaves, n).astype(np.int32))  # Which waits.
+    n_outputs = max(1, n_classes)
+    trees = Trees(tree_starts, n_trees, branches, out.value, out.first, out.label, n_outputs)
+    return Grown(trees, out, first_leaves.tolist(), is_one_row_each=n == n_entries)
 
-    first = np.empty(0, np.uint32)
-    if item_sums is not None:
-        first = np.insert(gpu.download(item_sums), 0, 0).view(np.uint32)
-    figures = map(gpu.download, (branches, out.n_rows, out.weight, out.value, out.variance))
-    arrays = Tree._make([*figures, first, gpu.download(out.label)])
-    return cut_into_trees(arrays, first_leaves.tolist())
+
+def _new_leaf_arrays(gpu: Gpu, leaves: Leaves, n_classes: int) -> LeafArrays:
+    n, first, n_items = leaves.n_leaves, None, 0
+    if n_classes:
+        counts = gpu.zeros(n + 1, np.int32)
+        gpu.launch("count_leaf_classes", blocks(n), leaves, counts[1:])
+        first = gpu.cumsum(counts)
+        n_items = last_of(gpu, first)
+    return LeafArrays(
+        n_rows=gpu.empty(n, np.uint32),
+        weight=gpu.empty(n, np.float64),
+        value=gpu.empty(n_items or n, np.float64),
+        variance=gpu.empty(0 if n_classes else n, np.float64),
+        first=first,
+        label=gpu.empty(n_items, np.uint16),
+    )

@@ -5,11 +5,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuforest.backends.cuda import driver
 from gpuforest.backends.cuda.runtime import Gpu
 from gpuforest.backends.cuda.structs import Values
 
 _UPLOAD_BYTES = 2**26  # The most that is made contiguous on the host at a time.
 MAX_KEY = 2**63 - 1
+
+
+def brought_to(gpu: Gpu, array: Any) -> Any:
+    """An array from another GPU comes by way of the host."""
+    if driver.is_device_array(array) and driver.device_index(array) != gpu.index:
+        return driver.to_host(array)
+    return array
 
 
 def on_device(gpu: Gpu, matrix: Any) -> Values:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuforest.backends.cuda.layout import CHOICE, GROUP, ROW_WORDS, SLAB, WIDE, blocks
+from gpuforest.backends.cuda.layout import CHOICE, GROUP, ROW_WORDS, SLAB, WIDE, bin_stride, blocks
 from gpuforest.backends.protocol import is_wide
 from gpuforest.constants import MISSING_BIN, N_BINS, SMALL_NODE
 
@@ -21,13 +21,16 @@ class GpuMemoryError(MemoryError):
     """It is the GPU's memory that is short, so the CPU may still do the job."""
 
 
+class CudaError(RuntimeError):
+    """CUDA failed inside a library that has no class for that, such as the one that sorts."""
+
+
 def table_bytes(matrix: Any, max_bins: int | None = MISSING_BIN) -> int:
     """Each cell's bin, beside its value unless that is on the device already."""
     n_rows, n_features = matrix.shape
-    per_cell = 4 if is_wide(max_bins) else 1
-    per_cell += matrix.itemsize if isinstance(matrix, np.ndarray) else 0
-    cells = n_rows * (n_features * per_cell + _BYTES_PER_ROW)
-    return cells + n_features * _BYTES_PER_FEATURE + _RESERVE
+    bins = 4 * n_features if is_wide(max_bins) else bin_stride(n_features)
+    values = n_features * matrix.itemsize if isinstance(matrix, np.ndarray) else 0
+    return n_rows * (bins + values + _BYTES_PER_ROW) + n_features * _BYTES_PER_FEATURE + _RESERVE
 
 
 def tree_bytes(n_sample_rows: int, max_features: int) -> int:

@@ -6,7 +6,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest.backends.cuda import structs
-from gpuforest.backends.cuda.layout import NODE, PACKED, ROW_WORDS, SLAB, TILE, WIDE, blocks
+from gpuforest.backends.cuda.layout import (
+    NODE,
+    PACKED,
+    ROW_WORDS,
+    SLAB,
+    TILE,
+    WIDE,
+    bin_stride,
+    blocks,
+)
 from gpuforest.backends.cuda.matrix import MAX_KEY, flip_keys
 from gpuforest.backends.cuda.runtime import Buffer, Gpu
 from gpuforest.backends.cuda.split import Counts, choose_cuts
@@ -43,7 +52,8 @@ class CudaNodes:
 
     def extremes(self) -> NDArray[np.float64]:
         level = self._level()
-        self.gpu.launch("measure_nodes", self.counts.n_tiles, self.entries, self.weights, level)
+        rows = self.entries, self.weights
+        self.gpu.launch("measure_nodes", self.counts.n_tiles, *rows, level, 0.0)
         nodes = self.gpu.download(level.nodes)
         keys = np.column_stack([nodes["low"], nodes["high"], nodes["heaviest"]])
         return flip_keys(keys).view(np.float64)
@@ -74,15 +84,18 @@ class CudaNodes:
 
     def _search(self, kind: int, frames: Any, features: Any, rules: Rules, out: Any) -> Buffer:
         shape = structs.Values(None, 0, 0, 0, self.table.n_rows, self.table.n_features, 0)
-        columns = structs.Columns(shape, self.table.bins, None, None)
+        columns = structs.Columns(shape, self.table.bins, bin_stride(shape.n_features), None, None)
         source = structs.Source(columns, self.weights, self.entries)
-        on_device = structs.Rules(*rules, self.gpu.upload(features))
+        listed = self.gpu.upload(features)  # Ascending, so a list of all is its own inverse.
+        on_device = structs.Rules(
+            *rules, listed, listed if len(listed) == shape.n_features else None
+        )
         level = self._level(frames)
         return choose_cuts(self.gpu, kind, source, on_device, level, self.counts, False, out)
 
     def _search_sorted(self, frames: Any, features: Any, rules: Rules, parts: Any) -> Any:
         gpu, level, entries = self.gpu, self._level(frames), self.entries
-        n_tiles, on_device = self.counts.n_tiles, structs.Rules(*rules, gpu.upload(features))
+        n_tiles, on_device = self.counts.n_tiles, structs.Rules(*rules, gpu.upload(features), None)
         keys, by_tile = gpu.empty(len(entries), np.uint64), gpu.empty(n_tiles, CUT)
         sums = gpu.empty(n_tiles * 2 * ROW_WORDS[WIDE], np.int64)
         for position, feature in enumerate(features):

@@ -1,4 +1,4 @@
-"""Sending rows down trees on the device, in chunks of rows and batches of trees that fit."""
+"""A forest on the device, and rows sent down it in chunks that fit. Kernels: predict.cu."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,113 +6,176 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuforest.backends.cuda import residents
 from gpuforest.backends.cuda.layout import blocks
-from gpuforest.backends.cuda.matrix import on_device
+from gpuforest.backends.cuda.matrix import brought_to, on_device
+from gpuforest.backends.cuda.parts import (
+    MAX_PART_BYTES,
+    Part,
+    cut_into_parts,
+    device_bytes,
+    upload,
+)
 from gpuforest.backends.cuda.runtime import Buffer, Gpu
 from gpuforest.backends.cuda.structs import Draws, Trees, Values
 from gpuforest.backends.cuda.trees import upload_cumulative
-from gpuforest.backends.protocol import Bootstrap
-from gpuforest.constants import BRANCH
+from gpuforest.backends.protocol import Bootstrap, Matrix, Predictor
 from gpuforest.model.tree import Forest
 
-_MAX_PART_BYTES = 2**31
-_MAX_BATCH_TREES = 128
-_PAD = np.zeros(1, BRANCH)
+_FEW_ROWS = 2**12  # With fewer, a thread for each would leave most of a GPU idle. Not tuned.
+_FEW_BYTES = 2**14  # For so little, asking what is free would cost more than the work.
 
 
-def _upload_trees(gpu: Gpu, forest: Forest, start: int, stop: int) -> Trees:
-    trees = forest.trees[start:stop]
-    first = label = None
-    if forest.n_classes:
-        sizes = np.concatenate([[0], *(np.diff(tree.first) for tree in trees)], dtype=np.int64)
-        first = gpu.upload(sizes.cumsum())
-        label = gpu.upload(np.concatenate([tree.label for tree in trees]))
-    # As plain bytes, which NumPy joins far faster than records.
-    branches = [part.view(np.uint8) for tree in trees for part in (tree.branches, _PAD)]
-    return Trees(
-        gpu.upload(np.cumsum([0, *(tree.n_leaves for tree in trees)], dtype=np.int64)),
-        len(trees),
-        gpu.upload(np.concatenate(branches).view(BRANCH)),
-        gpu.upload(np.concatenate([tree.value for tree in trees])),
-        first,
-        label,
-        forest.n_outputs,
-    )
+def load(gpu: Gpu, forest: Forest, grown: list[Part]) -> Predictor:
+    """The forest's predictor. Loaded forests together take at most half of the room that there is.
+
+    One that is larger passes through the device part by part, in each call.
+    """
+    if (resident := residents.find(gpu.index, forest)) is not None:
+        return resident
+    n_bytes = sum(map(device_bytes, forest.trees))
+    n_held = sum(part.on_device.nbytes for part in grown if part.on_device)
+    room = (gpu.free_bytes() + residents.total_bytes(gpu.index) + n_held) // 2
+    if n_bytes <= room:
+        while n_bytes + residents.total_bytes(gpu.index) > room:
+            residents.evict_oldest(gpu.index)
+        if (resident := _loaded(gpu, forest, grown)) is not None:
+            residents.add(gpu.index, forest, resident)
+            return resident
+    parts = cut_into_parts(forest.trees, [], min(2 * room // 3, MAX_PART_BYTES))
+    return CudaPredictor(gpu, list(parts), forest.n_classes)
 
 
-class Walk:
-    """One pass of a matrix over a forest. Each of the two gets a third of the free memory."""
-
-    def __init__(self, gpu: Gpu, forest: Forest, matrix: Any, bytes_per_visit: int) -> None:
-        self.gpu, self.forest, self.matrix = gpu, forest, matrix
-        self.is_on_host = isinstance(matrix, np.ndarray)
-        self.source: Any = matrix if self.is_on_host else on_device(gpu, matrix)
-        self.n_rows = len(matrix) if self.is_on_host else self.source.n_rows
-        room = min(gpu.free_bytes() // 3, _MAX_PART_BYTES)
-        largest = max(24 * tree.n_leaves + 10 * len(tree.value) for tree in forest.trees)
-        self.batch = max(1, min(room // largest, len(forest.trees), _MAX_BATCH_TREES))
-        per_row = 8 * forest.n_outputs + 4 + self.batch * bytes_per_visit
-        per_row += forest.n_features * matrix.itemsize if self.is_on_host else 0
-        self.chunk = max(1, room // per_row)
-        self.whole: Trees | None = None
-
-    def chunks(self) -> Iterator[tuple[slice, Values]]:
-        for start in range(0, self.n_rows, self.chunk):
-            rows = slice(start, min(start + self.chunk, self.n_rows))
-            if self.is_on_host:
-                yield rows, on_device(self.gpu, self.source[rows])
-            else:
-                offset = self.source.offset + start * self.source.row_stride
-                yield rows, self.source._replace(offset=offset, n_rows=rows.stop - start)
-
-    def batches(self) -> Iterator[tuple[slice, Trees]]:
-        n_trees = len(self.forest.trees)
-        for start in range(0, n_trees, self.batch):
-            stop = min(start + self.batch, n_trees)
-            trees = self.whole or _upload_trees(self.gpu, self.forest, start, stop)
-            self.whole = trees if self.batch == n_trees else None
-            yield slice(start, stop), trees
+def _loaded(gpu: Gpu, forest: Forest, grown: list[Part]) -> "CudaPredictor | None":
+    try:
+        parts = [
+            Part(part.trees, part.on_device or upload(gpu, part.trees, forest.n_classes))
+            for part in cut_into_parts(forest.trees, grown, MAX_PART_BYTES)
+        ]
+    except MemoryError:  # There was less room than the device said.
+        return None
+    return CudaPredictor(gpu, parts, forest.n_classes)
 
 
-def means(
-    gpu: Gpu, forest: Forest, matrix: Any, bag: tuple[Bootstrap, Any, int] | None = None
-) -> Any:
-    """Predictions, where the matrix is. With `bag` (bootstrap, seeds, first row), out-of-bag
-    predictions on the host."""
-    walk, width = Walk(gpu, forest, matrix, int(bag is not None)), forest.n_outputs
-    stays = bag is None and not walk.is_on_host
-    out: Any = gpu.zeros(walk.n_rows * width, "f8") if stays else np.empty((walk.n_rows, width))
-    if bag is not None:
-        bootstrap, seeds = bag[0], gpu.upload(np.asarray(bag[1], np.uint64))
+class CudaPredictor:
+    def __init__(self, gpu: Gpu, parts: list[Part], n_classes: int) -> None:
+        self.gpu, self.parts, self.n_classes = gpu, parts, n_classes
+        self.name, self.n_outputs = f"cuda:{gpu.index}", max(1, n_classes)
+        self.n_trees = sum(len(part.trees) for part in parts)
+        self.nbytes = sum(part.on_device.nbytes for part in parts if part.on_device)
+        self._most_trees = max(len(part.trees) for part in parts)
+        self._labels: tuple[bytes, Buffer] | None = None
+
+    def predict(self, matrix: Matrix) -> Any:
+        gpu, matrix, width = self.gpu, brought_to(self.gpu, matrix), self.n_outputs
+        if not isinstance(matrix, np.ndarray):
+            return gpu.export(self._means(on_device(gpu, matrix)), (matrix.shape[0], width))
+        means = np.empty((len(matrix), width))
+        for rows in self._chunks(matrix, 8 * width):
+            means[rows] = gpu.download(self._means(self._rows(matrix, rows))).reshape(-1, width)
+        return means
+
+    def pick_labels(self, proba: Any, classes: NDArray[Any]) -> Any:
+        if isinstance(proba, np.ndarray):
+            return classes.take(proba.argmax(axis=1))
+        gpu, n_rows, is_numeric = self.gpu, proba.shape[0], classes.dtype.kind in "biuf"
+        known = self._on_device(classes if is_numeric else np.arange(len(classes), dtype=np.int32))
+        labels, width = gpu.empty(n_rows, known.dtype), known.dtype.itemsize
+        shares = gpu.view(proba)[0], n_rows, len(classes)
+        gpu.launch("pick_labels", blocks(n_rows), *shares, known, width, labels)
+        return gpu.export(labels, (n_rows,)) if is_numeric else classes.take(gpu.download(labels))
+
+    def predict_trees(self, matrix: Matrix) -> Any:
+        gpu, matrix = self.gpu, brought_to(self.gpu, matrix)
+        shape = self.n_trees, matrix.shape[0], self.n_outputs
+        if isinstance(matrix, np.ndarray):
+            return self._by_tree(matrix, np.empty(shape))
+        step, values = shape[1] * shape[2], on_device(gpu, matrix)
+        out = gpu.zeros(self.n_trees * step, np.float64)
+        for listed, trees in self._loaded_parts():
+            own = out[listed.start * step : listed.stop * step]
+            self._walk("list_leaves", trees, values, None, own)
+            del trees
+        return gpu.export(out, shape)
+
+    def apply(self, matrix: Matrix) -> NDArray[np.int32]:
+        matrix = brought_to(self.gpu, matrix)
+        leaves = np.empty((self.n_trees, matrix.shape[0], 1), np.int32)
+        return self._by_tree(matrix, leaves)[..., 0]
+
+    def out_of_bag(
+        self, matrix: Matrix, bootstrap: Bootstrap, seeds: NDArray[np.uint64], first_row: int = 0
+    ) -> NDArray[np.float64]:
+        gpu, matrix, width = self.gpu, brought_to(self.gpu, matrix), self.n_outputs
         cumulative = upload_cumulative(gpu, bootstrap.cumulative)
-    for rows, values in walk.chunks():
-        n = values.n_rows
-        sums = out[rows.start * width : rows.stop * width] if stays else gpu.zeros(n * width, "f8")
-        counts = gpu.zeros(n, np.int32)
-        for listed, trees in walk.batches():
-            drawn: Buffer | None = None
-            if bag is not None:
-                drawn = gpu.zeros(trees.n_trees * n, np.uint8)
-                draws = Draws(*bootstrap[:2], cumulative, seeds[listed], trees.n_trees)
-                grid = blocks(trees.n_trees * bootstrap.n_draws)
-                gpu.launch("mark_drawn", grid, draws, bag[2] + rows.start, n, drawn)
-            gpu.launch("add_trees", blocks(n), trees, values, drawn, sums, counts)
+        draws = Draws(bootstrap.n_rows, bootstrap.n_draws, cumulative, gpu.upload(seeds), 0)
+        means = np.empty((matrix.shape[0], width))
+        for rows in self._chunks(matrix, 8 * width + 4 + self._most_trees):
+            found = self._means(self._rows(matrix, rows), draws, first_row + rows.start)
+            means[rows] = gpu.download(found).reshape(-1, width)
+            del found
+        return means
+
+    def _means(self, values: Values, draws: Draws | None = None, first_row: int = 0) -> Buffer:
+        """With `draws`, only over the trees that did not draw each row."""
+        gpu, n_rows = self.gpu, values.n_rows
+        sums = gpu.zeros(n_rows * self.n_outputs, np.float64)
+        counts = None if draws is None else gpu.zeros(n_rows, np.int32)
+        for listed, trees in self._loaded_parts():
+            drawn = None
+            if draws is not None:
+                own = draws._replace(seeds=draws.seeds[listed], n_trees=trees.n_trees)
+                drawn = gpu.zeros(own.n_trees * n_rows, np.uint8)
+                grid = blocks(own.n_trees * own.n_draws)
+                gpu.launch("mark_drawn", grid, own, first_row, n_rows, drawn)
+            self._walk("add_trees", trees, values, drawn, sums, counts)
             del trees, drawn
-        gpu.launch("divide_sums", blocks(len(sums)), sums, len(sums), width, counts)
-        if not stays:
-            out[rows] = gpu.download(sums).reshape(n, width)
-        del values, sums
-    return gpu.export(out, (walk.n_rows, width)) if stays else out
+        divisors = self.n_outputs, counts, self.n_trees
+        gpu.launch("divide_sums", blocks(len(sums)), sums, len(sums), *divisors)
+        return sums
 
+    def _by_tree(self, matrix: Matrix, out: NDArray[Any]) -> NDArray[Any]:
+        """Fill out[tree, row] on the host: with leaf numbers if it holds integers, else values."""
+        gpu, width = self.gpu, out.shape[2]
+        for rows in self._chunks(matrix, self._most_trees * width * out.itemsize):
+            values = self._rows(matrix, rows)
+            for listed, trees in self._loaded_parts():
+                found = gpu.zeros(trees.n_trees * values.n_rows * width, out.dtype)
+                outputs = (found, None) if out.dtype == np.int32 else (None, found)
+                self._walk("list_leaves", trees, values, *outputs)
+                out[listed, rows] = gpu.download(found).reshape(trees.n_trees, -1, width)
+                del trees, found
+            del values
+        return out
 
-def leaves(gpu: Gpu, forest: Forest, matrix: Any) -> NDArray[np.int32]:
-    walk = Walk(gpu, forest, matrix, 4)
-    out = np.empty((len(forest.trees), walk.n_rows), np.int32)
-    for rows, values in walk.chunks():
-        for listed, trees in walk.batches():
-            found = gpu.empty(trees.n_trees * values.n_rows, np.int32)
-            gpu.launch("list_leaves", blocks(values.n_rows), trees, values, found)
-            out[listed, rows] = gpu.download(found).reshape(trees.n_trees, -1)
-            del trees, found
-        del values
-    return out
+    def _walk(self, kernel: str, trees: Trees, values: Values, *outputs: Buffer | None) -> None:
+        team = 32 if values.n_rows < _FEW_ROWS and trees.n_trees > 1 else 1
+        self.gpu.launch(kernel, blocks(values.n_rows * team), trees, values, team, *outputs)
+
+    def _loaded_parts(self) -> Iterator[tuple[slice, Trees]]:
+        """Each part's place in the forest. Let go of one before asking for the next."""
+        start = 0
+        for part in self.parts:
+            listed, start = slice(start, start + len(part.trees)), start + len(part.trees)
+            yield listed, part.on_device or upload(self.gpu, part.trees, self.n_classes)
+
+    def _chunks(self, matrix: Matrix, bytes_per_row: int) -> list[slice]:
+        """Spans of rows that take a third of the free memory at most, with their copy if any."""
+        size = n_rows = matrix.shape[0]
+        bytes_per_row += matrix[0].nbytes if isinstance(matrix, np.ndarray) else 0
+        if n_rows * bytes_per_row > _FEW_BYTES:
+            size = max(1, min(self.gpu.free_bytes() // 3, MAX_PART_BYTES) // bytes_per_row)
+        return [slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]
+
+    def _rows(self, matrix: Matrix, rows: slice) -> Values:
+        if isinstance(matrix, np.ndarray):
+            return on_device(self.gpu, matrix[rows])
+        values = on_device(self.gpu, matrix)
+        offset = values.offset + rows.start * values.row_stride
+        return values._replace(offset=offset, n_rows=rows.stop - rows.start)
+
+    def _on_device(self, labels: NDArray[Any]) -> Buffer:
+        key, known = labels.dtype.str.encode() + labels.tobytes(), self._labels
+        if known is None or known[0] != key:
+            known = self._labels = key, self.gpu.upload(labels)
+        return known[1]

@@ -1,15 +1,22 @@
-"""Turning values into bins on the device. Kernels: quantize.cu."""
+"""Turning values into bins on the device. Kernels: bins.cu and quantize.cu."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuforest.backends.cuda.layout import BIN_GROUP, SLAB, blocks
+from gpuforest.backends.cuda.layout import BIN_GROUP_BYTES, BIN_ROWS, bin_stride, blocks
 from gpuforest.backends.cuda.matrix import flip_keys, on_device
 from gpuforest.backends.cuda.runs import gather, run_starts
 from gpuforest.backends.cuda.runtime import Buffer, Gpu
 from gpuforest.backends.cuda.structs import Strays
+
+
+def _rounded_down(edges: NDArray[np.float64], dtype: np.dtype) -> NDArray[np.floating]:
+    """Edges of that type, which part its values as these do."""
+    with np.errstate(over="ignore", under="ignore"):
+        nearest = edges.astype(dtype)
+        return np.where(nearest > edges, np.nextafter(nearest, dtype.type(-np.inf)), nearest)
 
 
 class CudaBinner:
@@ -28,21 +35,23 @@ class CudaBinner:
         return gpu.download(cells).reshape(stop - start, len(rows))
 
     def new_bins(self) -> Buffer:
-        return self.gpu.empty(self.n_rows * self.n_features, np.uint8)
+        return self.gpu.empty(self.n_rows * bin_stride(self.n_features), np.uint8)
 
     def fill_bins(
         self, bins: Any, features: NDArray[np.int32], edges: NDArray[np.float64], watch: Any
     ) -> tuple[Any, Any, NDArray[np.int32], NDArray[np.float64]]:
         gpu, n_listed = self.gpu, len(features)
         ends = [gpu.upload(flip_keys(np.full(edges.size, end))) for end in (np.inf, -np.inf)]
-        listed = gpu.upload(features), n_listed, gpu.upload(edges)
-        grid = blocks(self.n_rows, SLAB) * blocks(n_listed, BIN_GROUP)
+        is_double, dtype = self.values.is_double, self.matrix.dtype
+        listed = gpu.upload(features), n_listed, gpu.upload(_rounded_down(edges, dtype))
+        grid = blocks(self.n_rows, BIN_ROWS) * blocks(n_listed, BIN_GROUP_BYTES // dtype.itemsize)
         room, n_found = -1, 2**16
         while n_found > room:
             room = n_found
             found = gpu.empty(room, np.int32), gpu.empty(room, np.float64)
             strays = Strays(gpu.upload(watch), gpu.zeros(1, np.uint64), room, *found)
-            gpu.launch("fill_bins", grid, self.values, *listed, strays, bins, *ends)
+            outputs = strays, bins, bin_stride(self.n_features), *ends
+            gpu.launch("fill_bins", grid, self.values, *listed, *outputs, IS_DOUBLE=is_double)
             n_found = int(gpu.download(strays.n_found)[0])
         low, high = (flip_keys(gpu.download(e)).view(np.float64).reshape(edges.shape) for e in ends)
         return low, high, gpu.download(found[0][:n_found]), gpu.download(found[1][:n_found])

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gpuforest.backends.cuda import driver, layout, memory, sources
+from gpuforest.backends.cuda import driver, layout, memory, residents, sources
 from gpuforest.backends.cuda.buffer import Buffer
 from gpuforest.backends.cuda.signature import Signature, kernel_names
 
@@ -50,10 +50,13 @@ class Gpu:
         driver.wait(self.index)
 
     def _allocating(self, function: Any, *args: Any) -> Any:
-        try:
-            return function(*args)
-        except MemoryError as error:
-            raise memory.exhaustion(self.index, error) from error
+        """Models that are only kept for later give way to the work at hand."""
+        while True:
+            try:
+                return function(*args)
+            except MemoryError as error:
+                if not residents.evict_oldest(self.index):
+                    raise memory.exhaustion(self.index, error) from error
 
     def empty(self, size: int, dtype: DTypeLike) -> Buffer:
         size, dtype = operator.index(size), np.dtype(dtype)
@@ -90,6 +93,12 @@ class Gpu:
         raw = driver.wrap(buffer.pointer, (buffer.nbytes,), np.uint8)
         return driver.to_host(raw).view(buffer.dtype)
 
+    def download_aside(self, buffer: Buffer) -> np.ndarray:
+        """As `download`, from any thread and beside other work. Call `wait` after writing it."""
+        if not buffer.size:
+            return np.empty(0, buffer.dtype)
+        return driver.copy_out_aside(buffer.pointer, buffer.nbytes).view(buffer.dtype)
+
     def sort(self, keys: Buffer) -> Buffer:
         return self._apply(driver.sort, keys, keys.dtype)
 
@@ -106,9 +115,11 @@ class Gpu:
             raise TypeError(f"Only integers are sorted and summed here, not {buffer.dtype}.")
         if not buffer.size:
             return self.empty(0, dtype)
-        result = self._allocating(
-            function, driver.wrap(buffer.pointer, (buffer.size,), buffer.dtype)
-        )
+        array = driver.wrap(buffer.pointer, (buffer.size,), buffer.dtype)
+        try:
+            result = self._allocating(function, array)
+        except RuntimeError as error:  # Thrust and CUB raise nothing narrower.
+            raise memory.CudaError(f"A sort or scan failed on GPU {self.index}: {error}") from error
         return Buffer(driver.pointer_of(result), buffer.size, np.dtype(dtype))
 
     def view(self, array: driver.DeviceArray) -> tuple[Buffer, int, tuple[int, ...]]:

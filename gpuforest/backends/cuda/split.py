@@ -32,7 +32,7 @@ def choose_cuts(
 ) -> Buffer:
     """A CHOICE for each node. Trees, unlike the split finder, rebin and draw further features."""
     n_groups = blocks(rules.max_features, GROUP[kind])
-    slots = gpu.zeros(counts.n_slots * rules.max_features * ROW_WORDS[kind] * N_BINS, np.int64)
+    slots = gpu.zeros(counts.n_slots * rules.max_features * ROW_WORDS[kind] * N_BINS, np.uint64)
     if counts.n_slabs:
         gpu.launch("add_slabs", counts.n_slabs * n_groups, source, rules, level, slots, KIND=kind)
     choices = gpu.empty(counts.n_nodes * n_groups, CHOICE)

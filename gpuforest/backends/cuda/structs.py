@@ -14,10 +14,15 @@ class Values(NamedTuple):
     n_features: int
     is_double: int
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.n_rows, self.n_features
+
 
 class Columns(NamedTuple):
     values: Values
     bins: Buffer
+    bin_stride: int
     low: Buffer | None
     high: Buffer | None
 
@@ -42,6 +47,7 @@ class Rules(NamedTuple):
     min_samples_leaf: int
     min_weight_leaf: float
     orders: Buffer
+    places: Buffer | None
     n_orders: int = 1
     rescale: int = 0
     sum_scale: float = 1.0
@@ -90,7 +96,7 @@ class LeafArrays(NamedTuple):
     weight: Buffer
     value: Buffer
     variance: Buffer
-    item_sums: Buffer | None
+    first: Buffer | None
     label: Buffer
 
 
@@ -116,5 +122,9 @@ class Trees(NamedTuple):
     branches: Buffer
     value: Buffer
     first: Buffer | None
-    label: Buffer | None
+    label: Buffer
     n_outputs: int
+
+    @property
+    def nbytes(self) -> int:
+        return sum(field.nbytes for field in self if isinstance(field, Buffer))

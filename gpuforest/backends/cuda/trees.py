@@ -1,24 +1,24 @@
-"""Growing a batch of trees together, level by level. The host waits once for each level."""
+"""Growing trees on the device, in batches that fit: draw their rows, grow, and collect them."""
 
 from collections.abc import Generator
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest.backends.cuda import layout, memory, structs
-from gpuforest.backends.cuda.layout import COUNTERS, NODE, SLAB, TILE, blocks
-from gpuforest.backends.cuda.leaves import Batch, collect_trees
+from gpuforest.backends.cuda.frontier import Frontier
+from gpuforest.backends.cuda.layout import bin_stride, blocks
+from gpuforest.backends.cuda.leaves import Batch, Grown, close_batch
+from gpuforest.backends.cuda.parts import Downloads, Part
 from gpuforest.backends.cuda.runs import run_starts
 from gpuforest.backends.cuda.runtime import Buffer, Gpu
-from gpuforest.backends.cuda.split import Counts, choose_cuts
 from gpuforest.backends.growth import plan_growth
 from gpuforest.backends.protocol import Rules, Table, Targets
 from gpuforest.backends.sampling import balancing_weights
-from gpuforest.constants import BRANCH, ENTRY, SMALL_NODE
+from gpuforest.constants import BRANCH, ENTRY
 from gpuforest.model.tree import Tree
 
-MAX_BATCH_ROWS = 2**27  # Enough to fill any GPU; more would only delay progress and Ctrl-C.
+MAX_BATCH_ROWS = 2**25  # Enough to fill any GPU; more would only delay downloads and Ctrl-C.
 _MAX_BATCH_TREES = 2**12
 
 
@@ -34,8 +34,11 @@ class Grower:
             layout.PACKED if plan.packed else layout.CLASSES if plan.by_class else layout.WIDE
         )
         ends = gpu.upload(table.low), gpu.upload(table.high)
-        self.columns = structs.Columns(table.values, table.bins, *ends)
-        orders = gpu.upload(plan.orders), len(plan.orders)
+        n_features, places = table.n_features, None
+        self.columns = structs.Columns(table.values, table.bins, bin_stride(n_features), *ends)
+        if plan.rules.max_features == n_features:
+            places = gpu.upload(plan.orders[:, :n_features].argsort().astype(np.int32))
+        orders = gpu.upload(plan.orders), places, len(plan.orders)
         self.rules = structs.Rules(*plan.rules, *orders, int(plan.rescale), plan.sum_scale)
         self.y = gpu.upload(targets.y)
         self.weights = None if targets.weights is None else gpu.upload(targets.weights)
@@ -45,21 +48,33 @@ class Grower:
         elif plan.order is not None:
             self.rows = gpu.upload(plan.order)
 
-    def trees(self, seeds: NDArray[np.uint64]) -> Generator[Tree, None, None]:
-        gpu, n_draws = self.gpu, self.plan.n_draws
+    def trees(
+        self, seeds: NDArray[np.uint64], kept: list[Part] | None = None
+    ) -> Generator[Tree, None, None]:
+        """Where there is room, a batch comes down while the next grows, and its copy on the device
+        is added to `kept`."""
+        n_draws, free = self.plan.n_draws, self.gpu.free_bytes()
         each = memory.tree_bytes(n_draws, self.rules.max_features)
-        most = max(1, min(gpu.free_bytes() // each, MAX_BATCH_ROWS // n_draws, _MAX_BATCH_TREES))
+        most = max(1, min(free // each, MAX_BATCH_ROWS // n_draws, _MAX_BATCH_TREES))
+        spare, earlier = free - min(most, len(seeds)) * each, Downloads(self.gpu, kept)
         while len(seeds):
             size = blocks(len(seeds), blocks(len(seeds), most))
             try:
-                trees = self._grow(seeds[:size])
+                grown = self._grow(seeds[:size])
             except MemoryError:  # Another process may have taken what was free.
-                if size == 1:
+                if size == 1 and not earlier.holds_memory:
                     raise
-                most = size // 2
+                most, spare, grown = size if earlier.holds_memory else size // 2, 0, None
+            yield from earlier.finish()
+            if grown is None:
+                earlier.drop_kept()
                 continue
-            yield from trees
-            seeds = seeds[size:]
+            seeds, has_room = seeds[size:], grown.nbytes <= spare
+            earlier.start(grown, keep=has_room or not len(seeds))
+            spare -= grown.trees.nbytes if has_room and kept is not None else 0
+            del grown
+            if not (has_room and len(seeds)):
+                yield from earlier.finish()
 
     def _sample(self, seeds: Buffer) -> tuple[Buffer, Buffer, structs.Weights]:
         """The trees' entries, where each tree starts among them, and their weights."""
@@ -88,45 +103,16 @@ class Grower:
             by_class = gpu.upload(balancing_weights(gpu.download(by_class).reshape(n_trees, -1)))
         return entries, starts, structs.Weights(None, by_class, n_classes)
 
-    def _new_queue(self, n_entries: int, n_nodes: int) -> structs.Queue:
-        gpu, n_large = self.gpu, min(n_nodes, n_entries // (SMALL_NODE + 1))
-        level = structs.Level(
-            gpu.empty(n_large, NODE),
-            gpu.empty(n_entries // TILE + n_large, np.int32),
-            gpu.empty(2 * (n_entries // SLAB), np.int32),
-        )
-        return structs.Queue(level, gpu.empty(n_nodes, NODE), gpu.zeros(len(COUNTERS), np.int32))
-
-    def _grow(self, host_seeds: NDArray[np.uint64]) -> list[Tree]:
-        gpu, columns, rules, kind = self.gpu, self.columns, self.rules, self.kind
-        seeds = gpu.upload(host_seeds)
+    def _grow(self, host_seeds: NDArray[np.uint64]) -> Grown:
+        gpu, seeds = self.gpu, self.gpu.upload(host_seeds)
         entries, tree_starts, weights = self._sample(seeds)
-        n, n_trees = len(entries), len(seeds)
-        moved = gpu.empty(n, ENTRY)
-        flags = gpu.zeros(n, np.uint8), gpu.empty(n, np.uint8)
-        marks = structs.Marks(*flags, gpu.empty(n, BRANCH), gpu.empty(n, np.int32))
-        batch = Batch((entries, moved), tree_starts, weights, marks)
-        queue = self._new_queue(n, n_trees)
-        roots = seeds, tree_starts, n_trees, rules, columns.values.n_features
-        gpu.launch("open_roots", blocks(n_trees), *roots, queue, marks)
-        while True:
-            counts, level = Counts(*gpu.download(queue.counts).tolist()), queue.level
-            small = columns, weights, rules, queue.small, entries, marks
-            gpu.launch("grow_small", counts.n_small, *small, KIND=kind)
-            if counts.n_nodes == 0:
-                return collect_trees(gpu, batch, self.plan.n_classes)
-            gpu.launch("measure_nodes", counts.n_tiles, entries, weights, level)
-            gpu.launch("frame_nodes", blocks(counts.n_nodes), level.nodes, counts.n_nodes, rules)
-            source = structs.Source(columns, weights, entries)
-            chosen = choose_cuts(gpu, kind, source, rules, level, counts, for_trees=True)
-            queue = self._new_queue(n, 2 * counts.n_nodes)
-            decided = source, rules, level.nodes, chosen
-            gpu.launch("branch_nodes", counts.n_nodes, *decided, queue, marks, KIND=kind)
-            self._partition((entries, level, chosen), counts.n_tiles, marks, moved)
-            entries, moved = moved, entries
-
-    def _partition(self, nodes: Any, n_tiles: int, marks: structs.Marks, moved: Buffer) -> None:
-        gpu = self.gpu
-        sides, n_left = gpu.empty(n_tiles * TILE // 32, np.uint32), gpu.empty(n_tiles, np.int32)
-        gpu.launch("route_tiles", n_tiles, self.columns, *nodes, marks, sides, n_left)
-        gpu.launch("move_tiles", n_tiles, *nodes, sides, gpu.cumsum(n_left), moved)
+        n = len(entries)
+        marks = structs.Marks(
+            is_leaf=gpu.zeros(n, np.uint8),
+            buffer=gpu.empty(n, np.uint8),
+            branches=gpu.empty(n, BRANCH),
+            left_turns=gpu.empty(n, np.int32),
+        )
+        batch = Batch((entries, gpu.empty(n, ENTRY)), tree_starts, weights, marks)
+        Frontier(gpu, self.kind, self.columns, self.rules, batch).grow(seeds)
+        return close_batch(gpu, batch, self.plan.n_classes)

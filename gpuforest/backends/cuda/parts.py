@@ -1,0 +1,111 @@
+"""Runs of trees that lie together on the device, and their way there and back."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuforest.backends.cuda.leaves import Grown
+from gpuforest.backends.cuda.runtime import Gpu
+from gpuforest.backends.cuda.structs import Trees
+from gpuforest.constants import BRANCH
+from gpuforest.model.tree import Tree
+
+MAX_PART_BYTES = 2**29
+_MAX_PART_TREES = 128
+_PAD = np.zeros(1, BRANCH)
+
+
+class Part(NamedTuple):
+    trees: Sequence[Tree]
+    on_device: Trees | None = None
+
+
+def device_bytes(tree: Tree) -> int:
+    return (BRANCH.itemsize + 4) * tree.n_leaves + tree.value.nbytes + tree.label.nbytes
+
+
+def cut_into_parts(trees: Sequence[Tree], known: list[Part], room: int) -> Iterator[Part]:
+    """The trees in order: those `known` parts that hold them, and new ones of `room` bytes."""
+    by_first = {id(part.trees[0]): part for part in known}
+    run: list[Tree] = []
+    place = n_bytes = 0
+    while place < len(trees):
+        part, size = by_first.get(id(trees[place])), device_bytes(trees[place])
+        is_known = part is not None and _are_same(
+            part.trees, trees[place : place + len(part.trees)]
+        )
+        if run and (is_known or n_bytes + size > room or len(run) == _MAX_PART_TREES):
+            yield Part(run)
+            run, n_bytes = [], 0
+        if part is not None and is_known:
+            yield part
+            place += len(part.trees)
+        else:
+            run.append(trees[place])
+            place, n_bytes = place + 1, n_bytes + size
+    if run:
+        yield Part(run)
+
+
+def _are_same(some: Sequence[Tree], others: Sequence[Tree]) -> bool:
+    return list(map(id, some)) == list(map(id, others))
+
+
+def upload(gpu: Gpu, trees: Sequence[Tree], n_classes: int) -> Trees:
+    first = None
+    if n_classes:
+        sizes = np.concatenate([[0], *(np.diff(tree.first) for tree in trees)])
+        first = gpu.upload(sizes.cumsum(dtype=np.int32))
+    # As plain bytes, which NumPy joins far faster than records.
+    branches = [part.view(np.uint8) for tree in trees for part in (tree.branches, _PAD)]
+    return Trees(
+        starts=gpu.upload(np.cumsum([0, *(tree.n_leaves for tree in trees)], dtype=np.int32)),
+        n_trees=len(trees),
+        branches=gpu.upload(np.concatenate(branches).view(BRANCH)),
+        value=gpu.upload(np.concatenate([tree.value for tree in trees])),
+        first=first,
+        label=gpu.upload(np.concatenate([tree.label for tree in trees])),
+        n_outputs=max(1, n_classes),
+    )
+
+
+class Downloads:
+    """Brings grown batches to the host on a thread, one at a time, and adds some to `kept`."""
+
+    def __init__(self, gpu: Gpu, kept: list[Part] | None) -> None:
+        self._gpu, self._kept = gpu, kept
+        self._running: tuple[threading.Thread, Future[Part]] | None = None
+
+    @property
+    def holds_memory(self) -> bool:
+        return bool(self._running or self._kept)
+
+    def start(self, grown: Grown, keep: bool) -> None:
+        result: Future[Part] = Future()
+
+        def download() -> None:
+            try:
+                result.set_result(Part(grown.download(self._gpu), grown.trees if keep else None))
+            except BaseException as error:
+                result.set_exception(error)
+
+        self._running = threading.Thread(target=download, name="gpuforest-download"), result
+        self._running[0].start()
+
+    def finish(self) -> Sequence[Tree]:
+        """The trees of the batch that is under way, if one is."""
+        if self._running is None:
+            return ()
+        (thread, result), self._running = self._running, None
+        thread.join()
+        part = result.result()
+        if part.on_device is not None and self._kept is not None:
+            self._kept.append(part)
+        return part.trees
+
+    def drop_kept(self) -> None:
+        if self._kept:
+            self._kept.clear()

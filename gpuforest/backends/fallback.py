@@ -1,0 +1,67 @@
+"""Going on with the CPU when a GPU fails under "auto". The results are the same."""
+
+import functools
+import warnings
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuforest.backends.cuda.memory import CudaError, GpuMemoryError
+from gpuforest.backends.protocol import Backend, Bootstrap, Matrix, Predictor
+from gpuforest.model.tree import Forest
+
+Result = TypeVar("Result")
+
+failures: list[str] = []  # A CUDA error can outlive its call, so "auto" then keeps to the CPU.
+
+
+@functools.cache
+def warn_once(message: str) -> None:
+    warnings.warn(f"A GPU is present, but the CPU is used. {message}", RuntimeWarning, stacklevel=2)
+
+
+def falls_back(device: str, error: BaseException | None) -> bool:
+    """Whether a job that has failed so should go on with the CPU."""
+    if device != "auto":
+        return False
+    if is_cuda := isinstance(error, CudaError) or type(error).__module__.startswith("cupy"):
+        failures.append(f"{type(error).__name__}: {error}. Run: python -m gpuforest check")
+        warn_once(failures[0])
+    return is_cuda or isinstance(error, GpuMemoryError)
+
+
+class GuardedPredictor:
+    """A GPU's predictor, until that fails, and then the CPU's."""
+
+    def __init__(self, gpu: Backend, cpu: Backend, forest: Forest) -> None:
+        self._backend, self._cpu, self._forest = gpu, cpu, forest
+        self.name = gpu.name
+
+    def _attempt(self, call: Callable[[Predictor], Result]) -> Result:
+        try:
+            return call(self._backend.load(self._forest))
+        except Exception as error:
+            if not falls_back("auto", error):
+                raise
+        self._backend, self.name = self._cpu, self._cpu.name
+        return call(self._cpu.load(self._forest))
+
+    def predict(self, matrix: Matrix) -> Any:
+        return self._attempt(lambda predictor: predictor.predict(matrix))
+
+    def pick_labels(self, proba: Any, classes: NDArray[Any]) -> Any:
+        return self._attempt(lambda predictor: predictor.pick_labels(proba, classes))
+
+    def predict_trees(self, matrix: Matrix) -> Any:
+        return self._attempt(lambda predictor: predictor.predict_trees(matrix))
+
+    def apply(self, matrix: Matrix) -> NDArray[np.int32]:
+        return self._attempt(lambda predictor: predictor.apply(matrix))
+
+    def out_of_bag(
+        self, matrix: Matrix, bootstrap: Bootstrap, seeds: NDArray[np.uint64], first_row: int = 0
+    ) -> NDArray[np.float64]:
+        arguments = matrix, bootstrap, seeds, first_row
+        return self._attempt(lambda predictor: predictor.out_of_bag(*arguments))

@@ -1,0 +1,62 @@
+// What the search of a large node reads: its rows, and their bins in a group of features.
+#pragma once
+#include "frontier.cuh"
+
+struct Source {
+    Columns columns;
+    Weights weights;
+    const Entry* entries;
+};
+
+// A feature binned between a node's own extremes, when the table's bins cannot tell them apart.
+struct OwnBins {
+    i64 least;
+    i32 shift;  // Negative: the table's bins.
+
+    DEVICE u32 bin(i64 key) const {
+        return key == MISSING_KEY ? MISSING_BIN : (u32)(((u64)key - (u64)least) >> shift);
+    }
+};
+
+DEVICE OwnBins table_bins() { return {0, -1}; }
+
+DEVICE bool is_mixed(const Columns& columns, i64 feature, i32 bin) {
+    return columns.low[feature * N_BINS + bin] < columns.high[feature * N_BINS + bin];
+}
+
+// Whole warp.
+DEVICE OwnBins own_bins(const Source& source, const Node& node, i32 feature) {
+    i64 least = MAX_KEY, most = MIN_KEY;
+    for (u32 i = node.start + lane(); i < (u32)node.stop; i += 32) {
+        const i64 key = key_at(source.columns.values, source.entries[i].row, feature);
+        if (key != MISSING_KEY) least = lesser(least, key), most = greater(most, key);
+    }
+    least = warp_reduce(least, Least());
+    const u64 span = (u64)warp_reduce(most, Most()) - (u64)least;
+    const i32 shift = greater(0, bit_length(span) - 8);
+    return {least, shift + (span >> shift == MISSING_BIN)};
+}
+
+constexpr i32 GROUP = KIND == PACKED ? PACKED_GROUP : KIND == WIDE ? WIDE_GROUP : 1;
+
+// The features that one block searches: n from position `first` of a node's draw. If all are
+// drawn, then n from feature `first` instead, whose bins lie side by side.
+struct Group {
+    Draw draw;
+    i32 first, n;
+
+    DEVICE i32 feature(const Rules& rules, i32 k) const {
+        return rules.places ? first + k : draw.features(rules)[first + k];
+    }
+
+    DEVICE i32 position(const Rules& rules, i32 k) const {
+        return rules.places ? draw.position_of(rules, first + k) : first + k;
+    }
+};
+
+DEVICE u32 count_groups(const Rules& rules) { return (u32)(rules.max_features + GROUP - 1) / GROUP; }
+
+DEVICE Group group_of(const Source& source, const Rules& rules, const Node& node, i32 index) {
+    const Draw draw = draw_of(rules, node.key, source.columns.values.n_features);
+    return {draw, index * GROUP, lesser(GROUP, rules.max_features - index * GROUP)};
+}
