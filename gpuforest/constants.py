@@ -14,6 +14,8 @@ MISSING_BIN = 255
 MISSING_WIDE_BIN = 2**32 - 1  # Its twin in the split finder's four-byte columns.
 SMALL_NODE = 255  # Nodes of at most this many distinct rows are searched exactly.
 
+N_TURNS = 20  # A row that nearly every tree would draw sits out one tree in so many.
+
 SQUARED_ERROR, STD, GINI, ENTROPY = range(4)
 CRITERIA = {
     "squared_error": SQUARED_ERROR,

@@ -50,7 +50,10 @@ def make_job(seed, n_rows, criterion, n_classes, **rules):
 
 def run(backend, X, targets, rules, max_bins, n_trees=2):
     """Everything that a back end makes of a job, as bytes."""
-    table, seeds = backend.quantize(X, max_bins), sampling.tree_seeds(0, 0, n_trees)
+    table, seeds = (
+        backend.quantize(X, max_bins),
+        sampling.tree_seeds(0, 0, n_trees, targets.bootstrap),
+    )
     trees = backend.grow(table, targets, rules, seeds, keep=len(X) % 2 == 0)
     forest = Forest(trees, X.shape[1], targets.n_classes)
     bins = table.bins if backend.name == "cpu" else backend.gpu.download(table.bins)
@@ -190,5 +193,6 @@ def test_every_node_of_a_tree_takes_the_oracles_cut(device, criterion, n_classes
 
 def test_weighted_draws_follow_the_weights():
     weights = np.array([0, 1, 2, 0, 5, 1e-30, 0])
-    rows = sampling.draw_rows(sampling.bootstrap(7, 80_000, weights), np.uint64(1))
+    without_turns = sampling.bootstrap(7, 80_000, weights)._replace(rotates=False)
+    rows = sampling.draw_rows(without_turns, np.uint64(1))
     np.testing.assert_allclose(np.bincount(rows, minlength=7), weights * 10_000, 0.03, 1e-9)

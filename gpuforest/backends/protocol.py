@@ -41,6 +41,7 @@ class Bootstrap(NamedTuple):
     n_rows: int
     n_draws: int
     cumulative: NDArray[np.int64]  # Running sums of integer draw weights; empty if all are equal.
+    rotates: bool = False  # Whether heavy rows take turns to sit out: see `rota`.
 
 
 class Targets(NamedTuple):

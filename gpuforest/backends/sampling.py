@@ -8,9 +8,10 @@ import functools
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuforest.backends import rota
 from gpuforest.backends.cpu.bootstrap import Sampler, fill_hashes
 from gpuforest.backends.protocol import Bootstrap, Targets
-from gpuforest.constants import SUM_BITS
+from gpuforest.constants import N_TURNS, SUM_BITS
 
 
 def hashes(key: int, start: int, stop: int) -> NDArray[np.uint64]:
@@ -19,18 +20,24 @@ def hashes(key: int, start: int, stop: int) -> NDArray[np.uint64]:
     return out
 
 
-def tree_seeds(seed: int, start: int, stop: int) -> NDArray[np.uint64]:
-    """The seeds of trees start to stop of a forest."""
-    return hashes(int(hashes(seed % 2**64, 0, 1)[0]), start, stop)
+def tree_seeds(
+    seed: int, start: int, stop: int, bootstrap: Bootstrap | None = None
+) -> NDArray[np.uint64]:
+    """The seeds of trees start to stop of a forest. Under a rota they take its turns in order."""
+    seeds = hashes(int(hashes(seed % 2**64, 0, 1)[0]), start, stop)
+    if bootstrap is None or not bootstrap.rotates:
+        return seeds
+    return seeds // (2 * N_TURNS) * N_TURNS + np.arange(start, stop, dtype=np.uint64) % N_TURNS
 
 
 def bootstrap(n_rows: int, n_draws: int, weights: NDArray[np.float64] | None) -> Bootstrap:
     """Draws with replacement, in proportion to `weights`."""
-    if weights is None or weights.min() == weights.max():
-        return Bootstrap(n_rows, n_draws, np.empty(0, np.int64))
-    exponent = SUM_BITS - n_rows.bit_length() - int(np.frexp(weights.max())[1])
-    steps = np.ceil(np.ldexp(weights, exponent)).astype(np.int64)
-    return Bootstrap(n_rows, n_draws, np.cumsum(steps))
+    cumulative = np.empty(0, np.int64)
+    if weights is not None and weights.min() < weights.max():
+        exponent = SUM_BITS - n_rows.bit_length() - int(np.frexp(weights.max())[1])
+        cumulative = np.cumsum(np.ceil(np.ldexp(weights, exponent)).astype(np.int64))
+    plain = Bootstrap(n_rows, n_draws, cumulative)
+    return plain._replace(rotates=rota.is_needed(plain))
 
 
 def draw_rows(bootstrap: Bootstrap, seed: np.uint64) -> NDArray[np.int32]:

@@ -128,7 +128,7 @@ def _out_of_bag(inputs: Inputs, place: Place) -> Outputs:
     model = _forest(RandomForestRegressor, place, max_depth=2, oob_score=True)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Some inputs do not have OOB scores")
-        return {"predictions": model.fit(inputs.X, inputs.y).oob_prediction_}
+        return {"predictions": model.fit(inputs.X, inputs.y, inputs.weights).oob_prediction_}
 
 
 def _device_arrays(inputs: Inputs, place: Place) -> Outputs:

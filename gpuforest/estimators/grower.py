@@ -10,18 +10,13 @@ from numpy.typing import NDArray
 
 from gpuforest.backends import fallback, sampling, select
 from gpuforest.backends.protocol import Predictor
-from gpuforest.constants import TINY_SCALE, TINY_TARGET
 from gpuforest.estimators.fitted import Fitted
 from gpuforest.estimators.job import Job
+from gpuforest.estimators.units import units_of
 from gpuforest.model.prune import Pruning, prune
 from gpuforest.model.tree import Forest, Tree
 
 Result = TypeVar("Result")
-
-
-def _shrunk(tree: Tree) -> Tree:
-    """A tree that was grown on enlarged targets, in the units of the real ones."""
-    return tree._replace(value=tree.value / TINY_SCALE + 0.0, variance=0.0 - tree.variance)
 
 
 class Grower:
@@ -65,21 +60,18 @@ class Grower:
         best splits may lie deeper are grown again.
         """
         job, max_depth = self.job, self.job.rules.max_depth
-        seeds = sampling.tree_seeds(job.seed, start, stop)
+        seeds = sampling.tree_seeds(job.seed, start, stop, job.targets.bootstrap)
         trees: dict[int, Tree] = {}
-        targets = job.targets
-        if is_tiny := 0 < max(targets.y.max(), -targets.y.min()) < TINY_TARGET:
-            targets = targets._replace(y=targets.y * TINY_SCALE)
-        keep = self.loads and job.pruning == Pruning() and not is_tiny
+        units = units_of(job.targets)
+        keep = self.loads and job.pruning == Pruning() and units.are_the_users
         depth = 2 * job.pruning.max_leaves.bit_length() if job.pruning.max_leaves else max_depth
         while pending := [index for index in range(len(seeds)) if index not in trees]:
-            rules = job.rules._replace(max_depth=min(depth, max_depth))
+            rules = units.rules(job.rules)._replace(max_depth=min(depth, max_depth))
             cap = depth if depth < max_depth else None
             try:
-                growth = self.backend.grow(self.table, targets, rules, seeds[pending], keep)
+                growth = self.backend.grow(self.table, units.targets, rules, seeds[pending], keep)
                 with closing(growth):
-                    in_units = map(_shrunk, growth) if is_tiny else growth
-                    for index, grown in zip(pending, in_units, strict=True):
+                    for index, grown in zip(pending, map(units.restored, growth), strict=True):
                         if (tree := prune(grown, rules.criterion, job.pruning, cap)) is not None:
                             trees[index] = tree
                             on_tree()

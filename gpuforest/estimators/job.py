@@ -108,7 +108,7 @@ def prepare(
 
 def assemble(job: Job, trees: list[Tree], device: str, earlier: Fitted | None = None) -> Fitted:
     """The model of the job's trees, after those of `earlier`."""
-    seeds = sampling.tree_seeds(job.seed, job.start, job.stop)
+    seeds = sampling.tree_seeds(job.seed, job.start, job.stop, job.targets.bootstrap)
     batches: tuple[Batch, ...] = (_batch(job.targets, seeds),)
     if earlier:
         trees = [*earlier.forest.trees, *trees]
@@ -207,9 +207,9 @@ def _same_draws(a: Batch, b: Batch) -> bool:
         return False
     if a.bootstrap is None or b.bootstrap is None:
         return a.bootstrap is b.bootstrap
-    return a.bootstrap.n_draws == b.bootstrap.n_draws and np.array_equal(
-        a.bootstrap.cumulative, b.bootstrap.cumulative
-    )
+    if (a.bootstrap.n_draws, a.bootstrap.rotates) != (b.bootstrap.n_draws, b.bootstrap.rotates):
+        return False
+    return np.array_equal(a.bootstrap.cumulative, b.bootstrap.cumulative)
 
 
 def _other_rows() -> ValueError:

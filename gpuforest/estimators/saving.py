@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuforest.backends import rota
 from gpuforest.backends.protocol import Bootstrap
 from gpuforest.constants import CRITERIA, GINI, MAX_ROWS
 from gpuforest.estimators.atomic import replace_file
@@ -89,12 +90,19 @@ def _header(model: BaseTrees, fitted: Fitted) -> dict[str, Any]:
         "max_features": fitted.max_features,
         "device": fitted.device,
         "seed": fitted.seed,
-        "batches": [
-            {"n_rows": n_rows, "n_draws": bootstrap.n_draws if bootstrap else 0, "checksum": check}
-            for _, n_rows, bootstrap, check in fitted.batches
-        ],
+        "batches": list(map(_batch_to_json, fitted.batches)),
         "out_of_bag": fitted.out_of_bag is not None,
         "targets": fitted.targets is not None,
+    }
+
+
+def _batch_to_json(batch: Batch) -> dict[str, int]:
+    bootstrap = batch.bootstrap
+    return {
+        "n_rows": batch.n_rows,
+        "n_draws": bootstrap.n_draws if bootstrap else 0,
+        "rotates": int(bool(bootstrap and bootstrap.rotates)),
+        "checksum": batch.checksum,
     }
 
 
@@ -180,5 +188,7 @@ def _take_batch(fields: Any, reader: Reader) -> Batch:
         # A sum that overflows turns negative.
         is_valid = len(cumulative) == n_rows and cumulative.min() >= 0 and cumulative[-1] > 0
         require(is_valid or not len(cumulative), "the draw weights are invalid")
-        bootstrap = Bootstrap(n_rows, n_draws, cumulative)
+        rotates = reader.version > 1 and _integer(fields, "rotates", 0, 1) == 1
+        bootstrap = Bootstrap(n_rows, n_draws, cumulative, rotates)
+        require(not rotates or rota.is_needed(bootstrap), "rows take turns, but none is heavy")
     return Batch(seeds, n_rows, bootstrap, _integer(fields, "checksum", 0, 2**32 - 1))

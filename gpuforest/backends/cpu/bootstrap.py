@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from gpuforest.backends.cpu.arrays import plain
-from gpuforest.backends.cpu.intrinsics import bit_length, float_bits, high_product
+from gpuforest.backends.cpu.intrinsics import bit_length, float_bits, high_product, pick
 from gpuforest.backends.protocol import Bootstrap
-from gpuforest.constants import HASH_FIRST, HASH_SECOND, HASH_STEP
+from gpuforest.backends.rota import Rota, rota_of
+from gpuforest.constants import HASH_FIRST, HASH_SECOND, HASH_STEP, N_TURNS
 from gpuforest.jit import compiled, inlined
 
 _STEP, _FIRST, _SECOND = np.uint64(HASH_STEP), np.uint64(HASH_FIRST), np.uint64(HASH_SECOND)
@@ -59,6 +60,28 @@ def _draw(table: tuple[int, Any, Any], seed: np.uint64, first: int, out: Any) ->
         out[i] = row
 
 
+@compiled
+def _stand_in(rota: Rota, seed: np.uint64, first: int, drawn: Any) -> None:
+    """Make again those of the draws from number `first` that fell on a row which sits out."""
+    turn = np.int64(seed % np.uint64(N_TURNS))
+    start, gap = rota.turn_starts[turn], rota.turn_starts[turn + 1] - rota.turn_starts[turn]
+    for i in range(len(drawn)):
+        if rota.turns[drawn[i]] != turn:
+            continue
+        point = high_product(
+            hashed(hashed(seed, first + i), 0), np.uint64(rota.cumulative[-1] - gap)
+        )
+        point += gap if point >= start else 0
+        place, size = 0, len(rota.cumulative)
+        while size > 1:
+            half = size >> 1
+            place, size = (
+                pick(rota.cumulative[place + half - 1] <= point, place + half, place),
+                size - half,
+            )
+        drawn[i] = rota.stand_ins[place]
+
+
 class Sampler:
     """Draws rows. A weighted draw takes the first row whose running weight passes a hashed
     point; `guide` maps the hash's top bits to where that search may begin."""
@@ -70,10 +93,13 @@ class Sampler:
         self.table = bootstrap.n_rows, plain(bootstrap.cumulative), guide
         if n_weights:
             _fill_guide(*self.table[1:])
+        self.rota = rota_of(bootstrap) if bootstrap.rotates else None
 
     def draw(self, seed: np.uint64) -> Any:
         rows = np.empty(self.bootstrap.n_draws, np.uint32)
         _draw(self.table, np.uint64(seed), 0, rows)
+        if self.rota is not None:
+            _stand_in(self.rota, np.uint64(seed), 0, rows)
         return rows
 
 
@@ -103,7 +129,9 @@ def fill_entries(rows: Any, counts: Any, y: Any, entries: Any) -> int:
 
 
 @compiled
-def fill_samples(draws: Any, seeds: Any, rows: Any, y: Any, room: Any, starts: Any) -> None:
+def fill_samples(
+    draws: Any, rota: Rota | None, seeds: Any, rows: Any, y: Any, room: Any, starts: Any
+) -> None:
     """The entries of each seed's tree, end to end. `draws` is a Sampler's table and how many to
     draw; `room` is the entries, a count for each row, and a block of draws."""
     (table, n_draws), (entries, counts, block) = draws, room
@@ -113,5 +141,7 @@ def fill_samples(draws: Any, seeds: Any, rows: Any, y: Any, room: Any, starts: A
         for first in range(0, n_draws, len(block)):
             drawn = block[: min(len(block), n_draws - first)]
             _draw(table, seeds[tree], first, drawn)
+            if rota is not None:
+                _stand_in(rota, seeds[tree], first, drawn)
             count_rows(drawn, 0, counts)
         starts[tree + 1] = starts[tree] + fill_entries(rows, counts, y, entries[2 * starts[tree] :])

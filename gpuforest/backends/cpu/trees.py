@@ -127,7 +127,8 @@ class Grower:
         else:
             odd = self._scratch("odd", max(size, n_rows // 2 + 1))  # Free for now to count in.
             room = even, odd.view(np.uint32)[:n_rows], np.empty(4096, np.uint32)
-            fill_samples((self.sampler.table, n_draws), seeds, rows, self.y, room, starts)
+            table, rota = self.sampler.table, self.sampler.rota
+            fill_samples((table, n_draws), rota, seeds, rows, self.y, room, starts)
         weights = self.weights
         if self.balance:
             entries = even.view(ENTRY)[: starts[1]]

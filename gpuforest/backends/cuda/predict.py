@@ -18,7 +18,7 @@ from gpuforest.backends.cuda.parts import (
 )
 from gpuforest.backends.cuda.runtime import Buffer, Gpu
 from gpuforest.backends.cuda.structs import Draws, Trees, Values
-from gpuforest.backends.cuda.trees import upload_cumulative
+from gpuforest.backends.cuda.trees import upload_draws
 from gpuforest.backends.protocol import Bootstrap, Matrix, Predictor
 from gpuforest.model.tree import Forest
 
@@ -107,8 +107,7 @@ class CudaPredictor:
         self, matrix: Matrix, bootstrap: Bootstrap, seeds: NDArray[np.uint64], first_row: int = 0
     ) -> NDArray[np.float64]:
         gpu, matrix, width = self.gpu, brought_to(self.gpu, matrix), self.n_outputs
-        cumulative = upload_cumulative(gpu, bootstrap.cumulative)
-        draws = Draws(bootstrap.n_rows, bootstrap.n_draws, cumulative, gpu.upload(seeds), 0)
+        draws = upload_draws(gpu, bootstrap).of_trees(gpu.upload(seeds))
         means = np.empty((matrix.shape[0], width))
         for rows in self._chunks(matrix, 8 * width + 4 + self._most_trees):
             found = self._means(self._rows(matrix, rows), draws, first_row + rows.start)
@@ -123,8 +122,8 @@ class CudaPredictor:
         counts = None if draws is None else gpu.zeros(n_rows, np.int32)
         for listed, trees in self._loaded_parts():
             drawn = None
-            if draws is not None:
-                own = draws._replace(seeds=draws.seeds[listed], n_trees=trees.n_trees)
+            if draws is not None and draws.seeds is not None:
+                own = draws.of_trees(draws.seeds[listed])
                 drawn = gpu.zeros(own.n_trees * n_rows, np.uint8)
                 grid = blocks(own.n_trees * own.n_draws)
                 gpu.launch("mark_drawn", grid, own, first_row, n_rows, drawn)

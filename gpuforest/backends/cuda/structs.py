@@ -100,12 +100,24 @@ class LeafArrays(NamedTuple):
     label: Buffer
 
 
+class Rota(NamedTuple):
+    turns: Buffer | None = None
+    stand_ins: Buffer | None = None
+    cumulative: Buffer | None = None
+    turn_starts: Buffer | None = None
+    n_stand_ins: int = 0
+
+
 class Draws(NamedTuple):
     n_rows: int
     n_draws: int
     cumulative: Buffer | None
-    seeds: Buffer
-    n_trees: int
+    rota: Rota
+    seeds: Buffer | None = None
+    n_trees: int = 0
+
+    def of_trees(self, seeds: Buffer) -> "Draws":
+        return self._replace(seeds=seeds, n_trees=len(seeds))
 
 
 class Strays(NamedTuple):

@@ -13,7 +13,8 @@ from gpuforest.backends.cuda.parts import Downloads, Part
 from gpuforest.backends.cuda.runs import run_starts
 from gpuforest.backends.cuda.runtime import Buffer, Gpu
 from gpuforest.backends.growth import plan_growth
-from gpuforest.backends.protocol import Rules, Table, Targets
+from gpuforest.backends.protocol import Bootstrap, Rules, Table, Targets
+from gpuforest.backends.rota import rota_of
 from gpuforest.backends.sampling import balancing_weights
 from gpuforest.constants import BRANCH, ENTRY
 from gpuforest.model.tree import Tree
@@ -22,8 +23,19 @@ MAX_BATCH_ROWS = 2**25  # Enough to fill any GPU; more would only delay download
 _MAX_BATCH_TREES = 2**12
 
 
-def upload_cumulative(gpu: Gpu, cumulative: NDArray[np.int64]) -> Buffer | None:
-    return gpu.upload(cumulative) if len(cumulative) else None
+def upload_draws(gpu: Gpu, bootstrap: Bootstrap) -> structs.Draws:
+    cumulative = gpu.upload(bootstrap.cumulative) if len(bootstrap.cumulative) else None
+    rota = structs.Rota()
+    if bootstrap.rotates:
+        own = rota_of(bootstrap)
+        rota = structs.Rota(
+            turns=gpu.upload(own.turns),
+            stand_ins=gpu.upload(own.stand_ins),
+            cumulative=gpu.upload(own.cumulative),
+            turn_starts=gpu.upload(own.turn_starts),
+            n_stand_ins=len(own.stand_ins),
+        )
+    return structs.Draws(bootstrap.n_rows, bootstrap.n_draws, cumulative, rota)
 
 
 class Grower:
@@ -42,9 +54,9 @@ class Grower:
         self.rules = structs.Rules(*plan.rules, *orders, int(plan.rescale), plan.sum_scale)
         self.y = gpu.upload(targets.y)
         self.weights = None if targets.weights is None else gpu.upload(targets.weights)
-        self.rows = self.cumulative = None
+        self.rows = self.draws = None
         if targets.bootstrap is not None:
-            self.cumulative = upload_cumulative(gpu, targets.bootstrap.cumulative)
+            self.draws = upload_draws(gpu, targets.bootstrap)
         elif plan.order is not None:
             self.rows = gpu.upload(plan.order)
 
@@ -85,12 +97,12 @@ class Grower:
             self.plan.n_classes,
         )
         n = n_trees * n_draws
-        if self.targets.bootstrap is None:
+        if self.draws is None:
             entries = gpu.empty(n, ENTRY)
             gpu.launch("enter_rows", blocks(n), self.rows, n_draws, self.y, entries, n)
             starts = gpu.upload(np.arange(n_trees + 1, dtype=np.int32) * n_draws)
             return entries, starts, structs.Weights(self.weights)
-        draws = structs.Draws(len(self.y), n_draws, self.cumulative, seeds, n_trees)
+        draws = self.draws.of_trees(seeds)
         keys = gpu.empty(n, np.uint64)
         gpu.launch("draw_keys", blocks(n), draws, self.y if n_classes else None, keys)
         keys = gpu.sort(keys)

@@ -1,0 +1,62 @@
+"""Which trees a heavy row sits out, so that some tree can score it out of bag.
+
+A row is *heavy* if a tree expects to draw it so often that a forest might never leave it out. Each
+has one of N_TURNS turns, and a tree has the turn `seed % N_TURNS`. A draw that falls on a row of
+the tree's own turn is made again among the other heavy rows, which keeps expected draws the same.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuforest.backends.protocol import Bootstrap
+from gpuforest.constants import HASH_FIRST, HASH_STEP, N_TURNS
+
+# Expected draws. A hundred trees all draw a row of this many once in 10**11 forests.
+_HEAVY = 1.5
+
+
+class Rota(NamedTuple):
+    """The *stand-ins* are the heavy rows by turn; or if there is only one, it and then the rest."""
+
+    turns: NDArray[np.uint8]  # By row; N_TURNS for one that never sits out.
+    stand_ins: NDArray[np.uint32]
+    cumulative: NDArray[np.int64]  # The running sum of their weights.
+    turn_starts: NDArray[np.int64]  # That sum before each turn, and after the last.
+
+
+def _weights(bootstrap: Bootstrap) -> NDArray[np.int64]:
+    if len(bootstrap.cumulative):
+        return np.diff(bootstrap.cumulative, prepend=0)
+    return np.broadcast_to(np.int64(1), bootstrap.n_rows)
+
+
+def _least_heavy(bootstrap: Bootstrap) -> float:
+    total = bootstrap.cumulative[-1] if len(bootstrap.cumulative) else bootstrap.n_rows
+    return _HEAVY * float(total) / bootstrap.n_draws
+
+
+def is_needed(bootstrap: Bootstrap) -> bool:
+    """Whether some row is heavy, and another could stand in for it."""
+    if not len(bootstrap.cumulative):
+        return bootstrap.n_rows > 1 and _least_heavy(bootstrap) < 1
+    return bool(_least_heavy(bootstrap) < _weights(bootstrap).max() < bootstrap.cumulative[-1])
+
+
+def rota_of(bootstrap: Bootstrap) -> Rota:
+    weights = _weights(bootstrap)
+    heavy = np.flatnonzero(weights > _least_heavy(bootstrap))
+    # Dealt out in a shuffled order, lest a period in the rows give a whole class one turn.
+    keys = (heavy.astype(np.uint64) + np.uint64(1)) * np.uint64(HASH_STEP)
+    keys = (keys ^ keys >> np.uint64(32)) * np.uint64(HASH_FIRST) >> np.uint64(32) << np.uint64(32)
+    turns = np.full(len(weights), N_TURNS, np.uint8)
+    turns[np.sort(keys | heavy.astype(np.uint64)).astype(np.uint32)] = (
+        np.arange(len(heavy)) % N_TURNS
+    )
+
+    rows = heavy if len(heavy) > 1 else np.flatnonzero(weights)
+    rows = rows[np.argsort(turns[rows], kind="stable")]
+    sums = np.append(0, weights[rows].cumsum())
+    turn_starts = sums[turns[rows].searchsorted(np.arange(N_TURNS + 1, dtype=np.uint8))]
+    return Rota(turns, rows.astype(np.uint32), sums[1:], turn_starts)

@@ -1,0 +1,66 @@
+"""The units in which trees are grown, so that the scale of y or of the weights changes no cut."""
+
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuforest.backends.protocol import Rules, Targets
+from gpuforest.constants import TINY_SCALE, TINY_TARGET
+from gpuforest.model.tree import Tree
+
+_ROUNDING = 2.0**-49  # Of a whole weight that has been multiplied or divided a few times.
+_MOST_UNITS = 2**31
+_MOST_UNITS_IN_LIGHTEST = 10**4
+
+
+class Units(NamedTuple):
+    targets: Targets  # In these units.
+    is_tiny: bool  # Whether y was enlarged, lest its variances underflow.
+    weight: float  # What a weight of 1 stands for.
+
+    @property
+    def are_the_users(self) -> bool:
+        return not self.is_tiny and self.weight == 1
+
+    def rules(self, rules: Rules) -> Rules:
+        return rules._replace(min_weight_leaf=rules.min_weight_leaf / self.weight)
+
+    def restored(self, tree: Tree) -> Tree:
+        """A tree that was grown in these units, in the user's."""
+        if self.is_tiny:
+            tree = tree._replace(value=tree.value / TINY_SCALE + 0.0, variance=0.0 - tree.variance)
+        return tree if self.weight == 1 else tree._replace(weight=tree.weight * self.weight)
+
+
+def units_of(targets: Targets) -> Units:
+    if is_tiny := 0 < max(targets.y.max(), -targets.y.min()) < TINY_TARGET:
+        targets = targets._replace(y=targets.y * TINY_SCALE)
+    unit = 1.0 if targets.weights is None else _common_unit(targets.weights)
+    if targets.weights is not None and unit != 1:
+        targets = targets._replace(weights=np.rint(targets.weights / unit))
+    return Units(targets, bool(is_tiny), unit)
+
+
+def _common_unit(weights: NDArray[np.float64]) -> float:
+    """The largest number of which all weights are whole multiples, or 1 if there is none.
+
+    Cuts that tie under whole weights then tie under any multiple of them, where rounding would
+    choose among them.
+    """
+    lightest, n_units = float(weights.min(where=weights > 0, initial=np.inf)), 1
+    for some in (weights[:64], weights):  # The first few nearly always tell.
+        while float(some.max()) * n_units < _MOST_UNITS * lightest:
+            counts = some / lightest * n_units
+            is_off = np.abs(counts - np.rint(counts)) > _ROUNDING * counts
+            if not is_off.any():
+                break
+            most = _MOST_UNITS_IN_LIGHTEST // n_units
+            parts = Fraction(counts[is_off.argmax()]).limit_denominator(most).denominator
+            if parts == 1:
+                return 1.0
+            n_units *= parts
+        else:
+            return 1.0
+    return lightest / n_units
