@@ -401,11 +401,11 @@ def test_labels_of_different_kinds_in_different_partitions_are_refused(client):
         fit(RandomForestClassifier(2), da.zeros((4, 1), chunks=2), y, client=client)
 
 
-def test_text_and_float32_merges_are_judged_over_all_partitions(client):
+def test_text_and_float32_merges_are_judged_across_partitions(client):
     k = np.arange(60_000)
     table = pd.DataFrame(
         {
-            "twins": k % 30_000 * (1 + 1e-12 * (k >= 30_000)),  # No partition holds a pair.
+            "twins": k % 300 * (1 + 1e-12 * (k >= 30_000)),  # No partition holds a pair.
             "seconds": 1.7e9 + k,
             "price": (k % 500 / 4).astype(str),
             "day": (np.datetime64("2024-01-01") + k // 1000).astype(str),

@@ -232,8 +232,8 @@ def test_a_warm_start_refuses_what_it_cannot_honour():
 def test_ranges_of_trees_grown_from_a_pickled_job_make_the_same_forest(kind, target):
     forest = kind(5, random_state=0, ccp_alpha=0.002)
     job = pickle.loads(pickle.dumps(forest._prepare(X, target, weights)))
-    trees = grower.Grower(job).grow(0, 2) + grower.Grower(job).grow(2, 5)
-    pieced = clone(forest)._adopt(assemble(job, trees, "cpu"))
+    first, rest = grower.Grower(job).grow(0, 2), grower.Grower(job).grow(2, 5)
+    pieced = clone(forest)._adopt(assemble(job, first._replace(trees=first.trees + rest.trees)))
     assert_array_equal(outputs(pieced), outputs(forest.fit(X, target, weights)))
 
 

@@ -19,8 +19,9 @@ import scipy.sparse
 from numpy.testing import assert_array_equal
 
 from gpuforest import constants
+from gpuforest.backends.cpu.backend import CpuBackend
 from gpuforest.backends.cuda import driver
-from gpuforest.tables import learn, with_merges
+from gpuforest.tables import learn
 
 NAN = np.nan
 PARIS = zoneinfo.ZoneInfo("Europe/Paris")
@@ -422,9 +423,9 @@ def test_device_arrays_stay_on_the_device(emulator, dtype):
 
 def test_large_integers_on_the_device_are_not_rounded(emulator):
     array = np.array([20240103, 20240104])
-    schema, matrix = learn(emulator.to_device(array), one_column_ok=True)
+    _, matrix = learn(emulator.to_device(array), one_column_ok=True)
     assert_array_equal(driver.to_host(matrix)[:, 0], array)
-    assert with_merges(schema, matrix, 1).columns[0].float32_merges
+    assert CpuBackend(1).quantize(matrix, 255).merging == {0}
     assert emulator.bytes_down < 100
     assert_array_equal(learn(emulator.to_device(array[:, None] + 2**60))[1], [[0], [1]])
 

@@ -1,6 +1,6 @@
 """Choosing a column's bin edges from its values. A value's bin is the count of edges below it."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,25 +8,33 @@ from numpy.typing import NDArray
 from gpuforest.jit import compiled
 
 
-def distinct(column: NDArray[Any]) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
-    """The distinct values that are not missing, ascending, and how often each occurs."""
+class Distinct(NamedTuple):
+    """A column's distinct values that are not missing, ascending, and how often each occurs."""
+
+    values: NDArray[np.float64]
+    counts: NDArray[np.int64]
+    has_twins: bool  # Whether two of them are equal in float32.
+
+
+def distinct(column: NDArray[Any]) -> Distinct:
     column = np.sort(column).astype(np.float64, copy=False)
     counts = np.empty(len(column), np.int64)
-    n = _merge_runs(column, counts)
-    return column[:n], counts[:n]
+    n, has_twins = _merge_runs(column, counts)
+    return Distinct(column[:n], counts[:n], has_twins)
 
 
 @compiled
-def _merge_runs(values: Any, counts: Any) -> int:
-    n, start, last = 0, 0, np.nan
+def _merge_runs(values: Any, counts: Any) -> tuple[int, bool]:
+    n, start, last, has_twins = 0, 0, np.nan, False
     for i in range(len(values)):
         value = values[i] + 0.0
         if value != value:
             break
+        has_twins |= (value != last) & (np.float32(value) == np.float32(last))
         if value != last:
             n, start, last = n + 1, i, value
         values[n - 1], counts[n - 1] = value, i + 1 - start
-    return n
+    return n, has_twins
 
 
 def choose_edges(

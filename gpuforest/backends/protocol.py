@@ -29,6 +29,7 @@ class Table(NamedTuple):
     low: Any  # low[feature][bin] and high[feature][bin] are the ends of the values in a bin.
     high: Any
     counts: dict[int, Any]  # By feature, of all rows in each bin. A back end may keep them here.
+    merging: frozenset[int] = frozenset()  # Features that float32 cannot hold; none if `wide`.
 
     @property
     def n_features(self) -> int:

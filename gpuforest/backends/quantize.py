@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from gpuforest.backends.cpu.threads import run_all
 from gpuforest.backends.edges import choose_edges, distinct
+from gpuforest.backends.merging import merges_in_float32
 from gpuforest.backends.protocol import Table, is_wide
 from gpuforest.backends.sampling import hashes
 from gpuforest.constants import N_BINS
@@ -39,7 +40,7 @@ class Binner(Protocol):
         """
 
     def distinct(self, feature: int) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
-        """As `edges.distinct`, for a whole column."""
+        """The values and counts of `edges.distinct`, for a whole column."""
 
     def wide_bins(self, feature: int, edges: NDArray[np.float64]) -> Any:
         """One column's four-byte bins."""
@@ -56,10 +57,13 @@ def quantize(binner: Binner, max_bins: int | None, n_threads: int) -> Table:
         rows = rows * n_rows // SAMPLE_ROWS + jitter
     edges = np.full((n_features, N_BINS), np.nan)
     watched: dict[int, tuple[Any, Any]] = {}
+    merging: set[int] = set()
 
     def propose(start: int, stop: int) -> None:
         for feature, column in enumerate(binner.sample(rows, start, stop), start):
-            values, counts = distinct(column)
+            values, counts, has_twins = distinct(column)
+            if has_twins and merges_in_float32(values, counts, len(rows) / n_rows):
+                merging.add(feature)
             if len(values) <= max_bins and n_rows > SAMPLE_ROWS:
                 # Perhaps every value can have a bin. Strays will tell what the sample missed.
                 watched[feature] = values.copy(), counts.copy()
@@ -84,11 +88,11 @@ def quantize(binner: Binner, max_bins: int | None, n_threads: int) -> Table:
             edges[feature, : len(values)] = values
         unwatched = np.zeros(len(again), np.uint8)
         low[again], high[again], _, _ = binner.fill_bins(bins, again, edges[again], unwatched)
-    return Table(binner.values, bins, n_rows, False, low, high, {})
+    return Table(binner.values, bins, n_rows, False, low, high, {}, frozenset(merging))
 
 
 def _with_strays(values: Any, counts: Any, strays: Any, n_rows: int) -> tuple[Any, Any]:
-    rare_values, rare_counts = distinct(strays)
+    rare_values, rare_counts, _ = distinct(strays)
     values = np.concatenate([values, rare_values])
     order = np.argsort(values)
     return values[order], np.concatenate([counts * n_rows // SAMPLE_ROWS, rare_counts])[order]

@@ -32,21 +32,22 @@ def _weights(bootstrap: Bootstrap) -> NDArray[np.int64]:
     return np.broadcast_to(np.int64(1), bootstrap.n_rows)
 
 
-def _least_heavy(bootstrap: Bootstrap) -> float:
-    total = bootstrap.cumulative[-1] if len(bootstrap.cumulative) else bootstrap.n_rows
-    return _HEAVY * float(total) / bootstrap.n_draws
+def _total(bootstrap: Bootstrap) -> int:
+    return int(bootstrap.cumulative[-1]) if len(bootstrap.cumulative) else bootstrap.n_rows
 
 
-def is_needed(bootstrap: Bootstrap) -> bool:
-    """Whether some row is heavy, and another could stand in for it."""
-    if not len(bootstrap.cumulative):
-        return bootstrap.n_rows > 1 and _least_heavy(bootstrap) < 1
-    return bool(_least_heavy(bootstrap) < _weights(bootstrap).max() < bootstrap.cumulative[-1])
+def _heavy_above(bootstrap: Bootstrap) -> int:
+    return int(_HEAVY * _total(bootstrap) / bootstrap.n_draws)
+
+
+def is_needed(bootstrap: Bootstrap, heaviest: int) -> bool:
+    """Whether the row of the highest draw weight is heavy, and another could stand in for it."""
+    return _heavy_above(bootstrap) < heaviest < _total(bootstrap)
 
 
 def rota_of(bootstrap: Bootstrap) -> Rota:
     weights = _weights(bootstrap)
-    heavy = np.flatnonzero(weights > _least_heavy(bootstrap))
+    heavy = np.flatnonzero(weights > _heavy_above(bootstrap))
     # Dealt out in a shuffled order, lest a period in the rows give a whole class one turn.
     keys = (heavy.astype(np.uint64) + np.uint64(1)) * np.uint64(HASH_STEP)
     keys = (keys ^ keys >> np.uint64(32)) * np.uint64(HASH_FIRST) >> np.uint64(32) << np.uint64(32)

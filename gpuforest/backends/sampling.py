@@ -32,12 +32,12 @@ def tree_seeds(
 
 def bootstrap(n_rows: int, n_draws: int, weights: NDArray[np.float64] | None) -> Bootstrap:
     """Draws with replacement, in proportion to `weights`."""
-    cumulative = np.empty(0, np.int64)
+    steps = np.empty(0, np.int64)
     if weights is not None and weights.min() < weights.max():
         exponent = SUM_BITS - n_rows.bit_length() - int(np.frexp(weights.max())[1])
-        cumulative = np.cumsum(np.ceil(np.ldexp(weights, exponent)).astype(np.int64))
-    plain = Bootstrap(n_rows, n_draws, cumulative)
-    return plain._replace(rotates=rota.is_needed(plain))
+        steps = np.ceil(np.ldexp(weights, exponent)).astype(np.int64)
+    plain = Bootstrap(n_rows, n_draws, steps.cumsum())
+    return plain._replace(rotates=rota.is_needed(plain, int(steps.max(initial=1))))
 
 
 def draw_rows(bootstrap: Bootstrap, seed: np.uint64) -> NDArray[np.int32]:

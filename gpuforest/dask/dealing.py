@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from gpuforest.backends import sampling
 from gpuforest.dask.crew import Crew
 from gpuforest.dask.partitions import Census, Partitions, blaming, read_vectors
-from gpuforest.tables import Schema, positions_in, precision, to_host
+from gpuforest.tables import positions_in, to_host
 from gpuforest.tables.matrix import narrowest
 
 
@@ -21,7 +21,6 @@ class Deal:
     n_shards: int
     seed: int
     class_factors: NDArray[np.float64] | None  # From class_weight, for each class.
-    sampled: NDArray[np.intp]  # The rows by which `float32_merges` is judged, in order.
 
 
 class Piece(NamedTuple):
@@ -30,11 +29,6 @@ class Piece(NamedTuple):
     matrix: NDArray[Any]
     y: NDArray[np.float64]
     weights: NDArray[np.float64] | None
-
-
-class Dealt(NamedTuple):
-    schema: Schema
-    shards: list[list[Future]]  # Each shard's pieces, in the order of rows.
 
 
 def shards_of(seed: int, n_shards: int, start: int, stop: int) -> NDArray[np.int64]:
@@ -50,29 +44,18 @@ def shards_of(seed: int, n_shards: int, start: int, stop: int) -> NDArray[np.int
     return (rows + turns.astype(np.int64)[rows // n_shards - first]) % n_shards
 
 
-def deal_rows(crew: Crew, partitions: Partitions, deal: Deal) -> Dealt:
-    """Encode and deal the rows. Workers spill to disk what they cannot hold."""
+def deal_rows(crew: Crew, partitions: Partitions, deal: Deal) -> list[list[Future]]:
+    """Each shard's pieces, in the order of rows. Workers spill to disk what they cannot hold."""
     graph, hands = partitions.map(f"deal-{crew.token}", _deal, deal)
     starts = deal.census.starts
-    filled = {index: hand for index, hand in enumerate(hands) if starts[index] < starts[index + 1]}
     pieces = {
         (f"piece-{crew.token}", index, shard): (getitem, hand, shard)
-        for index, hand in filled.items()
+        for index, hand in enumerate(hands)
+        if starts[index] < starts[index + 1]
         for shard in range(deal.n_shards)
     }
-    samples = {
-        (f"sample-{crew.token}", index): (getitem, hand, -1) for index, hand in filled.items()
-    }
-    verdict = {f"merging-{crew.token}": (_merging, starts[-1], *samples)}
-    *futures, merging = crew.compute(graph | pieces | samples | verdict, [*pieces, *verdict])
-    return Dealt(
-        precision.flagged(deal.census.schema, merging.result()),
-        [futures[shard :: deal.n_shards] for shard in range(deal.n_shards)],
-    )
-
-
-def _merging(n_rows: int, *samples: Piece) -> list[int]:
-    return precision.likely_merging(np.concatenate([piece.matrix for piece in samples]), n_rows)
+    futures = crew.compute(graph | pieces, list(pieces))
+    return [futures[shard :: deal.n_shards] for shard in range(deal.n_shards)]
 
 
 def join(pieces: list[Piece]) -> Piece:
@@ -89,7 +72,6 @@ def _changed() -> ValueError:
 
 
 def _deal(index: int, deal: Deal, X: Any, y: Any, weights: Any = None) -> list[Piece]:
-    """A piece for each shard, and last one of the sampled rows."""
     census = deal.census
     start, stop = census.starts[index : index + 2]
     with blaming(index):
@@ -108,9 +90,7 @@ def _deal(index: int, deal: Deal, X: Any, y: Any, weights: Any = None) -> list[P
     shards = shards_of(deal.seed, deal.n_shards, start, stop)
     ends = np.bincount(shards, minlength=deal.n_shards).cumsum()
     pieces = []
-    first, last = np.searchsorted(deal.sampled, [start, stop])
-    sampled = deal.sampled[first:last] - start
-    for rows in *np.split(np.argsort(shards, kind="stable"), ends[:-1]), sampled:
+    for rows in np.split(np.argsort(shards, kind="stable"), ends[:-1]):
         part = matrix[rows]
         if part.itemsize == 8 and not isinstance(X, np.ndarray):
             part = narrowest(part)  # So that a shard's type follows from its own rows alone.

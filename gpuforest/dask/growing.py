@@ -2,20 +2,15 @@
 
 from collections.abc import Iterable
 from concurrent.futures import CancelledError
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from distributed import get_worker
 from numpy.typing import NDArray
 
 from gpuforest.estimators.grower import Grower
+from gpuforest.estimators.job import Grown
 from gpuforest.model.tree import Tree
-
-
-class Grown(NamedTuple):
-    start: int
-    trees: list[Tree]
-    device: str
 
 
 def count_threads(n_jobs: int | None) -> int:
@@ -39,21 +34,22 @@ def grow(grower: Grower, trees: range) -> Grown:
         if task.state == "cancelled":
             raise CancelledError
 
-    grown = grower.grow(trees.start, trees.stop, stop_if_cancelled)
-    return Grown(trees.start, grown, grower.backend.name)
+    return grower.grow(trees.start, trees.stop, stop_if_cancelled)
 
 
-def collect(
-    results: Iterable[tuple[range, Grown]], n_trees: int, verbose: int
-) -> tuple[list[Tree], str]:
-    """The trees in order, and the kinds of device that grew them, such as "cpu+cuda:0"."""
+def collect(results: Iterable[tuple[range, Grown]], n_trees: int, verbose: int) -> Grown:
+    """All the trees in order. Its device names the kinds that grew them, such as "cpu+cuda:0"."""
     from tqdm.auto import tqdm
 
-    parts = {}
-    devices = set()
+    parts = []
     with tqdm(total=n_trees, unit="tree", desc="Fitting on Dask", disable=not verbose) as bar:
-        for _, grown in results:
-            parts[grown.start] = [Tree._make(map(received, tree)) for tree in grown.trees]
-            devices.add(grown.device)
-            bar.update(len(grown.trees))
-    return [tree for start in sorted(parts) for tree in parts[start]], "+".join(sorted(devices))
+        for run, grown in results:
+            trees = [Tree._make(map(received, tree)) for tree in grown.trees]
+            parts.append((run.start, grown._replace(trees=trees)))
+            bar.update(len(trees))
+    in_order = [grown for _, grown in sorted(parts, key=lambda part: part[0])]
+    return Grown(
+        trees=[tree for grown in in_order for tree in grown.trees],
+        device="+".join(sorted({grown.device for grown in in_order})),
+        merging=frozenset().union(*(grown.merging for grown in in_order)),
+    )

@@ -17,7 +17,7 @@ from gpuforest.dask.crew import Crew
 from gpuforest.estimators.base import BaseTrees
 from gpuforest.estimators.fitted import Fitted
 from gpuforest.estimators.grower import Grower
-from gpuforest.estimators.job import Job, assemble, with_merges, with_out_of_bag
+from gpuforest.estimators.job import Grown, Job, assemble, with_out_of_bag
 from gpuforest.estimators.keeping import with_targets
 from gpuforest.tables import to_host
 
@@ -50,9 +50,10 @@ def fit(crew: Crew, estimator: BaseTrees, X: Any, y: Any, sample_weight: Any) ->
 
     numbers = range(job.start, job.stop)
     results = crew.share(numbers, lambda address, run: submit(address, _grow, run))
-    trees, device = growing.collect(results, len(numbers), getattr(estimator, "verbose", 0))
-    fitted = assemble(job, trees, earlier.device if earlier and not trees else device, earlier)
-    fitted = with_merges(fitted, job.matrix, job.n_jobs)
+    grown = growing.collect(results, len(numbers), getattr(estimator, "verbose", 0))
+    if earlier and not grown.trees:
+        grown = grown._replace(device=earlier.device)
+    fitted = assemble(job, grown, earlier)
 
     if scorer := getattr(estimator, "oob_score", False):
         n_rows = len(job.matrix)
@@ -95,7 +96,7 @@ async def _drop_with_parcel(worker: Any, key: str) -> None:
     del _growers[key]
 
 
-def _grow(parcel: _Parcel, name: bytes, trees: range) -> growing.Grown:
+def _grow(parcel: _Parcel, name: bytes, trees: range) -> Grown:
     return growing.grow(_grower(parcel, name), trees)
 
 

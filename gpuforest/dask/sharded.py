@@ -18,15 +18,11 @@ from gpuforest.estimators.base import BaseTrees, Classifier
 from gpuforest.estimators.class_weight import class_factors
 from gpuforest.estimators.fitted import Batch, Fitted
 from gpuforest.estimators.grower import Grower
-from gpuforest.estimators.job import prepare, seed_of
+from gpuforest.estimators.job import Grown, prepare, seed_of
 from gpuforest.model.tree import Forest
-from gpuforest.tables.precision import sample_rows
 
 _SHARD_CELLS = 2**26  # 256 MiB of float32.
 _FEWEST_SHARD_ROWS, _MOST_SHARD_ROWS = 2**12, 2**22
-_SAMPLE_CELLS = (
-    2**21
-)  # One task takes a sample of the table: at most this, or else a shard's worth.
 
 _REFUSED = {
     "oob_score": "needs every tree to visit every row. Score held-out rows instead",
@@ -82,9 +78,7 @@ def fit(
         factors = class_factors(class_weight, census.classes, totals)
         settled["class_weight"] = None
 
-    sampled = sample_rows(n_rows, most=max(n_rows // n_shards, _SAMPLE_CELLS // n_features))
-    deal = dealing.Deal(census, n_shards, seed, factors, sampled)
-    schema, shards = dealing.deal_rows(crew, partitions, deal)
+    shards = dealing.deal_rows(crew, partitions, dealing.Deal(census, n_shards, seed, factors))
     n_classes = 0 if census.classes is None else len(census.classes)
     shares = _share_trees(n_trees, n_shards, len(crew.workers()))
 
@@ -95,14 +89,14 @@ def fit(
         return crew.submit(_grow_shard, order, *shards[shard], **placement)
 
     results = crew.share(range(len(shares)), submit, one_by_one=True)
-    trees, device = growing.collect(results, n_trees, parameters["verbose"])
+    grown = growing.collect(results, n_trees, parameters["verbose"])
     return Fitted(
-        schema=schema,
-        forest=Forest(trees, n_features, n_classes),
+        schema=census.schema.with_merging(grown.merging),
+        forest=Forest(grown.trees, n_features, n_classes),
         classes=census.classes,
         criterion=rules.criterion,
         max_features=rules.max_features,
-        device=device,
+        device=grown.device,
         seed=seed,
         batches=(Batch(sampling.tree_seeds(seed, 0, n_trees), 0, None, 0),),
     )
@@ -157,7 +151,7 @@ def _share_trees(n_trees: int, n_shards: int, n_workers: int) -> list[tuple[int,
     return shares
 
 
-def _grow_shard(order: _Order, *pieces: dealing.Piece) -> growing.Grown:
+def _grow_shard(order: _Order, *pieces: dealing.Piece) -> Grown:
     matrix, y, weights = dealing.join(list(pieces))
     if weights is not None and not np.any(weights):
         raise ValueError(

@@ -18,13 +18,12 @@ from gpuforest.backends.cuda import driver, residents
 from gpuforest.backends.protocol import Matrix, Predictor
 from gpuforest.estimators.fitted import Fitted
 from gpuforest.estimators.grower import Grower
-from gpuforest.estimators.job import Job, assemble, prepare, with_merges, with_out_of_bag
+from gpuforest.estimators.job import Grown, Job, assemble, prepare, with_out_of_bag
 from gpuforest.estimators.keeping import with_targets
 from gpuforest.estimators.leaves import Query
 from gpuforest.estimators.quantiles import checked_levels, quantiles_of
 from gpuforest.estimators.scoring import r_squared
 from gpuforest.model import paths
-from gpuforest.model.tree import Tree
 
 # Attributes that one fit may set and the next not.
 _OPTIONAL = ("feature_names_in_", "oob_score_", "oob_prediction_", "oob_decision_function_")
@@ -52,11 +51,8 @@ class BaseTrees(BaseEstimator):
                 stacklevel=2,
             )
         grower = Grower(job, loads=True)
-        fitted = assemble(job, self._grow(grower), grower.backend.name, self._earlier)
+        fitted = assemble(job, self._grow(grower), self._earlier)
         grower.load(fitted.forest)
-        # The CPU holds its own copy of a device array, and then nothing should run on the GPU.
-        matrix = grower.table.values if grower.backend.name == "cpu" else job.matrix
-        fitted = with_merges(fitted, matrix, job.n_jobs)
         if scorer := getattr(self, "oob_score", False):
             fitted = with_out_of_bag(fitted, job, grower.out_of_bag(fitted), scorer)
         return self._adopt(with_targets(fitted, job, grower.backend))
@@ -77,7 +73,7 @@ class BaseTrees(BaseEstimator):
             earlier=self._earlier,
         )
 
-    def _grow(self, grower: Grower) -> list[Tree]:
+    def _grow(self, grower: Grower) -> Grown:
         start, stop = grower.job.start, grower.job.stop
         if not getattr(self, "verbose", 0):
             return grower.grow(start, stop)

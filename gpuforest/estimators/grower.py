@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from gpuforest.backends import fallback, sampling, select
 from gpuforest.backends.protocol import Predictor
 from gpuforest.estimators.fitted import Fitted
-from gpuforest.estimators.job import Job
+from gpuforest.estimators.job import Grown, Job
 from gpuforest.estimators.units import units_of
 from gpuforest.model.prune import Pruning, prune
 from gpuforest.model.tree import Forest, Tree
@@ -51,9 +51,7 @@ class Grower:
             raise
         self._quantize("cpu")
 
-    def grow(
-        self, start: int, stop: int, on_tree: Callable[[], object] = lambda: None
-    ) -> list[Tree]:
+    def grow(self, start: int, stop: int, on_tree: Callable[[], object] = lambda: None) -> Grown:
         """The pruned trees numbered `start` to `stop`. Each depends on its own number alone.
 
         Under `max_leaf_nodes`, trees are first grown to a modest depth, and only those whose
@@ -78,7 +76,8 @@ class Grower:
                 depth *= 2
             except Exception:
                 self._hand_over()
-        return [trees[index] for index in range(len(seeds))]
+        in_order = [trees[index] for index in range(len(seeds))]
+        return Grown(in_order, self.backend.name, self.table.merging)
 
     def load(self, forest: Forest) -> Predictor:
         return self._attempt(lambda: self.backend.load(forest))

@@ -1,9 +1,8 @@
 """The first and last steps of a fit: check and encode its input, and assemble its model.
 
 job = prepare(...)                        picklable, unless X is on a device
-trees = Grower(job).grow(start, stop)     any range, in any process
-fitted = assemble(job, trees, device)
-fitted = with_merges(fitted, matrix, n_jobs)
+grown = Grower(job).grow(start, stop)     any range, in any process
+fitted = assemble(job, grown)
 fitted = with_out_of_bag(fitted, job, predictions, scorer)
 fitted = keeping.with_targets(fitted, job, backend)
 """
@@ -46,6 +45,14 @@ class Job(NamedTuple):
     device: str
     n_jobs: int | None
     keep_targets: bool = False
+
+
+class Grown(NamedTuple):
+    """Some of a job's trees, and what growing them has shown."""
+
+    trees: list[Tree]
+    device: str
+    merging: frozenset[int]  # Features that float32 cannot hold.
 
 
 def prepare(
@@ -106,30 +113,25 @@ def prepare(
     )
 
 
-def assemble(job: Job, trees: list[Tree], device: str, earlier: Fitted | None = None) -> Fitted:
+def assemble(job: Job, grown: Grown, earlier: Fitted | None = None) -> Fitted:
     """The model of the job's trees, after those of `earlier`."""
     seeds = sampling.tree_seeds(job.seed, job.start, job.stop, job.targets.bootstrap)
     batches: tuple[Batch, ...] = (_batch(job.targets, seeds),)
+    trees = grown.trees
     if earlier:
         trees = [*earlier.forest.trees, *trees]
         batches = _extend(earlier.batches, *batches)
     return Fitted(
-        schema=job.schema,
+        schema=job.schema.with_merging(grown.merging),
         forest=Forest(trees, job.schema.n_features, job.targets.n_classes),
         classes=job.classes,
         criterion=job.rules.criterion,
         max_features=job.rules.max_features,
-        device=device,
+        device=grown.device,
         seed=job.seed,
         batches=batches,
         targets=earlier.targets if earlier and job.keep_targets else None,
     )
-
-
-def with_merges(fitted: Fitted, matrix: Matrix, n_jobs: int | None) -> Fitted:
-    """Note the columns of the training matrix that float32 cannot hold, for the exports."""
-    schema = tables.with_merges(fitted.schema, matrix, select.count_threads(n_jobs))
-    return replace(fitted, schema=schema)
 
 
 def with_out_of_bag(

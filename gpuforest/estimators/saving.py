@@ -184,11 +184,13 @@ def _take_batch(fields: Any, reader: Reader) -> Batch:
     n_rows = _integer(fields, "n_rows", 0, MAX_ROWS)
     seeds, bootstrap = reader.take(np.uint64, "seeds"), None
     if n_draws := _integer(fields, "n_draws", 0, MAX_ROWS):
-        cumulative = np.cumsum(reader.take(np.int64, "draw weights"))
+        steps = reader.take(np.int64, "draw weights")
+        cumulative = steps.cumsum()
         # A sum that overflows turns negative.
         is_valid = len(cumulative) == n_rows and cumulative.min() >= 0 and cumulative[-1] > 0
         require(is_valid or not len(cumulative), "the draw weights are invalid")
         rotates = reader.version > 1 and _integer(fields, "rotates", 0, 1) == 1
         bootstrap = Bootstrap(n_rows, n_draws, cumulative, rotates)
-        require(not rotates or rota.is_needed(bootstrap), "rows take turns, but none is heavy")
+        is_needed = rota.is_needed(bootstrap, int(steps.max(initial=1)))
+        require(is_needed or not rotates, "rows take turns, but none is heavy")
     return Batch(seeds, n_rows, bootstrap, _integer(fields, "checksum", 0, 2**32 - 1))

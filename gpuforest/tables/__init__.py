@@ -5,7 +5,6 @@ from gpuforest.tables.column import Column
 from gpuforest.tables.learning import Survey, learn, learn_more, merge_surveys, survey
 from gpuforest.tables.messages import ColumnError, ColumnWarning
 from gpuforest.tables.native import to_host
-from gpuforest.tables.precision import with_merges
 from gpuforest.tables.schema import Encoded, Schema
 from gpuforest.tables.storage import labels_from_json, labels_to_json
 from gpuforest.tables.vectors import as_nodes, as_rows, as_targets, as_weights, open_vector
@@ -34,5 +33,4 @@ __all__ = [
     "positions_in",
     "survey",
     "to_host",
-    "with_merges",
 ]

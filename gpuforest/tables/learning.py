@@ -25,7 +25,7 @@ class Survey(NamedTuple):
 
 
 def learn(X: Any, *, one_column_ok: bool = False) -> tuple[Schema, Matrix]:
-    """The schema of a training table, and its matrix. `with_merges` completes the schema."""
+    """The schema of a training table, and its matrix. `Schema.with_merging` completes it."""
     source = open_table(X, one_column_ok)
     source.require_cells()
     if (numbers := source.numbers) is not None:

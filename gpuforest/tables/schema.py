@@ -3,7 +3,7 @@
 import functools
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -204,6 +204,18 @@ class Schema:
                 )
                 raise blame(self.labels, feature, problem)
         return False
+
+    def with_merging(self, features: frozenset[int]) -> "Schema":
+        """With `float32_merges` set on those features too."""
+        if not features:
+            return self
+        columns = (
+            column._replace(float32_merges=True)
+            if j in features and column.kind != CATEGORY
+            else column
+            for j, column in enumerate(self.columns)
+        )
+        return replace(self, columns=tuple(columns))
 
     def decode(self, feature: int, value: float) -> Any:
         """A matrix value as the user knows it, rounded down. Categories stay codes."""

@@ -91,7 +91,8 @@ class CpuBinner:
         return low, high, np.concatenate(places), np.concatenate(strays)
 
     def distinct(self, feature: int) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
-        return bin_edges.distinct(self.values[:, feature])
+        found = bin_edges.distinct(self.values[:, feature])
+        return found.values, found.counts
 
     def wide_bins(self, feature: int, edges: NDArray[np.float64]) -> NDArray[np.uint32]:
         column = self.values[:, feature].astype(np.float64)

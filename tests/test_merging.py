@@ -6,7 +6,7 @@ import pytest
 
 import gpuforest
 from gpuforest import DecisionTreeRegressor, RandomForestRegressor
-from gpuforest.tables import learn, precision, with_merges
+from gpuforest.backends.quantize import SAMPLE_ROWS
 
 
 def flags(model):
@@ -48,35 +48,35 @@ def columns(n_rows):
     )
 
 
-@pytest.mark.parametrize("n_rows", [1000, 30_000, 400_000])
+def flags_of(matrix, device="cpu"):
+    return flags(
+        DecisionTreeRegressor(max_depth=1, device=device).fit(matrix, np.zeros(len(matrix)))
+    )
+
+
+@pytest.mark.parametrize("n_rows", [1000, SAMPLE_ROWS])
 def test_the_flags_are_those_of_a_full_count(n_rows):
     matrix = columns(n_rows)
     expected = [is_lossy(column) for column in matrix.T]
     assert expected[:6] == [True, True, False, False, True, True]
-    schema = with_merges(*learn(matrix), n_threads=2)
-    assert [column.float32_merges for column in schema.columns] == expected
+    assert flags_of(matrix) == expected
 
 
-def test_a_sample_alone_is_right_away_from_the_limit():
-    matrix = np.delete(columns(400_000), [3, 4], axis=1)
-    rows = precision.sample_rows(len(matrix))
-    assert len(rows) < len(matrix) / 3
-    expected = np.flatnonzero([is_lossy(column) for column in matrix.T]).tolist()
-    assert precision.likely_merging(matrix[rows], len(matrix)) == expected
+@pytest.mark.parametrize("n_rows", [30_000, 100_000, 400_000])
+@pytest.mark.parametrize("is_shuffled", [False, True])
+def test_a_sample_flags_no_sound_column(n_rows, is_shuffled):
+    matrix = (
+        np.random.default_rng(1).permutation(columns(n_rows)) if is_shuffled else columns(n_rows)
+    )
+    found, expected = np.array(flags_of(matrix)), np.array(list(map(is_lossy, matrix.T)))
+    assert not (found & ~expected).any()
+    assert found[[0, 1, 8, 9, 10, 13]].all()
+    assert found[5] or not is_shuffled or n_rows > 100_000  # 3% of twins, from a fifth of the rows.
 
 
-def test_a_device_array_is_counted_where_it_lies(emulator):
+def test_a_device_array_gets_the_same_flags(emulator):
     matrix = columns(1000)
-    schema = with_merges(*learn(emulator.to_device(matrix)), n_threads=1)
-    assert schema == with_merges(*learn(matrix), n_threads=1)
-    assert emulator.bytes_down < 30 * matrix.shape[1]
-
-
-def test_a_full_gpu_leaves_the_count_to_the_host(emulator):
-    matrix = columns(1000)
-    on_gpu = emulator.to_device(matrix)
-    emulator.memory_bytes = emulator.live_bytes
-    assert with_merges(*learn(on_gpu), n_threads=1) == with_merges(*learn(matrix), n_threads=1)
+    assert flags_of(emulator.to_device(matrix), "cuda") == flags_of(matrix)
 
 
 @pytest.mark.parametrize(
