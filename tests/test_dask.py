@@ -334,6 +334,7 @@ def test_arrays_may_have_unknown_chunk_sizes_and_every_row_is_used(client):
     fit(model, lazy_X[lazy_keep], lazy_y[lazy_keep], client=client, shard_rows=300)
     leaves = np.concatenate([tree.value for tree in model._fitted.forest.trees])
     np.testing.assert_allclose(np.sort(leaves), np.sort(y[keep]))
+    eventually(lambda: is_empty(client))
     predicted = client.compute(predict(model, lazy_X[lazy_keep]), sync=True)
     assert_array_equal(predicted, model.predict(X[keep]))
 

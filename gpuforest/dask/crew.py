@@ -4,15 +4,18 @@ A task uses all of its worker's threads, or its GPU, and the memory for one tabl
 would start one for each thread, so the next is submitted only when the last is done.
 """
 
+import asyncio
 import contextlib
 import time
 import uuid
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import CancelledError
 from typing import Any, NamedTuple
 
 from distributed import Client, Future, wait
+
+from gpuforest.backends.cpu.threads import Pool
 
 _TASK_SECONDS = 2.0  # Far above the cost of a task, and short enough to even out unlike workers.
 _POLL_SECONDS = 0.5  # How soon a worker that comes or goes is noticed.
@@ -41,6 +44,10 @@ class Crew:
     def close(self) -> None:
         for future in self._futures:
             future.release()
+        # A release passes through the client's event loop. If the caller's next graph overtook it,
+        # the scheduler would keep our tasks under the same keys, and never forget the graph's own.
+        with contextlib.suppress(Exception):  # The client may be closed already.
+            self.client.sync(asyncio.sleep, 0)
 
     def workers(self) -> dict[str, int]:
         """Each worker's thread count, by address. Waits until there is a worker."""
@@ -71,7 +78,7 @@ class Crew:
 
         if name not in placed:
             # On a thread, so that Ctrl-C cannot part the data from the future that releases it.
-            with ThreadPoolExecutor(1) as pool:
+            with contextlib.closing(Pool(1, "gpuforest-send")) as pool:
                 try:
                     pool.submit(send).result()
                 except OSError as error:
