@@ -14,7 +14,7 @@ DEVICE i32 single_rank(i64 key) {
     const i64 magnitude = key < 0 ? ~key : key;
     const i32 exponent = lesser((i32)(magnitude >> 52), BIAS_GAP + 1);
     const i32 shift = lesser(29 + BIAS_GAP + 1 - exponent, 62);  // A subnormal keeps fewer bits.
-    const i64 bits = magnitude - ((i64)(exponent - 1) << 52);
+    const i64 bits = magnitude - (exponent - 1) * (1LL << 52);
     const i64 rounded = (bits + (1LL << (shift - 1)) - 1 + (bits >> shift & 1)) >> shift;
     const i32 rank = (i32)lesser(rounded, (i64)INFINITY_RANK);
     return key < 0 ? -rank : rank;
