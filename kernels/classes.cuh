@@ -96,8 +96,8 @@ DEVICE Sides sum_sides(
             const Counted<i64> whole = hist.at(MISSING_BIN), left = hist.at(bin);
             if (whole.count == 0) continue;
             const auto stat_of = [&](i32 count, i64 weight) {
-                const i64 on_right = class_term(rules, whole.sums - weight, shift);
-                return Stat{count, {class_term(rules, weight, shift), weight, on_right}};
+                const i64 on_right = class_term(whole.sums - weight, shift);
+                return Stat{count, {class_term(weight, shift), weight, on_right}};
             };
             sides.without = sides.without + stat_of(left.count, left.sums);
             sides.total.sums.weight += whole.sums;

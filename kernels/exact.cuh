@@ -4,7 +4,7 @@
 // node's greater values, which gives its row's rank. Thread t then takes the row of rank t, and a scan
 // over the segment gives it the left side of the cut after that row.
 #pragma once
-#include "criteria.cuh"
+#include "scoring.cuh"
 #include "frontier.cuh"
 #include "keys.cuh"
 
@@ -37,7 +37,7 @@ struct Member {
     Stat total;  // Of the node, with all rows on the right.
 
     // Whole block.
-    DEVICE Member(Ranking& ranking, const Rules& rules, Span node, const Entry& entry, i64 weight) {
+    DEVICE Member(Ranking& ranking, Span node, const Entry& entry, i64 weight) {
         const i32 t = thread();
         ranking.weights[t] = weight, ranking.ties[t] = (u32)entry.y;
         __syncthreads();
@@ -46,12 +46,12 @@ struct Member {
         const i64 class_weight = ranking.class_weights[t] = segment_reduce(weight, Sum(), run);
         const i64 node_weight = segment_reduce(weight, Sum(), node);
         shift = class_shift(node_weight);
-        const i64 term = t == run.start ? class_term(rules, class_weight, shift) : 0;
+        const i64 term = t == run.start ? class_term(class_weight, shift) : 0;
         total = {node.size(), {0, node_weight, segment_reduce(term, Sum(), node)}};
     }
 
     // A row changes its class's term by an amount that depends on the class's weight before it.
-    template <i32 N> DEVICE void note_sums(Ranking& ranking, const Rules& rules, const Keys<N>& own) const {
+    template <i32 N> DEVICE void note_sums(Ranking& ranking, const Keys<N>& own) const {
         i64 before[N] = {};
 #pragma unroll 2
         for (i32 i = run.start; i < run.stop; i++) {
@@ -64,7 +64,7 @@ struct Member {
         }
         const i64 weight = ranking.weights[thread()];
         const auto change = [&](i64 from, i64 by) {
-            return class_term(rules, from + by, shift) - class_term(rules, from, shift);
+            return class_term(from + by, shift) - class_term(from, shift);
         };
 #pragma unroll
         for (i32 k = 0; k < N; k++) {
@@ -85,7 +85,7 @@ struct Member {
         ranking.sums[0][thread()] = sums;
     }
 
-    template <i32 N> DEVICE void note_sums(Ranking&, const Rules&, const Keys<N>&) const {}
+    template <i32 N> DEVICE void note_sums(Ranking&, const Keys<N>&) const {}
     DEVICE Sums left_of(const Sums& scanned) const { return scanned; }
 };
 #endif
@@ -170,7 +170,7 @@ struct Search {
         for (i32 k = 0; k < N; k++) is_missing |= own.of[k] == LAST_KEY;
         ranking.keys_of<N>()[t] = own, ranking.ties[t] = 0;
         const bool is_any_missing = __syncthreads_or(is_missing);
-        if (is_searching) rank_row(ranking, node, own), member.note_sums(ranking, rules, own);
+        if (is_searching) rank_row(ranking, node, own), member.note_sums(ranking, own);
         __syncthreads();
 
         Sides<N> sides = {};

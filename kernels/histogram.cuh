@@ -1,7 +1,7 @@
 // Summing rows by bin, for the regression criteria. CPU twin: histogram.py.
 #pragma once
 #include "cells.cuh"
-#include "criteria.cuh"
+#include "scoring.cuh"
 #include "source.cuh"
 
 // Where a histogram has at most SLAB rows, it is *compact*: a PACKED bin's count and the first few

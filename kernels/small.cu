@@ -48,7 +48,7 @@ DEVICE Tag search_nodes(
         features = draw_of(rules, twig.key, values.n_features).features(rules);
     }
 #if KIND == CLASSES
-    const Member member(ranking, rules, node, entry, steps_of(weight, frame));
+    const Member member(ranking, node, entry, steps_of(weight, frame));
 #else
     const Member member(ranking, node, node.size() > 1 ? sums_of(entry, weights, tree, frame) : Sums{});
 #endif

@@ -102,7 +102,6 @@ DEVICE Frame fresh_frame(const Extremes& ends, i64 n) {
 
 // When a node may split, and on what. See growth.Plan for the fields from `orders` on.
 struct Rules {
-    i32 criterion;
     i32 max_features;
     i32 max_depth;
     i64 min_samples_split;
@@ -111,6 +110,7 @@ struct Rules {
     const i32* orders;
     const i32* places;  // [shuffle][feature], the inverse of each. Given if all features are drawn.
     i32 n_orders;
+    i32 by_class;
     i32 rescale;
     f64 sum_scale;
 };

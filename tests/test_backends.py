@@ -11,7 +11,8 @@ from gpuforest.backends.cpu.backend import CpuBackend
 from gpuforest.backends.cuda.backend import CudaBackend
 from gpuforest.backends.cuda.layout import BLOCK, SLAB, TILE
 from gpuforest.backends.protocol import Rules, Targets
-from gpuforest.constants import CRITERIA, MAX_ROWS, SMALL_NODE
+from gpuforest.core.constants import MAX_ROWS, SMALL_NODE
+from gpuforest.core.criteria import CRITERIA
 from gpuforest.model.tree import Forest
 from tests import oracle
 

@@ -69,7 +69,7 @@ def test_every_variant_of_every_kernel_runs_and_agrees_with_the_cpu(cuda, run, m
 
 
 def test_a_wrong_kernel_is_reported_at_its_own_stage(emulator, run):
-    with emulator.mutate("criteria.cuh", "gap * gap /", "gap * gap * w_left /"):
+    with emulator.mutate("criteria.cuh", "gap * gap /", "gap * gap * left.weight /"):
         status, out, verdicts = run(only=["grow: squared error", "predict"])
     assert status == 1
     assert verdicts == {"grow: squared error": "DIFFERENT", "predict": "equal"}

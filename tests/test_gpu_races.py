@@ -11,7 +11,7 @@ from gpuforest.backends.cuda import sources
 from gpuforest.backends.cuda.backend import CudaBackend
 from gpuforest.backends.cuda.layout import SLAB
 from gpuforest.backends.protocol import Rules, Targets
-from gpuforest.constants import GINI, SQUARED_ERROR
+from gpuforest.core.criteria import GINI, SQUARED_ERROR
 from tests.emulator import KernelError
 from tests.test_backends import run
 

@@ -11,7 +11,7 @@ import gpuforest
 from gpuforest import RandomForestClassifier, RandomForestRegressor, SplitFinder
 from gpuforest.backends.cuda import driver, trees
 from gpuforest.backends.cuda.layout import BLOCK, GROUP, PACKED, SLAB, TILE, blocks
-from gpuforest.constants import SMALL_NODE
+from gpuforest.core.constants import SMALL_NODE
 
 each_task = pytest.mark.parametrize("n_classes", [0, 2, 5])
 

@@ -10,7 +10,7 @@ import numba
 import pytest
 
 SOURCE = """
-from gpuforest.jit import compiled
+from gpuforest.core.jit import compiled
 
 @compiled
 def twice(x):

@@ -9,7 +9,7 @@ from gpuforest.backends.cuda import driver, layout, sources
 nvrtc = pytest.importorskip("cuda.bindings.nvrtc", reason="It comes with the nvrtc extra")
 pytest.importorskip("nvidia", reason="It comes with the nvrtc extra")
 
-ARCHITECTURES = (75, 80, 90, 100, 120)
+ARCHITECTURES = [75, 90, 120, *(pytest.param(sm, marks=pytest.mark.slow) for sm in (80, 100))]
 ADDED_BY_CUPY = ("-ftz=true", "--device-as-default-execution-space")
 # Half of a T4's multiprocessor, the smallest there is: it should hold two blocks.
 MAX_SHARED_BYTES = 32 * 1024

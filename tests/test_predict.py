@@ -6,9 +6,9 @@ import pytest
 
 from gpuforest import RandomForestClassifier, RandomForestRegressor
 from gpuforest.backends.cpu import packed, predict
-from gpuforest.backends.cpu.intrinsics import pointers
 from gpuforest.backends.cpu.matrix import values_of
 from gpuforest.backends.cpu.walk import N_WALKERS, WALK_WORDS
+from gpuforest.core.intrinsics import pointers
 from tests import oracle
 
 

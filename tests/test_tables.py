@@ -18,9 +18,9 @@ import pytest
 import scipy.sparse
 from numpy.testing import assert_array_equal
 
-from gpuforest import constants
 from gpuforest.backends.cpu.backend import CpuBackend
 from gpuforest.backends.cuda import driver
+from gpuforest.core import constants
 from gpuforest.tables import learn
 
 NAN = np.nan

@@ -12,7 +12,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from sklearn.exceptions import DataConversionWarning
 
-from gpuforest import constants
+from gpuforest.core import constants
 from gpuforest.tables import (
     as_labels,
     as_nodes,

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 from gpuforest import RandomForestRegressor
-from gpuforest.backends.cpu import threads
-from gpuforest.backends.cpu.threads import Pool, run_all
+from gpuforest.core import threads
+from gpuforest.core.threads import Pool, run_all
 
 
 def meet(n_threads):

@@ -11,7 +11,7 @@ from sklearn.metrics import balanced_accuracy_score, f1_score
 import gpuforest
 from gpuforest import DecisionTreeRegressor, RandomForestClassifier, RandomForestRegressor
 from gpuforest.backends import sampling
-from gpuforest.constants import N_TURNS
+from gpuforest.core.constants import N_TURNS
 
 pytestmark = pytest.mark.filterwarnings("error:Some inputs do not have OOB scores")
 DATA = Path(__file__).parent / "data"

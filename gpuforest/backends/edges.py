@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuforest.jit import compiled
+from gpuforest.core.jit import compiled
 
 
 class Distinct(NamedTuple):

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from gpuforest.backends.protocol import Rules, Table, Targets
 from gpuforest.backends.sampling import feature_orders, row_order
-from gpuforest.constants import ENTROPY, GINI, SQUARED_ERROR, STD, SUM_BITS
+from gpuforest.core.constants import SUM_BITS
+from gpuforest.core.criteria import Statistic
 from gpuforest.model.tree import Tree
 
 
@@ -26,7 +27,7 @@ class Plan(NamedTuple):
 
     @property
     def by_class(self) -> bool:
-        return self.rules.criterion in (GINI, ENTROPY)
+        return self.rules.criterion.is_for_classes
 
     @property
     def packed(self) -> bool:
@@ -34,10 +35,12 @@ class Plan(NamedTuple):
 
 
 def plan_growth(table: Table, targets: Targets, rules: Rules) -> Plan:
-    # With two classes, Gini impurity is twice the squared error of the labels 0 and 1.
-    criterion = SQUARED_ERROR if rules.criterion == GINI and targets.n_classes <= 2 else None
+    criterion = rules.criterion
+    if criterion.for_two_classes and targets.n_classes <= 2:
+        criterion = criterion.for_two_classes
+    has_squares = criterion.statistic is Statistic.SQUARES
     rules = Rules(
-        int(rules.criterion if criterion is None else criterion),
+        criterion,
         int(rules.max_features),
         int(rules.max_depth),
         int(max(rules.min_samples_split, 2 * rules.min_samples_leaf)),
@@ -54,7 +57,7 @@ def plan_growth(table: Table, targets: Targets, rules: Rules) -> Plan:
         order,
         feature_orders(table.n_features),
         n_draws,
-        rescale=bool(targets.weights is not None or targets.balance or rules.criterion == STD),
+        rescale=bool(targets.weights is not None or targets.balance or has_squares),
         sum_scale=2.0 ** (SUM_BITS - n_draws.bit_length()),
     )
 

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuforest.constants import MISSING_BIN
+from gpuforest.core.constants import MISSING_BIN
+from gpuforest.core.criteria import Criterion
 from gpuforest.model.tree import Forest, Tree
 
 # Rows by features, float32 or float64, NaN for missing: an aligned NumPy array of native byte
@@ -58,7 +59,7 @@ class Targets(NamedTuple):
 class Rules(NamedTuple):
     """When a node may split, and on what."""
 
-    criterion: int
+    criterion: Criterion
     max_features: int
     max_depth: int  # MAX_ROWS for no limit.
     min_samples_split: int

@@ -5,12 +5,12 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuforest.backends.cpu.threads import run_all
 from gpuforest.backends.edges import choose_edges, distinct
 from gpuforest.backends.merging import merges_in_float32
 from gpuforest.backends.protocol import Table, is_wide
 from gpuforest.backends.sampling import hashes
-from gpuforest.constants import N_BINS
+from gpuforest.core.constants import N_BINS
+from gpuforest.core.threads import run_all
 
 SAMPLE_ROWS = 20_000
 _GROUP = 16  # Columns sampled together: a cache line of float32.

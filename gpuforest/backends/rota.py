@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest.backends.protocol import Bootstrap
-from gpuforest.constants import HASH_FIRST, HASH_STEP, N_TURNS
+from gpuforest.core.constants import HASH_FIRST, HASH_STEP, N_TURNS
 
 # Expected draws. A hundred trees all draw a row of this many once in 10**11 forests.
 _HEAVY = 1.5

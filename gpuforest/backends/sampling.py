@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from gpuforest.backends import rota
 from gpuforest.backends.cpu.bootstrap import Sampler, fill_hashes
 from gpuforest.backends.protocol import Bootstrap, Targets
-from gpuforest.constants import N_TURNS, SUM_BITS
+from gpuforest.core.constants import N_TURNS, SUM_BITS
 
 
 def hashes(key: int, start: int, stop: int) -> NDArray[np.uint64]:

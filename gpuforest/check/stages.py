@@ -14,6 +14,7 @@ from gpuforest.backends.cuda import driver
 from gpuforest.backends.cuda.layout import SLAB
 from gpuforest.backends.cuda.runtime import Buffer, Gpu
 from gpuforest.backends.quantize import SAMPLE_ROWS
+from gpuforest.core.criteria import Criterion, every_criterion
 
 # So many that blocks share a root's histograms, and that bin edges come from a sample.
 N_ROWS = max(SLAB, SAMPLE_ROWS) + 1001
@@ -93,16 +94,22 @@ def _quantize(inputs: Inputs, place: Place) -> Outputs:
 
 def _split(inputs: Inputs, place: Place, max_bins: int | None) -> Outputs:
     finder = SplitFinder(inputs.X, max_bins=max_bins, **place._asdict())
-    scores = finder.score_thresholds(inputs.y, criterion="std", sample_weight=inputs.weights)
-    outputs = {field.name: getattr(scores, field.name) for field in dataclasses.fields(scores)[:-1]}
-    return outputs | {"best splits": repr(finder.best_splits(inputs.y, inputs.nodes))}
+    outputs: Outputs = {"best splits": repr(finder.best_splits(inputs.y, inputs.nodes))}
+    for name in (criterion.name for criterion in every_criterion() if criterion.children_error):
+        scores = finder.score_thresholds(inputs.y, criterion=name, sample_weight=inputs.weights)
+        for field in dataclasses.fields(scores)[:-1]:
+            outputs[f"{field.name} ({name})"] = getattr(scores, field.name)
+    return outputs
 
 
-def _grow(inputs: Inputs, place: Place, criterion: str, **parameters: Any) -> Outputs:
-    is_regression = criterion in ("squared_error", "std")
+def _grow(inputs: Inputs, place: Place, criterion: Criterion, is_weighted: bool) -> Outputs:
+    """Weights go to the rows for regression, and to the draws and classes otherwise."""
+    is_regression, weights = not criterion.is_for_classes, inputs.weights if is_weighted else None
     kind = RandomForestRegressor if is_regression else RandomForestClassifier
-    model = _forest(kind, place, criterion=criterion, **parameters)
-    weights = None if criterion in ("squared_error", "entropy") else inputs.weights
+    model = _forest(kind, place, criterion=criterion.name)
+    if is_weighted:
+        options = {"bootstrap": False} if is_regression else {"class_weight": "balanced_subsample"}
+        model.set_params(**options)
     y = inputs.y if is_regression else inputs.labels
     outputs: Outputs = {}
     for X in inputs.X, inputs.X[:_FEW_ROWS].astype(np.float64):  # Each width has its own kernels.
@@ -146,12 +153,13 @@ STAGES: dict[str, Stage] = {
     "quantize": _quantize,
     "split by histograms": partial(_split, max_bins=255),
     "split exactly": partial(_split, max_bins=None),
-    "grow: squared error": partial(_grow, criterion="squared_error"),
-    "grow: std, weighted rows": partial(_grow, criterion="std", bootstrap=False),
-    "grow: Gini, weighted draws": partial(_grow, criterion="gini"),
-    "grow: entropy, balanced": partial(
-        _grow, criterion="entropy", class_weight="balanced_subsample"
-    ),
+    **{
+        f"grow: {criterion.name.replace('_', ' ')}{', weighted' * is_weighted}": partial(
+            _grow, criterion=criterion, is_weighted=is_weighted
+        )
+        for criterion in every_criterion()
+        for is_weighted in (False, True)
+    },
     "predict": _predict,
     "out of bag": _out_of_bag,
     "arrays on the device": _device_arrays,

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from distributed import Client, Future, wait
 
-from gpuforest.backends.cpu.threads import Pool
+from gpuforest.core.threads import Pool
 
 _TASK_SECONDS = 2.0  # Far above the cost of a task, and short enough to even out unlike workers.
 _POLL_SECONDS = 0.5  # How soon a worker that comes or goes is noticed.

@@ -9,7 +9,7 @@ import numpy as np
 from distributed import Future
 
 from gpuforest.backends import sampling
-from gpuforest.constants import MAX_ROWS
+from gpuforest.core.constants import MAX_ROWS
 from gpuforest.dask import dealing, growing
 from gpuforest.dask.crew import Crew
 from gpuforest.dask.partitions import Partitions, take_census

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuforest.constants import MAX_MAGNITUDE
+from gpuforest.core.constants import MAX_MAGNITUDE
 from gpuforest.tables import positions_in
 
 

@@ -16,11 +16,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest.backends import select
-from gpuforest.backends.cpu.intrinsics import at, bits_float, pointer_to, pointers, prefetch
-from gpuforest.backends.cpu.threads import run_all
-from gpuforest.constants import GINI, SQUARED_ERROR
+from gpuforest.core.criteria import GINI, SQUARED_ERROR
+from gpuforest.core.intrinsics import at, bits_float, pointer_to, pointers, prefetch
+from gpuforest.core.jit import compiled, inlined
+from gpuforest.core.threads import run_all
 from gpuforest.estimators.leaves import Query
-from gpuforest.jit import compiled, inlined
 from gpuforest.model.nodes import NO_NODE, class_weights, node_table, node_values
 from gpuforest.model.tree import Forest, Tree
 

@@ -9,7 +9,6 @@ from sklearn import ensemble
 from sklearn import tree as sklearn_tree
 from sklearn.tree import _tree
 
-from gpuforest.constants import GINI, SQUARED_ERROR
 from gpuforest.estimators.fitted import Fitted
 from gpuforest.estimators.float32 import require_float32
 from gpuforest.model.structure import TreeStructure
@@ -62,8 +61,9 @@ def _unfitted(cls: type, estimator: Any) -> Any:
     result, settings = cls(), estimator.get_params(deep=False)
     names = (result.get_params(deep=False).keys() & settings.keys()) - {"criterion"}
     result.set_params(**{name: copy.deepcopy(settings[name]) for name in names})
-    if estimator._fitted.classes is not None and estimator._fitted.criterion != GINI:
-        result.criterion = "log_loss" if settings["criterion"] == "log_loss" else "entropy"
+    criterion = estimator._fitted.criterion.in_sklearn or estimator._fitted.criterion
+    is_synonym = settings["criterion"] in criterion.synonyms
+    result.criterion = settings["criterion"] if is_synonym else criterion.name
     return result
 
 
@@ -75,8 +75,8 @@ def _mark_fitted(result: Any, fitted: Fitted, classes: NDArray[Any] | None) -> A
 
 
 def _fill_tree(result: Any, tree: Tree, fitted: Fitted, classes: NDArray[Any] | None) -> Any:
-    # scikit-learn has no "std", and its tools print a regression tree's impurity as a variance.
-    criterion = SQUARED_ERROR if classes is None else fitted.criterion
+    # scikit-learn's tools print impurities under the name of its own criterion.
+    criterion = fitted.criterion.in_sklearn or fitted.criterion
     structure = TreeStructure(tree, criterion, fitted.forest.n_features, fitted.forest.n_classes)
     result.tree_, result.max_features_ = _native_tree(structure), fitted.max_features
     return _mark_fitted(result, fitted, classes)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest.backends.protocol import Bootstrap
+from gpuforest.core.criteria import Criterion, named
 from gpuforest.estimators.contributions import Explainer
 from gpuforest.model.nodes import importances
 from gpuforest.model.structure import TreeStructure
@@ -37,13 +38,18 @@ class Fitted:
     schema: Schema
     forest: Forest
     classes: NDArray[Any] | None  # None for regression.
-    criterion: int
+    criterion: Criterion
     max_features: int
     device: str
     seed: int
     batches: tuple[Batch, ...]
     out_of_bag: OutOfBag | None = None
     targets: KeptTargets | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.criterion, int):  # In a pickle of format 1.
+            name = ("squared_error", "std", "gini", "entropy")[self.criterion]
+            object.__setattr__(self, "criterion", named(name))
 
     @property
     def seeds(self) -> NDArray[np.uint64]:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import bdtrc
 
-from gpuforest.constants import SMALL_NODE
+from gpuforest.core.constants import SMALL_NODE
 from gpuforest.estimators.fitted import Fitted
 from gpuforest.model.nodes import rows_in_branches
 from gpuforest.model.thresholds import MidpointTree, survive_float32, widened

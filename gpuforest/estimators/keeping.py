@@ -7,8 +7,8 @@ import numpy as np
 
 from gpuforest.backends import select
 from gpuforest.backends.cpu.bootstrap import Sampler, count_rows
-from gpuforest.backends.cpu.threads import run_all
 from gpuforest.backends.protocol import Backend
+from gpuforest.core.threads import run_all
 from gpuforest.estimators.fitted import Fitted
 from gpuforest.estimators.job import Job
 from gpuforest.estimators.leaves import MAX_VISITS

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest.backends import select
-from gpuforest.backends.cpu.threads import run_all, spans
 from gpuforest.backends.protocol import Matrix, Predictor
+from gpuforest.core.threads import run_all, spans
 from gpuforest.model.tree import Forest
 
 MAX_VISITS = 2**24  # Leaf numbers, of four bytes, that are held at a time.

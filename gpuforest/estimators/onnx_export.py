@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest import __version__
-from gpuforest.constants import BRANCH
+from gpuforest.core.constants import BRANCH
 from gpuforest.estimators.fitted import Fitted
 from gpuforest.model.nodes import layout_of
 from gpuforest.model.tree import Forest, Tree

@@ -9,7 +9,8 @@ import numpy as np
 
 from gpuforest.backends.protocol import Rules
 from gpuforest.backends.select import check_device
-from gpuforest.constants import CRITERIA, MAX_ROWS, MISSING_BIN
+from gpuforest.core.constants import MAX_ROWS, MISSING_BIN
+from gpuforest.core.criteria import CRITERIA
 from gpuforest.model.prune import Pruning
 
 Parameters = Mapping[str, Any]
@@ -102,7 +103,7 @@ _UNSUPPORTED = {"splitter": _text("best")[0], "monotonic_cst": _NONE, "categoric
 
 def checked(given: Parameters, owner: str, classifier: bool) -> Parameters:
     """Every parameter of a forest, from those of a forest or a tree. Raises on a bad one."""
-    criteria = ("gini", "entropy", "log_loss") if classifier else ("squared_error", "std")
+    criteria = [name for name, each in CRITERIA.items() if each.is_for_classes == classifier]
     presets = ("balanced", "balanced_subsample") if "bootstrap" in given else ("balanced",)
     allowed = _ALLOWED | {
         "criterion": _text(*criteria),

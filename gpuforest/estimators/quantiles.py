@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuforest.backends.cpu.intrinsics import (
+from gpuforest.core.intrinsics import (
     Pointer,
     as_int,
     at,
@@ -19,8 +19,8 @@ from gpuforest.backends.cpu.intrinsics import (
     pointers,
     prefetch,
 )
+from gpuforest.core.jit import compiled, inlined, inner
 from gpuforest.estimators.leaves import Query
-from gpuforest.jit import compiled, inlined, inner
 from gpuforest.model.targets import KeptTargets
 
 _ROUNDING = 1e-12  # A running weight this close to its goal has reached it.

@@ -13,7 +13,8 @@ import numpy as np
 
 from gpuforest.backends import rota
 from gpuforest.backends.protocol import Bootstrap
-from gpuforest.constants import CRITERIA, GINI, MAX_ROWS
+from gpuforest.core.constants import MAX_ROWS
+from gpuforest.core.criteria import CRITERIA
 from gpuforest.estimators.atomic import replace_file
 from gpuforest.estimators.base import BaseTrees, Classifier
 from gpuforest.estimators.fitted import Batch, Fitted, OutOfBag
@@ -86,7 +87,7 @@ def _header(model: BaseTrees, fitted: Fitted) -> dict[str, Any]:
         "estimator": estimator_to_json(model),
         "schema": fitted.schema.to_json(),
         "classes": None if fitted.classes is None else labels_to_json(fitted.classes),
-        "criterion": next(name for name, code in CRITERIA.items() if code == fitted.criterion),
+        "criterion": fitted.criterion.name,
         "max_features": fitted.max_features,
         "device": fitted.device,
         "seed": fitted.seed,
@@ -145,8 +146,9 @@ def _take_fitted(model: BaseTrees, header: dict[str, Any], reader: Reader) -> Fi
     schema, is_classifier = Schema.from_json(header["schema"]), isinstance(model, Classifier)
     require((header["classes"] is not None) == is_classifier, "only a classifier has labels")
     classes = labels_from_json(header["classes"]) if is_classifier else None
-    criterion = CRITERIA.get(str(header["criterion"]), -1)
-    require(criterion >= 0 and (criterion >= GINI) == is_classifier, "the criterion is invalid")
+    require(str(header["criterion"]) in CRITERIA, "the criterion is unknown")
+    criterion = CRITERIA[header["criterion"]]
+    require(criterion.is_for_classes == is_classifier, "the criterion is for another task")
     require(type(header["device"]) is str, "the device is not text")
     require(type(header["out_of_bag"]) is type(header["targets"]) is bool, "a flag is not boolean")
     require(type(header["batches"]) is list, "the batches are not a list")

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest.backends.protocol import Rules, Targets
-from gpuforest.constants import TINY_SCALE, TINY_TARGET
+from gpuforest.core.constants import TINY_SCALE, TINY_TARGET
 from gpuforest.model.tree import Tree
 
 _ROUNDING = 2.0**-49  # Of a whole weight that has been multiplied or divided a few times.

@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest.backends.protocol import Nodes
-from gpuforest.constants import FRAME, STD, SUM_BITS
+from gpuforest.core.constants import FRAME, SUM_BITS
+from gpuforest.core.criteria import Criterion, Gains
 
 
 def _scale(bound: Any, bits: Any = SUM_BITS) -> Any:
@@ -31,13 +32,15 @@ class Scaling(NamedTuple):
         moments = sums / self.frames["sum_scale"]
         return squares / self.frames["square_scale"] - moments * (moments / weights)
 
-    def scores(self, cuts: NDArray[np.void], criterion: int) -> NDArray[np.float64]:
+    def scores(self, cuts: NDArray[np.void], criterion: Criterion) -> NDArray[np.float64]:
         """The children's error for a cut of each node, or for many cuts of a single node."""
         _, unit, weight_scale, sum_scale, _ = (self.frames[name] for name in FRAME.names or ())
-        if criterion == STD:
-            return -cuts["gain"] / sum_scale / weight_scale / unit + 0.0
-        errors = self.errors() - cuts["gain"] / self.totals[:, 2] / sum_scale / sum_scale
-        return np.maximum(errors, 0.0) / weight_scale / unit / unit
+        assert criterion.children_error is not None
+        gains = Gains(cuts["gain"], sum_scale, self.totals[:, 2].astype(np.float64), self.errors())
+        scores = criterion.children_error(gains) / weight_scale
+        for _ in range(criterion.degree):  # The unit's square could overflow.
+            scores /= unit
+        return scores
 
     def prefixes(self, cuts: NDArray[np.void]) -> tuple[Any, Any, Any]:
         """The weight, the sum of w * y and that of w * y * y left of a single node's cuts."""

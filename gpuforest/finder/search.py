@@ -10,7 +10,8 @@ from gpuforest import tables
 from gpuforest.backends import fallback, select
 from gpuforest.backends.cuda import driver
 from gpuforest.backends.protocol import Nodes, Rules
-from gpuforest.constants import CRITERIA, MAX_MAGNITUDE, MAX_ROWS, MISSING_WIDE_BIN
+from gpuforest.core.constants import MAX_MAGNITUDE, MAX_ROWS, MISSING_WIDE_BIN
+from gpuforest.core.criteria import CRITERIA
 from gpuforest.finder.midpoints import float_widths, midpoints
 from gpuforest.finder.results import Split, ThresholdScores
 from gpuforest.finder.scaling import Scaling, fit_frames
@@ -26,8 +27,10 @@ def _check_integer(name: str, value: Any, least: int, or_else: str = "") -> int:
 
 
 def _rules(criterion: Any, min_samples_leaf: Any, n_features: int) -> Rules:
-    if criterion not in ("squared_error", "std"):
-        raise ValueError(f'criterion must be "squared_error" or "std", not {criterion!r}.')
+    known = [name for name, each in CRITERIA.items() if each.children_error]
+    if criterion not in known:
+        choices = " or ".join(f'"{name}"' for name in known)
+        raise ValueError(f"criterion must be {choices}, not {criterion!r}.")
     least = _check_integer("min_samples_leaf", min_samples_leaf, 1)
     return Rules(CRITERIA[criterion], n_features, 1, 2, least, 0.0)
 

@@ -10,12 +10,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuforest.constants import GINI, STD, TINY_SCALE, TINY_TARGET
-from gpuforest.jit import compiled, inner
+from gpuforest.core.constants import TINY_SCALE, TINY_TARGET
+from gpuforest.core.criteria import Criterion, Parting, Token, by_criterion, every_criterion
+from gpuforest.core.jit import compiled, inner
 from gpuforest.model.tree import Tree
 
 NO_NODE = -1
 _TARGET_BITS = 330  # Targets are scaled up to about MAX_MAGNITUDE, whose squares are still finite.
+_impurity = by_criterion({criterion: criterion.impurity for criterion in every_criterion()})
+_decrease = by_criterion({criterion: criterion.decrease for criterion in every_criterion()})
 
 
 class Layout(NamedTuple):
@@ -64,7 +67,7 @@ def layout_of(tree: Tree) -> Layout:
     return layout
 
 
-def node_table(tree: Tree, criterion: int) -> NodeTable:
+def node_table(tree: Tree, criterion: Criterion) -> NodeTable:
     layout = layout_of(tree)
     right, is_leaf = layout.right, layout.is_leaf
     totals = np.zeros((len(right), 2))
@@ -75,15 +78,16 @@ def node_table(tree: Tree, criterion: int) -> NodeTable:
     mean, variance = np.zeros((2, 0 if len(tree.first) else len(right)))
     if len(tree.first):
         leaves = tree.first, tree.label, tree.value
-        _merge_classes(right, weight, *leaves, criterion == GINI, impurity, decrease)
+        _merge_classes(right, weight, *leaves, criterion.token, impurity, decrease)
         error[:], exponent = impurity, 0
     else:
         mean[is_leaf], variance[is_leaf] = tree.value, tree.variance
         low, high = np.sqrt(np.abs([tree.variance.min(), tree.variance.max(initial=0)]))
         largest = max(np.abs(tree.value).max(), low / TINY_SCALE, high)
-        bits, is_std = min(_TARGET_BITS - math.frexp(largest)[1], 1000), criterion == STD
-        _merge_moments(right, weight, is_std, 2.0**bits, mean, variance, impurity, error, decrease)
-        exponent = bits if is_std else 2 * bits
+        bits = min(_TARGET_BITS - math.frexp(largest)[1], 1000)
+        scaling = criterion.token, criterion.degree, 2.0**bits
+        _merge_moments(right, weight, *scaling, mean, variance, impurity, error, decrease)
+        exponent = criterion.degree * bits
     share = weight / weight[0]
     error *= share
     decrease *= share
@@ -122,7 +126,9 @@ def node_values(tree: Tree, table: NodeTable, n_classes: int) -> NDArray[np.floa
     return values
 
 
-def importances(trees: tuple[Tree, ...], criterion: int, n_features: int) -> NDArray[np.float64]:
+def importances(
+    trees: tuple[Tree, ...], criterion: Criterion, n_features: int
+) -> NDArray[np.float64]:
     """Each feature's share of a tree's decrease in impurity, as a mean over the trees."""
     total = np.zeros(n_features)
     for tree in trees:
@@ -171,7 +177,8 @@ def _shares(weight: NDArray, node: int, right: int) -> tuple[float, float]:
 def _merge_moments(
     right: NDArray,
     weight: NDArray,
-    std: bool,
+    criterion: Token,
+    degree: int,
     scale: float,
     mean: NDArray,
     variance: NDArray,
@@ -185,29 +192,26 @@ def _merge_moments(
         if b == NO_NODE:
             own = scale / TINY_SCALE if variance[node] < 0 else scale
             variance[node] = abs(variance[node]) * own * own
+            error[node] = _impurity(criterion)(mean[node] * scale, variance[node])
             continue
         share_a, share_b = _shares(weight, node, b)
         gap = mean[b] - mean[a]
         mean[node] = mean[a] + share_b * gap if share_b < share_a else mean[b] - share_a * gap
         # Only differences of means are squared, so targets far from zero lose nothing.
-        decrease[node] = share_a * share_b * (gap * scale) * (gap * scale)
-        variance[node] = share_a * variance[a] + share_b * variance[b] + decrease[node]
-        if std:
-            children = share_a * np.sqrt(variance[a]) + share_b * np.sqrt(variance[b])
-            decrease[node] = max(np.sqrt(variance[node]) - children, 0.0)
+        between = share_a * share_b * (gap * scale) * (gap * scale)
+        variance[node] = share_a * variance[a] + share_b * variance[b] + between
+        error[node] = _impurity(criterion)(mean[node] * scale, variance[node])
+        parting = Parting(share_a, share_b, error[a], error[b], error[node], between)
+        decrease[node] = _decrease(criterion)(parting)
     back = 1 / scale
     for node in range(len(right)):
-        error[node] = np.sqrt(variance[node]) if std else variance[node]
         plain = variance[node] * back * back
-        impurity[node] = error[node] * back if std else plain
+        impurity[node] = error[node]
+        for _ in range(degree):
+            impurity[node] *= back
         if variance[node] > 0 and plain < TINY_TARGET**2:
             plain = -variance[node] * (back * TINY_SCALE) * (back * TINY_SCALE)
         variance[node] = plain
-
-
-@inner
-def _bits(p: float, q: float) -> float:
-    return p * np.log2(p / q) if p > 0 and q > 0 else 0.0
 
 
 @compiled
@@ -217,7 +221,7 @@ def _merge_classes(
     first: NDArray,
     label: NDArray,
     value: NDArray,
-    gini: bool,
+    criterion: Token,
     impurity: NDArray,
     decrease: NDArray,
 ) -> None:
@@ -237,7 +241,7 @@ def _merge_classes(
             for entry in range(first[leaf], first[leaf + 1]):
                 p = value[entry]
                 labels[top], shares[top] = label[entry], p
-                impurity[node] += p * (1 - p) if gini else -_bits(p, 1.0)
+                impurity[node] += _impurity(criterion)(p)
                 top += 1
             continue
         share_a, share_b = _shares(weight, node, b)
@@ -248,10 +252,7 @@ def _merge_classes(
             p_a, p_b = shares[i] if in_a else 0.0, shares[j] if in_b else 0.0
             p = share_a * p_a + share_b * p_b
             labels[stop], shares[stop] = labels[i if in_a else j], p
-            if gini:
-                gain += share_a * share_b * (p_a - p_b) * (p_a - p_b)
-            else:
-                gain += share_a * _bits(p_a, p) + share_b * _bits(p_b, p)
+            gain += _decrease(criterion)(Parting(share_a, share_b, p_a, p_b, p, 0.0))
             i, j, stop = i + in_a, j + in_b, stop + 1
         decrease[node] = max(gain, 0.0)
         impurity[node] = share_a * impurity[a] + share_b * impurity[b] + decrease[node]

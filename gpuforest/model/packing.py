@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from gpuforest.jit import compiled
+from gpuforest.core.jit import compiled
 
 FORMAT = 2
 WORD = np.dtype("<u8")

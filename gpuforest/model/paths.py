@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuforest.jit import compiled
+from gpuforest.core.jit import compiled
 from gpuforest.model.nodes import layout_of
 from gpuforest.model.tree import Forest, Tree
 

@@ -10,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuforest.constants import MAX_CLASSES
-from gpuforest.jit import compiled
+from gpuforest.core.constants import MAX_CLASSES
+from gpuforest.core.criteria import Criterion
+from gpuforest.core.jit import compiled
 from gpuforest.model.nodes import NO_NODE, NodeTable, class_weights, node_table
 from gpuforest.model.tree import Tree
 
@@ -26,7 +27,9 @@ class Pruning(NamedTuple):
     ccp_alpha: float = 0.0
 
 
-def prune(tree: Tree, criterion: int, pruning: Pruning, cap: int | None = None) -> Tree | None:
+def prune(
+    tree: Tree, criterion: Criterion, pruning: Pruning, cap: int | None = None
+) -> Tree | None:
     """The pruned tree, or None if it needs splits below `cap`, where growth was stopped early."""
     if pruning == Pruning():
         return tree
@@ -54,7 +57,9 @@ def prune(tree: Tree, criterion: int, pruning: Pruning, cap: int | None = None) 
     return _rebuild(tree, table, split)
 
 
-def pruning_path(tree: Tree, criterion: int) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+def pruning_path(
+    tree: Tree, criterion: Criterion
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """Each `ccp_alpha` at which the tree shrinks, and the impurity of its leaves from then on."""
     table = node_table(tree, criterion)
     alphas, losses = _weakest_links(table.layout.right, table.layout.parent, table.decrease)

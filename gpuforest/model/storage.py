@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuforest.constants import BRANCH, MAX_MAGNITUDE, MAX_ROWS
-from gpuforest.jit import compiled
+from gpuforest.core.constants import BRANCH, MAX_MAGNITUDE, MAX_ROWS
+from gpuforest.core.jit import compiled
 from gpuforest.model.packing import FORMAT, Reader, check_format, pack, require
 from gpuforest.model.thresholds import MidpointTree, survive_float32, widened
 from gpuforest.model.tree import TREE_DTYPES, Forest, Tree

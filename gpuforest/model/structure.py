@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuforest.core.criteria import Criterion
 from gpuforest.model.nodes import NO_NODE, node_table, node_values
 from gpuforest.model.tree import Tree
 
@@ -20,7 +21,7 @@ def _read_only(array: NDArray[Any]) -> NDArray[Any]:
 class TreeStructure:
     """Arrays with one entry a node, in preorder. `x <= threshold` goes left."""
 
-    def __init__(self, tree: Tree, criterion: int, n_features: int, n_classes: int) -> None:
+    def __init__(self, tree: Tree, criterion: Criterion, n_features: int, n_classes: int) -> None:
         self._tree, self._n_classes = tree, n_classes
         self._table = table = node_table(tree, criterion)
         is_leaf = table.layout.is_leaf

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuforest.jit import compiled
+from gpuforest.core.jit import compiled
 from gpuforest.model import storage
 from gpuforest.model.packing import FORMAT, Reader, check_format, pack, require
 

@@ -8,7 +8,7 @@ goes the way that its float32 goes. Only between two values with one float32 is 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuforest.jit import compiled, inlined
+from gpuforest.core.jit import compiled, inlined
 from gpuforest.model.tree import Tree
 
 _LEAST_NORMAL, _INFINITY = 0x00800000, 0x7F800000  # The bits of those float32 values.

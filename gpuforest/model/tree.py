@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuforest.constants import BRANCH
+from gpuforest.core.constants import BRANCH
 
 
 class Tree(NamedTuple):

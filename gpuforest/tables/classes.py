@@ -8,7 +8,7 @@ import narwhals as nw
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuforest import constants
+from gpuforest.core import constants
 from gpuforest.tables.levels import Level, families, in_order, in_words, level_of
 from gpuforest.tables.native import to_host
 from gpuforest.tables.values import (

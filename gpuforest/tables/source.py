@@ -8,8 +8,8 @@ import narwhals as nw
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuforest import constants
 from gpuforest.backends.cuda import driver
+from gpuforest.core import constants
 from gpuforest.tables import records
 from gpuforest.tables.device import CudfFrame
 from gpuforest.tables.labels import distinct_labels

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuforest import constants
+from gpuforest.core import constants
 from gpuforest.tables.column import Column
 from gpuforest.tables.levels import Level, Moment, Span, families, level_of, levels_of, storable
 from gpuforest.tables.values import (

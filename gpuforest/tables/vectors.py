@@ -8,7 +8,7 @@ import narwhals as nw
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuforest import constants
+from gpuforest.core import constants
 from gpuforest.tables import text
 from gpuforest.tables.levels import NUMBERS, STRINGS, families, family_of_kind, in_words, levels_of
 from gpuforest.tables.messages import ColumnError, quote

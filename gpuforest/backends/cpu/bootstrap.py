@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from gpuforest.backends.cpu.arrays import plain
-from gpuforest.backends.cpu.intrinsics import bit_length, float_bits, high_product, pick
 from gpuforest.backends.protocol import Bootstrap
 from gpuforest.backends.rota import Rota, rota_of
-from gpuforest.constants import HASH_FIRST, HASH_SECOND, HASH_STEP, N_TURNS
-from gpuforest.jit import compiled, inlined
+from gpuforest.core.arrays import plain
+from gpuforest.core.constants import HASH_FIRST, HASH_SECOND, HASH_STEP, N_TURNS
+from gpuforest.core.intrinsics import bit_length, float_bits, high_product, pick
+from gpuforest.core.jit import compiled, inlined
 
 _STEP, _FIRST, _SECOND = np.uint64(HASH_STEP), np.uint64(HASH_FIRST), np.uint64(HASH_SECOND)
 

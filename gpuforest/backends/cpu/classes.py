@@ -10,9 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuforest.backends.cpu.arrays import aligned_zeros
+from gpuforest.backends.cpu.codes import ENTROPY, GINI
 from gpuforest.backends.cpu.criteria import entropy_term
-from gpuforest.backends.cpu.intrinsics import (
+from gpuforest.backends.cpu.split import TAG_BIN, TAG_MISSING_LEFT, Candidates
+from gpuforest.backends.cpu.statistics import BY_COUNT, WIDE, Frame, Weights, steps_of
+from gpuforest.core.arrays import aligned_zeros
+from gpuforest.core.constants import CLASS_BITS, MISSING_BIN, N_BINS
+from gpuforest.core.intrinsics import (
     Pointer,
     add_to,
     at,
@@ -21,10 +25,7 @@ from gpuforest.backends.cpu.intrinsics import (
     lowest_bit,
     store,
 )
-from gpuforest.backends.cpu.split import TAG_BIN, TAG_MISSING_LEFT, Candidates
-from gpuforest.backends.cpu.statistics import BY_COUNT, WIDE, Frame, Weights, steps_of
-from gpuforest.constants import CLASS_BITS, ENTROPY, GINI, MISSING_BIN, N_BINS
-from gpuforest.jit import compiled, inlined, inner
+from gpuforest.core.jit import compiled, inlined, inner
 
 MAX_SWEEP = 2**14  # Rows; a sweep's arrays should stay in the second-level cache.
 _MAX_TALLIED = 64  # Classes. With more, a sweep is cheaper.

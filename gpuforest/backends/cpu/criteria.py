@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest.backends.cpu.intrinsics import Stat, as_int, bits_float, cut_to, float_bits, real
+from gpuforest.backends.cpu.codes import GINI, SQUARED_ERROR, STD
 from gpuforest.backends.cpu.statistics import LOW_WORD, stat_weight
-from gpuforest.constants import ENTROPY_SCALE, GINI, SQUARED_ERROR, STD
-from gpuforest.jit import inlined, inner
+from gpuforest.core.constants import ENTROPY_SCALE
+from gpuforest.core.intrinsics import Stat, as_int, bits_float, cut_to, float_bits, real
+from gpuforest.core.jit import inlined, inner
 
 
 class Judge(NamedTuple):

@@ -7,18 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuforest.backends.cpu.codes import Rules
 from gpuforest.backends.cpu.criteria import Judge
 from gpuforest.backends.cpu.histogram import BLOCK, STRIDE, Bins, Block, add_rows, clear, total_in
-from gpuforest.backends.cpu.intrinsics import (
-    Pointer,
-    Stat,
-    at,
-    float_bits,
-    load,
-    plus,
-    pointers,
-    store,
-)
 from gpuforest.backends.cpu.matrix import unordered
 from gpuforest.backends.cpu.split import (
     NO_GAIN,
@@ -37,9 +28,18 @@ from gpuforest.backends.cpu.statistics import (
     stat_weight,
     wide_stat,
 )
-from gpuforest.backends.protocol import Rules
-from gpuforest.constants import MISSING_BIN, MISSING_WIDE_BIN
-from gpuforest.jit import compiled, inlined, inner
+from gpuforest.core.constants import MISSING_BIN, MISSING_WIDE_BIN
+from gpuforest.core.intrinsics import (
+    Pointer,
+    Stat,
+    at,
+    float_bits,
+    load,
+    plus,
+    pointers,
+    store,
+)
+from gpuforest.core.jit import compiled, inlined, inner
 
 
 class Source(NamedTuple):

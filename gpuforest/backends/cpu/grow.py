@@ -8,18 +8,6 @@ from gpuforest.backends.cpu.bootstrap import hashed
 from gpuforest.backends.cpu.classes import NO_MIX, find_runs
 from gpuforest.backends.cpu.criteria import Judge
 from gpuforest.backends.cpu.histogram import STRIDE, add_rows, clear, subtract
-from gpuforest.backends.cpu.intrinsics import (
-    Pointer,
-    Stat,
-    accumulator,
-    add_to,
-    at,
-    cut_to,
-    float_bits,
-    load,
-    pointers,
-    store,
-)
 from gpuforest.backends.cpu.large import Node, search_large
 from gpuforest.backends.cpu.leaves import close_class_leaf, close_value_leaf
 from gpuforest.backends.cpu.partition import partition_large, partition_small
@@ -35,8 +23,20 @@ from gpuforest.backends.cpu.statistics import (
     y_of,
 )
 from gpuforest.backends.cpu.workspace import Job, Workspace
-from gpuforest.constants import MIN_SPAN, N_BINS, SMALL_NODE
-from gpuforest.jit import compiled, inlined, inner
+from gpuforest.core.constants import MIN_SPAN, N_BINS, SMALL_NODE
+from gpuforest.core.intrinsics import (
+    Pointer,
+    Stat,
+    accumulator,
+    add_to,
+    at,
+    cut_to,
+    float_bits,
+    load,
+    pointers,
+    store,
+)
+from gpuforest.core.jit import compiled, inlined, inner
 
 # A node that waits on the stack. Its entries are start to stop of buffer `depth % 2`. A root is
 # told its `first_leaf`, which is also where its branches start.

@@ -4,8 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuforest.backends.cpu.arrays import aligned_empty
-from gpuforest.backends.cpu.intrinsics import (
+from gpuforest.backends.cpu.statistics import Frame, Weights, row_of, stat_of, steps_of
+from gpuforest.core.arrays import aligned_empty
+from gpuforest.core.constants import N_BINS
+from gpuforest.core.intrinsics import (
     Pointer,
     Stat,
     accumulator,
@@ -16,9 +18,7 @@ from gpuforest.backends.cpu.intrinsics import (
     prefetch,
     word_at,
 )
-from gpuforest.backends.cpu.statistics import Frame, Weights, row_of, stat_of, steps_of
-from gpuforest.constants import N_BINS
-from gpuforest.jit import inlined, inner
+from gpuforest.core.jit import inlined, inner
 
 STRIDE = N_BINS + 4  # Bins from one feature to the next; 4 KiB would alias in the cache.
 BLOCK = 2048  # Rows added to a few features at a time, which then fit the first-level cache.

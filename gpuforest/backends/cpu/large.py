@@ -7,7 +7,6 @@ import numpy as np
 from gpuforest.backends.cpu.classes import MAX_SWEEP, fold_class, list_prefixes
 from gpuforest.backends.cpu.criteria import Judge
 from gpuforest.backends.cpu.histogram import STRIDE, Bins, add_rows, clear, total_in
-from gpuforest.backends.cpu.intrinsics import Pointer, Stat, at, bit_length, prefetch
 from gpuforest.backends.cpu.matrix import ordered, value_at
 from gpuforest.backends.cpu.split import (
     NO_CUT,
@@ -22,8 +21,9 @@ from gpuforest.backends.cpu.split import (
 from gpuforest.backends.cpu.statistics import PACKED, Frame, Weights, row_of
 from gpuforest.backends.cpu.tally import list_rows
 from gpuforest.backends.cpu.workspace import CHUNK, Columns, Job, Workspace
-from gpuforest.constants import MISSING_BIN, N_BINS
-from gpuforest.jit import inlined, inner
+from gpuforest.core.constants import MISSING_BIN, N_BINS
+from gpuforest.core.intrinsics import Pointer, Stat, at, bit_length, prefetch
+from gpuforest.core.jit import inlined, inner
 
 _GATHERED = MAX_SWEEP + 64
 

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from gpuforest.backends.cpu.intrinsics import Pointer
 from gpuforest.backends.cpu.statistics import (
     WIDE,
     Weights,
@@ -13,7 +12,8 @@ from gpuforest.backends.cpu.statistics import (
     weight_of,
     y_of,
 )
-from gpuforest.jit import inner
+from gpuforest.core.intrinsics import Pointer
+from gpuforest.core.jit import inner
 from gpuforest.model.tree import Tree
 
 

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuforest.backends.cpu.intrinsics import bits_float, float_bits, pointer_to
-from gpuforest.jit import inlined
+from gpuforest.core.intrinsics import bits_float, float_bits, pointer_to
+from gpuforest.core.jit import inlined
 
 
 class Values(NamedTuple):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuforest.backends.cpu.arrays import plain
+from gpuforest.backends.cpu.codes import coded
 from gpuforest.backends.cpu.cuts import (
     Source,
     add_tile,
@@ -16,13 +16,15 @@ from gpuforest.backends.cpu.cuts import (
     cut_runs,
 )
 from gpuforest.backends.cpu.histogram import BLOCK, STRIDE, Bins, new_block
-from gpuforest.backends.cpu.intrinsics import Stat
 from gpuforest.backends.cpu.split import new_candidates
 from gpuforest.backends.cpu.statistics import BY_COUNT, BY_ROW, PACKED, SUM_ALONE, WIDE, Weights
-from gpuforest.backends.cpu.threads import run_all, spans
 from gpuforest.backends.cpu.workspace import CHUNK
 from gpuforest.backends.protocol import Rules, Table
-from gpuforest.constants import CUT, ENTRY, N_BINS, SQUARED_ERROR
+from gpuforest.core.arrays import plain
+from gpuforest.core.constants import CUT, ENTRY, N_BINS
+from gpuforest.core.criteria import SQUARED_ERROR
+from gpuforest.core.intrinsics import Stat
+from gpuforest.core.threads import run_all, spans
 
 _TILE = 2**15  # Rows worth a thread.
 _ENDS = np.minimum, np.maximum
@@ -86,7 +88,7 @@ class CpuNodes:
         def whole_nodes(listed: Any, positions: Any) -> None:
             scratch = np.empty((len(positions), STRIDE, len(zero)), np.int64), new_candidates()
             source, nodes = self._source(features[positions]), (listed, self.offsets, frames)
-            cut_nodes(zero, rules, source, nodes, positions, scratch, cuts)
+            cut_nodes(zero, coded(rules), source, nodes, positions, scratch, cuts)
 
         for positions in _chunks(len(features)):
             for node in np.flatnonzero(is_large):
@@ -127,7 +129,7 @@ class CpuNodes:
             hist = self._histograms(zero, frame, node, features[at])
             if is_whole:
                 known.update(zip(listed, hist[..., 0].copy(), strict=True))
-        return cut_histograms(zero, rules, frame, hist, at, new_candidates(), cuts)
+        return cut_histograms(zero, coded(rules), frame, hist, at, new_candidates(), cuts)
 
     def _histograms(self, zero: Stat, frame: Any, node: Any, features: Any) -> NDArray[np.int64]:
         first, last = self.offsets[node : node + 2]
@@ -151,7 +153,7 @@ class CpuNodes:
         source = self.weights, entries, bins[order]
         room = 2 * min(int(sizes.max()), len(self.table.low[feature])) + 2
         cuts, nodes = _no_cuts(room if keep_all else len(frames)), (self.offsets, frames)
-        n = cut_runs(rules, source, nodes, position, new_candidates(room), cuts, keep_all)
+        n = cut_runs(coded(rules), source, nodes, position, new_candidates(room), cuts, keep_all)
         return cuts[:n] if keep_all else cuts
 
 

@@ -13,7 +13,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuforest.backends.cpu.intrinsics import (
+from gpuforest.backends.cpu.matrix import Values
+from gpuforest.backends.cpu.statistics import LOW_WORD
+from gpuforest.backends.cpu.walk import N_WALKERS
+from gpuforest.core.intrinsics import (
     Pointer,
     as_int,
     at,
@@ -28,10 +31,7 @@ from gpuforest.backends.cpu.intrinsics import (
     rarely,
     single_bits,
 )
-from gpuforest.backends.cpu.matrix import Values
-from gpuforest.backends.cpu.statistics import LOW_WORD
-from gpuforest.backends.cpu.walk import N_WALKERS
-from gpuforest.jit import compiled, inlined, inner
+from gpuforest.core.jit import compiled, inlined, inner
 
 LANES = 8
 UNSURE = -1

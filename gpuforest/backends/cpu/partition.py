@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from gpuforest.backends.cpu.histogram import Bins
-from gpuforest.backends.cpu.intrinsics import Pointer, as_int, at, load, pick, prefetch, store
 from gpuforest.backends.cpu.large import Node, rebin
 from gpuforest.backends.cpu.matrix import value_at
 from gpuforest.backends.cpu.split import TAG_BIN, TAG_MISSING_LEFT, TAG_POSITION, TAG_REBINNED
 from gpuforest.backends.cpu.statistics import PACKED, row_of
 from gpuforest.backends.cpu.workspace import SPARE_ENTRIES, Columns, Workspace
-from gpuforest.constants import MISSING_BIN, N_BINS
-from gpuforest.jit import inlined, inner
+from gpuforest.core.constants import MISSING_BIN, N_BINS
+from gpuforest.core.intrinsics import Pointer, as_int, at, load, pick, prefetch, store
+from gpuforest.core.jit import inlined, inner
 from gpuforest.model.thresholds import threshold_between
 
 

@@ -7,7 +7,10 @@ from numpy.typing import NDArray
 
 from gpuforest.backends.cpu import packed
 from gpuforest.backends.cpu.bootstrap import Sampler, count_rows
-from gpuforest.backends.cpu.intrinsics import (
+from gpuforest.backends.cpu.matrix import Values, values_of
+from gpuforest.backends.cpu.walk import N_WALKERS, WALK_WORDS, leaf_of, start_walker, walk
+from gpuforest.backends.protocol import Bootstrap
+from gpuforest.core.intrinsics import (
     Pointer,
     at,
     bit_length,
@@ -18,11 +21,8 @@ from gpuforest.backends.cpu.intrinsics import (
     pointers,
     prefetch,
 )
-from gpuforest.backends.cpu.matrix import Values, values_of
-from gpuforest.backends.cpu.threads import run_all, spans
-from gpuforest.backends.cpu.walk import N_WALKERS, WALK_WORDS, leaf_of, start_walker, walk
-from gpuforest.backends.protocol import Bootstrap
-from gpuforest.jit import compiled, inlined, inner
+from gpuforest.core.jit import compiled, inlined, inner
+from gpuforest.core.threads import run_all, spans
 from gpuforest.model.tree import Forest
 
 _NO_SUMS, _NO_LEAVES = np.empty((0, 0)), np.empty((0, 0), np.int32)

@@ -6,12 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest.backends import edges as bin_edges
-from gpuforest.backends.cpu.arrays import aligned_empty
-from gpuforest.backends.cpu.intrinsics import at, count_below, pointers, rarely
 from gpuforest.backends.cpu.matrix import Values, value_at, values_of
-from gpuforest.backends.cpu.threads import run_all, spans
-from gpuforest.constants import MISSING_BIN, MISSING_WIDE_BIN, N_BINS
-from gpuforest.jit import compiled
+from gpuforest.core.arrays import aligned_empty
+from gpuforest.core.constants import MISSING_BIN, MISSING_WIDE_BIN, N_BINS
+from gpuforest.core.intrinsics import at, count_below, pointers, rarely
+from gpuforest.core.jit import compiled
+from gpuforest.core.threads import run_all, spans
 
 _TILE = 256  # Rows binned a feature at a time, so that its edges stay in the first-level cache.
 

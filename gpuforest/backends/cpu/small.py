@@ -12,18 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from gpuforest.backends.cpu.intrinsics import (
-    Pointer,
-    Stat,
-    add_to,
-    as_int,
-    at,
-    count_smaller,
-    load,
-    pointer_to,
-    prefetch,
-    store,
-)
 from gpuforest.backends.cpu.large import Node
 from gpuforest.backends.cpu.matrix import value_at
 from gpuforest.backends.cpu.split import (
@@ -38,8 +26,20 @@ from gpuforest.backends.cpu.split import (
 from gpuforest.backends.cpu.statistics import row_of
 from gpuforest.backends.cpu.tally import list_rows
 from gpuforest.backends.cpu.workspace import Columns, Job, Ranks, Workspace
-from gpuforest.constants import MISSING_BIN, N_BINS
-from gpuforest.jit import inlined, inner
+from gpuforest.core.constants import MISSING_BIN, N_BINS
+from gpuforest.core.intrinsics import (
+    Pointer,
+    Stat,
+    add_to,
+    as_int,
+    at,
+    count_smaller,
+    load,
+    pointer_to,
+    prefetch,
+    store,
+)
+from gpuforest.core.jit import inlined, inner
 
 _CODED, _TINY, _CONSTANT, _WIDTH = range(4)
 _TINY_NODE = 63  # Bit 63 of a mask is where the missing code falls.

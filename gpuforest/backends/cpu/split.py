@@ -9,9 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuforest.backends.cpu.arrays import aligned_empty
+from gpuforest.backends.cpu.codes import ENTROPY, GINI, SQUARED_ERROR, STD
 from gpuforest.backends.cpu.criteria import Judge, gain, is_allowed
-from gpuforest.backends.cpu.intrinsics import (
+from gpuforest.backends.cpu.matrix import ordered
+from gpuforest.backends.cpu.statistics import LOW_WORD
+from gpuforest.core.arrays import aligned_empty
+from gpuforest.core.constants import MISSING_BIN, N_BINS
+from gpuforest.core.intrinsics import (
     Pointer,
     Stat,
     accumulator,
@@ -21,10 +25,7 @@ from gpuforest.backends.cpu.intrinsics import (
     lowest_bit,
     store,
 )
-from gpuforest.backends.cpu.matrix import ordered
-from gpuforest.backends.cpu.statistics import LOW_WORD
-from gpuforest.constants import ENTROPY, GINI, MISSING_BIN, N_BINS, SQUARED_ERROR, STD
-from gpuforest.jit import inlined, inner
+from gpuforest.core.jit import inlined, inner
 
 TAG_REBINNED, TAG_MISSING_LEFT, TAG_BIN, TAG_POSITION = 1, 2, 4, 1024
 NO_GAIN = -(2**63)

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuforest.backends.cpu.intrinsics import (
+from gpuforest.core.constants import SUM_BITS
+from gpuforest.core.intrinsics import (
     Pointer,
     Stat,
     accumulator,
@@ -21,8 +22,7 @@ from gpuforest.backends.cpu.intrinsics import (
     load,
     nearest,
 )
-from gpuforest.constants import SUM_BITS
-from gpuforest.jit import inlined, inner
+from gpuforest.core.jit import inlined, inner
 
 SUM_ALONE = (0,)  # The second word of PACKED, for when the counts are known.
 PACKED = (0, 0)

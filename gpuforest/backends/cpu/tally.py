@@ -6,7 +6,10 @@ a row's *word* is its weight, its count at bit 16, and its weight times its clas
 """
 
 from gpuforest.backends.cpu.classes import Classes, Mix, sweep
-from gpuforest.backends.cpu.intrinsics import (
+from gpuforest.backends.cpu.split import TAG_BIN, TAG_MISSING_LEFT, Candidates
+from gpuforest.backends.cpu.statistics import PACKED, WIDE
+from gpuforest.core.constants import MISSING_BIN
+from gpuforest.core.intrinsics import (
     Pointer,
     Stat,
     accumulator,
@@ -19,10 +22,7 @@ from gpuforest.backends.cpu.intrinsics import (
     lowest_bit,
     store,
 )
-from gpuforest.backends.cpu.split import TAG_BIN, TAG_MISSING_LEFT, Candidates
-from gpuforest.backends.cpu.statistics import PACKED, WIDE
-from gpuforest.constants import MISSING_BIN
-from gpuforest.jit import inlined, inner
+from gpuforest.core.jit import inlined, inner
 
 
 @inlined

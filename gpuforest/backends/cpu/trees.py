@@ -10,18 +10,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest.backends.cpu import grow as loop
-from gpuforest.backends.cpu.arrays import plain
 from gpuforest.backends.cpu.bootstrap import Sampler, fill_entries, fill_samples
 from gpuforest.backends.cpu.histogram import STRIDE, new_block
-from gpuforest.backends.cpu.intrinsics import at, pointers
 from gpuforest.backends.cpu.statistics import BY_CLASS, BY_COUNT, BY_ROW, PACKED, WIDE, Weights
-from gpuforest.backends.cpu.threads import Pool, spans
 from gpuforest.backends.cpu.workspace import SPARE_ENTRIES, new_job, new_workspace
 from gpuforest.backends.growth import cut_into_trees, plan_growth
 from gpuforest.backends.protocol import Rules, Table, Targets
 from gpuforest.backends.sampling import balancing_weights
-from gpuforest.constants import ENTRY
-from gpuforest.jit import compiled
+from gpuforest.core.arrays import plain
+from gpuforest.core.constants import ENTRY
+from gpuforest.core.intrinsics import at, pointers
+from gpuforest.core.jit import compiled
+from gpuforest.core.threads import Pool, spans
 from gpuforest.model.tree import TREE_DTYPES, Tree
 
 _NO_ROWS = np.empty(0, np.uint32)

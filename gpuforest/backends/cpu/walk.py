@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from gpuforest.backends.cpu.intrinsics import Pointer, at, pick, pointer_to, prefetch, rarely
 from gpuforest.backends.cpu.matrix import Values
-from gpuforest.jit import inlined, inner
+from gpuforest.core.intrinsics import Pointer, at, pick, pointer_to, prefetch, rarely
+from gpuforest.core.jit import inlined, inner
 
 N_WALKERS = 128  # Their rows and branches should fit the first-level cache.
 WALK_WORDS = 6 * N_WALKERS  # The walkers, and two lists of those still walking.

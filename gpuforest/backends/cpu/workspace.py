@@ -4,14 +4,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuforest.backends.cpu.arrays import aligned_empty, aligned_zeros
 from gpuforest.backends.cpu.classes import MAX_SWEEP, Classes, new_classes
+from gpuforest.backends.cpu.codes import Rules, coded
 from gpuforest.backends.cpu.histogram import STRIDE, Bins, Block, new_block
 from gpuforest.backends.cpu.matrix import Values, values_of
 from gpuforest.backends.cpu.split import Candidates, new_candidates
 from gpuforest.backends.growth import Plan
-from gpuforest.backends.protocol import Rules, Table
-from gpuforest.constants import MISSING_BIN, N_BINS
+from gpuforest.backends.protocol import Table
+from gpuforest.core.arrays import aligned_empty, aligned_zeros
+from gpuforest.core.constants import MISSING_BIN, N_BINS
 
 CHUNK = 32  # Features whose histograms are built together, unless all are kept.
 SPARE_ENTRIES = 32  # After a buffer's last, so that loops can read ahead to prefetch.
@@ -96,7 +97,7 @@ def new_job(table: Table, plan: Plan) -> Job:
     subtracts = plan.packed and 2 * plan.rules.max_features > table.n_features and n_kept > 2
     return Job(
         columns_of(table),
-        plan.rules,
+        coded(plan.rules),
         plan.orders,
         len(plan.orders),
         plan.n_classes,
@@ -134,4 +135,6 @@ def new_workspace(table: Table, plan: Plan, job: Job) -> tuple[Workspace, Classe
         kept=aligned_empty(job.n_kept * table.n_features * STRIDE * 2, np.int64),
         slots=np.arange(job.n_kept),
     )
-    return workspace, new_classes(plan.n_classes, plan.rules.criterion) if plan.by_class else None
+    return workspace, new_classes(
+        plan.n_classes, plan.rules.criterion.code
+    ) if plan.by_class else None

@@ -3,11 +3,11 @@
 import numpy as np
 
 from gpuforest.backends.cuda import structs
-from gpuforest.backends.cuda.layout import COUNTERS, N_WARPS, NODE, SLAB, TILE, blocks
+from gpuforest.backends.cuda.layout import COUNTERS, N_WARPS, NODE, SLAB, TILE, Scoring, blocks
 from gpuforest.backends.cuda.leaves import Batch
 from gpuforest.backends.cuda.runtime import Buffer, Gpu
 from gpuforest.backends.cuda.split import Counts, choose_cuts
-from gpuforest.constants import SMALL_NODE
+from gpuforest.core.constants import SMALL_NODE
 
 # Small nodes wait in a list with room for one to every so many entries. They average about 160.
 _ENTRIES_PER_SMALL_NODE = 64
@@ -17,9 +17,15 @@ class Frontier:
     """The open nodes of a batch. Small ones are put off, so that one launch can fill the GPU."""
 
     def __init__(
-        self, gpu: Gpu, kind: int, columns: structs.Columns, rules: structs.Rules, batch: Batch
+        self,
+        gpu: Gpu,
+        scoring: Scoring,
+        columns: structs.Columns,
+        rules: structs.Rules,
+        batch: Batch,
     ) -> None:
-        self.gpu, self.kind, self.columns, self.rules, self.batch = gpu, kind, columns, rules, batch
+        self.gpu, self.scoring, self.batch = gpu, scoring, batch
+        self.columns, self.rules = columns, rules
         self.n_entries, n_trees = len(batch.buffers[0]), len(batch.tree_starts) - 1
         self.small = gpu.empty(max(n_trees, self.n_entries // _ENTRIES_PER_SMALL_NODE), NODE)
         self.n_small = 0
@@ -33,7 +39,7 @@ class Frontier:
         while (counts := self._count(queue)).n_nodes:
             level, source = queue.level, structs.Source(self.columns, self.batch.weights, entries)
             self._frame(source, level, counts)
-            chosen = choose_cuts(self.gpu, self.kind, source, self.rules, level, counts, True)
+            chosen = choose_cuts(self.gpu, self.scoring, source, self.rules, level, counts, True)
             queue = self._branch(source, level, chosen)
             self._partition(entries, level, chosen, counts.n_tiles, moved)
             entries, moved = moved, entries
@@ -68,7 +74,9 @@ class Frontier:
     ) -> structs.Queue:
         queue, decided = self._new_queue(2 * len(chosen)), (source, self.rules, level.nodes, chosen)
         marks = self.batch.marks
-        self.gpu.launch("branch_nodes", len(chosen), *decided, queue, marks, KIND=self.kind)
+        self.gpu.launch(
+            "branch_nodes", len(chosen), *decided, queue, marks, **self.scoring._asdict()
+        )
         return queue
 
     def _partition(
@@ -81,7 +89,10 @@ class Frontier:
         gpu.launch("move_tiles", n_tiles, *nodes, sides, gpu.cumsum(n_left), moved)
 
     def _finish_small(self) -> None:
-        batch, variant = self.batch, {"KIND": self.kind, "IS_DOUBLE": self.columns.values.is_double}
+        batch, variant = (
+            self.batch,
+            self.scoring._asdict() | {"IS_DOUBLE": self.columns.values.is_double},
+        )
         source, nodes = (self.columns, batch.weights, self.rules), self.small[: self.n_small]
         outputs = *batch.buffers, batch.marks
         self.gpu.launch("grow_small", len(nodes), *source, nodes, *outputs, **variant)

@@ -1,9 +1,12 @@
 """The constants and records that the kernels share with the host, and each source's variants."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from gpuforest import constants
-from gpuforest.constants import BRANCH, CUT, ENTRY, FRAME
+from gpuforest.core import constants
+from gpuforest.core.constants import BRANCH, CUT, ENTRY, FRAME
+from gpuforest.core.criteria import Criterion, Statistic, every_criterion
 
 # None of these sizes has been tuned on a GPU.
 BLOCK = 256
@@ -13,7 +16,7 @@ SLAB = 16384  # A node with more entries shares its histograms out, this many to
 BIN_ROWS = 8192  # A block quantizes this many rows,
 BIN_GROUP_BYTES = 32  # and this much of each: one sector.
 
-PACKED, WIDE, CLASSES = range(3)  # Kinds of statistic; see kernels/criteria.cuh.
+PACKED, WIDE, CLASSES = range(3)  # Kinds of statistic; see kernels/scoring.cuh.
 # Features that a block searches: at most 32 KiB of shared memory, so that a T4 holds two blocks.
 GROUP = {PACKED: 8, WIDE: 4, CLASSES: 1}
 ROW_WORDS = {PACKED: 2, WIDE: 4, CLASSES: 2}
@@ -42,6 +45,7 @@ RECORDS = {
 
 DEFINES = {
     **{name: value for name, value in vars(constants).items() if type(value) is int},
+    **{criterion.name.upper(): criterion.code for criterion in every_criterion()},
     **{name: index for index, name in enumerate(COUNTERS)},
     "BLOCK": BLOCK,
     "N_WARPS": N_WARPS,
@@ -56,12 +60,34 @@ DEFINES = {
     "WIDE_GROUP": GROUP[WIDE],
 }
 
+
+class Scoring(NamedTuple):
+    """The defines of a source that scores cuts."""
+
+    KIND: int
+    CRITERION: int
+
+
+def scoring_of(criterion: Criterion, is_packed: bool = False) -> Scoring:
+    kind = CLASSES if criterion.is_for_classes else PACKED if is_packed else WIDE
+    return Scoring(kind, criterion.code)
+
+
+_SCORINGS = [scoring_of(criterion)._asdict() for criterion in every_criterion()] + [
+    scoring_of(criterion, is_packed=True)._asdict()
+    for criterion in every_criterion()
+    if criterion.statistic is Statistic.SUM
+]
 VARIANTS = {
-    "histogram.cu": [{"KIND": PACKED}, {"KIND": WIDE}],
-    "split.cu": [{"KIND": kind} for kind in GROUP],
-    "small.cu": [{"IS_DOUBLE": width, "KIND": kind} for kind in GROUP for width in (0, 1)],
+    "histogram.cu": [scoring for scoring in _SCORINGS if scoring["KIND"] != CLASSES],
+    "split.cu": _SCORINGS,
+    "small.cu": [scoring | {"IS_DOUBLE": width} for scoring in _SCORINGS for width in (0, 1)],
     "bins.cu": [{"IS_DOUBLE": 0}, {"IS_DOUBLE": 1}],
-    "sorted.cu": [{"KIND": WIDE}],
+    "sorted.cu": [
+        scoring_of(criterion)._asdict()
+        for criterion in every_criterion()
+        if criterion.children_error
+    ],
 }
 
 

@@ -9,7 +9,7 @@ from gpuforest.backends.cuda.runs import gather, last_of
 from gpuforest.backends.cuda.runtime import Buffer, Gpu
 from gpuforest.backends.cuda.structs import LeafArrays, Leaves, Marks, Trees, Weights
 from gpuforest.backends.growth import cut_into_trees
-from gpuforest.constants import BRANCH
+from gpuforest.core.constants import BRANCH
 from gpuforest.model.tree import Tree
 
 

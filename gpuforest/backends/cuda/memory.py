@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuforest.backends.cuda.layout import CHOICE, GROUP, ROW_WORDS, SLAB, WIDE, bin_stride, blocks
 from gpuforest.backends.protocol import is_wide
-from gpuforest.constants import MISSING_BIN, N_BINS, SMALL_NODE
+from gpuforest.core.constants import MISSING_BIN, N_BINS, SMALL_NODE
 
 # For each sampled row of a tree: two entries (32), its marks (22) and their running sum (4), and
 # if it ends as a leaf of its own, the tree's arrays (48); the rest is the frontier and rounding.

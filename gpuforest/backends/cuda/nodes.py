@@ -8,19 +8,20 @@ from numpy.typing import NDArray
 from gpuforest.backends.cuda import structs
 from gpuforest.backends.cuda.layout import (
     NODE,
-    PACKED,
     ROW_WORDS,
     SLAB,
     TILE,
     WIDE,
     bin_stride,
     blocks,
+    scoring_of,
 )
 from gpuforest.backends.cuda.matrix import MAX_KEY, flip_keys
 from gpuforest.backends.cuda.runtime import Buffer, Gpu
 from gpuforest.backends.cuda.split import Counts, choose_cuts
 from gpuforest.backends.protocol import Rules, Table
-from gpuforest.constants import CUT, ENTRY, N_BINS, SQUARED_ERROR
+from gpuforest.core.constants import CUT, ENTRY, N_BINS
+from gpuforest.core.criteria import Statistic
 
 
 class CudaNodes:
@@ -67,8 +68,8 @@ class CudaNodes:
     def best_cuts(self, frames: Any, features: NDArray[np.int32], rules: Rules) -> Any:
         if self.table.wide:
             return self._search_sorted(frames, features, rules, None)
-        is_packed = self.weights.by_row is None and rules.criterion == SQUARED_ERROR
-        chosen = self._search(PACKED if is_packed else WIDE, frames, features, rules, None)
+        is_packed = self.weights.by_row is None and rules.criterion.statistic is Statistic.SUM
+        chosen = self._search(is_packed, frames, features, rules, None)
         return self.gpu.download(chosen)["cut"]
 
     def all_cuts(self, frames: Any, features: NDArray[np.int32], rules: Rules) -> Any:
@@ -78,34 +79,49 @@ class CudaNodes:
             self._search_sorted(frames, features, rules, parts)
         else:
             parts = [self.gpu.zeros(2 * N_BINS * len(features), CUT)]
-            self._search(WIDE, frames, features, rules, parts[0])
+            self._search(False, frames, features, rules, parts[0])
         cuts = np.concatenate([self.gpu.download(part) for part in parts])
         return cuts[(cuts["count"] > 0) & (cuts["count"] < len(self.entries))]
 
-    def _search(self, kind: int, frames: Any, features: Any, rules: Rules, out: Any) -> Buffer:
+    def _search(
+        self, is_packed: bool, frames: Any, features: Any, rules: Rules, out: Any
+    ) -> Buffer:
         shape = structs.Values(None, 0, 0, 0, self.table.n_rows, self.table.n_features, 0)
         columns = structs.Columns(shape, self.table.bins, bin_stride(shape.n_features), None, None)
         source = structs.Source(columns, self.weights, self.entries)
         listed = self.gpu.upload(features)  # Ascending, so a list of all is its own inverse.
         on_device = structs.Rules(
-            *rules, listed, listed if len(listed) == shape.n_features else None
+            *rules[1:], listed, listed if len(listed) == shape.n_features else None
         )
         level = self._level(frames)
-        return choose_cuts(self.gpu, kind, source, on_device, level, self.counts, False, out)
+        return choose_cuts(
+            self.gpu,
+            scoring_of(rules.criterion, is_packed),
+            source,
+            on_device,
+            level,
+            self.counts,
+            False,
+            out,
+        )
 
     def _search_sorted(self, frames: Any, features: Any, rules: Rules, parts: Any) -> Any:
         gpu, level, entries = self.gpu, self._level(frames), self.entries
-        n_tiles, on_device = self.counts.n_tiles, structs.Rules(*rules, gpu.upload(features), None)
+        n_tiles, on_device = (
+            self.counts.n_tiles,
+            structs.Rules(*rules[1:], gpu.upload(features), None),
+        )
         keys, by_tile = gpu.empty(len(entries), np.uint64), gpu.empty(n_tiles, CUT)
         sums = gpu.empty(n_tiles * 2 * ROW_WORDS[WIDE], np.int64)
+        defines = scoring_of(rules.criterion)._asdict()
         for position, feature in enumerate(features):
             bins, part = self.table.bins[feature], parts and parts[position]
-            gpu.launch("key_entries", n_tiles, entries, level, bins, keys, KIND=WIDE)
+            gpu.launch("key_entries", n_tiles, entries, level, bins, keys, **defines)
             tiles = structs.Sorted(entries, self.weights, level, keys, gpu.argsort(keys), sums)
-            gpu.launch("sum_tiles", n_tiles, tiles, KIND=WIDE)
-            gpu.launch("scan_tiles", (len(frames), 2), tiles, KIND=WIDE)
+            gpu.launch("sum_tiles", n_tiles, tiles, **defines)
+            gpu.launch("scan_tiles", (len(frames), 2), tiles, **defines)
             search = tiles, on_device, position, part, by_tile
-            gpu.launch("search_sorted", n_tiles, *search, KIND=WIDE)
+            gpu.launch("search_sorted", n_tiles, *search, **defines)
         cuts, first = gpu.download(by_tile), self.nodes["first_tile"]
         owners = first.searchsorted(np.arange(n_tiles), side="right")
         # The sort is stable, and a node's earlier tiles hold its lower thresholds.

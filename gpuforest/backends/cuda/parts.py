@@ -10,7 +10,7 @@ import numpy as np
 from gpuforest.backends.cuda.leaves import Grown
 from gpuforest.backends.cuda.runtime import Gpu
 from gpuforest.backends.cuda.structs import Trees
-from gpuforest.constants import BRANCH
+from gpuforest.core.constants import BRANCH
 from gpuforest.model.tree import Tree
 
 MAX_PART_BYTES = 2**29

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest.backends.cuda.layout import CHOICE, GROUP, ROW_WORDS, blocks
+from gpuforest.backends.cuda.layout import CHOICE, GROUP, ROW_WORDS, Scoring, blocks
 from gpuforest.backends.cuda.runtime import Buffer, Gpu
 from gpuforest.backends.cuda.structs import Level, Rules, Source
-from gpuforest.constants import N_BINS
+from gpuforest.core.constants import N_BINS
 
 
 class Counts(NamedTuple):
@@ -22,7 +22,7 @@ class Counts(NamedTuple):
 
 def choose_cuts(
     gpu: Gpu,
-    kind: int,
+    scoring: Scoring,
     source: Source,
     rules: Rules,
     level: Level,
@@ -31,13 +31,16 @@ def choose_cuts(
     all_cuts: Buffer | None = None,
 ) -> Buffer:
     """A CHOICE for each node. Trees, unlike the split finder, rebin and draw further features."""
-    n_groups = blocks(rules.max_features, GROUP[kind])
-    slots = gpu.zeros(counts.n_slots * rules.max_features * ROW_WORDS[kind] * N_BINS, np.uint64)
+    defines = scoring._asdict()
+    n_groups = blocks(rules.max_features, GROUP[scoring.KIND])
+    slots = gpu.zeros(
+        counts.n_slots * rules.max_features * ROW_WORDS[scoring.KIND] * N_BINS, np.uint64
+    )
     if counts.n_slabs:
-        gpu.launch("add_slabs", counts.n_slabs * n_groups, source, rules, level, slots, KIND=kind)
+        gpu.launch("add_slabs", counts.n_slabs * n_groups, source, rules, level, slots, **defines)
     choices = gpu.empty(counts.n_nodes * n_groups, CHOICE)
     chosen = gpu.empty(counts.n_nodes, CHOICE)
     nodes, flag = (source, rules, level.nodes), int(for_trees)
-    gpu.launch("search_groups", len(choices), *nodes, slots, flag, all_cuts, choices, KIND=kind)
-    gpu.launch("choose_cuts", len(chosen), *nodes, choices, flag, chosen, KIND=kind)
+    gpu.launch("search_groups", len(choices), *nodes, slots, flag, all_cuts, choices, **defines)
+    gpu.launch("choose_cuts", len(chosen), *nodes, choices, flag, chosen, **defines)
     return chosen

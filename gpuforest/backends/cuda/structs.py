@@ -40,7 +40,6 @@ class Source(NamedTuple):
 
 
 class Rules(NamedTuple):
-    criterion: int
     max_features: int
     max_depth: int
     min_samples_split: int
@@ -49,6 +48,7 @@ class Rules(NamedTuple):
     orders: Buffer
     places: Buffer | None
     n_orders: int = 1
+    by_class: int = 0
     rescale: int = 0
     sum_scale: float = 1.0
 

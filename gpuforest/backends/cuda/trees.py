@@ -16,7 +16,7 @@ from gpuforest.backends.growth import plan_growth
 from gpuforest.backends.protocol import Bootstrap, Rules, Table, Targets
 from gpuforest.backends.rota import rota_of
 from gpuforest.backends.sampling import balancing_weights
-from gpuforest.constants import BRANCH, ENTRY
+from gpuforest.core.constants import BRANCH, ENTRY
 from gpuforest.model.tree import Tree
 
 MAX_BATCH_ROWS = 2**25  # Enough to fill any GPU; more would only delay downloads and Ctrl-C.
@@ -42,16 +42,16 @@ class Grower:
     def __init__(self, gpu: Gpu, table: Table, targets: Targets, rules: Rules) -> None:
         self.gpu, self.targets = gpu, targets
         plan = self.plan = plan_growth(table, targets, rules)
-        self.kind = (
-            layout.PACKED if plan.packed else layout.CLASSES if plan.by_class else layout.WIDE
-        )
+        self.scoring = layout.scoring_of(plan.rules.criterion, plan.packed)
         ends = gpu.upload(table.low), gpu.upload(table.high)
         n_features, places = table.n_features, None
         self.columns = structs.Columns(table.values, table.bins, bin_stride(n_features), *ends)
         if plan.rules.max_features == n_features:
             places = gpu.upload(plan.orders[:, :n_features].argsort().astype(np.int32))
         orders = gpu.upload(plan.orders), places, len(plan.orders)
-        self.rules = structs.Rules(*plan.rules, *orders, int(plan.rescale), plan.sum_scale)
+        self.rules = structs.Rules(
+            *plan.rules[1:], *orders, plan.by_class, plan.rescale, plan.sum_scale
+        )
         self.y = gpu.upload(targets.y)
         self.weights = None if targets.weights is None else gpu.upload(targets.weights)
         self.rows = self.draws = None
@@ -126,5 +126,5 @@ class Grower:
             left_turns=gpu.empty(n, np.int32),
         )
         batch = Batch((entries, gpu.empty(n, ENTRY)), tree_starts, weights, marks)
-        Frontier(gpu, self.kind, self.columns, self.rules, batch).grow(seeds)
+        Frontier(gpu, self.scoring, self.columns, self.rules, batch).grow(seeds)
         return close_batch(gpu, batch, self.plan.n_classes)

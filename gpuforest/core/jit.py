@@ -9,15 +9,15 @@ from typing import Any
 
 import numba
 
-from gpuforest.jit_cache import CheckedCache
+from gpuforest.core.jit_cache import CheckedCache
 
 _OPTIONS = {"nogil": True, "error_model": "numpy"}
-_INLINED_ANYWHERE = "constants.py", "jit.py", "backends/cpu/intrinsics.py", "model/thresholds.py"
+_PACKAGE = Path(__file__).parents[1]
 
 
 @functools.cache
 def _source_stamp(folder: Path) -> str:
-    shared = [Path(__file__).parent / name for name in _INLINED_ANYWHERE]
+    shared = [*sorted(_PACKAGE.glob("core/*.py")), _PACKAGE / "model" / "thresholds.py"]
     sources = b"".join(path.read_bytes() for path in [*shared, *sorted(folder.glob("*.py"))])
     return f"{zlib.crc32(sources):08x}"
 

@@ -10,7 +10,7 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
-from gpuforest.jit import inlined
+from gpuforest.core.jit import inlined
 
 Pointer = Any
 Stat = Any

@@ -16,15 +16,6 @@ SMALL_NODE = 255  # Nodes of at most this many distinct rows are searched exactl
 
 N_TURNS = 20  # A row that nearly every tree would draw sits out one tree in so many.
 
-SQUARED_ERROR, STD, GINI, ENTROPY = range(4)
-CRITERIA = {
-    "squared_error": SQUARED_ERROR,
-    "std": STD,
-    "gini": GINI,
-    "entropy": ENTROPY,
-    "log_loss": ENTROPY,
-}
-
 SUM_BITS = 61  # Integer sums stay under 2**SUM_BITS, plus rounding.
 MIN_SPAN = 2**24  # A node whose targets span fewer integer steps is centred and scaled afresh.
 CLASS_BITS = 31  # Class weights are cut to this many bits before they are squared.

@@ -1,0 +1,1 @@
+"""What every layer shares: limits and records, criteria, array types, compilation and threads."""

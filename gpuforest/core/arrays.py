@@ -1,0 +1,55 @@
+"""Names for the kinds of array, and arrays as the compiled loops like them."""
+
+from typing import Protocol, Self, TypeVar
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
+Flags = NDArray[np.bool_]
+Features = NDArray[np.int32]  # Column numbers.
+Rows = NDArray[np.uint32]  # Row numbers.
+Seeds = NDArray[np.uint64]
+Records = NDArray[np.void]  # Of one of the record types in constants.py.
+
+Element = TypeVar("Element", bound=np.generic)
+
+
+class DeviceArray(Protocol):
+    """A CuPy array, as far as code outside the driver may use it."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: np.dtype
+    ndim: int
+    size: int
+
+    def __len__(self) -> int: ...
+    def __getitem__(self, key: slice | tuple[int | slice, ...]) -> Self: ...
+    def reshape(self, shape: int | tuple[int, ...], /) -> Self: ...
+
+
+Array = np.ndarray | DeviceArray
+# Rows by features, float32 or float64, NaN for missing. On the host it is aligned, of native byte
+# order, and has any strides.
+Matrix = Array
+
+
+def aligned_empty(size: int, dtype: DTypeLike) -> np.ndarray:
+    """An array that starts on a cache line, so that rows and vectors straddle as few as can be."""
+    n_bytes = size * np.dtype(dtype).itemsize
+    memory = np.empty(n_bytes + 64, np.uint8)
+    start = -memory.ctypes.data % 64
+    return memory[start : start + n_bytes].view(dtype)
+
+
+def plain(array: NDArray[Element]) -> NDArray[Element]:
+    """The array, copied if it is strided or read-only: each such kind would compile anew."""
+    return np.require(array, requirements=["C", "W"])
+
+
+def aligned_zeros(n_words: int) -> Integers:
+    words = aligned_empty(n_words, np.int64)
+    words[:] = 0
+    return words

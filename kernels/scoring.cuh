@@ -1,0 +1,70 @@
+// From the sums on the left of a cut to its gain. CPU twin: split.py.
+//
+// Sources that score cuts are compiled for each CRITERION, and for each KIND of `Sums` that it can
+// have: a Tally if PACKED, Moments if WIDE, and a Purity for CLASSES.
+#pragma once
+#include "criteria.cuh"
+
+DEVICE f64 no_gain() { return unordered(~INFINITY_KEY); }
+
+#if KIND == PACKED
+using Sums = Tally;
+DEVICE f64 square_of(const Sums&, const Sums& = {}) { return 0.0; }
+DEVICE Sums sums_of(const Entry& entry, const Weights&, i32, const Frame& frame) {
+    return tally_of(entry, frame);
+}
+#elif KIND == WIDE
+using Sums = Moments;
+DEVICE f64 square_of(const Sums& sums, const Sums& less = {}) { return (f64)(sums.square - less.square); }
+DEVICE Sums sums_of(const Entry& entry, const Weights& weights, i32 tree, const Frame& frame) {
+    return moments_of(entry, weight_of(weights, entry, tree), frame);
+}
+#else
+// The weight on the left, and the purity of each side.
+struct Purity {
+    i64 left, weight, right;
+
+    DEVICE Purity operator+(const Purity& b) const {
+        return {left + b.left, weight + b.weight, right + b.right};
+    }
+};
+
+template <class Move> DEVICE Purity each(const Purity& a, Move move) {
+    return {move(a.left), move(a.weight), move(a.right)};
+}
+
+using Sums = Purity;
+
+// Class weights are cut by this many bits, in a node of weight `total`.
+DEVICE i32 class_shift(i64 total) { return greater(0, bit_length(total) - CLASS_BITS); }
+DEVICE i64 class_term(i64 weight, i32 shift) { return Gain<CRITERION>::term(weight >> shift); }
+#endif
+
+using Stat = Counted<Sums>;
+
+// Higher is better; no_gain() if a side is too small. Each side must hold a row.
+DEVICE f64 gain(const Rules& rules, const Frame& frame, const Stat& on_left, const Stat& all) {
+    const Sums &left = on_left.sums, &total = all.sums;
+    const f64 w_left = (f64)left.weight, w_right = (f64)(total.weight - left.weight);
+    if (lesser(on_left.count, all.count - on_left.count) < (i32)rules.min_samples_leaf) return no_gain();
+    if (__double_as_longlong(rules.min_weight_leaf)) {  // As bits, to spare slow FP64 units.
+        if (lesser(w_left, w_right) < rules.min_weight_leaf * frame.weight_scale) return no_gain();
+    }
+#if KIND == CLASSES
+    const ClassSide right = {total.weight - left.weight, left.right};
+    return Gain<CRITERION>::of({left.weight, left.left}, right, class_shift(total.weight));
+#else
+    const Side right = {w_right, (f64)(total.sum - left.sum), square_of(total, left)};
+    return Gain<CRITERION>::of({w_left, (f64)left.sum, square_of(left)}, right, frame);
+#endif
+}
+
+// Where a cut stands among a node's cuts: by its gain, and then by the lowest tag.
+struct Standing {
+    i64 gain;  // An ordered key.
+    i64 tag;
+
+    DEVICE bool operator<(const Standing& b) const { return gain < b.gain || (gain == b.gain && tag > b.tag); }
+};
+
+template <class Move> DEVICE Standing each(const Standing& a, Move move) { return {move(a.gain), move(a.tag)}; }
