@@ -10,7 +10,7 @@ from gpuforest.backends.protocol import Rules, Table, Targets
 from gpuforest.backends.sampling import feature_orders, row_order
 from gpuforest.core.constants import SUM_BITS
 from gpuforest.core.criteria import Statistic
-from gpuforest.model.tree import Tree
+from gpuforest.model.tree import Tree, TreeArrays
 
 
 class Plan(NamedTuple):
@@ -62,7 +62,7 @@ def plan_growth(table: Table, targets: Targets, rules: Rules) -> Plan:
     )
 
 
-def cut_into_trees(arrays: Tree, first_leaves: list[int]) -> list[Tree]:
+def cut_into_trees(arrays: TreeArrays, first_leaves: list[int]) -> list[Tree]:
     """Views of trees that lie end to end, each with as many branches as leaves, the last unused."""
     branches, n_rows, weight, value, variance, first, label = arrays
     trees = []
@@ -73,5 +73,6 @@ def cut_into_trees(arrays: Tree, first_leaves: list[int]) -> list[Tree]:
             items = slice(bounds[0], bounds[-1])
             bounds = bounds - items.start if start else bounds
         figures = n_rows[own], weight[own], value[items], variance[own]
-        trees.append(Tree(branches[start : stop - 1], *figures, bounds, label[items]))
+        own_arrays = TreeArrays(branches[start : stop - 1], *figures, bounds, label[items])
+        trees.append(own_arrays.as_tree())
     return trees

@@ -39,6 +39,25 @@ class Tree(NamedTuple):
     def n_leaves(self) -> int:
         return len(self.n_rows)
 
+    @property
+    def arrays(self) -> "TreeArrays":
+        return TreeArrays._make(self)
+
+
+class TreeArrays(NamedTuple):
+    """A tree as back ends write and read it: flat, with empty arrays for what it does not have."""
+
+    branches: NDArray[np.void]
+    n_rows: NDArray[np.uint32]
+    weight: NDArray[np.float64]
+    value: NDArray[np.float64]
+    variance: NDArray[np.float64]
+    first: NDArray[np.uint32]
+    label: NDArray[np.uint16]
+
+    def as_tree(self) -> Tree:
+        return Tree._make(self)
+
 
 _DTYPES: list[np.dtype[Any]] = [BRANCH, *map(np.dtype, ("u4", "f8", "f8", "f8", "u4", "u2"))]
 TREE_DTYPES = dict(zip(Tree._fields, _DTYPES, strict=True))

@@ -14,11 +14,13 @@ from gpuforest.backends.cpu.statistics import (
 )
 from gpuforest.core.intrinsics import Pointer
 from gpuforest.core.jit import inner
-from gpuforest.model.tree import Tree
+from gpuforest.model.tree import TreeArrays
 
 
 @inner
-def close_value_leaf(tree: Tree, leaf: int, weights: Weights, entries: Pointer, n: int) -> None:
+def close_value_leaf(
+    tree: TreeArrays, leaf: int, weights: Weights, entries: Pointer, n: int
+) -> None:
     weight, value, variance = weight_of(weights, entries, 0), y_of(entries, 0), 0.0
     if n > 1:
         low, high, heaviest = extremes(weights, entries, n)
@@ -34,7 +36,9 @@ def close_value_leaf(tree: Tree, leaf: int, weights: Weights, entries: Pointer, 
 
 
 @inner
-def close_class_leaf(tree: Tree, leaf: int, weights: Weights, entries: Pointer, n: int) -> None:
+def close_class_leaf(
+    tree: TreeArrays, leaf: int, weights: Weights, entries: Pointer, n: int
+) -> None:
     heaviest = 0.0
     for i in range(n):
         heaviest = max(heaviest, weight_of(weights, entries, i))

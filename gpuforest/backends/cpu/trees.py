@@ -22,7 +22,7 @@ from gpuforest.core.constants import ENTRY
 from gpuforest.core.intrinsics import at, pointers
 from gpuforest.core.jit import compiled
 from gpuforest.core.threads import Pool, spans
-from gpuforest.model.tree import TREE_DTYPES, Tree
+from gpuforest.model.tree import TREE_DTYPES, Tree, TreeArrays
 
 _NO_ROWS = np.empty(0, np.uint32)
 _SHARED_ROWS = 4096  # Under this many rows, handing a node to another thread gains nothing.
@@ -57,13 +57,14 @@ def _root_histograms(arrays: Any, frame: Any, start: int, stop: int, hist: Any) 
     loop.keep_histograms(PACKED, job, block, weights, frame, rows, pointers(hist))
 
 
-def _join(branch: Any, left: Tree, right: Tree) -> Tree:
-    branch["left_leaves"] = left.n_leaves
+def _join(branch: Any, left_tree: Tree, right_tree: Tree) -> Tree:
+    branch["left_leaves"] = left_tree.n_leaves
+    left, right = left_tree.arrays, right_tree.arrays
     if len(left.first):
         right = right._replace(first=right.first[1:] + left.first[-1])
     left = left._replace(branches=np.concatenate([branch, left.branches]))
     pairs: Any = zip(left, right, strict=True)
-    return Tree._make(map(np.concatenate, pairs))
+    return TreeArrays._make(map(np.concatenate, pairs)).as_tree()
 
 
 class Grower:
@@ -138,7 +139,7 @@ class Grower:
         roots["start"], roots["stop"], roots["key"] = starts[:-1], starts[1:], ~seeds
         return _Sample(weights, (even, odd), roots)
 
-    def _new_arrays(self, roots: Any) -> Tree:
+    def _new_arrays(self, roots: Any) -> TreeArrays:
         """Room for the largest trees that could grow. Pages that stay unused cost nothing."""
         rules, n_classes = self.plan.rules, self.plan.n_classes
         n_rows, depth = int(roots["stop"][-1] - roots["start"][0]), int(roots["depth"][0])
@@ -146,7 +147,7 @@ class Grower:
         n = min(n, n_rows // rules.min_samples_leaf + len(roots))
         n_items = min(n_rows, n * n_classes)
         sizes = (n, n, n, n_items, 0, n + 1, n_items) if n_classes else (n, n, n, n, n, 0, 0)
-        arrays = Tree._make(map(np.empty, sizes, TREE_DTYPES.values()))
+        arrays = TreeArrays._make(map(np.empty, sizes, TREE_DTYPES.values()))
         arrays.first[:1] = 0
         return arrays
 

@@ -10,7 +10,7 @@ from gpuforest.backends.cuda.runtime import Buffer, Gpu
 from gpuforest.backends.cuda.structs import LeafArrays, Leaves, Marks, Trees, Weights
 from gpuforest.backends.growth import cut_into_trees
 from gpuforest.core.constants import BRANCH
-from gpuforest.model.tree import Tree
+from gpuforest.model.tree import Tree, TreeArrays
 
 
 class Batch(NamedTuple):
@@ -37,7 +37,7 @@ class Grown(NamedTuple):
         """Any thread may call this, beside other work."""
         fetch, leaves = gpu.download_aside, self.leaves
         n_leaves, is_known = len(leaves.n_rows), self.is_one_row_each
-        arrays = Tree(
+        arrays = TreeArrays(
             branches=fetch(self.trees.branches),
             n_rows=np.ones(n_leaves, np.uint32) if is_known else fetch(leaves.n_rows),
             weight=fetch(leaves.weight),

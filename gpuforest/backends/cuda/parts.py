@@ -24,7 +24,8 @@ class Part(NamedTuple):
 
 
 def device_bytes(tree: Tree) -> int:
-    return (BRANCH.itemsize + 4) * tree.n_leaves + tree.value.nbytes + tree.label.nbytes
+    arrays = tree.arrays
+    return (BRANCH.itemsize + 4) * tree.n_leaves + arrays.value.nbytes + arrays.label.nbytes
 
 
 def cut_into_parts(trees: Sequence[Tree], known: list[Part], room: int) -> Iterator[Part]:
@@ -55,19 +56,19 @@ def _are_same(some: Sequence[Tree], others: Sequence[Tree]) -> bool:
 
 
 def upload(gpu: Gpu, trees: Sequence[Tree], n_classes: int) -> Trees:
-    first = None
+    arrays, first = [tree.arrays for tree in trees], None
     if n_classes:
-        sizes = np.concatenate([[0], *(np.diff(tree.first) for tree in trees)])
+        sizes = np.concatenate([[0], *(np.diff(tree.first) for tree in arrays)])
         first = gpu.upload(sizes.cumsum(dtype=np.int32))
     # As plain bytes, which NumPy joins far faster than records.
-    branches = [part.view(np.uint8) for tree in trees for part in (tree.branches, _PAD)]
+    branches = [part.view(np.uint8) for tree in arrays for part in (tree.branches, _PAD)]
     return Trees(
         starts=gpu.upload(np.cumsum([0, *(tree.n_leaves for tree in trees)], dtype=np.int32)),
         n_trees=len(trees),
         branches=gpu.upload(np.concatenate(branches).view(BRANCH)),
-        value=gpu.upload(np.concatenate([tree.value for tree in trees])),
+        value=gpu.upload(np.concatenate([tree.value for tree in arrays])),
         first=first,
-        label=gpu.upload(np.concatenate([tree.label for tree in trees])),
+        label=gpu.upload(np.concatenate([tree.label for tree in arrays])),
         n_outputs=max(1, n_classes),
     )
 
