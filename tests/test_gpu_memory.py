@@ -1,8 +1,10 @@
 """Device memory: the estimates hold, work shrinks to fit, and running out does no harm."""
 
+import contextlib
 import gc
 import itertools
 import re
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -154,3 +156,34 @@ def test_memory_that_is_taken_in_mid_fit_makes_batches_smaller(emulator, monkeyp
     assert emulator.launches["number_nodes"] > 1
     forest.release_gpu()
     assert emulator.live_bytes == held.nbytes
+
+
+@pytest.mark.parametrize("method", ["predict", "apply"])
+def test_chunks_shrink_on_a_card_that_is_fuller_than_it_says(emulator, monkeypatch, method):
+    X, y = make_table(20_000, 0)
+    forest = make_forest(0, max_depth=3, device="cpu").fit(X, y)
+    expected, emulator.memory_bytes = getattr(forest, method)(X), X.nbytes // 2
+    monkeypatch.setattr(driver, "free_bytes", lambda index: 2**34)
+    assert np.array_equal(getattr(forest.set_params(device="cuda"), method)(X), expected)
+
+
+@pytest.mark.usefixtures("no_collector")
+def test_a_failed_download_leaks_nothing(emulator, monkeypatch):
+    def copy_out_aside(pointer, n_bytes):
+        raise OSError("Lost")
+
+    monkeypatch.setattr(driver, "copy_out_aside", copy_out_aside)
+    with contextlib.suppress(OSError):
+        make_forest(0).fit(*make_table(300, 0))
+        pytest.fail("The error was lost.")
+    assert emulator.live_bytes == 0
+
+
+def test_a_fit_needs_no_new_thread(emulator, monkeypatch):
+    def start(thread):
+        raise RuntimeError("can't start new thread")
+
+    X, y = make_table(300, 0)
+    expected = make_forest(0).fit(X, y).predict(X)
+    monkeypatch.setattr(threading.Thread, "start", start)
+    assert np.array_equal(make_forest(0).fit(X, y).predict(X), expected)

@@ -240,6 +240,33 @@ def test_under_auto_the_cpu_keeps_targets_and_predicts_after_a_cuda_error(
         assert all(map(np.array_equal, results(), expected))
 
 
+@pytest.mark.parametrize("job", ["predict", "search"])
+def test_under_auto_a_gpu_that_cannot_say_what_is_free_is_passed_over(
+    emulator, large_jobs, monkeypatch, job
+):
+    def free_bytes(index):
+        raise type("CUDARuntimeError", (RuntimeError,), {"__module__": "cupy_backends"})("Lost")
+
+    model = Forest(device="cpu").fit(X, y)
+    expected = model.predict(X)
+    monkeypatch.setattr(fallback, "failures", [])
+    monkeypatch.setattr(driver, "free_bytes", free_bytes)
+    with pytest.warns(RuntimeWarning, match="Lost"):
+        if job == "predict":
+            assert np.array_equal(model.set_params(device="auto").predict(X), expected)
+        else:
+            assert SplitFinder(X).device_ == "cpu"
+
+
+def test_under_auto_a_finder_keeps_off_a_card_that_is_fuller_than_it_says(
+    emulator, large_jobs, monkeypatch
+):
+    many = np.tile(X[:, :1], (20, 1)), np.tile(y, 20)
+    emulator.memory_bytes = 20 * len(many[1])  # Room for the bins, and not for a search.
+    monkeypatch.setattr(driver, "free_bytes", lambda index: 2**34)
+    assert find_best_split(*many) == find_best_split(*many, device="cpu")
+
+
 def test_a_gpu_is_taken_once_it_can_be_used(emulator, large_jobs, monkeypatch, warned):
     with monkeypatch.context() as patch:
         patch.setattr(driver, "unusable_reason", lambda index=0: TOO_OLD)

@@ -76,6 +76,20 @@ def test_a_heavy_row_sits_out_once_in_turn_and_keeps_its_expected_draws():
     assert counts[:, ~IS_RARE].mean() == pytest.approx(50_000 * shares[1], 0.03)
 
 
+def test_the_draws_of_a_giant_that_sits_out_swell_no_other_row():
+    bootstrap = sampling.bootstrap(1000, 1000, np.r_[5000.0, 12, np.ones(998)])
+    seeds = sampling.tree_seeds(0, 0, 400, bootstrap)
+    rows = np.concatenate([sampling.draw_rows(bootstrap, seed) for seed in seeds])
+    assert np.mean(rows == 1) / np.mean(rows > 1) == pytest.approx(12 / 998, rel=0.15)
+
+
+@pytest.mark.parametrize("n_trees", [1, 2, 5, 19])
+def test_a_small_forest_keeps_its_heaviest_row_in_every_tree(n_trees):
+    weights = np.where(IS_RARE, 5.0, 1.0) + 1000 * (np.arange(2000) == 7)
+    forest = RandomForestRegressor(n_trees, random_state=0).fit(X, NOISE, weights)
+    assert forest.predict(X[7:8]) == pytest.approx(NOISE[7])
+
+
 @pytest.mark.parametrize("name", WEIGHTS)
 def test_every_device_and_a_warm_start_give_the_same_turns(device, name):
     rows = X[:300], NOISE[:300], WEIGHTS[name][:300]

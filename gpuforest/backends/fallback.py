@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuforest.backends.cuda.memory import CudaError, GpuMemoryError
+from gpuforest.backends.cuda.errors import CudaError, GpuMemoryError
 from gpuforest.backends.protocol import Backend, Bootstrap, Matrix, Predictor
 from gpuforest.model.tree import Forest
 

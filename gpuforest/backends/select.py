@@ -73,6 +73,20 @@ def _free_bytes(index: int) -> int:
     return driver.free_bytes(index) + residents.total_bytes(index)  # Those would make way.
 
 
+def _has_room(index: int, n_bytes: int, by_trial: bool = False) -> bool:
+    """For "auto". Only a trial tells with an allocator that does not say what is free."""
+    try:
+        if n_bytes > _free_bytes(index):
+            return False
+        if by_trial:
+            driver.allocate(index, max(1, n_bytes - residents.total_bytes(index)))
+    except Exception as error:
+        if not isinstance(error, MemoryError) and not fallback.falls_back("auto", error):
+            raise
+        return False
+    return True
+
+
 def for_fit(
     device: str,
     n_jobs: int | None,
@@ -82,7 +96,9 @@ def for_fit(
     n_sample_rows: int,
     max_features: int,
     max_bins: int | None,
+    is_final: bool = False,
 ) -> Backend:
+    """`is_final` says that the job cannot move to the CPU later, if memory turns out short."""
     check_device(device)
     if device != "cpu":
         index = _index(device, matrix)
@@ -96,7 +112,8 @@ def for_fit(
             return _cuda(index, n_jobs)
         is_large = n_trees * n_sample_rows * max_features >= MIN_GPU_FIT
         gains = is_large or not isinstance(matrix, np.ndarray)
-        if gains and not fallback.failures and _is_usable(index) and needed <= _free_bytes(index):
+        can_run = gains and not fallback.failures and _is_usable(index)
+        if can_run and _has_room(index, needed, by_trial=is_final):
             return _cuda(index, n_jobs)
     return CpuBackend(count_threads(n_jobs))
 
@@ -125,8 +142,8 @@ def _gains_from_gpu(n_visits: int, forest: Forest) -> bool:
     # An upload is worth it only if the leaves are visited often.
     if n_visits < forest.addresses["n_leaves"].sum() or not _can_predict(0):
         return False
-    largest = max(sum(array.nbytes for array in tree) for tree in forest.trees)
-    return _free_bytes(0) >= _MIN_FREE_BYTES + 3 * largest
+    largest = max(sum(array.nbytes for array in tree.arrays) for tree in forest.trees)
+    return _has_room(0, _MIN_FREE_BYTES + 3 * largest)
 
 
 def for_predict(device: str, n_jobs: int | None, matrix: Matrix, forest: Forest) -> Predictor:

@@ -108,6 +108,7 @@ class SplitFinder:
             n_sample_rows=n_rows,
             max_features=n_features,
             max_bins=max_bins,
+            is_final=True,
         )
         try:
             table = self._backend.quantize(matrix, max_bins)

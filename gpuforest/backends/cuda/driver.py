@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gpuforest.backends.cuda import probe
+from gpuforest.backends.cuda.errors import GpuMemoryError
 from gpuforest.backends.cuda.probe import Unusable
 
 Pointer = Any
@@ -52,7 +53,7 @@ def _on(index: int) -> Iterator[Any]:
     except (cupy.cuda.runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError) as error:
         # Loading or launching a kernel allocates outside CuPy's pool.
         if error.status == _OUT_OF_MEMORY:
-            raise MemoryError(f"GPU {index} is out of memory ({error}).") from error
+            raise GpuMemoryError(f"GPU {index} is out of memory ({error}).") from error
         raise
 
 
@@ -155,8 +156,13 @@ def launch(
     """Queue a kernel. Each argument is the bytes of its C value."""
     # CuPy passes a NumPy array of one element by value, whatever its dtype.
     values = tuple(np.frombuffer(value, f"V{len(value)}") for value in arguments)
-    with _on(index):
-        _kernel(index, source, name)(grid, (block,), values)
+    try:
+        with _on(index):
+            _kernel(index, source, name)(grid, (block,), values)
+    except GpuMemoryError:  # CUDA itself cannot draw on what CuPy's pool has free.
+        with _on(index) as cupy:
+            cupy.get_default_memory_pool().free_all_blocks()
+            _kernel(index, source, name)(grid, (block,), values)
 
 
 # Users' arrays.

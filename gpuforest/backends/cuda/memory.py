@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuforest.backends.cuda.errors import GpuMemoryError
 from gpuforest.backends.cuda.layout import CHOICE, GROUP, ROW_WORDS, SLAB, WIDE, bin_stride, blocks
 from gpuforest.backends.protocol import is_wide
 from gpuforest.core.constants import MISSING_BIN, N_BINS, SMALL_NODE
@@ -15,14 +16,6 @@ _BYTES_PER_ROW = 20  # Its target, its weight, and its place in the class order.
 _BYTES_PER_FEATURE = 6 * N_BINS * 8  # Edges, the ends of bins, and orders of features.
 _RESERVE = 2**21  # Lists of strays, and small buffers.
 _REMEDY = 'Use device="cpu", float32 values, or a smaller max_samples.'
-
-
-class GpuMemoryError(MemoryError):
-    """It is the GPU's memory that is short, so the CPU may still do the job."""
-
-
-class CudaError(RuntimeError):
-    """CUDA failed inside a library that has no class for that, such as the one that sorts."""
 
 
 def table_bytes(matrix: Any, max_bins: int | None = MISSING_BIN) -> int:

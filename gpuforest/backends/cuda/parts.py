@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future
 from typing import NamedTuple
 
 import numpy as np
@@ -78,31 +77,38 @@ class Downloads:
 
     def __init__(self, gpu: Gpu, kept: list[Part] | None) -> None:
         self._gpu, self._kept = gpu, kept
-        self._running: tuple[threading.Thread, Future[Part]] | None = None
+        self._thread: threading.Thread | None = None
+        self._done: list[Part] = []
+        self._errors: list[BaseException] = []
 
     @property
     def holds_memory(self) -> bool:
-        return bool(self._running or self._kept)
+        return bool(self._thread or self._done or self._kept)
 
     def start(self, grown: Grown, keep: bool) -> None:
-        result: Future[Part] = Future()
+        thread = threading.Thread(target=self._run, args=(grown, keep), name="gpuforest-download")
+        try:
+            thread.start()
+            self._thread = thread
+        except RuntimeError:  # At the system's limit, or while Python exits.
+            self._run(grown, keep)
 
-        def download() -> None:
-            try:
-                result.set_result(Part(grown.download(self._gpu), grown.trees if keep else None))
-            except BaseException as error:
-                result.set_exception(error)
-
-        self._running = threading.Thread(target=download, name="gpuforest-download"), result
-        self._running[0].start()
+    def _run(self, grown: Grown, keep: bool) -> None:
+        try:
+            self._done.append(Part(grown.download(self._gpu), grown.trees if keep else None))
+        except BaseException as error:
+            self._errors.append(error)
 
     def finish(self) -> Sequence[Tree]:
         """The trees of the batch that is under way, if one is."""
-        if self._running is None:
+        if self._thread:
+            self._thread.join()
+            self._thread = None
+        if self._errors:
+            raise self._errors.pop()  # Kept by nothing, since its traceback holds device memory.
+        if not self._done:
             return ()
-        (thread, result), self._running = self._running, None
-        thread.join()
-        part = result.result()
+        part = self._done.pop()
         if part.on_device is not None and self._kept is not None:
             self._kept.append(part)
         return part.trees

@@ -1,6 +1,6 @@
 """A forest on the device, and rows sent down it in chunks that fit. Kernels: predict.cu."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -71,8 +71,11 @@ class CudaPredictor:
         if not isinstance(matrix, np.ndarray):
             return gpu.export(self._means(on_device(gpu, matrix)), (matrix.shape[0], width))
         means = np.empty((len(matrix), width))
-        for rows in self._chunks(matrix, 8 * width):
-            means[rows] = gpu.download(self._means(self._rows(matrix, rows))).reshape(-1, width)
+
+        def fill(rows: slice, values: Values) -> None:
+            means[rows] = gpu.download(self._means(values)).reshape(-1, width)
+
+        self._in_chunks(matrix, 8 * width, fill)
         return means
 
     def pick_labels(self, proba: Any, classes: NDArray[Any]) -> Any:
@@ -109,10 +112,12 @@ class CudaPredictor:
         gpu, matrix, width = self.gpu, brought_to(self.gpu, matrix), self.n_outputs
         draws = upload_draws(gpu, bootstrap).of_trees(gpu.upload(seeds))
         means = np.empty((matrix.shape[0], width))
-        for rows in self._chunks(matrix, 8 * width + 4 + self._most_trees):
-            found = self._means(self._rows(matrix, rows), draws, first_row + rows.start)
+
+        def fill(rows: slice, values: Values) -> None:
+            found = self._means(values, draws, first_row + rows.start)
             means[rows] = gpu.download(found).reshape(-1, width)
-            del found
+
+        self._in_chunks(matrix, 8 * width + 4 + self._most_trees, fill)
         return means
 
     def _means(self, values: Values, draws: Draws | None = None, first_row: int = 0) -> Buffer:
@@ -136,15 +141,16 @@ class CudaPredictor:
     def _by_tree(self, matrix: Matrix, out: NDArray[Any]) -> NDArray[Any]:
         """Fill out[tree, row] on the host: with leaf numbers if it holds integers, else values."""
         gpu, width = self.gpu, out.shape[2]
-        for rows in self._chunks(matrix, self._most_trees * width * out.itemsize):
-            values = self._rows(matrix, rows)
+
+        def fill(rows: slice, values: Values) -> None:
             for listed, trees in self._loaded_parts():
                 found = gpu.zeros(trees.n_trees * values.n_rows * width, out.dtype)
                 outputs = (found, None) if out.dtype == np.int32 else (None, found)
                 self._walk("list_leaves", trees, values, *outputs)
                 out[listed, rows] = gpu.download(found).reshape(trees.n_trees, -1, width)
                 del trees, found
-            del values
+
+        self._in_chunks(matrix, self._most_trees * width * out.itemsize, fill)
         return out
 
     def _walk(self, kernel: str, trees: Trees, values: Values, *outputs: Buffer | None) -> None:
@@ -158,13 +164,24 @@ class CudaPredictor:
             listed, start = slice(start, start + len(part.trees)), start + len(part.trees)
             yield listed, part.on_device or upload(self.gpu, part.trees, self.n_classes)
 
-    def _chunks(self, matrix: Matrix, bytes_per_row: int) -> list[slice]:
-        """Spans of rows that take a third of the free memory at most, with their copy if any."""
+    def _in_chunks(
+        self, matrix: Matrix, bytes_per_row: int, work: Callable[[slice, Values], None]
+    ) -> None:
+        """In spans of rows that take a third of the free memory at most, with their copy if any."""
         size = n_rows = matrix.shape[0]
         bytes_per_row += matrix[0].nbytes if isinstance(matrix, np.ndarray) else 0
         if n_rows * bytes_per_row > _FEW_BYTES:
             size = max(1, min(self.gpu.free_bytes() // 3, MAX_PART_BYTES) // bytes_per_row)
-        return [slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]
+        start = 0
+        while start < n_rows:
+            rows = slice(start, min(start + size, n_rows))
+            try:
+                work(rows, self._rows(matrix, rows))
+                start = rows.stop
+            except MemoryError:  # There was less room than the device said.
+                size = (rows.stop - rows.start) // 2
+                if size * bytes_per_row < _FEW_BYTES:
+                    raise
 
     def _rows(self, matrix: Matrix, rows: slice) -> Values:
         if isinstance(matrix, np.ndarray):

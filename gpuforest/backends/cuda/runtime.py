@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 
 from gpuforest.backends.cuda import driver, layout, memory, residents, sources
 from gpuforest.backends.cuda.buffer import Buffer
+from gpuforest.backends.cuda.errors import CudaError
 from gpuforest.backends.cuda.signature import Signature, kernel_names
 
 __all__ = ["MAX_GRID", "Buffer", "Gpu"]
@@ -119,7 +120,7 @@ class Gpu:
         try:
             result = self._allocating(function, array)
         except RuntimeError as error:  # Thrust and CUB raise nothing narrower.
-            raise memory.CudaError(f"A sort or scan failed on GPU {self.index}: {error}") from error
+            raise CudaError(f"A sort or scan failed on GPU {self.index}: {error}") from error
         return Buffer(driver.pointer_of(result), buffer.size, np.dtype(dtype))
 
     def view(self, array: driver.DeviceArray) -> tuple[Buffer, int, tuple[int, ...]]:

@@ -65,28 +65,40 @@ class Grower:
     ) -> Generator[Tree, None, None]:
         """Where there is room, a batch comes down while the next grows, and its copy on the device
         is added to `kept`."""
+        most, spare = self._plan_batches(len(seeds))
+        downloads = Downloads(self.gpu, kept)
+        while len(seeds):
+            size = blocks(len(seeds), blocks(len(seeds), most))
+            grown = self._try_to_grow(seeds[:size], can_retry=size > 1 or downloads.holds_memory)
+            if grown is None:  # First give up what earlier batches hold, then halve this one.
+                most, spare = (size if downloads.holds_memory else size // 2), 0
+                yield from downloads.finish()
+                downloads.drop_kept()
+                continue
+            yield from downloads.finish()
+            seeds = seeds[size:]
+            overlaps = len(seeds) > 0 and grown.nbytes <= spare
+            downloads.start(grown, keep=overlaps or len(seeds) == 0)
+            if overlaps and kept is not None:
+                spare -= grown.trees.nbytes
+            del grown
+            if not overlaps:
+                yield from downloads.finish()
+
+    def _plan_batches(self, n_trees: int) -> tuple[int, int]:
+        """The most trees of a batch, and the bytes that stay free beside one."""
         n_draws, free = self.plan.n_draws, self.gpu.free_bytes()
         each = memory.tree_bytes(n_draws, self.rules.max_features)
         most = max(1, min(free // each, MAX_BATCH_ROWS // n_draws, _MAX_BATCH_TREES))
-        spare, earlier = free - min(most, len(seeds)) * each, Downloads(self.gpu, kept)
-        while len(seeds):
-            size = blocks(len(seeds), blocks(len(seeds), most))
-            try:
-                grown = self._grow(seeds[:size])
-            except MemoryError:  # Another process may have taken what was free.
-                if size == 1 and not earlier.holds_memory:
-                    raise
-                most, spare, grown = size if earlier.holds_memory else size // 2, 0, None
-            yield from earlier.finish()
-            if grown is None:
-                earlier.drop_kept()
-                continue
-            seeds, has_room = seeds[size:], grown.nbytes <= spare
-            earlier.start(grown, keep=has_room or not len(seeds))
-            spare -= grown.trees.nbytes if has_room and kept is not None else 0
-            del grown
-            if not (has_room and len(seeds)):
-                yield from earlier.finish()
+        return most, free - min(most, n_trees) * each
+
+    def _try_to_grow(self, seeds: NDArray[np.uint64], can_retry: bool) -> Grown | None:
+        try:
+            return self._grow(seeds)
+        except MemoryError:  # Another process may have taken what was free.
+            if not can_retry:
+                raise
+        return None
 
     def _sample(self, seeds: Buffer) -> tuple[Buffer, Buffer, structs.Weights]:
         """The trees' entries, where each tree starts among them, and their weights."""
