@@ -1,15 +1,6 @@
 // Turning values into one-byte bins. CPU twin: quantize.py.
 #include "keys.cuh"
 
-// Cells of a watched feature that equal none of its edges. `n_found` may pass `room`.
-struct Strays {
-    const u8* watch;
-    u64* n_found;
-    i64 room;
-    i32* places;
-    f64* values;
-};
-
 // Features of a block: 24 KiB of shared memory.
 constexpr i32 GROUP = BIN_GROUP_BYTES / sizeof(Key);
 
@@ -21,7 +12,7 @@ DEVICE i32 heap_place(i32 edge) { return edge == N_BINS - 1 ? 0 : (N_BINS + edge
 // Reads:   edges[place][bin], of the table's own type.
 // Narrows: low[place][bin] and high[place][bin], ordered keys that start as those of inf and -inf.
 KERNEL fill_bins(
-    Values values, const i32* features, i32 n_listed, const void* edges, Strays strays, u8* bins,
+    Matrix matrix, const i32* features, i32 n_listed, const void* edges, Strays strays, u8* bins,
     i64 bin_stride, i64* low, i64* high
 ) {
     __shared__ Key heap[N_BINS][GROUP], least[N_BINS][GROUP], most[N_BINS][GROUP];
@@ -38,8 +29,8 @@ KERNEL fill_bins(
 
     const i32 feature = features[first + k];
     const bool is_watched = strays.watch[first + k];
-    const u32 start = blockIdx.x / n_groups * BIN_ROWS, stop = lesser<i64>((i64)start + BIN_ROWS, values.n_rows);
-    const Cell* cell = cell_at(values, start + turn, feature);
+    const u32 start = blockIdx.x / n_groups * BIN_ROWS, stop = lesser<i64>((i64)start + BIN_ROWS, matrix.n_rows);
+    const Cell* cell = cell_at(matrix, start + turn, feature);
     u8* out = bins + (start + turn) * bin_stride + feature;
     for (u32 row = start + turn; has_turn && row < stop; row += step) {
         Key key = key_of(*cell), edge_above = LAST_KEY;
@@ -63,7 +54,7 @@ KERNEL fill_bins(
         // In shared memory a 64-bit atomic is a loop, so look first: an end soon stops moving.
         if (!IS_DOUBLE || key < *(volatile Key*)&least[bin][k]) atomicMin(&least[bin][k], key);
         if (!IS_DOUBLE || key > *(volatile Key*)&most[bin][k]) atomicMax(&most[bin][k], key);
-        cell += step * values.row_stride, out += step * bin_stride;
+        cell += step * matrix.row_stride, out += step * bin_stride;
     }
     __syncthreads();
 

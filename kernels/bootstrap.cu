@@ -1,24 +1,6 @@
 // The rows of each tree of a batch, as entries sorted by class and row. CPU twin: bootstrap.py.
 #include "frontier.cuh"
 
-// Which trees a heavy row sits out. See gpuforest/backends/rota.py.
-struct Rota {
-    const u8* turns;  // Null if no row does.
-    const u32* stand_ins;
-    const i64* cumulative;
-    const i64* turn_starts;
-    i64 n_stand_ins;
-};
-
-struct Draws {
-    i64 n_rows;
-    i64 n_draws;
-    const i64* cumulative;  // Null if all rows are equally likely.
-    Rota rota;
-    const u64* seeds;
-    i64 n_trees;
-};
-
 DEVICE i64 stand_in(const Rota& rota, i32 turn, u64 hash) {
     const i64 start = rota.turn_starts[turn], gap = rota.turn_starts[turn + 1] - start;
     const i64 point = __umul64hi(hash, rota.cumulative[rota.n_stand_ins - 1] - gap);

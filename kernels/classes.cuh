@@ -5,7 +5,7 @@
 #pragma once
 #include "cells.cuh"
 #include "cut.cuh"
-#include "source.cuh"
+#include "sample.cuh"
 
 constexpr i32 WINDOW = N_WARPS;
 
@@ -43,51 +43,51 @@ struct Sides {
 
 // Sum the window of classes that begins at entry `start`, and return where it stops. Whole block.
 DEVICE i32 sum_window(
-    Scratch& scratch, const Source& source, const Rules& rules, const Node& node, i32 feature, OwnBins own,
+    Scratch& scratch, const Sample& sample, const Rules& rules, const Node& node, i32 feature, OwnBins own,
     i32 start
 ) {
     clear(scratch.hist[warp()]);
     if (thread() == 0) scratch.window_stop = node.stop;
     __syncthreads();
-    const i32 first_class = (i32)source.entries[start].y;
+    const i32 first_class = (i32)sample.entries[start].y;
     for (u32 i = start + thread(); i < (u32)node.stop; i += BLOCK) {
-        const Entry entry = source.entries[i];
+        const Entry entry = sample.entries[i];
         const i32 k = (i32)entry.y - first_class;
         if (k >= WINDOW) {
             atomicMin(&scratch.window_stop, (i32)i);
             break;
         }
         const u32 bin = own.shift < 0
-            ? bins_of(source.columns, entry.row)[feature]
-            : own.bin(key_at(source.columns.values, entry.row, feature));
+            ? bins_of(sample.table, entry.row)[feature]
+            : own.bin(key_at(sample.table.matrix, entry.row, feature));
         ClassHistogram& hist = scratch.hist[k];
         hist.count.add(bin, 1);
-        if (rules.rescale) hist.weight.add(bin, steps_of(weight_of(source.weights, entry, node.tree), node.frame));
+        if (rules.rescale) hist.weight.add(bin, steps_of(weight_of(sample.weights, entry, node.tree), node.scale));
         else hist.weight.low.add(bin, entry.count);  // All draws together fit one cell.
     }
     __syncthreads();
     return scratch.window_stop;
 }
 
-DEVICE i32 shift_of(const Source& source, const Rules& rules, const Node& node) {
+DEVICE i32 shift_of(const Sample& sample, const Rules& rules, const Node& node) {
     if (!rules.rescale) return 0;
     i64 total = 0;
     for (u32 i = node.start + thread(); i < (u32)node.stop; i += BLOCK) {
-        total += steps_of(weight_of(source.weights, source.entries[i], node.tree), node.frame);
+        total += steps_of(weight_of(sample.weights, sample.entries[i], node.tree), node.scale);
     }
     return class_shift(block_reduce(total, Sum()));
 }
 
 // Whole block.
 DEVICE Sides sum_sides(
-    Scratch& scratch, const Source& source, const Rules& rules, const Node& node, i32 feature, OwnBins own
+    Scratch& scratch, const Sample& sample, const Rules& rules, const Node& node, i32 feature, OwnBins own
 ) {
-    const i32 shift = shift_of(source, rules, node), bin = thread();
-    const bool may_miss = has_missing(source.columns, feature);
+    const i32 shift = shift_of(sample, rules, node), bin = thread();
+    const bool may_miss = has_missing(sample.table, feature);
     Sides sides = {{}, {}, {node.stop - node.start, {}}, false, false};
     for (i32 start = node.start, stop; start < node.stop; start = stop) {
-        stop = sum_window(scratch, source, rules, node, feature, own, start);
-        const i32 n_classes = (i32)source.entries[stop - 1].y - (i32)source.entries[start].y + 1;
+        stop = sum_window(scratch, sample, rules, node, feature, own, start);
+        const i32 n_classes = (i32)sample.entries[stop - 1].y - (i32)sample.entries[start].y + 1;
         if (warp() < n_classes) scratch.hist[warp()].accumulate();
         __syncthreads();
 #pragma unroll 1
@@ -116,24 +116,24 @@ DEVICE Sides sum_sides(
 
 // Leaves the feature's best cut in scratch.found. Whole block.
 DEVICE void search_group(
-    Scratch& scratch, const Source& source, const Rules& rules, const Node& node, const Group& group,
+    Scratch& scratch, const Sample& sample, const Rules& rules, const Node& node, const Group& group,
     const u64*, bool, Cut*
 ) {
     const i32 feature = group.feature(rules, 0), position = group.position(rules, 0);
     OwnBins own = table_bins();
     Sides sides;
     while (true) {
-        sides = sum_sides(scratch, source, rules, node, feature, own);
+        sides = sum_sides(scratch, sample, rules, node, feature, own);
         if (own.shift >= 0 || __syncthreads_count(sides.is_occupied) != 1) break;
-        if (!__syncthreads_or(sides.is_occupied && is_mixed(source.columns, feature, thread()))) break;
-        own = own_bins(source, node, feature);
+        if (!__syncthreads_or(sides.is_occupied && is_mixed(sample.table, feature, thread()))) break;
+        own = own_bins(sample, node, feature);
     }
     const i32 next = next_bit(block_ballot(sides.is_occupied), thread() + 1);
     Cut best = no_cut();
 #pragma unroll 1
     for (i32 side = 0; sides.is_occupied && side <= (i32)sides.has_missing; side++) {
         const Stat left = side ? sides.with : sides.without;
-        const f64 here = left.count < sides.total.count ? gain(rules, node.frame, left, sides.total) : no_gain();
+        const f64 here = left.count < sides.total.count ? gain(rules, node.scale, left, sides.total) : no_gain();
         const u32 next_bin = next == BLOCK ? MISSING_WIDE_BIN : next;
         const i32 missing_left = sides.has_missing ? side : -1;
         if (here > best.gain) best = new_cut(here, left, position, thread(), next_bin, missing_left);

@@ -1,6 +1,6 @@
 // What every kernel uses: thread numbers, ordered keys, the hash, and reading the table.
 //
-// The scalar types, the constants and the records (Entry, Frame, Node, ...) come first in each
+// The scalar types, the constants and the records (Entry, Scale, Node, ...) come first in each
 // source, generated from gpuforest/backends/cuda/layout.py. Every block has BLOCK threads.
 #pragma once
 
@@ -59,25 +59,6 @@ struct Span {
     DEVICE i32 size() const { return stop - start; }
 };
 
-// A float32 or float64 matrix. The offset and the strides count elements.
-struct Values {
-    const void* data;
-    i64 offset;
-    i64 row_stride;
-    i64 feature_stride;
-    i64 n_rows;
-    i64 n_features;
-    i32 is_double;
-};
-
-struct Columns {
-    Values values;
-    const u8* bins;   // [row][feature]
-    i64 bin_stride;   // From row to row: a multiple of 8, so that eight bins are one load.
-    const f64* low;   // [feature][bin]; 0 for the missing bin if the feature has missing values
-    const f64* high;
-};
-
 // The float32 with these bits.
 DEVICE f64 widened(u32 bits) {
     if (bits & 0x7F800000u) return (f64)__uint_as_float(bits);
@@ -85,23 +66,23 @@ DEVICE f64 widened(u32 bits) {
     return (f64)(i32)(bits & 0x007FFFFFu) * (bits >> 31 ? -0x1p-149 : 0x1p-149);
 }
 
-DEVICE i64 index_of(const Values& values, i64 row, i64 feature) {
-    return values.offset + row * values.row_stride + feature * values.feature_stride;
+DEVICE i64 index_of(const Matrix& matrix, i64 row, i64 feature) {
+    return matrix.offset + row * matrix.row_stride + feature * matrix.feature_stride;
 }
 
-DEVICE f64 value_at(const Values& values, i64 row, i64 feature) {
-    const i64 index = index_of(values, row, feature);
-    return values.is_double ? ((const f64*)values.data)[index] : widened(((const u32*)values.data)[index]);
+DEVICE f64 value_at(const Matrix& matrix, i64 row, i64 feature) {
+    const i64 index = index_of(matrix, row, feature);
+    return matrix.is_double ? ((const f64*)matrix.data)[index] : widened(((const u32*)matrix.data)[index]);
 }
 
-DEVICE i64 key_at(const Values& values, i64 row, i64 feature) {
-    return ordered(value_at(values, row, feature));
+DEVICE i64 key_at(const Matrix& matrix, i64 row, i64 feature) {
+    return ordered(value_at(matrix, row, feature));
 }
 
-DEVICE const u8* bins_of(const Columns& columns, u32 row) {
-    return columns.bins + (u64)row * (u32)columns.bin_stride;
+DEVICE const u8* bins_of(const Table& table, u32 row) {
+    return table.bins + (u64)row * (u32)table.bin_stride;
 }
 
-DEVICE bool has_missing(const Columns& columns, i64 feature) {
-    return columns.low[feature * N_BINS + MISSING_BIN] == 0.0;
+DEVICE bool has_missing(const Table& table, i64 feature) {
+    return table.low[feature * N_BINS + MISSING_BIN] == 0.0;
 }

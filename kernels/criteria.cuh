@@ -18,15 +18,15 @@ struct ClassSide {
 template <i32 CODE> struct Gain;
 
 template <> struct Gain<SQUARED_ERROR> {
-    DEVICE static f64 of(const Side& left, const Side& right, const Frame&) {
+    DEVICE static f64 of(const Side& left, const Side& right, const Scale&) {
         const f64 gap = left.sum * right.weight - right.sum * left.weight;
         return gap * gap / (left.weight * right.weight);
     }
 };
 
 template <> struct Gain<STD> {
-    DEVICE static f64 of(const Side& left, const Side& right, const Frame& frame) {
-        const f64 square_ratio = frame.sum_scale * frame.sum_scale / frame.square_scale;
+    DEVICE static f64 of(const Side& left, const Side& right, const Scale& scale) {
+        const f64 square_ratio = scale.sum_scale * scale.sum_scale / scale.square_scale;
         const auto deviation = [=](const Side& side) {
             return sqrt(greater(side.weight * side.square * square_ratio - side.sum * side.sum, 0.0));
         };

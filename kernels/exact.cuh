@@ -155,7 +155,7 @@ template <i32 N, class Move> DEVICE Sides<N> each(Sides<N> a, Move move) {
 struct Search {
     Ranking& ranking;
     const Rules& rules;
-    const Frame& frame;
+    const Scale& scale;
     const Member& member;
     Candidate best;
 
@@ -186,7 +186,7 @@ struct Search {
 #pragma unroll
         for (i32 k = 0; k < N; k++) {
             if (!(u8)(is_cut >> 8 * k)) continue;
-            const f64 here = gain(rules, frame, {(i32)n_left, member.left_of(sides.of[k])}, member.total);
+            const f64 here = gain(rules, scale, {(i32)n_left, member.left_of(sides.of[k])}, member.total);
             const u8* rows = ranking.rows[k] + t;
             const i64 tag = Tag{position + k, n_left - n_missing, MISSING_LEFT, n_left, rows[0], rows[1]}.packed();
             if (here > best.gain || (MISSING_LEFT && here == best.gain && tag < best.tag)) best = {here, tag};

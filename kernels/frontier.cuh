@@ -6,28 +6,6 @@
 #include "branch.cuh"
 #include "statistics.cuh"
 
-// Large nodes, cut into tiles; the largest also into slabs, whose histograms meet in a slot.
-struct Level {
-    Node* nodes;
-    i32* tile_nodes;
-    i32* slab_nodes;
-};
-
-// The next level while it is filled. `counts` has an element for each of N_NODES to N_SMALL.
-struct Queue {
-    Level level;
-    Node* small;
-    i32* counts;
-};
-
-// By entry. A branch's `left_leaves` holds its start until leaves are numbered.
-struct Marks {
-    u8* is_leaf;
-    u8* buffer;
-    Branch* branches;
-    i32* left_turns;  // On the way from the root to the branch; -1 where a tree starts.
-};
-
 DEVICE void mark_leaf(const Marks& marks, i32 start, i32 buffer) {
     marks.is_leaf[start] = 1;
     marks.buffer[start] = buffer;

@@ -2,7 +2,7 @@
 #pragma once
 #include "cells.cuh"
 #include "scoring.cuh"
-#include "source.cuh"
+#include "sample.cuh"
 
 // Where a histogram has at most SLAB rows, it is *compact*: a PACKED bin's count and the first few
 // draws of each of its rows then share a cell, which saves an atomic.
@@ -88,27 +88,27 @@ DEVICE i64 slot_index(const Rules& rules, const Node& node, i32 k, i32 bin) {
 // Add a span of a node's entries to n histograms. `read_bins(row, bins)` gives a row's n bins.
 // The TEAM that calls it is a block or a warp.
 template <i32 TEAM, class Read>
-DEVICE void add_rows(Histogram* hist, i32 n, const Source& source, const Node& node, Span rows, Read read_bins) {
-    const Frame frame = node.frame;
+DEVICE void add_rows(Histogram* hist, i32 n, const Sample& sample, const Node& node, Span rows, Read read_bins) {
+    const Scale scale = node.scale;
 #pragma unroll 1
     for (u32 i = rows.start + thread() % TEAM; i < (u32)rows.stop; i += TEAM) {
-        const Entry entry = source.entries[i];
+        const Entry entry = sample.entries[i];
         u32 bins[GROUP];  // All loads first, so that they are in flight together.
         read_bins(entry.row, bins);
-        Histogram::add(hist, n, bins, sums_of(entry, source.weights, node.tree, frame), is_compact(rows));
+        Histogram::add(hist, n, bins, sums_of(entry, sample.weights, node.tree, scale), is_compact(rows));
     }
 }
 
 // Fill hist[k] for each feature of the group. Whole block.
 DEVICE void build(
-    Histogram* hist, const Source& source, const Rules& rules, const Node& node, Span rows, const Group& group
+    Histogram* hist, const Sample& sample, const Rules& rules, const Node& node, Span rows, const Group& group
 ) {
     if (warp() < group.n) clear(hist[warp()]);
     __syncthreads();
     if (rules.places && group.n == GROUP) {
         struct __align__(GROUP) Adjacent { u32 words[GROUP / 4]; };
-        add_rows<BLOCK>(hist, GROUP, source, node, rows, [&](u32 row, u32* bins) {
-            const Adjacent own = *(const Adjacent*)(bins_of(source.columns, row) + group.first);
+        add_rows<BLOCK>(hist, GROUP, sample, node, rows, [&](u32 row, u32* bins) {
+            const Adjacent own = *(const Adjacent*)(bins_of(sample.table, row) + group.first);
 #pragma unroll
             for (i32 k = 0; k < GROUP; k++) bins[k] = own.words[k / 4] >> k % 4 * 8 & 0xFF;
         });
@@ -116,9 +116,9 @@ DEVICE void build(
         u32 features[GROUP];
 #pragma unroll
         for (i32 k = 0; k < GROUP; k++) features[k] = k < group.n ? group.feature(rules, k) : 0;
-        add_rows<BLOCK>(hist, group.n, source, node, rows, [&](u32 row, u32* bins) {
+        add_rows<BLOCK>(hist, group.n, sample, node, rows, [&](u32 row, u32* bins) {
 #pragma unroll
-            for (i32 k = 0; k < GROUP; k++) bins[k] = k < group.n ? bins_of(source.columns, row)[features[k]] : 0;
+            for (i32 k = 0; k < GROUP; k++) bins[k] = k < group.n ? bins_of(sample.table, row)[features[k]] : 0;
         });
     }
     __syncthreads();

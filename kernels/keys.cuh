@@ -38,6 +38,6 @@ DEVICE u32 count_if_greater(u32 count, Key a, Key b) {
 #endif
 }
 
-DEVICE const Cell* cell_at(const Values& values, i64 row, i64 feature) {
-    return (const Cell*)values.data + index_of(values, row, feature);
+DEVICE const Cell* cell_at(const Matrix& matrix, i64 row, i64 feature) {
+    return (const Cell*)matrix.data + index_of(matrix, row, feature);
 }

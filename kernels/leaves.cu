@@ -18,27 +18,7 @@ KERNEL number_nodes(Marks marks, const i32* leaf_sums, i64 n_entries, Branch* br
     branches[leaves_before + marks.left_turns[i]] = branch;
 }
 
-struct Leaves {
-    const Entry* even;
-    const Entry* odd;
-    const u8* buffer;
-    const i32* starts;
-    i64 n_leaves;
-    const i32* tree_starts;
-    i64 n_trees;
-};
-
-// As in a Tree. `first` is null for regression.
-struct LeafArrays {
-    u32* n_rows;
-    f64* weight;
-    f64* value;
-    f64* variance;
-    const i32* first;
-    u16* label;
-};
-
-DEVICE const Entry* entries_of(const Leaves& leaves, i64 leaf) {
+DEVICE const Entry* entries_of(const LeafRows& leaves, i64 leaf) {
     return leaves.buffer[leaves.starts[leaf]] ? leaves.odd : leaves.even;
 }
 
@@ -53,7 +33,7 @@ DEVICE i32 class_stop(const Entry* entries, i32 start, i32 stop) {
 }
 
 // A thread for each leaf.
-KERNEL count_leaf_classes(Leaves leaves, i32* counts) {
+KERNEL count_leaf_classes(LeafRows leaves, i32* counts) {
     const i64 leaf = grid_thread();
     if (leaf >= leaves.n_leaves) return;
     const i32 stop = leaves.starts[leaf + 1];
@@ -64,7 +44,7 @@ KERNEL count_leaf_classes(Leaves leaves, i32* counts) {
 
 // One leaf, by a team of one thread or of one warp.
 template <i32 TEAM>
-DEVICE void close_leaf(const Leaves& leaves, const Weights& weights, const LeafArrays& out, i64 leaf) {
+DEVICE void close_leaf(const LeafRows& leaves, const Weights& weights, const LeafArrays& out, i64 leaf) {
     const auto reduce = [](auto value) { return TEAM == 1 ? value : warp_reduce(value, Sum()); };
     const i32 start = leaves.starts[leaf], stop = leaves.starts[leaf + 1], member = lane() % TEAM;
     const i32 tree = weights.by_class ? count_below(leaves.tree_starts, leaves.n_trees, start + 1) - 1 : 0;
@@ -74,18 +54,18 @@ DEVICE void close_leaf(const Leaves& leaves, const Weights& weights, const LeafA
         ends = ends + extremes_of(entries[i].y, weight_of(weights, entries[i], tree));
     }
     ends = reduce(ends);
-    const Frame frame = fresh_frame(ends, stop - start);
+    const Scale scale = fresh_scale(ends, stop - start);
     const auto total_of = [&](i32 from, i32 to) {
         Moments total = {};
         for (i64 i = (i64)from + member; i < to; i += TEAM) {
-            total = total + moments_of(entries[i], weight_of(weights, entries[i], tree), frame);
+            total = total + moments_of(entries[i], weight_of(weights, entries[i], tree), scale);
         }
         return reduce(total);
     };
 
     const Moments total = total_of(start, stop);
     const f64 steps = (f64)total.weight;
-    f64 weight = steps / frame.weight_scale;
+    f64 weight = steps / scale.weight_scale;
     if (out.first) {
         i64 item = out.first[leaf];
         for (i32 from = start; from < stop; item++) {
@@ -97,16 +77,16 @@ DEVICE void close_leaf(const Leaves& leaves, const Weights& weights, const LeafA
     } else if (member == 0) {
         const f64 mean = (f64)total.sum / steps;
         const f64 spread = greater((f64)total.square / steps - mean * mean, 0.0);
-        const i64 value = ordered(frame.centre + mean / frame.unit);
+        const i64 value = ordered(scale.centre + mean / scale.unit);
         out.value[leaf] = unordered(lesser(greater(value, ends.low), ends.high));
-        out.variance[leaf] = spread / frame.unit / frame.unit;
+        out.variance[leaf] = spread / scale.unit / scale.unit;
         if (stop - start == 1) weight = unordered(ends.heaviest);
     }
     if (member == 0) out.n_rows[leaf] = stop - start, out.weight[leaf] = weight;
 }
 
 // A warp takes `per_warp` leaves, at most 32: each lane one if it is short, then together the rest.
-KERNEL close_leaves(Leaves leaves, Weights weights, LeafArrays out, i32 per_warp) {
+KERNEL close_leaves(LeafRows leaves, Weights weights, LeafArrays out, i32 per_warp) {
     const i64 first = grid_thread() / 32 * per_warp, leaf = first + lane();
     const bool is_leaf = lane() < per_warp && leaf < leaves.n_leaves;
     const bool is_long = is_leaf && leaves.starts[leaf + 1] - leaves.starts[leaf] > 32;

@@ -1,14 +1,14 @@
-// Each node's extremes, frame and total statistic. CPU twin: statistics.py.
+// Each node's extremes, scale and total statistic. CPU twin: statistics.py.
 #include "frontier.cuh"
 
 // Grid: tiles. Widens each node's low, high and heaviest.
 //
-// A node that may keep its parent's frame, with this `sum_scale`, needs only to know that the frame
+// A node that may keep its parent's scale, with this `sum_scale`, needs only to know that the scale
 // resolves it. Its first and last entries nearly always show that, and then stand for all.
 KERNEL measure_nodes(const Entry* entries, Weights weights, Level level, f64 sum_scale) {
     Node& node = level.nodes[level.tile_nodes[blockIdx.x]];
     Extremes ends = extremes_of(entries[node.start].y, 0.0) + extremes_of(entries[node.stop - 1].y, 0.0);
-    if (!resolves(node.frame, sum_scale, ends)) {
+    if (!resolves(node.scale, sum_scale, ends)) {
         const Span span = span_of(node, blockIdx.x - node.first_tile, TILE);
         for (u32 i = span.start + thread(); i < (u32)span.stop; i += BLOCK) {
             const Entry entry = entries[i];
@@ -23,12 +23,12 @@ KERNEL measure_nodes(const Entry* entries, Weights weights, Level level, f64 sum
     }
 }
 
-// A thread for each node, which comes with its parent's frame.
-KERNEL frame_nodes(Node* nodes, i64 n_nodes, Rules rules) {
+// A thread for each node, which comes with its parent's scale.
+KERNEL scale_nodes(Node* nodes, i64 n_nodes, Rules rules) {
     if (grid_thread() >= n_nodes) return;
     Node& node = nodes[grid_thread()];
     const Extremes ends = {node.low, node.high, node.heaviest};
-    node.frame = settle_frame(rules, node.frame, ends, node.stop - node.start);
+    node.scale = settle_scale(rules, node.scale, ends, node.stop - node.start);
 }
 
 // Grid: tiles. Adds to each node's count, sum, weight and square in `totals`, zeroed by the caller.
@@ -36,11 +36,11 @@ KERNEL total_nodes(const Entry* entries, Weights weights, Level level, i64* tota
     const i64 index = level.tile_nodes[blockIdx.x];
     const Node& node = level.nodes[index];
     const Span span = span_of(node, blockIdx.x - node.first_tile, TILE);
-    const Frame frame = node.frame;
+    const Scale scale = node.scale;
     Moments total = {};
     for (u32 i = span.start + thread(); i < (u32)span.stop; i += BLOCK) {
         const Entry entry = entries[i];
-        total = total + moments_of(entry, weight_of(weights, entry, node.tree), frame);
+        total = total + moments_of(entry, weight_of(weights, entry, node.tree), scale);
     }
     total = block_reduce(total, Sum());
     if (thread()) return;

@@ -22,7 +22,7 @@ DEVICE Strip strip_of(const Node& node) {
 
 // Writes sides[strip][STRIP_WORDS], a bit for each entry that goes left, and n_left[strip].
 KERNEL route_tiles(
-    Columns columns, const Entry* entries, Level level, const Choice* chosen, Marks marks,
+    Table table, const Entry* entries, Level level, const Choice* chosen, Marks marks,
     u32* sides, i32* n_left
 ) {
     const i32 index = level.tile_nodes[blockIdx.x];
@@ -38,9 +38,9 @@ KERNEL route_tiles(
 #pragma unroll 2
         for (i32 word = 0; 32 * word < strip.size; word++) {
             const u32 row = entries[strip.start + lesser(32 * word + lane(), strip.size - 1)].row;
-            const u32 bin = bins_of(columns, row)[feature];
+            const u32 bin = bins_of(table, row)[feature];
             bool goes_left = bin <= last_left;
-            if (is_rebinned) goes_left = value_at(columns.values, row, feature) <= branch.threshold;
+            if (is_rebinned) goes_left = value_at(table.matrix, row, feature) <= branch.threshold;
             if (bin == MISSING_BIN) goes_left = branch.test % 2;
             const u32 ballot = __ballot_sync(ALL_LANES, goes_left && 32 * word + lane() < strip.size);
             if (word == lane()) own_word = ballot;

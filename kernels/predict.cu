@@ -4,28 +4,16 @@
 // rows are too few to fill the GPU, a warp.
 #include "collective.cuh"
 
-// Trees end to end. Each has as many branches as leaves, the last unused; `first` counts from
-// the start of `value`, and is null for regression.
-struct Trees {
-    const i32* starts;
-    i32 n_trees;
-    const Branch* branches;
-    const f64* value;
-    const i32* first;
-    const u16* label;
-    i64 n_outputs;
-};
-
 DEVICE i64 row_of(i32 team) { return team == 1 ? grid_thread() : grid_thread() / 32; }
 DEVICE i32 member_of(i32 team) { return team == 1 ? 0 : lane(); }
 
 // The row's leaf, numbered across the trees.
-DEVICE i32 find_leaf(const Trees& trees, i32 tree, const Values& values, i64 row) {
+DEVICE i32 find_leaf(const Trees& trees, i32 tree, const Matrix& matrix, i64 row) {
     i32 leaf = trees.starts[tree];
     const Branch* next = trees.branches + leaf;
     for (i32 reach = trees.starts[tree + 1] - leaf; reach > 1;) {
         const Branch branch = *next;
-        const f64 value = value_at(values, row, branch.test / 2);
+        const f64 value = value_at(matrix, row, branch.test / 2);
         const i32 on_left = branch.left_leaves;
         if (value != value ? branch.test % 2 : value <= branch.threshold) next += 1, reach = on_left;
         else next += on_left, leaf += on_left, reach -= on_left;
@@ -53,13 +41,13 @@ DEVICE Leaf read_leaf(const Trees& trees, i32 leaf) {
 
 // Add each tree's leaf to sums[row], in the order of the trees. With `drawn`, skip a tree where
 // drawn[tree][row] is set, and add the number of the others to counts[row].
-KERNEL add_trees(Trees trees, Values values, i32 team, const u8* drawn, f64* sums, i32* counts) {
+KERNEL add_trees(Trees trees, Matrix matrix, i32 team, const u8* drawn, f64* sums, i32* counts) {
     const i64 row = row_of(team);
-    if (row >= values.n_rows) return;
+    if (row >= matrix.n_rows) return;
     for (i32 first = 0; first < trees.n_trees; first += team) {
         const i32 tree = first + member_of(team);
-        const bool is_added = tree < trees.n_trees && !(drawn && drawn[tree * values.n_rows + row]);
-        const Leaf leaf = is_added ? read_leaf(trees, find_leaf(trees, tree, values, row)) : Leaf{};
+        const bool is_added = tree < trees.n_trees && !(drawn && drawn[tree * matrix.n_rows + row]);
+        const Leaf leaf = is_added ? read_leaf(trees, find_leaf(trees, tree, matrix, row)) : Leaf{};
         for (i32 turn = first; turn < lesser(first + team, trees.n_trees); turn++) {
             if (is_added && turn == tree) {
                 leaf.add_to(trees, sums + row * trees.n_outputs);
@@ -79,11 +67,11 @@ KERNEL divide_sums(f64* sums, i64 n_sums, i64 n_outputs, const i32* counts, i32 
 }
 
 // Writes each leaf's number to numbers[tree][row], or else adds it to the zeroed sums[tree][row].
-KERNEL list_leaves(Trees trees, Values values, i32 team, i32* numbers, f64* sums) {
+KERNEL list_leaves(Trees trees, Matrix matrix, i32 team, i32* numbers, f64* sums) {
     const i64 row = row_of(team);
-    for (i32 tree = member_of(team); row < values.n_rows && tree < trees.n_trees; tree += team) {
-        const i32 leaf = find_leaf(trees, tree, values, row);
-        const i64 place = tree * values.n_rows + row;
+    for (i32 tree = member_of(team); row < matrix.n_rows && tree < trees.n_trees; tree += team) {
+        const i32 leaf = find_leaf(trees, tree, matrix, row);
+        const i64 place = tree * matrix.n_rows + row;
         if (numbers) numbers[place] = leaf - trees.starts[tree];
         else read_leaf(trees, leaf).add_to(trees, sums + place * trees.n_outputs);
     }

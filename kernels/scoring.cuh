@@ -10,14 +10,14 @@ DEVICE f64 no_gain() { return unordered(~INFINITY_KEY); }
 #if KIND == PACKED
 using Sums = Tally;
 DEVICE f64 square_of(const Sums&, const Sums& = {}) { return 0.0; }
-DEVICE Sums sums_of(const Entry& entry, const Weights&, i32, const Frame& frame) {
-    return tally_of(entry, frame);
+DEVICE Sums sums_of(const Entry& entry, const Weights&, i32, const Scale& scale) {
+    return tally_of(entry, scale);
 }
 #elif KIND == WIDE
 using Sums = Moments;
 DEVICE f64 square_of(const Sums& sums, const Sums& less = {}) { return (f64)(sums.square - less.square); }
-DEVICE Sums sums_of(const Entry& entry, const Weights& weights, i32 tree, const Frame& frame) {
-    return moments_of(entry, weight_of(weights, entry, tree), frame);
+DEVICE Sums sums_of(const Entry& entry, const Weights& weights, i32 tree, const Scale& scale) {
+    return moments_of(entry, weight_of(weights, entry, tree), scale);
 }
 #else
 // The weight on the left, and the purity of each side.
@@ -43,19 +43,19 @@ DEVICE i64 class_term(i64 weight, i32 shift) { return Gain<CRITERION>::term(weig
 using Stat = Counted<Sums>;
 
 // Higher is better; no_gain() if a side is too small. Each side must hold a row.
-DEVICE f64 gain(const Rules& rules, const Frame& frame, const Stat& on_left, const Stat& all) {
+DEVICE f64 gain(const Rules& rules, const Scale& scale, const Stat& on_left, const Stat& all) {
     const Sums &left = on_left.sums, &total = all.sums;
     const f64 w_left = (f64)left.weight, w_right = (f64)(total.weight - left.weight);
     if (lesser(on_left.count, all.count - on_left.count) < (i32)rules.min_samples_leaf) return no_gain();
     if (__double_as_longlong(rules.min_weight_leaf)) {  // As bits, to spare slow FP64 units.
-        if (lesser(w_left, w_right) < rules.min_weight_leaf * frame.weight_scale) return no_gain();
+        if (lesser(w_left, w_right) < rules.min_weight_leaf * scale.weight_scale) return no_gain();
     }
 #if KIND == CLASSES
     const ClassSide right = {total.weight - left.weight, left.right};
     return Gain<CRITERION>::of({left.weight, left.left}, right, class_shift(total.weight));
 #else
     const Side right = {w_right, (f64)(total.sum - left.sum), square_of(total, left)};
-    return Gain<CRITERION>::of({w_left, (f64)left.sum, square_of(left)}, right, frame);
+    return Gain<CRITERION>::of({w_left, (f64)left.sum, square_of(left)}, right, scale);
 #endif
 }
 

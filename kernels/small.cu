@@ -12,7 +12,7 @@
 // A node of the level at hand.
 struct Twig {
     u64 key;
-    f64 centre, unit;  // Of its parent's frame, and once it is searched, of its own.
+    f64 centre, unit;  // Of its parent's scale, and once it is searched, of its own.
     i32 first;         // Its first entry.
     i32 left_turns;
 };
@@ -28,34 +28,34 @@ struct Subtree {
 
 // Search each node, and return its best cut: n_left is 0 if it has none. Whole block.
 DEVICE Tag search_nodes(
-    Subtree& subtree, Ranking& ranking, const Values& values, const Weights& weights, const Rules& rules,
+    Subtree& subtree, Ranking& ranking, const Matrix& matrix, const Weights& weights, const Rules& rules,
     i32 tree, Span node
 ) {
     Twig& twig = subtree.twig_of(node);
     Entry entry = {};
-    Frame frame = {};
+    Scale scale = {};
     f64 weight = 1.0;
     if (node.size() > 1) {
-        entry = subtree.entries[thread()], frame = {twig.centre, twig.unit, 1.0, 1.0, 1.0};
+        entry = subtree.entries[thread()], scale = {twig.centre, twig.unit, 1.0, 1.0, 1.0};
         if (KIND != PACKED) weight = weight_of(weights, entry, tree);
     }
     const Extremes ends = segment_reduce(extremes_of(entry.y, weight), Sum(), node);
     if (ends.low == ends.high) node = alone();
     const i32* features = nullptr;
     if (node.size() > 1) {
-        frame = settle_frame(rules, frame, ends, node.size());
-        if (thread() == node.start) twig.centre = frame.centre, twig.unit = frame.unit;
-        features = draw_of(rules, twig.key, values.n_features).features(rules);
+        scale = settle_scale(rules, scale, ends, node.size());
+        if (thread() == node.start) twig.centre = scale.centre, twig.unit = scale.unit;
+        features = draw_of(rules, twig.key, matrix.n_features).features(rules);
     }
 #if KIND == CLASSES
-    const Member member(ranking, node, entry, steps_of(weight, frame));
+    const Member member(ranking, node, entry, steps_of(weight, scale));
 #else
-    const Member member(ranking, node, node.size() > 1 ? sums_of(entry, weights, tree, frame) : Sums{});
+    const Member member(ranking, node, node.size() > 1 ? sums_of(entry, weights, tree, scale) : Sums{});
 #endif
-    const Cell* cells = cell_at(values, entry.row, 0);
-    Search search = {ranking, rules, frame, member, {no_gain(), 0}};
-    const Standing top = search.choose(node, values.n_features, [&](u32 position) {
-        return key_of(cells[(u32)features[position] * values.feature_stride]);
+    const Cell* cells = cell_at(matrix, entry.row, 0);
+    Search search = {ranking, rules, scale, member, {no_gain(), 0}};
+    const Standing top = search.choose(node, matrix.n_features, [&](u32 position) {
+        return key_of(cells[(u32)features[position] * matrix.feature_stride]);
     });
     return Tag::of(top.gain == ordered(no_gain()) ? 0 : top.tag);
 }
@@ -67,15 +67,15 @@ struct Place {
 
 // Apply each node's cut, and mark its branch. With no cut, rows keep their places. Whole block.
 DEVICE Place apply_cuts(
-    Ranking& ranking, const Values& values, const Rules& rules, const Marks& marks, const Tag& cut,
+    Ranking& ranking, const Matrix& matrix, const Rules& rules, const Marks& marks, const Tag& cut,
     u32 row, const Twig& twig, Span threads
 ) {
     Key* keys = (Key*)ranking.keys;
     const Span node = cut.n_left ? threads : alone();
     i32 feature = 0;
     if (cut.n_left) {
-        feature = draw_of(rules, twig.key, values.n_features).features(rules)[cut.position];
-        keys[thread()] = key_of(*cell_at(values, row, feature));
+        feature = draw_of(rules, twig.key, matrix.n_features).features(rules)[cut.position];
+        keys[thread()] = key_of(*cell_at(matrix, row, feature));
     }
     __syncthreads();
     constexpr i32 ONE_LEFT = 1, ONE_MISSING = 1 << 8;
@@ -96,7 +96,7 @@ DEVICE Place apply_cuts(
 }
 
 KERNEL grow_small(
-    Columns columns, Weights weights, Rules rules, const Node* nodes, Entry* even, Entry* odd, Marks marks
+    Table table, Weights weights, Rules rules, const Node* nodes, Entry* even, Entry* odd, Marks marks
 ) {
     __shared__ Subtree subtree;
     __shared__ Ranking ranking;
@@ -106,15 +106,15 @@ KERNEL grow_small(
     i32 n_rows = root.stop - root.start;
     if (t < n_rows) subtree.entries[t] = entries()[root.start + t];
     subtree.starts[t] = 0, subtree.stops[t] = n_rows;
-    if (t == 0) subtree.twigs[0] = {root.key, root.frame.centre, root.frame.unit, root.start, root.left_turns};
+    if (t == 0) subtree.twigs[0] = {root.key, root.scale.centre, root.scale.unit, root.start, root.left_turns};
     __syncthreads();
     for (i32 depth = root.depth + 1; n_rows; depth++) {
         const auto own_node = [&] { return t < n_rows ? Span{subtree.starts[t], subtree.stops[t]} : alone(); };
-        const Tag cut = search_nodes(subtree, ranking, columns.values, weights, rules, root.tree, own_node());
+        const Tag cut = search_nodes(subtree, ranking, table.matrix, weights, rules, root.tree, own_node());
         const Span node = own_node();
         const Entry entry = subtree.entries[t];
         Twig twig = subtree.twig_of(node);
-        const Place place = apply_cuts(ranking, columns.values, rules, marks, cut, entry.row, twig, node);
+        const Place place = apply_cuts(ranking, table.matrix, rules, marks, cut, entry.row, twig, node);
 
         // The row goes on in its child, or else back to the entries.
         const i32 n_left = cut.n_left, n = place.side ? node.size() - n_left : n_left;

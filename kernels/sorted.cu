@@ -5,22 +5,13 @@
 #include "cut.cuh"
 #include "frontier.cuh"
 
-struct Sorted {
-    const Entry* entries;
-    Weights weights;
-    Level level;
-    const u64* keys;
-    const i64* order;  // Sorts the keys.
-    i64* sums;         // For each tile, a Stat of all its rows and one of its missing rows.
-};
-
 DEVICE u32 bin_of(const Sorted& sorted, const Node& node, i64 i) {
     return i < node.stop ? (u32)sorted.keys[sorted.order[i]] : MISSING_WIDE_BIN;
 }
 
 DEVICE Stat stat_of(const Sorted& sorted, const Node& node, i64 i) {
     const Entry entry = sorted.entries[sorted.order[i]];
-    return {1, sums_of(entry, sorted.weights, 0, node.frame)};
+    return {1, sums_of(entry, sorted.weights, 0, node.scale)};
 }
 
 DEVICE Stat* tile_sums(const Sorted& sorted, i64 tile) { return (Stat*)sorted.sums + 2 * tile; }
@@ -78,7 +69,7 @@ KERNEL search_sorted(Sorted sorted, Rules rules, i32 position, Cut* all, Cut* cu
         for (i32 side = 0; bin != next_bin && side <= (i32)has_missing; side++) {
             if (side) left = left + missing;
             if (left.count == total.count) continue;
-            const f64 here = gain(rules, node.frame, left, total);
+            const f64 here = gain(rules, node.scale, left, total);
             const Cut cut = new_cut(here, left, position, bin, next_bin, has_missing ? side : -1);
             if (all) all[2 * (i64)bin + side] = cut;
             if (cut.gain > best.gain) best = cut;

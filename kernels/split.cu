@@ -2,7 +2,7 @@
 #define MIN_BLOCKS (KIND == PACKED ? 3 : 2)
 #include "cells.cuh"
 #include "cut.cuh"
-#include "source.cuh"
+#include "sample.cuh"
 // A header is inlined where it first appears, so those that both searches use come before the #if.
 #if KIND == CLASSES
 #include "classes.cuh"
@@ -13,7 +13,7 @@
 // Grid:   nodes * groups of drawn features.
 // Writes: choices[node][group].
 KERNEL search_groups(
-    Source source, Rules rules, const Node* nodes, const u64* slots, i32 may_rebin, Cut* all,
+    Sample sample, Rules rules, const Node* nodes, const u64* slots, i32 may_rebin, Cut* all,
     Choice* choices
 ) {
     __shared__ Scratch scratch;
@@ -22,8 +22,8 @@ KERNEL search_groups(
         if (thread() == 0) choices[blockIdx.x] = {no_cut(), 0, -1};
         return;
     }
-    const Group group = group_of(source, rules, node, blockIdx.x % count_groups(rules));
-    search_group(scratch, source, rules, node, group, node.slot < 0 ? nullptr : slots, may_rebin, all);
+    const Group group = group_of(sample, rules, node, blockIdx.x % count_groups(rules));
+    search_group(scratch, sample, rules, node, group, node.slot < 0 ? nullptr : slots, may_rebin, all);
     if (warp()) return;
     const Choice& best = best_of(scratch.found, group.n);
     if (lane() == 0) choices[blockIdx.x] = best;
@@ -35,7 +35,7 @@ KERNEL search_groups(
 // Grid:   nodes.
 // Writes: chosen[node].
 KERNEL choose_cuts(
-    Source source, Rules rules, const Node* nodes, const Choice* choices, i32 draws_on, Choice* chosen
+    Sample sample, Rules rules, const Node* nodes, const Choice* choices, i32 draws_on, Choice* chosen
 ) {
     __shared__ Scratch scratch;
     const Node& node = nodes[blockIdx.x];
@@ -44,12 +44,12 @@ KERNEL choose_cuts(
         const Choice& best = best_of(choices + (i64)blockIdx.x * count_groups(rules), count_groups(rules));
         if (lane() == 0) chosen[blockIdx.x] = best, is_found = is_cut(best.cut);
     }
-    const i32 n_features = source.columns.values.n_features;
+    const i32 n_features = sample.table.matrix.n_features;
     if (!draws_on || node.low == node.high) return;
     for (i32 position = rules.max_features; position < n_features; position++) {
         if (__syncthreads_or(is_found)) return;
         const Group group = {draw_of(rules, node.key, n_features), position, 1};
-        search_group(scratch, source, rules, node, group, nullptr, true, nullptr);
+        search_group(scratch, sample, rules, node, group, nullptr, true, nullptr);
         if (thread() == 0) chosen[blockIdx.x] = scratch.found[0], is_found = is_cut(scratch.found[0].cut);
     }
 }
@@ -58,7 +58,7 @@ KERNEL choose_cuts(
 //
 // Grid: nodes.
 KERNEL branch_nodes(
-    Source source, Rules rules, const Node* nodes, const Choice* chosen, Queue queue, Marks marks
+    Sample sample, Rules rules, const Node* nodes, const Choice* chosen, Queue queue, Marks marks
 ) {
     const Node& node = nodes[blockIdx.x];
     if (warp() && chosen[blockIdx.x].shift < 0) return;
@@ -67,12 +67,12 @@ KERNEL branch_nodes(
         if (thread() == 0) mark_leaf(marks, node.start, node.depth % 2);
         return;
     }
-    const i32 feature = draw_of(rules, node.key, source.columns.values.n_features).features(rules)[cut.position];
+    const i32 feature = draw_of(rules, node.key, sample.table.matrix.n_features).features(rules)[cut.position];
     const OwnBins own = {chosen[blockIdx.x].least, chosen[blockIdx.x].shift};
     i64 left_max = MIN_KEY, right_min = MISSING_KEY;
     if (own.shift >= 0) {
         for (i64 i = (i64)node.start + thread(); i < node.stop; i += BLOCK) {
-            const i64 key = key_at(source.columns.values, source.entries[i].row, feature);
+            const i64 key = key_at(sample.table.matrix, sample.entries[i].row, feature);
             if (own.bin(key) <= cut.bin) left_max = greater(left_max, key);
             else right_min = lesser(right_min, key);
         }
@@ -80,8 +80,8 @@ KERNEL branch_nodes(
         right_min = block_reduce(right_min, Least());
     } else {
         const i64 bins = (i64)feature * N_BINS;
-        left_max = ordered(source.columns.high[bins + cut.bin]);
-        if (cut.next_bin != MISSING_WIDE_BIN) right_min = ordered(source.columns.low[bins + cut.next_bin]);
+        left_max = ordered(sample.table.high[bins + cut.bin]);
+        if (cut.next_bin != MISSING_WIDE_BIN) right_min = ordered(sample.table.low[bins + cut.next_bin]);
     }
     const i32 side = thread(), middle = node.start + (i32)cut.count;
     if (side > 1) return;

@@ -42,7 +42,7 @@ struct Prefix {
 // The feature's best cut, in one lane; the others get no_cut(). Every cut also goes to
 // all[position][bin][side], if given. Whole warp.
 DEVICE Cut search_bins(
-    const Rules& rules, const Frame& frame, const Histogram& hist, bool compact, const Prefix& prefix,
+    const Rules& rules, const Scale& scale, const Histogram& hist, bool compact, const Prefix& prefix,
     i32 position, Cut* all
 ) {
     const Stat missing = hist.at(MISSING_BIN, compact);
@@ -64,7 +64,7 @@ DEVICE Cut search_bins(
                 const i32 j = first + i, place = 2 * j + side;
                 left = left + four[i];
                 if (!(prefix.occupied >> j & 1) || left.count == prefix.total.count) continue;
-                const f64 here = gain(rules, frame, left, prefix.total);
+                const f64 here = gain(rules, scale, left, prefix.total);
                 const i64 run_start = ((i64)position * N_BINS + lane() * RUN) * 2;
                 if (KIND == WIDE && all) all[run_start + place] = cut_of(here, left, j, side);
                 if (place < top_place ? here >= top : here > top) top = here, top_place = place;
@@ -83,31 +83,31 @@ DEVICE Cut search_bins(
 
 // As search_bins. If the node has one bin, of several values, it first makes its own. Whole warp.
 DEVICE Choice search_feature(
-    Histogram& hist, const Source& source, const Rules& rules, const Node& node, i32 feature, i32 position,
+    Histogram& hist, const Sample& sample, const Rules& rules, const Node& node, i32 feature, i32 position,
     bool may_rebin, Cut* all
 ) {
     const Span rows = {node.start, node.stop};
     Prefix prefix(hist, is_compact(rows));
     OwnBins own = table_bins();
     const bool is_lone = may_rebin && prefix.has_only_bin();
-    if (__any_sync(ALL_LANES, is_lone && is_mixed(source.columns, feature, prefix.first_bin()))) {
-        own = own_bins(source, node, feature);
+    if (__any_sync(ALL_LANES, is_lone && is_mixed(sample.table, feature, prefix.first_bin()))) {
+        own = own_bins(sample, node, feature);
         __syncwarp();
         clear(hist);
         __syncwarp();
-        add_rows<32>(&hist, 1, source, node, rows, [&](u32 row, u32* bin) {
-            *bin = own.bin(key_at(source.columns.values, row, feature));
+        add_rows<32>(&hist, 1, sample, node, rows, [&](u32 row, u32* bin) {
+            *bin = own.bin(key_at(sample.table.matrix, row, feature));
         });
         __syncwarp();
         prefix = Prefix(hist, is_compact(rows));
     }
-    return {search_bins(rules, node.frame, hist, is_compact(rows), prefix, position, all), own.least, own.shift};
+    return {search_bins(rules, node.scale, hist, is_compact(rows), prefix, position, all), own.least, own.shift};
 }
 
 // Leaves each feature's best cut in scratch.found. The histograms come from `slots`, if given.
 // Whole block.
 DEVICE void search_group(
-    Scratch& scratch, const Source& source, const Rules& rules, const Node& node, const Group& group,
+    Scratch& scratch, const Sample& sample, const Rules& rules, const Node& node, const Group& group,
     const u64* slots, bool may_rebin, Cut* all
 ) {
     const i32 k = warp();
@@ -117,12 +117,12 @@ DEVICE void search_group(
         }
         __syncthreads();
     } else {
-        build(scratch.hist, source, rules, node, {node.start, node.stop}, group);
+        build(scratch.hist, sample, rules, node, {node.start, node.stop}, group);
     }
     Choice choice = {no_cut(), 0, -1};
     if (k < group.n) {
         const i32 feature = group.feature(rules, k), position = group.position(rules, k);
-        choice = search_feature(scratch.hist[k], source, rules, node, feature, position, may_rebin, all);
+        choice = search_feature(scratch.hist[k], sample, rules, node, feature, position, may_rebin, all);
     }
     const i32 writer = greater(0, __ffs(__ballot_sync(ALL_LANES, is_cut(choice.cut))) - 1);
     __syncthreads();

@@ -2,13 +2,6 @@
 #pragma once
 #include "collective.cuh"
 
-// A row weighs its draw count, or by_row[row], or its count times by_class[tree][class].
-struct Weights {
-    const f64* by_row;
-    const f64* by_class;
-    i64 n_classes;
-};
-
 DEVICE f64 weight_of(const Weights& weights, const Entry& entry, i32 tree) {
     if (weights.by_row) return weights.by_row[entry.row];
     if (!weights.by_class) return entry.count;
@@ -16,8 +9,8 @@ DEVICE f64 weight_of(const Weights& weights, const Entry& entry, i32 tree) {
 }
 
 // A row's integer weight. However light, a row never weighs nothing.
-DEVICE i64 steps_of(f64 weight, const Frame& frame) {
-    return greater<i64>(1, __double2ll_rn(weight * frame.weight_scale));
+DEVICE i64 steps_of(f64 weight, const Scale& scale) {
+    return greater<i64>(1, __double2ll_rn(weight * scale.weight_scale));
 }
 
 // The sums of rows that weigh their draw counts, when squares are not needed.
@@ -30,9 +23,9 @@ struct __align__(16) Tally {
 
 template <class Move> DEVICE Tally each(const Tally& a, Move move) { return {move(a.sum), move(a.weight)}; }
 
-DEVICE Tally tally_of(const Entry& entry, const Frame& frame) {
-    const f64 u = (entry.y - frame.centre) * frame.unit;
-    return {__double2ll_rn(entry.count * u * frame.sum_scale), entry.count};
+DEVICE Tally tally_of(const Entry& entry, const Scale& scale) {
+    const f64 u = (entry.y - scale.centre) * scale.unit;
+    return {__double2ll_rn(entry.count * u * scale.sum_scale), entry.count};
 }
 
 // The sums of any rows.
@@ -48,11 +41,11 @@ template <class Move> DEVICE Moments each(const Moments& a, Move move) {
     return {move(a.sum), move(a.weight), move(a.square)};
 }
 
-DEVICE Moments moments_of(const Entry& entry, f64 weight, const Frame& frame) {
-    const f64 u = (entry.y - frame.centre) * frame.unit;
-    const i64 steps = steps_of(weight, frame);
+DEVICE Moments moments_of(const Entry& entry, f64 weight, const Scale& scale) {
+    const f64 u = (entry.y - scale.centre) * scale.unit;
+    const i64 steps = steps_of(weight, scale);
     const f64 moment = (f64)steps * u;
-    return {__double2ll_rn(moment * frame.sum_scale), steps, __double2ll_rn(moment * u * frame.square_scale)};
+    return {__double2ll_rn(moment * scale.sum_scale), steps, __double2ll_rn(moment * u * scale.square_scale)};
 }
 
 // Sums, and how many distinct rows are in them.
@@ -93,35 +86,20 @@ DEVICE i32 exponent_above(f64 value) {
 }
 
 // Brings targets within 1 of zero, and the total weight of n rows under 2^SUM_BITS.
-DEVICE Frame fresh_frame(const Extremes& ends, i64 n) {
+DEVICE Scale fresh_scale(const Extremes& ends, i64 n) {
     const f64 low = unordered(ends.low), high = unordered(ends.high), centre = (low + high) * 0.5;
     const f64 unit = power_of_two(-exponent_above(greater(high - centre, centre - low)));
     const i32 spare_bits = SUM_BITS - bit_length(n) - exponent_above(unordered(ends.heaviest));
     return {centre, unit, power_of_two(lesser(spare_bits, 1023)), 1.0, 1.0};
 }
 
-// When a node may split, and on what. See growth.Plan for the fields from `orders` on.
-struct Rules {
-    i32 max_features;
-    i32 max_depth;
-    i64 min_samples_split;
-    i64 min_samples_leaf;
-    f64 min_weight_leaf;
-    const i32* orders;
-    const i32* places;  // [shuffle][feature], the inverse of each. Given if all features are drawn.
-    i32 n_orders;
-    i32 by_class;
-    i32 rescale;
-    f64 sum_scale;
-};
-
-DEVICE bool resolves(const Frame& frame, f64 sum_scale, const Extremes& ends) {
-    return (unordered(ends.high) - unordered(ends.low)) * frame.unit * sum_scale >= MIN_SPAN;
+DEVICE bool resolves(const Scale& scale, f64 sum_scale, const Extremes& ends) {
+    return (unordered(ends.high) - unordered(ends.low)) * scale.unit * sum_scale >= MIN_SPAN;
 }
 
-// A node keeps its parent's frame while that resolves its targets.
-DEVICE Frame settle_frame(const Rules& rules, const Frame& parent, const Extremes& ends, i64 n) {
-    if (rules.rescale) return fresh_frame(ends, n);
-    const Frame frame = resolves(parent, rules.sum_scale, ends) ? parent : fresh_frame(ends, n);
-    return {frame.centre, frame.unit, 1.0, rules.sum_scale, 1.0};
+// A node keeps its parent's scale while that resolves its targets.
+DEVICE Scale settle_scale(const Rules& rules, const Scale& parent, const Extremes& ends, i64 n) {
+    if (rules.rescale) return fresh_scale(ends, n);
+    const Scale scale = resolves(parent, rules.sum_scale, ends) ? parent : fresh_scale(ends, n);
+    return {scale.centre, scale.unit, 1.0, rules.sum_scale, 1.0};
 }

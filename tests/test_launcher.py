@@ -80,7 +80,7 @@ class Pair(NamedTuple):
 def gpu(cuda, monkeypatch):
     monkeypatch.setattr(sources, "files", lambda: FILES)
     monkeypatch.setattr(layout, "VARIANTS", {"scale.cu": [{"FACTOR": n} for n in FACTORS]})
-    monkeypatch.setattr(layout, "RECORDS", {"TestItem": ITEM, "TestPair": PAIR})
+    monkeypatch.setattr(layout, "RECORDS", layout.RECORDS | {"TestItem": ITEM, "TestPair": PAIR})
     runtime.prepare.cache_clear()
     yield Gpu(0)
     runtime.prepare.cache_clear()
@@ -241,7 +241,9 @@ def test_a_request_beyond_the_device_is_a_memory_error(gpu):
 
 def test_a_record_that_c_would_pad_differently_is_refused(monkeypatch):
     monkeypatch.setattr(sources, "files", lambda: FILES)
-    monkeypatch.setattr(layout, "RECORDS", {"Packed": np.dtype([("a", "u1"), ("b", "f8")])})
+    monkeypatch.setattr(
+        layout, "RECORDS", layout.RECORDS | {"Packed": np.dtype([("a", "u1"), ("b", "f8")])}
+    )
     with pytest.raises(TypeError, match="align=True"):
         sources.assemble("toy.cu", {})
 

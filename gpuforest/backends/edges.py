@@ -1,22 +1,22 @@
 """Choosing a column's bin edges from its values. A value's bin is the count of edges below it."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from gpuforest.core.arrays import Floats, Integers
 from gpuforest.core.jit import compiled
 
 
 class Distinct(NamedTuple):
     """A column's distinct values that are not missing, ascending, and how often each occurs."""
 
-    values: NDArray[np.float64]
-    counts: NDArray[np.int64]
+    values: Floats
+    counts: Integers
     has_twins: bool  # Whether two of them are equal in float32.
 
 
-def distinct(column: NDArray[Any]) -> Distinct:
+def distinct(column: np.ndarray) -> Distinct:
     column = np.sort(column).astype(np.float64, copy=False)
     counts = np.empty(len(column), np.int64)
     n, has_twins = _merge_runs(column, counts)
@@ -24,7 +24,7 @@ def distinct(column: NDArray[Any]) -> Distinct:
 
 
 @compiled
-def _merge_runs(values: Any, counts: Any) -> tuple[int, bool]:
+def _merge_runs(values: Floats, counts: Integers) -> tuple[int, bool]:
     n, start, last, has_twins = 0, 0, np.nan, False
     for i in range(len(values)):
         value = values[i] + 0.0
@@ -37,9 +37,7 @@ def _merge_runs(values: Any, counts: Any) -> tuple[int, bool]:
     return n, has_twins
 
 
-def choose_edges(
-    values: NDArray[np.float64], counts: NDArray[np.int64], max_bins: int | None
-) -> NDArray[np.float64]:
+def choose_edges(values: Floats, counts: Integers, max_bins: int | None) -> Floats:
     """Edges for at most max_bins bins: one for each value if they fit, else all of the budget."""
     if max_bins is None or len(values) <= max_bins:
         return values[:-1]
@@ -49,7 +47,7 @@ def choose_edges(
 
 
 @compiled
-def _spread_edges(values: Any, counts: Any, claims: Any, edges: Any) -> None:
+def _spread_edges(values: Floats, counts: Integers, claims: Floats, edges: Floats) -> None:
     """Give each gap between neighbouring values a claim to an edge, and honour claims evenly.
 
     A claim blends the rows beside the gap, which count more in the tails, with an equal share

@@ -3,13 +3,19 @@
 import functools
 import warnings
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest.backends.cuda.errors import CudaError, GpuMemoryError
-from gpuforest.backends.protocol import Backend, Bootstrap, Matrix, Predictor
+from gpuforest.backends.protocol import Backend, Bootstrap, Predictor
+from gpuforest.core.arrays import (
+    Array,
+    Floats,
+    Matrix,
+    Seeds,
+)
 from gpuforest.model.tree import Forest
 
 Result = TypeVar("Result")
@@ -48,20 +54,20 @@ class GuardedPredictor:
         self._backend, self.name = self._cpu, self._cpu.name
         return call(self._cpu.load(self._forest))
 
-    def predict(self, matrix: Matrix) -> Any:
+    def predict(self, matrix: Matrix) -> Array:
         return self._attempt(lambda predictor: predictor.predict(matrix))
 
-    def pick_labels(self, proba: Any, classes: NDArray[Any]) -> Any:
+    def pick_labels(self, proba: Array, classes: np.ndarray) -> Array:
         return self._attempt(lambda predictor: predictor.pick_labels(proba, classes))
 
-    def predict_trees(self, matrix: Matrix) -> Any:
+    def predict_trees(self, matrix: Matrix) -> Array:
         return self._attempt(lambda predictor: predictor.predict_trees(matrix))
 
     def apply(self, matrix: Matrix) -> NDArray[np.int32]:
         return self._attempt(lambda predictor: predictor.apply(matrix))
 
     def out_of_bag(
-        self, matrix: Matrix, bootstrap: Bootstrap, seeds: NDArray[np.uint64], first_row: int = 0
-    ) -> NDArray[np.float64]:
+        self, matrix: Matrix, bootstrap: Bootstrap, seeds: Seeds, first_row: int = 0
+    ) -> Floats:
         arguments = matrix, bootstrap, seeds, first_row
         return self._attempt(lambda predictor: predictor.out_of_bag(*arguments))

@@ -19,11 +19,11 @@ class Plan(NamedTuple):
     order: NDArray[np.uint32] | None  # See `row_order`.
     orders: NDArray[np.int32]  # See `feature_orders`.
     n_draws: int  # Without bootstrap, the rows of each tree.
-    # Real weights and squares need all the bits there are, so each node then has its own frame.
-    # Otherwise weights are draw counts, and a node keeps its parent's frame while that resolves
+    # Real weights and squares need all the bits there are, so each node then has its own scale.
+    # Otherwise weights are draw counts, and a node keeps its parent's scale while that resolves
     # its targets, which is what makes sibling subtraction possible.
     rescale: bool
-    sum_scale: float  # Of those inherited frames.
+    sum_scale: float  # Of those inherited scales.
 
     @property
     def by_class(self) -> bool:

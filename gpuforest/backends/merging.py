@@ -1,12 +1,16 @@
 """Whether float32 would lose over 1% of a column's distinct values, by the quantizer's sample."""
 
 import numpy as np
-from numpy.typing import NDArray
+
+from gpuforest.core.arrays import (
+    Floats,
+    Integers,
+)
 
 _MATERIAL = 0.01
 
 
-def merges_in_float32(values: NDArray[np.float64], counts: NDArray[np.int64], rate: float) -> bool:
+def merges_in_float32(values: Floats, counts: Integers, rate: float) -> bool:
     """`values` are the distinct ones, ascending, of that share of the rows. With all, it is exact.
 
     Otherwise it errs towards no, since the exports also look at the splits themselves.
@@ -24,7 +28,7 @@ def merges_in_float32(values: NDArray[np.float64], counts: NDArray[np.int64], ra
     return n_lost > _MATERIAL * len(values)
 
 
-def _n_unseen(counts: NDArray[np.int64], rate: float) -> float:
+def _n_unseen(counts: Integers, rate: float) -> float:
     """Chao and Lin's lower bound on the distinct values that a sample has missed."""
     n_once, n_twice = np.count_nonzero(counts == 1), np.count_nonzero(counts == 2)
     return n_once**2 / (2 * n_twice + n_once * rate / (1 - rate)) if n_once else 0.0

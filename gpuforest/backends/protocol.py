@@ -6,13 +6,19 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuforest.core.arrays import (
+    Array,
+    Features,
+    Floats,
+    Integers,
+    Matrix,
+    Records,
+    Rows,
+    Seeds,
+)
 from gpuforest.core.constants import MISSING_BIN
 from gpuforest.core.criteria import Criterion
 from gpuforest.model.tree import Forest, Tree
-
-# Rows by features, float32 or float64, NaN for missing: an aligned NumPy array of native byte
-# order and any strides, or for the CUDA back end also a CuPy array on its device.
-Matrix = Any
 
 
 def is_wide(max_bins: int | None) -> bool:
@@ -42,17 +48,17 @@ class Bootstrap(NamedTuple):
 
     n_rows: int
     n_draws: int
-    cumulative: NDArray[np.int64]  # Running sums of integer draw weights; empty if all are equal.
+    cumulative: Integers  # Running sums of integer draw weights; empty if all are equal.
     rotates: bool = False  # Whether heavy rows take turns to sit out: see `rota`.
 
 
 class Targets(NamedTuple):
     """What trees are fitted to, on the host."""
 
-    y: NDArray[np.float64]  # Contiguous. For classification, codes from 0 to n_classes - 1.
+    y: Floats  # Contiguous. For classification, codes from 0 to n_classes - 1.
     n_classes: int  # 0 for regression.
     bootstrap: Bootstrap | None = None
-    weights: NDArray[np.float64] | None = None  # Only without bootstrap. Zero drops a row.
+    weights: Floats | None = None  # Only without bootstrap. Zero drops a row.
     balance: bool = False  # Only with bootstrap: weigh each tree's classes equally.
 
 
@@ -70,20 +76,16 @@ class Rules(NamedTuple):
 class Nodes(Protocol):
     """Groups of rows held by a back end for the split finder. None is empty."""
 
-    def extremes(self) -> NDArray[np.float64]:
+    def extremes(self) -> Floats:
         """Each node's lowest y, highest y and highest weight: (n_nodes, 3)."""
 
-    def totals(self, frames: NDArray[np.void]) -> NDArray[np.int64]:
+    def totals(self, scales: Records) -> Integers:
         """Each node's count, sum, weight and square under its FRAME: (n_nodes, 4)."""
 
-    def best_cuts(
-        self, frames: NDArray[np.void], features: NDArray[np.int32], rules: Rules
-    ) -> NDArray[np.void]:
+    def best_cuts(self, scales: Records, features: Features, rules: Rules) -> Records:
         """Each node's best CUT; its gain is -inf if there is none."""
 
-    def all_cuts(
-        self, frames: NDArray[np.void], features: NDArray[np.int32], rules: Rules
-    ) -> NDArray[np.void]:
+    def all_cuts(self, scales: Records, features: Features, rules: Rules) -> Records:
         """Every CUT of the only node that leaves a row on each side, in any order."""
 
 
@@ -92,21 +94,21 @@ class Predictor(Protocol):
 
     name: str  # Of the back end.
 
-    def predict(self, matrix: Matrix) -> Any:
+    def predict(self, matrix: Matrix) -> Array:
         """The mean of the trees' leaves: (n_rows, n_outputs), where the matrix is."""
 
-    def pick_labels(self, proba: Any, classes: NDArray[Any]) -> Any:
+    def pick_labels(self, proba: Array, classes: np.ndarray) -> Array:
         """The likeliest class of each row of `predict`; on the host unless classes are numbers."""
 
-    def predict_trees(self, matrix: Matrix) -> Any:
+    def predict_trees(self, matrix: Matrix) -> Array:
         """Each tree's leaf: (n_trees, n_rows, n_outputs), where the matrix is."""
 
     def apply(self, matrix: Matrix) -> NDArray[np.int32]:
         """The leaf that each row reaches in each tree: (n_trees, n_rows), on the host."""
 
     def out_of_bag(
-        self, matrix: Matrix, bootstrap: Bootstrap, seeds: NDArray[np.uint64], first_row: int = 0
-    ) -> NDArray[np.float64]:
+        self, matrix: Matrix, bootstrap: Bootstrap, seeds: Seeds, first_row: int = 0
+    ) -> Floats:
         """As `predict`, over the trees that did not draw the row; NaN where all did.
 
         `matrix` is the training rows from `first_row` on, or the `values` of their table.
@@ -123,10 +125,10 @@ class Backend(Protocol):
     def group(
         self,
         table: Table,
-        y: Any,
-        weights: NDArray[np.float64] | None,
-        rows: NDArray[np.uint32] | None,
-        offsets: NDArray[np.int64],
+        y: Array,
+        weights: Floats | None,
+        rows: Rows | None,
+        offsets: Integers,
     ) -> Nodes:
         """Node i is rows[offsets[i]:offsets[i + 1]]; `rows` of None is every row in order."""
 
@@ -135,7 +137,7 @@ class Backend(Protocol):
         table: Table,
         targets: Targets,
         rules: Rules,
-        seeds: NDArray[np.uint64],
+        seeds: Seeds,
         keep: bool = False,
     ) -> Generator[Tree, None, None]:
         """One tree for each seed, in order. Closing the generator stops the work.

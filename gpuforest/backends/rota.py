@@ -13,6 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest.backends.protocol import Bootstrap
+from gpuforest.core.arrays import (
+    Integers,
+)
 from gpuforest.core.constants import HASH_FIRST, HASH_STEP, N_TURNS
 
 # Expected draws. A hundred trees all draw a row of this many once in 10**11 forests.
@@ -25,11 +28,11 @@ class Rota(NamedTuple):
 
     turns: NDArray[np.uint8]  # By row; N_TURNS for one that never sits out.
     stand_ins: NDArray[np.uint32]
-    cumulative: NDArray[np.int64]  # The running sum of their weights.
-    turn_starts: NDArray[np.int64]  # That sum before each turn, and after the last.
+    cumulative: Integers  # The running sum of their weights.
+    turn_starts: Integers  # That sum before each turn, and after the last.
 
 
-def _weights(bootstrap: Bootstrap) -> NDArray[np.int64]:
+def _weights(bootstrap: Bootstrap) -> Integers:
     if len(bootstrap.cumulative):
         return np.diff(bootstrap.cumulative, prepend=0)
     return np.broadcast_to(np.int64(1), bootstrap.n_rows)

@@ -11,18 +11,21 @@ from numpy.typing import NDArray
 from gpuforest.backends import rota
 from gpuforest.backends.cpu.bootstrap import Sampler, fill_hashes
 from gpuforest.backends.protocol import Bootstrap, Targets
+from gpuforest.core.arrays import (
+    Floats,
+    Integers,
+    Seeds,
+)
 from gpuforest.core.constants import N_TURNS, SUM_BITS
 
 
-def hashes(key: int, start: int, stop: int) -> NDArray[np.uint64]:
+def hashes(key: int, start: int, stop: int) -> Seeds:
     out = np.empty(stop - start, np.uint64)
     fill_hashes(np.uint64(key), start, out)
     return out
 
 
-def tree_seeds(
-    seed: int, start: int, stop: int, bootstrap: Bootstrap | None = None
-) -> NDArray[np.uint64]:
+def tree_seeds(seed: int, start: int, stop: int, bootstrap: Bootstrap | None = None) -> Seeds:
     """The seeds of trees start to stop of a forest. Under a rota they take its turns in order."""
     seeds = hashes(int(hashes(seed % 2**64, 0, 1)[0]), start, stop)
     if bootstrap is None or not bootstrap.rotates:
@@ -30,7 +33,7 @@ def tree_seeds(
     return seeds // (2 * N_TURNS) * N_TURNS + np.arange(start, stop, dtype=np.uint64) % N_TURNS
 
 
-def bootstrap(n_rows: int, n_draws: int, weights: NDArray[np.float64] | None) -> Bootstrap:
+def bootstrap(n_rows: int, n_draws: int, weights: Floats | None) -> Bootstrap:
     """Draws with replacement, in proportion to `weights`."""
     steps = np.empty(0, np.int64)
     if weights is not None and weights.min() < weights.max():
@@ -58,7 +61,7 @@ def row_order(targets: Targets) -> NDArray[np.uint32] | None:
     return np.flatnonzero(weights).astype(np.uint32) if order is None else order[weights[order] > 0]
 
 
-def balancing_weights(class_draws: NDArray[np.int64]) -> NDArray[np.float64]:
+def balancing_weights(class_draws: Integers) -> Floats:
     """Weights that share a tree's total equally among the classes that it drew (last axis)."""
     n_drawn = np.count_nonzero(class_draws, axis=-1, keepdims=True)
     return class_draws.sum(axis=-1, keepdims=True) / (n_drawn * np.maximum(class_draws, 1))

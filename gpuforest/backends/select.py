@@ -6,7 +6,6 @@ import os
 import re
 import threading
 import time
-from typing import Any
 
 import joblib
 import numpy as np
@@ -14,7 +13,10 @@ import numpy as np
 from gpuforest.backends import fallback
 from gpuforest.backends.cpu.backend import CpuBackend, CpuPredictor
 from gpuforest.backends.cuda import driver, memory, residents
-from gpuforest.backends.protocol import Backend, Matrix, Predictor
+from gpuforest.backends.protocol import Backend, Predictor
+from gpuforest.core.arrays import (
+    Matrix,
+)
 from gpuforest.model.tree import Forest
 
 # Under "auto", a job goes to the GPU from about a second of one core's work, since starting CUDA
@@ -28,7 +30,7 @@ _refusals: dict[int, float] = {}  # By GPU: when a prediction last found it unus
 _cpu_count = functools.cache(joblib.cpu_count)  # It honours a container's quota.
 
 
-def check_device(device: Any) -> None:
+def check_device(device: object) -> None:
     if device not in ("auto", "cpu") and not (
         isinstance(device, str) and re.fullmatch(r"cuda(:[0-9]{1,4})?", device)
     ):

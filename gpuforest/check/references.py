@@ -5,7 +5,6 @@ Each function returns the names of the CPU's results that are wrong.
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -52,7 +51,7 @@ def _full_trees() -> list[str]:
     """A tree of unlimited depth gives back its training targets."""
     rng = np.random.default_rng(0)
     X = rng.standard_normal((2000, 3), np.float32)
-    tasks: dict[str, tuple[Any, Any]] = {
+    tasks: dict[str, tuple[type, np.ndarray]] = {
         "regression": (DecisionTreeRegressor, rng.standard_normal(len(X))),
         "classification": (DecisionTreeClassifier, rng.integers(0, 5, len(X))),
     }

@@ -5,7 +5,7 @@ import platform
 import time
 import traceback
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -71,7 +71,7 @@ def _describe_machine() -> list[str]:
     ]
 
 
-def _report(name: str, run: Callable[..., Outcome], *arguments: Any) -> bool:
+def _report(name: str, run: Callable[..., Outcome], *arguments: object) -> bool:
     try:
         different, seconds = run(*arguments)
     except Exception:  # Whatever a compiler or a card raises, the other stages still tell more.
@@ -101,6 +101,6 @@ def _compare(stage: Stage, inputs: Inputs, places: tuple[Place, Place]) -> Outco
     return Outcome(different, tuple(seconds))
 
 
-def _bits(output: Any) -> tuple[Any, ...]:
+def _bits(output: object) -> tuple[object, ...]:
     array = np.asarray(output)
     return array.dtype, array.shape, array.tobytes()

@@ -4,7 +4,7 @@ import dataclasses
 import warnings
 from collections.abc import Callable
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from gpuforest.backends.cuda import driver
 from gpuforest.backends.cuda.layout import SLAB
 from gpuforest.backends.cuda.runtime import Buffer, Gpu
 from gpuforest.backends.quantize import SAMPLE_ROWS
+from gpuforest.core.arrays import (
+    Array,
+)
 from gpuforest.core.criteria import Criterion, every_criterion
 
 # So many that blocks share a root's histograms, and that bin edges come from a sample.
@@ -21,7 +24,8 @@ N_ROWS = max(SLAB, SAMPLE_ROWS) + 1001
 _N_CLASSES = 5
 _FEW_ROWS = 500
 
-Outputs = dict[str, Any]
+Model = TypeVar("Model", bound=RandomForestRegressor | RandomForestClassifier)
+Outputs = dict[str, object]
 
 
 class Place(NamedTuple):
@@ -34,16 +38,16 @@ class Place(NamedTuple):
     def gpu(self) -> Gpu:
         return Gpu(int(self.device.removeprefix("cuda:")))
 
-    def put(self, array: np.ndarray) -> Any:
+    def put(self, array: np.ndarray) -> Array:
         """The array as a user of this device would hold it."""
         if self.device == "cpu":
             return array
         return self.gpu.export(self.gpu.upload(array), array.shape)
 
-    def fetch(self, array: Any) -> np.ndarray:
+    def fetch(self, array: Array | Buffer) -> np.ndarray:
         if isinstance(array, Buffer):
             return self.gpu.download(array)
-        return array if self.device == "cpu" else driver.to_host(array)
+        return array if isinstance(array, np.ndarray) else driver.to_host(array)
 
 
 class Inputs:
@@ -66,7 +70,7 @@ class Inputs:
         self.nodes = rng.choice([-1, 0, 1, 2], N_ROWS, p=[0.05, 0.85, 0.09, 0.01])
 
     @cached_property
-    def models(self) -> tuple[Any, Any]:
+    def models(self) -> tuple[RandomForestRegressor, RandomForestClassifier]:
         """Fitted on the CPU, so that a fault in growing is not taken for one in predicting."""
         return (
             _forest(RandomForestRegressor, Place("cpu", 1)).fit(self.X, self.y),
@@ -77,10 +81,10 @@ class Inputs:
 Stage = Callable[[Inputs, Place], Outputs]
 
 
-def _forest(kind: type, place: Place, **parameters: Any) -> Any:
+def _forest(kind: type[Model], place: Place, **parameters: object) -> Model:
     """Deep enough for small nodes, which have kernels of their own."""
     common = {"n_estimators": 2, "max_depth": 8, "max_features": 3, "random_state": 0}
-    return kind(**common | parameters, **place._asdict())
+    return kind().set_params(**common | parameters, **place._asdict())
 
 
 def _quantize(inputs: Inputs, place: Place) -> Outputs:

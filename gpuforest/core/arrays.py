@@ -16,9 +16,20 @@ Records = NDArray[np.void]  # Of one of the record types in constants.py.
 Element = TypeVar("Element", bound=np.generic)
 
 
+class DevicePointer(Protocol):
+    """A `cupy.cuda.MemoryPointer`, which keeps its allocation alive."""
+
+    ptr: int
+    device_id: int
+
+    def __add__(self, n_bytes: int) -> Self: ...
+    def memset_async(self, value: int, n_bytes: int) -> None: ...
+
+
 class DeviceArray(Protocol):
     """A CuPy array, as far as code outside the driver may use it."""
 
+    data: DevicePointer
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     dtype: np.dtype

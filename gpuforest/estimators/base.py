@@ -15,7 +15,8 @@ from sklearn.exceptions import NotFittedError
 from gpuforest import tables
 from gpuforest.backends import select
 from gpuforest.backends.cuda import driver, residents
-from gpuforest.backends.protocol import Matrix, Predictor
+from gpuforest.backends.protocol import Predictor
+from gpuforest.core.arrays import Matrix
 from gpuforest.estimators.fitted import Fitted
 from gpuforest.estimators.grower import Grower
 from gpuforest.estimators.job import Grown, Job, assemble, prepare, with_out_of_bag

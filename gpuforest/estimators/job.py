@@ -18,7 +18,8 @@ from sklearn.utils import check_random_state
 
 from gpuforest import tables
 from gpuforest.backends import sampling, select
-from gpuforest.backends.protocol import Matrix, Rules, Targets
+from gpuforest.backends.protocol import Rules, Targets
+from gpuforest.core.arrays import Matrix
 from gpuforest.estimators import parameters as resolve
 from gpuforest.estimators.class_weight import weigh_classes
 from gpuforest.estimators.fitted import Batch, Fitted, OutOfBag

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest.backends import select
-from gpuforest.backends.protocol import Matrix, Predictor
+from gpuforest.backends.protocol import Predictor
+from gpuforest.core.arrays import Matrix
 from gpuforest.core.threads import run_all, spans
 from gpuforest.model.tree import Forest
 

@@ -6,18 +6,21 @@ NumPy, pandas and Polars round a Python float to the column's type before they c
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from gpuforest.core.arrays import (
+    Floats,
+    Integers,
+)
 from gpuforest.tables import Schema
 from gpuforest.tables.source import open_table
 from gpuforest.tables.values import NUMBER
 
 
-def _float_width(dtype: np.dtype[Any]) -> int:
+def _float_width(dtype: np.dtype) -> int:
     return dtype.itemsize if dtype.kind == "f" else 8
 
 
-def float_widths(X: Any, schema: Schema) -> NDArray[np.int64]:
+def float_widths(X: Any, schema: Schema) -> Integers:
     """The bytes of the float type in which each column is compared. The matrix does not tell."""
     dtype = getattr(X, "dtype", None)
     if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
@@ -34,9 +37,7 @@ def float_widths(X: Any, schema: Schema) -> NDArray[np.int64]:
     return widths
 
 
-def midpoints(
-    left_max: NDArray[np.float64], right_min: NDArray[np.float64], widths: NDArray[np.int64]
-) -> NDArray[np.float64]:
+def midpoints(left_max: Floats, right_min: Floats, widths: Integers) -> Floats:
     """As `Split.threshold`, for cuts of columns whose floats have `widths` bytes."""
     with np.errstate(all="ignore"):
         middle = left_max * 0.5 + right_min * 0.5

@@ -1,10 +1,20 @@
 """What the split finder returns."""
 
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from gpuforest.core.arrays import (
+    Flags,
+    Floats,
+    Integers,
+)
+from gpuforest.tables import Schema
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +41,7 @@ class Split:
     """
 
     feature: int
-    threshold: Any
+    threshold: Any  # This and the next two are of the user's own type.
     left_max: Any
     right_min: Any
     score: float
@@ -51,21 +61,21 @@ class ThresholdScores:
     """
 
     feature: NDArray[np.int32]
-    threshold: NDArray[np.float64]
-    left_max: NDArray[np.float64]
-    right_min: NDArray[np.float64]
-    missing_left: NDArray[np.bool_]
-    count: NDArray[np.int64]
-    weight: NDArray[np.float64]
-    sum: NDArray[np.float64]
-    sum_squares: NDArray[np.float64]
-    score: NDArray[np.float64]
-    schema: Any
+    threshold: Floats
+    left_max: Floats
+    right_min: Floats
+    missing_left: Flags
+    count: Integers
+    weight: Floats
+    sum: Floats
+    sum_squares: Floats
+    score: Floats
+    schema: Schema
 
     def __len__(self) -> int:
         return len(self.score)
 
-    def to_frame(self) -> Any:
+    def to_frame(self) -> "pd.DataFrame":
         """A pandas frame with a row for each cut, and a `name` column if features have names."""
         import pandas as pd
 

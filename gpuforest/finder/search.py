@@ -1,59 +1,65 @@
 """The split finder: the best threshold of a table's features for a numeric target."""
 
-from numbers import Integral
+from dataclasses import fields
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
 from gpuforest import tables
 from gpuforest.backends import fallback, select
-from gpuforest.backends.cuda import driver
 from gpuforest.backends.protocol import Nodes, Rules
-from gpuforest.core.constants import MAX_MAGNITUDE, MAX_ROWS, MISSING_WIDE_BIN
-from gpuforest.core.criteria import CRITERIA
+from gpuforest.core.arrays import (
+    Features,
+    Flags,
+    Floats,
+    Integers,
+    Matrix,
+    Records,
+    Rows,
+)
+from gpuforest.core.constants import MISSING_WIDE_BIN
+from gpuforest.finder import arguments
 from gpuforest.finder.midpoints import float_widths, midpoints
 from gpuforest.finder.results import Split, ThresholdScores
-from gpuforest.finder.scaling import Scaling, fit_frames
-from gpuforest.tables.native import is_a
+from gpuforest.finder.scaling import Scaling, fit_scales
 
 MAX_NODES = 2**26
 
 
-def _check_integer(name: str, value: Any, least: int, or_else: str = "") -> int:
-    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
-        raise ValueError(f"{name} must be an integer of at least {least}{or_else}, not {value!r}.")
-    return min(int(value), MAX_ROWS)
+class _Places(NamedTuple):
+    """Where cuts lie, as in ThresholdScores."""
 
-
-def _rules(criterion: Any, min_samples_leaf: Any, n_features: int) -> Rules:
-    known = [name for name, each in CRITERIA.items() if each.children_error]
-    if criterion not in known:
-        choices = " or ".join(f'"{name}"' for name in known)
-        raise ValueError(f"criterion must be {choices}, not {criterion!r}.")
-    least = _check_integer("min_samples_leaf", min_samples_leaf, 1)
-    return Rules(CRITERIA[criterion], n_features, 1, 2, least, 0.0)
-
-
-def _targets(y: Any, n_rows: int) -> Any:
-    """A sound, contiguous device vector stays where it is. All else is checked on the host."""
-    if not is_a(y, "cudf", "Series") and driver.is_device_array(y):  # A Series may have nulls.
-        y = driver.as_device_array(y)
-        if y.shape == (n_rows,) and y.dtype.kind in "biuf" and y.strides == (y.dtype.itemsize,):
-            y = driver.astype(y, np.float64)
-            if all(abs(end) <= MAX_MAGNITUDE for end in driver.extremes(y)):
-                return y
-    return tables.as_targets(y, n_rows)
+    feature: Features
+    threshold: Floats
+    left_max: Floats
+    right_min: Floats
+    missing_left: Flags
 
 
 class _Search(NamedTuple):
     """The nodes of a call that hold rows, ready to be searched."""
 
     nodes: Nodes
-    ids: NDArray[np.int64]
+    ids: Integers
     scaling: Scaling
-    features: NDArray[np.int32]
+    features: Features
     rules: Rules
+
+
+def _group_rows(
+    n_rows: int, rows: Rows | None, nodes: np.ndarray | None, weights: Floats | None
+) -> tuple[Rows | None, Integers]:
+    """The rows that have a node and a weight, node by node, and how many each node has."""
+    is_used = None if weights is None or weights.all() else weights > 0
+    if nodes is not None:
+        is_used = nodes >= 0 if is_used is None else is_used & (nodes >= 0)
+    if is_used is not None:
+        rows = np.flatnonzero(is_used).astype(np.uint32) if rows is None else rows[is_used[rows]]
+    if nodes is None or rows is None:
+        return rows, np.array([n_rows if rows is None else len(rows)])
+    sizes = np.bincount(nodes := nodes[rows])
+    return rows[np.argsort(nodes.astype(np.min_scalar_type(len(sizes))), kind="stable")], sizes
 
 
 class SplitFinder:
@@ -93,20 +99,24 @@ class SplitFinder:
         self._quantize(schema, matrix, max_bins, device, n_jobs)
 
     def _quantize(
-        self, schema: tables.Schema, matrix: Any, max_bins: Any, device: str, n_jobs: Any
+        self,
+        schema: tables.Schema,
+        matrix: Matrix,
+        max_bins: int | None,
+        device: str,
+        n_jobs: int | None,
     ) -> None:
         if max_bins is not None:
-            max_bins = _check_integer("max_bins", max_bins, 2, " or None")
-        if n_jobs is not None and (not isinstance(n_jobs, int | np.integer) or n_jobs == 0):
-            raise ValueError(f"n_jobs must be None or an integer other than 0, not {n_jobs!r}.")
-        n_rows, n_features = self.n_rows_, self.n_features_ = matrix.shape
+            max_bins = arguments.as_integer("max_bins", max_bins, 2, " or None")
+        self.n_rows_: int = matrix.shape[0]
+        self.n_features_: int = matrix.shape[1]
         self._backend = select.for_fit(
             device,
-            None if n_jobs is None else int(n_jobs),
+            arguments.as_n_jobs(n_jobs),
             matrix,
             n_trees=1,
-            n_sample_rows=n_rows,
-            max_features=n_features,
+            n_sample_rows=self.n_rows_,
+            max_features=self.n_features_,
             max_bins=max_bins,
             is_final=True,
         )
@@ -124,11 +134,11 @@ class SplitFinder:
         self,
         y: Any,
         *,
-        rows: Any = None,
-        features: Any = None,
+        rows: ArrayLike | None = None,
+        features: ArrayLike | None = None,
         criterion: str = "squared_error",
         min_samples_leaf: int = 1,
-        sample_weight: Any = None,
+        sample_weight: ArrayLike | None = None,
     ) -> Split | None:
         """The cut with the lowest score, or None if none leaves enough rows on both sides.
 
@@ -140,13 +150,13 @@ class SplitFinder:
     def best_splits(
         self,
         y: Any,
-        nodes: Any,
+        nodes: ArrayLike,
         *,
-        rows: Any = None,
-        features: Any = None,
+        rows: ArrayLike | None = None,
+        features: ArrayLike | None = None,
         criterion: str = "squared_error",
         min_samples_leaf: int = 1,
-        sample_weight: Any = None,
+        sample_weight: ArrayLike | None = None,
     ) -> list[Split | None]:
         """`best_split` for k nodes in one pass. `nodes` is each row's: 0 to k - 1, or -1."""
         nodes = tables.as_nodes(nodes, self.n_rows_)
@@ -161,19 +171,20 @@ class SplitFinder:
         self,
         y: Any,
         *,
-        rows: Any = None,
-        features: Any = None,
+        rows: ArrayLike | None = None,
+        features: ArrayLike | None = None,
         criterion: str = "squared_error",
         min_samples_leaf: int = 1,
-        sample_weight: Any = None,
+        sample_weight: ArrayLike | None = None,
     ) -> ThresholdScores:
         """Every threshold of every feature, with its prefix sums and its score."""
         search = self._search(y, None, rows, features, criterion, min_samples_leaf, sample_weight)
         if search is None:
             kinds = "i4", "f8", "f8", "f8", "?", "i8", "f8", "f8", "f8", "f8"
-            empty: list[Any] = [*(np.empty(0, kind) for kind in kinds), self.schema_]
-            return ThresholdScores(*empty)
-        cuts = search.nodes.all_cuts(search.scaling.frames, search.features, search.rules)
+            names = (field.name for field in fields(ThresholdScores))
+            empty = {name: np.empty(0, kind) for name, kind in zip(names, kinds, strict=False)}
+            return ThresholdScores(**empty, schema=self.schema_)
+        cuts = search.nodes.all_cuts(search.scaling.scales, search.features, search.rules)
         order = (cuts["position"].astype(np.int64) << 33) + 2 * cuts["bin"].astype(np.int64)
         cuts = cuts[np.argsort(order + (cuts["missing_left"] == 1), kind="stable")]
         return ThresholdScores(
@@ -184,55 +195,31 @@ class SplitFinder:
             self.schema_,
         )
 
-    def _features(self, features: Any) -> NDArray[np.int32]:
-        n, names = self.n_features_, self.schema_.names or ()
-        if features is None:
-            return np.arange(n, dtype=np.int32)
-        if driver.is_device_array(features):
-            features = driver.to_host(driver.as_device_array(features))
-        listed = np.atleast_1d(features).tolist()
-        if len(listed) == n and all(isinstance(item, bool) for item in listed):
-            return np.flatnonzero(listed).astype(np.int32)
-        places = {name: index for index, name in enumerate(names)}
-        indices = [places.get(item, item) if isinstance(item, str) else item for item in listed]
-        for index in indices:
-            if type(index) is not int or not 0 <= index < n:
-                raise ValueError(
-                    f"features holds {index!r}. Give column names, indices from 0 to {n - 1}, "
-                    f"or a mask of {n} entries."
-                )
-        return np.unique(indices).astype(np.int32)
-
     def _search(
-        self, y: Any, nodes: Any, rows: Any, features: Any, criterion: Any, least: Any, weights: Any
+        self,
+        y: Any,
+        nodes: np.ndarray | None,
+        rows: ArrayLike | None,
+        features: ArrayLike | None,
+        criterion: str,
+        min_samples_leaf: int,
+        sample_weight: ArrayLike | None,
     ) -> _Search | None:
-        features = self._features(features)
-        rules = _rules(criterion, least, len(features))
-        weights = tables.as_weights(weights, self.n_rows_)
-        rows = None if rows is None else tables.as_rows(rows, self.n_rows_)
-        y = _targets(y, self.n_rows_)
-
-        is_used = None if weights is None or weights.all() else weights > 0
-        if nodes is not None:
-            is_used = nodes >= 0 if is_used is None else is_used & (nodes >= 0)
-        if is_used is not None:
-            rows = (
-                np.flatnonzero(is_used).astype(np.uint32) if rows is None else rows[is_used[rows]]
-            )
-        sizes = np.array([self.n_rows_ if rows is None else len(rows)])
-        if nodes is not None:
-            sizes = np.bincount(nodes := nodes[rows])
-            rows = rows[np.argsort(nodes.astype(np.min_scalar_type(len(sizes))), kind="stable")]
+        listed = arguments.as_features(features, self.schema_)
+        rules = arguments.as_rules(criterion, min_samples_leaf, len(listed))
+        weights = tables.as_weights(sample_weight, self.n_rows_)
+        chosen = None if rows is None else tables.as_rows(rows, self.n_rows_)
+        targets = arguments.as_targets(y, self.n_rows_)
+        used, sizes = _group_rows(self.n_rows_, chosen, nodes, weights)
         ids = np.flatnonzero(sizes)
-        if len(ids) == 0 or len(features) == 0:
+        if len(ids) == 0 or len(listed) == 0:
             return None
         offsets = np.append(0, sizes[ids].cumsum())
-        held = self._backend.group(self._table, y, weights, rows, offsets)
-        lightest = None if weights is None else (weights if rows is None else weights[rows]).min()
-        return _Search(held, ids, fit_frames(held, sizes[ids], lightest), features, rules)
+        held = self._backend.group(self._table, targets, weights, used, offsets)
+        lightest = None if weights is None else (weights if used is None else weights[used]).min()
+        return _Search(held, ids, fit_scales(held, sizes[ids], lightest), listed, rules)
 
-    def _place(self, cuts: Any, features: Any, sizes: Any) -> tuple[Any, Any, Any, Any, Any]:
-        """Each cut's feature, threshold, left_max, right_min and missing_left."""
+    def _place(self, cuts: Records, features: Features, sizes: Integers) -> _Places:
         feature = features[cuts["position"]]
         left_max, right_min = np.empty(len(cuts)), np.full(len(cuts), np.nan)
         order = np.argsort(feature, kind="stable")
@@ -244,13 +231,13 @@ class SplitFinder:
         threshold = midpoints(left_max, right_min, self._widths[feature])
         side = cuts["missing_left"]
         missing_left = np.where(side < 0, 2 * cuts["count"] > sizes, side == 1)
-        return feature, threshold, left_max, right_min, missing_left
+        return _Places(feature, threshold, left_max, right_min, missing_left)
 
     def _best(self, search: _Search | None, n_nodes: int) -> list[Split | None]:
         splits: list[Split | None] = [None] * n_nodes
         if search is None:
             return splits
-        cuts = search.nodes.best_cuts(search.scaling.frames, search.features, search.rules)
+        cuts = search.nodes.best_cuts(search.scaling.scales, search.features, search.rules)
         found, sizes = cuts["gain"] > -np.inf, search.scaling.totals[:, 0]
         scores = search.scaling.scores(cuts, search.rules.criterion)[found]
         cuts, sizes, decode = cuts[found], sizes[found], self.schema_.decode
@@ -269,15 +256,15 @@ def find_best_split(
     *,
     criterion: str = "squared_error",
     min_samples_leaf: int = 1,
-    sample_weight: Any = None,
+    sample_weight: ArrayLike | None = None,
     max_bins: int | None = 255,
     device: str = "auto",
 ) -> Split | None:
     """The best cut of X, a table or one column, for the target y. See `SplitFinder`."""
-    _rules(criterion, min_samples_leaf, 1)
+    arguments.as_rules(criterion, min_samples_leaf, 1)
     schema, matrix = tables.learn(X, one_column_ok=True)
     weights = tables.as_weights(sample_weight, matrix.shape[0])
-    y = _targets(y, matrix.shape[0])
+    y = arguments.as_targets(y, matrix.shape[0])
     finder = SplitFinder.__new__(SplitFinder)  # In two steps, to check y before any work.
     finder._widths = float_widths(X, schema)
     finder._quantize(schema, matrix, max_bins, device, None)

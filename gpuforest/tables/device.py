@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest.backends.cuda import driver
-from gpuforest.backends.protocol import Matrix
+from gpuforest.core.arrays import Matrix
 from gpuforest.tables.series import read_arrow
 from gpuforest.tables.values import (
     EMPTY,

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from gpuforest.backends.protocol import Matrix
+from gpuforest.core.arrays import Matrix
 from gpuforest.tables.column import Column
 from gpuforest.tables.levels import Level
 from gpuforest.tables.matrix import from_numbers, reach_of

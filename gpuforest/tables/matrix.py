@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest.backends.cuda import driver
-from gpuforest.backends.protocol import Matrix
+from gpuforest.core.arrays import Matrix
 from gpuforest.tables.column import Encoder
 from gpuforest.tables.values import EXACT_32
 
@@ -23,22 +23,26 @@ def reach_of(array: Matrix) -> int:
     """A bound on the magnitudes in an array of whole numbers."""
     if array.dtype.itemsize <= 2 or not array.size:
         return 2**16
-    on_host = isinstance(array, np.ndarray)
-    low, high = (array.min(), array.max()) if on_host else driver.extremes(array)
+    low, high = (
+        (array.min(), array.max()) if isinstance(array, np.ndarray) else driver.extremes(array)
+    )
     return max(-int(low), int(high))
 
 
 def from_numbers(array: Matrix, reach: int | None = None) -> Matrix:
     """A plain array as a matrix, where it is; one that is a matrix already is not touched."""
-    on_host = isinstance(array, np.ndarray)
-    if array.dtype in FLOATS and (not on_host or array.flags.aligned):
+    if array.dtype in FLOATS and (not isinstance(array, np.ndarray) or array.flags.aligned):
         return array
     if array.dtype.kind == "f":
         small = array.dtype.itemsize <= 4
     else:
         small = (reach_of(array) if reach is None else reach) <= EXACT_32
     dtype = np.float32 if small else np.float64
-    return array.astype(dtype, order="C") if on_host else driver.astype(array, dtype)
+    return (
+        array.astype(dtype, order="C")
+        if isinstance(array, np.ndarray)
+        else driver.astype(array, dtype)
+    )
 
 
 def from_columns(

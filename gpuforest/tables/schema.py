@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from gpuforest.backends.protocol import Matrix
 from gpuforest.core import constants
+from gpuforest.core.arrays import Matrix
 from gpuforest.tables import storage, text
 from gpuforest.tables.codebook import Codebook
 from gpuforest.tables.column import Column, Encoder, all_missing

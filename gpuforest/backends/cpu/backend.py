@@ -11,8 +11,9 @@ from gpuforest.backends.cpu.nodes import CpuNodes
 from gpuforest.backends.cpu.quantize import CpuBinner
 from gpuforest.backends.cpu.trees import Grower
 from gpuforest.backends.cuda import driver
-from gpuforest.backends.protocol import Bootstrap, Matrix, Nodes, Predictor, Rules, Table, Targets
+from gpuforest.backends.protocol import Bootstrap, Nodes, Predictor, Rules, Table, Targets
 from gpuforest.backends.quantize import quantize
+from gpuforest.core.arrays import Matrix
 from gpuforest.model.tree import Forest, Tree
 
 

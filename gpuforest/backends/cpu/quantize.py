@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from gpuforest.backends import edges as bin_edges
 from gpuforest.backends.cpu.matrix import Values, value_at, values_of
+from gpuforest.backends.quantize import Binned
 from gpuforest.core.arrays import aligned_empty
 from gpuforest.core.constants import MISSING_BIN, MISSING_WIDE_BIN, N_BINS
 from gpuforest.core.intrinsics import at, count_below, pointers, rarely
@@ -71,7 +72,7 @@ class CpuBinner:
 
     def fill_bins(
         self, bins: Any, features: NDArray[np.int32], edges: NDArray[np.float64], watch: Any
-    ) -> tuple[Any, Any, NDArray[np.int32], NDArray[np.float64]]:
+    ) -> Binned:
         levels = aligned_empty(len(edges) * (N_BINS + 16), np.float64).reshape(len(edges), -1)
         np.concatenate([edges, edges[:, 15::16]], axis=1, out=levels)
 
@@ -88,7 +89,7 @@ class CpuBinner:
         ends, places, strays = zip(*run_all(fill, tasks, self.n_threads), strict=True)
         low = np.minimum.reduce([part[..., 0] for part in ends])
         high = np.maximum.reduce([part[..., 1] for part in ends])
-        return low, high, np.concatenate(places), np.concatenate(strays)
+        return Binned(low, high, np.concatenate(places), np.concatenate(strays))
 
     def distinct(self, feature: int) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
         found = bin_edges.distinct(self.values[:, feature])

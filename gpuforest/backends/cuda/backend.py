@@ -1,10 +1,8 @@
 """The back-end protocol on one GPU."""
 
 from collections.abc import Generator
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpuforest.backends.cuda.matrix import brought_to
 from gpuforest.backends.cuda.nodes import CudaNodes
@@ -12,9 +10,17 @@ from gpuforest.backends.cuda.parts import Part
 from gpuforest.backends.cuda.predict import load
 from gpuforest.backends.cuda.quantize import CudaBinner
 from gpuforest.backends.cuda.runtime import Gpu
-from gpuforest.backends.cuda.trees import Grower
-from gpuforest.backends.protocol import Matrix, Nodes, Predictor, Rules, Table, Targets, is_wide
+from gpuforest.backends.cuda.trees import CudaGrower
+from gpuforest.backends.protocol import Nodes, Predictor, Rules, Table, Targets, is_wide
 from gpuforest.backends.quantize import quantize
+from gpuforest.core.arrays import (
+    Array,
+    Floats,
+    Integers,
+    Matrix,
+    Rows,
+    Seeds,
+)
 from gpuforest.model.tree import Forest, Tree
 
 
@@ -33,7 +39,9 @@ class CudaBackend:
         self.gpu.wait()  # The table may be searched from another thread, on another stream.
         return table
 
-    def group(self, table: Table, y: Any, weights: Any, rows: Any, offsets: Any) -> Nodes:
+    def group(
+        self, table: Table, y: Array, weights: Floats | None, rows: Rows | None, offsets: Integers
+    ) -> Nodes:
         y = brought_to(self.gpu, y)
         on_device = self.gpu.upload(y) if isinstance(y, np.ndarray) else self.gpu.view(y)[0]
         return CudaNodes(self.gpu, table, on_device, weights, rows, offsets)
@@ -43,10 +51,12 @@ class CudaBackend:
         table: Table,
         targets: Targets,
         rules: Rules,
-        seeds: NDArray[np.uint64],
+        seeds: Seeds,
         keep: bool = False,
     ) -> Generator[Tree, None, None]:
-        return Grower(self.gpu, table, targets, rules).trees(seeds, self._grown if keep else None)
+        return CudaGrower(self.gpu, table, targets, rules).trees(
+            seeds, self._grown if keep else None
+        )
 
     def load(self, forest: Forest) -> Predictor:
         grown, self._grown = self._grown, []

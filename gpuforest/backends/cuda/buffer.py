@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpuforest.backends.cuda.driver import Pointer
+from gpuforest.core.arrays import DevicePointer
 
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Buffer:
     """A contiguous 1-D array of any dtype in device memory. A slice shares that memory."""
 
-    pointer: Pointer
+    pointer: DevicePointer
     size: int
     dtype: np.dtype
 

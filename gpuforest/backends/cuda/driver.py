@@ -1,15 +1,14 @@
 """All work through CuPy. The test emulator replaces these functions: call them as `driver.name`.
 
 CuPy is imported on first use. Work goes to the caller's current stream on the device in question.
-A "pointer" is a `cupy.cuda.MemoryPointer`: it keeps its allocation alive, has `.ptr` and
-`.device_id`, and can be moved by adding a number of bytes. CuPy's out-of-memory error is a
-`MemoryError`.
+CuPy's out-of-memory error is a `MemoryError`.
 """
 
 import functools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -17,9 +16,10 @@ from numpy.typing import DTypeLike
 from gpuforest.backends.cuda import probe
 from gpuforest.backends.cuda.errors import GpuMemoryError
 from gpuforest.backends.cuda.probe import Unusable
+from gpuforest.core.arrays import DeviceArray, DevicePointer
 
-Pointer = Any
-DeviceArray = Any
+if TYPE_CHECKING:
+    import cupy
 
 # Fused multiply-adds would round differently from the CPU.
 COMPILE_OPTIONS = ("--std=c++17", "--fmad=false")
@@ -42,7 +42,7 @@ def describe() -> list[str]:
 
 
 @contextmanager
-def _on(index: int) -> Iterator[Any]:
+def _on(index: int) -> Iterator[ModuleType]:
     """Make a device current and give CuPy."""
     import cupy
 
@@ -75,17 +75,17 @@ def free_bytes(index: int) -> int:
         return max(0, min(free, limit - pool.used_bytes())) if limit else free
 
 
-def allocate(index: int, n_bytes: int) -> Pointer:
+def allocate(index: int, n_bytes: int) -> DevicePointer:
     with _on(index) as cupy:
         return cupy.cuda.alloc(n_bytes)
 
 
-def clear(pointer: Pointer, n_bytes: int) -> None:
+def clear(pointer: DevicePointer, n_bytes: int) -> None:
     with _on(pointer.device_id):
         pointer.memset_async(0, n_bytes)
 
 
-def copy_in(pointer: Pointer, data: np.ndarray) -> None:
+def copy_in(pointer: DevicePointer, data: np.ndarray) -> None:
     """Copy contiguous uint8 `data` to the device. Waits, so that `data` may be freed at once."""
     with _on(pointer.device_id) as cupy:
         cupy.ndarray(data.shape, np.uint8, pointer).set(data)
@@ -98,49 +98,49 @@ def wait(index: int) -> None:
         cupy.cuda.get_current_stream().synchronize()
 
 
-def copy_out_aside(pointer: Pointer, n_bytes: int) -> np.ndarray:
+def copy_out_aside(pointer: DevicePointer, n_bytes: int) -> np.ndarray:
     """Bytes whose writing has finished. They are copied on a stream apart, beside other work."""
     with _on(pointer.device_id) as cupy:
         array = cupy.ndarray((n_bytes,), np.uint8, pointer)
         return array.get(stream=cupy.cuda.Stream(non_blocking=True))
 
 
-def wrap(pointer: Pointer, shape: tuple[int, ...], dtype: DTypeLike) -> DeviceArray:
+def wrap(pointer: DevicePointer, shape: tuple[int, ...], dtype: DTypeLike) -> DeviceArray:
     """A C-ordered array over memory that is already there."""
     with _on(pointer.device_id) as cupy:
         return cupy.ndarray(shape, dtype, pointer)
 
 
-def pointer_of(array: DeviceArray) -> Pointer:
+def pointer_of(array: DeviceArray) -> DevicePointer:
     """Where the element with all indices zero lies."""
     return array.data
 
 
 def sort(array: DeviceArray) -> DeviceArray:
-    with _on(array.device.id) as cupy:
+    with _on(array.data.device_id) as cupy:
         return cupy.sort(array)
 
 
 def argsort(array: DeviceArray) -> DeviceArray:
     """The stable sorting order, as int64."""
-    with _on(array.device.id) as cupy:
+    with _on(array.data.device_id) as cupy:
         return cupy.argsort(array, kind="stable")
 
 
 def cumsum(array: DeviceArray) -> DeviceArray:
     """Inclusive sums, as int32."""
-    with _on(array.device.id) as cupy:
+    with _on(array.data.device_id) as cupy:
         return cupy.cumsum(array, dtype=np.int32)
 
 
 @functools.cache
-def _module(index: int, source: str) -> Any:
+def _module(index: int, source: str) -> "cupy.RawModule":
     with _on(index) as cupy:
         return cupy.RawModule(code=source, options=COMPILE_OPTIONS)
 
 
 @functools.cache
-def _kernel(index: int, source: str, name: str) -> Any:
+def _kernel(index: int, source: str, name: str) -> "cupy.RawKernel":
     with _on(index):
         return _module(index, source).get_function(name)
 
@@ -201,28 +201,28 @@ def as_device_array(obj: Any) -> DeviceArray:
 
 
 def device_index(array: DeviceArray) -> int:
-    return int(array.device.id)
+    return int(array.data.device_id)
 
 
 def to_host(array: DeviceArray) -> np.ndarray:
     """A NumPy copy. Waits for the device."""
-    with _on(array.device.id):
-        return array.get()
+    with _on(array.data.device_id) as cupy:
+        return cupy.asnumpy(array)
 
 
 def astype(array: DeviceArray, dtype: DTypeLike) -> DeviceArray:
     """The array in another dtype; the array itself if it has that dtype."""
-    with _on(array.device.id) as cupy:
+    with _on(array.data.device_id) as cupy:
         if array.dtype == np.float32 and np.dtype(dtype) == np.float64:
             widen = cupy.ElementwiseKernel("float32 narrow", "float64 wide", WIDEN_FLOAT32, "widen")
             return widen(array)
-        return array.astype(dtype, copy=False)
+        return cupy.asarray(array, dtype)
 
 
-def extremes(array: DeviceArray) -> tuple[Any, Any]:
+def extremes(array: DeviceArray) -> tuple[float, float]:
     """The least and greatest element as Python numbers; NaN if there is one. Waits."""
     if array.dtype == np.float32:
         array = astype(array, np.float64)  # float32 comparisons take subnormals for zero
-    with _on(array.device.id) as cupy:
-        low, high = cupy.stack([array.min(), array.max()]).get().tolist()
+    with _on(array.data.device_id) as cupy:
+        low, high = cupy.stack([cupy.min(array), cupy.max(array)]).get().tolist()
     return low, high

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from gpuforest.backends.cuda import structs
 from gpuforest.backends.cuda.layout import COUNTERS, N_WARPS, NODE, SLAB, TILE, Scoring, blocks
-from gpuforest.backends.cuda.leaves import Batch
+from gpuforest.backends.cuda.leaves import OpenBatch
 from gpuforest.backends.cuda.runtime import Buffer, Gpu
 from gpuforest.backends.cuda.split import Counts, choose_cuts
+from gpuforest.backends.cuda.structs import DeviceRules, DeviceSample, DeviceTable, Level, Queue
 from gpuforest.core.constants import SMALL_NODE
 
 # Small nodes wait in a list with room for one to every so many entries. They average about 160.
@@ -17,15 +17,10 @@ class Frontier:
     """The open nodes of a batch. Small ones are put off, so that one launch can fill the GPU."""
 
     def __init__(
-        self,
-        gpu: Gpu,
-        scoring: Scoring,
-        columns: structs.Columns,
-        rules: structs.Rules,
-        batch: Batch,
+        self, gpu: Gpu, scoring: Scoring, table: DeviceTable, rules: DeviceRules, batch: OpenBatch
     ) -> None:
         self.gpu, self.scoring, self.batch = gpu, scoring, batch
-        self.columns, self.rules = columns, rules
+        self.table, self.rules = table, rules
         self.n_entries, n_trees = len(batch.buffers[0]), len(batch.tree_starts) - 1
         self.small = gpu.empty(max(n_trees, self.n_entries // _ENTRIES_PER_SMALL_NODE), NODE)
         self.n_small = 0
@@ -33,67 +28,63 @@ class Frontier:
     def grow(self, seeds: Buffer) -> None:
         """Mark every branch and leaf of the trees."""
         queue = self._new_queue(len(seeds))
-        roots = seeds, self.batch.tree_starts, len(seeds), self.rules
-        self.gpu.launch("open_roots", blocks(len(seeds)), *roots, queue, self.batch.marks)
-        entries, moved = self.batch.buffers
+        gpu, batch, n_trees = self.gpu, self.batch, len(seeds)
+        starts, marks = batch.tree_starts, batch.marks
+        gpu.launch("open_roots", blocks(n_trees), seeds, starts, n_trees, self.rules, queue, marks)
+        entries, moved = batch.buffers
         while (counts := self._count(queue)).n_nodes:
-            level, source = queue.level, structs.Source(self.columns, self.batch.weights, entries)
-            self._frame(source, level, counts)
-            chosen = choose_cuts(self.gpu, self.scoring, source, self.rules, level, counts, True)
-            queue = self._branch(source, level, chosen)
+            level, sample = queue.level, DeviceSample(self.table, batch.weights, entries)
+            self._scale(sample, level, counts)
+            chosen = choose_cuts(gpu, self.scoring, sample, self.rules, level, counts, True)
+            queue = self._branch(sample, level, chosen)
             self._partition(entries, level, chosen, counts.n_tiles, moved)
             entries, moved = moved, entries
         self._finish_small()
 
-    def _new_queue(self, n_nodes: int) -> structs.Queue:
+    def _new_queue(self, n_nodes: int) -> Queue:
         """Room for so many new nodes."""
         if self.n_small + n_nodes > len(self.small):
             self._finish_small()
         gpu, n_large = self.gpu, min(n_nodes, self.n_entries // (SMALL_NODE + 1))
-        level = structs.Level(
+        level = Level(
             nodes=gpu.empty(n_large, NODE),
             tile_nodes=gpu.empty(self.n_entries // TILE + n_large, np.int32),
             slab_nodes=gpu.empty(2 * (self.n_entries // SLAB), np.int32),
         )
         small = self.small[self.n_small : self.n_small + n_nodes]
-        return structs.Queue(level, small, gpu.zeros(len(COUNTERS), np.int32))
+        return Queue(level, small, gpu.zeros(len(COUNTERS), np.int32))
 
-    def _count(self, queue: structs.Queue) -> Counts:
+    def _count(self, queue: Queue) -> Counts:
         counts = Counts(*self.gpu.download(queue.counts).tolist())
         self.n_small += counts.n_small
         return counts
 
-    def _frame(self, source: structs.Source, level: structs.Level, counts: Counts) -> None:
+    def _scale(self, sample: DeviceSample, level: Level, counts: Counts) -> None:
         gpu, rules = self.gpu, self.rules
-        rows, sum_scale = (source.entries, source.weights), 0 if rules.rescale else rules.sum_scale
-        gpu.launch("measure_nodes", counts.n_tiles, *rows, level, sum_scale)
-        gpu.launch("frame_nodes", blocks(counts.n_nodes), level.nodes, counts.n_nodes, rules)
-
-    def _branch(
-        self, source: structs.Source, level: structs.Level, chosen: Buffer
-    ) -> structs.Queue:
-        queue, decided = self._new_queue(2 * len(chosen)), (source, self.rules, level.nodes, chosen)
-        marks = self.batch.marks
-        self.gpu.launch(
-            "branch_nodes", len(chosen), *decided, queue, marks, **self.scoring._asdict()
+        inherited = 0 if rules.rescale else rules.sum_scale
+        gpu.launch(
+            "measure_nodes", counts.n_tiles, sample.entries, sample.weights, level, inherited
         )
+        gpu.launch("scale_nodes", blocks(counts.n_nodes), level.nodes, counts.n_nodes, rules)
+
+    def _branch(self, sample: DeviceSample, level: Level, chosen: Buffer) -> Queue:
+        queue, defines = self._new_queue(2 * len(chosen)), self.scoring._asdict()
+        arguments = sample, self.rules, level.nodes, chosen, queue, self.batch.marks
+        self.gpu.launch("branch_nodes", len(chosen), *arguments, **defines)
         return queue
 
     def _partition(
-        self, entries: Buffer, level: structs.Level, chosen: Buffer, n_tiles: int, moved: Buffer
+        self, entries: Buffer, level: Level, chosen: Buffer, n_tiles: int, moved: Buffer
     ) -> None:
-        gpu, nodes = self.gpu, (entries, level, chosen)
+        gpu, marks = self.gpu, self.batch.marks
         sides = gpu.empty(n_tiles * TILE // 32, np.uint32)
         n_left = gpu.empty(n_tiles * N_WARPS, np.int32)
-        gpu.launch("route_tiles", n_tiles, self.columns, *nodes, self.batch.marks, sides, n_left)
-        gpu.launch("move_tiles", n_tiles, *nodes, sides, gpu.cumsum(n_left), moved)
+        gpu.launch("route_tiles", n_tiles, self.table, entries, level, chosen, marks, sides, n_left)
+        gpu.launch("move_tiles", n_tiles, entries, level, chosen, sides, gpu.cumsum(n_left), moved)
 
     def _finish_small(self) -> None:
-        batch, variant = (
-            self.batch,
-            self.scoring._asdict() | {"IS_DOUBLE": self.columns.values.is_double},
-        )
-        source, nodes = (self.columns, batch.weights, self.rules), self.small[: self.n_small]
-        outputs = *batch.buffers, batch.marks
-        self.gpu.launch("grow_small", len(nodes), *source, nodes, *outputs, **variant)
+        batch, nodes = self.batch, self.small[: self.n_small]
+        defines = self.scoring._asdict() | {"IS_DOUBLE": self.table.matrix.is_double}
+        arguments = self.table, batch.weights, self.rules, nodes, *batch.buffers, batch.marks
+        self.gpu.launch("grow_small", len(nodes), *arguments, **defines)
         self.n_small = 0

@@ -24,7 +24,7 @@ ROW_WORDS = {PACKED: 2, WIDE: 4, CLASSES: 2}
 COUNTERS = ("N_NODES", "N_TILES", "N_SLABS", "N_SLOTS", "N_SMALL")
 
 NODE = np.dtype(
-    [("frame", FRAME), ("key", "u8")]
+    [("scale", FRAME), ("key", "u8")]
     + [(name, "i8") for name in ("low", "high", "heaviest")]  # Ordered keys.
     + [(name, "i4") for name in ("start", "stop", "tree", "depth", "left_turns")]
     + [(name, "i4") for name in ("first_tile", "first_slab", "slot")],
@@ -37,7 +37,7 @@ CHOICE = np.dtype([("cut", CUT), ("least", "i8"), ("shift", "i4")], align=True)
 RECORDS = {
     "Entry": ENTRY,
     "Branch": BRANCH,
-    "Frame": FRAME,
+    "Scale": FRAME,
     "Cut": CUT,
     "Node": NODE,
     "Choice": CHOICE,

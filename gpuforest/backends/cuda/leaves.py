@@ -7,23 +7,23 @@ import numpy as np
 from gpuforest.backends.cuda.layout import N_WARPS, blocks
 from gpuforest.backends.cuda.runs import gather, last_of
 from gpuforest.backends.cuda.runtime import Buffer, Gpu
-from gpuforest.backends.cuda.structs import LeafArrays, Leaves, Marks, Trees, Weights
+from gpuforest.backends.cuda.structs import DeviceTrees, DeviceWeights, LeafArrays, LeafRows, Marks
 from gpuforest.backends.growth import cut_into_trees
 from gpuforest.core.constants import BRANCH
 from gpuforest.model.tree import Tree, TreeArrays
 
 
-class Batch(NamedTuple):
+class OpenBatch(NamedTuple):
     buffers: tuple[Buffer, Buffer]
     tree_starts: Buffer
-    weights: Weights
+    weights: DeviceWeights
     marks: Marks
 
 
-class Grown(NamedTuple):
+class ClosedBatch(NamedTuple):
     """A finished batch, still on the device."""
 
-    trees: Trees  # What prediction needs.
+    trees: DeviceTrees  # What prediction needs.
     leaves: LeafArrays
     first_leaves: list[int]
     is_one_row_each: bool  # Whether every leaf holds a single row.
@@ -49,25 +49,25 @@ class Grown(NamedTuple):
         return cut_into_trees(arrays, self.first_leaves)
 
 
-def close_batch(gpu: Gpu, batch: Batch, n_classes: int) -> Grown:
+def close_batch(gpu: Gpu, batch: OpenBatch, n_classes: int) -> ClosedBatch:
     marks, n_entries, n_trees = batch.marks, len(batch.marks.is_leaf), len(batch.tree_starts) - 1
     leaf_sums = gpu.cumsum(marks.is_leaf)
     n = last_of(gpu, leaf_sums)
     first_leaves = gpu.download(gather(gpu, leaf_sums, batch.tree_starts[:n_trees])) - 1
     branches, starts = gpu.empty(n, BRANCH), gpu.empty(n + 1, np.int32)
     gpu.launch("number_nodes", blocks(n_entries), marks, leaf_sums, n_entries, branches, starts)
-    leaves = Leaves(*batch.buffers, marks.buffer, starts, n, batch.tree_starts, n_trees)
+    leaves = LeafRows(*batch.buffers, marks.buffer, starts, n, batch.tree_starts, n_trees)
 
     out = _new_leaf_arrays(gpu, leaves, n_classes)
     per_warp = max(1, min(32, 512 * n // n_entries))  # About 512 entries for each warp.
     gpu.launch("close_leaves", blocks(n, per_warp * N_WARPS), leaves, batch.weights, out, per_warp)
     tree_starts = gpu.upload(np.append(first_leaves, n).astype(np.int32))  # Which waits.
     n_outputs = max(1, n_classes)
-    trees = Trees(tree_starts, n_trees, branches, out.value, out.first, out.label, n_outputs)
-    return Grown(trees, out, first_leaves.tolist(), is_one_row_each=n == n_entries)
+    trees = DeviceTrees(tree_starts, n_trees, branches, out.value, out.first, out.label, n_outputs)
+    return ClosedBatch(trees, out, first_leaves.tolist(), is_one_row_each=n == n_entries)
 
 
-def _new_leaf_arrays(gpu: Gpu, leaves: Leaves, n_classes: int) -> LeafArrays:
+def _new_leaf_arrays(gpu: Gpu, leaves: LeafRows, n_classes: int) -> LeafArrays:
     n, first, n_items = leaves.n_leaves, None, 0
     if n_classes:
         counts = gpu.zeros(n + 1, np.int32)

@@ -1,44 +1,42 @@
 """Putting the caller's matrix on the device, and reading the kernels' ordered keys."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
 from gpuforest.backends.cuda import driver
 from gpuforest.backends.cuda.runtime import Gpu
-from gpuforest.backends.cuda.structs import Values
+from gpuforest.backends.cuda.structs import DeviceMatrix
+from gpuforest.core.arrays import Array, Integers, Matrix
 
 _UPLOAD_BYTES = 2**26  # The most that is made contiguous on the host at a time.
 MAX_KEY = 2**63 - 1
 
 
-def brought_to(gpu: Gpu, array: Any) -> Any:
+def brought_to(gpu: Gpu, array: Array) -> Array:
     """An array from another GPU comes by way of the host."""
-    if driver.is_device_array(array) and driver.device_index(array) != gpu.index:
+    if not isinstance(array, np.ndarray | DeviceMatrix) and driver.device_index(array) != gpu.index:
         return driver.to_host(array)
     return array
 
 
-def on_device(gpu: Gpu, matrix: Any) -> Values:
+def on_device(gpu: Gpu, matrix: Matrix | DeviceMatrix) -> DeviceMatrix:
     """A host matrix is uploaded; a device matrix is read where it lies."""
-    if isinstance(matrix, Values):
+    if isinstance(matrix, DeviceMatrix):
         return matrix
     (n_rows, n_features), is_double = matrix.shape, int(matrix.dtype.itemsize == 8)
     if not isinstance(matrix, np.ndarray):
         data, offset, (row_stride, feature_stride) = gpu.view(matrix)
-        return Values(data, offset, row_stride, feature_stride, n_rows, n_features, is_double)
+        return DeviceMatrix(data, offset, row_stride, feature_stride, n_rows, n_features, is_double)
     if matrix.flags.f_contiguous:
-        return Values(gpu.upload(matrix.T), 0, 1, n_rows, n_rows, n_features, is_double)
+        return DeviceMatrix(gpu.upload(matrix.T), 0, 1, n_rows, n_rows, n_features, is_double)
     data = gpu.empty(matrix.size, matrix.dtype)
     step = max(1, _UPLOAD_BYTES // (n_features * matrix.itemsize))
     for start in range(0, n_rows, step):
         rows = matrix[start : start + step]
         gpu.write(data[start * n_features : start * n_features + rows.size], rows)
-    return Values(data, 0, n_features, 1, n_rows, n_features, is_double)
+    return DeviceMatrix(data, 0, n_features, 1, n_rows, n_features, is_double)
 
 
-def flip_keys(bits: NDArray[Any]) -> NDArray[np.int64]:
+def flip_keys(bits: np.ndarray) -> Integers:
     """From the bits of float64 values to ordered keys, or back."""
     bits = bits.view(np.int64)
     return np.where(bits < 0, bits ^ MAX_KEY, bits)

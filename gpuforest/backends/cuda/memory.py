@@ -1,12 +1,11 @@
 """How much device memory a job needs. docs/gpu.md gives these figures to users."""
 
-from typing import Any
-
 import numpy as np
 
 from gpuforest.backends.cuda.errors import GpuMemoryError
 from gpuforest.backends.cuda.layout import CHOICE, GROUP, ROW_WORDS, SLAB, WIDE, bin_stride, blocks
 from gpuforest.backends.protocol import is_wide
+from gpuforest.core.arrays import Matrix
 from gpuforest.core.constants import MISSING_BIN, N_BINS, SMALL_NODE
 
 # For each sampled row of a tree: two entries (32), its marks (22) and their running sum (4), and
@@ -18,7 +17,7 @@ _RESERVE = 2**21  # Lists of strays, and small buffers.
 _REMEDY = 'Use device="cpu", float32 values, or a smaller max_samples.'
 
 
-def table_bytes(matrix: Any, max_bins: int | None = MISSING_BIN) -> int:
+def table_bytes(matrix: Matrix, max_bins: int | None = MISSING_BIN) -> int:
     """Each cell's bin, beside its value unless that is on the device already."""
     n_rows, n_features = matrix.shape
     bins = 4 * n_features if is_wide(max_bins) else bin_stride(n_features)

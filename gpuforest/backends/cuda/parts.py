@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest.backends.cuda.leaves import Grown
+from gpuforest.backends.cuda.leaves import ClosedBatch
 from gpuforest.backends.cuda.runtime import Gpu
-from gpuforest.backends.cuda.structs import Trees
+from gpuforest.backends.cuda.structs import DeviceTrees
 from gpuforest.core.constants import BRANCH
 from gpuforest.model.tree import Tree
 
@@ -19,7 +19,7 @@ _PAD = np.zeros(1, BRANCH)
 
 class Part(NamedTuple):
     trees: Sequence[Tree]
-    on_device: Trees | None = None
+    on_device: DeviceTrees | None = None
 
 
 def device_bytes(tree: Tree) -> int:
@@ -54,14 +54,14 @@ def _are_same(some: Sequence[Tree], others: Sequence[Tree]) -> bool:
     return list(map(id, some)) == list(map(id, others))
 
 
-def upload(gpu: Gpu, trees: Sequence[Tree], n_classes: int) -> Trees:
+def upload(gpu: Gpu, trees: Sequence[Tree], n_classes: int) -> DeviceTrees:
     arrays, first = [tree.arrays for tree in trees], None
     if n_classes:
         sizes = np.concatenate([[0], *(np.diff(tree.first) for tree in arrays)])
         first = gpu.upload(sizes.cumsum(dtype=np.int32))
     # As plain bytes, which NumPy joins far faster than records.
     branches = [part.view(np.uint8) for tree in arrays for part in (tree.branches, _PAD)]
-    return Trees(
+    return DeviceTrees(
         starts=gpu.upload(np.cumsum([0, *(tree.n_leaves for tree in trees)], dtype=np.int32)),
         n_trees=len(trees),
         branches=gpu.upload(np.concatenate(branches).view(BRANCH)),
@@ -85,7 +85,7 @@ class Downloads:
     def holds_memory(self) -> bool:
         return bool(self._thread or self._done or self._kept)
 
-    def start(self, grown: Grown, keep: bool) -> None:
+    def start(self, grown: ClosedBatch, keep: bool) -> None:
         thread = threading.Thread(target=self._run, args=(grown, keep), name="gpuforest-download")
         try:
             thread.start()
@@ -93,7 +93,7 @@ class Downloads:
         except RuntimeError:  # At the system's limit, or while Python exits.
             self._run(grown, keep)
 
-    def _run(self, grown: Grown, keep: bool) -> None:
+    def _run(self, grown: ClosedBatch, keep: bool) -> None:
         try:
             self._done.append(Part(grown.download(self._gpu), grown.trees if keep else None))
         except BaseException as error:

@@ -1,7 +1,6 @@
 """A forest on the device, and rows sent down it in chunks that fit. Kernels: predict.cu."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,9 +16,15 @@ from gpuforest.backends.cuda.parts import (
     upload,
 )
 from gpuforest.backends.cuda.runtime import Buffer, Gpu
-from gpuforest.backends.cuda.structs import Draws, Trees, Values
+from gpuforest.backends.cuda.structs import DeviceDraws, DeviceMatrix, DeviceTrees
 from gpuforest.backends.cuda.trees import upload_draws
-from gpuforest.backends.protocol import Bootstrap, Matrix, Predictor
+from gpuforest.backends.protocol import Bootstrap, Predictor
+from gpuforest.core.arrays import (
+    Array,
+    Floats,
+    Matrix,
+    Seeds,
+)
 from gpuforest.model.tree import Forest
 
 _FEW_ROWS = 2**12  # With fewer, a thread for each would leave most of a GPU idle. Not tuned.
@@ -66,19 +71,19 @@ class CudaPredictor:
         self._most_trees = max(len(part.trees) for part in parts)
         self._labels: tuple[bytes, Buffer] | None = None
 
-    def predict(self, matrix: Matrix) -> Any:
+    def predict(self, matrix: Matrix) -> Array:
         gpu, matrix, width = self.gpu, brought_to(self.gpu, matrix), self.n_outputs
         if not isinstance(matrix, np.ndarray):
             return gpu.export(self._means(on_device(gpu, matrix)), (matrix.shape[0], width))
         means = np.empty((len(matrix), width))
 
-        def fill(rows: slice, values: Values) -> None:
+        def fill(rows: slice, values: DeviceMatrix) -> None:
             means[rows] = gpu.download(self._means(values)).reshape(-1, width)
 
         self._in_chunks(matrix, 8 * width, fill)
         return means
 
-    def pick_labels(self, proba: Any, classes: NDArray[Any]) -> Any:
+    def pick_labels(self, proba: Array, classes: np.ndarray) -> Array:
         if isinstance(proba, np.ndarray):
             return classes.take(proba.argmax(axis=1))
         gpu, n_rows, is_numeric = self.gpu, proba.shape[0], classes.dtype.kind in "biuf"
@@ -88,7 +93,7 @@ class CudaPredictor:
         gpu.launch("pick_labels", blocks(n_rows), *shares, known, width, labels)
         return gpu.export(labels, (n_rows,)) if is_numeric else classes.take(gpu.download(labels))
 
-    def predict_trees(self, matrix: Matrix) -> Any:
+    def predict_trees(self, matrix: Matrix) -> Array:
         gpu, matrix = self.gpu, brought_to(self.gpu, matrix)
         shape = self.n_trees, matrix.shape[0], self.n_outputs
         if isinstance(matrix, np.ndarray):
@@ -107,20 +112,22 @@ class CudaPredictor:
         return self._by_tree(matrix, leaves)[..., 0]
 
     def out_of_bag(
-        self, matrix: Matrix, bootstrap: Bootstrap, seeds: NDArray[np.uint64], first_row: int = 0
-    ) -> NDArray[np.float64]:
+        self, matrix: Matrix, bootstrap: Bootstrap, seeds: Seeds, first_row: int = 0
+    ) -> Floats:
         gpu, matrix, width = self.gpu, brought_to(self.gpu, matrix), self.n_outputs
         draws = upload_draws(gpu, bootstrap).of_trees(gpu.upload(seeds))
         means = np.empty((matrix.shape[0], width))
 
-        def fill(rows: slice, values: Values) -> None:
+        def fill(rows: slice, values: DeviceMatrix) -> None:
             found = self._means(values, draws, first_row + rows.start)
             means[rows] = gpu.download(found).reshape(-1, width)
 
         self._in_chunks(matrix, 8 * width + 4 + self._most_trees, fill)
         return means
 
-    def _means(self, values: Values, draws: Draws | None = None, first_row: int = 0) -> Buffer:
+    def _means(
+        self, values: DeviceMatrix, draws: DeviceDraws | None = None, first_row: int = 0
+    ) -> Buffer:
         """With `draws`, only over the trees that did not draw each row."""
         gpu, n_rows = self.gpu, values.n_rows
         sums = gpu.zeros(n_rows * self.n_outputs, np.float64)
@@ -138,11 +145,11 @@ class CudaPredictor:
         gpu.launch("divide_sums", blocks(len(sums)), sums, len(sums), *divisors)
         return sums
 
-    def _by_tree(self, matrix: Matrix, out: NDArray[Any]) -> NDArray[Any]:
+    def _by_tree(self, matrix: Matrix, out: np.ndarray) -> np.ndarray:
         """Fill out[tree, row] on the host: with leaf numbers if it holds integers, else values."""
         gpu, width = self.gpu, out.shape[2]
 
-        def fill(rows: slice, values: Values) -> None:
+        def fill(rows: slice, values: DeviceMatrix) -> None:
             for listed, trees in self._loaded_parts():
                 found = gpu.zeros(trees.n_trees * values.n_rows * width, out.dtype)
                 outputs = (found, None) if out.dtype == np.int32 else (None, found)
@@ -153,11 +160,13 @@ class CudaPredictor:
         self._in_chunks(matrix, self._most_trees * width * out.itemsize, fill)
         return out
 
-    def _walk(self, kernel: str, trees: Trees, values: Values, *outputs: Buffer | None) -> None:
+    def _walk(
+        self, kernel: str, trees: DeviceTrees, values: DeviceMatrix, *outputs: Buffer | None
+    ) -> None:
         team = 32 if values.n_rows < _FEW_ROWS and trees.n_trees > 1 else 1
         self.gpu.launch(kernel, blocks(values.n_rows * team), trees, values, team, *outputs)
 
-    def _loaded_parts(self) -> Iterator[tuple[slice, Trees]]:
+    def _loaded_parts(self) -> Iterator[tuple[slice, DeviceTrees]]:
         """Each part's place in the forest. Let go of one before asking for the next."""
         start = 0
         for part in self.parts:
@@ -165,7 +174,7 @@ class CudaPredictor:
             yield listed, part.on_device or upload(self.gpu, part.trees, self.n_classes)
 
     def _in_chunks(
-        self, matrix: Matrix, bytes_per_row: int, work: Callable[[slice, Values], None]
+        self, matrix: Matrix, bytes_per_row: int, work: Callable[[slice, DeviceMatrix], None]
     ) -> None:
         """In spans of rows that take a third of the free memory at most, with their copy if any."""
         size = n_rows = matrix.shape[0]
@@ -183,14 +192,14 @@ class CudaPredictor:
                 if size * bytes_per_row < _FEW_BYTES:
                     raise
 
-    def _rows(self, matrix: Matrix, rows: slice) -> Values:
+    def _rows(self, matrix: Matrix, rows: slice) -> DeviceMatrix:
         if isinstance(matrix, np.ndarray):
             return on_device(self.gpu, matrix[rows])
         values = on_device(self.gpu, matrix)
         offset = values.offset + rows.start * values.row_stride
         return values._replace(offset=offset, n_rows=rows.stop - rows.start)
 
-    def _on_device(self, labels: NDArray[Any]) -> Buffer:
+    def _on_device(self, labels: np.ndarray) -> Buffer:
         key, known = labels.dtype.str.encode() + labels.tobytes(), self._labels
         if known is None or known[0] != key:
             known = self._labels = key, self.gpu.upload(labels)

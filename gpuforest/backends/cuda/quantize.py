@@ -1,7 +1,5 @@
 """Turning values into bins on the device. Kernels: bins.cu and quantize.cu."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -9,10 +7,12 @@ from gpuforest.backends.cuda.layout import BIN_GROUP_BYTES, BIN_ROWS, bin_stride
 from gpuforest.backends.cuda.matrix import flip_keys, on_device
 from gpuforest.backends.cuda.runs import gather, run_starts
 from gpuforest.backends.cuda.runtime import Buffer, Gpu
-from gpuforest.backends.cuda.structs import Strays
+from gpuforest.backends.cuda.structs import DeviceStrays
+from gpuforest.backends.quantize import Binned
+from gpuforest.core.arrays import Features, Floats, Integers, Matrix
 
 
-def _rounded_down(edges: NDArray[np.float64], dtype: np.dtype) -> NDArray[np.floating]:
+def _rounded_down(edges: Floats, dtype: np.dtype) -> NDArray[np.floating]:
     """Edges of that type, which part its values as these do."""
     with np.errstate(over="ignore", under="ignore"):
         nearest = edges.astype(dtype)
@@ -20,12 +20,12 @@ def _rounded_down(edges: NDArray[np.float64], dtype: np.dtype) -> NDArray[np.flo
 
 
 class CudaBinner:
-    def __init__(self, gpu: Gpu, matrix: Any) -> None:
+    def __init__(self, gpu: Gpu, matrix: Matrix) -> None:
         self.gpu, self.matrix = gpu, matrix
         self.values = on_device(gpu, matrix)
-        self.n_rows, self.n_features = matrix.shape
+        self.n_rows, self.n_features = self.values.shape
 
-    def sample(self, rows: NDArray[np.int64], start: int, stop: int) -> NDArray[Any]:
+    def sample(self, rows: Integers, start: int, stop: int) -> np.ndarray:
         if isinstance(self.matrix, np.ndarray):
             return self.matrix[rows, start:stop].T
         gpu, n = self.gpu, len(rows) * (stop - start)
@@ -38,8 +38,8 @@ class CudaBinner:
         return self.gpu.empty(self.n_rows * bin_stride(self.n_features), np.uint8)
 
     def fill_bins(
-        self, bins: Any, features: NDArray[np.int32], edges: NDArray[np.float64], watch: Any
-    ) -> tuple[Any, Any, NDArray[np.int32], NDArray[np.float64]]:
+        self, bins: Buffer, features: Features, edges: Floats, watch: NDArray[np.uint8]
+    ) -> Binned:
         gpu, n_listed = self.gpu, len(features)
         ends = [gpu.upload(flip_keys(np.full(edges.size, end))) for end in (np.inf, -np.inf)]
         is_double, dtype = self.values.is_double, self.matrix.dtype
@@ -49,14 +49,14 @@ class CudaBinner:
         while n_found > room:
             room = n_found
             found = gpu.empty(room, np.int32), gpu.empty(room, np.float64)
-            strays = Strays(gpu.upload(watch), gpu.zeros(1, np.uint64), room, *found)
+            strays = DeviceStrays(gpu.upload(watch), gpu.zeros(1, np.uint64), room, *found)
             outputs = strays, bins, bin_stride(self.n_features), *ends
             gpu.launch("fill_bins", grid, self.values, *listed, *outputs, IS_DOUBLE=is_double)
             n_found = int(gpu.download(strays.n_found)[0])
         low, high = (flip_keys(gpu.download(e)).view(np.float64).reshape(edges.shape) for e in ends)
-        return low, high, gpu.download(found[0][:n_found]), gpu.download(found[1][:n_found])
+        return Binned(low, high, *(gpu.download(buffer[:n_found]) for buffer in found))
 
-    def distinct(self, feature: int) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
+    def distinct(self, feature: int) -> tuple[Floats, Integers]:
         gpu = self.gpu
         keys = gpu.empty(self.n_rows, np.uint64)
         gpu.launch("column_keys", blocks(self.n_rows), self.values, feature, keys)
@@ -67,7 +67,7 @@ class CudaBinner:
         n = len(values) - int(np.isnan(values[-1]))
         return values[:n], np.diff(gpu.download(starts)).astype(np.int64)[:n]
 
-    def wide_bins(self, feature: int, edges: NDArray[np.float64]) -> Buffer:
+    def wide_bins(self, feature: int, edges: Floats) -> Buffer:
         gpu = self.gpu
         bins, grid = gpu.empty(self.n_rows, np.uint32), blocks(self.n_rows)
         gpu.launch(

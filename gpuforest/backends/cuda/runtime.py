@@ -3,7 +3,8 @@
 import functools
 import math
 import operator
-from typing import Any
+from collections.abc import Callable
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -12,9 +13,13 @@ from gpuforest.backends.cuda import driver, layout, memory, residents, sources
 from gpuforest.backends.cuda.buffer import Buffer
 from gpuforest.backends.cuda.errors import CudaError
 from gpuforest.backends.cuda.signature import Signature, kernel_names
+from gpuforest.core.arrays import (
+    DeviceArray,
+)
 
 __all__ = ["MAX_GRID", "Buffer", "Gpu"]
 
+Result = TypeVar("Result")
 MAX_GRID = (2**31 - 1, 65535)
 
 
@@ -50,7 +55,7 @@ class Gpu:
     def wait(self) -> None:
         driver.wait(self.index)
 
-    def _allocating(self, function: Any, *args: Any) -> Any:
+    def _allocating(self, function: Callable[..., Result], *args: object) -> Result:
         """Models that are only kept for later give way to the work at hand."""
         while True:
             try:
@@ -111,7 +116,9 @@ class Gpu:
         """Inclusive sums, as int32."""
         return self._apply(driver.cumsum, counts, np.int32)
 
-    def _apply(self, function: Any, buffer: Buffer, dtype: DTypeLike) -> Buffer:
+    def _apply(
+        self, function: Callable[[DeviceArray], DeviceArray], buffer: Buffer, dtype: DTypeLike
+    ) -> Buffer:
         if buffer.dtype.kind not in "biu":
             raise TypeError(f"Only integers are sorted and summed here, not {buffer.dtype}.")
         if not buffer.size:
@@ -123,7 +130,7 @@ class Gpu:
             raise CudaError(f"A sort or scan failed on GPU {self.index}: {error}") from error
         return Buffer(driver.pointer_of(result), buffer.size, np.dtype(dtype))
 
-    def view(self, array: driver.DeviceArray) -> tuple[Buffer, int, tuple[int, ...]]:
+    def view(self, array: DeviceArray) -> tuple[Buffer, int, tuple[int, ...]]:
         """A strided array's span of memory, where its first element is, and its strides.
 
         The offset and the strides count elements. The array comes from `driver.as_device_array`.
@@ -147,7 +154,7 @@ class Gpu:
         size = sum(map(abs, reaches)) + 1
         return Buffer(pointer + -offset * itemsize, size, array.dtype), offset, strides
 
-    def export(self, buffer: Buffer, shape: tuple[int, ...]) -> driver.DeviceArray:
+    def export(self, buffer: Buffer, shape: tuple[int, ...]) -> DeviceArray:
         """The buffer's memory as an array for the user.
 
         Waits, since the user may go on to free or change the input on a stream of their own.
@@ -157,7 +164,9 @@ class Gpu:
         self.wait()
         return driver.wrap(buffer.pointer, shape, buffer.dtype)
 
-    def launch(self, name: str, grid: int | tuple[int, int], /, *args: Any, **defines: int) -> None:
+    def launch(
+        self, name: str, grid: int | tuple[int, int], /, *args: object, **defines: int
+    ) -> None:
         """Queue the kernel `name` on `grid` blocks of BLOCK threads."""
         source, signature = prepare(name, frozenset(defines.items()))
         arguments = signature.pack(args, self.index)

@@ -49,7 +49,7 @@ class _Pointer:
     dtype: np.dtype | None  # None for void*
     alignment = 8
 
-    def pack(self, value: Any, index: int) -> bytes:
+    def pack(self, value: object, index: int) -> bytes:
         if value is None:
             return bytes(8)
         if not isinstance(value, Buffer):
@@ -101,7 +101,7 @@ class Signature:
         declarations = dict(_KERNEL.findall(self._code))[name]
         self._parameters = self._parse(declarations.split(","), prefix="")
 
-    def pack(self, arguments: Sequence[Any], index: int) -> list[bytes]:
+    def pack(self, arguments: Sequence[object], index: int) -> list[bytes]:
         """The C value of each argument, for a launch on device `index`."""
         if len(arguments) != len(self._parameters):
             raise TypeError(

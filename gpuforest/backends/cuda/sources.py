@@ -7,10 +7,11 @@ header that was only included would go unseen.
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import get_type_hints
 
 import numpy as np
 
-from gpuforest.backends.cuda import layout
+from gpuforest.backends.cuda import layout, structs
 
 # Our name -> the C type and the dtype.
 SCALARS: dict[str, tuple[str, np.dtype]] = {
@@ -62,6 +63,7 @@ def assemble(file: str, defines: Mapping[str, int]) -> str:
     declared: set[str] = set()
     for name in layout.RECORDS:
         lines += _declare(name, declared)
+    lines += _declare_structs()
     lines += _inline(file, files(), set())
     return "\n".join(lines) + "\n"
 
@@ -100,6 +102,18 @@ def _declare(name: str, declared: set[str]) -> Iterator[str]:
     alignment = "alignas(16) " if record.itemsize == 16 and not nested else ""
     yield f"struct {alignment}{name} {{ {' '.join(members)} }};"
     yield f'static_assert(sizeof({name}) == {record.itemsize}, "{name} differs from its dtype");'
+
+
+def _declare_structs() -> Iterator[str]:
+    names: dict[object, str] = {int: "i64", float: "f64"}
+    for name, struct in vars(structs).items():
+        if hasattr(struct, "_fields"):
+            names[struct] = name.removeprefix("Device")
+            members = [
+                f"{names.get(kind) or kind.__metadata__[0]} {field};"
+                for field, kind in get_type_hints(struct, include_extras=True).items()
+            ]
+            yield f"struct {names[struct]} {{ {' '.join(members)} }};"
 
 
 def _inline(file: str, texts: Mapping[str, str], seen: set[str]) -> Iterator[str]:

@@ -6,7 +6,8 @@ import numpy as np
 
 from gpuforest.backends.cuda.layout import CHOICE, GROUP, ROW_WORDS, Scoring, blocks
 from gpuforest.backends.cuda.runtime import Buffer, Gpu
-from gpuforest.backends.cuda.structs import Level, Rules, Source
+from gpuforest.backends.cuda.structs import DeviceRules, DeviceSample, Level
+from gpuforest.backends.protocol import Rules
 from gpuforest.core.constants import N_BINS
 
 
@@ -20,11 +21,16 @@ class Counts(NamedTuple):
     n_small: int = 0
 
 
+def device_rules(rules: Rules, orders: Buffer, places: Buffer | None = None) -> DeviceRules:
+    limits = {name: value for name, value in rules._asdict().items() if name != "criterion"}
+    return DeviceRules(**limits, orders=orders, places=places)
+
+
 def choose_cuts(
     gpu: Gpu,
     scoring: Scoring,
-    source: Source,
-    rules: Rules,
+    sample: DeviceSample,
+    rules: DeviceRules,
     level: Level,
     counts: Counts,
     for_trees: bool,
@@ -37,10 +43,10 @@ def choose_cuts(
         counts.n_slots * rules.max_features * ROW_WORDS[scoring.KIND] * N_BINS, np.uint64
     )
     if counts.n_slabs:
-        gpu.launch("add_slabs", counts.n_slabs * n_groups, source, rules, level, slots, **defines)
+        gpu.launch("add_slabs", counts.n_slabs * n_groups, sample, rules, level, slots, **defines)
     choices = gpu.empty(counts.n_nodes * n_groups, CHOICE)
     chosen = gpu.empty(counts.n_nodes, CHOICE)
-    nodes, flag = (source, rules, level.nodes), int(for_trees)
+    nodes, flag = (sample, rules, level.nodes), int(for_trees)
     gpu.launch("search_groups", len(choices), *nodes, slots, flag, all_cuts, choices, **defines)
     gpu.launch("choose_cuts", len(chosen), *nodes, choices, flag, chosen, **defines)
     return chosen

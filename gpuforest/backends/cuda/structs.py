@@ -1,140 +1,169 @@
-"""The structs that kernels take by value. The launcher checks each against its declaration."""
+"""The structs that kernels take by value. Their C declarations are made from these classes.
 
-from typing import NamedTuple
+In C, a name loses its "Device"; `int` is i64 and `float` f64. None is a null pointer.
+"""
+
+from typing import Annotated, NamedTuple
 
 from gpuforest.backends.cuda.buffer import Buffer
 
+I32 = Annotated[int, "i32"]
 
-class Values(NamedTuple):
-    data: Buffer | None
+
+class DeviceMatrix(NamedTuple):
+    """Of float32 or float64. The offset and the strides count elements."""
+
+    data: Annotated[Buffer | None, "const void*"]
     offset: int
     row_stride: int
     feature_stride: int
     n_rows: int
     n_features: int
-    is_double: int
+    is_double: I32
 
     @property
     def shape(self) -> tuple[int, int]:
         return self.n_rows, self.n_features
 
 
-class Columns(NamedTuple):
-    values: Values
-    bins: Buffer
-    bin_stride: int
-    low: Buffer | None
-    high: Buffer | None
+class DeviceTable(NamedTuple):
+    matrix: DeviceMatrix
+    bins: Annotated[Buffer, "const u8*"]  # [row][feature]
+    bin_stride: int  # From row to row: a multiple of 8, so that eight bins are one load.
+    # [feature][bin]; 0 for the missing bin if the feature has missing values.
+    low: Annotated[Buffer | None, "const f64*"] = None
+    high: Annotated[Buffer | None, "const f64*"] = None
 
 
-class Weights(NamedTuple):
-    by_row: Buffer | None
-    by_class: Buffer | None = None
+class DeviceWeights(NamedTuple):
+    """A row weighs its draw count, or by_row[row], or its count times by_class[tree][class]."""
+
+    by_row: Annotated[Buffer | None, "const f64*"]
+    by_class: Annotated[Buffer | None, "const f64*"] = None
     n_classes: int = 0
 
 
-class Source(NamedTuple):
-    columns: Columns
-    weights: Weights
-    entries: Buffer
+class DeviceSample(NamedTuple):
+    table: DeviceTable
+    weights: DeviceWeights
+    entries: Annotated[Buffer, "const Entry*"]
 
 
-class Rules(NamedTuple):
-    max_features: int
-    max_depth: int
+class DeviceRules(NamedTuple):
+    """When a node may split, and on what. growth.Plan explains the fields from `orders` on."""
+
+    max_features: I32
+    max_depth: I32
     min_samples_split: int
     min_samples_leaf: int
     min_weight_leaf: float
-    orders: Buffer
-    places: Buffer | None
-    n_orders: int = 1
-    by_class: int = 0
-    rescale: int = 0
+    orders: Annotated[Buffer, "const i32*"]
+    # [shuffle][feature], the inverse of each order. Given if all features are drawn.
+    places: Annotated[Buffer | None, "const i32*"] = None
+    n_orders: I32 = 1
+    by_class: I32 = 0
+    rescale: I32 = 0
     sum_scale: float = 1.0
 
 
 class Level(NamedTuple):
-    nodes: Buffer
-    tile_nodes: Buffer
-    slab_nodes: Buffer
+    """Large nodes, cut into tiles; the largest also into slabs, whose histograms meet in a slot."""
+
+    nodes: Annotated[Buffer, "Node*"]
+    tile_nodes: Annotated[Buffer, "i32*"]
+    slab_nodes: Annotated[Buffer, "i32*"]
 
 
 class Sorted(NamedTuple):
-    entries: Buffer
-    weights: Weights
+    """A level's entries, in the order of one feature's wide bins."""
+
+    entries: Annotated[Buffer, "const Entry*"]
+    weights: DeviceWeights
     level: Level
-    keys: Buffer
-    order: Buffer
-    sums: Buffer
+    keys: Annotated[Buffer, "const u64*"]
+    order: Annotated[Buffer, "const i64*"]  # Sorts the keys.
+    sums: Annotated[Buffer, "i64*"]  # For each tile, a Stat of all rows and one of missing rows.
 
 
 class Queue(NamedTuple):
+    """The next level while it is filled."""
+
     level: Level
-    small: Buffer
-    counts: Buffer
+    small: Annotated[Buffer, "Node*"]
+    counts: Annotated[Buffer, "i32*"]  # One for each of layout.COUNTERS.
 
 
 class Marks(NamedTuple):
-    is_leaf: Buffer
-    buffer: Buffer
-    branches: Buffer
-    left_turns: Buffer
+    """By entry. A branch's `left_leaves` holds its start until leaves are numbered."""
+
+    is_leaf: Annotated[Buffer, "u8*"]
+    buffer: Annotated[Buffer, "u8*"]
+    branches: Annotated[Buffer, "Branch*"]
+    left_turns: Annotated[Buffer, "i32*"]  # From the root to the branch; -1 where a tree starts.
 
 
-class Leaves(NamedTuple):
-    even: Buffer
-    odd: Buffer
-    buffer: Buffer
-    starts: Buffer
+class LeafRows(NamedTuple):
+    even: Annotated[Buffer, "const Entry*"]
+    odd: Annotated[Buffer, "const Entry*"]
+    buffer: Annotated[Buffer, "const u8*"]
+    starts: Annotated[Buffer, "const i32*"]
     n_leaves: int
-    tree_starts: Buffer
+    tree_starts: Annotated[Buffer, "const i32*"]
     n_trees: int
 
 
 class LeafArrays(NamedTuple):
-    n_rows: Buffer
-    weight: Buffer
-    value: Buffer
-    variance: Buffer
-    first: Buffer | None
-    label: Buffer
+    """As in TreeArrays."""
+
+    n_rows: Annotated[Buffer, "u32*"]
+    weight: Annotated[Buffer, "f64*"]
+    value: Annotated[Buffer, "f64*"]
+    variance: Annotated[Buffer, "f64*"]
+    first: Annotated[Buffer | None, "const i32*"]  # None for regression.
+    label: Annotated[Buffer, "u16*"]
 
 
-class Rota(NamedTuple):
-    turns: Buffer | None = None
-    stand_ins: Buffer | None = None
-    cumulative: Buffer | None = None
-    turn_starts: Buffer | None = None
+class DeviceRota(NamedTuple):
+    """See backends/rota.py. All None if no row sits out."""
+
+    turns: Annotated[Buffer | None, "const u8*"] = None
+    stand_ins: Annotated[Buffer | None, "const u32*"] = None
+    cumulative: Annotated[Buffer | None, "const i64*"] = None
+    turn_starts: Annotated[Buffer | None, "const i64*"] = None
     n_stand_ins: int = 0
 
 
-class Draws(NamedTuple):
+class DeviceDraws(NamedTuple):
     n_rows: int
     n_draws: int
-    cumulative: Buffer | None
-    rota: Rota
-    seeds: Buffer | None = None
+    cumulative: Annotated[Buffer | None, "const i64*"]  # None if all rows are equally likely.
+    rota: DeviceRota
+    seeds: Annotated[Buffer | None, "const u64*"] = None
     n_trees: int = 0
 
-    def of_trees(self, seeds: Buffer) -> "Draws":
+    def of_trees(self, seeds: Buffer) -> "DeviceDraws":
         return self._replace(seeds=seeds, n_trees=len(seeds))
 
 
-class Strays(NamedTuple):
-    watch: Buffer
-    n_found: Buffer
+class DeviceStrays(NamedTuple):
+    """Cells of a watched feature that equal none of its edges. `n_found` may pass `room`."""
+
+    watch: Annotated[Buffer, "const u8*"]
+    n_found: Annotated[Buffer, "u64*"]
     room: int
-    places: Buffer
-    values: Buffer
+    places: Annotated[Buffer, "i32*"]
+    values: Annotated[Buffer, "f64*"]
 
 
-class Trees(NamedTuple):
-    starts: Buffer
-    n_trees: int
-    branches: Buffer
-    value: Buffer
-    first: Buffer | None
-    label: Buffer
+class DeviceTrees(NamedTuple):
+    """Trees end to end. Each has as many branches as leaves, the last unused."""
+
+    starts: Annotated[Buffer, "const i32*"]
+    n_trees: I32
+    branches: Annotated[Buffer, "const Branch*"]
+    value: Annotated[Buffer, "const f64*"]
+    first: Annotated[Buffer | None, "const i32*"]  # From the start of `value`; None for regression.
+    label: Annotated[Buffer, "const u16*"]
     n_outputs: int
 
     @property

@@ -3,19 +3,22 @@
 from collections.abc import Generator
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpuforest.backends.cuda import layout, memory, structs
 from gpuforest.backends.cuda.frontier import Frontier
 from gpuforest.backends.cuda.layout import bin_stride, blocks
-from gpuforest.backends.cuda.leaves import Batch, Grown, close_batch
+from gpuforest.backends.cuda.leaves import ClosedBatch, OpenBatch, close_batch
 from gpuforest.backends.cuda.parts import Downloads, Part
 from gpuforest.backends.cuda.runs import run_starts
 from gpuforest.backends.cuda.runtime import Buffer, Gpu
-from gpuforest.backends.growth import plan_growth
+from gpuforest.backends.cuda.split import device_rules
+from gpuforest.backends.growth import Plan, plan_growth
 from gpuforest.backends.protocol import Bootstrap, Rules, Table, Targets
 from gpuforest.backends.rota import rota_of
 from gpuforest.backends.sampling import balancing_weights
+from gpuforest.core.arrays import (
+    Seeds,
+)
 from gpuforest.core.constants import BRANCH, ENTRY
 from gpuforest.model.tree import Tree
 
@@ -23,35 +26,45 @@ MAX_BATCH_ROWS = 2**25  # Enough to fill any GPU; more would only delay download
 _MAX_BATCH_TREES = 2**12
 
 
-def upload_draws(gpu: Gpu, bootstrap: Bootstrap) -> structs.Draws:
+def upload_draws(gpu: Gpu, bootstrap: Bootstrap) -> structs.DeviceDraws:
     cumulative = gpu.upload(bootstrap.cumulative) if len(bootstrap.cumulative) else None
-    rota = structs.Rota()
+    rota = structs.DeviceRota()
     if bootstrap.rotates:
         own = rota_of(bootstrap)
-        rota = structs.Rota(
+        rota = structs.DeviceRota(
             turns=gpu.upload(own.turns),
             stand_ins=gpu.upload(own.stand_ins),
             cumulative=gpu.upload(own.cumulative),
             turn_starts=gpu.upload(own.turn_starts),
             n_stand_ins=len(own.stand_ins),
         )
-    return structs.Draws(bootstrap.n_rows, bootstrap.n_draws, cumulative, rota)
+    return structs.DeviceDraws(bootstrap.n_rows, bootstrap.n_draws, cumulative, rota)
 
 
-class Grower:
+def _upload_rules(gpu: Gpu, plan: Plan, n_features: int) -> structs.DeviceRules:
+    places = None
+    if plan.rules.max_features == n_features:
+        places = gpu.upload(plan.orders[:, :n_features].argsort().astype(np.int32))
+    return device_rules(plan.rules, gpu.upload(plan.orders), places)._replace(
+        n_orders=len(plan.orders),
+        by_class=plan.by_class,
+        rescale=plan.rescale,
+        sum_scale=plan.sum_scale,
+    )
+
+
+class CudaGrower:
     def __init__(self, gpu: Gpu, table: Table, targets: Targets, rules: Rules) -> None:
         self.gpu, self.targets = gpu, targets
         plan = self.plan = plan_growth(table, targets, rules)
         self.scoring = layout.scoring_of(plan.rules.criterion, plan.packed)
-        ends = gpu.upload(table.low), gpu.upload(table.high)
-        n_features, places = table.n_features, None
-        self.columns = structs.Columns(table.values, table.bins, bin_stride(n_features), *ends)
-        if plan.rules.max_features == n_features:
-            places = gpu.upload(plan.orders[:, :n_features].argsort().astype(np.int32))
-        orders = gpu.upload(plan.orders), places, len(plan.orders)
-        self.rules = structs.Rules(
-            *plan.rules[1:], *orders, plan.by_class, plan.rescale, plan.sum_scale
+        low, high, stride = (
+            gpu.upload(table.low),
+            gpu.upload(table.high),
+            bin_stride(table.n_features),
         )
+        self.table = structs.DeviceTable(table.values, table.bins, stride, low, high)
+        self.rules = _upload_rules(gpu, plan, table.n_features)
         self.y = gpu.upload(targets.y)
         self.weights = None if targets.weights is None else gpu.upload(targets.weights)
         self.rows = self.draws = None
@@ -60,9 +73,7 @@ class Grower:
         elif plan.order is not None:
             self.rows = gpu.upload(plan.order)
 
-    def trees(
-        self, seeds: NDArray[np.uint64], kept: list[Part] | None = None
-    ) -> Generator[Tree, None, None]:
+    def trees(self, seeds: Seeds, kept: list[Part] | None = None) -> Generator[Tree, None, None]:
         """Where there is room, a batch comes down while the next grows, and its copy on the device
         is added to `kept`."""
         most, spare = self._plan_batches(len(seeds))
@@ -92,7 +103,7 @@ class Grower:
         most = max(1, min(free // each, MAX_BATCH_ROWS // n_draws, _MAX_BATCH_TREES))
         return most, free - min(most, n_trees) * each
 
-    def _try_to_grow(self, seeds: NDArray[np.uint64], can_retry: bool) -> Grown | None:
+    def _try_to_grow(self, seeds: Seeds, can_retry: bool) -> ClosedBatch | None:
         try:
             return self._grow(seeds)
         except MemoryError:  # Another process may have taken what was free.
@@ -100,20 +111,15 @@ class Grower:
                 raise
         return None
 
-    def _sample(self, seeds: Buffer) -> tuple[Buffer, Buffer, structs.Weights]:
+    def _sample(self, seeds: Buffer) -> tuple[Buffer, Buffer, structs.DeviceWeights]:
         """The trees' entries, where each tree starts among them, and their weights."""
-        gpu, n_trees, n_draws, n_classes = (
-            self.gpu,
-            len(seeds),
-            self.plan.n_draws,
-            self.plan.n_classes,
-        )
-        n = n_trees * n_draws
+        gpu, n_trees, n_draws = self.gpu, len(seeds), self.plan.n_draws
+        n, n_classes = n_trees * n_draws, self.plan.n_classes
         if self.draws is None:
             entries = gpu.empty(n, ENTRY)
             gpu.launch("enter_rows", blocks(n), self.rows, n_draws, self.y, entries, n)
             starts = gpu.upload(np.arange(n_trees + 1, dtype=np.int32) * n_draws)
-            return entries, starts, structs.Weights(self.weights)
+            return entries, starts, structs.DeviceWeights(self.weights)
         draws = self.draws.of_trees(seeds)
         keys = gpu.empty(n, np.uint64)
         gpu.launch("draw_keys", blocks(n), draws, self.y if n_classes else None, keys)
@@ -125,9 +131,9 @@ class Grower:
         gpu.launch("enter_draws", blocks(len(entries)), keys, runs, len(entries), self.y, *outputs)
         if by_class is not None:
             by_class = gpu.upload(balancing_weights(gpu.download(by_class).reshape(n_trees, -1)))
-        return entries, starts, structs.Weights(None, by_class, n_classes)
+        return entries, starts, structs.DeviceWeights(None, by_class, n_classes)
 
-    def _grow(self, host_seeds: NDArray[np.uint64]) -> Grown:
+    def _grow(self, host_seeds: Seeds) -> ClosedBatch:
         gpu, seeds = self.gpu, self.gpu.upload(host_seeds)
         entries, tree_starts, weights = self._sample(seeds)
         n = len(entries)
@@ -137,6 +143,6 @@ class Grower:
             branches=gpu.empty(n, BRANCH),
             left_turns=gpu.empty(n, np.int32),
         )
-        batch = Batch((entries, gpu.empty(n, ENTRY)), tree_starts, weights, marks)
-        Frontier(gpu, self.scoring, self.columns, self.rules, batch).grow(seeds)
+        batch = OpenBatch((entries, gpu.empty(n, ENTRY)), tree_starts, weights, marks)
+        Frontier(gpu, self.scoring, self.table, self.rules, batch).grow(seeds)
         return close_batch(gpu, batch, self.plan.n_classes)

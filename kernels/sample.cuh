@@ -2,12 +2,6 @@
 #pragma once
 #include "frontier.cuh"
 
-struct Source {
-    Columns columns;
-    Weights weights;
-    const Entry* entries;
-};
-
 // A feature binned between a node's own extremes, when the table's bins cannot tell them apart.
 struct OwnBins {
     i64 least;
@@ -20,15 +14,15 @@ struct OwnBins {
 
 DEVICE OwnBins table_bins() { return {0, -1}; }
 
-DEVICE bool is_mixed(const Columns& columns, i64 feature, i32 bin) {
-    return columns.low[feature * N_BINS + bin] < columns.high[feature * N_BINS + bin];
+DEVICE bool is_mixed(const Table& table, i64 feature, i32 bin) {
+    return table.low[feature * N_BINS + bin] < table.high[feature * N_BINS + bin];
 }
 
 // Whole warp.
-DEVICE OwnBins own_bins(const Source& source, const Node& node, i32 feature) {
+DEVICE OwnBins own_bins(const Sample& sample, const Node& node, i32 feature) {
     i64 least = MAX_KEY, most = MIN_KEY;
     for (u32 i = node.start + lane(); i < (u32)node.stop; i += 32) {
-        const i64 key = key_at(source.columns.values, source.entries[i].row, feature);
+        const i64 key = key_at(sample.table.matrix, sample.entries[i].row, feature);
         if (key != MISSING_KEY) least = lesser(least, key), most = greater(most, key);
     }
     least = warp_reduce(least, Least());
@@ -56,7 +50,7 @@ struct Group {
 
 DEVICE u32 count_groups(const Rules& rules) { return (u32)(rules.max_features + GROUP - 1) / GROUP; }
 
-DEVICE Group group_of(const Source& source, const Rules& rules, const Node& node, i32 index) {
-    const Draw draw = draw_of(rules, node.key, source.columns.values.n_features);
+DEVICE Group group_of(const Sample& sample, const Rules& rules, const Node& node, i32 index) {
+    const Draw draw = draw_of(rules, node.key, sample.table.matrix.n_features);
     return {draw, index * GROUP, lesser(GROUP, rules.max_features - index * GROUP)};
 }
