@@ -9,44 +9,31 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest import constants
-from gpuforest.tables.levels import Level, families, in_order, in_words, level_of
-from gpuforest.tables.native import to_host
-from gpuforest.tables.values import (
-    CATEGORY,
-    DATETIME,
-    EMPTY,
-    NANOSECONDS,
-    NUMERIC,
-    TEMPORAL,
-    Values,
-    factorize,
-    kind_of,
-    pandas_name,
-    read_objects,
-)
-from gpuforest.tables.vectors import Vector, open_vector, read_vector
+from gpuforest.tables import values
+from gpuforest.tables.levels import Level, families, in_order, in_words, level_of, numpy_time
+from gpuforest.tables.native import Vector, to_host
+from gpuforest.tables.values import Array, Cells, kind_of
+from gpuforest.tables.vectors import open_vector, read_whole
 
 
-def as_labels(y: Any, n_rows: int) -> tuple[NDArray[Any], NDArray[np.float64]]:
+def as_labels(y: object, n_rows: int) -> tuple[Array, NDArray[np.float64]]:
     """The sorted classes, and each row's position among them."""
     vector = open_vector(y, "y")
-    values = read_vector(vector, "y", n_rows, are_labels=True)
-    if not n_rows or values.kind == EMPTY:
+    cells = read_whole(vector, "y", n_rows, are_labels=True)
+    if not n_rows:
         return np.empty(0), np.empty(0)
-    if values.kind == CATEGORY:
-        occurring = values.occurring()
-        _check_class_count(len(occurring))
-        found = _as_given([values.levels[code] for code in occurring.tolist()])
+    if cells.kind == values.CATEGORY:
+        cells = cells.compact()
+        _check_class_count(len(cells.levels))
+        found = _as_given(cells.levels)
         _check_discrete(found)
         classes, ranks = _sorted(found)
-        table = np.zeros(len(values.levels))
-        table[occurring] = ranks
-        codes = table.take(values.data)
+        codes = ranks.astype(np.float64).take(cells.data)
     else:
-        _check_discrete(values.data)
-        classes, codes = _rank(values.data)
-        if values.kind in TEMPORAL:
-            classes = _time_classes(vector, values._replace(data=classes), codes)
+        _check_discrete(cells.data)
+        classes, codes = _rank(cells.data)
+        if cells.kind in values.TEMPORAL:
+            classes = _time_classes(vector, cells._replace(data=classes), codes)
     if isinstance(vector, np.ndarray) and vector.dtype.kind in "USMm":
         classes = classes.astype(vector.dtype)
     elif isinstance(y, list | tuple) and isinstance(classes[0], str | bytes):
@@ -54,15 +41,15 @@ def as_labels(y: Any, n_rows: int) -> tuple[NDArray[Any], NDArray[np.float64]]:
     return classes, codes
 
 
-def as_classes(labels: Any) -> NDArray[Any]:
+def as_classes(given: object) -> Array:
     """A copy of labels that the user has put in order."""
-    labels = to_host(labels)
+    labels = to_host(given)
     if isinstance(labels, list | tuple) and not all(isinstance(label, str) for label in labels):
-        return _as_given(list(labels))
+        return _as_given(labels)
     return np.array(labels)
 
 
-def join_classes(parts: Sequence[NDArray[Any]]) -> tuple[NDArray[Any], NDArray[np.intp]]:
+def join_classes(parts: Sequence[Array]) -> tuple[Array, NDArray[np.intp]]:
     """The classes of a table from those of its partitions, and the position of each of those."""
     held = [families(_levels(part)) for part in parts]
     if (every := set.union(*held)) not in held:
@@ -75,13 +62,13 @@ def join_classes(parts: Sequence[NDArray[Any]]) -> tuple[NDArray[Any], NDArray[n
     return classes, ranks
 
 
-def positions_in(classes: Iterable[Any], labels: Iterable[Any]) -> NDArray[np.intp]:
+def positions_in(classes: Iterable[object], labels: Iterable[object]) -> NDArray[np.intp]:
     """The position in `classes` of the first that equals each label, or -1."""
     known = {level: code for code, level in reversed(list(enumerate(_levels(classes))))}
     return np.array([known.get(level, -1) for level in _levels(labels)], np.intp)
 
 
-def are_equal(y: Any, predicted: NDArray[Any], classes: NDArray[Any]) -> NDArray[np.bool_]:
+def are_equal(y: object, predicted: Array, classes: Array) -> NDArray[np.bool_]:
     """Whether each label of y is the one that was predicted from among `classes`."""
     given, codes = as_labels(open_vector(y, "y", column_ok=True), len(predicted))
     ours, theirs = families(_levels(classes)), families(_levels(given))
@@ -91,36 +78,36 @@ def are_equal(y: Any, predicted: NDArray[Any], classes: NDArray[Any]) -> NDArray
             "Convert y, or assign its labels to classes_."
         )
     if predicted.dtype == object:
-        rows, distinct = factorize(predicted.tolist())
+        rows, distinct = values.factorize(predicted.tolist())
         return positions_in(given, distinct)[rows] == codes
     unique = np.unique(predicted)
     return positions_in(given, unique)[np.searchsorted(unique, predicted)] == codes
 
 
-def _levels(labels: Iterable[Any]) -> list[Level]:
+def _levels(labels: Iterable[object]) -> list[Level]:
     return [level_of(label) for label in labels]
 
 
-def _sorted(labels: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.intp]]:
+def _sorted(labels: Array) -> tuple[Array, NDArray[np.intp]]:
     """np.unique with its inverse, for labels of any type."""
     if labels.dtype != object:
         return np.unique(labels, return_inverse=True)
     levels = _levels(labels)
     place = {level: index for index, level in enumerate(levels)}
-    classes = labels[[place[level] for level in in_order(place)]]
+    classes = labels[[place[level] for level in in_order(list(place))]]
     return classes, positions_in(classes, labels)
 
 
-def _as_given(labels: list[Any]) -> NDArray[Any]:
+def _as_given(labels: Sequence[Any]) -> Array:
     """An array of NumPy's own type where that holds the labels unchanged, or else of objects."""
     types = set(map(type, labels))
     if all(issubclass(cls, str | bytes) for cls in types):
         labels = _levels(labels)
-    elif all(kind_of(cls) in NUMERIC and cls is not Decimal for cls in types):
-        numbers = read_objects(labels).data
-        if numbers.tolist() == labels:
+    elif all(kind_of(cls) in values.NUMERIC and cls is not Decimal for cls in types):
+        numbers = values.read_objects(labels).data
+        if numbers.tolist() == list(labels):
             return numbers
-    elif set(map(pandas_name, types)) in ({"Timestamp"}, {"Timedelta"}):
+    elif set(map(values.pandas_name, types)) in ({"Timestamp"}, {"Timedelta"}):
         if not any(getattr(label, "tzinfo", None) for label in labels):
             return np.array([label.asm8 for label in labels])
     elif types in ({np.datetime64}, {np.timedelta64}):
@@ -128,7 +115,7 @@ def _as_given(labels: list[Any]) -> NDArray[Any]:
     return np.fromiter(labels, object, len(labels))
 
 
-def _time_classes(vector: Vector, distinct: Values, codes: NDArray[np.float64]) -> NDArray[Any]:
+def _time_classes(vector: Vector, distinct: Cells, codes: NDArray[np.float64]) -> Array:
     """NumPy's types for its own and for those of a frame that match them; else the objects."""
     if isinstance(vector, np.ndarray):
         is_numpy = vector.dtype != object
@@ -139,13 +126,13 @@ def _time_classes(vector: Vector, distinct: Values, codes: NDArray[np.float64]) 
         rows[codes.astype(np.intp)] = np.arange(len(codes))
         some = vector[rows]
         examples = list(some) if isinstance(some, np.ndarray) else some.to_list()
-        if kind_of(examples[0].__class__) in TEMPORAL:  # Arrow gives periods as integers.
+        if kind_of(examples[0].__class__) in values.TEMPORAL:  # Arrow gives periods as integers.
             return _as_given(examples)
-    unit = next(unit for unit, tick in NANOSECONDS.items() if tick == distinct.tick)
-    return distinct.data.astype(f"{'M' if distinct.kind == DATETIME else 'm'}8[{unit}]")
+    unit = next(unit for unit, tick in values.NANOSECONDS.items() if tick == distinct.tick)
+    return distinct.data.astype(numpy_time(distinct.kind, unit))
 
 
-def _check_discrete(data: NDArray[Any]) -> None:
+def _check_discrete(data: Array) -> None:
     if data.dtype.kind == "f":
         odd = (data != np.floor(data)) | np.isinf(data)
         if odd.any():
@@ -163,7 +150,7 @@ def _check_class_count(count: int) -> None:
         )
 
 
-def _rank(data: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.float64]]:
+def _rank(data: Array) -> tuple[Array, NDArray[np.float64]]:
     """np.unique with its inverse, for whole numbers; by a table where their range is short."""
     low, high = int(data.min()), int(data.max())
     if high - low > 4 * constants.MAX_CLASSES or max(-low, high) >= 2**53:

@@ -3,38 +3,31 @@
 import math
 from collections.abc import Callable, Sequence
 from fractions import Fraction
-from typing import Any, NamedTuple
+from functools import cached_property
+from numbers import Real
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuforest.tables import text
-from gpuforest.tables.codebook import changed
+from gpuforest.tables import text, values
 from gpuforest.tables.levels import (
+    STRINGS,
     Level,
     Moment,
     each_level,
     families,
+    family,
     family_of_kind,
     in_words,
+    level_of,
     levels_of,
 )
-from gpuforest.tables.messages import ColumnError
-from gpuforest.tables.values import (
-    BOOLEAN,
-    CATEGORY,
-    DATETIME,
-    EMPTY,
-    INTEGER,
-    NUMBER,
-    NUMERIC,
-    TEMPORAL,
-    Values,
-    read_objects,
-)
+from gpuforest.tables.matrix import Encoder
+from gpuforest.tables.messages import ColumnError, changed, quote
+from gpuforest.tables.values import CATEGORY, INTEGER, NUMBER, NUMERIC, TEMPORAL, Array, Cells
 
-# Turns the rows from `start` to `stop` of a column into matrix values, of any real type.
-Encoder = Callable[[int, int], NDArray[Any]]
+Decoded = float | np.datetime64 | np.timedelta64
 
 _LISTED_CATEGORIES = 4  # A longer list does not fit in a plot's box.
 
@@ -61,43 +54,40 @@ class Column(NamedTuple):
         """Whether the user's numbers are the matrix values."""
         return self.kind in NUMERIC and not self.origin
 
-    def encoder(self, values: Values) -> Encoder:
-        """For a column of numbers or times. Checks that `values` are of its family."""
-        if values.kind in NUMERIC and values.missing is None and self.is_plain:
-            return lambda start, stop: values.data[start:stop]
-        family = family_of_kind(self.kind, self.zone)
-        if values.kind == CATEGORY:
-            held = values.compact()
-            levels = _read_levels(family, held.levels)
+    def encoder(self, cells: Cells) -> Encoder:
+        """For a column of numbers or times. Checks that `cells` are of its family."""
+        if cells.kind in NUMERIC and cells.missing is None and self.is_plain:
+            return lambda start, stop: cells.data[start:stop]
+        fitted, given = family_of_kind(self.kind, self.zone), family_of_kind(cells.kind, cells.zone)
+        if cells.kind == CATEGORY:
+            held = cells.compact()
             table = np.full(len(held.levels) + 1, np.nan)
-            table[:-1] = self.encoder(levels)(0, len(held.levels))
+            table[:-1] = self.encoder(_read_as(fitted, held.levels))(0, len(held.levels))
             return lambda start, stop: table.take(held.data[start:stop])
-        if self.needs_integers and values.kind == NUMBER and not values.all_missing():
+        if given == fitted and not (self.needs_integers and cells.kind == NUMBER):
+            return lambda start, stop: self.shift(cells.rows(start, stop))
+        if cells.all_missing():
+            return all_missing
+        if given == fitted:
             raise ColumnError(
                 "held integers at fit that floats cannot tell apart, but now holds floats. Keep "
                 'them integers; beside missing values, pandas needs the type "Int64" for that.'
             )
-        if values.kind != EMPTY and family_of_kind(values.kind, values.zone) == family:
-            return lambda start, stop: self.shift(values.rows(start, stop))
-        if values.all_missing():
-            return all_missing
-        row = int(values.is_missing().argmin())
-        (example,) = each_level(values.rows(row, row + 1))
-        raise changed(family, family_of_kind(values.kind, values.zone), example)
+        row = int(cells.is_missing().argmin())
+        raise changed(fitted, given, *each_level(cells.rows(row, row + 1)))
 
-    def shift(self, values: Values) -> NDArray[np.float64]:
+    def shift(self, cells: Cells) -> NDArray[np.float64]:
         """Matrix values for anything but categories."""
-        if values.kind == NUMBER:
+        if cells.kind == NUMBER:
             near = float(self.origin)
-            return (values.data.astype(np.float64) - near) - float(self.origin - int(near))
-        if values.missing is None:
-            return self._shift_whole(values.data, values.tick)
-        shifted = np.full(len(values.data), np.nan)
-        present = ~values.missing
-        shifted[present] = self._shift_whole(values.data[present], values.tick)
+            return (cells.data.astype(np.float64) - near) - float(self.origin - int(near))
+        if cells.missing is None:
+            return self._shift_whole(cells.data, cells.tick)
+        shifted, present = np.full(len(cells.data), np.nan), ~cells.missing
+        shifted[present] = self._shift_whole(cells.data[present], cells.tick)
         return shifted
 
-    def _shift_whole(self, counts: NDArray[Any], tick: int) -> NDArray[np.float64]:
+    def _shift_whole(self, counts: Array, tick: int) -> NDArray[np.float64]:
         """Whole steps and the rest are found in integers, so the input's unit cannot matter."""
         if not len(counts) or (self.origin, self.step, tick) == (0, 1, 1):
             return counts.astype(np.float64)
@@ -108,34 +98,31 @@ class Column(NamedTuple):
             if low >= -(2**63) and high < 2**63:
                 # The result fits, so wrapping on the way to it does no harm.
                 wrapped = counts.astype(np.uint64) * np.uint64(scale) - np.uint64(origin % 2**64)
+                offsets: Array = wrapped.view(np.int64)
                 if step == 1:
-                    return wrapped.view(np.int64).astype(np.float64)
-                whole: Any = wrapped.view(np.int64) // step
-                return whole + (wrapped.view(np.int64) - whole * step) / step
+                    return offsets.astype(np.float64)
+                steps: Array = offsets // step
+                return steps + (offsets - steps * step) / step
         parts = (divmod(count * scale - origin, step) for count in counts.tolist())
         return np.array([whole + rest / step for whole, rest in parts])
 
-    def decode(self, value: float) -> Any:
+    def decode(self, value: float) -> Decoded:
         value = float(value)
         if self.kind in TEMPORAL and math.isnan(value):
-            return (
-                np.datetime64("NaT", "s") if self.kind == DATETIME else np.timedelta64("NaT", "s")
-            )
+            return (np.datetime64 if self.kind == values.DATETIME else np.timedelta64)("NaT", "s")
         if not math.isfinite(value) or not (self.origin or self.kind in TEMPORAL):
             return value
         count = self.origin + math.floor(Fraction(value) * self.step)
         return Moment(self.kind, count).to_numpy() if self.kind in TEMPORAL else count
 
     def describe(self, name: str, threshold: float) -> str:
-        if threshold == math.inf:
-            return f"{name} is not missing"
-        if threshold == -math.inf:
-            return f"{name} <= -inf"
+        if math.isinf(threshold):
+            return f"{name} is not missing" if threshold > 0 else f"{name} <= -inf"
         if self.kind == NUMBER or not self.float32_merges:  # Whole values are shown in full.
             threshold = _shortened(threshold)
         if self.categories is not None:
             return self._describe_categories(name, self.categories, math.floor(threshold) + 1)
-        if self.kind == BOOLEAN and 0 <= threshold < 1:
+        if self.kind == values.BOOLEAN and 0 <= threshold < 1:
             return f"{name} is False"
         if self.kind in (INTEGER, *TEMPORAL):
             count = self.origin + math.floor(threshold) * self.step
@@ -162,16 +149,106 @@ def _shortened(threshold: float) -> float:
     return float(str(narrow)) + 0.0 if narrow < following and np.isfinite(narrow) else threshold
 
 
-def _read_levels(family: str, items: Sequence[Any]) -> Values:
-    """Categories or text as plain values, one for each."""
-    if items and all(issubclass(cls, str) for cls in set(map(type, items))):
-        values = text.read_as(family, items)
-    else:
-        values = read_objects(list(items))
-    if values is None or values.kind == CATEGORY:
-        raise changed(family, in_words(families(levels_of(items))), items[0])
-    return values
+def _read_as(fitted: str, items: Sequence[Level]) -> Cells:
+    cells = text.read_as(fitted, items)
+    if cells is None:
+        odd = level_of(text.misfit(fitted, items))
+        raise changed(fitted, family(odd), odd)
+    return cells
 
 
 def all_missing(start: int, stop: int) -> NDArray[np.float64]:
     return np.full(stop - start, np.nan)
+
+
+class Codebook:
+    """Finds the codes of a category column. Unless `by_value`, text stands for all but numbers."""
+
+    def __init__(self, levels: Sequence[Level], by_value: bool) -> None:
+        self._levels, self._by_value = levels, by_value
+        self._codes = dict(zip(levels, range(len(levels)), strict=True))
+        self._dtype = np.float32 if len(levels) <= values.EXACT_32 else np.float64
+
+    def encoder(self, cells: Cells, warn: Callable[[str], None]) -> Encoder:
+        if cells.kind != CATEGORY:
+            cells = _as_categories(cells)
+        elif len(cells.data) < len(cells.levels) // 16:
+            cells = cells.compact()
+        codes = list(map(self._codes.get, levels_of(cells.levels)))
+        if None in codes:
+            cells = cells.compact()  # Only the levels that occur may be refused.
+            keys = self._keys(cells.levels)
+            codes = list(map(self._codes.get, keys))
+            if len(cells.data) >= text.FEW_ROWS and (problem := self._unseen(cells.data, keys)):
+                warn(problem)
+        table = np.array([*codes, None], self._dtype)  # None becomes NaN.
+        return lambda start, stop: table.take(cells.data[start:stop])
+
+    @cached_property
+    def _families(self) -> set[str]:
+        return families(self._levels)
+
+    def _keys(self, items: Sequence[Level]) -> Sequence[Level]:
+        """What to look up for items that may be of another type. None is a missing value."""
+        is_text = self._families == {STRINGS}
+        is_plain = (isinstance(item, Real | bytes | Moment) for item in items)
+        if is_text and not self._by_value and not all(is_plain):
+            items = [item if isinstance(item, str) else str(item) for item in items]
+        levels = levels_of(items)
+        if text.are_strings(levels):
+            return levels if is_text else self._read_text(levels)
+        if self._families.isdisjoint(given := families(levels)):
+            raise changed(in_words(self._families), in_words(given), levels[0])
+        return levels
+
+    def _read_text(self, texts: Sequence[str]) -> Sequence[Level]:
+        """Strings for categories that are not all strings, as a CSV or JSON file has them."""
+        fitted = in_words(self._families)
+        if fitted in text.READERS:
+            return each_level(_read_as(fitted, texts))
+        keys = [item if item in self._codes else self._by_text.get(item, item) for item in texts]
+        unknown = [key for key in keys if key not in self._codes]
+        if unknown and STRINGS not in self._families:
+            raise changed(fitted, STRINGS, unknown[0])
+        return keys
+
+    @cached_property
+    def _by_text(self) -> dict[str, Level]:
+        return {str(level): level for level in self._levels}
+
+    @cached_property
+    def _by_spelling(self) -> dict[Level, Level]:
+        return {_spelling(level): level for level in self._levels}
+
+    def _unseen(self, indices: Array, keys: Sequence[Level]) -> str | None:
+        """What to say if most rows are unseen, or many differ from a level only in spelling."""
+        counts = np.bincount(indices[indices >= 0], minlength=len(keys))
+        present = [j for j, key in enumerate(keys) if key is not None]
+        new = [j for j in present if keys[j] not in self._codes]
+        n_present, n_new = counts[present].sum(), counts[new].sum()
+        misspelled = (j for j in new if _spelling(keys[j]) in self._by_spelling)
+        odd = new if 2 * n_new > n_present else list(misspelled)
+        if counts[odd].sum() < max(text.FEW_ROWS // 2, n_present / 20):
+            return None
+        commonest = keys[odd[counts[odd].argmax()]]
+        known = self._by_spelling.get(_spelling(commonest), self._levels[0])
+        return (
+            f"holds values that the fit did not see in {n_new:,} of {len(indices):,} rows, "
+            f"such as {quote(commonest)}, where the fit had values such as {quote(known)}. "
+            "They count as missing. Write them as at fit, or fit again."
+        )
+
+
+def _spelling(level: Level) -> Level:
+    return level.strip().casefold() if isinstance(level, str) else level
+
+
+def _as_categories(cells: Cells) -> Cells:
+    """Plain numbers or times, as which categories come back from a file or a row."""
+    if len(cells.data) <= 16:
+        return values.categories(*values.factorize(each_level(cells)))
+    present = ~cells.is_missing()
+    distinct, ranks = np.unique(cells.data[present], return_inverse=True)
+    codes = np.full(len(present), -1)
+    codes[present] = ranks
+    return values.categories(codes, each_level(cells._replace(data=distinct, missing=None)))

@@ -1,19 +1,43 @@
-"""Learn a schema from a table, or from surveys of its partitions."""
+"""Learn a schema: summarize each column, whole or by partition, and settle its encoding."""
 
 import contextlib
-import functools
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+import graphlib
+import itertools
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, cast
+
+import numpy as np
 
 from gpuforest.backends.protocol import Matrix
+from gpuforest.tables import text, values
 from gpuforest.tables.column import Column
-from gpuforest.tables.levels import Level
+from gpuforest.tables.levels import Level, families, family_of_kind, in_order, in_words, levels_of
 from gpuforest.tables.matrix import from_numbers, reach_of
 from gpuforest.tables.messages import ColumnError, Labels, blame, warn
 from gpuforest.tables.schema import Schema
-from gpuforest.tables.source import Source, open_table
-from gpuforest.tables.summary import Summary, require_distinct, settle, summarize
-from gpuforest.tables.values import CATEGORY, EMPTY, EXACT_64, INTEGER, KIND_OF_DTYPE, NUMBER
+from gpuforest.tables.source import InputTable, open_table, require_cells
+from gpuforest.tables.values import CATEGORY, EMPTY, EXACT_64, INTEGER, NUMBER, Array, Cells
+
+_MAX_WITNESSES = 4096  # Distinct values that a partition's summary keeps of one column.
+_MERGED = (
+    "has distinct values that float64 cannot tell apart, even after subtracting an origin. "
+    "Round them to a coarser unit, or replace values that stand for 'missing' with nulls."
+)
+
+
+class Summary(NamedTuple):
+    """Part of a column. Integers and times are described in ones and nanoseconds."""
+
+    kind: str
+    levels: Sequence[Level] = ()
+    ordered: bool = False
+    n_strings: int = 0  # Rows of text that nobody declared as categories.
+    zone: str | None = None
+    low: int = 0
+    high: int = 0
+    step: int = 1  # Divides a day, and every difference between two times.
+    witnesses: Cells | None = None  # The values on which merging is tested.
 
 
 class Survey(NamedTuple):
@@ -24,62 +48,56 @@ class Survey(NamedTuple):
     summaries: tuple[Summary, ...]
 
 
-def learn(X: Any, *, one_column_ok: bool = False) -> tuple[Schema, Matrix]:
+def learn(X: object, *, one_column_ok: bool = False) -> tuple[Schema, Matrix]:
     """The schema of a training table, and its matrix. `Schema.with_merging` completes it."""
-    source = open_table(X, one_column_ok)
-    source.require_cells()
-    if (numbers := source.numbers) is not None:
-        kind = KIND_OF_DTYPE[numbers.dtype.kind]
-        reach = reach_of(numbers) if kind == INTEGER else 0
+    table = open_table(X, one_column_ok)
+    require_cells(table.n_rows, table.n_columns)
+    if table.numbers is not None:
+        kind = values.KIND_OF_DTYPE[table.numbers.dtype.kind]
+        reach = reach_of(table.numbers) if kind == INTEGER else 0
         if reach <= EXACT_64:
-            return Schema((Column(kind),) * source.n_columns), from_numbers(numbers, reach)
-    positions = range(source.n_columns)
-    columns = tuple(_settle([_summarize(source, j)], source.labels, j) for j in positions)
-    schema = Schema(columns, source.labels)
-    if numbers is not None and all(column.is_plain for column in columns):
-        return schema, from_numbers(numbers, reach)
-    return schema, schema.build(source, positions)
+            return Schema((Column(kind),) * table.n_columns), from_numbers(table.numbers, reach)
+    positions = range(table.n_columns)
+    columns = tuple(_settle([_summarize(table, j)], table.labels, j) for j in positions)
+    schema = Schema(columns, table.labels)
+    return schema, schema.build(table, positions)
 
 
-def learn_more(schema: Schema, X: Any, owner: str) -> tuple[Schema, Matrix]:
+def learn_more(schema: Schema, X: object, owner: str) -> tuple[Schema, Matrix]:
     """As `learn`, for a warm start. Only a column that had no value yet can change."""
-    source, positions = schema.open(X, owner)
+    table, positions = schema.open(X, owner)
     columns = list(schema.columns)
     for j, column in enumerate(columns):
         if column.kind == EMPTY:
-            columns[j] = _settle([_summarize(source, positions[j])], schema.labels, j)
+            columns[j] = _settle([_summarize(table, positions[j])], schema.labels, j)
     learned = Schema(tuple(columns), schema.labels)
     matrix = learned.encode(X, owner=owner)
-    if source.numbers is None or source.numbers.dtype.kind != "f":
-        for j, column in enumerate(columns):
-            if column.kind not in (CATEGORY, EMPTY):
-                summary = _summarize(source, positions[j])
-                with _blaming(schema.labels, j):
-                    require_distinct(column, summary)
+    for j, column in enumerate([] if _is_float_array(table) else columns):
+        if column.kind != CATEGORY and _merges(column, [_summarize(table, positions[j])]):
+            raise blame(schema.labels, j, _MERGED)
     return learned, matrix
 
 
-def survey(X: Any) -> Survey:
+def survey(X: object) -> Survey:
     """Summarize one partition, which may have no rows."""
-    source = open_table(X)
-    if source.n_rows and source.numbers is not None and source.numbers.dtype.kind == "f":
-        return Survey(source.n_rows, None, (Summary(NUMBER),) * source.n_columns)
-    summaries = tuple(_summarize(source, j).shrunk() for j in range(source.n_columns))
-    return Survey(source.n_rows, source.labels, summaries)
+    table = open_table(X)
+    if table.n_rows and _is_float_array(table):
+        return Survey(table.n_rows, None, (Summary(NUMBER),) * table.n_columns)
+    summaries = tuple(_shrunk(_summarize(table, j)) for j in range(table.n_columns))
+    return Survey(table.n_rows, table.labels, summaries)
 
 
 def merge_surveys(surveys: Iterable[Survey]) -> Schema:
     """The schema of the table that the partitions make together."""
     parts = [part for part in surveys if part.n_rows]
-    if not parts or not parts[0].summaries:
-        raise ValueError(
-            f"Found a table with 0 {'feature' if parts else 'sample'}(s) "
-            "while a minimum of 1 is required."
-        )
+    require_cells(sum(part.n_rows for part in parts), len(parts[0].summaries) if parts else 0)
     labels = parts[0].labels
-    aligned = [_aligned(part, parts[0]) for part in parts]
-    by_column = enumerate(zip(*aligned, strict=True))
+    by_column = enumerate(zip(*(_aligned(part, parts[0]) for part in parts), strict=True))
     return Schema(tuple(_settle(summaries, labels, j) for j, summaries in by_column), labels)
+
+
+def _is_float_array(table: InputTable) -> bool:
+    return table.numbers is not None and table.numbers.dtype.kind == "f"
 
 
 def _aligned(part: Survey, first: Survey) -> tuple[Summary, ...]:
@@ -95,22 +113,170 @@ def _aligned(part: Survey, first: Survey) -> tuple[Summary, ...]:
     )
 
 
-def _summarize(source: Source, position: int) -> Summary:
-    if source.on_gpu and (kind := source.on_gpu.plain_kind(position)):
+# Summaries
+
+
+def _summarize(table: InputTable, position: int) -> Summary:
+    if table.on_gpu and (kind := table.on_gpu.plain_kind(position)):
         return Summary(kind)
-    values = source.read(position)
-    with _blaming(source.labels, position):
-        return summarize(values)
+    cells = table.read(position)
+    if cells.merged:
+        raise blame(table.labels, position, _MERGED)
+    return _summary_of(cells)
+
+
+def _summary_of(cells: Cells) -> Summary:
+    if cells.all_missing():
+        return Summary(EMPTY)
+    if cells.kind == CATEGORY:
+        levels = levels_of((cells if cells.ordered else cells.compact()).levels)
+        n_strings = int(np.count_nonzero(cells.data >= 0)) if cells.is_text else 0
+        return Summary(CATEGORY, levels, cells.ordered, n_strings)
+    if cells.kind in (NUMBER, values.BOOLEAN):
+        return Summary(cells.kind)
+    counts = cells.data if cells.missing is None else cells.data[~cells.missing]
+    return Summary(
+        cells.kind,
+        zone=cells.zone,
+        low=int(counts.min()) * cells.tick,
+        high=int(counts.max()) * cells.tick,
+        step=1 if cells.kind == INTEGER else _common_step(counts, cells.tick),
+        witnesses=Cells(cells.kind, counts, tick=cells.tick),
+    )
+
+
+def _common_step(counts: Array, tick: int) -> int:
+    """The longest time that divides both a day and every difference between the counts."""
+    step, rest = values.DAY // tick, counts
+    while step > 1 and len(rest):
+        step = math.gcd(step, *(count - int(counts[0]) for count in rest[:256].tolist()))
+        rest = rest[rest - rest // step * step != int(counts[0]) % step]
+    return step * tick
+
+
+def _shrunk(summary: Summary) -> Summary:
+    """With few witnesses: the ends, where floats are sparsest, and the closest pairs."""
+    if summary.witnesses is None:
+        return summary
+    kept = _distinct(summary.witnesses.data)
+    if len(kept) > _MAX_WITNESSES:
+        quarter = _MAX_WITNESSES // 4
+        gaps = np.diff(kept if kept.dtype == object else kept.astype(np.uint64))
+        pairs = np.argpartition(gaps, quarter)[:quarter]
+        ends = [kept[:quarter], kept[-quarter:]]
+        kept = _distinct(np.concatenate([*ends, kept[pairs], kept[pairs + 1]]))
+    return summary._replace(witnesses=summary.witnesses._replace(data=kept))
+
+
+def _distinct(data: Array) -> Array:
+    ranked = np.sort(data)  # Several times faster on many distinct integers than np.unique.
+    return ranked[np.concatenate([[True], ranked[1:] != ranked[:-1]])]
+
+
+# Encodings
 
 
 def _settle(summaries: Sequence[Summary], labels: Labels, position: int) -> Column:
-    with _blaming(labels, position):
-        return settle(summaries, functools.partial(warn, labels, position))
-
-
-@contextlib.contextmanager
-def _blaming(labels: Labels, position: int) -> Iterator[None]:
+    """Text is judged here, as a whole, since one partition may hold its only stray value."""
+    parts = [part for part in summaries if part.kind != EMPTY]
+    others = [part for part in parts if not part.n_strings]
+    is_declared = any(part.kind == CATEGORY for part in others)
+    texts = [] if is_declared else cast("Sequence[str]", _all_levels(parts))
+    if texts and (cells := text.interpret(texts)):
+        with contextlib.suppress(ColumnError):  # Values that would merge stay text.
+            return _settle_parts([*others, _summary_of(cells)])
     try:
-        yield
+        column = _settle_parts(parts)
     except ColumnError as error:
         raise blame(labels, position, error) from None
+    if texts and (problem := text.doubt(texts, sum(part.n_strings for part in parts))):
+        warn(labels, position, problem)
+    return column
+
+
+def _all_levels(parts: Sequence[Summary]) -> Sequence[Level]:
+    if len(parts) == 1 and parts[0].n_strings:
+        return parts[0].levels  # Distinct already, and there may be millions.
+    return list(dict.fromkeys(itertools.chain.from_iterable(part.levels for part in parts)))
+
+
+def _settle_parts(parts: Sequence[Summary]) -> Column:
+    kinds = {part.kind for part in parts}
+    if len(parts) > 1:
+        held = [families(part.levels) or {family_of_kind(part.kind, part.zone)} for part in parts]
+        every = set.union(*held)
+        if every not in held or (CATEGORY in kinds and len(kinds) > 1):
+            raise ColumnError(
+                f"holds {in_words(every if len(every) > 1 else kinds)} in different partitions. "
+                "Give it one type when reading the files."
+            )
+    if kinds == {CATEGORY}:
+        is_ordered = all(part.ordered for part in parts)
+        levels = _declared_order(parts) if is_ordered else in_order(_all_levels(parts))
+        return Column(CATEGORY, tuple(levels), is_ordered, by_value=True)
+    if NUMBER in kinds:
+        if _merges(Column(NUMBER), parts):
+            raise ColumnError(_MERGED)
+        return Column(NUMBER)
+    if kinds <= {values.BOOLEAN}:
+        return Column(values.BOOLEAN if kinds else EMPTY)
+    return _settle_whole([part for part in parts if part.kind != values.BOOLEAN])
+
+
+def _declared_order(parts: Sequence[Summary]) -> Iterable[Level]:
+    orders = dict.fromkeys(tuple(dict.fromkeys(part.levels)) for part in parts)
+    if len(orders) == 1:
+        return next(iter(orders))
+    sorter = graphlib.TopologicalSorter[Level](dict.fromkeys(_all_levels(parts), ()))
+    for order in orders:
+        for earlier, later in itertools.pairwise(order):
+            sorter.add(later, earlier)
+    try:
+        return list(sorter.static_order())
+    except graphlib.CycleError:
+        raise ColumnError(
+            "has its categories in different orders in different partitions. Declare one order."
+        ) from None
+
+
+def _settle_whole(parts: Sequence[Summary]) -> Column:
+    kind = parts[0].kind
+    low, high = min(part.low for part in parts), max(part.high for part in parts)
+    step = math.gcd(*(part.step for part in parts), *(part.low - low for part in parts))
+    zones = {part.zone for part in parts}
+    column = Column(kind, step=step, zone=zones.pop() if len(zones) == 1 else "UTC")
+    if kind == INTEGER and max(-low, high) <= EXACT_64:
+        return column
+    # The first origin that is exact in float32 or else float64; failing that, the first that
+    # merges nothing. An end of the range suits values that lie far from one outlier.
+    middle = low + (high - low) // step // 2 * step
+    origins = [0, low, middle, high] if kind == INTEGER else [low, middle, high]
+    limits = values.EXACT_32 * step, EXACT_64 * step
+    exact = (x for limit in limits for x in origins if max(high - x, x - low) <= limit)
+    distinct = (x for x in origins if not _has_gap(column._replace(origin=x), parts, 0))
+    origin = next(itertools.chain(exact, distinct), None)
+    if origin is None:
+        raise ColumnError(_MERGED)
+    column = column._replace(origin=origin)
+    if kind != INTEGER or not origin:
+        return column
+    return column._replace(needs_integers=_has_gap(column, parts, math.ulp(max(-low, high))))
+
+
+def _merges(column: Column, parts: Sequence[Summary]) -> bool:
+    """Whether an encoding that was made for other values merges these integers or times."""
+    origin, limit = column.origin, EXACT_64 * column.step
+    whole = [part for part in parts if part.witnesses]
+    far = [part for part in whole if max(origin - part.low, part.high - origin) >= limit]
+    return bool(far) and _has_gap(column, far, 0)
+
+
+def _has_gap(column: Column, parts: Sequence[Summary], gap: float) -> bool:
+    """Whether two distinct values are at most `gap` apart in the matrix."""
+    witnesses = [part.witnesses for part in parts if part.witnesses]
+    if len({(each.data.dtype, each.tick) for each in witnesses}) > 1:
+        witnesses = [Cells(each.kind, each.data.astype(object) * each.tick) for each in witnesses]
+    counts = np.concatenate([each.data for each in witnesses])
+    samples = counts[:_MAX_WITNESSES], counts  # The first rows often tell.
+    encoded = (column.shift(witnesses[0]._replace(data=_distinct(some))) for some in samples)
+    return any((np.diff(each) <= gap).any() for each in encoded)

@@ -9,27 +9,13 @@ import decimal
 import numbers
 import zoneinfo
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from gpuforest.tables.values import (
-    BOOLEAN,
-    CATEGORY,
-    DATETIME,
-    DURATION,
-    INTEGER,
-    NANOSECONDS,
-    NUMBER,
-    NUMERIC,
-    TEMPORAL,
-    TIME,
-    Values,
-    is_missing,
-    kind_of,
-    nanoseconds,
-)
+from gpuforest.tables import values
+from gpuforest.tables.values import DATETIME, DURATION, NANOSECONDS, TEMPORAL, TIME, Cells
 
 Level = Hashable
 
@@ -39,50 +25,44 @@ NAIVE, ZONED = "dates without a time zone", "dates with a time zone"
 DURATIONS, TIMES, OBJECTS = "durations", "times of day", "objects"
 
 
-def family_of_kind(kind: str, zone: str | None) -> str:
-    if kind in NUMERIC:
-        return NUMBERS
-    if kind == DATETIME:
-        return NAIVE if zone is None else ZONED
-    return {DURATION: DURATIONS, TIME: TIMES}[kind]
-
-
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Moment:
     """A date, a duration or a time of day. Which zone a date has matters only to its text."""
 
     kind: str
     nanoseconds: int
-    zone: str | None = None
+    zone: str | None = field(default=None, hash=False)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Moment) and sort_key(self) == sort_key(other)
+        return isinstance(other, Moment) and _sort_key(self) == _sort_key(other)
 
-    def __hash__(self) -> int:
-        return hash(self.nanoseconds)
-
-    def to_numpy(self) -> Any:
+    def to_numpy(self) -> np.datetime64 | np.timedelta64:
         """In the coarsest unit that is exact; failing that, the finest that reaches so far."""
         count = self.nanoseconds
         units = [unit for unit, tick in NANOSECONDS.items() if abs(count // tick) < 2**63]
-        unit: Any = next((unit for unit in units if count % NANOSECONDS[unit] == 0), units[-1])
-        scalar = np.datetime64 if self.kind == DATETIME else np.timedelta64
-        return scalar(count // NANOSECONDS[unit], unit)
+        unit = next((unit for unit in units if count % NANOSECONDS[unit] == 0), units[-1])
+        return np.array(count // NANOSECONDS[unit], numpy_time(self.kind, unit)).flat[0]
 
     def __str__(self) -> str:
-        moment = self.to_numpy()
         if self.kind == TIME:
-            return np.datetime_as_string(np.datetime64(0, "s") + moment).partition("T")[2]
+            return str(Moment(DATETIME, self.nanoseconds).to_numpy() + _NO_TIME).partition("T")[2]
         if self.kind == DURATION:
-            span = moment.item()  # An int for nanoseconds, which Python's type cannot hold.
+            span = self.to_numpy().item()  # An int for nanoseconds, which Python's type lacks.
             if not isinstance(span, dt.timedelta):
-                return str(moment)
+                return str(self.to_numpy())
             return (f"-{-span}" if span.days < 0 else str(span)).removesuffix(", 0:00:00")
         if self.zone is None:
-            return str(moment).replace("T", " ")
+            return str(self.to_numpy()).replace("T", " ")
         offset = _utc_offset(self.zone, self.nanoseconds // 10**9)
-        local = moment + np.timedelta64(offset or dt.timedelta(0), "s")
+        local = self.to_numpy() + np.timedelta64(offset or dt.timedelta(0), "s")
         return f"{str(local).replace('T', ' ')} {'UTC' if offset is None else self.zone}"
+
+
+_NO_TIME = np.timedelta64(0, "s")  # Added to a date, it makes the seconds show.
+
+
+def numpy_time(kind: str, unit: str) -> str:
+    return f"{'M' if kind == DATETIME else 'm'}8[{unit}]"
 
 
 def _utc_offset(zone: str, seconds: int) -> dt.timedelta | None:
@@ -109,25 +89,26 @@ class Span:
 
 def level_of(item: Any) -> Level:
     """An object of a class that no column holds is its own level."""
-    kind = kind_of(item.__class__)
     if isinstance(item, str):
         return str.__str__(item)
     if isinstance(item, bytes):
         return bytes(item)
     if isinstance(item, tuple):
         return tuple(map(level_of, item))
-    if kind == BOOLEAN:
-        return bool(item)
-    if kind == INTEGER:
-        return int(item)
-    if kind == NUMBER:
-        return _decimal_level(item) if isinstance(item, decimal.Decimal) else float(item)
-    if kind == CATEGORY:
+    if isinstance(item, decimal.Decimal):
+        return _decimal_level(item)
+    kind = values.kind_of(item.__class__)
+    if kind in _PYTHON_TYPES:
+        return _PYTHON_TYPES[kind](item)
+    if kind == values.CATEGORY:
         return Span(level_of(item.left), level_of(item.right), item.closed)
-    zone = getattr(item, "tzinfo", None)
-    if kind in TEMPORAL and not is_missing(item) and not (kind == TIME and zone):
-        return Moment(kind, nanoseconds(item), zone and str(zone))
+    zone = values.zone_of(item)
+    if kind in TEMPORAL and not values.is_missing(item) and not (kind == TIME and zone):
+        return Moment(kind, values.nanoseconds(item), zone)
     return item
+
+
+_PYTHON_TYPES = {values.BOOLEAN: bool, values.INTEGER: int, values.NUMBER: float}
 
 
 def _decimal_level(item: decimal.Decimal) -> Level:
@@ -137,29 +118,32 @@ def _decimal_level(item: decimal.Decimal) -> Level:
     return float(item) if decimal.Decimal(repr(float(item))) == item else item
 
 
-def levels_of(items: Sequence[Any]) -> Sequence[Level]:
-    return items if set(map(type, items)) <= {str, int} else [level_of(item) for item in items]
-
-
-def storable(levels: Sequence[Level]) -> Sequence[Level]:
+def levels_of(items: Sequence[Hashable]) -> Sequence[Level]:
     """With text in place of what a file cannot hold, such as a UUID, and of missing values."""
-    if set(map(type, levels)) <= {str, int}:
-        return levels
-    return [
-        tuple(storable(level))
-        if isinstance(level, tuple)
-        else (str(level) if family(level) == OBJECTS or level != level else level)
-        for level in levels
-    ]
+    if set(map(type, items)) <= {str, int}:
+        return items
+    return [_storable(level_of(item)) for item in items]
 
 
-def each_level(values: Values) -> list[Level]:
+def _storable(level: Level) -> Level:
+    if isinstance(level, tuple):
+        return tuple(map(_storable, level))
+    return str(level) if family(level) == OBJECTS or level != level else level
+
+
+def each_level(cells: Cells) -> list[Level]:
     """The level of each row of numbers or times, or None where it is missing."""
-    rows = zip(values.data.tolist(), values.is_missing().tolist(), strict=True)
-    if values.kind in TEMPORAL:
-        kind, tick, zone = values.kind, values.tick, values.zone
+    rows = zip(cells.data.tolist(), cells.is_missing().tolist(), strict=True)
+    if cells.kind in TEMPORAL:
+        kind, tick, zone = cells.kind, cells.tick, cells.zone
         return [None if missing else Moment(kind, count * tick, zone) for count, missing in rows]
     return [None if missing else number for number, missing in rows]
+
+
+def family_of_kind(kind: str, zone: str | None) -> str:
+    if kind == DATETIME:
+        return NAIVE if zone is None else ZONED
+    return NUMBERS if kind in values.NUMERIC else {DURATION: DURATIONS, TIME: TIMES}.get(kind, kind)
 
 
 def family(level: Level) -> str:
@@ -167,31 +151,30 @@ def family(level: Level) -> str:
         return STRINGS
     if isinstance(level, Moment):
         return family_of_kind(level.kind, level.zone)
-    if isinstance(level, numbers.Real | decimal.Decimal):
+    if isinstance(level, int | float | decimal.Decimal | numbers.Real):
         return NUMBERS
     return {bytes: BYTES, Span: INTERVALS, tuple: TUPLES}.get(type(level), OBJECTS)
 
 
-def families(levels: Sequence[Level]) -> set[str]:
-    return {STRINGS} if set(map(type, levels)) == {str} else set(map(family, levels))
+def families(levels: Iterable[Level]) -> set[str]:
+    return set(map(family, levels))
 
 
 def in_words(names: Iterable[str]) -> str:
     return " and ".join(sorted(names))
 
 
-def sort_key(level: Level) -> tuple[Any, ...]:
+def _sort_key(level: Level) -> tuple[object, ...]:
     """Orders any levels: by family, and then by value."""
     name = family(level)
     if isinstance(level, Moment):
         return name, level.nanoseconds
     if isinstance(level, Span):
-        return name, sort_key(level.left), sort_key(level.right), level.closed
+        return name, _sort_key(level.left), _sort_key(level.right), level.closed
     if isinstance(level, tuple):
-        return name, *map(sort_key, level)
+        return name, *map(_sort_key, level)
     return name, str(level) if name == OBJECTS else level
 
 
-def in_order(levels: Iterable[Level]) -> list[Level]:
-    listed: list[Any] = list(levels)
-    return sorted(listed, key=None if set(map(type, listed)) in ({str}, {int}) else sort_key)
+def in_order(levels: Sequence[Any]) -> list[Level]:
+    return sorted(levels, key=None if set(map(type, levels)) in ({str}, {int}) else _sort_key)

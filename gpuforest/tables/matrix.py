@@ -1,17 +1,16 @@
-"""Build the matrix, in float32 where that loses nothing."""
+"""Build the matrix, in float32 where that loses nothing: on the host, or on a cuDF frame's GPU."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpuforest.backends.cuda import driver
 from gpuforest.backends.protocol import Matrix
-from gpuforest.tables.column import Encoder
-from gpuforest.tables.values import EXACT_32
+from gpuforest.tables.values import EMPTY, EXACT_32, EXACT_64, INTEGER, KIND_OF_DTYPE, NUMBER, Array
 
-FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
+# Turns the rows from `start` to `stop` of a column into matrix values, of any real type.
+Encoder = Callable[[int, int], Array]
 
 # A tile of 512 KiB, which stays in cache while it is transposed.
 _TILE_ROWS = 8192
@@ -31,7 +30,7 @@ def reach_of(array: Matrix) -> int:
 def from_numbers(array: Matrix, reach: int | None = None) -> Matrix:
     """A plain array as a matrix, where it is; one that is a matrix already is not touched."""
     on_host = isinstance(array, np.ndarray)
-    if array.dtype in FLOATS and (not on_host or array.flags.aligned):
+    if array.dtype in (np.float32, np.float64) and (not on_host or array.flags.aligned):
         return array
     if array.dtype.kind == "f":
         small = array.dtype.itemsize <= 4
@@ -43,38 +42,32 @@ def from_numbers(array: Matrix, reach: int | None = None) -> Matrix:
 
 def from_columns(
     n_rows: int, n_columns: int, encoder: Callable[[int], Encoder], suspects: Sequence[int]
-) -> NDArray[Any]:
+) -> Array:
     """A C-order matrix. `suspects` are the columns that may need float64."""
     if n_rows * n_columns <= FEW_CELLS:
-        wide = np.empty((n_rows, n_columns))
+        matrix = np.empty((n_rows, n_columns))
         for column in range(n_columns):
-            wide[:, column] = encoder(column)(0, n_rows)
-        return narrowest(wide)
+            matrix[:, column] = encoder(column)(0, n_rows)
+        return narrowest(matrix)
     # The first rows nearly always tell, so float32 is seldom begun in vain.
-    heads = (encoder(column)(0, min(n_rows, 256)).astype(np.float64) for column in suspects)
-    matrix = None
-    if all(_narrowed(head) is not None for head in heads):
-        matrix = _fill(np.empty((n_rows, n_columns), np.float32), encoder)
-    if matrix is None:
-        matrix = _fill(np.empty((n_rows, n_columns)), encoder)
-    assert matrix is not None
+    heads = (narrowest(encoder(column)(0, min(n_rows, 256))) for column in suspects)
+    is_narrow = all(head.itemsize == 4 for head in heads)
+    matrix = np.empty((n_rows, n_columns), np.float32 if is_narrow else np.float64)
+    if not _fill(matrix, encoder):
+        matrix = np.empty((n_rows, n_columns))
+        _fill(matrix, encoder)
     return matrix
 
 
-def narrowest(array: NDArray[Any]) -> NDArray[Any]:
+def narrowest(array: Array) -> Array:
     wide = np.ascontiguousarray(array, np.float64)
-    narrow = _narrowed(wide)
-    return wide if narrow is None else narrow
-
-
-def _narrowed(wide: NDArray[Any]) -> NDArray[Any] | None:
     with np.errstate(over="ignore", under="ignore"):
         narrow = wide.astype(np.float32)
-    return narrow if ((narrow == wide) | (wide != wide)).all() else None
+    return narrow if ((narrow == wide) | (wide != wide)).all() else wide
 
 
-def _fill(matrix: NDArray[Any], encoder: Callable[[int], Encoder]) -> NDArray[Any] | None:
-    """None if a value does not fit the matrix's type."""
+def _fill(matrix: Array, encoder: Callable[[int], Encoder]) -> bool:
+    """Whether every value fitted the matrix's type."""
     n_rows, n_columns = matrix.shape
     tile = np.empty((_TILE_COLUMNS, _TILE_ROWS + 16), matrix.dtype)  # Padded against aliasing.
     for first in range(0, n_columns, _TILE_COLUMNS):
@@ -83,12 +76,52 @@ def _fill(matrix: NDArray[Any], encoder: Callable[[int], Encoder]) -> NDArray[An
         for start in range(0, n_rows, _TILE_ROWS):
             stop = min(start + _TILE_ROWS, n_rows)
             for lane, encode in enumerate(encoders):
-                part: Any = encode(start, stop)
+                part = encode(start, stop)
                 if matrix.itemsize == 4 and not np.can_cast(part.dtype, np.float32):
-                    part = _narrowed(part.astype(np.float64, copy=False))
-                    if part is None:
-                        return None
+                    part = narrowest(part)
+                    if part.itemsize > 4:
+                        return False
                 tile[lane, : stop - start] = part
             matrix[start:stop, first:last] = tile[: last - first, : stop - start].T
         encoders.clear()
-    return matrix
+    return True
+
+
+class CudfFrame:
+    """Its plain numbers become a matrix without leaving their GPU."""
+
+    def __init__(self, frame: Any) -> None:
+        self._frame, self._labels = frame, frame.columns.tolist()
+        self._reaches: dict[int, int] = {}
+
+    def _reach(self, position: int) -> int:
+        if position not in self._reaches:
+            column = self._frame[self._labels[position]]
+            self._reaches[position] = max(-int(column.min()), int(column.max()))
+        return self._reaches[position]
+
+    def plain_kind(self, position: int) -> str | None:
+        """The kind of a column of numbers that float64 holds as they are, or else None."""
+        column = self._frame[self._labels[position]]
+        kind = KIND_OF_DTYPE.get(getattr(column.dtype, "kind", "O"))
+        if kind is not None and not column.count():
+            return EMPTY
+        return None if kind == INTEGER and self._reach(position) > EXACT_64 else kind
+
+    def fits_float32(self, position: int) -> bool:
+        kind = self.plain_kind(position)
+        if kind == NUMBER:
+            return self._frame[self._labels[position]].dtype.itemsize <= 4
+        return kind != INTEGER or self._reach(position) <= EXACT_32
+
+    def matrix(self, positions: Sequence[int], encoded: Mapping[int, Array]) -> Matrix:
+        """These columns side by side. `encoded` replaces some, by position, with host arrays."""
+        is_narrow = all(
+            encoded[j].itemsize == 4 if j in encoded else self.fits_float32(j) for j in positions
+        )
+        dtype = np.dtype(np.float32 if is_narrow else np.float64)
+        selected = self._frame[[self._labels[j] for j in positions]]
+        for position, values in encoded.items():
+            selected[self._labels[position]] = values
+        # Floats first: cuDF may fill nulls before it converts, and an integer cannot be NaN.
+        return driver.as_device_array(selected.astype(dtype).to_cupy(dtype=dtype, na_value=np.nan))

@@ -1,6 +1,6 @@
 """Errors and warnings about one column."""
 
-import sys
+import inspect
 import warnings
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
@@ -26,9 +26,16 @@ def blame(labels: Labels, position: int, problem: object) -> ColumnError:
     return ColumnError(_about(labels, position, problem))
 
 
+def changed(fitted: str, given: str, example: object) -> ColumnError:
+    return ColumnError(
+        f"held {fitted} at fit, but now holds {given}, such as {quote(example)}. "
+        "Convert them, make them missing, or fit again."
+    )
+
+
 def _warn_at_the_callers_line(warning: Warning) -> None:
-    level, frame = 1, sys._getframe()
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("gpuforest."):
+    level, frame = 1, inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").startswith("gpuforest."):
         level, frame = level + 1, frame.f_back
     warnings.warn(warning, stacklevel=level)
 

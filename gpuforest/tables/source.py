@@ -1,69 +1,68 @@
 """Recognize what the user passed as a table, check its shape, and hand out its columns."""
 
+from __future__ import annotations
+
+import itertools
 import os
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections import Counter
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
 
 import narwhals as nw
 import numpy as np
-from numpy.typing import NDArray
 
 from gpuforest import constants
 from gpuforest.backends.cuda import driver
-from gpuforest.tables import records
-from gpuforest.tables.device import CudfFrame
-from gpuforest.tables.labels import distinct_labels
+from gpuforest.backends.protocol import Matrix
+from gpuforest.tables import native
+from gpuforest.tables.levels import Level, levels_of
+from gpuforest.tables.matrix import CudfFrame
 from gpuforest.tables.messages import ColumnError, blame
-from gpuforest.tables.native import as_array, is_a, is_sparse, wrap
-from gpuforest.tables.series import read_arrow, read_pandas, read_polars, read_series
-from gpuforest.tables.values import CATEGORY, Values, read_array
+from gpuforest.tables.native import is_a
+from gpuforest.tables.values import CATEGORY, Array, Cells, read_array, read_objects
 
-__all__ = ["Source", "blame", "open_table"]
+if TYPE_CHECKING:
+    import pandas as pd
+    import polars as pl
+    import scipy.sparse
 
 
-class Source:
-    """A table of any library, with the `labels` of its columns if it has any.
+@dataclass
+class InputTable:
+    """A table of any library, with the `labels` of its columns if it has any."""
 
-    `numbers` is set where it is one array of real numbers, and `on_gpu` for a cuDF frame. `stack()`
-    makes an array in one call from a frame of plain numbers, and otherwise gives None.
-    """
+    shape: tuple[int, ...]
+    reader: Callable[[int], Cells]
+    labels: tuple[Level, ...] | None = None
+    numbers: Matrix | None = None  # Where the table is one array of real numbers.
+    stack: Callable[[], Array | None] = lambda: None  # Makes one array, if all are plain numbers.
+    on_gpu: CudfFrame | None = None
+    _kept: dict[int, Cells] = field(default_factory=dict)
 
-    def __init__(
-        self,
-        shape: tuple[int, ...],
-        read: Callable[[int], Values],
-        labels: Sequence[Any] | None = None,
-        *,
-        numbers: Any = None,
-        stack: Callable[[], NDArray[Any] | None] = lambda: None,
-        on_gpu: CudfFrame | None = None,
-    ) -> None:
-        _check_limits(shape)
-        self.n_rows, self.n_columns = shape
-        self.labels = None if labels is None else distinct_labels(labels)
-        self.numbers, self.stack, self.on_gpu = numbers, stack, on_gpu
-        self._read = read
-        self._kept: dict[int, Values] = {}
+    def __post_init__(self) -> None:
+        _check_limits(self.shape)
+        self.n_rows, self.n_columns = self.shape
 
-    def read(self, position: int) -> Values:
+    def read(self, position: int) -> Cells:
         """One column, on the host. Codes of strings, slow to make and small, are kept."""
         if position in self._kept:
             return self._kept[position]
         try:
-            values = self._read(position)
+            cells = self.reader(position)
         except ColumnError as error:
             raise blame(self.labels, position, error) from None
-        if values.kind == CATEGORY:
-            self._kept[position] = values
-        return values
+        if cells.kind == CATEGORY:
+            self._kept[position] = cells
+        return cells
 
-    def require_cells(self) -> None:
-        for count, noun in ((self.n_rows, "sample"), (self.n_columns, "feature")):
-            if not count:
-                raise ValueError(
-                    f"Found array with 0 {noun}(s) (shape={(self.n_rows, self.n_columns)}) "
-                    "while a minimum of 1 is required."
-                )
+
+def require_cells(n_rows: int, n_columns: int) -> None:
+    if not n_rows or not n_columns:
+        raise ValueError(
+            f"Found array with 0 {'feature' if n_rows else 'sample'}(s) "
+            f"(shape={(n_rows, n_columns)}) while a minimum of 1 is required."
+        )
 
 
 def _check_limits(shape: tuple[int, ...]) -> None:
@@ -73,39 +72,43 @@ def _check_limits(shape: tuple[int, ...]) -> None:
             raise ValueError(f"X has {count:,} {noun}, but the limit is {limit:,}. Pass fewer.")
 
 
-def open_table(X: Any, one_column_ok: bool = False) -> Source:
-    if isinstance(X, (np.ndarray, list, tuple)):
-        if not isinstance(X, np.ndarray) and records.have_labels(X):
-            return _open_records(records.Rows(X))
-        return _open_array(as_array(X, "X"), one_column_ok)
+def _distinct(given: Sequence[Hashable]) -> tuple[Level, ...]:
+    labels = tuple(levels_of(given))
+    if len(set(labels)) < len(labels):
+        repeated = [label for label, count in Counter(labels).items() if count > 1]
+        raise ValueError(f"X has duplicate column names: {repeated[:5]}. Rename or drop them.")
+    return labels
+
+
+def open_table(X: Any, one_column_ok: bool = False) -> InputTable:
+    if isinstance(X, list | tuple) and any(map(_has_labels, set(map(type, X)) - {list, tuple})):
+        return _open_rows(X)
+    if isinstance(X, np.ndarray | list | tuple):
+        return _open_array(native.as_array(X, "X"), one_column_ok)
     if is_a(X, "pandas", "DataFrame"):
         return _open_pandas(X)
     if is_a(X, "polars", "DataFrame"):
         return _open_polars(X)
-    if is_a(X, "pyarrow", "Table") or is_a(X, "pyarrow", "RecordBatch"):
-        return Source(X.shape, lambda j: read_arrow(X.column(j)), X.schema.names)
-    if is_sparse(X):
+    if native.is_sparse(X):
         return _open_array(_densify(X), one_column_ok)
     if isinstance(X, Mapping):
-        return _open_records(records.Columns(X) if records.are_columns(X) else records.Rows([X]))
-    if is_a(X, "cudf", "Series"):
+        return _open_columns(X) if all(map(_is_column, X.values())) else _open_rows([X])
+    if is_a(X, "pyarrow", "Table") or is_a(X, "pyarrow", "RecordBatch"):
+        labels = _distinct(X.schema.names)
+        return InputTable(X.shape, lambda j: native.read_arrow(X.column(j)), labels)
+    if is_a(X, "cudf", "Series") or is_a(X, "cudf", "DataFrame"):
         _two_dimensions(X.shape, one_column_ok)
-        X = X.to_frame()
-    if is_a(X, "cudf", "DataFrame"):
-        frame = CudfFrame(X)
-        on_gpu = None if driver.unusable_reason() else frame
-        return Source(X.shape, frame.read, frame.labels, on_gpu=on_gpu)
-    wrapped = wrap(X, "X")
-    if isinstance(wrapped, nw.DataFrame):
-        return Source(wrapped.shape, lambda j: read_series(wrapped[:, j]), wrapped.columns)
-    if isinstance(wrapped, nw.Series):
-        shape = _two_dimensions(wrapped.shape, one_column_ok)
-        return Source(
-            shape, lambda _: read_series(wrapped), [wrapped.name] if wrapped.name else None
-        )
+        return _open_cudf(X if len(X.shape) == 2 else X.to_frame())
     if driver.is_device_array(X):
-        return _open_device(driver.as_device_array(X), one_column_ok)
-    return _open_array(as_array(X, "X"), one_column_ok)
+        return _open_array(driver.as_device_array(X), one_column_ok)
+    data = native.unwrap(X, "X")
+    if isinstance(data, np.ndarray):
+        return _open_array(data, one_column_ok)
+    shape = _two_dimensions(data.shape, one_column_ok)
+    if isinstance(data, nw.Series):
+        name = _distinct([data.name]) if data.name else None
+        return InputTable(shape, lambda _: native.read_vector(data), name)
+    return InputTable(shape, lambda j: native.read_vector(data[:, j]), _distinct(data.columns))
 
 
 def _two_dimensions(shape: tuple[int, ...], one_column_ok: bool) -> tuple[int, ...]:
@@ -124,64 +127,19 @@ def _two_dimensions(shape: tuple[int, ...], one_column_ok: bool) -> tuple[int, .
     return shape
 
 
-def _open_array(array: Any, one_column_ok: bool) -> Source:
-    if array.dtype.names and array.ndim == 1:
-        fields = array.dtype.names
-        return Source((len(array), len(fields)), lambda j: _read_field(array[fields[j]]), fields)
+def _open_array(array: Matrix, one_column_ok: bool) -> InputTable:
+    """On the host or on a device."""
+    if (names := array.dtype.names) and array.ndim == 1:
+        return InputTable((len(array), len(names)), lambda j: _read_column(array[names[j]]), names)
     if array.ndim != 2:
         array = array.reshape(_two_dimensions(array.shape, one_column_ok))
-    plain = type(array) is np.ndarray and array.dtype.kind in "fiub" and array.itemsize <= 8
-    return Source(array.shape, lambda j: read_array(array[:, j]), numbers=array if plain else None)
+    is_real = array.dtype.kind in "fiub" and array.dtype.itemsize <= 8
+    numbers = array if is_real and not isinstance(array, np.ma.MaskedArray) else None
+    fetch = np.asanyarray if isinstance(array, np.ndarray) else driver.to_host
+    return InputTable(array.shape, lambda j: read_array(fetch(array[:, j])), numbers=numbers)
 
 
-def _read_field(field: Any) -> Values:
-    return read_array(field) if field.ndim == 1 else read_array(np.fromiter(field, object))
-
-
-def _open_pandas(frame: Any) -> Source:
-    # The private call is 30 times faster than the public one, which builds a Series.
-    array_of = getattr(frame, "_get_column_array", lambda j: frame.iloc[:, j].array)
-
-    def stack() -> NDArray[Any] | None:
-        plain = all(
-            isinstance(x, np.dtype) and x.char in "fdlqihb" for x in set(frame.dtypes.values)
-        )
-        return frame.to_numpy(np.float64) if plain else None
-
-    labels = frame.columns.tolist()
-    return Source(frame.shape, lambda j: read_pandas(array_of(j)), labels, stack=stack)
-
-
-def _open_polars(frame: Any) -> Source:
-    def stack() -> NDArray[Any] | None:
-        kinds = {cls.__name__ for cls in set(map(type, frame.dtypes))}
-        return frame.to_numpy() if kinds <= {"Float64", "Float32", "Int64", "Int32"} else None
-
-    return Source(
-        frame.shape, lambda j: read_polars(frame.to_series(j)), frame.columns, stack=stack
-    )
-
-
-def _open_device(array: Any, one_column_ok: bool) -> Source:
-    if array.ndim != 2:
-        array = array.reshape(_two_dimensions(tuple(array.shape), one_column_ok))
-    numbers = array if array.dtype.kind in "fiub" else None
-    return Source(
-        tuple(array.shape), lambda j: read_array(driver.to_host(array[:, j])), numbers=numbers
-    )
-
-
-def _open_records(table: records.Rows | records.Columns) -> Source:
-    return Source((table.n_rows, len(table.labels)), table.read, table.labels, stack=table.stack)
-
-
-def _memory_bytes() -> int:
-    if hasattr(os, "sysconf"):
-        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    return 2**34  # Windows has no sysconf.
-
-
-def _densify(sparse: Any) -> Any:
+def _densify(sparse: scipy.sparse.sparray) -> Array:
     if sparse.ndim != 2:
         sparse = sparse.reshape(_two_dimensions(sparse.shape, one_column_ok=True))
     _check_limits(sparse.shape)
@@ -195,3 +153,135 @@ def _densify(sparse: Any) -> Any:
             "Select fewer columns, or pass categories as they are instead of one-hot."
         )
     return sparse.toarray(order="C")
+
+
+def _memory_bytes() -> int:
+    if hasattr(os, "sysconf"):
+        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return 2**34  # Windows has no sysconf.
+
+
+# Frames
+
+
+def _open_pandas(frame: pd.DataFrame) -> InputTable:
+    # The private call is 30 times faster than the public one, which builds a Series.
+    array_of = getattr(frame, "_get_column_array", lambda j: frame.iloc[:, j].array)
+
+    def stack() -> Array | None:
+        dtypes = set(frame.dtypes.values)
+        are_plain = all(isinstance(x, np.dtype) and x.char in "fdlqihb" for x in dtypes)
+        return frame.to_numpy(np.float64) if are_plain else None
+
+    labels = _distinct(frame.columns.tolist())
+    return InputTable(frame.shape, lambda j: native.read_pandas(array_of(j)), labels, stack=stack)
+
+
+def _open_polars(frame: pl.DataFrame) -> InputTable:
+    def read(position: int) -> Cells:
+        return native.read_polars(frame.to_series(position))
+
+    def stack() -> Array | None:
+        kinds = {cls.__name__ for cls in set(map(type, frame.dtypes))}
+        return frame.to_numpy() if kinds <= {"Float64", "Float32", "Int64", "Int32"} else None
+
+    return InputTable(frame.shape, read, tuple(frame.columns), stack=stack)
+
+
+def _open_cudf(frame: Any) -> InputTable:
+    labels, on_gpu = frame.columns.tolist(), None if driver.unusable_reason() else CudfFrame(frame)
+    return InputTable(
+        frame.shape, lambda j: _read_column(frame[labels[j]]), _distinct(labels), on_gpu=on_gpu
+    )
+
+
+# Python's containers
+
+
+def _open_rows(rows: Sequence[object]) -> InputTable:
+    """As in a frame, a label that only some rows have is missing in the others."""
+    records = [row if isinstance(row, dict) else _as_mapping(row) for row in rows]
+    labels = list(dict.fromkeys(itertools.chain.from_iterable(records)))
+
+    def read(position: int) -> Cells:
+        label = labels[position]
+        return read_objects([row.get(label) for row in records])
+
+    def stack() -> Array | None:
+        return _as_floats([row.get(label) for row in records for label in labels], len(rows), "C")
+
+    return InputTable((len(rows), len(labels)), read, _distinct(labels), stack=stack)
+
+
+def _has_labels(row_class: type) -> bool:
+    fields = getattr(row_class, "_fields", None)
+    if isinstance(fields, tuple):  # A named tuple makes up "_1" for a label that is no identifier.
+        return not any(name.startswith("_") for name in fields)
+    return fields is not None or hasattr(row_class, "keys")
+
+
+def _as_mapping(row: Any) -> Mapping[Hashable, object]:
+    if not _has_labels(type(row)):
+        raise ValueError(
+            f"Some rows of X have labels, but one is a plain {type(row).__name__}. Use one kind."
+        )
+    labels = list(row._fields if hasattr(type(row), "_fields") else row.keys())
+    _distinct(labels)
+    return row if isinstance(row, Mapping) else dict(zip(labels, row, strict=True))
+
+
+def _open_columns(table: Mapping[Hashable, Collection[object]]) -> InputTable:
+    labels, columns = _distinct(list(table)), list(table.values())
+    n_rows = len(columns[0]) if columns else 0
+    for position, length in enumerate(map(len, columns)):
+        if length != n_rows:
+            problem = f"has {length} values, but {labels[0]!r} has {n_rows}."
+            raise blame(labels, position, f"{problem} Make them equally long.")
+    are_lists = set(map(type, columns)) == {list}
+    if not are_lists:
+        _require_one_index(labels, columns)
+
+    def stack() -> Array | None:
+        return _as_floats(list(itertools.chain(*columns)), n_rows, "F") if are_lists else None
+
+    shape = n_rows, len(labels)
+    return InputTable(shape, lambda j: _read_column(columns[j]), labels, stack=stack)
+
+
+def _is_column(value: object) -> bool:
+    is_cell = isinstance(value, str | bytes) or getattr(value, "shape", None) == ()
+    return hasattr(value, "__len__") and not is_cell
+
+
+def _require_one_index(labels: Sequence[Level], columns: Sequence[Any]) -> None:
+    """Series and dicts label their rows too, and a frame of them would align those."""
+    indexes: dict[int, pd.Index] = {
+        j: column.keys()
+        for j, column in enumerate(columns)
+        if isinstance(column, Mapping) or is_a(column, "pandas", "Series")
+    }
+    for (before, known), (j, index) in itertools.pairwise(indexes.items()):
+        are_pandas = hasattr(index, "equals") and hasattr(known, "equals")
+        if not (index.equals(known) if are_pandas else list(index) == list(known)):
+            problem = f"has another index than {labels[before]!r}. Align them in a data frame."
+            raise blame(labels, j, problem)
+
+
+def _read_column(column: Any) -> Cells:
+    if isinstance(column, list | tuple | Mapping):
+        return read_objects(list(column.values()) if isinstance(column, Mapping) else column)
+    if is_a(column, "cudf", "Series"):  # Arrow keeps integers exact beside nulls; pandas would not.
+        return native.read_arrow(column.to_arrow())
+    data = native.unwrap(column, "X")
+    if isinstance(data, nw.DataFrame) or len(data.shape) != 1:
+        raise ColumnError(f"has shape {data.shape}. Pass a list or a 1D array for each column.")
+    return native.read_vector(data)
+
+
+def _as_floats(cells: list[object], n_rows: int, order: Literal["C", "F"]) -> Array | None:
+    if not set(map(type, cells)) <= {float, int, bool, np.float64, np.int64, type(None)}:
+        return None
+    try:
+        return np.array(cells, np.float64).reshape((n_rows, -1), order=order)
+    except OverflowError:
+        return None

@@ -3,41 +3,31 @@
 import contextlib
 import datetime as dt
 import decimal
+import importlib
 import re
 import zoneinfo
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpuforest import constants
+from gpuforest.tables import values
 from gpuforest.tables.column import Column
-from gpuforest.tables.levels import Level, Moment, Span, families, level_of, levels_of, storable
-from gpuforest.tables.values import (
-    BOOLEAN,
-    CATEGORY,
-    DATETIME,
-    DAY,
-    DURATION,
-    EMPTY,
-    INTEGER,
-    NUMBER,
-    TEMPORAL,
-    TIME,
-    pandas_name,
-)
+from gpuforest.tables.levels import Level, Moment, Span, families, level_of, levels_of
+from gpuforest.tables.native import is_a
+from gpuforest.tables.values import CATEGORY, DAY, INTEGER, NUMBER, TEMPORAL, Array
 
-_TIME_FIELDS = ("origin", "step", "float32_merges")
-_FORMAT_1_FIELDS = {
-    EMPTY: (),
-    NUMBER: (),
-    BOOLEAN: (),
+Json = Any  # What a file held, until it has been checked.
+_Parser = Callable[[str], dt.datetime]
+
+_FORMAT_1_FIELDS: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys((values.EMPTY, NUMBER, values.BOOLEAN), ()),
+    **dict.fromkeys((values.DURATION, values.TIME), ("origin", "step", "float32_merges")),
+    values.DATETIME: ("origin", "step", "float32_merges", "zone"),
     INTEGER: ("origin", "float32_merges"),
     CATEGORY: ("categories", "ordered"),
-    DATETIME: (*_TIME_FIELDS, "zone"),
-    DURATION: _TIME_FIELDS,
-    TIME: _TIME_FIELDS,
 }
 _FIELDS = _FORMAT_1_FIELDS | {
     NUMBER: ("float32_merges",),
@@ -60,7 +50,7 @@ def _write_datetime(item: dt.datetime) -> str:
     return item.isoformat() + (f"[{name}]" if name else "")
 
 
-def _read_datetime(text: str, parse: Callable[[str], Any] = dt.datetime.fromisoformat) -> Any:
+def _read_datetime(text: str, parse: _Parser = dt.datetime.fromisoformat) -> dt.datetime:
     moment, _, name = text.removesuffix("]").partition("[")
     item = parse(moment)
     with contextlib.suppress(KeyError, OSError):  # Where the zone is unknown, its offset will do.
@@ -68,10 +58,8 @@ def _read_datetime(text: str, parse: Callable[[str], Any] = dt.datetime.fromisof
     return item
 
 
-def _pandas() -> Any:
-    import pandas
-
-    return pandas
+def _pandas() -> ModuleType:
+    return importlib.import_module("pandas")
 
 
 def _read_moment(kind: str, count: int, zone: str) -> Moment:
@@ -84,8 +72,8 @@ class _Tag(NamedTuple):
     """A scalar that JSON lacks is stored as {tag: text}, or as {tag: [scalars]}."""
 
     cls: type | str  # A class of pandas goes by its name.
-    write: Callable[[Any], str | list[Any]]
-    read: Callable[..., Any]  # Takes the text, or each of the scalars.
+    write: Callable[..., str | list[object]]
+    read: Callable[..., Level]  # Takes the text, or each of the scalars.
     form: type = str
 
 
@@ -119,19 +107,19 @@ _TAGS = {
 }
 
 
-def _scalar_to_json(item: Any) -> Any:
+def _scalar_to_json(item: object) -> Json:
     if isinstance(item, np.generic):
         item = item.item()
     if isinstance(item, str | int):
         return level_of(item)
     for name, (cls, write, _, _) in _TAGS.items():
-        if pandas_name(type(item)) == cls if isinstance(cls, str) else isinstance(item, cls):
+        if is_a(item, "pandas", cls) if isinstance(cls, str) else isinstance(item, cls):
             stored = write(item)
             return {name: stored if isinstance(stored, str) else list(map(_scalar_to_json, stored))}
     raise ValueError(f"A label of type {type(item).__name__} cannot be stored. Use strings.")
 
 
-def _scalar_from_json(data: Any) -> Any:
+def _scalar_from_json(data: Json) -> Level:
     if type(data) in (str, int, bool):
         return data
     _require(type(data) is dict and len(data) == 1, "a value is not a scalar")
@@ -147,20 +135,20 @@ def _scalar_from_json(data: Any) -> Any:
     return item
 
 
-def _scalars_from_json(data: Any) -> list[Any]:
+def _scalars_from_json(data: Json) -> list[Level]:
     _require(type(data) is list and data, "a list of values is empty or absent")
     items = [_scalar_from_json(item) for item in data]
-    _require(len(set(levels_of(items))) == len(items), "a category or label is repeated")
+    _require(len(set(map(level_of, items))) == len(items), "a category or label is repeated")
     return items
 
 
-def _levels_from_json(data: Any) -> tuple[Level, ...]:
+def _levels_from_json(data: Json) -> tuple[Level, ...]:
     levels = _scalars_from_json(data)
-    _require(list(storable(levels_of(levels))) == levels, "a category or name is invalid")
+    _require(list(levels_of(levels)) == levels, "a category or name is invalid")
     return tuple(levels)
 
 
-def schema_to_json(columns: tuple[Column, ...], labels: tuple[Level, ...] | None) -> dict[str, Any]:
+def schema_to_json(columns: tuple[Column, ...], labels: tuple[Level, ...] | None) -> Json:
     stored = []
     for column in columns:
         fields = {field: getattr(column, field) for field in ("kind", *_FIELDS[column.kind])}
@@ -170,7 +158,7 @@ def schema_to_json(columns: tuple[Column, ...], labels: tuple[Level, ...] | None
     return {"labels": labels and list(map(_scalar_to_json, labels)), "columns": stored}
 
 
-def schema_from_json(data: Any) -> tuple[tuple[Column, ...], tuple[Level, ...] | None]:
+def schema_from_json(data: Json) -> tuple[tuple[Column, ...], tuple[Level, ...] | None]:
     """Format 1 has "names" in place of "labels", and fewer fields in its columns."""
     _require(type(data) is dict, "the schema is not an object")
     key, fields = ("names", _FORMAT_1_FIELDS) if "names" in data else ("labels", _FIELDS)
@@ -181,7 +169,7 @@ def schema_from_json(data: Any) -> tuple[tuple[Column, ...], tuple[Level, ...] |
     return tuple(_column_from_json(column, fields) for column in stored), labels
 
 
-def _column_from_json(data: Any, fields: dict[str, tuple[str, ...]]) -> Column:
+def _column_from_json(data: Json, fields: Mapping[str, tuple[str, ...]]) -> Column:
     _require(type(data) is dict and type(data.get("kind")) is str, "a column has no kind")
     kind = data["kind"]
     _require(kind in fields, f"{kind[:40]!r} is not a kind of column")
@@ -199,7 +187,7 @@ def _column_from_json(data: Any, fields: dict[str, tuple[str, ...]]) -> Column:
     return column._replace(categories=levels)
 
 
-def labels_to_json(classes: NDArray[Any]) -> dict[str, Any]:
+def labels_to_json(classes: Array) -> Json:
     """Raises ValueError unless the same labels would come back."""
     if classes.dtype.kind == "T":  # NumPy's strings of any length have no type string.
         classes = classes.astype(object)
@@ -214,7 +202,7 @@ def labels_to_json(classes: NDArray[Any]) -> dict[str, Any]:
     )
 
 
-def labels_from_json(data: Any) -> NDArray[Any]:
+def labels_from_json(data: Json) -> Array:
     _require(type(data) is dict and data.keys() == {"dtype", "values"}, "unexpected fields")
     name = data["dtype"]
     _require(type(name) is str and _LABEL_DTYPE.fullmatch(name), "the labels' type is unknown")

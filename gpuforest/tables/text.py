@@ -3,23 +3,25 @@
 These functions take a column's distinct strings, not its rows.
 """
 
-import contextlib
+import bisect
 import datetime as dt
+import functools
 import re
 from collections.abc import Callable, Sequence
+from typing import TypeGuard, TypeVar
 
 import numpy as np
 
-from gpuforest.tables.levels import NAIVE, NUMBERS, TIMES, ZONED
-from gpuforest.tables.messages import ColumnError, quote
-from gpuforest.tables.values import INTEGER, NUMBER, Values, read_array, read_objects, whole_numbers
+from gpuforest.tables.levels import NAIVE, NUMBERS, TIMES, ZONED, Level, family_of_kind
+from gpuforest.tables.messages import quote
+from gpuforest.tables.values import INTEGER, NUMBER, Cells, read_array, read_objects, whole_numbers
 
 _ISO_DATE = re.compile(
     r"^ *(?:(\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,9})?)?) ?(Z|[+-]\d\d(?::?\d\d)?)?"
     r"|(\d{4}-\d\d-\d\d|[12]\d{3}-\d\d|NaT|)) *$",
     re.ASCII | re.MULTILINE,
 )
-_LEADING_ZERO = re.compile(r"^[+-]?0\d", re.MULTILINE)
+_LEADING_ZERO = re.compile(r"^[^\S\n]*[+-]?0\d", re.MULTILINE)
 
 # Numbers and dates as people write them. These are only recognized, to warn of them.
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
@@ -40,112 +42,109 @@ FEW_ROWS = 20  # Fewer say too little about a column to warn of it.
 _EXAMINED = 1000  # Strings of a column that tell what it looks like.
 
 
-def read_numbers(texts: Sequence[str]) -> Values:
-    cells = [text.strip() or "nan" for text in texts]
-    joined = "".join(cells)
+_Item = TypeVar("_Item")
+
+
+def _read_numbers(texts: Sequence[str]) -> Cells:
+    stripped = [text.strip() or "nan" for text in texts]
+    joined = "".join(stripped)
     if "_" in joined or not joined.isascii():  # Python reads "1_2" and "²"; no CSV reader does.
         raise ValueError("not numbers")
-    floats = np.array(cells, np.float64)
-    missing = np.isnan(floats)
-    if missing.all() or any(mark in joined for mark in ".eEiI"):
-        return Values(NUMBER, floats)
-    exact = [0 if gap else int(cell) for cell, gap in zip(cells, missing.tolist(), strict=True)]
-    return Values(INTEGER, whole_numbers(exact), missing if missing.any() else None)
+    floats = np.array(stripped, np.float64)
+    gaps = np.isnan(floats)
+    if gaps.all() or any(mark in joined for mark in ".eEiI"):
+        return Cells(NUMBER, floats)
+    exact = [0 if gap else int(text) for text, gap in zip(stripped, gaps.tolist(), strict=True)]
+    return Cells(INTEGER, whole_numbers(exact), gaps if gaps.any() else None)
 
 
-def _read_dates(texts: Sequence[str]) -> Values:
+def _read_dates(texts: Sequence[str]) -> Cells:
     found = _ISO_DATE.findall("\n".join(texts))
     if len(found) != len(texts) or any("\n" in text for text in texts):
         raise ValueError("not ISO 8601")
     clocks, zones = [clock or day for clock, _, day in found], [zone for _, zone, _ in found]
     moments = np.array(clocks, "M8")
-    if moments.dtype == "M8[ns]" and any(
-        x[:1].isdigit() and not "1678" < x < "2262" for x in clocks
-    ):
+    too_far = (clock[:1].isdigit() and not "1678" < clock < "2262" for clock in clocks)
+    if moments.dtype == "M8[ns]" and any(too_far):
         raise ValueError("too far for nanoseconds")  # NumPy would wrap around.
     if not any(zones):
         return read_array(moments)
     if zones.count("") > np.count_nonzero(np.isnat(moments)):
         raise ValueError("with and without a time zone")
-    offsets = {
-        zone: dt.time.fromisoformat(f"00:00{zone or 'Z'}").utcoffset() for zone in set(zones)
-    }
-    seconds = {zone: offset.total_seconds() for zone, offset in offsets.items() if offset}
-    shifts = np.array([seconds.get(zone, 0) for zone in zones], np.int64).view("m8[s]")
+    seconds = {zone: _seconds_ahead(zone) for zone in set(zones)}
+    shifts = np.array([seconds[zone] for zone in zones], np.int64).view("m8[s]")
     return read_array(moments - shifts)._replace(zone="UTC")
 
 
-def _read_times(texts: Sequence[str]) -> Values:
+def _seconds_ahead(zone: str) -> float:
+    return -dt.datetime.fromisoformat(f"1970-01-01T00:00{zone or 'Z'}").timestamp()
+
+
+def _read_times(texts: Sequence[str]) -> Cells:
     return read_objects([dt.time.fromisoformat(x.strip()) if x.strip() else None for x in texts])
 
 
-_Reader = Callable[[Sequence[str]], Values]
-_READERS: dict[str, _Reader] = {
-    NUMBERS: read_numbers,
-    NAIVE: _read_dates,
-    ZONED: _read_dates,
-    TIMES: _read_times,
-}
+READERS = {NUMBERS: _read_numbers, NAIVE: _read_dates, ZONED: _read_dates, TIMES: _read_times}
 
 
-def _attempt(read: _Reader, texts: Sequence[str]) -> Values | None:
-    with contextlib.suppress(ValueError, OverflowError):
-        return read(texts)
-    return None
+def are_strings(items: Sequence[object]) -> TypeGuard[Sequence[str]]:
+    return all(issubclass(cls, str) for cls in set(map(type, items)))
 
 
-def first_unread(read: _Reader, texts: Sequence[str]) -> str:
-    """Of strings that cannot be read together, the first that cannot go with those before it."""
-    good, bad = 0, len(texts)
-    while bad - good > 1:
-        middle = (good + bad) // 2
-        good, bad = (good, middle) if _attempt(read, texts[:middle]) is None else (middle, bad)
-    return texts[good]
+def _attempt(read: Callable[[Sequence[_Item]], Cells], items: Sequence[_Item]) -> Cells | None:
+    try:
+        return read(items)
+    except (ValueError, OverflowError):
+        return None
+
+
+def _first_unread(read: Callable[[Sequence[_Item]], Cells | None], items: Sequence[_Item]) -> _Item:
+    """Of items that cannot be read together, the first that cannot go with those before it."""
+    return items[bisect.bisect(range(len(items)), False, key=lambda j: not read(items[: j + 1]))]
+
+
+def read_as(family: str, levels: Sequence[Level]) -> Cells | None:
+    """Categories or text as numbers or times of a family, one for each; or None if they are not."""
+    if levels and family in READERS and are_strings(levels):
+        cells = _attempt(READERS[family], levels)
+    else:
+        cells = _attempt(read_objects, levels)
+    fits = cells and (family_of_kind(cells.kind, cells.zone) == family or cells.all_missing())
+    return cells if fits else None
+
+
+def misfit(family: str, levels: Sequence[Level]) -> Level:
+    """The level at which `read_as` fails."""
+    return _first_unread(lambda some: read_as(family, some), levels)
 
 
 def is_number(text: str) -> bool:
-    with contextlib.suppress(ValueError):
-        return not np.isnan(float(text))
-    return False
-
-
-def read_as(family: str, texts: Sequence[str]) -> Values | None:
-    """One value for each string, where the family is known already. None if it has no text form."""
-    if (read := _READERS.get(family)) is None:
-        return None
     try:
-        return read(texts)
-    except (ValueError, OverflowError):
-        raise ColumnError(
-            f"held {family} at fit, but now holds strings, such as "
-            f"{quote(first_unread(read, texts))}, that cannot be read as those. Convert them, or "
-            "make them missing."
-        ) from None
+        return not np.isnan(float(text))
+    except ValueError:
+        return False
 
 
-def interpret(texts: Sequence[str]) -> Values | None:
+def interpret(texts: Sequence[str]) -> Cells | None:
     """One value for each string if all are numbers or all are ISO dates, and nothing is lost."""
-    for read in read_numbers, _read_dates:
-        if _attempt(read, texts[:1]) is None:  # Spares ordinary text a pass.
-            continue
-        values = _attempt(read, texts)
-        if values is not None and not values.all_missing():
-            return values if read is _read_dates or not _are_codes(texts, values) else None
+    for read in _read_numbers, _read_dates:
+        cells = _attempt(read, texts[:1]) and _attempt(read, texts)  # Ordinary text fails at once.
+        if cells and not cells.all_missing():
+            return cells if read is _read_dates or not _are_codes(texts, cells) else None
     return None
 
 
-def _are_codes(texts: Sequence[str], numbers: Values) -> bool:
-    cells = [text.strip() for text in texts]
+def _are_codes(texts: Sequence[str], numbers: Cells) -> bool:
     is_finite = numbers.kind == INTEGER or np.isfinite(numbers.data).any()
-    return bool(not is_finite or _LEADING_ZERO.search("\n".join(cells)) or _twins(cells, numbers))
+    return bool(not is_finite or _LEADING_ZERO.search("\n".join(texts)) or _twins(texts, numbers))
 
 
-def _twins(cells: Sequence[str], numbers: Values) -> tuple[str, str] | None:
+def _twins(texts: Sequence[str], numbers: Cells) -> tuple[str, str] | None:
     """Two strings that are one number, such as "1.1" and "1.10"."""
     rows = np.flatnonzero(~numbers.is_missing())
     rows = rows[np.argsort(numbers.data[rows])]
     for place in np.flatnonzero(numbers.data[rows[1:]] == numbers.data[rows[:-1]]).tolist():
-        first, second = cells[rows[place]], cells[rows[place + 1]]
+        first, second = texts[rows[place]].strip(), texts[rows[place + 1]].strip()
         if first.lstrip("+-") != second.lstrip("+-"):  # Rounded floats print as -0.0 and 0.0.
             return first, second
     return None
@@ -157,16 +156,15 @@ def doubt(texts: Sequence[str], n_rows: int) -> str | None:
     outcome = "so it is read as categories, and a value that the fit did not see counts as missing."
     some = [text.strip() for text in texts[:: 1 + len(texts) // _EXAMINED]]
     for noun, written, read in (
-        ("numbers", _WRITTEN_NUMBER, read_numbers),
+        ("numbers", _WRITTEN_NUMBER, _read_numbers),
         ("dates", _WRITTEN_DATE, _read_dates),
     ):
         if not _look_like(written, some):
             continue
-        if (values := _attempt(read, texts)) is None:
-            odd = quote(first_unread(read, texts))
+        if (cells := _attempt(read, texts)) is None:
+            odd = quote(_first_unread(functools.partial(_attempt, read), texts))
             return f"looks like {noun}, but holds {odd}, {outcome} Convert it to {noun}, {remedy}"
-        cells = [text.strip() for text in texts]
-        if len(texts) > FEW_ROWS and (twins := _twins(cells, values)):
+        if len(texts) > FEW_ROWS and (twins := _twins(texts, cells)):
             both = " and ".join(map(quote, twins))
             return f"holds both {both}, {outcome} Convert it to {noun}, {remedy}"
     # From about here on, most new rows hold a value that the fit did not see.
@@ -179,10 +177,10 @@ def doubt(texts: Sequence[str], n_rows: int) -> str | None:
     return None
 
 
-def _look_like(written: re.Pattern[str], cells: Sequence[str]) -> bool:
+def _look_like(written: re.Pattern[str], texts: Sequence[str]) -> bool:
     """Whether nearly all have this form. Grades such as "1", "2" and "3+" are too few to tell."""
-    others = [cell for cell in cells if not written.fullmatch(cell)]
-    n_alike = len(cells) - len(others)
-    if n_alike >= 10 and n_alike >= 0.8 * len(cells):
+    others = [text for text in texts if not written.fullmatch(text)]
+    n_alike = len(texts) - len(others)
+    if n_alike >= 10 and n_alike >= 0.8 * len(texts):
         return True
     return n_alike >= 2 and all(map(_WRITTEN_GAP.fullmatch, others))

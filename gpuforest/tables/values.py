@@ -4,13 +4,15 @@ import datetime as dt
 import decimal
 import functools
 import numbers
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest.tables.messages import ColumnError, quote
+
+Array = NDArray[Any]  # Of whichever type the user's data has.
 
 EMPTY, NUMBER, INTEGER, BOOLEAN = "empty", "number", "integer", "boolean"
 CATEGORY, DATETIME, DURATION, TIME = "category", "datetime", "duration", "time"
@@ -22,25 +24,30 @@ DAY = 86_400 * 10**9
 NANOSECONDS = {"D": DAY, "s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 EXACT_32, EXACT_64 = 2**24, 2**53  # Each width of float holds every integer up to here.
 
+_COMPLEX = (
+    "holds complex numbers. Complex data not supported: "
+    "pass the real and imaginary parts separately."
+)
 
-class Values(NamedTuple):
+
+class Cells(NamedTuple):
     """A column's data: floats, whole numbers, counts of `tick`, or indices into `levels`."""
 
     kind: str
-    data: NDArray[Any]  # Missing is NaN among floats, and -1 among indices.
+    data: Array  # Missing is NaN among floats, and -1 among indices.
     missing: NDArray[np.bool_] | None = None  # For the other kinds; None if nothing is missing.
-    levels: Sequence[Any] = ()  # Some may not occur.
+    levels: Sequence[Hashable] = ()  # Some may not occur.
     ordered: bool = False
     tick: int = 1  # In nanoseconds.
     zone: str | None = None  # With a zone, data counts from the epoch in UTC.
     merged: bool = False  # Whether distinct values became one on the way to float64.
     is_text: bool = False  # Strings that nobody declared as categories. Every level occurs.
 
-    def rows(self, start: int, stop: int) -> "Values":
+    def rows(self, start: int, stop: int) -> "Cells":
         missing = None if self.missing is None else self.missing[start:stop]
-        return Values(self.kind, self.data[start:stop], missing, *self[3:])
+        return Cells(self.kind, self.data[start:stop], missing, *self[3:])
 
-    def take(self, codes: NDArray[Any]) -> "Values":
+    def take(self, codes: Array) -> "Cells":
         """The values at `codes`, where -1 gives a missing value."""
         if self.kind == EMPTY:
             return empty(len(codes))
@@ -49,9 +56,6 @@ class Values(NamedTuple):
             return self._replace(data=np.concatenate([self.data, gap])[codes])
         missing = codes < 0 if self.missing is None else self.missing[codes] | (codes < 0)
         return self._replace(data=self.data[codes], missing=missing if missing.any() else None)
-
-    def present(self) -> NDArray[Any]:
-        return self.data if self.missing is None else self.data[~self.missing]
 
     def is_missing(self) -> NDArray[np.bool_]:
         if self.kind == NUMBER:
@@ -63,71 +67,63 @@ class Values(NamedTuple):
     def all_missing(self) -> bool:
         return bool(self.rows(0, 64).is_missing().all() and self.is_missing().all())
 
-    def occurring(self) -> NDArray[np.intp]:
-        """The indices of the levels that some row holds."""
-        seen = np.zeros(len(self.levels) + 1, bool)
-        seen[self.data] = True
-        return np.flatnonzero(seen[:-1])
-
-    def compact(self) -> "Values":
+    def compact(self) -> "Cells":
         """Categories, with only the levels that some row holds."""
         if self.is_text:
             return self
-        kept = self.occurring()
-        codes = np.where(self.data < 0, -1, np.searchsorted(kept, self.data))
-        return self._replace(data=codes, levels=[self.levels[code] for code in kept.tolist()])
+        is_held = np.zeros(len(self.levels) + 1, bool)  # The last is for missing values.
+        is_held[self.data] = True
+        (kept,) = is_held[:-1].nonzero()
+        if len(kept) == len(self.levels):
+            return self
+        codes = np.full(len(is_held), -1, self.data.dtype)
+        codes[kept] = np.arange(len(kept))
+        return self._replace(data=codes[self.data], levels=[self.levels[j] for j in kept.tolist()])
 
 
-def empty(n_rows: int) -> Values:
-    return Values(EMPTY, np.zeros(n_rows, np.int8), np.ones(n_rows, bool))
+def empty(n_rows: int) -> Cells:
+    return Cells(EMPTY, np.zeros(n_rows, np.int8), np.ones(n_rows, bool))
 
 
 def categories(
-    codes: NDArray[Any], levels: Sequence[Any], ordered: bool = False, is_text: bool = False
-) -> Values:
+    codes: Array, levels: Sequence[Hashable], ordered: bool = False, is_text: bool = False
+) -> Cells:
     """A category column, with codes in the fewest bytes."""
     narrow = codes.astype(np.min_scalar_type(-len(levels) - 1), copy=False)
-    return Values(CATEGORY, narrow, None, levels, ordered, is_text=is_text)
+    return Cells(CATEGORY, narrow, None, levels, ordered, is_text=is_text)
 
 
-def unusable(what: object) -> ColumnError:
+def unusable(what: str) -> ColumnError:
     return ColumnError(
         f"holds {what}, but each argument must be a string, a number, a boolean, a date or a "
         "time, all of one kind in a column. Convert it or drop it."
     )
 
 
-def complex_data() -> ColumnError:
-    return ColumnError(
-        "holds complex numbers. Complex data not supported: "
-        "pass the real and imaginary parts separately."
-    )
-
-
-def read_array(array: NDArray[Any]) -> Values:
+def read_array(array: Array) -> Cells:
     """Read a one-dimensional NumPy array, without a copy where it holds numbers or times."""
     if type(array) is not np.ndarray and isinstance(array, np.ma.MaskedArray):
         keep = ~np.ma.getmaskarray(array)
         return read_array(np.asarray(array.data)[keep]).take(np.where(keep, keep.cumsum() - 1, -1))
     code = array.dtype.kind
-    if code == "f":
-        if array.itemsize <= 8:
-            return Values(NUMBER, array)
+    if code == "f" and array.itemsize > 8:
         with np.errstate(over="ignore"):
-            rounded = array.astype(np.float64)
-        return Values(NUMBER, rounded, merged=len(np.unique(rounded)) < len(np.unique(array)))
-    if code in "iu":
-        return Values(INTEGER, array)
-    if code == "b":
-        return Values(BOOLEAN, array)
+            return _rounded(array, len(np.unique(array)))
+    if code in KIND_OF_DTYPE:
+        return Cells(KIND_OF_DTYPE[code], array)
     if code in "Mm":
         return _read_times(array)
     if code in "OUST":
         return read_objects(array.tolist())
-    raise complex_data() if code == "c" else unusable(f"values of type {array.dtype}")
+    raise ColumnError(_COMPLEX) if code == "c" else unusable(f"values of type {array.dtype}")
 
 
-def _read_times(array: NDArray[Any]) -> Values:
+def _rounded(reals: object, n_distinct: int) -> Cells:
+    floats = np.array(reals, np.float64)
+    return Cells(NUMBER, floats, merged=len(np.unique(floats)) < n_distinct)
+
+
+def _read_times(array: Array) -> Cells:
     code = array.dtype.kind
     unit, count = np.datetime_data(array.dtype)
     if unit in ("ps", "fs", "as") or (code == "m" and unit in ("Y", "M")):
@@ -135,32 +131,28 @@ def _read_times(array: NDArray[Any]) -> Values:
     if unit not in NANOSECONDS or count != 1 or not array.dtype.isnative:
         unit = unit if unit in NANOSECONDS else "s"
         array = array.astype(f"{code}8[{unit}]")
-    missing = np.isnat(array)
-    return Values(
-        DATETIME if code == "M" else DURATION,
-        array.view(np.int64),
-        missing if missing.any() else None,
-        tick=NANOSECONDS[unit],
-    )
+    kind, gaps = DATETIME if code == "M" else DURATION, np.isnat(array)
+    return Cells(kind, array.view(np.int64), gaps if gaps.any() else None, tick=NANOSECONDS[unit])
 
 
 # In order of precedence: a bool is an Integral, and so is NumPy's timedelta64.
-_KINDS: tuple[tuple[Any, str], ...] = (
+_KINDS = (
     ((str, bytes), CATEGORY),
     ((bool, np.bool_), BOOLEAN),
     ((dt.timedelta, np.timedelta64), DURATION),
-    (numbers.Integral, INTEGER),
+    ((numbers.Integral,), INTEGER),
     ((numbers.Real, decimal.Decimal), NUMBER),
     ((dt.date, np.datetime64), DATETIME),
-    (dt.time, TIME),
+    ((dt.time,), TIME),
 )
 _MISSING_TYPES = ("NoneType", "NAType", "NaTType")  # By name, as pandas may be absent.
 _PANDAS_KINDS = {"Period": DATETIME, "Interval": CATEGORY}
+_FLOAT_TYPES = {float, np.float64, np.float32, type(None)}
 
 
-def pandas_name(cls: type) -> str | None:
-    """The name of a class of pandas, which this finds without importing it."""
-    return cls.__name__ if cls.__module__.partition(".")[0] == "pandas" else None
+def pandas_name(cls: type) -> str:
+    """The name of a class of pandas, which this finds without importing it; or else ""."""
+    return cls.__name__ if cls.__module__.partition(".")[0] == "pandas" else ""
 
 
 @functools.lru_cache(maxsize=256)
@@ -168,17 +160,15 @@ def kind_of(cls: type) -> str | None:
     """The kind of column that holds values of this class, if any does."""
     if cls.__name__ in _MISSING_TYPES:
         return EMPTY
-    for bases, kind in _KINDS:
-        if issubclass(cls, bases):
-            return kind
-    return _PANDAS_KINDS.get(pandas_name(cls) or "")
+    kinds = (kind for bases, kind in _KINDS if issubclass(cls, bases))
+    return next(kinds, _PANDAS_KINDS.get(pandas_name(cls)))
 
 
-def is_missing(item: Any) -> bool:
+def is_missing(item: object) -> bool:
     return type(item).__name__ in _MISSING_TYPES or bool(item != item)
 
 
-def factorize(items: list[Any]) -> tuple[NDArray[np.intp], list[Any]]:
+def factorize(items: Sequence[Hashable]) -> tuple[NDArray[np.intp], list[Hashable]]:
     """Each item's index among the distinct items, or -1 if it is missing; and those items."""
     index = dict.fromkeys(items, -1)
     levels = [item for item in index if type(item) is str or not is_missing(item)]
@@ -186,43 +176,46 @@ def factorize(items: list[Any]) -> tuple[NDArray[np.intp], list[Any]]:
     return np.fromiter(map(index.__getitem__, items), np.intp, len(items)), levels
 
 
-def read_objects(items: list[Any]) -> Values:
+def read_objects(items: Sequence[Any]) -> Cells:
     """Read Python objects, which must be of one kind apart from missing values."""
     types = set(map(type, items))
-    if types <= {float, np.float64, np.float32, type(None)}:
-        return Values(NUMBER, np.array(items, np.float64))
+    if types <= _FLOAT_TYPES:
+        return Cells(NUMBER, np.array(items, np.float64))
     if types == {int}:
-        return Values(INTEGER, whole_numbers(items))
-    if len(items) == 1 and types == {str}:
-        return Values(CATEGORY, np.zeros(1, np.int8), None, items, is_text=True)
+        return Cells(INTEGER, whole_numbers(items))
+    if types == {str} and len(items) == 1:
+        return Cells(CATEGORY, np.zeros(1, np.int8), None, items, is_text=True)
     for cls in types:
+        if kind_of(cls) is None and issubclass(cls, numbers.Complex):
+            raise ColumnError(_COMPLEX)
         if kind_of(cls) is None:
-            is_complex = issubclass(cls, numbers.Complex)
-            raise complex_data() if is_complex else unusable(f"values of type {cls.__name__}")
+            raise unusable(f"values of type {cls.__name__}")
     codes, levels = factorize(items)
     types = set(map(type, levels))
-    kinds = {kind_of(cls) for cls in types}
+    kinds = set(map(kind_of, types))
     if not kinds:
         return empty(len(items))
-    if kinds == {CATEGORY} and len({issubclass(cls, str) for cls in types}) == 1:
-        return categories(codes, levels, is_text=isinstance(levels[0], str))
-    if kinds == {BOOLEAN}:
-        return Values(BOOLEAN, np.array(levels, bool)).take(codes)
     if kinds.issubset(NUMERIC):
-        return _read_numbers(levels, whole=NUMBER not in kinds).take(codes)
-    if len(kinds) == 1 and kinds.issubset(TEMPORAL):
-        # Python takes the two passes of a repeated daylight-saving hour for equal.
-        if any(getattr(item, "fold", 0) for item in items):
-            levels = [item for item, code in zip(items, codes, strict=True) if code >= 0]
-            codes = np.where(codes < 0, -1, np.cumsum(codes >= 0) - 1)
-        return _read_time_objects(str(kinds.pop()), levels).take(codes)
+        return _read_numbers(levels, kinds).take(codes)
+    if len(kinds) > 1 or len({issubclass(cls, str) for cls in types}) > 1:
+        raise mixture(levels)
+    if kinds == {CATEGORY}:
+        return categories(codes, levels, is_text=isinstance(levels[0], str))
+    # Python takes the two passes of a repeated daylight-saving hour for equal.
+    if any(getattr(item, "fold", 0) for item in items):
+        levels = [item for item, code in zip(items, codes, strict=True) if code >= 0]
+        codes = np.where(codes < 0, -1, np.cumsum(codes >= 0) - 1)
+    return _read_time_objects(str(kinds.pop()), levels).take(codes)
+
+
+def mixture(items: Sequence[object]) -> ColumnError:
     # The last of each type is shown, and a CSV reader may have left digits as strings.
-    shown = sorted(levels, key=lambda x: isinstance(x, str) and bool(x.strip("-.0123456789")))
+    shown = sorted(items, key=lambda x: isinstance(x, str) and bool(x.strip("-.0123456789")))
     examples = dict(sorted({type(item).__name__: quote(item) for item in shown}.items()))
-    raise unusable(f"a mix of {' and '.join(examples)}, such as {' and '.join(examples.values())}")
+    return unusable(f"a mix of {' and '.join(examples)}, such as {' and '.join(examples.values())}")
 
 
-def whole_numbers(items: list[int]) -> NDArray[Any]:
+def whole_numbers(items: Sequence[int]) -> Array:
     low, high = min(items), max(items)
     if low >= -(2**63) and high < 2**63:
         return np.array(items, np.int64)
@@ -231,23 +224,30 @@ def whole_numbers(items: list[int]) -> NDArray[Any]:
     return np.array(items, np.uint64 if low >= 0 and high < 2**64 else object)
 
 
-def _read_numbers(levels: list[Any], whole: bool) -> Values:
-    if whole or all(type(x) is decimal.Decimal and x.as_tuple().exponent == 0 for x in levels):
-        return Values(INTEGER, whole_numbers([int(x) for x in levels]))
-    rounded = np.array(levels, np.float64)
-    return Values(NUMBER, rounded, merged=len(np.unique(rounded)) < len(levels))
+def _read_numbers(distinct: Sequence[Any], kinds: set[str | None]) -> Cells:
+    if kinds == {BOOLEAN}:
+        return Cells(BOOLEAN, np.array(distinct, bool))
+    whole_decimals = (type(x) is decimal.Decimal and x.as_tuple().exponent == 0 for x in distinct)
+    if NUMBER not in kinds or all(whole_decimals):
+        return Cells(INTEGER, whole_numbers([int(x) for x in distinct]))
+    return _rounded(distinct, len(distinct))
 
 
-def _read_time_objects(kind: str, levels: list[Any]) -> Values:
-    zones = {getattr(item, "tzinfo", None) and str(item.tzinfo) for item in levels}
+def _read_time_objects(kind: str, items: Sequence[object]) -> Cells:
+    zones = set(map(zone_of, items))
     if None in zones and len(zones) > 1:
         raise unusable("times with and without a time zone")
     if kind == TIME and None not in zones:
         raise unusable("times of day with a time zone")
-    counts = [nanoseconds(item) for item in levels]
+    counts = [nanoseconds(item) for item in items]
     tick = 1 if any(count % 1000 for count in counts) else 1000
     zone = zones.pop() if len(zones) == 1 else "UTC"
-    return Values(kind, whole_numbers([count // tick for count in counts]), tick=tick, zone=zone)
+    return Cells(kind, whole_numbers([count // tick for count in counts]), tick=tick, zone=zone)
+
+
+def zone_of(item: object) -> str | None:
+    zone = getattr(item, "tzinfo", None)
+    return zone and str(zone)
 
 
 def nanoseconds(item: Any) -> int:
@@ -255,8 +255,8 @@ def nanoseconds(item: Any) -> int:
     item = getattr(item, "start_time", item)
     item = getattr(item, "asm8", item)  # pandas' scalars, which may hold nanoseconds.
     if isinstance(item, np.generic):
-        values = _read_times(np.array([item]))
-        return int(values.data[0]) * values.tick
+        cells = _read_times(np.array([item]))
+        return int(cells.data[0]) * cells.tick
     if isinstance(item, dt.time):
         item = dt.datetime.combine(dt.date(1970, 1, 1), item)
     if isinstance(item, dt.datetime):
