@@ -37,7 +37,8 @@ def as_labels(y: object, n_rows: int) -> tuple[Array, NDArray[np.float64]]:
     if isinstance(vector, np.ndarray) and vector.dtype.kind in "USMm":
         classes = classes.astype(vector.dtype)
     elif isinstance(y, list | tuple) and isinstance(classes[0], str | bytes):
-        classes = np.array(classes.tolist())
+        fixed = np.array(classes.tolist())  # This drops NUL characters from the end.
+        classes = fixed if fixed.tolist() == classes.tolist() else classes
     return classes, codes
 
 

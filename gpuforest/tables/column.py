@@ -60,6 +60,7 @@ class Column(NamedTuple):
             return lambda start, stop: cells.data[start:stop]
         fitted, given = family_of_kind(self.kind, self.zone), family_of_kind(cells.kind, cells.zone)
         if cells.kind == CATEGORY:
+            cells.require_one_kind()
             held = cells.compact()
             table = np.full(len(held.levels) + 1, np.nan)
             table[:-1] = self.encoder(_read_as(fitted, held.levels))(0, len(held.levels))
@@ -167,6 +168,8 @@ class Codebook:
     def __init__(self, levels: Sequence[Level], by_value: bool) -> None:
         self._levels, self._by_value = levels, by_value
         self._codes = dict(zip(levels, range(len(levels)), strict=True))
+        if by_value and float in set(map(type, levels)):
+            self._codes = _in_other_width(levels) | self._codes
         self._dtype = np.float32 if len(levels) <= values.EXACT_32 else np.float64
 
     def encoder(self, cells: Cells, warn: Callable[[str], None]) -> Encoder:
@@ -176,6 +179,8 @@ class Codebook:
             cells = cells.compact()
         codes = list(map(self._codes.get, levels_of(cells.levels)))
         if None in codes:
+            if len(self._families) == 1:
+                cells.require_one_kind()
             cells = cells.compact()  # Only the levels that occur may be refused.
             keys = self._keys(cells.levels)
             codes = list(map(self._codes.get, keys))
@@ -237,6 +242,17 @@ class Codebook:
             f"such as {quote(commonest)}, where the fit had values such as {quote(known)}. "
             "They count as missing. Write them as at fit, or fit again."
         )
+
+
+def _in_other_width(levels: Sequence[Level]) -> dict[Level, int]:
+    """The codes of fractions as float32 rounds them, or as it prints them, where that is unique."""
+    fractions = {x: code for code, x in enumerate(levels) if isinstance(x, float) and x % 1 > 0}
+    with np.errstate(under="ignore"):
+        narrow = np.array(list(fractions), np.float32)
+    if len(np.unique(narrow)) < len(fractions):
+        return {}
+    others = np.where(narrow == list(fractions), narrow.astype(str).astype(float), narrow)
+    return dict(zip(others.tolist(), fractions.values(), strict=True))
 
 
 def _spelling(level: Level) -> Level:

@@ -20,10 +20,6 @@ from gpuforest.tables.source import InputTable, open_table, require_cells
 from gpuforest.tables.values import CATEGORY, EMPTY, EXACT_64, INTEGER, NUMBER, Array, Cells
 
 _MAX_WITNESSES = 4096  # Distinct values that a partition's summary keeps of one column.
-_MERGED = (
-    "has distinct values that float64 cannot tell apart, even after subtracting an origin. "
-    "Round them to a coarser unit, or replace values that stand for 'missing' with nulls."
-)
 
 
 class Summary(NamedTuple):
@@ -74,7 +70,7 @@ def learn_more(schema: Schema, X: object, owner: str) -> tuple[Schema, Matrix]:
     matrix = learned.encode(X, owner=owner)
     for j, column in enumerate([] if _is_float_array(table) else columns):
         if column.kind != CATEGORY and _merges(column, [_summarize(table, positions[j])]):
-            raise blame(schema.labels, j, _MERGED)
+            raise blame(schema.labels, j, values.MERGED)
     return learned, matrix
 
 
@@ -120,8 +116,8 @@ def _summarize(table: InputTable, position: int) -> Summary:
     if table.on_gpu and (kind := table.on_gpu.plain_kind(position)):
         return Summary(kind)
     cells = table.read(position)
-    if cells.merged:
-        raise blame(table.labels, position, _MERGED)
+    if cells.flaw:
+        raise blame(table.labels, position, cells.flaw)
     return _summary_of(cells)
 
 
@@ -216,7 +212,7 @@ def _settle_parts(parts: Sequence[Summary]) -> Column:
         return Column(CATEGORY, tuple(levels), is_ordered, by_value=True)
     if NUMBER in kinds:
         if _merges(Column(NUMBER), parts):
-            raise ColumnError(_MERGED)
+            raise ColumnError(values.MERGED)
         return Column(NUMBER)
     if kinds <= {values.BOOLEAN}:
         return Column(values.BOOLEAN if kinds else EMPTY)
@@ -256,7 +252,7 @@ def _settle_whole(parts: Sequence[Summary]) -> Column:
     distinct = (x for x in origins if not _has_gap(column._replace(origin=x), parts, 0))
     origin = next(itertools.chain(exact, distinct), None)
     if origin is None:
-        raise ColumnError(_MERGED)
+        raise ColumnError(values.MERGED)
     column = column._replace(origin=origin)
     if kind != INTEGER or not origin:
         return column

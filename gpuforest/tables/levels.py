@@ -131,6 +131,11 @@ def _storable(level: Level) -> Level:
     return str(level) if family(level) == OBJECTS or level != level else level
 
 
+def are_positions(levels: Sequence[Level] | None) -> bool:
+    """Whether these are 0, 1, 2 and so on, as pandas labels the columns of an array."""
+    return levels is not None and tuple(levels) == tuple(range(len(levels)))
+
+
 def each_level(cells: Cells) -> list[Level]:
     """The level of each row of numbers or times, or None where it is missing."""
     rows = zip(cells.data.tolist(), cells.is_missing().tolist(), strict=True)

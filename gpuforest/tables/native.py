@@ -220,7 +220,7 @@ def _read_typed(series: Series) -> Cells:
         text = series.cast(nw.String)
         rounded = text.cast(nw.Float64)
         merged = text.str.len_chars().max() > 15 and rounded.n_unique() < text.n_unique()
-        return Cells(values.NUMBER, rounded.to_numpy(), merged=merged)
+        return Cells(values.NUMBER, rounded.to_numpy(), flaw=values.MERGED if merged else None)
     return read_objects(series.to_list())
 
 

@@ -1,7 +1,6 @@
 """What a model remembers of its training table, and how new rows become its matrix."""
 
 import functools
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,15 +11,19 @@ import numpy as np
 from gpuforest import constants
 from gpuforest.backends.protocol import Matrix
 from gpuforest.tables import storage, text
+from gpuforest.tables.ambiguity import Ambiguity
 from gpuforest.tables.column import Codebook, Column, all_missing
-from gpuforest.tables.levels import Level, Span
+from gpuforest.tables.levels import Level, are_positions
 from gpuforest.tables.matrix import FEW_CELLS, Encoder, from_columns, from_numbers, narrowest
 from gpuforest.tables.messages import ColumnError, Labels, blame, warn
-from gpuforest.tables.native import is_a, to_host
+from gpuforest.tables.native import is_a
 from gpuforest.tables.source import InputTable, open_table, require_cells
-from gpuforest.tables.values import CATEGORY, EMPTY, INTEGER, NUMBER, Cells
-
-_MARK = "gpuforest"  # The key in a dtype's metadata.
+from gpuforest.tables.values import (
+    CATEGORY,
+    EMPTY,
+    NUMBER,
+    Cells,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,11 +63,12 @@ class Schema:
             and X.shape[1] == len(self.columns)
             and 0 < len(X) <= constants.MAX_ROWS
             and X.flags.aligned
-            and (not self._ambiguous or self._is_marked(X))
+            and (self._is_plain or not self._ambiguity.features or self._ambiguity.is_marked(X))
         ):
             return X
         table, positions = self.open(X, owner)
-        if table.numbers is not None and self._is_encoded(X, table.numbers):
+        is_known = self._is_plain or isinstance(X, Encoded)
+        if table.numbers is not None and (is_known or self._ambiguity.is_matrix(table)):
             return from_numbers(table.numbers)
         if isinstance(X, Encoded):
             raise TypeError("Encoded takes an array of numbers, as encode returns. Pass X itself.")
@@ -82,6 +86,8 @@ class Schema:
             X = [X]  # One row of a frame.
         table = open_table(X)
         positions = _match_labels(self.labels, table.labels)
+        if table.rows and self.names:
+            _require_order(self.names, getattr(table.rows[0], "_fields", ()))
         if positions is None and table.n_columns != self.n_features:
             raise ValueError(
                 f"X has {table.n_columns} features, but {owner} is expecting "
@@ -92,7 +98,6 @@ class Schema:
 
     def build(self, table: InputTable, positions: Sequence[int]) -> Matrix:
         """The matrix whose feature i is the table's column positions[i]."""
-        labels = self.labels or table.labels
         kept: dict[int, Encoder] = {}  # Text is then read, and warned of, once.
 
         def encoder(feature: int) -> Encoder:
@@ -102,9 +107,9 @@ class Schema:
                 return all_missing
             cells = table.read(positions[feature])
             try:
-                encode = self._encoder(feature, cells, labels)
+                encode = self._encoder(feature, cells, table)
             except ColumnError as error:
-                raise blame(labels, feature, error) from None
+                raise blame(self.labels or table.labels, feature, error) from None
             return kept.setdefault(feature, encode) if CATEGORY in (kind, cells.kind) else encode
 
         if frame := table.on_gpu:
@@ -116,12 +121,15 @@ class Schema:
             return frame.matrix(positions, encoded)
         return from_columns(table.n_rows, self.n_features, encoder, self._measured)
 
-    def _encoder(self, feature: int, cells: Cells, labels: Labels) -> Encoder:
+    def _encoder(self, feature: int, cells: Cells, table: InputTable) -> Encoder:
         column = self.columns[feature]
-        if cells.kind == NUMBER and not column.is_plain and self._is_marked(cells.data):
-            column = Column(NUMBER)  # A frame around encode(X).
+        if cells.kind == NUMBER and not column.is_plain:
+            if self._ambiguity.is_marked(cells.data):  # A frame around encode(X).
+                return Column(NUMBER).encoder(cells)
+            self._ambiguity.require_own(feature, cells.data, table)
         if column.kind == CATEGORY:
-            return self._codebooks[feature].encoder(cells, functools.partial(warn, labels, feature))
+            say = functools.partial(warn, self.labels or table.labels, feature)
+            return self._codebooks[feature].encoder(cells, say)
         return column.encoder(cells)
 
     @cached_property
@@ -140,63 +148,13 @@ class Schema:
             if column.categories
         }
 
-    # An array of numbers holds either the user's values or the matrix values that stand for them.
-
     @cached_property
-    def _worded(self) -> set[int]:
-        """The features whose own values cannot be in an array of numbers."""
-        return {
-            feature
-            for feature, column in enumerate(self.columns)
-            if column.categories and all(map(_is_no_number, column.categories))
-        }
-
-    @cached_property
-    def _ambiguous(self) -> list[int]:
-        """The features whose own values can be in an array of numbers, and mean something else."""
-        return [
-            feature
-            for feature, column in enumerate(self.columns)
-            if not (column.is_plain or column.kind == EMPTY or feature in self._worded)
-        ]
-
-    @cached_property
-    def _fingerprint(self) -> int:
-        encodings = [column._replace(float32_merges=False) for column in self.columns]
-        return zlib.crc32(repr(encodings).encode())
+    def _ambiguity(self) -> Ambiguity:
+        return Ambiguity(self.columns, self.labels)
 
     def marked(self, matrix: Matrix) -> Matrix:
-        """A matrix in the form in which `encode` knows it again, whatever it holds.
-
-        The mark is in the dtype, so the array stays a plain one for other libraries, and keeps
-        the mark when they slice, copy or pickle it.
-        """
-        if not self._ambiguous:
-            return matrix
-        on_host = to_host(matrix)
-        return on_host.view(np.dtype(on_host.dtype.char, metadata={_MARK: self._fingerprint}))
-
-    def _is_marked(self, numbers: Matrix) -> bool:
-        metadata = numbers.dtype.metadata
-        return metadata is not None and metadata.get(_MARK) == self._fingerprint
-
-    def _is_encoded(self, X: object, numbers: Matrix) -> bool:
-        """Whether an array holds matrix values already. Raises if that cannot be known."""
-        if self._is_plain or isinstance(X, Encoded) or self._is_marked(numbers):
-            return True
-        if isinstance(X, list | tuple):
-            return False
-        if not self._ambiguous:
-            return True
-        for rows in slice(64), slice(None):  # A number in place of a word can only be a code.
-            if any(not np.isnan(to_host(numbers[rows, j])).all() for j in self._worded):
-                return True
-        for feature in self._ambiguous:
-            column = self.columns[feature]
-            is_own = column.kind == INTEGER and numbers.dtype.kind in "iu"  # A matrix is of floats.
-            if not is_own and not _are_positions(column.categories):
-                raise blame(self.labels, feature, _two_readings(column, "a plain array of numbers"))
-        return False
+        """A matrix in the form in which `encode` knows it again, whatever it holds."""
+        return self._ambiguity.marked(matrix)
 
     def with_merging(self, features: frozenset[int]) -> "Schema":
         """With `float32_merges` set on those features too."""
@@ -223,27 +181,6 @@ class Schema:
         return cls(*storage.schema_from_json(data))
 
 
-def _is_no_number(level: Level) -> bool:
-    if isinstance(level, str):
-        return not text.is_number(level)
-    return isinstance(level, bytes | Span | tuple)
-
-
-def _two_readings(column: Column, form: str) -> str:
-    held = {INTEGER: "integers beyond 2**53", CATEGORY: "categories"}
-    return (
-        f"held {held.get(column.kind, 'dates or times')} at fit, so in {form} it could be its own "
-        "values or the encoded ones. Pass a data frame with the types of the fit, or what "
-        "encode(X) returned. If that has been converted or stored since, pass "
-        "gpuforest.tables.Encoded(array)."
-    )
-
-
-def _are_positions(levels: Labels) -> bool:
-    """Whether these are 0, 1, 2 and so on, as pandas labels the columns of an array."""
-    return levels is not None and tuple(levels) == tuple(range(len(levels)))
-
-
 def _match_labels(known: Labels, given: Labels) -> list[int] | None:
     """The position in `given` of each of `known`; None if the columns go by position."""
     if known is None or given is None or known == given:
@@ -257,7 +194,7 @@ def _match_labels(known: Labels, given: Labels) -> list[int] | None:
     if -1 not in positions:
         return positions
     pairs = (known, given), (given, known)
-    if max(positions) < 0 and any(_are_positions(a) and text.are_strings(b) for a, b in pairs):
+    if max(positions) < 0 and any(are_positions(a) and text.are_strings(b) for a, b in pairs):
         return None
     absent = [str(label) for label, position in zip(known, positions, strict=True) if position < 0]
     raise ValueError(
@@ -265,6 +202,14 @@ def _match_labels(known: Labels, given: Labels) -> list[int] | None:
         + _listing("unseen at fit time", sorted(by_text))
         + _listing("seen at fit time, yet now missing", absent)
     )
+
+
+def _require_order(names: Sequence[str], fields: Sequence[str]) -> None:
+    """Named tuples with a made-up field go by position, which their other fields must bear out."""
+    for position, (name, given) in enumerate(zip(names, fields, strict=False)):
+        if given != name and given in names:
+            problem = f"is in the place of {name!r}, in named tuples that lack some labels."
+            raise blame(fields, position, f"{problem} Pass the frame, or rows as dicts.")
 
 
 def _listing(title: str, names: list[str]) -> str:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import itertools
+import math
 import os
 from collections import Counter
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 import narwhals as nw
@@ -20,29 +22,36 @@ from gpuforest.tables.levels import Level, levels_of
 from gpuforest.tables.matrix import CudfFrame
 from gpuforest.tables.messages import ColumnError, blame
 from gpuforest.tables.native import is_a
-from gpuforest.tables.values import CATEGORY, Array, Cells, read_array, read_objects
+from gpuforest.tables.values import CATEGORY, EMPTY, NUMBER, Array, Cells, read_array, read_objects
 
 if TYPE_CHECKING:
     import pandas as pd
     import polars as pl
     import scipy.sparse
 
+Rows = Sequence[Iterable[object]]
+
+_FORMS = "Pass a 2D array, a list of rows or a data frame."
+
 
 @dataclass
 class InputTable:
     """A table of any library, with the `labels` of its columns if it has any."""
 
-    shape: tuple[int, ...]
+    shape: tuple[int, ...]  # Of one dimension for a single column.
     reader: Callable[[int], Cells]
     labels: tuple[Level, ...] | None = None
     numbers: Matrix | None = None  # Where the table is one array of real numbers.
     stack: Callable[[], Array | None] = lambda: None  # Makes one array, if all are plain numbers.
     on_gpu: CudfFrame | None = None
+    rows: Rows = ()  # Where the table is a list of rows without labels.
     _kept: dict[int, Cells] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        _check_limits(self.shape)
-        self.n_rows, self.n_columns = self.shape
+        if len(self.shape) not in (1, 2):
+            raise ValueError(f"X must be a table, not of {len(self.shape)} dimensions. {_FORMS}")
+        self.n_rows, self.n_columns = self.shape if len(self.shape) == 2 else (*self.shape, 1)
+        _check_limits(self.n_rows, self.n_columns)
 
     def read(self, position: int) -> Cells:
         """One column, on the host. Codes of strings, slow to make and small, are kept."""
@@ -56,6 +65,14 @@ class InputTable:
             self._kept[position] = cells
         return cells
 
+    @cached_property
+    def holds_only_floats(self) -> bool:
+        """As a matrix does, whatever it was converted to."""
+        if self.rows:  # Their array has made floats of any integers.
+            cells = itertools.chain.from_iterable(self.rows)
+            return all(cell is None or isinstance(cell, float | np.floating) for cell in cells)
+        return all(self.read(j).kind in (NUMBER, EMPTY) for j in range(self.n_columns))
+
 
 def require_cells(n_rows: int, n_columns: int) -> None:
     if not n_rows or not n_columns:
@@ -65,9 +82,9 @@ def require_cells(n_rows: int, n_columns: int) -> None:
         )
 
 
-def _check_limits(shape: tuple[int, ...]) -> None:
-    limits = (constants.MAX_ROWS, "rows"), (constants.MAX_FEATURES, "columns")
-    for count, (limit, noun) in zip(shape, limits, strict=True):
+def _check_limits(n_rows: int, n_columns: int) -> None:
+    limits = (n_rows, constants.MAX_ROWS, "rows"), (n_columns, constants.MAX_FEATURES, "columns")
+    for count, limit, noun in limits:
         if count > limit:
             raise ValueError(f"X has {count:,} {noun}, but the limit is {limit:,}. Pass fewer.")
 
@@ -80,72 +97,67 @@ def _distinct(given: Sequence[Hashable]) -> tuple[Level, ...]:
     return labels
 
 
-def open_table(X: Any, one_column_ok: bool = False) -> InputTable:
-    if isinstance(X, list | tuple) and any(map(_has_labels, set(map(type, X)) - {list, tuple})):
-        return _open_rows(X)
-    if isinstance(X, np.ndarray | list | tuple):
-        return _open_array(native.as_array(X, "X"), one_column_ok)
+def open_table(X: object, one_column_ok: bool = False) -> InputTable:
+    table = _open(X)
+    if len(table.shape) == 1 and not one_column_ok:
+        raise ValueError(
+            f"Expected 2D array, got 1D array of {table.n_rows} values instead. Reshape your data "
+            "with array.reshape(-1, 1) if it is one feature, or array.reshape(1, -1) if it is one "
+            "row."
+        )
+    return table
+
+
+def _open(X: Any) -> InputTable:
+    if isinstance(X, np.ndarray):
+        return _open_array(native.as_array(X, "X"))
+    if isinstance(X, list | tuple):
+        if any(map(_has_labels, set(map(type, X)) - {list, tuple})):
+            return _open_rows(X)
+        return _open_array(native.as_array(X, "X"), rows=X)
     if is_a(X, "pandas", "DataFrame"):
         return _open_pandas(X)
     if is_a(X, "polars", "DataFrame"):
         return _open_polars(X)
     if native.is_sparse(X):
-        return _open_array(_densify(X), one_column_ok)
+        return _open_array(_densify(X))
     if isinstance(X, Mapping):
         return _open_columns(X) if all(map(_is_column, X.values())) else _open_rows([X])
     if is_a(X, "pyarrow", "Table") or is_a(X, "pyarrow", "RecordBatch"):
         labels = _distinct(X.schema.names)
         return InputTable(X.shape, lambda j: native.read_arrow(X.column(j)), labels)
     if is_a(X, "cudf", "Series") or is_a(X, "cudf", "DataFrame"):
-        _two_dimensions(X.shape, one_column_ok)
-        return _open_cudf(X if len(X.shape) == 2 else X.to_frame())
+        return _open_cudf(X)
     if driver.is_device_array(X):
-        return _open_array(driver.as_device_array(X), one_column_ok)
+        return _open_array(driver.as_device_array(X))
     data = native.unwrap(X, "X")
+    if not data.shape:
+        raise ValueError(f"X must be a table, not a {type(X).__name__}. {_FORMS}")
     if isinstance(data, np.ndarray):
-        return _open_array(data, one_column_ok)
-    shape = _two_dimensions(data.shape, one_column_ok)
+        return _open_array(data)
     if isinstance(data, nw.Series):
         name = _distinct([data.name]) if data.name else None
-        return InputTable(shape, lambda _: native.read_vector(data), name)
-    return InputTable(shape, lambda j: native.read_vector(data[:, j]), _distinct(data.columns))
+        return InputTable(data.shape, lambda _: native.read_vector(data), name)
+    return InputTable(data.shape, lambda j: native.read_vector(data[:, j]), _distinct(data.columns))
 
 
-def _two_dimensions(shape: tuple[int, ...], one_column_ok: bool) -> tuple[int, ...]:
-    if len(shape) == 1 and one_column_ok:
-        return (shape[0], 1)
-    if len(shape) == 1:
-        raise ValueError(
-            f"Expected 2D array, got 1D array of {shape[0]} values instead. Reshape your data with "
-            "array.reshape(-1, 1) if it is one feature, or array.reshape(1, -1) if it is one row."
-        )
-    if len(shape) != 2:
-        raise ValueError(
-            f"X must be a table of rows and columns, but it has {len(shape)} dimensions. "
-            "Pass a 2D array, a list of rows or a data frame."
-        )
-    return shape
-
-
-def _open_array(array: Matrix, one_column_ok: bool) -> InputTable:
+def _open_array(array: Matrix, rows: Rows = ()) -> InputTable:
     """On the host or on a device."""
     if (names := array.dtype.names) and array.ndim == 1:
         return InputTable((len(array), len(names)), lambda j: _read_column(array[names[j]]), names)
-    if array.ndim != 2:
-        array = array.reshape(_two_dimensions(array.shape, one_column_ok))
+    shape, array = array.shape, array.reshape((*array.shape, 1)) if array.ndim == 1 else array
     is_real = array.dtype.kind in "fiub" and array.dtype.itemsize <= 8
     numbers = array if is_real and not isinstance(array, np.ma.MaskedArray) else None
     fetch = np.asanyarray if isinstance(array, np.ndarray) else driver.to_host
-    return InputTable(array.shape, lambda j: read_array(fetch(array[:, j])), numbers=numbers)
+    return InputTable(shape, lambda j: read_array(fetch(array[:, j])), numbers=numbers, rows=rows)
 
 
 def _densify(sparse: scipy.sparse.sparray) -> Array:
-    if sparse.ndim != 2:
-        sparse = sparse.reshape(_two_dimensions(sparse.shape, one_column_ok=True))
-    _check_limits(sparse.shape)
+    if sparse.ndim == 2:
+        _check_limits(*sparse.shape)
     # Other types are made dense as they are, and then converted to floats.
     cell = sparse.dtype.itemsize + (0 if sparse.dtype.char in "fd" else 4)
-    needed, limit = sparse.shape[0] * sparse.shape[1] * cell, _memory_bytes() // 2
+    needed, limit = math.prod(sparse.shape) * cell, _memory_bytes() // 2
     if needed > limit:
         raise ValueError(
             f"X is sparse, of shape {sparse.shape}, and making it dense needs {needed:,} bytes. "
@@ -188,10 +200,11 @@ def _open_polars(frame: pl.DataFrame) -> InputTable:
     return InputTable(frame.shape, read, tuple(frame.columns), stack=stack)
 
 
-def _open_cudf(frame: Any) -> InputTable:
+def _open_cudf(data: Any) -> InputTable:
+    frame = data if len(data.shape) == 2 else data.to_frame()
     labels, on_gpu = frame.columns.tolist(), None if driver.unusable_reason() else CudfFrame(frame)
     return InputTable(
-        frame.shape, lambda j: _read_column(frame[labels[j]]), _distinct(labels), on_gpu=on_gpu
+        data.shape, lambda j: _read_column(frame[labels[j]]), _distinct(labels), on_gpu=on_gpu
     )
 
 
@@ -225,6 +238,8 @@ def _as_mapping(row: Any) -> Mapping[Hashable, object]:
         raise ValueError(
             f"Some rows of X have labels, but one is a plain {type(row).__name__}. Use one kind."
         )
+    if getattr(row, "ndim", 1) == 2:
+        raise ValueError(f"X is a list of {type(row).__name__}s. Concatenate them into one table.")
     labels = list(row._fields if hasattr(type(row), "_fields") else row.keys())
     _distinct(labels)
     return row if isinstance(row, Mapping) else dict(zip(labels, row, strict=True))

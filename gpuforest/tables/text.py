@@ -181,6 +181,7 @@ def _look_like(written: re.Pattern[str], texts: Sequence[str]) -> bool:
     """Whether nearly all have this form. Grades such as "1", "2" and "3+" are too few to tell."""
     others = [text for text in texts if not written.fullmatch(text)]
     n_alike = len(texts) - len(others)
-    if n_alike >= 10 and n_alike >= 0.8 * len(texts):
+    is_scale = n_alike < 25 and max(map(len, texts)) <= 2  # School grades, or chromosomes.
+    if n_alike >= max(10, 0.8 * len(texts)) and not is_scale:
         return True
     return n_alike >= 2 and all(map(_WRITTEN_GAP.fullmatch, others))

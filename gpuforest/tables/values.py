@@ -24,6 +24,10 @@ DAY = 86_400 * 10**9
 NANOSECONDS = {"D": DAY, "s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 EXACT_32, EXACT_64 = 2**24, 2**53  # Each width of float holds every integer up to here.
 
+MERGED = (
+    "has distinct values that float64 cannot tell apart, even after subtracting an origin. "
+    "Round them to a coarser unit, or replace values that stand for 'missing' with nulls."
+)
 _COMPLEX = (
     "holds complex numbers. Complex data not supported: "
     "pass the real and imaginary parts separately."
@@ -40,7 +44,7 @@ class Cells(NamedTuple):
     ordered: bool = False
     tick: int = 1  # In nanoseconds.
     zone: str | None = None  # With a zone, data counts from the epoch in UTC.
-    merged: bool = False  # Whether distinct values became one on the way to float64.
+    flaw: str | None = None  # Why no encoding can be learned: values merged, or kinds are mixed.
     is_text: bool = False  # Strings that nobody declared as categories. Every level occurs.
 
     def rows(self, start: int, stop: int) -> "Cells":
@@ -66,6 +70,10 @@ class Cells(NamedTuple):
 
     def all_missing(self) -> bool:
         return bool(self.rows(0, 64).is_missing().all() and self.is_missing().all())
+
+    def require_one_kind(self) -> None:
+        if self.flaw and self.kind == CATEGORY:
+            raise ColumnError(self.flaw)
 
     def compact(self) -> "Cells":
         """Categories, with only the levels that some row holds."""
@@ -120,7 +128,7 @@ def read_array(array: Array) -> Cells:
 
 def _rounded(reals: object, n_distinct: int) -> Cells:
     floats = np.array(reals, np.float64)
-    return Cells(NUMBER, floats, merged=len(np.unique(floats)) < n_distinct)
+    return Cells(NUMBER, floats, flaw=MERGED if len(np.unique(floats)) < n_distinct else None)
 
 
 def _read_times(array: Array) -> Cells:
@@ -177,7 +185,7 @@ def factorize(items: Sequence[Hashable]) -> tuple[NDArray[np.intp], list[Hashabl
 
 
 def read_objects(items: Sequence[Any]) -> Cells:
-    """Read Python objects, which must be of one kind apart from missing values."""
+    """Read Python objects. A mix of kinds comes as categories with a flaw."""
     types = set(map(type, items))
     if types <= _FLOAT_TYPES:
         return Cells(NUMBER, np.array(items, np.float64))
@@ -198,7 +206,7 @@ def read_objects(items: Sequence[Any]) -> Cells:
     if kinds.issubset(NUMERIC):
         return _read_numbers(levels, kinds).take(codes)
     if len(kinds) > 1 or len({issubclass(cls, str) for cls in types}) > 1:
-        raise mixture(levels)
+        return categories(codes, levels)._replace(flaw=str(_mixture(levels)))
     if kinds == {CATEGORY}:
         return categories(codes, levels, is_text=isinstance(levels[0], str))
     # Python takes the two passes of a repeated daylight-saving hour for equal.
@@ -208,7 +216,7 @@ def read_objects(items: Sequence[Any]) -> Cells:
     return _read_time_objects(str(kinds.pop()), levels).take(codes)
 
 
-def mixture(items: Sequence[object]) -> ColumnError:
+def _mixture(items: Sequence[object]) -> ColumnError:
     # The last of each type is shown, and a CSV reader may have left digits as strings.
     shown = sorted(items, key=lambda x: isinstance(x, str) and bool(x.strip("-.0123456789")))
     examples = dict(sorted({type(item).__name__: quote(item) for item in shown}.items()))

@@ -55,6 +55,7 @@ def read_whole(vector: Vector, name: str, n_rows: int | None, are_labels: bool =
         )
     try:
         cells = native.read_vector(vector)
+        cells.require_one_kind()
     except ColumnError as error:
         raise ColumnError(f"{prefix}{name} {error}") from None
     if cells.kind == CATEGORY and not are_labels:

@@ -1,0 +1,125 @@
+"""Tell the user's own numbers from the matrix values that stand for them, or refuse to guess."""
+
+import zlib
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from gpuforest.backends.protocol import Matrix
+from gpuforest.tables import text
+from gpuforest.tables.column import Column
+from gpuforest.tables.levels import Level, Span, are_positions
+from gpuforest.tables.messages import ColumnError, Labels, blame
+from gpuforest.tables.native import to_host
+from gpuforest.tables.source import InputTable
+from gpuforest.tables.values import CATEGORY, EMPTY, EXACT_64, INTEGER, TEMPORAL, Array
+
+_MARK = "gpuforest"  # The key in a dtype's metadata.
+
+
+class Ambiguity:
+    """`features` are those whose own values can be numbers, and mean something else in a matrix."""
+
+    def __init__(self, columns: Sequence[Column], labels: Labels) -> None:
+        self._columns, self._labels = columns, labels
+        self._worded = {
+            feature
+            for feature, column in enumerate(columns)
+            if column.categories and all(map(_is_no_number, column.categories))
+        }
+        self.features = [
+            feature
+            for feature, column in enumerate(columns)
+            if not (column.is_plain or column.kind == EMPTY or feature in self._worded)
+        ]
+
+    @cached_property
+    def _fingerprint(self) -> int:
+        encodings = [column._replace(float32_merges=False) for column in self._columns]
+        return zlib.crc32(repr(encodings).encode())
+
+    def marked(self, matrix: Matrix) -> Matrix:
+        """The mark is in the dtype, so the array stays a plain one for other libraries."""
+        if not self.features:
+            return matrix
+        on_host = to_host(matrix)
+        return on_host.view(np.dtype(on_host.dtype.char, metadata={_MARK: self._fingerprint}))
+
+    def is_marked(self, numbers: Matrix) -> bool:
+        metadata = numbers.dtype.metadata
+        return metadata is not None and metadata.get(_MARK) == self._fingerprint
+
+    def is_matrix(self, table: InputTable) -> bool:
+        """Whether an array of numbers holds matrix values. Raises if that cannot be known."""
+        numbers: Matrix = table.numbers
+        if self.is_marked(numbers):
+            return True
+        if table.rows:  # A list is judged column by column.
+            return False
+        if not self.features:
+            return True
+        for rows in slice(64), slice(None):  # A number in place of a word can only be a code.
+            if any(not np.isnan(to_host(numbers[rows, j])).all() for j in self._worded):
+                return True
+        for feature in self.features:
+            column = self._columns[feature]
+            is_own = column.kind == INTEGER and numbers.dtype.kind in "iu"  # A matrix is of floats.
+            if not is_own and not are_positions(column.categories):
+                raise blame(
+                    self._labels, feature, _two_readings(column, "a plain array of numbers")
+                )
+        return False
+
+    def require_own(self, feature: int, floats: Array, table: InputTable) -> None:
+        """Refuse a column of a list or frame that may be a matrix which has lost its mark.
+
+        Where a number has two meanings, only the names of the fit vouch for the user's own.
+        """
+        column = self._columns[feature]
+        if feature in self._worded or column.kind in TEMPORAL or not table.holds_only_floats:
+            return
+        present = floats[~np.isnan(floats)].astype(np.float64)
+        if not len(present):
+            return
+        if column.kind == CATEGORY:
+            distinct, n_codes = set(present.tolist()), len(column.categories or ())
+            are_codes = all(x.is_integer() and 0 <= x < n_codes for x in distinct)
+            looks_encoded = are_codes and not distinct <= self._levels[feature]
+        else:
+            looks_encoded = np.abs(present).max() < abs(column.origin) / 2
+        is_named = all(x and not are_positions(x) for x in (self._labels, table.labels))
+        if looks_encoded or (not is_named and feature in self._overlapping):
+            raise ColumnError(_two_readings(column, "a table of floats"))
+
+    @cached_property
+    def _levels(self) -> dict[int, set[Level]]:
+        return {feature: set(self._columns[feature].categories or ()) for feature in self.features}
+
+    @cached_property
+    def _overlapping(self) -> set[int]:
+        return {feature for feature in self.features if _overlaps(self._columns[feature])}
+
+
+def _overlaps(column: Column) -> bool:
+    """Whether a value of the fit can be what stands for another in the matrix."""
+    if column.categories is None:
+        return abs(column.origin) <= 2 * EXACT_64
+    codes = set(range(len(column.categories)))
+    return any(level in codes and level != code for code, level in enumerate(column.categories))
+
+
+def _is_no_number(level: Level) -> bool:
+    if isinstance(level, str):
+        return not text.is_number(level)
+    return isinstance(level, bytes | Span | tuple)
+
+
+def _two_readings(column: Column, form: str) -> str:
+    held = {INTEGER: "integers beyond 2**53", CATEGORY: "categories"}
+    return (
+        f"held {held.get(column.kind, 'dates or times')} at fit, so in {form} it could be its own "
+        "values or the encoded ones. Pass a data frame with the types of the fit, or what "
+        "encode(X) returned. If that has been converted or stored since, pass "
+        "gpuforest.tables.Encoded(array)."
+    )
