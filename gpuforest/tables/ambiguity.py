@@ -77,20 +77,25 @@ class Ambiguity:
         Where a number has two meanings, only the names of the fit vouch for the user's own.
         """
         column = self._columns[feature]
-        if feature in self._worded or column.kind in TEMPORAL or not table.holds_only_floats:
-            return
-        present = floats[~np.isnan(floats)].astype(np.float64)
-        if not len(present):
-            return
+        if feature in self._worded or column.kind in TEMPORAL:
+            return  # Floats are refused for their kind.
         if column.kind == CATEGORY:
-            distinct, n_codes = set(present.tolist()), len(column.categories or ())
-            are_codes = all(x.is_integer() and 0 <= x < n_codes for x in distinct)
-            looks_encoded = are_codes and not distinct <= self._levels[feature]
+            looks_encoded = self._are_codes(feature, floats)
         else:
-            looks_encoded = np.abs(present).max() < abs(column.origin) / 2
-        is_named = all(x and not are_positions(x) for x in (self._labels, table.labels))
-        if looks_encoded or (not is_named and feature in self._overlapping):
+            looks_encoded = float(np.fmax.reduce(np.abs(floats))) < abs(column.origin) / 2
+        is_unsure = feature in self._overlapping and not self._have_names(table)
+        if (looks_encoded or is_unsure) and table.holds_only_floats and not np.isnan(floats).all():
             raise ColumnError(_two_readings(column, "a table of floats"))
+
+    def _have_names(self, table: InputTable) -> bool:
+        both = table.labels, self._labels
+        return all(both) and not any(map(are_positions, both))
+
+    def _are_codes(self, feature: int, floats: Array) -> bool:
+        """Whether all of these are codes, and not all are categories."""
+        levels, some = self._levels[feature], floats if len(floats) <= 16 else np.unique(floats)
+        distinct = {x for x in some.tolist() if x == x}
+        return not distinct <= levels and all(x % 1 == 0 and 0 <= x < len(levels) for x in distinct)
 
     @cached_property
     def _levels(self) -> dict[int, set[Level]]:

@@ -272,7 +272,8 @@ def _has_gap(column: Column, parts: Sequence[Summary], gap: float) -> bool:
     witnesses = [part.witnesses for part in parts if part.witnesses]
     if len({(each.data.dtype, each.tick) for each in witnesses}) > 1:
         witnesses = [Cells(each.kind, each.data.astype(object) * each.tick) for each in witnesses]
-    counts = np.concatenate([each.data for each in witnesses])
+    arrays = [each.data for each in witnesses]
+    counts = np.concatenate(arrays) if len(arrays) > 1 else arrays[0]
     samples = counts[:_MAX_WITNESSES], counts  # The first rows often tell.
     encoded = (column.shift(witnesses[0]._replace(data=_distinct(some))) for some in samples)
     return any((np.diff(each) <= gap).any() for each in encoded)

@@ -12,6 +12,8 @@ from gpuforest.tables.values import EMPTY, EXACT_32, EXACT_64, INTEGER, KIND_OF_
 # Turns the rows from `start` to `stop` of a column into matrix values, of any real type.
 Encoder = Callable[[int, int], Array]
 
+_FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
+
 # A tile of 512 KiB, which stays in cache while it is transposed.
 _TILE_ROWS = 8192
 _TILE_COLUMNS = 8
@@ -30,7 +32,7 @@ def reach_of(array: Matrix) -> int:
 def from_numbers(array: Matrix, reach: int | None = None) -> Matrix:
     """A plain array as a matrix, where it is; one that is a matrix already is not touched."""
     on_host = isinstance(array, np.ndarray)
-    if array.dtype in (np.float32, np.float64) and (not on_host or array.flags.aligned):
+    if array.dtype in _FLOATS and (not on_host or array.flags.aligned):
         return array
     if array.dtype.kind == "f":
         small = array.dtype.itemsize <= 4
