@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gpuforest.estimators.forest import RandomForestClassifier, RandomForestRegressor
-    from gpuforest.estimators.saving import load
     from gpuforest.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
     from gpuforest.finder.search import Split, SplitFinder, find_best_split
+    from gpuforest.io.files import load
 
 __version__ = "0.1.0"
 
@@ -37,7 +37,7 @@ _MODULES = {
     "Split": "finder.search",
     "SplitFinder": "finder.search",
     "find_best_split": "finder.search",
-    "load": "estimators.saving",
+    "load": "io.files",
 }
 
 

@@ -132,7 +132,7 @@ def spying(client):
     """Yields a function that lists (threads, device) for each table that a worker quantized."""
 
     def install():
-        from gpuforest.estimators.grower import Grower
+        from gpuforest.fit.trainer import Grower
 
         def init(self, job):
             Grower.original(self, job)
@@ -141,7 +141,7 @@ def spying(client):
         Grower.original, Grower.seen, Grower.__init__ = Grower.__init__, [], init
 
     def read(remove=False):
-        from gpuforest.estimators.grower import Grower
+        from gpuforest.fit.trainer import Grower
 
         if remove:
             Grower.__init__ = Grower.original
@@ -481,7 +481,7 @@ def test_killing_a_worker_in_mid_fit_changes_nothing(client, sharded):
     expected = fit(clone(model), *data, **options) if sharded else clone(model).fit(X, y)
 
     def die_after_a_tree():
-        from gpuforest.estimators.grower import Grower
+        from gpuforest.fit.trainer import Grower
 
         def grow(self, start, stop, on_tree):
             original(self, start, stop, lambda: os.kill(os.getpid(), signal.SIGKILL))

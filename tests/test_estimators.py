@@ -25,8 +25,8 @@ from gpuforest import (
     RandomForestClassifier,
     RandomForestRegressor,
 )
-from gpuforest.estimators import grower
-from gpuforest.estimators.job import assemble
+from gpuforest.fit import trainer as grower
+from gpuforest.fit.job import assemble
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(400, 4))

@@ -5,7 +5,7 @@ import pytest
 
 from gpuforest import DecisionTreeRegressor, RandomForestClassifier, RandomForestRegressor
 from gpuforest.backends.cuda import driver
-from gpuforest.estimators import leaves
+from gpuforest.explain import query as leaves
 
 LEVELS = [0.5, 0, 0.05, 0.25, 0.9, 1]
 

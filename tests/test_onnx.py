@@ -21,7 +21,7 @@ from tests.test_export import MODELS, fit, table
 from tests.test_predict import rows_beside_thresholds
 
 onnx, runtime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
-onnx_export = pytest.importorskip("gpuforest.estimators.onnx_export")
+onnx_export = pytest.importorskip("gpuforest.io.to_onnx")
 
 
 def run(model, X):

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import gpuforest
 from gpuforest.core.constants import BRANCH
 from gpuforest.core.criteria import GINI, SQUARED_ERROR
-from gpuforest.estimators import grower
+from gpuforest.fit import trainer as grower
 from gpuforest.model.nodes import layout_of, node_table
 from gpuforest.model.prune import Pruning, prune, pruning_path
 from gpuforest.model.tree import Tree

@@ -19,8 +19,8 @@ from sklearn.exceptions import NotFittedError
 
 import gpuforest
 from gpuforest import RandomForestClassifier, RandomForestRegressor
-from gpuforest.model import storage
-from gpuforest.model.packing import Reader, pack
+from gpuforest.io import trees as storage
+from gpuforest.io.packing import Reader, pack
 from gpuforest.model.thresholds import MidpointTree
 from gpuforest.model.tree import TREE_DTYPES
 

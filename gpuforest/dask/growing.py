@@ -8,8 +8,8 @@ import numpy as np
 from distributed import get_worker
 from numpy.typing import NDArray
 
-from gpuforest.estimators.grower import Grower
-from gpuforest.estimators.job import Grown
+from gpuforest.fit.job import Grown
+from gpuforest.fit.trainer import Grower
 from gpuforest.model.tree import Tree
 
 

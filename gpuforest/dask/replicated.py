@@ -15,10 +15,10 @@ from gpuforest.backends.cpu.backend import CpuBackend
 from gpuforest.dask import growing
 from gpuforest.dask.crew import Crew
 from gpuforest.estimators.base import BaseTrees
-from gpuforest.estimators.fitted import Fitted
-from gpuforest.estimators.grower import Grower
-from gpuforest.estimators.job import Grown, Job, assemble, with_out_of_bag
-from gpuforest.estimators.keeping import with_targets
+from gpuforest.fit.fitted import Fitted
+from gpuforest.fit.job import Grown, Job, assemble, with_out_of_bag
+from gpuforest.fit.leaf_targets import with_targets
+from gpuforest.fit.trainer import Grower
 from gpuforest.tables import to_host
 
 # Quantized tables on a worker, by the name of their parcel. They stay out of Dask's own store,

@@ -13,12 +13,12 @@ from gpuforest.core.constants import MAX_ROWS
 from gpuforest.dask import dealing, growing
 from gpuforest.dask.crew import Crew
 from gpuforest.dask.partitions import Partitions, take_census
-from gpuforest.estimators import parameters as resolve
 from gpuforest.estimators.base import BaseTrees, Classifier
-from gpuforest.estimators.class_weight import class_factors
-from gpuforest.estimators.fitted import Batch, Fitted
-from gpuforest.estimators.grower import Grower
-from gpuforest.estimators.job import Grown, prepare, seed_of
+from gpuforest.fit import parameters as resolve
+from gpuforest.fit.class_weight import class_factors
+from gpuforest.fit.fitted import Batch, Fitted
+from gpuforest.fit.job import Grown, prepare, seed_of
+from gpuforest.fit.trainer import Grower
 from gpuforest.model.tree import Forest
 
 _SHARD_CELLS = 2**26  # 256 MiB of float32.

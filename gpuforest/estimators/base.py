@@ -16,13 +16,14 @@ from gpuforest import tables
 from gpuforest.backends import select
 from gpuforest.backends.cuda import driver, residents
 from gpuforest.backends.protocol import Matrix, Predictor
-from gpuforest.estimators.fitted import Fitted
-from gpuforest.estimators.grower import Grower
-from gpuforest.estimators.job import Grown, Job, assemble, prepare, with_out_of_bag
-from gpuforest.estimators.keeping import with_targets
-from gpuforest.estimators.leaves import Query
-from gpuforest.estimators.quantiles import checked_levels, quantiles_of
-from gpuforest.estimators.scoring import r_squared
+from gpuforest.explain.quantiles import checked_levels, quantiles_of
+from gpuforest.explain.query import Query
+from gpuforest.fit.fitted import Fitted
+from gpuforest.fit.job import Grown, Job, assemble, prepare, with_out_of_bag
+from gpuforest.fit.leaf_targets import with_targets
+from gpuforest.fit.task import r_squared
+from gpuforest.fit.trainer import Grower
+from gpuforest.io import format1  # noqa: F401
 from gpuforest.model import paths
 
 # Attributes that one fit may set and the next not.
@@ -126,7 +127,7 @@ class BaseTrees(BaseEstimator):
 
     def to_sklearn(self) -> Any:
         """A fitted scikit-learn estimator with the same trees, which takes `encode(X)`."""
-        from gpuforest.estimators.export import to_sklearn
+        from gpuforest.io.to_sklearn import to_sklearn
 
         return to_sklearn(self)
 
@@ -135,13 +136,13 @@ class BaseTrees(BaseEstimator):
 
         It outputs values, or labels and then class shares. Every row takes the model's own path.
         """
-        from gpuforest.estimators.onnx_export import to_onnx
+        from gpuforest.io.to_onnx import to_onnx
 
         return to_onnx(self)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file for `gpuforest.load`. A failure leaves an old file whole."""
-        from gpuforest.estimators.saving import save
+        from gpuforest.io.files import save
 
         save(self, path)
 

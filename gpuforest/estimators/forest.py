@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 
 from gpuforest.backends import sampling
 from gpuforest.estimators.base import BaseTrees, Classifier, Regressor
-from gpuforest.estimators.fitted import Fitted
 from gpuforest.estimators.tree import (
     BaseDecisionTree,
     DecisionTreeClassifier,
     DecisionTreeRegressor,
 )
-from gpuforest.model.targets import KeptTargets
+from gpuforest.fit.fitted import Fitted
+from gpuforest.model.kept_targets import KeptTargets
 from gpuforest.model.tree import Forest
 
 

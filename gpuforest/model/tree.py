@@ -85,6 +85,6 @@ class Forest:
         return np.array(rows, TREE_ADDRESSES)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from gpuforest.model.storage import reduce_forest
+        from gpuforest.io.trees import reduce_forest
 
         return reduce_forest(self)

@@ -19,10 +19,10 @@ from sklearn.utils import check_random_state
 from gpuforest import tables
 from gpuforest.backends import sampling, select
 from gpuforest.backends.protocol import Matrix, Rules, Targets
-from gpuforest.estimators import parameters as resolve
-from gpuforest.estimators.class_weight import weigh_classes
-from gpuforest.estimators.fitted import Batch, Fitted, OutOfBag
-from gpuforest.estimators.scoring import r_squared
+from gpuforest.fit import parameters as resolve
+from gpuforest.fit.class_weight import weigh_classes
+from gpuforest.fit.fitted import Batch, Fitted, OutOfBag
+from gpuforest.fit.task import r_squared
 from gpuforest.model.prune import Pruning
 from gpuforest.model.tree import Forest, Tree
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from gpuforest import __version__
 from gpuforest.core.constants import BRANCH
-from gpuforest.estimators.fitted import Fitted
+from gpuforest.fit.fitted import Fitted
 from gpuforest.model.nodes import layout_of
 from gpuforest.model.tree import Forest, Tree
 

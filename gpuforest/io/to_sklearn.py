@@ -9,8 +9,8 @@ from sklearn import ensemble
 from sklearn import tree as sklearn_tree
 from sklearn.tree import _tree
 
-from gpuforest.estimators.fitted import Fitted
-from gpuforest.estimators.float32 import require_float32
+from gpuforest.fit.fitted import Fitted
+from gpuforest.io.float32 import require_float32
 from gpuforest.model.structure import TreeStructure
 from gpuforest.model.tree import Tree
 

@@ -20,8 +20,8 @@ from gpuforest.core.intrinsics import (
     prefetch,
 )
 from gpuforest.core.jit import compiled, inlined, inner
-from gpuforest.estimators.leaves import Query
-from gpuforest.model.targets import KeptTargets
+from gpuforest.explain.query import Query
+from gpuforest.model.kept_targets import KeptTargets
 
 _ROUNDING = 1e-12  # A running weight this close to its goal has reached it.
 _SEARCH_COST = 64  # Tallying this many entries takes as long as one tree's part in a search.

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from gpuforest.core.constants import BRANCH, MAX_MAGNITUDE, MAX_ROWS
 from gpuforest.core.jit import compiled
-from gpuforest.model.packing import FORMAT, Reader, check_format, pack, require
+from gpuforest.io.packing import FORMAT, Reader, check_format, pack, require
 from gpuforest.model.thresholds import MidpointTree, survive_float32, widened
 from gpuforest.model.tree import TREE_DTYPES, Forest, Tree
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy.special import bdtrc
 
 from gpuforest.core.constants import SMALL_NODE
-from gpuforest.estimators.fitted import Fitted
+from gpuforest.fit.fitted import Fitted
 from gpuforest.model.nodes import rows_in_branches
 from gpuforest.model.thresholds import MidpointTree, survive_float32, widened
 from gpuforest.model.tree import Tree

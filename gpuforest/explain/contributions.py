@@ -20,7 +20,7 @@ from gpuforest.core.criteria import GINI, SQUARED_ERROR
 from gpuforest.core.intrinsics import at, bits_float, pointer_to, pointers, prefetch
 from gpuforest.core.jit import compiled, inlined
 from gpuforest.core.threads import run_all
-from gpuforest.estimators.leaves import Query
+from gpuforest.explain.query import Query
 from gpuforest.model.nodes import NO_NODE, class_weights, node_table, node_values
 from gpuforest.model.tree import Forest, Tree
 

@@ -15,14 +15,14 @@ from gpuforest.backends import rota
 from gpuforest.backends.protocol import Bootstrap
 from gpuforest.core.constants import MAX_ROWS
 from gpuforest.core.criteria import CRITERIA
-from gpuforest.estimators.atomic import replace_file
 from gpuforest.estimators.base import BaseTrees, Classifier
-from gpuforest.estimators.fitted import Batch, Fitted, OutOfBag
 from gpuforest.estimators.forest import BaseForest
-from gpuforest.estimators.header import estimator_from_json, estimator_to_json
-from gpuforest.model.packing import FORMAT, WORD, DamagedError, Reader, check_format, pack, require
-from gpuforest.model.storage import pack_forest, take_forest
-from gpuforest.model.targets import pack_targets, take_targets
+from gpuforest.fit.fitted import Batch, Fitted, OutOfBag
+from gpuforest.io.atomic import replace_file
+from gpuforest.io.header import estimator_from_json, estimator_to_json
+from gpuforest.io.packing import FORMAT, WORD, DamagedError, Reader, check_format, pack, require
+from gpuforest.io.trees import pack_forest, take_forest
+from gpuforest.model.kept_targets import pack_targets, take_targets
 from gpuforest.tables import Schema, labels_from_json, labels_to_json
 
 _MAGIC = b"\x89gpuforest\r\n"  # A transfer as text spoils the first byte or the last two.

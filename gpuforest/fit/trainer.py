@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from gpuforest.backends import fallback, sampling, select
 from gpuforest.backends.protocol import Predictor
-from gpuforest.estimators.fitted import Fitted
-from gpuforest.estimators.job import Grown, Job
-from gpuforest.estimators.units import units_of
+from gpuforest.fit.fitted import Fitted
+from gpuforest.fit.job import Grown, Job
+from gpuforest.fit.units import units_of
 from gpuforest.model.prune import Pruning, prune
 from gpuforest.model.tree import Forest, Tree
 

@@ -9,10 +9,10 @@ from gpuforest.backends import select
 from gpuforest.backends.cpu.bootstrap import Sampler, count_rows
 from gpuforest.backends.protocol import Backend
 from gpuforest.core.threads import run_all
-from gpuforest.estimators.fitted import Fitted
-from gpuforest.estimators.job import Job
-from gpuforest.estimators.leaves import MAX_VISITS
-from gpuforest.model.targets import KeptTargets, TreeTargets, list_targets
+from gpuforest.explain.query import MAX_VISITS
+from gpuforest.fit.fitted import Fitted
+from gpuforest.fit.job import Job
+from gpuforest.model.kept_targets import KeptTargets, TreeTargets, list_targets
 from gpuforest.model.tree import Forest, Tree
 
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from gpuforest.estimators.base import BaseTrees, Classifier
 from gpuforest.estimators.forest import RandomForestClassifier, RandomForestRegressor
-from gpuforest.estimators.parameters import checked
 from gpuforest.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
-from gpuforest.model.packing import require
+from gpuforest.fit.parameters import checked
+from gpuforest.io.packing import require
 from gpuforest.tables import labels_from_json, labels_to_json
 
 _CLASSES: dict[str, type[BaseTrees]] = {

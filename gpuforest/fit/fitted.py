@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from gpuforest.backends.protocol import Bootstrap
 from gpuforest.core.criteria import Criterion, named
-from gpuforest.estimators.contributions import Explainer
+from gpuforest.explain.contributions import Explainer
+from gpuforest.model.kept_targets import KeptTargets
 from gpuforest.model.nodes import importances
 from gpuforest.model.structure import TreeStructure
-from gpuforest.model.targets import KeptTargets
 from gpuforest.model.tree import Forest
 from gpuforest.tables import Schema
 

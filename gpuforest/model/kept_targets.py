@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest.core.jit import compiled
-from gpuforest.model import storage
-from gpuforest.model.packing import FORMAT, Reader, check_format, pack, require
+from gpuforest.io import trees as storage
+from gpuforest.io.packing import FORMAT, Reader, check_format, pack, require
 
 
 class TreeTargets(NamedTuple):

@@ -1,0 +1,1 @@
+"""What looks inside a prediction: contributions and quantiles."""

@@ -1,0 +1,1 @@
+"""The steps of a fit, which a local fit and one on Dask share, and the model that they leave."""

@@ -1,0 +1,1 @@
+"""A model on its way out and in: files, pickles and exports."""
