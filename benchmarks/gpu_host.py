@@ -18,7 +18,7 @@ from gpuforest.backends.cuda.quantize import CudaBinner
 from gpuforest.backends.growth import cut_into_trees, plan_growth
 from gpuforest.backends.quantize import quantize
 from gpuforest.core.constants import BRANCH
-from gpuforest.model.tree import Tree
+from gpuforest.model.tree import TreeArrays
 
 N_ROWS, N_FEATURES, N_TREES, DEPTH = 1_000_000, 28, 100, 16
 N_RUNS = 5
@@ -29,9 +29,11 @@ def end_to_end(trees):
     trees = [
         tree._replace(branches=np.append(tree.branches, np.zeros(1, BRANCH))) for tree in trees
     ]
-    arrays = Tree._make(map(np.concatenate, zip(*trees, strict=True)))
+    arrays = TreeArrays._make(map(np.concatenate, zip(*trees, strict=True)))
     first = np.concatenate([[0], *(np.diff(tree.first) for tree in trees)]).cumsum(dtype=np.uint32)
-    return arrays._replace(first=first), np.cumsum([0, *(t.n_leaves for t in trees[:-1])]).tolist()
+    return arrays._replace(first=first), np.cumsum(
+        [0, *(len(t.n_rows) for t in trees[:-1])]
+    ).tolist()
 
 
 class Replay:
@@ -68,7 +70,7 @@ class Replay:
         with self.timing("Ordering rows"):
             plan_growth(table, targets, rules)
         with self.timing("Trees from downloaded arrays"):  # A download fills fresh memory too.
-            trees = cut_into_trees(Tree._make(map(np.copy, self.arrays)), self.first_leaves)
+            trees = cut_into_trees(TreeArrays._make(map(np.copy, self.arrays)), self.first_leaves)
         yield from trees
 
 
@@ -77,7 +79,7 @@ def main():
     X = rng.standard_normal((N_ROWS, N_FEATURES), np.float32)
     y = (X[:, :7].sum(axis=1) + X[:, 7] * X[:, 8] + 2 * rng.standard_normal(N_ROWS) > 0).astype(int)
     model = RandomForestClassifier(4, max_depth=DEPTH, random_state=0, device="cpu").fit(X, y)
-    replay = Replay(X, model._fitted.forest.trees * (N_TREES // 4))
+    replay = Replay(X, [tree.arrays for tree in model._fitted.forest.trees] * (N_TREES // 4))
 
     runs = []
     for _ in range(N_RUNS):

@@ -25,7 +25,7 @@ model = RandomForestRegressor(**model.get_params())
 before = reset_peak()
 model.fit(X, y)
 peak = memory_mib("VmHWM") - before
-kept = sum(array.nbytes for tree in model._fitted.forest.trees for array in tree)
+kept = sum(array.nbytes for tree in model._fitted.forest.trees for array in tree.arrays)
 print(peak - kept / 2**20, X.nbytes / 2**20)
 """
 

@@ -2,15 +2,15 @@
 
 from contextlib import suppress
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from gpuforest.core.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from gpuforest.estimators.forest import RandomForestClassifier, RandomForestRegressor
+    from gpuforest.estimators.loading import load
     from gpuforest.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
     from gpuforest.finder.search import Split, SplitFinder, find_best_split
-    from gpuforest.io.files import load
-
-__version__ = "0.1.0"
 
 __all__ = [
     "DecisionTreeClassifier",
@@ -30,18 +30,14 @@ with suppress(RuntimeError):
 
 # Each name is imported on first use, so that the split finder does not wait for scikit-learn.
 _MODULES = {
-    "DecisionTreeClassifier": "estimators.tree",
-    "DecisionTreeRegressor": "estimators.tree",
-    "RandomForestClassifier": "estimators.forest",
-    "RandomForestRegressor": "estimators.forest",
-    "Split": "finder.search",
-    "SplitFinder": "finder.search",
-    "find_best_split": "finder.search",
-    "load": "io.files",
+    **dict.fromkeys(("DecisionTreeClassifier", "DecisionTreeRegressor"), "estimators.tree"),
+    **dict.fromkeys(("RandomForestClassifier", "RandomForestRegressor"), "estimators.forest"),
+    **dict.fromkeys(("Split", "SplitFinder", "find_best_split"), "finder.search"),
+    "load": "estimators.loading",
 }
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name not in _MODULES:
         raise AttributeError(f"module 'gpuforest' has no attribute {name!r}")
     value = globals()[name] = getattr(import_module(f"gpuforest.{_MODULES[name]}"), name)

@@ -2,19 +2,23 @@
 
 import math
 import textwrap
-from numbers import Integral
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from gpuforest.core.arrays import Floats
+from gpuforest.estimators.docstrings import documented
 from gpuforest.finder.results import ThresholdScores
+from gpuforest.fit.fitted import Fitted
+from gpuforest.fit.parameters import is_integer
+from gpuforest.fit.task import Task
 from gpuforest.model.structure import TreeStructure
 from gpuforest.tables import Column, Schema
 from gpuforest.tables.values import BOOLEAN, TEMPORAL
 
 try:
     from matplotlib import pyplot
+    from matplotlib.axes import Axes
     from matplotlib.collections import LineCollection
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator
@@ -33,12 +37,12 @@ _PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}  # For all of th
 _BLUE, _ORANGE, _RED, _GREY = "#2b6cb0", "#dd8a1f", "#c53030", "#666666"
 
 
-def _check_count(name: str, value: Any, low: int, high: int) -> None:
-    if not isinstance(value, Integral) or isinstance(value, bool) or not low <= int(value) <= high:
+def _check_count(name: str, value: int, low: int, high: int) -> None:
+    if not (is_integer(value) and low <= value <= high):
         raise ValueError(f"{name} must be an integer from {low} to {high}, not {value!r}.")
 
 
-def _short(text: Any, width: int) -> str:
+def _short(text: object, width: int) -> str:
     """One line. The middle is what goes, since long names tend to differ at their ends."""
     line = " ".join(str(text).split())
     return line if len(line) <= width else f"{line[: width // 2]}…{line[-((width - 1) // 2) :]}"
@@ -57,11 +61,29 @@ def _condition(schema: Schema, feature: int, threshold: float, width: int) -> st
     return f"{name}\n{rest}"
 
 
+@documented
 def thresholds(scores: ThresholdScores, *, top: int = 12) -> Figure:
     """Score against threshold, in a panel for each of the `top` features with the best cuts.
 
-    `scores` comes from `SplitFinder.score_thresholds`. A panel's title is its best cut, and a
-    star marks the best of all.
+    A panel's title is its best cut, and a star marks the best of all.
+
+    Parameters
+    ----------
+    scores : ThresholdScores
+        From `SplitFinder.score_thresholds`.
+    top : int, default=12
+        The most panels, up to 100.
+
+    Returns
+    -------
+    $figure
+
+    Examples
+    --------
+    >>> from gpuforest import SplitFinder, plot
+    >>> scores = SplitFinder({"age": [1, 2, 8, 9]}).score_thresholds([0, 0, 1, 1])
+    >>> plot.thresholds(scores).axes[0].get_title()
+    'age <= 5'
     """
     if not isinstance(scores, ThresholdScores):
         raise TypeError(
@@ -89,7 +111,7 @@ def thresholds(scores: ThresholdScores, *, top: int = 12) -> Figure:
     for axes, feature in zip(grid.flat, shown, strict=False):
         _draw_scores(axes, scores, feature, is_best=feature == shown[0])
         handles, labels = axes.get_legend_handles_labels()
-        legend.update(zip(labels, handles, strict=True))
+        legend |= dict(zip(labels, handles, strict=True))
     for axes in grid.flat[len(shown) :]:
         axes.remove()
     for axes in grid[:, 0]:
@@ -101,19 +123,13 @@ def thresholds(scores: ThresholdScores, *, top: int = 12) -> Figure:
     return figure
 
 
-def _draw_scores(axes: Any, scores: ThresholdScores, feature: int, is_best: bool) -> None:
+def _draw_scores(axes: Axes, scores: ThresholdScores, feature: int, is_best: bool) -> None:
     own = np.flatnonzero(scores.feature == feature)
     x, score, missing_left = scores.threshold[own], scores.score[own], scores.missing_left[own]
     on_axis = np.isfinite(x) & np.isfinite(score)
     has_missing = (x[1:] == x[:-1]).any()  # Then each threshold comes twice.
-    if has_missing:
-        curves = [
-            (~missing_left, _BLUE, "missing go right"),
-            (missing_left, _ORANGE, "missing go left"),
-        ]
-    else:
-        curves = [(on_axis, _BLUE, "_unlisted")]
-    for side, color, label in curves:
+    sides = (~missing_left, _BLUE, "missing go right"), (missing_left, _ORANGE, "missing go left")
+    for side, color, label in sides if has_missing else [(on_axis, _BLUE, "_unlisted")]:
         drawn = side & on_axis
         marker = "." if drawn.sum() <= 40 else None
         axes.plot(x[drawn], score[drawn], color=color, marker=marker, linewidth=1.2, label=label)
@@ -122,16 +138,12 @@ def _draw_scores(axes: Any, scores: ThresholdScores, feature: int, is_best: bool
         axes.axhline(score[cut], color=_GREY, linestyle="--" if x[cut] > 0 else ":", label=label)
 
     best = int(score.argmin())
-    if np.isfinite(x[best]):
-        place: dict[str, Any] = {}
-        at = x[best]
-    else:  # At the end of its line.
-        place, at = {"transform": axes.get_yaxis_transform()}, float(x[best] > 0)
+    look: dict[str, Any] = {"marker": "o", "fillstyle": "none", "label": "best of its feature"}
     if is_best:
         look = {"marker": "*", "markersize": 15, "label": "best cut"}
-    else:
-        look = {"marker": "o", "fillstyle": "none", "label": "best of its feature"}
-    axes.plot(at, score[best], color=_RED, linestyle="", clip_on=False, zorder=3, **look, **place)
+    if not np.isfinite(at := x[best]):  # At the end of its line.
+        look["transform"], at = axes.get_yaxis_transform(), float(at > 0)
+    axes.plot(at, score[best], color=_RED, linestyle="", clip_on=False, zorder=3, **look)
     title = _condition(scores.schema, feature, x[best], 36)
     if has_missing and missing_left[best]:
         title += "\nor missing"
@@ -141,7 +153,7 @@ def _draw_scores(axes: Any, scores: ThresholdScores, feature: int, is_best: bool
     _label_values(axes, scores.schema.columns[feature], x[on_axis])
 
 
-def _label_values(axes: Any, column: Column, x: NDArray[np.float64]) -> None:
+def _label_values(axes: Axes, column: Column, x: Floats) -> None:
     """Put the user's values, not the encoded ones, under the thresholds `x`."""
     if not len(x):
         axes.set_xticks([])
@@ -151,7 +163,7 @@ def _label_values(axes: Any, column: Column, x: NDArray[np.float64]) -> None:
     if levels is not None:
         codes = range(low, high + 1, math.ceil((high + 1 - low) / 16))
         labels = [_short(levels[code], 16) for code in codes]
-        slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+        slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
         is_crowded = len(labels) * (max(map(len, labels)) + 1) > 44
         axes.set_xticks(codes, labels, **(slant if is_crowded else {}), **_PLAIN)
     elif column.kind in TEMPORAL or column.origin:
@@ -163,15 +175,32 @@ def _label_values(axes: Any, column: Column, x: NDArray[np.float64]) -> None:
         axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
 
 
-def _fitted(model: Any) -> Any:
-    if not hasattr(type(model), "_fitted"):
-        cls = type(model)
-        raise TypeError(f"Pass a gpuforest tree or forest, not a {cls.__module__}.{cls.__name__}.")
-    return model._fitted
+def _fitted(model: object) -> Fitted:
+    from gpuforest.estimators.base import fitted_of  # `thresholds` need not wait for scikit-learn.
+
+    return fitted_of(model)
 
 
+@documented
 def importances(model: Any, *, top: int = 20) -> Figure:
-    """Bars for the `top` largest `feature_importances_` of a fitted tree or forest."""
+    """Bars for the `top` largest `feature_importances_` of a fitted tree or forest.
+
+    Parameters
+    ----------
+    $model
+    top : int, default=20
+        The most bars, up to 500. The total of the other features is given under them.
+
+    Returns
+    -------
+    $figure
+
+    Examples
+    --------
+    $regressor
+    >>> from gpuforest import plot
+    >>> plot.importances(model).savefig("importances.png")
+    """
     fitted = _fitted(model)
     _check_count("top", top, 1, MAX_BARS)
     order = np.argsort(-fitted.importances, kind="stable")
@@ -189,18 +218,34 @@ def importances(model: Any, *, top: int = 20) -> Figure:
     return figure
 
 
+@documented
 def tree(model: Any, *, index: int = 0, max_depth: int = 3) -> Figure:
     """The first `max_depth` splits on each path of a tree, or of tree `index` of a forest.
 
     The root is on the left, so that long names have room. The figure grows to fit its text.
+
+    Parameters
+    ----------
+    $model
+    index : int, default=0
+        Which tree of a forest.
+    max_depth : int, default=3
+        The most splits on a path, up to 32. A picture of over 511 nodes is refused.
+
+    Returns
+    -------
+    $figure
+
+    Examples
+    --------
+    $classifier
+    >>> from gpuforest import plot
+    >>> plot.tree(model, index=2).savefig("tree.png")
     """
     fitted = _fitted(model)
-    forest = fitted.forest
-    _check_count("index", index, 0, len(forest.trees) - 1)
+    _check_count("index", index, 0, len(fitted.forest.trees) - 1)
     _check_count("max_depth", max_depth, 0, MAX_LEVELS)
-    nodes = TreeStructure(
-        forest.trees[index], fitted.criterion, forest.n_features, forest.n_classes
-    )
+    nodes = TreeStructure(fitted.forest, index, fitted.criterion)
     depths, children = _top_of(nodes, max_depth)
     values = nodes.value[list(depths), 0]
 
@@ -208,7 +253,7 @@ def tree(model: Any, *, index: int = 0, max_depth: int = 3) -> Figure:
     axes = figure.add_axes((0, 0, 1, 1))
     axes.set_axis_off()
     boxes = {}
-    for node, value, color in zip(depths, values, _colors(values, fitted.classes), strict=True):
+    for node, value, color in zip(depths, values, _colors(values, fitted.task), strict=True):
         text = _box_text(fitted, nodes, node, value, is_open=node in children)
         box = {"boxstyle": "round,pad=0.4", "facecolor": color, "edgecolor": _GREY}
         boxes[node] = axes.text(
@@ -263,30 +308,26 @@ def _answers(nodes: TreeStructure, node: int) -> tuple[str, str]:
     return ("yes or missing", "no") if nodes.missing_go_to_left[node] else ("yes", "no or missing")
 
 
-def _count(number: int, word: str, words: str) -> str:
-    return f"{number:,} {word if number == 1 else words}"
-
-
-def _box_text(fitted: Any, nodes: TreeStructure, node: int, value: Any, is_open: bool) -> str:
-    rows = _count(nodes.n_node_samples[node], "row", "rows")
-    if fitted.classes is None:
+def _box_text(fitted: Fitted, nodes: TreeStructure, node: int, value: Floats, is_open: bool) -> str:
+    rows = f"{nodes.n_node_samples[node]:,} row{'s' * int(nodes.n_node_samples[node] != 1)}"
+    if not fitted.task.is_for_classes:
         mean = f"{value[0]:,.0f}" if 1e4 <= abs(value[0]) < 1e15 else f"{value[0]:.4g}"
         summary = f"mean {mean} · {rows}"
     else:
-        summary = f"{_short(fitted.classes[value.argmax()], 24)}: {value.max():.0%} · {rows}"
+        summary = f"{_short(fitted.task.classes[value.argmax()], 24)}: {value.max():.0%} · {rows}"
     if is_open:
         condition = _condition(fitted.schema, int(nodes.feature[node]), nodes.threshold[node], 32)
         return f"{condition}\n{summary}"
     return summary if nodes.feature[node] < 0 else f"{summary}\n(splits further)"
 
 
-def _colors(values: NDArray[np.float64], classes: Any) -> NDArray[np.float64]:
+def _colors(values: Floats, task: Task) -> Floats:
     """Pale fills: deeper for a higher mean, or for a clearer lead of the commonest class."""
-    if classes is None:
+    if not task.is_for_classes:
         means = values[:, 0]
         strength = (means - means.min()) / (np.ptp(means) or 1)
         hue = np.array([pyplot.colormaps["tab10"](0)])
     else:
-        strength = (values.max(axis=1) * len(classes) - 1) / max(1, len(classes) - 1)
+        strength = (values.max(axis=1) * task.n_classes - 1) / max(1, task.n_classes - 1)
         hue = pyplot.colormaps["tab10"](values.argmax(axis=1) % 10)
     return 1 - (0.05 + 0.5 * strength[:, None]) * (1 - hue)

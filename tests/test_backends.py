@@ -61,7 +61,7 @@ def run(backend, X, targets, rules, max_bins, n_trees=2):
     bins = bins.reshape(len(X), -1)[:, : X.shape[1]]  # A GPU pads each row.
     made = {"bins": bins, "low": table.low, "high": table.high}
     for index, tree in enumerate(forest.trees):
-        made |= {f"{name} {index}": array for name, array in tree._asdict().items()}
+        made |= {f"{name} {index}": array for name, array in tree.arrays._asdict().items()}
     predictor = backend.load(forest)
     made |= {"predictions": predictor.predict(X), "leaves": predictor.apply(X)}
     made["each tree"] = predictor.predict_trees(X[:70])
@@ -174,7 +174,8 @@ def test_every_node_of_a_tree_takes_the_oracles_cut(device, criterion, n_classes
     targets = Targets(y, n_classes, weights=w if is_weighted else None)
     rules = Rules(CRITERIA[criterion], 5, 7, 2, 3, 0.0)
     (tree,) = backend.grow(backend.quantize(X, 255), targets, rules, sampling.tree_seeds(0, 0, 1))
-    for rows, left in oracle.walk(tree, X, np.arange(400)):
+    nodes, tree = oracle.walk(tree, X, np.arange(400)), tree.arrays
+    for rows, left in nodes:
         own_y, own_w = y[rows], w[rows]
         if isinstance(left, int):
             assert (tree.n_rows[left], tree.weight[left]) == pytest.approx((len(rows), own_w.sum()))

@@ -63,7 +63,7 @@ def eventually(condition, seconds=60):
 def held(dask_worker):
     from gpuforest.dask import replicated
 
-    return len(dask_worker.data) + len(dask_worker.state.tasks) + len(replicated._growers)
+    return len(dask_worker.data) + len(dask_worker.state.tasks) + len(replicated._trainers)
 
 
 def is_empty(client):
@@ -75,7 +75,7 @@ def assert_same_trees(a, b):
     a, b = a._fitted.forest, b._fitted.forest
     assert (a.n_features, a.n_classes) == (b.n_features, b.n_classes)
     for tree, twin in zip(a.trees, b.trees, strict=True):
-        assert [array.tobytes() for array in tree] == [array.tobytes() for array in twin]
+        assert [x.tobytes() for x in tree.arrays] == [x.tobytes() for x in twin.arrays]
 
 
 def regression(n_rows, seed=0):
@@ -132,20 +132,20 @@ def spying(client):
     """Yields a function that lists (threads, device) for each table that a worker quantized."""
 
     def install():
-        from gpuforest.fit.trainer import Grower
+        from gpuforest.fit.trainer import Trainer
 
         def init(self, job):
-            Grower.original(self, job)
-            Grower.seen.append((self.backend.n_threads, self.backend.name))
+            Trainer.original(self, job)
+            Trainer.seen.append((self.backend.n_threads, self.backend.name))
 
-        Grower.original, Grower.seen, Grower.__init__ = Grower.__init__, [], init
+        Trainer.original, Trainer.seen, Trainer.__init__ = Trainer.__init__, [], init
 
     def read(remove=False):
-        from gpuforest.fit.trainer import Grower
+        from gpuforest.fit.trainer import Trainer
 
         if remove:
-            Grower.__init__ = Grower.original
-        return Grower.seen
+            Trainer.__init__ = Trainer.original
+        return Trainer.seen
 
     client.run(install)
     try:
@@ -283,7 +283,7 @@ def test_sorted_files_are_learned_as_well_as_locally(client, parquet, tmp_path):
     X_test, y_test = split(frame(40_000, seed=1))
     assert 1 - model.score(X_test, y_test) < 1.03 * (1 - local.score(X_test, y_test))
     assert (model.predict(X_test[y_test == "rare"]) == "rare").mean() > 0.99
-    assert {tree.weight.sum() for tree in model._fitted.forest.trees} == {2000}
+    assert {tree.leaves.weight.sum() for tree in model._fitted.forest.trees} == {2000}
     with pytest.raises(AttributeError, match="Dask collection"):
         model.estimators_samples_  # noqa: B018
     model.save(tmp_path / "model")
@@ -332,7 +332,7 @@ def test_arrays_may_have_unknown_chunk_sizes_and_every_row_is_used(client):
     lazy_X, lazy_y, lazy_keep = lazy(X, y, keep)
     model = RandomForestRegressor(4, bootstrap=False, random_state=0)
     fit(model, lazy_X[lazy_keep], lazy_y[lazy_keep], client=client, shard_rows=300)
-    leaves = np.concatenate([tree.value for tree in model._fitted.forest.trees])
+    leaves = np.concatenate([tree.arrays.value for tree in model._fitted.forest.trees])
     np.testing.assert_allclose(np.sort(leaves), np.sort(y[keep]))
     eventually(lambda: is_empty(client))
     predicted = client.compute(predict(model, lazy_X[lazy_keep]), sync=True)
@@ -481,12 +481,12 @@ def test_killing_a_worker_in_mid_fit_changes_nothing(client, sharded):
     expected = fit(clone(model), *data, **options) if sharded else clone(model).fit(X, y)
 
     def die_after_a_tree():
-        from gpuforest.fit.trainer import Grower
+        from gpuforest.fit.trainer import Trainer
 
-        def grow(self, start, stop, on_tree):
-            original(self, start, stop, lambda: os.kill(os.getpid(), signal.SIGKILL))
+        def grow(self, numbers, on_tree):
+            original(self, numbers, lambda: os.kill(os.getpid(), signal.SIGKILL))
 
-        original, Grower.grow = Grower.grow, grow
+        original, Trainer.grow = Trainer.grow, grow
 
     # A slow run loses every worker, and so depends on those that the nannies restart.
     victims = list(client.nthreads())[: 2 if sharded else 1]

@@ -25,8 +25,10 @@ from gpuforest import (
     RandomForestClassifier,
     RandomForestRegressor,
 )
-from gpuforest.fit import trainer as grower
-from gpuforest.fit.job import assemble
+from gpuforest.estimators.base import adopt, request_of
+from gpuforest.fit import trainer
+from gpuforest.fit.job import prepare
+from gpuforest.fit.pipeline import assemble
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(400, 4))
@@ -231,9 +233,9 @@ def test_a_warm_start_refuses_what_it_cannot_honour():
 @forests
 def test_ranges_of_trees_grown_from_a_pickled_job_make_the_same_forest(kind, target):
     forest = kind(5, random_state=0, ccp_alpha=0.002)
-    job = pickle.loads(pickle.dumps(forest._prepare(X, target, weights)))
-    first, rest = grower.Grower(job).grow(0, 2), grower.Grower(job).grow(2, 5)
-    pieced = clone(forest)._adopt(assemble(job, first._replace(trees=first.trees + rest.trees)))
+    job = pickle.loads(pickle.dumps(prepare(request_of(forest, X, target, weights))))
+    first, rest = (trainer.Trainer(job).grow(trees) for trees in (range(2), range(2, 5)))
+    pieced = adopt(clone(forest), assemble(job, first._replace(trees=first.trees + rest.trees)))
     assert_array_equal(outputs(pieced), outputs(forest.fit(X, target, weights)))
 
 
@@ -340,7 +342,7 @@ def test_ctrl_c_stops_a_fit_and_leaves_no_model(monkeypatch):
             threading.Thread(target=_thread.interrupt_main).start()
         return tree
 
-    monkeypatch.setattr(grower, "prune", interrupt_after_the_first)
+    monkeypatch.setattr(trainer, "prune", interrupt_after_the_first)
     forest = RandomForestRegressor(20_000, device="cpu")
     with pytest.raises(KeyboardInterrupt):
         forest.fit(X, y)

@@ -21,6 +21,7 @@ from gpuforest import (
     RandomForestRegressor,
 )
 from gpuforest.backends.cpu import predict
+from gpuforest.estimators.base import adopt
 from gpuforest.model import paths
 
 MODELS = {
@@ -212,7 +213,7 @@ def judged_by_its_trees(model):
     """As if the fit had noted nothing about the columns."""
     schema = model._fitted.schema
     columns = tuple(column._replace(float32_merges=False) for column in schema.columns)
-    return model._adopt(replace(model._fitted, schema=replace(schema, columns=columns)))
+    return adopt(model, replace(model._fitted, schema=replace(schema, columns=columns)))
 
 
 def merging(name, n, rng):

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Some inputs do not have OOB scor
 
 
 def model_bytes(forest):
-    return [array.tobytes() for tree in forest._fitted.forest.trees for array in tree]
+    return [array.tobytes() for tree in forest._fitted.forest.trees for array in tree.arrays]
 
 
 @pytest.fixture

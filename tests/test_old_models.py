@@ -1,5 +1,6 @@
 """Models that earlier code wrote open whole, and give the results that they gave then."""
 
+import json
 import pickle
 import subprocess
 import sys
@@ -47,6 +48,7 @@ def test_a_pickle_of_format_1_is_the_whole_model(name, tmp_path):
     assert vars(model).keys() == vars(fitted(name, **KINDS[name])).keys()
     for each in model, by_file(model, tmp_path / "model"), by_pickle(model, None):
         np.testing.assert_equal(results(each), expected)
+        assert all(tree.has_midpoints for tree in each._fitted.forest.trees)
 
 
 def test_a_warm_start_goes_on_from_a_pickle_of_format_1():
@@ -64,3 +66,14 @@ def test_a_pickle_of_format_1_opens_in_a_process_that_has_imported_nothing():
     command = [sys.executable, "-c", code, DATA / "format1_DecisionTreeRegressor.pickle"]
     n_leaves = from_format_1("DecisionTreeRegressor")[0].get_n_leaves()
     assert int(subprocess.check_output(command, cwd=DATA.parents[1])) == n_leaves
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_a_file_of_format_2_is_the_whole_model_and_is_written_alike(name, tmp_path):
+    """The files are those of `fitted(name, **KINDS[name])`. They are never to be written anew."""
+    source, expected = DATA / f"format2_{name}.gpuforest", (DATA / "format2.json").read_text()
+    model = gpuforest.load(source)
+    assert type(model) is getattr(gpuforest, name)
+    np.testing.assert_equal(results(model), json.loads(expected)[name])
+    model.save(tmp_path / "model")
+    assert (tmp_path / "model").read_bytes() == source.read_bytes()

@@ -8,9 +8,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 import gpuforest
 from gpuforest.core.constants import BRANCH
 from gpuforest.core.criteria import GINI, SQUARED_ERROR
-from gpuforest.fit import trainer as grower
-from gpuforest.model.nodes import layout_of, node_table
+from gpuforest.fit import trainer
+from gpuforest.model.means import Means
+from gpuforest.model.nodes import NodeTable
 from gpuforest.model.prune import Pruning, prune, pruning_path
+from gpuforest.model.shares import Shares
 from gpuforest.model.tree import Tree
 
 CRITERIA = ["squared_error", "gini", "entropy"]
@@ -74,7 +76,7 @@ def test_max_leaf_nodes_takes_the_best_splits_first(criterion, max_leaf_nodes, o
 
 def test_max_leaf_nodes_grows_deeper_only_when_the_best_splits_are_deep(monkeypatch, device):
     caps = []
-    monkeypatch.setattr(grower, "prune", lambda *args: caps.append(args[-1]) or prune(*args))
+    monkeypatch.setattr(trainer, "prune", lambda *args: caps.append(args[-1]) or prune(*args))
     X = np.arange(60.0)[:, None]
     model = gpuforest.DecisionTreeRegressor(max_leaf_nodes=30, device=device)
     assert model.fit(X, X[:, 0]).get_n_leaves() == 30
@@ -144,15 +146,15 @@ def test_a_tree_as_deep_as_it_has_leaves_needs_no_recursion(criterion):
     n = 100_000
     branches = np.zeros(n - 1, BRANCH)
     branches["left_leaves"] = 1
-    parity, none = np.arange(n) % 2, np.empty(0)
+    parity, sizes = np.arange(n) % 2, (np.ones(n, "u4"), np.ones(n))
     if criterion == GINI:
-        leaves = np.ones(n), none, np.arange(n + 1, dtype="u4"), parity.astype("u2")
+        leaves = Shares(*sizes, np.arange(n + 1, dtype="u4"), parity.astype("u2"), np.ones(n))
     else:
-        leaves = parity.astype(float), np.zeros(n), none.astype("u4"), none.astype("u2")
-    tree = Tree(branches, np.ones(n, "u4"), np.ones(n), *leaves)
+        leaves = Means(*sizes, parity[:, None].astype(float), np.zeros((n, 1)))
+    tree, nodes = Tree(branches, leaves), NodeTable(branches)
     impurity = 0.5 if criterion == GINI else 0.25
-    assert layout_of(tree).depth.max() == n - 1
-    assert node_table(tree, criterion).impurity[0] == pytest.approx(impurity)
+    assert nodes.depth.max() == n - 1
+    assert leaves.impurities(nodes, criterion).impurity[0] == pytest.approx(impurity)
     assert pruning_path(tree, criterion)[1][-1] == pytest.approx(impurity)
     assert prune(tree, criterion, Pruning(max_leaves=n // 2)).n_leaves == n // 2
 

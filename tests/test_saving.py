@@ -4,10 +4,12 @@ import errno
 import json
 import os
 import pickle
+import pickletools
 import struct
 import subprocess
 import sys
 import zlib
+from dataclasses import replace
 from pathlib import Path
 
 import joblib
@@ -19,10 +21,10 @@ from sklearn.exceptions import NotFittedError
 
 import gpuforest
 from gpuforest import RandomForestClassifier, RandomForestRegressor
-from gpuforest.io import trees as storage
+from gpuforest.estimators.base import adopt
+from gpuforest.io import trees
 from gpuforest.io.packing import Reader, pack
-from gpuforest.model.thresholds import MidpointTree
-from gpuforest.model.tree import TREE_DTYPES
+from gpuforest.model.tree import IN_SET, TREE_DTYPES, Forest
 
 pytestmark = pytest.mark.filterwarnings("ignore:Some inputs do not have OOB")
 
@@ -97,7 +99,7 @@ def test_a_copy_is_the_whole_model(kind, task, copy, path):
     for name in [*(name for name in vars(model) if name.endswith("_")), "feature_importances_"]:
         np.testing.assert_equal(getattr(other, name), getattr(model, name))
     for old, new in zip(model._fitted.forest.trees, other._fitted.forest.trees, strict=True):
-        for a, b, dtype in zip(old, new, TREE_DTYPES.values(), strict=True):
+        for a, b, dtype in zip(old.arrays, new.arrays, TREE_DTYPES.values(), strict=True):
             assert (b.dtype, b.tobytes()) == (dtype, a.tobytes())
             assert b.flags.c_contiguous and b.flags.aligned
     if kind == "RandomForest":
@@ -172,18 +174,6 @@ def test_files_of_format_1_predict_as_they_did(name, path):
         assert {key: array.tolist() for key, array in outputs(each).items()} == expected
 
 
-def test_the_trees_in_a_pickle_of_format_1_are_read():
-    """Such a pickle holds the bytes that follow a file's header."""
-    source = DATA / "format1_classifier.gpuforest"
-    data = source.read_bytes()
-    forest = storage.unpickle_forest(1, data[24 + struct.unpack_from("<Q", data, 16)[0] : -4], 4, 3)
-    for tree, expected in zip(
-        forest.trees, gpuforest.load(source)._fitted.forest.trees, strict=True
-    ):
-        assert type(tree) is MidpointTree
-        assert [array.tobytes() for array in tree] == [array.tobytes() for array in expected]
-
-
 def test_loading_and_predicting_need_no_cupy(path):
     fitted("RandomForestRegressor").set_params(device="cuda").save(path)
     code = (
@@ -248,10 +238,10 @@ def test_damage_under_a_right_checksum_is_refused_or_harmless(name, saved_again,
 )
 def test_an_invalid_tree_is_refused(field, value, message, path, monkeypatch):
     model = fitted("RandomForestClassifier")
-    tree = model._fitted.forest.trees[1]
+    tree = model._fitted.forest.trees[1].arrays
     (getattr(tree, field) if field in tree._fields else tree.branches[field])[1] = value
     with monkeypatch.context() as unchecked:
-        unchecked.setattr(storage, "_require_range", lambda array, _: array)
+        unchecked.setattr(trees, "_require_range", lambda array, _: array)
         model.save(path)
     with pytest.raises(ValueError, match=message):
         gpuforest.load(path)
@@ -262,7 +252,7 @@ def test_a_model_that_would_not_load_is_not_saved(path):
     model = RandomForestRegressor(2).fit(X, y)
     model.save(path)
     before = path.read_bytes()
-    model._fitted.forest.trees[1].value[0] = np.nan  # As if y had been overwritten in the fit.
+    model._fitted.forest.trees[1].leaves.mean[0] = np.nan  # As if y was overwritten in the fit.
     with pytest.raises(ValueError, match=r"not saved.*means are out of range"):
         model.save(path)
     assert (path.read_bytes(), list(path.parent.iterdir())) == (before, [path])
@@ -302,6 +292,64 @@ def test_each_kind_of_wrong_file_is_named(path):
         path.write_bytes(content)
         with pytest.raises(ValueError, match=message):
             gpuforest.load(path)
+
+
+def header_and_arrays(path):
+    data = path.read_bytes()
+    end = 24 + struct.unpack_from("<Q", data, 16)[0]
+    return json.loads(data[24:end]), data[end:-4]
+
+
+@pytest.mark.parametrize(
+    ("keys", "value", "named"),
+    [
+        (["outputs"], [None, None, None], "3 outputs"),
+        (["outputs"], 2 * [{"dtype": "<i8", "values": [0, 1]}], "2 outputs"),
+        (["criterion"], "poisson", "criterion 'poisson'"),
+        (["medians"], True, "medians"),
+        (["estimator", "class"], "ExtraTreesRegressor", "estimator 'ExtraTreesRegressor'"),
+        (["estimator", "parameters", "honest"], True, "honest"),
+        (["estimator", "parameters", "max_features"], "oob", "max_features.*'oob'"),
+        (["estimator", "parameters", "monotonic_cst"], [1, 0, 0, 0], "monotonic_cst"),
+    ],
+)
+def test_what_a_later_release_may_put_in_the_header_is_refused_by_name(keys, value, named, path):
+    fitted("RandomForestRegressor").save(path)
+    header, arrays = header_and_arrays(path)
+    fields = header
+    for key in keys[:-1]:
+        fields = fields[key]
+    fields[keys[-1]] = value
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    path.write_bytes(sealed(path.read_bytes()[:16] + struct.pack("<Q", len(text)) + text + arrays))
+    with pytest.raises(ValueError, match=rf"model\.gpuforest.*{named}.*cannot run\. Upgrade"):
+        gpuforest.load(path)
+
+
+def test_a_split_on_a_set_of_categories_has_its_place_and_is_refused(path):
+    model = fitted("DecisionTreeRegressor", max_depth=2)
+    (tree,) = model._fitted.forest.trees
+    branches, sets = tree.branches.copy(), np.array([[5, 0, 0, 2**62]], np.uint64)
+    branches["test"][1] |= IN_SET
+    branches["threshold"][1] = 0
+    forest = Forest([tree._replace(branches=branches, sets=sets)], 4, 0)
+    adopt(model, replace(model._fitted, forest=forest)).save(path)
+    reader = Reader(header_and_arrays(path)[1])
+    _, _, counts, tests, *_, positions, words = (reader.take("u8", "") for _ in range(9))
+    assert (counts.tolist(), positions.tolist(), words.tolist()) == ([1], [1], sets[0].tolist())
+    assert (tests >> 2).tolist() == tree.features.tolist() == forest.trees[0].features.tolist()
+    for copy in by_file, by_pickle:
+        with pytest.raises(ValueError, match=r"sets of categories.*Upgrade"):
+            copy(model, path)
+
+
+@pytest.mark.parametrize("name", ["RandomForestRegressor", "RandomForestClassifier"])
+def test_a_pickle_names_only_its_estimator_its_schema_and_one_function(name):
+    operations = pickletools.genops(pickle.dumps(fitted(name), protocol=2))
+    named = {text for operation, text, _ in operations if operation.name == "GLOBAL"}
+    ours = {text for text in named if text.startswith("gpuforest") and ".tables." not in text}
+    assert ours == {f"gpuforest.estimators.forest {name}", "gpuforest.io.state unpickle"}
 
 
 @pytest.mark.parametrize("error", [OSError(errno.ENOSPC, "No space left"), KeyboardInterrupt()])

@@ -15,6 +15,9 @@ from sklearn.model_selection import GridSearchCV
 from gpuforest import RandomForestRegressor, SplitFinder, find_best_split
 from gpuforest.backends import fallback, select
 from gpuforest.backends.cuda import driver, memory, probe
+from gpuforest.estimators.base import request_of
+from gpuforest.fit.job import prepare
+from gpuforest.fit.trainer import Trainer
 
 X = np.random.default_rng(0).standard_normal((4000, 4), np.float32)
 y = X[:, 0] * X[:, 1]
@@ -276,12 +279,12 @@ def test_cores_that_the_process_may_not_use_do_not_count(eight_cores, monkeypatc
 
 
 class CountingForest(RandomForestRegressor):
-    """Notes the threads that its back end was given, and where it ran."""
+    """Notes the threads that its back end is given, and where it ran."""
 
-    def _grow(self, grower):
-        self.n_threads_ = grower.backend.n_threads
+    def fit(self, X, y):
+        self.n_threads_ = Trainer(prepare(request_of(self, X, y, None))).backend.n_threads
         self.worker_ = os.getpid(), threading.get_ident()
-        return super()._grow(grower)
+        return super().fit(X, y)
 
 
 def search_threads(n_jobs):

@@ -125,7 +125,7 @@ def _gains_from_gpu(n_visits: int, forest: Forest) -> bool:
     # An upload is worth it only if the leaves are visited often.
     if n_visits < forest.addresses["n_leaves"].sum() or not _can_predict(0):
         return False
-    largest = max(sum(array.nbytes for array in tree) for tree in forest.trees)
+    largest = max(sum(array.nbytes for array in tree.arrays) for tree in forest.trees)
     return _free_bytes(0) >= _MIN_FREE_BYTES + 3 * largest
 
 

@@ -15,6 +15,7 @@ from gpuforest.backends.cuda.layout import SLAB
 from gpuforest.backends.cuda.runtime import Buffer, Gpu
 from gpuforest.backends.quantize import SAMPLE_ROWS
 from gpuforest.core.criteria import Criterion, every_criterion
+from gpuforest.estimators.base import fitted_of
 
 # So many that blocks share a root's histograms, and that bin edges come from a sample.
 N_ROWS = max(SLAB, SAMPLE_ROWS) + 1001
@@ -114,8 +115,8 @@ def _grow(inputs: Inputs, place: Place, criterion: Criterion, is_weighted: bool)
     outputs: Outputs = {}
     for X in inputs.X, inputs.X[:_FEW_ROWS].astype(np.float64):  # Each width has its own kernels.
         model.fit(X, y[: len(X)], None if weights is None else weights[: len(X)])
-        for index, tree in enumerate(model._fitted.forest.trees):
-            arrays = tree._asdict().items()
+        for index, tree in enumerate(fitted_of(model).forest.trees):
+            arrays = tree.arrays._asdict().items()
             outputs |= {f"{name} of tree {index} ({X.dtype})": array for name, array in arrays}
     return outputs
 

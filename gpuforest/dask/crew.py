@@ -9,10 +9,11 @@ import contextlib
 import time
 import uuid
 from collections import Counter, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
 from typing import Any, NamedTuple
 
+from dask.typing import Key
 from distributed import Client, Future, wait
 
 from gpuforest.core.threads import Pool
@@ -55,11 +56,11 @@ class Crew:
             self.submit(int).result()  # A waiting task is what makes an adaptive cluster grow.
         return workers
 
-    def submit(self, function: Callable[..., Any], *arguments: Any, **options: Any) -> Future:
+    def submit(self, function: Callable[..., object], *arguments: object, **options: Any) -> Future:
         self._futures.append(self.client.submit(function, *arguments, pure=False, **options))
         return self._futures[-1]
 
-    def compute(self, graph: dict[Any, Any], keys: list[Any]) -> list[Future]:
+    def compute(self, graph: Mapping[Key, object], keys: Sequence[Key]) -> list[Future]:
         """Run a graph until `keys` are in the workers' memory, or one of them fails."""
         futures = self.client.get(graph, keys, sync=False)
         self._futures += futures
@@ -68,7 +69,7 @@ class Crew:
                 future.result()
         return futures
 
-    def place(self, name: str, value: Any, address: str) -> Future:
+    def place(self, name: str, value: object, address: str) -> Future:
         """`value` on that worker. Only the first call under a name sends it."""
         placed = self._placed.setdefault(address, {})
 

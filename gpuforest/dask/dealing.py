@@ -1,18 +1,25 @@
 """Deal the rows of every partition into shards."""
 
+from collections.abc import Sequence, Sized
 from dataclasses import dataclass
 from operator import getitem
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from dask.typing import Key
 from distributed import Future
-from numpy.typing import NDArray
 
 from gpuforest.backends import sampling
+from gpuforest.core.arrays import Floats, Integers
 from gpuforest.dask.crew import Crew
-from gpuforest.dask.partitions import Census, Partitions, blaming, read_vectors
+from gpuforest.dask.partitions import Census, DaskTable, blaming, read_vectors
 from gpuforest.tables import positions_in, to_host
 from gpuforest.tables.matrix import narrowest
+
+_CHANGED = (
+    "The table is read twice, and its rows changed in between. "
+    "Seed any random step that makes it, or persist it."
+)
 
 
 @dataclass(frozen=True)
@@ -20,18 +27,18 @@ class Deal:
     census: Census
     n_shards: int
     seed: int
-    class_factors: NDArray[np.float64] | None  # From class_weight, for each class.
+    class_factors: Floats | None  # From class_weight, for each class.
 
 
 class Piece(NamedTuple):
     """The encoded rows that one partition gives to one shard."""
 
-    matrix: NDArray[Any]
-    y: NDArray[np.float64]
-    weights: NDArray[np.float64] | None
+    matrix: np.ndarray
+    y: Floats
+    weights: Floats | None
 
 
-def shards_of(seed: int, n_shards: int, start: int, stop: int) -> NDArray[np.int64]:
+def shards_of(seed: int, n_shards: int, start: int, stop: int) -> Integers:
     """The shard of each of the table's rows from `start` to `stop`.
 
     Each round of n_shards rows gives one row to every shard, beginning at a random shard. Sizes
@@ -44,11 +51,11 @@ def shards_of(seed: int, n_shards: int, start: int, stop: int) -> NDArray[np.int
     return (rows + turns.astype(np.int64)[rows // n_shards - first]) % n_shards
 
 
-def deal_rows(crew: Crew, partitions: Partitions, deal: Deal) -> list[list[Future]]:
+def deal_rows(crew: Crew, table: DaskTable, deal: Deal) -> list[list[Future]]:
     """Each shard's pieces, in the order of rows. Workers spill to disk what they cannot hold."""
-    graph, hands = partitions.map(f"deal-{crew.token}", _deal, deal)
+    graph, hands = table.map(f"deal-{crew.token}", _deal, deal)
     starts = deal.census.starts
-    pieces = {
+    pieces: dict[Key, object] = {
         (f"piece-{crew.token}", index, shard): (getitem, hand, shard)
         for index, hand in enumerate(hands)
         if starts[index] < starts[index + 1]
@@ -58,34 +65,24 @@ def deal_rows(crew: Crew, partitions: Partitions, deal: Deal) -> list[list[Futur
     return [futures[shard :: deal.n_shards] for shard in range(deal.n_shards)]
 
 
-def join(pieces: list[Piece]) -> Piece:
+def join(pieces: Sequence[Piece]) -> Piece:
     matrices, ys, weights = zip(*pieces, strict=True)
     joined = None if weights[0] is None else np.concatenate(weights)
     return Piece(np.concatenate(matrices), np.concatenate(ys), joined)
 
 
-def _changed() -> ValueError:
-    return ValueError(
-        "The table is read twice, and its rows changed in between. "
-        "Seed any random step that makes it, or persist it."
-    )
-
-
-def _deal(index: int, deal: Deal, X: Any, y: Any, weights: Any = None) -> list[Piece]:
+def _deal(index: int, deal: Deal, X: Sized, y: Sized, weights: Sized | None = None) -> list[Piece]:
     census = deal.census
     start, stop = census.starts[index : index + 2]
     with blaming(index):
         if len(X) != stop - start:
-            raise _changed()
-        classes, y, weights = read_vectors(len(X), census.classes is not None, y, weights)
-        if census.classes is not None and classes is not None:
-            codes = positions_in(census.classes, classes)
-            if (codes < 0).any():
-                raise _changed()
-            y = codes.astype(np.float64)[y.astype(np.intp)]
-        matrix = to_host(census.schema.encode(X))
+            raise ValueError(_CHANGED)
+        task, y, weights = read_vectors(type(census.task), len(X), y, weights)
+        if (positions_in(census.task.classes, task.classes) < 0).any():
+            raise ValueError(_CHANGED)
+        y, matrix = census.task.restate(task, y), to_host(census.schema.encode(X))
     if deal.class_factors is not None:
-        factors = deal.class_factors[y.astype(np.intp)]
+        factors = deal.class_factors[census.task.strata(y)]
         weights = factors if weights is None else factors * weights
     shards = shards_of(deal.seed, deal.n_shards, start, stop)
     ends = np.bincount(shards, minlength=deal.n_shards).cumsum()

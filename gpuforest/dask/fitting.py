@@ -1,18 +1,18 @@
 """Fit an estimator on a cluster, in the way that suits its table."""
 
 from contextlib import closing
-from typing import Any, TypeVar
+from typing import Any
 
 from dask.base import is_dask_collection
 from distributed import Client, get_client
 
 from gpuforest.dask import replicated, sharded
 from gpuforest.dask.crew import Crew
-from gpuforest.estimators.base import BaseTrees
+from gpuforest.estimators.base import Estimator, adopt, request_of
+from gpuforest.estimators.docstrings import documented
 
-Estimator = TypeVar("Estimator", bound=BaseTrees)
 
-
+@documented
 def fit(
     estimator: Estimator,
     X: Any,
@@ -22,20 +22,43 @@ def fit(
     client: Client | None = None,
     shard_rows: int | None = None,
 ) -> Estimator:
-    """Fit a gpuforest estimator on the workers of `client` (by default, the current one).
+    """Fit an estimator on a cluster. If that fails or is interrupted, it stays as it was.
 
     If X is in memory, each worker gets a copy, and the result is that of `estimator.fit`, bit for
-    bit. If X is a Dask frame or array, its rows are dealt into random shards of at most
-    `shard_rows` rows, and each tree sees one shard. y and sample_weight are then Dask series or
-    arrays with the partitions of X.
+    bit. If X is a Dask frame or array, its rows are dealt into random shards, and each tree sees
+    one shard. `oob_score`, `keep_targets` and `warm_start` are then refused.
 
-    Returns the estimator. If the fit fails or is interrupted, it stays as it was.
+    Parameters
+    ----------
+    estimator : tree or forest
+        A gpuforest estimator. Each worker resolves its `device` and `n_jobs` for itself.
+    X : table or Dask collection of shape (n_rows, n_features)
+        Anything that `estimator.fit` takes, or a Dask frame or array. In that case, y and
+        sample_weight are Dask series or arrays with the same partitions.
+    $y
+    $sample_weight
+    client : distributed.Client or None, default=None
+        The cluster. None is the current client.
+    shard_rows : int or None, default=None
+        The most rows in a shard of a Dask table. None is 2**26 cells' worth, kept from 4,096 to
+        4,194,304 rows. There may be no more shards than trees.
+
+    Returns
+    -------
+    estimator
+        The same one, fitted. It is an ordinary model that needs no cluster.
+
+    Examples
+    --------
+    >>> import gpuforest.dask
+    >>> from dask.distributed import Client
+    >>> X, y = [[0], [1], [2], [7], [8], [9]], [10, 10, 10, 20, 20, 20]
+    >>> model = gpuforest.RandomForestRegressor(3, random_state=0)
+    >>> with Client(processes=False, protocol="tcp://", host="127.0.0.1", dashboard_address=None):
+    ...     gpuforest.dask.fit(model, X, y).predict([[0], [9]])
+    array([10., 20.])
     """
-    if not isinstance(estimator, BaseTrees):
-        raise TypeError(
-            f"estimator must be a gpuforest tree or forest, not {type(estimator).__module__}."
-            f"{type(estimator).__name__}. Import its class from gpuforest, and pass an instance."
-        )
+    request = request_of(estimator, X, y, sample_weight)
     if shard_rows is not None and not is_dask_collection(X):
         raise ValueError(
             f"shard_rows={shard_rows!r} applies to a Dask frame or array, but X is in memory, "
@@ -52,11 +75,11 @@ def fit(
         raise ValueError("fit blocks until it is done. Pass a Client with asynchronous=False.")
     with closing(Crew(client)) as crew:
         if is_dask_collection(X):
-            fitted = sharded.fit(crew, estimator, X, y, sample_weight, shard_rows)
+            fitted = sharded.fit(crew, request, shard_rows)
         else:
             y, sample_weight = (
                 client.compute(vector, sync=True) if is_dask_collection(vector) else vector
                 for vector in (y, sample_weight)
             )
-            fitted = replicated.fit(crew, estimator, X, y, sample_weight)
-    return estimator._adopt(fitted)
+            fitted = replicated.fit(crew, request._replace(y=y, sample_weight=sample_weight))
+    return adopt(estimator, fitted)

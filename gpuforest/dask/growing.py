@@ -2,15 +2,13 @@
 
 from collections.abc import Iterable
 from concurrent.futures import CancelledError
-from typing import Any
 
 import numpy as np
 from distributed import get_worker
-from numpy.typing import NDArray
 
-from gpuforest.fit.job import Grown
-from gpuforest.fit.trainer import Grower
-from gpuforest.model.tree import Tree
+from gpuforest.fit.pipeline import progress
+from gpuforest.fit.trainer import GrownTrees, Trainer
+from gpuforest.model.tree import TreeArrays
 
 
 def count_threads(n_jobs: int | None) -> int:
@@ -21,12 +19,12 @@ def count_threads(n_jobs: int | None) -> int:
     return max(1, n_threads + 1 + (n_jobs or -1))
 
 
-def received(array: Any) -> NDArray[Any]:
+def received(array: np.ndarray) -> np.ndarray:
     """An array off the wire may begin at any byte of a message, and be read-only."""
     return np.require(array, requirements=["A", "W"])
 
 
-def grow(grower: Grower, trees: range) -> Grown:
+def grow(trainer: Trainer, trees: range) -> GrownTrees:
     worker = get_worker()
     task = worker.state.tasks[worker.get_current_task()]
 
@@ -34,22 +32,18 @@ def grow(grower: Grower, trees: range) -> Grown:
         if task.state == "cancelled":
             raise CancelledError
 
-    return grower.grow(trees.start, trees.stop, stop_if_cancelled)
+    return trainer.grow(trees, stop_if_cancelled)
 
 
-def collect(results: Iterable[tuple[range, Grown]], n_trees: int, verbose: int) -> Grown:
+def collect(results: Iterable[tuple[range, GrownTrees]], n_trees: int, verbose: int) -> GrownTrees:
     """All the trees in order. Its device names the kinds that grew them, such as "cpu+cuda:0"."""
-    from tqdm.auto import tqdm
-
-    parts = []
-    with tqdm(total=n_trees, unit="tree", desc="Fitting on Dask", disable=not verbose) as bar:
+    parts = {}
+    with progress(verbose, n_trees, "Dask") as advance:
         for run, grown in results:
-            trees = [Tree._make(map(received, tree)) for tree in grown.trees]
-            parts.append((run.start, grown._replace(trees=trees)))
-            bar.update(len(trees))
-    in_order = [grown for _, grown in sorted(parts, key=lambda part: part[0])]
-    return Grown(
-        trees=[tree for grown in in_order for tree in grown.trees],
-        device="+".join(sorted({grown.device for grown in in_order})),
-        merging=frozenset().union(*(grown.merging for grown in in_order)),
-    )
+            trees = [TreeArrays._make(map(received, tree.arrays)).as_tree() for tree in grown.trees]
+            parts[run.start] = grown._replace(trees=trees)
+            advance(len(trees))
+    in_order = [parts[start] for start in sorted(parts)]
+    devices = "+".join(sorted({grown.device for grown in in_order}))
+    merging = frozenset[int]().union(*(grown.merging for grown in in_order))
+    return GrownTrees([tree for grown in in_order for tree in grown.trees], devices, merging)

@@ -1,6 +1,6 @@
 """A Dask table as aligned partitions, and what a first pass over them learns."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sized
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,10 +9,12 @@ import dask.array as da
 import numpy as np
 from dask.base import is_dask_collection
 from dask.core import flatten
-from numpy.typing import NDArray
+from dask.typing import Key
 
 from gpuforest import tables
+from gpuforest.core.arrays import Floats
 from gpuforest.dask.crew import Crew
+from gpuforest.fit.task import Task
 
 _ALIGN = (
     "Take them from one Dask frame, and filter that before you select its columns; "
@@ -20,19 +22,10 @@ _ALIGN = (
 )
 
 
-class Vectors(NamedTuple):
-    """What comes with the rows of one partition."""
-
-    classes: NDArray[Any] | None  # Those in this partition. None for regression.
-    y: NDArray[np.float64]  # Targets, or positions in `classes`.
-    weights: NDArray[np.float64] | None
-
-
 class _Report(NamedTuple):
     survey: tables.Survey
-    classes: NDArray[Any] | None = None
-    counts: Any = None  # The rows of each class, or of the whole partition for regression.
-    weights: Any = None  # And their weight.
+    task: Task
+    totals: Floats  # The rows of each stratum, and their weight: (2, n_strata).
 
 
 class Census(NamedTuple):
@@ -40,9 +33,9 @@ class Census(NamedTuple):
 
     schema: tables.Schema
     starts: list[int]  # Each partition's first row, and last the number of rows.
-    classes: NDArray[Any] | None
-    counts: NDArray[np.float64]  # The rows of each class, or of the whole table for regression.
-    weights: NDArray[np.float64]  # And their weight.
+    task: Task
+    counts: Floats  # The rows of each stratum.
+    weights: Floats  # And their weight.
 
 
 def by_rows(collection: Any, name: str) -> Any:
@@ -61,19 +54,17 @@ def by_rows(collection: Any, name: str) -> Any:
     return collection
 
 
-class Partitions:
+class DaskTable:
     """X, y and perhaps sample_weight, as one graph."""
 
-    def __init__(self, X: Any, y: Any, sample_weight: Any) -> None:
-        given = {"X": X, "y": y}
-        if sample_weight is not None:
-            given["sample_weight"] = sample_weight
+    def __init__(self, X: object, y: object, weights: object) -> None:
+        given = {"X": X, "y": y} | ({} if weights is None else {"sample_weight": weights})
         # Not optimized: on its own, each would join Parquet files by its share of the columns,
         # and repeat a shuffle, so that their rows would no longer match.
-        self._graph: dict[Any, Any] = {}
-        keys: list[list[Any]] = []
-        for name, collection in given.items():
-            collection = by_rows(collection, name)
+        self._graph: dict[Key, object] = {}
+        keys: list[list[Key]] = []
+        for name, value in given.items():
+            collection = by_rows(value, name)
             self._graph.update(collection.__dask_graph__())
             keys.append(list(flatten(collection.__dask_keys__())))
             if len(keys[-1]) != len(keys[0]):
@@ -84,10 +75,10 @@ class Partitions:
         self._keys = list(zip(*keys, strict=True))
 
     def map(
-        self, name: str, function: Callable[..., Any], shared: Any
-    ) -> tuple[dict[Any, Any], list[Any]]:
+        self, name: str, function: Callable[..., object], shared: object
+    ) -> tuple[dict[Key, object], list[Key]]:
         """The graph and keys of function(index, shared, X, y[, weights]) for each partition."""
-        tasks = {
+        tasks: dict[Key, object] = {
             (name, index): (partial(function, index), f"shared-{name}", *keys)
             for index, keys in enumerate(self._keys)
         }
@@ -104,7 +95,10 @@ def blaming(index: int) -> Iterator[None]:
         raise
 
 
-def read_vectors(n_rows: int, classifier: bool, y: Any, weights: Any) -> Vectors:
+def read_vectors(
+    task_type: type[Task], n_rows: int, y: Sized, weights: Sized | None
+) -> tuple[Task, Floats, Floats | None]:
+    """The task of one partition, its y in the terms of that, and its weights."""
     for name, vector in (("y", y), ("sample_weight", weights)):
         if vector is not None and len(vector) != n_rows:
             raise ValueError(
@@ -112,34 +106,28 @@ def read_vectors(n_rows: int, classifier: bool, y: Any, weights: Any) -> Vectors
                 f"{len(vector)}. {_ALIGN}"
             )
     if not n_rows:
-        return Vectors(None, np.empty(0), None)
-    classes, y = tables.as_labels(y, n_rows) if classifier else (None, tables.as_targets(y, n_rows))
-    return Vectors(classes, y, tables.as_weights(weights, n_rows, is_part=True))
+        return task_type(), np.empty(0), None
+    return *task_type.read(y, n_rows), tables.as_weights(weights, n_rows, is_part=True)
 
 
-def _report(index: int, classifier: bool, X: Any, y: Any, weights: Any = None) -> _Report:
+def _report(
+    index: int, task_type: type[Task], X: Sized, y: Sized, weights: Sized | None = None
+) -> _Report:
     with blaming(index):
-        vectors = read_vectors(len(X), classifier, y, weights)
-        if not len(X):
-            return _Report(tables.Survey(0, None, ()))
-        codes = vectors.y.astype(np.intp) if classifier else np.zeros(len(X), np.intp)
-        totals = np.bincount(codes), np.bincount(codes, vectors.weights)
-        return _Report(tables.survey(X), vectors.classes, *totals)
+        task, y, weights = read_vectors(task_type, len(X), y, weights)
+        totals = np.array([np.bincount(task.strata(y), each) for each in (None, weights)], float)
+        return _Report(tables.survey(X) if len(X) else tables.Survey(0, None, ()), task, totals)
 
 
-def take_census(crew: Crew, partitions: Partitions, classifier: bool) -> Census:
-    futures = crew.compute(*partitions.map(f"survey-{crew.token}", _report, classifier))
-    reports: list[Any] = crew.client.gather(futures)
+def take_census(crew: Crew, table: DaskTable, task_type: type[Task]) -> Census:
+    futures = crew.compute(*table.map(f"survey-{crew.token}", _report, task_type))
+    reports: list[_Report] = crew.client.gather(futures)
     schema = tables.merge_surveys(report.survey for report in reports)
     starts = np.cumsum([0, *(report.survey.n_rows for report in reports)]).tolist()
     reports = [report for report in reports if report.survey.n_rows]
-    classes, codes = None, np.zeros(len(reports), np.intp)
-    if classifier:
-        classes, codes = tables.join_classes([report.classes for report in reports])
-    counts, weights = (
-        np.bincount(codes, np.concatenate(parts)).astype(np.float64)
-        for parts in zip(*((report.counts, report.weights) for report in reports), strict=True)
-    )
+    task, strata = task_type.join([report.task for report in reports])
+    totals = np.hstack([report.totals for report in reports])
+    counts, weights = (np.bincount(strata, each).astype(np.float64) for each in totals)
     if not weights.any():
         raise ValueError("Every sample_weight is zero. At least one weight must be positive.")
-    return Census(schema, starts, classes, counts, weights)
+    return Census(schema, starts, task, counts, weights)

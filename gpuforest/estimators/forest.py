@@ -1,77 +1,144 @@
 """The two random forest estimators."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterator
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from gpuforest.backends import sampling
-from gpuforest.estimators.base import BaseTrees, Classifier, Regressor
-from gpuforest.estimators.tree import (
-    BaseDecisionTree,
-    DecisionTreeClassifier,
-    DecisionTreeRegressor,
-)
+from gpuforest.core.arrays import Integers
+from gpuforest.estimators import tree
+from gpuforest.estimators.base import BaseTrees, adopt
+from gpuforest.estimators.docstrings import documented
+from gpuforest.estimators.predicting import Classifier, Regressor
+from gpuforest.estimators.tree import BaseDecisionTree
 from gpuforest.fit.fitted import Fitted
-from gpuforest.model.kept_targets import KeptTargets
-from gpuforest.model.tree import Forest
+from gpuforest.fit.parameters import ClassWeight, RandomState
+from gpuforest.fit.task import Scorer
+
+# The `estimators_` of each model, by the device and threads that they predict with.
+_views: WeakKeyDictionary[Fitted, dict[object, tuple[BaseDecisionTree, ...]]] = WeakKeyDictionary()
 
 
+@documented
 class BaseForest(BaseTrees):
     _tree_class: type[BaseDecisionTree]
 
     @property
-    def estimators_(self) -> tuple[Any, ...]:
-        """Each tree as an estimator that shares the forest's arrays, and pickles without them."""
-        fitted, settings = self._fitted, (self.device, self.n_jobs)
-        if settings not in fitted.views:
-            fitted.views[settings] = tuple(self._make_views(fitted))
-        return fitted.views[settings]
+    def estimators_(self) -> tuple[BaseDecisionTree, ...]:
+        """Each tree as an estimator that shares the forest's arrays, and pickles without them.
+
+        Returns
+        -------
+        tuple of trees
+            They take the forest's input, and predict its labels.
+
+        Examples
+        --------
+        $classifier
+        >>> model.estimators_[0].predict([[9]]).tolist()
+        ['top']
+        """
+        views, settings = _views.setdefault(self._fitted, {}), (self.device, self.n_jobs)
+        if settings not in views:
+            views[settings] = tuple(self._make_views(self._fitted))
+        return views[settings]
 
     @property
     def estimators_samples_(self) -> list[NDArray[np.int32]]:
-        """The rows that each tree drew, with repeats. They are drawn again at each use."""
-        if not all(batch.n_rows for batch in self._fitted.batches):
+        """The rows that each tree drew. They are drawn again at each use.
+
+        Returns
+        -------
+        list of ndarray
+            Row numbers, with repeats. A fit on a Dask collection does not have this attribute.
+
+        Examples
+        --------
+        $regressor
+        >>> [len(rows) for rows in model.estimators_samples_]
+        [6, 6, 6]
+        """
+        if not all(cohort.n_rows for cohort in self._fitted.cohorts):
             raise AttributeError("estimators_samples_ is not kept by a fit on a Dask collection.")
         return [
-            np.asarray(sampling.draw_rows(bootstrap, seed), np.int32)
-            if bootstrap
-            else np.arange(n_rows, dtype=np.int32)
-            for seeds, n_rows, bootstrap, _ in self._fitted.batches
+            sampling.draw_rows(bootstrap, seed) if bootstrap else np.arange(n_rows, dtype=np.int32)
+            for seeds, n_rows, bootstrap, _ in self._fitted.cohorts
             for seed in seeds
         ]
 
     @property
     def estimator_(self) -> BaseDecisionTree:
-        """An unfitted tree with the forest's settings."""
-        self._fitted  # noqa: B018 - raises before a fit.
-        tree = self._tree_class()
-        shared = (tree.get_params().keys() & self.get_params().keys()) - {"class_weight"}
-        return tree.set_params(**{name: getattr(self, name) for name in shared})
+        """The pattern of the forest's trees.
 
-    def apply(self, X: Any) -> NDArray[np.intp]:
-        """The node in which each row ends, in each tree: (n_rows, n_trees)."""
+        Returns
+        -------
+        tree
+            Unfitted, with the forest's settings.
+
+        Examples
+        --------
+        $classifier
+        >>> model.estimator_
+        DecisionTreeClassifier(max_features='sqrt', random_state=0)
+        """
+        self._fitted  # noqa: B018 - raises before a fit.
+        pattern = self._tree_class()
+        shared = (vars(pattern).keys() & self._settings()[1].keys()) - {"class_weight"}
+        return pattern.set_params(**{name: getattr(self, name) for name in shared})
+
+    def apply(self, X: Any) -> Integers:
+        """The leaf in which each row ends, in each tree.
+
+        Parameters
+        ----------
+        $X
+
+        Returns
+        -------
+        ndarray of shape (n_rows, n_trees)
+            Node numbers in each tree's `tree_`.
+
+        Examples
+        --------
+        $regressor
+        >>> model.apply([[9]])
+        array([[2, 2, 2]])
+        """
         return self._apply(X)
 
-    def decision_path(self, X: Any) -> tuple[Any, NDArray[np.intp]]:
-        """A CSR matrix that marks the nodes through which each row goes, and `n_nodes_ptr`.
+    def decision_path(self, X: Any) -> tuple[sparse.csr_matrix | sparse.csr_array, Integers]:
+        """The nodes through which each row goes, in all the trees.
 
-        Tree i has columns n_nodes_ptr[i] to n_nodes_ptr[i + 1].
+        Parameters
+        ----------
+        $X
+
+        Returns
+        -------
+        indicator : CSR matrix of shape (n_rows, n_nodes)
+            1 at each node on the row's paths.
+        n_nodes_ptr : ndarray of shape (n_trees + 1,)
+            Tree i has the columns from `n_nodes_ptr[i]` to `n_nodes_ptr[i + 1]`.
+
+        Examples
+        --------
+        $regressor
+        >>> indicator, n_nodes_ptr = model.decision_path([[9]])
+        >>> indicator.toarray(), n_nodes_ptr
+        (array([[1, 0, 1, 1, 0, 1, 1, 0, 1]]), array([0, 3, 6, 9]))
         """
         return self._decision_path(X)
 
     def _make_views(self, fitted: Fitted) -> Iterator[BaseDecisionTree]:
-        parameters, forest = self.estimator_.get_params(), fitted.forest
-        for i, (tree, seed) in enumerate(zip(forest.trees, fitted.seeds.tolist(), strict=True)):
+        parameters = self.estimator_.get_params()
+        for alone, seed in zip(fitted.each_tree, fitted.seeds.tolist(), strict=True):
             view = self._tree_class(**parameters | {"random_state": seed % 2**31})
             view.n_jobs = self.n_jobs
-            alone = Forest([tree], forest.n_features, forest.n_classes)
-            kept = fitted.targets and KeptTargets(fitted.targets.values, [fitted.targets.trees[i]])
-            yield view._adopt(
-                replace(fitted, forest=alone, batches=(), out_of_bag=None, targets=kept)
-            )
+            yield adopt(view, alone)
 
     def __len__(self) -> int:
         return len(self._fitted.forest.trees)
@@ -79,34 +146,37 @@ class BaseForest(BaseTrees):
     def __bool__(self) -> bool:
         return True  # Else `if forest` would ask for the length, and fail before a fit.
 
-    def __getitem__(self, index: int | slice) -> Any:
+    def __getitem__(self, index: int | slice) -> Any:  # A tree, or a tuple of them.
         return self.estimators_[index]
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[BaseDecisionTree]:
         return iter(self.estimators_)
 
 
+@documented
 class RandomForestRegressor(Regressor, BaseForest):
-    """A random forest that predicts the mean of its regression trees.
+    """A random forest that predicts the mean of its trees, with the interface of scikit-learn's.
 
-    Parameters have scikit-learn's names, defaults and meanings; docs/estimators.md lists them.
-    These are new or differ:
+    Parameters
+    ----------
+    $parameters
 
-    criterion : "squared_error" or "std"
-        "std" minimizes the sum of each side's weight times its standard deviation.
-    keep_targets : bool
-        Keep the training targets in the leaves, which `predict_quantiles` needs.
-    max_bins : int, 2 to 255
-        The most histogram bins of a feature. Nodes of up to 255 rows are searched exactly.
-    device : "auto", "cpu", "cuda" or "cuda:N"
-        Where to fit and predict. The result is the same on each; `device_` says what ran.
-    n_jobs : int or None
-        CPU threads. None uses every core.
-    max_samples : int, float or None
-        Bootstrap draws of each tree. A float is a fraction of the rows, whatever their weights.
+    Attributes
+    ----------
+    $attributes
+    $forest_attributes
+    oob_prediction_ : ndarray of shape (n_rows,)
+        Each training row's mean over the trees that did not draw it, or NaN if all did. It exists
+        only with `oob_score`.
+
+    Examples
+    --------
+    $regressor
+    >>> model.predict([[0], [9]])
+    array([10., 20.])
     """
 
-    _tree_class = DecisionTreeRegressor
+    _tree_class = tree.DecisionTreeRegressor
 
     def __init__(
         self,
@@ -121,9 +191,9 @@ class RandomForestRegressor(Regressor, BaseForest):
         max_leaf_nodes: int | None = None,
         min_impurity_decrease: float = 0.0,
         bootstrap: bool = True,
-        oob_score: bool | Callable[..., float] = False,
+        oob_score: bool | Scorer = False,
         n_jobs: int | None = None,
-        random_state: int | np.random.RandomState | None = None,
+        random_state: RandomState = None,
         verbose: int = 0,
         warm_start: bool = False,
         ccp_alpha: float = 0.0,
@@ -137,24 +207,31 @@ class RandomForestRegressor(Regressor, BaseForest):
         self._keep_parameters(locals())
 
 
+@documented
 class RandomForestClassifier(Classifier, BaseForest):
-    """A random forest that predicts the mean class shares of its trees.
+    """A random forest that averages its trees' class shares, with the interface of scikit-learn's.
 
-    Parameters have scikit-learn's names, defaults and meanings; docs/estimators.md lists them.
-    These are new or differ:
+    Parameters
+    ----------
+    $parameters
 
-    criterion : "gini", "entropy" or "log_loss"
-    max_bins : int, 2 to 255
-        The most histogram bins of a feature. Nodes of up to 255 rows are searched exactly.
-    device : "auto", "cpu", "cuda" or "cuda:N"
-        Where to fit and predict. The result is the same on each; `device_` says what ran.
-    n_jobs : int or None
-        CPU threads. None uses every core.
-    max_samples : int, float or None
-        Bootstrap draws of each tree. A float is a fraction of the rows, whatever their weights.
+    Attributes
+    ----------
+    $attributes
+    $class_attributes
+    $forest_attributes
+    oob_decision_function_ : ndarray of shape (n_rows, n_classes_)
+        Each training row's class shares by the trees that did not draw it, or NaN if all did. It
+        exists only with `oob_score`.
+
+    Examples
+    --------
+    $classifier
+    >>> model.predict([[0], [9]]).tolist()
+    ['low', 'top']
     """
 
-    _tree_class = DecisionTreeClassifier
+    _tree_class = tree.DecisionTreeClassifier
 
     def __init__(
         self,
@@ -169,12 +246,12 @@ class RandomForestClassifier(Classifier, BaseForest):
         max_leaf_nodes: int | None = None,
         min_impurity_decrease: float = 0.0,
         bootstrap: bool = True,
-        oob_score: bool | Callable[..., float] = False,
+        oob_score: bool | Scorer = False,
         n_jobs: int | None = None,
-        random_state: int | np.random.RandomState | None = None,
+        random_state: RandomState = None,
         verbose: int = 0,
         warm_start: bool = False,
-        class_weight: Mapping[Any, float] | str | None = None,
+        class_weight: ClassWeight = None,
         ccp_alpha: float = 0.0,
         max_samples: float | None = None,
         monotonic_cst: None = None,

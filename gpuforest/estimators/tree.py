@@ -1,61 +1,155 @@
 """The two decision tree estimators."""
 
-from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
+from scipy import sparse
 from sklearn.base import clone
 from sklearn.utils import Bunch
 
-from gpuforest.estimators.base import BaseTrees, Classifier, Regressor
-from gpuforest.model.nodes import layout_of
+from gpuforest.core.arrays import Integers
+from gpuforest.estimators.base import BaseTrees
+from gpuforest.estimators.docstrings import documented
+from gpuforest.estimators.predicting import Classifier, Regressor
+from gpuforest.fit.parameters import ClassWeight, RandomState
+from gpuforest.model.nodes import NodeTable
 from gpuforest.model.prune import pruning_path
 from gpuforest.model.structure import TreeStructure
 
 
+@documented
 class BaseDecisionTree(BaseTrees):
     @property
     def tree_(self) -> TreeStructure:
-        """The nodes as read-only arrays under scikit-learn's names, made on first use."""
+        """The nodes, as read-only arrays under scikit-learn's names, made on first use.
+
+        Returns
+        -------
+        TreeStructure
+            `help(model.tree_)` lists the arrays.
+
+        Examples
+        --------
+        $tree
+        >>> model.tree_.n_node_samples
+        array([6, 3, 3])
+        """
         return self._fitted.structure
 
     def get_depth(self) -> int:
-        """The most splits between the root and a leaf."""
-        return int(layout_of(self._fitted.forest.trees[0]).depth.max())
+        """The depth of the tree.
+
+        Returns
+        -------
+        int
+            The most splits between the root and a leaf.
+
+        Examples
+        --------
+        $tree
+        >>> model.get_depth()
+        1
+        """
+        return int(NodeTable(self._fitted.forest.trees[0].branches).depth.max())
 
     def get_n_leaves(self) -> int:
+        """The number of leaves.
+
+        Returns
+        -------
+        int
+            One more than the number of splits.
+
+        Examples
+        --------
+        $tree
+        >>> model.get_n_leaves()
+        2
+        """
         return self._fitted.forest.trees[0].n_leaves
 
-    def apply(self, X: Any) -> NDArray[np.intp]:
-        """The node of `tree_` in which each row ends: (n_rows,)."""
+    def apply(self, X: Any) -> Integers:
+        """The leaf in which each row ends.
+
+        Parameters
+        ----------
+        $X
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            Node numbers in `tree_`.
+
+        Examples
+        --------
+        $tree
+        >>> model.apply([[0], [9]])
+        array([1, 2])
+        """
         return self._apply(X)[:, 0]
 
-    def decision_path(self, X: Any) -> Any:
-        """A CSR matrix (n_rows, n_nodes) that marks the nodes through which each row goes."""
+    def decision_path(self, X: Any) -> sparse.csr_matrix | sparse.csr_array:
+        """The nodes through which each row goes.
+
+        Parameters
+        ----------
+        $X
+
+        Returns
+        -------
+        CSR matrix of shape (n_rows, n_nodes)
+            1 at each node of `tree_` on the row's path.
+
+        Examples
+        --------
+        $tree
+        >>> model.decision_path([[9]]).toarray()
+        array([[1, 0, 1]])
+        """
         return self._decision_path(X)[0]
 
     def cost_complexity_pruning_path(self, X: Any, y: Any, sample_weight: Any = None) -> Bunch:
-        """Fit a copy, and give the `ccp_alphas` at which it shrinks and its `impurities` there."""
+        """Fit an unpruned copy, and find each `ccp_alpha` at which it would shrink.
+
+        Parameters
+        ----------
+        $training_X
+        $y
+        $sample_weight
+
+        Returns
+        -------
+        Bunch
+            `ccp_alphas`, ascending from 0, and `impurities`: that of the leaves from each on.
+
+        Examples
+        --------
+        $tree
+        >>> model.cost_complexity_pruning_path(X, y).ccp_alphas
+        array([ 0., 25.])
+        """
         fitted = clone(self).set_params(ccp_alpha=0.0).fit(X, y, sample_weight)._fitted
         alphas, impurities = pruning_path(fitted.forest.trees[0], fitted.criterion)
         return Bunch(ccp_alphas=alphas, impurities=impurities)
 
 
+@documented
 class DecisionTreeRegressor(Regressor, BaseDecisionTree):
-    """A regression tree.
+    """A regression tree, with the interface of scikit-learn's.
 
-    Parameters have scikit-learn's names, defaults and meanings; docs/estimators.md lists them.
-    These are new or differ:
+    Parameters
+    ----------
+    $parameters
 
-    criterion : "squared_error" or "std"
-        "std" minimizes the sum of each side's weight times its standard deviation.
-    keep_targets : bool
-        Keep the training targets in the leaves, which `predict_quantiles` needs.
-    max_bins : int, 2 to 255
-        The most histogram bins of a feature. Nodes of up to 255 rows are searched exactly.
-    device : "auto", "cpu", "cuda" or "cuda:N"
-        Where to fit and predict. The result is the same on each; `device_` says what ran.
+    Attributes
+    ----------
+    $attributes
+    $tree_attributes
+
+    Examples
+    --------
+    $tree
+    >>> model.predict([[3], [6]])
+    array([10., 20.])
     """
 
     def __init__(
@@ -68,7 +162,7 @@ class DecisionTreeRegressor(Regressor, BaseDecisionTree):
         min_samples_leaf: float = 1,
         min_weight_fraction_leaf: float = 0.0,
         max_features: float | str | None = None,
-        random_state: int | np.random.RandomState | None = None,
+        random_state: RandomState = None,
         max_leaf_nodes: int | None = None,
         min_impurity_decrease: float = 0.0,
         ccp_alpha: float = 0.0,
@@ -81,17 +175,27 @@ class DecisionTreeRegressor(Regressor, BaseDecisionTree):
         self._keep_parameters(locals())
 
 
+@documented
 class DecisionTreeClassifier(Classifier, BaseDecisionTree):
-    """A classification tree.
+    """A classification tree, with the interface of scikit-learn's.
 
-    Parameters have scikit-learn's names, defaults and meanings; docs/estimators.md lists them.
-    These are new or differ:
+    Parameters
+    ----------
+    $parameters
 
-    criterion : "gini", "entropy" or "log_loss"
-    max_bins : int, 2 to 255
-        The most histogram bins of a feature. Nodes of up to 255 rows are searched exactly.
-    device : "auto", "cpu", "cuda" or "cuda:N"
-        Where to fit and predict. The result is the same on each; `device_` says what ran.
+    Attributes
+    ----------
+    $attributes
+    $class_attributes
+    $tree_attributes
+
+    Examples
+    --------
+    >>> from gpuforest import DecisionTreeClassifier
+    >>> X = {"sky": ["clear", "grey", "grey", None], "wind": [2, 3, 9, 8]}
+    >>> model = DecisionTreeClassifier().fit(X, ["walk", "walk", "stay", "stay"])
+    >>> model.predict({"sky": ["grey"], "wind": [1]}).tolist()
+    ['walk']
     """
 
     def __init__(
@@ -104,10 +208,10 @@ class DecisionTreeClassifier(Classifier, BaseDecisionTree):
         min_samples_leaf: float = 1,
         min_weight_fraction_leaf: float = 0.0,
         max_features: float | str | None = None,
-        random_state: int | np.random.RandomState | None = None,
+        random_state: RandomState = None,
         max_leaf_nodes: int | None = None,
         min_impurity_decrease: float = 0.0,
-        class_weight: Mapping[Any, float] | str | None = None,
+        class_weight: ClassWeight = None,
         ccp_alpha: float = 0.0,
         monotonic_cst: None = None,
         categorical_features: None = None,

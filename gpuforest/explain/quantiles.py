@@ -4,23 +4,15 @@ Each tree's leaf gives a total weight of 1, shared among its targets. Quantile q
 target at which the running weight reaches q times the number of trees.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
-from gpuforest.core.intrinsics import (
-    Pointer,
-    as_int,
-    at,
-    bit_length,
-    pick,
-    pointer_to,
-    pointers,
-    prefetch,
-)
+from gpuforest.core.arrays import Floats, Integers, Records
+from gpuforest.core.intrinsics import Pointer, at, bit_length, pick, pointer_to, pointers, prefetch
 from gpuforest.core.jit import compiled, inlined, inner
-from gpuforest.explain.query import Query
+from gpuforest.explain.query import Query, Reached
 from gpuforest.model.kept_targets import KeptTargets
 
 _ROUNDING = 1e-12  # A running weight this close to its goal has reached it.
@@ -39,7 +31,7 @@ class _Buckets(NamedTuple):
     weights: Pointer
 
 
-def checked_levels(quantiles: Any) -> NDArray[np.float64]:
+def checked_levels(quantiles: ArrayLike) -> Floats:
     levels = np.asarray(quantiles)
     is_numbers = levels.dtype.kind in "iuf" and levels.ndim <= 1 and levels.size
     if not (is_numbers and ((levels >= 0) & (levels <= 1)).all()):
@@ -50,8 +42,8 @@ def checked_levels(quantiles: Any) -> NDArray[np.float64]:
     return levels.astype(np.float64).reshape(-1)
 
 
-def quantiles_of(query: Query, targets: KeptTargets, levels: NDArray[np.float64]) -> NDArray[Any]:
-    out = np.empty((query.n_rows, len(levels)))
+def quantiles_of(query: Query, targets: KeptTargets, levels: Floats) -> Floats:
+    out = np.empty((query.matrix.shape[0], len(levels)))
     goals = np.maximum(levels * len(targets.trees) * (1 - _ROUNDING), np.finfo(float).tiny)
     goals[levels == 1] = np.inf
     query.visit(_find_quantiles, targets.addresses, targets.values, goals, out)
@@ -59,39 +51,40 @@ def quantiles_of(query: Query, targets: KeptTargets, levels: NDArray[np.float64]
 
 
 @inlined
-def _weight(running: Any, start: int, stop: int) -> Any:
+def _weight(running: Pointer, start: int, stop: int) -> np.int64:
     return (np.int64(running[stop]) - np.int64(running[start])) & _LOW
 
 
 @inlined
-def _tally(trees: Any, ends: Any, shift: int, buckets: _Buckets, upcoming: Any) -> None:
-    """Put the leaves' entries in buckets by rank >> shift, and fetch the `upcoming` leaves'."""
+def _tally(
+    trees: Records, ends: Integers, shift: int, buckets: _Buckets, ahead: np.ndarray
+) -> None:
+    """Put the leaves' entries in buckets by rank >> shift, and fetch those of the next row."""
     sums, heads, links, weights = buckets
-    for bucket in range(_N_BUCKETS):
-        sums[bucket], heads[bucket] = 0.0, 0
+    for i in range(_N_BUCKETS):
+        sums[i], heads[i] = 0.0, 0
     place = 0
     for t in range(len(trees)):
         ranks = pointer_to(trees[t].rank, np.uint32)
         running = pointer_to(trees[t].running, np.uint32)
-        first = at(pointer_to(trees[t].first, np.uint32), upcoming[t])
+        first = at(pointer_to(trees[t].first, np.uint32), ahead[t])
         for entry in (first[0], first[1]):
             prefetch(ranks, entry)
             prefetch(running, entry)
         unit = 1.0 / _weight(running, ends[t, 0], ends[t, 1])
         for entry in range(ends[t, 0], ends[t, 1]):
-            rank, weight = as_int(ranks[entry]), unit * _weight(running, entry, entry + 1)
+            rank, weight = np.int64(ranks[entry]), unit * _weight(running, entry, entry + 1)
             place, bucket = place + 1, rank >> shift
             links[place], weights[place] = heads[bucket] << 32 | rank, weight
             heads[bucket] = place
             sums[bucket] += weight
     total = 0.0
-    for bucket in range(_N_BUCKETS):
-        total += sums[bucket]
-        sums[bucket] = total
+    for i in range(_N_BUCKETS):
+        sums[i] = total = total + sums[i]
 
 
 @inlined
-def _select(buckets: _Buckets, goal: float, ranks: Any, steps: Any) -> int:
+def _select(buckets: _Buckets, goal: float, ranks: Pointer, steps: Pointer) -> int:
     """The rank at which the tallied weight reaches the goal, or else the last."""
     sums, heads, links, weights = buckets
     bucket, least = 0, min(goal, sums[_N_BUCKETS - 1])
@@ -114,7 +107,9 @@ def _select(buckets: _Buckets, goal: float, ranks: Any, steps: Any) -> int:
 
 
 @inner
-def _search(trees: Any, ends: Any, n_values: int, goal: float, parts: Any, units: Any) -> int:
+def _search(
+    trees: Records, ends: Integers, n_values: int, goal: float, parts: Integers, units: Floats
+) -> int:
     """As `_select`, by bisection within the leaves: its time hardly grows with their size.
 
     A row of `parts` is a leaf's entries that are still in question, a cut in them, and its tree.
@@ -150,23 +145,15 @@ def _search(trees: Any, ends: Any, n_values: int, goal: float, parts: Any, units
 
 @compiled
 def _find_quantiles(
-    leaves: NDArray,
-    start: int,
-    stop: int,
-    offset: int,
-    trees: Any,
-    values: NDArray,
-    goals: NDArray,
-    out: NDArray,
+    reached: Reached, trees: Records, values: Floats, goals: Floats, out: Floats
 ) -> None:
+    leaves, start, stop, offset = reached
     n_trees, shift = len(trees), bit_length((len(values) - 1) // _N_BUCKETS)
     ends, parts = np.empty((n_trees, 2), np.int64), np.empty((n_trees, 4), np.int64)
     units = np.empty(n_trees)
     room = min(_SEARCH_COST * n_trees * len(goals), _MAX_TALLY)
-    integers, floats = (
-        np.empty((3, room + _N_BUCKETS + 1), np.int64),
-        np.empty(room + _N_BUCKETS + 1),
-    )
+    size = room + _N_BUCKETS + 1
+    integers, floats = np.empty((3, size), np.int64), np.empty(size)
     for i in range(start, stop):
         n_entries = 0
         for t in range(n_trees):
@@ -181,7 +168,7 @@ def _find_quantiles(
             continue
         sums, heads = pointers(floats), pointers(integers)
         buckets = _Buckets(sums, heads, at(heads, _N_BUCKETS), at(sums, _N_BUCKETS))
-        ranks, steps = at(heads, integers.shape[1]), at(heads, 2 * integers.shape[1])
+        ranks, steps = at(heads, size), at(heads, 2 * size)
         _tally(trees, ends, shift, buckets, leaves[:, min(i + 1, stop - 1)])
         for q in range(len(goals)):
             out[offset + i, q] = values[_select(buckets, goals[q], ranks, steps)]

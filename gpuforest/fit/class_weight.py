@@ -1,50 +1,46 @@
 """Fold `class_weight` into the rows' weights."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from numbers import Real
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from gpuforest.core.arrays import Floats
 from gpuforest.core.constants import MAX_MAGNITUDE
+from gpuforest.fit.parameters import Parameters
+from gpuforest.fit.task import Task
 from gpuforest.tables import positions_in
 
 
 def weigh_classes(
-    class_weight: Mapping[Any, float] | str,
-    classes: NDArray[Any],
-    codes: NDArray[np.float64],
-    weights: NDArray[np.float64] | None,
-    balance_weights: bool,
-) -> NDArray[np.float64]:
-    """Each row's weight times that of its class.
-
-    As in scikit-learn, a forest balances the classes' weights, and a lone tree their row counts.
-    """
-    index = codes.astype(np.intp)
-    totals = np.bincount(index, weights if balance_weights else None, len(classes))
-    factors = class_factors(class_weight, classes, totals)
+    parameters: Parameters, task: Task, y: Floats, weights: Floats | None
+) -> Floats | None:
+    """Each row's weight times that of its class."""
+    if not parameters.class_weight or parameters.balances_each_tree:
+        return weights
+    index = task.strata(y)
+    totals = np.bincount(index, weights if parameters.is_forest else None, task.n_classes)
+    factors = class_factors(parameters.class_weight, task.classes, totals)
     weighted = factors[index] if weights is None else factors[index] * weights
     if not 0 < weighted.max() <= MAX_MAGNITUDE:
         raise ValueError(
-            f"With class_weight={class_weight!r}, the heaviest row weighs {weighted.max():g}. "
-            f"It must weigh more than zero and at most {MAX_MAGNITUDE:g}: rescale the weights."
+            f"With class_weight={parameters.class_weight!r}, the heaviest row weighs "
+            f"{weighted.max():g}. It must weigh more than zero and at most {MAX_MAGNITUDE:g}: "
+            "rescale the weights."
         )
     return weighted
 
 
 def class_factors(
-    class_weight: Mapping[Any, float] | str, classes: NDArray[Any], totals: NDArray[Any]
-) -> NDArray[np.float64]:
-    """The weight of each class. A preset evens out the classes' `totals`."""
-    if not isinstance(class_weight, str):
-        return _listed(class_weight, classes)
-    factors = np.zeros(len(classes))
-    return np.divide(totals.sum(), len(classes) * totals, out=factors, where=totals > 0)
+    class_weight: Mapping[Hashable, float] | str, classes: np.ndarray, totals: np.ndarray
+) -> Floats:
+    """The weight of each class. A preset evens out the classes' `totals`.
 
-
-def _listed(class_weight: Mapping[Any, float], classes: NDArray[Any]) -> NDArray[np.float64]:
+    As in scikit-learn, those are a forest's weights, and a lone tree's row counts.
+    """
+    if isinstance(class_weight, str):
+        factors = np.zeros(len(classes))
+        return np.divide(totals.sum(), len(classes) * totals, out=factors, where=totals > 0)
     for label, weight in class_weight.items():
         if not (isinstance(weight, Real) and 0 <= float(weight) <= MAX_MAGNITUDE):
             raise ValueError(

@@ -1,79 +1,84 @@
 """All that a fit leaves behind, in one object."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpuforest.backends.protocol import Bootstrap
-from gpuforest.core.criteria import Criterion, named
-from gpuforest.explain.contributions import Explainer
+from gpuforest.core.arrays import Floats, Seeds
+from gpuforest.core.criteria import Criterion
+from gpuforest.fit.task import Task
 from gpuforest.model.kept_targets import KeptTargets
-from gpuforest.model.nodes import importances
-from gpuforest.model.structure import TreeStructure
+from gpuforest.model.structure import TreeStructure, importances
 from gpuforest.model.tree import Forest
 from gpuforest.tables import Schema
 
 
-class Batch(NamedTuple):
-    """The trees that one call of `fit` added, and how they drew their rows."""
+class Cohort(NamedTuple):
+    """A run of trees that drew from the same rows in the same way."""
 
-    seeds: NDArray[np.uint64]
+    seeds: Seeds
     n_rows: int  # 0 if each tree saw one shard of a Dask table.
     bootstrap: Bootstrap | None
     checksum: int  # Of some of the targets: tells a warm start that its rows are other ones.
 
 
 class OutOfBag(NamedTuple):
-    predictions: NDArray[np.float64]  # (n_rows, n_outputs); NaN for a row that every tree drew.
+    predictions: Floats  # (n_rows, n_outputs); NaN for a row that every tree drew.
     score: float
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Fitted:
     """A fitted model. What is worked out from it on request is cached here, and not pickled."""
 
     schema: Schema
+    task: Task
     forest: Forest
-    classes: NDArray[Any] | None  # None for regression.
     criterion: Criterion
     max_features: int
     device: str
     seed: int
-    batches: tuple[Batch, ...]
+    cohorts: tuple[Cohort, ...]  # Empty for one tree of a forest, taken alone.
     out_of_bag: OutOfBag | None = None
     targets: KeptTargets | None = None
 
-    def __post_init__(self) -> None:
-        if isinstance(self.criterion, int):  # In a pickle of format 1.
-            name = ("squared_error", "std", "gini", "entropy")[self.criterion]
-            object.__setattr__(self, "criterion", named(name))
-
     @property
-    def seeds(self) -> NDArray[np.uint64]:
-        return np.concatenate([batch.seeds for batch in self.batches])
+    def seeds(self) -> Seeds:
+        return np.concatenate([cohort.seeds for cohort in self.cohorts])
 
     @cached_property
-    def importances(self) -> NDArray[np.float64]:
-        return importances(self.forest.trees, self.criterion, self.forest.n_features)
+    def importances(self) -> Floats:
+        return importances(self.forest, self.criterion)
 
     @cached_property
     def structure(self) -> TreeStructure:
-        """Of the only tree."""
-        (tree,) = self.forest.trees
-        return TreeStructure(tree, self.criterion, self.forest.n_features, self.forest.n_classes)
+        """Of the first tree."""
+        return TreeStructure(self.forest, 0, self.criterion)
 
     @cached_property
-    def views(self) -> dict[tuple[Any, ...], tuple[Any, ...]]:
-        """Where a forest keeps its `estimators_`, by the settings that they predict with."""
-        return {}
+    def each_tree(self) -> tuple["Fitted", ...]:
+        """Each tree as a model of its own, which shares this one's arrays."""
+        kept, bare = self.targets, replace(self, cohorts=(), out_of_bag=None)
+        return tuple(
+            replace(bare, forest=self.forest.part(i, i + 1), targets=kept and kept.part(i, i + 1))
+            for i in range(len(self.forest.trees))
+        )
 
-    def explainer(self, n_jobs: int | None) -> Explainer:
-        if "_explainer" not in vars(self):
-            vars(self)["_explainer"] = Explainer(self.forest, n_jobs)
-        return vars(self)["_explainer"]
+    def forests(self) -> list[Forest]:
+        """Those of this model that a GPU may hold."""
+        return [each.forest for each in (self, *vars(self).get("each_tree", ()))]
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Fitted, tuple(getattr(self, field.name) for field in fields(self))
+    def attributes(self) -> dict[str, object]:
+        """The plain attributes that scikit-learn's estimators have too, under their names."""
+        task = self.task
+        found: dict[str, object] = {"n_features_in_": self.forest.n_features}
+        found["n_outputs_"] = len(task.outputs)
+        if task.is_for_classes:
+            found["n_classes_"] = task.n_classes
+        if self.out_of_bag is not None:
+            found["oob_score_"] = self.out_of_bag.score
+            found[task.out_of_bag_name] = task.shaped(self.out_of_bag.predictions)
+        return found

@@ -1,7 +1,6 @@
 """The step of a fit that records each leaf's targets, for `keep_targets=True`."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -9,27 +8,26 @@ from gpuforest.backends import select
 from gpuforest.backends.cpu.bootstrap import Sampler, count_rows
 from gpuforest.backends.protocol import Backend
 from gpuforest.core.threads import run_all
-from gpuforest.explain.query import MAX_VISITS
 from gpuforest.fit.fitted import Fitted
-from gpuforest.fit.job import Job
+from gpuforest.fit.job import FitJob
 from gpuforest.model.kept_targets import KeptTargets, TreeTargets, list_targets
-from gpuforest.model.tree import Forest, Tree
+from gpuforest.model.paths import MAX_VISITS
+from gpuforest.model.tree import Tree
 
 
-def with_targets(fitted: Fitted, job: Job, backend: Backend) -> Fitted:
+def with_targets(fitted: Fitted, job: FitJob, backend: Backend) -> Fitted:
     """Add the targets of the job's trees to an assembled model, if the job asks for that."""
     if not job.keep_targets:
         return fitted
     y, bootstrap, weights = job.targets.y, job.targets.bootstrap, job.targets.weights
-    if weights is None:
-        weights = np.ones(len(y))
+    weights = np.ones(len(y)) if weights is None else weights
     order = np.argsort(y, kind="stable")
     order = order[weights[order] > 0]
     kept = (fitted.targets or KeptTargets(np.empty(0), ())).including(y[order])
     rank = np.searchsorted(kept.values, y[order]).astype(np.uint32)
     sampler = Sampler(bootstrap) if bootstrap else None
 
-    def record(tree: Tree, seed: np.uint64, leaves: Any) -> TreeTargets:
+    def record(tree: Tree, seed: np.uint64, leaves: np.ndarray) -> TreeTargets:
         if sampler is None:
             return list_targets(leaves[order], tree.n_leaves, rank, weights[order])
         counts = np.zeros(len(y), np.uint32)
@@ -41,9 +39,8 @@ def with_targets(fitted: Fitted, job: Job, backend: Backend) -> Fitted:
 
     n_threads, seeds, listed = select.count_threads(job.n_jobs), fitted.seeds, list(kept.trees)
     batch = max(n_threads, MAX_VISITS // len(y))
-    for start in range(job.start, job.stop, batch):
-        trees = fitted.forest.trees[start : start + batch]
-        some = Forest(trees, fitted.forest.n_features, 0)
+    for start in job.trees[::batch]:
+        some = fitted.forest.part(start, start + batch)
         leaves = select.load(job.device, job.n_jobs, backend, some).apply(job.matrix)
-        listed += run_all(record, zip(trees, seeds[start:], leaves, strict=False), n_threads)
+        listed += run_all(record, zip(some.trees, seeds[start:], leaves, strict=False), n_threads)
     return replace(fitted, targets=KeptTargets(kept.values, listed))

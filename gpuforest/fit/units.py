@@ -4,9 +4,9 @@ from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from gpuforest.backends.protocol import Rules, Targets
+from gpuforest.backends.protocol import Targets
+from gpuforest.core.arrays import Floats
 from gpuforest.core.constants import TINY_SCALE, TINY_TARGET
 from gpuforest.model.tree import Tree
 
@@ -24,14 +24,14 @@ class Units(NamedTuple):
     def are_the_users(self) -> bool:
         return not self.is_tiny and self.weight == 1
 
-    def rules(self, rules: Rules) -> Rules:
-        return rules._replace(min_weight_leaf=rules.min_weight_leaf / self.weight)
-
     def restored(self, tree: Tree) -> Tree:
         """A tree that was grown in these units, in the user's."""
+        if self.are_the_users:
+            return tree
+        own = tree.arrays
         if self.is_tiny:
-            tree = tree._replace(value=tree.value / TINY_SCALE + 0.0, variance=0.0 - tree.variance)
-        return tree if self.weight == 1 else tree._replace(weight=tree.weight * self.weight)
+            own = own._replace(value=own.value / TINY_SCALE + 0.0, variance=0.0 - own.variance)
+        return own._replace(weight=own.weight * self.weight).as_tree()
 
 
 def units_of(targets: Targets) -> Units:
@@ -43,7 +43,7 @@ def units_of(targets: Targets) -> Units:
     return Units(targets, bool(is_tiny), unit)
 
 
-def _common_unit(weights: NDArray[np.float64]) -> float:
+def _common_unit(weights: Floats) -> float:
     """The largest number of which all weights are whole multiples, or 1 if there is none.
 
     Cuts that tie under whole weights then tie under any multiple of them, where rounding would

@@ -1,18 +1,17 @@
 """Whether a model still predicts what it did once its input is rounded to float32."""
 
-import warnings
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import bdtrc
 
+from gpuforest.core.arrays import Flags, Floats
 from gpuforest.core.constants import SMALL_NODE
 from gpuforest.fit.fitted import Fitted
-from gpuforest.model.nodes import rows_in_branches
-from gpuforest.model.thresholds import MidpointTree, survive_float32, widened
+from gpuforest.model.nodes import NodeTable
+from gpuforest.model.thresholds import survive_float32, widened
 from gpuforest.model.tree import Tree
-from gpuforest.tables.source import blame
+from gpuforest.tables.messages import blame, deliver
 
 _MATERIAL = 0.01  # Of a column's splits.
 _UNLIKELY = 0.05
@@ -29,37 +28,37 @@ def require_float32(fitted: Fitted) -> None:
         if column.float32_merges:
             problem = f"has distinct values that become equal in float32, {_REMEDY}"
             raise blame(names, feature, problem)
-    if found := _merging_feature([tree for tree in trees if not isinstance(tree, MidpointTree)]):
+    if found := _merging_feature([tree for tree in trees if not tree.has_midpoints]):
         feature, near = found
         problem = f"has distinct values near {near!r} that become equal in float32, {_REMEDY}"
         raise blame(names, feature, problem)
-    if not all(_has_round_thresholds(tree) for tree in trees if isinstance(tree, MidpointTree)):
-        warnings.warn(
+    old = np.concatenate([[], *(t.branches["threshold"] for t in trees if t.has_midpoints)])
+    with np.errstate(over="ignore", under="ignore"):
+        are_round = (old.astype(np.float32) == old).all()
+    if not are_round:
+        message = (
             "This model has trees that were saved in format 1, with plain midpoints as thresholds. "
             "The copy is exact on float32 input, but a float64 value on a threshold, such as 0.24 "
-            "between 0.23 and 0.25, can go the other way. Use to_onnx(), or fit again.",
-            stacklevel=4,
+            "between 0.23 and 0.25, can go the other way. Use to_onnx(), or fit again."
         )
+        deliver.get()(UserWarning(message))
 
 
-def _has_round_thresholds(tree: Tree) -> bool:
-    thresholds = tree.branches["threshold"]
-    with np.errstate(over="ignore", under="ignore"):
-        return bool((thresholds.astype(np.float32) == thresholds).all())
+def _is_large(tree: Tree) -> Flags:
+    nodes = NodeTable(tree.branches)
+    return nodes.add_up(tree.leaves.n_rows)[~nodes.is_leaf] > SMALL_NODE
 
 
 def _merging_feature(trees: Sequence[Tree]) -> tuple[int, float] | None:
     """The first feature whose splits show that float32 merges its values, and one such place."""
-    if not trees:
-        return None
-    thresholds = np.concatenate([tree.branches["threshold"] for tree in trees])
+    thresholds = np.concatenate([[], *(tree.branches["threshold"] for tree in trees)])
     merges = ~survive_float32(thresholds)
     if not merges.any():
         return None
-    features = np.concatenate([tree.branches["test"] >> 1 for tree in trees])
+    features = np.concatenate([tree.features for tree in trees])
     # Large nodes cut between values that are neighbours in the whole column. The many small ones
     # seldom do, and would hide them.
-    is_large = np.concatenate([rows_in_branches(tree) > SMALL_NODE for tree in trees])
+    is_large = np.concatenate([_is_large(tree) for tree in trees])
     for among in (slice(None), is_large):
         own, cuts, merged = features[among], thresholds[among], merges[among]
         for feature in np.flatnonzero(np.bincount(own, merged) > _MATERIAL * np.bincount(own)):
@@ -68,7 +67,7 @@ def _merging_feature(trees: Sequence[Tree]) -> tuple[int, float] | None:
     return None
 
 
-def _is_chance(thresholds: NDArray[np.float64]) -> bool:
+def _is_chance(thresholds: Floats) -> bool:
     """Whether a column's few merging splits may be bad luck that hardly any row shares.
 
     Among many continuous values some neighbours always merge, and a shallow tree may meet them.

@@ -1,10 +1,45 @@
-"""The migration of format 1: its pickles name modules that have since moved."""
+"""The migration of format 1, which release 0.1.0 wrote. Nothing here serves a newer model.
+
+Its pickles name five things in three modules that are gone. This module stands in for all three:
+a pickle names its estimator first, and importing that imports this.
+"""
 
 import sys
+from typing import Any
 
+import numpy as np
+
+from gpuforest.core.criteria import CRITERIA
 from gpuforest.fit import fitted
-from gpuforest.io import trees
-from gpuforest.model import kept_targets
+from gpuforest.fit.task import task_of
+from gpuforest.io.packing import Reader
+from gpuforest.io.trees import take_forest, take_targets
+from gpuforest.model.kept_targets import KeptTargets
+from gpuforest.model.tree import Forest
 
-_MOVED = {"estimators.fitted": fitted, "model.storage": trees, "model.targets": kept_targets}
-sys.modules.update({f"gpuforest.{path}": module for path, module in _MOVED.items()})
+for _path in ("estimators.fitted", "model.storage", "model.targets"):
+    sys.modules[f"gpuforest.{_path}"] = sys.modules[__name__]
+
+Batch, OutOfBag = fitted.Cohort, fitted.OutOfBag
+
+
+def Fitted(*values: Any) -> fitted.Fitted:
+    names = "schema forest classes criterion max_features device seed cohorts out_of_bag targets"
+    fields = dict(zip(names.split(), values, strict=True))
+    fields["criterion"] = CRITERIA[("squared_error", "std", "gini", "entropy")[fields["criterion"]]]
+    return fitted.Fitted(task=task_of([fields.pop("classes")]), **fields)
+
+
+def unpickle_forest(version: int, data: bytes, n_features: int, n_classes: int) -> Forest:
+    return take_forest(Reader(data, version), n_features, n_classes)
+
+
+def unpickle_targets(version: int, data: bytes) -> KeptTargets:
+    reader = Reader(data, version)
+    return take_targets(reader, reader.take(np.int64, "tree sizes"))
+
+
+def upgraded_header(header: dict[str, object]) -> dict[str, object]:
+    """A file's header, with the fields of format 2."""
+    new = {"outputs": [header.pop("classes", None)], "cohorts": header.pop("batches", None)}
+    return header | new

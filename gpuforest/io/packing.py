@@ -4,12 +4,10 @@ An array is cut into blocks. Within a block, each element's magnitude is stored 
 from the smallest, without the high and low bits that are zero in every distance.
 """
 
-import functools
-from typing import Any
-
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from gpuforest.core.intrinsics import as_int
 from gpuforest.core.jit import compiled
 
 FORMAT = 2
@@ -24,20 +22,23 @@ class DamagedError(ValueError):
     """Stored data breaks a rule of the format."""
 
 
+class UnsupportedError(ValueError):
+    """Stored data is sound, but a later release wrote it."""
+
+
 def require(condition: object, problem: str) -> None:
     if not condition:
         raise DamagedError(problem)
 
 
-def check_format(version: int, what: str) -> None:
-    if version > FORMAT:
-        raise ValueError(
-            f"{what} is in format {version}, but this gpuforest reads formats up to {FORMAT}. "
-            "Upgrade gpuforest."
+def require_support(condition: object, what: str) -> None:
+    if not condition:
+        raise UnsupportedError(
+            f"The model uses {what}, which this gpuforest cannot run. Upgrade gpuforest."
         )
 
 
-def pack(array: Any) -> bytes:
+def pack(array: ArrayLike) -> bytes:
     """Float64 values, or integers of at least zero, in C order."""
     array = np.ravel(array)
     elements = array.view(np.uint64) if array.dtype == np.float64 else array.astype(np.uint64)
@@ -46,22 +47,18 @@ def pack(array: Any) -> bytes:
     return words[:n_words].astype(WORD, copy=False).tobytes()
 
 
-@functools.cache
-def _largest(kind: np.dtype[Any]) -> int:
-    return np.iinfo(kind).max
-
-
 class Reader:
     """Takes packed arrays from a buffer, one after another, trusting nothing in it."""
 
-    def __init__(self, data: Any, version: int = FORMAT) -> None:
+    def __init__(self, data: bytes | memoryview, version: int = FORMAT) -> None:
         self.version = version
+        require_support(version <= FORMAT, f"format {version}")
         require(len(data) % WORD.itemsize == 0, "the arrays end within a word")
         self.words = np.require(np.frombuffer(data, WORD), np.uint64, "A")
         self.words.flags.writeable = False
         self.position = 0
 
-    def take(self, dtype: DTypeLike, what: str, length: int | None = None) -> NDArray[Any]:
+    def take(self, dtype: DTypeLike, what: str, length: int | None = None) -> np.ndarray:
         """The next array, in fresh memory. `what` names it in errors."""
         n_left = len(self.words) - self.position - 1
         require(n_left >= 0, f"the {what} are absent")
@@ -74,7 +71,8 @@ class Reader:
         kind = np.dtype(dtype)
         if kind.kind == "f":
             return elements.view(np.float64)
-        require(elements.max(initial=0) <= _largest(kind), f"the {what} are out of range")
+        n_bits = 8 * kind.itemsize - (kind.kind == "i")
+        require(int(elements.max(initial=0)) < 2**n_bits, f"the {what} are out of range")
         return elements.astype(kind, copy=False)
 
     def finish(self) -> None:
@@ -82,7 +80,7 @@ class Reader:
 
 
 @compiled
-def _pack(elements: NDArray, words: NDArray) -> int:
+def _pack(elements: NDArray[np.uint64], words: NDArray[np.uint64]) -> int:
     words[0], end = len(elements), 1
     for start in range(0, len(elements), _BLOCK):
         block = elements[start : start + _BLOCK]
@@ -92,8 +90,7 @@ def _pack(elements: NDArray, words: NDArray) -> int:
             signed |= block[i] >> _TOP
         for i in range(len(block)):
             bits |= (block[i] & _MAGNITUDE) - base
-        shift = 0
-        width: Any = np.int64(signed)
+        shift, width = 0, as_int(signed)
         while bits and not bits & _ONE:
             bits, shift = bits >> _ONE, shift + 1
         while bits:
@@ -114,14 +111,14 @@ def _pack(elements: NDArray, words: NDArray) -> int:
 
 
 @compiled
-def _unpack(words: NDArray, position: int, elements: NDArray) -> int:
+def _unpack(words: NDArray[np.uint64], position: int, elements: NDArray[np.uint64]) -> int:
     """The position after the array, or -1 if a block is invalid or runs past the end."""
     for start in range(0, len(elements), _BLOCK):
         block = elements[start : start + _BLOCK]
         if position + 2 > len(words):
             return -1
         base = words[position]
-        layout: Any = np.int64(words[position + 1])
+        layout = as_int(words[position + 1])
         width, shift, signed = layout & 255, layout >> 8 & 255, layout >> 16
         position += 2
         stop = position + (len(block) * width + 63) // 64

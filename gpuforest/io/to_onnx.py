@@ -10,13 +10,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
-from gpuforest import __version__
+from gpuforest.core.arrays import Floats, Integers
 from gpuforest.core.constants import BRANCH
+from gpuforest.core.version import __version__
 from gpuforest.fit.fitted import Fitted
-from gpuforest.model.nodes import layout_of
-from gpuforest.model.tree import Forest, Tree
+from gpuforest.model.nodes import NodeTable
+from gpuforest.model.tree import Forest, Tree, TreeArrays
 
 try:
     import onnx
@@ -37,14 +38,14 @@ class _Graph:
     def __init__(self, proto: onnx.GraphProto, name: str) -> None:
         self.proto, proto.name = proto, name
 
-    def op(self, kind: str, *inputs: Any, name: str = "", **attributes: Any) -> str:
+    def op(self, kind: str, *inputs: ArrayLike, name: str = "", **attributes: Any) -> str:
         """An input is a name, or else a constant."""
         names = [item if isinstance(item, str) else self.constant(item) for item in inputs]
         name = name or f"{self.proto.name}_{kind}_{len(self.proto.node)}"
         self.proto.node.append(helper.make_node(kind, names, [name], **attributes))
         return name
 
-    def constant(self, value: Any) -> str:
+    def constant(self, value: ArrayLike) -> str:
         name = f"{self.proto.name}_constant_{len(self.proto.initializer)}"
         self.proto.initializer.add().CopyFrom(numpy_helper.from_array(np.asarray(value), name))
         return name
@@ -57,11 +58,9 @@ class _Graph:
         self.proto.output.append(helper.make_tensor_value_info(name, kind, shape))
 
 
-def to_onnx(estimator: Any) -> onnx.ModelProto:
+def to_onnx(fitted: Fitted) -> onnx.ModelProto:
     """The input is "X". The output is "values", or else "labels" and "shares"."""
-    fitted: Fitted = estimator._fitted
-    forest = fitted.forest
-    labels = _as_tensor(np.asarray(estimator.classes_)) if forest.n_classes else np.empty(0)
+    forest, labels = fitted.forest, _as_tensor(fitted.task.classes)
     names = json.dumps(fitted.schema.names)
     _require_room(forest, len(names) + sum(len(str(label).encode()) + 8 for label in labels))
 
@@ -75,20 +74,20 @@ def to_onnx(estimator: Any) -> onnx.ModelProto:
         model.metadata_props.add(key="feature_names", value=names)
     graph, n_trees = _Graph(model.graph, "forest"), float(len(forest.trees))
     rows = graph.takes("X", TensorProto.DOUBLE, "rows", forest.n_features)
-    if forest.n_classes:
+    if fitted.task.is_for_classes:
         shares = graph.op("Div", _sum_shares(graph, rows, forest), n_trees, name="shares")
         first_best = graph.op("ArgMax", shares, axis=1, keepdims=0)
         kind = helper.np_dtype_to_tensor_dtype(labels.dtype)
         graph.gives(graph.op("Gather", labels, first_best, name="labels"), kind, "rows")
         graph.gives(shares, TensorProto.DOUBLE, "rows", forest.n_classes)
     else:
-        each = _find_leaves(graph, rows, forest.trees, [tree.value for tree in forest.trees])
+        each = _find_leaves(graph, rows, forest.trees, [t.arrays.value for t in forest.trees])
         total = graph.op("Gather", graph.op("CumSum", each, 1), -1, axis=1)
         graph.gives(graph.op("Div", total, n_trees, name="values"), TensorProto.DOUBLE, "rows")
     return model
 
 
-def _as_tensor(classes: NDArray[Any]) -> NDArray[Any]:
+def _as_tensor(classes: np.ndarray) -> np.ndarray:
     """Numbers and booleans as they are. ONNX has no other kind of label but text."""
     if classes.dtype == object and all(isinstance(x, int | float | np.number) for x in classes):
         numbers = np.array(classes.tolist())
@@ -102,13 +101,13 @@ def _as_tensor(classes: NDArray[Any]) -> NDArray[Any]:
 def _require_room(forest: Forest, other_bytes: int) -> None:
     """Before anything is built. The estimate errs by a few percent, on the safe side."""
     n_trees = len(forest.trees)
-    n_leaves = sum(tree.n_leaves for tree in forest.trees) + n_trees
+    n_leaves = sum(forest.n_leaves) + n_trees
     # An integer in a list takes a tag, and a byte for every seven bits.
     largest = 1, 1, 1, n_leaves, n_leaves, forest.n_features, n_trees
     per_leaf = 1 + 8 + 8 + sum(1 + (number.bit_length() + 6) // 7 for number in largest)
     n_bytes = per_leaf * n_leaves + other_bytes + 2**13
     if forest.n_classes:
-        n_bytes += 4 * n_leaves + 12 * sum(len(tree.value) for tree in forest.trees)
+        n_bytes += 4 * n_leaves + 12 * sum(len(tree.arrays.label) for tree in forest.trees)
     if n_bytes > MAX_BYTES:
         raise ValueError(
             f"This model would take about {n_bytes:,} bytes in ONNX, whose limit is {MAX_BYTES:,}. "
@@ -117,50 +116,46 @@ def _require_room(forest: Forest, other_bytes: int) -> None:
 
 
 def _find_leaves(
-    graph: _Graph, rows: str, trees: Sequence[Tree], leaf_values: Sequence[NDArray[Any]]
+    graph: _Graph, rows: str, trees: Sequence[Tree], leaf_values: Sequence[np.ndarray]
 ) -> str:
     """The value of the leaf that each row reaches in each tree: (rows, trees)."""
     name = graph.op("TreeEnsemble", rows, domain="ai.onnx.ml", n_targets=len(trees))
     attributes, lists = graph.proto.node[-1].attribute, {}
     thresholds, n_branches, n_leaves = [], 0, 0
     for index, tree in enumerate(trees):
-        branches, parts = _tree_lists(tree, n_branches, n_leaves)
+        own, parts = _tree_lists(tree, n_branches, n_leaves)
         parts |= {"tree_roots": [n_branches], "leaf_targetids": [index] * tree.n_leaves}
         for key, part in parts.items():
             if key not in lists:
                 lists[key] = attributes.add(name=key, type=onnx.AttributeProto.INTS).ints
             lists[key].extend(part)
-        thresholds.append(branches["threshold"])
-        n_branches, n_leaves = n_branches + len(branches), n_leaves + tree.n_leaves
-    for key, parts_of_tensor, dtype in (
-        ("nodes_modes", [np.full(n_branches, _BRANCH_LEQ, np.uint8)], np.uint8),
-        ("nodes_splits", thresholds, np.float64),
-        ("leaf_weights", leaf_values, np.float64),
-    ):
-        tensor = numpy_helper.from_array(np.concatenate(parts_of_tensor, dtype=dtype))
+        thresholds.append(own)
+        n_branches, n_leaves = n_branches + len(own), n_leaves + tree.n_leaves
+    modes = np.full(n_branches, _BRANCH_LEQ, np.uint8)
+    splits, weights = np.concatenate(thresholds), np.concatenate(leaf_values, dtype=np.float64)
+    for key, array in ("nodes_modes", modes), ("nodes_splits", splits), ("leaf_weights", weights):
+        tensor = numpy_helper.from_array(array)
         attributes.add(name=key, type=onnx.AttributeProto.TENSOR).t.CopyFrom(tensor)
     return name
 
 
-def _tree_lists(
-    tree: Tree, first_branch: int, first_leaf: int
-) -> tuple[NDArray[np.void], dict[str, list[int]]]:
-    """A tree's branches, and its part of each list that has an integer for every branch."""
-    layout = layout_of(tree)
-    is_leaf, branches = layout.is_leaf, tree.branches
-    place = np.where(is_leaf, first_leaf + is_leaf.cumsum(), first_branch + (~is_leaf).cumsum()) - 1
-    left, right = np.flatnonzero(~is_leaf) + 1, layout.right[~is_leaf]
+def _tree_lists(tree: Tree, branch: int, leaf: int) -> tuple[Floats, dict[str, list[int]]]:
+    """A tree's thresholds, and its part of each list of integers, from that branch and leaf on."""
+    nodes = NodeTable(tree.branches)
+    is_leaf = nodes.is_leaf
+    place = np.where(is_leaf, leaf + is_leaf.cumsum(), branch + (~is_leaf).cumsum()) - 1
+    left, right = np.flatnonzero(~is_leaf) + 1, nodes.right[~is_leaf]
     if tree.n_leaves == 1:  # ONNX wants a branch, both of whose sides are the leaf.
-        branches, left, right = np.zeros(1, BRANCH), np.zeros(1, np.intp), np.zeros(1, np.int64)
+        tree, left, right = tree._replace(branches=np.zeros(1, BRANCH)), nodes.leaves, nodes.leaves
     arrays = {
-        "nodes_featureids": branches["test"] >> 1,
-        "nodes_missing_value_tracks_true": branches["test"] & 1,
+        "nodes_featureids": tree.features,
+        "nodes_missing_value_tracks_true": tree.missing_left,
         "nodes_truenodeids": place[left],
         "nodes_trueleafs": is_leaf[left].view(np.uint8),
         "nodes_falsenodeids": place[right],
         "nodes_falseleafs": is_leaf[right].view(np.uint8),
     }
-    return branches, {key: array.tolist() for key, array in arrays.items()}
+    return tree.branches["threshold"], {key: array.tolist() for key, array in arrays.items()}
 
 
 def _sum_shares(graph: _Graph, rows: str, forest: Forest) -> str:
@@ -169,10 +164,10 @@ def _sum_shares(graph: _Graph, rows: str, forest: Forest) -> str:
     Leaves list only the classes that they hold, as in a Tree. A loop adds as many trees at a time
     as keeps its memory small: all of them for a few rows.
     """
-    trees, op = forest.trees, graph.op
+    trees, op = [tree.arrays for tree in forest.trees], graph.op
     counts = np.concatenate([np.diff(tree.first) for tree in trees])
-    numbers = np.split(np.arange(len(counts)), forest.addresses["n_leaves"].cumsum()[:-1])
-    leaves = op("Cast", _find_leaves(graph, rows, trees, numbers), to=TensorProto.INT32)
+    numbers = np.split(np.arange(len(counts)), np.cumsum(forest.n_leaves)[:-1])
+    leaves = op("Cast", _find_leaves(graph, rows, forest.trees, numbers), to=TensorProto.INT32)
     n_rows = op("Shape", rows, end=1)
     cells = op("Max", op("Mul", n_rows, int(counts.max())), 1)
     step = op("Max", op("Div", _STEP_CELLS, cells), 1)
@@ -186,7 +181,7 @@ def _sum_shares(graph: _Graph, rows: str, forest: Forest) -> str:
 
 
 def _add_some_trees(
-    body: _Graph, leaves: str, step: str, trees: Sequence[Tree], counts: Any, n_classes: int
+    body: _Graph, leaves: str, step: str, trees: list[TreeArrays], counts: Integers, n_classes: int
 ) -> None:
     """The loop's body. Each leaf's list is padded to the longest, with entry 0: a share of zero."""
     op, one = body.op, np.int32(1)

@@ -1,15 +1,15 @@
 """The training targets in each leaf, which a quantile regression forest needs."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuforest.core.arrays import Floats, Records
 from gpuforest.core.jit import compiled
-from gpuforest.io import trees as storage
-from gpuforest.io.packing import FORMAT, Reader, check_format, pack, require
+from gpuforest.model.tree import address_table
 
 
 class TreeTargets(NamedTuple):
@@ -24,25 +24,27 @@ class TreeTargets(NamedTuple):
     running: NDArray[np.uint32]
 
 
-_ADDRESSES = np.dtype([(name, "i8") for name in TreeTargets._fields], align=True)
 _STEPS = 2**31  # Of a leaf whose weights are not whole numbers.
 
 
 class KeptTargets:
     """The distinct targets in ascending order, and each tree's ranks into them."""
 
-    def __init__(self, values: NDArray[np.float64], trees: Iterable[TreeTargets]) -> None:
+    def __init__(self, values: Floats, trees: Iterable[TreeTargets]) -> None:
         self.values, self.trees = values, tuple(trees)
 
     @cached_property
-    def addresses(self) -> NDArray[np.void]:
-        return np.array([tuple(a.ctypes.data for a in tree) for tree in self.trees], _ADDRESSES)
+    def addresses(self) -> Records:
+        return address_table(self.n_leaves, self.trees)
 
     @property
-    def n_leaves(self) -> NDArray[np.int64]:
-        return np.array([len(tree.first) - 1 for tree in self.trees], np.int64)
+    def n_leaves(self) -> list[int]:
+        return [len(tree.first) - 1 for tree in self.trees]
 
-    def including(self, y: NDArray[np.float64]) -> "KeptTargets":
+    def part(self, start: int, stop: int) -> "KeptTargets":
+        return KeptTargets(self.values, self.trees[start:stop])
+
+    def including(self, y: Floats) -> "KeptTargets":
         """The same leaves, ranked among these targets too."""
         values = np.unique(np.concatenate([self.values, y + 0.0]))  # Adding zero unsigns -0.0.
         if len(values) == len(self.values):
@@ -50,12 +52,12 @@ class KeptTargets:
         moved = np.searchsorted(values, self.values).astype(np.uint32)
         return KeptTargets(values, (tree._replace(rank=moved[tree.rank]) for tree in self.trees))
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return unpickle_targets, (FORMAT, b"".join([pack(self.n_leaves), *pack_targets(self)]))
+    def __reduce__(self) -> tuple[object, ...]:
+        return KeptTargets, (self.values, self.trees)  # Without the addresses.
 
 
 def list_targets(
-    leaves: NDArray[np.int32], n_leaves: int, rank: NDArray[np.uint32], weight: NDArray[np.float64]
+    leaves: NDArray[np.int32], n_leaves: int, rank: NDArray[np.uint32], weight: Floats
 ) -> TreeTargets:
     """Group rows by leaf. They come in ascending order of rank, and all have some weight."""
     first, ranks, weights = _group(leaves, n_leaves, rank, weight)
@@ -71,44 +73,10 @@ def list_targets(
     return TreeTargets(first, ranks, running)
 
 
-def pack_targets(targets: KeptTargets) -> Iterator[bytes]:
-    yield storage.pack_floats([targets.values], "targets")
-    for group in storage.groups(targets.n_leaves):
-        first, rank, running = zip(*targets.trees[group], strict=True)
-        yield storage.pack_steps(first)
-        yield storage.pack_joined(rank)
-        yield storage.pack_steps(running)
-
-
-def take_targets(reader: Reader, n_leaves: NDArray[np.int64]) -> KeptTargets:
-    values = storage.take_floats(reader, "targets", None)
-    require((values[1:] > values[:-1]).all(), "the targets are out of order")
-    trees: list[TreeTargets] = []
-    for group in storage.groups(n_leaves):
-        first, rank, sizes = storage.take_lists(
-            reader, "ranks", n_leaves[group], len(values), np.uint32
-        )
-        steps = reader.take(np.uint32, "target weights", len(rank))
-        require(steps.all(), "a target has no weight")
-        for offsets, part in zip(first, storage.cut(steps, sizes), strict=True):
-            fits = part.sum() < 2**32 or np.add.reduceat(part, offsets[:-1]).max() < 2**32
-            require(fits, "a leaf's targets weigh too much")
-        running = storage.running_sums(steps, sizes)
-        trees += map(TreeTargets, first, storage.cut(rank, sizes), running)
-    return KeptTargets(values, trees)
-
-
-def unpickle_targets(version: int, data: bytes) -> KeptTargets:
-    """Pickles name this function, so it keeps its name and place."""
-    check_format(version, "This pickled model")
-    reader = Reader(data, version)
-    return take_targets(reader, reader.take(np.int64, "tree sizes"))
-
-
 @compiled
 def _group(
-    leaves: NDArray, n_leaves: int, rank: NDArray, weight: NDArray
-) -> tuple[NDArray, NDArray, NDArray]:
+    leaves: NDArray[np.int32], n_leaves: int, rank: NDArray[np.uint32], weight: Floats
+) -> tuple[NDArray[np.uint32], NDArray[np.uint32], Floats]:
     """A counting sort that merges equal targets within a leaf."""
     first, last = np.zeros(n_leaves + 1, np.uint32), np.full(n_leaves, -1, np.int64)
     for i in range(len(leaves)):
@@ -128,7 +96,7 @@ def _group(
 
 
 @compiled
-def _share_out(first: NDArray, weights: NDArray) -> None:
+def _share_out(first: NDArray[np.uint32], weights: Floats) -> None:
     """Replace each leaf's weights by whole numbers of at least 1 that add up to _STEPS.
 
     It is the running share that is rounded, so errors do not add up. And it is rounded up, so a

@@ -8,12 +8,11 @@ import heapq
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from gpuforest.core.constants import MAX_CLASSES
+from gpuforest.core.arrays import Flags, Floats, Integers
 from gpuforest.core.criteria import Criterion
 from gpuforest.core.jit import compiled
-from gpuforest.model.nodes import NO_NODE, NodeTable, class_weights, node_table
+from gpuforest.model.nodes import NO_NODE, NodeTable
 from gpuforest.model.tree import Tree
 
 # A decrease this close to its limit counts as equal to it. That makes an alpha taken from
@@ -33,80 +32,53 @@ def prune(
     """The pruned tree, or None if it needs splits below `cap`, where growth was stopped early."""
     if pruning == Pruning():
         return tree
-    table = node_table(tree, criterion)
-    right, parent, depth = table.layout
-    is_leaf = table.layout.is_leaf
-    split, decrease = ~is_leaf, table.decrease
-    unknown = np.zeros_like(split)
+    nodes = NodeTable(tree.branches)
+    rated = tree.leaves.impurities(nodes, criterion)
+    split, decrease, unknown = ~nodes.is_leaf, rated.decrease, np.zeros_like(nodes.is_leaf)
     if cap is not None:
         # Such a leaf might split, and at best would lose all its impurity.
-        unknown = is_leaf & (depth == cap) & (table.error > 0)
-        at_best = table.error * (1 + _ROUNDING)
+        unknown = nodes.is_leaf & (nodes.depth == cap) & (rated.error > 0)
+        at_best = rated.error * (1 + _ROUNDING)
         split, decrease = split | unknown, np.where(unknown, at_best, decrease)
-    split &= decrease >= table.scaled(pruning.min_impurity_decrease) * (1 - _ROUNDING)
+    split &= decrease >= rated.scaled(pruning.min_impurity_decrease) * (1 - _ROUNDING)
     if pruning.max_leaves is not None:
-        split = _best_first(right, split, decrease, pruning.max_leaves - 1)
-    _drop_orphans(parent, split)
+        split = _best_first(nodes.right, split, decrease, pruning.max_leaves - 1)
+    _drop_orphans(nodes.parent, split)
     if (split & unknown).any():
         return None
     if pruning.ccp_alpha:
-        _drop_unprofitable(
-            right, split, decrease, table.scaled(pruning.ccp_alpha) * (1 + _ROUNDING)
-        )
-        _drop_orphans(parent, split)
-    return _rebuild(tree, table, split)
+        alpha = rated.scaled(pruning.ccp_alpha) * (1 + _ROUNDING)
+        _drop_unprofitable(nodes.right, split, decrease, alpha)
+        _drop_orphans(nodes.parent, split)
+    return _rebuild(tree, nodes, split)
 
 
-def pruning_path(
-    tree: Tree, criterion: Criterion
-) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+def pruning_path(tree: Tree, criterion: Criterion) -> tuple[Floats, Floats]:
     """Each `ccp_alpha` at which the tree shrinks, and the impurity of its leaves from then on."""
-    table = node_table(tree, criterion)
-    alphas, losses = _weakest_links(table.layout.right, table.layout.parent, table.decrease)
-    in_leaves = table.error[table.layout.is_leaf].sum()
+    nodes = NodeTable(tree.branches)
+    rated = tree.leaves.impurities(nodes, criterion)
+    alphas, losses = _weakest_links(nodes.right, nodes.parent, rated.decrease)
     alphas = np.minimum.accumulate(alphas)  # They descend already, but for rounding.
-    errors = np.cumsum(np.append(in_leaves, losses[::-1]))
-    return table.unscaled(np.append(0.0, alphas[::-1])), table.unscaled(errors)
+    errors = np.cumsum(np.append(rated.error[nodes.leaves].sum(), losses[::-1]))
+    return rated.unscaled(np.append(0.0, alphas[::-1])), rated.unscaled(errors)
 
 
-def _rebuild(tree: Tree, table: NodeTable, split: NDArray[np.bool_]) -> Tree:
-    right, parent, _ = table.layout
-    was_leaf = table.layout.is_leaf
-    is_leaf = ~split & (split[parent] | (parent == NO_NODE))
-    leaves_so_far = np.cumsum(is_leaf)
-    kept = np.flatnonzero(split)
-    branches = tree.branches[split[~was_leaf]]
-    branches["left_leaves"] = leaves_so_far[right[kept] - 1] - leaves_so_far[kept]
-    tree = tree._replace(branches=branches)
-    if len(tree.first):
-        tree = _merge_leaf_classes(tree, leaves_so_far[was_leaf] - 1)
-    else:
-        tree = tree._replace(value=table.mean[is_leaf], variance=table.variance[is_leaf])
-    n_rows = table.n_rows[is_leaf].astype(np.uint32)
-    return tree._replace(n_rows=n_rows, weight=table.weight[is_leaf])
-
-
-def _merge_leaf_classes(tree: Tree, new_leaf: NDArray[np.int64]) -> Tree:
-    """Replace the class lists by those of merged leaves. Leaf i goes into new_leaf[i]."""
-    old_leaf, weight = class_weights(tree)
-    keys, entry = np.unique(new_leaf[old_leaf] * MAX_CLASSES + tree.label, return_inverse=True)
-    leaf, label = np.divmod(keys, MAX_CLASSES)
-    merged = np.bincount(entry, weight)
-    return tree._replace(
-        value=merged / np.bincount(leaf, merged)[leaf],
-        first=np.searchsorted(leaf, np.arange(new_leaf[-1] + 2)).astype(np.uint32),
-        label=label.astype(np.uint16),
-    )
+def _rebuild(tree: Tree, nodes: NodeTable, split: Flags) -> Tree:
+    is_leaf = ~split & (split[nodes.parent] | (nodes.parent == NO_NODE))
+    leaves_so_far, (kept,) = is_leaf.cumsum(), split.nonzero()
+    branches = tree.branches[split[~nodes.is_leaf]]
+    branches["left_leaves"] = leaves_so_far[nodes.right[kept] - 1] - leaves_so_far[kept]
+    return tree._replace(branches=branches, leaves=tree.leaves.merged(nodes, is_leaf.nonzero()[0]))
 
 
 @compiled
-def _drop_orphans(parent: NDArray, split: NDArray) -> None:
+def _drop_orphans(parent: Integers, split: Flags) -> None:
     for node in range(1, len(parent)):
         split[node] &= split[parent[node]]
 
 
 @compiled
-def _best_first(right: NDArray, split: NDArray, decrease: NDArray, n_splits: int) -> NDArray:
+def _best_first(right: Integers, split: Flags, decrease: Floats, n_splits: int) -> Flags:
     chosen = np.zeros(len(right), np.bool_)
     frontier = [(-decrease[0], 0)]
     while frontier and n_splits:
@@ -121,7 +93,7 @@ def _best_first(right: NDArray, split: NDArray, decrease: NDArray, n_splits: int
 
 
 @compiled
-def _drop_unprofitable(right: NDArray, split: NDArray, decrease: NDArray, alpha: float) -> None:
+def _drop_unprofitable(right: Integers, split: Flags, decrease: Floats, alpha: float) -> None:
     """Keep the subtree of least impurity + alpha * leaves; of several, the smallest."""
     profit = np.zeros(len(right))
     for node in range(len(right) - 1, -1, -1):
@@ -131,7 +103,7 @@ def _drop_unprofitable(right: NDArray, split: NDArray, decrease: NDArray, alpha:
 
 
 @compiled
-def _weakest_links(right: NDArray, parent: NDArray, decrease: NDArray) -> tuple[NDArray, NDArray]:
+def _weakest_links(right: Integers, parent: Integers, decrease: Floats) -> tuple[Floats, Floats]:
     """Group the splits that are pruned together: each group's alpha and decrease, last first.
 
     The group with the highest mean decrease cannot go before the group above it, so it joins

@@ -1,53 +1,80 @@
-"""A read-only picture of one tree under scikit-learn's names: an estimator's `tree_`."""
+"""What estimators show of their trees: `tree_`, and importances."""
 
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, DTypeLike
 
+from gpuforest.core.arrays import Floats
 from gpuforest.core.criteria import Criterion
-from gpuforest.model.nodes import NO_NODE, node_table, node_values
-from gpuforest.model.tree import Tree
+from gpuforest.model.nodes import NO_NODE, NodeTable
+from gpuforest.model.tree import Forest
 
 UNDEFINED = -2  # The feature and threshold of a leaf.
 
 
-def _read_only(array: NDArray[Any]) -> NDArray[Any]:
+def _read_only(values: ArrayLike, dtype: DTypeLike = np.float64) -> np.ndarray:
+    array = np.asarray(values, dtype).view()
     array.flags.writeable = False
     return array
 
 
 class TreeStructure:
-    """Arrays with one entry a node, in preorder. `x <= threshold` goes left."""
+    """A tree's nodes under scikit-learn's names: read-only arrays, in preorder.
 
-    def __init__(self, tree: Tree, criterion: Criterion, n_features: int, n_classes: int) -> None:
-        self._tree, self._n_classes = tree, n_classes
-        self._table = table = node_table(tree, criterion)
-        is_leaf = table.layout.is_leaf
+    Attributes
+    ----------
+    children_left, children_right : ndarray of shape (node_count,)
+        The children's numbers, or -1 at a leaf.
+    feature, threshold : ndarray of shape (node_count,)
+        A row goes left if `encode(X)[row, feature] <= threshold`. Both are -2 at a leaf.
+    missing_go_to_left : ndarray of shape (node_count,)
+        1 where missing values go left.
+    n_node_samples, weighted_n_node_samples, impurity : ndarray of shape (node_count,)
+        The node's distinct training rows, their weight, and their impurity by the criterion.
+    value : ndarray of shape (node_count, 1, max_n_classes)
+        The node's mean or class shares.
+    node_count, capacity, n_leaves, max_depth, n_features, n_outputs, max_n_classes : int
+        The tree's sizes. `capacity` is `node_count`, and a regressor has one class.
+    n_classes : ndarray of shape (1,)
+        `max_n_classes`, for each output.
+    """
 
-        def at_branches(values: NDArray[Any], at_leaves: int, dtype: type) -> NDArray[Any]:
-            array: NDArray[Any] = np.full(len(is_leaf), at_leaves, dtype)
-            array[~is_leaf] = values
-            return _read_only(array)
+    def __init__(self, forest: Forest, index: int, criterion: Criterion) -> None:
+        tree = forest.trees[index]
+        self._leaves, self._nodes = leaves, nodes = tree.leaves, NodeTable(tree.branches)
+        branches = np.flatnonzero(~nodes.is_leaf)
 
-        self.node_count = self.capacity = len(is_leaf)
-        self.n_leaves = tree.n_leaves
-        self.max_depth = int(table.layout.depth.max())
-        self.n_features = n_features
-        self.n_outputs = 1
-        self.max_n_classes = max(1, n_classes)
-        self.n_classes = _read_only(np.array([self.max_n_classes], np.intp))
-        self.children_left = at_branches(np.flatnonzero(~is_leaf) + 1, NO_NODE, np.intp)
-        self.children_right = _read_only(table.layout.right.astype(np.intp))
-        self.feature = at_branches(tree.branches["test"] >> 1, UNDEFINED, np.intp)
+        def at_branches(values: np.ndarray, at_leaves: int, dtype: DTypeLike) -> np.ndarray:
+            array = np.full(self.node_count, at_leaves, dtype)
+            array[branches] = values
+            return _read_only(array, dtype)
+
+        self.node_count = self.capacity = len(nodes.right)
+        self.n_leaves, self.max_depth = tree.n_leaves, int(nodes.depth.max())
+        self.n_features, self.n_outputs, self.max_n_classes = forest.n_features, 1, forest.n_outputs
+        self.n_classes = _read_only([self.max_n_classes], np.intp)
+        self.children_left = at_branches(branches + 1, NO_NODE, np.intp)
+        self.children_right = _read_only(nodes.right, np.intp)
+        self.feature = at_branches(tree.features, UNDEFINED, np.intp)
         self.threshold = at_branches(tree.branches["threshold"], UNDEFINED, np.float64)
-        self.missing_go_to_left = at_branches(tree.branches["test"] & 1, 0, np.uint8)
-        self.n_node_samples = _read_only(table.n_rows.astype(np.intp))
-        self.weighted_n_node_samples = _read_only(table.weight.view())
-        self.impurity = _read_only(table.impurity.view())
+        self.missing_go_to_left = at_branches(tree.missing_left, 0, np.uint8)
+        self.n_node_samples = _read_only(nodes.add_up(leaves.n_rows), np.intp)
+        self.weighted_n_node_samples = _read_only(nodes.add_up(leaves.weight))
+        self.impurity = _read_only(leaves.impurities(nodes, criterion).impurity)
 
     @cached_property
-    def value(self) -> NDArray[np.float64]:
-        """Each node's mean or class shares: (node_count, 1, max_n_classes)."""
-        return _read_only(node_values(self._tree, self._table, self._n_classes)[:, None, :])
+    def value(self) -> Floats:
+        """Each node's mean or class shares. It is dense, so it is made only on request."""
+        return _read_only(self._leaves.node_values(self._nodes, self.max_n_classes)[:, None, :])
+
+
+def importances(forest: Forest, criterion: Criterion) -> Floats:
+    """Each feature's share of a tree's decrease in impurity, as a mean over the trees."""
+    total = np.zeros(forest.n_features)
+    for tree in forest.trees:
+        nodes = NodeTable(tree.branches)
+        decrease = tree.leaves.impurities(nodes, criterion).decrease[~nodes.is_leaf]
+        if decrease.any():
+            total += np.bincount(tree.features, decrease, forest.n_features) / decrease.sum()
+    return total / total.sum() if total.any() else total

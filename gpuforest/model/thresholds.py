@@ -6,21 +6,11 @@ goes the way that its float32 goes. Only between two values with one float32 is 
 """
 
 import numpy as np
-from numpy.typing import NDArray
 
+from gpuforest.core.arrays import Flags, Floats
 from gpuforest.core.jit import compiled, inlined
-from gpuforest.model.tree import Tree
 
 _LEAST_NORMAL, _INFINITY = 0x00800000, 0x7F800000  # The bits of those float32 values.
-
-
-class MidpointTree(Tree):
-    """A tree whose thresholds are all plain midpoints, as in format 1.
-
-    In any other tree, a midpoint shows that float32 merges the values beside it.
-    """
-
-    __slots__ = ()
 
 
 @inlined
@@ -50,12 +40,12 @@ def threshold_between(left_max: float, right_min: float) -> float:
     return middle + 0.0 if left_max < right_min else np.inf
 
 
-def survive_float32(thresholds: NDArray[np.float64]) -> NDArray[np.bool_]:
+def survive_float32(thresholds: Floats) -> Flags:
     """Which thresholds send every float64 the way that they send its float32."""
     return widened(thresholds) == thresholds
 
 
-def widened(values: NDArray[np.float64]) -> NDArray[np.float64]:
+def widened(values: Floats) -> Floats:
     """For each value, the last float64 that rounds to the same float32."""
     result = np.array(values, np.float64)
     _widen(result)
@@ -63,6 +53,6 @@ def widened(values: NDArray[np.float64]) -> NDArray[np.float64]:
 
 
 @compiled
-def _widen(values: NDArray) -> None:
+def _widen(values: Floats) -> None:
     for i in range(len(values)):
         values[i] = last_alike(np.float32(values[i]), 0)

@@ -1,13 +1,24 @@
 """The arrays of a fitted tree, and a forest as a sequence of them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuforest.core.arrays import Floats, Records
 from gpuforest.core.constants import BRANCH
+from gpuforest.model.means import Means
+from gpuforest.model.shares import Shares
+
+# What a tree's leaves hold. Both kinds have each leaf's distinct training rows and its weight, and
+#   impurities(nodes, criterion)   what the criterion makes of every node;
+#   node_values(nodes, width)      every node's means or shares, as a dense table;
+#   merged(nodes, kept)            the leaves of the tree that ends at those nodes.
+Leaves = Means | Shares
+
+IN_SET = np.uint32(2**31)  # In a branch's `test`: see `Tree`.
 
 
 class Tree(NamedTuple):
@@ -20,71 +31,88 @@ class Tree(NamedTuple):
         left  (x <= threshold, or missing and missing_left):  branch += 1, n = L
         right:                                                branch += L, leaf += L, n -= L
 
-    A regression leaf has one `value` and a `variance`; `first` and `label` are empty. A variance
-    that might underflow is negative, and is that of the targets times TINY_SCALE.
-    A classification leaf lists only the classes that it holds, in ascending order: entries
-    first[leaf] to first[leaf + 1] of `label` and of `value`, each class's share of the leaf's
-    weight. `variance` is empty.
+    If a branch has IN_SET, its threshold is a row number in `sets`, and the category with code x
+    goes left if bit x of that row is set. Nothing grows or runs such a branch yet.
     """
 
-    branches: NDArray[np.void]
-    n_rows: NDArray[np.uint32]  # Distinct training rows in each leaf.
-    weight: NDArray[np.float64]
-    value: NDArray[np.float64]
-    variance: NDArray[np.float64]
-    first: NDArray[np.uint32]
-    label: NDArray[np.uint16]
+    branches: Records
+    leaves: Leaves
+    sets: NDArray[np.uint64] = np.empty((0, 4), np.uint64)
+    # Whether all thresholds are plain midpoints, as in format 1. In any other tree, a midpoint
+    # shows that float32 merges the values beside it.
+    has_midpoints: bool = False
 
     @property
     def n_leaves(self) -> int:
-        return len(self.n_rows)
+        return len(self.branches) + 1
+
+    @property
+    def features(self) -> NDArray[np.uint32]:
+        """The one that each branch tests."""
+        return (self.branches["test"] & ~IN_SET) >> 1
+
+    @property
+    def missing_left(self) -> NDArray[np.uint32]:
+        return self.branches["test"] & 1
 
     @property
     def arrays(self) -> "TreeArrays":
-        return TreeArrays._make(self)
+        if isinstance(self.leaves, Shares):
+            n_rows, weight, first, label, share = self.leaves
+            return TreeArrays(self.branches, n_rows, weight, share, first=first, label=label)
+        n_rows, weight, mean, variance = self.leaves
+        return TreeArrays(self.branches, n_rows, weight, mean.ravel(), variance.ravel())
 
 
 class TreeArrays(NamedTuple):
     """A tree as back ends write and read it: flat, with empty arrays for what it does not have."""
 
-    branches: NDArray[np.void]
+    branches: Records
     n_rows: NDArray[np.uint32]
-    weight: NDArray[np.float64]
-    value: NDArray[np.float64]
-    variance: NDArray[np.float64]
-    first: NDArray[np.uint32]
-    label: NDArray[np.uint16]
+    weight: Floats
+    value: Floats  # Means or shares.
+    variance: Floats = np.empty(0)
+    first: NDArray[np.uint32] = np.empty(0, np.uint32)
+    label: NDArray[np.uint16] = np.empty(0, np.uint16)
 
     def as_tree(self) -> Tree:
-        return Tree._make(self)
+        branches, n_rows, weight, value, variance, first, label = self
+        if len(first):
+            return Tree(branches, Shares(n_rows, weight, first, label, value))
+        return Tree(branches, Means(n_rows, weight, value[:, None], variance[:, None]))
 
 
-_DTYPES: list[np.dtype[Any]] = [BRANCH, *map(np.dtype, ("u4", "f8", "f8", "f8", "u4", "u2"))]
-TREE_DTYPES = dict(zip(Tree._fields, _DTYPES, strict=True))
+_DTYPES: list[np.dtype] = [BRANCH, *map(np.dtype, ("u4", "f8", "f8", "f8", "u4", "u2"))]
+TREE_DTYPES = dict(zip(TreeArrays._fields, _DTYPES, strict=True))
 
-# What compiled loops know of a tree: its size, and the address of each of its arrays.
-TREE_ADDRESSES = np.dtype([(name, "i8") for name in ("n_leaves", *Tree._fields)], align=True)
+
+def address_table(n_leaves: Iterable[int], arrays: Sequence[NamedTuple]) -> Records:
+    """A record for each tree: its count of leaves, and the address of each of its named arrays.
+
+    With this, one compiled call walks every tree, and needs no concatenated copy of the model.
+    """
+    rows = [(n, *[a.ctypes.data for a in own]) for n, own in zip(n_leaves, arrays, strict=True)]
+    fields = [(name, "i8") for name in ("n_leaves", *arrays[0]._fields)]
+    return np.array(rows, np.dtype(fields, align=True))
 
 
 class Forest:
     """Trees over the same features and classes. `n_classes` is 0 for regression."""
 
     def __init__(self, trees: Iterable[Tree], n_features: int, n_classes: int) -> None:
-        self.trees = tuple(trees)
-        self.n_features = n_features
-        self.n_classes = n_classes
-
-    @property
-    def n_outputs(self) -> int:
-        return max(1, self.n_classes)
+        self.trees, self.n_features, self.n_classes = tuple(trees), n_features, n_classes
+        self.n_outputs = max(1, n_classes)  # The numbers that a leaf predicts.
 
     @cached_property
-    def addresses(self) -> NDArray[np.void]:
-        """Lets one compiled call walk every tree, with no concatenated copy of the model."""
-        rows = [(tree.n_leaves, *(array.ctypes.data for array in tree)) for tree in self.trees]
-        return np.array(rows, TREE_ADDRESSES)
+    def addresses(self) -> Records:
+        return address_table(self.n_leaves, [tree.arrays for tree in self.trees])
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        from gpuforest.io.trees import reduce_forest
+    @property
+    def n_leaves(self) -> list[int]:
+        return [tree.n_leaves for tree in self.trees]
 
-        return reduce_forest(self)
+    def part(self, start: int, stop: int) -> "Forest":
+        return Forest(self.trees[start:stop], self.n_features, self.n_classes)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Forest, (self.trees, self.n_features, self.n_classes)  # Without the addresses.

@@ -1,0 +1,225 @@
+"""Text that several docstrings share. In a docstring, `$name` stands for the entry below.
+
+An entry named `Class.name` holds only for that class and its subclasses. In a class's docstring,
+`$parameters` stands for the entries of its constructor's parameters, with their defaults.
+
+$n_estimators
+n_estimators : int
+    The number of trees.
+
+$Regressor.criterion
+criterion : {"squared_error", "std"}
+    What a split minimizes: the sum of each side's weight times its variance, or times its
+    standard deviation.
+
+$Classifier.criterion
+criterion : {"gini", "entropy", "log_loss"}
+    What a split minimizes: the sum of each side's weight times its Gini impurity, or times its
+    entropy. "log_loss" is "entropy".
+
+$splitter
+splitter : {"best"}
+    Each node takes the best cut of its drawn features. Nothing else is supported.
+
+$max_depth
+max_depth : int or None
+    The most splits from the root to a leaf. None is no limit.
+
+$min_samples_split
+min_samples_split : int or float
+    The fewest distinct rows in a node that splits. A float is a fraction of the table's rows.
+
+$min_samples_leaf
+min_samples_leaf : int or float
+    The fewest distinct rows in a leaf. A float is a fraction of the table's rows.
+
+$min_weight_fraction_leaf
+min_weight_fraction_leaf : float
+    The least share of a tree's weight in a leaf, from 0 to 0.5.
+
+$max_features
+max_features : int, float, {"sqrt", "log2"} or None
+    The features drawn at each node: a count, a fraction, that function of their number, or None
+    for all. Drawing goes on until one can split.
+
+$max_leaf_nodes
+max_leaf_nodes : int or None
+    Keep this many leaves, taking the best split first. None is no limit.
+
+$min_impurity_decrease
+min_impurity_decrease : float
+    The least decrease in impurity, times the node's share of the weight, that a split must give.
+
+$bootstrap
+bootstrap : bool
+    Whether each tree draws its rows with replacement. Weights are then draw probabilities.
+
+$oob_score
+oob_score : bool or callable
+    Score each row with the trees that did not draw it: by R² or accuracy, or by a function of
+    `(y_true, y_pred)`, to which a classifier passes positions in `classes_`. Needs `bootstrap`.
+
+$n_jobs
+n_jobs : int or None
+    CPU threads. None and -1 are every core that the process may use, and -2 is one fewer.
+
+$random_state
+random_state : int, RandomState or None
+    Seeds the draws of rows and features. None takes a seed from NumPy's global generator. An
+    integer gives the same model on every device, and with any number of threads.
+
+$verbose
+verbose : int
+    1 shows a progress bar.
+
+$warm_start
+warm_start : bool
+    Whether `fit` keeps the fitted trees, and adds more up to `n_estimators`.
+
+$BaseDecisionTree.class_weight
+class_weight : dict, {"balanced"} or None
+    A factor on the weight of each class's rows: by label, or the inverse of the class's size.
+
+$BaseForest.class_weight
+class_weight : dict, {"balanced", "balanced_subsample"} or None
+    A factor on the weight of each class's rows: by label, or the inverse of the class's weight in
+    the table, or in each tree's own sample.
+
+$ccp_alpha
+ccp_alpha : float
+    The price of a leaf in cost-complexity pruning. 0 prunes nothing.
+
+$max_samples
+max_samples : int, float or None
+    The draws of each tree: a count, a fraction of the rows whatever their weights, or None for as
+    many as there are rows. Needs `bootstrap`.
+
+$monotonic_cst
+monotonic_cst : None
+    Monotonic constraints are not supported.
+
+$categorical_features
+categorical_features : None
+    Nothing else is supported. String and category columns need no declaration, and are cut in the
+    order of their codes.
+
+$keep_targets
+keep_targets : bool
+    Keep the training targets in the leaves, which `predict_quantiles` needs. The model and its
+    files then hold every target.
+
+$max_bins
+max_bins : int
+    The most histogram bins of a feature, from 2 to 255. Nodes of up to 255 distinct rows are
+    searched exactly.
+
+$device
+device : {"auto", "cpu", "cuda", "cuda:N"}
+    Where to fit and predict. "auto" takes a GPU if there is one, and the job is large or X is on
+    it. The result is the same on each.
+
+$attributes
+n_features_in_ : int
+    The number of columns at fit.
+feature_names_in_ : ndarray of shape (n_features_in_,)
+    Their labels. It exists only if all were strings.
+n_outputs_ : int
+    Always 1.
+max_features_ : int
+    The number of features drawn at each node.
+device_ : str
+    Where the fit ran, such as "cpu" or "cuda:0". Each prediction chooses afresh.
+feature_importances_ : ndarray of shape (n_features_in_,)
+    Each feature's share of the decrease in impurity.
+
+$class_attributes
+classes_ : ndarray of shape (n_classes_,)
+    The labels, in the order of the columns of `predict_proba`. Assign to it to rename them.
+n_classes_ : int
+    The number of classes.
+
+$tree_attributes
+tree_ : TreeStructure
+    The nodes, as read-only arrays under scikit-learn's names.
+
+$forest_attributes
+estimators_ : tuple of trees
+    Each tree as an estimator. The forest itself can also be indexed and iterated.
+estimator_ : tree
+    An unfitted tree with the forest's settings.
+estimators_samples_ : list of ndarray
+    The rows that each tree drew, with repeats.
+oob_score_ : float
+    The score of the out-of-bag predictions. It exists only with `oob_score`.
+
+$training_X
+X : table of shape (n_rows, n_features)
+    An array on the host or a GPU, a data frame, a sparse matrix, a dict of columns or a list of
+    rows. It may hold numbers, text, categories, dates and missing values.
+
+$X
+X : table of shape (n_rows, n_features)
+    Rows with the columns of the fit, in any form that `fit` takes, or what `encode` returned.
+    Labelled columns are matched by label. An unseen category counts as missing.
+
+$y
+y : array-like of shape (n_rows,)
+    Each row's target: a number for a regressor, or a label for a classifier.
+
+$sample_weight
+sample_weight : array-like of shape (n_rows,) or None, default=None
+    Each row's weight, at least 0. None weighs all alike.
+
+$on_device
+For X on a GPU, the result is there too, unless `device` is "cpu".
+
+$model
+model : tree or forest
+    A fitted gpuforest estimator.
+
+$figure
+matplotlib.figure.Figure
+    A new pyplot figure, to show, edit or save.
+
+$regressor
+>>> from gpuforest import RandomForestRegressor
+>>> X, y = [[0], [1], [2], [7], [8], [9]], [10, 10, 10, 20, 20, 20]
+>>> model = RandomForestRegressor(3, random_state=0).fit(X, y)
+
+$classifier
+>>> from gpuforest import RandomForestClassifier
+>>> X, y = [[0], [1], [2], [7], [8], [9]], ["low", "low", "low", "top", "top", "top"]
+>>> model = RandomForestClassifier(3, random_state=0).fit(X, y)
+
+$tree
+>>> from gpuforest import DecisionTreeRegressor
+>>> X, y = [[0], [1], [2], [7], [8], [9]], [10, 10, 10, 20, 20, 20]
+>>> model = DecisionTreeRegressor().fit(X, y)
+"""
+
+import inspect
+import re
+from typing import TypeVar
+
+Documented = TypeVar("Documented")
+
+_ENTRIES = dict(re.findall(r"(?ms)^\$([\w.]+)\n(.*?)\n$", __doc__ or ""))  # None under python -OO.
+
+
+def documented(owner: Documented) -> Documented:
+    """Fill in the docstring of a function, or those of a class and of its members."""
+    for member in owner, *vars(owner).values():
+        if isinstance(member, property) or member is owner or inspect.isfunction(member):
+            text = inspect.cleandoc(member.__doc__ or "")
+            member.__doc__ = re.sub(r"\$(\w+)", lambda found: _entry(found[1], owner), text) or None
+    return owner
+
+
+def _entry(name: str, owner: object) -> str:
+    if name == "parameters" and isinstance(owner, type):
+        return "\n".join(
+            _entry(key, owner).replace("\n", f", default={parameter.default!r}\n", 1)
+            for key, parameter in inspect.signature(owner).parameters.items()
+        )
+    keys = (f"{base.__name__}.{name}" for base in getattr(owner, "__mro__", ()))
+    return _ENTRIES[next(filter(_ENTRIES.__contains__, keys), name)]

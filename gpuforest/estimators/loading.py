@@ -1,0 +1,58 @@
+"""An estimator from its file."""
+
+import os
+from typing import Any
+
+from gpuforest.estimators.base import adopt, parameters_of
+from gpuforest.estimators.docstrings import documented
+from gpuforest.estimators.forest import RandomForestClassifier, RandomForestRegressor
+from gpuforest.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
+from gpuforest.io import files
+from gpuforest.io.packing import require, require_support
+
+_TREES = DecisionTreeClassifier, DecisionTreeRegressor
+_CLASSES = {cls.__name__: cls for cls in (*_TREES, RandomForestClassifier, RandomForestRegressor)}
+
+
+@documented
+def load(path: str | os.PathLike[str]) -> Any:
+    """The estimator that `save` wrote to this file. Nothing in the file is run as code.
+
+    Parameters
+    ----------
+    path : str or path-like
+        The file.
+
+    Returns
+    -------
+    estimator
+        Fitted, of the class that was saved. It predicts the same bits on any machine.
+
+    Raises
+    ------
+    ValueError
+        If the file is of another kind, is damaged, or needs a newer gpuforest.
+
+    Examples
+    --------
+    $regressor
+    >>> import gpuforest
+    >>> model.save("model.gpuforest")
+    >>> gpuforest.load("model.gpuforest").predict([[0], [9]])
+    array([10., 20.])
+    """
+    with files.reading(path) as file:
+        require_support(file.name in _CLASSES, f"the estimator {file.name!r}")
+        model = _CLASSES[file.name]()
+        unknown = sorted(file.parameters.keys() - vars(model).keys())
+        require_support(not unknown, f"the parameters {unknown}")
+        model.__dict__.update(file.parameters)
+        try:
+            parameters = parameters_of(model)
+        except ValueError as error:  # `save` checked them, so they were valid where it ran.
+            require_support(False, f"a setting ({error})")
+        fitted = file.fitted()
+        require(type(fitted.task) is parameters.task_type, "only a classifier has labels")
+        is_matched = fitted.cohorts if parameters.is_forest else len(fitted.forest.trees) == 1
+        require(is_matched, "the trees are not those of this estimator")
+    return adopt(model, fitted)

@@ -1,0 +1,236 @@
+"""What regressors and classifiers each add to an estimator."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import ClassifierMixin, RegressorMixin
+
+from gpuforest import tables
+from gpuforest.core.arrays import Array
+from gpuforest.estimators.base import BaseTrees
+from gpuforest.estimators.docstrings import documented
+from gpuforest.explain.quantiles import checked_levels, quantiles_of
+from gpuforest.explain.query import placed_like
+from gpuforest.fit.task import Classification, Regression, r_squared
+
+
+@documented
+class Regressor(RegressorMixin, BaseTrees):
+    _task_type = Regression
+
+    def predict(self, X: Any) -> Array:
+        """The mean of the leaves that each row reaches.
+
+        $on_device
+
+        Parameters
+        ----------
+        $X
+
+        Returns
+        -------
+        array of shape (n_rows,)
+            The predictions, as float64.
+
+        Examples
+        --------
+        $regressor
+        >>> model.predict([[0], [9]])
+        array([10., 20.])
+        """
+        query = self._query(X)
+        return query.predictor.predict(query.matrix).reshape(-1)
+
+    def predict_quantiles(self, X: Any, quantiles: ArrayLike) -> Array:
+        """Quantiles of the training targets that share each row's leaves.
+
+        The model must have been fitted with `keep_targets=True`.
+        $on_device
+
+        Parameters
+        ----------
+        $X
+        quantiles : float or array-like of shape (n_quantiles,)
+            Each from 0 to 1, in any order.
+
+        Returns
+        -------
+        array of shape (n_rows, n_quantiles)
+            Each is a training target, so quantiles never cross.
+
+        Examples
+        --------
+        >>> from gpuforest import DecisionTreeRegressor
+        >>> X, y = [[0], [0], [0], [9], [9], [9]], [1, 2, 3, 10, 20, 30]
+        >>> model = DecisionTreeRegressor(keep_targets=True).fit(X, y)
+        >>> model.predict_quantiles([[9]], [0.1, 0.5, 0.9])
+        array([[10., 20., 30.]])
+        """
+        levels, query = checked_levels(quantiles), self._query(X)
+        if (targets := self._fitted.targets) is None:
+            raise ValueError(
+                f"predict_quantiles needs the training targets, which this {type(self).__name__} "
+                "did not keep. Fit it with keep_targets=True."
+            )
+        return query.deliver(quantiles_of(query, targets, levels))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R² of the predictions.
+
+        Parameters
+        ----------
+        $X
+        $y
+        $sample_weight
+
+        Returns
+        -------
+        float
+            1 for a perfect fit, 0 for one as good as the mean of y, and less for a worse one.
+
+        Examples
+        --------
+        $tree
+        >>> model.score([[0], [9]], [9, 21])  # doctest: +ELLIPSIS
+        0.972...
+        """
+        predicted = tables.to_host(self.predict(X))
+        y = tables.as_targets(tables.open_vector(y, "y", column_ok=True), len(predicted))
+        return r_squared(y, predicted, tables.to_host(sample_weight))
+
+
+@documented
+class Classifier(ClassifierMixin, BaseTrees):
+    _task_type = Classification
+
+    @property
+    def classes_(self) -> np.ndarray:
+        """The labels. Assigning to this renames them, also in `estimators_` and in files.
+
+        Returns
+        -------
+        ndarray of shape (n_classes_,)
+            In the order of the columns of `predict_proba`.
+
+        Examples
+        --------
+        $classifier
+        >>> model.classes_ = ["small", "large"]
+        >>> model.predict([[9]]).tolist()
+        ['large']
+        """
+        return self._fitted.task.classes
+
+    @classes_.setter
+    def classes_(self, labels: Any) -> None:
+        classes, n_classes = tables.as_classes(labels), len(self.classes_)
+        if classes.shape != (n_classes,):
+            raise ValueError(
+                f"classes_ needs one label for each of the model's {n_classes} classes, but the "
+                f"new value has shape {classes.shape}."
+            )
+        self._state = replace(self._fitted, task=Classification(classes))
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        super().__setstate__({name: value for name, value in state.items() if name != "classes_"})
+        if "classes_" in state:  # The migration of format 1, whose pickles predict with this copy.
+            self.classes_ = state["classes_"]
+
+    def predict(self, X: Any) -> Array:
+        """The most probable label of each row; of several, the first in `classes_`.
+
+        $on_device
+        Labels that are not numbers always come back on the host.
+
+        Parameters
+        ----------
+        $X
+
+        Returns
+        -------
+        array of shape (n_rows,)
+            Labels from `classes_`.
+
+        Examples
+        --------
+        $classifier
+        >>> model.predict([[0], [9]]).tolist()
+        ['low', 'top']
+        """
+        query = self._query(X)
+        return query.predictor.pick_labels(query.predictor.predict(query.matrix), self.classes_)
+
+    def predict_proba(self, X: Any) -> Array:
+        """The mean class shares of the leaves that each row reaches.
+
+        $on_device
+
+        Parameters
+        ----------
+        $X
+
+        Returns
+        -------
+        array of shape (n_rows, n_classes_)
+            A column for each label in `classes_`.
+
+        Examples
+        --------
+        $classifier
+        >>> model.predict_proba([[0], [9]]).tolist()
+        [[1.0, 0.0], [0.0, 1.0]]
+        """
+        query = self._query(X)
+        return query.predictor.predict(query.matrix)
+
+    def predict_log_proba(self, X: Any) -> Array:
+        """The natural logarithm of `predict_proba`.
+
+        $on_device
+
+        Parameters
+        ----------
+        $X
+
+        Returns
+        -------
+        array of shape (n_rows, n_classes_)
+            A share of zero gives -inf.
+
+        Examples
+        --------
+        $classifier
+        >>> model.predict_log_proba([[0]]).tolist()
+        [[0.0, -inf]]
+        """
+        proba = self.predict_proba(X)
+        with np.errstate(divide="ignore"):  # On the host: a GPU's logarithm rounds differently.
+            return placed_like(proba, np.log(tables.to_host(proba)))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy of the predictions.
+
+        Parameters
+        ----------
+        $X
+        $y
+        $sample_weight
+
+        Returns
+        -------
+        float
+            The share of the rows, or of their weight, whose label is predicted correctly.
+
+        Examples
+        --------
+        $classifier
+        >>> model.score([[0], [9]], ["low", "low"])
+        0.5
+        """
+        from sklearn.metrics import accuracy_score
+
+        is_right = tables.are_equal(y, np.asarray(tables.to_host(self.predict(X))), self.classes_)
+        weights = tables.to_host(sample_weight)
+        return accuracy_score(is_right, np.ones_like(is_right), sample_weight=weights)

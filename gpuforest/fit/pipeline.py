@@ -1,0 +1,73 @@
+"""A fit from start to end. dask/ takes the same steps, with its trainers on the workers."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+
+from gpuforest.backends import sampling
+from gpuforest.core.arrays import Floats
+from gpuforest.fit import warm_start
+from gpuforest.fit.fitted import Fitted, OutOfBag
+from gpuforest.fit.job import FitJob, Request, prepare
+from gpuforest.fit.leaf_targets import with_targets
+from gpuforest.fit.task import Scorer
+from gpuforest.fit.trainer import GrownTrees, Trainer
+from gpuforest.model.tree import Forest
+from gpuforest.tables.messages import deliver
+
+
+def fit(request: Request) -> Fitted:
+    job, parameters = prepare(request), request.parameters
+    trainer = Trainer(job, loads=True)
+    with progress(parameters.verbose, len(job.trees), trainer.backend.name) as advance:
+        fitted = assemble(job, trainer.grow(job.trees, advance), request.earlier)
+    trainer.load(fitted.forest)
+    if parameters.oob_score:
+        fitted = with_out_of_bag(fitted, job, trainer.out_of_bag(fitted), parameters.oob_score)
+    return with_targets(fitted, job, trainer.backend)
+
+
+@contextmanager
+def progress(verbose: int, n_trees: int, place: str) -> Iterator[Callable[..., object]]:
+    """A function to call with the count of trees just grown, by default one."""
+    if not verbose:
+        yield lambda n=1: None
+        return
+    from tqdm.auto import tqdm
+
+    with tqdm(total=n_trees, unit="tree", desc=f"Fitting on {place}") as bar:
+        yield bar.update
+
+
+def assemble(job: FitJob, grown: GrownTrees, earlier: Fitted | None = None) -> Fitted:
+    """The model of the job's trees, after those of `earlier`."""
+    seeds = sampling.tree_seeds(job.seed, job.trees.start, job.trees.stop, job.targets.bootstrap)
+    trees, cohorts = (earlier.forest.trees, earlier.cohorts) if earlier else ((), ())
+    return Fitted(
+        schema=job.schema.with_merging(grown.merging),
+        task=job.task,
+        forest=Forest([*trees, *grown.trees], job.schema.n_features, job.task.n_classes),
+        criterion=job.rules.criterion,
+        max_features=job.rules.max_features,
+        device=grown.device,
+        seed=job.seed,
+        cohorts=warm_start.extended(cohorts, job.targets, seeds),
+        targets=earlier.targets if earlier and job.keep_targets else None,
+    )
+
+
+def with_out_of_bag(fitted: Fitted, job: FitJob, predictions: Floats, by: bool | Scorer) -> Fitted:
+    """Add out-of-bag predictions and their score. `by` is the parameter `oob_score`."""
+    scored = ~np.isnan(predictions[:, 0])
+    if not scored.all():
+        message = (
+            f"Some inputs do not have OOB scores: every tree drew {np.count_nonzero(~scored)} of "
+            f"the {len(scored)} rows. Their predictions are NaN, and oob_score_ leaves them out. "
+            "Use more trees to score every row."
+        )
+        deliver.get()(UserWarning(message))
+    scorer = by if callable(by) else None
+    score = job.task.score(job.targets.y, predictions, scored, scorer) if scored.any() else np.nan
+    return replace(fitted, out_of_bag=OutOfBag(predictions, score))

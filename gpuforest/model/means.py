@@ -1,0 +1,88 @@
+"""Leaves that hold a vector of values: those of regression."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuforest.core.arrays import Floats, Integers
+from gpuforest.core.constants import TINY_SCALE, TINY_TARGET
+from gpuforest.core.criteria import SQUARED_ERROR, Criterion, Parting, Token
+from gpuforest.core.jit import compiled
+from gpuforest.model.nodes import NO_NODE, Impurities, NodeTable, decrease_of, impurity_of, sides
+
+_TARGET_BITS = 330  # Targets are scaled up to about MAX_MAGNITUDE, whose squares are still finite.
+
+
+class Means(NamedTuple):
+    """A variance that might underflow is negative, and is that of the targets times TINY_SCALE."""
+
+    n_rows: NDArray[np.uint32]
+    weight: Floats
+    mean: Floats  # This and `variance` have a row for each leaf, and a column for each output.
+    variance: Floats
+
+    def impurities(self, nodes: NodeTable, criterion: Criterion) -> Impurities:
+        return self._of_nodes(nodes, criterion)[2]
+
+    def node_values(self, nodes: NodeTable, width: int) -> Floats:
+        return self._of_nodes(nodes, SQUARED_ERROR)[0]
+
+    def merged(self, nodes: NodeTable, kept: Integers) -> "Means":
+        mean, variance, _ = self._of_nodes(nodes, SQUARED_ERROR)
+        n_rows = nodes.add_up(self.n_rows)[kept].astype(np.uint32)
+        return Means(n_rows, nodes.add_up(self.weight)[kept], mean[kept], variance[kept])
+
+    def _of_nodes(self, nodes: NodeTable, by: Criterion) -> tuple[Floats, Floats, Impurities]:
+        """Every node's mean, variance and impurity. So far, for one output."""
+        moments, rated = np.zeros((2, len(nodes.right))), np.zeros((3, len(nodes.right)))
+        moments[0, nodes.leaves] = self.mean.ravel()
+        moments[1, nodes.leaves] = self.variance.ravel()
+        weight = nodes.add_up(self.weight)
+        bits = _merge_moments(nodes.right, weight, by.token, by.degree, moments, rated)
+        impurities = Impurities(rated[0], rated[1], rated[2], by.degree * bits)
+        return moments[0, :, None], moments[1, :, None], impurities
+
+
+@compiled
+def _merge_moments(
+    right: Integers, weight: Floats, criterion: Token, degree: int, moments: Floats, rated: Floats
+) -> int:
+    """`error` and `decrease` are those of the targets times 2**bits, and `bits` is returned."""
+    mean, variance, impurity, error, decrease = moments[0], moments[1], rated[0], rated[1], rated[2]
+    largest = low = high = 0.0
+    for node in range(len(right)):
+        largest = max(largest, abs(mean[node]))
+        low, high = min(low, variance[node]), max(high, variance[node])
+    largest = max(largest, max(np.sqrt(-low) / TINY_SCALE, np.sqrt(high)))
+    bits = min(_TARGET_BITS - math.frexp(largest)[1], 1000)
+    scale = math.ldexp(1.0, bits)
+    for node in range(len(right) - 1, -1, -1):
+        a, b = node + 1, right[node]
+        if b == NO_NODE:
+            own = scale / TINY_SCALE if variance[node] < 0 else scale
+            variance[node] = abs(variance[node]) * own * own
+            error[node] = impurity_of(criterion)(mean[node] * scale, variance[node])
+            continue
+        share_a, share_b = sides(weight, node, b)
+        gap = mean[b] - mean[a]
+        mean[node] = mean[a] + share_b * gap if share_b < share_a else mean[b] - share_a * gap
+        # Only differences of means are squared, so targets far from zero lose nothing.
+        between = share_a * share_b * (gap * scale) * (gap * scale)
+        variance[node] = share_a * variance[a] + share_b * variance[b] + between
+        error[node] = impurity_of(criterion)(mean[node] * scale, variance[node])
+        parting = Parting(share_a, share_b, error[a], error[b], error[node], between)
+        decrease[node] = decrease_of(criterion)(parting)
+    back = 1 / scale
+    for node in range(len(right)):
+        plain = variance[node] * back * back
+        impurity[node] = error[node]
+        for _ in range(degree):
+            impurity[node] *= back
+        if variance[node] > 0 and plain < TINY_TARGET**2:
+            plain = -variance[node] * (back * TINY_SCALE) * (back * TINY_SCALE)
+        variance[node] = plain
+        error[node] *= weight[node] / weight[0]
+        decrease[node] *= weight[node] / weight[0]
+    return bits
