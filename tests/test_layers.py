@@ -1,0 +1,67 @@
+"""Imports point one way, also inside functions, and no package reads another's private names."""
+
+import ast
+from graphlib import TopologicalSorter
+from pathlib import Path
+
+import gpuforest
+
+ROOT = Path(gpuforest.__file__).parent
+# A package imports only from those before it. "" is the top module, which hands out the API.
+LAYERS = [
+    *("core", "model", "backends", "tables", "finder", "fit", "explain", "io", "estimators", ""),
+    *("plot", "dask", "check", "__main__"),
+]
+SYNTAX = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix("__init__").strip("."): (
+        list(ast.walk(ast.parse(path.read_text(encoding="utf-8"))))
+    )
+    for path in ROOT.rglob("*.py")
+}
+
+
+def package(module):
+    return module.partition(".")[0]
+
+
+def imports(module):
+    """Each module of ours that this one imports, with the name that it takes from there."""
+    for node in SYNTAX[module]:
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            for top, _, path in ((prefix + alias.name).partition(".") for alias in node.names):
+                if top == "gpuforest":
+                    yield (path, "") if path in SYNTAX else path.rpartition(".")[::2]
+
+
+def is_private(name):
+    return name.startswith("_") and not name.endswith("__")
+
+
+def test_a_package_imports_only_from_the_layers_below():
+    pairs = {(package(module), package(other)) for module in SYNTAX for other, _ in imports(module)}
+    assert ("estimators", "io") in pairs
+    assert not [(a, b) for a, b in pairs if LAYERS.index(b) > LAYERS.index(a)]
+
+
+def test_no_modules_import_each_other_in_a_cycle():
+    graph = {module: {other for other, _ in imports(module)} for module in SYNTAX}
+    assert len(list(TopologicalSorter(graph).static_order())) == len(SYNTAX)  # Raises on a cycle.
+
+
+def test_no_package_uses_the_private_names_of_another():
+    owners = {}
+    for module, nodes in SYNTAX.items():
+        for node in nodes:
+            if isinstance(node, ast.FunctionDef | ast.ClassDef):
+                owners.setdefault(node.name, set()).add(package(module))
+            elif isinstance(node, ast.Name | ast.Attribute) and isinstance(node.ctx, ast.Store):
+                name = node.id if isinstance(node, ast.Name) else node.attr
+                owners.setdefault(name, set()).add(package(module))
+    assert owners["_settings"] == {"estimators"}
+    for module, nodes in SYNTAX.items():
+        own = package(module)
+        attributes = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
+        foreign = [name for name in attributes if own not in owners.get(name, [own])]
+        foreign += [name for other, name in imports(module) if package(other) != own]
+        assert not list(filter(is_private, foreign)), module
