@@ -150,7 +150,7 @@ def test_a_tree_as_deep_as_it_has_leaves_needs_no_recursion(criterion):
     if criterion == GINI:
         leaves = Shares(*sizes, np.arange(n + 1, dtype="u4"), parity.astype("u2"), np.ones(n))
     else:
-        leaves = Means(*sizes, parity[:, None].astype(float), np.zeros((n, 1)))
+        leaves = Means(*sizes, parity.astype(float), np.zeros(n))
     tree, nodes = Tree(branches, leaves), NodeTable(branches)
     impurity = 0.5 if criterion == GINI else 0.25
     assert nodes.depth.max() == n - 1

@@ -1,6 +1,5 @@
 """What all four estimators share, and how the layers above reach an estimator's state."""
 
-import inspect
 import os
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
@@ -13,6 +12,7 @@ from sklearn.utils import Tags
 
 from gpuforest.backends import select
 from gpuforest.backends.cuda import residents
+from gpuforest.backends.protocol import Predictor
 from gpuforest.core.arrays import Array, Floats, Integers, Matrix
 from gpuforest.estimators.docstrings import documented
 from gpuforest.explain.contributions import contributions_of
@@ -24,6 +24,7 @@ from gpuforest.fit.parameters import Parameters, checked
 from gpuforest.fit.task import Task
 from gpuforest.io import files
 from gpuforest.model import paths
+from gpuforest.model.tree import Forest
 
 if TYPE_CHECKING:
     import onnx
@@ -124,8 +125,8 @@ class BaseTrees(BaseEstimator):
         >>> model.predict_trees([[0], [9]]).tolist()
         [[10.0, 20.0], [10.0, 20.0], [10.0, 20.0]]
         """
-        query = self._query(X)
-        return self._fitted.task.shaped(query.predictor.predict_trees(query.matrix))
+        _, predictor, matrix = self._route(X)
+        return self._fitted.task.shaped(predictor.predict_trees(matrix))
 
     def predict_contributions(self, X: Any) -> tuple[Array, Array]:
         """What the splits on each feature add to the mean of the roots, along each row's paths.
@@ -150,7 +151,7 @@ class BaseTrees(BaseEstimator):
         >>> model.predict_contributions([[9]])
         (array([15.]), array([[5.]]))
         """
-        query, shaped = self._query(X), self._fitted.task.shaped
+        query, shaped = Query(*self._route(X), self.n_jobs), self._fitted.task.shaped
         bias, contributions = contributions_of(query)
         return shaped(query.deliver(bias)), shaped(query.deliver(contributions))
 
@@ -230,7 +231,7 @@ class BaseTrees(BaseEstimator):
     def _settings(self) -> tuple[str, dict[str, object]]:
         """The estimator's name and parameters. A subclass counts as the one that it extends."""
         own = next(cls for cls in type(self).__mro__ if cls.__module__.startswith("gpuforest."))
-        return own.__name__, {key: getattr(self, key) for key in inspect.signature(own).parameters}
+        return own.__name__, {key: getattr(self, key) for key in vars(own())}
 
     @property
     def _fitted(self) -> Fitted:
@@ -241,19 +242,19 @@ class BaseTrees(BaseEstimator):
                 f"This {type(self).__name__} instance is not fitted yet. Call fit first."
             ) from None
 
-    def _query(self, X: object) -> Query:
+    def _route(self, X: object) -> tuple[Forest, Predictor, Matrix]:
+        """The forest, the predictor that is to run it on X, and X as that takes it."""
         fitted = self._fitted
-        matrix = fitted.schema.encode(X, owner=type(self).__name__)
-        predictor = select.for_predict(self.device, self.n_jobs, matrix, fitted.forest)
-        return Query(fitted.forest, predictor, matrix, self.n_jobs)
+        forest, matrix = fitted.forest, fitted.schema.encode(X, owner=type(self).__name__)
+        return forest, select.for_predict(self.device, self.n_jobs, matrix, forest), matrix
 
     def _apply(self, X: object) -> Integers:
-        query = self._query(X)
-        return paths.leaf_nodes(query.forest, query.predictor.apply(query.matrix))
+        forest, predictor, matrix = self._route(X)
+        return paths.leaf_nodes(forest, predictor.apply(matrix))
 
     def _decision_path(self, X: object) -> tuple[sparse.csr_matrix | sparse.csr_array, Integers]:
-        query = self._query(X)
-        marks, starts = paths.decision_paths(query.forest, query.predictor.apply(query.matrix))
+        forest, predictor, matrix = self._route(X)
+        marks, starts = paths.decision_paths(forest, predictor.apply(matrix))
         as_array = get_config().get("sparse_interface") == "sparray"
         return marks if as_array else sparse.csr_matrix(marks), starts
 

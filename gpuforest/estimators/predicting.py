@@ -12,7 +12,7 @@ from gpuforest.core.arrays import Array
 from gpuforest.estimators.base import BaseTrees
 from gpuforest.estimators.docstrings import documented
 from gpuforest.explain.quantiles import checked_levels, quantiles_of
-from gpuforest.explain.query import placed_like
+from gpuforest.explain.query import Query, placed_like
 from gpuforest.fit.task import Classification, Regression, r_squared
 
 
@@ -40,8 +40,8 @@ class Regressor(RegressorMixin, BaseTrees):
         >>> model.predict([[0], [9]])
         array([10., 20.])
         """
-        query = self._query(X)
-        return query.predictor.predict(query.matrix).reshape(-1)
+        _, predictor, matrix = self._route(X)
+        return predictor.predict(matrix).reshape(-1)
 
     def predict_quantiles(self, X: Any, quantiles: ArrayLike) -> Array:
         """Quantiles of the training targets that share each row's leaves.
@@ -68,7 +68,7 @@ class Regressor(RegressorMixin, BaseTrees):
         >>> model.predict_quantiles([[9]], [0.1, 0.5, 0.9])
         array([[10., 20., 30.]])
         """
-        levels, query = checked_levels(quantiles), self._query(X)
+        levels, query = checked_levels(quantiles), Query(*self._route(X), self.n_jobs)
         if (targets := self._fitted.targets) is None:
             raise ValueError(
                 f"predict_quantiles needs the training targets, which this {type(self).__name__} "
@@ -159,8 +159,8 @@ class Classifier(ClassifierMixin, BaseTrees):
         >>> model.predict([[0], [9]]).tolist()
         ['low', 'top']
         """
-        query = self._query(X)
-        return query.predictor.pick_labels(query.predictor.predict(query.matrix), self.classes_)
+        _, predictor, matrix = self._route(X)
+        return predictor.pick_labels(predictor.predict(matrix), self.classes_)
 
     def predict_proba(self, X: Any) -> Array:
         """The mean class shares of the leaves that each row reaches.
@@ -182,8 +182,8 @@ class Classifier(ClassifierMixin, BaseTrees):
         >>> model.predict_proba([[0], [9]]).tolist()
         [[1.0, 0.0], [0.0, 1.0]]
         """
-        query = self._query(X)
-        return query.predictor.predict(query.matrix)
+        _, predictor, matrix = self._route(X)
+        return predictor.predict(matrix)
 
     def predict_log_proba(self, X: Any) -> Array:
         """The natural logarithm of `predict_proba`.

@@ -21,7 +21,7 @@ from gpuforest.core.arrays import Floats, Integers, Records
 from gpuforest.core.intrinsics import Pointer, at, bits_float, pointer_to, pointers, prefetch
 from gpuforest.core.jit import compiled, inlined
 from gpuforest.core.threads import run_all
-from gpuforest.explain.query import Query, Reached
+from gpuforest.explain.query import Query
 from gpuforest.model.nodes import NodeTable
 from gpuforest.model.shares import Shares
 from gpuforest.model.tree import Forest, Tree, address_table
@@ -115,8 +115,10 @@ def _climb(tree: np.void, climbers: Pointer, n: int, n_outputs: int, sums: Point
 
 
 @compiled
-def _add_paths(reached: Reached, trees: Records, out: Floats) -> None:
-    (leaves, start, stop, offset), (_, n_features, n_outputs) = reached, out.shape
+def _add_paths(
+    leaves: np.ndarray, offset: int, start: int, stop: int, trees: Records, out: Floats
+) -> None:
+    _, n_features, n_outputs = out.shape
     scratch = np.empty(2 * _BATCH, np.int64)
     climbers, sums = pointers(scratch), pointers(out)
     for t in range(len(trees)):

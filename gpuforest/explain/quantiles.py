@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from gpuforest.core.arrays import Floats, Integers, Records
 from gpuforest.core.intrinsics import Pointer, at, bit_length, pick, pointer_to, pointers, prefetch
 from gpuforest.core.jit import compiled, inlined, inner
-from gpuforest.explain.query import Query, Reached
+from gpuforest.explain.query import Query
 from gpuforest.model.kept_targets import KeptTargets
 
 _ROUNDING = 1e-12  # A running weight this close to its goal has reached it.
@@ -145,9 +145,15 @@ def _search(
 
 @compiled
 def _find_quantiles(
-    reached: Reached, trees: Records, values: Floats, goals: Floats, out: Floats
+    leaves: np.ndarray,
+    offset: int,
+    start: int,
+    stop: int,
+    trees: Records,
+    values: Floats,
+    goals: Floats,
+    out: Floats,
 ) -> None:
-    leaves, start, stop, offset = reached
     n_trees, shift = len(trees), bit_length((len(values) - 1) // _N_BUCKETS)
     ends, parts = np.empty((n_trees, 2), np.int64), np.empty((n_trees, 4), np.int64)
     units = np.empty(n_trees)

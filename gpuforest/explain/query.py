@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gpuforest.backends import select
 from gpuforest.backends.cuda import driver
@@ -17,15 +16,6 @@ from gpuforest.model.tree import Forest
 _THREAD_VISITS = 2**14  # Fewer are not worth a thread.
 
 
-class Reached(NamedTuple):
-    """leaves[tree, i], for i from start to stop, is the leaf of row offset + i."""
-
-    leaves: NDArray[np.int32]
-    start: int
-    stop: int
-    offset: int
-
-
 class Query(NamedTuple):
     """Rows, and the means to send them down a forest."""
 
@@ -35,7 +25,10 @@ class Query(NamedTuple):
     n_jobs: int | None
 
     def visit(self, loop: Callable[..., None], *arguments: object, most: int = 2**14) -> None:
-        """Call `loop(reached, *arguments)` on spans of at most `most` rows."""
+        """Call `loop(leaves, offset, start, stop, *arguments)` on spans of at most `most` rows.
+
+        leaves[tree, i], for i from start to stop, is the leaf of row offset + i.
+        """
         n_rows, n_trees = self.matrix.shape[0], len(self.forest.trees)
         chunk = max(1, MAX_VISITS // n_trees)
         is_small = n_rows * n_trees < 2 * _THREAD_VISITS
@@ -44,8 +37,7 @@ class Query(NamedTuple):
             rows = self.matrix if chunk >= n_rows else self.matrix[offset : offset + chunk]
             leaves = self.predictor.apply(rows)
             parts = spans(leaves.shape[1], n_threads, _THREAD_VISITS // n_trees, most)
-            reached = (Reached(leaves, start, stop, offset) for start, stop in parts)
-            run_all(loop, [(each, *arguments) for each in reached], n_threads)
+            run_all(loop, [(leaves, offset, *span, *arguments) for span in parts], n_threads)
             del leaves  # Before the next chunk's are made.
 
     def deliver(self, result: Floats) -> Array:

@@ -10,7 +10,7 @@ from gpuforest.core.arrays import Floats
 from gpuforest.fit.fitted import Fitted
 from gpuforest.fit.job import FitJob
 from gpuforest.fit.units import units_of
-from gpuforest.model.prune import Pruning, prune
+from gpuforest.model.prune import NO_PRUNING, prune
 from gpuforest.model.tree import Forest, Tree
 
 
@@ -67,15 +67,16 @@ class Trainer:
         trees: dict[int, Tree] = {}
         units = units_of(job.targets)
         lightest = job.rules.min_weight_leaf / units.weight
-        keep = self.loads and job.pruning == Pruning() and units.are_the_users
+        keep = self.loads and job.pruning == NO_PRUNING and units.are_the_users
         depth = 2 * job.pruning.max_leaves.bit_length() if job.pruning.max_leaves else max_depth
         while pending := [index for index in range(len(seeds)) if index not in trees]:
             rules = job.rules._replace(max_depth=min(depth, max_depth), min_weight_leaf=lightest)
             cap = depth if depth < max_depth else None
             with self._handing_over():
                 growth = self.backend.grow(self.table, units.targets, rules, seeds[pending], keep)
+                restored = growth if units.are_the_users else map(units.restored, growth)
                 with closing(growth):
-                    for index, grown in zip(pending, map(units.restored, growth), strict=True):
+                    for index, grown in zip(pending, restored, strict=True):
                         if (tree := prune(grown, rules.criterion, job.pruning, cap)) is not None:
                             trees[index] = tree
                             on_tree()

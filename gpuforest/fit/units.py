@@ -26,8 +26,6 @@ class Units(NamedTuple):
 
     def restored(self, tree: Tree) -> Tree:
         """A tree that was grown in these units, in the user's."""
-        if self.are_the_users:
-            return tree
         own = tree.arrays
         if self.is_tiny:
             own = own._replace(value=own.value / TINY_SCALE + 0.0, variance=0.0 - own.variance)

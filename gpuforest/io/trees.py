@@ -28,12 +28,12 @@ _RANGES = {
 
 
 def pack_forest(forest: Forest) -> Iterator[bytes]:
+    branches, leaves, has_midpoints, sets = zip(*forest.trees, strict=True)
     yield pack(n_leaves := forest.addresses["n_leaves"])
-    yield pack(np.flatnonzero([tree.has_midpoints for tree in forest.trees]))
-    yield pack([len(tree.sets) for tree in forest.trees])
+    yield from (pack(np.flatnonzero(has_midpoints)), pack(n_sets := np.array([*map(len, sets)])))
     for group in _groups(n_leaves):
-        yield from _pack_branches(forest.trees[group])
-        yield from _pack_leaves([tree.leaves for tree in forest.trees[group]])
+        yield from _pack_branches(branches[group], sets[group] if n_sets[group].any() else ())
+        yield from _pack_leaves(leaves[group])
 
 
 def take_forest(reader: Reader, n_features: int, n_classes: int) -> Forest:
@@ -46,25 +46,24 @@ def take_forest(reader: Reader, n_features: int, n_classes: int) -> Forest:
         has_midpoints[positions] = True
         n_sets = reader.take(np.uint32, "set counts", len(n_leaves))
         require_support(not n_sets.any(), "splits on sets of categories")
-    trees = []
+    trees: list[Tree] = []
     for group in _groups(n_leaves):
         branches = _take_branches(reader, n_leaves[group], n_features)
         leaves = _take_leaves(reader, n_leaves[group], n_classes)
-        own = zip(branches, leaves, has_midpoints[group].tolist(), strict=True)
-        trees += [Tree(a, b, has_midpoints=flag) for a, b, flag in own]
+        trees += map(Tree, branches, leaves, has_midpoints[group].tolist())
     return Forest(trees, n_features, n_classes)
 
 
-def _pack_branches(trees: Sequence[Tree]) -> Iterator[bytes]:
+def _pack_branches(branches: Sequence[Records], sets: Sequence[np.ndarray]) -> Iterator[bytes]:
     """Most thresholds follow from a float32, whose low bits are zero and so take no room."""
     fields = "threshold", "test", "left_leaves"
-    threshold, test, left_leaves = (np.concatenate([t.branches[f] for t in trees]) for f in fields)
+    threshold, test, left_leaves = (np.concatenate([own[f] for own in branches]) for f in fields)
     is_short = survive_float32(threshold)
     yield pack(2 * (test & ~IN_SET) + is_short)
     with np.errstate(over="ignore", under="ignore"):
         short = threshold[is_short].astype(np.float32).astype(np.float64)
     yield from (pack(short), _pack_floats([threshold[~is_short]], "thresholds"), pack(left_leaves))
-    if sets := [tree.sets for tree in trees if len(tree.sets)]:
+    if sets:
         yield from (pack(np.flatnonzero(test & IN_SET)), pack(_joined(sets)))
 
 
@@ -83,7 +82,7 @@ def _take_branches(reader: Reader, n_leaves: Integers, n_features: int) -> list[
     require(_are_trees(left_leaves, n_leaves), "the nodes do not form a tree")
     branches = np.empty(n, BRANCH)
     branches["threshold"], branches["test"], branches["left_leaves"] = threshold, test, left_leaves
-    return _cut(branches, n_leaves - 1)
+    return _cut(n_leaves - 1, branches)[0]
 
 
 def _pack_leaves(leaves: Sequence[Leaves]) -> Iterator[bytes]:
@@ -98,16 +97,15 @@ def _pack_leaves(leaves: Sequence[Leaves]) -> Iterator[bytes]:
 
 
 def _take_leaves(reader: Reader, n_leaves: Integers, n_classes: int) -> Iterator[Leaves]:
-    counts = reader.take(np.uint32, "row counts", total := int(n_leaves.sum()))
-    require(counts.all(), "a leaf has no rows")
-    n_rows, weight = _cut(counts, n_leaves), _cut(_take_floats(reader, "weights", total), n_leaves)
+    n_rows = reader.take(np.uint32, "row counts", total := int(n_leaves.sum()))
+    require(n_rows.all(), "a leaf has no rows")
+    weight = _take_floats(reader, "weights", total)
     if n_classes:
         first, label, sizes = _take_lists(reader, "classes", n_leaves, n_classes, np.uint16)
         share = _take_floats(reader, "class shares", len(label))
-        return map(Shares, n_rows, weight, first, _cut(label, sizes), _cut(share, sizes))
-    variance = _cut(_take_floats(reader, "variances", total)[:, None], n_leaves)
-    mean = _cut(_take_floats(reader, "means", total)[:, None], n_leaves)
-    return map(Means, n_rows, weight, mean, variance)
+        return map(Shares, *_cut(n_leaves, n_rows, weight), first, *_cut(sizes, label, share))
+    variance, mean = _take_floats(reader, "variances", total), _take_floats(reader, "means", total)
+    return map(Means, *_cut(n_leaves, n_rows, weight, mean, variance))
 
 
 def pack_targets(targets: KeptTargets) -> Iterator[bytes]:
@@ -125,10 +123,10 @@ def take_targets(reader: Reader, n_leaves: Integers) -> KeptTargets:
         first, rank, sizes = _take_lists(reader, "ranks", n_leaves[group], len(values), np.uint32)
         steps = reader.take(np.uint32, "target weights", len(rank))
         require(steps.all(), "a target has no weight")
-        for offsets, part in zip(first, _cut(steps, sizes), strict=True):
+        for offsets, part in zip(first, *_cut(sizes, steps), strict=True):
             fits = part.sum() < 2**32 or np.add.reduceat(part, offsets[:-1]).max() < 2**32
             require(fits, "a leaf's targets weigh too much")
-        trees += map(TreeTargets, first, _cut(rank, sizes), _running_sums(steps, sizes))
+        trees += map(TreeTargets, first, *_cut(sizes, rank), _running_sums(steps, sizes))
     return KeptTargets(values, trees)
 
 
@@ -143,9 +141,10 @@ def _joined(parts: Sequence[np.ndarray]) -> np.ndarray:
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
-def _cut(array: np.ndarray, sizes: Integers) -> list[np.ndarray]:
-    """Views of consecutive parts."""
-    return [array[a:b] for a, b in itertools.pairwise([0, *np.cumsum(sizes).tolist()])]
+def _cut(sizes: Integers, *arrays: np.ndarray) -> list[list[np.ndarray]]:
+    """Each array as views of its consecutive parts."""
+    parts = list(itertools.starmap(slice, itertools.pairwise([0, *np.cumsum(sizes).tolist()])))
+    return [[array[part] for part in parts] for array in arrays]
 
 
 def _pack_steps(sums: Sequence[NDArray[np.uint32]]) -> bytes:
@@ -157,7 +156,7 @@ def _running_sums(steps: NDArray[np.uint32], sizes: Integers) -> list[NDArray[np
     """The inverse of `_pack_steps`, for parts of `sizes` steps. Sums wrap around."""
     sums = np.empty(len(steps) + len(sizes), np.uint32)
     _add_steps(steps, sizes, sums)
-    return _cut(sums, sizes + 1)
+    return _cut(sizes + 1, sums)[0]
 
 
 def _take_lists(

@@ -20,14 +20,14 @@ class Means(NamedTuple):
 
     n_rows: NDArray[np.uint32]
     weight: Floats
-    mean: Floats  # This and `variance` have a row for each leaf, and a column for each output.
+    mean: Floats  # This and `variance` hold a number for each output, one leaf after another.
     variance: Floats
 
     def impurities(self, nodes: NodeTable, criterion: Criterion) -> Impurities:
         return self._of_nodes(nodes, criterion)[2]
 
     def node_values(self, nodes: NodeTable, width: int) -> Floats:
-        return self._of_nodes(nodes, SQUARED_ERROR)[0]
+        return self._of_nodes(nodes, SQUARED_ERROR)[0][:, None]
 
     def merged(self, nodes: NodeTable, kept: Integers) -> "Means":
         mean, variance, _ = self._of_nodes(nodes, SQUARED_ERROR)
@@ -37,12 +37,11 @@ class Means(NamedTuple):
     def _of_nodes(self, nodes: NodeTable, by: Criterion) -> tuple[Floats, Floats, Impurities]:
         """Every node's mean, variance and impurity. So far, for one output."""
         moments, rated = np.zeros((2, len(nodes.right))), np.zeros((3, len(nodes.right)))
-        moments[0, nodes.leaves] = self.mean.ravel()
-        moments[1, nodes.leaves] = self.variance.ravel()
+        moments[0][nodes.leaves], moments[1][nodes.leaves] = self.mean, self.variance
         weight = nodes.add_up(self.weight)
         bits = _merge_moments(nodes.right, weight, by.token, by.degree, moments, rated)
         impurities = Impurities(rated[0], rated[1], rated[2], by.degree * bits)
-        return moments[0, :, None], moments[1, :, None], impurities
+        return moments[0], moments[1], impurities
 
 
 @compiled

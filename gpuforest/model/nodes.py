@@ -32,14 +32,14 @@ class NodeTable:
 
     def add_up(self, of_leaves: np.ndarray) -> Floats:
         """For each node, the sum of a figure over the leaves under it."""
-        totals = np.empty((len(self.right), 1))
-        totals[self.leaves, 0] = of_leaves
-        return self.fill_branches(totals)[:, 0]
-
-    def fill_branches(self, totals: Floats) -> Floats:
-        """As `add_up`, in place, for a table whose leaves' rows are filled."""
-        _add_up(self.right, totals)
+        totals = np.empty(len(self.right))
+        totals[self.leaves] = of_leaves
+        _add_up(self.right, totals.reshape(-1, 1))
         return totals
+
+    def fill_branches(self, table: Floats) -> None:
+        """As `add_up`, in place, for a table with a row for each node."""
+        _add_up(self.right, table)
 
 
 class Impurities(NamedTuple):

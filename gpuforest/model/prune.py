@@ -26,11 +26,14 @@ class Pruning(NamedTuple):
     ccp_alpha: float = 0.0
 
 
+NO_PRUNING = Pruning()
+
+
 def prune(
     tree: Tree, criterion: Criterion, pruning: Pruning, cap: int | None = None
 ) -> Tree | None:
     """The pruned tree, or None if it needs splits below `cap`, where growth was stopped early."""
-    if pruning == Pruning():
+    if pruning == NO_PRUNING:
         return tree
     nodes = NodeTable(tree.branches)
     rated = tree.leaves.impurities(nodes, criterion)

@@ -18,6 +18,7 @@ from gpuforest.model.shares import Shares
 #   merged(nodes, kept)            the leaves of the tree that ends at those nodes.
 Leaves = Means | Shares
 
+_SPARE = np.zeros(1, BRANCH)  # Stands for every empty array, since addresses are slow to get.
 IN_SET = np.uint32(2**31)  # In a branch's `test`: see `Tree`.
 
 
@@ -37,14 +38,14 @@ class Tree(NamedTuple):
 
     branches: Records
     leaves: Leaves
-    sets: NDArray[np.uint64] = np.empty((0, 4), np.uint64)
     # Whether all thresholds are plain midpoints, as in format 1. In any other tree, a midpoint
     # shows that float32 merges the values beside it.
     has_midpoints: bool = False
+    sets: NDArray[np.uint64] = np.empty((0, 4), np.uint64)
 
     @property
     def n_leaves(self) -> int:
-        return len(self.branches) + 1
+        return len(self.leaves.n_rows)
 
     @property
     def features(self) -> NDArray[np.uint32]:
@@ -60,8 +61,7 @@ class Tree(NamedTuple):
         if isinstance(self.leaves, Shares):
             n_rows, weight, first, label, share = self.leaves
             return TreeArrays(self.branches, n_rows, weight, share, first=first, label=label)
-        n_rows, weight, mean, variance = self.leaves
-        return TreeArrays(self.branches, n_rows, weight, mean.ravel(), variance.ravel())
+        return TreeArrays(self.branches, *self.leaves)
 
 
 class TreeArrays(NamedTuple):
@@ -79,7 +79,7 @@ class TreeArrays(NamedTuple):
         branches, n_rows, weight, value, variance, first, label = self
         if len(first):
             return Tree(branches, Shares(n_rows, weight, first, label, value))
-        return Tree(branches, Means(n_rows, weight, value[:, None], variance[:, None]))
+        return Tree(branches, Means(n_rows, weight, value, variance))
 
 
 _DTYPES: list[np.dtype] = [BRANCH, *map(np.dtype, ("u4", "f8", "f8", "f8", "u4", "u2"))]
@@ -91,7 +91,8 @@ def address_table(n_leaves: Iterable[int], arrays: Sequence[NamedTuple]) -> Reco
 
     With this, one compiled call walks every tree, and needs no concatenated copy of the model.
     """
-    rows = [(n, *[a.ctypes.data for a in own]) for n, own in zip(n_leaves, arrays, strict=True)]
+    pairs, spare = zip(n_leaves, arrays, strict=True), _SPARE.ctypes.data
+    rows = [(n, *[a.ctypes.data if len(a) else spare for a in own]) for n, own in pairs]
     fields = [(name, "i8") for name in ("n_leaves", *arrays[0]._fields)]
     return np.array(rows, np.dtype(fields, align=True))
 
