@@ -1,0 +1,95 @@
+"""The first step of a fit: check and encode its input."""
+
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.utils import check_random_state
+
+from gpuforest import tables
+from gpuforest.backends import sampling
+from gpuforest.backends.protocol import Rules, Targets
+from gpuforest.core.arrays import Matrix
+from gpuforest.fit import warm_start
+from gpuforest.fit.class_weight import weigh_classes
+from gpuforest.fit.fitted import Fitted
+from gpuforest.fit.parameters import Parameters, RandomState
+from gpuforest.fit.task import Task
+from gpuforest.model.prune import Pruning
+from gpuforest.tables.messages import deliver
+
+
+class Request(NamedTuple):
+    """A call of `fit`: checked parameters, and the data as the user gave it."""
+
+    parameters: Parameters
+    X: object
+    y: object
+    sample_weight: object
+    earlier: Fitted | None = None  # The model that a warm start adds to.
+
+
+class FitJob(NamedTuple):
+    """What it takes to grow some of a forest's trees. It pickles, unless X is on a device."""
+
+    schema: tables.Schema
+    matrix: Matrix
+    task: Task
+    targets: Targets
+    rules: Rules
+    pruning: Pruning
+    max_bins: int
+    seed: int
+    trees: range  # Their numbers in the forest.
+    device: str
+    n_jobs: int | None
+    keep_targets: bool
+
+
+def prepare(request: Request, task: Task | None = None) -> FitJob:
+    """If a `task` is given, y is in its terms already."""
+    parameters, X, y, sample_weight, earlier = request
+    if earlier:
+        warm_start.check_parameters(parameters, earlier)
+    owner = parameters.owner
+    if y is None:
+        raise ValueError(f"{owner} requires y to be passed, but the target y is None.")
+    schema, matrix = tables.learn_more(earlier.schema, X, owner) if earlier else tables.learn(X)
+    n_rows = matrix.shape[0]
+    task, y = (task, tables.as_targets(y, n_rows)) if task else parameters.task_type.read(y, n_rows)
+    if earlier:
+        task, y = earlier.task, earlier.task.restate(task, y)
+    weights = weigh_classes(parameters, task, y, tables.as_weights(sample_weight, n_rows))
+    if parameters.bootstrap:
+        bootstrap = sampling.bootstrap(n_rows, parameters.n_draws(n_rows), weights)
+        targets = Targets(y, task.n_classes, bootstrap, balance=parameters.balances_each_tree)
+        total_weight = float(bootstrap.n_draws)
+    else:
+        targets = Targets(y, task.n_classes, weights=weights)
+        total_weight = float(n_rows if weights is None else weights.sum())
+    if earlier and parameters.oob_score:
+        warm_start.check_rows(parameters, earlier, matrix, targets)
+    if not (trees := range(len(earlier.forest.trees) if earlier else 0, parameters.n_estimators)):
+        message = "Warm-start fitting without increasing n_estimators does not fit new trees."
+        deliver.get()(UserWarning(message))
+    return FitJob(
+        schema=schema,
+        matrix=matrix,
+        task=task,
+        targets=targets,
+        rules=parameters.rules(n_rows, schema.n_features, total_weight),
+        pruning=parameters.pruning(),
+        max_bins=int(parameters.max_bins),
+        seed=seed_of(parameters.random_state, earlier),
+        trees=trees,
+        device=parameters.device,
+        n_jobs=parameters.n_jobs and int(parameters.n_jobs),
+        keep_targets=bool(parameters.keep_targets),
+    )
+
+
+def seed_of(random_state: RandomState, earlier: Fitted | None) -> int:
+    if isinstance(random_state, int | np.integer):
+        return int(random_state)
+    if earlier:
+        return earlier.seed
+    return int(check_random_state(random_state).randint(2**32, dtype=np.int64))

@@ -1,0 +1,138 @@
+"""A fitted estimator as one file. docs/saving.md describes the format."""
+
+import contextlib
+import itertools
+import json
+import os
+import struct
+import zlib
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from numbers import Integral, Real
+
+import numpy as np
+
+from gpuforest.fit.fitted import Fitted
+from gpuforest.io import format1, packing
+from gpuforest.io.atomic import replace_file
+from gpuforest.io.packing import FORMAT, WORD, Reader, require, require_support
+from gpuforest.io.state import FIELDS, describe, field, pack_fitted, take_fitted
+from gpuforest.tables import Schema, labels_from_json, labels_to_json
+
+_MAGIC = b"\x89gpuforest\r\n"  # A transfer as text spoils the first byte or the last two.
+_PREFIX = struct.Struct("<12sIQ")  # The magic, the format, and the bytes in the header.
+_CHECKSUM = struct.Struct("<I")
+
+
+def write(
+    path: str | os.PathLike[str], name: str, parameters: Mapping[str, object], fitted: Fitted
+) -> None:
+    """`name` is the estimator's class, and `parameters` have been checked."""
+    plain = {key: _to_json(value, fitted) for key, value in parameters.items()}
+    header = {
+        "estimator": {"class": name, "parameters": plain},
+        "schema": fitted.schema.to_json(),
+        "outputs": [None if each is None else labels_to_json(each) for each in fitted.task.outputs],
+    }
+    text = json.dumps(header | describe(fitted), separators=(",", ":")).encode()
+    text += b" " * (-len(text) % WORD.itemsize)
+    head = _PREFIX.pack(_MAGIC, FORMAT, len(text)), text
+    try:
+        replace_file(path, _with_checksum(itertools.chain(head, pack_fitted(fitted))))
+    except packing.DamagedError as error:
+        raise ValueError(
+            f"The model was not saved, since it would not load: {error}. That happens if y or "
+            "sample_weight is changed during the fit. Fit it again."
+        ) from None
+
+
+def _with_checksum(parts: Iterable[bytes]) -> Iterator[bytes]:
+    checksum = 0
+    for part in parts:
+        checksum = zlib.crc32(part, checksum)
+        yield part
+    yield _CHECKSUM.pack(checksum)
+
+
+class ModelFile:
+    """A file whose checksum is right. Its estimator is known before its arrays are read."""
+
+    def __init__(self, prefix: bytes, body: memoryview) -> None:
+        require(len(prefix) == _PREFIX.size and len(body) >= _CHECKSUM.size, "it is truncated")
+        _, version, n_bytes = _PREFIX.unpack(prefix)
+        require_support(version <= FORMAT, f"format {version}")
+        body, (checksum,) = body[: -_CHECKSUM.size], _CHECKSUM.unpack(body[-_CHECKSUM.size :])
+        is_whole = zlib.crc32(body, zlib.crc32(prefix)) == checksum
+        require(is_whole, "its checksum is wrong, so it was truncated or changed")
+        require(version >= 1 and n_bytes <= len(body), "its format or header size is invalid")
+        header = json.loads(str(body[:n_bytes], "utf-8"))
+        estimator = field(header, "estimator", dict)
+        self.name, parameters = field(estimator, "class", str), field(estimator, "parameters", dict)
+        self.parameters = {key: _from_json(key, value) for key, value in parameters.items()}
+        self._header = format1.upgraded_header(header) if version == 1 else header
+        self._reader = Reader(body[n_bytes:], version)
+
+    def fitted(self) -> Fitted:
+        header = self._header
+        unknown = sorted(header.keys() - FIELDS - {"estimator", "schema", "outputs"})
+        require_support(not unknown, f"the header fields {unknown}")
+        listed = field(header, "outputs", list)
+        outputs = [None if each is None else labels_from_json(each) for each in listed]
+        return take_fitted(header, self._reader, Schema.from_json(header.get("schema")), outputs)
+
+
+@contextlib.contextmanager
+def reading(path: str | os.PathLike[str]) -> Iterator[ModelFile]:
+    """A ValueError in the block is blamed on the file."""
+    name = repr(os.fspath(path))
+    with open(path, "rb") as file:
+        prefix = file.read(_PREFIX.size)
+        if not _MAGIC.startswith(prefix[: len(_MAGIC)]):
+            raise ValueError(
+                f"{name} is not a gpuforest model file, or its start is damaged. "
+                "gpuforest.load reads what save wrote; a pickle needs pickle.load or joblib.load."
+            )
+        # NumPy asks for large pages, which makes a big read several times faster.
+        body = np.empty(os.fstat(file.fileno()).st_size, np.uint8).data
+        body = body[: file.readinto(body)] if len(body) else memoryview(file.read())
+    try:
+        yield ModelFile(prefix, body)
+    except packing.UnsupportedError as error:
+        raise ValueError(f"{name} cannot be loaded. {error}") from None
+    except (ValueError, RecursionError) as error:
+        problem = str(error).rstrip(".")
+        raise ValueError(f"{name} is damaged: {problem}. Copy or save it again.") from None
+
+
+def _to_json(value: object, fitted: Fitted) -> object:
+    """A parameter, or what stands for it if JSON has no form for it."""
+    if isinstance(value, Mapping):
+        return _weights_to_json(value, fitted.task.classes)
+    if isinstance(value, np.random.RandomState):
+        return fitted.seed
+    if isinstance(value, bool | np.bool_) or callable(value):
+        return bool(value)
+    if isinstance(value, Real):
+        return int(value) if isinstance(value, Integral) else float(value)
+    return value
+
+
+def _weights_to_json(class_weight: Mapping[Hashable, float], classes: np.ndarray) -> list[object]:
+    # A tuple can be a label only as a category, so it is kept only for a model that has such.
+    has_tuples = any(isinstance(label, tuple) for label in classes)
+    pairs: list[object] = []
+    for key, weight in class_weight.items():
+        label = np.empty(1, key.dtype if isinstance(key, np.datetime64 | np.timedelta64) else "O")
+        label[0] = key
+        if has_tuples or not isinstance(key, tuple):
+            with contextlib.suppress(ValueError):  # A key that no label can equal weighs nothing.
+                pairs.append([labels_to_json(label), float(weight)])
+    return pairs
+
+
+def _from_json(name: str, data: object) -> object:
+    """Any other list is left to the check of the parameters."""
+    if name != "class_weight" or type(data) is not list:
+        return data
+    if not all(type(pair) is list and list(map(type, pair)) == [dict, float] for pair in data):
+        return data
+    return {labels_from_json(label)[0]: weight for label, weight in data}
