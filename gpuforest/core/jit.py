@@ -5,11 +5,15 @@ import functools
 import zlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 import numba
+from llvmlite import binding
+from numba.core import codegen, compiler
 
 from gpuforest.core.jit_cache import CheckedCache
+
+Function = TypeVar("Function", bound=Callable[..., object])
 
 _OPTIONS = {"nogil": True, "error_model": "numpy"}
 _PACKAGE = Path(__file__).parents[1]
@@ -22,7 +26,7 @@ def _source_stamp(folder: Path) -> str:
     return f"{zlib.crc32(sources):08x}"
 
 
-def compiled(function: Callable[..., Any]) -> Any:
+def compiled(function: Function) -> Function:
     """Compile a loop that Python calls. It releases the GIL and is cached on disk.
 
     Numba notices a change to the function's own file only, so the cache entry is named after
@@ -35,11 +39,33 @@ def compiled(function: Callable[..., Any]) -> Any:
     return dispatcher
 
 
-def _inner(**options: Any) -> Callable[[Callable[..., Any]], Any]:
+class _Fragment(codegen.JITCodeLibrary):
+    """The code of an inner function. Numba would optimize it and make machine code of it, and again
+    within each caller. Leaving both to the outermost saves a third of the first compilation."""
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        """The engine gets only the common variables, which Numba goes on to set."""
+        whole: binding.ModuleRef = self._final_module
+        common = [each for each in whole.global_variables if each.linkage == binding.Linkage.common]
+        self._final_module = binding.parse_assembly("\n".join(map(str, common)))
+        super()._finalize_final_module()
+        self._final_module = whole
+
+
+class _FragmentCompiler(compiler.Compiler):
+    def define_pipelines(self) -> list[object]:
+        self.state.library = _Fragment(self.state.targetctx.codegen(), self.state.func_id.func_name)
+        return super().define_pipelines()
+
+
+def _inner(**options: object) -> Callable[[Function], Function]:
     options |= _OPTIONS | {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
-    def decorate(function: Callable[..., Any]) -> Any:
-        dispatcher = numba.njit(**options)(function)
+    def decorate(function: Function) -> Function:
+        dispatcher = numba.njit(**options, pipeline_class=_FragmentCompiler)(function)
         resolve = dispatcher.get_call_template
         # Numba would compile a copy for each constant that an argument starts as.
         dispatcher.get_call_template = lambda types, named: resolve(

@@ -4,11 +4,10 @@ import contextlib
 import pickle
 import re
 import zlib
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Hashable
 
 import numba
-from numba.core import caching, serialize
+from numba.core import caching, compiler, serialize
 
 
 def _checksum(entry: bytes) -> int:
@@ -22,11 +21,11 @@ class _CheckedFiles(caching.IndexDataCacheFile):
     between processes, the index can lead to the code for other argument types.
     """
 
-    def save(self, key: Any, data: Any) -> None:
+    def save(self, key: Hashable, data: object) -> None:
         entry = serialize.dumps((key, data))
         super().save(key, (_checksum(entry), entry))
 
-    def load(self, key: Any) -> Any:
+    def load(self, key: Hashable) -> object:
         with contextlib.suppress(Exception):  # Unpickling damaged bytes can raise anything.
             checksum, entry = super().load(key)
             if checksum == _checksum(entry):
@@ -34,7 +33,7 @@ class _CheckedFiles(caching.IndexDataCacheFile):
                 return data if own_key == key else None
         return None
 
-    def _load_index(self) -> dict[Any, str]:
+    def _load_index(self) -> dict[Hashable, str]:
         try:
             names = super()._load_index()
             is_sound = all(re.fullmatch(r"[\w.-]+\.nbc", name) for name in names.values())
@@ -44,11 +43,11 @@ class _CheckedFiles(caching.IndexDataCacheFile):
 
 
 class CheckedCache(caching.FunctionCache):
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., object]) -> None:
         super().__init__(function)
         stamp = self._impl.locator.get_source_stamp()
         self._cache_file = _CheckedFiles(self.cache_path, self._impl.filename_base, stamp)
 
-    def save_overload(self, signature: Any, compiled: Any) -> None:
+    def save_overload(self, signature: Hashable, compiled: compiler.CompileResult) -> None:
         with contextlib.suppress(OSError):  # The disk is full, or the folder is gone or locked.
             super().save_overload(signature, compiled)

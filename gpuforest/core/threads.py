@@ -9,7 +9,10 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
-from typing import Any
+from typing import TypeVar, TypeVarTuple
+
+Result = TypeVar("Result")
+Arguments = TypeVarTuple("Arguments")
 
 
 class Pool:
@@ -23,12 +26,15 @@ class Pool:
     def __init__(self, n_threads: int, name: str) -> None:
         self._n_threads, self._name = n_threads, name
         self._threads: list[threading.Thread] = []
-        self._tasks: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._tasks: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._lock = threading.Lock()
         self._n_unfinished, self._is_closed = 0, False
 
-    def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
-        future: Future[Any] = Future()
+    def submit(
+        self, function: Callable[[*Arguments], Result], *arguments: *Arguments
+    ) -> Future[Result]:
+        future: Future[Result] = Future()
+        task = functools.partial(self._run, future, lambda: function(*arguments))
         with self._lock:
             if self._is_closed:
                 future.cancel()
@@ -37,9 +43,9 @@ class Pool:
             if len(self._threads) < min(self._n_unfinished, self._n_threads):
                 self._start_thread()
             if self._threads:
-                self._tasks.put((future, function, arguments))
+                self._tasks.put(task)
                 return future
-        self._run(future, function, arguments)  # No thread could start.
+        task()  # No thread could start.
         return future
 
     def close(self) -> None:
@@ -58,16 +64,16 @@ class Pool:
 
     def _serve(self) -> None:
         while task := self._tasks.get():
-            self._run(*task)
+            task()
             del task  # Or an idle thread would keep its arrays alive.
         self._tasks.put(None)  # For the next thread.
 
-    def _run(self, future: Future[Any], function: Callable[..., Any], arguments: Any) -> None:
+    def _run(self, future: Future[Result], function: Callable[[], Result]) -> None:
         if self._is_closed:
             future.cancel()
         try:
             if future.set_running_or_notify_cancel():
-                future.set_result(function(*arguments))
+                future.set_result(function())
         except BaseException as error:
             future.set_exception(error)
         with self._lock:
@@ -84,13 +90,15 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
-def run_all(function: Callable[..., Any], tasks: Iterable[Any], n_threads: int) -> list[Any]:
+def run_all(
+    function: Callable[[*Arguments], Result], tasks: Iterable[tuple[*Arguments]], n_threads: int
+) -> list[Result]:
     """`function(*task)` for each task, in order. A failure or an interrupt drops the tasks not yet
     begun. The caller's thread works too, so tasks should be short, for Ctrl-C to be heard."""
     waiting = deque(enumerate(tasks))
     if n_threads == 1 or len(waiting) == 1:
         return [function(*task) for _, task in waiting]
-    results: list[Any] = [None] * len(waiting)
+    results: dict[int, Result] = {}
 
     def work() -> None:
         try:
@@ -110,7 +118,7 @@ def run_all(function: Callable[..., Any], tasks: Iterable[Any], n_threads: int) 
         errors = [helper.exception() for helper in helpers if not helper.cancel()]
     for error in filter(None, errors):
         raise error
-    return results
+    return [results[index] for index in range(len(results))]
 
 
 def spans(n: int, n_threads: int, least: int, most: int = 2**62) -> list[tuple[int, int]]:

@@ -1,1 +1,15 @@
-"""The CPU back end: NumPy arrays, Numba loops and a thread pool."""
+"""The CPU back end: loops compiled by Numba, on plain threads.
+
+A node is split in stages, each of which knows one thing:
+
+    histogram, ranks      how the table is stored: they turn a node's rows into sums by bin or code
+    candidates, classes   which cuts are tried: they list the sums on the left of each
+    split, criteria       how a cut is scored, and which wins
+    partition             how the rows move, and where the threshold lies
+
+large.py and small.py take a node through the search, grow.py takes a tree through its nodes, and
+trees.py shares trees among threads. nodes.py and cuts.py run the same stages for the split finder.
+
+Loops are compiled for each `kind` of statistic (statistics.py) and each criterion (criteria.py).
+Figures in comments are of whole fits or predictions on one core of a Zen 3.
+"""

@@ -1,7 +1,6 @@
 """The back-end protocol on the CPU."""
 
 from collections.abc import Generator
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,14 +8,15 @@ from numpy.typing import NDArray
 from gpuforest.backends.cpu import predict
 from gpuforest.backends.cpu.nodes import CpuNodes
 from gpuforest.backends.cpu.quantize import CpuBinner
-from gpuforest.backends.cpu.trees import Grower
+from gpuforest.backends.cpu.trees import CpuGrower
 from gpuforest.backends.cuda import driver
-from gpuforest.backends.protocol import Bootstrap, Matrix, Nodes, Predictor, Rules, Table, Targets
+from gpuforest.backends.protocol import Bootstrap, Nodes, Predictor, Rules, Table, Targets
 from gpuforest.backends.quantize import quantize
+from gpuforest.core.arrays import Array, Element, Floats, Integers, Matrix, Rows, Seeds
 from gpuforest.model.tree import Forest, Tree
 
 
-def _on_host(array: Any) -> NDArray[Any]:
+def _on_host(array: Array) -> NDArray[np.floating]:
     return array if isinstance(array, np.ndarray) else driver.to_host(array)
 
 
@@ -29,18 +29,15 @@ class CpuBackend:
     def quantize(self, matrix: Matrix, max_bins: int | None) -> Table:
         return quantize(CpuBinner(_on_host(matrix), self.n_threads), max_bins, self.n_threads)
 
-    def group(self, table: Table, y: Any, weights: Any, rows: Any, offsets: Any) -> Nodes:
+    def group(
+        self, table: Table, y: Array, weights: Floats | None, rows: Rows | None, offsets: Integers
+    ) -> Nodes:
         return CpuNodes(table, _on_host(y), weights, rows, offsets, self.n_threads)
 
     def grow(
-        self,
-        table: Table,
-        targets: Targets,
-        rules: Rules,
-        seeds: NDArray[np.uint64],
-        keep: bool = False,
+        self, table: Table, targets: Targets, rules: Rules, seeds: Seeds, keep: bool = False
     ) -> Generator[Tree, None, None]:
-        return Grower(table, targets, rules, self.n_threads).trees(seeds)
+        return CpuGrower(table, targets, rules, self.n_threads).trees(seeds)
 
     def load(self, forest: Forest) -> Predictor:
         return CpuPredictor(forest, self.n_threads)
@@ -52,20 +49,20 @@ class CpuPredictor:
     def __init__(self, forest: Forest, n_threads: int) -> None:
         self.forest, self.n_threads = forest, n_threads
 
-    def predict(self, matrix: Matrix) -> NDArray[np.float64]:
+    def predict(self, matrix: Matrix) -> Floats:
         return predict.predict(self.forest, _on_host(matrix), self.n_threads)
 
-    def pick_labels(self, proba: Any, classes: NDArray[Any]) -> NDArray[Any]:
+    def pick_labels(self, proba: Floats, classes: NDArray[Element]) -> NDArray[Element]:
         return classes.take(proba.argmax(axis=1))
 
-    def predict_trees(self, matrix: Matrix) -> NDArray[np.float64]:
+    def predict_trees(self, matrix: Matrix) -> Floats:
         return predict.predict_trees(self.forest, _on_host(matrix), self.n_threads)
 
     def apply(self, matrix: Matrix) -> NDArray[np.int32]:
         return predict.apply(self.forest, _on_host(matrix), self.n_threads)
 
     def out_of_bag(
-        self, matrix: Matrix, bootstrap: Bootstrap, seeds: NDArray[np.uint64], first_row: int = 0
-    ) -> NDArray[np.float64]:
+        self, matrix: Matrix, bootstrap: Bootstrap, seeds: Seeds, first_row: int = 0
+    ) -> Floats:
         forest, matrix = self.forest, _on_host(matrix)
         return predict.out_of_bag(forest, matrix, bootstrap, seeds, first_row, self.n_threads)

@@ -1,221 +1,229 @@
-"""Candidates for the class criteria. CUDA twin: kernels/criteria.cuh.
+"""Candidates for the class criteria. CUDA twin: kernels/classes.cuh.
 
-A side's purity is the sum of an integer term for each class's weight, so it can be built class
-by class from histograms (`fold_class`) or row by row (`sweep`) with the same result, and
-neither needs bins * classes of memory.
+A side's *purity* is the sum of an integer term for each class's weight, so three ways give the same
+candidates, and none needs bins * classes of memory:
+
+    fold    class by class, from histograms; for many rows
+    sweep   row by row, in order of bin or rank; for few rows, or many classes
+    tally   a quicker sweep for some nodes: see tally.py
 """
 
-import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from gpuforest.backends.cpu.codes import ENTROPY, GINI
-from gpuforest.backends.cpu.criteria import entropy_term
-from gpuforest.backends.cpu.split import TAG_BIN, TAG_MISSING_LEFT, Candidates
-from gpuforest.backends.cpu.statistics import BY_COUNT, WIDE, Frame, Weights, steps_of
+from gpuforest.backends.cpu.candidates import TAG_BIN, TAG_MISSING_LEFT, Candidates
+from gpuforest.backends.cpu.criteria import class_shift, has_square_terms, term_of
+from gpuforest.backends.cpu.histogram import CHUNK, ONE_CLASS, clear
+from gpuforest.backends.cpu.records import dtype_of
+from gpuforest.backends.cpu.statistics import BY_COUNT, RowSet, steps_of, weight_of
+from gpuforest.backends.cpu.vectors import add_to, load, load_words, store, store_words
 from gpuforest.core.arrays import aligned_zeros
-from gpuforest.core.constants import CLASS_BITS, MISSING_BIN, N_BINS
-from gpuforest.core.intrinsics import (
-    Pointer,
-    add_to,
-    at,
-    bit_length,
-    load,
-    lowest_bit,
-    store,
-)
-from gpuforest.core.jit import compiled, inlined, inner
+from gpuforest.core.constants import MISSING_BIN, N_BINS
+from gpuforest.core.criteria import Criterion, Token
+from gpuforest.core.intrinsics import Pointer, as_int, at, lowest_bit
+from gpuforest.core.jit import inlined, inner
 
 MAX_SWEEP = 2**14  # Rows; a sweep's arrays should stay in the second-level cache.
+GATHERED = MAX_SWEEP + 64  # From one feature's gathered bins to the next.
 _MAX_TALLIED = 64  # Classes. With more, a sweep is cheaper.
-_TABLE = 2**14
 
 
-class Classes(NamedTuple):
-    """Scratch. A *run* is the rows of one class in the node at hand."""
+class Purity(NamedTuple):
+    """A candidate's statistic. The rows and weight on the left lie where Moments has them."""
 
-    run_start: Any
-    run_weight: Any
-    moved: Any  # Each run's weight left of the sweep.
-    rows: Any  # For each row: its run, and its integer weight or its word for a tally.
-    swept: Any  # The rows' indices, sorted by code, each with its code above bit 16.
-    places: Any  # Where each code's rows go in `swept`; zero between uses.
-    tallies: Any  # Zero between uses.
-    entropy_terms: Any
+    n_rows: int
+    left: int
+    weight: int
+    right: int
 
 
-class Mix(NamedTuple):
-    """The classes in a node."""
+NO_PURITY = Purity(0, 0, 0, 0)
+PREFIXES = 2 * N_BINS * len(NO_PURITY)  # Words for a feature: missing values right, then left.
 
+
+class ClassTotals(Protocol):
     n_runs: int
     weight: int
     purity: int
-    shift: int  # Brings the weight under 2**CLASS_BITS.
-    entropy: bool
+    shift: int
     is_tallied: bool
 
 
-NO_MIX = Mix(0, 0, 0, 0, False, False)
+class Run(Protocol):
+    """The rows of one class, which lie together in every node."""
+
+    stop: int
+    weight: int
+    moved: int  # Its weight left of the sweep.
 
 
-@compiled
-def _fill_entropy_terms(terms: Any) -> None:
-    for weight in range(len(terms)):
-        terms[weight] = entropy_term(weight)
+class RunRow(Protocol):
+    run: int
+    weight: int  # Or its word, for a tally.
 
 
-@functools.cache
-def _entropy_terms() -> Any:
-    terms = np.empty(_TABLE, np.int64)
-    _fill_entropy_terms(terms)
-    return terms
+class Classes(NamedTuple):
+    """The classes of the node at hand, and scratch. The last three are zero between uses."""
+
+    max_tallied: int
+    totals: Pointer[ClassTotals]  # One.
+    runs: Pointer[Run]
+    rows: Pointer[RunRow]  # Of a node of up to MAX_SWEEP rows.
+    gathered: Pointer[int]  # CHUNK features' bins for those rows.
+    swept: Pointer[int]  # Their indices, sorted by code, each with its code above bit 16.
+    by_code: Pointer[int]
+    prefixes: Pointer[int]
+    lanes: Pointer[int]
 
 
-def new_classes(n_classes: int, criterion: int) -> Classes:
-    tallies = N_BINS * _MAX_TALLIED // 4
-    sizes = n_classes + 1, n_classes, n_classes, 2 * MAX_SWEEP, MAX_SWEEP + 1, N_BINS, tallies
-    terms = _entropy_terms() if criterion == ENTROPY else np.empty(0, np.int64)
-    return Classes._make([*(aligned_zeros(size) for size in sizes), terms])
+class Codes(NamedTuple):
+    """A bin or a rank for each row of the node at hand: under `width`, or MISSING_BIN."""
+
+    codes: Pointer[int]
+    n_rows: int
+    width: int
 
 
-@inlined
-def class_term(classes: Classes, mix: Mix, weight: int) -> int:
-    weight >>= mix.shift
-    if not mix.entropy:
-        return weight * weight
-    return classes.entropy_terms[weight] if weight < _TABLE else entropy_term(weight)
-
-
-@inlined
-def _candidate(classes: Classes, mix: Mix, count: int, left: int, weight: int, right: int) -> Any:
-    if mix.entropy:
-        left -= class_term(classes, mix, weight)
-        right -= class_term(classes, mix, mix.weight - weight)
-    return count, left, weight, right
+def new_classes(criterion: Criterion, n_classes: int) -> Classes:
+    used = criterion.is_for_classes
+    return Classes(
+        max_tallied=_MAX_TALLIED * has_square_terms(criterion),
+        totals=np.zeros(1, dtype_of(ClassTotals)),
+        runs=np.empty(n_classes, dtype_of(Run)),
+        rows=np.empty(MAX_SWEEP * used, dtype_of(RunRow)),
+        gathered=np.empty(CHUNK * GATHERED * used, np.uint8),
+        swept=np.empty((MAX_SWEEP + 1) * used, np.int64),
+        by_code=np.zeros(N_BINS, np.int64),
+        prefixes=np.zeros(CHUNK * PREFIXES * used, np.int64),
+        lanes=aligned_zeros((N_BINS + 1) * _MAX_TALLIED // 4 * used).view(np.int16),
+    )
 
 
 @inner
-def find_runs(
-    classes: Classes, criterion: int, weights: Weights, frame: Frame, entries: Pointer, n: int
-) -> Mix:
-    run, total, label, rows = -1, 0, -1, classes.rows
-    is_counted = weights.kind == BY_COUNT and frame.weight_scale == 1.0
-    for i in range(n):
-        weight = entries[2 * i] >> 32 if is_counted else steps_of(weights, frame, entries, i)
-        run, label = run + (entries[2 * i + 1] != label), entries[2 * i + 1]
-        total += weight
-        classes.run_start[run + 1], classes.run_weight[run] = i + 1, total
-        if n <= MAX_SWEEP:
-            rows[2 * i], rows[2 * i + 1] = run, weight
-    shift, entropy = max(0, bit_length(total) - CLASS_BITS), criterion == ENTROPY
-    is_tallied = criterion == GINI and n <= MAX_SWEEP and total < 2**15 and run < _MAX_TALLIED
-    mix, purity, before = Mix(run + 1, total, 0, shift, entropy, is_tallied), 0, 0
-    for run in range(mix.n_runs):
-        classes.run_weight[run], before = classes.run_weight[run] - before, classes.run_weight[run]
-        purity += class_term(classes, mix, classes.run_weight[run])
-    for i in range(n if is_tallied else 0):
-        rows[2 * i + 1] = rows[2 * i + 1] * (1 + (classes.run_weight[rows[2 * i]] << 32)) + 2**16
-    return Mix(mix.n_runs, total, purity, shift, entropy, is_tallied)
+def find_runs(criterion: Token, classes: Classes, rows: RowSet) -> int:
+    """Fill in `classes` for a node, and return its weight."""
+    run, total, label, runs = -1, 0, -1.0, classes.runs
+    is_counted = rows.weights.by == BY_COUNT and rows.scale.weight_scale == 1.0  # Saves 3 to 8%.
+    for i in range(rows.n):
+        entry = rows.entries[i]
+        weight = as_int(entry.count)
+        if not is_counted:
+            weight = steps_of(weight_of(rows.weights, entry), rows.scale)
+        run, label, total = run + (entry.y > label), entry.y, total + weight
+        runs[run].stop, runs[run].weight = i + 1, total
+        if rows.n <= MAX_SWEEP:
+            classes.rows[i].run, classes.rows[i].weight = run, weight
+    totals, before = classes.totals[0], 0
+    totals.n_runs, totals.weight, totals.purity, totals.shift = (
+        run + 1,
+        total,
+        0,
+        class_shift(total),
+    )
+    for run in range(totals.n_runs):
+        runs[run].weight, before = runs[run].weight - before, runs[run].weight
+        totals.purity += term_of(criterion)(runs[run].weight >> totals.shift)
+    return total
 
 
 @inner
 def fold_class(
-    classes: Classes, mix: Mix, run: int, hist: Pointer, width: int, sides: int, prefixes: Pointer
+    criterion: Token,
+    classes: Classes,
+    run: int,
+    hist: Pointer[int],
+    k: int,
+    width: int,
+    n_sides: int,
 ) -> None:
-    """Add one class's (count, weight) histogram to prefixes[side][bin], and clear it."""
-    total = classes.run_weight[run]
-    for side in range(sides):
-        count, weight = side * hist[2 * MISSING_BIN], side * hist[2 * MISSING_BIN + 1]
-        own = at(prefixes, 4 * N_BINS * side)
+    """Add one class's histogram to the prefixes of the k-th feature, and clear it."""
+    term, shift, total = term_of(criterion), classes.totals[0].shift, classes.runs[run].weight
+    prefixes, missing = at(classes.prefixes, k * PREFIXES), load_words(ONE_CLASS, hist, MISSING_BIN)
+    for side in range(n_sides):
+        n_rows, weight = side * missing.n_rows, side * missing.weight
         for bin in range(width):
-            count += hist[2 * bin]
-            weight += hist[2 * bin + 1]
-            left, right = class_term(classes, mix, weight), class_term(classes, mix, total - weight)
-            add_to(own, bin, (count, left, weight, right))
-    for word in range(2 * width):
-        hist[word] = 0
-    store(hist, MISSING_BIN, (0, 0))
+            own = load_words(ONE_CLASS, hist, bin)
+            n_rows, weight = n_rows + own.n_rows, weight + own.weight
+            purity = Purity(n_rows, term(weight >> shift), weight, term((total - weight) >> shift))
+            add_to(prefixes, side * N_BINS + bin, purity)
+    clear(hist, width * len(ONE_CLASS))
+    store(hist, MISSING_BIN, ONE_CLASS)
 
 
 @inner
-def list_prefixes(
-    classes: Classes, mix: Mix, prefixes: Pointer, width: int, tag: int, out: Candidates, n: int
-) -> int:
-    """Add a candidate for each occupied bin of what `fold_class` built, and clear that."""
-    has_missing = prefixes[4 * N_BINS] > prefixes[0]
-    previous = 0
+def list_prefixes(classes: Classes, k: int, width: int, tag: int, out: Candidates) -> int:
+    """List a candidate for each occupied bin of what `fold_class` built, and clear that."""
+    prefixes, n, n_before = at(classes.prefixes, k * PREFIXES), 0, 0
+    has_missing = load(NO_PURITY, prefixes, N_BINS).n_rows > load(NO_PURITY, prefixes, 0).n_rows
     for bin in range(width):
-        is_occupied, previous = prefixes[4 * bin] != previous, prefixes[4 * bin]
+        n_rows = load_words(NO_PURITY, prefixes, bin).n_rows
         for side in range(1 + has_missing):
-            count, left, weight, right = load(WIDE, prefixes, side * N_BINS + bin)
-            store(out.stats, n, _candidate(classes, mix, count, left, weight, right))
+            store(out.stats, n, load(NO_PURITY, prefixes, side * N_BINS + bin))
             out.tags[n] = tag + bin * TAG_BIN + side * TAG_MISSING_LEFT
-            n += is_occupied
-        store(prefixes, bin, WIDE)
-        store(prefixes, N_BINS + bin, WIDE)
+            n += n_rows != n_before
+        store(prefixes, bin, NO_PURITY)
+        store(prefixes, N_BINS + bin, NO_PURITY)
+        n_before = n_rows
     return n
 
 
 @inlined
-def _sort_by_code(classes: Classes, codes: Pointer, n_rows: int, width: int) -> int:
+def _sort_by_code(classes: Classes, codes: Codes) -> int:
     """A counting sort into `swept`. Returns the number of rows that are not missing."""
-    places, occupied, n_present = classes.places, 0, 0
-    for i in range(n_rows):
-        places[codes[i]] += 1
-        occupied |= 1 << (codes[i] & 63)
-    if width < 64:
+    places, occupied, n_present = classes.by_code, 0, 0
+    for i in range(codes.n_rows):
+        places[codes.codes[i]] += 1
+        occupied |= 1 << (codes.codes[i] & 63)
+    if codes.width < 64:
         occupied &= 2**63 - 1
         while occupied:
             code = lowest_bit(occupied)
             occupied &= occupied - 1
             places[code], n_present = n_present, n_present + places[code]
     else:
-        for code in range(width):
+        for code in range(codes.width):
             count = places[code]
             places[code], n_present = n_present if count else 0, n_present + count
     places[MISSING_BIN] = n_present
-    for i in range(n_rows):
-        code = np.int64(codes[i])
+    for i in range(codes.n_rows):
+        code = as_int(codes.codes[i])
         classes.swept[places[code]] = code << 16 | i
         places[code] += 1
-    for i in range(n_rows):
-        places[codes[i]] = 0
-    places[MISSING_BIN] = 0
+    for i in range(codes.n_rows):
+        places[codes.codes[i]] = 0
+    places[MISSING_BIN], classes.swept[codes.n_rows] = 0, -1
     return n_present
 
 
 @inlined
-def _move(classes: Classes, mix: Mix, item: int, state: Any) -> Any:
-    """Move one row of `swept` from the right side to the left."""
-    count, left, weight, right = state
-    run, own = classes.rows[2 * (item & 0xFFFF)], classes.rows[2 * (item & 0xFFFF) + 1]
-    before = classes.moved[run]
-    rest = classes.run_weight[run] - before
-    classes.moved[run] = before + own
-    left += class_term(classes, mix, before + own) - class_term(classes, mix, before)
-    right += class_term(classes, mix, rest - own) - class_term(classes, mix, rest)
-    return count + 1, left, weight + own, right
+def _move(criterion: Token, classes: Classes, shift: int, item: int, purity: Purity) -> Purity:
+    """Move one item of `swept` from the right side to the left."""
+    term, row = term_of(criterion), classes.rows[item & 0xFFFF]
+    run, own = classes.runs[row.run], row.weight
+    before, rest = run.moved, run.weight - run.moved
+    run.moved = before + own
+    left = purity.left + term((before + own) >> shift) - term(before >> shift)
+    right = purity.right + term((rest - own) >> shift) - term(rest >> shift)
+    return Purity(purity.n_rows + 1, left, purity.weight + own, right)
 
 
 @inner
-def sweep(classes: Classes, mix: Mix, rows: tuple, out: Candidates, n: int) -> int:
-    """Add a candidate after each code (a bin or a rank, under `width`) that the rows have."""
-    codes, n_rows, width, tag = rows
-    n_present = _sort_by_code(classes, codes, n_rows, width)
-    swept = classes.swept
-    swept[n_rows] = -1
-    for side in range(1 + (n_present < n_rows)):
-        for run in range(mix.n_runs):
-            classes.moved[run] = 0
-        state = 0, 0, 0, mix.purity
-        for i in range(n_present, n_rows if side else 0):
-            state = _move(classes, mix, swept[i], state)
+def sweep(
+    criterion: Token, classes: Classes, codes: Codes, tag: int, out: Candidates, n: int
+) -> int:
+    """Add a candidate after each code that the rows have."""
+    totals, swept = classes.totals[0], classes.swept
+    n_present, shift = _sort_by_code(classes, codes), totals.shift
+    for side in range(1 + (n_present < codes.n_rows)):
+        for run in range(totals.n_runs):
+            classes.runs[run].moved = 0
+        purity = Purity(0, 0, 0, totals.purity)
+        for i in range(n_present, codes.n_rows if side else 0):
+            purity = _move(criterion, classes, shift, swept[i], purity)
         for i in range(n_present):
-            state = _move(classes, mix, swept[i], state)
-            count, left, weight, right = _candidate(classes, mix, *state)
-            stat, code = at(out.stats, 4 * n), swept[i] >> 16
-            stat[0], stat[1], stat[2], stat[3] = count, left, weight, right
+            purity, code = _move(criterion, classes, shift, swept[i], purity), swept[i] >> 16
+            store_words(out.stats, n, purity)
             out.tags[n] = tag + code * TAG_BIN + side * TAG_MISSING_LEFT
             n += code != swept[i + 1] >> 16
     return n

@@ -1,78 +1,128 @@
-"""The gain of a cut, from integers. CUDA twin: kernels/criteria.cuh, operation for operation.
+"""Each criterion's gain of a cut. CUDA twin: kernels/criteria.cuh, operation for operation.
 
-Gains compare cuts of one node; factors and terms that are the same for all are left out. Each
-is unchanged when the sides swap, so mirrored features tie exactly.
+Gains compare cuts of one node, so factors and terms that are the same for all are left out. Higher
+is better, and none changes when the sides swap, so mirrored features tie exactly.
+
+A new criterion needs its gain in _GAINS, and if it is for classes, its term in _TERMS.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from gpuforest.backends.cpu.codes import GINI, SQUARED_ERROR, STD
-from gpuforest.backends.cpu.statistics import LOW_WORD, stat_weight
-from gpuforest.core.constants import ENTROPY_SCALE
-from gpuforest.core.intrinsics import Stat, as_int, bits_float, cut_to, float_bits, real
+from gpuforest.backends.cpu.statistics import Scale
+from gpuforest.core import criteria
+from gpuforest.core.arrays import Integers
+from gpuforest.core.constants import CLASS_BITS, ENTROPY_SCALE
+from gpuforest.core.criteria import Criterion, Function, Token, by_criterion, every_criterion
+from gpuforest.core.intrinsics import bit_length, bits_float
 from gpuforest.core.jit import inlined, inner
 
-
-class Judge(NamedTuple):
-    """What scoring needs to know of a node, besides its total statistic."""
-
-    criterion: int
-    min_rows: int
-    min_weight: float  # In the node's integer steps.
-    square_ratio: float  # sum_scale**2 / square_scale.
+_Weight = TypeVar("_Weight", np.int64, Integers)
 
 
-@inlined
-def _rest(left: Stat, total: Stat) -> Stat:
-    words = total[0] - left[0], total[1] - left[1], total[-2] - left[-2], total[-1] - left[-1]
-    return cut_to(total, words)
+class Side(NamedTuple):
+    """One side of a cut. `square` is given only to a criterion whose statistic has squares."""
+
+    weight: float
+    sum: float
+    square: float
 
 
-@inlined
-def is_allowed(judge: Judge, left: Stat, total: Stat) -> bool:
-    right, rows, weight = _rest(left, total), judge.min_rows, judge.min_weight
-    has_rows = (left[0] & LOW_WORD >= rows) & (right[0] & LOW_WORD >= rows)
-    return has_rows & (real(stat_weight(left)) >= weight) & (real(stat_weight(right)) >= weight)
+class ClassSide(NamedTuple):
+    """The same for classes: `purity` is the sum of the criterion's term over the side's classes."""
+
+    weight: int
+    purity: int
 
 
 @inlined
-def _deviation(judge: Judge, weight: float, sum: float, square: float) -> float:
-    return np.sqrt(max(weight * square * judge.square_ratio - sum * sum, 0.0))
+def real(value: int) -> float:
+    """float64(value), in operations that AVX2 has for vectors: each half is set in a mantissa."""
+    low = bits_float(value & 0xFFFFFFFF | 0x4330000000000000)
+    high = bits_float((value >> 32 & 0xFFFFFFFF) ^ 0x4530000080000000)
+    return high - (2.0**84 + 2.0**63 + 2.0**52) + low
 
 
 @inlined
-def gain(criterion: int, judge: Judge, left: Stat, total: Stat) -> float:
-    """For classes, `left` is (count, left purity, weight, right purity): sums of `class_term`,
-    for entropy less the term of that side's whole weight."""
-    right = _rest(left, total)
-    w_left, w_right = real(stat_weight(left)), real(stat_weight(right))
-    s_left, s_right = real(left[1]), real(right[1])
-    if criterion == SQUARED_ERROR:
-        # w_left * w_right * (mean_left - mean_right)**2, which stays exact far from the centre.
-        gap = s_left * w_right - s_right * w_left
-        return gap * gap / (w_left * w_right)
-    if criterion == STD:
-        q_left, q_right = real(left[-1]), real(right[-1])
-        on_left = _deviation(judge, w_left, s_left, q_left)
-        return -(on_left + _deviation(judge, w_right, s_right, q_right))
-    if criterion == GINI:
-        return (s_left * w_right + real(left[-1]) * w_left) / (w_left * w_right)
-    return real(left[1] + left[-1])
+def class_shift(total: int) -> int:
+    """In a node of this weight, a class's is cut by so many bits before its term is taken."""
+    return max(0, bit_length(total) - CLASS_BITS)
 
 
-@inner
-def entropy_term(weight: int) -> int:
+@inlined
+def _squared_error(left: Side, right: Side, scale: Scale) -> float:
+    """left.weight * right.weight * (the gap between the means)**2, exact far from the centre."""
+    gap = left.sum * right.weight - right.sum * left.weight
+    return gap * gap / (left.weight * right.weight)
+
+
+@inlined
+def _std(left: Side, right: Side, scale: Scale) -> float:
+    ratio = scale.sum_scale * scale.sum_scale / scale.square_scale
+    on_left = np.sqrt(max(left.weight * left.square * ratio - left.sum * left.sum, 0.0))
+    on_right = np.sqrt(max(right.weight * right.square * ratio - right.sum * right.sum, 0.0))
+    return -(on_left + on_right)
+
+
+@inlined
+def _square(weight: int) -> int:
+    return weight * weight
+
+
+@inlined
+def _gini(left: ClassSide, right: ClassSide, shift: int) -> float:
+    w_left, w_right = real(left.weight), real(right.weight)
+    return (real(left.purity) * w_right + real(right.purity) * w_left) / (w_left * w_right)
+
+
+def _times_log(weight: _Weight) -> _Weight:
     """weight * log2(weight) in integer steps. Libraries' logarithms differ in the last bit, so
     this is the series for atanh, on a mantissa between sqrt(1/2) and sqrt(2)."""
-    if weight < 2:
-        return 0
-    bits = float_bits(np.float64(weight))
+    bits = np.float64(weight).view(np.int64)
     exponent = (bits - 0x3FE6A09E667F3BCD) >> 52
-    mantissa = bits_float(bits - (exponent << 52))
-    s = (mantissa - 1.0) / (mantissa + 1.0)
-    series = 0.0
+    mantissa = np.int64(bits - (exponent << 52)).view(np.float64)
+    s, series = (mantissa - 1.0) / (mantissa + 1.0), 0.0
     for k in range(17, 0, -2):
         series = series * (s * s) + 1.0 / k
-    return as_int((exponent + s * series * 2.8853900817779268) * weight * ENTROPY_SCALE)
+    return np.int64((exponent + s * series * 2.8853900817779268) * weight * ENTROPY_SCALE)
+
+
+# Without the table, a fit takes 2.7 times as long.
+_TIMES_LOG, _compiled_times_log = _times_log(np.arange(2**14, dtype=np.int64)), inner(_times_log)
+
+
+@inlined
+def _entropy_term(weight: int) -> int:
+    if np.uint64(weight) < np.uint64(len(_TIMES_LOG)):
+        return _TIMES_LOG[np.uint64(weight)]
+    return _compiled_times_log(weight)
+
+
+@inlined
+def _entropy(left: ClassSide, right: ClassSide, shift: int) -> float:
+    on_left = left.purity - _entropy_term(left.weight >> shift)
+    return np.float64(on_left + right.purity - _entropy_term(right.weight >> shift))
+
+
+_GAINS: dict[Criterion, Callable[..., float]] = {
+    criteria.SQUARED_ERROR: _squared_error,
+    criteria.STD: _std,
+    criteria.GINI: _gini,
+    criteria.ENTROPY: _entropy,
+}
+_TERMS = {criteria.GINI: _square, criteria.ENTROPY: _entropy_term}
+
+# A criterion that is not listed above stops the import here.
+gain_of = by_criterion({each: _GAINS[each] for each in every_criterion()})
+term_of = by_criterion({each: _TERMS[each] for each in every_criterion() if each.is_for_classes})
+
+
+def has_square_terms(criterion: Criterion) -> bool:
+    return _TERMS.get(criterion) is _square
+
+
+def by_statistic(*, sums: Function, classes: Function) -> Callable[[Token], Function]:
+    """As `by_criterion`, for a step that has one form for sums of targets and one for classes."""
+    return by_criterion({c: classes if c.is_for_classes else sums for c in every_criterion()})

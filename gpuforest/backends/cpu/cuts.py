@@ -3,170 +3,193 @@
 CUDA twins: kernels/measure.cu, split.cu and sorted.cu.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest.backends.cpu.codes import Rules
-from gpuforest.backends.cpu.criteria import Judge
-from gpuforest.backends.cpu.histogram import BLOCK, STRIDE, Bins, Block, add_rows, clear, total_in
-from gpuforest.backends.cpu.matrix import unordered
-from gpuforest.backends.cpu.split import (
-    NO_GAIN,
-    TAG_BIN,
-    TAG_MISSING_LEFT,
-    Candidates,
-    list_bins,
-    score,
-)
+from gpuforest.backends.cpu import histogram
+from gpuforest.backends.cpu.candidates import TAG_BIN, TAG_MISSING_LEFT, Candidates, list_bins
+from gpuforest.backends.cpu.histogram import BLOCK, STRIDE, Block, Selection, histogram_at
+from gpuforest.backends.cpu.matrix import Bins, unordered
+from gpuforest.backends.cpu.records import Cut, Entry
+from gpuforest.backends.cpu.split import NO_GAIN, Scorer, score
 from gpuforest.backends.cpu.statistics import (
-    LOW_WORD,
     WIDE,
-    Frame,
-    Weights,
-    stat_of,
-    stat_weight,
-    wide_stat,
-)
-from gpuforest.core.constants import MISSING_BIN, MISSING_WIDE_BIN
-from gpuforest.core.intrinsics import (
-    Pointer,
+    Moments,
+    RowSet,
+    Scale,
     Stat,
-    at,
-    float_bits,
-    load,
-    plus,
-    pointers,
-    store,
+    SumAlone,
+    Weights,
+    moments_of,
+    stat_of,
+    unpacked,
 )
+from gpuforest.backends.cpu.vectors import accumulator, add_to, load, store
+from gpuforest.core.arrays import Features, Floats, Integers, Records, Rows
+from gpuforest.core.constants import MISSING_BIN, MISSING_WIDE_BIN
+from gpuforest.core.intrinsics import Pointer, as_int, at, pointers
 from gpuforest.core.jit import compiled, inlined, inner
 
 
-class Source(NamedTuple):
+class Search(NamedTuple):
+    """Node i has places offsets[i] to offsets[i + 1], and is searched under scales[i]."""
+
+    scorer: Scorer
+    offsets: Integers
+    scales: Records
+    keeps_all: bool  # Every cut of the only node; or else the best of each node, at its number.
+
+
+class Tiling(NamedTuple):
     """What a thread needs to build histograms. `y` goes by place in `rows`, empty for all rows."""
 
     bins: Bins
     weights: Weights
-    rows: Any
-    y: Any
-    features: Any
+    rows: Rows
+    y: Floats
+    features: Features
     block: Block
-    entries: Any
+    entries: Pointer[Entry]  # Made a block at a time, so that they never leave the cache.
+    hists: Integers
 
 
 @inlined
-def _frame(record: Any) -> Frame:
-    scales = record.weight_scale, record.sum_scale, record.square_scale
-    return Frame(record.centre, record.unit, *scales)
+def _copy(of: Scale) -> Scale:
+    """A record, which would be read again and again, as a tuple."""
+    return Scale(of.centre, of.unit, of.weight_scale, of.sum_scale, of.square_scale)
 
 
 @compiled
-def add_totals(y: Any, weights: Any, starts: Any, frames: Any, out: Any) -> None:
+def add_totals(
+    y: Floats, weights: Floats, starts: Integers, scales: Records, out: Integers
+) -> None:
     """`weights` is empty if all are 1."""
     for piece in range(len(out)):
-        frame, total = _frame(frames[piece]), WIDE
-        for i in range(np.uint64(starts[piece]), np.uint64(starts[piece + 1])):
-            stat = wide_stat(frame, weights[i] if len(weights) else 1.0, y[i])
-            total = 1 + total[0], total[1] + stat[1], total[2] + stat[2], total[3] + stat[3]
-        store(pointers(out), piece, total)
+        scale, sum, weight, square = _copy(scales[piece]), 0, 0, 0
+        for i in range(starts[piece], starts[piece + 1]):
+            own = moments_of(pointers(y)[i], pointers(weights)[i] if len(weights) else 1.0, scale)
+            sum, weight, square = sum + own.sum, weight + own.weight, square + own.square
+        store(pointers(out), piece, Moments(starts[piece + 1] - starts[piece], sum, weight, square))
+
+
+@inlined
+def _write_cut(cut: Cut, total: Stat, out: Candidates, n: int, i: int, position: int) -> None:
+    """From candidate i of a feature's n."""
+    left, tag = unpacked(load(total, out.stats, i)), out.tags[i]
+    cut.gain = -np.inf if out.gains[i] == NO_GAIN else unordered(out.gains[i])
+    cut.count, cut.sum, cut.weight, cut.square = left
+    cut.position, cut.bin = position, tag // TAG_BIN
+    is_last = i + 1 == n or (out.tags[i + 1] ^ tag) & TAG_MISSING_LEFT != 0
+    cut.next_bin = MISSING_WIDE_BIN if is_last else out.tags[i + 1] // TAG_BIN
+    has_missing = out.tags[n - 1] & TAG_MISSING_LEFT != 0
+    cut.missing_left = as_int(tag & TAG_MISSING_LEFT != 0) if has_missing else -1
 
 
 @inner
 def _keep_cuts(
-    rules: Rules, frame: Frame, total: Stat, out: Candidates, n: int, position: int, cuts: Any
+    search: Search,
+    node: int,
+    total: Stat,
+    out: Candidates,
+    n: int,
+    position: int,
+    cuts: Pointer[Cut],
 ) -> int:
-    """Score one feature's candidates. Write all to `cuts` and return how many; or, if it has a
-    single place, put the best there if it is better."""
-    judge = Judge(rules.criterion, rules.min_samples_leaf, 0.0, frame.sum_scale**2 / frame[4])
-    top, start, stop = score(judge, total, out, n), 0, n
-    if len(cuts) == 1:
-        if top == NO_GAIN or unordered(top) <= cuts[0].gain:
-            return 0
-        start = -1
+    """Score one feature's candidates. If all are kept, returns how many were written."""
+    top, n_written, best = score(search.scorer, _copy(search.scales[node]), total, out, n), 0, -1
+    if search.keeps_all:
         for i in range(n):
-            if out.gains[i] == top and (start < 0 or out.tags[i] < out.tags[start]):
-                start, stop = i, i + 1
-    n_written = 0
-    for i in range(start, stop):
-        left, tag, cut = load(total, out.stats, i), out.tags[i], cuts[n_written]
-        cut.gain = -np.inf if out.gains[i] == NO_GAIN else unordered(out.gains[i])
-        cut.count, cut.sum, cut.weight = left[0] & LOW_WORD, left[1], stat_weight(left)
-        cut.square = left[-1] if len(total) == 4 else 0
-        cut.position, cut.bin = position, tag // TAG_BIN
-        is_last = i + 1 == n or (out.tags[i + 1] ^ tag) & TAG_MISSING_LEFT != 0
-        cut.next_bin = MISSING_WIDE_BIN if is_last else out.tags[i + 1] // TAG_BIN
-        has_missing = out.tags[n - 1] & TAG_MISSING_LEFT != 0
-        cut.missing_left = np.int64(tag & TAG_MISSING_LEFT != 0) if has_missing else -1
-        n_written += cut.count < total[0] & LOW_WORD
+            _write_cut(cuts[n_written], total, out, n, i, position)
+            n_written += cuts[n_written].count < unpacked(total).n_rows
+    elif top != NO_GAIN and not unordered(top) <= cuts[node].gain:
+        for i in range(n):
+            if out.gains[i] == top and (best < 0 or out.tags[i] < out.tags[best]):
+                best = i
+        _write_cut(cuts[node], total, out, n, best, position)
     return n_written
 
 
 @compiled
-def add_tile(zero: Stat, source: Any, frame: Any, start: int, stop: int, hist: Any) -> None:
-    """Entries are made a block at a time, so that they never leave the cache."""
-    (bins, weights, rows, y, features, block, entries), own = pointers(source), _frame(frame)
-    words, count = pointers(hist), len(source.features)
-    clear(words, count * STRIDE * len(zero))
+def add_tile(kind: Stat | SumAlone, tiling: Tiling, scale: Scale, start: int, stop: int) -> None:
+    own = pointers(tiling)
+    chosen = Selection(own.bins, own.features, len(tiling.features))
+    histogram.clear(own.hists, chosen.n * STRIDE * len(kind))
     for first in range(start, stop, BLOCK):
-        n = min(BLOCK, stop - first)
-        for i in range(n):
-            entries[2 * i] = (rows[first + i] if len(source.rows) else first + i) | 1 << 32
-            entries[2 * i + 1] = float_bits(y[first + i])
-        add_rows(zero, bins, weights, own, entries, n, features, count, words, block, False)
+        rows = RowSet(own.entries, min(BLOCK, stop - first), own.weights, _copy(scale))
+        for i in range(rows.n):
+            entry, row = own.entries[i], own.rows[first + i] if len(tiling.rows) else first + i
+            entry.row, entry.count, entry.y = row, 1, own.y[first + i]
+        histogram.add_rows(kind, rows, chosen, own.block, own.hists)
 
 
 @compiled
 def cut_histograms(
-    zero: Stat, rules: Rules, frame: Any, hist: Any, positions: Any, scratch: Any, cuts: Any
+    kind: Stat,
+    search: Search,
+    node: int,
+    hists: Integers,
+    first: int,
+    out: Candidates,
+    cuts: Records,
 ) -> int:
-    out, total, n_written = pointers(scratch), total_in(zero, pointers(hist)), 0
-    for k in range(len(positions)):
-        n = list_bins(zero, at(pointers(hist), k * STRIDE * len(zero)), MISSING_BIN, 0, out, 0)
-        rest = cuts if len(cuts) == 1 else cuts[n_written:]
-        n_written += _keep_cuts(rules, _frame(frame), total, out, n, positions[k], rest)
+    """`hists` are of the features from position `first` on."""
+    total, out, n_written = histogram.total_in(kind, pointers(hists)), pointers(out), 0
+    for k in range(len(hists)):
+        n = list_bins(kind, histogram_at(kind, pointers(hists), k), MISSING_BIN, 0, out, 0)
+        rest = at(pointers(cuts), n_written)
+        n_written += _keep_cuts(pointers(search), node, total, out, n, first + k, rest)
     return n_written
 
 
 @compiled
 def cut_nodes(
-    zero: Stat, rules: Rules, source: Any, nodes: Any, positions: Any, scratch: Any, cuts: Any
+    kind: Stat,
+    search: Search,
+    nodes: Integers,
+    tiling: Tiling,
+    first: int,
+    out: Candidates,
+    cuts: Records,
 ) -> None:
-    (listed, offsets, frames), (hist, candidates) = nodes, scratch
-    for node in listed:
-        add_tile(zero, source, frames[node], offsets[node], offsets[node + 1], hist)
-        own = cuts[node : node + 1]
-        cut_histograms(zero, rules, frames[node], hist, positions, candidates, own)
+    for node in nodes:
+        add_tile(kind, tiling, search.scales[node], search.offsets[node], search.offsets[node + 1])
+        cut_histograms(kind, search, node, tiling.hists, first, out, cuts)
 
 
 @inner
-def _list_runs(weights: Weights, frame: Frame, run: Any, n: int, out: Candidates) -> Any:
+def _list_sorted(rows: RowSet, bins: Pointer[int], out: Candidates) -> tuple[int, Moments]:
     """As `list_bins`, from entries sorted by bin. Returns the candidates' number and the total."""
-    entries, bins = run
-    missing, n_listed = WIDE, 0
-    while n and bins[n - 1] == MISSING_WIDE_BIN:
-        missing, n = plus(missing, stat_of(WIDE, weights, frame, entries, n - 1)), n - 1
-    left = missing
-    for side in range(1 + (missing[0] > 0)):
-        left = missing if side else WIDE
-        for i in range(n):
-            left = plus(left, stat_of(WIDE, weights, frame, entries, i))
-            store(out.stats, n_listed, left)
-            out.tags[n_listed] = bins[i] * TAG_BIN + side * TAG_MISSING_LEFT
-            n_listed += i + 1 == n or bins[i + 1] != bins[i]
-    return n_listed, left
+    missing, n_present, n = accumulator(WIDE), rows.n, 0
+    while n_present and bins[n_present - 1] == MISSING_WIDE_BIN:
+        n_present -= 1
+        add_to(missing, 0, stat_of(WIDE, rows, n_present))
+    left = accumulator(WIDE)
+    for side in range(1 + (n_present < rows.n)):
+        store(left, 0, load(WIDE, missing, 0) if side else WIDE)
+        for i in range(n_present):
+            store(out.stats, n, add_to(left, 0, stat_of(WIDE, rows, i)))
+            out.tags[n] = bins[i] * TAG_BIN + side * TAG_MISSING_LEFT
+            n += i + 1 == n_present or bins[i + 1] != bins[i]
+    return n, load(WIDE, left, 0)
 
 
 @compiled
-def cut_runs(
-    rules: Rules, source: Any, nodes: Any, position: int, scratch: Any, cuts: Any, keep_all: bool
+def cut_sorted(
+    search: Search,
+    weights: Weights,
+    entries: Records,
+    bins: Rows,
+    position: int,
+    out: Candidates,
+    cuts: Records,
 ) -> int:
-    weights, entries, bins = pointers(source[0]), pointers(source[1]), pointers(source[2])
-    offsets, frames = nodes
-    n_written = 0
-    for node in range(len(frames)):
-        start, frame, out = offsets[node], _frame(frames[node]), pointers(scratch)
-        run: tuple[Pointer, Pointer] = at(entries, 2 * start), at(bins, start)
-        n, total = _list_runs(weights, frame, run, offsets[node + 1] - start, out)
-        own = cuts if keep_all else cuts[node : node + 1]
-        n_written = _keep_cuts(rules, frame, total, out, n, position, own)
+    """One feature of four-byte bins, by which each node's entries are sorted."""
+    out, n_written = pointers(out), 0
+    for node in range(len(search.scales)):
+        start, size = search.offsets[node], search.offsets[node + 1] - search.offsets[node]
+        scale = _copy(search.scales[node])
+        rows = RowSet(at(pointers(entries), start), size, pointers(weights), scale)
+        n, total = _list_sorted(rows, at(pointers(bins), start), out)
+        n_written = _keep_cuts(pointers(search), node, total, out, n, position, pointers(cuts))
     return n_written

@@ -1,205 +1,216 @@
-"""Growing one subtree, depth first from left to right, so that branches come out in preorder."""
+"""Growing trees, depth first from left to right, so that branches come out in preorder."""
 
-from typing import Any
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from gpuforest.backends.cpu import partition, ranks, siblings
 from gpuforest.backends.cpu.bootstrap import hashed
-from gpuforest.backends.cpu.classes import NO_MIX, find_runs
-from gpuforest.backends.cpu.criteria import Judge
-from gpuforest.backends.cpu.histogram import STRIDE, add_rows, clear, subtract
-from gpuforest.backends.cpu.large import Node, search_large
+from gpuforest.backends.cpu.large import search_large
 from gpuforest.backends.cpu.leaves import close_class_leaf, close_value_leaf
-from gpuforest.backends.cpu.partition import partition_large, partition_small
-from gpuforest.backends.cpu.small import enter_subtree, search_small
-from gpuforest.backends.cpu.split import NO_CUT, NO_GAIN
-from gpuforest.backends.cpu.statistics import (
-    LOW_WORD,
-    Frame,
-    Weights,
-    extremes,
-    fresh_frame,
-    stat_of,
-    y_of,
-)
-from gpuforest.backends.cpu.workspace import Job, Workspace
-from gpuforest.core.constants import MIN_SPAN, N_BINS, SMALL_NODE
-from gpuforest.core.intrinsics import (
-    Pointer,
-    Stat,
-    accumulator,
-    add_to,
-    at,
-    cut_to,
-    float_bits,
-    load,
-    pointers,
-    store,
-)
+from gpuforest.backends.cpu.records import Branch, Entry, dtype_of
+from gpuforest.backends.cpu.samples import Sample
+from gpuforest.backends.cpu.small import search_small
+from gpuforest.backends.cpu.statistics import Extremes, RowSet, Scale, extremes_of, fresh_scale
+from gpuforest.backends.cpu.workspace import Growth, Node, Workspace
+from gpuforest.core.arrays import Records
+from gpuforest.core.constants import MIN_SPAN, SMALL_NODE
+from gpuforest.core.intrinsics import Pointer, as_int, at, pointers
 from gpuforest.core.jit import compiled, inlined, inner
+from gpuforest.model.tree import TreeArrays
 
-# A node that waits on the stack. Its entries are start to stop of buffer `depth % 2`. A root is
-# told its `first_leaf`, which is also where its branches start.
-PENDING = np.dtype(
-    [(name, "i8") for name in ("start", "stop", "depth", "parent", "is_kept", "first_leaf")]
-    + [("key", "u8"), ("centre", "f8"), ("unit", "f8")]
-)
-
-# Words of `progress`, which lets a call be resumed.
-N_ROOTS, N_PENDING, N_BRANCHES, N_LEAVES, SMALL_START, SMALL_STOP = range(6)
+NO_PARENT = -1
 
 
-@inner
-def settle_frame(job: Job, weights: Weights, entries: Pointer, n: int, inherited: Any) -> Any:
-    """A node's frame, and whether its targets differ. `inherited` is a centre and a unit."""
-    centre, unit = inherited
-    if not job.rescale:
-        low = high = y_of(entries, 0)
-        for i in range(1, n):  # From both ends, since rows may be sorted by class.
-            y = y_of(entries, i >> 1 if i & 1 == 0 else n - 1 - (i >> 1))
-            low, high = min(low, y), max(high, y)
-            if (high - low) * unit * job.sum_scale >= MIN_SPAN:
-                return Frame(centre, unit, 1.0, job.sum_scale, 1.0), True
-        frame = fresh_frame(low, high, 1.0, n)
-        return Frame(frame.centre, frame.unit, 1.0, job.sum_scale, 1.0), low < high
-    low, high, heaviest = extremes(weights, entries, n)
-    return fresh_frame(low, high, heaviest, n), low < high
+class Pending(Protocol):
+    """A node that waits to be grown."""
+
+    start: int  # Its entries, in the buffer of its depth.
+    stop: int
+    depth: int
+    key: np.uint64  # A hash of the tree's seed and the path.
+    centre: float  # Of its parent's scale.
+    unit: float
+    parent: int  # That branch, if this is its right child.
+    first_leaf: int  # A root is told this, which is also where its branches start.
+    is_kept: bool  # Whether its parent left it histograms.
 
 
-@inlined
-def _may_split(job: Job, n: int, depth: int) -> bool:
-    return n >= job.rules.min_samples_split and depth < job.rules.max_depth
+class Progress(Protocol):
+    n_roots: int
+    n_pending: int
+    n_branches: int
+    n_leaves: int
 
 
-@inlined
-def _kept(job: Job, work: Workspace, place: int) -> Pointer:
-    return at(work.kept, work.slots[place] * job.columns.bins.stride * STRIDE * 2)
+PENDING, PROGRESS = dtype_of(Pending), dtype_of(Progress)
 
 
-@inner
-def keep_histograms(
-    zero: Stat, job: Job, block: Any, weights: Weights, frame: Frame, rows: Any, hist: Pointer
-) -> None:
-    """Histograms of all features for `rows`, which is entries and their number."""
-    bins, features = job.columns.bins, job.columns.identity
-    clear(hist, bins.stride * STRIDE * len(zero))
-    add_rows(
-        zero, bins, weights, frame, rows[0], rows[1], features, bins.stride, hist, block, False
-    )
+class Agenda(NamedTuple):
+    """What is still to do, which lets a call of `grow` be resumed."""
 
-
-@inlined
-def _pass_down(
-    zero: Stat, job: Job, work: Workspace, node: Node, moved: Pointer, n_left: int, place: int
-) -> None:
-    """Turn the histograms at `place` into the right child's, with the left child's above them."""
-    left_is_smaller = 2 * n_left < node.n
-    rows = (moved, n_left) if left_is_smaller else (at(moved, 2 * n_left), node.n - n_left)
-    smaller = _kept(job, work, place + 1)
-    keep_histograms(zero, job, work.block, node.weights, node.frame, rows, smaller)
-    subtract(_kept(job, work, place), smaller, job.columns.bins.stride * STRIDE * 2)
-    if not left_is_smaller:
-        work.slots[place], work.slots[place + 1] = work.slots[place + 1], work.slots[place]
+    roots: Records
+    stack: Records
+    progress: Records  # One.
 
 
 @compiled
 def grow(
-    zero: Stat, class_arrays: Any, arrays: Any, roots: Any, stack: Any, progress: Any, steps: int
+    growth: Growth, work: Workspace, sample: Sample, trees: TreeArrays, agenda: Agenda, n_steps: int
 ) -> None:
-    """Grow the roots' trees end to end, until the stack is full or `steps` nodes are done."""
-    job, work, weights = pointers(arrays[0]), pointers(arrays[1]), pointers(arrays[2])
-    buffers, tree = (pointers(arrays[3]), pointers(arrays[4])), pointers(arrays[5])
-    classes = pointers(class_arrays)
-    columns, rules, n_features = job.columns, job.rules, job.columns.bins.stride
-    while steps and progress[N_PENDING] < len(stack) and not job.cancelled[0]:
-        steps -= 1
-        if progress[N_PENDING] == 0:
-            if progress[N_ROOTS] == len(roots):
+    """Grow the roots' trees end to end, until the stack is full or `n_steps` nodes are done."""
+    growth, work, sample, trees = (
+        pointers(growth),
+        pointers(work),
+        pointers(sample),
+        pointers(trees),
+    )
+    stack: Pointer[Pending] = pointers(agenda.stack)
+    progress: Progress = agenda.progress[0]
+    while n_steps and progress.n_pending < len(agenda.stack) and not growth.is_cancelled[0]:
+        if progress.n_pending == 0:
+            if progress.n_roots == len(agenda.roots):
                 return
-            stack[0] = roots[progress[N_ROOTS]]
-            roots[progress[N_ROOTS]].first_leaf = progress[N_BRANCHES] = progress[N_LEAVES]
-            progress[N_PENDING], progress[N_ROOTS] = 1, progress[N_ROOTS] + 1
-        place = progress[N_PENDING] - 1
-        pending = stack[place]
-        start, n, depth, key = (
-            pending.start,
-            pending.stop - pending.start,
-            pending.depth,
-            pending.key,
-        )
-        entries = at(buffers[depth & 1], 2 * start)
-        if pending.parent >= 0:  # A right child: its parent's left side is now complete.
-            word = tree.branches[2 * pending.parent + 1]
-            left_leaves = progress[N_LEAVES] - (word >> 32)
-            tree.branches[2 * pending.parent + 1] = word & LOW_WORD | left_leaves << 32
-
-        best, differs = NO_CUT, False
-        frame = Frame(pending.centre, pending.unit, 1.0, 1.0, 1.0)
-        if _may_split(job, n, depth):
-            frame, differs = settle_frame(job, weights, entries, n, (frame.centre, frame.unit))
-        if differs:
-            is_small = n <= SMALL_NODE
-            is_kept = not is_small and place + 1 < job.n_kept
-            hist = _kept(job, work, place) if is_kept else work.kept
-            total, mix = zero, NO_MIX
-            if class_arrays is not None:
-                mix = find_runs(classes, rules.criterion, weights, frame, entries, n)
-                total = cut_to(zero, (n, 0, mix.weight, 0))
-            elif is_small:
-                sums = accumulator(zero)
-                for i in range(n):
-                    stat = stat_of(zero, weights, frame, entries, i)
-                    store(work.ranks.stats, i, stat)
-                    add_to(sums, 0, stat)
-                total = load(zero, sums, 0)
-            elif is_kept and not (pending.is_kept and frame[:2] == (pending.centre, pending.unit)):
-                keep_histograms(zero, job, work.block, weights, frame, (entries, n), hist)
-
-            shuffle = np.int64(key >> np.uint64(32)) & (job.n_orders - 1)
-            first = np.int64((key & np.uint64(LOW_WORD)) * np.uint64(n_features) >> np.uint64(32))
-            order = at(job.orders, 2 * n_features * shuffle + first)
-            min_weight = rules.min_weight_leaf * frame.weight_scale
-            judge = Judge(rules.criterion, rules.min_samples_leaf, min_weight, 1.0)
-            node = Node(entries, n, order, weights, frame, judge, total, mix)
-            moved = at(buffers[1 - (depth & 1)], 2 * start)
-            threshold, test = 0.0, 0
-            if is_small:
-                if start >= progress[SMALL_STOP]:
-                    progress[SMALL_START], progress[SMALL_STOP] = start, start + n
-                    enter_subtree(columns, entries, n, at(work.ranks.ids, (depth & 1) * N_BINS))
-                offset = start - progress[SMALL_START]
-                ids = at(work.ranks.ids, (depth & 1) * N_BINS + offset)
-                best = search_small(zero, classes, job, work, node, ids, start)
-                if best[0] != NO_GAIN:
-                    to = moved, at(work.ranks.ids, (1 - (depth & 1)) * N_BINS + offset)
-                    threshold, test = partition_small(
-                        columns, work.ranks.codes, node, best, ids, to
-                    )
+            _open_root(agenda.roots[progress.n_roots], stack, progress)
+            ranks.forget(work.subtree, growth.table.n_features)
+        pending, branch = stack[progress.n_pending - 1], trees.branches[progress.n_branches]
+        if pending.parent != NO_PARENT:  # Its left side is complete.
+            parent: Branch = trees.branches[pending.parent]
+            parent.left_leaves = progress.n_leaves - parent.left_leaves
+        rows, may_split = settle_rows(growth, sample, pending)
+        n_left = 0
+        if may_split:
+            node = _node_of(growth, rows, pending, progress.n_pending - 1)
+            to = _entries_at(sample, pending.start, pending.depth + 1)
+            if rows.n <= SMALL_NODE:
+                n_left = _split_small(growth, work, node, to, branch)
             else:
-                best = search_large(zero, classes, job, work, node, hist, is_kept)
-                if best[0] != NO_GAIN:
-                    threshold, test = partition_large(columns, work, node, best, moved)
-                    larger = max(best[2], n - best[2])
-                    is_kept &= larger > SMALL_NODE and _may_split(job, larger, depth + 1)
-                    if class_arrays is None and is_kept:
-                        _pass_down(zero, job, work, node, moved, best[2], place)
-
-            if best[0] != NO_GAIN:
-                branch = progress[N_BRANCHES]
-                tree.branches[2 * branch] = float_bits(threshold)
-                tree.branches[2 * branch + 1] = test | progress[N_LEAVES] << 32
-                for side in range(2):
-                    child = stack[place + 1 - side]
-                    child.start = start + side * best[2]
-                    child.stop = start + (n if side else best[2])
-                    child.depth, child.key, child.is_kept = depth + 1, hashed(key, side), is_kept
-                    child.parent = branch if side else -1
-                    child.centre, child.unit = frame.centre, frame.unit
-                progress[N_BRANCHES], progress[N_PENDING] = branch + 1, place + 2
-                continue
-
-        if job.n_classes:
-            close_class_leaf(tree, progress[N_LEAVES], weights, entries, n)
+                n_left = _split_large(growth, work, node, to, branch, pending)
+        if n_left:
+            _push_children(stack, progress, branch, rows.scale, n_left)
         else:
-            close_value_leaf(tree, progress[N_LEAVES], weights, entries, n)
-        progress[N_LEAVES], progress[N_PENDING] = progress[N_LEAVES] + 1, place
+            _close_leaf(trees, progress, rows, growth.n_classes)
+        n_steps -= 1
+
+
+@inlined
+def _open_root(root: Pending, stack: Pointer[Pending], progress: Progress) -> None:
+    root.first_leaf = progress.n_branches = progress.n_leaves
+    stack[0], progress.n_pending, progress.n_roots = root, 1, progress.n_roots + 1
+
+
+@inlined
+def _entries_at(sample: Sample, start: int, depth: int) -> Pointer[Entry]:
+    return at(sample.odd if depth & 1 else sample.even, start)
+
+
+@inlined
+def _may_split(growth: Growth, n_rows: int, depth: int) -> bool:
+    return n_rows >= growth.min_samples_split and depth < growth.max_depth
+
+
+@inlined
+def settle_rows(growth: Growth, sample: Sample, pending: Pending) -> tuple[RowSet, bool]:
+    """A node's rows under its own scale, and whether it may split."""
+    entries, n = _entries_at(sample, pending.start, pending.depth), pending.stop - pending.start
+    scale, differs = Scale(pending.centre, pending.unit, 1.0, growth.sum_scale, 1.0), False
+    if _may_split(growth, n, pending.depth):
+        scale, differs = _settle_scale(RowSet(entries, n, sample.weights, scale), growth.rescale)
+    return RowSet(entries, n, sample.weights, scale), differs
+
+
+@inner
+def _settle_scale(rows: RowSet, rescale: bool) -> tuple[Scale, bool]:
+    """The rows keep the scale that they inherit while it resolves their targets. Also returns
+    whether those differ."""
+    if rescale:
+        ends = extremes_of(rows)
+        return fresh_scale(ends, rows.n), ends.low < ends.high
+    low = high = rows.entries[0].y
+    for i in range(1, rows.n):  # From both ends, since rows may be sorted by class.
+        y = rows.entries[i >> 1 if i & 1 == 0 else rows.n - 1 - (i >> 1)].y
+        low, high = min(low, y), max(high, y)
+        if (high - low) * rows.scale.unit * rows.scale.sum_scale >= MIN_SPAN:
+            return rows.scale, True
+    fresh = fresh_scale(Extremes(low, high, 1.0), rows.n)
+    return Scale(fresh.centre, fresh.unit, 1.0, rows.scale.sum_scale, 1.0), low < high
+
+
+@inlined
+def _draw_features(growth: Growth, key: np.uint64) -> Pointer[int]:
+    """The key's high half picks a shuffle, and its low half a place to start in it."""
+    n_features, shuffle = growth.table.n_features, as_int(key) >> 32 & growth.n_orders - 1
+    first = (as_int(key) & 0xFFFFFFFF) * n_features >> 32
+    return at(growth.orders, 2 * n_features * shuffle + first)
+
+
+@inlined
+def _node_of(growth: Growth, rows: RowSet, pending: Pending, place: int) -> Node:
+    has_same_scale = rows.scale.centre == pending.centre and rows.scale.unit == pending.unit
+    order, is_kept = _draw_features(growth, pending.key), pending.is_kept and has_same_scale
+    return Node(rows, order, pending.start, pending.depth, place, is_kept)
+
+
+@inlined
+def _split_small(
+    growth: Growth, work: Workspace, node: Node, to: Pointer[Entry], branch: Branch
+) -> int:
+    """Search, partition and write the branch. Returns the rows on the left, or 0 for no cut."""
+    ids = ranks.enter(growth.table, work.subtree, node.rows, node.start, node.depth)
+    route = partition.route_of(search_small(growth, work, node, ids), node.order)
+    if route.n_left:
+        gap = partition.partition_small(growth.table, work.subtree, node, route, to)
+        partition.write_branch(branch, route, gap, node.rows.n)
+    return route.n_left
+
+
+@inner
+def _split_large(
+    growth: Growth,
+    work: Workspace,
+    node: Node,
+    to: Pointer[Entry],
+    branch: Branch,
+    pending: Pending,
+) -> int:
+    """As `_split_small`. It also tells `pending` whether its children will have histograms."""
+    kind, table, rows = growth.kind, growth.table, node.rows
+    route = partition.route_of(search_large(growth, work, node), node.order)
+    if route.n_left == 0:
+        return 0
+    if route.is_rebinned:
+        gap = partition.partition_rebinned(table, rows, route, to, work.own_bins)
+    else:
+        gap = partition.partition_large(table, rows, route, to, work.sides)
+    partition.write_branch(branch, route, gap, rows.n)
+    larger = max(route.n_left, rows.n - route.n_left)
+    keeps = node.place < work.kept.n_places
+    pending.is_kept = keeps and larger > SMALL_NODE and _may_split(growth, larger, node.depth + 1)
+    if pending.is_kept:
+        moved = RowSet(to, rows.n, rows.weights, rows.scale)
+        siblings.pass_down(kind, table, moved, route.n_left, work.block, work.kept, node.place)
+    return route.n_left
+
+
+@inlined
+def _push_children(
+    stack: Pointer[Pending], progress: Progress, branch: Branch, scale: Scale, n_left: int
+) -> None:
+    """The node on top becomes its right child, with the left child above it."""
+    right, left = stack[progress.n_pending - 1], stack[progress.n_pending]
+    left.start, left.stop, right.start = right.start, right.start + n_left, right.start + n_left
+    left.depth = right.depth = right.depth + 1
+    left.key, right.key = hashed(right.key, 0), hashed(right.key, 1)
+    left.centre, left.unit = right.centre, right.unit = scale.centre, scale.unit
+    left.parent, right.parent, left.is_kept = NO_PARENT, progress.n_branches, right.is_kept
+    branch.left_leaves = progress.n_leaves  # For now, the leaves before it.
+    progress.n_branches, progress.n_pending = progress.n_branches + 1, progress.n_pending + 1
+
+
+@inlined
+def _close_leaf(trees: TreeArrays, progress: Progress, rows: RowSet, n_classes: int) -> None:
+    if n_classes:  # Not by criterion, since two classes may be grown as numbers.
+        close_class_leaf(trees, progress.n_leaves, rows)
+    else:
+        close_value_leaf(trees, progress.n_leaves, rows)
+    progress.n_leaves, progress.n_pending = progress.n_leaves + 1, progress.n_pending - 1

@@ -1,52 +1,46 @@
-"""Searching a large node through histograms. CUDA twin: kernels/split.cu."""
+"""Searching a large node through histograms. CUDA twin: kernels/split.cu.
 
-from typing import Any, NamedTuple
+A feature is *lone* if the node's rows share one of its bins, and that is mixed. The node then bins
+it afresh.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest.backends.cpu.classes import MAX_SWEEP, fold_class, list_prefixes
-from gpuforest.backends.cpu.criteria import Judge
-from gpuforest.backends.cpu.histogram import STRIDE, Bins, add_rows, clear, total_in
-from gpuforest.backends.cpu.matrix import ordered, value_at
-from gpuforest.backends.cpu.split import (
-    NO_CUT,
-    NO_GAIN,
-    SCORE_AT,
-    TAG_BIN,
-    TAG_POSITION,
-    TAG_REBINNED,
-    improve,
-    list_bins,
-)
-from gpuforest.backends.cpu.statistics import PACKED, Frame, Weights, row_of
-from gpuforest.backends.cpu.tally import list_rows
-from gpuforest.backends.cpu.workspace import CHUNK, Columns, Job, Workspace
+from gpuforest.backends.cpu import classes, histogram, tally
+from gpuforest.backends.cpu.candidates import TAG_BIN, TAG_POSITION, TAG_REBINNED, list_bins
+from gpuforest.backends.cpu.criteria import by_statistic
+from gpuforest.backends.cpu.histogram import CHUNK, STRIDE, Selection, histogram_at
+from gpuforest.backends.cpu.matrix import Bins, MatrixView, TableView, ordered, value_at
+from gpuforest.backends.cpu.siblings import build_all, kept_at
+from gpuforest.backends.cpu.split import NO_CHOICE, NO_GAIN, Choice, improve
+from gpuforest.backends.cpu.statistics import Moments, RowSet, part_of
+from gpuforest.backends.cpu.workspace import Growth, Node, Workspace
 from gpuforest.core.constants import MISSING_BIN, N_BINS
-from gpuforest.core.intrinsics import Pointer, Stat, at, bit_length, prefetch
+from gpuforest.core.intrinsics import Pointer, as_int, at, bit_length, prefetch
 from gpuforest.core.jit import inlined, inner
 
-_GATHERED = MAX_SWEEP + 64
+
+class _Batch(NamedTuple):
+    """Features that are searched together."""
+
+    chosen: Selection
+    first: int  # The position of the first.
+    is_rebinned: bool
 
 
-class Node(NamedTuple):
-    """The node being searched."""
-
-    entries: Any
-    n: int
-    order: Any  # Its features, in the order drawn.
-    weights: Weights
-    frame: Frame
-    judge: Judge
-    total: Any  # Zero in a large regression node, whose first histogram tells it.
-    mix: Any  # For the class criteria.
+class _Found(NamedTuple):
+    best: Choice
+    lone: int  # A mask of the batch's features.
 
 
 @inner
-def rebin(columns: Columns, entries: Pointer, n: int, feature: int, own_bins: Pointer) -> bool:
+def rebin(matrix: MatrixView, rows: RowSet, feature: int, own_bins: Pointer[int]) -> bool:
     """Bin a feature between the node's own extremes. False if there is nothing to cut."""
     least, most, has_missing = 2**63 - 1, -(2**63), False
-    for i in range(n):
-        value = value_at(columns.values, row_of(entries, i), feature)
+    for i in range(rows.n):
+        value = value_at(matrix, rows.entries[i].row, feature)
         if value == value:
             least, most = min(least, ordered(value)), max(most, ordered(value))
         else:
@@ -54,113 +48,152 @@ def rebin(columns: Columns, entries: Pointer, n: int, feature: int, own_bins: Po
     if least == most and not has_missing:
         return False
     span = np.uint64(most - least)
-    shift = np.uint64(max(0, bit_length(np.int64(span)) - 8))
+    shift = np.uint64(max(0, bit_length(as_int(span)) - 8))
     shift += np.uint64(span >> shift == MISSING_BIN)
-    for i in range(n):
-        row = row_of(entries, i)
-        value = value_at(columns.values, row, feature)
-        bin = np.int64(np.uint64(ordered(value) - least) >> shift)
+    for i in range(rows.n):
+        row = rows.entries[i].row
+        value = value_at(matrix, row, feature)
+        bin = as_int(np.uint64(ordered(value) - least) >> shift)
         own_bins[row] = bin if value == value else MISSING_BIN
     return True
 
 
 @inlined
-def _sweeps(node: Node, width: int) -> bool:
-    """Whether a tally or a sweep is cheaper than a pass over the bins for each class."""
-    if node.mix.is_tallied:
-        return node.n < 3 * node.mix.n_runs * width
-    return node.n <= MAX_SWEEP and 3 * node.n < node.mix.n_runs * width
+def _width(table: TableView, batch: _Batch, k: int) -> int:
+    return MISSING_BIN if batch.is_rebinned else table.widths[batch.chosen.features[k]]
+
+
+@inlined
+def _tag(batch: _Batch, k: int) -> int:
+    return (batch.first + k) * TAG_POSITION + batch.is_rebinned * TAG_REBINNED
+
+
+@inlined
+def _is_lone(table: TableView, batch: _Batch, k: int, tags: Pointer[int], n: int) -> bool:
+    """From the feature's n candidates: one bin gives one, or two if values are missing."""
+    if batch.is_rebinned or not 1 <= n <= 2:
+        return False
+    bin, last = tags[0] // TAG_BIN % N_BINS, tags[n - 1] // TAG_BIN % N_BINS
+    return bin == last and table.is_mixed[batch.chosen.features[k] * N_BINS + bin] != 0
 
 
 @inner
-def _build_classes(
-    classes: Any, job: Job, work: Workspace, node: Node, bins: Bins, features: Pointer, count: int
-) -> bool:
-    """Gather the features' bins for a sweep and return True, or else fold their histograms."""
-    columns, is_own, width = job.columns, bins.stride == 1, 0
-    for k in range(count):
-        width += MISSING_BIN if is_own else columns.widths[features[k]]
-    if _sweeps(node, width // count):
-        for i in range(node.n):
-            ahead = at(bins.data, row_of(node.entries, i + 16) * bins.stride)
-            row = at(bins.data, row_of(node.entries, i) * bins.stride)
-            for k in range(count):
-                prefetch(ahead, features[k])
-                work.gathered[k * _GATHERED + i] = row[features[k]]
-        return True
-    for run in range(node.mix.n_runs):
-        start = classes.run_start[run]
-        rows, n = at(node.entries, 2 * start), classes.run_start[run + 1] - start
-        weights, frame = node.weights, node.frame
-        add_rows(
-            PACKED, bins, weights, frame, rows, n, features, count, work.hist, work.block, True
-        )
-        for k in range(count):
-            width = MISSING_BIN if is_own else columns.widths[features[k]]
-            sides = 1 + (is_own or columns.has_missing[features[k]] != 0)
-            hist, prefixes = at(work.hist, 2 * STRIDE * k), at(work.prefixes, 8 * N_BINS * k)
-            fold_class(classes, node.mix, run, hist, width, sides, prefixes)
-    return False
-
-
-@inner
-def search_large(
-    zero: Stat, classes: Any, job: Job, work: Workspace, node: Node, kept: Pointer, is_kept: bool
-) -> Any:
-    """The best cut. `kept` is the node's histograms of all features, if `is_kept`."""
-    columns, out, n_drawn = job.columns, work.candidates, job.rules.max_features
-    best, total, n_listed, position, n_lone = NO_CUT, node.total, 0, 0, 0
-    while True:
-        # The next batch: a feature that needs bins of its own, or the next ones drawn.
-        is_own = n_lone > 0
-        if is_own:
-            n_lone -= 1
-            first, count = work.lone[n_lone], 1
-            if not rebin(columns, node.entries, node.n, node.order[first], work.own_bins):
-                continue
-            bins, features = Bins(work.own_bins, 1), columns.identity
+def _search_sums(
+    growth: Growth, work: Workspace, node: Node, batch: _Batch, best: Choice
+) -> _Found:
+    kind, table, out, lone = growth.kind, growth.table, work.candidates, 0
+    is_kept = node.place < work.kept.n_places and not batch.is_rebinned
+    hists = kept_at(work.kept, node.place) if is_kept else work.hists
+    if not is_kept:
+        histogram.clear(hists, batch.chosen.n * STRIDE * len(kind))
+        histogram.add_rows(kind, node.rows, batch.chosen, work.block, hists)
+    total = histogram.total_in(kind, hists)
+    for k in range(batch.chosen.n):
+        hist = histogram_at(kind, hists, batch.chosen.features[k] if is_kept else k)
+        n = list_bins(kind, hist, _width(table, batch, k), _tag(batch, k), out, 0)
+        if _is_lone(table, batch, k, out.tags, n):
+            lone |= 1 << k
         else:
-            if position >= n_drawn:
-                best, n_listed = improve(best, node.judge, total, out, n_listed), 0
-                if best[0] != NO_GAIN or position == columns.bins.stride:
-                    return best
-            first, count = position, max(1, min(CHUNK, n_drawn - position))
-            position += count
-            bins, features = columns.bins, at(node.order, first)
+            best = improve(best, growth.scorer, node.rows.scale, total, out, n)
+    return _Found(best, lone)
 
-        is_built, is_swept = is_kept and not is_own, False
-        if classes is not None:
-            is_swept = _build_classes(classes, job, work, node, bins, features, count)
-        if classes is None and not is_built:
-            clear(work.hist, count * STRIDE * len(zero))
-            weights, frame, rows, n = node.weights, node.frame, node.entries, node.n
-            add_rows(
-                zero, bins, weights, frame, rows, n, features, count, work.hist, work.block, False
+
+@inlined
+def _is_swept(table: TableView, totals: classes.ClassTotals, n_rows: int, batch: _Batch) -> bool:
+    """Whether a tally or a sweep is cheaper than a pass over the bins for each class.
+
+    Always to fold takes 1.2 times as long for 12 classes, and 3.8 times for 200. Always to sweep,
+    where the rows fit, takes up to 1.35 times as long for few classes.
+    """
+    width = 0
+    for k in range(batch.chosen.n):
+        width += _width(table, batch, k)
+    n_cells = totals.n_runs * (width // batch.chosen.n)
+    if totals.is_tallied:
+        return n_rows < 3 * n_cells
+    return n_rows <= classes.MAX_SWEEP and 3 * n_rows < n_cells
+
+
+@inlined
+def _gather(rows: RowSet, chosen: Selection, gathered: Pointer[int]) -> None:
+    for i in range(rows.n):
+        ahead = at(chosen.bins.data, rows.entries[i + 16].row * chosen.bins.stride)
+        row = at(chosen.bins.data, rows.entries[i].row * chosen.bins.stride)
+        for k in range(chosen.n):
+            prefetch(ahead, chosen.features[k])
+            gathered[k * classes.GATHERED + i] = row[chosen.features[k]]
+
+
+@inlined
+def _fold(growth: Growth, work: Workspace, rows: RowSet, batch: _Batch) -> None:
+    table, criterion, start = growth.table, growth.scorer.criterion, 0
+    for run in range(work.classes.totals[0].n_runs):
+        stop = work.classes.runs[run].stop
+        histogram.add_class(part_of(rows, start, stop), batch.chosen, work.block, work.hists)
+        for k in range(batch.chosen.n):
+            hist, width = histogram_at(histogram.ONE_CLASS, work.hists, k), _width(table, batch, k)
+            n_sides = 1 + (batch.is_rebinned or table.has_missing[batch.chosen.features[k]] != 0)
+            classes.fold_class(criterion, work.classes, run, hist, k, width, n_sides)
+        start = stop
+
+
+@inner
+def _search_classes(
+    growth: Growth, work: Workspace, node: Node, batch: _Batch, best: Choice
+) -> _Found:
+    table, criterion, out, lone = growth.table, growth.scorer.criterion, work.candidates, 0
+    total = Moments(node.rows.n, 0, work.classes.totals[0].weight, 0)
+    is_swept = _is_swept(table, work.classes.totals[0], node.rows.n, batch)
+    if is_swept:
+        _gather(node.rows, batch.chosen, work.classes.gathered)
+    else:
+        _fold(growth, work, node.rows, batch)
+    for k in range(batch.chosen.n):
+        width, tag = _width(table, batch, k), _tag(batch, k)
+        if is_swept:
+            bins = classes.Codes(
+                at(work.classes.gathered, k * classes.GATHERED), node.rows.n, width
             )
+            n = tally.list_codes(criterion, work.classes, bins, tag, out, 0)
+        else:
+            n = classes.list_prefixes(work.classes, k, width, tag, out)
+        if _is_lone(table, batch, k, out.tags, n):
+            lone |= 1 << k
+        else:
+            best = improve(best, growth.scorer, node.rows.scale, total, out, n)
+    return _Found(best, lone)
 
-        for k in range(count):
-            feature, start = node.order[first + k], n_listed
-            width = MISSING_BIN if bins.stride == 1 else columns.widths[feature]
-            tag = (first + k) * TAG_POSITION + is_own * TAG_REBINNED
-            if classes is None:
-                hist = at(kept, feature * STRIDE * len(zero))
-                hist = hist if is_built else at(work.hist, k * STRIDE * len(zero))
-                if total[0] == 0:
-                    total = total_in(zero, hist)
-                n_listed = list_bins(zero, hist, width, tag, out, start)
-            if classes is not None:
-                if is_swept:
-                    codes = at(work.gathered, k * _GATHERED)
-                    n_listed = list_rows(classes, node.mix, (codes, node.n, width, tag), out, start)
-                else:
-                    prefixes = at(work.prefixes, 8 * N_BINS * k)
-                    n_listed = list_prefixes(classes, node.mix, prefixes, width, tag, out, start)
-            if n_listed > start and not is_own:
-                bin = out.tags[start] // TAG_BIN % N_BINS
-                is_lone = (
-                    n_listed - start <= 2 and bin == out.tags[n_listed - 1] // TAG_BIN % N_BINS
-                )
-                if is_lone and columns.is_mixed[feature * N_BINS + bin]:
-                    work.lone[n_lone], n_lone, n_listed = first + k, n_lone + 1, start
-            if n_listed >= SCORE_AT:
-                best, n_listed = improve(best, node.judge, total, out, n_listed), 0
+
+@inlined
+def _open_sums(growth: Growth, work: Workspace, node: Node) -> None:
+    if node.place < work.kept.n_places and not node.is_kept:
+        build_all(growth.kind, growth.table, node.rows, work.block, kept_at(work.kept, node.place))
+
+
+@inlined
+def _open_classes(growth: Growth, work: Workspace, node: Node) -> None:
+    tally.open_classes(growth.scorer.criterion, work.classes, node.rows)
+
+
+_open = by_statistic(sums=_open_sums, classes=_open_classes)
+_search_batch = by_statistic(sums=_search_sums, classes=_search_classes)
+
+
+@inlined
+def search_large(growth: Growth, work: Workspace, node: Node) -> Choice:
+    """The best cut on the drawn features; failing that, on the next feature that has one."""
+    _open(growth.scorer.criterion)(growth, work, node)
+    search, table = _search_batch(growth.scorer.criterion), growth.table
+    own = Selection(Bins(work.own_bins, 1), table.features, 1)
+    best, first = NO_CHOICE, 0
+    while first < (table.n_features if best.gain == NO_GAIN else growth.max_features):
+        n = max(1, min(CHUNK, growth.max_features - first))
+        batch = _Batch(Selection(table.bins, at(node.order, first), n), first, False)
+        best, lone = search(growth, work, node, batch, best)
+        for k in range(n):
+            if lone >> k & 1 and rebin(
+                table.matrix, node.rows, node.order[first + k], work.own_bins
+            ):
+                best = search(growth, work, node, _Batch(own, first + k, True), best).best
+        first += n
+    return best

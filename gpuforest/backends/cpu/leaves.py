@@ -2,54 +2,48 @@
 
 import numpy as np
 
-from gpuforest.backends.cpu.statistics import (
-    WIDE,
-    Weights,
-    extremes,
-    fresh_frame,
-    steps_of,
-    total_of,
-    weight_of,
-    y_of,
-)
-from gpuforest.core.intrinsics import Pointer
+from gpuforest.backends.cpu import statistics
+from gpuforest.backends.cpu.statistics import WIDE, RowSet, extremes_of, fresh_scale, weight_of
+from gpuforest.backends.cpu.vectors import accumulator, add_to, load
+from gpuforest.core.intrinsics import as_int
 from gpuforest.core.jit import inner
 from gpuforest.model.tree import TreeArrays
 
 
 @inner
-def close_value_leaf(
-    tree: TreeArrays, leaf: int, weights: Weights, entries: Pointer, n: int
-) -> None:
-    weight, value, variance = weight_of(weights, entries, 0), y_of(entries, 0), 0.0
-    if n > 1:
-        low, high, heaviest = extremes(weights, entries, n)
-        frame = fresh_frame(low, high, heaviest, n)
-        _, sum, steps, square = total_of(WIDE, weights, frame, entries, n)
-        mean = np.float64(sum) / np.float64(steps)
-        spread = max(np.float64(square) / np.float64(steps) - mean * mean, 0.0)
-        weight = steps / frame.weight_scale
-        value = min(max(frame.centre + mean / frame.unit, low), high)
-        variance = spread / frame.unit / frame.unit
-    tree.n_rows[leaf], tree.weight[leaf] = n, weight
+def close_value_leaf(tree: TreeArrays, leaf: int, rows: RowSet) -> None:
+    weight, value, variance = weight_of(rows.weights, rows.entries[0]), rows.entries[0].y, 0.0
+    if rows.n > 1:
+        ends, sums = extremes_of(rows), accumulator(WIDE)
+        scale = fresh_scale(ends, rows.n)
+        for i in range(rows.n):
+            entry = rows.entries[i]
+            add_to(sums, 0, statistics.moments_of(entry.y, weight_of(rows.weights, entry), scale))
+        total = load(WIDE, sums, 0)
+        mean = np.float64(total.sum) / np.float64(total.weight)
+        spread = max(np.float64(total.square) / np.float64(total.weight) - mean * mean, 0.0)
+        weight = total.weight / scale.weight_scale
+        value = min(max(scale.centre + mean / scale.unit, ends.low), ends.high)
+        variance = spread / scale.unit / scale.unit
+    tree.n_rows[leaf], tree.weight[leaf] = rows.n, weight
     tree.value[leaf], tree.variance[leaf] = value + 0.0, variance
 
 
 @inner
-def close_class_leaf(
-    tree: TreeArrays, leaf: int, weights: Weights, entries: Pointer, n: int
-) -> None:
+def close_class_leaf(tree: TreeArrays, leaf: int, rows: RowSet) -> None:
     heaviest = 0.0
-    for i in range(n):
-        heaviest = max(heaviest, weight_of(weights, entries, i))
-    frame = fresh_frame(0.0, 0.0, heaviest, n)
-    first = np.int64(tree.first[leaf])
+    for i in range(rows.n):
+        heaviest = max(heaviest, weight_of(rows.weights, rows.entries[i]))
+    scale = fresh_scale(statistics.Extremes(0.0, 0.0, heaviest), rows.n)
+    first = as_int(tree.first[leaf])
     stop, total, steps = first, 0, 0
-    for i in range(n):
-        steps += steps_of(weights, frame, entries, i)
-        if i + 1 == n or y_of(entries, i + 1) != y_of(entries, i):
-            tree.label[stop], tree.value[stop] = np.int64(y_of(entries, i)), steps
+    for i in range(rows.n):
+        entry = rows.entries[i]
+        steps += statistics.steps_of(weight_of(rows.weights, entry), scale)
+        if i + 1 == rows.n or rows.entries[i + 1].y != entry.y:
+            tree.label[stop], tree.value[stop] = as_int(entry.y), steps
             stop, total, steps = stop + 1, total + steps, 0
     for item in range(first, stop):
         tree.value[item] /= total
-    tree.n_rows[leaf], tree.weight[leaf], tree.first[leaf + 1] = n, total / frame.weight_scale, stop
+    tree.n_rows[leaf], tree.weight[leaf] = rows.n, total / scale.weight_scale
+    tree.first[leaf + 1] = stop

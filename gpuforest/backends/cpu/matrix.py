@@ -1,14 +1,19 @@
-"""Reading the caller's matrix in place, whatever its float width and strides."""
+"""Reading the caller's matrix, whatever its float width and strides, and its bins, in place."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from gpuforest.core.intrinsics import bits_float, float_bits, pointer_to
+from gpuforest.backends.protocol import Table
+from gpuforest.core.constants import MISSING_BIN, N_BINS
+from gpuforest.core.intrinsics import Pointer, bits_float, float_bits, pointer_to
 from gpuforest.core.jit import inlined
 
+HostMatrix = NDArray[np.floating]
 
-class Values(NamedTuple):
+
+class MatrixView(NamedTuple):
     """A matrix by address, so that one compiled loop serves every layout. Strides in bytes."""
 
     address: int
@@ -17,16 +22,54 @@ class Values(NamedTuple):
     is_double: bool
 
 
-def values_of(matrix: Any) -> Values:
+class Bins(NamedTuple):
+    """Row `row` has bin data[row * stride + feature]."""
+
+    data: Pointer[int]
+    stride: int
+
+
+class TableView(NamedTuple):
+    """A Table for compiled code. A bin is *mixed* if it holds more than one value."""
+
+    matrix: MatrixView
+    bins: Bins
+    n_features: int
+    low: Pointer[float]  # This and the next two go by feature * N_BINS + bin.
+    high: Pointer[float]
+    is_mixed: Pointer[int]
+    n_mixed: Pointer[int]
+    widths: Pointer[int]  # Bins in use, the missing one aside.
+    has_missing: Pointer[int]
+    features: Pointer[int]  # All of them, in order.
+
+
+def view_matrix(matrix: HostMatrix) -> MatrixView:
     """The caller keeps `matrix` alive."""
     row_stride, feature_stride = matrix.strides
-    return Values(matrix.ctypes.data, row_stride, feature_stride, matrix.itemsize == 8)
+    return MatrixView(matrix.ctypes.data, row_stride, feature_stride, matrix.itemsize == 8)
+
+
+def view_table(table: Table) -> TableView:
+    is_used, is_mixed = (table.low <= table.high)[:, :MISSING_BIN], table.low < table.high
+    return TableView(
+        view_matrix(table.values),
+        Bins(table.bins, table.n_features),
+        table.n_features,
+        table.low,
+        table.high,
+        is_mixed.view(np.uint8),
+        n_mixed=is_mixed.sum(axis=1),
+        widths=(is_used * np.arange(1, N_BINS, dtype=np.uint8)).max(axis=1).astype(np.int64),
+        has_missing=(table.low[:, MISSING_BIN] == 0).view(np.uint8),
+        features=np.arange(table.n_features, dtype=np.int32),
+    )
 
 
 @inlined
-def value_at(values: Values, row: int, feature: int) -> float:
-    address = values.address + row * values.row_stride + feature * values.feature_stride
-    if values.is_double:
+def value_at(matrix: MatrixView, row: int, feature: int) -> float:
+    address = matrix.address + row * matrix.row_stride + feature * matrix.feature_stride
+    if matrix.is_double:
         return pointer_to(address, np.float64)[0]
     return np.float64(pointer_to(address, np.float32)[0])
 

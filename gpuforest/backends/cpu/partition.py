@@ -1,113 +1,136 @@
 """Applying a cut: moving a node's entries, in order, to the other buffer, and placing the
-threshold. CUDA twin: kernels/partition.cu."""
+threshold. CUDA twins: kernels/partition.cu and branch.cuh."""
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest.backends.cpu.histogram import Bins
-from gpuforest.backends.cpu.large import Node, rebin
-from gpuforest.backends.cpu.matrix import value_at
-from gpuforest.backends.cpu.split import TAG_BIN, TAG_MISSING_LEFT, TAG_POSITION, TAG_REBINNED
-from gpuforest.backends.cpu.statistics import PACKED, row_of
-from gpuforest.backends.cpu.workspace import SPARE_ENTRIES, Columns, Workspace
+from gpuforest.backends.cpu.candidates import TAG_BIN, TAG_MISSING_LEFT, TAG_POSITION, TAG_REBINNED
+from gpuforest.backends.cpu.large import rebin
+from gpuforest.backends.cpu.matrix import Bins, TableView, value_at
+from gpuforest.backends.cpu.ranks import Subtree, ids_at
+from gpuforest.backends.cpu.records import Branch, Entry
+from gpuforest.backends.cpu.split import Choice
+from gpuforest.backends.cpu.statistics import RowSet
+from gpuforest.backends.cpu.workspace import Node
 from gpuforest.core.constants import MISSING_BIN, N_BINS
-from gpuforest.core.intrinsics import Pointer, as_int, at, load, pick, prefetch, store
+from gpuforest.core.intrinsics import Pointer, as_int, at, pick, prefetch
 from gpuforest.core.jit import inlined, inner
 from gpuforest.model.thresholds import threshold_between
 
+SPARE_ENTRIES = 32  # After a buffer's last, so that loops can read ahead to prefetch.
+
+
+class Route(NamedTuple):
+    """Which rows go left: those up to a bin or code, and perhaps the missing."""
+
+    feature: int
+    bin: int
+    missing_left: int
+    is_rebinned: bool
+    n_left: int
+
+
+class Gap(NamedTuple):
+    """The values on either side of a cut."""
+
+    left_max: float
+    right_min: float  # NaN if only missing values go right.
+    has_missing: bool
+
 
 @inlined
-def _read_tag(node: Node, tag: int) -> tuple[int, int, int]:
-    missing_left = as_int(tag & TAG_MISSING_LEFT != 0)
-    return node.order[tag // TAG_POSITION], tag // TAG_BIN % N_BINS, missing_left
+def route_of(choice: Choice, order: Pointer[int]) -> Route:
+    feature, bin = as_int(order[choice.tag // TAG_POSITION]), choice.tag // TAG_BIN % N_BINS
+    missing_left = as_int(choice.tag & TAG_MISSING_LEFT != 0)
+    return Route(feature, bin, missing_left, choice.tag & TAG_REBINNED != 0, choice.n_left)
 
 
 @inlined
-def _branch(node: Node, best: Any, left_max: float, right_min: float, has_missing: bool) -> Any:
-    """The threshold and test of a BRANCH. `right_min` is NaN if only missing values go right."""
-    feature, _, missing_left = _read_tag(node, best[1])
-    if not has_missing:
-        missing_left = as_int(2 * best[2] > node.n)
-    return threshold_between(left_max, right_min), 2 * feature + missing_left
+def write_branch(branch: Branch, route: Route, gap: Gap, n_rows: int) -> None:
+    missing_left = route.missing_left if gap.has_missing else as_int(2 * route.n_left > n_rows)
+    branch.threshold = threshold_between(gap.left_max, gap.right_min)
+    branch.test = 2 * route.feature + missing_left
+
+
+@inlined
+def _goes_left(route: Route, bin: int) -> bool:
+    """With no jump: if missing values go left, their bin wraps round to zero."""
+    return (bin + route.missing_left) & 0xFF <= route.bin + route.missing_left
 
 
 @inner
 def _move_entries(
-    bins: Bins, entries: Pointer, n: int, sides: Any, to: Pointer, n_left: int
-) -> None:
-    """steps[bin] is the words of an entry if that bin goes left, else 0."""
-    (steps, is_occupied), left = sides, 0
-    for i in range(n):
-        prefetch(bins.data, row_of(entries, i + SPARE_ENTRIES - 1) * bins.stride)
-        entry, bin = load(PACKED, entries, i), bins.data[row_of(entries, i) * bins.stride]
-        step, is_occupied[bin] = as_int(steps[bin]), 1
-        store(at(to, pick(step != 0, left, 2 * (n_left + i) - left)), 0, entry)
-        left += step
-
-
-@inner
-def partition_large(columns: Columns, work: Workspace, node: Node, best: Any, to: Pointer) -> Any:
-    feature, cut, missing_left = _read_tag(node, best[1])
-    entries, n, is_own = node.entries, node.n, best[1] & TAG_REBINNED
-    bins = Bins(at(columns.bins.data, feature), columns.bins.stride)
-    if is_own:
-        rebin(columns, entries, n, feature, work.own_bins)
-        bins, n_left = Bins(work.own_bins, 1), 0
-        for i in range(n):
-            bin = as_int(work.own_bins[row_of(entries, i)])
-            n_left += (bin + missing_left) & 0xFF <= cut + missing_left
-        if n_left != best[2]:  # X has changed since the search. Keep each side within its room.
-            missing_left = 0
-            for i in range(n):
-                work.own_bins[row_of(entries, i)] = cut + (i >= best[2])
-    steps, is_occupied = work.sides, at(work.sides, N_BINS)
+    bins: Bins, rows: RowSet, route: Route, to: Pointer[Entry], sides: Pointer[int]
+) -> Pointer[int]:
+    """Returns whether each bin is occupied."""
+    goes_left, is_occupied, n_moved = sides, at(sides, N_BINS), 0
     for bin in range(N_BINS):
-        steps[bin], is_occupied[bin] = 2 * (bin <= cut), 0
-    steps[MISSING_BIN] = 2 * missing_left
-    _move_entries(bins, entries, n, (steps, is_occupied), to, best[2])
-    following = cut + 1
-    while following < MISSING_BIN and not is_occupied[following]:
-        following += 1
-    left_max, right_min = columns.high[feature * N_BINS + cut], np.nan
-    if following < MISSING_BIN:
-        right_min = columns.low[feature * N_BINS + following]
-    if is_own:
-        left_max, right_min = -np.inf, np.nan
-        for i in range(n):
-            value = value_at(columns.values, row_of(to, i), feature)
-            if i < best[2]:
-                left_max = value if value > left_max else left_max
-            elif value == value and not value >= right_min:
-                right_min = value
-    return _branch(node, best, left_max, right_min, is_occupied[MISSING_BIN] != 0)
+        goes_left[bin], is_occupied[bin] = bin <= route.bin, 0
+    goes_left[MISSING_BIN] = route.missing_left
+    for i in range(rows.n):
+        prefetch(bins.data, rows.entries[i + SPARE_ENTRIES - 1].row * bins.stride)
+        bin = bins.data[rows.entries[i].row * bins.stride]
+        step = as_int(goes_left[bin])
+        to[pick(step != 0, n_moved, route.n_left + i - n_moved)] = rows.entries[i]
+        is_occupied[bin], n_moved = 1, n_moved + step
+    return is_occupied
 
 
 @inlined
-def _exact_value(columns: Columns, row: int, feature: int) -> float:
-    if columns.n_mixed[feature]:
-        return value_at(columns.values, row, feature)
-    return columns.low[feature * N_BINS + columns.bins.data[row * columns.bins.stride + feature]]
+def partition_large(
+    table: TableView, rows: RowSet, route: Route, to: Pointer[Entry], sides: Pointer[int]
+) -> Gap:
+    bins = Bins(at(table.bins.data, route.feature), table.bins.stride)
+    is_occupied, following = _move_entries(bins, rows, route, to, sides), route.bin + 1
+    while following < MISSING_BIN and not is_occupied[following]:
+        following += 1
+    low, high = at(table.low, route.feature * N_BINS), at(table.high, route.feature * N_BINS)
+    right_min = low[following] if following < MISSING_BIN else np.nan
+    return Gap(high[route.bin], right_min, is_occupied[MISSING_BIN] != 0)
+
+
+@inner
+def partition_rebinned(
+    table: TableView, rows: RowSet, route: Route, to: Pointer[Entry], bins: Pointer[int]
+) -> Gap:
+    """As `partition_large`, for a cut between bins of the node's own."""
+    rebin(table.matrix, rows, route.feature, bins)
+    left, right, left_max, right_min, has_missing = 0, route.n_left, -np.inf, np.nan, False
+    for i in range(rows.n):
+        entry = rows.entries[i]
+        value = value_at(table.matrix, entry.row, route.feature)
+        # X may have changed since the search, so keep each side within its room.
+        if right == rows.n or (left < route.n_left and _goes_left(route, as_int(bins[entry.row]))):
+            to[left], left, left_max = entry, left + 1, value if value > left_max else left_max
+        else:
+            to[right], right = entry, right + 1
+            right_min = value if value == value and not value >= right_min else right_min
+        has_missing |= value != value
+    return Gap(left_max, right_min, has_missing)
 
 
 @inner
 def partition_small(
-    columns: Columns, codes: Pointer, node: Node, best: Any, ids: Pointer, to: Any
-) -> Any:
-    """`to` is where the entries and the ids go."""
-    feature, cut, missing_left = _read_tag(node, best[1])
-    codes, entries = at(codes, feature * N_BINS), node.entries
-    left, right, last, following, highest = 0, best[2], 0, 2**32, 0
-    for i in range(node.n):
+    table: TableView, subtree: Subtree, node: Node, route: Route, to: Pointer[Entry]
+) -> Gap:
+    """The rows' ids move with them."""
+    codes, entries = at(subtree.codes, route.feature * N_BINS), node.rows.entries
+    ids, to_ids = (
+        ids_at(subtree, node.start, node.depth),
+        ids_at(subtree, node.start, node.depth + 1),
+    )
+    left, right, last, highest = 0, route.n_left, 0, 0
+    following = 2**32  # The least distance of a code past the cut, then its row in the low byte.
+    for i in range(node.rows.n):
         code = as_int(codes[ids[i]])
-        goes_left = (code + missing_left) & 0xFF <= cut + missing_left
+        goes_left = _goes_left(route, code)
         place = pick(goes_left, left, right)
-        store(to[0], place, load(PACKED, entries, i))
-        to[1][place] = ids[i]
+        to[place], to_ids[place] = entries[i], ids[i]
         left, right = left + goes_left, right + (not goes_left)
-        last, highest = pick(code == cut, i, last), max(highest, code)
-        following = min(following, ((code - cut - 1) & 0xFFFF) << 8 | i)
-    left_max, right_min = _exact_value(columns, row_of(entries, last), feature), np.nan
-    if cut + 1 + (following >> 8) < MISSING_BIN:
-        right_min = _exact_value(columns, row_of(entries, following & 0xFF), feature)
-    return _branch(node, best, left_max, right_min, highest == MISSING_BIN)
+        last, highest = pick(code == route.bin, i, last), max(highest, code)
+        following = min(following, ((code - route.bin - 1) & 0xFFFF) << 8 | i)
+    left_max, right_min = value_at(table.matrix, entries[last].row, route.feature), np.nan
+    if route.bin + 1 + (following >> 8) < MISSING_BIN:
+        right_min = value_at(table.matrix, entries[following & 0xFF].row, route.feature)
+    return Gap(left_max, right_min, highest == MISSING_BIN)

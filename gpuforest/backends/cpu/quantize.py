@@ -1,87 +1,124 @@
 """Turning values into bins. CUDA twin: kernels/quantize.cu."""
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest.backends import edges as bin_edges
-from gpuforest.backends.cpu.matrix import Values, value_at, values_of
-from gpuforest.core.arrays import aligned_empty
+from gpuforest.backends.cpu.matrix import HostMatrix, MatrixView, value_at, view_matrix
+from gpuforest.backends.cpu.vectors import count_below
+from gpuforest.core.arrays import Features, Floats, Integers, aligned_empty
 from gpuforest.core.constants import MISSING_BIN, MISSING_WIDE_BIN, N_BINS
-from gpuforest.core.intrinsics import at, count_below, pointers, rarely
-from gpuforest.core.jit import compiled
+from gpuforest.core.intrinsics import Pointer, at, pointers, rarely
+from gpuforest.core.jit import compiled, inlined
 from gpuforest.core.threads import run_all, spans
 
+Bytes = NDArray[np.uint8]
 _TILE = 256  # Rows binned a feature at a time, so that its edges stay in the first-level cache.
+
+
+class _Listed(NamedTuple):
+    """The features to bin. Arrays go by place in that list."""
+
+    features: Features
+    edges: Floats  # Each one's N_BINS edges, then every 16th of them.
+    watch: Bytes
+
+
+class _Findings(NamedTuple):
+    ends: Floats  # By place and bin: the lowest value and the highest.
+    stray_places: Features
+    strays: Floats
+
+
+class _Tile(NamedTuple):
+    values: Pointer[float]
+    bins: Pointer[int]
+
+
+@inlined
+def _find_bins(
+    matrix: MatrixView, first: int, n: int, feature: int, edges: Pointer[float], tile: _Tile
+) -> None:
+    """Two vector compares find a bin."""
+    has_many = edges[15] == edges[15]
+    for i in range(n):
+        value = tile.values[i] = value_at(matrix, first + i, feature) + 0.0
+        tile.bins[i] = 16 * count_below(at(edges, N_BINS), value) if has_many else 0
+    for i in range(n):
+        tile.bins[i] += count_below(at(edges, tile.bins[i]), tile.values[i])
+
+
+@inlined
+def _write_bins(tile: _Tile, n: int, out: Pointer[int], stride: int, ends: Pointer[float]) -> None:
+    for i in range(n):
+        value, bin = tile.values[i], tile.bins[i]
+        if rarely(value != value):
+            value, bin = 0.0, MISSING_BIN
+        out[i * stride] = bin
+        if value < ends[2 * bin]:
+            ends[2 * bin] = value
+        if value > ends[2 * bin + 1]:
+            ends[2 * bin + 1] = value
 
 
 @compiled
 def _fill_bins(
-    values: Values, start: int, stop: int, features: Any, edges: Any, watch: Any, out: Any
+    matrix: MatrixView,
+    start: int,
+    stop: int,
+    listed: _Listed,
+    tile: _Tile,
+    bins: Bytes,
+    out: _Findings,
 ) -> int:
-    """Returns the number of strays, of which as many are written as there is room for.
-
-    `edges` holds each feature's N_BINS edges, then every 16th of them: two vector compares find
-    a bin.
-    """
-    bins, ends, stray_places, strays = out[:4]
-    n_features, n_strays = bins.shape[1], 0
-    tile, found = pointers(out[4]), pointers(out[5])
+    """Returns the number of strays, of which as many are written as there is room for."""
+    tile, stride, n_strays = pointers(tile), bins.shape[1], 0
     for first in range(start, stop, _TILE):
         n = min(_TILE, stop - first)
-        for place in range(len(features)):
-            feature, own = features[place], at(pointers(edges), place * edges.shape[1])
-            has_many = own[15] == own[15]
-            for i in range(n):
-                tile[i] = value_at(values, first + i, feature) + 0.0
-                found[i] = 16 * count_below(at(own, N_BINS), tile[i]) if has_many else 0
-            for i in range(n):
-                found[i] += count_below(at(own, found[i]), tile[i])
-            for i in range(n if watch[place] else 0):
-                if own[found[i]] != tile[i] and tile[i] == tile[i]:
-                    if n_strays < len(strays):
-                        stray_places[n_strays], strays[n_strays] = place, tile[i]
+        for place in range(len(listed.features)):
+            feature = listed.features[place]
+            edges = at(pointers(listed.edges), place * listed.edges.shape[1])
+            _find_bins(matrix, first, n, feature, edges, tile)
+            for i in range(n if listed.watch[place] else 0):
+                value = tile.values[i]
+                if edges[tile.bins[i]] != value and value == value:
+                    if n_strays < len(out.strays):
+                        out.stray_places[n_strays], out.strays[n_strays] = place, value
                     n_strays += 1
-            column = at(pointers(bins), first * n_features + feature)
-            bounds = at(pointers(ends), place * 2 * N_BINS)
-            for i in range(n):
-                value, bin = tile[i], found[i]
-                if rarely(value != value):
-                    value, bin = 0.0, MISSING_BIN
-                column[i * n_features] = bin
-                if value < bounds[2 * bin]:
-                    bounds[2 * bin] = value
-                if value > bounds[2 * bin + 1]:
-                    bounds[2 * bin + 1] = value
+            column = at(pointers(bins), first * stride + feature)
+            _write_bins(tile, n, column, stride, at(pointers(out.ends), place * 2 * N_BINS))
     return n_strays
 
 
 class CpuBinner:
-    def __init__(self, matrix: NDArray[Any], n_threads: int) -> None:
+    def __init__(self, matrix: HostMatrix, n_threads: int) -> None:
         self.values = matrix
         self.n_rows, self.n_features = matrix.shape
         self.n_threads = n_threads
 
-    def sample(self, rows: NDArray[np.int64], start: int, stop: int) -> NDArray[Any]:
+    def sample(self, rows: Integers, start: int, stop: int) -> HostMatrix:
         return self.values[rows, start:stop].T
 
-    def new_bins(self) -> NDArray[np.uint8]:
+    def new_bins(self) -> Bytes:
         return aligned_empty(self.values.size, np.uint8).reshape(self.values.shape)
 
     def fill_bins(
-        self, bins: Any, features: NDArray[np.int32], edges: NDArray[np.float64], watch: Any
-    ) -> tuple[Any, Any, NDArray[np.int32], NDArray[np.float64]]:
+        self, bins: Bytes, features: Features, edges: Floats, watch: Bytes
+    ) -> tuple[Floats, Floats, Features, Floats]:
         levels = aligned_empty(len(edges) * (N_BINS + 16), np.float64).reshape(len(edges), -1)
         np.concatenate([edges, edges[:, 15::16]], axis=1, out=levels)
+        matrix, listed = view_matrix(self.values), _Listed(features, levels, watch)
 
-        def fill(start: int, stop: int, room: int = 2**16) -> tuple[Any, Any, Any]:
-            ends = np.empty((len(features), N_BINS, 2))
-            ends[:] = np.inf, -np.inf
-            places, strays = np.empty(room, np.int32), np.empty(room)
-            out = bins, ends, places, strays, np.empty(_TILE), np.empty(_TILE, np.int64)
-            n = _fill_bins(values_of(self.values), start, stop, features, levels, watch, out)
-            return (ends, places[:n], strays[:n]) if n <= room else fill(start, stop, n)
+        def fill(start: int, stop: int, room: int = 2**16) -> _Findings:
+            ends = np.full((len(features), N_BINS, 2), (np.inf, -np.inf))
+            out = _Findings(ends, np.empty(room, np.int32), np.empty(room))
+            tile = _Tile(np.empty(_TILE), np.empty(_TILE, np.int64))
+            n = _fill_bins(matrix, start, stop, listed, tile, bins, out)
+            if n > room:
+                return fill(start, stop, n)
+            return _Findings(ends, out.stray_places[:n], out.strays[:n])
 
         least, most = 2**16 // len(features), max(2**16, 2**26 // len(features))
         tasks = spans(self.n_rows, self.n_threads, max(least, 4 * _TILE), most)
@@ -90,11 +127,11 @@ class CpuBinner:
         high = np.maximum.reduce([part[..., 1] for part in ends])
         return low, high, np.concatenate(places), np.concatenate(strays)
 
-    def distinct(self, feature: int) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
+    def distinct(self, feature: int) -> tuple[Floats, Integers]:
         found = bin_edges.distinct(self.values[:, feature])
         return found.values, found.counts
 
-    def wide_bins(self, feature: int, edges: NDArray[np.float64]) -> NDArray[np.uint32]:
+    def wide_bins(self, feature: int, edges: Floats) -> NDArray[np.uint32]:
         column = self.values[:, feature].astype(np.float64)
         order = np.argsort(column)  # Sorted needles keep a search of many edges in the cache.
         bins = np.empty(self.n_rows, np.uint32)

@@ -1,170 +1,100 @@
-"""Searching a small node exactly. CUDA twin: kernels/small.cu.
+"""Searching a small node exactly, on the codes of ranks.py. CUDA twin: kernels/exact.cuh."""
 
-A feature's values are replaced by one-byte codes in the same order: bins where none is mixed,
-else ranks. Codes made for a node serve all below it, so each feature is coded when it is first
-drawn, and once more when a node is tiny enough for a one-word mask of the occupied codes.
-
-Nodes are visited from left to right, so "valid below that node" is "valid while a node starts
-before that node's stop". `state` holds three such stops for each feature, and the codes' width.
-"""
-
-from typing import Any
-
-import numpy as np
-
-from gpuforest.backends.cpu.large import Node
-from gpuforest.backends.cpu.matrix import value_at
-from gpuforest.backends.cpu.split import (
-    NO_CUT,
-    NO_GAIN,
-    SCORE_AT,
-    TAG_POSITION,
-    drain_bins,
-    improve,
-    list_bins,
-)
-from gpuforest.backends.cpu.statistics import row_of
-from gpuforest.backends.cpu.tally import list_rows
-from gpuforest.backends.cpu.workspace import Columns, Job, Ranks, Workspace
+from gpuforest.backends.cpu import candidates, tally
+from gpuforest.backends.cpu.classes import Codes
+from gpuforest.backends.cpu.criteria import by_statistic
+from gpuforest.backends.cpu.histogram import clear
+from gpuforest.backends.cpu.ranks import TINY_NODE, recode
+from gpuforest.backends.cpu.split import NO_CHOICE, NO_GAIN, Choice, improve
+from gpuforest.backends.cpu.statistics import RowSet, Stat, stat_of
+from gpuforest.backends.cpu.vectors import accumulator, add_to, load, store
+from gpuforest.backends.cpu.workspace import Growth, Node, Workspace
 from gpuforest.core.constants import MISSING_BIN, N_BINS
-from gpuforest.core.intrinsics import (
-    Pointer,
-    Stat,
-    add_to,
-    as_int,
-    at,
-    count_smaller,
-    load,
-    pointer_to,
-    prefetch,
-    store,
-)
+from gpuforest.core.intrinsics import Pointer, as_int, at
 from gpuforest.core.jit import inlined, inner
 
-_CODED, _TINY, _CONSTANT, _WIDTH = range(4)
-_TINY_NODE = 63  # Bit 63 of a mask is where the missing code falls.
-
-
-@inner
-def enter_subtree(columns: Columns, entries: Pointer, n: int, ids: Pointer) -> None:
-    """Number the rows of a small subtree's root, and send for their values."""
-    values, n_features = columns.values, columns.bins.stride
-    n_bytes = n_features * values.feature_stride
-    for i in range(n):
-        ids[i] = i
-    if 0 < n_bytes <= 512:
-        for i in range(n):
-            row = pointer_to(values.address + row_of(entries, i) * values.row_stride, np.uint8)
-            for offset in range(0, n_bytes, 64):
-                prefetch(row, offset)
-            prefetch(row, n_bytes - 1)
+_SCORE_AT = 512  # Features' candidates are scored together, but while they are in the cache.
+assert _SCORE_AT + 2 * N_BINS < candidates.MAX_CANDIDATES
 
 
 @inlined
-def _rank(keys: Pointer, n: int, ranks: Pointer) -> None:
-    for start in range(0, n, 32):
-        count_smaller(keys, n, start, ranks)
+def _open_sums(growth: Growth, work: Workspace, rows: RowSet) -> Stat:
+    """Note each row's statistic, and return their total."""
+    total = accumulator(growth.kind)
+    for i in range(rows.n):
+        stat = stat_of(growth.kind, rows, i)
+        store(work.subtree.stats, i, stat)
+        add_to(total, 0, stat)
+    return load(growth.kind, total, 0)
 
 
 @inlined
-def _rank_values(columns: Columns, ranks: Ranks, entries: Pointer, n: int, feature: int) -> None:
-    doubles, out = ranks.doubles, ranks.ranks
-    for i in range(n):
-        doubles[i] = value_at(columns.values, row_of(entries, i), feature)
-        ranks.singles[i] = doubles[i]
-    _rank(ranks.singles, n, out)  # Twice as many to a vector, and rounding keeps order.
-    if columns.has_missing[feature]:
-        for i in range(n):
-            out[i] = out[i] if doubles[i] == doubles[i] else MISSING_BIN
-    if columns.values.is_double:
-        merged = False
-        for i in range(n):
-            ranks.by_rank[out[i]] = doubles[i]
-        for i in range(n):
-            merged |= (ranks.by_rank[out[i]] < doubles[i]) | (ranks.by_rank[out[i]] > doubles[i])
-        if merged:
-            _rank(doubles, n, out)
-            for i in range(n):
-                out[i] = out[i] if doubles[i] == doubles[i] else MISSING_BIN
-
-
-@inner
-def _code(
-    columns: Columns, ranks: Ranks, entries: Pointer, ids: Pointer, start: int, n: int, feature: int
-) -> None:
-    codes, state = at(ranks.codes, feature * N_BINS), at(ranks.state, feature * 4)
-    keys, width = ranks.keys, state[_WIDTH]
-    if start < state[_CODED]:
-        for i in range(n):
-            keys[i] = codes[ids[i]]
-    else:
-        needs_values, width = columns.n_mixed[feature] > 64, columns.widths[feature]
-        if not needs_values:
-            is_mixed = at(columns.is_mixed, feature * N_BINS)
-            for i in range(n):
-                keys[i] = columns.bins.data[row_of(entries, i) * columns.bins.stride + feature]
-            for i in range(n if columns.n_mixed[feature] else 0):
-                needs_values |= is_mixed[keys[i]] != 0
-        if needs_values:
-            _rank_values(columns, ranks, entries, n, feature)
-            keys, width = ranks.ranks, n
-        state[_CODED], state[_WIDTH] = start + n, width
-    if width > _TINY_NODE >= n:
-        _rank(keys, n, ranks.ranks)
-        for i in range(n if columns.has_missing[feature] else 0):
-            ranks.ranks[i] = MISSING_BIN if keys[i] == MISSING_BIN else ranks.ranks[i]
-        keys, width = ranks.ranks, n
-    if width <= _TINY_NODE:
-        state[_TINY] = start + n
-    for i in range(n):
-        codes[ids[i]] = keys[i]
+def _open_classes(growth: Growth, work: Workspace, rows: RowSet) -> Stat:
+    return tally.open_classes(growth.scorer.criterion, work.classes, rows)
 
 
 @inlined
-def _list_codes(
-    zero: Stat, work: Workspace, codes: Pointer, ids: Pointer, n: int, width: int, tag: int, k: int
+def _list_sums(
+    growth: Growth, work: Workspace, by_id: Codes, ids: Pointer[int], tag: int, n: int
 ) -> int:
-    hist, occupied = work.ranks.hist, 0
-    for i in range(n):
-        code = as_int(codes[ids[i]])
-        add_to(hist, code, load(zero, work.ranks.stats, i))
+    kind, hist, occupied = growth.kind, work.subtree.hist, 0
+    for i in range(by_id.n_rows):
+        code = as_int(by_id.codes[ids[i]])
+        add_to(hist, code, load(kind, work.subtree.stats, i))
         occupied |= 1 << (code & 63)
-    if width <= _TINY_NODE and occupied > 0:
-        return drain_bins(zero, hist, occupied, tag, work.candidates, k)
-    k = list_bins(zero, hist, width, tag, work.candidates, k)
-    for word in range(width * len(zero)):
-        hist[word] = 0
-    store(hist, MISSING_BIN, zero)
-    return k
+    if by_id.width <= TINY_NODE and occupied > 0:  # Without this, fits take 1.4 times as long.
+        return candidates.drain_bins(kind, hist, occupied, tag, work.candidates, n)
+    n = candidates.list_bins(kind, hist, by_id.width, tag, work.candidates, n)
+    clear(hist, by_id.width * len(kind))
+    store(hist, MISSING_BIN, kind)
+    return n
+
+
+@inlined
+def _list_classes(
+    growth: Growth, work: Workspace, by_id: Codes, ids: Pointer[int], tag: int, n: int
+) -> int:
+    by_row = Codes(work.subtree.keys, by_id.n_rows, by_id.width)
+    for i in range(by_id.n_rows):
+        by_row.codes[i] = by_id.codes[ids[i]]
+    stop = tally.list_codes(growth.scorer.criterion, work.classes, by_row, tag, work.candidates, n)
+    return n if stop == n + 1 else stop  # One code and no missing values make no cut.
+
+
+_open = by_statistic(sums=_open_sums, classes=_open_classes)
+_list = by_statistic(sums=_list_sums, classes=_list_classes)
+
+
+@inlined
+def _list_feature(
+    growth: Growth, work: Workspace, node: Node, ids: Pointer[int], position: int, n: int
+) -> int:
+    feature, start, n_rows = node.order[position], node.start, node.rows.n
+    coding = work.subtree.codings[feature]
+    if start < coding.constant_until:
+        return n
+    if start >= coding.tiny_until and (n_rows <= TINY_NODE or start >= coding.coded_until):
+        recode(growth.table, work.subtree, node.rows, ids, start, feature)
+    width = TINY_NODE if start < coding.tiny_until else coding.width
+    by_id = Codes(at(work.subtree.codes, feature * N_BINS), n_rows, width)
+    tag = position * candidates.TAG_POSITION
+    stop = _list(growth.scorer.criterion)(growth, work, by_id, ids, tag, n)
+    if stop == n:
+        coding.constant_until = start + n_rows
+    return stop
 
 
 @inner
-def search_small(
-    zero: Stat, classes: Any, job: Job, work: Workspace, node: Node, ids: Pointer, start: int
-) -> Any:
-    """The best cut. For regression, the rows' statistics are in `work.ranks.stats`."""
-    ranks, out, n = work.ranks, work.candidates, node.n
-    n_drawn = 1 if n == 2 else job.rules.max_features  # All cuts of two rows tie.
-    best, n_listed = NO_CUT, 0
-    for position in range(job.columns.bins.stride):
-        feature = node.order[position]
-        state = at(ranks.state, feature * 4)
-        if start >= state[_CONSTANT]:
-            if start >= state[_TINY] and (n <= _TINY_NODE or start >= state[_CODED]):
-                _code(job.columns, ranks, node.entries, ids, start, n, feature)
-            width = _TINY_NODE if start < state[_TINY] else state[_WIDTH]
-            codes, tag, first = at(ranks.codes, feature * N_BINS), position * TAG_POSITION, n_listed
-            if classes is None:
-                n_listed = _list_codes(zero, work, codes, ids, n, width, tag, first)
-            if classes is not None:
-                for i in range(n):
-                    ranks.keys[i] = codes[ids[i]]
-                n_listed = list_rows(classes, node.mix, (ranks.keys, n, width, tag), out, first)
-                n_listed -= n_listed == first + 1  # One code, and no missing values.
-            if n_listed == first:
-                state[_CONSTANT] = start + n
-        if n_listed >= SCORE_AT or (position + 1 >= n_drawn and n_listed):
-            best, n_listed = improve(best, node.judge, node.total, out, n_listed), 0
-        if position + 1 >= n_drawn and best[0] != NO_GAIN:
+def search_small(growth: Growth, work: Workspace, node: Node, ids: Pointer[int]) -> Choice:
+    """The best cut on the drawn features; failing that, on the next feature that has one."""
+    total = _open(growth.scorer.criterion)(growth, work, node.rows)
+    n_drawn = 1 if node.rows.n == 2 else growth.max_features  # All cuts of two rows tie.
+    best, n = NO_CHOICE, 0
+    for position in range(growth.table.n_features):
+        n = _list_feature(growth, work, node, ids, position, n)
+        may_end = position + 1 >= n_drawn
+        if n >= _SCORE_AT or (may_end and n):
+            best, n = improve(best, growth.scorer, node.rows.scale, total, work.candidates, n), 0
+        if may_end and best.gain != NO_GAIN:
             break
     return best

@@ -1,45 +1,66 @@
 """How rows become integers. CUDA twin: kernels/statistics.cuh.
 
-A statistic is PACKED, (count + weight * 2**32, sum), where weights are draw counts and the
-criterion needs no squares, and otherwise WIDE, (count, sum, weight, square). Functions take the
-zero statistic first, and are compiled once for each length. `entries` points to ENTRY records.
+A *statistic* is the integer sums of some rows. A function that serves several kinds takes the zero
+of one as `kind`, and is compiled for each: Numba settles `len(kind) == 2` while compiling.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from gpuforest.backends.cpu.records import Entry
+from gpuforest.core.arrays import Floats, plain
 from gpuforest.core.constants import SUM_BITS
 from gpuforest.core.intrinsics import (
     Pointer,
-    Stat,
-    accumulator,
-    add_to,
+    as_int,
+    at,
     bit_length,
     bits_float,
-    cut_to,
     float_bits,
-    load,
     nearest,
 )
 from gpuforest.core.jit import inlined, inner
 
-SUM_ALONE = (0,)  # The second word of PACKED, for when the counts are known.
-PACKED = (0, 0)
-WIDE = (0, 0, 0, 0)
-LOW_WORD = 2**32 - 1
 BY_COUNT, BY_ROW, BY_CLASS = range(3)
+_LOW_HALF = 2**32 - 1
+
+
+class Moments(NamedTuple):
+    """The statistic of any rows."""
+
+    n_rows: int
+    sum: int
+    weight: int
+    square: int
+
+
+class Packed(NamedTuple):
+    """That of rows which weigh their draw counts, if the criterion needs no squares."""
+
+    counts: int  # n_rows + weight * 2**32.
+    sum: int
+
+
+class SumAlone(NamedTuple):
+    """The rest of a Packed whose counts are known."""
+
+    sum: int
+
+
+Stat = Moments | Packed
+WIDE, PACKED, SUM_ALONE = Moments(0, 0, 0, 0), Packed(0, 0), SumAlone(0)
 
 
 class Weights(NamedTuple):
     """A row weighs its draw count, or values[row], or its count times values[class]."""
 
-    kind: int
-    values: Any
+    by: int
+    values: Pointer[float]
 
 
-class Frame(NamedTuple):
-    """As constants.FRAME."""
+class Scale(NamedTuple):
+    """How a node turns rows into integers: see its record type in constants.py."""
 
     centre: float
     unit: float
@@ -48,93 +69,97 @@ class Frame(NamedTuple):
     square_scale: float
 
 
-@inlined
-def row_of(entries: Pointer, i: int) -> int:
-    return entries[2 * i] & LOW_WORD
+class RowSet(NamedTuple):
+    """Consecutive entries, such as a node's, with all that turns them into integers."""
+
+    entries: Pointer[Entry]
+    n: int
+    weights: Weights
+    scale: Scale
+
+
+class Extremes(NamedTuple):
+    low: float  # Of y.
+    high: float
+    heaviest: float
+
+
+def weights_of(by_row: Floats | None) -> Weights:
+    return Weights(BY_COUNT, np.empty(0)) if by_row is None else Weights(BY_ROW, plain(by_row))
 
 
 @inlined
-def y_of(entries: Pointer, i: int) -> float:
-    return bits_float(entries[2 * i + 1])
+def unpacked(stat: Stat) -> Moments:
+    if len(stat) == 2:
+        return Moments(stat.counts & _LOW_HALF, stat.sum, stat.counts >> 32 & _LOW_HALF, 0)
+    return stat
 
 
 @inlined
-def weight_of(weights: Weights, entries: Pointer, i: int) -> float:
-    count = np.float64(entries[2 * i] >> 32)
-    if weights.kind == BY_COUNT:
-        return count
-    if weights.kind == BY_ROW:
-        return weights.values[row_of(entries, i)]
-    return count * weights.values[np.int64(y_of(entries, i))]
+def part_of(rows: RowSet, start: int, stop: int) -> RowSet:
+    return RowSet(at(rows.entries, start), stop - start, rows.weights, rows.scale)
 
 
 @inlined
-def _steps(frame: Frame, weight: float) -> int:
+def weight_of(weights: Weights, entry: Entry) -> float:
+    if weights.by == BY_COUNT:
+        return np.float64(entry.count)
+    if weights.by == BY_ROW:
+        return weights.values[entry.row]
+    return entry.count * weights.values[as_int(entry.y)]
+
+
+@inlined
+def steps_of(weight: float, scale: Scale) -> int:
     """A row's integer weight. However light, a row never weighs nothing."""
-    steps = nearest(weight * frame.weight_scale)
+    steps = nearest(weight * scale.weight_scale)
     return steps + (steps == 0)  # `max` would become a jump, mispredicted on draw counts.
 
 
 @inlined
-def steps_of(weights: Weights, frame: Frame, entries: Pointer, i: int) -> int:
-    return _steps(frame, weight_of(weights, entries, i))
-
-
-@inlined
-def wide_stat(frame: Frame, weight: float, y: float) -> Stat:
-    u, steps = (y - frame.centre) * frame.unit, _steps(frame, weight)
+def moments_of(y: float, weight: float, scale: Scale) -> Moments:
+    u, steps = (y - scale.centre) * scale.unit, steps_of(weight, scale)
     moment = steps * u
-    return 1, nearest(moment * frame.sum_scale), steps, nearest(moment * u * frame.square_scale)
+    square = nearest(moment * u * scale.square_scale)
+    return Moments(1, nearest(moment * scale.sum_scale), steps, square)
 
 
 @inlined
-def stat_of(zero: Stat, weights: Weights, frame: Frame, entries: Pointer, i: int) -> Stat:
-    if len(zero) <= 2:
-        count, u = entries[2 * i] >> 32, (y_of(entries, i) - frame.centre) * frame.unit
-        sum = nearest(count * u * frame.sum_scale)
-        return cut_to(zero, (sum if len(zero) == 1 else 1 + (count << 32), sum, 0, 0))
-    return cut_to(zero, wide_stat(frame, weight_of(weights, entries, i), y_of(entries, i)))
-
-
-@inlined
-def stat_weight(stat: Stat) -> int:
-    return stat[0] >> 32 & LOW_WORD if len(stat) == 2 else stat[-2]
+def stat_of(kind: Stat | SumAlone, rows: RowSet, i: int) -> Stat | SumAlone:
+    entry, scale = rows.entries[i], rows.scale
+    if len(kind) == 4:
+        return moments_of(entry.y, weight_of(rows.weights, entry), scale)
+    count, u = as_int(entry.count), (entry.y - scale.centre) * scale.unit
+    if len(kind) == 1:
+        return SumAlone(nearest(count * u * scale.sum_scale))
+    return Packed(1 + (count << 32), nearest(count * u * scale.sum_scale))
 
 
 @inner
-def total_of(zero: Stat, weights: Weights, frame: Frame, entries: Pointer, n: int) -> Stat:
-    total = accumulator(zero)
-    for i in range(n):
-        add_to(total, 0, stat_of(zero, weights, frame, entries, i))
-    return load(zero, total, 0)
-
-
-@inner
-def extremes(weights: Weights, entries: Pointer, n: int) -> tuple[float, float, float]:
-    """The lowest y, the highest y and the highest weight."""
+def extremes_of(rows: RowSet) -> Extremes:
     low, high, heaviest = np.inf, -np.inf, 0.0
-    for i in range(n):
-        y = y_of(entries, i)
-        low, high = min(low, y), max(high, y)
-        heaviest = max(heaviest, weight_of(weights, entries, i))
-    return low, high, heaviest
+    for i in range(rows.n):
+        entry = rows.entries[i]
+        low, high = min(low, entry.y), max(high, entry.y)
+        heaviest = max(heaviest, weight_of(rows.weights, entry))
+    return Extremes(low, high, heaviest)
 
 
 @inlined
-def power_of_two(exponent: int) -> float:
+def _power_of_two(exponent: int) -> float:
     return bits_float((exponent + 1023) << 52)
 
 
 @inlined
-def exponent_above(value: float) -> int:
+def _exponent_above(value: float) -> int:
     """The least e, from -1022, with value < 2**e."""
     return ((float_bits(value) >> 52) & 0x7FF) - 1022
 
 
 @inlined
-def fresh_frame(low: float, high: float, heaviest: float, n: int) -> Frame:
+def fresh_scale(ends: Extremes, n: int) -> Scale:
     """Brings targets within 1 of zero, and the total weight of n rows under 2**SUM_BITS."""
-    centre = (low + high) * 0.5
-    unit = power_of_two(-exponent_above(max(high - centre, centre - low)))
-    weight_scale = power_of_two(min(SUM_BITS - bit_length(n) - exponent_above(heaviest), 1023))
-    return Frame(centre, unit, weight_scale, 1.0, 1.0)
+    centre = (ends.low + ends.high) * 0.5
+    unit = _power_of_two(-_exponent_above(max(ends.high - centre, centre - ends.low)))
+    spare_bits = SUM_BITS - bit_length(n) - _exponent_above(ends.heaviest)
+    return Scale(centre, unit, _power_of_two(min(spare_bits, 1023)), 1.0, 1.0)

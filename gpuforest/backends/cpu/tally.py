@@ -1,73 +1,111 @@
-"""Gini candidates with no sort, for a node whose weights fit 16 bits: those that `sweep` gives.
+"""The candidates of `sweep` with no sort, where terms are squares and a node's weight fits 16 bits.
 
 Each code has a lane for each class, so a prefix of lanes gives the left purity, sum(L**2). The
 right purity is sum(W**2) - 2 * sum(W * L) + sum(L**2), whose middle term adds up row by row. So
 a row's *word* is its weight, its count at bit 16, and its weight times its class's at bit 32.
+
+Without this, fits of 3 to 40 classes take 1.2 to 1.4 times as long.
 """
 
-from gpuforest.backends.cpu.classes import Classes, Mix, sweep
-from gpuforest.backends.cpu.split import TAG_BIN, TAG_MISSING_LEFT, Candidates
-from gpuforest.backends.cpu.statistics import PACKED, WIDE
-from gpuforest.core.constants import MISSING_BIN
-from gpuforest.core.intrinsics import (
-    Pointer,
-    Stat,
+from gpuforest.backends.cpu.candidates import TAG_BIN, TAG_MISSING_LEFT, Candidates
+from gpuforest.backends.cpu.classes import MAX_SWEEP, Classes, Codes, Purity, find_runs, sweep
+from gpuforest.backends.cpu.statistics import Moments, RowSet
+from gpuforest.backends.cpu.vectors import (
     accumulator,
     add_to,
-    as_int,
-    at,
     lane_squares,
-    lanes_of,
     load,
-    lowest_bit,
     store,
+    store_words,
 )
+from gpuforest.core.constants import MISSING_BIN, N_BINS
+from gpuforest.core.criteria import Token
+from gpuforest.core.intrinsics import Pointer, as_int, at, lowest_bit
 from gpuforest.core.jit import inlined, inner
+
+_HALF_PAGE, _PAGE = (0, 0), (0, 0, 0, 0)  # A page is a vector of 16 lanes.
+
+
+@inlined
+def open_classes(criterion: Token, classes: Classes, rows: RowSet) -> Moments:
+    """Make `classes` ready for a node, and return its rows and weight."""
+    weight, totals = find_runs(criterion, classes, rows), classes.totals[0]
+    fits = rows.n <= MAX_SWEEP and weight < 2**15
+    totals.is_tallied = fits and totals.n_runs <= classes.max_tallied
+    for i in range(rows.n if totals.is_tallied else 0):
+        row = classes.rows[i]
+        row.weight = row.weight * (1 + (classes.runs[row.run].weight << 32)) + 2**16
+    return Moments(rows.n, 0, weight, 0)
+
+
+@inlined
+def _fill_lanes(classes: Classes, codes: Codes, n_lanes: int) -> int:
+    """Returns a mask of the occupied codes, which holds if there are under 64."""
+    occupied = 0
+    for i in range(codes.n_rows):
+        code, run, word = as_int(codes.codes[i]), classes.rows[i].run, classes.rows[i].weight
+        classes.by_code[code] += word
+        classes.lanes[code * n_lanes + run] += word  # Its low 16 bits.
+        occupied |= 1 << (code & 63)
+    return occupied & 2**63 - 1
+
+
+@inlined
+def _occupied(words: Pointer[int]) -> int:
+    mask = 0
+    for bit in range(64):
+        mask |= as_int(words[bit] != 0) << bit
+    return mask
+
+
+@inlined
+def _take_lanes(
+    page: tuple[int, ...],
+    n_pages: int,
+    left: Pointer[int],
+    classes: Classes,
+    code: int,
+    clears: bool,
+) -> int:
+    """Add a code's lanes to those on the left, and return the purity there."""
+    purity = 0
+    for i in range(n_pages):
+        purity += lane_squares(add_to(left, i, load(page, classes.lanes, code * n_pages + i)))
+        if clears:
+            store(classes.lanes, code * n_pages + i, page)
+    if clears:
+        classes.by_code[code] = 0
+    return purity
 
 
 @inlined
 def _tally(
-    zero: Stat, n_pages: int, running: Pointer, node: tuple, rows: tuple, out: Candidates, n: int
+    page: tuple[int, ...],
+    n_pages: int,
+    left: Pointer[int],
+    classes: Classes,
+    codes: Codes,
+    tag: int,
+    out: Candidates,
+    n: int,
 ) -> int:
-    """A code's lanes are n_pages vectors as long as `zero`, and so are the `running` sums."""
-    (classes, mix), (codes, n_rows, width, tag) = node, rows
-    words, pages, lanes = classes.places, classes.tallies, lanes_of(classes.tallies)
-    tiny = 0
-    for i in range(n_rows):
-        code, (run, word) = as_int(codes[i]), load(PACKED, classes.rows, i)
-        words[code] += word
-        lanes[code * n_pages * 4 * len(zero) + run] += word
-        tiny |= 1 << (code & 63)
-    missing, words[MISSING_BIN] = words[MISSING_BIN], 0
+    few, words = _fill_lanes(classes, codes, n_pages * 4 * len(page)), classes.by_code
+    missing, words[MISSING_BIN], whole = words[MISSING_BIN], 0, classes.totals[0].purity
     for side in range(1 + (missing != 0)):
-        total, is_last = side * missing, side or not missing
-        for page in range(n_pages):
-            store(running, page, load(zero, pages, MISSING_BIN * n_pages + page) if side else zero)
-            if side:
-                store(pages, MISSING_BIN * n_pages + page, zero)
-        for first in range(0, width, 64):
-            occupied = tiny & 2**63 - 1
-            if width >= 64:
-                occupied, some = 0, at(words, first)
-                for bit in range(64):
-                    occupied |= as_int(some[bit] != 0) << bit
+        word, is_last = side * missing, side == 1 or missing == 0
+        for i in range(n_pages):
+            store(left, i, page)
+        if side:
+            _take_lanes(page, n_pages, left, classes, MISSING_BIN, True)
+        for first in range(0, codes.width, 64):
+            occupied = few if codes.width < 64 else _occupied(at(words, first))
             while occupied:
-                code, left = first + lowest_bit(occupied), 0
-                occupied &= occupied - 1
-                total += words[code]
-                for page in range(n_pages):
-                    own = load(zero, pages, code * n_pages + page)
-                    left += lane_squares(add_to(running, page, own))
-                    if is_last:
-                        store(pages, code * n_pages + page, zero)
-                if is_last:
-                    words[code] = 0
-                stat, right = at(out.stats, 4 * n), mix.purity - 2 * (total >> 32) + left
-                stat[0], stat[1], stat[2], stat[3] = (
-                    total >> 16 & 0xFFFF,
-                    left,
-                    total & 0xFFFF,
-                    right,
+                code, occupied = first + lowest_bit(occupied), occupied & occupied - 1
+                word += words[code]
+                on_left = _take_lanes(page, n_pages, left, classes, code, is_last)
+                on_right = whole - 2 * (word >> 32) + on_left
+                store_words(
+                    out.stats, n, Purity(word >> 16 & 0xFFFF, on_left, word & 0xFFFF, on_right)
                 )
                 out.tags[n] = tag + code * TAG_BIN + side * TAG_MISSING_LEFT
                 n += 1
@@ -75,12 +113,17 @@ def _tally(
 
 
 @inner
-def list_rows(classes: Classes, mix: Mix, rows: tuple, out: Candidates, n: int) -> int:
+def list_codes(
+    criterion: Token, classes: Classes, codes: Codes, tag: int, out: Candidates, n: int
+) -> int:
     """As `sweep`, by the quickest way that the node allows."""
-    if not mix.is_tallied:
-        return sweep(classes, mix, rows, out, n)
-    if mix.n_runs <= 8:
-        return _tally(PACKED, 1, accumulator(PACKED), (classes, mix), rows, out, n)
-    if mix.n_runs <= 16:
-        return _tally(WIDE, 1, accumulator(WIDE), (classes, mix), rows, out, n)
-    return _tally(WIDE, (mix.n_runs + 15) >> 4, classes.moved, (classes, mix), rows, out, n)
+    totals = classes.totals[0]
+    if not totals.is_tallied:
+        return sweep(criterion, classes, codes, tag, out, n)
+    if totals.n_runs <= 8:
+        return _tally(_HALF_PAGE, 1, accumulator(_HALF_PAGE), classes, codes, tag, out, n)
+    if totals.n_runs <= 16:
+        return _tally(_PAGE, 1, accumulator(_PAGE), classes, codes, tag, out, n)
+    n_pages = (totals.n_runs + 15) >> 4
+    left = at(classes.lanes, N_BINS * classes.max_tallied)  # Past those of the codes.
+    return _tally(_PAGE, n_pages, left, classes, codes, tag, out, n)

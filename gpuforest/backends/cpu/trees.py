@@ -2,216 +2,193 @@
 
 import threading
 from collections import deque
-from collections.abc import Generator
-from concurrent.futures import Future
-from typing import Any, NamedTuple
+from collections.abc import Generator, Iterator
+from concurrent.futures import CancelledError, Future
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from gpuforest.backends.cpu import grow as loop
-from gpuforest.backends.cpu.bootstrap import Sampler, fill_entries, fill_samples
-from gpuforest.backends.cpu.histogram import STRIDE, new_block
-from gpuforest.backends.cpu.statistics import BY_CLASS, BY_COUNT, BY_ROW, PACKED, WIDE, Weights
-from gpuforest.backends.cpu.workspace import SPARE_ENTRIES, new_job, new_workspace
+from gpuforest.backends.cpu.grow import NO_PARENT, PENDING, PROGRESS, Agenda, grow, settle_rows
+from gpuforest.backends.cpu.histogram import Block
+from gpuforest.backends.cpu.samples import Sample, SampleMaker
+from gpuforest.backends.cpu.siblings import build_all, count_slots
+from gpuforest.backends.cpu.statistics import RowSet, Scale
+from gpuforest.backends.cpu.workspace import Growth, Workspace, new_growth, new_workspace
 from gpuforest.backends.growth import cut_into_trees, plan_growth
 from gpuforest.backends.protocol import Rules, Table, Targets
-from gpuforest.backends.sampling import balancing_weights
-from gpuforest.core.arrays import plain
-from gpuforest.core.constants import ENTRY
+from gpuforest.core.arrays import Integers, Records, Seeds
 from gpuforest.core.intrinsics import at, pointers
 from gpuforest.core.jit import compiled
 from gpuforest.core.threads import Pool, spans
 from gpuforest.model.tree import TREE_DTYPES, Tree, TreeArrays
 
-_NO_ROWS = np.empty(0, np.uint32)
 _SHARED_ROWS = 4096  # Under this many rows, handing a node to another thread gains nothing.
 _SHARED_DEPTH = 64
 _BATCH_ROWS = 2**15  # Small trees are grown this many rows to a call, to spare the interpreter.
 
 
-class _Sample(NamedTuple):
-    """The rows of one tree, or of several end to end."""
+class _Roots(NamedTuple):
+    """Nodes of a sample to grow trees from. A single one may bring its histograms."""
 
-    weights: Weights
-    buffers: tuple[Any, Any]
-    roots: Any
+    sample: Sample
+    nodes: Records
+    hists: Integers | None = None
 
 
 class _Fork(NamedTuple):
     """A branch whose subtrees are grown as tasks of their own."""
 
-    branch: Any
-    children: list[Future[Any]]
+    branch: Records
+    children: "list[Future[_Fork | Tree]]"
 
 
-@compiled
-def _root_frame(job: Any, weights: Weights, entries: Any, n: int) -> Any:
-    return loop.settle_frame(pointers(job), pointers(weights), pointers(entries), n, (0.0, 0.0))[0]
-
-
-@compiled
-def _root_histograms(arrays: Any, frame: Any, start: int, stop: int, hist: Any) -> None:
-    job, block, weights = pointers(arrays[0]), pointers(arrays[1]), pointers(arrays[2])
-    rows = at(pointers(arrays[3]), 2 * start), stop - start
-    loop.keep_histograms(PACKED, job, block, weights, frame, rows, pointers(hist))
-
-
-def _join(branch: Any, left_tree: Tree, right_tree: Tree) -> Tree:
-    branch["left_leaves"] = left_tree.n_leaves
-    left, right = left_tree.arrays, right_tree.arrays
-    if len(left.first):
-        right = right._replace(first=right.first[1:] + left.first[-1])
-    left = left._replace(branches=np.concatenate([branch, left.branches]))
-    pairs: Any = zip(left, right, strict=True)
-    return TreeArrays._make(map(np.concatenate, pairs)).as_tree()
-
-
-class Grower:
+class CpuGrower:
     def __init__(self, table: Table, targets: Targets, rules: Rules, n_threads: int) -> None:
         self.table, self.n_threads = table, n_threads
         self.plan = plan_growth(table, targets, rules)
-        self.job = new_job(table, self.plan)
-        self.y = plain(targets.y)
-        self.balance = targets.balance
-        self.weights = Weights(BY_COUNT, np.empty(0))
-        if targets.weights is not None:
-            self.weights = Weights(BY_ROW, plain(targets.weights))
-        self.sampler = None if targets.bootstrap is None else Sampler(targets.bootstrap)
-        # A small sample is sorted rather than counted, so that its cost does not follow the table.
-        self.is_sparse = self.sampler is not None and 16 * self.plan.n_draws < table.n_rows
+        self.growth = new_growth(table, self.plan)
+        self.samples = SampleMaker(targets, self.plan)
+        # Even one thread is a pool: the caller's then only waits, and so hears Ctrl-C.
+        self.pool = Pool(n_threads, "gpuforest")
         self.local = threading.local()
 
-    def trees(self, seeds: NDArray[np.uint64]) -> Generator[Tree, None, None]:
-        # Trees that would leave threads idle at the end are shared out, if they are large.
-        n_shared = len(seeds) % self.n_threads if len(seeds) < 8 * self.n_threads else 0
-        n_whole = len(seeds) - (n_shared if self.plan.n_draws > 2 * _SHARED_ROWS else 0)
-        most = 1 if self.balance or self.is_sparse else max(1, _BATCH_ROWS // self.plan.n_draws)
-        # Even one thread is a pool: the caller's then only waits, and so hears Ctrl-C.
-        pool = Pool(self.n_threads, "gpuforest")
+    def trees(self, seeds: Seeds) -> Generator[Tree, None, None]:
+        """Call it once. Trees that would leave threads idle at the end are shared, if large."""
+        shares = len(seeds) < 8 * self.n_threads and self.plan.n_draws > 2 * _SHARED_ROWS
+        n_whole = len(seeds) - (len(seeds) % self.n_threads if shares else 0)
         try:
-            ahead: deque[Future[list[Tree]]] = deque()  # Bounded: unpruned trees must not pile up.
-            for start, stop in spans(n_whole, self.n_threads, 1, most) if n_whole else ():
-                ahead.append(pool.submit(self._whole_trees, seeds[start:stop]))
-                if len(ahead) > 2 * self.n_threads:
-                    yield from ahead.popleft().result()
-            while ahead:
-                yield from ahead.popleft().result()
+            yield from self._whole_trees(seeds[:n_whole])
             for index in range(n_whole, len(seeds)):
-                yield self._shared_tree(pool, seeds[index : index + 1])
+                yield self._shared_tree(seeds[index : index + 1])
         finally:
-            self.job.cancelled[0] = 1
-            pool.close()
+            self.growth.is_cancelled[0] = 1
+            self.pool.close()
 
-    def _scratch(self, name: str, size: int) -> Any:
-        """This thread's array of that name, kept from tree to tree to spare page faults."""
-        if len(getattr(self.local, name, ())) < size:
-            setattr(self.local, name, np.empty(size, np.int64))
-        return getattr(self.local, name)[:size]
+    def _whole_trees(self, seeds: Seeds) -> Iterator[Tree]:
+        most = max(1, _BATCH_ROWS // self.plan.n_draws) if self.samples.takes_many else 1
+        ahead: deque[Future[list[Tree]]] = deque()  # Bounded: unpruned trees must not pile up.
+        for start, stop in spans(len(seeds), self.n_threads, 1, most) if len(seeds) else ():
+            ahead.append(self.pool.submit(self._draw_and_grow, seeds[start:stop]))
+            if len(ahead) > 2 * self.n_threads:
+                yield from ahead.popleft().result()
+        while ahead:
+            yield from ahead.popleft().result()
 
-    def _sample(self, seeds: NDArray[np.uint64]) -> _Sample:
-        order, n_rows, n_draws = self.plan.order, self.table.n_rows, self.plan.n_draws
-        size = 2 * (min(n_rows, n_draws) * len(seeds) + SPARE_ENTRIES)
-        even, odd = self._scratch("even", size), self._scratch("odd", size)
-        rows, starts = _NO_ROWS if order is None else order, np.zeros(len(seeds) + 1, np.int64)
-        if self.sampler is None:
-            starts[1:] = n_draws * np.arange(1, len(starts))
-            for start in starts[:-1]:
-                fill_entries(rows, _NO_ROWS, self.y, even[2 * start :])
-        elif self.is_sparse:
-            rows, counts = np.unique(self.sampler.draw(seeds[0]), return_counts=True)
-            if order is not None:
-                by_class = np.argsort(self.y[rows].astype(np.uint16), kind="stable")
-                rows, counts = rows[by_class], counts[by_class]
-            starts[1] = fill_entries(rows, _NO_ROWS, self.y, even)
-            even.view(ENTRY)["count"][: len(rows)] = counts
-        else:
-            odd = self._scratch("odd", max(size, n_rows // 2 + 1))  # Free for now to count in.
-            room = even, odd.view(np.uint32)[:n_rows], np.empty(4096, np.uint32)
-            table, rota = self.sampler.table, self.sampler.rota
-            fill_samples((table, n_draws), rota, seeds, rows, self.y, room, starts)
-        weights = self.weights
-        if self.balance:
-            entries = even.view(ENTRY)[: starts[1]]
-            draws = np.bincount(entries["y"].astype(np.intp), entries["count"])
-            weights = Weights(BY_CLASS, balancing_weights(draws.astype(np.int64)))
-        roots = np.zeros(len(seeds), loop.PENDING)
-        roots["start"], roots["stop"], roots["key"] = starts[:-1], starts[1:], ~seeds
-        return _Sample(weights, (even, odd), roots)
+    def _draw_and_grow(self, seeds: Seeds) -> list[Tree]:
+        return self._cut_apart(*self._grow(self._draw(seeds)))
 
-    def _new_arrays(self, roots: Any) -> TreeArrays:
+    def _shared_tree(self, seeds: Seeds) -> Tree:
+        root = self.pool.submit(self._draw, seeds).result()  # In buffers that a thread has anyway.
+        if count_slots(self.plan, self.table.n_features):
+            root = self._with_histograms(root)
+        return _collect(self.pool.submit(self._grow_or_fork, root))
+
+    def _draw(self, seeds: Seeds) -> _Roots:
+        sample, nodes = self.samples.make(seeds), np.zeros(len(seeds), PENDING)
+        nodes["start"], nodes["stop"], nodes["key"] = sample.starts[:-1], sample.starts[1:], ~seeds
+        return _Roots(sample, nodes)
+
+    def _with_histograms(self, root: _Roots) -> _Roots:
+        """Each thread adds up a tile of the rows."""
+        scale = _root_scale(self.growth, root.sample, root.nodes)
+        root.nodes["centre"], root.nodes["unit"] = scale.centre, scale.unit
+
+        def add_tile(start: int, stop: int) -> Integers:
+            work = self._workspace()
+            hists = np.empty(work.kept.n_words, np.int64)
+            _add_tile(self.growth, root.sample, scale, start, stop, work.block, hists)
+            return hists
+
+        tiles = spans(int(root.sample.starts[1]), self.n_threads, _SHARED_ROWS)
+        parts = [self.pool.submit(add_tile, start, stop) for start, stop in tiles]
+        hists = parts.pop().result()
+        while parts:
+            hists += parts.pop().result()
+        return root._replace(hists=hists)
+
+    def _grow_or_fork(self, root: _Roots) -> _Fork | Tree:
+        """Of a large subtree, grow only the first branch, and leave its children to the pool."""
+        node, least = (
+            root.nodes[0],
+            max(_SHARED_ROWS, root.sample.starts[1] // (6 * self.n_threads)),
+        )
+        forks = node["stop"] - node["start"] > least and node["depth"] < _SHARED_DEPTH
+        arrays, agenda = self._grow(root, n_steps=1 if forks else -1)
+        if not agenda.progress[0]["n_pending"]:
+            return self._cut_apart(arrays, agenda)[0]
+        kept, children = self._workspace().kept, []
+        for place in (1, 0):  # The left child is on top.
+            child = agenda.stack[place : place + 1]
+            hists = kept.hists[kept.slots[place]].copy() if child["is_kept"] else None
+            children.append(_Roots(root.sample, child, hists))
+        tasks = [self.pool.submit(self._grow_or_fork, child) for child in children]
+        return _Fork(arrays.branches[:1].copy(), tasks)
+
+    def _workspace(self) -> Workspace:
+        if not hasattr(self.local, "workspace"):
+            self.local.workspace = new_workspace(self.table, self.plan)
+        return self.local.workspace
+
+    def _grow(self, roots: _Roots, n_steps: int = -1) -> tuple[TreeArrays, Agenda]:
+        work, arrays = self._workspace(), self._new_arrays(roots.nodes)
+        roots.nodes["parent"], roots.nodes["is_kept"] = NO_PARENT, roots.hists is not None
+        if roots.hists is not None:
+            work.kept.hists[work.kept.slots[0]] = roots.hists
+        agenda = Agenda(roots.nodes, np.empty(64, PENDING), np.zeros(1, PROGRESS))
+        while True:
+            grow(self.growth, work, roots.sample, arrays, agenda, n_steps)
+            if self.growth.is_cancelled[0]:
+                raise CancelledError
+            if agenda.progress[0]["n_pending"] < len(agenda.stack):
+                return arrays, agenda
+            agenda = agenda._replace(stack=np.concatenate([agenda.stack, agenda.stack]))
+
+    def _lengths(self, n_leaves: int, n_shares: int) -> dict[str, int]:
+        """Of the arrays of trees that lie end to end."""
+        by_leaf = dict.fromkeys(("branches", "n_rows", "weight"), n_leaves)
+        if self.plan.n_classes:
+            return by_leaf | dict(value=n_shares, variance=0, first=n_leaves + 1, label=n_shares)
+        return by_leaf | dict(value=n_leaves, variance=n_leaves, first=0, label=0)
+
+    def _new_arrays(self, roots: Records) -> TreeArrays:
         """Room for the largest trees that could grow. Pages that stay unused cost nothing."""
-        rules, n_classes = self.plan.rules, self.plan.n_classes
-        n_rows, depth = int(roots["stop"][-1] - roots["start"][0]), int(roots["depth"][0])
-        n = len(roots) << min(rules.max_depth - depth, 32)
-        n = min(n, n_rows // rules.min_samples_leaf + len(roots))
-        n_items = min(n_rows, n * n_classes)
-        sizes = (n, n, n, n_items, 0, n + 1, n_items) if n_classes else (n, n, n, n, n, 0, 0)
-        arrays = TreeArrays._make(map(np.empty, sizes, TREE_DTYPES.values()))
+        rules, n_rows = self.plan.rules, int(roots["stop"][-1] - roots["start"][0])
+        n_leaves = len(roots) << min(rules.max_depth - int(roots["depth"][0]), 32)
+        n_leaves = min(n_leaves, n_rows // rules.min_samples_leaf + len(roots))
+        lengths = self._lengths(n_leaves, min(n_rows, n_leaves * self.plan.n_classes))
+        arrays = TreeArrays(**{name: np.empty(n, TREE_DTYPES[name]) for name, n in lengths.items()})
         arrays.first[:1] = 0
         return arrays
 
-    def _grow(self, sample: _Sample, roots: Any, hist: Any = None, steps: int = -1) -> Any:
-        """The roots' trees; or if steps run out, the first branch and its children."""
-        if not hasattr(self.local, "workspace"):
-            self.local.workspace = new_workspace(self.table, self.plan, self.job)
-        work, classes = self.local.workspace
-        work.ranks.state[:] = 0
-        kept = work.kept.reshape(self.job.n_kept, self.table.n_features * STRIDE * 2)
-        roots["parent"], roots["is_kept"] = -1, hist is not None
-        if hist is not None:
-            kept[work.slots[0]] = hist
-        out: Any = self._new_arrays(roots)
-        arrays = self.job, work, sample.weights, *sample.buffers, out
-        zero = PACKED if self.plan.packed else WIDE
-        stack, progress = np.empty(64, loop.PENDING), np.zeros(6, np.int64)
-        loop.grow(zero, classes, arrays, roots, stack, progress, steps)
-        while progress[loop.N_PENDING] == len(stack):
-            stack = np.concatenate([stack, stack])
-            loop.grow(zero, classes, arrays, roots, stack, progress, steps)
-        if self.job.cancelled[0]:
-            return []
-        if progress[loop.N_PENDING]:
-            hists = [kept[work.slots[i]].copy() if stack[i]["is_kept"] else None for i in (1, 0)]
-            return out.branches[:1].copy(), [(stack[1:2], hists[0]), (stack[:1], hists[1])]
-        n = int(progress[loop.N_LEAVES])
-        n_items = int(out.first[n]) if self.plan.n_classes else n
-        for array, size in zip(out, (n, n, n, n_items, n, n + 1, n_items), strict=True):
-            array.resize(min(size, len(array)), refcheck=False)
-        return cut_into_trees(out, roots["first_leaf"].tolist())
+    def _cut_apart(self, arrays: TreeArrays, agenda: Agenda) -> list[Tree]:
+        n_leaves = int(agenda.progress[0]["n_leaves"])
+        n_shares = int(arrays.first[n_leaves]) if self.plan.n_classes else 0
+        for name, length in self._lengths(n_leaves, n_shares).items():
+            getattr(arrays, name).resize(length, refcheck=False)
+        return cut_into_trees(arrays, agenda.roots["first_leaf"].tolist())
 
-    def _whole_trees(self, seeds: NDArray[np.uint64]) -> list[Tree]:
-        sample = self._sample(seeds)
-        return self._grow(sample, sample.roots)
 
-    def _shared_tree(self, pool: Pool, seeds: NDArray[np.uint64]) -> Tree:
-        sample = pool.submit(self._sample, seeds).result()  # In buffers that a thread has anyway.
-        n, hist = int(sample.roots["stop"][0]), None
-        if self.job.n_kept:
-            frame = _root_frame(self.job, sample.weights, sample.buffers[0], n)
-            sample.roots["centre"], sample.roots["unit"] = frame.centre, frame.unit
+def _collect(task: Future[_Fork | Tree]) -> Tree:
+    grown = task.result()
+    if not isinstance(grown, _Fork):
+        return grown
+    left, right = (_collect(child).arrays for child in grown.children)
+    grown.branch["left_leaves"] = len(left.n_rows)
+    left = left._replace(branches=np.concatenate([grown.branch, left.branches]))
+    if len(left.first):
+        right = right._replace(first=right.first[1:] + left.first[-1])
+    return TreeArrays._make(map(np.append, left, right)).as_tree()
 
-            def tile(span: tuple[int, int]) -> Any:
-                part = np.empty(self.table.n_features * STRIDE * 2, np.int64)
-                arrays = self.job, new_block(), sample.weights, sample.buffers[0]
-                _root_histograms(arrays, frame, *span, part)
-                return part
 
-            tiles = [pool.submit(tile, span) for span in spans(n, self.n_threads, _SHARED_ROWS)]
-            hist = sum(tiles.pop().result() for _ in range(len(tiles)))
+@compiled
+def _root_scale(growth: Growth, sample: Sample, root: Records) -> Scale:
+    rows, _ = settle_rows(pointers(growth), pointers(sample), root[0])
+    return rows.scale
 
-        def task(node: Any, hist: Any) -> Any:
-            size, depth = node["stop"][0] - node["start"][0], node["depth"][0]
-            is_large = size > max(_SHARED_ROWS, n // (6 * self.n_threads))
-            result = self._grow(sample, node, hist, 1 if is_large and depth < _SHARED_DEPTH else -1)
-            if isinstance(result, list):
-                return result
-            return _Fork(result[0], [pool.submit(task, *child) for child in result[1]])
 
-        def collect(future: Future[Any]) -> Tree:
-            result = future.result()
-            if isinstance(result, list):
-                return result[0]
-            return _join(result.branch, *map(collect, result.children))
-
-        return collect(pool.submit(task, sample.roots, hist))
+@compiled
+def _add_tile(
+    growth: Growth, sample: Sample, scale: Scale, start: int, stop: int, block: Block, out: Integers
+) -> None:
+    rows = RowSet(at(pointers(sample.even), start), stop - start, pointers(sample.weights), scale)
+    build_all(growth.kind, pointers(growth.table), rows, pointers(block), pointers(out))

@@ -1,63 +1,102 @@
 """Finding leaves in trees as they are stored. CUDA twin: kernels/predict.cu.
 
 Many walkers take a step each in turn, with no jump that depends on the data, and each sends for
-its next branch a whole round before it needs it. A walker is four words: its branch's address,
-its row's address, its leaf so far, and the number of leaves in reach.
+its next branch a whole round before it needs it.
 """
 
-from typing import Any
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from gpuforest.backends.cpu.matrix import Values
-from gpuforest.core.intrinsics import Pointer, at, pick, pointer_to, prefetch, rarely
+from gpuforest.backends.cpu.matrix import MatrixView
+from gpuforest.backends.cpu.records import Branch, TreeAddresses, dtype_of
+from gpuforest.core.arrays import Integers
+from gpuforest.core.constants import BRANCH
+from gpuforest.core.intrinsics import (
+    Pointer,
+    as_int,
+    at,
+    pick,
+    pointer_to,
+    pointers,
+    prefetch,
+    rarely,
+)
 from gpuforest.core.jit import inlined, inner
 
+
+class Walker(Protocol):
+    branch: int  # An address, as is the row.
+    row: int
+    leaf: int  # The first of those in reach.
+    n_in_reach: int
+
+
+class Walk(NamedTuple):
+    """Scratch, N_WALKERS long."""
+
+    walkers: Pointer[Walker]
+    walking: Pointer[int]  # The numbers of those still under way.
+    next_round: Pointer[int]
+    ends: Pointer[int]  # This and the rest are the caller's.
+    rows: Pointer[int]
+    leaves: Pointer[int]
+
+
 N_WALKERS = 128  # Their rows and branches should fit the first-level cache.
-WALK_WORDS = 6 * N_WALKERS  # The walkers, and two lists of those still walking.
+_WALKER, _BRANCH_BYTES = dtype_of(Walker), BRANCH.itemsize
+WALK_SHAPE = 5 + _WALKER.itemsize // 8, N_WALKERS
 
 
 @inlined
-def start_walker(words: Pointer, i: int, tree: Any, values: Values, row: int) -> None:
-    own = at(words, 4 * i)
-    own[0], own[1] = tree.branches, values.address + row * values.row_stride
-    own[2], own[3] = 0, tree.n_leaves
+def lay_out(words: Integers) -> Walk:
+    """In one array of WALK_SHAPE, since more would slow the prediction of a single row."""
+    walkers: Pointer[Walker] = pointer_to(words.ctypes.data + 5 * words.strides[0], _WALKER)
+    a, n = pointers(words), N_WALKERS
+    return Walk(walkers, a, at(a, n), at(a, 2 * n), at(a, 3 * n), at(a, 4 * n))
 
 
 @inlined
-def leaf_of(words: Pointer, i: int) -> int:
-    return words[4 * i + 2]
+def start_walker(walker: Walker, tree: TreeAddresses, matrix: MatrixView, row: int) -> None:
+    walker.branch, walker.row = tree.branches, matrix.address + row * matrix.row_stride
+    walker.leaf, walker.n_in_reach = 0, tree.n_leaves
 
 
 @inlined
-def _walk(dtype: Any, stride: int, words: Pointer, n_walkers: int) -> None:
-    walking, next_round, n = at(words, 4 * N_WALKERS), at(words, 5 * N_WALKERS), 0
+def _step(dtype: type[np.floating], stride: int, walker: Walker) -> bool:
+    """Returns whether it has further to go."""
+    branches: Pointer[Branch] = pointer_to(walker.branch, BRANCH)
+    test, on_left = as_int(branches[0].test), as_int(branches[0].left_leaves)
+    value: float = np.float64(pointer_to(walker.row + (test >> 1) * stride, dtype)[0])
+    if rarely(value != value):
+        value = -np.inf if test & 1 else np.nan
+    goes_left = value <= branches[0].threshold
+    n_skipped = pick(goes_left, 1, on_left)
+    prefetch(branches, n_skipped)
+    walker.branch += n_skipped * _BRANCH_BYTES
+    walker.leaf += pick(goes_left, 0, on_left)
+    walker.n_in_reach = pick(goes_left, on_left, walker.n_in_reach - on_left)
+    return walker.n_in_reach > 1
+
+
+@inlined
+def _walk_all(dtype: type[np.floating], stride: int, walk: Walk, n_walkers: int) -> None:
+    walking, next_round, n = walk.walking, walk.next_round, 0
     for i in range(n_walkers):
-        walking[n] = 4 * i
-        n += words[4 * i + 3] > 1
+        walking[n] = i
+        n += walk.walkers[i].n_in_reach > 1
     while n:
         n_next = 0
-        for i in range(n):
-            place = walking[i]
-            own = at(words, place)
-            branch, fields = own[0], pointer_to(own[0], np.uint32)
-            test, on_left = np.int64(fields[2]), np.int64(fields[3])
-            value: Any = np.float64(pointer_to(own[1] + (test >> 1) * stride, dtype)[0])
-            if rarely(value != value):
-                value = -np.inf if test & 1 else np.nan
-            goes_left = value <= pointer_to(branch, np.float64)[0]
-            branch += 16 * pick(goes_left, 1, on_left)
-            prefetch(pointer_to(branch, np.uint8), 0)
-            reach = pick(goes_left, on_left, own[3] - on_left)
-            own[0], own[2], own[3] = branch, own[2] + pick(goes_left, 0, on_left), reach
-            next_round[n_next] = place
-            n_next += reach > 1
+        for k in range(n):
+            i = next_round[n_next] = walking[k]
+            n_next += _step(dtype, stride, walk.walkers[i])
         n, walking, next_round = n_next, next_round, walking
 
 
 @inner
-def walk(values: Values, words: Pointer, n_walkers: int) -> None:
-    if values.is_double:
-        _walk(np.float64, values.feature_stride, words, n_walkers)
+def walk_all(matrix: MatrixView, walk: Walk, n_walkers: int) -> None:
+    """Take the first walkers to their leaves."""
+    if matrix.is_double:
+        _walk_all(np.float64, matrix.feature_stride, walk, n_walkers)
     else:
-        _walk(np.float32, values.feature_stride, words, n_walkers)
+        _walk_all(np.float32, matrix.feature_stride, walk, n_walkers)

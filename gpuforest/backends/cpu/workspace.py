@@ -1,140 +1,88 @@
-"""What the growing loops read (a Job), and one thread's scratch memory (a Workspace)."""
+"""What the growing loops read: of the fit, of one thread's memory, and of the node at hand."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest.backends.cpu.classes import MAX_SWEEP, Classes, new_classes
-from gpuforest.backends.cpu.codes import Rules, coded
-from gpuforest.backends.cpu.histogram import STRIDE, Bins, Block, new_block
-from gpuforest.backends.cpu.matrix import Values, values_of
-from gpuforest.backends.cpu.split import Candidates, new_candidates
+from gpuforest.backends.cpu.candidates import Candidates, new_candidates
+from gpuforest.backends.cpu.classes import Classes, new_classes
+from gpuforest.backends.cpu.histogram import CHUNK, STRIDE, Block, new_block
+from gpuforest.backends.cpu.matrix import TableView, view_table
+from gpuforest.backends.cpu.ranks import Subtree, new_subtree
+from gpuforest.backends.cpu.siblings import Kept, new_kept
+from gpuforest.backends.cpu.split import Scorer, scorer_of
+from gpuforest.backends.cpu.statistics import PACKED, WIDE, RowSet, Stat
 from gpuforest.backends.growth import Plan
 from gpuforest.backends.protocol import Table
-from gpuforest.core.arrays import aligned_empty, aligned_zeros
-from gpuforest.core.constants import MISSING_BIN, N_BINS
-
-CHUNK = 32  # Features whose histograms are built together, unless all are kept.
-SPARE_ENTRIES = 32  # After a buffer's last, so that loops can read ahead to prefetch.
-_KEPT_BYTES = 2**25  # Of histograms kept for sibling subtraction, per thread.
+from gpuforest.core.arrays import aligned_zeros
+from gpuforest.core.constants import N_BINS
+from gpuforest.core.intrinsics import Pointer
 
 
-class Columns(NamedTuple):
-    """A table. A bin is *mixed* if it holds more than one value."""
+class Growth(NamedTuple):
+    """A table and a Plan, for compiled code. All threads share it."""
 
-    values: Values
-    bins: Bins
-    low: Any
-    high: Any
-    is_mixed: Any
-    n_mixed: Any
-    widths: Any  # Bins in use, the missing one aside.
-    has_missing: Any
-    identity: Any  # Every feature, in order.
-
-
-class Job(NamedTuple):
-    columns: Columns
-    rules: Rules
-    orders: Any
+    table: TableView
+    kind: Stat
+    scorer: Scorer
+    max_features: int
+    max_depth: int
+    min_samples_split: int
+    orders: Pointer[int]
     n_orders: int
     n_classes: int
     rescale: bool
     sum_scale: float
-    n_kept: int  # Histograms of all features that a thread may keep; 0 for no subtraction.
-    cancelled: Any
-
-
-class Ranks(NamedTuple):
-    """The small subtree at hand. Its rows have ids, and each feature a code for each id."""
-
-    ids: Any  # By place in the subtree, twice over: partitions alternate between the halves.
-    codes: Any
-    state: Any  # See small.py.
-    stats: Any
-    hist: Any  # Zero between uses.
-    doubles: Any
-    singles: Any
-    by_rank: Any
-    keys: Any
-    ranks: Any
+    is_cancelled: Pointer[int]  # One.
 
 
 class Workspace(NamedTuple):
     block: Block
     candidates: Candidates
-    ranks: Ranks
-    hist: Any  # CHUNK histograms; for classes, zero between uses.
-    prefixes: Any  # For classes: CHUNK * 2 sides of prefix statistics, zero between uses.
-    gathered: Any  # For classes: CHUNK columns of bins, by place in the node.
-    own_bins: Any  # By row: one feature binned afresh for the node at hand.
-    lone: Any  # Positions of the features that need that.
-    sides: Any  # Two bytes for each bin, for a partition.
-    kept: Any
-    slots: Any  # Which of the kept histograms belongs to each place on the stack.
+    subtree: Subtree
+    classes: Classes
+    kept: Kept
+    hists: Pointer[int]  # CHUNK histograms; for classes, zero between uses.
+    own_bins: Pointer[int]  # By row: one feature binned afresh for the node at hand.
+    sides: Pointer[int]  # Two bytes for each bin, for a partition.
 
 
-def columns_of(table: Table) -> Columns:
-    low, high = table.low[:, :MISSING_BIN], table.high[:, :MISSING_BIN]
-    is_mixed = table.low < table.high
-    widths = ((low <= high) * np.arange(1, N_BINS, dtype=np.uint8)).max(axis=1).astype(np.int64)
-    return Columns(
-        values_of(table.values),
-        Bins(table.bins, table.n_features),
-        table.low,
-        table.high,
-        is_mixed.view(np.uint8),
-        is_mixed.sum(axis=1),
-        widths,
-        (table.low[:, MISSING_BIN] == 0).view(np.uint8),
-        np.arange(table.n_features, dtype=np.int32),
-    )
+class Node(NamedTuple):
+    """The node being split."""
+
+    rows: RowSet
+    order: Pointer[int]  # Its features, as drawn. A feature's *position* is its index here.
+    start: int  # Of its entries, in the buffer of its depth.
+    depth: int
+    place: int  # On the stack.
+    is_kept: bool  # Whether its parent left it histograms under this scale.
 
 
-def new_job(table: Table, plan: Plan) -> Job:
-    n_kept = min(64, _KEPT_BYTES // (16 * STRIDE * table.n_features))
-    # Subtraction costs all features of the smaller child, about a third of the rows.
-    subtracts = plan.packed and 2 * plan.rules.max_features > table.n_features and n_kept > 2
-    return Job(
-        columns_of(table),
-        coded(plan.rules),
+def new_growth(table: Table, plan: Plan) -> Growth:
+    return Growth(
+        view_table(table),
+        PACKED if plan.packed else WIDE,
+        scorer_of(plan.rules),
+        plan.rules.max_features,
+        plan.rules.max_depth,
+        plan.rules.min_samples_split,
         plan.orders,
         len(plan.orders),
         plan.n_classes,
         plan.rescale,
         plan.sum_scale,
-        n_kept if subtracts else 0,
-        np.zeros(1, np.int64),
+        is_cancelled=np.zeros(1, np.int64),
     )
 
 
-def new_workspace(table: Table, plan: Plan, job: Job) -> tuple[Workspace, Classes | None]:
-    chunk, room = min(CHUNK, plan.rules.max_features), 2 * N_BINS
-    ranks = Ranks(
-        ids=np.zeros(room, np.uint8),
-        codes=np.empty(table.n_features * N_BINS, np.uint8),
-        state=np.empty(table.n_features * 4, np.int64),
-        stats=aligned_zeros(4 * N_BINS),
-        hist=aligned_zeros(4 * N_BINS),
-        doubles=np.zeros(room),
-        singles=np.zeros(room, np.float32),
-        by_rank=np.zeros(room),
-        keys=np.zeros(room, np.uint8),
-        ranks=np.zeros(room, np.uint8),
-    )
-    workspace = Workspace(
+def new_workspace(table: Table, plan: Plan) -> Workspace:
+    return Workspace(
         new_block(),
         new_candidates(),
-        ranks,
-        hist=aligned_zeros(chunk * STRIDE * 4),
-        prefixes=aligned_zeros(chunk * 2 * N_BINS * 4 * plan.by_class),
-        gathered=np.empty(chunk * (MAX_SWEEP + 64) * plan.by_class, np.uint8),
+        new_subtree(table.n_features),
+        new_classes(plan.rules.criterion, plan.n_classes),
+        new_kept(plan, table.n_features),
+        hists=aligned_zeros(min(CHUNK, plan.rules.max_features) * STRIDE * len(WIDE)),
         own_bins=np.empty(table.n_rows, np.uint8),
-        lone=np.empty(CHUNK, np.int64),
         sides=np.empty(2 * N_BINS, np.uint8),
-        kept=aligned_empty(job.n_kept * table.n_features * STRIDE * 2, np.int64),
-        slots=np.arange(job.n_kept),
     )
-    return workspace, new_classes(
-        plan.n_classes, plan.rules.criterion.code
-    ) if plan.by_class else None

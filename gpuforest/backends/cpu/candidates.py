@@ -1,0 +1,67 @@
+"""Listing the cuts to try, from per-bin statistics. CUDA twin: kernels/split.cuh.
+
+A *candidate* is the statistic on the left of a cut, and a *tag*. That holds the feature's position
+in the node's draw, the bin, whether missing values go left and whether the bins are the node's own,
+in that order, so that the lowest tag wins a tie. A function here is given the tag of bin 0 and the
+number of candidates so far, and returns the new number.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuforest.backends.cpu.statistics import Stat
+from gpuforest.backends.cpu.vectors import accumulator, add_to, load, store
+from gpuforest.core.arrays import aligned_empty
+from gpuforest.core.constants import MISSING_BIN
+from gpuforest.core.intrinsics import Pointer, lowest_bit
+from gpuforest.core.jit import inlined, inner
+
+TAG_REBINNED, TAG_MISSING_LEFT, TAG_BIN, TAG_POSITION = 1, 2, 4, 1024
+MAX_CANDIDATES = 2048
+PADDING = 8  # Candidates are scored in whole vectors.
+
+
+class Candidates(NamedTuple):
+    stats: Pointer[int]
+    tags: Pointer[int]
+    gains: Pointer[int]  # As `ordered` integers.
+
+
+def new_candidates(n: int = MAX_CANDIDATES) -> Candidates:
+    return Candidates(*(aligned_empty(words * (n + PADDING), np.int64) for words in (4, 1, 1)))
+
+
+@inlined
+def _list_side(
+    first: Stat, hist: Pointer[int], width: int, tag: int, out: Candidates, n: int
+) -> int:
+    left = accumulator(first)
+    for bin in range(width):
+        store(out.stats, n, add_to(left, 0, load(first, hist, bin)))
+        out.tags[n] = tag + bin * TAG_BIN
+        n += hist[bin * len(first)] != 0  # Every kind starts with its rows.
+    return n
+
+
+@inner
+def list_bins(kind: Stat, hist: Pointer[int], width: int, tag: int, out: Candidates, n: int) -> int:
+    """Add a candidate after each occupied bin, for each side that missing values can take."""
+    n = _list_side(kind, hist, width, tag, out, n)
+    if hist[MISSING_BIN * len(kind)]:
+        n = _list_side(load(kind, hist, MISSING_BIN), hist, width, tag + TAG_MISSING_LEFT, out, n)
+    return n
+
+
+@inlined
+def drain_bins(kind: Stat, hist: Pointer[int], mask: int, tag: int, out: Candidates, n: int) -> int:
+    """As `list_bins` with no missing values and a mask of the occupied bins, which it clears."""
+    left = accumulator(kind)
+    while mask:
+        bin = lowest_bit(mask)
+        mask &= mask - 1
+        store(out.stats, n, add_to(left, 0, load(kind, hist, bin)))
+        store(hist, bin, kind)
+        out.tags[n] = tag + bin * TAG_BIN
+        n += 1
+    return n - 1  # Nothing is right of the last.

@@ -1,0 +1,42 @@
+"""The fields of the shared record types, as compiled code reads and writes them in place."""
+
+from typing import Protocol
+
+import numpy as np
+
+
+def dtype_of(record: type) -> np.dtype[np.void]:
+    """The layout of a record that is declared by its class alone."""
+    return np.dtype(list(record.__annotations__.items()), align=True)
+
+
+class Entry(Protocol):  # constants.ENTRY
+    row: int
+    count: int
+    y: float
+
+
+class Branch(Protocol):  # constants.BRANCH
+    threshold: float
+    test: int
+    left_leaves: int
+
+
+class Cut(Protocol):  # constants.CUT
+    gain: float
+    count: int
+    sum: int
+    weight: int
+    square: int
+    position: int
+    bin: int
+    next_bin: int
+    missing_left: int
+
+
+class TreeAddresses(Protocol):  # An item of Forest.addresses.
+    n_leaves: int
+    branches: int
+    value: int
+    first: int
+    label: int

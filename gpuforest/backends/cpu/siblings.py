@@ -1,0 +1,69 @@
+"""Sibling subtraction: a node keeps its histograms of all features, so that only its smaller
+child needs a pass over its rows. Without it, trees of depth 10 take 1.75 times as long."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuforest.backends.cpu.histogram import STRIDE, Block, Selection, add_rows, clear
+from gpuforest.backends.cpu.matrix import TableView
+from gpuforest.backends.cpu.statistics import PACKED, RowSet, Stat, part_of
+from gpuforest.backends.growth import Plan
+from gpuforest.core.arrays import Integers, aligned_empty
+from gpuforest.core.intrinsics import Pointer, at
+from gpuforest.core.jit import inlined, inner
+
+_KEPT_BYTES = 2**25  # For each thread.
+
+
+class Kept(NamedTuple):
+    """The histograms of the nodes at the lowest `n_places` places of the stack."""
+
+    hists: Integers  # By slot and word.
+    slots: Pointer[int]  # By place.
+    n_places: int
+    n_words: int
+
+
+def count_slots(plan: Plan, n_features: int) -> int:
+    """0 where it would not pay: it costs all features of the smaller child, a third of the rows."""
+    n_slots = min(64, _KEPT_BYTES // (8 * n_features * STRIDE * len(PACKED)))
+    return (
+        n_slots if plan.packed and 2 * plan.rules.max_features > n_features and n_slots > 2 else 0
+    )
+
+
+def new_kept(plan: Plan, n_features: int) -> Kept:
+    n_slots, n_words = count_slots(plan, n_features), n_features * STRIDE * len(PACKED)
+    hists = aligned_empty(n_slots * n_words, np.int64).reshape(n_slots, n_words)
+    return Kept(hists, np.arange(n_slots), max(0, n_slots - 1), n_words)  # One for a last child.
+
+
+@inlined
+def kept_at(kept: Kept, place: int) -> Pointer[int]:
+    return at(kept.hists, kept.slots[place] * kept.n_words)
+
+
+@inner
+def build_all(kind: Stat, table: TableView, rows: RowSet, block: Block, out: Pointer[int]) -> None:
+    if len(kind) == 2:  # No other kind is kept, and this spares compiling it.
+        clear(out, table.n_features * STRIDE * len(kind))
+        add_rows(kind, rows, Selection(table.bins, table.features, table.n_features), block, out)
+
+
+@inlined
+def pass_down(
+    kind: Stat, table: TableView, rows: RowSet, n_left: int, block: Block, kept: Kept, place: int
+) -> None:
+    """Turn the histograms at `place` into the right child's, with the left child's above them.
+
+    `rows` are the node's, once partitioned.
+    """
+    left_is_smaller = 2 * n_left < rows.n
+    larger, smaller = kept_at(kept, place), kept_at(kept, place + 1)
+    start, stop = (0, n_left) if left_is_smaller else (n_left, rows.n)
+    build_all(kind, table, part_of(rows, start, stop), block, smaller)
+    for word in range(kept.n_words):
+        larger[word] -= smaller[word]
+    if not left_is_smaller:
+        kept.slots[place], kept.slots[place + 1] = kept.slots[place + 1], kept.slots[place]
