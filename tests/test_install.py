@@ -108,7 +108,11 @@ def test_tables_work_with_the_lowest_allowed_versions(optional, tmp_path):
     python = new_environment(tmp_path)
     pins = [requirement.replace(">=", "==") for requirement in pinned]
     pip(python, "install", "--only-binary", ":all:", *pins, *floors, "pytest")
-    tests = [*ROOT.glob("tests/test_tables*.py"), "tests/test_dask.py", "tests/test_plot.py"]
+    tests = [
+        *ROOT.glob("tests/tables/test_*.py"),
+        "tests/dask/test_dask.py",
+        "tests/test_plot.py",
+    ]
     pytest_command = python, "-m", "pytest", "-q", "-x", "-p", "no:cacheprovider"
     run(*pytest_command, *tests, cwd=ROOT, NUMBA_CACHE_DIR=tmp_path / "numba")
 

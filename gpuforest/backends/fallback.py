@@ -10,12 +10,7 @@ from numpy.typing import NDArray
 
 from gpuforest.backends.cuda.errors import CudaError, GpuMemoryError
 from gpuforest.backends.protocol import Backend, Bootstrap, Predictor
-from gpuforest.core.arrays import (
-    Array,
-    Floats,
-    Matrix,
-    Seeds,
-)
+from gpuforest.core.arrays import Array, Floats, Matrix, Seeds
 from gpuforest.model.tree import Forest
 
 Result = TypeVar("Result")
@@ -63,8 +58,8 @@ class GuardedPredictor:
     def predict_trees(self, matrix: Matrix) -> Array:
         return self._attempt(lambda predictor: predictor.predict_trees(matrix))
 
-    def apply(self, matrix: Matrix) -> NDArray[np.int32]:
-        return self._attempt(lambda predictor: predictor.apply(matrix))
+    def apply(self, matrix: Matrix, trees: range | None = None) -> NDArray[np.int32]:
+        return self._attempt(lambda predictor: predictor.apply(matrix, trees))
 
     def out_of_bag(
         self, matrix: Matrix, bootstrap: Bootstrap, seeds: Seeds, first_row: int = 0

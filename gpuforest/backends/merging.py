@@ -2,10 +2,7 @@
 
 import numpy as np
 
-from gpuforest.core.arrays import (
-    Floats,
-    Integers,
-)
+from gpuforest.core.arrays import Floats, Integers
 
 _MATERIAL = 0.01
 

@@ -6,16 +6,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuforest.core.arrays import (
-    Array,
-    Features,
-    Floats,
-    Integers,
-    Matrix,
-    Records,
-    Rows,
-    Seeds,
-)
+from gpuforest.core.arrays import Array, Features, Floats, Integers, Matrix, Records, Rows, Seeds
 from gpuforest.core.constants import MISSING_BIN
 from gpuforest.core.criteria import Criterion
 from gpuforest.model.tree import Forest, Tree
@@ -80,7 +71,7 @@ class Nodes(Protocol):
         """Each node's lowest y, highest y and highest weight: (n_nodes, 3)."""
 
     def totals(self, scales: Records) -> Integers:
-        """Each node's count, sum, weight and square under its FRAME: (n_nodes, 4)."""
+        """Each node's count, sum, weight and square under its SCALE: (n_nodes, 4)."""
 
     def best_cuts(self, scales: Records, features: Features, rules: Rules) -> Records:
         """Each node's best CUT; its gain is -inf if there is none."""
@@ -103,8 +94,8 @@ class Predictor(Protocol):
     def predict_trees(self, matrix: Matrix) -> Array:
         """Each tree's leaf: (n_trees, n_rows, n_outputs), where the matrix is."""
 
-    def apply(self, matrix: Matrix) -> NDArray[np.int32]:
-        """The leaf that each row reaches in each tree: (n_trees, n_rows), on the host."""
+    def apply(self, matrix: Matrix, trees: range | None = None) -> NDArray[np.int32]:
+        """The leaf that each row reaches in all or some trees: (n_trees, n_rows), on the host."""
 
     def out_of_bag(
         self, matrix: Matrix, bootstrap: Bootstrap, seeds: Seeds, first_row: int = 0

@@ -9,11 +9,7 @@ from gpuforest.backends.edges import choose_edges, distinct
 from gpuforest.backends.merging import merges_in_float32
 from gpuforest.backends.protocol import Table, is_wide
 from gpuforest.backends.sampling import hashes
-from gpuforest.core.arrays import (
-    Features,
-    Floats,
-    Integers,
-)
+from gpuforest.core.arrays import Features, Floats, Integers
 from gpuforest.core.constants import N_BINS
 from gpuforest.core.threads import run_all
 

@@ -13,9 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest.backends.protocol import Bootstrap
-from gpuforest.core.arrays import (
-    Integers,
-)
+from gpuforest.core.arrays import Integers
 from gpuforest.core.constants import HASH_FIRST, HASH_STEP, N_TURNS
 
 # Expected draws. A hundred trees all draw a row of this many once in 10**11 forests.

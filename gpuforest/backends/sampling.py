@@ -11,11 +11,7 @@ from numpy.typing import NDArray
 from gpuforest.backends import rota
 from gpuforest.backends.cpu.bootstrap import Sampler, fill_hashes
 from gpuforest.backends.protocol import Bootstrap, Targets
-from gpuforest.core.arrays import (
-    Floats,
-    Integers,
-    Seeds,
-)
+from gpuforest.core.arrays import Floats, Integers, Seeds
 from gpuforest.core.constants import N_TURNS, SUM_BITS
 
 

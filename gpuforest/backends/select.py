@@ -14,9 +14,7 @@ from gpuforest.backends import fallback
 from gpuforest.backends.cpu.backend import CpuBackend, CpuPredictor
 from gpuforest.backends.cuda import driver, memory, residents
 from gpuforest.backends.protocol import Backend, Predictor
-from gpuforest.core.arrays import (
-    Matrix,
-)
+from gpuforest.core.arrays import Matrix
 from gpuforest.model.tree import Forest
 
 # Under "auto", a job goes to the GPU from about a second of one core's work, since starting CUDA
@@ -120,13 +118,6 @@ def for_fit(
     return CpuBackend(count_threads(n_jobs))
 
 
-def load(device: str, n_jobs: int | None, backend: Backend, forest: Forest) -> Predictor:
-    """The forest on that back end. Under "auto", the CPU takes over if a GPU fails."""
-    if device != "auto" or backend.name == "cpu":
-        return backend.load(forest)
-    return fallback.GuardedPredictor(backend, CpuBackend(count_threads(n_jobs)), forest)
-
-
 def _can_predict(index: int) -> bool:
     """Examining a GPU that is not there costs more than a small prediction."""
     if time.monotonic() < _refusals.get(index, -math.inf) + _PATIENCE:
@@ -160,5 +151,5 @@ def for_predict(device: str, n_jobs: int | None, matrix: Matrix, forest: Forest)
         if _can_predict(index := _index(device, matrix)):
             return _cuda(index, 1).load(forest)
     elif device == "auto" and _gains_from_gpu(n_visits, forest):
-        return load(device, n_jobs, _cuda(0, 1), forest)
+        return fallback.GuardedPredictor(_cuda(0, 1), CpuBackend(count_threads(n_jobs)), forest)
     return CpuPredictor(forest, 1 if n_visits < 2**13 else count_threads(n_jobs))

@@ -14,9 +14,7 @@ from gpuforest.backends.cuda import driver
 from gpuforest.backends.cuda.layout import SLAB
 from gpuforest.backends.cuda.runtime import Buffer, Gpu
 from gpuforest.backends.quantize import SAMPLE_ROWS
-from gpuforest.core.arrays import (
-    Array,
-)
+from gpuforest.core.arrays import Array
 from gpuforest.core.criteria import Criterion, every_criterion
 from gpuforest.estimators.base import fitted_of
 

@@ -34,7 +34,7 @@ ENTRY = np.dtype([("row", "u4"), ("count", "u4"), ("y", "f8")], align=True)
 
 # How a node turns rows into integers. With u = (y - centre) * unit and W = w * weight_scale,
 # a row adds W, W * u * sum_scale and W * u * u * square_scale, each rounded.
-FRAME = np.dtype(
+SCALE = np.dtype(
     [(name, "f8") for name in ("centre", "unit", "weight_scale", "sum_scale", "square_scale")],
     align=True,
 )

@@ -7,7 +7,7 @@ import numpy as np
 from distributed import Future, Worker, get_worker
 
 from gpuforest.backends import select
-from gpuforest.backends.cpu.backend import CpuBackend
+from gpuforest.backends.cpu.backend import CpuPredictor
 from gpuforest.core.arrays import Floats
 from gpuforest.core.threads import spans
 from gpuforest.dask.crew import Crew
@@ -58,7 +58,8 @@ def fit(crew: Crew, request: Request) -> Fitted:
         for run, part in crew.share(range(len(parts)), submit_span, one_by_one=True):
             predictions[parts[run.start]] = part
         fitted = with_out_of_bag(fitted, job, predictions, parameters.oob_score)
-    return with_targets(fitted, job, CpuBackend(select.count_threads(job.n_jobs)))
+    predictor = CpuPredictor(fitted.forest, select.count_threads(job.n_jobs))
+    return with_targets(fitted, job, lambda trees: predictor.apply(job.matrix, trees))
 
 
 def _trainer(parcel: _Parcel, name: bytes) -> Trainer:

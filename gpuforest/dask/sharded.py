@@ -41,7 +41,7 @@ def fit(crew: Crew, request: Request, shard_rows: int | None) -> Fitted:
     n_shards = _count_shards(n_rows, shard_rows or usual_rows, n_trees, parameters.owner)
 
     # Whatever refers to the whole table is settled here, since a shard cannot know it.
-    rules = parameters.rules(n_rows, n_features, total_weight=0.0)
+    rules = parameters.rules(n_rows, n_features)
     seed = seed_of(parameters.random_state, None)
     settled = replace(
         parameters,

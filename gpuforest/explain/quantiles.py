@@ -10,7 +10,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpuforest.core.arrays import Floats, Integers, Records
-from gpuforest.core.intrinsics import Pointer, at, bit_length, pick, pointer_to, pointers, prefetch
+from gpuforest.core.intrinsics import (
+    Pointer,
+    as_int,
+    at,
+    bit_length,
+    pick,
+    pointer_to,
+    pointers,
+    prefetch,
+)
 from gpuforest.core.jit import compiled, inlined, inner
 from gpuforest.explain.query import Query
 from gpuforest.model.kept_targets import KeptTargets
@@ -92,7 +101,7 @@ def _select(buckets: _Buckets, goal: float, ranks: Pointer, steps: Pointer) -> i
         bucket += sums[other] < least
     # Within the bucket, bisect. Integer weights let those sums run in vector registers.
     scale = 2.0**61 / sums[_N_BUCKETS - 1]
-    needed = np.int64(np.ceil(min((goal - (sums[bucket - 1] if bucket else 0.0)) * scale, 2.0**62)))
+    needed = as_int(np.ceil(min((goal - (sums[bucket - 1] if bucket else 0.0)) * scale, 2.0**62)))
     n, low, high, place = 0, _LOW, 0, heads[bucket]
     while place:
         rank = links[place] & _LOW

@@ -7,10 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuforest.core.arrays import (
-    Floats,
-    Integers,
-)
+from gpuforest.core.arrays import Floats, Integers
 from gpuforest.tables import Schema
 from gpuforest.tables.source import open_table
 from gpuforest.tables.values import NUMBER

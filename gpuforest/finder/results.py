@@ -6,11 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuforest.core.arrays import (
-    Flags,
-    Floats,
-    Integers,
-)
+from gpuforest.core.arrays import Flags, Floats, Integers
 from gpuforest.tables import Schema
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ import numpy as np
 
 from gpuforest.backends.protocol import Nodes
 from gpuforest.core.arrays import Floats, Integers, Records
-from gpuforest.core.constants import FRAME, SUM_BITS
+from gpuforest.core.constants import SCALE, SUM_BITS
 from gpuforest.core.criteria import Criterion, Gains
 
 
@@ -21,7 +21,7 @@ def _power_of_two(bound: np.ndarray, bits: int = SUM_BITS) -> Floats:
 
 
 class Scaling(NamedTuple):
-    """Each node's FRAME, and its total count, sum, weight and square under that."""
+    """Each node's SCALE, and its total count, sum, weight and square under that."""
 
     scales: Records
     totals: Integers
@@ -34,7 +34,7 @@ class Scaling(NamedTuple):
 
     def scores(self, cuts: Records, criterion: Criterion) -> Floats:
         """The children's error for a cut of each node, or for many cuts of a single node."""
-        _, unit, weight_scale, sum_scale, _ = (self.scales[name] for name in FRAME.names or ())
+        _, unit, weight_scale, sum_scale, _ = (self.scales[name] for name in SCALE.names or ())
         assert criterion.children_error is not None
         gains = Gains(cuts["gain"], sum_scale, self.totals[:, 2].astype(np.float64), self.errors())
         scores = criterion.children_error(gains) / weight_scale
@@ -54,7 +54,7 @@ class Scaling(NamedTuple):
 def fit_scales(nodes: Nodes, sizes: Integers, lightest: float | None) -> Scaling:
     """`lightest` is the least weight of any row, or None if rows are not weighted."""
     low, high, heaviest = nodes.extremes().T
-    scales = np.empty(len(sizes), FRAME)
+    scales = np.empty(len(sizes), SCALE)
     midrange = scales["centre"] = (low + high) * 0.5
     unit = scales["unit"] = _power_of_two(np.maximum(high - midrange, midrange - low), 0)
     scales["weight_scale"] = 1.0 if lightest is None else _power_of_two(sizes * heaviest)

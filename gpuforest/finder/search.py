@@ -9,15 +9,7 @@ from numpy.typing import ArrayLike
 from gpuforest import tables
 from gpuforest.backends import fallback, select
 from gpuforest.backends.protocol import Nodes, Rules
-from gpuforest.core.arrays import (
-    Features,
-    Flags,
-    Floats,
-    Integers,
-    Matrix,
-    Records,
-    Rows,
-)
+from gpuforest.core.arrays import Features, Flags, Floats, Integers, Matrix, Records, Rows
 from gpuforest.core.constants import MISSING_WIDE_BIN
 from gpuforest.finder import arguments
 from gpuforest.finder.midpoints import float_widths, midpoints

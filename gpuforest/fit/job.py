@@ -36,6 +36,7 @@ class FitJob(NamedTuple):
     task: Task
     targets: Targets
     rules: Rules
+    min_weight_fraction: float  # Becomes the rules' min_weight_leaf, in the units of growth.
     pruning: Pruning
     max_bins: int
     seed: int
@@ -62,10 +63,8 @@ def prepare(request: Request, task: Task | None = None) -> FitJob:
     if parameters.bootstrap:
         bootstrap = sampling.bootstrap(n_rows, parameters.n_draws(n_rows), weights)
         targets = Targets(y, task.n_classes, bootstrap, balance=parameters.balances_each_tree)
-        total_weight = float(bootstrap.n_draws)
     else:
         targets = Targets(y, task.n_classes, weights=weights)
-        total_weight = float(n_rows if weights is None else weights.sum())
     if earlier and parameters.oob_score:
         warm_start.check_rows(parameters, earlier, matrix, targets)
     if not (trees := range(len(earlier.forest.trees) if earlier else 0, parameters.n_estimators)):
@@ -76,7 +75,8 @@ def prepare(request: Request, task: Task | None = None) -> FitJob:
         matrix=matrix,
         task=task,
         targets=targets,
-        rules=parameters.rules(n_rows, schema.n_features, total_weight),
+        rules=parameters.rules(n_rows, schema.n_features),
+        min_weight_fraction=float(parameters.min_weight_fraction_leaf),
         pruning=parameters.pruning(),
         max_bins=int(parameters.max_bins),
         seed=seed_of(parameters.random_state, earlier),

@@ -1,12 +1,12 @@
 """The step of a fit that records each leaf's targets, for `keep_targets=True`."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from gpuforest.backends import select
 from gpuforest.backends.cpu.bootstrap import Sampler, count_rows
-from gpuforest.backends.protocol import Backend
 from gpuforest.core.threads import run_all
 from gpuforest.fit.fitted import Fitted
 from gpuforest.fit.job import FitJob
@@ -15,8 +15,11 @@ from gpuforest.model.paths import MAX_VISITS
 from gpuforest.model.tree import Tree
 
 
-def with_targets(fitted: Fitted, job: FitJob, backend: Backend) -> Fitted:
-    """Add the targets of the job's trees to an assembled model, if the job asks for that."""
+def with_targets(fitted: Fitted, job: FitJob, apply: Callable[[range], np.ndarray]) -> Fitted:
+    """Add the targets of the job's trees to an assembled model, if the job asks for that.
+
+    `apply` gives the leaves that the job's rows reach in some of the trees.
+    """
     if not job.keep_targets:
         return fitted
     y, bootstrap, weights = job.targets.y, job.targets.bootstrap, job.targets.weights
@@ -40,7 +43,7 @@ def with_targets(fitted: Fitted, job: FitJob, backend: Backend) -> Fitted:
     n_threads, seeds, listed = select.count_threads(job.n_jobs), fitted.seeds, list(kept.trees)
     batch = max(n_threads, MAX_VISITS // len(y))
     for start in job.trees[::batch]:
-        some = fitted.forest.part(start, start + batch)
-        leaves = select.load(job.device, job.n_jobs, backend, some).apply(job.matrix)
-        listed += run_all(record, zip(some.trees, seeds[start:], leaves, strict=False), n_threads)
+        leaves = apply(range(start, min(start + batch, job.trees.stop)))
+        tasks = zip(fitted.forest.trees[start:], seeds[start:], leaves, strict=False)
+        listed += run_all(record, tasks, n_threads)
     return replace(fitted, targets=KeptTargets(kept.values, listed))

@@ -106,7 +106,7 @@ class Parameters:
             )
         return max(1, int(float(size) * n_rows))
 
-    def rules(self, n_rows: int, n_features: int, total_weight: float) -> Rules:
+    def rules(self, n_rows: int, n_features: int) -> Rules:
         def rows(size: float) -> int:
             return int(size) if is_integer(size) else math.ceil(float(size) * n_rows)
 
@@ -117,7 +117,7 @@ class Parameters:
             max_depth=min(int(self.max_depth or MAX_ROWS), int(max_splits), MAX_ROWS),
             min_samples_split=min(max(rows(self.min_samples_split), 2 * min_leaf), MAX_ROWS),
             min_samples_leaf=min(min_leaf, MAX_ROWS // 2 + 1),
-            min_weight_leaf=float(self.min_weight_fraction_leaf) * total_weight,
+            min_weight_leaf=0.0,
         )
 
     def pruning(self) -> Pruning:

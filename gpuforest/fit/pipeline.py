@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -26,7 +27,7 @@ def fit(request: Request) -> Fitted:
     trainer.load(fitted.forest)
     if parameters.oob_score:
         fitted = with_out_of_bag(fitted, job, trainer.out_of_bag(fitted), parameters.oob_score)
-    return with_targets(fitted, job, trainer.backend)
+    return with_targets(fitted, job, partial(trainer.apply, fitted.forest))
 
 
 @contextmanager

@@ -4,12 +4,14 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from typing import NamedTuple
 
+import numpy as np
+
 from gpuforest.backends import fallback, sampling, select
 from gpuforest.backends.protocol import Predictor
 from gpuforest.core.arrays import Floats
 from gpuforest.fit.fitted import Fitted
 from gpuforest.fit.job import FitJob
-from gpuforest.fit.units import units_of
+from gpuforest.fit.units import total_weight, units_of
 from gpuforest.model.prune import NO_PRUNING, prune
 from gpuforest.model.tree import Forest, Tree
 
@@ -66,7 +68,7 @@ class Trainer:
         seeds = sampling.tree_seeds(job.seed, numbers.start, numbers.stop, job.targets.bootstrap)
         trees: dict[int, Tree] = {}
         units = units_of(job.targets)
-        lightest = job.rules.min_weight_leaf / units.weight
+        lightest = job.min_weight_fraction * total_weight(units.targets)
         keep = self.loads and job.pruning == NO_PRUNING and units.are_the_users
         depth = 2 * job.pruning.max_leaves.bit_length() if job.pruning.max_leaves else max_depth
         while pending := [index for index in range(len(seeds)) if index not in trees]:
@@ -88,6 +90,12 @@ class Trainer:
         while True:
             with self._handing_over():
                 return self.backend.load(forest)
+
+    def apply(self, forest: Forest, trees: range) -> np.ndarray:
+        """The leaves that the job's rows reach in some trees."""
+        while True:
+            with self._handing_over():
+                return self.backend.load(forest).apply(self.table.values, trees)
 
     def out_of_bag(self, fitted: Fitted, rows: slice | None = None) -> Floats:
         """The predictions for the job's rows, or for some of them."""

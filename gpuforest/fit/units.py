@@ -41,6 +41,13 @@ def units_of(targets: Targets) -> Units:
     return Units(targets, bool(is_tiny), unit)
 
 
+def total_weight(targets: Targets) -> float:
+    """Of each tree's root."""
+    if targets.bootstrap is not None:
+        return float(targets.bootstrap.n_draws)
+    return float(len(targets.y) if targets.weights is None else targets.weights.sum())
+
+
 def _common_unit(weights: Floats) -> float:
     """The largest number of which all weights are whole multiples, or 1 if there is none.
 

@@ -14,7 +14,7 @@ _LEAST_NORMAL, _INFINITY = 0x00800000, 0x7F800000  # The bits of those float32 v
 
 
 @inlined
-def last_alike(single: np.float32, below: int) -> float:
+def last_alike(single: np.float32, below: int | np.int64) -> float:
     """The last float64 that rounds to the float32 which is `below` places under `single`."""
     bits = np.int64(np.float32(single).view(np.int32))
     rank = (bits ^ (bits >> 31 & 0x7FFFFFFF)) - (bits >> 31) - below  # Its place, from zero.

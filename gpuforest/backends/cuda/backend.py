@@ -13,14 +13,7 @@ from gpuforest.backends.cuda.runtime import Gpu
 from gpuforest.backends.cuda.trees import CudaGrower
 from gpuforest.backends.protocol import Nodes, Predictor, Rules, Table, Targets, is_wide
 from gpuforest.backends.quantize import quantize
-from gpuforest.core.arrays import (
-    Array,
-    Floats,
-    Integers,
-    Matrix,
-    Rows,
-    Seeds,
-)
+from gpuforest.core.arrays import Array, Floats, Integers, Matrix, Rows, Seeds
 from gpuforest.model.tree import Forest, Tree
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuforest.core import constants
-from gpuforest.core.constants import BRANCH, CUT, ENTRY, FRAME
+from gpuforest.core.constants import BRANCH, CUT, ENTRY, SCALE
 from gpuforest.core.criteria import Criterion, Statistic, every_criterion
 
 # None of these sizes has been tuned on a GPU.
@@ -24,7 +24,7 @@ ROW_WORDS = {PACKED: 2, WIDE: 4, CLASSES: 2}
 COUNTERS = ("N_NODES", "N_TILES", "N_SLABS", "N_SLOTS", "N_SMALL")
 
 NODE = np.dtype(
-    [("scale", FRAME), ("key", "u8")]
+    [("scale", SCALE), ("key", "u8")]
     + [(name, "i8") for name in ("low", "high", "heaviest")]  # Ordered keys.
     + [(name, "i4") for name in ("start", "stop", "tree", "depth", "left_turns")]
     + [(name, "i4") for name in ("first_tile", "first_slab", "slot")],
@@ -37,7 +37,7 @@ CHOICE = np.dtype([("cut", CUT), ("least", "i8"), ("shift", "i4")], align=True)
 RECORDS = {
     "Entry": ENTRY,
     "Branch": BRANCH,
-    "Scale": FRAME,
+    "Scale": SCALE,
     "Cut": CUT,
     "Node": NODE,
     "Choice": CHOICE,

@@ -16,13 +16,7 @@ from gpuforest.backends.cuda.structs import (
     Sorted,
 )
 from gpuforest.backends.protocol import Rules, Table
-from gpuforest.core.arrays import (
-    Features,
-    Floats,
-    Integers,
-    Records,
-    Rows,
-)
+from gpuforest.core.arrays import Features, Floats, Integers, Records, Rows
 from gpuforest.core.constants import CUT, ENTRY, N_BINS
 from gpuforest.core.criteria import Statistic
 

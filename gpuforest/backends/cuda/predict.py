@@ -19,12 +19,7 @@ from gpuforest.backends.cuda.runtime import Buffer, Gpu
 from gpuforest.backends.cuda.structs import DeviceDraws, DeviceMatrix, DeviceTrees
 from gpuforest.backends.cuda.trees import upload_draws
 from gpuforest.backends.protocol import Bootstrap, Predictor
-from gpuforest.core.arrays import (
-    Array,
-    Floats,
-    Matrix,
-    Seeds,
-)
+from gpuforest.core.arrays import Array, Floats, Matrix, Seeds
 from gpuforest.model.tree import Forest
 
 _FEW_ROWS = 2**12  # With fewer, a thread for each would leave most of a GPU idle. Not tuned.
@@ -106,10 +101,10 @@ class CudaPredictor:
             del trees
         return gpu.export(out, shape)
 
-    def apply(self, matrix: Matrix) -> NDArray[np.int32]:
+    def apply(self, matrix: Matrix, trees: range | None = None) -> NDArray[np.int32]:
         matrix = brought_to(self.gpu, matrix)
-        leaves = np.empty((self.n_trees, matrix.shape[0], 1), np.int32)
-        return self._by_tree(matrix, leaves)[..., 0]
+        leaves = np.empty((len(trees or range(self.n_trees)), matrix.shape[0], 1), np.int32)
+        return self._by_tree(matrix, leaves, trees)[..., 0]
 
     def out_of_bag(
         self, matrix: Matrix, bootstrap: Bootstrap, seeds: Seeds, first_row: int = 0
@@ -145,19 +140,19 @@ class CudaPredictor:
         gpu.launch("divide_sums", blocks(len(sums)), sums, len(sums), *divisors)
         return sums
 
-    def _by_tree(self, matrix: Matrix, out: np.ndarray) -> np.ndarray:
+    def _by_tree(self, matrix: Matrix, out: np.ndarray, some: range | None = None) -> np.ndarray:
         """Fill out[tree, row] on the host: with leaf numbers if it holds integers, else values."""
         gpu, width = self.gpu, out.shape[2]
 
         def fill(rows: slice, values: DeviceMatrix) -> None:
-            for listed, trees in self._loaded_parts():
+            for listed, trees in self._loaded_parts(some):
                 found = gpu.zeros(trees.n_trees * values.n_rows * width, out.dtype)
                 outputs = (found, None) if out.dtype == np.int32 else (None, found)
                 self._walk("list_leaves", trees, values, *outputs)
                 out[listed, rows] = gpu.download(found).reshape(trees.n_trees, -1, width)
                 del trees, found
 
-        self._in_chunks(matrix, self._most_trees * width * out.itemsize, fill)
+        self._in_chunks(matrix, min(len(out), self._most_trees) * width * out.itemsize, fill)
         return out
 
     def _walk(
@@ -166,12 +161,20 @@ class CudaPredictor:
         team = 32 if values.n_rows < _FEW_ROWS and trees.n_trees > 1 else 1
         self.gpu.launch(kernel, blocks(values.n_rows * team), trees, values, team, *outputs)
 
-    def _loaded_parts(self) -> Iterator[tuple[slice, DeviceTrees]]:
-        """Each part's place in the forest. Let go of one before asking for the next."""
-        start = 0
+    def _loaded_parts(self, some: range | None = None) -> Iterator[tuple[slice, DeviceTrees]]:
+        """Each part's place among all or some trees. Let go of one before asking for the next."""
+        some, start = some or range(self.n_trees), 0
         for part in self.parts:
-            listed, start = slice(start, start + len(part.trees)), start + len(part.trees)
-            yield listed, part.on_device or upload(self.gpu, part.trees, self.n_classes)
+            first, last = max(some.start - start, 0), min(some.stop - start, len(part.trees))
+            if first < last:
+                listed = slice(start + first - some.start, start + last - some.start)
+                yield listed, self._trees_of(part, first, last)
+            start += len(part.trees)
+
+    def _trees_of(self, part: Part, first: int, last: int) -> DeviceTrees:
+        if (whole := part.on_device) is None:
+            return upload(self.gpu, part.trees[first:last], self.n_classes)
+        return whole._replace(starts=whole.starts[first : last + 1], n_trees=last - first)
 
     def _in_chunks(
         self, matrix: Matrix, bytes_per_row: int, work: Callable[[slice, DeviceMatrix], None]

@@ -13,9 +13,7 @@ from gpuforest.backends.cuda import driver, layout, memory, residents, sources
 from gpuforest.backends.cuda.buffer import Buffer
 from gpuforest.backends.cuda.errors import CudaError
 from gpuforest.backends.cuda.signature import Signature, kernel_names
-from gpuforest.core.arrays import (
-    DeviceArray,
-)
+from gpuforest.core.arrays import DeviceArray
 
 __all__ = ["MAX_GRID", "Buffer", "Gpu"]
 

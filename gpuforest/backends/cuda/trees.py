@@ -16,9 +16,7 @@ from gpuforest.backends.growth import Plan, plan_growth
 from gpuforest.backends.protocol import Bootstrap, Rules, Table, Targets
 from gpuforest.backends.rota import rota_of
 from gpuforest.backends.sampling import balancing_weights
-from gpuforest.core.arrays import (
-    Seeds,
-)
+from gpuforest.core.arrays import Seeds
 from gpuforest.core.constants import BRANCH, ENTRY
 from gpuforest.model.tree import Tree
 

@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 
 from gpuforest import DecisionTreeClassifier
 from gpuforest.tables import ColumnError, ColumnWarning, Encoded, learn
-from tests.test_tables_columns import DAYS, NAN, Y, fit, one, reloaded
+from tests.tables.test_columns import DAYS, NAN, Y, fit, one, reloaded
 
 pytestmark = pytest.mark.filterwarnings("error::gpuforest.tables.ColumnWarning")
 

@@ -74,7 +74,7 @@ threading.Thread(target=late).start()
 @pytest.mark.parametrize("before", ["", "work()"])
 def test_work_goes_on_after_the_main_thread_has_returned(before):
     command = [sys.executable, "-c", LATE + before]
-    done = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, timeout=600)
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, timeout=600)
     lines = done.stdout.splitlines()
     assert (done.stderr, len(lines), len(set(lines))) == (b"", 2 + bool(before), 1)
 

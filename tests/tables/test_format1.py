@@ -14,7 +14,7 @@ import gpuforest
 
 pytestmark = pytest.mark.filterwarnings("ignore:Some inputs do not have OOB")
 
-DATA = Path(__file__).with_name("data")
+DATA = Path(__file__).parents[1] / "data"
 
 
 def table(start=0, stop=120):

@@ -265,7 +265,7 @@ def test_one_chance_pair_of_close_continuous_values_is_no_reason_to_refuse():
 
 @pytest.mark.parametrize("name", ["regressor", "classifier"])
 def test_a_model_of_format_1_exports_rightly_on_float32_and_says_so(name, tmp_path):
-    model = gpuforest.load(Path(__file__).with_name("data") / f"format1_{name}.gpuforest")
+    model = gpuforest.load(Path(__file__).parents[1] / "data" / f"format1_{name}.gpuforest")
     model.save(tmp_path / "again")
     cuts = [each.tree_.threshold[each.tree_.feature == 0] for each in model]
     near = np.concatenate(cuts).astype(np.float32)

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from gpuforest.backends.cuda import driver, matrix, memory
-from tests.test_gpu_work import each_task, make_forest, make_table
+from tests.backends.cuda.test_work import each_task, make_forest, make_table
 
 pytestmark = pytest.mark.filterwarnings("ignore:Some inputs do not have OOB scores")
 
@@ -56,7 +56,7 @@ def test_the_estimate_is_just_above_the_peak_of_a_wide_table(emulator, no_reserv
 
 
 def test_the_manual_gives_the_largest_tables_that_the_estimate_admits():
-    page = (Path(__file__).parents[1] / "docs" / "gpu.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[3] / "docs" / "gpu.md").read_text(encoding="utf-8")
     rows = re.findall(r"(?m)^\| (\d+) \| ([\d.]+) million \| ([\d.]+) million \|$", page)
     assert rows
     for n_features, *millions in rows:

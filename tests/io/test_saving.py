@@ -28,7 +28,7 @@ from gpuforest.model.tree import IN_SET, TREE_DTYPES, Forest
 
 pytestmark = pytest.mark.filterwarnings("ignore:Some inputs do not have OOB")
 
-DATA = Path(__file__).with_name("data")
+DATA = Path(__file__).parents[1] / "data"
 
 
 def table(n=240):

@@ -159,7 +159,7 @@ def test_free_memory_counts_the_pool_that_is_in_use(ask, limit, expected):
 )
 def test_make_installs_the_cupy_that_suits_the_machine(tmp_path, banner, installed, extras):
     for name in ("Makefile", "pyproject.toml"):
-        shutil.copy(Path(__file__).parents[1] / name, tmp_path)
+        shutil.copy(Path(__file__).parents[3] / name, tmp_path)
     (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\necho '| {banner} |'\n")
     (tmp_path / "nvidia-smi").chmod(0o755)
     if installed:

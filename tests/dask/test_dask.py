@@ -33,9 +33,9 @@ from gpuforest import (
 from gpuforest.dask import fit, predict, predict_proba
 from gpuforest.dask.dealing import shards_of
 from gpuforest.tables import ColumnWarning
-from tests.test_tables_labels import CODES, LABELS
+from tests.tables.test_labels import CODES, LABELS
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 
 
 @contextmanager

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from gpuforest.tables import Schema, learn, merge_surveys, survey
-from tests.test_tables import TABLE
+from tests.tables.test_tables import TABLE
 
 
 def schema_of(values):

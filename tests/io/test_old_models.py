@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import gpuforest
-from tests.test_saving import DATA, by_file, by_pickle, fitted, outputs, table
+from tests.io.test_saving import DATA, by_file, by_pickle, fitted, outputs, table
 
 pytestmark = pytest.mark.filterwarnings("ignore:Some inputs do not have OOB")
 

@@ -373,4 +373,4 @@ def test_importing_an_estimator_loads_nothing_that_it_may_not_need():
         "import sys; from gpuforest import RandomForestRegressor; "
         "assert not {'cupy', 'tqdm', 'sklearn.ensemble', 'sklearn.tree'} & sys.modules.keys()"
     )
-    subprocess.run([sys.executable, "-c", script], check=True, cwd=Path(__file__).parents[1])
+    subprocess.run([sys.executable, "-c", script], check=True, cwd=Path(__file__).parents[2])

@@ -260,5 +260,5 @@ def test_device_arrays_are_told_by_their_protocols():
 
 def test_importing_the_runtime_leaves_cupy_alone():
     code = "import sys, gpuforest.backends.cuda.runtime; sys.exit('cupy' in sys.modules)"
-    root = Path(__file__).parents[1]
+    root = Path(__file__).parents[3]
     assert subprocess.run([sys.executable, "-c", code], cwd=root).returncode == 0

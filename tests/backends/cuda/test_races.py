@@ -12,8 +12,8 @@ from gpuforest.backends.cuda.backend import CudaBackend
 from gpuforest.backends.cuda.layout import SLAB
 from gpuforest.backends.protocol import Rules, Targets
 from gpuforest.core.criteria import GINI, SQUARED_ERROR
+from tests.backends.test_backends import run
 from tests.emulator import KernelError
-from tests.test_backends import run
 
 
 def plain(update):

@@ -14,7 +14,7 @@ from gpuforest.backends import sampling
 from gpuforest.core.constants import N_TURNS
 
 pytestmark = pytest.mark.filterwarnings("error:Some inputs do not have OOB scores")
-DATA = Path(__file__).parent / "data"
+DATA = Path(__file__).parents[1] / "data"
 RNG = np.random.default_rng(0)
 X, NOISE = RNG.normal(size=(2000, 4)), RNG.normal(size=2000)
 IS_RARE = np.arange(2000) % 50 == 0
@@ -125,3 +125,11 @@ def test_whole_weights_give_the_same_tree_and_quantiles_at_any_scale(seed):
         assert tree.tree_.weighted_n_node_samples[0] == pytest.approx(whole.sum() * scale)
         found.append(tree.predict_quantiles(X, [0.1, 0.25, 0.5, 0.75]).tobytes())
     assert len(set(found)) == 1
+
+
+@pytest.mark.parametrize("scale", [0.1, 1 / 3, 7e-9, 1e20])
+def test_a_leaf_of_exactly_the_least_weight_is_allowed_at_any_scale(scale):
+    x, weights = np.arange(20.0)[:, None], np.tile([1.0, 3.0], 10)
+    tree = DecisionTreeRegressor(min_weight_fraction_leaf=0.1)
+    expected = tree.fit(x, x[:, 0] ** 2, weights).apply(x)
+    assert np.array_equal(tree.fit(x, x[:, 0] ** 2, weights * scale).apply(x), expected)

@@ -17,8 +17,8 @@ from gpuforest import (
     RandomForestRegressor,
 )
 from tests import oracle
-from tests.test_export import MODELS, fit, table
-from tests.test_predict import rows_beside_thresholds
+from tests.backends.test_predict import rows_beside_thresholds
+from tests.io.test_export import MODELS, fit, table
 
 onnx, runtime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
 onnx_export = pytest.importorskip("gpuforest.io.to_onnx")

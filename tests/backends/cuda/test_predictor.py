@@ -9,8 +9,8 @@ import pytest
 
 from gpuforest.backends.cuda import driver, memory, parts, trees
 from gpuforest.backends.cuda.runtime import Gpu
-from tests.test_gpu_memory import no_collector  # noqa: F401
-from tests.test_gpu_work import each_task, make_forest, make_table
+from tests.backends.cuda.test_memory import no_collector  # noqa: F401
+from tests.backends.cuda.test_work import each_task, make_forest, make_table
 
 pytestmark = pytest.mark.filterwarnings("ignore:Some inputs do not have OOB scores")
 
@@ -145,3 +145,18 @@ def test_threads_predict_while_another_releases(cuda):
 
     with ThreadPoolExecutor(4) as pool:
         assert all(pool.map(use, range(40)))
+
+
+@pytest.mark.parametrize("trees_in_a_part", [2, 128])
+def test_targets_are_kept_from_the_loaded_model_and_rows(emulator, monkeypatch, trees_in_a_part):
+    X, y = make_table(500)
+    options = dict(n_estimators=7, n_jobs=1, ccp_alpha=1e-9)
+    expected = make_forest(keep_targets=True, device="cpu", **options).fit(X, y)
+    monkeypatch.setattr(parts, "_MAX_PART_TREES", trees_in_a_part)
+    monkeypatch.setattr("gpuforest.fit.leaf_targets.MAX_VISITS", 3 * len(X))
+    make_forest(**options).fit(X, y)
+    without = emulator.bytes_up
+    emulator.reset()
+    forest = make_forest(keep_targets=True, **options).fit(X, y)
+    assert emulator.bytes_up == without
+    assert np.array_equal(forest.predict_quantiles(X, 0.3), expected.predict_quantiles(X, 0.3))

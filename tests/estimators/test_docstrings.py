@@ -97,5 +97,5 @@ def test_the_documented_attributes_are_the_fitted_ones(cls):
 def test_the_estimators_work_without_docstrings():
     code = "import gpuforest; print(gpuforest.RandomForestRegressor(3), gpuforest.load.__doc__)"
     command = [sys.executable, "-OO", "-c", code]
-    output = subprocess.check_output(command, cwd=Path(__file__).parents[1], text=True)
+    output = subprocess.check_output(command, cwd=Path(__file__).parents[2], text=True)
     assert output == "RandomForestRegressor(n_estimators=3) None\n"
