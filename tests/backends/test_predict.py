@@ -6,9 +6,9 @@ import pytest
 
 from gpuforest import RandomForestClassifier, RandomForestRegressor
 from gpuforest.backends.cpu import packed, predict
-from gpuforest.backends.cpu.matrix import values_of
-from gpuforest.backends.cpu.walk import N_WALKERS, WALK_WORDS
-from gpuforest.core.intrinsics import pointers
+from gpuforest.backends.cpu.matrix import view_matrix
+from gpuforest.backends.cpu.walk import N_WALKERS, WALK_SHAPE, lay_out
+from gpuforest.core.intrinsics import keep_alive, pointers
 from tests import oracle
 
 
@@ -64,10 +64,14 @@ def test_packed_and_stored_trees_route_rows_beside_thresholds_exactly(
 
 
 @numba.njit
-def count_unsure(nodes, values, n_rows, data, words, leaves):
-    keys = packed.fill_keys(values, 0, n_rows, 1, pointers(data))
-    packed.find_leaves(pointers(nodes), 1, keys, n_rows, pointers(words), pointers(leaves))
-    return np.sum(leaves == packed.UNSURE)
+def count_unsure(nodes, matrix, n_rows, data, words):
+    keys, walk = packed.fill_keys(matrix, 0, n_rows, 1, pointers(data)), lay_out(words)
+    packed.find_leaves(pointers(nodes), 1, keys, 0, n_rows, walk)
+    n_unsure = 0
+    for i in range(n_rows):
+        n_unsure += walk.leaves[i] == packed.UNSURE
+    keep_alive(words)
+    return n_unsure
 
 
 @pytest.mark.parametrize(("step", "plain_midpoints"), [(0.01, False), (1, False), (1, True)])
@@ -77,7 +81,8 @@ def test_rows_on_midpoints_seldom_need_the_slow_walk(step, plain_midpoints):
     forest, rows = model._fitted.forest, grid[1::2]
     if plain_midpoints:
         forest.trees[0].branches["threshold"] = forest.trees[0].branches["threshold"].round(2)
-    nodes = np.empty(2 * forest.trees[0].n_leaves, np.int64)
-    packed.pack_trees(forest.addresses, np.array([0, len(nodes)]), 1, nodes)
-    room = np.zeros(4 * N_WALKERS, np.uint32), *(np.zeros(n, int) for n in (WALK_WORDS, N_WALKERS))
-    assert count_unsure(nodes.view(np.uint32), values_of(rows), len(rows), *room) <= 1
+    n_leaves = forest.trees[0].n_leaves
+    nodes, starts = np.empty(2 * n_leaves, packed.PACKED_NODE), np.array([0, n_leaves])
+    packed.pack(packed.PackedTrees(forest.addresses, starts, 1, nodes, np.empty((0, 1))), 0, 1)
+    room = np.zeros(4 * N_WALKERS, np.uint32), np.zeros(WALK_SHAPE, np.int64)
+    assert count_unsure(nodes, view_matrix(rows), len(rows), *room) <= 1

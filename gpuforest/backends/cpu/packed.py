@@ -53,7 +53,7 @@ class Keys(NamedTuple):
     """Rows as keys. With missing values, a row is followed by its copy for missing-left nodes,
     and `mask` lets through the bit of a node's links which chooses that copy."""
 
-    data: Pointer[int]
+    data: Pointer[np.uint32]
     stride: int
     mask: int
     child_shift: int
@@ -175,7 +175,7 @@ def _convert(
 
 
 @inner
-def _fill(rows: _Cells, out: Pointer[int], stride: int, missing: int) -> bool:
+def _fill(rows: _Cells, out: Pointer[np.uint32], stride: int, missing: int) -> bool:
     """Returns whether any value is missing."""
     if rows.matrix.is_double:
         return _convert(np.float64, 8, rows, out, stride, missing)
@@ -184,7 +184,7 @@ def _fill(rows: _Cells, out: Pointer[int], stride: int, missing: int) -> bool:
 
 @inner
 def fill_keys(
-    matrix: MatrixView, start: int, stop: int, n_features: int, data: Pointer[int]
+    matrix: MatrixView, start: int, stop: int, n_features: int, data: Pointer[np.uint32]
 ) -> Keys:
     """`data` has room for three keys a cell, and for LANES more rows, which are zeroed."""
     rows, bits = _Cells(matrix, start, stop - start, n_features), bit_length(n_features - 1)
@@ -194,17 +194,17 @@ def fill_keys(
         _fill(rows, data, keys.stride, _MISSING_RIGHT)
         _fill(rows, at(data, 1 << bits), keys.stride, _MISSING_LEFT)
     for i in range(LANES * keys.stride):
-        data[rows.n_rows * keys.stride + i] = 0
+        data[rows.n_rows * keys.stride + i] = np.uint32(0)
     return keys
 
 
 @inlined
-def _child(node: PackedNode, keys: Keys, row: Pointer[int], unsure: Pointer[int]) -> int:
+def _child(node: PackedNode, keys: Keys, row: Pointer[np.uint32], unsure: Pointer[int]) -> int:
     least_right, links = node.key, as_int(node.links)
     key = row[links & keys.mask]
     if intrinsics.rarely(key == least_right):
         unsure[0] = UNSURE
-    return (links >> keys.child_shift) + (key > least_right)
+    return (links >> keys.child_shift) + int(key > least_right)
 
 
 @inlined
@@ -212,7 +212,7 @@ def _walk_lanes(
     nodes: Pointer[PackedNode],
     depth: int,
     keys: Keys,
-    row: Pointer[int],
+    row: Pointer[np.uint32],
     ends: Pointer[int],
     unsure: Pointer[int],
 ) -> None:
