@@ -10,15 +10,20 @@ if TYPE_CHECKING:
     from gpuforest.estimators.forest import RandomForestClassifier, RandomForestRegressor
     from gpuforest.estimators.loading import load
     from gpuforest.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
-    from gpuforest.finder.search import Split, SplitFinder, find_best_split
+    from gpuforest.finder.partition import Partition
+    from gpuforest.finder.results import Split, Splits, ThresholdScores
+    from gpuforest.finder.search import SplitFinder, find_best_split
 
 __all__ = [
     "DecisionTreeClassifier",
     "DecisionTreeRegressor",
+    "Partition",
     "RandomForestClassifier",
     "RandomForestRegressor",
     "Split",
     "SplitFinder",
+    "Splits",
+    "ThresholdScores",
     "find_best_split",
     "load",
 ]
@@ -32,7 +37,9 @@ with suppress(RuntimeError):
 _MODULES = {
     **dict.fromkeys(("DecisionTreeClassifier", "DecisionTreeRegressor"), "estimators.tree"),
     **dict.fromkeys(("RandomForestClassifier", "RandomForestRegressor"), "estimators.forest"),
-    **dict.fromkeys(("Split", "SplitFinder", "find_best_split"), "finder.search"),
+    **dict.fromkeys(("SplitFinder", "find_best_split"), "finder.search"),
+    **dict.fromkeys(("Split", "Splits", "ThresholdScores"), "finder.results"),
+    "Partition": "finder.partition",
     "load": "estimators.loading",
 }
 

@@ -42,8 +42,8 @@ struct Sides {
 };
 
 // Sum the window of classes that begins at entry `start`, and return where it stops. Whole block.
-DEVICE i32 sum_window(
-    Scratch& scratch, const Sample& sample, const Rules& rules, const Node& node, i32 feature, OwnBins own,
+template <class Rows> DEVICE i32 sum_window(
+    Scratch& scratch, const Rows& sample, const Rules& rules, const Node& node, i32 feature, OwnBins own,
     i32 start
 ) {
     clear(scratch.hist[warp()]);
@@ -69,7 +69,7 @@ DEVICE i32 sum_window(
     return scratch.window_stop;
 }
 
-DEVICE i32 shift_of(const Sample& sample, const Rules& rules, const Node& node) {
+template <class Rows> DEVICE i32 shift_of(const Rows& sample, const Rules& rules, const Node& node) {
     if (!rules.rescale) return 0;
     i64 total = 0;
     for (u32 i = node.start + thread(); i < (u32)node.stop; i += BLOCK) {
@@ -79,11 +79,11 @@ DEVICE i32 shift_of(const Sample& sample, const Rules& rules, const Node& node) 
 }
 
 // Whole block.
-DEVICE Sides sum_sides(
-    Scratch& scratch, const Sample& sample, const Rules& rules, const Node& node, i32 feature, OwnBins own
+template <class Rows> DEVICE Sides sum_sides(
+    Scratch& scratch, const Rows& sample, const Rules& rules, const Node& node, i32 feature, OwnBins own,
+    bool may_miss
 ) {
     const i32 shift = shift_of(sample, rules, node), bin = thread();
-    const bool may_miss = has_missing(sample.table, feature);
     Sides sides = {{}, {}, {node.stop - node.start, {}}, false, false};
     for (i32 start = node.start, stop; start < node.stop; start = stop) {
         stop = sum_window(scratch, sample, rules, node, feature, own, start);
@@ -114,17 +114,18 @@ DEVICE Sides sum_sides(
     return sides;
 }
 
-// Leaves the feature's best cut in scratch.found. Whole block.
-DEVICE void search_group(
-    Scratch& scratch, const Sample& sample, const Rules& rules, const Node& node, const Group& group,
-    const u64*, bool, Cut*
+// Leaves the feature's best cut in scratch.found. Every cut also goes to all[position][bin][side],
+// if given. Whole block.
+template <class Rows> DEVICE void search_group(
+    Scratch& scratch, const Rows& sample, const Rules& rules, const Node& node, const Group& group,
+    const u64*, bool may_rebin, Cut* all
 ) {
     const i32 feature = group.feature(rules, 0), position = group.position(rules, 0);
     OwnBins own = table_bins();
     Sides sides;
     while (true) {
-        sides = sum_sides(scratch, sample, rules, node, feature, own);
-        if (own.shift >= 0 || __syncthreads_count(sides.is_occupied) != 1) break;
+        sides = sum_sides(scratch, sample, rules, node, feature, own, !may_rebin || has_missing(sample.table, feature));
+        if (!may_rebin || own.shift >= 0 || __syncthreads_count(sides.is_occupied) != 1) break;
         if (!__syncthreads_or(sides.is_occupied && is_mixed(sample.table, feature, thread()))) break;
         own = own_bins(sample, node, feature);
     }
@@ -136,7 +137,9 @@ DEVICE void search_group(
         const f64 here = left.count < sides.total.count ? gain(rules, node.scale, left, sides.total) : no_gain();
         const u32 next_bin = next == BLOCK ? MISSING_WIDE_BIN : next;
         const i32 missing_left = sides.has_missing ? side : -1;
-        if (here > best.gain) best = new_cut(here, left, position, thread(), next_bin, missing_left);
+        const Cut cut = new_cut(here, left, position, thread(), next_bin, missing_left);
+        if (all) all[((i64)position * N_BINS + thread()) * 2 + side] = cut;
+        if (here > best.gain) best = cut;
     }
     if (is_best(best)) scratch.found[0] = {best, own.least, own.shift};
     __syncthreads();

@@ -15,6 +15,8 @@ struct ClassSide {
     i64 weight, purity;
 };
 
+DEVICE f64 no_gain() { return unordered(~INFINITY_KEY); }
+
 template <i32 CODE> struct Gain;
 
 template <> struct Gain<SQUARED_ERROR> {
@@ -31,6 +33,26 @@ template <> struct Gain<STD> {
             return sqrt(greater(side.weight * side.square * square_ratio - side.sum * side.sum, 0.0));
         };
         return 0.0 - (deviation(left) + deviation(right));
+    }
+};
+
+// As in scikit-learn, no side may be all zeros.
+template <> struct Gain<POISSON> {
+    DEVICE static f64 of(const Side& left, const Side& right, const Scale&) {
+        if (!(left.sum > 0.0 && right.sum > 0.0)) return no_gain();
+        const f64 mean = (left.sum + right.sum) / (left.weight + right.weight);
+        const auto part = [=](const Side& side) { return side.weight * deviance(side.sum / (side.weight * mean)); };
+        return part(left) + part(right);
+    }
+};
+
+// Each weight holds l2. A side of no weight has no error.
+template <> struct Gain<NEWTON> {
+    DEVICE static f64 of(const Side& left, const Side& right, const Scale& scale) {
+        if (left.weight > 0.0 && right.weight > 0.0) return Gain<SQUARED_ERROR>::of(left, right, scale);
+        const f64 kept = (left.weight > 0.0 ? left.sum : 0.0) + (right.weight > 0.0 ? right.sum : 0.0);
+        const f64 whole = left.weight + right.weight > 0.0 ? left.sum + right.sum : 0.0;
+        return kept * kept - whole * whole;
     }
 };
 

@@ -10,9 +10,5 @@ KERNEL add_slabs(Sample sample, Rules rules, Level level, u64* slots) {
     const Node& node = level.nodes[level.slab_nodes[slab]];
     if (node.low == node.high) return;
     const Group group = group_of(sample, rules, node, blockIdx.x % count_groups(rules));
-    build(hist, sample, rules, node, span_of(node, slab - node.first_slab, SLAB), group);
-    for (i32 k = 0; k < group.n; k++) {
-        const Stat stat = hist[k].at(thread(), true);
-        if (stat.count) Histogram::add_to_slot(slots + slot_index(rules, node, group.first + k, thread()), stat);
-    }
+    add_slab(hist, sample, rules, node, slab - node.first_slab, group, slots);
 }

@@ -87,8 +87,8 @@ DEVICE i64 slot_index(const Rules& rules, const Node& node, i32 k, i32 bin) {
 
 // Add a span of a node's entries to n histograms. `read_bins(row, bins)` gives a row's n bins.
 // The TEAM that calls it is a block or a warp.
-template <i32 TEAM, class Read>
-DEVICE void add_rows(Histogram* hist, i32 n, const Sample& sample, const Node& node, Span rows, Read read_bins) {
+template <i32 TEAM, class Rows, class Read>
+DEVICE void add_rows(Histogram* hist, i32 n, const Rows& sample, const Node& node, Span rows, Read read_bins) {
     const Scale scale = node.scale;
 #pragma unroll 1
     for (u32 i = rows.start + thread() % TEAM; i < (u32)rows.stop; i += TEAM) {
@@ -100,8 +100,8 @@ DEVICE void add_rows(Histogram* hist, i32 n, const Sample& sample, const Node& n
 }
 
 // Fill hist[k] for each feature of the group. Whole block.
-DEVICE void build(
-    Histogram* hist, const Sample& sample, const Rules& rules, const Node& node, Span rows, const Group& group
+template <class Rows> DEVICE void build(
+    Histogram* hist, const Rows& sample, const Rules& rules, const Node& node, Span rows, const Group& group
 ) {
     if (warp() < group.n) clear(hist[warp()]);
     __syncthreads();
@@ -122,4 +122,15 @@ DEVICE void build(
         });
     }
     __syncthreads();
+}
+
+// Add a slab of a node's rows to its slot, by way of `hist`. Whole block.
+template <class Rows> DEVICE void add_slab(
+    Histogram* hist, const Rows& sample, const Rules& rules, const Node& node, i32 slab, const Group& group, u64* slots
+) {
+    build(hist, sample, rules, node, span_of(node, slab, SLAB), group);
+    for (i32 k = 0; k < group.n; k++) {
+        const Stat stat = hist[k].at(thread(), true);
+        if (stat.count) Histogram::add_to_slot(slots + slot_index(rules, node, group.first + k, thread()), stat);
+    }
 }

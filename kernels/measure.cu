@@ -1,4 +1,4 @@
-// Each node's extremes, scale and total statistic. CPU twin: statistics.py.
+// Each node's extremes and scale. CPU twin: statistics.py.
 #include "frontier.cuh"
 
 // Grid: tiles. Widens each node's low, high and heaviest.
@@ -29,22 +29,4 @@ KERNEL scale_nodes(Node* nodes, i64 n_nodes, Rules rules) {
     Node& node = nodes[grid_thread()];
     const Extremes ends = {node.low, node.high, node.heaviest};
     node.scale = settle_scale(rules, node.scale, ends, node.stop - node.start);
-}
-
-// Grid: tiles. Adds to each node's count, sum, weight and square in `totals`, zeroed by the caller.
-KERNEL total_nodes(const Entry* entries, Weights weights, Level level, i64* totals) {
-    const i64 index = level.tile_nodes[blockIdx.x];
-    const Node& node = level.nodes[index];
-    const Span span = span_of(node, blockIdx.x - node.first_tile, TILE);
-    const Scale scale = node.scale;
-    Moments total = {};
-    for (u32 i = span.start + thread(); i < (u32)span.stop; i += BLOCK) {
-        const Entry entry = entries[i];
-        total = total + moments_of(entry, weight_of(weights, entry, node.tree), scale);
-    }
-    total = block_reduce(total, Sum());
-    if (thread()) return;
-    const i64 words[] = {span.size(), total.sum, total.weight, total.square};
-#pragma unroll
-    for (i32 i = 0; i < 4; i++) atomicAdd((u64*)totals + 4 * index + i, (u64)words[i]);
 }

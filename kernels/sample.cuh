@@ -1,4 +1,5 @@
 // What the search of a large node reads: its rows, and their bins in a group of features.
+// `Rows` is a Sample, or the split finder's HeldSample.
 #pragma once
 #include "frontier.cuh"
 
@@ -19,7 +20,7 @@ DEVICE bool is_mixed(const Table& table, i64 feature, i32 bin) {
 }
 
 // Whole warp.
-DEVICE OwnBins own_bins(const Sample& sample, const Node& node, i32 feature) {
+template <class Rows> DEVICE OwnBins own_bins(const Rows& sample, const Node& node, i32 feature) {
     i64 least = MAX_KEY, most = MIN_KEY;
     for (u32 i = node.start + lane(); i < (u32)node.stop; i += 32) {
         const i64 key = key_at(sample.table.matrix, sample.entries[i].row, feature);
@@ -50,7 +51,7 @@ struct Group {
 
 DEVICE u32 count_groups(const Rules& rules) { return (u32)(rules.max_features + GROUP - 1) / GROUP; }
 
-DEVICE Group group_of(const Sample& sample, const Rules& rules, const Node& node, i32 index) {
+template <class Rows> DEVICE Group group_of(const Rows& sample, const Rules& rules, const Node& node, i32 index) {
     const Draw draw = draw_of(rules, node.key, sample.table.matrix.n_features);
     return {draw, index * GROUP, lesser(GROUP, rules.max_features - index * GROUP)};
 }

@@ -5,7 +5,12 @@
 #pragma once
 #include "criteria.cuh"
 
-DEVICE f64 no_gain() { return unordered(~INFINITY_KEY); }
+// A row's statistic under the criterion.
+DEVICE Moments row_moments(const Entry& entry, f64 weight, const Scale& scale) {
+    if (STATISTIC == OF_DEVIANCE) return deviance_moments(entry.y, weight, scale);
+    if (STATISTIC == OF_GRADIENTS) return gradient_moments(entry.y, weight, scale);
+    return moments_of(entry, weight, scale);
+}
 
 #if KIND == PACKED
 using Sums = Tally;
@@ -17,7 +22,7 @@ DEVICE Sums sums_of(const Entry& entry, const Weights&, i32, const Scale& scale)
 using Sums = Moments;
 DEVICE f64 square_of(const Sums& sums, const Sums& less = {}) { return (f64)(sums.square - less.square); }
 DEVICE Sums sums_of(const Entry& entry, const Weights& weights, i32 tree, const Scale& scale) {
-    return moments_of(entry, weight_of(weights, entry, tree), scale);
+    return row_moments(entry, weight_of(weights, entry, tree), scale);
 }
 #else
 // The weight on the left, and the purity of each side.
@@ -54,8 +59,12 @@ DEVICE f64 gain(const Rules& rules, const Scale& scale, const Stat& on_left, con
     const ClassSide right = {total.weight - left.weight, left.right};
     return Gain<CRITERION>::of({left.weight, left.left}, right, class_shift(total.weight));
 #else
-    const Side right = {w_right, (f64)(total.sum - left.sum), square_of(total, left)};
-    return Gain<CRITERION>::of({w_left, (f64)left.sum, square_of(left)}, right, scale);
+    Side first = {w_left, (f64)left.sum, square_of(left)};
+    Side second = {w_right, (f64)(total.sum - left.sum), square_of(total, left)};
+    if (STATISTIC == OF_GRADIENTS) {
+        first.weight += rules.l2 * scale.weight_scale, second.weight += rules.l2 * scale.weight_scale;
+    }
+    return Gain<CRITERION>::of(first, second, scale);
 #endif
 }
 

@@ -1,79 +1,65 @@
-// The split finder's search of a feature with too many bins for a histogram: entries are sorted
-// by node and bin, and the end of each run of one bin is a threshold. CPU twin: cuts.py.
+// The split finder's search of a feature with too many bins for a histogram: rows are sorted by
+// node and bin, and the end of each run of one bin is a threshold. CPU twin: held_sorted.py.
 //
 // Each tile is summed, the sums are scanned, and then each tile is searched on its own.
-#include "cut.cuh"
-#include "frontier.cuh"
+#include "sorted.cuh"
+#if KIND == CLASSES
+#include "sorted_classes.cuh"
+#else
+#include "sorted_sums.cuh"
+#endif
 
-DEVICE u32 bin_of(const Sorted& sorted, const Node& node, i64 i) {
-    return i < node.stop ? (u32)sorted.keys[sorted.order[i]] : MISSING_WIDE_BIN;
-}
-
-DEVICE Stat stat_of(const Sorted& sorted, const Node& node, i64 i) {
-    const Entry entry = sorted.entries[sorted.order[i]];
-    return {1, sums_of(entry, sorted.weights, 0, node.scale)};
-}
-
-DEVICE Stat* tile_sums(const Sorted& sorted, i64 tile) { return (Stat*)sorted.sums + 2 * tile; }
-DEVICE i32 last_tile(const Node& node) { return node.first_tile + (node.stop - node.start - 1) / TILE; }
-
-// Grid: tiles. Writes node * 2^32 + bin for each entry.
-KERNEL key_entries(const Entry* entries, Level level, const u32* bins, u64* keys) {
-    const i32 index = level.tile_nodes[blockIdx.x];
-    const Span span = span_of(level.nodes[index], blockIdx.x - level.nodes[index].first_tile, TILE);
+// Grid: tiles. Writes node * 2^32 + bin for each row of the batch.
+KERNEL key_rows(HeldRows held, Batch batch, i64 feature, u64* keys) {
+    const i32 index = tile_owner(batch);
+    const Held& node = batch.nodes[index];
+    const Span span = tile_of(node);
     for (i64 i = (i64)span.start + thread(); i < span.stop; i += BLOCK) {
-        keys[i] = (u64)index << 32 | bins[entries[i].row];
+        const u32 bin = bin_at(held, sample_of(held).entries.row(i), feature);
+        keys[node.first_key + (i - node.start)] = (u64)index << 32 | bin;
     }
 }
 
-// Grid: tiles. Writes each tile's own sums.
+// Grid: tiles. Writes each tile's own sums to its line, zeroed by the caller.
 KERNEL sum_tiles(Sorted sorted) {
-    const Node& node = sorted.level.nodes[sorted.level.tile_nodes[blockIdx.x]];
-    const Span span = span_of(node, blockIdx.x - node.first_tile, TILE);
-    Stat own = {}, own_missing = {};
-    for (i64 i = (i64)span.start + thread(); i < span.stop; i += BLOCK) {
-        const Stat stat = stat_of(sorted, node, i);
-        own = own + stat;
-        if (bin_of(sorted, node, i) == MISSING_WIDE_BIN) own_missing = own_missing + stat;
-    }
-    const Stat total = block_reduce(own, Sum()), missing = block_reduce(own_missing, Sum());
-    if (thread() < 2) tile_sums(sorted, blockIdx.x)[thread()] = thread() ? missing : total;
+    const SortedTile tile(sorted, tile_owner(sorted.batch));
+    sum_tile(tile, line_of(sorted, tile.index, blockIdx.x - tile.node.first_tile + 1));
 }
 
-// Grid: x = node, y = which of a tile's two sums. Adds those of the node's earlier tiles to it.
+// A warp for each node and word of a line. Adds the node's earlier lines to each.
 KERNEL scan_tiles(Sorted sorted) {
-    const Node& node = sorted.level.nodes[blockIdx.x];
-    const i32 last = last_tile(node);
-    Stat before = {}, chunk;
-    for (i32 tile = node.first_tile + thread(); tile - thread() <= last; tile += BLOCK) {
-        const Stat sum = before + block_scan(tile <= last ? tile_sums(sorted, tile)[blockIdx.y] : Stat{}, chunk);
-        before = before + chunk;
-        if (tile <= last) tile_sums(sorted, tile)[blockIdx.y] = sum;
+    const i64 index = grid_thread() / 32 / sorted.line_words, word = grid_thread() / 32 % sorted.line_words;
+    if (index >= sorted.batch.n_nodes) return;
+    const i32 last = count_tiles(sorted.batch.nodes[index]);
+    i64 before = 0;
+    for (i32 line = 1 + lane(); line - lane() <= last; line += 32) {
+        const i64 sum = before + warp_scan(line <= last ? line_of(sorted, index, line)[word] : 0, Sum());
+        before = from_lane(sum, 31);
+        if (line <= last) line_of(sorted, index, line)[word] = sum;
     }
 }
 
 // Grid:     tiles.
-// Improves: cuts[tile]. Every cut also goes to all[bin][side], if given.
-KERNEL search_sorted(Sorted sorted, Rules rules, i32 position, Cut* all, Cut* cuts) {
-    const i32 tile = blockIdx.x;
-    const Node& node = sorted.level.nodes[sorted.level.tile_nodes[tile]];
-    const Span span = span_of(node, tile - node.first_tile, TILE);
-    const Stat total = tile_sums(sorted, last_tile(node))[0], missing = tile_sums(sorted, last_tile(node))[1];
-    const bool has_missing = missing.count > 0;
-    Stat before = tile > node.first_tile ? tile_sums(sorted, tile - 1)[0] : Stat{}, chunk;
+// Improves: choices[tile]. Every cut also goes to all[bin][side], if given.
+KERNEL search_sorted(Sorted sorted, Rules rules, i32 position, Cut* all, Choice* choices) {
+    const SortedTile tile(sorted, tile_owner(sorted.batch));
+    i64* first = line_of(sorted, tile.index, blockIdx.x - tile.node.first_tile);
+    Sweep sweep(tile, first, line_of(sorted, tile.index, count_tiles(tile.node)));
+    const i32 stop = is_allowed(sorted.batch, rules, tile.index, position) ? tile.span.stop : 0;
     Cut best = no_cut();
-    for (i64 i = (i64)span.start + thread(); i - thread() < span.stop; i += BLOCK) {
-        Stat left = before + block_scan(i < node.stop ? stat_of(sorted, node, i) : Stat{}, chunk);
-        before = before + chunk;
-        const u32 bin = bin_of(sorted, node, i), next_bin = bin_of(sorted, node, i + 1);
+    for (i64 i = (i64)tile.span.start + thread(); i - thread() < stop; i += BLOCK) {
+        const SortedSides sides = sweep.through(tile, i);
+        const bool has_missing = sides.with.count > sides.without.count;
+        const u32 bin = tile.bin(i), next_bin = tile.bin(i + 1);
         for (i32 side = 0; bin != next_bin && side <= (i32)has_missing; side++) {
-            if (side) left = left + missing;
-            if (left.count == total.count) continue;
-            const f64 here = gain(rules, node.scale, left, total);
+            const Stat left = side ? sides.with : sides.without;
+            if (left.count == sides.total.count) continue;
+            const f64 here = gain(rules, tile.node.scale, left, sides.total);
             const Cut cut = new_cut(here, left, position, bin, next_bin, has_missing ? side : -1);
             if (all) all[2 * (i64)bin + side] = cut;
             if (cut.gain > best.gain) best = cut;
         }
     }
-    if (is_best(best) && (position == 0 || best.gain > cuts[tile].gain)) cuts[tile] = best;
+    Cut& kept = choices[blockIdx.x].cut;
+    if (is_best(best) && (position == 0 || best.gain > kept.gain)) kept = best;
 }

@@ -12,10 +12,7 @@
 
 // Grid:   nodes * groups of drawn features.
 // Writes: choices[node][group].
-KERNEL search_groups(
-    Sample sample, Rules rules, const Node* nodes, const u64* slots, i32 may_rebin, Cut* all,
-    Choice* choices
-) {
+KERNEL search_groups(Sample sample, Rules rules, const Node* nodes, const u64* slots, Choice* choices) {
     __shared__ Scratch scratch;
     const Node& node = nodes[blockIdx.x / count_groups(rules)];
     if (node.low == node.high) {
@@ -23,20 +20,18 @@ KERNEL search_groups(
         return;
     }
     const Group group = group_of(sample, rules, node, blockIdx.x % count_groups(rules));
-    search_group(scratch, sample, rules, node, group, node.slot < 0 ? nullptr : slots, may_rebin, all);
+    search_group(scratch, sample, rules, node, group, node.slot < 0 ? nullptr : slots, true, nullptr);
     if (warp()) return;
     const Choice& best = best_of(scratch.found, group.n);
     if (lane() == 0) choices[blockIdx.x] = best;
 }
 
-// The best of each node's groups. If there is none and `draws_on`, further features are searched
-// one at a time, until one can split.
+// The best of each node's groups. If there is none, further features are searched one at a time,
+// until one can split.
 //
 // Grid:   nodes.
 // Writes: chosen[node].
-KERNEL choose_cuts(
-    Sample sample, Rules rules, const Node* nodes, const Choice* choices, i32 draws_on, Choice* chosen
-) {
+KERNEL choose_cuts(Sample sample, Rules rules, const Node* nodes, const Choice* choices, Choice* chosen) {
     __shared__ Scratch scratch;
     const Node& node = nodes[blockIdx.x];
     bool is_found = false;
@@ -45,7 +40,7 @@ KERNEL choose_cuts(
         if (lane() == 0) chosen[blockIdx.x] = best, is_found = is_cut(best.cut);
     }
     const i32 n_features = sample.table.matrix.n_features;
-    if (!draws_on || node.low == node.high) return;
+    if (node.low == node.high) return;
     for (i32 position = rules.max_features; position < n_features; position++) {
         if (__syncthreads_or(is_found)) return;
         const Group group = {draw_of(rules, node.key, n_features), position, 1};

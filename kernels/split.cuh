@@ -82,15 +82,15 @@ DEVICE Cut search_bins(
 }
 
 // As search_bins. If the node has one bin, of several values, it first makes its own. Whole warp.
-DEVICE Choice search_feature(
-    Histogram& hist, const Sample& sample, const Rules& rules, const Node& node, i32 feature, i32 position,
+template <class Rows> DEVICE Choice search_feature(
+    Histogram& hist, const Rows& sample, const Rules& rules, const Node& node, i32 feature, i32 position,
     bool may_rebin, Cut* all
 ) {
     const Span rows = {node.start, node.stop};
     Prefix prefix(hist, is_compact(rows));
     OwnBins own = table_bins();
-    const bool is_lone = may_rebin && prefix.has_only_bin();
-    if (__any_sync(ALL_LANES, is_lone && is_mixed(sample.table, feature, prefix.first_bin()))) {
+    const bool is_lone = prefix.has_only_bin();
+    if (may_rebin && __any_sync(ALL_LANES, is_lone && is_mixed(sample.table, feature, prefix.first_bin()))) {
         own = own_bins(sample, node, feature);
         __syncwarp();
         clear(hist);
@@ -106,8 +106,8 @@ DEVICE Choice search_feature(
 
 // Leaves each feature's best cut in scratch.found. The histograms come from `slots`, if given.
 // Whole block.
-DEVICE void search_group(
-    Scratch& scratch, const Sample& sample, const Rules& rules, const Node& node, const Group& group,
+template <class Rows> DEVICE void search_group(
+    Scratch& scratch, const Rows& sample, const Rules& rules, const Node& node, const Group& group,
     const u64* slots, bool may_rebin, Cut* all
 ) {
     const i32 k = warp();

@@ -1,6 +1,7 @@
 // How rows become integers. CPU twin: statistics.py.
 #pragma once
 #include "collective.cuh"
+#include "logarithm.cuh"
 
 DEVICE f64 weight_of(const Weights& weights, const Entry& entry, i32 tree) {
     if (weights.by_row) return weights.by_row[entry.row];
@@ -46,6 +47,19 @@ DEVICE Moments moments_of(const Entry& entry, f64 weight, const Scale& scale) {
     const i64 steps = steps_of(weight, scale);
     const f64 moment = (f64)steps * u;
     return {__double2ll_rn(moment * scale.sum_scale), steps, __double2ll_rn(moment * u * scale.square_scale)};
+}
+
+// However small, a positive target never adds nothing.
+DEVICE Moments deviance_moments(f64 y, f64 weight, const Scale& scale) {
+    const i64 steps = steps_of(weight, scale), sum = __double2ll_rn((f64)steps * (y * scale.unit) * scale.sum_scale);
+    const i64 square = __double2ll_rn((f64)steps * deviance(y / scale.centre) * scale.square_scale);
+    return {sum + (sum == 0 && y > 0.0), steps, square};
+}
+
+DEVICE Moments gradient_moments(f64 y, f64 weight, const Scale& scale) {
+    const i64 sum = __double2ll_rn(y * scale.unit * scale.sum_scale);
+    const i64 steps = __double2ll_rn(weight * scale.weight_scale);
+    return {sum, steps + (steps == 0 && weight > 0.0), (sum < 0 ? -sum : sum) + (y != 0.0)};
 }
 
 // Sums, and how many distinct rows are in them.

@@ -14,31 +14,46 @@ class Candidate(NamedTuple):
     goes_left: np.ndarray
 
 
-def error(y, w, criterion):
+def error(y, w, criterion, l2=0.0):
     """A node's impurity times its weight."""
     if criterion in ("gini", "entropy"):
         shares = np.bincount(y.astype(int), w) / w.sum()
         shares = shares[shares > 0]
         impurity = 1 - (shares**2).sum() if criterion == "gini" else -shares @ np.log2(shares)
         return w.sum() * impurity
+    if criterion == "newton":
+        return y.sum() * value(y, w, criterion, l2)
+    if criterion == "poisson":
+        return (w * y)[y > 0] @ np.log(y[y > 0] / value(y, w, criterion))
     y = y - y[0]
     squares = w @ (y - w @ y / w.sum()) ** 2
     return squares if criterion == "squared_error" else np.sqrt(w.sum() * squares)
 
 
-def candidates(X, y, w=None, criterion="squared_error", min_samples_leaf=1):
-    """Every cut that leaves enough rows on both sides, in the order that breaks ties."""
+def value(y, w, criterion, l2=0.0, n_classes=0):
+    if criterion in ("gini", "entropy"):
+        return np.bincount(y.astype(int), w, n_classes) / w.sum()
+    if criterion == "newton":
+        return -y.sum() / (w.sum() + l2) if w.sum() + l2 else 0.0
+    return w @ y / w.sum()
+
+
+def candidates(X, y, w=None, criterion="squared_error", min_samples_leaf=1, l2=0.0, min_weight=0.0):
+    """Every cut that leaves enough on both sides, in the order that breaks ties."""
     w = np.ones(len(y)) if w is None else w
+
+    def may_stand(side):
+        has_counts = criterion != "poisson" or y[side].any()
+        return side.sum() >= min_samples_leaf and w[side].sum() >= min_weight and has_counts
+
     for feature, x in enumerate(X.T.astype(np.float64)):
         missing = np.isnan(x)
         values = np.unique(x[~missing])
         for left_max, right_min in zip(values, [*values[1:], np.nan], strict=False):
             for missing_left in (False, True) if missing.any() else (False,):
                 left = (x <= left_max) | (missing & missing_left)
-                if min(left.sum(), (~left).sum()) >= min_samples_leaf:
-                    score = error(y[left], w[left], criterion) + error(
-                        y[~left], w[~left], criterion
-                    )
+                if may_stand(left) and may_stand(~left):
+                    score = sum(error(y[side], w[side], criterion, l2) for side in (left, ~left))
                     side = missing_left if missing.any() else 2 * left.sum() > len(y)
                     yield Candidate(score, feature, left_max, right_min, side, left)
 

@@ -9,7 +9,7 @@ import gpuforest
 ROOT = Path(gpuforest.__file__).parent
 # A package imports only from those before it. "" is the top module, which hands out the API.
 LAYERS = [
-    *("core", "model", "backends", "tables", "finder", "fit", "explain", "io", "estimators", ""),
+    *("core", "model", "backends", "tables", "fit", "explain", "io", "estimators", "finder", ""),
     *("plot", "dask", "check", "__main__"),
 ]
 SYNTAX = {

@@ -6,9 +6,18 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuforest.core.arrays import Array, Features, Floats, Integers, Matrix, Records, Rows, Seeds
-from gpuforest.core.constants import MISSING_BIN
-from gpuforest.core.criteria import Criterion
+from gpuforest.core.arrays import (
+    Array,
+    Features,
+    Flags,
+    Floats,
+    Integers,
+    Matrix,
+    Records,
+    Seeds,
+)
+from gpuforest.core.constants import BOUNDS, FINAL_TOTALS, MAX_MAGNITUDE, MISSING_BIN, ROUGH_TOTALS
+from gpuforest.core.criteria import Criterion, Statistic
 from gpuforest.model.tree import Forest, Tree
 
 
@@ -21,17 +30,19 @@ class Table(NamedTuple):
     """A quantized matrix. `values` and `bins` are the back end's own; the rest is on the host."""
 
     values: Any
-    bins: Any
+    bins: Any  # A byte for each cell, row by row; or if `wide`, four, feature by feature.
     n_rows: int
-    wide: bool  # Four-byte bins, a column at a time: the split finder's max_bins above 255.
-    low: Any  # low[feature][bin] and high[feature][bin] are the ends of the values in a bin.
-    high: Any
-    counts: dict[int, Any]  # By feature, of all rows in each bin. A back end may keep them here.
+    wide: bool  # For the split finder's max_bins above 255.
+    # The ends of the values in each bin: [feature][bin]; or if `wide`, the features end to end.
+    low: Floats
+    high: Floats
+    widths: Integers  # Each feature's bins in use, the missing one aside.
+    counts: dict[int, Integers]  # By feature, of all rows in each bin. A back end may keep them.
     merging: frozenset[int] = frozenset()  # Features that float32 cannot hold; none if `wide`.
 
     @property
     def n_features(self) -> int:
-        return len(self.low)
+        return len(self.widths)
 
 
 class Bootstrap(NamedTuple):
@@ -64,20 +75,85 @@ class Rules(NamedTuple):
     min_weight_leaf: float  # In units of weights; with bootstrap, of draws.
 
 
-class Nodes(Protocol):
-    """Groups of rows held by a back end for the split finder. None is empty."""
+class Grouping(NamedTuple):
+    """The rows that the split finder is to hold. Vectors are on the host or the back end's GPU.
 
-    def extremes(self) -> Floats:
-        """Each node's lowest y, highest y and highest weight: (n_nodes, 3)."""
+    Their shapes are sound. The back end checks their values, but for host `rows` and `nodes`.
+    """
 
-    def totals(self, scales: Records) -> Integers:
-        """Each node's count, sum, weight and square under its SCALE: (n_nodes, 4)."""
+    criterion: Criterion
+    y: Array  # Numbers of any type. For classes, their codes.
+    weights: Array | None  # Zero drops a row, unless weights are hessians.
+    rows: Array | None  # Indices; or on a GPU, a mask.
+    nodes: Array | None  # Each row's, or -1. None is one node.
+    n_classes: int
+    l2: float
+    lasts: bool  # Whether they outlast the caller's vectors, and are to be moved.
 
-    def best_cuts(self, scales: Records, features: Features, rules: Rules) -> Records:
-        """Each node's best CUT; its gain is -inf if there is none."""
+    @property
+    def least_y(self) -> float:
+        return 0.0 if self.criterion.statistic is Statistic.DEVIANCE else -MAX_MAGNITUDE
 
-    def all_cuts(self, scales: Records, features: Features, rules: Rules) -> Records:
-        """Every CUT of the only node that leaves a row on each side, in any order."""
+    @property
+    def drops_weightless(self) -> bool:
+        return self.weights is not None and self.criterion.statistic is not Statistic.GRADIENTS
+
+    @property
+    def is_packed(self) -> bool:
+        """Whether histograms can do without weights and squares. A partition needs the squares."""
+        return self.weights is None and self.criterion.statistic is Statistic.SUM and not self.lasts
+
+
+# The passes over its rows that measure a fresh node, as bits.
+PASSES = dict.fromkeys(Statistic, BOUNDS | ROUGH_TOTALS | FINAL_TOTALS) | {
+    Statistic.GRADIENTS: BOUNDS | FINAL_TOTALS,
+    Statistic.CLASSES: BOUNDS,
+}
+
+
+class UnsoundValuesError(Exception):
+    """A vector of a Grouping holds a value that it must not. The caller finds out which."""
+
+
+class Query(NamedTuple):
+    """The cuts that a search of the split finder tries."""
+
+    features: Features  # Ascending. A cut's `position` is among these.
+    allowed: Flags | None  # By node and position.
+    min_rows: int  # On each side.
+    min_weight: float
+
+
+class HeldRows(Protocol):
+    """Rows that a back end holds for the split finder, node by node, and within that by class.
+
+    Methods take a batch of HELD records, none empty. The first three measure the nodes that are
+    fresh, and fill in the batch. They give *class weights*: (n_nodes, 2, n_classes) integer sums
+    over each node, and over the left of its cut.
+    """
+
+    sizes: Integers  # Of the nodes as they were grouped, which lie end to end.
+    least_kept: int  # A node of fewer rows gains nothing by a slot.
+
+    def measure(self, nodes: Records) -> Integers: ...
+
+    def search(self, nodes: Records, query: Query) -> Integers:
+        """Find each node's best cut, whose gain is -inf if it has none, and fill its slot."""
+
+    def all_cuts(self, nodes: Records, query: Query) -> tuple[Integers, Records]:
+        """Also gives each CUT of the only node that leaves a row on both sides, in any order."""
+
+    def make_pool(self, n_slots: int, n_features: int) -> None:
+        """Replace the pool. A slot holds a node's histograms of all the features of a query."""
+
+    def move(self, nodes: Records) -> None:
+        """Put the rows left of each node's cut before the others, both in their order."""
+
+    def spread(self, nodes: Records, values: np.ndarray, to_host: bool) -> Array:
+        """For each row of the table, its node's item of `values`: int64 or float64.
+
+        A row in none of the nodes has every bit set, which is -1 or NaN.
+        """
 
 
 class Predictor(Protocol):
@@ -113,15 +189,8 @@ class Backend(Protocol):
 
     def quantize(self, matrix: Matrix, max_bins: int | None) -> Table: ...
 
-    def group(
-        self,
-        table: Table,
-        y: Array,
-        weights: Floats | None,
-        rows: Rows | None,
-        offsets: Integers,
-    ) -> Nodes:
-        """Node i is rows[offsets[i]:offsets[i + 1]]; `rows` of None is every row in order."""
+    def hold(self, table: Table, grouping: Grouping) -> HeldRows:
+        """Raises UnsoundValuesError."""
 
     def grow(
         self,

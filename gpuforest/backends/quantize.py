@@ -1,5 +1,6 @@
 """Quantization, above the loops: a sample proposes edges, and a pass over all rows checks them."""
 
+import operator
 from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -10,7 +11,7 @@ from gpuforest.backends.merging import merges_in_float32
 from gpuforest.backends.protocol import Table, is_wide
 from gpuforest.backends.sampling import hashes
 from gpuforest.core.arrays import Features, Floats, Integers
-from gpuforest.core.constants import N_BINS
+from gpuforest.core.constants import MISSING_BIN, N_BINS
 from gpuforest.core.threads import run_all
 
 SAMPLE_ROWS = 20_000
@@ -50,8 +51,10 @@ class Binner(Protocol[Bins]):
     def distinct(self, feature: int) -> tuple[Floats, Integers]:
         """The values and counts of `edges.distinct`, for a whole column."""
 
-    def wide_bins(self, feature: int, edges: Floats) -> Bins:
-        """One column's four-byte bins."""
+    def new_wide_bins(self) -> Bins:
+        """Room for four bytes per cell, feature by feature."""
+
+    def fill_wide_bins(self, bins: Bins, feature: int, edges: Floats) -> None: ...
 
 
 def quantize(binner: Binner, max_bins: int | None, n_threads: int) -> Table:
@@ -73,7 +76,9 @@ def quantize(binner: Binner, max_bins: int | None, n_threads: int) -> Table:
             edges[feature, : len(values)] = values
         unwatched = np.zeros(len(again), np.uint8)
         low[again], high[again], _, _ = binner.fill_bins(bins, again, edges[again], unwatched)
-    return Table(binner.values, bins, n_rows, False, low, high, {}, frozenset(merging))
+    is_used = (low <= high)[:, :MISSING_BIN]
+    widths = (is_used * np.arange(1, N_BINS, dtype=np.uint8)).max(axis=1).astype(np.int64)
+    return Table(binner.values, bins, n_rows, False, low, high, widths, {}, frozenset(merging))
 
 
 class _Proposal(NamedTuple):
@@ -121,15 +126,21 @@ def _with_strays(
 
 
 def _quantize_wide(binner: Binner[Bins], max_bins: int | None, n_threads: int) -> Table:
-    def column(feature: int) -> tuple[Bins, Floats, Floats]:
+    bins = binner.new_wide_bins()
+
+    def column(feature: int) -> tuple[Floats, Floats]:
         values, counts = binner.distinct(feature)
         edges = choose_edges(values, counts, max_bins)
         low = high = values
         if len(edges) + 1 < len(values):
             stops = np.searchsorted(values, edges, side="right")
             low, high = values[np.append(0, stops)], values[np.append(stops, len(values)) - 1]
-        return binner.wide_bins(feature, edges), low, high
+        binner.fill_wide_bins(bins, feature, edges)
+        return low, high
 
     tasks = [(feature,) for feature in range(binner.n_features)]
-    bins, low, high = zip(*run_all(column, tasks, n_threads), strict=True)
-    return Table(binner.values, bins, binner.n_rows, True, low, high, {})
+    lows, highs = zip(*run_all(column, tasks, n_threads), strict=True)
+    low = np.concatenate(lows)
+    high = low if all(map(operator.is_, lows, highs)) else np.concatenate(highs)
+    widths = np.array([len(ends) for ends in lows])
+    return Table(binner.values, bins, binner.n_rows, True, low, high, widths, {})

@@ -15,7 +15,7 @@ from gpuforest.backends.cuda.layout import SLAB
 from gpuforest.backends.cuda.runtime import Buffer, Gpu
 from gpuforest.backends.quantize import SAMPLE_ROWS
 from gpuforest.core.arrays import Array
-from gpuforest.core.criteria import Criterion, every_criterion
+from gpuforest.core.criteria import Criterion, Statistic, every_criterion, tree_criteria
 from gpuforest.estimators.base import fitted_of
 
 # So many that blocks share a root's histograms, and that bin edges come from a sample.
@@ -95,13 +95,35 @@ def _quantize(inputs: Inputs, place: Place) -> Outputs:
     return {"bins": bins, "low": table.low, "high": table.high}
 
 
+def _targets(inputs: Inputs, criterion: Criterion) -> np.ndarray:
+    if criterion.statistic is Statistic.DEVIANCE:
+        return np.floor(np.maximum(inputs.y, 0))
+    return inputs.labels if criterion.is_for_classes else inputs.y
+
+
 def _split(inputs: Inputs, place: Place, max_bins: int | None) -> Outputs:
     finder = SplitFinder(inputs.X, max_bins=max_bins, **place._asdict())
     outputs: Outputs = {"best splits": repr(finder.best_splits(inputs.y, inputs.nodes))}
-    for name in (criterion.name for criterion in every_criterion() if criterion.children_error):
-        scores = finder.score_thresholds(inputs.y, criterion=name, sample_weight=inputs.weights)
+    for criterion in every_criterion():
+        y, name = _targets(inputs, criterion), criterion.name
+        scores = finder.score_thresholds(
+            y, criterion=name, sample_weight=inputs.weights, features=[1, 2, 3]
+        )
         for field in dataclasses.fields(scores)[:-1]:
             outputs[f"{field.name} ({name})"] = getattr(scores, field.name)
+    return outputs
+
+
+def _partition(inputs: Inputs, place: Place) -> Outputs:
+    X, outputs = place.put(inputs.X), Outputs()
+    finder, weights = SplitFinder(X, **place._asdict()), place.put(inputs.weights)
+    for name, y, l2 in ("newton", inputs.y, 1.0), ("gini", inputs.labels, 0.0):
+        part = finder.partition(place.put(y), criterion=name, sample_weight=weights, l2=l2)
+        for depth in range(3):
+            part.split(splits := part.best_splits())
+            outputs[f"splits of depth {depth} ({name})"] = repr(list(splits))
+        outputs[f"values ({name})"] = place.fetch(part.predict())
+        outputs[f"sides ({name})"] = place.fetch(finder.goes_left(splits[0], X))
     return outputs
 
 
@@ -113,7 +135,7 @@ def _grow(inputs: Inputs, place: Place, criterion: Criterion, is_weighted: bool)
     if is_weighted:
         options = {"bootstrap": False} if is_regression else {"class_weight": "balanced_subsample"}
         model.set_params(**options)
-    y = inputs.y if is_regression else inputs.labels
+    y = _targets(inputs, criterion)
     outputs: Outputs = {}
     for X in inputs.X, inputs.X[:_FEW_ROWS].astype(np.float64):  # Each width has its own kernels.
         model.fit(X, y[: len(X)], None if weights is None else weights[: len(X)])
@@ -156,11 +178,12 @@ STAGES: dict[str, Stage] = {
     "quantize": _quantize,
     "split by histograms": partial(_split, max_bins=255),
     "split exactly": partial(_split, max_bins=None),
+    "partition": _partition,
     **{
         f"grow: {criterion.name.replace('_', ' ')}{', weighted' * is_weighted}": partial(
             _grow, criterion=criterion, is_weighted=is_weighted
         )
-        for criterion in every_criterion()
+        for criterion in tree_criteria()
         for is_weighted in (False, True)
     },
     "predict": _predict,

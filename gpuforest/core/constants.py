@@ -5,7 +5,9 @@ import numpy as np
 MAX_ROWS = 2**31 - 1  # Also the most bootstrap draws of one tree.
 MAX_FEATURES = 2**24
 MAX_CLASSES = 2**16
+MAX_NODES = 2**26  # Of one call of the split finder, times its classes if any.
 MAX_MAGNITUDE = 1e100  # Of targets and weights, so that w * y * y stays finite.
+LEAST_WEIGHT = 1e-290  # Of the heaviest row. With less, sums would not be exact.
 # Targets under TINY_TARGET are grown TINY_SCALE times as large, lest their variances underflow.
 TINY_TARGET, TINY_SCALE = 2.0**-400, 2.0**600
 
@@ -51,6 +53,38 @@ CUT = np.dtype(
         ("bin", "u4"),  # The last occupied bin on the left.
         ("next_bin", "u4"),  # The first on the right; MISSING_WIDE_BIN if only missing are there.
         ("missing_left", "i4"),  # 1 or 0; -1 if the node has no missing value of this feature.
+    ],
+    align=True,
+)
+
+# The integer statistic of a node's rows. What `sum` and `square` add up is the criterion's choice.
+TOTALS = np.dtype([(name, "i8") for name in ("count", "sum", "weight", "square")], align=True)
+
+# Where a node's histograms come from: its rows; its slot; or its slot, which holds its parent's.
+FROM_ROWS, FROM_SLOT, FROM_PARENT = 0, 1, 2
+NO_SLOT = -1
+BOUNDS, ROUGH_TOTALS, FINAL_TOTALS = 1, 2, 4  # The passes that measure a node.
+
+# A node of the split finder. A back end is given a batch of them, and fills in what it finds.
+HELD = np.dtype(
+    [
+        ("scale", SCALE),
+        ("total", TOTALS),
+        ("cut", CUT),
+        ("low", "i8"),  # This and the next three are ordered keys: of y, and of the weights.
+        ("high", "i8"),
+        ("lightest", "i8"),
+        ("heaviest", "i8"),
+        ("start", "i4"),  # Its places among the held rows.
+        ("stop", "i4"),
+        ("is_fresh", "i4"),  # Whether it is to be measured, and given a scale and total of its own.
+        ("feature", "i4"),  # Of its cut.
+        ("slot", "i4"),  # In the pool of histograms.
+        ("source", "i4"),
+        ("sibling", "i4"),  # Its place in the batch, if one of the two is FROM_PARENT; else -1.
+        ("first_tile", "i4"),  # This and the rest are for kernels.
+        ("first_slab", "i4"),
+        ("first_key", "i4"),
     ],
     align=True,
 )

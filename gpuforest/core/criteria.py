@@ -8,13 +8,14 @@ import enum
 import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numba import types
 from numba.extending import intrinsic
 
-from gpuforest.core.arrays import Floats
+from gpuforest.core.constants import ENTROPY_SCALE
 from gpuforest.core.jit import inlined
 
 Function = TypeVar("Function", bound=Callable[..., object])
@@ -28,6 +29,8 @@ class Statistic(enum.Enum):
     SUM = enum.auto()  # Of the targets.
     SQUARES = enum.auto()  # Their sum, and the sum of their squares.
     CLASSES = enum.auto()  # A term for each class's weight.
+    DEVIANCE = enum.auto()  # Their sum, uncentred, and their Poisson deviance from the centre.
+    GRADIENTS = enum.auto()  # Their sum, unweighted, and that of their sizes. A weight may be 0.
 
 
 class Parting(NamedTuple):
@@ -41,13 +44,23 @@ class Parting(NamedTuple):
     between: float  # For regression: the variance between the children's means.
 
 
-class Gains(NamedTuple):
-    """Gains of cuts as a back end gives them, and what is needed to turn them into errors."""
+class Scored(NamedTuple):
+    """A cut's gain as a back end gives it, and its node, in integer weights and scaled targets."""
 
-    gain: Floats
-    sum_scale: Floats  # The integer steps in a unit of a side's sum.
-    weight: Floats  # Of the node.
-    squared_error: Floats  # Of the node.
+    gain: float
+    weight: float
+    sum: float
+    spread: float  # The node's squared error or deviance. For classes, it is not known: 0.
+    l2: float
+    weight_scale: float  # The integer steps in a unit of the user's weights,
+    sum_scale: float  # and in a unit of a side's sum, or of a class's weight.
+
+
+class Outcome(NamedTuple):
+    """Of a cut, in the user's weights and scaled targets."""
+
+    score: float  # The children's error.
+    gain: float  # The node's error less that.
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -58,7 +71,8 @@ class Criterion:
     # Compiled. From a node's mean and variance, or for classes, one class's term from its share.
     impurity: Callable[..., float]
     decrease: Callable[[Parting], float]  # Compiled. Of the impurity, or of one class's term.
-    children_error: Callable[[Gains], Floats] | None = None  # If the split finder takes it.
+    outcome: Callable[[Scored], Outcome]  # Compiled. For the split finder.
+    grows_trees: bool = True  # Whether estimators take it too.
     synonyms: tuple[str, ...] = ()
     in_sklearn: "Criterion | None" = None  # What stands for it there, if scikit-learn lacks it.
     for_two_classes: "Criterion | None" = None  # A cheaper one that ranks their cuts alike.
@@ -77,7 +91,7 @@ class Criterion:
     def is_for_classes(self) -> bool:
         return self.statistic is Statistic.CLASSES
 
-    @property
+    @cached_property
     def token(self) -> Token:
         return (0,) * (self.code + 1)
 
@@ -93,6 +107,10 @@ def every_criterion() -> list[Criterion]:
     return list(dict.fromkeys(CRITERIA.values()))
 
 
+def tree_criteria() -> list[Criterion]:
+    return [each for each in every_criterion() if each.grows_trees]
+
+
 def by_criterion(functions: Mapping[Criterion, Function]) -> Callable[[Token], Function]:
     """For compiled code: `chosen(token)` is that criterion's function, picked while compiling."""
     by_length = {len(criterion.token): function for criterion, function in functions.items()}
@@ -103,6 +121,11 @@ def by_criterion(functions: Mapping[Criterion, Function]) -> Callable[[Token], F
         return kind(token), lambda context, *_: context.get_dummy_value()
 
     return chosen
+
+
+def by_statistic(functions: Mapping[Statistic, Function]) -> Callable[[Token], Function]:
+    """As `by_criterion`, for a step that depends on the statistic alone. Each must be listed."""
+    return by_criterion({each: functions[each.statistic] for each in every_criterion()})
 
 
 @inlined
@@ -128,15 +151,34 @@ def _entropy_decrease(parting: Parting) -> float:
     return on_left + parting.right_share * _bits(parting.right, parting.whole)
 
 
+@inlined
+def _removing(gain: float, of: Scored) -> Outcome:
+    return Outcome(max(of.spread - gain, 0.0) / of.weight_scale, gain / of.weight_scale)
+
+
+@inlined
+def _leaving(error: float, before: float, of: Scored) -> Outcome:
+    score = error if error > 0 else 0.0
+    return Outcome(score / of.weight_scale, max(before - score, 0.0) / of.weight_scale)
+
+
+@inlined
+def _newton_outcome(of: Scored) -> Outcome:
+    once, twice = of.weight + of.l2, of.weight + 2 * of.l2
+    if once == 0:
+        return Outcome(0.0, 0.0)
+    before = 0.0 - of.sum * of.sum / once
+    gain = of.gain / of.sum_scale / of.sum_scale / twice + before * (of.l2 / twice)
+    return Outcome((before - gain) * of.weight_scale, gain * of.weight_scale)
+
+
 SQUARED_ERROR = Criterion(
     name="squared_error",
     statistic=Statistic.SUM,
     degree=2,
     impurity=inlined(lambda mean, variance: variance),
     decrease=inlined(lambda parting: parting.between),
-    children_error=lambda of: np.maximum(
-        of.squared_error - of.gain / of.weight / of.sum_scale / of.sum_scale, 0.0
-    ),
+    outcome=inlined(lambda of: _removing(of.gain / of.weight / of.sum_scale / of.sum_scale, of)),
 )
 STD = Criterion(
     name="std",
@@ -144,7 +186,9 @@ STD = Criterion(
     degree=1,
     impurity=inlined(lambda mean, variance: np.sqrt(variance)),
     decrease=_children_less,
-    children_error=lambda of: 0.0 - of.gain / of.sum_scale,
+    outcome=inlined(
+        lambda of: _leaving(-of.gain / of.sum_scale, np.sqrt(of.weight * of.spread), of)
+    ),
     in_sklearn=SQUARED_ERROR,
 )
 GINI = Criterion(
@@ -153,6 +197,7 @@ GINI = Criterion(
     degree=0,
     impurity=inlined(lambda share: share * (1 - share)),
     decrease=_gini_decrease,
+    outcome=inlined(lambda of: _leaving(of.weight - of.gain / of.sum_scale**2, of.spread, of)),
     for_two_classes=SQUARED_ERROR,  # Gini impurity is twice that of the labels 0 and 1.
 )
 ENTROPY = Criterion(
@@ -162,4 +207,23 @@ ENTROPY = Criterion(
     degree=0,
     impurity=inlined(lambda share: -_bits(share, 1.0)),
     decrease=_entropy_decrease,
+    outcome=inlined(lambda of: _leaving(-of.gain / of.sum_scale / ENTROPY_SCALE, of.spread, of)),
+)
+POISSON = Criterion(
+    name="poisson",
+    statistic=Statistic.DEVIANCE,
+    degree=1,
+    impurity=SQUARED_ERROR.impurity,
+    decrease=SQUARED_ERROR.decrease,
+    outcome=inlined(lambda of: _removing(min(of.gain * (of.sum / of.weight), of.spread), of)),
+    grows_trees=False,
+)
+NEWTON = Criterion(
+    name="newton",
+    statistic=Statistic.GRADIENTS,
+    degree=2,
+    impurity=SQUARED_ERROR.impurity,
+    decrease=SQUARED_ERROR.decrease,
+    outcome=_newton_outcome,
+    grows_trees=False,
 )

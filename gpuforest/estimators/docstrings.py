@@ -1,7 +1,4 @@
-"""Text that several docstrings share. In a docstring, `$name` stands for the entry below.
-
-An entry named `Class.name` holds only for that class and its subclasses. In a class's docstring,
-`$parameters` stands for the entries of its constructor's parameters, with their defaults.
+"""Text that the docstrings of estimators share: see core/docstrings.py.
 
 $n_estimators
 n_estimators : int
@@ -197,29 +194,6 @@ $tree
 >>> model = DecisionTreeRegressor().fit(X, y)
 """
 
-import inspect
-import re
-from typing import TypeVar
+from gpuforest.core.docstrings import SharedText
 
-Documented = TypeVar("Documented")
-
-_ENTRIES = dict(re.findall(r"(?ms)^\$([\w.]+)\n(.*?)\n$", __doc__ or ""))  # None under python -OO.
-
-
-def documented(owner: Documented) -> Documented:
-    """Fill in the docstring of a function, or those of a class and of its members."""
-    for member in owner, *vars(owner).values():
-        if isinstance(member, property) or member is owner or inspect.isfunction(member):
-            text = inspect.cleandoc(member.__doc__ or "")
-            member.__doc__ = re.sub(r"\$(\w+)", lambda found: _entry(found[1], owner), text) or None
-    return owner
-
-
-def _entry(name: str, owner: object) -> str:
-    if name == "parameters" and isinstance(owner, type):
-        return "\n".join(
-            _entry(key, owner).replace("\n", f", default={parameter.default!r}\n", 1)
-            for key, parameter in inspect.signature(owner).parameters.items()
-        )
-    keys = (f"{base.__name__}.{name}" for base in getattr(owner, "__mro__", ()))
-    return _ENTRIES[next(filter(_ENTRIES.__contains__, keys), name)]
+documented = SharedText(__doc__)

@@ -8,11 +8,12 @@ from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin, RegressorMixin
 
 from gpuforest import tables
+from gpuforest.backends.placing import placed_like
 from gpuforest.core.arrays import Array
 from gpuforest.estimators.base import BaseTrees
 from gpuforest.estimators.docstrings import documented
 from gpuforest.explain.quantiles import checked_levels, quantiles_of
-from gpuforest.explain.query import Query, placed_like
+from gpuforest.explain.query import Query
 from gpuforest.fit.task import Classification, Regression, r_squared
 
 

@@ -3,10 +3,8 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-import numpy as np
-
 from gpuforest.backends import select
-from gpuforest.backends.cuda import driver
+from gpuforest.backends.placing import placed_like
 from gpuforest.backends.protocol import Predictor
 from gpuforest.core.arrays import Array, Floats, Matrix
 from gpuforest.core.threads import run_all, spans
@@ -43,13 +41,3 @@ class Query(NamedTuple):
     def deliver(self, result: Floats) -> Array:
         """The result, where `predict` would leave its own."""
         return result if self.predictor.name == "cpu" else placed_like(self.matrix, result)
-
-
-def placed_like(other: Array, result: Floats) -> Array:
-    """The result on the host, or on the GPU that holds the other array."""
-    if isinstance(other, np.ndarray):
-        return result
-    from gpuforest.backends.cuda.runtime import Gpu
-
-    gpu = Gpu(driver.device_index(other))
-    return gpu.export(gpu.upload(result), result.shape)

@@ -1,1 +1,1 @@
-"""The split finder: its searches, their integer scaling, and their results."""
+"""The split finder: single searches, partitions that carry a whole tree, and their results."""

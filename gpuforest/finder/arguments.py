@@ -1,24 +1,34 @@
 """Checking the split finder's arguments."""
 
-from numbers import Integral
-from typing import Any
+from numbers import Integral, Real
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from gpuforest import tables
 from gpuforest.backends.cuda import driver
-from gpuforest.backends.protocol import Rules
-from gpuforest.core.arrays import Array, Features
-from gpuforest.core.constants import MAX_MAGNITUDE, MAX_ROWS
-from gpuforest.core.criteria import CRITERIA
+from gpuforest.backends.protocol import Grouping, Query
+from gpuforest.core.arrays import Array, Features, Flags
+from gpuforest.core.constants import LEAST_WEIGHT, MAX_MAGNITUDE, MAX_NODES, MAX_ROWS
+from gpuforest.core.criteria import CRITERIA, Criterion, Statistic, every_criterion
 from gpuforest.tables.native import is_a
+
+NO_CLASSES = np.empty(0)
 
 
 def as_integer(name: str, value: object, least: int, or_else: str = "") -> int:
-    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
+    is_integer = type(value) is int or (isinstance(value, Integral) and type(value) is not bool)
+    if not is_integer or (number := int(value)) < least:  # type: ignore[call-overload]
         raise ValueError(f"{name} must be an integer of at least {least}{or_else}, not {value!r}.")
-    return min(int(value), MAX_ROWS)
+    return min(number, MAX_ROWS)
+
+
+def as_amount(name: str, value: Any) -> float:
+    is_number = type(value) is float or isinstance(value, Real)
+    if not is_number or not 0 <= value <= MAX_MAGNITUDE:
+        raise ValueError(f"{name} must be a number from 0 to {MAX_MAGNITUDE:g}, not {value!r}.")
+    return float(value)
 
 
 def as_n_jobs(n_jobs: object) -> int | None:
@@ -29,47 +39,154 @@ def as_n_jobs(n_jobs: object) -> int | None:
     return int(n_jobs)
 
 
-def as_rules(criterion: str, min_samples_leaf: int, n_features: int) -> Rules:
-    known = [name for name, each in CRITERIA.items() if each.children_error]
-    if criterion not in known:
-        choices = " or ".join(f'"{name}"' for name in known)
-        raise ValueError(f"criterion must be {choices}, not {criterion!r}.")
-    return Rules(
-        CRITERIA[criterion],
-        max_features=n_features,
-        max_depth=1,
-        min_samples_split=2,
-        min_samples_leaf=as_integer("min_samples_leaf", min_samples_leaf, 1),
-        min_weight_leaf=0.0,
-    )
+def as_criterion(name: object) -> Criterion:
+    if not isinstance(name, str) or name not in CRITERIA:
+        choices = ", ".join(f'"{each.name}"' for each in every_criterion())
+        raise ValueError(f"criterion must be one of {choices}, not {name!r}.")
+    return CRITERIA[name]
 
 
-def as_targets(y: Any, n_rows: int) -> Array:
-    """A sound, contiguous device vector stays where it is. All else is checked on the host."""
-    if not is_a(y, "cudf", "Series") and driver.is_device_array(y):  # A Series may have nulls.
-        y = driver.as_device_array(y)
-        if y.shape == (n_rows,) and y.dtype.kind in "biuf" and y.strides == (y.dtype.itemsize,):
-            y = driver.astype(y, np.float64)
-            if all(abs(end) <= MAX_MAGNITUDE for end in driver.extremes(y)):
-                return y
-    return tables.as_targets(y, n_rows)
+def as_query(
+    features: Features, min_samples_leaf: int, min_weight_leaf: float, allowed: Flags | None = None
+) -> Query:
+    min_rows = as_integer("min_samples_leaf", min_samples_leaf, 1)
+    return Query(features, allowed, min_rows, as_amount("min_weight_leaf", min_weight_leaf))
 
 
 def as_features(features: ArrayLike | None, schema: tables.Schema) -> Features:
     n = schema.n_features
     if features is None:
         return np.arange(n, dtype=np.int32)
-    if driver.is_device_array(features):
-        features = driver.to_host(driver.as_device_array(features))
-    listed = np.atleast_1d(features).tolist()
-    if len(listed) == n and all(isinstance(item, bool) for item in listed):
-        return np.flatnonzero(listed).astype(np.int32)
+    given = np.atleast_1d(tables.to_host(features))
+    if given.dtype == bool and given.shape != (n,):
+        raise ValueError(f"features is a mask of shape {given.shape}, but X has {n} columns.")
+    if given.dtype == bool:
+        return given.nonzero()[0].astype(np.int32)
+    listed = features if isinstance(features, list | tuple) else given.tolist()
     places = {name: index for index, name in enumerate(schema.names or ())}
     indices = [places.get(item, item) if isinstance(item, str) else item for item in listed]
     for index in indices:
-        if type(index) is not int or not 0 <= index < n:
+        if not isinstance(index, int | np.integer) or isinstance(index, bool) or not 0 <= index < n:
             raise ValueError(
                 f"features holds {index!r}. Give column names, indices from 0 to {n - 1}, "
                 f"or a mask of {n} entries."
             )
-    return np.unique(indices).astype(np.int32)
+    return np.array(sorted(set(indices)), np.int32)
+
+
+class Vectors(NamedTuple):
+    """A call's arguments about rows, as the user gave them."""
+
+    y: Any
+    sample_weight: Any
+    rows: Any
+    nodes: Any
+    criterion: str
+    l2: float
+
+
+def as_grouping(
+    given: Vectors, n_rows: int, place: str, lasts: bool = False
+) -> tuple[Grouping, np.ndarray]:
+    """For the back end named `place`. Also gives the classes, if any.
+
+    Plain arrays of numbers are not read here, so that a search of a few rows can skip the others.
+    """
+    y, weights, rows, nodes, name, l2 = given
+    criterion, l2, classes = as_criterion(name), as_amount("l2", l2), NO_CLASSES
+    has_hessians = criterion.statistic is Statistic.GRADIENTS
+    if l2 and not has_hessians:
+        raise ValueError(f'l2 is {l2}, but only the criterion "newton" takes it, not "{name}".')
+    if criterion.is_for_classes:
+        classes, y = tables.as_labels(y, n_rows)
+    elif (y := _plain(y, "biuf", n_rows, place)) is None:
+        y = tables.as_targets(given.y, n_rows)
+    if weights is not None and (weights := _plain(weights, "biuf", n_rows, place)) is None:
+        weights = tables.as_weights(given.sample_weight, n_rows, is_part=has_hessians)
+    rows = None if rows is None else _as_rows(rows, n_rows, place)
+    nodes = None if nodes is None else _as_nodes(nodes, n_rows, place, len(classes))
+    return Grouping(criterion, y, weights, rows, nodes, len(classes), l2, lasts), classes
+
+
+def check_on_host(given: Vectors, n_rows: int) -> None:
+    """Read y and the weights whole, but for those that are on a GPU."""
+    if not (is_on_device(given.y) or is_on_device(given.sample_weight)):
+        _check_values(given, n_rows)
+
+
+def refusal(given: Vectors, n_rows: int, n_classes: int) -> ValueError:
+    """What is wrong with values that a back end has found unsound."""
+    try:
+        _check_values(given, n_rows)
+        if given.rows is not None:
+            tables.as_rows(given.rows, n_rows)
+        if given.nodes is not None:
+            _as_nodes(given.nodes, n_rows, "cpu", n_classes)
+    except ValueError as error:
+        return error
+    return ValueError(
+        f"The chosen rows all have a sample_weight under {LEAST_WEIGHT:g}, too small to add up "
+        "exactly. Scale the weights up."
+    )
+
+
+def _check_values(given: Vectors, n_rows: int) -> None:
+    statistic = as_criterion(given.criterion).statistic
+    has_hessians = statistic is Statistic.GRADIENTS
+    try:
+        y = NO_CLASSES if statistic is Statistic.CLASSES else tables.as_targets(given.y, n_rows)
+        tables.as_weights(given.sample_weight, n_rows, is_part=has_hessians)
+    except ValueError as error:
+        if not has_hessians:
+            raise
+        note = 'For "newton", y is the gradient and sample_weight the hessian.'
+        raise ValueError(f"{error} {note}") from None
+    if statistic is Statistic.DEVIANCE:
+        tables.require_counts(y)
+
+
+def is_on_device(vector: object) -> bool:
+    return type(vector) is not np.ndarray and driver.is_device_array(vector)
+
+
+def _plain(vector: Any, kinds: str, length: int | None, place: str) -> Array | None:
+    """The vector as it is, if it is an array of those kinds that the back end can read."""
+    if type(vector) is not np.ndarray:
+        if is_a(vector, "pandas", "Series") and isinstance(vector.dtype, np.dtype):
+            vector = vector.to_numpy()
+        elif place == "cpu" or is_a(vector, "cudf", "Series") or not is_on_device(vector):
+            return None  # A cuDF Series may have nulls.
+        else:
+            vector = driver.as_device_array(vector)
+            is_there = place == f"cuda:{driver.device_index(vector)}"
+            if not is_there or (
+                vector.dtype.kind != "f" and vector.strides != (vector.dtype.itemsize,)
+            ):
+                return None
+    is_fit = vector.ndim == 1 and vector.dtype.kind in kinds and length in (None, len(vector))
+    return vector if is_fit else None
+
+
+def _as_rows(rows: object, n_rows: int, place: str) -> Array:
+    found = _plain(rows, "iu", None, place)
+    if isinstance(found, np.ndarray):
+        if (
+            0 < len(found) <= MAX_ROWS
+            and found[found.argmin()] >= 0
+            and found[found.argmax()] < n_rows
+        ):
+            return found.astype(np.intp, copy=False)
+    elif found is not None and len(found) <= MAX_ROWS:
+        return found
+    mask = _plain(rows, "b", n_rows, place)
+    return tables.as_rows(rows, n_rows) if mask is None or isinstance(mask, np.ndarray) else mask
+
+
+def _as_nodes(nodes: object, n_rows: int, place: str, n_classes: int) -> Array:
+    found = _plain(nodes, "i", n_rows, place)
+    if found is not None and not isinstance(found, np.ndarray):
+        return found
+    found, most = tables.as_nodes(nodes, n_rows), MAX_NODES // max(1, n_classes)
+    if found.max() >= most:
+        raise ValueError(f"nodes holds {found.max():,}. Number them from 0, under {most:,}.")
+    return found

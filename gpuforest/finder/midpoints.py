@@ -3,11 +3,13 @@
 NumPy, pandas and Polars round a Python float to the column's type before they compare.
 """
 
+import math
 from typing import Any
 
 import numpy as np
 
-from gpuforest.core.arrays import Floats, Integers
+from gpuforest.core.arrays import Integers
+from gpuforest.core.jit import inlined
 from gpuforest.tables import Schema
 from gpuforest.tables.source import open_table
 from gpuforest.tables.values import NUMBER
@@ -34,14 +36,15 @@ def float_widths(X: Any, schema: Schema) -> Integers:
     return widths
 
 
-def midpoints(left_max: Floats, right_min: Floats, widths: Integers) -> Floats:
-    """As `Split.threshold`, for cuts of columns whose floats have `widths` bytes."""
-    with np.errstate(all="ignore"):
-        middle = left_max * 0.5 + right_min * 0.5
-        rounded = middle.copy()
-        for dtype in (np.float16, np.float32):
-            own = widths == dtype().itemsize
-            rounded[own] = middle[own].astype(dtype)
-    threshold = np.where((left_max <= middle) & (rounded < right_min), middle, left_max)
-    threshold[np.isnan(right_min)] = np.inf
-    return threshold
+@inlined
+def midpoint(left_max: float, right_min: float, width: int) -> float:
+    """As `Split.threshold`, for a cut of a column whose floats have `width` bytes."""
+    if right_min != right_min:
+        return np.inf
+    rounded = middle = left_max * 0.5 + right_min * 0.5
+    if width == 4:
+        rounded = np.float64(np.float32(middle))
+    elif width == 2:  # Numba has no float16.
+        step = math.ldexp(1.0, max(math.frexp(middle)[1], -13) - 11)
+        rounded = np.rint(middle / step) * step
+    return middle if left_max <= middle and rounded < right_min else left_max

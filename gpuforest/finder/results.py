@@ -1,18 +1,21 @@
 """What the split finder returns."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, overload
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from gpuforest.core.arrays import Flags, Floats, Integers
+from gpuforest.core.arrays import Flags, Floats, Integers, Records
+from gpuforest.finder.docstrings import documented
 from gpuforest.tables import Schema
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
+@documented
 @dataclass(frozen=True, slots=True)
 class Split:
     """The best cut of a node: rows with ``x <= threshold`` go left.
@@ -21,19 +24,34 @@ class Split:
     ----------
     feature : int
         The column's index.
-    left_max, right_min
+    threshold : float, date or int
+        The midpoint of `left_max` and `right_min` if, rounded to the column's own type, that lies
+        in [left_max, right_min). Else `left_max`. For missing values against all others it is
+        +inf, and `right_min` is NaN.
+    left_max, right_min : float, date or int
         The nearest training values on either side of the cut. They are the node's own values
         when each bin holds one value, else the ends of the nearest bins that the node occupies.
         Dates are NumPy dates, and categories are their codes.
-    threshold
-        Their midpoint if, rounded to the column's own type, that lies in [left_max, right_min).
-        Else `left_max`. For missing values against all others it is +inf, and `right_min` is NaN.
     score : float
         The children's error, in y's units. Lower is better.
     n_left, n_right : int
         Row counts.
     missing_left : bool
         The side that missing values take. If the node had none, the side with more rows.
+    gain : float
+        The node's error less `score`.
+    weight_left, weight_right : float
+        The sum of each side's weights or hessians.
+    value_left, value_right : float or tuple of float
+        What each side predicts: its mean, its Newton step, or its share of each class, in the
+        sorted order of the labels.
+
+    Examples
+    --------
+    $finder
+    >>> split = finder.best_split(y)
+    >>> split.threshold, split.value_right, split.n_right
+    (5.0, 12.0, 3)
     """
 
     feature: int
@@ -44,16 +62,173 @@ class Split:
     n_left: int
     n_right: int
     missing_left: bool
+    gain: float
+    weight_left: float
+    weight_right: float
+    value_left: float | tuple[float, ...]
+    value_right: float | tuple[float, ...]
 
 
+_GAIN = [field.name for field in fields(Split)].index("gain")
+
+
+def each_split(found: Records, shares: Floats | None, schema: Schema) -> list[Split | None]:
+    """From FOUND records, and for classes the shares of their sides."""
+    splits: list[Split | None] = []
+    for i, (feature, *values) in enumerate(found.tolist()):
+        if values[_GAIN - 1] == -np.inf:
+            splits.append(None)
+            continue
+        if not (column := schema.columns[feature]).is_plain:
+            values[:3] = map(column.decode, values[:3])
+        if shares is not None:
+            values[-2:] = map(tuple, shares[i].tolist())
+        splits.append(Split(feature, *values))
+    return splits
+
+
+class SplitRecords(NamedTuple):
+    """What lies behind Splits. All have an entry for each."""
+
+    node: Integers
+    found: Records  # FOUND
+    held: Records  # HELD
+    shares: Floats  # Of each side: (n, 2, n_classes).
+
+
+_COLUMNS = ("node", *(field.name for field in fields(Split)))
+
+
+@documented
+class Splits:
+    """The best cuts of some nodes of a `Partition`, as read-only arrays of one length.
+
+    A mask, a slice or a list of positions gives `Splits`, and an integer a `Split`.
+
+    Attributes
+    ----------
+    node : ndarray of shape (n,)
+        The number of each node.
+    feature, score, n_left, n_right, missing_left, gain, weight_left, weight_right : ndarray
+        As in `Split`.
+    threshold, left_max, right_min : ndarray of shape (n,)
+        As in `Split`, but always in the numbers of the encoded table.
+    value_left, value_right : ndarray of shape (n,), or for classes (n, n_classes)
+        As in `Split`.
+
+    Examples
+    --------
+    $partition
+    >>> splits = part.best_splits()
+    >>> splits.node, splits.gain, len(splits[splits.gain > 200]), splits[0].threshold
+    (array([0]), array([150.]), 0, 5.0)
+    """
+
+    __slots__ = "_origin", "_records", "_schema"
+
+    def __init__(self, records: SplitRecords, schema: Schema, origin: object) -> None:
+        self._records, self._schema, self._origin = records, schema, origin
+
+    def __getattr__(self, name: str) -> np.ndarray:
+        if name not in _COLUMNS:
+            raise AttributeError(f"Splits has no attribute {name!r}. It has {_COLUMNS}.")
+        records = self._records
+        column: np.ndarray
+        if name.startswith("value_") and records.shares.shape[2]:
+            column = records.shares[:, int(name == "value_right")]
+        else:
+            column = records.node.view() if name == "node" else records.found[name]
+        column.flags.writeable = False
+        return column
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *_COLUMNS]
+
+    def __len__(self) -> int:
+        return len(self._records.node)
+
+    def __iter__(self) -> Iterator[Split]:
+        shares = self._records.shares
+        found = each_split(self._records.found, shares if shares.shape[2] else None, self._schema)
+        return filter(None, found)
+
+    @overload
+    def __getitem__(self, key: int | np.integer) -> Split: ...  # type: ignore[overload-overlap]
+    @overload
+    def __getitem__(self, key: slice | ArrayLike) -> Self: ...
+    def __getitem__(self, key: Any) -> Split | Self:
+        given = np.asarray(key)
+        if given.dtype == bool and given.shape != (len(self),):
+            raise ValueError(f"The mask has the shape {given.shape}, for {len(self)} splits.")
+        places = np.arange(len(self))[key]
+        if places.ndim > 1:
+            raise ValueError(f"Splits take a list of positions, not the shape {places.shape}.")
+        records = SplitRecords._make(array.take(places.ravel(), axis=0) for array in self._records)
+        chosen = type(self)(records, self._schema, self._origin)
+        return chosen if places.ndim else next(iter(chosen))
+
+    def __repr__(self) -> str:
+        return f"<Splits of the nodes {np.array2string(self.node, separator=', ', threshold=20)}>"
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each split.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The arrays as columns, and `name` if features have names. Class shares are tuples.
+
+        Examples
+        --------
+        $partition
+        >>> part.best_splits().to_frame()[["node", "threshold", "gain"]]
+           node  threshold   gain
+        0     0        5.0  150.0
+        """
+        columns = {name: getattr(self, name) for name in _COLUMNS}
+        for name, column in columns.items():
+            if column.ndim == 2:
+                columns[name] = list(map(tuple, column.tolist()))
+        return _frame(columns, self._schema)
+
+
+def _frame(columns: dict[str, np.ndarray], schema: Schema) -> "pd.DataFrame":
+    import pandas as pd
+
+    frame = pd.DataFrame(columns)
+    if schema.names is not None:
+        names = np.array(schema.names, object)[columns["feature"]]
+        frame.insert(list(columns).index("feature") + 1, "name", names)
+    return frame
+
+
+@documented
 @dataclass(frozen=True, eq=False)
 class ThresholdScores:
-    """Every cut of one node, by feature and threshold, as arrays of equal length.
+    """Every cut of one node, by feature and threshold, as arrays of one length.
 
-    The fields are those of `Split`, in the numbers of the encoded table, and the prefix sums of
-    the left side: `count` rows of total `weight`, with the `sum` of w·y and the `sum_squares` of
-    w·y². A feature with missing values has each threshold twice, once for each side that they
-    can take. `score` is +inf where a side has fewer than `min_samples_leaf` rows.
+    A feature with missing values has each threshold twice, once for each side that they can take.
+
+    Attributes
+    ----------
+    feature, threshold, left_max, right_min, missing_left : ndarray
+        As in `Split`, but always in the numbers of the encoded table.
+    count, weight : ndarray
+        The rows on the left, and their total weight.
+    sum : ndarray
+        The sum of w·y on the left; for "newton", of the gradients. NaN for classes.
+    sum_squares : ndarray
+        That of w·y², for "squared_error" and "std". Otherwise NaN.
+    score : ndarray
+        As in `Split`; +inf for a cut that is not allowed.
+    schema : Schema
+        The columns' names, and the categories that codes stand for.
+
+    Examples
+    --------
+    $finder
+    >>> finder.score_thresholds(y).sum
+    array([ 0.,  2.,  4., 14., 24.])
     """
 
     feature: NDArray[np.int32]
@@ -72,10 +247,19 @@ class ThresholdScores:
         return len(self.score)
 
     def to_frame(self) -> "pd.DataFrame":
-        """A pandas frame with a row for each cut, and a `name` column if features have names."""
-        import pandas as pd
+        """A row for each cut.
 
-        frame = pd.DataFrame({field.name: getattr(self, field.name) for field in fields(self)[:-1]})
-        if self.schema.names is not None:
-            frame.insert(1, "name", np.array(self.schema.names, object)[self.feature])
-        return frame
+        Returns
+        -------
+        pandas.DataFrame
+            The arrays as columns, and `name` if features have names.
+
+        Examples
+        --------
+        $finder
+        >>> finder.score_thresholds(y).to_frame().shape
+        (5, 10)
+        """
+        return _frame(
+            {each.name: getattr(self, each.name) for each in fields(self)[:-1]}, self.schema
+        )

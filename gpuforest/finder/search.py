@@ -1,71 +1,37 @@
-"""The split finder: the best threshold of a table's features for a numeric target."""
+"""The split finder: the best threshold of a table's features for a target."""
 
-from dataclasses import fields
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from gpuforest import tables
-from gpuforest.backends import fallback, select
-from gpuforest.backends.protocol import Nodes, Rules
-from gpuforest.core.arrays import Features, Flags, Floats, Integers, Matrix, Records, Rows
-from gpuforest.core.constants import MISSING_WIDE_BIN
-from gpuforest.finder import arguments
-from gpuforest.finder.midpoints import float_widths, midpoints
-from gpuforest.finder.results import Split, ThresholdScores
-from gpuforest.finder.scaling import Scaling, fit_scales
+from gpuforest.backends.protocol import Query
+from gpuforest.core.arrays import Array, DeviceArray, Floats, Records
+from gpuforest.core.constants import CUT, SCALE
+from gpuforest.core.criteria import Statistic
+from gpuforest.finder import arguments, routing
+from gpuforest.finder.arguments import Vectors
+from gpuforest.finder.docstrings import documented
+from gpuforest.finder.figures import FOUND
+from gpuforest.finder.partition import Partition
+from gpuforest.finder.results import Split, ThresholdScores, each_split
+from gpuforest.finder.searcher import Quantized, Searcher, quantized, side_shares
 
-MAX_NODES = 2**26
-
-
-class _Places(NamedTuple):
-    """Where cuts lie, as in ThresholdScores."""
-
-    feature: Features
-    threshold: Floats
-    left_max: Floats
-    right_min: Floats
-    missing_left: Flags
+Vector = ArrayLike | DeviceArray
 
 
-class _Search(NamedTuple):
-    """The nodes of a call that hold rows, ready to be searched."""
-
-    nodes: Nodes
-    ids: Integers
-    scaling: Scaling
-    features: Features
-    rules: Rules
-
-
-def _group_rows(
-    n_rows: int, rows: Rows | None, nodes: np.ndarray | None, weights: Floats | None
-) -> tuple[Rows | None, Integers]:
-    """The rows that have a node and a weight, node by node, and how many each node has."""
-    is_used = None if weights is None or weights.all() else weights > 0
-    if nodes is not None:
-        is_used = nodes >= 0 if is_used is None else is_used & (nodes >= 0)
-    if is_used is not None:
-        rows = np.flatnonzero(is_used).astype(np.uint32) if rows is None else rows[is_used[rows]]
-    if nodes is None or rows is None:
-        return rows, np.array([n_rows if rows is None else len(rows)])
-    sizes = np.bincount(nodes := nodes[rows])
-    return rows[np.argsort(nodes.astype(np.min_scalar_type(len(sizes))), kind="stable")], sizes
-
-
+@documented
 class SplitFinder:
     """Quantizes a table once, then finds the best cuts for any targets and rows.
 
     Parameters
     ----------
-    X : array, data frame or one column
-    max_bins : int or None, default=255
-        A column with at most this many distinct values is searched exactly. None gives every
-        distinct value a bin.
-    device : {"auto", "cpu", "cuda", "cuda:N"}, default="auto"
+    $X
+    $max_bins
+    $device
     n_jobs : int or None, default=None
-        CPU threads; None uses every core.
+        CPU threads. None uses every core.
 
     Attributes
     ----------
@@ -73,193 +39,289 @@ class SplitFinder:
         Where the table lies and searches run.
     schema_ : Schema
         The columns' names, and the categories that codes stand for.
+    n_rows_, n_features_ : int
+        The shape of the table.
 
-    Notes
-    -----
-    The methods share these arguments. `y` and `sample_weight` have an entry for each row of X,
-    and rows of weight zero are dropped. `rows` is a mask or an index array, in which a repeated
-    index counts each time. `features` is a mask, indices or column names. `criterion` is
-    "squared_error" (the children's sums of squared deviations) or "std" (their sizes times their
-    standard deviations). `min_samples_leaf` counts rows.
+    Examples
+    --------
+    $finder
+    >>> finder.best_split(y).threshold
+    5.0
     """
 
     def __init__(
         self, X: Any, *, max_bins: int | None = 255, device: str = "auto", n_jobs: int | None = None
     ) -> None:
-        schema, matrix = tables.learn(X, one_column_ok=True)
-        self._widths = float_widths(X, schema)
-        self._quantize(schema, matrix, max_bins, device, n_jobs)
-
-    def _quantize(
-        self,
-        schema: tables.Schema,
-        matrix: Matrix,
-        max_bins: int | None,
-        device: str,
-        n_jobs: int | None,
-    ) -> None:
-        if max_bins is not None:
-            max_bins = arguments.as_integer("max_bins", max_bins, 2, " or None")
-        self.n_rows_: int = matrix.shape[0]
-        self.n_features_: int = matrix.shape[1]
-        self._backend = select.for_fit(
-            device,
-            arguments.as_n_jobs(n_jobs),
-            matrix,
-            n_trees=1,
-            n_sample_rows=self.n_rows_,
-            max_features=self.n_features_,
-            max_bins=max_bins,
-            is_final=True,
-        )
-        try:
-            table = self._backend.quantize(matrix, max_bins)
-        except Exception as error:
-            if not fallback.falls_back(device, error):
-                raise
-            return self._quantize(schema, matrix, max_bins, "cpu", n_jobs)
-        # Searches read bins alone, so the caller may change or free X.
-        self._table = table._replace(values=None)
-        self.schema_, self.device_ = schema, self._backend.name
+        source = quantized(X, *tables.learn(X, one_column_ok=True), max_bins, device, n_jobs)
+        self._source, self.schema_, self.device_ = source, source.schema, source.backend.name
+        self.n_rows_, self.n_features_ = source.table.n_rows, source.table.n_features
 
     def best_split(
         self,
         y: Any,
         *,
-        rows: ArrayLike | None = None,
+        rows: Vector | None = None,
         features: ArrayLike | None = None,
         criterion: str = "squared_error",
         min_samples_leaf: int = 1,
-        sample_weight: ArrayLike | None = None,
+        min_weight_leaf: float = 0.0,
+        sample_weight: Vector | None = None,
+        l2: float = 0.0,
     ) -> Split | None:
-        """The cut with the lowest score, or None if none leaves enough rows on both sides.
+        """The cut with the lowest score.
 
         Equal scores go to the lowest feature, then the lowest threshold, then missing-right.
+
+        Parameters
+        ----------
+        $y
+        $rows
+        $features
+        $criterion
+        $min_samples_leaf
+        $min_weight_leaf
+        $sample_weight
+        $l2
+
+        Returns
+        -------
+        Split or None
+            None if no cut leaves enough on both sides.
+
+        Examples
+        --------
+        $finder
+        >>> finder.best_split(y, rows=[3, 4, 5]).threshold
+        8.5
         """
-        search = self._search(y, None, rows, features, criterion, min_samples_leaf, sample_weight)
-        return self._best(search, 1)[0]
+        query = self._query(features, min_samples_leaf, min_weight_leaf)
+        return _best(self._source, Vectors(y, sample_weight, rows, None, criterion, l2), query)[0]
 
     def best_splits(
         self,
         y: Any,
-        nodes: ArrayLike,
+        nodes: Vector,
         *,
-        rows: ArrayLike | None = None,
+        rows: Vector | None = None,
         features: ArrayLike | None = None,
         criterion: str = "squared_error",
         min_samples_leaf: int = 1,
-        sample_weight: ArrayLike | None = None,
+        min_weight_leaf: float = 0.0,
+        sample_weight: Vector | None = None,
+        l2: float = 0.0,
     ) -> list[Split | None]:
-        """`best_split` for k nodes in one pass. `nodes` is each row's: 0 to k - 1, or -1."""
-        nodes = tables.as_nodes(nodes, self.n_rows_)
-        if (n_nodes := int(nodes.max()) + 1) > MAX_NODES:
-            raise ValueError(
-                f"nodes holds {n_nodes - 1:,}. Number them from 0, under {MAX_NODES:,}."
-            )
-        search = self._search(y, nodes, rows, features, criterion, min_samples_leaf, sample_weight)
-        return self._best(search, n_nodes)
+        """`best_split` for many nodes in one pass. To grow a tree, `partition` is quicker.
+
+        Parameters
+        ----------
+        $y
+        nodes : array-like of shape (n_rows,)
+            Each row's node, from 0 to k - 1, or -1 to leave the row out.
+        $rows
+        $features
+        $criterion
+        $min_samples_leaf
+        $min_weight_leaf
+        $sample_weight
+        $l2
+
+        Returns
+        -------
+        list of Split or None
+            One for each of the k nodes.
+
+        Examples
+        --------
+        $finder
+        >>> [split.threshold for split in finder.best_splits(y, [0, 0, 0, 1, 1, 1])]
+        [1.5, 8.5]
+        """
+        if nodes is None:
+            raise ValueError("nodes is None. Give each row's node, or call best_split.")
+        query = self._query(features, min_samples_leaf, min_weight_leaf)
+        return _best(self._source, Vectors(y, sample_weight, rows, nodes, criterion, l2), query)
 
     def score_thresholds(
         self,
         y: Any,
         *,
-        rows: ArrayLike | None = None,
+        rows: Vector | None = None,
         features: ArrayLike | None = None,
         criterion: str = "squared_error",
         min_samples_leaf: int = 1,
-        sample_weight: ArrayLike | None = None,
+        min_weight_leaf: float = 0.0,
+        sample_weight: Vector | None = None,
+        l2: float = 0.0,
     ) -> ThresholdScores:
-        """Every threshold of every feature, with its prefix sums and its score."""
-        search = self._search(y, None, rows, features, criterion, min_samples_leaf, sample_weight)
-        if search is None:
-            kinds = "i4", "f8", "f8", "f8", "?", "i8", "f8", "f8", "f8", "f8"
-            names = (field.name for field in fields(ThresholdScores))
-            empty = {name: np.empty(0, kind) for name, kind in zip(names, kinds, strict=False)}
-            return ThresholdScores(**empty, schema=self.schema_)
-        cuts = search.nodes.all_cuts(search.scaling.scales, search.features, search.rules)
-        order = (cuts["position"].astype(np.int64) << 33) + 2 * cuts["bin"].astype(np.int64)
-        cuts = cuts[np.argsort(order + (cuts["missing_left"] == 1), kind="stable")]
+        """Every threshold of every feature, with its prefix sums and its score.
+
+        Parameters
+        ----------
+        $y
+        $rows
+        $features
+        $criterion
+        $min_samples_leaf
+        $min_weight_leaf
+        $sample_weight
+        $l2
+
+        Returns
+        -------
+        ThresholdScores
+            Arrays of one length.
+
+        Examples
+        --------
+        $finder
+        >>> finder.score_thresholds(y).threshold
+        array([1.5, 2.5, 5. , 7.5, 8.5])
+        """
+        query = self._query(features, min_samples_leaf, min_weight_leaf)
+        searcher = Searcher(self._source, Vectors(y, sample_weight, rows, None, criterion, l2))
+        (_, node), scale = searcher.first_nodes(), np.ones(1, SCALE)
+        cuts, found = np.empty(0, CUT), np.empty(0, FOUND)
+        if len(node) and len(query.features):
+            (cuts, found), scale = searcher.every(node, query), node["scale"]
+        names = "threshold", "left_max", "right_min", "missing_left", "score"
+        columns = {name: found[name].copy() for name in names}
+        columns |= {"feature": found["feature"].astype(np.int32), "count": found["n_left"].copy()}
+        weight, sums, squares = _prefixes(cuts, scale, searcher.criterion.statistic)
         return ThresholdScores(
-            *self._place(cuts, search.features, search.scaling.totals[:, 0]),
-            cuts["count"].copy(),
-            *search.scaling.prefixes(cuts),
-            search.scaling.scores(cuts, search.rules.criterion),
-            self.schema_,
+            **columns, weight=weight, sum=sums, sum_squares=squares, schema=self.schema_
         )
 
-    def _search(
+    def partition(
         self,
         y: Any,
-        nodes: np.ndarray | None,
-        rows: ArrayLike | None,
-        features: ArrayLike | None,
-        criterion: str,
-        min_samples_leaf: int,
-        sample_weight: ArrayLike | None,
-    ) -> _Search | None:
-        listed = arguments.as_features(features, self.schema_)
-        rules = arguments.as_rules(criterion, min_samples_leaf, len(listed))
-        weights = tables.as_weights(sample_weight, self.n_rows_)
-        chosen = None if rows is None else tables.as_rows(rows, self.n_rows_)
-        targets = arguments.as_targets(y, self.n_rows_)
-        used, sizes = _group_rows(self.n_rows_, chosen, nodes, weights)
-        ids = np.flatnonzero(sizes)
-        if len(ids) == 0 or len(listed) == 0:
-            return None
-        offsets = np.append(0, sizes[ids].cumsum())
-        held = self._backend.group(self._table, targets, weights, used, offsets)
-        lightest = None if weights is None else (weights if used is None else weights[used]).min()
-        return _Search(held, ids, fit_scales(held, sizes[ids], lightest), listed, rules)
+        *,
+        rows: Vector | None = None,
+        criterion: str = "squared_error",
+        sample_weight: Vector | None = None,
+        l2: float = 0.0,
+    ) -> Partition:
+        """Start a tree: the rows as one node, number 0, held where the finder is.
 
-    def _place(self, cuts: Records, features: Features, sizes: Integers) -> _Places:
-        feature = features[cuts["position"]]
-        left_max, right_min = np.empty(len(cuts)), np.full(len(cuts), np.nan)
-        order = np.argsort(feature, kind="stable")
-        used, starts = np.unique(feature[order], return_index=True)
-        for index, own in zip(used, np.split(order, starts[1:]), strict=False):
-            left_max[own] = self._table.high[index][cuts["bin"][own]]
-            own = own[cuts["next_bin"][own] != MISSING_WIDE_BIN]
-            right_min[own] = self._table.low[index][cuts["next_bin"][own]]
-        threshold = midpoints(left_max, right_min, self._widths[feature])
-        side = cuts["missing_left"]
-        missing_left = np.where(side < 0, 2 * cuts["count"] > sizes, side == 1)
-        return _Places(feature, threshold, left_max, right_min, missing_left)
+        Parameters
+        ----------
+        $y
+        $rows
+        $criterion
+        $sample_weight
+        $l2
 
-    def _best(self, search: _Search | None, n_nodes: int) -> list[Split | None]:
-        splits: list[Split | None] = [None] * n_nodes
-        if search is None:
-            return splits
-        cuts = search.nodes.best_cuts(search.scaling.scales, search.features, search.rules)
-        found, sizes = cuts["gain"] > -np.inf, search.scaling.totals[:, 0]
-        scores = search.scaling.scores(cuts, search.rules.criterion)[found]
-        cuts, sizes, decode = cuts[found], sizes[found], self.schema_.decode
-        columns = search.ids[found], *self._place(cuts, search.features, sizes), scores
-        for node, feature, *values, missing_left, score, n_left, n in zip(
-            *(column.tolist() for column in (*columns, cuts["count"], sizes)), strict=True
-        ):
-            cut, low, high = (decode(feature, value) for value in values)
-            splits[node] = Split(feature, cut, low, high, score, n_left, n - n_left, missing_left)
-        return splits
+        Returns
+        -------
+        Partition
+            It has its own copy of y and the weights.
+
+        Examples
+        --------
+        $finder
+        >>> part = finder.partition(y)
+        >>> part.split(part.best_splits())
+        array([[1, 2]])
+        """
+        return Partition(self._source, Vectors(y, sample_weight, rows, None, criterion, l2))
+
+    def goes_left(self, split: Split, X: Any) -> Array:
+        """Which rows of a table go left, with categories, dates and missing values done right.
+
+        Parameters
+        ----------
+        split : Split
+            One of this finder's.
+        X : table of shape (n, n_features), or one column
+            Any rows with the finder's columns. An unseen category counts as missing.
+
+        Returns
+        -------
+        array of shape (n,)
+            A mask, on the GPU if X is.
+
+        Examples
+        --------
+        $finder
+        >>> finder.goes_left(finder.best_split(y), [[4], [6]])
+        array([ True, False])
+        """
+        return routing.goes_left(self.schema_, split, X)
+
+    def _query(self, features: ArrayLike | None, min_rows: int, min_weight: float) -> Query:
+        return arguments.as_query(
+            arguments.as_features(features, self.schema_), min_rows, min_weight
+        )
 
 
+def _best(source: Quantized, given: Vectors, query: Query) -> list[Split | None]:
+    searcher = Searcher(source, given)
+    ids, nodes = searcher.first_nodes()
+    splits: list[Split | None] = [None] * len(searcher.held.sizes)
+    if ids and len(query.features):
+        found, class_weights = searcher.best(nodes, query)
+        shares = side_shares(class_weights) if len(searcher.classes) else None
+        for node, split in zip(ids, each_split(found, shares, source.schema), strict=True):
+            splits[node] = split
+    return splits
+
+
+def _prefixes(cuts: Records, scale: Records, statistic: Statistic) -> tuple[Floats, Floats, Floats]:
+    """The weight, the sum and the sum of squares left of a single node's cuts."""
+    centre, unit, weight_scale, sum_scale, square_scale = scale[0].item()
+    weight, unknown = cuts["weight"] / weight_scale, np.full(len(cuts), np.nan)
+    if statistic is Statistic.CLASSES:
+        return weight, unknown, unknown.copy()
+    if statistic is Statistic.GRADIENTS:
+        return weight, cuts["sum"] / sum_scale / unit, unknown
+    offset = cuts["sum"] / sum_scale / weight_scale / unit
+    if statistic is Statistic.DEVIANCE:
+        return weight, offset, unknown
+    square = cuts["square"] / square_scale / weight_scale / unit / unit
+    return weight, offset + centre * weight, square + centre * (2 * offset + centre * weight)
+
+
+@documented
 def find_best_split(
     X: Any,
     y: Any,
     *,
     criterion: str = "squared_error",
     min_samples_leaf: int = 1,
-    sample_weight: ArrayLike | None = None,
+    min_weight_leaf: float = 0.0,
+    sample_weight: Vector | None = None,
+    l2: float = 0.0,
     max_bins: int | None = 255,
     device: str = "auto",
 ) -> Split | None:
-    """The best cut of X, a table or one column, for the target y. See `SplitFinder`."""
-    arguments.as_rules(criterion, min_samples_leaf, 1)
+    """The best cut of a table for a target. For many searches of one table, see `SplitFinder`.
+
+    Parameters
+    ----------
+    $X
+    $y
+    $criterion
+    $min_samples_leaf
+    $min_weight_leaf
+    $sample_weight
+    $l2
+    $max_bins
+    $device
+
+    Returns
+    -------
+    Split or None
+        None if no cut leaves enough on both sides.
+
+    Examples
+    --------
+    >>> from gpuforest import find_best_split
+    >>> find_best_split([1, 2, 8, 9], ["a", "a", "b", "b"], criterion="gini").value_left
+    (1.0, 0.0)
+    """
     schema, matrix = tables.learn(X, one_column_ok=True)
-    weights = tables.as_weights(sample_weight, matrix.shape[0])
-    y = arguments.as_targets(y, matrix.shape[0])
-    finder = SplitFinder.__new__(SplitFinder)  # In two steps, to check y before any work.
-    finder._widths = float_widths(X, schema)
-    finder._quantize(schema, matrix, max_bins, device, None)
-    return finder.best_split(
-        y, criterion=criterion, min_samples_leaf=min_samples_leaf, sample_weight=weights
+    query = arguments.as_query(
+        arguments.as_features(None, schema), min_samples_leaf, min_weight_leaf
     )
+    given = Vectors(y, sample_weight, None, None, criterion, l2)
+    arguments.check_on_host(given, matrix.shape[0])  # Before any work.
+    return _best(quantized(X, schema, matrix, max_bins, device, None), given, query)[0]

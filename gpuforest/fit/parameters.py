@@ -11,7 +11,7 @@ import numpy as np
 from gpuforest.backends.protocol import Rules
 from gpuforest.backends.select import check_device
 from gpuforest.core.constants import MAX_ROWS, MISSING_BIN
-from gpuforest.core.criteria import CRITERIA
+from gpuforest.core.criteria import CRITERIA, tree_criteria
 from gpuforest.fit.task import Scorer, Task
 from gpuforest.model.prune import Pruning
 
@@ -141,7 +141,8 @@ _UNSUPPORTED = {"splitter": _just("best"), "monotonic_cst": _NONE, "categorical_
 def checked(given: Mapping[str, Any], owner: str, task_type: type[Task]) -> Parameters:
     """The record of a tree's or a forest's parameters. Raises on a bad one."""
     is_forest = "bootstrap" in given
-    criteria = [key for key, x in CRITERIA.items() if x.is_for_classes == task_type.is_for_classes]
+    fitting = [each for each in tree_criteria() if each.is_for_classes == task_type.is_for_classes]
+    criteria = [name for name, each in CRITERIA.items() if each in fitting]
     presets = ["balanced", "balanced_subsample"] if is_forest else ["balanced"]
     weights = [_instance("a dict of weights by label", Mapping), *map(_just, presets), _NONE]
     allowed = _ALLOWED | {"criterion": [*map(_just, criteria)], "class_weight": weights}

@@ -37,9 +37,9 @@ def require_float32(fitted: Fitted) -> None:
         are_round = (old.astype(np.float32) == old).all()
     if not are_round:
         message = (
-            "This model has trees that were saved in format 1, with plain midpoints as thresholds. "
-            "The copy is exact on float32 input, but a float64 value on a threshold, such as 0.24 "
-            "between 0.23 and 0.25, can go the other way. Use to_onnx(), or fit again."
+            "This model has trees from a partition or from format 1, with plain midpoints as "
+            "thresholds. The copy is exact on float32 input, but a float64 value on a threshold, "
+            "such as 0.24 between 0.23 and 0.25, can go the other way. to_onnx() is exact."
         )
         deliver.get()(UserWarning(message))
 

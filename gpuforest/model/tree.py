@@ -38,8 +38,8 @@ class Tree(NamedTuple):
 
     branches: Records
     leaves: Leaves
-    # Whether all thresholds are plain midpoints, as in format 1. In any other tree, a midpoint
-    # shows that float32 merges the values beside it.
+    # Whether all thresholds are plain midpoints, as in format 1 and from a partition. In any
+    # other tree, a midpoint shows that float32 merges the values beside it.
     has_midpoints: bool = False
     sets: NDArray[np.uint64] = np.empty((0, 4), np.uint64)
 

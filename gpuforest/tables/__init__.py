@@ -7,7 +7,14 @@ from gpuforest.tables.messages import ColumnError, ColumnWarning
 from gpuforest.tables.native import to_host
 from gpuforest.tables.schema import Encoded, Schema
 from gpuforest.tables.storage import labels_from_json, labels_to_json
-from gpuforest.tables.vectors import as_nodes, as_rows, as_targets, as_weights, open_vector
+from gpuforest.tables.vectors import (
+    as_nodes,
+    as_rows,
+    as_targets,
+    as_weights,
+    open_vector,
+    require_counts,
+)
 
 __all__ = [
     "Column",
@@ -31,6 +38,7 @@ __all__ = [
     "merge_surveys",
     "open_vector",
     "positions_in",
+    "require_counts",
     "survey",
     "to_host",
 ]

@@ -53,7 +53,7 @@ class Schema:
         labels = self.labels
         return tuple(labels) if labels is not None and text.are_strings(labels) else None
 
-    def encode(self, X: object, *, owner: str = "the model") -> Matrix:
+    def encode(self, X: object, *, owner: str = "the model", one_column_ok: bool = False) -> Matrix:
         """The matrix for new rows. `owner` names the estimator in errors."""
         if (
             type(X) is np.ndarray
@@ -66,7 +66,7 @@ class Schema:
             and (self._is_plain or not self._ambiguity.features or self._ambiguity.is_marked(X))
         ):
             return X
-        table, positions = self.open(X, owner)
+        table, positions = self.open(X, owner, one_column_ok)
         is_known = self._is_plain or isinstance(X, Encoded)
         if table.numbers is not None and (is_known or self._ambiguity.is_matrix(table)):
             return from_numbers(table.numbers)
@@ -78,13 +78,15 @@ class Schema:
                 return narrowest(stacked if type(positions) is range else stacked[:, positions])
         return self.build(table, positions)
 
-    def open(self, X: Any, owner: str) -> tuple[InputTable, Sequence[int]]:
+    def open(
+        self, X: Any, owner: str, one_column_ok: bool = False
+    ) -> tuple[InputTable, Sequence[int]]:
         """New rows, and the position among their columns of each feature."""
         if isinstance(X, Encoded):
             X = X.matrix
         elif self.names and is_a(X, "pandas", "Series") and self.names[0] in X.index:
             X = [X]  # One row of a frame.
-        table = open_table(X)
+        table = open_table(X, one_column_ok=one_column_ok)
         positions = _match_labels(self.labels, table.labels)
         if table.rows and self.names:
             _require_order(self.names, getattr(table.rows[0], "_fields", ()))

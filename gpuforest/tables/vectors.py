@@ -100,6 +100,14 @@ def as_targets(y: object, n_rows: int) -> NDArray[np.float64]:
     return _floats(y, "y", n_rows)
 
 
+def require_counts(y: NDArray[np.float64]) -> None:
+    if y.min() < 0:
+        raise ValueError(
+            f"y has negative values, such as {y.min()} in row {y.argmin()}. The criterion "
+            '"poisson" needs counts or rates of at least 0.'
+        )
+
+
 def as_weights(
     sample_weight: Any, n_rows: int, *, is_part: bool = False
 ) -> NDArray[np.float64] | None:
@@ -122,10 +130,10 @@ def as_weights(
         return weights
     if not weights.any():
         raise ValueError("Every sample_weight is zero. At least one weight must be positive.")
-    if weights.max() < 1e-290:
+    if weights.max() < constants.LEAST_WEIGHT:
         raise ValueError(
             f"The largest sample_weight is {weights.max():g}, too small to add up exactly. "
-            "Scale the weights so that it is at least 1e-290."
+            f"Scale the weights so that it is at least {constants.LEAST_WEIGHT:g}."
         )
     return weights
 

@@ -23,7 +23,7 @@ MAX_ARGUMENT_BYTES = 4096
 REPLACED = (
     *("unusable_reason", "describe", "free_bytes", "allocate", "clear", "copy_in", "wait", "wrap"),
     *("sort", "argsort", "cumsum", "launch", "as_device_array", "to_host", "astype", "extremes"),
-    "copy_out_aside",
+    *("copy_out_aside", "send"),
 )
 
 
@@ -133,14 +133,21 @@ class Emulator:
             self.peak_bytes = max(self.peak_bytes, self.live_bytes)
         return Pointer(allocation)
 
-    def clear(self, pointer, n_bytes):
-        pointer.expose(n_bytes, np.uint8)[:] = 0
+    def clear(self, pointer, n_bytes, byte=0):
+        pointer.expose(n_bytes, np.uint8)[:] = byte
 
     def copy_in(self, pointer, data):
         pointer.expose(data.size, np.uint8)[:] = data
         with self._lock:
             self.bytes_up += data.size
         self.wait(pointer.device_id)
+
+    def send(self, index, data):
+        pointer = self.allocate(index, data.size)
+        pointer.expose(data.size, np.uint8)[:] = data
+        with self._lock:
+            self.bytes_up += data.size
+        return pointer
 
     def copy_out_aside(self, pointer, n_bytes):
         with self._lock:

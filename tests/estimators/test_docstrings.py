@@ -15,7 +15,7 @@ from sklearn.base import BaseEstimator, is_classifier
 
 import gpuforest
 
-NOT_YET = {"Split", "SplitFinder", "find_best_split"}
+RESULTS = {gpuforest.Partition, gpuforest.Split, gpuforest.Splits, gpuforest.ThresholdScores}
 EXTRAS = {"gpuforest.dask": "distributed", "gpuforest.plot": "matplotlib"}
 
 
@@ -27,7 +27,7 @@ def is_ours(member):
 def public_objects():
     """Each once, by the name under which it is defined."""
     modules = [gpuforest, *(import_module(name) for name, needs in EXTRAS.items() if has(needs))]
-    tops = [getattr(m, name) for m in modules for name in m.__all__ if name not in NOT_YET]
+    tops = [getattr(m, name) for m in modules for name in m.__all__]
     found = {f"{top.__module__}.{top.__name__}": top for top in tops}
     for cls in filter(inspect.isclass, tops):
         for name, member in inspect.getmembers_static(cls):
@@ -52,7 +52,24 @@ PUBLIC = public_objects()
 each_public = pytest.mark.parametrize("thing", PUBLIC.values(), ids=PUBLIC)
 
 
-@each_public
+@pytest.mark.parametrize("cls", sorted(RESULTS | {gpuforest.SplitFinder}, key=repr))
+def test_the_finder_and_its_results_document_their_attributes(cls):
+    finder = gpuforest.SplitFinder([1, 2])
+    part = finder.partition([0, 1])
+    made = (
+        finder,
+        part,
+        part.best_splits(),
+        finder.best_split([0, 1]),
+        finder.score_thresholds([0, 1]),
+    )
+    (own,) = [each for each in made if type(each) is cls]
+    names = {name for name in dir(own) if name[0] != "_" and not callable(getattr(own, name))}
+    assert entries(cls, "Attributes").keys() == names
+
+
+# Users do not construct results.
+@pytest.mark.parametrize("thing", [each for each in PUBLIC.values() if each not in RESULTS])
 def test_every_parameter_is_documented_in_order_with_its_default(thing):
     signature = inspect.signature(getattr(thing, "fget", thing))
     parameters = [each for each in signature.parameters.values() if each.name != "self"]

@@ -172,7 +172,7 @@ def test_large_integers_and_dates_come_back_as_given():
         ({"y": [np.nan, *Y8[1:]]}, "NaN|missing"),
         ({"y": [np.inf, *Y8[1:]]}, "infinit"),
         ({"sample_weight": [-1] + [1] * 7}, "egative"),
-        ({"criterion": "gini"}, "criterion"),
+        ({"criterion": "huber"}, "criterion"),
         ({"min_samples_leaf": 0}, "min_samples_leaf"),
         ({"max_bins": 1}, "max_bins"),
         ({"device": "tpu"}, "device"),

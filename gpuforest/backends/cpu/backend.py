@@ -6,13 +6,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest.backends.cpu import predict
-from gpuforest.backends.cpu.nodes import CpuNodes
+from gpuforest.backends.cpu.held import CpuRows
 from gpuforest.backends.cpu.quantize import CpuBinner
 from gpuforest.backends.cpu.trees import CpuGrower
 from gpuforest.backends.cuda import driver
-from gpuforest.backends.protocol import Bootstrap, Nodes, Predictor, Rules, Table, Targets
+from gpuforest.backends.protocol import (
+    Bootstrap,
+    Grouping,
+    HeldRows,
+    Predictor,
+    Rules,
+    Table,
+    Targets,
+)
 from gpuforest.backends.quantize import quantize
-from gpuforest.core.arrays import Array, Element, Floats, Integers, Matrix, Rows, Seeds
+from gpuforest.core.arrays import Array, Element, Floats, Matrix, Seeds
 from gpuforest.model.tree import Forest, Tree
 
 
@@ -29,10 +37,8 @@ class CpuBackend:
     def quantize(self, matrix: Matrix, max_bins: int | None) -> Table:
         return quantize(CpuBinner(_on_host(matrix), self.n_threads), max_bins, self.n_threads)
 
-    def group(
-        self, table: Table, y: Array, weights: Floats | None, rows: Rows | None, offsets: Integers
-    ) -> Nodes:
-        return CpuNodes(table, _on_host(y), weights, rows, offsets, self.n_threads)
+    def hold(self, table: Table, grouping: Grouping) -> HeldRows:
+        return CpuRows(table, grouping, self.n_threads)
 
     def grow(
         self, table: Table, targets: Targets, rules: Rules, seeds: Seeds, keep: bool = False

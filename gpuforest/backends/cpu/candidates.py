@@ -13,7 +13,7 @@ import numpy as np
 from gpuforest.backends.cpu.statistics import Stat
 from gpuforest.backends.cpu.vectors import accumulator, add_to, load, store
 from gpuforest.core.arrays import aligned_empty
-from gpuforest.core.constants import MISSING_BIN
+from gpuforest.core.constants import MISSING_BIN, N_BINS
 from gpuforest.core.intrinsics import Pointer, lowest_bit
 from gpuforest.core.jit import inlined, inner
 
@@ -65,3 +65,32 @@ def drain_bins(kind: Stat, hist: Pointer[int], mask: int, tag: int, out: Candida
         out.tags[n] = tag + bin * TAG_BIN
         n += 1
     return n - 1  # Nothing is right of the last.
+
+
+@inlined
+def _list_marked_side(
+    first: Stat, hist: Pointer[int], marks: Pointer[int], tag: int, out: Candidates, n: int
+) -> int:
+    left = accumulator(first)
+    for word in range(N_BINS // 64):
+        mask = marks[word]
+        while mask:
+            bin, mask = 64 * word + lowest_bit(mask), mask & mask - 1
+            store(out.stats, n, add_to(left, 0, load(first, hist, bin)))
+            out.tags[n] = tag + bin * TAG_BIN
+            n += 1
+    return n
+
+
+@inlined
+def list_marked(kind: Stat, hist: Pointer[int], marks: Pointer[int], out: Candidates) -> int:
+    """As `list_bins`, with a bit in `marks` for each occupied bin. It clears both."""
+    marks[MISSING_BIN // 64] &= 2**63 - 1
+    n = n_bins = _list_marked_side(kind, hist, marks, 0, out, 0)
+    if hist[MISSING_BIN * len(kind)]:
+        n = _list_marked_side(load(kind, hist, MISSING_BIN), hist, marks, TAG_MISSING_LEFT, out, n)
+    for i in range(n_bins):
+        store(hist, out.tags[i] // TAG_BIN, kind)
+    store(hist, MISSING_BIN, kind)
+    store(marks, 0, (0, 0, 0, 0))
+    return n

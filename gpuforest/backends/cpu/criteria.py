@@ -17,6 +17,7 @@ from gpuforest.core.constants import CLASS_BITS, ENTROPY_SCALE
 from gpuforest.core.criteria import Criterion, Function, Token, by_criterion, every_criterion
 from gpuforest.core.intrinsics import bit_length, bits_float
 from gpuforest.core.jit import inlined, inner
+from gpuforest.core.logarithm import deviance
 
 
 class Side(NamedTuple):
@@ -61,6 +62,25 @@ def _std(left: Side, right: Side, scale: Scale) -> float:
     on_left = np.sqrt(max(left.weight * left.square * ratio - left.sum * left.sum, 0.0))
     on_right = np.sqrt(max(right.weight * right.square * ratio - right.sum * right.sum, 0.0))
     return -(on_left + on_right)
+
+
+@inlined
+def _poisson(left: Side, right: Side, scale: Scale) -> float:
+    """As in scikit-learn, no side may be all zeros."""
+    mean = (left.sum + right.sum) / (left.weight + right.weight)
+    on_left = left.weight * deviance(left.sum / (left.weight * mean))
+    on_right = right.weight * deviance(right.sum / (right.weight * mean))
+    return on_left + on_right if (left.sum > 0) & (right.sum > 0) else -np.inf
+
+
+@inlined
+def _newton(left: Side, right: Side, scale: Scale) -> float:
+    """Each weight holds l2. A side of no weight has no error."""
+    if (left.weight > 0) & (right.weight > 0):
+        return _squared_error(left, right, scale)
+    kept = (left.sum if left.weight > 0 else 0.0) + (right.sum if right.weight > 0 else 0.0)
+    whole = left.sum + right.sum if left.weight + right.weight > 0 else 0.0
+    return kept * kept - whole * whole
 
 
 @inlined
@@ -110,6 +130,8 @@ _GAINS: dict[Criterion, Callable[..., float]] = {
     criteria.STD: _std,
     criteria.GINI: _gini,
     criteria.ENTROPY: _entropy,
+    criteria.POISSON: _poisson,
+    criteria.NEWTON: _newton,
 }
 _TERMS = {criteria.GINI: _square, criteria.ENTROPY: _entropy_term}
 
@@ -122,6 +144,6 @@ def has_square_terms(criterion: Criterion) -> bool:
     return _TERMS.get(criterion) is _square
 
 
-def by_statistic(*, sums: Function, classes: Function) -> Callable[[Token], Function]:
+def by_target(*, sums: Function, classes: Function) -> Callable[[Token], Function]:
     """As `by_criterion`, for a step that has one form for sums of targets and one for classes."""
     return by_criterion({c: classes if c.is_for_classes else sums for c in every_criterion()})

@@ -97,7 +97,7 @@ def _add_adjacent(
 
 
 @inner
-def _add_block(
+def add_block(
     kind: tuple[int, ...], chosen: Selection, block: Block, n: int, hists: Pointer[int]
 ) -> None:
     """A few features to a pass, each number of them in an unrolled loop."""
@@ -137,7 +137,7 @@ def add_rows(
         for i in range(n):
             store_words(block.stats, i, statistics.stat_of(kind, rows, start + i))
             block.offsets[i] = rows.entries[start + i].row * chosen.bins.stride
-        _add_block(kind, chosen, block, n, hists)
+        add_block(kind, chosen, block, n, hists)
 
 
 @inner
@@ -150,7 +150,7 @@ def add_class(rows: RowSet, chosen: Selection, block: Block, hists: Pointer[int]
             steps = steps_of(weight_of(rows.weights, entry), rows.scale)
             store_words(block.stats, i, ClassWeight(1, steps))
             block.offsets[i] = entry.row * chosen.bins.stride
-        _add_block(statistics.PACKED, chosen, block, n, hists)  # Any two words add alike.
+        add_block(statistics.PACKED, chosen, block, n, hists)  # Any two words add alike.
 
 
 @inner

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpuforest.backends.cpu import classes, histogram, tally
 from gpuforest.backends.cpu.candidates import TAG_BIN, TAG_POSITION, TAG_REBINNED, list_bins
-from gpuforest.backends.cpu.criteria import by_statistic
+from gpuforest.backends.cpu.criteria import by_target
 from gpuforest.backends.cpu.histogram import CHUNK, STRIDE, Selection, histogram_at
 from gpuforest.backends.cpu.matrix import Bins, MatrixView, TableView, ordered, value_at
 from gpuforest.backends.cpu.siblings import build_all, kept_at
@@ -18,11 +18,12 @@ from gpuforest.backends.cpu.split import NO_CHOICE, NO_GAIN, Choice, improve
 from gpuforest.backends.cpu.statistics import Moments, RowSet, part_of
 from gpuforest.backends.cpu.workspace import Growth, Node, Workspace
 from gpuforest.core.constants import MISSING_BIN, N_BINS
+from gpuforest.core.criteria import Token
 from gpuforest.core.intrinsics import Pointer, as_int, at, bit_length, prefetch
 from gpuforest.core.jit import inlined, inner
 
 
-class _Batch(NamedTuple):
+class Batch(NamedTuple):
     """Features that are searched together."""
 
     chosen: Selection
@@ -59,17 +60,17 @@ def rebin(matrix: MatrixView, rows: RowSet, feature: int, own_bins: Pointer[int]
 
 
 @inlined
-def _width(table: TableView, batch: _Batch, k: int) -> int:
+def _width(table: TableView, batch: Batch, k: int) -> int:
     return MISSING_BIN if batch.is_rebinned else table.widths[batch.chosen.features[k]]
 
 
 @inlined
-def _tag(batch: _Batch, k: int) -> int:
+def _tag(batch: Batch, k: int) -> int:
     return (batch.first + k) * TAG_POSITION + batch.is_rebinned * TAG_REBINNED
 
 
 @inlined
-def _is_lone(table: TableView, batch: _Batch, k: int, tags: Pointer[int], n: int) -> bool:
+def _is_lone(table: TableView, batch: Batch, k: int, tags: Pointer[int], n: int) -> bool:
     """From the feature's n candidates: one bin gives one, or two if values are missing."""
     if batch.is_rebinned or not 1 <= n <= 2:
         return False
@@ -78,9 +79,7 @@ def _is_lone(table: TableView, batch: _Batch, k: int, tags: Pointer[int], n: int
 
 
 @inner
-def _search_sums(
-    growth: Growth, work: Workspace, node: Node, batch: _Batch, best: Choice
-) -> _Found:
+def _search_sums(growth: Growth, work: Workspace, node: Node, batch: Batch, best: Choice) -> _Found:
     kind, table, out, lone = growth.kind, growth.table, work.candidates, 0
     is_kept = node.place < work.kept.n_places and not batch.is_rebinned
     hists = kept_at(work.kept, node.place) if is_kept else work.hists
@@ -99,7 +98,7 @@ def _search_sums(
 
 
 @inlined
-def _is_swept(table: TableView, totals: classes.ClassTotals, n_rows: int, batch: _Batch) -> bool:
+def _is_swept(table: TableView, totals: classes.ClassTotals, n_rows: int, batch: Batch) -> bool:
     """Whether a tally or a sweep is cheaper than a pass over the bins for each class.
 
     Always to fold takes 1.2 times as long for 12 classes, and 3.8 times for 200. Always to sweep,
@@ -125,8 +124,8 @@ def _gather(rows: RowSet, chosen: Selection, gathered: Pointer[int]) -> None:
 
 
 @inlined
-def _fold(growth: Growth, work: Workspace, rows: RowSet, batch: _Batch) -> None:
-    table, criterion, start = growth.table, growth.scorer.criterion, 0
+def _fold(table: TableView, criterion: Token, work: Workspace, rows: RowSet, batch: Batch) -> None:
+    start = 0
     for run in range(work.classes.totals[0].n_runs):
         stop = work.classes.runs[run].stop
         histogram.add_class(part_of(rows, start, stop), batch.chosen, work.block, work.hists)
@@ -137,26 +136,40 @@ def _fold(growth: Growth, work: Workspace, rows: RowSet, batch: _Batch) -> None:
         start = stop
 
 
+@inlined
+def count_classes(
+    table: TableView, criterion: Token, work: Workspace, rows: RowSet, batch: Batch
+) -> bool:
+    """Prepare `list_classes`, which must follow for each feature. Returns whether it sweeps."""
+    is_swept = _is_swept(table, work.classes.totals[0], rows.n, batch)
+    if is_swept:
+        _gather(rows, batch.chosen, work.classes.gathered)
+    else:
+        _fold(table, criterion, work, rows, batch)
+    return is_swept
+
+
+@inlined
+def list_classes(
+    criterion: Token, work: Workspace, n_rows: int, k: int, width: int, tag: int, is_swept: bool
+) -> int:
+    """The candidates of a batch's k-th feature."""
+    if is_swept:
+        bins = classes.Codes(at(work.classes.gathered, k * classes.GATHERED), n_rows, width)
+        return tally.list_codes(criterion, work.classes, bins, tag, work.candidates, 0)
+    return classes.list_prefixes(work.classes, k, width, tag, work.candidates)
+
+
 @inner
 def _search_classes(
-    growth: Growth, work: Workspace, node: Node, batch: _Batch, best: Choice
+    growth: Growth, work: Workspace, node: Node, batch: Batch, best: Choice
 ) -> _Found:
     table, criterion, out, lone = growth.table, growth.scorer.criterion, work.candidates, 0
     total = Moments(node.rows.n, 0, work.classes.totals[0].weight, 0)
-    is_swept = _is_swept(table, work.classes.totals[0], node.rows.n, batch)
-    if is_swept:
-        _gather(node.rows, batch.chosen, work.classes.gathered)
-    else:
-        _fold(growth, work, node.rows, batch)
+    is_swept = count_classes(table, criterion, work, node.rows, batch)
     for k in range(batch.chosen.n):
         width, tag = _width(table, batch, k), _tag(batch, k)
-        if is_swept:
-            bins = classes.Codes(
-                at(work.classes.gathered, k * classes.GATHERED), node.rows.n, width
-            )
-            n = tally.list_codes(criterion, work.classes, bins, tag, out, 0)
-        else:
-            n = classes.list_prefixes(work.classes, k, width, tag, out)
+        n = list_classes(criterion, work, node.rows.n, k, width, tag, is_swept)
         if _is_lone(table, batch, k, out.tags, n):
             lone |= 1 << k
         else:
@@ -175,8 +188,8 @@ def _open_classes(growth: Growth, work: Workspace, node: Node) -> None:
     tally.open_classes(growth.scorer.criterion, work.classes, node.rows)
 
 
-_open = by_statistic(sums=_open_sums, classes=_open_classes)
-_search_batch = by_statistic(sums=_search_sums, classes=_search_classes)
+_open = by_target(sums=_open_sums, classes=_open_classes)
+_search_batch = by_target(sums=_search_sums, classes=_search_classes)
 
 
 @inlined
@@ -188,12 +201,12 @@ def search_large(growth: Growth, work: Workspace, node: Node) -> Choice:
     best, first = NO_CHOICE, 0
     while first < (table.n_features if best.gain == NO_GAIN else growth.max_features):
         n = max(1, min(CHUNK, growth.max_features - first))
-        batch = _Batch(Selection(table.bins, at(node.order, first), n), first, False)
+        batch = Batch(Selection(table.bins, at(node.order, first), n), first, False)
         best, lone = search(growth, work, node, batch, best)
         for k in range(n):
             if lone >> k & 1 and rebin(
                 table.matrix, node.rows, node.order[first + k], work.own_bins
             ):
-                best = search(growth, work, node, _Batch(own, first + k, True), best).best
+                best = search(growth, work, node, Batch(own, first + k, True), best).best
         first += n
     return best

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest.backends.protocol import Table
-from gpuforest.core.constants import MISSING_BIN, N_BINS
+from gpuforest.core.constants import MISSING_BIN
 from gpuforest.core.intrinsics import Pointer, bits_float, float_bits, pointer_to
 from gpuforest.core.jit import inlined
 
@@ -51,7 +51,7 @@ def view_matrix(matrix: HostMatrix) -> MatrixView:
 
 
 def view_table(table: Table) -> TableView:
-    is_used, is_mixed = (table.low <= table.high)[:, :MISSING_BIN], table.low < table.high
+    is_mixed = table.low < table.high
     return TableView(
         view_matrix(table.values),
         Bins(table.bins, table.n_features),
@@ -60,7 +60,7 @@ def view_table(table: Table) -> TableView:
         table.high,
         is_mixed.view(np.uint8),
         n_mixed=is_mixed.sum(axis=1),
-        widths=(is_used * np.arange(1, N_BINS, dtype=np.uint8)).max(axis=1).astype(np.int64),
+        widths=table.widths,
         has_missing=(table.low[:, MISSING_BIN] == 0).view(np.uint8),
         features=np.arange(table.n_features, dtype=np.int32),
     )

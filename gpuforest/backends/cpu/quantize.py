@@ -130,10 +130,11 @@ class CpuBinner:
         found = bin_edges.distinct(self.values[:, feature])
         return found.values, found.counts
 
-    def wide_bins(self, feature: int, edges: Floats) -> NDArray[np.uint32]:
+    def new_wide_bins(self) -> np.ndarray:
+        return np.empty((self.n_features, self.n_rows), np.uint32)
+
+    def fill_wide_bins(self, bins: np.ndarray, feature: int, edges: Floats) -> None:
         column = self.values[:, feature].astype(np.float64)
         order = np.argsort(column)  # Sorted needles keep a search of many edges in the cache.
-        bins = np.empty(self.n_rows, np.uint32)
-        bins[order] = np.searchsorted(edges, column[order])
-        bins[np.isnan(column)] = MISSING_WIDE_BIN
-        return bins
+        bins[feature][order] = np.searchsorted(edges, column[order])
+        bins[feature][np.isnan(column)] = MISSING_WIDE_BIN

@@ -34,6 +34,38 @@ class Cut(Protocol):  # constants.CUT
     missing_left: int
 
 
+class Totals(Protocol):  # constants.TOTALS
+    count: int
+    sum: int
+    weight: int
+    square: int
+
+
+class ScaleRecord(Protocol):  # constants.SCALE
+    centre: float
+    unit: float
+    weight_scale: float
+    sum_scale: float
+    square_scale: float
+
+
+class Held(Protocol):  # constants.HELD
+    scale: ScaleRecord
+    total: Totals
+    cut: Cut
+    low: int
+    high: int
+    lightest: int
+    heaviest: int
+    start: int
+    stop: int
+    is_fresh: int
+    feature: int
+    slot: int
+    source: int
+    sibling: int
+
+
 class TreeAddresses(Protocol):  # An item of Forest.addresses.
     n_leaves: int
     branches: int

@@ -2,7 +2,7 @@
 
 from gpuforest.backends.cpu import candidates, tally
 from gpuforest.backends.cpu.classes import Codes
-from gpuforest.backends.cpu.criteria import by_statistic
+from gpuforest.backends.cpu.criteria import by_target
 from gpuforest.backends.cpu.histogram import clear
 from gpuforest.backends.cpu.ranks import TINY_NODE, recode
 from gpuforest.backends.cpu.split import NO_CHOICE, NO_GAIN, Choice, improve
@@ -61,8 +61,8 @@ def _list_classes(
     return n if stop == n + 1 else stop  # One code and no missing values make no cut.
 
 
-_open = by_statistic(sums=_open_sums, classes=_open_classes)
-_list = by_statistic(sums=_list_sums, classes=_list_classes)
+_open = by_target(sums=_open_sums, classes=_open_classes)
+_list = by_target(sums=_list_sums, classes=_list_classes)
 
 
 @inlined

@@ -2,12 +2,13 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from gpuforest.backends.cpu.candidates import MAX_CANDIDATES, PADDING, Candidates
 from gpuforest.backends.cpu.classes import Purity
 from gpuforest.backends.cpu.criteria import (
     ClassSide,
     Side,
-    by_statistic,
     class_shift,
     gain_of,
     real,
@@ -16,7 +17,7 @@ from gpuforest.backends.cpu.matrix import ordered
 from gpuforest.backends.cpu.statistics import Moments, Scale, Stat, unpacked
 from gpuforest.backends.cpu.vectors import load_words, minus, store
 from gpuforest.backends.protocol import Rules
-from gpuforest.core.criteria import Token
+from gpuforest.core.criteria import Statistic, Token, by_statistic
 from gpuforest.core.jit import inlined, inner
 
 NO_GAIN = -(2**63)
@@ -28,6 +29,7 @@ class Scorer(NamedTuple):
     criterion: Token
     min_rows: int
     min_weight: float
+    l2: float = 0.0
 
 
 class Choice(NamedTuple):
@@ -46,20 +48,42 @@ def scorer_of(rules: Rules) -> Scorer:
 
 
 @inlined
-def _gain_of_sums(criterion: Token, left: Moments, right: Moments, scale: Scale) -> float:
+def _gain_of_sums(scorer: Scorer, left: Moments, right: Moments, scale: Scale) -> int:
     on_left = Side(real(left.weight), real(left.sum), real(left.square))
     on_right = Side(real(right.weight), real(right.sum), real(right.square))
-    return gain_of(criterion)(on_left, on_right, scale)
+    return ordered(gain_of(scorer.criterion)(on_left, on_right, scale))
 
 
 @inlined
-def _gain_of_classes(criterion: Token, left: Moments, right: Moments, scale: Scale) -> float:
+def _gain_if_any(scorer: Scorer, left: Moments, right: Moments, scale: Scale) -> int:
+    gain = _gain_of_sums(scorer, left, right, scale)
+    return NO_GAIN if gain == ordered(-np.inf) else gain
+
+
+@inlined
+def _gain_of_gradients(scorer: Scorer, left: Moments, right: Moments, scale: Scale) -> int:
+    l2 = scorer.l2 * scale.weight_scale
+    on_left = Side(real(left.weight) + l2, real(left.sum), 0.0)
+    on_right = Side(real(right.weight) + l2, real(right.sum), 0.0)
+    return ordered(gain_of(scorer.criterion)(on_left, on_right, scale))
+
+
+@inlined
+def _gain_of_classes(scorer: Scorer, left: Moments, right: Moments, scale: Scale) -> int:
     purity, shift = Purity(*left), class_shift(left.weight + right.weight)
     on_left, on_right = ClassSide(left.weight, purity.left), ClassSide(right.weight, purity.right)
-    return gain_of(criterion)(on_left, on_right, shift)
+    return ordered(gain_of(scorer.criterion)(on_left, on_right, shift))
 
 
-_gain = by_statistic(sums=_gain_of_sums, classes=_gain_of_classes)
+_gain = by_statistic(
+    {
+        Statistic.SUM: _gain_of_sums,
+        Statistic.SQUARES: _gain_of_sums,
+        Statistic.DEVIANCE: _gain_if_any,
+        Statistic.GRADIENTS: _gain_of_gradients,
+        Statistic.CLASSES: _gain_of_classes,
+    }
+)
 
 
 @inner
@@ -71,7 +95,7 @@ def score(scorer: Scorer, scale: Scale, total: Stat, out: Candidates, n: int) ->
     for i in range((n + PADDING - 1) & -PADDING):
         stat = load_words(total, out.stats, i)
         left, right = unpacked(stat), unpacked(minus(total, stat))
-        gain = ordered(_gain(scorer.criterion)(scorer.criterion, left, right, scale))
+        gain = _gain(scorer.criterion)(scorer, left, right, scale)
         has_rows = (left.n_rows >= scorer.min_rows) & (right.n_rows >= scorer.min_rows)
         has_weight = (real(left.weight) >= min_weight) & (real(right.weight) >= min_weight)
         out.gains[i] = gain = gain if has_rows & has_weight else NO_GAIN

@@ -11,6 +11,7 @@ import numpy as np
 from gpuforest.backends.cpu.records import Entry
 from gpuforest.core.arrays import Floats, plain
 from gpuforest.core.constants import SUM_BITS
+from gpuforest.core.criteria import Statistic, by_statistic
 from gpuforest.core.intrinsics import (
     Pointer,
     as_int,
@@ -21,6 +22,7 @@ from gpuforest.core.intrinsics import (
     nearest,
 )
 from gpuforest.core.jit import inlined, inner
+from gpuforest.core.logarithm import deviance
 
 BY_COUNT, BY_ROW, BY_CLASS = range(3)
 _LOW_HALF = 2**32 - 1
@@ -125,6 +127,28 @@ def moments_of(y: float, weight: float, scale: Scale) -> Moments:
 
 
 @inlined
+def _deviance_moments(y: float, weight: float, scale: Scale) -> Moments:
+    """However small, a positive target never adds nothing."""
+    steps = steps_of(weight, scale)
+    sum = nearest(steps * (y * scale.unit) * scale.sum_scale)
+    square = nearest(steps * deviance(y / scale.centre) * scale.square_scale)
+    return Moments(1, sum + ((sum == 0) & (y > 0)), steps, square)
+
+
+@inlined
+def _gradient_moments(y: float, weight: float, scale: Scale) -> Moments:
+    sum, steps = nearest(y * scale.unit * scale.sum_scale), nearest(weight * scale.weight_scale)
+    return Moments(1, sum, steps + ((steps == 0) & (weight > 0)), abs(sum) + (y != 0))
+
+
+# A row's statistic under any criterion. That of classes counts only for its weight.
+moments_under = by_statistic(
+    dict.fromkeys((Statistic.SUM, Statistic.SQUARES, Statistic.CLASSES), moments_of)
+    | {Statistic.DEVIANCE: _deviance_moments, Statistic.GRADIENTS: _gradient_moments}
+)
+
+
+@inlined
 def stat_of(kind: Stat | SumAlone, rows: RowSet, i: int) -> Stat | SumAlone:
     entry, scale = rows.entries[i], rows.scale
     if len(kind) == 4:
@@ -146,12 +170,12 @@ def extremes_of(rows: RowSet) -> Extremes:
 
 
 @inlined
-def _power_of_two(exponent: int) -> float:
+def power_of_two(exponent: int) -> float:
     return bits_float((exponent + 1023) << 52)
 
 
 @inlined
-def _exponent_above(value: float) -> int:
+def exponent_above(value: float) -> int:
     """The least e, from -1022, with value < 2**e."""
     return ((float_bits(value) >> 52) & 0x7FF) - 1022
 
@@ -160,6 +184,6 @@ def _exponent_above(value: float) -> int:
 def fresh_scale(ends: Extremes, n: int) -> Scale:
     """Brings targets within 1 of zero, and the total weight of n rows under 2**SUM_BITS."""
     centre = (ends.low + ends.high) * 0.5
-    unit = _power_of_two(-_exponent_above(max(ends.high - centre, centre - ends.low)))
-    spare_bits = SUM_BITS - bit_length(n) - _exponent_above(ends.heaviest)
-    return Scale(centre, unit, _power_of_two(min(spare_bits, 1023)), 1.0, 1.0)
+    unit = power_of_two(-exponent_above(max(ends.high - centre, centre - ends.low)))
+    spare_bits = SUM_BITS - bit_length(n) - exponent_above(ends.heaviest)
+    return Scale(centre, unit, power_of_two(min(spare_bits, 1023)), 1.0, 1.0)

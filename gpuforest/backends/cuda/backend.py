@@ -4,16 +4,24 @@ from collections.abc import Generator
 
 import numpy as np
 
+from gpuforest.backends.cuda.held import CudaRows
 from gpuforest.backends.cuda.matrix import brought_to
-from gpuforest.backends.cuda.nodes import CudaNodes
 from gpuforest.backends.cuda.parts import Part
 from gpuforest.backends.cuda.predict import load
 from gpuforest.backends.cuda.quantize import CudaBinner
 from gpuforest.backends.cuda.runtime import Gpu
 from gpuforest.backends.cuda.trees import CudaGrower
-from gpuforest.backends.protocol import Nodes, Predictor, Rules, Table, Targets, is_wide
+from gpuforest.backends.protocol import (
+    Grouping,
+    HeldRows,
+    Predictor,
+    Rules,
+    Table,
+    Targets,
+    is_wide,
+)
 from gpuforest.backends.quantize import quantize
-from gpuforest.core.arrays import Array, Floats, Integers, Matrix, Rows, Seeds
+from gpuforest.core.arrays import Matrix, Seeds
 from gpuforest.model.tree import Forest, Tree
 
 
@@ -32,12 +40,8 @@ class CudaBackend:
         self.gpu.wait()  # The table may be searched from another thread, on another stream.
         return table
 
-    def group(
-        self, table: Table, y: Array, weights: Floats | None, rows: Rows | None, offsets: Integers
-    ) -> Nodes:
-        y = brought_to(self.gpu, y)
-        on_device = self.gpu.upload(y) if isinstance(y, np.ndarray) else self.gpu.view(y)[0]
-        return CudaNodes(self.gpu, table, on_device, weights, rows, offsets)
+    def hold(self, table: Table, grouping: Grouping) -> HeldRows:
+        return CudaRows(self.gpu, table, grouping)
 
     def grow(
         self,

@@ -80,9 +80,9 @@ def allocate(index: int, n_bytes: int) -> DevicePointer:
         return cupy.cuda.alloc(n_bytes)
 
 
-def clear(pointer: DevicePointer, n_bytes: int) -> None:
+def clear(pointer: DevicePointer, n_bytes: int, byte: int = 0) -> None:
     with _on(pointer.device_id):
-        pointer.memset_async(0, n_bytes)
+        pointer.memset_async(byte, n_bytes)
 
 
 def copy_in(pointer: DevicePointer, data: np.ndarray) -> None:
@@ -90,6 +90,12 @@ def copy_in(pointer: DevicePointer, data: np.ndarray) -> None:
     with _on(pointer.device_id) as cupy:
         cupy.ndarray(data.shape, np.uint8, pointer).set(data)
     wait(pointer.device_id)
+
+
+def send(index: int, data: np.ndarray) -> DevicePointer:
+    """A copy of a few uint8, with no wait. Their source must then not change, so it is a copy."""
+    with _on(index) as cupy:
+        return cupy.asarray(data.copy()).data
 
 
 def wait(index: int) -> None:

@@ -35,7 +35,7 @@ class Frontier:
         while (counts := self._count(queue)).n_nodes:
             level, sample = queue.level, DeviceSample(self.table, batch.weights, entries)
             self._scale(sample, level, counts)
-            chosen = choose_cuts(gpu, self.scoring, sample, self.rules, level, counts, True)
+            chosen = choose_cuts(gpu, self.scoring, sample, self.rules, level, counts)
             queue = self._branch(sample, level, chosen)
             self._partition(entries, level, chosen, counts.n_tiles, moved)
             entries, moved = moved, entries

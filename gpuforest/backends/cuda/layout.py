@@ -1,12 +1,14 @@
 """The constants and records that the kernels share with the host, and each source's variants."""
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from gpuforest.core import constants
-from gpuforest.core.constants import BRANCH, CUT, ENTRY, SCALE
-from gpuforest.core.criteria import Criterion, Statistic, every_criterion
+from gpuforest.core.constants import BRANCH, CUT, ENTRY, HELD, SCALE, TOTALS
+from gpuforest.core.criteria import Criterion, Statistic, every_criterion, tree_criteria
+
+Count = TypeVar("Count", int, np.ndarray)
 
 # None of these sizes has been tuned on a GPU.
 BLOCK = 256
@@ -22,6 +24,7 @@ GROUP = {PACKED: 8, WIDE: 4, CLASSES: 1}
 ROW_WORDS = {PACKED: 2, WIDE: 4, CLASSES: 2}
 
 COUNTERS = ("N_NODES", "N_TILES", "N_SLABS", "N_SLOTS", "N_SMALL")
+REPORT = ("IS_UNSOUND", "HAS_HEAVY", "N_KEPT", "N_GIVEN_NODES")  # On the split finder's vectors.
 
 NODE = np.dtype(
     [("scale", SCALE), ("key", "u8")]
@@ -41,12 +44,15 @@ RECORDS = {
     "Cut": CUT,
     "Node": NODE,
     "Choice": CHOICE,
+    "Totals": TOTALS,
+    "Held": HELD,
 }
 
 DEFINES = {
     **{name: value for name, value in vars(constants).items() if type(value) is int},
     **{criterion.name.upper(): criterion.code for criterion in every_criterion()},
-    **{name: index for index, name in enumerate(COUNTERS)},
+    **{f"OF_{statistic.name}": statistic.value for statistic in Statistic},
+    **{name: index for names in (COUNTERS, REPORT) for index, name in enumerate(names)},
     "BLOCK": BLOCK,
     "N_WARPS": N_WARPS,
     "TILE": TILE,
@@ -66,28 +72,29 @@ class Scoring(NamedTuple):
 
     KIND: int
     CRITERION: int
+    STATISTIC: int
 
 
 def scoring_of(criterion: Criterion, is_packed: bool = False) -> Scoring:
     kind = CLASSES if criterion.is_for_classes else PACKED if is_packed else WIDE
-    return Scoring(kind, criterion.code)
+    return Scoring(kind, criterion.code, criterion.statistic.value)
 
 
-_SCORINGS = [scoring_of(criterion)._asdict() for criterion in every_criterion()] + [
-    scoring_of(criterion, is_packed=True)._asdict()
-    for criterion in every_criterion()
-    if criterion.statistic is Statistic.SUM
-]
+def _scorings(criteria: list[Criterion], with_packed: bool = True) -> list[dict[str, int]]:
+    packed = [each for each in criteria if with_packed and each.statistic is Statistic.SUM]
+    every = [*map(scoring_of, criteria), *(scoring_of(each, is_packed=True) for each in packed)]
+    return [scoring._asdict() for scoring in every]
+
+
+_OF_TREES = _scorings(tree_criteria())
 VARIANTS = {
-    "histogram.cu": [scoring for scoring in _SCORINGS if scoring["KIND"] != CLASSES],
-    "split.cu": _SCORINGS,
-    "small.cu": [scoring | {"IS_DOUBLE": width} for scoring in _SCORINGS for width in (0, 1)],
+    "histogram.cu": [scoring for scoring in _OF_TREES if scoring["KIND"] != CLASSES],
+    "split.cu": _OF_TREES,
+    "small.cu": [scoring | {"IS_DOUBLE": width} for scoring in _OF_TREES for width in (0, 1)],
     "bins.cu": [{"IS_DOUBLE": 0}, {"IS_DOUBLE": 1}],
-    "sorted.cu": [
-        scoring_of(criterion)._asdict()
-        for criterion in every_criterion()
-        if criterion.children_error
-    ],
+    "held_search.cu": _scorings(every_criterion()),
+    "held_scales.cu": _scorings(every_criterion(), with_packed=False),
+    "sorted.cu": _scorings(every_criterion(), with_packed=False),
 }
 
 
@@ -96,6 +103,6 @@ def bin_stride(n_features: int) -> int:
     return blocks(n_features, 8) * 8
 
 
-def blocks(n: int, size: int = BLOCK) -> int:
+def blocks(n: Count, size: int = BLOCK) -> Count:
     """How many blocks cover n items."""
     return -(-n // size)

@@ -3,9 +3,10 @@
 import numpy as np
 
 from gpuforest.backends.cuda import driver
-from gpuforest.backends.cuda.runtime import Gpu
+from gpuforest.backends.cuda.layout import blocks
+from gpuforest.backends.cuda.runtime import Buffer, Gpu
 from gpuforest.backends.cuda.structs import DeviceMatrix
-from gpuforest.core.arrays import Array, Integers, Matrix
+from gpuforest.core.arrays import Array, DeviceArray, Integers, Matrix
 
 _UPLOAD_BYTES = 2**26  # The most that is made contiguous on the host at a time.
 MAX_KEY = 2**63 - 1
@@ -34,6 +35,16 @@ def on_device(gpu: Gpu, matrix: Matrix | DeviceMatrix) -> DeviceMatrix:
         rows = matrix[start : start + step]
         gpu.write(data[start * n_features : start * n_features + rows.size], rows)
     return DeviceMatrix(data, 0, n_features, 1, n_rows, n_features, is_double)
+
+
+def mark_left(
+    matrix: DeviceArray, feature: int, threshold: float, missing_left: bool
+) -> DeviceArray:
+    """The mask of the rows that a cut sends left, on the matrix's GPU."""
+    gpu, n_rows = Gpu(driver.device_index(matrix)), matrix.shape[0]
+    marks, cut = gpu.empty(n_rows, np.uint8), (feature, threshold, missing_left)
+    gpu.launch("mark_left", blocks(n_rows), on_device(gpu, matrix), *cut, marks)
+    return gpu.export(Buffer(marks.pointer, n_rows, np.dtype(bool)), (n_rows,))
 
 
 def flip_keys(bits: np.ndarray) -> Integers:

@@ -67,10 +67,10 @@ class CudaBinner:
         n = len(values) - int(np.isnan(values[-1]))
         return values[:n], np.diff(gpu.download(starts)).astype(np.int64)[:n]
 
-    def wide_bins(self, feature: int, edges: Floats) -> Buffer:
-        gpu = self.gpu
-        bins, grid = gpu.empty(self.n_rows, np.uint32), blocks(self.n_rows)
-        gpu.launch(
-            "fill_wide_bins", grid, self.values, feature, gpu.upload(edges), len(edges), bins
-        )
-        return bins
+    def new_wide_bins(self) -> Buffer:
+        return self.gpu.empty(self.n_features * self.n_rows, np.uint32)
+
+    def fill_wide_bins(self, bins: Buffer, feature: int, edges: Floats) -> None:
+        gpu, n = self.gpu, self.n_rows
+        own, listed = bins[feature * n : (feature + 1) * n], (gpu.upload(edges), len(edges))
+        gpu.launch("fill_wide_bins", blocks(n), self.values, feature, *listed, own)

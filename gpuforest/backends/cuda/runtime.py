@@ -83,6 +83,14 @@ class Gpu:
         self.write(buffer, array)
         return buffer
 
+    def send(self, array: np.ndarray) -> Buffer:
+        """As `upload` for a small array that is not empty, with no wait."""
+        data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+        return Buffer(self._allocating(driver.send, self.index, data), array.size, array.dtype)
+
+    def set_all_bits(self, buffer: Buffer) -> None:
+        driver.clear(buffer.pointer, buffer.nbytes, 0xFF)
+
     def write(self, buffer: Buffer, array: np.ndarray) -> None:
         """Overwrite a buffer with an array of its size, whose values fit its dtype."""
         if array.size != buffer.size:

@@ -33,10 +33,8 @@ def choose_cuts(
     rules: DeviceRules,
     level: Level,
     counts: Counts,
-    for_trees: bool,
-    all_cuts: Buffer | None = None,
 ) -> Buffer:
-    """A CHOICE for each node. Trees, unlike the split finder, rebin and draw further features."""
+    """A CHOICE for each node."""
     defines = scoring._asdict()
     n_groups = blocks(rules.max_features, GROUP[scoring.KIND])
     slots = gpu.zeros(
@@ -46,7 +44,7 @@ def choose_cuts(
         gpu.launch("add_slabs", counts.n_slabs * n_groups, sample, rules, level, slots, **defines)
     choices = gpu.empty(counts.n_nodes * n_groups, CHOICE)
     chosen = gpu.empty(counts.n_nodes, CHOICE)
-    nodes, flag = (sample, rules, level.nodes), int(for_trees)
-    gpu.launch("search_groups", len(choices), *nodes, slots, flag, all_cuts, choices, **defines)
-    gpu.launch("choose_cuts", len(chosen), *nodes, choices, flag, chosen, **defines)
+    nodes = sample, rules, level.nodes
+    gpu.launch("search_groups", len(choices), *nodes, slots, choices, **defines)
+    gpu.launch("choose_cuts", len(chosen), *nodes, choices, chosen, **defines)
     return chosen

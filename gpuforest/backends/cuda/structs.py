@@ -64,6 +64,7 @@ class DeviceRules(NamedTuple):
     by_class: I32 = 0
     rescale: I32 = 0
     sum_scale: float = 1.0
+    l2: float = 0.0
 
 
 class Level(NamedTuple):
@@ -74,15 +75,58 @@ class Level(NamedTuple):
     slab_nodes: Annotated[Buffer, "i32*"]
 
 
-class Sorted(NamedTuple):
-    """A level's entries, in the order of one feature's wide bins."""
+class Given(NamedTuple):
+    """The split finder's vectors, as a Grouping has them. y and the weights are one column each."""
 
-    entries: Annotated[Buffer, "const Entry*"]
-    weights: DeviceWeights
-    level: Level
+    y: DeviceMatrix
+    weights: DeviceMatrix
+    indices: Annotated[Buffer | None, "const i64*"]
+    mask: Annotated[Buffer | None, "const u8*"]
+    nodes: Annotated[Buffer | None, "const i64*"]
+    n_listed: int
+    n_classes: int
+    drops_weightless: int
+    least_y: float
+    most: float  # Of y and of a weight.
+    least_weight: float  # Of the heaviest row.
+    y_copy: Annotated[Buffer | None, "f64*"]
+    weights_copy: Annotated[Buffer | None, "f64*"]
+
+
+class DeviceHeldRows(NamedTuple):
+    bins: Annotated[Buffer, "const void*"]
+    n_rows: int
+    n_features: int
+    bin_stride: int  # 0 for four-byte bins.
+    y: Annotated[Buffer, "const f64*"]  # This and the next go by row.
+    weights: Annotated[Buffer | None, "const f64*"]
+    rows: Annotated[Buffer | None, "const u32*"]  # By place. None is every row in order.
+    l2: float
+
+
+class Batch(NamedTuple):
+    nodes: Annotated[Buffer, "Held*"]
+    n_nodes: int
+    allowed: Annotated[Buffer | None, "const u8*"] = None  # [node][position]
+
+
+class Slots(NamedTuple):
+    """Histograms in global memory: those of the pool, and then spare ones."""
+
+    pool: Annotated[Buffer, "u64*"]
+    n_pooled: int
+    spare: Annotated[Buffer, "u64*"]
+
+
+class Sorted(NamedTuple):
+    """A batch's rows, in the order of one feature's four-byte bins."""
+
+    held: DeviceHeldRows
+    batch: Batch
     keys: Annotated[Buffer, "const u64*"]
     order: Annotated[Buffer, "const i64*"]  # Sorts the keys.
-    sums: Annotated[Buffer, "i64*"]  # For each tile, a Stat of all rows and one of missing rows.
+    sums: Annotated[Buffer, "i64*"]  # See kernels/sorted.cuh.
+    line_words: int
 
 
 class Queue(NamedTuple):

@@ -1,0 +1,203 @@
+"""Giving a node of the split finder its scale and total. CUDA twin: kernels/held_scales.cu.
+
+A tree centres a node on its midrange. The finder reports scores, so it spends two more passes:
+it centres on the mean and scales each sum by its actual size, which keeps a score exact to
+about 1e-12 of the node's error even beside a far outlier.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from gpuforest.backends.cpu.held_view import (
+    HeldView,
+    Piece,
+    moments_at,
+    row_at,
+    scale_of,
+    weight_at,
+)
+from gpuforest.backends.cpu.matrix import ordered, unordered
+from gpuforest.backends.cpu.records import Held
+from gpuforest.backends.cpu.statistics import Moments, exponent_above, power_of_two
+from gpuforest.backends.cpu.vectors import load_words, store_words
+from gpuforest.backends.protocol import PASSES
+from gpuforest.core.arrays import Integers, Records
+from gpuforest.core.constants import BOUNDS, FINAL_TOTALS, ROUGH_TOTALS, SUM_BITS
+from gpuforest.core.criteria import Statistic, Token, by_statistic
+from gpuforest.core.intrinsics import bits_float, float_bits, pointers
+from gpuforest.core.jit import compiled, inlined, inner
+
+_NO_WORDS = Moments(0, 0, 0, 0)
+
+
+@inlined
+def _room_for(bound: float, bits: int) -> float:
+    """The power of two that brings `bound` just under 2**bits."""
+    return power_of_two(min(bits - exponent_above(bound), 1023))
+
+
+@inlined
+def _open_weights(node: Held, is_weighted: bool) -> None:
+    scale, n = node.scale, np.float64(node.stop - node.start)
+    scale.weight_scale = _room_for(n * bits_float(node.heaviest), SUM_BITS) if is_weighted else 1.0
+    scale.sum_scale = scale.square_scale = 1.0 if is_weighted else _room_for(n, SUM_BITS)
+
+
+@inlined
+def _refine_weights(node: Held, is_weighted: bool) -> float:
+    """Spend all bits on the weights that there are. Returns a bound on their new total."""
+    if not is_weighted:
+        return np.float64(node.total.weight)
+    weight = np.float64(node.total.weight) + 2.0 * node.total.count
+    room = min(_room_for(weight, SUM_BITS), 2.0**1023 / node.scale.weight_scale)
+    node.scale.weight_scale *= room
+    return weight * room
+
+
+@inlined
+def _open_sums(node: Held, is_weighted: bool, l2: float) -> None:
+    low, high = unordered(node.low), unordered(node.high)
+    centre = node.scale.centre = (low + high) * 0.5
+    node.scale.unit = _room_for(max(high - centre, centre - low), 0)
+    _open_weights(node, is_weighted)
+
+
+@inlined
+def _refine_sums(node: Held, is_weighted: bool) -> None:
+    scale, total, midrange = node.scale, node.total, node.scale.centre
+    mean = total.sum / scale.sum_scale / total.weight
+    # A round centre keeps the sums of round targets exact.
+    scale.centre = midrange + np.rint(mean * 2.0**20) / 2.0**20 / scale.unit
+    shift = (scale.centre - midrange) * scale.unit - mean
+    rounding = 2.0**-40 + 4.0 * total.count / (total.weight * scale.square_scale)
+    spread = (
+        total.square / scale.square_scale / total.weight - mean * mean + shift * shift + rounding
+    )
+    weight = _refine_weights(node, is_weighted)
+    scale.sum_scale = _room_for(weight * np.sqrt(spread), SUM_BITS)
+    scale.square_scale = _room_for(weight * spread, SUM_BITS)
+
+
+@inlined
+def _open_deviance(node: Held, is_weighted: bool, l2: float) -> None:
+    _open_weights(node, is_weighted)
+    node.scale.unit = _room_for(unordered(node.high), 0)
+    node.scale.centre, node.scale.square_scale = 1.0 / node.scale.unit, 0.0
+
+
+@inlined
+def _refine_deviance(node: Held, is_weighted: bool) -> None:
+    """The deviance of a ratio r is under (r - 1)**2, and its mean from the mean under 128."""
+    scale, total, low, high = node.scale, node.total, unordered(node.low), unordered(node.high)
+    mean = total.sum / scale.sum_scale / total.weight
+    most = (np.float64(total.sum) + 2.0 * total.count) / scale.sum_scale / total.weight
+    centre = scale.centre = max(low if low == high else mean / scale.unit, 2.0**-1022)
+    reach, weight = max(high - centre, centre - low) / centre, _refine_weights(node, is_weighted)
+    scale.sum_scale = _room_for(weight * most, SUM_BITS)
+    scale.square_scale = _room_for(weight * min(reach * reach + 2.0**-50, 128.0), SUM_BITS)
+
+
+@inlined
+def _open_gradients(node: Held, is_weighted: bool, l2: float) -> None:
+    scale, n = node.scale, np.float64(node.stop - node.start)
+    scale.centre, scale.unit = 0.0, _room_for(max(-unordered(node.low), unordered(node.high)), 0)
+    weight = max(n * bits_float(node.heaviest), l2 * 2.0**-300)  # Lest a gain overflow.
+    scale.weight_scale = _room_for(weight, SUM_BITS)
+    scale.sum_scale = scale.square_scale = _room_for(n, SUM_BITS)
+
+
+_open = by_statistic(
+    dict.fromkeys((Statistic.SUM, Statistic.SQUARES, Statistic.CLASSES), _open_sums)
+    | {Statistic.DEVIANCE: _open_deviance, Statistic.GRADIENTS: _open_gradients}
+)
+_refine = by_statistic(
+    dict.fromkeys(Statistic, _refine_sums) | {Statistic.DEVIANCE: _refine_deviance}
+)
+
+
+def _constant(value: int) -> Callable[[], int]:
+    return inlined(lambda: value)
+
+
+_passes = by_statistic({each: _constant(passes) for each, passes in PASSES.items()})
+
+
+@inner
+def _read(step: int, criterion: Token, held: HeldView, node: Held, piece: Piece) -> Moments:
+    """For BOUNDS, the four words are those of a HELD record, from `low` on."""
+    if step == BOUNDS:
+        low, high, lightest, heaviest = np.inf, -np.inf, 2**63 - 1, 0
+        for place in range(piece.start, piece.stop):
+            row = row_at(held, place)
+            y, weight = held.y[row], float_bits(weight_at(held, row) + 0.0)
+            low, high = y if y < low else low, y if y > high else high
+            lightest, heaviest = min(lightest, weight), max(heaviest, weight)
+        return Moments(ordered(low), ordered(high), lightest, heaviest)
+    scale, sum, weight, square = scale_of(node.scale), 0, 0, 0
+    for place in range(piece.start, piece.stop):
+        own = moments_at(criterion, held, row_at(held, place), scale)
+        sum, weight, square = sum + own.sum, weight + own.weight, square + own.square
+    return Moments(piece.stop - piece.start, sum, weight, square)
+
+
+@inner
+def _take_in(
+    step: int, criterion: Token, held: HeldView, l2: float, node: Held, piece: Piece, words: Moments
+) -> None:
+    """Add a piece's findings to its node's, and after the last piece draw the conclusion."""
+    is_first, total = piece.start == node.start, node.total
+    if step == BOUNDS:
+        low, high, lightest, heaviest = words
+        if not is_first:
+            low, high = min(low, node.low), max(high, node.high)
+            lightest, heaviest = min(lightest, node.lightest), max(heaviest, node.heaviest)
+        node.low, node.high, node.lightest, node.heaviest = low, high, lightest, heaviest
+    else:
+        kept = 1 - is_first
+        total.count, total.sum = kept * total.count + words.n_rows, kept * total.sum + words.sum
+        total.weight = kept * total.weight + words.weight
+        total.square = kept * total.square + words.square
+    if piece.stop == node.stop and step == BOUNDS:
+        _open(criterion)(node, held.is_weighted, l2)
+    elif piece.stop == node.stop and step == ROUGH_TOTALS:
+        _refine(criterion)(node, held.is_weighted)
+
+
+@compiled
+def measure_pieces(
+    step: int,
+    criterion: Token,
+    held: HeldView,
+    l2: float,
+    nodes: Records,
+    pieces: Records,
+    parts: Integers,
+) -> None:
+    """One pass over pieces that are parts, into `parts`. Whole nodes have all passes at once."""
+    held, found = pointers(held), pointers(parts)
+    for piece in pieces:
+        node = nodes[piece.node]
+        if piece.part >= 0:
+            store_words(found, piece.part, _read(step, criterion, held, node, piece))
+        elif step == BOUNDS:
+            for own in (BOUNDS, ROUGH_TOTALS, FINAL_TOTALS):
+                if own & _passes(criterion)():
+                    words = _read(own, criterion, held, node, piece)
+                    _take_in(own, criterion, held, l2, node, piece, words)
+
+
+@compiled
+def join_parts(
+    step: int,
+    criterion: Token,
+    held: HeldView,
+    l2: float,
+    nodes: Records,
+    pieces: Records,
+    parts: Integers,
+) -> None:
+    for piece in pieces:
+        if piece.part >= 0:
+            words = load_words(_NO_WORDS, pointers(parts), piece.part)
+            _take_in(step, criterion, pointers(held), l2, nodes[piece.node], piece, words)

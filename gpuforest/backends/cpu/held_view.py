@@ -1,0 +1,107 @@
+"""The split finder's rows as compiled code reads them, and the pieces that threads take."""
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from gpuforest.backends.cpu.records import Held, ScaleRecord, dtype_of
+from gpuforest.backends.cpu.statistics import Moments, Scale, moments_under
+from gpuforest.core.arrays import Integers, Records
+from gpuforest.core.constants import FROM_PARENT, FROM_ROWS
+from gpuforest.core.criteria import Token
+from gpuforest.core.intrinsics import Pointer, as_int
+from gpuforest.core.jit import compiled, inlined
+
+WHOLE = -1
+EVERY_NODE, FRESH_NODES, HISTOGRAMS = range(3)  # The kinds of work that are shared out.
+_SEARCH_ROWS = 600  # Searching a node's histograms costs as much as adding so many rows to them.
+
+
+class HeldView(NamedTuple):
+    """Row `row` has the bin bins[row * row_stride + feature * feature_stride]."""
+
+    bins: Pointer[int]
+    row_stride: int
+    feature_stride: int
+    missing_bin: int
+    y: Pointer[float]
+    weights: Pointer[float]
+    is_weighted: bool
+    rows: Pointer[int]  # By place.
+    is_listed: bool  # If not, each row's place is its number.
+
+
+class Piece(Protocol):
+    """Some places of one node."""
+
+    node: int
+    start: int
+    stop: int
+    part: int  # Its number among the pieces that are less than their node, or WHOLE.
+
+
+PIECE = dtype_of(Piece)
+
+
+@inlined
+def scale_of(of: ScaleRecord) -> Scale:
+    """A record, which would be read again and again, as a tuple."""
+    return Scale(of.centre, of.unit, of.weight_scale, of.sum_scale, of.square_scale)
+
+
+@inlined
+def row_at(held: HeldView, place: int) -> int:
+    return as_int(held.rows[place]) if held.is_listed else place
+
+
+@inlined
+def weight_at(held: HeldView, row: int) -> float:
+    return held.weights[row] if held.is_weighted else 1.0
+
+
+@inlined
+def moments_at(criterion: Token, held: HeldView, row: int, scale: Scale) -> Moments:
+    return moments_under(criterion)(held.y[row], weight_at(held, row), scale)
+
+
+@inlined
+def _cost_of(node: Held, work: int) -> tuple[int, int]:
+    """The rows to read, and the work beside that. Both are 0 for a node that is skipped."""
+    size = as_int(node.stop - node.start)
+    if work == HISTOGRAMS and node.source != FROM_PARENT:  # That is searched with its sibling.
+        beside = min(_SEARCH_ROWS, 4 * size) + _SEARCH_ROWS * (node.sibling >= 0)
+        return size * (node.source == FROM_ROWS), beside
+    return size * (work == EVERY_NODE or (work == FRESH_NODES and node.is_fresh != 0)), 0
+
+
+@compiled
+def share_out(nodes: Records, work: int, n_threads: int, least: int) -> tuple[Records, Integers]:
+    """Pieces in the order of their nodes, and the first of each share and after the last.
+
+    Shares cost the same, and at least `least` rows. Only nodes at their borders are cut.
+    """
+    total = 0
+    for node in nodes:
+        n_rows, beside = _cost_of(node, work)
+        total += n_rows + beside
+    n_shares = max(1, min(n_threads, total // least))
+    pieces, firsts = np.empty(len(nodes) + n_shares, PIECE), np.zeros(n_shares + 1, np.int64)
+    n = n_parts = share = spent = 0
+    for index in range(len(nodes)):
+        n_rows, beside = _cost_of(nodes[index], work)
+        done = 0
+        while done < n_rows + beside:
+            room = total * (share + 1) // n_shares - spent
+            is_cut = share + 1 < n_shares and room + least // 8 < n_rows - done
+            if share + 1 < n_shares and room <= (least // 8 if is_cut else 0):
+                share += 1
+                firsts[share] = n
+                continue
+            piece, size = pieces[n], room if is_cut else n_rows - done
+            piece.node, piece.start = index, nodes[index].start + done
+            piece.stop, piece.part = piece.start + size, WHOLE if size == n_rows else n_parts
+            n, n_parts = n + 1, n_parts + (size < n_rows)
+            spent, done = spent + size + beside * (not is_cut), done + size + beside * (not is_cut)
+    for later in range(share + 1, n_shares + 1):
+        firsts[later] = n
+    return pieces[:n], firsts

@@ -1,0 +1,136 @@
+"""The tree that a partition has grown so far. Children have consecutive numbers, the left odd."""
+
+from typing import Protocol
+
+import numpy as np
+
+from gpuforest.backends.cpu.records import Branch, Held, ScaleRecord, dtype_of
+from gpuforest.core.arrays import Floats, Integers, Records
+from gpuforest.core.constants import BRANCH, FROM_ROWS, NO_SLOT, TINY_SCALE, TINY_TARGET
+from gpuforest.core.jit import compiled, inlined
+from gpuforest.finder.figures import Found
+from gpuforest.finder.slots import hand_down
+from gpuforest.finder.units import Sums, Terms, sides_of, summary_of, unscaled, whole_of
+from gpuforest.model.means import Means
+from gpuforest.model.shares import Shares
+from gpuforest.model.tree import Leaves, Tree
+
+NO_CHILD = 0
+
+
+class Grown(Protocol):
+    """What a tree needs of a node."""
+
+    left: int  # That child, or NO_CHILD.
+    test: int  # This and the next are as in a BRANCH.
+    threshold: float
+    n_rows: int  # This and the next three are as in Means.
+    weight: float
+    value: float
+    variance: float
+    is_settled: bool  # If not, those come from a scale that is too coarse, and must be measured.
+
+
+GROWN = dtype_of(Grown)
+
+
+@inlined
+def _record(terms: Terms, sums: Sums, scale: ScaleRecord, out: Grown) -> None:
+    value, spread, out.is_settled = summary_of(terms, sums, scale)
+    out.n_rows, out.weight, out.value = sums.n_rows, sums.weight / scale.weight_scale, value
+    share = spread / sums.weight if spread else 0.0
+    out.variance = (
+        unscaled(terms, share, scale) if terms.is_deviance else share / scale.unit / scale.unit
+    )
+    if share and not terms.is_deviance and out.variance < TINY_TARGET**2:
+        out.variance = -share * (TINY_SCALE / scale.unit) * (TINY_SCALE / scale.unit)
+
+
+@compiled
+def settle(terms: Terms, measured: Records, ids: Integers, grown: Records) -> None:
+    for i in range(len(ids)):
+        _record(terms, whole_of(measured[i]), measured[i].scale, grown[ids[i]])
+        grown[ids[i]].is_settled = True
+
+
+@compiled
+def first_taken(grown: Records, ids: Integers) -> int:
+    """The first of these nodes that is split already or is listed twice, or -1."""
+    is_listed = np.zeros(len(grown), np.bool_)
+    for node in ids:
+        if is_listed[node] or grown[node].left != NO_CHILD:
+            return node
+        is_listed[node] = True
+    return -1
+
+
+@inlined
+def _open_child(
+    terms: Terms, parent: Held, sums: Sums, start: int, child: Held, out: Grown
+) -> None:
+    """It keeps its parent's scale while that resolves it. One row alone is never searched."""
+    _record(terms, sums, parent.scale, out)
+    total, child.start, child.stop = child.total, start, start + sums.n_rows
+    total.count, total.sum, total.weight, total.square = sums
+    child.is_fresh = terms.is_for_classes or (not out.is_settled and sums.n_rows > 1)
+    child.slot, child.source, child.sibling, out.left = NO_SLOT, FROM_ROWS, -1, NO_CHILD
+
+
+@compiled
+def add_children(
+    terms: Terms,
+    ids: Integers,
+    held: Records,
+    found: Records,
+    first: int,
+    nodes: Records,
+    grown: Records,
+    owners: Integers,
+    least_kept: int,
+) -> None:
+    """Split the nodes `ids`, as searched. Their children are numbered from `first`."""
+    for i in range(len(ids)):
+        cut: Found = found[i]
+        parent, left, (on_left, on_right) = held[i], first + 2 * i, sides_of(held[i])
+        nodes[left] = nodes[left + 1] = parent
+        _open_child(terms, parent, on_left, parent.start, nodes[left], grown[left])
+        middle = parent.start + on_left.n_rows
+        _open_child(terms, parent, on_right, middle, nodes[left + 1], grown[left + 1])
+        branch: Grown = grown[ids[i]]
+        branch.left, branch.threshold = left, cut.threshold
+        branch.test = 2 * cut.feature + cut.missing_left
+        hand_down(nodes, ids[i], left, owners, least_kept)
+
+
+@compiled
+def _lay_out(grown: Records, branches: Records, leaves: Integers) -> None:
+    """Branches in preorder, and the node of each leaf from left to right."""
+    reach = np.ones(len(grown), np.int64)
+    for node in range(len(grown) - 1, -1, -1):
+        if grown[node].left != NO_CHILD:
+            reach[node] = reach[grown[node].left] + reach[grown[node].left + 1]
+    first_branch, first_leaf = np.zeros(len(grown), np.int64), np.zeros(len(grown), np.int64)
+    for node in range(len(grown)):
+        left, place, leaf = grown[node].left, first_branch[node], first_leaf[node]
+        if left == NO_CHILD:
+            leaves[leaf] = node
+            continue
+        branch: Branch = branches[place]
+        branch.threshold, branch.test = grown[node].threshold, grown[node].test
+        branch.left_leaves = reach[left]
+        first_branch[left], first_branch[left + 1] = place + 1, place + reach[left]
+        first_leaf[left], first_leaf[left + 1] = leaf, leaf + reach[left]
+
+
+def as_tree(grown: Records, shares: Floats) -> Tree:
+    """Its thresholds are those of the splits, so that it routes every row as they do."""
+    branches, order = np.empty(len(grown) // 2, BRANCH), np.empty(len(grown) // 2 + 1, np.int64)
+    _lay_out(grown, branches, order)
+    n_rows = grown["n_rows"][order].astype(np.uint32)
+    weight = np.maximum(grown["weight"][order], 2.0**-1022)  # Hessians may all be zero.
+    leaves: Leaves = Means(n_rows, weight, grown["value"][order], grown["variance"][order])
+    if shares.shape[1]:
+        leaf, label = shares[order].nonzero()
+        first = leaf.searchsorted(np.arange(len(order) + 1)).astype(np.uint32)
+        leaves = Shares(n_rows, weight, first, label.astype(np.uint16), shares[order[leaf], label])
+    return Tree(branches, leaves, has_midpoints=True)

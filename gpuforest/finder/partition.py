@@ -1,0 +1,335 @@
+"""Rows that stay grouped by node while a learner grows a tree on them."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gpuforest import tables
+from gpuforest.backends.cuda import driver
+from gpuforest.backends.placing import placed_on
+from gpuforest.backends.protocol import Query
+from gpuforest.core.arrays import Array, Flags, Integers, Records
+from gpuforest.core.constants import HELD
+from gpuforest.core.criteria import SQUARED_ERROR
+from gpuforest.finder import arguments, growth, slots
+from gpuforest.finder.arguments import Vectors
+from gpuforest.finder.docstrings import documented
+from gpuforest.finder.figures import FOUND
+from gpuforest.finder.growth import GROWN, NO_CHILD
+from gpuforest.finder.results import SplitRecords, Splits
+from gpuforest.finder.searcher import Quantized, Searcher, side_shares
+from gpuforest.model.tree import Forest
+
+
+@documented
+class Partition:
+    """The rows of a table, grouped into the leaves of a growing tree. See `SplitFinder.partition`.
+
+    The rows stay where the finder is. One thread at a time may use a partition.
+
+    Attributes
+    ----------
+    n_nodes : int
+        The nodes so far, which are numbered from 0.
+    classes_ : ndarray
+        For "gini" and "entropy", the sorted labels. Otherwise empty.
+
+    Examples
+    --------
+    $partition
+    >>> for depth in range(2):
+    ...     splits = part.best_splits()
+    ...     children = part.split(splits[splits.gain > 10])
+    >>> part.predict()
+    array([ 2.,  2.,  2., 10., 10., 16.])
+    """
+
+    def __init__(self, source: Quantized, given: Vectors) -> None:
+        self._searcher = searcher = Searcher(source, given, lasts=True)
+        ids, self._nodes = searcher.first_nodes()
+        if not ids:
+            raise ValueError("A partition needs rows, but `rows` and the weights leave none.")
+        self.n_nodes, self.classes_ = 1, searcher.classes
+        self._grown, self._shares = np.zeros(1, GROWN), np.zeros((1, len(self.classes_)))
+        self._newest = np.zeros(1, np.int64)
+        self._owners, self._pooled = slots.new_owners(self._nodes, 0), b""
+        self._origin, self._is_torn = object(), False  # Splits name the first, not the partition.
+        is_on_device = arguments.is_on_device(given.y)
+        self._y_device = (
+            driver.device_index(driver.as_device_array(given.y)) if is_on_device else None
+        )
+
+    def __repr__(self) -> str:
+        return (
+            f"<Partition into {self.n_nodes // 2 + 1} leaves, by {self._searcher.criterion.name}>"
+        )
+
+    def best_splits(
+        self,
+        nodes: ArrayLike | None = None,
+        *,
+        features: ArrayLike | None = None,
+        min_samples_leaf: int = 1,
+        min_weight_leaf: float = 0.0,
+    ) -> Splits:
+        """Search some leaves.
+
+        Parameters
+        ----------
+        nodes : array-like or None, default=None
+            Their numbers. None is those that the last `split` made, and at first the root.
+        features : array-like or None, default=None
+            A mask, indices or column names; or a mask with a row for each node. None is all.
+        $min_samples_leaf
+        $min_weight_leaf
+
+        Returns
+        -------
+        Splits
+            The best cut of each node that has one, in the order of `nodes`. A cut need not help.
+
+        Examples
+        --------
+        $partition
+        >>> left, right = part.split(part.best_splits())[0]
+        >>> part.best_splits([right]).threshold
+        array([8.5])
+        """
+        self._require_whole()
+        ids = self._newest if nodes is None else self._as_leaves(nodes)
+        listed, allowed = self._as_features(features, len(ids))
+        query = arguments.as_query(listed, min_samples_leaf, min_weight_leaf, allowed)
+        if len(ids) and len(listed):
+            held, found, class_weights = self._search(ids, query)
+        else:
+            held, found = np.empty(0, HELD), np.empty(0, FOUND)
+            class_weights = np.empty((0, 2, len(self.classes_)), np.int64)
+        (places,) = (found["gain"][: len(ids)] > -np.inf).nonzero()
+        shares = (
+            side_shares(class_weights[places])
+            if len(self.classes_)
+            else np.empty((len(places), 2, 0))
+        )
+        records = SplitRecords(ids[places], found.take(places), held.take(places), shares)
+        return Splits(records, self._searcher.source.schema, self._origin)
+
+    def split(self, splits: Splits) -> Integers:
+        """Move the rows of some leaves to two children each.
+
+        Parameters
+        ----------
+        splits : Splits
+            From this partition's `best_splits`, now or earlier. With none, no row moves.
+
+        Returns
+        -------
+        ndarray of shape (len(splits), 2)
+            The numbers of each node's left and right child.
+
+        Examples
+        --------
+        $partition
+        >>> part.split(part.best_splits())
+        array([[1, 2]])
+        """
+        self._require_whole()
+        ids, found, held, shares = self._as_records(splits)
+        first, stop = self.n_nodes, self.n_nodes + 2 * len(ids)
+        if len(ids):
+            self._make_room(stop)
+            self._is_torn = True
+            self._searcher.held.move(held)
+            tables = self._nodes, self._grown, self._owners, self._searcher.held.least_kept
+            growth.add_children(self._searcher.terms, ids, held, found, first, *tables)
+            self._shares[first:stop] = shares.reshape(stop - first, shares.shape[2])
+        self.n_nodes, self._newest, self._is_torn = stop, np.arange(first, stop), False
+        return self._newest.reshape(-1, 2).copy()
+
+    def leaves(self) -> Array:
+        """The node that each row of the table is in.
+
+        Returns
+        -------
+        array of shape (n_rows,)
+            On the host or GPU where y was. A row that is left out has -1.
+
+        Examples
+        --------
+        $partition
+        >>> children = part.split(part.best_splits())
+        >>> part.leaves()
+        array([1, 1, 1, 2, 2, 2])
+        """
+        ids = self._leaves()
+        return self._spread(ids, ids)
+
+    def predict(self) -> Array:
+        """The value of the node that each row of the table is in.
+
+        Returns
+        -------
+        array of shape (n_rows,), or for classes (n_rows, n_classes)
+            On the host or GPU where y was. A row that is left out has NaN.
+
+        Examples
+        --------
+        $partition
+        >>> children = part.split(part.best_splits())
+        >>> part.predict()
+        array([ 2.,  2.,  2., 12., 12., 12.])
+        """
+        ids = self._settled_leaves()
+        return self._spread(
+            ids, (self._shares if len(self.classes_) else self._grown["value"])[ids]
+        )
+
+    def to_tree(self) -> Any:
+        """The tree so far, as a fitted estimator that predicts on raw tables, saves and plots.
+
+        Returns
+        -------
+        DecisionTreeRegressor or DecisionTreeClassifier
+            It routes every row as `goes_left` does. Later splits do not change it.
+
+        Examples
+        --------
+        $partition
+        >>> children = part.split(part.best_splits())
+        >>> part.to_tree().predict([[0], [100]])
+        array([ 2., 12.])
+        """
+        # Only now, so that the finder does not wait for scikit-learn.
+        from gpuforest.estimators.base import adopt
+        from gpuforest.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
+        from gpuforest.fit.fitted import Fitted
+        from gpuforest.fit.task import task_of
+
+        self._settled_leaves()
+        source, criterion, classes = self._searcher.source, self._searcher.criterion, self.classes_
+        tree = growth.as_tree(self._grown[: self.n_nodes], self._shares)
+        fitted = Fitted(
+            schema=source.tree_schema,
+            task=task_of([classes if len(classes) else None]),
+            forest=Forest([tree], source.schema.n_features, len(classes)),
+            criterion=criterion if criterion.grows_trees else SQUARED_ERROR,
+            max_features=source.schema.n_features,
+            device=source.backend.name,
+            seed=0,
+            cohorts=(),
+        )
+        kind = DecisionTreeClassifier if len(classes) else DecisionTreeRegressor
+        model = kind(criterion=fitted.criterion.name, device=source.device)
+        return adopt(model, fitted)
+
+    def _require_whole(self) -> None:
+        if self._is_torn:
+            raise RuntimeError("A split of this partition was interrupted. Make a new partition.")
+
+    def _as_leaves(self, nodes: ArrayLike) -> Integers:
+        given = np.ravel(tables.to_host(nodes))
+        if len(given) and (
+            given.dtype.kind not in "iu" or not 0 <= given.min() <= given.max() < self.n_nodes
+        ):
+            raise ValueError(
+                f"nodes is {nodes!r}, but it must hold node numbers from 0 to {self.n_nodes - 1}."
+            )
+        return self._unsplit(given.astype(np.int64))
+
+    def _unsplit(self, ids: Integers) -> Integers:
+        if (node := growth.first_taken(self._grown, ids)) >= 0:
+            problem = (
+                "is listed twice" if self._grown[node]["left"] == NO_CHILD else "is split already"
+            )
+            raise ValueError(f"Node {node} {problem}. Each leaf can be split once.")
+        return ids
+
+    def _as_features(
+        self, features: ArrayLike | None, n_nodes: int
+    ) -> tuple[np.ndarray, Flags | None]:
+        schema = self._searcher.source.schema
+        if features is None or np.ndim(given := tables.to_host(features)) < 2:
+            return arguments.as_features(features, schema), None
+        mask, shape = np.array(given, order="C"), (n_nodes, schema.n_features)
+        if mask.dtype != bool or mask.shape != shape:
+            raise ValueError(
+                f"features has the shape {mask.shape} and the type {mask.dtype}. A mask with a row "
+                f"for each node must be boolean, of the shape {shape}."
+            )
+        return arguments.as_features(None, schema), mask
+
+    def _as_records(self, splits: Splits) -> SplitRecords:
+        if not isinstance(splits, Splits):
+            raise TypeError(
+                f"Pass Splits, not a {type(splits).__name__}. For one of them, write splits[[i]]."
+            )
+        if splits._origin is not self._origin:
+            raise ValueError("These splits are from another partition. Use this one's best_splits.")
+        self._unsplit(splits._records.node)
+        return splits._records
+
+    def _search(self, ids: Integers, query: Query) -> tuple[Records, Records, Integers]:
+        """The batch that begins with these nodes, and what was found."""
+        self._choose_pool(query)
+        batch, least_kept = np.empty(2 * len(ids), HELD), self._searcher.held.least_kept
+        try:
+            batch = batch[: slots.plan_batch(self._nodes, ids, self._owners, least_kept, batch)]
+            if query.allowed is not None:  # Siblings that were added are not searched.
+                padding = np.zeros((len(batch) - len(ids), len(query.features)), bool)
+                query = query._replace(allowed=np.concatenate([query.allowed, padding]))
+            found, class_weights = self._searcher.best(batch, query)
+            slots.keep_batch(self._nodes, ids, batch)
+        except BaseException:  # Slots may be half written.
+            self._owners = slots.new_owners(self._nodes, len(self._owners))
+            raise
+        return batch, found, class_weights
+
+    def _choose_pool(self, query: Query) -> None:
+        """Subtraction reads a third of the rows, for all features. Few features are quicker."""
+        searcher, is_sparse = (
+            self._searcher,
+            query.allowed is not None and query.allowed.mean() < 1 / 3,
+        )
+        can_subtract = not (is_sparse or len(self.classes_) or searcher.source.table.wide)
+        if (pooled := query.features.tobytes() * can_subtract) != self._pooled:
+            held = searcher.held
+            n_slots = slots.count_slots(query.features, int(held.sizes[0]), held.least_kept)
+            self._owners, self._pooled = slots.new_owners(self._nodes, 0), b""
+            held.make_pool(n_slots * can_subtract, len(query.features))
+            self._owners, self._pooled = (
+                slots.new_owners(self._nodes, n_slots * can_subtract),
+                pooled,
+            )
+
+    def _make_room(self, n_nodes: int) -> None:
+        if n_nodes > len(self._nodes):
+            size = max(128, 2 * n_nodes)
+            longer = (_lengthened(each, size) for each in (self._nodes, self._grown, self._shares))
+            self._nodes, self._grown, self._shares = longer
+
+    def _leaves(self) -> Integers:
+        self._require_whole()
+        return (self._grown["left"][: self.n_nodes] == NO_CHILD).nonzero()[0]
+
+    def _settled_leaves(self) -> Integers:
+        """It measures copies, so that no later search depends on whether this was called."""
+        ids = self._leaves()
+        if len(rough := ids[~self._grown["is_settled"][ids]]):
+            nodes = self._nodes.take(rough)
+            nodes["is_fresh"] = 1
+            class_weights = self._searcher.measure(nodes)
+            if len(self.classes_):
+                self._shares[rough] = class_weights[:, 0] / nodes["total"]["weight"][:, None]
+            growth.settle(self._searcher.terms, nodes, rough, self._grown)
+        return ids
+
+    def _spread(self, ids: Integers, values: np.ndarray) -> Array:
+        is_there = self._searcher.source.backend.name == f"cuda:{self._y_device}"
+        result = self._searcher.held.spread(self._nodes.take(ids), values, to_host=not is_there)
+        return placed_on(self._y_device, result) if isinstance(result, np.ndarray) else result
+
+
+def _lengthened(array: np.ndarray, size: int) -> np.ndarray:
+    longer = np.zeros((size, *array.shape[1:]), array.dtype)
+    longer.view(np.uint8)[: len(array.view(np.uint8))] = array.view(np.uint8)  # Quicker as bytes.
+    return longer

@@ -1,0 +1,78 @@
+// The best cut of each node of the split finder, through histograms. CPU twin: held_search.py.
+#define MIN_BLOCKS (KIND == PACKED ? 3 : 2)
+#include "cells.cuh"
+#include "cut.cuh"
+#include "held.cuh"
+#include "sample.cuh"
+#if KIND == CLASSES
+#include "classes.cuh"
+#else
+#include "split.cuh"
+#endif
+
+constexpr i32 SLOT_WORDS = (KIND == PACKED ? 2 : 4) * N_BINS;  // For each feature.
+
+DEVICE u64* slot_of(const Slots& slots, const Rules& rules, i64 slot) {
+    const i64 size = (i64)rules.max_features * SLOT_WORDS;
+    return slot < slots.n_pooled ? slots.pool + slot * size : slots.spare + (slot - slots.n_pooled) * size;
+}
+
+// Grid: nodes * features. Zeroes the slots that rows are to be added to.
+KERNEL clear_slots(Batch batch, Rules rules, Slots slots) {
+    const Held& node = batch.nodes[blockIdx.x / rules.max_features];
+    if (node.slot == NO_SLOT || node.source != FROM_ROWS) return;
+    u64* words = slot_of(slots, rules, node.slot) + (i64)(blockIdx.x % rules.max_features) * SLOT_WORDS;
+    for (i32 i = thread(); i < SLOT_WORDS; i += BLOCK) words[i] = 0;
+}
+
+// Grid: slabs * groups of features. Only the nodes of those slots have slabs.
+KERNEL add_held_slabs(HeldRows held, Batch batch, Rules rules, Slots slots) {
+#if KIND != CLASSES
+    __shared__ Histogram hist[GROUP];
+    const i32 slab = blockIdx.x / count_groups(rules);
+    const Held& own = batch.nodes[owner_of(batch, slab, [](const Held& node) { return node.first_slab; })];
+    const Node node = node_of(own);
+    const HeldSample sample = sample_of(held);
+    const Group group = group_of(sample, rules, node, blockIdx.x % count_groups(rules));
+    add_slab(hist, sample, rules, node, slab - own.first_slab, group, slot_of(slots, rules, own.slot));
+#endif
+}
+
+// Grid:   nodes * groups of features.
+// Writes: choices[node][group]. Every cut also goes to all[position][bin][side], if given.
+KERNEL search_held(HeldRows held, Batch batch, Rules rules, Slots slots, Cut* all, Choice* choices) {
+    __shared__ Scratch scratch;
+    const i32 index = blockIdx.x / count_groups(rules);
+    const Held& own = batch.nodes[index];
+    const Node node = node_of(own);
+    const HeldSample sample = sample_of(held);
+    const Group group = group_of(sample, rules, node, blockIdx.x % count_groups(rules));
+    u64* slot = own.slot == NO_SLOT ? nullptr : slot_of(slots, rules, own.slot);
+    if (own.source == FROM_PARENT) {  // A thread changes the bins that it goes on to read.
+        const u64* less = slot_of(slots, rules, batch.nodes[own.sibling].slot);
+        const i64 first = (i64)group.first * SLOT_WORDS;
+        for (i32 i = thread(); i < group.n * SLOT_WORDS; i += BLOCK) slot[first + i] -= less[first + i];
+    }
+    u32 allowed = 0;
+    for (i32 k = 0; k < group.n; k++) allowed |= (u32)is_allowed(batch, rules, index, group.first + k) << k;
+    if (!allowed) {
+        if (thread() == 0) choices[blockIdx.x] = {no_cut(), 0, -1};
+        return;
+    }
+    search_group(scratch, sample, rules, node, group, slot, false, all);
+    if (warp()) return;
+    if (lane() < group.n && !(allowed >> lane() & 1)) scratch.found[lane()].cut = no_cut();
+    __syncwarp();
+    const Choice& best = best_of(scratch.found, group.n);
+    if (lane() == 0) choices[blockIdx.x] = best;
+}
+
+// A warp for each node, which has `n_each` choices; or if that is 0, one for each of its tiles.
+KERNEL choose_held(Batch batch, Rules rules, const Choice* choices, i32 n_each) {
+    const i64 index = grid_thread() / 32;
+    if (index >= batch.n_nodes) return;
+    Held& node = batch.nodes[index];
+    const i32 n = n_each ? n_each : (node.stop - node.start - 1) / TILE + 1;
+    const Cut& cut = best_of(choices + (n_each ? index * n_each : node.first_tile), n).cut;
+    if (lane() == 0) node.cut = cut, node.feature = rules.orders[cut.position];
+}
