@@ -68,8 +68,12 @@ def _scored(terms: Terms, node: Held, spread: float, gain: float, sum_scale: flo
 
 
 @compiled
-def describe_best(terms: Terms, ends: Ends, nodes: Records, out: Records) -> None:
-    """Of each node's cut. For classes, `describe_classes` must follow."""
+def describe_best(terms_fields: tuple, ends_fields: tuple, nodes: Records, out: Records) -> None:
+    """Of each node's cut. For classes, `describe_classes` must follow.
+
+    Plain tuples are quicker to pass than named ones.
+    """
+    terms, ends = Terms(*terms_fields), Ends(*ends_fields)
     for i in range(len(nodes)):
         node, found = nodes[i], out[i]
         found.gain, scale = -np.inf, node.scale

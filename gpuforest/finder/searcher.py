@@ -18,6 +18,7 @@ from gpuforest.finder.units import Terms
 
 _FRESH_NODE = np.zeros(1, HELD)
 _FRESH_NODE[["is_fresh", "slot", "source", "sibling"]] = 1, NO_SLOT, FROM_ROWS, -1
+_FRESH_BYTES = _FRESH_NODE.tobytes()
 _NEEDS_FINE_WEIGHTS = Statistic.SUM, Statistic.SQUARES, Statistic.DEVIANCE
 
 
@@ -79,8 +80,8 @@ class Searcher:
         """The numbers and records of those nodes, as the rows were grouped, that hold any."""
         sizes = self.held.sizes
         if len(sizes) == 1 and sizes[0]:
-            node = _FRESH_NODE.repeat(1)
-            node["stop"] = sizes
+            node = np.frombuffer(bytearray(_FRESH_BYTES), HELD)  # Records are slow to copy.
+            node["stop"][0] = sizes[0]
             return [0], node
         (ids,), stops = sizes.nonzero(), sizes.cumsum()
         nodes = _FRESH_NODE.repeat(len(ids))
@@ -93,8 +94,8 @@ class Searcher:
     def best(self, nodes: Records, query: Query) -> tuple[Records, Integers]:
         """A FOUND for each node, and class weights."""
         class_weights = self._checked(nodes, self.held.search(nodes, query))
-        found = np.zeros(len(nodes), FOUND)
-        figures.describe_best(self.terms, self.source.ends, nodes, found)
+        found = np.empty(len(nodes), FOUND)
+        figures.describe_best(self.terms[:], self.source.ends[:], nodes, found)
         if len(self.classes):
             figures.describe_classes(self.terms, class_weights, found)
         return found, class_weights

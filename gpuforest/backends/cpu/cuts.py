@@ -5,10 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuforest.backends.cpu.candidates import TAG_BIN, TAG_MISSING_LEFT, Candidates
+from gpuforest.backends.cpu.held_view import scale_of
 from gpuforest.backends.cpu.matrix import unordered
-from gpuforest.backends.cpu.records import Cut
+from gpuforest.backends.cpu.records import Cut, Held
 from gpuforest.backends.cpu.split import NO_GAIN, Scorer, score
-from gpuforest.backends.cpu.statistics import Scale, Stat, unpacked
+from gpuforest.backends.cpu.statistics import Stat, unpacked
 from gpuforest.backends.cpu.vectors import load
 from gpuforest.core.constants import MISSING_WIDE_BIN
 from gpuforest.core.intrinsics import Pointer, as_int
@@ -23,10 +24,11 @@ class Search(NamedTuple):
     n_features: int
     allowed: Pointer[int]
     is_masked: bool
-    # Whether every cut of the only node is kept, from place `n_kept[0]` on; or else the best of
-    # each node, at its place in the batch.
+    # Whether every cut of the only node is kept in `every`, as many as n_kept[0]; or else the best
+    # of each node, in its record.
     keeps_all: bool
     n_kept: Pointer[int]
+    every: Pointer[Cut]
 
 
 @inlined
@@ -48,25 +50,26 @@ def _write_cut(cut: Cut, total: Stat, out: Candidates, n: int, i: int, position:
     cut.missing_left = as_int(tag & TAG_MISSING_LEFT != 0) if has_missing else -1
 
 
+@inlined
+def forget_cut(node: Held) -> None:
+    node.cut.gain, node.cut.position, node.feature = -np.inf, 0, 0
+
+
 @inner
 def keep_cuts(
-    search: Search,
-    scale: Scale,
-    total: Stat,
-    out: Candidates,
-    n: int,
-    position: int,
-    cuts: Pointer[Cut],
+    search: Search, node: Held, total: Stat, out: Candidates, n: int, position: int
 ) -> None:
-    """Score one feature's n candidates. `cuts` points to the node's best so far, or to all."""
-    top, best = score(search.scorer, scale, total, out, n), -1
-    if search.keeps_all:
+    """Score one feature's n candidates."""
+    top, first, stop = score(search.scorer, scale_of(node.scale), total, out, n), 0, n
+    if not search.keeps_all:
+        if top == NO_GAIN or unordered(top) <= node.cut.gain:
+            return
         for i in range(n):
-            cut = cuts[search.n_kept[0]]
-            _write_cut(cut, total, out, n, i, position)
+            if out.gains[i] == top and (out.gains[first] != top or out.tags[i] < out.tags[first]):
+                first = i
+        stop, node.feature = first + 1, search.features[position]
+    for i in range(first, stop):
+        cut = search.every[search.n_kept[0]] if search.keeps_all else node.cut
+        _write_cut(cut, total, out, n, i, position)
+        if search.keeps_all:
             search.n_kept[0] += cut.count < unpacked(total).n_rows
-    elif top != NO_GAIN and not unordered(top) <= cuts[0].gain:
-        for i in range(n):
-            if out.gains[i] == top and (best < 0 or out.tags[i] < out.tags[best]):
-                best = i
-        _write_cut(cuts[0], total, out, n, best, position)

@@ -16,13 +16,13 @@ def group_rows(grouping: Grouping, y: Floats, weights: Floats) -> tuple[Rows | N
     listed, nodes = grouping.rows, grouping.nodes
     if listed is not None and not len(listed):
         return NO_ROWS, np.zeros(1, np.int64)
-    rows = NO_ROWS if listed is None else np.array(listed, np.uint32)
+    rows = NO_ROWS if listed is None else np.asarray(listed).astype(np.uint32)
     n_bad, n_weightless, n_heavy = _survey(y, weights, rows, grouping.least_y)
     n_listed, drops = len(rows) or len(y), grouping.drops_weightless
     if n_bad or (drops and not n_heavy and n_weightless < n_listed):
         raise UnsoundValuesError
     if nodes is None and not grouping.n_classes and not (drops and n_weightless):
-        return None if listed is None else rows, np.array([n_listed])
+        return None if listed is None else rows, np.array((n_listed,))
     nodes = _NO_NODES if nodes is None else np.require(nodes, np.int64, ["C", "W"])
     n_nodes = int(nodes.max()) + 1 if len(nodes) else 1
     ends = np.zeros((n_nodes, max(1, grouping.n_classes)), np.int64)

@@ -23,7 +23,6 @@ def cut_classes(
     weights: Weights,
     positions: tuple[int, int],
     work: Workspace,
-    cuts: Records,
 ) -> None:
     """Search a span of positions. `entries` are those of the nodes, end to end."""
     table, search, work, start = pointers(table), pointers(search), pointers(work), 0
@@ -37,10 +36,10 @@ def cut_classes(
             chosen = Selection(table.bins, at(search.features, first), n_chosen)
             is_swept = count_classes(table, criterion, work, rows, Batch(chosen, first, False))
             for k in range(n_chosen):
-                width, own = table.widths[chosen.features[k]], at(pointers(cuts), index)
+                width = table.widths[chosen.features[k]]
                 n = list_classes(criterion, work, n_rows, k, width, 0, is_swept)
                 if is_allowed(search, index, first + k):
-                    keep_cuts(search, scale, total, work.candidates, n, first + k, own)
+                    keep_cuts(search, nodes[index], total, work.candidates, n, first + k)
 
 
 @compiled

@@ -1,13 +1,12 @@
 """Moving the split finder's rows, and telling each its node. Twin: kernels/held_moves.cu."""
 
-import numpy as np
-
-from gpuforest.backends.cpu.held_view import WHOLE, HeldView, Piece
+from gpuforest.backends.cpu.held_view import WHOLE, HeldView, Span, span_at
+from gpuforest.backends.cpu.records import Held
 from gpuforest.core.arrays import Integers, Records, Rows
 from gpuforest.core.intrinsics import Pointer, as_int, at, pointers, prefetch
 from gpuforest.core.jit import compiled, inlined, inner
 
-AHEAD = 48  # Places between a prefetch and its use. The held rows have so many to spare.
+AHEAD = 64  # Places between a prefetch and its use. The held rows have so many to spare.
 
 
 @inlined
@@ -19,53 +18,70 @@ def goes_left(held: HeldView, last_left: int, missing_left: int, bin: int) -> in
 
 @inner
 def _put_back(
-    rows: Pointer[int], staged: Pointer[int], piece: Piece, n_left: int, left: int, right: int
+    rows: Pointer[int], staged: Pointer[int], span: Span, n_left: int, left: int, right: int
 ) -> None:
-    start, stop = piece.start, piece.stop
     for i in range(n_left):
-        rows[left + i] = staged[start + i]
-    for i in range(stop - start - n_left):
-        rows[right + i] = staged[stop - 1 - i]
+        rows[left + i] = staged[span.start + i]
+    for i in range(span.stop - span.start - n_left):
+        rows[right + i] = staged[span.stop - 1 - i]
 
 
-@compiled
-def stage_pieces(
-    held: HeldView, nodes: Records, pieces: Records, room: Rows, n_left: Integers
-) -> None:
-    """Write each piece's rows to its places in `room`: those going left from the front, and the
-    others from the back. A whole node's then return at once."""
-    held, staged = pointers(held), pointers(room)
-    for index in range(len(pieces)):
-        piece, node = pieces[index], nodes[pieces[index].node]
-        column, front = at(held.bins, node.feature * held.feature_stride), piece.start
-        last_left, missing_left, back = node.cut.bin, node.cut.missing_left, piece.stop - 1
-        for place in range(piece.start, piece.stop):
-            prefetch(column, held.rows[place + AHEAD] * held.row_stride)
-            row = staged[front] = staged[back] = held.rows[place]
-            step = goes_left(held, last_left, missing_left, column[row * held.row_stride])
+@inner
+def _stage(held: HeldView, node: Held, span: Span, staged: Pointer[int]) -> int:
+    """Write the rows to their places in `staged`: those going left from the front, and the others
+    from the back. Returns how many go left.
+
+    The sides of 64 rows are found first, so that no store waits for a bin to come from memory.
+    """
+    column, stride = at(held.bins, node.feature * held.feature_stride), held.row_stride
+    last_left, missing_left, front, back = (
+        node.cut.bin,
+        node.cut.missing_left,
+        span.start,
+        span.stop - 1,
+    )
+    for first in range(span.start, span.stop, 64):
+        rows, n, sides = at(held.rows, first), min(64, span.stop - first), 0
+        for i in range(n):
+            prefetch(column, rows[i + AHEAD] * stride)
+            sides |= goes_left(held, last_left, missing_left, column[rows[i] * stride]) << i
+        for i in range(n):
+            staged[front] = staged[back] = rows[i]
+            step = sides >> i & 1
             front, back = front + step, back + step - 1
-        n_left[index] = front - piece.start
-        if piece.part == WHOLE:
-            _put_back(held.rows, staged, piece, n_left[index], piece.start, front)
+    return front - span.start
 
 
 @compiled
-def return_parts(rows: Rows, nodes: Records, pieces: Records, room: Rows, n_left: Integers) -> None:
-    """Bring back the staged rows of the pieces that are parts."""
-    before = 0  # The node's rows in earlier pieces that go left.
-    for index in range(len(pieces)):
-        piece, node = pieces[index], nodes[pieces[index].node]
-        before = 0 if piece.start == node.start else before + n_left[index - 1]
-        if piece.part != WHOLE:
-            left, right = node.start + before, piece.start + node.cut.count - before
-            _put_back(pointers(rows), pointers(room), piece, n_left[index], left, right)
+def move_pieces(
+    held: HeldView, nodes: Records, pieces: Records, room: Rows, n_left: Integers, joins: bool
+) -> None:
+    """Whole nodes are moved. Pieces that are parts are staged, with their count in `n_left`, and
+    once all are, come back in a call that `joins`."""
+    held, staged, before = pointers(held), pointers(room), 0
+    for i in range(len(pieces) if len(pieces) else len(nodes)):
+        span = span_at(nodes, pieces, i)
+        node, is_whole = nodes[span.node], span.part == WHOLE
+        if is_whole and joins:
+            continue
+        own = n_left[span.part] if joins else _stage(held, node, span, staged)
+        if is_whole or joins:
+            before *= span.start != node.start  # The node's earlier rows that go left.
+            left, right = node.start + before, span.start + node.cut.count - before
+            _put_back(held.rows, staged, span, own, left, right)
+            before += own
+        else:
+            n_left[span.part] = own
 
 
 @compiled
-def spread_words(rows: Rows, pieces: Records, values: Integers, out: Integers) -> None:
+def spread_words(
+    rows: Rows, nodes: Records, pieces: Records, values: Integers, out: Integers
+) -> None:
     width = values.shape[1]
-    for piece in pieces:
+    for i in range(len(pieces) if len(pieces) else len(nodes)):
+        span = span_at(nodes, pieces, i)
         for k in range(width):
-            value, column = values[piece.node, k], at(pointers(out), k)
-            for place in range(piece.start, piece.stop):
-                column[np.int64(pointers(rows)[place]) * width] = value
+            value, column = values[span.node, k], at(pointers(out), k)
+            for place in range(span.start, span.stop):
+                column[as_int(pointers(rows)[place]) * width] = value

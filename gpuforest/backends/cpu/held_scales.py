@@ -10,11 +10,13 @@ from collections.abc import Callable
 import numpy as np
 
 from gpuforest.backends.cpu.held_view import (
+    WHOLE,
     HeldView,
-    Piece,
+    Span,
     moments_at,
     row_at,
     scale_of,
+    span_at,
     weight_at,
 )
 from gpuforest.backends.cpu.matrix import ordered, unordered
@@ -23,7 +25,7 @@ from gpuforest.backends.cpu.statistics import Moments, exponent_above, power_of_
 from gpuforest.backends.cpu.vectors import load_words, store_words
 from gpuforest.backends.protocol import PASSES
 from gpuforest.core.arrays import Integers, Records
-from gpuforest.core.constants import BOUNDS, FINAL_TOTALS, ROUGH_TOTALS, SUM_BITS
+from gpuforest.core.constants import BOUNDS, ROUGH_TOTALS, SUM_BITS
 from gpuforest.core.criteria import Statistic, Token, by_statistic
 from gpuforest.core.intrinsics import bits_float, float_bits, pointers
 from gpuforest.core.jit import compiled, inlined, inner
@@ -124,7 +126,7 @@ _passes = by_statistic({each: _constant(passes) for each, passes in PASSES.items
 
 
 @inner
-def _read(step: int, criterion: Token, held: HeldView, node: Held, piece: Piece) -> Moments:
+def _read(step: int, criterion: Token, held: HeldView, node: Held, piece: Span) -> Moments:
     """For BOUNDS, the four words are those of a HELD record, from `low` on."""
     if step == BOUNDS:
         low, high, lightest, heaviest = np.inf, -np.inf, 2**63 - 1, 0
@@ -143,7 +145,7 @@ def _read(step: int, criterion: Token, held: HeldView, node: Held, piece: Piece)
 
 @inner
 def _take_in(
-    step: int, criterion: Token, held: HeldView, l2: float, node: Held, piece: Piece, words: Moments
+    step: int, criterion: Token, held: HeldView, node: Held, piece: Span, words: Moments
 ) -> None:
     """Add a piece's findings to its node's, and after the last piece draw the conclusion."""
     is_first, total = piece.start == node.start, node.total
@@ -159,45 +161,38 @@ def _take_in(
         total.weight = kept * total.weight + words.weight
         total.square = kept * total.square + words.square
     if piece.stop == node.stop and step == BOUNDS:
-        _open(criterion)(node, held.is_weighted, l2)
+        _open(criterion)(node, held.is_weighted, held.l2)
     elif piece.stop == node.stop and step == ROUGH_TOTALS:
         _refine(criterion)(node, held.is_weighted)
 
 
+@inner
+def measure_whole(criterion: Token, held: HeldView, node: Held, span: Span) -> None:
+    passes = _passes(criterion)() * (node.is_fresh != 0)
+    while passes:
+        step, passes = passes & -passes, passes & passes - 1
+        _take_in(step, criterion, held, node, span, _read(step, criterion, held, node, span))
+
+
 @compiled
 def measure_pieces(
-    step: int,
     criterion: Token,
     held: HeldView,
-    l2: float,
     nodes: Records,
     pieces: Records,
     parts: Integers,
+    step: int,
+    joins: bool,
 ) -> None:
-    """One pass over pieces that are parts, into `parts`. Whole nodes have all passes at once."""
+    """Whole nodes have all their passes at the step BOUNDS. Pieces that are parts have one: read
+    into `parts`, and once all are there, taken in by a call that `joins`."""
     held, found = pointers(held), pointers(parts)
-    for piece in pieces:
-        node = nodes[piece.node]
-        if piece.part >= 0:
-            store_words(found, piece.part, _read(step, criterion, held, node, piece))
-        elif step == BOUNDS:
-            for own in (BOUNDS, ROUGH_TOTALS, FINAL_TOTALS):
-                if own & _passes(criterion)():
-                    words = _read(own, criterion, held, node, piece)
-                    _take_in(own, criterion, held, l2, node, piece, words)
-
-
-@compiled
-def join_parts(
-    step: int,
-    criterion: Token,
-    held: HeldView,
-    l2: float,
-    nodes: Records,
-    pieces: Records,
-    parts: Integers,
-) -> None:
-    for piece in pieces:
-        if piece.part >= 0:
-            words = load_words(_NO_WORDS, pointers(parts), piece.part)
-            _take_in(step, criterion, pointers(held), l2, nodes[piece.node], piece, words)
+    for i in range(len(pieces) if len(pieces) else len(nodes)):
+        span = span_at(nodes, pieces, i)
+        node = nodes[span.node]
+        if span.part != WHOLE and joins:
+            _take_in(step, criterion, held, node, span, load_words(_NO_WORDS, found, span.part))
+        elif span.part != WHOLE:
+            store_words(found, span.part, _read(step, criterion, held, node, span))
+        elif step == BOUNDS and not joins:
+            measure_whole(criterion, held, node, span)

@@ -16,22 +16,33 @@ from gpuforest.backends.cpu.candidates import (
     list_bins,
     list_marked,
 )
-from gpuforest.backends.cpu.cuts import Search, is_allowed, keep_cuts
+from gpuforest.backends.cpu.cuts import Search, forget_cut, is_allowed, keep_cuts
+from gpuforest.backends.cpu.held_scales import measure_whole
 from gpuforest.backends.cpu.held_view import (
     WHOLE,
     HeldView,
-    Piece,
+    Span,
     moments_at,
     row_at,
     scale_of,
+    span_at,
 )
 from gpuforest.backends.cpu.histogram import BLOCK, STRIDE, Block, Selection, histogram_at
 from gpuforest.backends.cpu.matrix import Bins
-from gpuforest.backends.cpu.records import Cut, Held
-from gpuforest.backends.cpu.statistics import WIDE, Moments, Packed, Scale, Stat, SumAlone
+from gpuforest.backends.cpu.records import Held
+from gpuforest.backends.cpu.split import Scorer
+from gpuforest.backends.cpu.statistics import (
+    SUM_ALONE,
+    WIDE,
+    Moments,
+    Packed,
+    Scale,
+    Stat,
+    SumAlone,
+)
 from gpuforest.backends.cpu.vectors import add_to, load_words, store_words
-from gpuforest.core.arrays import Integers, Records, aligned_zeros
-from gpuforest.core.constants import FROM_ROWS, N_BINS, NO_SLOT
+from gpuforest.core.arrays import Features, Integers, Records, aligned_zeros
+from gpuforest.core.constants import FROM_PARENT, FROM_ROWS, N_BINS, NO_SLOT
 from gpuforest.core.criteria import Token
 from gpuforest.core.intrinsics import Pointer, as_int, at, pointer_to, pointers, prefetch
 from gpuforest.core.jit import compiled, inlined, inner
@@ -116,7 +127,7 @@ def _build(
     criterion: Token,
     held: HeldView,
     node: Held,
-    piece: Piece,
+    piece: Span,
     chosen: Selection,
     block: Block,
     hists: Pointer[int],
@@ -161,7 +172,6 @@ def _cut_family(
     chosen: Selection,
     hists: Pointer[int],
     scratch: _Scratch,
-    cuts: Pointer[Cut],
 ) -> None:
     """Search a node's histograms, and those of a sibling that are its parent's less these."""
     sibling, out = as_int(nodes[index].sibling), scratch.candidates
@@ -175,8 +185,7 @@ def _cut_family(
                 own, member = rest, sibling
             if is_allowed(search, member, position):
                 n = list_bins(kind, own, chunk.widths[chosen.features[k]], 0, out, 0)
-                scale, total = scale_of(nodes[member].scale), _total_of(kind, nodes[member])
-                keep_cuts(search, scale, total, out, n, position, at(cuts, member))
+                keep_cuts(search, nodes[member], _total_of(kind, nodes[member]), out, n, position)
 
 
 @inner
@@ -187,7 +196,6 @@ def _cut_few(
     node: Held,
     chosen: Selection,
     scratch: _Scratch,
-    cuts: Pointer[Cut],
 ) -> None:
     n_rows, scale, block = as_int(node.stop - node.start), scale_of(node.scale), scratch.block
     _fill_block(kind, search.scorer.criterion, held, scale, as_int(node.start), n_rows, block)
@@ -199,102 +207,110 @@ def _cut_few(
             scratch.marks[bin >> 6] |= 1 << (bin & 63)
         n = list_marked(kind, scratch.lone, scratch.marks, scratch.candidates)
         total = _total_of(kind, node)
-        keep_cuts(search, scale, total, scratch.candidates, n, scratch.positions[k], cuts)
+        keep_cuts(search, node, total, scratch.candidates, n, scratch.positions[k])
 
 
-@compiled
-def cut_wholes(
+@inlined
+def _named(kind: tuple[int, ...]) -> Stat:
+    if len(kind) == 2:
+        return Packed(0, 0)
+    return Moments(0, 0, 0, 0)
+
+
+@inlined
+def _open(nodes: Pointer[Held], span: Span, chunk: Chunk) -> bool:
+    """Whether the node needs its histograms of all features, even those that it may not use."""
+    node = nodes[span.node]
+    if chunk.first == 0 and span.start == node.start:
+        forget_cut(node)
+        if node.sibling >= 0:
+            forget_cut(nodes[node.sibling])
+    return node.slot != NO_SLOT or node.sibling >= 0
+
+
+@inner
+def _search_span(
     kind: Stat,
     held: HeldView,
     search: Search,
     chunk: Chunk,
+    nodes: Pointer[Held],
+    span: Span,
+    scratch: _Scratch,
+    parts: Pointer[int],
+    joins: bool,
+) -> None:
+    node, is_whole, hists = nodes[span.node], span.part == WHOLE, scratch.hists
+    if node.source == FROM_PARENT or (is_whole and joins):
+        return
+    needs_all = _open(nodes, span, chunk)
+    chosen = _choose_features(held, search, chunk, span.node, needs_all, scratch)
+    if not needs_all and node.stop - node.start <= _FEW_ROWS:
+        _cut_few(kind, held, search, node, chosen, scratch)
+        return
+    part = histogram_at(kind, parts, span.part * (chunk.stop - chunk.first))
+    if node.slot != NO_SLOT:
+        hists = _slot_at(kind, search, chunk, node.slot)
+    if joins:
+        kept = -as_int(span.start != node.start)
+        for word in range(chosen.n * STRIDE * len(kind)):
+            hists[word] = (hists[word] & kept) + part[word]
+    elif node.source == FROM_ROWS:
+        target = hists if is_whole else part
+        _build(kind, search.scorer.criterion, held, node, span, chosen, scratch.block, target)
+    if is_whole or (joins and span.stop == node.stop):
+        _cut_family(kind, search, chunk, nodes, span.node, chosen, hists, scratch)
+
+
+@compiled
+def search_pieces(
+    kind: tuple[int, ...],
+    held_fields: tuple,
+    scorer_fields: tuple,
+    search_fields: tuple,
+    chunk_fields: tuple,
     nodes: Records,
     pieces: Records,
     words: Integers,
-    cuts: Records,
+    parts: Integers,
+    joins: bool,
+    measures: bool,
 ) -> None:
-    """Search those pieces that are whole nodes."""
-    held, search, chunk, scratch = (
-        pointers(held),
-        pointers(search),
-        pointers(chunk),
-        _lay_out(words),
-    )
-    for piece in pieces:
-        if piece.part != WHOLE:
-            continue
-        index, node = piece.node, nodes[piece.node]
-        needs_all, hists = node.slot != NO_SLOT or node.sibling >= 0, scratch.hists
-        chosen = _choose_features(held, search, chunk, index, needs_all, scratch)
-        if not needs_all and node.stop - node.start <= _FEW_ROWS:
-            _cut_few(kind, held, search, node, chosen, scratch, at(pointers(cuts), index))
-            continue
-        if node.slot != NO_SLOT:
-            hists = _slot_at(kind, search, chunk, node.slot)
-        if node.source == FROM_ROWS:
-            _build(kind, search.scorer.criterion, held, node, piece, chosen, scratch.block, hists)
-        _cut_family(
-            kind, search, chunk, pointers(nodes), index, chosen, hists, scratch, pointers(cuts)
+    """Whole nodes are searched, after `measure_whole` in a call that `measures`. Pieces that are
+    parts are summed into `parts`, and once all are there, are searched by a call that `joins`.
+
+    Records come as plain tuples: names would take a fifth of the time of a search of 50 rows.
+    """
+    held, chunk = pointers(HeldView(*held_fields)), pointers(Chunk(*chunk_fields))
+    search, scratch = pointers(Search(Scorer(*scorer_fields), *search_fields)), _lay_out(words)
+    for i in range(len(pieces) if len(pieces) else len(nodes)):
+        span = span_at(nodes, pieces, i)
+        if measures:
+            measure_whole(search.scorer.criterion, held, nodes[span.node], span)
+        _search_span(
+            _named(kind),
+            held,
+            search,
+            chunk,
+            pointers(nodes),
+            span,
+            scratch,
+            pointers(parts),
+            joins,
         )
 
 
 @compiled
-def add_parts(
-    kind: Stat | SumAlone,
+def sum_alone(
+    criterion: Token,
     held: HeldView,
-    search: Search,
-    chunk: Chunk,
     nodes: Records,
-    pieces: Records,
+    span: Span,
+    features: Features,
     words: Integers,
-    parts: Integers,
+    out: Integers,
 ) -> None:
-    """The histograms of the other pieces, into parts[piece.part]."""
-    held, search, chunk, scratch = (
-        pointers(held),
-        pointers(search),
-        pointers(chunk),
-        _lay_out(words),
-    )
-    for piece in pieces:
-        if piece.part != WHOLE:
-            node, hists = nodes[piece.node], pointers(parts[piece.part])
-            needs_all = node.slot != NO_SLOT or node.sibling >= 0
-            chosen = _choose_features(held, search, chunk, piece.node, needs_all, scratch)
-            _build(kind, search.scorer.criterion, held, node, piece, chosen, scratch.block, hists)
-
-
-@compiled
-def cut_parts(
-    kind: Stat,
-    held: HeldView,
-    search: Search,
-    chunk: Chunk,
-    nodes: Records,
-    pieces: Records,
-    words: Integers,
-    parts: Integers,
-    cuts: Records,
-) -> None:
-    """Search the nodes that `add_parts` has summed in parts."""
-    held, search, chunk, scratch = (
-        pointers(held),
-        pointers(search),
-        pointers(chunk),
-        _lay_out(words),
-    )
-    for piece in pieces:
-        if piece.part == WHOLE:
-            continue
-        index, node, part = piece.node, nodes[piece.node], pointers(parts[piece.part])
-        needs_all, hists = node.slot != NO_SLOT or node.sibling >= 0, scratch.hists
-        chosen = _choose_features(held, search, chunk, index, needs_all, scratch)
-        if node.slot != NO_SLOT:
-            hists = _slot_at(kind, search, chunk, node.slot)
-        kept = -as_int(piece.start != node.start)
-        for word in range(chosen.n * STRIDE * len(kind)):
-            hists[word] = (hists[word] & kept) + part[word]
-        if piece.stop == node.stop:
-            _cut_family(
-                kind, search, chunk, pointers(nodes), index, chosen, hists, scratch, pointers(cuts)
-            )
+    """The histograms of a piece, without their counts."""
+    held, block = pointers(held), _lay_out(words).block
+    chosen = Selection(Bins(held.bins, held.row_stride), pointers(features), len(features))
+    _build(SUM_ALONE, criterion, held, nodes[0], span, chosen, block, pointers(out))

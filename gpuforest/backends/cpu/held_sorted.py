@@ -111,7 +111,6 @@ def cut_sorted(
     bins: Rows,
     by_class: Integers,
     out: Candidates,
-    cuts: Records,
 ) -> None:
     """`rows` and `bins` are those of the nodes, end to end. `by_class` is two rows of zeros."""
     held, search, out, start = pointers(held), pointers(search), pointers(out), 0
@@ -125,4 +124,4 @@ def cut_sorted(
                 n_present -= 1
             run = _Sorted(own_rows, own_bins, n_present, n_rows, scale, whole, moved)
             n, total = _list(by)(by, held, run, out)
-            keep_cuts(search, scale, total, out, n, position, at(pointers(cuts), index))
+            keep_cuts(search, nodes[index], total, out, n, position)

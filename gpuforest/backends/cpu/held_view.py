@@ -29,6 +29,7 @@ class HeldView(NamedTuple):
     is_weighted: bool
     rows: Pointer[int]  # By place.
     is_listed: bool  # If not, each row's place is its number.
+    l2: float
 
 
 class Piece(Protocol):
@@ -41,6 +42,23 @@ class Piece(Protocol):
 
 
 PIECE = dtype_of(Piece)
+ALL_WHOLE = np.empty(0, PIECE)  # Stands for every node, uncut: all that one thread needs.
+
+
+class Span(NamedTuple):
+    """A Piece, as a tuple."""
+
+    node: int
+    start: int
+    stop: int
+    part: int
+
+
+@inlined
+def span_at(nodes: Records, pieces: Records, i: int) -> Span:
+    if len(pieces):
+        return Span(pieces[i].node, pieces[i].start, pieces[i].stop, pieces[i].part)
+    return Span(i, as_int(nodes[i].start), as_int(nodes[i].stop), WHOLE)
 
 
 @inlined
@@ -75,33 +93,32 @@ def _cost_of(node: Held, work: int) -> tuple[int, int]:
 
 
 @compiled
-def share_out(nodes: Records, work: int, n_threads: int, least: int) -> tuple[Records, Integers]:
-    """Pieces in the order of their nodes, and the first of each share and after the last.
+def share_out(nodes: Records, work: int, least: int, pieces: Records, firsts: Integers) -> int:
+    """Write pieces in the order of their nodes, and the first of each share and after the last.
 
-    Shares cost the same, and at least `least` rows. Only nodes at their borders are cut.
+    Returns the number of shares. They cost the same, and at least `least` rows. Only nodes at their
+    borders are cut.
     """
     total = 0
-    for node in nodes:
-        n_rows, beside = _cost_of(node, work)
+    for index in range(len(nodes)):
+        n_rows, beside = _cost_of(nodes[index], work)
         total += n_rows + beside
-    n_shares = max(1, min(n_threads, total // least))
-    pieces, firsts = np.empty(len(nodes) + n_shares, PIECE), np.zeros(n_shares + 1, np.int64)
-    n = n_parts = share = spent = 0
+    n_shares = max(1, min(len(firsts) - 1, total // least))
+    n = n_parts = share = spent = firsts[0] = 0
     for index in range(len(nodes)):
         n_rows, beside = _cost_of(nodes[index], work)
         done = 0
         while done < n_rows + beside:
             room = total * (share + 1) // n_shares - spent
             is_cut = share + 1 < n_shares and room + least // 8 < n_rows - done
-            if share + 1 < n_shares and room <= (least // 8 if is_cut else 0):
+            if share + 1 < n_shares and n > firsts[share] and room <= least // 8 * is_cut:
                 share += 1
                 firsts[share] = n
                 continue
-            piece, size = pieces[n], room if is_cut else n_rows - done
+            piece, size = pieces[n], max(room, 1) if is_cut else n_rows - done
             piece.node, piece.start = index, nodes[index].start + done
             piece.stop, piece.part = piece.start + size, WHOLE if size == n_rows else n_parts
             n, n_parts = n + 1, n_parts + (size < n_rows)
             spent, done = spent + size + beside * (not is_cut), done + size + beside * (not is_cut)
-    for later in range(share + 1, n_shares + 1):
-        firsts[later] = n
-    return pieces[:n], firsts
+    firsts[share + 1] = n
+    return share + 1

@@ -1,0 +1,217 @@
+"""One search of a batch of the split finder's nodes, by the way that suits table and criterion."""
+
+import math
+import threading
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuforest.backends.cpu.candidates import new_candidates
+from gpuforest.backends.cpu.cuts import Search
+from gpuforest.backends.cpu.held_classes import cut_classes
+from gpuforest.backends.cpu.held_search import CHUNK, Chunk, new_scratch, search_pieces, sum_alone
+from gpuforest.backends.cpu.held_shares import NO_WORDS, shares_of
+from gpuforest.backends.cpu.held_sorted import cut_sorted
+from gpuforest.backends.cpu.held_view import ALL_WHOLE, HISTOGRAMS, PIECE, HeldView, Span
+from gpuforest.backends.cpu.histogram import STRIDE
+from gpuforest.backends.cpu.matrix import view_table
+from gpuforest.backends.cpu.partition import SPARE_ENTRIES
+from gpuforest.backends.cpu.split import Scorer
+from gpuforest.backends.cpu.statistics import PACKED, WIDE, Stat, weights_of
+from gpuforest.backends.cpu.workspace import new_workspace
+from gpuforest.backends.growth import Plan
+from gpuforest.backends.protocol import Query, Rules, Table
+from gpuforest.core.arrays import Integers, Records, Rows, aligned_empty
+from gpuforest.core.constants import CUT, ENTRY
+from gpuforest.core.criteria import Criterion
+from gpuforest.core.threads import run_all, spans
+
+THREAD_CELLS = 2**17  # Cells worth a thread.
+_COUNTED_ROWS = 2**15  # From here on, the table keeps the counts of all its rows.
+_ALL_ALLOWED, _NO_CUTS = np.empty(0, np.uint8), np.empty(0, CUT)
+_local = threading.local()
+
+
+def _scratch() -> Integers:
+    if not hasattr(_local, "words"):
+        _local.words = new_scratch()
+    return _local.words
+
+
+def _search_fields(query: Query, every: Records) -> tuple:
+    """Those of a Search, after its scorer."""
+    features, allowed, keeps_all = query.features, query.allowed, every is not _NO_CUTS
+    mask = _ALL_ALLOWED if allowed is None else allowed.view(np.uint8).ravel()
+    n_kept = np.zeros(1, np.int64) if keeps_all else NO_WORDS
+    return features, len(features), mask, allowed is not None, keeps_all, n_kept, every
+
+
+def search_at_once(
+    kind: Stat,
+    table: Table,
+    view: HeldView,
+    criterion: Criterion,
+    nodes: Records,
+    query: Query,
+    pool: Integers,
+) -> None:
+    """Measure and search up to CHUNK features in one call, on this thread."""
+    scorer = criterion.token, query.min_rows, query.min_weight, view.l2
+    chunk = 0, len(query.features), table.widths, pool
+    records = kind[:], view[:], scorer, _search_fields(query, _NO_CUTS), chunk
+    search_pieces(*records, nodes, ALL_WHOLE, _scratch(), NO_WORDS, False, True)
+
+
+class Cutter(NamedTuple):
+    table: Table
+    view: HeldView
+    criterion: Criterion
+    n_classes: int
+    n_threads: int
+    nodes: Records
+    query: Query
+
+    def find_best(self, kind: Stat, pool: Integers) -> None:
+        """Fill in each node's cut."""
+        if not (self.table.wide or self.n_classes):
+            return self._cut_histograms(kind, self._search(_NO_CUTS), pool)
+        cut, parts = self._by_features()
+        self.nodes["cut"]["gain"], self.nodes["feature"] = -np.inf, 0
+
+        def run(first: int, stop: int) -> Records:
+            cut(self._search(_NO_CUTS), nodes := self.nodes.copy(), first, stop)
+            return nodes
+
+        for start in range(0, len(parts), self.n_threads):
+            for found in run_all(run, parts[start : start + self.n_threads], self.n_threads):
+                is_better = found["cut"]["gain"] > self.nodes["cut"]["gain"]
+                self.nodes[is_better] = found[is_better]
+
+    def find_all(self) -> Records:
+        """Every cut of the only node."""
+        if self.table.wide or self.n_classes:
+            cut, parts = self._by_features()
+        else:
+            cut, parts = (
+                lambda search, *_: self._cut_histograms(WIDE, search, NO_WORDS),
+                [(0, len(self.query.features))],
+            )
+
+        def run(first: int, stop: int) -> Records:
+            widths = self.table.widths[self.query.features[first:stop]]
+            every = np.empty(2 * int(np.minimum(widths, self.nodes["stop"][0]).sum()) + 1, CUT)
+            cut(search := self._search(every), self.nodes, first, stop)
+            return every[: search.n_kept[0]]
+
+        return np.concatenate(run_all(run, parts, self.n_threads))
+
+    def _search(self, every: Records) -> Search:
+        scorer = Scorer(
+            self.criterion.token, self.query.min_rows, self.query.min_weight, self.view.l2
+        )
+        return Search(scorer, *_search_fields(self.query, every))
+
+    def _search_pieces(
+        self,
+        kind: Stat,
+        search: Search,
+        chunk: Chunk,
+        pieces: Records,
+        parts: Integers,
+        joins: bool,
+    ) -> None:
+        records = kind[:], self.view[:], search.scorer[:], search[1:], chunk[:]
+        search_pieces(*records, self.nodes, pieces, _scratch(), parts.ravel(), joins, False)
+
+    def _cut_histograms(self, kind: Stat, search: Search, pool: Integers) -> None:
+        is_table = kind is PACKED and not self.view.is_listed and self.table.n_rows >= _COUNTED_ROWS
+        for first in range(0, search.n_features, CHUNK):
+            chunk = Chunk(first, min(first + CHUNK, search.n_features), self.table.widths, pool)
+            if is_table:
+                self._cut_table(search, chunk)
+            else:
+                self._cut_chunk(kind, search, chunk)
+
+    def _cut_chunk(self, kind: Stat, search: Search, chunk: Chunk) -> None:
+        n_features, n_rows = (
+            chunk.stop - chunk.first,
+            len(np.asarray(self.view.rows)) or self.table.n_rows,
+        )
+        shares = shares_of(
+            self.nodes, HISTOGRAMS, n_rows, self.n_threads, THREAD_CELLS // n_features
+        )
+        parts = aligned_empty(shares.n_parts * n_features * STRIDE * len(kind), np.int64)
+        shares.run(lambda own, joins: self._search_pieces(kind, search, chunk, own, parts, joins))
+
+    def _cut_table(self, search: Search, chunk: Chunk) -> None:
+        """The table keeps the counts of all its rows, which saves a sixth of later searches."""
+        listed, known = self.query.features[chunk.first : chunk.stop], self.table.counts
+        tiles = spans(self.table.n_rows, self.n_threads, _COUNTED_ROWS)
+        pieces = np.array(
+            [(0, start, stop, part) for part, (start, stop) in enumerate(tiles)], PIECE
+        )
+        shape = len(tiles), len(listed), STRIDE, len(PACKED)
+        parts = aligned_empty(math.prod(shape), np.int64).reshape(shape)
+        is_known = all(feature in known for feature in listed.tolist())
+
+        def add(part: int) -> None:
+            if not is_known:
+                return self._search_pieces(
+                    PACKED, search, chunk, pieces[part : part + 1], parts, False
+                )
+            span, sums = Span(*pieces[part].item()), np.empty(shape[1:3], np.int64)
+            sum_alone(self.criterion.token, self.view, self.nodes, span, listed, _scratch(), sums)
+            parts[part, ..., 1] = sums
+            parts[part, ..., 0] = 0 if part else [known[feature] for feature in listed.tolist()]
+
+        run_all(add, [(part,) for part in range(len(tiles))], self.n_threads)
+        if not is_known:
+            known.update(zip(listed.tolist(), parts[..., 0].sum(axis=0), strict=True))
+        self._search_pieces(PACKED, search, chunk, pieces, parts, True)
+
+    def _by_features(
+        self,
+    ) -> tuple[Callable[[Search, Records, int, int], None], list[tuple[int, int]]]:
+        """A search of all nodes at a span of positions, and the spans that threads take."""
+        rows, n = np.asarray(self.view.rows), len(self.query.features)
+        if self.view.is_listed:
+            rows = np.concatenate([rows[a:b] for a, b in self.nodes[["start", "stop"]].tolist()])
+        else:
+            rows = np.arange(self.table.n_rows, dtype=np.uint32)
+        if self.table.wide:
+            return self._sorting(rows), [(position, position + 1) for position in range(n)]
+        return self._counting(rows), spans(n, self.n_threads, -(-THREAD_CELLS // len(rows)))
+
+    def _sorting(self, rows: Rows) -> Callable[[Search, Records, int, int], None]:
+        sizes = self.nodes["stop"] - self.nodes["start"]
+
+        def cut(search: Search, nodes: Records, position: int, _: int) -> None:
+            feature = search.features[position]
+            bins = self.table.bins[feature].take(rows)
+            order = np.argsort(np.repeat(np.arange(len(sizes)) << 32, sizes) | bins)
+            out = new_candidates(2 * min(int(sizes.max()), int(self.table.widths[feature])) + 2)
+            by_class = np.zeros((2, self.n_classes), np.int64)
+            cut_sorted(self.view, search, nodes, position, rows[order], bins[order], by_class, out)
+
+        return cut
+
+    def _counting(self, rows: Rows) -> Callable[[Search, Records, int, int], None]:
+        entries, held = np.zeros(len(rows) + SPARE_ENTRIES, ENTRY), self.view
+        entries["row"][: len(rows)], entries["count"] = rows, 1
+        for start in range(0, len(entries), 2**16):  # In parts, to need no further copy.
+            part = entries[start : start + 2**16]
+            part["y"] = np.asarray(held.y).take(part["row"])
+        table = self.table._replace(values=np.empty((0, 0)), n_rows=0)
+        view, weights = (
+            view_table(table),
+            weights_of(np.asarray(held.weights) if held.is_weighted else None),
+        )
+        rules = Rules(self.criterion, len(self.query.features), 1, 2, 1, 0.0)
+        plan = Plan(rules, self.n_classes, None, self.query.features, len(rows), True, 1.0)
+
+        def cut(search: Search, nodes: Records, first: int, stop: int) -> None:
+            work = new_workspace(table, plan)
+            cut_classes(view, search, nodes, entries, weights, (first, stop), work)
+
+        return cut
