@@ -17,8 +17,8 @@ CALLS = {
 }
 PARTS = {
     "quick": ["forests", "finder"],
-    "full": ["forests", *CALLS],
-    "gpu": ["forests", "finder"],
+    "full": ["forests", "boosting", *CALLS],
+    "gpu": ["forests", "boosting", "finder"],
     "none": ["forests"],
 }
 
@@ -28,7 +28,12 @@ def parse_arguments():
     add = parser.add_argument
     add("--preset", choices=workloads.PRESETS, default="quick", help="the synthetic workloads")
     add("--data", nargs="+", default=[], help="Parquet files, or a Fashion-MNIST folder, to add")
-    add("--parts", nargs="+", choices=["forests", "accuracy", *CALLS], help="default: by preset")
+    add(
+        "--parts",
+        nargs="+",
+        choices=["forests", "accuracy", "boosting", *CALLS],
+        help="default: by preset",
+    )
     add("--peers", nargs="+", choices=list(peers.LIBRARIES)[1:], help="default: all installed")
     add("--threads", type=int, default=count_threads(None))
     add("--patience", type=float, default=1.5, help="stop a peer this many times the best peer's")
@@ -85,6 +90,10 @@ def main():
         run_forests(jobs, libraries, args, device)
     if "accuracy" in parts:
         run_accuracy(jobs, args, device)
+    if "boosting" in parts:
+        from benchmarks import boosting
+
+        boosting.run(args.threads, device)
     if others := [part for part in parts if part in CALLS]:
         run_calls(others, args, device)
 

@@ -35,7 +35,7 @@ def bincount_split(xp, columns, y):
 
 
 def split_finder(n_threads, device):
-    xp, sizes = np, [(10_000, 8), (1_000_000, 32)]
+    xp, sizes = np, [(50, 8), (1000, 8), (10_000, 8), (1_000_000, 32)]
     if device == "cuda":
         import cupy as xp
 
@@ -55,10 +55,14 @@ def split_finder(n_threads, device):
         if device == "cpu" and n_rows > 10**5:
 
             def first_call():
-                finder._table.counts.clear()
+                finder._source.table.counts.clear()
                 finder.best_split(y)
 
             yield f"{what}, a finder's first call", seconds(first_call), *plain
+            rows = np.arange(50) * 19_997
+            ours = seconds(lambda: finder.best_split(y, rows=rows))
+            plain = seconds(lambda: bincount_split(np, [bins[rows] for bins in columns], y[rows]))
+            yield f"{what}, 50 of the rows", ours, "numpy bincount", plain, "s"
 
 
 def _forests(kind, n_rows, n_trees, n_threads, device, **settings):

@@ -8,6 +8,7 @@ import sys
 from importlib import import_module, util
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from gpuforest.backends.cuda import driver
@@ -101,3 +102,11 @@ def test_without_a_gpu_the_comparison_says_so_and_succeeds_in_a_bare_checkout(tm
     command = [sys.executable, "-E", EXAMPLES / "gpu_against_cpu.py"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     assert done.stdout.startswith("There is no usable GPU, so nothing was compared.")
+
+
+def test_the_booster_beats_the_mean_on_both_losses(run, flights):
+    out, delay = run("gradient_boosting.py", "--rows", 20_000, "--trees", 30), flights[1][16_000:20_000]
+    error, log_loss = figures(r"RMSE: # minutes\n.*loss: #", out)
+    late = (delay > 15).mean()
+    assert error < 0.93 * delay.std()
+    assert log_loss < 0.9 * -(late * np.log(late) + (1 - late) * np.log(1 - late))

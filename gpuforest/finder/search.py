@@ -55,6 +55,7 @@ class SplitFinder:
         source = quantized(X, *tables.learn(X, one_column_ok=True), max_bins, device, n_jobs)
         self._source, self.schema_, self.device_ = source, source.schema, source.backend.name
         self.n_rows_, self.n_features_ = source.table.n_rows, source.table.n_features
+        self._all = arguments.as_features(None, source.schema)
 
     def best_split(
         self,
@@ -248,9 +249,8 @@ class SplitFinder:
         return routing.goes_left(self.schema_, split, X)
 
     def _query(self, features: ArrayLike | None, min_rows: int, min_weight: float) -> Query:
-        return arguments.as_query(
-            arguments.as_features(features, self.schema_), min_rows, min_weight
-        )
+        listed = self._all if features is None else arguments.as_features(features, self.schema_)
+        return arguments.as_query(listed, min_rows, min_weight)
 
 
 def _best(source: Quantized, given: Vectors, query: Query) -> list[Split | None]:
