@@ -47,6 +47,7 @@ def use_every_kernel():
     for max_bins in (255, None):
         finder = SplitFinder(X, max_bins=max_bins, device="cuda")
         finder.best_split(y), finder.best_split(y, criterion="std")
+        finder.best_splits(y > 1, np.arange(len(y)) % 2, rows=np.arange(5000), criterion="gini")
     backend, draws = CudaBackend(0, 1), sampling.bootstrap(2500, 2500, None)
     run(backend, X, Targets(y, 0), Rules(SQUARED_ERROR, 1, 1, 2, 1, 0.0), 255)
     X, y = X[:2500], y[:2500]
