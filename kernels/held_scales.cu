@@ -44,9 +44,6 @@ KERNEL total_tiles(HeldRows held, Batch batch) {
     for (i32 i = 0; i < 4; i++) atomicAdd((u64*)&node.total + i, (u64)words[i]);
 }
 
-// The power of two that brings `bound` just under 2^bits.
-DEVICE f64 room_for(f64 bound, i32 bits) { return power_of_two(lesser(bits - exponent_above(bound), 1023)); }
-
 DEVICE void open_scale(Held& node, bool is_weighted, f64 l2) {
     Scale& scale = node.scale;
     const f64 low = unordered(node.low), high = unordered(node.high), n = node.stop - node.start;
@@ -82,9 +79,8 @@ DEVICE void refine_scale(Held& node, bool is_weighted) {
     if (STATISTIC == OF_DEVIANCE) {
         const f64 low = unordered(node.low), high = unordered(node.high);
         scale.centre = greater(low == high ? low : mean / scale.unit, 0x1p-1022);
-        const f64 reach = greater(high - scale.centre, scale.centre - low) / scale.centre;
         sum_bound = (sum + 2.0 * count) / scale.sum_scale / steps;
-        square_bound = lesser(reach * reach + 0x1p-50, 128.0);
+        square_bound = deviance_bound(low, high, scale.centre);
     } else {
         const f64 midrange = scale.centre;
         scale.centre = midrange + (f64)__double2ll_rn(mean * 0x1p20) / 0x1p20 / scale.unit;

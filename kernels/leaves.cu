@@ -54,6 +54,26 @@ DEVICE void close_leaf(const LeafRows& leaves, const Weights& weights, const Lea
         ends = ends + extremes_of(entries[i].y, weight_of(weights, entries[i], tree));
     }
     ends = reduce(ends);
+#ifdef OF_COUNTS
+    // Its mean is positive if any target is, and its spread is its mean deviance.
+    const auto total_under = [&](const Scale& scale) {
+        Moments total = {};
+        for (i64 i = (i64)start + member; i < stop; i += TEAM) {
+            total = total + deviance_moments(entries[i].y, weight_of(weights, entries[i], tree), scale);
+        }
+        return reduce(total);
+    };
+    Scale scale = fresh_scale(uncentred(ends), stop - start);
+    scale.centre = 1.0 / scale.unit, scale.square_scale = 0.0;
+    const Moments total = total_under(scale);
+    const f64 steps = (f64)total.weight, low = unordered(ends.low), high = unordered(ends.high);
+    const f64 mean = lesser(greater((f64)total.sum / steps / scale.unit, low), high);
+    const f64 weight = stop - start > 1 ? steps / scale.weight_scale : unordered(ends.heaviest);
+    scale.centre = greater(mean, 0x1p-1022);
+    scale.square_scale = room_for(steps * deviance_bound(low, high, scale.centre), SUM_BITS);
+    const f64 spread = low < high ? (f64)total_under(scale).square / scale.square_scale / steps * scale.centre : 0.0;
+    if (member == 0) out.value[leaf] = mean + 0.0, out.variance[leaf] = spread;
+#else
     const Scale scale = fresh_scale(ends, stop - start);
     const auto total_of = [&](i32 from, i32 to) {
         Moments total = {};
@@ -82,6 +102,7 @@ DEVICE void close_leaf(const LeafRows& leaves, const Weights& weights, const Lea
         out.variance[leaf] = spread / scale.unit / scale.unit;
         if (stop - start == 1) weight = unordered(ends.heaviest);
     }
+#endif
     if (member == 0) out.n_rows[leaf] = stop - start, out.weight[leaf] = weight;
 }
 

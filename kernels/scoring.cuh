@@ -7,7 +7,8 @@
 
 // A row's statistic under the criterion.
 DEVICE Moments row_moments(const Entry& entry, f64 weight, const Scale& scale) {
-    if (STATISTIC == OF_DEVIANCE) return deviance_moments(entry.y, weight, scale);
+    // A tree's scale is not centred, and its search needs no deviance of single rows.
+    if (STATISTIC == OF_DEVIANCE && scale.centre != 0.0) return deviance_moments(entry.y, weight, scale);
     if (STATISTIC == OF_GRADIENTS) return gradient_moments(entry.y, weight, scale);
     return moments_of(entry, weight, scale);
 }

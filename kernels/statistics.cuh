@@ -99,6 +99,18 @@ DEVICE i32 exponent_above(f64 value) {
     return (i32)(__double_as_longlong(value) >> 52 & 0x7FF) - 1022;
 }
 
+// The power of two that brings `bound` just under 2^bits.
+DEVICE f64 room_for(f64 bound, i32 bits) { return power_of_two(lesser(bits - exponent_above(bound), 1023)); }
+
+// On the mean deviance of ratios to the mean: that of a ratio r is under (r - 1)^2.
+DEVICE f64 deviance_bound(f64 low, f64 high, f64 mean) {
+    const f64 reach = greater(high - mean, mean - low) / mean;
+    return lesser(reach * reach + 0x1p-50, 128.0);
+}
+
+// Those of targets that are not negative, widened so that their scale's centre is zero.
+DEVICE Extremes uncentred(const Extremes& ends) { return {ordered(-unordered(ends.high)), ends.high, ends.heaviest}; }
+
 // Brings targets within 1 of zero, and the total weight of n rows under 2^SUM_BITS.
 DEVICE Scale fresh_scale(const Extremes& ends, i64 n) {
     const f64 low = unordered(ends.low), high = unordered(ends.high), centre = (low + high) * 0.5;
@@ -113,7 +125,7 @@ DEVICE bool resolves(const Scale& scale, f64 sum_scale, const Extremes& ends) {
 
 // A node keeps its parent's scale while that resolves its targets.
 DEVICE Scale settle_scale(const Rules& rules, const Scale& parent, const Extremes& ends, i64 n) {
-    if (rules.rescale) return fresh_scale(ends, n);
+    if (rules.rescale) return fresh_scale(rules.is_centred ? ends : uncentred(ends), n);
     const Scale scale = resolves(parent, rules.sum_scale, ends) ? parent : fresh_scale(ends, n);
     return {scale.centre, scale.unit, 1.0, rules.sum_scale, 1.0};
 }

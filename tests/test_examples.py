@@ -105,7 +105,10 @@ def test_without_a_gpu_the_comparison_says_so_and_succeeds_in_a_bare_checkout(tm
 
 
 def test_the_booster_beats_the_mean_on_both_losses(run, flights):
-    out, delay = run("gradient_boosting.py", "--rows", 20_000, "--trees", 30), flights[1][16_000:20_000]
+    out, delay = (
+        run("gradient_boosting.py", "--rows", 20_000, "--trees", 30),
+        flights[1][16_000:20_000],
+    )
     error, log_loss = figures(r"RMSE: # minutes\n.*loss: #", out)
     late = (delay > 15).mean()
     assert error < 0.93 * delay.std()

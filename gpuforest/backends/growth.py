@@ -19,7 +19,7 @@ class Plan(NamedTuple):
     order: NDArray[np.uint32] | None  # See `row_order`.
     orders: NDArray[np.int32]  # See `feature_orders`.
     n_draws: int  # Without bootstrap, the rows of each tree.
-    # Real weights and squares need all the bits there are, so each node then has its own scale.
+    # Real weights, squares and deviances need all bits, so each node then has its own scale.
     # Otherwise weights are draw counts, and a node keeps its parent's scale while that resolves
     # its targets, which is what makes sibling subtraction possible.
     rescale: bool
@@ -38,7 +38,7 @@ def plan_growth(table: Table, targets: Targets, rules: Rules) -> Plan:
     criterion = rules.criterion
     if criterion.for_two_classes and targets.n_classes <= 2:
         criterion = criterion.for_two_classes
-    has_squares = criterion.statistic is Statistic.SQUARES
+    needs_all_bits = criterion.statistic in (Statistic.SQUARES, Statistic.DEVIANCE)
     rules = Rules(
         criterion,
         int(rules.max_features),
@@ -57,7 +57,7 @@ def plan_growth(table: Table, targets: Targets, rules: Rules) -> Plan:
         order,
         feature_orders(table.n_features),
         n_draws,
-        rescale=bool(targets.weights is not None or targets.balance or has_squares),
+        rescale=bool(targets.weights is not None or targets.balance or needs_all_bits),
         sum_scale=2.0 ** (SUM_BITS - n_draws.bit_length()),
     )
 

@@ -41,7 +41,7 @@ class Parting(NamedTuple):
     left: float  # The impurity of each child and of the node, or the class's share of each.
     right: float
     whole: float
-    between: float  # For regression: the variance between the children's means.
+    between: float  # For regression: the variance, or deviance, between the children's means.
 
 
 class Scored(NamedTuple):
@@ -68,7 +68,7 @@ class Criterion:
     name: str
     statistic: Statistic
     degree: int  # An impurity is in y's unit to this power.
-    # Compiled. From a node's mean and variance, or for classes, one class's term from its share.
+    # Compiled. From a node's mean and spread, or for classes, one class's term from its share.
     impurity: Callable[..., float]
     decrease: Callable[[Parting], float]  # Compiled. Of the impurity, or of one class's term.
     outcome: Callable[[Scored], Outcome]  # Compiled. For the split finder.
@@ -90,6 +90,11 @@ class Criterion:
     @property
     def is_for_classes(self) -> bool:
         return self.statistic is Statistic.CLASSES
+
+    @property
+    def is_centred(self) -> bool:
+        """Whether y may be shifted. If not, a leaf's spread is its deviance, not its variance."""
+        return self.statistic is not Statistic.DEVIANCE
 
     @cached_property
     def token(self) -> Token:
@@ -216,7 +221,6 @@ POISSON = Criterion(
     impurity=SQUARED_ERROR.impurity,
     decrease=SQUARED_ERROR.decrease,
     outcome=inlined(lambda of: _removing(min(of.gain * (of.sum / of.weight), of.spread), of)),
-    grows_trees=False,
 )
 NEWTON = Criterion(
     name="newton",

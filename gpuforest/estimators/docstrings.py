@@ -5,9 +5,9 @@ n_estimators : int
     The number of trees.
 
 $Regressor.criterion
-criterion : {"squared_error", "std"}
-    What a split minimizes: the sum of each side's weight times its variance, or times its
-    standard deviation.
+criterion : {"squared_error", "std", "poisson"}
+    What a split minimizes: the sum of each side's weight times its variance, its standard
+    deviation, or half its mean Poisson deviance. The last needs y of at least 0.
 
 $Classifier.criterion
 criterion : {"gini", "entropy", "log_loss"}

@@ -9,6 +9,7 @@ from gpuforest import tables
 from gpuforest.backends import sampling
 from gpuforest.backends.protocol import Rules, Targets
 from gpuforest.core.arrays import Matrix
+from gpuforest.core.criteria import CRITERIA
 from gpuforest.fit import warm_start
 from gpuforest.fit.class_weight import weigh_classes
 from gpuforest.fit.fitted import Fitted
@@ -56,7 +57,12 @@ def prepare(request: Request, task: Task | None = None) -> FitJob:
         raise ValueError(f"{owner} requires y to be passed, but the target y is None.")
     schema, matrix = tables.learn_more(earlier.schema, X, owner) if earlier else tables.learn(X)
     n_rows = matrix.shape[0]
+    is_shard = task is not None
     task, y = (task, tables.as_targets(y, n_rows)) if task else parameters.task_type.read(y, n_rows)
+    if not CRITERIA[parameters.criterion].is_centred:
+        tables.require_counts(y)
+        if not (is_shard or y.any()):
+            raise ValueError('Every y is zero, but the criterion "poisson" needs a positive sum.')
     if earlier:
         task, y = earlier.task, earlier.task.restate(task, y)
     weights = weigh_classes(parameters, task, y, tables.as_weights(sample_weight, n_rows))

@@ -7,6 +7,7 @@ import numpy as np
 from gpuforest.backends import sampling, select
 from gpuforest.backends.protocol import Targets
 from gpuforest.core.arrays import Matrix, Seeds
+from gpuforest.core.criteria import CRITERIA
 from gpuforest.fit.fitted import Cohort, Fitted
 from gpuforest.fit.parameters import Parameters
 
@@ -19,6 +20,11 @@ def check_parameters(parameters: Parameters, earlier: Fitted) -> None:
             f"n_estimators={parameters.n_estimators} must be larger or equal to len(estimators_)="
             f"{len(earlier.forest.trees)} when warm_start=True. Raise it, or set warm_start=False "
             "to fit afresh."
+        )
+    if CRITERIA[parameters.criterion].is_centred != earlier.criterion.is_centred:
+        raise ValueError(
+            f"A warm start cannot change the criterion from {earlier.criterion.name!r} to "
+            f"{parameters.criterion!r}. Set warm_start=False to fit afresh."
         )
     if parameters.keep_targets and earlier.targets is None:
         raise ValueError(

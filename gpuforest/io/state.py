@@ -72,7 +72,7 @@ def take_fitted(
     """The inverse of `describe` and `pack_fitted`."""
     require_support(len(outputs) == 1, f"{len(outputs)} outputs")
     task, name = task_of(outputs), field(header, "criterion", str)
-    require_support(name in CRITERIA, f"the criterion {name!r}")
+    require_support(name in CRITERIA and CRITERIA[name].grows_trees, f"the criterion {name!r}")
     require(CRITERIA[name].is_for_classes == task.is_for_classes, "the criterion is another task's")
     forest = take_forest(reader, schema.n_features, task.n_classes)
     cohorts = tuple(_take_cohort(fields, reader) for fields in field(header, "cohorts", list))

@@ -8,15 +8,26 @@ from numpy.typing import NDArray
 
 from gpuforest.core.arrays import Floats, Integers
 from gpuforest.core.constants import TINY_SCALE, TINY_TARGET
-from gpuforest.core.criteria import SQUARED_ERROR, Criterion, Parting, Token
-from gpuforest.core.jit import compiled
+from gpuforest.core.criteria import (
+    SQUARED_ERROR,
+    Criterion,
+    Parting,
+    Statistic,
+    Token,
+    by_statistic,
+)
+from gpuforest.core.jit import compiled, inlined
+from gpuforest.core.logarithm import deviance
 from gpuforest.model.nodes import NO_NODE, Impurities, NodeTable, decrease_of, impurity_of, sides
 
 _TARGET_BITS = 330  # Targets are scaled up to about MAX_MAGNITUDE, whose squares are still finite.
 
 
 class Means(NamedTuple):
-    """A variance that might underflow is negative, and is that of the targets times TINY_SCALE."""
+    """Under a criterion that is not centred, `variance` holds the mean deviance instead.
+
+    One that might underflow is negative, and is that of the targets times TINY_SCALE.
+    """
 
     n_rows: NDArray[np.uint32]
     weight: Floats
@@ -29,8 +40,10 @@ class Means(NamedTuple):
     def node_values(self, nodes: NodeTable, width: int) -> Floats:
         return self._of_nodes(nodes, SQUARED_ERROR)[0][:, None]
 
-    def merged(self, nodes: NodeTable, kept: Integers) -> "Means":
-        mean, variance, _ = self._of_nodes(nodes, SQUARED_ERROR)
+    def merged(self, nodes: NodeTable, kept: Integers, criterion: Criterion) -> "Means":
+        mean, variance, _ = self._of_nodes(
+            nodes, SQUARED_ERROR if criterion.is_centred else criterion
+        )
         n_rows = nodes.add_up(self.n_rows)[kept].astype(np.uint32)
         return Means(n_rows, nodes.add_up(self.weight)[kept], mean[kept], variance[kept])
 
@@ -39,14 +52,44 @@ class Means(NamedTuple):
         moments, rated = np.zeros((2, len(nodes.right))), np.zeros((3, len(nodes.right)))
         moments[0][nodes.leaves], moments[1][nodes.leaves] = self.mean, self.variance
         weight = nodes.add_up(self.weight)
-        bits = _merge_moments(nodes.right, weight, by.token, by.degree, moments, rated)
+        bits = _merge_moments(
+            nodes.right, weight, by.token, by.degree, by.is_centred, moments, rated
+        )
         impurities = Impurities(rated[0], rated[1], rated[2], by.degree * bits)
         return moments[0], moments[1], impurities
 
 
+@inlined
+def _variance_between(
+    share_a: float, share_b: float, a: float, b: float, _: float, scale: float
+) -> float:
+    """Only differences of means are squared, so targets far from zero lose nothing."""
+    return share_a * share_b * ((b - a) * scale) * ((b - a) * scale)
+
+
+@inlined
+def _deviance_between(
+    share_a: float, share_b: float, a: float, b: float, mean: float, scale: float
+) -> float:
+    if a == b or mean <= 0:
+        return 0.0
+    return (share_a * deviance(a / mean) + share_b * deviance(b / mean)) * (mean * scale)
+
+
+_between = by_statistic(
+    dict.fromkeys(Statistic, _variance_between) | {Statistic.DEVIANCE: _deviance_between}
+)
+
+
 @compiled
 def _merge_moments(
-    right: Integers, weight: Floats, criterion: Token, degree: int, moments: Floats, rated: Floats
+    right: Integers,
+    weight: Floats,
+    criterion: Token,
+    degree: int,
+    is_centred: bool,
+    moments: Floats,
+    rated: Floats,
 ) -> int:
     """`error` and `decrease` are those of the targets times 2**bits, and `bits` is returned."""
     mean, variance, impurity, error, decrease = moments[0], moments[1], rated[0], rated[1], rated[2]
@@ -61,26 +104,27 @@ def _merge_moments(
         a, b = node + 1, right[node]
         if b == NO_NODE:
             own = scale / TINY_SCALE if variance[node] < 0 else scale
-            variance[node] = abs(variance[node]) * own * own
+            variance[node] = abs(variance[node]) * own * (own if is_centred else 1.0)
             error[node] = impurity_of(criterion)(mean[node] * scale, variance[node])
             continue
         share_a, share_b = sides(weight, node, b)
         gap = mean[b] - mean[a]
         mean[node] = mean[a] + share_b * gap if share_b < share_a else mean[b] - share_a * gap
-        # Only differences of means are squared, so targets far from zero lose nothing.
-        between = share_a * share_b * (gap * scale) * (gap * scale)
+        between = _between(criterion)(share_a, share_b, mean[a], mean[b], mean[node], scale)
         variance[node] = share_a * variance[a] + share_b * variance[b] + between
         error[node] = impurity_of(criterion)(mean[node] * scale, variance[node])
         parting = Parting(share_a, share_b, error[a], error[b], error[node], between)
         decrease[node] = decrease_of(criterion)(parting)
     back = 1 / scale
     for node in range(len(right)):
-        plain = variance[node] * back * back
+        plain = variance[node] * back * (back if is_centred else 1.0)
         impurity[node] = error[node]
         for _ in range(degree):
             impurity[node] *= back
         if variance[node] > 0 and plain < TINY_TARGET**2:
-            plain = -variance[node] * (back * TINY_SCALE) * (back * TINY_SCALE)
+            plain = (
+                -variance[node] * (back * TINY_SCALE) * (back * TINY_SCALE if is_centred else 1.0)
+            )
         variance[node] = plain
         error[node] *= weight[node] / weight[0]
         decrease[node] *= weight[node] / weight[0]

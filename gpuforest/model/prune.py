@@ -53,7 +53,7 @@ def prune(
         alpha = rated.scaled(pruning.ccp_alpha) * (1 + _ROUNDING)
         _drop_unprofitable(nodes.right, split, decrease, alpha)
         _drop_orphans(nodes.parent, split)
-    return _rebuild(tree, nodes, split)
+    return _rebuild(tree, nodes, split, criterion)
 
 
 def pruning_path(tree: Tree, criterion: Criterion) -> tuple[Floats, Floats]:
@@ -66,12 +66,14 @@ def pruning_path(tree: Tree, criterion: Criterion) -> tuple[Floats, Floats]:
     return rated.unscaled(np.append(0.0, alphas[::-1])), rated.unscaled(errors)
 
 
-def _rebuild(tree: Tree, nodes: NodeTable, split: Flags) -> Tree:
+def _rebuild(tree: Tree, nodes: NodeTable, split: Flags, criterion: Criterion) -> Tree:
     is_leaf = ~split & (split[nodes.parent] | (nodes.parent == NO_NODE))
     leaves_so_far, (kept,) = is_leaf.cumsum(), split.nonzero()
     branches = tree.branches[split[~nodes.is_leaf]]
     branches["left_leaves"] = leaves_so_far[nodes.right[kept] - 1] - leaves_so_far[kept]
-    return tree._replace(branches=branches, leaves=tree.leaves.merged(nodes, is_leaf.nonzero()[0]))
+    return tree._replace(
+        branches=branches, leaves=tree.leaves.merged(nodes, is_leaf.nonzero()[0], criterion)
+    )
 
 
 @compiled

@@ -53,7 +53,7 @@ class Shares(NamedTuple):
         values[places] = self.share
         return values
 
-    def merged(self, nodes: NodeTable, kept: Integers) -> "Shares":
+    def merged(self, nodes: NodeTable, kept: Integers, criterion: Criterion) -> "Shares":
         old_leaf, weight = self._class_weights()
         new_leaf = np.searchsorted(kept, nodes.leaves, "right") - 1
         keys, entry = np.unique(new_leaf[old_leaf] * MAX_CLASSES + self.label, return_inverse=True)

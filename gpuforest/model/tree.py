@@ -15,7 +15,7 @@ from gpuforest.model.shares import Shares
 # What a tree's leaves hold. Both kinds have each leaf's distinct training rows and its weight, and
 #   impurities(nodes, criterion)   what the criterion makes of every node;
 #   node_values(nodes, width)      every node's means or shares, as a dense table;
-#   merged(nodes, kept)            the leaves of the tree that ends at those nodes.
+#   merged(nodes, kept, criterion) the leaves of the tree that ends at those nodes.
 Leaves = Means | Shares
 
 _SPARE = np.zeros(1, BRANCH)  # Stands for every empty array, since addresses are slow to get.

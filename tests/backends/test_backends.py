@@ -17,7 +17,7 @@ from gpuforest.model.tree import Forest
 from tests import oracle
 
 EDGES = [1, 2, 31, 32, 33, 63, 64, SMALL_NODE, BLOCK, BLOCK + 1, TILE, TILE + 1]
-TASKS = [("squared_error", 0), ("std", 0), ("gini", 2), ("gini", 5), ("entropy", 40)]
+TASKS = [("squared_error", 0), ("std", 0), ("poisson", 0), ("gini", 2), ("gini", 5), ("entropy", 40)]
 each_task = pytest.mark.parametrize(("criterion", "n_classes"), TASKS)
 
 
@@ -30,6 +30,8 @@ def make_job(seed, n_rows, criterion, n_classes, **rules):
         y = (y.argsort().argsort() * n_classes // n_rows).astype(float)
     elif seed % 3 == 0:
         y[0] = 1e15
+    if criterion == "poisson":
+        y = np.maximum(np.round(y, seed % 2), 0)
     weights = rng.lognormal(0, 3, n_rows) * (np.arange(n_rows) % 7 != 6)
     n_draws = max(1, n_rows // int(rng.choice([1, 1, 20])))
     targets = [

@@ -55,7 +55,7 @@ def out_of_bag(model):
     [
         {"n_estimators": 0},
         {"n_estimators": 2.0},
-        {"criterion": "poisson"},
+        {"criterion": "newton"},
         {"criterion": "gini"},
         {"max_depth": 0},
         {"max_depth": True},

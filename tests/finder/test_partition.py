@@ -261,7 +261,7 @@ def test_a_tree_takes_raw_tables_and_routes_new_rows_as_the_splits_do(criterion,
     assert tree.feature_importances_.sum() == pytest.approx(1)
 
 
-@pytest.mark.parametrize("criterion", ["squared_error", "std", "gini"])
+@pytest.mark.parametrize("criterion", ["squared_error", "std", "poisson", "gini"])
 def test_a_tree_has_the_figures_of_a_fitted_one(criterion):
     rng = np.random.default_rng(0)
     X, w = rng.random((200, 3)), rng.random(200)

@@ -305,7 +305,7 @@ def header_and_arrays(path):
     [
         (["outputs"], [None, None, None], "3 outputs"),
         (["outputs"], 2 * [{"dtype": "<i8", "values": [0, 1]}], "2 outputs"),
-        (["criterion"], "poisson", "criterion 'poisson'"),
+        (["criterion"], "newton", "criterion 'newton'"),
         (["medians"], True, "medians"),
         (["estimator", "class"], "ExtraTreesRegressor", "estimator 'ExtraTreesRegressor'"),
         (["estimator", "parameters", "honest"], True, "honest"),

@@ -11,7 +11,14 @@ from gpuforest.backends.cpu.leaves import close_class_leaf, close_value_leaf
 from gpuforest.backends.cpu.records import Branch, Entry, dtype_of
 from gpuforest.backends.cpu.samples import Sample
 from gpuforest.backends.cpu.small import search_small
-from gpuforest.backends.cpu.statistics import Extremes, RowSet, Scale, extremes_of, fresh_scale
+from gpuforest.backends.cpu.statistics import (
+    Extremes,
+    RowSet,
+    Scale,
+    extremes_of,
+    fresh_scale,
+    uncentred,
+)
 from gpuforest.backends.cpu.workspace import Growth, Node, Workspace
 from gpuforest.core.arrays import Records
 from gpuforest.core.constants import MIN_SPAN, SMALL_NODE
@@ -89,7 +96,7 @@ def grow(
         if n_left:
             _push_children(stack, progress, branch, rows.scale, n_left)
         else:
-            _close_leaf(trees, progress, rows, growth.n_classes)
+            _close_leaf(growth, trees, progress, rows)
         n_steps -= 1
 
 
@@ -115,17 +122,19 @@ def settle_rows(growth: Growth, sample: Sample, pending: Pending) -> tuple[RowSe
     entries, n = _entries_at(sample, pending.start, pending.depth), pending.stop - pending.start
     scale, differs = Scale(pending.centre, pending.unit, 1.0, growth.sum_scale, 1.0), False
     if _may_split(growth, n, pending.depth):
-        scale, differs = _settle_scale(RowSet(entries, n, sample.weights, scale), growth.rescale)
+        scale, differs = _settle_scale(RowSet(entries, n, sample.weights, scale), growth)
     return RowSet(entries, n, sample.weights, scale), differs
 
 
 @inner
-def _settle_scale(rows: RowSet, rescale: bool) -> tuple[Scale, bool]:
+def _settle_scale(rows: RowSet, growth: Growth) -> tuple[Scale, bool]:
     """The rows keep the scale that they inherit while it resolves their targets. Also returns
     whether those differ."""
-    if rescale:
+    if growth.rescale:
         ends = extremes_of(rows)
-        return fresh_scale(ends, rows.n), ends.low < ends.high
+        return fresh_scale(
+            ends if growth.is_centred else uncentred(ends), rows.n
+        ), ends.low < ends.high
     low = high = rows.entries[0].y
     for i in range(1, rows.n):  # From both ends, since rows may be sorted by class.
         y = rows.entries[i >> 1 if i & 1 == 0 else rows.n - 1 - (i >> 1)].y
@@ -208,9 +217,9 @@ def _push_children(
 
 
 @inlined
-def _close_leaf(trees: TreeArrays, progress: Progress, rows: RowSet, n_classes: int) -> None:
-    if n_classes:  # Not by criterion, since two classes may be grown as numbers.
+def _close_leaf(growth: Growth, trees: TreeArrays, progress: Progress, rows: RowSet) -> None:
+    if growth.n_classes:  # Not by criterion, since two classes may be grown as numbers.
         close_class_leaf(trees, progress.n_leaves, rows)
     else:
-        close_value_leaf(trees, progress.n_leaves, rows)
+        close_value_leaf(growth.scorer.criterion)(trees, progress.n_leaves, rows)
     progress.n_leaves, progress.n_pending = progress.n_leaves + 1, progress.n_pending - 1

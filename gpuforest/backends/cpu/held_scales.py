@@ -21,7 +21,7 @@ from gpuforest.backends.cpu.held_view import (
 )
 from gpuforest.backends.cpu.matrix import ordered, unordered
 from gpuforest.backends.cpu.records import Held
-from gpuforest.backends.cpu.statistics import Moments, exponent_above, power_of_two
+from gpuforest.backends.cpu.statistics import Moments, deviance_bound, room_for
 from gpuforest.backends.cpu.vectors import load_words, store_words
 from gpuforest.backends.protocol import PASSES
 from gpuforest.core.arrays import Integers, Records
@@ -34,16 +34,10 @@ _NO_WORDS = Moments(0, 0, 0, 0)
 
 
 @inlined
-def _room_for(bound: float, bits: int) -> float:
-    """The power of two that brings `bound` just under 2**bits."""
-    return power_of_two(min(bits - exponent_above(bound), 1023))
-
-
-@inlined
 def _open_weights(node: Held, is_weighted: bool) -> None:
     scale, n = node.scale, np.float64(node.stop - node.start)
-    scale.weight_scale = _room_for(n * bits_float(node.heaviest), SUM_BITS) if is_weighted else 1.0
-    scale.sum_scale = scale.square_scale = 1.0 if is_weighted else _room_for(n, SUM_BITS)
+    scale.weight_scale = room_for(n * bits_float(node.heaviest), SUM_BITS) if is_weighted else 1.0
+    scale.sum_scale = scale.square_scale = 1.0 if is_weighted else room_for(n, SUM_BITS)
 
 
 @inlined
@@ -52,7 +46,7 @@ def _refine_weights(node: Held, is_weighted: bool) -> float:
     if not is_weighted:
         return np.float64(node.total.weight)
     weight = np.float64(node.total.weight) + 2.0 * node.total.count
-    room = min(_room_for(weight, SUM_BITS), 2.0**1023 / node.scale.weight_scale)
+    room = min(room_for(weight, SUM_BITS), 2.0**1023 / node.scale.weight_scale)
     node.scale.weight_scale *= room
     return weight * room
 
@@ -61,7 +55,7 @@ def _refine_weights(node: Held, is_weighted: bool) -> float:
 def _open_sums(node: Held, is_weighted: bool, l2: float) -> None:
     low, high = unordered(node.low), unordered(node.high)
     centre = node.scale.centre = (low + high) * 0.5
-    node.scale.unit = _room_for(max(high - centre, centre - low), 0)
+    node.scale.unit = room_for(max(high - centre, centre - low), 0)
     _open_weights(node, is_weighted)
 
 
@@ -77,36 +71,35 @@ def _refine_sums(node: Held, is_weighted: bool) -> None:
         total.square / scale.square_scale / total.weight - mean * mean + shift * shift + rounding
     )
     weight = _refine_weights(node, is_weighted)
-    scale.sum_scale = _room_for(weight * np.sqrt(spread), SUM_BITS)
-    scale.square_scale = _room_for(weight * spread, SUM_BITS)
+    scale.sum_scale = room_for(weight * np.sqrt(spread), SUM_BITS)
+    scale.square_scale = room_for(weight * spread, SUM_BITS)
 
 
 @inlined
 def _open_deviance(node: Held, is_weighted: bool, l2: float) -> None:
     _open_weights(node, is_weighted)
-    node.scale.unit = _room_for(unordered(node.high), 0)
+    node.scale.unit = room_for(unordered(node.high), 0)
     node.scale.centre, node.scale.square_scale = 1.0 / node.scale.unit, 0.0
 
 
 @inlined
 def _refine_deviance(node: Held, is_weighted: bool) -> None:
-    """The deviance of a ratio r is under (r - 1)**2, and its mean from the mean under 128."""
     scale, total, low, high = node.scale, node.total, unordered(node.low), unordered(node.high)
     mean = total.sum / scale.sum_scale / total.weight
     most = (np.float64(total.sum) + 2.0 * total.count) / scale.sum_scale / total.weight
     centre = scale.centre = max(low if low == high else mean / scale.unit, 2.0**-1022)
-    reach, weight = max(high - centre, centre - low) / centre, _refine_weights(node, is_weighted)
-    scale.sum_scale = _room_for(weight * most, SUM_BITS)
-    scale.square_scale = _room_for(weight * min(reach * reach + 2.0**-50, 128.0), SUM_BITS)
+    weight = _refine_weights(node, is_weighted)
+    scale.sum_scale = room_for(weight * most, SUM_BITS)
+    scale.square_scale = room_for(weight * deviance_bound(low, high, centre), SUM_BITS)
 
 
 @inlined
 def _open_gradients(node: Held, is_weighted: bool, l2: float) -> None:
     scale, n = node.scale, np.float64(node.stop - node.start)
-    scale.centre, scale.unit = 0.0, _room_for(max(-unordered(node.low), unordered(node.high)), 0)
+    scale.centre, scale.unit = 0.0, room_for(max(-unordered(node.low), unordered(node.high)), 0)
     weight = max(n * bits_float(node.heaviest), l2 * 2.0**-300)  # Lest a gain overflow.
-    scale.weight_scale = _room_for(weight, SUM_BITS)
-    scale.sum_scale = scale.square_scale = _room_for(n, SUM_BITS)
+    scale.weight_scale = room_for(weight, SUM_BITS)
+    scale.sum_scale = scale.square_scale = room_for(n, SUM_BITS)
 
 
 _open = by_statistic(

@@ -3,15 +3,25 @@
 import numpy as np
 
 from gpuforest.backends.cpu import statistics
-from gpuforest.backends.cpu.statistics import WIDE, RowSet, extremes_of, fresh_scale, weight_of
+from gpuforest.backends.cpu.statistics import (
+    WIDE,
+    Moments,
+    RowSet,
+    Scale,
+    extremes_of,
+    fresh_scale,
+    weight_of,
+)
 from gpuforest.backends.cpu.vectors import accumulator, add_to, load
+from gpuforest.core.constants import SUM_BITS
+from gpuforest.core.criteria import Statistic, by_statistic
 from gpuforest.core.intrinsics import as_int
 from gpuforest.core.jit import inner
 from gpuforest.model.tree import TreeArrays
 
 
 @inner
-def close_value_leaf(tree: TreeArrays, leaf: int, rows: RowSet) -> None:
+def _close_mean_leaf(tree: TreeArrays, leaf: int, rows: RowSet) -> None:
     weight, value, variance = weight_of(rows.weights, rows.entries[0]), rows.entries[0].y, 0.0
     if rows.n > 1:
         ends, sums = extremes_of(rows), accumulator(WIDE)
@@ -27,6 +37,40 @@ def close_value_leaf(tree: TreeArrays, leaf: int, rows: RowSet) -> None:
         variance = spread / scale.unit / scale.unit
     tree.n_rows[leaf], tree.weight[leaf] = rows.n, weight
     tree.value[leaf], tree.variance[leaf] = value + 0.0, variance
+
+
+@inner
+def _deviance_total(rows: RowSet, scale: Scale) -> Moments:
+    sums = accumulator(WIDE)
+    for i in range(rows.n):
+        entry = rows.entries[i]
+        add_to(sums, 0, statistics.deviance_moments(entry.y, weight_of(rows.weights, entry), scale))
+    return load(WIDE, sums, 0)
+
+
+@inner
+def _close_count_leaf(tree: TreeArrays, leaf: int, rows: RowSet) -> None:
+    """Its mean is positive if any target is, and its spread is its mean deviance."""
+    ends = extremes_of(rows)
+    _, unit, weight_scale, _, _ = fresh_scale(statistics.uncentred(ends), rows.n)
+    total = _deviance_total(rows, Scale(1.0 / unit, unit, weight_scale, 1.0, 0.0))
+    steps, spread = np.float64(total.weight), 0.0
+    mean = min(max(np.float64(total.sum) / steps / unit, ends.low), ends.high)
+    if ends.low < ends.high:
+        centre = max(mean, 2.0**-1022)
+        room = statistics.room_for(
+            steps * statistics.deviance_bound(ends.low, ends.high, centre), SUM_BITS
+        )
+        square = _deviance_total(rows, Scale(centre, unit, weight_scale, 1.0, room)).square
+        spread = np.float64(square) / room / steps * centre
+    weight = steps / weight_scale if rows.n > 1 else ends.heaviest
+    tree.n_rows[leaf], tree.weight[leaf] = rows.n, weight
+    tree.value[leaf], tree.variance[leaf] = mean + 0.0, spread
+
+
+close_value_leaf = by_statistic(
+    dict.fromkeys(Statistic, _close_mean_leaf) | {Statistic.DEVIANCE: _close_count_leaf}
+)
 
 
 @inner

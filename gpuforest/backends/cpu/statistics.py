@@ -127,7 +127,7 @@ def moments_of(y: float, weight: float, scale: Scale) -> Moments:
 
 
 @inlined
-def _deviance_moments(y: float, weight: float, scale: Scale) -> Moments:
+def deviance_moments(y: float, weight: float, scale: Scale) -> Moments:
     """However small, a positive target never adds nothing."""
     steps = steps_of(weight, scale)
     sum = nearest(steps * (y * scale.unit) * scale.sum_scale)
@@ -144,7 +144,7 @@ def _gradient_moments(y: float, weight: float, scale: Scale) -> Moments:
 # A row's statistic under any criterion. That of classes counts only for its weight.
 moments_under = by_statistic(
     dict.fromkeys((Statistic.SUM, Statistic.SQUARES, Statistic.CLASSES), moments_of)
-    | {Statistic.DEVIANCE: _deviance_moments, Statistic.GRADIENTS: _gradient_moments}
+    | {Statistic.DEVIANCE: deviance_moments, Statistic.GRADIENTS: _gradient_moments}
 )
 
 
@@ -178,6 +178,25 @@ def power_of_two(exponent: int) -> float:
 def exponent_above(value: float) -> int:
     """The least e, from -1022, with value < 2**e."""
     return ((float_bits(value) >> 52) & 0x7FF) - 1022
+
+
+@inlined
+def room_for(bound: float, bits: int) -> float:
+    """The power of two that brings `bound` just under 2**bits."""
+    return power_of_two(min(bits - exponent_above(bound), 1023))
+
+
+@inlined
+def deviance_bound(low: float, high: float, mean: float) -> float:
+    """On the mean deviance of ratios to the mean: that of a ratio r is under (r - 1)**2."""
+    reach = max(high - mean, mean - low) / mean
+    return min(reach * reach + 2.0**-50, 128.0)
+
+
+@inlined
+def uncentred(ends: Extremes) -> Extremes:
+    """Those of targets that are not negative, widened so that their scale's centre is zero."""
+    return Extremes(-ends.high, ends.high, ends.heaviest)
 
 
 @inlined

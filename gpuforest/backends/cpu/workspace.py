@@ -32,6 +32,7 @@ class Growth(NamedTuple):
     n_orders: int
     n_classes: int
     rescale: bool
+    is_centred: bool
     sum_scale: float
     is_cancelled: Pointer[int]  # One.
 
@@ -70,6 +71,7 @@ def new_growth(table: Table, plan: Plan) -> Growth:
         len(plan.orders),
         plan.n_classes,
         plan.rescale,
+        plan.rules.criterion.is_centred,
         plan.sum_scale,
         is_cancelled=np.zeros(1, np.int64),
     )

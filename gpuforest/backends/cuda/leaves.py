@@ -8,7 +8,7 @@ from gpuforest.backends.cuda.layout import N_WARPS, blocks
 from gpuforest.backends.cuda.runs import gather, last_of
 from gpuforest.backends.cuda.runtime import Buffer, Gpu
 from gpuforest.backends.cuda.structs import DeviceTrees, DeviceWeights, LeafArrays, LeafRows, Marks
-from gpuforest.backends.growth import cut_into_trees
+from gpuforest.backends.growth import Plan, cut_into_trees
 from gpuforest.core.constants import BRANCH
 from gpuforest.model.tree import Tree, TreeArrays
 
@@ -49,9 +49,9 @@ class ClosedBatch(NamedTuple):
         return cut_into_trees(arrays, self.first_leaves)
 
 
-def close_batch(gpu: Gpu, batch: OpenBatch, n_classes: int) -> ClosedBatch:
+def close_batch(gpu: Gpu, batch: OpenBatch, plan: Plan) -> ClosedBatch:
     marks, n_entries, n_trees = batch.marks, len(batch.marks.is_leaf), len(batch.tree_starts) - 1
-    leaf_sums = gpu.cumsum(marks.is_leaf)
+    n_classes, leaf_sums = plan.n_classes, gpu.cumsum(marks.is_leaf)
     n = last_of(gpu, leaf_sums)
     first_leaves = gpu.download(gather(gpu, leaf_sums, batch.tree_starts[:n_trees])) - 1
     branches, starts = gpu.empty(n, BRANCH), gpu.empty(n + 1, np.int32)
@@ -60,7 +60,11 @@ def close_batch(gpu: Gpu, batch: OpenBatch, n_classes: int) -> ClosedBatch:
 
     out = _new_leaf_arrays(gpu, leaves, n_classes)
     per_warp = max(1, min(32, 512 * n // n_entries))  # About 512 entries for each warp.
-    gpu.launch("close_leaves", blocks(n, per_warp * N_WARPS), leaves, batch.weights, out, per_warp)
+    grid, variant = (
+        blocks(n, per_warp * N_WARPS),
+        {} if plan.rules.criterion.is_centred else {"OF_COUNTS": 1},
+    )
+    gpu.launch("close_leaves", grid, leaves, batch.weights, out, per_warp, **variant)
     tree_starts = gpu.upload(np.append(first_leaves, n).astype(np.int32))  # Which waits.
     n_outputs = max(1, n_classes)
     trees = DeviceTrees(tree_starts, n_trees, branches, out.value, out.first, out.label, n_outputs)

@@ -63,6 +63,7 @@ class DeviceRules(NamedTuple):
     n_orders: I32 = 1
     by_class: I32 = 0
     rescale: I32 = 0
+    is_centred: I32 = 1
     sum_scale: float = 1.0
     l2: float = 0.0
 

@@ -47,6 +47,7 @@ def _upload_rules(gpu: Gpu, plan: Plan, n_features: int) -> structs.DeviceRules:
         n_orders=len(plan.orders),
         by_class=plan.by_class,
         rescale=plan.rescale,
+        is_centred=plan.rules.criterion.is_centred,
         sum_scale=plan.sum_scale,
     )
 
@@ -143,4 +144,4 @@ class CudaGrower:
         )
         batch = OpenBatch((entries, gpu.empty(n, ENTRY)), tree_starts, weights, marks)
         Frontier(gpu, self.scoring, self.table, self.rules, batch).grow(seeds)
-        return close_batch(gpu, batch, self.plan.n_classes)
+        return close_batch(gpu, batch, self.plan)
