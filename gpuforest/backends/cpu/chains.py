@@ -1,0 +1,37 @@
+"""Listing a node's rows, or a histogram's bins, in the order of their codes, with no sort."""
+
+from gpuforest.backends.cpu.coded_room import Chains
+from gpuforest.core.constants import MISSING_BIN, N_BINS
+from gpuforest.core.intrinsics import Pointer, as_int, lowest_bit
+from gpuforest.core.jit import inlined, inner
+
+
+@inlined
+def link(chains: Chains, code: int, item: int) -> None:
+    chains.following[item], chains.first[code] = chains.first[code], item + 1
+    chains.marks[code >> 6] |= 1 << (code & 63)
+
+
+@inner
+def list_codes(chains: Chains) -> int:
+    """Fill in `codes` once all items are linked, and return their number."""
+    n = 0
+    for word in range(N_BINS // 64):
+        mask, chains.marks[word] = chains.marks[word], 0
+        while mask:
+            chains.codes[n], mask, n = 64 * word + lowest_bit(mask), mask & mask - 1, n + 1
+    return n - (chains.first[MISSING_BIN] != 0)
+
+
+@inlined
+def link_rows(chains: Chains, codes: Pointer[int], n_rows: int) -> int:
+    for i in range(n_rows - 1, -1, -1):
+        link(chains, as_int(codes[i]), i)
+    return list_codes(chains)
+
+
+@inlined
+def unlink(chains: Chains, n_codes: int) -> None:
+    for j in range(n_codes):
+        chains.first[chains.codes[j]] = 0
+    chains.first[MISSING_BIN] = 0
