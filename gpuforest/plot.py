@@ -247,13 +247,18 @@ def tree(model: Any, *, index: int = 0, max_depth: int = 3) -> Figure:
     _check_count("max_depth", max_depth, 0, MAX_LEVELS)
     nodes = TreeStructure(fitted.forest, index, fitted.criterion)
     depths, children = _top_of(nodes, max_depth)
-    values = nodes.value[list(depths), 0]
+    values = nodes.value[list(depths)]
 
     figure = pyplot.figure(layout="none")
     axes = figure.add_axes((0, 0, 1, 1))
     axes.set_axis_off()
     boxes = {}
-    for node, value, color in zip(depths, values, _colors(values, fitted.task), strict=True):
+    for node, value, color in zip(
+        depths,
+        values,
+        _colors(values[:, 0, : fitted.task.sizes[0]], fitted.task.parts[0]),
+        strict=True,
+    ):
         text = _box_text(fitted, nodes, node, value, is_open=node in children)
         box = {"boxstyle": "round,pad=0.4", "facecolor": color, "edgecolor": _GREY}
         boxes[node] = axes.text(
@@ -305,16 +310,41 @@ def _top_of(nodes: TreeStructure, max_depth: int) -> tuple[dict[int, int], dict[
 def _answers(nodes: TreeStructure, node: int) -> tuple[str, str]:
     if nodes.threshold[node] == np.inf:
         return "yes", "no"
+    if node in nodes.levels and nodes.missing_go_to_left[node]:
+        return "no or missing", "yes"
     return ("yes or missing", "no") if nodes.missing_go_to_left[node] else ("yes", "no or missing")
+
+
+def _summary(task: Task, value: Floats) -> str:
+    if task.is_for_classes:
+        return f"{_short(task.classes[value.argmax()], 24)}: {value.max():.0%}"
+    return f"{value[0]:,.0f}" if 1e4 <= abs(value[0]) < 1e15 else f"{value[0]:.4g}"
+
+
+def _membership(schema: Schema, feature: int, members: Floats, width: int) -> str:
+    column = schema.columns[feature]
+    levels = column.categories
+    shown = [
+        _short(levels[int(x)] if levels else column.decode(x), 16).removesuffix(".0")
+        for x in members[:5]
+    ]
+    more = f", and {len(members) - 5} more" * (len(members) > 5)
+    return textwrap.fill(f"{_name(schema, feature, width)} in {{{', '.join(shown)}{more}}}", width)
 
 
 def _box_text(fitted: Fitted, nodes: TreeStructure, node: int, value: Floats, is_open: bool) -> str:
     rows = f"{nodes.n_node_samples[node]:,} row{'s' * int(nodes.n_node_samples[node] != 1)}"
-    if not fitted.task.is_for_classes:
-        mean = f"{value[0]:,.0f}" if 1e4 <= abs(value[0]) < 1e15 else f"{value[0]:.4g}"
-        summary = f"mean {mean} · {rows}"
-    else:
-        summary = f"{_short(fitted.task.classes[value.argmax()], 24)}: {value.max():.0%} · {rows}"
+    shown = [_summary(part, own) for part, own in zip(fitted.task.parts[:3], value, strict=False)]
+    word = (
+        ""
+        if fitted.task.is_for_classes
+        else "median "
+        if fitted.criterion.needs_medians
+        else "mean "
+    )
+    summary = f"{word}{', '.join(shown)}{', …' * (len(value) > 3)} · {rows}"
+    if is_open and node in nodes.levels:
+        return f"{_membership(fitted.schema, int(nodes.feature[node]), nodes.levels[node], 32)}\n{summary}"
     if is_open:
         condition = _condition(fitted.schema, int(nodes.feature[node]), nodes.threshold[node], 32)
         return f"{condition}\n{summary}"

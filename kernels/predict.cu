@@ -7,21 +7,35 @@
 DEVICE i64 row_of(i32 team) { return team == 1 ? grid_thread() : grid_thread() / 32; }
 DEVICE i32 member_of(i32 team) { return team == 1 ? 0 : lane(); }
 
+#ifdef HAS_SETS
+DEVICE bool goes_left(const Trees& trees, const Branch& branch, const Matrix& matrix, i64 row) {
+    const f64 value = value_at(matrix, row, branch.test % IN_SET / 2);
+    if (value != value || branch.test < IN_SET) return value != value ? branch.test % 2 : value <= branch.threshold;
+    const f64* members = trees.members + (i64)branch.threshold / N_BINS;
+    const i64 n = (i64)branch.threshold % N_BINS, place = count_below(members, n, value);
+    return (place < n && members[place] == value) != branch.test % 2;
+}
+#else
+DEVICE bool goes_left(const Trees&, const Branch& branch, const Matrix& matrix, i64 row) {
+    const f64 value = value_at(matrix, row, branch.test / 2);
+    return value != value ? branch.test % 2 : value <= branch.threshold;
+}
+#endif
+
 // The row's leaf, numbered across the trees.
 DEVICE i32 find_leaf(const Trees& trees, i32 tree, const Matrix& matrix, i64 row) {
     i32 leaf = trees.starts[tree];
     const Branch* next = trees.branches + leaf;
     for (i32 reach = trees.starts[tree + 1] - leaf; reach > 1;) {
         const Branch branch = *next;
-        const f64 value = value_at(matrix, row, branch.test / 2);
         const i32 on_left = branch.left_leaves;
-        if (value != value ? branch.test % 2 : value <= branch.threshold) next += 1, reach = on_left;
+        if (goes_left(trees, branch, matrix, row)) next += 1, reach = on_left;
         else next += on_left, leaf += on_left, reach -= on_left;
     }
     return leaf;
 }
 
-// A leaf's values: one for regression, else a share for each of its classes.
+// A leaf's values: one for regression, else one for each of its classes or outputs.
 struct Leaf {
     Span items;
     f64 value;  // Of the first, which is read at once.

@@ -64,7 +64,7 @@ def plan_growth(table: Table, targets: Targets, rules: Rules) -> Plan:
 
 def cut_into_trees(arrays: TreeArrays, first_leaves: list[int]) -> list[Tree]:
     """Views of trees that lie end to end, each with as many branches as leaves, the last unused."""
-    branches, n_rows, weight, value, variance, first, label = arrays
+    branches, n_rows, weight, value, variance, first, label, _ = arrays
     trees = []
     for start, stop in itertools.pairwise([*first_leaves, len(n_rows)]):
         own = items = slice(start, stop)

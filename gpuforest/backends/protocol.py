@@ -62,6 +62,14 @@ class Targets(NamedTuple):
     bootstrap: Bootstrap | None = None
     weights: Floats | None = None  # Only without bootstrap. Zero drops a row.
     balance: bool = False  # Only with bootstrap: weigh each tree's classes equally.
+    # Several outputs, by row; classes count through them all. Then y is the rows' numbers and
+    # `n_classes` is 0, and the leaves that a back end makes are right only in rows and weight.
+    outputs: Floats | None = None
+    sizes: tuple[int, ...] = ()  # The classes of each of those.
+
+    @property
+    def values(self) -> Floats:
+        return self.y if self.outputs is None else self.outputs
 
 
 class Rules(NamedTuple):

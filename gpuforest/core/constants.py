@@ -4,7 +4,7 @@ import numpy as np
 
 MAX_ROWS = 2**31 - 1  # Also the most bootstrap draws of one tree.
 MAX_FEATURES = 2**24
-MAX_CLASSES = 2**16
+MAX_CLASSES = 2**16  # Of all outputs together; also the most outputs.
 MAX_NODES = 2**26  # Of one call of the split finder, times its classes if any.
 MAX_MAGNITUDE = 1e100  # Of targets and weights, so that w * y * y stays finite.
 LEAST_WEIGHT = 1e-290  # Of the heaviest row. With less, sums would not be exact.
@@ -19,6 +19,7 @@ SMALL_NODE = 255  # Nodes of at most this many distinct rows are searched exactl
 N_TURNS = 20  # A row that nearly every tree would draw sits out one tree in so many.
 
 SUM_BITS = 61  # Integer sums stay under 2**SUM_BITS, plus rounding.
+COLUMN_BITS = 52  # And those of several outputs under this, so that float64 holds them.
 MIN_SPAN = 2**24  # A node whose targets span fewer integer steps is centred and scaled afresh.
 CLASS_BITS = 31  # Class weights are cut to this many bits before they are squared.
 ENTROPY_SCALE = 2**26  # Integer steps in one bit of entropy.
@@ -28,7 +29,9 @@ HASH_STEP = 0x9E3779B97F4A7C15
 HASH_FIRST = 0xBF58476D1CE4E5B9
 HASH_SECOND = 0x94D049BB133111EB
 
-# An internal node of a tree. `test` is 2 * feature + missing_left.
+# An internal node of a tree. `test` is 2 * feature + missing_left, plus IN_SET: see Tree.
+IN_SET = 2**31
+SET_WORDS = N_BINS // 64  # While a tree grows, a set is a bit for each bin.
 BRANCH = np.dtype([("threshold", "f8"), ("test", "u4"), ("left_leaves", "u4")], align=True)
 
 # A row of a tree's sample: its target (or class), and how many times it was drawn.

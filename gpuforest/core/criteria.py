@@ -7,7 +7,7 @@ kernels/criteria.cuh.
 import enum
 import itertools
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple, TypeVar
 
@@ -31,6 +31,7 @@ class Statistic(enum.Enum):
     CLASSES = enum.auto()  # A term for each class's weight.
     DEVIANCE = enum.auto()  # Their sum, uncentred, and their Poisson deviance from the centre.
     GRADIENTS = enum.auto()  # Their sum, unweighted, and that of their sizes. A weight may be 0.
+    MEDIANS = enum.auto()  # None that adds up: it takes the rows themselves, in order.
 
 
 class Parting(NamedTuple):
@@ -72,10 +73,13 @@ class Criterion:
     impurity: Callable[..., float]
     decrease: Callable[[Parting], float]  # Compiled. Of the impurity, or of one class's term.
     outcome: Callable[[Scored], Outcome]  # Compiled. For the split finder.
+    takes_codes: bool = False  # Whether it serves several outputs and sets: see cpu/coded.py.
     grows_trees: bool = True  # Whether estimators take it too.
     synonyms: tuple[str, ...] = ()
     in_sklearn: "Criterion | None" = None  # What stands for it there, if scikit-learn lacks it.
-    for_two_classes: "Criterion | None" = None  # A cheaper one that ranks their cuts alike.
+    for_two_classes: "Criterion | None" = (
+        None  # One that ranks cuts alike, on 0 or 1 for each class.
+    )
     code: int = field(default_factory=itertools.count().__next__)
 
     def __post_init__(self) -> None:
@@ -90,6 +94,10 @@ class Criterion:
     @property
     def is_for_classes(self) -> bool:
         return self.statistic is Statistic.CLASSES
+
+    @property
+    def needs_medians(self) -> bool:
+        return self.statistic is Statistic.MEDIANS
 
     @property
     def is_centred(self) -> bool:
@@ -109,7 +117,8 @@ def named(name: str) -> Criterion:
 
 
 def every_criterion() -> list[Criterion]:
-    return list(dict.fromkeys(CRITERIA.values()))
+    """That histograms can score."""
+    return [each for each in dict.fromkeys(CRITERIA.values()) if not each.needs_medians]
 
 
 def tree_criteria() -> list[Criterion]:
@@ -179,6 +188,7 @@ def _newton_outcome(of: Scored) -> Outcome:
 
 SQUARED_ERROR = Criterion(
     name="squared_error",
+    takes_codes=True,
     statistic=Statistic.SUM,
     degree=2,
     impurity=inlined(lambda mean, variance: variance),
@@ -198,6 +208,7 @@ STD = Criterion(
 )
 GINI = Criterion(
     name="gini",
+    takes_codes=True,
     statistic=Statistic.CLASSES,
     degree=0,
     impurity=inlined(lambda share: share * (1 - share)),
@@ -207,6 +218,7 @@ GINI = Criterion(
 )
 ENTROPY = Criterion(
     name="entropy",
+    takes_codes=True,
     synonyms=("log_loss",),
     statistic=Statistic.CLASSES,
     degree=0,
@@ -216,6 +228,7 @@ ENTROPY = Criterion(
 )
 POISSON = Criterion(
     name="poisson",
+    takes_codes=True,
     statistic=Statistic.DEVIANCE,
     degree=1,
     impurity=SQUARED_ERROR.impurity,
@@ -230,4 +243,7 @@ NEWTON = Criterion(
     decrease=SQUARED_ERROR.decrease,
     outcome=_newton_outcome,
     grows_trees=False,
+)
+ABSOLUTE_ERROR = replace(  # Its figures are kept in its trees, so no function of it is called.
+    SQUARED_ERROR, name="absolute_error", statistic=Statistic.MEDIANS, degree=1, code=-1
 )

@@ -13,6 +13,8 @@ from gpuforest.backends import sampling
 from gpuforest.core.arrays import Floats, Integers
 from gpuforest.dask.crew import Crew
 from gpuforest.dask.partitions import Census, DaskTable, blaming, read_vectors
+from gpuforest.fit.class_weight import row_factors
+from gpuforest.fit.task import kind_of
 from gpuforest.tables import positions_in, to_host
 from gpuforest.tables.matrix import narrowest
 
@@ -77,12 +79,12 @@ def _deal(index: int, deal: Deal, X: Sized, y: Sized, weights: Sized | None = No
     with blaming(index):
         if len(X) != stop - start:
             raise ValueError(_CHANGED)
-        task, y, weights = read_vectors(type(census.task), len(X), y, weights)
+        task, y, weights = read_vectors(kind_of(census.task), len(X), y, weights)
         if (positions_in(census.task.classes, task.classes) < 0).any():
             raise ValueError(_CHANGED)
         y, matrix = census.task.restate(task, y), to_host(census.schema.encode(X))
     if deal.class_factors is not None:
-        factors = deal.class_factors[census.task.strata(y)]
+        factors = row_factors(deal.class_factors, census.task.strata(y))
         weights = factors if weights is None else factors * weights
     shards = shards_of(deal.seed, deal.n_shards, start, stop)
     ends = np.bincount(shards, minlength=deal.n_shards).cumsum()

@@ -14,7 +14,8 @@ from dask.typing import Key
 from gpuforest import tables
 from gpuforest.core.arrays import Floats
 from gpuforest.dask.crew import Crew
-from gpuforest.fit.task import Task
+from gpuforest.fit.class_weight import class_totals
+from gpuforest.fit.task import Task, TaskType, require_outputs
 
 _ALIGN = (
     "Take them from one Dask frame, and filter that before you select its columns; "
@@ -96,7 +97,7 @@ def blaming(index: int) -> Iterator[None]:
 
 
 def read_vectors(
-    task_type: type[Task], n_rows: int, y: Sized, weights: Sized | None
+    task_type: TaskType, n_rows: int, y: Sized, weights: Sized | None
 ) -> tuple[Task, Floats, Floats | None]:
     """The task of one partition, its y in the terms of that, and its weights."""
     for name, vector in (("y", y), ("sample_weight", weights)):
@@ -111,21 +112,23 @@ def read_vectors(
 
 
 def _report(
-    index: int, task_type: type[Task], X: Sized, y: Sized, weights: Sized | None = None
+    index: int, task_type: TaskType, X: Sized, y: Sized, weights: Sized | None = None
 ) -> _Report:
     with blaming(index):
         task, y, weights = read_vectors(task_type, len(X), y, weights)
-        totals = np.array([np.bincount(task.strata(y), each) for each in (None, weights)], float)
+        totals = np.array([class_totals(task.strata(y), each) for each in (None, weights)], float)
         return _Report(tables.survey(X) if len(X) else tables.Survey(0, None, ()), task, totals)
 
 
-def take_census(crew: Crew, table: DaskTable, task_type: type[Task]) -> Census:
+def take_census(crew: Crew, table: DaskTable, task_type: TaskType) -> Census:
     futures = crew.compute(*table.map(f"survey-{crew.token}", _report, task_type))
     reports: list[_Report] = crew.client.gather(futures)
     schema = tables.merge_surveys(report.survey for report in reports)
     starts = np.cumsum([0, *(report.survey.n_rows for report in reports)]).tolist()
     reports = [report for report in reports if report.survey.n_rows]
-    task, strata = task_type.join([report.task for report in reports])
+    for report in reports:
+        require_outputs(report.task, len(reports[0].task.outputs), "its first partition")
+    task, strata = reports[0].task.join([report.task for report in reports])
     totals = np.hstack([report.totals for report in reports])
     counts, weights = (np.bincount(strata, each).astype(np.float64) for each in totals)
     if not weights.any():

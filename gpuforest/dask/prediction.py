@@ -17,6 +17,7 @@ from gpuforest.dask.partitions import by_rows
 from gpuforest.estimators.base import BaseTrees, fitted_of
 from gpuforest.estimators.docstrings import documented
 from gpuforest.estimators.predicting import Classifier, Regressor
+from gpuforest.fit.task import SeveralOutputs
 from gpuforest.tables import messages, to_host
 from gpuforest.tables.native import is_a
 
@@ -71,6 +72,11 @@ def predict_proba(model: Classifier, X: Any) -> Any:
     """
     if isinstance(model, Regressor):
         raise TypeError(f"predict_proba needs a classifier, not {type(model).__name__}.")
+    if len(fitted_of(model).task.outputs) > 1:
+        raise TypeError(
+            "predict_proba gives a list for a model of several outputs, which no Dask collection "
+            "holds. Map model.predict_proba over the partitions yourself, or use predict."
+        )
     return _by_partition(model, X, "predict_proba")
 
 
@@ -97,6 +103,8 @@ def _predict(part: Sized, model: BaseTrees, method: str) -> Array:
         context.run(messages.deliver.set, distributed.warn)
         return context.run(getattr(model, method), part)
     task = fitted_of(model).task  # Without classes, the empty array is one of floats.
+    if isinstance(task, SeveralOutputs):
+        return task.labels_at(np.empty((0, len(task.outputs)), np.intp))
     return task.classes[:0] if method == "predict" else np.empty((0, task.n_classes))
 
 
@@ -111,7 +119,9 @@ def _predict_frame(part: Any, model: BaseTrees, method: str) -> object:
     values = _predict(part, model, method)
     cudf = sys.modules["cudf"] if is_a(part, "cudf", "DataFrame") else None
     library = cudf if cudf and not isinstance(values, np.ndarray) else pd
-    if values.ndim == 2:
+    if values.ndim == 2 and method == "predict":
+        result = library.DataFrame(values, dtype=object if values.dtype.kind in "OUS" else None)
+    elif values.ndim == 2:
         result = library.DataFrame(values, columns=pd.Index(fitted_of(model).task.classes))
     else:
         dtype = object if values.dtype.kind in "OUS" else None  # The same in an empty partition.

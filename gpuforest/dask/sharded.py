@@ -16,6 +16,7 @@ from gpuforest.dask.partitions import DaskTable, take_census
 from gpuforest.fit.class_weight import class_factors
 from gpuforest.fit.fitted import Cohort, Fitted
 from gpuforest.fit.job import Request, prepare, seed_of
+from gpuforest.fit.levels import set_features
 from gpuforest.fit.parameters import Parameters, is_integer
 from gpuforest.fit.task import Task
 from gpuforest.fit.trainer import GrownTrees, Trainer
@@ -46,6 +47,7 @@ def fit(crew: Crew, request: Request, shard_rows: int | None) -> Fitted:
     settled = replace(
         parameters,
         random_state=seed,
+        categorical_features=list(set_features(parameters.categorical_features, census.schema)),
         min_samples_leaf=rules.min_samples_leaf,
         min_samples_split=rules.min_samples_split,
         max_samples=parameters.max_samples and parameters.n_draws(n_rows),
@@ -55,7 +57,7 @@ def fit(crew: Crew, request: Request, shard_rows: int | None) -> Fitted:
     factors = None
     if parameters.class_weight and not parameters.balances_each_tree:
         totals = census.weights if parameters.is_forest else census.counts
-        factors = class_factors(parameters.class_weight, task.classes, totals)
+        factors = class_factors(parameters.class_weight, task, totals)
         settled = replace(settled, class_weight=None)
 
     shards = deal_rows(crew, table, Deal(census, n_shards, seed, factors))
@@ -70,7 +72,7 @@ def fit(crew: Crew, request: Request, shard_rows: int | None) -> Fitted:
     grown = growing.collect(results, n_trees, parameters.verbose)
     return Fitted(
         schema=census.schema.with_merging(grown.merging),
-        forest=Forest(grown.trees, n_features, task.n_classes),
+        forest=Forest(grown.trees, n_features, task.n_classes, task.sizes),
         task=task,
         criterion=rules.criterion,
         max_features=rules.max_features,

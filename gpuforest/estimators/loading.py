@@ -7,6 +7,7 @@ from gpuforest.estimators.base import adopt, parameters_of
 from gpuforest.estimators.docstrings import documented
 from gpuforest.estimators.forest import RandomForestClassifier, RandomForestRegressor
 from gpuforest.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
+from gpuforest.fit.task import kind_of
 from gpuforest.io import files
 from gpuforest.io.packing import require, require_support
 
@@ -52,7 +53,7 @@ def load(path: str | os.PathLike[str]) -> Any:
         except ValueError as error:  # `save` checked them, so they were valid where it ran.
             require_support(False, f"a setting ({error})")
         fitted = file.fitted()
-        require(type(fitted.task) is parameters.task_type, "only a classifier has labels")
+        require(kind_of(fitted.task) is parameters.task_type, "only a classifier has labels")
         is_matched = fitted.cohorts if parameters.is_forest else len(fitted.forest.trees) == 1
         require(is_matched, "the trees are not those of this estimator")
     return adopt(model, fitted)

@@ -14,7 +14,23 @@ from gpuforest.estimators.base import BaseTrees
 from gpuforest.estimators.docstrings import documented
 from gpuforest.explain.quantiles import checked_levels, quantiles_of
 from gpuforest.explain.query import Query
-from gpuforest.fit.task import Classification, Regression, r_squared
+from gpuforest.fit.task import (
+    Classification,
+    Labels,
+    Regression,
+    SeveralOutputs,
+    Task,
+    r_squared,
+    task_of,
+)
+from gpuforest.tables.native import Vector
+
+
+def _columns(y: object, task: Task) -> list[Vector]:
+    columns = tables.output_columns(y) or [tables.open_vector(y, "y", column_ok=True)]
+    if len(columns) != len(task.outputs):
+        raise ValueError(f"y has {len(columns)} output(s), but the model has {len(task.outputs)}.")
+    return columns
 
 
 @documented
@@ -32,7 +48,7 @@ class Regressor(RegressorMixin, BaseTrees):
 
         Returns
         -------
-        array of shape (n_rows,)
+        array of shape (n_rows,), or (n_rows, n_outputs_)
             The predictions, as float64.
 
         Examples
@@ -42,7 +58,8 @@ class Regressor(RegressorMixin, BaseTrees):
         array([10., 20.])
         """
         _, predictor, matrix = self._route(X)
-        return predictor.predict(matrix).reshape(-1)
+        values = predictor.predict(matrix)
+        return values if values.shape[1] > 1 else values.reshape(-1)
 
     def predict_quantiles(self, X: Any, quantiles: ArrayLike) -> Array:
         """Quantiles of the training targets that share each row's leaves.
@@ -78,7 +95,7 @@ class Regressor(RegressorMixin, BaseTrees):
         return query.deliver(quantiles_of(query, targets, levels))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R² of the predictions.
+        """R² of the predictions, as a mean over the outputs.
 
         Parameters
         ----------
@@ -98,8 +115,12 @@ class Regressor(RegressorMixin, BaseTrees):
         0.972...
         """
         predicted = tables.to_host(self.predict(X))
-        y = tables.as_targets(tables.open_vector(y, "y", column_ok=True), len(predicted))
-        return r_squared(y, predicted, tables.to_host(sample_weight))
+        columns = [tables.as_targets(own, len(predicted)) for own in _columns(y, self._fitted.task)]
+        return r_squared(
+            np.column_stack(columns).reshape(predicted.shape),
+            predicted,
+            tables.to_host(sample_weight),
+        )
 
 
 @documented
@@ -107,12 +128,12 @@ class Classifier(ClassifierMixin, BaseTrees):
     _task_type = Classification
 
     @property
-    def classes_(self) -> np.ndarray:
+    def classes_(self) -> Labels:
         """The labels. Assigning to this renames them, also in `estimators_` and in files.
 
         Returns
         -------
-        ndarray of shape (n_classes_,)
+        ndarray of shape (n_classes_,), or a list with one for each output
             In the order of the columns of `predict_proba`.
 
         Examples
@@ -122,17 +143,18 @@ class Classifier(ClassifierMixin, BaseTrees):
         >>> model.predict([[9]]).tolist()
         ['large']
         """
-        return self._fitted.task.classes
+        return self._fitted.task.labels
 
     @classes_.setter
     def classes_(self, labels: Any) -> None:
-        classes, n_classes = tables.as_classes(labels), len(self.classes_)
-        if classes.shape != (n_classes,):
+        sizes = self._fitted.task.sizes
+        outputs = [tables.as_classes(own) for own in (labels if len(sizes) > 1 else [labels])]
+        if (shapes := [own.shape for own in outputs]) != [(size,) for size in sizes]:
             raise ValueError(
-                f"classes_ needs one label for each of the model's {n_classes} classes, but the "
-                f"new value has shape {classes.shape}."
+                f"classes_ needs one label for each of the model's {', '.join(map(str, sizes))} "
+                f"classes, but the new value has shape {', '.join(map(str, shapes))}."
             )
-        self._state = replace(self._fitted, task=Classification(classes))
+        self._state = replace(self._fitted, task=task_of(outputs))
 
     def __setstate__(self, state: dict[str, object]) -> None:
         super().__setstate__({name: value for name, value in state.items() if name != "classes_"})
@@ -151,7 +173,7 @@ class Classifier(ClassifierMixin, BaseTrees):
 
         Returns
         -------
-        array of shape (n_rows,)
+        array of shape (n_rows,), or (n_rows, n_outputs_)
             Labels from `classes_`.
 
         Examples
@@ -161,9 +183,13 @@ class Classifier(ClassifierMixin, BaseTrees):
         ['low', 'top']
         """
         _, predictor, matrix = self._route(X)
-        return predictor.pick_labels(predictor.predict(matrix), self.classes_)
+        task, shares = self._fitted.task, predictor.predict(matrix)
+        if not isinstance(task, SeveralOutputs):
+            return predictor.pick_labels(shares, task.classes)
+        labels = task.labels_at(task.likeliest(tables.to_host(shares)))
+        return placed_like(shares, labels) if labels.dtype.kind in "biuf" else labels
 
-    def predict_proba(self, X: Any) -> Array:
+    def predict_proba(self, X: Any) -> Array | list[Array]:
         """The mean class shares of the leaves that each row reaches.
 
         $on_device
@@ -174,7 +200,7 @@ class Classifier(ClassifierMixin, BaseTrees):
 
         Returns
         -------
-        array of shape (n_rows, n_classes_)
+        array of shape (n_rows, n_classes_), or a list with one for each output
             A column for each label in `classes_`.
 
         Examples
@@ -184,9 +210,9 @@ class Classifier(ClassifierMixin, BaseTrees):
         [[1.0, 0.0], [0.0, 1.0]]
         """
         _, predictor, matrix = self._route(X)
-        return predictor.predict(matrix)
+        return self._fitted.task.shaped(predictor.predict(matrix))
 
-    def predict_log_proba(self, X: Any) -> Array:
+    def predict_log_proba(self, X: Any) -> Array | list[Array]:
         """The natural logarithm of `predict_proba`.
 
         $on_device
@@ -197,7 +223,7 @@ class Classifier(ClassifierMixin, BaseTrees):
 
         Returns
         -------
-        array of shape (n_rows, n_classes_)
+        array of shape (n_rows, n_classes_), or a list with one for each output
             A share of zero gives -inf.
 
         Examples
@@ -222,7 +248,7 @@ class Classifier(ClassifierMixin, BaseTrees):
         Returns
         -------
         float
-            The share of the rows, or of their weight, whose label is predicted correctly.
+            The share of the rows, or of their weight, whose labels are all predicted correctly.
 
         Examples
         --------
@@ -232,6 +258,12 @@ class Classifier(ClassifierMixin, BaseTrees):
         """
         from sklearn.metrics import accuracy_score
 
-        is_right = tables.are_equal(y, np.asarray(tables.to_host(self.predict(X))), self.classes_)
+        task, predicted = self._fitted.task, np.asarray(tables.to_host(self.predict(X)))
+        each = zip(
+            _columns(y, task), predicted.reshape(len(predicted), -1).T, task.parts, strict=True
+        )
+        is_right = np.all(
+            [tables.are_equal(own, its, part.classes) for own, its, part in each], axis=0
+        )
         weights = tables.to_host(sample_weight)
         return accuracy_score(is_right, np.ones_like(is_right), sample_weight=weights)

@@ -22,6 +22,7 @@ from gpuforest.core.intrinsics import Pointer, at, bits_float, pointer_to, point
 from gpuforest.core.jit import compiled, inlined
 from gpuforest.core.threads import run_all
 from gpuforest.explain.query import Query
+from gpuforest.model.means import Means
 from gpuforest.model.nodes import NodeTable
 from gpuforest.model.shares import Shares
 from gpuforest.model.tree import Forest, Tree, address_table
@@ -46,17 +47,36 @@ class _Climbs(NamedTuple):
     bias: Floats
 
 
-_climbs: WeakKeyDictionary[Forest, _Climbs] = WeakKeyDictionary()  # Made on first use.
+_climbs: WeakKeyDictionary[Forest, dict[int, _Climbs]] = WeakKeyDictionary()  # Made on first use.
 
 
 def contributions_of(query: Query) -> tuple[Floats, Floats]:
     """Each row's bias (n_rows, n_outputs) and contributions (n_rows, n_features, n_outputs)."""
-    forest, n_rows = query.forest, query.matrix.shape[0]
-    if (climbs := _climbs.get(forest)) is None:
+    forest = query.forest
+    if forest.n_classes or forest.n_outputs == 1:
+        return _contributions(query, forest, 0)
+    # The changes in several means do not add up to zero, so each is taken alone.
+    each = [_contributions(query, _only_output(forest, k), k) for k in range(forest.n_outputs)]
+    bias, contributions = zip(*each, strict=True)
+    return np.concatenate(bias, axis=-1), np.concatenate(contributions, axis=-1)
+
+
+def _only_output(forest: Forest, k: int) -> Forest:
+    own, trees = slice(k, None, forest.n_outputs), []
+    for tree in forest.trees:
+        _, n_rows, weight, mean, variance, *_ = tree.arrays
+        trees.append(tree._replace(leaves=Means(n_rows, weight, mean[own], variance[own])))
+    return Forest(trees, forest.n_features, 0)
+
+
+def _contributions(query: Query, forest: Forest, key: int) -> tuple[Floats, Floats]:
+    """`forest` has the branches of the query's."""
+    known, n_rows = _climbs.setdefault(query.forest, {}), query.matrix.shape[0]
+    if (climbs := known.get(key)) is None:
         tasks = [(tree, forest.n_outputs) for tree in forest.trees]
         steps = run_all(_steps_of, tasks, select.count_threads(query.n_jobs))
         bias = sum((own.root for own in steps), np.zeros(forest.n_outputs)) / len(steps)
-        climbs = _climbs[forest] = _Climbs(steps, address_table(forest.n_leaves, steps), bias)
+        climbs = known[key] = _Climbs(steps, address_table(forest.n_leaves, steps), bias)
     out = np.zeros((n_rows, forest.n_features, forest.n_outputs))
     # The output stays in the cache while small trees pass, and large trees while it passes.
     n_bytes = min(max(8 * climbs.steps[0].words.nbytes, 2**17), 2**22)

@@ -40,7 +40,7 @@ def as_n_jobs(n_jobs: object) -> int | None:
 
 
 def as_criterion(name: object) -> Criterion:
-    if not isinstance(name, str) or name not in CRITERIA:
+    if not isinstance(name, str) or name not in CRITERIA or CRITERIA[name].needs_medians:
         choices = ", ".join(f'"{each.name}"' for each in every_criterion())
         raise ValueError(f"criterion must be one of {choices}, not {name!r}.")
     return CRITERIA[name]

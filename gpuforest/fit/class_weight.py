@@ -1,13 +1,13 @@
 """Fold `class_weight` into the rows' weights."""
 
-from collections.abc import Hashable, Mapping
 from numbers import Real
+from typing import Any
 
 import numpy as np
 
-from gpuforest.core.arrays import Floats
+from gpuforest.core.arrays import Floats, Integers
 from gpuforest.core.constants import MAX_MAGNITUDE
-from gpuforest.fit.parameters import Parameters
+from gpuforest.fit.parameters import ClassWeight, Parameters
 from gpuforest.fit.task import Task
 from gpuforest.tables import positions_in
 
@@ -18,10 +18,10 @@ def weigh_classes(
     """Each row's weight times that of its class."""
     if not parameters.class_weight or parameters.balances_each_tree:
         return weights
-    index = task.strata(y)
-    totals = np.bincount(index, weights if parameters.is_forest else None, task.n_classes)
-    factors = class_factors(parameters.class_weight, task.classes, totals)
-    weighted = factors[index] if weights is None else factors[index] * weights
+    strata = task.strata(y)
+    totals = class_totals(strata, weights if parameters.is_forest else None, task.n_classes)
+    weighted = row_factors(class_factors(parameters.class_weight, task, totals), strata)
+    weighted = weighted if weights is None else weighted * weights
     if not 0 < weighted.max() <= MAX_MAGNITUDE:
         raise ValueError(
             f"With class_weight={parameters.class_weight!r}, the heaviest row weighs "
@@ -31,13 +31,36 @@ def weigh_classes(
     return weighted
 
 
-def class_factors(
-    class_weight: Mapping[Hashable, float] | str, classes: np.ndarray, totals: np.ndarray
-) -> Floats:
-    """The weight of each class. A preset evens out the classes' `totals`.
+def class_totals(strata: Integers, weights: Floats | None, n_classes: int = 0) -> np.ndarray:
+    """`strata` has one for each row, or for each row and output."""
+    each = weights if weights is None or strata.ndim == 1 else weights.repeat(strata.shape[1])
+    return np.bincount(strata.ravel(), each, n_classes)
+
+
+def row_factors(factors: Floats, strata: Integers) -> Floats:
+    """Those of several outputs multiply."""
+    with np.errstate(over="ignore"):
+        return factors[strata] if strata.ndim == 1 else factors[strata].prod(axis=1)
+
+
+def class_factors(class_weight: ClassWeight, task: Task, totals: np.ndarray) -> Floats:
+    """The weight of each class. A preset evens out the classes' `totals`, output by output.
 
     As in scikit-learn, those are a forest's weights, and a lone tree's row counts.
     """
+    n_outputs = len(task.parts)
+    each = [class_weight] * n_outputs if isinstance(class_weight, str) else class_weight
+    each = list(each) if isinstance(each, list | tuple) else [each]
+    if len(each) != n_outputs:
+        raise ValueError(
+            f"y has {n_outputs} output(s), so class_weight must be a list of as many dicts, or a "
+            f"preset. Got {class_weight!r}."
+        )
+    own = zip(each, task.parts, np.split(totals, np.cumsum(task.sizes)[:-1]), strict=True)
+    return np.concatenate([_factors(given, part.classes, its) for given, part, its in own])
+
+
+def _factors(class_weight: Any, classes: np.ndarray, totals: np.ndarray) -> Floats:
     if isinstance(class_weight, str):
         factors = np.zeros(len(classes))
         return np.divide(totals.sum(), len(classes) * totals, out=factors, where=totals > 0)

@@ -34,7 +34,11 @@ def with_outputs(tree: Tree, reached: Reached, targets: Targets, is_centred: boo
         first, room = np.zeros(tree.n_leaves + 1, np.uint32), len(rows) * n_outputs
         label, share = np.empty(room, np.uint16), np.empty(room)
         _list_shares(*common, sum(targets.sizes), first, label, share)
-        return tree._replace(leaves=Shares(n_rows, weight, first, label[: first[-1]].copy(), share[: first[-1]].copy()))
+        return tree._replace(
+            leaves=Shares(
+                n_rows, weight, first, label[: first[-1]].copy(), share[: first[-1]].copy()
+            )
+        )
     mean, variance = np.zeros((2, tree.n_leaves, n_outputs))
     _find_means(*common, is_centred, mean, variance)
     return tree._replace(leaves=Means(n_rows, weight, mean.ravel(), variance.ravel()))
@@ -46,7 +50,9 @@ def with_medians(tree: Tree, reached: Reached, y: Floats, order: Rows) -> Tree:
     median, spread = np.zeros((2, len(nodes.right)))
     _find_medians(nodes.right, order[reached.weights[order] > 0], reached, y, median, spread)
     at_leaves = median[nodes.leaves], spread[nodes.leaves]
-    return tree._replace(leaves=Medians(n_rows, weight, *at_leaves, median[~nodes.is_leaf], spread[~nodes.is_leaf]))
+    return tree._replace(
+        leaves=Medians(n_rows, weight, *at_leaves, median[~nodes.is_leaf], spread[~nodes.is_leaf])
+    )
 
 
 @compiled
@@ -67,13 +73,22 @@ def _by_leaf(reached: Reached, n_leaves: int) -> tuple[Integers, Integers]:
 
 @compiled
 def _find_means(
-    rows: Integers, starts: Integers, weights: Floats, y: Floats, is_centred: bool, means: Floats, spreads: Floats
+    rows: Integers,
+    starts: Integers,
+    weights: Floats,
+    y: Floats,
+    is_centred: bool,
+    means: Floats,
+    spreads: Floats,
 ) -> None:
     for leaf in range(len(means)):
         own, mean, spread = rows[starts[leaf] : starts[leaf + 1]], means[leaf], spreads[leaf]
         total, heaviest = 0.0, own[0] if len(own) else 0
         for row in own:
-            total, heaviest = total + weights[row], row if weights[row] > weights[heaviest] else heaviest
+            total, heaviest = (
+                total + weights[row],
+                row if weights[row] > weights[heaviest] else heaviest,
+            )
         # From the heaviest row's targets on, so that equal ones stay exact.
         for row in own[: len(own) * (len(own) > 1)]:
             share = weights[row] / total
@@ -137,9 +152,16 @@ def _median_and_spread(rows: Rows, weights: Floats, y: Floats) -> tuple[float, f
 
 
 @compiled
-def _find_medians(right: Integers, rows: Rows, reached: Reached, y: Floats, median: Floats, spread: Floats) -> None:
+def _find_medians(
+    right: Integers, rows: Rows, reached: Reached, y: Floats, median: Floats, spread: Floats
+) -> None:
     """In preorder. Each branch parts its rows, which stay in the order of their targets."""
-    stops, spare, start, n_leaves = np.zeros(len(right), np.int64), np.empty(len(rows), np.uint32), 0, 0
+    stops, spare, start, n_leaves = (
+        np.zeros(len(right), np.int64),
+        np.empty(len(rows), np.uint32),
+        0,
+        0,
+    )
     stops[0] = len(rows)
     for node in range(len(right)):
         own = rows[start : stops[node]]

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -77,8 +77,12 @@ class Fitted:
         found: dict[str, object] = {"n_features_in_": self.forest.n_features}
         found["n_outputs_"] = len(task.outputs)
         if task.is_for_classes:
-            found["n_classes_"] = task.n_classes
+            found["n_classes_"] = list(task.sizes) if len(task.sizes) > 1 else task.n_classes
         if self.out_of_bag is not None:
             found["oob_score_"] = self.out_of_bag.score
-            found[task.out_of_bag_name] = task.shaped(self.out_of_bag.predictions)
+            shaped = task.shaped(self.out_of_bag.predictions)
+            is_even = isinstance(shaped, list) and len(set(task.sizes)) == 1
+            found[task.out_of_bag_name] = (
+                np.dstack(cast("list[Floats]", shaped)) if is_even else shaped
+            )
         return found

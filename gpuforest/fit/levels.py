@@ -20,7 +20,9 @@ def set_features(given: object, schema: Schema) -> tuple[int, ...]:
     listed = [item.item() if isinstance(item, np.generic) else item for item in listed]
     if listed and all(isinstance(item, bool) for item in listed):
         if len(listed) != n:
-            raise ValueError(f"categorical_features is a mask of {len(listed)} entries, but X has {n} columns.")
+            raise ValueError(
+                f"categorical_features is a mask of {len(listed)} entries, but X has {n} columns."
+            )
         return tuple(np.flatnonzero(listed).tolist())
     places = {name: index for index, name in enumerate(schema.names or ())}
     indices = [places.get(item, item) if isinstance(item, str) else item for item in listed]

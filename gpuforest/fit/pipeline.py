@@ -49,7 +49,9 @@ def assemble(job: FitJob, grown: GrownTrees, earlier: Fitted | None = None) -> F
     return Fitted(
         schema=job.schema.with_merging(grown.merging),
         task=job.task,
-        forest=Forest([*trees, *grown.trees], job.schema.n_features, job.task.n_classes),
+        forest=Forest(
+            [*trees, *grown.trees], job.schema.n_features, job.task.n_classes, job.task.sizes
+        ),
         criterion=job.rules.criterion,
         max_features=job.rules.max_features,
         device=grown.device,
@@ -70,5 +72,7 @@ def with_out_of_bag(fitted: Fitted, job: FitJob, predictions: Floats, by: bool |
         )
         deliver.get()(UserWarning(message))
     scorer = by if callable(by) else None
-    score = job.task.score(job.targets.y, predictions, scored, scorer) if scored.any() else np.nan
+    score = (
+        job.task.score(job.targets.values, predictions, scored, scorer) if scored.any() else np.nan
+    )
     return replace(fitted, out_of_bag=OutOfBag(predictions, score))

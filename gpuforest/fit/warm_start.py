@@ -21,7 +21,11 @@ def check_parameters(parameters: Parameters, earlier: Fitted) -> None:
             f"{len(earlier.forest.trees)} when warm_start=True. Raise it, or set warm_start=False "
             "to fit afresh."
         )
-    if CRITERIA[parameters.criterion].is_centred != earlier.criterion.is_centred:
+    kinds = {
+        (each.is_centred, each.needs_medians)
+        for each in (CRITERIA[parameters.criterion], earlier.criterion)
+    }
+    if len(kinds) > 1:
         raise ValueError(
             f"A warm start cannot change the criterion from {earlier.criterion.name!r} to "
             f"{parameters.criterion!r}. Set warm_start=False to fit afresh."
@@ -53,7 +57,7 @@ def extended(cohorts: tuple[Cohort, ...], targets: Targets, seeds: Seeds) -> tup
 
 
 def _cohort(targets: Targets, seeds: Seeds) -> Cohort:
-    some = targets.y[:: 1 + len(targets.y) // 2**14]
+    some = targets.values[:: 1 + len(targets.y) // 2**14]
     return Cohort(seeds, len(targets.y), targets.bootstrap, zlib.crc32(some.tobytes()))
 
 

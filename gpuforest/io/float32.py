@@ -24,6 +24,11 @@ _REMEDY = (
 def require_float32(fitted: Fitted) -> None:
     """Refuse a model that tells apart a material share of values which float32 does not."""
     names, trees = fitted.schema.names, fitted.forest.trees
+    if fitted.forest.has_sets:
+        raise ValueError(
+            "This model splits on sets of levels, by categorical_features. Treelite and shap misread "
+            "such splits in scikit-learn's trees, so it is not copied. Use to_onnx(), which is exact."
+        )
     for feature, column in enumerate(fitted.schema.columns):
         if column.float32_merges:
             problem = f"has distinct values that become equal in float32, {_REMEDY}"

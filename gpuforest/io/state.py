@@ -10,12 +10,12 @@ import numpy as np
 
 from gpuforest.backends import rota
 from gpuforest.backends.protocol import Bootstrap
-from gpuforest.core.constants import MAX_ROWS
+from gpuforest.core.constants import MAX_CLASSES, MAX_ROWS
 from gpuforest.core.criteria import CRITERIA
 from gpuforest.fit.fitted import Cohort, Fitted, OutOfBag
 from gpuforest.fit.task import task_of
 from gpuforest.io.packing import FORMAT, DamagedError, Reader, pack, require, require_support
-from gpuforest.io.trees import pack_forest, pack_targets, take_forest, take_targets
+from gpuforest.io.trees import Layout, pack_forest, pack_targets, take_forest, take_targets
 from gpuforest.tables import Schema
 
 Value = TypeVar("Value")
@@ -70,11 +70,16 @@ def take_fitted(
     header: object, reader: Reader, schema: Schema, outputs: Sequence[np.ndarray | None]
 ) -> Fitted:
     """The inverse of `describe` and `pack_fitted`."""
-    require_support(len(outputs) == 1, f"{len(outputs)} outputs")
+    are_alike = len({labels is None for labels in outputs}) == 1
+    require(
+        are_alike and len(outputs) <= MAX_CLASSES, "the outputs are none, too many, or of two kinds"
+    )
     task, name = task_of(outputs), field(header, "criterion", str)
     require_support(name in CRITERIA and CRITERIA[name].grows_trees, f"the criterion {name!r}")
     require(CRITERIA[name].is_for_classes == task.is_for_classes, "the criterion is another task's")
-    forest = take_forest(reader, schema.n_features, task.n_classes)
+    has_medians = CRITERIA[name].needs_medians
+    require(not has_medians or len(outputs) == 1, "medians are of one output")
+    forest = take_forest(reader, Layout(schema.n_features, task.n_classes, task.sizes, has_medians))
     cohorts = tuple(_take_cohort(fields, reader) for fields in field(header, "cohorts", list))
     n_seeds, n_trees = sum(len(cohort.seeds) for cohort in cohorts), len(forest.trees)
     require(n_trees == (n_seeds if cohorts else 1), f"{n_trees} trees have {n_seeds} seeds")
@@ -86,7 +91,7 @@ def take_fitted(
         (score,) = reader.take(np.float64, "out-of-bag scores", 1).tolist()
         out_of_bag = OutOfBag(predictions.reshape(n_rows, -1), score)
     if field(header, "targets", bool):
-        require(not task.is_for_classes, "only a regressor keeps targets")
+        require(task.sizes == (1,) and not task.is_for_classes, "only a regressor keeps targets")
         targets = take_targets(reader, np.array(forest.n_leaves))
     reader.finish()
     return Fitted(

@@ -28,7 +28,7 @@ except ImportError as error:
 MAX_BYTES = 2**31 - 1  # Of a protobuf message.
 
 _OPSETS, _IR_VERSION = {"": 21, "ai.onnx.ml": 5}, 10  # Those of ONNX 1.16, which has TreeEnsemble.
-_BRANCH_LEQ = 0
+_BRANCH_LEQ, _BRANCH_MEMBER = 0, 6
 _STEP_CELLS = 2**20  # Class shares that are gathered at a time, if one tree's are no more.
 
 
@@ -60,9 +60,12 @@ class _Graph:
 
 def to_onnx(fitted: Fitted) -> onnx.ModelProto:
     """The input is "X". The output is "values", or else "labels" and "shares"."""
-    forest, labels = fitted.forest, _as_tensor(fitted.task.classes)
+    forest, task = fitted.forest, fitted.task
+    labels = [_as_tensor(each) for each in task.outputs if each is not None]
     names = json.dumps(fitted.schema.names)
-    _require_room(forest, len(names) + sum(len(str(label).encode()) + 8 for label in labels))
+    _require_room(
+        forest, len(names) + sum(len(str(x).encode()) + 8 for each in labels for x in each)
+    )
 
     model = onnx.ModelProto(
         ir_version=_IR_VERSION,
@@ -74,17 +77,28 @@ def to_onnx(fitted: Fitted) -> onnx.ModelProto:
         model.metadata_props.add(key="feature_names", value=names)
     graph, n_trees = _Graph(model.graph, "forest"), float(len(forest.trees))
     rows = graph.takes("X", TensorProto.DOUBLE, "rows", forest.n_features)
-    if fitted.task.is_for_classes:
-        shares = graph.op("Div", _sum_shares(graph, rows, forest), n_trees, name="shares")
-        first_best = graph.op("ArgMax", shares, axis=1, keepdims=0)
-        kind = helper.np_dtype_to_tensor_dtype(labels.dtype)
-        graph.gives(graph.op("Gather", labels, first_best, name="labels"), kind, "rows")
-        graph.gives(shares, TensorProto.DOUBLE, "rows", forest.n_classes)
+    if labels:
+        _give_classes(graph, graph.op("Div", _sum_shares(graph, rows, forest), n_trees), labels)
+    elif forest.n_outputs > 1:
+        values = graph.op("Div", _sum_shares(graph, rows, forest), n_trees, name="values")
+        graph.gives(values, TensorProto.DOUBLE, "rows", forest.n_outputs)
     else:
         each = _find_leaves(graph, rows, forest.trees, [t.arrays.value for t in forest.trees])
         total = graph.op("Gather", graph.op("CumSum", each, 1), -1, axis=1)
         graph.gives(graph.op("Div", total, n_trees, name="values"), TensorProto.DOUBLE, "rows")
     return model
+
+
+def _give_classes(graph: _Graph, all_shares: str, outputs: list[np.ndarray]) -> None:
+    """With several outputs, their names end in their numbers."""
+    start = 0
+    for k, labels in enumerate(outputs):
+        suffix, stop = f"_{k}" * (len(outputs) > 1), start + len(labels)
+        shares = graph.op("Slice", all_shares, [start], [stop], [1], name=f"shares{suffix}")
+        first_best = graph.op("ArgMax", shares, axis=1, keepdims=0)
+        kind, start = helper.np_dtype_to_tensor_dtype(labels.dtype), stop
+        graph.gives(graph.op("Gather", labels, first_best, name=f"labels{suffix}"), kind, "rows")
+        graph.gives(shares, TensorProto.DOUBLE, "rows", len(labels))
 
 
 def _as_tensor(classes: np.ndarray) -> np.ndarray:
@@ -106,8 +120,9 @@ def _require_room(forest: Forest, other_bytes: int) -> None:
     largest = 1, 1, 1, n_leaves, n_leaves, forest.n_features, n_trees
     per_leaf = 1 + 8 + 8 + sum(1 + (number.bit_length() + 6) // 7 for number in largest)
     n_bytes = per_leaf * n_leaves + other_bytes + 2**13
-    if forest.n_classes:
-        n_bytes += 4 * n_leaves + 12 * sum(len(tree.arrays.label) for tree in forest.trees)
+    if forest.n_classes or forest.n_outputs > 1:
+        n_bytes += 4 * n_leaves + 12 * sum(len(tree.arrays.value) for tree in forest.trees)
+    n_bytes += 16 * sum(len(tree.members) for tree in forest.trees)
     if n_bytes > MAX_BYTES:
         raise ValueError(
             f"This model would take about {n_bytes:,} bytes in ONNX, whose limit is {MAX_BYTES:,}. "
@@ -131,31 +146,40 @@ def _find_leaves(
             lists[key].extend(part)
         thresholds.append(own)
         n_branches, n_leaves = n_branches + len(own), n_leaves + tree.n_leaves
-    modes = np.full(n_branches, _BRANCH_LEQ, np.uint8)
     splits, weights = np.concatenate(thresholds), np.concatenate(leaf_values, dtype=np.float64)
-    for key, array in ("nodes_modes", modes), ("nodes_splits", splits), ("leaf_weights", weights):
+    is_set = np.isnan(splits)
+    tensors = {"nodes_splits": np.where(is_set, 0.0, splits), "leaf_weights": weights}
+    tensors["nodes_modes"] = np.where(is_set, _BRANCH_MEMBER, _BRANCH_LEQ).astype(np.uint8)
+    if is_set.any():  # A NaN ends each set.
+        ended = [np.insert(tree.members, tree.set_runs[1].cumsum(), np.nan) for tree in trees]
+        tensors["membership_values"] = np.concatenate(ended)
+    for key, array in tensors.items():
         tensor = numpy_helper.from_array(array)
         attributes.add(name=key, type=onnx.AttributeProto.TENSOR).t.CopyFrom(tensor)
     return name
 
 
 def _tree_lists(tree: Tree, branch: int, leaf: int) -> tuple[Floats, dict[str, list[int]]]:
-    """A tree's thresholds, and its part of each list of integers, from that branch and leaf on."""
+    """Its thresholds, NaN for a set, and its part of each list, from that branch and leaf on."""
     nodes = NodeTable(tree.branches)
     is_leaf = nodes.is_leaf
     place = np.where(is_leaf, leaf + is_leaf.cumsum(), branch + (~is_leaf).cumsum()) - 1
     left, right = np.flatnonzero(~is_leaf) + 1, nodes.right[~is_leaf]
     if tree.n_leaves == 1:  # ONNX wants a branch, both of whose sides are the leaf.
         tree, left, right = tree._replace(branches=np.zeros(1, BRANCH)), nodes.leaves, nodes.leaves
+    # The true side of a set is that of its members, which is never that of missing values.
+    is_swapped = tree.is_set & (tree.missing_left == 1)
+    left, right = np.where(is_swapped, right, left), np.where(is_swapped, left, right)
     arrays = {
         "nodes_featureids": tree.features,
-        "nodes_missing_value_tracks_true": tree.missing_left,
+        "nodes_missing_value_tracks_true": tree.missing_left * ~tree.is_set,
         "nodes_truenodeids": place[left],
         "nodes_trueleafs": is_leaf[left].view(np.uint8),
         "nodes_falsenodeids": place[right],
         "nodes_falseleafs": is_leaf[right].view(np.uint8),
     }
-    return tree.branches["threshold"], {key: array.tolist() for key, array in arrays.items()}
+    thresholds = np.where(tree.is_set, np.nan, tree.branches["threshold"])
+    return thresholds, {key: array.tolist() for key, array in arrays.items()}
 
 
 def _sum_shares(graph: _Graph, rows: str, forest: Forest) -> str:
@@ -164,7 +188,7 @@ def _sum_shares(graph: _Graph, rows: str, forest: Forest) -> str:
     Leaves list only the classes that they hold, as in a Tree. A loop adds as many trees at a time
     as keeps its memory small: all of them for a few rows.
     """
-    trees, op = [tree.arrays for tree in forest.trees], graph.op
+    trees, op = [tree.listed(forest.n_outputs) for tree in forest.trees], graph.op
     counts = np.concatenate([np.diff(tree.first) for tree in trees])
     numbers = np.split(np.arange(len(counts)), np.cumsum(forest.n_leaves)[:-1])
     leaves = op("Cast", _find_leaves(graph, rows, forest.trees, numbers), to=TensorProto.INT32)
@@ -173,10 +197,10 @@ def _sum_shares(graph: _Graph, rows: str, forest: Forest) -> str:
     step = op("Max", op("Div", _STEP_CELLS, cells), 1)
     n_steps = op("Squeeze", op("Div", op("Add", step, len(trees) - 1), step))
     zero = numpy_helper.from_array(np.zeros(1))
-    zeros = op("ConstantOfShape", op("Concat", n_rows, [forest.n_classes], axis=0), value=zero)
+    zeros = op("ConstantOfShape", op("Concat", n_rows, [forest.n_outputs], axis=0), value=zero)
     total = op("Loop", n_steps, True, zeros)
     body = graph.proto.node[-1].attribute.add(name="body", type=onnx.AttributeProto.GRAPH).g
-    _add_some_trees(_Graph(body, "step"), leaves, step, trees, counts, forest.n_classes)
+    _add_some_trees(_Graph(body, "step"), leaves, step, trees, counts, forest.n_outputs)
     return total
 
 

@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator
 from sklearn.tree import _tree
 
 from gpuforest.fit.fitted import Fitted
+from gpuforest.fit.task import Labels
 from gpuforest.io.float32 import require_float32
 from gpuforest.model.structure import TreeStructure
 
@@ -28,7 +29,7 @@ def to_sklearn(name: str, parameters: Mapping[str, object], fitted: Fitted) -> B
     require_float32(fitted)
     # scikit-learn's tools print impurities under the name of its own criterion.
     fitted = replace(fitted, criterion=fitted.criterion.in_sklearn or fitted.criterion)
-    is_forest, classes = "n_estimators" in parameters, fitted.task.classes
+    is_forest, classes = "n_estimators" in parameters, fitted.task.labels
     result = getattr(ensemble if is_forest else tree, name)()
     names = result.get_params(deep=False).keys() & parameters.keys()
     result.set_params(**{key: copy.deepcopy(parameters[key]) for key in names})
@@ -41,20 +42,21 @@ def to_sklearn(name: str, parameters: Mapping[str, object], fitted: Fitted) -> B
     # With threads, scikit-learn adds trees in no fixed order, and the last bits vary.
     result.set_params(n_estimators=len(seeds), n_jobs=None, oob_score=bool(result.oob_score))
     shared = {key: getattr(result, key) for key in result.estimator_params}
-    result.estimator_, codes = result.estimator, np.arange(len(classes), dtype=np.float64)
+    each = [np.arange(size, dtype=np.float64) for size in fitted.task.sizes]
+    result.estimator_, codes = result.estimator, each if len(each) > 1 else each[0]
     trees = [type(result.estimator)(**shared | {"random_state": seed % 2**31}) for seed in seeds]
     result.estimators_ = [_fill_tree(each, bare, i, codes) for i, each in enumerate(trees)]
     return _mark_fitted(result, fitted, classes)
 
 
-def _mark_fitted(result: BaseEstimator, fitted: Fitted, classes: np.ndarray) -> BaseEstimator:
+def _mark_fitted(result: BaseEstimator, fitted: Fitted, classes: Labels) -> BaseEstimator:
     attributes = fitted.attributes() | ({"classes_": classes} if fitted.task.is_for_classes else {})
-    vars(result).update({name: copy.copy(value) for name, value in attributes.items()})
+    vars(result).update({name: copy.deepcopy(value) for name, value in attributes.items()})
     vars(result).update(dict.fromkeys(_NO_CATEGORIES if _HAS_CATEGORIES else ()))
     return result
 
 
-def _fill_tree(result: BaseEstimator, fitted: Fitted, i: int, classes: np.ndarray) -> BaseEstimator:
+def _fill_tree(result: BaseEstimator, fitted: Fitted, i: int, classes: Labels) -> BaseEstimator:
     """scikit-learn's private `Tree` is built as unpickling builds it."""
     structure = TreeStructure(fitted.forest, i, fitted.criterion)
     nodes = np.zeros(structure.node_count, _tree.NODE_DTYPE)

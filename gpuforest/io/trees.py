@@ -2,69 +2,119 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest.core.arrays import Floats, Integers, Records
-from gpuforest.core.constants import BRANCH, MAX_MAGNITUDE, MAX_ROWS
+from gpuforest.core.constants import BRANCH, IN_SET, MAX_MAGNITUDE, MAX_ROWS, MISSING_BIN
 from gpuforest.core.jit import compiled
-from gpuforest.io.packing import Reader, pack, require, require_support
+from gpuforest.io.packing import Reader, pack, require
 from gpuforest.model.kept_targets import KeptTargets, TreeTargets
 from gpuforest.model.means import Means
+from gpuforest.model.medians import Medians
 from gpuforest.model.shares import Shares
 from gpuforest.model.thresholds import survive_float32, widened
-from gpuforest.model.tree import IN_SET, Forest, Leaves, Tree
+from gpuforest.model.tree import Forest, Leaves, Tree
 
 _GROUP_LEAVES = 2**16  # Small trees are packed together, so that each costs little time or room.
+_SHORT_ZERO = 2.0**-150  # The last float64 that rounds to zero: it stands for a set's threshold.
 _RANGES = {
     "thresholds": (-np.inf, np.inf),
     "weights": (0, 2 * MAX_ROWS * MAX_MAGNITUDE),
     "class shares": (0, 1),
     "variances": (-((2 * MAX_MAGNITUDE) ** 2), (2 * MAX_MAGNITUDE) ** 2),
     "means": (-2 * MAX_MAGNITUDE, 2 * MAX_MAGNITUDE),
+    "levels": (-np.finfo(np.float64).max, np.finfo(np.float64).max),
     "targets": (-MAX_MAGNITUDE, MAX_MAGNITUDE),
 }
 
 
+class Layout(NamedTuple):
+    """What the header says of the trees."""
+
+    n_features: int
+    n_classes: int
+    sizes: tuple[int, ...]
+    has_medians: bool
+
+
 def pack_forest(forest: Forest) -> Iterator[bytes]:
-    branches, leaves, has_midpoints, sets = zip(*forest.trees, strict=True)
+    branches, leaves, has_midpoints, members = zip(*forest.trees, strict=True)
     yield pack(n_leaves := forest.addresses["n_leaves"])
-    yield from (pack(np.flatnonzero(has_midpoints)), pack(n_sets := np.array([*map(len, sets)])))
+    yield from (
+        pack(np.flatnonzero(has_midpoints)),
+        pack(n_members := np.array([*map(len, members)])),
+    )
     for group in _groups(n_leaves):
-        yield from _pack_branches(branches[group], sets[group] if n_sets[group].any() else ())
+        yield from _pack_branches(branches[group])
+        if n_members[group].any():
+            yield from _pack_sets(forest.trees[group])
         yield from _pack_leaves(leaves[group])
 
 
-def take_forest(reader: Reader, n_features: int, n_classes: int) -> Forest:
+def take_forest(reader: Reader, layout: Layout) -> Forest:
     n_leaves = reader.take(np.int32, "tree sizes").astype(np.int64)
     require(len(n_leaves) and n_leaves.all(), "there is no tree, or one has no leaf")
-    has_midpoints = np.full(len(n_leaves), reader.version == 1)
+    has_midpoints, n_members = np.full(len(n_leaves), reader.version == 1), 0 * n_leaves
     if reader.version > 1:
         positions = reader.take(np.int64, "midpoint trees")
         require(positions.max(initial=0) < len(n_leaves), "a midpoint tree is unknown")
         has_midpoints[positions] = True
-        n_sets = reader.take(np.uint32, "set counts", len(n_leaves))
-        require_support(not n_sets.any(), "splits on sets of categories")
+        n_members = reader.take(np.uint32, "member counts", len(n_leaves)).astype(np.int64)
     trees: list[Tree] = []
     for group in _groups(n_leaves):
-        branches = _take_branches(reader, n_leaves[group], n_features)
-        leaves = _take_leaves(reader, n_leaves[group], n_classes)
-        trees += map(Tree, branches, leaves, has_midpoints[group].tolist())
-    return Forest(trees, n_features, n_classes)
+        branches = _take_branches(reader, n_leaves[group], layout.n_features)
+        sets = _take_sets(reader, branches, n_members[group]) if n_members[group].any() else []
+        own = map(
+            Tree,
+            branches,
+            _take_leaves(reader, n_leaves[group], layout),
+            has_midpoints[group].tolist(),
+        )
+        trees += (
+            [tree.with_sets(*its) for tree, its in zip(own, sets, strict=True)] if sets else own
+        )
+    return Forest(trees, layout.n_features, layout.n_classes, layout.sizes)
 
 
-def _pack_branches(branches: Sequence[Records], sets: Sequence[np.ndarray]) -> Iterator[bytes]:
+def _pack_branches(branches: Sequence[Records]) -> Iterator[bytes]:
     """Most thresholds follow from a float32, whose low bits are zero and so take no room."""
     fields = "threshold", "test", "left_leaves"
     threshold, test, left_leaves = (np.concatenate([own[f] for own in branches]) for f in fields)
+    threshold[test >= IN_SET] = _SHORT_ZERO
     is_short = survive_float32(threshold)
-    yield pack(2 * (test & ~IN_SET) + is_short)
+    yield pack(2 * (test % IN_SET) + is_short)
     with np.errstate(over="ignore", under="ignore"):
         short = threshold[is_short].astype(np.float32).astype(np.float64)
     yield from (pack(short), _pack_floats([threshold[~is_short]], "thresholds"), pack(left_leaves))
-    if sets:
-        yield from (pack(np.flatnonzero(test & IN_SET)), pack(_joined(sets)))
+
+
+def _pack_sets(trees: Sequence[Tree]) -> Iterator[bytes]:
+    counts = [np.zeros(len(tree.branches), np.int64) for tree in trees]
+    for tree, own in zip(trees, counts, strict=True):
+        own[tree.is_set] = tree.set_runs[1]
+    yield from (pack(_joined(counts)), _pack_floats([tree.members for tree in trees], "levels"))
+
+
+def _take_sets(
+    reader: Reader, branches: list[Records], n_members: Integers
+) -> list[tuple[Integers, Floats]]:
+    """Mark the branches that have sets. Gives each tree's counts of members, and its members."""
+    sizes = np.array([len(own) for own in branches])
+    counts = reader.take(np.uint32, "set sizes", int(sizes.sum())).astype(np.int64)
+    members, (by_tree,) = _take_floats(reader, "levels", int(n_members.sum())), _cut(sizes, counts)
+    are_whole = [own.sum() for own in by_tree] == n_members.tolist()
+    require(are_whole and counts.max() <= MISSING_BIN, "the sets do not hold their members")
+    ascends = members[1:] > members[:-1]
+    ascends[counts[counts > 0].cumsum()[:-1] - 1] = True
+    require(ascends.all(), "a set's members are out of order")
+    for own, own_counts in zip(branches, by_tree, strict=True):
+        own["test"][own_counts > 0] |= IN_SET
+    return [
+        (own[own > 0], its) for own, its in zip(by_tree, *_cut(n_members, members), strict=True)
+    ]
 
 
 def _take_branches(reader: Reader, n_leaves: Integers, n_features: int) -> list[Records]:
@@ -91,21 +141,31 @@ def _pack_leaves(leaves: Sequence[Leaves]) -> Iterator[bytes]:
     if isinstance(leaves[0], Shares):
         yield from (_pack_steps(parts["first"]), pack(_joined(parts["label"])))
         yield _pack_floats(parts["share"], "class shares")
-    else:
+    elif isinstance(leaves[0], Means):
         yield _pack_floats(parts["variance"], "variances")
         yield _pack_floats(parts["mean"], "means")
+    else:
+        for prefix in "", "branch_":
+            yield _pack_floats(parts[f"{prefix}spread"], "variances")
+            yield _pack_floats(parts[f"{prefix}median"], "means")
 
 
-def _take_leaves(reader: Reader, n_leaves: Integers, n_classes: int) -> Iterator[Leaves]:
+def _take_leaves(reader: Reader, n_leaves: Integers, layout: Layout) -> Iterator[Leaves]:
     n_rows = reader.take(np.uint32, "row counts", total := int(n_leaves.sum()))
     require(n_rows.all(), "a leaf has no rows")
-    weight = _take_floats(reader, "weights", total)
-    if n_classes:
-        first, label, sizes = _take_lists(reader, "classes", n_leaves, n_classes, np.uint16)
+    common = _cut(n_leaves, n_rows, _take_floats(reader, "weights", total))
+    if layout.n_classes:
+        first, label, sizes = _take_lists(reader, "classes", n_leaves, layout.n_classes, np.uint16)
         share = _take_floats(reader, "class shares", len(label))
-        return map(Shares, *_cut(n_leaves, n_rows, weight), first, *_cut(sizes, label, share))
-    variance, mean = _take_floats(reader, "variances", total), _take_floats(reader, "means", total)
-    return map(Means, *_cut(n_leaves, n_rows, weight, mean, variance))
+        return map(Shares, *common, first, *_cut(sizes, label, share))
+
+    def take_pair(sizes: Integers) -> list[list[np.ndarray]]:
+        spread = _take_floats(reader, "variances", n := int(sizes.sum()))
+        return _cut(sizes, _take_floats(reader, "means", n), spread)
+
+    if layout.has_medians:
+        return map(Medians, *common, *take_pair(n_leaves), *take_pair(n_leaves - 1))
+    return map(Means, *common, *take_pair(n_leaves * len(layout.sizes)))
 
 
 def pack_targets(targets: KeptTargets) -> Iterator[bytes]:

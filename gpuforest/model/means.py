@@ -1,6 +1,7 @@
 """Leaves that hold a vector of values: those of regression."""
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -35,28 +36,47 @@ class Means(NamedTuple):
     variance: Floats
 
     def impurities(self, nodes: NodeTable, criterion: Criterion) -> Impurities:
-        return self._of_nodes(nodes, criterion)[2]
+        """Means over the outputs."""
+        each = [rated for _, _, rated in self._of_nodes(nodes, criterion)]
+        if len(each) == 1:
+            return each[0]
+        exponent = min((own.exponent for own in each if own.error.any()), default=0)
+        with np.errstate(under="ignore"):
+            errors = sum(
+                np.ldexp([own.error, own.decrease], exponent - own.exponent) for own in each
+            )
+        error, decrease = np.divide(errors, len(each))
+        return Impurities(
+            np.mean([own.impurity for own in each], axis=0), error, decrease, exponent
+        )
 
     def node_values(self, nodes: NodeTable, width: int) -> Floats:
-        return self._of_nodes(nodes, SQUARED_ERROR)[0][:, None]
+        return np.column_stack([mean for mean, _, _ in self._of_nodes(nodes, SQUARED_ERROR)])
 
     def merged(self, nodes: NodeTable, kept: Integers, criterion: Criterion) -> "Means":
-        mean, variance, _ = self._of_nodes(
-            nodes, SQUARED_ERROR if criterion.is_centred else criterion
-        )
+        each = self._of_nodes(nodes, SQUARED_ERROR if criterion.is_centred else criterion)
+        moments = np.array([(mean[kept], variance[kept]) for mean, variance, _ in each])
         n_rows = nodes.add_up(self.n_rows)[kept].astype(np.uint32)
-        return Means(n_rows, nodes.add_up(self.weight)[kept], mean[kept], variance[kept])
-
-    def _of_nodes(self, nodes: NodeTable, by: Criterion) -> tuple[Floats, Floats, Impurities]:
-        """Every node's mean, variance and impurity. So far, for one output."""
-        moments, rated = np.zeros((2, len(nodes.right))), np.zeros((3, len(nodes.right)))
-        moments[0][nodes.leaves], moments[1][nodes.leaves] = self.mean, self.variance
-        weight = nodes.add_up(self.weight)
-        bits = _merge_moments(
-            nodes.right, weight, by.token, by.degree, by.is_centred, moments, rated
+        return Means(
+            n_rows,
+            nodes.add_up(self.weight)[kept],
+            moments[:, 0].T.ravel(),
+            moments[:, 1].T.ravel(),
         )
-        impurities = Impurities(rated[0], rated[1], rated[2], by.degree * bits)
-        return moments[0], moments[1], impurities
+
+    def _of_nodes(
+        self, nodes: NodeTable, by: Criterion
+    ) -> Iterator[tuple[Floats, Floats, Impurities]]:
+        """For each output, every node's mean, variance and impurity."""
+        weight, n_outputs = nodes.add_up(self.weight), len(self.mean) // len(self.weight)
+        for k in range(n_outputs):
+            moments, rated = np.zeros((2, len(nodes.right))), np.zeros((3, len(nodes.right)))
+            moments[0][nodes.leaves] = self.mean[k::n_outputs]
+            moments[1][nodes.leaves] = self.variance[k::n_outputs]
+            bits = _merge_moments(
+                nodes.right, weight, by.token, by.degree, by.is_centred, moments, rated
+            )
+            yield moments[0], moments[1], Impurities(rated[0], rated[1], rated[2], by.degree * bits)
 
 
 @inlined

@@ -22,7 +22,10 @@ class Medians(NamedTuple):
     branch_spread: Floats
 
     def impurities(self, nodes: NodeTable, criterion: Criterion) -> Impurities:
-        impurity, weight = _by_node(nodes, self.spread, self.branch_spread), nodes.add_up(self.weight)
+        impurity, weight = (
+            _by_node(nodes, self.spread, self.branch_spread),
+            nodes.add_up(self.weight),
+        )
         error, (branches,) = impurity * (weight / weight[0]), (~nodes.is_leaf).nonzero()
         gain = error[branches] - error[branches + 1] - error[nodes.right[branches]]
         # A cut often gains exactly nothing, which rounding must not hide.
@@ -36,7 +39,9 @@ class Medians(NamedTuple):
         median = _by_node(nodes, self.median, self.branch_median)
         spread = _by_node(nodes, self.spread, self.branch_spread)
         (branches,) = (~nodes.is_leaf).nonzero()
-        above = branches[kept.searchsorted(branches, "right") < kept.searchsorted(nodes.right[branches], "right")]
+        above = branches[
+            kept.searchsorted(branches, "right") < kept.searchsorted(nodes.right[branches], "right")
+        ]
         sizes = nodes.add_up(self.n_rows)[kept].astype(np.uint32), nodes.add_up(self.weight)[kept]
         return Medians(*sizes, median[kept], spread[kept], median[above], spread[above])
 

@@ -71,9 +71,14 @@ def _rebuild(tree: Tree, nodes: NodeTable, split: Flags, criterion: Criterion) -
     leaves_so_far, (kept,) = is_leaf.cumsum(), split.nonzero()
     branches = tree.branches[split[~nodes.is_leaf]]
     branches["left_leaves"] = leaves_so_far[nodes.right[kept] - 1] - leaves_so_far[kept]
-    return tree._replace(
+    tree = tree._replace(
         branches=branches, leaves=tree.leaves.merged(nodes, is_leaf.nonzero()[0], criterion)
     )
+    if not len(tree.members):
+        return tree
+    starts, counts = tree.set_runs
+    places = np.repeat(starts - (counts.cumsum() - counts), counts) + np.arange(counts.sum())
+    return tree.with_sets(counts, tree.members[places])
 
 
 @compiled

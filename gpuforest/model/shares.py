@@ -38,10 +38,18 @@ class Shares(NamedTuple):
     label: NDArray[np.uint16]
     share: Floats
 
+    @property
+    def n_outputs(self) -> int:
+        return max(1, round(self.share[: self.first[1]].sum()))
+
     def impurities(self, nodes: NodeTable, criterion: Criterion) -> Impurities:
         weight, (impurity, decrease) = nodes.add_up(self.weight), np.zeros((2, len(nodes.right)))
         _rate(_stack_for(self), nodes.right, weight, criterion.token, impurity, decrease)
-        share = weight / weight[0]
+        share, impurity, decrease = (
+            weight / weight[0],
+            impurity / self.n_outputs,
+            decrease / self.n_outputs,
+        )
         return Impurities(impurity, impurity * share, decrease * share, exponent=0)
 
     def node_values(self, nodes: NodeTable, width: int) -> Floats:
@@ -63,7 +71,7 @@ class Shares(NamedTuple):
             weight=nodes.add_up(self.weight)[kept],
             first=np.searchsorted(leaf, np.arange(len(kept) + 1)).astype(np.uint32),
             label=label.astype(np.uint16),
-            share=sums / np.bincount(leaf, sums)[leaf],
+            share=np.minimum(sums / (np.bincount(leaf, sums) / self.n_outputs)[leaf], 1.0),
         )
 
     def gaps(self, nodes: NodeTable, width: int) -> Gaps:

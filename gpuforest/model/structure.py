@@ -28,16 +28,19 @@ class TreeStructure:
         The children's numbers, or -1 at a leaf.
     feature, threshold : ndarray of shape (node_count,)
         A row goes left if `encode(X)[row, feature] <= threshold`. Both are -2 at a leaf.
+    levels : dict
+        By node, for a split on a set, whose `threshold` is NaN: the encoded values that go the other
+        way than missing ones. All others go with those.
     missing_go_to_left : ndarray of shape (node_count,)
         1 where missing values go left.
     n_node_samples, weighted_n_node_samples, impurity : ndarray of shape (node_count,)
         The node's distinct training rows, their weight, and their impurity by the criterion.
-    value : ndarray of shape (node_count, 1, max_n_classes)
-        The node's mean or class shares.
+    value : ndarray of shape (node_count, n_outputs, max_n_classes)
+        The node's mean, median or class shares.
     node_count, capacity, n_leaves, max_depth, n_features, n_outputs, max_n_classes : int
         The tree's sizes. `capacity` is `node_count`, and a regressor has one class.
-    n_classes : ndarray of shape (1,)
-        `max_n_classes`, for each output.
+    n_classes : ndarray of shape (n_outputs,)
+        The classes of each output.
     """
 
     def __init__(self, forest: Forest, index: int, criterion: Criterion) -> None:
@@ -52,12 +55,20 @@ class TreeStructure:
 
         self.node_count = self.capacity = len(nodes.right)
         self.n_leaves, self.max_depth = tree.n_leaves, int(nodes.depth.max())
-        self.n_features, self.n_outputs, self.max_n_classes = forest.n_features, 1, forest.n_outputs
-        self.n_classes = _read_only([self.max_n_classes], np.intp)
+        self.n_features, self.n_outputs, self.max_n_classes = (
+            forest.n_features,
+            len(forest.sizes),
+            max(forest.sizes),
+        )
+        self.n_classes = _read_only(forest.sizes, np.intp)
         self.children_left = at_branches(branches + 1, NO_NODE, np.intp)
         self.children_right = _read_only(nodes.right, np.intp)
         self.feature = at_branches(tree.features, UNDEFINED, np.intp)
-        self.threshold = at_branches(tree.branches["threshold"], UNDEFINED, np.float64)
+        self.threshold = at_branches(
+            np.where(tree.is_set, np.nan, tree.branches["threshold"]), UNDEFINED, np.float64
+        )
+        runs = zip(branches[tree.is_set].tolist(), *tree.set_runs, strict=True)
+        self.levels = {node: _read_only(tree.members[start : start + n]) for node, start, n in runs}
         self.missing_go_to_left = at_branches(tree.missing_left, 0, np.uint8)
         self.n_node_samples = _read_only(nodes.add_up(leaves.n_rows), np.intp)
         self.weighted_n_node_samples = _read_only(nodes.add_up(leaves.weight))
@@ -66,7 +77,11 @@ class TreeStructure:
     @cached_property
     def value(self) -> Floats:
         """Each node's mean or class shares. It is dense, so it is made only on request."""
-        return _read_only(self._leaves.node_values(self._nodes, self.max_n_classes)[:, None, :])
+        values = self._leaves.node_values(self._nodes, int(self.n_classes.sum()))
+        if self.n_classes.min() < self.max_n_classes:
+            listed, values = values, np.zeros((self.node_count, self.n_outputs, self.max_n_classes))
+            values[:, np.arange(self.max_n_classes) < self.n_classes[:, None]] = listed
+        return _read_only(values.reshape(self.node_count, self.n_outputs, self.max_n_classes))
 
 
 def importances(forest: Forest, criterion: Criterion) -> Floats:

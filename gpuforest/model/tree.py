@@ -7,19 +7,19 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuforest.core.arrays import Floats, Records
-from gpuforest.core.constants import BRANCH
+from gpuforest.core.arrays import Flags, Floats, Integers, Records
+from gpuforest.core.constants import BRANCH, IN_SET, N_BINS
 from gpuforest.model.means import Means
+from gpuforest.model.medians import Medians
 from gpuforest.model.shares import Shares
 
-# What a tree's leaves hold. Both kinds have each leaf's distinct training rows and its weight, and
+# What a tree's leaves hold. All kinds have each leaf's distinct training rows and its weight, and
 #   impurities(nodes, criterion)   what the criterion makes of every node;
 #   node_values(nodes, width)      every node's means or shares, as a dense table;
 #   merged(nodes, kept, criterion) the leaves of the tree that ends at those nodes.
-Leaves = Means | Shares
+Leaves = Means | Medians | Shares
 
 _SPARE = np.zeros(1, BRANCH)  # Stands for every empty array, since addresses are slow to get.
-IN_SET = np.uint32(2**31)  # In a branch's `test`: see `Tree`.
 
 
 class Tree(NamedTuple):
@@ -32,8 +32,8 @@ class Tree(NamedTuple):
         left  (x <= threshold, or missing and missing_left):  branch += 1, n = L
         right:                                                branch += L, leaf += L, n -= L
 
-    If a branch has IN_SET, its threshold is a row number in `sets`, and the category with code x
-    goes left if bit x of that row is set. Nothing grows or runs such a branch yet.
+    A branch with IN_SET has an ascending run of `members`, and N_BINS * start + count for its
+    threshold. Those values go the other way than missing ones, and all others go with them.
     """
 
     branches: Records
@@ -41,7 +41,7 @@ class Tree(NamedTuple):
     # Whether all thresholds are plain midpoints, as in format 1 and from a partition. In any
     # other tree, a midpoint shows that float32 merges the values beside it.
     has_midpoints: bool = False
-    sets: NDArray[np.uint64] = np.empty((0, 4), np.uint64)
+    members: Floats = np.empty(0)
 
     @property
     def n_leaves(self) -> int:
@@ -50,18 +50,46 @@ class Tree(NamedTuple):
     @property
     def features(self) -> NDArray[np.uint32]:
         """The one that each branch tests."""
-        return (self.branches["test"] & ~IN_SET) >> 1
+        return (self.branches["test"] % IN_SET) >> 1
 
     @property
     def missing_left(self) -> NDArray[np.uint32]:
         return self.branches["test"] & 1
 
     @property
+    def is_set(self) -> Flags:
+        return self.branches["test"] >= IN_SET
+
+    @property
+    def set_runs(self) -> tuple[Integers, Integers]:
+        """The start and count of the members of each branch that has IN_SET."""
+        return np.divmod(self.branches["threshold"][self.is_set].astype(np.int64), N_BINS)
+
+    def with_sets(self, counts: Integers, members: Floats) -> "Tree":
+        """Whose members lie end to end."""
+        branches = self.branches.copy()
+        branches["threshold"][self.is_set] = N_BINS * (counts.cumsum() - counts) + counts
+        return self._replace(branches=branches, members=members)
+
+    def listed(self, width: int) -> "TreeArrays":
+        """As `arrays`, with the means of several outputs listed as if they were class shares."""
+        arrays = self.arrays
+        if len(arrays.first) or width == 1:
+            return arrays
+        first = np.arange(self.n_leaves + 1, dtype=np.uint32) * np.uint32(width)
+        return arrays._replace(
+            first=first, label=np.tile(np.arange(width, dtype=np.uint16), self.n_leaves)
+        )
+
+    @property
     def arrays(self) -> "TreeArrays":
         if isinstance(self.leaves, Shares):
             n_rows, weight, first, label, share = self.leaves
-            return TreeArrays(self.branches, n_rows, weight, share, first=first, label=label)
-        return TreeArrays(self.branches, *self.leaves)
+            return TreeArrays(
+                self.branches, n_rows, weight, share, first=first, label=label, members=self.members
+            )
+        n_rows, weight, value, spread, *_ = self.leaves
+        return TreeArrays(self.branches, n_rows, weight, value, spread, members=self.members)
 
 
 class TreeArrays(NamedTuple):
@@ -74,15 +102,17 @@ class TreeArrays(NamedTuple):
     variance: Floats = np.empty(0)
     first: NDArray[np.uint32] = np.empty(0, np.uint32)
     label: NDArray[np.uint16] = np.empty(0, np.uint16)
+    members: Floats = np.empty(0)
 
     def as_tree(self) -> Tree:
-        branches, n_rows, weight, value, variance, first, label = self
+        """Of a tree as it was grown."""
+        branches, n_rows, weight, value, variance, first, label, _ = self
         if len(first):
             return Tree(branches, Shares(n_rows, weight, first, label, value))
         return Tree(branches, Means(n_rows, weight, value, variance))
 
 
-_DTYPES: list[np.dtype] = [BRANCH, *map(np.dtype, ("u4", "f8", "f8", "f8", "u4", "u2"))]
+_DTYPES: list[np.dtype] = [BRANCH, *map(np.dtype, ("u4", "f8", "f8", "f8", "u4", "u2", "f8"))]
 TREE_DTYPES = dict(zip(TreeArrays._fields, _DTYPES, strict=True))
 
 
@@ -98,11 +128,21 @@ def address_table(n_leaves: Iterable[int], arrays: Sequence[NamedTuple]) -> Reco
 
 
 class Forest:
-    """Trees over the same features and classes. `n_classes` is 0 for regression."""
+    """Trees over the same features and outputs. `n_classes` is 0 for regression.
 
-    def __init__(self, trees: Iterable[Tree], n_features: int, n_classes: int) -> None:
+    `sizes` are the numbers that a leaf predicts for each output: its classes, or 1.
+    """
+
+    def __init__(
+        self, trees: Iterable[Tree], n_features: int, n_classes: int, sizes: tuple[int, ...] = ()
+    ) -> None:
         self.trees, self.n_features, self.n_classes = tuple(trees), n_features, n_classes
-        self.n_outputs = max(1, n_classes)  # The numbers that a leaf predicts.
+        self.sizes = sizes or (max(1, n_classes),)
+        self.n_outputs = sum(self.sizes)
+
+    @cached_property
+    def has_sets(self) -> bool:
+        return any(len(tree.members) for tree in self.trees)
 
     @cached_property
     def addresses(self) -> Records:
@@ -113,7 +153,7 @@ class Forest:
         return [tree.n_leaves for tree in self.trees]
 
     def part(self, start: int, stop: int) -> "Forest":
-        return Forest(self.trees[start:stop], self.n_features, self.n_classes)
+        return Forest(self.trees[start:stop], self.n_features, self.n_classes, self.sizes)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Forest, (self.trees, self.n_features, self.n_classes)  # Without the addresses.
+        return Forest, (self.trees, self.n_features, self.n_classes, self.sizes)  # No addresses.

@@ -13,6 +13,7 @@ from gpuforest.tables.vectors import (
     as_targets,
     as_weights,
     open_vector,
+    output_columns,
     require_counts,
 )
 
@@ -37,6 +38,7 @@ __all__ = [
     "learn_more",
     "merge_surveys",
     "open_vector",
+    "output_columns",
     "positions_in",
     "require_counts",
     "survey",

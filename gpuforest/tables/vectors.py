@@ -31,7 +31,7 @@ def open_vector(given: object, name: str, *, column_ok: bool = False) -> Vector:
     if len(shape) != 2 or shape[1] != 1:
         raise ValueError(
             f"y should be a 1d array, got an array of shape {shape} instead. "
-            "A multi-output y is not supported: fit one model for each column."
+            "Only an estimator takes a y of several columns, one for each output."
         )
     if not column_ok:
         from sklearn.exceptions import DataConversionWarning
@@ -43,6 +43,21 @@ def open_vector(given: object, name: str, *, column_ok: bool = False) -> Vector:
             stacklevel=5,
         )
     return cast("Array", data)[:, 0]
+
+
+def output_columns(y: Any) -> list[Vector] | None:
+    """The columns of a y that has several."""
+    if isinstance(y, list | tuple):
+        has_rows = len(y) > 0 and isinstance(y[0], list | tuple | np.ndarray)
+    else:
+        shape = getattr(y, "shape", None)
+        has_rows = hasattr(y, "__array__") if shape is None else len(shape) == 2 and shape[1] > 1
+    if not has_rows or native.is_sparse(y):
+        return None
+    data = native.unwrap(y, "y")
+    if len(data.shape) != 2 or data.shape[1] < 2:
+        return None
+    return [cast("Array", data)[:, k] for k in range(data.shape[1])]
 
 
 def read_whole(vector: Vector, name: str, n_rows: int | None, are_labels: bool = False) -> Cells:

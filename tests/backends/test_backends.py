@@ -17,7 +17,14 @@ from gpuforest.model.tree import Forest
 from tests import oracle
 
 EDGES = [1, 2, 31, 32, 33, 63, 64, SMALL_NODE, BLOCK, BLOCK + 1, TILE, TILE + 1]
-TASKS = [("squared_error", 0), ("std", 0), ("poisson", 0), ("gini", 2), ("gini", 5), ("entropy", 40)]
+TASKS = [
+    ("squared_error", 0),
+    ("std", 0),
+    ("poisson", 0),
+    ("gini", 2),
+    ("gini", 5),
+    ("entropy", 40),
+]
 each_task = pytest.mark.parametrize(("criterion", "n_classes"), TASKS)
 
 

@@ -59,7 +59,10 @@ def _goes_left(cut: Trial, code: int) -> bool:
 def _move(work: Workspace, node: Node, cut: Trial, to: Pointer[Entry]) -> None:
     """The ids of a small node's rows move with them."""
     left, right, rows, subtree = 0, cut.n_left, node.rows, work.subtree
-    ids, to_ids = ranks.ids_at(subtree, node.start, node.depth), ranks.ids_at(subtree, node.start, node.depth + 1)
+    ids, to_ids = (
+        ranks.ids_at(subtree, node.start, node.depth),
+        ranks.ids_at(subtree, node.start, node.depth + 1),
+    )
     for i in range(rows.n):
         goes_left = _goes_left(cut, as_int(work.coded.kept[i]))
         place = pick(goes_left, left, right)
@@ -70,7 +73,13 @@ def _move(work: Workspace, node: Node, cut: Trial, to: Pointer[Entry]) -> None:
 
 @inner
 def _write_branch(
-    table: TableView, coded: Coded, node: Node, moved: Pointer[Entry], n_left: int, feature: int, out: Branch
+    table: TableView,
+    coded: Coded,
+    node: Node,
+    moved: Pointer[Entry],
+    n_left: int,
+    feature: int,
+    out: Branch,
 ) -> None:
     """From the rows as they have been moved."""
     left_max, right_min, missing_left = -np.inf, np.nan, as_int(2 * n_left > node.rows.n)
@@ -90,7 +99,9 @@ def _write_branch(
 
 
 @inner
-def _write_set(table: TableView, moved: RowSet, n_left: int, test: int, words: Pointer[int]) -> None:
+def _write_set(
+    table: TableView, moved: RowSet, n_left: int, test: int, words: Pointer[int]
+) -> None:
     """A bit for each bin whose rows go the other way than missing values."""
     feature, missing_left = (test ^ IN_SET) >> 1, test & 1
     for word in range(SET_WORDS):
@@ -102,7 +113,12 @@ def _write_set(table: TableView, moved: RowSet, n_left: int, test: int, words: P
 
 @inlined
 def split_on_codes(
-    growth: Growth, work: Workspace, node: Node, to: Pointer[Entry], branch: Branch, words: Pointer[int]
+    growth: Growth,
+    work: Workspace,
+    node: Node,
+    to: Pointer[Entry],
+    branch: Branch,
+    words: Pointer[int],
 ) -> int:
     """Search, partition and write the branch, and its set if any to `words`. Returns the rows on
     the left, or 0 for no cut."""

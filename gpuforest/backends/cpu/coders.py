@@ -44,7 +44,9 @@ def _code_at_random(table: TableView, node: Node, feature: int, codes: Pointer[i
 
 
 @inlined
-def _code_by_rank(table: TableView, work: Workspace, node: Node, feature: int, codes: Pointer[int]) -> None:
+def _code_by_rank(
+    table: TableView, work: Workspace, node: Node, feature: int, codes: Pointer[int]
+) -> None:
     subtree, ids = work.subtree, ids_at(work.subtree, node.start, node.depth)
     if node.start >= subtree.codings[feature].coded_until:
         recode(table, subtree, node.rows, ids, node.start, feature)
@@ -53,7 +55,9 @@ def _code_by_rank(table: TableView, work: Workspace, node: Node, feature: int, c
 
 
 @inlined
-def _rebin_if_lone(table: TableView, work: Workspace, rows: RowSet, feature: int, codes: Pointer[int]) -> None:
+def _rebin_if_lone(
+    table: TableView, work: Workspace, rows: RowSet, feature: int, codes: Pointer[int]
+) -> None:
     only = MISSING_BIN
     for i in range(rows.n):
         if codes[i] != only and codes[i] != MISSING_BIN:
@@ -95,7 +99,9 @@ def _code_levels(work: Workspace, node: Node, feature: int, codes: Pointer[int])
 
 
 @inner
-def code_batch(table: TableView, work: Workspace, node: Node, features: Pointer[int], n: int) -> None:
+def code_batch(
+    table: TableView, work: Workspace, node: Node, features: Pointer[int], n: int
+) -> None:
     """The codes of n features, each `coded.stride` after the last."""
     coded, rows, bins = work.coded, node.rows, table.bins
     is_large = rows.n > SMALL_NODE

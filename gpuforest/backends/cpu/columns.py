@@ -9,12 +9,30 @@ from gpuforest.backends.cpu import chains
 from gpuforest.backends.cpu.coded_room import LANES, NO_TRIAL, ROWS_AT_ONCE, Coded, Columns, Trial
 from gpuforest.backends.cpu.criteria import Side, class_shift, gain_of, term_of
 from gpuforest.backends.cpu.split import Scorer
-from gpuforest.backends.cpu.statistics import BY_COUNT, RowSet, Scale, power_of_two, room_for, weight_of
+from gpuforest.backends.cpu.statistics import (
+    BY_COUNT,
+    RowSet,
+    Scale,
+    power_of_two,
+    room_for,
+    weight_of,
+)
 from gpuforest.backends.cpu.vectors import broadcast
 from gpuforest.core import criteria
 from gpuforest.core.constants import COLUMN_BITS, MISSING_BIN, N_BINS, SMALL_NODE, SUM_BITS
 from gpuforest.core.criteria import Token, by_criterion
-from gpuforest.core.intrinsics import F64, I32, Pointer, as_int, at, bit_length, bits_float, float_bits, operation, prefetch
+from gpuforest.core.intrinsics import (
+    F64,
+    I32,
+    Pointer,
+    as_int,
+    at,
+    bit_length,
+    bits_float,
+    float_bits,
+    operation,
+    prefetch,
+)
 from gpuforest.core.jit import inlined, inner
 
 _VECTOR = ir.VectorType(F64, LANES)
@@ -29,19 +47,30 @@ def _lanes_at(builder: IRBuilder, pointer: ir.Value, index: ir.Value) -> ir.Valu
 def _add(builder: IRBuilder, to: Pointer[float], vector: Pointer[float], n_groups: int) -> None:
     with cgutils.for_range(builder, n_groups) as loop:
         slot, own = (_lanes_at(builder, pointer, loop.index) for pointer in (to, vector))
-        builder.store(builder.fadd(builder.load(slot, align=8), builder.load(own, align=8)), slot, align=8)
+        builder.store(
+            builder.fadd(builder.load(slot, align=8), builder.load(own, align=8)), slot, align=8
+        )
 
 
 @operation
 def _squared_gaps(
-    builder: IRBuilder, left: Pointer[float], total: Pointer[float], n_groups: int, w_left: float, w_right: float
+    builder: IRBuilder,
+    left: Pointer[float],
+    total: Pointer[float],
+    n_groups: int,
+    w_left: float,
+    w_right: float,
 ) -> float:
     """Each lane adds up its own columns in order; then (first + second) + (third + fourth)."""
     sums = cgutils.alloca_once_value(builder, _VECTOR(None))
     w_left, w_right = (broadcast(builder, weight, _VECTOR) for weight in (w_left, w_right))
     with cgutils.for_range(builder, n_groups) as loop:
-        own, whole = (builder.load(_lanes_at(builder, p, loop.index), align=8) for p in (left, total))
-        gap = builder.fsub(builder.fmul(own, w_right), builder.fmul(builder.fsub(whole, own), w_left))
+        own, whole = (
+            builder.load(_lanes_at(builder, p, loop.index), align=8) for p in (left, total)
+        )
+        gap = builder.fsub(
+            builder.fmul(own, w_right), builder.fmul(builder.fsub(whole, own), w_left)
+        )
         builder.store(builder.fadd(builder.load(sums), builder.fmul(gap, gap)), sums)
     a, b, c, d = (builder.extract_element(builder.load(sums), I32(i)) for i in range(LANES))
     return builder.fadd(builder.fadd(a, b), builder.fadd(c, d))
@@ -68,8 +97,12 @@ def _poisson(by: Token, of: Columns, w_left: float, w_right: float) -> float:
 def _entropy(by: Token, of: Columns, w_left: float, w_right: float) -> float:
     term, shift, gain = term_of(by), class_shift(as_int(of.total[0])), 0.0
     for c in range(1, 1 + of.n_columns):
-        gain += np.float64(term(as_int(of.left[c]) >> shift) + term(as_int(of.total[c] - of.left[c]) >> shift))
-    return gain - of.n_outputs * np.float64(term(as_int(w_left) >> shift) + term(as_int(w_right) >> shift))
+        gain += np.float64(
+            term(as_int(of.left[c]) >> shift) + term(as_int(of.total[c] - of.left[c]) >> shift)
+        )
+    return gain - of.n_outputs * np.float64(
+        term(as_int(w_left) >> shift) + term(as_int(w_right) >> shift)
+    )
 
 
 _gain = by_criterion(
@@ -79,7 +112,11 @@ _gain = by_criterion(
 
 @inner
 def _make_vectors(of: Columns, rows: RowSet, is_centred: bool, start: int, n: int) -> None:
-    unit, weight_scale, sum_scale = of.scales[_UNIT], of.scales[_WEIGHT_SCALE], of.scales[_SUM_SCALE]
+    unit, weight_scale, sum_scale = (
+        of.scales[_UNIT],
+        of.scales[_WEIGHT_SCALE],
+        of.scales[_SUM_SCALE],
+    )
     for i in range(n):
         entry, vector = rows.entries[start + i], at(of.vectors, i * of.width)
         prefetch(of.targets, rows.entries[start + i + 8].row * of.n_outputs)
@@ -101,13 +138,18 @@ def open_columns(coded: Coded, rows: RowSet, is_centred: bool) -> bool:
     for k in range(of.n_outputs):
         of.centre[k] = of.targets[rows.entries[0].row * of.n_outputs + k]
     for i in range(rows.n):
-        targets, n_draws = at(of.targets, rows.entries[i].row * of.n_outputs), n_draws + rows.entries[i].count
+        targets, n_draws = (
+            at(of.targets, rows.entries[i].row * of.n_outputs),
+            n_draws + rows.entries[i].count,
+        )
         for k in range(of.n_outputs):  # As bits, so that the loop runs on vectors.
             reach = max(reach, float_bits(abs(targets[k] - of.centre[k])))
             highest = max(highest, float_bits(abs(targets[k])))
     is_counted = rows.weights.by == BY_COUNT
     of.scales[_UNIT] = room_for(bits_float(reach if is_centred else highest), 0)
-    of.scales[_WEIGHT_SCALE] = 1.0 if is_counted else rows.scale.weight_scale * 2.0 ** (COLUMN_BITS - SUM_BITS)
+    of.scales[_WEIGHT_SCALE] = (
+        1.0 if is_counted else rows.scale.weight_scale * 2.0 ** (COLUMN_BITS - SUM_BITS)
+    )
     of.scales[_SUM_SCALE] = power_of_two(COLUMN_BITS - bit_length(n_draws)) if is_counted else 1.0
     for c in range(of.width):
         of.total[c] = 0.0
@@ -127,14 +169,19 @@ def sum_batch(coded: Coded, rows: RowSet, is_centred: bool, n_features: int) -> 
         n = min(ROWS_AT_ONCE, rows.n - start)
         _make_vectors(of, rows, is_centred, start, n)
         for k in range(n_features):
-            codes, hist = at(coded.codes, k * coded.stride + start), at(of.hists, k * N_BINS * of.width)
+            codes, hist = (
+                at(coded.codes, k * coded.stride + start),
+                at(of.hists, k * N_BINS * of.width),
+            )
             for i in range(n):
                 _add(at(hist, codes[i] * of.width), at(of.vectors, i * of.width), of.width >> 2)
                 of.counts[k * N_BINS + codes[i]] += 1
 
 
 @inlined
-def _take(coded: Coded, items: Pointer[float], counts: Pointer[int], is_large: bool, code: int) -> int:
+def _take(
+    coded: Coded, items: Pointer[float], counts: Pointer[int], is_large: bool, code: int
+) -> int:
     """Add a code's rows to the left side, and count them."""
     of, item, n = coded.scorer, coded.chains.first[code], 0
     while item:
@@ -147,12 +194,20 @@ def _take(coded: Coded, items: Pointer[float], counts: Pointer[int], is_large: b
 def best_columns_cut(coded: Coded, scorer: Scorer, rows: RowSet, k: int) -> Trial:
     """Of the batch's k-th feature. Its items are bins in a large node, and rows in a small one."""
     of, is_large, best = coded.scorer, rows.n > SMALL_NODE, NO_TRIAL
-    items, counts = at(of.hists, k * N_BINS * of.width) if is_large else of.vectors, at(of.counts, k * N_BINS)
+    items, counts = (
+        at(of.hists, k * N_BINS * of.width) if is_large else of.vectors,
+        at(of.counts, k * N_BINS),
+    )
     for code in range(N_BINS if is_large else 0):
         if counts[code]:
             chains.link(coded.chains, code, code)
-    n_codes = chains.link_rows(coded.chains, at(coded.codes, k * coded.stride), 0 if is_large else rows.n)
-    min_weight, has_missing = scorer.min_weight * of.scales[_WEIGHT_SCALE], coded.chains.first[MISSING_BIN] != 0
+    n_codes = chains.link_rows(
+        coded.chains, at(coded.codes, k * coded.stride), 0 if is_large else rows.n
+    )
+    min_weight, has_missing = (
+        scorer.min_weight * of.scales[_WEIGHT_SCALE],
+        coded.chains.first[MISSING_BIN] != 0,
+    )
     for side in range(1 + has_missing):
         for c in range(of.width):
             of.left[c] = 0.0
@@ -161,7 +216,10 @@ def best_columns_cut(coded: Coded, scorer: Scorer, rows: RowSet, k: int) -> Tria
             code = coded.chains.codes[j]
             n_left += _take(coded, items, counts, is_large, code)
             w_left, w_right = of.left[0], of.total[0] - of.left[0]
-            if min(n_left, rows.n - n_left) >= scorer.min_rows and min(w_left, w_right) >= min_weight:
+            if (
+                min(n_left, rows.n - n_left) >= scorer.min_rows
+                and min(w_left, w_right) >= min_weight
+            ):
                 gain = _gain(scorer.criterion)(scorer.criterion, of, w_left, w_right)
                 if gain > best.gain or (gain == best.gain and code < best.code):
                     best = Trial(gain, code, side, n_left)

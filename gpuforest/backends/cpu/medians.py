@@ -49,14 +49,28 @@ def _grown(coded: Coded, side: _Side, code: int) -> _Side:
     while item:
         i = item - 1
         own_weight, own_sum = held[2 * i], held[2 * i + 1] = sums[2 * i], sums[2 * i + 1]
-        n_rows, weight, sum, is_through = n_rows + 1, weight + own_weight, sum + own_sum, -as_int(i <= median)
-        weight_through, sum_through = weight_through + (own_weight & is_through), sum_through + (own_sum & is_through)
+        n_rows, weight, sum, is_through = (
+            n_rows + 1,
+            weight + own_weight,
+            sum + own_sum,
+            -as_int(i <= median),
+        )
+        weight_through, sum_through = (
+            weight_through + (own_weight & is_through),
+            sum_through + (own_sum & is_through),
+        )
         item = as_int(coded.chains.following[i])
     while 2 * weight_through < weight:
         median += 1
-        weight_through, sum_through = weight_through + held[2 * median], sum_through + held[2 * median + 1]
+        weight_through, sum_through = (
+            weight_through + held[2 * median],
+            sum_through + held[2 * median + 1],
+        )
     while 2 * (weight_through - held[2 * median]) >= weight:
-        weight_through, sum_through = weight_through - held[2 * median], sum_through - held[2 * median + 1]
+        weight_through, sum_through = (
+            weight_through - held[2 * median],
+            sum_through - held[2 * median + 1],
+        )
         median -= 1
     return _Side(n_rows, weight, sum, median, weight_through, sum_through)
 

@@ -10,7 +10,15 @@ from gpuforest.backends.cpu.bootstrap import Sampler, count_rows
 from gpuforest.backends.cpu.matrix import HostMatrix, MatrixView, view_matrix
 from gpuforest.backends.cpu.packed import PackedTrees
 from gpuforest.backends.cpu.records import TreeAddresses
-from gpuforest.backends.cpu.walk import N_WALKERS, WALK_SHAPE, Walk, lay_out, start_walker, walk_all
+from gpuforest.backends.cpu.walk import (
+    N_WALKERS,
+    WALK_SHAPE,
+    Sets,
+    Walk,
+    lay_out,
+    start_walker,
+    walk_all,
+)
 from gpuforest.backends.protocol import Bootstrap
 from gpuforest.core.arrays import Flags, Floats, Records, Seeds
 from gpuforest.core.intrinsics import (
@@ -51,6 +59,22 @@ def _sums_of(out: Output, t: int, row: int) -> Pointer[float]:
     return at(pointers(out.sums), (t * out.tree_step + row) * out.sums.shape[1])
 
 
+@inlined
+def _add_means(
+    sums: Pointer[float],
+    means: Pointer[float],
+    width: int,
+    rows: Pointer[int],
+    leaves: Pointer[int],
+    n: int,
+) -> None:
+    for i in range(n):
+        prefetch(means, leaves[min(i + 4, n - 1)] * width)
+        own, leaf = at(sums, rows[i] * width), at(means, leaves[i] * width)
+        for k in range(width):
+            own[k] += leaf[k]
+
+
 @inner
 def _put(
     out: Output, tree: TreeAddresses, t: int, rows: Pointer[int], leaves: Pointer[int], n: int
@@ -59,9 +83,11 @@ def _put(
     if len(out.leaves):
         for i in range(n):
             out.leaves[t, rows[i]] = leaves[i]
-    elif out.n_classes == 0:
+    elif out.n_classes == 0 and out.sums.shape[1] == 1:
         for i in range(n):
             sums[rows[i]] += value[leaves[i]]
+    elif out.n_classes == 0:
+        _add_means(sums, value, out.sums.shape[1], rows, leaves, n)
     else:
         first, label = pointer_to(tree.first, np.uint32), pointer_to(tree.label, np.uint16)
         for i in range(n if tree.n_leaves > 2**13 else 0):
@@ -96,11 +122,17 @@ def _add_shares(sums: Pointer[float], shares: Floats, leaves: Pointer[int], n: i
 
 @inlined
 def _walk_and_put(
-    trees: Records, first_tree: int, n_trees: int, matrix: MatrixView, walk: Walk, out: Output
+    trees: Records,
+    first_tree: int,
+    n_trees: int,
+    matrix: MatrixView,
+    walk: Walk,
+    out: Output,
+    sets: Sets,
 ) -> None:
     """The walkers of each tree stop at its place in `walk.ends`."""
     n, start = walk.ends[n_trees - 1], 0
-    walk_all(matrix, walk, n)
+    walk_all(matrix, walk, n, sets)
     for i in range(n):
         walk.leaves[i] = walk.walkers[i].leaf
     for t in range(first_tree, first_tree + n_trees):
@@ -111,7 +143,7 @@ def _walk_and_put(
 
 @compiled
 def _visit(
-    trees: Records, matrix: MatrixView, start: int, stop: int, drawn: Flags, out: Output
+    trees: Records, matrix: MatrixView, start: int, stop: int, drawn: Flags, out: Output, sets: Sets
 ) -> None:
     """Visit rows start to stop in each tree, except where drawn[tree, row] is set."""
     scratch = np.empty(WALK_SHAPE, np.int64)
@@ -130,7 +162,7 @@ def _visit(
                     walk.rows[n] = row
                     n, row = n + (len(drawn) == 0 or not drawn[t, row]), row + 1
                 walk.ends[t - first_tree] = n
-            _walk_and_put(trees, first_tree, n_trees, matrix, walk, out)
+            _walk_and_put(trees, first_tree, n_trees, matrix, walk, out, sets)
     keep_alive(scratch)
 
 
@@ -144,7 +176,7 @@ def _settle_unsure(
         if walk.leaves[i] == packed.UNSURE:
             start_walker(walk.walkers[n_unsure], tree, matrix, first_row + i)
             walk.rows[n_unsure], n_unsure = i, n_unsure + 1
-    walk_all(matrix, walk, n_unsure)
+    walk_all(matrix, walk, n_unsure, None)
     for i in range(n_unsure):
         walk.leaves[walk.rows[i]] = walk.walkers[i].leaf
 
@@ -184,7 +216,7 @@ def _spans(n_trees: int, matrix: HostMatrix, n_threads: int, n_bytes: int) -> li
 def _gains_by_packing(forest: Forest, n_rows: int) -> bool:
     """Measured on Zen 3: packing saves two thirds of a walk, which repays it from a row for every
     five leaves. Each cell is converted, which a few short walks cannot repay."""
-    if n_rows < 4 * N_WALKERS:
+    if n_rows < 4 * N_WALKERS or forest.has_sets:
         return False
     sizes = forest.addresses["n_leaves"]
     fits = sizes.max() <= packed.most_leaves(forest.n_features)
@@ -193,10 +225,12 @@ def _gains_by_packing(forest: Forest, n_rows: int) -> bool:
 
 
 def _run_stored(
-    trees: Records, matrix: HostMatrix, drawn: Flags, out: Output, n_threads: int
+    trees: Records, matrix: HostMatrix, drawn: Flags, out: Output, sets: Sets, n_threads: int
 ) -> None:
     view, parts = view_matrix(matrix), _spans(len(trees), matrix, n_threads, 2**23)
-    run_all(_visit, [(trees, view, start, stop, drawn, out) for start, stop in parts], n_threads)
+    run_all(
+        _visit, [(trees, view, start, stop, drawn, out, sets) for start, stop in parts], n_threads
+    )
 
 
 def _run_packed(forest: Forest, matrix: HostMatrix, out: Output, n_threads: int) -> None:
@@ -226,7 +260,7 @@ def _run(forest: Forest, matrix: HostMatrix, out: Output, n_threads: int) -> Non
     if _gains_by_packing(forest, len(matrix)):
         _run_packed(forest, matrix, out, n_threads)
     else:
-        _run_stored(forest.addresses, matrix, _NONE_DRAWN, out, n_threads)
+        _run_stored(forest.addresses, matrix, _NONE_DRAWN, out, forest.has_sets or None, n_threads)
 
 
 def predict(forest: Forest, matrix: HostMatrix, n_threads: int) -> Floats:
@@ -270,6 +304,6 @@ def out_of_bag(
         trees = forest.addresses[start : start + batch]
         drawn = np.empty((len(trees), n_rows), np.bool_)
         run_all(mark, zip(seeds[start:], drawn, strict=False), n_threads if n_rows > 2**14 else 1)
-        _run_stored(trees, matrix, drawn, out, n_threads)
+        _run_stored(trees, matrix, drawn, out, forest.has_sets or None, n_threads)
         n_trees += len(trees) - drawn.sum(axis=0, dtype=np.int32)
     return np.divide(sums, np.where(n_trees, n_trees, np.nan)[:, None], out=sums)

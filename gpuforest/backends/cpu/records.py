@@ -72,3 +72,4 @@ class TreeAddresses(Protocol):  # An item of Forest.addresses.
     value: int
     first: int
     label: int
+    members: int

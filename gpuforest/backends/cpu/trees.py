@@ -145,7 +145,7 @@ class CpuGrower:
 
     def _lengths(self, n_leaves: int, n_shares: int) -> dict[str, int]:
         """Of the arrays of trees that lie end to end."""
-        by_leaf = dict.fromkeys(("branches", "n_rows", "weight"), n_leaves)
+        by_leaf = dict.fromkeys(("branches", "n_rows", "weight"), n_leaves) | {"members": 0}
         if self.plan.n_classes:
             return by_leaf | dict(value=n_shares, variance=0, first=n_leaves + 1, label=n_shares)
         return by_leaf | dict(value=n_leaves, variance=n_leaves, first=0, label=0)

@@ -11,7 +11,7 @@ import numpy as np
 from gpuforest.backends.cpu.matrix import MatrixView
 from gpuforest.backends.cpu.records import Branch, TreeAddresses, dtype_of
 from gpuforest.core.arrays import Integers
-from gpuforest.core.constants import BRANCH
+from gpuforest.core.constants import BRANCH, IN_SET, N_BINS
 from gpuforest.core.intrinsics import (
     Pointer,
     as_int,
@@ -30,6 +30,7 @@ class Walker(Protocol):
     row: int
     leaf: int  # The first of those in reach.
     n_in_reach: int
+    members: int  # An address.
 
 
 class Walk(NamedTuple):
@@ -43,6 +44,7 @@ class Walk(NamedTuple):
     leaves: Pointer[int]
 
 
+Sets = bool | None  # Whether trees have sets. None if not, which compiles a walk without them.
 N_WALKERS = 128  # Their rows and branches should fit the first-level cache.
 _WALKER, _BRANCH_BYTES = dtype_of(Walker), BRANCH.itemsize
 WALK_SHAPE = 5 + _WALKER.itemsize // 8, N_WALKERS
@@ -60,14 +62,29 @@ def lay_out(words: Integers) -> Walk:
 def start_walker(walker: Walker, tree: TreeAddresses, matrix: MatrixView, row: int) -> None:
     walker.branch, walker.row = tree.branches, matrix.address + row * matrix.row_stride
     walker.leaf, walker.n_in_reach = 0, tree.n_leaves
+    walker.members = tree.members
 
 
 @inlined
-def _step(dtype: type[np.floating], stride: int, walker: Walker) -> bool:
+def _is_member(value: float, members: Pointer[float], run: int) -> bool:
+    first, n = at(members, run // N_BINS), run % N_BINS
+    while n > 1:
+        first, n = at(first, pick(first[n >> 1] <= value, n >> 1, 0)), n - (n >> 1)
+    return first[0] == value
+
+
+@inlined
+def _step(dtype: type[np.floating], stride: int, walker: Walker, sets: Sets) -> bool:
     """Returns whether it has further to go."""
     branches: Pointer[Branch] = pointer_to(walker.branch, BRANCH)
     test, on_left = as_int(branches[0].test), as_int(branches[0].left_leaves)
-    value: float = np.float64(pointer_to(walker.row + (test >> 1) * stride, dtype)[0])
+    feature = (test if sets is None else test & IN_SET - 1) >> 1
+    value: float = np.float64(pointer_to(walker.row + feature * stride, dtype)[0])
+    if sets is not None and test & IN_SET:
+        is_member = _is_member(
+            value, pointer_to(walker.members, np.float64), as_int(branches[0].threshold)
+        )
+        value = (np.inf if test & 1 else -np.inf) if is_member else np.nan
     if rarely(value != value):
         value = -np.inf if test & 1 else np.nan
     goes_left = value <= branches[0].threshold
@@ -80,7 +97,9 @@ def _step(dtype: type[np.floating], stride: int, walker: Walker) -> bool:
 
 
 @inlined
-def _walk_all(dtype: type[np.floating], stride: int, walk: Walk, n_walkers: int) -> None:
+def _walk_all(
+    dtype: type[np.floating], stride: int, walk: Walk, n_walkers: int, sets: Sets
+) -> None:
     walking, next_round, n = walk.walking, walk.next_round, 0
     for i in range(n_walkers):
         walking[n] = i
@@ -89,14 +108,14 @@ def _walk_all(dtype: type[np.floating], stride: int, walk: Walk, n_walkers: int)
         n_next = 0
         for k in range(n):
             i = next_round[n_next] = walking[k]
-            n_next += _step(dtype, stride, walk.walkers[i])
+            n_next += _step(dtype, stride, walk.walkers[i], sets)
         n, walking, next_round = n_next, next_round, walking
 
 
 @inner
-def walk_all(matrix: MatrixView, walk: Walk, n_walkers: int) -> None:
+def walk_all(matrix: MatrixView, walk: Walk, n_walkers: int, sets: Sets) -> None:
     """Take the first walkers to their leaves."""
     if matrix.is_double:
-        _walk_all(np.float64, matrix.feature_stride, walk, n_walkers)
+        _walk_all(np.float64, matrix.feature_stride, walk, n_walkers, sets)
     else:
-        _walk_all(np.float32, matrix.feature_stride, walk, n_walkers)
+        _walk_all(np.float32, matrix.feature_stride, walk, n_walkers, sets)

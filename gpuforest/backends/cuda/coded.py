@@ -13,7 +13,9 @@ from gpuforest.core.criteria import Statistic
 
 def upload_coding(gpu: Gpu, plan: Plan, n_features: int) -> Coding:
     is_set = np.isin(np.arange(n_features), plan.rules.set_features).view(np.uint8)
-    output_of = np.repeat(np.arange(len(plan.sizes), dtype=np.int32), plan.sizes) if plan.sizes else None
+    output_of = (
+        np.repeat(np.arange(len(plan.sizes), dtype=np.int32), plan.sizes) if plan.sizes else None
+    )
     return Coding(
         targets=gpu.upload(plan.outputs),
         n_outputs=plan.outputs.shape[1],
@@ -30,10 +32,21 @@ def grow_on_codes(frontier: Frontier, plan: Plan, coding: Coding, seeds: Buffer)
     statistic = Statistic.MEDIANS if plan.by_median else plan.rules.criterion.statistic
     sets = gpu.zeros(2 * SET_WORDS * frontier.n_entries * bool(plan.rules.set_features), np.uint32)
     queue, common = frontier.queue_for(len(seeds)), (frontier.table, batch.weights, rules, coding)
-    gpu.launch("open_roots", blocks(len(seeds)), seeds, batch.tree_starts, len(seeds), rules, queue, batch.marks)
+    gpu.launch(
+        "open_roots",
+        blocks(len(seeds)),
+        seeds,
+        batch.tree_starts,
+        len(seeds),
+        rules,
+        queue,
+        batch.marks,
+    )
     while n_nodes := sum(map(len, lists := frontier.nodes_in(queue))):
         queue = frontier.queue_for(2 * n_nodes)
         for nodes in lists:
             outputs = *batch.buffers, queue, batch.marks, sets
-            gpu.launch("split_on_codes", len(nodes), *common, nodes, *outputs, STATISTIC=statistic.value)
+            gpu.launch(
+                "split_on_codes", len(nodes), *common, nodes, *outputs, STATISTIC=statistic.value
+            )
     return gpu.download(sets).view(np.int64).reshape(-1, SET_WORDS)

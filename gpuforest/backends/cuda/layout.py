@@ -93,6 +93,10 @@ VARIANTS = {
     "small.cu": [scoring | {"IS_DOUBLE": width} for scoring in _OF_TREES for width in (0, 1)],
     "bins.cu": [{"IS_DOUBLE": 0}, {"IS_DOUBLE": 1}],
     "leaves.cu": [{}, {"OF_COUNTS": 1}],
+    "predict.cu": [{}, {"HAS_SETS": 1}],
+    "coded.cu": [
+        {"STATISTIC": Statistic[name].value} for name in ("SUM", "DEVIANCE", "CLASSES", "MEDIANS")
+    ],
     "held_search.cu": _scorings(every_criterion()),
     "held_scales.cu": _scorings(every_criterion(), with_packed=False),
     "sorted.cu": _scorings(every_criterion(), with_packed=False),

@@ -24,7 +24,13 @@ class Part(NamedTuple):
 
 def device_bytes(tree: Tree) -> int:
     arrays = tree.arrays
-    return (BRANCH.itemsize + 4) * tree.n_leaves + arrays.value.nbytes + arrays.label.nbytes
+    n_labels = len(arrays.value) * (len(arrays.value) > tree.n_leaves or len(arrays.label) > 0)
+    return (
+        (BRANCH.itemsize + 4) * tree.n_leaves
+        + arrays.value.nbytes
+        + 2 * n_labels
+        + arrays.members.nbytes
+    )
 
 
 def cut_into_parts(trees: Sequence[Tree], known: list[Part], room: int) -> Iterator[Part]:
@@ -54,21 +60,27 @@ def _are_same(some: Sequence[Tree], others: Sequence[Tree]) -> bool:
     return list(map(id, some)) == list(map(id, others))
 
 
-def upload(gpu: Gpu, trees: Sequence[Tree], n_classes: int) -> DeviceTrees:
-    arrays, first = [tree.arrays for tree in trees], None
-    if n_classes:
+def upload(gpu: Gpu, trees: Sequence[Tree], n_outputs: int) -> DeviceTrees:
+    arrays, first, members = [tree.listed(n_outputs) for tree in trees], None, None
+    if len(arrays[0].first):
         sizes = np.concatenate([[0], *(np.diff(tree.first) for tree in arrays)])
         first = gpu.upload(sizes.cumsum(dtype=np.int32))
     # As plain bytes, which NumPy joins far faster than records.
-    branches = [part.view(np.uint8) for tree in arrays for part in (tree.branches, _PAD)]
+    parts = [part.view(np.uint8) for tree in arrays for part in (tree.branches, _PAD)]
+    branches = np.concatenate(parts).view(BRANCH)
+    if any(len(tree.members) for tree in trees):
+        members = gpu.upload(np.concatenate([tree.members for tree in trees]))
+        counts = np.concatenate([tree.set_runs[1] for tree in trees])
+        branches = trees[0]._replace(branches=branches).with_sets(counts, trees[0].members).branches
     return DeviceTrees(
         starts=gpu.upload(np.cumsum([0, *(tree.n_leaves for tree in trees)], dtype=np.int32)),
         n_trees=len(trees),
-        branches=gpu.upload(np.concatenate(branches).view(BRANCH)),
+        branches=gpu.upload(branches),
         value=gpu.upload(np.concatenate([tree.value for tree in arrays])),
         first=first,
         label=gpu.upload(np.concatenate([tree.label for tree in arrays])),
-        n_outputs=max(1, n_classes),
+        n_outputs=n_outputs,
+        members=members,
     )
 
 

@@ -43,24 +43,24 @@ def load(gpu: Gpu, forest: Forest, grown: list[Part]) -> Predictor:
             residents.add(gpu.index, forest, resident)
             return resident
     parts = cut_into_parts(forest.trees, [], min(2 * room // 3, MAX_PART_BYTES))
-    return CudaPredictor(gpu, list(parts), forest.n_classes)
+    return CudaPredictor(gpu, list(parts), forest.n_outputs)
 
 
 def _loaded(gpu: Gpu, forest: Forest, grown: list[Part]) -> "CudaPredictor | None":
     try:
         parts = [
-            Part(part.trees, part.on_device or upload(gpu, part.trees, forest.n_classes))
+            Part(part.trees, part.on_device or upload(gpu, part.trees, forest.n_outputs))
             for part in cut_into_parts(forest.trees, grown, MAX_PART_BYTES)
         ]
     except MemoryError:  # There was less room than the device said.
         return None
-    return CudaPredictor(gpu, parts, forest.n_classes)
+    return CudaPredictor(gpu, parts, forest.n_outputs)
 
 
 class CudaPredictor:
-    def __init__(self, gpu: Gpu, parts: list[Part], n_classes: int) -> None:
-        self.gpu, self.parts, self.n_classes = gpu, parts, n_classes
-        self.name, self.n_outputs = f"cuda:{gpu.index}", max(1, n_classes)
+    def __init__(self, gpu: Gpu, parts: list[Part], n_outputs: int) -> None:
+        self.gpu, self.parts = gpu, parts
+        self.name, self.n_outputs = f"cuda:{gpu.index}", n_outputs
         self.n_trees = sum(len(part.trees) for part in parts)
         self.nbytes = sum(part.on_device.nbytes for part in parts if part.on_device)
         self._most_trees = max(len(part.trees) for part in parts)
@@ -159,7 +159,10 @@ class CudaPredictor:
         self, kernel: str, trees: DeviceTrees, values: DeviceMatrix, *outputs: Buffer | None
     ) -> None:
         team = 32 if values.n_rows < _FEW_ROWS and trees.n_trees > 1 else 1
-        self.gpu.launch(kernel, blocks(values.n_rows * team), trees, values, team, *outputs)
+        variant = {} if trees.members is None else {"HAS_SETS": 1}
+        self.gpu.launch(
+            kernel, blocks(values.n_rows * team), trees, values, team, *outputs, **variant
+        )
 
     def _loaded_parts(self, some: range | None = None) -> Iterator[tuple[slice, DeviceTrees]]:
         """Each part's place among all or some trees. Let go of one before asking for the next."""
@@ -173,7 +176,7 @@ class CudaPredictor:
 
     def _trees_of(self, part: Part, first: int, last: int) -> DeviceTrees:
         if (whole := part.on_device) is None:
-            return upload(self.gpu, part.trees[first:last], self.n_classes)
+            return upload(self.gpu, part.trees[first:last], self.n_outputs)
         return whole._replace(starts=whole.starts[first : last + 1], n_trees=last - first)
 
     def _in_chunks(

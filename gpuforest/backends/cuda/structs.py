@@ -138,6 +138,17 @@ class Queue(NamedTuple):
     counts: Annotated[Buffer, "i32*"]  # One for each of layout.COUNTERS.
 
 
+class Coding(NamedTuple):
+    """What a search on codes needs beside the rules."""
+
+    targets: Annotated[Buffer, "const f64*"]  # [row][output]. A class is its column's number.
+    n_outputs: int
+    n_columns: int
+    output_of: Annotated[Buffer | None, "const i32*"]  # By column. None for regression.
+    is_set: Annotated[Buffer, "const u8*"]  # By feature.
+    is_random: int
+
+
 class Marks(NamedTuple):
     """By entry. A branch's `left_leaves` holds its start until leaves are numbered."""
 
@@ -210,6 +221,7 @@ class DeviceTrees(NamedTuple):
     first: Annotated[Buffer | None, "const i32*"]  # From the start of `value`; None for regression.
     label: Annotated[Buffer, "const u16*"]
     n_outputs: int
+    members: Annotated[Buffer | None, "const f64*"] = None  # Runs count from the start of this.
 
     @property
     def nbytes(self) -> int:
