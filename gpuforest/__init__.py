@@ -7,6 +7,12 @@ from typing import TYPE_CHECKING
 from gpuforest.core.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from gpuforest.estimators.extra import (
+        ExtraTreeClassifier,
+        ExtraTreeRegressor,
+        ExtraTreesClassifier,
+        ExtraTreesRegressor,
+    )
     from gpuforest.estimators.forest import RandomForestClassifier, RandomForestRegressor
     from gpuforest.estimators.loading import load
     from gpuforest.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
@@ -17,6 +23,10 @@ if TYPE_CHECKING:
 __all__ = [
     "DecisionTreeClassifier",
     "DecisionTreeRegressor",
+    "ExtraTreeClassifier",
+    "ExtraTreeRegressor",
+    "ExtraTreesClassifier",
+    "ExtraTreesRegressor",
     "Partition",
     "RandomForestClassifier",
     "RandomForestRegressor",
@@ -36,6 +46,8 @@ with suppress(RuntimeError):
 # Each name is imported on first use, so that the split finder does not wait for scikit-learn.
 _MODULES = {
     **dict.fromkeys(("DecisionTreeClassifier", "DecisionTreeRegressor"), "estimators.tree"),
+    **dict.fromkeys(("ExtraTreeClassifier", "ExtraTreeRegressor"), "estimators.extra"),
+    **dict.fromkeys(("ExtraTreesClassifier", "ExtraTreesRegressor"), "estimators.extra"),
     **dict.fromkeys(("RandomForestClassifier", "RandomForestRegressor"), "estimators.forest"),
     **dict.fromkeys(("SplitFinder", "find_best_split"), "finder.search"),
     **dict.fromkeys(("Split", "Splits", "ThresholdScores"), "finder.results"),

@@ -31,9 +31,7 @@ DEVICE i64 last_alike(i32 rank) {
     return (rank < 0 ? ~tie : tie) - (nearer < INFINITY_RANK ? rank & 1 : 0);  // Ties round to even.
 }
 
-DEVICE i64 threshold_between(i64 left_max, i64 right_min) {
-    if (right_min == MISSING_KEY || left_max >= right_min) return INFINITY_KEY;
-    i64 middle = ordered(unordered(left_max) * 0.5 + unordered(right_min) * 0.5);
+DEVICE i64 threshold_near(i64 middle, i64 left_max, i64 right_min) {
     if (middle < left_max || middle >= right_min) middle = left_max;
     const i32 rank = single_rank(middle);
     const i64 above = last_alike(rank);
@@ -42,8 +40,21 @@ DEVICE i64 threshold_between(i64 left_max, i64 right_min) {
     return below >= left_max ? below : middle;
 }
 
-// `right_min` is MISSING_KEY if only missing values go right. `missing_left` is as in a Cut.
-DEVICE Branch new_branch(i32 feature, i64 left_max, i64 right_min, i32 missing_left, i32 n_left, i32 n) {
-    const f64 threshold = unordered(threshold_between(left_max, right_min));
-    return {threshold, (u32)(2 * feature + (missing_left < 0 ? n_left > n - n_left : missing_left)), 0};
+// `right_min` is MISSING_KEY if only missing values go right.
+DEVICE i64 threshold_between(i64 left_max, i64 right_min) {
+    if (right_min == MISSING_KEY || left_max >= right_min) return INFINITY_KEY;
+    return threshold_near(ordered(unordered(left_max) * 0.5 + unordered(right_min) * 0.5), left_max, right_min);
+}
+
+// That of a random cut, at a share of the way from the lowest value to a higher one.
+DEVICE i64 threshold_at(f64 share, i64 low, i64 high) {
+    const i64 point = ordered(unordered(low) * (1.0 - share) + unordered(lesser(high, INFINITY_KEY - 1)) * share);
+    const i32 top = single_rank(high);
+    const bool is_past = single_rank(low) < top && top <= lesser(single_rank(point), INFINITY_RANK - 1);
+    return threshold_near(is_past ? low : point, low, high);
+}
+
+// `threshold` is an ordered key, and `missing_left` is as in a Cut.
+DEVICE Branch new_branch(i32 feature, i64 threshold, i32 missing_left, i32 n_left, i32 n) {
+    return {unordered(threshold), (u32)(2 * feature + (missing_left < 0 ? n_left > n - n_left : missing_left)), 0};
 }

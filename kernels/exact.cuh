@@ -7,6 +7,7 @@
 #include "scoring.cuh"
 #include "frontier.cuh"
 #include "keys.cuh"
+#include "tag.cuh"
 
 // Features that are searched between the same barriers, as many as the registers allow.
 constexpr i32 BATCH = KIND == PACKED ? 4 : 2;
@@ -27,7 +28,16 @@ struct Ranking {
 #endif
 
     template <i32 N> DEVICE Keys<N>* keys_of() { return (Keys<N>*)keys; }
+
+    // While a cut is applied, `keys` are those of its feature.
+    DEVICE Key last_left(const Tag& cut, Span) const { return ((const Key*)keys)[cut.left_row]; }
+
+    DEVICE i64 threshold(const Tag& cut, Span node) const {
+        return threshold_between(wide_key(last_left(cut, node)), wide_key(((const Key*)keys)[cut.right_row]));
+    }
 };
+
+using Scratch = Ranking;
 
 #if KIND == CLASSES
 // A thread's row within its node.
@@ -89,25 +99,6 @@ struct Member {
     DEVICE Sums left_of(const Sums& scanned) const { return scanned; }
 };
 #endif
-
-// A cut of a small node, as a Standing's tag. The first three fields order cuts of equal gain.
-struct Tag {
-    u32 position;
-    u32 n_below;  // Rows on the left that are not missing.
-    u32 missing_left;
-    u32 n_left;
-    u32 left_row, right_row;  // Those beside the threshold.
-
-    DEVICE i64 packed() const {
-        const u32 low = missing_left << 24 | n_left << 16 | left_row << 8 | right_row;
-        return (i64)(position << 8 | n_below) << 25 | low;
-    }
-
-    DEVICE static Tag of(i64 bits) {
-        const auto byte = [=](i32 shift) { return (u8)(bits >> shift); };
-        return {(u32)(bits >> 33), byte(25), byte(24) & 1u, byte(16), byte(8), byte(0)};
-    }
-};
 
 // The best cut that this thread has scored.
 struct Candidate {
@@ -231,3 +222,12 @@ struct Search {
         }
     }
 };
+
+// Each node's best cut. Whole block.
+DEVICE Standing choose_cut(Ranking& ranking, const Matrix& matrix, const Rules& rules, const Member& member, Turn turn) {
+    const Cell* cells = cell_at(matrix, turn.row, 0);
+    Search search = {ranking, rules, turn.scale, member, {no_gain(), 0}};
+    return search.choose(turn.node, matrix.n_features, [&](u32 position) {
+        return key_of(cells[(u32)turn.features[position] * matrix.feature_stride]);
+    });
+}

@@ -65,8 +65,38 @@ DEVICE void enqueue(const Queue& queue, const Marks& marks, const Rules& rules, 
     queue.level.nodes[index] = node;
 }
 
+// Turn a large node into a branch and two new nodes. `threshold()` gives its key. Threads 0 and 1.
+template <class Threshold> DEVICE void branch_out(
+    const Queue& queue, const Marks& marks, const Rules& rules, const Node& node, const Cut& cut, i32 feature,
+    Threshold threshold
+) {
+    const i32 side = thread(), middle = node.start + (i32)cut.count;
+    if (side > 1) return;
+    if (side == 0) {
+        const i32 n = node.stop - node.start;
+        const Branch branch = new_branch(feature, threshold(), cut.missing_left, cut.count, n);
+        mark_branch(marks, branch, node.start, middle, node.left_turns);
+    }
+    Node child = node;
+    if (side) child.start = middle; else child.stop = middle;
+    child.depth++;
+    child.left_turns += 1 - side;
+    child.key = hashed(node.key, side);
+    enqueue(queue, marks, rules, child);
+}
+
 // The entries of a node's tile or slab number `index`.
 DEVICE Span span_of(const Node& node, i32 index, i32 size) {
     const i32 start = node.start + index * size;
     return {start, start + lesser(size, node.stop - start)};
+}
+
+// Where the run of entries with the class of entries[start] stops. Entries are sorted by class.
+DEVICE i32 class_stop(const Entry* entries, i32 start, i32 stop) {
+    const f64 label = entries[start++].y;
+    while (start < stop) {
+        const i32 middle = start + (stop - start) / 2;
+        if (entries[middle].y == label) start = middle + 1; else stop = middle;
+    }
+    return start;
 }

@@ -22,16 +22,6 @@ DEVICE const Entry* entries_of(const LeafRows& leaves, i64 leaf) {
     return leaves.buffer[leaves.starts[leaf]] ? leaves.odd : leaves.even;
 }
 
-// Where the run of entries with the class of entries[start] stops. Entries are sorted by class.
-DEVICE i32 class_stop(const Entry* entries, i32 start, i32 stop) {
-    const f64 label = entries[start++].y;
-    while (start < stop) {
-        const i32 middle = start + (stop - start) / 2;
-        if (entries[middle].y == label) start = middle + 1; else stop = middle;
-    }
-    return start;
-}
-
 // A thread for each leaf.
 KERNEL count_leaf_classes(LeafRows leaves, i32* counts) {
     const i64 leaf = grid_thread();

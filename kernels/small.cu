@@ -1,5 +1,5 @@
-// A block grows a whole small subtree, exactly, with no histogram and no return to the host.
-// CPU twin: small.py.
+// A block grows a whole small subtree, with no histogram and no return to the host.
+// CPU twins: small.py and random_split.py.
 //
 // All nodes of a depth are searched at once, a thread for each row. Rows that have reached a leaf
 // drop out and the others close up, so that the last levels keep few warps busy.
@@ -7,7 +7,16 @@
 // Grid: small nodes. Reorders their entries in place, in buffer depth % 2.
 // Blackwell's compiler needs a few more registers for classes.
 #define MIN_BLOCKS (KIND == CLASSES && __CUDA_ARCH__ >= 1000 ? 2 : 3)
+#include "frontier.cuh"
+#include "keys.cuh"
+#include "scoring.cuh"
+#include "tag.cuh"
+// A header is inlined where it first appears, so those that both searches use come before the #if.
+#if IS_RANDOM
+#include "random_small.cuh"
+#else
 #include "exact.cuh"
+#endif
 
 // A node of the level at hand.
 struct Twig {
@@ -28,7 +37,7 @@ struct Subtree {
 
 // Search each node, and return its best cut: n_left is 0 if it has none. Whole block.
 DEVICE Tag search_nodes(
-    Subtree& subtree, Ranking& ranking, const Matrix& matrix, const Weights& weights, const Rules& rules,
+    Subtree& subtree, Scratch& scratch, const Matrix& matrix, const Weights& weights, const Rules& rules,
     i32 tree, Span node
 ) {
     Twig& twig = subtree.twig_of(node);
@@ -42,21 +51,18 @@ DEVICE Tag search_nodes(
     const Extremes ends = segment_reduce(extremes_of(entry.y, weight), Sum(), node);
     if (ends.low == ends.high) node = alone();
     const i32* features = nullptr;
+    u64 key = 0;
     if (node.size() > 1) {
         scale = settle_scale(rules, scale, ends, node.size());
         if (thread() == node.start) twig.centre = scale.centre, twig.unit = scale.unit;
-        features = draw_of(rules, twig.key, matrix.n_features).features(rules);
+        key = twig.key, features = draw_of(rules, key, matrix.n_features).features(rules);
     }
 #if KIND == CLASSES
-    const Member member(ranking, node, entry, steps_of(weight, scale));
+    const Member member(scratch, node, entry, steps_of(weight, scale));
 #else
-    const Member member(ranking, node, node.size() > 1 ? sums_of(entry, weights, tree, scale) : Sums{});
+    const Member member(scratch, node, node.size() > 1 ? sums_of(entry, weights, tree, scale) : Sums{});
 #endif
-    const Cell* cells = cell_at(matrix, entry.row, 0);
-    Search search = {ranking, rules, scale, member, {no_gain(), 0}};
-    const Standing top = search.choose(node, matrix.n_features, [&](u32 position) {
-        return key_of(cells[(u32)features[position] * matrix.feature_stride]);
-    });
+    const Standing top = choose_cut(scratch, matrix, rules, member, {node, entry.row, key, scale, features});
     return Tag::of(top.gain == ordered(no_gain()) ? 0 : top.tag);
 }
 
@@ -67,10 +73,10 @@ struct Place {
 
 // Apply each node's cut, and mark its branch. With no cut, rows keep their places. Whole block.
 DEVICE Place apply_cuts(
-    Ranking& ranking, const Matrix& matrix, const Rules& rules, const Marks& marks, const Tag& cut,
+    Scratch& scratch, const Matrix& matrix, const Rules& rules, const Marks& marks, const Tag& cut,
     u32 row, const Twig& twig, Span threads
 ) {
-    Key* keys = (Key*)ranking.keys;
+    Key* keys = (Key*)scratch.keys;
     const Span node = cut.n_left ? threads : alone();
     i32 feature = 0;
     if (cut.n_left) {
@@ -82,14 +88,13 @@ DEVICE Place apply_cuts(
     i32 own = 0;
     if (cut.n_left) {
         const Key key = keys[thread()];
-        own = key == LAST_KEY ? ONE_MISSING + cut.missing_left : key <= keys[cut.left_row];
+        own = key == LAST_KEY ? ONE_MISSING + cut.missing_left : key <= scratch.last_left(cut, node);
     }
     const i32 counts = segment_scan(own, Sum(), node), lefts = counts % ONE_MISSING;
     if (cut.n_left == 0) return {0, thread() - threads.start};
     if (thread() + 1 == node.stop) {
-        const i64 left_max = wide_key(keys[cut.left_row]), right_min = wide_key(keys[cut.right_row]);
         const i32 missing_left = counts >= ONE_MISSING ? (i32)cut.missing_left : -1;
-        const Branch branch = new_branch(feature, left_max, right_min, missing_left, cut.n_left, node.size());
+        const Branch branch = new_branch(feature, scratch.threshold(cut, node), missing_left, cut.n_left, node.size());
         mark_branch(marks, branch, twig.first, twig.first + cut.n_left, twig.left_turns);
     }
     return own & ONE_LEFT ? Place{0, lefts - 1} : Place{1, thread() - node.start - lefts};
@@ -99,7 +104,7 @@ KERNEL grow_small(
     Table table, Weights weights, Rules rules, const Node* nodes, Entry* even, Entry* odd, Marks marks
 ) {
     __shared__ Subtree subtree;
-    __shared__ Ranking ranking;
+    __shared__ Scratch scratch;
     const Node& root = nodes[blockIdx.x];
     const i32 t = thread();
     const auto entries = [&] { return root.depth % 2 ? odd : even; };
@@ -110,11 +115,11 @@ KERNEL grow_small(
     __syncthreads();
     for (i32 depth = root.depth + 1; n_rows; depth++) {
         const auto own_node = [&] { return t < n_rows ? Span{subtree.starts[t], subtree.stops[t]} : alone(); };
-        const Tag cut = search_nodes(subtree, ranking, table.matrix, weights, rules, root.tree, own_node());
+        const Tag cut = search_nodes(subtree, scratch, table.matrix, weights, rules, root.tree, own_node());
         const Span node = own_node();
         const Entry entry = subtree.entries[t];
         Twig twig = subtree.twig_of(node);
-        const Place place = apply_cuts(ranking, table.matrix, rules, marks, cut, entry.row, twig, node);
+        const Place place = apply_cuts(scratch, table.matrix, rules, marks, cut, entry.row, twig, node);
 
         // The row goes on in its child, or else back to the entries.
         const i32 n_left = cut.n_left, n = place.side ? node.size() - n_left : n_left;

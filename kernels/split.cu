@@ -78,17 +78,5 @@ KERNEL branch_nodes(
         left_max = ordered(sample.table.high[bins + cut.bin]);
         if (cut.next_bin != MISSING_WIDE_BIN) right_min = ordered(sample.table.low[bins + cut.next_bin]);
     }
-    const i32 side = thread(), middle = node.start + (i32)cut.count;
-    if (side > 1) return;
-    if (side == 0) {
-        const i32 n = node.stop - node.start;
-        const Branch branch = new_branch(feature, left_max, right_min, cut.missing_left, cut.count, n);
-        mark_branch(marks, branch, node.start, middle, node.left_turns);
-    }
-    Node child = node;
-    if (side) child.start = middle; else child.stop = middle;
-    child.depth++;
-    child.left_turns += 1 - side;
-    child.key = hashed(node.key, side);
-    enqueue(queue, marks, rules, child);
+    branch_out(queue, marks, rules, node, cut, feature, [=] { return threshold_between(left_max, right_min); });
 }

@@ -46,6 +46,7 @@ def plan_growth(table: Table, targets: Targets, rules: Rules) -> Plan:
         int(max(rules.min_samples_split, 2 * rules.min_samples_leaf)),
         int(rules.min_samples_leaf),
         float(rules.min_weight_leaf),
+        bool(rules.is_random),
     )
     order = row_order(targets)
     n_draws = table.n_rows if order is None else len(order)

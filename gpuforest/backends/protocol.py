@@ -73,6 +73,7 @@ class Rules(NamedTuple):
     min_samples_split: int
     min_samples_leaf: int
     min_weight_leaf: float  # In units of weights; with bootstrap, of draws.
+    is_random: bool = False  # Whether a feature has one random cut, in place of all its cuts.
 
 
 class Grouping(NamedTuple):

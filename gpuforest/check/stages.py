@@ -8,22 +8,37 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from gpuforest import RandomForestClassifier, RandomForestRegressor, SplitFinder
+from gpuforest import (
+    ExtraTreesClassifier,
+    ExtraTreesRegressor,
+    RandomForestClassifier,
+    RandomForestRegressor,
+    SplitFinder,
+)
 from gpuforest.backends import select
 from gpuforest.backends.cuda import driver
-from gpuforest.backends.cuda.layout import SLAB
+from gpuforest.backends.cuda.layout import SLAB, TILE
 from gpuforest.backends.cuda.runtime import Buffer, Gpu
 from gpuforest.backends.quantize import SAMPLE_ROWS
 from gpuforest.core.arrays import Array
 from gpuforest.core.criteria import Criterion, Statistic, every_criterion, tree_criteria
 from gpuforest.estimators.base import fitted_of
+from gpuforest.estimators.forest import BaseForest
 
 # So many that blocks share a root's histograms, and that bin edges come from a sample.
 N_ROWS = max(SLAB, SAMPLE_ROWS) + 1001
 _N_CLASSES = 5
 _FEW_ROWS = 500
 
-Model = TypeVar("Model", bound=RandomForestRegressor | RandomForestClassifier)
+# By whether they are for regression, and whether their cuts are random.
+_FORESTS: dict[tuple[bool, bool], type[BaseForest]] = {
+    (True, False): RandomForestRegressor,
+    (False, False): RandomForestClassifier,
+    (True, True): ExtraTreesRegressor,
+    (False, True): ExtraTreesClassifier,
+}
+
+Model = TypeVar("Model", bound=BaseForest)
 Outputs = dict[str, object]
 
 
@@ -83,6 +98,7 @@ Stage = Callable[[Inputs, Place], Outputs]
 def _forest(kind: type[Model], place: Place, **parameters: object) -> Model:
     """Deep enough for small nodes, which have kernels of their own."""
     common = {"n_estimators": 2, "max_depth": 8, "max_features": 3, "random_state": 0}
+    common["bootstrap"] = True
     return kind().set_params(**common | parameters, **place._asdict())
 
 
@@ -127,17 +143,19 @@ def _partition(inputs: Inputs, place: Place) -> Outputs:
     return outputs
 
 
-def _grow(inputs: Inputs, place: Place, criterion: Criterion, is_weighted: bool) -> Outputs:
+def _grow(
+    inputs: Inputs, place: Place, criterion: Criterion, is_weighted: bool, is_random: bool = False
+) -> Outputs:
     """Weights go to the rows for regression, and to the draws and classes otherwise."""
     is_regression, weights = not criterion.is_for_classes, inputs.weights if is_weighted else None
-    kind = RandomForestRegressor if is_regression else RandomForestClassifier
-    model = _forest(kind, place, criterion=criterion.name)
+    model = _forest(_FORESTS[is_regression, is_random], place, criterion=criterion.name)
     if is_weighted:
         options = {"bootstrap": False} if is_regression else {"class_weight": "balanced_subsample"}
         model.set_params(**options)
     y = _targets(inputs, criterion)
     outputs: Outputs = {}
-    for X in inputs.X, inputs.X[:_FEW_ROWS].astype(np.float64):  # Each width has its own kernels.
+    narrow = inputs.X[: TILE + _FEW_ROWS] if is_random else inputs.X  # Random cuts use no slabs.
+    for X in narrow, inputs.X[:_FEW_ROWS].astype(np.float64):  # Each width has its own kernels.
         model.fit(X, y[: len(X)], None if weights is None else weights[: len(X)])
         for index, tree in enumerate(fitted_of(model).forest.trees):
             arrays = tree.arrays._asdict().items()
@@ -185,6 +203,12 @@ STAGES: dict[str, Stage] = {
         )
         for criterion in tree_criteria()
         for is_weighted in (False, True)
+    },
+    **{
+        f"grow at random: {criterion.name.replace('_', ' ')}": partial(
+            _grow, criterion=criterion, is_weighted=True, is_random=True
+        )
+        for criterion in tree_criteria()
     },
     "predict": _predict,
     "out of bag": _out_of_bag,

@@ -1,4 +1,4 @@
-"""What all four estimators share, and how the layers above reach an estimator's state."""
+"""What all the estimators share, and how the layers above reach an estimator's state."""
 
 import os
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
@@ -40,6 +40,7 @@ class BaseTrees(BaseEstimator):
     """An estimator whose whole fitted state is one `Fitted`, swapped in when a fit ends."""
 
     _task_type: ClassVar[type[Task]]
+    _splitter: ClassVar[str] = "best"  # Unless it is a parameter.
     device: str
     n_jobs: int | None = None
 
@@ -283,7 +284,8 @@ def fitted_of(model: object) -> Fitted:
 
 def parameters_of(model: BaseTrees) -> Parameters:
     """Raises on a bad one."""
-    return checked(model._settings()[1], type(model).__name__, model._task_type)
+    given = {"splitter": model._splitter} | model._settings()[1]
+    return checked(given, type(model).__name__, model._task_type)
 
 
 def request_of(model: BaseTrees, X: object, y: object, sample_weight: object) -> Request:

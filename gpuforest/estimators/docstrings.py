@@ -15,8 +15,9 @@ criterion : {"gini", "entropy", "log_loss"}
     entropy. "log_loss" is "entropy".
 
 $splitter
-splitter : {"best"}
-    Each node takes the best cut of its drawn features. Nothing else is supported.
+splitter : {"best", "random"}
+    Which cuts of a drawn feature are tried: all, or one whose threshold is uniform between the
+    node's lowest and highest value, with missing values on a random side. The best is taken.
 
 $max_depth
 max_depth : int or None
@@ -62,7 +63,7 @@ n_jobs : int or None
 
 $random_state
 random_state : int, RandomState or None
-    Seeds the draws of rows and features. None takes a seed from NumPy's global generator. An
+    Seeds the draws of rows, features and cuts. None takes a seed from NumPy's global generator. An
     integer gives the same model on every device, and with any number of threads.
 
 $verbose
@@ -108,7 +109,7 @@ keep_targets : bool
 $max_bins
 max_bins : int
     The most histogram bins of a feature, from 2 to 255. Nodes of up to 255 distinct rows are
-    searched exactly.
+    searched exactly. Random cuts use no bins.
 
 $device
 device : {"auto", "cpu", "cuda", "cuda:N"}
@@ -148,6 +149,16 @@ estimators_samples_ : list of ndarray
     The rows that each tree drew, with repeats.
 oob_score_ : float
     The score of the out-of-bag predictions. It exists only with `oob_score`.
+
+$oob_prediction
+oob_prediction_ : ndarray of shape (n_rows,)
+    Each training row's mean over the trees that did not draw it, or NaN if all did. It exists
+    only with `oob_score`.
+
+$oob_decision_function
+oob_decision_function_ : ndarray of shape (n_rows, n_classes_)
+    Each training row's class shares by the trees that did not draw it, or NaN if all did. It
+    exists only with `oob_score`.
 
 $training_X
 X : table of shape (n_rows, n_features)

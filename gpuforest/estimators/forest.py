@@ -1,4 +1,4 @@
-"""The two random forest estimators."""
+"""What all forests share, and the two random forests."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -165,9 +165,7 @@ class RandomForestRegressor(Regressor, BaseForest):
     ----------
     $attributes
     $forest_attributes
-    oob_prediction_ : ndarray of shape (n_rows,)
-        Each training row's mean over the trees that did not draw it, or NaN if all did. It exists
-        only with `oob_score`.
+    $oob_prediction
 
     Examples
     --------
@@ -220,9 +218,7 @@ class RandomForestClassifier(Classifier, BaseForest):
     $attributes
     $class_attributes
     $forest_attributes
-    oob_decision_function_ : ndarray of shape (n_rows, n_classes_)
-        Each training row's class shares by the trees that did not draw it, or NaN if all did. It
-        exists only with `oob_score`.
+    $oob_decision_function
 
     Examples
     --------

@@ -3,15 +3,21 @@
 import os
 from typing import Any
 
+from gpuforest.estimators import extra, forest, tree
 from gpuforest.estimators.base import adopt, parameters_of
 from gpuforest.estimators.docstrings import documented
-from gpuforest.estimators.forest import RandomForestClassifier, RandomForestRegressor
-from gpuforest.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from gpuforest.io import files
 from gpuforest.io.packing import require, require_support
 
-_TREES = DecisionTreeClassifier, DecisionTreeRegressor
-_CLASSES = {cls.__name__: cls for cls in (*_TREES, RandomForestClassifier, RandomForestRegressor)}
+_CLASSES = {
+    cls.__name__: cls
+    for cls in (
+        *(tree.DecisionTreeClassifier, tree.DecisionTreeRegressor),
+        *(forest.RandomForestClassifier, forest.RandomForestRegressor),
+        *(extra.ExtraTreeClassifier, extra.ExtraTreeRegressor),
+        *(extra.ExtraTreesClassifier, extra.ExtraTreesRegressor),
+    )
+}
 
 
 @documented

@@ -81,6 +81,7 @@ class Parameters:
     ccp_alpha: Annotated[float, _AMOUNT]
     random_state: Annotated[RandomState, _integer(0, 2**32 - 1), _GENERATOR, _NONE]
     max_bins: Annotated[int, _integer(2, MISSING_BIN)]
+    splitter: Annotated[str, _just("best"), _just("random")] = "best"
     class_weight: ClassWeight = None
     keep_targets: Annotated[bool, _FLAG] = False
     n_estimators: Annotated[int, _integer(1, MAX_TREES)] = 1
@@ -118,6 +119,7 @@ class Parameters:
             min_samples_split=min(max(rows(self.min_samples_split), 2 * min_leaf), MAX_ROWS),
             min_samples_leaf=min(min_leaf, MAX_ROWS // 2 + 1),
             min_weight_leaf=0.0,
+            is_random=self.splitter == "random",
         )
 
     def pruning(self) -> Pruning:
@@ -135,7 +137,7 @@ class Parameters:
 
 _ALLOWED = {key: getattr(x, "__metadata__", ()) for key, x in Parameters.__annotations__.items()}
 # Parameters of scikit-learn that are accepted only at their default.
-_UNSUPPORTED = {"splitter": _just("best"), "monotonic_cst": _NONE, "categorical_features": _NONE}
+_UNSUPPORTED = {"monotonic_cst": _NONE, "categorical_features": _NONE}
 
 
 def checked(given: Mapping[str, Any], owner: str, task_type: type[Task]) -> Parameters:

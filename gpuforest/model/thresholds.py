@@ -11,6 +11,7 @@ from gpuforest.core.arrays import Flags, Floats
 from gpuforest.core.jit import compiled, inlined
 
 _LEAST_NORMAL, _INFINITY = 0x00800000, 0x7F800000  # The bits of those float32 values.
+_LARGEST, _LARGEST_SINGLE = float(np.finfo(np.float64).max), np.finfo(np.float32).max
 
 
 @inlined
@@ -23,7 +24,7 @@ def last_alike(single: np.float32, below: int | np.int64) -> float:
     nearer = rank ^ sign
     tie = (nearer << 29) + (1 << 28) + (1023 - 127 << 52)
     if nearer < _LEAST_NORMAL:
-        tie = np.float64((2 * nearer + 1) * 2.0**-150).view(np.int64)
+        tie = np.float64(np.int32(2 * nearer + 1) * 2.0**-150).view(np.int64)
     last = tie - (rank & 1) * (sign | 1) | sign << 63  # A tie rounds to the even one.
     return np.int64(last).view(np.float64) if nearer < _INFINITY else np.inf
 
@@ -31,7 +32,32 @@ def last_alike(single: np.float32, below: int | np.int64) -> float:
 @inlined
 def threshold_between(left_max: float, right_min: float) -> float:
     """`right_min` is NaN if only missing values go right."""
-    middle = left_max * 0.5 + right_min * 0.5
+    return _threshold_near(left_max * 0.5 + right_min * 0.5, left_max, right_min)
+
+
+@inlined
+def _point_at(share: float, low: float, high: float) -> float:
+    """An infinite end is thus cut off alone."""
+    return low * (1.0 - share) + min(high, _LARGEST) * share
+
+
+@inlined
+def threshold_at(share: float, low: float, high: float) -> float:
+    """That of a random cut, at a share of the way from the lowest value to the highest."""
+    point = _point_at(share, low, high)
+    is_past = np.float32(low) < np.float32(high) <= min(np.float32(point), _LARGEST_SINGLE)
+    return _threshold_near(low if is_past else point, low, high)
+
+
+@inlined
+def single_at(share: float, low: np.float32, high: np.float32) -> np.float32:
+    """Parts float32 values from `low` to `high` as `threshold_at` does, in fewer steps."""
+    point = min(np.float32(_point_at(share, np.float64(low), np.float64(high))), _LARGEST_SINGLE)
+    return point if (point < high) & (low < high) else low
+
+
+@inlined
+def _threshold_near(middle: float, left_max: float, right_min: float) -> float:
     middle = middle if left_max <= middle < right_min else left_max
     single, right = np.float32(middle), np.float32(right_min)
     if np.float32(left_max) < right:

@@ -27,6 +27,7 @@ import gpuforest
 from gpuforest import (
     DecisionTreeClassifier,
     DecisionTreeRegressor,
+    ExtraTreesRegressor,
     RandomForestClassifier,
     RandomForestRegressor,
 )
@@ -569,3 +570,13 @@ def test_a_table_several_times_a_workers_memory_limit_trains():
     output = run("benchmarks/dask_scaling.py", "memory")
     assert float(re.search(r"([\d.]+) times the limit", output)[1]) >= 3
     assert "Workers restarted: 0" in output
+
+
+def test_extra_trees_grow_as_they_do_in_one_process(client):
+    X, y = regression(1500)
+    model = ExtraTreesRegressor(4, random_state=0)
+    local = clone(model).fit(X, y)
+    assert_same_trees(fit(clone(model), X, y, client=client), local)
+    sharded = fit(clone(model), *lazy(X, y), client=client, shard_rows=800)
+    assert sharded.score(*regression(500, seed=1)) > 0.9
+    assert len({tree.tree_.threshold[0] for tree in sharded}) == 4

@@ -90,7 +90,7 @@ def test_a_bad_parameter_is_refused_by_name_before_the_data_is_read(parameters):
 @pytest.mark.parametrize(
     "parameters",
     [
-        {"splitter": "random"},
+        {"splitter": "worst"},
         {"criterion": "std"},
         {"class_weight": "balanced_subsample"},
         {"class_weight": [{"low": 2}]},

@@ -17,6 +17,10 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from gpuforest import (
     DecisionTreeClassifier,
     DecisionTreeRegressor,
+    ExtraTreeClassifier,
+    ExtraTreeRegressor,
+    ExtraTreesClassifier,
+    ExtraTreesRegressor,
     RandomForestClassifier,
     RandomForestRegressor,
 )
@@ -26,11 +30,15 @@ ESTIMATORS = [
     DecisionTreeClassifier(),
     RandomForestRegressor(n_estimators=5),
     RandomForestClassifier(n_estimators=5),
+    ExtraTreeRegressor(),
+    ExtraTreeClassifier(),
+    ExtraTreesRegressor(n_estimators=5),
+    ExtraTreesClassifier(n_estimators=5),
 ]
 
 
 def expected_failures(estimator):
-    if not hasattr(estimator, "bootstrap"):
+    if not getattr(estimator, "bootstrap", False):
         return {}
     reason = "Weights are draw probabilities, as in scikit-learn's forests, which fail this too."
     return {

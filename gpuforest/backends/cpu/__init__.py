@@ -8,7 +8,8 @@ A node is split in stages, each of which knows one thing:
     partition             how the rows move, and where the threshold lies
 
 large.py and small.py take a node through the search, grow.py takes a tree through its nodes, and
-trees.py shares trees among threads. nodes.py and cuts.py run the same stages for the split finder.
+trees.py shares trees among threads. For random cuts, random_split.py and random_cuts.py stand for
+all stages but the scoring. nodes.py and cuts.py run the same stages for the split finder.
 
 Loops are compiled for each `kind` of statistic (statistics.py) and each criterion (criteria.py).
 Figures in comments are of whole fits or predictions on one core of a Zen 3.

@@ -8,6 +8,7 @@ from gpuforest.backends.cpu import partition, ranks, siblings
 from gpuforest.backends.cpu.bootstrap import hashed
 from gpuforest.backends.cpu.large import search_large
 from gpuforest.backends.cpu.leaves import close_class_leaf, close_value_leaf
+from gpuforest.backends.cpu.random_split import split_at_random
 from gpuforest.backends.cpu.records import Branch, Entry, dtype_of
 from gpuforest.backends.cpu.samples import Sample
 from gpuforest.backends.cpu.small import search_small
@@ -16,7 +17,7 @@ from gpuforest.backends.cpu.workspace import Growth, Node, Workspace
 from gpuforest.core.arrays import Records
 from gpuforest.core.constants import MIN_SPAN, SMALL_NODE
 from gpuforest.core.intrinsics import Pointer, as_int, at, pointers
-from gpuforest.core.jit import compiled, inlined, inner
+from gpuforest.core.jit import by_presence, compiled, inlined, inner
 from gpuforest.model.tree import TreeArrays
 
 NO_PARENT = -1
@@ -82,10 +83,7 @@ def grow(
         if may_split:
             node = _node_of(growth, rows, pending, progress.n_pending - 1)
             to = _entries_at(sample, pending.start, pending.depth + 1)
-            if rows.n <= SMALL_NODE:
-                n_left = _split_small(growth, work, node, to, branch)
-            else:
-                n_left = _split_large(growth, work, node, to, branch, pending)
+            n_left = _split(work.trials)(growth, work, node, to, branch, pending)
         if n_left:
             _push_children(stack, progress, branch, rows.scale, n_left)
         else:
@@ -148,20 +146,30 @@ def _draw_features(growth: Growth, key: np.uint64) -> Pointer[int]:
 def _node_of(growth: Growth, rows: RowSet, pending: Pending, place: int) -> Node:
     has_same_scale = rows.scale.centre == pending.centre and rows.scale.unit == pending.unit
     order, is_kept = _draw_features(growth, pending.key), pending.is_kept and has_same_scale
-    return Node(rows, order, pending.start, pending.depth, place, is_kept)
+    return Node(rows, order, pending.key, pending.start, pending.depth, place, is_kept)
 
 
 @inlined
-def _split_small(
-    growth: Growth, work: Workspace, node: Node, to: Pointer[Entry], branch: Branch
+def _split_at_best(
+    growth: Growth,
+    work: Workspace,
+    node: Node,
+    to: Pointer[Entry],
+    branch: Branch,
+    pending: Pending,
 ) -> int:
     """Search, partition and write the branch. Returns the rows on the left, or 0 for no cut."""
+    if node.rows.n > SMALL_NODE:
+        return _split_large(growth, work, node, to, branch, pending)
     ids = ranks.enter(growth.table, work.subtree, node.rows, node.start, node.depth)
     route = partition.route_of(search_small(growth, work, node, ids), node.order)
     if route.n_left:
         gap = partition.partition_small(growth.table, work.subtree, node, route, to)
         partition.write_branch(branch, route, gap, node.rows.n)
     return route.n_left
+
+
+_split = by_presence(absent=_split_at_best, present=split_at_random)
 
 
 @inner
@@ -173,7 +181,7 @@ def _split_large(
     branch: Branch,
     pending: Pending,
 ) -> int:
-    """As `_split_small`. It also tells `pending` whether its children will have histograms."""
+    """It also tells `pending` whether its children will have histograms."""
     kind, table, rows = growth.kind, growth.table, node.rows
     route = partition.route_of(search_large(growth, work, node), node.order)
     if route.n_left == 0:

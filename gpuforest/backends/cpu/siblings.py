@@ -28,9 +28,8 @@ class Kept(NamedTuple):
 def count_slots(plan: Plan, n_features: int) -> int:
     """0 where it would not pay: it costs all features of the smaller child, a third of the rows."""
     n_slots = min(64, _KEPT_BYTES // (8 * n_features * STRIDE * len(PACKED)))
-    return (
-        n_slots if plan.packed and 2 * plan.rules.max_features > n_features and n_slots > 2 else 0
-    )
+    pays = plan.packed and not plan.rules.is_random and 2 * plan.rules.max_features > n_features
+    return n_slots if pays and n_slots > 2 else 0
 
 
 def new_kept(plan: Plan, n_features: int) -> Kept:

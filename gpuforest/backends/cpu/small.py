@@ -18,14 +18,19 @@ assert _SCORE_AT + 2 * N_BINS < candidates.MAX_CANDIDATES
 
 
 @inlined
-def _open_sums(growth: Growth, work: Workspace, rows: RowSet) -> Stat:
+def note_stats(kind: Stat, rows: RowSet, stats: Pointer[int]) -> Stat:
     """Note each row's statistic, and return their total."""
-    total = accumulator(growth.kind)
+    total = accumulator(kind)
     for i in range(rows.n):
-        stat = stat_of(growth.kind, rows, i)
-        store(work.subtree.stats, i, stat)
+        stat = stat_of(kind, rows, i)
+        store(stats, i, stat)
         add_to(total, 0, stat)
-    return load(growth.kind, total, 0)
+    return load(kind, total, 0)
+
+
+@inlined
+def _open_sums(growth: Growth, work: Workspace, rows: RowSet) -> Stat:
+    return note_stats(growth.kind, rows, work.subtree.stats)
 
 
 @inlined

@@ -13,6 +13,7 @@ from gpuforest.backends.cpu.histogram import Block
 from gpuforest.backends.cpu.samples import Sample, SampleMaker
 from gpuforest.backends.cpu.siblings import build_all, count_slots
 from gpuforest.backends.cpu.statistics import RowSet, Scale
+from gpuforest.backends.cpu.trials import by_rows
 from gpuforest.backends.cpu.workspace import Growth, Workspace, new_growth, new_workspace
 from gpuforest.backends.growth import cut_into_trees, plan_growth
 from gpuforest.backends.protocol import Rules, Table, Targets
@@ -44,6 +45,8 @@ class _Fork(NamedTuple):
 
 class CpuGrower:
     def __init__(self, table: Table, targets: Targets, rules: Rules, n_threads: int) -> None:
+        if rules.is_random:
+            table = table._replace(values=by_rows(table.values))
         self.table, self.n_threads = table, n_threads
         self.plan = plan_growth(table, targets, rules)
         self.growth = new_growth(table, self.plan)

@@ -88,7 +88,7 @@ def lane_squares(builder: IRBuilder, words: Words) -> int:
     return builder.zext(total, I64)
 
 
-def _broadcast(builder: IRBuilder, value: ir.Value, lanes: ir.VectorType) -> ir.Value:
+def broadcast(builder: IRBuilder, value: ir.Value, lanes: ir.VectorType) -> ir.Value:
     vector = builder.insert_element(lanes(ir.Undefined), value, I32(0))
     return builder.shuffle_vector(vector, vector, ir.VectorType(I32, lanes.count)(None))
 
@@ -105,7 +105,7 @@ def count_smaller(
     own = builder.load(builder.bitcast(builder.gep(keys, [start]), lanes.as_pointer()), align=1)
     total = cgutils.alloca_once_value(builder, counts(None))
     with cgutils.for_range(builder, n) as loop:
-        other = _broadcast(builder, builder.load(builder.gep(keys, [loop.index])), lanes)
+        other = broadcast(builder, builder.load(builder.gep(keys, [loop.index])), lanes)
         smaller = (builder.fcmp_ordered if is_float else builder.icmp_unsigned)("<", other, own)
         builder.store(builder.add(builder.load(total), builder.zext(smaller, counts)), total)
     result = builder.load(total)
@@ -122,7 +122,7 @@ def count_below(builder: IRBuilder, items: Pointer[float], value: float) -> int:
     """How many of the first 16 float64 items are below the value."""
     lanes = ir.VectorType(F64, 16)
     block = builder.load(builder.bitcast(items, lanes.as_pointer()), align=8)
-    below = builder.fcmp_ordered("<", block, _broadcast(builder, value, lanes))
+    below = builder.fcmp_ordered("<", block, broadcast(builder, value, lanes))
     # Eight-byte lanes are added as they are: AVX2 is slow to pack them into a mask.
     below = builder.sext(below, ir.VectorType(I64, 16))
     quarters = (ir.VectorType(I32, 4)([*range(i, i + 4)]) for i in range(0, 16, 4))

@@ -12,6 +12,7 @@ from gpuforest.backends.cpu.ranks import Subtree, new_subtree
 from gpuforest.backends.cpu.siblings import Kept, new_kept
 from gpuforest.backends.cpu.split import Scorer, scorer_of
 from gpuforest.backends.cpu.statistics import PACKED, WIDE, RowSet, Stat
+from gpuforest.backends.cpu.trials import Trials, new_trials
 from gpuforest.backends.growth import Plan
 from gpuforest.backends.protocol import Table
 from gpuforest.core.arrays import aligned_zeros
@@ -45,6 +46,7 @@ class Workspace(NamedTuple):
     hists: Pointer[int]  # CHUNK histograms; for classes, zero between uses.
     own_bins: Pointer[int]  # By row: one feature binned afresh for the node at hand.
     sides: Pointer[int]  # Two bytes for each bin, for a partition.
+    trials: Trials  # None unless cuts are random.
 
 
 class Node(NamedTuple):
@@ -52,6 +54,7 @@ class Node(NamedTuple):
 
     rows: RowSet
     order: Pointer[int]  # Its features, as drawn. A feature's *position* is its index here.
+    key: np.uint64
     start: int  # Of its entries, in the buffer of its depth.
     depth: int
     place: int  # On the stack.
@@ -76,6 +79,7 @@ def new_growth(table: Table, plan: Plan) -> Growth:
 
 
 def new_workspace(table: Table, plan: Plan) -> Workspace:
+    trials = new_trials(table) if plan.rules.is_random else None
     return Workspace(
         new_block(),
         new_candidates(),
@@ -85,4 +89,5 @@ def new_workspace(table: Table, plan: Plan) -> Workspace:
         hists=aligned_zeros(min(CHUNK, plan.rules.max_features) * STRIDE * len(WIDE)),
         own_bins=np.empty(table.n_rows, np.uint8),
         sides=np.empty(2 * N_BINS, np.uint8),
+        trials=trials,  # type: ignore[arg-type]
     )

@@ -2,12 +2,23 @@
 
 import numpy as np
 
-from gpuforest.backends.cuda.layout import COUNTERS, N_WARPS, NODE, SLAB, TILE, Scoring, blocks
+from gpuforest.backends.cuda.layout import (
+    CHOICE,
+    COUNTERS,
+    N_WARPS,
+    NODE,
+    RANDOM_GROUP,
+    SLAB,
+    TILE,
+    TRIAL,
+    Scoring,
+    blocks,
+)
 from gpuforest.backends.cuda.leaves import OpenBatch
 from gpuforest.backends.cuda.runtime import Buffer, Gpu
 from gpuforest.backends.cuda.split import Counts, choose_cuts
 from gpuforest.backends.cuda.structs import DeviceRules, DeviceSample, DeviceTable, Level, Queue
-from gpuforest.core.constants import SMALL_NODE
+from gpuforest.core.constants import SMALL_NODE, TOTALS
 
 # Small nodes wait in a list with room for one to every so many entries. They average about 160.
 _ENTRIES_PER_SMALL_NODE = 64
@@ -35,8 +46,7 @@ class Frontier:
         while (counts := self._count(queue)).n_nodes:
             level, sample = queue.level, DeviceSample(self.table, batch.weights, entries)
             self._scale(sample, level, counts)
-            chosen = choose_cuts(gpu, self.scoring, sample, self.rules, level, counts)
-            queue = self._branch(sample, level, chosen)
+            chosen, queue = self._branch(sample, level, counts)
             self._partition(entries, level, chosen, counts.n_tiles, moved)
             entries, moved = moved, entries
         self._finish_small()
@@ -67,11 +77,13 @@ class Frontier:
         )
         gpu.launch("scale_nodes", blocks(counts.n_nodes), level.nodes, counts.n_nodes, rules)
 
-    def _branch(self, sample: DeviceSample, level: Level, chosen: Buffer) -> Queue:
+    def _branch(self, sample: DeviceSample, level: Level, counts: Counts) -> tuple[Buffer, Queue]:
+        """Each node's CHOICE, and the next level."""
+        chosen = choose_cuts(self.gpu, self.scoring, sample, self.rules, level, counts)
         queue, defines = self._new_queue(2 * len(chosen)), self.scoring._asdict()
         arguments = sample, self.rules, level.nodes, chosen, queue, self.batch.marks
         self.gpu.launch("branch_nodes", len(chosen), *arguments, **defines)
-        return queue
+        return chosen, queue
 
     def _partition(
         self, entries: Buffer, level: Level, chosen: Buffer, n_tiles: int, moved: Buffer
@@ -82,9 +94,31 @@ class Frontier:
         gpu.launch("route_tiles", n_tiles, self.table, entries, level, chosen, marks, sides, n_left)
         gpu.launch("move_tiles", n_tiles, entries, level, chosen, sides, gpu.cumsum(n_left), moved)
 
+    def _defines_for_values(self) -> dict[str, int]:
+        """Of the sources that compare the table's values."""
+        return self.scoring._asdict() | {"IS_DOUBLE": self.table.matrix.is_double}
+
     def _finish_small(self) -> None:
-        batch, nodes = self.batch, self.small[: self.n_small]
-        defines = self.scoring._asdict() | {"IS_DOUBLE": self.table.matrix.is_double}
+        batch, nodes, defines = self.batch, self.small[: self.n_small], self._defines_for_values()
         arguments = self.table, batch.weights, self.rules, nodes, *batch.buffers, batch.marks
         self.gpu.launch("grow_small", len(nodes), *arguments, **defines)
         self.n_small = 0
+
+
+class RandomFrontier(Frontier):
+    """The same, for random cuts. Kernels: random.cu."""
+
+    def _defines_for_values(self) -> dict[str, int]:
+        return super()._defines_for_values() | {"IS_RANDOM": 1}
+
+    def _branch(self, sample: DeviceSample, level: Level, counts: Counts) -> tuple[Buffer, Queue]:
+        gpu, rules, defines = self.gpu, self.rules, self._defines_for_values()
+        totals = gpu.zeros(counts.n_nodes, TOTALS)
+        trials = gpu.zeros(counts.n_nodes * rules.max_features, TRIAL)
+        n_blocks = counts.n_tiles * blocks(rules.max_features, RANDOM_GROUP)
+        gpu.launch("find_ends", n_blocks, sample, rules, level, totals, trials, **defines)
+        gpu.launch("add_lefts", n_blocks, sample, rules, level, totals, trials, **defines)
+        chosen, queue = gpu.empty(counts.n_nodes, CHOICE), self._new_queue(2 * counts.n_nodes)
+        arguments = sample, rules, level.nodes, totals, trials, chosen, queue, self.batch.marks
+        gpu.launch("branch_at_random", len(chosen), *arguments, **defines)
+        return chosen, queue

@@ -21,6 +21,7 @@ BIN_GROUP_BYTES = 32  # and this much of each: one sector.
 PACKED, WIDE, CLASSES = range(3)  # Kinds of statistic; see kernels/scoring.cuh.
 # Features that a block searches: at most 32 KiB of shared memory, so that a T4 holds two blocks.
 GROUP = {PACKED: 8, WIDE: 4, CLASSES: 1}
+RANDOM_GROUP = 8  # Features whose random cuts a block tries: one sector of float32.
 ROW_WORDS = {PACKED: 2, WIDE: 4, CLASSES: 2}
 
 COUNTERS = ("N_NODES", "N_TILES", "N_SLABS", "N_SLOTS", "N_SMALL")
@@ -37,6 +38,13 @@ NODE = np.dtype(
 # A cut, and if `shift` is not negative, the node's own bins that it refers to.
 CHOICE = np.dtype([("cut", CUT), ("least", "i8"), ("shift", "i4")], align=True)
 
+# What is known of a random cut: the keys of its feature's ends, and the sums on its left.
+TRIAL = np.dtype(
+    [(name, "u8") for name in ("not_low", "high", "first", "weight", "last")]
+    + [("count", "i4"), ("has_missing", "i4")],
+    align=True,
+)
+
 RECORDS = {
     "Entry": ENTRY,
     "Branch": BRANCH,
@@ -44,6 +52,7 @@ RECORDS = {
     "Cut": CUT,
     "Node": NODE,
     "Choice": CHOICE,
+    "Trial": TRIAL,
     "Totals": TOTALS,
     "Held": HELD,
 }
@@ -64,6 +73,7 @@ DEFINES = {
     "CLASSES": CLASSES,
     "PACKED_GROUP": GROUP[PACKED],
     "WIDE_GROUP": GROUP[WIDE],
+    "RANDOM_GROUP": RANDOM_GROUP,
 }
 
 
@@ -86,11 +96,17 @@ def _scorings(criteria: list[Criterion], with_packed: bool = True) -> list[dict[
     return [scoring._asdict() for scoring in every]
 
 
+def _in_each_width(variants: list[dict[str, int]]) -> list[dict[str, int]]:
+    return [defines | {"IS_DOUBLE": width} for defines in variants for width in (0, 1)]
+
+
 _OF_TREES = _scorings(tree_criteria())
+_RANDOM = [scoring | {"IS_RANDOM": 1} for scoring in _scorings(tree_criteria(), with_packed=False)]
 VARIANTS = {
     "histogram.cu": [scoring for scoring in _OF_TREES if scoring["KIND"] != CLASSES],
     "split.cu": _OF_TREES,
-    "small.cu": [scoring | {"IS_DOUBLE": width} for scoring in _OF_TREES for width in (0, 1)],
+    "small.cu": _in_each_width(_OF_TREES + _RANDOM),
+    "random.cu": _in_each_width(_RANDOM),
     "bins.cu": [{"IS_DOUBLE": 0}, {"IS_DOUBLE": 1}],
     "held_search.cu": _scorings(every_criterion()),
     "held_scales.cu": _scorings(every_criterion(), with_packed=False),

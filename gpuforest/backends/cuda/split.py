@@ -22,7 +22,7 @@ class Counts(NamedTuple):
 
 
 def device_rules(rules: Rules, orders: Buffer, places: Buffer | None = None) -> DeviceRules:
-    limits = {name: value for name, value in rules._asdict().items() if name != "criterion"}
+    limits = {name: value for name, value in rules._asdict().items() if name in DeviceRules._fields}
     return DeviceRules(**limits, orders=orders, places=places)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Generator
 import numpy as np
 
 from gpuforest.backends.cuda import layout, memory, structs
-from gpuforest.backends.cuda.frontier import Frontier
+from gpuforest.backends.cuda.frontier import Frontier, RandomFrontier
 from gpuforest.backends.cuda.layout import bin_stride, blocks
 from gpuforest.backends.cuda.leaves import ClosedBatch, OpenBatch, close_batch
 from gpuforest.backends.cuda.parts import Downloads, Part
@@ -55,7 +55,7 @@ class CudaGrower:
     def __init__(self, gpu: Gpu, table: Table, targets: Targets, rules: Rules) -> None:
         self.gpu, self.targets = gpu, targets
         plan = self.plan = plan_growth(table, targets, rules)
-        self.scoring = layout.scoring_of(plan.rules.criterion, plan.packed)
+        self.scoring = layout.scoring_of(plan.rules.criterion, plan.packed and not rules.is_random)
         low, high, stride = (
             gpu.upload(table.low),
             gpu.upload(table.high),
@@ -142,5 +142,6 @@ class CudaGrower:
             left_turns=gpu.empty(n, np.int32),
         )
         batch = OpenBatch((entries, gpu.empty(n, ENTRY)), tree_starts, weights, marks)
-        Frontier(gpu, self.scoring, self.table, self.rules, batch).grow(seeds)
+        kind = RandomFrontier if self.plan.rules.is_random else Frontier
+        kind(gpu, self.scoring, self.table, self.rules, batch).grow(seeds)
         return close_batch(gpu, batch, self.plan.n_classes)

@@ -9,17 +9,26 @@ from gpuforest.backends.cuda import driver, layout, sources
 nvrtc = pytest.importorskip("cuda.bindings.nvrtc", reason="It comes with the nvrtc extra")
 pytest.importorskip("nvidia", reason="It comes with the nvrtc extra")
 
-ARCHITECTURES = [75, 90, 120, *(pytest.param(sm, marks=pytest.mark.slow) for sm in (80, 100))]
 ADDED_BY_CUPY = ("-ftz=true", "--device-as-default-execution-space")
 # Half of a T4's multiprocessor, the smallest there is: it should hold two blocks.
 MAX_SHARED_BYTES = 32 * 1024
 MAX_REGISTERS_PER_BLOCK = 32 * 1024
 
+
+def case(file, defines, architecture):
+    """The many variants of rarer searches meet one architecture in a quick run."""
+    quick = (90,) if "IS_RANDOM" in defines else (75, 90, 120)
+    name = "-".join([file, *(f"{k}={v}" for k, v in defines.items()), str(architecture)])
+    marks = () if architecture in quick else pytest.mark.slow
+    return pytest.param(file, defines, architecture, id=name, marks=marks)
+
+
 VARIANTS = [
-    pytest.param(file, defines, id="-".join([file, *(f"{k}={v}" for k, v in defines.items())]))
+    case(file, defines, architecture)
     for file in sources.files()
     if file.endswith(".cu")
     for defines in sources.variants(file)
+    for architecture in (75, 80, 90, 100, 120)
 ]
 
 
@@ -59,8 +68,7 @@ def faults(source, architecture):
     return found
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
-@pytest.mark.parametrize(("file", "defines"), VARIANTS)
+@pytest.mark.parametrize(("file", "defines", "architecture"), VARIANTS)
 def test_a_variant_compiles_cleanly_and_fits(file, defines, architecture):
     found = faults(sources.assemble(file, defines), architecture)
     assert not found, "\n".join(found)

@@ -1,0 +1,248 @@
+"""Listing a random cut for each of a batch of features. CUDA twin: kernels/random.cuh.
+
+It works on values, in *groups* of LANES features. One pass over the node's rows finds their ends,
+and a second adds up the left side of each cut, and notes where each row goes. Features that do not
+lie side by side are first gathered into a *tile*.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuforest.backends.cpu import lanes
+from gpuforest.backends.cpu.bootstrap import hashed
+from gpuforest.backends.cpu.classes import NO_PURITY
+from gpuforest.backends.cpu.criteria import by_target, term_of
+from gpuforest.backends.cpu.histogram import CHUNK, ONE_CLASS, clear
+from gpuforest.backends.cpu.lanes import LANES
+from gpuforest.backends.cpu.matrix import TableView
+from gpuforest.backends.cpu.records import Entry
+from gpuforest.backends.cpu.trials import TILE_CELLS, Batch, Cells, Trials, cells_of
+from gpuforest.backends.cpu.vectors import add_to, load_words
+from gpuforest.backends.cpu.workspace import Growth, Node, Workspace
+from gpuforest.core.intrinsics import Pointer, as_int, at, bits_float, prefetch
+from gpuforest.core.jit import inlined, inner
+from gpuforest.model.thresholds import single_at, threshold_at
+
+_BLOCK = 256  # Rows that all groups read in turn, while they are in the cache.
+_AHEAD = 24  # Rows between a prefetch and its use; at most SPARE_ENTRIES.
+
+
+class _Reader(NamedTuple):
+    """All that it takes to read a batch's values in a node."""
+
+    table: TableView
+    cells: Cells
+    trials: Trials
+    batch: Batch
+    entries: Pointer[Entry]
+    n_rows: int
+
+
+class LaneCut(NamedTuple):
+    threshold: float
+    missing_left: bool
+    has_missing: bool
+
+
+@inlined
+def _fits_tile(of: _Reader) -> bool:
+    return of.n_rows * of.batch.n_groups * LANES <= TILE_CELLS
+
+
+@inlined
+def _tile_at(of: _Reader, group: int, start: int) -> Pointer[float]:
+    """Where the group has its lanes of the node's rows from `start` on."""
+    first = group * of.n_rows + start if _fits_tile(of) else group * _BLOCK
+    return at(of.cells.tile, first * LANES)
+
+
+@inlined
+def _gather_by_bins(
+    of: _Reader, entries: Pointer[Entry], n: int, k: int, to: Pointer[float]
+) -> None:
+    """Bins take less of the cache than values, and tell them in a feature with no mixed bin."""
+    cells, bins, f = of.cells, of.table.bins.data, at(of.trials.features, k)
+    features = f[0], f[1], f[2], f[3], f[4], f[5], f[6], f[7]
+    for i in range(n):
+        ahead = at(bins, entries[i + _AHEAD].row * cells.stride)
+        prefetch(ahead, features[0])
+        prefetch(ahead, features[1])
+        row = at(bins, entries[i].row * cells.stride)
+        lanes.look_up(at(to, i * LANES), cells.by_bin, row, features)
+    for lane in range(min(LANES, of.batch.n - k)):
+        column = at(cells.data, f[lane])
+        for i in range(n if of.table.n_mixed[f[lane]] else 0):
+            prefetch(column, entries[i + _AHEAD].row * cells.stride)
+            to[i * LANES + lane] = column[entries[i].row * cells.stride]
+
+
+@inlined
+def _gather_values(
+    cells: Cells, entries: Pointer[Entry], n: int, features: tuple[int, ...], to: Pointer[float]
+) -> None:
+    for i in range(n):
+        ahead = at(cells.data, entries[i + _AHEAD].row * cells.stride)
+        for k in range(len(features) // 2):  # Enough to reach most lines of a short row.
+            prefetch(ahead, features[k])
+        lanes.gather(at(to, i * LANES), at(cells.data, entries[i].row * cells.stride), features)
+
+
+@inner
+def _gather(of: _Reader, start: int, stop: int) -> None:
+    cells, entries, n = of.cells, at(of.entries, start), stop - start
+    for k in range(0, of.batch.n, LANES):
+        f, to = at(of.trials.features, k), _tile_at(of, k // LANES, start)
+        if of.n_rows >= of.trials.least_by_bins:
+            _gather_by_bins(of, entries, n, k, to)
+        elif of.batch.n - k <= 4:
+            _gather_values(cells, entries, n, (f[0], f[1], f[2], f[3]), to)
+        else:
+            _gather_values(cells, entries, n, (f[0], f[1], f[2], f[3], f[4], f[5], f[6], f[7]), to)
+
+
+@inlined
+def _lanes_of(of: _Reader, first: Pointer[float], start: int, i: int) -> Pointer[float]:
+    """A group's values in the i-th row from `start`. `first` is what `_first_of` gave."""
+    if not of.batch.is_adjacent:
+        return at(first, i * LANES)
+    prefetch(first, of.entries[start + i + _AHEAD].row * of.cells.stride + LANES - 1)
+    return at(first, of.entries[start + i].row * of.cells.stride)
+
+
+@inlined
+def _first_of(of: _Reader, group: int, start: int) -> Pointer[float]:
+    if of.batch.is_adjacent:
+        return at(of.cells.data, of.trials.features[group * LANES])
+    return _tile_at(of, group, start)
+
+
+@inlined
+def _widen(of: _Reader, group: int, start: int, stop: int) -> None:
+    cells, k, first = of.cells, group * LANES, _first_of(of, group, start)
+    low, high = lanes.in_registers(at(cells.low, k)), lanes.in_registers(at(cells.high, k))
+    missing = lanes.in_registers(at(cells.missing, k))
+    for i in range(stop - start):
+        lanes.widen(low, high, missing, _lanes_of(of, first, start, i))
+    lanes.copy_lanes(at(cells.low, k), low)
+    lanes.copy_lanes(at(cells.high, k), high)
+    lanes.copy_lanes(at(cells.missing, k), missing)
+
+
+@inlined
+def _find_ends(of: _Reader) -> None:
+    for k in range(CHUNK):
+        of.cells.low[k], of.cells.high[k], of.cells.missing[k] = np.inf, -np.inf, 0.0
+    for start in range(0, of.n_rows, _BLOCK):
+        stop = min(start + _BLOCK, of.n_rows)
+        if not of.batch.is_adjacent:
+            _gather(of, start, stop)
+        for group in range(of.batch.n_groups):
+            _widen(of, group, start, stop)
+
+
+@inlined
+def _toss(key: np.uint64, feature: int) -> tuple[float, bool]:
+    """A share from 0 to 1, and whether missing values go left."""
+    bits = as_int(hashed(key, 2 + feature))  # The children's keys are numbers 0 and 1.
+    return bits_float(bits >> 12 & 2**52 - 1 | 1023 << 52) - 1.0, bits & 1 != 0
+
+
+@inlined
+def _draw_cuts(of: _Reader, key: np.uint64, is_double: bool) -> None:
+    """Where a feature's ends are equal, only missing values can be cut off."""
+    cells = of.cells
+    for k in range(of.batch.n_groups * LANES):
+        share, missing_left = _toss(key, of.trials.features[k])
+        low, high = cells.low[k], cells.high[k]
+        if is_double:
+            cells.thresholds[k] = threshold_at(share, np.float64(low), np.float64(high))
+        else:
+            cells.thresholds[k] = np.float64(single_at(share, np.float32(low), np.float32(high)))
+        cells.stand_ins[k] = -np.inf if missing_left & (low < high) else np.nan
+
+
+@inlined
+def _add_rows(kind: tuple[int, ...], of: _Reader, group: int, start: int, stop: int) -> None:
+    k, first = group * LANES, _first_of(of, group, start)
+    sums, sides = at(of.trials.sums, k * len(kind)), at(of.batch.sides, group * of.n_rows + start)
+    own = lanes.sums_in_registers(kind, sums)
+    cuts = lanes.in_registers(at(of.cells.thresholds, k))
+    stand_ins = lanes.in_registers(at(of.cells.stand_ins, k))
+    for i in range(stop - start):
+        stat, values = load_words(kind, of.trials.stats, start + i), _lanes_of(of, first, start, i)
+        sides[i] = lanes.add_on_left(own, stat, values, cuts, stand_ins)
+    lanes.copy_sums(kind, sums, own)
+
+
+@inlined
+def _sum_left(kind: tuple[int, ...], of: _Reader, start: int, stop: int, out: Pointer[int]) -> None:
+    """Write, by lane, what those of the node's rows have on the left of each cut."""
+    n_words = LANES * len(kind)
+    for group in range(of.batch.n_groups):
+        clear(at(of.trials.sums, group * n_words), n_words)
+    for first in range(start, stop, _BLOCK):
+        last = min(first + _BLOCK, stop)
+        if not (of.batch.is_adjacent or _fits_tile(of)):
+            _gather(of, first, last)
+        for group in range(of.batch.n_groups):
+            _add_rows(kind, of, group, first, last)
+    for group in range(of.batch.n_groups):
+        sums = at(of.trials.sums, group * n_words)
+        lanes.sums_by_lane(at(out, group * n_words), kind, sums, of.cells.data)
+
+
+@inlined
+def _list_sums(growth: Growth, work: Workspace, of: _Reader) -> None:
+    _sum_left(growth.kind, of, 0, of.n_rows, work.candidates.stats)
+
+
+@inlined
+def _list_classes(growth: Growth, work: Workspace, of: _Reader) -> None:
+    term, totals, out = term_of(growth.scorer.criterion), work.classes.totals[0], work.candidates
+    n_lanes = of.batch.n_groups * LANES if of.batch.is_adjacent else of.batch.n
+    clear(out.stats, n_lanes * len(NO_PURITY))
+    start, before, shift = 0, 0, totals.shift
+    for index in range(totals.n_runs):
+        run = work.classes.runs[index]
+        _sum_left(ONE_CLASS, of, start, run.stop, of.trials.of_class)
+        for k in range(n_lanes):
+            n_rows, weight = load_words(ONE_CLASS, of.trials.of_class, k)
+            rest = run.weight - before - weight
+            add_to(out.stats, k, (n_rows, term(weight >> shift), weight, term(rest >> shift)))
+        start, before = run.stop, run.weight
+
+
+_list = by_target(sums=_list_sums, classes=_list_classes)
+
+
+@inlined
+def _list_in(growth: Growth, work: Workspace, node: Node, cells: Cells, batch: Batch) -> None:
+    of = _Reader(growth.table, cells, work.trials, batch, node.rows.entries, node.rows.n)
+    _find_ends(of)
+    _draw_cuts(of, node.key, growth.table.matrix.is_double)
+    _list(growth.scorer.criterion)(growth, work, of)
+
+
+@inlined
+def list_cuts(growth: Growth, work: Workspace, node: Node, batch: Batch) -> None:
+    """Give the candidates the statistic on the left of each lane's cut."""
+    if growth.table.matrix.is_double:
+        _list_in(growth, work, node, cells_of(growth.table, work.trials, np.float64), batch)
+    else:
+        _list_in(growth, work, node, cells_of(growth.table, work.trials, np.float32), batch)
+
+
+@inlined
+def _cut_in(cells: Cells, k: int, share: float) -> LaneCut:
+    threshold = threshold_at(share, np.float64(cells.low[k]), np.float64(cells.high[k]))
+    return LaneCut(threshold, cells.stand_ins[k] < 0, cells.missing[k] != 0)
+
+
+@inlined
+def cut_in(table: TableView, trials: Trials, key: np.uint64, k: int) -> LaneCut:
+    """The cut that was last listed in a lane."""
+    share, _ = _toss(key, trials.features[k])
+    if table.matrix.is_double:
+        return _cut_in(cells_of(table, trials, np.float64), k, share)
+    return _cut_in(cells_of(table, trials, np.float32), k, share)

@@ -1,0 +1,50 @@
+// A feature's random cut in a node. CPU twin: random_cuts.py.
+#pragma once
+#include "frontier.cuh"
+#include "keys.cuh"
+#include "scoring.cuh"
+
+// The keys of a feature's lowest and highest values. Adding two spans both.
+struct Ends {
+    Key low, high;
+    i32 has_missing;
+
+    DEVICE Ends operator+(const Ends& b) const {
+        return {lesser(low, b.low), greater(high, b.high), has_missing | b.has_missing};
+    }
+
+    DEVICE bool allow_a_cut() const { return low < high || (low == high && has_missing); }
+};
+
+template <class Move> DEVICE Ends each(const Ends& a, Move move) {
+    return {move(a.low), move(a.high), move(a.has_missing)};
+}
+
+DEVICE Ends no_ends() { return {LAST_KEY, 0, 0}; }
+DEVICE Ends ends_of(Key key) { return {key, key == LAST_KEY ? 0 : key, key == LAST_KEY}; }
+
+// It follows from the node's key, the feature and its ends. Where those are equal, only missing
+// values can be cut off.
+struct RandomCut {
+    i64 threshold;  // An ordered key.
+    Key last_left;
+    bool missing_left;
+
+    DEVICE RandomCut(u64 node_key, i32 feature, const Ends& ends) {
+        const u64 bits = hashed(node_key, 2 + feature);  // The children's keys are numbers 0 and 1.
+        const f64 share = __longlong_as_double(bits >> 12 | 1023ULL << 52) - 1.0;
+        const bool is_open = ends.low < ends.high;
+        threshold = is_open ? threshold_at(share, wide_key(ends.low), wide_key(ends.high)) : INFINITY_KEY;
+        last_left = ZERO_KEY + (Key)(IS_DOUBLE ? threshold : single_rank(threshold));
+        missing_left = is_open && bits & 1;
+    }
+
+    DEVICE bool sends_left(Key key) const { return key == LAST_KEY ? missing_left : key <= last_left; }
+};
+
+#if KIND == CLASSES
+// What a class adds to the left side, of whose whole weight so much lies there.
+DEVICE Sums purity_of(i64 left, i64 whole, i32 shift) {
+    return {class_term(left, shift), left, class_term(whole - left, shift)};
+}
+#endif

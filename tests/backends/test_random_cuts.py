@@ -1,0 +1,119 @@
+"""Random cuts: the back ends give the same bits, and each node takes the best of its trials."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from gpuforest.backends import sampling
+from gpuforest.backends.cpu.backend import CpuBackend
+from gpuforest.backends.cuda.layout import TILE
+from gpuforest.backends.protocol import Rules, Targets
+from gpuforest.core.constants import MAX_ROWS
+from gpuforest.core.criteria import CRITERIA
+from gpuforest.model.thresholds import survive_float32
+from tests import oracle
+from tests.backends.test_backends import differences, each_task, make_job
+
+
+def random_rules(criterion="squared_error", max_features=1, max_depth=MAX_ROWS, min_leaf=1):
+    return Rules(CRITERIA[criterion], max_features, max_depth, 2, min_leaf, 0.0, is_random=True)
+
+
+def grow(X, targets, rules, n_trees=1):
+    backend, seeds = CpuBackend(1), sampling.tree_seeds(0, 0, n_trees)
+    return list(backend.grow(backend.quantize(X, 255), targets, rules, seeds))
+
+
+@each_task
+def test_forests_are_equal_around_a_warp_a_block_and_a_tile(cuda, criterion, n_classes):
+    for seed, n_rows in enumerate([1, 2, 33, 255, 256, 257, 600, TILE + 1], 100 * n_classes):
+        job = make_job(seed, n_rows, criterion, n_classes, is_random=True)
+        assert not differences(job, n_trees=1), (seed, n_rows)
+
+
+@pytest.mark.slow
+@each_task
+def test_forests_are_equal_on_many_more_jobs(cuda, criterion, n_classes):
+    for seed in range(1000, 1060):
+        n_rows = int(np.random.default_rng(seed).choice([200, 600, 1500, 5000]))
+        assert not differences(make_job(seed, n_rows, criterion, n_classes, is_random=True)), seed
+
+
+@pytest.mark.parametrize(("criterion", "n_classes"), [("squared_error", 0), ("gini", 3)])
+@pytest.mark.parametrize(("n_features", "max_features"), [(17, 17), (35, 35), (35, 33), (21, 1)])
+def test_forests_are_equal_with_many_features(cuda, criterion, n_classes, n_features, max_features):
+    rng = np.random.default_rng(max_features)
+    X = oracle.awkward_table(rng, 400, n_features, np.float32)
+    if max_features == 1:
+        X[:, 2:] = 1  # So that nodes draw on, past a whole group.
+    y = rng.integers(3, size=400) + rng.random(400) * (not n_classes)
+    rules = random_rules(criterion, max_features, max_depth=6)
+    assert not differences((X, Targets(y, n_classes), rules, 255), n_trees=1)
+
+
+@pytest.mark.parametrize("n_classes", [0, 3])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_large_table_gives_the_same_trees_however_it_is_read(n_classes, dtype):
+    """With two bins, all are mixed, so values are not looked up. The root overflows the tile."""
+    rng = np.random.default_rng(0)
+    X = rng.integers(0, 9, (70_000, 40)).astype(dtype)
+    X[:, :3], X[rng.random(len(X)) < 0.1, 2:5] = rng.normal(size=(len(X), 3)), np.nan
+    y = (np.nan_to_num(X).sum(axis=1) // 9 % 3).astype(float)
+    rules = random_rules("gini" if n_classes else "squared_error", 30, max_depth=7)
+    backend, seeds = CpuBackend(2), sampling.tree_seeds(0, 0, 1)
+    (tree,) = grow(X, Targets(y, n_classes), rules)
+    table = backend.quantize(np.asfortranarray(X), 2)
+    (other,) = backend.grow(table, Targets(y, n_classes), rules, seeds)
+    assert tree.branches.tobytes() == other.branches.tobytes()
+    leaves = [rows for rows, at in oracle.walk(tree, X, np.arange(len(X))) if isinstance(at, int)]
+    assert list(map(len, leaves)) == tree.leaves.n_rows.tolist()
+
+
+@pytest.mark.parametrize("n_rows", [50, 1000])
+def test_thresholds_are_uniform_in_value_and_missing_values_take_either_side(n_rows):
+    x = np.append(np.geomspace(3, 1003, n_rows), np.nan)
+    trees = grow(x[:, None], Targets(np.arange(n_rows + 1.0), 0), random_rules(max_depth=1), 2000)
+    branches = np.concatenate([tree.branches for tree in trees])
+    assert stats.kstest(branches["threshold"], stats.uniform(3, 1000).cdf).pvalue > 0.01
+    assert stats.binomtest(int(branches["test"].sum()), len(trees)).pvalue > 0.01
+    assert survive_float32(branches["threshold"]).all()
+
+
+def share_of(seed, feature):
+    return int(sampling.hashes(int(~seed), 2 + feature, 3 + feature)[0]) / 2**64
+
+
+@each_task
+def test_a_root_takes_the_best_of_its_features_cuts(criterion, n_classes):
+    rng = np.random.default_rng(n_classes)
+    X, w = rng.normal(size=(300, 11)), rng.uniform(0.1, 5, 300)
+    y = oracle.signal(rng, X)
+    y = (y.argsort().argsort() * n_classes // 300).astype(float) if n_classes else y
+    trees = grow(X, Targets(y, n_classes, weights=w), random_rules(criterion, 11, 1), 20)
+    for tree, seed in zip(trees, sampling.tree_seeds(0, 0, 20), strict=True):
+        cuts = X.min(axis=0) + np.ptp(X, axis=0) * [share_of(seed, j) for j in range(11)]
+        errors = [
+            sum(oracle.error(y[side], w[side], criterion) for side in (left, ~left))
+            for left in (cuts >= X).T
+        ]
+        assert tree.features[0] == np.argmin(errors)
+        assert tree.branches["threshold"][0] == pytest.approx(cuts[tree.features[0]], abs=1e-6)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("max_features", [1, 7])
+def test_a_full_tree_parts_all_rows_that_differ(dtype, max_features):
+    rng = np.random.default_rng(1)
+    X = oracle.awkward_table(rng, 1500, 7, dtype)
+    X[:, [0, 2, 3]] = np.where(X[:, [0, 2, 3]] > 1, np.nan, 1)  # One value, or missing.
+    (tree,) = grow(X, Targets(rng.random(1500), 0), random_rules(max_features=max_features))
+    for rows, leaf in oracle.walk(tree, X, np.arange(1500)):
+        if isinstance(leaf, int):
+            assert len(rows) == tree.leaves.n_rows[leaf]
+            np.testing.assert_array_equal(X[rows], X[rows[:1].repeat(len(rows))])
+
+
+def test_an_infinite_value_is_cut_off_alone():
+    x = np.concatenate([[-np.inf], np.arange(1000.0), [np.inf]])
+    (tree,) = grow(x[:, None], Targets(np.arange(1002.0), 0), random_rules(max_depth=2))
+    assert tree.leaves.n_rows.tolist() == [1, 1000, 1]
