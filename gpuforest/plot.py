@@ -344,7 +344,8 @@ def _box_text(fitted: Fitted, nodes: TreeStructure, node: int, value: Floats, is
     )
     summary = f"{word}{', '.join(shown)}{', …' * (len(value) > 3)} · {rows}"
     if is_open and node in nodes.levels:
-        return f"{_membership(fitted.schema, int(nodes.feature[node]), nodes.levels[node], 32)}\n{summary}"
+        condition = _membership(fitted.schema, int(nodes.feature[node]), nodes.levels[node], 32)
+        return f"{condition}\n{summary}"
     if is_open:
         condition = _condition(fitted.schema, int(nodes.feature[node]), nodes.threshold[node], 32)
         return f"{condition}\n{summary}"

@@ -44,14 +44,15 @@ def draw_rows(bootstrap: Bootstrap, seed: np.uint64) -> NDArray[np.int32]:
     return Sampler(bootstrap).draw(seed).view(np.int32)
 
 
-def row_order(targets: Targets) -> NDArray[np.uint32] | None:
-    """The rows that a root may hold, sorted by class. None stands for every row in order.
+def row_order(targets: Targets, by_target: bool = False) -> NDArray[np.uint32] | None:
+    """The rows that a root may hold, sorted by class or target. None is every row in order.
 
     Partitions are stable, so each class is then one run in every node.
     """
     weights, order = targets.weights, None
-    if targets.n_classes:
-        order = np.argsort(targets.y.astype(np.uint16), kind="stable").astype(np.uint32)
+    if targets.n_classes or by_target:
+        keys = targets.y if by_target else targets.y.astype(np.uint16)
+        order = np.argsort(keys, kind="stable").astype(np.uint32)
     if weights is None or weights.all():
         return order
     return np.flatnonzero(weights).astype(np.uint32) if order is None else order[weights[order] > 0]

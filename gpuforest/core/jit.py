@@ -3,13 +3,14 @@
 import contextlib
 import functools
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TypeVar
 
 import numba
 from llvmlite import binding
-from numba.core import codegen, compiler
+from numba.core import codegen, compiler, types
+from numba.extending import intrinsic
 
 from gpuforest.core.jit_cache import CheckedCache
 
@@ -70,8 +71,8 @@ def _inner(**options: object) -> Callable[[Function], Function]:
         dispatcher = numba.njit(**options, pipeline_class=_FragmentCompiler)(function)
         resolve = dispatcher.get_call_template
         # Numba would compile a copy for each constant that an argument starts as.
-        dispatcher.get_call_template = lambda types, named: resolve(
-            tuple(map(numba.types.unliteral, types)), named
+        dispatcher.get_call_template = lambda given, named: resolve(
+            tuple(map(types.unliteral, given)), named
         )
         return dispatcher
 
@@ -81,3 +82,30 @@ def _inner(**options: object) -> Callable[[Function], Function]:
 # For functions that only compiled code calls. They cannot allocate, and count no references.
 inner = _inner()
 inlined = _inner(forceinline=True)
+
+
+def by_presence(*, absent: Function, present: Function) -> Callable[[object], Function]:
+    """For compiled code: `chosen(part)` is the function for a part that is None, or for one that is
+    not. The other is never compiled."""
+
+    @intrinsic
+    def chosen(_: object, part: types.Type) -> tuple[object, Callable[..., object]]:
+        kind = types.Dispatcher(absent if part == types.none else present)
+        return kind(part), lambda context, *_: context.get_dummy_value()
+
+    return chosen
+
+
+def by_class_of(functions: Mapping[type | None, Function]) -> Callable[[object], Function]:
+    """As `by_presence`, by a named tuple's class. Of a plain tuple of parts, the first that is not
+    None decides."""
+
+    @intrinsic
+    def chosen(_: object, given: types.Type) -> tuple[object, Callable[..., object]]:
+        parts = [given] if isinstance(given, types.BaseNamedTuple) else given
+        own = next((part.instance_class for part in parts if part != types.none), None)
+        return types.Dispatcher(functions[own])(
+            given
+        ), lambda context, *_: context.get_dummy_value()
+
+    return chosen

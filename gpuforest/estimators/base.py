@@ -1,4 +1,4 @@
-"""What all four estimators share, and how the layers above reach an estimator's state."""
+"""What all the estimators share, and how the layers above reach an estimator's state."""
 
 import os
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
@@ -13,7 +13,7 @@ from sklearn.utils import Tags
 from gpuforest.backends import select
 from gpuforest.backends.cuda import residents
 from gpuforest.backends.protocol import Predictor
-from gpuforest.core.arrays import Array, Floats, Integers, Matrix
+from gpuforest.core.arrays import Floats, Integers, Matrix
 from gpuforest.estimators.docstrings import documented
 from gpuforest.explain.contributions import contributions_of
 from gpuforest.explain.query import Query
@@ -21,7 +21,7 @@ from gpuforest.fit import pipeline
 from gpuforest.fit.fitted import Fitted
 from gpuforest.fit.job import Request
 from gpuforest.fit.parameters import Parameters, checked
-from gpuforest.fit.task import Task
+from gpuforest.fit.task import Shaped, TaskType
 from gpuforest.io import files
 from gpuforest.model import paths
 from gpuforest.model.tree import Forest
@@ -39,7 +39,8 @@ _OPTIONAL = ("feature_names_in_", "oob_score_", "oob_prediction_", "oob_decision
 class BaseTrees(BaseEstimator):
     """An estimator whose whole fitted state is one `Fitted`, swapped in when a fit ends."""
 
-    _task_type: ClassVar[type[Task]]
+    _task_type: ClassVar[TaskType]
+    _splitter: ClassVar[str] = "best"  # Unless it is a parameter.
     device: str
     n_jobs: int | None = None
 
@@ -105,7 +106,7 @@ class BaseTrees(BaseEstimator):
         schema = self._fitted.schema
         return schema.marked(schema.encode(X, owner=type(self).__name__))
 
-    def predict_trees(self, X: Any) -> Array:
+    def predict_trees(self, X: Any) -> Shaped:
         """Each tree's own prediction.
 
         $on_device
@@ -128,7 +129,7 @@ class BaseTrees(BaseEstimator):
         _, predictor, matrix = self._route(X)
         return self._fitted.task.shaped(predictor.predict_trees(matrix))
 
-    def predict_contributions(self, X: Any) -> tuple[Array, Array]:
+    def predict_contributions(self, X: Any) -> tuple[Shaped, Shaped]:
         """What the splits on each feature add to the mean of the roots, along each row's paths.
 
         `bias + contributions.sum(axis=1)` is `predict`, or for a classifier, `predict_proba`.
@@ -263,7 +264,9 @@ class BaseTrees(BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.target_tags.multi_output = True
+        if tags.classifier_tags:
+            tags.classifier_tags.multi_label = True
         return tags
 
 
@@ -283,7 +286,8 @@ def fitted_of(model: object) -> Fitted:
 
 def parameters_of(model: BaseTrees) -> Parameters:
     """Raises on a bad one."""
-    return checked(model._settings()[1], type(model).__name__, model._task_type)
+    given = {"splitter": model._splitter} | model._settings()[1]
+    return checked(given, type(model).__name__, model._task_type)
 
 
 def request_of(model: BaseTrees, X: object, y: object, sample_weight: object) -> Request:

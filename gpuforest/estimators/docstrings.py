@@ -5,9 +5,10 @@ n_estimators : int
     The number of trees.
 
 $Regressor.criterion
-criterion : {"squared_error", "std", "poisson"}
+criterion : {"squared_error", "std", "poisson", "absolute_error"}
     What a split minimizes: the sum of each side's weight times its variance, its standard
-    deviation, or half its mean Poisson deviance. The last needs y of at least 0.
+    deviation, half its mean Poisson deviance, or its mean absolute error. "poisson" needs y of at
+    least 0. Under "absolute_error", nodes predict medians.
 
 $Classifier.criterion
 criterion : {"gini", "entropy", "log_loss"}
@@ -15,8 +16,9 @@ criterion : {"gini", "entropy", "log_loss"}
     entropy. "log_loss" is "entropy".
 
 $splitter
-splitter : {"best"}
-    Each node takes the best cut of its drawn features. Nothing else is supported.
+splitter : {"best", "random"}
+    Which cuts of a drawn feature are tried: all, or one whose threshold is uniform between the
+    node's lowest and highest value, with missing values on a random side. The best is taken.
 
 $max_depth
 max_depth : int or None
@@ -62,7 +64,7 @@ n_jobs : int or None
 
 $random_state
 random_state : int, RandomState or None
-    Seeds the draws of rows and features. None takes a seed from NumPy's global generator. An
+    Seeds the draws of rows, features and cuts. None takes a seed from NumPy's global generator. An
     integer gives the same model on every device, and with any number of threads.
 
 $verbose
@@ -74,13 +76,15 @@ warm_start : bool
     Whether `fit` keeps the fitted trees, and adds more up to `n_estimators`.
 
 $BaseDecisionTree.class_weight
-class_weight : dict, {"balanced"} or None
+class_weight : dict, list of dicts, {"balanced"} or None
     A factor on the weight of each class's rows: by label, or the inverse of the class's size.
+    Several outputs take a dict each, and their factors multiply.
 
 $BaseForest.class_weight
-class_weight : dict, {"balanced", "balanced_subsample"} or None
+class_weight : dict, list of dicts, {"balanced", "balanced_subsample"} or None
     A factor on the weight of each class's rows: by label, or the inverse of the class's weight in
-    the table, or in each tree's own sample.
+    the table, or in each tree's own sample. Several outputs take a dict each, and their factors
+    multiply.
 
 $ccp_alpha
 ccp_alpha : float
@@ -96,9 +100,11 @@ monotonic_cst : None
     Monotonic constraints are not supported.
 
 $categorical_features
-categorical_features : None
-    Nothing else is supported. String and category columns need no declaration, and are cut in the
-    order of their codes.
+categorical_features : array-like, {"from_dtype"} or None
+    The columns to split on sets of their levels, of which each may have 255: names, indices, a
+    mask, or all columns of categories or text. Numbers among them must be whole. A level that a
+    node has not seen goes with missing values. Unless cuts are random, y must be one number or two
+    classes. Other columns of categories are cut in the order of their codes.
 
 $keep_targets
 keep_targets : bool
@@ -108,7 +114,7 @@ keep_targets : bool
 $max_bins
 max_bins : int
     The most histogram bins of a feature, from 2 to 255. Nodes of up to 255 distinct rows are
-    searched exactly.
+    searched exactly. Random cuts use no bins.
 
 $device
 device : {"auto", "cpu", "cuda", "cuda:N"}
@@ -121,7 +127,7 @@ n_features_in_ : int
 feature_names_in_ : ndarray of shape (n_features_in_,)
     Their labels. It exists only if all were strings.
 n_outputs_ : int
-    Always 1.
+    The number of columns of y.
 max_features_ : int
     The number of features drawn at each node.
 device_ : str
@@ -132,6 +138,7 @@ feature_importances_ : ndarray of shape (n_features_in_,)
 $class_attributes
 classes_ : ndarray of shape (n_classes_,)
     The labels, in the order of the columns of `predict_proba`. Assign to it to rename them.
+    With several outputs, this and the next are lists.
 n_classes_ : int
     The number of classes.
 
@@ -149,6 +156,16 @@ estimators_samples_ : list of ndarray
 oob_score_ : float
     The score of the out-of-bag predictions. It exists only with `oob_score`.
 
+$oob_prediction
+oob_prediction_ : ndarray of shape (n_rows,)
+    Each training row's mean over the trees that did not draw it, or NaN if all did. It exists
+    only with `oob_score`.
+
+$oob_decision_function
+oob_decision_function_ : ndarray of shape (n_rows, n_classes_)
+    Each training row's class shares by the trees that did not draw it, or NaN if all did. It
+    exists only with `oob_score`.
+
 $training_X
 X : table of shape (n_rows, n_features)
     An array on the host or a GPU, a data frame, a sparse matrix, a dict of columns or a list of
@@ -160,8 +177,8 @@ X : table of shape (n_rows, n_features)
     Labelled columns are matched by label. An unseen category counts as missing.
 
 $y
-y : array-like of shape (n_rows,)
-    Each row's target: a number for a regressor, or a label for a classifier.
+y : array-like of shape (n_rows,) or (n_rows, n_outputs)
+    Each row's targets: numbers for a regressor, or labels for a classifier.
 
 $sample_weight
 sample_weight : array-like of shape (n_rows,) or None, default=None

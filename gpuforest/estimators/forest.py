@@ -1,11 +1,11 @@
-"""The two random forest estimators."""
+"""What all forests share, and the two random forests."""
 
 from collections.abc import Iterator
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
 from gpuforest.backends import sampling
@@ -165,9 +165,7 @@ class RandomForestRegressor(Regressor, BaseForest):
     ----------
     $attributes
     $forest_attributes
-    oob_prediction_ : ndarray of shape (n_rows,)
-        Each training row's mean over the trees that did not draw it, or NaN if all did. It exists
-        only with `oob_score`.
+    $oob_prediction
 
     Examples
     --------
@@ -199,7 +197,7 @@ class RandomForestRegressor(Regressor, BaseForest):
         ccp_alpha: float = 0.0,
         max_samples: float | None = None,
         monotonic_cst: None = None,
-        categorical_features: None = None,
+        categorical_features: ArrayLike | None = None,
         keep_targets: bool = False,
         max_bins: int = 255,
         device: str = "auto",
@@ -220,9 +218,7 @@ class RandomForestClassifier(Classifier, BaseForest):
     $attributes
     $class_attributes
     $forest_attributes
-    oob_decision_function_ : ndarray of shape (n_rows, n_classes_)
-        Each training row's class shares by the trees that did not draw it, or NaN if all did. It
-        exists only with `oob_score`.
+    $oob_decision_function
 
     Examples
     --------
@@ -255,7 +251,7 @@ class RandomForestClassifier(Classifier, BaseForest):
         ccp_alpha: float = 0.0,
         max_samples: float | None = None,
         monotonic_cst: None = None,
-        categorical_features: None = None,
+        categorical_features: ArrayLike | None = None,
         max_bins: int = 255,
         device: str = "auto",
     ) -> None:

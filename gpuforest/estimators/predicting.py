@@ -233,8 +233,10 @@ class Classifier(ClassifierMixin, BaseTrees):
         [[0.0, -inf]]
         """
         proba = self.predict_proba(X)
+        each = proba if isinstance(proba, list) else [proba]
         with np.errstate(divide="ignore"):  # On the host: a GPU's logarithm rounds differently.
-            return placed_like(proba, np.log(tables.to_host(proba)))
+            logs = [placed_like(own, np.log(tables.to_host(own))) for own in each]
+        return logs if isinstance(proba, list) else logs[0]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy of the predictions.

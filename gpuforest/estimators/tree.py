@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.utils import Bunch
@@ -167,7 +168,7 @@ class DecisionTreeRegressor(Regressor, BaseDecisionTree):
         min_impurity_decrease: float = 0.0,
         ccp_alpha: float = 0.0,
         monotonic_cst: None = None,
-        categorical_features: None = None,
+        categorical_features: ArrayLike | None = None,
         keep_targets: bool = False,
         max_bins: int = 255,
         device: str = "auto",
@@ -214,7 +215,7 @@ class DecisionTreeClassifier(Classifier, BaseDecisionTree):
         class_weight: ClassWeight = None,
         ccp_alpha: float = 0.0,
         monotonic_cst: None = None,
-        categorical_features: None = None,
+        categorical_features: ArrayLike | None = None,
         max_bins: int = 255,
         device: str = "auto",
     ) -> None:

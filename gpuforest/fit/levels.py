@@ -25,7 +25,7 @@ def set_features(given: object, schema: Schema) -> tuple[int, ...]:
             )
         return tuple(np.flatnonzero(listed).tolist())
     places = {name: index for index, name in enumerate(schema.names or ())}
-    indices = [places.get(item, item) if isinstance(item, str) else item for item in listed]
+    indices: list = [places.get(item, item) if isinstance(item, str) else item for item in listed]
     for index in indices:
         if type(index) is not int or not 0 <= index < n:
             raise ValueError(

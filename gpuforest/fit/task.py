@@ -23,6 +23,7 @@ from gpuforest.core.arrays import Array, Flags, Floats, Integers
 from gpuforest.core.constants import MAX_CLASSES
 
 Scorer = Callable[[np.ndarray, np.ndarray], float]  # Of (y_true, y_pred).
+Shaped = Array | list[Array]  # Class shares of several outputs are a list.
 Labels = np.ndarray | list[np.ndarray]
 _NO_CLASSES = np.empty(0)
 
@@ -113,7 +114,8 @@ class SeveralOutputs:
     classes = _NO_CLASSES
 
     def __init__(self, parts: Sequence["Task"]) -> None:
-        self.parts, self.n_classes = tuple(parts), sum(part.n_classes for part in parts)
+        self.parts = tuple(parts)
+        self.n_classes: int = sum(part.n_classes for part in parts)
         self.is_for_classes: bool = parts[0].is_for_classes
         self.out_of_bag_name: str = parts[0].out_of_bag_name
         self.outputs: tuple[np.ndarray | None, ...] = tuple(part.outputs[0] for part in parts)
@@ -165,7 +167,7 @@ class SeveralOutputs:
         ]
         return np.concatenate(found).astype(np.intp)
 
-    def shaped(self, values: Array) -> Array | list[Array]:
+    def shaped(self, values: Array) -> Shaped:
         if not self.is_for_classes:
             return values
         others = (slice(None),) * (values.ndim - 1)

@@ -9,8 +9,10 @@ import numpy as np
 from gpuforest.backends import fallback, sampling, select
 from gpuforest.backends.protocol import Predictor
 from gpuforest.core.arrays import Floats
+from gpuforest.fit.completing import grow_whole
 from gpuforest.fit.fitted import Fitted
 from gpuforest.fit.job import FitJob
+from gpuforest.fit.levels import check_levels
 from gpuforest.fit.units import total_weight, units_of
 from gpuforest.model.prune import NO_PRUNING, prune
 from gpuforest.model.tree import Forest, Tree
@@ -47,6 +49,7 @@ class Trainer:
             max_bins=job.max_bins,
         )
         self.table = self.backend.quantize(job.matrix, job.max_bins)
+        check_levels(self.table, job.rules.set_features, job.schema, job.max_bins)
 
     @contextmanager
     def _handing_over(self) -> Iterator[None]:
@@ -67,7 +70,7 @@ class Trainer:
         job, max_depth = self.job, self.job.rules.max_depth
         seeds = sampling.tree_seeds(job.seed, numbers.start, numbers.stop, job.targets.bootstrap)
         trees: dict[int, Tree] = {}
-        units = units_of(job.targets)
+        units = units_of(job.targets, job.rules.criterion)
         lightest = job.min_weight_fraction * total_weight(units.targets)
         keep = self.loads and job.pruning == NO_PRUNING and units.are_the_users
         depth = 2 * job.pruning.max_leaves.bit_length() if job.pruning.max_leaves else max_depth
@@ -75,7 +78,9 @@ class Trainer:
             rules = job.rules._replace(max_depth=min(depth, max_depth), min_weight_leaf=lightest)
             cap = depth if depth < max_depth else None
             with self._handing_over():
-                growth = self.backend.grow(self.table, units.targets, rules, seeds[pending], keep)
+                growth = grow_whole(
+                    self.backend, self.table, units.targets, rules, seeds[pending], keep
+                )
                 restored = growth if units.are_the_users else map(units.restored, growth)
                 with closing(growth):
                     for index, grown in zip(pending, restored, strict=True):

@@ -26,8 +26,8 @@ def require_float32(fitted: Fitted) -> None:
     names, trees = fitted.schema.names, fitted.forest.trees
     if fitted.forest.has_sets:
         raise ValueError(
-            "This model splits on sets of levels, by categorical_features. Treelite and shap misread "
-            "such splits in scikit-learn's trees, so it is not copied. Use to_onnx(), which is exact."
+            "This model splits on sets of levels, by categorical_features. Treelite and shap "
+            "misread those in scikit-learn's trees, so it is not copied. Use to_onnx()."
         )
     for feature, column in enumerate(fitted.schema.columns):
         if column.float32_merges:

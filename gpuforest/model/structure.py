@@ -29,8 +29,8 @@ class TreeStructure:
     feature, threshold : ndarray of shape (node_count,)
         A row goes left if `encode(X)[row, feature] <= threshold`. Both are -2 at a leaf.
     levels : dict
-        By node, for a split on a set, whose `threshold` is NaN: the encoded values that go the other
-        way than missing ones. All others go with those.
+        By node, for a split on a set, whose `threshold` is NaN: the encoded values that go the
+        other way than missing ones. All others go with those.
     missing_go_to_left : ndarray of shape (node_count,)
         1 where missing values go left.
     n_node_samples, weighted_n_node_samples, impurity : ndarray of shape (node_count,)

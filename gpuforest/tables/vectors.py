@@ -118,8 +118,8 @@ def as_targets(y: object, n_rows: int) -> NDArray[np.float64]:
 def require_counts(y: NDArray[np.float64]) -> None:
     if y.min() < 0:
         raise ValueError(
-            f"y has negative values, such as {y.min()} in row {y.argmin()}. The criterion "
-            '"poisson" needs counts or rates of at least 0.'
+            f"y has negative values, such as {y.min()} in row {y.argmin() // y[0].size}. "
+            'The criterion "poisson" needs counts or rates of at least 0.'
         )
 
 

@@ -118,9 +118,9 @@ def split_on_codes(
     node: Node,
     to: Pointer[Entry],
     branch: Branch,
-    words: Pointer[int],
+    _: object,
 ) -> int:
-    """Search, partition and write the branch, and its set if any to `words`. Returns the rows on
+    """Search, partition and write the branch, and its set if any. Returns the rows on
     the left, or 0 for no cut."""
     coded, rows, table = work.coded, node.rows, growth.table
     if not _open(coded.scorer)(coded, rows, growth.is_centred):
@@ -133,5 +133,5 @@ def split_on_codes(
         _write_branch(table, coded, node, to, cut.n_left, feature, branch)
         if coded.is_set[feature]:
             moved = RowSet(to, rows.n, rows.weights, rows.scale)
-            _write_set(table, moved, cut.n_left, as_int(branch.test), words)
+            _write_set(table, moved, cut.n_left, as_int(branch.test), node.set_words)
     return cut.n_left

@@ -1,6 +1,6 @@
 """One thread's memory for the search on codes: see coded.py."""
 
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -64,7 +64,10 @@ class Medians(NamedTuple):
     weights: Pointer[int]
 
 
-class Coded(NamedTuple):
+Scorer = TypeVar("Scorer")  # Columns or Medians.
+
+
+class Coded(NamedTuple, Generic[Scorer]):
     is_random: bool
     is_set: Pointer[int]  # By feature.
     n_together: int  # Features in a batch.
@@ -73,7 +76,7 @@ class Coded(NamedTuple):
     kept: Pointer[int]  # The codes of the best feature so far.
     levels: Pointer[int]  # By bin, for a set: its weight, its sum, and the key that orders it.
     chains: Chains
-    scorer: Columns | Medians
+    scorer: Scorer
 
 
 def new_coded(table: Table, plan: Plan) -> Coded:

@@ -132,7 +132,7 @@ def _make_vectors(of: Columns, rows: RowSet, is_centred: bool, start: int, n: in
 
 
 @inner
-def open_columns(coded: Coded, rows: RowSet, is_centred: bool) -> bool:
+def open_columns(coded: Coded[Columns], rows: RowSet, is_centred: bool) -> bool:
     """Scale a node and add it up. Returns whether its rows' targets differ."""
     of, n_draws, reach, highest = coded.scorer, 0, 0, 0
     for k in range(of.n_outputs):
@@ -162,7 +162,7 @@ def open_columns(coded: Coded, rows: RowSet, is_centred: bool) -> bool:
 
 
 @inner
-def sum_batch(coded: Coded, rows: RowSet, is_centred: bool, n_features: int) -> None:
+def sum_batch(coded: Coded[Columns], rows: RowSet, is_centred: bool, n_features: int) -> None:
     """The histograms of a large node's batch of features."""
     of = coded.scorer
     for start in range(0, rows.n if rows.n > SMALL_NODE else 0, ROWS_AT_ONCE):
@@ -180,7 +180,7 @@ def sum_batch(coded: Coded, rows: RowSet, is_centred: bool, n_features: int) -> 
 
 @inlined
 def _take(
-    coded: Coded, items: Pointer[float], counts: Pointer[int], is_large: bool, code: int
+    coded: Coded[Columns], items: Pointer[float], counts: Pointer[int], is_large: bool, code: int
 ) -> int:
     """Add a code's rows to the left side, and count them."""
     of, item, n = coded.scorer, coded.chains.first[code], 0
@@ -191,7 +191,7 @@ def _take(
 
 
 @inner
-def best_columns_cut(coded: Coded, scorer: Scorer, rows: RowSet, k: int) -> Trial:
+def best_columns_cut(coded: Coded[Columns], scorer: Scorer, rows: RowSet, k: int) -> Trial:
     """Of the batch's k-th feature. Its items are bins in a large node, and rows in a small one."""
     of, is_large, best = coded.scorer, rows.n > SMALL_NODE, NO_TRIAL
     items, counts = (

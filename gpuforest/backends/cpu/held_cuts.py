@@ -175,13 +175,12 @@ class Cutter(NamedTuple):
     ) -> tuple[Callable[[Search, Records, int, int], None], list[tuple[int, int]]]:
         """A search of all nodes at a span of positions, and the spans that threads take."""
         rows, n = np.asarray(self.view.rows), len(self.query.features)
-        if self.view.is_listed:
-            rows = np.concatenate([rows[a:b] for a, b in self.nodes[["start", "stop"]].tolist()])
-        else:
-            rows = np.arange(self.table.n_rows, dtype=np.uint32)
+        rows = rows if self.view.is_listed else np.arange(self.table.n_rows, dtype=np.uint32)
+        parts = [rows[start:stop] for start, stop in self.nodes[["start", "stop"]].tolist()]
         if self.table.wide:
-            return self._sorting(rows), [(position, position + 1) for position in range(n)]
-        return self._counting(rows), spans(n, self.n_threads, -(-THREAD_CELLS // len(rows)))
+            return self._sorting(np.concatenate(parts)), [(each, each + 1) for each in range(n)]
+        n_rows = sum(map(len, parts))
+        return self._counting(parts, n_rows), spans(n, self.n_threads, -(-THREAD_CELLS // n_rows))
 
     def _sorting(self, rows: Rows) -> Callable[[Search, Records, int, int], None]:
         sizes = self.nodes["stop"] - self.nodes["start"]
@@ -196,9 +195,12 @@ class Cutter(NamedTuple):
 
         return cut
 
-    def _counting(self, rows: Rows) -> Callable[[Search, Records, int, int], None]:
-        entries, held = np.zeros(len(rows) + SPARE_ENTRIES, ENTRY), self.view
-        entries["row"][: len(rows)], entries["count"] = rows, 1
+    def _counting(
+        self, parts: list[Rows], n_rows: int
+    ) -> Callable[[Search, Records, int, int], None]:
+        entries, held = np.zeros(n_rows + SPARE_ENTRIES, ENTRY), self.view
+        np.concatenate(parts, out=entries["row"][:n_rows])
+        entries["count"] = 1
         for start in range(0, len(entries), 2**16):  # In parts, to need no further copy.
             part = entries[start : start + 2**16]
             part["y"] = np.asarray(held.y).take(part["row"])
@@ -208,7 +210,7 @@ class Cutter(NamedTuple):
             weights_of(np.asarray(held.weights) if held.is_weighted else None),
         )
         rules = Rules(self.criterion, len(self.query.features), 1, 2, 1, 0.0)
-        plan = Plan(rules, self.n_classes, None, self.query.features, len(rows), True, 1.0)
+        plan = Plan(rules, self.n_classes, None, self.query.features, n_rows, True, 1.0)
 
         def cut(search: Search, nodes: Records, first: int, stop: int) -> None:
             work = new_workspace(table, plan)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuforest.backends.cpu import chains
-from gpuforest.backends.cpu.coded_room import NO_TRIAL, Coded, Trial
+from gpuforest.backends.cpu.coded_room import NO_TRIAL, Coded, Medians, Trial
 from gpuforest.backends.cpu.histogram import clear
 from gpuforest.backends.cpu.split import Scorer
 from gpuforest.backends.cpu.statistics import RowSet, moments_of, weight_of
@@ -28,7 +28,7 @@ class _Side(NamedTuple):
 
 
 @inner
-def open_medians(coded: Coded, rows: RowSet, _: bool) -> bool:
+def open_medians(coded: Coded[Medians], rows: RowSet, _: bool) -> bool:
     for i in range(rows.n):
         own = moments_of(rows.entries[i].y, weight_of(rows.weights, rows.entries[i]), rows.scale)
         coded.scorer.sums[2 * i], coded.scorer.sums[2 * i + 1] = own.weight, own.sum
@@ -36,13 +36,13 @@ def open_medians(coded: Coded, rows: RowSet, _: bool) -> bool:
 
 
 @inlined
-def _empty_side(coded: Coded, rows: RowSet) -> _Side:
+def _empty_side(coded: Coded[Medians], rows: RowSet) -> _Side:
     clear(coded.scorer.held, 2 * rows.n)
     return _Side(0, 0, 0, rows.n >> 1, 0, 0)
 
 
 @inlined
-def _grown(coded: Coded, side: _Side, code: int) -> _Side:
+def _grown(coded: Coded[Medians], side: _Side, code: int) -> _Side:
     """With the rows of a code."""
     n_rows, weight, sum, median, weight_through, sum_through = side
     sums, held, item = coded.scorer.sums, coded.scorer.held, coded.chains.first[code]
@@ -83,7 +83,7 @@ def _error(side: _Side, rows: RowSet) -> float:
 
 
 @inner
-def best_median_cut(coded: Coded, scorer: Scorer, rows: RowSet, k: int) -> Trial:
+def best_median_cut(coded: Coded[Medians], scorer: Scorer, rows: RowSet, k: int) -> Trial:
     """Of the batch's k-th feature."""
     of, codes, best = coded.scorer, coded.chains.codes, NO_TRIAL
     n_codes = chains.link_rows(coded.chains, at(coded.codes, k * coded.stride), rows.n)

@@ -13,10 +13,12 @@ from gpuforest.backends.cpu.histogram import Block
 from gpuforest.backends.cpu.samples import Sample, SampleMaker
 from gpuforest.backends.cpu.siblings import build_all, count_slots
 from gpuforest.backends.cpu.statistics import RowSet, Scale
+from gpuforest.backends.cpu.trials import by_rows
 from gpuforest.backends.cpu.workspace import Growth, Workspace, new_growth, new_workspace
-from gpuforest.backends.growth import cut_into_trees, plan_growth
+from gpuforest.backends.growth import cut_into_trees, plan_growth, with_members
 from gpuforest.backends.protocol import Rules, Table, Targets
 from gpuforest.core.arrays import Integers, Records, Seeds
+from gpuforest.core.constants import SET_WORDS
 from gpuforest.core.intrinsics import at, pointers
 from gpuforest.core.jit import compiled
 from gpuforest.core.threads import Pool, spans
@@ -44,6 +46,8 @@ class _Fork(NamedTuple):
 
 class CpuGrower:
     def __init__(self, table: Table, targets: Targets, rules: Rules, n_threads: int) -> None:
+        if rules.is_random:
+            table = table._replace(values=by_rows(table.values))
         self.table, self.n_threads = table, n_threads
         self.plan = plan_growth(table, targets, rules)
         self.growth = new_growth(table, self.plan)
@@ -55,6 +59,7 @@ class CpuGrower:
     def trees(self, seeds: Seeds) -> Generator[Tree, None, None]:
         """Call it once. Trees that would leave threads idle at the end are shared, if large."""
         shares = len(seeds) < 8 * self.n_threads and self.plan.n_draws > 2 * _SHARED_ROWS
+        shares = shares and not self.plan.rules.set_features  # Sets are kept by place in a tree.
         n_whole = len(seeds) - (len(seeds) % self.n_threads if shares else 0)
         try:
             yield from self._whole_trees(seeds[:n_whole])
@@ -134,7 +139,10 @@ class CpuGrower:
         roots.nodes["parent"], roots.nodes["is_kept"] = NO_PARENT, roots.hists is not None
         if roots.hists is not None:
             work.kept.hists[work.kept.slots[0]] = roots.hists
-        agenda = Agenda(roots.nodes, np.empty(64, PENDING), np.zeros(1, PROGRESS))
+        sets = np.empty(
+            (len(arrays.branches) * bool(self.plan.rules.set_features), SET_WORDS), np.int64
+        )
+        agenda = Agenda(roots.nodes, np.empty(64, PENDING), np.zeros(1, PROGRESS), sets)
         while True:
             grow(self.growth, work, roots.sample, arrays, agenda, n_steps)
             if self.growth.is_cancelled[0]:
@@ -165,7 +173,17 @@ class CpuGrower:
         n_shares = int(arrays.first[n_leaves]) if self.plan.n_classes else 0
         for name, length in self._lengths(n_leaves, n_shares).items():
             getattr(arrays, name).resize(length, refcheck=False)
-        return cut_into_trees(arrays, agenda.roots["first_leaf"].tolist())
+        trees = cut_into_trees(arrays, firsts := agenda.roots["first_leaf"].tolist())
+        if not len(agenda.sets):
+            return trees
+        own = (
+            agenda.sets[first:][: len(tree.branches)]
+            for tree, first in zip(trees, firsts, strict=True)
+        )
+        return [
+            with_members(tree, words[tree.is_set], self.table)
+            for tree, words in zip(trees, own, strict=True)
+        ]
 
 
 def _collect(task: Future[_Fork | Tree]) -> Tree:

@@ -6,12 +6,14 @@ import numpy as np
 
 from gpuforest.backends.cpu.candidates import Candidates, new_candidates
 from gpuforest.backends.cpu.classes import Classes, new_classes
+from gpuforest.backends.cpu.coded_room import Coded, new_coded
 from gpuforest.backends.cpu.histogram import CHUNK, STRIDE, Block, new_block
 from gpuforest.backends.cpu.matrix import TableView, view_table
 from gpuforest.backends.cpu.ranks import Subtree, new_subtree
 from gpuforest.backends.cpu.siblings import Kept, new_kept
 from gpuforest.backends.cpu.split import Scorer, scorer_of
 from gpuforest.backends.cpu.statistics import PACKED, WIDE, RowSet, Stat
+from gpuforest.backends.cpu.trials import Trials, new_trials
 from gpuforest.backends.growth import Plan
 from gpuforest.backends.protocol import Table
 from gpuforest.core.arrays import aligned_zeros
@@ -46,6 +48,8 @@ class Workspace(NamedTuple):
     hists: Pointer[int]  # CHUNK histograms; for classes, zero between uses.
     own_bins: Pointer[int]  # By row: one feature binned afresh for the node at hand.
     sides: Pointer[int]  # Two bytes for each bin, for a partition.
+    trials: Trials  # None unless cuts are random.
+    coded: Coded  # None unless the search is on codes, which then makes random cuts too.
 
 
 class Node(NamedTuple):
@@ -53,10 +57,12 @@ class Node(NamedTuple):
 
     rows: RowSet
     order: Pointer[int]  # Its features, as drawn. A feature's *position* is its index here.
+    key: np.uint64
     start: int  # Of its entries, in the buffer of its depth.
     depth: int
     place: int  # On the stack.
     is_kept: bool  # Whether its parent left it histograms under this scale.
+    set_words: Pointer[int]  # Where its set goes, if it is split on one.
 
 
 def new_growth(table: Table, plan: Plan) -> Growth:
@@ -78,6 +84,8 @@ def new_growth(table: Table, plan: Plan) -> Growth:
 
 
 def new_workspace(table: Table, plan: Plan) -> Workspace:
+    trials = new_trials(table) if plan.rules.is_random and not plan.is_coded else None
+    coded = new_coded(table, plan) if plan.is_coded else None
     return Workspace(
         new_block(),
         new_candidates(),
@@ -87,4 +95,6 @@ def new_workspace(table: Table, plan: Plan) -> Workspace:
         hists=aligned_zeros(min(CHUNK, plan.rules.max_features) * STRIDE * len(WIDE)),
         own_bins=np.empty(table.n_rows, np.uint8),
         sides=np.empty(2 * N_BINS, np.uint8),
+        trials=trials,  # type: ignore[arg-type]
+        coded=coded,  # type: ignore[arg-type]
     )

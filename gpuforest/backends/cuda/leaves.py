@@ -1,5 +1,6 @@
 """Closing a grown batch's leaves, and bringing its trees to the host. Kernels: leaves.cu."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +28,7 @@ class ClosedBatch(NamedTuple):
     leaves: LeafArrays
     first_leaves: list[int]
     is_one_row_each: bool  # Whether every leaf holds a single row.
+    finish: Callable[[Tree], Tree] = lambda tree: tree
 
     @property
     def nbytes(self) -> int:
@@ -46,7 +48,7 @@ class ClosedBatch(NamedTuple):
             first=(fetch(leaves.first) if leaves.first else np.empty(0)).view(np.uint32),
             label=fetch(leaves.label),
         )
-        return cut_into_trees(arrays, self.first_leaves)
+        return list(map(self.finish, cut_into_trees(arrays, self.first_leaves)))
 
 
 def close_batch(gpu: Gpu, batch: OpenBatch, plan: Plan) -> ClosedBatch:

@@ -1,0 +1,68 @@
+"""Trees from a back end, with the figures that it leaves open: see figures.py."""
+
+from collections.abc import Generator
+from contextlib import closing
+
+import numpy as np
+
+from gpuforest.backends import sampling
+from gpuforest.backends.protocol import Backend, Rules, Table, Targets
+from gpuforest.core.arrays import Floats, Seeds
+from gpuforest.core.constants import MAX_MAGNITUDE
+from gpuforest.fit.class_weight import class_totals, row_factors
+from gpuforest.fit.figures import Reached, with_medians, with_outputs
+from gpuforest.model.tree import Forest, Tree
+
+Trees = Generator[Tree, None, None]
+
+
+def grow_whole(
+    backend: Backend, table: Table, targets: Targets, rules: Rules, seeds: Seeds, keep: bool
+) -> Trees:
+    """As `Backend.grow`."""
+    if targets.outputs is not None and targets.balance:
+        return _grow_balanced(backend, table, targets, rules, seeds)
+    if targets.outputs is not None or rules.criterion.needs_medians:
+        return _grow_and_complete(backend, table, targets, rules, seeds)
+    return backend.grow(table, targets, rules, seeds, keep)
+
+
+def _weights_in(targets: Targets, seed: np.uint64) -> Floats:
+    """Of each row, in the tree with that seed."""
+    if targets.bootstrap is None:
+        return np.ones(len(targets.y)) if targets.weights is None else targets.weights
+    return np.bincount(
+        sampling.draw_rows(targets.bootstrap, seed), minlength=len(targets.y)
+    ).astype(np.float64)
+
+
+def _grow_and_complete(
+    backend: Backend, table: Table, targets: Targets, rules: Rules, seeds: Seeds
+) -> Trees:
+    order = sampling.row_order(targets, by_target=True) if targets.outputs is None else None
+    with closing(backend.grow(table, targets, rules, seeds)) as growth:
+        for seed, tree in zip(seeds, growth, strict=True):
+            (leaves,) = backend.load(Forest([tree], table.n_features, 0)).apply(table.values)
+            reached = Reached(leaves, _weights_in(targets, seed))
+            if order is None:
+                yield with_outputs(tree, reached, targets, rules.criterion.is_centred)
+            else:
+                yield with_medians(tree, reached, targets.y, order)
+
+
+def _grow_balanced(
+    backend: Backend, table: Table, targets: Targets, rules: Rules, seeds: Seeds
+) -> Trees:
+    """A row's weight depends on its class in each output, so each tree is given its weights."""
+    strata, ends = targets.values.astype(np.intp), np.cumsum(targets.sizes)
+    for index, seed in enumerate(seeds):
+        draws = _weights_in(targets, seed)
+        totals = np.split(class_totals(strata, draws, ends[-1]), ends[:-1])
+        weights = draws * row_factors(
+            np.concatenate([*map(sampling.balancing_weights, totals)]), strata
+        )
+        if not weights.max() <= MAX_MAGNITUDE:
+            raise ValueError("The balancing weights of so many outputs multiply to over 1e100.")
+        own = targets._replace(bootstrap=None, balance=False, weights=weights)
+        limits = rules._replace(min_weight_leaf=rules.min_weight_leaf / draws.sum() * weights.sum())
+        yield from _grow_and_complete(backend, table, own, limits, seeds[index : index + 1])

@@ -1,0 +1,152 @@
+"""The search on codes: several outputs, absolute error and sets, on both back ends."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import gpuforest
+from gpuforest.estimators.base import fitted_of
+from tests import oracle
+
+# The criterion, the outputs, the classes of each, and whether some features are sets.
+KINDS = {
+    "means": ("squared_error", 5, 0, False),
+    "counts": ("poisson", 2, 0, False),
+    "gini": ("gini", 2, 3, False),
+    "entropy": ("entropy", 3, 2, False),
+    "medians": ("absolute_error", 1, 0, False),
+    "sets": ("squared_error", 1, 0, True),
+    "sets of two classes": ("gini", 1, 2, True),
+    "sets of counts": ("poisson", 1, 0, True),
+    "sets of medians": ("absolute_error", 1, 0, True),
+}
+each_kind = pytest.mark.parametrize("kind", KINDS)
+SETS = [1, 4]
+
+
+def make_job(kind, seed, n_rows):
+    criterion, n_outputs, n_classes, has_sets = KINDS[kind]
+    rng = np.random.default_rng(seed)
+    X = oracle.awkward_table(rng, n_rows, 6, ("f4", "f8")[seed % 2])
+    X[:, 4] = np.where(rng.random(n_rows) < 0.1, np.nan, rng.integers(-2, 4, n_rows) * 1000)
+    y = np.column_stack(
+        [oracle.signal(rng, np.sin(X[:, [1, 3, 4, 4]] * 9.0)) for _ in range(n_outputs)]
+    )
+    if n_classes:
+        y = y.argsort(axis=0).argsort(axis=0) * n_classes // n_rows
+    elif criterion == "poisson":
+        y = rng.poisson(np.exp(y))
+    weights = rng.lognormal(0, 1, n_rows) * (rng.random(n_rows) < 0.9) if seed // 2 % 2 else None
+    options = {"criterion": criterion, "categorical_features": SETS if has_sets else None}
+    return X, y[:, 0] if n_outputs == 1 else y, weights, options | {"random_state": seed}
+
+
+def estimator(kind, family, **options):
+    return getattr(gpuforest, family + ("Classifier" if KINDS[kind][2] else "Regressor"))(**options)
+
+
+def error(y, w, criterion):
+    return sum(oracle.error(own, w, criterion) for own in y.reshape(len(y), -1).T)
+
+
+def all_cuts(X, has_sets):
+    """The mask of each, with every subset of the levels of a set."""
+    numeric = [j for j in range(X.shape[1]) if not (has_sets and j in SETS)]
+    yield from (cut.goes_left for cut in oracle.candidates(X[:, numeric], np.zeros(len(X))))
+    for x in X[:, SETS].T if has_sets else ():
+        _, codes = np.unique(x, return_inverse=True)
+        for sides in itertools.product([False, True], repeat=codes.max()):
+            yield np.array([True, *sides])[codes]
+
+
+@each_kind
+def test_every_node_takes_the_oracles_cut_and_has_its_figures(kind):
+    for seed, n_rows, depth in (0, 50, 5), (3, 50, 5), (2, 330, 2):
+        X, y, weights, options = make_job(kind, seed, n_rows)
+        X[:, [0, 2, 5]] = np.round(np.clip(X[:, [0, 2, 5]], -3, 3), 1)  # Few enough to be exact.
+        model = estimator(kind, "DecisionTree", max_depth=depth, **options).fit(X, y, weights)
+        w = np.ones(n_rows) if weights is None else weights
+        reaches = model.decision_path(X).toarray().T.astype(bool) & (w > 0)
+        for node, rows in enumerate(reaches):
+            check_node(kind, model.tree_, node, X[rows], y[rows], w[rows], reaches[:, rows])
+
+
+def check_node(kind, tree, node, X, y, w, reaches):
+    criterion, n_outputs, n_classes, has_sets = KINDS[kind]
+    values = [oracle.value(own, w, criterion, 0, n_classes) for own in y.reshape(len(y), -1).T]
+    np.testing.assert_allclose(tree.value[node], np.reshape(values, (n_outputs, -1)), atol=1e-12)
+    whole = error(y, w, criterion)
+    assert tree.impurity[node] == pytest.approx(whole / w.sum() / n_outputs, abs=1e-12)
+    assert (tree.n_node_samples[node], tree.weighted_n_node_samples[node]) == pytest.approx(
+        (len(w), w.sum())
+    )
+    if tree.children_left[node] < 0:
+        return
+
+    def score(left):
+        if not all(
+            side.any() and (criterion != "poisson" or y[side].any(axis=0).all())
+            for side in (left, ~left)
+        ):
+            return np.inf
+        return sum(error(y[side], w[side], criterion) for side in (left, ~left))
+
+    # The order of means holds the best set only for squared error and two classes.
+    is_exact = kind in ("sets", "sets of two classes")
+    cuts = (
+        all_cuts(X, has_sets)
+        if is_exact or not has_sets
+        else all_cuts(np.delete(X, SETS, 1), False)
+    )
+    assert score(reaches[node + 1]) <= min(map(score, cuts), default=whole) + 1e-6 * whole
+
+
+def everything(model, X):
+    trees = [
+        array.tobytes()
+        for tree in fitted_of(model).forest.trees
+        for array in (*tree.arrays, *tree.leaves)
+    ]
+    return trees, np.asarray(model.predict(X)).tobytes(), model.apply(X).tobytes()
+
+
+@each_kind
+def test_a_gpu_gives_the_bits_of_the_cpu(cuda, kind):
+    first = list(KINDS).index(kind)
+    for seed, family, n_rows in (first, "RandomForest", 700), (first + 2, "ExtraTrees", 300):
+        X, y, weights, options = make_job(kind, seed, n_rows)
+        options |= {
+            "n_estimators": 2,
+            "max_depth": 4,
+            "max_features": 2,
+            "min_samples_leaf": 1 + seed % 3,
+        }
+        options |= {} if KINDS[kind][3] else {"max_bins": (255, 3)[seed % 2]}
+        models = [
+            estimator(kind, family, device=on, **options).fit(X, y, weights) for on in ("cpu", cuda)
+        ]
+        assert everything(models[0], X) == everything(models[1], X)
+
+
+@pytest.mark.slow
+@each_kind
+def test_a_gpu_gives_the_bits_of_the_cpu_in_full_trees(cuda, kind):
+    for seed, family in itertools.product(range(4), ("DecisionTree", "ExtraTree")):
+        X, y, weights, options = make_job(kind, seed, (60, 280)[seed % 2])
+        options |= {"max_features": 2, "min_weight_fraction_leaf": 0.02 * (seed % 2)}
+        models = [
+            estimator(kind, family, device=on, **options).fit(X, y, weights) for on in ("cpu", cuda)
+        ]
+        assert everything(models[0], X) == everything(models[1], X)
+
+
+@each_kind
+def test_the_number_of_threads_does_not_matter(kind):
+    X, y, weights, options = make_job(kind, 2, 12_000)
+    models = [
+        estimator(kind, "RandomForest", n_estimators=3, max_depth=9, n_jobs=n, **options)
+        for n in (1, 2)
+    ]
+    first, second = (everything(model.fit(X, y, weights), X) for model in models)
+    assert first == second
