@@ -1,7 +1,7 @@
 // Giving each row of a node a one-byte code for a feature. CPU twin: coders.py.
 #pragma once
 #include "cells.cuh"
-#include "sample.cuh"
+#include "own_bins.cuh"
 
 // A node, as the block that splits it sees it.
 struct Place {

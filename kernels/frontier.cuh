@@ -100,3 +100,7 @@ DEVICE i32 class_stop(const Entry* entries, i32 start, i32 stop) {
     }
     return start;
 }
+
+DEVICE const Entry* entries_of(const LeafRows& leaves, i64 leaf) {
+    return leaves.buffer[leaves.starts[leaf]] ? leaves.odd : leaves.even;
+}

@@ -1,4 +1,4 @@
-// Giving a node of the split finder its scale and total. CPU twin: held_scales.py, operation for
+// Giving a node of the split finder its scale. CPU twin: held_scales.py, operation for
 // operation. Nodes that are not fresh are left as they are.
 #include "held.cuh"
 #include "scoring.cuh"
@@ -23,25 +23,6 @@ KERNEL bound_tiles(HeldRows held, Batch batch) {
     atomicMax(&node.high, ends.high);
     atomicMin(&node.lightest, lightest);
     atomicMax(&node.heaviest, ends.heaviest);
-}
-
-// Grid: tiles. Adds to each node's total.
-KERNEL total_tiles(HeldRows held, Batch batch) {
-    Held& node = batch.nodes[tile_owner(batch)];
-    if (!node.is_fresh) return;
-    const HeldSample sample = sample_of(held);
-    const Span span = tile_of(node);
-    const Scale scale = node.scale;
-    Moments total = {};
-    for (u32 i = span.start + thread(); i < (u32)span.stop; i += BLOCK) {
-        const Entry entry = sample.entries[i];
-        total = total + row_moments(entry, weight_of(sample.weights, entry, 0), scale);
-    }
-    total = block_reduce(total, Sum());
-    if (thread()) return;
-    const i64 words[] = {span.size(), total.sum, total.weight, total.square};
-#pragma unroll
-    for (i32 i = 0; i < 4; i++) atomicAdd((u64*)&node.total + i, (u64)words[i]);
 }
 
 DEVICE void open_scale(Held& node, bool is_weighted, f64 l2) {

@@ -4,39 +4,12 @@
 #include "cut.cuh"
 #include "held.cuh"
 #include "sample.cuh"
+#include "slots.cuh"
 #if KIND == CLASSES
 #include "classes.cuh"
 #else
 #include "split.cuh"
 #endif
-
-constexpr i32 SLOT_WORDS = (KIND == PACKED ? 2 : 4) * N_BINS;  // For each feature.
-
-DEVICE u64* slot_of(const Slots& slots, const Rules& rules, i64 slot) {
-    const i64 size = (i64)rules.max_features * SLOT_WORDS;
-    return slot < slots.n_pooled ? slots.pool + slot * size : slots.spare + (slot - slots.n_pooled) * size;
-}
-
-// Grid: nodes * features. Zeroes the slots that rows are to be added to.
-KERNEL clear_slots(Batch batch, Rules rules, Slots slots) {
-    const Held& node = batch.nodes[blockIdx.x / rules.max_features];
-    if (node.slot == NO_SLOT || node.source != FROM_ROWS) return;
-    u64* words = slot_of(slots, rules, node.slot) + (i64)(blockIdx.x % rules.max_features) * SLOT_WORDS;
-    for (i32 i = thread(); i < SLOT_WORDS; i += BLOCK) words[i] = 0;
-}
-
-// Grid: slabs * groups of features. Only the nodes of those slots have slabs.
-KERNEL add_held_slabs(HeldRows held, Batch batch, Rules rules, Slots slots) {
-#if KIND != CLASSES
-    __shared__ Histogram hist[GROUP];
-    const i32 slab = blockIdx.x / count_groups(rules);
-    const Held& own = batch.nodes[owner_of(batch, slab, [](const Held& node) { return node.first_slab; })];
-    const Node node = node_of(own);
-    const HeldSample sample = sample_of(held);
-    const Group group = group_of(sample, rules, node, blockIdx.x % count_groups(rules));
-    add_slab(hist, sample, rules, node, slab - own.first_slab, group, slot_of(slots, rules, own.slot));
-#endif
-}
 
 // Grid:   nodes * groups of features.
 // Writes: choices[node][group]. Every cut also goes to all[position][bin][side], if given.

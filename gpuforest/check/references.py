@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gpuforest import DecisionTreeClassifier, DecisionTreeRegressor, SplitFinder, find_best_split
+from gpuforest import DecisionTreeClassifier, DecisionTreeRegressor, SplitFinder
 
 # Of the example in docs/split-finder.md: criterion, min_samples_leaf, left_max, right_min, score.
 _WORKED = (
@@ -22,9 +22,9 @@ _WORKED = (
 
 def _worked_example() -> list[str]:
     x, y = [1, 2, 2, 3, 5, 5, 8, 9], [1, 1, 1, 4, 6, 5, 7, 14]
-    wrong = []
+    finder, wrong = SplitFinder(x, device="cpu"), []
     for criterion, least, *expected in _WORKED:
-        split = find_best_split(x, y, criterion=criterion, min_samples_leaf=least, device="cpu")
+        split = finder.best_split(y, criterion=criterion, min_samples_leaf=least)
         if split is None or [split.left_max, split.right_min, round(split.score, 6)] != expected:
             wrong.append(f"{criterion} with min_samples_leaf={least}")
     return wrong

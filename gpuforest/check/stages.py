@@ -127,6 +127,8 @@ def _split(inputs: Inputs, place: Place, max_bins: int | None) -> Outputs:
         )
         for field in dataclasses.fields(scores)[:-1]:
             outputs[f"{field.name} ({name})"] = getattr(scores, field.name)
+        best = finder.best_split(y, criterion=name, sample_weight=inputs.weights, features=[2])
+        outputs[f"best split ({name})"] = repr(best)
     return outputs
 
 
@@ -160,6 +162,23 @@ def _grow(
         for index, tree in enumerate(fitted_of(model).forest.trees):
             arrays = tree.arrays._asdict().items()
             outputs |= {f"{name} of tree {index} ({X.dtype})": array for name, array in arrays}
+    return outputs
+
+
+def _grow_on_codes(inputs: Inputs, place: Place) -> Outputs:
+    X, y = inputs.X[:_FEW_ROWS], inputs.y[:_FEW_ROWS]
+    labels, weights = inputs.labels[:_FEW_ROWS], inputs.weights[:_FEW_ROWS]
+    two, sets = np.column_stack([labels, y > 2]), {"categorical_features": [1]}
+    jobs: dict[str, tuple[BaseForest, np.ndarray]] = {
+        "sets": (_forest(RandomForestRegressor, place, **sets), y),
+        "medians": (_forest(RandomForestRegressor, place, criterion="absolute_error"), y),
+        "counts": (_forest(ExtraTreesRegressor, place, criterion="poisson"), two),
+        "labels": (_forest(RandomForestClassifier, place, criterion="entropy"), two),
+    }
+    outputs: Outputs = {}
+    for name, (model, targets) in jobs.items():
+        model.set_params(max_depth=3).fit(X, targets, weights)
+        outputs |= {f"values ({name})": model.predict(X), f"leaves ({name})": model.apply(X)}
     return outputs
 
 
@@ -210,6 +229,7 @@ STAGES: dict[str, Stage] = {
         )
         for criterion in tree_criteria()
     },
+    "grow on codes": _grow_on_codes,
     "predict": _predict,
     "out of bag": _out_of_bag,
     "arrays on the device": _device_arrays,

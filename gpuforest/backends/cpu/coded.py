@@ -4,6 +4,9 @@ This serves what one statistic for each bin cannot: several outputs, absolute er
 levels. A coder (coders.py) and a scorer (columns.py or medians.py) are chosen independently.
 """
 
+from collections.abc import Callable
+from typing import TypeVar
+
 import numpy as np
 
 from gpuforest.backends.cpu import columns, medians, ranks
@@ -18,15 +21,23 @@ from gpuforest.core.intrinsics import Pointer, as_int, at, pick
 from gpuforest.core.jit import by_class_of, inlined, inner
 from gpuforest.model.thresholds import threshold_between
 
+Result = TypeVar("Result")
+
 
 @inlined
 def _need_no_sums(coded: Coded, rows: RowSet, is_centred: bool, n_features: int) -> None:
     pass
 
 
-_open = by_class_of({Columns: columns.open_columns, Medians: medians.open_medians})
-_sum_batch = by_class_of({Columns: columns.sum_batch, Medians: _need_no_sums})
-_best_cut = by_class_of({Columns: columns.best_columns_cut, Medians: medians.best_median_cut})
+def _by_scorer(
+    of_columns: Callable[..., Result], of_medians: Callable[..., Result]
+) -> Callable[[object], Callable[..., Result]]:
+    return by_class_of({Columns: of_columns, Medians: of_medians})
+
+
+_open = _by_scorer(columns.open_columns, medians.open_medians)
+_sum_batch = _by_scorer(columns.sum_batch, _need_no_sums)
+_best_cut = _by_scorer(columns.best_columns_cut, medians.best_median_cut)
 
 
 @inner

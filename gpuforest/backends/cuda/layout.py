@@ -102,6 +102,7 @@ def _in_each_width(variants: list[dict[str, int]]) -> list[dict[str, int]]:
 
 _OF_TREES = _scorings(tree_criteria())
 _RANDOM = [scoring | {"IS_RANDOM": 1} for scoring in _scorings(tree_criteria(), with_packed=False)]
+_OF_VALUES = [each for each in every_criterion() if not each.is_for_classes]
 VARIANTS = {
     "histogram.cu": [scoring for scoring in _OF_TREES if scoring["KIND"] != CLASSES],
     "split.cu": _OF_TREES,
@@ -114,6 +115,8 @@ VARIANTS = {
         {"STATISTIC": Statistic[name].value} for name in ("SUM", "DEVIANCE", "CLASSES", "MEDIANS")
     ],
     "held_search.cu": _scorings(every_criterion()),
+    "held_slabs.cu": _scorings(_OF_VALUES),
+    "held_totals.cu": _scorings(_OF_VALUES, with_packed=False),
     "held_scales.cu": _scorings(every_criterion(), with_packed=False),
     "sorted.cu": _scorings(every_criterion(), with_packed=False),
 }

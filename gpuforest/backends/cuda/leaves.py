@@ -1,4 +1,4 @@
-"""Closing a grown batch's leaves, and bringing its trees to the host. Kernels: leaves.cu."""
+"""Closing a grown batch, and bringing its trees to the host. Kernels: numbering.cu, leaves.cu."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -62,10 +62,8 @@ def close_batch(gpu: Gpu, batch: OpenBatch, plan: Plan) -> ClosedBatch:
 
     out = _new_leaf_arrays(gpu, leaves, n_classes)
     per_warp = max(1, min(32, 512 * n // n_entries))  # About 512 entries for each warp.
-    grid, variant = (
-        blocks(n, per_warp * N_WARPS),
-        {} if plan.rules.criterion.is_centred else {"OF_COUNTS": 1},
-    )
+    grid = blocks(n, per_warp * N_WARPS)
+    variant = {} if plan.rules.criterion.is_centred else {"OF_COUNTS": 1}
     gpu.launch("close_leaves", grid, leaves, batch.weights, out, per_warp, **variant)
     tree_starts = gpu.upload(np.append(first_leaves, n).astype(np.int32))  # Which waits.
     n_outputs = max(1, n_classes)

@@ -122,7 +122,7 @@ def test_a_search_of_device_arrays_moves_no_rows(emulator):
     emulator.reset()
     finder.best_split(y)
     assert emulator.bytes_up + emulator.bytes_down < 2000
-    assert emulator.blocks["add_slabs"] == blocks(60_000, SLAB)
+    assert emulator.blocks["add_held_slabs"] == blocks(60_000, SLAB)
 
 
 def test_a_search_of_many_nodes_costs_no_more_waits_or_launches(emulator):
