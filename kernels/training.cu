@@ -1,0 +1,41 @@
+// Recognizing a forest's training rows, and listing those that trees did not draw. CPU twins:
+// permute.py, and fit/witnesses.py for the checksum. A *cell* is tree * n_rows + row.
+#include "collective.cuh"
+
+// A thread for each row. Writes codes[row][output]: that of its label among n ascending ones, or NaN.
+KERNEL code_labels(Matrix y, i64 output, const f64* labels, const f64* label_codes, i64 n, f64* codes) {
+    const i64 row = grid_thread();
+    if (row >= y.n_rows) return;
+    const f64 label = value_at(y, row, output);
+    const i64 place = count_below(labels, n, label);
+    codes[row * y.n_features + output] = place < n && labels[place] == label ? label_codes[place] : unordered(MISSING_KEY);
+}
+
+// One block. A thread finds the plain CRC-32 remainder of `each` values of y, row by row.
+KERNEL find_remainders(Matrix y, i64 each, u32* remainders) {
+    u64 remainder = 0;
+    for (i64 i = thread() * each; i < lesser((thread() + 1) * each, y.n_rows * y.n_features); i++) {
+        remainder ^= __double_as_longlong(value_at(y, i / y.n_features, i % y.n_features));
+        for (i32 bit = 0; bit < 64; bit++) remainder = remainder >> 1 ^ (remainder & 1) * 0xEDB88320u;
+    }
+    remainders[thread()] = remainder;
+}
+
+// A thread for each row. Adds the hash of each drawn row's leaf to the total.
+KERNEL hash_leaves(const i32* leaves, const u8* drawn, i64 n_rows, u64* total) {
+    const i64 row = grid_thread();
+    const u64 sum = warp_reduce(row < n_rows && drawn[row] ? hashed(0, leaves[row]) : 0, Sum());
+    if (lane() == 0) atomicAdd(total, sum);
+}
+
+// A thread for each cell. Turns the marks of drawn rows into marks of the others that have weight.
+KERNEL mark_left_out(u8* marks, i64 n_cells, Matrix weights) {
+    const i64 cell = grid_thread();
+    if (cell < n_cells) marks[cell] = !marks[cell] && (!weights.data || value_at(weights, cell % weights.n_rows, 0) > 0.0);
+}
+
+// A thread for each cell. `n_listed` are the running sums of the marks.
+KERNEL list_marked(const u8* marks, const i32* n_listed, i64 n_cells, i32* cells) {
+    const i64 cell = grid_thread();
+    if (cell < n_cells && marks[cell]) cells[n_listed[cell] - 1] = cell;
+}
