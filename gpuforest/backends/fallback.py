@@ -10,7 +10,11 @@ from numpy.typing import NDArray
 
 from gpuforest.backends.cuda.errors import CudaError, GpuMemoryError
 from gpuforest.backends.protocol import Backend, Bootstrap, Predictor
-from gpuforest.core.arrays import Array, Floats, Matrix, Seeds
+from gpuforest.core.arrays import Array, Floats, Integers, Matrix, Seeds
+from gpuforest.model.covers import TreeCovers
+from gpuforest.model.explainer import Explainer
+from gpuforest.model.kept_targets import KeptTargets
+from gpuforest.model.steps import TreeSteps
 from gpuforest.model.tree import Forest
 
 Result = TypeVar("Result")
@@ -66,3 +70,12 @@ class GuardedPredictor:
     ) -> Floats:
         arguments = matrix, bootstrap, seeds, first_row
         return self._attempt(lambda predictor: predictor.out_of_bag(*arguments))
+
+    def shap_values(self, matrix: Matrix, covers: Explainer[TreeCovers]) -> tuple[Array, Array]:
+        return self._attempt(lambda predictor: predictor.shap_values(matrix, covers))
+
+    def contributions(self, matrix: Matrix, steps: Explainer[TreeSteps]) -> tuple[Array, Array]:
+        return self._attempt(lambda predictor: predictor.contributions(matrix, steps))
+
+    def quantiles(self, matrix: Matrix, targets: KeptTargets, goals: Integers) -> Array:
+        return self._attempt(lambda predictor: predictor.quantiles(matrix, targets, goals))

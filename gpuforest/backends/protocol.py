@@ -18,6 +18,10 @@ from gpuforest.core.arrays import (
 )
 from gpuforest.core.constants import BOUNDS, FINAL_TOTALS, MAX_MAGNITUDE, MISSING_BIN, ROUGH_TOTALS
 from gpuforest.core.criteria import Criterion, Statistic
+from gpuforest.model.covers import TreeCovers
+from gpuforest.model.explainer import Explainer
+from gpuforest.model.kept_targets import KeptTargets
+from gpuforest.model.steps import TreeSteps
 from gpuforest.model.tree import Forest, Tree
 
 
@@ -190,6 +194,20 @@ class Predictor(Protocol):
 
         `matrix` is the training rows from `first_row` on, or the `values` of their table.
         """
+
+    def shap_values(self, matrix: Matrix, covers: Explainer[TreeCovers]) -> tuple[Array, Array]:
+        """The bias (n_rows, n_outputs) and the values (n_rows, n_features, n_outputs).
+
+        This and the next two leave their results where the matrix is. A GPU keeps a copy of their
+        second argument with the forest, and raises GpuMemoryError if that does not fit at all.
+        """
+
+    def contributions(self, matrix: Matrix, steps: Explainer[TreeSteps]) -> tuple[Array, Array]:
+        """Shaped as `shap_values`."""
+
+    def quantiles(self, matrix: Matrix, targets: KeptTargets, goals: Integers) -> Array:
+        """For each row and goal, the least target at which the weight in the row's leaves reaches
+        the goal, or else their greatest. Goals are positive."""
 
 
 class Backend(Protocol):

@@ -139,13 +139,16 @@ def _gains_from_gpu(n_visits: int, forest: Forest) -> bool:
     return _has_room(0, _MIN_FREE_BYTES + 3 * largest)
 
 
-def for_predict(device: str, n_jobs: int | None, matrix: Matrix, forest: Forest) -> Predictor:
-    """Never fails for want of a GPU: a model predicts wherever it is taken."""
+def for_predict(device: str, n_jobs: int | None, matrix: Matrix, forest: Forest, effort: int = 1) -> Predictor:
+    """Never fails for want of a GPU: a model predicts wherever it is taken.
+
+    `effort` is how many times as long as a prediction the work takes.
+    """
     if not isinstance(matrix, np.ndarray):
         if device != "cpu":
             return _cuda(driver.device_index(matrix), 1).load(forest)
         return CpuPredictor(forest, count_threads(n_jobs))
-    n_visits = len(matrix) * len(forest.trees)
+    n_visits = len(matrix) * len(forest.trees) * effort
     if device not in ("auto", "cpu"):
         check_device(device)
         if _can_predict(index := _index(device, matrix)):

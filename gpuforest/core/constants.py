@@ -34,6 +34,19 @@ IN_SET = 2**31
 SET_WORDS = N_BINS // 64  # While a tree grows, a set is a bit for each bin.
 BRANCH = np.dtype([("threshold", "f8"), ("test", "u4"), ("left_leaves", "u4")], align=True)
 
+# What SHAP values need of a branch: see model/covers.py. A row takes one of three ways there.
+GOES_LEFT, GOES_RIGHT, STRAYED = 0, 1, 2
+QUAD = 4  # Points of the integral come in fours, and each of the four has a sum of its own.
+COVER = np.dtype(
+    [
+        ("share", "f8"),  # Of its weight that goes left.
+        ("cover", "f8"),
+        ("earlier", "i4"),  # The last edge above it on its feature: 2 * level + side, or else 0.
+        ("slot", "i4"),  # Its feature, among those of the tree.
+    ],
+    align=True,
+)
+
 # A row of a tree's sample: its target (or class), and how many times it was drawn.
 ENTRY = np.dtype([("row", "u4"), ("count", "u4"), ("y", "f8")], align=True)
 

@@ -15,7 +15,7 @@ from gpuforest.backends.cuda import residents
 from gpuforest.backends.protocol import Predictor
 from gpuforest.core.arrays import Floats, Integers, Matrix
 from gpuforest.estimators.docstrings import documented
-from gpuforest.explain.contributions import contributions_of
+from gpuforest.explain.contributions import contributions_of, shap_effort, shap_values_of
 from gpuforest.explain.query import Query
 from gpuforest.fit import pipeline
 from gpuforest.fit.fitted import Fitted
@@ -144,7 +144,7 @@ class BaseTrees(BaseEstimator):
         bias : array of shape (n_rows,) or (n_rows, n_classes_)
             The mean of the roots, the same for every row.
         contributions : array of shape (n_rows, n_features) or (n_rows, n_features, n_classes_)
-            Each feature's part. These are not SHAP values: the order of the splits matters.
+            Each feature's part. Unlike in `shap_values`, the order of the splits matters.
 
         Examples
         --------
@@ -152,9 +152,39 @@ class BaseTrees(BaseEstimator):
         >>> model.predict_contributions([[9]])
         (array([15.]), array([[5.]]))
         """
-        query, shaped = Query(*self._route(X), self.n_jobs), self._fitted.task.shaped
-        bias, contributions = contributions_of(query)
-        return shaped(query.deliver(bias)), shaped(query.deliver(contributions))
+        bias, contributions = contributions_of(Query(*self._route(X), self.n_jobs))
+        return self._fitted.task.shaped(bias), self._fitted.task.shaped(contributions)
+
+    def shap_values(self, X: Any) -> tuple[Shaped, Shaped]:
+        """Each feature's SHAP value: path-dependent, and exact at any depth.
+
+        A split on a feature that is left out sends the row both ways, as it did the training
+        weight. `bias + values.sum(axis=1)` is `predict`, or for a classifier, `predict_proba`.
+        The time grows with the rows times the leaves of all the trees.
+        $on_device
+
+        Parameters
+        ----------
+        $X
+
+        Returns
+        -------
+        bias : array of shape (n_rows,) or (n_rows, n_classes_)
+            The prediction with every feature left out, the same for every row.
+        values : array of shape (n_rows, n_features) or (n_rows, n_features, n_classes_)
+            Each feature's part. `shap.Explanation(values, bias)` hands them to shap's plots.
+
+        Examples
+        --------
+        >>> from gpuforest import DecisionTreeRegressor
+        >>> X, y = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 0, 0, 8]
+        >>> bias, values = DecisionTreeRegressor().fit(X, y).shap_values([[1, 1]])
+        >>> bias, values.round(9)
+        (array([2.]), array([[3., 3.]]))
+        """
+        route = self._route(X, shap_effort(self._fitted.forest))
+        bias, values = shap_values_of(Query(*route, self.n_jobs))
+        return self._fitted.task.shaped(bias), self._fitted.task.shaped(values)
 
     def to_sklearn(self) -> BaseEstimator:
         """A copy as scikit-learn's estimator of the same name, which SHAP and Treelite accept.
@@ -243,11 +273,11 @@ class BaseTrees(BaseEstimator):
                 f"This {type(self).__name__} instance is not fitted yet. Call fit first."
             ) from None
 
-    def _route(self, X: object) -> tuple[Forest, Predictor, Matrix]:
+    def _route(self, X: object, effort: int = 1) -> tuple[Forest, Predictor, Matrix]:
         """The forest, the predictor that is to run it on X, and X as that takes it."""
         fitted = self._fitted
         forest, matrix = fitted.forest, fitted.schema.encode(X, owner=type(self).__name__)
-        return forest, select.for_predict(self.device, self.n_jobs, matrix, forest), matrix
+        return forest, select.for_predict(self.device, self.n_jobs, matrix, forest, effort), matrix
 
     def _apply(self, X: object) -> Integers:
         forest, predictor, matrix = self._route(X)

@@ -92,7 +92,7 @@ class Regressor(RegressorMixin, BaseTrees):
                 f"predict_quantiles needs the training targets, which this {type(self).__name__} "
                 "did not keep. Fit it with keep_targets=True."
             )
-        return query.deliver(quantiles_of(query, targets, levels))
+        return quantiles_of(query, targets, levels)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² of the predictions, as a mean over the outputs.

@@ -1,1 +1,1 @@
-"""What looks inside a prediction: contributions and quantiles."""
+"""What looks inside a prediction: SHAP values, contributions and quantiles."""

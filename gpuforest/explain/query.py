@@ -1,17 +1,17 @@
-"""Rows on their way down a forest, and compiled loops over the leaves that they reach."""
+"""Rows on their way down a forest, and the back end that explains them."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+
 from gpuforest.backends import select
+from gpuforest.backends.cpu.backend import CpuPredictor
+from gpuforest.backends.cuda.errors import GpuMemoryError
 from gpuforest.backends.placing import placed_like
 from gpuforest.backends.protocol import Predictor
-from gpuforest.core.arrays import Array, Floats, Matrix
-from gpuforest.core.threads import run_all, spans
-from gpuforest.model.paths import MAX_VISITS
+from gpuforest.core.arrays import Array, Matrix
 from gpuforest.model.tree import Forest
-
-_THREAD_VISITS = 2**14  # Fewer are not worth a thread.
 
 
 class Query(NamedTuple):
@@ -22,22 +22,12 @@ class Query(NamedTuple):
     matrix: Matrix
     n_jobs: int | None
 
-    def visit(self, loop: Callable[..., None], *arguments: object, most: int = 2**14) -> None:
-        """Call `loop(leaves, offset, start, stop, *arguments)` on spans of at most `most` rows.
-
-        leaves[tree, i], for i from start to stop, is the leaf of row offset + i.
-        """
-        n_rows, n_trees = self.matrix.shape[0], len(self.forest.trees)
-        chunk = max(1, MAX_VISITS // n_trees)
-        is_small = n_rows * n_trees < 2 * _THREAD_VISITS
-        n_threads = 1 if is_small else select.count_threads(self.n_jobs)
-        for offset in range(0, n_rows, chunk):
-            rows = self.matrix if chunk >= n_rows else self.matrix[offset : offset + chunk]
-            leaves = self.predictor.apply(rows)
-            parts = spans(leaves.shape[1], n_threads, _THREAD_VISITS // n_trees, most)
-            run_all(loop, [(leaves, offset, *span, *arguments) for span in parts], n_threads)
-            del leaves  # Before the next chunk's are made.
-
-    def deliver(self, result: Floats) -> Array:
-        """The result, where `predict` would leave its own."""
-        return result if self.predictor.name == "cpu" else placed_like(self.matrix, result)
+    def ask(self, call: Callable[[Predictor], tuple[Array, ...]]) -> tuple[Array, ...]:
+        """A forest can pass through a GPU in parts, but what explains it cannot. If that does not
+        fit, the CPU gives the same results, in the same place."""
+        try:
+            return call(self.predictor)
+        except GpuMemoryError:
+            pass
+        on_host = call(CpuPredictor(self.forest, select.count_threads(self.n_jobs)))
+        return tuple(placed_like(self.matrix, np.asarray(result)) for result in on_host)

@@ -28,7 +28,11 @@ _STEPS = 2**31  # Of a leaf whose weights are not whole numbers.
 
 
 class KeptTargets:
-    """The distinct targets in ascending order, and each tree's ranks into them."""
+    """The distinct targets in ascending order, and each tree's ranks into them.
+
+    For quantiles, a leaf's first entries weigh int(2**SUM_BITS / n_trees / b * a), where a is their
+    integer weight and b the leaf's. The sum over the trees is then the same in any order.
+    """
 
     def __init__(self, values: Floats, trees: Iterable[TreeTargets]) -> None:
         self.values, self.trees = values, tuple(trees)

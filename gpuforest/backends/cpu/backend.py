@@ -6,6 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest.backends.cpu import predict
+from gpuforest.backends.cpu.contributions import contributions
+from gpuforest.backends.cpu.quantiles import quantiles
+from gpuforest.backends.cpu.shap import shap_values
+from gpuforest.backends.cpu.visits import Visits
 from gpuforest.backends.cpu.held import CpuRows
 from gpuforest.backends.cpu.quantize import CpuBinner
 from gpuforest.backends.cpu.trees import CpuGrower
@@ -20,7 +24,11 @@ from gpuforest.backends.protocol import (
     Targets,
 )
 from gpuforest.backends.quantize import quantize
-from gpuforest.core.arrays import Array, Element, Floats, Matrix, Seeds
+from gpuforest.core.arrays import Array, Element, Floats, Integers, Matrix, Seeds
+from gpuforest.model.covers import TreeCovers
+from gpuforest.model.explainer import Explainer
+from gpuforest.model.kept_targets import KeptTargets
+from gpuforest.model.steps import TreeSteps
 from gpuforest.model.tree import Forest, Tree
 
 
@@ -73,3 +81,14 @@ class CpuPredictor:
     ) -> Floats:
         forest, matrix = self.forest, _on_host(matrix)
         return predict.out_of_bag(forest, matrix, bootstrap, seeds, first_row, self.n_threads)
+
+    def shap_values(self, matrix: Matrix, covers: Explainer[TreeCovers]) -> tuple[Floats, Floats]:
+        values = shap_values(self.forest, covers, _on_host(matrix), self.n_threads)
+        return covers.bias[None].repeat(len(values), axis=0), values
+
+    def contributions(self, matrix: Matrix, steps: Explainer[TreeSteps]) -> tuple[Floats, Floats]:
+        parts = contributions(Visits(self.forest, _on_host(matrix), self.n_threads), steps)
+        return steps.bias[None].repeat(len(parts), axis=0), parts
+
+    def quantiles(self, matrix: Matrix, targets: KeptTargets, goals: Integers) -> Floats:
+        return quantiles(Visits(self.forest, _on_host(matrix), self.n_threads), targets, goals)

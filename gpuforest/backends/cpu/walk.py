@@ -66,7 +66,7 @@ def start_walker(walker: Walker, tree: TreeAddresses, matrix: MatrixView, row: i
 
 
 @inlined
-def _is_member(value: float, members: Pointer[float], run: int) -> bool:
+def is_in_set(value: float, members: Pointer[float], run: int) -> bool:
     first, n = at(members, run // N_BINS), run % N_BINS
     while n > 1:
         first, n = at(first, pick(first[n >> 1] <= value, n >> 1, 0)), n - (n >> 1)
@@ -81,7 +81,7 @@ def _step(dtype: type[np.floating], stride: int, walker: Walker, sets: Sets) -> 
     feature = (test if sets is None else test & IN_SET - 1) >> 1
     value: float = np.float64(pointer_to(walker.row + feature * stride, dtype)[0])
     if sets is not None and test & IN_SET:
-        is_member = _is_member(
+        is_member = is_in_set(
             value, pointer_to(walker.members, np.float64), as_int(branches[0].threshold)
         )
         value = (np.inf if test & 1 else -np.inf) if is_member else np.nan

@@ -1,0 +1,304 @@
+"""SHAP values by the method of model/covers.py. CUDA twin: kernels/shap.cu.
+
+A block of rows walks a tree together. A branch works out its odds once for each way that a row
+may take, and each row then looks its own up. The points go through the vector registers, so that
+a single row is fast too.
+"""
+
+import itertools
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from gpuforest.backends.cpu.contributions import finish_parts
+from gpuforest.backends.cpu.matrix import HostMatrix, MatrixView, value_at, view_matrix
+from gpuforest.backends.cpu.quads import (
+    QUAD_BYTES,
+    Quad,
+    minus,
+    over,
+    plus,
+    quads_at,
+    spread,
+    times,
+    total,
+)
+from gpuforest.backends.cpu.records import Branch, TreeAddresses
+from gpuforest.backends.cpu.walk import is_in_set
+from gpuforest.core.arrays import Floats, Records
+from gpuforest.core.constants import BRANCH, COVER, GOES_LEFT, GOES_RIGHT, IN_SET, STRAYED
+from gpuforest.core.intrinsics import Pointer, as_int, at, keep_alive, pick, pointer_to, pointers
+from gpuforest.core.jit import compiled, inlined, inner
+from gpuforest.core.threads import run_all, spans
+from gpuforest.model.covers import TreeCovers
+from gpuforest.model.explainer import Explainer
+from gpuforest.model.tree import Forest
+
+_BLOCK_ROWS = 48
+_BLOCK_BYTES = 2**25  # The most scratch of a thread. Very deep or wide trees get fewer rows.
+_PIECE = 2**18  # Entries times quads that a block walks in one call, so that Ctrl-C is heard.
+_BLOCKS_AT_ONCE = 16  # For each thread.
+_N_WAYS = STRAYED + 1
+_CREDITS, _N_FACTORS = 2 * _N_WAYS, 3 * _N_WAYS
+
+
+class Cover(Protocol):  # constants.COVER
+    share: float
+    cover: float
+    earlier: int
+    slot: int
+
+
+class CoverAddresses(Protocol):  # TreeCovers, as an item of Explainer.records.
+    depth: int
+    n_slots: int
+    n_quads: int
+    covers: int
+    features: int
+    points: int
+    first: int
+    leaf: int
+    value: int
+
+
+class Block(NamedTuple):
+    """The scratch of some rows in one tree. The root's level is 1. Level 0 stands for its parent."""
+
+    n_rows: int
+    n_quads: int
+    points: Pointer[Quad]
+    reach: Pointer[Quad]  # [level][quad][row]: the odds of reaching it, times the point's weight.
+    expected: Pointer[Quad]  # [level][side][quad][row]: each child's expected leaf.
+    factors: Pointer[Quad]  # [level][quad]: by way, each side's odds, and then the credit.
+    sums: Pointer[Quad]  # [slot][row]
+    columns: Pointer[float]  # [slot][row]
+    ways: Pointer[int]  # [level][row]
+    strides: Pointer[int]  # [level][side]: in `expected`. 0 where all rows share the first item.
+    branches: Pointer[int]  # By level.
+    stops: Pointer[int]  # By level: the leaf after the branch's last.
+
+
+@inlined
+def _lay_out(tree: CoverAddresses, n_rows: int, address: int) -> tuple[Block, int]:
+    """Also gives the address at which the block ends."""
+    n_levels, n_cells = tree.depth + 1, tree.n_slots * n_rows
+    size = n_levels * tree.n_quads * QUAD_BYTES
+    expected = address + size * n_rows
+    factors = expected + 2 * size * n_rows
+    sums = factors + size * _N_FACTORS
+    columns = sums + n_cells * QUAD_BYTES
+    ways = columns + 8 * n_cells
+    strides = ways + 8 * n_levels * n_rows
+    integers = pointer_to(strides, np.int64)
+    block = Block(
+        n_rows,
+        tree.n_quads,
+        quads_at(tree.points),
+        quads_at(address),
+        quads_at(expected),
+        quads_at(factors),
+        quads_at(sums),
+        pointer_to(columns, np.float64),
+        pointer_to(ways, np.int64),
+        integers,
+        at(integers, 2 * n_levels),
+        at(integers, 3 * n_levels),
+    )
+    return block, strides + 8 * 4 * n_levels
+
+
+@inlined
+def _find_ways(block: Block, level: int, branch: Branch, cover: Cover, members: int) -> None:
+    n, threshold, missing_left = block.n_rows, branch.threshold, branch.test & 1 == 1
+    ways, values = at(block.ways, level * n), at(block.columns, cover.slot * n)
+    earlier, side = at(block.ways, (cover.earlier >> 1) * n), cover.earlier & 1
+    if branch.test >= IN_SET:
+        for row in range(n):
+            is_member = is_in_set(values[row], pointer_to(members, np.float64), as_int(threshold))
+            way = pick(is_member == missing_left, GOES_RIGHT, GOES_LEFT)
+            ways[row] = pick(earlier[row] == side, way, STRAYED)
+        return
+    for row in range(n):
+        goes_left = (values[row] <= threshold) | (missing_left & (values[row] != values[row]))
+        ways[row] = pick(earlier[row] == side, pick(goes_left, GOES_LEFT, GOES_RIGHT), STRAYED)
+
+
+@inlined
+def _find_factors(block: Block, level: int, cover: Cover) -> None:
+    on_left, on_right = cover.cover * cover.share, cover.cover * (1.0 - cover.share)
+    for quad in range(block.n_quads):
+        left = at(block.factors, (level * block.n_quads + quad) * _N_FACTORS)
+        right, credits = at(left, _N_WAYS), at(left, _CREDITS)
+        known = block.points[quad]
+        unknown = minus(spread(1.0), known)
+        inverse = over(spread(1.0), plus(known, times(spread(cover.cover), unknown)))
+        blind_left, blind_right = times(spread(on_left), unknown), times(spread(on_right), unknown)
+        left[GOES_LEFT] = times(plus(known, blind_left), inverse)
+        left[GOES_RIGHT] = times(blind_left, inverse)
+        left[STRAYED] = spread(cover.share)
+        right[GOES_LEFT] = times(blind_right, inverse)
+        right[GOES_RIGHT] = times(plus(known, blind_right), inverse)
+        right[STRAYED] = spread(1.0 - cover.share)
+        credits[GOES_LEFT] = times(spread(on_right), times(inverse, inverse))
+        credits[GOES_RIGHT] = times(spread(-on_left), times(inverse, inverse))
+        credits[STRAYED] = spread(0.0)
+
+
+@inlined
+def _descend(block: Block, level: int, side: int) -> None:
+    n, ways = block.n_rows, at(block.ways, level * block.n_rows)
+    for quad in range(level * block.n_quads, (level + 1) * block.n_quads):
+        odds = at(block.factors, quad * _N_FACTORS + side * _N_WAYS)
+        above, below = at(block.reach, quad * n), at(block.reach, (quad + block.n_quads) * n)
+        for row in range(n):
+            below[row] = times(above[row], odds[ways[row]])
+
+
+@inlined
+def _expected(block: Block, level: int, side: int) -> Pointer[Quad]:
+    return at(block.expected, (2 * level + side) * block.n_quads * block.n_rows)
+
+
+@inlined
+def _join(block: Block, level: int, slot: int, side: int, on_left: int, on_right: int) -> None:
+    n, ways = block.n_rows, at(block.ways, level * block.n_rows)
+    sums = at(block.sums, slot * n)
+    for quad in range(block.n_quads):
+        factors = at(block.factors, (level * block.n_quads + quad) * _N_FACTORS)
+        reach = at(block.reach, (level * block.n_quads + quad) * n)
+        lefts = at(_expected(block, level, GOES_LEFT), quad * n * on_left)
+        rights = at(_expected(block, level, GOES_RIGHT), quad * n * on_right)
+        joined = at(_expected(block, level - 1, side), quad * n)
+        first_left, first_right = lefts[0], rights[0]
+        for row in range(n):
+            own, right = at(factors, ways[row]), rights[row] if on_right else first_right
+            gap = minus(lefts[row] if on_left else first_left, right)
+            joined[row] = plus(right, times(own[0], gap))
+            sums[row] = plus(sums[row], times(times(reach[row], gap), own[_CREDITS]))
+
+
+@inlined
+def _ascend(block: Block, level: int, slot: int, side: int) -> None:
+    """Credit the branch's feature, and give its expected leaf to that side of its parent."""
+    on_left, on_right = block.strides[2 * level], block.strides[2 * level + 1]
+    block.strides[2 * (level - 1) + side] = 1
+    if on_left and on_right:
+        _join(block, level, slot, side, 1, 1)
+    elif on_left:
+        _join(block, level, slot, side, 1, 0)
+    elif on_right:
+        _join(block, level, slot, side, 0, 1)
+    else:
+        _join(block, level, slot, side, 0, 0)
+
+
+@inner
+def _walk(tree: TreeAddresses, covered: CoverAddresses, output: int, block: Block) -> None:
+    branches: Pointer[Branch] = pointer_to(tree.branches, BRANCH)
+    covers: Pointer[Cover] = pointer_to(covered.covers, COVER)
+    leaves, values = pointer_to(covered.leaf, np.int32), pointer_to(covered.value, np.float64)
+    first = pointer_to(covered.first, np.int64)
+    entry, last = first[output], first[output + 1] - 1
+    level, side, branch, start, stop, listed = 0, GOES_LEFT, 0, 0, tree.n_leaves, leaves[entry]
+    while True:
+        while stop - start > 1 and listed < stop:
+            if level:
+                _descend(block, level, side)
+            level, side = level + 1, GOES_LEFT
+            block.branches[level], block.stops[level] = branch, stop
+            _find_ways(block, level, branches[branch], covers[branch], tree.members)
+            _find_factors(block, level, covers[branch])
+            branch, stop = branch + 1, start + branches[branch].left_leaves
+        _expected(block, level, side)[0] = spread(values[entry] if listed < stop else 0.0)
+        block.strides[2 * level + side] = 0
+        if listed < stop:
+            listed, entry = (leaves[entry + 1], entry + 1) if entry < last else (tree.n_leaves, last)
+        while block.stops[level] == stop:
+            side = pick(block.stops[level - 1] == stop, GOES_RIGHT, GOES_LEFT)
+            _ascend(block, level, covers[block.branches[level]].slot, side)
+            level -= 1
+        if level == 0:
+            return
+        branch = block.branches[level]
+        branch += branches[branch].left_leaves
+        side, start, stop = GOES_RIGHT, stop, block.stops[level]
+
+
+@inlined
+def _start(block: Block, covered: CoverAddresses, matrix: MatrixView, first_row: int) -> None:
+    n, features = block.n_rows, pointer_to(covered.features, np.int32)
+    block.stops[0] = -1
+    for row in range(n):
+        block.ways[row] = GOES_LEFT  # As `earlier` has it for the first test of a feature.
+        for quad in range(block.n_quads):
+            block.reach[(block.n_quads + quad) * n + row] = block.points[block.n_quads + quad]
+        for slot in range(covered.n_slots):
+            block.columns[slot * n + row] = value_at(matrix, first_row + row, features[slot])
+            block.sums[slot * n + row] = spread(0.0)
+
+
+@inlined
+def _hand_over(block: Block, covered: CoverAddresses, out: Floats, row: int, output: int) -> None:
+    n, features = block.n_rows, pointer_to(covered.features, np.int32)
+    _, n_features, n_outputs = out.shape
+    for i in range(n):
+        cells = at(pointers(out), (row + i) * n_features * n_outputs + output)
+        for slot in range(covered.n_slots):
+            cells[features[slot] * n_outputs] += total(block.sums[slot * n + i])
+            block.sums[slot * n + i] = spread(0.0)
+
+
+@compiled
+def _add_walks(
+    trees: Records,
+    covered: Records,
+    walks: tuple[int, int],
+    matrix: MatrixView,
+    rows: tuple[int, int],
+    out: Floats,
+) -> None:
+    """Walks are numbered by tree, and then by output."""
+    n_outputs, n_rows, n_bytes = out.shape[2], rows[1] - rows[0], 0
+    own = range(walks[0] // n_outputs, (walks[1] - 1) // n_outputs + 1)
+    for t in own:
+        n_bytes = max(n_bytes, _lay_out(covered[t], n_rows, 0)[1])
+    scratch = np.empty(n_bytes + 64, np.uint8)
+    for t in own:
+        if covered[t].depth == 0:
+            continue
+        block = _lay_out(covered[t], n_rows, (as_int(scratch.ctypes.data) + 63) & -64)[0]
+        _start(block, covered[t], matrix, rows[0])
+        first, before = pointer_to(covered[t].first, np.int64), t * n_outputs
+        for output in range(max(walks[0] - before, 0), min(walks[1] - before, n_outputs)):
+            if first[output] < first[output + 1]:
+                _walk(trees[t], covered[t], output, block)
+                _hand_over(block, covered[t], out, rows[0], output)
+    keep_alive(scratch)
+
+
+def _pieces(explainer: Explainer[TreeCovers]) -> list[tuple[int, int]]:
+    """Spans of walks, of about _PIECE each."""
+    entries = np.diff(np.array([tree.first for tree in explainer.trees]))
+    piece = (entries * explainer.records["n_quads"][:, None]).cumsum() // _PIECE
+    return list(itertools.pairwise([0, *(np.flatnonzero(np.diff(piece)) + 1).tolist(), len(piece)]))
+
+
+def shap_values(
+    forest: Forest, explainer: Explainer[TreeCovers], matrix: HostMatrix, n_threads: int
+) -> Floats:
+    """Each tree's own values are added in the order of the trees, and divided once."""
+    out = np.zeros((matrix.shape[0], forest.n_features, forest.n_outputs))
+    covered, view = explainer.records, view_matrix(matrix)
+    n_quads = 3 * covered["depth"] * covered["n_quads"] + covered["n_slots"]  # For each row.
+    most = min(_BLOCK_ROWS, 1 + _BLOCK_BYTES // (QUAD_BYTES * int(n_quads.max() + 1)))
+    pieces, step = _pieces(explainer), most * n_threads * _BLOCKS_AT_ONCE
+    for start in range(0, len(matrix), step):
+        blocks = spans(min(step, len(matrix) - start), n_threads, 1, most)
+        for walks in pieces:
+            tasks = [
+                (forest.addresses, covered, walks, view, (start + a, start + b), out)
+                for a, b in blocks
+            ]
+            run_all(_add_walks, tasks, n_threads)
+        finish_parts(out[start : start + step], len(covered), explainer.is_first_implied)
+    return out

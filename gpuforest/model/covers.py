@@ -1,0 +1,145 @@
+"""What SHAP values need of a tree: how the training weight parts at each branch.
+
+Let each feature of a row be known with probability t, and let a branch on an unknown feature send
+the row both ways, as it did the weight. A feature's Shapley value is the integral, over t from 0
+to 1, of what knowing it adds to the expected leaf. That is a polynomial of a degree below the
+most features on a path, so a few Gauss-Legendre points integrate it exactly.
+
+At a branch, let c be its *cover*: the product of the shares of the earlier edges on its path that
+test its feature. A row has *strayed* if it would have left the path at one of those. With
+u = t + c(1 - t), and c_s = c times the share of side s, the branch takes side s with the odds
+
+    (t + c_s(1 - t)) / u   if the row goes that way,
+    c_s(1 - t) / u         if it goes the other way,
+    the share of s         if it has strayed.
+
+A walk multiplies the odds on its way down, and forms each node's expected leaf on its way up.
+Unless the row has strayed, the branch adds to its feature, at each point,
+
+    the odds of reaching it * (its side's expected leaf - the other's) * c_other / u**2.
+
+Each expected leaf lies between the children's, so rounding errors do not grow with the depth.
+
+A *walk* serves one tree and one output, and enters only subtrees in which that output is listed.
+"""
+
+import functools
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.polynomial import legendre
+from numpy.typing import NDArray
+
+from gpuforest.core.arrays import Floats, Integers, Records, aligned_empty
+from gpuforest.core.constants import COVER, GOES_LEFT, GOES_RIGHT, QUAD
+from gpuforest.core.jit import compiled
+from gpuforest.core.threads import run_all
+from gpuforest.model.explainer import Explainer
+from gpuforest.model.nodes import NO_NODE, NodeTable, sides
+from gpuforest.model.tree import Forest, Tree
+
+
+class TreeCovers(NamedTuple):
+    """Output k is listed in entries first[k] to first[k + 1], in ascending order of leaf."""
+
+    depth: int
+    n_slots: int
+    n_quads: int  # Of points.
+    covers: Records  # A COVER for each branch.
+    features: NDArray[np.int32]  # By slot: those that the tree tests.
+    points: Floats  # The values of t, and then their weights.
+    first: Integers
+    leaf: NDArray[np.int32]
+    value: Floats
+
+
+def covers_of(forest: Forest, n_threads: int) -> Explainer[TreeCovers]:
+    tasks = [(tree, forest) for tree in forest.trees]
+    return Explainer(run_all(_of_tree, tasks, n_threads), is_first_implied=forest.n_classes > 0)
+
+
+def _of_tree(tree: Tree, forest: Forest) -> tuple[TreeCovers, Floats]:
+    """Also gives the expected leaf when nothing is known. Of medians, that is not the root's."""
+    nodes, n_outputs = NodeTable(tree.branches), forest.n_outputs
+    covers, reach = np.empty(len(tree.branches), COVER), np.empty(tree.n_leaves)
+    features = _give_slots(tree.features, forest.n_features, covers)
+    weight = nodes.add_up(tree.leaves.weight)
+    n_quads = _count_quads(_trace(nodes.right, nodes.depth, weight, len(features), covers, reach))
+
+    listed, leaf = tree.listed(n_outputs), np.arange(tree.n_leaves, dtype=np.int32)
+    label, value = np.zeros(tree.n_leaves, np.uint16), listed.value
+    if len(listed.first):
+        label, leaf = listed.label, leaf.repeat(np.diff(listed.first))
+    bias = np.bincount(label, reach[leaf] * value, n_outputs)
+    counts = np.bincount(label, minlength=n_outputs)
+    order = label.argsort(kind="stable")
+    if forest.n_classes:
+        order, counts[0] = order[counts[0] :], 0
+    else:  # A second pass, for targets far from zero.
+        bias += np.bincount(label, reach[leaf] * (value - bias[label]), n_outputs)
+    sizes = int(nodes.depth.max()), len(features), n_quads
+    entries = np.append(0, counts.cumsum()), leaf[order], value[order]
+    return TreeCovers(*sizes, covers, features, _points(n_quads), *entries), bias
+
+
+def _count_quads(n_on_path: int) -> int:
+    """Half as many points as features are exact. Beyond 100 features fewer do: on a Bernstein
+    ellipse the integrand is at most (|t| + |1 - t|)**n times the leaves' range, which bounds the
+    error of m points by about exp(-2 m**2 / n) of that range. Here that is exp(-50)."""
+    return max(1, math.ceil(min(n_on_path / 2, 5 * math.sqrt(n_on_path)) / QUAD))
+
+
+@functools.cache
+def _points(n_quads: int) -> Floats:
+    """NumPy's roots are rounded and refined, since their last bits depend on the machine."""
+    n = QUAD * n_quads
+    polynomial, roots = legendre.Legendre.basis(n), legendre.leggauss(n)[0].round(8)
+    slope = polynomial.deriv()
+    for _ in range(3):
+        roots -= polynomial(roots) / slope(roots)
+    points = aligned_empty(2 * n, np.float64)
+    points[:n], points[n:] = (1 + roots) / 2, 1 / ((1 - roots) * (1 + roots) * slope(roots) ** 2)
+    return points
+
+
+@compiled
+def _give_slots(tested: NDArray[np.uint32], n_features: int, covers: Records) -> NDArray[np.int32]:
+    """Number the tree's own features, so that a walk's memory does not grow with the others."""
+    slot_after, features, n_slots = np.zeros(n_features, np.int32), np.empty(len(tested), np.int32), 0
+    for branch, feature in enumerate(tested):
+        if not slot_after[feature]:
+            features[n_slots] = feature
+            slot_after[feature] = n_slots = n_slots + 1
+        covers[branch].slot = slot_after[feature] - 1
+    return features[:n_slots].copy()
+
+
+@compiled
+def _trace(
+    right: Integers, depth: Integers, weight: Floats, n_slots: int, covers: Records, reach: Floats
+) -> int:
+    """Fill in the covers, and each leaf's share of the weight. Gives the most features on a path."""
+    n_levels = depth.max() + 2
+    # By level, of the path to the node: its branch, and what holds below the edge that it takes.
+    path, n_tested = np.zeros(n_levels, np.int64), np.zeros(n_levels, np.int64)
+    cover, reached = np.ones(n_levels), np.ones(n_levels)
+    latest = np.zeros(n_slots, np.int64)  # By slot: its last edge, as in COVER.
+    branch = leaf = most = 0
+    for node in range(len(right)):
+        level = depth[node]
+        if level:
+            for left_behind in range(depth[node - 1], level - 1, -1):
+                latest[covers[path[left_behind]].slot] = covers[path[left_behind]].earlier
+            above, side = covers[path[level]], GOES_LEFT if level > depth[node - 1] else GOES_RIGHT
+            share = above.share if side == GOES_LEFT else 1.0 - above.share
+            latest[above.slot] = 2 * level + side
+            cover[level], reached[level] = above.cover * share, reached[level - 1] * share
+            n_tested[level] = n_tested[level - 1] + (above.earlier == 0)
+        if right[node] == NO_NODE:
+            reach[leaf], most, leaf = reached[level], max(most, n_tested[level]), leaf + 1
+        else:
+            own, path[level + 1], branch = covers[branch], branch, branch + 1
+            own.share, own.earlier = sides(weight, node, right[node])[0], latest[own.slot]
+            own.cover = cover[own.earlier // 2]
+    return most
