@@ -3,24 +3,10 @@
 // Grid: a `team` of threads for each row, which share the trees out. That is one thread, or where
 // rows are too few to fill the GPU, a warp.
 #include "collective.cuh"
+#include "route.cuh"
 
 DEVICE i64 row_of(i32 team) { return team == 1 ? grid_thread() : grid_thread() / 32; }
 DEVICE i32 member_of(i32 team) { return team == 1 ? 0 : lane(); }
-
-#ifdef HAS_SETS
-DEVICE bool goes_left(const Trees& trees, const Branch& branch, const Matrix& matrix, i64 row) {
-    const f64 value = value_at(matrix, row, branch.test % IN_SET / 2);
-    if (value != value || branch.test < IN_SET) return value != value ? branch.test % 2 : value <= branch.threshold;
-    const f64* members = trees.members + (i64)branch.threshold / N_BINS;
-    const i64 n = (i64)branch.threshold % N_BINS, place = count_below(members, n, value);
-    return (place < n && members[place] == value) != branch.test % 2;
-}
-#else
-DEVICE bool goes_left(const Trees&, const Branch& branch, const Matrix& matrix, i64 row) {
-    const f64 value = value_at(matrix, row, branch.test / 2);
-    return value != value ? branch.test % 2 : value <= branch.threshold;
-}
-#endif
 
 // The row's leaf, numbered across the trees.
 DEVICE i32 find_leaf(const Trees& trees, i32 tree, const Matrix& matrix, i64 row) {

@@ -139,7 +139,9 @@ def _gains_from_gpu(n_visits: int, forest: Forest) -> bool:
     return _has_room(0, _MIN_FREE_BYTES + 3 * largest)
 
 
-def for_predict(device: str, n_jobs: int | None, matrix: Matrix, forest: Forest, effort: int = 1) -> Predictor:
+def for_predict(
+    device: str, n_jobs: int | None, matrix: Matrix, forest: Forest, effort: int = 1
+) -> Predictor:
     """Never fails for want of a GPU: a model predicts wherever it is taken.
 
     `effort` is how many times as long as a prediction the work takes.

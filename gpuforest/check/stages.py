@@ -4,7 +4,7 @@ import dataclasses
 import warnings
 from collections.abc import Callable
 from functools import cached_property, partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -29,6 +29,7 @@ from gpuforest.estimators.forest import BaseForest
 N_ROWS = max(SLAB, SAMPLE_ROWS) + 1001
 _N_CLASSES = 5
 _FEW_ROWS = 500
+_EXPLAINED_ROWS = 21
 
 # By whether they are for regression, and whether their cuts are random.
 _FORESTS: dict[tuple[bool, bool], type[BaseForest]] = {
@@ -174,6 +175,22 @@ def _predict(inputs: Inputs, place: Place) -> Outputs:
     }
 
 
+def _explain(inputs: Inputs, place: Place) -> Outputs:
+    X, outputs = place.put(inputs.X[:_EXPLAINED_ROWS]), Outputs()
+    many = _forest(RandomForestClassifier, Place("cpu", 1), max_depth=4)  # Its steps have gaps.
+    many.fit(inputs.X[:_FEW_ROWS], inputs.y[:_FEW_ROWS].argsort().argsort() % 12)
+    for number, model in enumerate([*inputs.models, many]):
+        model.set_params(**place._asdict())
+        for method in model.shap_values, model.predict_contributions:
+            for name, result in zip(("bias", "parts"), method(X), strict=True):
+                outputs[f"{name} of {method.__name__} ({number})"] = place.fetch(
+                    cast(Array, result)
+                )
+    kept = _forest(RandomForestRegressor, Place("cpu", 1), max_depth=4, keep_targets=True)
+    kept.fit(inputs.X, inputs.y).set_params(**place._asdict())
+    return outputs | {"quantiles": place.fetch(kept.predict_quantiles(X, [0, 0.3, 1]))}
+
+
 def _out_of_bag(inputs: Inputs, place: Place) -> Outputs:
     model = _forest(RandomForestRegressor, place, max_depth=2, oob_score=True)
     with warnings.catch_warnings():
@@ -211,6 +228,7 @@ STAGES: dict[str, Stage] = {
         for criterion in tree_criteria()
     },
     "predict": _predict,
+    "explain": _explain,
     "out of bag": _out_of_bag,
     "arrays on the device": _device_arrays,
 }

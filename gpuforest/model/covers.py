@@ -71,7 +71,7 @@ def _of_tree(tree: Tree, forest: Forest) -> tuple[TreeCovers, Floats]:
     label, value = np.zeros(tree.n_leaves, np.uint16), listed.value
     if len(listed.first):
         label, leaf = listed.label, leaf.repeat(np.diff(listed.first))
-    bias = np.bincount(label, reach[leaf] * value, n_outputs)
+    bias = np.bincount(label, reach[leaf] * value, n_outputs).astype(np.float64)
     counts = np.bincount(label, minlength=n_outputs)
     order = label.argsort(kind="stable")
     if forest.n_classes:
@@ -106,7 +106,11 @@ def _points(n_quads: int) -> Floats:
 @compiled
 def _give_slots(tested: NDArray[np.uint32], n_features: int, covers: Records) -> NDArray[np.int32]:
     """Number the tree's own features, so that a walk's memory does not grow with the others."""
-    slot_after, features, n_slots = np.zeros(n_features, np.int32), np.empty(len(tested), np.int32), 0
+    slot_after, features, n_slots = (
+        np.zeros(n_features, np.int32),
+        np.empty(len(tested), np.int32),
+        0,
+    )
     for branch, feature in enumerate(tested):
         if not slot_after[feature]:
             features[n_slots] = feature
@@ -119,7 +123,7 @@ def _give_slots(tested: NDArray[np.uint32], n_features: int, covers: Records) ->
 def _trace(
     right: Integers, depth: Integers, weight: Floats, n_slots: int, covers: Records, reach: Floats
 ) -> int:
-    """Fill in the covers, and each leaf's share of the weight. Gives the most features on a path."""
+    """Fill in the covers, and each leaf's share of the weight. Gives a path's most features."""
     n_levels = depth.max() + 2
     # By level, of the path to the node: its branch, and what holds below the edge that it takes.
     path, n_tested = np.zeros(n_levels, np.int64), np.zeros(n_levels, np.int64)

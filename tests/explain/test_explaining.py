@@ -4,9 +4,7 @@ import numpy as np
 import pytest
 
 from gpuforest import DecisionTreeRegressor, RandomForestClassifier, RandomForestRegressor
-from gpuforest.backends.cuda import driver
-from gpuforest.explain import contributions as climbing
-from gpuforest.explain import query
+from gpuforest.model.steps import steps_of
 
 LEVELS = [0.5, 0, 0.05, 0.25, 0.9, 1]
 
@@ -162,30 +160,6 @@ def test_a_thousand_classes_need_no_table_of_nodes_by_classes():
     model = RandomForestClassifier(1, criterion="entropy", random_state=0).fit(X, labels)
     bias, contributions = model.predict_contributions(X[:5])
     np.testing.assert_allclose(bias + contributions.sum(1), model.predict_proba(X[:5]), atol=1e-13)
-    (steps,) = climbing._climbs[model._fitted.forest].steps
-    assert sum(array.nbytes for array in steps) < model[0].tree_.value.nbytes / 20
-
-
-def everything(model, X):
-    quantiles = model.predict_quantiles(X, LEVELS)
-    return model.predict_trees(X), quantiles, *model.predict_contributions(X)
-
-
-def test_each_device_and_any_chunks_give_the_same_bits(device, monkeypatch):
-    X, y = data(300)
-    model = RandomForestRegressor(3, min_samples_leaf=4, keep_targets=True, random_state=0)
-    expected = everything(model.set_params(device="cpu", n_jobs=1).fit(X, y), X)
-    monkeypatch.setattr(query, "MAX_VISITS", 400)
-    monkeypatch.setattr(query, "_THREAD_VISITS", 30)
-    model.set_params(device=device, n_jobs=3).fit(X, y)
-    np.testing.assert_equal(everything(model, X), expected)
-
-
-def test_device_input_gives_device_output(emulator, monkeypatch):
-    X, y = data(100)
-    table = emulator.to_device(X)
-    model = RandomForestRegressor(2, max_depth=3, keep_targets=True).fit(table, y)
-    monkeypatch.setattr(query, "MAX_VISITS", 80)
-    for found, expected in zip(everything(model, table), everything(model, X), strict=True):
-        assert driver.is_device_array(found)
-        assert np.array_equal(driver.to_host(found), expected)
+    (steps,) = steps_of(model._fitted.forest, 1).trees
+    n_bytes = steps.words.nbytes + steps.label.nbytes + steps.gap.nbytes
+    assert n_bytes < model[0].tree_.value.nbytes / 20

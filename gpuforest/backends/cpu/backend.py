@@ -7,12 +7,12 @@ from numpy.typing import NDArray
 
 from gpuforest.backends.cpu import predict
 from gpuforest.backends.cpu.contributions import contributions
-from gpuforest.backends.cpu.quantiles import quantiles
-from gpuforest.backends.cpu.shap import shap_values
-from gpuforest.backends.cpu.visits import Visits
 from gpuforest.backends.cpu.held import CpuRows
+from gpuforest.backends.cpu.quantiles import quantiles
 from gpuforest.backends.cpu.quantize import CpuBinner
+from gpuforest.backends.cpu.shap import shap_values
 from gpuforest.backends.cpu.trees import CpuGrower
+from gpuforest.backends.cpu.visits import Visits
 from gpuforest.backends.cuda import driver
 from gpuforest.backends.protocol import (
     Bootstrap,

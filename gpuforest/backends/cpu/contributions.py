@@ -4,7 +4,15 @@ import numpy as np
 
 from gpuforest.backends.cpu.visits import Visits
 from gpuforest.core.arrays import Floats, Records
-from gpuforest.core.intrinsics import Pointer, at, bits_float, keep_alive, pointer_to, pointers, prefetch
+from gpuforest.core.intrinsics import (
+    Pointer,
+    at,
+    bits_float,
+    keep_alive,
+    pointer_to,
+    pointers,
+    prefetch,
+)
 from gpuforest.core.jit import compiled, inlined
 from gpuforest.model.explainer import Explainer
 from gpuforest.model.steps import DENSE_CLASSES, TreeSteps
@@ -24,7 +32,9 @@ def contributions(visits: Visits, explainer: Explainer[TreeSteps]) -> Floats:
 
 
 @inlined
-def _climb(tree: np.void, climbers: Pointer, n: int, n_outputs: int, width: int, sums: Pointer) -> None:
+def _climb(
+    tree: np.void, climbers: Pointer, n: int, n_outputs: int, width: int, sums: Pointer
+) -> None:
     """Take n climbers to the root. Each is a step, and where its row starts in `sums`."""
     words = pointer_to(tree["words"], np.int64)
     label, gap = pointer_to(tree["label"], np.uint16), pointer_to(tree["gap"], np.float64)

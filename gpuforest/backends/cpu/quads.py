@@ -37,7 +37,9 @@ def _quads_at(_: object, address: types.Type) -> object:
 
 @intrinsic
 def _spread(_: object, value: types.Type) -> object:
-    return _QUAD(types.float64), lambda _, builder, __, values: broadcast(builder, values[0], _VECTOR)
+    return _QUAD(types.float64), lambda _, builder, __, values: broadcast(
+        builder, values[0], _VECTOR
+    )
 
 
 # The address must be a multiple of QUAD_BYTES.

@@ -131,7 +131,9 @@ def _search(
             parts[i, 2] = cut = cut + (ranks[cut] <= middle)
             n_above += parts[i, 1] - cut
             running, first, unit = pointer_to(trees[t].running, np.uint32), ends[t, 0], units[t]
-            reached += _weight(running, first, cut, unit) - _weight(running, first, parts[i, 0], unit)
+            reached += _weight(running, first, cut, unit) - _weight(
+                running, first, parts[i, 0], unit
+            )
         if reached >= goal or n_above == 0:
             high, side = middle, 0
         else:

@@ -62,7 +62,7 @@ class CoverAddresses(Protocol):  # TreeCovers, as an item of Explainer.records.
 
 
 class Block(NamedTuple):
-    """The scratch of some rows in one tree. The root's level is 1. Level 0 stands for its parent."""
+    """The scratch of some rows in a tree. The root's level is 1, and 0 stands for its parent."""
 
     n_rows: int
     n_quads: int
@@ -212,7 +212,9 @@ def _walk(tree: TreeAddresses, covered: CoverAddresses, output: int, block: Bloc
         _expected(block, level, side)[0] = spread(values[entry] if listed < stop else 0.0)
         block.strides[2 * level + side] = 0
         if listed < stop:
-            listed, entry = (leaves[entry + 1], entry + 1) if entry < last else (tree.n_leaves, last)
+            listed, entry = (
+                (leaves[entry + 1], entry + 1) if entry < last else (tree.n_leaves, last)
+            )
         while block.stops[level] == stop:
             side = pick(block.stops[level - 1] == stop, GOES_RIGHT, GOES_LEFT)
             _ascend(block, level, covers[block.branches[level]].slot, side)

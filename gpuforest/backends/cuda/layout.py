@@ -5,8 +5,12 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from gpuforest.core import constants
-from gpuforest.core.constants import BRANCH, CUT, ENTRY, HELD, SCALE, TOTALS
+from gpuforest.core.constants import BRANCH, COVER, CUT, ENTRY, HELD, SCALE, TOTALS
 from gpuforest.core.criteria import Criterion, Statistic, every_criterion, tree_criteria
+from gpuforest.model.covers import TreeCovers
+from gpuforest.model.explainer import record_dtype
+from gpuforest.model.kept_targets import TreeTargets
+from gpuforest.model.steps import TreeSteps
 
 Count = TypeVar("Count", int, np.ndarray)
 
@@ -45,6 +49,9 @@ TRIAL = np.dtype(
     align=True,
 )
 
+# A branch on the path of a SHAP walk, the leaf after its last, and the row's way there.
+FORK = np.dtype([(name, "i4") for name in ("branch", "stop", "way")], align=True)
+
 RECORDS = {
     "Entry": ENTRY,
     "Branch": BRANCH,
@@ -55,6 +62,9 @@ RECORDS = {
     "Trial": TRIAL,
     "Totals": TOTALS,
     "Held": HELD,
+    "Cover": COVER,
+    "Fork": FORK,
+    **{kind.__name__: record_dtype(kind) for kind in (TreeCovers, TreeSteps, TreeTargets)},
 }
 
 DEFINES = {

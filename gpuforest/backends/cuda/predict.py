@@ -1,11 +1,14 @@
 """A forest on the device, and rows sent down it in chunks that fit. Kernels: predict.cu."""
 
+import math
 from collections.abc import Callable, Iterator
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest.backends.cuda import residents
+from gpuforest.backends.cuda.explain import Copy, StackShape, add_shap_values, upload_copy
 from gpuforest.backends.cuda.layout import blocks
 from gpuforest.backends.cuda.matrix import brought_to, on_device
 from gpuforest.backends.cuda.parts import (
@@ -16,10 +19,20 @@ from gpuforest.backends.cuda.parts import (
     upload,
 )
 from gpuforest.backends.cuda.runtime import Buffer, Gpu
-from gpuforest.backends.cuda.structs import DeviceDraws, DeviceMatrix, DeviceTrees
+from gpuforest.backends.cuda.structs import (
+    DeviceDraws,
+    DeviceMatrix,
+    DeviceTargets,
+    DeviceTrees,
+    Parts,
+)
 from gpuforest.backends.cuda.trees import upload_draws
 from gpuforest.backends.protocol import Bootstrap, Predictor
-from gpuforest.core.arrays import Array, Floats, Matrix, Seeds
+from gpuforest.core.arrays import Array, Floats, Integers, Matrix, Seeds
+from gpuforest.model.covers import TreeCovers
+from gpuforest.model.explainer import Explainer
+from gpuforest.model.kept_targets import KeptTargets
+from gpuforest.model.steps import TreeSteps
 from gpuforest.model.tree import Forest
 
 _FEW_ROWS = 2**12  # With fewer, a thread for each would leave most of a GPU idle. Not tuned.
@@ -37,13 +50,17 @@ def load(gpu: Gpu, forest: Forest, grown: list[Part]) -> Predictor:
     n_held = sum(part.on_device.nbytes for part in grown if part.on_device)
     room = (gpu.free_bytes() + residents.total_bytes(gpu.index) + n_held) // 2
     if n_bytes <= room:
-        while n_bytes + residents.total_bytes(gpu.index) > room:
-            residents.evict_oldest(gpu.index)
+        _make_room(gpu.index, n_bytes, room)
         if (resident := _loaded(gpu, forest, grown)) is not None:
             residents.add(gpu.index, forest, resident)
             return resident
     parts = cut_into_parts(forest.trees, [], min(2 * room // 3, MAX_PART_BYTES))
     return CudaPredictor(gpu, list(parts), forest.n_outputs)
+
+
+def _make_room(index: int, n_bytes: int, room: int) -> None:
+    while n_bytes + residents.total_bytes(index) > room:
+        residents.evict_oldest(index)
 
 
 def _loaded(gpu: Gpu, forest: Forest, grown: list[Part]) -> "CudaPredictor | None":
@@ -62,9 +79,14 @@ class CudaPredictor:
         self.gpu, self.parts = gpu, parts
         self.name, self.n_outputs = f"cuda:{gpu.index}", n_outputs
         self.n_trees = sum(len(part.trees) for part in parts)
-        self.nbytes = sum(part.on_device.nbytes for part in parts if part.on_device)
         self._most_trees = max(len(part.trees) for part in parts)
         self._labels: tuple[bytes, Buffer] | None = None
+        self._copies: WeakKeyDictionary[Explainer | KeptTargets, Copy] = WeakKeyDictionary()
+
+    @property
+    def nbytes(self) -> int:
+        of_trees = sum(part.on_device.nbytes for part in self.parts if part.on_device)
+        return of_trees + sum(copy.nbytes for copy in self._copies.copy().values())
 
     def predict(self, matrix: Matrix) -> Array:
         gpu, matrix, width = self.gpu, brought_to(self.gpu, matrix), self.n_outputs
@@ -119,6 +141,107 @@ class CudaPredictor:
 
         self._in_chunks(matrix, 8 * width + 4 + self._most_trees, fill)
         return means
+
+    def shap_values(self, matrix: Matrix, covers: Explainer[TreeCovers]) -> tuple[Array, Array]:
+        copy, shape = self._copy_of(covers, covers.bias), StackShape.of(covers.records)
+
+        def add(values: DeviceMatrix, out: Parts) -> None:
+            for listed, trees in self._loaded_parts():
+                add_shap_values(self.gpu, trees, copy.records[listed], shape, values, out)
+                del trees
+
+        return self._explained(matrix, covers, copy, shape.bytes_per_row, add)
+
+    def contributions(self, matrix: Matrix, steps: Explainer[TreeSteps]) -> tuple[Array, Array]:
+        copy = self._copy_of(steps, steps.bias)
+
+        def add(values: DeviceMatrix, out: Parts) -> None:
+            paths = copy.records, self.n_trees, self._leaves(values)
+            self.gpu.launch("add_paths", blocks(out.n_rows), *paths, out)
+
+        return self._explained(matrix, steps, copy, 4 * self.n_trees, add)
+
+    def quantiles(self, matrix: Matrix, targets: KeptTargets, goals: Integers) -> Array:
+        gpu, copy = self.gpu, self._copy_of(targets, targets.values)
+        kept = DeviceTargets(copy.records, self.n_trees, copy.common, len(copy.common))
+        wanted = gpu.upload(goals), len(goals)
+
+        def fill(values: DeviceMatrix, out: Buffer) -> None:
+            leaves = self._leaves(values), values.n_rows
+            gpu.launch("find_quantiles", blocks(32 * len(out)), kept, *leaves, *wanted, out)
+
+        return self._filled(matrix, (len(goals),), 4 * self.n_trees, fill)
+
+    def _copy_of(self, source: Explainer | KeptTargets, common: Floats) -> Copy:
+        """It stays with the forest, if the two then keep to the share that `load` allows."""
+        if (copy := self._copies.get(source)) is None:
+            copy, index = upload_copy(self.gpu, source.trees, common), self.gpu.index
+            room = (self.gpu.free_bytes() + residents.total_bytes(index) + copy.nbytes) // 2
+            if self.parts[0].on_device and self.nbytes + copy.nbytes <= room:
+                _make_room(index, copy.nbytes, room)
+                self._copies[source] = copy
+        return copy
+
+    def _explained(
+        self,
+        matrix: Matrix,
+        explainer: Explainer,
+        copy: Copy,
+        bytes_per_row: int,
+        add: Callable[[DeviceMatrix, Parts], None],
+    ) -> tuple[Array, Array]:
+        """The bias, and the mean of the parts that `add` sums over the trees."""
+        gpu, (n_rows, n_features), width = self.gpu, matrix.shape, self.n_outputs
+
+        def fill(values: DeviceMatrix, out: Buffer) -> None:
+            parts = Parts(gpu.clear(out), values.n_rows, n_features, width)
+            add(values, parts)
+            grid = blocks(values.n_rows * n_features)
+            gpu.launch("finish_parts", grid, parts, self.n_trees, explainer.is_first_implied)
+
+        found = self._filled(matrix, (n_features, width), bytes_per_row, fill)
+        if isinstance(found, np.ndarray):
+            return explainer.bias[None].repeat(n_rows, axis=0), found
+        bias = gpu.empty(n_rows * width, np.float64)
+        gpu.launch("repeat_row", blocks(len(bias)), copy.common, width, len(bias), bias)
+        return gpu.export(bias, (n_rows, width)), found
+
+    def _filled(
+        self,
+        matrix: Matrix,
+        row_shape: tuple[int, ...],
+        bytes_per_row: int,
+        fill: Callable[[DeviceMatrix, Buffer], None],
+    ) -> Array:
+        """A result where the matrix is, filled in a chunk of rows at a time."""
+        gpu, matrix, width = self.gpu, brought_to(self.gpu, matrix), math.prod(row_shape)
+        shape = matrix.shape[0], *row_shape
+        if isinstance(matrix, np.ndarray):
+            on_host = np.empty(shape)
+
+            def download(rows: slice, values: DeviceMatrix) -> None:
+                fill(values, found := gpu.empty(values.n_rows * width, np.float64))
+                on_host[rows] = gpu.download(found).reshape(-1, *row_shape)
+
+            self._in_chunks(matrix, bytes_per_row + 8 * width, download)
+            return on_host
+        out = gpu.empty(math.prod(shape), np.float64)
+
+        def keep(rows: slice, values: DeviceMatrix) -> None:
+            fill(values, out[rows.start * width : rows.stop * width])
+            gpu.wait()  # For Ctrl-C.
+
+        self._in_chunks(matrix, bytes_per_row, keep)
+        return gpu.export(out, shape)
+
+    def _leaves(self, values: DeviceMatrix) -> Buffer:
+        """As `apply`, on the device."""
+        leaves = self.gpu.empty(self.n_trees * values.n_rows, np.int32)
+        for listed, trees in self._loaded_parts():
+            own = leaves[listed.start * values.n_rows : listed.stop * values.n_rows]
+            self._walk("list_leaves", trees, values, own, None)
+            del trees
+        return leaves
 
     def _means(
         self, values: DeviceMatrix, draws: DeviceDraws | None = None, first_row: int = 0

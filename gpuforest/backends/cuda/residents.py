@@ -12,7 +12,8 @@ from gpuforest.model.tree import Forest
 class Resident(Predictor, Protocol):
     """It must not refer to its `Forest`, which could then never be collected."""
 
-    nbytes: int
+    @property
+    def nbytes(self) -> int: ...
 
 
 # By GPU, from the least recently used on.

@@ -71,7 +71,9 @@ class Gpu:
         return Buffer(pointer, size, dtype)
 
     def zeros(self, size: int, dtype: DTypeLike) -> Buffer:
-        buffer = self.empty(size, dtype)
+        return self.clear(self.empty(size, dtype))
+
+    def clear(self, buffer: Buffer) -> Buffer:
         if buffer.size:
             driver.clear(buffer.pointer, buffer.nbytes)
         return buffer

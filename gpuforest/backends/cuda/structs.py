@@ -226,3 +226,33 @@ class DeviceTrees(NamedTuple):
     @property
     def nbytes(self) -> int:
         return sum(field.nbytes for field in self if isinstance(field, Buffer))
+
+
+class Parts(NamedTuple):
+    """Contributions or SHAP values."""
+
+    data: Annotated[Buffer, "f64*"]  # [row][feature][output]
+    n_rows: int
+    n_features: int
+    n_outputs: int
+
+
+class Stacks(NamedTuple):
+    """The scratch of SHAP walks. The last index of each is the thread."""
+
+    forks: Annotated[Buffer, "Fork*"]  # [level]
+    # [level][quad]: the odds of reaching the branch times the point's weight; a child's mean leaf.
+    reach: Annotated[Buffer, "f64*"]
+    expected: Annotated[Buffer, "f64*"]
+    sums: Annotated[Buffer, "f64*"]  # [slot]
+    n_quads: int
+    n_threads: int
+
+
+class DeviceTargets(NamedTuple):
+    """As KeptTargets."""
+
+    trees: Annotated[Buffer, "const TreeTargets*"]
+    n_trees: int
+    values: Annotated[Buffer, "const f64*"]
+    n_values: int

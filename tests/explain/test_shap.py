@@ -1,0 +1,155 @@
+"""SHAP values against their definition, against the shap package, and at great depth."""
+
+import itertools
+import math
+import tracemalloc
+
+import numpy as np
+import pytest
+
+from gpuforest import DecisionTreeRegressor, RandomForestClassifier, RandomForestRegressor
+from gpuforest.backends.cpu import shap as walking
+from gpuforest.core.constants import QUAD
+from gpuforest.model import covers
+from tests.explain.models import X, Y, classes, each_kind, fitted, joined, predicted, table
+
+
+def expected_leaf(nodes, rows, known, node=0):
+    """A test of a feature that is not known sends the rows both ways, as it did the weight."""
+    left, right, feature = (
+        nodes.children_left[node],
+        nodes.children_right[node],
+        nodes.feature[node],
+    )
+    if left < 0:
+        own = [values[:n] for values, n in zip(nodes.value[node], nodes.n_classes, strict=True)]
+        return np.tile(np.concatenate(own), (len(rows), 1))
+    share = nodes.weighted_n_node_samples[left] / nodes.weighted_n_node_samples[node]
+    if feature in known:
+        values, missing_left = rows[:, [feature]], nodes.missing_go_to_left[node]
+        if node in nodes.levels:
+            share = np.isin(values, nodes.levels[node]) != missing_left
+        else:
+            share = np.where(np.isnan(values), missing_left, values <= nodes.threshold[node])
+    on_left, on_right = (expected_leaf(nodes, rows, known, child) for child in (left, right))
+    return share * on_left + (1 - share) * on_right
+
+
+def brute_force(model, rows):
+    trees = [tree.tree_ for tree in getattr(model, "estimators_", [model])]
+    rows, n = np.asarray(model.encode(rows), np.float64), model.n_features_in_
+    worth = {
+        frozenset(known): np.mean([expected_leaf(nodes, rows, known) for nodes in trees], axis=0)
+        for size in range(n + 1)
+        for known in itertools.combinations(range(n), size)
+    }
+    values = [
+        sum(
+            (worth[known | {feature}] - worth[known]) / (n * math.comb(n - 1, len(known)))
+            for known in worth
+            if feature not in known
+        )
+        for feature in range(n)
+    ]
+    return worth[frozenset()], np.stack(values, axis=1)
+
+
+@each_kind
+def test_values_are_shapleys_and_have_the_shapes_of_contributions(kind):
+    model, rows = fitted(kind)
+    (bias, values), expected = model.shap_values(rows), brute_force(model, rows)
+    np.testing.assert_allclose(joined(bias, 1), expected[0], rtol=0, atol=1e-13)
+    np.testing.assert_allclose(joined(values, 2), expected[1], rtol=0, atol=1e-13)
+    assert not joined(values, 2)[:, 4].any()
+    for found in (bias, values), (contributions := model.predict_contributions(rows)):
+        total = joined(found[0], 1) + joined(found[1], 2).sum(axis=1)
+        np.testing.assert_allclose(total, joined(predicted(model, rows), 1), rtol=0, atol=1e-13)
+    for ours, others in zip((bias, values), contributions, strict=True):
+        assert (type(ours), len(ours), ours[-1].shape) == (
+            type(others),
+            len(others),
+            others[-1].shape,
+        )
+
+
+@pytest.mark.parametrize("n_classes", [0, 2, 4])
+def test_values_equal_those_of_the_shap_package(n_classes):
+    shap = pytest.importorskip("shap")
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(3000, 24)).astype(np.float32)
+    y = X[:, 0] * X[:, 1] + rng.normal(size=len(X))
+    kind = RandomForestClassifier if n_classes else RandomForestRegressor
+    model = kind(3, random_state=0).fit(X, classes(y, n_classes) if n_classes else y)
+    (bias, values), explainer = model.shap_values(X[:20]), shap.TreeExplainer(model.to_sklearn())
+    np.testing.assert_allclose(values, explainer.shap_values(X[:20]), rtol=0, atol=1e-10)
+    np.testing.assert_allclose(bias[0], explainer.expected_value, rtol=0, atol=1e-12)
+
+
+def chain(n):
+    """Each level parts one row from the rest, by a feature of its own."""
+    X, y = np.eye(n + 1, n), np.random.default_rng(0).normal(size=n + 1)
+    tree = DecisionTreeRegressor(device="cpu").fit(X, y)
+    assert tree.get_depth() == n
+    rows = np.random.default_rng(1).random((4, n)) < [[0], [2 / n], [0.5], [1]]
+    return tree, rows.astype(float)
+
+
+@pytest.mark.parametrize("depth", [16, 17, 101, 400])
+def test_values_add_up_in_a_deep_tree_and_more_points_change_nothing(depth, monkeypatch):
+    tree, rows = chain(depth)
+    bias, values = tree.shap_values(rows)
+    np.testing.assert_allclose(bias + values.sum(axis=1), tree.predict(rows), rtol=0, atol=1e-11)
+    monkeypatch.setattr(covers, "_count_quads", lambda n: n // QUAD)
+    np.testing.assert_allclose(chain(depth)[0].shap_values(rows)[1], values, rtol=0, atol=1e-12)
+
+
+def test_an_offset_of_the_targets_goes_to_the_bias_alone():
+    y = np.round(Y * 64) / 64
+    near, far = (DecisionTreeRegressor(random_state=0).fit(X, own) for own in (y, y + 2**30))
+    (bias, values), (far_bias, far_values) = near.shap_values(X), far.shap_values(X)
+    np.testing.assert_allclose(far_bias - 2**30, bias, rtol=0, atol=2**-22)
+    np.testing.assert_allclose(far_values, values, rtol=0, atol=2**-20)
+
+
+@pytest.mark.parametrize("kind", ["regressor", "5 classes"])
+def test_threads_blocks_and_pieces_do_not_change_a_bit(kind, monkeypatch):
+    model, rows = fitted(kind, n_rows=120)
+    expected = model.set_params(n_jobs=1).shap_values(rows)
+    np.testing.assert_equal(model.shap_values(rows[7:8])[1], expected[1][7:8])
+    for name, value in ("_BLOCK_BYTES", 9000), ("_PIECE", 30), ("_BLOCKS_AT_ONCE", 2):
+        monkeypatch.setattr(walking, name, value)
+    np.testing.assert_equal(
+        model.set_params(n_jobs=3).shap_values(np.tile(rows, (8, 1)))[1][-120:], expected[1]
+    )
+
+
+def test_an_interrupt_is_heard_between_pieces_and_leaves_the_model_sound(monkeypatch):
+    model, rows = fitted("5 classes")
+    expected, calls = model.shap_values(rows), []
+
+    def interrupted(*arguments):
+        calls.append(arguments)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(walking, "_PIECE", 30)
+        patch.setattr(walking, "_add_walks", interrupted)
+        model.set_params(n_jobs=1).shap_values(np.tile(rows, (100, 1)))
+    ((_, _, walks, _, (start, stop), _),) = calls
+    assert walks[1] < 2 * 5 and stop - start <= walking._BLOCK_ROWS
+    np.testing.assert_equal(model.shap_values(rows), expected)
+
+
+def test_memory_beyond_the_output_does_not_grow_with_the_rows():
+    model, _ = fitted("pruned")
+    model.set_params(n_jobs=1).shap_values(X)
+
+    def beyond(n_copies):
+        rows = np.tile(table()[0], (n_copies, 1))
+        tracemalloc.start()
+        result = model.shap_values(rows)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return peak - sum(array.nbytes for array in result)
+
+    assert beyond(1000) <= max(beyond(20), 0) + 4096
