@@ -2,6 +2,7 @@
 
 import math
 import textwrap
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -183,13 +184,15 @@ def _fitted(model: object) -> Fitted:
 
 @documented
 def importances(model: Any, *, top: int = 20) -> Figure:
-    """Bars for the `top` largest `feature_importances_` of a fitted tree or forest.
+    """Bars for the `top` largest importances: a model's own, or those from `oob_importances`.
 
     Parameters
     ----------
-    $model
+    model : tree, forest or Bunch
+        A fitted gpuforest estimator, for its `feature_importances_`. Or what `oob_importances`
+        returned: each bar then has a line of one standard deviation over the trees to each side.
     top : int, default=20
-        The most bars, up to 500. The total of the other features is given under them.
+        The most bars, up to 500. The other features are summed up under them.
 
     Returns
     -------
@@ -200,22 +203,43 @@ def importances(model: Any, *, top: int = 20) -> Figure:
     $regressor
     >>> from gpuforest import plot
     >>> plot.importances(model).savefig("importances.png")
+    >>> plot.importances(model.oob_importances(X, y)).savefig("permuted.png")
     """
-    fitted = _fitted(model)
     _check_count("top", top, 1, MAX_BARS)
+    if isinstance(model, Mapping) and "importances_std" in model:
+        return _draw_rises(model, top)
+    fitted = _fitted(model)
     order = np.argsort(-fitted.importances, kind="stable")
     shares, rest = np.split(fitted.importances[order], [top])
-    figure, axes = pyplot.subplots(figsize=(8, 1 + 0.26 * len(shares)), layout="constrained")
+    names = [_name(fitted.schema, feature, 44) for feature in order[:top]]
+    figure, axes = _bar_axes(names, "Share of the decrease in impurity")
     bars = axes.barh(range(len(shares)), shares, color=_BLUE)
     axes.bar_label(bars, [f"{share:.1%}" for share in shares], padding=3, fontsize=9, **_PLAIN)
-    names = [_name(fitted.schema, feature, 44) for feature in order[:top]]
-    axes.set_yticks(range(len(names)), names, **_PLAIN)
-    axes.set(xticks=[], xlim=(0, 1.12 * shares[0] or 1), ylim=(len(shares) - 0.4, -0.6))
-    axes.spines[["top", "right", "bottom"]].set_visible(False)
-    axes.set_title("Share of the decrease in impurity", loc="left")
+    axes.set(xticks=[], xlim=(0, 1.12 * shares[0] or 1))
+    axes.spines["bottom"].set_visible(False)
     if len(rest):
         axes.set_xlabel(f"{len(rest):,} more, with {rest.sum():.1%} in all", loc="left", **_PLAIN)
     return figure
+
+
+def _draw_rises(found: Mapping[str, np.ndarray], top: int) -> Figure:
+    means, spreads = found["importances_mean"], found["importances_std"]
+    shown, rest = np.split(np.argsort(-means, kind="stable"), [top])
+    names = [_short(found.get("names", range(len(means)))[index], 44) for index in shown]
+    figure, axes = _bar_axes(names, "Rise in out-of-bag error when permuted, ± its spread")
+    axes.barh(range(len(shown)), means[shown], xerr=spreads[shown], color=_BLUE)
+    if len(rest):
+        axes.set_xlabel(f"{len(rest):,} more, up to {means[rest[0]]:.3g}", loc="left", **_PLAIN)
+    return figure
+
+
+def _bar_axes(names: list[str], title: str) -> tuple[Figure, Axes]:
+    figure, axes = pyplot.subplots(figsize=(8, 1 + 0.26 * len(names)), layout="constrained")
+    axes.set_yticks(range(len(names)), names, **_PLAIN)
+    axes.set_ylim(len(names) - 0.4, -0.6)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.set_title(title, loc="left")
+    return figure, axes
 
 
 @documented

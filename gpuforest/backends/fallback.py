@@ -9,8 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest.backends.cuda.errors import CudaError, GpuMemoryError
-from gpuforest.backends.protocol import Backend, Bootstrap, Predictor
-from gpuforest.core.arrays import Array, Floats, Matrix, Seeds
+from gpuforest.backends.protocol import Backend, Bootstrap, Predictor, Scoring
+from gpuforest.core.arrays import Array, Floats, Integers, Matrix, Seeds
+from gpuforest.model.covers import TreeCovers
+from gpuforest.model.explainer import Explainer
+from gpuforest.model.kept_targets import KeptTargets
+from gpuforest.model.steps import TreeSteps
 from gpuforest.model.tree import Forest
 
 Result = TypeVar("Result")
@@ -66,3 +70,27 @@ class GuardedPredictor:
     ) -> Floats:
         arguments = matrix, bootstrap, seeds, first_row
         return self._attempt(lambda predictor: predictor.out_of_bag(*arguments))
+
+    def shap_values(self, matrix: Matrix, covers: Explainer[TreeCovers]) -> tuple[Array, Array]:
+        return self._attempt(lambda predictor: predictor.shap_values(matrix, covers))
+
+    def contributions(self, matrix: Matrix, steps: Explainer[TreeSteps]) -> tuple[Array, Array]:
+        return self._attempt(lambda predictor: predictor.contributions(matrix, steps))
+
+    def quantiles(self, matrix: Matrix, targets: KeptTargets, goals: Integers) -> Array:
+        return self._attempt(lambda predictor: predictor.quantiles(matrix, targets, goals))
+
+    def hash_leaves(
+        self, matrix: Matrix, bootstrap: Bootstrap, seeds: Seeds, trees: range
+    ) -> list[int]:
+        arguments = matrix, bootstrap, seeds, trees
+        return self._attempt(lambda predictor: predictor.hash_leaves(*arguments))
+
+    def rises(
+        self, matrix: Matrix, bootstrap: Bootstrap, seeds: Seeds, keys: Seeds, scoring: Scoring
+    ) -> Integers:
+        arguments = matrix, bootstrap, seeds, keys, scoring
+        return self._attempt(lambda predictor: predictor.rises(*arguments))
+
+    def similar_rows(self, matrix: Matrix, reference: Matrix, k: int) -> tuple[Array, Array]:
+        return self._attempt(lambda predictor: predictor.similar_rows(matrix, reference, k))

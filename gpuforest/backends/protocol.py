@@ -1,7 +1,7 @@
 """What a back end does, and the values that cross that boundary. All are validated above it."""
 
 from collections.abc import Generator
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +18,13 @@ from gpuforest.core.arrays import (
 )
 from gpuforest.core.constants import BOUNDS, FINAL_TOTALS, MAX_MAGNITUDE, MISSING_BIN, ROUGH_TOTALS
 from gpuforest.core.criteria import Criterion, Statistic
+from gpuforest.model.covers import TreeCovers
+from gpuforest.model.explainer import Explainer
+from gpuforest.model.kept_targets import KeptTargets
+from gpuforest.model.steps import TreeSteps
 from gpuforest.model.tree import Forest, Tree
+
+Held = TypeVar("Held", bound=Array)
 
 
 def is_wide(max_bins: int | None) -> bool:
@@ -166,6 +172,22 @@ class HeldRows(Protocol):
         """
 
 
+class Scoring(NamedTuple, Generic[Held]):
+    """How to add up rises in squared error. Arrays are on the host or a GPU.
+
+    An amount is two words: the integer nearest to it times `scale`, and likewise of what is left.
+    """
+
+    y: Held  # Of float64, with a column for each output. Classes count through them all.
+    is_for_classes: bool
+    y_unit: float  # It brings differences under 1,
+    weights: Held  # Empty if they are equal.
+    weight_unit: float  # and this the weights.
+    scale: float
+    group_of: Features = np.empty(0, np.int32)  # Each feature's, or -1.
+    n_groups: int = 0
+
+
 class Predictor(Protocol):
     """A forest where a back end runs it."""
 
@@ -190,6 +212,34 @@ class Predictor(Protocol):
 
         `matrix` is the training rows from `first_row` on, or the `values` of their table.
         """
+
+    def shap_values(self, matrix: Matrix, covers: Explainer[TreeCovers]) -> tuple[Array, Array]:
+        """The bias (n_rows, n_outputs) and the values (n_rows, n_features, n_outputs).
+
+        This and the next two leave their results where the matrix is. A GPU keeps a copy of their
+        second argument with the forest, and raises GpuMemoryError if that does not fit at all.
+        """
+
+    def contributions(self, matrix: Matrix, steps: Explainer[TreeSteps]) -> tuple[Array, Array]:
+        """Shaped as `shap_values`."""
+
+    def quantiles(self, matrix: Matrix, targets: KeptTargets, goals: Integers) -> Array:
+        """For each row and goal, the least target at which the weight in the row's leaves reaches
+        the goal, or else their greatest. Goals are positive."""
+
+    def hash_leaves(
+        self, matrix: Matrix, bootstrap: Bootstrap, seeds: Seeds, trees: range
+    ) -> list[int]:
+        """For some trees, the sum of hashed(0, leaf) over the distinct rows that it drew."""
+
+    def rises(
+        self, matrix: Matrix, bootstrap: Bootstrap, seeds: Seeds, keys: Seeds, scoring: Scoring
+    ) -> Integers:
+        """(n_trees, n_groups + 1, 2): what permuting each group adds to the weighted error of the
+        rows that a tree did not draw; then their weight. Each tree's key picks its permutation."""
+
+    def similar_rows(self, matrix: Matrix, reference: Matrix, k: int) -> tuple[Array, Array]:
+        """As the estimators' method of that name, where the matrix is."""
 
 
 class Backend(Protocol):

@@ -1,20 +1,24 @@
 """What all forests share, and the two random forests."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
+from sklearn.utils import Bunch
 
 from gpuforest.backends import sampling
-from gpuforest.core.arrays import Integers
+from gpuforest.core.arrays import Array, Integers
 from gpuforest.estimators import tree
 from gpuforest.estimators.base import BaseTrees, adopt
 from gpuforest.estimators.docstrings import documented
 from gpuforest.estimators.predicting import Classifier, Regressor
 from gpuforest.estimators.tree import BaseDecisionTree
+from gpuforest.explain.importances import bootstrap_of, oob_importances
+from gpuforest.explain.query import Query
+from gpuforest.explain.similar import similar_rows
 from gpuforest.fit.fitted import Fitted
 from gpuforest.fit.parameters import ClassWeight, RandomState
 from gpuforest.fit.task import Scorer
@@ -132,6 +136,84 @@ class BaseForest(BaseTrees):
         (array([[1, 0, 1, 1, 0, 1, 1, 0, 1]]), array([0, 3, 6, 9]))
         """
         return self._decision_path(X)
+
+    def oob_importances(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        sample_weight: Any = None,
+        groups: Mapping[Any, Any] | None = None,
+        random_state: RandomState = None,
+    ) -> Bunch:
+        """How much worse a tree predicts the rows that it did not draw, if a feature is permuted.
+
+        The error is the mean squared error, or for classes the Brier score: the sum over the
+        classes of the squared errors of their shares. Several outputs give their mean. Unlike
+        `feature_importances_`, this gives nothing to a column of noise.
+
+        Parameters
+        ----------
+        X : table of shape (n_rows, n_features)
+            The rows of the fit, in their order. Others are refused.
+        y : array-like of shape (n_rows,) or (n_rows, n_outputs)
+            Their targets.
+        $sample_weight
+        groups : dict or None, default=None
+            Lists of columns by a name of your choice. Each is permuted as one, and only these are
+            reported. They may overlap. None is each feature alone.
+        random_state : int, RandomState or None, default=None
+            Seeds the permutations. None takes a seed from NumPy's global generator.
+
+        Returns
+        -------
+        Bunch
+            `importances` has the rise in error for each of `names` and each tree; it is NaN for a
+            tree that drew every row. `importances_mean` and `importances_std` are over the trees.
+
+        Examples
+        --------
+        >>> from gpuforest import RandomForestRegressor
+        >>> X = {"size": [i % 7 for i in range(70)], "shelf": [0] * 70}
+        >>> model = RandomForestRegressor(10, random_state=0).fit(X, X["size"])
+        >>> found = model.oob_importances(X, X["size"], random_state=0)
+        >>> found.names, found.importances_mean > 0
+        (['size', 'shelf'], array([ True, False]))
+        """
+        bootstrap_of(fitted := self._fitted)  # Raises before the table is read.
+        query = Query(*self._route(X, effort=3), self.n_jobs)
+        return oob_importances(fitted, query, y, sample_weight, groups, random_state)
+
+    def similar_rows(self, X: Any, reference: Any, k: int = 5) -> tuple[Array, Array]:
+        """For each row, the reference rows that share its leaf in most trees.
+
+        The time grows with the pairs that share a leaf, so shallow trees are slow.
+        $on_device
+
+        Parameters
+        ----------
+        $X
+        reference : table of shape (n_reference_rows, n_features)
+            The rows to choose from, such as those of the fit, in any form that X may have.
+        k : int, default=5
+            How many to give for each row.
+
+        Returns
+        -------
+        indices : array of shape (n_rows, k)
+            Positions in `reference`, the best first; of equals, the earliest.
+        shares : array of shape (n_rows, k)
+            The share of the trees in which each has the row's leaf. It may be 0.
+
+        Examples
+        --------
+        $regressor
+        >>> model.similar_rows([[9]], [[0], [8], [1]], k=2)
+        (array([[1, 0]]), array([[1., 0.]]))
+        """
+        fitted, owner = self._fitted, type(self).__name__
+        matrix, others = (fitted.schema.encode(each, owner=owner) for each in (X, reference))
+        return similar_rows(fitted.forest, matrix, others, k, self.device, self.n_jobs)
 
     def _make_views(self, fitted: Fitted) -> Iterator[BaseDecisionTree]:
         parameters = self.estimator_.get_params()

@@ -1,17 +1,16 @@
 """What a fit that adds trees to an earlier one must check and carry over."""
 
-import zlib
-
 import numpy as np
 
-from gpuforest.backends import sampling, select
+from gpuforest.backends import select
 from gpuforest.backends.protocol import Targets
 from gpuforest.core.arrays import Matrix, Seeds
 from gpuforest.core.criteria import CRITERIA
+from gpuforest.fit import witnesses
 from gpuforest.fit.fitted import Cohort, Fitted
 from gpuforest.fit.parameters import Parameters
 
-_WITNESS_TREES = 16  # Two exchanged rows escape about half of all trees.
+_WITNESS_TREES = 16
 
 
 def check_parameters(parameters: Parameters, earlier: Fitted) -> None:
@@ -40,7 +39,10 @@ def check_parameters(parameters: Parameters, earlier: Fitted) -> None:
 def check_rows(parameters: Parameters, earlier: Fitted, matrix: Matrix, targets: Targets) -> None:
     new = _draws(_cohort(targets, earlier.seeds))
     is_alike = all(_draws(cohort) == new for cohort in earlier.cohorts)
-    if not (is_alike and _fill_their_leaves(parameters, earlier, matrix)):
+    # After an out-of-bag score, all the trees are known to share their rows.
+    n_trees = _WITNESS_TREES if earlier.out_of_bag else len(earlier.seeds)
+    predictor = select.for_predict(parameters.device, parameters.n_jobs, matrix, earlier.forest)
+    if not (is_alike and witnesses.fill_their_leaves(earlier, predictor, matrix, n_trees)):
         raise ValueError(
             "oob_score with warm_start needs the same rows in the same order, and the same "
             "weights, bootstrap and max_samples, in every fit, or it is unknown which rows the "
@@ -57,31 +59,10 @@ def extended(cohorts: tuple[Cohort, ...], targets: Targets, seeds: Seeds) -> tup
 
 
 def _cohort(targets: Targets, seeds: Seeds) -> Cohort:
-    some = targets.values[:: 1 + len(targets.y) // 2**14]
-    return Cohort(seeds, len(targets.y), targets.bootstrap, zlib.crc32(some.tobytes()))
+    return Cohort(seeds, len(targets.y), targets.bootstrap, witnesses.checksum(targets.values))
 
 
 def _draws(cohort: Cohort) -> tuple[object, ...]:
     """Equal for cohorts that draw alike."""
     _, n_rows, own, checksum = cohort
     return n_rows, checksum, own and (own.n_draws, own.rotates, own.cumulative.tobytes())
-
-
-def _fill_their_leaves(parameters: Parameters, earlier: Fitted, matrix: Matrix) -> bool:
-    """Send the rows that earlier trees drew down those trees: each leaf must get its own count.
-
-    Unlike a checksum of X, this costs an ordinary fit nothing, and works for a model of any age.
-    """
-    bootstrap, seeds = earlier.cohorts[0].bootstrap, earlier.seeds
-    assert bootstrap is not None
-    # After an out-of-bag score, all the trees are known to share their rows.
-    step = -(-len(seeds) // _WITNESS_TREES) if earlier.out_of_bag else 1
-    for index in range(0, len(seeds), step):
-        alone = earlier.forest.part(index, index + 1)
-        predictor = select.for_predict(parameters.device, parameters.n_jobs, matrix, alone)
-        (leaves,) = predictor.apply(matrix)
-        is_drawn, n_rows = np.zeros(len(leaves), bool), alone.trees[0].leaves.n_rows
-        is_drawn[sampling.draw_rows(bootstrap, seeds[index])] = True
-        if not np.array_equal(np.bincount(leaves[is_drawn], minlength=len(n_rows)), n_rows):
-            return False
-    return True

@@ -6,9 +6,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest.backends.cpu import predict
+from gpuforest.backends.cpu.bootstrap import Sampler
+from gpuforest.backends.cpu.contributions import contributions
 from gpuforest.backends.cpu.held import CpuRows
+from gpuforest.backends.cpu.permute import rises
+from gpuforest.backends.cpu.quantiles import quantiles
 from gpuforest.backends.cpu.quantize import CpuBinner
+from gpuforest.backends.cpu.shap import shap_values
+from gpuforest.backends.cpu.similar import similar_rows
 from gpuforest.backends.cpu.trees import CpuGrower
+from gpuforest.backends.cpu.visits import Visits
 from gpuforest.backends.cuda import driver
 from gpuforest.backends.protocol import (
     Bootstrap,
@@ -16,11 +23,17 @@ from gpuforest.backends.protocol import (
     HeldRows,
     Predictor,
     Rules,
+    Scoring,
     Table,
     Targets,
 )
 from gpuforest.backends.quantize import quantize
-from gpuforest.core.arrays import Array, Element, Floats, Matrix, Seeds
+from gpuforest.backends.sampling import hashes
+from gpuforest.core.arrays import Array, Element, Floats, Integers, Matrix, Seeds, plain
+from gpuforest.model.covers import TreeCovers
+from gpuforest.model.explainer import Explainer
+from gpuforest.model.kept_targets import KeptTargets
+from gpuforest.model.steps import TreeSteps
 from gpuforest.model.tree import Forest, Tree
 
 
@@ -73,3 +86,35 @@ class CpuPredictor:
     ) -> Floats:
         forest, matrix = self.forest, _on_host(matrix)
         return predict.out_of_bag(forest, matrix, bootstrap, seeds, first_row, self.n_threads)
+
+    def shap_values(self, matrix: Matrix, covers: Explainer[TreeCovers]) -> tuple[Floats, Floats]:
+        values = shap_values(self.forest, covers, _on_host(matrix), self.n_threads)
+        return covers.bias[None].repeat(len(values), axis=0), values
+
+    def contributions(self, matrix: Matrix, steps: Explainer[TreeSteps]) -> tuple[Floats, Floats]:
+        parts = contributions(Visits(self.forest, _on_host(matrix), self.n_threads), steps)
+        return steps.bias[None].repeat(len(parts), axis=0), parts
+
+    def quantiles(self, matrix: Matrix, targets: KeptTargets, goals: Integers) -> Floats:
+        return quantiles(Visits(self.forest, _on_host(matrix), self.n_threads), targets, goals)
+
+    def hash_leaves(
+        self, matrix: Matrix, bootstrap: Bootstrap, seeds: Seeds, trees: range
+    ) -> list[int]:
+        matrix, sampler, totals = _on_host(matrix), Sampler(bootstrap), []
+        for index in trees:
+            (leaves,), is_drawn = self.apply(matrix, range(index, index + 1)), np.zeros(len(matrix))
+            is_drawn[sampler.draw(seeds[index])] = 1
+            counts = np.bincount(leaves, is_drawn).astype(np.uint64)
+            totals.append(int(counts @ hashes(0, 0, len(counts))))
+        return totals
+
+    def rises(
+        self, matrix: Matrix, bootstrap: Bootstrap, seeds: Seeds, keys: Seeds, scoring: Scoring
+    ) -> Integers:
+        y, weights = plain(_on_host(scoring.y)), plain(_on_host(scoring.weights).ravel())
+        scoring = scoring._replace(y=y, weights=weights)
+        return rises(self.forest, _on_host(matrix), bootstrap, seeds, keys, scoring, self.n_threads)
+
+    def similar_rows(self, matrix: Matrix, reference: Matrix, k: int) -> tuple[Integers, Floats]:
+        return similar_rows(self.forest, _on_host(matrix), _on_host(reference), k, self.n_threads)

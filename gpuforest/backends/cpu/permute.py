@@ -12,11 +12,19 @@ import numpy as np
 
 from gpuforest.backends.cpu.bootstrap import Sampler, hashed
 from gpuforest.backends.cpu.matrix import HostMatrix, MatrixView, view_matrix
-from gpuforest.backends.cpu.records import Branch, TreeAddresses, dtype_of
-from gpuforest.backends.cpu.walk import (N_WALKERS, Sets, Walker, advance, feature_of, goes_left, start_walker)
+from gpuforest.backends.cpu.records import TreeAddresses, dtype_of
+from gpuforest.backends.cpu.walk import (
+    N_WALKERS,
+    Sets,
+    Walker,
+    advance,
+    feature_of,
+    goes_left,
+    start_walker,
+)
 from gpuforest.backends.protocol import Bootstrap, Scoring
-from gpuforest.core.arrays import Floats, Integers, Records, Seeds, plain
-from gpuforest.core.constants import BRANCH, SHUFFLE_ROUNDS
+from gpuforest.core.arrays import Floats, Integers, Records, Seeds
+from gpuforest.core.constants import SHUFFLE_ROUNDS
 from gpuforest.core.intrinsics import (
     Pointer,
     as_int,
@@ -33,14 +41,17 @@ from gpuforest.core.jit import compiled, inlined, inner
 from gpuforest.core.threads import run_all
 from gpuforest.model.tree import Forest
 
+HostScoring = Scoring[Floats]
 
-class _Walker(Walker, Protocol):
+
+class _Walker(Protocol):
+    place: Walker
     to_donor: int  # From the row's address.
     group: int  # Of a stray.
     origin: int  # The number of the walker that it has left.
 
 
-_WALKER = np.dtype(dtype_of(Walker).descr + dtype_of(_Walker).descr, align=True)
+_WALKER = dtype_of(_Walker)
 
 
 class _Scratch(NamedTuple):
@@ -69,7 +80,7 @@ def _list_walking(walkers: Pointer[_Walker], n_walkers: int, walking: Pointer[in
     n = 0
     for i in range(n_walkers):
         walking[n] = i
-        n += walkers[i].n_in_reach > 1
+        n += walkers[i].place.n_in_reach > 1
     return n
 
 
@@ -90,17 +101,18 @@ def _walk_rows(
         for k in range(n):
             i = walking[n_next] = walking[k]
             walker, stray = scratch.walkers[i], scratch.strays[n_strays]
-            branches: Pointer[Branch] = pointer_to(walker.branch, BRANCH)
-            feature = feature_of(branches[0], sets)
-            cell, group = walker.row + feature * stride, as_int(group_of[feature])
-            is_left = goes_left(walker, pointer_to(cell, dtype)[0], sets)
-            is_donor_left = goes_left(walker, pointer_to(cell + walker.to_donor, dtype)[0], sets)
+            feature = feature_of(walker.place, sets)
+            cell, group = walker.place.row + feature * stride, as_int(group_of[feature])
+            is_left = goes_left(walker.place, pointer_to(cell, dtype)[0], sets)
+            is_donor_left = goes_left(
+                walker.place, pointer_to(cell + walker.to_donor, dtype)[0], sets
+            )
             has_stray = at(scratch.has_stray, (group + 1) * N_WALKERS + i)
             is_new = (is_left != is_donor_left) & (has_stray[0] == 0)
             has_stray[0] |= is_new
             scratch.strays[n_strays] = walker
             stray.group, n_strays = group, n_strays + is_new
-            n_next += advance(walker, is_left)
+            n_next += advance(walker.place, is_left)
         n = n_next
     return n_strays
 
@@ -123,11 +135,10 @@ def _walk_strays(
         for k in range(n):
             i = walking[n_next] = walking[k]
             stray = scratch.strays[i]
-            branches: Pointer[Branch] = pointer_to(stray.branch, BRANCH)
-            feature = feature_of(branches[0], sets)
-            row = stray.row + pick(group_of[feature] == stray.group, stray.to_donor, 0)
+            feature = feature_of(stray.place, sets)
+            row = stray.place.row + pick(group_of[feature] == stray.group, stray.to_donor, 0)
             value = pointer_to(row + feature * stride, dtype)[0]
-            n_next += advance(stray, goes_left(stray, value, sets))
+            n_next += advance(stray.place, goes_left(stray.place, value, sets))
         n = n_next
 
 
@@ -172,7 +183,7 @@ def _add_amount(words: Pointer[int], amount: float, scale: float) -> None:
 @inner
 def _add_losses(
     tree: TreeAddresses,
-    scoring: Scoring,
+    scoring: HostScoring,
     rows: Integers,
     scratch: _Scratch,
     n_strays: int,
@@ -183,16 +194,18 @@ def _add_losses(
     y, width = pointers(scoring.y), scoring.y.shape[1]
     unit = 0.0 if scoring.is_for_classes else scoring.y_unit
     for i in range(n_strays):
-        leaf = scratch.strays[i].leaf
+        leaf = scratch.strays[i].place.leaf
         prefetch(pointer_to(tree.value + 8 * leaf if unit else tree.first + 4 * leaf, np.uint8), 0)
     for i in range(len(rows)):
-        own[i, 0] = _loss_in(tree, scratch.walkers[i].leaf, at(y, rows[i] * width), width, unit)
+        own[i, 0] = _loss_in(
+            tree, scratch.walkers[i].place.leaf, at(y, rows[i] * width), width, unit
+        )
         own[i, 1] = scoring.weights[rows[i]] * scoring.weight_unit if len(scoring.weights) else 1.0
         _add_amount(at(sums, 2 * scoring.n_groups), own[i, 1], scoring.scale)
     for k in range(n_strays):
         stray = scratch.strays[k]
-        i = np.uint64(stray.origin)
-        rise = _loss_in(tree, stray.leaf, at(y, rows[i] * width), width, unit) - own[i, 0]
+        i = stray.origin
+        rise = _loss_in(tree, stray.place.leaf, at(y, rows[i] * width), width, unit) - own[i, 0]
         _add_amount(at(sums, 2 * stray.group), rise * own[i, 1], scoring.scale)
         scratch.has_stray[(stray.group + 1) * N_WALKERS + stray.origin] = 0
 
@@ -201,7 +214,7 @@ def _add_losses(
 def _add_rises(
     trees: Records,
     matrix: MatrixView,
-    scoring: Scoring,
+    scoring: HostScoring,
     rows: Integers,
     key: np.uint64,
     sums: Integers,
@@ -219,9 +232,9 @@ def _add_rises(
         some = rows[first : first + N_WALKERS]
         for i in range(len(some)):
             walker, donor = scratch.walkers[i], rows[_shuffled(first + i, len(rows), key)]
-            start_walker(walker, tree, matrix, some[i])
+            start_walker(walker.place, tree, matrix, some[i])
             walker.to_donor, walker.origin = (donor - some[i]) * matrix.row_stride, i
-            prefetch(pointer_to(walker.row + walker.to_donor, np.uint8), 0)
+            prefetch(pointer_to(walker.place.row + walker.to_donor, np.uint8), 0)
         if matrix.is_double:
             n_strays = _walk(np.float64, stride, scratch, len(some), group_of, sets)
         else:
@@ -238,16 +251,14 @@ def rises(
     bootstrap: Bootstrap,
     seeds: Seeds,
     keys: Seeds,
-    scoring: Scoring,
+    scoring: HostScoring,
     n_threads: int,
 ) -> Integers:
     sampler, view, sets = Sampler(bootstrap), view_matrix(matrix), forest.has_sets or None
-    weights = np.empty(0) if scoring.weights is None else plain(np.asarray(scoring.weights))
-    scoring = scoring._replace(y=plain(np.asarray(scoring.y)), weights=weights)
     sums = np.zeros((len(seeds), scoring.n_groups + 1, 2), np.int64)
 
     def add_tree(t: int) -> None:
-        is_out = weights > 0 if len(weights) else np.ones(len(matrix), bool)
+        is_out = scoring.weights > 0 if len(scoring.weights) else np.ones(len(matrix), bool)
         is_out[sampler.draw(seeds[t])] = False
         tree, rows = forest.addresses[t : t + 1], np.flatnonzero(is_out)
         _add_rises(tree, view, scoring, rows, keys[t], sums[t], sets)

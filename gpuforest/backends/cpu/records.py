@@ -7,7 +7,8 @@ import numpy as np
 
 def dtype_of(record: type) -> np.dtype[np.void]:
     """The layout of a record that is declared by its class alone."""
-    return np.dtype(list(record.__annotations__.items()), align=True)
+    fields = record.__annotations__.items()
+    return np.dtype([(name, x if x in (int, float) else dtype_of(x)) for name, x in fields], True)
 
 
 class Entry(Protocol):  # constants.ENTRY

@@ -1,6 +1,6 @@
 """The reference rows that share most leaves with a row. CUDA twin: kernels/similar.cu.
 
-A *key* ranks a reference row: the trees in which it shares the leaf * 2**32, and its number inverted.
+A *key* ranks a reference row: the trees in which it shares the leaf, then its number inverted.
 """
 
 from typing import NamedTuple
@@ -47,7 +47,9 @@ def _members_of(forest: Forest, reference: HostMatrix, n_threads: int) -> _Membe
     starts = np.zeros(tree_starts[-1], np.uint32)
 
     def list_tree(t: int) -> None:
-        _list_members(rows[t].astype(np.int32), starts[tree_starts[t] : tree_starts[t + 1]], rows[t])
+        _list_members(
+            rows[t].astype(np.int32), starts[tree_starts[t] : tree_starts[t + 1]], rows[t]
+        )
 
     run_all(list_tree, zip(range(len(rows))), n_threads if len(reference) > 2**13 else 1)
     return _Members(rows, starts, tree_starts)
@@ -56,7 +58,8 @@ def _members_of(forest: Forest, reference: HostMatrix, n_threads: int) -> _Membe
 @inlined
 def _replace_least(heap: Pointer[int], n: int, key: int) -> None:
     place = 0
-    while (child := 2 * place + 1) < n:
+    while 2 * place + 1 < n:
+        child = 2 * place + 1
         child += child + 1 < n and heap[child + 1] < heap[child]
         if key < heap[child]:
             break

@@ -66,7 +66,7 @@ def start_walker(walker: Walker, tree: TreeAddresses, matrix: MatrixView, row: i
 
 
 @inlined
-def _is_member(value: float, members: Pointer[float], run: int) -> bool:
+def is_in_set(value: float, members: Pointer[float], run: int) -> bool:
     first, n = at(members, run // N_BINS), run % N_BINS
     while n > 1:
         first, n = at(first, pick(first[n >> 1] <= value, n >> 1, 0)), n - (n >> 1)
@@ -74,26 +74,42 @@ def _is_member(value: float, members: Pointer[float], run: int) -> bool:
 
 
 @inlined
-def _step(dtype: type[np.floating], stride: int, walker: Walker, sets: Sets) -> bool:
-    """Returns whether it has further to go."""
+def feature_of(walker: Walker, sets: Sets) -> int:
     branches: Pointer[Branch] = pointer_to(walker.branch, BRANCH)
-    test, on_left = as_int(branches[0].test), as_int(branches[0].left_leaves)
-    feature = (test if sets is None else test & IN_SET - 1) >> 1
-    value: float = np.float64(pointer_to(walker.row + feature * stride, dtype)[0])
+    test = as_int(branches[0].test)
+    return (test if sets is None else test & IN_SET - 1) >> 1
+
+
+@inlined
+def goes_left(walker: Walker, given: float, sets: Sets) -> bool:
+    branches: Pointer[Branch] = pointer_to(walker.branch, BRANCH)
+    test, threshold = as_int(branches[0].test), branches[0].threshold
+    value: float = np.float64(given)
     if sets is not None and test & IN_SET:
-        is_member = _is_member(
-            value, pointer_to(walker.members, np.float64), as_int(branches[0].threshold)
-        )
+        is_member = is_in_set(value, pointer_to(walker.members, np.float64), as_int(threshold))
         value = (np.inf if test & 1 else -np.inf) if is_member else np.nan
     if rarely(value != value):
         value = -np.inf if test & 1 else np.nan
-    goes_left = value <= branches[0].threshold
-    n_skipped = pick(goes_left, 1, on_left)
+    return value <= threshold
+
+
+@inlined
+def advance(walker: Walker, is_left: bool) -> bool:
+    """Returns whether it has further to go."""
+    branches: Pointer[Branch] = pointer_to(walker.branch, BRANCH)
+    on_left = as_int(branches[0].left_leaves)
+    n_skipped = pick(is_left, 1, on_left)
     prefetch(branches, n_skipped)
     walker.branch += n_skipped * _BRANCH_BYTES
-    walker.leaf += pick(goes_left, 0, on_left)
-    walker.n_in_reach = pick(goes_left, on_left, walker.n_in_reach - on_left)
+    walker.leaf += pick(is_left, 0, on_left)
+    walker.n_in_reach = pick(is_left, on_left, walker.n_in_reach - on_left)
     return walker.n_in_reach > 1
+
+
+@inlined
+def _step(dtype: type[np.floating], stride: int, walker: Walker, sets: Sets) -> bool:
+    cell = walker.row + feature_of(walker, sets) * stride
+    return advance(walker, goes_left(walker, pointer_to(cell, dtype)[0], sets))
 
 
 @inlined

@@ -30,7 +30,9 @@ def members_of(gpu: Gpu, leaves: Buffer, n_leaves: list[int]) -> Members:
     return members
 
 
-def find_similar(gpu: Gpu, leaves: Buffer, members: Members, indices: Buffer, shares: Buffer) -> None:
+def find_similar(
+    gpu: Gpu, leaves: Buffer, members: Members, indices: Buffer, shares: Buffer
+) -> None:
     """Fill in k of each for every row that has these leaves."""
     n_rows = len(leaves) // members.n_trees
     n_blocks = max(1, min(n_rows, _MOST_BLOCKS, gpu.free_bytes() // 3 // (8 * members.n_rows)))

@@ -226,3 +226,56 @@ class DeviceTrees(NamedTuple):
     @property
     def nbytes(self) -> int:
         return sum(field.nbytes for field in self if isinstance(field, Buffer))
+
+
+class Parts(NamedTuple):
+    """Contributions or SHAP values."""
+
+    data: Annotated[Buffer, "f64*"]  # [row][feature][output]
+    n_rows: int
+    n_features: int
+    n_outputs: int
+
+
+class Stacks(NamedTuple):
+    """The scratch of SHAP walks. The last index of each is the thread."""
+
+    forks: Annotated[Buffer, "Fork*"]  # [level]
+    # [level][quad]: the odds of reaching the branch times the point's weight; a child's mean leaf.
+    reach: Annotated[Buffer, "f64*"]
+    expected: Annotated[Buffer, "f64*"]
+    sums: Annotated[Buffer, "f64*"]  # [slot]
+    n_quads: int
+    n_threads: int
+
+
+class DeviceTargets(NamedTuple):
+    """As KeptTargets."""
+
+    trees: Annotated[Buffer, "const TreeTargets*"]
+    n_trees: int
+    values: Annotated[Buffer, "const f64*"]
+    n_values: int
+
+
+class DeviceScoring(NamedTuple):
+    """As protocol.Scoring. The weights are one column, whose data is None if they are equal."""
+
+    y: DeviceMatrix
+    is_for_classes: int
+    y_unit: float
+    weights: DeviceMatrix
+    weight_unit: float
+    scale: float
+    group_of: Annotated[Buffer, "const i32*"]
+    n_groups: int
+
+
+class Members(NamedTuple):
+    """The reference rows in each leaf."""
+
+    rows: Annotated[Buffer, "i32*"]
+    starts: Annotated[Buffer, "const i32*"]  # By leaf, across the trees; then where the last ends.
+    tree_starts: Annotated[Buffer, "const i64*"]
+    n_rows: int
+    n_trees: int

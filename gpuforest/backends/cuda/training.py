@@ -30,7 +30,7 @@ def code_labels(y: DeviceArray, outputs: Sequence[Floats]) -> DeviceArray:
 
 
 def crc32(y: DeviceArray) -> int:
-    """As zlib's, of a matrix's float64 values row by row. A CRC is linear, so parts can be joined."""
+    """As zlib's, of a matrix's float64 values row by row. A CRC is linear, so parts join."""
     gpu, each, total = Gpu(driver.device_index(y)), blocks(y.size), 0
     remainders = gpu.empty(BLOCK, np.uint32)
     gpu.launch("find_remainders", 1, on_device(gpu, y), each, remainders)
@@ -54,11 +54,12 @@ def hash_leaves(gpu: Gpu, leaves: Buffer, draws: DeviceDraws) -> int:
 
 
 def upload_scoring(gpu: Gpu, scoring: Scoring) -> DeviceScoring:
-    y, weights = on_device(gpu, brought_to(gpu, scoring.y)), scoring.weights
-    column = None if weights is None else on_device(gpu, brought_to(gpu, weights.reshape((-1, 1))))
-    own = {"y": y, "weights": column or y._replace(data=None)}
-    own_groups = {"group_of": gpu.upload(scoring.group_of)}
-    return DeviceScoring(**scoring._asdict() | own | own_groups)
+    y = on_device(gpu, brought_to(gpu, scoring.y))
+    weights = y._replace(data=None)
+    if scoring.weights.size:
+        weights = on_device(gpu, brought_to(gpu, scoring.weights.reshape((-1, 1))))
+    group_of = gpu.upload(scoring.group_of)
+    return DeviceScoring(**dict(scoring._asdict(), y=y, weights=weights, group_of=group_of))
 
 
 def trees_at_once(gpu: Gpu, n_rows: int) -> int:

@@ -1,0 +1,26 @@
+"""The rows that a forest takes to be alike."""
+
+import numpy as np
+
+from gpuforest.backends import select
+from gpuforest.core.arrays import Array, Matrix
+from gpuforest.fit.parameters import is_integer
+from gpuforest.model.tree import Forest
+
+
+def similar_rows(
+    forest: Forest, matrix: Matrix, reference: Matrix, k: int, device: str, n_jobs: int | None
+) -> tuple[Array, Array]:
+    if not (is_integer(k) and 1 <= k <= reference.shape[0]):
+        raise ValueError(
+            f"k must be an integer from 1 to {reference.shape[0]}, the rows of the reference. "
+            f"Got {k!r}."
+        )
+    deciding = max(matrix, reference, key=_claim)
+    predictor = select.for_predict(device, n_jobs, deciding, forest)
+    return predictor.similar_rows(matrix, reference, int(k))
+
+
+def _claim(matrix: Matrix) -> float:
+    """To choose the device."""
+    return len(matrix) if isinstance(matrix, np.ndarray) else np.inf
