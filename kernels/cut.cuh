@@ -1,6 +1,6 @@
 // Comparing cuts under a total order: gain, then position, bin, and missing right before left.
 #pragma once
-#include "scoring.cuh"
+#include "monotonic.cuh"
 
 DEVICE Cut no_cut() { return {no_gain(), 0, 0, 0, 0, 0, 0, 0, 0}; }
 DEVICE bool is_cut(const Cut& cut) { return cut.gain != no_gain(); }

@@ -146,7 +146,7 @@ template <i32 N, class Move> DEVICE Sides<N> each(Sides<N> a, Move move) {
 struct Search {
     Ranking& ranking;
     const Rules& rules;
-    const Scale& scale;
+    const Turn& turn;
     const Member& member;
     Candidate best;
 
@@ -177,7 +177,8 @@ struct Search {
 #pragma unroll
         for (i32 k = 0; k < N; k++) {
             if (!(u8)(is_cut >> 8 * k)) continue;
-            const f64 here = gain(rules, scale, {(i32)n_left, member.left_of(sides.of[k])}, member.total);
+            if (!turn.limits.allow(sign_of(rules, turn.features[position + k]), sides.of[k], member.total.sums)) continue;
+            const f64 here = gain(rules, turn.scale, {(i32)n_left, member.left_of(sides.of[k])}, member.total);
             const u8* rows = ranking.rows[k] + t;
             const i64 tag = Tag{position + k, n_left - n_missing, MISSING_LEFT, n_left, rows[0], rows[1]}.packed();
             if (here > best.gain || (MISSING_LEFT && here == best.gain && tag < best.tag)) best = {here, tag};
@@ -226,7 +227,7 @@ struct Search {
 // Each node's best cut. Whole block.
 DEVICE Standing choose_cut(Ranking& ranking, const Matrix& matrix, const Rules& rules, const Member& member, Turn turn) {
     const Cell* cells = cell_at(matrix, turn.row, 0);
-    Search search = {ranking, rules, turn.scale, member, {no_gain(), 0}};
+    Search search = {ranking, rules, turn, member, {no_gain(), 0}};
     return search.choose(turn.node, matrix.n_features, [&](u32 position) {
         return key_of(cells[(u32)turn.features[position] * matrix.feature_stride]);
     });

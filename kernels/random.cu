@@ -143,9 +143,13 @@ DEVICE Choice choice_of(const Column& column, const Rules& rules, const Stat& to
     const Trial& trial = *column.trial;
     const RandomCut cut = column.cut();
     const Stat left = {trial.count, {(i64)trial.first, (i64)trial.weight, (i64)trial.last}};
-    const f64 here = gain(rules, column.node.scale, left, total);
-    if (here == no_gain()) return {no_cut(), 0, 0};
-    return {new_cut(here, left, column.position, 0, 0, trial.has_missing ? cut.missing_left : -1), cut.threshold, 0};
+    const Scale& scale = column.node.scale;
+    const Limits limits(bounds_of(rules, column.node), scale);
+    const i32 sign = sign_of(rules, column.feature);
+    const f64 here = gain(rules, scale, left, total);
+    if (here == no_gain() || !limits.allow(sign, left.sums, total.sums)) return {no_cut(), 0, 0};
+    const Cut scored = new_cut(here, left, column.position, 0, 0, trial.has_missing ? cut.missing_left : -1);
+    return {with_middle(scored, sign, scale, left.sums, total.sums), cut.threshold, 0};
 }
 
 // A block of a grid of tiles * groups of drawn features.
@@ -236,5 +240,6 @@ KERNEL branch_at_random(
         return;
     }
     const i32 feature = draw_of(rules, node.key, n_features).features(rules)[best.cut.position];
+    if (thread() == 0) bound_children(rules, node, best.cut, feature);
     branch_out(queue, marks, rules, node, best.cut, feature, [&] { return best.least; });
 }

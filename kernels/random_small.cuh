@@ -85,6 +85,7 @@ DEVICE Standing choose_cut(Scratch& scratch, const Matrix& matrix, const Rules& 
             if (!ends.allow_a_cut()) continue;
             const RandomCut cut(turn.key, feature, ends);
             const Stat left = left_of(scratch, node, member.total, [&](i32 i) { return cut.sends_left(key_in(i)); });
+            if (!turn.limits.allow(sign_of(rules, feature), left.sums, member.total.sums)) continue;
             const f64 here = gain(rules, turn.scale, left, member.total);
             const Tag tag = {(u32)position, 0, cut.missing_left, (u32)left.count, 0, 0};
             const Standing own = {start ? 0 : ordered(here), tag.packed()};  // Of further ones, the first wins.

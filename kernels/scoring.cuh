@@ -39,7 +39,9 @@ template <class Move> DEVICE Purity each(const Purity& a, Move move) {
 }
 
 using Sums = Purity;
+#endif
 
+#if STATISTIC == OF_CLASSES
 // Class weights are cut by this many bits, in a node of weight `total`.
 DEVICE i32 class_shift(i64 total) { return greater(0, bit_length(total) - CLASS_BITS); }
 DEVICE i64 class_term(i64 weight, i32 shift) { return Gain<CRITERION>::term(weight >> shift); }
@@ -58,6 +60,14 @@ DEVICE f64 gain(const Rules& rules, const Scale& scale, const Stat& on_left, con
 #if KIND == CLASSES
     const ClassSide right = {total.weight - left.weight, left.right};
     return Gain<CRITERION>::of({left.weight, left.left}, right, class_shift(total.weight));
+#elif STATISTIC == OF_CLASSES  // Two, whose labels have been summed as -0.5 and 0.5: see monotonic.py.
+    const i32 shift = class_shift(total.weight);
+    const auto side_of = [&](i64 weight, i64 sum) {
+        const i64 second = lesser(greater(__double2ll_rn(0.5 * (f64)weight + (f64)sum / scale.sum_scale), 0LL), weight);
+        return ClassSide{weight, class_term(second, shift) + class_term(weight - second, shift)};
+    };
+    const ClassSide right = side_of(total.weight - left.weight, total.sum - left.sum);
+    return Gain<CRITERION>::of(side_of(left.weight, left.sum), right, shift);
 #else
     Side first = {w_left, (f64)left.sum, square_of(left)};
     Side second = {w_right, (f64)(total.sum - left.sum), square_of(total, left)};

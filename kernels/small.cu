@@ -6,7 +6,7 @@
 //
 // Grid: small nodes. Reorders their entries in place, in buffer depth % 2.
 // Blackwell's compiler needs a few more registers for classes.
-#define MIN_BLOCKS (KIND == CLASSES && __CUDA_ARCH__ >= 1000 ? 2 : 3)
+#define MIN_BLOCKS (STATISTIC == OF_CLASSES && __CUDA_ARCH__ >= 1000 ? 2 : 3)
 #include "frontier.cuh"
 #include "keys.cuh"
 #include "scoring.cuh"
@@ -24,6 +24,9 @@ struct Twig {
     f64 centre, unit;  // Of its parent's scale, and once it is searched, of its own.
     i32 first;         // Its first entry.
     i32 left_turns;
+#if IS_MONOTONIC
+    Bounds bounds;
+#endif
 };
 
 // The level's rows, by thread, and its nodes. Registers are kept for the search.
@@ -57,12 +60,17 @@ DEVICE Tag search_nodes(
         if (thread() == node.start) twig.centre = scale.centre, twig.unit = scale.unit;
         key = twig.key, features = draw_of(rules, key, matrix.n_features).features(rules);
     }
+    Bounds bounds = {};
+#if IS_MONOTONIC
+    if (node.size() > 1) bounds = twig.bounds;
+#endif
 #if KIND == CLASSES
     const Member member(scratch, node, entry, steps_of(weight, scale));
 #else
     const Member member(scratch, node, node.size() > 1 ? sums_of(entry, weights, tree, scale) : Sums{});
 #endif
-    const Standing top = choose_cut(scratch, matrix, rules, member, {node, entry.row, key, scale, features});
+    const Turn turn = {node, entry.row, key, scale, features, Limits(bounds, scale)};
+    const Standing top = choose_cut(scratch, matrix, rules, member, turn);
     return Tag::of(top.gain == ordered(no_gain()) ? 0 : top.tag);
 }
 
@@ -100,6 +108,24 @@ DEVICE Place apply_cuts(
     return own & ONE_LEFT ? Place{0, lefts - 1} : Place{1, thread() - node.start - lefts};
 }
 
+#if IS_MONOTONIC
+// The bounds of this row's child. Whole block.
+DEVICE Bounds bounds_after(
+    const Scratch& scratch, const Matrix& matrix, const Rules& rules, const Tag& cut, const Twig& twig,
+    Span node, i32 side
+) {
+    i32 sign = 0;
+    if (cut.n_left) sign = sign_of(rules, draw_of(rules, twig.key, matrix.n_features).features(rules)[cut.position]);
+    if (!__syncthreads_or(sign)) return twig.bounds;
+    if (sign == 0) node = alone();
+    const Sums own = scratch.sums[0][thread()];
+    const Sums total = segment_reduce(own, Sum(), node), left = segment_reduce(side ? Sums{} : own, Sum(), node);
+    if (sign == 0) return twig.bounds;
+    const Scale scale = {twig.centre, twig.unit, 1.0, rules.rescale ? 1.0 : rules.sum_scale, 1.0};
+    return child_bounds(twig.bounds, sign, middle_of(scale, left, total), side);
+}
+#endif
+
 KERNEL grow_small(
     Table table, Weights weights, Rules rules, const Node* nodes, Entry* even, Entry* odd, Marks marks
 ) {
@@ -112,6 +138,9 @@ KERNEL grow_small(
     if (t < n_rows) subtree.entries[t] = entries()[root.start + t];
     subtree.starts[t] = 0, subtree.stops[t] = n_rows;
     if (t == 0) subtree.twigs[0] = {root.key, root.scale.centre, root.scale.unit, root.start, root.left_turns};
+#if IS_MONOTONIC
+    if (t == 0) subtree.twigs[0].bounds = bounds_of(rules, root);
+#endif
     __syncthreads();
     for (i32 depth = root.depth + 1; n_rows; depth++) {
         const auto own_node = [&] { return t < n_rows ? Span{subtree.starts[t], subtree.stops[t]} : alone(); };
@@ -120,6 +149,9 @@ KERNEL grow_small(
         const Entry entry = subtree.entries[t];
         Twig twig = subtree.twig_of(node);
         const Place place = apply_cuts(scratch, table.matrix, rules, marks, cut, entry.row, twig, node);
+#if IS_MONOTONIC
+        twig.bounds = bounds_after(scratch, table.matrix, rules, cut, twig, node, place.side);
+#endif
 
         // The row goes on in its child, or else back to the entries.
         const i32 n_left = cut.n_left, n = place.side ? node.size() - n_left : n_left;

@@ -1,5 +1,6 @@
 // The best cut of each large node of a level, and what follows from it.
-#define MIN_BLOCKS (KIND == PACKED ? 3 : 2)
+// Blackwell's compiler needs a few more registers for constraints.
+#define MIN_BLOCKS (KIND == PACKED && !(IS_MONOTONIC && __CUDA_ARCH__ >= 1000) ? 3 : 2)
 #include "cells.cuh"
 #include "cut.cuh"
 #include "sample.cuh"
@@ -78,5 +79,6 @@ KERNEL branch_nodes(
         left_max = ordered(sample.table.high[bins + cut.bin]);
         if (cut.next_bin != MISSING_WIDE_BIN) right_min = ordered(sample.table.low[bins + cut.next_bin]);
     }
+    if (thread() == 0) bound_children(rules, node, cut, feature);
     branch_out(queue, marks, rules, node, cut, feature, [=] { return threshold_between(left_max, right_min); });
 }

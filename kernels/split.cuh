@@ -43,7 +43,7 @@ struct Prefix {
 // all[position][bin][side], if given. Whole warp.
 DEVICE Cut search_bins(
     const Rules& rules, const Scale& scale, const Histogram& hist, bool compact, const Prefix& prefix,
-    i32 position, Cut* all
+    i32 position, Cut* all, const Limits& limits, i32 sign
 ) {
     const Stat missing = hist.at(MISSING_BIN, compact);
     const auto cut_of = [&](f64 gain, const Stat& left, i32 j, i32 side) {
@@ -64,6 +64,7 @@ DEVICE Cut search_bins(
                 const i32 j = first + i, place = 2 * j + side;
                 left = left + four[i];
                 if (!(prefix.occupied >> j & 1) || left.count == prefix.total.count) continue;
+                if (!limits.allow(sign, left.sums, prefix.total.sums)) continue;
                 const f64 here = gain(rules, scale, left, prefix.total);
                 const i64 run_start = ((i64)position * N_BINS + lane() * RUN) * 2;
                 if (KIND == WIDE && all) all[run_start + place] = cut_of(here, left, j, side);
@@ -78,7 +79,7 @@ DEVICE Cut search_bins(
     Stat left = top_place % 2 ? prefix.before + missing : prefix.before;
 #pragma unroll 1
     for (i32 j = 0; j <= top_place / 2; j++) left = left + hist.at(lane() * RUN + j, compact);
-    return cut_of(top, left, top_place / 2, top_place % 2);
+    return with_middle(cut_of(top, left, top_place / 2, top_place % 2), sign, scale, left.sums, prefix.total.sums);
 }
 
 // As search_bins. If the node has one bin, of several values, it first makes its own. Whole warp.
@@ -101,7 +102,10 @@ template <class Rows> DEVICE Choice search_feature(
         __syncwarp();
         prefix = Prefix(hist, is_compact(rows));
     }
-    return {search_bins(rules, node.scale, hist, is_compact(rows), prefix, position, all), own.least, own.shift};
+    const Limits limits(bounds_of(rules, node), node.scale);
+    const i32 sign = sign_of(rules, feature);
+    const Cut cut = search_bins(rules, node.scale, hist, is_compact(rows), prefix, position, all, limits, sign);
+    return {cut, own.least, own.shift};
 }
 
 // Leaves each feature's best cut in scratch.found. The histograms come from `slots`, if given.

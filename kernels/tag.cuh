@@ -1,6 +1,6 @@
 // What the searches of small nodes are given, and what they return.
 #pragma once
-#include "common.cuh"
+#include "monotonic.cuh"
 
 // A thread's place in the search of a level.
 struct Turn {
@@ -9,6 +9,7 @@ struct Turn {
     u64 key;
     const Scale& scale;
     const i32* features;  // As drawn.
+    Limits limits;
 };
 
 // A cut of a small node, as a Standing's tag. The first three fields order cuts of equal gain.

@@ -27,11 +27,12 @@ class Plan(NamedTuple):
 
     @property
     def by_class(self) -> bool:
-        return self.rules.criterion.is_for_classes
+        """Constraints need each side's mean, so under them two classes are summed as numbers."""
+        return self.rules.criterion.is_for_classes and self.rules.signs is None
 
     @property
     def packed(self) -> bool:
-        return not (self.rescale or self.by_class)
+        return not (self.rescale or self.rules.criterion.is_for_classes)
 
 
 def plan_growth(table: Table, targets: Targets, rules: Rules) -> Plan:
@@ -47,6 +48,7 @@ def plan_growth(table: Table, targets: Targets, rules: Rules) -> Plan:
         int(rules.min_samples_leaf),
         float(rules.min_weight_leaf),
         bool(rules.is_random),
+        None if rules.signs is None else np.array(rules.signs, np.int8),
     )
     order = row_order(targets)
     n_draws = table.n_rows if order is None else len(order)

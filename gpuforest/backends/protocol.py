@@ -15,6 +15,7 @@ from gpuforest.core.arrays import (
     Matrix,
     Records,
     Seeds,
+    Signs,
 )
 from gpuforest.core.constants import BOUNDS, FINAL_TOTALS, MAX_MAGNITUDE, MISSING_BIN, ROUGH_TOTALS
 from gpuforest.core.criteria import Criterion, Statistic
@@ -74,6 +75,7 @@ class Rules(NamedTuple):
     min_samples_leaf: int
     min_weight_leaf: float  # In units of weights; with bootstrap, of draws.
     is_random: bool = False  # Whether a feature has one random cut, in place of all its cuts.
+    signs: Signs | None = None  # Of monotonic constraints. Leaves are left for the caller to clip.
 
 
 class Grouping(NamedTuple):

@@ -21,7 +21,14 @@ from gpuforest.backends.cuda.layout import SLAB, TILE
 from gpuforest.backends.cuda.runtime import Buffer, Gpu
 from gpuforest.backends.quantize import SAMPLE_ROWS
 from gpuforest.core.arrays import Array
-from gpuforest.core.criteria import Criterion, Statistic, every_criterion, tree_criteria
+from gpuforest.core.criteria import (
+    ENTROPY,
+    GINI,
+    Criterion,
+    Statistic,
+    every_criterion,
+    tree_criteria,
+)
 from gpuforest.estimators.base import fitted_of
 from gpuforest.estimators.forest import BaseForest
 
@@ -143,18 +150,47 @@ def _partition(inputs: Inputs, place: Place) -> Outputs:
     return outputs
 
 
-def _grow(
-    inputs: Inputs, place: Place, criterion: Criterion, is_weighted: bool, is_random: bool = False
-) -> Outputs:
-    """Weights go to the rows for regression, and to the draws and classes otherwise."""
-    is_regression, weights = not criterion.is_for_classes, inputs.weights if is_weighted else None
-    model = _forest(_FORESTS[is_regression, is_random], place, criterion=criterion.name)
-    if is_weighted:
+class _Growth(NamedTuple):
+    """A kind of fit. Weights go to the rows for regression, else to the draws and classes."""
+
+    criterion: Criterion
+    is_weighted: bool
+    is_random: bool = False
+    is_monotonic: bool = False
+
+    @property
+    def name(self) -> str:
+        flags = zip(("weighted", "random", "monotonic"), self[1:], strict=True)
+        words = [self.criterion.name.replace("_", " "), *(word for word, is_set in flags if is_set)]
+        return f"grow: {', '.join(words)}"
+
+
+def _every_growth() -> list[_Growth]:
+    """All the usual ones, and as few of the others as reach every kernel."""
+    criteria = tree_criteria()
+    usual = [_Growth(each, is_weighted) for each in criteria for is_weighted in (False, True)]
+    return [
+        *usual,
+        *(_Growth(each, True, is_random=True) for each in criteria),
+        *(_Growth(each, True, is_monotonic=True) for each in criteria if not each.for_two_classes),
+        _Growth(GINI, False, is_monotonic=True),
+        _Growth(ENTROPY, True, is_random=True, is_monotonic=True),
+    ]
+
+
+def _grow(inputs: Inputs, place: Place, growth: _Growth) -> Outputs:
+    criterion, weights = growth.criterion, inputs.weights if growth.is_weighted else None
+    is_regression, y = not criterion.is_for_classes, _targets(inputs, criterion)
+    model = _forest(_FORESTS[is_regression, growth.is_random], place, criterion=criterion.name)
+    if growth.is_weighted:
         options = {"bootstrap": False} if is_regression else {"class_weight": "balanced_subsample"}
         model.set_params(**options)
-    y = _targets(inputs, criterion)
-    outputs: Outputs = {}
-    narrow = inputs.X[: TILE + _FEW_ROWS] if is_random else inputs.X  # Random cuts use no slabs.
+    if growth.is_monotonic:
+        model.set_params(monotonic_cst=[1, 1, -1, 0, 0])
+        y = y if is_regression else y > 1
+    # Only histograms have slabs, and only those of two summed classes are not met above.
+    needs_slabs = not growth.is_random and (not growth.is_monotonic or criterion is ENTROPY)
+    narrow, outputs = inputs.X if needs_slabs else inputs.X[: TILE + _FEW_ROWS], Outputs()
     for X in narrow, inputs.X[:_FEW_ROWS].astype(np.float64):  # Each width has its own kernels.
         model.fit(X, y[: len(X)], None if weights is None else weights[: len(X)])
         for index, tree in enumerate(fitted_of(model).forest.trees):
@@ -197,19 +233,7 @@ STAGES: dict[str, Stage] = {
     "split by histograms": partial(_split, max_bins=255),
     "split exactly": partial(_split, max_bins=None),
     "partition": _partition,
-    **{
-        f"grow: {criterion.name.replace('_', ' ')}{', weighted' * is_weighted}": partial(
-            _grow, criterion=criterion, is_weighted=is_weighted
-        )
-        for criterion in tree_criteria()
-        for is_weighted in (False, True)
-    },
-    **{
-        f"grow at random: {criterion.name.replace('_', ' ')}": partial(
-            _grow, criterion=criterion, is_weighted=True, is_random=True
-        )
-        for criterion in tree_criteria()
-    },
+    **{growth.name: partial(_grow, growth=growth) for growth in _every_growth()},
     "predict": _predict,
     "out of bag": _out_of_bag,
     "arrays on the device": _device_arrays,

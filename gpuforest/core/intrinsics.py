@@ -214,3 +214,13 @@ def pointer_to(_: object, address: types.Type, dtype: types.DTypeSpec) -> object
 keep_alive: Callable[[np.ndarray], None] = intrinsic(
     lambda _, array: (types.void(array), lambda *_: None)
 )
+
+
+def _choose(_: object, part: types.Type, first: types.Type, second: types.Type) -> object:
+    place, chosen = (2, second) if part == types.none else (1, first)
+    return chosen(part, first, second), lambda _, __, ___, values: values[place]
+
+
+# The first of two functions or plain records, unless the part is None. That is settled while
+# compiling, so their types may differ, and the other function is never compiled.
+if_present: Callable[[object, object, T], T] = intrinsic(_choose)

@@ -9,8 +9,7 @@ from typing import TypeVar
 
 import numba
 from llvmlite import binding
-from numba.core import codegen, compiler, types
-from numba.extending import intrinsic
+from numba.core import codegen, compiler
 
 from gpuforest.core.jit_cache import CheckedCache
 
@@ -71,8 +70,8 @@ def _inner(**options: object) -> Callable[[Function], Function]:
         dispatcher = numba.njit(**options, pipeline_class=_FragmentCompiler)(function)
         resolve = dispatcher.get_call_template
         # Numba would compile a copy for each constant that an argument starts as.
-        dispatcher.get_call_template = lambda given, named: resolve(
-            tuple(map(types.unliteral, given)), named
+        dispatcher.get_call_template = lambda types, named: resolve(
+            tuple(map(numba.types.unliteral, types)), named
         )
         return dispatcher
 
@@ -82,15 +81,3 @@ def _inner(**options: object) -> Callable[[Function], Function]:
 # For functions that only compiled code calls. They cannot allocate, and count no references.
 inner = _inner()
 inlined = _inner(forceinline=True)
-
-
-def by_presence(*, absent: Function, present: Function) -> Callable[[object], Function]:
-    """For compiled code: `chosen(part)` is the function for a part that is None, or for one that is
-    not. The other is never compiled."""
-
-    @intrinsic
-    def chosen(_: object, part: types.Type) -> tuple[object, Callable[..., object]]:
-        kind = types.Dispatcher(absent if part == types.none else present)
-        return kind(part), lambda context, *_: context.get_dummy_value()
-
-    return chosen

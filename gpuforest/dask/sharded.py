@@ -16,6 +16,7 @@ from gpuforest.dask.partitions import DaskTable, take_census
 from gpuforest.fit.class_weight import class_factors
 from gpuforest.fit.fitted import Cohort, Fitted
 from gpuforest.fit.job import Request, prepare, seed_of
+from gpuforest.fit.monotonic import constrained, signs_of
 from gpuforest.fit.parameters import Parameters, is_integer
 from gpuforest.fit.task import Task
 from gpuforest.fit.trainer import GrownTrees, Trainer
@@ -42,10 +43,12 @@ def fit(crew: Crew, request: Request, shard_rows: int | None) -> Fitted:
 
     # Whatever refers to the whole table is settled here, since a shard cannot know it.
     rules = parameters.rules(n_rows, n_features)
+    signs = signs_of(parameters.monotonic_cst, census.schema, task)
     seed = seed_of(parameters.random_state, None)
     settled = replace(
         parameters,
         random_state=seed,
+        monotonic_cst=None if signs is None else signs.tolist(),
         min_samples_leaf=rules.min_samples_leaf,
         min_samples_split=rules.min_samples_split,
         max_samples=parameters.max_samples and parameters.n_draws(n_rows),
@@ -70,7 +73,9 @@ def fit(crew: Crew, request: Request, shard_rows: int | None) -> Fitted:
     grown = growing.collect(results, n_trees, parameters.verbose)
     return Fitted(
         schema=census.schema.with_merging(grown.merging),
-        forest=Forest(grown.trees, n_features, task.n_classes),
+        forest=Forest(
+            constrained(grown.trees, signs, parameters.n_jobs), n_features, task.n_classes
+        ),
         task=task,
         criterion=rules.criterion,
         max_features=rules.max_features,

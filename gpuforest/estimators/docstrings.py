@@ -93,8 +93,10 @@ max_samples : int, float or None
     many as there are rows. Needs `bootstrap`.
 
 $monotonic_cst
-monotonic_cst : None
-    Monotonic constraints are not supported.
+monotonic_cst : array-like of shape (n_features,), dict or None
+    For each feature, or by column name: 1 if the prediction may only rise with it, -1 if it may
+    only fall, and 0 for no constraint. A classifier must have two classes, and the constraint is
+    on the share of the second. A missing value is neither above nor below any other.
 
 $categorical_features
 categorical_features : None

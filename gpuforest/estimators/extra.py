@@ -4,6 +4,7 @@ from gpuforest.estimators.docstrings import documented
 from gpuforest.estimators.forest import BaseForest
 from gpuforest.estimators.predicting import Classifier, Regressor
 from gpuforest.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
+from gpuforest.fit.monotonic import MonotonicCst
 from gpuforest.fit.parameters import ClassWeight, RandomState
 from gpuforest.fit.task import Scorer
 
@@ -43,7 +44,7 @@ class ExtraTreeRegressor(DecisionTreeRegressor):
         min_impurity_decrease: float = 0.0,
         max_leaf_nodes: int | None = None,
         ccp_alpha: float = 0.0,
-        monotonic_cst: None = None,
+        monotonic_cst: MonotonicCst = None,
         categorical_features: None = None,
         keep_targets: bool = False,
         max_bins: int = 255,
@@ -89,7 +90,7 @@ class ExtraTreeClassifier(DecisionTreeClassifier):
         min_impurity_decrease: float = 0.0,
         class_weight: ClassWeight = None,
         ccp_alpha: float = 0.0,
-        monotonic_cst: None = None,
+        monotonic_cst: MonotonicCst = None,
         categorical_features: None = None,
         max_bins: int = 255,
         device: str = "auto",
@@ -141,7 +142,7 @@ class ExtraTreesRegressor(Regressor, BaseForest):
         warm_start: bool = False,
         ccp_alpha: float = 0.0,
         max_samples: float | None = None,
-        monotonic_cst: None = None,
+        monotonic_cst: MonotonicCst = None,
         categorical_features: None = None,
         keep_targets: bool = False,
         max_bins: int = 255,
@@ -196,7 +197,7 @@ class ExtraTreesClassifier(Classifier, BaseForest):
         class_weight: ClassWeight = None,
         ccp_alpha: float = 0.0,
         max_samples: float | None = None,
-        monotonic_cst: None = None,
+        monotonic_cst: MonotonicCst = None,
         categorical_features: None = None,
         max_bins: int = 255,
         device: str = "auto",

@@ -16,6 +16,7 @@ from gpuforest.estimators.docstrings import documented
 from gpuforest.estimators.predicting import Classifier, Regressor
 from gpuforest.estimators.tree import BaseDecisionTree
 from gpuforest.fit.fitted import Fitted
+from gpuforest.fit.monotonic import MonotonicCst
 from gpuforest.fit.parameters import ClassWeight, RandomState
 from gpuforest.fit.task import Scorer
 
@@ -196,7 +197,7 @@ class RandomForestRegressor(Regressor, BaseForest):
         warm_start: bool = False,
         ccp_alpha: float = 0.0,
         max_samples: float | None = None,
-        monotonic_cst: None = None,
+        monotonic_cst: MonotonicCst = None,
         categorical_features: None = None,
         keep_targets: bool = False,
         max_bins: int = 255,
@@ -250,7 +251,7 @@ class RandomForestClassifier(Classifier, BaseForest):
         class_weight: ClassWeight = None,
         ccp_alpha: float = 0.0,
         max_samples: float | None = None,
-        monotonic_cst: None = None,
+        monotonic_cst: MonotonicCst = None,
         categorical_features: None = None,
         max_bins: int = 255,
         device: str = "auto",

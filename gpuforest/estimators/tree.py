@@ -10,6 +10,7 @@ from gpuforest.core.arrays import Integers
 from gpuforest.estimators.base import BaseTrees
 from gpuforest.estimators.docstrings import documented
 from gpuforest.estimators.predicting import Classifier, Regressor
+from gpuforest.fit.monotonic import MonotonicCst
 from gpuforest.fit.parameters import ClassWeight, RandomState
 from gpuforest.model.nodes import NodeTable
 from gpuforest.model.prune import pruning_path
@@ -166,7 +167,7 @@ class DecisionTreeRegressor(Regressor, BaseDecisionTree):
         max_leaf_nodes: int | None = None,
         min_impurity_decrease: float = 0.0,
         ccp_alpha: float = 0.0,
-        monotonic_cst: None = None,
+        monotonic_cst: MonotonicCst = None,
         categorical_features: None = None,
         keep_targets: bool = False,
         max_bins: int = 255,
@@ -213,7 +214,7 @@ class DecisionTreeClassifier(Classifier, BaseDecisionTree):
         min_impurity_decrease: float = 0.0,
         class_weight: ClassWeight = None,
         ccp_alpha: float = 0.0,
-        monotonic_cst: None = None,
+        monotonic_cst: MonotonicCst = None,
         categorical_features: None = None,
         max_bins: int = 255,
         device: str = "auto",

@@ -12,6 +12,7 @@ from gpuforest.core.arrays import Matrix
 from gpuforest.fit import warm_start
 from gpuforest.fit.class_weight import weigh_classes
 from gpuforest.fit.fitted import Fitted
+from gpuforest.fit.monotonic import signs_of
 from gpuforest.fit.parameters import Parameters, RandomState
 from gpuforest.fit.task import Task
 from gpuforest.model.prune import Pruning
@@ -59,6 +60,9 @@ def prepare(request: Request, task: Task | None = None) -> FitJob:
     task, y = (task, tables.as_targets(y, n_rows)) if task else parameters.task_type.read(y, n_rows)
     if earlier:
         task, y = earlier.task, earlier.task.restate(task, y)
+    signs = signs_of(parameters.monotonic_cst, schema, task)
+    if earlier:
+        warm_start.check_signs(signs, earlier)
     weights = weigh_classes(parameters, task, y, tables.as_weights(sample_weight, n_rows))
     if parameters.bootstrap:
         bootstrap = sampling.bootstrap(n_rows, parameters.n_draws(n_rows), weights)
@@ -75,7 +79,7 @@ def prepare(request: Request, task: Task | None = None) -> FitJob:
         matrix=matrix,
         task=task,
         targets=targets,
-        rules=parameters.rules(n_rows, schema.n_features),
+        rules=parameters.rules(n_rows, schema.n_features)._replace(signs=signs),
         min_weight_fraction=float(parameters.min_weight_fraction_leaf),
         pruning=parameters.pruning(),
         max_bins=int(parameters.max_bins),

@@ -12,6 +12,7 @@ from gpuforest.backends.protocol import Rules
 from gpuforest.backends.select import check_device
 from gpuforest.core.constants import MAX_ROWS, MISSING_BIN
 from gpuforest.core.criteria import CRITERIA, tree_criteria
+from gpuforest.fit.monotonic import Declared, declared
 from gpuforest.fit.task import Scorer, Task
 from gpuforest.model.prune import Pruning
 
@@ -82,6 +83,7 @@ class Parameters:
     random_state: Annotated[RandomState, _integer(0, 2**32 - 1), _GENERATOR, _NONE]
     max_bins: Annotated[int, _integer(2, MISSING_BIN)]
     splitter: Annotated[str, _just("best"), _just("random")] = "best"
+    monotonic_cst: Declared = None
     class_weight: ClassWeight = None
     keep_targets: Annotated[bool, _FLAG] = False
     n_estimators: Annotated[int, _integer(1, MAX_TREES)] = 1
@@ -137,7 +139,7 @@ class Parameters:
 
 _ALLOWED = {key: getattr(x, "__metadata__", ()) for key, x in Parameters.__annotations__.items()}
 # Parameters of scikit-learn that are accepted only at their default.
-_UNSUPPORTED = {"monotonic_cst": _NONE, "categorical_features": _NONE}
+_UNSUPPORTED = {"categorical_features": _NONE}
 
 
 def checked(given: Mapping[str, Any], owner: str, task_type: type[Task]) -> Parameters:
@@ -165,4 +167,10 @@ def checked(given: Mapping[str, Any], owner: str, task_type: type[Task]) -> Para
                 f"Turn bootstrap on, or set {name}={getattr(Parameters, name)}."
             )
     known = {name: value for name, value in given.items() if name in allowed}
+    known["monotonic_cst"] = declared(given["monotonic_cst"])
+    if given.get("keep_targets") and known["monotonic_cst"] is not None:
+        raise ValueError(
+            "keep_targets=True cannot be combined with monotonic_cst, since the quantiles of the "
+            "training targets would not be monotonic. Set keep_targets=False or monotonic_cst=None."
+        )
     return Parameters(owner=owner, task_type=task_type, is_forest=is_forest, **known)

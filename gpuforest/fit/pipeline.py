@@ -13,6 +13,7 @@ from gpuforest.fit import warm_start
 from gpuforest.fit.fitted import Fitted, OutOfBag
 from gpuforest.fit.job import FitJob, Request, prepare
 from gpuforest.fit.leaf_targets import with_targets
+from gpuforest.fit.monotonic import constrained
 from gpuforest.fit.task import Scorer
 from gpuforest.fit.trainer import GrownTrees, Trainer
 from gpuforest.model.tree import Forest
@@ -46,10 +47,11 @@ def assemble(job: FitJob, grown: GrownTrees, earlier: Fitted | None = None) -> F
     """The model of the job's trees, after those of `earlier`."""
     seeds = sampling.tree_seeds(job.seed, job.trees.start, job.trees.stop, job.targets.bootstrap)
     trees, cohorts = (earlier.forest.trees, earlier.cohorts) if earlier else ((), ())
+    added = constrained(grown.trees, job.rules.signs, job.n_jobs)
     return Fitted(
         schema=job.schema.with_merging(grown.merging),
         task=job.task,
-        forest=Forest([*trees, *grown.trees], job.schema.n_features, job.task.n_classes),
+        forest=Forest([*trees, *added], job.schema.n_features, job.task.n_classes),
         criterion=job.rules.criterion,
         max_features=job.rules.max_features,
         device=grown.device,

@@ -69,7 +69,8 @@ class Trainer:
         trees: dict[int, Tree] = {}
         units = units_of(job.targets)
         lightest = job.min_weight_fraction * total_weight(units.targets)
-        keep = self.loads and job.pruning == NO_PRUNING and units.are_the_users
+        stay_as_grown = job.pruning == NO_PRUNING and job.rules.signs is None
+        keep = self.loads and stay_as_grown and units.are_the_users
         depth = 2 * job.pruning.max_leaves.bit_length() if job.pruning.max_leaves else max_depth
         while pending := [index for index in range(len(seeds)) if index not in trees]:
             rules = job.rules._replace(max_depth=min(depth, max_depth), min_weight_leaf=lightest)

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuforest.backends import sampling, select
 from gpuforest.backends.protocol import Targets
-from gpuforest.core.arrays import Matrix, Seeds
+from gpuforest.core.arrays import Matrix, Seeds, Signs
 from gpuforest.fit.fitted import Cohort, Fitted
 from gpuforest.fit.parameters import Parameters
 
@@ -24,6 +24,17 @@ def check_parameters(parameters: Parameters, earlier: Fitted) -> None:
         raise ValueError(
             "keep_targets=True cannot begin with a warm start, since the earlier trees kept no "
             "targets. Set warm_start=False to fit afresh."
+        )
+
+
+def check_signs(signs: Signs | None, earlier: Fitted) -> None:
+    before, now = (
+        each if each is None else each.tolist() for each in (earlier.forest.signs, signs)
+    )
+    if before != now:
+        raise ValueError(
+            f"monotonic_cst cannot change in a warm start, and the earlier trees have {before}. "
+            "Set it back, or set warm_start=False to fit afresh."
         )
 
 

@@ -12,6 +12,7 @@ from numbers import Integral, Real
 import numpy as np
 
 from gpuforest.fit.fitted import Fitted
+from gpuforest.fit.monotonic import declared
 from gpuforest.io import format1, packing
 from gpuforest.io.atomic import replace_file
 from gpuforest.io.packing import FORMAT, WORD, Reader, require, require_support
@@ -27,7 +28,7 @@ def write(
     path: str | os.PathLike[str], name: str, parameters: Mapping[str, object], fitted: Fitted
 ) -> None:
     """`name` is the estimator's class, and `parameters` have been checked."""
-    plain = {key: _to_json(value, fitted) for key, value in parameters.items()}
+    plain = {key: _to_json(key, value, fitted) for key, value in parameters.items()}
     header = {
         "estimator": {"class": name, "parameters": plain},
         "schema": fitted.schema.to_json(),
@@ -103,8 +104,10 @@ def reading(path: str | os.PathLike[str]) -> Iterator[ModelFile]:
         raise ValueError(f"{name} is damaged: {problem}. Copy or save it again.") from None
 
 
-def _to_json(value: object, fitted: Fitted) -> object:
+def _to_json(name: str, value: object, fitted: Fitted) -> object:
     """A parameter, or what stands for it if JSON has no form for it."""
+    if name == "monotonic_cst":
+        return declared(value)
     if isinstance(value, Mapping):
         return _weights_to_json(value, fitted.task.classes)
     if isinstance(value, np.random.RandomState):

@@ -15,12 +15,20 @@ from gpuforest.core.criteria import CRITERIA
 from gpuforest.fit.fitted import Cohort, Fitted, OutOfBag
 from gpuforest.fit.task import task_of
 from gpuforest.io.packing import FORMAT, DamagedError, Reader, pack, require, require_support
-from gpuforest.io.trees import pack_forest, pack_targets, take_forest, take_targets
+from gpuforest.io.trees import (
+    pack_clipping,
+    pack_forest,
+    pack_targets,
+    take_clipping,
+    take_forest,
+    take_targets,
+)
 from gpuforest.tables import Schema
 
 Value = TypeVar("Value")
 
 FIELDS = {"criterion", "max_features", "device", "seed", "cohorts", "out_of_bag", "targets"}
+FIELDS |= {"monotonic"}  # Written only where it is true, so that other files need no reader of it.
 
 
 def field(fields: object, name: str, kind: type[Value]) -> Value:
@@ -50,11 +58,13 @@ def describe(fitted: Fitted) -> dict[str, object]:
         ],
         "out_of_bag": fitted.out_of_bag is not None,
         "targets": fitted.targets is not None,
-    }
+    } | ({} if fitted.forest.signs is None else {"monotonic": True})
 
 
 def pack_fitted(fitted: Fitted) -> Iterator[bytes]:
     yield from pack_forest(fitted.forest)
+    if fitted.forest.signs is not None:
+        yield from pack_clipping(fitted.forest)
     for cohort in fitted.cohorts:
         yield pack(cohort.seeds)
         if cohort.bootstrap:
@@ -75,6 +85,8 @@ def take_fitted(
     require_support(name in CRITERIA, f"the criterion {name!r}")
     require(CRITERIA[name].is_for_classes == task.is_for_classes, "the criterion is another task's")
     forest = take_forest(reader, schema.n_features, task.n_classes)
+    if isinstance(header, dict) and "monotonic" in header and field(header, "monotonic", bool):
+        forest = take_clipping(reader, forest)
     cohorts = tuple(_take_cohort(fields, reader) for fields in field(header, "cohorts", list))
     n_seeds, n_trees = sum(len(cohort.seeds) for cohort in cohorts), len(forest.trees)
     require(n_trees == (n_seeds if cohorts else 1), f"{n_trees} trees have {n_seeds} seeds")

@@ -32,6 +32,8 @@ def to_sklearn(name: str, parameters: Mapping[str, object], fitted: Fitted) -> B
     result = getattr(ensemble if is_forest else tree, name)()
     names = result.get_params(deep=False).keys() & parameters.keys()
     result.set_params(**{key: copy.deepcopy(parameters[key]) for key in names})
+    signs = fitted.forest.signs  # By position, since the copy has no names.
+    result.monotonic_cst = None if signs is None else signs.tolist()
     if result.criterion not in fitted.criterion.synonyms:
         result.criterion = fitted.criterion.name
     if not is_forest:

@@ -14,7 +14,7 @@ from gpuforest.model.kept_targets import KeptTargets, TreeTargets
 from gpuforest.model.means import Means
 from gpuforest.model.shares import Shares
 from gpuforest.model.thresholds import survive_float32, widened
-from gpuforest.model.tree import IN_SET, Forest, Leaves, Tree
+from gpuforest.model.tree import IN_SET, Clipping, Forest, Leaves, Tree
 
 _GROUP_LEAVES = 2**16  # Small trees are packed together, so that each costs little time or room.
 _RANGES = {
@@ -28,7 +28,7 @@ _RANGES = {
 
 
 def pack_forest(forest: Forest) -> Iterator[bytes]:
-    branches, leaves, has_midpoints, sets = zip(*forest.trees, strict=True)
+    branches, leaves, has_midpoints, sets, _ = zip(*forest.trees, strict=True)
     yield pack(n_leaves := forest.addresses["n_leaves"])
     yield from (pack(np.flatnonzero(has_midpoints)), pack(n_sets := np.array([*map(len, sets)])))
     for group in _groups(n_leaves):
@@ -52,6 +52,26 @@ def take_forest(reader: Reader, n_features: int, n_classes: int) -> Forest:
         leaves = _take_leaves(reader, n_leaves[group], n_classes)
         trees += map(Tree, branches, leaves, has_midpoints[group].tolist())
     return Forest(trees, n_features, n_classes)
+
+
+def pack_clipping(forest: Forest) -> Iterator[bytes]:
+    assert forest.signs is not None
+    yield pack((forest.signs + 1).astype(np.uint8))
+    for group in _groups(forest.addresses["n_leaves"]):
+        yield from _pack_leaves([tree.observed for tree in forest.trees[group]])
+
+
+def take_clipping(reader: Reader, forest: Forest) -> Forest:
+    """The forest, whose leaves are clipped already, with the record of that."""
+    require(forest.n_classes in (0, 2), "only numbers and two classes can be monotonic")
+    codes = reader.take(np.uint8, "monotonic signs", forest.n_features)
+    require(codes.max() <= 2, "a monotonic sign is unknown")
+    signs, n_leaves, trees = codes.astype(np.int8) - np.int8(1), np.array(forest.n_leaves), []
+    for group in _groups(n_leaves):
+        observed = _take_leaves(reader, n_leaves[group], forest.n_classes)
+        for tree, leaves in zip(forest.trees[group], observed, strict=True):
+            trees.append(tree._replace(clipping=Clipping(signs, leaves)))
+    return Forest(trees, forest.n_features, forest.n_classes)
 
 
 def _pack_branches(branches: Sequence[Records], sets: Sequence[np.ndarray]) -> Iterator[bytes]:

@@ -59,7 +59,7 @@ def prune(
 def pruning_path(tree: Tree, criterion: Criterion) -> tuple[Floats, Floats]:
     """Each `ccp_alpha` at which the tree shrinks, and the impurity of its leaves from then on."""
     nodes = NodeTable(tree.branches)
-    rated = tree.leaves.impurities(nodes, criterion)
+    rated = tree.observed.impurities(nodes, criterion)
     alphas, losses = _weakest_links(nodes.right, nodes.parent, rated.decrease)
     alphas = np.minimum.accumulate(alphas)  # They descend already, but for rounding.
     errors = np.cumsum(np.append(rated.error[nodes.leaves].sum(), losses[::-1]))

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from gpuforest.core.arrays import Floats
 from gpuforest.core.criteria import Criterion
+from gpuforest.model.monotonic import node_values
 from gpuforest.model.nodes import NO_NODE, NodeTable
 from gpuforest.model.tree import Forest
 
@@ -33,7 +34,7 @@ class TreeStructure:
     n_node_samples, weighted_n_node_samples, impurity : ndarray of shape (node_count,)
         The node's distinct training rows, their weight, and their impurity by the criterion.
     value : ndarray of shape (node_count, 1, max_n_classes)
-        The node's mean or class shares.
+        The node's mean or class shares, clipped to its bounds under `monotonic_cst`.
     node_count, capacity, n_leaves, max_depth, n_features, n_outputs, max_n_classes : int
         The tree's sizes. `capacity` is `node_count`, and a regressor has one class.
     n_classes : ndarray of shape (1,)
@@ -42,7 +43,8 @@ class TreeStructure:
 
     def __init__(self, forest: Forest, index: int, criterion: Criterion) -> None:
         tree = forest.trees[index]
-        self._leaves, self._nodes = leaves, nodes = tree.leaves, NodeTable(tree.branches)
+        leaves, nodes = tree.observed, NodeTable(tree.branches)
+        self._tree, self._nodes = tree, nodes
         branches = np.flatnonzero(~nodes.is_leaf)
 
         def at_branches(values: np.ndarray, at_leaves: int, dtype: DTypeLike) -> np.ndarray:
@@ -66,7 +68,7 @@ class TreeStructure:
     @cached_property
     def value(self) -> Floats:
         """Each node's mean or class shares. It is dense, so it is made only on request."""
-        return _read_only(self._leaves.node_values(self._nodes, self.max_n_classes)[:, None, :])
+        return _read_only(node_values(self._tree, self._nodes, self.max_n_classes)[:, None, :])
 
 
 def importances(forest: Forest, criterion: Criterion) -> Floats:
@@ -74,7 +76,7 @@ def importances(forest: Forest, criterion: Criterion) -> Floats:
     total = np.zeros(forest.n_features)
     for tree in forest.trees:
         nodes = NodeTable(tree.branches)
-        decrease = tree.leaves.impurities(nodes, criterion).decrease[~nodes.is_leaf]
+        decrease = tree.observed.impurities(nodes, criterion).decrease[~nodes.is_leaf]
         if decrease.any():
             total += np.bincount(tree.features, decrease, forest.n_features) / decrease.sum()
     return total / total.sum() if total.any() else total

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuforest.core.arrays import Floats, Records
+from gpuforest.core.arrays import Floats, Records, Signs
 from gpuforest.core.constants import BRANCH
 from gpuforest.model.means import Means
 from gpuforest.model.shares import Shares
@@ -20,6 +20,13 @@ Leaves = Means | Shares
 
 _SPARE = np.zeros(1, BRANCH)  # Stands for every empty array, since addresses are slow to get.
 IN_SET = np.uint32(2**31)  # In a branch's `test`: see `Tree`.
+
+
+class Clipping(NamedTuple):
+    """How a tree came to be monotonic: see monotonic.py."""
+
+    signs: Signs
+    observed: Leaves  # As its training rows made them.
 
 
 class Tree(NamedTuple):
@@ -42,6 +49,12 @@ class Tree(NamedTuple):
     # other tree, a midpoint shows that float32 merges the values beside it.
     has_midpoints: bool = False
     sets: NDArray[np.uint64] = np.empty((0, 4), np.uint64)
+    clipping: Clipping | None = None
+
+    @property
+    def observed(self) -> Leaves:
+        """The leaves that impurities follow from."""
+        return self.clipping.observed if self.clipping else self.leaves
 
     @property
     def n_leaves(self) -> int:
@@ -111,6 +124,12 @@ class Forest:
     @property
     def n_leaves(self) -> list[int]:
         return [tree.n_leaves for tree in self.trees]
+
+    @property
+    def signs(self) -> Signs | None:
+        """Those of the monotonic constraints, which all its trees share."""
+        clipping = self.trees[0].clipping
+        return clipping.signs if clipping else None
 
     def part(self, start: int, stop: int) -> "Forest":
         return Forest(self.trees[start:stop], self.n_features, self.n_classes)

@@ -580,3 +580,16 @@ def test_extra_trees_grow_as_they_do_in_one_process(client):
     sharded = fit(clone(model), *lazy(X, y), client=client, shard_rows=800)
     assert sharded.score(*regression(500, seed=1)) > 0.9
     assert len({tree.tree_.threshold[0] for tree in sharded}) == 4
+
+
+def test_constraints_by_name_hold_in_a_fit_on_a_cluster(client):
+    X, y = regression(1500)
+    X, y = pd.DataFrame(X, columns=list("abcde")), pd.Series(y + np.sin(20 * X[:, 2]))
+    model = RandomForestRegressor(4, monotonic_cst={"c": 1}, random_state=0)
+    assert_same_trees(fit(clone(model), X, y, client=client), clone(model).fit(X, y))
+    parts = dd.from_pandas(X, npartitions=3), dd.from_pandas(y, npartitions=3)
+    sharded = fit(clone(model), *parts, client=client, shard_rows=800)
+    predictions = [sharded.predict(X.assign(c=value)) for value in np.linspace(0, 1, 30)]
+    assert np.diff(predictions, axis=0).min() == 0 < np.diff(predictions, axis=0).max()
+    with pytest.raises(ValueError, match="monotonic_cst names columns"):
+        fit(model.set_params(monotonic_cst={"z": 1}), *parts, client=client)

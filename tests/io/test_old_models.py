@@ -77,3 +77,15 @@ def test_a_file_of_format_2_is_the_whole_model_and_is_written_alike(name, tmp_pa
     np.testing.assert_equal(results(model), json.loads(expected)[name])
     model.save(tmp_path / "model")
     assert (tmp_path / "model").read_bytes() == source.read_bytes()
+
+
+@pytest.mark.parametrize("name", ["ExtraTreesRegressor", "RandomForestClassifier"])
+def test_a_file_with_constraints_is_the_whole_model_and_is_written_alike(name, tmp_path):
+    source = DATA / f"format2_monotonic_{name}.gpuforest"
+    model, expected = gpuforest.load(source), (DATA / "format2_monotonic.json").read_text()
+    found = {"values": model[1].tree_.value, "impurities": model[1].tree_.impurity}
+    found["trees"] = model.predict_trees([[-1, 0, 1], [1, np.nan, 0]])
+    for key, stored in json.loads(expected)[name].items():
+        np.testing.assert_allclose(found[key], stored, rtol=0 if key == "trees" else 1e-12)
+    model.save(tmp_path / "model")
+    assert (tmp_path / "model").read_bytes() == source.read_bytes()

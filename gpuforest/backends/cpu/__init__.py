@@ -5,6 +5,7 @@ A node is split in stages, each of which knows one thing:
     histogram, ranks      how the table is stored: they turn a node's rows into sums by bin or code
     candidates, classes   which cuts are tried: they list the sums on the left of each
     split, criteria       how a cut is scored, and which wins
+    monotonic             which cuts are allowed, under constraints
     partition             how the rows move, and where the threshold lies
 
 large.py and small.py take a node through the search, grow.py takes a tree through its nodes, and

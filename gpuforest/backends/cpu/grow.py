@@ -8,19 +8,29 @@ from gpuforest.backends.cpu import partition, ranks, siblings
 from gpuforest.backends.cpu.bootstrap import hashed
 from gpuforest.backends.cpu.large import search_large
 from gpuforest.backends.cpu.leaves import close_class_leaf, close_value_leaf
+from gpuforest.backends.cpu.monotonic import Bounded, Constraints, middle_of
 from gpuforest.backends.cpu.random_split import split_at_random
 from gpuforest.backends.cpu.records import Branch, Entry, dtype_of
 from gpuforest.backends.cpu.samples import Sample
 from gpuforest.backends.cpu.small import search_small
-from gpuforest.backends.cpu.statistics import Extremes, RowSet, Scale, extremes_of, fresh_scale
+from gpuforest.backends.cpu.statistics import (
+    Extremes,
+    RowSet,
+    Scale,
+    Stat,
+    extremes_of,
+    fresh_scale,
+)
 from gpuforest.backends.cpu.workspace import Growth, Node, Workspace
 from gpuforest.core.arrays import Records
 from gpuforest.core.constants import MIN_SPAN, SMALL_NODE
-from gpuforest.core.intrinsics import Pointer, as_int, at, pointers
-from gpuforest.core.jit import by_presence, compiled, inlined, inner
+from gpuforest.core.criteria import Token
+from gpuforest.core.intrinsics import Pointer, as_int, at, if_present, pointers
+from gpuforest.core.jit import compiled, inlined, inner
 from gpuforest.model.tree import TreeArrays
 
 NO_PARENT = -1
+BEST_CUTS, RANDOM_CUTS = (0,), (0, 0)  # Splitters. Numba settles their length while compiling.
 
 
 class Pending(Protocol):
@@ -32,6 +42,8 @@ class Pending(Protocol):
     key: np.uint64  # A hash of the tree's seed and the path.
     centre: float  # Of its parent's scale.
     unit: float
+    lower: float  # Its bounds, under monotonic constraints.
+    upper: float
     parent: int  # That branch, if this is its right child.
     first_leaf: int  # A root is told this, which is also where its branches start.
     is_kept: bool  # Whether its parent left it histograms.
@@ -57,7 +69,14 @@ class Agenda(NamedTuple):
 
 @compiled
 def grow(
-    growth: Growth, work: Workspace, sample: Sample, trees: TreeArrays, agenda: Agenda, n_steps: int
+    growth: Growth,
+    splitter: Token,
+    constraints: Constraints | None,
+    work: Workspace,
+    sample: Sample,
+    trees: TreeArrays,
+    agenda: Agenda,
+    n_steps: int,
 ) -> None:
     """Grow the roots' trees end to end, until the stack is full or `n_steps` nodes are done."""
     growth, work, sample, trees = (
@@ -81,9 +100,16 @@ def grow(
         rows, may_split = settle_rows(growth, sample, pending)
         n_left = 0
         if may_split:
-            node = _node_of(growth, rows, pending, progress.n_pending - 1)
+            node = _node_of(growth, pointers(constraints), rows, pending, progress.n_pending - 1)
             to = _entries_at(sample, pending.start, pending.depth + 1)
-            n_left = _split(work.trials)(growth, work, node, to, branch, pending)
+            if len(splitter) == 2:
+                n_left = split_at_random(growth, work, node, to, branch)
+            elif rows.n <= SMALL_NODE:
+                n_left = _split_small(growth, work, node, to, branch)
+            else:
+                n_left = _split_large(growth, work, node, to, branch, pending)
+            if constraints is not None and n_left:
+                _bound_children(growth.kind, node, stack, branch, to, n_left)
         if n_left:
             _push_children(stack, progress, branch, rows.scale, n_left)
         else:
@@ -143,33 +169,27 @@ def _draw_features(growth: Growth, key: np.uint64) -> Pointer[int]:
 
 
 @inlined
-def _node_of(growth: Growth, rows: RowSet, pending: Pending, place: int) -> Node:
+def _node_of(
+    growth: Growth, constraints: Constraints | None, rows: RowSet, pending: Pending, place: int
+) -> Node:
     has_same_scale = rows.scale.centre == pending.centre and rows.scale.unit == pending.unit
     order, is_kept = _draw_features(growth, pending.key), pending.is_kept and has_same_scale
-    return Node(rows, order, pending.key, pending.start, pending.depth, place, is_kept)
+    scorer = Bounded(constraints, order, pending.lower, pending.upper)  # type: ignore[arg-type]
+    bounded: Bounded = if_present(constraints, scorer, None)  # type: ignore[assignment]
+    return Node(rows, order, bounded, pending.key, pending.start, pending.depth, place, is_kept)
 
 
 @inlined
-def _split_at_best(
-    growth: Growth,
-    work: Workspace,
-    node: Node,
-    to: Pointer[Entry],
-    branch: Branch,
-    pending: Pending,
+def _split_small(
+    growth: Growth, work: Workspace, node: Node, to: Pointer[Entry], branch: Branch
 ) -> int:
     """Search, partition and write the branch. Returns the rows on the left, or 0 for no cut."""
-    if node.rows.n > SMALL_NODE:
-        return _split_large(growth, work, node, to, branch, pending)
     ids = ranks.enter(growth.table, work.subtree, node.rows, node.start, node.depth)
     route = partition.route_of(search_small(growth, work, node, ids), node.order)
     if route.n_left:
         gap = partition.partition_small(growth.table, work.subtree, node, route, to)
         partition.write_branch(branch, route, gap, node.rows.n)
     return route.n_left
-
-
-_split = by_presence(absent=_split_at_best, present=split_at_random)
 
 
 @inner
@@ -181,7 +201,7 @@ def _split_large(
     branch: Branch,
     pending: Pending,
 ) -> int:
-    """It also tells `pending` whether its children will have histograms."""
+    """As `_split_small`. It also tells `pending` whether its children will have histograms."""
     kind, table, rows = growth.kind, growth.table, node.rows
     route = partition.route_of(search_large(growth, work, node), node.order)
     if route.n_left == 0:
@@ -198,6 +218,22 @@ def _split_large(
         moved = RowSet(to, rows.n, rows.weights, rows.scale)
         siblings.pass_down(kind, table, moved, route.n_left, work.block, work.kept, node.place)
     return route.n_left
+
+
+@inlined
+def _bound_children(
+    kind: Stat, node: Node, stack: Pointer[Pending], branch: Branch, to: Pointer[Entry], n_left: int
+) -> None:
+    """In the places where `_push_children` will put them."""
+    right, left, rows = stack[node.place], stack[node.place + 1], node.rows
+    left.lower, left.upper = right.lower, right.upper
+    sign = node.bounded.constraints.signs[branch.test >> 1]
+    if sign != 0:
+        middle = middle_of(kind, RowSet(to, rows.n, rows.weights, rows.scale), n_left)
+        if sign > 0:
+            left.upper = right.lower = middle
+        else:
+            left.lower = right.upper = middle
 
 
 @inlined

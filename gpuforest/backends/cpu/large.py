@@ -13,13 +13,14 @@ from gpuforest.backends.cpu.candidates import TAG_BIN, TAG_POSITION, TAG_REBINNE
 from gpuforest.backends.cpu.criteria import by_target
 from gpuforest.backends.cpu.histogram import CHUNK, STRIDE, Selection, histogram_at
 from gpuforest.backends.cpu.matrix import Bins, MatrixView, TableView, ordered, value_at
+from gpuforest.backends.cpu.monotonic import improve_within
 from gpuforest.backends.cpu.siblings import build_all, kept_at
 from gpuforest.backends.cpu.split import NO_CHOICE, NO_GAIN, Choice, improve
 from gpuforest.backends.cpu.statistics import Moments, RowSet, part_of
 from gpuforest.backends.cpu.workspace import Growth, Node, Workspace
 from gpuforest.core.constants import MISSING_BIN, N_BINS
 from gpuforest.core.criteria import Token
-from gpuforest.core.intrinsics import Pointer, as_int, at, bit_length, prefetch
+from gpuforest.core.intrinsics import Pointer, as_int, at, bit_length, if_present, prefetch
 from gpuforest.core.jit import inlined, inner
 
 
@@ -87,13 +88,15 @@ def _search_sums(growth: Growth, work: Workspace, node: Node, batch: Batch, best
         histogram.clear(hists, batch.chosen.n * STRIDE * len(kind))
         histogram.add_rows(kind, node.rows, batch.chosen, work.block, hists)
     total = histogram.total_in(kind, hists)
+    better = if_present(node.bounded, improve_within, improve)
+    scorer = if_present(node.bounded, node.bounded, growth.scorer)
     for k in range(batch.chosen.n):
         hist = histogram_at(kind, hists, batch.chosen.features[k] if is_kept else k)
         n = list_bins(kind, hist, _width(table, batch, k), _tag(batch, k), out, 0)
         if _is_lone(table, batch, k, out.tags, n):
             lone |= 1 << k
         else:
-            best = improve(best, growth.scorer, node.rows.scale, total, out, n)
+            best = better(best, scorer, node.rows.scale, total, out, n)
     return _Found(best, lone)
 
 

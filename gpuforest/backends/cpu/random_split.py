@@ -6,6 +6,7 @@ from gpuforest.backends.cpu.criteria import by_target, class_shift
 from gpuforest.backends.cpu.histogram import CHUNK, ClassWeight
 from gpuforest.backends.cpu.lanes import LANES
 from gpuforest.backends.cpu.matrix import value_at
+from gpuforest.backends.cpu.monotonic import improve_within
 from gpuforest.backends.cpu.random_cuts import cut_in, list_cuts
 from gpuforest.backends.cpu.records import Branch, Entry
 from gpuforest.backends.cpu.small import note_stats
@@ -14,17 +15,12 @@ from gpuforest.backends.cpu.statistics import Moments, RowSet, Stat, steps_of, w
 from gpuforest.backends.cpu.trials import N_GROUPS, Batch
 from gpuforest.backends.cpu.vectors import store_words
 from gpuforest.backends.cpu.workspace import Growth, Node, Workspace
-from gpuforest.core.intrinsics import Pointer, as_int, at, pick
+from gpuforest.core.intrinsics import Pointer, as_int, at, if_present, pick
 from gpuforest.core.jit import inlined
 
 
 @inlined
-def _open_sums(growth: Growth, work: Workspace, rows: RowSet) -> Stat:
-    return note_stats(growth.kind, rows, work.trials.stats)
-
-
-@inlined
-def _open_classes(growth: Growth, work: Workspace, rows: RowSet) -> Stat:
+def _open_classes(growth: Growth, work: Workspace, rows: RowSet, stats: Pointer[int]) -> Stat:
     """As `find_runs`, but a run's weight includes those before it."""
     runs, totals, run, label, total = work.classes.runs, work.classes.totals[0], -1, -1.0, 0
     for i in range(rows.n):
@@ -32,7 +28,7 @@ def _open_classes(growth: Growth, work: Workspace, rows: RowSet) -> Stat:
         weight = as_int(entry.count)
         if growth.rescale:
             weight = steps_of(weight_of(rows.weights, entry), rows.scale)
-        store_words(work.trials.stats, i, ClassWeight(1, weight))
+        store_words(stats, i, ClassWeight(1, weight))
         run, label, total = run + (entry.y > label), entry.y, total + weight
         runs[run].stop, runs[run].weight = i + 1, total
     totals.n_runs, totals.shift = run + 1, class_shift(total)
@@ -40,7 +36,7 @@ def _open_classes(growth: Growth, work: Workspace, rows: RowSet) -> Stat:
 
 
 # Note each row's statistic, and return the node's.
-_open = by_target(sums=_open_sums, classes=_open_classes)
+_open = by_target(sums=note_stats, classes=_open_classes)
 
 
 @inlined
@@ -96,11 +92,11 @@ def _partition(rows: RowSet, best: Choice, sides: Pointer[int], to: Pointer[Entr
 
 @inlined
 def split_at_random(
-    growth: Growth, work: Workspace, node: Node, to: Pointer[Entry], branch: Branch, _: object
+    growth: Growth, work: Workspace, node: Node, to: Pointer[Entry], branch: Branch
 ) -> int:
     """Take the best cut on the drawn features; failing that, on the next feature that has one.
     Partition, and write the branch. Returns the rows on the left, or 0 for no cut."""
-    total = _open(growth.scorer.criterion)(growth, work, node.rows)
+    total = _open(growth.scorer.criterion)(growth, work, node.rows, work.trials.stats)
     trials, rows, n_features = work.trials, node.rows, growth.table.n_features
     n_drawn = 0 if rows.n == 2 else growth.max_features  # All cuts of two rows tie.
     is_adjacent, best, first = n_drawn == n_features, NO_CHOICE, 0
@@ -120,7 +116,9 @@ def split_at_random(
         else:
             n_listed = _fill_drawn(work, node, first, n)
         list_cuts(growth, work, node, Batch(n, (n + LANES - 1) // LANES, is_adjacent, spare))
-        found = improve(best, growth.scorer, rows.scale, total, work.candidates, n_listed)
+        better = if_present(node.bounded, improve_within, improve)
+        scorer = if_present(node.bounded, node.bounded, growth.scorer)
+        found = better(best, scorer, rows.scale, total, work.candidates, n_listed)
         if found.gain != best.gain or found.tag != best.tag:
             best, sides, spare = found, spare, sides
             _write_branch(growth, work, node, best, branch)

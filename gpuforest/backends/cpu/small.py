@@ -4,13 +4,14 @@ from gpuforest.backends.cpu import candidates, tally
 from gpuforest.backends.cpu.classes import Codes
 from gpuforest.backends.cpu.criteria import by_target
 from gpuforest.backends.cpu.histogram import clear
+from gpuforest.backends.cpu.monotonic import improve_within
 from gpuforest.backends.cpu.ranks import TINY_NODE, recode
 from gpuforest.backends.cpu.split import NO_CHOICE, NO_GAIN, Choice, improve
 from gpuforest.backends.cpu.statistics import RowSet, Stat, stat_of
 from gpuforest.backends.cpu.vectors import accumulator, add_to, load, store
 from gpuforest.backends.cpu.workspace import Growth, Node, Workspace
 from gpuforest.core.constants import MISSING_BIN, N_BINS
-from gpuforest.core.intrinsics import Pointer, as_int, at
+from gpuforest.core.intrinsics import Pointer, as_int, at, if_present
 from gpuforest.core.jit import inlined, inner
 
 _SCORE_AT = 512  # Features' candidates are scored together, but while they are in the cache.
@@ -18,23 +19,18 @@ assert _SCORE_AT + 2 * N_BINS < candidates.MAX_CANDIDATES
 
 
 @inlined
-def note_stats(kind: Stat, rows: RowSet, stats: Pointer[int]) -> Stat:
+def note_stats(growth: Growth, _: Workspace, rows: RowSet, stats: Pointer[int]) -> Stat:
     """Note each row's statistic, and return their total."""
-    total = accumulator(kind)
+    total = accumulator(growth.kind)
     for i in range(rows.n):
-        stat = stat_of(kind, rows, i)
+        stat = stat_of(growth.kind, rows, i)
         store(stats, i, stat)
         add_to(total, 0, stat)
-    return load(kind, total, 0)
+    return load(growth.kind, total, 0)
 
 
 @inlined
-def _open_sums(growth: Growth, work: Workspace, rows: RowSet) -> Stat:
-    return note_stats(growth.kind, rows, work.subtree.stats)
-
-
-@inlined
-def _open_classes(growth: Growth, work: Workspace, rows: RowSet) -> Stat:
+def _open_classes(growth: Growth, work: Workspace, rows: RowSet, _: Pointer[int]) -> Stat:
     return tally.open_classes(growth.scorer.criterion, work.classes, rows)
 
 
@@ -66,7 +62,7 @@ def _list_classes(
     return n if stop == n + 1 else stop  # One code and no missing values make no cut.
 
 
-_open = by_target(sums=_open_sums, classes=_open_classes)
+_open = by_target(sums=note_stats, classes=_open_classes)
 _list = by_target(sums=_list_sums, classes=_list_classes)
 
 
@@ -92,14 +88,15 @@ def _list_feature(
 @inner
 def search_small(growth: Growth, work: Workspace, node: Node, ids: Pointer[int]) -> Choice:
     """The best cut on the drawn features; failing that, on the next feature that has one."""
-    total = _open(growth.scorer.criterion)(growth, work, node.rows)
+    total = _open(growth.scorer.criterion)(growth, work, node.rows, work.subtree.stats)
     n_drawn = 1 if node.rows.n == 2 else growth.max_features  # All cuts of two rows tie.
-    best, n = NO_CHOICE, 0
+    best, n, better = NO_CHOICE, 0, if_present(node.bounded, improve_within, improve)
+    scorer = if_present(node.bounded, node.bounded, growth.scorer)
     for position in range(growth.table.n_features):
         n = _list_feature(growth, work, node, ids, position, n)
         may_end = position + 1 >= n_drawn
         if n >= _SCORE_AT or (may_end and n):
-            best, n = improve(best, growth.scorer, node.rows.scale, total, work.candidates, n), 0
+            best, n = better(best, scorer, node.rows.scale, total, work.candidates, n), 0
         if may_end and best.gain != NO_GAIN:
             break
     return best

@@ -8,8 +8,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest.backends.cpu.grow import NO_PARENT, PENDING, PROGRESS, Agenda, grow, settle_rows
+from gpuforest.backends.cpu.grow import (
+    BEST_CUTS,
+    NO_PARENT,
+    PENDING,
+    PROGRESS,
+    RANDOM_CUTS,
+    Agenda,
+    grow,
+    settle_rows,
+)
 from gpuforest.backends.cpu.histogram import Block
+from gpuforest.backends.cpu.monotonic import constraints_of
 from gpuforest.backends.cpu.samples import Sample, SampleMaker
 from gpuforest.backends.cpu.siblings import build_all, count_slots
 from gpuforest.backends.cpu.statistics import RowSet, Scale
@@ -50,6 +60,8 @@ class CpuGrower:
         self.table, self.n_threads = table, n_threads
         self.plan = plan_growth(table, targets, rules)
         self.growth = new_growth(table, self.plan)
+        self.splitter = RANDOM_CUTS if rules.is_random else BEST_CUTS
+        self.constraints = constraints_of(self.plan.rules)
         self.samples = SampleMaker(targets, self.plan)
         # Even one thread is a pool: the caller's then only waits, and so hears Ctrl-C.
         self.pool = Pool(n_threads, "gpuforest")
@@ -89,6 +101,7 @@ class CpuGrower:
     def _draw(self, seeds: Seeds) -> _Roots:
         sample, nodes = self.samples.make(seeds), np.zeros(len(seeds), PENDING)
         nodes["start"], nodes["stop"], nodes["key"] = sample.starts[:-1], sample.starts[1:], ~seeds
+        nodes["lower"], nodes["upper"] = -np.inf, np.inf
         return _Roots(sample, nodes)
 
     def _with_histograms(self, root: _Roots) -> _Roots:
@@ -139,7 +152,16 @@ class CpuGrower:
             work.kept.hists[work.kept.slots[0]] = roots.hists
         agenda = Agenda(roots.nodes, np.empty(64, PENDING), np.zeros(1, PROGRESS))
         while True:
-            grow(self.growth, work, roots.sample, arrays, agenda, n_steps)
+            grow(
+                self.growth,
+                self.splitter,
+                self.constraints,
+                work,
+                roots.sample,
+                arrays,
+                agenda,
+                n_steps,
+            )
             if self.growth.is_cancelled[0]:
                 raise CancelledError
             if agenda.progress[0]["n_pending"] < len(agenda.stack):

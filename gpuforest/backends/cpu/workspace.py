@@ -8,6 +8,7 @@ from gpuforest.backends.cpu.candidates import Candidates, new_candidates
 from gpuforest.backends.cpu.classes import Classes, new_classes
 from gpuforest.backends.cpu.histogram import CHUNK, STRIDE, Block, new_block
 from gpuforest.backends.cpu.matrix import TableView, view_table
+from gpuforest.backends.cpu.monotonic import Bounded
 from gpuforest.backends.cpu.ranks import Subtree, new_subtree
 from gpuforest.backends.cpu.siblings import Kept, new_kept
 from gpuforest.backends.cpu.split import Scorer, scorer_of
@@ -17,6 +18,7 @@ from gpuforest.backends.growth import Plan
 from gpuforest.backends.protocol import Table
 from gpuforest.core.arrays import aligned_zeros
 from gpuforest.core.constants import N_BINS
+from gpuforest.core.criteria import SQUARED_ERROR
 from gpuforest.core.intrinsics import Pointer
 
 
@@ -25,7 +27,7 @@ class Growth(NamedTuple):
 
     table: TableView
     kind: Stat
-    scorer: Scorer
+    scorer: Scorer  # Its criterion also tells what is summed.
     max_features: int
     max_depth: int
     min_samples_split: int
@@ -54,6 +56,7 @@ class Node(NamedTuple):
 
     rows: RowSet
     order: Pointer[int]  # Its features, as drawn. A feature's *position* is its index here.
+    bounded: Bounded  # Under constraints, it stands for the fit's scorer. Else it is None.
     key: np.uint64
     start: int  # Of its entries, in the buffer of its depth.
     depth: int
@@ -62,10 +65,13 @@ class Node(NamedTuple):
 
 
 def new_growth(table: Table, plan: Plan) -> Growth:
+    scorer = scorer_of(plan.rules)
+    if plan.rules.criterion.is_for_classes and not plan.by_class:
+        scorer = scorer._replace(criterion=SQUARED_ERROR.token)
     return Growth(
         view_table(table),
         PACKED if plan.packed else WIDE,
-        scorer_of(plan.rules),
+        scorer,
         plan.rules.max_features,
         plan.rules.max_depth,
         plan.rules.min_samples_split,

@@ -3,6 +3,7 @@
 import numpy as np
 
 from gpuforest.backends.cuda.layout import (
+    BOUNDS_PAIR,
     CHOICE,
     COUNTERS,
     N_WARPS,
@@ -11,7 +12,7 @@ from gpuforest.backends.cuda.layout import (
     SLAB,
     TILE,
     TRIAL,
-    Scoring,
+    Search,
     blocks,
 )
 from gpuforest.backends.cuda.leaves import OpenBatch
@@ -28,10 +29,13 @@ class Frontier:
     """The open nodes of a batch. Small ones are put off, so that one launch can fill the GPU."""
 
     def __init__(
-        self, gpu: Gpu, scoring: Scoring, table: DeviceTable, rules: DeviceRules, batch: OpenBatch
+        self, gpu: Gpu, search: Search, table: DeviceTable, rules: DeviceRules, batch: OpenBatch
     ) -> None:
-        self.gpu, self.scoring, self.batch = gpu, scoring, batch
+        self.gpu, self.search, self.batch = gpu, search, batch
+        if rules.signs is not None:
+            rules = rules._replace(bounds=gpu.empty(len(batch.buffers[0]), BOUNDS_PAIR))
         self.table, self.rules = table, rules
+        self.defines_for_values = search.defines | {"IS_DOUBLE": table.matrix.is_double}
         self.n_entries, n_trees = len(batch.buffers[0]), len(batch.tree_starts) - 1
         self.small = gpu.empty(max(n_trees, self.n_entries // _ENTRIES_PER_SMALL_NODE), NODE)
         self.n_small = 0
@@ -79,8 +83,8 @@ class Frontier:
 
     def _branch(self, sample: DeviceSample, level: Level, counts: Counts) -> tuple[Buffer, Queue]:
         """Each node's CHOICE, and the next level."""
-        chosen = choose_cuts(self.gpu, self.scoring, sample, self.rules, level, counts)
-        queue, defines = self._new_queue(2 * len(chosen)), self.scoring._asdict()
+        chosen = choose_cuts(self.gpu, self.search, sample, self.rules, level, counts)
+        queue, defines = self._new_queue(2 * len(chosen)), self.search.defines
         arguments = sample, self.rules, level.nodes, chosen, queue, self.batch.marks
         self.gpu.launch("branch_nodes", len(chosen), *arguments, **defines)
         return chosen, queue
@@ -94,12 +98,8 @@ class Frontier:
         gpu.launch("route_tiles", n_tiles, self.table, entries, level, chosen, marks, sides, n_left)
         gpu.launch("move_tiles", n_tiles, entries, level, chosen, sides, gpu.cumsum(n_left), moved)
 
-    def _defines_for_values(self) -> dict[str, int]:
-        """Of the sources that compare the table's values."""
-        return self.scoring._asdict() | {"IS_DOUBLE": self.table.matrix.is_double}
-
     def _finish_small(self) -> None:
-        batch, nodes, defines = self.batch, self.small[: self.n_small], self._defines_for_values()
+        batch, nodes, defines = self.batch, self.small[: self.n_small], self.defines_for_values
         arguments = self.table, batch.weights, self.rules, nodes, *batch.buffers, batch.marks
         self.gpu.launch("grow_small", len(nodes), *arguments, **defines)
         self.n_small = 0
@@ -108,11 +108,8 @@ class Frontier:
 class RandomFrontier(Frontier):
     """The same, for random cuts. Kernels: random.cu."""
 
-    def _defines_for_values(self) -> dict[str, int]:
-        return super()._defines_for_values() | {"IS_RANDOM": 1}
-
     def _branch(self, sample: DeviceSample, level: Level, counts: Counts) -> tuple[Buffer, Queue]:
-        gpu, rules, defines = self.gpu, self.rules, self._defines_for_values()
+        gpu, rules, defines = self.gpu, self.rules, self.defines_for_values
         totals = gpu.zeros(counts.n_nodes, TOTALS)
         trials = gpu.zeros(counts.n_nodes * rules.max_features, TRIAL)
         n_blocks = counts.n_tiles * blocks(rules.max_features, RANDOM_GROUP)

@@ -1,5 +1,6 @@
 """The constants and records that the kernels share with the host, and each source's variants."""
 
+import itertools
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -45,6 +46,8 @@ TRIAL = np.dtype(
     align=True,
 )
 
+BOUNDS_PAIR = np.dtype([("lower", "f8"), ("upper", "f8")], align=True)  # See monotonic.cuh.
+
 RECORDS = {
     "Entry": ENTRY,
     "Branch": BRANCH,
@@ -53,6 +56,7 @@ RECORDS = {
     "Node": NODE,
     "Choice": CHOICE,
     "Trial": TRIAL,
+    "Bounds": BOUNDS_PAIR,
     "Totals": TOTALS,
     "Held": HELD,
 }
@@ -90,23 +94,55 @@ def scoring_of(criterion: Criterion, is_packed: bool = False) -> Scoring:
     return Scoring(kind, criterion.code, criterion.statistic.value)
 
 
+class Search(NamedTuple):
+    """How the kernels that grow trees are compiled."""
+
+    scoring: Scoring
+    is_random: bool
+    is_monotonic: bool  # Whether they heed the signs of constraints, if any are given.
+
+    @property
+    def defines(self) -> dict[str, int]:
+        flags = {"IS_RANDOM": self.is_random, "IS_MONOTONIC": self.is_monotonic}
+        return self.scoring._asdict() | {name: 1 for name, is_set in flags.items() if is_set}
+
+
+def search_of(criterion: Criterion, is_packed: bool, is_random: bool, is_monotonic: bool) -> Search:
+    """Random cuts gain next to nothing from packed sums, or from code without constraints."""
+    scoring = scoring_of(criterion, is_packed and not is_random)
+    if is_monotonic and scoring.KIND == CLASSES:
+        scoring = scoring._replace(KIND=WIDE)
+    return Search(scoring, is_random, is_monotonic or (is_random and scoring.KIND != CLASSES))
+
+
+def _every_search() -> list[Search]:
+    searches = (
+        search_of(criterion, is_packed, is_random, is_monotonic)
+        for criterion in tree_criteria()
+        for is_packed, is_random, is_monotonic in itertools.product((False, True), repeat=3)
+        if not (is_packed and criterion.statistic is not Statistic.SUM)
+        and not (is_monotonic and criterion.for_two_classes)
+    )
+    return list(dict.fromkeys(searches))
+
+
 def _scorings(criteria: list[Criterion], with_packed: bool = True) -> list[dict[str, int]]:
     packed = [each for each in criteria if with_packed and each.statistic is Statistic.SUM]
     every = [*map(scoring_of, criteria), *(scoring_of(each, is_packed=True) for each in packed)]
     return [scoring._asdict() for scoring in every]
 
 
-def _in_each_width(variants: list[dict[str, int]]) -> list[dict[str, int]]:
-    return [defines | {"IS_DOUBLE": width} for defines in variants for width in (0, 1)]
+def _in_each_width(searches: list[Search]) -> list[dict[str, int]]:
+    return [search.defines | {"IS_DOUBLE": width} for search in searches for width in (0, 1)]
 
 
-_OF_TREES = _scorings(tree_criteria())
-_RANDOM = [scoring | {"IS_RANDOM": 1} for scoring in _scorings(tree_criteria(), with_packed=False)]
+_BY_BINS = [search for search in _every_search() if not search.is_random]
+_SUMMED = dict.fromkeys(search.scoring for search in _BY_BINS if search.scoring.KIND != CLASSES)
 VARIANTS = {
-    "histogram.cu": [scoring for scoring in _OF_TREES if scoring["KIND"] != CLASSES],
-    "split.cu": _OF_TREES,
-    "small.cu": _in_each_width(_OF_TREES + _RANDOM),
-    "random.cu": _in_each_width(_RANDOM),
+    "histogram.cu": [scoring._asdict() for scoring in _SUMMED],
+    "split.cu": [search.defines for search in _BY_BINS],
+    "small.cu": _in_each_width(_every_search()),
+    "random.cu": _in_each_width([search for search in _every_search() if search.is_random]),
     "bins.cu": [{"IS_DOUBLE": 0}, {"IS_DOUBLE": 1}],
     "held_search.cu": _scorings(every_criterion()),
     "held_scales.cu": _scorings(every_criterion(), with_packed=False),

@@ -4,10 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest.backends.cuda.layout import CHOICE, GROUP, ROW_WORDS, Scoring, blocks
+from gpuforest.backends.cuda.layout import CHOICE, GROUP, ROW_WORDS, Search, blocks
 from gpuforest.backends.cuda.runtime import Buffer, Gpu
 from gpuforest.backends.cuda.structs import DeviceRules, DeviceSample, Level
-from gpuforest.backends.protocol import Rules
 from gpuforest.core.constants import N_BINS
 
 
@@ -21,27 +20,23 @@ class Counts(NamedTuple):
     n_small: int = 0
 
 
-def device_rules(rules: Rules, orders: Buffer, places: Buffer | None = None) -> DeviceRules:
-    limits = {name: value for name, value in rules._asdict().items() if name in DeviceRules._fields}
-    return DeviceRules(**limits, orders=orders, places=places)
-
-
 def choose_cuts(
     gpu: Gpu,
-    scoring: Scoring,
+    search: Search,
     sample: DeviceSample,
     rules: DeviceRules,
     level: Level,
     counts: Counts,
 ) -> Buffer:
     """A CHOICE for each node."""
-    defines = scoring._asdict()
+    scoring, defines = search.scoring, search.defines
     n_groups = blocks(rules.max_features, GROUP[scoring.KIND])
     slots = gpu.zeros(
         counts.n_slots * rules.max_features * ROW_WORDS[scoring.KIND] * N_BINS, np.uint64
     )
     if counts.n_slabs:
-        gpu.launch("add_slabs", counts.n_slabs * n_groups, sample, rules, level, slots, **defines)
+        n_blocks = counts.n_slabs * n_groups
+        gpu.launch("add_slabs", n_blocks, sample, rules, level, slots, **scoring._asdict())
     choices = gpu.empty(counts.n_nodes * n_groups, CHOICE)
     chosen = gpu.empty(counts.n_nodes, CHOICE)
     nodes = sample, rules, level.nodes

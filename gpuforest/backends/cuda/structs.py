@@ -65,6 +65,8 @@ class DeviceRules(NamedTuple):
     rescale: I32 = 0
     sum_scale: float = 1.0
     l2: float = 0.0
+    signs: Annotated[Buffer | None, "const i32*"] = None  # By feature, of monotonic constraints.
+    bounds: Annotated[Buffer | None, "Bounds*"] = None  # By entry of the batch, if there are signs.
 
 
 class Level(NamedTuple):

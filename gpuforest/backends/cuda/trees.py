@@ -4,14 +4,13 @@ from collections.abc import Generator
 
 import numpy as np
 
-from gpuforest.backends.cuda import layout, memory, structs
+from gpuforest.backends.cuda import memory, structs
 from gpuforest.backends.cuda.frontier import Frontier, RandomFrontier
-from gpuforest.backends.cuda.layout import bin_stride, blocks
+from gpuforest.backends.cuda.layout import bin_stride, blocks, search_of
 from gpuforest.backends.cuda.leaves import ClosedBatch, OpenBatch, close_batch
 from gpuforest.backends.cuda.parts import Downloads, Part
 from gpuforest.backends.cuda.runs import run_starts
 from gpuforest.backends.cuda.runtime import Buffer, Gpu
-from gpuforest.backends.cuda.split import device_rules
 from gpuforest.backends.growth import Plan, plan_growth
 from gpuforest.backends.protocol import Bootstrap, Rules, Table, Targets
 from gpuforest.backends.rota import rota_of
@@ -40,10 +39,18 @@ def upload_draws(gpu: Gpu, bootstrap: Bootstrap) -> structs.DeviceDraws:
 
 
 def _upload_rules(gpu: Gpu, plan: Plan, n_features: int) -> structs.DeviceRules:
-    places = None
-    if plan.rules.max_features == n_features:
+    rules, places = plan.rules, None
+    if rules.max_features == n_features:
         places = gpu.upload(plan.orders[:, :n_features].argsort().astype(np.int32))
-    return device_rules(plan.rules, gpu.upload(plan.orders), places)._replace(
+    return structs.DeviceRules(
+        max_features=rules.max_features,
+        max_depth=rules.max_depth,
+        min_samples_split=rules.min_samples_split,
+        min_samples_leaf=rules.min_samples_leaf,
+        min_weight_leaf=rules.min_weight_leaf,
+        orders=gpu.upload(plan.orders),
+        places=places,
+        signs=None if rules.signs is None else gpu.upload(rules.signs.astype(np.int32)),
         n_orders=len(plan.orders),
         by_class=plan.by_class,
         rescale=plan.rescale,
@@ -55,7 +62,8 @@ class CudaGrower:
     def __init__(self, gpu: Gpu, table: Table, targets: Targets, rules: Rules) -> None:
         self.gpu, self.targets = gpu, targets
         plan = self.plan = plan_growth(table, targets, rules)
-        self.scoring = layout.scoring_of(plan.rules.criterion, plan.packed and not rules.is_random)
+        is_monotonic = rules.signs is not None
+        self.search = search_of(plan.rules.criterion, plan.packed, rules.is_random, is_monotonic)
         low, high, stride = (
             gpu.upload(table.low),
             gpu.upload(table.high),
@@ -143,5 +151,5 @@ class CudaGrower:
         )
         batch = OpenBatch((entries, gpu.empty(n, ENTRY)), tree_starts, weights, marks)
         kind = RandomFrontier if self.plan.rules.is_random else Frontier
-        kind(gpu, self.scoring, self.table, self.rules, batch).grow(seeds)
+        kind(gpu, self.search, self.table, self.rules, batch).grow(seeds)
         return close_batch(gpu, batch, self.plan.n_classes)

@@ -17,7 +17,7 @@ MAX_REGISTERS_PER_BLOCK = 32 * 1024
 
 def case(file, defines, architecture):
     """The many variants of rarer searches meet one architecture in a quick run."""
-    quick = (90,) if "IS_RANDOM" in defines else (75, 90, 120)
+    quick = (90,) if defines.keys() & {"IS_RANDOM", "IS_MONOTONIC"} else (75, 90, 120)
     name = "-".join([file, *(f"{k}={v}" for k, v in defines.items()), str(architecture)])
     marks = () if architecture in quick else pytest.mark.slow
     return pytest.param(file, defines, architecture, id=name, marks=marks)

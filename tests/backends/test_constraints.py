@@ -1,0 +1,81 @@
+"""Growth under monotonic constraints: equal bits, and the best allowed cut at every node."""
+
+import numpy as np
+import pytest
+
+from gpuforest.backends import sampling
+from gpuforest.backends.cpu.backend import CpuBackend
+from gpuforest.backends.cuda.layout import TILE
+from gpuforest.backends.protocol import Rules, Targets
+from gpuforest.core.criteria import CRITERIA
+from tests import oracle
+from tests.backends.test_backends import differences, make_job
+
+TASKS = [("squared_error", 0), ("std", 0), ("gini", 2), ("entropy", 2)]
+each_task = pytest.mark.parametrize(("criterion", "n_classes"), TASKS)
+each_splitter = pytest.mark.parametrize("is_random", [False, True], ids=["best", "random"])
+
+
+def constrained_job(seed, n_rows, criterion, n_classes, **rules):
+    X, targets, rules, max_bins = make_job(seed, n_rows, criterion, n_classes, **rules)
+    signs = np.resize(np.roll([1, 0, -1], seed), X.shape[1]).astype(np.int8)
+    return X, targets, rules._replace(signs=signs), max_bins
+
+
+@each_task
+@each_splitter
+def test_forests_are_equal(cuda, criterion, n_classes, is_random):
+    for seed, n_rows in enumerate([2, 33, 255, 500, 700, TILE + 1], 10 * len(criterion)):
+        job = constrained_job(seed, n_rows, criterion, n_classes, is_random=is_random)
+        assert not differences(job, n_trees=1), (seed, n_rows)
+
+
+@pytest.mark.slow
+@each_task
+@each_splitter
+def test_forests_are_equal_on_many_more_jobs(cuda, criterion, n_classes, is_random):
+    for seed in range(1000, 1040):
+        n_rows = int(np.random.default_rng(seed).choice([200, 600, 1500, 5000]))
+        job = constrained_job(seed, n_rows, criterion, n_classes, is_random=is_random)
+        assert not differences(job), seed
+
+
+@each_splitter
+def test_the_number_of_threads_does_not_matter(is_random):
+    for seed in range(3):
+        job = constrained_job(seed, 30_000, "squared_error", 0, is_random=is_random)
+        assert not differences(job, CpuBackend(3), n_trees=1), seed
+
+
+@each_task
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_every_node_takes_the_oracles_best_allowed_cut(criterion, n_classes, is_weighted):
+    rng, signs = np.random.default_rng(n_classes), np.array([1, -1, 0, 1], np.int8)
+    X = rng.integers(0, 12, (600, 4)).astype(float)
+    y = np.sin(X / 2) @ [1, 1, 1, 0] + X @ [0.2, -0.2, 0, 0] + rng.normal(size=600)
+    y, X[::7, 0] = (y > 0.5).astype(float) if n_classes else y, np.nan
+    w, backend = rng.uniform(0.1, 5, 600) if is_weighted else np.ones(600), CpuBackend(1)
+    targets = Targets(y, n_classes, weights=w if is_weighted else None)
+    rules = Rules(CRITERIA[criterion], 4, 6, 2, 3, 0.0, signs=signs)
+    (tree,) = backend.grow(backend.quantize(X, 255), targets, rules, sampling.tree_seeds(0, 0, 1))
+    features, bounds, n_refused = iter(tree.features), [(-np.inf, np.inf)], 0
+    for rows, left in oracle.walk(tree, X, np.arange(600)):
+        (lower, upper), own_y, own_w = bounds.pop(), y[rows], w[rows]
+        if isinstance(left, int):
+            continue
+
+        def margin(sign, left, y=own_y, w=own_w, lower=lower, upper=upper):
+            """By how much a cut is allowed, and the middle of its means."""
+            means = [np.average(y[side], weights=w[side]) for side in (left, ~left)]
+            low, high = means[:: sign or 1]
+            return min(low - lower, high - low, upper - high) if sign else 1, np.mean(means)
+
+        cuts = list(oracle.candidates(X[rows], own_y, own_w, criterion, 3))
+        allowed = [cut.score for cut in cuts if margin(signs[cut.feature], cut.goes_left)[0] > 1e-9]
+        score = sum(oracle.error(own_y[side], own_w[side], criterion) for side in (left, ~left))
+        slack, middle = margin(sign := signs[next(features)], left)
+        assert slack > -1e-9
+        assert score <= min(allowed, default=np.inf) + 1e-6 * oracle.error(own_y, own_w, criterion)
+        n_refused += min(cut.score for cut in cuts) < score - 1e-6
+        bounds += [(middle, upper), (lower, middle)][::sign] if sign else [(lower, upper)] * 2
+    assert n_refused > 3

@@ -1,0 +1,206 @@
+"""`monotonic_cst`: predictions are monotonic exactly, wherever the model is taken."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+import sklearn.tree
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone, is_classifier
+
+import gpuforest
+from gpuforest import (
+    DecisionTreeClassifier,
+    DecisionTreeRegressor,
+    ExtraTreesClassifier,
+    ExtraTreesRegressor,
+    RandomForestClassifier,
+    RandomForestRegressor,
+)
+from gpuforest.io import state
+
+SIGNS, NAMES = [1, -1, 0], ["age", "bonus", "zone"]
+MODELS = [
+    DecisionTreeRegressor(),
+    DecisionTreeClassifier(criterion="entropy"),
+    RandomForestRegressor(5),
+    RandomForestClassifier(5),
+    ExtraTreesRegressor(5),
+    ExtraTreesClassifier(5),
+]
+each_model = pytest.mark.parametrize("model", MODELS, ids=lambda model: type(model).__name__)
+
+
+def table(model, n_rows=700):
+    """The target follows the signs on the whole, but waves."""
+    rng = np.random.default_rng(0)
+    X = rng.uniform(-2, 2, (n_rows, 3))
+    y = X @ SIGNS + np.sin(4 * X).sum(axis=1) + X[:, 0] * X[:, 2] + rng.normal(0, 0.5, n_rows)
+    X[rng.random(X.shape) < 0.05] = np.nan
+    return X, y > 0 if is_classifier(model) else y
+
+
+def fitted(model, **options):
+    model = clone(model).set_params(**{"monotonic_cst": SIGNS, "random_state": 0} | options)
+    return model.fit(*table(model))
+
+
+def values(model):
+    return model.predict_proba if is_classifier(model) else model.predict
+
+
+def is_monotonic(predict):
+    """Along each constrained feature, from rows that also have missing values."""
+    rows, line = table(MODELS[0], 60)[0], np.linspace(-2.1, 2.1, 200)
+    for feature, sign in enumerate(SIGNS[:2]):
+        grid = rows.repeat(len(line), axis=0)
+        grid[:, feature] = np.tile(line, len(rows))
+        steps = sign * np.diff(predict(grid).reshape(len(rows), len(line), -1), axis=1)
+        steps[..., :-1] *= -1  # The share of the first class.
+        if steps.min() < 0 or steps.max() == 0:
+            return False
+    return True
+
+
+@each_model
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"max_leaf_nodes": 40}, {"ccp_alpha": 0.002}, {"min_impurity_decrease": 0.002}],
+    ids=str,
+)
+def test_predictions_are_monotonic_also_after_pruning(model, options):
+    assert is_monotonic(values(fitted(model, **options)))
+
+
+def test_an_unconstrained_forest_is_not_monotonic_and_zeros_constrain_nothing():
+    free, zeros = (fitted(MODELS[2], monotonic_cst=cst) for cst in (None, np.zeros(3)))
+    assert not is_monotonic(free.predict)
+    assert_array_equal(free.predict(table(free)[0]), zeros.predict(table(free)[0]))
+
+
+@pytest.mark.parametrize("factor", [1e-300, 1e90])
+def test_predictions_are_monotonic_under_weights_at_any_scale_of_y(factor):
+    X, y = table(MODELS[0])
+    weights = np.random.default_rng(1).lognormal(0, 3, len(y))
+    model = DecisionTreeRegressor(monotonic_cst=SIGNS).fit(X, (y + 1e6) * factor, weights)
+    assert is_monotonic(model.predict)
+
+
+def test_a_gpu_predicts_from_the_clipped_leaves_straight_after_its_fit(cuda):
+    on_gpu, on_cpu = (
+        fitted(MODELS[3], device=device, n_estimators=2, max_depth=7) for device in (cuda, "cpu")
+    )
+    X = table(on_cpu)[0]
+    assert on_cpu[0].tree_.value.tobytes() == on_gpu[0].tree_.value.tobytes()
+    assert_array_equal(on_gpu.predict_proba(X), on_cpu.predict_proba(X))
+
+
+@each_model
+def test_files_pickles_and_exports_are_monotonic_and_whole(model, tmp_path):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    model = fitted(model, monotonic_cst=np.array(SIGNS, float))
+    model.save(tmp_path / "model")
+    loaded, X = gpuforest.load(tmp_path / "model"), table(model)[0]
+    assert loaded.monotonic_cst == SIGNS
+    for copy in loaded, pickle.loads(pickle.dumps(model)), model.to_sklearn():
+        assert_array_equal(values(copy)(X), values(model)(X))
+        assert_allclose(copy.feature_importances_, model.feature_importances_)
+        ours, its = (getattr(each, "estimators_", [each])[0].tree_ for each in (model, copy))
+        assert_array_equal(its.value, ours.value)
+    session = onnxruntime.InferenceSession(model.to_onnx().SerializeToString())
+    assert is_monotonic(lambda grid: session.run(None, {"X": grid})[-1])
+    bias, contributions = model.predict_contributions(X)
+    assert_allclose(bias + contributions.sum(axis=1), values(model)(X), atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("signs", "problem"), [([1, 2, 0], "sign is unknown"), ([1, -1], "monotonic signs")]
+)
+def test_a_file_with_bad_signs_is_damaged(signs, problem, tmp_path, monkeypatch):
+    model = fitted(MODELS[2])
+    monkeypatch.setattr(type(model._fitted.forest), "signs", np.array(signs, np.int8))
+    model.save(tmp_path / "model")
+    with pytest.raises(ValueError, match=f"is damaged.*{problem}"):
+        gpuforest.load(tmp_path / "model")
+
+
+def test_only_a_constrained_model_needs_a_reader_of_constraints():
+    assert state.describe(fitted(MODELS[2])._fitted)["monotonic"]
+    assert "monotonic" not in state.describe(fitted(MODELS[2], monotonic_cst=None)._fitted)
+
+
+@pytest.mark.parametrize("ccp_alpha", [0, 0.02])
+def test_a_tree_has_the_nodes_of_scikit_learns(ccp_alpha):
+    X, y = table(MODELS[0], 250)  # So that every node is searched exactly.
+    X = np.nan_to_num(X).astype(np.float32)
+    options = {"monotonic_cst": SIGNS, "min_samples_leaf": 6, "ccp_alpha": ccp_alpha}
+    ours = DecisionTreeRegressor(**options).fit(X, y)
+    theirs = sklearn.tree.DecisionTreeRegressor(**options).fit(X, y)
+    for name in "feature", "n_node_samples", "value", "impurity":
+        assert_allclose(getattr(ours.tree_, name), getattr(theirs.tree_, name), atol=1e-9)
+    assert_allclose(ours.feature_importances_, theirs.feature_importances_)
+    paths = (each.cost_complexity_pruning_path(X, y).ccp_alphas for each in (ours, theirs))
+    assert_allclose(*paths)
+    means = pd.Series(y).groupby(ours.apply(X)).transform("mean")
+    assert not np.allclose(ours.predict(X), means)  # Some leaves were clipped.
+
+
+def test_out_of_bag_predictions_come_from_the_clipped_trees():
+    model = fitted(MODELS[2], n_estimators=30, oob_score=True)
+    each = model.predict_trees(table(model)[0])
+    for own, rows in zip(each, model.estimators_samples_, strict=True):
+        own[rows] = np.nan
+    assert_allclose(model.oob_prediction_, np.nanmean(each, axis=0))
+
+
+@pytest.mark.parametrize("kind", [dict, pd.Series])
+def test_constraints_by_name_follow_the_columns(kind, tmp_path):
+    X, y = table(MODELS[2])
+    frame, by_name = pd.DataFrame(X, columns=NAMES), {"bonus": -1, "age": 1}
+    model = RandomForestRegressor(5, monotonic_cst=kind(by_name), random_state=0).fit(frame, y)
+    assert_array_equal(model.predict(frame), fitted(MODELS[2]).predict(X))
+    assert model.to_sklearn().monotonic_cst == SIGNS
+    model.save(tmp_path / "model")
+    assert gpuforest.load(tmp_path / "model").monotonic_cst == by_name
+
+
+def test_categories_are_constrained_only_in_a_declared_order():
+    levels = ["low", "mid", "high"]
+    model = DecisionTreeRegressor(monotonic_cst={"risk": 1})
+    with pytest.raises(ValueError, match="'risk' holds categories in no declared order"):
+        model.fit({"risk": levels}, [1, 4, 2])
+    frame = pd.DataFrame({"risk": pd.Categorical(levels, levels, ordered=True)})
+    assert model.fit(frame, [1, 4, 2]).predict(frame).tolist() == [1, 3, 3]
+
+
+@pytest.mark.parametrize("bad", [[2, 0], [0.5], [None], ["1"], [[1]], 1, "up", {"a": 2}, {0: 1}])
+def test_bad_signs_are_refused_before_the_data_is_read(bad):
+    with pytest.raises(ValueError, match="monotonic_cst must be"):
+        RandomForestRegressor(monotonic_cst=bad).fit(object(), object())
+
+
+@pytest.mark.parametrize(
+    ("model", "X", "problem"),
+    [
+        (DecisionTreeRegressor(monotonic_cst=[1, 0]), [[1], [2], [3]], "shape 2 .* 1 features"),
+        (DecisionTreeRegressor(monotonic_cst={"a": 1}), [[1], [2], [3]], "no column names"),
+        (DecisionTreeRegressor(monotonic_cst={"b": 1}), {"a": [1, 2, 3]}, r"not have: \['b'\]"),
+        (DecisionTreeClassifier(monotonic_cst=[1]), [[1], [2], [3]], "3 classes"),
+        (DecisionTreeRegressor(monotonic_cst=[1], keep_targets=True), None, "keep_targets"),
+    ],
+)
+def test_what_cannot_be_constrained_is_refused_by_name(model, X, problem):
+    with pytest.raises(ValueError, match=problem) as caught:
+        model.fit(X, [0, 1, 2])
+    assert "monotonic_cst" in str(caught.value)
+
+
+def test_a_warm_start_keeps_its_constraints():
+    model = fitted(MODELS[2], warm_start=True, n_estimators=2).set_params(n_estimators=5)
+    X, y = table(model)
+    for other in None, [1, 0, 0]:
+        with pytest.raises(ValueError, match="monotonic_cst cannot change"):
+            model.set_params(monotonic_cst=other).fit(X, y)
+    model.set_params(monotonic_cst=SIGNS).fit(X, y)
+    assert_array_equal(model.predict(X), fitted(MODELS[2]).predict(X))
