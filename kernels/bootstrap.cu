@@ -16,11 +16,12 @@ DEVICE i64 drawn_row(const Draws& draws, i64 index) {
 }
 
 // A thread for each draw. Keys are tree * 2^48 + class * 2^32 + row; `classes` may be null.
-KERNEL draw_keys(Draws draws, const f64* classes, u64* keys) {
+// With `ranks`, a row's rank stands for it.
+KERNEL draw_keys(Draws draws, const f64* classes, const u32* ranks, u64* keys) {
     const i64 i = grid_thread();
     if (i >= draws.n_trees * draws.n_draws) return;
     const u64 row = drawn_row(draws, i);
-    keys[i] = (u64)(i / draws.n_draws) << 48 | (classes ? (u64)classes[row] << 32 : 0) | row;
+    keys[i] = (u64)(i / draws.n_draws) << 48 | (classes ? (u64)classes[row] << 32 : 0) | (ranks ? ranks[row] : row);
 }
 
 // A thread for each draw. Sets drawn[tree][row - first_row] for the n_listed rows from first_row.
@@ -34,13 +35,13 @@ KERNEL mark_drawn(Draws draws, i64 first_row, i64 n_listed, u8* drawn) {
 
 // A thread for each run of equal sorted keys. Adds to class_draws[tree][class], if given.
 KERNEL enter_draws(
-    const u64* keys, const i32* run_starts, i64 n_runs, const f64* y, Entry* entries,
+    const u64* keys, const i32* run_starts, i64 n_runs, const u32* by_rank, const f64* y, Entry* entries,
     i32* tree_starts, i64* class_draws, i64 n_classes
 ) {
     const i64 run = grid_thread();
     if (run >= n_runs) return;
     const i32 start = run_starts[run];
-    const u32 row = (u32)keys[start], count = run_starts[run + 1] - start;
+    const u32 low = (u32)keys[start], row = by_rank ? by_rank[low] : low, count = run_starts[run + 1] - start;
     const i64 tree = keys[start] >> 48;
     entries[run] = {row, count, y[row]};
     if (run == 0 || (i64)(keys[start - 1] >> 48) != tree) tree_starts[tree] = run;

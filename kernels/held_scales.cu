@@ -1,4 +1,4 @@
-// Giving a node of the split finder its scale and total. CPU twin: held_scales.py, operation for
+// Giving a node of the split finder its scale. CPU twin: held_scales.py, operation for
 // operation. Nodes that are not fresh are left as they are.
 #include "held.cuh"
 #include "scoring.cuh"
@@ -24,28 +24,6 @@ KERNEL bound_tiles(HeldRows held, Batch batch) {
     atomicMin(&node.lightest, lightest);
     atomicMax(&node.heaviest, ends.heaviest);
 }
-
-// Grid: tiles. Adds to each node's total.
-KERNEL total_tiles(HeldRows held, Batch batch) {
-    Held& node = batch.nodes[tile_owner(batch)];
-    if (!node.is_fresh) return;
-    const HeldSample sample = sample_of(held);
-    const Span span = tile_of(node);
-    const Scale scale = node.scale;
-    Moments total = {};
-    for (u32 i = span.start + thread(); i < (u32)span.stop; i += BLOCK) {
-        const Entry entry = sample.entries[i];
-        total = total + row_moments(entry, weight_of(sample.weights, entry, 0), scale);
-    }
-    total = block_reduce(total, Sum());
-    if (thread()) return;
-    const i64 words[] = {span.size(), total.sum, total.weight, total.square};
-#pragma unroll
-    for (i32 i = 0; i < 4; i++) atomicAdd((u64*)&node.total + i, (u64)words[i]);
-}
-
-// The power of two that brings `bound` just under 2^bits.
-DEVICE f64 room_for(f64 bound, i32 bits) { return power_of_two(lesser(bits - exponent_above(bound), 1023)); }
 
 DEVICE void open_scale(Held& node, bool is_weighted, f64 l2) {
     Scale& scale = node.scale;
@@ -82,9 +60,8 @@ DEVICE void refine_scale(Held& node, bool is_weighted) {
     if (STATISTIC == OF_DEVIANCE) {
         const f64 low = unordered(node.low), high = unordered(node.high);
         scale.centre = greater(low == high ? low : mean / scale.unit, 0x1p-1022);
-        const f64 reach = greater(high - scale.centre, scale.centre - low) / scale.centre;
         sum_bound = (sum + 2.0 * count) / scale.sum_scale / steps;
-        square_bound = lesser(reach * reach + 0x1p-50, 128.0);
+        square_bound = deviance_bound(low, high, scale.centre);
     } else {
         const f64 midrange = scale.centre;
         scale.centre = midrange + (f64)__double2ll_rn(mean * 0x1p20) / 0x1p20 / scale.unit;

@@ -1,36 +1,5 @@
-// From marks to tree arrays. CPU twin: leaves.py.
-//
-// Leaves are numbered across a batch of trees by a running sum of `is_leaf`. A tree's branches
-// start at the number of its first leaf, which leaves one unused place after each tree.
+// The figures of each leaf, from its rows. CPU twin: leaves.py.
 #include "frontier.cuh"
-
-// A thread for each entry. Writes the branches in preorder, and leaf_starts[n_leaves + 1].
-KERNEL number_nodes(Marks marks, const i32* leaf_sums, i64 n_entries, Branch* branches, i32* leaf_starts) {
-    const i64 i = grid_thread();
-    if (i == n_entries - 1) leaf_starts[leaf_sums[i]] = n_entries;
-    if (i >= n_entries || !marks.is_leaf[i]) return;
-    const i32 leaf = leaf_sums[i] - 1;
-    leaf_starts[leaf] = i;
-    if (marks.left_turns[i] < 0) return;
-    Branch branch = marks.branches[i];
-    const i32 leaves_before = leaf_sums[branch.left_leaves] - 1;
-    branch.left_leaves = leaf - leaves_before;
-    branches[leaves_before + marks.left_turns[i]] = branch;
-}
-
-DEVICE const Entry* entries_of(const LeafRows& leaves, i64 leaf) {
-    return leaves.buffer[leaves.starts[leaf]] ? leaves.odd : leaves.even;
-}
-
-// A thread for each leaf.
-KERNEL count_leaf_classes(LeafRows leaves, i32* counts) {
-    const i64 leaf = grid_thread();
-    if (leaf >= leaves.n_leaves) return;
-    const i32 stop = leaves.starts[leaf + 1];
-    i32 count = 0;
-    for (i32 i = leaves.starts[leaf]; i < stop; i = class_stop(entries_of(leaves, leaf), i, stop)) count++;
-    counts[leaf] = count;
-}
 
 // One leaf, by a team of one thread or of one warp.
 template <i32 TEAM>
@@ -44,6 +13,26 @@ DEVICE void close_leaf(const LeafRows& leaves, const Weights& weights, const Lea
         ends = ends + extremes_of(entries[i].y, weight_of(weights, entries[i], tree));
     }
     ends = reduce(ends);
+#ifdef OF_COUNTS
+    // Its mean is positive if any target is, and its spread is its mean deviance.
+    const auto total_under = [&](const Scale& scale) {
+        Moments total = {};
+        for (i64 i = (i64)start + member; i < stop; i += TEAM) {
+            total = total + deviance_moments(entries[i].y, weight_of(weights, entries[i], tree), scale);
+        }
+        return reduce(total);
+    };
+    Scale scale = fresh_scale(uncentred(ends), stop - start);
+    scale.centre = 1.0 / scale.unit, scale.square_scale = 0.0;
+    const Moments total = total_under(scale);
+    const f64 steps = (f64)total.weight, low = unordered(ends.low), high = unordered(ends.high);
+    const f64 mean = lesser(greater((f64)total.sum / steps / scale.unit, low), high);
+    const f64 weight = stop - start > 1 ? steps / scale.weight_scale : unordered(ends.heaviest);
+    scale.centre = greater(mean, 0x1p-1022);
+    scale.square_scale = room_for(steps * deviance_bound(low, high, scale.centre), SUM_BITS);
+    const f64 spread = low < high ? (f64)total_under(scale).square / scale.square_scale / steps * scale.centre : 0.0;
+    if (member == 0) out.value[leaf] = mean + 0.0, out.variance[leaf] = spread;
+#else
     const Scale scale = fresh_scale(ends, stop - start);
     const auto total_of = [&](i32 from, i32 to) {
         Moments total = {};
@@ -72,6 +61,7 @@ DEVICE void close_leaf(const LeafRows& leaves, const Weights& weights, const Lea
         out.variance[leaf] = spread / scale.unit / scale.unit;
         if (stop - start == 1) weight = unordered(ends.heaviest);
     }
+#endif
     if (member == 0) out.n_rows[leaf] = stop - start, out.weight[leaf] = weight;
 }
 

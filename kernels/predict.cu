@@ -7,21 +7,35 @@
 DEVICE i64 row_of(i32 team) { return team == 1 ? grid_thread() : grid_thread() / 32; }
 DEVICE i32 member_of(i32 team) { return team == 1 ? 0 : lane(); }
 
+#ifdef HAS_SETS
+DEVICE bool goes_left(const Trees& trees, const Branch& branch, const Matrix& matrix, i64 row) {
+    const f64 value = value_at(matrix, row, branch.test % IN_SET / 2);
+    if (value != value || branch.test < IN_SET) return value != value ? branch.test % 2 : value <= branch.threshold;
+    const f64* members = trees.members + (i64)branch.threshold / N_BINS;
+    const i64 n = (i64)branch.threshold % N_BINS, place = count_below(members, n, value);
+    return (place < n && members[place] == value) != branch.test % 2;
+}
+#else
+DEVICE bool goes_left(const Trees&, const Branch& branch, const Matrix& matrix, i64 row) {
+    const f64 value = value_at(matrix, row, branch.test / 2);
+    return value != value ? branch.test % 2 : value <= branch.threshold;
+}
+#endif
+
 // The row's leaf, numbered across the trees.
 DEVICE i32 find_leaf(const Trees& trees, i32 tree, const Matrix& matrix, i64 row) {
     i32 leaf = trees.starts[tree];
     const Branch* next = trees.branches + leaf;
     for (i32 reach = trees.starts[tree + 1] - leaf; reach > 1;) {
         const Branch branch = *next;
-        const f64 value = value_at(matrix, row, branch.test / 2);
         const i32 on_left = branch.left_leaves;
-        if (value != value ? branch.test % 2 : value <= branch.threshold) next += 1, reach = on_left;
+        if (goes_left(trees, branch, matrix, row)) next += 1, reach = on_left;
         else next += on_left, leaf += on_left, reach -= on_left;
     }
     return leaf;
 }
 
-// A leaf's values: one for regression, else a share for each of its classes.
+// A leaf's values: one for regression, else one for each of its classes or outputs.
 struct Leaf {
     Span items;
     f64 value;  // Of the first, which is read at once.
@@ -58,14 +72,6 @@ KERNEL add_trees(Trees trees, Matrix matrix, i32 team, const u8* drawn, f64* sum
     }
 }
 
-// A thread for each sum. Divides it by counts[row], or with no `counts` by n_trees.
-KERNEL divide_sums(f64* sums, i64 n_sums, i64 n_outputs, const i32* counts, i32 n_trees) {
-    const i64 i = grid_thread();
-    if (i >= n_sums) return;
-    const i32 count = counts ? counts[i / n_outputs] : n_trees;
-    sums[i] = count ? sums[i] / count : __longlong_as_double(0x7FF8000000000000LL);
-}
-
 // Writes each leaf's number to numbers[tree][row], or else adds it to the zeroed sums[tree][row].
 KERNEL list_leaves(Trees trees, Matrix matrix, i32 team, i32* numbers, f64* sums) {
     const i64 row = row_of(team);
@@ -75,14 +81,4 @@ KERNEL list_leaves(Trees trees, Matrix matrix, i32 team, i32* numbers, f64* sums
         if (numbers) numbers[place] = leaf - trees.starts[tree];
         else read_leaf(trees, leaf).add_to(trees, sums + place * trees.n_outputs);
     }
-}
-
-// Copy the label, of `width` bytes, of each row's first likeliest class.
-KERNEL pick_labels(const f64* proba, i64 n_rows, i64 n_classes, const void* classes, i64 width, void* labels) {
-    const i64 row = grid_thread();
-    if (row >= n_rows) return;
-    const f64* own = proba + row * n_classes;
-    i64 best = 0;
-    for (i64 i = 1; i < n_classes; i++) if (own[i] > own[best]) best = i;
-    for (i64 i = 0; i < width; i++) ((u8*)labels)[row * width + i] = ((const u8*)classes)[best * width + i];
 }

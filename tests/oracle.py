@@ -23,6 +23,8 @@ def error(y, w, criterion, l2=0.0):
         return w.sum() * impurity
     if criterion == "newton":
         return y.sum() * value(y, w, criterion, l2)
+    if criterion == "absolute_error":
+        return w @ np.abs(y - value(y, w, criterion))
     if criterion == "poisson":
         return (w * y)[y > 0] @ np.log(y[y > 0] / value(y, w, criterion))
     y = y - y[0]
@@ -35,6 +37,10 @@ def value(y, w, criterion, l2=0.0, n_classes=0):
         return np.bincount(y.astype(int), w, n_classes) / w.sum()
     if criterion == "newton":
         return -y.sum() / (w.sum() + l2) if w.sum() + l2 else 0.0
+    if criterion == "absolute_error":  # The middle of all the values that are best.
+        errors = np.abs(y[:, None] - y) @ w
+        best = y[errors <= errors.min() * (1 + 1e-12)]
+        return (best.min() + best.max()) / 2
     return w @ y / w.sum()
 
 

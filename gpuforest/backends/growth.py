@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 
 from gpuforest.backends.protocol import Rules, Table, Targets
 from gpuforest.backends.sampling import feature_orders, row_order
+from gpuforest.core.arrays import Floats, Integers, plain
 from gpuforest.core.constants import SUM_BITS
-from gpuforest.core.criteria import Statistic
+from gpuforest.core.criteria import SQUARED_ERROR, Statistic
 from gpuforest.model.tree import Tree, TreeArrays
 
 
@@ -19,11 +20,17 @@ class Plan(NamedTuple):
     order: NDArray[np.uint32] | None  # See `row_order`.
     orders: NDArray[np.int32]  # See `feature_orders`.
     n_draws: int  # Without bootstrap, the rows of each tree.
-    # Real weights and squares need all the bits there are, so each node then has its own scale.
+    # Real weights, squares and deviances need all bits, so each node then has its own scale.
     # Otherwise weights are draw counts, and a node keeps its parent's scale while that resolves
     # its targets, which is what makes sibling subtraction possible.
     rescale: bool
     sum_scale: float  # Of those inherited scales.
+    # The rest is for a search on codes: see cpu/coded.py. There, absolute error and Gini impurity
+    # have squared error in the rules.
+    is_coded: bool = False
+    by_median: bool = False
+    outputs: Floats = np.empty((0, 1))  # As in Targets, also where there is only one.
+    sizes: tuple[int, ...] = ()
 
     @property
     def by_class(self) -> bool:
@@ -36,10 +43,13 @@ class Plan(NamedTuple):
 
 
 def plan_growth(table: Table, targets: Targets, rules: Rules) -> Plan:
-    criterion = rules.criterion
-    if criterion.for_two_classes and targets.n_classes <= 2:
+    criterion, by_median = rules.criterion, rules.criterion.needs_medians
+    is_coded = by_median or targets.outputs is not None or bool(rules.set_features)
+    if by_median:
+        criterion = SQUARED_ERROR
+    elif criterion.for_two_classes and (is_coded or targets.n_classes <= 2):
         criterion = criterion.for_two_classes
-    has_squares = criterion.statistic is Statistic.SQUARES
+    needs_all_bits = criterion.statistic in (Statistic.SQUARES, Statistic.DEVIANCE)
     rules = Rules(
         criterion,
         int(rules.max_features),
@@ -48,9 +58,10 @@ def plan_growth(table: Table, targets: Targets, rules: Rules) -> Plan:
         int(rules.min_samples_leaf),
         float(rules.min_weight_leaf),
         bool(rules.is_random),
+        rules.set_features,
         None if rules.signs is None else np.array(rules.signs, np.int8),
     )
-    order = row_order(targets)
+    order = row_order(targets, by_median)
     n_draws = table.n_rows if order is None else len(order)
     if targets.bootstrap is not None:
         n_draws = int(targets.bootstrap.n_draws)
@@ -60,14 +71,18 @@ def plan_growth(table: Table, targets: Targets, rules: Rules) -> Plan:
         order,
         feature_orders(table.n_features),
         n_draws,
-        rescale=bool(targets.weights is not None or targets.balance or has_squares),
+        rescale=bool(targets.weights is not None or targets.balance or needs_all_bits or is_coded),
         sum_scale=2.0 ** (SUM_BITS - n_draws.bit_length()),
+        is_coded=is_coded,
+        by_median=by_median,
+        outputs=plain(targets.values.reshape(len(targets.y), -1)) if is_coded else np.empty((0, 1)),
+        sizes=targets.sizes or ((targets.n_classes,) if targets.n_classes else ()),
     )
 
 
 def cut_into_trees(arrays: TreeArrays, first_leaves: list[int]) -> list[Tree]:
     """Views of trees that lie end to end, each with as many branches as leaves, the last unused."""
-    branches, n_rows, weight, value, variance, first, label = arrays
+    branches, n_rows, weight, value, variance, first, label, _ = arrays
     trees = []
     for start, stop in itertools.pairwise([*first_leaves, len(n_rows)]):
         own = items = slice(start, stop)
@@ -79,3 +94,11 @@ def cut_into_trees(arrays: TreeArrays, first_leaves: list[int]) -> list[Tree]:
         own_arrays = TreeArrays(branches[start : stop - 1], *figures, bounds, label[items])
         trees.append(own_arrays.as_tree())
     return trees
+
+
+def with_members(tree: Tree, words: Integers, table: Table) -> Tree:
+    """From a grown tree's sets as bits of bins: SET_WORDS for each branch that has one."""
+    bits = np.unpackbits(words.view(np.uint8), axis=1, bitorder="little")
+    which, bins = bits.nonzero()
+    members = table.low[tree.features[tree.is_set][which], bins] + 0.0
+    return tree.with_sets(bits.sum(axis=1, dtype=np.int64), members)

@@ -63,6 +63,14 @@ class Targets(NamedTuple):
     bootstrap: Bootstrap | None = None
     weights: Floats | None = None  # Only without bootstrap. Zero drops a row.
     balance: bool = False  # Only with bootstrap: weigh each tree's classes equally.
+    # Several outputs, by row; classes count through them all. Then y is the rows' numbers and
+    # `n_classes` is 0, and the leaves that a back end makes are right only in rows and weight.
+    outputs: Floats | None = None
+    sizes: tuple[int, ...] = ()  # The classes of each of those.
+
+    @property
+    def values(self) -> Floats:
+        return self.y if self.outputs is None else self.outputs
 
 
 class Rules(NamedTuple):
@@ -75,6 +83,7 @@ class Rules(NamedTuple):
     min_samples_leaf: int
     min_weight_leaf: float  # In units of weights; with bootstrap, of draws.
     is_random: bool = False  # Whether a feature has one random cut, in place of all its cuts.
+    set_features: tuple[int, ...] = ()  # Those that are cut into sets of bins, one for each level.
     signs: Signs | None = None  # Of monotonic constraints. Leaves are left for the caller to clip.
 
 

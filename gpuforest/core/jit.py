@@ -3,13 +3,14 @@
 import contextlib
 import functools
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TypeVar
 
 import numba
 from llvmlite import binding
-from numba.core import codegen, compiler
+from numba.core import codegen, compiler, types
+from numba.extending import intrinsic
 
 from gpuforest.core.jit_cache import CheckedCache
 
@@ -70,8 +71,8 @@ def _inner(**options: object) -> Callable[[Function], Function]:
         dispatcher = numba.njit(**options, pipeline_class=_FragmentCompiler)(function)
         resolve = dispatcher.get_call_template
         # Numba would compile a copy for each constant that an argument starts as.
-        dispatcher.get_call_template = lambda types, named: resolve(
-            tuple(map(numba.types.unliteral, types)), named
+        dispatcher.get_call_template = lambda given, named: resolve(
+            tuple(map(types.unliteral, given)), named
         )
         return dispatcher
 
@@ -81,3 +82,15 @@ def _inner(**options: object) -> Callable[[Function], Function]:
 # For functions that only compiled code calls. They cannot allocate, and count no references.
 inner = _inner()
 inlined = _inner(forceinline=True)
+
+
+def by_class_of(functions: Mapping[type, Function]) -> Callable[[object], Function]:
+    """For compiled code: `chosen(part)` is the function for that named tuple's class. The others
+    are never compiled."""
+
+    @intrinsic
+    def chosen(_: object, part: types.BaseNamedTuple) -> tuple[object, Callable[..., object]]:
+        kind = types.Dispatcher(functions[part.instance_class])
+        return kind(part), lambda context, *_: context.get_dummy_value()
+
+    return chosen

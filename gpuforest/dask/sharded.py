@@ -16,6 +16,7 @@ from gpuforest.dask.partitions import DaskTable, take_census
 from gpuforest.fit.class_weight import class_factors
 from gpuforest.fit.fitted import Cohort, Fitted
 from gpuforest.fit.job import Request, prepare, seed_of
+from gpuforest.fit.levels import set_features
 from gpuforest.fit.monotonic import constrained, signs_of
 from gpuforest.fit.parameters import Parameters, is_integer
 from gpuforest.fit.task import Task
@@ -48,6 +49,7 @@ def fit(crew: Crew, request: Request, shard_rows: int | None) -> Fitted:
     settled = replace(
         parameters,
         random_state=seed,
+        categorical_features=list(set_features(parameters.categorical_features, census.schema)),
         monotonic_cst=None if signs is None else signs.tolist(),
         min_samples_leaf=rules.min_samples_leaf,
         min_samples_split=rules.min_samples_split,
@@ -58,7 +60,7 @@ def fit(crew: Crew, request: Request, shard_rows: int | None) -> Fitted:
     factors = None
     if parameters.class_weight and not parameters.balances_each_tree:
         totals = census.weights if parameters.is_forest else census.counts
-        factors = class_factors(parameters.class_weight, task.classes, totals)
+        factors = class_factors(parameters.class_weight, task, totals)
         settled = replace(settled, class_weight=None)
 
     shards = deal_rows(crew, table, Deal(census, n_shards, seed, factors))
@@ -74,7 +76,10 @@ def fit(crew: Crew, request: Request, shard_rows: int | None) -> Fitted:
     return Fitted(
         schema=census.schema.with_merging(grown.merging),
         forest=Forest(
-            constrained(grown.trees, signs, parameters.n_jobs), n_features, task.n_classes
+            constrained(grown.trees, signs, parameters.n_jobs),
+            n_features,
+            task.n_classes,
+            task.sizes,
         ),
         task=task,
         criterion=rules.criterion,

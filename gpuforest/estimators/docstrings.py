@@ -5,9 +5,10 @@ n_estimators : int
     The number of trees.
 
 $Regressor.criterion
-criterion : {"squared_error", "std"}
-    What a split minimizes: the sum of each side's weight times its variance, or times its
-    standard deviation.
+criterion : {"squared_error", "std", "poisson", "absolute_error"}
+    What a split minimizes: the sum of each side's weight times its variance, its standard
+    deviation, half its mean Poisson deviance, or its mean absolute error. "poisson" needs y of at
+    least 0. Under "absolute_error", nodes predict medians.
 
 $Classifier.criterion
 criterion : {"gini", "entropy", "log_loss"}
@@ -75,13 +76,15 @@ warm_start : bool
     Whether `fit` keeps the fitted trees, and adds more up to `n_estimators`.
 
 $BaseDecisionTree.class_weight
-class_weight : dict, {"balanced"} or None
+class_weight : dict, list of dicts, {"balanced"} or None
     A factor on the weight of each class's rows: by label, or the inverse of the class's size.
+    Several outputs take a dict each, and their factors multiply.
 
 $BaseForest.class_weight
-class_weight : dict, {"balanced", "balanced_subsample"} or None
+class_weight : dict, list of dicts, {"balanced", "balanced_subsample"} or None
     A factor on the weight of each class's rows: by label, or the inverse of the class's weight in
-    the table, or in each tree's own sample.
+    the table, or in each tree's own sample. Several outputs take a dict each, and their factors
+    multiply.
 
 $ccp_alpha
 ccp_alpha : float
@@ -99,9 +102,11 @@ monotonic_cst : array-like of shape (n_features,), dict or None
     on the share of the second. A missing value is neither above nor below any other.
 
 $categorical_features
-categorical_features : None
-    Nothing else is supported. String and category columns need no declaration, and are cut in the
-    order of their codes.
+categorical_features : array-like, {"from_dtype"} or None
+    The columns to split on sets of their levels, of which each may have 255: names, indices, a
+    mask, or all columns of categories or text. Numbers among them must be whole. A level that a
+    node has not seen goes with missing values. Unless cuts are random, y must be one number or two
+    classes. Other columns of categories are cut in the order of their codes.
 
 $keep_targets
 keep_targets : bool
@@ -124,7 +129,7 @@ n_features_in_ : int
 feature_names_in_ : ndarray of shape (n_features_in_,)
     Their labels. It exists only if all were strings.
 n_outputs_ : int
-    Always 1.
+    The number of columns of y.
 max_features_ : int
     The number of features drawn at each node.
 device_ : str
@@ -135,6 +140,7 @@ feature_importances_ : ndarray of shape (n_features_in_,)
 $class_attributes
 classes_ : ndarray of shape (n_classes_,)
     The labels, in the order of the columns of `predict_proba`. Assign to it to rename them.
+    With several outputs, this and the next are lists.
 n_classes_ : int
     The number of classes.
 
@@ -173,8 +179,8 @@ X : table of shape (n_rows, n_features)
     Labelled columns are matched by label. An unseen category counts as missing.
 
 $y
-y : array-like of shape (n_rows,)
-    Each row's target: a number for a regressor, or a label for a classifier.
+y : array-like of shape (n_rows,) or (n_rows, n_outputs)
+    Each row's targets: numbers for a regressor, or labels for a classifier.
 
 $sample_weight
 sample_weight : array-like of shape (n_rows,) or None, default=None

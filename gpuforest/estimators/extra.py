@@ -1,5 +1,7 @@
 """Extremely randomized trees: two lone trees, and their forests."""
 
+from numpy.typing import ArrayLike
+
 from gpuforest.estimators.docstrings import documented
 from gpuforest.estimators.forest import BaseForest
 from gpuforest.estimators.predicting import Classifier, Regressor
@@ -45,7 +47,7 @@ class ExtraTreeRegressor(DecisionTreeRegressor):
         max_leaf_nodes: int | None = None,
         ccp_alpha: float = 0.0,
         monotonic_cst: MonotonicCst = None,
-        categorical_features: None = None,
+        categorical_features: ArrayLike | None = None,
         keep_targets: bool = False,
         max_bins: int = 255,
         device: str = "auto",
@@ -91,7 +93,7 @@ class ExtraTreeClassifier(DecisionTreeClassifier):
         class_weight: ClassWeight = None,
         ccp_alpha: float = 0.0,
         monotonic_cst: MonotonicCst = None,
-        categorical_features: None = None,
+        categorical_features: ArrayLike | None = None,
         max_bins: int = 255,
         device: str = "auto",
     ) -> None:
@@ -143,7 +145,7 @@ class ExtraTreesRegressor(Regressor, BaseForest):
         ccp_alpha: float = 0.0,
         max_samples: float | None = None,
         monotonic_cst: MonotonicCst = None,
-        categorical_features: None = None,
+        categorical_features: ArrayLike | None = None,
         keep_targets: bool = False,
         max_bins: int = 255,
         device: str = "auto",
@@ -198,7 +200,7 @@ class ExtraTreesClassifier(Classifier, BaseForest):
         ccp_alpha: float = 0.0,
         max_samples: float | None = None,
         monotonic_cst: MonotonicCst = None,
-        categorical_features: None = None,
+        categorical_features: ArrayLike | None = None,
         max_bins: int = 255,
         device: str = "auto",
     ) -> None:

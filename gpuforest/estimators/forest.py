@@ -5,7 +5,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 
 from gpuforest.backends import sampling
@@ -198,7 +198,7 @@ class RandomForestRegressor(Regressor, BaseForest):
         ccp_alpha: float = 0.0,
         max_samples: float | None = None,
         monotonic_cst: MonotonicCst = None,
-        categorical_features: None = None,
+        categorical_features: ArrayLike | None = None,
         keep_targets: bool = False,
         max_bins: int = 255,
         device: str = "auto",
@@ -252,7 +252,7 @@ class RandomForestClassifier(Classifier, BaseForest):
         ccp_alpha: float = 0.0,
         max_samples: float | None = None,
         monotonic_cst: MonotonicCst = None,
-        categorical_features: None = None,
+        categorical_features: ArrayLike | None = None,
         max_bins: int = 255,
         device: str = "auto",
     ) -> None:

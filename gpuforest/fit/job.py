@@ -8,13 +8,15 @@ from sklearn.utils import check_random_state
 from gpuforest import tables
 from gpuforest.backends import sampling
 from gpuforest.backends.protocol import Rules, Targets
-from gpuforest.core.arrays import Matrix
+from gpuforest.core.arrays import Floats, Matrix
+from gpuforest.core.criteria import CRITERIA
 from gpuforest.fit import warm_start
 from gpuforest.fit.class_weight import weigh_classes
 from gpuforest.fit.fitted import Fitted
+from gpuforest.fit.levels import set_features
 from gpuforest.fit.monotonic import signs_of
 from gpuforest.fit.parameters import Parameters, RandomState
-from gpuforest.fit.task import Task
+from gpuforest.fit.task import Task, require_outputs
 from gpuforest.model.prune import Pruning
 from gpuforest.tables.messages import deliver
 
@@ -57,18 +59,30 @@ def prepare(request: Request, task: Task | None = None) -> FitJob:
         raise ValueError(f"{owner} requires y to be passed, but the target y is None.")
     schema, matrix = tables.learn_more(earlier.schema, X, owner) if earlier else tables.learn(X)
     n_rows = matrix.shape[0]
-    task, y = (task, tables.as_targets(y, n_rows)) if task else parameters.task_type.read(y, n_rows)
+    is_shard = task is not None
+    task, y = (task, np.asarray(y, np.float64)) if task else parameters.task_type.read(y, n_rows)
+    if not CRITERIA[parameters.criterion].is_centred:
+        tables.require_counts(y)
+        if not (is_shard or y.any(axis=0).all()):
+            raise ValueError(
+                'Every y of an output is zero, but the criterion "poisson" needs a positive sum.'
+            )
     if earlier:
+        require_outputs(task, len(earlier.task.outputs), "the model that a warm start adds to")
         task, y = earlier.task, earlier.task.restate(task, y)
+    sets = set_features(parameters.categorical_features, schema)
     signs = signs_of(parameters.monotonic_cst, schema, task)
     if earlier:
         warm_start.check_signs(signs, earlier)
+    _check_combination(parameters, task, bool(sets), signs is not None)
     weights = weigh_classes(parameters, task, y, tables.as_weights(sample_weight, n_rows))
     if parameters.bootstrap:
         bootstrap = sampling.bootstrap(n_rows, parameters.n_draws(n_rows), weights)
-        targets = Targets(y, task.n_classes, bootstrap, balance=parameters.balances_each_tree)
+        targets = _targets(task, y)._replace(
+            bootstrap=bootstrap, balance=parameters.balances_each_tree
+        )
     else:
-        targets = Targets(y, task.n_classes, weights=weights)
+        targets = _targets(task, y)._replace(weights=weights)
     if earlier and parameters.oob_score:
         warm_start.check_rows(parameters, earlier, matrix, targets)
     if not (trees := range(len(earlier.forest.trees) if earlier else 0, parameters.n_estimators)):
@@ -79,7 +93,7 @@ def prepare(request: Request, task: Task | None = None) -> FitJob:
         matrix=matrix,
         task=task,
         targets=targets,
-        rules=parameters.rules(n_rows, schema.n_features)._replace(signs=signs),
+        rules=parameters.rules(n_rows, schema.n_features)._replace(set_features=sets, signs=signs),
         min_weight_fraction=float(parameters.min_weight_fraction_leaf),
         pruning=parameters.pruning(),
         max_bins=int(parameters.max_bins),
@@ -89,6 +103,48 @@ def prepare(request: Request, task: Task | None = None) -> FitJob:
         n_jobs=parameters.n_jobs and int(parameters.n_jobs),
         keep_targets=bool(parameters.keep_targets),
     )
+
+
+def _targets(task: Task, y: Floats) -> Targets:
+    if y.ndim == 1:
+        return Targets(y, task.n_classes)
+    sizes = task.sizes if task.is_for_classes else ()
+    return Targets(np.arange(len(y), dtype=np.float64), 0, outputs=y, sizes=sizes)
+
+
+def _check_combination(parameters: Parameters, task: Task, has_sets: bool, has_signs: bool) -> None:
+    criterion, has_several = CRITERIA[parameters.criterion], len(task.outputs) > 1
+    name, several = f"criterion={parameters.criterion!r}", "a y of several outputs"
+    orders_levels = has_sets and parameters.splitter == "best"  # By the mean of one number.
+    one_each, at_random = "Fit a model for each output", "Use extra trees, whose sets are random"
+    for is_refused, first, second, remedy in [
+        (
+            has_several and (criterion.needs_medians or not criterion.takes_codes),
+            name,
+            several,
+            one_each,
+        ),
+        (has_several and parameters.keep_targets, "keep_targets=True", several, one_each),
+        (
+            has_sets and not criterion.takes_codes,
+            name,
+            "categorical_features",
+            "Use another criterion",
+        ),
+        (has_signs and criterion.needs_medians, "monotonic_cst", name, "Use another criterion"),
+        (has_signs and has_sets, "monotonic_cst", "categorical_features", "Leave one at None"),
+        (orders_levels and has_several, "categorical_features", several, at_random),
+        (
+            orders_levels and task.n_classes > 2,
+            "categorical_features",
+            "more than two classes",
+            at_random,
+        ),
+    ]:
+        if is_refused:
+            raise ValueError(
+                f"{parameters.owner} does not support {first} with {second}. {remedy}."
+            )
 
 
 def seed_of(random_state: RandomState, earlier: Fitted | None) -> int:

@@ -44,6 +44,11 @@ def signs_of(given: Declared, schema: Schema, task: Task) -> Signs | None:
     """None if there is nothing to constrain."""
     if given is None:
         return None
+    if len(task.outputs) > 1:
+        raise ValueError(
+            "Monotonicity constraints are not supported with multiple outputs. "
+            "Set monotonic_cst=None, or fit a model for each output."
+        )
     signs = np.array(_by_position(given, schema) if isinstance(given, dict) else given, np.int8)
     if len(signs) != schema.n_features:
         raise ValueError(

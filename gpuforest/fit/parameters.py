@@ -1,7 +1,7 @@
 """An estimator's parameters as a checked record, and the numbers that growth needs from them."""
 
 import math
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Annotated, Any, NamedTuple
@@ -11,14 +11,15 @@ import numpy as np
 from gpuforest.backends.protocol import Rules
 from gpuforest.backends.select import check_device
 from gpuforest.core.constants import MAX_ROWS, MISSING_BIN
-from gpuforest.core.criteria import CRITERIA, tree_criteria
+from gpuforest.core.criteria import CRITERIA
 from gpuforest.fit.monotonic import Declared, declared
-from gpuforest.fit.task import Scorer, Task
+from gpuforest.fit.task import Scorer, TaskType
 from gpuforest.model.prune import Pruning
 
 MAX_TREES = 10**7
 
-ClassWeight = Mapping[Any, float] | str | None  # The keys are the user's labels.
+_ByLabel = Mapping[Any, float]  # The keys are the user's labels.
+ClassWeight = _ByLabel | Sequence[_ByLabel] | str | None
 RandomState = int | np.random.RandomState | None
 
 
@@ -59,6 +60,15 @@ _AMOUNT = _number("a finite number of at least 0", lambda value: 0 <= value < ma
 _NONZERO = _Choice("a nonzero integer", lambda value: is_integer(value) and value != 0)
 _SCORER = _Choice("a function of (y_true, y_pred)", callable)
 _GENERATOR = _instance("a NumPy RandomState", np.random.RandomState)
+_LIST = _Choice("a list of columns, a mask", lambda value: np.ndim(np.asarray(value, object)) == 1)
+_DICTS = _Choice(
+    "a list of one for each output",
+    lambda value: (
+        isinstance(value, list | tuple)
+        and len(value) > 0
+        and all(isinstance(x, Mapping) for x in value)
+    ),
+)
 _SQRT, _LOG2 = _just("sqrt"), _just("log2")
 
 
@@ -67,7 +77,7 @@ class Parameters:
     """Each with the values that it may take. A lone tree is a forest with these defaults."""
 
     owner: str  # The estimator's name, for errors.
-    task_type: type[Task]
+    task_type: TaskType
     is_forest: bool
 
     criterion: str
@@ -84,6 +94,7 @@ class Parameters:
     max_bins: Annotated[int, _integer(2, MISSING_BIN)]
     splitter: Annotated[str, _just("best"), _just("random")] = "best"
     monotonic_cst: Declared = None
+    categorical_features: Annotated[object, _LIST, _just("from_dtype"), _NONE] = None
     class_weight: ClassWeight = None
     keep_targets: Annotated[bool, _FLAG] = False
     n_estimators: Annotated[int, _integer(1, MAX_TREES)] = 1
@@ -138,23 +149,26 @@ class Parameters:
 
 
 _ALLOWED = {key: getattr(x, "__metadata__", ()) for key, x in Parameters.__annotations__.items()}
-# Parameters of scikit-learn that are accepted only at their default.
-_UNSUPPORTED = {"categorical_features": _NONE}
 
 
-def checked(given: Mapping[str, Any], owner: str, task_type: type[Task]) -> Parameters:
+def checked(given: Mapping[str, Any], owner: str, task_type: TaskType) -> Parameters:
     """The record of a tree's or a forest's parameters. Raises on a bad one."""
     is_forest = "bootstrap" in given
-    fitting = [each for each in tree_criteria() if each.is_for_classes == task_type.is_for_classes]
+    fitting = [
+        each
+        for each in CRITERIA.values()
+        if each.grows_trees and each.is_for_classes == task_type.is_for_classes
+    ]
     criteria = [name for name, each in CRITERIA.items() if each in fitting]
     presets = ["balanced", "balanced_subsample"] if is_forest else ["balanced"]
-    weights = [_instance("a dict of weights by label", Mapping), *map(_just, presets), _NONE]
+    weights = [
+        _instance("a dict of weights by label", Mapping),
+        _DICTS,
+        *map(_just, presets),
+        _NONE,
+    ]
     allowed = _ALLOWED | {"criterion": [*map(_just, criteria)], "class_weight": weights}
     for name, value in given.items():
-        if (only := _UNSUPPORTED.get(name)) and not only.test(value):
-            raise ValueError(
-                f"{owner} does not support {name}={value!r}. Leave {name} at {only.words}."
-            )
         if (choices := allowed.get(name)) and not any(choice.test(value) for choice in choices):
             *others, last = (choice.words for choice in choices)
             words = f"{', '.join(others)} or {last}" if others else last

@@ -8,6 +8,8 @@ import numpy as np
 from gpuforest.backends.protocol import Targets
 from gpuforest.core.arrays import Floats
 from gpuforest.core.constants import TINY_SCALE, TINY_TARGET
+from gpuforest.core.criteria import Criterion
+from gpuforest.model.means import Means
 from gpuforest.model.tree import Tree
 
 _ROUNDING = 2.0**-49  # Of a whole weight that has been multiplied or divided a few times.
@@ -26,14 +28,17 @@ class Units(NamedTuple):
 
     def restored(self, tree: Tree) -> Tree:
         """A tree that was grown in these units, in the user's."""
-        own = tree.arrays
-        if self.is_tiny:
-            own = own._replace(value=own.value / TINY_SCALE + 0.0, variance=0.0 - own.variance)
-        return own._replace(weight=own.weight * self.weight).as_tree()
+        leaves = tree.leaves._replace(weight=tree.leaves.weight * self.weight)
+        if self.is_tiny and isinstance(leaves, Means):
+            leaves = leaves._replace(
+                mean=leaves.mean / TINY_SCALE + 0.0, variance=0.0 - leaves.variance
+            )
+        return tree._replace(leaves=leaves)
 
 
-def units_of(targets: Targets) -> Units:
-    if is_tiny := 0 < max(targets.y.max(), -targets.y.min()) < TINY_TARGET:
+def units_of(targets: Targets, criterion: Criterion) -> Units:
+    is_small = 0 < max(targets.y.max(), -targets.y.min()) < TINY_TARGET
+    if is_tiny := is_small and not criterion.needs_medians:  # Those square nothing.
         targets = targets._replace(y=targets.y * TINY_SCALE)
     unit = 1.0 if targets.weights is None else _common_unit(targets.weights)
     if targets.weights is not None and unit != 1:

@@ -7,6 +7,7 @@ import numpy as np
 from gpuforest.backends import sampling, select
 from gpuforest.backends.protocol import Targets
 from gpuforest.core.arrays import Matrix, Seeds, Signs
+from gpuforest.core.criteria import CRITERIA
 from gpuforest.fit.fitted import Cohort, Fitted
 from gpuforest.fit.parameters import Parameters
 
@@ -19,6 +20,15 @@ def check_parameters(parameters: Parameters, earlier: Fitted) -> None:
             f"n_estimators={parameters.n_estimators} must be larger or equal to len(estimators_)="
             f"{len(earlier.forest.trees)} when warm_start=True. Raise it, or set warm_start=False "
             "to fit afresh."
+        )
+    kinds = {
+        (each.is_centred, each.needs_medians)
+        for each in (CRITERIA[parameters.criterion], earlier.criterion)
+    }
+    if len(kinds) > 1:
+        raise ValueError(
+            f"A warm start cannot change the criterion from {earlier.criterion.name!r} to "
+            f"{parameters.criterion!r}. Set warm_start=False to fit afresh."
         )
     if parameters.keep_targets and earlier.targets is None:
         raise ValueError(
@@ -58,7 +68,7 @@ def extended(cohorts: tuple[Cohort, ...], targets: Targets, seeds: Seeds) -> tup
 
 
 def _cohort(targets: Targets, seeds: Seeds) -> Cohort:
-    some = targets.y[:: 1 + len(targets.y) // 2**14]
+    some = targets.values[:: 1 + len(targets.y) // 2**14]
     return Cohort(seeds, len(targets.y), targets.bootstrap, zlib.crc32(some.tobytes()))
 
 

@@ -109,7 +109,12 @@ def _to_json(name: str, value: object, fitted: Fitted) -> object:
     if name == "monotonic_cst":
         return declared(value)
     if isinstance(value, Mapping):
-        return _weights_to_json(value, fitted.task.classes)
+        return _weights_to_json(value, fitted.task.parts[0].classes)
+    if isinstance(value, list | tuple) and value and isinstance(value[0], Mapping):
+        own = zip(value, itertools.cycle(fitted.task.parts))
+        return {"by_output": [_weights_to_json(weights, part.classes) for weights, part in own]}
+    if not isinstance(value, str) and np.ndim(listed := np.asarray(value, object)) == 1:
+        return [_to_json(name, item, fitted) for item in listed]
     if isinstance(value, np.random.RandomState):
         return fitted.seed
     if isinstance(value, bool | np.bool_) or callable(value):
@@ -134,6 +139,8 @@ def _weights_to_json(class_weight: Mapping[Hashable, float], classes: np.ndarray
 
 def _from_json(name: str, data: object) -> object:
     """Any other list is left to the check of the parameters."""
+    if name == "class_weight" and type(data) is dict and type(data.get("by_output")) is list:
+        return [_from_json(name, each) for each in data["by_output"]]
     if name != "class_weight" or type(data) is not list:
         return data
     if not all(type(pair) is list and list(map(type, pair)) == [dict, float] for pair in data):

@@ -13,7 +13,7 @@ from gpuforest.core.criteria import CRITERIA
 from gpuforest.fit import fitted
 from gpuforest.fit.task import task_of
 from gpuforest.io.packing import Reader
-from gpuforest.io.trees import take_forest, take_targets
+from gpuforest.io.trees import Layout, take_forest, take_targets
 from gpuforest.model.kept_targets import KeptTargets
 from gpuforest.model.tree import Forest
 
@@ -31,7 +31,9 @@ def Fitted(*values: Any) -> fitted.Fitted:
 
 
 def unpickle_forest(version: int, data: bytes, n_features: int, n_classes: int) -> Forest:
-    return take_forest(Reader(data, version), n_features, n_classes)
+    return take_forest(
+        Reader(data, version), Layout(n_features, n_classes, (max(1, n_classes),), False)
+    )
 
 
 def unpickle_targets(version: int, data: bytes) -> KeptTargets:

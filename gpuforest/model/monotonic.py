@@ -9,6 +9,7 @@ import numpy as np
 
 from gpuforest.core.arrays import Floats, Integers, Signs
 from gpuforest.core.jit import compiled
+from gpuforest.model.means import Means
 from gpuforest.model.nodes import NO_NODE, NodeTable
 from gpuforest.model.shares import Shares
 from gpuforest.model.tree import Clipping, Tree
@@ -22,6 +23,7 @@ def clipped(tree: Tree, signs: Signs) -> Tree:
         label = values.nonzero()[1].astype(np.uint16)
         predicted = leaves._replace(first=first, label=label, share=values[values != 0])
         return tree._replace(leaves=predicted, clipping=Clipping(signs, leaves))
+    assert isinstance(leaves, Means)
     return tree._replace(
         leaves=leaves._replace(mean=values[:, 0]), clipping=Clipping(signs, leaves)
     )

@@ -17,7 +17,14 @@ from gpuforest.model.tree import Forest
 from tests import oracle
 
 EDGES = [1, 2, 31, 32, 33, 63, 64, SMALL_NODE, BLOCK, BLOCK + 1, TILE, TILE + 1]
-TASKS = [("squared_error", 0), ("std", 0), ("gini", 2), ("gini", 5), ("entropy", 40)]
+TASKS = [
+    ("squared_error", 0),
+    ("std", 0),
+    ("poisson", 0),
+    ("gini", 2),
+    ("gini", 5),
+    ("entropy", 40),
+]
 each_task = pytest.mark.parametrize(("criterion", "n_classes"), TASKS)
 
 
@@ -30,6 +37,8 @@ def make_job(seed, n_rows, criterion, n_classes, **rules):
         y = (y.argsort().argsort() * n_classes // n_rows).astype(float)
     elif seed % 3 == 0:
         y[0] = 1e15
+    if criterion == "poisson":
+        y = np.maximum(np.round(y, seed % 2), 0)
     weights = rng.lognormal(0, 3, n_rows) * (np.arange(n_rows) % 7 != 6)
     n_draws = max(1, n_rows // int(rng.choice([1, 1, 20])))
     targets = [
@@ -170,6 +179,7 @@ def test_every_node_of_a_tree_takes_the_oracles_cut(device, criterion, n_classes
     X[:, [0, 2]] = np.round(np.clip(X[:, [0, 2]], -9, 9), 1)  # Few enough values to be exact.
     y, w = oracle.signal(rng, X), rng.uniform(0.1, 5, 400) if is_weighted else np.ones(400)
     y = (y.argsort().argsort() * n_classes // 400).astype(float) if n_classes else y
+    y = np.maximum(y, 0) if criterion == "poisson" else y
     backend = CpuBackend(1) if device == "cpu" else CudaBackend(0, 1)
     targets = Targets(y, n_classes, weights=w if is_weighted else None)
     rules = Rules(CRITERIA[criterion], 5, 7, 2, 3, 0.0)
@@ -185,7 +195,8 @@ def test_every_node_of_a_tree_takes_the_oracles_cut(device, criterion, n_classes
                 assert tree.value[items] == pytest.approx(shares[shares > 0] / own_w.sum())
             else:
                 assert tree.value[left] == pytest.approx(np.average(own_y, weights=own_w))
-                spread = oracle.error(own_y, own_w, "squared_error") / own_w.sum()
+                by = "squared_error" if criterion == "std" else criterion
+                spread = oracle.error(own_y, own_w, by) / own_w.sum()
                 assert tree.variance[left] == pytest.approx(spread)
             continue
         lowest = min(cut.score for cut in oracle.candidates(X[rows], own_y, own_w, criterion, 3))

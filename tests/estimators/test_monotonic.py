@@ -21,6 +21,7 @@ from gpuforest import (
 from gpuforest.io import state
 
 SIGNS, NAMES = [1, -1, 0], ["age", "bonus", "zone"]
+LINE = [[1], [2], [3]]
 MODELS = [
     DecisionTreeRegressor(),
     DecisionTreeClassifier(criterion="entropy"),
@@ -183,11 +184,13 @@ def test_bad_signs_are_refused_before_the_data_is_read(bad):
 @pytest.mark.parametrize(
     ("model", "X", "problem"),
     [
-        (DecisionTreeRegressor(monotonic_cst=[1, 0]), [[1], [2], [3]], "shape 2 .* 1 features"),
-        (DecisionTreeRegressor(monotonic_cst={"a": 1}), [[1], [2], [3]], "no column names"),
+        (DecisionTreeRegressor(monotonic_cst=[1, 0]), LINE, "shape 2 .* 1 features"),
+        (DecisionTreeRegressor(monotonic_cst={"a": 1}), LINE, "no column names"),
         (DecisionTreeRegressor(monotonic_cst={"b": 1}), {"a": [1, 2, 3]}, r"not have: \['b'\]"),
-        (DecisionTreeClassifier(monotonic_cst=[1]), [[1], [2], [3]], "3 classes"),
+        (DecisionTreeClassifier(monotonic_cst=[1]), LINE, "3 classes"),
         (DecisionTreeRegressor(monotonic_cst=[1], keep_targets=True), None, "keep_targets"),
+        (DecisionTreeRegressor(monotonic_cst=[1], criterion="absolute_error"), LINE, "absolute"),
+        (DecisionTreeRegressor(monotonic_cst=[1], categorical_features=[0]), LINE, "categorical"),
     ],
 )
 def test_what_cannot_be_constrained_is_refused_by_name(model, X, problem):
@@ -204,3 +207,18 @@ def test_a_warm_start_keeps_its_constraints():
             model.set_params(monotonic_cst=other).fit(X, y)
     model.set_params(monotonic_cst=SIGNS).fit(X, y)
     assert_array_equal(model.predict(X), fitted(MODELS[2]).predict(X))
+
+
+def test_several_outputs_are_refused():
+    with pytest.raises(ValueError, match=r"multiple outputs.*monotonic_cst"):
+        DecisionTreeRegressor(monotonic_cst=[1]).fit(LINE, np.eye(3))
+
+
+def test_a_poisson_tree_is_monotonic_and_has_the_nodes_of_scikit_learns():
+    X, y = table(MODELS[0], 250)
+    X, y = np.nan_to_num(X).astype(np.float32), np.exp(y / 3)
+    options = {"monotonic_cst": SIGNS, "min_samples_leaf": 6, "criterion": "poisson"}
+    ours = DecisionTreeRegressor(**options).fit(X, y)
+    theirs = sklearn.tree.DecisionTreeRegressor(**options).fit(X, y)
+    assert_allclose(ours.predict(X), theirs.predict(X))
+    assert is_monotonic(ours.predict)

@@ -6,6 +6,7 @@ import numpy as np
 
 from gpuforest.backends.cpu import partition, ranks, siblings
 from gpuforest.backends.cpu.bootstrap import hashed
+from gpuforest.backends.cpu.coded import split_on_codes
 from gpuforest.backends.cpu.large import search_large
 from gpuforest.backends.cpu.leaves import close_class_leaf, close_value_leaf
 from gpuforest.backends.cpu.monotonic import Bounded, Constraints, middle_of
@@ -20,17 +21,20 @@ from gpuforest.backends.cpu.statistics import (
     Stat,
     extremes_of,
     fresh_scale,
+    uncentred,
 )
 from gpuforest.backends.cpu.workspace import Growth, Node, Workspace
-from gpuforest.core.arrays import Records
-from gpuforest.core.constants import MIN_SPAN, SMALL_NODE
+from gpuforest.core.arrays import Integers, Records
+from gpuforest.core.constants import MIN_SPAN, SET_WORDS, SMALL_NODE
 from gpuforest.core.criteria import Token
 from gpuforest.core.intrinsics import Pointer, as_int, at, if_present, pointers
 from gpuforest.core.jit import compiled, inlined, inner
 from gpuforest.model.tree import TreeArrays
 
 NO_PARENT = -1
-BEST_CUTS, RANDOM_CUTS = (0,), (0, 0)  # Splitters. Numba settles their length while compiling.
+# The searches. Numba settles their length while compiling, and drops the others' calls. A step in
+# between would be optimized once more with all that it holds: a tenth of the first compilation.
+BEST_CUTS, RANDOM_CUTS, ON_CODES = (0,), (0, 0), (0, 0, 0)
 
 
 class Pending(Protocol):
@@ -65,6 +69,7 @@ class Agenda(NamedTuple):
     roots: Records
     stack: Records
     progress: Records  # One.
+    sets: Integers  # By branch, if features are cut into sets.
 
 
 @compiled
@@ -100,9 +105,14 @@ def grow(
         rows, may_split = settle_rows(growth, sample, pending)
         n_left = 0
         if may_split:
-            node = _node_of(growth, pointers(constraints), rows, pending, progress.n_pending - 1)
+            set_words = at(pointers(agenda.sets), SET_WORDS * progress.n_branches)
+            node = _node_of(
+                growth, pointers(constraints), rows, pending, progress.n_pending - 1, set_words
+            )
             to = _entries_at(sample, pending.start, pending.depth + 1)
-            if len(splitter) == 2:
+            if len(splitter) == 3:
+                n_left = split_on_codes(growth, work, node, to, branch, pending)
+            elif len(splitter) == 2:
                 n_left = split_at_random(growth, work, node, to, branch)
             elif rows.n <= SMALL_NODE:
                 n_left = _split_small(growth, work, node, to, branch)
@@ -113,7 +123,7 @@ def grow(
         if n_left:
             _push_children(stack, progress, branch, rows.scale, n_left)
         else:
-            _close_leaf(trees, progress, rows, growth.n_classes)
+            _close_leaf(growth, trees, progress, rows)
         n_steps -= 1
 
 
@@ -139,17 +149,19 @@ def settle_rows(growth: Growth, sample: Sample, pending: Pending) -> tuple[RowSe
     entries, n = _entries_at(sample, pending.start, pending.depth), pending.stop - pending.start
     scale, differs = Scale(pending.centre, pending.unit, 1.0, growth.sum_scale, 1.0), False
     if _may_split(growth, n, pending.depth):
-        scale, differs = _settle_scale(RowSet(entries, n, sample.weights, scale), growth.rescale)
+        scale, differs = _settle_scale(RowSet(entries, n, sample.weights, scale), growth)
     return RowSet(entries, n, sample.weights, scale), differs
 
 
 @inner
-def _settle_scale(rows: RowSet, rescale: bool) -> tuple[Scale, bool]:
+def _settle_scale(rows: RowSet, growth: Growth) -> tuple[Scale, bool]:
     """The rows keep the scale that they inherit while it resolves their targets. Also returns
     whether those differ."""
-    if rescale:
+    if growth.rescale:
         ends = extremes_of(rows)
-        return fresh_scale(ends, rows.n), ends.low < ends.high
+        return fresh_scale(
+            ends if growth.is_centred else uncentred(ends), rows.n
+        ), ends.low < ends.high
     low = high = rows.entries[0].y
     for i in range(1, rows.n):  # From both ends, since rows may be sorted by class.
         y = rows.entries[i >> 1 if i & 1 == 0 else rows.n - 1 - (i >> 1)].y
@@ -170,13 +182,20 @@ def _draw_features(growth: Growth, key: np.uint64) -> Pointer[int]:
 
 @inlined
 def _node_of(
-    growth: Growth, constraints: Constraints | None, rows: RowSet, pending: Pending, place: int
+    growth: Growth,
+    constraints: Constraints | None,
+    rows: RowSet,
+    pending: Pending,
+    place: int,
+    set_words: Pointer[int],
 ) -> Node:
     has_same_scale = rows.scale.centre == pending.centre and rows.scale.unit == pending.unit
     order, is_kept = _draw_features(growth, pending.key), pending.is_kept and has_same_scale
     scorer = Bounded(constraints, order, pending.lower, pending.upper)  # type: ignore[arg-type]
     bounded: Bounded = if_present(constraints, scorer, None)  # type: ignore[assignment]
-    return Node(rows, order, bounded, pending.key, pending.start, pending.depth, place, is_kept)
+    return Node(
+        rows, order, bounded, pending.key, pending.start, pending.depth, place, is_kept, set_words
+    )
 
 
 @inlined
@@ -252,9 +271,9 @@ def _push_children(
 
 
 @inlined
-def _close_leaf(trees: TreeArrays, progress: Progress, rows: RowSet, n_classes: int) -> None:
-    if n_classes:  # Not by criterion, since two classes may be grown as numbers.
+def _close_leaf(growth: Growth, trees: TreeArrays, progress: Progress, rows: RowSet) -> None:
+    if growth.n_classes:  # Not by criterion, since two classes may be grown as numbers.
         close_class_leaf(trees, progress.n_leaves, rows)
     else:
-        close_value_leaf(trees, progress.n_leaves, rows)
+        close_value_leaf(growth.scorer.criterion)(trees, progress.n_leaves, rows)
     progress.n_leaves, progress.n_pending = progress.n_leaves + 1, progress.n_pending - 1

@@ -90,6 +90,8 @@ class CpuRows:
         if is_small and len(query.features) <= CHUNK and not (table.wide or self.n_classes):
             search_at_once(kind, table, self.view, self.criterion, nodes, query, self.pool)
             return _NO_CLASS_WEIGHTS
+        if self.n_classes:
+            self._staged = NO_ROWS  # Their search needs the room.
         self._fit_scales(nodes)
         self._cutter(nodes, query).find_best(kind, self.pool)
         return self._weigh_classes(nodes)

@@ -79,7 +79,7 @@ class SampleMaker:
     def _enter_sorted(self, drawn: Rows, entries: Records) -> int:
         rows, counts = np.unique(drawn, return_counts=True)
         if len(self.order):
-            by_class = np.argsort(self.y[rows].astype(np.uint16), kind="stable")
+            by_class = np.argsort(self.y[rows], kind="stable")
             rows, counts = rows[by_class], counts[by_class]
         n = _enter(rows, _EMPTY, self.y, entries)
         entries["count"][:n] = counts

@@ -11,6 +11,7 @@ import numpy as np
 from gpuforest.backends.cpu.grow import (
     BEST_CUTS,
     NO_PARENT,
+    ON_CODES,
     PENDING,
     PROGRESS,
     RANDOM_CUTS,
@@ -25,9 +26,10 @@ from gpuforest.backends.cpu.siblings import build_all, count_slots
 from gpuforest.backends.cpu.statistics import RowSet, Scale
 from gpuforest.backends.cpu.trials import by_rows
 from gpuforest.backends.cpu.workspace import Growth, Workspace, new_growth, new_workspace
-from gpuforest.backends.growth import cut_into_trees, plan_growth
+from gpuforest.backends.growth import cut_into_trees, plan_growth, with_members
 from gpuforest.backends.protocol import Rules, Table, Targets
 from gpuforest.core.arrays import Integers, Records, Seeds
+from gpuforest.core.constants import SET_WORDS
 from gpuforest.core.intrinsics import at, pointers
 from gpuforest.core.jit import compiled
 from gpuforest.core.threads import Pool, spans
@@ -60,7 +62,9 @@ class CpuGrower:
         self.table, self.n_threads = table, n_threads
         self.plan = plan_growth(table, targets, rules)
         self.growth = new_growth(table, self.plan)
-        self.splitter = RANDOM_CUTS if rules.is_random else BEST_CUTS
+        self.splitter: tuple[int, ...] = RANDOM_CUTS if rules.is_random else BEST_CUTS
+        if self.plan.is_coded:  # That search also makes random cuts.
+            self.splitter = ON_CODES
         self.constraints = constraints_of(self.plan.rules)
         self.samples = SampleMaker(targets, self.plan)
         # Even one thread is a pool: the caller's then only waits, and so hears Ctrl-C.
@@ -70,6 +74,7 @@ class CpuGrower:
     def trees(self, seeds: Seeds) -> Generator[Tree, None, None]:
         """Call it once. Trees that would leave threads idle at the end are shared, if large."""
         shares = len(seeds) < 8 * self.n_threads and self.plan.n_draws > 2 * _SHARED_ROWS
+        shares = shares and not self.plan.rules.set_features  # Sets are kept by place in a tree.
         n_whole = len(seeds) - (len(seeds) % self.n_threads if shares else 0)
         try:
             yield from self._whole_trees(seeds[:n_whole])
@@ -150,7 +155,10 @@ class CpuGrower:
         roots.nodes["parent"], roots.nodes["is_kept"] = NO_PARENT, roots.hists is not None
         if roots.hists is not None:
             work.kept.hists[work.kept.slots[0]] = roots.hists
-        agenda = Agenda(roots.nodes, np.empty(64, PENDING), np.zeros(1, PROGRESS))
+        sets = np.empty(
+            (len(arrays.branches) * bool(self.plan.rules.set_features), SET_WORDS), np.int64
+        )
+        agenda = Agenda(roots.nodes, np.empty(64, PENDING), np.zeros(1, PROGRESS), sets)
         while True:
             grow(
                 self.growth,
@@ -170,7 +178,7 @@ class CpuGrower:
 
     def _lengths(self, n_leaves: int, n_shares: int) -> dict[str, int]:
         """Of the arrays of trees that lie end to end."""
-        by_leaf = dict.fromkeys(("branches", "n_rows", "weight"), n_leaves)
+        by_leaf = dict.fromkeys(("branches", "n_rows", "weight"), n_leaves) | {"members": 0}
         if self.plan.n_classes:
             return by_leaf | dict(value=n_shares, variance=0, first=n_leaves + 1, label=n_shares)
         return by_leaf | dict(value=n_leaves, variance=n_leaves, first=0, label=0)
@@ -190,7 +198,17 @@ class CpuGrower:
         n_shares = int(arrays.first[n_leaves]) if self.plan.n_classes else 0
         for name, length in self._lengths(n_leaves, n_shares).items():
             getattr(arrays, name).resize(length, refcheck=False)
-        return cut_into_trees(arrays, agenda.roots["first_leaf"].tolist())
+        trees = cut_into_trees(arrays, firsts := agenda.roots["first_leaf"].tolist())
+        if not len(agenda.sets):
+            return trees
+        own = (
+            agenda.sets[first:][: len(tree.branches)]
+            for tree, first in zip(trees, firsts, strict=True)
+        )
+        return [
+            with_members(tree, words[tree.is_set], self.table)
+            for tree, words in zip(trees, own, strict=True)
+        ]
 
 
 def _collect(task: Future[_Fork | Tree]) -> Tree:

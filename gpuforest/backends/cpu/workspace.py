@@ -6,6 +6,7 @@ import numpy as np
 
 from gpuforest.backends.cpu.candidates import Candidates, new_candidates
 from gpuforest.backends.cpu.classes import Classes, new_classes
+from gpuforest.backends.cpu.coded_room import Coded, new_coded
 from gpuforest.backends.cpu.histogram import CHUNK, STRIDE, Block, new_block
 from gpuforest.backends.cpu.matrix import TableView, view_table
 from gpuforest.backends.cpu.monotonic import Bounded
@@ -35,6 +36,7 @@ class Growth(NamedTuple):
     n_orders: int
     n_classes: int
     rescale: bool
+    is_centred: bool
     sum_scale: float
     is_cancelled: Pointer[int]  # One.
 
@@ -49,6 +51,7 @@ class Workspace(NamedTuple):
     own_bins: Pointer[int]  # By row: one feature binned afresh for the node at hand.
     sides: Pointer[int]  # Two bytes for each bin, for a partition.
     trials: Trials  # None unless cuts are random.
+    coded: Coded  # None unless the search is on codes, which then makes random cuts too.
 
 
 class Node(NamedTuple):
@@ -62,6 +65,7 @@ class Node(NamedTuple):
     depth: int
     place: int  # On the stack.
     is_kept: bool  # Whether its parent left it histograms under this scale.
+    set_words: Pointer[int]  # Where its set goes, if it is split on one.
 
 
 def new_growth(table: Table, plan: Plan) -> Growth:
@@ -79,13 +83,15 @@ def new_growth(table: Table, plan: Plan) -> Growth:
         len(plan.orders),
         plan.n_classes,
         plan.rescale,
+        plan.rules.criterion.is_centred,
         plan.sum_scale,
         is_cancelled=np.zeros(1, np.int64),
     )
 
 
 def new_workspace(table: Table, plan: Plan) -> Workspace:
-    trials = new_trials(table) if plan.rules.is_random else None
+    trials = new_trials(table) if plan.rules.is_random and not plan.is_coded else None
+    coded = new_coded(table, plan) if plan.is_coded else None
     return Workspace(
         new_block(),
         new_candidates(),
@@ -96,4 +102,5 @@ def new_workspace(table: Table, plan: Plan) -> Workspace:
         own_bins=np.empty(table.n_rows, np.uint8),
         sides=np.empty(2 * N_BINS, np.uint8),
         trials=trials,  # type: ignore[arg-type]
+        coded=coded,  # type: ignore[arg-type]
     )

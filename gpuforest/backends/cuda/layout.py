@@ -138,13 +138,21 @@ def _in_each_width(searches: list[Search]) -> list[dict[str, int]]:
 
 _BY_BINS = [search for search in _every_search() if not search.is_random]
 _SUMMED = dict.fromkeys(search.scoring for search in _BY_BINS if search.scoring.KIND != CLASSES)
+_OF_VALUES = [each for each in every_criterion() if not each.is_for_classes]
 VARIANTS = {
     "histogram.cu": [scoring._asdict() for scoring in _SUMMED],
     "split.cu": [search.defines for search in _BY_BINS],
     "small.cu": _in_each_width(_every_search()),
     "random.cu": _in_each_width([search for search in _every_search() if search.is_random]),
     "bins.cu": [{"IS_DOUBLE": 0}, {"IS_DOUBLE": 1}],
+    "leaves.cu": [{}, {"OF_COUNTS": 1}],
+    "predict.cu": [{}, {"HAS_SETS": 1}],
+    "coded.cu": [
+        {"STATISTIC": Statistic[name].value} for name in ("SUM", "DEVIANCE", "CLASSES", "MEDIANS")
+    ],
     "held_search.cu": _scorings(every_criterion()),
+    "held_slabs.cu": _scorings(_OF_VALUES),
+    "held_totals.cu": _scorings(_OF_VALUES, with_packed=False),
     "held_scales.cu": _scorings(every_criterion(), with_packed=False),
     "sorted.cu": _scorings(every_criterion(), with_packed=False),
 }

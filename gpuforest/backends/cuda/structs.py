@@ -63,6 +63,7 @@ class DeviceRules(NamedTuple):
     n_orders: I32 = 1
     by_class: I32 = 0
     rescale: I32 = 0
+    is_centred: I32 = 1
     sum_scale: float = 1.0
     l2: float = 0.0
     signs: Annotated[Buffer | None, "const i32*"] = None  # By feature, of monotonic constraints.
@@ -139,6 +140,17 @@ class Queue(NamedTuple):
     counts: Annotated[Buffer, "i32*"]  # One for each of layout.COUNTERS.
 
 
+class Coding(NamedTuple):
+    """What a search on codes needs beside the rules."""
+
+    targets: Annotated[Buffer, "const f64*"]  # [row][output]. A class is its column's number.
+    n_outputs: int
+    n_columns: int
+    output_of: Annotated[Buffer | None, "const i32*"]  # By column. None for regression.
+    is_set: Annotated[Buffer, "const u8*"]  # By feature.
+    is_random: int
+
+
 class Marks(NamedTuple):
     """By entry. A branch's `left_leaves` holds its start until leaves are numbered."""
 
@@ -211,6 +223,7 @@ class DeviceTrees(NamedTuple):
     first: Annotated[Buffer | None, "const i32*"]  # From the start of `value`; None for regression.
     label: Annotated[Buffer, "const u16*"]
     n_outputs: int
+    members: Annotated[Buffer | None, "const f64*"] = None  # Runs count from the start of this.
 
     @property
     def nbytes(self) -> int:

@@ -5,13 +5,14 @@ from collections.abc import Generator
 import numpy as np
 
 from gpuforest.backends.cuda import memory, structs
+from gpuforest.backends.cuda.coded import CodedFrontier, upload_coding
 from gpuforest.backends.cuda.frontier import Frontier, RandomFrontier
 from gpuforest.backends.cuda.layout import bin_stride, blocks, search_of
 from gpuforest.backends.cuda.leaves import ClosedBatch, OpenBatch, close_batch
 from gpuforest.backends.cuda.parts import Downloads, Part
 from gpuforest.backends.cuda.runs import run_starts
 from gpuforest.backends.cuda.runtime import Buffer, Gpu
-from gpuforest.backends.growth import Plan, plan_growth
+from gpuforest.backends.growth import Plan, plan_growth, with_members
 from gpuforest.backends.protocol import Bootstrap, Rules, Table, Targets
 from gpuforest.backends.rota import rota_of
 from gpuforest.backends.sampling import balancing_weights
@@ -52,15 +53,16 @@ def _upload_rules(gpu: Gpu, plan: Plan, n_features: int) -> structs.DeviceRules:
         places=places,
         signs=None if rules.signs is None else gpu.upload(rules.signs.astype(np.int32)),
         n_orders=len(plan.orders),
-        by_class=plan.by_class,
+        by_class=plan.by_class or plan.is_coded,  # Neither has slabs.
         rescale=plan.rescale,
+        is_centred=plan.rules.criterion.is_centred,
         sum_scale=plan.sum_scale,
     )
 
 
 class CudaGrower:
     def __init__(self, gpu: Gpu, table: Table, targets: Targets, rules: Rules) -> None:
-        self.gpu, self.targets = gpu, targets
+        self.gpu, self.targets, self.ends = gpu, targets, table
         plan = self.plan = plan_growth(table, targets, rules)
         is_monotonic = rules.signs is not None
         self.search = search_of(plan.rules.criterion, plan.packed, rules.is_random, is_monotonic)
@@ -73,17 +75,22 @@ class CudaGrower:
         self.rules = _upload_rules(gpu, plan, table.n_features)
         self.y = gpu.upload(targets.y)
         self.weights = None if targets.weights is None else gpu.upload(targets.weights)
-        self.rows = self.draws = None
+        self.coding = upload_coding(gpu, plan, table.n_features) if plan.is_coded else None
+        self.rows = self.draws = self.ranks = None
         if targets.bootstrap is not None:
             self.draws = upload_draws(gpu, targets.bootstrap)
-        elif plan.order is not None:
+        if plan.order is not None and (self.draws is None or plan.by_median):
             self.rows = gpu.upload(plan.order)
+        if plan.order is not None and self.draws is not None and plan.by_median:
+            self.ranks = gpu.upload(plan.order.argsort().astype(np.uint32))
 
     def trees(self, seeds: Seeds, kept: list[Part] | None = None) -> Generator[Tree, None, None]:
         """Where there is room, a batch comes down while the next grows, and its copy on the device
         is added to `kept`."""
         most, spare = self._plan_batches(len(seeds))
-        downloads = Downloads(self.gpu, kept)
+        downloads = Downloads(
+            self.gpu, None if self.plan.is_coded else kept
+        )  # The host changes those.
         while len(seeds):
             size = blocks(len(seeds), blocks(len(seeds), most))
             grown = self._try_to_grow(seeds[:size], can_retry=size > 1 or downloads.holds_memory)
@@ -128,13 +135,22 @@ class CudaGrower:
             return entries, starts, structs.DeviceWeights(self.weights)
         draws = self.draws.of_trees(seeds)
         keys = gpu.empty(n, np.uint64)
-        gpu.launch("draw_keys", blocks(n), draws, self.y if n_classes else None, keys)
+        gpu.launch("draw_keys", blocks(n), draws, self.y if n_classes else None, self.ranks, keys)
         keys = gpu.sort(keys)
         runs = run_starts(gpu, keys)
         entries, starts = gpu.empty(len(runs) - 1, ENTRY), gpu.empty(n_trees + 1, np.int32)
         by_class = gpu.zeros(n_trees * n_classes, np.int64) if self.targets.balance else None
         outputs = entries, starts, by_class, n_classes
-        gpu.launch("enter_draws", blocks(len(entries)), keys, runs, len(entries), self.y, *outputs)
+        gpu.launch(
+            "enter_draws",
+            blocks(len(entries)),
+            keys,
+            runs,
+            len(entries),
+            self.rows,
+            self.y,
+            *outputs,
+        )
         if by_class is not None:
             by_class = gpu.upload(balancing_weights(gpu.download(by_class).reshape(n_trees, -1)))
         return entries, starts, structs.DeviceWeights(None, by_class, n_classes)
@@ -150,6 +166,18 @@ class CudaGrower:
             left_turns=gpu.empty(n, np.int32),
         )
         batch = OpenBatch((entries, gpu.empty(n, ENTRY)), tree_starts, weights, marks)
-        kind = RandomFrontier if self.plan.rules.is_random else Frontier
-        kind(gpu, self.search, self.table, self.rules, batch).grow(seeds)
-        return close_batch(gpu, batch, self.plan.n_classes)
+        common, sets = (gpu, self.search, self.table, self.rules, batch), np.empty(0, np.int64)
+        if self.coding is not None:
+            sets = CodedFrontier(*common).grow_on_codes(seeds, self.plan, self.coding)
+        else:
+            (RandomFrontier if self.plan.rules.is_random else Frontier)(*common).grow(seeds)
+        closed = close_batch(gpu, batch, self.plan)
+        if not len(sets):
+            return closed
+
+        def list_members(tree: Tree) -> Tree:
+            return with_members(
+                tree, sets[tree.branches["threshold"][tree.is_set].astype(np.intp)], self.ends
+            )
+
+        return closed._replace(finish=list_members)

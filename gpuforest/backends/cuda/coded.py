@@ -1,0 +1,51 @@
+"""Growing a batch of trees level by level, a block for each node. Kernels: coded.cu."""
+
+import numpy as np
+
+from gpuforest.backends.cuda.frontier import Frontier
+from gpuforest.backends.cuda.layout import NODE, blocks
+from gpuforest.backends.cuda.runtime import Buffer, Gpu
+from gpuforest.backends.cuda.structs import Coding, Queue
+from gpuforest.backends.growth import Plan
+from gpuforest.core.arrays import Integers
+from gpuforest.core.constants import SET_WORDS
+from gpuforest.core.criteria import Statistic
+
+
+def upload_coding(gpu: Gpu, plan: Plan, n_features: int) -> Coding:
+    is_set = np.isin(np.arange(n_features), plan.rules.set_features).view(np.uint8)
+    output_of = (
+        np.repeat(np.arange(len(plan.sizes), dtype=np.int32), plan.sizes) if plan.sizes else None
+    )
+    return Coding(
+        targets=gpu.upload(plan.outputs),
+        n_outputs=plan.outputs.shape[1],
+        n_columns=sum(plan.sizes) or plan.outputs.shape[1],
+        output_of=None if output_of is None else gpu.upload(output_of),
+        is_set=gpu.upload(is_set),
+        is_random=plan.rules.is_random,
+    )
+
+
+class CodedFrontier(Frontier):
+    """Nodes of every size go from level to level."""
+
+    def grow_on_codes(self, seeds: Buffer, plan: Plan, coding: Coding) -> Integers:
+        """Mark every branch and leaf. Returns the sets, which their branches' thresholds number."""
+        gpu, batch, rules, n_trees = self.gpu, self.batch, self.rules, len(seeds)
+        statistic = Statistic.MEDIANS if plan.by_median else plan.rules.criterion.statistic
+        sets = gpu.zeros(2 * SET_WORDS * self.n_entries * bool(plan.rules.set_features), np.uint32)
+        queue, common = self._next_queue(n_trees), (self.table, batch.weights, rules, coding)
+        starts, marks = batch.tree_starts, batch.marks
+        gpu.launch("open_roots", blocks(n_trees), seeds, starts, n_trees, rules, queue, marks)
+        while n_nodes := (counts := self._count(queue)).n_nodes + counts.n_small:
+            lists = queue.level.nodes[: counts.n_nodes], queue.small[: counts.n_small]
+            queue = self._next_queue(min(2 * n_nodes, self.n_entries // 2))
+            for nodes in lists:
+                arguments = *common, nodes, *batch.buffers, queue, marks, sets
+                gpu.launch("split_on_codes", len(nodes), *arguments, STATISTIC=statistic.value)
+        return gpu.download(sets).view(np.int64).reshape(-1, SET_WORDS)
+
+    def _next_queue(self, n_nodes: int) -> Queue:
+        self.small, self.n_small = self.gpu.empty(n_nodes, NODE), 0
+        return self._new_queue(n_nodes)
