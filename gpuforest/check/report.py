@@ -16,7 +16,7 @@ from gpuforest.check.references import REFERENCES
 from gpuforest.check.stages import STAGES, Inputs, Place, Stage
 
 _PACKAGES = ("numpy", "numba", "llvmlite", "scipy", "scikit-learn")
-_ROW = "{:<38}{:<11}{:>12}{:>12}"
+_ROW = "{:<46}{:<11}{:>12}{:>12}"
 
 
 class Outcome(NamedTuple):

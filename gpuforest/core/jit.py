@@ -84,28 +84,13 @@ inner = _inner()
 inlined = _inner(forceinline=True)
 
 
-def by_presence(*, absent: Function, present: Function) -> Callable[[object], Function]:
-    """For compiled code: `chosen(part)` is the function for a part that is None, or for one that is
-    not. The other is never compiled."""
+def by_class_of(functions: Mapping[type, Function]) -> Callable[[object], Function]:
+    """For compiled code: `chosen(part)` is the function for that named tuple's class. The others
+    are never compiled."""
 
     @intrinsic
-    def chosen(_: object, part: types.Type) -> tuple[object, Callable[..., object]]:
-        kind = types.Dispatcher(absent if part == types.none else present)
+    def chosen(_: object, part: types.BaseNamedTuple) -> tuple[object, Callable[..., object]]:
+        kind = types.Dispatcher(functions[part.instance_class])
         return kind(part), lambda context, *_: context.get_dummy_value()
-
-    return chosen
-
-
-def by_class_of(functions: Mapping[type | None, Function]) -> Callable[[object], Function]:
-    """As `by_presence`, by a named tuple's class. Of a plain tuple of parts, the first that is not
-    None decides."""
-
-    @intrinsic
-    def chosen(_: object, given: types.Type) -> tuple[object, Callable[..., object]]:
-        parts = [given] if isinstance(given, types.BaseNamedTuple) else given
-        own = next((part.instance_class for part in parts if part != types.none), None)
-        return types.Dispatcher(functions[own])(
-            given
-        ), lambda context, *_: context.get_dummy_value()
 
     return chosen

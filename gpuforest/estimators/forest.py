@@ -20,6 +20,7 @@ from gpuforest.explain.importances import bootstrap_of, oob_importances
 from gpuforest.explain.query import Query
 from gpuforest.explain.similar import similar_rows
 from gpuforest.fit.fitted import Fitted
+from gpuforest.fit.monotonic import MonotonicCst
 from gpuforest.fit.parameters import ClassWeight, RandomState
 from gpuforest.fit.task import Scorer
 
@@ -278,7 +279,7 @@ class RandomForestRegressor(Regressor, BaseForest):
         warm_start: bool = False,
         ccp_alpha: float = 0.0,
         max_samples: float | None = None,
-        monotonic_cst: None = None,
+        monotonic_cst: MonotonicCst = None,
         categorical_features: ArrayLike | None = None,
         keep_targets: bool = False,
         max_bins: int = 255,
@@ -332,7 +333,7 @@ class RandomForestClassifier(Classifier, BaseForest):
         class_weight: ClassWeight = None,
         ccp_alpha: float = 0.0,
         max_samples: float | None = None,
-        monotonic_cst: None = None,
+        monotonic_cst: MonotonicCst = None,
         categorical_features: ArrayLike | None = None,
         max_bins: int = 255,
         device: str = "auto",

@@ -14,6 +14,7 @@ from gpuforest.fit import warm_start
 from gpuforest.fit.class_weight import weigh_classes
 from gpuforest.fit.fitted import Fitted
 from gpuforest.fit.levels import set_features
+from gpuforest.fit.monotonic import signs_of
 from gpuforest.fit.parameters import Parameters, RandomState
 from gpuforest.fit.task import Task, require_outputs
 from gpuforest.model.prune import Pruning
@@ -70,7 +71,10 @@ def prepare(request: Request, task: Task | None = None) -> FitJob:
         require_outputs(task, len(earlier.task.outputs), "the model that a warm start adds to")
         task, y = earlier.task, earlier.task.restate(task, y)
     sets = set_features(parameters.categorical_features, schema)
-    _check_combination(parameters, task, bool(sets))
+    signs = signs_of(parameters.monotonic_cst, schema, task)
+    if earlier:
+        warm_start.check_signs(signs, earlier)
+    _check_combination(parameters, task, bool(sets), signs is not None)
     weights = weigh_classes(parameters, task, y, tables.as_weights(sample_weight, n_rows))
     if parameters.bootstrap:
         bootstrap = sampling.bootstrap(n_rows, parameters.n_draws(n_rows), weights)
@@ -89,7 +93,7 @@ def prepare(request: Request, task: Task | None = None) -> FitJob:
         matrix=matrix,
         task=task,
         targets=targets,
-        rules=parameters.rules(n_rows, schema.n_features)._replace(set_features=sets),
+        rules=parameters.rules(n_rows, schema.n_features)._replace(set_features=sets, signs=signs),
         min_weight_fraction=float(parameters.min_weight_fraction_leaf),
         pruning=parameters.pruning(),
         max_bins=int(parameters.max_bins),
@@ -108,7 +112,7 @@ def _targets(task: Task, y: Floats) -> Targets:
     return Targets(np.arange(len(y), dtype=np.float64), 0, outputs=y, sizes=sizes)
 
 
-def _check_combination(parameters: Parameters, task: Task, has_sets: bool) -> None:
+def _check_combination(parameters: Parameters, task: Task, has_sets: bool, has_signs: bool) -> None:
     criterion, has_several = CRITERIA[parameters.criterion], len(task.outputs) > 1
     name, several = f"criterion={parameters.criterion!r}", "a y of several outputs"
     orders_levels = has_sets and parameters.splitter == "best"  # By the mean of one number.
@@ -127,6 +131,8 @@ def _check_combination(parameters: Parameters, task: Task, has_sets: bool) -> No
             "categorical_features",
             "Use another criterion",
         ),
+        (has_signs and criterion.needs_medians, "monotonic_cst", name, "Use another criterion"),
+        (has_signs and has_sets, "monotonic_cst", "categorical_features", "Leave one at None"),
         (orders_levels and has_several, "categorical_features", several, at_random),
         (
             orders_levels and task.n_classes > 2,

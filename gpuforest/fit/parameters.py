@@ -12,6 +12,7 @@ from gpuforest.backends.protocol import Rules
 from gpuforest.backends.select import check_device
 from gpuforest.core.constants import MAX_ROWS, MISSING_BIN
 from gpuforest.core.criteria import CRITERIA
+from gpuforest.fit.monotonic import Declared, declared
 from gpuforest.fit.task import Scorer, TaskType
 from gpuforest.model.prune import Pruning
 
@@ -92,6 +93,7 @@ class Parameters:
     random_state: Annotated[RandomState, _integer(0, 2**32 - 1), _GENERATOR, _NONE]
     max_bins: Annotated[int, _integer(2, MISSING_BIN)]
     splitter: Annotated[str, _just("best"), _just("random")] = "best"
+    monotonic_cst: Declared = None
     categorical_features: Annotated[object, _LIST, _just("from_dtype"), _NONE] = None
     class_weight: ClassWeight = None
     keep_targets: Annotated[bool, _FLAG] = False
@@ -147,8 +149,6 @@ class Parameters:
 
 
 _ALLOWED = {key: getattr(x, "__metadata__", ()) for key, x in Parameters.__annotations__.items()}
-# Parameters of scikit-learn that are accepted only at their default.
-_UNSUPPORTED = {"monotonic_cst": _NONE}
 
 
 def checked(given: Mapping[str, Any], owner: str, task_type: TaskType) -> Parameters:
@@ -169,10 +169,6 @@ def checked(given: Mapping[str, Any], owner: str, task_type: TaskType) -> Parame
     ]
     allowed = _ALLOWED | {"criterion": [*map(_just, criteria)], "class_weight": weights}
     for name, value in given.items():
-        if (only := _UNSUPPORTED.get(name)) and not only.test(value):
-            raise ValueError(
-                f"{owner} does not support {name}={value!r}. Leave {name} at {only.words}."
-            )
         if (choices := allowed.get(name)) and not any(choice.test(value) for choice in choices):
             *others, last = (choice.words for choice in choices)
             words = f"{', '.join(others)} or {last}" if others else last
@@ -185,4 +181,10 @@ def checked(given: Mapping[str, Any], owner: str, task_type: TaskType) -> Parame
                 f"Turn bootstrap on, or set {name}={getattr(Parameters, name)}."
             )
     known = {name: value for name, value in given.items() if name in allowed}
+    known["monotonic_cst"] = declared(given["monotonic_cst"])
+    if given.get("keep_targets") and known["monotonic_cst"] is not None:
+        raise ValueError(
+            "keep_targets=True cannot be combined with monotonic_cst, since the quantiles of the "
+            "training targets would not be monotonic. Set keep_targets=False or monotonic_cst=None."
+        )
     return Parameters(owner=owner, task_type=task_type, is_forest=is_forest, **known)

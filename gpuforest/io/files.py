@@ -12,6 +12,7 @@ from numbers import Integral, Real
 import numpy as np
 
 from gpuforest.fit.fitted import Fitted
+from gpuforest.fit.monotonic import declared
 from gpuforest.io import format1, packing
 from gpuforest.io.atomic import replace_file
 from gpuforest.io.packing import FORMAT, WORD, Reader, require, require_support
@@ -27,7 +28,7 @@ def write(
     path: str | os.PathLike[str], name: str, parameters: Mapping[str, object], fitted: Fitted
 ) -> None:
     """`name` is the estimator's class, and `parameters` have been checked."""
-    plain = {key: _to_json(value, fitted) for key, value in parameters.items()}
+    plain = {key: _to_json(key, value, fitted) for key, value in parameters.items()}
     header = {
         "estimator": {"class": name, "parameters": plain},
         "schema": fitted.schema.to_json(),
@@ -103,15 +104,17 @@ def reading(path: str | os.PathLike[str]) -> Iterator[ModelFile]:
         raise ValueError(f"{name} is damaged: {problem}. Copy or save it again.") from None
 
 
-def _to_json(value: object, fitted: Fitted) -> object:
+def _to_json(name: str, value: object, fitted: Fitted) -> object:
     """A parameter, or what stands for it if JSON has no form for it."""
+    if name == "monotonic_cst":
+        return declared(value)
     if isinstance(value, Mapping):
         return _weights_to_json(value, fitted.task.parts[0].classes)
     if isinstance(value, list | tuple) and value and isinstance(value[0], Mapping):
         own = zip(value, itertools.cycle(fitted.task.parts))
         return {"by_output": [_weights_to_json(weights, part.classes) for weights, part in own]}
     if not isinstance(value, str) and np.ndim(listed := np.asarray(value, object)) == 1:
-        return [_to_json(item, fitted) for item in listed]
+        return [_to_json(name, item, fitted) for item in listed]
     if isinstance(value, np.random.RandomState):
         return fitted.seed
     if isinstance(value, bool | np.bool_) or callable(value):

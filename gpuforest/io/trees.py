@@ -16,7 +16,7 @@ from gpuforest.model.means import Means
 from gpuforest.model.medians import Medians
 from gpuforest.model.shares import Shares
 from gpuforest.model.thresholds import survive_float32, widened
-from gpuforest.model.tree import Forest, Leaves, Tree
+from gpuforest.model.tree import Clipping, Forest, Leaves, Tree
 
 _GROUP_LEAVES = 2**16  # Small trees are packed together, so that each costs little time or room.
 _SHORT_ZERO = 2.0**-150  # The last float64 that rounds to zero: it stands for a set's threshold.
@@ -41,7 +41,7 @@ class Layout(NamedTuple):
 
 
 def pack_forest(forest: Forest) -> Iterator[bytes]:
-    branches, leaves, has_midpoints, members = zip(*forest.trees, strict=True)
+    branches, leaves, has_midpoints, members, _ = zip(*forest.trees, strict=True)
     yield pack(n_leaves := forest.addresses["n_leaves"])
     yield from (
         pack(np.flatnonzero(has_midpoints)),
@@ -77,6 +77,27 @@ def take_forest(reader: Reader, layout: Layout) -> Forest:
             [tree.with_sets(*its) for tree, its in zip(own, sets, strict=True)] if sets else own
         )
     return Forest(trees, layout.n_features, layout.n_classes, layout.sizes)
+
+
+def pack_clipping(forest: Forest) -> Iterator[bytes]:
+    assert forest.signs is not None
+    yield pack((forest.signs + 1).astype(np.uint8))
+    for group in _groups(forest.addresses["n_leaves"]):
+        yield from _pack_leaves([tree.observed for tree in forest.trees[group]])
+
+
+def take_clipping(reader: Reader, forest: Forest, layout: Layout) -> Forest:
+    """The forest, whose leaves are clipped already, with the record of that."""
+    is_plain = len(layout.sizes) == 1 and layout.n_classes in (0, 2) and not layout.has_medians
+    require(is_plain, "only one mean or two classes can be monotonic")
+    codes = reader.take(np.uint8, "monotonic signs", forest.n_features)
+    require(codes.max() <= 2, "a monotonic sign is unknown")
+    signs, n_leaves, trees = codes.astype(np.int8) - np.int8(1), np.array(forest.n_leaves), []
+    for group in _groups(n_leaves):
+        observed = _take_leaves(reader, n_leaves[group], layout)
+        for tree, leaves in zip(forest.trees[group], observed, strict=True):
+            trees.append(tree._replace(clipping=Clipping(signs, leaves)))
+    return Forest(trees, forest.n_features, forest.n_classes, forest.sizes)
 
 
 def _pack_branches(branches: Sequence[Records]) -> Iterator[bytes]:

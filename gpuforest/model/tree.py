@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuforest.core.arrays import Flags, Floats, Integers, Records
+from gpuforest.core.arrays import Flags, Floats, Integers, Records, Signs
 from gpuforest.core.constants import BRANCH, IN_SET, N_BINS
 from gpuforest.model.means import Means
 from gpuforest.model.medians import Medians
@@ -20,6 +20,13 @@ from gpuforest.model.shares import Shares
 Leaves = Means | Medians | Shares
 
 _SPARE = np.zeros(1, BRANCH)  # Stands for every empty array, since addresses are slow to get.
+
+
+class Clipping(NamedTuple):
+    """How a tree came to be monotonic: see monotonic.py."""
+
+    signs: Signs
+    observed: Leaves  # As its training rows made them.
 
 
 class Tree(NamedTuple):
@@ -42,6 +49,12 @@ class Tree(NamedTuple):
     # other tree, a midpoint shows that float32 merges the values beside it.
     has_midpoints: bool = False
     members: Floats = np.empty(0)
+    clipping: Clipping | None = None
+
+    @property
+    def observed(self) -> Leaves:
+        """The leaves that impurities follow from."""
+        return self.clipping.observed if self.clipping else self.leaves
 
     @property
     def n_leaves(self) -> int:
@@ -151,6 +164,12 @@ class Forest:
     @property
     def n_leaves(self) -> list[int]:
         return [tree.n_leaves for tree in self.trees]
+
+    @property
+    def signs(self) -> Signs | None:
+        """Those of the monotonic constraints, which all its trees share."""
+        clipping = self.trees[0].clipping
+        return clipping.signs if clipping else None
 
     def part(self, start: int, stop: int) -> "Forest":
         return Forest(self.trees[start:stop], self.n_features, self.n_classes, self.sizes)

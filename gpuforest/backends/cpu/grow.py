@@ -7,9 +7,9 @@ import numpy as np
 from gpuforest.backends.cpu import partition, ranks, siblings
 from gpuforest.backends.cpu.bootstrap import hashed
 from gpuforest.backends.cpu.coded import split_on_codes
-from gpuforest.backends.cpu.coded_room import Coded
 from gpuforest.backends.cpu.large import search_large
 from gpuforest.backends.cpu.leaves import close_class_leaf, close_value_leaf
+from gpuforest.backends.cpu.monotonic import Bounded, Constraints, middle_of
 from gpuforest.backends.cpu.random_split import split_at_random
 from gpuforest.backends.cpu.records import Branch, Entry, dtype_of
 from gpuforest.backends.cpu.samples import Sample
@@ -18,19 +18,23 @@ from gpuforest.backends.cpu.statistics import (
     Extremes,
     RowSet,
     Scale,
+    Stat,
     extremes_of,
     fresh_scale,
     uncentred,
 )
-from gpuforest.backends.cpu.trials import Trials
 from gpuforest.backends.cpu.workspace import Growth, Node, Workspace
 from gpuforest.core.arrays import Integers, Records
 from gpuforest.core.constants import MIN_SPAN, SET_WORDS, SMALL_NODE
-from gpuforest.core.intrinsics import Pointer, as_int, at, pointers
-from gpuforest.core.jit import by_class_of, compiled, inlined, inner
+from gpuforest.core.criteria import Token
+from gpuforest.core.intrinsics import Pointer, as_int, at, if_present, pointers
+from gpuforest.core.jit import compiled, inlined, inner
 from gpuforest.model.tree import TreeArrays
 
 NO_PARENT = -1
+# The searches. Numba settles their length while compiling, and drops the others' calls. A step in
+# between would be optimized once more with all that it holds: a tenth of the first compilation.
+BEST_CUTS, RANDOM_CUTS, ON_CODES = (0,), (0, 0), (0, 0, 0)
 
 
 class Pending(Protocol):
@@ -42,6 +46,8 @@ class Pending(Protocol):
     key: np.uint64  # A hash of the tree's seed and the path.
     centre: float  # Of its parent's scale.
     unit: float
+    lower: float  # Its bounds, under monotonic constraints.
+    upper: float
     parent: int  # That branch, if this is its right child.
     first_leaf: int  # A root is told this, which is also where its branches start.
     is_kept: bool  # Whether its parent left it histograms.
@@ -68,7 +74,14 @@ class Agenda(NamedTuple):
 
 @compiled
 def grow(
-    growth: Growth, work: Workspace, sample: Sample, trees: TreeArrays, agenda: Agenda, n_steps: int
+    growth: Growth,
+    splitter: Token,
+    constraints: Constraints | None,
+    work: Workspace,
+    sample: Sample,
+    trees: TreeArrays,
+    agenda: Agenda,
+    n_steps: int,
 ) -> None:
     """Grow the roots' trees end to end, until the stack is full or `n_steps` nodes are done."""
     growth, work, sample, trees = (
@@ -93,9 +106,20 @@ def grow(
         n_left = 0
         if may_split:
             set_words = at(pointers(agenda.sets), SET_WORDS * progress.n_branches)
-            node = _node_of(growth, rows, pending, progress.n_pending - 1, set_words)
+            node = _node_of(
+                growth, pointers(constraints), rows, pending, progress.n_pending - 1, set_words
+            )
             to = _entries_at(sample, pending.start, pending.depth + 1)
-            n_left = _split((work.coded, work.trials))(growth, work, node, to, branch, pending)
+            if len(splitter) == 3:
+                n_left = split_on_codes(growth, work, node, to, branch, pending)
+            elif len(splitter) == 2:
+                n_left = split_at_random(growth, work, node, to, branch)
+            elif rows.n <= SMALL_NODE:
+                n_left = _split_small(growth, work, node, to, branch)
+            else:
+                n_left = _split_large(growth, work, node, to, branch, pending)
+            if constraints is not None and n_left:
+                _bound_children(growth.kind, node, stack, branch, to, n_left)
         if n_left:
             _push_children(stack, progress, branch, rows.scale, n_left)
         else:
@@ -158,34 +182,33 @@ def _draw_features(growth: Growth, key: np.uint64) -> Pointer[int]:
 
 @inlined
 def _node_of(
-    growth: Growth, rows: RowSet, pending: Pending, place: int, set_words: Pointer[int]
+    growth: Growth,
+    constraints: Constraints | None,
+    rows: RowSet,
+    pending: Pending,
+    place: int,
+    set_words: Pointer[int],
 ) -> Node:
     has_same_scale = rows.scale.centre == pending.centre and rows.scale.unit == pending.unit
     order, is_kept = _draw_features(growth, pending.key), pending.is_kept and has_same_scale
-    return Node(rows, order, pending.key, pending.start, pending.depth, place, is_kept, set_words)
+    scorer = Bounded(constraints, order, pending.lower, pending.upper)  # type: ignore[arg-type]
+    bounded: Bounded = if_present(constraints, scorer, None)  # type: ignore[assignment]
+    return Node(
+        rows, order, bounded, pending.key, pending.start, pending.depth, place, is_kept, set_words
+    )
 
 
 @inlined
-def _split_at_best(
-    growth: Growth,
-    work: Workspace,
-    node: Node,
-    to: Pointer[Entry],
-    branch: Branch,
-    pending: Pending,
+def _split_small(
+    growth: Growth, work: Workspace, node: Node, to: Pointer[Entry], branch: Branch
 ) -> int:
     """Search, partition and write the branch. Returns the rows on the left, or 0 for no cut."""
-    if node.rows.n > SMALL_NODE:
-        return _split_large(growth, work, node, to, branch, pending)
     ids = ranks.enter(growth.table, work.subtree, node.rows, node.start, node.depth)
     route = partition.route_of(search_small(growth, work, node, ids), node.order)
     if route.n_left:
         gap = partition.partition_small(growth.table, work.subtree, node, route, to)
         partition.write_branch(branch, route, gap, node.rows.n)
     return route.n_left
-
-
-_split = by_class_of({None: _split_at_best, Trials: split_at_random, Coded: split_on_codes})
 
 
 @inner
@@ -197,7 +220,7 @@ def _split_large(
     branch: Branch,
     pending: Pending,
 ) -> int:
-    """It also tells `pending` whether its children will have histograms."""
+    """As `_split_small`. It also tells `pending` whether its children will have histograms."""
     kind, table, rows = growth.kind, growth.table, node.rows
     route = partition.route_of(search_large(growth, work, node), node.order)
     if route.n_left == 0:
@@ -214,6 +237,22 @@ def _split_large(
         moved = RowSet(to, rows.n, rows.weights, rows.scale)
         siblings.pass_down(kind, table, moved, route.n_left, work.block, work.kept, node.place)
     return route.n_left
+
+
+@inlined
+def _bound_children(
+    kind: Stat, node: Node, stack: Pointer[Pending], branch: Branch, to: Pointer[Entry], n_left: int
+) -> None:
+    """In the places where `_push_children` will put them."""
+    right, left, rows = stack[node.place], stack[node.place + 1], node.rows
+    left.lower, left.upper = right.lower, right.upper
+    sign = node.bounded.constraints.signs[branch.test >> 1]
+    if sign != 0:
+        middle = middle_of(kind, RowSet(to, rows.n, rows.weights, rows.scale), n_left)
+        if sign > 0:
+            left.upper = right.lower = middle
+        else:
+            left.lower = right.upper = middle
 
 
 @inlined
