@@ -1,5 +1,6 @@
 """Names for the kinds of array, and arrays as the compiled loops like them."""
 
+import math
 from typing import Protocol, Self, TypeVar
 
 import numpy as np
@@ -46,6 +47,11 @@ Array = np.ndarray | DeviceArray
 # Rows by features, float32 or float64, NaN for missing. On the host it is aligned, of native byte
 # order, and has any strides.
 Matrix = Array
+
+
+def unit_for(size: float) -> float:
+    """A power of two that brings the size under 1, so that squares stay in range."""
+    return math.ldexp(1.0, min(-math.frexp(size)[1], 1000))
 
 
 def aligned_empty(size: int, dtype: DTypeLike) -> np.ndarray:

@@ -1,14 +1,15 @@
 """Growing a range of trees in a worker's task, and collecting such ranges on the client."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError
+from typing import cast
 
 import numpy as np
 from distributed import get_worker
 
 from gpuforest.fit.pipeline import progress
 from gpuforest.fit.trainer import GrownTrees, Trainer
-from gpuforest.model.tree import TreeArrays
+from gpuforest.model.tree import Tree
 
 
 def count_threads(n_jobs: int | None) -> int:
@@ -24,7 +25,15 @@ def received(array: np.ndarray) -> np.ndarray:
     return np.require(array, requirements=["A", "W"])
 
 
-def grow(trainer: Trainer, trees: range) -> GrownTrees:
+def _received_tree(tree: Tree) -> Tree:
+    leaves = type(tree.leaves)(*map(received, cast("Iterable[np.ndarray]", tree.leaves)))
+    return tree._replace(
+        branches=received(tree.branches), leaves=leaves, members=received(tree.members)
+    )
+
+
+def cancellation() -> Callable[[], None]:
+    """What to call now and then in the current task."""
     worker = get_worker()
     task = worker.state.tasks[worker.get_current_task()]
 
@@ -32,15 +41,19 @@ def grow(trainer: Trainer, trees: range) -> GrownTrees:
         if task.state == "cancelled":
             raise CancelledError
 
-    return trainer.grow(trees, stop_if_cancelled)
+    return stop_if_cancelled
+
+
+def grow(trainer: Trainer, trees: range) -> GrownTrees:
+    return trainer.grow(trees, cancellation())
 
 
 def collect(results: Iterable[tuple[range, GrownTrees]], n_trees: int, verbose: int) -> GrownTrees:
     """All the trees in order. Its device names the kinds that grew them, such as "cpu+cuda:0"."""
     parts = {}
-    with progress(verbose, n_trees, "Dask") as advance:
+    with progress(verbose, n_trees, "Fitting on Dask") as advance:
         for run, grown in results:
-            trees = [TreeArrays._make(map(received, tree.arrays)).as_tree() for tree in grown.trees]
+            trees = list(map(_received_tree, grown.trees))
             parts[run.start] = grown._replace(trees=trees)
             advance(len(trees))
     in_order = [parts[start] for start in sorted(parts)]

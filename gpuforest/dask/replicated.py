@@ -11,12 +11,13 @@ from gpuforest.backends.cpu.backend import CpuPredictor
 from gpuforest.core.arrays import Floats
 from gpuforest.core.threads import spans
 from gpuforest.dask.crew import Crew
-from gpuforest.dask.growing import collect, count_threads, grow, received
-from gpuforest.fit.fitted import Fitted
+from gpuforest.dask.growing import cancellation, collect, count_threads, grow, received
+from gpuforest.fit.fitted import Fitted, Tuning
 from gpuforest.fit.job import FitJob, Request, prepare
 from gpuforest.fit.leaf_targets import with_targets
-from gpuforest.fit.pipeline import assemble, with_out_of_bag
+from gpuforest.fit.pipeline import assemble, progress, with_out_of_bag
 from gpuforest.fit.trainer import GrownTrees, Trainer
+from gpuforest.fit.tuning import tune
 from gpuforest.tables import to_host
 
 # Quantized tables on a worker, by the name of their parcel. They stay out of Dask's own store,
@@ -41,7 +42,12 @@ def fit(crew: Crew, request: Request) -> Fitted:
         name = str(parcel.key).encode()
         return crew.submit(function, parcel, name, *arguments, workers=[address])
 
-    results = crew.share(job.trees, lambda address, run: submit(address, _grow, run))
+    if job.needs_tuning:
+        with progress(parameters.verbose, None, "Tuning on Dask"):
+            ((_, tuning),) = crew.share(range(1), lambda address, _: submit(address, _tune))
+        job = job.tuned(tuning)
+    choice = job.rules.max_features, job.rules.min_samples_split
+    results = crew.share(job.trees, lambda address, run: submit(address, _grow, run, *choice))
     grown = collect(results, len(job.trees), parameters.verbose)
     if earlier and not grown.trees:
         grown = grown._replace(device=earlier.device)
@@ -68,7 +74,8 @@ def _trainer(parcel: _Parcel, name: bytes) -> Trainer:
     job, parcel.job = parcel.job, None
     assert job is not None
     weights = None if job.targets.weights is None else received(job.targets.weights)
-    targets = job.targets._replace(y=received(job.targets.y), weights=weights)
+    outputs = None if job.targets.outputs is None else received(job.targets.outputs)
+    targets = job.targets._replace(y=received(job.targets.y), weights=weights, outputs=outputs)
     matrix, n_threads = received(np.asarray(job.matrix)), count_threads(job.n_jobs)
     job = job._replace(matrix=matrix, targets=targets, n_jobs=n_threads)
     trainer = _trainers[key] = Trainer(job)
@@ -84,8 +91,14 @@ async def _drop_with_parcel(worker: Worker, key: str) -> None:
     del _trainers[key]
 
 
-def _grow(parcel: _Parcel, name: bytes, trees: range) -> GrownTrees:
-    return grow(_trainer(parcel, name), trees)
+def _tune(parcel: _Parcel, name: bytes) -> Tuning:
+    return tune(_trainer(parcel, name), cancellation())
+
+
+def _grow(parcel: _Parcel, name: bytes, trees: range, *choice: int) -> GrownTrees:
+    trainer = _trainer(parcel, name)
+    trainer.job = trainer.job.under(*choice)
+    return grow(trainer, trees)
 
 
 def _out_of_bag(parcel: _Parcel, name: bytes, fitted: Fitted, rows: slice) -> Floats:

@@ -97,6 +97,11 @@ def _check_options(parameters: Parameters, shard_rows: int | None) -> None:
                 f"{name}={value!r} is not supported when X is a Dask collection: it "
                 f"{reason}. Set {name}=False, or pass X in memory."
             )
+    if any(parameters.to_tune):
+        raise ValueError(
+            'max_features="oob" and min_samples_split="oob" are not supported when X is a Dask '
+            "collection. Tune on a sample in memory, and pass on the values that it chose."
+        )
     if shard_rows is not None and not (is_integer(shard_rows) and 1 <= shard_rows <= MAX_ROWS):
         raise ValueError(f"shard_rows must be an integer, 1 to {MAX_ROWS}. Got {shard_rows!r}.")
 

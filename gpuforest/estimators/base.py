@@ -32,7 +32,10 @@ if TYPE_CHECKING:
 Estimator = TypeVar("Estimator", bound="BaseTrees")
 
 # Attributes that one fit may set and the next not.
-_OPTIONAL = ("feature_names_in_", "oob_score_", "oob_prediction_", "oob_decision_function_")
+_OPTIONAL = (
+    *("feature_names_in_", "min_samples_split_", "tuning_"),
+    *("oob_score_", "oob_prediction_", "oob_decision_function_"),
+)
 
 
 @documented
@@ -207,7 +210,8 @@ class BaseTrees(BaseEstimator):
         """
         from gpuforest.io.to_sklearn import to_sklearn
 
-        return to_sklearn(*self._settings(), self._fitted)
+        name, parameters = self._settings()
+        return to_sklearn(name, self._fitted.settled(parameters), self._fitted)
 
     def to_onnx(self) -> "onnx.ModelProto":
         """The model in ONNX, where every row takes the model's own path. Needs the onnx package.
@@ -331,6 +335,7 @@ def adopt(model: Estimator, fitted: Fitted) -> Estimator:
     state = {name: value for name, value in vars(model).items() if name not in _OPTIONAL}
     state.update(fitted.attributes(), _state=fitted)
     state.update(max_features_=fitted.max_features, device_=fitted.device)
+    state.update(fitted.tuning.attributes() if fitted.tuning else {})
     if fitted.schema.names is not None:
         state["feature_names_in_"] = np.array(fitted.schema.names, object)
     model.__dict__ = state

@@ -24,9 +24,14 @@ $max_depth
 max_depth : int or None
     The most splits from the root to a leaf. None is no limit.
 
-$min_samples_split
+$BaseDecisionTree.min_samples_split
 min_samples_split : int or float
     The fewest distinct rows in a node that splits. A float is a fraction of the table's rows.
+
+$BaseForest.min_samples_split
+min_samples_split : int, float or {"oob"}
+    The fewest distinct rows in a node that splits. A float is a fraction of the table's rows.
+    "oob" chooses it by out-of-bag error, and needs `bootstrap`.
 
 $min_samples_leaf
 min_samples_leaf : int or float
@@ -36,7 +41,13 @@ $min_weight_fraction_leaf
 min_weight_fraction_leaf : float
     The least share of a tree's weight in a leaf, from 0 to 0.5.
 
-$max_features
+$BaseForest.max_features
+max_features : int, float, {"sqrt", "log2", "oob"} or None
+    The features drawn at each node: a count, a fraction, that function of their number, or None
+    for all. Drawing goes on until one can split. "oob" chooses it by out-of-bag error, and needs
+    `bootstrap`.
+
+$BaseDecisionTree.max_features
 max_features : int, float, {"sqrt", "log2"} or None
     The features drawn at each node: a count, a fraction, that function of their number, or None
     for all. Drawing goes on until one can split.
@@ -155,6 +166,11 @@ estimator_ : tree
     An unfitted tree with the forest's settings.
 estimators_samples_ : list of ndarray
     The rows that each tree drew, with repeats.
+min_samples_split_ : int
+    The value that the trees have. This and the next exist only if a parameter is "oob".
+tuning_ : dict of ndarray
+    "max_features", "min_samples_split" and "error" of each pair that was tried: the estimate of
+    the forest's mean squared error, or Brier score.
 oob_score_ : float
     The score of the out-of-bag predictions. It exists only with `oob_score`.
 

@@ -90,10 +90,9 @@ class BaseForest(BaseTrees):
         >>> model.estimator_
         DecisionTreeClassifier(max_features='sqrt', random_state=0)
         """
-        self._fitted  # noqa: B018 - raises before a fit.
-        pattern = self._tree_class()
-        shared = (vars(pattern).keys() & self._settings()[1].keys()) - {"class_weight"}
-        return pattern.set_params(**{name: getattr(self, name) for name in shared})
+        pattern, settings = self._tree_class(), self._fitted.settled(self._settings()[1])
+        shared = (vars(pattern).keys() & settings.keys()) - {"class_weight"}
+        return pattern.set_params(**{name: settings[name] for name in shared})
 
     def apply(self, X: Any) -> Integers:
         """The leaf in which each row ends, in each tree.
@@ -265,7 +264,7 @@ class RandomForestRegressor(Regressor, BaseForest):
         *,
         criterion: str = "squared_error",
         max_depth: int | None = None,
-        min_samples_split: float = 2,
+        min_samples_split: float | str = 2,
         min_samples_leaf: float = 1,
         min_weight_fraction_leaf: float = 0.0,
         max_features: float | str | None = 1.0,
@@ -318,7 +317,7 @@ class RandomForestClassifier(Classifier, BaseForest):
         *,
         criterion: str = "gini",
         max_depth: int | None = None,
-        min_samples_split: float = 2,
+        min_samples_split: float | str = 2,
         min_samples_leaf: float = 1,
         min_weight_fraction_leaf: float = 0.0,
         max_features: float | str | None = "sqrt",

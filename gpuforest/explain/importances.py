@@ -1,6 +1,5 @@
 """Out-of-bag permutation importances: checking the data, and making sums of errors into means."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +9,7 @@ from gpuforest import tables
 from gpuforest.backends import sampling
 from gpuforest.backends.cuda import driver
 from gpuforest.backends.protocol import Bootstrap, Scoring
-from gpuforest.core.arrays import Array, DeviceArray, Floats, Integers
+from gpuforest.core.arrays import Array, DeviceArray, Floats, Integers, unit_for
 from gpuforest.core.constants import LEAST_WEIGHT, MAX_MAGNITUDE, SUM_BITS
 from gpuforest.explain.groups import names_and_layers
 from gpuforest.explain.query import Query
@@ -83,11 +82,6 @@ def _summary(rises: Floats, unit: float, names: list[object]) -> Bunch:
     return Bunch(importances_mean=mean, importances_std=std, importances=each, names=names)
 
 
-def _unit(size: float) -> float:
-    """A power of two that brings the size under 1."""
-    return math.ldexp(1.0, min(-math.frexp(size)[1], 1000))
-
-
 def _scoring(task: Task, y: object, given: object, n_rows: int, on_gpu: bool) -> Scoring:
     """Of no groups. A GPU's arrays stay there, unless they are unsound: the host tells how."""
     if not (on_gpu and (targets := _device_targets(task, y, n_rows))):
@@ -104,9 +98,9 @@ def _scoring(task: Task, y: object, given: object, n_rows: int, on_gpu: bool) ->
     return Scoring(
         y=targets.values,
         is_for_classes=task.is_for_classes,
-        y_unit=1.0 if task.is_for_classes else _unit(targets.high - targets.low),
+        y_unit=1.0 if task.is_for_classes else unit_for(targets.high - targets.low),
         weights=weights.values if weights else np.empty(0),
-        weight_unit=_unit(weights.high) if weights else 1.0,
+        weight_unit=unit_for(weights.high) if weights else 1.0,
         scale=2.0 ** (SUM_BITS - (2 * n_rows * len(task.outputs)).bit_length()),
     )
 

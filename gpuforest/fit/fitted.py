@@ -7,7 +7,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from gpuforest.backends.protocol import Bootstrap
-from gpuforest.core.arrays import Floats, Seeds
+from gpuforest.core.arrays import Floats, Integers, Seeds
 from gpuforest.core.criteria import Criterion
 from gpuforest.fit.task import Task
 from gpuforest.model.kept_targets import KeptTargets
@@ -30,6 +30,21 @@ class OutOfBag(NamedTuple):
     score: float
 
 
+class Tuning(NamedTuple):
+    """What was chosen out of bag, and each pair of values that was tried."""
+
+    max_features: int
+    min_samples_split: int
+    tried_features: Integers
+    tried_sizes: Integers
+    errors: Floats
+
+    def attributes(self) -> dict[str, object]:
+        tried = zip(("max_features", "min_samples_split", "error"), self[2:], strict=True)
+        table = {name: np.array(column) for name, column in tried}
+        return {"min_samples_split_": self.min_samples_split, "tuning_": table}
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Fitted:
     """A fitted model. What is worked out from it on request is cached here, and not pickled."""
@@ -44,6 +59,7 @@ class Fitted:
     cohorts: tuple[Cohort, ...]  # Empty for one tree of a forest, taken alone.
     out_of_bag: OutOfBag | None = None
     targets: KeptTargets | None = None
+    tuning: Tuning | None = None
 
     @property
     def seeds(self) -> Seeds:
@@ -61,7 +77,7 @@ class Fitted:
     @cached_property
     def each_tree(self) -> tuple["Fitted", ...]:
         """Each tree as a model of its own, which shares this one's arrays."""
-        kept, bare = self.targets, replace(self, cohorts=(), out_of_bag=None)
+        kept, bare = self.targets, replace(self, cohorts=(), out_of_bag=None, tuning=None)
         return tuple(
             replace(bare, forest=self.forest.part(i, i + 1), targets=kept and kept.part(i, i + 1))
             for i in range(len(self.forest.trees))
@@ -70,6 +86,12 @@ class Fitted:
     def forests(self) -> list[Forest]:
         """Those of this model that a GPU may hold."""
         return [each.forest for each in (self, *vars(self).get("each_tree", ()))]
+
+    def settled(self, parameters: dict[str, object]) -> dict[str, object]:
+        """With what the fit used in place of "oob"."""
+        least = self.tuning.min_samples_split if self.tuning else 2
+        used = {"max_features": self.max_features, "min_samples_split": least}
+        return parameters | {name: x for name, x in used.items() if parameters[name] == "oob"}
 
     def attributes(self) -> dict[str, object]:
         """The plain attributes that scikit-learn's estimators have too, under their names."""

@@ -12,10 +12,10 @@ from gpuforest.core.arrays import Floats, Matrix
 from gpuforest.core.criteria import CRITERIA
 from gpuforest.fit import warm_start
 from gpuforest.fit.class_weight import weigh_classes
-from gpuforest.fit.fitted import Fitted
+from gpuforest.fit.fitted import Fitted, Tuning
 from gpuforest.fit.levels import set_features
 from gpuforest.fit.monotonic import signs_of
-from gpuforest.fit.parameters import Parameters, RandomState
+from gpuforest.fit.parameters import Parameters, RandomState, ToTune
 from gpuforest.fit.task import Task, require_outputs
 from gpuforest.model.prune import Pruning
 from gpuforest.tables.messages import deliver
@@ -47,6 +47,21 @@ class FitJob(NamedTuple):
     device: str
     n_jobs: int | None
     keep_targets: bool
+    to_tune: ToTune
+    tuning: Tuning | None  # Once it is done. The rules then hold its choice.
+
+    @property
+    def needs_tuning(self) -> bool:
+        return any(self.to_tune) and self.tuning is None
+
+    def under(self, max_features: int, min_samples_split: int) -> "FitJob":
+        """Only what is to be tuned changes."""
+        given = zip(ToTune._fields, (max_features, min_samples_split), self.to_tune, strict=True)
+        own: dict = {name: value for name, value, is_tuned in given if is_tuned}
+        return self._replace(rules=self.rules._replace(**own))
+
+    def tuned(self, tuning: Tuning | None) -> "FitJob":
+        return self.under(*tuning[:2])._replace(tuning=tuning) if tuning else self
 
 
 def prepare(request: Request, task: Task | None = None) -> FitJob:
@@ -102,7 +117,9 @@ def prepare(request: Request, task: Task | None = None) -> FitJob:
         device=parameters.device,
         n_jobs=parameters.n_jobs and int(parameters.n_jobs),
         keep_targets=bool(parameters.keep_targets),
-    )
+        to_tune=parameters.to_tune,
+        tuning=None,
+    ).tuned(earlier.tuning if earlier else None)
 
 
 def _targets(task: Task, y: Floats) -> Targets:

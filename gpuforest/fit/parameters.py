@@ -72,6 +72,13 @@ _DICTS = _Choice(
 _SQRT, _LOG2 = _just("sqrt"), _just("log2")
 
 
+class ToTune(NamedTuple):
+    """Which parameters are "oob"."""
+
+    max_features: bool
+    min_samples_split: bool
+
+
 @dataclass(frozen=True, kw_only=True)
 class Parameters:
     """Each with the values that it may take. A lone tree is a forest with these defaults."""
@@ -83,7 +90,7 @@ class Parameters:
     criterion: str
     device: str
     max_depth: Annotated[int | None, _integer(1), _NONE]
-    min_samples_split: Annotated[float, _integer(2), _FRACTION]
+    min_samples_split: Annotated[float | str, _integer(2), _FRACTION]
     min_samples_leaf: Annotated[float, _integer(1), _PART]
     min_weight_fraction_leaf: Annotated[float, _UP_TO_HALF]
     max_features: Annotated[float | str | None, _integer(1), _FRACTION, _SQRT, _LOG2, _NONE]
@@ -109,6 +116,10 @@ class Parameters:
     def balances_each_tree(self) -> bool:
         return bool(self.bootstrap and self.class_weight == "balanced_subsample")
 
+    @property
+    def to_tune(self) -> ToTune:
+        return ToTune(*(getattr(self, name) == "oob" for name in ToTune._fields))
+
     def n_draws(self, n_rows: int) -> int:
         size = self.max_samples
         if size is None or is_integer(size):
@@ -121,7 +132,11 @@ class Parameters:
         return max(1, int(float(size) * n_rows))
 
     def rules(self, n_rows: int, n_features: int) -> Rules:
-        def rows(size: float) -> int:
+        """What is yet to be tuned has its default."""
+
+        def rows(size: float | str) -> int:
+            if isinstance(size, str):
+                return 2
             return int(size) if is_integer(size) else math.ceil(float(size) * n_rows)
 
         min_leaf, max_splits = rows(self.min_samples_leaf), (self.max_leaf_nodes or 2**32) - 1
@@ -141,6 +156,8 @@ class Parameters:
 
     def _n_drawn_features(self, n: int) -> int:
         value = self.max_features
+        if value == "oob":
+            value = "sqrt" if self.task_type.is_for_classes else None
         if isinstance(value, str):
             return max(1, math.isqrt(n) if value == "sqrt" else n.bit_length() - 1)
         if value is None or is_integer(value):
@@ -168,6 +185,7 @@ def checked(given: Mapping[str, Any], owner: str, task_type: TaskType) -> Parame
         _NONE,
     ]
     allowed = _ALLOWED | {"criterion": [*map(_just, criteria)], "class_weight": weights}
+    allowed |= {name: [_just("oob"), *allowed[name]] for name in ToTune._fields if is_forest}
     for name, value in given.items():
         if (choices := allowed.get(name)) and not any(choice.test(value) for choice in choices):
             *others, last = (choice.words for choice in choices)
@@ -179,6 +197,12 @@ def checked(given: Mapping[str, Any], owner: str, task_type: TaskType) -> Parame
             raise ValueError(
                 f"{name}={given[name]!r} needs bootstrap=True. "
                 f"Turn bootstrap on, or set {name}={getattr(Parameters, name)}."
+            )
+    for name in ToTune._fields:
+        if given[name] == "oob" and not given["bootstrap"]:
+            raise ValueError(
+                f"{name}='oob' needs bootstrap=True, or no row is out of bag. "
+                f"Turn bootstrap on, or give {name} a number."
             )
     known = {name: value for name, value in given.items() if name in allowed}
     known["monotonic_cst"] = declared(given["monotonic_cst"])

@@ -16,6 +16,7 @@ from gpuforest.fit.leaf_targets import with_targets
 from gpuforest.fit.monotonic import constrained
 from gpuforest.fit.task import Scorer
 from gpuforest.fit.trainer import GrownTrees, Trainer
+from gpuforest.fit.tuning import tune
 from gpuforest.model.tree import Forest
 from gpuforest.tables.messages import deliver
 
@@ -23,7 +24,11 @@ from gpuforest.tables.messages import deliver
 def fit(request: Request) -> Fitted:
     job, parameters = prepare(request), request.parameters
     trainer = Trainer(job, loads=True)
-    with progress(parameters.verbose, len(job.trees), trainer.backend.name) as advance:
+    if job.needs_tuning:
+        with progress(parameters.verbose, None, f"Tuning on {trainer.backend.name}") as advance:
+            job = trainer.job = job.tuned(tune(trainer, advance))
+    title = f"Fitting on {trainer.backend.name}"
+    with progress(parameters.verbose, len(job.trees), title) as advance:
         fitted = assemble(job, trainer.grow(job.trees, advance), request.earlier)
     trainer.load(fitted.forest)
     if parameters.oob_score:
@@ -32,14 +37,14 @@ def fit(request: Request) -> Fitted:
 
 
 @contextmanager
-def progress(verbose: int, n_trees: int, place: str) -> Iterator[Callable[..., object]]:
+def progress(verbose: int, n_trees: int | None, title: str) -> Iterator[Callable[..., object]]:
     """A function to call with the count of trees just grown, by default one."""
     if not verbose:
         yield lambda n=1: None
         return
     from tqdm.auto import tqdm
 
-    with tqdm(total=n_trees, unit="tree", desc=f"Fitting on {place}") as bar:
+    with tqdm(total=n_trees, unit="tree", desc=title) as bar:
         yield bar.update
 
 
@@ -58,6 +63,7 @@ def assemble(job: FitJob, grown: GrownTrees, earlier: Fitted | None = None) -> F
         seed=job.seed,
         cohorts=warm_start.extended(cohorts, job.targets, seeds),
         targets=earlier.targets if earlier and job.keep_targets else None,
+        tuning=job.tuning,
     )
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuforest.backends import fallback, sampling, select
 from gpuforest.backends.protocol import Predictor
-from gpuforest.core.arrays import Floats
+from gpuforest.core.arrays import Floats, Matrix
 from gpuforest.fit.completing import grow_whole
 from gpuforest.fit.fitted import Fitted
 from gpuforest.fit.job import FitJob
@@ -97,11 +97,11 @@ class Trainer:
             with self._handing_over():
                 return self.backend.load(forest)
 
-    def apply(self, forest: Forest, trees: range) -> np.ndarray:
-        """The leaves that the job's rows reach in some trees."""
+    def apply(self, forest: Forest, trees: range, rows: slice | None = None) -> np.ndarray:
+        """The leaves that the job's rows, or some of them, reach in some trees."""
         while True:
             with self._handing_over():
-                return self.backend.load(forest).apply(self.table.values, trees)
+                return self.backend.load(forest).apply(self._values(rows), trees)
 
     def out_of_bag(self, fitted: Fitted, rows: slice | None = None) -> Floats:
         """The predictions for the job's rows, or for some of them."""
@@ -110,5 +110,7 @@ class Trainer:
         while True:
             with self._handing_over():
                 predictor = self.backend.load(fitted.forest)
-                matrix = self.job.matrix[rows] if rows else self.table.values
-                return predictor.out_of_bag(matrix, bootstrap, fitted.seeds, first)
+                return predictor.out_of_bag(self._values(rows), bootstrap, fitted.seeds, first)
+
+    def _values(self, rows: slice | None) -> Matrix:
+        return self.job.matrix[rows] if rows else self.table.values

@@ -12,7 +12,7 @@ from gpuforest.backends import rota
 from gpuforest.backends.protocol import Bootstrap
 from gpuforest.core.constants import MAX_CLASSES, MAX_ROWS
 from gpuforest.core.criteria import CRITERIA
-from gpuforest.fit.fitted import Cohort, Fitted, OutOfBag
+from gpuforest.fit.fitted import Cohort, Fitted, OutOfBag, Tuning
 from gpuforest.fit.task import task_of
 from gpuforest.io.packing import FORMAT, DamagedError, Reader, pack, require, require_support
 from gpuforest.io.trees import (
@@ -29,7 +29,7 @@ from gpuforest.tables import Schema
 Value = TypeVar("Value")
 
 FIELDS = {"criterion", "max_features", "device", "seed", "cohorts", "out_of_bag", "targets"}
-FIELDS |= {"monotonic"}  # Written only where it is true, so that other files need no reader of it.
+FIELDS |= {"monotonic", "tuning"}  # Left out if unused, so that other files need no reader of them.
 
 
 def field(fields: object, name: str, kind: type[Value]) -> Value:
@@ -47,6 +47,9 @@ def _integer(fields: object, name: str, low: int, high: int) -> int:
 
 def describe(fitted: Fitted) -> dict[str, object]:
     """The header's FIELDS."""
+    rare: dict[str, object] = {} if fitted.forest.signs is None else {"monotonic": True}
+    if fitted.tuning:
+        rare["tuning"] = dict(zip(Tuning._fields[:2], fitted.tuning, strict=False))
     return {
         "criterion": fitted.criterion.name,
         "max_features": fitted.max_features,
@@ -59,7 +62,7 @@ def describe(fitted: Fitted) -> dict[str, object]:
         ],
         "out_of_bag": fitted.out_of_bag is not None,
         "targets": fitted.targets is not None,
-    } | ({} if fitted.forest.signs is None else {"monotonic": True})
+    } | rare
 
 
 def pack_fitted(fitted: Fitted) -> Iterator[bytes]:
@@ -75,6 +78,8 @@ def pack_fitted(fitted: Fitted) -> Iterator[bytes]:
         yield from (pack(predictions), pack(float(score) if isinstance(score, Real) else np.nan))
     if fitted.targets:
         yield from pack_targets(fitted.targets)
+    if fitted.tuning:
+        yield from map(pack, fitted.tuning[2:])
 
 
 def take_fitted(
@@ -107,6 +112,7 @@ def take_fitted(
     if field(header, "targets", bool):
         require(task.sizes == (1,) and not task.is_for_classes, "only a regressor keeps targets")
         targets = take_targets(reader, np.array(forest.n_leaves))
+    tuning = _take_tuning(header, reader, schema.n_features)
     reader.finish()
     return Fitted(
         schema=schema,
@@ -119,6 +125,20 @@ def take_fitted(
         cohorts=cohorts,
         out_of_bag=out_of_bag,
         targets=targets,
+        tuning=tuning,
+    )
+
+
+def _take_tuning(header: object, reader: Reader, n_features: int) -> Tuning | None:
+    if not (isinstance(header, dict) and "tuning" in header):
+        return None
+    features = reader.take(np.int64, "tried features")
+    return Tuning(
+        _integer(header["tuning"], "max_features", 1, n_features),
+        _integer(header["tuning"], "min_samples_split", 2, MAX_ROWS),
+        features,
+        reader.take(np.int64, "tried sizes", len(features)),
+        reader.take(np.float64, "errors of trials", len(features)),
     )
 
 

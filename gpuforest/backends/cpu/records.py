@@ -7,8 +7,11 @@ import numpy as np
 
 def dtype_of(record: type) -> np.dtype[np.void]:
     """The layout of a record that is declared by its class alone."""
-    fields = record.__annotations__.items()
-    return np.dtype([(name, x if x in (int, float) else dtype_of(x)) for name, x in fields], True)
+    fields = [
+        (name, dtype_of(kind) if Protocol in kind.__bases__ else kind)
+        for name, kind in record.__annotations__.items()
+    ]
+    return np.dtype(fields, align=True)
 
 
 class Entry(Protocol):  # constants.ENTRY

@@ -58,8 +58,16 @@ def upload_scoring(gpu: Gpu, scoring: Scoring) -> DeviceScoring:
     weights = y._replace(data=None)
     if scoring.weights.size:
         weights = on_device(gpu, brought_to(gpu, scoring.weights.reshape((-1, 1))))
-    group_of = gpu.upload(scoring.group_of)
-    return DeviceScoring(**dict(scoring._asdict(), y=y, weights=weights, group_of=group_of))
+    return DeviceScoring(
+        y,
+        scoring.is_for_classes,
+        scoring.y_unit,
+        weights,
+        scoring.weight_unit,
+        scoring.scale,
+        gpu.upload(scoring.group_of),
+        scoring.n_groups,
+    )
 
 
 def trees_at_once(gpu: Gpu, n_rows: int) -> int:

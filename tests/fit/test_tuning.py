@@ -1,0 +1,122 @@
+"""`max_features="oob"` and `min_samples_split="oob"`."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
+
+from gpuforest import (
+    DecisionTreeRegressor,
+    ExtraTreesRegressor,
+    RandomForestClassifier,
+    RandomForestRegressor,
+    load,
+)
+from gpuforest.backends.cpu.backend import CpuBackend
+
+BOTH = {"max_features": "oob", "min_samples_split": "oob", "random_state": 0}
+
+
+def table(n_rows, noise=1.0, seed=0):
+    rng = np.random.default_rng(seed)
+    X = rng.random((n_rows, 8), np.float32)
+    return X, 3 * X[:, 0] + 2 * (X[:, 1] > 0.5) + rng.normal(0, noise, n_rows)
+
+
+def choice(model):
+    return {"max_features": model.max_features_, "min_samples_split": model.min_samples_split_}
+
+
+@pytest.mark.parametrize(
+    ("model", "make_y"),
+    [
+        (RandomForestRegressor(5, **BOTH), lambda y: y),
+        (RandomForestRegressor(5, max_features="oob", min_samples_split=0.01), lambda y: y),
+        (RandomForestRegressor(5, min_samples_split="oob", max_features=2), lambda y: y),
+        (RandomForestRegressor(5, **BOTH), lambda y: np.column_stack([y, -y])),
+        (RandomForestClassifier(5, class_weight="balanced", **BOTH), lambda y: y > 4),
+        (RandomForestClassifier(5, **BOTH), lambda y: (y * 8).astype(int)),
+        (ExtraTreesRegressor(5, bootstrap=True, **BOTH), lambda y: y),
+    ],
+)
+def test_the_model_is_that_of_a_plain_fit_with_the_chosen_values(model, make_y):
+    X, y = table(1500)
+    model.set_params(random_state=0).fit(X, make_y(y))
+    plain = clone(model).set_params(**choice(model)).fit(X, make_y(y))
+    assert_array_equal(model.predict_trees(X), plain.predict_trees(X))
+    tried = pd.DataFrame(model.tuning_)
+    assert list(choice(model).values()) in tried.iloc[:, :2].to_numpy().tolist()
+    for name in choice(model):
+        assert (tried[name].nunique() > 1) == (getattr(model, name) == "oob")
+    assert not hasattr(plain, "tuning_")
+
+
+@pytest.mark.parametrize("is_regression", [True, False])
+def test_the_errors_are_the_out_of_bag_ones_of_whole_forests(is_regression):
+    X, y = table(3000)
+    kind, y = (RandomForestRegressor, y) if is_regression else (RandomForestClassifier, y // 2)
+    model = kind(100, min_samples_split="oob", random_state=0).fit(X, y)
+    errors = pd.DataFrame(model.tuning_).set_index("min_samples_split").error
+    for size in 2, 45, 1000:
+        whole = kind(270, min_samples_split=size, oob_score=True, random_state=1).fit(X, y)
+        if is_regression:
+            gaps = whole.oob_prediction_ - y
+        else:
+            gaps = whole.oob_decision_function_ - (y[:, None] == whole.classes_)
+        assert errors[size] == pytest.approx(np.square(gaps).sum() / len(y), rel=0.03)
+
+
+def test_noise_gets_large_leaves_and_a_lower_error_and_a_clean_signal_keeps_small_ones():
+    (X, y), (new, wanted) = table(4000), table(4000, seed=1)
+    tuned, default = (RandomForestRegressor(40, **own).fit(X, y) for own in (BOTH, {}))
+    errors = [np.mean((model.predict(new) - wanted) ** 2) for model in (tuned, default)]
+    assert tuned.min_samples_split_ >= 45 and errors[0] < 0.95 * errors[1]
+    assert tuned.fit(*table(4000, noise=0)).min_samples_split_ <= 6
+
+
+def test_every_device_thread_count_and_unit_chooses_alike(device):
+    X, y = table(300)
+    expected = RandomForestRegressor(2, max_depth=4, n_jobs=1, **BOTH).fit(X, y)
+    model = clone(expected).set_params(device=device, n_jobs=2).fit(X, y * 2.0**-200)
+    assert choice(model) == choice(expected)
+    assert_array_equal(model.tuning_["error"], expected.tuning_["error"] * 2.0**-400)
+
+
+def test_the_table_is_binned_once_and_progress_is_shown(monkeypatch, capsys):
+    calls, quantize = [], CpuBackend.quantize
+    monkeypatch.setattr(CpuBackend, "quantize", lambda *given: calls.append(1) or quantize(*given))
+    RandomForestRegressor(3, verbose=1, device="cpu", **BOTH).fit(*table(200))
+    assert len(calls) == 1
+    assert "Tuning on cpu" in capsys.readouterr().err
+
+
+def test_copies_members_and_a_warm_start_have_the_choice(tmp_path):
+    X, y = table(1000)
+    model = RandomForestRegressor(4, **BOTH).fit(X, y)
+    model.save(tmp_path / "model")
+    for other in load(tmp_path / "model"), pickle.loads(pickle.dumps(model)):
+        np.testing.assert_equal((choice(other), other.tuning_), (choice(model), model.tuning_))
+        assert other.get_params() == model.get_params()
+    for other in model[0], model.to_sklearn():
+        assert other.get_params().items() >= choice(model).items()
+    assert_allclose(model.to_sklearn().predict(X), model.predict(X))
+    plain = RandomForestRegressor(6, random_state=0, **choice(model)).fit(X, y)
+    model.set_params(warm_start=True, n_estimators=6).fit(X, y)
+    assert_array_equal(model.predict(X), plain.predict(X))
+
+
+@pytest.mark.parametrize("n_rows", [1, 2, 5])
+def test_a_tiny_or_constant_table_keeps_the_defaults(n_rows):
+    model = RandomForestRegressor(3, **BOTH).fit(table(n_rows)[0], np.ones(n_rows))
+    assert choice(model) == {"max_features": 8, "min_samples_split": 2}
+
+
+@pytest.mark.parametrize("name", ["max_features", "min_samples_split"])
+def test_it_is_refused_without_bootstrap(name):
+    with pytest.raises(ValueError, match=f"{name}='oob' needs bootstrap=True"):
+        ExtraTreesRegressor(**{name: "oob"}).fit(*table(9))
+    with pytest.raises(ValueError, match=f"{name}.*Got 'oob'"):
+        DecisionTreeRegressor(**{name: "oob"}).fit(*table(9))
