@@ -243,19 +243,28 @@ def find_leaves(
     rows, ends, out = at(keys.data, first * keys.stride), walk.ends, walk.leaves
     for i in range(0, n, LANES):
         _walk_lanes(nodes, depth, keys, at(rows, i * keys.stride), at(ends, i), at(out, i))
-    walking, next_round, n_walking = walk.walking, walk.next_round, 0
+    n_walking = 0
+    for word in range((n + 63) // 64):
+        walk.walking[word] = 0
     for i in range(n):
-        walking[n_walking] = i
-        n_walking += nodes[ends[i]].key < _LEAF
+        is_walking = nodes[ends[i]].key < _LEAF
+        walk.walking[i >> 6] |= is_walking << (i & 63)
+        n_walking += is_walking
     while n_walking:
-        n_next = 0
-        for k in range(n_walking):
-            i = next_round[n_next] = walking[k]
-            place = ends[i]
-            ends[i] = child = _child(nodes[place], keys, at(rows, i * keys.stride), at(out, i))
-            intrinsics.prefetch(nodes, child)
-            n_next += child != place
-        n_walking, walking, next_round = n_next, next_round, walking
+        n_walking = 0
+        for word in range((n + 63) // 64):
+            waiting, going_on = walk.walking[word], 0
+            while waiting:
+                bit, waiting = intrinsics.lowest_bit(waiting), waiting & waiting - 1
+                i = 64 * word + bit
+                place = ends[i]
+                ends[i] = child = _child(nodes[place], keys, at(rows, i * keys.stride), at(out, i))
+                intrinsics.prefetch(nodes, child)
+                going_on, n_walking = (
+                    going_on | (child != place) << bit,
+                    n_walking + (child != place),
+                )
+            walk.walking[word] = going_on
         depth += 2 * n_walking > n
     for i in range(n):
         out[i] |= nodes[ends[i]].key - _LEAF

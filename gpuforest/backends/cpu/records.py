@@ -7,11 +7,7 @@ import numpy as np
 
 def dtype_of(record: type) -> np.dtype[np.void]:
     """The layout of a record that is declared by its class alone."""
-    fields = [
-        (name, dtype_of(kind) if Protocol in kind.__bases__ else kind)
-        for name, kind in record.__annotations__.items()
-    ]
-    return np.dtype(fields, align=True)
+    return np.dtype(list(record.__annotations__.items()), align=True)
 
 
 class Entry(Protocol):  # constants.ENTRY

@@ -1,10 +1,11 @@
 """Finding leaves in trees as they are stored. CUDA twin: kernels/predict.cu.
 
 Many walkers take a step each in turn, with no jump that depends on the data, and each sends for
-its next branch a whole round before it needs it.
+its next branch a whole round before it needs it. Those under way are bits of a word. With a list,
+a walk takes twice as long on processors whose loads wait for the addresses of earlier stores.
 """
 
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, SupportsInt
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from gpuforest.core.intrinsics import (
     Pointer,
     as_int,
     at,
+    lowest_bit,
     pick,
     pointer_to,
     pointers,
@@ -23,6 +25,15 @@ from gpuforest.core.intrinsics import (
     rarely,
 )
 from gpuforest.core.jit import inlined, inner
+
+
+class Test(Protocol):
+    """What a branch asks of a row."""
+
+    threshold: float
+
+    @property
+    def test(self) -> SupportsInt: ...
 
 
 class Walker(Protocol):
@@ -37,8 +48,7 @@ class Walk(NamedTuple):
     """Scratch, N_WALKERS long."""
 
     walkers: Pointer[Walker]
-    walking: Pointer[int]  # The numbers of those still under way.
-    next_round: Pointer[int]
+    walking: Pointer[int]  # A bit for each that is still under way.
     ends: Pointer[int]  # This and the rest are the caller's.
     rows: Pointer[int]
     leaves: Pointer[int]
@@ -47,15 +57,15 @@ class Walk(NamedTuple):
 Sets = bool | None  # Whether trees have sets. None if not, which compiles a walk without them.
 N_WALKERS = 128  # Their rows and branches should fit the first-level cache.
 _WALKER, _BRANCH_BYTES = dtype_of(Walker), BRANCH.itemsize
-WALK_SHAPE = 5 + _WALKER.itemsize // 8, N_WALKERS
+WALK_SHAPE = 4 + _WALKER.itemsize // 8, N_WALKERS
 
 
 @inlined
 def lay_out(words: Integers) -> Walk:
     """In one array of WALK_SHAPE, since more would slow the prediction of a single row."""
-    walkers: Pointer[Walker] = pointer_to(words.ctypes.data + 5 * words.strides[0], _WALKER)
+    walkers: Pointer[Walker] = pointer_to(words.ctypes.data + 4 * words.strides[0], _WALKER)
     a, n = pointers(words), N_WALKERS
-    return Walk(walkers, a, at(a, n), at(a, 2 * n), at(a, 3 * n), at(a, 4 * n))
+    return Walk(walkers, a, at(a, n), at(a, 2 * n), at(a, 3 * n))
 
 
 @inlined
@@ -74,29 +84,27 @@ def is_in_set(value: float, members: Pointer[float], run: int) -> bool:
 
 
 @inlined
-def feature_of(walker: Walker, sets: Sets) -> int:
-    branches: Pointer[Branch] = pointer_to(walker.branch, BRANCH)
-    test = as_int(branches[0].test)
-    return (test if sets is None else test & IN_SET - 1) >> 1
+def feature_of(branch: Test, sets: Sets) -> int:
+    return (as_int(branch.test) if sets is None else as_int(branch.test) & IN_SET - 1) >> 1
 
 
 @inlined
-def goes_left(walker: Walker, given: float, sets: Sets) -> bool:
-    branches: Pointer[Branch] = pointer_to(walker.branch, BRANCH)
-    test, threshold = as_int(branches[0].test), branches[0].threshold
+def goes_left(branch: Test, members: int, given: float, sets: Sets) -> bool:
     value: float = np.float64(given)
-    if sets is not None and test & IN_SET:
-        is_member = is_in_set(value, pointer_to(walker.members, np.float64), as_int(threshold))
-        value = (np.inf if test & 1 else -np.inf) if is_member else np.nan
+    if sets is not None and as_int(branch.test) & IN_SET:
+        is_member = is_in_set(value, pointer_to(members, np.float64), as_int(branch.threshold))
+        value = (np.inf if as_int(branch.test) & 1 else -np.inf) if is_member else np.nan
     if rarely(value != value):
-        value = -np.inf if test & 1 else np.nan
-    return value <= threshold
+        value = -np.inf if as_int(branch.test) & 1 else np.nan
+    return value <= branch.threshold
 
 
 @inlined
-def advance(walker: Walker, is_left: bool) -> bool:
+def _step(dtype: type[np.floating], stride: int, walker: Walker, sets: Sets) -> bool:
     """Returns whether it has further to go."""
     branches: Pointer[Branch] = pointer_to(walker.branch, BRANCH)
+    value = pointer_to(walker.row + feature_of(branches[0], sets) * stride, dtype)[0]
+    is_left = goes_left(branches[0], walker.members, value, sets)
     on_left = as_int(branches[0].left_leaves)
     n_skipped = pick(is_left, 1, on_left)
     prefetch(branches, n_skipped)
@@ -107,25 +115,22 @@ def advance(walker: Walker, is_left: bool) -> bool:
 
 
 @inlined
-def _step(dtype: type[np.floating], stride: int, walker: Walker, sets: Sets) -> bool:
-    cell = walker.row + feature_of(walker, sets) * stride
-    return advance(walker, goes_left(walker, pointer_to(cell, dtype)[0], sets))
-
-
-@inlined
 def _walk_all(
     dtype: type[np.floating], stride: int, walk: Walk, n_walkers: int, sets: Sets
 ) -> None:
-    walking, next_round, n = walk.walking, walk.next_round, 0
+    n_words, is_any = (n_walkers + 63) // 64, True
+    for word in range(n_words):
+        walk.walking[word] = 0
     for i in range(n_walkers):
-        walking[n] = i
-        n += walk.walkers[i].n_in_reach > 1
-    while n:
-        n_next = 0
-        for k in range(n):
-            i = next_round[n_next] = walking[k]
-            n_next += _step(dtype, stride, walk.walkers[i], sets)
-        n, walking, next_round = n_next, next_round, walking
+        walk.walking[i >> 6] |= (walk.walkers[i].n_in_reach > 1) << (i & 63)
+    while is_any:
+        is_any = False
+        for word in range(n_words):
+            walkers, waiting, going_on = at(walk.walkers, 64 * word), walk.walking[word], 0
+            while waiting:
+                i, waiting = lowest_bit(waiting), waiting & waiting - 1
+                going_on |= _step(dtype, stride, walkers[i], sets) << i
+            walk.walking[word], is_any = going_on, is_any | (going_on != 0)
 
 
 @inner

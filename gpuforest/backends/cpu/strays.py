@@ -1,0 +1,140 @@
+"""The leaves that rows reach when a group of their features is permuted. CUDA twin: permute.cu.
+
+Each row has another for its *donor*, the same for all groups. The row walks down the tree once. At
+the first test of each group that sends the donor the other way, a *stray* sets off, which goes on
+with the donor's values in that group. Other groups change nothing. Walks take turns as in walk.py.
+"""
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from gpuforest.backends.cpu.records import Branch, TreeAddresses, dtype_of
+from gpuforest.backends.cpu.walk import Sets, feature_of, goes_left
+from gpuforest.core.constants import BRANCH
+from gpuforest.core.intrinsics import Pointer, as_int, at, lowest_bit, pick, pointer_to
+from gpuforest.core.jit import inlined, inner
+
+N_ROWS = 64  # That walk together: the bits of a word.
+
+
+class Link(Protocol):
+    """A branch that names its children, which makes a step half as long."""
+
+    threshold: float
+    offset: int  # Of its feature's value in a row.
+    test: np.uint32
+    group: np.int32
+    left: np.int32  # A link's number, or a leaf's inverted.
+    right: np.int32
+
+
+class Walker(Protocol):
+    row: int  # An address, as is the donor.
+    donor: int
+    node: np.int32
+    group: np.int32  # Of a stray.
+    origin: int  # The number of the row's own walker.
+
+
+LINK, WALKER = dtype_of(Link), dtype_of(Walker)
+
+
+class Walks(NamedTuple):
+    links: Pointer[Link]
+    members: int  # The tree's address of them.
+    walkers: Pointer[Walker]
+    strays: Pointer[Walker]
+    walking: Pointer[int]  # A bit for each stray that is under way.
+    # By group + 1, a bit for each row. Features of no group count as if they had sent a stray.
+    has_stray: Pointer[int]
+
+
+@inner
+def link(
+    tree: TreeAddresses, stride: int, group_of: Pointer[int], links: Pointer[Link], sets: Sets
+) -> None:
+    """Until its turn, a link's children are its first leaf and their count. The last is spare."""
+    branches: Pointer[Branch] = pointer_to(tree.branches, BRANCH)
+    spare = tree.n_leaves - 1
+    links[0].left, links[0].right = np.int32(0), np.int32(tree.n_leaves)
+    for i in range(spare):
+        own, on_left = links[i], as_int(branches[i].left_leaves)
+        first, on_right, feature = own.left, own.right - on_left, feature_of(branches[i], sets)
+        own.threshold, own.test = branches[i].threshold, np.uint32(branches[i].test)
+        own.offset, own.group = feature * stride, np.int32(group_of[feature])
+        own.left = np.int32(pick(on_left > 1, i + 1, ~as_int(first)))
+        own.right = np.int32(pick(on_right > 1, i + on_left, ~as_int(first + on_left)))
+        left = links[pick(on_left > 1, i + 1, spare)]
+        right = links[pick(on_right > 1, i + on_left, spare)]
+        left.left, left.right = first, np.int32(on_left)
+        right.left, right.right = np.int32(first + on_left), np.int32(on_right)
+
+
+@inlined
+def _first_bits(n: int) -> int:
+    return -1 if n >= 64 else (1 << n) - 1
+
+
+@inlined
+def _child(dtype: type[np.floating], own: Link, row: int, members: int, sets: Sets) -> np.int32:
+    is_left = goes_left(own, members, pointer_to(row + own.offset, dtype)[0], sets)
+    return np.int32(pick(is_left, as_int(own.left), as_int(own.right)))
+
+
+@inlined
+def _walk_rows(dtype: type[np.floating], walks: Walks, n_rows: int, sets: Sets) -> int:
+    """Returns the number of strays. A round notes where they would set off, in the next walkers."""
+    walkers, notes, n_strays = walks.walkers, at(walks.walkers, N_ROWS), 0
+    walking = _first_bits(n_rows) if walkers[0].node >= 0 else 0
+    while walking:
+        waiting, walking, parting = walking, 0, 0
+        while waiting:
+            i, waiting = lowest_bit(waiting), waiting & waiting - 1
+            own = walks.links[walkers[i].node]
+            child = walkers[i].node = _child(dtype, own, walkers[i].row, walks.members, sets)
+            other = notes[i].node = _child(dtype, own, walkers[i].donor, walks.members, sets)
+            notes[i].group = own.group
+            parting |= (child != other) << i & ~walks.has_stray[own.group + 1]
+            walking |= (child >= 0) << i
+        while parting:
+            i, parting = lowest_bit(parting), parting & parting - 1
+            stray, n_strays = walks.strays[n_strays], n_strays + 1
+            stray.row, stray.donor, stray.origin = walkers[i].row, walkers[i].donor, i
+            stray.node, stray.group = notes[i].node, notes[i].group
+            walks.has_stray[notes[i].group + 1] |= 1 << i
+    return n_strays
+
+
+@inlined
+def _walk_strays(dtype: type[np.floating], walks: Walks, n_strays: int, sets: Sets) -> None:
+    n_words, is_any = (n_strays + 63) // 64, True
+    for word in range(n_words):
+        strays, walking = at(walks.strays, 64 * word), 0
+        for i in range(min(64, n_strays - 64 * word)):
+            walking |= (strays[i].node >= 0) << i
+            walks.has_stray[strays[i].group + 1] = 0
+        walks.walking[word] = walking
+    while is_any:
+        is_any = False
+        for word in range(n_words):
+            strays, waiting, walking = at(walks.strays, 64 * word), walks.walking[word], 0
+            while waiting:
+                i, waiting = lowest_bit(waiting), waiting & waiting - 1
+                stray, own = strays[i], walks.links[strays[i].node]
+                row = pick(own.group == stray.group, stray.donor, stray.row)
+                child = stray.node = _child(dtype, own, row, walks.members, sets)
+                walking |= (child >= 0) << i
+            walks.walking[word], is_any = walking, is_any | (walking != 0)
+
+
+@inner
+def walk_all(walks: Walks, n_rows: int, is_double: bool, sets: Sets) -> int:
+    """Take the first walkers and all their strays to leaves. Returns the number of strays."""
+    if is_double:
+        n_strays = _walk_rows(np.float64, walks, n_rows, sets)
+        _walk_strays(np.float64, walks, n_strays, sets)
+    else:
+        n_strays = _walk_rows(np.float32, walks, n_rows, sets)
+        _walk_strays(np.float32, walks, n_strays, sets)
+    return n_strays
