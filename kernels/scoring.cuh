@@ -64,6 +64,11 @@ DEVICE f64 gain(const Rules& rules, const Scale& scale, const Stat& on_left, con
     Side second = {w_right, (f64)(total.sum - left.sum), square_of(total, left)};
     if (STATISTIC == OF_GRADIENTS) {
         first.weight += rules.l2 * scale.weight_scale, second.weight += rules.l2 * scale.weight_scale;
+        // A light side's gain has no bound, so its cut wins, which has the node scored in floats.
+        const auto is_light = [](f64 weight, i64 n_rows) { return weight > 0.0 && weight < (f64)(n_rows * LEAST_STEPS); };
+        if (is_light(first.weight, on_left.count) || is_light(second.weight, all.count - on_left.count)) {
+            return unordered(INFINITY_KEY);
+        }
     }
     return Gain<CRITERION>::of(first, second, scale);
 #endif

@@ -134,6 +134,20 @@ class Query(NamedTuple):
     min_weight: float
 
 
+class Fetched(NamedTuple):
+    """One node's rows, on the host."""
+
+    rows: NDArray[np.uint32]  # Ascending, so that float sums are the same for every back end.
+    y: Floats  # This and the next are those of `rows`.
+    weights: Floats
+    bins: np.ndarray  # Of the whole table, by feature and row.
+
+    @classmethod
+    def of(cls, rows: np.ndarray, y: Floats, weights: Floats | None, bins: np.ndarray) -> "Fetched":
+        rows = np.sort(rows)
+        return cls(rows, y[rows], np.ones(len(rows)) if weights is None else weights[rows], bins)
+
+
 class HeldRows(Protocol):
     """Rows that a back end holds for the split finder, node by node, and within that by class.
 
@@ -152,6 +166,9 @@ class HeldRows(Protocol):
 
     def all_cuts(self, nodes: Records, query: Query) -> tuple[Integers, Records]:
         """Also gives each CUT of the only node that leaves a row on both sides, in any order."""
+
+    def fetch(self, start: int, stop: int) -> Fetched:
+        """The rows at these places, for a node that integer sums cannot score."""
 
     def make_pool(self, n_slots: int, n_features: int) -> None:
         """Replace the pool. A slot holds a node's histograms of all the features of a query."""

@@ -22,6 +22,7 @@ SUM_BITS = 61  # Integer sums stay under 2**SUM_BITS, plus rounding.
 COLUMN_BITS = 52  # And those of several outputs under this, so that float64 holds them.
 MIN_SPAN = 2**24  # A node whose targets span fewer integer steps is centred and scaled afresh.
 CLASS_BITS = 31  # Class weights are cut to this many bits before they are squared.
+LEAST_STEPS = 2**16  # Of weight, for each row on a side of a cut. With fewer, that side is *light*.
 ENTROPY_SCALE = 2**26  # Integer steps in one bit of entropy.
 
 # The increment and multipliers of the SplitMix64 generator.
@@ -47,7 +48,7 @@ SCALE = np.dtype(
 # A scored threshold, with the integer statistics of its left side.
 CUT = np.dtype(
     [
-        ("gain", "f8"),  # Higher is better; -inf where a side is too small.
+        ("gain", "f8"),  # Higher is better; -inf where a side is too small, inf if it is blurred.
         ("count", "i8"),
         ("sum", "i8"),
         ("weight", "i8"),

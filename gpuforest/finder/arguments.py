@@ -12,6 +12,7 @@ from gpuforest.backends.protocol import Grouping, Query
 from gpuforest.core.arrays import Array, Features, Flags
 from gpuforest.core.constants import LEAST_WEIGHT, MAX_MAGNITUDE, MAX_NODES, MAX_ROWS
 from gpuforest.core.criteria import CRITERIA, Criterion, Statistic, every_criterion
+from gpuforest.finder import labels
 from gpuforest.tables.native import is_a
 
 NO_CLASSES = np.empty(0)
@@ -25,8 +26,11 @@ def as_integer(name: str, value: object, least: int, or_else: str = "") -> int:
 
 
 def as_amount(name: str, value: Any) -> float:
-    is_number = type(value) is float or isinstance(value, Real)
-    if not is_number or not 0 <= value <= MAX_MAGNITUDE:
+    number = (
+        float(value) if isinstance(value, np.floating) else value
+    )  # The limit overflows float32.
+    is_number = type(number) is float or isinstance(number, Real)
+    if not is_number or not 0 <= number <= MAX_MAGNITUDE:
         raise ValueError(f"{name} must be a number from 0 to {MAX_MAGNITUDE:g}, not {value!r}.")
     return float(value)
 
@@ -98,7 +102,7 @@ def as_grouping(
     if l2 and not has_hessians:
         raise ValueError(f'l2 is {l2}, but only the criterion "newton" takes it, not "{name}".')
     if criterion.is_for_classes:
-        classes, y = tables.as_labels(y, n_rows)
+        classes, y = labels.numbered(y, n_rows)
     elif (y := _plain(y, "biuf", n_rows, place)) is None:
         y = tables.as_targets(given.y, n_rows)
     if weights is not None and (weights := _plain(weights, "biuf", n_rows, place)) is None:
@@ -117,9 +121,11 @@ def check_on_host(given: Vectors, n_rows: int) -> None:
 def refusal(given: Vectors, n_rows: int, n_classes: int) -> ValueError:
     """What is wrong with values that a back end has found unsound."""
     try:
-        _check_values(given, n_rows)
         if given.rows is not None:
-            tables.as_rows(given.rows, n_rows)
+            rows = tables.as_rows(given.rows, n_rows)
+            y, weights = (_only(rows, each, n_rows) for each in (given.y, given.sample_weight))
+            given = given._replace(y=y, sample_weight=weights)
+        _check_values(given, n_rows)
         if given.nodes is not None:
             _as_nodes(given.nodes, n_rows, "cpu", n_classes)
     except ValueError as error:
@@ -128,6 +134,15 @@ def refusal(given: Vectors, n_rows: int, n_classes: int) -> ValueError:
         f"The chosen rows all have a sample_weight under {LEAST_WEIGHT:g}, too small to add up "
         "exactly. Scale the weights up."
     )
+
+
+def _only(rows: np.ndarray, vector: Any, n_rows: int) -> Any:
+    """With ones for the other rows, which no error is to name."""
+    if not isinstance(plain := _plain(vector, "biuf", n_rows, "cpu"), np.ndarray):
+        return vector
+    chosen = np.ones_like(plain)
+    chosen[rows] = plain[rows]
+    return chosen
 
 
 def _check_values(given: Vectors, n_rows: int) -> None:
@@ -149,20 +164,36 @@ def is_on_device(vector: object) -> bool:
     return type(vector) is not np.ndarray and driver.is_device_array(vector)
 
 
+def _on_device(vector: Any, place: str) -> Array | None:
+    """The vector, if that GPU can read it where it lies."""
+    if place == "cpu" or is_a(vector, "cudf", "Series") or not is_on_device(vector):
+        return None  # A cuDF Series may have nulls.
+    vector = driver.as_device_array(vector)
+    is_readable = vector.dtype.kind == "f" or vector.strides == (vector.dtype.itemsize,)
+    return vector if is_readable and place == f"cuda:{driver.device_index(vector)}" else None
+
+
+def _on_host(vector: Any) -> np.ndarray | None:
+    vector = tables.to_host(vector)
+    if is_a(vector, "pandas", "Series") and isinstance(vector.dtype, np.dtype):
+        return vector.to_numpy()
+    if is_a(vector, "polars", "Series") and _has_numpy_type(vector):
+        return vector.to_numpy()
+    return vector if type(vector) is np.ndarray else None
+
+
+def _has_numpy_type(series: Any) -> bool:
+    """Of Polars. A null among floats becomes NaN."""
+    is_narrow = series.dtype.is_integer() and "128" not in str(series.dtype)
+    return series.dtype.is_float() or (is_narrow and not series.null_count())
+
+
 def _plain(vector: Any, kinds: str, length: int | None, place: str) -> Array | None:
-    """The vector as it is, if it is an array of those kinds that the back end can read."""
+    """The vector as an array that the back end can read, if it holds numbers of those kinds."""
     if type(vector) is not np.ndarray:
-        if is_a(vector, "pandas", "Series") and isinstance(vector.dtype, np.dtype):
-            vector = vector.to_numpy()
-        elif place == "cpu" or is_a(vector, "cudf", "Series") or not is_on_device(vector):
-            return None  # A cuDF Series may have nulls.
-        else:
-            vector = driver.as_device_array(vector)
-            is_there = place == f"cuda:{driver.device_index(vector)}"
-            if not is_there or (
-                vector.dtype.kind != "f" and vector.strides != (vector.dtype.itemsize,)
-            ):
-                return None
+        found = _on_device(vector, place)
+        if (vector := _on_host(vector) if found is None else found) is None:
+            return None
     is_fit = vector.ndim == 1 and vector.dtype.kind in kinds and length in (None, len(vector))
     return vector if is_fit else None
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuforest.backends.cpu.records import Cut, Held, dtype_of
 from gpuforest.core.arrays import Features, Floats, Integers, Records
-from gpuforest.core.constants import CLASS_BITS, MISSING_WIDE_BIN
+from gpuforest.core.constants import CLASS_BITS, LEAST_STEPS, MISSING_WIDE_BIN
 from gpuforest.core.criteria import Outcome, Parting, Scored, by_criterion, every_criterion
 from gpuforest.core.intrinsics import as_int, bit_length, bits_float
 from gpuforest.core.jit import compiled, inlined
@@ -14,6 +14,11 @@ from gpuforest.finder.midpoints import midpoint
 from gpuforest.finder.units import Terms, is_coarse, sides_of, summary_of, unscaled, whole_of
 from gpuforest.model.nodes import decrease_of, impurity_of
 
+BLURRED = np.inf  # As the gain of a CUT: see floats.py.
+# Cuts are scored to CLASS_BITS of a node's weight. If all classes but one have this share of it,
+# that is a thousandth of the node's error.
+_NEARLY_PURE = 2.0 ** (11 - CLASS_BITS)
+_ROUNDING = 2.0**-49  # Of a few operations in float64.
 _outcome = by_criterion({criterion: criterion.outcome for criterion in every_criterion()})
 
 
@@ -67,41 +72,87 @@ def _scored(terms: Terms, node: Held, spread: float, gain: float, sum_scale: flo
     return Outcome(unscaled(terms, score, scale), unscaled(terms, gain, scale))
 
 
+@inlined
+def _is_blurred(terms: Terms, node: Held, cut: Cut, spread: float) -> bool:
+    """Whether the cut's choice or figures depend on weights that the node's scale cannot tell."""
+    if terms.has_hessians or not terms.is_weighted:
+        return cut.gain == BLURRED  # The back end tells: see `_gain_of_gradients`.
+    rest, n_right = node.total.weight - cut.weight, node.total.count - cut.count
+    if cut.weight < cut.count * LEAST_STEPS or rest < n_right * LEAST_STEPS:
+        return True
+    has_light = bits_float(node.lightest) * node.scale.weight_scale < 2**20
+    is_varied = node.low < node.high and not terms.is_for_classes
+    return has_light and is_varied and is_coarse(node.total.count, spread)
+
+
+@inlined
+def _newton_gain(terms: Terms, node: Held) -> float:
+    """The back end's, or 0 if rounding alone could have set the sides' values so far apart."""
+    (left, right), l2 = sides_of(node), terms.l2 * node.scale.weight_scale
+    gap = left.sum * (right.weight + l2) - right.sum * (left.weight + l2)
+    rounding = (right.weight + l2) * (left.square * _ROUNDING + left.n_rows)
+    rounding += (left.weight + l2) * (right.square * _ROUNDING + right.n_rows)
+    if left.weight + l2 > 0 and right.weight + l2 > 0:  # A hessian of zero is not rounded.
+        rounding += float(left.n_rows) * abs(right.sum) + float(right.n_rows) * abs(left.sum)
+    return node.cut.gain if abs(gap) > rounding else 0.0
+
+
+@inlined
+def _penalty(terms: Terms, node: Held, score: float) -> float:
+    """What a gain loses by having l2 on both sides, if the gain is small beside the score."""
+    return abs(score) * (terms.l2 / (node.total.weight / node.scale.weight_scale + 2 * terms.l2))
+
+
 @compiled
-def describe_best(terms_fields: tuple, ends_fields: tuple, nodes: Records, out: Records) -> None:
+def describe_best(terms_fields: tuple, ends_fields: tuple, nodes: Records, out: Records) -> bool:
     """Of each node's cut. For classes, `describe_classes` must follow.
 
-    Plain tuples are quicker to pass than named ones.
+    Returns whether any node is blurred. The gain of its cut is then BLURRED, and of its figures
+    only the place is sound. Plain tuples are quicker to pass than named ones.
     """
-    terms, ends = Terms(*terms_fields), Ends(*ends_fields)
+    terms, ends, has_blurred = Terms(*terms_fields), Ends(*ends_fields), False
     for i in range(len(nodes)):
         node, found = nodes[i], out[i]
         found.gain, scale = -np.inf, node.scale
         if node.cut.gain > -np.inf:
             _place(ends, node, node.cut, as_int(node.feature), found)
             spread, (left, right) = summary_of(terms, whole_of(node), scale).spread, sides_of(node)
-            found.score, found.gain = _scored(terms, node, spread, node.cut.gain, scale.sum_scale)
+            gain = _newton_gain(terms, node) if terms.has_hessians else node.cut.gain
+            found.score, found.gain = _scored(terms, node, spread, gain, scale.sum_scale)
+            if terms.l2 and abs(found.gain) < _ROUNDING * _penalty(terms, node, found.score):
+                found.gain = 0.0
             found.weight_left = left.weight / scale.weight_scale
             found.weight_right = right.weight / scale.weight_scale
             found.value_left = summary_of(terms, left, scale).value
             found.value_right = summary_of(terms, right, scale).value
+            if _is_blurred(terms, node, node.cut, spread):
+                node.cut.gain, has_blurred = BLURRED, True
+    return has_blurred
 
 
 @compiled
-def describe_classes(terms: Terms, class_weights: Integers, out: Records) -> None:
-    """Scores and gains from the class weights, which are finer than a back end's gain."""
+def describe_classes(
+    terms_fields: tuple, class_weights: Integers, nodes: Records, out: Records, sides: Floats
+) -> bool:
+    """Scores, gains and the sides' shares from the class weights, which are finer than a back
+    end's gain. It marks and tells of blurred nodes as `describe_best` does."""
+    terms, has_blurred = Terms(*terms_fields), False
     impurity, decrease = impurity_of(terms.criterion), decrease_of(terms.criterion)
     for i in range(len(out)):
         found, n_steps, n_left = out[i], class_weights[i, 0].sum(), class_weights[i, 1].sum()
         if found.gain == -np.inf:
             continue
         shares, gain, score = (n_left / n_steps, (n_steps - n_left) / n_steps), 0.0, 0.0
+        if terms.is_weighted and 0 < n_steps - class_weights[i, 0].max() < n_steps * _NEARLY_PURE:
+            nodes[i].cut.gain, has_blurred = BLURRED, True
         for k in range(class_weights.shape[2]):
             whole, left = class_weights[i, 0, k], class_weights[i, 1, k]
             on_left, on_right = left / n_left, (whole - left) / (n_steps - n_left)
+            sides[i, 0, k], sides[i, 1, k] = on_left, on_right
             gain += decrease(Parting(*shares, on_left, on_right, whole / n_steps, 0.0))
             score += found.weight_left * impurity(on_left) + found.weight_right * impurity(on_right)
         found.score, found.gain = score, max(gain, 0.0) * (found.weight_left + found.weight_right)
+    return has_blurred
 
 
 @compiled
@@ -112,9 +163,10 @@ def describe_all(
     features: Features,
     cuts: Records,
     out: Records,
-) -> None:
-    """The place and score of each cut of the only node."""
+) -> bool:
+    """The place and score of each cut of the only node. Returns whether any is blurred."""
     node: Held = nodes[0]
+    has_blurred = False
     spread, sum_scale = summary_of(terms, whole_of(node), node.scale).spread, node.scale.sum_scale
     if terms.is_for_classes:
         sum_scale = 1.0 / (1 << max(0, bit_length(node.total.weight) - CLASS_BITS))
@@ -122,16 +174,12 @@ def describe_all(
         _place(ends, node, cuts[i], as_int(features[cuts[i].position]), out[i])
         score = _scored(terms, node, spread, cuts[i].gain, sum_scale).score
         out[i].score = score if cuts[i].gain > -np.inf else np.inf
+        has_blurred |= _is_blurred(terms, node, cuts[i], spread)
+    return has_blurred
 
 
 @compiled
-def first_blurred(terms: Terms, nodes: Records) -> int:
-    """The first node, or -1, whose light rows matter though its scale cannot weigh them."""
+def total_classes(class_weights: Integers, nodes: Records) -> None:
     for i in range(len(nodes)):
         node: Held = nodes[i]
-        is_light = bits_float(node.lightest) * node.scale.weight_scale < 2**20
-        if node.is_fresh and is_light and node.low < node.high:
-            spread = summary_of(terms, whole_of(node), node.scale).spread
-            if is_coarse(node.total.count, spread):
-                return i
-    return -1
+        node.total.count, node.total.weight = node.stop - node.start, class_weights[i, 0].sum()

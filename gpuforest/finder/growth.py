@@ -8,7 +8,7 @@ from gpuforest.backends.cpu.records import Branch, Held, ScaleRecord, dtype_of
 from gpuforest.core.arrays import Floats, Integers, Records
 from gpuforest.core.constants import BRANCH, FROM_ROWS, NO_SLOT, TINY_SCALE, TINY_TARGET
 from gpuforest.core.jit import compiled, inlined
-from gpuforest.finder.figures import Found
+from gpuforest.finder.figures import BLURRED, Found
 from gpuforest.finder.slots import hand_down
 from gpuforest.finder.units import Sums, Terms, sides_of, summary_of, unscaled, whole_of
 from gpuforest.model.means import Means
@@ -70,9 +70,11 @@ def _open_child(
 ) -> None:
     """It keeps its parent's scale while that resolves it. One row alone is never searched."""
     _record(terms, sums, parent.scale, out)
+    is_blurred = parent.cut.gain == BLURRED  # Then the sums are not known.
+    out.is_settled &= not is_blurred
     total, child.start, child.stop = child.total, start, start + sums.n_rows
     total.count, total.sum, total.weight, total.square = sums
-    child.is_fresh = terms.is_for_classes or (not out.is_settled and sums.n_rows > 1)
+    child.is_fresh = terms.is_for_classes or is_blurred or (not out.is_settled and sums.n_rows > 1)
     child.slot, child.source, child.sibling, out.left = NO_SLOT, FROM_ROWS, -1, NO_CHILD
 
 
@@ -122,12 +124,12 @@ def _lay_out(grown: Records, branches: Records, leaves: Integers) -> None:
         first_leaf[left], first_leaf[left + 1] = leaf, leaf + reach[left]
 
 
-def as_tree(grown: Records, shares: Floats) -> Tree:
+def as_tree(grown: Records, shares: Floats, l2: float) -> Tree:
     """Its thresholds are those of the splits, so that it routes every row as they do."""
     branches, order = np.empty(len(grown) // 2, BRANCH), np.empty(len(grown) // 2 + 1, np.int64)
     _lay_out(grown, branches, order)
     n_rows = grown["n_rows"][order].astype(np.uint32)
-    weight = np.maximum(grown["weight"][order], 2.0**-1022)  # Hessians may all be zero.
+    weight = np.maximum(grown["weight"][order] + l2, 2.0**-1022)  # Hessians may all be zero.
     leaves: Leaves = Means(n_rows, weight, grown["value"][order], grown["variance"][order])
     if shares.shape[1]:
         leaf, label = shares[order].nonzero()

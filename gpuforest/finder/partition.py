@@ -1,5 +1,6 @@
 """Rows that stay grouped by node while a learner grows a tree on them."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,16 +10,16 @@ from gpuforest import tables
 from gpuforest.backends.cuda import driver
 from gpuforest.backends.placing import placed_on
 from gpuforest.backends.protocol import Query
-from gpuforest.core.arrays import Array, Flags, Integers, Records
-from gpuforest.core.constants import HELD
+from gpuforest.core.arrays import Array, Flags, Floats, Integers, Records
+from gpuforest.core.constants import HELD, LEAST_WEIGHT
 from gpuforest.core.criteria import SQUARED_ERROR
 from gpuforest.finder import arguments, growth, slots
 from gpuforest.finder.arguments import Vectors
 from gpuforest.finder.docstrings import documented
 from gpuforest.finder.figures import FOUND
 from gpuforest.finder.growth import GROWN, NO_CHILD
-from gpuforest.finder.results import SplitRecords, Splits
-from gpuforest.finder.searcher import Quantized, Searcher, side_shares
+from gpuforest.finder.results import Split, SplitRecords, Splits, records_of
+from gpuforest.finder.searcher import Quantized, Searcher
 from gpuforest.model.tree import Forest
 
 
@@ -101,25 +102,22 @@ class Partition:
         listed, allowed = self._as_features(features, len(ids))
         query = arguments.as_query(listed, min_samples_leaf, min_weight_leaf, allowed)
         if len(ids) and len(listed):
-            held, found, class_weights = self._search(ids, query)
+            held, found, shares = self._search(ids, query)
         else:
             held, found = np.empty(0, HELD), np.empty(0, FOUND)
-            class_weights = np.empty((0, 2, len(self.classes_)), np.int64)
+            shares = np.empty((0, 2, len(self.classes_)))
         (places,) = (found["gain"][: len(ids)] > -np.inf).nonzero()
-        shares = (
-            side_shares(class_weights[places])
-            if len(self.classes_)
-            else np.empty((len(places), 2, 0))
-        )
-        records = SplitRecords(ids[places], found.take(places), held.take(places), shares)
+        records = SplitRecords(ids, found, held, shares)
+        if len(places) < max(len(ids), len(held)):
+            records = records.at(places)
         return Splits(records, self._searcher.source.schema, self._origin)
 
-    def split(self, splits: Splits) -> Integers:
+    def split(self, splits: Splits | Split | Sequence[Splits | Split]) -> Integers:
         """Move the rows of some leaves to two children each.
 
         Parameters
         ----------
-        splits : Splits
+        splits : Splits, Split or a list of those
             From this partition's `best_splits`, now or earlier. With none, no row moves.
 
         Returns
@@ -134,9 +132,10 @@ class Partition:
         array([[1, 2]])
         """
         self._require_whole()
-        ids, found, held, shares = self._as_records(splits)
-        first, stop = self.n_nodes, self.n_nodes + 2 * len(ids)
-        if len(ids):
+        records, first = records_of(splits, self._origin), self.n_nodes
+        stop = first if records is None else first + 2 * len(self._unsplit(records.node))
+        if records is not None and stop > first:
+            ids, found, held, shares = records
             self._make_room(stop)
             self._is_torn = True
             self._searcher.held.move(held)
@@ -190,7 +189,8 @@ class Partition:
         Returns
         -------
         DecisionTreeRegressor or DecisionTreeClassifier
-            It routes every row as `goes_left` does. Later splits do not change it.
+            It routes every row as `goes_left` does. Later splits do not change it. Like every
+            estimator, it takes a table: give one column as ``x.reshape(-1, 1)``.
 
         Examples
         --------
@@ -205,9 +205,14 @@ class Partition:
         from gpuforest.fit.fitted import Fitted
         from gpuforest.fit.task import task_of
 
-        self._settled_leaves()
+        ids = self._settled_leaves()
+        if len(overflown := ids[np.isinf(self._grown["value"][ids])]):
+            raise ValueError(
+                f"The value of node {overflown[0]} is beyond float64, since its hessians are so "
+                "small, and a tree cannot hold it. Give l2 or min_weight_leaf."
+            )
         source, criterion, classes = self._searcher.source, self._searcher.criterion, self.classes_
-        tree = growth.as_tree(self._grown[: self.n_nodes], self._shares)
+        tree = growth.as_tree(self._grown[: self.n_nodes], self._shares, self._searcher.terms.l2)
         fitted = Fitted(
             schema=source.tree_schema,
             task=task_of([classes if len(classes) else None]),
@@ -258,17 +263,7 @@ class Partition:
             )
         return arguments.as_features(None, schema), mask
 
-    def _as_records(self, splits: Splits) -> SplitRecords:
-        if not isinstance(splits, Splits):
-            raise TypeError(
-                f"Pass Splits, not a {type(splits).__name__}. For one of them, write splits[[i]]."
-            )
-        if splits._origin is not self._origin:
-            raise ValueError("These splits are from another partition. Use this one's best_splits.")
-        self._unsplit(splits._records.node)
-        return splits._records
-
-    def _search(self, ids: Integers, query: Query) -> tuple[Records, Records, Integers]:
+    def _search(self, ids: Integers, query: Query) -> tuple[Records, Records, Floats]:
         """The batch that begins with these nodes, and what was found."""
         self._choose_pool(query)
         batch, least_kept = np.empty(2 * len(ids), HELD), self._searcher.held.least_kept
@@ -277,12 +272,12 @@ class Partition:
             if query.allowed is not None:  # Siblings that were added are not searched.
                 padding = np.zeros((len(batch) - len(ids), len(query.features)), bool)
                 query = query._replace(allowed=np.concatenate([query.allowed, padding]))
-            found, class_weights = self._searcher.best(batch, query)
+            found, shares = self._searcher.best(batch, query)
             slots.keep_batch(self._nodes, ids, batch)
         except BaseException:  # Slots may be half written.
             self._owners = slots.new_owners(self._nodes, len(self._owners))
             raise
-        return batch, found, class_weights
+        return batch, found, shares
 
     def _choose_pool(self, query: Query) -> None:
         """Subtraction reads a third of the rows, for all features. Few features are quicker."""
@@ -321,6 +316,10 @@ class Partition:
             if len(self.classes_):
                 self._shares[rough] = class_weights[:, 0] / nodes["total"]["weight"][:, None]
             growth.settle(self._searcher.terms, nodes, rough, self._grown)
+            heaviest = nodes["heaviest"].view(np.float64)
+            for i in ((heaviest > 0) & (heaviest < LEAST_WEIGHT)).nonzero()[0]:  # No scale fits.
+                leaf, part = self._grown[rough[i]], self._searcher.in_floats(nodes[i]).part()
+                leaf["weight"], leaf["value"], self._shares[rough[i]] = part
         return ids
 
     def _spread(self, ids: Integers, values: np.ndarray) -> Array:

@@ -1,5 +1,6 @@
 """What the split finder returns."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, overload
@@ -15,9 +16,15 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
+class _Traced:
+    """A Split that is taken from Splits knows them and its position. That is none of its fields."""
+
+    __slots__ = ("_source",)
+
+
 @documented
 @dataclass(frozen=True, slots=True)
-class Split:
+class Split(_Traced):
     """The best cut of a node: rows with ``x <= threshold`` go left.
 
     Attributes
@@ -62,18 +69,21 @@ class Split:
     n_left: int
     n_right: int
     missing_left: bool
-    gain: float
-    weight_left: float
-    weight_right: float
-    value_left: float | tuple[float, ...]
-    value_right: float | tuple[float, ...]
+    gain: float = math.nan
+    weight_left: float = math.nan
+    weight_right: float = math.nan
+    value_left: float | tuple[float, ...] = math.nan
+    value_right: float | tuple[float, ...] = math.nan
+
+    def __setstate__(self, state: list[Any]) -> None:
+        Split.__init__(self, *state)  # A pickle may lack the fields that have defaults.
 
 
 _GAIN = [field.name for field in fields(Split)].index("gain")
 
 
-def each_split(found: Records, shares: Floats | None, schema: Schema) -> list[Split | None]:
-    """From FOUND records, and for classes the shares of their sides."""
+def each_split(found: Records, shares: Floats, schema: Schema) -> list[Split | None]:
+    """From FOUND records, and the class shares of their sides."""
     splits: list[Split | None] = []
     for i, (feature, *values) in enumerate(found.tolist()):
         if values[_GAIN - 1] == -np.inf:
@@ -81,7 +91,7 @@ def each_split(found: Records, shares: Floats | None, schema: Schema) -> list[Sp
             continue
         if not (column := schema.columns[feature]).is_plain:
             values[:3] = map(column.decode, values[:3])
-        if shares is not None:
+        if shares.size:
             values[-2:] = map(tuple, shares[i].tolist())
         splits.append(Split(feature, *values))
     return splits
@@ -94,6 +104,9 @@ class SplitRecords(NamedTuple):
     found: Records  # FOUND
     held: Records  # HELD
     shares: Floats  # Of each side: (n, 2, n_classes).
+
+    def at(self, places: Integers | list[int]) -> "SplitRecords":
+        return SplitRecords._make([array.take(places, axis=0) for array in self])
 
 
 _COLUMNS = ("node", *(field.name for field in fields(Split)))
@@ -148,9 +161,10 @@ class Splits:
         return len(self._records.node)
 
     def __iter__(self) -> Iterator[Split]:
-        shares = self._records.shares
-        found = each_split(self._records.found, shares if shares.shape[2] else None, self._schema)
-        return filter(None, found)
+        found = each_split(self._records.found, self._records.shares, self._schema)
+        for position, split in enumerate(filter(None, found)):
+            object.__setattr__(split, "_source", (self, position))
+            yield split
 
     @overload
     def __getitem__(self, key: int | np.integer) -> Split: ...  # type: ignore[overload-overlap]
@@ -163,8 +177,7 @@ class Splits:
         places = np.arange(len(self))[key]
         if places.ndim > 1:
             raise ValueError(f"Splits take a list of positions, not the shape {places.shape}.")
-        records = SplitRecords._make(array.take(places.ravel(), axis=0) for array in self._records)
-        chosen = type(self)(records, self._schema, self._origin)
+        chosen = type(self)(self._records.at(places.ravel()), self._schema, self._origin)
         return chosen if places.ndim else next(iter(chosen))
 
     def __repr__(self) -> str:
@@ -190,6 +203,23 @@ class Splits:
             if column.ndim == 2:
                 columns[name] = list(map(tuple, column.tolist()))
         return _frame(columns, self._schema)
+
+
+def records_of(given: object, origin: object) -> SplitRecords | None:
+    """Behind Splits, a Split or a list of those, all from that origin. None for an empty list."""
+    if isinstance(given, list | tuple):
+        parts = [part for item in given if (part := records_of(item, origin)) is not None]
+        return SplitRecords._make(map(np.concatenate, zip(*parts, strict=True))) if parts else None
+    if not isinstance(given, Split | Splits):
+        raise TypeError(f"Pass Splits, a Split or a list of those, not a {type(given).__name__}.")
+    splits, position = (
+        (given, None) if isinstance(given, Splits) else getattr(given, "_source", (None, None))
+    )
+    if splits is None or splits._origin is not origin:
+        raise ValueError(
+            "These splits are from another partition, or from none. Use this one's best_splits."
+        )
+    return splits._records if position is None else splits._records.at([position])
 
 
 def _frame(columns: dict[str, np.ndarray], schema: Schema) -> "pd.DataFrame":

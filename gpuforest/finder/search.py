@@ -7,16 +7,14 @@ from numpy.typing import ArrayLike
 
 from gpuforest import tables
 from gpuforest.backends.protocol import Query
-from gpuforest.core.arrays import Array, DeviceArray, Floats, Records
-from gpuforest.core.constants import CUT, SCALE
-from gpuforest.core.criteria import Statistic
+from gpuforest.core.arrays import Array, DeviceArray
 from gpuforest.finder import arguments, routing
 from gpuforest.finder.arguments import Vectors
 from gpuforest.finder.docstrings import documented
 from gpuforest.finder.figures import FOUND
 from gpuforest.finder.partition import Partition
 from gpuforest.finder.results import Split, ThresholdScores, each_split
-from gpuforest.finder.searcher import Quantized, Searcher, quantized, side_shares
+from gpuforest.finder.searcher import Quantized, Searcher, quantized
 
 Vector = ArrayLike | DeviceArray
 
@@ -180,14 +178,13 @@ class SplitFinder:
         """
         query = self._query(features, min_samples_leaf, min_weight_leaf)
         searcher = Searcher(self._source, Vectors(y, sample_weight, rows, None, criterion, l2))
-        (_, node), scale = searcher.first_nodes(), np.ones(1, SCALE)
-        cuts, found = np.empty(0, CUT), np.empty(0, FOUND)
+        (_, node), found, prefixes = searcher.first_nodes(), np.empty(0, FOUND), np.empty((3, 0))
         if len(node) and len(query.features):
-            (cuts, found), scale = searcher.every(node, query), node["scale"]
+            found, prefixes = searcher.every(node, query)
         names = "threshold", "left_max", "right_min", "missing_left", "score"
         columns = {name: found[name].copy() for name in names}
         columns |= {"feature": found["feature"].astype(np.int32), "count": found["n_left"].copy()}
-        weight, sums, squares = _prefixes(cuts, scale, searcher.criterion.statistic)
+        weight, sums, squares = prefixes
         return ThresholdScores(
             **columns, weight=weight, sum=sums, sum_squares=squares, schema=self.schema_
         )
@@ -258,26 +255,10 @@ def _best(source: Quantized, given: Vectors, query: Query) -> list[Split | None]
     ids, nodes = searcher.first_nodes()
     splits: list[Split | None] = [None] * len(searcher.held.sizes)
     if ids and len(query.features):
-        found, class_weights = searcher.best(nodes, query)
-        shares = side_shares(class_weights) if len(searcher.classes) else None
+        found, shares = searcher.best(nodes, query)
         for node, split in zip(ids, each_split(found, shares, source.schema), strict=True):
             splits[node] = split
     return splits
-
-
-def _prefixes(cuts: Records, scale: Records, statistic: Statistic) -> tuple[Floats, Floats, Floats]:
-    """The weight, the sum and the sum of squares left of a single node's cuts."""
-    centre, unit, weight_scale, sum_scale, square_scale = scale[0].item()
-    weight, unknown = cuts["weight"] / weight_scale, np.full(len(cuts), np.nan)
-    if statistic is Statistic.CLASSES:
-        return weight, unknown, unknown.copy()
-    if statistic is Statistic.GRADIENTS:
-        return weight, cuts["sum"] / sum_scale / unit, unknown
-    offset = cuts["sum"] / sum_scale / weight_scale / unit
-    if statistic is Statistic.DEVIANCE:
-        return weight, offset, unknown
-    square = cuts["square"] / square_scale / weight_scale / unit / unit
-    return weight, offset + centre * weight, square + centre * (2 * offset + centre * weight)
 
 
 @documented

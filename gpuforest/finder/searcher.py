@@ -8,18 +8,18 @@ from gpuforest import tables
 from gpuforest.backends import fallback, select
 from gpuforest.backends.protocol import Backend, Query, Table, UnsoundValuesError
 from gpuforest.core.arrays import Floats, Integers, Matrix, Records
-from gpuforest.core.constants import FROM_ROWS, HELD, N_BINS, NO_SLOT
+from gpuforest.core.constants import CLASS_BITS, FROM_ROWS, HELD, N_BINS, NO_SLOT
 from gpuforest.core.criteria import Statistic
 from gpuforest.finder import arguments, figures
 from gpuforest.finder.arguments import Vectors
-from gpuforest.finder.figures import FOUND, Ends
+from gpuforest.finder.figures import BLURRED, FOUND, Ends
+from gpuforest.finder.floats import Best, BlurredNode
 from gpuforest.finder.midpoints import float_widths
 from gpuforest.finder.units import Terms
 
 _FRESH_NODE = np.zeros(1, HELD)
 _FRESH_NODE[["is_fresh", "slot", "source", "sibling"]] = 1, NO_SLOT, FROM_ROWS, -1
 _FRESH_BYTES = _FRESH_NODE.tobytes()
-_NEEDS_FINE_WEIGHTS = Statistic.SUM, Statistic.SQUARES, Statistic.DEVIANCE
 
 
 class Quantized(NamedTuple):
@@ -72,9 +72,16 @@ class Searcher:
         if grouping.drops_weightless and not self.held.sizes.any():
             tables.as_weights(given.sample_weight, table.n_rows)  # Refuses all zeros.
         self.source, criterion = source, grouping.criterion
-        self.criterion, is_weighted = criterion, grouping.weights is not None
-        kind = grouping.n_classes > 0, criterion.statistic is Statistic.DEVIANCE
-        self.terms = Terms(criterion.token, criterion.degree, *kind, is_weighted, grouping.l2)
+        self.criterion, statistic = criterion, criterion.statistic
+        self.terms = Terms(
+            criterion.token,
+            criterion.degree,
+            statistic is Statistic.CLASSES,
+            statistic is Statistic.DEVIANCE,
+            statistic is Statistic.GRADIENTS,
+            grouping.weights is not None,
+            grouping.l2,
+        )
 
     def first_nodes(self) -> tuple[list[int], Records]:
         """The numbers and records of those nodes, as the rows were grouped, that hold any."""
@@ -89,48 +96,77 @@ class Searcher:
         return ids.tolist(), nodes
 
     def measure(self, nodes: Records) -> Integers:
-        return self._checked(nodes, self.held.measure(nodes))
+        return self._totalled(nodes, self.held.measure(nodes))
 
-    def best(self, nodes: Records, query: Query) -> tuple[Records, Integers]:
-        """A FOUND for each node, and class weights."""
-        class_weights = self._checked(nodes, self.held.search(nodes, query))
-        found = np.empty(len(nodes), FOUND)
-        figures.describe_best(self.terms[:], self.source.ends[:], nodes, found)
+    def best(self, nodes: Records, query: Query) -> tuple[Records, Floats]:
+        """A FOUND for each node, and the class shares of its sides: (n_nodes, 2, n_classes)."""
+        class_weights = self._totalled(nodes, self.held.search(nodes, query))
+        found, shares = np.empty(len(nodes), FOUND), np.empty((len(nodes), 2, len(self.classes)))
+        has_blurred = figures.describe_best(self.terms[:], self.source.ends[:], nodes, found)
         if len(self.classes):
-            figures.describe_classes(self.terms, class_weights, found)
-        return found, class_weights
+            common = self.terms[:], class_weights, nodes
+            has_blurred |= figures.describe_classes(*common, found, shares)
+        for i in (nodes["cut"]["gain"] == BLURRED).nonzero()[0] if has_blurred else ():
+            allowed = np.ones(len(query.features)) if query.allowed is None else query.allowed[i]
+            best = self.in_floats(nodes[i]).best(query, allowed.nonzero()[0])
+            self._take_over(best, query, nodes[i : i + 1], found[i : i + 1], shares[i])
+        return found, shares
 
-    def every(self, node: Records, query: Query) -> tuple[Records, Records]:
-        """Each CUT of one node, in order, and a FOUND with its place and score."""
+    def every(self, node: Records, query: Query) -> tuple[Records, Floats]:
+        """For each cut of one node, in order: a FOUND with its place and score; and the weight, the
+        sum and the sum of squares on its left."""
         class_weights, cuts = self.held.all_cuts(node, query)
-        self._checked(node, class_weights)
+        self._totalled(node, class_weights)
         order = (cuts["position"].astype(np.int64) << 33) + 2 * cuts["bin"].astype(np.int64)
         cuts = cuts.take(np.argsort(order + (cuts["missing_left"] == 1), kind="stable"))
         found, common = np.empty(len(cuts), FOUND), (self.terms, self.source.ends, node)
-        figures.describe_all(*common, query.features, cuts, found)
-        return cuts, found
+        is_blurred = figures.describe_all(*common, query.features, cuts, found)
+        prefixes = _prefixes(cuts, node["scale"], self.criterion.statistic)
+        if is_blurred or (self.terms.is_weighted and _is_lopsided(class_weights)):
+            in_floats = self.in_floats(node[0]).every(query)
+            found["score"] = in_floats[0]
+            prefixes = np.where(np.isnan(prefixes), np.nan, in_floats[1:])
+        return found, prefixes
 
-    def _checked(self, nodes: Records, class_weights: Integers) -> Integers:
+    def in_floats(self, node: np.void) -> BlurredNode:
+        held = self.held.fetch(int(node["start"]), int(node["stop"]))
+        return BlurredNode(held, node["scale"], self.criterion, len(self.classes), self.terms.l2)
+
+    def _take_over(
+        self, best: Best | None, query: Query, node: Records, found: Records, shares: Floats
+    ) -> None:
+        """Replace the cut of one blurred node, and its figures."""
+        if best is None:
+            found["gain"] = -np.inf
+            return
+        node["cut"], node["feature"] = best.cut, query.features[best.cut["position"]]
+        figures.describe_best(self.terms[:], self.source.ends[:], node, found)  # For its place.
+        node["cut"]["gain"], found["score"], found["gain"] = BLURRED, best.score, best.gain
+        found["weight_left"], found["value_left"], shares[0] = best.left
+        found["weight_right"], found["value_right"], shares[1] = best.right
+
+    def _totalled(self, nodes: Records, class_weights: Integers) -> Integers:
         if len(self.classes):
-            nodes["total"]["count"] = nodes["stop"] - nodes["start"]
-            nodes["total"]["weight"] = class_weights[:, 0].sum(axis=1)
-        elif self.terms.is_weighted and self.criterion.statistic in _NEEDS_FINE_WEIGHTS:
-            _require_fine_weights(self.terms, nodes)
+            figures.total_classes(class_weights, nodes)
         return class_weights
 
 
-def _require_fine_weights(terms: Terms, nodes: Records) -> None:
-    if (index := figures.first_blurred(terms, nodes)) >= 0:
-        lightest, heaviest = (
-            nodes[end][index].view(np.float64) for end in ("lightest", "heaviest")
-        )
-        raise ValueError(
-            f"sample_weight ranges from {lightest:g} to {heaviest:g}, too widely to score the "
-            "light rows beside the heavy ones. Clip the weights to a range of 1e12."
-        )
+def _is_lopsided(class_weights: Integers) -> bool:
+    """Whether one class so outweighs the others that a back end's scores are off by 1e-6."""
+    totals = class_weights[:1, 0]
+    return 0 < totals.sum() - totals.max(initial=0) < totals.sum() * 2.0 ** (21 - CLASS_BITS)
 
 
-def side_shares(class_weights: Integers) -> Floats:
-    """The class shares left and right of each cut: (n_nodes, 2, n_classes)."""
-    sides = np.stack([class_weights[:, 1], class_weights[:, 0] - class_weights[:, 1]], axis=1)
-    return sides / np.maximum(sides.sum(axis=2, keepdims=True), 1)
+def _prefixes(cuts: Records, scale: Records, statistic: Statistic) -> Floats:
+    """The weight, the sum and the sum of squares left of a single node's cuts."""
+    centre, unit, weight_scale, sum_scale, square_scale = scale[0].item()
+    found = np.full((3, len(cuts)), np.nan)
+    weight = found[0] = cuts["weight"] / weight_scale
+    if statistic is Statistic.GRADIENTS:
+        found[1] = cuts["sum"] / sum_scale / unit
+    elif statistic is not Statistic.CLASSES:
+        offset = found[1] = cuts["sum"] / sum_scale / weight_scale / unit
+        if statistic is not Statistic.DEVIANCE:
+            square = cuts["square"] / square_scale / weight_scale / unit / unit
+            found[1:] = offset + centre * weight, square + centre * (2 * offset + centre * weight)
+    return found

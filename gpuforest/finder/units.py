@@ -109,6 +109,7 @@ class Terms(NamedTuple):
     degree: int
     is_for_classes: bool
     is_deviance: bool
+    has_hessians: bool
     is_weighted: bool
     l2: float
 

@@ -7,13 +7,17 @@ import numpy as np
 
 from gpuforest.backends.protocol import Targets
 from gpuforest.core.arrays import Floats
-from gpuforest.core.constants import TINY_SCALE, TINY_TARGET
+from gpuforest.core.constants import CLASS_BITS, TINY_SCALE, TINY_TARGET
 from gpuforest.core.criteria import Criterion
+from gpuforest.fit.class_weight import class_totals
 from gpuforest.model.means import Means
 from gpuforest.model.tree import Tree
 
 _ROUNDING = 2.0**-49  # Of a whole weight that has been multiplied or divided a few times.
 _MOST_UNITS = 2**31
+# Of the weight, in all classes but the heaviest: 20 steps of CLASS_BITS, or where classes are
+# scored as numbers, 45 of a float64.
+_LEAST_SHARE, _LEAST_SQUARED_SHARE = 1e-8, 1e-14
 _MOST_UNITS_IN_LIGHTEST = 10**4
 
 
@@ -37,13 +41,34 @@ class Units(NamedTuple):
 
 
 def units_of(targets: Targets, criterion: Criterion) -> Units:
+    """Refuses class weights that no units can score."""
     is_small = 0 < max(targets.y.max(), -targets.y.min()) < TINY_TARGET
     if is_tiny := is_small and not criterion.needs_medians:  # Those square nothing.
         targets = targets._replace(y=targets.y * TINY_SCALE)
     unit = 1.0 if targets.weights is None else _common_unit(targets.weights)
     if targets.weights is not None and unit != 1:
         targets = targets._replace(weights=np.rint(targets.weights / unit))
+    if criterion.is_for_classes:
+        _require_weighty_classes(targets, criterion)
     return Units(targets, bool(is_tiny), unit)
+
+
+def _require_weighty_classes(targets: Targets, criterion: Criterion) -> None:
+    """Cuts are scored to a fixed part of a node's weight, so one class must not be all of that."""
+    if (weights := targets.weights) is None:
+        return
+    if (weight := weights.sum()) < 2**CLASS_BITS and (weights == np.rint(weights)).all():
+        return  # Nothing is rounded.
+    totals = class_totals(targets.values.astype(np.intp), weights)
+    by_output = np.split(totals, np.cumsum(targets.sizes[:-1], dtype=np.intp))
+    share = max(np.sort(each)[:-1].sum() for each in by_output) / weight
+    is_squared = criterion.for_two_classes and targets.n_classes <= 2
+    if 0 < share < (least := _LEAST_SQUARED_SHARE if is_squared else _LEAST_SHARE):
+        raise ValueError(
+            f"Under sample_weight and class_weight, all classes but the heaviest have only "
+            f'{share:.2g} of the weight. The criterion "{criterion.name}" needs {least:g} to tell '
+            f"cuts apart. Give those classes {2 * least / share:.2g} times their weight, or more."
+        )
 
 
 def total_weight(targets: Targets) -> float:

@@ -25,7 +25,7 @@ _RANGES = {
     "weights": (0, 2 * MAX_ROWS * MAX_MAGNITUDE),
     "class shares": (0, 1),
     "variances": (-((2 * MAX_MAGNITUDE) ** 2), (2 * MAX_MAGNITUDE) ** 2),
-    "means": (-2 * MAX_MAGNITUDE, 2 * MAX_MAGNITUDE),
+    "means": (-np.finfo(np.float64).max, np.finfo(np.float64).max),  # Newton steps have no bound.
     "levels": (-np.finfo(np.float64).max, np.finfo(np.float64).max),
     "targets": (-MAX_MAGNITUDE, MAX_MAGNITUDE),
 }

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gpuforest import SplitFinder, find_best_split
+from gpuforest import Split, SplitFinder, find_best_split
 from tests import oracle
 
 X8 = [1, 2, 2, 3, 5, 5, 8, 9]
@@ -195,9 +195,63 @@ def test_rows_and_features_out_of_range_are_named(emulator, option):
     assert not emulator.launches
 
 
-def test_weights_too_far_apart_to_score_are_refused():
-    with pytest.raises(ValueError, match="sample_weight ranges from 1 to 1e"):
-        find_best_split(X8, Y8, sample_weight=[1e18] * 3 + [1] * 5)
+def test_rows_that_choose_nothing_leave_every_node_without_a_split(device):
+    finder, nodes = SplitFinder(X8, device=device), [0, 0, 1, 1, 2, 2, 2, 2]
+    for rows in np.zeros(8, bool), []:
+        assert finder.best_splits(Y8, nodes, rows=rows) == [None] * 3
+
+
+@pytest.mark.filterwarnings("error")
+def test_amounts_may_be_float32():
+    found = [
+        find_best_split(X8, Y8, criterion="newton", l2=kind(1), min_weight_leaf=kind(2))
+        for kind in (np.float32, float)
+    ]
+    assert found[0] == found[1]
+
+
+def test_only_chosen_rows_are_checked_and_blamed(emulator):
+    y, rows = np.array([np.nan, *Y8[1:]]), np.arange(1, 8)
+    for device in "cpu", "cuda":
+        finder = SplitFinder(X8, device=device)
+        for form in np.array, pd.Series, pytest.importorskip("polars").Series, emulator.to_device:
+            assert finder.best_split(form(y), rows=rows) == finder.best_split(Y8, rows=rows)
+            with pytest.raises(ValueError, match="1 missing values, the first in row 5"):
+                finder.best_split(form(np.where(y == 5, np.nan, y)), rows=rows)
+
+
+@pytest.mark.parametrize(
+    "labels", [[0, 1, 2], [0, 1, 7], [-1, 0, 1], ["b", "a", "ab"], [b"x", b"y", b"z"], [1, 1, 0]]
+)
+def test_shares_are_of_the_classes_of_all_rows(labels):
+    n_rows, rows = 70_000, np.arange(10, 60)
+    y = np.array(labels)[np.where(np.arange(n_rows) == 69_997, 2, np.arange(n_rows) >= 30)]
+    finder, classes = SplitFinder(np.minimum(np.arange(n_rows), 99)), np.unique(labels)
+    split = finder.best_split(y, rows=rows, criterion="gini")
+    assert split.value_left == tuple(classes == labels[0])
+    assert split.value_right == tuple(classes == labels[1])
+    found = finder.partition(y, criterion="gini").classes_
+    assert (found.dtype, found.tolist()) == (y.dtype, classes.tolist())
+
+
+def test_a_split_needs_only_its_first_eight_fields():
+    fields = [0, 1.0, 0.0, 2.0, 3.0, 1, 1, False]
+    unpickled = object.__new__(Split)
+    unpickled.__setstate__(fields)
+    assert repr(unpickled) == repr(Split(*fields))
+    assert "missing_left=False, gain=nan" in repr(unpickled)
+
+
+@pytest.mark.parametrize("criterion", ["squared_error", "entropy"])
+def test_many_bins_are_searched_alike_by_histograms_and_by_sorting(criterion):
+    rng = np.random.default_rng(8)
+    X = rng.integers(0, [250, 3], (3000, 2)) * np.where(rng.random((3000, 2)) < 0.1, np.nan, 1)
+    y = rng.integers(0, 3, 3000)
+    narrow, wide = (SplitFinder(X, max_bins=n, device="cpu") for n in (255, 256))
+    for rows in None, np.arange(400), np.arange(9):
+        options = {"rows": rows, "criterion": criterion}
+        expected = narrow.score_thresholds(y, **options).to_frame()
+        pd.testing.assert_frame_equal(wide.score_thresholds(y, **options).to_frame(), expected)
 
 
 def test_the_callers_arrays_are_neither_changed_nor_needed_again(device):

@@ -202,7 +202,7 @@ def test_an_outlier_blurs_no_other_leaf(device, criterion):
         splits = part.best_splits()
         part.split(splits[splits.gain > 0])
     np.testing.assert_allclose(part.predict(), -y if criterion == "newton" else y, rtol=1e-14)
-    assert criterion == "newton" or part.n_nodes == 7  # Pure nodes gain exactly nothing.
+    assert part.n_nodes == 7  # Pure nodes gain exactly nothing.
 
 
 @pytest.mark.parametrize("l2", [0.0, 1.0])
@@ -292,6 +292,59 @@ def test_splits_are_columns():
     assert part.split(splits).tolist() == [[3, 4], [5, 6]]
 
 
+def test_a_split_takes_one_split_or_a_list():
+    finder, y = SplitFinder(np.arange(16)), np.arange(16.0)
+    part, plain = finder.partition(y), finder.partition(y)
+    assert part.split(part.best_splits()[0]).tolist() == [[1, 2]]
+    first, second = splits = part.best_splits()
+    assert part.split([]).shape == (0, 2)
+    assert len(part.best_splits()) == 0
+    assert part.split([first, splits[1:]]).tolist() == [[3, 4], [5, 6]]
+    assert second == pickle.loads(pickle.dumps(second)) == splits[1]
+    for _ in range(2):
+        plain.split(plain.best_splits())
+    assert np.array_equal(part.predict(), plain.predict())
+
+
+@pytest.mark.parametrize("l2", [0.0, 0.3])
+def test_a_newton_gain_that_is_only_rounding_is_zero(device, l2):
+    rng = np.random.default_rng(0)
+    X, hessians = rng.integers(0, 50, (700, 3)), rng.random(700)
+    finder, options = SplitFinder(X, device=device), {"criterion": "newton", "l2": l2}
+    for w in None, np.full(700, 0.3), hessians, hessians * (X[:, 0] > 9):
+        y = 0.1 * (np.ones(700) if w is None else w)
+        gain = finder.best_split(y, sample_weight=w, **options).gain
+        assert gain < 0 if l2 and (w is None or w.all()) else gain == 0
+    slight = finder.best_split(0.1 + 1e-12 * (X[:, 1] > 20), criterion="newton")
+    assert (slight.feature, slight.threshold, slight.gain > 0) == (1, 20.5, True)
+
+
+def test_a_tree_of_huge_newton_steps_is_saved_unless_they_overflow(tmp_path):
+    def grown(hessian):
+        finder = SplitFinder([[0], [1]])
+        part = finder.partition([1.0, -1], sample_weight=[hessian, 1], criterion="newton")
+        part.split(part.best_splits())
+        return part
+
+    grown(1e-110).to_tree().save(tmp_path / "tree")
+    tree = pickle.loads(pickle.dumps(gpuforest.load(tmp_path / "tree")))
+    assert tree.predict([[0], [1]]) == pytest.approx([-1e110, 1])
+    with pytest.raises(ValueError, match=r"node 1 is beyond float64.*l2"):
+        grown(1e-310).to_tree()
+
+
+def test_a_newton_leaf_weighs_its_hessians_and_l2():
+    X, hessians = np.c_[np.arange(8) // 4, np.arange(8) % 2], np.arange(8) // 4
+    y = [5, 5, 5, 5, 1, -1, 1, -1]
+    part = SplitFinder(X).partition(y, sample_weight=hessians, criterion="newton", l2=1.0)
+    for _ in range(2):
+        splits = part.best_splits()
+        part.split(splits[splits.gain > 0])
+    tree = part.to_tree()
+    assert tree.tree_.weighted_n_node_samples.tolist() == [7, 1, 6, 3, 3]
+    assert tree.feature_importances_[0] > 0.99
+
+
 def test_misuse_is_named_and_leaves_the_partition_usable(device):
     X, y = np.arange(24.0).reshape(12, 2), np.arange(12.0) ** 2
     finder = SplitFinder(X, device=device)
@@ -303,7 +356,11 @@ def test_misuse_is_named_and_leaves_the_partition_usable(device):
         (lambda: part.split(other.best_splits()), "another partition"),
         (lambda: part.split(root), "Node 0 is split already"),
         (lambda: part.split(splits[[0, 1, 0]]), "Node 1 is listed twice"),
-        (lambda: part.split(splits[0]), r"splits\[\[i\]\]"),
+        (lambda: part.split(finder.best_split(y)), "or from none"),
+        (lambda: part.split([splits[0], other.best_splits()]), "another partition"),
+        (lambda: part.split([splits, splits[1]]), "Node 2 is listed twice"),
+        (lambda: part.split([1]), "not a int"),
+        (lambda: finder.partition(y, l2=np.float32("inf"), **newton), "l2 must be"),
         (lambda: part.best_splits([0]), "split already"),
         (lambda: part.best_splits([3]), "from 0 to 2"),
         (lambda: part.best_splits([1.0]), "node numbers"),
@@ -411,12 +468,21 @@ def test_a_gpu_groups_rows_nodes_and_weights_itself(emulator, n_nodes):
             finder.best_splits(put(y), **{"nodes": nodes} | options)
 
 
-@pytest.mark.parametrize("criterion", ["newton", "gini"])
-def test_working_memory_is_40_bytes_a_row_and_the_pool(criterion):
+@pytest.mark.parametrize(
+    ("criterion", "labels", "max_bins", "n_bytes"),
+    [
+        ("newton", [0, 1], 255, 24),
+        ("gini", [0, 1], 255, 36),
+        ("gini", [-1, 1], 255, 36),
+        ("gini", ["ham", "spam"], 255, 36),
+        ("newton", [0, 1], None, 88),
+    ],
+)
+def test_working_memory_is_as_stated(criterion, labels, max_bins, n_bytes):
     def peak(n_rows):
         rng = np.random.default_rng(0)
-        X, y, w = rng.random((n_rows, 2)), rng.integers(0, 2, n_rows), rng.random(n_rows)
-        finder = SplitFinder(X, device="cpu", n_jobs=2)
+        X, y, w = rng.random((n_rows, 2)), rng.choice(labels, n_rows), rng.random(n_rows)
+        finder = SplitFinder(X, max_bins=max_bins, device="cpu", n_jobs=1)
         tracemalloc.start()
         part = finder.partition(y, sample_weight=w, criterion=criterion)
         for _ in range(3):
@@ -427,4 +493,4 @@ def test_working_memory_is_40_bytes_a_row_and_the_pool(criterion):
         return most
 
     peak(100_000)  # Compiles.
-    assert peak(1_200_000) - peak(200_000) <= 40 * 1_000_000
+    assert peak(600_000) - peak(200_000) <= (n_bytes + 1) * 400_000

@@ -9,7 +9,12 @@ import pytest
 from sklearn.metrics import balanced_accuracy_score, f1_score
 
 import gpuforest
-from gpuforest import DecisionTreeRegressor, RandomForestClassifier, RandomForestRegressor
+from gpuforest import (
+    DecisionTreeClassifier,
+    DecisionTreeRegressor,
+    RandomForestClassifier,
+    RandomForestRegressor,
+)
 from gpuforest.backends import sampling
 from gpuforest.core.constants import N_TURNS
 
@@ -133,3 +138,25 @@ def test_a_leaf_of_exactly_the_least_weight_is_allowed_at_any_scale(scale):
     tree = DecisionTreeRegressor(min_weight_fraction_leaf=0.1)
     expected = tree.fit(x, x[:, 0] ** 2, weights).apply(x)
     assert np.array_equal(tree.fit(x, x[:, 0] ** 2, weights * scale).apply(x), expected)
+
+
+@pytest.mark.parametrize(
+    ("criterion", "n_classes", "light", "too_light"),
+    [("entropy", 2, 1e-7, 1e-9), ("gini", 3, 1e-7, 1e-9), ("gini", 2, 1e-13, 1e-17)],
+)
+def test_classes_too_light_to_score_are_refused(criterion, n_classes, light, too_light):
+    x = np.arange(1000.0)[:, None] // 5
+    y = np.digitize(x[:, 0], [140, 180][: n_classes - 1])
+    tree = DecisionTreeClassifier(criterion=criterion, max_depth=1)
+    assert tree.fit(x, y, np.where(y, light, 1)).tree_.threshold[0] == pytest.approx(139.5)
+    with pytest.raises(ValueError, match="all classes but the heaviest") as refusal:
+        tree.fit(x, y, np.where(y, too_light, 1))
+    factor = float(str(refusal.value).split("those classes ")[1].split()[0])
+    tree.fit(x, y, np.where(y, too_light * factor, 1))
+    assert tree.tree_.threshold[0] == pytest.approx(139.5)
+
+
+def test_whole_weights_and_light_rows_of_weighty_classes_are_not_refused():
+    x, tree = np.arange(4.0)[:, None], DecisionTreeClassifier(criterion="entropy", max_depth=1)
+    for weights in [9e8, 9e8, 1, 1], [1e-30, 1, 1, 1e-30]:
+        assert tree.fit(x, [0, 0, 1, 1], weights).predict(x).tolist() == [0, 0, 1, 1]

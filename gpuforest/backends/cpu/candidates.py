@@ -33,7 +33,7 @@ def new_candidates(n: int = MAX_CANDIDATES) -> Candidates:
 
 
 @inlined
-def _list_side(
+def list_side(
     first: Stat, hist: Pointer[int], width: int, tag: int, out: Candidates, n: int
 ) -> int:
     left = accumulator(first)
@@ -47,9 +47,9 @@ def _list_side(
 @inner
 def list_bins(kind: Stat, hist: Pointer[int], width: int, tag: int, out: Candidates, n: int) -> int:
     """Add a candidate after each occupied bin, for each side that missing values can take."""
-    n = _list_side(kind, hist, width, tag, out, n)
+    n = list_side(kind, hist, width, tag, out, n)
     if hist[MISSING_BIN * len(kind)]:
-        n = _list_side(load(kind, hist, MISSING_BIN), hist, width, tag + TAG_MISSING_LEFT, out, n)
+        n = list_side(load(kind, hist, MISSING_BIN), hist, width, tag + TAG_MISSING_LEFT, out, n)
     return n
 
 

@@ -14,8 +14,9 @@ NO_ROWS, NO_FLOATS, _NO_NODES = np.empty(0, np.uint32), np.empty(0), np.empty(0,
 def group_rows(grouping: Grouping, y: Floats, weights: Floats) -> tuple[Rows | None, Integers]:
     """The rows in order, or None for all as they lie; and the size of each node."""
     listed, nodes = grouping.rows, grouping.nodes
+    n_nodes = 1 if nodes is None else int(np.asarray(nodes).max()) + 1
     if listed is not None and not len(listed):
-        return NO_ROWS, np.zeros(1, np.int64)
+        return NO_ROWS, np.zeros(n_nodes, np.int64)
     rows = NO_ROWS if listed is None else np.asarray(listed).astype(np.uint32)
     n_bad, n_weightless, n_heavy = _survey(y, weights, rows, grouping.least_y)
     n_listed, drops = len(rows) or len(y), grouping.drops_weightless
@@ -24,7 +25,6 @@ def group_rows(grouping: Grouping, y: Floats, weights: Floats) -> tuple[Rows | N
     if nodes is None and not grouping.n_classes and not (drops and n_weightless):
         return None if listed is None else rows, np.array((n_listed,))
     nodes = _NO_NODES if nodes is None else np.require(nodes, np.int64, ["C", "W"])
-    n_nodes = int(nodes.max()) + 1 if len(nodes) else 1
     ends = np.zeros((n_nodes, max(1, grouping.n_classes)), np.int64)
     rows = _sort(y, weights if drops else NO_FLOATS, rows, nodes, ends)
     return rows, np.diff(ends[:, -1], prepend=0)

@@ -12,7 +12,7 @@ from gpuforest.backends.cpu.held_shares import ALONE, NO_WORDS, Shares, shares_o
 from gpuforest.backends.cpu.held_view import EVERY_NODE, FRESH_NODES, HeldView
 from gpuforest.backends.cpu.histogram import STRIDE
 from gpuforest.backends.cpu.statistics import PACKED, WIDE
-from gpuforest.backends.protocol import PASSES, Grouping, Query, Table
+from gpuforest.backends.protocol import PASSES, Fetched, Grouping, Query, Table
 from gpuforest.core.arrays import Array, Floats, Integers, Records, Rows, aligned_empty
 from gpuforest.core.constants import (
     BOUNDS,
@@ -98,6 +98,12 @@ class CpuRows:
 
     def all_cuts(self, nodes: Records, query: Query) -> tuple[Integers, Records]:
         return self.measure(nodes), self._cutter(nodes, query).find_all()
+
+    def fetch(self, start: int, stop: int) -> Fetched:
+        view, bins = self.view, self.table.bins
+        rows = self.rows[start:stop] if view.is_listed else np.arange(start, stop)
+        weights = np.asarray(view.weights) if view.is_weighted else None
+        return Fetched.of(rows, np.asarray(view.y), weights, bins if self.table.wide else bins.T)
 
     def make_pool(self, n_slots: int, n_features: int) -> None:
         self.pool = aligned_empty(n_slots * n_features * STRIDE * len(WIDE), np.int64)

@@ -9,9 +9,22 @@ from gpuforest.backends.cpu.large import Batch, count_classes, list_classes
 from gpuforest.backends.cpu.matrix import TableView
 from gpuforest.backends.cpu.statistics import RowSet, Weights, steps_of
 from gpuforest.backends.cpu.workspace import Workspace
-from gpuforest.core.arrays import Integers, Records
-from gpuforest.core.intrinsics import as_int, at, pointers
-from gpuforest.core.jit import compiled
+from gpuforest.core.arrays import Features, Integers, Records
+from gpuforest.core.intrinsics import Pointer, as_int, at, pointers
+from gpuforest.core.jit import compiled, inlined
+
+
+@inlined
+def _choose(search: Search, node: int, first: int, stop: int, out: Pointer[int]) -> tuple[int, int]:
+    """List up to CHUNK allowed features, and CHUNK words on, their positions.
+
+    Returns their number, and the position to go on from.
+    """
+    n = 0
+    while first < stop and n < CHUNK:
+        out[n], out[CHUNK + n] = search.features[first], first
+        n, first = n + is_allowed(search, node, first), first + 1
+    return n, first
 
 
 @compiled
@@ -23,23 +36,23 @@ def cut_classes(
     weights: Weights,
     positions: tuple[int, int],
     work: Workspace,
+    room: Features,
 ) -> None:
     """Search a span of positions. `entries` are those of the nodes, end to end."""
     table, search, work, start = pointers(table), pointers(search), pointers(work), 0
-    criterion = search.scorer.criterion
+    criterion, listed = search.scorer.criterion, pointers(room)
     for index in range(len(nodes)):
         n_rows, scale = as_int(nodes[index].stop - nodes[index].start), scale_of(nodes[index].scale)
         rows = RowSet(at(pointers(entries), start), n_rows, pointers(weights), scale)
         total, start = tally.open_classes(criterion, work.classes, rows), start + n_rows
-        for first in range(positions[0], positions[1], CHUNK):
-            n_chosen = min(CHUNK, positions[1] - first)
-            chosen = Selection(table.bins, at(search.features, first), n_chosen)
-            is_swept = count_classes(table, criterion, work, rows, Batch(chosen, first, False))
+        n_chosen, first = _choose(search, index, positions[0], positions[1], listed)
+        while n_chosen:
+            batch = Batch(Selection(table.bins, listed, n_chosen), 0, False)
+            is_swept = count_classes(table, criterion, work, rows, batch)
             for k in range(n_chosen):
-                width = table.widths[chosen.features[k]]
-                n = list_classes(criterion, work, n_rows, k, width, 0, is_swept)
-                if is_allowed(search, index, first + k):
-                    keep_cuts(search, nodes[index], total, work.candidates, n, first + k)
+                n = list_classes(criterion, work, n_rows, k, table.widths[listed[k]], 0, is_swept)
+                keep_cuts(search, nodes[index], total, work.candidates, n, listed[CHUNK + k])
+            n_chosen, first = _choose(search, index, first, positions[1], listed)
 
 
 @compiled

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest.backends.cpu.candidates import new_candidates
+from gpuforest.backends.cpu import histogram
 from gpuforest.backends.cpu.cuts import Search
 from gpuforest.backends.cpu.held_classes import cut_classes
 from gpuforest.backends.cpu.held_search import CHUNK, Chunk, new_scratch, search_pieces, sum_alone
 from gpuforest.backends.cpu.held_shares import NO_WORDS, shares_of
-from gpuforest.backends.cpu.held_sorted import cut_sorted
+from gpuforest.backends.cpu.held_sorted import cut_sorted, new_room
 from gpuforest.backends.cpu.held_view import ALL_WHOLE, HISTOGRAMS, PIECE, HeldView, Span
 from gpuforest.backends.cpu.histogram import STRIDE
 from gpuforest.backends.cpu.matrix import view_table
@@ -22,13 +22,16 @@ from gpuforest.backends.cpu.statistics import PACKED, WIDE, Stat, weights_of
 from gpuforest.backends.cpu.workspace import new_workspace
 from gpuforest.backends.growth import Plan
 from gpuforest.backends.protocol import Query, Rules, Table
-from gpuforest.core.arrays import Integers, Records, Rows, aligned_empty
-from gpuforest.core.constants import CUT, ENTRY
+from gpuforest.core.arrays import Integers, Records, aligned_empty
+from gpuforest.core.constants import CUT, ENTRY, MISSING_WIDE_BIN
 from gpuforest.core.criteria import Criterion
 from gpuforest.core.threads import run_all, spans
 
 THREAD_CELLS = 2**17  # Cells worth a thread.
 _COUNTED_ROWS = 2**15  # From here on, the table keeps the counts of all its rows.
+_SORTED_ROWS = (
+    128  # Up to here, a lone node's classes are sorted sooner than room is made to count.
+)
 _ALL_ALLOWED, _NO_CUTS = np.empty(0, np.uint8), np.empty(0, CUT)
 _local = threading.local()
 
@@ -78,6 +81,8 @@ class Cutter(NamedTuple):
             return self._cut_histograms(kind, self._search(_NO_CUTS), pool)
         cut, parts = self._by_features()
         self.nodes["cut"]["gain"], self.nodes["feature"] = -np.inf, 0
+        if len(parts) == 1:
+            return cut(self._search(_NO_CUTS), self.nodes, *parts[0])
 
         def run(first: int, stop: int) -> Records:
             cut(self._search(_NO_CUTS), nodes := self.nodes.copy(), first, stop)
@@ -174,31 +179,35 @@ class Cutter(NamedTuple):
         self,
     ) -> tuple[Callable[[Search, Records, int, int], None], list[tuple[int, int]]]:
         """A search of all nodes at a span of positions, and the spans that threads take."""
-        rows, n = np.asarray(self.view.rows), len(self.query.features)
-        rows = rows if self.view.is_listed else np.arange(self.table.n_rows, dtype=np.uint32)
-        parts = [rows[start:stop] for start, stop in self.nodes[["start", "stop"]].tolist()]
-        if self.table.wide:
-            return self._sorting(np.concatenate(parts)), [(each, each + 1) for each in range(n)]
-        n_rows = sum(map(len, parts))
-        return self._counting(parts, n_rows), spans(n, self.n_threads, -(-THREAD_CELLS // n_rows))
+        sizes, n = self.nodes["stop"] - self.nodes["start"], len(self.query.features)
+        n_rows, largest = (int(sizes[0]),) * 2 if len(sizes) == 1 else (sizes.sum(), sizes.max())
+        least = -(-THREAD_CELLS // int(n_rows))
+        if self.table.wide or (len(sizes) == 1 and n_rows <= _SORTED_ROWS):
+            return self._sorting(int(largest)), spans(n, self.n_threads, least, 16 * least)
+        return self._counting(int(n_rows)), spans(n, self.n_threads, least)
 
-    def _sorting(self, rows: Rows) -> Callable[[Search, Records, int, int], None]:
-        sizes = self.nodes["stop"] - self.nodes["start"]
-
-        def cut(search: Search, nodes: Records, position: int, _: int) -> None:
-            feature = search.features[position]
-            bins = self.table.bins[feature].take(rows)
-            order = np.argsort(np.repeat(np.arange(len(sizes)) << 32, sizes) | bins)
-            out = new_candidates(2 * min(int(sizes.max()), int(self.table.widths[feature])) + 2)
-            by_class = np.zeros((2, self.n_classes), np.int64)
-            cut_sorted(self.view, search, nodes, position, rows[order], bins[order], by_class, out)
+    def _sorting(self, largest: int) -> Callable[[Search, Records, int, int], None]:
+        def cut(search: Search, nodes: Records, first: int, stop: int) -> None:
+            n_candidates = 2 * largest
+            if largest > _SORTED_ROWS:
+                features = self.query.features[first:stop]
+                n_candidates = max(self._most_candidates(each, largest) for each in features)
+            sizes = largest, n_candidates, self.n_classes
+            records = self.view[:], search.scorer[:], search[1:]
+            cut_sorted(*records, sizes, nodes, self.table.widths, (first, stop), new_room(*sizes))
 
         return cut
 
-    def _counting(
-        self, parts: list[Rows], n_rows: int
-    ) -> Callable[[Search, Records, int, int], None]:
+    def _most_candidates(self, feature: int, n_rows: int) -> int:
+        """Missing values double them. Where that takes much room, it is worth looking for any."""
+        n = min(n_rows, int(self.table.widths[feature]))
+        is_whole = 16 * n > self.table.n_rows and self.table.bins[feature].max() != MISSING_WIDE_BIN
+        return n if is_whole else 2 * n
+
+    def _counting(self, n_rows: int) -> Callable[[Search, Records, int, int], None]:
         entries, held = np.zeros(n_rows + SPARE_ENTRIES, ENTRY), self.view
+        rows = np.asarray(held.rows)  # Those of classes are always listed.
+        parts = [rows[start:stop] for start, stop in self.nodes[["start", "stop"]].tolist()]
         np.concatenate(parts, out=entries["row"][:n_rows])
         entries["count"] = 1
         for start in range(0, len(entries), 2**16):  # In parts, to need no further copy.
@@ -213,7 +222,7 @@ class Cutter(NamedTuple):
         plan = Plan(rules, self.n_classes, None, self.query.features, n_rows, True, 1.0)
 
         def cut(search: Search, nodes: Records, first: int, stop: int) -> None:
-            work = new_workspace(table, plan)
-            cut_classes(view, search, nodes, entries, weights, (first, stop), work)
+            work, room = new_workspace(table, plan), np.empty(2 * histogram.CHUNK, np.int32)
+            cut_classes(view, search, nodes, entries, weights, (first, stop), work, room)
 
         return cut

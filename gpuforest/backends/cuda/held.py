@@ -3,6 +3,8 @@
 Each method sends its batch without waiting, and waits once: for what it brings back.
 """
 
+from functools import cached_property
+
 import numpy as np
 
 from gpuforest.backends.cuda import layout
@@ -11,8 +13,8 @@ from gpuforest.backends.cuda.layout import CHOICE, GROUP, N_WARPS, ROW_WORDS, SL
 from gpuforest.backends.cuda.matrix import MAX_KEY
 from gpuforest.backends.cuda.runtime import Buffer, Gpu
 from gpuforest.backends.cuda.structs import Batch, DeviceHeldRows, DeviceRules, Slots, Sorted
-from gpuforest.backends.protocol import PASSES, Grouping, Query, Table
-from gpuforest.core.arrays import Array, Integers, Records
+from gpuforest.backends.protocol import PASSES, Fetched, Grouping, Query, Table
+from gpuforest.core.arrays import Array, Floats, Integers, Records
 from gpuforest.core.constants import (
     BOUNDS,
     CUT,
@@ -65,6 +67,19 @@ class CudaRows:
         every = self.gpu.zeros(2 * int(sum(widths)), CUT)
         class_weights, cuts = self._search(nodes, query, every), self.gpu.download(every)
         return class_weights, cuts[(cuts["count"] > 0) & (cuts["count"] < self.sizes[0])]
+
+    def fetch(self, start: int, stop: int) -> Fetched:
+        listed = self.held.rows
+        rows = np.arange(start, stop) if listed is None else self.gpu.download(listed[start:stop])
+        return Fetched.of(rows, *self._on_host)
+
+    @cached_property
+    def _on_host(self) -> tuple[Floats, Floats | None, np.ndarray]:
+        """y, the weights and the bins. Few searches need them, and those often for many nodes."""
+        held, download, n_rows = self.held, self.gpu.download, self.table.n_rows
+        weights, bins = held.weights, download(self.table.bins)
+        bins = bins.reshape(-1, n_rows) if self.table.wide else bins.reshape(n_rows, -1).T
+        return download(held.y), None if weights is None else download(weights), bins
 
     def make_pool(self, n_slots: int, n_features: int) -> None:
         self.pool, self.n_pooled = self.gpu.empty(0, np.uint64), 0  # The old one goes first.

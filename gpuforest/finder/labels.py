@@ -1,0 +1,41 @@
+"""Numbering class labels. The commonest arrays take less time or memory than `as_labels` needs."""
+
+from typing import Any
+
+import numpy as np
+
+from gpuforest import tables
+from gpuforest.core.constants import MAX_CLASSES
+
+_SAMPLE, _CHUNK = 256, 2**16
+
+
+def numbered(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted classes of all rows, and each row's position among them, in any numeric type."""
+    if type(y) is np.ndarray and y.shape == (n_rows,) and y.dtype.isnative:
+        sample = y[:: max(1, n_rows // _SAMPLE)]
+        if y.dtype.kind in "biu" and (n_classes := _count_codes(y, sample)):
+            return np.arange(n_classes).astype(y.dtype), y
+        if y.dtype.kind in "US" and (found := _number_text(y, np.unique(sample))):
+            return found
+    return tables.as_labels(y, n_rows)
+
+
+def _count_codes(y: np.ndarray, sample: np.ndarray) -> int:
+    """How many labels there are, if the sample shows that they are their own positions. Else 0."""
+    unsigned = f"u{y.itemsize}"  # So negative labels are the highest.
+    top = 1 if y.dtype.kind == "b" else int(y.view(unsigned).max())
+    if top >= min(len(sample), 2 ** (8 * y.itemsize - 1)):
+        return 0
+    return top + 1 if np.count_nonzero(np.bincount(sample.astype(np.intp))) > top else 0
+
+
+def _number_text(y: np.ndarray, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """In one pass if these are all the classes, and else in two. None if there are too many."""
+    codes, found = np.empty(len(y), np.uint16), classes
+    for start in range(0, len(y), _CHUNK):
+        labels = y[start : start + _CHUNK]
+        codes[start : start + _CHUNK] = own = classes[:-1].searchsorted(labels)
+        if len(found := np.union1d(found, labels[classes[own] != labels])) > MAX_CLASSES:
+            return None
+    return (classes, codes) if len(found) == len(classes) else _number_text(y, found)
