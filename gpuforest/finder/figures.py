@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuforest.backends.cpu.records import Cut, Held, dtype_of
 from gpuforest.core.arrays import Features, Floats, Integers, Records
-from gpuforest.core.constants import CLASS_BITS, LEAST_STEPS, MISSING_WIDE_BIN
+from gpuforest.core.constants import CLASS_BITS, LEAST_STEPS, LEAST_WEIGHT, MISSING_WIDE_BIN
 from gpuforest.core.criteria import Outcome, Parting, Scored, by_criterion, every_criterion
 from gpuforest.core.intrinsics import as_int, bit_length, bits_float
 from gpuforest.core.jit import compiled, inlined
@@ -73,16 +73,32 @@ def _scored(terms: Terms, node: Held, spread: float, gain: float, sum_scale: flo
 
 
 @inlined
+def _lightest_steps(node: Held) -> float:
+    return bits_float(node.lightest) * node.scale.weight_scale
+
+
+@inlined
+def _is_faint(node: Held, sum: int, n_rows: int) -> bool:
+    """Whether this sum of counts is so near zero that the rounding of light weights shows in it."""
+    return 0 < sum < float(n_rows * LEAST_STEPS) * max(1.0, node.scale.sum_scale)
+
+
+@inlined
 def _is_blurred(terms: Terms, node: Held, cut: Cut, spread: float) -> bool:
     """Whether the cut's choice or figures depend on weights that the node's scale cannot tell."""
     if terms.has_hessians or not terms.is_weighted:
         return cut.gain == BLURRED  # The back end tells: see `_gain_of_gradients`.
-    rest, n_right = node.total.weight - cut.weight, node.total.count - cut.count
-    if cut.weight < cut.count * LEAST_STEPS or rest < n_right * LEAST_STEPS:
+    total, n_right = node.total, node.total.count - cut.count
+    if cut.weight < cut.count * LEAST_STEPS or total.weight - cut.weight < n_right * LEAST_STEPS:
         return True
-    has_light = bits_float(node.lightest) * node.scale.weight_scale < 2**20
-    is_varied = node.low < node.high and not terms.is_for_classes
-    return has_light and is_varied and is_coarse(node.total.count, spread)
+    if terms.is_for_classes or node.low == node.high or _lightest_steps(node) >= 2**20:
+        return False
+    if terms.is_deviance:
+        if _is_faint(node, cut.sum, cut.count) or _is_faint(node, total.sum - cut.sum, n_right):
+            return True
+    elif terms.degree == 1 and _lightest_steps(node) < 16:  # A root magnifies a small error.
+        spread *= 1e-6
+    return is_coarse(total.count, spread)
 
 
 @inlined
@@ -176,6 +192,18 @@ def describe_all(
         out[i].score = score if cuts[i].gain > -np.inf else np.inf
         has_blurred |= _is_blurred(terms, node, cuts[i], spread)
     return has_blurred
+
+
+@compiled
+def blurred_leaves(terms: Terms, nodes: Records) -> Integers:
+    """The places of those measured nodes whose value their own scale cannot tell."""
+    places, n = np.empty(len(nodes), np.int64), 0
+    for i in range(len(nodes)):
+        node: Held = nodes[i]
+        is_faint = terms.is_deviance and _is_faint(node, node.total.sum, node.total.count)
+        is_blurred = is_faint and terms.is_weighted and _lightest_steps(node) < 2**20
+        places[n], n = i, n + (is_blurred or 0 < bits_float(node.heaviest) < LEAST_WEIGHT)
+    return places[:n]
 
 
 @compiled

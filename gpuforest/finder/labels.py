@@ -23,8 +23,9 @@ def numbered(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
 
 def _count_codes(y: np.ndarray, sample: np.ndarray) -> int:
     """How many labels there are, if the sample shows that they are their own positions. Else 0."""
-    unsigned = f"u{y.itemsize}"  # So negative labels are the highest.
-    top = 1 if y.dtype.kind == "b" else int(y.view(unsigned).max())
+    if y.dtype.kind == "b":
+        return 2 if 0 < np.count_nonzero(sample) < len(sample) else 0
+    top = int(y.view(f"u{y.itemsize}").max())  # Unsigned, so that negative labels are the highest.
     if top >= min(len(sample), 2 ** (8 * y.itemsize - 1)):
         return 0
     return top + 1 if np.count_nonzero(np.bincount(sample.astype(np.intp))) > top else 0

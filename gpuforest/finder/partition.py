@@ -11,12 +11,12 @@ from gpuforest.backends.cuda import driver
 from gpuforest.backends.placing import placed_on
 from gpuforest.backends.protocol import Query
 from gpuforest.core.arrays import Array, Flags, Floats, Integers, Records
-from gpuforest.core.constants import HELD, LEAST_WEIGHT
+from gpuforest.core.constants import HELD
 from gpuforest.core.criteria import SQUARED_ERROR
 from gpuforest.finder import arguments, growth, slots
 from gpuforest.finder.arguments import Vectors
 from gpuforest.finder.docstrings import documented
-from gpuforest.finder.figures import FOUND
+from gpuforest.finder.figures import FOUND, blurred_leaves
 from gpuforest.finder.growth import GROWN, NO_CHILD
 from gpuforest.finder.results import Split, SplitRecords, Splits, records_of
 from gpuforest.finder.searcher import Quantized, Searcher
@@ -316,8 +316,7 @@ class Partition:
             if len(self.classes_):
                 self._shares[rough] = class_weights[:, 0] / nodes["total"]["weight"][:, None]
             growth.settle(self._searcher.terms, nodes, rough, self._grown)
-            heaviest = nodes["heaviest"].view(np.float64)
-            for i in ((heaviest > 0) & (heaviest < LEAST_WEIGHT)).nonzero()[0]:  # No scale fits.
+            for i in blurred_leaves(self._searcher.terms, nodes):
                 leaf, part = self._grown[rough[i]], self._searcher.in_floats(nodes[i]).part()
                 leaf["weight"], leaf["value"], self._shares[rough[i]] = part
         return ids

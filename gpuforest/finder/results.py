@@ -106,6 +106,9 @@ class SplitRecords(NamedTuple):
     shares: Floats  # Of each side: (n, 2, n_classes).
 
     def at(self, places: Integers | list[int]) -> "SplitRecords":
+        if len(places) == 1:  # As for best-first growth. Views are quicker than copies of records.
+            one = slice(places[0], places[0] + 1)
+            return SplitRecords(self.node[one], self.found[one], self.held[one], self.shares[one])
         return SplitRecords._make([array.take(places, axis=0) for array in self])
 
 

@@ -221,7 +221,8 @@ def test_only_chosen_rows_are_checked_and_blamed(emulator):
 
 
 @pytest.mark.parametrize(
-    "labels", [[0, 1, 2], [0, 1, 7], [-1, 0, 1], ["b", "a", "ab"], [b"x", b"y", b"z"], [1, 1, 0]]
+    "labels",
+    [[0, 1, 2], [0, 1, 7], [-1, 0, 1], ["b", "a", "ab"], [b"x", b"y", b"z"], [True, True, False]],
 )
 def test_shares_are_of_the_classes_of_all_rows(labels):
     n_rows, rows = 70_000, np.arange(10, 60)

@@ -129,6 +129,13 @@ def test_a_light_side_has_its_own_shares():
     assert split.value_right == pytest.approx((1 - 1e-5, 1e-5), rel=1e-4)
 
 
+def test_a_mean_count_that_light_rows_make_keeps_its_digits():
+    finder, y = SplitFinder([0, 0, 1, 1]), [0, 3, 5, 7]
+    part = finder.partition(y, sample_weight=[1, 1e-30, 1, 1], criterion="poisson")
+    part.split(splits := part.best_splits())
+    np.testing.assert_allclose([splits.value_left[0], part.predict()[0]], 3e-30, rtol=1e-12)
+
+
 @pytest.mark.parametrize("light", [2e-12, 1e-310])
 def test_leaves_of_any_weights_have_their_means(device, light):
     weights = [1, 1, 1, light] if light > 1e-300 else [1, 1, light, 3 * light]

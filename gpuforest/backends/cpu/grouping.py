@@ -27,7 +27,9 @@ def group_rows(grouping: Grouping, y: Floats, weights: Floats) -> tuple[Rows | N
     nodes = _NO_NODES if nodes is None else np.require(nodes, np.int64, ["C", "W"])
     ends = np.zeros((n_nodes, max(1, grouping.n_classes)), np.int64)
     rows = _sort(y, weights if drops else NO_FLOATS, rows, nodes, ends)
-    return rows, np.diff(ends[:, -1], prepend=0)
+    sizes = ends[:, -1].copy()
+    sizes[1:] -= ends[:-1, -1]  # np.diff would take a sixth of a small search.
+    return rows, sizes
 
 
 @compiled

@@ -86,7 +86,8 @@ class CpuRows:
 
     def search(self, nodes: Records, query: Query) -> Integers:
         kind, table = PACKED if self.is_packed else WIDE, self.table
-        is_small = (len(self.rows) or table.n_rows) * len(query.features) < THREAD_CELLS
+        n_rows, most = len(self.rows) or table.n_rows, THREAD_CELLS // len(query.features)
+        is_small = n_rows < most or (nodes["stop"] - nodes["start"]).sum() < most
         if is_small and len(query.features) <= CHUNK and not (table.wide or self.n_classes):
             search_at_once(kind, table, self.view, self.criterion, nodes, query, self.pool)
             return _NO_CLASS_WEIGHTS

@@ -20,6 +20,8 @@ class Shares(NamedTuple):
 
     def run(self, task: Callable[[Records, bool], None]) -> None:
         """Call `task(pieces, False)` for each share; then if there are parts, with all and True."""
+        if self is ALONE:
+            return task(self.pieces, False)
         spans = itertools.pairwise(self.firsts)
         run_all(task, [(self.pieces[a:b], False) for a, b in spans], len(self.firsts) - 1)
         if self.n_parts:
