@@ -87,7 +87,7 @@ def _is_faint(node: Held, sum: int, n_rows: int) -> bool:
 def _is_blurred(terms: Terms, node: Held, cut: Cut, spread: float) -> bool:
     """Whether the cut's choice or figures depend on weights that the node's scale cannot tell."""
     if terms.has_hessians or not terms.is_weighted:
-        return cut.gain == BLURRED  # The back end tells: see `_gain_of_gradients`.
+        return cut.gain == BLURRED  # The back end tells: see cpu/cuts.py.
     total, n_right = node.total, node.total.count - cut.count
     if cut.weight < cut.count * LEAST_STEPS or total.weight - cut.weight < n_right * LEAST_STEPS:
         return True

@@ -6,13 +6,14 @@ import numpy as np
 
 from gpuforest.backends.cpu.candidates import TAG_BIN, TAG_MISSING_LEFT, Candidates
 from gpuforest.backends.cpu.held_view import scale_of
-from gpuforest.backends.cpu.matrix import unordered
+from gpuforest.backends.cpu.matrix import ordered, unordered
 from gpuforest.backends.cpu.records import Cut, Held
 from gpuforest.backends.cpu.split import NO_GAIN, Scorer, score
 from gpuforest.backends.cpu.statistics import Stat, unpacked
 from gpuforest.backends.cpu.vectors import load
-from gpuforest.core.constants import MISSING_WIDE_BIN
-from gpuforest.core.intrinsics import Pointer, as_int
+from gpuforest.core.constants import LEAST_STEPS, MISSING_WIDE_BIN
+from gpuforest.core.criteria import Statistic, by_statistic
+from gpuforest.core.intrinsics import Pointer, as_int, bits_float
 from gpuforest.core.jit import inlined, inner
 
 
@@ -55,12 +56,41 @@ def forget_cut(node: Held) -> None:
     node.cut.gain, node.cut.position, node.feature = -np.inf, 0, 0
 
 
+@inlined
+def _is_light(weight: int, n_rows: int, l2: float) -> bool:
+    return 0 < weight + l2 < n_rows * LEAST_STEPS
+
+
+@inlined
+def _mark_light(search: Search, node: Held, total: Stat, out: Candidates, n: int, top: int) -> int:
+    """A light side's Newton gain has no bound. So its cut wins, and the node is scored in floats.
+
+    Returns the highest gain. On a GPU, `gain` does this.
+    """
+    steps, whole = node.scale.weight_scale, unpacked(total)
+    l2 = search.scorer.l2 * steps
+    if bits_float(node.lightest) * steps < LEAST_STEPS and l2 < whole.n_rows * LEAST_STEPS:
+        for i in range(n):
+            left = unpacked(load(total, out.stats, i))
+            on_right = _is_light(whole.weight - left.weight, whole.n_rows - left.n_rows, l2)
+            if out.gains[i] != NO_GAIN and (on_right or _is_light(left.weight, left.n_rows, l2)):
+                top = out.gains[i] = ordered(np.inf)
+    return top
+
+
+_marked = by_statistic(
+    dict.fromkeys(Statistic, inlined(lambda search, node, total, out, n, top: top))
+    | {Statistic.GRADIENTS: _mark_light}
+)
+
+
 @inner
 def keep_cuts(
     search: Search, node: Held, total: Stat, out: Candidates, n: int, position: int
 ) -> None:
     """Score one feature's n candidates."""
     top, first, stop = score(search.scorer, scale_of(node.scale), total, out, n), 0, n
+    top = _marked(search.scorer.criterion)(search, node, total, out, n, top)
     if not search.keeps_all:
         if top == NO_GAIN or unordered(top) <= node.cut.gain:
             return

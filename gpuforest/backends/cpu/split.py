@@ -17,7 +17,6 @@ from gpuforest.backends.cpu.matrix import ordered
 from gpuforest.backends.cpu.statistics import Moments, Scale, Stat, unpacked
 from gpuforest.backends.cpu.vectors import load_words, minus, store
 from gpuforest.backends.protocol import Rules
-from gpuforest.core.constants import LEAST_STEPS
 from gpuforest.core.criteria import Statistic, Token, by_statistic
 from gpuforest.core.jit import inlined, inner
 
@@ -62,19 +61,11 @@ def _gain_if_any(scorer: Scorer, left: Moments, right: Moments, scale: Scale) ->
 
 
 @inlined
-def _is_light(weight: float, n_rows: int) -> bool:
-    return (weight > 0) & (weight < real(n_rows * LEAST_STEPS))
-
-
-@inlined
 def _gain_of_gradients(scorer: Scorer, left: Moments, right: Moments, scale: Scale) -> int:
-    """A light side's gain has no bound, so its cut wins, which has the node scored in floats."""
     l2 = scorer.l2 * scale.weight_scale
     on_left = Side(real(left.weight) + l2, real(left.sum), 0.0)
     on_right = Side(real(right.weight) + l2, real(right.sum), 0.0)
-    gain = gain_of(scorer.criterion)(on_left, on_right, scale)
-    is_blurred = _is_light(on_left.weight, left.n_rows) | _is_light(on_right.weight, right.n_rows)
-    return ordered(np.inf if is_blurred else gain)
+    return ordered(gain_of(scorer.criterion)(on_left, on_right, scale))
 
 
 @inlined
