@@ -12,7 +12,7 @@ from gpuforest.backends.cpu.held_shares import ALONE, NO_WORDS, Shares, shares_o
 from gpuforest.backends.cpu.held_view import EVERY_NODE, FRESH_NODES, HeldView
 from gpuforest.backends.cpu.histogram import STRIDE
 from gpuforest.backends.cpu.statistics import PACKED, WIDE
-from gpuforest.backends.protocol import PASSES, Grouping, Query, Table
+from gpuforest.backends.protocol import PASSES, Fetched, Grouping, Query, Table
 from gpuforest.core.arrays import Array, Floats, Integers, Records, Rows, aligned_empty
 from gpuforest.core.constants import (
     BOUNDS,
@@ -86,7 +86,8 @@ class CpuRows:
 
     def search(self, nodes: Records, query: Query) -> Integers:
         kind, table = PACKED if self.is_packed else WIDE, self.table
-        is_small = (len(self.rows) or table.n_rows) * len(query.features) < THREAD_CELLS
+        n_rows, most = len(self.rows) or table.n_rows, THREAD_CELLS // len(query.features)
+        is_small = n_rows < most or (nodes["stop"] - nodes["start"]).sum() < most
         if is_small and len(query.features) <= CHUNK and not (table.wide or self.n_classes):
             search_at_once(kind, table, self.view, self.criterion, nodes, query, self.pool)
             return _NO_CLASS_WEIGHTS
@@ -98,6 +99,12 @@ class CpuRows:
 
     def all_cuts(self, nodes: Records, query: Query) -> tuple[Integers, Records]:
         return self.measure(nodes), self._cutter(nodes, query).find_all()
+
+    def fetch(self, start: int, stop: int) -> Fetched:
+        view, bins = self.view, self.table.bins
+        rows = self.rows[start:stop] if view.is_listed else np.arange(start, stop)
+        weights = np.asarray(view.weights) if view.is_weighted else None
+        return Fetched.of(rows, np.asarray(view.y), weights, bins if self.table.wide else bins.T)
 
     def make_pool(self, n_slots: int, n_features: int) -> None:
         self.pool = aligned_empty(n_slots * n_features * STRIDE * len(WIDE), np.int64)
