@@ -14,6 +14,9 @@ from gpuforest.backends.protocol import Bootstrap, Targets
 from gpuforest.core.arrays import Floats, Integers, Seeds
 from gpuforest.core.constants import N_TURNS, SUM_BITS
 
+# A seed from here to twice as far is this plus the seed of one tree, and so grows that tree again.
+OWN_SEEDS = 2**64
+
 
 def hashes(key: int, start: int, stop: int) -> Seeds:
     out = np.empty(stop - start, np.uint64)
@@ -23,6 +26,8 @@ def hashes(key: int, start: int, stop: int) -> Seeds:
 
 def tree_seeds(seed: int, start: int, stop: int, bootstrap: Bootstrap | None = None) -> Seeds:
     """The seeds of trees start to stop of a forest. Under a rota they take its turns in order."""
+    if seed >= OWN_SEEDS:
+        return np.full(stop - start, seed - OWN_SEEDS, np.uint64)
     seeds = hashes(int(hashes(seed % 2**64, 0, 1)[0]), start, stop)
     if bootstrap is None or not bootstrap.rotates:
         return seeds

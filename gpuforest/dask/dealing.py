@@ -46,7 +46,7 @@ def shards_of(seed: int, n_shards: int, start: int, stop: int) -> Integers:
     Each round of n_shards rows gives one row to every shard, beginning at a random shard. Sizes
     thus differ by one at most, and every stretch of a sorted table is spread evenly.
     """
-    key = int(sampling.hashes(seed, 1, 2)[0])  # Hash 0 seeds the trees.
+    key = int(sampling.hashes(seed % sampling.OWN_SEEDS, 1, 2)[0])  # Hash 0 seeds the trees.
     first = start // n_shards
     turns = sampling.hashes(key, first, -(-stop // n_shards)) % np.uint64(n_shards)
     rows = np.arange(start, stop)

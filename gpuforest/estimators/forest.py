@@ -35,7 +35,8 @@ class BaseForest(BaseTrees):
         Returns
         -------
         tuple of trees
-            They take the forest's input, and predict its labels.
+            They take the forest's input, and predict its labels. A clone of one grows the same
+            tree, if each row weighs its count in `estimators_samples_`.
 
         Examples
         --------
@@ -137,7 +138,7 @@ class BaseForest(BaseTrees):
     def _make_views(self, fitted: Fitted) -> Iterator[BaseDecisionTree]:
         parameters = self.estimator_.get_params()
         for alone, seed in zip(fitted.each_tree, fitted.seeds.tolist(), strict=True):
-            view = self._tree_class(**parameters | {"random_state": seed % 2**31})
+            view = self._tree_class(**parameters | {"random_state": sampling.OWN_SEEDS + seed})
             view.n_jobs = self.n_jobs
             yield adopt(view, alone)
 

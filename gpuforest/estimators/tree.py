@@ -13,21 +13,21 @@ from gpuforest.estimators.docstrings import documented
 from gpuforest.estimators.predicting import Classifier, Regressor
 from gpuforest.fit.monotonic import MonotonicCst
 from gpuforest.fit.parameters import ClassWeight, RandomState
+from gpuforest.fit.structure import RoutingStructure
 from gpuforest.model.nodes import NodeTable
 from gpuforest.model.prune import pruning_path
-from gpuforest.model.structure import TreeStructure
 
 
 @documented
 class BaseDecisionTree(BaseTrees):
     @property
-    def tree_(self) -> TreeStructure:
+    def tree_(self) -> RoutingStructure:
         """The nodes, as read-only arrays under scikit-learn's names, made on first use.
 
         Returns
         -------
         TreeStructure
-            `help(model.tree_)` lists the arrays.
+            `help(model.tree_)` lists the arrays, and the methods that take encoded rows.
 
         Examples
         --------

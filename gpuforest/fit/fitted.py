@@ -9,9 +9,10 @@ import numpy as np
 from gpuforest.backends.protocol import Bootstrap
 from gpuforest.core.arrays import Floats, Seeds
 from gpuforest.core.criteria import Criterion
+from gpuforest.fit.structure import RoutingStructure
 from gpuforest.fit.task import Task
 from gpuforest.model.kept_targets import KeptTargets
-from gpuforest.model.structure import TreeStructure, importances
+from gpuforest.model.structure import importances
 from gpuforest.model.tree import Forest
 from gpuforest.tables import Schema
 
@@ -54,9 +55,9 @@ class Fitted:
         return importances(self.forest, self.criterion)
 
     @cached_property
-    def structure(self) -> TreeStructure:
+    def structure(self) -> RoutingStructure:
         """Of the first tree."""
-        return TreeStructure(self.forest, 0, self.criterion)
+        return RoutingStructure(self.forest, self.criterion)
 
     @cached_property
     def each_tree(self) -> tuple["Fitted", ...]:

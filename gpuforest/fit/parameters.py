@@ -9,6 +9,7 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 
 from gpuforest.backends.protocol import Rules
+from gpuforest.backends.sampling import OWN_SEEDS
 from gpuforest.backends.select import check_device
 from gpuforest.core.constants import MAX_ROWS, MISSING_BIN
 from gpuforest.core.criteria import CRITERIA
@@ -69,6 +70,7 @@ _DICTS = _Choice(
         and all(isinstance(x, Mapping) for x in value)
     ),
 )
+_OF_MEMBER = _Choice("that of a forest's tree", _integer(OWN_SEEDS, 2 * OWN_SEEDS - 1).test)
 _SQRT, _LOG2 = _just("sqrt"), _just("log2")
 
 
@@ -168,6 +170,8 @@ def checked(given: Mapping[str, Any], owner: str, task_type: TaskType) -> Parame
         _NONE,
     ]
     allowed = _ALLOWED | {"criterion": [*map(_just, criteria)], "class_weight": weights}
+    if not is_forest:
+        allowed["random_state"] = [_OF_MEMBER, *allowed["random_state"]]
     for name, value in given.items():
         if (choices := allowed.get(name)) and not any(choice.test(value) for choice in choices):
             *others, last = (choice.words for choice in choices)

@@ -10,6 +10,7 @@ import numpy as np
 
 from gpuforest.backends import rota
 from gpuforest.backends.protocol import Bootstrap
+from gpuforest.backends.sampling import OWN_SEEDS
 from gpuforest.core.constants import MAX_CLASSES, MAX_ROWS
 from gpuforest.core.criteria import CRITERIA
 from gpuforest.fit.fitted import Cohort, Fitted, OutOfBag
@@ -115,7 +116,7 @@ def take_fitted(
         criterion=CRITERIA[name],
         max_features=_integer(header, "max_features", 1, schema.n_features),
         device=field(header, "device", str),
-        seed=_integer(header, "seed", 0, 2**32 - 1),
+        seed=_integer(header, "seed", 0, 2 * OWN_SEEDS - 1),
         cohorts=cohorts,
         out_of_bag=out_of_bag,
         targets=targets,

@@ -9,6 +9,7 @@ from sklearn import ensemble, tree
 from sklearn.base import BaseEstimator
 from sklearn.tree import _tree
 
+from gpuforest.backends.sampling import OWN_SEEDS
 from gpuforest.fit.fitted import Fitted
 from gpuforest.fit.task import Labels
 from gpuforest.io.float32 import require_float32
@@ -37,6 +38,8 @@ def to_sklearn(name: str, parameters: Mapping[str, object], fitted: Fitted) -> B
     result.monotonic_cst = None if signs is None else signs.tolist()
     if result.criterion not in fitted.criterion.synonyms:
         result.criterion = fitted.criterion.name
+    if isinstance(result.random_state, int) and result.random_state >= OWN_SEEDS:
+        result.random_state %= 2**31
     if not is_forest:
         return _fill_tree(result, fitted, 0, classes)
 

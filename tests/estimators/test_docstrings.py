@@ -108,6 +108,7 @@ def test_the_documented_attributes_are_the_fitted_ones(cls):
     assert entries(cls, "Attributes").keys() == fitted
     if hasattr(model, "tree_"):
         arrays = {name for name in dir(model.tree_) if not name.startswith("_")}
+        arrays -= {name for name in arrays if callable(getattr(model.tree_, name))}
         assert entries(model.tree_, "Attributes").keys() == arrays
 
 

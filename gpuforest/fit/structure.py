@@ -1,0 +1,51 @@
+"""`tree_`: a tree's nodes, and the methods of scikit-learn's that send encoded rows down them."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from gpuforest import tables
+from gpuforest.backends import select
+from gpuforest.core.arrays import Floats, Integers
+from gpuforest.core.criteria import Criterion
+from gpuforest.model import paths
+from gpuforest.model.nodes import NO_NODE
+from gpuforest.model.structure import TreeStructure, importances
+from gpuforest.model.tree import Forest
+from gpuforest.tables.column import Column
+from gpuforest.tables.values import NUMBER
+
+
+class RoutingStructure(TreeStructure):
+    __doc__ = TreeStructure.__doc__
+
+    def __init__(self, forest: Forest, criterion: Criterion) -> None:
+        super().__init__(forest, 0, criterion)
+        self._forest, self._criterion = forest.part(0, 1), criterion
+
+    def apply(self, X: Any) -> Integers:
+        """The node in which each row ends. X is what `encode` returns."""
+        return paths.leaf_nodes(self._forest, self._leaves_of(X))[:, 0]
+
+    def decision_path(self, X: Any) -> sparse.csr_matrix:
+        """1 at each node on each row's path. X is what `encode` returns."""
+        return sparse.csr_matrix(paths.decision_paths(self._forest, self._leaves_of(X))[0])
+
+    def predict(self, X: Any) -> Floats:
+        """The `value` of each row's leaf, without the axis of outputs if there is one."""
+        values = self.value[self.apply(X)]
+        return values[:, 0] if self.n_outputs == 1 else values
+
+    def compute_feature_importances(self, normalize: bool = True) -> Floats:
+        """Each feature's decrease in impurity, as a share of all, or by the weight of the root."""
+        shares = importances(self._forest, self._criterion)
+        if normalize:
+            return shares
+        errors = self.impurity * self.weighted_n_node_samples / self.weighted_n_node_samples[0]
+        return shares * max(errors[0] - errors[self.children_left == NO_NODE].sum(), 0.0)
+
+    def _leaves_of(self, X: object) -> np.ndarray:
+        numbers = tables.Schema((Column(NUMBER),) * self.n_features)
+        matrix = numbers.encode(X, owner="tree_")
+        return select.for_predict("cpu", 1, matrix, self._forest).apply(matrix)
