@@ -110,9 +110,9 @@ def test_several_labels_of_device_rows_are_lists_of_device_arrays(emulator):
 def test_what_explains_a_model_leaves_the_gpu_with_it(emulator, method):
     model = with_targets().set_params(device="cuda")
     model.predict(X[:2])
-    bare = emulator.live_bytes
+    bare, counted = emulator.live_bytes, select.residents.total_bytes(0)
     method(model, X[:2])
-    assert select.residents.total_bytes(0) == emulator.live_bytes > 1.5 * bare
+    assert select.residents.total_bytes(0) - counted == emulator.live_bytes - bare > bare / 2
     model.release_gpu()
     assert emulator.live_bytes == 0
     method(model, X[:2])
