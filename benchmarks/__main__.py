@@ -4,13 +4,14 @@ import argparse
 import importlib.metadata
 import platform
 
-from benchmarks import accuracy, calls, forests, peers, processes, report, workloads
+from benchmarks import accuracy, calls, forests, peers, processes, report, shapley, workloads
 from gpuforest.backends.select import count_threads
 
 CALLS = {
     "finder": calls.split_finder,
     "models": calls.fitted_models,
     "quantiles": calls.quantiles,
+    "shap": shapley.shap_values,
     "scaling": calls.scaling,
     "start-up": processes.start_up,
     "memory": processes.working_memory,

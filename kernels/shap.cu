@@ -43,7 +43,8 @@ struct Odds {
     }
 };
 
-struct Walker {
+// One pass of a walk, for one row.
+struct Pass {
     Stack stack;
     const Cover* covers;
     const f64* points;  // This thread's are every QUAD-th from here.
@@ -72,6 +73,33 @@ struct Walker {
         }
         stack.sum(cover.slot) = sum;
     }
+
+    // Pass by the leaves of these entries. `way_at(branch)` is the side that the row takes there.
+    template <class Way>
+    DEVICE void run(const Branch* branches, i32 n_leaves, const i32* leaves, const f64* values, i32 n_entries, Way way_at) const {
+        stack.fork(0) = {0, -1, GOES_LEFT};  // That is what `earlier` names for a feature's first test.
+        for (i32 quad = 0; quad < n_quads; quad++) stack.reach(1, quad) = points[QUAD * (n_quads + quad)];
+        i32 level = 0, side = GOES_LEFT, branch = 0, start = 0, stop = n_leaves, entry = 0;
+        while (true) {
+            const i32 listed = entry < n_entries ? leaves[entry] : n_leaves;
+            while (stop - start > 1 && listed < stop) {
+                if (level) descend(level, side);
+                const Branch test = branches[branch];
+                const i32 earlier = covers[branch].earlier;
+                const bool has_strayed = stack.fork(earlier / 2).way != earlier % 2;
+                stack.fork(++level) = {branch, stop, has_strayed ? STRAYED : way_at(test)};
+                side = GOES_LEFT, branch += 1, stop = start + test.left_leaves;
+            }
+            const f64 value = listed < stop ? values[entry++] : 0.0;
+            for (i32 quad = 0; quad < n_quads; quad++) stack.expected(level, side, quad) = value;
+            for (; stack.fork(level).stop == stop; level--) {
+                ascend(level, stack.fork(level - 1).stop == stop ? GOES_RIGHT : GOES_LEFT);
+            }
+            if (!level) return;
+            const Fork fork = stack.fork(level);
+            side = GOES_RIGHT, branch = fork.branch + branches[fork.branch].left_leaves, start = stop, stop = fork.stop;
+        }
+    }
 };
 
 // Grid: QUAD threads for each row of each walk from `first_walk` on. Each has every QUAD-th point.
@@ -80,40 +108,17 @@ KERNEL walk_covers(Trees trees, const TreeCovers* covered, Matrix matrix, i64 fi
     const i64 own = grid_thread();
     if (own >= stacks.n_threads) return;
     const i64 row = own / QUAD % matrix.n_rows, walk = first_walk + own / QUAD / matrix.n_rows;
-    const i32 number = walk / trees.n_outputs;
-    const TreeCovers tree = covered[number];
-    const i64* ends = (const i64*)tree.first + walk % trees.n_outputs;
-    const i32* leaves = (const i32*)tree.leaf + ends[0];
-    const f64* values = (const f64*)tree.value + ends[0];
-    const i32 n_entries = ends[1] - ends[0], n_leaves = trees.starts[number + 1] - trees.starts[number];
-    if (!n_entries) return;
-
-    const Branch* branches = trees.branches + trees.starts[number];
-    const Stack stack{stacks, own};
-    const Walker walker{stack, (const Cover*)tree.covers, (const f64*)tree.points + own % QUAD, (i32)tree.n_quads};
-    stack.fork(0) = {0, -1, GOES_LEFT};  // That is what `earlier` names for a feature's first test.
-    for (i32 quad = 0; quad < walker.n_quads && tree.depth; quad++) {
-        stack.reach(1, quad) = walker.points[QUAD * (walker.n_quads + quad)];
-    }
-    i32 level = 0, side = GOES_LEFT, branch = 0, start = 0, stop = n_leaves, entry = 0;
-    while (true) {
-        const i32 listed = entry < n_entries ? leaves[entry] : n_leaves;
-        while (stop - start > 1 && listed < stop) {
-            if (level) walker.descend(level, side);
-            const Branch test = branches[branch];
-            const i32 earlier = walker.covers[branch].earlier;
-            const i32 way = goes_left(trees, test, matrix, row) ? GOES_LEFT : GOES_RIGHT;
-            stack.fork(++level) = {branch, stop, stack.fork(earlier / 2).way == earlier % 2 ? way : STRAYED};
-            side = GOES_LEFT, branch += 1, stop = start + test.left_leaves;
-        }
-        const f64 value = listed < stop ? values[entry++] : 0.0;
-        for (i32 quad = 0; quad < walker.n_quads; quad++) stack.expected(level, side, quad) = value;
-        for (; stack.fork(level).stop == stop; level--) {
-            walker.ascend(level, stack.fork(level - 1).stop == stop ? GOES_RIGHT : GOES_LEFT);
-        }
-        if (!level) return;
-        const Fork fork = stack.fork(level);
-        side = GOES_RIGHT, branch = fork.branch + branches[fork.branch].left_leaves, start = stop, stop = fork.stop;
+    const TreeCovers& tree = covered[walk / trees.n_outputs];
+    const i32* starts = trees.starts + walk / trees.n_outputs;
+    const auto way_at = [&](const Branch& test) { return goes_left(trees, test, matrix, row) ? GOES_LEFT : GOES_RIGHT; };
+#pragma unroll 1
+    for (i32 is_late = 0; is_late < 2 && tree.depth; is_late++) {
+        const i64* ends = (const i64*)tree.first + 2 * (walk % trees.n_outputs) + is_late;
+        if (ends[0] == ends[1]) continue;
+        const f64* points = (const f64*)tree.points + 2 * QUAD * tree.n_early_quads * is_late + own % QUAD;
+        const Pass pass{{stacks, own}, (const Cover*)tree.covers, points, (i32)(is_late ? tree.n_quads : tree.n_early_quads)};
+        pass.run(trees.branches + starts[0], starts[1] - starts[0], (const i32*)tree.leaf + ends[0],
+                 (const f64*)tree.value + ends[0], ends[1] - ends[0], way_at);
     }
 }
 

@@ -195,19 +195,21 @@ def _predict(inputs: Inputs, place: Place) -> Outputs:
 
 
 def _explain(inputs: Inputs, place: Place) -> Outputs:
-    X, outputs = place.put(inputs.X[:_EXPLAINED_ROWS]), Outputs()
-    many = _forest(RandomForestClassifier, Place("cpu", 1), max_depth=4)  # Its steps have gaps.
-    many.fit(inputs.X[:_FEW_ROWS], inputs.y[:_FEW_ROWS].argsort().argsort() % 12)
-    for number, model in enumerate([*inputs.models, many]):
-        model.set_params(**place._asdict())
-        for method in model.shap_values, model.predict_contributions:
-            for name, result in zip(("bias", "parts"), method(X), strict=True):
-                outputs[f"{name} of {method.__name__} ({number})"] = place.fetch(
-                    cast(Array, result)
-                )
-    kept = _forest(RandomForestRegressor, Place("cpu", 1), max_depth=4, keep_targets=True)
-    kept.fit(inputs.X, inputs.y).set_params(**place._asdict())
-    return outputs | {"quantiles": place.fetch(kept.predict_quantiles(X, [0, 0.3, 1]))}
+    """Many classes have steps of their own, and paths with many features more points."""
+    wide, cpu = np.hstack(np.split(inputs.X[: 4 * _FEW_ROWS], 4)), Place("cpu", 1)
+    many = _forest(RandomForestClassifier, cpu, max_depth=12)
+    many.fit(wide, np.arange(_FEW_ROWS) % 12)
+    kept = _forest(RandomForestRegressor, cpu, max_depth=6, keep_targets=True)
+    kept.fit(inputs.X, inputs.y)
+    outputs: Outputs = {}
+    for name, model, X in ("means", kept, inputs.X), ("classes", many, wide):
+        rows = place.put(X[:_EXPLAINED_ROWS])
+        for method in model.set_params(**place._asdict()).shap_values, model.predict_contributions:
+            bias, parts = map(place.fetch, cast(tuple[Array, Array], method(rows)))
+            outputs[f"{method.__name__} of {name}"] = parts
+            outputs[f"bias of {method.__name__} of {name}"] = bias
+    outputs["quantiles"] = kept.predict_quantiles(inputs.X[:_EXPLAINED_ROWS], [0, 0.3, 1])
+    return outputs
 
 
 def _out_of_bag(inputs: Inputs, place: Place) -> Outputs:

@@ -21,10 +21,10 @@ Unless the row has strayed, the branch adds to its feature, at each point,
 Each expected leaf lies between the children's, so rounding errors do not grow with the depth.
 
 A *walk* serves one tree and one output, and enters only subtrees in which that output is listed.
+It passes twice: to most leaves with few points, and then to those whose paths need more.
 """
 
 import functools
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -41,14 +41,15 @@ from gpuforest.model.tree import Forest, Tree
 
 
 class TreeCovers(NamedTuple):
-    """Output k is listed in entries first[k] to first[k + 1], in ascending order of leaf."""
+    """Pass p of output k has the entries from first[2 * k + p] on, in ascending order of leaf."""
 
     depth: int
     n_slots: int
-    n_quads: int  # Of points.
+    n_early_quads: int  # Of points, in the first pass.
+    n_quads: int  # In the second.
     covers: Records  # A COVER for each branch.
     features: NDArray[np.int32]  # By slot: those that the tree tests.
-    points: Floats  # The values of t, and then their weights.
+    points: Floats  # For each pass, the values of t and then their weights.
     first: Integers
     leaf: NDArray[np.int32]
     value: Floats
@@ -63,44 +64,63 @@ def _of_tree(tree: Tree, forest: Forest) -> tuple[TreeCovers, Floats]:
     """Also gives the expected leaf when nothing is known. Of medians, that is not the root's."""
     nodes, n_outputs = NodeTable(tree.branches), forest.n_outputs
     covers, reach = np.empty(len(tree.branches), COVER), np.empty(tree.n_leaves)
-    features = _give_slots(tree.features, forest.n_features, covers)
+    features, n_tested = _give_slots(tree.features, forest.n_features, covers), np.empty(len(reach))
     weight = nodes.add_up(tree.leaves.weight)
-    n_quads = _count_quads(_trace(nodes.right, nodes.depth, weight, len(features), covers, reach))
+    _trace(nodes.right, nodes.depth, weight, len(features), covers, reach, n_tested)
+    needed = _count_quads(n_tested)
+    quads = _early_quads(needed), int(needed.max())
 
-    listed, leaf = tree.listed(n_outputs), np.arange(tree.n_leaves, dtype=np.int32)
-    label, value = np.zeros(tree.n_leaves, np.uint16), listed.value
-    if len(listed.first):
-        label, leaf = listed.label, leaf.repeat(np.diff(listed.first))
-    bias = np.bincount(label, reach[leaf] * value, n_outputs).astype(np.float64)
-    counts = np.bincount(label, minlength=n_outputs)
-    order = label.argsort(kind="stable")
-    if forest.n_classes:
-        order, counts[0] = order[counts[0] :], 0
-    else:  # A second pass, for targets far from zero.
-        bias += np.bincount(label, reach[leaf] * (value - bias[label]), n_outputs)
-    sizes = int(nodes.depth.max()), len(features), n_quads
+    leaf, output, value = _entries(tree, n_outputs)
+    bias = np.bincount(output, reach[leaf] * value, n_outputs).astype(np.float64)
+    if forest.n_classes:  # The first is implied.
+        leaf, value, output = leaf[output > 0], value[output > 0], output[output > 0]
+    else:  # Once more, for targets far from zero.
+        bias += np.bincount(output, reach[leaf] * (value - bias[output]), n_outputs)
+    is_late = (needed > quads[0])[leaf]
+    counts = np.bincount(2 * output.astype(int) + is_late, minlength=2 * n_outputs)
+    order, sizes = np.lexsort((is_late, output)), (int(nodes.depth.max()), len(features), *quads)
     entries = np.append(0, counts.cumsum()), leaf[order], value[order]
-    return TreeCovers(*sizes, covers, features, _points(n_quads), *entries), bias
+    return TreeCovers(*sizes, covers, features, _points_of_passes(*quads), *entries), bias
 
 
-def _count_quads(n_on_path: int) -> int:
+def _entries(tree: Tree, n_outputs: int) -> tuple[NDArray[np.int32], NDArray[np.uint16], Floats]:
+    """The leaf, the output and the value of each number that the leaves list."""
+    listed, leaf = tree.listed(n_outputs), np.arange(tree.n_leaves, dtype=np.int32)
+    if len(listed.first):
+        return leaf.repeat(np.diff(listed.first)), listed.label, listed.value
+    return leaf, np.zeros(tree.n_leaves, np.uint16), listed.value
+
+
+def _count_quads(n_tested: Floats) -> Integers:
     """Half as many points as features are exact. Beyond 100 features fewer do: on a Bernstein
     ellipse the integrand is at most (|t| + |1 - t|)**n times the leaves' range, which bounds the
     error of m points by about exp(-2 m**2 / n) of that range. Here that is exp(-50)."""
-    return max(1, math.ceil(min(n_on_path / 2, 5 * math.sqrt(n_on_path)) / QUAD))
+    n_points = np.clip(n_tested / 2, 1, np.maximum(5 * np.sqrt(n_tested), 1))
+    return np.ceil(n_points / QUAD).astype(np.int64)
+
+
+def _early_quads(needed: Integers) -> int:
+    """Those that cost least. A branch costs about half a quad more than it has, and a late leaf
+    counts twice, for the branches above it that both passes take."""
+    n_early = np.bincount(needed).cumsum()
+    cost = np.arange(len(n_early)) + 0.5
+    return int(np.argmin(n_early * cost + 2 * (len(needed) - n_early) * cost[-1]))
 
 
 @functools.cache
-def _points(n_quads: int) -> Floats:
+def _points_of_passes(*quads: int) -> Floats:
+    points = aligned_empty(2 * QUAD * sum(quads), np.float64)
+    return np.concatenate([own for n in quads for own in _points(QUAD * n)], out=points)
+
+
+@functools.cache
+def _points(n: int) -> tuple[Floats, Floats]:
     """NumPy's roots are rounded and refined, since their last bits depend on the machine."""
-    n = QUAD * n_quads
     polynomial, roots = legendre.Legendre.basis(n), legendre.leggauss(n)[0].round(8)
     slope = polynomial.deriv()
     for _ in range(3):
         roots -= polynomial(roots) / slope(roots)
-    points = aligned_empty(2 * n, np.float64)
-    points[:n], points[n:] = (1 + roots) / 2, 1 / ((1 - roots) * (1 + roots) * slope(roots) ** 2)
-    return points
+    return (1 + roots) / 2, 1 / ((1 - roots) * (1 + roots) * slope(roots) ** 2)
 
 
 @compiled
@@ -121,15 +141,21 @@ def _give_slots(tested: NDArray[np.uint32], n_features: int, covers: Records) ->
 
 @compiled
 def _trace(
-    right: Integers, depth: Integers, weight: Floats, n_slots: int, covers: Records, reach: Floats
-) -> int:
-    """Fill in the covers, and each leaf's share of the weight. Gives a path's most features."""
+    right: Integers,
+    depth: Integers,
+    weight: Floats,
+    n_slots: int,
+    covers: Records,
+    reach: Floats,
+    n_tested: Floats,
+) -> None:
+    """Fill in the covers, each leaf's share of the weight, and the features on its path."""
     n_levels = depth.max() + 2
     # By level, of the path to the node: its branch, and what holds below the edge that it takes.
-    path, n_tested = np.zeros(n_levels, np.int64), np.zeros(n_levels, np.int64)
+    path, n_above = np.zeros(n_levels, np.int64), np.zeros(n_levels, np.int64)
     cover, reached = np.ones(n_levels), np.ones(n_levels)
     latest = np.zeros(n_slots, np.int64)  # By slot: its last edge, as in COVER.
-    branch = leaf = most = 0
+    branch = leaf = 0
     for node in range(len(right)):
         level = depth[node]
         if level:
@@ -139,11 +165,10 @@ def _trace(
             share = above.share if side == GOES_LEFT else 1.0 - above.share
             latest[above.slot] = 2 * level + side
             cover[level], reached[level] = above.cover * share, reached[level - 1] * share
-            n_tested[level] = n_tested[level - 1] + (above.earlier == 0)
+            n_above[level] = n_above[level - 1] + (above.earlier == 0)
         if right[node] == NO_NODE:
-            reach[leaf], most, leaf = reached[level], max(most, n_tested[level]), leaf + 1
+            reach[leaf], n_tested[leaf], leaf = reached[level], n_above[level], leaf + 1
         else:
             own, path[level + 1], branch = covers[branch], branch, branch + 1
             own.share, own.earlier = sides(weight, node, right[node])[0], latest[own.slot]
             own.cover = cover[own.earlier // 2]
-    return most

@@ -8,7 +8,7 @@ from gpuforest.backends.cpu import visits
 from gpuforest.backends.cuda import driver, explain, parts, predict
 from tests.backends.cuda.test_memory import no_collector  # noqa: F401
 from tests.explain.models import WEIGHTS, Regressor, X, Y, each_kind, fitted
-from tests.explain.test_shap import chain
+from tests.explain.test_shap import chain, wide_tree
 
 LEVELS = [0.5, 0, 0.05, 0.25, 0.9, 1]
 METHODS = {
@@ -40,20 +40,20 @@ def test_a_gpu_gives_the_cpus_bits(cuda, kind):
     assert bits([model.shap_values(rows), model.predict_contributions(rows)]) == bits(expected)
 
 
-def test_a_gpu_gives_the_cpus_bits_in_a_deep_tree(cuda):
-    tree, rows = chain(110)
+@pytest.mark.parametrize("make", [wide_tree, lambda: chain(110)])
+def test_a_gpu_gives_the_cpus_bits_with_many_points(cuda, make):
+    tree, rows = make()
     assert bits(tree.shap_values(rows)) == bits(tree.set_params(device=cuda).shap_values(rows))
 
 
-@pytest.mark.parametrize("weights", [None, WEIGHTS])
+@pytest.mark.parametrize("weights", [None, WEIGHTS.repeat(3)])
 @pytest.mark.parametrize("n_trees", [1, 35])
 @pytest.mark.parametrize("depth", [1, None])
 def test_a_gpu_gives_the_cpus_quantiles(cuda, weights, n_trees, depth):
     model = with_targets(n_trees, max_depth=depth, max_features=2, bootstrap=weights is None)
     levels = np.linspace(0, 1, 9) if depth is None else [0.5]  # One is searched for, not tallied.
-    expected = model.fit(
-        np.tile(X, (3, 1)), np.r_[Y, -Y, 2 * Y], None if weights is None else np.tile(weights, 3)
-    ).predict_quantiles(X[:8], levels)
+    model.fit(X.repeat(3, 0), np.c_[Y, -Y, 2 * Y].ravel(), weights)
+    expected = model.predict_quantiles(X[:8], levels)
     assert bits(model.set_params(device=cuda).predict_quantiles(X[:8], levels)) == bits(expected)
 
 

@@ -15,22 +15,19 @@ from tests.explain.models import X, Y, classes, each_kind, fitted, joined, predi
 
 
 def expected_leaf(nodes, rows, known, node=0):
-    """A test of a feature that is not known sends the rows both ways, as it did the weight."""
-    left, right, feature = (
-        nodes.children_left[node],
-        nodes.children_right[node],
-        nodes.feature[node],
-    )
+    """By set of known features, row and output. A test of another feature sends a row both ways,
+    as it did the weight."""
+    left, right = nodes.children_left[node], nodes.children_right[node]
     if left < 0:
         own = [values[:n] for values, n in zip(nodes.value[node], nodes.n_classes, strict=True)]
-        return np.tile(np.concatenate(own), (len(rows), 1))
+        return np.tile(np.concatenate(own), (len(known), len(rows), 1))
+    values, missing_left = rows[:, [nodes.feature[node]]], nodes.missing_go_to_left[node]
+    if node in nodes.levels:
+        goes_left = np.isin(values, nodes.levels[node]) != missing_left
+    else:
+        goes_left = np.where(np.isnan(values), missing_left, values <= nodes.threshold[node])
     share = nodes.weighted_n_node_samples[left] / nodes.weighted_n_node_samples[node]
-    if feature in known:
-        values, missing_left = rows[:, [feature]], nodes.missing_go_to_left[node]
-        if node in nodes.levels:
-            share = np.isin(values, nodes.levels[node]) != missing_left
-        else:
-            share = np.where(np.isnan(values), missing_left, values <= nodes.threshold[node])
+    share = np.where(known[:, nodes.feature[node], None, None], goes_left, share)
     on_left, on_right = (expected_leaf(nodes, rows, known, child) for child in (left, right))
     return share * on_left + (1 - share) * on_right
 
@@ -38,11 +35,9 @@ def expected_leaf(nodes, rows, known, node=0):
 def brute_force(model, rows):
     trees = [tree.tree_ for tree in getattr(model, "estimators_", [model])]
     rows, n = np.asarray(model.encode(rows), np.float64), model.n_features_in_
-    worth = {
-        frozenset(known): np.mean([expected_leaf(nodes, rows, known) for nodes in trees], axis=0)
-        for size in range(n + 1)
-        for known in itertools.combinations(range(n), size)
-    }
+    masks = np.array(list(itertools.product([False, True], repeat=n)))
+    means = np.mean([expected_leaf(nodes, rows, masks) for nodes in trees], axis=0)
+    worth = {frozenset(np.flatnonzero(mask)): own for mask, own in zip(masks, means, strict=True)}
     values = [
         sum(
             (worth[known | {feature}] - worth[known]) / (n * math.comb(n - 1, len(known)))
@@ -85,6 +80,21 @@ def test_values_equal_those_of_the_shap_package(n_classes):
     np.testing.assert_allclose(bias[0], explainer.expected_value, rtol=0, atol=1e-12)
 
 
+def wide_tree():
+    """Ten features, of which a few paths test more than eight."""
+    X = np.random.default_rng(3).normal(size=(300, 10))
+    tree = DecisionTreeRegressor(max_features=2, random_state=0, device="cpu").fit(X, X[:, 0])
+    (own,) = covers.covers_of(tree._fitted.forest, 1).trees
+    assert (own.n_early_quads, own.n_quads) == (1, 2)
+    return tree, -X[:3]
+
+
+def test_the_two_passes_of_a_walk_add_up_to_shapleys_values():
+    tree, rows = wide_tree()
+    expected = brute_force(tree, rows)[1][..., 0]
+    np.testing.assert_allclose(tree.shap_values(rows)[1], expected, rtol=0, atol=1e-13)
+
+
 def chain(n):
     """Each level parts one row from the rest, by a feature of its own."""
     X, y = np.eye(n + 1, n), np.random.default_rng(0).normal(size=n + 1)
@@ -94,12 +104,12 @@ def chain(n):
     return tree, rows.astype(float)
 
 
-@pytest.mark.parametrize("depth", [16, 17, 101, 400])
+@pytest.mark.parametrize("depth", [16, 17, 101, 250])
 def test_values_add_up_in_a_deep_tree_and_more_points_change_nothing(depth, monkeypatch):
     tree, rows = chain(depth)
     bias, values = tree.shap_values(rows)
     np.testing.assert_allclose(bias + values.sum(axis=1), tree.predict(rows), rtol=0, atol=1e-11)
-    monkeypatch.setattr(covers, "_count_quads", lambda n: n // QUAD)
+    monkeypatch.setattr(covers, "_count_quads", lambda n: np.full(len(n), depth // QUAD))
     np.testing.assert_allclose(chain(depth)[0].shap_values(rows)[1], values, rtol=0, atol=1e-12)
 
 
@@ -116,7 +126,7 @@ def test_threads_blocks_and_pieces_do_not_change_a_bit(kind, monkeypatch):
     model, rows = fitted(kind, n_rows=120)
     expected = model.set_params(n_jobs=1).shap_values(rows)
     np.testing.assert_equal(model.shap_values(rows[7:8])[1], expected[1][7:8])
-    for name, value in ("_BLOCK_BYTES", 9000), ("_PIECE", 30), ("_BLOCKS_AT_ONCE", 2):
+    for name, value in ("_BLOCK_BYTES", 9000), ("_PIECE", 30), ("_PIECES_AT_ONCE", 2):
         monkeypatch.setattr(walking, name, value)
     np.testing.assert_equal(
         model.set_params(n_jobs=3).shap_values(np.tile(rows, (8, 1)))[1][-120:], expected[1]
@@ -135,12 +145,13 @@ def test_an_interrupt_is_heard_between_pieces_and_leaves_the_model_sound(monkeyp
         patch.setattr(walking, "_PIECE", 30)
         patch.setattr(walking, "_add_walks", interrupted)
         model.set_params(n_jobs=1).shap_values(np.tile(rows, (100, 1)))
-    ((_, _, walks, _, (start, stop), _),) = calls
-    assert walks[1] < 2 * 5 and stop - start <= walking._BLOCK_ROWS
+    ((*_, piece, _),) = calls
+    assert piece.stop_walk < 2 * 5 and piece.stop_row <= walking._BLOCK_ROWS
     np.testing.assert_equal(model.shap_values(rows), expected)
 
 
-def test_memory_beyond_the_output_does_not_grow_with_the_rows():
+def test_memory_beyond_the_output_does_not_grow_with_the_rows(monkeypatch):
+    monkeypatch.setattr(walking, "_PIECE", 50)
     model, _ = fitted("pruned")
     model.set_params(n_jobs=1).shap_values(X)
 

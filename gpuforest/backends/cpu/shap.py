@@ -34,10 +34,10 @@ from gpuforest.model.covers import TreeCovers
 from gpuforest.model.explainer import Explainer
 from gpuforest.model.tree import Forest
 
-_BLOCK_ROWS = 48
+_BLOCK_ROWS = 80  # On a Zen 3, 48 and 128 take up to a tenth longer.
 _BLOCK_BYTES = 2**25  # The most scratch of a thread. Very deep or wide trees get fewer rows.
-_PIECE = 2**18  # Entries times quads that a block walks in one call, so that Ctrl-C is heard.
-_BLOCKS_AT_ONCE = 16  # For each thread.
+_PIECE = 2**18  # Entries times quads times blocks. That takes about 50 ms.
+_PIECES_AT_ONCE = 16  # For each thread.
 _N_WAYS = STRAYED + 1
 _CREDITS, _N_FACTORS = 2 * _N_WAYS, 3 * _N_WAYS
 
@@ -52,6 +52,7 @@ class Cover(Protocol):  # constants.COVER
 class CoverAddresses(Protocol):  # TreeCovers, as an item of Explainer.records.
     depth: int
     n_slots: int
+    n_early_quads: int
     n_quads: int
     covers: int
     features: int
@@ -59,6 +60,16 @@ class CoverAddresses(Protocol):  # TreeCovers, as an item of Explainer.records.
     first: int
     leaf: int
     value: int
+
+
+class Piece(NamedTuple):
+    """The work of one call: Ctrl-C is heard between two. Walks go by tree and then by output."""
+
+    first_walk: int
+    stop_walk: int
+    first_row: int
+    stop_row: int
+    block_rows: int
 
 
 class Block(NamedTuple):
@@ -71,7 +82,7 @@ class Block(NamedTuple):
     expected: Pointer[Quad]  # [level][side][quad][row]: each child's expected leaf.
     factors: Pointer[Quad]  # [level][quad]: by way, each side's odds, and then the credit.
     sums: Pointer[Quad]  # [slot][row]
-    columns: Pointer[float]  # [slot][row]
+    columns: Pointer[float]  # [slot][missing_left][row]. In the second, missing values are -inf.
     ways: Pointer[int]  # [level][row]
     strides: Pointer[int]  # [level][side]: in `expected`. 0 where all rows share the first item.
     branches: Pointer[int]  # By level.
@@ -79,21 +90,21 @@ class Block(NamedTuple):
 
 
 @inlined
-def _lay_out(tree: CoverAddresses, n_rows: int, address: int) -> tuple[Block, int]:
-    """Also gives the address at which the block ends."""
+def _lay_out(tree: CoverAddresses, is_late: int, n_rows: int, address: int) -> tuple[Block, int]:
+    """For either pass. Also gives the address at which the block ends."""
     n_levels, n_cells = tree.depth + 1, tree.n_slots * n_rows
     size = n_levels * tree.n_quads * QUAD_BYTES
     expected = address + size * n_rows
     factors = expected + 2 * size * n_rows
     sums = factors + size * _N_FACTORS
     columns = sums + n_cells * QUAD_BYTES
-    ways = columns + 8 * n_cells
+    ways = columns + 16 * n_cells
     strides = ways + 8 * n_levels * n_rows
     integers = pointer_to(strides, np.int64)
     block = Block(
         n_rows,
-        tree.n_quads,
-        quads_at(tree.points),
+        tree.n_quads if is_late else tree.n_early_quads,
+        at(quads_at(tree.points), 2 * tree.n_early_quads * is_late),
         quads_at(address),
         quads_at(expected),
         quads_at(factors),
@@ -109,18 +120,18 @@ def _lay_out(tree: CoverAddresses, n_rows: int, address: int) -> tuple[Block, in
 
 @inlined
 def _find_ways(block: Block, level: int, branch: Branch, cover: Cover, members: int) -> None:
-    n, threshold, missing_left = block.n_rows, branch.threshold, branch.test & 1 == 1
-    ways, values = at(block.ways, level * n), at(block.columns, cover.slot * n)
+    n, threshold, missing_left = block.n_rows, branch.threshold, as_int(branch.test & 1)
+    ways, values = at(block.ways, level * n), at(block.columns, 2 * cover.slot * n)
     earlier, side = at(block.ways, (cover.earlier >> 1) * n), cover.earlier & 1
     if branch.test >= IN_SET:
         for row in range(n):
             is_member = is_in_set(values[row], pointer_to(members, np.float64), as_int(threshold))
-            way = pick(is_member == missing_left, GOES_RIGHT, GOES_LEFT)
+            way = pick(is_member == (missing_left == 1), GOES_RIGHT, GOES_LEFT)
             ways[row] = pick(earlier[row] == side, way, STRAYED)
         return
     for row in range(n):
-        goes_left = (values[row] <= threshold) | (missing_left & (values[row] != values[row]))
-        ways[row] = pick(earlier[row] == side, pick(goes_left, GOES_LEFT, GOES_RIGHT), STRAYED)
+        way = pick(values[missing_left * n + row] <= threshold, GOES_LEFT, GOES_RIGHT)
+        ways[row] = pick(earlier[row] == side, way, STRAYED)
 
 
 @inlined
@@ -192,13 +203,18 @@ def _ascend(block: Block, level: int, slot: int, side: int) -> None:
         _join(block, level, slot, side, 0, 0)
 
 
-@inner
-def _walk(tree: TreeAddresses, covered: CoverAddresses, output: int, block: Block) -> None:
+@inlined
+def _pass(tree: TreeAddresses, covered: CoverAddresses, number: int, block: Block) -> None:
     branches: Pointer[Branch] = pointer_to(tree.branches, BRANCH)
     covers: Pointer[Cover] = pointer_to(covered.covers, COVER)
     leaves, values = pointer_to(covered.leaf, np.int32), pointer_to(covered.value, np.float64)
     first = pointer_to(covered.first, np.int64)
-    entry, last = first[output], first[output + 1] - 1
+    entry, last = first[number], first[number + 1] - 1
+    for quad in range(block.n_quads):
+        for row in range(block.n_rows):
+            block.reach[(block.n_quads + quad) * block.n_rows + row] = block.points[
+                block.n_quads + quad
+            ]
     level, side, branch, start, stop, listed = 0, GOES_LEFT, 0, 0, tree.n_leaves, leaves[entry]
     while True:
         while stop - start > 1 and listed < stop:
@@ -226,16 +242,28 @@ def _walk(tree: TreeAddresses, covered: CoverAddresses, output: int, block: Bloc
         side, start, stop = GOES_RIGHT, stop, block.stops[level]
 
 
+@inner
+def _walk(tree: TreeAddresses, covered: CoverAddresses, output: int, n: int, scratch: int) -> None:
+    first = pointer_to(covered.first, np.int64)
+    for number in range(2 * output, 2 * output + 2):
+        if first[number] == first[number + 1]:
+            continue
+        if n == 1:  # A constant, which removes the loops over rows and a third of the time.
+            _pass(tree, covered, number, _lay_out(covered, number & 1, 1, scratch)[0])
+        else:
+            _pass(tree, covered, number, _lay_out(covered, number & 1, n, scratch)[0])
+
+
 @inlined
 def _start(block: Block, covered: CoverAddresses, matrix: MatrixView, first_row: int) -> None:
     n, features = block.n_rows, pointer_to(covered.features, np.int32)
     block.stops[0] = -1
     for row in range(n):
         block.ways[row] = GOES_LEFT  # As `earlier` has it for the first test of a feature.
-        for quad in range(block.n_quads):
-            block.reach[(block.n_quads + quad) * n + row] = block.points[block.n_quads + quad]
         for slot in range(covered.n_slots):
-            block.columns[slot * n + row] = value_at(matrix, first_row + row, features[slot])
+            value = value_at(matrix, first_row + row, features[slot])
+            block.columns[2 * slot * n + row] = value
+            block.columns[(2 * slot + 1) * n + row] = value if value == value else -np.inf
             block.sums[slot * n + row] = spread(0.0)
 
 
@@ -252,37 +280,42 @@ def _hand_over(block: Block, covered: CoverAddresses, out: Floats, row: int, out
 
 @compiled
 def _add_walks(
-    trees: Records,
-    covered: Records,
-    walks: tuple[int, int],
-    matrix: MatrixView,
-    rows: tuple[int, int],
-    out: Floats,
+    trees: Records, covered: Records, matrix: MatrixView, piece: Piece, out: Floats
 ) -> None:
-    """Walks are numbered by tree, and then by output."""
-    n_outputs, n_rows, n_bytes = out.shape[2], rows[1] - rows[0], 0
-    own = range(walks[0] // n_outputs, (walks[1] - 1) // n_outputs + 1)
+    n_outputs, n_bytes = out.shape[2], 0
+    own = range(piece.first_walk // n_outputs, (piece.stop_walk - 1) // n_outputs + 1)
     for t in own:
-        n_bytes = max(n_bytes, _lay_out(covered[t], n_rows, 0)[1])
+        n_bytes = max(n_bytes, _lay_out(covered[t], 1, piece.block_rows, 0)[1])
     scratch = np.empty(n_bytes + 64, np.uint8)
-    for t in own:
-        if covered[t].depth == 0:
-            continue
-        block = _lay_out(covered[t], n_rows, (as_int(scratch.ctypes.data) + 63) & -64)[0]
-        _start(block, covered[t], matrix, rows[0])
-        first, before = pointer_to(covered[t].first, np.int64), t * n_outputs
-        for output in range(max(walks[0] - before, 0), min(walks[1] - before, n_outputs)):
-            if first[output] < first[output + 1]:
-                _walk(trees[t], covered[t], output, block)
-                _hand_over(block, covered[t], out, rows[0], output)
+    aligned = (as_int(scratch.ctypes.data) + 63) & -64
+    for row in range(piece.first_row, piece.stop_row, piece.block_rows):
+        n_rows = min(piece.block_rows, piece.stop_row - row)
+        for t in own:
+            if covered[t].depth == 0:
+                continue
+            block = _lay_out(covered[t], 1, n_rows, aligned)[0]
+            _start(block, covered[t], matrix, row)
+            first, before = pointer_to(covered[t].first, np.int64), t * n_outputs
+            for k in range(
+                max(piece.first_walk - before, 0), min(piece.stop_walk - before, n_outputs)
+            ):
+                if first[2 * k] < first[2 * k + 2]:
+                    _walk(trees[t], covered[t], k, n_rows, aligned)
+                    _hand_over(block, covered[t], out, row, k)
     keep_alive(scratch)
 
 
-def _pieces(explainer: Explainer[TreeCovers]) -> list[tuple[int, int]]:
-    """Spans of walks, of about _PIECE each."""
-    entries = np.diff(np.array([tree.first for tree in explainer.trees]))
-    piece = (entries * explainer.records["n_quads"][:, None]).cumsum() // _PIECE
-    return list(itertools.pairwise([0, *(np.flatnonzero(np.diff(piece)) + 1).tolist(), len(piece)]))
+def _block_rows(covered: Records) -> int:
+    quads_per_row = 3 * covered["depth"] * covered["n_quads"] + 2 * covered["n_slots"] + 1
+    return min(_BLOCK_ROWS, 1 + _BLOCK_BYTES // (QUAD_BYTES * int(quads_per_row.max())))
+
+
+def _cut_walks(explainer: Explainer[TreeCovers]) -> tuple[list[int], int]:
+    """The ends of spans of walks that cost about _PIECE; and how many blocks make up a piece."""
+    entries = np.diff(np.array([tree.first[::2] for tree in explainer.trees]))
+    cost = (entries * explainer.records["n_quads"][:, None] + 1).cumsum()
+    cuts = np.flatnonzero(np.diff(cost // _PIECE)) + 1
+    return [0, *cuts.tolist(), len(cost)], max(1, _PIECE // int(cost[-1]))
 
 
 def shap_values(
@@ -290,17 +323,16 @@ def shap_values(
 ) -> Floats:
     """Each tree's own values are added in the order of the trees, and divided once."""
     out = np.zeros((matrix.shape[0], forest.n_features, forest.n_outputs))
-    covered, view = explainer.records, view_matrix(matrix)
-    n_quads = 3 * covered["depth"] * covered["n_quads"] + covered["n_slots"]  # For each row.
-    most = min(_BLOCK_ROWS, 1 + _BLOCK_BYTES // (QUAD_BYTES * int(n_quads.max() + 1)))
-    pieces, step = _pieces(explainer), most * n_threads * _BLOCKS_AT_ONCE
-    for start in range(0, len(matrix), step):
-        blocks = spans(min(step, len(matrix) - start), n_threads, 1, most)
-        for walks in pieces:
-            tasks = [
-                (forest.addresses, covered, walks, view, (start + a, start + b), out)
-                for a, b in blocks
+    given = forest.addresses, explainer.records, view_matrix(matrix)
+    block_rows, (ends, n_blocks) = _block_rows(explainer.records), _cut_walks(explainer)
+    step = block_rows * n_blocks * n_threads * _PIECES_AT_ONCE
+    for start in range(0, len(out), step):
+        own = out[start : start + step]
+        parts = spans(len(own), n_threads, 1, block_rows * n_blocks)
+        for first, stop in itertools.pairwise(ends):
+            pieces = [
+                Piece(first, stop, start + a, start + b, min(b - a, block_rows)) for a, b in parts
             ]
-            run_all(_add_walks, tasks, n_threads)
-        finish_parts(out[start : start + step], len(covered), explainer.is_first_implied)
+            run_all(_add_walks, [(*given, piece, out) for piece in pieces], n_threads)
+        finish_parts(own, len(forest.trees), explainer.is_first_implied)
     return out
