@@ -3,10 +3,11 @@
 Weights are integers, as `KeptTargets` defines them, so every method of search gives one result.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from gpuforest.backends.cpu.records import dtype_of
 from gpuforest.backends.cpu.visits import Visits
 from gpuforest.core.arrays import Floats, Integers, Records
 from gpuforest.core.constants import SUM_BITS
@@ -30,6 +31,22 @@ _LOW = 0xFFFFFFFF
 _ALL = 2.0**SUM_BITS  # The weight of a row's leaves together.
 
 
+class _Leaf(Protocol):
+    """A row's leaf in one tree, during a search."""
+
+    rank: int  # This and the next are addresses.
+    running: int
+    origin: int
+    unit: float
+    start: int  # Of the entries that are still in question.
+    stop: int
+    cut: int
+    weight: int  # Up to the cut.
+
+
+_LEAF = dtype_of(_Leaf)
+
+
 class _Buckets(NamedTuple):
     """A row's entries by the high bits of their ranks: a linked list for each bucket."""
 
@@ -46,14 +63,14 @@ def quantiles(visits: Visits, targets: KeptTargets, goals: Integers) -> Floats:
 
 
 @inlined
-def _count(running: Pointer, start: int, stop: int) -> np.int64:
-    return (np.int64(running[stop]) - np.int64(running[start])) & _LOW
+def _unit(running: Pointer, start: int, stop: int, n_trees: int) -> float:
+    return _ALL / n_trees / ((as_int(running[stop]) - as_int(running[start])) & _LOW)
 
 
 @inlined
-def _weight(running: Pointer, start: int, stop: int, unit: float) -> int:
-    """Of a leaf's entries from its first, `start`, up to `stop`."""
-    return as_int(unit * _count(running, start, stop))
+def _weight(running: Pointer, stop: int, origin: int, unit: float) -> int:
+    """Of a leaf's entries up to `stop`. `origin` is what `running` has at its start."""
+    return as_int(unit * ((as_int(running[stop]) - origin) & _LOW))
 
 
 @inlined
@@ -73,9 +90,9 @@ def _tally(
             prefetch(ranks, entry)
             prefetch(running, entry)
         start, stop, before = ends[t, 0], ends[t, 1], 0
-        unit = _ALL / len(trees) / _count(running, start, stop)
+        origin, unit = as_int(running[start]), _unit(running, start, stop, len(trees))
         for entry in range(start, stop):
-            through = _weight(running, start, entry + 1, unit)
+            through = _weight(running, entry + 1, origin, unit)
             rank, weight, before = np.int64(ranks[entry]), through - before, through
             place, bucket = place + 1, rank >> shift
             links[place], weights[place] = heads[bucket] << 32 | rank, weight
@@ -109,41 +126,35 @@ def _select(buckets: _Buckets, goal: int, ranks: Pointer, steps: Pointer) -> int
 
 @inner
 def _search(
-    trees: Records, ends: Integers, n_values: int, goal: int, parts: Integers, units: Floats
+    trees: Records, ends: Integers, n_values: int, goal: int, leaves: Pointer[_Leaf]
 ) -> int:
-    """As `_select`, by bisection within the leaves: its time hardly grows with their size.
-
-    A row of `parts` is a leaf's entries that are still in question, a cut in them, and its tree.
-    """
-    n, low, high, below = len(trees), 0, n_values - 1, 0
+    """As `_select`, by bisection within the leaves: its time hardly grows with their size."""
+    n, low, high, settled = len(trees), 0, n_values - 1, 0
     for t in range(n):
-        parts[t, 0], parts[t, 1], parts[t, 3] = ends[t, 0], ends[t, 1], t
-        running = pointer_to(trees[t].running, np.uint32)
-        units[t] = _ALL / len(trees) / _count(running, ends[t, 0], ends[t, 1])
+        leaf, running = leaves[t], pointer_to(trees[t].running, np.uint32)
+        leaf.rank, leaf.running = trees[t].rank, trees[t].running
+        leaf.start, leaf.stop = ends[t, 0], ends[t, 1]
+        leaf.origin, leaf.unit = running[leaf.start], _unit(running, leaf.start, leaf.stop, n)
     while low < high:
-        middle, reached, n_above = (low + high) >> 1, below, 0
+        middle, reached, n_above = (low + high) >> 1, settled, 0
         for i in range(n):
-            t, cut, size = parts[i, 3], parts[i, 0], parts[i, 1] - parts[i, 0]
-            ranks = pointer_to(trees[t].rank, np.uint32)
+            leaf = leaves[i]
+            ranks, cut, size = pointer_to(leaf.rank, np.uint32), leaf.start, leaf.stop - leaf.start
             while size > 1:
                 half = size >> 1
                 cut, size = pick(ranks[cut + half] <= middle, cut + half, cut), size - half
-            parts[i, 2] = cut = cut + (ranks[cut] <= middle)
-            n_above += parts[i, 1] - cut
-            running, first, unit = pointer_to(trees[t].running, np.uint32), ends[t, 0], units[t]
-            reached += _weight(running, first, cut, unit) - _weight(
-                running, first, parts[i, 0], unit
-            )
-        if reached >= goal or n_above == 0:
-            high, side = middle, 0
-        else:
-            low, below, side = middle + 1, reached, 1
-        n_open = 0
+            leaf.cut = cut = cut + (ranks[cut] <= middle)
+            leaf.weight = _weight(pointer_to(leaf.running, np.uint32), cut, leaf.origin, leaf.unit)
+            reached, n_above = reached + leaf.weight, n_above + leaf.stop - cut
+        is_reached, n_open = reached >= goal or n_above == 0, 0
+        low, high = (low, middle) if is_reached else (middle + 1, high)
         for i in range(n):
-            parts[i, 1 - side] = parts[i, 2]
-            a, b, t = parts[i, 0], parts[i, 1], parts[i, 3]
-            parts[n_open, 0], parts[n_open, 1], parts[n_open, 3] = a, b, t
-            n_open += a < b
+            leaf = leaves[i]
+            start, stop = (leaf.start, leaf.cut) if is_reached else (leaf.cut, leaf.stop)
+            settled += leaf.weight * (start == stop)
+            leaves[n_open] = leaf
+            leaves[n_open].start, leaves[n_open].stop = start, stop
+            n_open += start < stop
         n = n_open
     return low
 
@@ -160,8 +171,7 @@ def _find_quantiles(
     out: Floats,
 ) -> None:
     n_trees, shift = len(trees), bit_length((len(values) - 1) // _N_BUCKETS)
-    ends, parts = np.empty((n_trees, 2), np.int64), np.empty((n_trees, 4), np.int64)
-    units = np.empty(n_trees)
+    ends, searched = np.empty((n_trees, 2), np.int64), np.empty(n_trees, _LEAF)
     room = min(_SEARCH_COST * n_trees * len(goals), _MAX_TALLY)
     size = room + _N_BUCKETS + 1
     integers = np.empty((4, size), np.int64)
@@ -174,7 +184,7 @@ def _find_quantiles(
             prefetch(first, leaves[t, min(i + 1, stop - 1)])
         if n_entries > room:
             for q in range(len(goals)):
-                rank = _search(trees, ends, len(values), goals[q], parts, units)
+                rank = _search(trees, ends, len(values), goals[q], pointers(searched))
                 out[offset + i, q] = values[rank]
             continue
         heads, sums = pointers(integers), at(pointers(integers), 3 * size)
