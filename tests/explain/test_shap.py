@@ -128,6 +128,7 @@ def test_threads_blocks_and_pieces_do_not_change_a_bit(kind, monkeypatch):
     np.testing.assert_equal(model.shap_values(rows[7:8])[1], expected[1][7:8])
     for name, value in ("_BLOCK_BYTES", 9000), ("_PIECE", 30), ("_PIECES_AT_ONCE", 2):
         monkeypatch.setattr(walking, name, value)
+    walking._plans.clear()
     np.testing.assert_equal(
         model.set_params(n_jobs=3).shap_values(np.tile(rows, (8, 1)))[1][-120:], expected[1]
     )
@@ -143,6 +144,7 @@ def test_an_interrupt_is_heard_between_pieces_and_leaves_the_model_sound(monkeyp
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(walking, "_PIECE", 30)
+        walking._plans.clear()
         patch.setattr(walking, "_add_walks", interrupted)
         model.set_params(n_jobs=1).shap_values(np.tile(rows, (100, 1)))
     ((*_, piece, _),) = calls

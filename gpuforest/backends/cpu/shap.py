@@ -7,6 +7,7 @@ a single row is fast too.
 
 import itertools
 from typing import NamedTuple, Protocol
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -72,6 +73,17 @@ class Piece(NamedTuple):
     block_rows: int
 
 
+class Plan(NamedTuple):
+    """How a forest's work is cut into pieces."""
+
+    ends: list[int]  # Of spans of walks.
+    block_rows: int
+    piece_rows: int
+
+
+_plans: WeakKeyDictionary[Explainer, Plan] = WeakKeyDictionary()
+
+
 class Block(NamedTuple):
     """The scratch of some rows in a tree. The root's level is 1, and 0 stands for its parent."""
 
@@ -87,6 +99,7 @@ class Block(NamedTuple):
     strides: Pointer[int]  # [level][side]: in `expected`. 0 where all rows share the first item.
     branches: Pointer[int]  # By level.
     stops: Pointer[int]  # By level: the leaf after the branch's last.
+    has_sums: Pointer[int]  # By slot. Until it has, they are not even zero.
 
 
 @inlined
@@ -114,8 +127,9 @@ def _lay_out(tree: CoverAddresses, is_late: int, n_rows: int, address: int) -> t
         integers,
         at(integers, 2 * n_levels),
         at(integers, 3 * n_levels),
+        at(integers, 4 * n_levels),
     )
-    return block, strides + 8 * 4 * n_levels
+    return block, strides + 8 * (4 * n_levels + tree.n_slots)
 
 
 @inlined
@@ -193,6 +207,10 @@ def _ascend(block: Block, level: int, slot: int, side: int) -> None:
     """Credit the branch's feature, and give its expected leaf to that side of its parent."""
     on_left, on_right = block.strides[2 * level], block.strides[2 * level + 1]
     block.strides[2 * (level - 1) + side] = 1
+    if not block.has_sums[slot]:
+        block.has_sums[slot] = 1
+        for row in range(block.n_rows):
+            block.sums[slot * block.n_rows + row] = spread(0.0)
     if on_left and on_right:
         _join(block, level, slot, side, 1, 1)
     elif on_left:
@@ -260,22 +278,23 @@ def _start(block: Block, covered: CoverAddresses, matrix: MatrixView, first_row:
     block.stops[0] = -1
     for row in range(n):
         block.ways[row] = GOES_LEFT  # As `earlier` has it for the first test of a feature.
-        for slot in range(covered.n_slots):
-            value = value_at(matrix, first_row + row, features[slot])
-            block.columns[2 * slot * n + row] = value
-            block.columns[(2 * slot + 1) * n + row] = value if value == value else -np.inf
-            block.sums[slot * n + row] = spread(0.0)
+    for slot in range(covered.n_slots):
+        block.has_sums[slot], feature, column = 0, features[slot], at(block.columns, 2 * slot * n)
+        for row in range(n):
+            column[row] = value = value_at(matrix, first_row + row, feature)
+            column[n + row] = value if value == value else -np.inf
 
 
 @inlined
 def _hand_over(block: Block, covered: CoverAddresses, out: Floats, row: int, output: int) -> None:
     n, features = block.n_rows, pointer_to(covered.features, np.int32)
     _, n_features, n_outputs = out.shape
-    for i in range(n):
-        cells = at(pointers(out), (row + i) * n_features * n_outputs + output)
-        for slot in range(covered.n_slots):
-            cells[features[slot] * n_outputs] += total(block.sums[slot * n + i])
-            block.sums[slot * n + i] = spread(0.0)
+    for slot in range(covered.n_slots):
+        if block.has_sums[slot]:
+            block.has_sums[slot] = 0
+            cells = at(pointers(out), (row * n_features + features[slot]) * n_outputs + output)
+            for i in range(n):
+                cells[i * n_features * n_outputs] += total(block.sums[slot * n + i])
 
 
 @compiled
@@ -305,17 +324,15 @@ def _add_walks(
     keep_alive(scratch)
 
 
-def _block_rows(covered: Records) -> int:
+def _plan(explainer: Explainer[TreeCovers]) -> Plan:
+    covered = explainer.records
     quads_per_row = 3 * covered["depth"] * covered["n_quads"] + 2 * covered["n_slots"] + 1
-    return min(_BLOCK_ROWS, 1 + _BLOCK_BYTES // (QUAD_BYTES * int(quads_per_row.max())))
-
-
-def _cut_walks(explainer: Explainer[TreeCovers]) -> tuple[list[int], int]:
-    """The ends of spans of walks that cost about _PIECE; and how many blocks make up a piece."""
-    entries = np.diff(np.array([tree.first[::2] for tree in explainer.trees]))
-    cost = (entries * explainer.records["n_quads"][:, None] + 1).cumsum()
+    block_rows = min(_BLOCK_ROWS, 1 + _BLOCK_BYTES // (QUAD_BYTES * int(quads_per_row.max())))
+    entries = np.diff([tree.first[::2] for tree in explainer.trees])
+    cost = (entries * covered["n_quads"][:, None] + 1).cumsum()
     cuts = np.flatnonzero(np.diff(cost // _PIECE)) + 1
-    return [0, *cuts.tolist(), len(cost)], max(1, _PIECE // int(cost[-1]))
+    piece_rows = block_rows * max(1, _PIECE // int(cost[-1]))
+    return Plan([0, *cuts.tolist(), len(cost)], block_rows, piece_rows)
 
 
 def shap_values(
@@ -324,11 +341,13 @@ def shap_values(
     """Each tree's own values are added in the order of the trees, and divided once."""
     out = np.zeros((matrix.shape[0], forest.n_features, forest.n_outputs))
     given = forest.addresses, explainer.records, view_matrix(matrix)
-    block_rows, (ends, n_blocks) = _block_rows(explainer.records), _cut_walks(explainer)
-    step = block_rows * n_blocks * n_threads * _PIECES_AT_ONCE
+    if explainer not in _plans:
+        _plans[explainer] = _plan(explainer)
+    ends, block_rows, piece_rows = _plans[explainer]
+    step = piece_rows * n_threads * _PIECES_AT_ONCE
     for start in range(0, len(out), step):
         own = out[start : start + step]
-        parts = spans(len(own), n_threads, 1, block_rows * n_blocks)
+        parts = spans(len(own), n_threads, 1, piece_rows)
         for first, stop in itertools.pairwise(ends):
             pieces = [
                 Piece(first, stop, start + a, start + b, min(b - a, block_rows)) for a, b in parts
