@@ -84,8 +84,9 @@ def test_importances_and_contributions_follow_from_the_nodes(kind):
 @each_kind
 def test_a_pruned_tree_has_the_figures_of_the_nodes_that_it_keeps(kind):
     model, frame, y, weights = job(kind, "DecisionTree")
-    whole, path = model.fit(frame, y, weights).tree_, model.cost_complexity_pruning_path(
-        frame, y, weights
+    whole, path = (
+        model.fit(frame, y, weights).tree_,
+        model.cost_complexity_pruning_path(frame, y, weights),
     )
     reaches, step = model.decision_path(frame).toarray().T, len(path.ccp_alphas) // 2
     for limit in {"ccp_alpha": path.ccp_alphas[step : step + 2].mean()}, {"max_leaf_nodes": 6}:

@@ -28,7 +28,11 @@ def shape(value):
         ("DecisionTreeRegressor", VALUES, {}),
         ("DecisionTreeClassifier", CLASSES, {}),
         ("DecisionTreeClassifier", CLASSES, {"criterion": "entropy", "class_weight": "balanced"}),
-        ("DecisionTreeClassifier", TAGS, {"class_weight": [{0: 1, 1: 3}, {0: 2, 1: 1}, {0: 1, 1: 1}]}),
+        (
+            "DecisionTreeClassifier",
+            TAGS,
+            {"class_weight": [{0: 1, 1: 3}, {0: 2, 1: 1}, {0: 1, 1: 1}]},
+        ),
     ],
 )
 def test_a_tree_is_scikit_learns(name, y, options):
