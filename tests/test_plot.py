@@ -157,3 +157,15 @@ def test_what_cannot_be_drawn_is_refused_and_leaves_no_figure(data):
     with pytest.raises(ValueError, match="Scale y up"):
         plot.thresholds(SplitFinder([1, 2, 3]).score_thresholds([1e-200, 1e-200, 5e-200]))
     assert not matplotlib.pyplot.get_fignums()
+
+
+def test_permutation_importances_are_drawn_with_their_spread(data):
+    X, y = data
+    found = RandomForestRegressor(5, random_state=0).fit(X, y).oob_importances(X, y, random_state=0)
+    figure, order = plot.importances(found, top=3), np.argsort(-found.importances_mean)[:3]
+    (axes,) = figure.axes
+    assert [label.get_text() for label in axes.get_yticklabels()] == [BAD_MATH, "sold", "gap"]
+    assert [bar.get_width() for bar in axes.patches] == found.importances_mean[order].tolist()
+    lengths = [line[1, 0] - line[0, 0] for line in axes.collections[0].get_segments()]
+    assert lengths == pytest.approx(2 * found.importances_std[order])
+    assert any(text.startswith("2 more") for text in texts(figure))

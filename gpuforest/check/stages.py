@@ -248,6 +248,21 @@ def _explain(inputs: Inputs, place: Place) -> Outputs:
     return outputs
 
 
+def _compare_rows(inputs: Inputs, place: Place) -> Outputs:
+    X, y, weights = (each[:_FEW_ROWS] for each in (inputs.X, inputs.labels, inputs.weights))
+    cpu, rows, outputs = Place("cpu", 1), place.put(X), Outputs()
+    for name, model in {
+        "classes": _forest(RandomForestClassifier, cpu),
+        "sets": _forest(RandomForestRegressor, cpu, max_depth=3, categorical_features=[1]),
+    }.items():
+        model.fit(X, y).set_params(**place._asdict())
+        found = model.oob_importances(rows, place.put(y), sample_weight=weights, random_state=0)
+        outputs[f"importances ({name})"] = found.importances
+        similar = model.similar_rows(X[:_EXPLAINED_ROWS], rows)
+        outputs[f"similar rows ({name})"], outputs[f"shares ({name})"] = similar
+    return outputs
+
+
 def _out_of_bag(inputs: Inputs, place: Place) -> Outputs:
     model = _forest(RandomForestRegressor, place, max_depth=2, oob_score=True)
     with warnings.catch_warnings():
@@ -275,6 +290,7 @@ STAGES: dict[str, Stage] = {
     "grow on codes": _grow_on_codes,
     "predict": _predict,
     "explain": _explain,
+    "importances and similar rows": _compare_rows,
     "out of bag": _out_of_bag,
     "arrays on the device": _device_arrays,
 }

@@ -89,6 +89,7 @@ def test_a_root_takes_the_best_of_its_features_cuts(criterion, n_classes):
     X, w = rng.normal(size=(300, 11)), rng.uniform(0.1, 5, 300)
     y = oracle.signal(rng, X)
     y = (y.argsort().argsort() * n_classes // 300).astype(float) if n_classes else y
+    y = np.exp(y) if criterion == "poisson" else y
     trees = grow(X, Targets(y, n_classes, weights=w), random_rules(criterion, 11, 1), 20)
     for tree, seed in zip(trees, sampling.tree_seeds(0, 0, 20), strict=True):
         cuts = X.min(axis=0) + np.ptp(X, axis=0) * [share_of(seed, j) for j in range(11)]

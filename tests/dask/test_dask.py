@@ -34,6 +34,7 @@ from gpuforest import (
 from gpuforest.dask import fit, predict, predict_proba
 from gpuforest.dask.dealing import shards_of
 from gpuforest.tables import ColumnWarning
+from tests.estimators import test_kinds
 from tests.tables.test_labels import CODES, LABELS
 
 ROOT = Path(__file__).parents[2]
@@ -593,3 +594,26 @@ def test_constraints_by_name_hold_in_a_fit_on_a_cluster(client):
     assert np.diff(predictions, axis=0).min() == 0 < np.diff(predictions, axis=0).max()
     with pytest.raises(ValueError, match="monotonic_cst names columns"):
         fit(model.set_params(monotonic_cst={"z": 1}), *parts, client=client)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", test_kinds.KINDS)
+def test_every_kind_of_forest_grows_as_it_does_in_one_process(client, kind):
+    model, X, y, weights = test_kinds.job(kind)
+    expected = clone(model).fit(X, y, weights)
+    found = fit(model, X, y, sample_weight=weights, client=client)
+    assert test_kinds.results(found) == test_kinds.results(expected)
+    table, (targets, own) = dd.from_pandas(X, 2), lazy(y, weights, rows=120)
+    fit(model.set_params(oob_score=False), table, targets, sample_weight=own, client=client)
+    assert_same_trees(model, expected)
+    assert_array_equal(client.compute(predict(model, table), sync=True), expected.predict(X))
+
+
+def test_tuning_on_a_cluster_chooses_as_it_does_in_one_process(client):
+    X, y = regression(500)
+    local = RandomForestRegressor(3, max_features="oob", min_samples_split="oob", random_state=0)
+    remote = fit(clone(local), X, y.round(), client=client)
+    assert_same_trees(remote, local.fit(X, y.round()))
+    np.testing.assert_equal(remote.tuning_, local.tuning_)
+    with pytest.raises(ValueError, match=r'"oob" are not supported.*Dask'):
+        fit(local, *lazy(X, y), client=client)

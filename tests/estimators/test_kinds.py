@@ -146,7 +146,7 @@ def test_onnx_gives_the_models_own_bits(kind):
 
     model, frame = fit(kind), table()[0]
     found = run(model, frame)
-    assert_array_equal(found[-1], predicted(model, frame))
+    assert_array_equal(flat(found[1:] or found), predicted(model, frame))
     assert found[0].tolist() == model.predict(frame).tolist()
 
 
@@ -169,6 +169,7 @@ def test_scikit_learn_shap_and_treelite_get_the_same_model_or_none(kind):
 
 
 @each_kind
+@pytest.mark.filterwarnings("ignore:Glyph")
 def test_a_tree_is_drawn(kind):
     matplotlib = pytest.importorskip("matplotlib")
     matplotlib.use("agg")

@@ -9,7 +9,6 @@ import struct
 import subprocess
 import sys
 import zlib
-from dataclasses import replace
 from pathlib import Path
 
 import joblib
@@ -21,10 +20,9 @@ from sklearn.exceptions import NotFittedError
 
 import gpuforest
 from gpuforest import RandomForestClassifier, RandomForestRegressor
-from gpuforest.estimators.base import adopt
 from gpuforest.io import trees
 from gpuforest.io.packing import Reader, pack
-from gpuforest.model.tree import IN_SET, TREE_DTYPES, Forest
+from gpuforest.model.tree import TREE_DTYPES
 
 pytestmark = pytest.mark.filterwarnings("ignore:Some inputs do not have OOB")
 
@@ -303,14 +301,11 @@ def header_and_arrays(path):
 @pytest.mark.parametrize(
     ("keys", "value", "named"),
     [
-        (["outputs"], [None, None, None], "3 outputs"),
-        (["outputs"], 2 * [{"dtype": "<i8", "values": [0, 1]}], "2 outputs"),
         (["criterion"], "newton", "criterion 'newton'"),
         (["medians"], True, "medians"),
-        (["estimator", "class"], "ExtraTreesRegressor", "estimator 'ExtraTreesRegressor'"),
+        (["estimator", "class"], "IsolationForest", "estimator 'IsolationForest'"),
         (["estimator", "parameters", "honest"], True, "honest"),
-        (["estimator", "parameters", "max_features"], "oob", "max_features.*'oob'"),
-        (["estimator", "parameters", "monotonic_cst"], [1, 0, 0, 0], "monotonic_cst"),
+        (["estimator", "parameters", "max_features"], "cube", "max_features.*'cube'"),
     ],
 )
 def test_what_a_later_release_may_put_in_the_header_is_refused_by_name(keys, value, named, path):
@@ -327,21 +322,18 @@ def test_what_a_later_release_may_put_in_the_header_is_refused_by_name(keys, val
         gpuforest.load(path)
 
 
-def test_a_split_on_a_set_of_categories_has_its_place_and_is_refused(path):
-    model = fitted("DecisionTreeRegressor", max_depth=2)
-    (tree,) = model._fitted.forest.trees
-    branches, sets = tree.branches.copy(), np.array([[5, 0, 0, 2**62]], np.uint64)
-    branches["test"][1] |= IN_SET
-    branches["threshold"][1] = 0
-    forest = Forest([tree._replace(branches=branches, sets=sets)], 4, 0)
-    adopt(model, replace(model._fitted, forest=forest)).save(path)
-    reader = Reader(header_and_arrays(path)[1])
-    _, _, counts, tests, *_, positions, words = (reader.take("u8", "") for _ in range(9))
-    assert (counts.tolist(), positions.tolist(), words.tolist()) == ([1], [1], sets[0].tolist())
-    assert (tests >> 2).tolist() == tree.features.tolist() == forest.trees[0].features.tolist()
-    for copy in by_file, by_pickle:
-        with pytest.raises(ValueError, match=r"sets of categories.*Upgrade"):
-            copy(model, path)
+@pytest.mark.parametrize(
+    ("place", "value", "message"), [(0, 9.0, "members are out of order"), (1, np.inf, "levels")]
+)
+def test_an_invalid_set_is_refused(place, value, message, path, monkeypatch):
+    model = gpuforest.DecisionTreeRegressor(categorical_features=[0])
+    model.fit([[0], [1], [2], [3], [4]], [0, 1, 0, 1, 0])
+    model._fitted.forest.trees[0].members[place] = value
+    with monkeypatch.context() as unchecked:
+        unchecked.setattr(trees, "_require_range", lambda array, _: array)
+        model.save(path)
+    with pytest.raises(ValueError, match=message):
+        gpuforest.load(path)
 
 
 @pytest.mark.parametrize("name", ["RandomForestRegressor", "RandomForestClassifier"])

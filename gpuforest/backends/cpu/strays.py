@@ -60,14 +60,15 @@ def link(
     links[0].left, links[0].right = np.int32(0), np.int32(tree.n_leaves)
     for i in range(spare):
         own, on_left = links[i], as_int(branches[i].left_leaves)
-        first, on_right, feature = own.left, own.right - on_left, feature_of(branches[i], sets)
+        first, on_right = as_int(own.left), as_int(own.right) - on_left
+        feature = feature_of(branches[i], sets)
         own.threshold, own.test = branches[i].threshold, np.uint32(branches[i].test)
         own.offset, own.group = feature * stride, np.int32(group_of[feature])
-        own.left = np.int32(pick(on_left > 1, i + 1, ~as_int(first)))
-        own.right = np.int32(pick(on_right > 1, i + on_left, ~as_int(first + on_left)))
+        own.left = np.int32(pick(on_left > 1, i + 1, ~first))
+        own.right = np.int32(pick(on_right > 1, i + on_left, ~(first + on_left)))
         left = links[pick(on_left > 1, i + 1, spare)]
         right = links[pick(on_right > 1, i + on_left, spare)]
-        left.left, left.right = first, np.int32(on_left)
+        left.left, left.right = np.int32(first), np.int32(on_left)
         right.left, right.right = np.int32(first + on_left), np.int32(on_right)
 
 
@@ -95,8 +96,8 @@ def _walk_rows(dtype: type[np.floating], walks: Walks, n_rows: int, sets: Sets) 
             child = walkers[i].node = _child(dtype, own, walkers[i].row, walks.members, sets)
             other = notes[i].node = _child(dtype, own, walkers[i].donor, walks.members, sets)
             notes[i].group = own.group
-            parting |= (child != other) << i & ~walks.has_stray[own.group + 1]
-            walking |= (child >= 0) << i
+            parting |= int(child != other) << i & ~walks.has_stray[own.group + 1]
+            walking |= int(child >= 0) << i
         while parting:
             i, parting = lowest_bit(parting), parting & parting - 1
             stray, n_strays = walks.strays[n_strays], n_strays + 1
@@ -112,7 +113,7 @@ def _walk_strays(dtype: type[np.floating], walks: Walks, n_strays: int, sets: Se
     for word in range(n_words):
         strays, walking = at(walks.strays, 64 * word), 0
         for i in range(min(64, n_strays - 64 * word)):
-            walking |= (strays[i].node >= 0) << i
+            walking |= int(strays[i].node >= 0) << i
             walks.has_stray[strays[i].group + 1] = 0
         walks.walking[word] = walking
     while is_any:
@@ -124,7 +125,7 @@ def _walk_strays(dtype: type[np.floating], walks: Walks, n_strays: int, sets: Se
                 stray, own = strays[i], walks.links[strays[i].node]
                 row = pick(own.group == stray.group, stray.donor, stray.row)
                 child = stray.node = _child(dtype, own, row, walks.members, sets)
-                walking |= (child >= 0) << i
+                walking |= int(child >= 0) << i
             walks.walking[word], is_any = walking, is_any | (walking != 0)
 
 

@@ -5,11 +5,17 @@ import re
 import numpy as np
 import pytest
 
-from gpuforest import SplitFinder
+from gpuforest import (
+    DecisionTreeRegressor,
+    ExtraTreesClassifier,
+    ExtraTreesRegressor,
+    RandomForestRegressor,
+    SplitFinder,
+)
 from gpuforest.backends import sampling
 from gpuforest.backends.cuda import sources
 from gpuforest.backends.cuda.backend import CudaBackend
-from gpuforest.backends.cuda.layout import SLAB
+from gpuforest.backends.cuda.layout import SLAB, TILE
 from gpuforest.backends.protocol import Rules, Targets
 from gpuforest.core.criteria import GINI, SQUARED_ERROR
 from tests.backends.test_backends import run
@@ -24,6 +30,7 @@ WITHOUT = {
     "atomicAdd(": plain("old + value"),
     "atomicMin(": plain("value < old ? value : old"),
     "atomicMax(": plain("value > old ? value : old"),
+    "atomicOr(": plain("old | value"),
     "__syncthreads();": ";",
     "__syncwarp();": ";",
 }
@@ -37,13 +44,18 @@ EVERY = [
 QUICK = [("measure.cu", "atomicMin(", 0), ("bins.cu", "__syncthreads();", 0)]
 
 
-def use_every_kernel():
+def table():
     """Many blocks on one node, rare values, crowded bins, missing values and constant features."""
     rng = np.random.default_rng(0)
     X = rng.random((2 * SLAB + 100, 3), np.float32)
     y = (X[:, 0] > 0.5) + rng.random(len(X))
     X[:, 1], X[:, 2] = rng.geometric(0.1, len(X)), 0
     X[X[:, 0] < 0.1, 0] = np.nan
+    return X, y
+
+
+def use_usual_kernels():
+    X, y = table()
     for max_bins in (255, None):
         finder = SplitFinder(X, max_bins=max_bins, device="cuda")
         finder.best_split(y), finder.best_split(y, criterion="std")
@@ -56,8 +68,38 @@ def use_every_kernel():
     run(backend, X, labels, Rules(GINI, 1, 7, 2, 1, 0.0), 2)
 
 
+def cut_at_random():
+    X, y = (each[: 2 * TILE + 100] for each in table())
+    for kind, targets in (ExtraTreesRegressor, y), (ExtraTreesClassifier, np.floor(6 * y)):
+        for max_features in 3, 1:
+            kind(1, max_features=max_features, max_depth=7, device="cuda").fit(X, targets)
+
+
+def grow_on_codes():
+    X, y = (each[:600] for each in table())
+    for criterion in "squared_error", "absolute_error":
+        options = {"criterion": criterion, "categorical_features": [1], "max_depth": 4}
+        DecisionTreeRegressor(**options, random_state=0, device="cuda").fit(X, y + X[:, 1] % 2)
+
+
+def explain():
+    X, y = (each[:2000] for each in table())
+    model = RandomForestRegressor(40, max_depth=3, keep_targets=True, device="cpu").fit(X, y)
+    model.set_params(device="cuda").similar_rows(X[:1030], X[:40], k=2)
+    model.set_params(n_estimators=1, device="cpu").fit(X, y).set_params(device="cuda")
+    model.oob_importances(X, y), model.shap_values(X[:9]), model.predict_quantiles(X[:9], 0.5)
+
+
+# What reaches the files that the usual jobs do not.
+USES = {
+    **dict.fromkeys(["random.cu", "random.cuh", "random_small.cuh"], cut_at_random),
+    **dict.fromkeys(["coded.cu", "coders.cuh", "medians.cuh"], grow_on_codes),
+    **dict.fromkeys(["shap.cu", "explain.cu", "permute.cu", "similar.cu", "training.cu"], explain),
+}
+
+
 def test_the_kernels_have_no_race(emulator):
-    use_every_kernel()
+    use_usual_kernels()
     assert {"add_slabs", "search_sorted", "grow_small", "add_trees"} <= emulator.launches.keys()
 
 
@@ -73,4 +115,4 @@ def test_no_other_atomic_is_in_use():
 def test_each_atomic_and_barrier_is_missed(emulator, file, call, occurrence):
     mutation = emulator.mutate(file, call, WITHOUT[call], occurrence)
     with mutation, pytest.raises(KernelError, match="data race"):
-        use_every_kernel()
+        USES.get(file, use_usual_kernels)()
