@@ -24,7 +24,7 @@ DEVICE CodedCut no_coded_cut() { return {ordered(no_gain()), 0}; }
 
 // Whole block.
 DEVICE CodedCut best_cut(const Place& place, const Rules& rules, const Coding& coding, const Scorer& scorer, i32 feature) {
-    const Coder coder = coder_of(place, coding, feature);
+    const Coder coder = coder_of(place, coding, scorer, feature);
     const auto code_of = [&](i32 i) { return coder.code(place, i); };
     const ByCode counts = sum_by_code(place.n, code_of, [](i32) { return 1LL; });
     const ByCode weights = sum_by_code(place.n, code_of, [&](i32 i) { return scorer.steps(place, i); });
@@ -101,7 +101,7 @@ KERNEL split_on_codes(
         return;
     }
 
-    const Coder coder = coder_of(place, coding, feature);
+    const Coder coder = coder_of(place, coding, scorer, feature);
     __syncthreads();
     const Extremes gap = move_rows(place, coder, best, given.depth % 2 ? even : odd);
     const i64 middle = given.start + best.n_left();

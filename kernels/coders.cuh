@@ -67,11 +67,12 @@ template <class Number> DEVICE Extremes span_of_rows(i32 n, i64 skipped, Number 
 }
 
 // This thread's bin's place among the node's levels, in the order of their means or a random one.
-DEVICE u32 code_level(const Place& place, i32 feature, bool is_random, u64 bits, i64* keys) {
+template <class Scorer>
+DEVICE u32 code_level(const Place& place, const Coding& coding, const Scorer& scorer, i32 feature, u64 bits, i64* keys) {
+    const bool is_random = coding.is_random;
     const auto bin_of = [&](i32 i) { return place.bin(i, feature); };
-    const auto moments = [&](i32 i) { return moments_of(place.entry(i), place.weight(place.entry(i)), place.node.scale); };
-    const i64 weight = sum_by_code(place.n, bin_of, [&](i32 i) { return moments(i).weight; }).own;
-    const i64 sum = sum_by_code(place.n, bin_of, [&](i32 i) { return moments(i).sum; }).own;
+    const i64 weight = sum_by_code(place.n, bin_of, [&](i32 i) { return scorer.steps(place, i); }).own;
+    const i64 sum = sum_by_code(place.n, bin_of, [&](i32 i) { return scorer.level_sum(place, coding, i); }).own;
     const i64 key = keys[thread()] = is_random ? (i64)hashed(bits, thread()) : ordered((f64)sum / (f64)weight);
     const u32* is_level = block_ballot(weight && thread() != MISSING_BIN);
     u32 rank = 0, n = 0;
@@ -83,14 +84,14 @@ DEVICE u32 code_level(const Place& place, i32 feature, bool is_random, u64 bits,
 }
 
 // The last coder's codes must no longer be in use. Whole block.
-DEVICE Coder coder_of(const Place& place, const Coding& coding, i32 feature) {
+template <class Scorer> DEVICE Coder coder_of(const Place& place, const Coding& coding, const Scorer& scorer, i32 feature) {
     __shared__ i64 keys[BLOCK];
     __shared__ u8 codes[BLOCK];
     const u64 bits = hashed(place.node.key, 2 + feature);  // The children's keys are numbers 0 and 1.
     const auto key_of = [&](i32 i) { return place.key(i, feature); };
     Coder coder = {Coder::BY_BIN, feature, table_bins(), INFINITY_KEY, 1, codes};
     if (coding.is_set[feature]) {
-        coder.way = Coder::BY_LEVEL, codes[thread()] = code_level(place, feature, coding.is_random, bits, keys);
+        coder.way = Coder::BY_LEVEL, codes[thread()] = code_level(place, coding, scorer, feature, bits, keys);
     } else if (coding.is_random) {
         const Extremes ends = span_of_rows(place.n, MISSING_KEY, key_of);
         const f64 share = __longlong_as_double(bits >> 12 | 1023ULL << 52) - 1.0;

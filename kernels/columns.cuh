@@ -43,6 +43,10 @@ struct Scorer {
         return __double2ll_rn((f64)steps(place, i) * (target * unit) * sum_scale);
     }
 
+    DEVICE i64 level_sum(const Place& place, const Coding& coding, i32 i) const {
+        return share(place, coding, coding.n_columns - 1, i);
+    }
+
     // `is_cut` has a bit for each side of missing values that is to be scored. Whole block.
     DEVICE Gains gains(const Place& place, const Coding& coding, const Coder& coder, const ByCode& weights, u32 is_cut) const {
         const auto code_of = [&](i32 i) { return coder.code(place, i); };

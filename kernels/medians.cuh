@@ -28,6 +28,7 @@ struct Scorer {
     }
 
     DEVICE i64 steps(const Place& place, i32 i) const { return moments(place, i).weight; }
+    DEVICE i64 level_sum(const Place& place, const Coding&, i32 i) const { return moments(place, i).sum; }
 
     // `is_cut` has a bit for each side of missing values that is to be scored. Whole block.
     DEVICE Gains gains(const Place& place, const Coding&, const Coder& coder, const ByCode& weights, u32 is_cut) const {

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from gpuforest.backends.protocol import Rules, Table, Targets
 from gpuforest.backends.sampling import feature_orders, row_order
-from gpuforest.core.arrays import Floats, Integers, plain
+from gpuforest.core.arrays import Floats, Integers
 from gpuforest.core.constants import SUM_BITS
 from gpuforest.core.criteria import SQUARED_ERROR, Statistic
 from gpuforest.model.tree import Tree, TreeArrays
@@ -29,7 +29,9 @@ class Plan(NamedTuple):
     # have squared error in the rules.
     is_coded: bool = False
     by_median: bool = False
-    outputs: Floats = np.empty((0, 1))  # As in Targets, also where there is only one.
+    n_outputs: int = 1
+    # As in Targets, after one zero and before three, so that a row's can be read in whole vectors.
+    padded_outputs: Floats = np.zeros(4)
     sizes: tuple[int, ...] = ()
 
     @property
@@ -75,7 +77,8 @@ def plan_growth(table: Table, targets: Targets, rules: Rules) -> Plan:
         sum_scale=2.0 ** (SUM_BITS - n_draws.bit_length()),
         is_coded=is_coded,
         by_median=by_median,
-        outputs=plain(targets.values.reshape(len(targets.y), -1)) if is_coded else np.empty((0, 1)),
+        n_outputs=targets.values.size // len(targets.y),
+        padded_outputs=np.pad(targets.values.ravel(), (1, 3)) if is_coded else np.zeros(4),
         sizes=targets.sizes or ((targets.n_classes,) if targets.n_classes else ()),
     )
 

@@ -100,6 +100,12 @@ def lowest_bit(builder: IRBuilder, mask: int) -> int:
 
 
 @operation
+def other_bits(builder: IRBuilder, mask: int) -> int:
+    """All but the lowest. Numba's own `mask - 1` is undefined if only the top bit is set."""
+    return builder.and_(mask, builder.sub(mask, I64(1)))
+
+
+@operation
 def bit_length(builder: IRBuilder, value: int) -> int:
     return builder.sub(I64(64), builder.ctlz(value, cgutils.false_bit))
 
@@ -138,6 +144,13 @@ def at(builder: IRBuilder, pointer: Pointer[T], index: int) -> Pointer[T]:
 def word_at(builder: IRBuilder, pointer: Pointer[int], index: int) -> int:
     """The eight bytes from pointer[index], at any alignment."""
     return builder.load(builder.bitcast(builder.gep(pointer, [index]), I64.as_pointer()), align=1)
+
+
+@operation
+def copy_word(builder: IRBuilder, to: Pointer[int], source: Pointer[int]) -> None:
+    """Eight bytes, at any alignment."""
+    word = builder.load(builder.bitcast(source, I64.as_pointer()), align=1)
+    builder.store(word, builder.bitcast(to, I64.as_pointer()), align=1)
 
 
 @operation

@@ -2,7 +2,7 @@
 
 from gpuforest.backends.cpu.coded_room import Chains
 from gpuforest.core.constants import MISSING_BIN, N_BINS
-from gpuforest.core.intrinsics import Pointer, as_int, lowest_bit
+from gpuforest.core.intrinsics import Pointer, as_int, lowest_bit, other_bits
 from gpuforest.core.jit import inlined, inner
 
 
@@ -19,7 +19,7 @@ def list_codes(chains: Chains) -> int:
     for word in range(N_BINS // 64):
         mask, chains.marks[word] = chains.marks[word], 0
         while mask:
-            chains.codes[n], mask, n = 64 * word + lowest_bit(mask), mask & mask - 1, n + 1
+            chains.codes[n], mask, n = 64 * word + lowest_bit(mask), other_bits(mask), n + 1
     return n - (chains.first[MISSING_BIN] != 0)
 
 

@@ -9,15 +9,15 @@ from typing import TypeVar
 
 import numpy as np
 
-from gpuforest.backends.cpu import columns, medians, ranks
+from gpuforest.backends.cpu import columns, medians, ranks, row_vectors
 from gpuforest.backends.cpu.coded_room import NO_TRIAL, Coded, Columns, Medians, Trial
 from gpuforest.backends.cpu.coders import code_batch, random_threshold
 from gpuforest.backends.cpu.matrix import TableView, value_at
 from gpuforest.backends.cpu.records import Branch, Entry
 from gpuforest.backends.cpu.statistics import RowSet
 from gpuforest.backends.cpu.workspace import Growth, Node, Workspace
-from gpuforest.core.constants import IN_SET, MISSING_BIN, SET_WORDS, SMALL_NODE
-from gpuforest.core.intrinsics import Pointer, as_int, at, pick
+from gpuforest.core.constants import IN_SET, MISSING_BIN, N_BINS, SET_WORDS, SMALL_NODE
+from gpuforest.core.intrinsics import Pointer, as_int, at, copy_word, pick, word_at
 from gpuforest.core.jit import by_class_of, inlined, inner
 from gpuforest.model.thresholds import threshold_between
 
@@ -25,7 +25,7 @@ Result = TypeVar("Result")
 
 
 @inlined
-def _need_no_sums(coded: Coded, rows: RowSet, is_centred: bool, n_features: int) -> None:
+def _need_no_sums(coded: Coded, rows: RowSet, n_features: int) -> None:
     pass
 
 
@@ -35,8 +35,8 @@ def _by_scorer(
     return by_class_of({Columns: of_columns, Medians: of_medians})
 
 
-_open = _by_scorer(columns.open_columns, medians.open_medians)
-_sum_batch = _by_scorer(columns.sum_batch, _need_no_sums)
+_open = _by_scorer(row_vectors.open_columns, medians.open_medians)
+_sum_batch = _by_scorer(row_vectors.sum_batch, _need_no_sums)
 _best_cut = _by_scorer(columns.best_columns_cut, medians.best_median_cut)
 
 
@@ -47,18 +47,32 @@ def _search(growth: Growth, work: Workspace, node: Node) -> tuple[Trial, int]:
     coded, rows, table = work.coded, node.rows, growth.table
     n_drawn = 1 if rows.n == 2 else growth.max_features  # All cuts of two rows tie.
     best, feature, first = NO_TRIAL, 0, 0
-    while first < (n_drawn if best.n_left else table.n_features):
+    while first < (n_drawn if best.gain > -np.inf else table.n_features):
         n = max(1, min(coded.n_together, n_drawn - first))
         code_batch(table, work, node, at(node.order, first), n)
-        _sum_batch(coded.scorer)(coded, rows, growth.is_centred, n)
+        if rows.n > SMALL_NODE:
+            _sum_batch(coded.scorer)(coded, rows, n)
         for k in range(n):
-            trial = _best_cut(coded.scorer)(coded, growth.scorer, rows, k)
+            own = as_int(node.order[first + k])
+            if coded.n_codes[k] == 0:
+                continue
+            holds_bins = coded.orders_late and coded.is_set[own] != 0
+            trial = _best_cut(coded.scorer)(coded, growth.scorer, rows, k, holds_bins)
             if trial.gain > best.gain:
-                best, feature = trial, as_int(node.order[first + k])
-                for i in range(rows.n):
-                    coded.kept[i] = coded.codes[k * coded.stride + i]
+                best, feature = trial, own
+                _keep(coded, at(coded.codes, k * coded.stride), rows.n, holds_bins)
+            elif trial.is_constant and rows.n <= SMALL_NODE and not coded.is_random:
+                work.subtree.codings[own].constant_until = node.start + rows.n
         first += n
     return best, feature
+
+
+@inlined
+def _keep(coded: Coded, codes: Pointer[int], n_rows: int, are_bins: bool) -> None:
+    for i in range(n_rows if are_bins else 0):
+        coded.kept[i] = coded.levels.code_of[codes[i]]
+    for i in range(0, 0 if are_bins else n_rows, 8):  # Both have room for a last whole word.
+        copy_word(at(coded.kept, i), at(codes, i))
 
 
 @inlined
@@ -66,47 +80,66 @@ def _goes_left(cut: Trial, code: int) -> bool:
     return (code + cut.missing_left) & 0xFF <= cut.code + cut.missing_left
 
 
-@inner
-def _move(work: Workspace, node: Node, cut: Trial, to: Pointer[Entry]) -> None:
-    """The ids of a small node's rows move with them."""
-    left, right, rows, subtree = 0, cut.n_left, node.rows, work.subtree
-    ids, to_ids = (
-        ranks.ids_at(subtree, node.start, node.depth),
-        ranks.ids_at(subtree, node.start, node.depth + 1),
-    )
+@inlined
+def _move(work: Workspace, node: Node, cut: Trial, to: Pointer[Entry]) -> int:
+    """Returns the rows on the left. The ids of a small node's rows move with them."""
+    rows, kept, n_left = node.rows, work.coded.kept, 0
+    ids = ranks.ids_at(work.subtree, node.start, node.depth)
+    to_ids = ranks.ids_at(work.subtree, node.start, node.depth + 1)
     for i in range(rows.n):
-        goes_left = _goes_left(cut, as_int(work.coded.kept[i]))
-        place = pick(goes_left, left, right)
-        to[place], left, right = rows.entries[i], left + goes_left, right + (not goes_left)
-        if rows.n <= SMALL_NODE:
-            to_ids[place] = ids[i]
+        n_left += _goes_left(cut, as_int(kept[i]))
+    left, right = 0, n_left
+    for start in range(0, rows.n, 8):
+        codes = word_at(kept, start)  # Or each would wait for the place of the row before it.
+        for i in range(start, min(start + 8, rows.n)):
+            goes_left, codes = _goes_left(cut, codes & 0xFF), codes >> 8
+            place = pick(goes_left, left, right)
+            to[place], left, right = rows.entries[i], left + goes_left, right + (not goes_left)
+            if rows.n <= SMALL_NODE:
+                to_ids[place] = ids[i]
+    return n_left
+
+
+@inlined
+def _end_of(
+    table: TableView, coded: Coded, rows: RowSet, feature: int, code: int, sign: int
+) -> float:
+    """The highest value that has a code, or with a `sign` of -1 the lowest."""
+    end = -np.inf
+    for i in range(rows.n):
+        if coded.kept[i] == code:
+            row = rows.entries[i].row
+            end = max(end, sign * value_at(table.matrix, row, feature))
+            bin = table.bins.data[row * table.bins.stride + feature]
+            if rows.n <= SMALL_NODE or not table.is_mixed[feature * N_BINS + bin]:
+                break
+    return sign * end
 
 
 @inner
 def _write_branch(
-    table: TableView,
-    coded: Coded,
-    node: Node,
-    moved: Pointer[Entry],
-    n_left: int,
-    feature: int,
-    out: Branch,
+    table: TableView, coded: Coded, node: Node, cut: Trial, n_left: int, feature: int, out: Branch
 ) -> None:
-    """From the rows as they have been moved."""
-    left_max, right_min, missing_left = -np.inf, np.nan, as_int(2 * n_left > node.rows.n)
-    for i in range(node.rows.n):
-        value = value_at(table.matrix, moved[i].row, feature)
-        if value != value:
-            missing_left = as_int(i < n_left)
-        elif i < n_left:
-            left_max = max(left_max, value)
-        elif not value >= right_min:
-            right_min = value
-    out.test, out.threshold = 2 * feature + missing_left, threshold_between(left_max, right_min)
+    rows, missing_left, following, top = node.rows, as_int(2 * n_left > node.rows.n), MISSING_BIN, 0
+    for i in range(rows.n):
+        code = as_int(coded.kept[i])
+        following, top = min(following, code if code > cut.code else MISSING_BIN), max(top, code)
+    missing_left = cut.missing_left if top == MISSING_BIN else missing_left
+    for i in range(rows.n if coded.is_random and table.has_missing[feature] else 0):
+        if np.isnan(value_at(table.matrix, rows.entries[i].row, feature)):
+            missing_left = as_int(coded.kept[i] == 0)
+            break
+    out.test = 2 * feature + missing_left
     if coded.is_set[feature]:
         out.test, out.threshold = out.test | IN_SET, 0.0
     elif coded.is_random:
         out.threshold = random_threshold(table, node, feature)
+    else:
+        is_last = following == MISSING_BIN
+        right_min = np.nan if is_last else _end_of(table, coded, rows, feature, following, -1)
+        out.threshold = threshold_between(
+            _end_of(table, coded, rows, feature, cut.code, 1), right_min
+        )
 
 
 @inner
@@ -139,10 +172,11 @@ def split_on_codes(
     if rows.n <= SMALL_NODE:
         ranks.enter(table, work.subtree, rows, node.start, node.depth)
     cut, feature = _search(growth, work, node)
-    if cut.n_left:
-        _move(work, node, cut, to)
-        _write_branch(table, coded, node, to, cut.n_left, feature, branch)
-        if coded.is_set[feature]:
-            moved = RowSet(to, rows.n, rows.weights, rows.scale)
-            _write_set(table, moved, cut.n_left, as_int(branch.test), node.set_words)
-    return cut.n_left
+    if cut.gain == -np.inf:
+        return 0
+    n_left = _move(work, node, cut, to)
+    _write_branch(table, coded, node, cut, n_left, feature, branch)
+    if coded.is_set[feature]:
+        moved = RowSet(to, rows.n, rows.weights, rows.scale)
+        _write_set(table, moved, n_left, as_int(branch.test), node.set_words)
+    return n_left

@@ -4,13 +4,14 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from gpuforest.backends.cpu.float_vectors import LANES
 from gpuforest.backends.growth import Plan
 from gpuforest.backends.protocol import Table
-from gpuforest.core.arrays import aligned_empty, aligned_zeros
+from gpuforest.core.arrays import aligned_zeros
 from gpuforest.core.constants import N_BINS
 from gpuforest.core.intrinsics import Pointer
 
-LANES = 4  # Of a vector of float64.
+WEIGHT_SCALE = 0  # Its place in `scales`.
 ROWS_AT_ONCE = N_BINS  # Whose vectors are made together. A small node's are all kept.
 _HISTOGRAM_WORDS = 2**15  # Of a batch of features: half of a second-level cache.
 _MOST_TOGETHER = 16
@@ -22,10 +23,10 @@ class Trial(NamedTuple):
     gain: float
     code: int
     missing_left: int
-    n_left: int
+    is_constant: bool  # Whether all rows have one code.
 
 
-NO_TRIAL = Trial(-np.inf, 0, 0, 0)
+NO_TRIAL = Trial(-np.inf, 0, 0, False)
 
 
 class Chains(NamedTuple):
@@ -37,22 +38,36 @@ class Chains(NamedTuple):
     codes: Pointer[int]  # Those codes, ascending, the missing one aside.
 
 
+class Levels(NamedTuple):
+    """Of a set, in the node at hand."""
+
+    bins: Pointer[int]  # This and the next are lists.
+    keys: Pointer[int]
+    code_of: Pointer[int]  # This and the rest go by bin. The sums are zero between uses.
+    weights: Pointer[int]
+    sums: Pointer[int]
+
+
 class Columns(NamedTuple):
     """A row's *vector* is its weight and then its share of each column's sum: whole numbers in
     float64, so that sums are exact in any order. A column is an output, or for classes, a class."""
 
-    targets: Pointer[float]  # By row and output. A class is its column's number.
+    targets: Pointer[float]  # By row and output, from place 1 on. A class is its column's number.
     n_outputs: int
     n_columns: int
     is_for_classes: bool
     width: int  # Of a vector, padded with zeros to whole lanes.
-    scales: Pointer[float]  # Of the node at hand: its unit, weight scale and sum scale.
+    scales: Pointer[float]  # Of the node at hand: its weight scale, unit and sum scale.
+    is_column: Pointer[float]  # This and the next four are vectors.
     centre: Pointer[float]
+    spare: Pointer[float]
     total: Pointer[float]
     left: Pointer[float]
     vectors: Pointer[float]
-    hists: Pointer[float]  # This and the next go by feature and code, and are zero between uses.
-    counts: Pointer[int]
+    hists: Pointer[
+        float
+    ]  # By feature and code, and zero between uses. Two spare vectors precede it.
+    counts: Pointer[int]  # Scratch, by code.
 
 
 class Medians(NamedTuple):
@@ -73,14 +88,18 @@ class Coded(NamedTuple, Generic[Scorer]):
     n_together: int  # Features in a batch.
     stride: int  # From one's codes to the next's.
     codes: Pointer[int]
+    n_codes: Pointer[
+        int
+    ]  # Of each feature, the missing one aside; 0 if it is known to be constant.
     kept: Pointer[int]  # The codes of the best feature so far.
-    levels: Pointer[int]  # By bin, for a set: its weight, its sum, and the key that orders it.
+    orders_late: bool  # Whether the scorer puts levels in order, from the sums that it has anyway.
+    levels: Levels
     chains: Chains
     scorer: Scorer
 
 
 def new_coded(table: Table, plan: Plan) -> Coded:
-    n_rows = max(N_BINS, min(table.n_rows, plan.n_draws))
+    n_rows = max(N_BINS, min(table.n_rows, plan.n_draws)) + 72  # Also to stay off cache sets.
     scorer = _new_medians(n_rows) if plan.by_median else _new_columns(plan)
     n_together = _count_together(scorer.width if isinstance(scorer, Columns) else 1)
     first, marks, codes = (np.zeros(N_BINS, np.int64) for _ in range(3))
@@ -92,35 +111,41 @@ def new_coded(table: Table, plan: Plan) -> Coded:
         n_together,
         stride=n_rows,
         codes=np.empty(n_together * n_rows, np.uint8),
+        n_codes=np.empty(n_together, np.int64),
         kept=np.empty(n_rows, np.uint8),
-        levels=np.zeros(3 * N_BINS, np.int64),
+        orders_late=not (plan.by_median or plan.rules.is_random),
+        levels=Levels(*np.zeros((len(Levels._fields), N_BINS), np.int64)),
         chains=Chains(first, following, marks, codes),
         scorer=scorer,
     )
 
 
 def _count_together(width: int) -> int:
-    return min(_MOST_TOGETHER, max(4 if width <= 256 else 1, _HISTOGRAM_WORDS // (N_BINS * width)))
+    n_fitting = _HISTOGRAM_WORDS // (N_BINS * width) // 4 * 4
+    return min(_MOST_TOGETHER, max(4 if width <= 256 else 1, n_fitting))
 
 
 def _new_columns(plan: Plan) -> Columns:
-    n_outputs, n_columns = plan.outputs.shape[1], sum(plan.sizes) or plan.outputs.shape[1]
+    n_outputs, n_columns = plan.n_outputs, sum(plan.sizes) or plan.n_outputs
     width = (n_columns + LANES) // LANES * LANES
     n_bins = _count_together(width) * N_BINS
-    centre, total, left = (aligned_empty(width, np.float64) for _ in range(3))
+    is_column, centre, spare, total, left = aligned_zeros(5 * width).view(np.float64).reshape(5, -1)
+    is_column[1 : 1 + n_columns] = 1
     return Columns(
-        plan.outputs,
+        plan.padded_outputs,
         n_outputs,
         n_columns,
         bool(plan.sizes),
         width,
         np.empty(3),
+        is_column,
         centre,
+        spare,
         total,
         left,
         vectors=aligned_zeros(ROWS_AT_ONCE * width).view(np.float64),
-        hists=aligned_zeros(n_bins * width).view(np.float64),
-        counts=np.zeros(n_bins, np.int64),
+        hists=aligned_zeros((2 + n_bins) * width).view(np.float64)[2 * width :],
+        counts=np.zeros(N_BINS, np.int64),
     )
 
 

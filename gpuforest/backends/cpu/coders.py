@@ -7,15 +7,19 @@ threshold, levels in the order of their means the best set, and two codes one ra
 import numpy as np
 
 from gpuforest.backends.cpu.bootstrap import hashed
+from gpuforest.backends.cpu.coded_room import Coded
 from gpuforest.backends.cpu.large import rebin
-from gpuforest.backends.cpu.matrix import TableView, ordered, value_at
-from gpuforest.backends.cpu.ranks import ids_at, recode
+from gpuforest.backends.cpu.levels import rank_levels
+from gpuforest.backends.cpu.matrix import Bins, TableView, ordered, value_at
+from gpuforest.backends.cpu.ranks import TINY_NODE, ids_at, recode
 from gpuforest.backends.cpu.statistics import RowSet, moments_of, weight_of
 from gpuforest.backends.cpu.workspace import Node, Workspace
 from gpuforest.core.constants import MISSING_BIN, N_BINS, SMALL_NODE
 from gpuforest.core.intrinsics import Pointer, as_int, at, bits_float, high_product, prefetch
 from gpuforest.core.jit import inlined, inner
 from gpuforest.model.thresholds import threshold_at
+
+_BLOCK = 64
 
 
 @inlined
@@ -46,36 +50,42 @@ def _code_at_random(table: TableView, node: Node, feature: int, codes: Pointer[i
 @inlined
 def _code_by_rank(
     table: TableView, work: Workspace, node: Node, feature: int, codes: Pointer[int]
-) -> None:
+) -> int:
+    """Returns the number of codes."""
     subtree, ids = work.subtree, ids_at(work.subtree, node.start, node.depth)
-    if node.start >= subtree.codings[feature].coded_until:
-        recode(table, subtree, node.rows, ids, node.start, feature)
+    coding, start = subtree.codings[feature], node.start
+    if start >= coding.tiny_until and (node.rows.n <= TINY_NODE or start >= coding.coded_until):
+        recode(table, subtree, node.rows, ids, start, feature)
+    own = at(subtree.codes, feature * N_BINS)
     for i in range(node.rows.n):
-        codes[i] = subtree.codes[feature * N_BINS + ids[i]]
+        codes[i] = own[ids[i]]
+    return TINY_NODE if start < coding.tiny_until else coding.width
 
 
 @inlined
 def _rebin_if_lone(
     table: TableView, work: Workspace, rows: RowSet, feature: int, codes: Pointer[int]
-) -> None:
+) -> int:
+    """Returns the number of codes."""
     only = MISSING_BIN
-    for i in range(rows.n):
+    for i in range(rows.n if table.n_mixed[feature] else 0):
         if codes[i] != only and codes[i] != MISSING_BIN:
             if only != MISSING_BIN:
-                return
+                return table.widths[feature]
             only = as_int(codes[i])
     is_mixed = only != MISSING_BIN and table.is_mixed[feature * N_BINS + only] != 0
-    if is_mixed and rebin(table.matrix, rows, feature, work.own_bins):
-        for i in range(rows.n):
-            codes[i] = work.own_bins[rows.entries[i].row]
+    if not (is_mixed and rebin(table.matrix, rows, feature, work.own_bins)):
+        return table.widths[feature]
+    for i in range(rows.n):
+        codes[i] = work.own_bins[rows.entries[i].row]
+    return MISSING_BIN
 
 
 @inner
 def _code_levels(work: Workspace, node: Node, feature: int, codes: Pointer[int]) -> None:
     """From bins, which are levels, to their places in the order of their means, or a random one."""
     coded, rows, bits = work.coded, node.rows, _feature_hash(node, feature)
-    weights, sums, keys = coded.levels, at(coded.levels, N_BINS), at(coded.levels, 2 * N_BINS)
-    bins, n = coded.chains.codes, 0
+    (bins, keys, code_of, weights, sums), n = coded.levels, 0
     for i in range(rows.n):
         own = moments_of(rows.entries[i].y, weight_of(rows.weights, rows.entries[i]), rows.scale)
         bins[n] = bin = as_int(codes[i])
@@ -84,41 +94,60 @@ def _code_levels(work: Workspace, node: Node, feature: int, codes: Pointer[int])
     for j in range(n):
         mean = np.float64(sums[bins[j]]) / np.float64(weights[bins[j]])
         keys[j] = as_int(hashed(bits, bins[j])) if coded.is_random else ordered(mean)
-    n_left = 1 + high_product(bits, np.uint64(max(n - 1, 0)))
-    for j in range(n):  # `sums` becomes the code of each bin.
-        rank = 0
-        for other in range(n):
-            rank += (keys[other] < keys[j]) | ((keys[other] == keys[j]) & (bins[other] < bins[j]))
-        sums[bins[j]] = as_int(rank >= n_left) if coded.is_random else rank
-    sums[MISSING_BIN] = 1 - as_int(n > 1) * (as_int(bits) & 1) if coded.is_random else MISSING_BIN
-    for i in range(rows.n):
-        codes[i] = sums[codes[i]]
-    for j in range(n):
         weights[bins[j]] = sums[bins[j]] = 0
     weights[MISSING_BIN] = sums[MISSING_BIN] = 0
+    rank_levels(coded.levels, n)
+    if coded.is_random:
+        n_left = 1 + high_product(bits, np.uint64(max(n - 1, 0)))
+        for j in range(n):
+            code_of[bins[j]] = as_int(code_of[bins[j]] >= n_left)
+        code_of[MISSING_BIN] = 1 - as_int(n > 1) * (as_int(bits) & 1)
+    for i in range(rows.n):
+        codes[i] = code_of[codes[i]]
 
 
 @inner
+def _gather_bins(bins: Bins, rows: RowSet, features: Pointer[int], n: int, coded: Coded) -> None:
+    """A block of rows at a time, so that their bins are fetched once for all the features."""
+    for start in range(0, rows.n, _BLOCK):
+        stop = min(start + _BLOCK, rows.n)
+        for i in range(stop, min(stop + _BLOCK, rows.n)):
+            prefetch(bins.data, rows.entries[i].row * bins.stride + features[0])
+        for k in range(0, n, 2):
+            other = min(k + 1, n - 1)
+            first, second = at(bins.data, features[k]), at(bins.data, features[other])
+            to_first, to_second = (
+                at(coded.codes, k * coded.stride),
+                at(coded.codes, other * coded.stride),
+            )
+            for i in range(start, stop):
+                place = rows.entries[i].row * bins.stride
+                to_first[i], to_second[i] = first[place], second[place]
+
+
+@inlined
 def code_batch(
     table: TableView, work: Workspace, node: Node, features: Pointer[int], n: int
 ) -> None:
-    """The codes of n features, each `coded.stride` after the last."""
+    """The codes of n features, each `coded.stride` after the last, and how many there may be."""
     coded, rows, bins = work.coded, node.rows, table.bins
     is_large = rows.n > SMALL_NODE
-    for i in range(rows.n if is_large and not coded.is_random else 0):
-        row = at(bins.data, rows.entries[i].row * bins.stride)
-        prefetch(bins.data, rows.entries[i + 16].row * bins.stride + features[0])
-        for k in range(n):
-            coded.codes[k * coded.stride + i] = row[features[k]]
+    if is_large and not coded.is_random:
+        _gather_bins(bins, rows, features, n, coded)
     for k in range(n):
         feature, codes = as_int(features[k]), at(coded.codes, k * coded.stride)
-        if coded.is_set[feature]:
+        if not is_large and node.start < work.subtree.codings[feature].constant_until:
+            coded.n_codes[k] = 0
+        elif coded.is_set[feature]:
             for i in range(rows.n if coded.is_random or not is_large else 0):
                 codes[i] = bins.data[rows.entries[i].row * bins.stride + feature]
-            _code_levels(work, node, feature, codes)
+            if not coded.orders_late:
+                _code_levels(work, node, feature, codes)
+            coded.n_codes[k] = max(2, table.widths[feature])
         elif coded.is_random:
             _code_at_random(table, node, feature, codes)
+            coded.n_codes[k] = 2
         elif is_large:
-            _rebin_if_lone(table, work, rows, feature, codes)
+            coded.n_codes[k] = max(1, _rebin_if_lone(table, work, rows, feature, codes))
         else:
-            _code_by_rank(table, work, node, feature, codes)
+            coded.n_codes[k] = max(1, _code_by_rank(table, work, node, feature, codes))

@@ -83,7 +83,7 @@ def _error(side: _Side, rows: RowSet) -> float:
 
 
 @inner
-def best_median_cut(coded: Coded[Medians], scorer: Scorer, rows: RowSet, k: int) -> Trial:
+def best_median_cut(coded: Coded[Medians], scorer: Scorer, rows: RowSet, k: int, _: bool) -> Trial:
     """Of the batch's k-th feature."""
     of, codes, best = coded.scorer, coded.chains.codes, NO_TRIAL
     n_codes = chains.link_rows(coded.chains, at(coded.codes, k * coded.stride), rows.n)
@@ -102,6 +102,6 @@ def best_median_cut(coded: Coded[Medians], scorer: Scorer, rows: RowSet, k: int)
             if has_rows and np.float64(min(left.weight, of.weights[j])) >= min_weight:
                 gain = 0.0 - (_error(left, rows) + of.costs[j])
                 if gain > best.gain or (gain == best.gain and codes[j] < best.code):
-                    best = Trial(gain, codes[j], missing_left, left.n_rows)
+                    best = Trial(gain, codes[j], missing_left, False)
     chains.unlink(coded.chains, n_codes)
-    return best
+    return Trial(best.gain, best.code, best.missing_left, n_codes + has_missing == 1)

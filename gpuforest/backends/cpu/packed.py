@@ -255,7 +255,7 @@ def find_leaves(
         for word in range((n + 63) // 64):
             waiting, going_on = walk.walking[word], 0
             while waiting:
-                bit, waiting = intrinsics.lowest_bit(waiting), waiting & waiting - 1
+                bit, waiting = intrinsics.lowest_bit(waiting), intrinsics.other_bits(waiting)
                 i = 64 * word + bit
                 place = ends[i]
                 ends[i] = child = _child(nodes[place], keys, at(rows, i * keys.stride), at(out, i))

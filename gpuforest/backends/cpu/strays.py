@@ -12,7 +12,7 @@ import numpy as np
 from gpuforest.backends.cpu.records import Branch, TreeAddresses, dtype_of
 from gpuforest.backends.cpu.walk import Sets, feature_of, goes_left
 from gpuforest.core.constants import BRANCH
-from gpuforest.core.intrinsics import Pointer, as_int, at, lowest_bit, pick, pointer_to
+from gpuforest.core.intrinsics import Pointer, as_int, at, lowest_bit, other_bits, pick, pointer_to
 from gpuforest.core.jit import inlined, inner
 
 N_ROWS = 64  # That walk together: the bits of a word.
@@ -74,7 +74,7 @@ def link(
 
 @inlined
 def _first_bits(n: int) -> int:
-    return -1 if n >= 64 else (1 << n) - 1
+    return -1 if n >= 64 else ~(-1 << n)
 
 
 @inlined
@@ -91,7 +91,7 @@ def _walk_rows(dtype: type[np.floating], walks: Walks, n_rows: int, sets: Sets) 
     while walking:
         waiting, walking, parting = walking, 0, 0
         while waiting:
-            i, waiting = lowest_bit(waiting), waiting & waiting - 1
+            i, waiting = lowest_bit(waiting), other_bits(waiting)
             own = walks.links[walkers[i].node]
             child = walkers[i].node = _child(dtype, own, walkers[i].row, walks.members, sets)
             other = notes[i].node = _child(dtype, own, walkers[i].donor, walks.members, sets)
@@ -99,7 +99,7 @@ def _walk_rows(dtype: type[np.floating], walks: Walks, n_rows: int, sets: Sets) 
             parting |= int(child != other) << i & ~walks.has_stray[own.group + 1]
             walking |= int(child >= 0) << i
         while parting:
-            i, parting = lowest_bit(parting), parting & parting - 1
+            i, parting = lowest_bit(parting), other_bits(parting)
             stray, n_strays = walks.strays[n_strays], n_strays + 1
             stray.row, stray.donor, stray.origin = walkers[i].row, walkers[i].donor, i
             stray.node, stray.group = notes[i].node, notes[i].group
@@ -121,7 +121,7 @@ def _walk_strays(dtype: type[np.floating], walks: Walks, n_strays: int, sets: Se
         for word in range(n_words):
             strays, waiting, walking = at(walks.strays, 64 * word), walks.walking[word], 0
             while waiting:
-                i, waiting = lowest_bit(waiting), waiting & waiting - 1
+                i, waiting = lowest_bit(waiting), other_bits(waiting)
                 stray, own = strays[i], walks.links[strays[i].node]
                 row = pick(own.group == stray.group, stray.donor, stray.row)
                 child = stray.node = _child(dtype, own, row, walks.members, sets)

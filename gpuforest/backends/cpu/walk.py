@@ -18,6 +18,7 @@ from gpuforest.core.intrinsics import (
     as_int,
     at,
     lowest_bit,
+    other_bits,
     pick,
     pointer_to,
     pointers,
@@ -128,7 +129,7 @@ def _walk_all(
         for word in range(n_words):
             walkers, waiting, going_on = at(walk.walkers, 64 * word), walk.walking[word], 0
             while waiting:
-                i, waiting = lowest_bit(waiting), waiting & waiting - 1
+                i, waiting = lowest_bit(waiting), other_bits(waiting)
                 going_on |= _step(dtype, stride, walkers[i], sets) << i
             walk.walking[word], is_any = going_on, is_any | (going_on != 0)
 

@@ -18,9 +18,9 @@ def upload_coding(gpu: Gpu, plan: Plan, n_features: int) -> Coding:
         np.repeat(np.arange(len(plan.sizes), dtype=np.int32), plan.sizes) if plan.sizes else None
     )
     return Coding(
-        targets=gpu.upload(plan.outputs),
-        n_outputs=plan.outputs.shape[1],
-        n_columns=sum(plan.sizes) or plan.outputs.shape[1],
+        targets=gpu.upload(plan.padded_outputs)[1:],
+        n_outputs=plan.n_outputs,
+        n_columns=sum(plan.sizes) or plan.n_outputs,
         output_of=None if output_of is None else gpu.upload(output_of),
         is_set=gpu.upload(is_set),
         is_random=plan.rules.is_random,
