@@ -265,6 +265,7 @@ class Backend(Protocol):
     """The hot loops. For equal arguments, every back end returns the same bits."""
 
     name: str  # "cpu" or "cuda:N".
+    n_threads: int  # Of the host.
 
     def quantize(self, matrix: Matrix, max_bins: int | None) -> Table: ...
 

@@ -1,5 +1,6 @@
 """Trees from a back end, with the figures that it leaves open: see figures.py."""
 
+import itertools
 from collections.abc import Generator
 from contextlib import closing
 
@@ -9,11 +10,14 @@ from gpuforest.backends import sampling
 from gpuforest.backends.protocol import Backend, Rules, Table, Targets
 from gpuforest.core.arrays import Floats, Seeds
 from gpuforest.core.constants import MAX_MAGNITUDE
+from gpuforest.core.threads import run_all
 from gpuforest.fit.class_weight import class_totals, row_factors
 from gpuforest.fit.figures import Reached, with_medians, with_outputs
+from gpuforest.model.paths import MAX_VISITS
 from gpuforest.model.tree import Forest, Tree
 
 Trees = Generator[Tree, None, None]
+_MOST_TOGETHER = 12  # Rows go down so many trees at once in a third of the time.
 
 
 def grow_whole(
@@ -40,14 +44,20 @@ def _grow_and_complete(
     backend: Backend, table: Table, targets: Targets, rules: Rules, seeds: Seeds
 ) -> Trees:
     order = sampling.row_order(targets, by_target=True) if targets.outputs is None else None
+
+    def complete(seed: np.uint64, tree: Tree, leaves: np.ndarray) -> Tree:
+        reached = Reached(leaves, _weights_in(targets, seed))
+        if order is None:
+            return with_outputs(tree, reached, targets, rules.criterion.is_centred)
+        return with_medians(tree, reached, targets.y, order)
+
+    n_together = max(backend.n_threads, min(_MOST_TOGETHER, MAX_VISITS // table.n_rows))
     with closing(backend.grow(table, targets, rules, seeds)) as growth:
-        for seed, tree in zip(seeds, growth, strict=True):
-            (leaves,) = backend.load(Forest([tree], table.n_features, 0)).apply(table.values)
-            reached = Reached(leaves, _weights_in(targets, seed))
-            if order is None:
-                yield with_outputs(tree, reached, targets, rules.criterion.is_centred)
-            else:
-                yield with_medians(tree, reached, targets.y, order)
+        for first in range(0, len(seeds), n_together):
+            trees = list(itertools.islice(growth, n_together))
+            leaves = backend.load(Forest(trees, table.n_features, 0)).apply(table.values)
+            tasks = zip(seeds[first:], trees, leaves, strict=False)
+            yield from run_all(complete, tasks, backend.n_threads)
 
 
 def _grow_balanced(

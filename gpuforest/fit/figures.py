@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from gpuforest.backends.protocol import Targets
 from gpuforest.core.arrays import Floats, Integers, Rows
+from gpuforest.core.intrinsics import as_int, at, pick, pointers, prefetch
 from gpuforest.core.jit import compiled, inlined
 from gpuforest.core.logarithm import deviance
 from gpuforest.model.means import Means
@@ -81,27 +82,44 @@ def _find_means(
     means: Floats,
     spreads: Floats,
 ) -> None:
+    width = y.shape[1]
     for leaf in range(len(means)):
-        own, mean, spread = rows[starts[leaf] : starts[leaf + 1]], means[leaf], spreads[leaf]
-        total, heaviest = 0.0, own[0] if len(own) else 0
-        for row in own:
-            total, heaviest = (
-                total + weights[row],
-                row if weights[row] > weights[heaviest] else heaviest,
-            )
+        start, stop, total = starts[leaf], starts[leaf + 1], 0.0
+        mean, spread = at(pointers(means), leaf * width), at(pointers(spreads), leaf * width)
+        heaviest = rows[start] if start < stop else 0
+        prefetch(pointers(y), rows[min(start + 8, len(rows) - 1)] * width)
+        for i in range(start, stop):
+            total += weights[rows[i]]
+            heaviest = pick(weights[rows[i]] > weights[heaviest], rows[i], heaviest)
         # From the heaviest row's targets on, so that equal ones stay exact.
-        for row in own[: len(own) * (len(own) > 1)]:
-            share = weights[row] / total
-            for k in range(len(mean)):
-                mean[k] += share * (y[row, k] - y[heaviest, k])
-        for k in range(len(mean)):
-            mean[k] += y[heaviest, k]
-        for row in own[: len(own) * (len(own) > 1)]:
-            share = weights[row] / total
-            for k in range(len(mean) * is_centred):
-                spread[k] += share * (y[row, k] - mean[k]) ** 2
-            for k in range(0 if is_centred else len(mean)):
-                spread[k] += share * mean[k] * deviance(y[row, k] / mean[k]) if mean[k] > 0 else 0.0
+        base, stop = at(pointers(y), heaviest * width), stop if stop - start > 1 else start
+        for i in range(start, stop):
+            own, share = at(pointers(y), rows[i] * width), weights[rows[i]] / total
+            for k in range(width):
+                mean[k] += share * (own[k] - base[k])
+        for k in range(width):
+            mean[k] += base[k]
+        for i in range(start, stop):
+            own, share = at(pointers(y), rows[i] * width), weights[rows[i]] / total
+            for k in range(width * is_centred):
+                spread[k] += share * (own[k] - mean[k]) ** 2
+            for k in range(0 if is_centred else width):
+                spread[k] += share * mean[k] * deviance(own[k] / mean[k]) if mean[k] > 0 else 0.0
+
+
+@inlined
+def _are_alike(rows: Integers, start: int, stop: int, labels: Floats) -> bool:
+    width, differs = labels.shape[1], False
+    for i in range(start + 1, stop):
+        own, other = (
+            at(pointers(labels), rows[i] * width),
+            at(pointers(labels), rows[i - 1] * width),
+        )
+        for k in range(width):
+            differs |= own[k] != other[k]
+        if differs:
+            break
+    return start < stop and not differs
 
 
 @compiled
@@ -111,25 +129,29 @@ def _list_shares(
     weights: Floats,
     labels: Floats,
     n_classes: int,
-    first: NDArray[np.uint32],
+    first: Rows,
     label: NDArray[np.uint16],
     share: Floats,
 ) -> None:
-    by_class, n = np.zeros(n_classes), 0
+    by_class, n, width = np.zeros(n_classes), 0, labels.shape[1]
     for leaf in range(len(first) - 1):
-        total, start = 0.0, n
-        for i in range(starts[leaf], starts[leaf + 1]):
-            total += weights[rows[i]]
-        for k in range(labels.shape[1]):
-            for i in range(starts[leaf], starts[leaf + 1]):
-                own = np.int64(labels[rows[i], k])
-                if by_class[own] == 0:
-                    place, n = n, n + 1
-                    while place > start and label[place - 1] > own:
-                        label[place], place = label[place - 1], place - 1
-                    label[place] = own
-                by_class[own] += weights[rows[i]]
-        for item in range(start, n):
+        start, stop, total = starts[leaf], starts[leaf + 1], 0.0
+        if _are_alike(rows, start, stop, labels):
+            own = at(pointers(labels), rows[start] * width)
+            for k in range(width):
+                pointers(label)[n + k], pointers(share)[n + k] = np.uint16(own[k]), 1.0
+            n = first[leaf + 1] = n + width
+            continue
+        for i in range(start, stop):
+            own, weight = at(pointers(labels), rows[i] * width), weights[rows[i]]
+            total += weight
+            for k in range(width):
+                code = as_int(own[k])
+                if pointers(by_class)[code] == 0:
+                    label[n], n = code, n + 1
+                pointers(by_class)[code] += weight
+        label[first[leaf] : n].sort()
+        for item in range(first[leaf], n):
             share[item], by_class[label[item]] = by_class[label[item]] / total, 0.0
         first[leaf + 1] = n
 

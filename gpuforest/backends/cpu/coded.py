@@ -109,9 +109,11 @@ def _end_of(
     for i in range(rows.n):
         if coded.kept[i] == code:
             row = rows.entries[i].row
+            bin = feature * N_BINS + table.bins.data[row * table.bins.stride + feature]
+            if not table.is_mixed[bin]:
+                return table.low[bin]
             end = max(end, sign * value_at(table.matrix, row, feature))
-            bin = table.bins.data[row * table.bins.stride + feature]
-            if rows.n <= SMALL_NODE or not table.is_mixed[feature * N_BINS + bin]:
+            if rows.n <= SMALL_NODE:
                 break
     return sign * end
 
