@@ -23,7 +23,6 @@ from gpuforest.backends.quantize import SAMPLE_ROWS
 from gpuforest.core.arrays import Array
 from gpuforest.core.criteria import (
     ENTROPY,
-    GINI,
     Criterion,
     Statistic,
     every_criterion,
@@ -174,8 +173,7 @@ def _every_growth() -> list[_Growth]:
     return [
         *usual,
         *(_Growth(each, True, is_random=True) for each in criteria),
-        *(_Growth(each, True, is_monotonic=True) for each in criteria if not each.for_two_classes),
-        _Growth(GINI, False, is_monotonic=True),
+        *(_Growth(each, not each.is_for_classes, is_monotonic=True) for each in criteria),
         _Growth(ENTROPY, True, is_random=True, is_monotonic=True),
     ]
 
@@ -187,6 +185,8 @@ def _grow(inputs: Inputs, place: Place, growth: _Growth) -> Outputs:
     if growth.is_weighted:
         options = {"bootstrap": False} if is_regression else {"class_weight": "balanced_subsample"}
         model.set_params(**options)
+    if model.get_params()["bootstrap"]:  # So that roots keep enough distinct rows to be large.
+        model.set_params(max_samples=2.0)
     if growth.is_monotonic:
         model.set_params(monotonic_cst=[1, 1, -1, 0, 0])
         y = y if is_regression else y > 1
