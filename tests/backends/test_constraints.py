@@ -11,7 +11,7 @@ from gpuforest.core.criteria import CRITERIA
 from tests import oracle
 from tests.backends.test_backends import differences, make_job
 
-TASKS = [("squared_error", 0), ("std", 0), ("gini", 2), ("entropy", 2)]
+TASKS = [("squared_error", 0), ("std", 0), ("poisson", 0), ("gini", 2), ("entropy", 2)]
 each_task = pytest.mark.parametrize(("criterion", "n_classes"), TASKS)
 each_splitter = pytest.mark.parametrize("is_random", [False, True], ids=["best", "random"])
 
@@ -53,7 +53,7 @@ def test_every_node_takes_the_oracles_best_allowed_cut(criterion, n_classes, is_
     rng, signs = np.random.default_rng(n_classes), np.array([1, -1, 0, 1], np.int8)
     X = rng.integers(0, 12, (600, 4)).astype(float)
     y = np.sin(X / 2) @ [1, 1, 1, 0] + X @ [0.2, -0.2, 0, 0] + rng.normal(size=600)
-    y, X[::7, 0] = (y > 0.5).astype(float) if n_classes else y, np.nan
+    y, X[::7, 0] = (y > 0.5).astype(float) if n_classes else y - y.min() + 0.1, np.nan
     w, backend = rng.uniform(0.1, 5, 600) if is_weighted else np.ones(600), CpuBackend(1)
     targets = Targets(y, n_classes, weights=w if is_weighted else None)
     rules = Rules(CRITERIA[criterion], 4, 6, 2, 3, 0.0, signs=signs)

@@ -87,7 +87,7 @@ def share_of(seed, feature):
 def test_a_root_takes_the_best_of_its_features_cuts(criterion, n_classes):
     rng = np.random.default_rng(n_classes)
     X, w = rng.normal(size=(300, 11)), rng.uniform(0.1, 5, 300)
-    y = oracle.signal(rng, X)
+    y = np.exp(oracle.signal(rng, X) / 2)
     y = (y.argsort().argsort() * n_classes // 300).astype(float) if n_classes else y
     trees = grow(X, Targets(y, n_classes, weights=w), random_rules(criterion, 11, 1), 20)
     for tree, seed in zip(trees, sampling.tree_seeds(0, 0, 20), strict=True):
