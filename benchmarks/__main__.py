@@ -4,12 +4,25 @@ import argparse
 import importlib.metadata
 import platform
 
-from benchmarks import accuracy, calls, forests, peers, processes, report, shapley, workloads
+from benchmarks import (
+    accuracy,
+    calls,
+    forests,
+    methods,
+    peers,
+    processes,
+    report,
+    shapley,
+    workloads,
+)
 from gpuforest.backends.select import count_threads
 
 CALLS = {
     "finder": calls.split_finder,
     "models": calls.fitted_models,
+    "methods": methods.shared_calls,
+    "classes": methods.many_classes,
+    "self-study": methods.self_study,
     "quantiles": calls.quantiles,
     "shap": shapley.shap_values,
     "scaling": calls.scaling,

@@ -56,8 +56,8 @@ class GuardedPredictor:
     def predict(self, matrix: Matrix) -> Array:
         return self._attempt(lambda predictor: predictor.predict(matrix))
 
-    def pick_labels(self, proba: Array, classes: np.ndarray) -> Array:
-        return self._attempt(lambda predictor: predictor.pick_labels(proba, classes))
+    def labels(self, matrix: Matrix, classes: np.ndarray) -> Array:
+        return self._attempt(lambda predictor: predictor.labels(matrix, classes))
 
     def predict_trees(self, matrix: Matrix) -> Array:
         return self._attempt(lambda predictor: predictor.predict_trees(matrix))

@@ -215,8 +215,9 @@ class Predictor(Protocol):
     def predict(self, matrix: Matrix) -> Array:
         """The mean of the trees' leaves: (n_rows, n_outputs), where the matrix is."""
 
-    def pick_labels(self, proba: Array, classes: np.ndarray) -> Array:
-        """The likeliest class of each row of `predict`; on the host unless classes are numbers."""
+    def labels(self, matrix: Matrix, classes: np.ndarray) -> Array:
+        """Each row's likeliest class, with no table of all rows' shares. It is where the matrix is
+        if classes are numbers, and otherwise on the host."""
 
     def predict_trees(self, matrix: Matrix) -> Array:
         """Each tree's leaf: (n_trees, n_rows, n_outputs), where the matrix is."""

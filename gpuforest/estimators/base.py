@@ -285,13 +285,18 @@ class BaseTrees(BaseEstimator):
 
     def _apply(self, X: object) -> Integers:
         forest, predictor, matrix = self._route(X)
-        return paths.leaf_nodes(forest, predictor.apply(matrix))
+        leaves = predictor.apply(matrix)
+        return paths.leaf_nodes(forest, leaves, self._threads_for(leaves))
 
     def _decision_path(self, X: object) -> tuple[sparse.csr_matrix | sparse.csr_array, Integers]:
         forest, predictor, matrix = self._route(X)
-        marks, starts = paths.decision_paths(forest, predictor.apply(matrix))
+        leaves = predictor.apply(matrix)
+        marks, starts = paths.decision_paths(forest, leaves, self._threads_for(leaves))
         as_array = get_config().get("sparse_interface") == "sparray"
         return marks if as_array else sparse.csr_matrix(marks), starts
+
+    def _threads_for(self, leaves: np.ndarray) -> int:
+        return 1 if leaves.size < 2**13 else select.count_threads(self.n_jobs)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_state" in vars(self)

@@ -183,9 +183,9 @@ class Classifier(ClassifierMixin, BaseTrees):
         ['low', 'top']
         """
         _, predictor, matrix = self._route(X)
-        task, shares = self._fitted.task, predictor.predict(matrix)
-        if not isinstance(task, SeveralOutputs):
-            return predictor.pick_labels(shares, task.classes)
+        if not isinstance(task := self._fitted.task, SeveralOutputs):
+            return predictor.labels(matrix, task.classes)
+        shares = predictor.predict(matrix)
         labels = task.labels_at(task.likeliest(tables.to_host(shares)))
         return placed_like(shares, labels) if labels.dtype.kind in "biuf" else labels
 

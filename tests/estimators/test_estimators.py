@@ -5,6 +5,7 @@ import pickle
 import subprocess
 import sys
 import threading
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -374,3 +375,16 @@ def test_importing_an_estimator_loads_nothing_that_it_may_not_need():
         "assert not {'cupy', 'tqdm', 'sklearn.ensemble', 'sklearn.tree'} & sys.modules.keys()"
     )
     subprocess.run([sys.executable, "-c", script], check=True, cwd=Path(__file__).parents[2])
+
+
+def test_labels_of_many_classes_need_no_table_of_all_shares(device):
+    n_rows = 4000 if device == "cpu" else 100
+    X = np.random.default_rng(0).random((n_rows, 2))
+    model = RandomForestClassifier(3, random_state=0, device="cpu").fit(X, np.arange(n_rows) % 2000)
+    expected = model.predict_proba(X).argmax(axis=1)
+    model.set_params(device=device, n_jobs=2).predict(X)
+    tracemalloc.start()
+    found, peak = model.predict(X), tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert_array_equal(found, expected)
+    assert peak < 2**23

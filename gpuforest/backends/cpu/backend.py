@@ -71,8 +71,8 @@ class CpuPredictor:
     def predict(self, matrix: Matrix) -> Floats:
         return predict.predict(self.forest, _on_host(matrix), self.n_threads)
 
-    def pick_labels(self, proba: Array, classes: NDArray[Element]) -> NDArray[Element]:
-        return classes.take(_on_host(proba).argmax(axis=1))
+    def labels(self, matrix: Matrix, classes: NDArray[Element]) -> NDArray[Element]:
+        return classes.take(predict.likeliest(self.forest, _on_host(matrix), self.n_threads))
 
     def predict_trees(self, matrix: Matrix) -> Floats:
         return predict.predict_trees(self.forest, _on_host(matrix), self.n_threads)

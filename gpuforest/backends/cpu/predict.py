@@ -20,7 +20,7 @@ from gpuforest.backends.cpu.walk import (
     walk_all,
 )
 from gpuforest.backends.protocol import Bootstrap
-from gpuforest.core.arrays import Flags, Floats, Records, Seeds
+from gpuforest.core.arrays import Flags, Floats, Integers, Records, Seeds
 from gpuforest.core.intrinsics import (
     Pointer,
     as_int,
@@ -39,6 +39,7 @@ from gpuforest.model.tree import Forest
 
 _NO_SUMS, _NO_LEAVES = np.empty((0, 0)), np.empty((0, 0), np.int32)
 _NONE_DRAWN = np.empty((0, 0), np.bool_)
+_MANY_CLASSES = 256
 _FEW_LEAVES, _MOST_LEAVES = 2**18, 2**22  # Packed at a time: 4 to 64 MiB.
 
 
@@ -268,6 +269,20 @@ def predict(forest: Forest, matrix: HostMatrix, n_threads: int) -> Floats:
     _run(forest, matrix, Output(forest.n_classes, sums, _NO_LEAVES), n_threads)
     sums /= len(forest.trees)
     return sums
+
+
+def likeliest(forest: Forest, matrix: HostMatrix, n_threads: int) -> Integers:
+    """Few classes go in large chunks, which repay packing, and many in those that stay cached."""
+    n_rows, is_wide = len(matrix), forest.n_outputs > _MANY_CLASSES
+    size = 1 + (2**18 if is_wide else 2**25) // forest.n_outputs
+    if n_rows <= size:
+        return predict(forest, matrix, n_threads).argmax(axis=1)
+
+    def of_chunk(start: int) -> Integers:
+        return likeliest(forest, matrix[start : start + size], 1 if is_wide else n_threads)
+
+    starts = zip(range(0, n_rows, size))
+    return np.concatenate(run_all(of_chunk, starts, n_threads if is_wide else 1))
 
 
 def predict_trees(forest: Forest, matrix: HostMatrix, n_threads: int) -> Floats:

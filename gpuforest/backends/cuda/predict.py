@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuforest.backends.cuda import residents, similar, training
+from gpuforest.backends.cuda import driver, residents, similar, training
 from gpuforest.backends.cuda.explain import Copy, StackShape, add_shap_values, upload_copy
 from gpuforest.backends.cuda.layout import blocks
 from gpuforest.backends.cuda.matrix import brought_to, on_device
@@ -100,15 +100,19 @@ class CudaPredictor:
         self._in_chunks(matrix, 8 * width, fill)
         return means
 
-    def pick_labels(self, proba: Array, classes: np.ndarray) -> Array:
-        if isinstance(proba, np.ndarray):
-            return classes.take(proba.argmax(axis=1))
-        gpu, n_rows, is_numeric = self.gpu, proba.shape[0], classes.dtype.kind in "biuf"
-        known = self._on_device(classes if is_numeric else np.arange(len(classes), dtype=np.int32))
-        labels, width = gpu.empty(n_rows, known.dtype), known.dtype.itemsize
-        shares = gpu.view(proba)[0], n_rows, len(classes)
-        gpu.launch("pick_labels", blocks(n_rows), *shares, known, width, labels)
-        return gpu.export(labels, (n_rows,)) if is_numeric else classes.take(gpu.download(labels))
+    def labels(self, matrix: Matrix, classes: np.ndarray) -> Array:
+        gpu, matrix, n_classes = self.gpu, brought_to(self.gpu, matrix), len(classes)
+        stays = driver.is_device_array(matrix) and classes.dtype.kind in "biuf"
+        known = self._on_device(classes if stays else np.arange(n_classes, dtype=np.int32))
+        labels = gpu.empty(matrix.shape[0], known.dtype)
+
+        def fill(rows: slice, values: DeviceMatrix) -> None:
+            shares = self._means(values), values.n_rows, n_classes
+            picked = known, known.dtype.itemsize, labels[rows]
+            gpu.launch("pick_labels", blocks(values.n_rows), *shares, *picked)
+
+        self._in_chunks(matrix, 8 * n_classes, fill)
+        return gpu.export(labels, (len(labels),)) if stays else classes.take(gpu.download(labels))
 
     def predict_trees(self, matrix: Matrix) -> Array:
         gpu, matrix = self.gpu, brought_to(self.gpu, matrix)
