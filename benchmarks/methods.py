@@ -28,6 +28,7 @@ def _add_trees(model, X, y):
 
 
 def _calls(model, X, y, new, wanted):
+    saved = pickle.dumps(model)
     yield from {
         "fit": lambda: copy.copy(model).fit(X, y),
         "predict": lambda: model.predict(new),
@@ -36,7 +37,7 @@ def _calls(model, X, y, new, wanted):
         "decision_path": lambda: model.decision_path(new),
         "feature_importances_": lambda: _anew(model).feature_importances_,
         "pickle.dumps": lambda: pickle.dumps(model),
-        "pickle.loads": lambda saved=pickle.dumps(model): pickle.loads(saved),
+        "pickle.loads": lambda: pickle.loads(saved),
     }.items()
     if hasattr(model, "classes_"):
         yield "predict_proba", lambda: model.predict_proba(new)
@@ -89,9 +90,8 @@ def self_study(n_threads, device):
         permuted = seconds(lambda: model.oob_importances(X, y))
         yield f"oob_importances, {name}", permuted, "its fit", fit, "s"
         yield f"A tuned fit, {name}", seconds(lambda: tuned.fit(X, y)), "a default fit", fit, "s"
-    usual = seconds(
-        lambda: inspection.permutation_importance(model, X[:11_000], y[:11_000], n_repeats=1)
-    )
+    some = X[:11_000], y[:11_000]
+    usual = seconds(lambda: inspection.permutation_importance(model, *some, n_repeats=1))
     yield f"oob_importances, {name}", permuted, "permutation_importance of as many rows", usual, "s"
     similar = seconds(lambda: model.similar_rows(X[:2000], X))
     plain = seconds(lambda: _similar_by_product(model, X[:2000], X))

@@ -1,5 +1,6 @@
 // A block splits a node of any size on codes: for several outputs, absolute error, or sets of
 // levels. CPU twin: coded.py. A coder and a scorer are chosen independently.
+#define IS_MONOTONIC 1
 #include "coders.cuh"
 #include "criteria.cuh"
 #if STATISTIC == OF_MEDIANS
@@ -12,15 +13,16 @@
 struct CodedCut {
     i64 gain;  // An ordered key.
     i64 tag;   // The code, the missing side, and the rows on the left.
+    f64 middle;
 
     DEVICE bool operator<(const CodedCut& b) const { return gain < b.gain || (gain == b.gain && tag > b.tag); }
     DEVICE i32 n_left() const { return (i32)(u32)tag; }
     DEVICE bool sends_left(u32 code) const { return code == MISSING_BIN ? tag >> 32 & 1 : code <= tag >> 33; }
 };
 
-template <class Move> DEVICE CodedCut each(const CodedCut& a, Move move) { return {move(a.gain), move(a.tag)}; }
+template <class Move> DEVICE CodedCut each(const CodedCut& a, Move move) { return {move(a.gain), move(a.tag), move(a.middle)}; }
 
-DEVICE CodedCut no_coded_cut() { return {ordered(no_gain()), 0}; }
+DEVICE CodedCut no_coded_cut() { return {ordered(no_gain()), 0, 0.0}; }
 
 // Whole block.
 DEVICE CodedCut best_cut(const Place& place, const Rules& rules, const Coding& coding, const Scorer& scorer, i32 feature) {
@@ -36,11 +38,12 @@ DEVICE CodedCut best_cut(const Place& place, const Rules& rules, const Coding& c
     }
     CodedCut best = no_coded_cut();
     if (!__syncthreads_or(is_cut)) return best;
-    const Gains gains = scorer.gains(place, coding, coder, weights, is_cut);
+    const Order order = {sign_of(rules, feature), bounds_of(rules, place.node)};
+    const Gains gains = scorer.gains(place, coding, coder, weights, order, is_cut);
 #pragma unroll
     for (i32 side = 0; side < 2; side++) {
         const i64 tag = (i64)(2 * thread() + side) << 32 | counts.left(side);
-        if (is_cut >> side & 1 && gains.of[side] > no_gain()) best = greater(best, {ordered(gains.of[side]), tag});
+        if (is_cut >> side & 1 && gains.of[side] > no_gain()) best = greater(best, {ordered(gains.of[side]), tag, gains.middle[side]});
     }
     return block_reduce(best, Most());
 }
@@ -113,5 +116,7 @@ KERNEL split_on_codes(
         if (is_set) return ordered((f64)middle);
         return coder.way == Coder::AT_RANDOM ? coder.threshold : threshold_between(gap.high, gap.low);
     });
+    cut.square = __double_as_longlong(best.middle);
+    if (thread() == 0) bound_children(rules, given, cut, feature);
     if (is_set && thread() == 0) marks.branches[middle].test |= IN_SET;
 }

@@ -1,5 +1,6 @@
 // Giving each row of a node a one-byte code for a feature. CPU twin: coders.py.
 #pragma once
+#include "bounds.cuh"
 #include "cells.cuh"
 #include "own_bins.cuh"
 
@@ -115,4 +116,16 @@ template <class Scorer> DEVICE Coder coder_of(const Place& place, const Coding& 
 // This thread's cuts: after its code, with missing values sent right, and sent left.
 struct Gains {
     f64 of[2];
+    f64 middle[2];  // Under a constraint: halfway between the values of the sides.
+};
+
+// A feature's constraint in one node.
+struct Order {
+    i32 sign;
+    Bounds bounds;
+
+    DEVICE bool allows(f64 left, f64 right) const {
+        const f64 low = sign > 0 ? left : right, high = sign > 0 ? right : left;
+        return sign == 0 || (bounds.lower <= low && low <= high && high <= bounds.upper);
+    }
 };

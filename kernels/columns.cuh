@@ -47,8 +47,14 @@ struct Scorer {
         return share(place, coding, coding.n_columns - 1, i);
     }
 
+    // Of the only output, or the share of the second class, from the sum of the last column.
+    DEVICE f64 mean_of(const Coding& coding, i64 sum, i64 weight) const {
+        const f64 steps = (f64)sum / (f64)weight;
+        return coding.output_of ? steps : (STATISTIC == OF_DEVIANCE ? 0.0 : centre[0]) + steps / sum_scale / unit;
+    }
+
     // `is_cut` has a bit for each side of missing values that is to be scored. Whole block.
-    DEVICE Gains gains(const Place& place, const Coding& coding, const Coder& coder, const ByCode& weights, u32 is_cut) const {
+    DEVICE Gains gains(const Place& place, const Coding& coding, const Coder& coder, const ByCode& weights, const Order& order, u32 is_cut) const {
         const auto code_of = [&](i32 i) { return coder.code(place, i); };
         const i32 shift = greater(0, bit_length(weights.total) - CLASS_BITS);
         const auto terms = [=](i64 left, i64 total) {
@@ -56,8 +62,9 @@ struct Scorer {
         };
         // Under squared error, column c adds to the CPU's lane (c + 1) % 4.
         f64 lanes[2][4] = {};
+        ByCode sums = {};
         for (i32 column = 0; column < coding.n_columns; column++) {
-            const ByCode sums = sum_by_code(place.n, code_of, [&](i32 i) { return share(place, coding, column, i); });
+            sums = sum_by_code(place.n, code_of, [&](i32 i) { return share(place, coding, column, i); });
 #pragma unroll
             for (i32 side = 0; side < 2; side++) {
                 if (!(is_cut >> side & 1)) continue;
@@ -82,6 +89,11 @@ struct Scorer {
             const f64 product = (f64)weights.left(side) * (f64)(weights.total - weights.left(side));
             gains.of[side] = STATISTIC == OF_SUM ? ((own[0] + own[1]) + (own[2] + own[3])) / product : own[0];
             if (STATISTIC == OF_CLASSES) gains.of[side] -= (f64)coding.n_outputs * terms(weights.left(side), weights.total);
+            if (order.sign == 0) continue;
+            const f64 left = mean_of(coding, sums.left(side), weights.left(side));
+            const f64 right = mean_of(coding, sums.total - sums.left(side), weights.total - weights.left(side));
+            gains.middle[side] = (left + right) * 0.5;
+            if (!order.allows(left, right)) gains.of[side] = no_gain();
         }
         return gains;
     }

@@ -4,6 +4,7 @@
 // follows them for its own cuts, until each side has reached half of its weight.
 #pragma once
 #include "coders.cuh"
+#include "criteria.cuh"
 
 struct Half {
     i64 weight, sum;  // Of the side.
@@ -14,7 +15,9 @@ struct Half {
         if (is_own && 2 * weight_through < weight) weight_through += its_weight, sum_through += its_sum, median = target;
     }
 
-    DEVICE f64 error() const { return (f64)(sum - 2 * sum_through) + (f64)(2 * weight_through - weight) * median; }
+    DEVICE f64 error(const Scale& scale) const {
+        return (f64)(sum - 2 * sum_through) + (f64)(2 * weight_through - weight) * ((median - scale.centre) * scale.unit);
+    }
 };
 
 struct Scorer {
@@ -31,7 +34,7 @@ struct Scorer {
     DEVICE i64 level_sum(const Place& place, const Coding&, i32 i) const { return moments(place, i).sum; }
 
     // `is_cut` has a bit for each side of missing values that is to be scored. Whole block.
-    DEVICE Gains gains(const Place& place, const Coding&, const Coder& coder, const ByCode& weights, u32 is_cut) const {
+    DEVICE Gains gains(const Place& place, const Coding&, const Coder& coder, const ByCode& weights, const Order& order, u32 is_cut) const {
         __shared__ i64 row_weights[BLOCK], row_sums[BLOCK];
         __shared__ f64 targets[BLOCK];
         __shared__ u8 codes[BLOCK];
@@ -45,7 +48,7 @@ struct Scorer {
                 const i32 n = (i32)lesser<i64>(BLOCK, place.n - first), i = (i32)first + lesser(thread(), n - 1);
                 const Moments own = moments(place, i);
                 row_weights[thread()] = own.weight, row_sums[thread()] = own.sum, codes[thread()] = code_of(i);
-                targets[thread()] = (place.entry(i).y - place.node.scale.centre) * place.node.scale.unit;
+                targets[thread()] = place.entry(i).y;
                 __syncthreads();
                 for (i32 j = 0; is_cut >> side & 1 && j < n; j++) {
                     const bool is_left = codes[j] == MISSING_BIN ? side : codes[j] <= thread();
@@ -54,8 +57,10 @@ struct Scorer {
                 }
                 __syncthreads();
             }
-            const f64 gain = 0.0 - (left.error() + right.error());
-            if (side) gains.of[1] = gain; else gains.of[0] = gain;
+            const f64 error = left.error(place.node.scale) + right.error(place.node.scale);
+            const f64 gain = order.allows(left.median, right.median) ? 0.0 - error : no_gain();
+            const f64 middle = (left.median + right.median) * 0.5;
+            if (side) gains.of[1] = gain, gains.middle[1] = middle; else gains.of[0] = gain, gains.middle[0] = middle;
         }
         return gains;
     }

@@ -1,26 +1,7 @@
-// Growing under monotonic constraints. CPU twin: monotonic.py, which gives the rule.
-//
-// Unless a source is compiled with IS_MONOTONIC, every sign is a constant 0, and all this is dropped.
+// Monotonic constraints on the means of summed sides. CPU twin: monotonic.py.
 #pragma once
+#include "bounds.cuh"
 #include "scoring.cuh"
-
-#ifndef IS_MONOTONIC
-#define IS_MONOTONIC 0
-#endif
-
-DEVICE bool is_constrained(const Rules& rules) { return IS_MONOTONIC && rules.signs; }
-DEVICE i32 sign_of(const Rules& rules, i32 feature) { return is_constrained(rules) ? rules.signs[feature] : 0; }
-
-// Those of a node that is not yet in a small subtree lie at its first entry.
-DEVICE Bounds bounds_of(const Rules& rules, const Node& node) {
-    if (is_constrained(rules) && node.depth) return rules.bounds[node.start];
-    return {unordered(~INFINITY_KEY), unordered(INFINITY_KEY)};
-}
-
-DEVICE Bounds child_bounds(Bounds bounds, i32 sign, f64 middle, i32 side) {
-    if (sign) (sign > 0) == (side == 0) ? bounds.upper = middle : bounds.lower = middle;
-    return bounds;
-}
 
 #if IS_MONOTONIC
 // A node's bounds, in the steps of its sums.
@@ -61,13 +42,4 @@ DEVICE f64 middle_of(const Scale&, const Sums&, const Sums&) { return 0.0; }
 DEVICE Cut with_middle(Cut cut, i32 sign, const Scale& scale, const Sums& left, const Sums& total) {
     if (sign) cut.square = __double_as_longlong(middle_of(scale, left, total));
     return cut;
-}
-
-// One thread.
-DEVICE void bound_children(const Rules& rules, const Node& node, const Cut& cut, i32 feature) {
-    if (!is_constrained(rules)) return;
-    const Bounds bounds = bounds_of(rules, node);
-    const f64 middle = __longlong_as_double(cut.square);
-    rules.bounds[node.start] = child_bounds(bounds, sign_of(rules, feature), middle, 0);
-    rules.bounds[node.start + cut.count] = child_bounds(bounds, sign_of(rules, feature), middle, 1);
 }

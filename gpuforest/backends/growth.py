@@ -37,7 +37,7 @@ class Plan(NamedTuple):
     @property
     def by_class(self) -> bool:
         """Constraints need each side's mean, so under them two classes are summed as numbers."""
-        return self.rules.criterion.is_for_classes and self.rules.signs is None
+        return self.rules.criterion.is_for_classes and (self.is_coded or self.rules.signs is None)
 
     @property
     def packed(self) -> bool:

@@ -45,11 +45,12 @@ def fit(crew: Crew, request: Request, shard_rows: int | None) -> Fitted:
     # Whatever refers to the whole table is settled here, since a shard cannot know it.
     rules = parameters.rules(n_rows, n_features)
     signs = signs_of(parameters.monotonic_cst, census.schema, task)
+    sets = set_features(parameters.categorical_features, census.schema)
     seed = seed_of(parameters.random_state, None)
     settled = replace(
         parameters,
         random_state=seed,
-        categorical_features=list(set_features(parameters.categorical_features, census.schema)),
+        categorical_features=list(sets),
         monotonic_cst=None if signs is None else signs.tolist(),
         min_samples_leaf=rules.min_samples_leaf,
         min_samples_split=rules.min_samples_split,
@@ -86,6 +87,7 @@ def fit(crew: Crew, request: Request, shard_rows: int | None) -> Fitted:
         max_features=rules.max_features,
         device=grown.device,
         seed=seed,
+        set_features=sets,
         cohorts=(Cohort(sampling.tree_seeds(seed, 0, n_trees), 0, None, 0),),
     )
 

@@ -13,7 +13,7 @@ from sklearn.utils import Tags
 from gpuforest.backends import select
 from gpuforest.backends.cuda import residents
 from gpuforest.backends.protocol import Predictor
-from gpuforest.core.arrays import Floats, Integers, Matrix
+from gpuforest.core.arrays import Flags, Floats, Integers, Matrix
 from gpuforest.estimators.docstrings import documented
 from gpuforest.explain.contributions import contributions_of, shap_effort, shap_values_of
 from gpuforest.explain.query import Query
@@ -85,6 +85,25 @@ class BaseTrees(BaseEstimator):
         array([1.])
         """
         return self._fitted.importances.copy()
+
+    @property
+    def is_categorical_(self) -> Flags | None:
+        """The columns that `categorical_features` named at the fit.
+
+        Returns
+        -------
+        ndarray of shape (n_features_in_,) or None
+            A mask, or None if there were none.
+
+        Examples
+        --------
+        >>> from gpuforest import DecisionTreeRegressor
+        >>> X = {"size": [1, 2], "city": ["Oslo", "Rome"]}
+        >>> DecisionTreeRegressor(categorical_features="from_dtype").fit(X, [1, 2]).is_categorical_
+        array([False,  True])
+        """
+        features, n_features = self._fitted.set_features, self._fitted.schema.n_features
+        return np.isin(np.arange(n_features), features) if features else None
 
     def encode(self, X: Any) -> Matrix:
         """The numeric matrix that the trees see. Every method takes it in place of X.

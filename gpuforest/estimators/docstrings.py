@@ -143,6 +143,8 @@ n_outputs_ : int
     The number of columns of y.
 max_features_ : int
     The number of features drawn at each node.
+is_categorical_ : ndarray of shape (n_features_in_,) or None
+    The mask of `categorical_features`.
 device_ : str
     Where the fit ran, such as "cpu" or "cuda:0". Each prediction chooses afresh.
 feature_importances_ : ndarray of shape (n_features_in_,)

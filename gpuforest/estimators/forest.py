@@ -95,6 +95,23 @@ class BaseForest(BaseTrees):
         shared = (vars(pattern).keys() & settings.keys()) - {"class_weight"}
         return pattern.set_params(**{name: settings[name] for name in shared})
 
+    @property
+    def estimator(self) -> BaseDecisionTree:
+        """The kind of the forest's trees.
+
+        Returns
+        -------
+        tree
+            Unfitted, with its own default settings.
+
+        Examples
+        --------
+        $classifier
+        >>> model.estimator
+        DecisionTreeClassifier()
+        """
+        return self._tree_class()
+
     def apply(self, X: Any) -> Integers:
         """The leaf in which each row ends, in each tree.
 

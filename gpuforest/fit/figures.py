@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from gpuforest.backends.protocol import Targets
 from gpuforest.core.arrays import Floats, Integers, Rows
-from gpuforest.core.intrinsics import as_int, at, pick, pointers, prefetch
+from gpuforest.core.intrinsics import as_int, at, bits_float, float_bits, pick, pointers, prefetch
 from gpuforest.core.jit import compiled, inlined
 from gpuforest.core.logarithm import deviance
 from gpuforest.model.means import Means
@@ -167,9 +167,10 @@ def _median_and_spread(rows: Rows, weights: Floats, y: Floats) -> tuple[float, f
         if 2 * through >= total:
             is_even = 2 * through == total and i + 1 < len(rows)
             median = y[rows[i]] * 0.5 + y[rows[i + 1]] * 0.5 if is_even else y[rows[i]]
+            unit = bits_float(float_bits(total) & 0x7FF << 52)  # So that no product underflows.
             for row in rows:
-                error += weights[row] / total * abs(y[row] - median)
-            return median + 0.0, error
+                error += weights[row] / (unit or total) * abs(y[row] - median)
+            return median + 0.0, error / (total / (unit or total))
     return 0.0, 0.0
 
 

@@ -61,6 +61,7 @@ class Fitted:
     out_of_bag: OutOfBag | None = None
     targets: KeptTargets | None = None
     tuning: Tuning | None = None
+    set_features: tuple[int, ...] = ()
 
     @property
     def seeds(self) -> Seeds:

@@ -89,7 +89,7 @@ def prepare(request: Request, task: Task | None = None) -> FitJob:
     signs = signs_of(parameters.monotonic_cst, schema, task)
     if earlier:
         warm_start.check_signs(signs, earlier)
-    _check_combination(parameters, task, bool(sets), signs is not None)
+    _check_combination(parameters, task, bool(sets), signs is not None and any(signs[list(sets)]))
     weights = weigh_classes(parameters, task, y, tables.as_weights(sample_weight, n_rows))
     if parameters.bootstrap:
         bootstrap = sampling.bootstrap(n_rows, parameters.n_draws(n_rows), weights)
@@ -129,7 +129,9 @@ def _targets(task: Task, y: Floats) -> Targets:
     return Targets(np.arange(len(y), dtype=np.float64), 0, outputs=y, sizes=sizes)
 
 
-def _check_combination(parameters: Parameters, task: Task, has_sets: bool, has_signs: bool) -> None:
+def _check_combination(
+    parameters: Parameters, task: Task, has_sets: bool, constrains_sets: bool
+) -> None:
     criterion, has_several = CRITERIA[parameters.criterion], len(task.outputs) > 1
     name, several = f"criterion={parameters.criterion!r}", "a y of several outputs"
     orders_levels = has_sets and parameters.splitter == "best"  # By the mean of one number.
@@ -148,8 +150,7 @@ def _check_combination(parameters: Parameters, task: Task, has_sets: bool, has_s
             "categorical_features",
             "Use another criterion",
         ),
-        (has_signs and criterion.needs_medians, "monotonic_cst", name, "Use another criterion"),
-        (has_signs and has_sets, "monotonic_cst", "categorical_features", "Leave one at None"),
+        (constrains_sets, "monotonic_cst", "categorical_features on one column", "Give it 0"),
         (orders_levels and has_several, "categorical_features", several, at_random),
         (
             orders_levels and task.n_classes > 2,

@@ -64,6 +64,7 @@ def assemble(job: FitJob, grown: GrownTrees, earlier: Fitted | None = None) -> F
         cohorts=warm_start.extended(cohorts, job.targets, seeds),
         targets=earlier.targets if earlier and job.keep_targets else None,
         tuning=job.tuning,
+        set_features=job.rules.set_features,
     )
 
 

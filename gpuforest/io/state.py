@@ -30,7 +30,8 @@ from gpuforest.tables import Schema
 Value = TypeVar("Value")
 
 FIELDS = {"criterion", "max_features", "device", "seed", "cohorts", "out_of_bag", "targets"}
-FIELDS |= {"monotonic", "tuning"}  # Left out if unused, so that other files need no reader of them.
+# These are left out if unused, so that other files need no reader of them.
+FIELDS |= {"monotonic", "tuning", "set_features"}
 
 
 def field(fields: object, name: str, kind: type[Value]) -> Value:
@@ -51,6 +52,8 @@ def describe(fitted: Fitted) -> dict[str, object]:
     rare: dict[str, object] = {} if fitted.forest.signs is None else {"monotonic": True}
     if fitted.tuning:
         rare["tuning"] = dict(zip(Tuning._fields[:2], fitted.tuning, strict=False))
+    if fitted.set_features:
+        rare["set_features"] = list(fitted.set_features)
     return {
         "criterion": fitted.criterion.name,
         "max_features": fitted.max_features,
@@ -127,7 +130,17 @@ def take_fitted(
         out_of_bag=out_of_bag,
         targets=targets,
         tuning=tuning,
+        set_features=_set_features(header, schema.n_features),
     )
+
+
+def _set_features(header: object, n_features: int) -> tuple[int, ...]:
+    is_listed = isinstance(header, dict) and "set_features" in header
+    listed = field(header, "set_features", list) if is_listed else []
+    require(
+        all(type(each) is int and 0 <= each < n_features for each in listed), "a set is unknown"
+    )
+    return tuple(listed)
 
 
 def _take_tuning(header: object, reader: Reader, n_features: int) -> Tuning | None:

@@ -88,8 +88,8 @@ def pack_clipping(forest: Forest) -> Iterator[bytes]:
 
 def take_clipping(reader: Reader, forest: Forest, layout: Layout) -> Forest:
     """The forest, whose leaves are clipped already, with the record of that."""
-    is_plain = len(layout.sizes) == 1 and layout.n_classes in (0, 2) and not layout.has_medians
-    require(is_plain, "only one mean or two classes can be monotonic")
+    is_plain = len(layout.sizes) == 1 and layout.n_classes in (0, 2)
+    require(is_plain, "only one number or two classes can be monotonic")
     codes = reader.take(np.uint8, "monotonic signs", forest.n_features)
     require(codes.max() <= 2, "a monotonic sign is unknown")
     signs, n_leaves, trees = codes.astype(np.int8) - np.int8(1), np.array(forest.n_leaves), []

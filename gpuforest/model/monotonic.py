@@ -17,16 +17,17 @@ from gpuforest.model.tree import Clipping, Tree
 
 def clipped(tree: Tree, signs: Signs) -> Tree:
     nodes, leaves = NodeTable(tree.branches), tree.leaves
-    values = _clipped_values(tree, nodes, Clipping(signs, leaves))[nodes.leaves]
+    of_nodes = _clipped_values(tree, nodes, clipping := Clipping(signs, leaves))
+    values = of_nodes[nodes.leaves]
     if isinstance(leaves, Shares):
         first = np.append(0, np.count_nonzero(values, axis=1).cumsum()).astype(np.uint32)
         label = values.nonzero()[1].astype(np.uint16)
         predicted = leaves._replace(first=first, label=label, share=values[values != 0])
-        return tree._replace(leaves=predicted, clipping=Clipping(signs, leaves))
-    assert isinstance(leaves, Means)
-    return tree._replace(
-        leaves=leaves._replace(mean=values[:, 0]), clipping=Clipping(signs, leaves)
-    )
+        return tree._replace(leaves=predicted, clipping=clipping)
+    if isinstance(leaves, Means):
+        return tree._replace(leaves=leaves._replace(mean=values[:, 0]), clipping=clipping)
+    medians = leaves._replace(median=values[:, 0], branch_median=of_nodes[~nodes.is_leaf, 0])
+    return tree._replace(leaves=medians, clipping=clipping)
 
 
 def node_values(tree: Tree, nodes: NodeTable, width: int) -> Floats:

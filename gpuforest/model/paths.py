@@ -92,7 +92,8 @@ def _descend(trees: Records, leaves: NDArray[np.int32], start: int, stop: int, o
         tree, column = trees[t], out.first_columns[t]
         for first in range(start, stop, 64):
             goals, depths, walking, depth = leaves[t, first:], out.depths[t, first:], 0, 0
-            for i in range(n := min(64, stop - first)):
+            n = min(64, stop - first)
+            for i in range(n):
                 walks[0, i], walks[1, i], walks[2, i] = 0, 0, tree.n_leaves
                 walking |= (tree.n_leaves > 1) << i
                 if len(out.path):

@@ -29,6 +29,8 @@ class TreeStructure:
         The children's numbers, or -1 at a leaf.
     feature, threshold : ndarray of shape (node_count,)
         A row goes left if `encode(X)[row, feature] <= threshold`. Both are -2 at a leaf.
+    split_kind : ndarray of shape (node_count,)
+        -1 at a leaf, 0 for a threshold and 1 for a set.
     levels : dict
         By node, for a split on a set, whose `threshold` is NaN: the encoded values that go the
         other way than missing ones. All others go with those.
@@ -69,6 +71,7 @@ class TreeStructure:
         self.threshold = at_branches(
             np.where(tree.is_set, np.nan, tree.branches["threshold"]), UNDEFINED, np.float64
         )
+        self.split_kind = at_branches(tree.is_set, -1, np.int8)
         runs = zip(branches[tree.is_set].tolist(), *tree.set_runs, strict=True)
         self.levels = {node: _read_only(tree.members[start : start + n]) for node, start, n in runs}
         self.missing_go_to_left = at_branches(tree.missing_left, 0, np.uint8)

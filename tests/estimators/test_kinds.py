@@ -55,6 +55,7 @@ def results(model):
     found = {"values": predicted(model, frame), "labels": model.predict(frame)}
     found |= {"nodes": nodes.value, "impurity": nodes.impurity.round(12)}
     found |= {"importances": model.feature_importances_.round(12), "score": model.oob_score_}
+    found["sets"] = model.is_categorical_
     return {name: np.asarray(array).tolist() for name, array in found.items()}
 
 
@@ -78,7 +79,8 @@ def test_importances_and_contributions_follow_from_the_nodes(kind):
     assert_allclose(model.feature_importances_, expected / expected.sum(), atol=1e-9)
     bias, parts = map(flat, model.predict_contributions(frame))
     assert_allclose(bias + parts.sum(axis=1), predicted(model, frame), atol=1e-12)
-    assert bool(nodes.levels) == kind.startswith("sets")
+    assert bool(nodes.levels) == kind.startswith("sets") == (model.is_categorical_ is not None)
+    assert np.flatnonzero(nodes.split_kind == 1).tolist() == list(nodes.levels)
 
 
 @each_kind

@@ -18,7 +18,9 @@ from gpuforest import (
     RandomForestClassifier,
     RandomForestRegressor,
 )
+from gpuforest.estimators.base import fitted_of
 from gpuforest.io import state
+from gpuforest.model.nodes import NodeTable
 
 SIGNS, NAMES = [1, -1, 0], ["age", "bonus", "zone"]
 LINE = [[1], [2], [3]]
@@ -45,6 +47,25 @@ def table(model, n_rows=700):
 def fitted(model, **options):
     model = clone(model).set_params(**{"monotonic_cst": SIGNS, "random_state": 0} | options)
     return model.fit(*table(model))
+
+
+@pytest.mark.parametrize("splitter", ["best", "random"])
+@pytest.mark.parametrize("criterion", ["absolute_error", "squared_error", "poisson", "entropy"])
+def test_constraints_hold_beside_sets_and_medians(criterion, splitter, device, tmp_path):
+    kind = DecisionTreeClassifier if criterion == "entropy" else DecisionTreeRegressor
+    model = kind(criterion=criterion, splitter=splitter, max_depth=6)
+    X, y = table(model, 400)
+    X[:, 2], y = X[:, 2].round(), np.exp(y / 2) if criterion == "poisson" else y
+    model.set_params(monotonic_cst=SIGNS, categorical_features=[2], random_state=0)
+    expected = clone(model).set_params(device="cpu").fit(X, y)
+    model.set_params(device=device).fit(X, y).save(tmp_path / "model")
+    assert_array_equal(values(gpuforest.load(tmp_path / "model"))(X), values(expected)(X))
+    assert is_monotonic(values(expected)) and expected.score(X, y) > 0.1
+    if criterion != "absolute_error":  # The rows' own means are in order too, before clipping.
+        nodes, (tree,) = expected.tree_, fitted_of(expected).forest.trees
+        own = tree.observed.node_values(NodeTable(tree.branches), nodes.max_n_classes)[:, -1]
+        steps = (own[nodes.children_right] - own[nodes.children_left])[nodes.feature >= 0]
+        assert (steps * np.take(SIGNS, tree.features) >= -1e-12).all()
 
 
 def values(model):
@@ -189,7 +210,6 @@ def test_bad_signs_are_refused_before_the_data_is_read(bad):
         (DecisionTreeRegressor(monotonic_cst={"b": 1}), {"a": [1, 2, 3]}, r"not have: \['b'\]"),
         (DecisionTreeClassifier(monotonic_cst=[1]), LINE, "3 classes"),
         (DecisionTreeRegressor(monotonic_cst=[1], keep_targets=True), None, "keep_targets"),
-        (DecisionTreeRegressor(monotonic_cst=[1], criterion="absolute_error"), LINE, "absolute"),
         (DecisionTreeRegressor(monotonic_cst=[1], categorical_features=[0]), LINE, "categorical"),
     ],
 )

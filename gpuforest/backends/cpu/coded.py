@@ -10,9 +10,10 @@ from typing import TypeVar
 import numpy as np
 
 from gpuforest.backends.cpu import columns, medians, ranks, row_vectors
-from gpuforest.backends.cpu.coded_room import NO_TRIAL, Coded, Columns, Medians, Trial
+from gpuforest.backends.cpu.coded_room import NO_TRIAL, Ask, Coded, Columns, Medians, Trial
 from gpuforest.backends.cpu.coders import code_batch, random_threshold
 from gpuforest.backends.cpu.matrix import TableView, value_at
+from gpuforest.backends.cpu.monotonic import Bounds, Waiting, bound_children
 from gpuforest.backends.cpu.records import Branch, Entry
 from gpuforest.backends.cpu.statistics import RowSet
 from gpuforest.backends.cpu.workspace import Growth, Node, Workspace
@@ -41,7 +42,7 @@ _best_cut = _by_scorer(columns.best_columns_cut, medians.best_median_cut)
 
 
 @inner
-def _search(growth: Growth, work: Workspace, node: Node) -> tuple[Trial, int]:
+def _search(growth: Growth, work: Workspace, node: Node, bounds: Bounds) -> tuple[Trial, int]:
     """The best cut on the drawn features; failing that, on the next feature that has one. Also
     gives its feature, whose codes are left in `kept`."""
     coded, rows, table = work.coded, node.rows, growth.table
@@ -57,7 +58,8 @@ def _search(growth: Growth, work: Workspace, node: Node) -> tuple[Trial, int]:
             if coded.n_codes[k] == 0:
                 continue
             holds_bins = coded.orders_late and coded.is_set[own] != 0
-            trial = _best_cut(coded.scorer)(coded, growth.scorer, rows, k, holds_bins)
+            ask = Ask(k, holds_bins, as_int(coded.signs[own]), bounds.lower, bounds.upper)
+            trial = _best_cut(coded.scorer)(coded, growth.scorer, rows, ask)
             if trial.gain > best.gain:
                 best, feature = trial, own
                 _keep(coded, at(coded.codes, k * coded.stride), rows.n, holds_bins)
@@ -164,16 +166,16 @@ def split_on_codes(
     node: Node,
     to: Pointer[Entry],
     branch: Branch,
-    _: object,
+    stack: Pointer[Waiting],
 ) -> int:
-    """Search, partition and write the branch, and its set if any. Returns the rows on
-    the left, or 0 for no cut."""
+    """Search, partition and write the branch, and its set if any. Returns the rows on the left,
+    or 0 for no cut."""
     coded, rows, table = work.coded, node.rows, growth.table
     if not _open(coded.scorer)(coded, rows, growth.is_centred):
         return 0
     if rows.n <= SMALL_NODE:
         ranks.enter(table, work.subtree, rows, node.start, node.depth)
-    cut, feature = _search(growth, work, node)
+    cut, feature = _search(growth, work, node, stack[node.place])
     if cut.gain == -np.inf:
         return 0
     n_left = _move(work, node, cut, to)
@@ -181,4 +183,5 @@ def split_on_codes(
     if coded.is_set[feature]:
         moved = RowSet(to, rows.n, rows.weights, rows.scale)
         _write_set(table, moved, n_left, as_int(branch.test), node.set_words)
+    bound_children(stack, node.place, coded.signs[feature], cut.middle)
     return n_left

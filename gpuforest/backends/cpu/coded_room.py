@@ -10,8 +10,9 @@ from gpuforest.backends.protocol import Table
 from gpuforest.core.arrays import aligned_zeros
 from gpuforest.core.constants import N_BINS
 from gpuforest.core.intrinsics import Pointer
+from gpuforest.core.jit import inlined
 
-WEIGHT_SCALE = 0  # Its place in `scales`.
+WEIGHT_SCALE, UNIT, SUM_SCALE = range(3)  # Their places in `scales`.
 ROWS_AT_ONCE = N_BINS  # Whose vectors are made together. A small node's are all kept.
 _HISTOGRAM_WORDS = 2**15  # Of a batch of features: half of a second-level cache.
 _MOST_TOGETHER = 16
@@ -24,9 +25,28 @@ class Trial(NamedTuple):
     code: int
     missing_left: int
     is_constant: bool  # Whether all rows have one code.
+    middle: float  # Under a constraint: halfway between the values of the sides.
 
 
-NO_TRIAL = Trial(-np.inf, 0, 0, False)
+NO_TRIAL = Trial(-np.inf, 0, 0, False, 0.0)
+CONSTANT = NO_TRIAL._replace(is_constant=True)
+
+
+class Ask(NamedTuple):
+    """What a scorer is told of a feature."""
+
+    place: int  # In the batch.
+    holds_bins: bool  # Whether it is a set, whose levels the scorer is to put in order.
+    sign: int
+    lower: float
+    upper: float
+
+
+@inlined
+def allows(ask: Ask, left: float, right: float) -> bool:
+    """Whether a constrained feature may have a cut whose sides have these values."""
+    low, high = (left, right) if ask.sign > 0 else (right, left)
+    return ask.lower <= low and low <= high and high <= ask.upper
 
 
 class Chains(NamedTuple):
@@ -75,7 +95,8 @@ class Medians(NamedTuple):
 
     sums: Pointer[int]  # Each row's integer weight, and that times its scaled target.
     held: Pointer[int]  # The same if the row is on the side being grown, and otherwise zeros.
-    costs: Pointer[float]  # This and the next are of the right side of each cut.
+    costs: Pointer[float]  # This and the rest are of the right side of each cut.
+    medians: Pointer[float]
     weights: Pointer[int]
 
 
@@ -84,7 +105,8 @@ Scorer = TypeVar("Scorer")  # Columns or Medians.
 
 class Coded(NamedTuple, Generic[Scorer]):
     is_random: bool
-    is_set: Pointer[int]  # By feature.
+    is_set: Pointer[int]  # This and the next go by feature.
+    signs: Pointer[int]
     n_together: int  # Features in a batch.
     stride: int  # From one's codes to the next's.
     codes: Pointer[int]
@@ -108,6 +130,7 @@ def new_coded(table: Table, plan: Plan) -> Coded:
     return Coded(
         plan.rules.is_random,
         is_set,
+        np.zeros(table.n_features, np.int8) if plan.rules.signs is None else plan.rules.signs,
         n_together,
         stride=n_rows,
         codes=np.empty(n_together * n_rows, np.uint8),
@@ -151,4 +174,4 @@ def _new_columns(plan: Plan) -> Columns:
 
 def _new_medians(n_rows: int) -> Medians:
     sums, held = np.empty((2, 2 * n_rows), np.int64)
-    return Medians(sums, held, np.empty(N_BINS), np.empty(N_BINS, np.int64))
+    return Medians(sums, held, np.empty(N_BINS), np.empty(N_BINS), np.empty(N_BINS, np.int64))

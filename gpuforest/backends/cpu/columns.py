@@ -2,7 +2,18 @@
 
 import numpy as np
 
-from gpuforest.backends.cpu.coded_room import WEIGHT_SCALE, Coded, Columns, Trial
+from gpuforest.backends.cpu.coded_room import (
+    CONSTANT,
+    NO_TRIAL,
+    SUM_SCALE,
+    UNIT,
+    WEIGHT_SCALE,
+    Ask,
+    Coded,
+    Columns,
+    Trial,
+    allows,
+)
 from gpuforest.backends.cpu.criteria import Side, class_shift, gain_of, term_of
 from gpuforest.backends.cpu.float_vectors import add, clear, squared_gaps
 from gpuforest.backends.cpu.levels import rank_levels
@@ -101,50 +112,72 @@ def _allowed_cuts(
 
 
 @inlined
+def _means(of: Columns) -> tuple[float, float]:
+    """Of the only output on each side, or their shares of the second class."""
+    column, weight = of.n_columns, of.left[0]
+    left = of.left[column] / weight
+    right = (of.total[column] - of.left[column]) / (of.total[0] - weight)
+    if of.is_for_classes:
+        return left, right
+    centre, sum_scale, unit = of.centre[1], of.scales[SUM_SCALE], of.scales[UNIT]
+    return centre + left / sum_scale / unit, centre + right / sum_scale / unit
+
+
+@inlined
 def _sweep(
-    coded: Coded[Columns], scorer: Scorer, hist: Pointer[float], cuts: tuple[int, int]
-) -> tuple[float, int]:
-    """The best gain, and the place of its code, going on from `left`."""
-    of, best, place = coded.scorer, -np.inf, 0
+    coded: Coded[Columns], scorer: Scorer, ask: Ask, hist: Pointer[float], cuts: tuple[int, int]
+) -> tuple[float, int, float]:
+    """The best gain, the place of its code and its middle, going on from `left`."""
+    of, best, place, middle = coded.scorer, -np.inf, 0, 0.0
     least = scorer.min_weight * of.scales[WEIGHT_SCALE]
     for j in range(cuts[1]):
         add(of.left, at(hist, coded.chains.codes[j] * of.width), of.width)
         w_left, w_right = of.left[0], of.total[0] - of.left[0]
-        if j >= cuts[0] and w_left >= least and w_right >= least:
-            gain = _gain(scorer.criterion)(scorer.criterion, of, w_left, w_right)
-            best, place = gain if gain > best else best, pick(gain > best, j, place)
-    return best, place
+        if j < cuts[0] or w_left < least or w_right < least:
+            continue
+        gain = _gain(scorer.criterion)(scorer.criterion, of, w_left, w_right)
+        if ask.sign != 0 and gain > best:
+            left, right = _means(of)
+            if not allows(ask, left, right):
+                continue
+            middle = (left + right) * 0.5
+        best, place = gain if gain > best else best, pick(gain > best, j, place)
+    return best, place, middle
 
 
 @inlined
-def best_columns_cut(
-    coded: Coded[Columns], scorer: Scorer, rows: RowSet, k: int, is_set: bool
-) -> Trial:
-    """Of the batch's k-th feature. The codes of a set are its bins, which `levels` then ranks."""
-    of, codes, listed = coded.scorer, at(coded.codes, k * coded.stride), coded.chains.codes
-    is_large, n_codes = rows.n > SMALL_NODE, coded.n_codes[k]
+def _open_feature(coded: Coded[Columns], rows: RowSet, k: int) -> tuple[Pointer[float], int]:
+    """Its histogram, and the number of codes that it lists."""
+    of, listed, n_codes = coded.scorer, coded.chains.codes, coded.n_codes[k]
+    is_large = rows.n > SMALL_NODE
     hist = at(of.hists, k * N_BINS * of.width * is_large)
-    occupied = 0 if is_large else add_rows(of, codes, rows.n, hist)
+    occupied = 0 if is_large else add_rows(of, at(coded.codes, k * coded.stride), rows.n, hist)
     if not is_large and n_codes <= TINY_NODE:
-        n = _list_bits(occupied & ~(-1 << TINY_NODE), 0, listed, 0)
-    else:
-        n = _list_codes(of, hist, n_codes, listed)
-    if is_set:
+        return hist, _list_bits(occupied & ~(-1 << TINY_NODE), 0, listed, 0)
+    return hist, _list_codes(of, hist, n_codes, listed)
+
+
+@inlined
+def best_columns_cut(coded: Coded[Columns], scorer: Scorer, rows: RowSet, ask: Ask) -> Trial:
+    of, listed, best = coded.scorer, coded.chains.codes, NO_TRIAL
+    hist, n = _open_feature(coded, rows, ask.place)
+    if ask.holds_bins:
         _order_levels(coded, hist, n)
     missing = at(hist, MISSING_BIN * of.width)
-    has_missing, best, best_place, best_side = missing[0] > 0, -np.inf, 0, 0
+    has_missing = missing[0] > 0
     for side in range(1 + has_missing if n + has_missing > 1 else 0):
         cuts = 0, n - (side or not has_missing)
         if scorer.min_rows > 1:
+            codes = at(coded.codes, ask.place * coded.stride)
             cuts = _allowed_cuts(coded, codes, rows.n, n, scorer.min_rows, side)
         clear(of.left, of.width)
         if side:
             add(of.left, missing, of.width)
-        gain, place = _sweep(coded, scorer, hist, cuts)
-        if side == 0 or gain > best or (gain == best and place < best_place):
-            best, best_place, best_side = gain, place, side
+        gain, place, middle = _sweep(coded, scorer, ask, hist, cuts)
+        code = place if ask.holds_bins else listed[place]
+        if side == 0 or gain > best.gain or (gain == best.gain and code < best.code):
+            best = Trial(gain, code, side, False, middle)
     clear(missing, of.width)
     for j in range(n):
         clear(at(hist, listed[j] * of.width), of.width)
-    code = best_place if is_set else listed[best_place]
-    return Trial(best, code, best_side, n + has_missing == 1)
+    return CONSTANT if n + has_missing == 1 else best

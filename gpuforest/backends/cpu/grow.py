@@ -9,7 +9,7 @@ from gpuforest.backends.cpu.bootstrap import hashed
 from gpuforest.backends.cpu.coded import split_on_codes
 from gpuforest.backends.cpu.large import search_large
 from gpuforest.backends.cpu.leaves import close_class_leaf, close_value_leaf
-from gpuforest.backends.cpu.monotonic import Bounded, Constraints, middle_of
+from gpuforest.backends.cpu.monotonic import Bounded, Constraints, bound_children, middle_of
 from gpuforest.backends.cpu.random_split import split_at_random
 from gpuforest.backends.cpu.records import Branch, Entry, dtype_of
 from gpuforest.backends.cpu.samples import Sample
@@ -111,7 +111,7 @@ def grow(
             )
             to = _entries_at(sample, pending.start, pending.depth + 1)
             if len(splitter) == 3:
-                n_left = split_on_codes(growth, work, node, to, branch, pending)
+                n_left = split_on_codes(growth, work, node, to, branch, stack)
             elif len(splitter) == 2:
                 n_left = split_at_random(growth, work, node, to, branch)
             elif rows.n <= SMALL_NODE:
@@ -243,16 +243,9 @@ def _split_large(
 def _bound_children(
     kind: Stat, node: Node, stack: Pointer[Pending], branch: Branch, to: Pointer[Entry], n_left: int
 ) -> None:
-    """In the places where `_push_children` will put them."""
-    right, left, rows = stack[node.place], stack[node.place + 1], node.rows
-    left.lower, left.upper = right.lower, right.upper
-    sign = node.bounded.constraints.signs[branch.test >> 1]
-    if sign != 0:
-        middle = middle_of(kind, RowSet(to, rows.n, rows.weights, rows.scale), n_left)
-        if sign > 0:
-            left.upper = right.lower = middle
-        else:
-            left.lower = right.upper = middle
+    sign, rows = node.bounded.constraints.signs[branch.test >> 1], node.rows
+    moved = RowSet(to, rows.n, rows.weights, rows.scale)
+    bound_children(stack, node.place, sign, middle_of(kind, moved, n_left) if sign != 0 else 0.0)
 
 
 @inlined

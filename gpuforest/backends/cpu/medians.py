@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuforest.backends.cpu import chains
-from gpuforest.backends.cpu.coded_room import NO_TRIAL, Coded, Medians, Trial
+from gpuforest.backends.cpu.coded_room import CONSTANT, NO_TRIAL, Ask, Coded, Medians, Trial, allows
 from gpuforest.backends.cpu.histogram import clear
 from gpuforest.backends.cpu.split import Scorer
 from gpuforest.backends.cpu.statistics import RowSet, moments_of, weight_of
@@ -83,10 +83,10 @@ def _error(side: _Side, rows: RowSet) -> float:
 
 
 @inner
-def best_median_cut(coded: Coded[Medians], scorer: Scorer, rows: RowSet, k: int, _: bool) -> Trial:
-    """Of the batch's k-th feature."""
+def best_median_cut(coded: Coded[Medians], scorer: Scorer, rows: RowSet, ask: Ask) -> Trial:
+    """A constraint holds between the sides' lower medians."""
     of, codes, best = coded.scorer, coded.chains.codes, NO_TRIAL
-    n_codes = chains.link_rows(coded.chains, at(coded.codes, k * coded.stride), rows.n)
+    n_codes = chains.link_rows(coded.chains, at(coded.codes, ask.place * coded.stride), rows.n)
     has_missing = coded.chains.first[MISSING_BIN] != 0
     min_weight = scorer.min_weight * rows.scale.weight_scale
     for missing_left in range(1 + has_missing if n_codes + has_missing > 1 else 0):
@@ -95,13 +95,16 @@ def best_median_cut(coded: Coded[Medians], scorer: Scorer, rows: RowSet, k: int,
         for j in range(n_cuts - 1, -1, -1):
             right = _grown(coded, right, codes[j + 1])
             of.costs[j], of.weights[j] = _error(right, rows), right.weight
+            of.medians[j] = rows.entries[right.median].y
         left = _empty_side(coded, rows)
         for j in range(-missing_left, n_cuts):
             left = _grown(coded, left, codes[j] if j >= 0 else MISSING_BIN)
             has_rows = j >= 0 and min(left.n_rows, rows.n - left.n_rows) >= scorer.min_rows
             if has_rows and np.float64(min(left.weight, of.weights[j])) >= min_weight:
                 gain = 0.0 - (_error(left, rows) + of.costs[j])
-                if gain > best.gain or (gain == best.gain and codes[j] < best.code):
-                    best = Trial(gain, codes[j], missing_left, False)
+                is_better = gain > best.gain or (gain == best.gain and codes[j] < best.code)
+                own, other = rows.entries[left.median].y, of.medians[j]
+                if is_better and (ask.sign == 0 or allows(ask, own, other)):
+                    best = Trial(gain, codes[j], missing_left, False, (own + other) * 0.5)
     chains.unlink(coded.chains, n_codes)
-    return Trial(best.gain, best.code, best.missing_left, n_codes + has_missing == 1)
+    return CONSTANT if n_codes + has_missing == 1 else best

@@ -5,7 +5,7 @@ if its sides' means are in order and within the bounds, and the middle of those 
 each child on one side. Other cuts pass the bounds on. model/monotonic.py later clips the leaves.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -23,6 +23,16 @@ from gpuforest.core.jit import inlined, inner
 class Constraints(NamedTuple):
     signs: Pointer[int]  # By feature.
     scorer: Scorer  # By the user's criterion, though two classes are summed as numbers.
+
+
+class Bounds(Protocol):
+    """Of a node that waits to be grown."""
+
+    lower: float
+    upper: float
+
+
+Waiting = TypeVar("Waiting", bound=Bounds)
 
 
 class Bounded(NamedTuple):
@@ -122,6 +132,17 @@ def _mean_steps(kind: Stat, rows: RowSet, start: int, stop: int) -> float:
         add_to(sums, 0, stat_of(kind, rows, i))
     total = unpacked(load(kind, sums, 0))
     return np.float64(total.sum) / np.float64(total.weight)
+
+
+@inlined
+def bound_children(stack: Pointer[Waiting], place: int, sign: int, middle: float) -> None:
+    """Of the node at that place, where its right child will be, with the left child above it."""
+    right, left = stack[place], stack[place + 1]
+    left.lower, left.upper = right.lower, right.upper
+    if sign > 0:
+        left.upper = right.lower = middle
+    elif sign < 0:
+        left.lower = right.upper = middle
 
 
 @inner

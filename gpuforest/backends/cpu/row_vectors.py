@@ -2,14 +2,19 @@
 
 import numpy as np
 
-from gpuforest.backends.cpu.coded_room import ROWS_AT_ONCE, WEIGHT_SCALE, Coded, Columns
+from gpuforest.backends.cpu.coded_room import (
+    ROWS_AT_ONCE,
+    SUM_SCALE,
+    UNIT,
+    WEIGHT_SCALE,
+    Coded,
+    Columns,
+)
 from gpuforest.backends.cpu.float_vectors import add, add_to_four, clear, farthest, scaled
 from gpuforest.backends.cpu.statistics import BY_COUNT, RowSet, power_of_two, room_for, weight_of
 from gpuforest.core.constants import COLUMN_BITS, N_BINS, SMALL_NODE, SUM_BITS
 from gpuforest.core.intrinsics import Pointer, as_int, at, bit_length, prefetch
 from gpuforest.core.jit import inlined, inner
-
-_UNIT, _SUM_SCALE = WEIGHT_SCALE + 1, WEIGHT_SCALE + 2
 
 
 @inlined
@@ -20,7 +25,7 @@ def _targets_of(of: Columns, rows: RowSet, i: int) -> Pointer[float]:
 
 @inner
 def _make_vectors(of: Columns, rows: RowSet, start: int, n: int) -> None:
-    weight_scale, unit, sum_scale = of.scales[WEIGHT_SCALE], of.scales[_UNIT], of.scales[_SUM_SCALE]
+    weight_scale, unit, sum_scale = of.scales[WEIGHT_SCALE], of.scales[UNIT], of.scales[SUM_SCALE]
     for i in range(n):
         entry, vector = rows.entries[start + i], at(of.vectors, i * of.width)
         steps = max(np.rint(weight_of(rows.weights, entry) * weight_scale), 1.0)
@@ -73,12 +78,12 @@ def open_columns(coded: Coded[Columns], rows: RowSet, is_centred: bool) -> bool:
     if not of.is_for_classes:
         for k in range(1, 1 + of.n_outputs * is_centred):
             of.centre[k] = _targets_of(of, rows, 0)[k] if of.n_outputs > 1 else rows.entries[0].y
-        of.scales[_UNIT] = room_for(_reach(of, rows), 0)
+        of.scales[UNIT] = room_for(_reach(of, rows), 0)
         for i in range(rows.n):
             n_draws += rows.entries[i].count
     finer = rows.scale.weight_scale * 2.0 ** (COLUMN_BITS - SUM_BITS)
     of.scales[WEIGHT_SCALE] = 1.0 if is_counted else finer
-    of.scales[_SUM_SCALE] = power_of_two(COLUMN_BITS - bit_length(n_draws)) if is_counted else 1.0
+    of.scales[SUM_SCALE] = power_of_two(COLUMN_BITS - bit_length(n_draws)) if is_counted else 1.0
     clear(of.total, of.width)
     if rows.n <= SMALL_NODE:
         _make_vectors(of, rows, 0, rows.n)

@@ -63,9 +63,9 @@ class CpuGrower:
         self.plan = plan_growth(table, targets, rules)
         self.growth = new_growth(table, self.plan)
         self.splitter: tuple[int, ...] = RANDOM_CUTS if rules.is_random else BEST_CUTS
-        if self.plan.is_coded:  # That search also makes random cuts.
+        if self.plan.is_coded:  # That search also makes random cuts, and heeds constraints.
             self.splitter = ON_CODES
-        self.constraints = constraints_of(self.plan.rules)
+        self.constraints = None if self.plan.is_coded else constraints_of(self.plan.rules)
         self.samples = SampleMaker(targets, self.plan)
         # Even one thread is a pool: the caller's then only waits, and so hears Ctrl-C.
         self.pool = Pool(n_threads, "gpuforest")

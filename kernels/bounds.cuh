@@ -1,0 +1,32 @@
+// The bounds of nodes under monotonic constraints. CPU twin: monotonic.py, which gives the rule.
+//
+// Unless a source is compiled with IS_MONOTONIC, every sign is a constant 0, and all this is dropped.
+#pragma once
+#include "common.cuh"
+
+#ifndef IS_MONOTONIC
+#define IS_MONOTONIC 0
+#endif
+
+DEVICE bool is_constrained(const Rules& rules) { return IS_MONOTONIC && rules.signs; }
+DEVICE i32 sign_of(const Rules& rules, i32 feature) { return is_constrained(rules) ? rules.signs[feature] : 0; }
+
+// Those of a node that is not yet in a small subtree lie at its first entry.
+DEVICE Bounds bounds_of(const Rules& rules, const Node& node) {
+    if (is_constrained(rules) && node.depth) return rules.bounds[node.start];
+    return {unordered(~INFINITY_KEY), unordered(INFINITY_KEY)};
+}
+
+DEVICE Bounds child_bounds(Bounds bounds, i32 sign, f64 middle, i32 side) {
+    if (sign) (sign > 0) == (side == 0) ? bounds.upper = middle : bounds.lower = middle;
+    return bounds;
+}
+
+// One thread.
+DEVICE void bound_children(const Rules& rules, const Node& node, const Cut& cut, i32 feature) {
+    if (!is_constrained(rules)) return;
+    const Bounds bounds = bounds_of(rules, node);
+    const f64 middle = __longlong_as_double(cut.square);
+    rules.bounds[node.start] = child_bounds(bounds, sign_of(rules, feature), middle, 0);
+    rules.bounds[node.start + cut.count] = child_bounds(bounds, sign_of(rules, feature), middle, 1);
+}
