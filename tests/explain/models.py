@@ -48,6 +48,8 @@ FITS = {
     "extra tree": lambda: g.ExtraTreeRegressor(random_state=0, device="cpu").fit(X, Y),
     "sets": lambda: Regressor(categorical_features=[3]).fit(X, Y),
     "medians": lambda: Regressor(criterion="absolute_error", max_depth=4).fit(X, Y),
+    "monotonic": lambda: Regressor(monotonic_cst=[1, 0, -1, 0, 0]).fit(X, Y),
+    "monotonic classes": lambda: Classifier(monotonic_cst=[1, 0, -1, 0, 0]).fit(X, Y > 1),
     "2 outputs": lambda: Regressor().fit(X, np.c_[Y, X[:, 0]]),
     "12 outputs": lambda: Regressor(max_depth=4).fit(X, Y[:, None] % np.arange(1, 13)),
     "2 labels": lambda: Classifier().fit(X, np.c_[classes(Y, 3), X[:, 0] > 0]),
