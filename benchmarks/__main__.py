@@ -8,11 +8,13 @@ from benchmarks import (
     accuracy,
     calls,
     forests,
+    kinds,
     methods,
     peers,
     processes,
     report,
     shapley,
+    tuning,
     workloads,
 )
 from gpuforest.backends.select import count_threads
@@ -23,6 +25,7 @@ CALLS = {
     "methods": methods.shared_calls,
     "classes": methods.many_classes,
     "self-study": methods.self_study,
+    "outputs": kinds.outputs,
     "quantiles": calls.quantiles,
     "shap": shapley.shap_values,
     "scaling": calls.scaling,
@@ -45,12 +48,13 @@ def parse_arguments():
     add(
         "--parts",
         nargs="+",
-        choices=["forests", "accuracy", "boosting", *CALLS],
+        choices=["forests", "accuracy", "kinds", "tuning", "boosting", *CALLS],
         help="default: by preset",
     )
     add("--peers", nargs="+", choices=list(peers.LIBRARIES)[1:], help="default: all installed")
     add("--threads", type=int, default=count_threads(None))
-    add("--patience", type=float, default=1.5, help="stop a peer this many times the best peer's")
+    add("--patience", type=float, help="stop a fit at this many times the best peer's")
+    add("--csv", help="a file to write each library's figures to")
     add("--chart", help="a PNG file to draw the leads in")
     return parser.parse_args()
 
@@ -68,30 +72,32 @@ def describe(libraries, n_threads, device):
 
 
 def run_forests(jobs, libraries, args, device):
-    report.forest_header(libraries)
+    report.forest_header()
     found = {}
     for job in jobs:
         found[job] = forests.compare(job, libraries, args.threads, device, args.patience)
         report.forest_row(job, found[job])
     report.forest_summary(found)
+    if args.csv:
+        report.write_csv(found, args.csv)
     if args.chart:
         report.chart(found, args.chart)
 
 
 def run_accuracy(jobs, args, device):
     report.header("Workload", "Seeds", "gpuforest", "scikit-learn", "Difference")
-    for job in (job for job in jobs if job.extra != "frame"):
+    for job in jobs:
         n_seeds, ours, theirs, spread = accuracy.compare(job, args.threads, device)
         difference = f"{ours / theirs - 1:+.2%} ± {spread / theirs:.2%}"
         report.row(job.name, str(n_seeds), report.error(ours), report.error(theirs), difference)
 
 
 def run_calls(parts, args, device):
-    report.header("Call", "gpuforest", "Yardstick", "Its figure", "gpuforest takes")
+    report.header("Call", "gpuforest", "Yardstick", "Its figure", "Lead")
     for part in parts:
         for what, ours, name, theirs, unit in CALLS[part](args.threads, device):
             figures = report.amount(ours, unit), name, report.amount(theirs, unit)
-            report.row(what, *figures, report.ratio(ours, theirs))
+            report.row(what, *figures, report.times(theirs / ours))
 
 
 def main():
@@ -104,6 +110,10 @@ def main():
         run_forests(jobs, libraries, args, device)
     if "accuracy" in parts:
         run_accuracy(jobs, args, device)
+    if "kinds" in parts:
+        kinds.run(args.data)
+    if "tuning" in parts:
+        tuning.run(args.data, args.threads, device)
     if "boosting" in parts:
         from benchmarks import boosting
 

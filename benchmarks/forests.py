@@ -1,6 +1,8 @@
 """Timing one library on one workload, in a process of its own."""
 
-import functools
+import importlib
+import logging
+import math
 import multiprocessing
 import re
 import time
@@ -10,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import peers, workloads
+from benchmarks import peers, report, workloads
 
 
 def best_time(function, budget=1.5, most=5):
@@ -33,36 +35,46 @@ def reset_peak():
     return memory_mib("VmRSS")
 
 
+class _Fallbacks(logging.Handler):
+    """Notes when oneDAL hands a call to scikit-learn, which it tells only in its log."""
+
+    def __init__(self):
+        super().__init__()
+        self.is_seen = False
+        logging.getLogger("sklearnex").handlers = [self]
+        logging.getLogger("sklearnex").setLevel(logging.INFO)
+
+    def emit(self, record):
+        self.is_seen |= "fallback" in record.getMessage()
+
+
 def _measure(library, workload, n_threads, device, pipe):
     warnings.simplefilter("ignore")
     X, y, weights = workloads.make(workload)
-    if workload.extra != "frame":
+    if library != "gpuforest":  # Peers get a frame's codes for free.
         X = workloads.as_codes(X)
-    n, maker = workload.n_rows, peers.LIBRARIES[library][1]
+    module, maker, _ = peers.LIBRARIES[library]
+    importlib.import_module(module)
+    n, fallbacks = workload.n_rows, _Fallbacks()
     options = workload.n_drawn(X.shape[1]), n_threads, device, 0
 
-    few = np.union1d(np.arange(600), np.unique(y[:n], return_index=True)[1][: workload.n_classes])
-    some = X[few] if isinstance(X, np.ndarray) else X.iloc[few]
-    warm_up = maker(replace(workload, n_trees=2, n_rows=len(few)), *options)
-    warm_up(some, y[few], None if weights is None else weights[few])(some)
-    if library == "gpuforest" or device == "cuda":  # Also what only large tables compile.
-        maker(replace(workload, n_trees=1), *options)(X[:n], y[:n], weights)(X[n:])
-
-    def fit():
+    def fit(job):
         pipe.send("started")
-        predict = maker(workload, *options)(X[:n], y[:n], weights)
+        predict = maker(job, *options)(X[:n], y[:n], weights)
         pipe.send("fitted")
-        peaks.append(memory_mib("VmHWM") - before)
         return predict
 
-    before, peaks = reset_peak(), []
-    fit_seconds, predict = best_time(fit)
-    predict_seconds, predicted = best_time(lambda: predict(X[n:]), 0.5)
+    fit(replace(workload, n_trees=1))(X[n:])
+    if fallbacks.is_seen:
+        return pipe.send({"fallback": True})
+    before, n_fits = reset_peak(), 1 if n >= report.LARGE else 3
+    fit_seconds, predict = best_time(lambda: fit(workload), math.inf, n_fits)
+    peak = memory_mib("VmHWM") - before
+    predict_seconds, predicted = best_time(lambda: predict(X[n:]), math.inf, 3)
     error = workloads.error(np.asarray(predicted, np.float64), y[n:])
-    pipe.send({"fit": fit_seconds, "predict": predict_seconds, "error": error, "MiB": peaks[0]})
+    pipe.send({"fit": fit_seconds, "predict": predict_seconds, "error": error, "MiB": peak})
 
 
-@functools.cache
 def measure(library, workload, n_threads, device, limit):
     """Seconds to fit and to predict, held-out error and peak memory above the data's.
 
@@ -86,15 +98,11 @@ def measure(library, workload, n_threads, device, limit):
 
 
 def compare(workload, libraries, n_threads, device, patience):
-    """Every library's result. A peer is stopped once it has taken 10 s, and `patience` times as
-    long as the fastest other peer; scikit-learn, the yardstick, always finishes."""
+    """Every library's result. With `patience`, a peer is stopped once it has taken 3 s, and so many
+    times as long as the fastest other peer."""
     results = {}
     for library in libraries:
         times = [r["fit"] for name, r in results.items() if "fit" in r and name != "gpuforest"]
-        is_stopped = times and patience and library != "scikit-learn"
-        limit = max(10.0, patience * min(times)) if is_stopped else None
-        # Peers get a frame's codes for free, as an array.
-        is_own = library == "gpuforest" or workload.extra != "frame"
-        job = workload if is_own else replace(workload, extra="")
-        results[library] = measure(library, job, n_threads, device, limit)
+        limit = max(3.0, patience * min(times)) if times and patience else None
+        results[library] = measure(library, workload, n_threads, device, limit)
     return results

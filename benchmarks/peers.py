@@ -128,10 +128,10 @@ def ydf(workload, n_drawn, n_threads, device, seed):
 LIBRARIES = {
     "gpuforest": ("gpuforest", ours, "cpu cuda"),
     "oneDAL": ("sklearnex", onedal, "cpu"),
-    "LightGBM": ("lightgbm", lightgbm, "cpu"),
-    "XGBoost": ("xgboost", xgboost, "cpu cuda"),
-    "YDF": ("ydf", ydf, "cpu"),
     "cuML": ("cuml", cuml, "cuda"),
+    "YDF": ("ydf", ydf, "cpu"),
+    "XGBoost": ("xgboost", xgboost, "cpu cuda"),
+    "LightGBM": ("lightgbm", lightgbm, "cpu"),
     "scikit-learn": ("sklearn", scikit_learn, "cpu cuda"),
 }
 

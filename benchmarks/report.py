@@ -1,5 +1,6 @@
 """Results as Markdown tables, and as a chart."""
 
+import csv
 import statistics
 
 LARGE = 100_000  # Rows.
@@ -23,13 +24,13 @@ def error(value):
     return f"{value:#.4g}".rstrip(".")
 
 
-def ratio(ours, theirs):
-    return f"1/{theirs / ours:.1f}" if theirs > 2 * ours else f"{ours / theirs:.2f}x"
+def times(lead):
+    return f"{lead:.2f}x" if lead < 1 else f"{lead:.1f}x" if lead < 100 else f"{lead:,.0f}x"
 
 
 def amount(value, unit):
-    if unit == "s" and value < 0.1:
-        value, unit = (value * 1e3, "ms") if value >= 1e-4 else (value * 1e6, "µs")
+    if unit == "s" and value < 1:
+        value, unit = (value * 1e3, "ms") if value >= 1e-3 else (value * 1e6, "µs")
     return f"{number(value)} {unit}"
 
 
@@ -41,36 +42,42 @@ def lead(results, stage):
     return peer, times[peer] / ours
 
 
-def _cell(result):
-    if "over" in result:
-        return f"over {number(result['over'])}"
-    if "failed" in result:
-        return "failed"
-    fit, predict = number(result["fit"]), number(result["predict"])
-    return f"**{fit}**, {predict}<br>{error(result['error'])}<br>{result['MiB']:,.0f}"
-
-
-def forest_header(libraries):
-    print("\nIn each cell: seconds to **fit** and to predict; held-out error; peak MiB.")
-    header("Workload", "Fit lead", "Predict lead", *libraries)
+def forest_header():
+    header("Workload", "Fit", "Lead", "Over", "Predict", "Lead", "Over")
 
 
 def forest_row(workload, results):
-    leads = (f"{lead(results, stage)[1]:.1f}x" for stage in ("fit", "predict"))
-    row(workload.name, *leads, *map(_cell, results.values()))
+    cells = []
+    for stage in "fit", "predict":
+        peer, ratio = lead(results, stage)
+        cells += amount(results["gpuforest"][stage], "s"), times(ratio), peer
+    row(workload.name, *cells)
+
+
+def write_csv(found, path):
+    """A line for each workload and library. One that has no times says why."""
+    with open(path, "w", newline="") as file:
+        table = csv.writer(file, lineterminator="\n")
+        table.writerow(["workload", "library", "fit_s", "predict_s", "error", "peak_mib", "note"])
+        for workload, results in found.items():
+            for library, result in results.items():
+                names = "fit", "predict", "error", "MiB"
+                figures = [f"{result[name]:.4g}" if name in result else "" for name in names]
+                table.writerow([workload.name, library, *figures, _note(result)])
+
+
+def _note(result):
+    if "over" in result:
+        return f"stopped after {result['over']:.3g} s"
+    return "ran scikit-learn's code" if "fallback" in result else "failed" * ("failed" in result)
 
 
 def forest_summary(found):
-    header("Ratio of times", "Least", "Geometric mean", "Most")
+    header("Lead", "Least", "Geometric mean", "Most")
     large = [results for workload, results in found.items() if workload.n_rows >= LARGE]
     small = [results for workload, results in found.items() if workload.n_rows < LARGE]
     for what, ratios in {
         f"Fit, fastest peer, {LARGE:,} rows or more": [lead(r, "fit")[1] for r in large],
-        "Fit, scikit-learn, the same workloads": [
-            r["scikit-learn"]["fit"] / r["gpuforest"]["fit"]
-            for r in large
-            if "fit" in r.get("scikit-learn", ())
-        ],
         "Fit, fastest peer, smaller tables": [lead(r, "fit")[1] for r in small],
         "Batch prediction, fastest peer": [lead(r, "predict")[1] for r in found.values()],
     }.items():

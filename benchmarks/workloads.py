@@ -17,7 +17,7 @@ class Workload:
     n_trees: int = 10
     depth: int | None = None
     features: str = "all"  # "all", "third" or "sqrt".
-    extra: str = ""  # "weights", "missing", "oob", "float64" or "frame".
+    extra: str = ""  # "weights", "missing", "oob" or "float64".
     source: str = ""
 
     @property
@@ -50,6 +50,11 @@ FULL = [
     Workload(300_000, 20, 2, 20, None, "sqrt", "missing"),
     Workload(200_000, 20, 2, 40, None, "sqrt", "oob"),
     Workload(150_000, 100, 0, 20, 10, "sqrt"),
+    # No code was tuned on these four.
+    Workload(600_000, 13, 3, 10, 12, "sqrt"),
+    Workload(120_000, 250, 0, 6, 14, "third"),
+    Workload(2_500_000, 5, 0, 4, 13),
+    Workload(4_000, 300, 2, 100, None, "sqrt"),
     Workload(1_000, 10, 0, 100),
     Workload(1_000, 20, 2, 100, None, "sqrt"),
     Workload(10_000, 20, 5, 100, None, "sqrt"),
@@ -63,7 +68,7 @@ GPU = [
 PRESETS = {"quick": QUICK, "full": FULL, "gpu": GPU, "none": []}
 
 
-def from_files(paths, n_trees=20):
+def from_files(paths, n_trees=10):
     """Default forests on Parquet files with a `target` column, and on a Fashion-MNIST folder.
 
     A target that is text, or has at most 30 values, is a class.
@@ -73,8 +78,7 @@ def from_files(paths, n_trees=20):
         is_class = y.dtype.kind not in "fiu" or len(np.unique(y)) <= 30
         n_classes, features = (len(np.unique(y)), "sqrt") if is_class else (0, "all")
         shape = len(y) * 4 // 5, X.shape[1], n_classes
-        for extra in [""] if isinstance(X, np.ndarray) else ["", "frame"]:
-            yield Workload(*shape, n_trees, None, features, extra, path)
+        yield Workload(*shape, n_trees, None, features, source=path)
 
 
 def read(path):

@@ -71,7 +71,12 @@ def test_the_analysis_of_the_flights_runs_to_the_end(run, flights, tmp_path):
     out = run("flights_analysis.py", "--rows", 6000, "--trees", 30, "--pictures", tmp_path)
     import_module("matplotlib.pyplot").close("all")
     assert figures("Out-of-bag R2: #,", out)[0] > 0.05
-    assert figures("on the other # columns", out)[0] < flights[0].shape[1]
+    assert figures("min_samples_split=#", out)[0] > 2
+    (forecast, bias), (rest,) = (
+        figures("forecast is # minutes: # on", out),
+        figures("plus # by", out),
+    )
+    assert forecast == pytest.approx(bias + rest, abs=0.11)
     assert 85 < figures("intervals hold #%", out)[0] < 95
     assert "predicts the same: True" in out
     assert len(list(tmp_path.glob("*.png"))) == 3

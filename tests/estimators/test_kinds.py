@@ -148,8 +148,8 @@ def test_onnx_gives_the_models_own_bits(kind):
 
     model, frame = fit(kind), table()[0]
     found = run(model, frame)
-    assert_array_equal(flat(found[1:] or found), predicted(model, frame))
-    assert found[0].tolist() == model.predict(frame).tolist()
+    assert_array_equal(flat(found[1::2] or found), predicted(model, frame))
+    assert np.column_stack(found[::2]).squeeze().tolist() == model.predict(frame).tolist()
 
 
 @each_kind

@@ -1,0 +1,76 @@
+"""The other kinds of forest beside scikit-learn's, on one core and with default settings."""
+
+import inspect
+import tracemalloc
+
+import numpy as np
+from sklearn import ensemble
+
+import gpuforest
+from benchmarks import report, workloads
+from benchmarks.forests import best_time
+
+_N_TREES, _MOST_ROWS = 4, 100_000
+KINDS = ["Extra trees", "Monotonic", "Poisson", "Absolute error", "Sets", "Three outputs"]
+
+
+def _kinds(frame, X, y, n_classes):
+    """Each that suits the table, with its forest, its parameters and its data."""
+    yield "Extra trees", "ExtraTrees", {}, X, y
+    numbers = [j for j, dtype in enumerate(frame.dtypes) if dtype.kind in "fiu"]
+    if n_classes <= 2:
+        slopes = np.array([np.corrcoef(np.nan_to_num(X[:, j]), y)[0, 1] for j in numbers])
+        strongest, signs = np.argsort(-np.abs(slopes))[:3], np.zeros(X.shape[1], int)
+        signs[np.take(numbers, strongest)] = np.sign(slopes[strongest])
+        yield "Monotonic", "RandomForest", {"monotonic_cst": signs}, X, y
+    if not n_classes and y.min() >= 0:
+        yield "Poisson", "RandomForest", {"criterion": "poisson"}, X, y
+    if not n_classes:
+        yield "Absolute error", "RandomForest", {"criterion": "absolute_error"}, X, y
+    levels = [j for j in range(X.shape[1]) if j not in numbers and np.nanmax(X[:, j]) < 255]
+    has_sets = (
+        "categorical_features" in inspect.signature(ensemble.RandomForestRegressor).parameters
+    )
+    if levels and n_classes <= 2 and has_sets:
+        yield "Sets", "RandomForest", {"categorical_features": levels}, X, y
+    more = [j for j in (levels if n_classes == 2 else numbers) if not np.isnan(X[:, j]).any()][-2:]
+    outputs = np.column_stack([y, X[:, more]])
+    scaled = outputs if n_classes else outputs / outputs.std(axis=0)
+    yield "Three outputs", "RandomForest", {}, np.delete(X, more, axis=1), scaled
+
+
+def _fit_seconds(package, name, parameters, X, y):
+    forest = getattr(package, name)(1, n_jobs=1, random_state=0, **parameters)
+    forest.set_params(**{"device": "cpu"} if package is gpuforest else {}).fit(X[:9000], y[:9000])
+    return best_time(lambda: forest.set_params(n_estimators=_N_TREES).fit(X, y), most=2)[0]
+
+
+def run(paths):
+    report.header("Table", *KINDS)
+    for job in workloads.from_files(paths):
+        frame, y, _ = workloads.make(job)
+        n, leads = min(job.n_rows, _MOST_ROWS), {}
+        X = np.array(workloads.as_codes(frame)[:n], np.float32, order="C")
+        for kind, family, *arguments in _kinds(frame, X, y[:n], job.n_classes):
+            name = family + ("Classifier" if job.n_classes else "Regressor")
+            ours, theirs = (_fit_seconds(each, name, *arguments) for each in (gpuforest, ensemble))
+            leads[kind] = report.times(theirs / ours)
+        report.row(job.name.partition(",")[0], *(leads.get(kind, "") for kind in KINDS))
+
+
+def outputs(n_threads, device):
+    """Rows as in calls.py."""
+    X, rng = workloads.synthetic(10_000, 20)[0], np.random.default_rng(0)
+    for n_outputs in 2, 20, 200:
+        y = np.tanh(X @ rng.normal(0, 0.2, (20, n_outputs))) + rng.normal(
+            0, 0.3, (len(X), n_outputs)
+        )
+        job = "RandomForestRegressor", {}, X, y
+        ours, theirs = (_fit_seconds(each, *job) for each in (gpuforest, ensemble))
+        what = f"{n_outputs} outputs, {_N_TREES} trees, 10,000 x 20"
+        yield f"Fit, {what}", ours, "scikit-learn", theirs, "s"
+        tracemalloc.start()
+        gpuforest.RandomForestRegressor(_N_TREES, n_jobs=1, device="cpu").fit(X, y)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        yield f"Peak memory with the model, {what}", peak / 2**20, "y", y.nbytes / 2**20, "MiB"
