@@ -1,8 +1,10 @@
 """Numba's cache on disk, made safe to lose: what cannot be read is compiled and written again."""
 
 import contextlib
+import functools
 import pickle
 import re
+import sys
 import zlib
 from collections.abc import Callable, Hashable
 
@@ -42,11 +44,26 @@ class _CheckedFiles(caching.IndexDataCacheFile):
         return names if is_sound else {}
 
 
+@functools.cache
+def _say_compiling() -> None:
+    """Once, and only to a person."""
+    with contextlib.suppress(AttributeError, OSError, ValueError):  # There may be no stream.
+        if sys.stderr.isatty():
+            print(
+                "gpuforest is compiling for this machine. Later runs use a cache.", file=sys.stderr
+            )
+
+
 class CheckedCache(caching.FunctionCache):
     def __init__(self, function: Callable[..., object]) -> None:
         super().__init__(function)
         stamp = self._impl.locator.get_source_stamp()
         self._cache_file = _CheckedFiles(self.cache_path, self._impl.filename_base, stamp)
+
+    def load_overload(self, signature: Hashable, context: object) -> object:
+        if (found := super().load_overload(signature, context)) is None:
+            _say_compiling()
+        return found
 
     def save_overload(self, signature: Hashable, compiled: compiler.CompileResult) -> None:
         with contextlib.suppress(OSError):  # The disk is full, or the folder is gone or locked.

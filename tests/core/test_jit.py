@@ -9,6 +9,8 @@ import sys
 import numba
 import pytest
 
+from gpuforest.core import jit_cache
+
 SOURCE = """
 from gpuforest.core.jit import compiled
 
@@ -92,3 +94,13 @@ def test_a_folder_that_has_become_a_file_is_no_obstacle(fresh, tmp_path):
     shutil.rmtree(tmp_path / "cache")
     (tmp_path / "cache").touch()
     assert not is_cached(loop)
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_a_terminal_is_told_once_of_a_compilation(fresh, is_terminal, capsys, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: is_terminal)
+    for n_lines in int(is_terminal), 0:  # The second time, both are cached.
+        jit_cache._say_compiling.cache_clear()
+        loop = fresh()
+        assert (loop(1), loop(1.5)) == (2, 3)
+        assert capsys.readouterr().err.count("gpuforest is compiling") == n_lines
