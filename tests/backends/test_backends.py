@@ -28,6 +28,13 @@ TASKS = [
 each_task = pytest.mark.parametrize(("criterion", "n_classes"), TASKS)
 
 
+def mostly_slow(tasks):
+    """For a rarer search, which compiles anew for each criterion: only the defaults are quick."""
+    marks = {"squared_error": (), "gini": ()}
+    cases = [pytest.param(*task, marks=marks.get(task[0], pytest.mark.slow)) for task in tasks]
+    return pytest.mark.parametrize(("criterion", "n_classes"), cases)
+
+
 def make_job(seed, n_rows, criterion, n_classes, **rules):
     """A seeded table with seeded settings."""
     rng = np.random.default_rng(seed)

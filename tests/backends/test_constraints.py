@@ -9,10 +9,10 @@ from gpuforest.backends.cuda.layout import TILE
 from gpuforest.backends.protocol import Rules, Targets
 from gpuforest.core.criteria import CRITERIA
 from tests import oracle
-from tests.backends.test_backends import differences, make_job
+from tests.backends.test_backends import differences, make_job, mostly_slow
 
 TASKS = [("squared_error", 0), ("std", 0), ("poisson", 0), ("gini", 2), ("entropy", 2)]
-each_task = pytest.mark.parametrize(("criterion", "n_classes"), TASKS)
+each_task = mostly_slow(TASKS)
 each_splitter = pytest.mark.parametrize("is_random", [False, True], ids=["best", "random"])
 
 

@@ -12,7 +12,9 @@ from gpuforest.core.constants import MAX_ROWS
 from gpuforest.core.criteria import CRITERIA
 from gpuforest.model.thresholds import survive_float32
 from tests import oracle
-from tests.backends.test_backends import differences, each_task, make_job
+from tests.backends.test_backends import TASKS, differences, make_job, mostly_slow
+
+each_task = mostly_slow(TASKS)
 
 
 def random_rules(criterion="squared_error", max_features=1, max_depth=MAX_ROWS, min_leaf=1):

@@ -18,6 +18,7 @@ from gpuforest.check import report
 from gpuforest.check.references import REFERENCES
 from gpuforest.check.stages import STAGES
 
+USUAL_STAGES = [name for name in STAGES if not re.search("std|entropy|poisson|monotonic", name)]
 NO_GPU = driver.Unusable(False, "No driver was found.")
 TOO_OLD = driver.Unusable(True, "The card is too old. Use a newer one.")
 
@@ -42,18 +43,21 @@ def no_gpu(monkeypatch):
     monkeypatch.setattr(driver, "describe", lambda: ["NVIDIA driver: none"])
 
 
-def test_every_variant_of_every_kernel_runs_and_agrees_with_the_cpu(cuda, run, monkeypatch):
+@pytest.mark.parametrize("is_whole", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_every_kernel_runs_and_agrees_with_the_cpu(cuda, run, monkeypatch, is_whole):
+    """The whole check also launches every variant of each."""
     launched, launch = set(), driver.launch
+    stages = list(STAGES) if is_whole else USUAL_STAGES
 
     def record(index, source, name, *rest):
         launched.add((source, name))
         launch(index, source, name, *rest)
 
     monkeypatch.setattr(driver, "launch", record)
-    status, out, verdicts = run()
+    status, out, verdicts = run(only=[*REFERENCES, *stages])
     assert status == 0, out
-    assert verdicts == dict.fromkeys([*REFERENCES, *STAGES], "equal")
-    assert len(re.findall(r"equal +[\d,.]+ ms +[\d,.]+ ms$", out, re.M)) == len(STAGES)
+    assert verdicts == dict.fromkeys([*REFERENCES, *stages], "equal")
+    assert len(re.findall(r"equal +[\d,.]+ ms +[\d,.]+ ms$", out, re.M)) == len(stages)
     assert "cuda:0 and the CPU agree" in out
     assert set(driver.describe()) <= set(out.splitlines())
     for package in gpuforest, np, numba:
@@ -65,7 +69,7 @@ def test_every_variant_of_every_kernel_runs_and_agrees_with_the_cpu(cuda, run, m
         for name, variant in itertools.product(kernel_names(text), sources.variants(file))
         if (runtime.prepare(name, frozenset(variant.items()))[0], name) not in launched
     ]
-    assert not missed
+    assert not (missed if is_whole else {name for name, _ in missed} - {n for _, n in launched})
 
 
 def test_a_wrong_kernel_is_reported_at_its_own_stage(emulator, run):
@@ -114,10 +118,10 @@ def test_the_named_gpu_is_the_one_that_runs(emulator, run, monkeypatch):
 
 
 def test_without_a_gpu_it_gives_the_cause_and_checks_the_cpu(no_gpu, run):
-    status, out, verdicts = run()
+    status, out, verdicts = run(only=[*REFERENCES, *USUAL_STAGES])
     assert status == 0, out
     assert NO_GPU.message in out
-    assert verdicts == dict.fromkeys([*REFERENCES, *STAGES], "equal")
+    assert verdicts == dict.fromkeys([*REFERENCES, *USUAL_STAGES], "equal")
     assert "No GPU was checked" in out.splitlines()[-1]
 
 

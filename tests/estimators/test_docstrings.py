@@ -102,7 +102,7 @@ def test_every_example_gives_what_it_shows(thing, tmp_path, monkeypatch):
 def test_the_documented_attributes_are_the_fitted_ones(cls):
     model, X = cls(), pd.DataFrame({"x": range(40)})
     if "oob_score" in model.get_params():
-        model.set_params(bootstrap=True, oob_score=True, random_state=0)
+        model.set_params(bootstrap=True, oob_score=True, max_features="oob", random_state=0)
     model.fit(X, X["x"] // 20 if is_classifier(model) else X["x"])
     fitted = {name for name in dir(model) if name.endswith("_") and not name.startswith("_")}
     assert entries(cls, "Attributes").keys() == fitted

@@ -78,8 +78,8 @@ def out_of_bag(model):
         {"max_bins": 256},
         {"max_bins": None},
         {"device": "tpu"},
-        {"monotonic_cst": np.ones(4)},
-        {"categorical_features": [0]},
+        {"monotonic_cst": np.full(4, 2)},
+        {"categorical_features": 0},
     ],
     ids=str,
 )
@@ -94,7 +94,7 @@ def test_a_bad_parameter_is_refused_by_name_before_the_data_is_read(parameters):
         {"splitter": "worst"},
         {"criterion": "std"},
         {"class_weight": "balanced_subsample"},
-        {"class_weight": [{"low": 2}]},
+        {"class_weight": [{"low": 2}, {"low": 2}]},
         {"class_weight": {"low": -1}},
         {"class_weight": {"lwo": 2}},
         {"class_weight": {"low": 0, "mid": 0, "top": 0}},
@@ -106,9 +106,9 @@ def test_a_bad_parameter_of_a_classification_tree_is_refused_by_name(parameters)
         DecisionTreeClassifier(**parameters).fit(X, labels)
 
 
-def test_several_targets_a_row_are_refused():
-    with pytest.raises(ValueError, match=r"(?i)multi-output"):
-        RandomForestRegressor().fit(X, np.c_[y, y])
+def test_a_y_of_three_dimensions_is_refused():
+    with pytest.raises(ValueError, match=r"y should be a 1d array.*shape"):
+        RandomForestRegressor().fit(X, np.ones((len(X), 2, 2)))
 
 
 def test_limits_beyond_any_table_are_accepted():

@@ -102,7 +102,15 @@ class CudaPredictor:
 
     def labels(self, matrix: Matrix, classes: np.ndarray) -> Array:
         gpu, matrix, n_classes = self.gpu, brought_to(self.gpu, matrix), len(classes)
-        stays = driver.is_device_array(matrix) and classes.dtype.kind in "biuf"
+        if not driver.is_device_array(matrix):
+            codes = np.empty(matrix.shape[0], np.intp)
+
+            def download(rows: slice, values: DeviceMatrix) -> None:
+                codes[rows] = gpu.download(self._means(values)).reshape(-1, n_classes).argmax(1)
+
+            self._in_chunks(matrix, 8 * n_classes, download)
+            return classes.take(codes)
+        stays = classes.dtype.kind in "biuf"
         known = self._on_device(classes if stays else np.arange(n_classes, dtype=np.int32))
         labels = gpu.empty(matrix.shape[0], known.dtype)
 

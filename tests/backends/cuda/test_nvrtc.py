@@ -5,6 +5,7 @@ import re
 import pytest
 
 from gpuforest.backends.cuda import driver, layout, sources
+from gpuforest.core.criteria import GINI, SQUARED_ERROR
 
 nvrtc = pytest.importorskip("cuda.bindings.nvrtc", reason="It comes with the nvrtc extra")
 pytest.importorskip("nvidia", reason="It comes with the nvrtc extra")
@@ -16,8 +17,11 @@ MAX_REGISTERS_PER_BLOCK = 32 * 1024
 
 
 def case(file, defines, architecture):
-    """The many variants of rarer searches meet one architecture in a quick run."""
-    quick = (90,) if defines.keys() & {"IS_RANDOM", "IS_MONOTONIC"} else (75, 90, 120)
+    """In a quick run, those of default settings meet one architecture, and a file's first three."""
+    is_usual = defines.get("CRITERION", GINI.code) in (SQUARED_ERROR.code, GINI.code)
+    quick = (90,) if is_usual and not defines.get("IS_DOUBLE") else ()
+    if defines == sources.variants(file)[0]:
+        quick = (75, 90, 120)
     name = "-".join([file, *(f"{k}={v}" for k, v in defines.items()), str(architecture)])
     marks = () if architecture in quick else pytest.mark.slow
     return pytest.param(file, defines, architecture, id=name, marks=marks)
