@@ -28,8 +28,9 @@ template <class Code, class Value> DEVICE ByCode sum_by_code(i32 n, Code code_of
     __shared__ WideCells cells;
     cells.set(thread(), 0);
     __syncthreads();
-    for (i64 i = thread(); i < n; i += BLOCK) {
-        const i64 value = value_of((i32)i);
+#pragma unroll 1
+    for (i64 first = 0; first < n; first += BLOCK) {  // The same turns for all, so warps stay whole.
+        const i64 i = first + thread(), value = i < n ? value_of((i32)i) : 0;
         if (value) cells.add(code_of((i32)i), value);
     }
     __syncthreads();

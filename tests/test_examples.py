@@ -68,7 +68,7 @@ def test_the_demo_beats_the_mean(run, flights):
 
 def test_the_analysis_of_the_flights_runs_to_the_end(run, flights, tmp_path):
     pytest.importorskip("matplotlib").use("agg")
-    out = run("flights_analysis.py", "--rows", 6000, "--trees", 30, "--pictures", tmp_path)
+    out = run("flights_analysis.py", "--rows", 6000, "--trees", 60, "--pictures", tmp_path)
     import_module("matplotlib.pyplot").close("all")
     assert figures("Out-of-bag R2: #,", out)[0] > 0.05
     assert figures("min_samples_split=#", out)[0] > 2
