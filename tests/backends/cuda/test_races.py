@@ -60,6 +60,7 @@ def use_usual_kernels():
         finder = SplitFinder(X, max_bins=max_bins, device="cuda")
         finder.best_split(y), finder.best_split(y, criterion="std")
         finder.best_splits(y > 1, np.arange(len(y)) % 2, rows=np.arange(5000), criterion="gini")
+    SplitFinder(X, device="cuda").partition(y).best_splits(features=[[False, True, True]])
     backend, draws = CudaBackend(0, 1), sampling.bootstrap(2500, 2500, None)
     run(backend, X, Targets(y, 0), Rules(SQUARED_ERROR, 1, 1, 2, 1, 0.0), 255)
     X, y = X[:2500], y[:2500]
@@ -70,7 +71,7 @@ def use_usual_kernels():
 
 def cut_at_random():
     X, y = (each[: 2 * TILE + 100] for each in table())
-    for kind, targets in (ExtraTreesRegressor, y), (ExtraTreesClassifier, np.floor(6 * y)):
+    for kind, targets in (ExtraTreesRegressor, y), (ExtraTreesClassifier, np.floor(40 * y)):
         for max_features in 3, 1:
             kind(1, max_features=max_features, max_depth=7, device="cuda").fit(X, targets)
 
@@ -103,6 +104,13 @@ def test_the_kernels_have_no_race(emulator):
     assert {"add_slabs", "search_sorted", "grow_small", "add_trees"} <= emulator.launches.keys()
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("use", dict.fromkeys(USES.values()))
+def test_the_rarer_kernels_have_no_race(emulator, use):
+    use()
+    assert emulator.launches.total()
+
+
 def test_no_other_atomic_is_in_use():
     found = set(re.findall(r"\batomic[A-Z]\w*\(", "".join(sources.files().values())))
     assert found <= WITHOUT.keys()
@@ -114,5 +122,6 @@ def test_no_other_atomic_is_in_use():
 )
 def test_each_atomic_and_barrier_is_missed(emulator, file, call, occurrence):
     mutation = emulator.mutate(file, call, WITHOUT[call], occurrence)
-    with mutation, pytest.raises(KernelError, match="data race"):
+    # A read that comes before its write finds poison, which may be used as an index at once.
+    with mutation, pytest.raises(KernelError, match=r"data race|out of bounds"):
         USES.get(file, use_usual_kernels)()
