@@ -267,5 +267,7 @@ class Classifier(ClassifierMixin, BaseTrees):
         is_right = np.all(
             [tables.are_equal(own, its, part.classes) for own, its, part in each], axis=0
         )
+        if sample_weight is None:
+            return float(is_right.mean())
         weights = tables.to_host(sample_weight)
         return accuracy_score(is_right, np.ones_like(is_right), sample_weight=weights)
