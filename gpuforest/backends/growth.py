@@ -100,5 +100,6 @@ def with_members(tree: Tree, words: Integers, table: Table) -> Tree:
     """From a grown tree's sets as bits of bins: SET_WORDS for each branch that has one."""
     bits = np.unpackbits(words.view(np.uint8), axis=1, bitorder="little")
     which, bins = bits.nonzero()
-    members = table.low[tree.features[tree.is_set][which], bins] + 0.0
+    features, places = np.unique(tree.features[tree.is_set].astype(np.int32), return_inverse=True)
+    members = table.ends(features)[0][places[which], bins] + 0.0
     return tree.with_sets(bits.sum(axis=1, dtype=np.int64), members)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpuforest.backends.cuda import driver
-from gpuforest.core.arrays import Array
+from gpuforest.core.arrays import ON_HOST, Array, Matrix
 
 
 def placed_on(index: int | None, result: np.ndarray) -> Array:
@@ -16,5 +16,5 @@ def placed_on(index: int | None, result: np.ndarray) -> Array:
     return gpu.export(gpu.upload(result), result.shape)
 
 
-def placed_like(other: Array, result: np.ndarray) -> Array:
-    return placed_on(None if isinstance(other, np.ndarray) else driver.device_index(other), result)
+def placed_like(other: Matrix, result: np.ndarray) -> Array:
+    return placed_on(None if isinstance(other, ON_HOST) else driver.device_index(other), result)

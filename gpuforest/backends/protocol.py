@@ -19,6 +19,7 @@ from gpuforest.core.arrays import (
 )
 from gpuforest.core.constants import BOUNDS, FINAL_TOTALS, MAX_MAGNITUDE, MISSING_BIN, ROUGH_TOTALS
 from gpuforest.core.criteria import Criterion, Statistic
+from gpuforest.core.sparse import SparseMatrix
 from gpuforest.model.covers import TreeCovers
 from gpuforest.model.explainer import Explainer
 from gpuforest.model.kept_targets import KeptTargets
@@ -50,6 +51,17 @@ class Table(NamedTuple):
     @property
     def n_features(self) -> int:
         return len(self.widths)
+
+    @property
+    def is_sparse(self) -> bool:
+        """Then `bins` are the CPU's sorted columns, and only `ends` tells `low` and `high`."""
+        return isinstance(self.values, SparseMatrix)
+
+    def ends(self, features: Features) -> tuple[Floats, Floats]:
+        """`low` and `high` of some features."""
+        if self.is_sparse:
+            return self.bins.ends(features)
+        return self.low[features], self.high[features]
 
 
 class Bootstrap(NamedTuple):

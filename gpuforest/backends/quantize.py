@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuforest.backends.edges import choose_edges, distinct
+from gpuforest.backends.edges import Distinct, choose_edges, distinct
 from gpuforest.backends.merging import merges_in_float32
 from gpuforest.backends.protocol import Table, is_wide
 from gpuforest.backends.sampling import hashes
@@ -15,6 +15,7 @@ from gpuforest.core.constants import MISSING_BIN, N_BINS
 from gpuforest.core.threads import run_all
 
 SAMPLE_ROWS = 20_000
+NO_ENDS = np.empty((0, N_BINS))  # Of a table that keeps nothing for each bin.
 _GROUP = 16  # Columns sampled together: a cache line of float32.
 Bins = TypeVar("Bins")
 
@@ -71,7 +72,9 @@ def quantize(binner: Binner, max_bins: int | None, n_threads: int) -> Table:
         order = np.argsort(stray_features)
         again, starts = np.unique(stray_features[order], return_index=True)
         for feature, found in zip(again, np.split(strays[order], starts[1:]), strict=True):
-            values = choose_edges(*_with_strays(*watched[feature], found, n_rows), max_bins)
+            values = choose_edges(
+                *_with_strays(*watched[feature], distinct(found), n_rows), max_bins
+            )
             edges[feature] = np.nan
             edges[feature, : len(values)] = values
         unwatched = np.zeros(len(again), np.uint8)
@@ -88,7 +91,7 @@ class _Proposal(NamedTuple):
     merging: set[int]
 
 
-def _sample_rows(n_rows: int) -> Integers:
+def sample_rows(n_rows: int) -> Integers:
     """One row from each equal stretch: any period would be a trap."""
     if n_rows <= SAMPLE_ROWS:
         return np.arange(n_rows)
@@ -97,7 +100,7 @@ def _sample_rows(n_rows: int) -> Integers:
 
 
 def _propose(binner: Binner, max_bins: int, n_threads: int) -> _Proposal:
-    n_rows, n_features, rows = binner.n_rows, binner.n_features, _sample_rows(binner.n_rows)
+    n_rows, n_features, rows = binner.n_rows, binner.n_features, sample_rows(binner.n_rows)
     proposal = _Proposal(np.full((n_features, N_BINS), np.nan), {}, set())
 
     def propose(start: int, stop: int) -> None:
@@ -117,12 +120,24 @@ def _propose(binner: Binner, max_bins: int, n_threads: int) -> _Proposal:
 
 
 def _with_strays(
-    values: Floats, counts: Integers, strays: Floats, n_rows: int
+    values: Floats, counts: Integers, strays: Distinct, n_rows: int
 ) -> tuple[Floats, Integers]:
-    rare_values, rare_counts, _ = distinct(strays)
-    values = np.concatenate([values, rare_values])
+    values = np.concatenate([values, strays.values])
     order = np.argsort(values)
-    return values[order], np.concatenate([counts * n_rows // SAMPLE_ROWS, rare_counts])[order]
+    return values[order], np.concatenate([counts * n_rows // SAMPLE_ROWS, strays.counts])[order]
+
+
+def edges_of_column(
+    sample: Distinct, whole: Distinct, n_rows: int, max_bins: int
+) -> tuple[Floats, bool]:
+    """What `quantize` arrives at for a column whose values are known, and whether it is merging."""
+    values, counts, has_twins = sample
+    merges = has_twins and merges_in_float32(values, counts, min(n_rows, SAMPLE_ROWS) / n_rows)
+    if len(values) <= max_bins and len(values) < len(whole.values):
+        is_stray = ~np.isin(whole.values, values)
+        strays = Distinct(whole.values[is_stray], whole.counts[is_stray], False)
+        values, counts = _with_strays(values, counts, strays, n_rows)
+    return choose_edges(values, counts, max_bins), merges
 
 
 def _quantize_wide(binner: Binner[Bins], max_bins: int | None, n_threads: int) -> Table:

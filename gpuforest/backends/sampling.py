@@ -81,3 +81,13 @@ def feature_orders(n_features: int) -> NDArray[np.int32]:
     keys = hashes(0, 0, n_shuffles * n_features).reshape(n_shuffles, n_features)
     shuffles = np.argsort(keys, axis=1).astype(np.int32)
     return np.tile(np.concatenate([shuffles, shuffles[:, ::-1]]), 2)
+
+
+@functools.lru_cache(maxsize=8)
+def feature_positions(n_features: int) -> NDArray[np.int32]:
+    """By shuffle of `feature_orders`, and by feature: its first place there."""
+    shuffles = feature_orders(n_features)[:, :n_features]
+    positions = np.empty(shuffles.shape, np.int32)
+    for own, shuffle in zip(positions, shuffles, strict=True):
+        own[shuffle] = np.arange(n_features, dtype=np.int32)
+    return positions

@@ -8,13 +8,13 @@ import threading
 import time
 
 import joblib
-import numpy as np
 
 from gpuforest.backends import fallback
 from gpuforest.backends.cpu.backend import CpuBackend, CpuPredictor
 from gpuforest.backends.cuda import driver, memory, residents
 from gpuforest.backends.protocol import Backend, Predictor
-from gpuforest.core.arrays import Matrix
+from gpuforest.core.arrays import ON_HOST, Matrix
+from gpuforest.core.sparse import SparseMatrix
 from gpuforest.model.tree import Forest
 
 # Under "auto", a job goes to the GPU from about a second of one core's work, since starting CUDA
@@ -22,6 +22,7 @@ from gpuforest.model.tree import Forest
 MIN_GPU_FIT = 3 * 10**7  # Sampled rows * features drawn * trees.
 MIN_GPU_PREDICT = 2 * 10**7  # Rows * trees.
 
+_LEAST_DENSITY = 1 / 16  # Of a sparse matrix that "auto" takes to a GPU. Not tuned.
 _MIN_FREE_BYTES = 2**27  # With less, a prediction would go in many small chunks.
 _PATIENCE = 10.0  # Seconds for which predictions take a GPU's refusal to hold.
 _refusals: dict[int, float] = {}  # By GPU: when a prediction last found it unusable.
@@ -53,7 +54,12 @@ def count_threads(n_jobs: int | None) -> int:
 def _index(device: str, matrix: Matrix) -> int:
     if ":" in device:
         return int(device.partition(":")[2])
-    return 0 if isinstance(matrix, np.ndarray) else driver.device_index(matrix)
+    return 0 if isinstance(matrix, ON_HOST) else driver.device_index(matrix)
+
+
+def _is_mostly_zeros(matrix: Matrix) -> bool:
+    """A GPU works on every cell, and the CPU on the stored ones."""
+    return isinstance(matrix, SparseMatrix) and len(matrix.values) < _LEAST_DENSITY * matrix.size
 
 
 def _cuda(index: int, n_jobs: int | None) -> Backend:
@@ -111,7 +117,7 @@ def for_fit(
                 raise memory.shortage(index, needed, free)
             return _cuda(index, n_jobs)
         is_large = n_trees * n_sample_rows * max_features >= MIN_GPU_FIT
-        gains = is_large or not isinstance(matrix, np.ndarray)
+        gains = (is_large and not _is_mostly_zeros(matrix)) or not isinstance(matrix, ON_HOST)
         can_run = gains and not fallback.failures and _is_usable(index)
         if can_run and _has_room(index, needed, by_trial=is_final):
             return _cuda(index, n_jobs)
@@ -146,7 +152,7 @@ def for_predict(
 
     `effort` is how many times as long as a prediction the work takes.
     """
-    if not isinstance(matrix, np.ndarray):
+    if not isinstance(matrix, ON_HOST):
         if device != "cpu":
             return _cuda(driver.device_index(matrix), 1).load(forest)
         return CpuPredictor(forest, count_threads(n_jobs))
@@ -155,6 +161,6 @@ def for_predict(
         check_device(device)
         if _can_predict(index := _index(device, matrix)):
             return _cuda(index, 1).load(forest)
-    elif device == "auto" and _gains_from_gpu(n_visits, forest):
+    elif device == "auto" and not _is_mostly_zeros(matrix) and _gains_from_gpu(n_visits, forest):
         return fallback.GuardedPredictor(_cuda(0, 1), CpuBackend(count_threads(n_jobs)), forest)
     return CpuPredictor(forest, 1 if n_visits < 2**13 else count_threads(n_jobs))

@@ -6,6 +6,8 @@ from typing import Protocol, Self, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from gpuforest.core.sparse import SparseMatrix
+
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 Flags = NDArray[np.bool_]
@@ -44,9 +46,15 @@ class DeviceArray(Protocol):
 
 
 Array = np.ndarray | DeviceArray
-# Rows by features, float32 or float64, NaN for missing. On the host it is aligned, of native byte
+# Rows by features, float32 or float64, NaN for missing. A NumPy array is aligned, of native byte
 # order, and has any strides.
-Matrix = Array
+Matrix = Array | SparseMatrix
+ON_HOST = np.ndarray, SparseMatrix  # For isinstance.
+
+
+def dense(matrix: Matrix, purpose: str) -> Array:
+    """Raises if a sparse matrix would not fit in memory, and names the purpose."""
+    return matrix.dense(purpose) if isinstance(matrix, SparseMatrix) else matrix
 
 
 def unit_for(size: float) -> float:

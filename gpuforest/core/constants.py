@@ -4,6 +4,7 @@ import numpy as np
 
 MAX_ROWS = 2**31 - 1  # Also the most bootstrap draws of one tree.
 MAX_FEATURES = 2**24
+MAX_STORED = 2**32 - 1  # Values of a sparse matrix.
 MAX_CLASSES = 2**16  # Of all outputs together; also the most outputs.
 MAX_NODES = 2**26  # Of one call of the split finder, times its classes if any.
 MAX_MAGNITUDE = 1e100  # Of targets and weights, so that w * y * y stays finite.

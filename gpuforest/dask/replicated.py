@@ -76,8 +76,8 @@ def _trainer(parcel: _Parcel, name: bytes) -> Trainer:
     weights = None if job.targets.weights is None else received(job.targets.weights)
     outputs = None if job.targets.outputs is None else received(job.targets.outputs)
     targets = job.targets._replace(y=received(job.targets.y), weights=weights, outputs=outputs)
-    matrix, n_threads = received(np.asarray(job.matrix)), count_threads(job.n_jobs)
-    job = job._replace(matrix=matrix, targets=targets, n_jobs=n_threads)
+    matrix = received(job.matrix) if isinstance(job.matrix, np.ndarray) else job.matrix
+    job = job._replace(matrix=matrix, targets=targets, n_jobs=count_threads(job.n_jobs))
     trainer = _trainers[key] = Trainer(job)
     worker = get_worker()
     worker.loop.add_callback(_drop_with_parcel, worker, key)

@@ -13,7 +13,7 @@ from sklearn.utils import Tags
 from gpuforest.backends import select
 from gpuforest.backends.cuda import residents
 from gpuforest.backends.protocol import Predictor
-from gpuforest.core.arrays import Floats, Integers, Matrix
+from gpuforest.core.arrays import Array, Floats, Integers, Matrix, dense
 from gpuforest.estimators.docstrings import documented
 from gpuforest.explain.contributions import contributions_of, shap_effort, shap_values_of
 from gpuforest.explain.query import Query
@@ -86,7 +86,7 @@ class BaseTrees(BaseEstimator):
         """
         return self._fitted.importances.copy()
 
-    def encode(self, X: Any) -> Matrix:
+    def encode(self, X: Any) -> Array:
         """The numeric matrix that the trees see. Every method takes it in place of X.
 
         Parameters
@@ -97,7 +97,7 @@ class BaseTrees(BaseEstimator):
         -------
         array of shape (n_rows, n_features_in_)
             Columns in the order of the fit: categories as codes, dates as counts, and missing
-            values as NaN. It is float32 or float64, and on a GPU if X is.
+            values as NaN. It is dense, float32 or float64, and on a GPU if X is.
 
         Examples
         --------
@@ -107,7 +107,7 @@ class BaseTrees(BaseEstimator):
         [[1.0], [nan]]
         """
         schema = self._fitted.schema
-        return schema.marked(schema.encode(X, owner=type(self).__name__))
+        return schema.marked(dense(schema.encode(X, owner=type(self).__name__), "encode"))
 
     def predict_trees(self, X: Any) -> Shaped:
         """Each tree's own prediction.

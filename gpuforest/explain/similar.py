@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpuforest.backends import select
-from gpuforest.core.arrays import Array, Matrix
+from gpuforest.core.arrays import ON_HOST, Array, Matrix
 from gpuforest.fit.parameters import is_integer
 from gpuforest.model.tree import Forest
 
@@ -23,4 +23,4 @@ def similar_rows(
 
 def _claim(matrix: Matrix) -> float:
     """To choose the device."""
-    return len(matrix) if isinstance(matrix, np.ndarray) else np.inf
+    return len(matrix) if isinstance(matrix, ON_HOST) else np.inf

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuforest.core.arrays import Array
+from gpuforest.core.arrays import ON_HOST, Array
 from gpuforest.finder.results import Split
 from gpuforest.tables import Column, Schema, native
 
@@ -18,11 +18,14 @@ def goes_left(schema: Schema, split: Split, X: Any) -> Array:
         )
     matrix = schema.encode(X, owner="SplitFinder", one_column_ok=schema.n_features == 1)
     threshold = _encoded(schema.columns[split.feature], split.threshold)
-    if not isinstance(matrix, np.ndarray):
+    if not isinstance(matrix, ON_HOST):
         from gpuforest.backends.cuda.matrix import mark_left
 
         return mark_left(matrix, split.feature, threshold, split.missing_left)
-    column, bound = matrix[:, split.feature], np.float64(threshold)  # Compared as float64.
+    column = (
+        matrix[:, split.feature] if isinstance(matrix, np.ndarray) else matrix.column(split.feature)
+    )
+    bound = np.float64(threshold)  # Compared as float64.
     return ~(column > bound) if split.missing_left else column <= bound
 
 

@@ -37,8 +37,8 @@ def set_features(given: object, schema: Schema) -> tuple[int, ...]:
 
 def check_levels(table: Table, features: tuple[int, ...], schema: Schema, max_bins: int) -> None:
     """Each needs a bin for every level, and levels that are equal in floats of either width."""
-    for feature in features:
-        low, high = (ends[feature, : table.widths[feature]] for ends in (table.low, table.high))
+    for feature, *both in zip(features, *table.ends(np.array(features, np.int32)), strict=True):
+        low, high = (ends[: table.widths[feature]] for ends in both)
         if (low < high).any():
             remedy = "Raise max_bins" if max_bins < 255 else "Group the rare ones"
             problem = f"has over {max_bins} levels, too many for categorical_features. {remedy}."

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gpuforest.core.arrays import Matrix
+from gpuforest.core import arrays
 from gpuforest.tables import text
 from gpuforest.tables.column import Column
 from gpuforest.tables.levels import Level, Span, are_positions
@@ -39,14 +39,14 @@ class Ambiguity:
         encodings = [column._replace(float32_merges=False) for column in self._columns]
         return zlib.crc32(repr(encodings).encode())
 
-    def marked(self, matrix: Matrix) -> Matrix:
+    def marked(self, matrix: arrays.Array) -> arrays.Array:
         """The mark is in the dtype, so the array stays a plain one for other libraries."""
         if not self.features:
             return matrix
         on_host = to_host(matrix)
         return on_host.view(np.dtype(on_host.dtype.char, metadata={_MARK: self._fingerprint}))
 
-    def is_marked(self, numbers: Matrix) -> bool:
+    def is_marked(self, numbers: arrays.Array) -> bool:
         metadata = numbers.dtype.metadata
         return metadata is not None and metadata.get(_MARK) == self._fingerprint
 

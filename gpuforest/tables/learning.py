@@ -10,6 +10,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from gpuforest.core.arrays import Matrix
+from gpuforest.core.sparse import SparseMatrix
 from gpuforest.tables import text, values
 from gpuforest.tables.column import Column
 from gpuforest.tables.levels import Level, families, family_of_kind, in_order, in_words, levels_of
@@ -48,6 +49,8 @@ def learn(X: object, *, one_column_ok: bool = False) -> tuple[Schema, Matrix]:
     """The schema of a training table, and its matrix. `Schema.with_merging` completes it."""
     table = open_table(X, one_column_ok)
     require_cells(table.n_rows, table.n_columns)
+    if table.stored is not None:
+        return Schema((Column(table.kind),) * table.n_columns), table.stored
     if table.numbers is not None:
         kind = values.KIND_OF_DTYPE[table.numbers.dtype.kind]
         reach = reach_of(table.numbers) if kind == INTEGER else 0
@@ -68,7 +71,8 @@ def learn_more(schema: Schema, X: object, owner: str) -> tuple[Schema, Matrix]:
             columns[j] = _settle([_summarize(table, positions[j])], schema.labels, j)
     learned = Schema(tuple(columns), schema.labels)
     matrix = learned.encode(X, owner=owner)
-    for j, column in enumerate([] if _is_float_array(table) else columns):
+    is_exact = _is_float_array(table) or isinstance(matrix, SparseMatrix)
+    for j, column in enumerate([] if is_exact else columns):
         if column.kind != CATEGORY and _merges(column, [_summarize(table, positions[j])]):
             raise blame(schema.labels, j, values.MERGED)
     return learned, matrix
@@ -93,6 +97,8 @@ def merge_surveys(surveys: Iterable[Survey]) -> Schema:
 
 
 def _is_float_array(table: InputTable) -> bool:
+    if table.stored is not None:
+        return table.kind == NUMBER
     return table.numbers is not None and table.numbers.dtype.kind == "f"
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpuforest.backends.cuda import driver
-from gpuforest.core.arrays import Matrix
+from gpuforest.core.arrays import Array as AnyArray
 from gpuforest.tables.values import EMPTY, EXACT_32, EXACT_64, INTEGER, KIND_OF_DTYPE, NUMBER, Array
 
 # Turns the rows from `start` to `stop` of a column into matrix values, of any real type.
@@ -20,7 +20,7 @@ _TILE_COLUMNS = 8
 FEW_CELLS = _TILE_ROWS * _TILE_COLUMNS
 
 
-def reach_of(array: Matrix) -> int:
+def reach_of(array: AnyArray) -> int:
     """A bound on the magnitudes in an array of whole numbers."""
     if array.dtype.itemsize <= 2 or not array.size:
         return 2**16
@@ -30,7 +30,7 @@ def reach_of(array: Matrix) -> int:
     return max(-int(low), int(high))
 
 
-def from_numbers(array: Matrix, reach: int | None = None) -> Matrix:
+def from_numbers(array: AnyArray, reach: int | None = None) -> AnyArray:
     """A plain array as a matrix, where it is; one that is a matrix already is not touched."""
     if array.dtype in _FLOATS and (not isinstance(array, np.ndarray) or array.flags.aligned):
         return array
@@ -118,7 +118,7 @@ class CudfFrame:
             return self._frame[self._labels[position]].dtype.itemsize <= 4
         return kind != INTEGER or self._reach(position) <= EXACT_32
 
-    def matrix(self, positions: Sequence[int], encoded: Mapping[int, Array]) -> Matrix:
+    def matrix(self, positions: Sequence[int], encoded: Mapping[int, Array]) -> AnyArray:
         """These columns side by side. `encoded` replaces some, by position, with host arrays."""
         is_narrow = all(
             encoded[j].itemsize == 4 if j in encoded else self.fits_float32(j) for j in positions

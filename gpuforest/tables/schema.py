@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from gpuforest.core import constants
-from gpuforest.core.arrays import Matrix
-from gpuforest.tables import storage, text
+from gpuforest.core.arrays import Array, Matrix
+from gpuforest.tables import sparse, storage, text
 from gpuforest.tables.ambiguity import Ambiguity
 from gpuforest.tables.column import Codebook, Column, all_missing
 from gpuforest.tables.levels import Level, are_positions
@@ -68,6 +68,10 @@ class Schema:
             return X
         table, positions = self.open(X, owner, one_column_ok)
         is_known = self._is_plain or isinstance(X, Encoded)
+        if table.stored is not None:
+            if is_known:
+                return table.stored
+            table = open_table(sparse.densify(X))
         if table.numbers is not None and (is_known or self._ambiguity.is_matrix(table)):
             return from_numbers(table.numbers)
         if isinstance(X, Encoded):
@@ -136,7 +140,9 @@ class Schema:
 
     @cached_property
     def _is_plain(self) -> bool:
-        return all(column.is_plain for column in self.columns)
+        first = self.columns[0]  # Those of an array are one object, and may be millions.
+        distinct = [first] if self.columns.count(first) == len(self.columns) else self.columns
+        return all(column.is_plain for column in distinct)
 
     @cached_property
     def _measured(self) -> list[int]:
@@ -154,7 +160,7 @@ class Schema:
     def _ambiguity(self) -> Ambiguity:
         return Ambiguity(self.columns, self.labels)
 
-    def marked(self, matrix: Matrix) -> Matrix:
+    def marked(self, matrix: Array) -> Array:
         """A matrix in the form in which `encode` knows it again, whatever it holds."""
         return self._ambiguity.marked(matrix)
 

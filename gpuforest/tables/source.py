@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
-import os
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,19 +13,27 @@ import narwhals as nw
 import numpy as np
 
 from gpuforest.backends.cuda import driver
-from gpuforest.core import constants
-from gpuforest.core.arrays import Matrix
-from gpuforest.tables import native
+from gpuforest.core import arrays, constants
+from gpuforest.core.sparse import SparseMatrix
+from gpuforest.tables import native, sparse
 from gpuforest.tables.levels import Level, levels_of
 from gpuforest.tables.matrix import CudfFrame
 from gpuforest.tables.messages import ColumnError, blame
 from gpuforest.tables.native import is_a
-from gpuforest.tables.values import CATEGORY, EMPTY, NUMBER, Array, Cells, read_array, read_objects
+from gpuforest.tables.values import (
+    CATEGORY,
+    EMPTY,
+    KIND_OF_DTYPE,
+    NUMBER,
+    Array,
+    Cells,
+    read_array,
+    read_objects,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
     import polars as pl
-    import scipy.sparse
 
 Rows = Sequence[Iterable[object]]
 
@@ -41,7 +47,9 @@ class InputTable:
     shape: tuple[int, ...]  # Of one dimension for a single column.
     reader: Callable[[int], Cells]
     labels: tuple[Level, ...] | None = None
-    numbers: Matrix | None = None  # Where the table is one array of real numbers.
+    numbers: arrays.Array | None = None  # Where the table is one array of real numbers.
+    stored: SparseMatrix | None = None  # Where it is a sparse one.
+    kind: str = NUMBER  # Of the columns of that.
     stack: Callable[[], Array | None] = lambda: None  # Makes one array, if all are plain numbers.
     on_gpu: CudfFrame | None = None
     rows: Rows = ()  # Where the table is a list of rows without labels.
@@ -120,7 +128,9 @@ def _open(X: Any) -> InputTable:
     if is_a(X, "polars", "DataFrame"):
         return _open_polars(X)
     if native.is_sparse(X):
-        return _open_array(_densify(X))
+        return _open_sparse(X)
+    if isinstance(X, SparseMatrix):
+        return _open_sparse(X.to_scipy())
     if isinstance(X, Mapping):
         return _open_columns(X) if all(map(_is_column, X.values())) else _open_rows([X])
     if is_a(X, "pyarrow", "Table") or is_a(X, "pyarrow", "RecordBatch"):
@@ -141,7 +151,7 @@ def _open(X: Any) -> InputTable:
     return InputTable(data.shape, lambda j: native.read_vector(data[:, j]), _distinct(data.columns))
 
 
-def _open_array(array: Matrix, rows: Rows = ()) -> InputTable:
+def _open_array(array: arrays.Array, rows: Rows = ()) -> InputTable:
     """On the host or on a device."""
     if isinstance(array, np.ndarray) and (names := array.dtype.names) and array.ndim == 1:
         fields = [array[name] for name in names]
@@ -153,25 +163,13 @@ def _open_array(array: Matrix, rows: Rows = ()) -> InputTable:
     return InputTable(shape, lambda j: read_array(fetch(array[:, j])), numbers=numbers, rows=rows)
 
 
-def _densify(sparse: scipy.sparse.sparray) -> Array:
-    if sparse.ndim == 2:
-        _check_limits(*sparse.shape)
-    # Other types are made dense as they are, and then converted to floats.
-    cell = sparse.dtype.itemsize + (0 if sparse.dtype.char in "fd" else 4)
-    needed, limit = math.prod(sparse.shape) * cell, _memory_bytes() // 2
-    if needed > limit:
-        raise ValueError(
-            f"X is sparse, of shape {sparse.shape}, and making it dense needs {needed:,} bytes. "
-            f"The limit is half of this machine's memory, {limit:,} bytes. "
-            "Select fewer columns, or pass categories as they are instead of one-hot."
-        )
-    return sparse.toarray(order="C")
-
-
-def _memory_bytes() -> int:
-    if hasattr(os, "sysconf"):
-        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    return 2**34  # Windows has no sysconf.
+def _open_sparse(X: Any) -> InputTable:
+    if X.ndim == 2:
+        _check_limits(*X.shape)
+    if (stored := sparse.as_matrix(X)) is None:
+        return _open_array(sparse.densify(X))
+    kind = KIND_OF_DTYPE[X.dtype.kind]
+    return InputTable(X.shape, lambda j: read_array(stored.column(j)), stored=stored, kind=kind)
 
 
 # Frames

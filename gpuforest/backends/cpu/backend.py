@@ -9,11 +9,13 @@ from gpuforest.backends.cpu import predict
 from gpuforest.backends.cpu.bootstrap import Sampler
 from gpuforest.backends.cpu.contributions import contributions
 from gpuforest.backends.cpu.held import CpuRows
+from gpuforest.backends.cpu.matrix import HostMatrix
 from gpuforest.backends.cpu.permute import rises
 from gpuforest.backends.cpu.quantiles import quantiles
 from gpuforest.backends.cpu.quantize import CpuBinner
 from gpuforest.backends.cpu.shap import shap_values
 from gpuforest.backends.cpu.similar import similar_rows
+from gpuforest.backends.cpu.sparse_table import quantize_sparse
 from gpuforest.backends.cpu.trees import CpuGrower
 from gpuforest.backends.cpu.visits import Visits
 from gpuforest.backends.cuda import driver
@@ -29,7 +31,8 @@ from gpuforest.backends.protocol import (
 )
 from gpuforest.backends.quantize import quantize
 from gpuforest.backends.sampling import hashes
-from gpuforest.core.arrays import Array, Element, Floats, Integers, Matrix, Seeds, plain
+from gpuforest.core.arrays import ON_HOST, Array, Element, Floats, Integers, Matrix, Seeds, plain
+from gpuforest.core.sparse import SparseMatrix
 from gpuforest.model.covers import TreeCovers
 from gpuforest.model.explainer import Explainer
 from gpuforest.model.kept_targets import KeptTargets
@@ -37,7 +40,11 @@ from gpuforest.model.steps import TreeSteps
 from gpuforest.model.tree import Forest, Tree
 
 
-def _on_host(array: Array) -> np.ndarray:
+def _on_host(matrix: Matrix) -> HostMatrix:
+    return matrix if isinstance(matrix, ON_HOST) else driver.to_host(matrix)
+
+
+def _as_numpy(array: Array) -> np.ndarray:
     return array if isinstance(array, np.ndarray) else driver.to_host(array)
 
 
@@ -48,7 +55,10 @@ class CpuBackend:
         self.n_threads = n_threads
 
     def quantize(self, matrix: Matrix, max_bins: int | None) -> Table:
-        return quantize(CpuBinner(_on_host(matrix), self.n_threads), max_bins, self.n_threads)
+        matrix = _on_host(matrix)
+        if isinstance(matrix, SparseMatrix):
+            return quantize_sparse(matrix, max_bins, self.n_threads)
+        return quantize(CpuBinner(matrix, self.n_threads), max_bins, self.n_threads)
 
     def hold(self, table: Table, grouping: Grouping) -> HeldRows:
         return CpuRows(table, grouping, self.n_threads)
@@ -72,7 +82,7 @@ class CpuPredictor:
         return predict.predict(self.forest, _on_host(matrix), self.n_threads)
 
     def pick_labels(self, proba: Array, classes: NDArray[Element]) -> NDArray[Element]:
-        return classes.take(_on_host(proba).argmax(axis=1))
+        return classes.take(_as_numpy(proba).argmax(axis=1))
 
     def predict_trees(self, matrix: Matrix) -> Floats:
         return predict.predict_trees(self.forest, _on_host(matrix), self.n_threads)
@@ -112,7 +122,7 @@ class CpuPredictor:
     def rises(
         self, matrix: Matrix, bootstrap: Bootstrap, seeds: Seeds, keys: Seeds, scoring: Scoring
     ) -> Integers:
-        y, weights = plain(_on_host(scoring.y)), plain(_on_host(scoring.weights).ravel())
+        y, weights = plain(_as_numpy(scoring.y)), plain(_as_numpy(scoring.weights).ravel())
         scoring = scoring._replace(y=y, weights=weights)
         return rises(self.forest, _on_host(matrix), bootstrap, seeds, keys, scoring, self.n_threads)
 

@@ -197,10 +197,9 @@ def _sort_by_code(classes: Classes, codes: Codes) -> int:
 
 
 @inlined
-def _move(criterion: Token, classes: Classes, shift: int, item: int, purity: Purity) -> Purity:
-    """Move one item of `swept` from the right side to the left."""
-    term, row = term_of(criterion), classes.rows[item & 0xFFFF]
-    run, own = classes.runs[row.run], row.weight
+def move_row(criterion: Token, run: Run, own: int, shift: int, purity: Purity) -> Purity:
+    """Move a row of this class and weight from the right side to the left."""
+    term = term_of(criterion)
     before, rest = run.moved, run.weight - run.moved
     run.moved = before + own
     left = purity.left + term((before + own) >> shift) - term(before >> shift)
@@ -220,9 +219,11 @@ def sweep(
             classes.runs[run].moved = 0
         purity = Purity(0, 0, 0, totals.purity)
         for i in range(n_present, codes.n_rows if side else 0):
-            purity = _move(criterion, classes, shift, swept[i], purity)
+            row = classes.rows[swept[i] & 0xFFFF]
+            purity = move_row(criterion, classes.runs[row.run], row.weight, shift, purity)
         for i in range(n_present):
-            purity, code = _move(criterion, classes, shift, swept[i], purity), swept[i] >> 16
+            row, code = classes.rows[swept[i] & 0xFFFF], swept[i] >> 16
+            purity = move_row(criterion, classes.runs[row.run], row.weight, shift, purity)
             store_words(out.stats, n, purity)
             out.tags[n] = tag + code * TAG_BIN + side * TAG_MISSING_LEFT
             n += code != swept[i + 1] >> 16

@@ -35,9 +35,9 @@ def _by_scorer(
     return by_class_of({Columns: of_columns, Medians: of_medians})
 
 
-_open = _by_scorer(columns.open_columns, medians.open_medians)
+open_node = _by_scorer(columns.open_columns, medians.open_medians)
 _sum_batch = _by_scorer(columns.sum_batch, _need_no_sums)
-_best_cut = _by_scorer(columns.best_columns_cut, medians.best_median_cut)
+best_cut = _by_scorer(columns.best_columns_cut, medians.best_median_cut)
 
 
 @inner
@@ -52,7 +52,7 @@ def _search(growth: Growth, work: Workspace, node: Node) -> tuple[Trial, int]:
         code_batch(table, work, node, at(node.order, first), n)
         _sum_batch(coded.scorer)(coded, rows, growth.is_centred, n)
         for k in range(n):
-            trial = _best_cut(coded.scorer)(coded, growth.scorer, rows, k)
+            trial = best_cut(coded.scorer)(coded, growth.scorer, rows, k)
             if trial.gain > best.gain:
                 best, feature = trial, as_int(node.order[first + k])
                 for i in range(rows.n):
@@ -134,7 +134,7 @@ def split_on_codes(
     """Search, partition and write the branch, and its set if any. Returns the rows on
     the left, or 0 for no cut."""
     coded, rows, table = work.coded, node.rows, growth.table
-    if not _open(coded.scorer)(coded, rows, growth.is_centred):
+    if not open_node(coded.scorer)(coded, rows, growth.is_centred):
         return 0
     if rows.n <= SMALL_NODE:
         ranks.enter(table, work.subtree, rows, node.start, node.depth)

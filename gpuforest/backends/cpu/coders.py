@@ -71,7 +71,7 @@ def _rebin_if_lone(
 
 
 @inner
-def _code_levels(work: Workspace, node: Node, feature: int, codes: Pointer[int]) -> None:
+def code_levels(work: Workspace, node: Node, feature: int, codes: Pointer[int]) -> None:
     """From bins, which are levels, to their places in the order of their means, or a random one."""
     coded, rows, bits = work.coded, node.rows, _feature_hash(node, feature)
     weights, sums, keys = coded.levels, at(coded.levels, N_BINS), at(coded.levels, 2 * N_BINS)
@@ -115,7 +115,7 @@ def code_batch(
         if coded.is_set[feature]:
             for i in range(rows.n if coded.is_random or not is_large else 0):
                 codes[i] = bins.data[rows.entries[i].row * bins.stride + feature]
-            _code_levels(work, node, feature, codes)
+            code_levels(work, node, feature, codes)
         elif coded.is_random:
             _code_at_random(table, node, feature, codes)
         elif is_large:

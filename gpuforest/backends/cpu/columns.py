@@ -179,6 +179,23 @@ def sum_batch(coded: Coded[Columns], rows: RowSet, is_centred: bool, n_features:
 
 
 @inlined
+def add_row(of: Columns, rows: RowSet, is_centred: bool, i: int, code: int) -> None:
+    """To a large node's first histogram. `left` adds up such rows, and must start at zero."""
+    _make_vectors(of, rows, is_centred, i, 1)
+    _add(at(of.hists, code * of.width), of.vectors, of.width >> 2)
+    _add(of.left, of.vectors, of.width >> 2)
+    of.counts[code] += 1
+
+
+@inlined
+def add_rest(of: Columns, n_rows: int, code: int) -> None:
+    """After `add_row`: the node's other rows, which share a code."""
+    for c in range(of.width):
+        of.hists[code * of.width + c] += of.total[c] - of.left[c]
+    of.counts[code] += n_rows
+
+
+@inlined
 def _take(
     coded: Coded[Columns], items: Pointer[float], counts: Pointer[int], is_large: bool, code: int
 ) -> int:

@@ -14,6 +14,9 @@ from gpuforest.backends.cpu.random_split import split_at_random
 from gpuforest.backends.cpu.records import Branch, Entry, dtype_of
 from gpuforest.backends.cpu.samples import Sample
 from gpuforest.backends.cpu.small import search_small
+from gpuforest.backends.cpu.sparse_coded import split_sparse_on_codes
+from gpuforest.backends.cpu.sparse_focus import open_tree
+from gpuforest.backends.cpu.sparse_split import sort_by_class, split_sparse
 from gpuforest.backends.cpu.statistics import (
     Extremes,
     RowSet,
@@ -35,6 +38,7 @@ NO_PARENT = -1
 # The searches. Numba settles their length while compiling, and drops the others' calls. A step in
 # between would be optimized once more with all that it holds: a tenth of the first compilation.
 BEST_CUTS, RANDOM_CUTS, ON_CODES = (0,), (0, 0), (0, 0, 0)
+DENSE, SPARSE = (0,), (0, 0)  # The tables, likewise.
 
 
 class Pending(Protocol):
@@ -75,6 +79,7 @@ class Agenda(NamedTuple):
 @compiled
 def grow(
     growth: Growth,
+    layout: Token,
     splitter: Token,
     constraints: Constraints | None,
     work: Workspace,
@@ -97,7 +102,11 @@ def grow(
             if progress.n_roots == len(agenda.roots):
                 return
             _open_root(agenda.roots[progress.n_roots], stack, progress)
-            ranks.forget(work.subtree, growth.table.n_features)
+            if len(layout) == 2:
+                buffer = _entries_at(sample, 0, stack[0].depth)
+                open_tree(growth, work, buffer, stack[0].start, stack[0].stop)
+            else:
+                ranks.forget(work.subtree, growth.table.n_features)
         pending, branch = stack[progress.n_pending - 1], trees.branches[progress.n_branches]
         if pending.parent != NO_PARENT:  # Its left side is complete.
             parent: Branch = trees.branches[pending.parent]
@@ -110,7 +119,12 @@ def grow(
                 growth, pointers(constraints), rows, pending, progress.n_pending - 1, set_words
             )
             to = _entries_at(sample, pending.start, pending.depth + 1)
-            if len(splitter) == 3:
+            if len(layout) == 2:
+                if len(splitter) == 3:
+                    n_left = split_sparse_on_codes(growth, work, node, to, branch)
+                else:
+                    n_left = split_sparse(growth, work, node, branch)
+            elif len(splitter) == 3:
                 n_left = split_on_codes(growth, work, node, to, branch, pending)
             elif len(splitter) == 2:
                 n_left = split_at_random(growth, work, node, to, branch)
@@ -123,6 +137,8 @@ def grow(
         if n_left:
             _push_children(stack, progress, branch, rows.scale, n_left)
         else:
+            if len(layout) == 2 and growth.n_classes:
+                sort_by_class(work.sparse, rows)
             _close_leaf(growth, trees, progress, rows)
         n_steps -= 1
 
@@ -173,11 +189,11 @@ def _settle_scale(rows: RowSet, growth: Growth) -> tuple[Scale, bool]:
 
 
 @inlined
-def _draw_features(growth: Growth, key: np.uint64) -> Pointer[int]:
+def _draw_features(growth: Growth, key: np.uint64) -> int:
     """The key's high half picks a shuffle, and its low half a place to start in it."""
     n_features, shuffle = growth.table.n_features, as_int(key) >> 32 & growth.n_orders - 1
     first = (as_int(key) & 0xFFFFFFFF) * n_features >> 32
-    return at(growth.orders, 2 * n_features * shuffle + first)
+    return 2 * n_features * shuffle + first
 
 
 @inlined
@@ -190,11 +206,12 @@ def _node_of(
     set_words: Pointer[int],
 ) -> Node:
     has_same_scale = rows.scale.centre == pending.centre and rows.scale.unit == pending.unit
-    order, is_kept = _draw_features(growth, pending.key), pending.is_kept and has_same_scale
+    draw, is_kept = _draw_features(growth, pending.key), pending.is_kept and has_same_scale
+    order, key = at(growth.orders, draw), pending.key
     scorer = Bounded(constraints, order, pending.lower, pending.upper)  # type: ignore[arg-type]
     bounded: Bounded = if_present(constraints, scorer, None)  # type: ignore[assignment]
     return Node(
-        rows, order, bounded, pending.key, pending.start, pending.depth, place, is_kept, set_words
+        rows, order, draw, bounded, key, pending.start, pending.depth, place, is_kept, set_words
     )
 
 

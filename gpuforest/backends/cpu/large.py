@@ -37,6 +37,19 @@ class _Found(NamedTuple):
     lone: int  # A mask of the batch's features.
 
 
+@inlined
+def own_shift(least: int, most: int) -> np.uint64:
+    """How far ordered keys between these are shifted to give a node's own bins."""
+    span = np.uint64(most - least)
+    shift = np.uint64(max(0, bit_length(as_int(span)) - 8))
+    return shift + np.uint64(span >> shift == MISSING_BIN)
+
+
+@inlined
+def own_bin(value: float, least: int, shift: np.uint64) -> int:
+    return as_int(np.uint64(ordered(value) - least) >> shift)
+
+
 @inner
 def rebin(matrix: MatrixView, rows: RowSet, feature: int, own_bins: Pointer[int]) -> bool:
     """Bin a feature between the node's own extremes. False if there is nothing to cut."""
@@ -49,14 +62,11 @@ def rebin(matrix: MatrixView, rows: RowSet, feature: int, own_bins: Pointer[int]
             has_missing = True
     if least == most and not has_missing:
         return False
-    span = np.uint64(most - least)
-    shift = np.uint64(max(0, bit_length(as_int(span)) - 8))
-    shift += np.uint64(span >> shift == MISSING_BIN)
+    shift = own_shift(least, most)
     for i in range(rows.n):
         row = rows.entries[i].row
         value = value_at(matrix, row, feature)
-        bin = as_int(np.uint64(ordered(value) - least) >> shift)
-        own_bins[row] = bin if value == value else MISSING_BIN
+        own_bins[row] = own_bin(value, least, shift) if value == value else MISSING_BIN
     return True
 
 

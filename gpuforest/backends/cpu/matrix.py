@@ -9,8 +9,10 @@ from gpuforest.backends.protocol import Table
 from gpuforest.core.constants import MISSING_BIN
 from gpuforest.core.intrinsics import Pointer, bits_float, float_bits, pointer_to
 from gpuforest.core.jit import inlined
+from gpuforest.core.sparse import SparseMatrix
 
-HostMatrix = NDArray[np.floating]
+DenseMatrix = NDArray[np.floating]
+HostMatrix = DenseMatrix | SparseMatrix
 
 
 class MatrixView(NamedTuple):
@@ -20,6 +22,21 @@ class MatrixView(NamedTuple):
     row_stride: int
     feature_stride: int
     is_double: bool
+
+
+class Stored(NamedTuple):
+    """Floats of either width, end to end."""
+
+    address: int
+    is_double: bool
+
+
+class SparseView(NamedTuple):
+    """A SparseMatrix for compiled code."""
+
+    starts: Pointer[int]
+    features: Pointer[int]
+    values: Stored
 
 
 class Bins(NamedTuple):
@@ -44,10 +61,19 @@ class TableView(NamedTuple):
     features: Pointer[int]  # All of them, in order.
 
 
-def view_matrix(matrix: HostMatrix) -> MatrixView:
+def view_matrix(matrix: DenseMatrix) -> MatrixView:
     """The caller keeps `matrix` alive."""
     row_stride, feature_stride = matrix.strides
     return MatrixView(matrix.ctypes.data, row_stride, feature_stride, matrix.itemsize == 8)
+
+
+def view_stored(values: DenseMatrix) -> Stored:
+    """The caller keeps `values` alive."""
+    return Stored(values.ctypes.data, values.itemsize == 8)
+
+
+def view_sparse(matrix: SparseMatrix) -> SparseView:
+    return SparseView(matrix.starts, matrix.features, view_stored(matrix.values))
 
 
 def view_table(table: Table) -> TableView:
@@ -72,6 +98,13 @@ def value_at(matrix: MatrixView, row: int, feature: int) -> float:
     if matrix.is_double:
         return pointer_to(address, np.float64)[0]
     return np.float64(pointer_to(address, np.float32)[0])
+
+
+@inlined
+def stored_at(values: Stored, index: int) -> float:
+    if values.is_double:
+        return pointer_to(values.address, np.float64)[index]
+    return np.float64(pointer_to(values.address, np.float32)[index])
 
 
 @inlined

@@ -54,7 +54,7 @@ def write_branch(branch: Branch, route: Route, gap: Gap, n_rows: int) -> None:
 
 
 @inlined
-def _goes_left(route: Route, bin: int) -> bool:
+def goes_left(route: Route, bin: int) -> bool:
     """With no jump: if missing values go left, their bin wraps round to zero."""
     return (bin + route.missing_left) & 0xFF <= route.bin + route.missing_left
 
@@ -64,14 +64,14 @@ def _move_entries(
     bins: Bins, rows: RowSet, route: Route, to: Pointer[Entry], sides: Pointer[int]
 ) -> Pointer[int]:
     """Returns whether each bin is occupied."""
-    goes_left, is_occupied, n_moved = sides, at(sides, N_BINS), 0
+    is_left, is_occupied, n_moved = sides, at(sides, N_BINS), 0
     for bin in range(N_BINS):
-        goes_left[bin], is_occupied[bin] = bin <= route.bin, 0
-    goes_left[MISSING_BIN] = route.missing_left
+        is_left[bin], is_occupied[bin] = bin <= route.bin, 0
+    is_left[MISSING_BIN] = route.missing_left
     for i in range(rows.n):
         prefetch(bins.data, rows.entries[i + SPARE_ENTRIES - 1].row * bins.stride)
         bin = bins.data[rows.entries[i].row * bins.stride]
-        step = as_int(goes_left[bin])
+        step = as_int(is_left[bin])
         to[pick(step != 0, n_moved, route.n_left + i - n_moved)] = rows.entries[i]
         is_occupied[bin], n_moved = 1, n_moved + step
     return is_occupied
@@ -101,7 +101,7 @@ def partition_rebinned(
         entry = rows.entries[i]
         value = value_at(table.matrix, entry.row, route.feature)
         # X may have changed since the search, so keep each side within its room.
-        if right == rows.n or (left < route.n_left and _goes_left(route, as_int(bins[entry.row]))):
+        if right == rows.n or (left < route.n_left and goes_left(route, as_int(bins[entry.row]))):
             to[left], left, left_max = entry, left + 1, value if value > left_max else left_max
         else:
             to[right], right = entry, right + 1
@@ -124,10 +124,10 @@ def partition_small(
     following = 2**32  # The least distance of a code past the cut, then its row in the low byte.
     for i in range(node.rows.n):
         code = as_int(codes[ids[i]])
-        goes_left = _goes_left(route, code)
-        place = pick(goes_left, left, right)
+        is_left = goes_left(route, code)
+        place = pick(is_left, left, right)
         to[place], to_ids[place] = entries[i], ids[i]
-        left, right = left + goes_left, right + (not goes_left)
+        left, right = left + is_left, right + (not is_left)
         last, highest = pick(code == route.bin, i, last), max(highest, code)
         following = min(following, ((code - route.bin - 1) & 0xFFFF) << 8 | i)
     left_max, right_min = value_at(table.matrix, entries[last].row, route.feature), np.nan

@@ -1,11 +1,20 @@
 """What permuting features does to a tree's error on the rows that it did not draw. CUDA twin:
 kernels/permute.cu."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from gpuforest.backends.cpu import strays
 from gpuforest.backends.cpu.bootstrap import Sampler, hashed
-from gpuforest.backends.cpu.matrix import HostMatrix, MatrixView, view_matrix
+from gpuforest.backends.cpu.matrix import (
+    HostMatrix,
+    MatrixView,
+    SparseView,
+    stored_at,
+    view_matrix,
+    view_sparse,
+)
 from gpuforest.backends.cpu.records import TreeAddresses
 from gpuforest.backends.cpu.strays import LINK, N_ROWS, WALKER, Walks
 from gpuforest.backends.cpu.walk import Sets
@@ -23,10 +32,28 @@ from gpuforest.core.intrinsics import (
     prefetch,
 )
 from gpuforest.core.jit import compiled, inlined, inner
+from gpuforest.core.sparse import SparseMatrix
 from gpuforest.core.threads import run_all
-from gpuforest.model.tree import Forest
+from gpuforest.model.tree import Forest, Tree
 
 HostScoring = Scoring[Floats]
+
+
+class _Unpacked(NamedTuple):
+    """The sparse rows that walk together, and their donors, in the features that a tree tests."""
+
+    matrix: SparseView
+    slots: Pointer[int]  # By feature: its column in `rows`. Those that are not tested share one.
+    rows: Floats  # Zero between uses.
+
+
+@inlined
+def _unpack(to: _Unpacked, row: int, place: int, is_erased: bool) -> int:
+    """Returns the address of the dense row."""
+    for cell in range(to.matrix.starts[row], to.matrix.starts[row + 1]):
+        value = 0.0 if is_erased else stored_at(to.matrix.values, cell)
+        to.rows[place, to.slots[to.matrix.features[cell]]] = value
+    return as_int(to.rows.ctypes.data) + place * to.rows.strides[0]
 
 
 @inlined
@@ -98,6 +125,7 @@ def _add_losses(
 def _add_rises(
     trees: Records,
     matrix: MatrixView,
+    sparse: _Unpacked | None,
     scoring: HostScoring,
     rows: Integers,
     key: np.uint64,
@@ -105,9 +133,12 @@ def _add_rises(
     sums: Integers,
     sets: Sets,
 ) -> None:
-    """Of the only tree, and the rows that it did not draw."""
+    """Of the only tree, and the rows that it did not draw. `matrix` views `sparse.rows`, if any."""
     tree, walks, own = trees[0], pointers(room), np.empty((N_ROWS, 2))
     strays.link(tree, matrix.feature_stride, pointers(scoring.group_of), walks.links, sets)
+    if sparse is not None:
+        for i in range(tree.n_leaves - 1):
+            walks.links[i].offset = 8 * sparse.slots[walks.links[i].offset // 8]
     donors = np.empty(len(rows), np.int64)
     for i in range(len(rows)):
         donors[i] = _shuffled(i, len(rows), key)
@@ -117,9 +148,25 @@ def _add_rises(
             walker, donor = walks.walkers[i], pointers(rows)[donors[first + i]]
             walker.row = matrix.address + some[i] * matrix.row_stride
             walker.donor = matrix.address + donor * matrix.row_stride
+            if sparse is not None:
+                walker.row = _unpack(sparse, some[i], 2 * i, False)
+                walker.donor = _unpack(sparse, donor, 2 * i + 1, False)
             walker.node = np.int32(0 if tree.n_leaves > 1 else ~0)
         counts = n_rows, strays.walk_all(walks, n_rows, matrix.is_double, sets)
         _add_losses(tree, scoring, some, walks, counts, own, pointers(sums))
+        if sparse is not None:
+            for i in range(n_rows):
+                _unpack(sparse, some[i], 2 * i, True)
+                _unpack(sparse, rows[donors[first + i]], 2 * i + 1, True)
+
+
+def _views_for(tree: Tree, matrix: HostMatrix) -> tuple[MatrixView, _Unpacked | None]:
+    if not isinstance(matrix, SparseMatrix):
+        return view_matrix(matrix), None
+    tested, slots = np.unique(tree.features), np.zeros(matrix.n_features, np.int32)
+    slots[tested] = np.arange(1, len(tested) + 1)
+    rows = np.zeros((2 * N_ROWS, len(tested) + 1))
+    return view_matrix(rows), _Unpacked(view_sparse(matrix), slots, rows)
 
 
 def _room_for(tree: np.void, n_groups: int) -> Walks:
@@ -144,7 +191,7 @@ def rises(
     scoring: HostScoring,
     n_threads: int,
 ) -> Integers:
-    sampler, view, sets = Sampler(bootstrap), view_matrix(matrix), forest.has_sets or None
+    sampler, sets = Sampler(bootstrap), forest.has_sets or None
     sums = np.zeros((len(seeds), scoring.n_groups + 1, 2), np.int64)
 
     def add_tree(t: int) -> None:
@@ -152,7 +199,8 @@ def rises(
         is_out[sampler.draw(seeds[t])] = False
         tree, rows = forest.addresses[t : t + 1], np.flatnonzero(is_out)
         room = _room_for(tree[0], scoring.n_groups)
-        _add_rises(tree, view, scoring, rows, keys[t], room, sums[t], sets)
+        view, sparse = _views_for(forest.trees[t], matrix)
+        _add_rises(tree, view, sparse, scoring, rows, keys[t], room, sums[t], sets)
 
     run_all(add_tree, zip(range(len(seeds))), n_threads if len(matrix) > 2**10 else 1)
     return sums

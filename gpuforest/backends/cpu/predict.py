@@ -5,11 +5,19 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuforest.backends.cpu import packed
+from gpuforest.backends.cpu import packed, sparse_walk
 from gpuforest.backends.cpu.bootstrap import Sampler, count_rows
-from gpuforest.backends.cpu.matrix import HostMatrix, MatrixView, view_matrix
+from gpuforest.backends.cpu.matrix import (
+    DenseMatrix,
+    HostMatrix,
+    MatrixView,
+    SparseView,
+    view_matrix,
+    view_sparse,
+)
 from gpuforest.backends.cpu.packed import PackedTrees
 from gpuforest.backends.cpu.records import TreeAddresses
+from gpuforest.backends.cpu.sparse_walk import BLOCK_ROWS, Block
 from gpuforest.backends.cpu.walk import (
     N_WALKERS,
     WALK_SHAPE,
@@ -34,6 +42,7 @@ from gpuforest.core.intrinsics import (
     prefetch,
 )
 from gpuforest.core.jit import compiled, inlined, inner
+from gpuforest.core.sparse import SparseMatrix
 from gpuforest.core.threads import run_all, spans
 from gpuforest.model.tree import Forest
 
@@ -166,6 +175,32 @@ def _visit(
     keep_alive(scratch)
 
 
+@compiled
+def _visit_sparse(
+    trees: Records,
+    matrix: SparseView,
+    span: tuple[int, int],
+    drawn: Flags,
+    out: Output,
+    block: Block,
+    sets: Sets,
+) -> None:
+    """As `_visit`."""
+    matrix, block = pointers(matrix), pointers(block)
+    for start in range(span[0], span[1], BLOCK_ROWS):
+        n_rows = min(BLOCK_ROWS, span[1] - start)
+        sparse_walk.fill_block(block, matrix, start, n_rows)
+        for t in range(len(trees)):
+            rows = (2 << n_rows - 1) - 1
+            for i in range(n_rows if len(drawn) else 0):
+                rows ^= as_int(drawn[t, start + i]) << i
+            n = sparse_walk.find_leaves(block, trees[t], rows, sets)
+            for i in range(n):
+                block.rows[i] += start
+            _put(out, trees[t], t, block.rows, block.leaves, n)
+        sparse_walk.clear_block(block, matrix, start, n_rows)
+
+
 @inlined
 def _settle_unsure(
     tree: TreeAddresses, matrix: MatrixView, first_row: int, n: int, walk: Walk
@@ -208,7 +243,9 @@ def _visit_packed(
     keep_alive(scratch)
 
 
-def _spans(n_trees: int, matrix: HostMatrix, n_threads: int, n_bytes: int) -> list[tuple[int, int]]:
+def _spans(
+    n_trees: int, matrix: DenseMatrix, n_threads: int, n_bytes: int
+) -> list[tuple[int, int]]:
     most = max(2 * N_WALKERS, n_bytes // (matrix.shape[1] * matrix.itemsize))
     return spans(len(matrix), n_threads, min(1 + 2**13 // n_trees, most // 2), most)
 
@@ -224,16 +261,30 @@ def _gains_by_packing(forest: Forest, n_rows: int) -> bool:
     return bool(fits and repays)
 
 
+def _run_sparse(
+    trees: Records, matrix: SparseMatrix, drawn: Flags, out: Output, sets: Sets, n_threads: int
+) -> None:
+    def visit(start: int, stop: int) -> None:
+        block = sparse_walk.new_block(matrix, start, stop)
+        _visit_sparse(trees, view_sparse(matrix), (start, stop), drawn, out, block, sets)
+
+    least = max(BLOCK_ROWS, 2**13 // len(trees))
+    run_all(visit, spans(len(matrix), n_threads, least, 64 * least), n_threads)
+
+
 def _run_stored(
     trees: Records, matrix: HostMatrix, drawn: Flags, out: Output, sets: Sets, n_threads: int
 ) -> None:
+    if isinstance(matrix, SparseMatrix):
+        _run_sparse(trees, matrix, drawn, out, sets, n_threads)
+        return
     view, parts = view_matrix(matrix), _spans(len(trees), matrix, n_threads, 2**23)
     run_all(
         _visit, [(trees, view, start, stop, drawn, out, sets) for start, stop in parts], n_threads
     )
 
 
-def _run_packed(forest: Forest, matrix: HostMatrix, out: Output, n_threads: int) -> None:
+def _run_packed(forest: Forest, matrix: DenseMatrix, out: Output, n_threads: int) -> None:
     """Fresh memory is slow, so small batches of trees take turns in the same. But each batch
     converts the rows anew, which takes a tree for every two features to repay."""
     sizes, view, n_features = forest.addresses["n_leaves"], view_matrix(matrix), forest.n_features
@@ -257,7 +308,7 @@ def _run_packed(forest: Forest, matrix: HostMatrix, out: Output, n_threads: int)
 
 
 def _run(forest: Forest, matrix: HostMatrix, out: Output, n_threads: int) -> None:
-    if _gains_by_packing(forest, len(matrix)):
+    if isinstance(matrix, np.ndarray) and _gains_by_packing(forest, len(matrix)):
         _run_packed(forest, matrix, out, n_threads)
     else:
         _run_stored(forest.addresses, matrix, _NONE_DRAWN, out, forest.has_sets or None, n_threads)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest.backends import edges as bin_edges
-from gpuforest.backends.cpu.matrix import HostMatrix, MatrixView, value_at, view_matrix
+from gpuforest.backends.cpu.matrix import DenseMatrix, MatrixView, value_at, view_matrix
 from gpuforest.backends.cpu.vectors import count_below
 from gpuforest.backends.quantize import Binned
 from gpuforest.core.arrays import Features, Floats, Integers, aligned_empty
@@ -94,12 +94,12 @@ def _fill_bins(
 
 
 class CpuBinner:
-    def __init__(self, matrix: HostMatrix, n_threads: int) -> None:
+    def __init__(self, matrix: DenseMatrix, n_threads: int) -> None:
         self.values = matrix
         self.n_rows, self.n_features = matrix.shape
         self.n_threads = n_threads
 
-    def sample(self, rows: Integers, start: int, stop: int) -> HostMatrix:
+    def sample(self, rows: Integers, start: int, stop: int) -> DenseMatrix:
         return self.values[rows, start:stop].T
 
     def new_bins(self) -> Bytes:

@@ -142,7 +142,7 @@ def _find_ends(of: _Reader) -> None:
 
 
 @inlined
-def _toss(key: np.uint64, feature: int) -> tuple[float, bool]:
+def toss(key: np.uint64, feature: int) -> tuple[float, bool]:
     """A share from 0 to 1, and whether missing values go left."""
     bits = as_int(hashed(key, 2 + feature))  # The children's keys are numbers 0 and 1.
     return bits_float(bits >> 12 & 2**52 - 1 | 1023 << 52) - 1.0, bits & 1 != 0
@@ -153,7 +153,7 @@ def _draw_cuts(of: _Reader, key: np.uint64, is_double: bool) -> None:
     """Where a feature's ends are equal, only missing values can be cut off."""
     cells = of.cells
     for k in range(of.batch.n_groups * LANES):
-        share, missing_left = _toss(key, of.trials.features[k])
+        share, missing_left = toss(key, of.trials.features[k])
         low, high = cells.low[k], cells.high[k]
         if is_double:
             cells.thresholds[k] = threshold_at(share, np.float64(low), np.float64(high))
@@ -242,7 +242,7 @@ def _cut_in(cells: Cells, k: int, share: float) -> LaneCut:
 @inlined
 def cut_in(table: TableView, trials: Trials, key: np.uint64, k: int) -> LaneCut:
     """The cut that was last listed in a lane."""
-    share, _ = _toss(key, trials.features[k])
+    share, _ = toss(key, trials.features[k])
     if table.matrix.is_double:
         return _cut_in(cells_of(table, trials, np.float64), k, share)
     return _cut_in(cells_of(table, trials, np.float32), k, share)

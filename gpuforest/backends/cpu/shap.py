@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from gpuforest.backends.cpu.contributions import finish_parts
-from gpuforest.backends.cpu.matrix import HostMatrix, MatrixView, value_at, view_matrix
+from gpuforest.backends.cpu.matrix import DenseMatrix, HostMatrix, MatrixView, value_at, view_matrix
 from gpuforest.backends.cpu.quads import (
     QUAD_BYTES,
     Quad,
@@ -30,6 +30,7 @@ from gpuforest.core.arrays import Floats, Records
 from gpuforest.core.constants import BRANCH, COVER, GOES_LEFT, GOES_RIGHT, IN_SET, STRAYED
 from gpuforest.core.intrinsics import Pointer, as_int, at, keep_alive, pick, pointer_to, pointers
 from gpuforest.core.jit import compiled, inlined, inner
+from gpuforest.core.sparse import SparseMatrix
 from gpuforest.core.threads import run_all, spans
 from gpuforest.model.covers import TreeCovers
 from gpuforest.model.explainer import Explainer
@@ -37,6 +38,7 @@ from gpuforest.model.tree import Forest
 
 _BLOCK_ROWS = 80  # On a Zen 3, 48 and 128 take up to a tenth longer.
 _BLOCK_BYTES = 2**25  # The most scratch of a thread. Very deep or wide trees get fewer rows.
+_DENSE_CELLS = 2**22  # Of a sparse matrix at a time. The result is dense in any case.
 _PIECE = 2**18  # Entries times quads times blocks. That takes about 50 ms.
 _PIECES_AT_ONCE = 16  # For each thread.
 _N_WAYS = STRAYED + 1
@@ -340,6 +342,23 @@ def shap_values(
 ) -> Floats:
     """Each tree's own values are added in the order of the trees, and divided once."""
     out = np.zeros((matrix.shape[0], forest.n_features, forest.n_outputs))
+    if not isinstance(matrix, SparseMatrix):
+        _fill(out, forest, explainer, matrix, n_threads)
+        return out
+    step = max(1, min(_BLOCK_ROWS * n_threads, _DENSE_CELLS // forest.n_features))
+    for start in range(0, len(out), step):
+        rows = slice(start, start + step)
+        _fill(out[rows], forest, explainer, matrix[rows].dense(), n_threads)
+    return out
+
+
+def _fill(
+    out: Floats,
+    forest: Forest,
+    explainer: Explainer[TreeCovers],
+    matrix: DenseMatrix,
+    n_threads: int,
+) -> None:
     given = forest.addresses, explainer.records, view_matrix(matrix)
     if explainer not in _plans:
         _plans[explainer] = _plan(explainer)
@@ -354,4 +373,3 @@ def shap_values(
             ]
             run_all(_add_walks, [(*given, piece, out) for piece in pieces], n_threads)
         finish_parts(own, len(forest.trees), explainer.is_first_implied)
-    return out

@@ -9,6 +9,7 @@ from gpuforest.backends.cpu.histogram import STRIDE, Block, Selection, add_rows,
 from gpuforest.backends.cpu.matrix import TableView
 from gpuforest.backends.cpu.statistics import PACKED, RowSet, Stat, part_of
 from gpuforest.backends.growth import Plan
+from gpuforest.backends.protocol import Table
 from gpuforest.core.arrays import Integers, aligned_empty
 from gpuforest.core.intrinsics import Pointer, at
 from gpuforest.core.jit import inlined, inner
@@ -25,15 +26,18 @@ class Kept(NamedTuple):
     n_words: int
 
 
-def count_slots(plan: Plan, n_features: int) -> int:
+def count_slots(plan: Plan, table: Table) -> int:
     """0 where it would not pay: it costs all features of the smaller child, a third of the rows."""
+    if table.is_sparse:
+        return 0
+    n_features = table.n_features
     n_slots = min(64, _KEPT_BYTES // (8 * n_features * STRIDE * len(PACKED)))
     pays = plan.packed and not plan.rules.is_random and 2 * plan.rules.max_features > n_features
     return n_slots if pays and n_slots > 2 else 0
 
 
-def new_kept(plan: Plan, n_features: int) -> Kept:
-    n_slots, n_words = count_slots(plan, n_features), n_features * STRIDE * len(PACKED)
+def new_kept(plan: Plan, table: Table) -> Kept:
+    n_slots, n_words = count_slots(plan, table), table.n_features * STRIDE * len(PACKED)
     hists = aligned_empty(n_slots * n_words, np.int64).reshape(n_slots, n_words)
     return Kept(hists, np.arange(n_slots), max(0, n_slots - 1), n_words)  # One for a last child.
 

@@ -14,8 +14,8 @@ from gpuforest.core.constants import MISSING_BIN, N_BINS
 from gpuforest.core.intrinsics import Pointer, as_int, at, if_present
 from gpuforest.core.jit import inlined, inner
 
-_SCORE_AT = 512  # Features' candidates are scored together, but while they are in the cache.
-assert _SCORE_AT + 2 * N_BINS < candidates.MAX_CANDIDATES
+SCORE_AT = 512  # Features' candidates are scored together, but while they are in the cache.
+assert SCORE_AT + 2 * N_BINS < candidates.MAX_CANDIDATES
 
 
 @inlined
@@ -95,7 +95,7 @@ def search_small(growth: Growth, work: Workspace, node: Node, ids: Pointer[int])
     for position in range(growth.table.n_features):
         n = _list_feature(growth, work, node, ids, position, n)
         may_end = position + 1 >= n_drawn
-        if n >= _SCORE_AT or (may_end and n):
+        if n >= SCORE_AT or (may_end and n):
             best, n = better(best, scorer, node.rows.scale, total, work.candidates, n), 0
         if may_end and best.gain != NO_GAIN:
             break

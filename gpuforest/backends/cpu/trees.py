@@ -10,11 +10,13 @@ import numpy as np
 
 from gpuforest.backends.cpu.grow import (
     BEST_CUTS,
+    DENSE,
     NO_PARENT,
     ON_CODES,
     PENDING,
     PROGRESS,
     RANDOM_CUTS,
+    SPARSE,
     Agenda,
     grow,
     settle_rows,
@@ -57,7 +59,7 @@ class _Fork(NamedTuple):
 
 class CpuGrower:
     def __init__(self, table: Table, targets: Targets, rules: Rules, n_threads: int) -> None:
-        if rules.is_random:
+        if rules.is_random and not table.is_sparse:
             table = table._replace(values=by_rows(table.values))
         self.table, self.n_threads = table, n_threads
         self.plan = plan_growth(table, targets, rules)
@@ -99,12 +101,14 @@ class CpuGrower:
 
     def _shared_tree(self, seeds: Seeds) -> Tree:
         root = self.pool.submit(self._draw, seeds).result()  # In buffers that a thread has anyway.
-        if count_slots(self.plan, self.table.n_features):
+        if count_slots(self.plan, self.table):
             root = self._with_histograms(root)
         return _collect(self.pool.submit(self._grow_or_fork, root))
 
     def _draw(self, seeds: Seeds) -> _Roots:
         sample, nodes = self.samples.make(seeds), np.zeros(len(seeds), PENDING)
+        if self.table.is_sparse and not self.plan.is_coded:  # Its entries move in place.
+            sample = sample._replace(odd=sample.even)
         nodes["start"], nodes["stop"], nodes["key"] = sample.starts[:-1], sample.starts[1:], ~seeds
         nodes["lower"], nodes["upper"] = -np.inf, np.inf
         return _Roots(sample, nodes)
@@ -147,7 +151,7 @@ class CpuGrower:
 
     def _workspace(self) -> Workspace:
         if not hasattr(self.local, "workspace"):
-            self.local.workspace = new_workspace(self.table, self.plan)
+            self.local.workspace = new_workspace(self.table, self.plan, self.growth.table)
         return self.local.workspace
 
     def _grow(self, roots: _Roots, n_steps: int = -1) -> tuple[TreeArrays, Agenda]:
@@ -162,6 +166,7 @@ class CpuGrower:
         while True:
             grow(
                 self.growth,
+                SPARSE if self.table.is_sparse else DENSE,
                 self.splitter,
                 self.constraints,
                 work,

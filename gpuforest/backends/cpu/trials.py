@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuforest.backends.cpu.histogram import CHUNK, ONE_CLASS
 from gpuforest.backends.cpu.lanes import LANES
-from gpuforest.backends.cpu.matrix import HostMatrix, TableView
+from gpuforest.backends.cpu.matrix import DenseMatrix, TableView
 from gpuforest.backends.cpu.statistics import WIDE
 from gpuforest.backends.protocol import Table
 from gpuforest.core.arrays import aligned_empty, aligned_zeros
@@ -83,7 +83,7 @@ def new_trials(table: Table) -> Trials:
     )
 
 
-def by_rows(matrix: HostMatrix) -> HostMatrix:
+def by_rows(matrix: DenseMatrix) -> DenseMatrix:
     """The matrix, or a copy, in which rows lie end to end and each has LANES cells to read."""
     if matrix.shape[1] >= LANES:
         return np.ascontiguousarray(matrix)

@@ -12,11 +12,14 @@ from gpuforest.backends.cpu.matrix import TableView, view_table
 from gpuforest.backends.cpu.monotonic import Bounded
 from gpuforest.backends.cpu.ranks import Subtree, new_subtree
 from gpuforest.backends.cpu.siblings import Kept, new_kept
+from gpuforest.backends.cpu.sparse_room import SparseRoom, new_sparse_room
+from gpuforest.backends.cpu.sparse_table import SparseTable, view_sparse_table
 from gpuforest.backends.cpu.split import Scorer, scorer_of
 from gpuforest.backends.cpu.statistics import PACKED, WIDE, RowSet, Stat
 from gpuforest.backends.cpu.trials import Trials, new_trials
 from gpuforest.backends.growth import Plan
 from gpuforest.backends.protocol import Table
+from gpuforest.backends.sampling import feature_positions
 from gpuforest.core.arrays import aligned_zeros
 from gpuforest.core.constants import N_BINS
 from gpuforest.core.criteria import SQUARED_ERROR
@@ -26,7 +29,7 @@ from gpuforest.core.intrinsics import Pointer
 class Growth(NamedTuple):
     """A table and a Plan, for compiled code. All threads share it."""
 
-    table: TableView
+    table: TableView  # Or a SparseTable.
     kind: Stat
     scorer: Scorer  # Its criterion also tells what is summed.
     max_features: int
@@ -34,6 +37,8 @@ class Growth(NamedTuple):
     min_samples_split: int
     orders: Pointer[int]
     n_orders: int
+    positions: Pointer[int]  # By shuffle and feature: its place in `orders`. None if dense.
+    is_random: bool
     n_classes: int
     rescale: bool
     is_centred: bool
@@ -52,6 +57,7 @@ class Workspace(NamedTuple):
     sides: Pointer[int]  # Two bytes for each bin, for a partition.
     trials: Trials  # None unless cuts are random.
     coded: Coded  # None unless the search is on codes, which then makes random cuts too.
+    sparse: SparseRoom  # None if the table is dense.
 
 
 class Node(NamedTuple):
@@ -59,6 +65,7 @@ class Node(NamedTuple):
 
     rows: RowSet
     order: Pointer[int]  # Its features, as drawn. A feature's *position* is its index here.
+    draw: int  # Where that begins in the fit's `orders`.
     bounded: Bounded  # Under constraints, it stands for the fit's scorer. Else it is None.
     key: np.uint64
     start: int  # Of its entries, in the buffer of its depth.
@@ -72,8 +79,9 @@ def new_growth(table: Table, plan: Plan) -> Growth:
     scorer = scorer_of(plan.rules)
     if plan.rules.criterion.is_for_classes and not plan.by_class:
         scorer = scorer._replace(criterion=SQUARED_ERROR.token)
+    positions = feature_positions(table.n_features) if table.is_sparse else None
     return Growth(
-        view_table(table),
+        view_sparse_table(table) if table.is_sparse else view_table(table),  # type: ignore[arg-type]
         PACKED if plan.packed else WIDE,
         scorer,
         plan.rules.max_features,
@@ -81,6 +89,8 @@ def new_growth(table: Table, plan: Plan) -> Growth:
         plan.rules.min_samples_split,
         plan.orders,
         len(plan.orders),
+        positions,  # type: ignore[arg-type]
+        plan.rules.is_random,
         plan.n_classes,
         plan.rescale,
         plan.rules.criterion.is_centred,
@@ -89,18 +99,21 @@ def new_growth(table: Table, plan: Plan) -> Growth:
     )
 
 
-def new_workspace(table: Table, plan: Plan) -> Workspace:
-    trials = new_trials(table) if plan.rules.is_random and not plan.is_coded else None
+def new_workspace(table: Table, plan: Plan, view: TableView | SparseTable) -> Workspace:
+    sparse = new_sparse_room(view, plan) if isinstance(view, SparseTable) else None
+    has_trials = plan.rules.is_random and not (plan.is_coded or sparse)
+    trials = new_trials(table) if has_trials else None
     coded = new_coded(table, plan) if plan.is_coded else None
     return Workspace(
         new_block(),
         new_candidates(),
-        new_subtree(table.n_features),
+        new_subtree(0 if sparse else table.n_features),
         new_classes(plan.rules.criterion, plan.n_classes),
-        new_kept(plan, table.n_features),
+        new_kept(plan, table),
         hists=aligned_zeros(min(CHUNK, plan.rules.max_features) * STRIDE * len(WIDE)),
         own_bins=np.empty(table.n_rows, np.uint8),
         sides=np.empty(2 * N_BINS, np.uint8),
         trials=trials,  # type: ignore[arg-type]
         coded=coded,  # type: ignore[arg-type]
+        sparse=sparse,  # type: ignore[arg-type]
     )

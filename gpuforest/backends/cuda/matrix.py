@@ -1,38 +1,43 @@
 """Putting the caller's matrix on the device, and reading the kernels' ordered keys."""
 
+from typing import TypeVar
+
 import numpy as np
 
 from gpuforest.backends.cuda import driver
 from gpuforest.backends.cuda.layout import blocks
 from gpuforest.backends.cuda.runtime import Buffer, Gpu
 from gpuforest.backends.cuda.structs import DeviceMatrix
-from gpuforest.core.arrays import Array, DeviceArray, Integers, Matrix
+from gpuforest.core.arrays import ON_HOST, Array, DeviceArray, Integers, Matrix
+from gpuforest.core.sparse import SparseMatrix
 
 _UPLOAD_BYTES = 2**26  # The most that is made contiguous on the host at a time.
 MAX_KEY = 2**63 - 1
+Placed = TypeVar("Placed", Array, Matrix)
 
 
-def brought_to(gpu: Gpu, array: Array) -> Array:
+def brought_to(gpu: Gpu, array: Placed) -> Placed | np.ndarray:
     """An array from another GPU comes by way of the host."""
-    if not isinstance(array, np.ndarray | DeviceMatrix) and driver.device_index(array) != gpu.index:
+    if not isinstance(array, (*ON_HOST, DeviceMatrix)) and driver.device_index(array) != gpu.index:
         return driver.to_host(array)
     return array
 
 
 def on_device(gpu: Gpu, matrix: Matrix | DeviceMatrix) -> DeviceMatrix:
-    """A host matrix is uploaded; a device matrix is read where it lies."""
+    """A host matrix is uploaded, dense; a device matrix is read where it lies."""
     if isinstance(matrix, DeviceMatrix):
         return matrix
     (n_rows, n_features), is_double = matrix.shape, int(matrix.dtype.itemsize == 8)
-    if not isinstance(matrix, np.ndarray):
+    if not isinstance(matrix, ON_HOST):
         data, offset, (row_stride, feature_stride) = gpu.view(matrix)
         return DeviceMatrix(data, offset, row_stride, feature_stride, n_rows, n_features, is_double)
-    if matrix.flags.f_contiguous:
+    if isinstance(matrix, np.ndarray) and matrix.flags.f_contiguous:
         return DeviceMatrix(gpu.upload(matrix.T), 0, 1, n_rows, n_rows, n_features, is_double)
     data = gpu.empty(matrix.size, matrix.dtype)
     step = max(1, _UPLOAD_BYTES // (n_features * matrix.itemsize))
     for start in range(0, n_rows, step):
         rows = matrix[start : start + step]
+        rows = rows.dense() if isinstance(rows, SparseMatrix) else rows
         gpu.write(data[start * n_features : start * n_features + rows.size], rows)
     return DeviceMatrix(data, 0, n_features, 1, n_rows, n_features, is_double)
 

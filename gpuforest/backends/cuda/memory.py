@@ -1,11 +1,9 @@
 """How much device memory a job needs. docs/gpu.md gives these figures to users."""
 
-import numpy as np
-
 from gpuforest.backends.cuda.errors import GpuMemoryError
 from gpuforest.backends.cuda.layout import CHOICE, GROUP, ROW_WORDS, SLAB, WIDE, bin_stride, blocks
 from gpuforest.backends.protocol import is_wide
-from gpuforest.core.arrays import Matrix
+from gpuforest.core.arrays import ON_HOST, Matrix
 from gpuforest.core.constants import MISSING_BIN, N_BINS, SMALL_NODE
 
 # For each sampled row of a tree: two entries (32), its marks (22) and their running sum (4), and
@@ -21,7 +19,7 @@ def table_bytes(matrix: Matrix, max_bins: int | None = MISSING_BIN) -> int:
     """Each cell's bin, beside its value unless that is on the device already."""
     n_rows, n_features = matrix.shape
     bins = 4 * n_features if is_wide(max_bins) else bin_stride(n_features)
-    values = n_features * matrix.itemsize if isinstance(matrix, np.ndarray) else 0
+    values = n_features * matrix.itemsize if isinstance(matrix, ON_HOST) else 0
     return n_rows * (bins + values + _BYTES_PER_ROW) + n_features * _BYTES_PER_FEATURE + _RESERVE
 
 

@@ -28,7 +28,7 @@ from gpuforest.backends.cuda.structs import (
 )
 from gpuforest.backends.cuda.trees import upload_draws
 from gpuforest.backends.protocol import Bootstrap, Predictor, Scoring
-from gpuforest.core.arrays import Array, Floats, Integers, Matrix, Seeds
+from gpuforest.core.arrays import ON_HOST, Array, Floats, Integers, Matrix, Seeds
 from gpuforest.model.covers import TreeCovers
 from gpuforest.model.explainer import Explainer
 from gpuforest.model.kept_targets import KeptTargets
@@ -90,7 +90,7 @@ class CudaPredictor:
 
     def predict(self, matrix: Matrix) -> Array:
         gpu, matrix, width = self.gpu, brought_to(self.gpu, matrix), self.n_outputs
-        if not isinstance(matrix, np.ndarray):
+        if not isinstance(matrix, ON_HOST):
             return gpu.export(self._means(on_device(gpu, matrix)), (matrix.shape[0], width))
         means = np.empty((len(matrix), width))
 
@@ -113,7 +113,7 @@ class CudaPredictor:
     def predict_trees(self, matrix: Matrix) -> Array:
         gpu, matrix = self.gpu, brought_to(self.gpu, matrix)
         shape = self.n_trees, matrix.shape[0], self.n_outputs
-        if isinstance(matrix, np.ndarray):
+        if isinstance(matrix, ON_HOST):
             return self._by_tree(matrix, np.empty(shape))
         step, values = shape[1] * shape[2], on_device(gpu, matrix)
         out = gpu.zeros(self.n_trees * step, np.float64)
@@ -213,7 +213,7 @@ class CudaPredictor:
             gpu.wait()  # For Ctrl-C.
 
         self._in_chunks(matrix, 4 * self.n_trees, fill)
-        if isinstance(matrix, np.ndarray):
+        if isinstance(matrix, ON_HOST):
             return gpu.download(outputs[0]).reshape(shape), gpu.download(outputs[1]).reshape(shape)
         return gpu.export(outputs[0], shape), gpu.export(outputs[1], shape)
 
@@ -261,7 +261,7 @@ class CudaPredictor:
         """A result where the matrix is, filled in a chunk of rows at a time."""
         gpu, matrix, width = self.gpu, brought_to(self.gpu, matrix), math.prod(row_shape)
         shape = matrix.shape[0], *row_shape
-        if isinstance(matrix, np.ndarray):
+        if isinstance(matrix, ON_HOST):
             on_host = np.empty(shape)
 
             def download(rows: slice, values: DeviceMatrix) -> None:
@@ -350,7 +350,7 @@ class CudaPredictor:
     ) -> None:
         """In spans of rows that take a third of the free memory at most, with their copy if any."""
         size = n_rows = matrix.shape[0]
-        bytes_per_row += matrix[0].nbytes if isinstance(matrix, np.ndarray) else 0
+        bytes_per_row += matrix.shape[1] * matrix.itemsize if isinstance(matrix, ON_HOST) else 0
         if n_rows * bytes_per_row > _FEW_BYTES:
             size = max(1, min(self.gpu.free_bytes() // 3, MAX_PART_BYTES) // bytes_per_row)
         start = 0
@@ -365,7 +365,7 @@ class CudaPredictor:
                     raise
 
     def _rows(self, matrix: Matrix, rows: slice) -> DeviceMatrix:
-        if isinstance(matrix, np.ndarray):
+        if isinstance(matrix, ON_HOST):
             return on_device(self.gpu, matrix[rows])
         values = on_device(self.gpu, matrix)
         offset = values.offset + rows.start * values.row_stride

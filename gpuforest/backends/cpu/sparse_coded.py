@@ -1,0 +1,178 @@
+"""Splitting a node of a sparse table on codes, as coded.py splits it dense.
+
+Medians need their rows in order, so here all entries move, to the other buffer.
+"""
+
+from gpuforest.backends.cpu import coded as on_codes
+from gpuforest.backends.cpu import columns
+from gpuforest.backends.cpu.coded_room import NO_TRIAL, Coded, Columns, Medians, Trial
+from gpuforest.backends.cpu.coders import code_levels
+from gpuforest.backends.cpu.partition import Route, goes_left, write_branch
+from gpuforest.backends.cpu.records import Branch, Entry
+from gpuforest.backends.cpu.sparse_cells import (
+    Window,
+    count_cells,
+    first_window,
+    gather,
+    index_of,
+    list_features,
+    next_window,
+    position_of,
+)
+from gpuforest.backends.cpu.sparse_codes import (
+    Coding,
+    code_at_random,
+    code_by_bin,
+    code_every_cut,
+    gap_after,
+)
+from gpuforest.backends.cpu.sparse_room import SparseRoom
+from gpuforest.backends.cpu.statistics import RowSet
+from gpuforest.backends.cpu.workspace import Growth, Node, Workspace
+from gpuforest.core.constants import IN_SET, MISSING_BIN, SET_WORDS, SMALL_NODE
+from gpuforest.core.intrinsics import Pointer, as_int, pick
+from gpuforest.core.jit import by_class_of, inlined, inner
+
+
+@inner
+def _code(growth: Growth, work: Workspace, node: Node, feature: int, n: int) -> Coding:
+    """Give the n members their codes. Those of a set are its bins."""
+    table, room = growth.table, work.sparse
+    if work.coded.is_set[feature]:
+        return code_by_bin(table, room, feature, n, n < node.rows.n)
+    if not growth.is_random:
+        return code_every_cut(table, room, node, feature, n)
+    coding = code_at_random(table, room, node, feature, n)
+    for j in range(coding.n_present, n):
+        room.codes[j] = 1 - coding.missing_left
+    return coding
+
+
+@inlined
+def _spread(room: SparseRoom, coding: Coding, n_rows: int, codes: Pointer[int]) -> None:
+    for i in range(n_rows):
+        codes[i] = coding.zero
+    for j in range(coding.n_members):
+        codes[index_of(room.members[j])] = room.codes[j]
+
+
+@inlined
+def _code_rows(work: Workspace, node: Node, feature: int, coding: Coding) -> None:
+    _spread(work.sparse, coding, node.rows.n, work.coded.codes)
+    if work.coded.is_set[feature]:
+        code_levels(work, node, feature, work.coded.codes)
+
+
+@inlined
+def _prepare_columns(
+    growth: Growth, work: Workspace, node: Node, feature: int, coding: Coding
+) -> None:
+    """A large node's histogram needs only the members: the zeros' sums are what is left."""
+    coded: Coded[Columns] = work.coded
+    room, rows = work.sparse, node.rows
+    if rows.n <= SMALL_NODE or coded.is_set[feature]:
+        _code_rows(work, node, feature, coding)
+        columns.sum_batch(coded, rows, growth.is_centred, 1)
+        return
+    for c in range(coded.scorer.width):
+        coded.scorer.left[c] = 0.0
+    for j in range(coding.n_members):
+        i, code = index_of(room.members[j]), as_int(room.codes[j])
+        columns.add_row(coded.scorer, rows, growth.is_centred, i, code)
+    if coding.n_members < rows.n:
+        columns.add_rest(coded.scorer, rows.n - coding.n_members, coding.zero)
+
+
+@inlined
+def _prepare_medians(_: Growth, work: Workspace, node: Node, feature: int, coding: Coding) -> None:
+    _code_rows(work, node, feature, coding)
+
+
+_prepare = by_class_of({Columns: _prepare_columns, Medians: _prepare_medians})
+
+
+@inner
+def _search(
+    growth: Growth, work: Workspace, node: Node, window: Window, is_drawn: bool
+) -> tuple[Trial, int]:
+    """The best cut of drawn features; of others, the best of the first that has one. Also gives
+    its position."""
+    coded, room, best, chosen = work.coded, work.sparse, NO_TRIAL, window.stop
+    for k in range(list_features(growth.table, room, node, window, False)):
+        feature = as_int(room.listing.features[k])
+        position = position_of(window, feature)
+        n = gather(growth.table, room, node, feature) if is_drawn or position < chosen else 0
+        if n:
+            coding = _code(growth, work, node, feature, n)
+            _prepare(coded.scorer)(growth, work, node, feature, coding)
+            trial = on_codes.best_cut(coded.scorer)(coded, growth.scorer, node.rows, 0)
+            wins = trial.gain > best.gain or (trial.gain == best.gain and position < chosen)
+            if trial.n_left and (wins or not is_drawn):
+                best, chosen = trial, position
+    return best, chosen
+
+
+@inlined
+def _move(work: Workspace, node: Node, route: Route, to: Pointer[Entry]) -> None:
+    left, right = 0, route.n_left
+    for i in range(node.rows.n):
+        is_left = goes_left(route, as_int(work.coded.codes[i]))
+        place = pick(is_left, left, right)
+        to[place], left, right = node.rows.entries[i], left + is_left, right + (not is_left)
+        work.sparse.places[to[place].row] = node.start + place
+
+
+@inlined
+def _write_set(work: Workspace, node: Node, coding: Coding, route: Route, branch: Branch) -> None:
+    """A bit for each bin whose rows go the other way than missing values."""
+    bins, codes, missing_left = work.coded.kept, work.coded.codes, 2 * route.n_left > node.rows.n
+    _spread(work.sparse, coding, node.rows.n, bins)
+    if coding.n_present < coding.n_members:
+        missing_left = goes_left(
+            route, as_int(codes[index_of(work.sparse.members[coding.n_present])])
+        )
+    branch.test, branch.threshold = 2 * route.feature + missing_left | IN_SET, 0.0
+    for word in range(SET_WORDS):
+        node.set_words[word] = 0
+    for i in range(node.rows.n):
+        bin = as_int(bins[i])
+        if bin != MISSING_BIN and goes_left(route, as_int(codes[i])) != missing_left:
+            node.set_words[bin >> 6] |= 1 << (bin & 63)
+
+
+@inner
+def _apply(
+    growth: Growth, work: Workspace, node: Node, route: Route, to: Pointer[Entry], branch: Branch
+) -> None:
+    table, room, feature = growth.table, work.sparse, route.feature
+    coding = _code(growth, work, node, feature, gather(table, room, node, feature))
+    _code_rows(work, node, feature, coding)
+    if work.coded.is_set[feature]:
+        _write_set(work, node, coding, route, branch)
+    else:
+        side = coding.missing_left if growth.is_random else route.missing_left
+        gap = gap_after(table, room, coding, feature, route.bin, False)
+        write_branch(branch, Route(feature, route.bin, side, False, route.n_left), gap, node.rows.n)
+        if growth.is_random:
+            branch.threshold = coding.threshold
+    _move(work, node, route, to)
+
+
+@inlined
+def split_sparse_on_codes(
+    growth: Growth, work: Workspace, node: Node, to: Pointer[Entry], branch: Branch
+) -> int:
+    """As `split_on_codes`."""
+    rows: RowSet = node.rows
+    if not on_codes.open_node(work.coded.scorer)(work.coded, rows, growth.is_centred):
+        return 0
+    n_cells = work.sparse.focus[0].n_cells = count_cells(growth.table, rows)
+    window = first_window(growth, node)
+    cut, position = _search(growth, work, node, window, True)
+    while cut.n_left == 0 and window.stop < window.n_features:
+        window = next_window(window, n_cells)
+        cut, position = _search(growth, work, node, window, False)
+    if cut.n_left:
+        route = Route(as_int(node.order[position]), cut.code, cut.missing_left, False, cut.n_left)
+        _apply(growth, work, node, route, to, branch)
+    return cut.n_left

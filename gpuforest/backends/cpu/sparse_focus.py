@@ -1,0 +1,150 @@
+"""The sums of a node of a sparse table, from those of its parent less the rows that have left.
+
+The *focus* is the node that was last searched. Entries stay in one buffer, so a node below it that
+has most of its rows need only take out the others. One-hot columns make trees that shed a few rows
+at each of thousands of levels, and such a level then costs no pass over the rows that stay.
+"""
+
+from gpuforest.backends.cpu.candidates import TAG_POSITION
+from gpuforest.backends.cpu.criteria import by_target, class_shift, term_of
+from gpuforest.backends.cpu.records import Entry
+from gpuforest.backends.cpu.sparse_cells import Window, count_cells, is_within, position_of
+from gpuforest.backends.cpu.sparse_room import SparseRoom
+from gpuforest.backends.cpu.statistics import (
+    RowSet,
+    Stat,
+    part_of,
+    stat_of,
+    steps_of,
+    unpacked,
+    weight_of,
+)
+from gpuforest.backends.cpu.vectors import add_to, load, load_words, minus, store, store_words
+from gpuforest.backends.cpu.workspace import Growth, Node, Workspace
+from gpuforest.core.constants import SMALL_NODE
+from gpuforest.core.intrinsics import Pointer, as_int
+from gpuforest.core.jit import inlined, inner
+
+_NOWHERE = 2**32 - 1
+
+
+@inner
+def open_tree(
+    growth: Growth, work: Workspace, entries: Pointer[Entry], start: int, stop: int
+) -> None:
+    """Before the root whose entries lie there."""
+    room = work.sparse
+    for row in range(growth.table.n_rows):
+        room.places[row] = _NOWHERE
+    for place in range(start, stop):
+        room.places[entries[place].row] = place
+    for label in range(growth.n_classes):
+        work.classes.runs[label].weight = work.classes.runs[label].moved = 0
+    room.focus[0].start = room.focus[0].stop = 0
+
+
+@inlined
+def _signed(kind: Stat, rows: RowSet, i: int, sign: int) -> Stat:
+    stat: Stat = stat_of(kind, rows, i)  # type: ignore[assignment]
+    return stat if sign > 0 else minus(kind, stat)
+
+
+@inner
+def _count(growth: Growth, room: SparseRoom, rows: RowSet, sign: int) -> None:
+    """Add rows to the focus, or take them out."""
+    kind, table, focus, kept = growth.kind, growth.table, room.focus[0], room.indicators
+    focus.n_cells += sign * count_cells(table, rows)
+    for i in range(rows.n):
+        add_to(room.total, 0, _signed(kind, rows, i, sign))
+    for i in range(rows.n if focus.has_sums else 0):
+        stat, row = _signed(kind, rows, i, sign), rows.entries[i].row
+        for place in range(table.row_starts[row], table.row_starts[row + 1]):
+            feature = table.features[place]
+            if table.is_indicator[feature]:
+                slot = kept.slots[feature] - 1
+                if slot < 0:
+                    slot, focus.n_slots = focus.n_slots, focus.n_slots + 1
+                    kept.slots[feature], kept.features[slot] = slot + 1, feature
+                    store(kept.sums, slot, kind)
+                if add_to(kept.sums, slot, stat)[0] == 0:  # Every kind starts with its rows.
+                    last = focus.n_slots = focus.n_slots - 1
+                    store(kept.sums, slot, load(kind, kept.sums, last))
+                    kept.features[slot] = kept.features[last]
+                    kept.slots[kept.features[last]] = slot + 1
+                    kept.slots[feature] = 0
+
+
+@inner
+def _weigh(growth: Growth, work: Workspace, rows: RowSet, sign: int) -> None:
+    """As `_count`, for the weight of each class and their purity."""
+    term, totals = term_of(growth.scorer.criterion), work.classes.totals[0]
+    for i in range(rows.n):
+        entry = rows.entries[i]
+        run = work.classes.runs[as_int(entry.y)]
+        weight = run.weight + sign * steps_of(weight_of(rows.weights, entry), rows.scale)
+        totals.purity += term(weight >> totals.shift) - term(run.weight >> totals.shift)
+        run.weight = weight
+
+
+@inlined
+def _focus_classes(
+    growth: Growth, work: Workspace, rows: RowSet, start: int, stop: int, is_within: bool
+) -> None:
+    """The last focus ran from `start` to `stop`, counted from the first of these rows."""
+    totals = work.classes.totals[0]
+    shift = class_shift(unpacked(load(growth.kind, work.sparse.total, 0)).weight)
+    if is_within and shift == totals.shift:
+        _weigh(growth, work, part_of(rows, start, 0), -1)
+        _weigh(growth, work, part_of(rows, rows.n, stop), -1)
+        return
+    for i in range(start, stop):
+        work.classes.runs[as_int(rows.entries[i].y)].weight = 0
+    totals.shift, totals.purity = shift, 0
+    _weigh(growth, work, rows, 1)
+
+
+@inlined
+def _no_classes(
+    growth: Growth, work: Workspace, rows: RowSet, start: int, stop: int, is_within: bool
+) -> None:
+    pass
+
+
+_follow_classes = by_target(sums=_no_classes, classes=_focus_classes)
+
+
+@inner
+def focus_on(growth: Growth, work: Workspace, node: Node) -> Stat:
+    """Returns the node's statistic."""
+    room, rows, scale, focus = work.sparse, node.rows, node.rows.scale, work.sparse.focus[0]
+    start, stop = focus.start - node.start, focus.stop - node.start
+    is_alike = (focus.centre, focus.unit, focus.weight_scale) == scale[:3]
+    is_within = is_alike and start <= 0 and rows.n <= stop and 2 * rows.n > stop - start
+    if is_within:
+        _count(growth, room, part_of(rows, start, 0), -1)
+        _count(growth, room, part_of(rows, rows.n, stop), -1)
+    else:
+        for slot in range(focus.n_slots):
+            room.indicators.slots[room.indicators.features[slot]] = 0
+        focus.centre, focus.unit, focus.weight_scale = scale[:3]
+        focus.n_cells = focus.n_slots = 0
+        focus.has_sums = room.indicators.are_kept and rows.n > SMALL_NODE
+        store(room.total, 0, growth.kind)
+        _count(growth, room, rows, 1)
+    _follow_classes(growth.scorer.criterion)(growth, work, rows, start, stop, is_within)
+    focus.start, focus.stop = node.start, node.start + rows.n
+    return load(growth.kind, room.total, 0)
+
+
+@inner
+def list_indicators(
+    growth: Growth, work: Workspace, window: Window, total: Stat, start: int, stop: int
+) -> None:
+    """A candidate for each of these slots, whose code is 0. It has no rows if it is not drawn."""
+    kept, out = work.sparse.indicators, work.candidates
+    for k in range(stop - start):
+        feature, own = kept.features[start + k], load_words(total, kept.sums, start + k)
+        position = position_of(window, feature)
+        left = minus(total, own) if growth.table.zero_bins[feature] == 0 else own
+        store_words(out.stats, k, left if is_within(window, position) else minus(own, own))
+        out.tags[k] = position * TAG_POSITION

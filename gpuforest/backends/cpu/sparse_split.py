@@ -1,0 +1,162 @@
+"""Splitting a node of a sparse table, of any size, as it would be split dense.
+
+Only the rows that do not go the way of zero are moved, so entries stay in one buffer, in no order.
+"""
+
+from gpuforest.backends.cpu import partition
+from gpuforest.backends.cpu.candidates import TAG_BIN, TAG_MISSING_LEFT, TAG_POSITION
+from gpuforest.backends.cpu.monotonic import improve_within
+from gpuforest.backends.cpu.partition import Route
+from gpuforest.backends.cpu.records import Branch, Entry
+from gpuforest.backends.cpu.small import SCORE_AT
+from gpuforest.backends.cpu.sparse_cells import (
+    INDEX_BITS,
+    Window,
+    cell_of,
+    first_window,
+    gather,
+    index_of,
+    list_features,
+    next_window,
+    position_of,
+    sort_words,
+)
+from gpuforest.backends.cpu.sparse_codes import Coding, code_at_random, code_every_cut, gap_after
+from gpuforest.backends.cpu.sparse_focus import focus_on, list_indicators
+from gpuforest.backends.cpu.sparse_room import SparseRoom
+from gpuforest.backends.cpu.sparse_sweep import sweep
+from gpuforest.backends.cpu.sparse_table import SparseTable
+from gpuforest.backends.cpu.split import NO_CHOICE, NO_GAIN, Choice, improve
+from gpuforest.backends.cpu.statistics import RowSet, Stat
+from gpuforest.backends.cpu.vectors import load, store
+from gpuforest.backends.cpu.workspace import Growth, Node, Workspace
+from gpuforest.core.constants import N_BINS
+from gpuforest.core.intrinsics import as_int, if_present
+from gpuforest.core.jit import inlined, inner
+
+
+@inlined
+def _code(growth: Growth, room: SparseRoom, node: Node, feature: int, n: int) -> Coding:
+    if growth.is_random:
+        return code_at_random(growth.table, room, node, feature, n)
+    return code_every_cut(growth.table, room, node, feature, n)
+
+
+@inlined
+def _list_feature(
+    growth: Growth, work: Workspace, node: Node, total: Stat, position: int, feature: int, n: int
+) -> int:
+    n_members, out, first = gather(growth.table, work.sparse, node, feature), work.candidates, n
+    if n_members == 0:
+        return n
+    coding = _code(growth, work.sparse, node, feature, n_members)
+    has_missing = coding.n_present < n_members
+    side = coding.missing_left if has_missing else 0
+    while side <= (coding.missing_left if growth.is_random else 1) * has_missing:
+        tag = position * TAG_POSITION + side * TAG_MISSING_LEFT
+        n, side = sweep(growth, work, node.rows, total, coding, tag, n), side + 1
+    if growth.is_random and n > first + 1:  # Only the cut after code 0 is to be tried.
+        if out.tags[first] // TAG_BIN % N_BINS:
+            store(out.stats, first, load(total, out.stats, first + 1))
+            out.tags[first] = out.tags[first + 1]
+        return first + 1
+    return n
+
+
+@inlined
+def _better(
+    best: Choice, growth: Growth, work: Workspace, node: Node, total: Stat, n: int
+) -> Choice:
+    scorer = if_present(node.bounded, node.bounded, growth.scorer)
+    better = if_present(node.bounded, improve_within, improve)
+    return better(best, scorer, node.rows.scale, total, work.candidates, n)
+
+
+@inner
+def _search(
+    growth: Growth, work: Workspace, node: Node, total: Stat, window: Window, is_drawn: bool
+) -> Choice:
+    """The best cut of drawn features; of others, the best of the first that has one."""
+    room, best, n = work.sparse, NO_CHOICE, 0
+    n_slots = room.focus[0].n_slots if is_drawn else 0
+    for start in range(0, n_slots, SCORE_AT):
+        stop = min(start + SCORE_AT, n_slots)
+        list_indicators(growth, work, window, total, start, stop)
+        best = _better(best, growth, work, node, total, stop - start)
+    n_listed = list_features(growth.table, room, node, window, n_slots > 0)
+    for k in range(n_listed):
+        feature = as_int(room.listing.features[k])
+        position = position_of(window, feature)
+        if is_drawn or best.gain == NO_GAIN or position * TAG_POSITION < best.tag:
+            n = _list_feature(growth, work, node, total, position, feature, n)
+        if n >= SCORE_AT or (n and (k + 1 == n_listed or not is_drawn)):
+            found, n = _better(best if is_drawn else NO_CHOICE, growth, work, node, total, n), 0
+            best = best if found.gain == NO_GAIN else found
+    return best
+
+
+@inlined
+def _exchange(one: Entry, other: Entry) -> None:
+    one.row, other.row = other.row, one.row
+    one.count, other.count = other.count, one.count
+    one.y, other.y = other.y, one.y
+
+
+@inlined
+def _move_members(
+    table: SparseTable, room: SparseRoom, node: Node, coding: Coding, route: Route
+) -> None:
+    """Those that leave the zeros gather at the far end of their side."""
+    entries, zeros_go_left = node.rows.entries, coding.zero <= route.bin
+    place, step = (node.rows.n - 1, -1) if zeros_go_left else (0, 1)
+    for j in range(coding.n_members):
+        if partition.goes_left(route, as_int(room.codes[j])) != zeros_go_left:
+            row = table.rows[cell_of(room.members[j])]
+            origin = as_int(room.places[row]) - node.start
+            room.places[entries[place].row] = node.start + origin
+            room.places[row] = node.start + place
+            _exchange(entries[place], entries[origin])
+            place += step
+
+
+@inner
+def _apply(growth: Growth, room: SparseRoom, node: Node, route: Route, branch: Branch) -> None:
+    table, feature = growth.table, route.feature
+    coding = _code(growth, room, node, feature, gather(table, room, node, feature))
+    gap = gap_after(table, room, coding, feature, route.bin, coding.are_bins)
+    partition.write_branch(branch, route, gap, node.rows.n)
+    if growth.is_random:
+        branch.threshold = coding.threshold
+    _move_members(table, room, node, coding, route)
+
+
+@inlined
+def split_sparse(growth: Growth, work: Workspace, node: Node, branch: Branch) -> int:
+    """Take the best cut on the drawn features; failing that, on the next feature that has one.
+    Partition, and write the branch. Returns the rows on the left, or 0 for no cut."""
+    total, window = focus_on(growth, work, node), first_window(growth, node)
+    best = _search(growth, work, node, total, window, True) if window.stop else NO_CHOICE
+    while best.gain == NO_GAIN and window.stop < window.n_features:
+        window = next_window(window, work.sparse.focus[0].n_cells)
+        best = _search(growth, work, node, total, window, False)
+    if best.n_left:
+        _apply(growth, work.sparse, node, partition.route_of(best, node.order), branch)
+    return best.n_left
+
+
+@inner
+def sort_by_class(room: SparseRoom, rows: RowSet) -> None:
+    """As a leaf needs its entries."""
+    is_sorted = True
+    for i in range(1, rows.n):
+        is_sorted &= rows.entries[i - 1].y <= rows.entries[i].y
+    if is_sorted:
+        return
+    for i in range(rows.n):
+        room.members[i], room.spare[i] = (
+            as_int(rows.entries[i].y) << INDEX_BITS | i,
+            rows.entries[i],
+        )
+    sort_words(room.members, rows.n)
+    for i in range(rows.n):
+        rows.entries[i] = room.spare[index_of(room.members[i])]

@@ -1,0 +1,182 @@
+"""Quantizing a sparse matrix: its columns sorted by value, and the bins that they would have dense.
+
+A *cell* is a stored value, numbered by its place in those columns. Nothing is kept for each bin,
+since the ends of a bin can be looked up among the cells.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuforest.backends.cpu.matrix import Stored, stored_at, view_stored
+from gpuforest.backends.edges import Distinct, distinct
+from gpuforest.backends.protocol import Table
+from gpuforest.backends.quantize import NO_ENDS, edges_of_column, sample_rows
+from gpuforest.core.arrays import Features, Flags, Floats, Integers, Rows
+from gpuforest.core.constants import MISSING_BIN, N_BINS
+from gpuforest.core.intrinsics import Pointer
+from gpuforest.core.jit import compiled
+from gpuforest.core.sparse import SparseMatrix
+from gpuforest.core.threads import run_all
+
+_SORTED_TOGETHER = 2**15  # Cells. Their columns can be numbered in two bytes.
+
+
+class SortedColumns(NamedTuple):
+    """Each feature's cells in the order of their values, the missing last."""
+
+    n_rows: int
+    starts: Integers  # By feature, and after the last.
+    rows: Rows
+    values: NDArray[np.floating]
+    bins: NDArray[np.uint8]
+    zero_bins: NDArray[np.uint8]  # By feature, if a row lacks it.
+    is_indicator: Flags  # By feature: whether all its cells hold one value, which is not missing.
+    cell_of: NDArray[np.uint32]  # By place in the matrix.
+
+    def cells(self, feature: int) -> slice:
+        return slice(self.starts[feature], self.starts[feature + 1])
+
+    def ends(self, features: Features) -> tuple[Floats, Floats]:
+        """As `Table.ends`."""
+        low, high = (np.full((len(features), N_BINS), end) for end in (np.inf, -np.inf))
+        for place, feature in enumerate(features):
+            bins, values = self.bins[self.cells(feature)], self.values[self.cells(feature)]
+            if len(bins) < self.n_rows:
+                bins, values = np.append(bins, self.zero_bins[feature]), np.append(values, 0)
+            values = np.where(bins == MISSING_BIN, 0, values)
+            np.minimum.at(low[place], bins, values)
+            np.maximum.at(high[place], bins, values)
+        return low, high
+
+
+class SparseTable(NamedTuple):
+    """A matrix and its sorted columns, for compiled code."""
+
+    n_rows: int
+    n_features: int
+    row_starts: Pointer[int]  # This and the next two go through the matrix row by row.
+    features: Pointer[int]
+    cell_of: Pointer[int]
+    starts: Pointer[int]  # The rest is as in SortedColumns.
+    rows: Pointer[int]
+    values: Stored
+    bins: Pointer[int]
+    zero_bins: Pointer[int]
+    is_indicator: Pointer[int]
+    varied: Pointer[int]  # The features that have cells and are no indicators.
+    n_varied: int
+    n_varied_cells: int
+
+
+def view_sparse_table(table: Table) -> SparseTable:
+    matrix, columns = table.values, table.bins
+    lengths = np.diff(columns.starts)
+    varied = np.flatnonzero(~columns.is_indicator & (lengths > 0)).astype(np.int32)
+    return SparseTable(
+        *matrix.shape,
+        matrix.starts,
+        matrix.features,
+        columns.cell_of,
+        columns.starts,
+        columns.rows,
+        view_stored(columns.values),
+        columns.bins,
+        columns.zero_bins,
+        columns.is_indicator.view(np.uint8),
+        varied,
+        n_varied=len(varied),
+        n_varied_cells=int(lengths[varied].sum()),
+    )
+
+
+def quantize_sparse(matrix: SparseMatrix, max_bins: int, n_threads: int) -> Table:
+    (n_rows, n_features), columns = matrix.shape, _sorted_columns(matrix, n_threads)
+    widths, has_twins = np.empty(n_features, np.int64), np.empty(n_features, np.bool_)
+    _rank(columns._replace(values=view_stored(columns.values)), widths, has_twins)  # type: ignore[arg-type]
+    _link_cells(columns.rows, matrix.starts[:-1].copy(), columns.cell_of)
+    is_sampled, merging = np.zeros(n_rows, np.bool_), set()
+    is_sampled[sample_rows(n_rows)] = True
+    n_sampled = int(np.count_nonzero(is_sampled))
+    for feature in np.flatnonzero(has_twins | (widths > max_bins)).tolist():
+        cells = columns.cells(feature)
+        values = columns.values[cells]
+        whole = sample = _distinct(values, n_rows)
+        if n_sampled < n_rows:
+            sample = _distinct(values[is_sampled[columns.rows[cells]]], n_sampled)
+        edges, merges = edges_of_column(sample, whole, n_rows, max_bins)
+        if merges:
+            merging.add(feature)
+        if widths[feature] > max_bins:
+            bins = np.searchsorted(edges, values.astype(np.float64))
+            columns.bins[cells] = np.where(np.isnan(values), MISSING_BIN, bins)
+            columns.zero_bins[feature] = np.searchsorted(edges, 0.0)
+            widths[feature] = np.searchsorted(edges, whole.values[-1]) + 1
+    return Table(matrix, columns, n_rows, False, NO_ENDS, NO_ENDS, widths, {}, frozenset(merging))
+
+
+def _distinct(stored: NDArray[np.floating], n_rows: int) -> Distinct:
+    """Of a column of so many rows, the others of which are zero."""
+    n_zeros = n_rows - len(stored)
+    found = distinct(np.append(stored, np.zeros(min(n_zeros, 1), stored.dtype)))
+    found.counts[found.values == 0] = n_zeros
+    return found
+
+
+def _sorted_columns(matrix: SparseMatrix, n_threads: int) -> SortedColumns:
+    """Only their starts, rows and values are filled in."""
+    by_column, (n_rows, n_features) = matrix.to_scipy().tocsc(), matrix.shape
+    starts, values = by_column.indptr.astype(np.int64), by_column.data
+    rows = by_column.indices.astype(np.int32, copy=False).view(np.uint32)
+
+    def sort(first: int, stop: int) -> None:
+        lengths, cells = np.diff(starts[first : stop + 1]), slice(starts[first], starts[stop])
+        lengths, order = lengths[lengths > 0], np.argsort(values[cells])
+        owners = np.arange(len(lengths), dtype=np.uint16).repeat(lengths)
+        order = order[np.argsort(owners[order], kind="stable")]  # A radix sort.
+        rows[cells], values[cells] = rows[cells][order], values[cells][order]
+
+    if len(values) and values.min() != values.max():
+        firsts = np.unique(np.searchsorted(starts, np.arange(0, len(values), _SORTED_TOGETHER)))
+        run_all(sort, zip(firsts, [*firsts[1:], n_features], strict=True), n_threads)
+    return SortedColumns(
+        n_rows,
+        starts,
+        rows,
+        values,
+        bins=np.empty(len(values), np.uint8),
+        zero_bins=np.zeros(n_features, np.uint8),
+        is_indicator=np.empty(n_features, np.bool_),
+        cell_of=np.empty(len(values), np.uint32),
+    )
+
+
+@compiled
+def _rank(columns: SortedColumns, widths: Integers, has_twins: Flags) -> None:
+    """Count each feature's distinct values, and give each a bin, which holds if there are few."""
+    values: Stored = columns.values  # type: ignore[assignment]
+    for feature in range(len(widths)):
+        start, stop = columns.starts[feature], columns.starts[feature + 1]
+        n, last, twins, lacks_zero = 0, np.nan, False, stop - start < columns.n_rows
+        for cell in range(start, stop + 1):
+            value = stored_at(values, cell) if cell < stop else np.nan
+            if lacks_zero and not value < 0:
+                twins |= np.float32(last) == 0
+                columns.zero_bins[feature], n, last, lacks_zero = n, n + 1, 0.0, False
+            if value == value and value != last:
+                twins |= np.float32(value) == np.float32(last)
+                n, last = n + 1, value
+            if cell < stop:
+                columns.bins[cell] = n - 1 if value == value else MISSING_BIN
+        widths[feature], has_twins[feature] = n, twins
+        is_alike = start < stop and stored_at(values, start) == stored_at(values, stop - 1)
+        columns.is_indicator[feature] = is_alike
+
+
+@compiled
+def _link_cells(rows: Rows, following: Integers, cell_of: NDArray[np.uint32]) -> None:
+    """A row's features ascend, so its cells come in their order in the matrix."""
+    for cell in range(len(rows)):
+        cell_of[following[rows[cell]]] = cell
+        following[rows[cell]] += 1

@@ -1,0 +1,98 @@
+"""A matrix of which only the cells that are not zero are stored."""
+
+import os
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+
+
+@dataclass(frozen=True, eq=False)
+class SparseMatrix:
+    """Row by row, on the host. A row's features ascend, and no stored value is zero.
+
+    The arrays are contiguous and writable, though they may be the caller's and are never written.
+    """
+
+    starts: NDArray[np.int64]  # Of each row's cells, and after the last row's.
+    features: NDArray[np.int32]
+    values: NDArray[np.floating]  # float32 or float64, NaN for missing.
+    n_features: int
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self), self.n_features
+
+    @property
+    def size(self) -> int:
+        return len(self) * self.n_features
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.values.dtype
+
+    @property
+    def itemsize(self) -> int:
+        return self.values.itemsize
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    def __getitem__(self, rows: slice) -> "SparseMatrix":
+        start, stop, step = rows.indices(len(self))
+        if step != 1:
+            return from_scipy(self.to_scipy()[rows])
+        cells, starts = slice(self.starts[start], self.starts[stop]), self.starts[start : stop + 1]
+        own = self.features[cells], self.values[cells]
+        return SparseMatrix(starts - starts[0], *own, self.n_features)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _of_arrays, (self.starts, self.features, self.values, self.n_features)
+
+    def to_scipy(self) -> csr_array:
+        """It shares the cells, unless they are too many for indices of four bytes."""
+        starts = self.starts.astype(np.int32) if len(self.values) < 2**31 else self.starts
+        return csr_array((self.values, self.features, starts), self.shape)
+
+    def column(self, feature: int) -> NDArray[np.floating]:
+        column, cells = np.zeros(len(self), self.dtype), np.flatnonzero(self.features == feature)
+        column[np.searchsorted(self.starts, cells, side="right") - 1] = self.values[cells]
+        return column
+
+    def dense(self, purpose: str = "this call") -> NDArray[np.floating]:
+        require_dense_room(self.shape, self.itemsize, purpose)
+        return self.to_scipy().toarray()
+
+
+def _of_arrays(
+    starts: np.ndarray, features: np.ndarray, values: np.ndarray, n_features: int
+) -> SparseMatrix:
+    """Arrays from a file or a message may be read-only, or begin at any byte."""
+    return SparseMatrix(
+        np.require(starts, np.int64, "CAW"),
+        np.require(features, np.int32, "CAW"),
+        np.require(values, None, "CAW"),
+        n_features,
+    )
+
+
+def from_scipy(matrix: csr_array) -> SparseMatrix:
+    """Of floats, in SciPy's canonical format, and with no stored zero."""
+    return _of_arrays(matrix.indptr, matrix.indices, matrix.data, matrix.shape[1])
+
+
+def require_dense_room(shape: tuple[int, ...], cell_bytes: int, purpose: str) -> None:
+    needed, limit = cell_bytes * int(np.prod(shape, dtype=object)), _memory_bytes() // 2
+    if needed > limit:
+        raise ValueError(
+            f"X is sparse, of shape {shape}, and making it dense for {purpose} needs {needed:,} "
+            f"bytes. The limit is half of this machine's memory, {limit:,} bytes. "
+            "Select fewer columns, or pass categories as they are instead of one-hot."
+        )
+
+
+def _memory_bytes() -> int:
+    if hasattr(os, "sysconf"):
+        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return 2**34  # Windows has no sysconf.

@@ -1,0 +1,226 @@
+"""A sparse table gives what the dense one gives, bit for bit, and is not made dense."""
+
+import pickle
+import tracemalloc
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from scipy import sparse
+
+from gpuforest import (
+    DecisionTreeRegressor,
+    ExtraTreesClassifier,
+    ExtraTreesRegressor,
+    RandomForestClassifier,
+    RandomForestRegressor,
+)
+from gpuforest.backends import quantize
+from gpuforest.backends.cpu.backend import CpuBackend
+from gpuforest.core import sparse as core_sparse
+from gpuforest.tables import learn
+
+slow = pytest.mark.slow
+
+
+def awkward(rng, n_rows, dtype=np.float64):
+    """Columns of every density, sign and number of values. The first two hold levels."""
+    normal = rng.normal(size=(8, n_rows))
+    columns = [
+        rng.integers(-2, 5, n_rows),
+        rng.integers(0, 9, n_rows),
+        *(normal[0], abs(normal[1]), -abs(normal[2]), normal[3].round(1)),
+        normal[4] * 10.0 ** rng.integers(-30, 3, n_rows),  # Some share the bin of zero.
+        1 + normal[5] * 1e-9,  # Float32 merges them.
+        np.where(normal[6] > 2, np.inf, np.where(normal[6] < -2, -np.inf, normal[6])),
+        *(np.full(n_rows, value) for value in (1, -3, 0, np.nan)),
+    ]
+    X = np.column_stack(columns * 3)
+    X[:, 1::3][rng.random(X[:, 1::3].shape) < 0.1] = np.nan
+    X[rng.random(X.shape) > rng.choice([0.003, 0.03, 0.3, 0.9, 1], X.shape[1])] = 0
+    return X.astype(dtype)
+
+
+def one_hot(rng, n_rows, dtype=np.float64):
+    """Beside one column of rare numbers. Some indicators are negative."""
+    levels = [np.eye(n)[rng.integers(0, n, n_rows)] for n in (5, 150)]
+    X = np.hstack([*levels, rng.normal(size=(n_rows, 1)) * (rng.random((n_rows, 1)) < 0.2)])
+    return (X * rng.choice([1, 1, 1, 2, -1], X.shape[1])).astype(dtype)
+
+
+def target(rng, X):
+    return np.tanh(np.nan_to_num(X).clip(-9, 9)) @ rng.normal(size=X.shape[1]) + rng.normal(
+        size=len(X)
+    )
+
+
+def classes(n):
+    return lambda y: np.digitize(y, np.quantile(y, np.linspace(0, 1, n + 1)[1:-1]))
+
+
+def assert_same_model(ours, theirs):
+    assert ours._fitted.schema == theirs._fitted.schema
+    for one, other in zip(ours._fitted.forest.trees, theirs._fitted.forest.trees, strict=True):
+        assert_array_equal(one.branches, other.branches)
+        assert [a.tobytes() for a in one.arrays] == [a.tobytes() for a in other.arrays]
+
+
+def rules(rng):
+    return {
+        "max_features": [1, 0.2, 0.7, None][rng.integers(4)],
+        "min_samples_leaf": int(rng.choice([1, 1, 4, 60])),
+        "max_depth": [None, None, 5][rng.integers(3)],
+        "max_bins": int(rng.choice([255, 255, 20, 2])),
+        "bootstrap": bool(rng.integers(2)),
+        "random_state": int(rng.integers(1000)),
+    }
+
+
+def two_outputs(y):
+    return np.column_stack([y, np.roll(y, 1)])
+
+
+R, C = RandomForestRegressor, RandomForestClassifier
+SETS = {"categorical_features": [0, 1], "max_bins": 255}
+KINDS = {
+    "squared error": (R, np.asarray, {}),
+    "two classes": (C, classes(2), {}),
+    "gini": (C, classes(5), {}),
+    "weights": (R, np.asarray, {"weights": True, "bootstrap": False}),
+    "weighted classes": (C, classes(5), {"weights": True, "min_weight_fraction_leaf": 0.002}),
+    "balanced": (C, classes(3), {"class_weight": "balanced_subsample", "bootstrap": True}),
+    "random": (ExtraTreesRegressor, np.asarray, {}),
+    "random classes": (ExtraTreesClassifier, classes(4), {}),
+    "outputs": (R, two_outputs, {}),
+    "sets": (R, np.asarray, SETS),
+    "random sets": (ExtraTreesRegressor, np.asarray, SETS),
+    "random outputs": (ExtraTreesClassifier, lambda y: two_outputs(classes(3)(y)), {}),
+}
+RARE_KINDS = {
+    "entropy": (C, classes(5), {"criterion": "entropy", "weights": True}),
+    "std": (R, np.asarray, {"criterion": "std"}),
+    "poisson": (R, lambda y: np.maximum(y, 0), {"criterion": "poisson"}),
+    "absolute error": (R, np.asarray, {"criterion": "absolute_error"}),
+    "monotonic": (R, np.asarray, {"monotonic_cst": True}),
+    "monotonic classes": (C, classes(2), {"monotonic_cst": True}),
+}
+
+
+@pytest.mark.parametrize("kind", [*KINDS, *(pytest.param(k, marks=slow) for k in RARE_KINDS)])
+def test_the_model_is_that_of_the_dense_table(kind, n_seeds=8):
+    estimator, shaped, own = (KINDS | RARE_KINDS)[kind]
+    for seed in range(n_seeds):
+        rng = np.random.default_rng(seed)
+        make, dtype = (awkward, one_hot)[seed % 4 == 3], (np.float64, np.float32)[seed % 3 == 1]
+        X = make(rng, int(rng.choice([40, 700, 2500])), dtype)
+        y, settings = shaped(target(rng, X)), rules(rng) | own | {"device": "cpu"}
+        weights = rng.choice([0, 0.3, 1, 70], len(X)) if settings.pop("weights", 0) else None
+        if settings.get("monotonic_cst"):
+            settings["monotonic_cst"] = rng.integers(-1, 2, X.shape[1])
+        ours, theirs = (
+            estimator(3, **settings).fit(table, y, weights) for table in (sparse.csr_array(X), X)
+        )
+        assert_same_model(ours, theirs)
+
+
+@pytest.mark.parametrize("make", [awkward, one_hot])
+def test_threads_share_a_tree_whose_bins_come_from_a_sample(make):
+    rng = np.random.default_rng(0)
+    X = make(rng, quantize.SAMPLE_ROWS + 4000)
+    y, settings = target(rng, X), {"random_state": 0, "device": "cpu", "min_samples_leaf": 3}
+    ours = R(1, n_jobs=3, **settings).fit(sparse.csc_array(X), y)
+    assert_same_model(ours, R(1, n_jobs=1, **settings).fit(X, y))
+
+
+@pytest.mark.parametrize("max_bins", [255, 9])
+def test_bins_are_those_of_the_dense_table_also_where_the_sample_misses_values(
+    monkeypatch, max_bins
+):
+    monkeypatch.setattr(quantize, "SAMPLE_ROWS", 100)
+    X = awkward(np.random.default_rng(1), 3000)
+    ours, theirs = (CpuBackend(1).quantize(learn(x)[1], max_bins) for x in (sparse.csr_array(X), X))
+    assert_array_equal(ours.ends(np.arange(X.shape[1])), (theirs.low, theirs.high))
+    assert_array_equal(ours.widths, theirs.widths)
+    assert ours.merging == theirs.merging != set()
+
+
+def test_every_call_gives_what_it_gives_for_the_dense_table(device):
+    rng = np.random.default_rng(2)
+    X = awkward(rng, 300)
+    y, stored = target(rng, X), sparse.csr_matrix(X)
+    settings = {"oob_score": True, "keep_targets": True, "max_depth": 6, "random_state": 0}
+    ours = R(20, device=device, **settings).fit(stored, y)
+    theirs = R(20, device="cpu", **settings).fit(X, y)
+    assert_same_model(ours, theirs)
+    assert_array_equal(ours.oob_prediction_, theirs.oob_prediction_)
+    for call in (
+        *("predict", "predict_trees", "apply", "encode", "predict_contributions", "shap_values"),
+        lambda model, X: model.predict_quantiles(X, [0.1, 0.9]),
+        lambda model, X: model.similar_rows(X[:9], X, 3),
+    ):
+        call = getattr(R, call) if isinstance(call, str) else call
+        np.testing.assert_equal(call(ours, stored[:70]), call(theirs, X[:70]))
+    assert_array_equal(
+        ours.oob_importances(stored, y, random_state=0).importances,
+        theirs.oob_importances(X, y, random_state=0).importances,
+    )
+
+
+def test_sets_and_classes_are_predicted_from_sparse_rows():
+    rng = np.random.default_rng(3)
+    X = awkward(rng, 300)
+    model = C(5, device="cpu", **SETS).fit(X, X[:, 0] % 2 + X[:, 1] % 2 == 1)
+    assert model._fitted.forest.has_sets
+    assert_array_equal(model.predict_proba(sparse.coo_array(X)), model.predict_proba(X))
+
+
+@pytest.mark.parametrize("dtype", [bool, np.int8, np.uint64, np.float32, np.float64])
+@pytest.mark.parametrize("form", ["csr", "csc", "coo"])
+def test_an_untidy_matrix_is_read_as_it_would_be_made_dense_and_is_not_changed(form, dtype):
+    values = np.array([1, 0, 100, 100, 2, -2, 7]).astype(dtype)
+    values = abs(values.view(np.int64)).astype(dtype) if dtype == np.uint64 else values
+    places = np.array([2, 0, 1, 1, 2, 2, 0], np.int64), np.array([0, 4, 4, 7], np.int64)
+    X = sparse.csr_array((values, *places), (3, 3))
+    X = {"csr": X, "csc": X.T, "coo": X.tocoo()}[form]
+    before, (schema, matrix) = pickle.dumps(X), learn(X)
+    assert pickle.dumps(X) == before
+    expected_schema, expected = learn(X.toarray())
+    assert schema == expected_schema
+    assert_array_equal(pickle.loads(pickle.dumps(matrix)).dense(), expected, strict=True)
+    assert matrix.values.all()
+
+
+def test_indices_outside_the_matrix_are_refused():
+    X = sparse.csr_array(np.eye(3))
+    X.indices[1] = 3
+    with pytest.raises(ValueError, match="must be < 3"):
+        learn(X)
+
+
+def test_integers_beyond_floats_keep_their_differences():
+    X = sparse.csr_array(2**60 + np.arange(4)[:, None])
+    assert DecisionTreeRegressor().fit(X, [0, 1, 2, 3]).predict(X).tolist() == [0, 1, 2, 3]
+
+
+def test_memory_follows_the_stored_values(monkeypatch):
+    rng, (n_rows, n_features) = np.random.default_rng(4), (3000, 100_000)
+    cells = np.arange(n_rows).repeat(5), rng.integers(0, n_features, 5 * n_rows)
+    X, y = (
+        sparse.csr_array((rng.random(5 * n_rows), cells), (n_rows, n_features)),
+        rng.random(n_rows),
+    )
+    model = R(2, max_features="sqrt", max_depth=40, device="cpu", n_jobs=1, random_state=0)
+
+    def use():
+        model.fit(X, y).predict(X), model.oob_importances(X, y, groups={"a": [0]}), model.apply(X)
+
+    use()  # It compiles.
+    tracemalloc.start()
+    try:
+        use()
+        assert tracemalloc.get_traced_memory()[1] < n_rows * n_features // 20
+    finally:
+        tracemalloc.stop()
+    monkeypatch.setattr(core_sparse, "_memory_bytes", lambda: 2**30)
+    with pytest.raises(ValueError, match="dense for encode needs 2,400,000,000 bytes"):
+        model.encode(X)
