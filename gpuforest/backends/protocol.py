@@ -1,6 +1,6 @@
 """What a back end does, and the values that cross that boundary. All are validated above it."""
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -19,7 +19,6 @@ from gpuforest.core.arrays import (
 )
 from gpuforest.core.constants import BOUNDS, FINAL_TOTALS, MAX_MAGNITUDE, MISSING_BIN, ROUGH_TOTALS
 from gpuforest.core.criteria import Criterion, Statistic
-from gpuforest.core.sparse import SparseMatrix
 from gpuforest.model.covers import TreeCovers
 from gpuforest.model.explainer import Explainer
 from gpuforest.model.kept_targets import KeptTargets
@@ -47,18 +46,14 @@ class Table(NamedTuple):
     widths: Integers  # Each feature's bins in use, the missing one aside.
     counts: dict[int, Integers]  # By feature, of all rows in each bin. A back end may keep them.
     merging: frozenset[int] = frozenset()  # Features that float32 cannot hold; none if `wide`.
+    is_sparse: bool = False  # Then `bins` are only of the stored cells: see cpu/sparse_table.py.
 
     @property
     def n_features(self) -> int:
         return len(self.widths)
 
-    @property
-    def is_sparse(self) -> bool:
-        """Then `bins` are the CPU's sorted columns, and only `ends` tells `low` and `high`."""
-        return isinstance(self.values, SparseMatrix)
-
     def ends(self, features: Features) -> tuple[Floats, Floats]:
-        """`low` and `high` of some features."""
+        """`low` and `high` of some features, which a sparse table does not keep."""
         if self.is_sparse:
             return self.bins.ends(features)
         return self.low[features], self.high[features]
@@ -160,12 +155,18 @@ class Fetched(NamedTuple):
     rows: NDArray[np.uint32]  # Ascending, so that float sums are the same for every back end.
     y: Floats  # This and the next are those of `rows`.
     weights: Floats
-    bins: np.ndarray  # Of the whole table, by feature and row.
+    bins_of: Callable[[int], np.ndarray]  # A feature's, for all rows of the table.
 
     @classmethod
-    def of(cls, rows: np.ndarray, y: Floats, weights: Floats | None, bins: np.ndarray) -> "Fetched":
+    def of(
+        cls,
+        rows: np.ndarray,
+        y: Floats,
+        weights: Floats | None,
+        bins_of: Callable[[int], np.ndarray],
+    ) -> "Fetched":
         rows = np.sort(rows)
-        return cls(rows, y[rows], np.ones(len(rows)) if weights is None else weights[rows], bins)
+        return cls(rows, y[rows], np.ones(len(rows)) if weights is None else weights[rows], bins_of)
 
 
 class HeldRows(Protocol):
@@ -278,7 +279,9 @@ class Backend(Protocol):
 
     name: str  # "cpu" or "cuda:N".
 
-    def quantize(self, matrix: Matrix, max_bins: int | None) -> Table: ...
+    def quantize(self, matrix: Matrix, max_bins: int | None, rules: Rules | None = None) -> Table:
+        """Given the `rules` of trees, the table may leave out what those do not need, and cannot
+        be held. A sparse matrix needs them for trees to grow."""
 
     def hold(self, table: Table, grouping: Grouping) -> HeldRows:
         """Raises UnsoundValuesError."""

@@ -11,7 +11,7 @@ from gpuforest.backends.merging import merges_in_float32
 from gpuforest.backends.protocol import Table, is_wide
 from gpuforest.backends.sampling import hashes
 from gpuforest.core.arrays import Features, Floats, Integers
-from gpuforest.core.constants import MISSING_BIN, N_BINS
+from gpuforest.core.constants import MISSING_BIN, N_BINS, SMALL_NODE
 from gpuforest.core.threads import run_all
 
 SAMPLE_ROWS = 20_000
@@ -82,6 +82,32 @@ def quantize(binner: Binner, max_bins: int | None, n_threads: int) -> Table:
     is_used = (low <= high)[:, :MISSING_BIN]
     widths = (is_used * np.arange(1, N_BINS, dtype=np.uint8)).max(axis=1).astype(np.int64)
     return Table(binner.values, bins, n_rows, False, low, high, widths, {}, frozenset(merging))
+
+
+def is_short(shape: tuple[int, ...]) -> bool:
+    """Whether every node is small, and so needs no bins, and there are so many features that
+    binning them all could cost more than the trees, which draw few."""
+    return shape[0] <= SMALL_NODE and shape[1] > N_BINS
+
+
+def without_bins(matrix: np.ndarray) -> Table:
+    """For trees on a short table. Only `merging_among` tells which features are merging."""
+    bins, widths = np.empty((0, matrix.shape[1]), np.uint8), np.zeros(matrix.shape[1], np.int64)
+    return Table(matrix, bins, len(matrix), False, NO_ENDS, NO_ENDS, widths, {})
+
+
+def merging_among(table: Table, features: Features) -> frozenset[int]:
+    if table.is_sparse or len(table.low):
+        return table.merging.intersection(features.tolist())
+    ranked = np.sort(table.values[:, features], axis=0)
+    with np.errstate(over="ignore", under="ignore"):
+        narrow = ranked.astype(np.float32)
+    has_twins = ((narrow[1:] == narrow[:-1]) & (ranked[1:] != ranked[:-1])).any(axis=0)
+    return frozenset(
+        feature
+        for feature in features[has_twins].tolist()
+        if merges_in_float32(*distinct(table.values[:, feature])[:2], 1.0)
+    )
 
 
 class _Proposal(NamedTuple):

@@ -188,8 +188,8 @@ class BlurredNode:
         return np.concatenate(found, axis=1)
 
     def _score(self, query: Query, position: int) -> tuple[_Cuts, Floats]:
-        rows, _, weights, bins = self._held
-        cuts = _Cuts(bins[query.features[position]][rows])
+        rows, _, weights, bins_of = self._held
+        cuts = _Cuts(bins_of(query.features[position])[rows])
         n_left = cuts.records["count"]
         is_allowed = np.minimum(n_left, len(rows) - n_left) >= query.min_rows
         if query.min_weight:

@@ -7,7 +7,7 @@ import numpy as np
 from gpuforest import tables
 from gpuforest.backends import fallback, select
 from gpuforest.backends.protocol import Backend, Query, Table, UnsoundValuesError
-from gpuforest.core.arrays import Floats, Integers, Matrix, Records, dense
+from gpuforest.core.arrays import Floats, Integers, Matrix, Records
 from gpuforest.core.constants import CLASS_BITS, FROM_ROWS, HELD, N_BINS, NO_SLOT
 from gpuforest.core.criteria import Statistic
 from gpuforest.finder import arguments, figures
@@ -44,7 +44,6 @@ def quantized(
 ) -> Quantized:
     if max_bins is not None:
         max_bins = arguments.as_integer("max_bins", max_bins, 2, " or None")
-    matrix = dense(matrix, "the split finder")
     n_jobs, (n_rows, n_features) = arguments.as_n_jobs(n_jobs), matrix.shape
     size = {"n_trees": 1, "n_sample_rows": n_rows, "max_features": n_features}
     backend = select.for_fit(device, n_jobs, matrix, **size, max_bins=max_bins, is_final=True)

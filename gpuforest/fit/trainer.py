@@ -8,6 +8,7 @@ import numpy as np
 
 from gpuforest.backends import fallback, sampling, select
 from gpuforest.backends.protocol import Predictor
+from gpuforest.backends.quantize import is_short, merging_among
 from gpuforest.core.arrays import Floats, Matrix
 from gpuforest.fit.completing import grow_whole
 from gpuforest.fit.fitted import Fitted
@@ -48,7 +49,7 @@ class Trainer:
             max_features=job.rules.max_features,
             max_bins=job.max_bins,
         )
-        self.table = self.backend.quantize(job.matrix, job.max_bins)
+        self.table = self.backend.quantize(job.matrix, job.max_bins, job.rules)
         check_levels(self.table, job.rules.set_features, job.schema, job.max_bins)
 
     @contextmanager
@@ -90,7 +91,14 @@ class Trainer:
                             on_tree()
                 depth *= 2
         in_order = [trees[index] for index in range(len(seeds))]
-        return GrownTrees(in_order, self.backend.name, self.table.merging)
+        return GrownTrees(in_order, self.backend.name, self._merging(in_order))
+
+    def _merging(self, trees: list[Tree]) -> frozenset[int]:
+        """In a short table, only the features that the trees test are looked at."""
+        if not is_short(self.job.matrix.shape):
+            return self.table.merging
+        tested = np.unique(np.concatenate([[], *(tree.features for tree in trees)]))
+        return merging_among(self.table, tested.astype(np.int32))
 
     def load(self, forest: Forest) -> Predictor:
         while True:

@@ -17,10 +17,13 @@ from gpuforest import (
 )
 from gpuforest.backends import quantize
 from gpuforest.backends.cpu.backend import CpuBackend
+from gpuforest.backends.protocol import Rules
 from gpuforest.core import sparse as core_sparse
+from gpuforest.core.criteria import SQUARED_ERROR
 from gpuforest.tables import learn
 
 slow = pytest.mark.slow
+RULES = Rules(SQUARED_ERROR, 1, 1, 2, 1, 0.0)
 
 
 def awkward(rng, n_rows, dtype=np.float64):
@@ -138,7 +141,9 @@ def test_bins_are_those_of_the_dense_table_also_where_the_sample_misses_values(
 ):
     monkeypatch.setattr(quantize, "SAMPLE_ROWS", 100)
     X = awkward(np.random.default_rng(1), 3000)
-    ours, theirs = (CpuBackend(1).quantize(learn(x)[1], max_bins) for x in (sparse.csr_array(X), X))
+    ours, theirs = (
+        CpuBackend(1).quantize(learn(x)[1], max_bins, RULES) for x in (sparse.csr_array(X), X)
+    )
     assert_array_equal(ours.ends(np.arange(X.shape[1])), (theirs.low, theirs.high))
     assert_array_equal(ours.widths, theirs.widths)
     assert ours.merging == theirs.merging != set()
@@ -164,6 +169,18 @@ def test_every_call_gives_what_it_gives_for_the_dense_table(device):
         ours.oob_importances(stored, y, random_state=0).importances,
         theirs.oob_importances(X, y, random_state=0).importances,
     )
+
+
+def test_a_short_wide_table_needs_no_bins(device):
+    rng = np.random.default_rng(5)
+    X = np.hstack([awkward(rng, 60) for _ in range(8)])
+    y, settings = target(rng, X), {"max_features": 20, "random_state": 0}
+    assert not CpuBackend(1).quantize(X, 255, RULES).bins.size
+    ours = R(6, device="cpu", **settings).fit(X, y)
+    assert_same_model(ours, R(6, device=device, **settings).fit(sparse.csr_array(X), y))
+    tested = set(np.concatenate([tree.features for tree in ours._fitted.forest.trees]).tolist())
+    merging = {j for j, column in enumerate(ours._fitted.schema.columns) if column.float32_merges}
+    assert merging == CpuBackend(1).quantize(X, 255).merging & tested != set()
 
 
 def test_sets_and_classes_are_predicted_from_sparse_rows():

@@ -15,7 +15,7 @@ from gpuforest.backends.cpu.quantiles import quantiles
 from gpuforest.backends.cpu.quantize import CpuBinner
 from gpuforest.backends.cpu.shap import shap_values
 from gpuforest.backends.cpu.similar import similar_rows
-from gpuforest.backends.cpu.sparse_table import quantize_sparse
+from gpuforest.backends.cpu.sparse_table import quantize_for_finder, quantize_for_trees
 from gpuforest.backends.cpu.trees import CpuGrower
 from gpuforest.backends.cpu.visits import Visits
 from gpuforest.backends.cuda import driver
@@ -29,7 +29,7 @@ from gpuforest.backends.protocol import (
     Table,
     Targets,
 )
-from gpuforest.backends.quantize import quantize
+from gpuforest.backends.quantize import is_short, quantize, without_bins
 from gpuforest.backends.sampling import hashes
 from gpuforest.core.arrays import ON_HOST, Array, Element, Floats, Integers, Matrix, Seeds, plain
 from gpuforest.core.sparse import SparseMatrix
@@ -54,10 +54,14 @@ class CpuBackend:
     def __init__(self, n_threads: int) -> None:
         self.n_threads = n_threads
 
-    def quantize(self, matrix: Matrix, max_bins: int | None) -> Table:
+    def quantize(self, matrix: Matrix, max_bins: int | None, rules: Rules | None = None) -> Table:
         matrix = _on_host(matrix)
         if isinstance(matrix, SparseMatrix):
-            return quantize_sparse(matrix, max_bins, self.n_threads)
+            if rules is None or max_bins is None:
+                return quantize_for_finder(matrix, max_bins, self.n_threads)
+            return quantize_for_trees(matrix, max_bins, self.n_threads)
+        if rules is not None and is_short(matrix.shape) and not rules.set_features:
+            return without_bins(matrix)
         return quantize(CpuBinner(matrix, self.n_threads), max_bins, self.n_threads)
 
     def hold(self, table: Table, grouping: Grouping) -> HeldRows:

@@ -51,7 +51,7 @@ def _code_by_rank(
     if node.start >= subtree.codings[feature].coded_until:
         recode(table, subtree, node.rows, ids, node.start, feature)
     for i in range(node.rows.n):
-        codes[i] = subtree.codes[feature * N_BINS + ids[i]]
+        codes[i] = subtree.codes[feature * subtree.stride + ids[i]]
 
 
 @inlined

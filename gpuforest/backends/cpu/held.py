@@ -9,6 +9,7 @@ from gpuforest.backends.cpu.held_cuts import THREAD_CELLS, Cutter, search_at_onc
 from gpuforest.backends.cpu.held_scales import measure_pieces
 from gpuforest.backends.cpu.held_search import CHUNK
 from gpuforest.backends.cpu.held_shares import ALONE, NO_WORDS, Shares, shares_of
+from gpuforest.backends.cpu.held_sparse import fill_column
 from gpuforest.backends.cpu.held_view import EVERY_NODE, FRESH_NODES, HeldView
 from gpuforest.backends.cpu.histogram import STRIDE
 from gpuforest.backends.cpu.statistics import PACKED, WIDE
@@ -44,7 +45,7 @@ def _cut_down(table: Table, grouping: Grouping) -> tuple[Table, Grouping]:
     """To the rows of one search, if they are few, so that the others need no converting."""
     criterion, y, weights, rows, nodes, n_classes, l2, lasts = grouping
     assert isinstance(rows, np.ndarray)
-    if lasts or nodes is not None or not 0 < len(rows) <= table.n_rows // 16:
+    if lasts or table.is_sparse or nodes is not None or not 0 < len(rows) <= table.n_rows // 16:
         return table, grouping
     assert isinstance(y, np.ndarray) and (weights is None or isinstance(weights, np.ndarray))
     bins, own = table.bins.take(rows, int(table.wide)), None if weights is None else weights[rows]
@@ -78,7 +79,10 @@ class CpuRows:
         row_stride, feature_stride = (1, table.n_rows) if table.wide else (table.n_features, 1)
         missing = MISSING_WIDE_BIN if table.wide else MISSING_BIN
         vectors = y, weights, grouping.weights is not None, self.rows, rows is not None
-        self.view = HeldView(table.bins, row_stride, feature_stride, missing, *vectors, grouping.l2)
+        bins = table.bins
+        if table.is_sparse:  # One column stands for all: see `_look_up_bins`.
+            bins, feature_stride = np.zeros((1, table.n_rows), np.uint32), 0
+        self.view = HeldView(bins, row_stride, feature_stride, missing, *vectors, grouping.l2)
 
     def measure(self, nodes: Records) -> Integers:
         self._fit_scales(nodes)
@@ -104,12 +108,18 @@ class CpuRows:
         view, bins = self.view, self.table.bins
         rows = self.rows[start:stop] if view.is_listed else np.arange(start, stop)
         weights = np.asarray(view.weights) if view.is_weighted else None
-        return Fetched.of(rows, np.asarray(view.y), weights, bins if self.table.wide else bins.T)
+        bins_of = (
+            bins.column
+            if self.table.is_sparse
+            else (bins if self.table.wide else bins.T).__getitem__
+        )
+        return Fetched.of(rows, np.asarray(view.y), weights, bins_of)
 
     def make_pool(self, n_slots: int, n_features: int) -> None:
         self.pool = aligned_empty(n_slots * n_features * STRIDE * len(WIDE), np.int64)
 
     def move(self, nodes: Records) -> None:
+        self._look_up_bins(nodes)
         if not len(self._staged):
             self._staged = np.empty_like(self.rows)
         shares, room = self._shares(nodes, EVERY_NODE), self._staged
@@ -149,9 +159,15 @@ class CpuRows:
             if step & PASSES[self.criterion.statistic] and (step == BOUNDS or shares.n_parts):
                 shares.run(measure)
 
+    def _look_up_bins(self, nodes: Records) -> None:
+        """Before a loop that reads each row's bin of its node's feature."""
+        if self.table.is_sparse:
+            fill_column(self.view, self.table.bins, nodes)
+
     def _weigh_classes(self, nodes: Records) -> Integers:
         if not self.n_classes:
             return _NO_CLASS_WEIGHTS
         weights = np.zeros((len(nodes), 2, self.n_classes), np.int64)
+        self._look_up_bins(nodes)
         weigh_classes(self.view, nodes, weights)
         return weights

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest.backends.cpu import histogram
+from gpuforest.backends.cpu import held_sparse, histogram
 from gpuforest.backends.cpu.cuts import Search
-from gpuforest.backends.cpu.held_classes import cut_classes
+from gpuforest.backends.cpu.held_classes import cut_classes, weigh_classes
 from gpuforest.backends.cpu.held_search import CHUNK, Chunk, new_scratch, search_pieces, sum_alone
 from gpuforest.backends.cpu.held_shares import NO_WORDS, shares_of
 from gpuforest.backends.cpu.held_sorted import cut_sorted, new_room
@@ -182,9 +182,30 @@ class Cutter(NamedTuple):
         sizes, n = self.nodes["stop"] - self.nodes["start"], len(self.query.features)
         n_rows, largest = (int(sizes[0]),) * 2 if len(sizes) == 1 else (sizes.sum(), sizes.max())
         least = -(-THREAD_CELLS // int(n_rows))
+        if self.table.is_sparse:
+            least = THREAD_CELLS * self.table.n_features // (len(self.table.bins.rows) + 1)
+            return self._dealing(), spans(n, self.n_threads, least, 64 * max(least, 1))
         if self.table.wide or (len(sizes) == 1 and n_rows <= _SORTED_ROWS):
             return self._sorting(int(largest)), spans(n, self.n_threads, least, 16 * least)
         return self._counting(int(n_rows)), spans(n, self.n_threads, least)
+
+    def _dealing(self) -> Callable[[Search, Records, int, int], None]:
+        bins, n_nodes = self.table.bins, len(self.nodes)
+        weights = np.zeros((n_nodes, 2, self.n_classes), np.int64)
+        dealing = held_sparse.Dealing(np.full(self.table.n_rows, -1, np.int32), weights)
+        held_sparse.mark_nodes(self.view, self.nodes, dealing.node_of)
+        if self.n_classes:
+            weigh_classes(self.view, self.nodes, weights)
+            self.nodes["total"]["count"] = self.nodes["stop"] - self.nodes["start"]
+            self.nodes["total"]["weight"] = weights[:, 0].sum(axis=1)
+
+        def cut(search: Search, nodes: Records, first: int, stop: int) -> None:
+            features = self.query.features[first:stop]
+            longest = int((bins.starts[features + 1] - bins.starts[features]).max())
+            room = held_sparse.new_room(longest, n_nodes, self.n_classes)
+            held_sparse.cut_sparse(self.view, bins, search, nodes, dealing, (first, stop), room)
+
+        return cut
 
     def _sorting(self, largest: int) -> Callable[[Search, Records, int, int], None]:
         def cut(search: Search, nodes: Records, first: int, stop: int) -> None:
@@ -222,7 +243,7 @@ class Cutter(NamedTuple):
         plan = Plan(rules, self.n_classes, None, self.query.features, n_rows, True, 1.0)
 
         def cut(search: Search, nodes: Records, first: int, stop: int) -> None:
-            work, room = new_workspace(table, plan), np.empty(2 * histogram.CHUNK, np.int32)
+            work, room = new_workspace(table, plan, view), np.empty(2 * histogram.CHUNK, np.int32)
             cut_classes(view, search, nodes, entries, weights, (first, stop), work, room)
 
         return cut

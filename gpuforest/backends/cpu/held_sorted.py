@@ -29,14 +29,14 @@ from gpuforest.core.intrinsics import Pointer, as_int, at, bit_length, pointers
 from gpuforest.core.jit import compiled, inlined, inner
 
 _DIGIT_BITS = 11
-_ROW = 2**32 - 1
+ROW = 2**32 - 1
 
 
 class _Room(NamedTuple):
     out: Candidates
     keys: Pointer[int]  # Twice the rows of a node, to sort from one half to the other.
     counts: Pointer[int]  # By digit.
-    whole: Pointer[int]  # This and the next are as in _Sorted.
+    whole: Pointer[int]  # This and the next are as in Sorted.
     moved: Pointer[int]
 
 
@@ -45,7 +45,7 @@ class _Column(NamedTuple):
     width: int
 
 
-class _Sorted(NamedTuple):
+class Sorted(NamedTuple):
     """A node's keys. The missing come last."""
 
     keys: Pointer[int]
@@ -92,7 +92,7 @@ def _sort_by_digit(
 
 
 @inner
-def _sort(held: HeldView, node: Held, column: _Column, room: _Room) -> _Sorted:
+def _sort(held: HeldView, node: Held, column: _Column, room: _Room) -> Sorted:
     """A radix sort, whose digits have about as many values as there are rows."""
     n_present = n = as_int(node.stop - node.start)
     keys, spare, n_bits = room.keys, at(room.keys, n), max(1, bit_length(column.width))
@@ -106,11 +106,11 @@ def _sort(held: HeldView, node: Held, column: _Column, room: _Room) -> _Sorted:
         keys, spare = spare, keys
     while n_present and keys[n_present - 1] >> 32 == column.width:
         n_present -= 1
-    return _Sorted(keys, n_present, n, scale_of(node.scale), room.whole, room.moved)
+    return Sorted(keys, n_present, n, scale_of(node.scale), room.whole, room.moved)
 
 
 @inlined
-def _close_candidate(run: _Sorted, i: int, side: int, out: Candidates, n: int) -> int:
+def _close_candidate(run: Sorted, i: int, side: int, out: Candidates, n: int) -> int:
     """The statistic at place n is a candidate if row i is the last of its bin."""
     out.tags[n] = (run.keys[i] >> 32) * TAG_BIN + side * TAG_MISSING_LEFT
     return n + (i + 1 == run.n_present or run.keys[i + 1] >> 32 != run.keys[i] >> 32)
@@ -139,24 +139,26 @@ def _list_sums(
     run, out = _sort(held, node, column, room), room.out
     missing, left, n = accumulator(WIDE), accumulator(WIDE), 0
     for i in range(run.n_present, run.n_rows):
-        add_to(missing, 0, moments_at(by, held, run.keys[i] & _ROW, run.scale))
+        add_to(missing, 0, moments_at(by, held, run.keys[i] & ROW, run.scale))
     for side in range(1 + (run.n_present < run.n_rows)):
         store(left, 0, load(WIDE, missing, 0) if side else WIDE)
         for i in range(run.n_present):
-            own = moments_at(by, held, run.keys[i] & _ROW, run.scale)
+            own = moments_at(by, held, run.keys[i] & ROW, run.scale)
             store(out.stats, n, add_to(left, 0, own))
             n = _close_candidate(run, i, side, out, n)
     return n, total
 
 
 @inlined
-def _class_at(by: Token, held: HeldView, run: _Sorted, i: int) -> tuple[int, int]:
-    row = run.keys[i] & _ROW
+def _class_at(by: Token, held: HeldView, run: Sorted, i: int) -> tuple[int, int]:
+    row = run.keys[i] & ROW
     return as_int(held.y[row]), moments_at(by, held, row, run.scale).weight
 
 
 @inlined
-def _move(by: Token, held: HeldView, run: _Sorted, i: int, shift: int, purity: Purity) -> Purity:
+def move_class(
+    by: Token, held: HeldView, run: Sorted, i: int, shift: int, purity: Purity
+) -> Purity:
     """Move row i from the right side to the left."""
     term, (label, own) = term_of(by), _class_at(by, held, run, i)
     before, rest = run.moved[label], run.whole[label] - run.moved[label]
@@ -167,9 +169,9 @@ def _move(by: Token, held: HeldView, run: _Sorted, i: int, shift: int, purity: P
 
 
 @inlined
-def _forget(held: HeldView, run: _Sorted, weights: Pointer[int]) -> None:
+def forget(held: HeldView, run: Sorted, weights: Pointer[int]) -> None:
     for i in range(run.n_rows):
-        weights[as_int(held.y[run.keys[i] & _ROW])] = 0
+        weights[as_int(held.y[run.keys[i] & ROW])] = 0
 
 
 @inner
@@ -183,20 +185,20 @@ def _list_classes(
         run.whole[label], weight = run.whole[label] + own, weight + own
     shift = class_shift(weight)
     for i in range(run.n_rows):  # Each class once, at its first row.
-        label = as_int(held.y[run.keys[i] & _ROW])
+        label = as_int(held.y[run.keys[i] & ROW])
         whole += 0 if run.moved[label] else term_of(by)(run.whole[label] >> shift)
         run.moved[label] = 1
     for side in range(1 + (run.n_present < run.n_rows)):
-        _forget(held, run, run.moved)
+        forget(held, run, run.moved)
         purity = Purity(0, 0, 0, whole)
         for i in range(run.n_present, run.n_rows if side else 0):
-            purity = _move(by, held, run, i, shift, purity)
+            purity = move_class(by, held, run, i, shift, purity)
         for i in range(run.n_present):
-            purity = _move(by, held, run, i, shift, purity)
+            purity = move_class(by, held, run, i, shift, purity)
             store_words(out.stats, n, purity)
             n = _close_candidate(run, i, side, out, n)
-    _forget(held, run, run.moved)
-    _forget(held, run, run.whole)
+    forget(held, run, run.moved)
+    forget(held, run, run.whole)
     return n, Moments(run.n_rows, 0, weight, 0)
 
 

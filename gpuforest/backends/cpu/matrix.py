@@ -78,6 +78,12 @@ def view_sparse(matrix: SparseMatrix) -> SparseView:
 
 def view_table(table: Table) -> TableView:
     is_mixed = table.low < table.high
+    n_mixed, has_missing = is_mixed.sum(axis=1), table.low[:, MISSING_BIN] == 0
+    if not len(table.low):  # It has no bins, so nothing is known: values are then ranked.
+        n_mixed, has_missing = (
+            np.full(table.n_features, MISSING_BIN),
+            np.ones(table.n_features, bool),
+        )
     return TableView(
         view_matrix(table.values),
         Bins(table.bins, table.n_features),
@@ -85,9 +91,9 @@ def view_table(table: Table) -> TableView:
         table.low,
         table.high,
         is_mixed.view(np.uint8),
-        n_mixed=is_mixed.sum(axis=1),
+        n_mixed=n_mixed,
         widths=table.widths,
-        has_missing=(table.low[:, MISSING_BIN] == 0).view(np.uint8),
+        has_missing=has_missing.view(np.uint8),
         features=np.arange(table.n_features, dtype=np.int32),
     )
 

@@ -115,7 +115,7 @@ def partition_small(
     table: TableView, subtree: Subtree, node: Node, route: Route, to: Pointer[Entry]
 ) -> Gap:
     """The rows' ids move with them."""
-    codes, entries = at(subtree.codes, route.feature * N_BINS), node.rows.entries
+    codes, entries = at(subtree.codes, route.feature * subtree.stride), node.rows.entries
     ids, to_ids = (
         ids_at(subtree, node.start, node.depth),
         ids_at(subtree, node.start, node.depth + 1),

@@ -194,11 +194,11 @@ def _visit_sparse(
             rows = (2 << n_rows - 1) - 1
             for i in range(n_rows if len(drawn) else 0):
                 rows ^= as_int(drawn[t, start + i]) << i
-            n = sparse_walk.find_leaves(block, trees[t], rows, sets)
+            n = sparse_walk.find_leaves(block, matrix, trees[t], rows, sets)
             for i in range(n):
                 block.rows[i] += start
             _put(out, trees[t], t, block.rows, block.leaves, n)
-        sparse_walk.clear_block(block, matrix, start, n_rows)
+        sparse_walk.clear_block(block, matrix, n_rows)
 
 
 @inlined
@@ -265,7 +265,7 @@ def _run_sparse(
     trees: Records, matrix: SparseMatrix, drawn: Flags, out: Output, sets: Sets, n_threads: int
 ) -> None:
     def visit(start: int, stop: int) -> None:
-        block = sparse_walk.new_block(matrix, start, stop)
+        block = sparse_walk.new_block(matrix.n_features)
         _visit_sparse(trees, view_sparse(matrix), (start, stop), drawn, out, block, sets)
 
     least = max(BLOCK_ROWS, 2**13 // len(trees))

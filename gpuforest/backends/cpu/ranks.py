@@ -36,12 +36,16 @@ class Coding(Protocol):
     width: int
 
 
+_CODING = np.dtype([(name, np.int32) for name in Coding.__annotations__])
+
+
 class Subtree(NamedTuple):
     """The small subtree at hand. Its rows have ids, and each feature a code for each id."""
 
     span: Pointer[Span]  # One: the entries of its root.
     ids: Pointer[int]  # By place in the subtree, twice over: partitions alternate between the two.
-    codes: Pointer[int]  # By feature * N_BINS + id.
+    codes: Pointer[int]  # By feature * stride + id.
+    stride: int
     codings: Pointer[Coding]
     stats: Pointer[int]  # Of each row of the node at hand. The rest is scratch.
     hist: Pointer[int]  # Zero between uses.
@@ -52,12 +56,14 @@ class Subtree(NamedTuple):
     ranks: Pointer[int]
 
 
-def new_subtree(n_features: int) -> Subtree:
+def new_subtree(n_rows: int, n_features: int) -> Subtree:
+    stride = min(n_rows, N_BINS)
     return Subtree(
         span=np.empty(1, dtype_of(Span)),
         ids=np.zeros(2 * N_BINS, np.uint8),
-        codes=np.empty(n_features * N_BINS, np.uint8),
-        codings=np.empty(n_features, dtype_of(Coding)),
+        codes=np.empty(n_features * stride, np.uint8),
+        stride=stride,
+        codings=np.empty(n_features, _CODING),
         stats=aligned_zeros(4 * N_BINS),
         hist=aligned_zeros(4 * N_BINS),
         doubles=np.zeros(N_BINS),
@@ -156,7 +162,7 @@ def recode(
     table: TableView, subtree: Subtree, rows: RowSet, ids: Pointer[int], start: int, feature: int
 ) -> None:
     """Give a node's rows codes for a feature, or if they have some, the narrowest."""
-    codes, coding, n = at(subtree.codes, feature * N_BINS), subtree.codings[feature], rows.n
+    codes, coding, n = at(subtree.codes, feature * subtree.stride), subtree.codings[feature], rows.n
     keys = subtree.keys
     if start < coding.coded_until:
         for i in range(n):

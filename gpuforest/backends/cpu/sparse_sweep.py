@@ -62,7 +62,7 @@ def _restore_classes(work: Workspace, rows: RowSet, start: int, stop: int) -> No
 
 _nothing = by_target(sums=_no_sums, classes=_no_classes)
 _move = by_target(sums=_move_sums, classes=_move_class)
-_far = by_target(sums=_far_sums, classes=_far_classes)
+far_side = by_target(sums=_far_sums, classes=_far_classes)
 _move_back = by_target(sums=_leave_sums, classes=_restore_classes)
 
 
@@ -96,7 +96,7 @@ def _sweep_down(
         near = _move(by)(growth, work, rows, missing, near)
     while True:  # The members from j on have been moved.
         code = max(as_int(codes[j - 1]), coding.zero) if j else coding.zero
-        store_words(out.stats, n, _far(by)(total, near))
+        store_words(out.stats, n, far_side(by)(total, near))
         out.tags[n] = tag + code * TAG_BIN
         n, last = n + ((code != last) & (j < stop)), code
         if code == coding.zero:

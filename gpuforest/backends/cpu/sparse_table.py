@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest.backends.cpu.matrix import Stored, stored_at, view_stored
-from gpuforest.backends.edges import Distinct, distinct
-from gpuforest.backends.protocol import Table
+from gpuforest.backends.edges import Distinct, choose_edges, distinct
+from gpuforest.backends.protocol import Table, is_wide
 from gpuforest.backends.quantize import NO_ENDS, edges_of_column, sample_rows
 from gpuforest.core.arrays import Features, Flags, Floats, Integers, Rows
-from gpuforest.core.constants import MISSING_BIN, N_BINS
+from gpuforest.core.constants import MISSING_BIN, MISSING_WIDE_BIN, N_BINS
 from gpuforest.core.intrinsics import Pointer
 from gpuforest.core.jit import compiled
 from gpuforest.core.sparse import SparseMatrix
@@ -30,8 +30,8 @@ class SortedColumns(NamedTuple):
     starts: Integers  # By feature, and after the last.
     rows: Rows
     values: NDArray[np.floating]
-    bins: NDArray[np.uint8]
-    zero_bins: NDArray[np.uint8]  # By feature, if a row lacks it.
+    bins: np.ndarray  # Of one byte or four. The missing bin is the last.
+    zero_bins: np.ndarray  # By feature, if a row lacks it.
     is_indicator: Flags  # By feature: whether all its cells hold one value, which is not missing.
     cell_of: NDArray[np.uint32]  # By place in the matrix.
 
@@ -49,6 +49,23 @@ class SortedColumns(NamedTuple):
             np.minimum.at(low[place], bins, values)
             np.maximum.at(high[place], bins, values)
         return low, high
+
+
+class SparseBins(NamedTuple):
+    """The split finder's `Table.bins`: those of SortedColumns in four bytes, without the values."""
+
+    starts: Integers
+    rows: Rows
+    bins: NDArray[np.uint32]
+    zero_bins: NDArray[np.uint32]
+    row_starts: Integers
+    cell_of: NDArray[np.uint32]
+
+    def column(self, feature: int) -> NDArray[np.uint32]:
+        column = np.full(len(self.row_starts) - 1, self.zero_bins[feature])
+        cells = slice(self.starts[feature], self.starts[feature + 1])
+        column[self.rows[cells]] = self.bins[cells]
+        return column
 
 
 class SparseTable(NamedTuple):
@@ -91,29 +108,66 @@ def view_sparse_table(table: Table) -> SparseTable:
     )
 
 
-def quantize_sparse(matrix: SparseMatrix, max_bins: int, n_threads: int) -> Table:
-    (n_rows, n_features), columns = matrix.shape, _sorted_columns(matrix, n_threads)
+def quantize_for_trees(matrix: SparseMatrix, max_bins: int, n_threads: int) -> Table:
+    columns = _sorted_columns(matrix, np.uint8, n_threads)
+    widths, merging = _fill_bins(matrix, columns, max_bins)
+    return Table(matrix, columns, len(matrix), False, NO_ENDS, NO_ENDS, widths, {}, merging, True)
+
+
+def quantize_for_finder(matrix: SparseMatrix, max_bins: int | None, n_threads: int) -> Table:
+    """It is laid out as a wide table is, however few its bins."""
+    columns = _sorted_columns(matrix, np.uint32, n_threads)
+    widths, merging = _fill_bins(matrix, columns, max_bins)
+    n_rows, starts, rows, values, bins, zero_bins, _, cell_of = columns
+    firsts, lengths, is_present = (
+        widths.cumsum() - widths,
+        np.diff(starts),
+        bins != MISSING_WIDE_BIN,
+    )
+    places, zeros = (
+        (firsts.repeat(lengths) + bins)[is_present],
+        (firsts + zero_bins)[lengths < n_rows],
+    )
+    low, high = (np.full(widths.sum(), end) for end in (np.inf, -np.inf))
+    low[zeros] = high[zeros] = 0
+    present = values[is_present].astype(np.float64, copy=False)
+    np.minimum.at(low, places, present)
+    np.maximum.at(high, places, present)
+    own = SparseBins(starts, rows, bins, zero_bins, matrix.starts.copy(), cell_of)
+    return Table(None, own, n_rows, True, low, high, widths, {}, merging, True)
+
+
+def _fill_bins(
+    matrix: SparseMatrix, columns: SortedColumns, max_bins: int | None
+) -> tuple[Integers, frozenset[int]]:
+    """Fill in the rest of the columns. Returns the widths, and the features that are merging."""
+    (n_rows, n_features), missing_bin = matrix.shape, int(np.iinfo(columns.bins.dtype).max)
     widths, has_twins = np.empty(n_features, np.int64), np.empty(n_features, np.bool_)
-    _rank(columns._replace(values=view_stored(columns.values)), widths, has_twins)  # type: ignore[arg-type]
+    _rank(columns._replace(values=view_stored(columns.values)), missing_bin, widths, has_twins)  # type: ignore[arg-type]
     _link_cells(columns.rows, matrix.starts[:-1].copy(), columns.cell_of)
-    is_sampled, merging = np.zeros(n_rows, np.bool_), set()
-    is_sampled[sample_rows(n_rows)] = True
-    n_sampled = int(np.count_nonzero(is_sampled))
-    for feature in np.flatnonzero(has_twins | (widths > max_bins)).tolist():
+    is_crowded, is_sampled, merging = (
+        widths > (max_bins or n_rows),
+        np.zeros(n_rows, np.bool_),
+        set(),
+    )
+    is_sampled[sampled := sample_rows(n_rows)] = True
+    for feature in np.flatnonzero(is_crowded | has_twins & (not is_wide(max_bins))).tolist():
         cells = columns.cells(feature)
         values = columns.values[cells]
         whole = sample = _distinct(values, n_rows)
-        if n_sampled < n_rows:
-            sample = _distinct(values[is_sampled[columns.rows[cells]]], n_sampled)
-        edges, merges = edges_of_column(sample, whole, n_rows, max_bins)
-        if merges:
-            merging.add(feature)
-        if widths[feature] > max_bins:
+        if max_bins is None or is_wide(max_bins):
+            edges = choose_edges(whole.values, whole.counts, max_bins)
+        else:
+            if len(sampled) < n_rows:
+                sample = _distinct(values[is_sampled[columns.rows[cells]]], len(sampled))
+            edges, merges = edges_of_column(sample, whole, n_rows, max_bins)
+            merging |= {feature} if merges else set()
+        if is_crowded[feature]:
             bins = np.searchsorted(edges, values.astype(np.float64))
-            columns.bins[cells] = np.where(np.isnan(values), MISSING_BIN, bins)
+            columns.bins[cells] = np.where(np.isnan(values), missing_bin, bins)
             columns.zero_bins[feature] = np.searchsorted(edges, 0.0)
             widths[feature] = np.searchsorted(edges, whole.values[-1]) + 1
-    return Table(matrix, columns, n_rows, False, NO_ENDS, NO_ENDS, widths, {}, frozenset(merging))
+    return widths, frozenset(merging)
 
 
 def _distinct(stored: NDArray[np.floating], n_rows: int) -> Distinct:
@@ -124,7 +178,7 @@ def _distinct(stored: NDArray[np.floating], n_rows: int) -> Distinct:
     return found
 
 
-def _sorted_columns(matrix: SparseMatrix, n_threads: int) -> SortedColumns:
+def _sorted_columns(matrix: SparseMatrix, bin_type: type, n_threads: int) -> SortedColumns:
     """Only their starts, rows and values are filled in."""
     by_column, (n_rows, n_features) = matrix.to_scipy().tocsc(), matrix.shape
     starts, values = by_column.indptr.astype(np.int64), by_column.data
@@ -145,15 +199,15 @@ def _sorted_columns(matrix: SparseMatrix, n_threads: int) -> SortedColumns:
         starts,
         rows,
         values,
-        bins=np.empty(len(values), np.uint8),
-        zero_bins=np.zeros(n_features, np.uint8),
+        bins=np.empty(len(values), bin_type),
+        zero_bins=np.zeros(n_features, bin_type),
         is_indicator=np.empty(n_features, np.bool_),
         cell_of=np.empty(len(values), np.uint32),
     )
 
 
 @compiled
-def _rank(columns: SortedColumns, widths: Integers, has_twins: Flags) -> None:
+def _rank(columns: SortedColumns, missing_bin: int, widths: Integers, has_twins: Flags) -> None:
     """Count each feature's distinct values, and give each a bin, which holds if there are few."""
     values: Stored = columns.values  # type: ignore[assignment]
     for feature in range(len(widths)):
@@ -168,7 +222,7 @@ def _rank(columns: SortedColumns, widths: Integers, has_twins: Flags) -> None:
                 twins |= np.float32(value) == np.float32(last)
                 n, last = n + 1, value
             if cell < stop:
-                columns.bins[cell] = n - 1 if value == value else MISSING_BIN
+                columns.bins[cell] = n - 1 if value == value else missing_bin
         widths[feature], has_twins[feature] = n, twins
         is_alike = start < stop and stored_at(values, start) == stored_at(values, stop - 1)
         columns.is_indicator[feature] = is_alike

@@ -107,7 +107,7 @@ def new_workspace(table: Table, plan: Plan, view: TableView | SparseTable) -> Wo
     return Workspace(
         new_block(),
         new_candidates(),
-        new_subtree(0 if sparse else table.n_features),
+        new_subtree(table.n_rows, 0 if sparse else table.n_features),
         new_classes(plan.rules.criterion, plan.n_classes),
         new_kept(plan, table),
         hists=aligned_zeros(min(CHUNK, plan.rules.max_features) * STRIDE * len(WIDE)),

@@ -31,7 +31,7 @@ class CudaBackend:
         self.name = f"cuda:{index}"
         self._grown: list[Part] = []
 
-    def quantize(self, matrix: Matrix, max_bins: int | None) -> Table:
+    def quantize(self, matrix: Matrix, max_bins: int | None, rules: Rules | None = None) -> Table:
         matrix = brought_to(self.gpu, matrix)
         # CuPy's current stream belongs to a thread, so only work on the host may be shared out.
         is_host_work = isinstance(matrix, np.ndarray) and not is_wide(max_bins)

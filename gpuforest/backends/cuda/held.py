@@ -71,7 +71,8 @@ class CudaRows:
     def fetch(self, start: int, stop: int) -> Fetched:
         listed = self.held.rows
         rows = np.arange(start, stop) if listed is None else self.gpu.download(listed[start:stop])
-        return Fetched.of(rows, *self._on_host)
+        y, weights, bins = self._on_host
+        return Fetched.of(rows, y, weights, bins.__getitem__)
 
     @cached_property
     def _on_host(self) -> tuple[Floats, Floats | None, np.ndarray]:

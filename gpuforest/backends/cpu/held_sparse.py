@@ -1,0 +1,215 @@
+"""The split finder's search of a sparse table, whose cells are sorted already.
+
+One pass down a column deals its cells out to all nodes of a batch, as the keys of held_sorted.py.
+They are then swept as in sparse_sweep.py, but in the finder's statistics and bins.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuforest.backends.cpu.candidates import TAG_BIN, TAG_MISSING_LEFT, Candidates, new_candidates
+from gpuforest.backends.cpu.classes import Purity
+from gpuforest.backends.cpu.criteria import by_target, class_shift, term_of
+from gpuforest.backends.cpu.cuts import Search, is_allowed, keep_cuts
+from gpuforest.backends.cpu.held_sorted import ROW, Sorted, forget, move_class
+from gpuforest.backends.cpu.held_view import HeldView, moments_at, row_at, scale_of
+from gpuforest.backends.cpu.sparse_sweep import far_side
+from gpuforest.backends.cpu.sparse_table import SparseBins
+from gpuforest.backends.cpu.statistics import WIDE, Moments
+from gpuforest.backends.cpu.vectors import minus, store_words
+from gpuforest.core.arrays import Integers, Records
+from gpuforest.core.constants import MISSING_WIDE_BIN
+from gpuforest.core.criteria import Token
+from gpuforest.core.intrinsics import Pointer, as_int, at, pointers
+from gpuforest.core.jit import compiled, inlined, inner
+
+
+class Dealing(NamedTuple):
+    """What all threads read of a batch."""
+
+    node_of: Pointer[int]  # By row: its node's place in the batch, or -1.
+    class_weights: Integers  # By node, side and class, as HeldRows gives them.
+
+
+class Room(NamedTuple):
+    out: Candidates
+    keys: Pointer[int]
+    dealt: Pointer[int]  # The nodes that have a cell of the feature at hand.
+    stops: Pointer[int]  # By node: where its keys end. Zero between uses.
+    purities: Pointer[int]  # By node.
+    moved: Pointer[int]  # By class. Zero between uses.
+
+
+class _Node(NamedTuple):
+    run: Sorted  # Of its stored cells.
+    total: Moments
+    purity: int
+    zero: int  # The bin of its other rows, or MISSING_WIDE_BIN if it has none.
+
+
+def new_room(n_cells: int, n_nodes: int, n_classes: int) -> Room:
+    """For columns of at most so many cells."""
+    dealt, stops, purities = (np.zeros(n_nodes, np.int64) for _ in range(3))
+    out, keys = new_candidates(2 * n_cells + 2), np.empty(n_cells, np.int64)
+    return Room(out, keys, dealt, stops, purities, np.zeros(n_classes, np.int64))
+
+
+@compiled
+def mark_nodes(held: HeldView, nodes: Records, node_of: Pointer[int]) -> None:
+    for index in range(len(nodes)):
+        for place in range(nodes[index].start, nodes[index].stop):
+            node_of[row_at(held, place)] = index
+
+
+@compiled
+def fill_column(held: HeldView, table: SparseBins, nodes: Records) -> None:
+    """Write each row's bin of its node's feature to `held.bins`, which is one column."""
+    column = pointers(held.bins)
+    for index in range(len(nodes)):
+        for place in range(nodes[index].start, nodes[index].stop):
+            row, feature = row_at(held, place), nodes[index].feature
+            start, stop = table.row_starts[row], table.row_starts[row + 1]
+            while start < stop:  # A row's cells ascend.
+                middle = start + stop >> 1
+                is_before = table.cell_of[middle] < table.starts[feature]
+                start, stop = (middle + 1, stop) if is_before else (start, middle)
+            column[row] = table.zero_bins[feature]
+            if (
+                start < table.row_starts[row + 1]
+                and table.cell_of[start] < table.starts[feature + 1]
+            ):
+                column[row] = table.bins[table.cell_of[start]]
+
+
+@inlined
+def _move_sums(by: Token, held: HeldView, run: Sorted, i: int, _: int, near: Moments) -> Moments:
+    return minus(near, minus(WIDE, moments_at(by, held, run.keys[i] & ROW, run.scale)))
+
+
+_nothing = by_target(
+    sums=inlined(lambda _: WIDE), classes=inlined(lambda purity: Purity(0, 0, 0, purity))
+)
+_move = by_target(sums=_move_sums, classes=move_class)
+_move_back = by_target(sums=inlined(lambda held, run, moved: None), classes=forget)
+
+
+@inlined
+def _bin(run: Sorted, i: int) -> int:
+    return run.keys[i] >> 32 & ROW
+
+
+@inlined
+def _list_below(by: Token, held: HeldView, of: _Node, side: int, out: Candidates, n: int) -> int:
+    run, near, shift = of.run, _nothing(by)(of.purity), class_shift(of.total.weight)
+    for i in range(run.n_present, run.n_rows if side else 0):
+        near = _move(by)(by, held, run, i, shift, near)
+    for i in range(run.n_present):
+        if _bin(run, i) >= of.zero:
+            break
+        near = _move(by)(by, held, run, i, shift, near)
+        store_words(out.stats, n, near)
+        out.tags[n] = _bin(run, i) * TAG_BIN + side * TAG_MISSING_LEFT
+        n += i + 1 == run.n_present or _bin(run, i + 1) != _bin(run, i)
+    _move_back(by)(held, run, run.moved)
+    return n
+
+
+@inlined
+def _list_from_zero(
+    by: Token, held: HeldView, of: _Node, side: int, out: Candidates, n: int
+) -> int:
+    """They are found from the last to the first."""
+    run, near, shift = of.run, _nothing(by)(of.purity), class_shift(of.total.weight)
+    for i in range(run.n_present, 0 if side else run.n_rows):
+        near = _move(by)(by, held, run, i, shift, near)
+    for i in range(run.n_present):
+        n += _bin(run, i) > of.zero and (i == 0 or _bin(run, i - 1) != _bin(run, i))
+    i = run.n_present
+    for place in range(n, -1, -1):
+        bin = max(_bin(run, i - 1), of.zero) if i else of.zero
+        store_words(out.stats, place, far_side(by)(of.total, near))
+        out.tags[place] = bin * TAG_BIN + side * TAG_MISSING_LEFT
+        if bin == of.zero:
+            break
+        while i and _bin(run, i - 1) == bin:
+            i -= 1
+            near = _move(by)(by, held, run, i, shift, near)
+    _move_back(by)(held, run, run.moved)
+    return n + 1
+
+
+@inner
+def _list(by: Token, held: HeldView, of: _Node, out: Candidates) -> int:
+    """As `list_bins`."""
+    n = 0
+    for side in range(1 + (of.run.n_present < of.run.n_rows)):
+        n = _list_below(by, held, of, side, out, n)
+        if of.zero != MISSING_WIDE_BIN:
+            n = _list_from_zero(by, held, of, side, out, n)
+    return n
+
+
+@inlined
+def _deal(table: SparseBins, node_of: Pointer[int], feature: int, room: Room) -> int:
+    """Returns the number of nodes that get a key. Their keys lie end to end."""
+    cells, n_dealt, n_keys = range(table.starts[feature], table.starts[feature + 1]), 0, 0
+    for cell in cells:
+        if (index := node_of[table.rows[cell]]) >= 0:
+            if room.stops[index] == 0:
+                room.dealt[n_dealt], n_dealt = index, n_dealt + 1
+            room.stops[index] += 1
+    for k in range(n_dealt):
+        room.stops[room.dealt[k]], n_keys = n_keys, n_keys + room.stops[room.dealt[k]]
+    for cell in cells:
+        if (index := node_of[table.rows[cell]]) >= 0:
+            room.keys[room.stops[index]] = as_int(table.bins[cell]) << 32 | as_int(table.rows[cell])
+            room.stops[index] += 1
+    return n_dealt
+
+
+@inlined
+def _purity_of_classes(by: Token, whole: Pointer[int], n_classes: int, weight: int) -> int:
+    purity = 0
+    for label in range(n_classes):
+        purity += term_of(by)(whole[label] >> class_shift(weight))
+    return purity
+
+
+_purity = by_target(
+    sums=inlined(lambda by, whole, n_classes, weight: 0), classes=_purity_of_classes
+)
+
+
+@compiled
+def cut_sparse(
+    held: HeldView,
+    table: SparseBins,
+    search: Search,
+    nodes: Records,
+    dealing: Dealing,
+    positions: tuple[int, int],
+    scratch: Room,
+) -> None:
+    """Search a span of positions."""
+    held, table, search, room = pointers(held), pointers(table), pointers(search), pointers(scratch)
+    by, n_classes = search.scorer.criterion, dealing.class_weights.shape[2]
+    for index in range(len(nodes)):
+        whole = at(pointers(dealing.class_weights), 2 * index * n_classes)
+        room.purities[index] = _purity(by)(by, whole, n_classes, nodes[index].total.weight)
+    for position in range(positions[0], positions[1]):
+        feature, start = as_int(search.features[position]), 0
+        for k in range(_deal(table, pointers(dealing.node_of), feature, room)):
+            index = room.dealt[k]
+            node, keys, n_keys = nodes[index], at(room.keys, start), room.stops[index] - start
+            start, room.stops[index], n_present = room.stops[index], 0, n_keys
+            if not is_allowed(search, index, position):
+                continue
+            while n_present and keys[n_present - 1] >> 32 & ROW == MISSING_WIDE_BIN:
+                n_present -= 1
+            whole = at(pointers(dealing.class_weights), 2 * index * n_classes)
+            run = Sorted(keys, n_present, n_keys, scale_of(node.scale), whole, room.moved)
+            total = Moments(node.total.count, node.total.sum, node.total.weight, node.total.square)
+            zero = as_int(table.zero_bins[feature]) if n_keys < total.n_rows else MISSING_WIDE_BIN
+            if n := _list(by, held, _Node(run, total, room.purities[index], zero), room.out):
+                keep_cuts(search, node, total, room.out, n, position)
