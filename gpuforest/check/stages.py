@@ -23,7 +23,6 @@ from gpuforest.backends.quantize import SAMPLE_ROWS
 from gpuforest.core.arrays import Array
 from gpuforest.core.criteria import (
     ENTROPY,
-    GINI,
     Criterion,
     Statistic,
     every_criterion,
@@ -175,8 +174,7 @@ def _every_growth() -> list[_Growth]:
     return [
         *usual,
         *(_Growth(each, True, is_random=True) for each in criteria),
-        *(_Growth(each, True, is_monotonic=True) for each in criteria if not each.for_two_classes),
-        _Growth(GINI, False, is_monotonic=True),
+        *(_Growth(each, not each.is_for_classes, is_monotonic=True) for each in criteria),
         _Growth(ENTROPY, True, is_random=True, is_monotonic=True),
     ]
 
@@ -188,6 +186,8 @@ def _grow(inputs: Inputs, place: Place, growth: _Growth) -> Outputs:
     if growth.is_weighted:
         options = {"bootstrap": False} if is_regression else {"class_weight": "balanced_subsample"}
         model.set_params(**options)
+    if model.get_params()["bootstrap"]:  # So that roots keep enough distinct rows to be large.
+        model.set_params(max_samples=2.0)
     if growth.is_monotonic:
         model.set_params(monotonic_cst=[1, 1, -1, 0, 0])
         y = y if is_regression else y > 1
@@ -248,6 +248,21 @@ def _explain(inputs: Inputs, place: Place) -> Outputs:
     return outputs
 
 
+def _compare_rows(inputs: Inputs, place: Place) -> Outputs:
+    X, y, weights = (each[:_FEW_ROWS] for each in (inputs.X, inputs.labels, inputs.weights))
+    cpu, rows, outputs = Place("cpu", 1), place.put(X), Outputs()
+    for name, model in {
+        "classes": _forest(RandomForestClassifier, cpu),
+        "sets": _forest(RandomForestRegressor, cpu, max_depth=3, categorical_features=[1]),
+    }.items():
+        model.fit(X, y).set_params(**place._asdict())
+        found = model.oob_importances(rows, place.put(y), sample_weight=weights, random_state=0)
+        outputs[f"importances ({name})"] = found.importances
+        similar = model.similar_rows(X[:_EXPLAINED_ROWS], rows)
+        outputs[f"similar rows ({name})"], outputs[f"shares ({name})"] = similar
+    return outputs
+
+
 def _out_of_bag(inputs: Inputs, place: Place) -> Outputs:
     model = _forest(RandomForestRegressor, place, max_depth=2, oob_score=True)
     with warnings.catch_warnings():
@@ -275,6 +290,7 @@ STAGES: dict[str, Stage] = {
     "grow on codes": _grow_on_codes,
     "predict": _predict,
     "explain": _explain,
+    "importances and similar rows": _compare_rows,
     "out of bag": _out_of_bag,
     "arrays on the device": _device_arrays,
 }

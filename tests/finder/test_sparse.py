@@ -37,7 +37,7 @@ def test_searches_and_partitions_equal_those_of_the_dense_table(criterion, seed)
     weights = [None, rng.choice([0, 0.5, 9], len(X)), 10.0 ** rng.integers(-20, 20, len(X))][
         seed // 2
     ]
-    rows = rng.permutation(len(X))[: rng.choice([40, 600])] if seed % 2 else None
+    rows = rng.integers(0, len(X), rng.choice([40, 600])) if seed % 2 else None
     given, nodes = (
         {"criterion": criterion, "sample_weight": weights, "rows": rows},
         rng.integers(-1, 7, len(X)),

@@ -192,8 +192,10 @@ class Cutter(NamedTuple):
     def _dealing(self) -> Callable[[Search, Records, int, int], None]:
         bins, n_nodes = self.table.bins, len(self.nodes)
         weights = np.zeros((n_nodes, 2, self.n_classes), np.int64)
-        dealing = held_sparse.Dealing(np.full(self.table.n_rows, -1, np.int32), weights)
-        held_sparse.mark_nodes(self.view, self.nodes, dealing.node_of)
+        node_of, repeats = np.zeros((2, self.table.n_rows), np.int32)
+        dealing = held_sparse.Dealing(node_of, repeats, weights)
+        held_sparse.mark_nodes(self.view, self.nodes, dealing)
+        most_repeats, n_held = int(repeats.max()), int(repeats.sum())
         if self.n_classes:
             weigh_classes(self.view, self.nodes, weights)
             self.nodes["total"]["count"] = self.nodes["stop"] - self.nodes["start"]
@@ -202,7 +204,9 @@ class Cutter(NamedTuple):
         def cut(search: Search, nodes: Records, first: int, stop: int) -> None:
             features = self.query.features[first:stop]
             longest = int((bins.starts[features + 1] - bins.starts[features]).max())
-            room = held_sparse.new_room(longest, n_nodes, self.n_classes)
+            room = held_sparse.new_room(
+                longest, min(longest * most_repeats, n_held), n_nodes, self.n_classes
+            )
             held_sparse.cut_sparse(self.view, bins, search, nodes, dealing, (first, stop), room)
 
         return cut

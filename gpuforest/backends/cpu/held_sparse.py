@@ -28,7 +28,8 @@ from gpuforest.core.jit import compiled, inlined, inner
 class Dealing(NamedTuple):
     """What all threads read of a batch."""
 
-    node_of: Pointer[int]  # By row: its node's place in the batch, or -1.
+    node_of: Pointer[int]  # By row: its node's place in the batch.
+    repeats: Pointer[int]  # By row: how often it is there, which is 0 if it is in none.
     class_weights: Integers  # By node, side and class, as HeldRows gives them.
 
 
@@ -48,18 +49,19 @@ class _Node(NamedTuple):
     zero: int  # The bin of its other rows, or MISSING_WIDE_BIN if it has none.
 
 
-def new_room(n_cells: int, n_nodes: int, n_classes: int) -> Room:
-    """For columns of at most so many cells."""
+def new_room(n_cells: int, n_keys: int, n_nodes: int, n_classes: int) -> Room:
+    """For columns of at most so many cells, which with their repeats give so many keys."""
     dealt, stops, purities = (np.zeros(n_nodes, np.int64) for _ in range(3))
-    out, keys = new_candidates(2 * n_cells + 2), np.empty(n_cells, np.int64)
+    out, keys = new_candidates(2 * n_cells + 2), np.empty(n_keys, np.int64)
     return Room(out, keys, dealt, stops, purities, np.zeros(n_classes, np.int64))
 
 
 @compiled
-def mark_nodes(held: HeldView, nodes: Records, node_of: Pointer[int]) -> None:
+def mark_nodes(held: HeldView, nodes: Records, dealing: Dealing) -> None:
     for index in range(len(nodes)):
         for place in range(nodes[index].start, nodes[index].stop):
-            node_of[row_at(held, place)] = index
+            dealing.node_of[row_at(held, place)] = index
+            dealing.repeats[row_at(held, place)] += 1
 
 
 @compiled
@@ -151,20 +153,23 @@ def _list(by: Token, held: HeldView, of: _Node, out: Candidates) -> int:
 
 
 @inlined
-def _deal(table: SparseBins, node_of: Pointer[int], feature: int, room: Room) -> int:
+def _deal(table: SparseBins, dealing: Dealing, feature: int, room: Room) -> int:
     """Returns the number of nodes that get a key. Their keys lie end to end."""
     cells, n_dealt, n_keys = range(table.starts[feature], table.starts[feature + 1]), 0, 0
+    node_of, repeats = pointers(dealing.node_of), pointers(dealing.repeats)
     for cell in cells:
-        if (index := node_of[table.rows[cell]]) >= 0:
+        if repeats[table.rows[cell]]:
+            index = node_of[table.rows[cell]]
             if room.stops[index] == 0:
                 room.dealt[n_dealt], n_dealt = index, n_dealt + 1
-            room.stops[index] += 1
+            room.stops[index] += repeats[table.rows[cell]]
     for k in range(n_dealt):
         room.stops[room.dealt[k]], n_keys = n_keys, n_keys + room.stops[room.dealt[k]]
     for cell in cells:
-        if (index := node_of[table.rows[cell]]) >= 0:
-            room.keys[room.stops[index]] = as_int(table.bins[cell]) << 32 | as_int(table.rows[cell])
-            room.stops[index] += 1
+        row = as_int(table.rows[cell])
+        for _ in range(repeats[row]):
+            room.keys[room.stops[node_of[row]]] = as_int(table.bins[cell]) << 32 | row
+            room.stops[node_of[row]] += 1
     return n_dealt
 
 
@@ -199,7 +204,7 @@ def cut_sparse(
         room.purities[index] = _purity(by)(by, whole, n_classes, nodes[index].total.weight)
     for position in range(positions[0], positions[1]):
         feature, start = as_int(search.features[position]), 0
-        for k in range(_deal(table, pointers(dealing.node_of), feature, room)):
+        for k in range(_deal(table, dealing, feature, room)):
             index = room.dealt[k]
             node, keys, n_keys = nodes[index], at(room.keys, start), room.stops[index] - start
             start, room.stops[index], n_present = room.stops[index], 0, n_keys

@@ -191,7 +191,7 @@ def _visit_sparse(
         n_rows = min(BLOCK_ROWS, span[1] - start)
         sparse_walk.fill_block(block, matrix, start, n_rows)
         for t in range(len(trees)):
-            rows = (2 << n_rows - 1) - 1
+            rows = ~(-2 << n_rows - 1)
             for i in range(n_rows if len(drawn) else 0):
                 rows ^= as_int(drawn[t, start + i]) << i
             n = sparse_walk.find_leaves(block, matrix, trees[t], rows, sets)

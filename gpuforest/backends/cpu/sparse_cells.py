@@ -12,7 +12,7 @@ from gpuforest.backends.cpu.sparse_room import SparseRoom
 from gpuforest.backends.cpu.sparse_table import SparseTable
 from gpuforest.backends.cpu.statistics import RowSet
 from gpuforest.backends.cpu.workspace import Growth, Node
-from gpuforest.core.intrinsics import Pointer, as_int, at, lowest_bit
+from gpuforest.core.intrinsics import Pointer, as_int, at, lowest_bit, other_bits
 from gpuforest.core.jit import inlined, inner
 
 INDEX_BITS = 31
@@ -148,7 +148,7 @@ def _scan_column(table: SparseTable, room: SparseRoom, node: Node, start: int, s
             index = as_int(room.places[rows[k]]) - node.start
             found |= as_int(np.uint64(index) < np.uint64(node.rows.n)) << k
         while found:
-            k, found = lowest_bit(found), found & found - 1
+            k, found = lowest_bit(found), other_bits(found)
             room.members[n] = first + k << INDEX_BITS | as_int(room.places[rows[k]]) - node.start
             n += 1
     return n

@@ -3,12 +3,15 @@
 Medians need their rows in order, so here all entries move, to the other buffer.
 """
 
-from gpuforest.backends.cpu import coded as on_codes
-from gpuforest.backends.cpu import columns
+import numpy as np
+
+from gpuforest.backends.cpu.coded import best_cut, open_node
 from gpuforest.backends.cpu.coded_room import NO_TRIAL, Coded, Columns, Medians, Trial
 from gpuforest.backends.cpu.coders import code_levels
+from gpuforest.backends.cpu.float_vectors import add, clear
 from gpuforest.backends.cpu.partition import Route, goes_left, write_branch
 from gpuforest.backends.cpu.records import Branch, Entry
+from gpuforest.backends.cpu.row_vectors import add_row, sum_batch
 from gpuforest.backends.cpu.sparse_cells import (
     Window,
     count_cells,
@@ -20,6 +23,7 @@ from gpuforest.backends.cpu.sparse_cells import (
     position_of,
 )
 from gpuforest.backends.cpu.sparse_codes import (
+    NO_ZEROS,
     Coding,
     code_at_random,
     code_by_bin,
@@ -27,10 +31,9 @@ from gpuforest.backends.cpu.sparse_codes import (
     gap_after,
 )
 from gpuforest.backends.cpu.sparse_room import SparseRoom
-from gpuforest.backends.cpu.statistics import RowSet
 from gpuforest.backends.cpu.workspace import Growth, Node, Workspace
 from gpuforest.core.constants import IN_SET, MISSING_BIN, SET_WORDS, SMALL_NODE
-from gpuforest.core.intrinsics import Pointer, as_int, pick
+from gpuforest.core.intrinsics import Pointer, as_int, at, pick
 from gpuforest.core.jit import by_class_of, inlined, inner
 
 
@@ -57,9 +60,14 @@ def _spread(room: SparseRoom, coding: Coding, n_rows: int, codes: Pointer[int]) 
 
 
 @inlined
+def _holds_bins(coded: Coded, feature: int) -> bool:
+    return coded.orders_late and coded.is_set[feature] != 0
+
+
+@inner
 def _code_rows(work: Workspace, node: Node, feature: int, coding: Coding) -> None:
     _spread(work.sparse, coding, node.rows.n, work.coded.codes)
-    if work.coded.is_set[feature]:
+    if work.coded.is_set[feature] and not work.coded.orders_late:
         code_levels(work, node, feature, work.coded.codes)
 
 
@@ -69,18 +77,23 @@ def _prepare_columns(
 ) -> None:
     """A large node's histogram needs only the members: the zeros' sums are what is left."""
     coded: Coded[Columns] = work.coded
-    room, rows = work.sparse, node.rows
-    if rows.n <= SMALL_NODE or coded.is_set[feature]:
+    of, room, rows = coded.scorer, work.sparse, node.rows
+    needs_all = rows.n <= SMALL_NODE or coded.is_set[feature]
+    if needs_all or growth.scorer.min_rows > 1:
         _code_rows(work, node, feature, coding)
-        columns.sum_batch(coded, rows, growth.is_centred, 1)
+    if rows.n <= SMALL_NODE:
         return
-    for c in range(coded.scorer.width):
-        coded.scorer.left[c] = 0.0
+    if needs_all:
+        sum_batch(coded, rows, 1)
+        return
+    for i in range(rows.n if of.total[0] == 0 else 0):
+        add_row(of, rows, i, of.total)
+    clear(of.left, of.width)
     for j in range(coding.n_members):
-        i, code = index_of(room.members[j]), as_int(room.codes[j])
-        columns.add_row(coded.scorer, rows, growth.is_centred, i, code)
-    if coding.n_members < rows.n:
-        columns.add_rest(coded.scorer, rows.n - coding.n_members, coding.zero)
+        add_row(of, rows, index_of(room.members[j]), of.left)
+        add(at(of.hists, room.codes[j] * of.width), of.vectors, of.width)
+    for c in range(of.width):  # Nothing is left if there are no zeros.
+        of.hists[coding.zero * of.width + c] += of.total[c] - of.left[c]
 
 
 @inlined
@@ -92,22 +105,30 @@ _prepare = by_class_of({Columns: _prepare_columns, Medians: _prepare_medians})
 
 
 @inner
+def _try(growth: Growth, work: Workspace, node: Node, feature: int, coding: Coding) -> Trial:
+    coded, top = work.coded, 1 if coding.zero == NO_ZEROS else max(1, coding.zero)
+    if coding.n_present:
+        top = max(top, as_int(work.sparse.codes[coding.n_present - 1]))
+    coded.n_codes[0] = top + 1
+    _prepare(coded.scorer)(growth, work, node, feature, coding)
+    return best_cut(coded.scorer)(coded, growth.scorer, node.rows, 0, _holds_bins(coded, feature))
+
+
+@inner
 def _search(
     growth: Growth, work: Workspace, node: Node, window: Window, is_drawn: bool
 ) -> tuple[Trial, int]:
     """The best cut of drawn features; of others, the best of the first that has one. Also gives
     its position."""
-    coded, room, best, chosen = work.coded, work.sparse, NO_TRIAL, window.stop
+    room, best, chosen = work.sparse, NO_TRIAL, window.stop
     for k in range(list_features(growth.table, room, node, window, False)):
         feature = as_int(room.listing.features[k])
         position = position_of(window, feature)
         n = gather(growth.table, room, node, feature) if is_drawn or position < chosen else 0
         if n:
-            coding = _code(growth, work, node, feature, n)
-            _prepare(coded.scorer)(growth, work, node, feature, coding)
-            trial = on_codes.best_cut(coded.scorer)(coded, growth.scorer, node.rows, 0)
+            trial = _try(growth, work, node, feature, _code(growth, work, node, feature, n))
             wins = trial.gain > best.gain or (trial.gain == best.gain and position < chosen)
-            if trial.n_left and (wins or not is_drawn):
+            if trial.gain > -np.inf and (wins or not is_drawn):
                 best, chosen = trial, position
     return best, chosen
 
@@ -119,7 +140,8 @@ def _move(work: Workspace, node: Node, route: Route, to: Pointer[Entry]) -> None
         is_left = goes_left(route, as_int(work.coded.codes[i]))
         place = pick(is_left, left, right)
         to[place], left, right = node.rows.entries[i], left + is_left, right + (not is_left)
-        work.sparse.places[to[place].row] = node.start + place
+    for i in range(node.rows.n):
+        work.sparse.places[to[i].row] = node.start + i
 
 
 @inlined
@@ -140,14 +162,34 @@ def _write_set(work: Workspace, node: Node, coding: Coding, route: Route, branch
             node.set_words[bin >> 6] |= 1 << (bin & 63)
 
 
+@inlined
+def _route_of(work: Workspace, node: Node, feature: int, cut: Trial) -> Route:
+    route, n_left = Route(feature, cut.code, cut.missing_left, False, 0), 0
+    for i in range(node.rows.n):
+        n_left += goes_left(route, as_int(work.coded.codes[i]))
+    return Route(feature, cut.code, cut.missing_left, False, n_left)
+
+
 @inner
 def _apply(
-    growth: Growth, work: Workspace, node: Node, route: Route, to: Pointer[Entry], branch: Branch
-) -> None:
-    table, room, feature = growth.table, work.sparse, route.feature
+    growth: Growth,
+    work: Workspace,
+    node: Node,
+    cut: Trial,
+    feature: int,
+    to: Pointer[Entry],
+    branch: Branch,
+) -> int:
+    table, room, coded = growth.table, work.sparse, work.coded
     coding = _code(growth, work, node, feature, gather(table, room, node, feature))
-    _code_rows(work, node, feature, coding)
-    if work.coded.is_set[feature]:
+    if _holds_bins(coded, feature):
+        _try(growth, work, node, feature, coding)  # For the order of its levels.
+        for i in range(node.rows.n):
+            coded.codes[i] = coded.levels.code_of[coded.codes[i]]
+    else:
+        _code_rows(work, node, feature, coding)
+    route = _route_of(work, node, feature, cut)
+    if coded.is_set[feature]:
         _write_set(work, node, coding, route, branch)
     else:
         side = coding.missing_left if growth.is_random else route.missing_left
@@ -156,6 +198,7 @@ def _apply(
         if growth.is_random:
             branch.threshold = coding.threshold
     _move(work, node, route, to)
+    return route.n_left
 
 
 @inlined
@@ -163,16 +206,14 @@ def split_sparse_on_codes(
     growth: Growth, work: Workspace, node: Node, to: Pointer[Entry], branch: Branch
 ) -> int:
     """As `split_on_codes`."""
-    rows: RowSet = node.rows
-    if not on_codes.open_node(work.coded.scorer)(work.coded, rows, growth.is_centred):
+    if not open_node(work.coded.scorer)(work.coded, node.rows, growth.is_centred):
         return 0
-    n_cells = work.sparse.focus[0].n_cells = count_cells(growth.table, rows)
+    n_cells = work.sparse.focus[0].n_cells = count_cells(growth.table, node.rows)
     window = first_window(growth, node)
     cut, position = _search(growth, work, node, window, True)
-    while cut.n_left == 0 and window.stop < window.n_features:
+    while cut.gain == -np.inf:
+        if window.stop == window.n_features:
+            return 0
         window = next_window(window, n_cells)
         cut, position = _search(growth, work, node, window, False)
-    if cut.n_left:
-        route = Route(as_int(node.order[position]), cut.code, cut.missing_left, False, cut.n_left)
-        _apply(growth, work, node, route, to, branch)
-    return cut.n_left
+    return _apply(growth, work, node, cut, as_int(node.order[position]), to, branch)

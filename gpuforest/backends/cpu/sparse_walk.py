@@ -12,7 +12,16 @@ from gpuforest.backends.cpu.matrix import SparseView, stored_at
 from gpuforest.backends.cpu.records import Branch, TreeAddresses
 from gpuforest.backends.cpu.walk import Sets, feature_of, goes_left
 from gpuforest.core.constants import BRANCH
-from gpuforest.core.intrinsics import Pointer, as_int, at, bit_length, lowest_bit, pick, pointer_to
+from gpuforest.core.intrinsics import (
+    Pointer,
+    as_int,
+    at,
+    bit_length,
+    lowest_bit,
+    other_bits,
+    pick,
+    pointer_to,
+)
 from gpuforest.core.jit import inlined, inner
 
 BLOCK_ROWS = 64
@@ -70,7 +79,7 @@ def _on_left(
     waiting = rows & block.masks[feature]
     left = (rows ^ waiting) & -as_int(goes_left(branch, members, 0.0, sets))
     while waiting:
-        i, waiting = lowest_bit(waiting), waiting & waiting - 1
+        i, waiting = lowest_bit(waiting), other_bits(waiting)
         left |= as_int(goes_left(branch, members, _value_in(block, matrix, i, feature), sets)) << i
     return left
 
@@ -96,7 +105,7 @@ def find_leaves(
             branch, n_in_reach, rows = branch + 1, n_left, left
         while rows:
             block.rows[n], block.leaves[n] = lowest_bit(rows), leaf
-            n, rows = n + 1, rows & rows - 1
+            n, rows = n + 1, other_bits(rows)
         if n_waiting == 0:
             return n
         n_waiting -= 1
