@@ -70,9 +70,9 @@ def _of_arrays(
 ) -> SparseMatrix:
     """Arrays from a file or a message may be read-only, or begin at any byte."""
     return SparseMatrix(
-        np.require(starts, np.int64, "CAW"),
-        np.require(features, np.int32, "CAW"),
-        np.require(values, None, "CAW"),
+        np.require(starts, np.int64, ["C", "A", "W"]),
+        np.require(features, np.int32, ["C", "A", "W"]),
+        np.require(values, None, ["C", "A", "W"]),
         n_features,
     )
 

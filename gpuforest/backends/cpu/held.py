@@ -48,6 +48,7 @@ def _cut_down(table: Table, grouping: Grouping) -> tuple[Table, Grouping]:
     if lasts or table.is_sparse or nodes is not None or not 0 < len(rows) <= table.n_rows // 16:
         return table, grouping
     assert isinstance(y, np.ndarray) and (weights is None or isinstance(weights, np.ndarray))
+    rows = rows if weights is None else np.sort(rows)  # As sums in floats take them: see Fetched.
     bins, own = table.bins.take(rows, int(table.wide)), None if weights is None else weights[rows]
     small = Table(None, bins, len(rows), table.wide, table.low, table.high, table.widths, {})
     return small, Grouping(criterion, y[rows], own, None, None, n_classes, l2, lasts)

@@ -128,12 +128,17 @@ def _list_binned(by: Token, held: HeldView, node: Held, column: _Column, room: _
     return list_side(missing, hist, width, TAG_MISSING_LEFT, room.out, n) if missing.n_rows else n
 
 
+@inlined
+def total_of(node: Held) -> Moments:
+    return Moments(node.total.count, node.total.sum, node.total.weight, node.total.square)
+
+
 @inner
 def _list_sums(
     by: Token, held: HeldView, node: Held, column: _Column, room: _Room
 ) -> tuple[int, Moments]:
     """As `list_bins`. Returns the number of candidates, and the total."""
-    total = Moments(node.total.count, node.total.sum, node.total.weight, node.total.square)
+    total = total_of(node)
     if (column.width + 1) * len(WIDE) <= 2 * total.n_rows:
         return _list_binned(by, held, node, column, room), total
     run, out = _sort(held, node, column, room), room.out

@@ -12,9 +12,10 @@ from gpuforest.backends.cpu.candidates import TAG_BIN, TAG_MISSING_LEFT, Candida
 from gpuforest.backends.cpu.classes import Purity
 from gpuforest.backends.cpu.criteria import by_target, class_shift, term_of
 from gpuforest.backends.cpu.cuts import Search, is_allowed, keep_cuts
-from gpuforest.backends.cpu.held_sorted import ROW, Sorted, forget, move_class
+from gpuforest.backends.cpu.held_sorted import ROW, Sorted, forget, move_class, total_of
 from gpuforest.backends.cpu.held_view import HeldView, moments_at, row_at, scale_of
-from gpuforest.backends.cpu.sparse_sweep import far_side
+from gpuforest.backends.cpu.records import Held
+from gpuforest.backends.cpu.sparse_sweep import Step, far_side
 from gpuforest.backends.cpu.sparse_table import SparseBins
 from gpuforest.backends.cpu.statistics import WIDE, Moments
 from gpuforest.backends.cpu.vectors import minus, store_words
@@ -89,10 +90,10 @@ def _move_sums(by: Token, held: HeldView, run: Sorted, i: int, _: int, near: Mom
     return minus(near, minus(WIDE, moments_at(by, held, run.keys[i] & ROW, run.scale)))
 
 
-_nothing = by_target(
+_nothing: Step = by_target(
     sums=inlined(lambda _: WIDE), classes=inlined(lambda purity: Purity(0, 0, 0, purity))
 )
-_move = by_target(sums=_move_sums, classes=move_class)
+_move: Step = by_target(sums=_move_sums, classes=move_class)  # type: ignore[arg-type]
 _move_back = by_target(sums=inlined(lambda held, run, moved: None), classes=forget)
 
 
@@ -186,6 +187,19 @@ _purity = by_target(
 )
 
 
+@inlined
+def _class_weights(dealing: Dealing, index: int) -> Pointer[int]:
+    return at(pointers(dealing.class_weights), 2 * index * dealing.class_weights.shape[2])
+
+
+@inlined
+def _sorted(node: Held, keys: Pointer[int], n: int, whole: Pointer[int], room: Room) -> Sorted:
+    n_present = n
+    while n_present and keys[n_present - 1] >> 32 & ROW == MISSING_WIDE_BIN:
+        n_present -= 1
+    return Sorted(keys, n_present, n, scale_of(node.scale), whole, room.moved)
+
+
 @compiled
 def cut_sparse(
     held: HeldView,
@@ -200,21 +214,18 @@ def cut_sparse(
     held, table, search, room = pointers(held), pointers(table), pointers(search), pointers(scratch)
     by, n_classes = search.scorer.criterion, dealing.class_weights.shape[2]
     for index in range(len(nodes)):
-        whole = at(pointers(dealing.class_weights), 2 * index * n_classes)
-        room.purities[index] = _purity(by)(by, whole, n_classes, nodes[index].total.weight)
+        whole, weight = _class_weights(dealing, index), nodes[index].total.weight
+        room.purities[index] = _purity(by)(by, whole, n_classes, weight)
     for position in range(positions[0], positions[1]):
         feature, start = as_int(search.features[position]), 0
         for k in range(_deal(table, dealing, feature, room)):
             index = room.dealt[k]
-            node, keys, n_keys = nodes[index], at(room.keys, start), room.stops[index] - start
-            start, room.stops[index], n_present = room.stops[index], 0, n_keys
-            if not is_allowed(search, index, position):
-                continue
-            while n_present and keys[n_present - 1] >> 32 & ROW == MISSING_WIDE_BIN:
-                n_present -= 1
-            whole = at(pointers(dealing.class_weights), 2 * index * n_classes)
-            run = Sorted(keys, n_present, n_keys, scale_of(node.scale), whole, room.moved)
-            total = Moments(node.total.count, node.total.sum, node.total.weight, node.total.square)
-            zero = as_int(table.zero_bins[feature]) if n_keys < total.n_rows else MISSING_WIDE_BIN
-            if n := _list(by, held, _Node(run, total, room.purities[index], zero), room.out):
+            node, stop, room.stops[index] = nodes[index], room.stops[index], 0
+            if is_allowed(search, index, position):
+                keys, whole = at(room.keys, start), _class_weights(dealing, index)
+                run, total = _sorted(node, keys, stop - start, whole, room), total_of(node)
+                has_zeros = run.n_rows < total.n_rows
+                zero = as_int(table.zero_bins[feature]) if has_zeros else MISSING_WIDE_BIN
+                n = _list(by, held, _Node(run, total, room.purities[index], zero), room.out)
                 keep_cuts(search, node, total, room.out, n, position)
+            start = stop

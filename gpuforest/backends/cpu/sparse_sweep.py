@@ -4,6 +4,8 @@ Members are moved one by one to the *near* side. For those below zero that is th
 for those above, which are swept downwards, the right. What stays on the far side holds the zeros.
 """
 
+from collections.abc import Callable
+
 from gpuforest.backends.cpu.candidates import TAG_BIN, TAG_MISSING_LEFT
 from gpuforest.backends.cpu.classes import Purity, move_row
 from gpuforest.backends.cpu.criteria import by_target
@@ -12,8 +14,11 @@ from gpuforest.backends.cpu.sparse_codes import NO_ZEROS, Coding
 from gpuforest.backends.cpu.statistics import RowSet, Stat, stat_of, steps_of, weight_of
 from gpuforest.backends.cpu.vectors import minus, store_words
 from gpuforest.backends.cpu.workspace import Growth, Workspace
+from gpuforest.core.criteria import Token
 from gpuforest.core.intrinsics import as_int
 from gpuforest.core.jit import inlined
+
+Step = Callable[[Token], Callable[..., tuple[int, ...]]]  # It gives a Stat, or a Purity.
 
 
 @inlined
@@ -60,9 +65,9 @@ def _restore_classes(work: Workspace, rows: RowSet, start: int, stop: int) -> No
         work.classes.runs[as_int(rows.entries[index_of(work.sparse.members[j])].y)].moved = 0
 
 
-_nothing = by_target(sums=_no_sums, classes=_no_classes)
-_move = by_target(sums=_move_sums, classes=_move_class)
-far_side = by_target(sums=_far_sums, classes=_far_classes)
+_nothing: Step = by_target(sums=_no_sums, classes=_no_classes)
+_move: Step = by_target(sums=_move_sums, classes=_move_class)  # type: ignore[arg-type]
+far_side: Step = by_target(sums=_far_sums, classes=_far_classes)  # type: ignore[arg-type]
 _move_back = by_target(sums=_leave_sums, classes=_restore_classes)
 
 

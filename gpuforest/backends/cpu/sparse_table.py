@@ -92,7 +92,8 @@ def view_sparse_table(table: Table) -> SparseTable:
     lengths = np.diff(columns.starts)
     varied = np.flatnonzero(~columns.is_indicator & (lengths > 0)).astype(np.int32)
     return SparseTable(
-        *matrix.shape,
+        table.n_rows,
+        table.n_features,
         matrix.starts,
         matrix.features,
         columns.cell_of,

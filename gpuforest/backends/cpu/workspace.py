@@ -1,6 +1,6 @@
 """What the growing loops read: of the fit, of one thread's memory, and of the node at hand."""
 
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -25,11 +25,13 @@ from gpuforest.core.constants import N_BINS
 from gpuforest.core.criteria import SQUARED_ERROR
 from gpuforest.core.intrinsics import Pointer
 
+View = TypeVar("View", TableView, SparseTable)
 
-class Growth(NamedTuple):
+
+class Growth(NamedTuple, Generic[View]):
     """A table and a Plan, for compiled code. All threads share it."""
 
-    table: TableView  # Or a SparseTable.
+    table: View
     kind: Stat
     scorer: Scorer  # Its criterion also tells what is summed.
     max_features: int
@@ -81,7 +83,7 @@ def new_growth(table: Table, plan: Plan) -> Growth:
         scorer = scorer._replace(criterion=SQUARED_ERROR.token)
     positions = feature_positions(table.n_features) if table.is_sparse else None
     return Growth(
-        view_sparse_table(table) if table.is_sparse else view_table(table),  # type: ignore[arg-type]
+        view_sparse_table(table) if table.is_sparse else view_table(table),  # type: ignore[type-var]
         PACKED if plan.packed else WIDE,
         scorer,
         plan.rules.max_features,
