@@ -79,8 +79,24 @@ def feature_orders(n_features: int) -> NDArray[np.int32]:
     """
     n_shuffles = max(1, min(256, 2**18 >> n_features.bit_length()))
     keys = hashes(0, 0, n_shuffles * n_features).reshape(n_shuffles, n_features)
-    shuffles = np.argsort(keys, axis=1).astype(np.int32)
-    return np.tile(np.concatenate([shuffles, shuffles[:, ::-1]]), 2)
+    orders = np.empty((2, n_shuffles, 2, n_features), np.int32)
+    orders[0] = _order_of(keys)[:, None]
+    orders[1] = orders[0, ..., ::-1]
+    return orders.reshape(2 * n_shuffles, -1)
+
+
+def _order_of(keys: Seeds) -> np.ndarray:
+    """As `argsort` along rows. A sort with the places in the low bits is several times quicker,
+    and does unless two keys agree in all the others."""
+    places = np.arange(keys.shape[1], dtype=np.uint64)
+    low_bits = np.uint64(2 ** keys.shape[1].bit_length() - 1)
+    packed = keys & ~low_bits
+    packed |= places
+    packed.sort()
+    if (packed[:, 1:] ^ packed[:, :-1] <= low_bits).any():
+        return keys.argsort()
+    packed &= low_bits
+    return packed
 
 
 @functools.lru_cache(maxsize=8)

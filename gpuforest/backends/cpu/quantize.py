@@ -17,6 +17,7 @@ from gpuforest.core.threads import run_all, spans
 
 Bytes = NDArray[np.uint8]
 _TILE = 256  # Rows binned a feature at a time, so that its edges stay in the first-level cache.
+_GROUP = 128  # Features of a wide table that are binned together.
 
 
 class _Listed(NamedTuple):
@@ -106,12 +107,32 @@ class CpuBinner:
         return aligned_empty(self.values.size, np.uint8).reshape(self.values.shape)
 
     def fill_bins(self, bins: Bytes, features: Features, edges: Floats, watch: Bytes) -> Binned:
+        """Threads take spans of the rows; or of the features, if those are more, since a span
+        needs 6 KiB for each of its features."""
+        if len(features) < max(self.n_rows, 8 * _GROUP):
+            return self._fill(bins, features, edges, watch, self.n_threads)
+        low, high = np.empty((2, *edges.shape))
+
+        def fill(start: int, stop: int) -> tuple[Features, Floats]:
+            own = slice(start, stop)
+            found = self._fill(bins, features[own], edges[own], watch[own], 1)
+            low[own], high[own] = found.low, found.high
+            return found.stray_places + start, found.strays
+
+        groups = spans(len(features), self.n_threads, 1, _GROUP)
+        places, strays = zip(*run_all(fill, groups, self.n_threads), strict=True)
+        return Binned(low, high, np.concatenate(places), np.concatenate(strays))
+
+    def _fill(
+        self, bins: Bytes, features: Features, edges: Floats, watch: Bytes, n_threads: int
+    ) -> Binned:
         levels = aligned_empty(len(edges) * (N_BINS + 16), np.float64).reshape(len(edges), -1)
         np.concatenate([edges, edges[:, 15::16]], axis=1, out=levels)
         matrix, listed = view_matrix(self.values), _Listed(features, levels, watch)
 
         def fill(start: int, stop: int, room: int = 2**16) -> _Findings:
-            ends = np.full((len(features), N_BINS, 2), (np.inf, -np.inf))
+            ends = np.empty((len(features), N_BINS, 2))
+            ends[..., 0], ends[..., 1] = np.inf, -np.inf
             out = _Findings(ends, np.empty(room, np.int32), np.empty(room))
             tile = _Tile(np.empty(_TILE), np.empty(_TILE, np.int64))
             n = _fill_bins(matrix, start, stop, listed, tile, bins, out)
@@ -120,8 +141,8 @@ class CpuBinner:
             return _Findings(ends, out.stray_places[:n], out.strays[:n])
 
         least, most = 2**16 // len(features), max(2**16, 2**26 // len(features))
-        tasks = spans(self.n_rows, self.n_threads, max(least, 4 * _TILE), most)
-        ends, places, strays = zip(*run_all(fill, tasks, self.n_threads), strict=True)
+        tasks = spans(self.n_rows, n_threads, max(least, 4 * _TILE), most)
+        ends, places, strays = zip(*run_all(fill, tasks, n_threads), strict=True)
         low = np.minimum.reduce([part[..., 0] for part in ends])
         high = np.maximum.reduce([part[..., 1] for part in ends])
         return Binned(low, high, np.concatenate(places), np.concatenate(strays))
