@@ -13,7 +13,7 @@ from sklearn.utils import Tags
 from gpuforest.backends import select
 from gpuforest.backends.cuda import residents
 from gpuforest.backends.protocol import Predictor
-from gpuforest.core.arrays import Array, Floats, Integers, Matrix, dense
+from gpuforest.core.arrays import Array, Flags, Floats, Integers, Matrix, dense
 from gpuforest.estimators.docstrings import documented
 from gpuforest.explain.contributions import contributions_of, shap_effort, shap_values_of
 from gpuforest.explain.query import Query
@@ -85,6 +85,25 @@ class BaseTrees(BaseEstimator):
         array([1.])
         """
         return self._fitted.importances.copy()
+
+    @property
+    def is_categorical_(self) -> Flags | None:
+        """The columns that `categorical_features` named at the fit.
+
+        Returns
+        -------
+        ndarray of shape (n_features_in_,) or None
+            A mask, or None if there were none.
+
+        Examples
+        --------
+        >>> from gpuforest import DecisionTreeRegressor
+        >>> X = {"size": [1, 2], "city": ["Oslo", "Rome"]}
+        >>> DecisionTreeRegressor(categorical_features="from_dtype").fit(X, [1, 2]).is_categorical_
+        array([False,  True])
+        """
+        features, n_features = self._fitted.set_features, self._fitted.schema.n_features
+        return np.isin(np.arange(n_features), features) if features else None
 
     def encode(self, X: Any) -> Array:
         """The numeric matrix that the trees see. Every method takes it in place of X.
@@ -285,13 +304,18 @@ class BaseTrees(BaseEstimator):
 
     def _apply(self, X: object) -> Integers:
         forest, predictor, matrix = self._route(X)
-        return paths.leaf_nodes(forest, predictor.apply(matrix))
+        leaves = predictor.apply(matrix)
+        return paths.leaf_nodes(forest, leaves, self._threads_for(leaves))
 
     def _decision_path(self, X: object) -> tuple[sparse.csr_matrix | sparse.csr_array, Integers]:
         forest, predictor, matrix = self._route(X)
-        marks, starts = paths.decision_paths(forest, predictor.apply(matrix))
+        leaves = predictor.apply(matrix)
+        marks, starts = paths.decision_paths(forest, leaves, self._threads_for(leaves))
         as_array = get_config().get("sparse_interface") == "sparray"
         return marks if as_array else sparse.csr_matrix(marks), starts
+
+    def _threads_for(self, leaves: np.ndarray) -> int:
+        return 1 if leaves.size < 2**13 else select.count_threads(self.n_jobs)
 
     def __sklearn_is_fitted__(self) -> bool:
         return "_state" in vars(self)

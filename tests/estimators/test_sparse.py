@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
+from sklearn.base import clone
 
 from gpuforest import (
     DecisionTreeRegressor,
@@ -100,6 +101,7 @@ KINDS = {
     "random outputs": (ExtraTreesClassifier, lambda y: two_outputs(classes(3)(y)), {}),
 }
 RARE_KINDS = {
+    "monotonic sets": (R, np.asarray, SETS | {"monotonic_cst": True}),
     "entropy": (C, classes(5), {"criterion": "entropy", "weights": True}),
     "std": (R, np.asarray, {"criterion": "std"}),
     "poisson": (R, lambda y: np.maximum(y, 0), {"criterion": "poisson"}),
@@ -119,7 +121,7 @@ def test_the_model_is_that_of_the_dense_table(kind, n_seeds=8):
         y, settings = shaped(target(rng, X)), rules(rng) | own | {"device": "cpu"}
         weights = rng.choice([0, 0.3, 1, 70], len(X)) if settings.pop("weights", 0) else None
         if settings.get("monotonic_cst"):
-            settings["monotonic_cst"] = rng.integers(-1, 2, X.shape[1])
+            settings["monotonic_cst"] = [0, 0, *rng.integers(-1, 2, X.shape[1] - 2)]
         ours, theirs = (
             estimator(3, **settings).fit(table, y, weights) for table in (sparse.csr_array(X), X)
         )
@@ -181,6 +183,14 @@ def test_a_short_wide_table_needs_no_bins(device):
     tested = set(np.concatenate([tree.features for tree in ours._fitted.forest.trees]).tolist())
     merging = {j for j, column in enumerate(ours._fitted.schema.columns) if column.float32_merges}
     assert merging == CpuBackend(1).quantize(X, 255).merging & tested != set()
+
+
+@pytest.mark.parametrize("kind", ["gini", "random", "outputs"])
+def test_every_search_does_without_the_bins_of_a_short_table(kind):
+    rng, (estimator, shaped, _) = np.random.default_rng(6), KINDS[kind]
+    X = np.hstack([awkward(rng, 255) for _ in range(7)])
+    y, model = shaped(target(rng, X)), estimator(2, max_features=9, device="cpu", random_state=0)
+    assert_same_model(clone(model).fit(X, y), model.fit(sparse.csr_array(X), y))
 
 
 def test_sets_and_classes_are_predicted_from_sparse_rows():

@@ -365,7 +365,7 @@ def test_a_column_of_missing_values_may_have_any_type(dtype):
         (None, "must be a table"),
         (np.broadcast_to(0.0, (constants.MAX_ROWS + 1, 1)), "2,147,483,648 rows"),
         (np.broadcast_to(0, (1, constants.MAX_FEATURES + 1)), "16,777,217 columns"),
-        (scipy.sparse.coo_array((10**7, 10**7)), "needs 800,000,000,000,000 bytes"),
+        (scipy.sparse.coo_array((10**7, 10**7), dtype=np.complex64), "needs 1,200,000,000,000,000"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -386,10 +386,10 @@ def test_one_column_may_be_a_vector(build):
 
 
 @pytest.mark.parametrize("form", ["csr", "csc", "coo", "lil", "dok", "dia", "bsr"])
-def test_sparse_matrices_are_made_dense(form):
+def test_sparse_matrices_stay_sparse(form):
     dense = np.array([[0, 2], [3, 0]])
     for cls in (scipy.sparse.coo_array, scipy.sparse.coo_matrix):
-        assert_array_equal(learn(cls(dense).asformat(form))[1], dense)
+        assert_array_equal(learn(cls(dense).asformat(form))[1].to_scipy().toarray(), dense)
 
 
 def test_host_arrays_of_other_libraries_are_read():

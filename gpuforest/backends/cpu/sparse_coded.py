@@ -6,9 +6,10 @@ Medians need their rows in order, so here all entries move, to the other buffer.
 import numpy as np
 
 from gpuforest.backends.cpu.coded import best_cut, open_node
-from gpuforest.backends.cpu.coded_room import NO_TRIAL, Coded, Columns, Medians, Trial
+from gpuforest.backends.cpu.coded_room import NO_TRIAL, Ask, Coded, Columns, Medians, Trial
 from gpuforest.backends.cpu.coders import code_levels
 from gpuforest.backends.cpu.float_vectors import add, clear
+from gpuforest.backends.cpu.monotonic import Bounds, Waiting, bound_children
 from gpuforest.backends.cpu.partition import Route, goes_left, write_branch
 from gpuforest.backends.cpu.records import Branch, Entry
 from gpuforest.backends.cpu.row_vectors import add_row, sum_batch
@@ -105,18 +106,22 @@ _prepare = by_class_of({Columns: _prepare_columns, Medians: _prepare_medians})
 
 
 @inner
-def _try(growth: Growth, work: Workspace, node: Node, feature: int, coding: Coding) -> Trial:
+def _try(
+    growth: Growth, work: Workspace, node: Node, feature: int, coding: Coding, bounds: Bounds
+) -> Trial:
     coded, top = work.coded, 1 if coding.zero == NO_ZEROS else max(1, coding.zero)
     if coding.n_present:
         top = max(top, as_int(work.sparse.codes[coding.n_present - 1]))
     coded.n_codes[0] = top + 1
     _prepare(coded.scorer)(growth, work, node, feature, coding)
-    return best_cut(coded.scorer)(coded, growth.scorer, node.rows, 0, _holds_bins(coded, feature))
+    sign = as_int(coded.signs[feature])
+    ask = Ask(0, _holds_bins(coded, feature), sign, bounds.lower, bounds.upper)
+    return best_cut(coded.scorer)(coded, growth.scorer, node.rows, ask)
 
 
 @inner
 def _search(
-    growth: Growth, work: Workspace, node: Node, window: Window, is_drawn: bool
+    growth: Growth, work: Workspace, node: Node, bounds: Bounds, window: Window, is_drawn: bool
 ) -> tuple[Trial, int]:
     """The best cut of drawn features; of others, the best of the first that has one. Also gives
     its position."""
@@ -126,7 +131,7 @@ def _search(
         position = position_of(window, feature)
         n = gather(growth.table, room, node, feature) if is_drawn or position < chosen else 0
         if n:
-            trial = _try(growth, work, node, feature, _code(growth, work, node, feature, n))
+            trial = _try(growth, work, node, feature, _code(growth, work, node, feature, n), bounds)
             wins = trial.gain > best.gain or (trial.gain == best.gain and position < chosen)
             if trial.gain > -np.inf and (wins or not is_drawn):
                 best, chosen = trial, position
@@ -175,6 +180,7 @@ def _apply(
     growth: Growth,
     work: Workspace,
     node: Node,
+    bounds: Bounds,
     cut: Trial,
     feature: int,
     to: Pointer[Entry],
@@ -183,7 +189,7 @@ def _apply(
     table, room, coded = growth.table, work.sparse, work.coded
     coding = _code(growth, work, node, feature, gather(table, room, node, feature))
     if _holds_bins(coded, feature):
-        _try(growth, work, node, feature, coding)  # For the order of its levels.
+        _try(growth, work, node, feature, coding, bounds)  # For the order of its levels.
         for i in range(node.rows.n):
             coded.codes[i] = coded.levels.code_of[coded.codes[i]]
     else:
@@ -203,17 +209,25 @@ def _apply(
 
 @inlined
 def split_sparse_on_codes(
-    growth: Growth, work: Workspace, node: Node, to: Pointer[Entry], branch: Branch
+    growth: Growth,
+    work: Workspace,
+    node: Node,
+    to: Pointer[Entry],
+    branch: Branch,
+    stack: Pointer[Waiting],
 ) -> int:
     """As `split_on_codes`."""
     if not open_node(work.coded.scorer)(work.coded, node.rows, growth.is_centred):
         return 0
     n_cells = work.sparse.focus[0].n_cells = count_cells(growth.table, node.rows)
-    window = first_window(growth, node)
-    cut, position = _search(growth, work, node, window, True)
+    window, bounds = first_window(growth, node), stack[node.place]
+    cut, position = _search(growth, work, node, bounds, window, True)
     while cut.gain == -np.inf:
         if window.stop == window.n_features:
             return 0
         window = next_window(window, n_cells)
-        cut, position = _search(growth, work, node, window, False)
-    return _apply(growth, work, node, cut, as_int(node.order[position]), to, branch)
+        cut, position = _search(growth, work, node, bounds, window, False)
+    feature = as_int(node.order[position])
+    n_left = _apply(growth, work, node, bounds, cut, feature, to, branch)
+    bound_children(stack, node.place, work.coded.signs[feature], cut.middle)
+    return n_left
