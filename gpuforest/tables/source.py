@@ -6,7 +6,7 @@ import itertools
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 import narwhals as nw
@@ -129,8 +129,6 @@ def _open(X: Any) -> InputTable:
         return _open_polars(X)
     if native.is_sparse(X):
         return _open_sparse(X)
-    if isinstance(X, SparseMatrix):
-        return _open_sparse(X.to_scipy())
     if isinstance(X, Mapping):
         return _open_columns(X) if all(map(_is_column, X.values())) else _open_rows([X])
     if is_a(X, "pyarrow", "Table") or is_a(X, "pyarrow", "RecordBatch"):
@@ -168,8 +166,8 @@ def _open_sparse(X: Any) -> InputTable:
         _check_limits(*X.shape)
     if (stored := sparse.as_matrix(X)) is None:
         return _open_array(sparse.densify(X))
-    kind = KIND_OF_DTYPE[X.dtype.kind]
-    return InputTable(X.shape, lambda j: read_array(stored.column(j)), stored=stored, kind=kind)
+    kind, dense = KIND_OF_DTYPE[X.dtype.kind], cache(lambda: sparse.densify(X))  # Seldom needed.
+    return InputTable(X.shape, lambda j: read_array(dense()[:, j]), stored=stored, kind=kind)
 
 
 # Frames

@@ -16,7 +16,7 @@ from gpuforest import (
     RandomForestClassifier,
     RandomForestRegressor,
 )
-from gpuforest.backends import quantize
+from gpuforest.backends import quantize, select
 from gpuforest.backends.cpu.backend import CpuBackend
 from gpuforest.backends.protocol import Rules
 from gpuforest.core import sparse as core_sparse
@@ -193,12 +193,41 @@ def test_every_search_does_without_the_bins_of_a_short_table(kind):
     assert_same_model(clone(model).fit(X, y), model.fit(sparse.csr_array(X), y))
 
 
-def test_sets_and_classes_are_predicted_from_sparse_rows():
+def test_sets_and_classes_are_predicted_from_sparse_rows(device):
     rng = np.random.default_rng(3)
     X = awkward(rng, 300)
     model = C(5, device="cpu", **SETS).fit(X, X[:, 0] % 2 + X[:, 1] % 2 == 1)
     assert model._fitted.forest.has_sets
-    assert_array_equal(model.predict_proba(sparse.coo_array(X)), model.predict_proba(X))
+    labels, shares = model.predict(X), model.predict_proba(X)
+    model.set_params(device=device)
+    assert_array_equal(model.predict(sparse.csc_array(X)), labels)
+    assert_array_equal(model.predict_proba(sparse.coo_array(X)), shares)
+
+
+def test_tuning_and_a_warm_start_take_a_sparse_table():
+    rng = np.random.default_rng(7)
+    X = one_hot(rng, 400).astype(np.int8)
+    y, settings = target(rng, X), {"max_features": "oob", "warm_start": True, "oob_score": True}
+    ours, theirs = (
+        R(30, device="cpu", random_state=0, **settings)
+        .fit(x, y)
+        .set_params(n_estimators=32)
+        .fit(x, y)
+        for x in (sparse.csr_array(X), X)
+    )
+    assert_same_model(ours, theirs)
+    assert ours.oob_score_ == theirs.oob_score_
+
+
+def test_a_model_of_categories_reads_sparse_rows_as_it_reads_a_plain_array():
+    model = DecisionTreeRegressor().fit({"city": ["Oslo", "Rome"], "size": [1, 1]}, [1, 2])
+    assert model.predict(sparse.csr_array([[1.0, 1], [0, 1]])).tolist() == [2, 1]
+
+
+def test_auto_leaves_a_table_of_mostly_zeros_to_the_cpu(emulator, monkeypatch):
+    monkeypatch.setattr(select, "MIN_GPU_FIT", 0)
+    for X, name in (np.eye(40), "cpu"), (np.eye(40) + 1, "cuda:0"):
+        assert R(1, max_depth=2).fit(sparse.csr_array(X), np.arange(40)).device_ == name
 
 
 @pytest.mark.parametrize("dtype", [bool, np.int8, np.uint64, np.float32, np.float64])
