@@ -13,6 +13,7 @@ from gpuforest.backends.cpu.bootstrap import Sampler, fill_hashes
 from gpuforest.backends.protocol import Bootstrap, Targets
 from gpuforest.core.arrays import Floats, Integers, Seeds
 from gpuforest.core.constants import N_TURNS, SUM_BITS
+from gpuforest.core.threads import spans
 
 # A seed from here to twice as far is this plus the seed of one tree, and so grows that tree again.
 OWN_SEEDS = 2**64
@@ -78,25 +79,27 @@ def feature_orders(n_features: int) -> NDArray[np.int32]:
     With each shuffle comes its reverse, so either of two features is first half of the time.
     """
     n_shuffles = max(1, min(256, 2**18 >> n_features.bit_length()))
-    keys = hashes(0, 0, n_shuffles * n_features).reshape(n_shuffles, n_features)
     orders = np.empty((2, n_shuffles, 2, n_features), np.int32)
-    orders[0] = _order_of(keys)[:, None]
+    for start, stop in spans(n_shuffles, 1, 1, 1 + 2**14 // n_features):
+        orders[0, start:stop] = _shuffles(start, stop, n_features)[:, None]
     orders[1] = orders[0, ..., ::-1]
     return orders.reshape(2 * n_shuffles, -1)
 
 
-def _order_of(keys: Seeds) -> np.ndarray:
-    """As `argsort` along rows. A sort with the places in the low bits is several times quicker,
-    and does unless two keys agree in all the others."""
-    places = np.arange(keys.shape[1], dtype=np.uint64)
-    low_bits = np.uint64(2 ** keys.shape[1].bit_length() - 1)
-    packed = keys & ~low_bits
-    packed |= places
-    packed.sort()
-    if (packed[:, 1:] ^ packed[:, :-1] <= low_bits).any():
-        return keys.argsort()
-    packed &= low_bits
-    return packed
+def _shuffles(start: int, stop: int, n: int) -> np.ndarray:
+    """Each is the `argsort` of its n hashes. A sort with the places in the low bits is several
+    times quicker, and does as well unless two hashes agree in all the other bits."""
+    keys, n_bits = hashes(0, start * n, stop * n).reshape(-1, n), n.bit_length()
+    keys >>= n_bits
+    keys <<= n_bits
+    keys |= np.arange(n, dtype=np.uint32)
+    keys.sort()
+    places = keys.astype(np.uint32)
+    places &= 2**n_bits - 1
+    keys >>= n_bits
+    if (keys[:, 1:] == keys[:, :-1]).any():
+        return hashes(0, start * n, stop * n).reshape(-1, n).argsort()
+    return places
 
 
 @functools.lru_cache(maxsize=8)

@@ -10,7 +10,7 @@ from dask.typing import Key
 from distributed import Future
 
 from gpuforest.backends import sampling
-from gpuforest.core.arrays import Floats, Integers, dense
+from gpuforest.core.arrays import Floats, Integers
 from gpuforest.dask.crew import Crew
 from gpuforest.dask.partitions import Census, DaskTable, blaming, read_vectors
 from gpuforest.fit.class_weight import row_factors
@@ -82,10 +82,7 @@ def _deal(index: int, deal: Deal, X: Sized, y: Sized, weights: Sized | None = No
         task, y, weights = read_vectors(kind_of(census.task), len(X), y, weights)
         if (positions_in(census.task.classes, task.classes) < 0).any():
             raise ValueError(_CHANGED)
-        y, matrix = (
-            census.task.restate(task, y),
-            to_host(dense(census.schema.encode(X), "a Dask collection")),
-        )
+        y, matrix = census.task.restate(task, y), to_host(census.schema.encode(X))
     if deal.class_factors is not None:
         factors = row_factors(deal.class_factors, census.task.strata(y))
         weights = factors if weights is None else factors * weights

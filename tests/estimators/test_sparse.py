@@ -1,4 +1,4 @@
-"""A sparse table gives what the dense one gives, bit for bit, and is not made dense."""
+"""A sparse table gives what the dense one gives, bit for bit; and wide ones cost little."""
 
 import pickle
 import tracemalloc
@@ -16,7 +16,7 @@ from gpuforest import (
     RandomForestClassifier,
     RandomForestRegressor,
 )
-from gpuforest.backends import quantize, select
+from gpuforest.backends import quantize, sampling, select
 from gpuforest.backends.cpu.backend import CpuBackend
 from gpuforest.backends.protocol import Rules
 from gpuforest.core import sparse as core_sparse
@@ -280,3 +280,21 @@ def test_memory_follows_the_stored_values(monkeypatch):
     monkeypatch.setattr(core_sparse, "_memory_bytes", lambda: 2**30)
     with pytest.raises(ValueError, match="dense for encode needs 2,400,000,000 bytes"):
         model.encode(X)
+
+
+@pytest.mark.parametrize("n_features", [1, 2, 300, 70_000])
+def test_shuffles_are_the_order_of_the_hashes_also_where_they_nearly_tie(monkeypatch, n_features):
+    for hashes in sampling.hashes, lambda _, a, b: np.arange(b, a, -1, dtype=np.uint64):
+        monkeypatch.setattr(sampling, "hashes", hashes)
+        orders = sampling.feature_orders.__wrapped__(n_features)
+        keys = hashes(0, 0, len(orders) // 2 * n_features).reshape(-1, n_features)
+        shuffles = np.concatenate([keys.argsort(), keys.argsort()[:, ::-1]])
+        assert_array_equal(orders, np.tile(shuffles, 2))
+
+
+def test_many_columns_are_binned_in_groups_as_they_are_alone(monkeypatch):
+    monkeypatch.setattr(quantize, "SAMPLE_ROWS", 50)
+    X = awkward(np.random.default_rng(8), 300)
+    alone, many = (CpuBackend(2).quantize(np.tile(X, n), 255) for n in (1, 30))
+    assert_array_equal(many.bins, np.tile(alone.bins, 30))
+    assert_array_equal((many.low, many.high), np.tile((alone.low, alone.high), (30, 1)))

@@ -56,7 +56,7 @@ def _code_by_rank(
     coding, start = subtree.codings[feature], node.start
     if start >= coding.tiny_until and (node.rows.n <= TINY_NODE or start >= coding.coded_until):
         recode(table, subtree, node.rows, ids, start, feature)
-    own = at(subtree.codes, feature * subtree.stride)
+    own = at(subtree.codes, coding.slot * subtree.stride)
     for i in range(node.rows.n):
         codes[i] = own[ids[i]]
     return TINY_NODE if start < coding.tiny_until else coding.width

@@ -58,7 +58,7 @@ class TableView(NamedTuple):
     n_mixed: Pointer[int]  # MISSING_BIN if all are, or if the table is short and has no bins.
     widths: Pointer[int]  # Bins in use, the missing one aside.
     has_missing: Pointer[int]
-    features: Pointer[int]  # All of them, in order.
+    features: Pointer[int]  # All that have bins, in order.
 
 
 def view_matrix(matrix: DenseMatrix) -> MatrixView:
@@ -78,12 +78,10 @@ def view_sparse(matrix: SparseMatrix) -> SparseView:
 
 def view_table(table: Table) -> TableView:
     is_mixed = table.low < table.high
-    n_mixed, has_missing = is_mixed.sum(axis=1), table.low[:, MISSING_BIN] == 0
+    n_mixed, has_missing = is_mixed.sum(axis=1, dtype=np.uint8), table.low[:, MISSING_BIN] == 0
     if not len(table.low):  # It has no bins, so nothing is known: values are then ranked.
-        n_mixed, has_missing = (
-            np.full(table.n_features, MISSING_BIN),
-            np.ones(table.n_features, bool),
-        )
+        has_missing = np.ones(table.n_features, np.bool_)
+        n_mixed = np.full(table.n_features, MISSING_BIN, np.uint8)
     return TableView(
         view_matrix(table.values),
         Bins(table.bins, table.n_features),
@@ -94,7 +92,7 @@ def view_table(table: Table) -> TableView:
         n_mixed=n_mixed,
         widths=table.widths,
         has_missing=has_missing.view(np.uint8),
-        features=np.arange(table.n_features, dtype=np.int32),
+        features=np.arange(len(table.low), dtype=np.int32),
     )
 
 

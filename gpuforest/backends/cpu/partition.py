@@ -115,7 +115,8 @@ def partition_small(
     table: TableView, subtree: Subtree, node: Node, route: Route, to: Pointer[Entry]
 ) -> Gap:
     """The rows' ids move with them."""
-    codes, entries = at(subtree.codes, route.feature * subtree.stride), node.rows.entries
+    codes = at(subtree.codes, subtree.codings[route.feature].slot * subtree.stride)
+    entries = node.rows.entries
     ids, to_ids = (
         ids_at(subtree, node.start, node.depth),
         ids_at(subtree, node.start, node.depth + 1),

@@ -24,6 +24,7 @@ TINY_NODE = 63  # Bit 63 of a mask is where the missing code falls.
 class Span(Protocol):
     start: int
     stop: int
+    n_slots: int  # The features that the tree has coded so far.
 
 
 class Coding(Protocol):
@@ -34,6 +35,7 @@ class Coding(Protocol):
     tiny_until: int
     constant_until: int
     width: int
+    slot: int  # In `codes`, once it has any.
 
 
 _CODING = np.dtype([(name, np.int32) for name in Coding.__annotations__])
@@ -44,7 +46,7 @@ class Subtree(NamedTuple):
 
     span: Pointer[Span]  # One: the entries of its root.
     ids: Pointer[int]  # By place in the subtree, twice over: partitions alternate between the two.
-    codes: Pointer[int]  # By feature * stride + id.
+    codes: Pointer[int]  # By slot * stride + id. Features that are never drawn touch no page.
     stride: int
     codings: Pointer[Coding]
     stats: Pointer[int]  # Of each row of the node at hand. The rest is scratch.
@@ -77,7 +79,7 @@ def new_subtree(n_rows: int, n_features: int) -> Subtree:
 @inlined
 def forget(subtree: Subtree, n_features: int) -> None:
     """Before a new tree."""
-    subtree.span[0].stop = 0
+    subtree.span[0].stop = subtree.span[0].n_slots = 0
     for feature in range(n_features):
         coding = subtree.codings[feature]
         coding.coded_until = coding.tiny_until = coding.constant_until = coding.width = 0
@@ -162,8 +164,10 @@ def recode(
     table: TableView, subtree: Subtree, rows: RowSet, ids: Pointer[int], start: int, feature: int
 ) -> None:
     """Give a node's rows codes for a feature, or if they have some, the narrowest."""
-    codes, coding, n = at(subtree.codes, feature * subtree.stride), subtree.codings[feature], rows.n
-    keys = subtree.keys
+    coding, span, keys, n = subtree.codings[feature], subtree.span[0], subtree.keys, rows.n
+    if coding.coded_until == 0:
+        coding.slot, span.n_slots = span.n_slots, span.n_slots + 1
+    codes = at(subtree.codes, coding.slot * subtree.stride)
     if start < coding.coded_until:
         for i in range(n):
             keys[i] = codes[ids[i]]

@@ -77,7 +77,7 @@ def _list_feature(
     if start >= coding.tiny_until and (n_rows <= TINY_NODE or start >= coding.coded_until):
         recode(growth.table, work.subtree, node.rows, ids, start, feature)
     width = TINY_NODE if start < coding.tiny_until else coding.width
-    by_id = Codes(at(work.subtree.codes, feature * work.subtree.stride), n_rows, width)
+    by_id = Codes(at(work.subtree.codes, coding.slot * work.subtree.stride), n_rows, width)
     tag = position * candidates.TAG_POSITION
     stop = _list(growth.scorer.criterion)(growth, work, by_id, ids, tag, n)
     if stop == n:
