@@ -22,7 +22,6 @@ from gpuforest.model.tree import Forest
 MIN_GPU_FIT = 3 * 10**7  # Sampled rows * features drawn * trees.
 MIN_GPU_PREDICT = 2 * 10**7  # Rows * trees.
 
-_LEAST_DENSITY = 1 / 16  # Of a sparse matrix that "auto" takes to a GPU. Not tuned.
 _MIN_FREE_BYTES = 2**27  # With less, a prediction would go in many small chunks.
 _PATIENCE = 10.0  # Seconds for which predictions take a GPU's refusal to hold.
 _refusals: dict[int, float] = {}  # By GPU: when a prediction last found it unusable.
@@ -59,7 +58,7 @@ def _index(device: str, matrix: Matrix) -> int:
 
 def _is_mostly_zeros(matrix: Matrix) -> bool:
     """A GPU works on every cell, and the CPU on the stored ones."""
-    return isinstance(matrix, SparseMatrix) and len(matrix.values) < _LEAST_DENSITY * matrix.size
+    return isinstance(matrix, SparseMatrix)
 
 
 def _cuda(index: int, n_jobs: int | None) -> Backend:

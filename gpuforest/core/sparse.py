@@ -83,7 +83,7 @@ def from_scipy(matrix: csr_array) -> SparseMatrix:
 
 
 def require_dense_room(shape: tuple[int, ...], cell_bytes: int, purpose: str) -> None:
-    needed, limit = cell_bytes * int(np.prod(shape, dtype=object)), _memory_bytes() // 2
+    needed, limit = cell_bytes * int(np.prod(shape, dtype=object)), memory_bytes() // 2
     if needed > limit:
         raise ValueError(
             f"X is sparse, of shape {shape}, and making it dense for {purpose} needs {needed:,} "
@@ -92,7 +92,7 @@ def require_dense_room(shape: tuple[int, ...], cell_bytes: int, purpose: str) ->
         )
 
 
-def _memory_bytes() -> int:
+def memory_bytes() -> int:
     if hasattr(os, "sysconf"):
         return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
     return 2**34  # Windows has no sysconf.

@@ -6,13 +6,17 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from gpuforest.core.constants import MAX_STORED
-from gpuforest.core.sparse import SparseMatrix, from_scipy, require_dense_room
+from gpuforest.core.sparse import SparseMatrix, from_scipy, memory_bytes, require_dense_room
 from gpuforest.tables.matrix import from_numbers, reach_of
 from gpuforest.tables.values import EXACT_64, Array
 
+# With this share of its cells stored, a table is quicker made dense. Measured on forests of 30,000
+# rows, random and one-hot: at 1/4 that halves the time, and at 1/20 it doubles it.
+QUICKER_DENSE = 1 / 12
+
 
 def as_matrix(X: Any) -> SparseMatrix | None:
-    """None unless it is a table of real numbers that floats hold as they are."""
+    """None unless it is a table of real numbers that floats hold as they are, mostly zeros."""
     if X.ndim != 2 or X.dtype.kind not in "fiub" or X.dtype.itemsize > 8:
         return None
     if X.nnz > MAX_STORED:
@@ -20,6 +24,9 @@ def as_matrix(X: Any) -> SparseMatrix | None:
             f"X stores {X.nnz:,} values, but the limit is {MAX_STORED:,}. Pass fewer rows."
         )
     rows = _canonical(X)
+    n_cells = X.shape[0] * X.shape[1]
+    if rows.nnz >= QUICKER_DENSE * n_cells and _cell_bytes(X) * n_cells < memory_bytes() // 8:
+        return None
     if X.dtype.kind in "iu" and reach_of(rows.data) > EXACT_64:
         return None
     rows.data = from_numbers(rows.data)
@@ -40,8 +47,11 @@ def _canonical(X: Any) -> csr_array:
     return rows
 
 
+def _cell_bytes(X: Any) -> int:
+    """Other types are made dense as they are, and then converted to floats."""
+    return X.dtype.itemsize + (0 if X.dtype.char in "fd" else np.dtype(np.float32).itemsize)
+
+
 def densify(X: Any) -> Array:
-    # Other types are made dense as they are, and then converted to floats.
-    cell_bytes = X.dtype.itemsize + (0 if X.dtype.char in "fd" else np.dtype(np.float32).itemsize)
-    require_dense_room(X.shape, cell_bytes, "columns that are not plain numbers")
+    require_dense_room(X.shape, _cell_bytes(X), "columns that are not plain numbers")
     return X.toarray(order="C")

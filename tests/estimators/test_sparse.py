@@ -22,9 +22,15 @@ from gpuforest.backends.protocol import Rules
 from gpuforest.core import sparse as core_sparse
 from gpuforest.core.criteria import SQUARED_ERROR
 from gpuforest.tables import learn
+from gpuforest.tables import sparse as sparse_tables
 
 slow = pytest.mark.slow
 RULES = Rules(SQUARED_ERROR, 1, 1, 2, 1, 0.0)
+
+
+@pytest.fixture(autouse=True)
+def always_sparse(monkeypatch):
+    monkeypatch.setattr(sparse_tables, "QUICKER_DENSE", 2)
 
 
 def awkward(rng, n_rows, dtype=np.float64):
@@ -226,6 +232,7 @@ def test_a_model_of_categories_reads_sparse_rows_as_it_reads_a_plain_array():
 
 def test_auto_leaves_a_table_of_mostly_zeros_to_the_cpu(emulator, monkeypatch):
     monkeypatch.setattr(select, "MIN_GPU_FIT", 0)
+    monkeypatch.setattr(sparse_tables, "QUICKER_DENSE", 0.5)
     for X, name in (np.eye(40), "cpu"), (np.eye(40) + 1, "cuda:0"):
         assert R(1, max_depth=2).fit(sparse.csr_array(X), np.arange(40)).device_ == name
 
@@ -277,7 +284,7 @@ def test_memory_follows_the_stored_values(monkeypatch):
         assert tracemalloc.get_traced_memory()[1] < n_rows * n_features // 20
     finally:
         tracemalloc.stop()
-    monkeypatch.setattr(core_sparse, "_memory_bytes", lambda: 2**30)
+    monkeypatch.setattr(core_sparse, "memory_bytes", lambda: 2**30)
     with pytest.raises(ValueError, match="dense for encode needs 2,400,000,000 bytes"):
         model.encode(X)
 

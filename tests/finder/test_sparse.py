@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 
 from gpuforest import SplitFinder, find_best_split
-from tests.estimators.test_sparse import awkward, classes, target
+from tests.estimators.test_sparse import always_sparse, awkward, classes, target  # noqa: F401
 
 SHAPES = {"gini": classes(4), "entropy": classes(3), "poisson": np.abs}
 RARE = (

@@ -386,10 +386,11 @@ def test_one_column_may_be_a_vector(build):
 
 
 @pytest.mark.parametrize("form", ["csr", "csc", "coo", "lil", "dok", "dia", "bsr"])
-def test_sparse_matrices_stay_sparse(form):
-    dense = np.array([[0, 2], [3, 0]])
+def test_sparse_matrices_stay_sparse_if_they_are_mostly_zeros(form):
+    full, thin = np.array([[0, 2], [3, 0]]), np.eye(20, k=1, dtype=int)
     for cls in (scipy.sparse.coo_array, scipy.sparse.coo_matrix):
-        assert_array_equal(learn(cls(dense).asformat(form))[1].to_scipy().toarray(), dense)
+        assert_array_equal(learn(cls(full).asformat(form))[1], full)
+        assert_array_equal(learn(cls(thin).asformat(form))[1].to_scipy().toarray(), thin)
 
 
 def test_host_arrays_of_other_libraries_are_read():
