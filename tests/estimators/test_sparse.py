@@ -96,7 +96,6 @@ KINDS = {
     "squared error": (R, np.asarray, {}),
     "two classes": (C, classes(2), {}),
     "gini": (C, classes(5), {}),
-    "weights": (R, np.asarray, {"weights": True, "bootstrap": False}),
     "weighted classes": (C, classes(5), {"weights": True, "min_weight_fraction_leaf": 0.002}),
     "balanced": (C, classes(3), {"class_weight": "balanced_subsample", "bootstrap": True}),
     "random": (ExtraTreesRegressor, np.asarray, {}),
@@ -106,7 +105,8 @@ KINDS = {
     "random sets": (ExtraTreesRegressor, np.asarray, SETS),
     "random outputs": (ExtraTreesClassifier, lambda y: two_outputs(classes(3)(y)), {}),
 }
-RARE_KINDS = {
+RARE_KINDS = {  # Each compiles a search of its own.
+    "weights": (R, np.asarray, {"weights": True, "bootstrap": False}),
     "monotonic sets": (R, np.asarray, SETS | {"monotonic_cst": True}),
     "entropy": (C, classes(5), {"criterion": "entropy", "weights": True}),
     "std": (R, np.asarray, {"criterion": "std"}),

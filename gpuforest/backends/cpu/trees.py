@@ -59,12 +59,13 @@ class _Fork(NamedTuple):
 
 class CpuGrower:
     def __init__(self, table: Table, targets: Targets, rules: Rules, n_threads: int) -> None:
-        if rules.is_random and not table.is_sparse:
+        has_lanes = rules.is_random and not table.is_sparse  # A sparse search makes both cuts.
+        if has_lanes:
             table = table._replace(values=by_rows(table.values))
         self.table, self.n_threads = table, n_threads
         self.plan = plan_growth(table, targets, rules)
         self.growth = new_growth(table, self.plan)
-        self.splitter: tuple[int, ...] = RANDOM_CUTS if rules.is_random else BEST_CUTS
+        self.splitter: tuple[int, ...] = RANDOM_CUTS if has_lanes else BEST_CUTS
         if self.plan.is_coded:  # That search also makes random cuts, and heeds constraints.
             self.splitter = ON_CODES
         self.constraints = None if self.plan.is_coded else constraints_of(self.plan.rules)
