@@ -19,6 +19,7 @@ import distributed
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 from numpy.testing import assert_array_equal
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
@@ -186,6 +187,14 @@ def test_a_fit_in_memory_equals_the_local_fit(client, model):
     if getattr(model, "keep_targets", False):
         levels = [0.1, 0.9]
         assert_array_equal(remote.predict_quantiles(X, levels), local.predict_quantiles(X, levels))
+
+
+def test_a_sparse_table_reaches_the_workers(client):
+    X = scipy.sparse.csr_array(np.eye(60)[np.arange(300) % 60])
+    y, model = np.sin(np.arange(300)), RandomForestRegressor(30, oob_score=True, random_state=0)
+    theirs, ours = clone(model).fit(X.toarray(), y), fit(model, X, y, client=client)
+    assert_same_trees(ours, theirs)
+    assert_array_equal(ours.oob_prediction_, theirs.oob_prediction_)
 
 
 def test_a_warm_start_adds_the_trees_of_a_local_fit(client, capsys):
