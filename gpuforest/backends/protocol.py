@@ -1,6 +1,6 @@
 """What a back end does, and the values that cross that boundary. All are validated above it."""
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -46,10 +46,17 @@ class Table(NamedTuple):
     widths: Integers  # Each feature's bins in use, the missing one aside.
     counts: dict[int, Integers]  # By feature, of all rows in each bin. A back end may keep them.
     merging: frozenset[int] = frozenset()  # Features that float32 cannot hold; none if `wide`.
+    is_sparse: bool = False  # Then `bins` are only of the stored cells: see cpu/sparse_table.py.
 
     @property
     def n_features(self) -> int:
         return len(self.widths)
+
+    def ends(self, features: Features) -> tuple[Floats, Floats]:
+        """`low` and `high` of some features, which a sparse table does not keep."""
+        if self.is_sparse:
+            return self.bins.ends(features)
+        return self.low[features], self.high[features]
 
 
 class Bootstrap(NamedTuple):
@@ -148,12 +155,18 @@ class Fetched(NamedTuple):
     rows: NDArray[np.uint32]  # Ascending, so that float sums are the same for every back end.
     y: Floats  # This and the next are those of `rows`.
     weights: Floats
-    bins: np.ndarray  # Of the whole table, by feature and row.
+    bins_of: Callable[[int], np.ndarray]  # A feature's, for all rows of the table.
 
     @classmethod
-    def of(cls, rows: np.ndarray, y: Floats, weights: Floats | None, bins: np.ndarray) -> "Fetched":
+    def of(
+        cls,
+        rows: np.ndarray,
+        y: Floats,
+        weights: Floats | None,
+        bins_of: Callable[[int], np.ndarray],
+    ) -> "Fetched":
         rows = np.sort(rows)
-        return cls(rows, y[rows], np.ones(len(rows)) if weights is None else weights[rows], bins)
+        return cls(rows, y[rows], np.ones(len(rows)) if weights is None else weights[rows], bins_of)
 
 
 class HeldRows(Protocol):
@@ -268,7 +281,9 @@ class Backend(Protocol):
     name: str  # "cpu" or "cuda:N".
     n_threads: int  # Of the host.
 
-    def quantize(self, matrix: Matrix, max_bins: int | None) -> Table: ...
+    def quantize(self, matrix: Matrix, max_bins: int | None, rules: Rules | None = None) -> Table:
+        """Given the `rules` of trees, the table may leave out what those do not need, and cannot
+        be held. A sparse matrix needs them for trees to grow."""
 
     def hold(self, table: Table, grouping: Grouping) -> HeldRows:
         """Raises UnsoundValuesError."""

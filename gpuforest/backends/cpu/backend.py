@@ -9,11 +9,13 @@ from gpuforest.backends.cpu import predict
 from gpuforest.backends.cpu.bootstrap import Sampler
 from gpuforest.backends.cpu.contributions import contributions
 from gpuforest.backends.cpu.held import CpuRows
+from gpuforest.backends.cpu.matrix import HostMatrix
 from gpuforest.backends.cpu.permute import rises
 from gpuforest.backends.cpu.quantiles import quantiles
 from gpuforest.backends.cpu.quantize import CpuBinner
 from gpuforest.backends.cpu.shap import shap_values
 from gpuforest.backends.cpu.similar import similar_rows
+from gpuforest.backends.cpu.sparse_table import quantize_for_finder, quantize_for_trees
 from gpuforest.backends.cpu.trees import CpuGrower
 from gpuforest.backends.cpu.visits import Visits
 from gpuforest.backends.cuda import driver
@@ -27,9 +29,10 @@ from gpuforest.backends.protocol import (
     Table,
     Targets,
 )
-from gpuforest.backends.quantize import quantize
+from gpuforest.backends.quantize import is_short, quantize, without_bins
 from gpuforest.backends.sampling import hashes
-from gpuforest.core.arrays import Array, Element, Floats, Integers, Matrix, Seeds, plain
+from gpuforest.core.arrays import ON_HOST, Array, Element, Floats, Integers, Matrix, Seeds, plain
+from gpuforest.core.sparse import SparseMatrix
 from gpuforest.model.covers import TreeCovers
 from gpuforest.model.explainer import Explainer
 from gpuforest.model.kept_targets import KeptTargets
@@ -37,7 +40,11 @@ from gpuforest.model.steps import TreeSteps
 from gpuforest.model.tree import Forest, Tree
 
 
-def _on_host(array: Array) -> np.ndarray:
+def _on_host(matrix: Matrix) -> HostMatrix:
+    return matrix if isinstance(matrix, ON_HOST) else driver.to_host(matrix)
+
+
+def _as_numpy(array: Array) -> np.ndarray:
     return array if isinstance(array, np.ndarray) else driver.to_host(array)
 
 
@@ -47,8 +54,15 @@ class CpuBackend:
     def __init__(self, n_threads: int) -> None:
         self.n_threads = n_threads
 
-    def quantize(self, matrix: Matrix, max_bins: int | None) -> Table:
-        return quantize(CpuBinner(_on_host(matrix), self.n_threads), max_bins, self.n_threads)
+    def quantize(self, matrix: Matrix, max_bins: int | None, rules: Rules | None = None) -> Table:
+        matrix = _on_host(matrix)
+        if isinstance(matrix, SparseMatrix):
+            if rules is None or max_bins is None:
+                return quantize_for_finder(matrix, max_bins, self.n_threads)
+            return quantize_for_trees(matrix, max_bins, self.n_threads)
+        if rules is not None and is_short(matrix.shape) and not rules.set_features:
+            return without_bins(matrix)
+        return quantize(CpuBinner(matrix, self.n_threads), max_bins, self.n_threads)
 
     def hold(self, table: Table, grouping: Grouping) -> HeldRows:
         return CpuRows(table, grouping, self.n_threads)
@@ -112,7 +126,7 @@ class CpuPredictor:
     def rises(
         self, matrix: Matrix, bootstrap: Bootstrap, seeds: Seeds, keys: Seeds, scoring: Scoring
     ) -> Integers:
-        y, weights = plain(_on_host(scoring.y)), plain(_on_host(scoring.weights).ravel())
+        y, weights = plain(_as_numpy(scoring.y)), plain(_as_numpy(scoring.weights).ravel())
         scoring = scoring._replace(y=y, weights=weights)
         return rises(self.forest, _on_host(matrix), bootstrap, seeds, keys, scoring, self.n_threads)
 

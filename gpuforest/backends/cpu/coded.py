@@ -36,9 +36,9 @@ def _by_scorer(
     return by_class_of({Columns: of_columns, Medians: of_medians})
 
 
-_open = _by_scorer(row_vectors.open_columns, medians.open_medians)
+open_node = _by_scorer(row_vectors.open_columns, medians.open_medians)
 _sum_batch = _by_scorer(row_vectors.sum_batch, _need_no_sums)
-_best_cut = _by_scorer(columns.best_columns_cut, medians.best_median_cut)
+best_cut = _by_scorer(columns.best_columns_cut, medians.best_median_cut)
 
 
 @inner
@@ -59,7 +59,7 @@ def _search(growth: Growth, work: Workspace, node: Node, bounds: Bounds) -> tupl
                 continue
             holds_bins = coded.orders_late and coded.is_set[own] != 0
             ask = Ask(k, holds_bins, as_int(coded.signs[own]), bounds.lower, bounds.upper)
-            trial = _best_cut(coded.scorer)(coded, growth.scorer, rows, ask)
+            trial = best_cut(coded.scorer)(coded, growth.scorer, rows, ask)
             if trial.gain > best.gain:
                 best, feature = trial, own
                 _keep(coded, at(coded.codes, k * coded.stride), rows.n, holds_bins)
@@ -111,9 +111,10 @@ def _end_of(
     for i in range(rows.n):
         if coded.kept[i] == code:
             row = rows.entries[i].row
-            bin = feature * N_BINS + table.bins.data[row * table.bins.stride + feature]
-            if not table.is_mixed[bin]:
-                return table.low[bin]
+            if table.n_mixed[feature] < MISSING_BIN:  # Or there may be no bins.
+                bin = feature * N_BINS + table.bins.data[row * table.bins.stride + feature]
+                if not table.is_mixed[bin]:
+                    return table.low[bin]
             end = max(end, sign * value_at(table.matrix, row, feature))
             if rows.n <= SMALL_NODE:
                 break
@@ -171,7 +172,7 @@ def split_on_codes(
     """Search, partition and write the branch, and its set if any. Returns the rows on the left,
     or 0 for no cut."""
     coded, rows, table = work.coded, node.rows, growth.table
-    if not _open(coded.scorer)(coded, rows, growth.is_centred):
+    if not open_node(coded.scorer)(coded, rows, growth.is_centred):
         return 0
     if rows.n <= SMALL_NODE:
         ranks.enter(table, work.subtree, rows, node.start, node.depth)

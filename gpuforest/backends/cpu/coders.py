@@ -56,7 +56,7 @@ def _code_by_rank(
     coding, start = subtree.codings[feature], node.start
     if start >= coding.tiny_until and (node.rows.n <= TINY_NODE or start >= coding.coded_until):
         recode(table, subtree, node.rows, ids, start, feature)
-    own = at(subtree.codes, feature * N_BINS)
+    own = at(subtree.codes, coding.slot * subtree.stride)
     for i in range(node.rows.n):
         codes[i] = own[ids[i]]
     return TINY_NODE if start < coding.tiny_until else coding.width
@@ -82,7 +82,7 @@ def _rebin_if_lone(
 
 
 @inner
-def _code_levels(work: Workspace, node: Node, feature: int, codes: Pointer[int]) -> None:
+def code_levels(work: Workspace, node: Node, feature: int, codes: Pointer[int]) -> None:
     """From bins, which are levels, to their places in the order of their means, or a random one."""
     coded, rows, bits = work.coded, node.rows, _feature_hash(node, feature)
     (bins, keys, code_of, weights, sums), n = coded.levels, 0
@@ -142,7 +142,7 @@ def code_batch(
             for i in range(rows.n if coded.is_random or not is_large else 0):
                 codes[i] = bins.data[rows.entries[i].row * bins.stride + feature]
             if not coded.orders_late:
-                _code_levels(work, node, feature, codes)
+                code_levels(work, node, feature, codes)
             coded.n_codes[k] = max(2, table.widths[feature])
         elif coded.is_random:
             _code_at_random(table, node, feature, codes)

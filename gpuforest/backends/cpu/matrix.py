@@ -9,8 +9,10 @@ from gpuforest.backends.protocol import Table
 from gpuforest.core.constants import MISSING_BIN
 from gpuforest.core.intrinsics import Pointer, bits_float, float_bits, pointer_to
 from gpuforest.core.jit import inlined
+from gpuforest.core.sparse import SparseMatrix
 
-HostMatrix = NDArray[np.floating]
+DenseMatrix = NDArray[np.floating]
+HostMatrix = DenseMatrix | SparseMatrix
 
 
 class MatrixView(NamedTuple):
@@ -20,6 +22,21 @@ class MatrixView(NamedTuple):
     row_stride: int
     feature_stride: int
     is_double: bool
+
+
+class Stored(NamedTuple):
+    """Floats of either width, end to end."""
+
+    address: int
+    is_double: bool
+
+
+class SparseView(NamedTuple):
+    """A SparseMatrix for compiled code."""
+
+    starts: Pointer[int]
+    features: Pointer[int]
+    values: Stored
 
 
 class Bins(NamedTuple):
@@ -38,20 +55,33 @@ class TableView(NamedTuple):
     low: Pointer[float]  # This and the next two go by feature * N_BINS + bin.
     high: Pointer[float]
     is_mixed: Pointer[int]
-    n_mixed: Pointer[int]
+    n_mixed: Pointer[int]  # MISSING_BIN if all are, or if the table is short and has no bins.
     widths: Pointer[int]  # Bins in use, the missing one aside.
     has_missing: Pointer[int]
-    features: Pointer[int]  # All of them, in order.
+    features: Pointer[int]  # All that have bins, in order.
 
 
-def view_matrix(matrix: HostMatrix) -> MatrixView:
+def view_matrix(matrix: DenseMatrix) -> MatrixView:
     """The caller keeps `matrix` alive."""
     row_stride, feature_stride = matrix.strides
     return MatrixView(matrix.ctypes.data, row_stride, feature_stride, matrix.itemsize == 8)
 
 
+def view_stored(values: DenseMatrix) -> Stored:
+    """The caller keeps `values` alive."""
+    return Stored(values.ctypes.data, values.itemsize == 8)
+
+
+def view_sparse(matrix: SparseMatrix) -> SparseView:
+    return SparseView(matrix.starts, matrix.features, view_stored(matrix.values))
+
+
 def view_table(table: Table) -> TableView:
     is_mixed = table.low < table.high
+    n_mixed, has_missing = is_mixed.sum(axis=1, dtype=np.uint8), table.low[:, MISSING_BIN] == 0
+    if not len(table.low):  # It has no bins, so nothing is known: values are then ranked.
+        has_missing = np.ones(table.n_features, np.bool_)
+        n_mixed = np.full(table.n_features, MISSING_BIN, np.uint8)
     return TableView(
         view_matrix(table.values),
         Bins(table.bins, table.n_features),
@@ -59,10 +89,10 @@ def view_table(table: Table) -> TableView:
         table.low,
         table.high,
         is_mixed.view(np.uint8),
-        n_mixed=is_mixed.sum(axis=1),
+        n_mixed=n_mixed,
         widths=table.widths,
-        has_missing=(table.low[:, MISSING_BIN] == 0).view(np.uint8),
-        features=np.arange(table.n_features, dtype=np.int32),
+        has_missing=has_missing.view(np.uint8),
+        features=np.arange(len(table.low), dtype=np.int32),
     )
 
 
@@ -72,6 +102,13 @@ def value_at(matrix: MatrixView, row: int, feature: int) -> float:
     if matrix.is_double:
         return pointer_to(address, np.float64)[0]
     return np.float64(pointer_to(address, np.float32)[0])
+
+
+@inlined
+def stored_at(values: Stored, index: int) -> float:
+    if values.is_double:
+        return pointer_to(values.address, np.float64)[index]
+    return np.float64(pointer_to(values.address, np.float32)[index])
 
 
 @inlined

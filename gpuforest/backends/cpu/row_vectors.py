@@ -103,6 +103,13 @@ def add_rows(of: Columns, codes: Pointer[int], n: int, hist: Pointer[float]) -> 
     return occupied
 
 
+@inlined
+def add_row(of: Columns, rows: RowSet, i: int, to: Pointer[float]) -> None:
+    """Of a large node. Its vector is then the first."""
+    _make_vectors(of, rows, i, 1)
+    add(to, of.vectors, of.width)
+
+
 @inner
 def sum_batch(coded: Coded[Columns], rows: RowSet, n_features: int) -> None:
     """The histograms of a large node's batch of features, and its total if that is not known.

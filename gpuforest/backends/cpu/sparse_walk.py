@@ -1,0 +1,113 @@
+"""Finding the leaves of sparse rows, a *block* of 64 at a time.
+
+The rows at a branch are bits of a word. Only those that store its feature are tested, and the rest
+go the way of zero together. So a long run of tests on features that a row lacks costs it little.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuforest.backends.cpu.matrix import SparseView, stored_at
+from gpuforest.backends.cpu.records import Branch, TreeAddresses
+from gpuforest.backends.cpu.walk import Sets, feature_of, goes_left
+from gpuforest.core.constants import BRANCH
+from gpuforest.core.intrinsics import (
+    Pointer,
+    as_int,
+    at,
+    bit_length,
+    lowest_bit,
+    other_bits,
+    pick,
+    pointer_to,
+)
+from gpuforest.core.jit import inlined, inner
+
+BLOCK_ROWS = 64
+
+
+class Block(NamedTuple):
+    """Scratch for a block of rows."""
+
+    masks: Pointer[int]  # By feature: the rows that store it. Zero between uses.
+    starts: Pointer[int]  # Of each row's cells, and after the last.
+    n_halvings: Pointer[int]  # One: enough for any of the rows, so that no search is mispredicted.
+    stack: Pointer[int]  # Four words for each group of rows that waits at a branch.
+    rows: Pointer[int]  # This and the next are the result of `find_leaves`.
+    leaves: Pointer[int]
+
+
+def new_block(n_features: int) -> Block:
+    sizes = BLOCK_ROWS + 1, 1, 4 * BLOCK_ROWS, BLOCK_ROWS, BLOCK_ROWS
+    return Block(np.zeros(n_features, np.int64), *(np.empty(size, np.int64) for size in sizes))
+
+
+@inlined
+def fill_block(block: Block, matrix: SparseView, start: int, n_rows: int) -> None:
+    for i in range(n_rows + 1):
+        block.starts[i] = matrix.starts[start + i]
+    block.n_halvings[0] = 0
+    for i in range(n_rows):
+        block.n_halvings[0] = max(
+            block.n_halvings[0], bit_length(block.starts[i + 1] - block.starts[i])
+        )
+        for cell in range(block.starts[i], block.starts[i + 1]):
+            block.masks[matrix.features[cell]] |= 1 << i
+
+
+@inlined
+def clear_block(block: Block, matrix: SparseView, n_rows: int) -> None:
+    for cell in range(block.starts[0], block.starts[n_rows]):
+        block.masks[matrix.features[cell]] = 0
+
+
+@inlined
+def _value_in(block: Block, matrix: SparseView, i: int, feature: int) -> float:
+    """Of a row that stores the feature. Few tests need one, so a search is the cheapest."""
+    cell, n = block.starts[i], block.starts[i + 1] - block.starts[i]
+    for _ in range(block.n_halvings[0]):
+        cell, n = cell + pick(matrix.features[cell + (n >> 1)] <= feature, n >> 1, 0), n - (n >> 1)
+    return stored_at(matrix.values, cell)
+
+
+@inlined
+def _on_left(
+    block: Block, matrix: SparseView, branch: Branch, members: int, rows: int, sets: Sets
+) -> int:
+    feature = feature_of(branch, sets)
+    waiting = rows & block.masks[feature]
+    left = (rows ^ waiting) & -as_int(goes_left(branch, members, 0.0, sets))
+    while waiting:
+        i, waiting = lowest_bit(waiting), other_bits(waiting)
+        left |= as_int(goes_left(branch, members, _value_in(block, matrix, i, feature), sets)) << i
+    return left
+
+
+@inner
+def find_leaves(
+    block: Block, matrix: SparseView, tree: TreeAddresses, rows: int, sets: Sets
+) -> int:
+    """List the rows whose bits are set, and their leaves. Returns how many they are."""
+    branches: Pointer[Branch] = pointer_to(tree.branches, BRANCH)
+    branch, leaf, n_in_reach, n_waiting, n = 0, 0, tree.n_leaves, 0, 0
+    while True:
+        while n_in_reach > 1:
+            left = _on_left(block, matrix, branches[branch], tree.members, rows, sets)
+            n_left = as_int(branches[branch].left_leaves)
+            if left == 0:
+                branch, leaf, n_in_reach = branch + n_left, leaf + n_left, n_in_reach - n_left
+                continue
+            if left != rows:
+                right, n_waiting = at(block.stack, 4 * n_waiting), n_waiting + 1
+                right[0], right[1] = branch + n_left, leaf + n_left
+                right[2], right[3] = n_in_reach - n_left, rows ^ left
+            branch, n_in_reach, rows = branch + 1, n_left, left
+        while rows:
+            block.rows[n], block.leaves[n] = lowest_bit(rows), leaf
+            n, rows = n + 1, other_bits(rows)
+        if n_waiting == 0:
+            return n
+        n_waiting -= 1
+        right = at(block.stack, 4 * n_waiting)
+        branch, leaf, n_in_reach, rows = right[0], right[1], right[2], right[3]
