@@ -16,7 +16,7 @@ from gpuforest.core.intrinsics import Pointer, as_int, at, lowest_bit, other_bit
 from gpuforest.core.jit import inlined, inner
 
 INDEX_BITS = 31
-# Costs, in cells of a column that are passed over. Measured on TF-IDF and one-hot tables.
+# Costs, in cells of a column that are passed over. They are estimates, and change no result.
 _COLUMN_COST, _ROW_CELL_COST, _CHAINED_COST, _SORTED_COST = 12, 2, 10, 32
 _SHORT_CHAIN = 8
 

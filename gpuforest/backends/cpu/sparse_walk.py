@@ -16,7 +16,6 @@ from gpuforest.core.intrinsics import (
     Pointer,
     as_int,
     at,
-    bit_length,
     lowest_bit,
     other_bits,
     pick,
@@ -32,14 +31,13 @@ class Block(NamedTuple):
 
     masks: Pointer[int]  # By feature: the rows that store it. Zero between uses.
     starts: Pointer[int]  # Of each row's cells, and after the last.
-    n_halvings: Pointer[int]  # One: enough for any of the rows, so that no search is mispredicted.
     stack: Pointer[int]  # Four words for each group of rows that waits at a branch.
     rows: Pointer[int]  # This and the next are the result of `find_leaves`.
     leaves: Pointer[int]
 
 
 def new_block(n_features: int) -> Block:
-    sizes = BLOCK_ROWS + 1, 1, 4 * BLOCK_ROWS, BLOCK_ROWS, BLOCK_ROWS
+    sizes = BLOCK_ROWS + 1, 4 * BLOCK_ROWS, BLOCK_ROWS, BLOCK_ROWS
     return Block(np.zeros(n_features, np.int64), *(np.empty(size, np.int64) for size in sizes))
 
 
@@ -47,11 +45,7 @@ def new_block(n_features: int) -> Block:
 def fill_block(block: Block, matrix: SparseView, start: int, n_rows: int) -> None:
     for i in range(n_rows + 1):
         block.starts[i] = matrix.starts[start + i]
-    block.n_halvings[0] = 0
     for i in range(n_rows):
-        block.n_halvings[0] = max(
-            block.n_halvings[0], bit_length(block.starts[i + 1] - block.starts[i])
-        )
         for cell in range(block.starts[i], block.starts[i + 1]):
             block.masks[matrix.features[cell]] |= 1 << i
 
@@ -66,7 +60,7 @@ def clear_block(block: Block, matrix: SparseView, n_rows: int) -> None:
 def _value_in(block: Block, matrix: SparseView, i: int, feature: int) -> float:
     """Of a row that stores the feature. Few tests need one, so a search is the cheapest."""
     cell, n = block.starts[i], block.starts[i + 1] - block.starts[i]
-    for _ in range(block.n_halvings[0]):
+    while n > 1:
         cell, n = cell + pick(matrix.features[cell + (n >> 1)] <= feature, n >> 1, 0), n - (n >> 1)
     return stored_at(matrix.values, cell)
 
