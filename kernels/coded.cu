@@ -66,11 +66,16 @@ DEVICE Extremes move_rows(const Place& place, const Coder& coder, const CodedCut
     return block_reduce(gap, Sum());
 }
 
-// A bit for each bin whose rows go the other way than missing values. Whole block.
-DEVICE void write_set(const Place& place, const Coder& coder, const CodedCut& cut, bool missing_left, u32* words) {
+// A bit for each bin whose rows go the other way than missing values. Under random cuts, bins with no
+// rows take a random side. Whole block.
+DEVICE void write_set(
+    const Place& place, const Coding& coding, const Coder& coder, const CodedCut& cut, bool missing_left, u32* words
+) {
     const auto bin_of = [&](i32 i) { return place.bin(i, coder.feature); };
     const bool is_level = sum_by_code(place.n, bin_of, [](i32) { return 1LL; }).own && thread() != MISSING_BIN;
-    const u32 ballot = __ballot_sync(ALL_LANES, is_level && cut.sends_left(coder.codes[thread()]) != missing_left);
+    const u64 sides = hashed(hashed(place.node.key, 2 + coder.feature), N_BINS + thread() / 64);
+    const bool by_chance = coding.is_random && sides >> thread() % 64 & 1;
+    const u32 ballot = __ballot_sync(ALL_LANES, is_level ? cut.sends_left(coder.codes[thread()]) != missing_left : by_chance);
     if (lane() == 0) words[warp()] = ballot;
 }
 
@@ -111,7 +116,7 @@ KERNEL split_on_codes(
     Cut cut = {};
     cut.count = best.n_left(), cut.missing_left = gap.heaviest ? gap.heaviest == 2 : cut.count > place.n - cut.count;
     const bool is_set = coder.way == Coder::BY_LEVEL;
-    if (is_set) write_set(place, coder, best, cut.missing_left, sets + middle * 2 * SET_WORDS);
+    if (is_set) write_set(place, coding, coder, best, cut.missing_left, sets + middle * 2 * SET_WORDS);
     branch_out(queue, marks, rules, given, cut, feature, [&] {
         if (is_set) return ordered((f64)middle);
         return coder.way == Coder::AT_RANDOM ? coder.threshold : threshold_between(gap.high, gap.low);

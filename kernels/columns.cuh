@@ -40,7 +40,8 @@ struct Scorer {
         const f64* targets = targets_of(place, coding, i);
         if (coding.output_of) return targets[coding.output_of[column]] == column ? steps(place, i) : 0;
         const f64 target = STATISTIC == OF_DEVIANCE ? targets[column] : targets[column] - centre[column];
-        return __double2ll_rn((f64)steps(place, i) * (target * unit) * sum_scale);
+        const i64 rounded = __double2ll_rn((f64)steps(place, i) * (target * unit) * sum_scale);
+        return STATISTIC == OF_DEVIANCE ? greater<i64>(rounded, target > 0) : rounded;  // A positive count stays so.
     }
 
     DEVICE i64 level_sum(const Place& place, const Coding& coding, i32 i) const {

@@ -21,6 +21,15 @@ KERNEL find_remainders(Matrix y, i64 each, u32* remainders) {
     remainders[thread()] = remainder;
 }
 
+// A thread for each row. Widens keys[2] to the least and greatest y of the rows that have weight.
+KERNEL bound_weighty(Matrix y, Matrix weights, i64* keys) {
+    const i64 row = grid_thread(), width = row < y.n_rows && value_at(weights, row, 0) > 0.0 ? y.n_features : 0;
+    i64 low = MAX_KEY, high = MIN_KEY;
+    for (i64 k = 0; k < width; k++) low = lesser(low, key_at(y, row, k)), high = greater(high, key_at(y, row, k));
+    low = warp_reduce(low, Least()), high = warp_reduce(high, Most());
+    if (lane() == 0) atomicMin(keys, low), atomicMax(keys + 1, high);
+}
+
 // A thread for each row. Adds the hash of each drawn row's leaf to the total.
 KERNEL hash_leaves(const i32* leaves, const u8* drawn, i64 n_rows, u64* total) {
     const i64 row = grid_thread();

@@ -81,7 +81,7 @@ class GuardedPredictor:
         return self._attempt(lambda predictor: predictor.quantiles(matrix, targets, goals))
 
     def hash_leaves(
-        self, matrix: Matrix, bootstrap: Bootstrap, seeds: Seeds, trees: range
+        self, matrix: Matrix, bootstrap: Bootstrap, seeds: Seeds, trees: list[int]
     ) -> list[int]:
         arguments = matrix, bootstrap, seeds, trees
         return self._attempt(lambda predictor: predictor.hash_leaves(*arguments))

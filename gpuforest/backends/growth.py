@@ -100,8 +100,12 @@ def cut_into_trees(arrays: TreeArrays, first_leaves: list[int]) -> list[Tree]:
 
 
 def with_members(tree: Tree, words: Integers, table: Table) -> Tree:
-    """From a grown tree's sets as bits of bins: SET_WORDS for each branch that has one."""
+    """From a grown tree's sets as bits of bins: SET_WORDS for each branch that has one.
+
+    The bits of bins that are not in use, and of the missing bin, mean nothing.
+    """
     bits = np.unpackbits(words.view(np.uint8), axis=1, bitorder="little")
+    bits &= np.arange(bits.shape[1]) < table.widths[tree.features[tree.is_set], None]
     which, bins = bits.nonzero()
     features, places = np.unique(tree.features[tree.is_set].astype(np.int32), return_inverse=True)
     members = table.ends(features)[0][places[which], bins] + 0.0

@@ -261,7 +261,7 @@ class Predictor(Protocol):
         the goal, or else their greatest. Goals are positive."""
 
     def hash_leaves(
-        self, matrix: Matrix, bootstrap: Bootstrap, seeds: Seeds, trees: range
+        self, matrix: Matrix, bootstrap: Bootstrap, seeds: Seeds, trees: list[int]
     ) -> list[int]:
         """For some trees, the sum of hashed(0, leaf) over the distinct rows that it drew."""
 

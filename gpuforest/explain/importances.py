@@ -95,6 +95,9 @@ def _scoring(task: Task, y: object, given: object, n_rows: int, on_gpu: bool) ->
     if not (on_gpu and (weights := _device_weights(given, n_rows))):
         found = tables.as_weights(given, n_rows)
         weights = None if found is None else _Bounded(found, 0.0, found.max())
+    targets = (
+        _of_weighty(targets, weights.values) if weights and not task.is_for_classes else targets
+    )
     return Scoring(
         y=targets.values,
         is_for_classes=task.is_for_classes,
@@ -103,6 +106,16 @@ def _scoring(task: Task, y: object, given: object, n_rows: int, on_gpu: bool) ->
         weight_unit=unit_for(weights.high) if weights else 1.0,
         scale=2.0 ** (SUM_BITS - (2 * n_rows * len(task.outputs)).bit_length()),
     )
+
+
+def _of_weighty(y: _Bounded, weights: Array) -> _Bounded:
+    """With the bounds of the rows that have weight. The others may hold a fill value."""
+    if isinstance(y.values, np.ndarray) and isinstance(weights, np.ndarray):
+        some = y.values[weights > 0]
+        return _Bounded(y.values, some.min(), some.max())
+    from gpuforest.backends.cuda.training import bounds_of_weighty
+
+    return _Bounded(y.values, *bounds_of_weighty(y.values, weights))
 
 
 def _on_device(given: object, shapes: list[tuple[int, ...]]) -> DeviceArray | None:

@@ -60,8 +60,19 @@ class FitJob(NamedTuple):
         own: dict = {name: value for name, value, is_tuned in given if is_tuned}
         return self._replace(rules=self.rules._replace(**own))
 
-    def tuned(self, tuning: Tuning | None) -> "FitJob":
-        return self.under(*tuning[:2])._replace(tuning=tuning) if tuning else self
+    def tuned(self, tuning: Tuning) -> "FitJob":
+        return self.under(*tuning[:2])._replace(tuning=tuning)
+
+    def going_on_from(self, earlier: Fitted | None) -> "FitJob":
+        """With the earlier fit's choice, if the two parameters are as they were."""
+        if not (earlier and earlier.tuning):
+            return self
+        job, tuning = self.tuned(earlier.tuning), earlier.tuning
+        was_tuned = tuple(
+            len(set(tried)) > 1 for tried in (tuning.tried_features, tuning.tried_sizes)
+        )
+        is_alike = (job.rules.max_features, job.rules.min_samples_split) == tuning[:2]
+        return job if is_alike and was_tuned == self.to_tune else self
 
 
 def prepare(request: Request, task: Task | None = None) -> FitJob:
@@ -119,7 +130,7 @@ def prepare(request: Request, task: Task | None = None) -> FitJob:
         keep_targets=bool(parameters.keep_targets),
         to_tune=parameters.to_tune,
         tuning=None,
-    ).tuned(earlier.tuning if earlier else None)
+    ).going_on_from(earlier)
 
 
 def _targets(task: Task, y: Floats) -> Targets:

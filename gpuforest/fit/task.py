@@ -120,11 +120,14 @@ class SeveralOutputs:
         self.out_of_bag_name: str = parts[0].out_of_bag_name
         self.outputs: tuple[np.ndarray | None, ...] = tuple(part.outputs[0] for part in parts)
         self.sizes: tuple[int, ...] = tuple(part.sizes[0] for part in parts)
-        self.labels: Labels = [part.classes for part in parts]
         self.firsts = (np.cumsum(self.sizes) - self.sizes) * self.is_for_classes
         if sum(self.sizes) > MAX_CLASSES:
             what = "classes in all" if self.is_for_classes else "outputs"
             raise ValueError(f"y has {sum(self.sizes):,} {what}, but the limit is {MAX_CLASSES:,}.")
+
+    @property
+    def labels(self) -> list[np.ndarray]:
+        return [part.classes for part in self.parts]
 
     @staticmethod
     def of_columns(
@@ -183,10 +186,8 @@ class SeveralOutputs:
         )
 
     def labels_at(self, positions: Integers) -> np.ndarray:
-        """Labels of different kinds come as objects. Without classes, it takes no rows."""
-        kinds = {part.classes.dtype.kind for part in self.parts}
-        columns = [part.classes[own] for part, own in zip(self.parts, positions.T, strict=True)]
-        return np.column_stack([own if len(kinds) == 1 else own.astype(object) for own in columns])
+        each = zip(of_one_type(self.labels), positions.T, strict=True)
+        return np.column_stack([classes[own] for classes, own in each])
 
     def score(self, y: Floats, predictions: Floats, rows: Flags, scorer: Scorer | None) -> float:
         if not self.is_for_classes:
@@ -202,6 +203,15 @@ TaskType = type[Regression] | type[Classification]
 def task_of(outputs: Sequence[np.ndarray | None]) -> Task:
     parts = [Regression() if labels is None else Classification(labels) for labels in outputs]
     return parts[0] if len(parts) == 1 else SeveralOutputs(parts)
+
+
+def of_one_type(outputs: list[np.ndarray]) -> list[np.ndarray]:
+    """Their classes, so that one array can hold any. Those of different kinds become objects."""
+    if len({own.dtype.kind for own in outputs}) == 1:
+        return [own.astype(np.result_type(*outputs)) for own in outputs]
+    # As Python's objects, times in nanoseconds would be integers.
+    each = (own if own.dtype.kind in "mM" else own.tolist() for own in outputs)
+    return [np.fromiter(own, object) for own in each]
 
 
 def kind_of(task: Task) -> TaskType:

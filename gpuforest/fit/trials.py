@@ -15,13 +15,14 @@ from gpuforest.core.arrays import Flags, Floats, Integers, Seeds, unit_for
 from gpuforest.core.jit import compiled
 from gpuforest.core.threads import run_all
 from gpuforest.fit.class_weight import class_totals, row_factors
+from gpuforest.model.monotonic import node_values
 from gpuforest.model.nodes import NO_NODE, NodeTable
 from gpuforest.model.shares import Shares
 from gpuforest.model.tree import Forest, Tree
 
 _MOST_ROWS = 2**17
 _MOST_SUMS = 2**24  # Rows * sizes * columns.
-_MOST_CLASSES = 32  # More are folded into so many.
+_MOST_CLASSES = 64  # More are folded into so many.
 
 
 class _Nodes(NamedTuple):
@@ -97,7 +98,7 @@ def _weights(targets: Targets, n_classes: int) -> Floats:
 
 def _nodes_of(tree: Tree, width: int) -> _Nodes:
     nodes, leaves = NodeTable(tree.branches), tree.leaves
-    if isinstance(leaves, Shares):
+    if isinstance(leaves, Shares) and not tree.clipping:
         leaf = np.repeat(np.arange(tree.n_leaves), np.diff(leaves.first))
         cells, weights = nodes.leaves[leaf] * width + leaves.label % width, leaves.weight[leaf]
         nodes.fill_branches(
@@ -105,7 +106,7 @@ def _nodes_of(tree: Tree, width: int) -> _Nodes:
         )
         values /= nodes.add_up(leaves.weight)[:, None]
     else:
-        values = leaves.node_values(nodes, width)
+        values = node_values(tree, nodes, width)
     return _Nodes(nodes.leaves, nodes.parent, nodes.add_up(leaves.n_rows), values)
 
 

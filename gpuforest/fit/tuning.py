@@ -9,6 +9,7 @@ from gpuforest.backends import sampling, select
 from gpuforest.core.arrays import Floats
 from gpuforest.fit.fitted import Tuning
 from gpuforest.fit.job import FitJob
+from gpuforest.fit.monotonic import constrained
 from gpuforest.fit.trainer import Trainer
 from gpuforest.fit.trials import Panel
 from gpuforest.model.tree import Forest
@@ -67,7 +68,8 @@ class _Trials:
         if not panel.weights.any():
             return False
         trainer.job = job.under(max_features, self.sizes[0])
-        trees = trainer.grow(self.numbers, self.on_tree).trees
+        grown = trainer.grow(self.numbers, self.on_tree).trees
+        trees = constrained(grown, job.rules.signs, job.n_jobs)
         trial = Forest(trees, job.schema.n_features, job.task.n_classes, job.task.sizes)
         leaves = trainer.apply(trial, self.numbers, panel.rows)
         by_row = panel.errors(trial, leaves, job.trees.stop, select.count_threads(job.n_jobs))

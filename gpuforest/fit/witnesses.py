@@ -27,7 +27,7 @@ def fill_their_leaves(fitted: Fitted, predictor: Predictor, matrix: Matrix, n_tr
     """
     bootstrap, seeds = fitted.cohorts[0].bootstrap, fitted.seeds
     assert bootstrap is not None
-    asked = range(0, len(seeds), -(-len(seeds) // n_trees))
+    asked = sorted(set(np.linspace(0, len(seeds) - 1, n_trees).round().astype(int).tolist()))
     counts = [fitted.forest.trees[index].leaves.n_rows for index in asked]
     hashes = sampling.hashes(0, 0, max(map(len, counts)))
     expected = [int(own @ hashes[: len(own)]) for own in counts]

@@ -29,6 +29,7 @@ MAX_BYTES = 2**31 - 1  # Of a protobuf message.
 
 _OPSETS, _IR_VERSION = {"": 21, "ai.onnx.ml": 5}, 10  # Those of ONNX 1.16, which has TreeEnsemble.
 _BRANCH_LEQ, _BRANCH_MEMBER = 0, 6
+_LARGEST_LEVEL = 2**24
 _STEP_CELLS = 2**20  # Class shares that are gathered at a time, if one tree's are no more.
 
 
@@ -77,6 +78,8 @@ def to_onnx(fitted: Fitted) -> onnx.ModelProto:
         model.metadata_props.add(key="feature_names", value=names)
     graph, n_trees = _Graph(model.graph, "forest"), float(len(forest.trees))
     rows = graph.takes("X", TensorProto.DOUBLE, "rows", forest.n_features)
+    if forest.has_sets:
+        rows, forest = _with_whole_numbers(graph, rows, forest)
     if labels:
         _give_classes(graph, graph.op("Div", _sum_shares(graph, rows, forest), n_trees), labels)
     elif forest.n_outputs > 1:
@@ -87,6 +90,23 @@ def to_onnx(fitted: Fitted) -> onnx.ModelProto:
         total = graph.op("Gather", graph.op("CumSum", each, 1), -1, axis=1)
         graph.gives(graph.op("Div", total, n_trees, name="values"), TensorProto.DOUBLE, "rows")
     return model
+
+
+def _with_whole_numbers(graph: _Graph, rows: str, forest: Forest) -> tuple[str, Forest]:
+    """Sets test a copy of the rows in which all but whole numbers are missing, since onnxruntime
+    would take 2.5 for the member 2."""
+    if max(np.abs(tree.members).max(initial=0) for tree in forest.trees) > _LARGEST_LEVEL:
+        raise ValueError(
+            f"onnxruntime takes levels of categorical_features up to {_LARGEST_LEVEL:,} in "
+            'magnitude. Convert the column with astype("category"), and fit again.'
+        )
+    limit = float(_LARGEST_LEVEL)
+    is_whole = graph.op("Equal", rows, graph.op("Clip", graph.op("Floor", rows), -limit, limit))
+    both = graph.op("Concat", rows, graph.op("Where", is_whole, rows, np.nan), axis=1)
+    trees = [tree._replace(branches=tree.branches.copy()) for tree in forest.trees]
+    for tree in trees:
+        tree.branches["test"][tree.is_set] += 2 * forest.n_features
+    return both, Forest(trees, 2 * forest.n_features, forest.n_classes, forest.sizes)
 
 
 def _give_classes(graph: _Graph, all_shares: str, outputs: list[np.ndarray]) -> None:

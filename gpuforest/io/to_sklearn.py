@@ -11,7 +11,7 @@ from sklearn.tree import _tree
 
 from gpuforest.backends.sampling import OWN_SEEDS
 from gpuforest.fit.fitted import Fitted
-from gpuforest.fit.task import Labels
+from gpuforest.fit.task import Labels, of_one_type
 from gpuforest.io.float32 import require_float32
 from gpuforest.model.structure import TreeStructure
 
@@ -31,6 +31,8 @@ def to_sklearn(name: str, parameters: Mapping[str, object], fitted: Fitted) -> B
     # scikit-learn's tools print impurities under the name of its own criterion.
     fitted = replace(fitted, criterion=fitted.criterion.in_sklearn or fitted.criterion)
     is_forest, classes = "n_estimators" in parameters, fitted.task.labels
+    if isinstance(classes, list):  # scikit-learn casts every output to the type of the first.
+        classes = of_one_type(classes)
     result = getattr(ensemble if is_forest else tree, name)()
     names = result.get_params(deep=False).keys() & parameters.keys()
     result.set_params(**{key: copy.deepcopy(parameters[key]) for key in names})

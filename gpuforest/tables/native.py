@@ -77,7 +77,8 @@ def as_array(data: Any, name: str) -> Array:
     except ValueError:  # Ragged: either the rows, or a cell that its column's error will name.
         array = np.array(data, object)
         if array.ndim == 1:
-            raise ValueError(f"The rows of {name} differ in length. Pad them with None.") from None
+            remedy = " Pad them with None." * (name == "X")
+            raise ValueError(f"The rows of {name} differ in length.{remedy}") from None
     code = array.dtype.kind
     if code in "US" or (code == "f" and np.count_nonzero(np.abs(array) >= _EXACT)):
         return np.array(data, object)

@@ -31,7 +31,7 @@ def open_vector(given: object, name: str, *, column_ok: bool = False) -> Vector:
     if len(shape) != 2 or shape[1] != 1:
         raise ValueError(
             f"y should be a 1d array, got an array of shape {shape} instead. "
-            "Only an estimator takes a y of several columns, one for each output."
+            "An estimator also takes a table with a column for each output."
         )
     if not column_ok:
         from sklearn.exceptions import DataConversionWarning
@@ -54,6 +54,8 @@ def output_columns(y: Any) -> list[Vector] | None:
         has_rows = hasattr(y, "__array__") if shape is None else len(shape) == 2 and shape[1] > 1
     if not has_rows or native.is_sparse(y):
         return None
+    if native.is_a(y, "pandas", "DataFrame"):  # Outputs go by position, so labels may repeat.
+        return [open_vector(y.iloc[:, k], "y") for k in range(y.shape[1])]
     data = native.unwrap(y, "y")
     if len(data.shape) != 2 or data.shape[1] < 2:
         return None

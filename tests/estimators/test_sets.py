@@ -60,3 +60,24 @@ def test_what_cannot_work_is_refused_by_name(options, y, message):
 def test_fractions_are_no_levels():
     with pytest.raises(ValueError, match=r"0\.5.*must be whole"):
         DecisionTreeRegressor(categorical_features=[0]).fit([[0.5], [1]], [1, 2])
+
+
+def test_under_random_cuts_a_level_that_a_node_lacks_takes_either_side(device):
+    X, weights = np.arange(200.0)[:, None], np.arange(200) < 2
+    model = DecisionTreeRegressor(splitter="random", categorical_features=[0], random_state=0)
+    predicted = model.set_params(device=device).fit(X, X[:, 0], weights).predict(X)
+    assert predicted[:2].tolist() == [0, 1] and 0.35 < predicted[2:].mean() < 0.65
+    assert np.isin(model.tree_.levels[0], X).all()
+
+
+@pytest.mark.parametrize("scale", [1, -3, 2**18])
+def test_onnx_takes_no_fraction_for_a_level(scale):
+    from tests.io.test_onnx import assert_same
+
+    X = np.arange(40.0)[:, None] * scale
+    model = DecisionTreeRegressor(categorical_features=[0], max_depth=2).fit(
+        X, Y[:40] + X[:, 0] % 7
+    )
+    assert_same(model, np.vstack([X, X + 0.5, X - 0.5, X + 2**32, [[np.inf], [np.nan]]]))
+    with pytest.raises(ValueError, match="levels of categorical_features up to"):
+        model.fit(X * 2**25, Y[:40] + X[:, 0] % 7).to_onnx()

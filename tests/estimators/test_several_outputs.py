@@ -109,3 +109,19 @@ def test_other_outputs_than_those_of_the_fit_are_refused():
     for call in model.score, model.set_params(n_estimators=3).fit:
         with pytest.raises(ValueError, match="y has 2 output"):
             call(X, TAGS[:, :2])
+
+
+@pytest.mark.parametrize("kind", [DecisionTreeClassifier, RandomForestClassifier])
+@pytest.mark.parametrize("first", [[False, True], ["a", "b"], np.array([1, 2], "M8[ns]")])
+def test_labels_of_different_types_survive_scores_and_exports(kind, first):
+    columns = np.take(first, TAGS[:, 0]), np.take(["no", "certainly"], TAGS[:, 1])
+    y = pd.concat([pd.Series(own, name="same") for own in columns], axis=1)
+    model = kind(random_state=0).fit(X, y)
+    assert model.score(X, y) == 1
+    assert_array_equal(model.to_sklearn().predict(X), model.predict(X))
+
+
+def test_counts_that_are_tiny_beside_another_output_stop_no_split(device):
+    x = np.arange(1.0, 41)
+    model = DecisionTreeRegressor(criterion="poisson", device=device)
+    assert model.fit(x[:, None], np.column_stack([x, x * 1e18])).get_n_leaves() == 40

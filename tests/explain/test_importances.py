@@ -174,3 +174,19 @@ def test_with_device_input_no_rows_come_back_and_no_model_goes_up(emulator):
         model.oob_importances(rows, y, sample_weight=weights), model.similar_rows(rows[:9], rows)
         moved.append((emulator.bytes_up - before[0], emulator.bytes_down - before[1]))
     assert moved[0] == moved[1]
+
+
+def test_a_fill_value_in_a_row_of_no_weight_changes_nothing(device):
+    put, found = np.asarray if device == "cpu" else on_gpu, []
+    for y in VALUES, np.where(WEIGHTS > 0, VALUES, 1e30):
+        model = RandomForestRegressor(2, random_state=0, device="cpu").fit(X, y, WEIGHTS)
+        model.set_params(device=device)
+        found.append(model.oob_importances(X, put(y), sample_weight=WEIGHTS, random_state=0))
+    assert found[0].importances.any()
+    assert_array_equal(found[0].importances, found[1].importances)
+
+
+def test_a_last_tree_that_saw_another_table_is_noticed():
+    model = RandomForestRegressor(50, warm_start=True).fit(X, VALUES)
+    with pytest.raises(ValueError, match="do not reach the leaves"):
+        model.set_params(n_estimators=51).fit(X[::-1], VALUES).oob_importances(X, VALUES)

@@ -120,3 +120,22 @@ def test_it_is_refused_without_bootstrap(name):
         ExtraTreesRegressor(**{name: "oob"}).fit(*table(9))
     with pytest.raises(ValueError, match=f"{name}.*Got 'oob'"):
         DecisionTreeRegressor(**{name: "oob"}).fit(*table(9))
+
+
+def test_trials_are_scored_as_constraints_leave_them():
+    X, y = table(3000, noise=0.3)
+    options = {"monotonic_cst": [1, 0, 1, 1, -1, 0, 0, 0], "random_state": 0}
+    y = y + np.sin(9 * X[:, 2] * X[:, 5])
+    model = RandomForestRegressor(100, min_samples_split="oob", **options).fit(X, y)
+    whole = RandomForestRegressor(270, oob_score=True, **options).fit(X, y)
+    expected = np.mean((whole.oob_prediction_ - y) ** 2)
+    assert model.tuning_["error"][0] == pytest.approx(expected, rel=0.04)
+
+
+def test_a_warm_start_with_other_parameters_tunes_anew():
+    X, y = table(500)
+    model = RandomForestRegressor(2, min_samples_split="oob", warm_start=True).fit(X, y)
+    model.set_params(n_estimators=3, max_features="oob").fit(X, y)
+    assert len(set(model.tuning_["max_features"])) > 1
+    model.set_params(n_estimators=4, min_samples_split=77).fit(X, y)
+    assert model.min_samples_split_ == 77

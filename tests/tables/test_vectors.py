@@ -124,7 +124,7 @@ def test_device_vectors_come_through_the_host(emulator):
     [
         (as_targets, None, "requires y to be passed, but the target y is None"),
         (as_targets, [1], "X has 2 rows, but y has 1"),
-        (as_targets, np.eye(2), "Only an estimator takes a y of several columns"),
+        (as_targets, np.eye(2), "An estimator also takes a table"),
         (as_targets, [1, np.nan], "Input y contains NaN: 1 missing values, the first in row 1"),
         (as_targets, pl.Series([1, None]), "Input y contains NaN"),
         (as_targets, np.ma.array([1, 2], mask=[0, 1]), "Input y contains NaN"),

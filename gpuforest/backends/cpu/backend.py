@@ -113,7 +113,7 @@ class CpuPredictor:
         return quantiles(Visits(self.forest, _on_host(matrix), self.n_threads), targets, goals)
 
     def hash_leaves(
-        self, matrix: Matrix, bootstrap: Bootstrap, seeds: Seeds, trees: range
+        self, matrix: Matrix, bootstrap: Bootstrap, seeds: Seeds, trees: list[int]
     ) -> list[int]:
         matrix, sampler, totals = _on_host(matrix), Sampler(bootstrap), []
         for index in trees:

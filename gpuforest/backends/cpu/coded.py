@@ -10,8 +10,9 @@ from typing import TypeVar
 import numpy as np
 
 from gpuforest.backends.cpu import columns, medians, ranks, row_vectors
+from gpuforest.backends.cpu.bootstrap import hashed
 from gpuforest.backends.cpu.coded_room import NO_TRIAL, Ask, Coded, Columns, Medians, Trial
-from gpuforest.backends.cpu.coders import code_batch, random_threshold
+from gpuforest.backends.cpu.coders import code_batch, feature_hash, random_threshold
 from gpuforest.backends.cpu.matrix import TableView, value_at
 from gpuforest.backends.cpu.monotonic import Bounds, Waiting, bound_children
 from gpuforest.backends.cpu.records import Branch, Entry
@@ -149,15 +150,18 @@ def _write_branch(
 
 @inner
 def _write_set(
-    table: TableView, moved: RowSet, n_left: int, test: int, words: Pointer[int]
+    table: TableView, node: Node, moved: Pointer[Entry], n_left: int, test: int, is_random: bool
 ) -> None:
-    """A bit for each bin whose rows go the other way than missing values."""
-    feature, missing_left = (test ^ IN_SET) >> 1, test & 1
+    """A bit for each bin whose rows go the other way than missing values. Under random cuts, bins
+    with no rows take a random side: else a forest's error is up to 15% higher."""
+    feature, missing_left, words = (test ^ IN_SET) >> 1, test & 1, node.set_words
     for word in range(SET_WORDS):
-        words[word] = 0
-    for i in range(n_left if missing_left else 0, moved.n if missing_left else n_left):
-        bin = as_int(table.bins.data[moved.entries[i].row * table.bins.stride + feature])
-        words[bin >> 6] |= as_int(bin != MISSING_BIN) << (bin & 63)
+        words[word] = as_int(hashed(feature_hash(node, feature), N_BINS + word)) * is_random
+    start, stop = (n_left, node.rows.n) if missing_left else (0, n_left)
+    for i in range(0 if is_random else start, node.rows.n if is_random else stop):
+        bin = as_int(table.bins.data[moved[i].row * table.bins.stride + feature])
+        others = words[bin >> 6] & ~(1 << (bin & 63))
+        words[bin >> 6] = others | as_int(start <= i < stop) << (bin & 63)
 
 
 @inlined
@@ -182,7 +186,6 @@ def split_on_codes(
     n_left = _move(work, node, cut, to)
     _write_branch(table, coded, node, cut, n_left, feature, branch)
     if coded.is_set[feature]:
-        moved = RowSet(to, rows.n, rows.weights, rows.scale)
-        _write_set(table, moved, n_left, as_int(branch.test), node.set_words)
+        _write_set(table, node, to, n_left, as_int(branch.test), coded.is_random)
     bound_children(stack, node.place, coded.signs[feature], cut.middle)
     return n_left

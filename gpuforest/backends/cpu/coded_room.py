@@ -76,6 +76,7 @@ class Columns(NamedTuple):
     n_outputs: int
     n_columns: int
     is_for_classes: bool
+    is_centred: bool
     width: int  # Of a vector, padded with zeros to whole lanes.
     scales: Pointer[float]  # Of the node at hand: its weight scale, unit and sum scale.
     is_column: Pointer[float]  # This and the next four are vectors.
@@ -159,6 +160,7 @@ def _new_columns(plan: Plan) -> Columns:
         n_outputs,
         n_columns,
         bool(plan.sizes),
+        plan.rules.criterion.is_centred,
         width,
         np.empty(3),
         is_column,

@@ -23,7 +23,7 @@ _BLOCK = 64
 
 
 @inlined
-def _feature_hash(node: Node, feature: int) -> np.uint64:
+def feature_hash(node: Node, feature: int) -> np.uint64:
     return hashed(node.key, 2 + feature)  # The children's keys are numbers 0 and 1.
 
 
@@ -34,14 +34,14 @@ def random_threshold(table: TableView, node: Node, feature: int) -> float:
     for i in range(rows.n):
         value = value_at(table.matrix, rows.entries[i].row, feature)
         low, high = value if value < low else low, value if value > high else high
-    share = bits_float(as_int(_feature_hash(node, feature) >> np.uint64(12)) | 1023 << 52) - 1.0
+    share = bits_float(as_int(feature_hash(node, feature) >> np.uint64(12)) | 1023 << 52) - 1.0
     return threshold_at(share, low + 0.0, high + 0.0) if low < high else np.inf
 
 
 @inlined
 def _code_at_random(table: TableView, node: Node, feature: int, codes: Pointer[int]) -> None:
     threshold = random_threshold(table, node, feature)
-    missing = 1 - as_int(threshold < np.inf) * (as_int(_feature_hash(node, feature)) & 1)
+    missing = 1 - as_int(threshold < np.inf) * (as_int(feature_hash(node, feature)) & 1)
     for i in range(node.rows.n):
         value = value_at(table.matrix, node.rows.entries[i].row, feature)
         codes[i] = as_int(value > threshold) if value == value else missing
@@ -84,7 +84,7 @@ def _rebin_if_lone(
 @inner
 def code_levels(work: Workspace, node: Node, feature: int, codes: Pointer[int]) -> None:
     """From bins, which are levels, to their places in the order of their means, or a random one."""
-    coded, rows, bits = work.coded, node.rows, _feature_hash(node, feature)
+    coded, rows, bits = work.coded, node.rows, feature_hash(node, feature)
     (bins, keys, code_of, weights, sums), n = coded.levels, 0
     for i in range(rows.n):
         own = moments_of(rows.entries[i].y, weight_of(rows.weights, rows.entries[i]), rows.scale)

@@ -41,6 +41,8 @@ def _make_vectors(of: Columns, rows: RowSet, start: int, n: int) -> None:
         else:
             targets = _targets_of(of, rows, start + i)
             scaled(vector, targets, of.centre, of.is_column, of.width, unit, steps, sum_scale)
+        for k in range(1, 1 if of.is_centred else 1 + of.n_outputs):  # A positive count stays so.
+            vector[k] = max(vector[k], np.float64(_targets_of(of, rows, start + i)[k] > 0))
         vector[0] = steps
 
 

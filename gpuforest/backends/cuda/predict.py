@@ -185,7 +185,7 @@ class CudaPredictor:
         return self._filled(matrix, (len(goals),), 4 * self.n_trees, fill)
 
     def hash_leaves(
-        self, matrix: Matrix, bootstrap: Bootstrap, seeds: Seeds, trees: range
+        self, matrix: Matrix, bootstrap: Bootstrap, seeds: Seeds, trees: list[int]
     ) -> list[int]:
         gpu, draws, totals = self.gpu, upload_draws(self.gpu, bootstrap), []
         values, all_seeds = on_device(gpu, brought_to(gpu, matrix)), gpu.upload(seeds)

@@ -7,11 +7,11 @@ import numpy as np
 
 from gpuforest.backends.cuda import driver
 from gpuforest.backends.cuda.layout import BLOCK, blocks
-from gpuforest.backends.cuda.matrix import brought_to, on_device
+from gpuforest.backends.cuda.matrix import MAX_KEY, brought_to, flip_keys, on_device
 from gpuforest.backends.cuda.runtime import Buffer, Gpu
 from gpuforest.backends.cuda.structs import DeviceDraws, DeviceMatrix, DeviceScoring, DeviceTrees
 from gpuforest.backends.protocol import Scoring
-from gpuforest.core.arrays import DeviceArray, Floats, Integers
+from gpuforest.core.arrays import Array, DeviceArray, Floats, Integers
 
 _MOST_CELLS = 2**26  # Of trees * rows at a time, so that Ctrl-C is heard.
 _CELL_BYTES = 9
@@ -37,6 +37,16 @@ def crc32(y: DeviceArray) -> int:
     for start, own in zip(range(0, y.size, each), gpu.download(remainders).tolist(), strict=False):
         total = zlib.crc32(bytes(8 * min(each, y.size - start)), total) ^ own
     return total
+
+
+def bounds_of_weighty(y: Array, weights: Array) -> tuple[float, float]:
+    """The least and greatest y in rows of positive weight. One of the two is on a GPU."""
+    gpu = Gpu(next(driver.device_index(x) for x in (y, weights) if not isinstance(x, np.ndarray)))
+    values, column = (on_device(gpu, brought_to(gpu, x)) for x in (y, weights.reshape((-1, 1))))
+    keys = gpu.upload(np.array([MAX_KEY, ~MAX_KEY]))
+    gpu.launch("bound_weighty", blocks(values.n_rows), values, column, keys)
+    low, high = flip_keys(gpu.download(keys)).view(np.float64).tolist()
+    return low, high
 
 
 def mark_drawn(gpu: Gpu, draws: DeviceDraws, first_row: int, n_rows: int) -> Buffer:

@@ -20,6 +20,7 @@ from gpuforest.backends.protocol import Rules, Targets
 from gpuforest.core.criteria import GINI, SQUARED_ERROR
 from tests.backends.test_backends import run
 from tests.emulator import KernelError
+from tests.explain.test_importances import on_gpu
 
 
 def plain(update):
@@ -88,7 +89,8 @@ def explain():
     model = RandomForestRegressor(40, max_depth=3, keep_targets=True, device="cpu").fit(X, y)
     model.set_params(device="cuda").similar_rows(X[:1030], X[:40], k=2)
     model.set_params(n_estimators=1, device="cpu").fit(X, y).set_params(device="cuda")
-    model.oob_importances(X, y), model.shap_values(X[:9]), model.predict_quantiles(X[:9], 0.5)
+    model.oob_importances(X, on_gpu(y), sample_weight=y)
+    model.shap_values(X[:9]), model.predict_quantiles(X[:9], 0.5)
 
 
 # What reaches the files that the usual jobs do not.
