@@ -1,6 +1,6 @@
 """The booster of examples/gradient_boosting.py beside LightGBM's and XGBoost's own.
 
-Each time is of a whole fit with its binning, and the best of three, taken in turns.
+Each time is of a whole fit with its binning, and the best of two, taken in turns.
 """
 
 import sys
@@ -17,7 +17,7 @@ import gpuforest
 from benchmarks import report
 from benchmarks.workloads import synthetic
 
-N_TREES, RATE = 50, 0.1
+N_TREES, RATE = 30, 0.1
 
 
 def ours(X, y, loss, depth, n_threads, device):
@@ -69,7 +69,7 @@ def run(n_threads, device):
     for name, X, y, loss, n in tables():
         for depth in 6, 10:
             times, models = {each: [] for each in libraries}, {}
-            for library in libraries * 3:
+            for library in libraries * 2:
                 start = time.perf_counter()
                 models[library] = library(X[:n], y[:n], loss, depth, n_threads, device)
                 times[library].append(time.perf_counter() - start)

@@ -98,11 +98,11 @@ def measure(library, workload, n_threads, device, limit):
 
 
 def compare(workload, libraries, n_threads, device, patience):
-    """Every library's result. With `patience`, a peer is stopped once it has taken 3 s, and so many
+    """Every library's result. With `patience`, a peer is stopped once it has taken 5 s, and so many
     times as long as the fastest other peer."""
     results = {}
     for library in libraries:
         times = [r["fit"] for name, r in results.items() if "fit" in r and name != "gpuforest"]
-        limit = max(3.0, patience * min(times)) if times and patience else None
+        limit = max(5.0, patience * min(times)) if times and patience else None
         results[library] = measure(library, workload, n_threads, device, limit)
     return results

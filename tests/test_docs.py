@@ -1,10 +1,13 @@
 """The manual's Python blocks run, a page at a time, and its links lead somewhere."""
 
+import inspect
 import re
 import sys
 from pathlib import Path
 
 import pytest
+
+import gpuforest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -71,3 +74,19 @@ def test_a_missing_file_or_heading_is_a_broken_link(tmp_path):
     page = tmp_path / "a.md"
     page.write_text("# One `b`\n[x](a.md#one-b) [x](#two) ![x](c.png) [x](https://a.b) `d[0](e)`")
     assert broken_links(page) == ["#two", "c.png"]
+
+
+def test_the_api_page_names_every_class_and_method():
+    named = set(re.findall(r"`(\w+)`", (ROOT / "docs" / "api.md").read_text(encoding="utf-8")))
+    public = {name: getattr(gpuforest, name) for name in gpuforest.__all__}
+    classes = [
+        own for name, own in public.items() if re.search("Tree|Forest|Finder|Partition", name)
+    ]
+    methods = {
+        name
+        for own in classes
+        for name, method in inspect.getmembers(own, inspect.isfunction)
+        if method.__module__.startswith("gpuforest") and not name.startswith("_")
+    }
+    assert "shap_values" in methods
+    assert not (methods | {name for name, own in public.items() if callable(own)}) - named
