@@ -10,15 +10,14 @@ from typing import TypeVar
 import numpy as np
 
 from gpuforest.backends.cpu import columns, medians, ranks, row_vectors
-from gpuforest.backends.cpu.bootstrap import hashed
 from gpuforest.backends.cpu.coded_room import NO_TRIAL, Ask, Coded, Columns, Medians, Trial
-from gpuforest.backends.cpu.coders import code_batch, feature_hash, random_threshold
+from gpuforest.backends.cpu.coders import code_batch, open_set, put_level, random_threshold
 from gpuforest.backends.cpu.matrix import TableView, value_at
 from gpuforest.backends.cpu.monotonic import Bounds, Waiting, bound_children
 from gpuforest.backends.cpu.records import Branch, Entry
 from gpuforest.backends.cpu.statistics import RowSet
 from gpuforest.backends.cpu.workspace import Growth, Node, Workspace
-from gpuforest.core.constants import IN_SET, MISSING_BIN, N_BINS, SET_WORDS, SMALL_NODE
+from gpuforest.core.constants import IN_SET, MISSING_BIN, N_BINS, SMALL_NODE
 from gpuforest.core.intrinsics import Pointer, as_int, at, copy_word, pick, word_at
 from gpuforest.core.jit import by_class_of, inlined, inner
 from gpuforest.model.thresholds import threshold_between
@@ -152,16 +151,12 @@ def _write_branch(
 def _write_set(
     table: TableView, node: Node, moved: Pointer[Entry], n_left: int, test: int, is_random: bool
 ) -> None:
-    """A bit for each bin whose rows go the other way than missing values. Under random cuts, bins
-    with no rows take a random side: else a forest's error is up to 15% higher."""
-    feature, missing_left, words = (test ^ IN_SET) >> 1, test & 1, node.set_words
-    for word in range(SET_WORDS):
-        words[word] = as_int(hashed(feature_hash(node, feature), N_BINS + word)) * is_random
+    feature, missing_left = (test ^ IN_SET) >> 1, test & 1
+    open_set(node, feature, is_random)
     start, stop = (n_left, node.rows.n) if missing_left else (0, n_left)
     for i in range(0 if is_random else start, node.rows.n if is_random else stop):
-        bin = as_int(table.bins.data[moved[i].row * table.bins.stride + feature])
-        others = words[bin >> 6] & ~(1 << (bin & 63))
-        words[bin >> 6] = others | as_int(start <= i < stop) << (bin & 63)
+        bin = table.bins.data[moved[i].row * table.bins.stride + feature]
+        put_level(node, as_int(bin), start <= i < stop)
 
 
 @inlined

@@ -14,7 +14,7 @@ from gpuforest.backends.cpu.matrix import Bins, TableView, ordered, value_at
 from gpuforest.backends.cpu.ranks import TINY_NODE, ids_at, recode
 from gpuforest.backends.cpu.statistics import RowSet, moments_of, weight_of
 from gpuforest.backends.cpu.workspace import Node, Workspace
-from gpuforest.core.constants import MISSING_BIN, N_BINS, SMALL_NODE
+from gpuforest.core.constants import MISSING_BIN, N_BINS, SET_WORDS, SMALL_NODE
 from gpuforest.core.intrinsics import Pointer, as_int, at, bits_float, high_product, prefetch
 from gpuforest.core.jit import inlined, inner
 from gpuforest.model.thresholds import threshold_at
@@ -25,6 +25,21 @@ _BLOCK = 64
 @inlined
 def feature_hash(node: Node, feature: int) -> np.uint64:
     return hashed(node.key, 2 + feature)  # The children's keys are numbers 0 and 1.
+
+
+@inlined
+def open_set(node: Node, feature: int, is_random: bool) -> None:
+    """A set has a bit for each bin that goes the other way than missing values. Under random cuts,
+    bins with no rows take a random side: else a forest's error is up to 15% higher."""
+    bits = feature_hash(node, feature)
+    for word in range(SET_WORDS):
+        node.set_words[word] = as_int(hashed(bits, N_BINS + word)) * is_random
+
+
+@inlined
+def put_level(node: Node, bin: int, is_member: bool) -> None:
+    others = node.set_words[bin >> 6] & ~(1 << (bin & 63))
+    node.set_words[bin >> 6] = others | as_int(is_member) << (bin & 63)
 
 
 @inner

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuforest.backends.cpu.coded import best_cut, open_node
 from gpuforest.backends.cpu.coded_room import NO_TRIAL, Ask, Coded, Columns, Medians, Trial
-from gpuforest.backends.cpu.coders import code_levels
+from gpuforest.backends.cpu.coders import code_levels, open_set, put_level
 from gpuforest.backends.cpu.float_vectors import add, clear
 from gpuforest.backends.cpu.monotonic import Bounds, Waiting, bound_children
 from gpuforest.backends.cpu.partition import Route, goes_left, write_branch
@@ -33,7 +33,7 @@ from gpuforest.backends.cpu.sparse_codes import (
 )
 from gpuforest.backends.cpu.sparse_room import SparseRoom
 from gpuforest.backends.cpu.workspace import Growth, Node, Workspace
-from gpuforest.core.constants import IN_SET, MISSING_BIN, SET_WORDS, SMALL_NODE
+from gpuforest.core.constants import IN_SET, SMALL_NODE
 from gpuforest.core.intrinsics import Pointer, as_int, at, pick
 from gpuforest.core.jit import by_class_of, inlined, inner
 
@@ -151,7 +151,6 @@ def _move(work: Workspace, node: Node, route: Route, to: Pointer[Entry]) -> None
 
 @inlined
 def _write_set(work: Workspace, node: Node, coding: Coding, route: Route, branch: Branch) -> None:
-    """A bit for each bin whose rows go the other way than missing values."""
     bins, codes, missing_left = work.coded.kept, work.coded.codes, 2 * route.n_left > node.rows.n
     _spread(work.sparse, coding, node.rows.n, bins)
     if coding.n_present < coding.n_members:
@@ -159,12 +158,9 @@ def _write_set(work: Workspace, node: Node, coding: Coding, route: Route, branch
             route, as_int(codes[index_of(work.sparse.members[coding.n_present])])
         )
     branch.test, branch.threshold = 2 * route.feature + missing_left | IN_SET, 0.0
-    for word in range(SET_WORDS):
-        node.set_words[word] = 0
+    open_set(node, route.feature, work.coded.is_random)
     for i in range(node.rows.n):
-        bin = as_int(bins[i])
-        if bin != MISSING_BIN and goes_left(route, as_int(codes[i])) != missing_left:
-            node.set_words[bin >> 6] |= 1 << (bin & 63)
+        put_level(node, as_int(bins[i]), goes_left(route, as_int(codes[i])) != missing_left)
 
 
 @inlined
