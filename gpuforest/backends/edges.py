@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest.core.arrays import Floats, Integers
-from gpuforest.core.jit import compiled
+from gpuforest.core.arrays import Flags, Floats, Integers, plain
+from gpuforest.core.intrinsics import Pointer, at, pointers
+from gpuforest.core.jit import compiled, inlined
 
 
 class Distinct(NamedTuple):
@@ -16,47 +17,97 @@ class Distinct(NamedTuple):
     has_twins: bool  # Whether two of them are equal in float32.
 
 
+class DistinctColumns(NamedTuple):
+    """The Distinct of some columns, each at the start of a row."""
+
+    values: Floats
+    counts: Integers
+    sizes: Integers
+    has_twins: Flags
+
+    def column(self, place: int) -> Distinct:
+        own = place, slice(self.sizes[place])
+        return Distinct(self.values[own], self.counts[own], bool(self.has_twins[place]))
+
+
+class _Column(NamedTuple):
+    values: Pointer[float]
+    counts: Pointer[int]
+    n_gaps: int
+
+
 def distinct(column: np.ndarray) -> Distinct:
-    column = np.sort(column).astype(np.float64, copy=False)
-    counts = np.empty(len(column), np.int64)
-    n, has_twins = _merge_runs(column, counts)
-    return Distinct(column[:n], counts[:n], has_twins)
+    return distinct_columns(column[None]).column(0)
+
+
+def distinct_columns(columns: np.ndarray) -> DistinctColumns:
+    values, n = np.array(columns, order="C"), len(columns)
+    values.sort()
+    values, counts = values.astype(np.float64, copy=False), np.empty(values.shape, np.int64)
+    found = DistinctColumns(values, counts, np.empty(n, np.int64), np.empty(n, np.bool_))
+    _merge_runs(found)
+    return found
 
 
 @compiled
-def _merge_runs(values: Floats, counts: Integers) -> tuple[int, bool]:
-    n, start, last, has_twins = 0, 0, np.nan, False
-    for i in range(len(values)):
-        value = values[i] + 0.0
-        if value != value:
-            break
-        has_twins |= (value != last) & (np.float32(value) == np.float32(last))
-        if value != last:
-            n, start, last = n + 1, i, value
-        values[n - 1], counts[n - 1] = value, i + 1 - start
-    return n, has_twins
+def _merge_runs(columns: DistinctColumns) -> None:
+    for place in range(len(columns.sizes)):
+        values, counts = columns.values[place], columns.counts[place]
+        n, start, last, has_twins = 0, 0, np.nan, False
+        for i in range(len(values)):
+            value = values[i] + 0.0
+            if value != value:
+                break
+            has_twins |= (value != last) & (np.float32(value) == np.float32(last))
+            if value != last:
+                n, start, last = n + 1, i, value
+            values[n - 1], counts[n - 1] = value, i + 1 - start
+        columns.sizes[place], columns.has_twins[place] = n, has_twins
 
 
 def choose_edges(values: Floats, counts: Integers, max_bins: int | None) -> Floats:
     """Edges for at most max_bins bins: one for each value if they fit, else all of the budget."""
     if max_bins is None or len(values) <= max_bins:
         return values[:-1]
-    edges = np.empty(max_bins - 1)
-    _spread_edges(values, counts, np.empty(len(values) - 1), edges)
-    return edges
+    edges = np.empty((1, max_bins - 1))
+    write_edges(values[None], counts[None], np.array([len(values)]), max_bins, edges)
+    return edges[0]
+
+
+def write_edges(
+    values: Floats, counts: Integers, sizes: Integers, max_bins: int, out: Floats
+) -> None:
+    """As `choose_edges`, for each of some DistinctColumns."""
+    _write_edges(plain(values), plain(counts), sizes, max_bins, np.empty(values.shape[1]), out)
 
 
 @compiled
-def _spread_edges(values: Floats, counts: Integers, claims: Floats, edges: Floats) -> None:
+def _write_edges(
+    values: Floats, counts: Integers, sizes: Integers, max_bins: int, claims: Floats, out: Floats
+) -> None:
+    for place in range(len(sizes)):
+        first, edges = place * len(claims), at(pointers(out), place * out.shape[1])
+        column = _Column(at(pointers(values), first), at(pointers(counts), first), sizes[place] - 1)
+        if column.n_gaps >= max_bins:
+            _spread_edges(column, pointers(claims), edges, max_bins - 1)
+        else:
+            for gap in range(column.n_gaps):
+                edges[gap] = column.values[gap]
+
+
+@inlined
+def _spread_edges(
+    column: _Column, claims: Pointer[float], edges: Pointer[float], n_edges: int
+) -> None:
     """Give each gap between neighbouring values a claim to an edge, and honour claims evenly.
 
     A claim blends the rows beside the gap, which count more in the tails, with an equal share
     for every gap, and with the gap's width. No gap can use more than one edge, so what a
     frequent value cannot use goes to the others.
     """
-    n_gaps, n_edges, n_rows = len(claims), len(edges), 0
-    for count in counts:
-        n_rows += count
+    (values, counts, n_gaps), n_rows = column, 0
+    for i in range(n_gaps + 1):
+        n_rows += counts[i]
     first = 1 if values[0] == -np.inf else 0
     last = n_gaps - 1 if values[n_gaps] == np.inf else n_gaps
     reach = max(values[last] / 2 - values[first] / 2, 1e-300)
@@ -72,9 +123,9 @@ def _spread_edges(values: Floats, counts: Integers, claims: Floats, edges: Float
     cap, n_capped = np.inf, -1
     while True:  # Lower the cap until the claims, cut to it, add up to n_edges caps.
         n_over, rest = 0, 0.0
-        for claim in claims:
-            n_over += claim >= cap
-            rest += claim if claim < cap else 0.0
+        for gap in range(n_gaps):
+            n_over += claims[gap] >= cap
+            rest += claims[gap] if claims[gap] < cap else 0.0
         if n_over <= n_capped or n_over >= n_edges:
             break
         cap, n_capped = rest / (n_edges - n_over), n_over

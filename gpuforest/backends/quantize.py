@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuforest.backends.edges import Distinct, choose_edges, distinct
+from gpuforest.backends.edges import Distinct, choose_edges, distinct, distinct_columns, write_edges
 from gpuforest.backends.merging import merges_in_float32
 from gpuforest.backends.protocol import Table, is_wide
 from gpuforest.backends.sampling import hashes
@@ -17,6 +17,7 @@ from gpuforest.core.threads import run_all
 SAMPLE_ROWS = 20_000
 NO_ENDS = np.empty((0, N_BINS))  # Of a table that keeps nothing for each bin.
 _GROUP = 16  # Columns sampled together: a cache line of float32.
+_GROUP_ROWS = 2048  # With fewer rows, a group has more columns.
 Bins = TypeVar("Bins")
 
 
@@ -130,17 +131,18 @@ def _propose(binner: Binner, max_bins: int, n_threads: int) -> _Proposal:
     proposal = _Proposal(np.full((n_features, N_BINS), np.nan), {}, set())
 
     def propose(start: int, stop: int) -> None:
-        for feature, column in enumerate(binner.sample(rows, start, stop), start):
-            values, counts, has_twins = distinct(column)
-            if has_twins and merges_in_float32(values, counts, len(rows) / n_rows):
-                proposal.merging.add(feature)
-            if len(values) <= max_bins and n_rows > SAMPLE_ROWS:
-                proposal.watched[feature] = values.copy(), counts.copy()
-            else:
-                values = choose_edges(values, counts, max_bins)
-            proposal.edges[feature, : len(values)] = values
+        found = distinct_columns(binner.sample(rows, start, stop))
+        write_edges(found.values, found.counts, found.sizes, max_bins, proposal.edges[start:stop])
+        for place in np.flatnonzero(found.has_twins).tolist():
+            if merges_in_float32(*found.column(place)[:2], len(rows) / n_rows):
+                proposal.merging.add(start + place)
+        for place in np.flatnonzero((found.sizes <= max_bins) & (n_rows > SAMPLE_ROWS)).tolist():
+            values, counts, _ = found.column(place)
+            proposal.watched[start + place] = values.copy(), counts.copy()
+            proposal.edges[start + place, : len(values)] = values
 
-    groups = [(start, min(start + _GROUP, n_features)) for start in range(0, n_features, _GROUP)]
+    size = _GROUP * max(1, _GROUP_ROWS // len(rows))
+    groups = [(start, min(start + size, n_features)) for start in range(0, n_features, size)]
     run_all(propose, groups, n_threads if len(rows) * n_features > 200_000 else 1)
     return proposal
 

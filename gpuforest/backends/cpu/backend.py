@@ -70,7 +70,7 @@ class CpuBackend:
     def grow(
         self, table: Table, targets: Targets, rules: Rules, seeds: Seeds, keep: bool = False
     ) -> Generator[Tree, None, None]:
-        return CpuGrower(table, targets, rules, self.n_threads).trees(seeds)
+        return CpuGrower(table, targets, rules, len(seeds), self.n_threads).trees(seeds)
 
     def load(self, forest: Forest) -> Predictor:
         return CpuPredictor(forest, self.n_threads)

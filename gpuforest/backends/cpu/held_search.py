@@ -154,7 +154,7 @@ def _choose_features(
     for position in range(chunk.first, chunk.stop):
         scratch.positions[n], scratch.features[n] = position, search.features[position]
         n += needs_all or is_allowed(search, index, position)
-    return Selection(Bins(held.bins, held.row_stride), scratch.features, n)
+    return Selection(Bins(held.bins, held.row_stride, 1), scratch.features, n)
 
 
 @inlined
@@ -312,5 +312,5 @@ def sum_alone(
 ) -> None:
     """The histograms of a piece, without their counts."""
     held, block = pointers(held), _lay_out(words).block
-    chosen = Selection(Bins(held.bins, held.row_stride), pointers(features), len(features))
+    chosen = Selection(Bins(held.bins, held.row_stride, 1), pointers(features), len(features))
     _build(SUM_ALONE, criterion, held, nodes[0], span, chosen, block, pointers(out))

@@ -63,17 +63,20 @@ def _add_listed(
     n: int,
     hists: Pointer[int],
 ) -> None:
+    step, first, last = bins.feature_stride, features[0], features[0]
+    for k in range(len(features)):
+        first, last = min(first, features[k]), max(last, features[k])
     for i in range(n):
         ahead = at(bins.data, block.offsets[i + _AHEAD])
-        prefetch(ahead, features[0])
-        if bins.stride > _NEAR:
-            for k in range(1, len(features)):
-                prefetch(ahead, features[k])
+        if (last - first) * step > _NEAR:
+            for k in range(len(features)):
+                prefetch(ahead, features[k] * step)
         else:
-            prefetch(ahead, features[-1])
+            prefetch(ahead, first * step)
+            prefetch(ahead, last * step)
         row, stat = at(bins.data, block.offsets[i]), load(kind, block.stats, i)
         for k in range(len(features)):
-            add_to(histogram_at(kind, hists, k), row[features[k]], stat)
+            add_to(histogram_at(kind, hists, k), row[features[k] * step], stat)
 
 
 @inlined
@@ -108,10 +111,10 @@ def add_block(
     bins, k = chosen.bins, 0
     while k < chosen.n:
         f, own, n_left = at(chosen.features, k), histogram_at(kind, hists, k), chosen.n - k
-        if n_left >= 8 and _are_adjacent(f):
+        if n_left >= 8 and bins.feature_stride == 1 and _are_adjacent(f):
             _add_adjacent(kind, at(bins.data, f[0]), block, n, own)
             k += 8
-        elif n_left >= 8 and len(kind) <= 2:
+        elif n_left >= 8 and bins.feature_stride == 1 and len(kind) <= 2:
             eight = f[0], f[1], f[2], f[3], f[4], f[5], f[6], f[7]
             _add_listed(kind, bins, eight, block, n, own)
             k += 8

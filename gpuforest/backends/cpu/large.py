@@ -12,7 +12,7 @@ from gpuforest.backends.cpu import classes, histogram, tally
 from gpuforest.backends.cpu.candidates import TAG_BIN, TAG_POSITION, TAG_REBINNED, list_bins
 from gpuforest.backends.cpu.criteria import by_target
 from gpuforest.backends.cpu.histogram import CHUNK, STRIDE, Selection, histogram_at
-from gpuforest.backends.cpu.matrix import Bins, MatrixView, TableView, ordered, value_at
+from gpuforest.backends.cpu.matrix import Bins, MatrixView, TableView, bins_for, ordered, value_at
 from gpuforest.backends.cpu.monotonic import improve_within
 from gpuforest.backends.cpu.siblings import build_all, kept_at
 from gpuforest.backends.cpu.split import NO_CHOICE, NO_GAIN, Choice, improve
@@ -132,8 +132,9 @@ def _gather(rows: RowSet, chosen: Selection, gathered: Pointer[int]) -> None:
         ahead = at(chosen.bins.data, rows.entries[i + 16].row * chosen.bins.stride)
         row = at(chosen.bins.data, rows.entries[i].row * chosen.bins.stride)
         for k in range(chosen.n):
-            prefetch(ahead, chosen.features[k])
-            gathered[k * classes.GATHERED + i] = row[chosen.features[k]]
+            place = chosen.features[k] * chosen.bins.feature_stride
+            prefetch(ahead, place)
+            gathered[k * classes.GATHERED + i] = row[place]
 
 
 @inlined
@@ -210,11 +211,11 @@ def search_large(growth: Growth, work: Workspace, node: Node) -> Choice:
     """The best cut on the drawn features; failing that, on the next feature that has one."""
     _open(growth.scorer.criterion)(growth, work, node)
     search, table = _search_batch(growth.scorer.criterion), growth.table
-    own = Selection(Bins(work.own_bins, 1), table.features, 1)
-    best, first = NO_CHOICE, 0
+    own = Selection(Bins(work.own_bins, 1, 1), table.features, 1)
+    best, first, bins = NO_CHOICE, 0, bins_for(table, node.rows.n)
     while first < (table.n_features if best.gain == NO_GAIN else growth.max_features):
         n = max(1, min(CHUNK, growth.max_features - first))
-        batch = Batch(Selection(table.bins, at(node.order, first), n), first, False)
+        batch = Batch(Selection(bins, at(node.order, first), n), first, False)
         best, lone = search(growth, work, node, batch, best)
         for k in range(n):
             if lone >> k & 1 and rebin(

@@ -40,17 +40,29 @@ class SparseView(NamedTuple):
 
 
 class Bins(NamedTuple):
-    """Row `row` has bin data[row * stride + feature]."""
+    """Row `row` has bin data[row * stride + feature * feature_stride]."""
 
     data: Pointer[int]
     stride: int
+    feature_stride: int
+
+
+class ByColumn(NamedTuple):
+    """A copy of the bins, for nodes of at least `least_rows`: see transposing.py."""
+
+    bins: Bins
+    least_rows: int
+
+
+NO_COPY = ByColumn(Bins(np.empty((0, 0), np.uint8), 1, 0), 2**62)
 
 
 class TableView(NamedTuple):
     """A Table for compiled code. A bin is *mixed* if it holds more than one value."""
 
     matrix: MatrixView
-    bins: Bins
+    bins: Bins  # Row by row.
+    by_column: ByColumn
     n_features: int
     low: Pointer[float]  # This and the next two go by feature * N_BINS + bin.
     high: Pointer[float]
@@ -76,7 +88,7 @@ def view_sparse(matrix: SparseMatrix) -> SparseView:
     return SparseView(matrix.starts, matrix.features, view_stored(matrix.values))
 
 
-def view_table(table: Table) -> TableView:
+def view_table(table: Table, by_column: ByColumn = NO_COPY) -> TableView:
     is_mixed = table.low < table.high
     n_mixed, has_missing = is_mixed.sum(axis=1, dtype=np.uint8), table.low[:, MISSING_BIN] == 0
     if not len(table.low):  # It has no bins, so nothing is known: values are then ranked.
@@ -84,7 +96,8 @@ def view_table(table: Table) -> TableView:
         n_mixed = np.full(table.n_features, MISSING_BIN, np.uint8)
     return TableView(
         view_matrix(table.values),
-        Bins(table.bins, table.n_features),
+        Bins(table.bins, table.n_features, 1),
+        by_column,
         table.n_features,
         table.low,
         table.high,
@@ -94,6 +107,12 @@ def view_table(table: Table) -> TableView:
         has_missing=has_missing.view(np.uint8),
         features=np.arange(len(table.low), dtype=np.int32),
     )
+
+
+@inlined
+def bins_for(table: TableView, n_rows: int) -> Bins:
+    """Those that a node of this size reads faster."""
+    return table.by_column.bins if n_rows >= table.by_column.least_rows else table.bins
 
 
 @inlined

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuforest.backends.cpu.candidates import TAG_BIN, TAG_MISSING_LEFT, TAG_POSITION, TAG_REBINNED
 from gpuforest.backends.cpu.large import rebin
-from gpuforest.backends.cpu.matrix import Bins, TableView, value_at
+from gpuforest.backends.cpu.matrix import Bins, TableView, bins_for, value_at
 from gpuforest.backends.cpu.ranks import Subtree, ids_at
 from gpuforest.backends.cpu.records import Branch, Entry
 from gpuforest.backends.cpu.split import Choice
@@ -81,7 +81,8 @@ def _move_entries(
 def partition_large(
     table: TableView, rows: RowSet, route: Route, to: Pointer[Entry], sides: Pointer[int]
 ) -> Gap:
-    bins = Bins(at(table.bins.data, route.feature), table.bins.stride)
+    data, stride, feature_stride = bins_for(table, rows.n)
+    bins = Bins(at(data, route.feature * feature_stride), stride, 0)
     is_occupied, following = _move_entries(bins, rows, route, to, sides), route.bin + 1
     while following < MISSING_BIN and not is_occupied[following]:
         following += 1

@@ -26,6 +26,7 @@ from gpuforest.backends.cpu.monotonic import constraints_of
 from gpuforest.backends.cpu.samples import Sample, SampleMaker
 from gpuforest.backends.cpu.siblings import build_all, count_slots
 from gpuforest.backends.cpu.statistics import RowSet, Scale
+from gpuforest.backends.cpu.transposing import by_column
 from gpuforest.backends.cpu.trials import by_rows
 from gpuforest.backends.cpu.workspace import Growth, Workspace, new_growth, new_workspace
 from gpuforest.backends.growth import cut_into_trees, plan_growth, with_members
@@ -58,13 +59,15 @@ class _Fork(NamedTuple):
 
 
 class CpuGrower:
-    def __init__(self, table: Table, targets: Targets, rules: Rules, n_threads: int) -> None:
+    def __init__(
+        self, table: Table, targets: Targets, rules: Rules, n_trees: int, n_threads: int
+    ) -> None:
         has_lanes = rules.is_random and not table.is_sparse  # A sparse search makes both cuts.
         if has_lanes:
             table = table._replace(values=by_rows(table.values))
         self.table, self.n_threads = table, n_threads
         self.plan = plan_growth(table, targets, rules)
-        self.growth = new_growth(table, self.plan)
+        self.growth = new_growth(table, self.plan, by_column(table, self.plan, n_trees, n_threads))
         self.splitter: tuple[int, ...] = RANDOM_CUTS if has_lanes else BEST_CUTS
         if self.plan.is_coded:  # That search also makes random cuts, and heeds constraints.
             self.splitter = ON_CODES

@@ -8,7 +8,7 @@ from gpuforest.backends.cpu.candidates import Candidates, new_candidates
 from gpuforest.backends.cpu.classes import Classes, new_classes
 from gpuforest.backends.cpu.coded_room import Coded, new_coded
 from gpuforest.backends.cpu.histogram import CHUNK, STRIDE, Block, new_block
-from gpuforest.backends.cpu.matrix import TableView, view_table
+from gpuforest.backends.cpu.matrix import ByColumn, TableView, view_table
 from gpuforest.backends.cpu.monotonic import Bounded
 from gpuforest.backends.cpu.ranks import Subtree, new_subtree
 from gpuforest.backends.cpu.siblings import Kept, new_kept
@@ -77,13 +77,13 @@ class Node(NamedTuple):
     set_words: Pointer[int]  # Where its set goes, if it is split on one.
 
 
-def new_growth(table: Table, plan: Plan) -> Growth:
+def new_growth(table: Table, plan: Plan, by_column: ByColumn) -> Growth:
     scorer = scorer_of(plan.rules)
     if plan.rules.criterion.is_for_classes and not plan.by_class:
         scorer = scorer._replace(criterion=SQUARED_ERROR.token)
     positions = feature_positions(table.n_features) if table.is_sparse else None
     return Growth(
-        view_sparse_table(table) if table.is_sparse else view_table(table),  # type: ignore[type-var]
+        view_sparse_table(table) if table.is_sparse else view_table(table, by_column),  # type: ignore[type-var]
         PACKED if plan.packed else WIDE,
         scorer,
         plan.rules.max_features,
