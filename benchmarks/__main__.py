@@ -13,6 +13,7 @@ from benchmarks import (
     peers,
     processes,
     report,
+    self_study,
     shapes,
     shapley,
     tuning,
@@ -23,11 +24,8 @@ from gpuforest.backends.select import count_threads
 CALLS = {
     "finder": calls.split_finder,
     "models": calls.fitted_models,
-    "methods": methods.shared_calls,
-    "classes": methods.many_classes,
-    "self-study": methods.self_study,
+    "self-study": self_study.self_study,
     "outputs": kinds.outputs,
-    "shapes": shapes.sparse_and_wide,
     "quantiles": calls.quantiles,
     "shap": shapley.shap_values,
     "scaling": calls.scaling,
@@ -36,7 +34,7 @@ CALLS = {
 }
 PARTS = {
     "quick": ["forests", "finder"],
-    "full": ["forests", "boosting", *CALLS],
+    "full": ["forests", "boosting", "methods", "shapes", *CALLS],
     "gpu": ["forests", "boosting", "finder"],
     "none": ["forests"],
 }
@@ -50,7 +48,7 @@ def parse_arguments():
     add(
         "--parts",
         nargs="+",
-        choices=["forests", "accuracy", "kinds", "tuning", "boosting", *CALLS],
+        choices=["forests", "accuracy", "kinds", "tuning", "boosting", "methods", "shapes", *CALLS],
         help="default: by preset",
     )
     add("--peers", nargs="+", choices=list(peers.LIBRARIES)[1:], help="default: all installed")
@@ -120,6 +118,10 @@ def main():
         from benchmarks import boosting
 
         boosting.run(args.threads, device)
+    if "methods" in parts:
+        methods.run(args.threads, device)
+    if "shapes" in parts:
+        shapes.run(device)
     if others := [part for part in parts if part in CALLS]:
         run_calls(others, args, device)
 

@@ -1,13 +1,15 @@
-"""Each call that an estimator shares with scikit-learn's, on both. Rows as in calls.py."""
+"""Each call that an estimator shares with scikit-learn's, on both, at several sizes."""
 
 import copy
 import pickle
 import warnings
+from typing import NamedTuple
 
 import numpy as np
-from sklearn import ensemble, inspection, tree
+from sklearn import ensemble, tree
 
 import gpuforest
+from benchmarks import report
 from benchmarks.calls import seconds
 from benchmarks.workloads import synthetic
 
@@ -50,59 +52,50 @@ def _calls(model, X, y, new, wanted):
         yield "cost_complexity_pruning_path", lambda: model.cost_complexity_pruning_path(*few)
 
 
-def shared_calls(n_threads, device):
+class Size(NamedTuple):
+    estimator: str = "RandomForestClassifier"
+    n_rows: int = 10_000
+    n_features: int = 20
+    n_classes: int = 5
+    settings: tuple = (("n_estimators", 20),)
+    is_one_hot: bool = False
+
+
+SIZES = {
+    "Usual": Size(),
+    "10x rows": Size(n_rows=100_000),
+    "10x columns": Size(n_features=200),
+    "10x classes": Size(n_classes=50),
+    "10x trees": Size(settings=(("n_estimators", 200),)),
+    "10x depth": Size("RandomForestRegressor", 10_000, 300, 0, (("n_estimators", 4),), True),
+    "Small": Size("RandomForestRegressor", 1_000, 20, 0, (("n_estimators", 100),)),
+    "Tree": Size("DecisionTreeRegressor", 50_000, 20, 0, ()),
+    "Small tree": Size("DecisionTreeClassifier", 1_000, 20, 5, ()),
+}
+
+
+def _table(size):
+    """As many new rows as there are to train on. One-hot columns make a tree a long chain."""
+    n = size.n_rows
+    X, y = synthetic(2 * n, size.n_features, size.n_classes)
+    if size.is_one_hot:
+        levels = np.random.default_rng(0).integers(0, size.n_features, 2 * n)
+        X, y = np.eye(size.n_features, dtype=np.float32)[levels], y[levels] + y / 2
+    return X[:n], y[:n], X[n:], y[n:]
+
+
+def _leads(size, n_threads, device):
+    data, is_forest = _table(size), hasattr(ensemble, size.estimator)
+    settings = dict(size.settings, random_state=0) | ({"n_jobs": n_threads} if is_forest else {})
+    ours = getattr(gpuforest, size.estimator)(**settings, device=device)
+    theirs = getattr(ensemble if is_forest else tree, size.estimator)(**settings)
+    own, other = (dict(_calls(model.fit(*data[:2]), *data)) for model in (ours, theirs))
+    return {call: seconds(other[call]) / seconds(own[call]) for call in own}
+
+
+def run(n_threads, device):
     warnings.simplefilter("ignore")
-    for name, n_rows, n_trees in [
-        ("RandomForestRegressor", 1_000, 100),
-        ("RandomForestClassifier", 50_000, 20),
-        ("DecisionTreeClassifier", 1_000, 0),
-        ("DecisionTreeRegressor", 50_000, 0),
-    ]:
-        X, y = synthetic(2 * n_rows, 20, 5 * name.endswith("Classifier"))
-        data = X[:n_rows], y[:n_rows], X[n_rows:], y[n_rows:]
-        settings = {"n_estimators": n_trees, "n_jobs": n_threads} if n_trees else {}
-        ours = getattr(gpuforest, name)(**settings, random_state=0, device=device).fit(*data[:2])
-        theirs = getattr(ensemble if n_trees else tree, name)(**settings, random_state=0)
-        pairs = zip(_calls(ours, *data), _calls(theirs.fit(*data[:2]), *data), strict=True)
-        for (call, one), (_, other) in pairs:
-            what = f"{call}, {name}, {n_rows:,} rows"
-            yield what, seconds(one), "scikit-learn", seconds(other), "s"
-
-
-def many_classes(n_threads, device):
-    warnings.simplefilter("ignore")
-    X, y = synthetic(50_000, 10)[0], np.arange(30_000) % 10_000
-    settings = {"n_estimators": 4, "max_depth": 8, "n_jobs": n_threads, "random_state": 0}
-    ours = gpuforest.RandomForestClassifier(**settings, device=device).fit(X[:30_000], y)
-    theirs = ensemble.RandomForestClassifier(**settings).fit(X[:30_000], y)
-    one, other = (seconds(lambda m=m: m.predict(X[-10_000:])) for m in (ours, theirs))
-    yield "predict, 10,000 classes, 10,000 rows", one, "scikit-learn", other, "s"
-
-
-def self_study(n_threads, device):
-    """What a forest finds out about itself, beside its own fit and the usual tools."""
-    for kind, n_features in ("Classifier", 20), ("Classifier", 200), ("Regressor", 20):
-        X, y = synthetic(30_000, n_features, 2 * (kind == "Classifier"))
-        forest = getattr(gpuforest, f"RandomForest{kind}")
-        model = forest(n_jobs=n_threads, random_state=0, device=device)
-        tuned = copy.copy(model).set_params(max_features="oob", min_samples_split="oob")
-        name, fit = f"{kind.lower()}, 30,000 x {n_features}", seconds(lambda: model.fit(X, y))
-        permuted = seconds(lambda: model.oob_importances(X, y))
-        yield f"oob_importances, {name}", permuted, "its fit", fit, "s"
-        yield f"A tuned fit, {name}", seconds(lambda: tuned.fit(X, y)), "a default fit", fit, "s"
-    some = X[:11_000], y[:11_000]
-    usual = seconds(lambda: inspection.permutation_importance(model, *some, n_repeats=1))
-    yield f"oob_importances, {name}", permuted, "permutation_importance of as many rows", usual, "s"
-    similar = seconds(lambda: model.similar_rows(X[:2000], X))
-    plain = seconds(lambda: _similar_by_product(model, X[:2000], X))
-    yield f"similar_rows, 2,000 rows, {name}", similar, "a sparse product", plain, "s"
-
-
-def _similar_by_product(model, X, reference, k=5):
-    from sklearn.preprocessing import OneHotEncoder
-
-    encoder = OneHotEncoder(handle_unknown="ignore")
-    members = encoder.fit_transform(model.apply(reference))
-    shared = (encoder.transform(model.apply(X)) @ members.T).tocsr()
-    ends = zip(shared.indptr, shared.indptr[1:], strict=False)
-    return [shared.indices[a:b][np.argsort(-shared.data[a:b])[:k]] for a, b in ends]
+    columns = [_leads(size, n_threads, device) for size in SIZES.values()]
+    report.header("Call", *SIZES)
+    for call in dict.fromkeys(call for leads in columns for call in leads):
+        report.row(call, *(report.times(leads[call]) if call in leads else "" for leads in columns))

@@ -1,13 +1,19 @@
-"""Sparse and wide tables beside scikit-learn, on one core. Rows as in calls.py."""
+"""Sparse and wide tables beside scikit-learn, on one core."""
+
+import warnings
+from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 from scipy import sparse
 from sklearn import ensemble
+from sklearn.base import clone
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.preprocessing import OneHotEncoder
 
 import gpuforest
+from benchmarks import report
 from benchmarks.calls import seconds
+from benchmarks.forests import memory_mib, reset_peak
 
 
 def _one_hot(rng, n_rows=20_000, n_levels=4000):
@@ -31,17 +37,41 @@ def _wide(rng, n_rows, n_features):
     return X, X[:, 0] + X[:, 1] > 0
 
 
-def sparse_and_wide(n_threads, device):
-    rng, one, ten = np.random.default_rng(0), {"n_estimators": 1, "bootstrap": False}, {}
-    for what, kind, settings, (X, y) in [
-        ("one tree, one-hot 20,000 x 4,000", "Regressor", one, _one_hot(rng)),
-        ("10 trees, TF-IDF 15,000 x 20,000", "Classifier", ten, _documents(rng)),
-        ("10 trees, 50 x 100,000", "Classifier", ten, _wide(rng, 50, 100_000)),
-        ("10 trees, 500 x 20,000", "Classifier", ten, _wide(rng, 500, 20_000)),
-    ]:
-        settings = {"n_estimators": 10, "n_jobs": 1, "random_state": 0} | settings
-        ours = getattr(gpuforest, f"RandomForest{kind}")(**settings, device=device)
-        theirs = getattr(ensemble, f"RandomForest{kind}")(**settings)
-        for call, data in ("fit", (X, y)), ("predict", (X,)):
-            own, other = (seconds(lambda m=m: getattr(m, call)(*data)) for m in (ours, theirs))
-            yield f"{call}, {what}", own, "scikit-learn", other, "s"
+def _many_classes(rng):
+    return rng.normal(size=(20_000, 10)), np.arange(20_000) % 10_000
+
+
+JOBS = {
+    "One tree, one-hot 20,000 x 4,000": (_one_hot, {"n_estimators": 1, "bootstrap": False}),
+    "TF-IDF 15,000 x 20,000, 20 classes": (_documents, {}),
+    "50 x 100,000": (lambda rng: _wide(rng, 50, 100_000), {}),
+    "50 x 1,000,000": (lambda rng: _wide(rng, 50, 1_000_000), {}),
+    "500 x 20,000": (lambda rng: _wide(rng, 500, 20_000), {}),
+    "500 x 20,000, 100 trees": (lambda rng: _wide(rng, 500, 20_000), {"n_estimators": 100}),
+    "10,000 classes, depth 8": (_many_classes, {"n_estimators": 4, "max_depth": 8}),
+}
+
+
+def _measure(name, own_settings):
+    """The seconds to fit and to predict, and the peak MiB of both."""
+    warnings.simplefilter("ignore")
+    make, settings = JOBS[name]
+    X, y = make(np.random.default_rng(0))
+    kind = "RandomForestRegressor" if y.dtype.kind == "f" else "RandomForestClassifier"
+    settings = {"n_estimators": 10, "n_jobs": 1, "random_state": 0} | settings | own_settings
+    model = getattr(gpuforest if own_settings else ensemble, kind)(**settings)
+    few = X[:1000, :999]  # To load the code, and keep nothing that depends on the width.
+    clone(model).set_params(n_estimators=1).fit(few, y[:1000]).predict(few)
+    before = reset_peak()
+    model.fit(X, y).predict(X)
+    peak = memory_mib("VmHWM") - before
+    return seconds(lambda: model.fit(X, y)), seconds(lambda: model.predict(X)), peak
+
+
+def run(device):
+    report.header("Job", "Fit", "Predict", "Peak MiB", "scikit-learn's")
+    for name in JOBS:
+        with ProcessPoolExecutor(1, max_tasks_per_child=1) as fresh:
+            ours, theirs = fresh.map(_measure, [name] * 2, [{"device": device}, {}])
+        leads = (report.times(theirs[stage] / ours[stage]) for stage in (0, 1))
+        report.row(name, *leads, report.number(ours[2]), report.number(theirs[2]))

@@ -138,7 +138,7 @@ def _gains_from_gpu(n_visits: int, forest: Forest) -> bool:
     if residents.find(0, forest) is not None:
         return _can_predict(0)
     # An upload is worth it only if the leaves are visited often.
-    if n_visits < forest.addresses["n_leaves"].sum() or not _can_predict(0):
+    if n_visits < forest.extent.first_leaves[-1] or not _can_predict(0):
         return False
     largest = max(sum(array.nbytes for array in tree.arrays) for tree in forest.trees)
     return _has_room(0, _MIN_FREE_BYTES + 3 * largest)

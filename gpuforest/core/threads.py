@@ -124,5 +124,7 @@ def run_all(
 def spans(n: int, n_threads: int, least: int, most: int = 2**62) -> list[tuple[int, int]]:
     """Cut range(n) evenly, into a multiple of n_threads parts where each then has `least`."""
     n_parts = -(-n // (most * n_threads)) * n_threads
-    n_parts = max(1, min(n_parts, n // max(1, least)))
+    n_parts = min(n_parts, n // max(1, least))
+    if n_parts <= 1:
+        return [(0, n)]
     return list(itertools.pairwise(n * part // n_parts for part in range(n_parts + 1)))

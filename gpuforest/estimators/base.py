@@ -310,9 +310,9 @@ class BaseTrees(BaseEstimator):
     def _decision_path(self, X: object) -> tuple[sparse.csr_matrix | sparse.csr_array, Integers]:
         forest, predictor, matrix = self._route(X)
         leaves = predictor.apply(matrix)
-        marks, starts = paths.decision_paths(forest, leaves, self._threads_for(leaves))
         as_array = get_config().get("sparse_interface") == "sparray"
-        return marks if as_array else sparse.csr_matrix(marks), starts
+        kind = sparse.csr_array if as_array else sparse.csr_matrix
+        return paths.decision_paths(forest, leaves, kind, self._threads_for(leaves))
 
     def _threads_for(self, leaves: np.ndarray) -> int:
         return 1 if leaves.size < 2**13 else select.count_threads(self.n_jobs)

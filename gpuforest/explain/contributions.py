@@ -33,7 +33,7 @@ def shap_values_of(query: Query) -> tuple[Array, ...]:
 
 def shap_effort(forest: Forest) -> int:
     """How many times as long as its prediction a row's SHAP values take, roughly."""
-    return 1 + int(forest.addresses["n_leaves"].sum()) // (len(forest.trees) * _LEAVES_IN_A_VISIT)
+    return 1 + int(forest.extent.mean_leaves) // _LEAVES_IN_A_VISIT
 
 
 def _explainer(

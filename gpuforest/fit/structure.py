@@ -30,7 +30,7 @@ class RoutingStructure(TreeStructure):
 
     def decision_path(self, X: Any) -> sparse.csr_matrix:
         """1 at each node on each row's path. X is what `encode` returns."""
-        return sparse.csr_matrix(paths.decision_paths(self._forest, self._leaves_of(X))[0])
+        return paths.decision_paths(self._forest, self._leaves_of(X), sparse.csr_matrix)[0]
 
     def predict(self, X: Any) -> Floats:
         """The `value` of each row's leaf, without the axis of outputs if there is one."""

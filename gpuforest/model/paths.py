@@ -1,6 +1,7 @@
 """From the leaves that rows reach to node numbers and decision paths."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,7 +9,7 @@ from scipy import sparse
 
 from gpuforest.core.arrays import Integers, Records
 from gpuforest.core.constants import BRANCH
-from gpuforest.core.intrinsics import as_int, lowest_bit, other_bits, pick, pointer_to, pointers
+from gpuforest.core.intrinsics import as_int, at, lowest_bit, other_bits, pick, pointer_to, pointers
 from gpuforest.core.jit import compiled, inlined
 from gpuforest.core.threads import run_all, spans
 from gpuforest.model.nodes import NodeTable
@@ -17,6 +18,10 @@ from gpuforest.model.tree import Forest
 MAX_VISITS = 2**24  # The most leaf numbers, of four bytes, that a caller holds at a time.
 _TYPICAL_DEPTH = 8  # Laying out a whole tree pays once the rows' walks would cover it.
 _TASK_VISITS = 2**18
+_ROWS_FOR_THREADS = 2**13  # That each take whole trees.
+
+
+Marks = TypeVar("Marks", sparse.csr_array, sparse.csr_matrix)
 
 
 class _Found(NamedTuple):
@@ -30,39 +35,87 @@ class _Found(NamedTuple):
 
 def leaf_nodes(forest: Forest, leaves: NDArray[np.int32], n_threads: int = 1) -> Integers:
     """Node numbers (n_rows, n_trees) for leaf numbers (n_trees, n_rows)."""
-    return _ends(forest, leaves, n_threads, with_depths=False).nodes.T
+    if _is_walked(forest, leaves):
+        return _walk_to_ends(forest, leaves, n_threads).nodes.T
+    nodes = np.empty(leaves.shape, np.int64)
+
+    def look_up(t: int) -> None:
+        NodeTable(forest.trees[t].branches).leaves.take(leaves[t], out=nodes[t], mode="clip")
+
+    _for_each_tree(look_up, leaves, n_threads)
+    return nodes.T
 
 
 def decision_paths(
-    forest: Forest, leaves: NDArray[np.int32], n_threads: int = 1
-) -> tuple[sparse.csr_array, Integers]:
-    """A CSR array that marks the nodes on each row's paths, and each tree's first column."""
-    found = _ends(forest, leaves, n_threads, with_depths=True)
-    starts = np.append(0, np.cumsum(found.depths.T + 1))
-    columns, n_marks = found.first_columns, starts[-1]
-    path = np.empty(n_marks, np.int32 if max(n_marks, columns[-1]) < 2**31 else np.int64)
+    forest: Forest, leaves: NDArray[np.int32], kind: type[Marks], n_threads: int = 1
+) -> tuple[Marks, Integers]:
+    """The nodes on each row's paths, marked, and each tree's first column."""
+    is_walked = _is_walked(forest, leaves)
+    found = (_walk_to_ends if is_walked else _look_up_ends)(forest, leaves, n_threads)
+    columns, starts = found.first_columns, np.zeros(leaves.size + 1, np.int64)
+    np.cumsum(found.depths.T + 1, out=starts[1:])
+    path = np.empty(starts[-1], np.int32 if max(starts[-1], columns[-1]) < 2**31 else np.int64)
     found.depths[:] = starts[:-1].reshape(found.depths.T.shape).T
-    _descend_all(forest, leaves, found._replace(path=path), n_threads)
-    arrays = np.ones(n_marks, np.intp), path, starts[:: len(leaves)].astype(path.dtype)
-    return sparse.csr_array(arrays, (leaves.shape[1], columns[-1])), columns
+    is_copied = not is_walked and leaves.shape[1] > min(_ROWS_FOR_THREADS, 256 * len(leaves))
+    (_copy_all if is_copied else _descend_all)(forest, leaves, found._replace(path=path), n_threads)
+    arrays = np.ones(len(path), np.intp), path, starts[:: len(leaves)].astype(path.dtype)
+    return kind(arrays, (leaves.shape[1], int(columns[-1]))), columns
 
 
-def _ends(forest: Forest, leaves: NDArray[np.int32], n_threads: int, with_depths: bool) -> _Found:
-    sizes, nodes = forest.addresses["n_leaves"], np.empty(leaves.shape, np.int64)
-    is_walked = leaves.shape[1] * _TYPICAL_DEPTH < sizes.mean() + 2**10
-    depths = np.empty(leaves.shape if with_depths or is_walked else (len(leaves), 0), np.int64)
-    found = _Found(nodes, depths, np.append(0, np.cumsum(2 * sizes - 1)), np.empty(0, np.int32))
+def _is_walked(forest: Forest, leaves: NDArray[np.int32]) -> bool:
+    return leaves.shape[1] * _TYPICAL_DEPTH < forest.extent.mean_leaves + 2**10
+
+
+def _new_found(forest: Forest, leaves: NDArray[np.int32]) -> _Found:
+    nodes, depths = np.empty(leaves.shape, np.int64), np.empty(leaves.shape, np.int64)
+    first_columns = 2 * forest.extent.first_leaves - np.arange(len(leaves) + 1)
+    return _Found(nodes, depths, first_columns, np.empty(0, np.int32))
+
+
+def _for_each_tree(work: Callable[[int], None], leaves: NDArray[np.int32], n_threads: int) -> None:
+    run_all(work, zip(range(len(leaves))), n_threads if leaves.shape[1] > _ROWS_FOR_THREADS else 1)
+
+
+def _look_up_ends(forest: Forest, leaves: NDArray[np.int32], n_threads: int) -> _Found:
+    found = _new_found(forest, leaves)
 
     def look_up(t: int) -> None:
         table = NodeTable(forest.trees[t].branches)
-        table.leaves.take(leaves[t], out=nodes[t], mode="clip")
-        if with_depths:
-            table.depth.take(nodes[t], out=depths[t], mode="clip")
+        table.leaves.take(leaves[t], out=found.nodes[t], mode="clip")
+        table.depth.take(found.nodes[t], out=found.depths[t], mode="clip")
 
-    if is_walked:
-        _descend_all(forest, leaves, found, n_threads)
-    else:
-        run_all(look_up, zip(range(len(leaves))), n_threads if leaves.shape[1] > 2**13 else 1)
+    _for_each_tree(look_up, leaves, n_threads)
+    return found
+
+
+def _copy_all(forest: Forest, leaves: NDArray[np.int32], found: _Found, n_threads: int) -> None:
+    def copy(t: int) -> None:
+        depth, column = NodeTable(forest.trees[t].branches).depth, found.first_columns[t]
+        _copy_paths(depth, found.nodes[t], found.depths[t], column, found.path)
+
+    _for_each_tree(copy, leaves, n_threads)
+
+
+@compiled
+def _copy_paths(
+    depth: Integers, ends: Integers, starts: Integers, column: int, path: NDArray[np.signedinteger]
+) -> None:
+    """Go through the nodes in preorder, and give the path at hand to the rows that end there."""
+    last_row, earlier = np.full(len(depth), -1, np.int32), np.empty(len(ends), np.int32)
+    for row in range(len(ends)):
+        earlier[row], last_row[ends[row]] = last_row[ends[row]], row
+    above = np.empty(len(depth), path.dtype)
+    for node in range(len(depth)):
+        above[depth[node]], row = column + node, last_row[node]
+        while row >= 0:
+            own = at(pointers(path), starts[row])
+            for level in range(depth[node] + 1):
+                own[level] = above[level]
+            row = earlier[row]
+
+
+def _walk_to_ends(forest: Forest, leaves: NDArray[np.int32], n_threads: int) -> _Found:
+    _descend_all(forest, leaves, found := _new_found(forest, leaves), n_threads)
     return found
 
 

@@ -1,5 +1,6 @@
 """The arrays of a fitted tree, and a forest as a sequence of them."""
 
+import math
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from gpuforest.core.arrays import Flags, Floats, Integers, Records, Signs
 from gpuforest.core.constants import BRANCH, IN_SET, N_BINS
 from gpuforest.model.means import Means
 from gpuforest.model.medians import Medians
+from gpuforest.model.nodes import NodeTable
 from gpuforest.model.shares import Shares
 
 # What a tree's leaves hold. All kinds have each leaf's distinct training rows and its weight, and
@@ -140,6 +142,15 @@ def address_table(n_leaves: Iterable[int], arrays: Sequence[NamedTuple]) -> Reco
     return np.array(rows, np.dtype(fields, align=True))
 
 
+class Extent(NamedTuple):
+    """How large a forest's trees are."""
+
+    first_leaves: Integers  # The leaves before each tree, and those of all.
+    most_leaves: int
+    mean_leaves: float
+    n_steps: float  # Of a row through all the trees, if they are balanced.
+
+
 class Forest:
     """Trees over the same features and outputs. `n_classes` is 0 for regression.
 
@@ -160,6 +171,18 @@ class Forest:
     @cached_property
     def addresses(self) -> Records:
         return address_table(self.n_leaves, [tree.arrays for tree in self.trees])
+
+    @cached_property
+    def extent(self) -> Extent:
+        sizes = self.n_leaves
+        first_leaves, n_steps = np.cumsum([0, *sizes]), sum(map(math.log2, sizes))
+        return Extent(first_leaves, max(sizes), sum(sizes) / len(sizes), n_steps)
+
+    @cached_property
+    def depth(self) -> float:
+        """The mean of the first tree's leaves, which stands for the others'."""
+        nodes = NodeTable(self.trees[0].branches)
+        return float(nodes.depth[nodes.leaves].mean())
 
     @property
     def n_leaves(self) -> list[int]:

@@ -7,6 +7,7 @@ import pytest
 
 from gpuforest import SplitFinder
 from gpuforest.backends import sampling
+from gpuforest.backends.cpu import siblings, transposing
 from gpuforest.backends.cpu.backend import CpuBackend
 from gpuforest.backends.cuda.backend import CudaBackend
 from gpuforest.backends.cuda.layout import BLOCK, SLAB, TILE
@@ -103,6 +104,33 @@ def test_forests_are_equal_around_a_warp_a_block_and_a_tile(cuda, criterion, n_c
 def test_forests_are_equal_where_blocks_share_a_node(cuda, criterion, n_classes, n_rows):
     X, targets, rules, max_bins = make_job(n_rows % 9, n_rows, criterion, n_classes, max_depth=4)
     assert not differences((X, targets._replace(bootstrap=None, balance=False), rules, max_bins))
+
+
+@each_task
+def test_bins_by_column_give_the_same_forests(monkeypatch, criterion, n_classes):
+    copies, transposed = [], transposing._transposed
+    monkeypatch.setattr(transposing, "_transposed", lambda *a: copies.append(a) or transposed(*a))
+    for seed, max_features in enumerate([1, 2, 3, 5, 11, 40]):
+        X, targets, rules, max_bins = make_job(seed, 9000, criterion, n_classes, max_depth=9)
+        X = np.column_stack([X, oracle.awkward_table(np.random.default_rng(seed), 9000, 80, "f4")])
+        job = X, targets, rules._replace(max_features=max_features), max_bins
+        monkeypatch.setattr(transposing, "_LEAST_CELLS", X.size + 1)
+        by_rows = run(CpuBackend(1), *job, n_trees=5)
+        monkeypatch.setattr(transposing, "_LEAST_CELLS", X.size)
+        assert run(CpuBackend(2), *job, n_trees=5) == by_rows, seed
+    assert len(copies) >= 3
+
+
+@pytest.mark.parametrize("n_threads", [1, 2])
+def test_a_path_that_takes_the_slots_of_waiting_nodes_gives_the_same_tree(monkeypatch, n_threads):
+    X = np.random.default_rng(0).random((20_000, 3))
+    y = np.exp(30 * X[:, 0]) * (1 + X[:, 1])  # Large nodes wait on the right of a long path.
+    job = X, Targets(y, 0), Rules(CRITERIA["squared_error"], 3, MAX_ROWS, 100, 1, 0.0), 255
+    slot_bytes, found = 8 * 3 * siblings.STRIDE * 2, []
+    for n_slots in 0, 3, 4, 64:
+        monkeypatch.setattr(siblings, "_KEPT_BYTES", n_slots * slot_bytes)
+        found.append(run(CpuBackend(n_threads), *job, n_trees=1))
+    assert all(each == found[0] for each in found)
 
 
 @pytest.mark.parametrize("n_classes", [8, 9, 16, 17, 64, 65])

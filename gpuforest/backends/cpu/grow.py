@@ -248,7 +248,7 @@ def _split_large(
         gap = partition.partition_large(table, rows, route, to, work.sides)
     partition.write_branch(branch, route, gap, rows.n)
     larger = max(route.n_left, rows.n - route.n_left)
-    keeps = node.place < work.kept.n_places
+    keeps = work.kept.n_slots > 0
     pending.is_kept = keeps and larger > SMALL_NODE and _may_split(growth, larger, node.depth + 1)
     if pending.is_kept:
         moved = RowSet(to, rows.n, rows.weights, rows.scale)

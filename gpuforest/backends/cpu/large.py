@@ -14,7 +14,7 @@ from gpuforest.backends.cpu.criteria import by_target
 from gpuforest.backends.cpu.histogram import CHUNK, STRIDE, Selection, histogram_at
 from gpuforest.backends.cpu.matrix import Bins, MatrixView, TableView, bins_for, ordered, value_at
 from gpuforest.backends.cpu.monotonic import improve_within
-from gpuforest.backends.cpu.siblings import build_all, kept_at
+from gpuforest.backends.cpu.siblings import build_all, kept_at, still_holds
 from gpuforest.backends.cpu.split import NO_CHOICE, NO_GAIN, Choice, improve
 from gpuforest.backends.cpu.statistics import Moments, RowSet, part_of
 from gpuforest.backends.cpu.workspace import Growth, Node, Workspace
@@ -92,7 +92,7 @@ def _is_lone(table: TableView, batch: Batch, k: int, tags: Pointer[int], n: int)
 @inner
 def _search_sums(growth: Growth, work: Workspace, node: Node, batch: Batch, best: Choice) -> _Found:
     kind, table, out, lone = growth.kind, growth.table, work.candidates, 0
-    is_kept = node.place < work.kept.n_places and not batch.is_rebinned
+    is_kept = work.kept.n_slots > 0 and not batch.is_rebinned
     hists = kept_at(work.kept, node.place) if is_kept else work.hists
     if not is_kept:
         histogram.clear(hists, batch.chosen.n * STRIDE * len(kind))
@@ -193,7 +193,7 @@ def _search_classes(
 
 @inlined
 def _open_sums(growth: Growth, work: Workspace, node: Node) -> None:
-    if node.place < work.kept.n_places and not node.is_kept:
+    if work.kept.n_slots and not (node.is_kept and still_holds(work.kept, node.place)):
         build_all(growth.kind, growth.table, node.rows, work.block, kept_at(work.kept, node.place))
 
 

@@ -143,10 +143,9 @@ def _spread_shares(packed: PackedTrees) -> None:
             leaf += as_int(item) + 1 == first[leaf + 1]
 
 
-def pack(packed: PackedTrees, start: int, stop: int) -> None:
-    """Fill in the nodes and shares of trees start to stop."""
-    own = packed._replace(trees=packed.trees[start:stop], starts=packed.starts[start:])
-    largest = own.trees["n_leaves"].max()
+def pack(packed: PackedTrees, start: int, stop: int, largest: int) -> None:
+    """Fill in the nodes and shares of trees start to stop, of at most `largest` leaves."""
+    own = PackedTrees(packed.trees[start:stop], packed.starts[start:], *packed[2:])
     _pack_trees(own, np.empty(largest, np.uint32), np.empty(largest + 1, np.int64))
     if len(packed.shares):
         packed.shares[packed.starts[start] : packed.starts[stop]] = 0.0

@@ -61,7 +61,8 @@ class Output(NamedTuple):
     tree_step: int = 0
 
     def from_tree(self, first: int) -> "Output":
-        return self._replace(sums=self.sums[first * self.tree_step :], leaves=self.leaves[first:])
+        n_classes, sums, leaves, tree_step = self
+        return Output(n_classes, sums[first * tree_step :], leaves[first:], tree_step)
 
 
 @inlined
@@ -256,10 +257,14 @@ def _gains_by_packing(forest: Forest, n_rows: int) -> bool:
     five leaves. Each cell is converted, which a few short walks cannot repay."""
     if n_rows < 4 * N_WALKERS or forest.has_sets:
         return False
-    sizes = forest.addresses["n_leaves"]
-    fits = sizes.max() <= packed.most_leaves(forest.n_features)
-    repays = sizes.mean() <= 5 * n_rows and np.log2(sizes).sum() * 4 > forest.n_features
-    return bool(fits and repays)
+    extent = forest.extent
+    if (
+        extent.most_leaves > packed.most_leaves(forest.n_features)
+        or extent.mean_leaves > 5 * n_rows
+    ):
+        return False
+    least_steps = forest.n_features / 4
+    return extent.n_steps > least_steps or forest.depth * len(forest.trees) > least_steps
 
 
 def _run_sparse(
@@ -288,20 +293,20 @@ def _run_stored(
 def _run_packed(forest: Forest, matrix: DenseMatrix, out: Output, n_threads: int) -> None:
     """Fresh memory is slow, so small batches of trees take turns in the same. But each batch
     converts the rows anew, which takes a tree for every two features to repay."""
-    sizes, view, n_features = forest.addresses["n_leaves"], view_matrix(matrix), forest.n_features
-    largest = int(sizes.max())
+    view, n_features = view_matrix(matrix), forest.n_features
+    first_leaves, largest = forest.extent.first_leaves, forest.extent.most_leaves
     n_together = max(_FEW_LEAVES // largest, min(n_features // 2, _MOST_LEAVES // largest), 1)
-    room = min(n_together * largest, int(sizes.sum()))
+    room = min(n_together * largest, int(first_leaves[-1]))
     nodes, shares = np.empty(2 * room, packed.PACKED_NODE), _NO_SUMS
     if 2 <= out.n_classes <= 4 and len(out.sums) and len(matrix) > largest:
         shares = np.empty((room, out.n_classes))
     # Keys stay in the cache while small trees pass, and large trees while many keys pass.
     n_bytes = min(max(256 * largest, 2**17), 2**24)
-    for first, last in spans(len(sizes), 1, 1, n_together):
-        starts, own = np.append(0, sizes[first:last].cumsum()), out.from_tree(first)
+    for first, last in spans(len(forest.trees), 1, 1, n_together):
+        starts, own = first_leaves[first : last + 1] - first_leaves[first], out.from_tree(first)
         batch = PackedTrees(forest.addresses[first:last], starts, n_features, nodes, shares)
         groups = spans(last - first, n_threads if room > 2**15 else 1, 1)
-        run_all(packed.pack, [(batch, start, stop) for start, stop in groups], n_threads)
+        run_all(packed.pack, [(batch, start, stop, largest) for start, stop in groups], n_threads)
         parts = _spans(last - first, matrix, n_threads, n_bytes)
         run_all(
             _visit_packed, [(batch, view, start, stop, own) for start, stop in parts], n_threads

@@ -18,11 +18,13 @@ _KEPT_BYTES = 2**25  # For each thread.
 
 
 class Kept(NamedTuple):
-    """The histograms of the nodes at the lowest `n_places` places of the stack."""
+    """The histograms of the nodes on top of the stack. Its places go round a ring, so a deep path
+    takes the slots of the nodes that have longest to wait."""
 
     hists: Integers  # By slot and word.
-    slots: Pointer[int]  # By place.
-    n_places: int
+    slots: Pointer[int]  # This and the next go by place % n_slots.
+    owners: Pointer[int]  # The place whose histograms these are.
+    n_slots: int
     n_words: int
 
 
@@ -39,12 +41,19 @@ def count_slots(plan: Plan, table: Table) -> int:
 def new_kept(plan: Plan, table: Table) -> Kept:
     n_slots, n_words = count_slots(plan, table), table.n_features * STRIDE * len(PACKED)
     hists = aligned_empty(n_slots * n_words, np.int64).reshape(n_slots, n_words)
-    return Kept(hists, np.arange(n_slots), max(0, n_slots - 1), n_words)  # One for a last child.
+    return Kept(hists, np.arange(n_slots), np.arange(n_slots), n_slots, n_words)
 
 
 @inlined
 def kept_at(kept: Kept, place: int) -> Pointer[int]:
-    return at(kept.hists, kept.slots[place] * kept.n_words)
+    """The place's histograms, which no other may count on from now."""
+    kept.owners[place % kept.n_slots] = place
+    return at(kept.hists, kept.slots[place % kept.n_slots] * kept.n_words)
+
+
+@inlined
+def still_holds(kept: Kept, place: int) -> bool:
+    return kept.owners[place % kept.n_slots] == place
 
 
 @inner
@@ -69,4 +78,5 @@ def pass_down(
     for word in range(kept.n_words):
         larger[word] -= smaller[word]
     if not left_is_smaller:
-        kept.slots[place], kept.slots[place + 1] = kept.slots[place + 1], kept.slots[place]
+        right, left = place % kept.n_slots, (place + 1) % kept.n_slots
+        kept.slots[right], kept.slots[left] = kept.slots[left], kept.slots[right]

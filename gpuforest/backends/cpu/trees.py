@@ -162,7 +162,7 @@ class CpuGrower:
         work, arrays = self._workspace(), self._new_arrays(roots.nodes)
         roots.nodes["parent"], roots.nodes["is_kept"] = NO_PARENT, roots.hists is not None
         if roots.hists is not None:
-            work.kept.hists[work.kept.slots[0]] = roots.hists
+            work.kept.hists[work.kept.slots[0]], work.kept.owners[0] = roots.hists, 0
         sets = np.empty(
             (len(arrays.branches) * bool(self.plan.rules.set_features), SET_WORDS), np.int64
         )
