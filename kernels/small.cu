@@ -5,8 +5,8 @@
 // drop out and the others close up, so that the last levels keep few warps busy.
 //
 // Grid: small nodes. Reorders their entries in place, in buffer depth % 2.
-// Blackwell's compiler needs a few more registers for classes, and for deviances.
-#define IS_HUNGRY (STATISTIC == OF_CLASSES || STATISTIC == OF_DEVIANCE)
+// Blackwell's compiler needs a few more registers for any statistic but the plain sum.
+#define IS_HUNGRY (STATISTIC != OF_SUM)
 #define MIN_BLOCKS (IS_HUNGRY && __CUDA_ARCH__ >= 1000 ? 2 : 3)
 #include "frontier.cuh"
 #include "keys.cuh"

@@ -83,6 +83,7 @@ def test_rows_on_midpoints_seldom_need_the_slow_walk(step, plain_midpoints):
         forest.trees[0].branches["threshold"] = forest.trees[0].branches["threshold"].round(2)
     n_leaves = forest.trees[0].n_leaves
     nodes, starts = np.empty(2 * n_leaves, packed.PACKED_NODE), np.array([0, n_leaves])
-    packed.pack(packed.PackedTrees(forest.addresses, starts, 1, nodes, np.empty((0, 1))), 0, 1)
+    trees = packed.PackedTrees(forest.addresses, starts, 1, nodes, np.empty((0, 1)))
+    packed.pack(trees, 0, 1, n_leaves)
     room = np.zeros(4 * N_WALKERS, np.uint32), np.zeros(WALK_SHAPE, np.int64)
     assert count_unsure(nodes, view_matrix(rows), len(rows), *room) <= 1
