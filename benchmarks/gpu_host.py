@@ -59,7 +59,7 @@ class Replay:
     def fill_bins(self, *_):
         return self.table.low, self.table.high, (), ()
 
-    def quantize(self, matrix, max_bins):
+    def quantize(self, matrix, max_bins, rules):
         with self.timing("Edges"):
             return quantize(self, max_bins, select.count_threads(None))
 

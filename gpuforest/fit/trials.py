@@ -13,7 +13,7 @@ from gpuforest.backends import sampling
 from gpuforest.backends.protocol import Bootstrap, Targets
 from gpuforest.core.arrays import Flags, Floats, Integers, Seeds, unit_for
 from gpuforest.core.jit import compiled
-from gpuforest.core.threads import run_all
+from gpuforest.core.threads import run_all, spans
 from gpuforest.fit.class_weight import class_totals, row_factors
 from gpuforest.model.monotonic import node_values
 from gpuforest.model.nodes import NO_NODE, NodeTable
@@ -22,6 +22,7 @@ from gpuforest.model.tree import Forest, Tree
 
 _MOST_ROWS = 2**17
 _MOST_SUMS = 2**24  # Rows * sizes * columns.
+_SUMS_IN_TASK = 2**17  # At least.
 _MOST_CLASSES = 64  # More are folded into so many.
 
 
@@ -58,11 +59,17 @@ class Panel:
         """By row and size, for a forest of `n_trees`, in y times `unit`. 0 where weights are."""
         (n_rows, width), n_sizes = self.wanted.shape, len(self.sizes)
         found = _Residuals(np.zeros((n_rows, n_sizes, width)), np.zeros((n_rows, n_sizes)))
+        parts = spans(n_rows, n_threads, 1 + _SUMS_IN_TASK // (width * n_sizes))
+
+        def add(tables: dict[int, _Nodes], start: int, stop: int) -> None:
+            for t, nodes in tables.items():
+                rows = start + np.flatnonzero(self.is_out[t, start:stop])
+                _add(nodes, rows, leaves[t], self.wanted, self.unit, self.sizes, found)
+
         for first in range(0, len(trial.trees), n_threads):
             some = [(tree, width) for tree in trial.trees[first : first + n_threads]]
-            for t, nodes in enumerate(run_all(_nodes_of, some, n_threads), first):
-                rows = np.flatnonzero(self.is_out[t])
-                _add(nodes, rows, leaves[t], self.wanted, self.unit, self.sizes, found)
+            tables = dict(enumerate(run_all(_nodes_of, some, n_threads), first))
+            run_all(add, [(tables, start, stop) for start, stop in parts], n_threads)
         errors = np.zeros((n_rows, n_sizes))
         _extrapolate(found, self.n_trees, n_trees, errors)
         return errors
@@ -120,16 +127,19 @@ def _add(
     sizes: Integers,
     found: _Residuals,
 ) -> None:
+    residuals = np.empty(wanted.shape[1])
     for row in rows:
-        node = nodes.of_leaves[leaves[row]]
+        node, known, square = nodes.of_leaves[leaves[row]], NO_NODE, 0.0
         for place in range(len(sizes)):
             while nodes.parent[node] != NO_NODE and nodes.n_rows[nodes.parent[node]] < sizes[place]:
                 node = nodes.parent[node]
-            square = 0.0
-            for k in range(wanted.shape[1]):
-                residual = (nodes.values[node, k] - wanted[row, k]) * unit
-                found.sums[row, place, k] += residual
-                square += residual * residual
+            if node != known:
+                known, square = node, 0.0
+                for k in range(len(residuals)):
+                    residuals[k] = (nodes.values[node, k] - wanted[row, k]) * unit
+                    square += residuals[k] * residuals[k]
+            for k in range(len(residuals)):
+                found.sums[row, place, k] += residuals[k]
             found.squares[row, place] += square
 
 
