@@ -61,11 +61,17 @@ struct Scorer {
         const auto terms = [=](i64 left, i64 total) {
             return (f64)(Gain<ENTROPY>::term(left >> shift) + Gain<ENTROPY>::term((total - left) >> shift));
         };
-        // Under squared error, column c adds to the CPU's lane (c + 1) % 4.
+        // A class that all rows have, or none, is left out. Under squared error, the others add to
+        // the CPU's lanes in turn: the first to lane 1, and each word of 64 from lane 0 again.
         f64 lanes[2][4] = {};
         ByCode sums = {};
+        i32 turn = 0, n_varying = coding.n_outputs;
         for (i32 column = 0; column < coding.n_columns; column++) {
             sums = sum_by_code(place.n, code_of, [&](i32 i) { return share(place, coding, column, i); });
+            if ((column + 1) % 64 == 0) turn = -1;
+            if (coding.output_of && sums.total == weights.total) n_varying--;
+            if (coding.output_of && (sums.total == 0 || sums.total == weights.total)) continue;
+            turn++;
 #pragma unroll
             for (i32 side = 0; side < 2; side++) {
                 if (!(is_cut >> side & 1)) continue;
@@ -78,7 +84,7 @@ struct Scorer {
                 const f64 gap = left.sum * right.weight - right.sum * left.weight;
 #pragma unroll
                 for (i32 lane = 0; STATISTIC == OF_SUM && lane < 4; lane++) {
-                    if (lane == (column + 1) % 4) lanes[side][lane] += gap * gap;
+                    if (lane == turn % 4) lanes[side][lane] += gap * gap;
                 }
             }
         }
@@ -89,7 +95,7 @@ struct Scorer {
             const f64* own = lanes[side];
             const f64 product = (f64)weights.left(side) * (f64)(weights.total - weights.left(side));
             gains.of[side] = STATISTIC == OF_SUM ? ((own[0] + own[1]) + (own[2] + own[3])) / product : own[0];
-            if (STATISTIC == OF_CLASSES) gains.of[side] -= (f64)coding.n_outputs * terms(weights.left(side), weights.total);
+            if (STATISTIC == OF_CLASSES) gains.of[side] -= (f64)n_varying * terms(weights.left(side), weights.total);
             if (order.sign == 0) continue;
             const f64 left = mean_of(coding, sums.left(side), weights.left(side));
             const f64 right = mean_of(coding, sums.total - sums.left(side), weights.total - weights.left(side));

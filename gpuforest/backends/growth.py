@@ -33,6 +33,11 @@ class Plan(NamedTuple):
     # As in Targets, after one zero and before three, so that a row's can be read in whole vectors.
     padded_outputs: Floats = np.zeros(4)
     sizes: tuple[int, ...] = ()
+    class_bits: Integers = np.zeros((0, 0), np.int64)  # The CPU adds these: see cpu/row_labels.py.
+
+    @property
+    def n_columns(self) -> int:
+        return sum(self.sizes) or self.n_outputs
 
     @property
     def by_class(self) -> bool:

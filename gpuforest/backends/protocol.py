@@ -26,6 +26,8 @@ from gpuforest.model.steps import TreeSteps
 from gpuforest.model.tree import Forest, Tree
 
 Held = TypeVar("Held", bound=Array)
+# Takes a tree, its seed and the leaf of each row that it drew, by row. Any thread may call it.
+Finish = Callable[[Tree, np.uint64, NDArray[np.int32]], Tree]
 
 
 def is_wide(max_bins: int | None) -> bool:
@@ -300,6 +302,11 @@ class Backend(Protocol):
 
         `keep` says that these very trees will be given to `load`, which a GPU then need not copy.
         """
+
+    def grow_and_finish(
+        self, table: Table, targets: Targets, rules: Rules, seeds: Seeds, finish: Finish
+    ) -> Generator[Tree, None, None]:
+        """As `grow`, for several outputs and medians, whose figures the caller works out."""
 
     def load(self, forest: Forest) -> Predictor:
         """On a GPU the forest stays loaded until it is released, or its room is needed."""

@@ -106,6 +106,11 @@ def other_bits(builder: IRBuilder, mask: int) -> int:
 
 
 @operation
+def count_bits(builder: IRBuilder, mask: int) -> int:
+    return builder.ctpop(mask)
+
+
+@operation
 def bit_length(builder: IRBuilder, value: int) -> int:
     return builder.sub(I64(64), builder.ctlz(value, cgutils.false_bit))
 

@@ -1,8 +1,6 @@
 """Trees from a back end, with the figures that it leaves open: see figures.py."""
 
-import itertools
 from collections.abc import Generator
-from contextlib import closing
 
 import numpy as np
 
@@ -10,14 +8,11 @@ from gpuforest.backends import sampling
 from gpuforest.backends.protocol import Backend, Rules, Table, Targets
 from gpuforest.core.arrays import Floats, Seeds
 from gpuforest.core.constants import MAX_MAGNITUDE
-from gpuforest.core.threads import run_all
 from gpuforest.fit.class_weight import class_totals, row_factors
 from gpuforest.fit.figures import Reached, with_medians, with_outputs
-from gpuforest.model.paths import MAX_VISITS
-from gpuforest.model.tree import Forest, Tree
+from gpuforest.model.tree import Tree
 
 Trees = Generator[Tree, None, None]
-_MOST_TOGETHER = 12  # Rows go down so many trees at once in a third of the time.
 
 
 def grow_whole(
@@ -45,19 +40,13 @@ def _grow_and_complete(
 ) -> Trees:
     order = sampling.row_order(targets, by_target=True) if targets.outputs is None else None
 
-    def complete(seed: np.uint64, tree: Tree, leaves: np.ndarray) -> Tree:
+    def complete(tree: Tree, seed: np.uint64, leaves: np.ndarray) -> Tree:
         reached = Reached(leaves, _weights_in(targets, seed))
         if order is None:
             return with_outputs(tree, reached, targets, rules.criterion.is_centred)
         return with_medians(tree, reached, targets.y, order)
 
-    n_together = max(backend.n_threads, min(_MOST_TOGETHER, MAX_VISITS // table.n_rows))
-    with closing(backend.grow(table, targets, rules, seeds)) as growth:
-        for first in range(0, len(seeds), n_together):
-            trees = list(itertools.islice(growth, n_together))
-            leaves = backend.load(Forest(trees, table.n_features, 0)).apply(table.values)
-            tasks = zip(seeds[first:], trees, leaves, strict=False)
-            yield from run_all(complete, tasks, backend.n_threads)
+    return backend.grow_and_finish(table, targets, rules, seeds, complete)
 
 
 def _grow_balanced(

@@ -15,6 +15,8 @@ KINDS = {
     "counts": ("poisson", 2, 0, False),
     "gini": ("gini", 2, 3, False),
     "entropy": ("entropy", 3, 2, False),
+    "many classes": ("gini", 3, 24, False),
+    "many classes by entropy": ("entropy", 2, 35, False),
     "medians": ("absolute_error", 1, 0, False),
     "sets": ("squared_error", 1, 0, True),
     "sets of two classes": ("gini", 1, 2, True),
@@ -127,6 +129,31 @@ def test_a_gpu_gives_the_bits_of_the_cpu(cuda, kind):
             estimator(kind, family, device=on, **options).fit(X, y, weights) for on in ("cpu", cuda)
         ]
         assert everything(models[0], X) == everything(models[1], X)
+
+
+def roots_of_twin_features(device, criterion):
+    """Two features have equal gains, of labels in opposite orders, so rounding decides. The
+    classes fill two words, and some labels are constant."""
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        X, weights = rng.normal(size=(20, 2)), np.tile(rng.lognormal(0, 1, 20), 2)
+        y = (X @ rng.normal(size=(2, 40)) > 0) & (rng.random(40) < 0.8)
+        X, y = np.vstack([X, X[:, ::-1]]), np.vstack([y, y[:, ::-1]])
+        tree = gpuforest.DecisionTreeClassifier(
+            criterion=criterion, max_depth=1, random_state=0, device=device
+        )
+        yield tree.fit(X, y, weights).tree_.feature[0]
+
+
+@pytest.mark.parametrize("criterion", ["gini", "entropy"])
+def test_a_gpu_adds_up_many_labels_in_the_order_of_the_cpu(cuda, criterion):
+    assert [*roots_of_twin_features(cuda, criterion)] == [*roots_of_twin_features("cpu", criterion)]
+
+
+@pytest.mark.slow
+def test_another_order_of_labels_would_be_noticed(emulator):
+    with emulator.mutate("columns.cuh", "turn = -1", "turn += 0"):
+        assert [*roots_of_twin_features("cuda", "gini")] != [*roots_of_twin_features("cpu", "gini")]
 
 
 @pytest.mark.slow

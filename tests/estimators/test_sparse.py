@@ -103,6 +103,7 @@ KINDS = {
     "outputs": (R, two_outputs, {}),
     "sets": (R, np.asarray, SETS),
     "random sets": (ExtraTreesRegressor, np.asarray, SETS),
+    "many classes": (C, lambda y: two_outputs(classes(40)(y)), {}),
     "random outputs": (ExtraTreesClassifier, lambda y: two_outputs(classes(3)(y)), {}),
 }
 RARE_KINDS = {  # Each compiles a search of its own.

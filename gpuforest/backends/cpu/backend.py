@@ -21,6 +21,7 @@ from gpuforest.backends.cpu.visits import Visits
 from gpuforest.backends.cuda import driver
 from gpuforest.backends.protocol import (
     Bootstrap,
+    Finish,
     Grouping,
     HeldRows,
     Predictor,
@@ -71,6 +72,11 @@ class CpuBackend:
         self, table: Table, targets: Targets, rules: Rules, seeds: Seeds, keep: bool = False
     ) -> Generator[Tree, None, None]:
         return CpuGrower(table, targets, rules, len(seeds), self.n_threads).trees(seeds)
+
+    def grow_and_finish(
+        self, table: Table, targets: Targets, rules: Rules, seeds: Seeds, finish: Finish
+    ) -> Generator[Tree, None, None]:
+        return CpuGrower(table, targets, rules, len(seeds), self.n_threads).trees(seeds, finish)
 
     def load(self, forest: Forest) -> Predictor:
         return CpuPredictor(forest, self.n_threads)

@@ -12,14 +12,20 @@ def link(chains: Chains, code: int, item: int) -> None:
     chains.marks[code >> 6] |= 1 << (code & 63)
 
 
+@inlined
+def list_bits(mask: int, first: int, listed: Pointer[int], n: int) -> int:
+    """Add them to a list of n, counting from `first`. Returns its new length."""
+    while mask:
+        listed[n], mask, n = first + lowest_bit(mask), other_bits(mask), n + 1
+    return n
+
+
 @inner
 def list_codes(chains: Chains) -> int:
     """Fill in `codes` once all items are linked, and return their number."""
     n = 0
     for word in range(N_BINS // 64):
-        mask, chains.marks[word] = chains.marks[word], 0
-        while mask:
-            chains.codes[n], mask, n = 64 * word + lowest_bit(mask), other_bits(mask), n + 1
+        n, chains.marks[word] = list_bits(chains.marks[word], 64 * word, chains.codes, n), 0
     return n - (chains.first[MISSING_BIN] != 0)
 
 

@@ -14,6 +14,7 @@ from gpuforest.backends.cpu.coded_room import NO_TRIAL, Ask, Coded, Columns, Med
 from gpuforest.backends.cpu.coders import code_batch, open_set, put_level, random_threshold
 from gpuforest.backends.cpu.matrix import TableView, value_at
 from gpuforest.backends.cpu.monotonic import Bounds, Waiting, bound_children
+from gpuforest.backends.cpu.partition import Route, goes_left
 from gpuforest.backends.cpu.records import Branch, Entry
 from gpuforest.backends.cpu.statistics import RowSet
 from gpuforest.backends.cpu.workspace import Growth, Node, Workspace
@@ -78,28 +79,28 @@ def _keep(coded: Coded, codes: Pointer[int], n_rows: int, are_bins: bool) -> Non
 
 
 @inlined
-def _goes_left(cut: Trial, code: int) -> bool:
-    return (code + cut.missing_left) & 0xFF <= cut.code + cut.missing_left
+def route_for(cut: Trial, feature: int, codes: Pointer[int], n_rows: int) -> Route:
+    route, n_left = Route(feature, cut.code, cut.missing_left, False, 0), 0
+    for i in range(n_rows):
+        n_left = np.uint32(n_left + goes_left(route, as_int(codes[i])))  # type: ignore[assignment]
+    return Route(feature, cut.code, cut.missing_left, False, n_left)
 
 
 @inlined
-def _move(work: Workspace, node: Node, cut: Trial, to: Pointer[Entry]) -> int:
-    """Returns the rows on the left. The ids of a small node's rows move with them."""
-    rows, kept, n_left = node.rows, work.coded.kept, 0
+def _move(work: Workspace, node: Node, route: Route, to: Pointer[Entry]) -> None:
+    """The ids of a small node's rows move with them."""
+    rows, kept, n_left = node.rows, work.coded.kept, route.n_left
     ids = ranks.ids_at(work.subtree, node.start, node.depth)
     to_ids = ranks.ids_at(work.subtree, node.start, node.depth + 1)
-    for i in range(rows.n):
-        n_left += _goes_left(cut, as_int(kept[i]))
     left, right = 0, n_left
     for start in range(0, rows.n, 8):
         codes = word_at(kept, start)  # Or each would wait for the place of the row before it.
         for i in range(start, min(start + 8, rows.n)):
-            goes_left, codes = _goes_left(cut, codes & 0xFF), codes >> 8
-            place = pick(goes_left, left, right)
-            to[place], left, right = rows.entries[i], left + goes_left, right + (not goes_left)
+            is_left, codes = goes_left(route, codes & 0xFF), codes >> 8
+            place = pick(is_left, left, right)
+            to[place], left, right = rows.entries[i], left + is_left, right + (not is_left)
             if rows.n <= SMALL_NODE:
                 to_ids[place] = ids[i]
-    return n_left
 
 
 @inlined
@@ -121,15 +122,20 @@ def _end_of(
     return sign * end
 
 
+@inlined
+def _next_and_top(codes: Pointer[int], n: int, code: int) -> tuple[int, int]:
+    """The least code above one, and the greatest. In bytes, so that a vector holds many."""
+    step, top = np.uint8(MISSING_BIN), np.uint8(0)
+    for i in range(n):
+        step, top = min(step, np.uint8(codes[i] - code - 1)), max(top, np.uint8(codes[i]))
+    return code + 1 + as_int(step), as_int(top)
+
+
 @inner
-def _write_branch(
-    table: TableView, coded: Coded, node: Node, cut: Trial, n_left: int, feature: int, out: Branch
-) -> None:
-    rows, missing_left, following, top = node.rows, as_int(2 * n_left > node.rows.n), MISSING_BIN, 0
-    for i in range(rows.n):
-        code = as_int(coded.kept[i])
-        following, top = min(following, code if code > cut.code else MISSING_BIN), max(top, code)
-    missing_left = cut.missing_left if top == MISSING_BIN else missing_left
+def _write_branch(table: TableView, coded: Coded, node: Node, route: Route, out: Branch) -> None:
+    rows, feature = node.rows, route.feature
+    following, top = _next_and_top(coded.kept, rows.n, route.bin)
+    missing_left = route.missing_left if top == MISSING_BIN else as_int(2 * route.n_left > rows.n)
     for i in range(rows.n if coded.is_random and table.has_missing[feature] else 0):
         if np.isnan(value_at(table.matrix, rows.entries[i].row, feature)):
             missing_left = as_int(coded.kept[i] == 0)
@@ -140,11 +146,10 @@ def _write_branch(
     elif coded.is_random:
         out.threshold = random_threshold(table, node, feature)
     else:
-        is_last = following == MISSING_BIN
-        right_min = np.nan if is_last else _end_of(table, coded, rows, feature, following, -1)
-        out.threshold = threshold_between(
-            _end_of(table, coded, rows, feature, cut.code, 1), right_min
-        )
+        left_max, right_min = _end_of(table, coded, rows, feature, route.bin, 1), np.nan
+        if following < MISSING_BIN:
+            right_min = _end_of(table, coded, rows, feature, following, -1)
+        out.threshold = threshold_between(left_max, right_min)
 
 
 @inner
@@ -178,9 +183,10 @@ def split_on_codes(
     cut, feature = _search(growth, work, node, stack[node.place])
     if cut.gain == -np.inf:
         return 0
-    n_left = _move(work, node, cut, to)
-    _write_branch(table, coded, node, cut, n_left, feature, branch)
+    route = route_for(cut, feature, coded.kept, rows.n)
+    _move(work, node, route, to)
+    _write_branch(table, coded, node, route, branch)
     if coded.is_set[feature]:
-        _write_set(table, node, to, n_left, as_int(branch.test), coded.is_random)
+        _write_set(table, node, to, route.n_left, as_int(branch.test), coded.is_random)
     bound_children(stack, node.place, coded.signs[feature], cut.middle)
-    return n_left
+    return route.n_left

@@ -1,10 +1,11 @@
 """One thread's memory for the search on codes: see coded.py."""
 
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from gpuforest.backends.cpu.float_vectors import LANES
+from gpuforest.backends.cpu.records import dtype_of
 from gpuforest.backends.growth import Plan
 from gpuforest.backends.protocol import Table
 from gpuforest.core.arrays import aligned_zeros
@@ -12,8 +13,8 @@ from gpuforest.core.constants import N_BINS
 from gpuforest.core.intrinsics import Pointer
 from gpuforest.core.jit import inlined
 
-WEIGHT_SCALE, UNIT, SUM_SCALE = range(3)  # Their places in `scales`.
 ROWS_AT_ONCE = N_BINS  # Whose vectors are made together. A small node's are all kept.
+HIST_STRIDE = N_BINS + 3  # Vectors. Equal codes of two features then differ in their cache sets.
 _HISTOGRAM_WORDS = 2**15  # Of a batch of features: half of a second-level cache.
 _MOST_TOGETHER = 16
 
@@ -68,27 +69,56 @@ class Levels(NamedTuple):
     sums: Pointer[int]
 
 
+class Shape(Protocol):
+    """Of the vectors of the node at hand."""
+
+    weight_scale: float
+    unit: float
+    sum_scale: float
+    n_outputs: int
+    n_columns: int
+    width: int  # The weight and the columns, padded with zeros to whole lanes.
+    n_listed: int  # If not 0, a row has no vector, but a list of so many places for its weight.
+
+
+class Labels(NamedTuple):
+    """A node has a column for each class that some of its rows have, and some do not. Those of
+    each word are padded to whole registers."""
+
+    bits: Pointer[int]  # By row and word: see `class_bits`.
+    n_words: int
+    columns: Pointer[int]  # By word: the bits that have a place.
+    words: Pointer[int]  # By register of a vector.
+    masks: Pointer[int]  # By place in a vector: its bit in that word, or 0.
+    listed: Pointer[int]  # The places of the rows at hand.
+
+
 class Columns(NamedTuple):
     """A row's *vector* is its weight and then its share of each column's sum: whole numbers in
     float64, so that sums are exact in any order. A column is an output, or for classes, a class."""
 
-    targets: Pointer[float]  # By row and output, from place 1 on. A class is its column's number.
+    targets: Pointer[float]  # By row and output, from place 1 on.
     n_outputs: int
-    n_columns: int
     is_for_classes: bool
+    labels: Labels  # One output of two classes needs none, and has no words.
     is_centred: bool
-    width: int  # Of a vector, padded with zeros to whole lanes.
-    scales: Pointer[float]  # Of the node at hand: its weight scale, unit and sum scale.
+    shape: Pointer[Shape]  # One.
+    only_lanes: tuple[int, ...]  # As long as a vector if that is one register, and else empty.
     is_column: Pointer[float]  # This and the next four are vectors.
     centre: Pointer[float]
     spare: Pointer[float]
-    total: Pointer[float]
+    total: Pointer[float]  # Zero until it is needed.
     left: Pointer[float]
+    steps: Pointer[float]  # This and the next are of the rows at hand.
     vectors: Pointer[float]
-    hists: Pointer[
-        float
-    ]  # By feature and code, and zero between uses. Two spare vectors precede it.
-    counts: Pointer[int]  # Scratch, by code.
+    hists: Pointer[float]  # By feature and code, and zero between uses.
+    counts: Pointer[int]  # Scratch, by code or by row at hand.
+
+
+@inlined
+def width_of(of: Columns) -> int:
+    """Known while compiling for up to three columns, which saves a sixth of their time."""
+    return len(of.only_lanes) or of.shape[0].width
 
 
 class Medians(NamedTuple):
@@ -111,9 +141,7 @@ class Coded(NamedTuple, Generic[Scorer]):
     n_together: int  # Features in a batch.
     stride: int  # From one's codes to the next's.
     codes: Pointer[int]
-    n_codes: Pointer[
-        int
-    ]  # Of each feature, the missing one aside; 0 if it is known to be constant.
+    n_codes: Pointer[int]  # Of each, the missing one aside; 0 if it is known to be constant.
     kept: Pointer[int]  # The codes of the best feature so far.
     orders_late: bool  # Whether the scorer puts levels in order, from the sums that it has anyway.
     levels: Levels
@@ -124,7 +152,7 @@ class Coded(NamedTuple, Generic[Scorer]):
 def new_coded(table: Table, plan: Plan) -> Coded:
     n_rows = max(N_BINS, min(table.n_rows, plan.n_draws)) + 72  # Also to stay off cache sets.
     scorer = _new_medians(n_rows) if plan.by_median else _new_columns(plan)
-    n_together = _count_together(scorer.width if isinstance(scorer, Columns) else 1)
+    n_together = _count_together(_full_width(plan) if isinstance(scorer, Columns) else 1)
     first, marks, codes = (np.zeros(N_BINS, np.int64) for _ in range(3))
     following = np.empty(n_rows if plan.by_median else N_BINS, np.uint32)
     is_set = np.isin(np.arange(table.n_features), plan.rules.set_features).view(np.uint8)
@@ -149,28 +177,34 @@ def _count_together(width: int) -> int:
     return min(_MOST_TOGETHER, max(4 if width <= 256 else 1, n_fitting))
 
 
+def _full_width(plan: Plan) -> int:
+    return (plan.n_columns + LANES) // LANES * LANES
+
+
 def _new_columns(plan: Plan) -> Columns:
-    n_outputs, n_columns = plan.n_outputs, sum(plan.sizes) or plan.n_outputs
-    width = (n_columns + LANES) // LANES * LANES
-    n_bins = _count_together(width) * N_BINS
+    width, shape = _full_width(plan), np.zeros(1, dtype_of(Shape))
+    shape[["n_outputs", "n_columns", "width"]] = plan.n_outputs, plan.n_columns, width
     is_column, centre, spare, total, left = aligned_zeros(5 * width).view(np.float64).reshape(5, -1)
-    is_column[1 : 1 + n_columns] = 1
+    is_column[1 : 1 + plan.n_columns] = 1
+    columns, words, masks = aligned_zeros(3 * width).reshape(3, -1)
+    listed = np.empty(ROWS_AT_ONCE * (1 + plan.n_outputs), np.uint32)
     return Columns(
         plan.padded_outputs,
-        n_outputs,
-        n_columns,
+        plan.n_outputs,
         bool(plan.sizes),
+        Labels(plan.class_bits, plan.class_bits.shape[1], columns, words, masks, listed),
         plan.rules.criterion.is_centred,
-        width,
-        np.empty(3),
+        shape,
+        (0,) * LANES if width == LANES else (),
         is_column,
         centre,
         spare,
         total,
         left,
+        steps=np.empty(ROWS_AT_ONCE),
         vectors=aligned_zeros(ROWS_AT_ONCE * width).view(np.float64),
-        hists=aligned_zeros((2 + n_bins) * width).view(np.float64)[2 * width :],
-        counts=np.zeros(N_BINS, np.int64),
+        hists=aligned_zeros(_count_together(width) * HIST_STRIDE * width).view(np.float64),
+        counts=np.zeros(N_BINS + 1, np.int64),
     )
 
 

@@ -2,17 +2,17 @@
 
 import numpy as np
 
+from gpuforest.backends.cpu.chains import list_bits
 from gpuforest.backends.cpu.coded_room import (
     CONSTANT,
+    HIST_STRIDE,
     NO_TRIAL,
-    SUM_SCALE,
-    UNIT,
-    WEIGHT_SCALE,
     Ask,
     Coded,
     Columns,
     Trial,
     allows,
+    width_of,
 )
 from gpuforest.backends.cpu.criteria import Side, class_shift, gain_of, term_of
 from gpuforest.backends.cpu.float_vectors import add, clear, squared_gaps
@@ -23,25 +23,25 @@ from gpuforest.backends.cpu.row_vectors import add_rows
 from gpuforest.backends.cpu.split import Scorer
 from gpuforest.backends.cpu.statistics import RowSet, Scale
 from gpuforest.core import criteria
-from gpuforest.core.constants import MISSING_BIN, N_BINS, SMALL_NODE
+from gpuforest.core.constants import MISSING_BIN, SMALL_NODE
 from gpuforest.core.criteria import Token, by_criterion
-from gpuforest.core.intrinsics import Pointer, as_int, at, lowest_bit, other_bits, pick
+from gpuforest.core.intrinsics import Pointer, as_int, at, pick
 from gpuforest.core.jit import inlined, inner
 
 
 @inlined
 def _squared_error(_: Token, of: Columns, w_left: float, w_right: float) -> float:
     """Of classes, that is their Gini impurity. The weight's own gap is zero."""
-    return squared_gaps(of.left, of.total, of.width, w_left, w_right) / (w_left * w_right)
+    return squared_gaps(of.left, of.total, width_of(of), w_left, w_right) / (w_left * w_right)
 
 
 @inlined
 def _poisson(by: Token, of: Columns, w_left: float, w_right: float) -> float:
     gains, scale, gain = of.spare, Scale(0.0, 1.0, 1.0, 1.0, 1.0), 0.0
-    for c in range(1, 1 + of.n_columns):
+    for c in range(1, 1 + of.shape[0].n_columns):
         sides = Side(w_left, of.left[c], 0.0), Side(w_right, of.total[c] - of.left[c], 0.0)
         gains[c] = gain_of(by)(*sides, scale) * max(of.total[c], 1.0)
-    for c in range(1, 1 + of.n_columns):
+    for c in range(1, 1 + of.shape[0].n_columns):
         gain += gains[c]
     return gain
 
@@ -49,11 +49,11 @@ def _poisson(by: Token, of: Columns, w_left: float, w_right: float) -> float:
 @inlined
 def _entropy(by: Token, of: Columns, w_left: float, w_right: float) -> float:
     term, shift, gain = term_of(by), class_shift(as_int(of.total[0])), 0.0
-    for c in range(1, 1 + of.n_columns):
+    for c in range(1, 1 + of.shape[0].n_columns):
         gain += np.float64(
             term(as_int(of.left[c]) >> shift) + term(as_int(of.total[c] - of.left[c]) >> shift)
         )
-    return gain - of.n_outputs * np.float64(
+    return gain - of.shape[0].n_outputs * np.float64(
         term(as_int(w_left) >> shift) + term(as_int(w_right) >> shift)
     )
 
@@ -64,30 +64,23 @@ _gain = by_criterion(
 
 
 @inlined
-def _list_bits(mask: int, first: int, listed: Pointer[int], n: int) -> int:
-    while mask:
-        listed[n], mask, n = first + lowest_bit(mask), other_bits(mask), n + 1
-    return n
-
-
-@inlined
-def _list_codes(of: Columns, hist: Pointer[float], n_codes: int, listed: Pointer[int]) -> int:
+def _list_codes(hist: Pointer[float], width: int, n_codes: int, listed: Pointer[int]) -> int:
     n = 0
     for first in range(0, n_codes, 64):
         mask = 0
         for bit in range(min(64, n_codes - first)):
-            mask |= (hist[(first + bit) * of.width] > 0) << bit
-        n = _list_bits(mask, first, listed, n)
+            mask |= (hist[(first + bit) * width] > 0) << bit
+        n = list_bits(mask, first, listed, n)
     return n
 
 
 @inner
 def _order_levels(coded: Coded[Columns], hist: Pointer[float], n: int) -> None:
     """By their means, or their shares of the second class."""
-    of, listed, levels = coded.scorer, coded.chains.codes, coded.levels
+    shape, listed, levels = coded.scorer.shape[0], coded.chains.codes, coded.levels
     for j in range(n):
-        own, levels.bins[j] = at(hist, listed[j] * of.width), listed[j]
-        levels.keys[j] = ordered(own[of.n_columns] / own[0])
+        own, levels.bins[j] = at(hist, listed[j] * shape.width), listed[j]
+        levels.keys[j] = ordered(own[shape.n_columns] / own[0])
     rank_levels(levels, n)
     for j in range(n):
         listed[levels.code_of[levels.bins[j]]] = levels.bins[j]
@@ -114,12 +107,12 @@ def _allowed_cuts(
 @inlined
 def _means(of: Columns) -> tuple[float, float]:
     """Of the only output on each side, or their shares of the second class."""
-    column, weight = of.n_columns, of.left[0]
+    column, weight = of.shape[0].n_columns, of.left[0]
     left = of.left[column] / weight
     right = (of.total[column] - of.left[column]) / (of.total[0] - weight)
     if of.is_for_classes:
         return left, right
-    centre, sum_scale, unit = of.centre[1], of.scales[SUM_SCALE], of.scales[UNIT]
+    centre, sum_scale, unit = of.centre[1], of.shape[0].sum_scale, of.shape[0].unit
     return centre + left / sum_scale / unit, centre + right / sum_scale / unit
 
 
@@ -129,9 +122,9 @@ def _sweep(
 ) -> tuple[float, int, float]:
     """The best gain, the place of its code and its middle, going on from `left`."""
     of, best, place, middle = coded.scorer, -np.inf, 0, 0.0
-    least = scorer.min_weight * of.scales[WEIGHT_SCALE]
+    least, width = scorer.min_weight * of.shape[0].weight_scale, width_of(of)
     for j in range(cuts[1]):
-        add(of.left, at(hist, coded.chains.codes[j] * of.width), of.width)
+        add(of.left, at(hist, coded.chains.codes[j] * width), width)
         w_left, w_right = of.left[0], of.total[0] - of.left[0]
         if j < cuts[0] or w_left < least or w_right < least:
             continue
@@ -149,35 +142,40 @@ def _sweep(
 def _open_feature(coded: Coded[Columns], rows: RowSet, k: int) -> tuple[Pointer[float], int]:
     """Its histogram, and the number of codes that it lists."""
     of, listed, n_codes = coded.scorer, coded.chains.codes, coded.n_codes[k]
-    is_large = rows.n > SMALL_NODE
-    hist = at(of.hists, k * N_BINS * of.width * is_large)
+    is_large, width = rows.n > SMALL_NODE, width_of(of)
+    hist = at(of.hists, k * HIST_STRIDE * width * is_large)
     occupied = 0 if is_large else add_rows(of, at(coded.codes, k * coded.stride), rows.n, hist)
     if not is_large and n_codes <= TINY_NODE:
-        return hist, _list_bits(occupied & ~(-1 << TINY_NODE), 0, listed, 0)
-    return hist, _list_codes(of, hist, n_codes, listed)
+        return hist, list_bits(occupied & ~(-1 << TINY_NODE), 0, listed, 0)
+    return hist, _list_codes(hist, width, n_codes, listed)
 
 
 @inlined
 def best_columns_cut(coded: Coded[Columns], scorer: Scorer, rows: RowSet, ask: Ask) -> Trial:
     of, listed, best = coded.scorer, coded.chains.codes, NO_TRIAL
+    width = width_of(of)
     hist, n = _open_feature(coded, rows, ask.place)
     if ask.holds_bins:
         _order_levels(coded, hist, n)
-    missing = at(hist, MISSING_BIN * of.width)
+    missing = at(hist, MISSING_BIN * width)
     has_missing = missing[0] > 0
+    if of.total[0] == 0:
+        add(of.total, missing, width)
+        for j in range(n):
+            add(of.total, at(hist, listed[j] * width), width)
     for side in range(1 + has_missing if n + has_missing > 1 else 0):
         cuts = 0, n - (side or not has_missing)
         if scorer.min_rows > 1:
             codes = at(coded.codes, ask.place * coded.stride)
             cuts = _allowed_cuts(coded, codes, rows.n, n, scorer.min_rows, side)
-        clear(of.left, of.width)
+        clear(of.left, width)
         if side:
-            add(of.left, missing, of.width)
+            add(of.left, missing, width)
         gain, place, middle = _sweep(coded, scorer, ask, hist, cuts)
         code = place if ask.holds_bins else listed[place]
         if side == 0 or gain > best.gain or (gain == best.gain and code < best.code):
             best = Trial(gain, code, side, False, middle)
-    clear(missing, of.width)
+    clear(missing, width)
     for j in range(n):
-        clear(at(hist, listed[j] * of.width), of.width)
+        clear(at(hist, listed[j] * width), width)
     return CONSTANT if n + has_missing == 1 else best

@@ -6,7 +6,8 @@ from llvmlite import ir
 from llvmlite.ir import IRBuilder
 from numba.core import cgutils
 
-from gpuforest.backends.cpu.vectors import Words, broadcast
+from gpuforest.backends.cpu.quads import Quad
+from gpuforest.backends.cpu.vectors import broadcast
 from gpuforest.core.intrinsics import F64, I32, I64, Pointer, call_llvm, operation
 
 LANES = 4
@@ -41,12 +42,6 @@ def _load(builder: IRBuilder, pointer: ir.Value, index: ir.Value) -> ir.Value:
     return builder.load(_slot(builder, pointer, index), align=8)
 
 
-def _add_at(builder: IRBuilder, to: ir.Value, index: ir.Value, lanes: ir.Value) -> None:
-    builder.store(
-        builder.fadd(_load(builder, to, index), lanes), _slot(builder, to, index), align=8
-    )
-
-
 def _lanes_of(builder: IRBuilder, vector: ir.Value) -> list[ir.Value]:
     return [builder.extract_element(vector, I32(i)) for i in range(LANES)]
 
@@ -71,36 +66,45 @@ def clear(builder: IRBuilder, to: Pointer[float], width: int) -> None:
 @operation
 def add(builder: IRBuilder, to: Pointer[float], vector: Pointer[float], width: int) -> None:
     for index in _steps(builder, width):
-        _add_at(builder, to, index, _load(builder, vector, index))
+        sums = builder.fadd(_load(builder, to, index), _load(builder, vector, index))
+        builder.store(sums, _slot(builder, to, index), align=8)
 
 
 @operation
-def add_to_four(
-    builder: IRBuilder, runs: Pointer[float], places: Words, vector: Pointer[float], width: int
+def fill_where(
+    builder: IRBuilder, to: Pointer[float], bits: int, masks: Pointer[int], value: float
 ) -> None:
-    """To the runs of those numbers."""
-    starts = [builder.mul(place, width) for place in cgutils.unpack_tuple(builder, places)]
-    for index in _steps(builder, width):
-        lanes = _load(builder, vector, index)
-        for start in starts:
-            _add_at(builder, builder.gep(runs, [start]), index, lanes)
+    """One register: the value in each lane whose mask shares a bit with `bits`, and else zero."""
+    words = ir.VectorType(I64, LANES)
+    own = builder.load(builder.bitcast(masks, words.as_pointer()), align=8)
+    is_clear = builder.icmp_signed(
+        "==", builder.and_(own, broadcast(builder, bits, words)), words(None)
+    )
+    lanes = builder.select(is_clear, _VECTOR(None), broadcast(builder, value, _VECTOR))
+    builder.store(lanes, _slot(builder, to, I64(0)), align=8)
 
 
 @operation
 def farthest(
     builder: IRBuilder,
+    before: Quad,
     values: Pointer[float],
     centre: Pointer[float],
     mask: Pointer[float],
     width: int,
-) -> float:
-    """The largest |value - centre| where the mask is 1."""
-    most = cgutils.alloca_once_value(builder, _VECTOR(None))
+) -> Quad:
+    """For each lane, the largest of `before` and each |value - centre| where the mask is 1."""
+    most = cgutils.alloca_once_value(builder, before)
     for index in _steps(builder, width):
         gaps = _gaps(builder, index, values, centre, mask)
         sizes = call_llvm(builder, f"llvm.fabs.v{LANES}f64", _VECTOR, gaps)
         builder.store(_larger(builder, sizes, builder.load(most)), most)
-    a, b, c, d = _lanes_of(builder, builder.load(most))
+    return builder.load(most)
+
+
+@operation
+def largest(builder: IRBuilder, quad: Quad) -> float:
+    a, b, c, d = _lanes_of(builder, quad)
     return _larger(builder, _larger(builder, a, b), _larger(builder, c, d))
 
 

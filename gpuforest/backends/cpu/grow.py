@@ -18,6 +18,7 @@ from gpuforest.backends.cpu.sparse_coded import split_sparse_on_codes
 from gpuforest.backends.cpu.sparse_focus import open_tree
 from gpuforest.backends.cpu.sparse_split import sort_by_class, split_sparse
 from gpuforest.backends.cpu.statistics import (
+    BY_COUNT,
     Extremes,
     RowSet,
     Scale,
@@ -139,6 +140,9 @@ def grow(
         else:
             if len(layout) == 2 and growth.n_classes:
                 sort_by_class(work.sparse, rows)
+            if len(splitter) == 3:  # So that `even` ends up with the rows leaf by leaf.
+                for i in range(rows.n * (pending.depth & 1)):
+                    sample.even[pending.start + i] = rows.entries[i]
             _close_leaf(growth, trees, progress, rows)
         n_steps -= 1
 
@@ -173,6 +177,8 @@ def settle_rows(growth: Growth, sample: Sample, pending: Pending) -> tuple[RowSe
 def _settle_scale(rows: RowSet, growth: Growth) -> tuple[Scale, bool]:
     """The rows keep the scale that they inherit while it resolves their targets. Also returns
     whether those differ."""
+    if growth.has_outputs and rows.weights.by == BY_COUNT:  # They have a scale of their own.
+        return rows.scale, True
     if growth.rescale:
         ends = extremes_of(rows)
         return fresh_scale(

@@ -2,19 +2,19 @@
 
 import numpy as np
 
-from gpuforest.backends.cpu.coded_room import (
-    ROWS_AT_ONCE,
-    SUM_SCALE,
-    UNIT,
-    WEIGHT_SCALE,
-    Coded,
-    Columns,
-)
-from gpuforest.backends.cpu.float_vectors import add, add_to_four, clear, farthest, scaled
+from gpuforest.backends.cpu import quads
+from gpuforest.backends.cpu.coded_room import HIST_STRIDE, ROWS_AT_ONCE, Coded, Columns, width_of
+from gpuforest.backends.cpu.float_vectors import add, clear, farthest, largest, scaled
+from gpuforest.backends.cpu.histogram import clear as clear_words
+from gpuforest.backends.cpu.row_labels import fill_vectors, find_columns, list_places
 from gpuforest.backends.cpu.statistics import BY_COUNT, RowSet, power_of_two, room_for, weight_of
-from gpuforest.core.constants import COLUMN_BITS, N_BINS, SMALL_NODE, SUM_BITS
-from gpuforest.core.intrinsics import Pointer, as_int, at, bit_length, prefetch
+from gpuforest.core.constants import COLUMN_BITS, SMALL_NODE, SUM_BITS
+from gpuforest.core.intrinsics import Pointer, as_int, at, bit_length, prefetch, word_at
 from gpuforest.core.jit import inlined, inner
+
+_AHEAD = 16  # Rows between a prefetch and its use; at most SPARE_ENTRIES.
+_BLOCK_WORDS = 2**10  # Of a large node's rows at hand, which stay in the first-level cache.
+_MOST_AT_ONCE = 6  # Features whose histograms stay in the cache together.
 
 
 @inlined
@@ -23,41 +23,57 @@ def _targets_of(of: Columns, rows: RowSet, i: int) -> Pointer[float]:
     return at(of.targets, rows.entries[i].row * of.n_outputs)
 
 
-@inner
-def _make_vectors(of: Columns, rows: RowSet, start: int, n: int) -> None:
-    weight_scale, unit, sum_scale = of.scales[WEIGHT_SCALE], of.scales[UNIT], of.scales[SUM_SCALE]
+@inlined
+def n_listed_in(of: Columns) -> int:
+    return 0 if len(of.only_lanes) else of.shape[0].n_listed
+
+
+@inlined
+def _make_of_targets(of: Columns, rows: RowSet, start: int, n: int) -> None:
+    width, unit, sum_scale = width_of(of), of.shape[0].unit, of.shape[0].sum_scale
     for i in range(n):
-        entry, vector = rows.entries[start + i], at(of.vectors, i * of.width)
-        steps = max(np.rint(weight_of(rows.weights, entry) * weight_scale), 1.0)
-        if of.n_columns == 1:
-            vector[1] = np.rint(steps * ((entry.y - of.centre[1]) * unit) * sum_scale)
-        elif of.n_outputs == 1 and of.n_columns == 2:
-            vector[1], vector[2] = steps * (1.0 - entry.y), steps * entry.y
+        y, vector = rows.entries[start + i].y, at(of.vectors, i * width)
+        steps, targets = of.steps[i], _targets_of(of, rows, start + i)
+        if of.n_outputs > 1:
+            prefetch(_targets_of(of, rows, start + i + _AHEAD), 1)
+            scaled(vector, targets, of.centre, of.is_column, width, unit, steps, sum_scale)
         elif of.is_for_classes:
-            targets = _targets_of(of, rows, start + i)
-            clear(vector, of.width)
-            for k in range(1, 1 + of.n_outputs):
-                vector[1 + as_int(targets[k])] = steps
+            vector[1], vector[2] = steps * (1.0 - y), steps * y
         else:
-            targets = _targets_of(of, rows, start + i)
-            scaled(vector, targets, of.centre, of.is_column, of.width, unit, steps, sum_scale)
+            vector[1] = np.rint(steps * ((y - of.centre[1]) * unit) * sum_scale)
         for k in range(1, 1 if of.is_centred else 1 + of.n_outputs):  # A positive count stays so.
-            vector[k] = max(vector[k], np.float64(_targets_of(of, rows, start + i)[k] > 0))
+            vector[k] = max(vector[k], np.float64(targets[k] > 0))
         vector[0] = steps
+
+
+@inner
+def make_vectors(of: Columns, rows: RowSet, start: int, n: int) -> None:
+    """Those of n rows, which are then the rows *at hand*."""
+    weight_scale = of.shape[0].weight_scale
+    for i in range(n):
+        weight = weight_of(rows.weights, rows.entries[start + i])
+        of.steps[i] = (
+            weight if rows.weights.by == BY_COUNT else max(np.rint(weight * weight_scale), 1.0)
+        )
+    if n_listed_in(of):
+        list_places(of, at(rows.entries, start), n)
+    elif of.labels.n_words:
+        fill_vectors(of, at(rows.entries, start), n)
+    else:
+        _make_of_targets(of, rows, start, n)
 
 
 @inlined
 def _reach(of: Columns, rows: RowSet) -> float:
     """How far a target lies from the centre, at most."""
-    reach = 0.0
-    for i in range(rows.n):
-        if of.n_outputs == 1:
-            own = abs(rows.entries[i].y - of.centre[1])
-        else:
-            prefetch(_targets_of(of, rows, i + 8), 1)
-            own = farthest(_targets_of(of, rows, i), of.centre, of.is_column, of.width)
+    reach, most, width = 0.0, quads.spread(0.0), width_of(of)
+    for i in range(rows.n if of.n_outputs == 1 else 0):
+        own = abs(rows.entries[i].y - of.centre[1])
         reach = own if own > reach else reach
-    return reach
+    for i in range(0 if of.n_outputs == 1 else rows.n):
+        prefetch(_targets_of(of, rows, i + _AHEAD), 1)
+        most = farthest(most, _targets_of(of, rows, i), of.centre, of.is_column, width)
+    return max(reach, largest(most))
 
 
 @inlined
@@ -73,72 +89,84 @@ def _differ(of: Columns, rows: RowSet) -> bool:
 
 @inner
 def open_columns(coded: Coded[Columns], rows: RowSet, is_centred: bool) -> bool:
-    """Scale a node, and if it is small, add it up. Returns whether its rows' targets differ."""
+    """Scale a node, and if it is small, make its vectors. Returns whether its targets differ."""
     of, n_draws, is_counted = coded.scorer, 0, rows.weights.by == BY_COUNT
-    if of.n_outputs > 1 and not _differ(of, rows):
+    if not (
+        find_columns(of, rows) if of.labels.n_words else of.n_outputs == 1 or _differ(of, rows)
+    ):
         return False
+    shape = of.shape[0]
     if not of.is_for_classes:
         for k in range(1, 1 + of.n_outputs * is_centred):
             of.centre[k] = _targets_of(of, rows, 0)[k] if of.n_outputs > 1 else rows.entries[0].y
-        of.scales[UNIT] = room_for(_reach(of, rows), 0)
+        shape.unit = room_for(_reach(of, rows), 0)
         for i in range(rows.n):
             n_draws += rows.entries[i].count
     finer = rows.scale.weight_scale * 2.0 ** (COLUMN_BITS - SUM_BITS)
-    of.scales[WEIGHT_SCALE] = 1.0 if is_counted else finer
-    of.scales[SUM_SCALE] = power_of_two(COLUMN_BITS - bit_length(n_draws)) if is_counted else 1.0
-    clear(of.total, of.width)
+    shape.weight_scale = 1.0 if is_counted else finer
+    shape.sum_scale = power_of_two(COLUMN_BITS - bit_length(n_draws)) if is_counted else 1.0
+    clear(of.total, width_of(of))
     if rows.n <= SMALL_NODE:
-        _make_vectors(of, rows, 0, rows.n)
-        for i in range(rows.n):
-            add(of.total, at(of.vectors, i * of.width), of.width)
+        make_vectors(of, rows, 0, rows.n)
     return True
 
 
 @inlined
+def add_row(of: Columns, width: int, n_listed: int, i: int, to: Pointer[float]) -> None:
+    """One at hand. The caller reads the shape once, since any store might have changed it."""
+    if n_listed == 0:
+        add(to, at(of.vectors, i * width), width)
+        return
+    steps = of.steps[i]
+    to[0] += steps
+    for k in range(1, n_listed):
+        to[of.labels.listed[i * n_listed + k]] += steps
+
+
+@inlined
 def add_rows(of: Columns, codes: Pointer[int], n: int, hist: Pointer[float]) -> int:
-    """The vectors that are at hand. Returns a bit for each of their codes, modulo 64."""
-    occupied = 0
-    for i in range(n):
-        code = as_int(codes[i])
-        add(at(hist, code * of.width), at(of.vectors, i * of.width), of.width)
-        occupied |= 1 << (code & 63)
+    """Those at hand. Returns a bit for each of their codes, modulo 64."""
+    width, n_listed, occupied = width_of(of), n_listed_in(of), 0
+    for start in range(0, n, 8):
+        word = word_at(codes, start)  # Or each would wait for the place of the row before it.
+        for i in range(start, min(start + 8, n)):
+            add_row(of, width, n_listed, i, at(hist, (word & 0xFF) * width))
+            occupied, word = occupied | 1 << (word & 63), word >> 8
     return occupied
 
 
 @inlined
-def add_row(of: Columns, rows: RowSet, i: int, to: Pointer[float]) -> None:
-    """Of a large node. Its vector is then the first."""
-    _make_vectors(of, rows, i, 1)
-    add(to, of.vectors, of.width)
+def _add_to_each(of: Columns, n: int, hists: Pointer[float], n_hists: int) -> None:
+    """Each row at hand has its codes in the bytes of a word."""
+    words, word, width, n_listed = of.counts, of.counts[0], width_of(of), n_listed_in(of)
+    for i in range(n):
+        codes, word = word, words[i + 1]
+        for k in range(n_hists):
+            place = k * HIST_STRIDE + (codes & 0xFF)
+            add_row(of, width, n_listed, i, at(hists, place * width))
+            codes >>= 8
 
 
 @inner
 def sum_batch(coded: Coded[Columns], rows: RowSet, n_features: int) -> None:
-    """The histograms of a large node's batch of features, and its total if that is not known.
+    """The histograms of a large node's batch of features.
 
-    Four features at a time take half as long, since their sums need not wait for each other.
+    A few features at a time take half as long, since their sums need not wait for each other.
     """
-    of, stride, size = coded.scorer, coded.stride, N_BINS * coded.scorer.width
-    for start in range(0, rows.n, ROWS_AT_ONCE):
-        n, k = min(ROWS_AT_ONCE, rows.n - start), 0
-        _make_vectors(of, rows, start, n)
-        while k + 1 < n_features:
-            codes, hist = at(coded.codes, k * stride + start), at(of.hists, k * size)
-            for i in range(n):  # Features beyond the batch add to bins that are never read.
-                a, b = as_int(codes[i]), N_BINS + as_int(codes[stride + i])
-                c = (
-                    2 * N_BINS + as_int(codes[2 * stride + i])
-                    if k + 2 < n_features
-                    else -1 - k * N_BINS
-                )
-                d = (
-                    3 * N_BINS + as_int(codes[3 * stride + i])
-                    if k + 3 < n_features
-                    else -2 - k * N_BINS
-                )
-                add_to_four(hist, (a, b, c, d), at(of.vectors, i * of.width), of.width)
-            k += 4
-        if k < n_features:
-            add_rows(of, at(coded.codes, k * stride + start), n, at(of.hists, k * size))
-    for code in range(N_BINS if of.total[0] == 0 else 0):
-        add(of.total, at(of.hists, code * of.width), of.width)
+    of, width = coded.scorer, width_of(coded.scorer)
+    n_at_once = n_features if n_features <= _MOST_AT_ONCE else 4
+    n_block = min(ROWS_AT_ONCE, max(16, _BLOCK_WORDS // (n_listed_in(of) or width)))
+    for start in range(0, rows.n, n_block):
+        n = min(n_block, rows.n - start)
+        make_vectors(of, rows, start, n)
+        for first in range(0, n_features, n_at_once):
+            n_hists, hists = (
+                min(n_at_once, n_features - first),
+                at(of.hists, first * HIST_STRIDE * width),
+            )
+            clear_words(of.counts, n)
+            for k in range(n_hists):
+                codes = at(coded.codes, (first + k) * coded.stride + start)
+                for i in range(n):
+                    of.counts[i] |= as_int(codes[i]) << 8 * k
+            _add_to_each(of, n, hists, n_hists)

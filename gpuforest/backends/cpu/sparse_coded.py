@@ -5,14 +5,22 @@ Medians need their rows in order, so here all entries move, to the other buffer.
 
 import numpy as np
 
-from gpuforest.backends.cpu.coded import best_cut, open_node
-from gpuforest.backends.cpu.coded_room import NO_TRIAL, Ask, Coded, Columns, Medians, Trial
+from gpuforest.backends.cpu.coded import best_cut, open_node, route_for
+from gpuforest.backends.cpu.coded_room import (
+    NO_TRIAL,
+    Ask,
+    Coded,
+    Columns,
+    Medians,
+    Trial,
+    width_of,
+)
 from gpuforest.backends.cpu.coders import code_levels, open_set, put_level
-from gpuforest.backends.cpu.float_vectors import add, clear
+from gpuforest.backends.cpu.float_vectors import clear
 from gpuforest.backends.cpu.monotonic import Bounds, Waiting, bound_children
 from gpuforest.backends.cpu.partition import Route, goes_left, write_branch
 from gpuforest.backends.cpu.records import Branch, Entry
-from gpuforest.backends.cpu.row_vectors import add_row, sum_batch
+from gpuforest.backends.cpu.row_vectors import add_row, make_vectors, n_listed_in, sum_batch
 from gpuforest.backends.cpu.sparse_cells import (
     Window,
     count_cells,
@@ -87,14 +95,17 @@ def _prepare_columns(
     if needs_all:
         sum_batch(coded, rows, 1)
         return
+    width, n_listed = width_of(of), n_listed_in(of)
     for i in range(rows.n if of.total[0] == 0 else 0):
-        add_row(of, rows, i, of.total)
-    clear(of.left, of.width)
+        make_vectors(of, rows, i, 1)
+        add_row(of, width, n_listed, 0, of.total)
+    clear(of.left, width)
     for j in range(coding.n_members):
-        add_row(of, rows, index_of(room.members[j]), of.left)
-        add(at(of.hists, room.codes[j] * of.width), of.vectors, of.width)
-    for c in range(of.width):  # Nothing is left if there are no zeros.
-        of.hists[coding.zero * of.width + c] += of.total[c] - of.left[c]
+        make_vectors(of, rows, index_of(room.members[j]), 1)
+        add_row(of, width, n_listed, 0, of.left)
+        add_row(of, width, n_listed, 0, at(of.hists, room.codes[j] * width))
+    for c in range(width):  # Nothing is left if there are no zeros.
+        of.hists[coding.zero * width + c] += of.total[c] - of.left[c]
 
 
 @inlined
@@ -163,14 +174,6 @@ def _write_set(work: Workspace, node: Node, coding: Coding, route: Route, branch
         put_level(node, as_int(bins[i]), goes_left(route, as_int(codes[i])) != missing_left)
 
 
-@inlined
-def _route_of(work: Workspace, node: Node, feature: int, cut: Trial) -> Route:
-    route, n_left = Route(feature, cut.code, cut.missing_left, False, 0), 0
-    for i in range(node.rows.n):
-        n_left += goes_left(route, as_int(work.coded.codes[i]))
-    return Route(feature, cut.code, cut.missing_left, False, n_left)
-
-
 @inner
 def _apply(
     growth: Growth,
@@ -190,7 +193,7 @@ def _apply(
             coded.codes[i] = coded.levels.code_of[coded.codes[i]]
     else:
         _code_rows(work, node, feature, coding)
-    route = _route_of(work, node, feature, cut)
+    route = route_for(cut, feature, coded.codes, node.rows.n)
     if coded.is_set[feature]:
         _write_set(work, node, coding, route, branch)
     else:

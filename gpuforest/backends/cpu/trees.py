@@ -23,6 +23,7 @@ from gpuforest.backends.cpu.grow import (
 )
 from gpuforest.backends.cpu.histogram import Block
 from gpuforest.backends.cpu.monotonic import constraints_of
+from gpuforest.backends.cpu.row_labels import class_bits
 from gpuforest.backends.cpu.samples import Sample, SampleMaker
 from gpuforest.backends.cpu.siblings import build_all, count_slots
 from gpuforest.backends.cpu.statistics import RowSet, Scale
@@ -30,7 +31,7 @@ from gpuforest.backends.cpu.transposing import by_column
 from gpuforest.backends.cpu.trials import by_rows
 from gpuforest.backends.cpu.workspace import Growth, Workspace, new_growth, new_workspace
 from gpuforest.backends.growth import cut_into_trees, plan_growth, with_members
-from gpuforest.backends.protocol import Rules, Table, Targets
+from gpuforest.backends.protocol import Finish, Rules, Table, Targets
 from gpuforest.core.arrays import Integers, Records, Seeds
 from gpuforest.core.constants import SET_WORDS
 from gpuforest.core.intrinsics import at, pointers
@@ -66,7 +67,8 @@ class CpuGrower:
         if has_lanes:
             table = table._replace(values=by_rows(table.values))
         self.table, self.n_threads = table, n_threads
-        self.plan = plan_growth(table, targets, rules)
+        plan = plan_growth(table, targets, rules)
+        self.plan = plan._replace(class_bits=class_bits(plan))
         self.growth = new_growth(table, self.plan, by_column(table, self.plan, n_trees, n_threads))
         self.splitter: tuple[int, ...] = RANDOM_CUTS if has_lanes else BEST_CUTS
         if self.plan.is_coded:  # That search also makes random cuts, and heeds constraints.
@@ -77,8 +79,9 @@ class CpuGrower:
         self.pool = Pool(n_threads, "gpuforest")
         self.local = threading.local()
 
-    def trees(self, seeds: Seeds) -> Generator[Tree, None, None]:
+    def trees(self, seeds: Seeds, finish: Finish | None = None) -> Generator[Tree, None, None]:
         """Call it once. Trees that would leave threads idle at the end are shared, if large."""
+        self.finish = finish
         shares = len(seeds) < 8 * self.n_threads and self.plan.n_draws > 2 * _SHARED_ROWS
         shares = shares and not self.plan.rules.set_features  # Sets are kept by place in a tree.
         n_whole = len(seeds) - (len(seeds) % self.n_threads if shares else 0)
@@ -101,13 +104,25 @@ class CpuGrower:
             yield from ahead.popleft().result()
 
     def _draw_and_grow(self, seeds: Seeds) -> list[Tree]:
-        return self._cut_apart(*self._grow(self._draw(seeds)))
+        roots = self._draw(seeds)
+        trees = self._cut_apart(*self._grow(roots))
+        return [self._finished(tree, seeds[k], roots, k) for k, tree in enumerate(trees)]
+
+    def _finished(self, tree: Tree, seed: np.uint64, roots: _Roots, index: int) -> Tree:
+        if self.finish is None:
+            return tree
+        start, stop = roots.sample.starts[index : index + 2]
+        entries = roots.sample.even[start:stop]
+        leaves = np.zeros(self.table.n_rows, np.int32)
+        leaves[entries["row"]] = np.arange(tree.n_leaves, dtype=np.int32).repeat(tree.leaves.n_rows)
+        return self.finish(tree, seed, leaves)
 
     def _shared_tree(self, seeds: Seeds) -> Tree:
         root = self.pool.submit(self._draw, seeds).result()  # In buffers that a thread has anyway.
         if count_slots(self.plan, self.table):
             root = self._with_histograms(root)
-        return _collect(self.pool.submit(self._grow_or_fork, root))
+        tree = _collect(self.pool.submit(self._grow_or_fork, root))
+        return self._finished(tree, seeds[0], root, 0)
 
     def _draw(self, seeds: Seeds) -> _Roots:
         sample, nodes = self.samples.make(seeds), np.zeros(len(seeds), PENDING)

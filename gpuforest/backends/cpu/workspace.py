@@ -42,6 +42,7 @@ class Growth(NamedTuple, Generic[View]):
     positions: Pointer[int]  # By shuffle and feature: its place in `orders`. None if dense.
     is_random: bool
     n_classes: int
+    has_outputs: bool  # Several.
     rescale: bool
     is_centred: bool
     sum_scale: float
@@ -94,6 +95,7 @@ def new_growth(table: Table, plan: Plan, by_column: ByColumn) -> Growth:
         positions,  # type: ignore[arg-type]
         plan.rules.is_random,
         plan.n_classes,
+        plan.n_outputs > 1,
         plan.rescale,
         plan.rules.criterion.is_centred,
         plan.sum_scale,

@@ -20,7 +20,7 @@ def upload_coding(gpu: Gpu, plan: Plan, n_features: int) -> Coding:
     return Coding(
         targets=gpu.upload(plan.padded_outputs)[1:],
         n_outputs=plan.n_outputs,
-        n_columns=sum(plan.sizes) or plan.n_outputs,
+        n_columns=plan.n_columns,
         output_of=None if output_of is None else gpu.upload(output_of),
         is_set=gpu.upload(is_set),
         is_random=plan.rules.is_random,
