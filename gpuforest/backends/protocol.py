@@ -150,23 +150,12 @@ class Query(NamedTuple):
 
 
 class Fetched(NamedTuple):
-    """One node's rows, on the host."""
+    """One node's rows in any order, and on the host what all rows of the table hold."""
 
-    rows: NDArray[np.uint32]  # Ascending, so that float sums are the same for every back end.
-    y: Floats  # This and the next are those of `rows`.
-    weights: Floats
-    bins_of: Callable[[int], np.ndarray]  # A feature's, for all rows of the table.
-
-    @classmethod
-    def of(
-        cls,
-        rows: np.ndarray,
-        y: Floats,
-        weights: Floats | None,
-        bins_of: Callable[[int], np.ndarray],
-    ) -> "Fetched":
-        rows = np.sort(rows)
-        return cls(rows, y[rows], np.ones(len(rows)) if weights is None else weights[rows], bins_of)
+    rows: np.ndarray
+    y: Floats
+    weights: Floats | None
+    bins_of: Callable[[int], np.ndarray]  # A feature's.
 
 
 class HeldRows(Protocol):

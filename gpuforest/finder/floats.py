@@ -138,9 +138,13 @@ class BlurredNode:
     def __init__(
         self, held: Fetched, scale: np.void, criterion: Criterion, n_classes: int, l2: float
     ) -> None:
-        self._held, self._criterion, self._n_classes, self._l2 = held, criterion, n_classes, l2
+        self._criterion, self._n_classes, self._l2 = criterion, n_classes, l2
+        rows = np.sort(held.rows)  # So that float sums are the same for every back end.
+        weights = np.ones(len(rows)) if held.weights is None else held.weights[rows]
+        self._y, self._weights = held.y[rows], weights
+        self._bins_of = lambda feature: held.bins_of(feature)[rows]
         unit, steps = 1.0 if n_classes else float(scale["unit"]), float(scale["weight_scale"])
-        self._rows = _Rows(held.y * unit, held.weights * steps, l2 * steps)
+        self._rows = _Rows(self._y * unit, weights * steps, l2 * steps)
         self._has_hessians = criterion.statistic is Statistic.GRADIENTS
         # An error of those rows, times two to this power, is the user's.
         self._exponent = round(
@@ -150,7 +154,7 @@ class BlurredNode:
 
     @np.errstate(all="ignore")
     def part(self, chosen: Flags | slice = slice(None)) -> Part:
-        y, weights = self._held.y[chosen], self._held.weights[chosen]
+        y, weights = self._y[chosen], self._weights[chosen]
         weight = weights.sum()
         if self._n_classes:
             shares = np.bincount(y.astype(np.intp), weights, self._n_classes)
@@ -180,7 +184,7 @@ class BlurredNode:
     @np.errstate(all="ignore")
     def every(self, query: Query) -> Floats:
         """For all cuts in order: the score; and the weight, sum and sum of squares on the left."""
-        y, weights, found = self._held.y, self._held.weights, []
+        y, weights, found = self._y, self._weights, []
         added = weights, y if self._has_hessians else weights * y, weights * y * y
         for position in range(len(query.features)):
             cuts, scores = self._score(query, position)
@@ -188,10 +192,9 @@ class BlurredNode:
         return np.concatenate(found, axis=1)
 
     def _score(self, query: Query, position: int) -> tuple[_Cuts, Floats]:
-        rows, _, weights, bins_of = self._held
-        cuts = _Cuts(bins_of(query.features[position])[rows])
+        cuts, weights = _Cuts(self._bins_of(query.features[position])), self._weights
         n_left = cuts.records["count"]
-        is_allowed = np.minimum(n_left, len(rows) - n_left) >= query.min_rows
+        is_allowed = np.minimum(n_left, len(weights) - n_left) >= query.min_rows
         if query.min_weight:
             is_allowed &= cuts.add(weights).min(axis=0) >= query.min_weight * (1 - 2.0**-40)
         scores = _error_of[self._criterion](self._rows, cuts.add).sum(axis=0)

@@ -1,5 +1,7 @@
 """The split finder's rows on the CPU. CUDA twin: cuda/held.py."""
 
+from functools import partial
+
 import numpy as np
 
 from gpuforest.backends.cpu import held_moves
@@ -12,7 +14,7 @@ from gpuforest.backends.cpu.held_shares import ALONE, NO_WORDS, Shares, shares_o
 from gpuforest.backends.cpu.held_sparse import fill_column
 from gpuforest.backends.cpu.held_view import EVERY_NODE, FRESH_NODES, HeldView
 from gpuforest.backends.cpu.histogram import STRIDE
-from gpuforest.backends.cpu.statistics import PACKED, WIDE
+from gpuforest.backends.cpu.statistics import PACKED, WIDE, Stat
 from gpuforest.backends.protocol import PASSES, Fetched, Grouping, Query, Table
 from gpuforest.core.arrays import Array, Floats, Integers, Records, Rows, aligned_empty
 from gpuforest.core.constants import (
@@ -48,7 +50,7 @@ def _cut_down(table: Table, grouping: Grouping) -> tuple[Table, Grouping]:
     if lasts or table.is_sparse or nodes is not None or not 0 < len(rows) <= table.n_rows // 16:
         return table, grouping
     assert isinstance(y, np.ndarray) and (weights is None or isinstance(weights, np.ndarray))
-    rows = rows if weights is None else np.sort(rows)  # As sums in floats take them: see Fetched.
+    rows = rows if weights is None else np.sort(rows)  # As the sums of finder/floats.py take them.
     bins, own = table.bins.take(rows, int(table.wide)), None if weights is None else weights[rows]
     small = Table(None, bins, len(rows), table.wide, table.low, table.high, table.widths, {})
     return small, Grouping(criterion, y[rows], own, None, None, n_classes, l2, lasts)
@@ -99,22 +101,19 @@ class CpuRows:
         if self.n_classes:
             self._staged = NO_ROWS  # Their search needs the room.
         self._fit_scales(nodes)
-        self._cutter(nodes, query).find_best(kind, self.pool)
+        self._cutter(nodes, query, kind, self.pool).find_best()
         return self._weigh_classes(nodes)
 
     def all_cuts(self, nodes: Records, query: Query) -> tuple[Integers, Records]:
-        return self.measure(nodes), self._cutter(nodes, query).find_all()
+        return self.measure(nodes), self._cutter(nodes, query, WIDE, NO_WORDS).find_all()
 
     def fetch(self, start: int, stop: int) -> Fetched:
-        view, bins = self.view, self.table.bins
+        view, bins, y = self.view, self.table.bins, np.asarray(self.view.y)
         rows = self.rows[start:stop] if view.is_listed else np.arange(start, stop)
         weights = np.asarray(view.weights) if view.is_weighted else None
-        bins_of = (
-            bins.column
-            if self.table.is_sparse
-            else (bins if self.table.wide else bins.T).__getitem__
-        )
-        return Fetched.of(rows, np.asarray(view.y), weights, bins_of)
+        if self.table.is_sparse:
+            return Fetched(rows, y, weights, bins.column)
+        return Fetched(rows, y, weights, (bins if self.table.wide else bins.T).__getitem__)
 
     def make_pool(self, n_slots: int, n_features: int) -> None:
         self.pool = aligned_empty(n_slots * n_features * STRIDE * len(WIDE), np.int64)
@@ -123,11 +122,9 @@ class CpuRows:
         self._look_up_bins(nodes)
         if not len(self._staged):
             self._staged = np.empty_like(self.rows)
-        shares, room = self._shares(nodes, EVERY_NODE), self._staged
+        shares = self._shares(nodes, EVERY_NODE)
         n_left = np.empty(shares.n_parts, np.int64)
-        shares.run(
-            lambda own, joins: held_moves.move_pieces(self.view, nodes, own, room, n_left, joins)
-        )
+        shares.run(partial(held_moves.move_pieces, self.view, nodes, self._staged, n_left))
 
     def spread(self, nodes: Records, values: np.ndarray, to_host: bool) -> Array:
         words = values.view(np.int64).reshape(len(nodes), -1)
@@ -142,23 +139,18 @@ class CpuRows:
         n_rows = len(self.rows) or self.table.n_rows
         return shares_of(nodes, work, n_rows, self.n_threads, cheapness * _THREAD_ROWS)
 
-    def _cutter(self, nodes: Records, query: Query) -> Cutter:
-        return Cutter(
-            self.table, self.view, self.criterion, self.n_classes, self.n_threads, nodes, query
-        )
+    def _cutter(self, nodes: Records, query: Query, kind: Stat, pool: Integers) -> Cutter:
+        rows = self.table, self.view, self.criterion, self.n_classes, self.n_threads
+        return Cutter(*rows, nodes, query, kind, pool)
 
     def _fit_scales(self, nodes: Records) -> None:
         shares, common = self._shares(nodes, FRESH_NODES), (self.criterion.token, self.view, nodes)
         if shares is ALONE:
-            return measure_pieces(*common, shares.pieces, NO_WORDS, BOUNDS, False)
+            return measure_pieces(*common, NO_WORDS, BOUNDS, shares.pieces, False)
         parts = np.empty(4 * shares.n_parts, np.int64)
         for step in BOUNDS, ROUGH_TOTALS, FINAL_TOTALS:
-
-            def measure(own: Records, joins: bool, step: int = step) -> None:
-                measure_pieces(*common, own, parts, step, joins)
-
             if step & PASSES[self.criterion.statistic] and (step == BOUNDS or shares.n_parts):
-                shares.run(measure)
+                shares.run(partial(measure_pieces, *common, parts, step))
 
     def _look_up_bins(self, nodes: Records) -> None:
         """Before a loop that reads each row's bin of its node's feature."""

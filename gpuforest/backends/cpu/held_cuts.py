@@ -3,6 +3,7 @@
 import math
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from gpuforest.backends.cpu.histogram import STRIDE
 from gpuforest.backends.cpu.matrix import view_table
 from gpuforest.backends.cpu.partition import SPARE_ENTRIES
 from gpuforest.backends.cpu.split import Scorer
-from gpuforest.backends.cpu.statistics import PACKED, WIDE, Stat, weights_of
+from gpuforest.backends.cpu.statistics import PACKED, Stat, weights_of
 from gpuforest.backends.cpu.workspace import new_workspace
 from gpuforest.backends.growth import Plan
 from gpuforest.backends.protocol import Query, Rules, Table
@@ -29,11 +30,10 @@ from gpuforest.core.threads import run_all, spans
 
 THREAD_CELLS = 2**17  # Cells worth a thread.
 _COUNTED_ROWS = 2**15  # From here on, the table keeps the counts of all its rows.
-_SORTED_ROWS = (
-    128  # Up to here, a lone node's classes are sorted sooner than room is made to count.
-)
+_SORTED_ROWS = 128  # Up to here, sorting a lone node's classes is quicker than room to count them.
 _ALL_ALLOWED, _NO_CUTS = np.empty(0, np.uint8), np.empty(0, CUT)
 _local = threading.local()
+_CutSpan = Callable[[Search, Records, int, int], None]  # Searches nodes at a span of positions.
 
 
 def _scratch() -> Integers:
@@ -74,11 +74,11 @@ class Cutter(NamedTuple):
     n_threads: int
     nodes: Records
     query: Query
+    kind: Stat  # Of histograms.
+    pool: Integers
 
-    def find_best(self, kind: Stat, pool: Integers) -> None:
+    def find_best(self) -> None:
         """Fill in each node's cut."""
-        if not (self.table.wide or self.n_classes):
-            return self._cut_histograms(kind, self._search(_NO_CUTS), pool)
         cut, parts = self._by_features()
         self.nodes["cut"]["gain"], self.nodes["feature"] = -np.inf, 0
         if len(parts) == 1:
@@ -95,13 +95,7 @@ class Cutter(NamedTuple):
 
     def find_all(self) -> Records:
         """Every cut of the only node."""
-        if self.table.wide or self.n_classes:
-            cut, parts = self._by_features()
-        else:
-            cut, parts = (
-                lambda search, *_: self._cut_histograms(WIDE, search, NO_WORDS),
-                [(0, len(self.query.features))],
-            )
+        cut, parts = self._by_features()
 
         def run(first: int, stop: int) -> Records:
             widths = self.table.widths[self.query.features[first:stop]]
@@ -118,53 +112,36 @@ class Cutter(NamedTuple):
         return Search(scorer, *_search_fields(self.query, every))
 
     def _search_pieces(
-        self,
-        kind: Stat,
-        search: Search,
-        chunk: Chunk,
-        pieces: Records,
-        parts: Integers,
-        joins: bool,
+        self, search: Search, chunk: Chunk, parts: Integers, pieces: Records, joins: bool
     ) -> None:
-        records = kind[:], self.view[:], search.scorer[:], search[1:], chunk[:]
+        records = self.kind[:], self.view[:], search.scorer[:], search[1:], chunk[:]
         search_pieces(*records, self.nodes, pieces, _scratch(), parts.ravel(), joins, False)
 
-    def _cut_histograms(self, kind: Stat, search: Search, pool: Integers) -> None:
-        is_table = kind is PACKED and not self.view.is_listed and self.table.n_rows >= _COUNTED_ROWS
-        for first in range(0, search.n_features, CHUNK):
-            chunk = Chunk(first, min(first + CHUNK, search.n_features), self.table.widths, pool)
-            if is_table:
+    def _cut_histograms(self, search: Search, nodes: Records, first: int, stop: int) -> None:
+        table, kind = self.table, self.kind
+        n_rows = len(np.asarray(self.view.rows)) or table.n_rows
+        for start in range(first, stop, CHUNK):
+            n = min(CHUNK, stop - start)
+            chunk = Chunk(start, start + n, table.widths, self.pool)
+            if kind is PACKED and not self.view.is_listed and n_rows >= _COUNTED_ROWS:
                 self._cut_table(search, chunk)
             else:
-                self._cut_chunk(kind, search, chunk)
-
-    def _cut_chunk(self, kind: Stat, search: Search, chunk: Chunk) -> None:
-        n_features, n_rows = (
-            chunk.stop - chunk.first,
-            len(np.asarray(self.view.rows)) or self.table.n_rows,
-        )
-        shares = shares_of(
-            self.nodes, HISTOGRAMS, n_rows, self.n_threads, THREAD_CELLS // n_features
-        )
-        parts = aligned_empty(shares.n_parts * n_features * STRIDE * len(kind), np.int64)
-        shares.run(lambda own, joins: self._search_pieces(kind, search, chunk, own, parts, joins))
+                shares = shares_of(nodes, HISTOGRAMS, n_rows, self.n_threads, THREAD_CELLS // n)
+                parts = aligned_empty(shares.n_parts * n * STRIDE * len(kind), np.int64)
+                shares.run(partial(self._search_pieces, search, chunk, parts))
 
     def _cut_table(self, search: Search, chunk: Chunk) -> None:
         """The table keeps the counts of all its rows, which saves a sixth of later searches."""
         listed, known = self.query.features[chunk.first : chunk.stop], self.table.counts
         tiles = spans(self.table.n_rows, self.n_threads, _COUNTED_ROWS)
-        pieces = np.array(
-            [(0, start, stop, part) for part, (start, stop) in enumerate(tiles)], PIECE
-        )
+        pieces = np.array([(0, *tile, part) for part, tile in enumerate(tiles)], PIECE)
         shape = len(tiles), len(listed), STRIDE, len(PACKED)
         parts = aligned_empty(math.prod(shape), np.int64).reshape(shape)
         is_known = all(feature in known for feature in listed.tolist())
 
         def add(part: int) -> None:
             if not is_known:
-                return self._search_pieces(
-                    PACKED, search, chunk, pieces[part : part + 1], parts, False
-                )
+                return self._search_pieces(search, chunk, parts, pieces[part : part + 1], False)
             span, sums = Span(*pieces[part].item()), np.empty(shape[1:3], np.int64)
             sum_alone(self.criterion.token, self.view, self.nodes, span, listed, _scratch(), sums)
             parts[part, ..., 1] = sums
@@ -173,13 +150,14 @@ class Cutter(NamedTuple):
         run_all(add, [(part,) for part in range(len(tiles))], self.n_threads)
         if not is_known:
             known.update(zip(listed.tolist(), parts[..., 0].sum(axis=0), strict=True))
-        self._search_pieces(PACKED, search, chunk, pieces, parts, True)
+        self._search_pieces(search, chunk, parts, pieces, True)
 
-    def _by_features(
-        self,
-    ) -> tuple[Callable[[Search, Records, int, int], None], list[tuple[int, int]]]:
-        """A search of all nodes at a span of positions, and the spans that threads take."""
-        sizes, n = self.nodes["stop"] - self.nodes["start"], len(self.query.features)
+    def _by_features(self) -> tuple[_CutSpan, list[tuple[int, int]]]:
+        """The way to search, and the spans of positions that threads take."""
+        n = len(self.query.features)
+        if not (self.table.wide or self.n_classes):
+            return self._cut_histograms, [(0, n)]  # Its threads share out the rows.
+        sizes = self.nodes["stop"] - self.nodes["start"]
         n_rows, largest = (int(sizes[0]),) * 2 if len(sizes) == 1 else (sizes.sum(), sizes.max())
         least = -(-THREAD_CELLS // int(n_rows))
         if self.table.is_sparse:
@@ -189,7 +167,7 @@ class Cutter(NamedTuple):
             return self._sorting(int(largest)), spans(n, self.n_threads, least, 16 * least)
         return self._counting(int(n_rows)), spans(n, self.n_threads, least)
 
-    def _dealing(self) -> Callable[[Search, Records, int, int], None]:
+    def _dealing(self) -> _CutSpan:
         bins, n_nodes = self.table.bins, len(self.nodes)
         weights = np.zeros((n_nodes, 2, self.n_classes), np.int64)
         node_of, repeats = np.zeros((2, self.table.n_rows), np.int32)
@@ -211,7 +189,7 @@ class Cutter(NamedTuple):
 
         return cut
 
-    def _sorting(self, largest: int) -> Callable[[Search, Records, int, int], None]:
+    def _sorting(self, largest: int) -> _CutSpan:
         def cut(search: Search, nodes: Records, first: int, stop: int) -> None:
             n_candidates = 2 * largest
             if largest > _SORTED_ROWS:
@@ -229,7 +207,7 @@ class Cutter(NamedTuple):
         is_whole = 16 * n > self.table.n_rows and self.table.bins[feature].max() != MISSING_WIDE_BIN
         return n if is_whole else 2 * n
 
-    def _counting(self, n_rows: int) -> Callable[[Search, Records, int, int], None]:
+    def _counting(self, n_rows: int) -> _CutSpan:
         entries, held = np.zeros(n_rows + SPARE_ENTRIES, ENTRY), self.view
         rows = np.asarray(held.rows)  # Those of classes are always listed.
         parts = [rows[start:stop] for start, stop in self.nodes[["start", "stop"]].tolist()]
@@ -239,10 +217,8 @@ class Cutter(NamedTuple):
             part = entries[start : start + 2**16]
             part["y"] = np.asarray(held.y).take(part["row"])
         table = self.table._replace(values=np.empty((0, 0)), n_rows=0)
-        view, weights = (
-            view_table(table),
-            weights_of(np.asarray(held.weights) if held.is_weighted else None),
-        )
+        view = view_table(table)
+        weights = weights_of(np.asarray(held.weights) if held.is_weighted else None)
         rules = Rules(self.criterion, len(self.query.features), 1, 2, 1, 0.0)
         plan = Plan(rules, self.n_classes, None, self.query.features, n_rows, True, 1.0)
 

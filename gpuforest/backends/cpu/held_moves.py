@@ -34,12 +34,8 @@ def _stage(held: HeldView, node: Held, span: Span, staged: Pointer[int]) -> int:
     The sides of 64 rows are found first, so that no store waits for a bin to come from memory.
     """
     column, stride = at(held.bins, node.feature * held.feature_stride), held.row_stride
-    last_left, missing_left, front, back = (
-        node.cut.bin,
-        node.cut.missing_left,
-        span.start,
-        span.stop - 1,
-    )
+    last_left, missing_left = node.cut.bin, node.cut.missing_left
+    front, back = span.start, span.stop - 1
     for first in range(span.start, span.stop, 64):
         rows, n, sides = at(held.rows, first), min(64, span.stop - first), 0
         for i in range(n):
@@ -54,7 +50,7 @@ def _stage(held: HeldView, node: Held, span: Span, staged: Pointer[int]) -> int:
 
 @compiled
 def move_pieces(
-    held: HeldView, nodes: Records, pieces: Records, room: Rows, n_left: Integers, joins: bool
+    held: HeldView, nodes: Records, room: Rows, n_left: Integers, pieces: Records, joins: bool
 ) -> None:
     """Whole nodes are moved. Pieces that are parts are staged, with their count in `n_left`, and
     once all are, come back in a call that `joins`."""

@@ -21,7 +21,7 @@ from gpuforest.backends.cpu.held_view import (
 )
 from gpuforest.backends.cpu.matrix import ordered, unordered
 from gpuforest.backends.cpu.records import Held
-from gpuforest.backends.cpu.statistics import Moments, deviance_bound, room_for
+from gpuforest.backends.cpu.statistics import WIDE, Moments, deviance_bound, room_for
 from gpuforest.backends.cpu.vectors import load_words, store_words
 from gpuforest.backends.protocol import PASSES
 from gpuforest.core.arrays import Integers, Records
@@ -29,8 +29,6 @@ from gpuforest.core.constants import BOUNDS, ROUGH_TOTALS, SUM_BITS
 from gpuforest.core.criteria import Statistic, Token, by_statistic
 from gpuforest.core.intrinsics import bits_float, float_bits, pointers
 from gpuforest.core.jit import compiled, inlined, inner
-
-_NO_WORDS = Moments(0, 0, 0, 0)
 
 
 @inlined
@@ -172,9 +170,9 @@ def measure_pieces(
     criterion: Token,
     held: HeldView,
     nodes: Records,
-    pieces: Records,
     parts: Integers,
     step: int,
+    pieces: Records,
     joins: bool,
 ) -> None:
     """Whole nodes have all their passes at the step BOUNDS. Pieces that are parts have one: read
@@ -184,7 +182,7 @@ def measure_pieces(
         span = span_at(nodes, pieces, i)
         node = nodes[span.node]
         if span.part != WHOLE and joins:
-            _take_in(step, criterion, held, node, span, load_words(_NO_WORDS, found, span.part))
+            _take_in(step, criterion, held, node, span, load_words(WIDE, found, span.part))
         elif span.part != WHOLE:
             store_words(found, span.part, _read(step, criterion, held, node, span))
         elif step == BOUNDS and not joins:

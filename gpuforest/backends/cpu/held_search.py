@@ -283,21 +283,12 @@ def search_pieces(
     """
     held, chunk = pointers(HeldView(*held_fields)), pointers(Chunk(*chunk_fields))
     search, scratch = pointers(Search(Scorer(*scorer_fields), *search_fields)), _lay_out(words)
+    records, sums = pointers(nodes), pointers(parts)
     for i in range(len(pieces) if len(pieces) else len(nodes)):
         span = span_at(nodes, pieces, i)
         if measures:
             measure_whole(search.scorer.criterion, held, nodes[span.node], span)
-        _search_span(
-            _named(kind),
-            held,
-            search,
-            chunk,
-            pointers(nodes),
-            span,
-            scratch,
-            pointers(parts),
-            joins,
-        )
+        _search_span(_named(kind), held, search, chunk, records, span, scratch, sums, joins)
 
 
 @compiled

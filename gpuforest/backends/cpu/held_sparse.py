@@ -72,16 +72,14 @@ def fill_column(held: HeldView, table: SparseBins, nodes: Records) -> None:
     for index in range(len(nodes)):
         for place in range(nodes[index].start, nodes[index].stop):
             row, feature = row_at(held, place), nodes[index].feature
-            start, stop = table.row_starts[row], table.row_starts[row + 1]
+            end = table.row_starts[row + 1]
+            start, stop = table.row_starts[row], end
             while start < stop:  # A row's cells ascend.
                 middle = start + stop >> 1
                 is_before = table.cell_of[middle] < table.starts[feature]
                 start, stop = (middle + 1, stop) if is_before else (start, middle)
             column[row] = table.zero_bins[feature]
-            if (
-                start < table.row_starts[row + 1]
-                and table.cell_of[start] < table.starts[feature + 1]
-            ):
+            if start < end and table.cell_of[start] < table.starts[feature + 1]:
                 column[row] = table.bins[table.cell_of[start]]
 
 

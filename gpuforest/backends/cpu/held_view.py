@@ -1,6 +1,6 @@
 """The split finder's rows as compiled code reads them, and the pieces that threads take."""
 
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
@@ -32,7 +32,7 @@ class HeldView(NamedTuple):
     l2: float
 
 
-class Piece(Protocol):
+class Span(NamedTuple):
     """Some places of one node."""
 
     node: int
@@ -41,17 +41,8 @@ class Piece(Protocol):
     part: int  # Its number among the pieces that are less than their node, or WHOLE.
 
 
-PIECE = dtype_of(Piece)
+PIECE = dtype_of(Span)  # A piece is a Span, as a record.
 ALL_WHOLE = np.empty(0, PIECE)  # Stands for every node, uncut: all that one thread needs.
-
-
-class Span(NamedTuple):
-    """A Piece, as a tuple."""
-
-    node: int
-    start: int
-    stop: int
-    part: int
 
 
 @inlined

@@ -72,7 +72,7 @@ class CudaRows:
         listed = self.held.rows
         rows = np.arange(start, stop) if listed is None else self.gpu.download(listed[start:stop])
         y, weights, bins = self._on_host
-        return Fetched.of(rows, y, weights, bins.__getitem__)
+        return Fetched(rows, y, weights, bins.__getitem__)
 
     @cached_property
     def _on_host(self) -> tuple[Floats, Floats | None, np.ndarray]:
