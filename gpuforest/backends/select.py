@@ -6,6 +6,7 @@ import os
 import re
 import threading
 import time
+from typing import cast
 
 import joblib
 
@@ -161,5 +162,6 @@ def for_predict(
         if _can_predict(index := _index(device, matrix)):
             return _cuda(index, 1).load(forest)
     elif device == "auto" and not _is_mostly_zeros(matrix) and _gains_from_gpu(n_visits, forest):
-        return fallback.GuardedPredictor(_cuda(0, 1), CpuBackend(count_threads(n_jobs)), forest)
+        guarded = fallback.GuardedPredictor(_cuda(0, 1), CpuBackend(count_threads(n_jobs)), forest)
+        return cast(Predictor, guarded)
     return CpuPredictor(forest, 1 if n_visits < 2**13 else count_threads(n_jobs))
