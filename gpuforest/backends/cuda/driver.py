@@ -15,7 +15,6 @@ from numpy.typing import DTypeLike
 
 from gpuforest.backends.cuda import probe
 from gpuforest.backends.cuda.errors import GpuMemoryError
-from gpuforest.backends.cuda.probe import Unusable
 from gpuforest.core.arrays import DeviceArray, DevicePointer
 
 if TYPE_CHECKING:
@@ -30,15 +29,7 @@ _OUT_OF_MEMORY = 2  # A CUDA status code.
 # CuPy compiles with -ftz=true, under which a plain cast reads a subnormal float32 as zero.
 WIDEN_FLOAT32 = 'asm("cvt.f64.f32 %0, %1;" : "=d"(wide) : "f"(narrow));'
 
-
-def unusable_reason(index: int = 0) -> Unusable | None:
-    """Say why GPU `index` cannot run the kernels, or return None if it can."""
-    return probe.examine(index)
-
-
-def describe() -> list[str]:
-    """Lines that name the driver, CuPy, NVRTC and each device."""
-    return probe.describe()
+Unusable, unusable_reason, describe = probe.Unusable, probe.unusable_reason, probe.describe
 
 
 @contextmanager
@@ -117,11 +108,6 @@ def wrap(pointer: DevicePointer, shape: tuple[int, ...], dtype: DTypeLike) -> De
         return cupy.ndarray(shape, dtype, pointer)
 
 
-def pointer_of(array: DeviceArray) -> DevicePointer:
-    """Where the element with all indices zero lies."""
-    return array.data
-
-
 def sort(array: DeviceArray) -> DeviceArray:
     with _on(array.data.device_id) as cupy:
         return cupy.sort(array)
@@ -147,8 +133,8 @@ def _module(index: int, source: str) -> "cupy.RawModule":
 
 @functools.cache
 def _kernel(index: int, source: str, name: str) -> "cupy.RawKernel":
-    with _on(index):
-        return _module(index, source).get_function(name)
+    """Call it with that device current."""
+    return _module(index, source).get_function(name)
 
 
 def launch(

@@ -38,24 +38,21 @@ def upload_copy(gpu: Gpu, trees: Sequence[NamedTuple], common: Floats) -> Copy:
 class StackShape(NamedTuple):
     """The most that a thread needs in any of a forest's trees."""
 
-    n_levels: int
+    depth: int
     n_quads: int
     n_slots: int
 
-    @staticmethod
-    def of(covered: Records) -> "StackShape":
-        depth, n_quads, n_slots = (
-            int(covered[name].max()) for name in ("depth", "n_quads", "n_slots")
-        )
-        return StackShape(depth + 1, n_quads, n_slots)
+    @classmethod
+    def of(cls, covered: Records) -> "StackShape":
+        return cls._make(int(covered[name].max()) for name in cls._fields)
 
     @property
     def bytes_per_row(self) -> int:
         """Of one walk."""
-        return QUAD * (self.n_levels * (FORK.itemsize + 16 * self.n_quads) + 8 * self.n_slots)
+        return QUAD * ((self.depth + 1) * (FORK.itemsize + 16 * self.n_quads) + 8 * self.n_slots)
 
     def allocate(self, gpu: Gpu, n_threads: int) -> Stacks:
-        n_forks = self.n_levels * n_threads
+        n_forks = (self.depth + 1) * n_threads
         reach, expected = (gpu.empty(n_forks * self.n_quads, np.float64) for _ in range(2))
         sums = gpu.zeros(self.n_slots * n_threads, np.float64)
         return Stacks(gpu.empty(n_forks, FORK), reach, expected, sums, self.n_quads, n_threads)

@@ -1,25 +1,16 @@
-"""Splitting a batch's nodes level by level. The host waits once for each level."""
+"""Splitting a batch's nodes level by level. The host waits once for each level.
+
+Kernels: measure.cu, histogram.cu, split.cu, partition.cu and small.cu.
+"""
 
 import numpy as np
 
-from gpuforest.backends.cuda.layout import (
-    BOUNDS_PAIR,
-    CHOICE,
-    COUNTERS,
-    N_WARPS,
-    NODE,
-    RANDOM_GROUP,
-    SLAB,
-    TILE,
-    TRIAL,
-    Search,
-    blocks,
-)
+from gpuforest.backends.cuda import layout
+from gpuforest.backends.cuda.layout import CHOICE, NODE, SLAB, TILE, Counts, Search, blocks
 from gpuforest.backends.cuda.leaves import OpenBatch
 from gpuforest.backends.cuda.runtime import Buffer, Gpu
-from gpuforest.backends.cuda.split import Counts, choose_cuts
 from gpuforest.backends.cuda.structs import DeviceRules, DeviceSample, DeviceTable, Level, Queue
-from gpuforest.core.constants import SMALL_NODE, TOTALS
+from gpuforest.core.constants import N_BINS, SMALL_NODE, TOTALS
 
 # Small nodes wait in a list with room for one to every so many entries. They average about 160.
 _ENTRIES_PER_SMALL_NODE = 64
@@ -33,7 +24,7 @@ class Frontier:
     ) -> None:
         self.gpu, self.search, self.batch = gpu, search, batch
         if rules.signs is not None:
-            rules = rules._replace(bounds=gpu.empty(len(batch.buffers[0]), BOUNDS_PAIR))
+            rules = rules._replace(bounds=gpu.empty(len(batch.buffers[0]), layout.BOUNDS_PAIR))
         self.table, self.rules = table, rules
         self.defines_for_values = search.defines | {"IS_DOUBLE": table.matrix.is_double}
         self.n_entries, n_trees = len(batch.buffers[0]), len(batch.tree_starts) - 1
@@ -42,10 +33,7 @@ class Frontier:
 
     def grow(self, seeds: Buffer) -> None:
         """Mark every branch and leaf of the trees."""
-        queue = self._new_queue(len(seeds))
-        gpu, batch, n_trees = self.gpu, self.batch, len(seeds)
-        starts, marks = batch.tree_starts, batch.marks
-        gpu.launch("open_roots", blocks(n_trees), seeds, starts, n_trees, self.rules, queue, marks)
+        queue, batch = self._open_roots(seeds), self.batch
         entries, moved = batch.buffers
         while (counts := self._count(queue)).n_nodes:
             level, sample = queue.level, DeviceSample(self.table, batch.weights, entries)
@@ -54,6 +42,12 @@ class Frontier:
             self._partition(entries, level, chosen, counts.n_tiles, moved)
             entries, moved = moved, entries
         self._finish_small()
+
+    def _open_roots(self, seeds: Buffer) -> Queue:
+        queue, n = self._new_queue(len(seeds)), len(seeds)
+        starts, marks = self.batch.tree_starts, self.batch.marks
+        self.gpu.launch("open_roots", blocks(n), seeds, starts, n, self.rules, queue, marks)
+        return queue
 
     def _new_queue(self, n_nodes: int) -> Queue:
         """Room for so many new nodes."""
@@ -66,7 +60,7 @@ class Frontier:
             slab_nodes=gpu.empty(2 * (self.n_entries // SLAB), np.int32),
         )
         small = self.small[self.n_small : self.n_small + n_nodes]
-        return Queue(level, small, gpu.zeros(len(COUNTERS), np.int32))
+        return Queue(level, small, gpu.zeros(len(layout.COUNTERS), np.int32))
 
     def _count(self, queue: Queue) -> Counts:
         counts = Counts(*self.gpu.download(queue.counts).tolist())
@@ -74,27 +68,39 @@ class Frontier:
         return counts
 
     def _scale(self, sample: DeviceSample, level: Level, counts: Counts) -> None:
-        gpu, rules = self.gpu, self.rules
+        gpu, rules, entries, weights = self.gpu, self.rules, sample.entries, sample.weights
         inherited = 0 if rules.rescale else rules.sum_scale
-        gpu.launch(
-            "measure_nodes", counts.n_tiles, sample.entries, sample.weights, level, inherited
-        )
+        gpu.launch("measure_nodes", counts.n_tiles, entries, weights, level, inherited)
         gpu.launch("scale_nodes", blocks(counts.n_nodes), level.nodes, counts.n_nodes, rules)
 
     def _branch(self, sample: DeviceSample, level: Level, counts: Counts) -> tuple[Buffer, Queue]:
         """Each node's CHOICE, and the next level."""
-        chosen = choose_cuts(self.gpu, self.search, sample, self.rules, level, counts)
+        chosen = self._choose_cuts(sample, level, counts)
         queue, defines = self._new_queue(2 * len(chosen)), self.search.defines
         arguments = sample, self.rules, level.nodes, chosen, queue, self.batch.marks
         self.gpu.launch("branch_nodes", len(chosen), *arguments, **defines)
         return chosen, queue
+
+    def _choose_cuts(self, sample: DeviceSample, level: Level, counts: Counts) -> Buffer:
+        gpu, rules, scoring = self.gpu, self.rules, self.search.scoring
+        n_groups = blocks(rules.max_features, layout.GROUP[scoring.KIND])
+        slot_words = rules.max_features * layout.ROW_WORDS[scoring.KIND] * N_BINS
+        slots = gpu.zeros(counts.n_slots * slot_words, np.uint64)
+        if n_blocks := counts.n_slabs * n_groups:
+            gpu.launch("add_slabs", n_blocks, sample, rules, level, slots, **scoring._asdict())
+        choices = gpu.empty(counts.n_nodes * n_groups, CHOICE)
+        chosen = gpu.empty(counts.n_nodes, CHOICE)
+        nodes, defines = (sample, rules, level.nodes), self.search.defines
+        gpu.launch("search_groups", len(choices), *nodes, slots, choices, **defines)
+        gpu.launch("choose_cuts", len(chosen), *nodes, choices, chosen, **defines)
+        return chosen
 
     def _partition(
         self, entries: Buffer, level: Level, chosen: Buffer, n_tiles: int, moved: Buffer
     ) -> None:
         gpu, marks = self.gpu, self.batch.marks
         sides = gpu.empty(n_tiles * TILE // 32, np.uint32)
-        n_left = gpu.empty(n_tiles * N_WARPS, np.int32)
+        n_left = gpu.empty(n_tiles * layout.N_WARPS, np.int32)
         gpu.launch("route_tiles", n_tiles, self.table, entries, level, chosen, marks, sides, n_left)
         gpu.launch("move_tiles", n_tiles, entries, level, chosen, sides, gpu.cumsum(n_left), moved)
 
@@ -111,8 +117,8 @@ class RandomFrontier(Frontier):
     def _branch(self, sample: DeviceSample, level: Level, counts: Counts) -> tuple[Buffer, Queue]:
         gpu, rules, defines = self.gpu, self.rules, self.defines_for_values
         totals = gpu.zeros(counts.n_nodes, TOTALS)
-        trials = gpu.zeros(counts.n_nodes * rules.max_features, TRIAL)
-        n_blocks = counts.n_tiles * blocks(rules.max_features, RANDOM_GROUP)
+        trials = gpu.zeros(counts.n_nodes * rules.max_features, layout.TRIAL)
+        n_blocks = counts.n_tiles * blocks(rules.max_features, layout.RANDOM_GROUP)
         gpu.launch("find_ends", n_blocks, sample, rules, level, totals, trials, **defines)
         gpu.launch("add_lefts", n_blocks, sample, rules, level, totals, trials, **defines)
         chosen, queue = gpu.empty(counts.n_nodes, CHOICE), self._new_queue(2 * counts.n_nodes)

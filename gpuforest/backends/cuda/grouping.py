@@ -1,14 +1,12 @@
 """Checking the split finder's vectors, and putting its rows in order. Kernels: grouping.cu."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from gpuforest.backends.cuda import driver
-from gpuforest.backends.cuda.layout import REPORT, TILE, blocks
+from gpuforest.backends.cuda.layout import REPORT, TILE, bin_stride, blocks
 from gpuforest.backends.cuda.runtime import Buffer, Gpu
-from gpuforest.backends.cuda.structs import DeviceMatrix, Given
-from gpuforest.backends.protocol import Grouping, UnsoundValuesError
+from gpuforest.backends.cuda.structs import DeviceHeldRows, DeviceMatrix, Given
+from gpuforest.backends.protocol import Grouping, Table, UnsoundValuesError
 from gpuforest.core.arrays import Array, Integers
 from gpuforest.core.constants import LEAST_WEIGHT, MAX_MAGNITUDE, MAX_NODES
 
@@ -16,14 +14,8 @@ _FEW_NODES = 1024  # The sizes of so many come with the report, and need no wait
 _NO_COLUMN = DeviceMatrix(None, 0, 0, 0, 0, 1, is_double=0)
 
 
-class Grouped(NamedTuple):
-    y: Buffer  # This and the next go by row, but only those of listed rows are set.
-    weights: Buffer | None
-    rows: Buffer | None  # None for all as they lie.
-    sizes: Integers
-
-
-def group_rows(gpu: Gpu, grouping: Grouping) -> Grouped:
+def group_rows(gpu: Gpu, table: Table, grouping: Grouping) -> tuple[DeviceHeldRows, Integers]:
+    """The rows in order, and the size of each node. Only listed rows get their y and weight."""
     y, y_copy = _column(gpu, grouping.y, grouping.lasts)
     weights, weights_copy = _column(gpu, grouping.weights, grouping.lasts)
     listed = grouping.rows
@@ -48,12 +40,15 @@ def group_rows(gpu: Gpu, grouping: Grouping) -> Grouped:
         rows, sizes = _sort(gpu, given)
     else:
         is_listed = grouping.lasts or listed is not None or grouping.drops_weightless
-        rows, report = gpu.empty(given.n_listed, np.uint32) if is_listed else None, _report(gpu)
+        rows = gpu.empty(given.n_listed, np.uint32) if is_listed else None
+        report = gpu.zeros(len(REPORT), np.int64)
         gpu.launch("list_rows", blocks(given.n_listed, TILE), given, report, None, rows)
         sizes = np.array([_read(gpu, report)[0]["N_KEPT"]])
     own_y = y.data if y_copy is None else y_copy
     assert own_y is not None
-    return Grouped(own_y, weights.data if weights_copy is None else weights_copy, rows, sizes)
+    own_weights = weights.data if weights_copy is None else weights_copy
+    shape = table.n_rows, table.n_features, 0 if table.wide else bin_stride(table.n_features)
+    return DeviceHeldRows(table.bins, *shape, own_y, own_weights, rows, grouping.l2), sizes
 
 
 def _column(gpu: Gpu, vector: Array | None, lasts: bool) -> tuple[DeviceMatrix, Buffer | None]:
@@ -78,10 +73,6 @@ def _vector(gpu: Gpu, vector: Array | None, dtype: type) -> Buffer | None:
     return gpu.view(driver.astype(vector, dtype))[0]
 
 
-def _report(gpu: Gpu, n_more: int = 0) -> Buffer:
-    return gpu.zeros(len(REPORT) + n_more, np.int64)
-
-
 def _read(gpu: Gpu, report: Buffer) -> tuple[dict[str, int], Integers]:
     """Its counters, and what follows them."""
     words = gpu.download(report)
@@ -94,23 +85,20 @@ def _read(gpu: Gpu, report: Buffer) -> tuple[dict[str, int], Integers]:
 def _sort(gpu: Gpu, given: Given) -> tuple[Buffer, Integers]:
     n, n_classes = given.n_listed, max(1, given.n_classes)
     n_first = 1 if given.nodes is None else _FEW_NODES
-    keys, report = gpu.empty(n, np.uint64), _report(gpu, n_first)
+    keys, report = gpu.empty(n, np.uint64), gpu.zeros(len(REPORT) + n_first, np.int64)
     gpu.launch("list_rows", blocks(n, TILE), given, report, keys, None)
-    if given.nodes is not None:
-        gpu.launch(
-            "top_node", blocks(len(given.nodes), TILE), given.nodes, len(given.nodes), report
-        )
+    if (nodes := given.nodes) is not None:
+        gpu.launch("top_node", blocks(len(nodes), TILE), nodes, len(nodes), report)
     keys = gpu.sort(keys)
     rows = gpu.empty(n, np.uint32)
 
     def read_keys(stops: Buffer) -> None:
-        gpu.launch(
-            "read_keys", blocks(max(n, len(stops))), keys, n, n_classes, rows, stops, len(stops)
-        )
+        grid = blocks(max(n, len(stops)))
+        gpu.launch("read_keys", grid, keys, n, n_classes, rows, stops, len(stops))
 
     read_keys(report[len(REPORT) :])
     found, stops = _read(gpu, report)
-    n_nodes = 1 if given.nodes is None else found["N_GIVEN_NODES"]
+    n_nodes = 1 if nodes is None else found["N_GIVEN_NODES"]
     if n_nodes > MAX_NODES // n_classes:  # In a row that is not listed.
         raise UnsoundValuesError
     if n_nodes > n_first:

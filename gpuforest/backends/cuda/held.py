@@ -12,7 +12,7 @@ from gpuforest.backends.cuda.grouping import group_rows
 from gpuforest.backends.cuda.layout import CHOICE, GROUP, N_WARPS, ROW_WORDS, SLAB, TILE, blocks
 from gpuforest.backends.cuda.matrix import MAX_KEY
 from gpuforest.backends.cuda.runtime import Buffer, Gpu
-from gpuforest.backends.cuda.structs import Batch, DeviceHeldRows, DeviceRules, Slots, Sorted
+from gpuforest.backends.cuda.structs import Batch, DeviceRules, Slots, Sorted
 from gpuforest.backends.protocol import PASSES, Fetched, Grouping, Query, Table
 from gpuforest.core.arrays import Array, Floats, Integers, Records
 from gpuforest.core.constants import (
@@ -45,13 +45,7 @@ class CudaRows:
     def __init__(self, gpu: Gpu, table: Table, grouping: Grouping) -> None:
         self.gpu, self.table, self.criterion = gpu, table, grouping.criterion
         self.n_classes, self.scoring = grouping.n_classes, layout.scoring_of(self.criterion)
-        y, weights, rows, self.sizes = group_rows(gpu, grouping)
-        shape = (
-            table.n_rows,
-            table.n_features,
-            0 if table.wide else layout.bin_stride(table.n_features),
-        )
-        self.held = DeviceHeldRows(table.bins, *shape, y, weights, rows, grouping.l2)
+        self.held, self.sizes = group_rows(gpu, table, grouping)
         self.is_packed, self.pool, self.n_pooled = grouping.is_packed, gpu.empty(0, np.uint64), 0
 
     def measure(self, nodes: Records) -> Integers:
@@ -61,10 +55,9 @@ class CudaRows:
         return self._search(nodes, query, None)
 
     def all_cuts(self, nodes: Records, query: Query) -> tuple[Integers, Records]:
-        widths = (
-            self.table.widths[query.features] if self.table.wide else [N_BINS * len(query.features)]
-        )
-        every = self.gpu.zeros(2 * int(sum(widths)), CUT)
+        table, features = self.table, query.features
+        n_bins = table.widths[features].sum() if table.wide else N_BINS * len(features)
+        every = self.gpu.zeros(2 * n_bins, CUT)
         class_weights, cuts = self._search(nodes, query, every), self.gpu.download(every)
         return class_weights, cuts[(cuts["count"] > 0) & (cuts["count"] < self.sizes[0])]
 
@@ -84,10 +77,8 @@ class CudaRows:
 
     def make_pool(self, n_slots: int, n_features: int) -> None:
         self.pool, self.n_pooled = self.gpu.empty(0, np.uint64), 0  # The old one goes first.
-        self.pool = self.gpu.empty(
-            n_slots * n_features * ROW_WORDS[layout.WIDE] * N_BINS, np.uint64
-        )
-        self.n_pooled = n_slots
+        n_words = n_slots * n_features * ROW_WORDS[layout.WIDE] * N_BINS
+        self.pool, self.n_pooled = self.gpu.empty(n_words, np.uint64), n_slots
 
     def move(self, nodes: Records) -> None:
         gpu, rows, (batch, n_tiles) = self.gpu, self.held.rows, self._in_tiles(nodes)
@@ -100,15 +91,10 @@ class CudaRows:
 
     def spread(self, nodes: Records, values: np.ndarray, to_host: bool) -> Array:
         gpu, (batch, n_tiles), width = self.gpu, self._in_tiles(nodes), values.size // len(nodes)
-        words = gpu.empty(self.table.n_rows * width, np.int64)
-        gpu.set_all_bits(words)
-        gpu.launch(
-            "spread_words", n_tiles, self.held, batch, gpu.send(values.view(np.int64)), width, words
-        )
-        out, shape = (
-            Buffer(words.pointer, words.size, values.dtype),
-            (self.table.n_rows, *values.shape[1:]),
-        )
+        shape, given = (self.table.n_rows, *values.shape[1:]), gpu.send(values.view(np.int64))
+        words = gpu.clear(gpu.empty(self.table.n_rows * width, np.int64), 0xFF)
+        gpu.launch("spread_words", n_tiles, self.held, batch, given, width, words)
+        out = Buffer(words.pointer, words.size, values.dtype)
         return gpu.download(out).reshape(shape) if to_host else gpu.export(out, shape)
 
     def _in_tiles(self, nodes: Records) -> tuple[Batch, int]:
@@ -125,14 +111,13 @@ class CudaRows:
         n_tiles = _number(nodes, "first_tile", blocks(_sizes(nodes), TILE) * (is_fresh | needs_all))
         allowed = None if query is None or query.allowed is None else query.allowed.view(np.uint8)
         batch = Batch(gpu.send(nodes), len(nodes), None if allowed is None else gpu.send(allowed))
-        for step in (BOUNDS, ROUGH_TOTALS, FINAL_TOTALS) if is_fresh.any() else ():
-            if step & PASSES[self.criterion.statistic]:
+        passes = PASSES[self.criterion.statistic] if is_fresh.any() else 0
+        for step in BOUNDS, ROUGH_TOTALS, FINAL_TOTALS:
+            if step & passes:
                 kernel = "bound_tiles" if step == BOUNDS else "total_tiles"
                 gpu.launch(kernel, n_tiles, self.held, batch, **defines)
-                if step != FINAL_TOTALS:
-                    gpu.launch(
-                        "settle_scales", blocks(len(nodes)), self.held, batch, step, **defines
-                    )
+            if step & passes and step != FINAL_TOTALS:
+                gpu.launch("settle_scales", blocks(len(nodes)), self.held, batch, step, **defines)
         return batch, n_tiles
 
     def _bring_back(self, nodes: Records, batch: Batch, n_tiles: int) -> Integers:
@@ -181,17 +166,15 @@ class CudaRows:
 
     def _give_slots(self, nodes: Records, n_words: int) -> tuple[Slots, int]:
         """Spare ones for this search, to nodes that blocks share or that a sibling needs."""
-        sizes, is_summed = _sizes(nodes), nodes["source"] == FROM_ROWS
+        sizes = _sizes(nodes)
         needs_one = (nodes["slot"] == NO_SLOT) & ((sizes > SLAB) | (nodes["sibling"] >= 0))
         n_spare = 0 if self.n_classes or self.table.wide else int(needs_one.sum())
         if n_spare:
             nodes["slot"][needs_one] = self.n_pooled + np.arange(n_spare)
-        n_slabs = _number(
-            nodes, "first_slab", blocks(sizes, SLAB) * (is_summed & (nodes["slot"] != NO_SLOT))
-        )
-        return Slots(
-            self.pool, self.n_pooled, self.gpu.empty(n_spare * n_words * N_BINS, np.uint64)
-        ), n_slabs
+        has_slabs = (nodes["source"] == FROM_ROWS) & (nodes["slot"] != NO_SLOT)
+        n_slabs = _number(nodes, "first_slab", blocks(sizes, SLAB) * has_slabs)
+        spare = self.gpu.empty(n_spare * n_words * N_BINS, np.uint64)
+        return Slots(self.pool, self.n_pooled, spare), n_slabs
 
     def _search_sorted(
         self,
@@ -208,10 +191,8 @@ class CudaRows:
         line_words = 1 + 2 * self.n_classes if self.n_classes else 2 * ROW_WORDS[layout.WIDE]
         for position, feature in enumerate(query.features.tolist()):
             gpu.launch("key_rows", n_tiles, self.held, batch, feature, keys, **defines)
-            order, sums = (
-                gpu.argsort(keys),
-                gpu.zeros((n_tiles + len(nodes)) * line_words, np.int64),
-            )
+            order = gpu.argsort(keys)
+            sums = gpu.zeros((n_tiles + len(nodes)) * line_words, np.int64)
             tiles = Sorted(self.held, batch, keys, order, sums, line_words)
             gpu.launch("sum_tiles", n_tiles, tiles, **defines)
             gpu.launch("scan_tiles", blocks(32 * len(nodes) * line_words), tiles, **defines)

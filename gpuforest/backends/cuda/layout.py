@@ -25,11 +25,23 @@ BIN_GROUP_BYTES = 32  # and this much of each: one sector.
 
 PACKED, WIDE, CLASSES = range(3)  # Kinds of statistic; see kernels/scoring.cuh.
 # Features that a block searches: at most 32 KiB of shared memory, so that a T4 holds two blocks.
-GROUP = {PACKED: 8, WIDE: 4, CLASSES: 1}
+PACKED_GROUP, WIDE_GROUP = 8, 4
+GROUP = {PACKED: PACKED_GROUP, WIDE: WIDE_GROUP, CLASSES: 1}
 RANDOM_GROUP = 8  # Features whose random cuts a block tries: one sector of float32.
 ROW_WORDS = {PACKED: 2, WIDE: 4, CLASSES: 2}
 
-COUNTERS = ("N_NODES", "N_TILES", "N_SLABS", "N_SLOTS", "N_SMALL")
+
+class Counts(NamedTuple):
+    """The size of a level."""
+
+    n_nodes: int
+    n_tiles: int
+    n_slabs: int
+    n_slots: int
+    n_small: int
+
+
+COUNTERS = [name.upper() for name in Counts._fields]
 REPORT = ("IS_UNSOUND", "HAS_HEAVY", "N_KEPT", "N_GIVEN_NODES")  # On the split finder's vectors.
 
 NODE = np.dtype(
@@ -70,23 +82,17 @@ RECORDS = {
     **{kind.__name__: record_dtype(kind) for kind in (TreeCovers, TreeSteps, TreeTargets)},
 }
 
+
+def _integers(names: dict[str, object]) -> dict[str, int]:
+    return {name: value for name, value in names.items() if type(value) is int}
+
+
 DEFINES = {
-    **{name: value for name, value in vars(constants).items() if type(value) is int},
+    **_integers(vars(constants)),
     **{criterion.name.upper(): criterion.code for criterion in every_criterion()},
     **{f"OF_{statistic.name}": statistic.value for statistic in Statistic},
     **{name: index for names in (COUNTERS, REPORT) for index, name in enumerate(names)},
-    "BLOCK": BLOCK,
-    "N_WARPS": N_WARPS,
-    "TILE": TILE,
-    "SLAB": SLAB,
-    "BIN_ROWS": BIN_ROWS,
-    "BIN_GROUP_BYTES": BIN_GROUP_BYTES,
-    "PACKED": PACKED,
-    "WIDE": WIDE,
-    "CLASSES": CLASSES,
-    "PACKED_GROUP": GROUP[PACKED],
-    "WIDE_GROUP": GROUP[WIDE],
-    "RANDOM_GROUP": RANDOM_GROUP,
+    **_integers(globals()),  # The sizes and kinds above.
 }
 
 

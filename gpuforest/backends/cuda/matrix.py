@@ -24,9 +24,10 @@ def brought_to(gpu: Gpu, array: Placed) -> Placed | np.ndarray:
 
 
 def on_device(gpu: Gpu, matrix: Matrix | DeviceMatrix) -> DeviceMatrix:
-    """A host matrix is uploaded, dense; a device matrix is read where it lies."""
+    """A matrix on this GPU is read where it lies; any other is uploaded, dense."""
     if isinstance(matrix, DeviceMatrix):
         return matrix
+    matrix = brought_to(gpu, matrix)
     (n_rows, n_features), is_double = matrix.shape, int(matrix.dtype.itemsize == 8)
     if not isinstance(matrix, ON_HOST):
         data, offset, (row_stride, feature_stride) = gpu.view(matrix)

@@ -25,12 +25,8 @@ class Part(NamedTuple):
 def device_bytes(tree: Tree) -> int:
     arrays = tree.arrays
     n_labels = len(arrays.value) * (len(arrays.value) > tree.n_leaves or len(arrays.label) > 0)
-    return (
-        (BRANCH.itemsize + 4) * tree.n_leaves
-        + arrays.value.nbytes
-        + 2 * n_labels
-        + arrays.members.nbytes
-    )
+    of_leaves = (BRANCH.itemsize + 4) * tree.n_leaves
+    return of_leaves + arrays.value.nbytes + 2 * n_labels + arrays.members.nbytes
 
 
 def cut_into_parts(trees: Sequence[Tree], known: list[Part], room: int) -> Iterator[Part]:
@@ -40,9 +36,7 @@ def cut_into_parts(trees: Sequence[Tree], known: list[Part], room: int) -> Itera
     place = n_bytes = 0
     while place < len(trees):
         part, size = by_first.get(id(trees[place])), device_bytes(trees[place])
-        is_known = part is not None and _are_same(
-            part.trees, trees[place : place + len(part.trees)]
-        )
+        is_known = part is not None and _starts_at(place, part.trees, trees)
         if run and (is_known or n_bytes + size > room or len(run) == _MAX_PART_TREES):
             yield Part(run)
             run, n_bytes = [], 0
@@ -56,8 +50,8 @@ def cut_into_parts(trees: Sequence[Tree], known: list[Part], room: int) -> Itera
         yield Part(run)
 
 
-def _are_same(some: Sequence[Tree], others: Sequence[Tree]) -> bool:
-    return list(map(id, some)) == list(map(id, others))
+def _starts_at(place: int, some: Sequence[Tree], trees: Sequence[Tree]) -> bool:
+    return list(map(id, some)) == list(map(id, trees[place : place + len(some)]))
 
 
 def upload(gpu: Gpu, trees: Sequence[Tree], n_outputs: int) -> DeviceTrees:

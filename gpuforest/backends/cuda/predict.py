@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -51,7 +52,12 @@ def load(gpu: Gpu, forest: Forest, grown: list[Part]) -> Predictor:
     room = (gpu.free_bytes() + residents.total_bytes(gpu.index) + n_held) // 2
     if n_bytes <= room:
         _make_room(gpu.index, n_bytes, room)
-        if (resident := _loaded(gpu, forest, grown)) is not None:
+        with suppress(MemoryError):  # There was less room than the device said.
+            loaded = [
+                Part(part.trees, part.on_device or upload(gpu, part.trees, forest.n_outputs))
+                for part in cut_into_parts(forest.trees, grown, MAX_PART_BYTES)
+            ]
+            resident = CudaPredictor(gpu, loaded, forest.n_outputs)
             residents.add(gpu.index, forest, resident)
             return resident
     parts = cut_into_parts(forest.trees, [], min(2 * room // 3, MAX_PART_BYTES))
@@ -61,17 +67,6 @@ def load(gpu: Gpu, forest: Forest, grown: list[Part]) -> Predictor:
 def _make_room(index: int, n_bytes: int, room: int) -> None:
     while n_bytes + residents.total_bytes(index) > room:
         residents.evict_oldest(index)
-
-
-def _loaded(gpu: Gpu, forest: Forest, grown: list[Part]) -> "CudaPredictor | None":
-    try:
-        parts = [
-            Part(part.trees, part.on_device or upload(gpu, part.trees, forest.n_outputs))
-            for part in cut_into_parts(forest.trees, grown, MAX_PART_BYTES)
-        ]
-    except MemoryError:  # There was less room than the device said.
-        return None
-    return CudaPredictor(gpu, parts, forest.n_outputs)
 
 
 class CudaPredictor:
@@ -89,16 +84,7 @@ class CudaPredictor:
         return of_trees + sum(copy.nbytes for copy in self._copies.copy().values())
 
     def predict(self, matrix: Matrix) -> Array:
-        gpu, matrix, width = self.gpu, brought_to(self.gpu, matrix), self.n_outputs
-        if not isinstance(matrix, ON_HOST):
-            return gpu.export(self._means(on_device(gpu, matrix)), (matrix.shape[0], width))
-        means = np.empty((len(matrix), width))
-
-        def fill(rows: slice, values: DeviceMatrix) -> None:
-            means[rows] = gpu.download(self._means(values)).reshape(-1, width)
-
-        self._in_chunks(matrix, 8 * width, fill)
-        return means
+        return self._filled(matrix, (self.n_outputs,), 0, self._means)
 
     def labels(self, matrix: Matrix, classes: np.ndarray) -> Array:
         gpu, matrix, n_classes = self.gpu, brought_to(self.gpu, matrix), len(classes)
@@ -127,13 +113,8 @@ class CudaPredictor:
         shape = self.n_trees, matrix.shape[0], self.n_outputs
         if isinstance(matrix, ON_HOST):
             return self._by_tree(matrix, np.empty(shape))
-        step, values = shape[1] * shape[2], on_device(gpu, matrix)
-        out = gpu.zeros(self.n_trees * step, np.float64)
-        for listed, trees in self._loaded_parts():
-            own = out[listed.start * step : listed.stop * step]
-            self._walk("list_leaves", trees, values, None, own)
-            del trees
-        return gpu.export(out, shape)
+        out = gpu.zeros(math.prod(shape), np.float64)
+        return gpu.export(self._list_leaves(on_device(gpu, matrix), out), shape)
 
     def apply(self, matrix: Matrix, trees: range | None = None) -> NDArray[np.int32]:
         matrix = brought_to(self.gpu, matrix)
@@ -148,7 +129,7 @@ class CudaPredictor:
         means = np.empty((matrix.shape[0], width))
 
         def fill(rows: slice, values: DeviceMatrix) -> None:
-            found = self._means(values, draws, first_row + rows.start)
+            found = self._means(values, draws=draws, first_row=first_row + rows.start)
             means[rows] = gpu.download(found).reshape(-1, width)
 
         self._in_chunks(matrix, 8 * width + 4 + self._most_trees, fill)
@@ -188,7 +169,7 @@ class CudaPredictor:
         self, matrix: Matrix, bootstrap: Bootstrap, seeds: Seeds, trees: list[int]
     ) -> list[int]:
         gpu, draws, totals = self.gpu, upload_draws(self.gpu, bootstrap), []
-        values, all_seeds = on_device(gpu, brought_to(gpu, matrix)), gpu.upload(seeds)
+        values, all_seeds = on_device(gpu, matrix), gpu.upload(seeds)
         for index in trees:
             leaves = self._leaves(values, range(index, index + 1))
             own = draws.of_trees(all_seeds[index : index + 1])
@@ -199,23 +180,19 @@ class CudaPredictor:
         self, matrix: Matrix, bootstrap: Bootstrap, seeds: Seeds, keys: Seeds, scoring: Scoring
     ) -> Integers:
         gpu, draws = self.gpu, upload_draws(self.gpu, bootstrap)
-        data = on_device(gpu, brought_to(gpu, matrix)), training.upload_scoring(gpu, scoring)
+        data = on_device(gpu, matrix), training.upload_scoring(gpu, scoring)
         step, sums = training.trees_at_once(gpu, bootstrap.n_rows), []
         for start in range(0, self.n_trees, step):
             for listed, trees in self._loaded_parts(range(start, start + step)):
-                own = draws.of_trees(gpu.upload(seeds[start:][listed]))
-                sums.append(
-                    training.rises(gpu, trees, *data, own, gpu.upload(keys[start:][listed]))
-                )
+                own_seeds, own_keys = (gpu.upload(each[start:][listed]) for each in (seeds, keys))
+                sums.append(training.rises(gpu, trees, *data, draws.of_trees(own_seeds), own_keys))
                 del trees
         return np.concatenate(sums)
 
     def similar_rows(self, matrix: Matrix, reference: Matrix, k: int) -> tuple[Array, Array]:
         gpu, n_leaves = self.gpu, [tree.n_leaves for part in self.parts for tree in part.trees]
         similar.require_room(self.n_trees, reference.shape[0])
-        members = similar.members_of(
-            gpu, self._leaves(on_device(gpu, brought_to(gpu, reference))), n_leaves
-        )
+        members = similar.members_of(gpu, self._leaves(on_device(gpu, reference)), n_leaves)
         matrix, shape = brought_to(gpu, matrix), (matrix.shape[0], k)
         outputs = [gpu.empty(math.prod(shape), dtype) for dtype in (np.int64, np.float64)]
 
@@ -268,7 +245,7 @@ class CudaPredictor:
         matrix: Matrix,
         row_shape: tuple[int, ...],
         bytes_per_row: int,
-        fill: Callable[[DeviceMatrix, Buffer], None],
+        fill: Callable[[DeviceMatrix, Buffer], object],
     ) -> Array:
         """A result where the matrix is, filled in a chunk of rows at a time."""
         gpu, matrix, width = self.gpu, brought_to(self.gpu, matrix), math.prod(row_shape)
@@ -285,8 +262,9 @@ class CudaPredictor:
         out = gpu.empty(math.prod(shape), np.float64)
 
         def keep(rows: slice, values: DeviceMatrix) -> None:
+            if rows.start:
+                gpu.wait()  # For Ctrl-C.
             fill(values, out[rows.start * width : rows.stop * width])
-            gpu.wait()  # For Ctrl-C.
 
         self._in_chunks(matrix, bytes_per_row, keep)
         return gpu.export(out, shape)
@@ -294,18 +272,28 @@ class CudaPredictor:
     def _leaves(self, values: DeviceMatrix, some: range | None = None) -> Buffer:
         """As `apply`, on the device."""
         leaves = self.gpu.empty(len(some or range(self.n_trees)) * values.n_rows, np.int32)
+        return self._list_leaves(values, leaves, some)
+
+    def _list_leaves(self, values: DeviceMatrix, out: Buffer, some: range | None = None) -> Buffer:
+        """Fill out[tree][row] with leaf numbers if it holds integers; else add leaves' values."""
+        step = len(out) // len(some or range(self.n_trees))
         for listed, trees in self._loaded_parts(some):
-            own = leaves[listed.start * values.n_rows : listed.stop * values.n_rows]
-            self._walk("list_leaves", trees, values, own, None)
+            own = out[listed.start * step : listed.stop * step]
+            outputs = (own, None) if out.dtype == np.int32 else (None, own)
+            self._walk("list_leaves", trees, values, *outputs)
             del trees
-        return leaves
+        return out
 
     def _means(
-        self, values: DeviceMatrix, draws: DeviceDraws | None = None, first_row: int = 0
+        self,
+        values: DeviceMatrix,
+        out: Buffer | None = None,
+        draws: DeviceDraws | None = None,
+        first_row: int = 0,
     ) -> Buffer:
         """With `draws`, only over the trees that did not draw each row."""
         gpu, n_rows = self.gpu, values.n_rows
-        sums = gpu.zeros(n_rows * self.n_outputs, np.float64)
+        sums = gpu.zeros(n_rows * self.n_outputs, np.float64) if out is None else gpu.clear(out)
         counts = None if draws is None else gpu.zeros(n_rows, np.int32)
         for listed, trees in self._loaded_parts():
             drawn = None
@@ -337,10 +325,8 @@ class CudaPredictor:
         self, kernel: str, trees: DeviceTrees, values: DeviceMatrix, *outputs: Buffer | None
     ) -> None:
         team = 32 if values.n_rows < _FEW_ROWS and trees.n_trees > 1 else 1
-        variant = {} if trees.members is None else {"HAS_SETS": 1}
-        self.gpu.launch(
-            kernel, blocks(values.n_rows * team), trees, values, team, *outputs, **variant
-        )
+        grid = blocks(values.n_rows * team)
+        self.gpu.launch(kernel, grid, trees, values, team, *outputs, **trees.defines)
 
     def _loaded_parts(self, some: range | None = None) -> Iterator[tuple[slice, DeviceTrees]]:
         """Each part's place among all or some trees. Let go of one before asking for the next."""

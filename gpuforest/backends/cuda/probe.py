@@ -37,7 +37,8 @@ def note_start() -> None:
     _process_using_cuda = _process_using_cuda or os.getpid()
 
 
-def examine(index: int) -> Unusable | None:
+def unusable_reason(index: int = 0) -> Unusable | None:
+    """Say why GPU `index` cannot run the kernels, or return None if it can."""
     if _process_using_cuda not in (None, os.getpid()):
         return Unusable(True, _FORKED)
     if index in _usable:
@@ -177,6 +178,8 @@ def _driver_version() -> int:
 
 
 def describe() -> list[str]:
+    """Lines that name the driver, CuPy, NVRTC and each device."""
+
     def dotted(version: int) -> str:
         return f"{version // 1000}.{version % 1000 // 10}"
 

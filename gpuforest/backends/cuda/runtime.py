@@ -9,9 +9,10 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gpuforest.backends.cuda import driver, layout, memory, residents, sources
+from gpuforest.backends.cuda import driver, memory, residents, sources
 from gpuforest.backends.cuda.buffer import Buffer
 from gpuforest.backends.cuda.errors import CudaError
+from gpuforest.backends.cuda.layout import BLOCK
 from gpuforest.backends.cuda.signature import Signature, kernel_names
 from gpuforest.core.arrays import DeviceArray
 
@@ -73,9 +74,9 @@ class Gpu:
     def zeros(self, size: int, dtype: DTypeLike) -> Buffer:
         return self.clear(self.empty(size, dtype))
 
-    def clear(self, buffer: Buffer) -> Buffer:
+    def clear(self, buffer: Buffer, byte: int = 0) -> Buffer:
         if buffer.size:
-            driver.clear(buffer.pointer, buffer.nbytes)
+            driver.clear(buffer.pointer, buffer.nbytes, byte)
         return buffer
 
     def upload(self, array: np.ndarray) -> Buffer:
@@ -89,9 +90,6 @@ class Gpu:
         """As `upload` for a small array that is not empty, with no wait."""
         data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
         return Buffer(self._allocating(driver.send, self.index, data), array.size, array.dtype)
-
-    def set_all_bits(self, buffer: Buffer) -> None:
-        driver.clear(buffer.pointer, buffer.nbytes, 0xFF)
 
     def write(self, buffer: Buffer, array: np.ndarray) -> None:
         """Overwrite a buffer with an array of its size, whose values fit its dtype."""
@@ -136,7 +134,7 @@ class Gpu:
             result = self._allocating(function, array)
         except RuntimeError as error:  # Thrust and CUB raise nothing narrower.
             raise CudaError(f"A sort or scan failed on GPU {self.index}: {error}") from error
-        return Buffer(driver.pointer_of(result), buffer.size, np.dtype(dtype))
+        return Buffer(result.data, buffer.size, result.dtype)
 
     def view(self, array: DeviceArray) -> tuple[Buffer, int, tuple[int, ...]]:
         """A strided array's span of memory, where its first element is, and its strides.
@@ -145,7 +143,7 @@ class Gpu:
         """
         if 0 in array.shape:
             return self.empty(0, array.dtype), 0, (0,) * array.ndim
-        pointer, itemsize = driver.pointer_of(array), array.dtype.itemsize
+        pointer, itemsize = array.data, array.dtype.itemsize  # Where index zero lies.
         if pointer.device_id != self.index:
             raise ValueError(
                 f"The array is on GPU {pointer.device_id}, but the work runs on GPU {self.index}. "
@@ -182,5 +180,4 @@ class Gpu:
         if not (0 <= x <= MAX_GRID[0] and 0 <= y <= MAX_GRID[1]):
             raise ValueError(f"The grid of {name} is {(x, y)}; CUDA allows up to {MAX_GRID}.")
         if x and y:  # CuPy would run an empty grid as one block
-            shape = (x, y), layout.DEFINES["BLOCK"]
-            self._allocating(driver.launch, self.index, source, name, *shape, arguments)
+            self._allocating(driver.launch, self.index, source, name, (x, y), BLOCK, arguments)

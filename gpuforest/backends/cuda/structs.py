@@ -226,6 +226,11 @@ class DeviceTrees(NamedTuple):
     members: Annotated[Buffer | None, "const f64*"] = None  # Runs count from the start of this.
 
     @property
+    def defines(self) -> dict[str, int]:
+        """Of the kernels that walk them."""
+        return {} if self.members is None else {"HAS_SETS": 1}
+
+    @property
     def nbytes(self) -> int:
         return sum(field.nbytes for field in self if isinstance(field, Buffer))
 

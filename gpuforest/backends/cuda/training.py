@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuforest.backends.cuda import driver
 from gpuforest.backends.cuda.layout import BLOCK, blocks
-from gpuforest.backends.cuda.matrix import MAX_KEY, brought_to, flip_keys, on_device
+from gpuforest.backends.cuda.matrix import MAX_KEY, flip_keys, on_device
 from gpuforest.backends.cuda.runtime import Buffer, Gpu
 from gpuforest.backends.cuda.structs import DeviceDraws, DeviceMatrix, DeviceScoring, DeviceTrees
 from gpuforest.backends.protocol import Scoring
@@ -42,7 +42,7 @@ def crc32(y: DeviceArray) -> int:
 def bounds_of_weighty(y: Array, weights: Array) -> tuple[float, float]:
     """The least and greatest y in rows of positive weight. One of the two is on a GPU."""
     gpu = Gpu(next(driver.device_index(x) for x in (y, weights) if not isinstance(x, np.ndarray)))
-    values, column = (on_device(gpu, brought_to(gpu, x)) for x in (y, weights.reshape((-1, 1))))
+    values, column = on_device(gpu, y), on_device(gpu, weights.reshape((-1, 1)))
     keys = gpu.upload(np.array([MAX_KEY, ~MAX_KEY]))
     gpu.launch("bound_weighty", blocks(values.n_rows), values, column, keys)
     low, high = flip_keys(gpu.download(keys)).view(np.float64).tolist()
@@ -64,20 +64,12 @@ def hash_leaves(gpu: Gpu, leaves: Buffer, draws: DeviceDraws) -> int:
 
 
 def upload_scoring(gpu: Gpu, scoring: Scoring) -> DeviceScoring:
-    y = on_device(gpu, brought_to(gpu, scoring.y))
+    y = on_device(gpu, scoring.y)
     weights = y._replace(data=None)
     if scoring.weights.size:
-        weights = on_device(gpu, brought_to(gpu, scoring.weights.reshape((-1, 1))))
-    return DeviceScoring(
-        y,
-        scoring.is_for_classes,
-        scoring.y_unit,
-        weights,
-        scoring.weight_unit,
-        scoring.scale,
-        gpu.upload(scoring.group_of),
-        scoring.n_groups,
-    )
+        weights = on_device(gpu, scoring.weights.reshape((-1, 1)))
+    group_of = gpu.upload(scoring.group_of)
+    return DeviceScoring(**scoring._asdict())._replace(y=y, weights=weights, group_of=group_of)
 
 
 def trees_at_once(gpu: Gpu, n_rows: int) -> int:
@@ -98,6 +90,6 @@ def rises(
     n_listed, cells = gpu.cumsum(marks), gpu.empty(n_cells, np.int32)
     gpu.launch("list_marked", grid, marks, n_listed, n_cells, cells)
     sums = gpu.zeros(2 * trees.n_trees * (scoring.n_groups + 1), np.uint64)
-    variant = {} if trees.members is None else {"HAS_SETS": 1}
-    gpu.launch("add_rises", grid, trees, values, scoring, cells, n_listed, keys, sums, **variant)
+    arguments = trees, values, scoring, cells, n_listed, keys, sums
+    gpu.launch("add_rises", grid, *arguments, **trees.defines)
     return gpu.download(sums).view(np.int64).reshape(trees.n_trees, -1, 2)

@@ -1,6 +1,7 @@
 """Growing trees on the device, in batches that fit: draw their rows, grow, and collect them."""
 
 from collections.abc import Generator
+from functools import partial
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from gpuforest.backends.growth import Plan, plan_growth, with_members
 from gpuforest.backends.protocol import Bootstrap, Rules, Table, Targets
 from gpuforest.backends.rota import rota_of
 from gpuforest.backends.sampling import balancing_weights
-from gpuforest.core.arrays import Seeds
+from gpuforest.core.arrays import Integers, Seeds
 from gpuforest.core.constants import BRANCH, ENTRY
 from gpuforest.model.tree import Tree
 
@@ -28,14 +29,8 @@ def upload_draws(gpu: Gpu, bootstrap: Bootstrap) -> structs.DeviceDraws:
     cumulative = gpu.upload(bootstrap.cumulative) if len(bootstrap.cumulative) else None
     rota = structs.DeviceRota()
     if bootstrap.rotates:
-        own = rota_of(bootstrap)
-        rota = structs.DeviceRota(
-            turns=gpu.upload(own.turns),
-            stand_ins=gpu.upload(own.stand_ins),
-            cumulative=gpu.upload(own.cumulative),
-            turn_starts=gpu.upload(own.turn_starts),
-            n_stand_ins=len(own.stand_ins),
-        )
+        arrays = {name: gpu.upload(own) for name, own in rota_of(bootstrap)._asdict().items()}
+        rota = structs.DeviceRota(**arrays, n_stand_ins=len(arrays["stand_ins"]))
     return structs.DeviceDraws(bootstrap.n_rows, bootstrap.n_draws, cumulative, rota)
 
 
@@ -66,12 +61,8 @@ class CudaGrower:
         plan = self.plan = plan_growth(table, targets, rules)
         is_monotonic = rules.signs is not None
         self.search = search_of(plan.rules.criterion, plan.packed, rules.is_random, is_monotonic)
-        low, high, stride = (
-            gpu.upload(table.low),
-            gpu.upload(table.high),
-            bin_stride(table.n_features),
-        )
-        self.table = structs.DeviceTable(table.values, table.bins, stride, low, high)
+        stride, ends = bin_stride(table.n_features), (gpu.upload(table.low), gpu.upload(table.high))
+        self.table = structs.DeviceTable(table.values, table.bins, stride, *ends)
         self.rules = _upload_rules(gpu, plan, table.n_features)
         self.y = gpu.upload(targets.y)
         self.weights = None if targets.weights is None else gpu.upload(targets.weights)
@@ -88,9 +79,8 @@ class CudaGrower:
         """Where there is room, a batch comes down while the next grows, and its copy on the device
         is added to `kept`."""
         most, spare = self._plan_batches(len(seeds))
-        downloads = Downloads(
-            self.gpu, None if self.plan.is_coded else kept
-        )  # The host changes those.
+        # The host changes the trees of a search on codes.
+        downloads = Downloads(self.gpu, None if self.plan.is_coded else kept)
         while len(seeds):
             size = blocks(len(seeds), blocks(len(seeds), most))
             grown = self._try_to_grow(seeds[:size], can_retry=size > 1 or downloads.holds_memory)
@@ -138,19 +128,11 @@ class CudaGrower:
         gpu.launch("draw_keys", blocks(n), draws, self.y if n_classes else None, self.ranks, keys)
         keys = gpu.sort(keys)
         runs = run_starts(gpu, keys)
-        entries, starts = gpu.empty(len(runs) - 1, ENTRY), gpu.empty(n_trees + 1, np.int32)
+        n = len(runs) - 1
+        entries, starts = gpu.empty(n, ENTRY), gpu.empty(n_trees + 1, np.int32)
         by_class = gpu.zeros(n_trees * n_classes, np.int64) if self.targets.balance else None
         outputs = entries, starts, by_class, n_classes
-        gpu.launch(
-            "enter_draws",
-            blocks(len(entries)),
-            keys,
-            runs,
-            len(entries),
-            self.rows,
-            self.y,
-            *outputs,
-        )
+        gpu.launch("enter_draws", blocks(n), keys, runs, n, self.rows, self.y, *outputs)
         if by_class is not None:
             by_class = gpu.upload(balancing_weights(gpu.download(by_class).reshape(n_trees, -1)))
         return entries, starts, structs.DeviceWeights(None, by_class, n_classes)
@@ -172,12 +154,8 @@ class CudaGrower:
         else:
             (RandomFrontier if self.plan.rules.is_random else Frontier)(*common).grow(seeds)
         closed = close_batch(gpu, batch, self.plan)
-        if not len(sets):
-            return closed
+        return closed._replace(finish=partial(self._with_members, sets)) if len(sets) else closed
 
-        def list_members(tree: Tree) -> Tree:
-            return with_members(
-                tree, sets[tree.branches["threshold"][tree.is_set].astype(np.intp)], self.ends
-            )
-
-        return closed._replace(finish=list_members)
+    def _with_members(self, sets: Integers, tree: Tree) -> Tree:
+        numbers = tree.branches["threshold"][tree.is_set].astype(np.intp)
+        return with_members(tree, sets[numbers], self.ends)
