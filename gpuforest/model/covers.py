@@ -126,11 +126,8 @@ def _points(n: int) -> tuple[Floats, Floats]:
 @compiled
 def _give_slots(tested: NDArray[np.uint32], n_features: int, covers: Records) -> NDArray[np.int32]:
     """Number the tree's own features, so that a walk's memory does not grow with the others."""
-    slot_after, features, n_slots = (
-        np.zeros(n_features, np.int32),
-        np.empty(len(tested), np.int32),
-        0,
-    )
+    slot_after = np.zeros(n_features, np.int32)
+    features, n_slots = np.empty(len(tested), np.int32), 0
     for branch, feature in enumerate(tested):
         if not slot_after[feature]:
             features[n_slots] = feature

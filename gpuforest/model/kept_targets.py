@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from gpuforest.core.arrays import Floats, Records
 from gpuforest.core.jit import compiled
-from gpuforest.model.tree import address_table
+from gpuforest.model.explainer import records_of
 
 
 class TreeTargets(NamedTuple):
@@ -39,7 +39,7 @@ class KeptTargets:
 
     @cached_property
     def addresses(self) -> Records:
-        return address_table(self.n_leaves, self.trees)
+        return records_of(self.trees, lambda array: array.ctypes.data)
 
     @property
     def n_leaves(self) -> list[int]:

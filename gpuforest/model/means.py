@@ -46,9 +46,8 @@ class Means(NamedTuple):
                 np.ldexp([own.error, own.decrease], exponent - own.exponent) for own in each
             )
         error, decrease = np.divide(errors, len(each))
-        return Impurities(
-            np.mean([own.impurity for own in each], axis=0), error, decrease, exponent
-        )
+        impurity = np.mean([own.impurity for own in each], axis=0)
+        return Impurities(impurity, error, decrease, exponent)
 
     def node_values(self, nodes: NodeTable, width: int) -> Floats:
         return np.column_stack([mean for mean, _, _ in self._of_nodes(nodes, SQUARED_ERROR)])
@@ -56,13 +55,8 @@ class Means(NamedTuple):
     def merged(self, nodes: NodeTable, kept: Integers, criterion: Criterion) -> "Means":
         each = self._of_nodes(nodes, SQUARED_ERROR if criterion.is_centred else criterion)
         moments = np.array([(mean[kept], variance[kept]) for mean, variance, _ in each])
-        n_rows = nodes.add_up(self.n_rows)[kept].astype(np.uint32)
-        return Means(
-            n_rows,
-            nodes.add_up(self.weight)[kept],
-            moments[:, 0].T.ravel(),
-            moments[:, 1].T.ravel(),
-        )
+        sizes = nodes.add_up(self.n_rows)[kept].astype(np.uint32), nodes.add_up(self.weight)[kept]
+        return Means(*sizes, moments[:, 0].T.ravel(), moments[:, 1].T.ravel())
 
     def _of_nodes(
         self, nodes: NodeTable, by: Criterion

@@ -22,10 +22,8 @@ class Medians(NamedTuple):
     branch_spread: Floats
 
     def impurities(self, nodes: NodeTable, criterion: Criterion) -> Impurities:
-        impurity, weight = (
-            _by_node(nodes, self.spread, self.branch_spread),
-            nodes.add_up(self.weight),
-        )
+        impurity = _by_node(nodes, self.spread, self.branch_spread)
+        weight = nodes.add_up(self.weight)
         error, (branches,) = impurity * (weight / weight[0]), (~nodes.is_leaf).nonzero()
         gain = error[branches] - error[branches + 1] - error[nodes.right[branches]]
         # A cut often gains exactly nothing, which rounding must not hide.

@@ -20,14 +20,12 @@ def clipped(tree: Tree, signs: Signs) -> Tree:
     of_nodes = _clipped_values(tree, nodes, clipping := Clipping(signs, leaves))
     values = of_nodes[nodes.leaves]
     if isinstance(leaves, Shares):
-        first = np.append(0, np.count_nonzero(values, axis=1).cumsum()).astype(np.uint32)
-        label = values.nonzero()[1].astype(np.uint16)
-        predicted = leaves._replace(first=first, label=label, share=values[values != 0])
-        return tree._replace(leaves=predicted, clipping=clipping)
-    if isinstance(leaves, Means):
-        return tree._replace(leaves=leaves._replace(mean=values[:, 0]), clipping=clipping)
-    medians = leaves._replace(median=values[:, 0], branch_median=of_nodes[~nodes.is_leaf, 0])
-    return tree._replace(leaves=medians, clipping=clipping)
+        leaves = Shares.of_table(leaves.n_rows, leaves.weight, values)
+    elif isinstance(leaves, Means):
+        leaves = leaves._replace(mean=values[:, 0])
+    else:
+        leaves = leaves._replace(median=values[:, 0], branch_median=of_nodes[~nodes.is_leaf, 0])
+    return tree._replace(leaves=leaves, clipping=clipping)
 
 
 def node_values(tree: Tree, nodes: NodeTable, width: int) -> Floats:

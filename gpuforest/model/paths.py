@@ -36,7 +36,8 @@ class _Found(NamedTuple):
 def leaf_nodes(forest: Forest, leaves: NDArray[np.int32], n_threads: int = 1) -> Integers:
     """Node numbers (n_rows, n_trees) for leaf numbers (n_trees, n_rows)."""
     if _is_walked(forest, leaves):
-        return _walk_to_ends(forest, leaves, n_threads).nodes.T
+        _descend_all(forest, leaves, found := _new_found(forest, leaves), n_threads)
+        return found.nodes.T
     nodes = np.empty(leaves.shape, np.int64)
 
     def look_up(t: int) -> None:
@@ -50,8 +51,8 @@ def decision_paths(
     forest: Forest, leaves: NDArray[np.int32], kind: type[Marks], n_threads: int = 1
 ) -> tuple[Marks, Integers]:
     """The nodes on each row's paths, marked, and each tree's first column."""
-    is_walked = _is_walked(forest, leaves)
-    found = (_walk_to_ends if is_walked else _look_up_ends)(forest, leaves, n_threads)
+    is_walked, found = _is_walked(forest, leaves), _new_found(forest, leaves)
+    (_descend_all if is_walked else _look_up_all)(forest, leaves, found, n_threads)
     columns, starts = found.first_columns, np.zeros(leaves.size + 1, np.int64)
     np.cumsum(found.depths.T + 1, out=starts[1:])
     path = np.empty(starts[-1], np.int32 if max(starts[-1], columns[-1]) < 2**31 else np.int64)
@@ -76,16 +77,13 @@ def _for_each_tree(work: Callable[[int], None], leaves: NDArray[np.int32], n_thr
     run_all(work, zip(range(len(leaves))), n_threads if leaves.shape[1] > _ROWS_FOR_THREADS else 1)
 
 
-def _look_up_ends(forest: Forest, leaves: NDArray[np.int32], n_threads: int) -> _Found:
-    found = _new_found(forest, leaves)
-
+def _look_up_all(forest: Forest, leaves: NDArray[np.int32], found: _Found, n_threads: int) -> None:
     def look_up(t: int) -> None:
         table = NodeTable(forest.trees[t].branches)
         table.leaves.take(leaves[t], out=found.nodes[t], mode="clip")
         table.depth.take(found.nodes[t], out=found.depths[t], mode="clip")
 
     _for_each_tree(look_up, leaves, n_threads)
-    return found
 
 
 def _copy_all(forest: Forest, leaves: NDArray[np.int32], found: _Found, n_threads: int) -> None:
@@ -112,11 +110,6 @@ def _copy_paths(
             for level in range(depth[node] + 1):
                 own[level] = above[level]
             row = earlier[row]
-
-
-def _walk_to_ends(forest: Forest, leaves: NDArray[np.int32], n_threads: int) -> _Found:
-    _descend_all(forest, leaves, found := _new_found(forest, leaves), n_threads)
-    return found
 
 
 def _descend_all(forest: Forest, leaves: NDArray[np.int32], found: _Found, n_threads: int) -> None:

@@ -38,6 +38,13 @@ class Shares(NamedTuple):
     label: NDArray[np.uint16]
     share: Floats
 
+    @classmethod
+    def of_table(cls, n_rows: NDArray[np.uint32], weight: Floats, table: Floats) -> "Shares":
+        """From each leaf's share of every class."""
+        leaf, label = table.nonzero()
+        first = np.append(0, np.count_nonzero(table, axis=1).cumsum()).astype(np.uint32)
+        return cls(n_rows, weight, first, label.astype(np.uint16), table[leaf, label])
+
     @property
     def n_outputs(self) -> int:
         return max(1, round(self.share[: self.first[1]].sum()))
@@ -45,11 +52,8 @@ class Shares(NamedTuple):
     def impurities(self, nodes: NodeTable, criterion: Criterion) -> Impurities:
         weight, (impurity, decrease) = nodes.add_up(self.weight), np.zeros((2, len(nodes.right)))
         _rate(_stack_for(self), nodes.right, weight, criterion.token, impurity, decrease)
-        share, impurity, decrease = (
-            weight / weight[0],
-            impurity / self.n_outputs,
-            decrease / self.n_outputs,
-        )
+        impurity, decrease = impurity / self.n_outputs, decrease / self.n_outputs
+        share = weight / weight[0]
         return Impurities(impurity, impurity * share, decrease * share, exponent=0)
 
     def node_values(self, nodes: NodeTable, width: int) -> Floats:

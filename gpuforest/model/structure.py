@@ -59,18 +59,14 @@ class TreeStructure:
 
         self.node_count = self.capacity = len(nodes.right)
         self.n_leaves, self.max_depth = tree.n_leaves, int(nodes.depth.max())
-        self.n_features, self.n_outputs, self.max_n_classes = (
-            forest.n_features,
-            len(forest.sizes),
-            max(forest.sizes),
-        )
+        self.n_features, self.n_outputs = forest.n_features, len(forest.sizes)
+        self.max_n_classes = max(forest.sizes)
         self.n_classes = _read_only(forest.sizes, np.intp)
         self.children_left = at_branches(branches + 1, NO_NODE, np.intp)
         self.children_right = _read_only(nodes.right, np.intp)
         self.feature = at_branches(tree.features, UNDEFINED, np.intp)
-        self.threshold = at_branches(
-            np.where(tree.is_set, np.nan, tree.branches["threshold"]), UNDEFINED, np.float64
-        )
+        thresholds = np.where(tree.is_set, np.nan, tree.branches["threshold"])
+        self.threshold = at_branches(thresholds, UNDEFINED, np.float64)
         self.split_kind = at_branches(tree.is_set, -1, np.int8)
         runs = zip(branches[tree.is_set].tolist(), *tree.set_runs, strict=True)
         self.levels = {node: _read_only(tree.members[start : start + n]) for node, start, n in runs}

@@ -1,7 +1,7 @@
 """The arrays of a fitted tree, and a forest as a sequence of them."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -129,17 +129,7 @@ class TreeArrays(NamedTuple):
 
 _DTYPES: list[np.dtype] = [BRANCH, *map(np.dtype, ("u4", "f8", "f8", "f8", "u4", "u2", "f8"))]
 TREE_DTYPES = dict(zip(TreeArrays._fields, _DTYPES, strict=True))
-
-
-def address_table(n_leaves: Iterable[int], arrays: Sequence[NamedTuple]) -> Records:
-    """A record for each tree: its count of leaves, and the address of each of its named arrays.
-
-    With this, one compiled call walks every tree, and needs no concatenated copy of the model.
-    """
-    pairs, spare = zip(n_leaves, arrays, strict=True), _SPARE.ctypes.data
-    rows = [(n, *[a.ctypes.data if len(a) else spare for a in own]) for n, own in pairs]
-    fields = [(name, "i8") for name in ("n_leaves", *arrays[0]._fields)]
-    return np.array(rows, np.dtype(fields, align=True))
+_ADDRESSES = np.dtype([(name, "i8") for name in ("n_leaves", *TreeArrays._fields)], align=True)
 
 
 class Extent(NamedTuple):
@@ -170,7 +160,16 @@ class Forest:
 
     @cached_property
     def addresses(self) -> Records:
-        return address_table(self.n_leaves, [tree.arrays for tree in self.trees])
+        """A record for each tree: its count of leaves, and the address of each of its arrays.
+
+        With this, one compiled call walks every tree, and needs no concatenated copy of the model.
+        """
+        spare = _SPARE.ctypes.data
+        rows = [
+            (tree.n_leaves, *[own.ctypes.data if len(own) else spare for own in tree.arrays])
+            for tree in self.trees
+        ]
+        return np.array(rows, _ADDRESSES)
 
     @cached_property
     def extent(self) -> Extent:
