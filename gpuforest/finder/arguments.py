@@ -26,9 +26,8 @@ def as_integer(name: str, value: object, least: int, or_else: str = "") -> int:
 
 
 def as_amount(name: str, value: Any) -> float:
-    number = (
-        float(value) if isinstance(value, np.floating) else value
-    )  # The limit overflows float32.
+    # The limit overflows float32.
+    number = float(value) if isinstance(value, np.floating) else value
     is_number = type(number) is float or isinstance(number, Real)
     if not is_number or not 0 <= number <= MAX_MAGNITUDE:
         raise ValueError(f"{name} must be a number from 0 to {MAX_MAGNITUDE:g}, not {value!r}.")
@@ -200,15 +199,11 @@ def _plain(vector: Any, kinds: str, length: int | None, place: str) -> Array | N
 
 def _as_rows(rows: object, n_rows: int, place: str) -> Array:
     found = _plain(rows, "iu", None, place)
-    if isinstance(found, np.ndarray):
-        if (
-            0 < len(found) <= MAX_ROWS
-            and found[found.argmin()] >= 0
-            and found[found.argmax()] < n_rows
-        ):
+    if found is not None and len(found) <= MAX_ROWS:
+        if not isinstance(found, np.ndarray):
+            return found
+        if len(found) and found[found.argmin()] >= 0 and found[found.argmax()] < n_rows:
             return found.astype(np.intp, copy=False)
-    elif found is not None and len(found) <= MAX_ROWS:
-        return found
     mask = _plain(rows, "b", n_rows, place)
     return tables.as_rows(rows, n_rows) if mask is None or isinstance(mask, np.ndarray) else mask
 

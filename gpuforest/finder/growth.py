@@ -5,12 +5,13 @@ from typing import Protocol
 import numpy as np
 
 from gpuforest.backends.cpu.records import Branch, Held, ScaleRecord, dtype_of
+from gpuforest.backends.cpu.statistics import Moments
 from gpuforest.core.arrays import Floats, Integers, Records
 from gpuforest.core.constants import BRANCH, FROM_ROWS, NO_SLOT, TINY_SCALE, TINY_TARGET
 from gpuforest.core.jit import compiled, inlined
 from gpuforest.finder.figures import BLURRED, Found
 from gpuforest.finder.slots import hand_down
-from gpuforest.finder.units import Sums, Terms, sides_of, summary_of, unscaled, whole_of
+from gpuforest.finder.units import Terms, sides_of, summary_of, unscaled, whole_of
 from gpuforest.model.means import Means
 from gpuforest.model.shares import Shares
 from gpuforest.model.tree import Leaves, Tree
@@ -35,7 +36,7 @@ GROWN = dtype_of(Grown)
 
 
 @inlined
-def _record(terms: Terms, sums: Sums, scale: ScaleRecord, out: Grown) -> None:
+def _record(terms: Terms, sums: Moments, scale: ScaleRecord, out: Grown) -> None:
     value, spread, out.is_settled = summary_of(terms, sums, scale)
     out.n_rows, out.weight, out.value = sums.n_rows, sums.weight / scale.weight_scale, value
     share = spread / sums.weight if spread else 0.0
@@ -66,7 +67,7 @@ def first_taken(grown: Records, ids: Integers) -> int:
 
 @inlined
 def _open_child(
-    terms: Terms, parent: Held, sums: Sums, start: int, child: Held, out: Grown
+    terms: Terms, parent: Held, sums: Moments, start: int, child: Held, out: Grown
 ) -> None:
     """It keeps its parent's scale while that resolves it. One row alone is never searched."""
     _record(terms, sums, parent.scale, out)
@@ -132,7 +133,5 @@ def as_tree(grown: Records, shares: Floats, l2: float) -> Tree:
     weight = np.maximum(grown["weight"][order] + l2, 2.0**-1022)  # Hessians may all be zero.
     leaves: Leaves = Means(n_rows, weight, grown["value"][order], grown["variance"][order])
     if shares.shape[1]:
-        leaf, label = shares[order].nonzero()
-        first = leaf.searchsorted(np.arange(len(order) + 1)).astype(np.uint32)
-        leaves = Shares(n_rows, weight, first, label.astype(np.uint16), shares[order[leaf], label])
+        leaves = Shares.of_table(n_rows, weight, shares[order])
     return Tree(branches, leaves, has_midpoints=True)

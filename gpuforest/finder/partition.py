@@ -56,15 +56,13 @@ class Partition:
         self._newest = np.zeros(1, np.int64)
         self._owners, self._pooled = slots.new_owners(self._nodes, 0), b""
         self._origin, self._is_torn = object(), False  # Splits name the first, not the partition.
-        is_on_device = arguments.is_on_device(given.y)
-        self._y_device = (
-            driver.device_index(driver.as_device_array(given.y)) if is_on_device else None
-        )
+        self._y_device = None
+        if arguments.is_on_device(given.y):
+            self._y_device = driver.device_index(driver.as_device_array(given.y))
 
     def __repr__(self) -> str:
-        return (
-            f"<Partition into {self.n_nodes // 2 + 1} leaves, by {self._searcher.criterion.name}>"
-        )
+        n_leaves = self.n_nodes // 2 + 1
+        return f"<Partition into {n_leaves} leaves, by {self._searcher.criterion.name}>"
 
     def best_splits(
         self,
@@ -179,9 +177,8 @@ class Partition:
         array([ 2.,  2.,  2., 12., 12., 12.])
         """
         ids = self._settled_leaves()
-        return self._spread(
-            ids, (self._shares if len(self.classes_) else self._grown["value"])[ids]
-        )
+        values = self._shares if len(self.classes_) else self._grown["value"]
+        return self._spread(ids, values[ids])
 
     def to_tree(self) -> Any:
         """The tree so far, as a fitted estimator that predicts on raw tables, saves and plots.
@@ -214,7 +211,7 @@ class Partition:
         source, criterion, classes = self._searcher.source, self._searcher.criterion, self.classes_
         tree = growth.as_tree(self._grown[: self.n_nodes], self._shares, self._searcher.terms.l2)
         fitted = Fitted(
-            schema=source.tree_schema,
+            schema=source.schema.with_merging(source.table.merging),
             task=task_of([classes if len(classes) else None]),
             forest=Forest([tree], source.schema.n_features, len(classes)),
             criterion=criterion if criterion.grows_trees else SQUARED_ERROR,
@@ -243,9 +240,8 @@ class Partition:
 
     def _unsplit(self, ids: Integers) -> Integers:
         if (node := growth.first_taken(self._grown, ids)) >= 0:
-            problem = (
-                "is listed twice" if self._grown[node]["left"] == NO_CHILD else "is split already"
-            )
+            is_leaf = self._grown[node]["left"] == NO_CHILD
+            problem = "is listed twice" if is_leaf else "is split already"
             raise ValueError(f"Node {node} {problem}. Each leaf can be split once.")
         return ids
 
@@ -281,20 +277,15 @@ class Partition:
 
     def _choose_pool(self, query: Query) -> None:
         """Subtraction reads a third of the rows, for all features. Few features are quicker."""
-        searcher, is_sparse = (
-            self._searcher,
-            query.allowed is not None and query.allowed.mean() < 1 / 3,
-        )
-        can_subtract = not (is_sparse or len(self.classes_) or searcher.source.table.wide)
+        held, table = self._searcher.held, self._searcher.source.table
+        is_sparse = query.allowed is not None and query.allowed.mean() < 1 / 3
+        can_subtract = not (is_sparse or len(self.classes_) or table.wide)
         if (pooled := query.features.tobytes() * can_subtract) != self._pooled:
-            held = searcher.held
-            n_slots = slots.count_slots(query.features, int(held.sizes[0]), held.least_kept)
+            n_rows = int(held.sizes[0])
+            n_slots = slots.count_slots(query.features, n_rows, held.least_kept) * can_subtract
             self._owners, self._pooled = slots.new_owners(self._nodes, 0), b""
-            held.make_pool(n_slots * can_subtract, len(query.features))
-            self._owners, self._pooled = (
-                slots.new_owners(self._nodes, n_slots * can_subtract),
-                pooled,
-            )
+            held.make_pool(n_slots, len(query.features))
+            self._owners, self._pooled = slots.new_owners(self._nodes, n_slots), pooled
 
     def _make_room(self, n_nodes: int) -> None:
         if n_nodes > len(self._nodes):

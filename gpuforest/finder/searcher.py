@@ -29,10 +29,6 @@ class Quantized(NamedTuple):
     ends: Ends
     device: str  # As the user gave it.
 
-    @property
-    def tree_schema(self) -> tables.Schema:
-        return self.schema.with_merging(self.table.merging)
-
 
 def quantized(
     X: Any,

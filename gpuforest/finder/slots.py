@@ -35,12 +35,12 @@ def _sibling_of(node: int) -> int:
 def _free_slots(owners: Integers, places: Integers, out: Integers) -> int:
     """List those that are free, and then those of nodes outside the batch."""
     n = 0
-    for takes_over in (False, True):
-        for slot in range(len(owners)):
-            if (owners[slot] != _FREE) == takes_over and (
-                not takes_over or places[owners[slot]] < 0
-            ):
-                out[n], n = slot, n + 1
+    for slot in range(len(owners)):
+        if owners[slot] == _FREE:
+            out[n], n = slot, n + 1
+    for slot in range(len(owners)):
+        if owners[slot] != _FREE and places[owners[slot]] < 0:
+            out[n], n = slot, n + 1
     return n
 
 

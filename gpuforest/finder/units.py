@@ -3,19 +3,11 @@
 from typing import NamedTuple
 
 from gpuforest.backends.cpu.records import Held, ScaleRecord
+from gpuforest.backends.cpu.statistics import Moments
 from gpuforest.core.constants import MIN_SPAN
 from gpuforest.core.criteria import Statistic, Token, by_statistic
 from gpuforest.core.jit import inlined
 from gpuforest.core.logarithm import deviance
-
-
-class Sums(NamedTuple):
-    """A TOTALS record, as a tuple."""
-
-    n_rows: int
-    sum: int
-    weight: int
-    square: int
 
 
 class Summary(NamedTuple):
@@ -25,17 +17,17 @@ class Summary(NamedTuple):
 
 
 @inlined
-def whole_of(node: Held) -> Sums:
-    return Sums(node.total.count, node.total.sum, node.total.weight, node.total.square)
+def whole_of(node: Held) -> Moments:
+    return Moments(node.total.count, node.total.sum, node.total.weight, node.total.square)
 
 
 @inlined
-def sides_of(node: Held) -> tuple[Sums, Sums]:
+def sides_of(node: Held) -> tuple[Moments, Moments]:
     """Of its cut."""
     cut, total = node.cut, node.total
-    left = Sums(cut.count, cut.sum, cut.weight, cut.square)
+    left = Moments(cut.count, cut.sum, cut.weight, cut.square)
     rest = total.sum - cut.sum, total.weight - cut.weight, total.square - cut.square
-    return left, Sums(total.count - cut.count, *rest)
+    return left, Moments(total.count - cut.count, *rest)
 
 
 @inlined
@@ -51,7 +43,7 @@ def is_coarse(n_rows: int, spread: float) -> bool:
 
 
 @inlined
-def _resolves(sums: Sums, spread: float, steps: float, is_weighted: bool) -> bool:
+def _resolves(sums: Moments, spread: float, steps: float, is_weighted: bool) -> bool:
     """`steps` is the spread in the units of `sums.square`, from which it is a difference."""
     least = least_steps(sums.n_rows)
     if is_weighted and (sums.weight < least or is_coarse(sums.n_rows, spread)):
@@ -60,7 +52,7 @@ def _resolves(sums: Sums, spread: float, steps: float, is_weighted: bool) -> boo
 
 
 @inlined
-def _of_sums(sums: Sums, scale: ScaleRecord, is_weighted: bool, l2: float) -> Summary:
+def _of_sums(sums: Moments, scale: ScaleRecord, is_weighted: bool, l2: float) -> Summary:
     moment = sums.sum / scale.sum_scale
     spread = max(sums.square / scale.square_scale - moment * (moment / sums.weight), 0.0)
     is_resolved = _resolves(sums, spread, spread * scale.square_scale, is_weighted)
@@ -68,7 +60,7 @@ def _of_sums(sums: Sums, scale: ScaleRecord, is_weighted: bool, l2: float) -> Su
 
 
 @inlined
-def _of_deviance(sums: Sums, scale: ScaleRecord, is_weighted: bool, l2: float) -> Summary:
+def _of_deviance(sums: Moments, scale: ScaleRecord, is_weighted: bool, l2: float) -> Summary:
     mean = sums.sum / scale.sum_scale / sums.weight / scale.unit
     if sums.square == 0 or sums.sum == 0:  # Each target is the centre, or each is zero.
         return Summary(scale.centre if sums.sum else 0.0, 0.0, False)
@@ -79,14 +71,14 @@ def _of_deviance(sums: Sums, scale: ScaleRecord, is_weighted: bool, l2: float) -
 
 
 @inlined
-def _of_gradients(sums: Sums, scale: ScaleRecord, is_weighted: bool, l2: float) -> Summary:
+def _of_gradients(sums: Moments, scale: ScaleRecord, is_weighted: bool, l2: float) -> Summary:
     weight, least = sums.weight / scale.weight_scale + l2, least_steps(sums.n_rows)
     value = 0.0 - sums.sum / scale.sum_scale / scale.unit / weight if weight else 0.0
     return Summary(value, 0.0, not (0 < sums.square < least or 0 < sums.weight < least))
 
 
 @inlined
-def _of_classes(sums: Sums, scale: ScaleRecord, is_weighted: bool, l2: float) -> Summary:
+def _of_classes(sums: Moments, scale: ScaleRecord, is_weighted: bool, l2: float) -> Summary:
     """Their figures come from class weights."""
     return Summary(0.0, 0.0, not is_weighted or sums.weight >= least_steps(sums.n_rows))
 
@@ -115,7 +107,7 @@ class Terms(NamedTuple):
 
 
 @inlined
-def summary_of(terms: Terms, sums: Sums, scale: ScaleRecord) -> Summary:
+def summary_of(terms: Terms, sums: Moments, scale: ScaleRecord) -> Summary:
     return _summary(terms.criterion)(sums, scale, terms.is_weighted, terms.l2)
 
 
