@@ -9,25 +9,24 @@ from weakref import WeakKeyDictionary
 from gpuforest.backends import select
 from gpuforest.core.arrays import Array
 from gpuforest.explain.query import Query
-from gpuforest.model.covers import TreeCovers, covers_of
-from gpuforest.model.explainer import Explainer, OfTree
-from gpuforest.model.steps import TreeSteps, steps_of
+from gpuforest.model.covers import covers_of
+from gpuforest.model.explainer import Explainer
+from gpuforest.model.steps import steps_of
 from gpuforest.model.tree import Forest
 
 _LEAVES_IN_A_VISIT = 10  # SHAP passes this many leaves while `predict` takes a row down a tree.
 
-# Made on first use.
-_steps: WeakKeyDictionary[Forest, Explainer[TreeSteps]] = WeakKeyDictionary()
-_covers: WeakKeyDictionary[Forest, Explainer[TreeCovers]] = WeakKeyDictionary()
+# By forest, and by the function that makes them on first use.
+_explainers: WeakKeyDictionary[Forest, dict[Callable, Explainer]] = WeakKeyDictionary()
 
 
 def contributions_of(query: Query) -> tuple[Array, ...]:
-    steps = _explainer(query, _steps, steps_of)
+    steps = _explainer(query, steps_of)
     return query.ask(lambda predictor: predictor.contributions(query.matrix, steps))
 
 
 def shap_values_of(query: Query) -> tuple[Array, ...]:
-    covers = _explainer(query, _covers, covers_of)
+    covers = _explainer(query, covers_of)
     return query.ask(lambda predictor: predictor.shap_values(query.matrix, covers))
 
 
@@ -36,11 +35,8 @@ def shap_effort(forest: Forest) -> int:
     return 1 + int(forest.extent.mean_leaves) // _LEAVES_IN_A_VISIT
 
 
-def _explainer(
-    query: Query,
-    known: WeakKeyDictionary[Forest, Explainer[OfTree]],
-    make: Callable[[Forest, int], Explainer[OfTree]],
-) -> Explainer[OfTree]:
-    if (explainer := known.get(query.forest)) is None:
-        explainer = known[query.forest] = make(query.forest, select.count_threads(query.n_jobs))
-    return explainer
+def _explainer(query: Query, make: Callable[[Forest, int], Explainer]) -> Explainer:
+    known = _explainers.setdefault(query.forest, {})
+    if make not in known:
+        known[make] = make(query.forest, select.count_threads(query.n_jobs))
+    return known[make]

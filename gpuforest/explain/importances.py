@@ -9,7 +9,7 @@ from gpuforest import tables
 from gpuforest.backends import sampling
 from gpuforest.backends.cuda import driver
 from gpuforest.backends.protocol import Bootstrap, Scoring
-from gpuforest.core.arrays import Array, DeviceArray, Floats, Integers, unit_for
+from gpuforest.core.arrays import Array, DeviceArray, Floats, unit_for
 from gpuforest.core.constants import LEAST_WEIGHT, MAX_MAGNITUDE, SUM_BITS
 from gpuforest.explain.groups import names_and_layers
 from gpuforest.explain.query import Query
@@ -62,16 +62,10 @@ def oob_importances(
     rises = np.empty((len(names), len(keys)))
     for layer in layers:
         own = scoring._replace(group_of=layer.group_of, n_groups=len(layer.groups))
-        rises[layer.groups] = _means(
-            predictor.rises(matrix, bootstrap, fitted.seeds, keys, own), own
-        )
+        words = predictor.rises(matrix, bootstrap, fitted.seeds, keys, own)
+        sums = (words[..., 0] + words[..., 1] / scoring.scale).T  # By group and tree.
+        rises[layer.groups] = sums[:-1] / np.where(sums[-1] > 0, sums[-1], np.nan)
     return _summary(rises / len(fitted.task.outputs), scoring.y_unit, names)
-
-
-def _means(words: Integers, scoring: Scoring) -> Floats:
-    """By group and tree."""
-    sums = (words[..., 0] + words[..., 1] / scoring.scale).T
-    return sums[:-1] / np.where(sums[-1] > 0, sums[-1], np.nan)
 
 
 def _summary(rises: Floats, unit: float, names: list[object]) -> Bunch:
@@ -95,9 +89,8 @@ def _scoring(task: Task, y: object, given: object, n_rows: int, on_gpu: bool) ->
     if not (on_gpu and (weights := _device_weights(given, n_rows))):
         found = tables.as_weights(given, n_rows)
         weights = None if found is None else _Bounded(found, 0.0, found.max())
-    targets = (
-        _of_weighty(targets, weights.values) if weights and not task.is_for_classes else targets
-    )
+    if weights and not task.is_for_classes:
+        targets = _of_weighty(targets, weights.values)
     return Scoring(
         y=targets.values,
         is_for_classes=task.is_for_classes,
@@ -132,9 +125,8 @@ def _device_weights(given: object, n_rows: int) -> _Bounded | None:
     if (array := _on_device(given, [(n_rows,)])) is None:
         return None
     low, high = driver.extremes(array)
-    return (
-        _Bounded(array, low, high) if low >= 0 and LEAST_WEIGHT <= high <= MAX_MAGNITUDE else None
-    )
+    is_sound = low >= 0 and LEAST_WEIGHT <= high <= MAX_MAGNITUDE
+    return _Bounded(array, low, high) if is_sound else None
 
 
 def _device_targets(task: Task, y: object, n_rows: int) -> _Bounded | None:

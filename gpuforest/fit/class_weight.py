@@ -50,9 +50,7 @@ def class_factors(class_weight: ClassWeight, task: Task, totals: np.ndarray) -> 
     """
     n_outputs = len(task.parts)
     n_copies = n_outputs if isinstance(class_weight, str) else 1
-    each: list = (
-        list(class_weight) if isinstance(class_weight, list | tuple) else [class_weight] * n_copies
-    )
+    each = class_weight if isinstance(class_weight, list | tuple) else [class_weight] * n_copies
     if len(each) != n_outputs:
         raise ValueError(
             f"y has {n_outputs} output(s), so class_weight must be a list of as many dicts, or a "

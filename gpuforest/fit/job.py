@@ -1,6 +1,6 @@
 """The first step of a fit: check and encode its input."""
 
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 from sklearn.utils import check_random_state
@@ -68,9 +68,7 @@ class FitJob(NamedTuple):
         if not (earlier and earlier.tuning):
             return self
         job, tuning = self.tuned(earlier.tuning), earlier.tuning
-        was_tuned = tuple(
-            len(set(tried)) > 1 for tried in (tuning.tried_features, tuning.tried_sizes)
-        )
+        was_tuned = len(set(tuning.tried_features)) > 1, len(set(tuning.tried_sizes)) > 1
         is_alike = (job.rules.max_features, job.rules.min_samples_split) == tuning[:2]
         return job if is_alike and was_tuned == self.to_tune else self
 
@@ -102,13 +100,12 @@ def prepare(request: Request, task: Task | None = None) -> FitJob:
         warm_start.check_signs(signs, earlier)
     _check_combination(parameters, task, bool(sets), signs is not None and any(signs[list(sets)]))
     weights = weigh_classes(parameters, task, y, tables.as_weights(sample_weight, n_rows))
+    targets = _targets(task, y)._replace(balance=parameters.balances_each_tree)
     if parameters.bootstrap:
         bootstrap = sampling.bootstrap(n_rows, parameters.n_draws(n_rows), weights)
-        targets = _targets(task, y)._replace(
-            bootstrap=bootstrap, balance=parameters.balances_each_tree
-        )
+        targets = targets._replace(bootstrap=bootstrap)
     else:
-        targets = _targets(task, y)._replace(weights=weights)
+        targets = targets._replace(weights=weights)
     if earlier and parameters.oob_score:
         warm_start.check_rows(parameters, earlier, matrix, targets)
     if not (trees := range(len(earlier.forest.trees) if earlier else 0, parameters.n_estimators)):
@@ -147,33 +144,21 @@ def _check_combination(
     name, several = f"criterion={parameters.criterion!r}", "a y of several outputs"
     orders_levels = has_sets and parameters.splitter == "best"  # By the mean of one number.
     one_each, at_random = "Fit a model for each output", "Use extra trees, whose sets are random"
-    for is_refused, first, second, remedy in [
-        (
-            has_several and (criterion.needs_medians or not criterion.takes_codes),
-            name,
-            several,
-            one_each,
-        ),
-        (has_several and parameters.keep_targets, "keep_targets=True", several, one_each),
-        (
-            has_sets and not criterion.takes_codes,
-            name,
-            "categorical_features",
-            "Use another criterion",
-        ),
-        (constrains_sets, "monotonic_cst", "categorical_features on one column", "Give it 0"),
-        (orders_levels and has_several, "categorical_features", several, at_random),
-        (
-            orders_levels and task.n_classes > 2,
-            "categorical_features",
-            "more than two classes",
-            at_random,
-        ),
-    ]:
-        if is_refused:
-            raise ValueError(
-                f"{parameters.owner} does not support {first} with {second}. {remedy}."
-            )
+    sets = "categorical_features"
+
+    def refuse(first: str, second: str, remedy: str) -> NoReturn:
+        raise ValueError(f"{parameters.owner} does not support {first} with {second}. {remedy}.")
+
+    if has_several and (criterion.needs_medians or not criterion.takes_codes):
+        refuse(name, several, one_each)
+    if has_several and parameters.keep_targets:
+        refuse("keep_targets=True", several, one_each)
+    if has_sets and not criterion.takes_codes:
+        refuse(name, sets, "Use another criterion")
+    if constrains_sets:
+        refuse("monotonic_cst", f"{sets} on one column", "Give it 0")
+    if orders_levels and (has_several or task.n_classes > 2):
+        refuse(sets, several if has_several else "more than two classes", at_random)
 
 
 def seed_of(random_state: RandomState, earlier: Fitted | None) -> int:

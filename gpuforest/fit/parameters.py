@@ -62,13 +62,10 @@ _NONZERO = _Choice("a nonzero integer", lambda value: is_integer(value) and valu
 _SCORER = _Choice("a function of (y_true, y_pred)", callable)
 _GENERATOR = _instance("a NumPy RandomState", np.random.RandomState)
 _LIST = _Choice("a list of columns, a mask", lambda value: np.ndim(np.asarray(value, object)) == 1)
+_DICT = _instance("a dict of weights by label", Mapping)
 _DICTS = _Choice(
     "a list of one for each output",
-    lambda value: (
-        isinstance(value, list | tuple)
-        and len(value) > 0
-        and all(isinstance(x, Mapping) for x in value)
-    ),
+    lambda value: isinstance(value, list | tuple) and bool(value) and all(map(_DICT.test, value)),
 )
 _OF_MEMBER = _Choice("that of a forest's tree", _integer(OWN_SEEDS, 2 * OWN_SEEDS - 1).test)
 _SQRT, _LOG2 = _just("sqrt"), _just("log2")
@@ -173,20 +170,14 @@ _ALLOWED = {key: getattr(x, "__metadata__", ()) for key, x in Parameters.__annot
 def checked(given: Mapping[str, Any], owner: str, task_type: TaskType) -> Parameters:
     """The record of a tree's or a forest's parameters. Raises on a bad one."""
     is_forest = "bootstrap" in given
-    fitting = [
-        each
-        for each in CRITERIA.values()
+    criteria = [
+        _just(name)
+        for name, each in CRITERIA.items()
         if each.grows_trees and each.is_for_classes == task_type.is_for_classes
     ]
-    criteria = [name for name, each in CRITERIA.items() if each in fitting]
     presets = ["balanced", "balanced_subsample"] if is_forest else ["balanced"]
-    weights = [
-        _instance("a dict of weights by label", Mapping),
-        _DICTS,
-        *map(_just, presets),
-        _NONE,
-    ]
-    allowed = _ALLOWED | {"criterion": [*map(_just, criteria)], "class_weight": weights}
+    weights = [_DICT, _DICTS, *map(_just, presets), _NONE]
+    allowed = _ALLOWED | {"criterion": criteria, "class_weight": weights}
     allowed |= {name: [_just("oob"), *allowed[name]] for name in ToTune._fields if is_forest}
     if not is_forest:
         allowed["random_state"] = [_OF_MEMBER, *allowed["random_state"]]

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuforest.backends import fallback, sampling, select
-from gpuforest.backends.protocol import Predictor
 from gpuforest.backends.quantize import is_short, merging_among
 from gpuforest.core.arrays import Floats, Matrix
 from gpuforest.fit.completing import grow_whole
@@ -100,10 +99,9 @@ class Trainer:
         tested = np.unique(np.concatenate([[], *(tree.features for tree in trees)]))
         return merging_among(self.table, tested.astype(np.int32))
 
-    def load(self, forest: Forest) -> Predictor:
-        while True:
-            with self._handing_over():
-                return self.backend.load(forest)
+    def load(self, forest: Forest) -> None:
+        with self._handing_over():
+            self.backend.load(forest)
 
     def apply(self, forest: Forest, trees: range, rows: slice | None = None) -> np.ndarray:
         """The leaves that the job's rows, or some of them, reach in some trees."""

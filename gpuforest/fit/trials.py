@@ -108,9 +108,8 @@ def _nodes_of(tree: Tree, width: int) -> _Nodes:
     if isinstance(leaves, Shares) and not tree.clipping:
         leaf = np.repeat(np.arange(tree.n_leaves), np.diff(leaves.first))
         cells, weights = nodes.leaves[leaf] * width + leaves.label % width, leaves.weight[leaf]
-        nodes.fill_branches(
-            values := _table(cells, leaves.share * weights, len(nodes.right), width)
-        )
+        values = _table(cells, leaves.share * weights, len(nodes.right), width)
+        nodes.fill_branches(values)
         values /= nodes.add_up(leaves.weight)[:, None]
     else:
         values = node_values(tree, nodes, width)

@@ -20,11 +20,8 @@ def check_parameters(parameters: Parameters, earlier: Fitted) -> None:
             f"{len(earlier.forest.trees)} when warm_start=True. Raise it, or set warm_start=False "
             "to fit afresh."
         )
-    kinds = {
-        (each.is_centred, each.needs_medians)
-        for each in (CRITERIA[parameters.criterion], earlier.criterion)
-    }
-    if len(kinds) > 1:
+    old, new = earlier.criterion, CRITERIA[parameters.criterion]
+    if (old.is_centred, old.needs_medians) != (new.is_centred, new.needs_medians):
         raise ValueError(
             f"A warm start cannot change the criterion from {earlier.criterion.name!r} to "
             f"{parameters.criterion!r}. Set warm_start=False to fit afresh."
@@ -37,10 +34,8 @@ def check_parameters(parameters: Parameters, earlier: Fitted) -> None:
 
 
 def check_signs(signs: Signs | None, earlier: Fitted) -> None:
-    before, now = (
-        each if each is None else each.tolist() for each in (earlier.forest.signs, signs)
-    )
-    if before != now:
+    before = None if earlier.forest.signs is None else earlier.forest.signs.tolist()
+    if before != (None if signs is None else signs.tolist()):
         raise ValueError(
             f"monotonic_cst cannot change in a warm start, and the earlier trees have {before}. "
             "Set it back, or set warm_start=False to fit afresh."
