@@ -32,6 +32,7 @@ def as_labels(y: object, n_rows: int) -> tuple[Array, NDArray[np.float64]]:
     else:
         _check_discrete(cells.data)
         classes, codes = _rank(cells.data)
+        _check_class_count(len(classes))
         if cells.kind in values.TEMPORAL:
             classes = _time_classes(vector, cells._replace(data=classes), codes)
     if isinstance(vector, np.ndarray) and vector.dtype.kind in "USMm":
@@ -156,7 +157,6 @@ def _rank(data: Array) -> tuple[Array, NDArray[np.float64]]:
     low, high = int(data.min()), int(data.max())
     if high - low > 4 * constants.MAX_CLASSES or max(-low, high) >= 2**53:
         classes = np.unique(data)
-        _check_class_count(len(classes))
         return classes, np.searchsorted(classes, data).astype(np.float64)
     offsets = data.astype(np.intp, copy=False)
     if low:
@@ -164,5 +164,4 @@ def _rank(data: Array) -> tuple[Array, NDArray[np.float64]]:
     seen = np.zeros(high - low + 1, bool)
     seen[offsets] = True
     classes = (np.flatnonzero(seen) + low).astype(data.dtype.newbyteorder("="))
-    _check_class_count(len(classes))
     return classes, (seen.cumsum() - 1.0).take(offsets)

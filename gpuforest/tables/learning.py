@@ -52,10 +52,10 @@ def learn(X: object, *, one_column_ok: bool = False) -> tuple[Schema, Matrix]:
     if table.stored is not None:
         return Schema((Column(table.kind),) * table.n_columns), table.stored
     if table.numbers is not None:
-        kind = values.KIND_OF_DTYPE[table.numbers.dtype.kind]
-        reach = reach_of(table.numbers) if kind == INTEGER else 0
+        reach = reach_of(table.numbers) if table.kind == INTEGER else 0
         if reach <= EXACT_64:
-            return Schema((Column(kind),) * table.n_columns), from_numbers(table.numbers, reach)
+            matrix = from_numbers(table.numbers, reach)
+            return Schema((Column(table.kind),) * table.n_columns), matrix
     positions = range(table.n_columns)
     columns = tuple(_settle([_summarize(table, j)], table.labels, j) for j in positions)
     schema = Schema(columns, table.labels)
@@ -71,7 +71,7 @@ def learn_more(schema: Schema, X: object, owner: str) -> tuple[Schema, Matrix]:
             columns[j] = _settle([_summarize(table, positions[j])], schema.labels, j)
     learned = Schema(tuple(columns), schema.labels)
     matrix = learned.encode(X, owner=owner)
-    is_exact = _is_float_array(table) or isinstance(matrix, SparseMatrix)
+    is_exact = table.kind == NUMBER or isinstance(matrix, SparseMatrix)
     for j, column in enumerate([] if is_exact else columns):
         if column.kind != CATEGORY and _merges(column, [_summarize(table, positions[j])]):
             raise blame(schema.labels, j, values.MERGED)
@@ -81,7 +81,7 @@ def learn_more(schema: Schema, X: object, owner: str) -> tuple[Schema, Matrix]:
 def survey(X: object) -> Survey:
     """Summarize one partition, which may have no rows."""
     table = open_table(X)
-    if table.n_rows and _is_float_array(table):
+    if table.n_rows and table.kind == NUMBER:
         return Survey(table.n_rows, None, (Summary(NUMBER),) * table.n_columns)
     summaries = tuple(_shrunk(_summarize(table, j)) for j in range(table.n_columns))
     return Survey(table.n_rows, table.labels, summaries)
@@ -94,12 +94,6 @@ def merge_surveys(surveys: Iterable[Survey]) -> Schema:
     labels = parts[0].labels
     by_column = enumerate(zip(*(_aligned(part, parts[0]) for part in parts), strict=True))
     return Schema(tuple(_settle(summaries, labels, j) for j, summaries in by_column), labels)
-
-
-def _is_float_array(table: InputTable) -> bool:
-    if table.stored is not None:
-        return table.kind == NUMBER
-    return table.numbers is not None and table.numbers.dtype.kind == "f"
 
 
 def _aligned(part: Survey, first: Survey) -> tuple[Summary, ...]:

@@ -35,10 +35,6 @@ def is_a(data: object, module: str, class_name: str) -> bool:
     return isinstance(data, getattr(sys.modules.get(module), class_name, ()))
 
 
-def is_sparse(data: object) -> bool:
-    return is_a(data, "scipy.sparse", "sparray") or is_a(data, "scipy.sparse", "spmatrix")
-
-
 def to_host(data: Any) -> Any:
     """A device array as NumPy's, and a cuDF object as pandas'. Anything else stays as it is."""
     if any(is_a(data, "cudf", name) for name in ("Series", "DataFrame", "Index")):

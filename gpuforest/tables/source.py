@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import narwhals as nw
 import numpy as np
+from scipy.sparse import issparse
 
 from gpuforest.backends.cuda import driver
 from gpuforest.core import arrays, constants
@@ -49,7 +50,7 @@ class InputTable:
     labels: tuple[Level, ...] | None = None
     numbers: arrays.Array | None = None  # Where the table is one array of real numbers.
     stored: SparseMatrix | None = None  # Where it is a sparse one.
-    kind: str = NUMBER  # Of the columns of that.
+    kind: str = ""  # Of all the columns, where it is either.
     stack: Callable[[], Array | None] = lambda: None  # Makes one array, if all are plain numbers.
     on_gpu: CudfFrame | None = None
     rows: Rows = ()  # Where the table is a list of rows without labels.
@@ -127,7 +128,7 @@ def _open(X: Any) -> InputTable:
         return _open_pandas(X)
     if is_a(X, "polars", "DataFrame"):
         return _open_polars(X)
-    if native.is_sparse(X):
+    if issparse(X):
         return _open_sparse(X)
     if isinstance(X, Mapping):
         return _open_columns(X) if all(map(_is_column, X.values())) else _open_rows([X])
@@ -155,10 +156,12 @@ def _open_array(array: arrays.Array, rows: Rows = ()) -> InputTable:
         fields = [array[name] for name in names]
         return InputTable((len(array), len(names)), lambda j: _read_column(fields[j]), names)
     shape, array = array.shape, array.reshape((*array.shape, 1)) if array.ndim == 1 else array
-    is_real = array.dtype.kind in "fiub" and array.dtype.itemsize <= 8
-    numbers = array if is_real and not isinstance(array, np.ma.MaskedArray) else None
     fetch: Callable[..., Array] = np.asanyarray if isinstance(array, np.ndarray) else driver.to_host
-    return InputTable(shape, lambda j: read_array(fetch(array[:, j])), numbers=numbers, rows=rows)
+    table = InputTable(shape, lambda j: read_array(fetch(array[:, j])), rows=rows)
+    is_real = array.dtype.kind in "fiub" and array.dtype.itemsize <= 8
+    if is_real and not isinstance(array, np.ma.MaskedArray):
+        table.numbers, table.kind = array, KIND_OF_DTYPE[array.dtype.kind]
+    return table
 
 
 def _open_sparse(X: Any) -> InputTable:

@@ -7,6 +7,7 @@ from typing import Any, cast
 import narwhals as nw
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import issparse
 
 from gpuforest.core import constants
 from gpuforest.tables import native, text
@@ -20,7 +21,7 @@ def open_vector(given: object, name: str, *, column_ok: bool = False) -> Vector:
     """On the host. A y of one column is flattened, with a warning unless `column_ok`."""
     if given is None and name == "y":
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
-    if native.is_sparse(given):
+    if issparse(given):
         raise ValueError(f"{name} is sparse. Pass a dense vector with one value a row.")
     data = native.unwrap(given, name)
     shape = data.shape
@@ -52,7 +53,7 @@ def output_columns(y: Any) -> list[Vector] | None:
     else:
         shape = getattr(y, "shape", None)
         has_rows = hasattr(y, "__array__") if shape is None else len(shape) == 2 and shape[1] > 1
-    if not has_rows or native.is_sparse(y):
+    if not has_rows or issparse(y):
         return None
     if native.is_a(y, "pandas", "DataFrame"):  # Outputs go by position, so labels may repeat.
         return [open_vector(y.iloc[:, k], "y") for k in range(y.shape[1])]
