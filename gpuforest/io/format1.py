@@ -31,9 +31,7 @@ def Fitted(*values: Any) -> fitted.Fitted:
 
 
 def unpickle_forest(version: int, data: bytes, n_features: int, n_classes: int) -> Forest:
-    return take_forest(
-        Reader(data, version), Layout(n_features, n_classes, (max(1, n_classes),), False)
-    )
+    return take_forest(Reader(data, version), Layout(n_features, n_classes, (max(1, n_classes),)))
 
 
 def unpickle_targets(version: int, data: bytes) -> KeptTargets:

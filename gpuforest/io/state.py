@@ -16,17 +16,10 @@ from gpuforest.core.criteria import CRITERIA
 from gpuforest.fit.fitted import Cohort, Fitted, OutOfBag, Tuning
 from gpuforest.fit.task import task_of
 from gpuforest.io.packing import FORMAT, DamagedError, Reader, pack, require, require_support
-from gpuforest.io.trees import (
-    Layout,
-    pack_clipping,
-    pack_forest,
-    pack_targets,
-    take_clipping,
-    take_forest,
-    take_targets,
-)
+from gpuforest.io.trees import Layout, pack_forest, pack_targets, take_forest, take_targets
 from gpuforest.tables import Schema
 
+Header = dict[str, object]
 Value = TypeVar("Value")
 
 FIELDS = {"criterion", "max_features", "device", "seed", "cohorts", "out_of_bag", "targets"}
@@ -34,9 +27,9 @@ FIELDS = {"criterion", "max_features", "device", "seed", "cohorts", "out_of_bag"
 FIELDS |= {"monotonic", "tuning", "set_features"}
 
 
-def field(fields: object, name: str, kind: type[Value]) -> Value:
-    """A member of a JSON object that may be anything."""
-    value = fields.get(name) if isinstance(fields, dict) else None
+def field(fields: object, name: str, kind: type[Value], default: Value | None = None) -> Value:
+    """A member of a JSON object that may be anything. Without a default, it must be there."""
+    value = fields.get(name, default) if isinstance(fields, dict) else None
     if type(value) is not kind:
         raise DamagedError(f"{name} is absent, or no {kind.__name__}")
     return value
@@ -47,9 +40,9 @@ def _integer(fields: object, name: str, low: int, high: int) -> int:
     return value
 
 
-def describe(fitted: Fitted) -> dict[str, object]:
+def describe(fitted: Fitted) -> Header:
     """The header's FIELDS."""
-    rare: dict[str, object] = {} if fitted.forest.signs is None else {"monotonic": True}
+    rare: Header = {} if fitted.forest.signs is None else {"monotonic": True}
     if fitted.tuning:
         rare["tuning"] = dict(zip(Tuning._fields[:2], fitted.tuning, strict=False))
     if fitted.set_features:
@@ -71,8 +64,6 @@ def describe(fitted: Fitted) -> dict[str, object]:
 
 def pack_fitted(fitted: Fitted) -> Iterator[bytes]:
     yield from pack_forest(fitted.forest)
-    if fitted.forest.signs is not None:
-        yield from pack_clipping(fitted.forest)
     for cohort in fitted.cohorts:
         yield pack(cohort.seeds)
         if cohort.bootstrap:
@@ -87,26 +78,23 @@ def pack_fitted(fitted: Fitted) -> Iterator[bytes]:
 
 
 def take_fitted(
-    header: object, reader: Reader, schema: Schema, outputs: Sequence[np.ndarray | None]
+    header: Header, reader: Reader, schema: Schema, outputs: Sequence[np.ndarray | None]
 ) -> Fitted:
     """The inverse of `describe` and `pack_fitted`."""
-    are_alike = len({labels is None for labels in outputs}) == 1
-    require(
-        are_alike and len(outputs) <= MAX_CLASSES, "the outputs are none, too many, or of two kinds"
-    )
+    are_valid = len({labels is None for labels in outputs}) == 1 and len(outputs) <= MAX_CLASSES
+    require(are_valid, "the outputs are none, too many, or of two kinds")
     task, name = task_of(outputs), field(header, "criterion", str)
     require_support(name in CRITERIA and CRITERIA[name].grows_trees, f"the criterion {name!r}")
     require(CRITERIA[name].is_for_classes == task.is_for_classes, "the criterion is another task's")
     has_medians = CRITERIA[name].needs_medians
     require(not has_medians or len(outputs) == 1, "medians are of one output")
-    layout = Layout(schema.n_features, task.n_classes, task.sizes, has_medians)
+    is_monotonic = field(header, "monotonic", bool, False)
+    layout = Layout(schema.n_features, task.n_classes, task.sizes, has_medians, is_monotonic)
     forest = take_forest(reader, layout)
-    if isinstance(header, dict) and "monotonic" in header and field(header, "monotonic", bool):
-        forest = take_clipping(reader, forest, layout)
     cohorts = tuple(_take_cohort(fields, reader) for fields in field(header, "cohorts", list))
     n_seeds, n_trees = sum(len(cohort.seeds) for cohort in cohorts), len(forest.trees)
     require(n_trees == (n_seeds if cohorts else 1), f"{n_trees} trees have {n_seeds} seeds")
-    out_of_bag = targets = None
+    out_of_bag = targets = tuning = None
     if field(header, "out_of_bag", bool):
         require(cohorts, "there are out-of-bag predictions for no rows")
         n_rows = cohorts[-1].n_rows
@@ -116,8 +104,11 @@ def take_fitted(
     if field(header, "targets", bool):
         require(task.sizes == (1,) and not task.is_for_classes, "only a regressor keeps targets")
         targets = take_targets(reader, np.array(forest.n_leaves))
-    tuning = _take_tuning(header, reader, schema.n_features)
+    if "tuning" in header:
+        tuning = _take_tuning(header["tuning"], reader, schema.n_features)
     reader.finish()
+    sets = field(header, "set_features", list, [])
+    require(all(type(j) is int and 0 <= j < schema.n_features for j in sets), "a set is unknown")
     return Fitted(
         schema=schema,
         task=task,
@@ -130,26 +121,15 @@ def take_fitted(
         out_of_bag=out_of_bag,
         targets=targets,
         tuning=tuning,
-        set_features=_set_features(header, schema.n_features),
+        set_features=tuple(sets),
     )
 
 
-def _set_features(header: object, n_features: int) -> tuple[int, ...]:
-    is_listed = isinstance(header, dict) and "set_features" in header
-    listed = field(header, "set_features", list) if is_listed else []
-    require(
-        all(type(each) is int and 0 <= each < n_features for each in listed), "a set is unknown"
-    )
-    return tuple(listed)
-
-
-def _take_tuning(header: object, reader: Reader, n_features: int) -> Tuning | None:
-    if not (isinstance(header, dict) and "tuning" in header):
-        return None
+def _take_tuning(fields: object, reader: Reader, n_features: int) -> Tuning:
     features = reader.take(np.int64, "tried features")
     return Tuning(
-        _integer(header["tuning"], "max_features", 1, n_features),
-        _integer(header["tuning"], "min_samples_split", 2, MAX_ROWS),
+        _integer(fields, "max_features", 1, n_features),
+        _integer(fields, "min_samples_split", 2, MAX_ROWS),
         features,
         reader.take(np.int64, "tried sizes", len(features)),
         reader.take(np.float64, "errors of trials", len(features)),
@@ -179,7 +159,7 @@ def _reduce(fitted: Fitted) -> tuple[Callable[..., Fitted], tuple[object, ...]]:
     return unpickle, (FORMAT, describe(rest), b"".join(pack_fitted(rest)), objects)
 
 
-def unpickle(version: int, header: object, data: bytes, objects: Any) -> Fitted:
+def unpickle(version: int, header: Header, data: bytes, objects: Any) -> Fitted:
     """Pickles name this function, so it keeps its name and place."""
     reader, (schema, outputs, out_of_bag) = Reader(data, version), objects
     fitted = take_fitted(header, reader, schema, outputs)

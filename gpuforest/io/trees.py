@@ -18,6 +18,8 @@ from gpuforest.model.shares import Shares
 from gpuforest.model.thresholds import survive_float32, widened
 from gpuforest.model.tree import Clipping, Forest, Leaves, Tree
 
+_Parts = list[np.ndarray]  # One for each tree.
+
 _GROUP_LEAVES = 2**16  # Small trees are packed together, so that each costs little time or room.
 _SHORT_ZERO = 2.0**-150  # The last float64 that rounds to zero: it stands for a set's threshold.
 _RANGES = {
@@ -37,21 +39,24 @@ class Layout(NamedTuple):
     n_features: int
     n_classes: int
     sizes: tuple[int, ...]
-    has_medians: bool
+    has_medians: bool = False
+    is_monotonic: bool = False
 
 
 def pack_forest(forest: Forest) -> Iterator[bytes]:
     branches, leaves, has_midpoints, members, _ = zip(*forest.trees, strict=True)
     yield pack(n_leaves := forest.addresses["n_leaves"])
-    yield from (
-        pack(np.flatnonzero(has_midpoints)),
-        pack(n_members := np.array([*map(len, members)])),
-    )
+    yield pack(np.flatnonzero(has_midpoints))
+    yield pack(n_members := np.array([*map(len, members)]))
     for group in _groups(n_leaves):
         yield from _pack_branches(branches[group])
         if n_members[group].any():
             yield from _pack_sets(forest.trees[group])
         yield from _pack_leaves(leaves[group])
+    if forest.signs is not None:
+        yield pack((forest.signs + 1).astype(np.uint8))
+        for group in _groups(n_leaves):
+            yield from _pack_leaves([tree.observed for tree in forest.trees[group]])
 
 
 def take_forest(reader: Reader, layout: Layout) -> Forest:
@@ -67,37 +72,23 @@ def take_forest(reader: Reader, layout: Layout) -> Forest:
     for group in _groups(n_leaves):
         branches = _take_branches(reader, n_leaves[group], layout.n_features)
         sets = _take_sets(reader, branches, n_members[group]) if n_members[group].any() else []
-        own = map(
-            Tree,
-            branches,
-            _take_leaves(reader, n_leaves[group], layout),
-            has_midpoints[group].tolist(),
-        )
-        trees += (
-            [tree.with_sets(*its) for tree, its in zip(own, sets, strict=True)] if sets else own
-        )
+        leaves = _take_leaves(reader, n_leaves[group], layout)
+        own = map(Tree, branches, leaves, has_midpoints[group].tolist())
+        trees += map(Tree.with_sets, own, *sets) if sets else own
+    if layout.is_monotonic:  # The leaves are clipped already, and this is the record of that.
+        clippings = _take_clippings(reader, n_leaves, layout)
+        trees = [tree._replace(clipping=own) for tree, own in zip(trees, clippings, strict=True)]
     return Forest(trees, layout.n_features, layout.n_classes, layout.sizes)
 
 
-def pack_clipping(forest: Forest) -> Iterator[bytes]:
-    assert forest.signs is not None
-    yield pack((forest.signs + 1).astype(np.uint8))
-    for group in _groups(forest.addresses["n_leaves"]):
-        yield from _pack_leaves([tree.observed for tree in forest.trees[group]])
-
-
-def take_clipping(reader: Reader, forest: Forest, layout: Layout) -> Forest:
-    """The forest, whose leaves are clipped already, with the record of that."""
+def _take_clippings(reader: Reader, n_leaves: Integers, layout: Layout) -> list[Clipping]:
     is_plain = len(layout.sizes) == 1 and layout.n_classes in (0, 2)
     require(is_plain, "only one number or two classes can be monotonic")
-    codes = reader.take(np.uint8, "monotonic signs", forest.n_features)
+    codes = reader.take(np.uint8, "monotonic signs", layout.n_features)
     require(codes.max() <= 2, "a monotonic sign is unknown")
-    signs, n_leaves, trees = codes.astype(np.int8) - np.int8(1), np.array(forest.n_leaves), []
-    for group in _groups(n_leaves):
-        observed = _take_leaves(reader, n_leaves[group], layout)
-        for tree, leaves in zip(forest.trees[group], observed, strict=True):
-            trees.append(tree._replace(clipping=Clipping(signs, leaves)))
-    return Forest(trees, forest.n_features, forest.n_classes, forest.sizes)
+    signs = codes.astype(np.int8) - np.int8(1)
+    observed = (_take_leaves(reader, n_leaves[group], layout) for group in _groups(n_leaves))
+    return [Clipping(signs, leaves) for leaves in itertools.chain.from_iterable(observed)]
 
 
 def _pack_branches(branches: Sequence[Records]) -> Iterator[bytes]:
@@ -119,23 +110,17 @@ def _pack_sets(trees: Sequence[Tree]) -> Iterator[bytes]:
     yield from (pack(_joined(counts)), _pack_floats([tree.members for tree in trees], "levels"))
 
 
-def _take_sets(
-    reader: Reader, branches: list[Records], n_members: Integers
-) -> list[tuple[Integers, Floats]]:
+def _take_sets(reader: Reader, branches: list[Records], n_members: Integers) -> list[_Parts]:
     """Mark the branches that have sets. Gives each tree's counts of members, and its members."""
     sizes = np.array([len(own) for own in branches])
     counts = reader.take(np.uint32, "set sizes", int(sizes.sum())).astype(np.int64)
     members, (by_tree,) = _take_floats(reader, "levels", int(n_members.sum())), _cut(sizes, counts)
     are_whole = [own.sum() for own in by_tree] == n_members.tolist()
     require(are_whole and counts.max() <= MISSING_BIN, "the sets do not hold their members")
-    ascends = members[1:] > members[:-1]
-    ascends[counts[counts > 0].cumsum()[:-1] - 1] = True
-    require(ascends.all(), "a set's members are out of order")
+    require(_runs_ascend(members, counts[counts > 0]), "a set's members are out of order")
     for own, own_counts in zip(branches, by_tree, strict=True):
         own["test"][own_counts > 0] |= IN_SET
-    return [
-        (own[own > 0], its) for own, its in zip(by_tree, *_cut(n_members, members), strict=True)
-    ]
+    return [[own[own > 0] for own in by_tree], *_cut(n_members, members)]
 
 
 def _take_branches(reader: Reader, n_leaves: Integers, n_features: int) -> list[Records]:
@@ -180,7 +165,7 @@ def _take_leaves(reader: Reader, n_leaves: Integers, layout: Layout) -> Iterator
         share = _take_floats(reader, "class shares", len(label))
         return map(Shares, *common, first, *_cut(sizes, label, share))
 
-    def take_pair(sizes: Integers) -> list[list[np.ndarray]]:
+    def take_pair(sizes: Integers) -> list[_Parts]:
         spread = _take_floats(reader, "variances", n := int(sizes.sum()))
         return _cut(sizes, _take_floats(reader, "means", n), spread)
 
@@ -222,7 +207,7 @@ def _joined(parts: Sequence[np.ndarray]) -> np.ndarray:
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
-def _cut(sizes: Integers, *arrays: np.ndarray) -> list[list[np.ndarray]]:
+def _cut(sizes: Integers, *arrays: np.ndarray) -> list[_Parts]:
     """Each array as views of its consecutive parts."""
     parts = list(itertools.starmap(slice, itertools.pairwise([0, *np.cumsum(sizes).tolist()])))
     return [[array[part] for part in parts] for array in arrays]
@@ -253,10 +238,14 @@ def _take_lists(
     items = reader.take(dtype, what, int(sizes.sum()))
     require(int(items.max()) < limit, f"a leaf has unknown {what}")
     if len(items) > len(counts):
-        ascends = items[1:] > items[:-1]
-        ascends[np.cumsum(counts[:-1], dtype=np.int64) - 1] = True
-        require(ascends.all(), f"a leaf's {what} are out of order")
+        require(_runs_ascend(items, counts), f"a leaf's {what} are out of order")
     return _running_sums(counts, n_leaves), items, sizes
+
+
+def _runs_ascend(items: np.ndarray, counts: np.ndarray) -> np.bool_:
+    ascends = items[1:] > items[:-1]
+    ascends[np.cumsum(counts[:-1], dtype=np.int64) - 1] = True
+    return ascends.all()
 
 
 def _require_range(array: Floats, what: str) -> Floats:
