@@ -1,15 +1,16 @@
-"""Growing a range of trees in a worker's task, and collecting such ranges on the client."""
+"""What a worker's task needs to grow a range of trees, and collecting those on the client."""
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError
-from typing import cast
+from typing import TypeVar, cast
 
 import numpy as np
 from distributed import get_worker
 
 from gpuforest.fit.pipeline import progress
-from gpuforest.fit.trainer import GrownTrees, Trainer
-from gpuforest.model.tree import Tree
+from gpuforest.fit.trainer import GrownTrees
+
+Value = TypeVar("Value")
 
 
 def count_threads(n_jobs: int | None) -> int:
@@ -20,16 +21,14 @@ def count_threads(n_jobs: int | None) -> int:
     return max(1, n_threads + 1 + (n_jobs or -1))
 
 
-def received(array: np.ndarray) -> np.ndarray:
-    """An array off the wire may begin at any byte of a message, and be read-only."""
-    return np.require(array, requirements=["A", "W"])
-
-
-def _received_tree(tree: Tree) -> Tree:
-    leaves = type(tree.leaves)(*map(received, cast("Iterable[np.ndarray]", tree.leaves)))
-    return tree._replace(
-        branches=received(tree.branches), leaves=leaves, members=received(tree.members)
-    )
+def received(value: Value) -> Value:
+    """An array off the wire may begin at any byte of a message, and be read-only. This mends one,
+    or those in a named tuple."""
+    if isinstance(value, np.ndarray):
+        return cast("Value", np.require(value, requirements=["A", "W"]))
+    if isinstance(value, tuple) and hasattr(value, "_make"):
+        return value._make(map(received, value))
+    return value
 
 
 def cancellation() -> Callable[[], None]:
@@ -44,18 +43,13 @@ def cancellation() -> Callable[[], None]:
     return stop_if_cancelled
 
 
-def grow(trainer: Trainer, trees: range) -> GrownTrees:
-    return trainer.grow(trees, cancellation())
-
-
 def collect(results: Iterable[tuple[range, GrownTrees]], n_trees: int, verbose: int) -> GrownTrees:
     """All the trees in order. Its device names the kinds that grew them, such as "cpu+cuda:0"."""
     parts = {}
     with progress(verbose, n_trees, "Fitting on Dask") as advance:
         for run, grown in results:
-            trees = list(map(_received_tree, grown.trees))
-            parts[run.start] = grown._replace(trees=trees)
-            advance(len(trees))
+            parts[run.start] = grown._replace(trees=list(map(received, grown.trees)))
+            advance(len(grown.trees))
     in_order = [parts[start] for start in sorted(parts)]
     devices = "+".join(sorted({grown.device for grown in in_order}))
     merging = frozenset[int]().union(*(grown.merging for grown in in_order))

@@ -119,12 +119,12 @@ def _predict_frame(part: Any, model: BaseTrees, method: str) -> object:
     values = _predict(part, model, method)
     cudf = sys.modules["cudf"] if is_a(part, "cudf", "DataFrame") else None
     library = cudf if cudf and not isinstance(values, np.ndarray) else pd
-    if values.ndim == 2 and method == "predict":
-        result = library.DataFrame(values, dtype=object if values.dtype.kind in "OUS" else None)
-    elif values.ndim == 2:
+    dtype = object if values.dtype.kind in "OUS" else None  # The same in an empty partition.
+    if method == "predict_proba":
         result = library.DataFrame(values, columns=pd.Index(fitted_of(model).task.classes))
+    elif values.ndim == 2:
+        result = library.DataFrame(values, dtype=dtype)
     else:
-        dtype = object if values.dtype.kind in "OUS" else None  # The same in an empty partition.
         result = library.Series(values, dtype=dtype, name="prediction")
     if cudf and library is pd:
         result = cudf.from_pandas(result)

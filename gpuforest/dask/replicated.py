@@ -11,7 +11,7 @@ from gpuforest.backends.cpu.backend import CpuPredictor
 from gpuforest.core.arrays import Floats
 from gpuforest.core.threads import spans
 from gpuforest.dask.crew import Crew
-from gpuforest.dask.growing import cancellation, collect, count_threads, grow, received
+from gpuforest.dask.growing import cancellation, collect, count_threads, received
 from gpuforest.fit.fitted import Fitted, Tuning
 from gpuforest.fit.job import FitJob, Request, prepare
 from gpuforest.fit.leaf_targets import with_targets
@@ -73,10 +73,7 @@ def _trainer(parcel: _Parcel, name: bytes) -> Trainer:
         return _trainers[key]
     job, parcel.job = parcel.job, None
     assert job is not None
-    weights = None if job.targets.weights is None else received(job.targets.weights)
-    outputs = None if job.targets.outputs is None else received(job.targets.outputs)
-    targets = job.targets._replace(y=received(job.targets.y), weights=weights, outputs=outputs)
-    matrix = received(job.matrix) if isinstance(job.matrix, np.ndarray) else job.matrix
+    matrix, targets = received(job.matrix), received(job.targets)
     job = job._replace(matrix=matrix, targets=targets, n_jobs=count_threads(job.n_jobs))
     trainer = _trainers[key] = Trainer(job)
     worker = get_worker()
@@ -98,7 +95,7 @@ def _tune(parcel: _Parcel, name: bytes) -> Tuning:
 def _grow(parcel: _Parcel, name: bytes, trees: range, *choice: int) -> GrownTrees:
     trainer = _trainer(parcel, name)
     trainer.job = trainer.job.under(*choice)
-    return grow(trainer, trees)
+    return trainer.grow(trees, cancellation())
 
 
 def _out_of_bag(parcel: _Parcel, name: bytes, fitted: Fitted, rows: slice) -> Floats:

@@ -74,14 +74,10 @@ def fit(crew: Crew, request: Request, shard_rows: int | None) -> Fitted:
 
     results = crew.share(range(len(shares)), submit, one_by_one=True)
     grown = growing.collect(results, n_trees, parameters.verbose)
+    trees = constrained(grown.trees, signs, parameters.n_jobs)
     return Fitted(
         schema=census.schema.with_merging(grown.merging),
-        forest=Forest(
-            constrained(grown.trees, signs, parameters.n_jobs),
-            n_features,
-            task.n_classes,
-            task.sizes,
-        ),
+        forest=Forest(trees, n_features, task.n_classes, task.sizes),
         task=task,
         criterion=rules.criterion,
         max_features=rules.max_features,
@@ -151,4 +147,4 @@ def _grow_shard(parameters: Parameters, task: Task, trees: range, *pieces: Piece
         )
     job = prepare(Request(parameters, matrix, y, weights), task)
     job = job._replace(trees=trees, n_jobs=growing.count_threads(job.n_jobs))
-    return growing.grow(Trainer(job), trees)
+    return Trainer(job).grow(trees, growing.cancellation())
