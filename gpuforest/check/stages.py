@@ -4,7 +4,7 @@ import dataclasses
 import warnings
 from collections.abc import Callable
 from functools import cached_property, partial
-from typing import NamedTuple, TypeVar, cast
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -16,9 +16,9 @@ from gpuforest import (
     SplitFinder,
 )
 from gpuforest.backends import select
-from gpuforest.backends.cuda import driver
 from gpuforest.backends.cuda.layout import SLAB, TILE
-from gpuforest.backends.cuda.runtime import Buffer, Gpu
+from gpuforest.backends.cuda.runtime import Gpu
+from gpuforest.backends.placing import placed_on
 from gpuforest.backends.quantize import SAMPLE_ROWS
 from gpuforest.core.arrays import Array
 from gpuforest.core.criteria import (
@@ -30,6 +30,7 @@ from gpuforest.core.criteria import (
 )
 from gpuforest.estimators.base import fitted_of
 from gpuforest.estimators.forest import BaseForest
+from gpuforest.tables import to_host
 
 # So many that blocks share a root's histograms, and that bin edges come from a sample.
 N_ROWS = max(SLAB, SAMPLE_ROWS) + 1001
@@ -56,19 +57,12 @@ class Place(NamedTuple):
     n_jobs: int
 
     @property
-    def gpu(self) -> Gpu:
-        return Gpu(int(self.device.removeprefix("cuda:")))
+    def gpu(self) -> int | None:
+        return None if self.device == "cpu" else int(self.device.removeprefix("cuda:"))
 
     def put(self, array: np.ndarray) -> Array:
         """The array as a user of this device would hold it."""
-        if self.device == "cpu":
-            return array
-        return self.gpu.export(self.gpu.upload(array), array.shape)
-
-    def fetch(self, array: Array | Buffer) -> np.ndarray:
-        if isinstance(array, Buffer):
-            return self.gpu.download(array)
-        return array if isinstance(array, np.ndarray) else driver.to_host(array)
+        return placed_on(self.gpu, array)
 
 
 class Inputs:
@@ -104,9 +98,8 @@ Stage = Callable[[Inputs, Place], Outputs]
 
 def _forest(kind: type[Model], place: Place, **parameters: object) -> Model:
     """Deep enough for small nodes, which have kernels of their own."""
-    common = {"n_estimators": 2, "max_depth": 8, "max_features": 3, "random_state": 0}
-    common["bootstrap"] = True
-    return kind().set_params(**common | parameters, **place._asdict())
+    model = kind().set_params(n_estimators=2, max_depth=8, max_features=3, bootstrap=True)
+    return model.set_params(random_state=0, **parameters, **place._asdict())
 
 
 def _quantize(inputs: Inputs, place: Place) -> Outputs:
@@ -114,7 +107,8 @@ def _quantize(inputs: Inputs, place: Place) -> Outputs:
         *place, inputs.X, n_trees=1, n_sample_rows=N_ROWS, max_features=1, max_bins=255
     )
     table = backend.quantize(inputs.X, 255)
-    bins = place.fetch(table.bins).reshape(N_ROWS, -1)[:, : table.n_features]  # A GPU pads rows.
+    bins = table.bins if place.gpu is None else Gpu(place.gpu).download(table.bins)
+    bins = bins.reshape(N_ROWS, -1)[:, : table.n_features]  # A GPU pads rows.
     return {"bins": bins, "low": table.low, "high": table.high}
 
 
@@ -147,8 +141,8 @@ def _partition(inputs: Inputs, place: Place) -> Outputs:
         for depth in range(3):
             part.split(splits := part.best_splits())
             outputs[f"splits of depth {depth} ({name})"] = repr(list(splits))
-        outputs[f"values ({name})"] = place.fetch(part.predict())
-        outputs[f"sides ({name})"] = place.fetch(finder.goes_left(splits[0], X))
+        outputs[f"values ({name})"] = to_host(part.predict())
+        outputs[f"sides ({name})"] = to_host(finder.goes_left(splits[0], X))
     return outputs
 
 
@@ -241,7 +235,7 @@ def _explain(inputs: Inputs, place: Place) -> Outputs:
     for name, model, X in ("means", kept, inputs.X), ("classes", many, wide):
         rows = place.put(X[:_EXPLAINED_ROWS])
         for method in model.set_params(**place._asdict()).shap_values, model.predict_contributions:
-            bias, parts = map(place.fetch, cast(tuple[Array, Array], method(rows)))
+            bias, parts = map(to_host, method(rows))
             outputs[f"{method.__name__} of {name}"] = parts
             outputs[f"bias of {method.__name__} of {name}"] = bias
     outputs["quantiles"] = kept.predict_quantiles(inputs.X[:_EXPLAINED_ROWS], [0, 0.3, 1])
@@ -277,7 +271,7 @@ def _device_arrays(inputs: Inputs, place: Place) -> Outputs:
     return {
         "thresholds": scores.threshold,
         "scores": scores.score,
-        "labels": place.fetch(inputs.models[1].set_params(**place._asdict()).predict(X)),
+        "labels": to_host(inputs.models[1].set_params(**place._asdict()).predict(X)),
     }
 
 
