@@ -272,17 +272,13 @@ def tree(model: Any, *, index: int = 0, max_depth: int = 3) -> Figure:
     nodes = TreeStructure(fitted.forest, index, fitted.criterion)
     depths, children = _top_of(nodes, max_depth)
     values = nodes.value[list(depths)]
+    colors = _colors(values[:, 0, : fitted.task.sizes[0]], fitted.task.parts[0])
 
     figure = pyplot.figure(layout="none")
     axes = figure.add_axes((0, 0, 1, 1))
     axes.set_axis_off()
     boxes = {}
-    for node, value, color in zip(
-        depths,
-        values,
-        _colors(values[:, 0, : fitted.task.sizes[0]], fitted.task.parts[0]),
-        strict=True,
-    ):
+    for node, value, color in zip(depths, values, colors, strict=True):
         text = _box_text(fitted, nodes, node, value, is_open=node in children)
         box = {"boxstyle": "round,pad=0.4", "facecolor": color, "edgecolor": _GREY}
         boxes[node] = axes.text(
@@ -359,21 +355,15 @@ def _membership(schema: Schema, feature: int, members: Floats, width: int) -> st
 def _box_text(fitted: Fitted, nodes: TreeStructure, node: int, value: Floats, is_open: bool) -> str:
     rows = f"{nodes.n_node_samples[node]:,} row{'s' * int(nodes.n_node_samples[node] != 1)}"
     shown = [_summary(part, own) for part, own in zip(fitted.task.parts[:3], value, strict=False)]
-    word = (
-        ""
-        if fitted.task.is_for_classes
-        else "median "
-        if fitted.criterion.needs_medians
-        else "mean "
-    )
-    summary = f"{word}{', '.join(shown)}{', …' * (len(value) > 3)} · {rows}"
-    if is_open and node in nodes.levels:
-        condition = _membership(fitted.schema, int(nodes.feature[node]), nodes.levels[node], 32)
-        return f"{condition}\n{summary}"
-    if is_open:
-        condition = _condition(fitted.schema, int(nodes.feature[node]), nodes.threshold[node], 32)
-        return f"{condition}\n{summary}"
-    return summary if nodes.feature[node] < 0 else f"{summary}\n(splits further)"
+    summary = f"{', '.join(shown)}{', …' * (len(value) > 3)} · {rows}"
+    if not fitted.task.is_for_classes:
+        summary = f"{'median' if fitted.criterion.needs_medians else 'mean'} {summary}"
+    feature = int(nodes.feature[node])
+    if not is_open:
+        return summary if feature < 0 else f"{summary}\n(splits further)"
+    if node in nodes.levels:
+        return f"{_membership(fitted.schema, feature, nodes.levels[node], 32)}\n{summary}"
+    return f"{_condition(fitted.schema, feature, nodes.threshold[node], 32)}\n{summary}"
 
 
 def _colors(values: Floats, task: Task) -> Floats:

@@ -116,11 +116,8 @@ class Regressor(RegressorMixin, BaseTrees):
         """
         predicted = tables.to_host(self.predict(X))
         columns = [tables.as_targets(own, len(predicted)) for own in _columns(y, self._fitted.task)]
-        return r_squared(
-            np.column_stack(columns).reshape(predicted.shape),
-            predicted,
-            tables.to_host(sample_weight),
-        )
+        targets = np.column_stack(columns).reshape(predicted.shape)
+        return r_squared(targets, predicted, tables.to_host(sample_weight))
 
 
 @documented
@@ -261,12 +258,9 @@ class Classifier(ClassifierMixin, BaseTrees):
         from sklearn.metrics import accuracy_score
 
         task, predicted = self._fitted.task, np.asarray(tables.to_host(self.predict(X)))
-        each = zip(
-            _columns(y, task), predicted.reshape(len(predicted), -1).T, task.parts, strict=True
-        )
-        is_right = np.all(
-            [tables.are_equal(own, its, part.classes) for own, its, part in each], axis=0
-        )
+        is_right, by_output = np.ones(len(predicted), bool), predicted.reshape(len(predicted), -1).T
+        for given, found, part in zip(_columns(y, task), by_output, task.parts, strict=True):
+            is_right &= tables.are_equal(given, found, part.classes)
         if sample_weight is None:
             return float(is_right.mean())
         weights = tables.to_host(sample_weight)
