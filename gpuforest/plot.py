@@ -344,10 +344,8 @@ def _summary(task: Task, value: Floats) -> str:
 def _membership(schema: Schema, feature: int, members: Floats, width: int) -> str:
     column = schema.columns[feature]
     levels = column.categories
-    shown = [
-        _short(levels[int(x)] if levels else column.decode(x), 16).removesuffix(".0")
-        for x in members[:5]
-    ]
+    first = [levels[int(x)] if levels else column.decode(x) for x in members[:5]]
+    shown = [_short(x, 16).removesuffix(".0" if isinstance(x, float) else "") for x in first]
     more = f", and {len(members) - 5} more" * (len(members) > 5)
     return textwrap.fill(f"{_name(schema, feature, width)} in {{{', '.join(shown)}{more}}}", width)
 

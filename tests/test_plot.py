@@ -116,6 +116,16 @@ def test_a_tree_shows_categories_dates_and_labels_as_given(data):
 
 
 @pytest.mark.parametrize(
+    ("levels", "listed"),
+    [(["v1.0", "v2.0", "v3.0"], {"{v2.0}", "{v1.0, v3.0}"}), ([1.0, 2.0, 3.0], {"{2}", "{1, 3}"})],
+)
+def test_a_set_shows_text_whole_and_numbers_without_a_fraction(levels, listed):
+    model = DecisionTreeRegressor(categorical_features=[0]).fit({"x": levels}, [0, 1, 0])
+    condition = texts(plot.tree(model))[0].split("\n")[0]
+    assert condition.removeprefix("x in ") in listed
+
+
+@pytest.mark.parametrize(
     ("y", "answers"), [([0, 1, 0], ["yes or missing", "no"]), ([0, 1, 1], ["yes", "no or missing"])]
 )
 def test_a_tree_marks_the_branch_of_missing_values(y, answers):
