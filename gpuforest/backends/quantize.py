@@ -91,10 +91,13 @@ def is_short(shape: tuple[int, ...]) -> bool:
     return shape[0] <= SMALL_NODE and shape[1] > N_BINS
 
 
-def without_bins(matrix: np.ndarray) -> Table:
-    """For trees on a short table. Only `merging_among` tells which features are merging."""
-    bins, widths = np.empty((0, matrix.shape[1]), np.uint8), np.zeros(matrix.shape[1], np.int64)
-    return Table(matrix, bins, len(matrix), False, NO_ENDS, NO_ENDS, widths, {})
+def without_bins(binner: Binner, is_double: bool, n_threads: int) -> Table:
+    """For random cuts, or a short table. Of that, only `merging_among` tells what is merging."""
+    n_rows, n_features, merging = binner.n_rows, binner.n_features, frozenset[int]()
+    if is_double and not is_short((n_rows, n_features)):
+        merging = frozenset(_propose(binner, 2, n_threads).merging)
+    bins, widths = np.empty((0, n_features), np.uint8), np.zeros(n_features, np.int64)
+    return Table(binner.values, bins, n_rows, False, NO_ENDS, NO_ENDS, widths, {}, merging)
 
 
 def merging_among(table: Table, features: Features) -> frozenset[int]:

@@ -192,6 +192,13 @@ def test_a_short_wide_table_needs_no_bins(device):
     assert merging == CpuBackend(1).quantize(X, 255).merging & tested != set()
 
 
+def test_random_cuts_need_no_bins_to_tell_what_float32_would_merge():
+    X = np.random.default_rng(5).normal(size=(3000, 3)) + np.array([0, 1e6, 0])
+    table = CpuBackend(1).quantize(X, 255, RULES._replace(is_random=True))
+    assert not table.bins.size
+    assert table.merging == CpuBackend(1).quantize(X, 255).merging == {1}
+
+
 @pytest.mark.parametrize("kind", ["gini", "random", "outputs"])
 def test_every_search_does_without_the_bins_of_a_short_table(kind):
     rng, (estimator, shaped, _) = np.random.default_rng(6), KINDS[kind]

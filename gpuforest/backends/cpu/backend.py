@@ -61,9 +61,10 @@ class CpuBackend:
             if rules is None or max_bins is None:
                 return quantize_for_finder(matrix, max_bins, self.n_threads)
             return quantize_for_trees(matrix, max_bins, self.n_threads)
-        if rules is not None and is_short(matrix.shape) and not rules.set_features:
-            return without_bins(matrix)
-        return quantize(CpuBinner(matrix, self.n_threads), max_bins, self.n_threads)
+        binner = CpuBinner(matrix, self.n_threads)
+        if rules and not rules.set_features and (rules.is_random or is_short(matrix.shape)):
+            return without_bins(binner, matrix.itemsize == 8, self.n_threads)
+        return quantize(binner, max_bins, self.n_threads)
 
     def hold(self, table: Table, grouping: Grouping) -> HeldRows:
         return CpuRows(table, grouping, self.n_threads)

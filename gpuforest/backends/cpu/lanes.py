@@ -8,7 +8,6 @@ from llvmlite.ir import IRBuilder
 from numba.core import cgutils
 
 from gpuforest.backends.cpu.vectors import Words, broadcast
-from gpuforest.core.constants import N_BINS
 from gpuforest.core.intrinsics import F64, I32, I64, Pointer, T, operation
 
 LANES = 8  # So that a row's sides are one byte.
@@ -69,19 +68,6 @@ def gather(builder: IRBuilder, to: Pointer[T], row: Pointer[T], features: Words)
     lanes = _load(builder, to).type(None)
     for lane, feature in enumerate(cgutils.unpack_tuple(builder, features)):
         lanes = builder.insert_element(lanes, builder.load(builder.gep(row, [feature])), I32(lane))
-    _store(builder, to, lanes)
-
-
-@operation
-def look_up(
-    builder: IRBuilder, to: Pointer[T], by_bin: Pointer[T], row: Pointer[int], features: Words
-) -> None:
-    """As `gather`, from a row of bins and each feature's value of each."""
-    lanes = _load(builder, to).type(None)
-    for lane, feature in enumerate(cgutils.unpack_tuple(builder, features)):
-        bin = builder.zext(builder.load(builder.gep(row, [feature])), I64)
-        own = builder.gep(by_bin, [builder.mul(feature, I64(N_BINS))])
-        lanes = builder.insert_element(lanes, builder.load(builder.gep(own, [bin])), I32(lane))
     _store(builder, to, lanes)
 
 

@@ -67,7 +67,7 @@ class TableView(NamedTuple):
     low: Pointer[float]  # This and the next two go by feature * N_BINS + bin.
     high: Pointer[float]
     is_mixed: Pointer[int]
-    n_mixed: Pointer[int]  # MISSING_BIN if all are, or if the table is short and has no bins.
+    n_mixed: Pointer[int]  # MISSING_BIN if all are, or if the table has no bins.
     widths: Pointer[int]  # Bins in use, the missing one aside.
     has_missing: Pointer[int]
     features: Pointer[int]  # All that have bins, in order.

@@ -31,7 +31,6 @@ _AHEAD = 24  # Rows between a prefetch and its use; at most SPARE_ENTRIES.
 class _Reader(NamedTuple):
     """All that it takes to read a batch's values in a node."""
 
-    table: TableView
     cells: Cells
     trials: Trials
     batch: Batch
@@ -58,26 +57,6 @@ def _tile_at(of: _Reader, group: int, start: int) -> Pointer[float]:
 
 
 @inlined
-def _gather_by_bins(
-    of: _Reader, entries: Pointer[Entry], n: int, k: int, to: Pointer[float]
-) -> None:
-    """Bins take less of the cache than values, and tell them in a feature with no mixed bin."""
-    cells, bins, f = of.cells, of.table.bins.data, at(of.trials.features, k)
-    features = f[0], f[1], f[2], f[3], f[4], f[5], f[6], f[7]
-    for i in range(n):
-        ahead = at(bins, entries[i + _AHEAD].row * cells.stride)
-        prefetch(ahead, features[0])
-        prefetch(ahead, features[1])
-        row = at(bins, entries[i].row * cells.stride)
-        lanes.look_up(at(to, i * LANES), cells.by_bin, row, features)
-    for lane in range(min(LANES, of.batch.n - k)):
-        column = at(cells.data, f[lane])
-        for i in range(n if of.table.n_mixed[f[lane]] else 0):
-            prefetch(column, entries[i + _AHEAD].row * cells.stride)
-            to[i * LANES + lane] = column[entries[i].row * cells.stride]
-
-
-@inlined
 def _gather_values(
     cells: Cells, entries: Pointer[Entry], n: int, features: tuple[int, ...], to: Pointer[float]
 ) -> None:
@@ -93,9 +72,7 @@ def _gather(of: _Reader, start: int, stop: int) -> None:
     cells, entries, n = of.cells, at(of.entries, start), stop - start
     for k in range(0, of.batch.n, LANES):
         f, to = at(of.trials.features, k), _tile_at(of, k // LANES, start)
-        if of.n_rows >= of.trials.least_by_bins:
-            _gather_by_bins(of, entries, n, k, to)
-        elif of.batch.n - k <= 4:
+        if of.batch.n - k <= 4:
             _gather_values(cells, entries, n, (f[0], f[1], f[2], f[3]), to)
         else:
             _gather_values(cells, entries, n, (f[0], f[1], f[2], f[3], f[4], f[5], f[6], f[7]), to)
@@ -218,7 +195,7 @@ _list = by_target(sums=_list_sums, classes=_list_classes)
 
 @inlined
 def _list_in(growth: Growth, work: Workspace, node: Node, cells: Cells, batch: Batch) -> None:
-    of = _Reader(growth.table, cells, work.trials, batch, node.rows.entries, node.rows.n)
+    of = _Reader(cells, work.trials, batch, node.rows.entries, node.rows.n)
     _find_ends(of)
     _draw_cuts(of, node.key, growth.table.matrix.is_double)
     _list(growth.scorer.criterion)(growth, work, of)

@@ -43,7 +43,7 @@ _open = by_target(sums=note_stats, classes=_open_classes)
 def _fill_drawn(work: Workspace, node: Node, first: int, n: int) -> int:
     """List the features at n positions, and their tags. Returns the number of candidates."""
     for k in range((n + LANES - 1) & -LANES):
-        work.trials.features[k] = node.order[first + min(k, n - 1)]
+        work.trials.features[k] = node.order[first + k] if k < n else node.order[first]
         work.candidates.tags[k] = (first + k) * TAG_POSITION + k * TAG_BIN
     return n
 
