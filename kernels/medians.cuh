@@ -1,7 +1,7 @@
 // The gains of a node's cuts between codes under absolute error, exactly. CPU twin: medians.py.
 //
 // A node's rows are in the order of their targets. They pass through shared memory, and each thread
-// follows them for its own cuts, until each side has reached half of its weight.
+// follows them for its own cuts, until each side has reached half of its weight, and all rows that tie there.
 #pragma once
 #include "coders.cuh"
 #include "criteria.cuh"
@@ -12,7 +12,8 @@ struct Half {
     f64 median;
 
     DEVICE void take(bool is_own, i64 its_weight, i64 its_sum, f64 target) {
-        if (is_own && 2 * weight_through < weight) weight_through += its_weight, sum_through += its_sum, median = target;
+        const bool is_through = 2 * weight_through < weight || target == median;
+        if (is_own && is_through) weight_through += its_weight, sum_through += its_sum, median = target;
     }
 
     DEVICE f64 error(const Scale& scale) const {
@@ -58,7 +59,8 @@ struct Scorer {
                 __syncthreads();
             }
             const f64 error = left.error(place.node.scale) + right.error(place.node.scale);
-            const f64 gain = order.allows(left.median, right.median) ? 0.0 - error : no_gain();
+            const f64 evenness = place.n > SMALL_NODE ? (f64)lesser(left.weight, right.weight) * (1.0 / (1LL << EVEN_BITS)) : 0.0;
+            const f64 gain = order.allows(left.median, right.median) ? evenness - error : no_gain();
             const f64 middle = (left.median + right.median) * 0.5;
             if (side) gains.of[1] = gain, gains.middle[1] = middle; else gains.of[0] = gain, gains.middle[0] = middle;
         }

@@ -18,6 +18,7 @@ KINDS = {
     "many classes": ("gini", 3, 24, False),
     "many classes by entropy": ("entropy", 2, 35, False),
     "medians": ("absolute_error", 1, 0, False),
+    "tied medians": ("absolute_error", 1, 0, False),
     "sets": ("squared_error", 1, 0, True),
     "sets of two classes": ("gini", 1, 2, True),
     "sets of counts": ("poisson", 1, 0, True),
@@ -39,6 +40,8 @@ def make_job(kind, seed, n_rows):
         y = y.argsort(axis=0).argsort(axis=0) * n_classes // n_rows
     elif criterion == "poisson":
         y = rng.poisson(np.exp(y))
+    elif kind == "tied medians":
+        y = np.round(np.maximum(y - np.median(y), 0), 1)
     weights = rng.lognormal(0, 1, n_rows) * (rng.random(n_rows) < 0.9) if seed // 2 % 2 else None
     options = {"criterion": criterion, "categorical_features": SETS if has_sets else None}
     return X, y[:, 0] if n_outputs == 1 else y, weights, options | {"random_state": seed}
@@ -102,6 +105,13 @@ def check_node(kind, tree, node, X, y, w, reaches):
         else all_cuts(np.delete(X, SETS, 1), False)
     )
     assert score(reaches[node + 1]) <= min(map(score, cuts), default=whole) + 1e-6 * whole
+
+
+@pytest.mark.parametrize("rare", [1.0, 0.37])
+def test_a_large_node_in_which_no_cut_moves_a_median_is_halved(device, rare):
+    X, y = np.arange(1000.0)[:, None] // 10, rare * (np.arange(1000) % 10 == 0)
+    model = gpuforest.DecisionTreeRegressor(criterion="absolute_error", max_depth=2, device=device)
+    assert model.fit(X, y).tree_.n_node_samples.tolist() == [1000, 500, 250, 250, 500, 250, 250]
 
 
 def everything(model, X):

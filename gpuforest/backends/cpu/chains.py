@@ -2,7 +2,7 @@
 
 from gpuforest.backends.cpu.coded_room import Chains
 from gpuforest.core.constants import MISSING_BIN, N_BINS
-from gpuforest.core.intrinsics import Pointer, as_int, lowest_bit, other_bits
+from gpuforest.core.intrinsics import Pointer, lowest_bit, other_bits
 from gpuforest.core.jit import inlined, inner
 
 
@@ -27,13 +27,6 @@ def list_codes(chains: Chains) -> int:
     for word in range(N_BINS // 64):
         n, chains.marks[word] = list_bits(chains.marks[word], 64 * word, chains.codes, n), 0
     return n - (chains.first[MISSING_BIN] != 0)
-
-
-@inlined
-def link_rows(chains: Chains, codes: Pointer[int], n_rows: int) -> int:
-    for i in range(n_rows - 1, -1, -1):
-        link(chains, as_int(codes[i]), i)
-    return list_codes(chains)
 
 
 @inlined

@@ -121,11 +121,19 @@ def width_of(of: Columns) -> int:
     return len(of.only_lanes) or of.shape[0].width
 
 
-class Medians(NamedTuple):
-    """By place in the node at hand, whose rows are in the order of their targets."""
+class Runs(Protocol):
+    n: int
+    start: int  # Of the rows of the longest, if it is pooled.
+    stop: int
 
-    sums: Pointer[int]  # Each row's integer weight, and that times its scaled target.
-    held: Pointer[int]  # The same if the row is on the side being grown, and otherwise zeros.
+
+class Medians(NamedTuple):
+    """Of the node at hand: see medians.py."""
+
+    items: Pointer[int]  # An Item for each code, and then each row.
+    runs: Pointer[Runs]  # One.
+    targets: Pointer[float]  # This and the next go by run.
+    held: Pointer[int]  # The weight and sum of its rows on the side being grown.
     costs: Pointer[float]  # This and the rest are of the right side of each cut.
     medians: Pointer[float]
     weights: Pointer[int]
@@ -154,7 +162,7 @@ def new_coded(table: Table, plan: Plan) -> Coded:
     scorer = _new_medians(n_rows) if plan.by_median else _new_columns(plan)
     n_together = _count_together(_full_width(plan) if isinstance(scorer, Columns) else 1)
     first, marks, codes = (np.zeros(N_BINS, np.int64) for _ in range(3))
-    following = np.empty(n_rows if plan.by_median else N_BINS, np.uint32)
+    following = np.empty(N_BINS + n_rows * plan.by_median, np.uint32)
     is_set = np.isin(np.arange(table.n_features), plan.rules.set_features).view(np.uint8)
     return Coded(
         plan.rules.is_random,
@@ -209,5 +217,12 @@ def _new_columns(plan: Plan) -> Columns:
 
 
 def _new_medians(n_rows: int) -> Medians:
-    sums, held = np.empty((2, 2 * n_rows), np.int64)
-    return Medians(sums, held, np.empty(N_BINS), np.empty(N_BINS), np.empty(N_BINS, np.int64))
+    return Medians(
+        items=aligned_zeros(4 * (N_BINS + n_rows)),
+        runs=np.empty(1, dtype_of(Runs)),
+        targets=np.empty(n_rows),
+        held=np.empty(2 * n_rows, np.int64),
+        costs=np.empty(N_BINS),
+        medians=np.empty(N_BINS),
+        weights=np.empty(N_BINS, np.int64),
+    )
