@@ -10,6 +10,7 @@ import numpy as np
 
 from gpuforest.core.arrays import Floats, Integers, Records
 from gpuforest.core.criteria import by_criterion, every_criterion
+from gpuforest.core.intrinsics import Pointer
 from gpuforest.core.jit import compiled, inner
 
 NO_NODE = -1
@@ -26,7 +27,7 @@ class NodeTable:
 
     def __init__(self, branches: Records) -> None:
         self.right, self.parent, self.depth = np.empty((3, 2 * len(branches) + 1), np.int64)
-        _lay_out(branches, self.right, self.parent, self.depth)
+        lay_out(branches, self.right, self.parent, self.depth)
         self.is_leaf = self.right == NO_NODE
         (self.leaves,) = self.is_leaf.nonzero()
 
@@ -73,9 +74,12 @@ def sides(weight: Floats, node: int, right: int) -> tuple[float, float]:
 
 
 @compiled
-def _lay_out(branches: Records, right: Integers, parent: Integers, depth: Integers) -> None:
+def lay_out(
+    branches: Pointer[np.record], right: Integers, parent: Integers, depth: Integers
+) -> None:
+    """Fill in those arrays of a NodeTable."""
     # Until its turn comes, a node's `right` holds the number of leaves under it.
-    right[0], parent[0], depth[0] = len(branches) + 1, NO_NODE, 0
+    right[0], parent[0], depth[0] = len(right) // 2 + 1, NO_NODE, 0
     branch = 0
     for node in range(len(right)):
         n_leaves = right[node]

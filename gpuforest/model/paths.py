@@ -1,6 +1,5 @@
 """From the leaves that rows reach to node numbers and decision paths."""
 
-from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -9,17 +8,26 @@ from scipy import sparse
 
 from gpuforest.core.arrays import Integers, Records
 from gpuforest.core.constants import BRANCH
-from gpuforest.core.intrinsics import as_int, at, lowest_bit, other_bits, pick, pointer_to, pointers
+from gpuforest.core.intrinsics import (
+    as_int,
+    at,
+    keep_alive,
+    lowest_bit,
+    other_bits,
+    pick,
+    pointer_to,
+    pointers,
+)
 from gpuforest.core.jit import compiled, inlined
 from gpuforest.core.threads import run_all, spans
-from gpuforest.model.nodes import NodeTable
+from gpuforest.model.nodes import NO_NODE, lay_out
 from gpuforest.model.tree import Forest
 
 MAX_VISITS = 2**24  # The most leaf numbers, of four bytes, that a caller holds at a time.
 _TYPICAL_DEPTH = 8  # Laying out a whole tree pays once the rows' walks would cover it.
 _TASK_VISITS = 2**18
 _ROWS_FOR_THREADS = 2**13  # That each take whole trees.
-
+_NO_DEPTHS, _NO_PATH = np.empty((0, 0), np.int64), np.empty(0, np.int32)
 
 Marks = TypeVar("Marks", sparse.csr_array, sparse.csr_matrix)
 
@@ -29,69 +37,76 @@ class _Found(NamedTuple):
 
     nodes: Integers
     depths: Integers
-    first_columns: Integers  # By tree.
     path: NDArray[np.signedinteger]
 
 
 def leaf_nodes(forest: Forest, leaves: NDArray[np.int32], n_threads: int = 1) -> Integers:
     """Node numbers (n_rows, n_trees) for leaf numbers (n_trees, n_rows)."""
-    if _is_walked(forest, leaves):
-        _descend_all(forest, leaves, found := _new_found(forest, leaves), n_threads)
-        return found.nodes.T
-    nodes = np.empty(leaves.shape, np.int64)
-
-    def look_up(t: int) -> None:
-        NodeTable(forest.trees[t].branches).leaves.take(leaves[t], out=nodes[t], mode="clip")
-
-    _for_each_tree(look_up, leaves, n_threads)
-    return nodes.T
+    nodes, is_walked = np.empty(leaves.shape, np.int64), _is_walked(forest, leaves)
+    found = _Found(nodes, np.empty_like(nodes) if is_walked else _NO_DEPTHS, _NO_PATH)
+    (_descend_all if is_walked else _look_up_all)(forest, leaves, found, n_threads)
+    return found.nodes.T
 
 
 def decision_paths(
     forest: Forest, leaves: NDArray[np.int32], kind: type[Marks], n_threads: int = 1
 ) -> tuple[Marks, Integers]:
     """The nodes on each row's paths, marked, and each tree's first column."""
-    is_walked, found = _is_walked(forest, leaves), _new_found(forest, leaves)
+    (n_trees, n_rows), columns = leaves.shape, forest.extent.first_nodes
+    is_walked = _is_walked(forest, leaves)
+    found = _Found(np.empty(leaves.shape, np.int64), np.empty(leaves.shape, np.int64), _NO_PATH)
     (_descend_all if is_walked else _look_up_all)(forest, leaves, found, n_threads)
-    columns, starts = found.first_columns, np.zeros(leaves.size + 1, np.int64)
-    np.cumsum(found.depths.T + 1, out=starts[1:])
-    path = np.empty(starts[-1], np.int32 if max(starts[-1], columns[-1]) < 2**31 else np.int64)
-    found.depths[:] = starts[:-1].reshape(found.depths.T.shape).T
-    is_copied = not is_walked and leaves.shape[1] > min(_ROWS_FOR_THREADS, 256 * len(leaves))
-    (_copy_all if is_copied else _descend_all)(forest, leaves, found._replace(path=path), n_threads)
-    arrays = np.ones(len(path), np.intp), path, starts[:: len(leaves)].astype(path.dtype)
-    return kind(arrays, (leaves.shape[1], int(columns[-1]))), columns
+    n_marks = _place_walks(found.depths, starts := np.empty(n_rows + 1, np.int64))
+    shape = n_rows, int(columns[-1])
+    index: type[np.signedinteger] = np.int32 if max(n_marks, shape[1]) < 2**31 else np.int64
+    path = np.empty(n_marks, index)
+    is_copied = not is_walked and n_rows > min(_ROWS_FOR_THREADS, 256 * n_trees)
+    found = _Found(found.nodes, found.depths, path)
+    (_look_up_all if is_copied else _descend_all)(forest, leaves, found, n_threads)
+    return kind((np.ones(n_marks, np.intp), path, starts.astype(index)), shape), columns.copy()
+
+
+@compiled
+def _place_walks(depths: Integers, starts: Integers) -> int:
+    """Turn each depth into the walk's start, write each row's, and return the length of all."""
+    n = starts[0] = 0
+    for row in range(depths.shape[1]):
+        for t in range(len(depths)):
+            depths[t, row], n = n, n + depths[t, row] + 1
+        starts[row + 1] = n
+    return n
 
 
 def _is_walked(forest: Forest, leaves: NDArray[np.int32]) -> bool:
     return leaves.shape[1] * _TYPICAL_DEPTH < forest.extent.mean_leaves + 2**10
 
 
-def _new_found(forest: Forest, leaves: NDArray[np.int32]) -> _Found:
-    nodes, depths = np.empty(leaves.shape, np.int64), np.empty(leaves.shape, np.int64)
-    first_columns = 2 * forest.extent.first_leaves - np.arange(len(leaves) + 1)
-    return _Found(nodes, depths, first_columns, np.empty(0, np.int32))
-
-
-def _for_each_tree(work: Callable[[int], None], leaves: NDArray[np.int32], n_threads: int) -> None:
-    run_all(work, zip(range(len(leaves))), n_threads if leaves.shape[1] > _ROWS_FOR_THREADS else 1)
-
-
 def _look_up_all(forest: Forest, leaves: NDArray[np.int32], found: _Found, n_threads: int) -> None:
-    def look_up(t: int) -> None:
-        table = NodeTable(forest.trees[t].branches)
-        table.leaves.take(leaves[t], out=found.nodes[t], mode="clip")
-        table.depth.take(found.nodes[t], out=found.depths[t], mode="clip")
-
-    _for_each_tree(look_up, leaves, n_threads)
+    addresses, columns = forest.addresses, forest.extent.first_nodes
+    n_threads = n_threads if leaves.shape[1] > _ROWS_FOR_THREADS else 1
+    parts = spans(len(leaves), n_threads, 1, 1 + _TASK_VISITS // leaves.shape[1])
+    run_all(_look_up, [(addresses, columns, leaves, *span, found) for span in parts], n_threads)
 
 
-def _copy_all(forest: Forest, leaves: NDArray[np.int32], found: _Found, n_threads: int) -> None:
-    def copy(t: int) -> None:
-        depth, column = NodeTable(forest.trees[t].branches).depth, found.first_columns[t]
-        _copy_paths(depth, found.nodes[t], found.depths[t], column, found.path)
-
-    _for_each_tree(copy, leaves, n_threads)
+@compiled
+def _look_up(
+    trees: Records, columns: Integers, leaves: NDArray[np.int32], start: int, stop: int, out: _Found
+) -> None:
+    """Lay out trees start to stop, each as a whole."""
+    for t in range(start, stop):
+        table, n_leaves = np.empty((3, 2 * trees[t].n_leaves - 1), np.int64), 0
+        right, by_leaf, depth = table[0], table[1], table[2]  # Parents are not needed.
+        lay_out(pointer_to(trees[t].branches, BRANCH), right, by_leaf, depth)
+        if len(out.path):
+            _copy_paths(depth, out.nodes[t], out.depths[t], columns[t], out.path)
+            continue
+        for node in range(len(right)):
+            by_leaf[n_leaves], n_leaves = node, n_leaves + (right[node] == NO_NODE)
+        for row in range(leaves.shape[1]):
+            node = out.nodes[t, row] = pointers(by_leaf)[leaves[t, row]]
+            if len(out.depths):
+                out.depths[t, row] = pointers(depth)[node]
+        keep_alive(table)
 
 
 @compiled
@@ -113,9 +128,10 @@ def _copy_paths(
 
 
 def _descend_all(forest: Forest, leaves: NDArray[np.int32], found: _Found, n_threads: int) -> None:
+    addresses, columns = forest.addresses, forest.extent.first_nodes
     most = max(256, _TASK_VISITS // len(leaves))
     parts = spans(leaves.shape[1], n_threads, most // 8, most)
-    run_all(_descend, [(forest.addresses, leaves, *span, found) for span in parts], n_threads)
+    run_all(_descend, [(addresses, columns, leaves, *span, found) for span in parts], n_threads)
 
 
 @inlined
@@ -131,11 +147,13 @@ def _step(branches: int, goal: int, walks: Integers, i: int) -> bool:
 
 
 @compiled
-def _descend(trees: Records, leaves: NDArray[np.int32], start: int, stop: int, out: _Found) -> None:
+def _descend(
+    trees: Records, columns: Integers, leaves: NDArray[np.int32], start: int, stop: int, out: _Found
+) -> None:
     """64 rows take a step each in turn, so that their cache misses overlap."""
     walks, path = np.empty((3, 64), np.int64), pointers(out.path)
     for t in range(len(trees)):
-        tree, column = trees[t], out.first_columns[t]
+        tree, column = trees[t], columns[t]
         for first in range(start, stop, 64):
             goals, depths, walking, depth = leaves[t, first:], out.depths[t, first:], 0, 0
             n = min(64, stop - first)

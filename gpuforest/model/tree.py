@@ -136,6 +136,7 @@ class Extent(NamedTuple):
     """How large a forest's trees are."""
 
     first_leaves: Integers  # The leaves before each tree, and those of all.
+    first_nodes: Integers  # Likewise.
     most_leaves: int
     mean_leaves: float
     n_steps: float  # Of a row through all the trees, if they are balanced.
@@ -175,7 +176,8 @@ class Forest:
     def extent(self) -> Extent:
         sizes = self.n_leaves
         first_leaves, n_steps = np.cumsum([0, *sizes]), sum(map(math.log2, sizes))
-        return Extent(first_leaves, max(sizes), sum(sizes) / len(sizes), n_steps)
+        first_nodes = 2 * first_leaves - np.arange(len(first_leaves))
+        return Extent(first_leaves, first_nodes, max(sizes), sum(sizes) / len(sizes), n_steps)
 
     @cached_property
     def depth(self) -> float:
