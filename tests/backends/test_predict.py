@@ -1,5 +1,8 @@
 """Both ways of walking trees on the CPU reach the leaves that plain comparisons reach."""
 
+import gc
+import weakref
+
 import numba
 import numpy as np
 import pytest
@@ -87,3 +90,19 @@ def test_rows_on_midpoints_seldom_need_the_slow_walk(step, plain_midpoints):
     packed.pack(trees, 0, 1, n_leaves)
     room = np.zeros(4 * N_WALKERS, np.uint32), np.zeros(WALK_SHAPE, np.int64)
     assert count_unsure(nodes, view_matrix(rows), len(rows), *room) <= 1
+
+
+def test_a_small_forest_is_packed_once_and_leaves_with_its_model(monkeypatch):
+    rng, packings, pack = np.random.default_rng(0), [], packed.pack
+    X, y = rng.normal(size=(1000, 4)), rng.integers(3, size=1000)
+    model = RandomForestClassifier(3, max_depth=5, random_state=0, device="cpu").fit(X, y)
+    row_by_row = np.vstack([model.predict_proba(X[start : start + 100]) for start in (0, 100)])
+    monkeypatch.setattr(packed, "pack", lambda *job: packings.append(1) or pack(*job))
+    for _ in range(2):
+        assert model.apply(X).shape == (1000, 3)
+        np.testing.assert_array_equal(model.predict_proba(X)[:200], row_by_row)
+    assert len(packings) == 2  # With class shares, and without.
+    nodes = weakref.ref(predict._kept[model._fitted.forest][0].nodes)
+    del model
+    gc.collect()
+    assert nodes() is None

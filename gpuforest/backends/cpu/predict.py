@@ -1,6 +1,8 @@
 """Adding up, or listing, the leaves that rows reach. CUDA twin: kernels/predict.cu."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -50,6 +52,8 @@ _NO_SUMS, _NO_LEAVES = np.empty((0, 0)), np.empty((0, 0), np.int32)
 _NONE_DRAWN = np.empty((0, 0), np.bool_)
 _MANY_CLASSES = 256
 _FEW_LEAVES, _MOST_LEAVES = 2**18, 2**22  # Packed at a time: 4 to 64 MiB.
+_KEPT_LEAVES = 2**15  # A forest of no more stays packed, by the shares that its leaves list.
+_kept = WeakKeyDictionary[Forest, dict[int, PackedTrees]]()
 
 
 class Output(NamedTuple):
@@ -290,27 +294,36 @@ def _run_stored(
     )
 
 
-def _run_packed(forest: Forest, matrix: DenseMatrix, out: Output, n_threads: int) -> None:
-    """Fresh memory is slow, so small batches of trees take turns in the same. But each batch
-    converts the rows anew, which takes a tree for every two features to repay."""
-    view, n_features = view_matrix(matrix), forest.n_features
+def _batches(forest: Forest, n_shares: int, n_threads: int) -> Iterator[tuple[int, PackedTrees]]:
+    """Each with its first tree. Fresh memory is slow, so small batches take turns in the same.
+    But each converts the rows anew, which takes a tree for every two features to repay."""
     first_leaves, largest = forest.extent.first_leaves, forest.extent.most_leaves
-    n_together = max(_FEW_LEAVES // largest, min(n_features // 2, _MOST_LEAVES // largest), 1)
+    n_repaying = min(forest.n_features // 2, _MOST_LEAVES // largest)
+    n_together = max(_FEW_LEAVES // largest, n_repaying, 1)
     room = min(n_together * largest, int(first_leaves[-1]))
-    nodes, shares = np.empty(2 * room, packed.PACKED_NODE), _NO_SUMS
-    if 2 <= out.n_classes <= 4 and len(out.sums) and len(matrix) > largest:
-        shares = np.empty((room, out.n_classes))
-    # Keys stay in the cache while small trees pass, and large trees while many keys pass.
-    n_bytes = min(max(256 * largest, 2**17), 2**24)
+    nodes = np.empty(2 * room, packed.PACKED_NODE)
+    shares = np.empty((room, n_shares)) if n_shares else _NO_SUMS
     for first, last in spans(len(forest.trees), 1, 1, n_together):
-        starts, own = first_leaves[first : last + 1] - first_leaves[first], out.from_tree(first)
-        batch = PackedTrees(forest.addresses[first:last], starts, n_features, nodes, shares)
+        starts = first_leaves[first : last + 1] - first_leaves[first]
+        batch = PackedTrees(forest.addresses[first:last], starts, forest.n_features, nodes, shares)
         groups = spans(last - first, n_threads if room > 2**15 else 1, 1)
         run_all(packed.pack, [(batch, start, stop, largest) for start, stop in groups], n_threads)
-        parts = _spans(last - first, matrix, n_threads, n_bytes)
-        run_all(
-            _visit_packed, [(batch, view, start, stop, own) for start, stop in parts], n_threads
-        )
+        yield first, batch
+
+
+def _run_packed(forest: Forest, matrix: DenseMatrix, out: Output, n_threads: int) -> None:
+    view, largest = view_matrix(matrix), forest.extent.most_leaves
+    lists_shares = 2 <= out.n_classes <= 4 and len(out.sums) and len(matrix) > largest
+    n_shares = out.n_classes if lists_shares else 0
+    kept = _kept.get(forest, {}).get(n_shares)
+    # Keys stay in the cache while small trees pass, and large trees while many keys pass.
+    n_bytes = min(max(256 * largest, 2**17), 2**24)
+    for first, batch in [(0, kept)] if kept else _batches(forest, n_shares, n_threads):
+        if len(batch.trees) == len(forest.trees) and len(batch.nodes) <= 2 * _KEPT_LEAVES:
+            _kept.setdefault(forest, {})[n_shares] = batch
+        own = out.from_tree(first) if first else out
+        parts = _spans(len(batch.trees), matrix, n_threads, n_bytes)
+        run_all(_visit_packed, [(batch, view, *span, own) for span in parts], n_threads)
 
 
 def _run(forest: Forest, matrix: HostMatrix, out: Output, n_threads: int) -> None:
