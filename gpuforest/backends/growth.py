@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest.backends.protocol import Rules, Table, Targets
-from gpuforest.backends.sampling import feature_orders, row_order
+from gpuforest.backends.sampling import count_shuffles, feature_orders, row_order
 from gpuforest.core.arrays import Floats, Integers
 from gpuforest.core.constants import SUM_BITS
 from gpuforest.core.criteria import SQUARED_ERROR, Statistic
@@ -76,7 +76,7 @@ def plan_growth(table: Table, targets: Targets, rules: Rules) -> Plan:
         rules,
         int(targets.n_classes),
         order,
-        feature_orders(table.n_features),
+        feature_orders(table.n_features, count_shuffles(table.n_features, rules.max_features)),
         n_draws,
         rescale=bool(targets.weights is not None or targets.balance or needs_all_bits or is_coded),
         sum_scale=2.0 ** (SUM_BITS - n_draws.bit_length()),

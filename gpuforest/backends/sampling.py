@@ -70,15 +70,20 @@ def balancing_weights(class_draws: Integers) -> Floats:
     return class_draws.sum(axis=-1, keepdims=True) / (n_drawn * np.maximum(class_draws, 1))
 
 
+def count_shuffles(n_features: int, n_drawn: int) -> int:
+    """If all features are drawn, their order only breaks ties, which is not worth megabytes."""
+    room = 2**12 if n_drawn == n_features >= 1024 else 2**18
+    return max(1, min(256, room >> n_features.bit_length()))
+
+
 @functools.lru_cache(maxsize=8)
-def feature_orders(n_features: int) -> NDArray[np.int32]:
+def feature_orders(n_features: int, n_shuffles: int) -> NDArray[np.int32]:
     """Shuffles of the features, a power of two of them, each written twice in a row.
 
     A node's key picks a shuffle and a place to start in it: the next n_features are its draw.
     That costs no work or memory per node, and each feature is equally likely at each position.
     With each shuffle comes its reverse, so either of two features is first half of the time.
     """
-    n_shuffles = max(1, min(256, 2**18 >> n_features.bit_length()))
     orders = np.empty((2, n_shuffles, 2, n_features), np.int32)
     for start, stop in spans(n_shuffles, 1, 1, 1 + 2**14 // n_features):
         orders[0, start:stop] = _shuffles(start, stop, n_features)[:, None]
@@ -103,9 +108,9 @@ def _shuffles(start: int, stop: int, n: int) -> np.ndarray:
 
 
 @functools.lru_cache(maxsize=8)
-def feature_positions(n_features: int) -> NDArray[np.int32]:
+def feature_positions(n_features: int, n_shuffles: int) -> NDArray[np.int32]:
     """By shuffle of `feature_orders`, and by feature: its first place there."""
-    shuffles = feature_orders(n_features)[:, :n_features]
+    shuffles = feature_orders(n_features, n_shuffles)[:, :n_features]
     positions = np.empty(shuffles.shape, np.int32)
     for own, shuffle in zip(positions, shuffles, strict=True):
         own[shuffle] = np.arange(n_features, dtype=np.int32)

@@ -301,7 +301,9 @@ def test_memory_follows_the_stored_values(monkeypatch):
 def test_shuffles_are_the_order_of_the_hashes_also_where_they_nearly_tie(monkeypatch, n_features):
     for hashes in sampling.hashes, lambda _, a, b: np.arange(b, a, -1, dtype=np.uint64):
         monkeypatch.setattr(sampling, "hashes", hashes)
-        orders = sampling.feature_orders.__wrapped__(n_features)
+        orders = sampling.feature_orders.__wrapped__(
+            n_features, sampling.count_shuffles(n_features, 1)
+        )
         keys = hashes(0, 0, len(orders) // 2 * n_features).reshape(-1, n_features)
         shuffles = np.concatenate([keys.argsort(), keys.argsort()[:, ::-1]])
         assert_array_equal(orders, np.tile(shuffles, 2))

@@ -48,14 +48,14 @@ class Pending(Protocol):
     start: int  # Its entries, in the buffer of its depth.
     stop: int
     depth: int
+    parent: int  # That branch, if this is its right child.
+    first_leaf: int  # A root is told this, which is also where its branches start.
+    is_kept: bool  # Whether its parent left it histograms.
     key: np.uint64  # A hash of the tree's seed and the path.
     centre: float  # Of its parent's scale.
     unit: float
     lower: float  # Its bounds, under monotonic constraints.
     upper: float
-    parent: int  # That branch, if this is its right child.
-    first_leaf: int  # A root is told this, which is also where its branches start.
-    is_kept: bool  # Whether its parent left it histograms.
 
 
 class Progress(Protocol):
@@ -65,7 +65,7 @@ class Progress(Protocol):
     n_leaves: int
 
 
-PENDING, PROGRESS = dtype_of(Pending), dtype_of(Progress)
+PENDING, PROGRESS = dtype_of(Pending, np.int32), dtype_of(Progress)
 
 
 class Agenda(NamedTuple):
@@ -104,7 +104,7 @@ def grow(
                 return
             _open_root(agenda.roots[progress.n_roots], stack, progress)
             if len(layout) == 2:
-                buffer = _entries_at(sample, 0, stack[0].depth)
+                buffer = _entries_at(sample, 0, as_int(stack[0].depth))
                 open_tree(growth, work, buffer, stack[0].start, stack[0].stop)
             else:
                 ranks.forget(work.subtree, growth.table.n_features)
@@ -119,7 +119,7 @@ def grow(
             node = _node_of(
                 growth, pointers(constraints), rows, pending, progress.n_pending - 1, set_words
             )
-            to = _entries_at(sample, pending.start, pending.depth + 1)
+            to = _entries_at(sample, node.start, node.depth + 1)
             if len(layout) == 2:
                 if len(splitter) == 3:
                     n_left = split_sparse_on_codes(growth, work, node, to, branch, stack)
@@ -166,9 +166,10 @@ def _may_split(growth: Growth, n_rows: int, depth: int) -> bool:
 @inlined
 def settle_rows(growth: Growth, sample: Sample, pending: Pending) -> tuple[RowSet, bool]:
     """A node's rows under its own scale, and whether it may split."""
-    entries, n = _entries_at(sample, pending.start, pending.depth), pending.stop - pending.start
+    start, depth = as_int(pending.start), as_int(pending.depth)
+    entries, n = _entries_at(sample, start, depth), pending.stop - start
     scale, differs = Scale(pending.centre, pending.unit, 1.0, growth.sum_scale, 1.0), False
-    if _may_split(growth, n, pending.depth):
+    if _may_split(growth, n, depth):
         scale, differs = _settle_scale(RowSet(entries, n, sample.weights, scale), growth)
     return RowSet(entries, n, sample.weights, scale), differs
 
@@ -213,12 +214,10 @@ def _node_of(
 ) -> Node:
     has_same_scale = rows.scale.centre == pending.centre and rows.scale.unit == pending.unit
     draw, is_kept = _draw_features(growth, pending.key), pending.is_kept and has_same_scale
-    order, key = at(growth.orders, draw), pending.key
+    order, start, depth = at(growth.orders, draw), as_int(pending.start), as_int(pending.depth)
     scorer = Bounded(constraints, order, pending.lower, pending.upper)  # type: ignore[arg-type]
     bounded: Bounded = if_present(constraints, scorer, None)  # type: ignore[assignment]
-    return Node(
-        rows, order, draw, bounded, key, pending.start, pending.depth, place, is_kept, set_words
-    )
+    return Node(rows, order, draw, bounded, pending.key, start, depth, place, is_kept, set_words)
 
 
 @inlined

@@ -38,9 +38,6 @@ class Coding(Protocol):
     slot: int  # In `codes`, once it has any.
 
 
-_CODING = np.dtype([(name, np.int32) for name in Coding.__annotations__])
-
-
 class Subtree(NamedTuple):
     """The small subtree at hand. Its rows have ids, and each feature a code for each id."""
 
@@ -65,7 +62,7 @@ def new_subtree(n_rows: int, n_features: int) -> Subtree:
         ids=np.zeros(2 * N_BINS, np.uint8),
         codes=np.empty(n_features * stride, np.uint8),
         stride=stride,
-        codings=np.empty(n_features, _CODING),
+        codings=np.empty(n_features, dtype_of(Coding, np.int32)),
         stats=aligned_zeros(4 * N_BINS),
         hist=aligned_zeros(4 * N_BINS),
         doubles=np.zeros(N_BINS),

@@ -5,9 +5,10 @@ from typing import Protocol
 import numpy as np
 
 
-def dtype_of(record: type) -> np.dtype[np.void]:
+def dtype_of(record: type, integer: type = np.int64) -> np.dtype[np.void]:
     """The layout of a record that is declared by its class alone."""
-    return np.dtype(list(record.__annotations__.items()), align=True)
+    fields = record.__annotations__.items()
+    return np.dtype([(name, integer if kind is int else kind) for name, kind in fields], align=True)
 
 
 class Entry(Protocol):  # constants.ENTRY

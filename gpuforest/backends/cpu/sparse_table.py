@@ -120,15 +120,9 @@ def quantize_for_finder(matrix: SparseMatrix, max_bins: int | None, n_threads: i
     columns = _sorted_columns(matrix, np.uint32, n_threads)
     widths, merging = _fill_bins(matrix, columns, max_bins)
     n_rows, starts, rows, values, bins, zero_bins, _, cell_of = columns
-    firsts, lengths, is_present = (
-        widths.cumsum() - widths,
-        np.diff(starts),
-        bins != MISSING_WIDE_BIN,
-    )
-    places, zeros = (
-        (firsts.repeat(lengths) + bins)[is_present],
-        (firsts + zero_bins)[lengths < n_rows],
-    )
+    firsts, lengths = widths.cumsum() - widths, np.diff(starts)
+    is_present, zeros = bins != MISSING_WIDE_BIN, (firsts + zero_bins)[lengths < n_rows]
+    places = (firsts.repeat(lengths) + bins)[is_present]
     low, high = (np.full(widths.sum(), end) for end in (np.inf, -np.inf))
     low[zeros] = high[zeros] = 0
     present = values[is_present].astype(np.float64, copy=False)
@@ -145,14 +139,12 @@ def _fill_bins(
     (n_rows, n_features), missing_bin = matrix.shape, int(np.iinfo(columns.bins.dtype).max)
     widths, has_twins = np.empty(n_features, np.int64), np.empty(n_features, np.bool_)
     _rank(columns._replace(values=view_stored(columns.values)), missing_bin, widths, has_twins)  # type: ignore[arg-type]
-    _link_cells(columns.rows, matrix.starts[:-1].copy(), columns.cell_of)
-    is_crowded, is_sampled, merging = (
-        widths > (max_bins or n_rows),
-        np.zeros(n_rows, np.bool_),
-        set(),
-    )
-    is_sampled[sampled := sample_rows(n_rows)] = True
-    for feature in np.flatnonzero(is_crowded | has_twins & (not is_wide(max_bins))).tolist():
+    _link_cells(columns.rows, matrix.starts[:-1].astype(np.uint32), columns.cell_of)
+    is_crowded, merging = widths > (max_bins or n_rows), set()
+    in_doubt = np.flatnonzero(is_crowded | has_twins & (not is_wide(max_bins))).tolist()
+    is_sampled, sampled = np.zeros(n_rows, np.bool_), sample_rows(n_rows if in_doubt else 0)
+    is_sampled[sampled] = True
+    for feature in in_doubt:
         cells = columns.cells(feature)
         values = columns.values[cells]
         whole = sample = _distinct(values, n_rows)
@@ -230,7 +222,7 @@ def _rank(columns: SortedColumns, missing_bin: int, widths: Integers, has_twins:
 
 
 @compiled
-def _link_cells(rows: Rows, following: Integers, cell_of: NDArray[np.uint32]) -> None:
+def _link_cells(rows: Rows, following: Rows, cell_of: NDArray[np.uint32]) -> None:
     """A row's features ascend, so its cells come in their order in the matrix."""
     for cell in range(len(rows)):
         cell_of[following[rows[cell]]] = cell

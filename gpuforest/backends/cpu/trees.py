@@ -198,7 +198,9 @@ class CpuGrower:
                 raise CancelledError
             if agenda.progress[0]["n_pending"] < len(agenda.stack):
                 return arrays, agenda
-            agenda = agenda._replace(stack=np.concatenate([agenda.stack, agenda.stack]))
+            longer = np.empty(64 * len(agenda.stack), PENDING)  # Unused pages cost nothing.
+            longer[: len(agenda.stack)] = agenda.stack
+            agenda = agenda._replace(stack=longer)
 
     def _lengths(self, n_leaves: int, n_shares: int) -> dict[str, int]:
         """Of the arrays of trees that lie end to end."""

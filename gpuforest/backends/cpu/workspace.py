@@ -82,7 +82,8 @@ def new_growth(table: Table, plan: Plan, by_column: ByColumn) -> Growth:
     scorer = scorer_of(plan.rules)
     if plan.rules.criterion.is_for_classes and not plan.by_class:
         scorer = scorer._replace(criterion=SQUARED_ERROR.token)
-    positions = feature_positions(table.n_features) if table.is_sparse else None
+    n_shuffles = len(plan.orders) // 2
+    positions = feature_positions(table.n_features, n_shuffles) if table.is_sparse else None
     return Growth(
         view_sparse_table(table) if table.is_sparse else view_table(table, by_column),  # type: ignore[type-var]
         PACKED if plan.packed else WIDE,
@@ -108,13 +109,14 @@ def new_workspace(table: Table, plan: Plan, view: TableView | SparseTable) -> Wo
     has_trials = plan.rules.is_random and not (plan.is_coded or sparse)
     trials = new_trials(table) if has_trials else None
     coded = new_coded(table, plan) if plan.is_coded else None
+    n_hists = 0 if sparse or trials or coded else min(CHUNK, plan.rules.max_features)
     return Workspace(
         new_block(),
         new_candidates(),
         new_subtree(table.n_rows, 0 if sparse else table.n_features),
         new_classes(plan.rules.criterion, plan.n_classes),
         new_kept(plan, table),
-        hists=aligned_zeros(min(CHUNK, plan.rules.max_features) * STRIDE * len(WIDE)),
+        hists=aligned_zeros(n_hists * STRIDE * len(WIDE)),
         own_bins=np.empty(table.n_rows, np.uint8),
         sides=np.empty(2 * N_BINS, np.uint8),
         trials=trials,  # type: ignore[arg-type]
