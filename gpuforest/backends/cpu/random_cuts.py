@@ -11,14 +11,14 @@ import numpy as np
 
 from gpuforest.backends.cpu import lanes
 from gpuforest.backends.cpu.bootstrap import hashed
-from gpuforest.backends.cpu.classes import NO_PURITY
+from gpuforest.backends.cpu.classes import Purity
 from gpuforest.backends.cpu.criteria import by_target, term_of
 from gpuforest.backends.cpu.histogram import CHUNK, ONE_CLASS, clear
 from gpuforest.backends.cpu.lanes import LANES
 from gpuforest.backends.cpu.matrix import TableView
 from gpuforest.backends.cpu.records import Entry
-from gpuforest.backends.cpu.trials import TILE_CELLS, Batch, Cells, Trials, cells_of
-from gpuforest.backends.cpu.vectors import add_to, load_words
+from gpuforest.backends.cpu.trials import RUN_SHIFT, TILE_CELLS, Batch, Cells, Trials, cells_of
+from gpuforest.backends.cpu.vectors import load_words, store_words
 from gpuforest.backends.cpu.workspace import Growth, Node, Workspace
 from gpuforest.core.intrinsics import Pointer, as_int, at, bits_float, prefetch
 from gpuforest.core.jit import inlined, inner
@@ -140,30 +140,36 @@ def _draw_cuts(of: _Reader, key: np.uint64, is_double: bool) -> None:
 
 
 @inlined
-def _add_rows(kind: tuple[int, ...], of: _Reader, group: int, start: int, stop: int) -> None:
+def _add_rows(
+    kind: tuple[int, ...], of: _Reader, by_run: Pointer[int] | None, group: int, start: int
+) -> None:
     k, first = group * LANES, _first_of(of, group, start)
     sums, sides = at(of.trials.sums, k * len(kind)), at(of.batch.sides, group * of.n_rows + start)
     own = lanes.sums_in_registers(kind, sums)
     cuts = lanes.in_registers(at(of.cells.thresholds, k))
     stand_ins = lanes.in_registers(at(of.cells.stand_ins, k))
-    for i in range(stop - start):
+    for i in range(min(_BLOCK, of.n_rows - start)):
         stat, values = load_words(kind, of.trials.stats, start + i), _lanes_of(of, first, start, i)
         sides[i] = lanes.add_on_left(own, stat, values, cuts, stand_ins)
+        if by_run is not None:  # At each row, since a jump at a run's end would be mispredicted.
+            through = at(by_run, (stat[0] >> RUN_SHIFT) * CHUNK + k)
+            lanes.sums_by_lane(through, (0,), at(own, LANES), of.cells.data)
     lanes.copy_sums(kind, sums, own)
 
 
 @inlined
-def _sum_left(kind: tuple[int, ...], of: _Reader, start: int, stop: int, out: Pointer[int]) -> None:
-    """Write, by lane, what those of the node's rows have on the left of each cut."""
+def _sum_left(
+    kind: tuple[int, ...], of: _Reader, by_run: Pointer[int] | None, out: Pointer[int]
+) -> None:
+    """Write, by lane, what the node has on the left of each cut."""
     n_words = LANES * len(kind)
     for group in range(of.batch.n_groups):
         clear(at(of.trials.sums, group * n_words), n_words)
-    for first in range(start, stop, _BLOCK):
-        last = min(first + _BLOCK, stop)
+    for start in range(0, of.n_rows, _BLOCK):
         if not (of.batch.is_adjacent or _fits_tile(of)):
-            _gather(of, first, last)
+            _gather(of, start, min(start + _BLOCK, of.n_rows))
         for group in range(of.batch.n_groups):
-            _add_rows(kind, of, group, first, last)
+            _add_rows(kind, of, by_run, group, start)
     for group in range(of.batch.n_groups):
         sums = at(of.trials.sums, group * n_words)
         lanes.sums_by_lane(at(out, group * n_words), kind, sums, of.cells.data)
@@ -171,23 +177,25 @@ def _sum_left(kind: tuple[int, ...], of: _Reader, start: int, stop: int, out: Po
 
 @inlined
 def _list_sums(growth: Growth, work: Workspace, of: _Reader) -> None:
-    _sum_left(growth.kind, of, 0, of.n_rows, work.candidates.stats)
+    _sum_left(growth.kind, of, None, work.candidates.stats)
 
 
 @inlined
 def _list_classes(growth: Growth, work: Workspace, of: _Reader) -> None:
-    term, totals, out = term_of(growth.scorer.criterion), work.classes.totals[0], work.candidates
-    n_lanes = of.batch.n_groups * LANES if of.batch.is_adjacent else of.batch.n
-    clear(out.stats, n_lanes * len(NO_PURITY))
-    start, before, shift = 0, 0, totals.shift
-    for index in range(totals.n_runs):
-        run = work.classes.runs[index]
-        _sum_left(ONE_CLASS, of, start, run.stop, of.trials.of_class)
-        for k in range(n_lanes):
-            n_rows, weight = load_words(ONE_CLASS, of.trials.of_class, k)
-            rest = run.weight - before - weight
-            add_to(out.stats, k, (n_rows, term(weight >> shift), weight, term(rest >> shift)))
-        start, before = run.stop, run.weight
+    term, totals, runs = term_of(growth.scorer.criterion), work.classes.totals[0], work.classes.runs
+    _sum_left(ONE_CLASS, of, of.trials.by_run, of.trials.on_left)
+    for k in range(of.batch.n_groups * LANES if of.batch.is_adjacent else of.batch.n):
+        left = right = weight = before = 0
+        for run in range(totals.n_runs):
+            through = of.trials.by_run[run * CHUNK + k]
+            own, whole = through - weight, runs[run].weight - before
+            left, right = (
+                left + term(own >> totals.shift),
+                right + term(whole - own >> totals.shift),
+            )
+            weight, before = through, runs[run].weight
+        n_rows = load_words(ONE_CLASS, of.trials.on_left, k).n_rows & (1 << RUN_SHIFT) - 1
+        store_words(work.candidates.stats, k, Purity(n_rows, left, weight, right))
 
 
 _list = by_target(sums=_list_sums, classes=_list_classes)

@@ -12,7 +12,7 @@ from gpuforest.backends.cpu.records import Branch, Entry
 from gpuforest.backends.cpu.small import note_stats
 from gpuforest.backends.cpu.split import NO_CHOICE, NO_GAIN, Choice, improve
 from gpuforest.backends.cpu.statistics import Moments, RowSet, Stat, steps_of, weight_of
-from gpuforest.backends.cpu.trials import N_GROUPS, Batch
+from gpuforest.backends.cpu.trials import N_GROUPS, RUN_SHIFT, Batch
 from gpuforest.backends.cpu.vectors import store_words
 from gpuforest.backends.cpu.workspace import Growth, Node, Workspace
 from gpuforest.core.intrinsics import Pointer, as_int, at, if_present, pick
@@ -21,16 +21,16 @@ from gpuforest.core.jit import inlined
 
 @inlined
 def _open_classes(growth: Growth, work: Workspace, rows: RowSet, stats: Pointer[int]) -> Stat:
-    """As `find_runs`, but a run's weight includes those before it."""
+    """As `find_runs`, but a run has only a weight, which includes those before it."""
     runs, totals, run, label, total = work.classes.runs, work.classes.totals[0], -1, -1.0, 0
     for i in range(rows.n):
         entry = rows.entries[i]
         weight = as_int(entry.count)
         if growth.rescale:
             weight = steps_of(weight_of(rows.weights, entry), rows.scale)
-        store_words(stats, i, ClassWeight(1, weight))
         run, label, total = run + (entry.y > label), entry.y, total + weight
-        runs[run].stop, runs[run].weight = i + 1, total
+        store_words(stats, i, ClassWeight(1 + (run << RUN_SHIFT), weight))
+        runs[run].weight = total
     totals.n_runs, totals.shift = run + 1, class_shift(total)
     return Moments(rows.n, 0, total, 0)
 

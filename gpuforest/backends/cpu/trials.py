@@ -15,13 +15,15 @@ from gpuforest.core.jit import inlined
 
 N_GROUPS = CHUNK // LANES  # In a batch of features.
 TILE_CELLS = 2**21  # A node with more values of a batch gathers them twice.
+RUN_SHIFT = 32  # The first word of a row's statistic has the number of its class run above this.
 
 
 class Trials(NamedTuple):
     stats: Pointer[int]  # Of each row of the node at hand.
     features: Pointer[int]  # By lane.
     sums: Pointer[int]  # Of the left sides, while rows are added.
-    of_class: Pointer[int]  # By lane: what one class has on the left.
+    on_left: Pointer[int]  # By lane: the rows and weight of all classes.
+    by_run: Pointer[int]  # By class run * CHUNK + lane: the weight on the left, up to its end.
     positions: Pointer[int]  # By feature, if all are drawn.
     sides: Pointer[int]  # Of the best batch so far, and of the one at hand: see `Batch`.
     n_rows: int
@@ -51,7 +53,7 @@ class Batch(NamedTuple):
     sides: Pointer[int]  # By group and row of the node: a bit for each lane in which it goes left.
 
 
-def new_trials(table: Table) -> Trials:
+def new_trials(table: Table, n_classes: int) -> Trials:
     """Pages that stay unused cost nothing."""
     n_rows, n_features = table.n_rows, table.n_features
     cells = aligned_empty(5 * CHUNK + min(n_rows * CHUNK, TILE_CELLS), table.values.dtype)
@@ -59,7 +61,8 @@ def new_trials(table: Table) -> Trials:
         stats=aligned_empty(n_rows * len(WIDE), np.int64),
         features=np.zeros(CHUNK, np.int64),
         sums=aligned_zeros(CHUNK * len(WIDE)),
-        of_class=aligned_zeros(CHUNK * len(ONE_CLASS)),
+        on_left=aligned_zeros(CHUNK * len(ONE_CLASS)),
+        by_run=aligned_empty(n_classes * CHUNK, np.int64),
         positions=np.zeros(n_features + LANES, np.int64),
         sides=np.empty(2 * N_GROUPS * n_rows, np.uint8),
         n_rows=n_rows,

@@ -107,7 +107,7 @@ def new_growth(table: Table, plan: Plan, by_column: ByColumn) -> Growth:
 def new_workspace(table: Table, plan: Plan, view: TableView | SparseTable) -> Workspace:
     sparse = new_sparse_room(view, plan) if isinstance(view, SparseTable) else None
     has_trials = plan.rules.is_random and not (plan.is_coded or sparse)
-    trials = new_trials(table) if has_trials else None
+    trials = new_trials(table, plan.n_classes) if has_trials else None
     coded = new_coded(table, plan) if plan.is_coded else None
     n_hists = 0 if sparse or trials or coded else min(CHUNK, plan.rules.max_features)
     return Workspace(
