@@ -51,7 +51,7 @@ def parse_arguments():
         choices=["forests", "accuracy", "kinds", "tuning", "boosting", "methods", "shapes", *CALLS],
         help="default: by preset",
     )
-    add("--peers", nargs="+", choices=list(peers.LIBRARIES)[1:], help="default: all installed")
+    add("--peers", nargs="+", choices=list(peers.LIBRARIES)[1:], help="beside scikit-learn; default: all")
     add("--threads", type=int, default=count_threads(None))
     add("--patience", type=float, help="stop a fit at this many times the best peer's")
     add("--csv", help="a file to write each library's figures to")
@@ -103,7 +103,9 @@ def run_calls(parts, args, device):
 def main():
     args = parse_arguments()
     device, parts = "cuda" if args.preset == "gpu" else "cpu", args.parts or PARTS[args.preset]
-    libraries = ["gpuforest", *args.peers] if args.peers else peers.available(device)
+    libraries = peers.available(device)
+    if args.peers:  # The last stands in wherever oneDAL falls back on it.
+        libraries = [*dict.fromkeys(["gpuforest", *args.peers, "scikit-learn"])]
     jobs = [*workloads.PRESETS[args.preset], *workloads.from_files(args.data)]
     describe(libraries, args.threads, device)
     if "forests" in parts:

@@ -1,5 +1,6 @@
 """Timing one library on one workload, in a process of its own."""
 
+import ctypes
 import importlib
 import logging
 import math
@@ -31,11 +32,13 @@ def memory_mib(field):
 
 
 def reset_peak():
+    """Freed memory goes back to the system first, or its reuse would not count."""
+    ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")
     return memory_mib("VmRSS")
 
 
-class _Fallbacks(logging.Handler):
+class Fallbacks(logging.Handler):
     """Notes when oneDAL hands a call to scikit-learn, which it tells only in its log."""
 
     def __init__(self):
@@ -55,7 +58,7 @@ def _measure(library, workload, n_threads, device, pipe):
         X = workloads.as_codes(X)
     module, maker, _ = peers.LIBRARIES[library]
     importlib.import_module(module)
-    n, fallbacks = workload.n_rows, _Fallbacks()
+    n, fallbacks = workload.n_rows, Fallbacks()
     options = workload.n_drawn(X.shape[1]), n_threads, device, 0
 
     def fit(job):

@@ -1,14 +1,17 @@
-"""The other kinds of forest beside scikit-learn's, on one core and with default settings."""
+"""The other kinds of forest beside the peers', on one core and with default settings."""
 
+import importlib
 import inspect
 import tracemalloc
+import warnings
+from dataclasses import replace
 
 import numpy as np
 from sklearn import ensemble
 
 import gpuforest
-from benchmarks import report, workloads
-from benchmarks.forests import best_time
+from benchmarks import peers, report, workloads
+from benchmarks.forests import Fallbacks, best_time
 
 _N_TREES, _MOST_ROWS = 4, 100_000
 KINDS = ["Extra trees", "Monotonic", "Poisson", "Absolute error", "Sets", "Three outputs"]
@@ -42,10 +45,45 @@ def _kinds(frame, X, y, n_classes):
 def _fit_seconds(package, name, parameters, X, y):
     forest = getattr(package, name)(1, n_jobs=1, random_state=0, **parameters)
     forest.set_params(**{"device": "cpu"} if package is gpuforest else {}).fit(X[:9000], y[:9000])
-    return best_time(lambda: forest.set_params(n_estimators=_N_TREES).fit(X, y), most=2)[0]
+    return best_time(lambda: forest.set_params(n_estimators=_N_TREES).fit(X, y), most=5)[0]
+
+
+def _boosters(kind, parameters, n_features):
+    """The settings with which LightGBM and XGBoost grow that kind of forest, where they can."""
+    signs = np.ravel(parameters.get("monotonic_cst", ())).tolist()
+    sets = parameters.get("categorical_features", ())
+    types = ["c" if j in sets else "q" for j in range(n_features)]
+    lightgbm, xgboost = {
+        "Extra trees": ({"extra_trees": True}, None),
+        "Monotonic": ({"monotone_constraints": signs}, {"monotone_constraints": tuple(signs)}),
+        "Poisson": ({"objective": "poisson"}, {"objective": "count:poisson"}),
+        "Absolute error": ({"objective": "l1"}, {"objective": "reg:absoluteerror"}),
+        "Sets": ({"categorical_feature": sets}, {"enable_categorical": True, "feature_types": types}),
+        "Three outputs": (None, {"multi_strategy": "multi_output_tree"}),
+    }[kind]
+    return {"LightGBM": lightgbm, "XGBoost": xgboost}
+
+
+def _peer_seconds(kind, name, job, parameters, X, y):
+    """Of each installed peer that has this kind."""
+    installed, found = peers.available("cpu"), {}
+    found["scikit-learn"] = _fit_seconds(ensemble, name, parameters, X, y)
+    if kind == "Extra trees" and "oneDAL" in installed:
+        module, fallbacks = importlib.import_module("sklearnex.ensemble"), Fallbacks()
+        seconds = _fit_seconds(module, name, parameters, X, y)
+        found |= {} if fallbacks.is_seen else {"oneDAL": seconds}
+    job = replace(job, n_rows=len(X), n_features=X.shape[1], n_trees=_N_TREES)
+    for peer, options in _boosters(kind, parameters, X.shape[1]).items():
+        if peer in installed and options and not (y.ndim == 2 and job.n_classes):
+            fit = peers.LIBRARIES[peer][1](job, job.n_drawn(X.shape[1]), 1, "cpu", 0, **options)
+            fit(X[:500], y[:500], None)
+            found[peer] = best_time(lambda: fit(X, y, None))[0]
+    return found
 
 
 def run(paths):
+    """Each lead is over the fastest peer, which is named unless it is scikit-learn."""
+    warnings.simplefilter("ignore")
     report.header("Table", *KINDS)
     for job in workloads.from_files(paths):
         frame, y, _ = workloads.make(job)
@@ -53,8 +91,10 @@ def run(paths):
         X = np.array(workloads.as_codes(frame)[:n], np.float32, order="C")
         for kind, family, *arguments in _kinds(frame, X, y[:n], job.n_classes):
             name = family + ("Classifier" if job.n_classes else "Regressor")
-            ours, theirs = (_fit_seconds(each, name, *arguments) for each in (gpuforest, ensemble))
-            leads[kind] = report.times(theirs / ours)
+            theirs = _peer_seconds(kind, name, job, *arguments)
+            peer, ours = min(theirs, key=theirs.get), _fit_seconds(gpuforest, name, *arguments)
+            print(job.name[:10],kind,round(ours,3),{k:round(v/ours,1) for k,v in theirs.items()},flush=True) #DEBUG
+            leads[kind] = report.times(theirs[peer] / ours) + f" {peer}" * (peer != "scikit-learn")
         report.row(job.name.partition(",")[0], *(leads.get(kind, "") for kind in KINDS))
 
 

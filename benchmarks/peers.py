@@ -19,9 +19,9 @@ def _estimator(module, workload, n_drawn, seed, **options):
     return _fitter(kind(n_estimators=workload.n_trees, **settings | options), workload)
 
 
-def _fitter(model, workload):
+def _fitter(model, workload, **options):
     def fit(X, y, weights):
-        model.fit(X, y, **({} if weights is None else {"sample_weight": weights}))
+        model.fit(X, y, **({} if weights is None else {"sample_weight": weights}), **options)
         return model.predict_proba if workload.n_classes else model.predict
 
     return fit
@@ -51,7 +51,7 @@ def cuml(workload, n_drawn, n_threads, device, seed):
     return _estimator(ensemble, workload, n_drawn, seed, n_bins=255)
 
 
-def lightgbm(workload, n_drawn, n_threads, device, seed):
+def lightgbm(workload, n_drawn, n_threads, device, seed, **options):
     import lightgbm
 
     kind = lightgbm.LGBMClassifier if workload.n_classes else lightgbm.LGBMRegressor
@@ -69,10 +69,11 @@ def lightgbm(workload, n_drawn, n_threads, device, seed):
         random_state=seed,
         verbose=-1,
     )
-    return _fitter(model, workload)
+    columns = options.pop("categorical_feature", "auto")
+    return _fitter(model.set_params(**options), workload, categorical_feature=columns)
 
 
-def xgboost(workload, n_drawn, n_threads, device, seed):
+def xgboost(workload, n_drawn, n_threads, device, seed, **options):
     import xgboost
 
     kind = xgboost.XGBRFClassifier if workload.n_classes else xgboost.XGBRFRegressor
@@ -88,7 +89,7 @@ def xgboost(workload, n_drawn, n_threads, device, seed):
         random_state=seed,
         device=device,
     )
-    return _fitter(model, workload)
+    return _fitter(model.set_params(**options), workload)
 
 
 def ydf(workload, n_drawn, n_threads, device, seed):

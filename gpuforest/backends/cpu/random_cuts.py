@@ -189,10 +189,8 @@ def _list_classes(growth: Growth, work: Workspace, of: _Reader) -> None:
         for run in range(totals.n_runs):
             through = of.trials.by_run[run * CHUNK + k]
             own, whole = through - weight, runs[run].weight - before
-            left, right = (
-                left + term(own >> totals.shift),
-                right + term(whole - own >> totals.shift),
-            )
+            left += term(own >> totals.shift)
+            right += term(whole - own >> totals.shift)
             weight, before = through, runs[run].weight
         n_rows = load_words(ONE_CLASS, of.trials.on_left, k).n_rows & (1 << RUN_SHIFT) - 1
         store_words(work.candidates.stats, k, Purity(n_rows, left, weight, right))
