@@ -186,6 +186,8 @@ class Codebook:
             codes = list(map(self._codes.get, keys))
             if len(cells.data) >= text.FEW_ROWS and (problem := self._unseen(cells.data, keys)):
                 warn(problem)
+        if codes == list(range(len(codes))) and cells.data.min(initial=0) >= 0:
+            return lambda start, stop: cells.data[start:stop]
         table = np.array([*codes, None], self._dtype)  # None becomes NaN.
         return lambda start, stop: table.take(cells.data[start:stop])
 

@@ -70,6 +70,12 @@ def narrowest(array: Array) -> Array:
     return narrow if ((narrow == wide) | (wide != wide)).all() else wide
 
 
+def _fits_float32(part: Array) -> bool:
+    if np.can_cast(part.dtype, np.float32):
+        return True
+    return (part.dtype.kind in "iu" and reach_of(part) <= EXACT_32) or narrowest(part).itemsize == 4
+
+
 def _fill(matrix: Array, encoder: Callable[[int], Encoder]) -> bool:
     """Whether every value fitted the matrix's type."""
     n_rows, n_columns = matrix.shape
@@ -81,10 +87,8 @@ def _fill(matrix: Array, encoder: Callable[[int], Encoder]) -> bool:
             stop = min(start + _TILE_ROWS, n_rows)
             for lane, encode in enumerate(encoders):
                 part = encode(start, stop)
-                if matrix.itemsize == 4 and not np.can_cast(part.dtype, np.float32):
-                    part = narrowest(part)
-                    if part.itemsize > 4:
-                        return False
+                if matrix.itemsize == 4 and not _fits_float32(part):
+                    return False
                 tile[lane, : stop - start] = part
             matrix[start:stop, first:last] = tile[: last - first, : stop - start].T
         encoders.clear()

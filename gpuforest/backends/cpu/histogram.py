@@ -118,6 +118,9 @@ def add_block(
             eight = f[0], f[1], f[2], f[3], f[4], f[5], f[6], f[7]
             _add_listed(kind, bins, eight, block, n, own)
             k += 8
+        elif n_left == 6:
+            _add_listed(kind, bins, (f[0], f[1], f[2], f[3], f[4], f[5]), block, n, own)
+            k += 6
         elif n_left == 5:
             _add_listed(kind, bins, (f[0], f[1], f[2], f[3], f[4]), block, n, own)
             k += 5

@@ -177,6 +177,11 @@ def _visit(
                     walk.rows[n] = row
                     n, row = n + (len(drawn) == 0 or not drawn[t, row]), row + 1
                 walk.ends[t - first_tree] = n
+            for i in range(n if len(drawn) else 0):  # Rows with gaps between are not foreseen.
+                cells = pointer_to(walk.walkers[i].row, np.uint8)
+                prefetch(cells, 0)
+                prefetch(cells, 63)
+                prefetch(cells, 126)
             _walk_and_put(trees, first_tree, n_trees, matrix, walk, out, sets)
     keep_alive(scratch)
 
