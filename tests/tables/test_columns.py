@@ -461,3 +461,12 @@ def test_a_warm_start_refuses_values_that_the_first_encoding_would_merge():
     model = RandomForestRegressor(1, warm_start=True).fit(one(range(5)), Y)
     with pytest.raises(ValueError, match="Column 'x' has distinct values that float64 cannot"):
         model.set_params(n_estimators=2).fit(one(AMBIGUOUS["large"]), Y)
+
+
+@pytest.mark.parametrize("n_late", [0, 3, 40])
+def test_levels_that_first_occur_far_down_are_learned_and_unused_ones_are_not(n_late):
+    late = [f"late {k:02}" for k in range(n_late)]
+    column = pd.Categorical(["a"] * 5000 + late + [None], ["a", "absent", *late])
+    schema, matrix = learn(pd.DataFrame({"x": column}))
+    assert schema.columns[0].categories == ("a", *late)
+    assert_array_equal(matrix[4999:, 0], [*range(n_late + 1), np.nan])
