@@ -111,10 +111,8 @@ def _find_means(
 def _are_alike(rows: Integers, start: int, stop: int, labels: Floats) -> bool:
     width, differs = labels.shape[1], False
     for i in range(start + 1, stop):
-        own, other = (
-            at(pointers(labels), rows[i] * width),
-            at(pointers(labels), rows[i - 1] * width),
-        )
+        own = at(pointers(labels), rows[i] * width)
+        other = at(pointers(labels), rows[i - 1] * width)
         for k in range(width):
             differs |= own[k] != other[k]
         if differs:
@@ -179,12 +177,8 @@ def _find_medians(
     right: Integers, rows: Rows, reached: Reached, y: Floats, median: Floats, spread: Floats
 ) -> None:
     """In preorder. Each branch parts its rows, which stay in the order of their targets."""
-    stops, spare, start, n_leaves = (
-        np.zeros(len(right), np.int64),
-        np.empty(len(rows), np.uint32),
-        0,
-        0,
-    )
+    stops, spare = np.zeros(len(right), np.int64), np.empty(len(rows), np.uint32)
+    start = n_leaves = 0
     stops[0] = len(rows)
     for node in range(len(right)):
         own = rows[start : stops[node]]

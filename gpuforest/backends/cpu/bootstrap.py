@@ -71,10 +71,8 @@ def _draw_weighted(draws: Draws, seed: np.uint64, first: int, out: Rows) -> None
     for i in range(len(out)):  # Apart from the search, so that these cache misses overlap.
         out[i] = draws.guide[hashed(seed, first + i) >> shift]
     for i in range(len(out)):
-        point, row = (
-            high_product(hashed(seed, first + i), np.uint64(cumulative[-1])),
-            as_int(out[i]),
-        )
+        point = high_product(hashed(seed, first + i), np.uint64(cumulative[-1]))
+        row = as_int(out[i])
         row += cumulative[row] <= point
         while cumulative[row] <= point:
             row += 1

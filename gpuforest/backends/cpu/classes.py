@@ -115,12 +115,8 @@ def find_runs(criterion: Token, classes: Classes, rows: RowSet) -> int:
         if rows.n <= MAX_SWEEP:
             classes.rows[i].run, classes.rows[i].weight = run, weight
     totals, before = classes.totals[0], 0
-    totals.n_runs, totals.weight, totals.purity, totals.shift = (
-        run + 1,
-        total,
-        0,
-        class_shift(total),
-    )
+    totals.n_runs, totals.weight = run + 1, total
+    totals.purity, totals.shift = 0, class_shift(total)
     for run in range(totals.n_runs):
         runs[run].weight, before = runs[run].weight - before, runs[run].weight
         totals.purity += term_of(criterion)(runs[run].weight >> totals.shift)

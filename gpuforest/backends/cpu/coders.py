@@ -131,10 +131,8 @@ def _gather_bins(bins: Bins, rows: RowSet, features: Pointer[int], n: int, coded
         for k in range(0, n, 2):
             other = min(k + 1, n - 1)
             first, second = at(bins.data, features[k]), at(bins.data, features[other])
-            to_first, to_second = (
-                at(coded.codes, k * coded.stride),
-                at(coded.codes, other * coded.stride),
-            )
+            to_first = at(coded.codes, k * coded.stride)
+            to_second = at(coded.codes, other * coded.stride)
             for i in range(start, stop):
                 place = rows.entries[i].row * bins.stride
                 to_first[i], to_second[i] = first[place], second[place]

@@ -90,12 +90,8 @@ def grow(
     n_steps: int,
 ) -> None:
     """Grow the roots' trees end to end, until the stack is full or `n_steps` nodes are done."""
-    growth, work, sample, trees = (
-        pointers(growth),
-        pointers(work),
-        pointers(sample),
-        pointers(trees),
-    )
+    growth, work = pointers(growth), pointers(work)
+    sample, trees = pointers(sample), pointers(trees)
     stack: Pointer[Pending] = pointers(agenda.stack)
     progress: Progress = agenda.progress[0]
     while n_steps and progress.n_pending < len(agenda.stack) and not growth.is_cancelled[0]:

@@ -105,10 +105,8 @@ def _improve_classes(
     shift = class_shift(total.weight)
     for i in range(n):
         left = load_words(total, out.stats, i)
-        on_left, on_right = (
-            _purity(of, left, scale, shift),
-            _purity(of, minus(total, left), scale, shift),
-        )
+        on_left = _purity(of, left, scale, shift)
+        on_right = _purity(of, minus(total, left), scale, shift)
         store_words(out.stats, i, Purity(left.n_rows, on_left, left.weight, on_right))
     whole = Moments(total.n_rows, 0, total.weight, 0)
     return improve(best, of.constraints.scorer, scale, whole, out, n)

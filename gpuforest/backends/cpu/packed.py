@@ -111,20 +111,16 @@ def _pack_tree(
         out[place].key = pick(is_branch, as_int(keys[branch]), _LEAF + leaf)
         out[place].links = pick(is_branch, links, place << 1 + feature_bits)
         stack[1] = (child + 1) << 32 | (n_leaves - on_left) & 0xFFFFFFFF
-        node, stack = (
-            pick(is_branch, child << 32 | on_left, stack[0]),
-            at(stack, pick(is_branch, 1, -1)),
-        )
+        node = pick(is_branch, child << 32 | on_left, stack[0])
+        stack = at(stack, pick(is_branch, 1, -1))
         branch, leaf = branch + is_branch, leaf + (not is_branch)
 
 
 @compiled
 def _pack_trees(packed: PackedTrees, keys: Rows, stack: Integers) -> None:
     for t in range(len(packed.trees)):
-        out, bits = (
-            at(pointers(packed.nodes), 2 * packed.starts[t]),
-            bit_length(packed.n_features - 1),
-        )
+        out = at(pointers(packed.nodes), 2 * packed.starts[t])
+        bits = bit_length(packed.n_features - 1)
         _pack_tree(packed.trees[t], bits, pointers(keys), pointers(stack), out)
 
 
@@ -133,11 +129,8 @@ def _spread_shares(packed: PackedTrees) -> None:
     for t in range(len(packed.trees)):
         tree: TreeAddresses = packed.trees[t]
         first, value = pointer_to(tree.first, np.uint32), pointer_to(tree.value, np.float64)
-        label, shares, leaf = (
-            pointer_to(tree.label, np.uint16),
-            packed.shares[packed.starts[t] :],
-            0,
-        )
+        label = pointer_to(tree.label, np.uint16)
+        shares, leaf = packed.shares[packed.starts[t] :], 0
         for item in range(first[tree.n_leaves]):
             shares[np.uint64(leaf), label[item]] = value[item]
             leaf += as_int(item) + 1 == first[leaf + 1]
@@ -259,10 +252,8 @@ def find_leaves(
                 place = ends[i]
                 ends[i] = child = _child(nodes[place], keys, at(rows, i * keys.stride), at(out, i))
                 intrinsics.prefetch(nodes, child)
-                going_on, n_walking = (
-                    going_on | (child != place) << bit,
-                    n_walking + (child != place),
-                )
+                going_on |= (child != place) << bit
+                n_walking += child != place
             walk.walking[word] = going_on
         depth += 2 * n_walking > n
     for i in range(n):

@@ -118,10 +118,8 @@ def partition_small(
     """The rows' ids move with them."""
     codes = at(subtree.codes, subtree.codings[route.feature].slot * subtree.stride)
     entries = node.rows.entries
-    ids, to_ids = (
-        ids_at(subtree, node.start, node.depth),
-        ids_at(subtree, node.start, node.depth + 1),
-    )
+    ids = ids_at(subtree, node.start, node.depth)
+    to_ids = ids_at(subtree, node.start, node.depth + 1)
     left, right, last, highest = 0, route.n_left, 0, 0
     following = 2**32  # The least distance of a code past the cut, then its row in the low byte.
     for i in range(node.rows.n):

@@ -162,10 +162,8 @@ def _visit(
 ) -> None:
     """Visit rows start to stop in each tree, except where drawn[tree, row] is set."""
     scratch = np.empty(WALK_SHAPE, np.int64)
-    walk, together = (
-        lay_out(scratch),
-        max(1, N_WALKERS // (stop - start)),
-    )  # Trees, if rows are few.
+    walk = lay_out(scratch)
+    together = max(1, N_WALKERS // (stop - start))  # Trees, if rows are few.
     for first_tree in range(0, len(trees), together):
         n_trees, row = min(together, len(trees) - first_tree), start
         while row < stop:
@@ -233,10 +231,8 @@ def _visit_packed(
 ) -> None:
     data = np.empty(3 * (stop - start + packed.LANES) * batch.n_features, np.uint32)
     scratch = np.empty(WALK_SHAPE, np.int64)
-    walk, keys = (
-        lay_out(scratch),
-        packed.fill_keys(matrix, start, stop, batch.n_features, pointers(data)),
-    )
+    walk = lay_out(scratch)
+    keys = packed.fill_keys(matrix, start, stop, batch.n_features, pointers(data))
     for t in range(len(batch.trees)):
         tree, nodes = batch.trees[t], at(pointers(batch.nodes), 2 * batch.starts[t])
         depth, shares = bit_length(tree.n_leaves - 1), batch.shares[batch.starts[t] :]

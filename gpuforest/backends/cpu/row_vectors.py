@@ -160,10 +160,8 @@ def sum_batch(coded: Coded[Columns], rows: RowSet, n_features: int) -> None:
         n = min(n_block, rows.n - start)
         make_vectors(of, rows, start, n)
         for first in range(0, n_features, n_at_once):
-            n_hists, hists = (
-                min(n_at_once, n_features - first),
-                at(of.hists, first * HIST_STRIDE * width),
-            )
+            n_hists = min(n_at_once, n_features - first)
+            hists = at(of.hists, first * HIST_STRIDE * width)
             clear_words(of.counts, n)
             for k in range(n_hists):
                 codes = at(coded.codes, (first + k) * coded.stride + start)

@@ -109,10 +109,8 @@ def code_at_random(
     table: SparseTable, room: SparseRoom, node: Node, feature: int, n: int
 ) -> Coding:
     n_present, has_zeros = _mark_missing(table, room, n), n < node.rows.n
-    (low, high), (share, missing_left) = (
-        _ends(table, room, n_present, has_zeros),
-        toss(node.key, feature),
-    )
+    low, high = _ends(table, room, n_present, has_zeros)
+    share, missing_left = toss(node.key, feature)
     threshold = threshold_at(share, low, high) if low < high else np.inf
     for j in range(n_present):
         room.codes[j] = _value(table, room, j) > threshold

@@ -153,10 +153,8 @@ def sort_by_class(room: SparseRoom, rows: RowSet) -> None:
     if is_sorted:
         return
     for i in range(rows.n):
-        room.members[i], room.spare[i] = (
-            as_int(rows.entries[i].y) << INDEX_BITS | i,
-            rows.entries[i],
-        )
+        room.members[i] = as_int(rows.entries[i].y) << INDEX_BITS | i
+        room.spare[i] = rows.entries[i]
     sort_words(room.members, rows.n)
     for i in range(rows.n):
         rows.entries[i] = room.spare[index_of(room.members[i])]

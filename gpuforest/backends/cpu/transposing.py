@@ -30,10 +30,8 @@ def by_column(table: Table, plan: Plan, n_trees: int, n_threads: int) -> ByColum
 
 
 def _transposed(bins: np.ndarray, n_threads: int) -> np.ndarray:
-    columns, n_tile_rows = (
-        np.empty(bins.shape[::-1], np.uint8),
-        max(256, _TILE_CELLS // bins.shape[1]),
-    )
+    columns = np.empty(bins.shape[::-1], np.uint8)
+    n_tile_rows = max(256, _TILE_CELLS // bins.shape[1])
 
     def copy(start: int, stop: int) -> None:
         for first in range(start, stop, n_tile_rows):

@@ -152,10 +152,8 @@ class CpuGrower:
 
     def _grow_or_fork(self, root: _Roots) -> _Fork | Tree:
         """Of a large subtree, grow only the first branch, and leave its children to the pool."""
-        node, least = (
-            root.nodes[0],
-            max(_SHARED_ROWS, root.sample.starts[1] // (6 * self.n_threads)),
-        )
+        node = root.nodes[0]
+        least = max(_SHARED_ROWS, root.sample.starts[1] // (6 * self.n_threads))
         forks = node["stop"] - node["start"] > least and node["depth"] < _SHARED_DEPTH
         arrays, agenda = self._grow(root, n_steps=1 if forks else -1)
         if not agenda.progress[0]["n_pending"]:
