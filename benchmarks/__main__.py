@@ -51,7 +51,12 @@ def parse_arguments():
         choices=["forests", "accuracy", "kinds", "tuning", "boosting", "methods", "shapes", *CALLS],
         help="default: by preset",
     )
-    add("--peers", nargs="+", choices=list(peers.LIBRARIES)[1:], help="beside scikit-learn; default: all")
+    add(
+        "--peers",
+        nargs="+",
+        choices=list(peers.LIBRARIES)[1:],
+        help="beside scikit-learn; default: all",
+    )
     add("--threads", type=int, default=count_threads(None))
     add("--patience", type=float, help="stop a fit at this many times the best peer's")
     add("--csv", help="a file to write each library's figures to")

@@ -58,7 +58,10 @@ def _boosters(kind, parameters, n_features):
         "Monotonic": ({"monotone_constraints": signs}, {"monotone_constraints": tuple(signs)}),
         "Poisson": ({"objective": "poisson"}, {"objective": "count:poisson"}),
         "Absolute error": ({"objective": "l1"}, {"objective": "reg:absoluteerror"}),
-        "Sets": ({"categorical_feature": sets}, {"enable_categorical": True, "feature_types": types}),
+        "Sets": (
+            {"categorical_feature": sets},
+            {"enable_categorical": True, "feature_types": types},
+        ),
         "Three outputs": (None, {"multi_strategy": "multi_output_tree"}),
     }[kind]
     return {"LightGBM": lightgbm, "XGBoost": xgboost}
@@ -93,7 +96,6 @@ def run(paths):
             name = family + ("Classifier" if job.n_classes else "Regressor")
             theirs = _peer_seconds(kind, name, job, *arguments)
             peer, ours = min(theirs, key=theirs.get), _fit_seconds(gpuforest, name, *arguments)
-            print(job.name[:10],kind,round(ours,3),{k:round(v/ours,1) for k,v in theirs.items()},flush=True) #DEBUG
             leads[kind] = report.times(theirs[peer] / ours) + f" {peer}" * (peer != "scikit-learn")
         report.row(job.name.partition(",")[0], *(leads.get(kind, "") for kind in KINDS))
 
