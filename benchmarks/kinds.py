@@ -85,7 +85,7 @@ def _peer_seconds(kind, name, job, parameters, X, y):
 
 
 def run(paths):
-    """Each lead is over the fastest peer, which is named unless it is scikit-learn."""
+    """The lead over scikit-learn, and over the fastest peer if that is another."""
     warnings.simplefilter("ignore")
     report.header("Table", *KINDS)
     for job in workloads.from_files(paths):
@@ -96,7 +96,9 @@ def run(paths):
             name = family + ("Classifier" if job.n_classes else "Regressor")
             theirs = _peer_seconds(kind, name, job, *arguments)
             peer, ours = min(theirs, key=theirs.get), _fit_seconds(gpuforest, name, *arguments)
-            leads[kind] = report.times(theirs[peer] / ours) + f" {peer}" * (peer != "scikit-learn")
+            leads[kind] = report.times(theirs["scikit-learn"] / ours)
+            if peer != "scikit-learn":
+                leads[kind] += f" ({peer} {report.times(theirs[peer] / ours)})"
         report.row(job.name.partition(",")[0], *(leads.get(kind, "") for kind in KINDS))
 
 

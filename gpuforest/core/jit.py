@@ -2,8 +2,9 @@
 
 import contextlib
 import functools
+import gc
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TypeVar
 
@@ -27,6 +28,18 @@ def _source_stamp(folder: Path) -> str:
     return f"{zlib.crc32(sources):08x}"
 
 
+@contextlib.contextmanager
+def _collecting_later() -> Iterator[None]:
+    """Numba makes so many objects that the search for cycles would take a tenth of its time."""
+    if was_enabled := gc.isenabled():
+        gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def compiled(function: Function) -> Function:
     """Compile a loop that Python calls. It releases the GIL and is cached on disk.
 
@@ -35,6 +48,7 @@ def compiled(function: Function) -> Function:
     """
     function.__qualname__ += "_" + _source_stamp(Path(function.__code__.co_filename).parent)
     dispatcher = numba.njit(**_OPTIONS, no_cfunc_wrapper=True)(function)
+    dispatcher.compile = _collecting_later()(dispatcher.compile)
     with contextlib.suppress(RuntimeError):  # No folder is writable: compile in each process.
         dispatcher._cache = CheckedCache(function)  # As `enable_caching` does with Numba's own.
     return dispatcher

@@ -1,6 +1,7 @@
 """A compiled loop works whatever has happened to Numba's cache."""
 
 import errno
+import gc
 import importlib.util
 import os
 import shutil
@@ -8,8 +9,10 @@ import sys
 
 import numba
 import pytest
+from numba.extending import intrinsic
 
 from gpuforest.core import jit_cache
+from gpuforest.core.jit import compiled
 
 SOURCE = """
 from gpuforest.core.jit import compiled
@@ -104,3 +107,21 @@ def test_a_terminal_is_told_once_of_a_compilation(fresh, is_terminal, capsys, mo
         loop = fresh()
         assert (loop(1), loop(1.5)) == (2, 3)
         assert capsys.readouterr().err.count("gpuforest is compiling") == n_lines
+
+
+@pytest.mark.parametrize("was_enabled", [True, False])
+def test_compiling_pauses_the_collector_and_leaves_it_as_it_was(was_enabled):
+    seen = []
+
+    @intrinsic
+    def note(_):
+        seen.append(gc.isenabled())
+        raise ZeroDivisionError
+
+    (gc.enable if was_enabled else gc.disable)()
+    try:
+        with pytest.raises(ZeroDivisionError):
+            compiled(lambda: note())()
+        assert set(seen) == {False} and gc.isenabled() == was_enabled
+    finally:
+        gc.enable()
