@@ -16,8 +16,8 @@ _FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 
 # A tile of 512 KiB, which stays in cache while it is transposed.
 _TILE_ROWS = 8192
-_TILE_BYTES = 64  # Of a row.
-FEW_CELLS = 2**16
+_TILE_COLUMNS = 8
+FEW_CELLS = _TILE_ROWS * _TILE_COLUMNS
 
 
 def reach_of(array: AnyArray) -> int:
@@ -79,10 +79,9 @@ def _fits_float32(part: Array) -> bool:
 def _fill(matrix: Array, encoder: Callable[[int], Encoder]) -> bool:
     """Whether every value fitted the matrix's type."""
     n_rows, n_columns = matrix.shape
-    width = _TILE_BYTES // matrix.itemsize
-    tile = np.empty((width, _TILE_ROWS + 16), matrix.dtype)  # Padded against aliasing.
-    for first in range(0, n_columns, width):
-        last = min(first + width, n_columns)
+    tile = np.empty((_TILE_COLUMNS, _TILE_ROWS + 16), matrix.dtype)  # Padded against aliasing.
+    for first in range(0, n_columns, _TILE_COLUMNS):
+        last = min(first + _TILE_COLUMNS, n_columns)
         encoders = [encoder(column) for column in range(first, last)]
         for start in range(0, n_rows, _TILE_ROWS):
             stop = min(start + _TILE_ROWS, n_rows)
