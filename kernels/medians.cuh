@@ -59,8 +59,10 @@ struct Scorer {
                 __syncthreads();
             }
             const f64 error = left.error(place.node.scale) + right.error(place.node.scale);
-            const f64 evenness = place.n > SMALL_NODE ? (f64)lesser(left.weight, right.weight) * (1.0 / (1LL << EVEN_BITS)) : 0.0;
-            const f64 gain = order.allows(left.median, right.median) ? evenness - error : no_gain();
+            // A cut that leaves the medians equal gains nothing. In a large node such cuts come last, the most even first.
+            const bool is_idle = left.median == right.median && place.n > SMALL_NODE;
+            const f64 score = is_idle ? (f64)lesser(left.weight, right.weight) - (f64)(1ULL << (SUM_BITS + 2)) : 0.0 - error;
+            const f64 gain = order.allows(left.median, right.median) ? score : no_gain();
             const f64 middle = (left.median + right.median) * 0.5;
             if (side) gains.of[1] = gain, gains.middle[1] = middle; else gains.of[0] = gain, gains.middle[0] = middle;
         }

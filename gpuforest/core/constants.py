@@ -20,10 +20,6 @@ SMALL_NODE = 255  # Nodes of at most this many distinct rows are searched exactl
 SHUFFLE_ROUNDS = 4  # Of the permutations behind out-of-bag importances.
 N_TURNS = 20  # A row that nearly every tree would draw sits out one tree in so many.
 
-# Under absolute error, a large node's cut also gains its lighter side's weight over 2**EVEN_BITS.
-# That just outweighs rounding, so where no cut gains anything, the node is halved, and not shaved.
-EVEN_BITS = 46
-
 SUM_BITS = 61  # Integer sums stay under 2**SUM_BITS, plus rounding.
 COLUMN_BITS = 52  # And those of several outputs under this, so that float64 holds them.
 MIN_SPAN = 2**24  # A node whose targets span fewer integer steps is centred and scaled afresh.

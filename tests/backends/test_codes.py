@@ -114,6 +114,14 @@ def test_a_large_node_in_which_no_cut_moves_a_median_is_halved(device, rare):
     assert model.fit(X, y).tree_.n_node_samples.tolist() == [1000, 500, 250, 250, 500, 250, 250]
 
 
+def test_a_vast_outlier_does_not_hide_the_cut_that_moves_a_median(device):
+    X = np.random.default_rng(0).integers(100, size=(2000, 4))
+    y = np.append(1e15, X[1:, 2] >= 80)
+    model = gpuforest.DecisionTreeRegressor(criterion="absolute_error", max_depth=1, device=device)
+    model.set_params(min_samples_leaf=5).fit(X, y)
+    np.testing.assert_array_equal(model.predict(X[1:]), y[1:])
+
+
 def everything(model, X):
     trees = [
         array.tobytes()

@@ -15,11 +15,12 @@ from gpuforest.backends.cpu.histogram import clear
 from gpuforest.backends.cpu.split import Scorer
 from gpuforest.backends.cpu.statistics import RowSet, Scale, moments_of, weight_of
 from gpuforest.backends.cpu.vectors import add_to, load, load_words, store_words
-from gpuforest.core.constants import EVEN_BITS, MISSING_BIN, N_BINS, SMALL_NODE
+from gpuforest.core.constants import MISSING_BIN, N_BINS, SMALL_NODE, SUM_BITS
 from gpuforest.core.intrinsics import Pointer, as_int, at, pick
 from gpuforest.core.jit import inlined, inner
 
 _LEAST_POOLED = 32  # Rows of a run.
+_PAST_ANY_ERROR = 2.0 ** (SUM_BITS + 2)
 
 
 class Item(NamedTuple):
@@ -126,12 +127,12 @@ def _error(of: Medians, side: _Side, scale: Scale) -> float:
 
 @inner
 def best_median_cut(coded: Coded[Medians], scorer: Scorer, rows: RowSet, ask: Ask) -> Trial:
-    """A constraint holds between the sides' lower medians."""
+    """A constraint holds between the sides' lower medians. A cut that leaves those equal gains
+    nothing. In a large node such cuts come last, the most even first, to keep a tree shallow."""
     of, codes, best = coded.scorer, coded.chains.codes, NO_TRIAL
     n_codes = _link_rows(coded, ask.place, rows.n)
     has_missing = coded.chains.first[MISSING_BIN] != 0
     min_weight = scorer.min_weight * rows.scale.weight_scale
-    evenness = 2.0**-EVEN_BITS if rows.n > SMALL_NODE else 0.0
     for missing_left in range(1 + has_missing if n_codes + has_missing > 1 else 0):
         codes[n_codes] = MISSING_BIN  # If those go right, they are the last code.
         n_cuts, right = n_codes - (missing_left or not has_missing), _empty_side(of)
@@ -142,13 +143,14 @@ def best_median_cut(coded: Coded[Medians], scorer: Scorer, rows: RowSet, ask: As
         left = _empty_side(of)
         for j in range(-missing_left, n_cuts):
             left = _grown(coded, left, codes[j] if j >= 0 else MISSING_BIN)
-            has_rows = j >= 0 and min(left.n_rows, rows.n - left.n_rows) >= scorer.min_rows
-            lighter = np.float64(min(left.weight, of.weights[j]))
-            if has_rows and lighter >= min_weight:
-                gain = evenness * lighter - (_error(of, left, rows.scale) + of.costs[j])
-                is_better = gain > best.gain or (gain == best.gain and codes[j] < best.code)
-                own, other = of.targets[left.median], of.medians[j]
-                if is_better and (ask.sign == 0 or allows(ask, own, other)):
-                    best = Trial(gain, codes[j], missing_left, False, (own + other) * 0.5)
+            if j < 0 or min(left.n_rows, rows.n - left.n_rows) < scorer.min_rows:
+                continue
+            lighter, other = np.float64(min(left.weight, of.weights[j])), of.medians[j]
+            own, gain = of.targets[left.median], 0.0 - (_error(of, left, rows.scale) + of.costs[j])
+            if own == other and rows.n > SMALL_NODE:
+                gain = lighter - _PAST_ANY_ERROR
+            is_better = gain > best.gain or (gain == best.gain and codes[j] < best.code)
+            if is_better and lighter >= min_weight and (ask.sign == 0 or allows(ask, own, other)):
+                best = Trial(gain, codes[j], missing_left, False, (own + other) * 0.5)
     chains.unlink(coded.chains, n_codes)
     return CONSTANT if n_codes + has_missing == 1 else best
