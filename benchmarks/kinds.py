@@ -79,8 +79,10 @@ def _peer_seconds(kind, name, job, parameters, X, y):
     for peer, options in _boosters(kind, parameters, X.shape[1]).items():
         if peer in installed and options and not (y.ndim == 2 and job.n_classes):
             fit = peers.LIBRARIES[peer][1](job, job.n_drawn(X.shape[1]), 1, "cpu", 0, **options)
-            fit(X[:500], y[:500], None)
-            found[peer] = best_time(lambda: fit(X, y, None))[0]
+            for n in (len(X) >> halvings for halvings in range(6, -1, -1)):
+                found[peer] = best_time(lambda: fit(X[:n], y[:n], None), 1.0)[0]
+                if found[peer] > found["scikit-learn"]:  # Already, and it may take minutes for all.
+                    break
     return found
 
 
