@@ -57,28 +57,6 @@ def _tile_at(of: _Reader, group: int, start: int) -> Pointer[float]:
 
 
 @inlined
-def _gather_values(
-    cells: Cells, entries: Pointer[Entry], n: int, features: tuple[int, ...], to: Pointer[float]
-) -> None:
-    for i in range(n):
-        ahead = at(cells.data, entries[i + _AHEAD].row * cells.stride)
-        for k in range(len(features) // 2):  # Enough to reach most lines of a short row.
-            prefetch(ahead, features[k])
-        lanes.gather(at(to, i * LANES), at(cells.data, entries[i].row * cells.stride), features)
-
-
-@inner
-def _gather(of: _Reader, start: int, stop: int) -> None:
-    cells, entries, n = of.cells, at(of.entries, start), stop - start
-    for k in range(0, of.batch.n, LANES):
-        f, to = at(of.trials.features, k), _tile_at(of, k // LANES, start)
-        if of.batch.n - k <= 4:
-            _gather_values(cells, entries, n, (f[0], f[1], f[2], f[3]), to)
-        else:
-            _gather_values(cells, entries, n, (f[0], f[1], f[2], f[3], f[4], f[5], f[6], f[7]), to)
-
-
-@inlined
 def _lanes_of(of: _Reader, first: Pointer[float], start: int, i: int) -> Pointer[float]:
     """A group's values in the i-th row from `start`. `first` is what `_first_of` gave."""
     if not of.batch.is_adjacent:
@@ -95,15 +73,35 @@ def _first_of(of: _Reader, group: int, start: int) -> Pointer[float]:
 
 
 @inlined
-def _widen(of: _Reader, group: int, start: int, stop: int) -> None:
+def _read_group(of: _Reader, group: int, features: tuple[int, ...] | None, start: int) -> None:
+    """Take a block of rows into the ends. `features` are first gathered into the tile."""
     cells, k, first = of.cells, group * LANES, _first_of(of, group, start)
     low, high = lanes.in_registers(at(cells.low, k)), lanes.in_registers(at(cells.high, k))
-    missing = lanes.in_registers(at(cells.missing, k))
-    for i in range(stop - start):
-        lanes.widen(low, high, missing, _lanes_of(of, first, start, i))
+    missing, entries = lanes.in_registers(at(cells.missing, k)), at(of.entries, start)
+    for i in range(min(_BLOCK, of.n_rows - start)):
+        values = _lanes_of(of, first, start, i) if features is None else at(first, i * LANES)
+        if features is not None:
+            if of.trials.is_far:
+                ahead = at(cells.data, entries[i + _AHEAD].row * cells.stride)
+                for j in range(len(features) // 2):  # Enough to reach most lines of a short row.
+                    prefetch(ahead, features[j])
+            lanes.gather(values, at(cells.data, entries[i].row * cells.stride), features)
+        lanes.widen(low, high, missing, values)
     lanes.copy_lanes(at(cells.low, k), low)
     lanes.copy_lanes(at(cells.high, k), high)
     lanes.copy_lanes(at(cells.missing, k), missing)
+
+
+@inner
+def _read_block(of: _Reader, start: int) -> None:
+    for group in range(of.batch.n_groups):
+        f = at(of.trials.features, group * LANES)
+        if of.batch.is_adjacent:
+            _read_group(of, group, None, start)
+        elif of.batch.n - group * LANES <= 4:
+            _read_group(of, group, (f[0], f[1], f[2], f[3]), start)
+        else:
+            _read_group(of, group, (f[0], f[1], f[2], f[3], f[4], f[5], f[6], f[7]), start)
 
 
 @inlined
@@ -111,11 +109,7 @@ def _find_ends(of: _Reader) -> None:
     for k in range(CHUNK):
         of.cells.low[k], of.cells.high[k], of.cells.missing[k] = np.inf, -np.inf, 0.0
     for start in range(0, of.n_rows, _BLOCK):
-        stop = min(start + _BLOCK, of.n_rows)
-        if not of.batch.is_adjacent:
-            _gather(of, start, stop)
-        for group in range(of.batch.n_groups):
-            _widen(of, group, start, stop)
+        _read_block(of, start)
 
 
 @inlined
@@ -167,7 +161,7 @@ def _sum_left(
         clear(at(of.trials.sums, group * n_words), n_words)
     for start in range(0, of.n_rows, _BLOCK):
         if not (of.batch.is_adjacent or _fits_tile(of)):
-            _gather(of, start, min(start + _BLOCK, of.n_rows))
+            _read_block(of, start)
         for group in range(of.batch.n_groups):
             _add_rows(kind, of, by_run, group, start)
     for group in range(of.batch.n_groups):

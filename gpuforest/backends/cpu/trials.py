@@ -27,6 +27,7 @@ class Trials(NamedTuple):
     positions: Pointer[int]  # By feature, if all are drawn.
     sides: Pointer[int]  # Of the best batch so far, and of the one at hand: see `Batch`.
     n_rows: int
+    is_far: bool  # Whether the table is too large for the second-level cache.
     cells: Pointer[int]  # The arrays of `Cells`, end to end.
     address: int  # Of those, since they are read in the table's width.
 
@@ -66,6 +67,7 @@ def new_trials(table: Table, n_classes: int) -> Trials:
         positions=np.zeros(n_features + LANES, np.int64),
         sides=np.empty(2 * N_GROUPS * n_rows, np.uint8),
         n_rows=n_rows,
+        is_far=table.values.nbytes > 2**20,
         cells=cells.view(np.uint8),
         address=cells.ctypes.data,
     )
