@@ -95,7 +95,7 @@ def without_bins(binner: Binner, is_double: bool, n_threads: int) -> Table:
     """For random cuts, or a short table. Of that, only `merging_among` tells what is merging."""
     n_rows, n_features, merging = binner.n_rows, binner.n_features, frozenset[int]()
     if is_double and not is_short((n_rows, n_features)):
-        merging = frozenset(_propose(binner, 2, n_threads).merging)
+        merging = frozenset(_propose(binner, 2, n_threads).merging)  # Its edges go unused.
     bins, widths = np.empty((0, n_features), np.uint8), np.zeros(n_features, np.int64)
     return Table(binner.values, bins, n_rows, False, NO_ENDS, NO_ENDS, widths, {}, merging)
 

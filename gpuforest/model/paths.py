@@ -95,7 +95,7 @@ def _look_up(
     """Lay out trees start to stop, each as a whole."""
     for t in range(start, stop):
         table, n_leaves = np.empty((3, 2 * trees[t].n_leaves - 1), np.int64), 0
-        right, by_leaf, depth = table[0], table[1], table[2]  # Parents are not needed.
+        right, by_leaf, depth = table[0], table[1], table[2]  # `by_leaf` first takes the parents.
         lay_out(pointer_to(trees[t].branches, BRANCH), right, by_leaf, depth)
         if len(out.path):
             _copy_paths(depth, out.nodes[t], out.depths[t], columns[t], out.path)

@@ -81,7 +81,7 @@ class Cells(NamedTuple):
             return self
         is_held = np.zeros(len(self.levels) + 1, bool)  # The last is for missing values.
         is_held[self.data[:4096]] = True
-        if len(self.data) > 4096:  # To look for one level takes a 30th of the time to note all.
+        if len(self.data) > 4096:  # To look for a few levels is quicker than to note every row.
             rare = np.flatnonzero(~is_held[:-1]).tolist()
             is_held[[j for j in rare if j in self.data] if len(rare) < 30 else self.data] = True
         (kept,) = is_held[:-1].nonzero()

@@ -106,7 +106,7 @@ def add_block(
     """A few features to a pass, each number of them in an unrolled loop.
 
     Without the loop for adjacent features, a search of all takes 1.2 times as long; without those
-    for 2, 3 and 5, fits that draw few take up to 1.15 times.
+    for 2, 3, 5 and 6, fits that draw few take up to 1.15 times.
     """
     bins, k = chosen.bins, 0
     while k < chosen.n:

@@ -62,7 +62,7 @@ def open_medians(coded: Coded[Medians], rows: RowSet, _: bool) -> bool:
 
 @inlined
 def _pool(coded: Coded[Medians], codes: Pointer[int], width: int) -> None:
-    """Chain the longest run as one item a code. That halves the time where most targets are 0."""
+    """Chain the longest run as one item a code. It saves a quarter where most targets are 0."""
     items, runs = coded.scorer.items, coded.scorer.runs[0]
     run = load_words(_NO_ROWS, items, N_BINS + runs.start).run
     clear(items, width * len(_NO_ROWS))
