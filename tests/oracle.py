@@ -102,3 +102,20 @@ def walk(tree, X, rows, branch=0, leaf=0, reach=None):
     yield rows, left
     yield from walk(tree, X, rows[left], branch + 1, leaf, on_left)
     yield from walk(tree, X, rows[~left], branch + on_left, leaf + on_left, reach - on_left)
+
+
+def depths(tree):
+    """Yield the depth of each node, in the order of `walk`."""
+    waiting, left_sizes = [(0, tree.n_leaves)], iter(tree.branches["left_leaves"].tolist())
+    while waiting:
+        depth, n_leaves = waiting.pop()
+        yield depth
+        if n_leaves > 1:
+            on_left = next(left_sizes)
+            waiting += [(depth + 1, n_leaves - on_left), (depth + 1, on_left)]
+
+
+def check_leaf(y, is_at_max_depth, allowed_splits):
+    """Fail unless a node had a reason to stop: its depth, equal targets, or no allowed split."""
+    if not is_at_max_depth and (y != y[0]).any():
+        assert not len(list(allowed_splits)), f"A leaf of {len(y)} rows had an allowed split."

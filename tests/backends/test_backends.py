@@ -27,6 +27,12 @@ TASKS = [
     ("entropy", 40),
 ]
 each_task = pytest.mark.parametrize(("criterion", "n_classes"), TASKS)
+# Planted faults: rules under which a tree has leaves where the oracle expects splits.
+EARLY_STOPS = {
+    "no split at all": {"min_samples_split": 10**6},
+    "no split of small nodes": {"min_samples_split": 16},
+}
+each_early_stop = pytest.mark.parametrize("fault", EARLY_STOPS.values(), ids=EARLY_STOPS)
 
 
 def mostly_slow(tasks):
@@ -209,6 +215,18 @@ def test_splits_and_scores_are_equal(cuda, criterion, max_bins):
 @each_task
 @pytest.mark.parametrize("is_weighted", [False, True])
 def test_every_node_of_a_tree_takes_the_oracles_cut(device, criterion, n_classes, is_weighted):
+    check_tree(device, criterion, n_classes, is_weighted)
+
+
+@each_task
+@each_early_stop
+def test_the_oracle_notices_a_tree_that_stops_early(criterion, n_classes, fault):
+    with pytest.raises(AssertionError, match="had an allowed split"):
+        check_tree("cpu", criterion, n_classes, False, **fault)
+
+
+def check_tree(device, criterion, n_classes, is_weighted, **fault):
+    """Compare every node of a tree with the oracle. `fault` changes the rules behind its back."""
     rng = np.random.default_rng(n_classes)
     X = oracle.awkward_table(rng, 400, 5)
     X[:, [0, 2]] = np.round(np.clip(X[:, [0, 2]], -9, 9), 1)  # Few enough values to be exact.
@@ -218,11 +236,15 @@ def test_every_node_of_a_tree_takes_the_oracles_cut(device, criterion, n_classes
     backend = CpuBackend(1) if device == "cpu" else CudaBackend(0, 1)
     targets = Targets(y, n_classes, weights=w if is_weighted else None)
     rules = Rules(CRITERIA[criterion], 5, 7, 2, 3, 0.0)
-    (tree,) = backend.grow(backend.quantize(X, 255), targets, rules, sampling.tree_seeds(0, 0, 1))
-    nodes, tree = oracle.walk(tree, X, np.arange(400)), tree.arrays
-    for rows, left in nodes:
+    table, seeds = backend.quantize(X, 255), sampling.tree_seeds(0, 0, 1)
+    (tree,) = backend.grow(table, targets, rules._replace(**fault), seeds)
+    nodes = zip(oracle.walk(tree, X, np.arange(400)), oracle.depths(tree), strict=True)
+    tree = tree.arrays
+    for (rows, left), depth in nodes:
         own_y, own_w = y[rows], w[rows]
+        splits = oracle.candidates(X[rows], own_y, own_w, criterion, rules.min_samples_leaf)
         if isinstance(left, int):
+            oracle.check_leaf(own_y, depth == rules.max_depth, splits)
             assert (tree.n_rows[left], tree.weight[left]) == pytest.approx((len(rows), own_w.sum()))
             if n_classes:
                 shares, items = np.bincount(own_y.astype(int), own_w), slice(*tree.first[left:][:2])
@@ -234,7 +256,7 @@ def test_every_node_of_a_tree_takes_the_oracles_cut(device, criterion, n_classes
                 spread = oracle.error(own_y, own_w, by) / own_w.sum()
                 assert tree.variance[left] == pytest.approx(spread)
             continue
-        lowest = min(cut.score for cut in oracle.candidates(X[rows], own_y, own_w, criterion, 3))
+        lowest = min(split.score for split in splits)
         score = sum(oracle.error(own_y[side], own_w[side], criterion) for side in (left, ~left))
         assert score <= lowest + 1e-6 * oracle.error(own_y, own_w, criterion)
 

@@ -8,6 +8,7 @@ import pytest
 import gpuforest
 from gpuforest.estimators.base import fitted_of
 from tests import oracle
+from tests.backends.test_backends import each_early_stop
 
 # The criterion, the outputs, the classes of each, and whether some features are sets.
 KINDS = {
@@ -67,14 +68,40 @@ def all_cuts(X, has_sets):
 
 @each_kind
 def test_every_node_takes_the_oracles_cut_and_has_its_figures(kind):
+    check_trees(kind)
+
+
+@each_kind
+@each_early_stop
+def test_the_oracle_notices_a_tree_that_stops_early(kind, fault):
+    with pytest.raises(AssertionError, match="had an allowed split"):
+        check_trees(kind, **fault)
+
+
+def check_trees(kind, **fault):
+    """Compare every node of some trees with the oracle. `fault` changes their parameters."""
     for seed, n_rows, depth in (0, 50, 5), (3, 50, 5), (2, 330, 2):
         X, y, weights, options = make_job(kind, seed, n_rows)
         X[:, [0, 2, 5]] = np.round(np.clip(X[:, [0, 2, 5]], -3, 3), 1)  # Few enough to be exact.
-        model = estimator(kind, "DecisionTree", max_depth=depth, **options).fit(X, y, weights)
+        model = estimator(kind, "DecisionTree", max_depth=depth, **options, **fault)
+        model.fit(X, y, weights)
         w = np.ones(n_rows) if weights is None else weights
         reaches = model.decision_path(X).toarray().T.astype(bool) & (w > 0)
-        for node, rows in enumerate(reaches):
+        depths = oracle.depths(fitted_of(model).forest.trees[0])
+        for node, (rows, own_depth) in enumerate(zip(reaches, depths, strict=True)):
             check_node(kind, model.tree_, node, X[rows], y[rows], w[rows], reaches[:, rows])
+            if model.tree_.children_left[node] < 0:
+                splits = all_cuts(X[rows], has_sets=KINDS[kind][3])
+                allowed = (left for left in splits if is_allowed(kind, y[rows], left))
+                oracle.check_leaf(y[rows], own_depth == depth, allowed)
+
+
+def is_allowed(kind, y, left):
+    """Return whether both sides of a split have rows, and for counts, a positive sum."""
+    needs_counts = KINDS[kind][0] == "poisson"
+    return all(
+        side.any() and (not needs_counts or y[side].any(axis=0).all()) for side in (left, ~left)
+    )
 
 
 def check_node(kind, tree, node, X, y, w, reaches):
@@ -90,10 +117,7 @@ def check_node(kind, tree, node, X, y, w, reaches):
         return
 
     def score(left):
-        if not all(
-            side.any() and (criterion != "poisson" or y[side].any(axis=0).all())
-            for side in (left, ~left)
-        ):
+        if not is_allowed(kind, y, left):
             return np.inf
         return sum(error(y[side], w[side], criterion) for side in (left, ~left))
 
@@ -105,6 +129,16 @@ def check_node(kind, tree, node, X, y, w, reaches):
         else all_cuts(np.delete(X, SETS, 1), False)
     )
     assert score(reaches[node + 1]) <= min(map(score, cuts), default=whole) + 1e-6 * whole
+
+
+@each_kind
+def test_random_splits_go_on_while_targets_and_rows_differ(kind):
+    X, y, _, options = make_job(kind, 0, 300)
+    y = y + 1  # Every split of positive counts is allowed.
+    leaves = estimator(kind, "ExtraTree", max_features=1, **options).fit(X, y).apply(X)
+    for leaf in np.unique(leaves):
+        rows = leaves == leaf
+        oracle.check_leaf(y[rows], False, oracle.candidates(X[rows], np.zeros(rows.sum())))
 
 
 @pytest.mark.parametrize("rare", [1.0, 0.37])

@@ -9,7 +9,7 @@ from gpuforest.backends.cuda.layout import TILE
 from gpuforest.backends.protocol import Rules, Targets
 from gpuforest.core.criteria import CRITERIA
 from tests import oracle
-from tests.backends.test_backends import differences, make_job, mostly_slow
+from tests.backends.test_backends import differences, each_early_stop, make_job, mostly_slow
 
 TASKS = [("squared_error", 0), ("std", 0), ("poisson", 0), ("gini", 2), ("entropy", 2)]
 each_task = mostly_slow(TASKS)
@@ -50,6 +50,18 @@ def test_the_number_of_threads_does_not_matter(is_random):
 @each_task
 @pytest.mark.parametrize("is_weighted", [False, True])
 def test_every_node_takes_the_oracles_best_allowed_cut(criterion, n_classes, is_weighted):
+    check_tree(criterion, n_classes, is_weighted)
+
+
+@each_task
+@each_early_stop
+def test_the_oracle_notices_a_tree_that_stops_early(criterion, n_classes, fault):
+    with pytest.raises(AssertionError, match="had an allowed split"):
+        check_tree(criterion, n_classes, False, **fault)
+
+
+def check_tree(criterion, n_classes, is_weighted, **fault):
+    """Compare every node of a tree with the oracle. `fault` changes the rules behind its back."""
     rng, signs = np.random.default_rng(n_classes), np.array([1, -1, 0, 1], np.int8)
     X = rng.integers(0, 12, (600, 4)).astype(float)
     y = np.sin(X / 2) @ [1, 1, 1, 0] + X @ [0.2, -0.2, 0, 0] + rng.normal(size=600)
@@ -57,12 +69,12 @@ def test_every_node_takes_the_oracles_best_allowed_cut(criterion, n_classes, is_
     w, backend = rng.uniform(0.1, 5, 600) if is_weighted else np.ones(600), CpuBackend(1)
     targets = Targets(y, n_classes, weights=w if is_weighted else None)
     rules = Rules(CRITERIA[criterion], 4, 6, 2, 3, 0.0, signs=signs)
-    (tree,) = backend.grow(backend.quantize(X, 255), targets, rules, sampling.tree_seeds(0, 0, 1))
+    table, seeds = backend.quantize(X, 255), sampling.tree_seeds(0, 0, 1)
+    (tree,) = backend.grow(table, targets, rules._replace(**fault), seeds)
     features, bounds, n_refused = iter(tree.features), [(-np.inf, np.inf)], 0
-    for rows, left in oracle.walk(tree, X, np.arange(600)):
+    nodes = zip(oracle.walk(tree, X, np.arange(600)), oracle.depths(tree), strict=True)
+    for (rows, left), depth in nodes:
         (lower, upper), own_y, own_w = bounds.pop(), y[rows], w[rows]
-        if isinstance(left, int):
-            continue
 
         def margin(sign, left, y=own_y, w=own_w, lower=lower, upper=upper):
             """By how much a cut is allowed, and the middle of its means."""
@@ -72,6 +84,9 @@ def test_every_node_takes_the_oracles_best_allowed_cut(criterion, n_classes, is_
 
         cuts = list(oracle.candidates(X[rows], own_y, own_w, criterion, 3))
         allowed = [cut.score for cut in cuts if margin(signs[cut.feature], cut.goes_left)[0] > 1e-9]
+        if isinstance(left, int):
+            oracle.check_leaf(own_y, depth == rules.max_depth, allowed)
+            continue
         score = sum(oracle.error(own_y[side], own_w[side], criterion) for side in (left, ~left))
         slack, middle = margin(sign := signs[next(features)], left)
         assert slack > -1e-9

@@ -12,7 +12,7 @@ from gpuforest.core.constants import MAX_ROWS
 from gpuforest.core.criteria import CRITERIA
 from gpuforest.model.thresholds import survive_float32
 from tests import oracle
-from tests.backends.test_backends import TASKS, differences, make_job, mostly_slow
+from tests.backends.test_backends import TASKS, differences, each_early_stop, make_job, mostly_slow
 
 each_task = mostly_slow(TASKS)
 
@@ -101,6 +101,31 @@ def test_a_root_takes_the_best_of_its_features_cuts(criterion, n_classes):
         ]
         assert tree.features[0] == np.argmin(errors)
         assert tree.branches["threshold"][0] == pytest.approx(cuts[tree.features[0]], abs=1e-6)
+
+
+@each_task
+def test_no_leaf_of_a_full_tree_has_an_allowed_split(criterion, n_classes):
+    check_leaves(criterion, n_classes)
+
+
+@each_task
+@each_early_stop
+def test_the_oracle_notices_a_tree_that_stops_early(criterion, n_classes, fault):
+    with pytest.raises(AssertionError, match="had an allowed split"):
+        check_leaves(criterion, n_classes, **fault)
+
+
+def check_leaves(criterion, n_classes, **fault):
+    """Compare the leaves of a tree with the oracle. `fault` changes the rules behind its back."""
+    rng = np.random.default_rng(n_classes)
+    X, w = oracle.awkward_table(rng, 400, 7), rng.uniform(0.1, 5, 400)
+    y = rng.integers(n_classes or 9, size=400) + float(not n_classes)
+    X[200:] = X[:200]  # Some leaves must then hold different targets.
+    (tree,) = grow(X, Targets(y, n_classes, weights=w), random_rules(criterion)._replace(**fault))
+    for rows, leaf in oracle.walk(tree, X, np.arange(400)):
+        if isinstance(leaf, int):
+            splits = oracle.candidates(X[rows], y[rows], w[rows], criterion)
+            oracle.check_leaf(y[rows], False, splits)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
