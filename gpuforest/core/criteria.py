@@ -17,6 +17,7 @@ from numba.extending import intrinsic
 
 from gpuforest.core.constants import ENTROPY_SCALE
 from gpuforest.core.jit import inlined
+from gpuforest.core.logarithm import binary_log
 
 Function = TypeVar("Function", bound=Callable[..., object])
 # How compiled code is told the criterion: a tuple whose length, and so whose type, names it.
@@ -156,7 +157,7 @@ def _gini_decrease(parting: Parting) -> float:
 
 @inlined
 def _bits(p: float, q: float) -> float:
-    return p * np.log2(p / q) if p > 0 and q > 0 else 0.0
+    return p * binary_log(p / q) if p > 0 and q > 0 else 0.0
 
 
 @inlined

@@ -10,6 +10,7 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from gpuforest import tables
 from gpuforest.backends.placing import placed_like
 from gpuforest.core.arrays import Array
+from gpuforest.core.logarithm import log
 from gpuforest.estimators.base import BaseTrees
 from gpuforest.estimators.docstrings import documented
 from gpuforest.explain.quantiles import checked_levels, quantiles_of
@@ -231,8 +232,7 @@ class Classifier(ClassifierMixin, BaseTrees):
         """
         proba = self.predict_proba(X)
         each = proba if isinstance(proba, list) else [proba]
-        with np.errstate(divide="ignore"):  # On the host: a GPU's logarithm rounds differently.
-            logs = [placed_like(own, np.log(tables.to_host(own))) for own in each]
+        logs = [placed_like(own, log(tables.to_host(own))) for own in each]
         return logs if isinstance(proba, list) else logs[0]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:

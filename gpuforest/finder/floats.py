@@ -15,6 +15,8 @@ from gpuforest.core import criteria
 from gpuforest.core.arrays import Flags, Floats, Integers, Records
 from gpuforest.core.constants import CUT, MISSING_BIN, MISSING_WIDE_BIN
 from gpuforest.core.criteria import Criterion, Statistic, every_criterion
+from gpuforest.core.logarithm import LOG_OF_TWO, log1p
+from gpuforest.core.summation import pairwise_sum
 
 Adder = Callable[[Floats], Floats]  # From a number for each row, to their sum in each of some sets.
 
@@ -39,7 +41,7 @@ def _std(rows: _Rows, add: Adder) -> Floats:
 
 def _deviance(excess: Floats) -> Floats:
     """Of a ratio of 1 + excess."""
-    return np.where(excess > -1, (1 + excess) * np.log1p(excess) - excess, 1.0)
+    return np.where(excess > -1, (1 + excess) * log1p(excess) - excess, 1.0)
 
 
 def _poisson(rows: _Rows, add: Adder) -> Floats:
@@ -75,16 +77,21 @@ _ERRORS = {
     criteria.POISSON: _poisson,
     criteria.NEWTON: _newton,
     criteria.GINI: _by_class(lambda own, rest: own * (rest / (own + rest))),
-    criteria.ENTROPY: _by_class(lambda own, rest: own * np.log1p(rest / own) / math.log(2)),
+    criteria.ENTROPY: _by_class(lambda own, rest: own * log1p(rest / own) / LOG_OF_TWO),
 }
 # A criterion that is not listed above stops the import here.
 _error_of = {each: _ERRORS[each] for each in every_criterion()}
 
 
+def _add_all(values: Floats) -> Floats:
+    """The `Adder` whose only set holds all the rows."""
+    return np.asarray(pairwise_sum(values))
+
+
 def _mean(y: Floats, weights: Floats) -> float:
     heaviest = weights.argmax()
     shares = weights / weights[heaviest]
-    return y[heaviest] + (shares * (y - y[heaviest])).sum() / shares.sum()
+    return y[heaviest] + pairwise_sum(shares * (y - y[heaviest])) / pairwise_sum(shares)
 
 
 class _Cuts:
@@ -155,12 +162,12 @@ class BlurredNode:
     @np.errstate(all="ignore")
     def part(self, chosen: Flags | slice = slice(None)) -> Part:
         y, weights = self._y[chosen], self._weights[chosen]
-        weight = weights.sum()
+        weight = pairwise_sum(weights)
         if self._n_classes:
-            shares = np.bincount(y.astype(np.intp), weights, self._n_classes)
-            return Part(weight, 0.0, shares / shares.sum())
+            shares = np.bincount(y.astype(np.intp), weights, self._n_classes).astype(np.float64)
+            return Part(weight, 0.0, shares / pairwise_sum(shares))
         if self._has_hessians:
-            value = 0.0 - y.sum() / (weight + self._l2) if weight + self._l2 else 0.0
+            value = 0.0 - pairwise_sum(y) / (weight + self._l2) if weight + self._l2 else 0.0
             return Part(weight, value, np.empty(0))
         return Part(weight, _mean(y, weights), np.empty(0))
 
@@ -175,7 +182,7 @@ class BlurredNode:
             return None
         cuts, i, position = found
         cuts.records["position"], left = position, cuts.goes_left(i)
-        before = _error_of[self._criterion](self._rows, np.sum)
+        before = _error_of[self._criterion](self._rows, _add_all)
         rounding = 2.0**-50 * len(left) * (abs(before) + abs(score))
         gain = before - score if abs(before - score) >= rounding else 0.0
         score, gain = np.ldexp(np.array([score, gain]), self._exponent)

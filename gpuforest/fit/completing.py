@@ -8,6 +8,7 @@ from gpuforest.backends import sampling
 from gpuforest.backends.protocol import Backend, Rules, Table, Targets
 from gpuforest.core.arrays import Floats, Seeds
 from gpuforest.core.constants import MAX_MAGNITUDE
+from gpuforest.core.summation import pairwise_sum
 from gpuforest.fit.class_weight import class_totals, row_factors
 from gpuforest.fit.figures import Reached, with_medians, with_outputs
 from gpuforest.model.tree import Tree
@@ -63,5 +64,6 @@ def _grow_balanced(
         if not weights.max() <= MAX_MAGNITUDE:
             raise ValueError("The balancing weights of so many outputs multiply to over 1e100.")
         own = targets._replace(bootstrap=None, balance=False, weights=weights)
-        limits = rules._replace(min_weight_leaf=rules.min_weight_leaf / draws.sum() * weights.sum())
+        least_weight = rules.min_weight_leaf / pairwise_sum(draws) * pairwise_sum(weights)
+        limits = rules._replace(min_weight_leaf=least_weight)
         yield from _grow_and_complete(backend, table, own, limits, seeds[index : index + 1])

@@ -9,6 +9,7 @@ from gpuforest import tables
 from gpuforest.backends import select
 from gpuforest.core.arrays import Floats, Integers
 from gpuforest.core.criteria import Criterion
+from gpuforest.core.summation import pairwise_sum
 from gpuforest.model import paths
 from gpuforest.model.nodes import NO_NODE
 from gpuforest.model.structure import TreeStructure, importances
@@ -43,7 +44,7 @@ class RoutingStructure(TreeStructure):
         if normalize:
             return shares
         errors = self.impurity * self.weighted_n_node_samples / self.weighted_n_node_samples[0]
-        return shares * max(errors[0] - errors[self.children_left == NO_NODE].sum(), 0.0)
+        return shares * max(errors[0] - pairwise_sum(errors[self.children_left == NO_NODE]), 0.0)
 
     def _leaves_of(self, X: object) -> np.ndarray:
         numbers = tables.Schema((Column(NUMBER),) * self.n_features)

@@ -9,6 +9,7 @@ from gpuforest.backends.protocol import Targets
 from gpuforest.core.arrays import Floats
 from gpuforest.core.constants import CLASS_BITS, TINY_SCALE, TINY_TARGET
 from gpuforest.core.criteria import Criterion
+from gpuforest.core.summation import pairwise_sum
 from gpuforest.fit.class_weight import class_totals
 from gpuforest.model.means import Means
 from gpuforest.model.tree import Tree
@@ -57,7 +58,7 @@ def _require_weighty_classes(targets: Targets, criterion: Criterion) -> None:
     """Cuts are scored to a fixed part of a node's weight, so one class must not be all of that."""
     if (weights := targets.weights) is None:
         return
-    if (weight := weights.sum()) < 2**CLASS_BITS and (weights == np.rint(weights)).all():
+    if (weight := pairwise_sum(weights)) < 2**CLASS_BITS and (weights == np.rint(weights)).all():
         return  # Nothing is rounded.
     totals = class_totals(targets.values.astype(np.intp), weights)
     by_output = np.split(totals, np.cumsum(targets.sizes[:-1], dtype=np.intp))
@@ -75,7 +76,7 @@ def total_weight(targets: Targets) -> float:
     """Of each tree's root."""
     if targets.bootstrap is not None:
         return float(targets.bootstrap.n_draws)
-    return float(len(targets.y) if targets.weights is None else targets.weights.sum())
+    return float(len(targets.y) if targets.weights is None else pairwise_sum(targets.weights))
 
 
 def _common_unit(weights: Floats) -> float:

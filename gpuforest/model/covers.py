@@ -28,7 +28,6 @@ import functools
 from typing import NamedTuple
 
 import numpy as np
-from numpy.polynomial import legendre
 from numpy.typing import NDArray
 
 from gpuforest.core.arrays import Floats, Integers, Records, aligned_empty
@@ -115,12 +114,38 @@ def _points_of_passes(*quads: int) -> Floats:
 
 @functools.cache
 def _points(n: int) -> tuple[Floats, Floats]:
-    """NumPy's roots are rounded and refined, since their last bits depend on the machine."""
-    polynomial, roots = legendre.Legendre.basis(n), legendre.leggauss(n)[0].round(8)
-    slope = polynomial.deriv()
-    for _ in range(3):
-        roots -= polynomial(roots) / slope(roots)
-    return (1 + roots) / 2, 1 / ((1 - roots) * (1 + roots) * slope(roots) ** 2)
+    """Return the n Gauss-Legendre points between 0 and 1, and their weights, for an even n.
+
+    The roots of the Legendre polynomial are first found to eight decimals, which forgets how this
+    machine rounds a cosine. Only arithmetic follows, whose bits are the same everywhere.
+    """
+    degrees = np.arange(n + 1)
+    polynomial = np.where(degrees == n, 1.0, 0.0)
+    slope = np.where(degrees % 2, 2.0 * degrees + 1, 0.0)[:n]
+
+    def refined(roots: Floats, n_steps: int) -> Floats:
+        for _ in range(n_steps):  # Of Newton's method.
+            roots = roots - _legendre_series(polynomial, roots) / _legendre_series(slope, roots)
+        return roots
+
+    guesses = -np.cos(np.pi * (degrees[:n] + 0.75) / (n + 0.5))
+    roots = refined(refined(guesses, 5).round(8), 3)
+    slopes = _legendre_series(slope, roots)
+    return (1 + roots) / 2, 1 / ((1 - roots) * (1 + roots) * (slopes * slopes))
+
+
+def _legendre_series(coefficients: Floats, x: Floats) -> Floats:
+    """Return the sum of coefficients[k] * P_k(x), by Clenshaw's recurrence.
+
+    NumPy has this too, but the order of its operations differs between versions.
+    """
+    lower, upper = coefficients[-2:]  # The factors of P_(k-1) and P_k, once all above are gone.
+    for k in range(len(coefficients) - 1, 1, -1):
+        lower, upper = (
+            coefficients[k - 2] - upper * ((k - 1) / k),
+            lower + upper * x * ((2 * k - 1) / k),
+        )
+    return lower + upper * x
 
 
 @compiled

@@ -12,6 +12,7 @@ import numpy as np
 from gpuforest.core.arrays import Flags, Floats, Integers
 from gpuforest.core.criteria import Criterion
 from gpuforest.core.jit import compiled
+from gpuforest.core.summation import pairwise_sum
 from gpuforest.model.nodes import NO_NODE, NodeTable
 from gpuforest.model.tree import Tree
 
@@ -62,7 +63,7 @@ def pruning_path(tree: Tree, criterion: Criterion) -> tuple[Floats, Floats]:
     rated = tree.observed.impurities(nodes, criterion)
     alphas, losses = _weakest_links(nodes.right, nodes.parent, rated.decrease)
     alphas = np.minimum.accumulate(alphas)  # They descend already, but for rounding.
-    errors = np.cumsum(np.append(rated.error[nodes.leaves].sum(), losses[::-1]))
+    errors = np.cumsum(np.append(pairwise_sum(rated.error[nodes.leaves]), losses[::-1]))
     return rated.unscaled(np.append(0.0, alphas[::-1])), rated.unscaled(errors)
 
 

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from gpuforest.core.arrays import Floats
 from gpuforest.core.criteria import Criterion
+from gpuforest.core.summation import pairwise_sum
 from gpuforest.model.monotonic import node_values
 from gpuforest.model.nodes import NO_NODE, NodeTable
 from gpuforest.model.tree import Forest
@@ -92,5 +93,6 @@ def importances(forest: Forest, criterion: Criterion) -> Floats:
         nodes = NodeTable(tree.branches)
         decrease = tree.observed.impurities(nodes, criterion).decrease[~nodes.is_leaf]
         if decrease.any():
-            total += np.bincount(tree.features, decrease, forest.n_features) / decrease.sum()
-    return total / total.sum() if total.any() else total
+            by_feature = np.bincount(tree.features, decrease, forest.n_features)
+            total += by_feature / pairwise_sum(decrease)
+    return total / pairwise_sum(total) if total.any() else total
