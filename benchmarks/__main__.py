@@ -110,7 +110,8 @@ def main():
     device, parts = "cuda" if args.preset == "gpu" else "cpu", args.parts or PARTS[args.preset]
     libraries = peers.available(device)
     if args.peers:  # The last stands in wherever oneDAL falls back on it.
-        libraries = [*dict.fromkeys(["gpuforest", *args.peers, "scikit-learn"])]
+        named = [name for name in args.peers if name in libraries or name != "XGBoost"]
+        libraries = [*dict.fromkeys(["gpuforest", *named, "scikit-learn"])]
     jobs = [*workloads.PRESETS[args.preset], *workloads.from_files(args.data)]
     describe(libraries, args.threads, device)
     if "forests" in parts:

@@ -14,7 +14,7 @@ from flights_data import load_flights
 from gradient_boosting import boost
 
 import gpuforest
-from benchmarks import report
+from benchmarks import peers, report
 from benchmarks.workloads import synthetic
 
 N_TREES, RATE = 30, 0.1
@@ -64,8 +64,10 @@ def held_out_loss(scores, y, loss):
 
 def run(n_threads, device):
     libraries = [ours, xgboost] if device == "cuda" else [ours, lightgbm, xgboost]
-    peers = [f"Lead over {each.__name__}" for each in libraries[1:]]
-    report.header("Table", "Loss", "Depth", "ms a tree", *peers, "Held-out loss over xgboost's")
+    # XGBoost is the yardstick for the loss wherever it runs.
+    rivals = libraries[1:] if peers.xgboost_runs_on(device) else []
+    titles = [f"Lead over {each.__name__}" for each in rivals]
+    report.header("Table", "Loss", "Depth", "ms a tree", *titles, "Held-out loss over xgboost's")
     for name, X, y, loss, n in tables():
         for depth in 6, 10:
             times, models = {each: [] for each in libraries}, {}
@@ -73,8 +75,8 @@ def run(n_threads, device):
                 start = time.perf_counter()
                 models[library] = library(X[:n], y[:n], loss, depth, n_threads, device)
                 times[library].append(time.perf_counter() - start)
-            own, *others = map(min, times.values())
+            own = min(times[ours])
             mine, theirs = (held_out_loss(models[x](X[n:]), y[n:], loss) for x in (ours, xgboost))
-            leads = (f"{other / own:.1f}x" for other in others)
+            leads = (f"{min(times[rival]) / own:.1f}x" for rival in rivals)
             each_tree = report.number(1000 * own / N_TREES)
             report.row(name, loss, str(depth), each_tree, *leads, f"{mine / theirs - 1:+.2%}")

@@ -7,6 +7,8 @@ YDF searches exactly, as it does by default: with its bins it was no faster.
 """
 
 import importlib.util
+import json
+import warnings
 
 import numpy as np
 
@@ -137,15 +139,23 @@ LIBRARIES = {
 }
 
 
+def xgboost_runs_on(device):
+    """Whether XGBoost really trains on that device. Built without CUDA, or finding no card that it
+    can use, it moves to the CPU and carries on."""
+    import xgboost
+
+    with warnings.catch_warnings(action="ignore"):
+        trial = xgboost.train({"device": device}, xgboost.DMatrix(np.eye(2), [0, 1]), 1)
+    used = json.loads(trial.save_config())["learner"]["generic_param"]["device"]
+    if not used.startswith(device):
+        print(f"\nXGBoost runs on {used} here and not on {device}, so its times are left out.")
+    return used.startswith(device)
+
+
 def available(device):
     names = [
         name
         for name, (module, _, devices) in LIBRARIES.items()
         if device in devices and importlib.util.find_spec(module)
     ]
-    if device == "cuda" and "XGBoost" in names:
-        import xgboost
-
-        if not xgboost.build_info()["USE_CUDA"]:  # It would quietly run on the CPU.
-            names.remove("XGBoost")
-    return names
+    return [name for name in names if name != "XGBoost" or xgboost_runs_on(device)]

@@ -1,6 +1,14 @@
-"""A benchmark that stands in for a back end must keep up with the protocol."""
+"""The benchmarks keep up with the package, and time only what they say they do."""
 
-from benchmarks import gpu_host
+import json
+import sys
+from importlib.machinery import ModuleSpec
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from benchmarks import boosting, gpu_host, peers
 
 
 def test_the_hosts_share_of_a_gpu_fit_is_timed_stage_by_stage(monkeypatch, capsys):
@@ -9,3 +17,24 @@ def test_the_hosts_share_of_a_gpu_fit_is_timed_stage_by_stage(monkeypatch, capsy
     printed = capsys.readouterr().out
     for stage in "Edges", "Ordering rows", "Trees from downloaded arrays":
         assert f"| {stage} |" in printed
+
+
+@pytest.mark.parametrize(("used", "is_timed"), [("cuda:0", True), ("cpu", False)])
+def test_xgboost_is_a_peer_on_a_gpu_only_if_it_runs_there(monkeypatch, capsys, used, is_timed):
+    config = json.dumps({"learner": {"generic_param": {"device": used}}})
+    booster = SimpleNamespace(save_config=lambda: config, inplace_predict=lambda X, **_: X[:, 0])
+    xgboost = SimpleNamespace(
+        __spec__=ModuleSpec("xgboost", None),
+        DMatrix=lambda *_: None,
+        QuantileDMatrix=lambda *_, **__: None,
+        train=lambda *_: booster,
+    )
+    monkeypatch.setitem(sys.modules, "xgboost", xgboost)
+    assert ("XGBoost" in peers.available("cuda")) == is_timed
+
+    X = np.arange(20.0).reshape(10, 2)
+    monkeypatch.setattr(boosting, "tables", lambda: [("small", X, X[:, 1], "squared", 5)])
+    monkeypatch.setattr(boosting, "ours", lambda *_: lambda X: X[:, 0])
+    boosting.run(1, "cuda")
+    printed = capsys.readouterr().out
+    assert ("Lead over xgboost" in printed) == ("x |" in printed) == is_timed
