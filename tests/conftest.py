@@ -10,7 +10,10 @@ GPU = pytest.param("gpu", marks=pytest.mark.gpu)
 
 
 @pytest.hookimpl(tryfirst=True)  # before -m selects
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    # A `-m` replaces the default of "not slow". Slow tests are still to run only if it names them.
+    if config.option.markexpr and "slow" not in config.option.markexpr:
+        config.option.markexpr = f"({config.option.markexpr}) and not slow"
     for item in items:
         if "emulator" in getattr(item, "fixturenames", ()):
             item.add_marker(pytest.mark.emulated)

@@ -16,6 +16,7 @@ from sklearn.metrics import r2_score
 import gpuforest
 from gpuforest import RandomForestClassifier, RandomForestRegressor
 from gpuforest.backends.cpu.backend import CpuBackend
+from gpuforest.backends.cuda import driver, memory
 
 X = np.random.default_rng(0).integers(0, 100, (1000, 3)).astype(float)
 X.flags.writeable = False
@@ -309,8 +310,12 @@ def test_the_last_of_over_two_billion_cells_is_read(forest, emulated):
         pytest.skip("Too large to emulate.")
     n_rows, n_features = 2**21 + 1000, 1024
     table = np.zeros((n_rows, n_features), np.float32)  # Pages never written take no memory.
+    model = forest(n_estimators=1, max_depth=1)
+    needed = memory.table_bytes(table) + memory.tree_bytes(n_rows, n_features)
+    if model.device != "cpu" and driver.free_bytes(0) < needed:
+        pytest.skip(f"It needs {needed / 2**30:.1f} GiB free on the GPU.")
     table[-500:, -1] = 1
-    model = forest(n_estimators=1, max_depth=1).fit(table, table[:, -1])
+    model.fit(table, table[:, -1])
     assert model[0].tree_.feature[0] == n_features - 1
     assert_array_equal(model.predict(table), table[:, -1])
 
