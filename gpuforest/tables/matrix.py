@@ -26,12 +26,18 @@ def reach_of(array: AnyArray) -> int:
         return 2**16
     if isinstance(array, np.ndarray):
         return max(-int(array.min()), int(array.max()))
-    low, high = driver.extremes(array)
+    try:
+        low, high = driver.extremes(array)
+    except MemoryError:
+        return reach_of(driver.to_host(array))
     return max(-int(low), int(high))
 
 
 def from_numbers(array: AnyArray, reach: int | None = None) -> AnyArray:
-    """A plain array as a matrix, where it is; one that is a matrix already is not touched."""
+    """A plain array as a matrix; one that is a matrix already is not touched.
+
+    The matrix is where the array is, unless a GPU has no room for it: then it is on the host.
+    """
     if array.dtype in _FLOATS and (not isinstance(array, np.ndarray) or array.flags.aligned):
         return array
     if array.dtype.kind == "f":
@@ -41,7 +47,10 @@ def from_numbers(array: AnyArray, reach: int | None = None) -> AnyArray:
     dtype = np.float32 if small else np.float64
     if isinstance(array, np.ndarray):
         return array.astype(dtype, order="C")
-    return driver.astype(array, dtype)
+    try:
+        return driver.astype(array, dtype)
+    except MemoryError:
+        return driver.to_host(array).astype(dtype)
 
 
 def from_columns(

@@ -202,7 +202,9 @@ def _open_polars(frame: pl.DataFrame) -> InputTable:
 
 def _open_cudf(data: Any) -> InputTable:
     frame = data if len(data.shape) == 2 else data.to_frame()
-    labels, on_gpu = frame.columns.tolist(), None if driver.unusable_reason() else CudfFrame(frame)
+    labels = frame.columns.tolist()
+    # cuDF works on the current GPU.
+    on_gpu = None if driver.unusable_reason(driver.current_index()) else CudfFrame(frame)
     return InputTable(
         data.shape, lambda j: _read_column(frame[labels[j]]), _distinct(labels), on_gpu=on_gpu
     )

@@ -12,6 +12,7 @@ import pytest
 from numpy.lib.array_utils import byte_bounds
 
 from gpuforest.backends.cuda import driver, layout, residents, runtime, sources
+from gpuforest.backends.cuda.errors import GpuMemoryError
 from tests.emulator import build
 from tests.emulator.memory import Allocation, DeviceArray, Pointer, with_slices_apart
 
@@ -22,8 +23,8 @@ MAX_ARGUMENT_BYTES = 4096
 # The rest of `driver` touches no CuPy, and runs as it is.
 REPLACED = (
     *("unusable_reason", "describe", "free_bytes", "allocate", "clear", "copy_in", "wait", "wrap"),
-    *("sort", "argsort", "cumsum", "launch", "as_device_array", "to_host", "astype", "extremes"),
-    *("copy_out_aside", "send"),
+    *("sort", "argsort", "cumsum", "launch", "as_device_array", "copy_out", "astype", "extremes"),
+    *("copy_out_aside", "send", "started_gpus", "current_index", "card"),
 )
 
 
@@ -35,12 +36,15 @@ class Emulator:
     """Counts `launches` and `blocks` by kernel, `waits`, `bytes_up`, `bytes_down`, `peak_bytes`.
 
     Kernels run at once, but `is_busy` says whether on a GPU one could still be running.
-    With `sees_races`, which is slower, a data race is a KernelError.
+    With `sees_races`, which is slower, a data race is a KernelError. `contexts` holds each GPU that
+    has been examined or used, since either starts CUDA there.
     """
 
     def __init__(self, sees_races=False):
         self.sees_races = sees_races
         self.memory_bytes = 1 << 30  # of each device
+        self.kind_of_card = driver.Card(n_multiprocessors=132, has_fast_float64=True)
+        self.contexts, self.current = set(), 0
         self._ledgers = [{} for _ in range(N_DEVICES)]
         self._lock = threading.RLock()
         self.is_busy = False
@@ -82,6 +86,11 @@ class Emulator:
         result._values[...] = array
         return result
 
+    def to_host(self, array):
+        """The values of a user's device array, whatever memory is free."""
+        self._wait(array.nbytes)
+        return array._values.copy(order="C")
+
     @contextmanager
     def use_sources(self, files, variants=None, records=None):
         """A context in which `files` (name: text) are all of kernels/."""
@@ -111,11 +120,21 @@ class Emulator:
 
     def unusable_reason(self, index=0):
         if 0 <= index < N_DEVICES:
+            self.contexts.add(index)
             return None
         return driver.Unusable(True, f"There is no GPU {index}: the emulator has {N_DEVICES}.")
 
     def describe(self):
         return [f"cuda:{index}: emulated" for index in range(N_DEVICES)]
+
+    def started_gpus(self):
+        return sorted(self.contexts)
+
+    def current_index(self):
+        return self.current
+
+    def card(self, index):
+        return self.kind_of_card
 
     def _used_bytes(self, index):
         return sum(self._ledgers[index].copy().values())
@@ -128,7 +147,7 @@ class Emulator:
     def allocate(self, index, n_bytes):
         with self._lock:
             if n_bytes > (free := self.free_bytes(index)):
-                raise MemoryError(f"Out of memory allocating {n_bytes} bytes; {free} are free.")
+                raise GpuMemoryError(f"Out of memory allocating {n_bytes} bytes; {free} are free.")
             allocation = Allocation(index, n_bytes, self._ledgers[index])
             self.peak_bytes = max(self.peak_bytes, self.live_bytes)
         return Pointer(allocation)
@@ -186,9 +205,10 @@ class Emulator:
             self.is_busy = False
             self.bytes_down += n_bytes
 
-    def to_host(self, array):
-        self._wait(array.nbytes)
-        return array._values.copy(order="C")
+    def copy_out(self, array):
+        if not array._values.flags.c_contiguous:
+            self.allocate(array.device.id, array.nbytes)  # CuPy first makes a contiguous copy.
+        return self.to_host(array)
 
     def astype(self, array, dtype):
         if array.dtype == dtype:
@@ -197,6 +217,7 @@ class Emulator:
             return self.to_device(array._values.astype(dtype), array.device.id)
 
     def extremes(self, array):
+        self.allocate(array.device.id, 2 * array.dtype.itemsize)  # For the results.
         self._wait(2 * array.dtype.itemsize)
         return array._values.min().item(), array._values.max().item()
 

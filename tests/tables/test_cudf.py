@@ -13,6 +13,7 @@ from gpuforest import DecisionTreeClassifier, DecisionTreeRegressor
 from gpuforest.backends.cuda import driver
 from gpuforest.dask import prediction
 from gpuforest.tables import learn, merge_surveys, survey
+from gpuforest.tables.source import open_table
 
 
 class OnGpu:
@@ -172,8 +173,14 @@ def test_a_changed_kind_is_refused_by_name():
 
 
 def test_without_a_usable_gpu_the_frame_is_read_on_the_host(monkeypatch):
-    monkeypatch.setattr(driver, "unusable_reason", lambda: driver.Unusable(True, "CuPy is old."))
+    monkeypatch.setattr(driver, "unusable_reason", lambda _: driver.Unusable(True, "CuPy is old."))
     assert_array_equal(learn(DataFrame(NUMBERS))[1], learn(NUMBERS)[1], strict=True)
+
+
+def test_only_the_current_gpu_is_examined_for_a_frame(emulator):
+    emulator.current = 1
+    open_table(DataFrame(NUMBERS))
+    assert emulator.contexts == {1}
 
 
 def test_a_series_may_be_one_column():

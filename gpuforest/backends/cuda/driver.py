@@ -1,19 +1,18 @@
 """All work through CuPy. The test emulator replaces these functions: call them as `driver.name`.
 
 CuPy is imported on first use. Work goes to the caller's current stream on the device in question.
-CuPy's out-of-memory error is a `MemoryError`.
+A shortage of device memory is a `GpuMemoryError`.
 """
 
 import functools
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from types import ModuleType
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gpuforest.backends.cuda import probe
+from gpuforest.backends.cuda import contexts, probe
+from gpuforest.backends.cuda.contexts import CurrentGpu
 from gpuforest.backends.cuda.errors import GpuMemoryError
 from gpuforest.core.arrays import DeviceArray, DevicePointer
 
@@ -24,28 +23,15 @@ if TYPE_CHECKING:
 COMPILE_OPTIONS = ("--std=c++17", "--fmad=false")
 
 _DLPACK_CUDA = (2, 13)  # device memory, managed memory
-_OUT_OF_MEMORY = 2  # A CUDA status code.
 
 # CuPy compiles with -ftz=true, under which a plain cast reads a subnormal float32 as zero.
 WIDEN_FLOAT32 = 'asm("cvt.f64.f32 %0, %1;" : "=d"(wide) : "f"(narrow));'
 
+_SPAN_BYTES = 2**26  # The most that is brought to the host at a time, to pick elements from.
+
 Unusable, unusable_reason, describe = probe.Unusable, probe.unusable_reason, probe.describe
-
-
-@contextmanager
-def _on(index: int) -> Iterator[ModuleType]:
-    """Make a device current and give CuPy."""
-    import cupy
-
-    probe.note_start()
-    try:
-        with cupy.cuda.Device(index):
-            yield cupy
-    except (cupy.cuda.runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError) as error:
-        # Loading or launching a kernel allocates outside CuPy's pool.
-        if error.status == _OUT_OF_MEMORY:
-            raise GpuMemoryError(f"GPU {index} is out of memory ({error}).") from error
-        raise
+Card, card, current_index = probe.Card, probe.card, probe.current_index
+started_gpus = contexts.started_gpus
 
 
 # Raw memory and kernels, for runtime.py.
@@ -57,7 +43,7 @@ def free_bytes(index: int) -> int:
     Another allocator, such as the RMM pool that RAPIDS installs, may hold the whole card and does
     not say how much of it is in use. All of the card then counts, until an allocation fails.
     """
-    with _on(index) as cupy:
+    with CurrentGpu(index) as cupy:
         free, total = cupy.cuda.runtime.memGetInfo()
         pool = getattr(cupy.cuda.get_allocator(), "__self__", None)
         if not isinstance(pool, cupy.cuda.MemoryPool):
@@ -67,67 +53,69 @@ def free_bytes(index: int) -> int:
 
 
 def allocate(index: int, n_bytes: int) -> DevicePointer:
-    with _on(index) as cupy:
+    with CurrentGpu(index) as cupy:
         return cupy.cuda.alloc(n_bytes)
 
 
 def clear(pointer: DevicePointer, n_bytes: int, byte: int = 0) -> None:
-    with _on(pointer.device_id):
+    with CurrentGpu(pointer.device_id):
         pointer.memset_async(byte, n_bytes)
 
 
 def copy_in(pointer: DevicePointer, data: np.ndarray) -> None:
     """Copy contiguous uint8 `data` to the device. Waits, so that `data` may be freed at once."""
-    with _on(pointer.device_id) as cupy:
+    with CurrentGpu(pointer.device_id) as cupy:
         cupy.ndarray(data.shape, np.uint8, pointer).set(data)
     wait(pointer.device_id)
 
 
 def send(index: int, data: np.ndarray) -> DevicePointer:
     """A copy of a few uint8, with no wait. Their source must then not change, so it is a copy."""
-    with _on(index) as cupy:
+    with CurrentGpu(index) as cupy:
         return cupy.asarray(data.copy()).data
 
 
 def wait(index: int) -> None:
     """Return once the work queued so far is done."""
-    with _on(index) as cupy:
+    with CurrentGpu(index) as cupy:
         cupy.cuda.get_current_stream().synchronize()
 
 
 def copy_out_aside(pointer: DevicePointer, n_bytes: int) -> np.ndarray:
     """Bytes whose writing has finished. They are copied on a stream apart, beside other work."""
-    with _on(pointer.device_id) as cupy:
+    out = np.empty(n_bytes, np.uint8)  # Outside the block, where a shortage is the host's.
+    with CurrentGpu(pointer.device_id) as cupy:
         array = cupy.ndarray((n_bytes,), np.uint8, pointer)
-        return array.get(stream=cupy.cuda.Stream(non_blocking=True))
+        array.get(stream=cupy.cuda.Stream(non_blocking=True), out=out)
+    return out
 
 
 def wrap(pointer: DevicePointer, shape: tuple[int, ...], dtype: DTypeLike) -> DeviceArray:
     """A C-ordered array over memory that is already there."""
-    with _on(pointer.device_id) as cupy:
+    with CurrentGpu(pointer.device_id) as cupy:
         return cupy.ndarray(shape, dtype, pointer)
 
 
 def sort(array: DeviceArray) -> DeviceArray:
-    with _on(array.data.device_id) as cupy:
+    with CurrentGpu(array.data.device_id) as cupy:
         return cupy.sort(array)
 
 
 def argsort(array: DeviceArray) -> DeviceArray:
     """The stable sorting order, as int64."""
-    with _on(array.data.device_id) as cupy:
+    with CurrentGpu(array.data.device_id) as cupy:
         return cupy.argsort(array, kind="stable")
 
 
 def cumsum(array: DeviceArray) -> DeviceArray:
     """Inclusive sums, as int32."""
-    with _on(array.data.device_id) as cupy:
+    with CurrentGpu(array.data.device_id) as cupy:
         return cupy.cumsum(array, dtype=np.int32)
 
 
 @functools.cache
 def _module(index: int, source: str) -> "cupy.RawModule":
-    with _on(index) as cupy:
+    with CurrentGpu(index) as cupy:
         return cupy.RawModule(code=source, options=COMPILE_OPTIONS)
 
 
@@ -149,10 +137,10 @@ def launch(
     # CuPy passes a NumPy array of one element by value, whatever its dtype.
     values = tuple(np.frombuffer(value, f"V{len(value)}") for value in arguments)
     try:
-        with _on(index):
+        with CurrentGpu(index):
             _kernel(index, source, name)(grid, (block,), values)
     except GpuMemoryError:  # CUDA itself cannot draw on what CuPy's pool has free.
-        with _on(index) as cupy:
+        with CurrentGpu(index) as cupy:
             cupy.get_default_memory_pool().free_all_blocks()
             _kernel(index, source, name)(grid, (block,), values)
 
@@ -184,11 +172,12 @@ def as_device_array(obj: Any) -> DeviceArray:
     # DLPack comes first: it always orders the streams, while PyTorch's array interface names none.
     index = _dlpack_index(obj)
     if index is not None:
-        with _on(index):
+        with CurrentGpu(index):
             return cupy.from_dlpack(obj)
     address = obj.__cuda_array_interface__["data"][0]
+    index = cupy.cuda.runtime.pointerGetAttributes(address).device if address else current_index()
     # With another device current, asarray would copy to it. It waits for the stream that is named.
-    with _on(cupy.cuda.runtime.pointerGetAttributes(address).device if address else 0):
+    with CurrentGpu(index):
         return cupy.asarray(obj)
 
 
@@ -196,15 +185,43 @@ def device_index(array: DeviceArray) -> int:
     return int(array.data.device_id)
 
 
+def copy_out(array: DeviceArray) -> np.ndarray:
+    """A NumPy copy in C order. CuPy first copies an array of any other order on the device."""
+    out = np.empty(array.shape, array.dtype)  # Outside the block, where a shortage is the host's.
+    with CurrentGpu(array.data.device_id) as cupy:
+        cupy.asnumpy(array, out=out)
+    return out
+
+
 def to_host(array: DeviceArray) -> np.ndarray:
-    """A NumPy copy. Waits for the device."""
-    with _on(array.data.device_id) as cupy:
-        return cupy.asnumpy(array)
+    """A NumPy copy in C order, even from a card that is full. Waits for the device."""
+    try:
+        return copy_out(array)
+    except GpuMemoryError:
+        out = np.empty(array.shape, array.dtype)
+    _pick_on_host(array, out)
+    return out
+
+
+def _pick_on_host(array: DeviceArray, out: np.ndarray) -> None:
+    """Fill `out` with no device memory: copy all the bytes that the array spans, a part at a time,
+    and pick its elements from those on the host."""
+    reaches = [(n - 1) * stride for n, stride in zip(array.shape, array.strides, strict=True)]
+    n_bytes = sum(map(abs, reaches)) + array.dtype.itemsize
+    if n_bytes > _SPAN_BYTES:
+        axis = int(np.abs(reaches).argmax())
+        for half in slice(array.shape[axis] // 2), slice(array.shape[axis] // 2, None):
+            key = (*[slice(None)] * axis, half)
+            _pick_on_host(array[key], out[key])
+        return
+    n_before = -sum(reach for reach in reaches if reach < 0)  # The bytes before element zero.
+    span = copy_out(wrap(array.data + -n_before, (n_bytes,), np.uint8))
+    out[...] = np.ndarray(array.shape, array.dtype, span, n_before, array.strides)
 
 
 def astype(array: DeviceArray, dtype: DTypeLike) -> DeviceArray:
     """The array in another dtype; the array itself if it has that dtype."""
-    with _on(array.data.device_id) as cupy:
+    with CurrentGpu(array.data.device_id) as cupy:
         if array.dtype == np.float32 and np.dtype(dtype) == np.float64:
             widen = cupy.ElementwiseKernel("float32 narrow", "float64 wide", WIDEN_FLOAT32, "widen")
             return widen(array)
@@ -215,6 +232,6 @@ def extremes(array: DeviceArray) -> tuple[float, float]:
     """The least and greatest element as Python numbers; NaN if there is one. Waits."""
     if array.dtype == np.float32:
         array = astype(array, np.float64)  # float32 comparisons take subnormals for zero
-    with _on(array.data.device_id) as cupy:
+    with CurrentGpu(array.data.device_id) as cupy:
         low, high = cupy.stack([cupy.min(array), cupy.max(array)]).get().tolist()
     return low, high

@@ -1,6 +1,7 @@
 """Whether a GPU can be used, and if not, why and what to do. Reached through `driver`."""
 
 import ctypes
+import functools
 import importlib
 import importlib.metadata
 import importlib.util
@@ -9,6 +10,8 @@ import re
 import sys
 from types import ModuleType
 from typing import NamedTuple
+
+from gpuforest.backends.cuda import contexts
 
 OLDEST_ARCHITECTURE = 75
 OLDEST_CUPY = (14, 1)  # Before it, a sort that runs out of memory goes on, and returns garbage.
@@ -20,7 +23,6 @@ _FORKED = (
     'Start workers with the "spawn" method, or use device="cpu".'
 )
 
-_process_using_cuda: int | None = None
 _usable: set[int] = set()  # A failure is not remembered: its cause may have been mended since.
 
 
@@ -31,15 +33,38 @@ class Unusable(NamedTuple):
     message: str  # the cause and the remedy
 
 
-def note_start() -> None:
-    """This process is about to start CUDA."""
-    global _process_using_cuda
-    _process_using_cuda = _process_using_cuda or os.getpid()
+class Card(NamedTuple):
+    """What the speed of a GPU is estimated from."""
+
+    n_multiprocessors: int
+    has_fast_float64: bool  # As an A100 or H100 has. Most other cards do it at a 32nd of the rate.
+
+
+def current_index() -> int:
+    """The GPU that is current in this thread, which is number 0 until CUDA has started."""
+    if (cupy := sys.modules.get("cupy")) is None:
+        return 0
+    contexts.note_start()
+    try:
+        return cupy.cuda.runtime.getDevice()
+    except cupy.cuda.runtime.CUDARuntimeError:  # `unusable_reason` tells why.
+        return 0
+
+
+@functools.cache
+def card(index: int) -> Card:
+    """Describe a GPU that is usable."""
+    import cupy
+
+    runtime = cupy.cuda.runtime
+    count = runtime.deviceGetAttribute(runtime.cudaDevAttrMultiProcessorCount, index)
+    ratio = runtime.deviceGetAttribute(runtime.cudaDevAttrSingleToDoublePrecisionPerfRatio, index)
+    return Card(count, has_fast_float64=ratio <= 4)
 
 
 def unusable_reason(index: int = 0) -> Unusable | None:
     """Say why GPU `index` cannot run the kernels, or return None if it can."""
-    if _process_using_cuda not in (None, os.getpid()):
+    if contexts.is_forked():
         return Unusable(True, _FORKED)
     if index in _usable:
         return None
@@ -100,9 +125,11 @@ def _examine_software() -> Unusable | None:
 def _examine_device(index: int) -> Unusable | None:
     import cupy
 
-    note_start()
+    contexts.note_start()
     try:
         return _examine_card(cupy, index) or _examine_compiler(cupy, index)
+    except MemoryError:
+        return Unusable(True, f"GPU {index} has no free memory. Check nvidia-smi.")
     except cupy.cuda.runtime.CUDARuntimeError as error:
         if error.status == _NO_DEVICE:
             return Unusable(
@@ -121,7 +148,9 @@ def _examine_card(cupy: ModuleType, index: int) -> Unusable | None:
             f"There is no GPU {index}: CUDA sees {n_devices}, numbered from 0. "
             "Choose one of those, or check CUDA_VISIBLE_DEVICES.",
         )
-    architecture = int(cupy.cuda.Device(index).compute_capability)
+    # CuPy's Device.compute_capability would select GPU 0 when it is done: see contexts.py.
+    properties = cupy.cuda.runtime.getDeviceProperties(index)
+    architecture = 10 * properties["major"] + properties["minor"]
     if architecture < OLDEST_ARCHITECTURE:
         return Unusable(
             True,
@@ -142,12 +171,12 @@ def _examine_compiler(cupy: ModuleType, index: int) -> Unusable | None:
             f"CuPy has loaded NVRTC {nvrtc_major}, whose kernels this driver cannot run. "
             f"Run: pip uninstall nvidia-cuda-nvrtc && {_install_command()}",
         )
-    with cupy.cuda.Device(index):
+    with contexts.CurrentGpu(index):
         cupy.cuda.runtime.memGetInfo()  # needs a context, which a busy or broken card refuses
         try:
             cupy.arange(2).get()  # compiles a kernel against CUDA's headers, caches it and runs it
-        except MemoryError:
-            return Unusable(True, f"GPU {index} has no free memory. Check nvidia-smi.")
+        except (MemoryError, cupy.cuda.runtime.CUDARuntimeError):
+            raise
         except OSError as error:
             return Unusable(
                 True,
@@ -195,7 +224,7 @@ def describe() -> list[str]:
         lines.append("NVRTC: {}.{}".format(*cupy.cuda.nvrtc.getVersion()))
     except (ImportError, OSError, RuntimeError):
         lines.append("NVRTC: not available")
-    note_start()
+    contexts.note_start()
     try:
         for index in range(cupy.cuda.runtime.getDeviceCount()):
             card = cupy.cuda.runtime.getDeviceProperties(index)

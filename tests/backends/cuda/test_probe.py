@@ -5,18 +5,15 @@ import os
 import shutil
 import subprocess
 import sys
-from contextlib import nullcontext
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
-from gpuforest.backends.cuda import driver, probe
-
-
-class CudaFailure(RuntimeError):
-    def __init__(self, status):
-        self.status = status
+from gpuforest.backends.cuda import contexts, driver, probe
+from gpuforest.backends.cuda.errors import GpuMemoryError
+from tests.emulator.runtime import CudaFailure, Runtime
 
 
 class Pool(SimpleNamespace):
@@ -30,21 +27,26 @@ def fail(error):
 def make_cupy(built=13000, count=1, arch="80", nvrtc=True, status=0, version="14.1.0", trial=None):
     """As much of CuPy as the probe calls. `trial` is what its first kernel raises."""
 
-    class Card(nullcontext):
-        compute_capability = arch
-
+    gpus = Runtime(arch)
     runtime = SimpleNamespace(
         CUDARuntimeError=CudaFailure,
         getDeviceCount=lambda: fail(CudaFailure(status)) if status else count,
         memGetInfo=lambda: (100, 1000),
+        getDevice=gpus.get_device,
+        setDevice=gpus.set_device,
+        getDeviceProperties=lambda index: {"major": int(arch[:-1]), "minor": int(arch[-1])},
     )
     cuda = SimpleNamespace(
         runtime=runtime,
-        driver=SimpleNamespace(get_build_version=lambda: built, CUDADriverError=CudaFailure),
+        driver=SimpleNamespace(
+            get_build_version=lambda: built,
+            CUDADriverError=CudaFailure,
+            ctxGetCurrent=gpus.current_context,
+        ),
         nvrtc=SimpleNamespace(
             getVersion=lambda: (13, 0) if nvrtc else fail(RuntimeError("absent"))
         ),
-        Device=Card,
+        Device=gpus.device,
         MemoryPool=Pool,
     )
     return SimpleNamespace(
@@ -58,7 +60,8 @@ def make_cupy(built=13000, count=1, arch="80", nvrtc=True, status=0, version="14
 @pytest.fixture
 def ask(monkeypatch):
     """Asks `unusable_reason` about a made-up machine."""
-    monkeypatch.setattr(probe, "_process_using_cuda", None)
+    monkeypatch.setattr(contexts, "_process_using_cuda", None)
+    monkeypatch.setattr(contexts, "_started", set())
     monkeypatch.setattr(probe, "_usable", set())
 
     def ask(*, cuda=13000, index=0, packages=None, **machine):
@@ -129,8 +132,49 @@ def test_a_failure_is_forgotten_once_it_is_mended(ask, fault):
 def test_a_forked_child_does_not_inherit_a_usable_gpu(ask, monkeypatch):
     assert ask(built=12090) is None
     child = os.getpid() + 1
-    monkeypatch.setattr(probe, "os", SimpleNamespace(getpid=lambda: child))
+    monkeypatch.setattr(contexts, "os", SimpleNamespace(getpid=lambda: child))
     assert "forked" in driver.unusable_reason().message
+
+
+@pytest.fixture
+def gpus(ask):
+    """The CUDA runtime of a machine with two GPUs, on which nothing has started yet."""
+    assert "no GPU 2" in ask(count=2, index=2).message
+    return sys.modules["cupy"].cuda.Device.__self__
+
+
+def test_the_second_gpu_is_used_without_a_context_on_the_first(gpus):
+    gpus.full = {0}
+    assert driver.unusable_reason(1) is None
+    with contexts.CurrentGpu(1):
+        assert gpus.get_device() == 1
+    assert gpus.contexts == {1} and driver.started_gpus() == [1]
+    assert "GPU 0 has no free memory" in driver.unusable_reason(0).message
+
+
+def test_a_gpu_that_the_user_works_on_is_current_again_after_a_call(gpus):
+    gpus.set_device(0)
+    assert driver.unusable_reason(1) is None
+    assert gpus.get_device() == 0
+
+
+def test_a_new_thread_goes_back_to_a_gpu_that_has_a_context(gpus):
+    def current_after_a_call():
+        with contexts.CurrentGpu(1):
+            pass
+        return gpus.get_device()
+
+    assert driver.unusable_reason(0) is None
+    with ThreadPoolExecutor(1) as thread:
+        assert thread.submit(current_after_a_call).result() == 0
+
+
+@pytest.mark.parametrize(
+    "error", [MemoryError("of the pool"), CudaFailure(2)], ids=["pool", "CUDA"]
+)
+def test_every_shortage_on_a_gpu_is_one_kind_of_error(gpus, error):
+    with pytest.raises(GpuMemoryError, match="GPU 1 is out of memory"), contexts.CurrentGpu(1):
+        raise error
 
 
 @pytest.mark.parametrize(("limit", "expected"), [(0, 120), (80, 30), (None, 1000)])
