@@ -25,6 +25,7 @@ from gpuforest.fit.task import Shaped, TaskType
 from gpuforest.io import files
 from gpuforest.model import paths
 from gpuforest.model.tree import Forest
+from gpuforest.tables import argument_to_host
 
 if TYPE_CHECKING:
     import onnx
@@ -283,9 +284,10 @@ class BaseTrees(BaseEstimator):
         self.__dict__.update((name, value) for name, value in arguments.items() if name != "self")
 
     def _settings(self) -> tuple[str, dict[str, object]]:
-        """The estimator's name and parameters. A subclass counts as the one that it extends."""
+        """The estimator's name, and its parameters on the host. A subclass counts as the estimator
+        that it extends."""
         own = next(cls for cls in type(self).__mro__ if cls.__module__.startswith("gpuforest."))
-        return own.__name__, {key: getattr(self, key) for key in vars(own())}
+        return own.__name__, {key: argument_to_host(getattr(self, key)) for key in vars(own())}
 
     @property
     def _fitted(self) -> Fitted:

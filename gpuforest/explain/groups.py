@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuforest.core.arrays import Features
 from gpuforest.fit.parameters import is_integer
-from gpuforest.tables import Schema
+from gpuforest.tables import Schema, argument_to_host
 
 
 class Layer(NamedTuple):
@@ -30,7 +30,7 @@ def names_and_layers(groups: object, schema: Schema) -> tuple[list[object], list
     places = {label: index for index, label in enumerate(schema.labels or ())}
     layers: list[Layer] = []
     for index, (name, columns) in enumerate(groups.items()):
-        if not (features := list(_features(name, columns, places, n))):
+        if not (features := list(_features(name, argument_to_host(columns), places, n))):
             raise ValueError(f"The group {name!r} has no columns.")
         layer = next((own for own in layers if (own.group_of[features] < 0).all()), None)
         if layer is None:

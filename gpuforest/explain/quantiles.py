@@ -11,12 +11,13 @@ from gpuforest.core.arrays import Array, Floats
 from gpuforest.core.constants import SUM_BITS
 from gpuforest.explain.query import Query
 from gpuforest.model.kept_targets import KeptTargets
+from gpuforest.tables import argument_to_host
 
 _ROUNDING = 1e-12  # A running weight this close to its goal has reached it.
 
 
 def checked_levels(quantiles: ArrayLike) -> Floats:
-    levels = np.asarray(quantiles)
+    levels = np.asarray(argument_to_host(quantiles))
     is_numbers = levels.dtype.kind in "iuf" and levels.ndim <= 1 and levels.size
     if not (is_numbers and ((levels >= 0) & (levels <= 1)).all()):
         raise ValueError(

@@ -6,11 +6,13 @@ from gpuforest.backends import select
 from gpuforest.core.arrays import ON_HOST, Array, Matrix
 from gpuforest.fit.parameters import is_integer
 from gpuforest.model.tree import Forest
+from gpuforest.tables import argument_to_host
 
 
 def similar_rows(
     forest: Forest, matrix: Matrix, reference: Matrix, k: int, device: str, n_jobs: int | None
 ) -> tuple[Array, Array]:
+    k = argument_to_host(k)
     if not (is_integer(k) and 1 <= k <= reference.shape[0]):
         raise ValueError(
             f"k must be an integer from 1 to {reference.shape[0]}, the rows of the reference. "

@@ -19,6 +19,7 @@ NO_CLASSES = np.empty(0)
 
 
 def as_integer(name: str, value: object, least: int, or_else: str = "") -> int:
+    value = tables.argument_to_host(value)
     is_integer = type(value) is int or (isinstance(value, Integral) and type(value) is not bool)
     if not is_integer or (number := int(value)) < least:  # type: ignore[call-overload]
         raise ValueError(f"{name} must be an integer of at least {least}{or_else}, not {value!r}.")
@@ -26,6 +27,7 @@ def as_integer(name: str, value: object, least: int, or_else: str = "") -> int:
 
 
 def as_amount(name: str, value: Any) -> float:
+    value = tables.argument_to_host(value)
     # The limit overflows float32.
     number = float(value) if isinstance(value, np.floating) else value
     is_number = type(number) is float or isinstance(number, Real)
@@ -60,7 +62,8 @@ def as_features(features: ArrayLike | None, schema: tables.Schema) -> Features:
     n = schema.n_features
     if features is None:
         return np.arange(n, dtype=np.int32)
-    given = np.atleast_1d(tables.to_host(features))
+    features = tables.argument_to_host(features)
+    given = np.atleast_1d(features)
     if given.dtype == bool and given.shape != (n,):
         raise ValueError(f"features is a mask of shape {given.shape}, but X has {n} columns.")
     if given.dtype == bool:

@@ -1,7 +1,11 @@
 """Rows that stay grouped by node while a learner grows a tree on them."""
 
-from collections.abc import Sequence
-from typing import Any
+import functools
+import math
+import os
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,15 +23,29 @@ from gpuforest.finder.docstrings import documented
 from gpuforest.finder.figures import FOUND, blurred_leaves
 from gpuforest.finder.growth import GROWN, NO_CHILD
 from gpuforest.finder.results import Split, SplitRecords, Splits, records_of
-from gpuforest.finder.searcher import Quantized, Searcher
+from gpuforest.finder.searcher import Quantized, Searcher, searcher_for
 from gpuforest.model.tree import Forest
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def _in_turn(method: Method) -> Method:
+    """Make threads take turns. Even a search changes the nodes and the cached histograms."""
+
+    @functools.wraps(method)
+    def locked(self: "Partition", *arguments: object, **named: object) -> object:
+        with self._lock:
+            return method(self, *arguments, **named)
+
+    return cast(Method, locked)
 
 
 @documented
 class Partition:
     """The rows of a table, grouped into the leaves of a growing tree. See `SplitFinder.partition`.
 
-    The rows stay where the finder is. One thread at a time may use a partition.
+    The rows stay where the finder is. Threads may share a partition: their calls take turns. A
+    copy or a pickle goes on by itself, and takes splits of the nodes that the two had in common.
 
     Attributes
     ----------
@@ -47,23 +65,55 @@ class Partition:
     """
 
     def __init__(self, source: Quantized, given: Vectors) -> None:
-        self._searcher = searcher = Searcher(source, given, lasts=True)
+        self._searcher = searcher = searcher_for(source, given, lasts=True)
         ids, self._nodes = searcher.first_nodes()
         if not ids:
             raise ValueError("A partition needs rows, but `rows` and the weights leave none.")
         self.n_nodes, self.classes_ = 1, searcher.classes
         self._grown, self._shares = np.zeros(1, GROWN), np.zeros((1, len(self.classes_)))
         self._newest = np.zeros(1, np.int64)
-        self._owners, self._pooled = slots.new_owners(self._nodes, 0), b""
-        self._origin, self._is_torn = object(), False  # Splits name the first, not the partition.
-        self._y_device = None
+        self._is_torn, self._y_device = False, None
+        self._start_own_history({})
         if arguments.is_on_device(given.y):
             self._y_device = driver.device_index(driver.as_device_array(given.y))
+
+    def _start_own_history(self, inherited: dict[bytes, float]) -> None:
+        """Set what no two partitions share: the lock, the cached histograms and the origin.
+
+        Splits carry the origin of the partition that found them. `_origins` has, for each origin,
+        how many nodes this partition has in common with that one.
+        """
+        self._lock = threading.RLock()
+        self._owners, self._pooled = slots.new_owners(self._nodes, 0), b""
+        self._origin = os.urandom(16)
+        self._origins = inherited | {self._origin: math.inf}
+
+    @_in_turn
+    def __getstate__(self) -> dict[str, Any]:
+        """Return a state on the host that shares only the table with this partition."""
+        leaves, searcher = self._nodes.take(self._leaves()), self._searcher
+        arrays = "_nodes", "_grown", "_shares", "_newest", "classes_"
+        return {name: getattr(self, name).copy() for name in arrays} | {
+            "n_nodes": self.n_nodes,
+            "_y_device": self._y_device,
+            "source": searcher.source,
+            "grouping": searcher.grouping_of(leaves.take(leaves["start"].argsort())),
+            "origins": self._origins | {self._origin: self.n_nodes},
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._searcher = Searcher(state.pop("source"), state.pop("grouping"), state["classes_"])
+        inherited = state.pop("origins")
+        vars(self).update(state, _is_torn=False)
+        if self._y_device is not None and driver.unusable_reason(self._y_device):
+            self._y_device = None
+        self._start_own_history(inherited)
 
     def __repr__(self) -> str:
         n_leaves = self.n_nodes // 2 + 1
         return f"<Partition into {n_leaves} leaves, by {self._searcher.criterion.name}>"
 
+    @_in_turn
     def best_splits(
         self,
         nodes: ArrayLike | None = None,
@@ -110,6 +160,7 @@ class Partition:
             records = records.at(places)
         return Splits(records, self._searcher.source.schema, self._origin)
 
+    @_in_turn
     def split(self, splits: Splits | Split | Sequence[Splits | Split]) -> Integers:
         """Move the rows of some leaves to two children each.
 
@@ -130,7 +181,7 @@ class Partition:
         array([[1, 2]])
         """
         self._require_whole()
-        records, first = records_of(splits, self._origin), self.n_nodes
+        records, first = records_of(splits, self._origins), self.n_nodes
         stop = first if records is None else first + 2 * len(self._unsplit(records.node))
         if records is not None and stop > first:
             ids, found, held, shares = records
@@ -143,6 +194,7 @@ class Partition:
         self.n_nodes, self._newest, self._is_torn = stop, np.arange(first, stop), False
         return self._newest.reshape(-1, 2).copy()
 
+    @_in_turn
     def leaves(self) -> Array:
         """The node that each row of the table is in.
 
@@ -161,6 +213,7 @@ class Partition:
         ids = self._leaves()
         return self._spread(ids, ids)
 
+    @_in_turn
     def predict(self) -> Array:
         """The value of the node that each row of the table is in.
 
@@ -180,6 +233,7 @@ class Partition:
         values = self._shares if len(self.classes_) else self._grown["value"]
         return self._spread(ids, values[ids])
 
+    @_in_turn
     def to_tree(self) -> Any:
         """The tree so far, as a fitted estimator that predicts on raw tables, saves and plots.
 
@@ -229,7 +283,7 @@ class Partition:
             raise RuntimeError("A split of this partition was interrupted. Make a new partition.")
 
     def _as_leaves(self, nodes: ArrayLike) -> Integers:
-        given = np.ravel(tables.to_host(nodes))
+        given = np.ravel(tables.argument_to_host(nodes))
         if len(given) and (
             given.dtype.kind not in "iu" or not 0 <= given.min() <= given.max() < self.n_nodes
         ):
@@ -249,7 +303,7 @@ class Partition:
         self, features: ArrayLike | None, n_nodes: int
     ) -> tuple[np.ndarray, Flags | None]:
         schema = self._searcher.source.schema
-        if features is None or np.ndim(given := tables.to_host(features)) < 2:
+        if features is None or np.ndim(given := tables.argument_to_host(features)) < 2:
             return arguments.as_features(features, schema), None
         mask, shape = np.array(given, order="C"), (n_nodes, schema.n_features)
         if mask.dtype != bool or mask.shape != shape:
@@ -281,7 +335,7 @@ class Partition:
         is_sparse = query.allowed is not None and query.allowed.mean() < 1 / 3
         can_subtract = not (is_sparse or len(self.classes_) or table.wide)
         if (pooled := query.features.tobytes() * can_subtract) != self._pooled:
-            n_rows = int(held.sizes[0])
+            n_rows = int(self._nodes["stop"][0])
             n_slots = slots.count_slots(query.features, n_rows, held.least_kept) * can_subtract
             self._owners, self._pooled = slots.new_owners(self._nodes, 0), b""
             held.make_pool(n_slots, len(query.features))

@@ -1,7 +1,7 @@
 """What the split finder returns."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, overload
 
@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from gpuforest.core.arrays import Flags, Floats, Integers, Records
 from gpuforest.finder.docstrings import documented
-from gpuforest.tables import Schema
+from gpuforest.tables import Schema, argument_to_host
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -142,7 +142,7 @@ class Splits:
 
     __slots__ = "_origin", "_records", "_schema"
 
-    def __init__(self, records: SplitRecords, schema: Schema, origin: object) -> None:
+    def __init__(self, records: SplitRecords, schema: Schema, origin: bytes) -> None:
         self._records, self._schema, self._origin = records, schema, origin
 
     def __getattr__(self, name: str) -> np.ndarray:
@@ -174,6 +174,7 @@ class Splits:
     @overload
     def __getitem__(self, key: slice | ArrayLike) -> Self: ...
     def __getitem__(self, key: Any) -> Split | Self:
+        key = argument_to_host(key)
         given = np.asarray(key)
         if given.dtype == bool and given.shape != (len(self),):
             raise ValueError(f"The mask has the shape {given.shape}, for {len(self)} splits.")
@@ -208,21 +209,26 @@ class Splits:
         return _frame(columns, self._schema)
 
 
-def records_of(given: object, origin: object) -> SplitRecords | None:
-    """Behind Splits, a Split or a list of those, all from that origin. None for an empty list."""
+def records_of(given: object, origins: Mapping[bytes, float]) -> SplitRecords | None:
+    """Return the records behind Splits, a Split or a list of those, or None for an empty list.
+
+    All must come from one of the `origins`, and be of nodes below the number that it maps to.
+    """
     if isinstance(given, list | tuple):
-        parts = [part for item in given if (part := records_of(item, origin)) is not None]
+        parts = [part for item in given if (part := records_of(item, origins)) is not None]
         return SplitRecords._make(map(np.concatenate, zip(*parts, strict=True))) if parts else None
     if not isinstance(given, Split | Splits):
         raise TypeError(f"Pass Splits, a Split or a list of those, not a {type(given).__name__}.")
     splits, position = (
         (given, None) if isinstance(given, Splits) else getattr(given, "_source", (None, None))
     )
-    if splits is None or splits._origin is not origin:
-        raise ValueError(
-            "These splits are from another partition, or from none. Use this one's best_splits."
-        )
-    return splits._records if position is None else splits._records.at([position])
+    if splits is not None and (n_shared := origins.get(splits._origin)):
+        records = splits._records if position is None else splits._records.at([position])
+        if n_shared == math.inf or (records.node < n_shared).all():
+            return records
+    raise ValueError(
+        "These splits are from another partition, or from none. Use this one's best_splits."
+    )
 
 
 def _frame(columns: dict[str, np.ndarray], schema: Schema) -> "pd.DataFrame":

@@ -14,7 +14,7 @@ from gpuforest.finder.docstrings import documented
 from gpuforest.finder.figures import FOUND
 from gpuforest.finder.partition import Partition
 from gpuforest.finder.results import Split, ThresholdScores, each_split
-from gpuforest.finder.searcher import Quantized, Searcher, quantized
+from gpuforest.finder.searcher import Quantized, quantized, searcher_for
 
 Vector = ArrayLike | DeviceArray
 
@@ -54,6 +54,10 @@ class SplitFinder:
         self._source, self.schema_, self.device_ = source, source.schema, source.backend.name
         self.n_rows_, self.n_features_ = source.table.n_rows, source.table.n_features
         self._all = arguments.as_features(None, source.schema)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A finder from a GPU opens on the CPU where that GPU cannot be used."""
+        vars(self).update(state, device_=state["_source"].backend.name)
 
     def best_split(
         self,
@@ -177,7 +181,7 @@ class SplitFinder:
         array([1.5, 2.5, 5. , 7.5, 8.5])
         """
         query = self._query(features, min_samples_leaf, min_weight_leaf)
-        searcher = Searcher(self._source, Vectors(y, sample_weight, rows, None, criterion, l2))
+        searcher = searcher_for(self._source, Vectors(y, sample_weight, rows, None, criterion, l2))
         (_, node), found, prefixes = searcher.first_nodes(), np.empty(0, FOUND), np.empty((3, 0))
         if len(node) and len(query.features):
             found, prefixes = searcher.every(node, query)
@@ -251,7 +255,7 @@ class SplitFinder:
 
 
 def _best(source: Quantized, given: Vectors, query: Query) -> list[Split | None]:
-    searcher = Searcher(source, given)
+    searcher = searcher_for(source, given)
     ids, nodes = searcher.first_nodes()
     splits: list[Split | None] = [None] * len(searcher.held.sizes)
     if ids and len(query.features):

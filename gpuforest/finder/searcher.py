@@ -1,12 +1,16 @@
 """A quantized table, and rows of it that a back end holds: for single calls and partitions."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuforest import tables
 from gpuforest.backends import fallback, select
-from gpuforest.backends.protocol import Backend, Query, Table, UnsoundValuesError
+from gpuforest.backends.cpu.backend import CpuBackend
+from gpuforest.backends.cuda import driver
+from gpuforest.backends.cuda.errors import GpuMemoryError
+from gpuforest.backends.protocol import Backend, Grouping, Query, Table, UnsoundValuesError
 from gpuforest.core.arrays import Floats, Integers, Matrix, Records
 from gpuforest.core.constants import CLASS_BITS, FROM_ROWS, HELD, N_BINS, NO_SLOT
 from gpuforest.core.criteria import Statistic
@@ -28,6 +32,34 @@ class Quantized(NamedTuple):
     table: Table
     ends: Ends
     device: str  # As the user gave it.
+
+    def __reduce__(self) -> tuple[Callable[..., "Quantized"], tuple[object, ...]]:
+        """A pickle or a deep copy takes the table by way of the host."""
+        if self.backend.name == "cpu":
+            return Quantized, tuple(self)
+        from gpuforest.backends.cuda.bins import download_bins
+
+        on_host = self._replace(
+            backend=CpuBackend(self.backend.n_threads),
+            table=self.table._replace(bins=download_bins(self.table)),
+        )
+        return _moved_to_gpu, (on_host, int(self.backend.name.removeprefix("cuda:")))
+
+
+def _moved_to_gpu(source: Quantized, index: int) -> Quantized:
+    """Return the table on the GPU where it was. It stays on the host if that GPU is absent or full,
+    so that a finder, like a model, works wherever it is taken."""
+    from gpuforest.backends.cuda.backend import CudaBackend
+    from gpuforest.backends.cuda.bins import upload_bins
+
+    if driver.unusable_reason(index):
+        return source
+    backend = CudaBackend(index, source.backend.n_threads)
+    try:
+        bins = upload_bins(backend.gpu, source.table)
+    except GpuMemoryError:
+        return source
+    return source._replace(backend=backend, table=source.table._replace(bins=bins))
 
 
 def quantized(
@@ -58,15 +90,8 @@ def quantized(
 class Searcher:
     """Holds some rows with their targets, and searches batches of nodes among them."""
 
-    def __init__(self, source: Quantized, given: Vectors, lasts: bool = False) -> None:
-        backend, table = source.backend, source.table
-        grouping, self.classes = arguments.as_grouping(given, table.n_rows, backend.name, lasts)
-        try:
-            self.held = backend.hold(table, grouping)
-        except UnsoundValuesError:
-            raise arguments.refusal(given, table.n_rows, grouping.n_classes) from None
-        if grouping.drops_weightless and not self.held.sizes.any():
-            tables.as_weights(given.sample_weight, table.n_rows)  # Refuses all zeros.
+    def __init__(self, source: Quantized, grouping: Grouping, classes: np.ndarray) -> None:
+        self.held, self.classes = source.backend.hold(source.table, grouping), classes
         self.source, criterion = source, grouping.criterion
         self.criterion, statistic = criterion, criterion.statistic
         self.terms = Terms(
@@ -78,6 +103,21 @@ class Searcher:
             grouping.weights is not None,
             grouping.l2,
         )
+
+    def grouping_of(self, nodes: Records) -> Grouping:
+        """Return the rows as they are now, on the host, for another Searcher to hold.
+
+        `nodes` cover all the rows, from left to right. They will have the same rows in the other.
+        """
+        n_rows, fetched = self.source.table.n_rows, self.held.fetch(0, int(nodes["stop"][-1]))
+        rows, node_of_row = fetched.rows.astype(np.intp), np.full(n_rows, -1)
+        node_of_row[rows] = np.arange(len(nodes)).repeat(nodes["stop"] - nodes["start"])
+        # Rows that are not held may have any bits for a value, which are not to be passed on.
+        y = np.where(node_of_row >= 0, fetched.y, 0.0)
+        weights = fetched.weights
+        weights = None if weights is None else np.where(node_of_row >= 0, weights, 0.0)
+        n_classes, l2 = len(self.classes), self.terms.l2
+        return Grouping(self.criterion, y, weights, rows, node_of_row, n_classes, l2, lasts=True)
 
     def first_nodes(self) -> tuple[list[int], Records]:
         """The numbers and records of those nodes, as the rows were grouped, that hold any."""
@@ -145,6 +185,19 @@ class Searcher:
         if len(self.classes):
             figures.total_classes(class_weights, nodes)
         return class_weights
+
+
+def searcher_for(source: Quantized, given: Vectors, lasts: bool = False) -> Searcher:
+    """Check a call's vectors, and return a Searcher that holds the rows which they choose."""
+    n_rows = source.table.n_rows
+    grouping, classes = arguments.as_grouping(given, n_rows, source.backend.name, lasts)
+    try:
+        searcher = Searcher(source, grouping, classes)
+    except UnsoundValuesError:
+        raise arguments.refusal(given, n_rows, grouping.n_classes) from None
+    if grouping.drops_weightless and not searcher.held.sizes.any():
+        tables.as_weights(given.sample_weight, n_rows)  # Refuses all zeros.
+    return searcher
 
 
 def _is_lopsided(class_weights: Integers) -> bool:

@@ -4,7 +4,7 @@ from gpuforest.tables.classes import are_equal, as_classes, as_labels, join_clas
 from gpuforest.tables.column import Column
 from gpuforest.tables.learning import Survey, learn, learn_more, merge_surveys, survey
 from gpuforest.tables.messages import ColumnError, ColumnWarning
-from gpuforest.tables.native import to_host
+from gpuforest.tables.native import argument_to_host, to_host
 from gpuforest.tables.schema import Encoded, Schema
 from gpuforest.tables.storage import labels_from_json, labels_to_json
 from gpuforest.tables.vectors import (
@@ -25,6 +25,7 @@ __all__ = [
     "Schema",
     "Survey",
     "are_equal",
+    "argument_to_host",
     "as_classes",
     "as_labels",
     "as_nodes",

@@ -27,6 +27,7 @@ Series = nw.Series[Any]
 Vector = Array | Series
 
 _FEW_ROWS = 64  # Up to here, a Python dict codes strings sooner than a library's hash table.
+_HOST_TYPES = frozenset([int, float, bool, str, type(None), np.ndarray])  # The quick way out.
 _EXACT = np.float64(values.EXACT_64)  # NumPy would round a Python number to the array's type.
 
 
@@ -40,6 +41,19 @@ def to_host(data: Any) -> Any:
     if any(is_a(data, "cudf", name) for name in ("Series", "DataFrame", "Index")):
         return data.to_pandas()
     return driver.to_host(driver.as_device_array(data)) if driver.is_device_array(data) else data
+
+
+def argument_to_host(value: Any) -> Any:
+    """As `to_host` for a small argument, which may be a number or a list of numbers.
+
+    Where NumPy returns a number, as from `sum`, CuPy returns an array of no dimensions.
+    """
+    if type(value) in _HOST_TYPES:
+        return value
+    if type(value) in (list, tuple):
+        return type(value)(map(argument_to_host, value))
+    on_host = to_host(value)
+    return on_host[()] if on_host is not value and not on_host.shape else on_host
 
 
 def unwrap(data: Any, name: str) -> Vector | nw.DataFrame[Any]:

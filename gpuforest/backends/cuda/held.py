@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from gpuforest.backends.cuda import layout
+from gpuforest.backends.cuda.bins import download_bins
 from gpuforest.backends.cuda.grouping import group_rows
 from gpuforest.backends.cuda.layout import CHOICE, GROUP, N_WARPS, ROW_WORDS, SLAB, TILE, blocks
 from gpuforest.backends.cuda.matrix import MAX_KEY
@@ -64,16 +65,20 @@ class CudaRows:
     def fetch(self, start: int, stop: int) -> Fetched:
         listed = self.held.rows
         rows = np.arange(start, stop) if listed is None else self.gpu.download(listed[start:stop])
-        y, weights, bins = self._on_host
-        return Fetched(rows, y, weights, bins.__getitem__)
+        y, weights = self._vectors_on_host
+        return Fetched(rows, y, weights, lambda feature: self._bins_on_host[feature])
 
     @cached_property
-    def _on_host(self) -> tuple[Floats, Floats | None, np.ndarray]:
-        """y, the weights and the bins. Few searches need them, and those often for many nodes."""
-        held, download, n_rows = self.held, self.gpu.download, self.table.n_rows
-        weights, bins = held.weights, download(self.table.bins)
-        bins = bins.reshape(-1, n_rows) if self.table.wide else bins.reshape(n_rows, -1).T
-        return download(held.y), None if weights is None else download(weights), bins
+    def _vectors_on_host(self) -> tuple[Floats, Floats | None]:
+        """y and the weights. Few searches need them, and those often for many nodes."""
+        download, weights = self.gpu.download, self.held.weights
+        return download(self.held.y), None if weights is None else download(weights)
+
+    @cached_property
+    def _bins_on_host(self) -> np.ndarray:
+        """The bins, indexed by feature and then by row."""
+        bins = download_bins(self.table)
+        return bins if self.table.wide else bins.T
 
     def make_pool(self, n_slots: int, n_features: int) -> None:
         self.pool, self.n_pooled = self.gpu.empty(0, np.uint64), 0  # The old one goes first.
