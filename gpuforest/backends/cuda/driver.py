@@ -125,6 +125,11 @@ def _kernel(index: int, source: str, name: str) -> "cupy.RawKernel":
     return _module(index, source).get_function(name)
 
 
+@functools.cache
+def _opaque(n_bytes: int) -> np.dtype:
+    return np.dtype(f"V{n_bytes}")
+
+
 def launch(
     index: int,
     source: str,
@@ -135,7 +140,7 @@ def launch(
 ) -> None:
     """Queue a kernel. Each argument is the bytes of its C value."""
     # CuPy passes a NumPy array of one element by value, whatever its dtype.
-    values = tuple(np.frombuffer(value, f"V{len(value)}") for value in arguments)
+    values = tuple([np.frombuffer(value, _opaque(len(value))) for value in arguments])
     try:
         with CurrentGpu(index):
             _kernel(index, source, name)(grid, (block,), values)

@@ -176,7 +176,7 @@ class Gpu:
         """Queue the kernel `name` on `grid` blocks of BLOCK threads."""
         source, signature = prepare(name, frozenset(defines.items()))
         arguments = signature.pack(args, self.index)
-        x, y = map(operator.index, grid if isinstance(grid, tuple) else (grid, 1))
+        x, y = map(operator.index, grid) if isinstance(grid, tuple) else (operator.index(grid), 1)
         if not (0 <= x <= MAX_GRID[0] and 0 <= y <= MAX_GRID[1]):
             raise ValueError(f"The grid of {name} is {(x, y)}; CUDA allows up to {MAX_GRID}.")
         if x and y:  # CuPy would run an empty grid as one block

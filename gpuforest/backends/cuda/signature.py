@@ -7,7 +7,6 @@ import numbers
 import re
 import struct
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,69 +18,91 @@ _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 _KERNEL = re.compile(r"^\s*KERNEL\s+(\w+)\s*\(([^)]*)\)", re.MULTILINE)
 _QUALIFIER = re.compile(r"\b(?:const|__restrict__)\b")
 _DECLARATION = re.compile(r"\s*(\w+)\b\s*(\*?)\s*(\w+)\s*")
+_CODES = {"u1": "B", "u2": "H", "u4": "I", "u8": "Q", "i4": "i", "i8": "q", "f4": "f", "f8": "d"}
+_REFUSALS = struct.error, OverflowError, TypeError  # What `struct` raises for a value.
 
 
-@dataclass(frozen=True)
 class _Scalar:
-    label: str  # such as "rules.max_depth of grow", for errors
-    dtype: np.dtype
-
-    @property
-    def alignment(self) -> int:
-        return self.dtype.itemsize
+    def __init__(self, label: str, dtype: np.dtype) -> None:
+        self.label, self.dtype = label, dtype  # A label reads "`rules.max_depth` of grow".
+        self.code, self.alignment = _CODES[dtype.str[1:]], dtype.itemsize
+        self._pack = struct.Struct(f"<{self.code}").pack
 
     def pack(self, value: Any, index: int) -> bytes:
+        try:
+            return self._pack(value)
+        except _REFUSALS:
+            return self._pack(self.checked(value))
+
+    def checked(self, value: Any) -> float:
+        """Return the value as a Python number that fits, or raise an error that names it."""
         is_float = self.dtype.kind == "f"
         accepted = numbers.Real if is_float else numbers.Integral
         if not issubclass(type(value), (accepted, np.bool_)):
             raise TypeError(f"{self.label} takes {self.dtype}, not {type(value).__name__}.")
+        number = float(value) if is_float else int(value)
         try:
-            if is_float:
-                return struct.pack(f"<{self.dtype.char}", float(value))
-            return int(value).to_bytes(self.dtype.itemsize, "little", signed=self.dtype.kind == "i")
-        except OverflowError:
+            self._pack(number)
+        except _REFUSALS:
             raise OverflowError(f"{self.label} is {value}, outside {self.dtype}.") from None
+        return number
 
 
-@dataclass(frozen=True)
 class _Pointer:
-    label: str
-    dtype: np.dtype | None  # None for void*
-    alignment = 8
+    code, alignment = "8s", 8
+
+    def __init__(self, label: str, dtype: np.dtype | None) -> None:
+        self.label, self.dtype = label, dtype  # The dtype is None for void*.
 
     def pack(self, value: object, index: int) -> bytes:
         if value is None:
             return bytes(8)
-        if not isinstance(value, Buffer):
+        if type(value) is not Buffer:
             raise TypeError(f"{self.label} takes a Buffer or None, not {type(value).__name__}.")
-        if self.dtype is not None and value.dtype != self.dtype:
-            raise TypeError(f"{self.label} takes a buffer of {self.dtype}, not of {value.dtype}.")
-        if value.size and value.pointer.device_id != index:
+        dtype, pointer = self.dtype, value.pointer
+        if value.dtype is not dtype and dtype is not None and value.dtype != dtype:
+            raise TypeError(f"{self.label} takes a buffer of {dtype}, not of {value.dtype}.")
+        if pointer.device_id != index and value.size:
             raise ValueError(
-                f"{self.label} is on GPU {value.pointer.device_id}, but the kernel runs on {index}."
+                f"{self.label} is on GPU {pointer.device_id}, but the kernel runs on {index}."
             )
-        return value.pointer.ptr.to_bytes(8, "little")
+        return pointer.ptr.to_bytes(8, "little")
 
 
-@dataclass(frozen=True)
 class _Struct:
-    label: str
-    names: tuple[str, ...]
-    fields: tuple["_Parameter", ...]
-    alignment: int
+    """Its layout is worked out once, so that one call packs all its numbers and its padding."""
+
+    def __init__(self, label: str, fields: dict[str, "_Parameter"], least_alignment: int) -> None:
+        self.label, self._names, self._fields = label, tuple(fields), tuple(fields.values())
+        self.alignment: int = max(least_alignment, *(field.alignment for field in self._fields))
+        layout = "<"
+        for field in self._fields:
+            layout += f"{-struct.calcsize(layout) % field.alignment}x{field.code}"
+        packer = struct.Struct(f"{layout}{-struct.calcsize(layout) % self.alignment}x")
+        self.code: str = f"{packer.size}s"
+        self._pack = packer.pack
+        self._packed_apart = [
+            (position, field.pack)
+            for position, field in enumerate(self._fields)
+            if not isinstance(field, _Scalar)
+        ]
 
     def pack(self, value: Any, index: int) -> bytes:
         # An element of a record array serves as well as a named tuple.
-        names = value.dtype.names if isinstance(value, np.void) else getattr(value, "_fields", None)
-        if names != self.names:
+        names = value.dtype.names if type(value) is np.void else getattr(value, "_fields", None)
+        if names != self._names:
             raise TypeError(
-                f"{self.label} takes a named tuple of {self.names}, "
+                f"{self.label} takes a named tuple of {self._names}, "
                 f"not {names or type(value).__name__}."
             )
-        packed = b""
-        for field, item in zip(self.fields, value, strict=True):
-            packed += bytes(-len(packed) % field.alignment) + field.pack(item, index)
-        return packed + bytes(-len(packed) % self.alignment)
+        items = list(value)
+        for position, pack in self._packed_apart:
+            items[position] = pack(items[position], index)
+        try:
+            return self._pack(*items)
+        except _REFUSALS:
+            pairs = zip(self._fields, items, strict=True)
+            return self._pack(*(f.checked(x) if isinstance(f, _Scalar) else x for f, x in pairs))
 
 
 _Parameter = _Scalar | _Pointer | _Struct
@@ -100,6 +121,7 @@ class Signature:
         self._code = _COMMENT.sub("", source)
         declarations = dict(_KERNEL.findall(self._code))[name]
         self._parameters = self._parse(declarations.split(","), prefix="")
+        self._packers = [parameter.pack for parameter in self._parameters.values()]
 
     def pack(self, arguments: Sequence[object], index: int) -> list[bytes]:
         """The C value of each argument, for a launch on device `index`."""
@@ -108,8 +130,7 @@ class Signature:
                 f"{self._name} takes {len(self._parameters)} arguments "
                 f"({', '.join(self._parameters)}), not {len(arguments)}."
             )
-        pairs = zip(self._parameters.values(), arguments, strict=True)
-        return [parameter.pack(argument, index) for parameter, argument in pairs]
+        return [pack(value, index) for pack, value in zip(self._packers, arguments, strict=False)]
 
     def _parse(self, declarations: list[str], prefix: str) -> dict[str, _Parameter]:
         parameters = {}
@@ -136,5 +157,4 @@ class Signature:
         if is_pointer or not definition:
             raise TypeError(f"{label} has the type {type_name}, which the host does not know.")
         fields = self._parse(definition[2].split(";"), prefix=f"{path}.")
-        alignment = max(int(definition[1] or 1), *(field.alignment for field in fields.values()))
-        return _Struct(label, tuple(fields), tuple(fields.values()), alignment)
+        return _Struct(label, fields, int(definition[1] or 1))
