@@ -29,6 +29,7 @@ from gpuforest.tables import argument_to_host
 
 if TYPE_CHECKING:
     import onnx
+    import shap
 
 Estimator = TypeVar("Estimator", bound="BaseTrees")
 
@@ -195,7 +196,7 @@ class BaseTrees(BaseEstimator):
         bias : array of shape (n_rows,) or (n_rows, n_classes_)
             The prediction with every feature left out, the same for every row.
         values : array of shape (n_rows, n_features) or (n_rows, n_features, n_classes_)
-            Each feature's part. `shap.Explanation(values, bias)` hands them to shap's plots.
+            Each feature's part. `shap_explanation` gives them in the form that shap's plots take.
 
         Examples
         --------
@@ -208,6 +209,36 @@ class BaseTrees(BaseEstimator):
         route = self._route(X, shap_effort(self._fitted.forest))
         bias, values = shap_values_of(Query(*route, self.n_jobs))
         return self._fitted.task.shaped(bias), self._fitted.task.shaped(values)
+
+    def shap_explanation(self, X: Any) -> "shap.Explanation | list[shap.Explanation]":
+        """The result of `shap_values`, ready for the plots of the shap package, which it needs.
+
+        Parameters
+        ----------
+        $X
+
+        Returns
+        -------
+        shap.Explanation, or for a classifier of several outputs, a list with one for each
+            Its arrays are dense, and on the host wherever X is. `display_data` has your own
+            values, with dates as text, and `data` a number for each. For classes or several
+            outputs there is a third axis: plot one of them, as `explanation[:, :, 1]`.
+
+        Examples
+        --------
+        >>> from gpuforest import DecisionTreeRegressor
+        >>> X = {"size": [1, 1], "city": ["Oslo", "Rome"]}
+        >>> explanation = DecisionTreeRegressor().fit(X, [10, 20]).shap_explanation(X)
+        >>> explanation.feature_names, explanation.display_data[0].tolist()
+        (['size', 'city'], [1.0, 'Oslo'])
+        >>> explanation.values[0].round(9).tolist()
+        [0.0, -5.0]
+        """
+        fitted = self._fitted
+        from gpuforest.explain.explanation import explanation_of
+
+        query = Query(*self._route(X, shap_effort(fitted.forest)), self.n_jobs)
+        return explanation_of(query, X, fitted.schema, fitted.task)
 
     def to_sklearn(self) -> BaseEstimator:
         """A copy as scikit-learn's estimator of the same name, which SHAP and Treelite accept.

@@ -1,0 +1,37 @@
+"""SHAP values in the form that the plots of the shap package take."""
+
+from gpuforest import tables
+from gpuforest.core.arrays import dense
+from gpuforest.explain.contributions import shap_values_of
+from gpuforest.explain.query import Query
+from gpuforest.fit.task import Task
+from gpuforest.tables.display import displayed
+
+try:
+    from shap import Explanation
+except ImportError as error:
+    raise ImportError(
+        f"shap_explanation needs the shap package, which failed to import: {error}. Run "
+        "pip install shap, or call shap_values, which does not need it."
+    ) from error
+
+
+def explanation_of(
+    query: Query, X: object, schema: tables.Schema, task: Task
+) -> Explanation | list[Explanation]:
+    """Return the SHAP values of X, whose matrix the query holds, with all that labels them.
+
+    A classifier of several outputs gives a list, with an explanation for each.
+    """
+    bias, values = (task.shaped(tables.to_host(own)) for own in shap_values_of(query))
+    shown = displayed(schema, X, tables.to_host(dense(query.matrix, "shap_explanation")))
+    labels = schema.labels or (f"x[{feature}]" for feature in range(schema.n_features))
+    names = [*map(str, labels)]
+
+    def labelled(own_values: object, own_bias: object, output: Task) -> Explanation:
+        classes = [*map(str, output.classes)] if task.is_for_classes else None
+        return Explanation(own_values, own_bias, *shown, feature_names=names, output_names=classes)
+
+    if isinstance(values, list) and isinstance(bias, list):
+        return [*map(labelled, values, bias, task.parts)]
+    return labelled(values, bias, task)
