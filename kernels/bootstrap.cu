@@ -1,18 +1,11 @@
 // The rows of each tree of a batch, as entries sorted by class and row. CPU twin: bootstrap.py.
 #include "frontier.cuh"
 
-DEVICE i64 stand_in(const Rota& rota, i32 turn, u64 hash) {
-    const i64 start = rota.turn_starts[turn], gap = rota.turn_starts[turn + 1] - start;
-    const i64 point = __umul64hi(hash, rota.cumulative[rota.n_stand_ins - 1] - gap);
-    return rota.stand_ins[count_below(rota.cumulative, rota.n_stand_ins, point + (point >= start ? gap : 0) + 1)];
-}
-
 DEVICE i64 drawn_row(const Draws& draws, i64 index) {
     const u64 seed = draws.seeds[index / draws.n_draws], hash = hashed(seed, index % draws.n_draws);
-    i64 row = __umul64hi(hash, draws.cumulative ? draws.cumulative[draws.n_rows - 1] : draws.n_rows);
-    if (draws.cumulative) row = count_below(draws.cumulative, draws.n_rows, row + 1);
-    if (!draws.rota.turns || draws.rota.turns[row] != seed % N_TURNS) return row;
-    return stand_in(draws.rota, seed % N_TURNS, hashed(hash, 0));
+    if (!draws.cumulative) return __umul64hi(hash, draws.n_rows);
+    const i64 point = __umul64hi(hash, draws.cumulative[draws.n_rows - 1]);
+    return count_below(draws.cumulative, draws.n_rows, point + 1);
 }
 
 // A thread for each draw. Keys are tree * 2^48 + class * 2^32 + row; `classes` may be null.

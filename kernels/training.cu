@@ -37,10 +37,15 @@ KERNEL hash_leaves(const i32* leaves, const u8* drawn, i64 n_rows, u64* total) {
     if (lane() == 0) atomicAdd(total, sum);
 }
 
-// A thread for each cell. Turns the marks of drawn rows into marks of the others that have weight.
-KERNEL mark_left_out(u8* marks, i64 n_cells, Matrix weights) {
+// A thread for each cell. Turns the marks of drawn rows into marks of the rows to score: those of
+// the others that have weight, and that the tree accepts.
+KERNEL mark_left_out(u8* marks, i64 n_cells, Scoring scoring, const u64* keys) {
     const i64 cell = grid_thread();
-    if (cell < n_cells) marks[cell] = !marks[cell] && (!weights.data || value_at(weights, cell % weights.n_rows, 0) > 0.0);
+    if (cell >= n_cells) return;
+    const i64 tree = cell / scoring.y.n_rows, row = cell % scoring.y.n_rows;
+    const bool has_weight = !scoring.weights.data || value_at(scoring.weights, row, 0) > 0.0;
+    const bool is_accepted = !scoring.acceptance || hashed(keys[tree], SHUFFLE_ROUNDS + row) >> 32 <= scoring.acceptance[row];
+    marks[cell] = !marks[cell] && has_weight && is_accepted;
 }
 
 // A thread for each cell. `n_listed` are the running sums of the marks.

@@ -67,7 +67,17 @@ class Bootstrap(NamedTuple):
     n_rows: int
     n_draws: int
     cumulative: Integers  # Running sums of integer draw weights; empty if all are equal.
-    rotates: bool = False  # Whether heavy rows take turns to sit out: see `rota`.
+
+    @property
+    def weights(self) -> Integers:
+        """Each row's integer draw weight."""
+        if len(self.cumulative):
+            return np.diff(self.cumulative, prepend=0)
+        return np.broadcast_to(np.int64(1), self.n_rows)
+
+    @property
+    def total_weight(self) -> int:
+        return int(self.cumulative[-1]) if len(self.cumulative) else self.n_rows
 
 
 class Targets(NamedTuple):
@@ -209,6 +219,9 @@ class Scoring(NamedTuple, Generic[Held]):
     scale: float
     group_of: Features = np.empty(0, np.int32)  # Each feature's, or -1.
     n_groups: int = 0
+    # By row, or empty to score all: see `bagging.acceptance`. A tree scores a row that it did not
+    # draw if the high half of hashed(its key, SHUFFLE_ROUNDS + row) is at most this.
+    acceptance: NDArray[np.uint32] = np.empty(0, np.uint32)
 
 
 class Predictor(Protocol):

@@ -8,11 +8,10 @@ import functools
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuforest.backends import rota
 from gpuforest.backends.cpu.bootstrap import Sampler, fill_hashes
 from gpuforest.backends.protocol import Bootstrap, Targets
 from gpuforest.core.arrays import Floats, Integers, Seeds
-from gpuforest.core.constants import N_TURNS, SUM_BITS
+from gpuforest.core.constants import SUM_BITS
 from gpuforest.core.threads import spans
 
 # A seed from here to twice as far is this plus the seed of one tree, and so grows that tree again.
@@ -25,14 +24,11 @@ def hashes(key: int, start: int, stop: int) -> Seeds:
     return out
 
 
-def tree_seeds(seed: int, start: int, stop: int, bootstrap: Bootstrap | None = None) -> Seeds:
-    """The seeds of trees start to stop of a forest. Under a rota they take its turns in order."""
+def tree_seeds(seed: int, start: int, stop: int) -> Seeds:
+    """The seeds of trees start to stop of a forest."""
     if seed >= OWN_SEEDS:
         return np.full(stop - start, seed - OWN_SEEDS, np.uint64)
-    seeds = hashes(int(hashes(seed % 2**64, 0, 1)[0]), start, stop)
-    if bootstrap is None or not bootstrap.rotates:
-        return seeds
-    return seeds // (2 * N_TURNS) * N_TURNS + np.arange(start, stop, dtype=np.uint64) % N_TURNS
+    return hashes(int(hashes(seed % 2**64, 0, 1)[0]), start, stop)
 
 
 def bootstrap(n_rows: int, n_draws: int, weights: Floats | None) -> Bootstrap:
@@ -41,8 +37,7 @@ def bootstrap(n_rows: int, n_draws: int, weights: Floats | None) -> Bootstrap:
     if weights is not None and weights.min() < weights.max():
         exponent = SUM_BITS - n_rows.bit_length() - int(np.frexp(weights.max())[1])
         steps = np.ceil(np.ldexp(weights, exponent)).astype(np.int64)
-    plain = Bootstrap(n_rows, n_draws, steps.cumsum())
-    return plain._replace(rotates=rota.is_needed(plain, int(steps.max(initial=1))))
+    return Bootstrap(n_rows, n_draws, steps.cumsum())
 
 
 def draw_rows(bootstrap: Bootstrap, seed: np.uint64) -> NDArray[np.int32]:

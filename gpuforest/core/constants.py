@@ -18,7 +18,6 @@ MISSING_WIDE_BIN = 2**32 - 1  # Its twin in the split finder's four-byte columns
 SMALL_NODE = 255  # Nodes of at most this many distinct rows are searched exactly.
 
 SHUFFLE_ROUNDS = 4  # Of the permutations behind out-of-bag importances.
-N_TURNS = 20  # A row that nearly every tree would draw sits out one tree in so many.
 
 SUM_BITS = 61  # Integer sums stay under 2**SUM_BITS, plus rounding.
 COLUMN_BITS = 52  # And those of several outputs under this, so that float64 holds them.

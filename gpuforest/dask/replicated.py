@@ -1,17 +1,19 @@
 """Fit on a table in memory: each worker holds all of it, and grows ranges of trees."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 from distributed import Future, Worker, get_worker
 
 from gpuforest.backends import select
 from gpuforest.backends.cpu.backend import CpuPredictor
-from gpuforest.core.arrays import Floats
+from gpuforest.core.arrays import Floats, Integers
 from gpuforest.core.threads import spans
 from gpuforest.dask.crew import Crew
 from gpuforest.dask.growing import cancellation, collect, count_threads, received
+from gpuforest.fit import side_trees
 from gpuforest.fit.fitted import Fitted, Tuning
 from gpuforest.fit.job import FitJob, Request, prepare
 from gpuforest.fit.leaf_targets import with_targets
@@ -23,6 +25,8 @@ from gpuforest.tables import to_host
 # Quantized tables on a worker, by the name of their parcel. They stay out of Dask's own store,
 # which would spill them or copy them between workers, though they may be on a GPU.
 _trainers: dict[str, Trainer] = {}
+# Takes a worker's address, and a function to call there with the job's parcel and more arguments.
+_Submit = Callable[..., Future]
 
 
 class _Parcel:
@@ -54,18 +58,43 @@ def fit(crew: Crew, request: Request) -> Fitted:
     fitted = assemble(job, grown, earlier)
 
     if parameters.oob_score:
+        needs_side_trees = side_trees.are_needed(fitted.cohorts)
+        score = _score_by_side_trees if needs_side_trees else _score_by_own_trees
         predictions = np.empty((len(job.matrix), fitted.forest.n_outputs))
-        parts = [slice(*span) for span in spans(len(job.matrix), len(crew.workers()), least=1)]
-
-        def submit_span(address: str, run: range) -> Future:
-            model = crew.place("model", fitted, address)
-            return submit(address, _out_of_bag, model, parts[run.start])
-
-        for run, part in crew.share(range(len(parts)), submit_span, one_by_one=True):
-            predictions[parts[run.start]] = part
+        for rows, part in score(crew, submit, job, fitted):
+            predictions[rows] = part
         fitted = with_out_of_bag(fitted, job, predictions, parameters.oob_score)
     predictor = CpuPredictor(fitted.forest, select.count_threads(job.n_jobs))
     return with_targets(fitted, job, lambda trees: predictor.apply(job.matrix, trees))
+
+
+def _score_by_own_trees(
+    crew: Crew, submit: _Submit, job: FitJob, fitted: Fitted
+) -> Iterator[tuple[slice | Integers, Floats]]:
+    """Yield rows with their out-of-bag predictions. Each worker takes a span of the rows."""
+    parts = [slice(*span) for span in spans(len(job.matrix), len(crew.workers()), least=1)]
+
+    def submit_span(address: str, run: range) -> Future:
+        model = crew.place("model", fitted, address)
+        return submit(address, _out_of_bag, model, parts[run.start])
+
+    for run, part in crew.share(range(len(parts)), submit_span, one_by_one=True):
+        yield parts[run.start], part
+
+
+def _score_by_side_trees(
+    crew: Crew, submit: _Submit, job: FitJob, fitted: Fitted
+) -> Iterator[tuple[slice | Integers, Floats]]:
+    """Yield rows with their predictions by side trees. Each fold is one task."""
+    folds = side_trees.Folds(job)
+    stretches = side_trees.stretches_of(fitted.cohorts, lambda: job.settings)
+
+    def submit_fold(address: str, run: range) -> Future:
+        # Bound beforehand, since Dask would rebuild the tuples among a task's arguments.
+        return submit(address, partial(_predict_fold, stretches=stretches, fold=run.start))
+
+    for run, part in crew.share(range(folds.count), submit_fold, one_by_one=True):
+        yield folds.rows_of(run.start), part
 
 
 def _trainer(parcel: _Parcel, name: bytes) -> Trainer:
@@ -94,9 +123,18 @@ def _tune(parcel: _Parcel, name: bytes) -> Tuning:
 
 def _grow(parcel: _Parcel, name: bytes, trees: range, *choice: int) -> GrownTrees:
     trainer = _trainer(parcel, name)
-    trainer.job = trainer.job.under(*choice)
-    return trainer.grow(trees, cancellation())
+    return trainer.grow(trees, cancellation(), trainer.job.under(*choice))
 
 
 def _out_of_bag(parcel: _Parcel, name: bytes, fitted: Fitted, rows: slice) -> Floats:
-    return _trainer(parcel, name).out_of_bag(fitted, rows)
+    trainer = _trainer(parcel, name)
+    assert trainer.job.targets.bootstrap is not None
+    return trainer.out_of_bag(fitted.forest, trainer.job.targets.bootstrap, fitted.seeds, rows)
+
+
+def _predict_fold(
+    parcel: _Parcel, name: bytes, stretches: list[side_trees.Stretch], fold: int
+) -> Floats:
+    trainer = _trainer(parcel, name)
+    folds = side_trees.Folds(trainer.job)
+    return side_trees.predict_fold(trainer, stretches, folds, fold, cancellation())

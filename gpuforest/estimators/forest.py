@@ -1,6 +1,7 @@
 """What all forests share, and the two random forests."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -12,11 +13,11 @@ from sklearn.utils import Bunch
 from gpuforest.backends import sampling
 from gpuforest.core.arrays import Array, Integers
 from gpuforest.estimators import tree
-from gpuforest.estimators.base import BaseTrees, adopt
+from gpuforest.estimators.base import BaseTrees, adopt, parameters_of
 from gpuforest.estimators.docstrings import documented
 from gpuforest.estimators.predicting import Classifier, Regressor
 from gpuforest.estimators.tree import BaseDecisionTree
-from gpuforest.explain.importances import bootstrap_of, oob_importances
+from gpuforest.explain.importances import Caller, bootstrap_of, oob_importances
 from gpuforest.explain.query import Query
 from gpuforest.explain.similar import similar_rows
 from gpuforest.fit.fitted import Fitted
@@ -70,11 +71,7 @@ class BaseForest(BaseTrees):
         """
         if not all(cohort.n_rows for cohort in self._fitted.cohorts):
             raise AttributeError("estimators_samples_ is not kept by a fit on a Dask collection.")
-        return [
-            sampling.draw_rows(bootstrap, seed) if bootstrap else np.arange(n_rows, dtype=np.int32)
-            for seeds, n_rows, bootstrap, _ in self._fitted.cohorts
-            for seed in seeds
-        ]
+        return [rows for cohort in self._fitted.cohorts for rows in cohort.samples()]
 
     @property
     def estimator_(self) -> BaseDecisionTree:
@@ -170,6 +167,9 @@ class BaseForest(BaseTrees):
         classes of the squared errors of their shares. Several outputs give their mean. Unlike
         `feature_importances_`, this gives nothing to a column of noise.
 
+        If the fit's weights put some rows in nearly every tree, side trees are grown with the
+        fit's settings and scored instead, which takes about as long as the fit.
+
         Parameters
         ----------
         X : table of shape (n_rows, n_features)
@@ -188,6 +188,7 @@ class BaseForest(BaseTrees):
         Bunch
             `importances` has the rise in error for each of `names` and each tree; it is NaN for a
             tree that drew every row. `importances_mean` and `importances_std` are over the trees.
+            Side trees are as many as the forest's, rounded up to a multiple of five.
 
         Examples
         --------
@@ -200,7 +201,8 @@ class BaseForest(BaseTrees):
         """
         bootstrap_of(fitted := self._fitted)  # Raises before the table is read.
         query = Query(*self._route(X, effort=3), self.n_jobs)
-        return oob_importances(fitted, query, y, sample_weight, groups, random_state)
+        caller = Caller(self.device, partial(parameters_of, self))
+        return oob_importances(fitted, query, caller, y, sample_weight, groups, random_state)
 
     def similar_rows(self, X: Any, reference: Any, k: int = 5) -> tuple[Array, Array]:
         """For each row, the reference rows that share its leaf in most trees.

@@ -1,23 +1,27 @@
 """Out-of-bag permutation importances: checking the data, and making sums of errors into means."""
 
+import math
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from sklearn.utils import Bunch
 
 from gpuforest import tables
-from gpuforest.backends import sampling
+from gpuforest.backends import bagging, sampling
 from gpuforest.backends.cuda import driver
 from gpuforest.backends.protocol import Bootstrap, Scoring
-from gpuforest.core.arrays import Array, DeviceArray, Floats, unit_for
+from gpuforest.core.arrays import Array, DeviceArray, Floats, Integers, unit_for
 from gpuforest.core.constants import LEAST_WEIGHT, MAX_MAGNITUDE, SUM_BITS
-from gpuforest.explain.groups import names_and_layers
+from gpuforest.explain.groups import Layer, names_and_layers
 from gpuforest.explain.query import Query
-from gpuforest.fit import witnesses
-from gpuforest.fit.fitted import Fitted
-from gpuforest.fit.job import seed_of
-from gpuforest.fit.parameters import RandomState
+from gpuforest.fit import side_trees, witnesses
+from gpuforest.fit.fitted import Fitted, Settings
+from gpuforest.fit.job import FitJob, seed_of, targets_of
+from gpuforest.fit.parameters import Parameters, RandomState, ToTune
 from gpuforest.fit.task import Task, kind_of, require_outputs
+from gpuforest.fit.trainer import Trainer
 
 _WITNESS_TREES = 8
 _OTHER_DATA = (
@@ -25,6 +29,13 @@ _OTHER_DATA = (
     "it knows which a tree did not draw. But {}. For other rows, use "
     "sklearn.inspection.permutation_importance."
 )
+
+
+class Caller(NamedTuple):
+    """What side trees need of the estimator that asks for importances."""
+
+    device: str
+    parameters: Callable[[], Parameters]  # Only for an old model, which kept no settings.
 
 
 class _Bounded(NamedTuple):
@@ -35,7 +46,7 @@ class _Bounded(NamedTuple):
 
 def bootstrap_of(fitted: Fitted) -> Bootstrap:
     """Raises unless all trees drew from one table in one way."""
-    if len(fitted.cohorts) > 1:
+    if not all(cohort.draws_like(fitted.cohorts[-1]) for cohort in fitted.cohorts[:-1]):
         cause = "a warm start gave some trees other rows, weights or max_samples"
     elif not fitted.cohorts[0].n_rows:
         cause = "each tree saw one shard of a Dask collection"
@@ -47,25 +58,118 @@ def bootstrap_of(fitted: Fitted) -> Bootstrap:
 
 
 def oob_importances(
-    fitted: Fitted, query: Query, y: object, weights: object, groups: object, seed: RandomState
+    fitted: Fitted,
+    query: Query,
+    caller: Caller,
+    y: object,
+    weights: object,
+    groups: object,
+    seed: RandomState,
 ) -> Bunch:
     bootstrap, (_, predictor, matrix, _) = bootstrap_of(fitted), query
     names, layers = names_and_layers(groups, fitted.schema)
     if matrix.shape[0] != bootstrap.n_rows:
         raise ValueError(_OTHER_DATA.format(f"X has {matrix.shape[0]}, not {bootstrap.n_rows}"))
-    scoring = _scoring(fitted.task, y, weights, bootstrap.n_rows, predictor.name != "cpu")
-    if witnesses.checksum(scoring.y) != fitted.cohorts[0].checksum:
+    needs_side_trees = side_trees.are_needed(fitted.cohorts)
+    on_gpu = predictor.name != "cpu" and not needs_side_trees  # Growth reads y on the host.
+    scoring = _scoring(fitted.task, y, weights, bootstrap.n_rows, on_gpu)
+    if not all(witnesses.are_its_targets(cohort, scoring.y) for cohort in fitted.cohorts):
         raise ValueError(_OTHER_DATA.format("y is not the one of the fit"))
     if not witnesses.fill_their_leaves(fitted, predictor, matrix, _WITNESS_TREES):
         raise ValueError(_OTHER_DATA.format("the rows of X do not reach the leaves that they did"))
-    keys = sampling.tree_seeds(~seed_of(seed, None), 0, len(fitted.seeds))
-    rises = np.empty((len(names), len(keys)))
-    for layer in layers:
-        own = scoring._replace(group_of=layer.group_of, n_groups=len(layer.groups))
-        words = predictor.rises(matrix, bootstrap, fitted.seeds, keys, own)
-        sums = (words[..., 0] + words[..., 1] / scoring.scale).T  # By group and tree.
-        rises[layer.groups] = sums[:-1] / np.where(sums[-1] > 0, sums[-1], np.nan)
+    key = ~seed_of(seed, None)
+    if needs_side_trees:
+        rises = _of_side_trees(fitted, query, caller, scoring, layers, key)
+    else:
+        rises = _of_own_trees(fitted, query, scoring, layers, key)
     return _summary(rises / len(fitted.task.outputs), scoring.y_unit, names)
+
+
+def _of_own_trees(
+    fitted: Fitted, query: Query, scoring: Scoring, layers: list[Layer], key: int
+) -> Floats:
+    """Return the mean rise in error by group and tree, on the rows that each tree did not draw."""
+    bootstrap, seeds = bootstrap_of(fitted), fitted.seeds
+    scoring = scoring._replace(acceptance=bagging.acceptance(bootstrap))
+    keys = sampling.tree_seeds(key, 0, len(seeds))
+    rises = partial(query.predictor.rises, query.matrix, bootstrap, seeds, keys)
+    sums, totals = _add_up(rises, scoring, layers)
+    return sums / np.where(totals > 0, totals, np.nan)
+
+
+def _of_side_trees(
+    fitted: Fitted, query: Query, caller: Caller, scoring: Scoring, layers: list[Layer], key: int
+) -> Floats:
+    """Return the rise in error by group and side tree, on the rows of each tree's fold.
+
+    Each is divided by the mean weight of a fold, and not by that of its own. The mean over the
+    trees is then the weighted mean over all rows, even if one row outweighs the others.
+    """
+    stretches = side_trees.stretches_of(fitted.cohorts, lambda: _old_settings(fitted, caller))
+    # Like a prediction, this runs wherever the model is taken: a missing GPU is no error.
+    device = "auto" if caller.device == "auto" else query.predictor.name
+    trainer = Trainer(_job(fitted, query, scoring, stretches[-1].settings, device), loads=True)
+    folds, weights = side_trees.Folds(trainer.job), scoring.weights if len(scoring.weights) else 1.0
+    sums, totals = [], []
+    for fold in range(folds.count):
+        side = side_trees.grow(trainer, stretches, folds, fold, side_trees.TO_PERMUTE)
+        keys = sampling.tree_seeds(key, fold * len(side.seeds), (fold + 1) * len(side.seeds))
+        held_out = scoring._replace(weights=np.where(folds.of_rows == fold, weights, 0.0))
+        rises = partial(trainer.rises, side.forest, side.bootstrap, side.seeds, keys)
+        own_sums, own_totals = _add_up(rises, held_out, layers)
+        sums.append(own_sums)
+        totals.append(float(own_totals[0]))
+    return np.hstack(sums) / (math.fsum(totals) / folds.count)
+
+
+def _add_up(
+    rises: Callable[[Scoring], Integers], scoring: Scoring, layers: list[Layer]
+) -> tuple[Floats, Floats]:
+    """Return the weighted sums of the rises by group and tree, and the weight that each tree
+    scored. `rises` is that method of a Predictor, with all but its last argument."""
+    found = []
+    for layer in layers:
+        words = rises(scoring._replace(group_of=layer.group_of, n_groups=len(layer.groups)))
+        found.append((words[..., 0] + words[..., 1] / scoring.scale).T)
+    groups = np.concatenate([layer.groups for layer in layers])
+    return np.vstack([own[:-1] for own in found])[groups.argsort()], found[0][-1]
+
+
+def _job(fitted: Fitted, query: Query, scoring: Scoring, settings: Settings, device: str) -> FitJob:
+    """Return the job that the forest was fitted by, from the model and its training data."""
+    y = np.ascontiguousarray(scoring.y if scoring.y.shape[1] > 1 else scoring.y[:, 0])
+    targets = targets_of(fitted.task, y)
+    return FitJob(
+        schema=fitted.schema,
+        matrix=query.matrix,
+        task=fitted.task,
+        targets=targets._replace(bootstrap=bootstrap_of(fitted), balance=settings.balance),
+        rules=settings.rules._replace(signs=fitted.forest.signs),
+        min_weight_fraction=settings.min_weight_fraction,
+        pruning=settings.pruning,
+        max_bins=settings.max_bins,
+        seed=fitted.seed,
+        trees=range(len(fitted.forest.trees)),
+        device=device,
+        n_jobs=query.n_jobs and int(query.n_jobs),
+        keep_targets=False,
+        to_tune=ToTune(False, False),
+        tuning=None,
+    )
+
+
+def _old_settings(fitted: Fitted, caller: Caller) -> Settings:
+    """Return the settings of an old model: what it records, and else the estimator's parameters."""
+    parameters = caller.parameters()
+    rules = parameters.rules(fitted.cohorts[0].n_rows, fitted.schema.n_features)._replace(
+        criterion=fitted.criterion,
+        max_features=fitted.max_features,
+        set_features=fitted.set_features,
+    )
+    if fitted.tuning:
+        rules = rules._replace(min_samples_split=fitted.tuning.min_samples_split)
+    fraction, max_bins = float(parameters.min_weight_fraction_leaf), int(parameters.max_bins)
+    return Settings(rules, fraction, parameters.pruning(), max_bins, parameters.balances_each_tree)
 
 
 def _summary(rises: Floats, unit: float, names: list[object]) -> Bunch:

@@ -1,20 +1,35 @@
 """All that a fit leaves behind, in one object."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
-from gpuforest.backends.protocol import Bootstrap
+from gpuforest.backends import sampling
+from gpuforest.backends.protocol import Bootstrap, Rules
 from gpuforest.core.arrays import Floats, Integers, Seeds
 from gpuforest.core.criteria import Criterion
+from gpuforest.fit import rotation
 from gpuforest.fit.structure import RoutingStructure
 from gpuforest.fit.task import Task
 from gpuforest.model.kept_targets import KeptTargets
+from gpuforest.model.prune import Pruning
 from gpuforest.model.structure import importances
 from gpuforest.model.tree import Forest
 from gpuforest.tables import Schema
+
+
+class Settings(NamedTuple):
+    """What it takes, beside the data and the draws, to grow more trees like some of a forest."""
+
+    rules: Rules  # Without their signs, which the forest has.
+    min_weight_fraction: float
+    pruning: Pruning
+    max_bins: int
+    balance: bool  # As in Targets.
 
 
 class Cohort(NamedTuple):
@@ -23,7 +38,29 @@ class Cohort(NamedTuple):
     seeds: Seeds
     n_rows: int  # 0 if each tree saw one shard of a Dask table.
     bootstrap: Bootstrap | None
-    checksum: int  # Of some of the targets: tells a warm start that its rows are other ones.
+    checksum: int  # Of the targets, under bootstrap. It tells when later ones are other targets.
+    checks_all: bool = False  # Up to release 0.2.0, the checksum was of some rows only.
+    rotates: bool = False  # Only in models of release 0.2.0: see `rotation`.
+    settings: Settings | None = None  # Kept if the forest needs side trees.
+
+    def samples(self) -> Iterator[NDArray[np.int32]]:
+        """Return the rows that each tree drew, with repeats, one tree at a time."""
+        if self.bootstrap is None:
+            return (np.arange(self.n_rows, dtype=np.int32) for _ in self.seeds)
+        if self.rotates:
+            return rotation.samples(self.bootstrap, self.seeds)
+        return (sampling.draw_rows(self.bootstrap, seed) for seed in self.seeds)
+
+    def draws_like(self, other: "Cohort") -> bool:
+        """Return whether both have the same rows, weights and number of draws, as far as their
+        records tell. Checksums of different kinds cannot be compared."""
+        are_comparable = self.checks_all == other.checks_all
+        if self.n_rows != other.n_rows or (are_comparable and self.checksum != other.checksum):
+            return False
+        own, its = self.bootstrap, other.bootstrap
+        if own is None or its is None:
+            return own is its
+        return own.n_draws == its.n_draws and np.array_equal(own.cumulative, its.cumulative)
 
 
 class OutOfBag(NamedTuple):

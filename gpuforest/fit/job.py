@@ -1,5 +1,6 @@
 """The first step of a fit: check and encode its input."""
 
+from collections.abc import Sequence
 from typing import NamedTuple, NoReturn
 
 import numpy as np
@@ -10,14 +11,15 @@ from gpuforest.backends import sampling
 from gpuforest.backends.protocol import Rules, Targets
 from gpuforest.core.arrays import Floats, Matrix
 from gpuforest.core.criteria import CRITERIA
-from gpuforest.fit import warm_start
+from gpuforest.fit import choices, warm_start
 from gpuforest.fit.class_weight import weigh_classes
-from gpuforest.fit.fitted import Fitted, Tuning
+from gpuforest.fit.fitted import Fitted, Settings, Tuning
 from gpuforest.fit.levels import set_features
 from gpuforest.fit.monotonic import signs_of
 from gpuforest.fit.parameters import Parameters, RandomState, ToTune
 from gpuforest.fit.task import Task, require_outputs
 from gpuforest.model.prune import Pruning
+from gpuforest.model.tree import Forest, Tree
 from gpuforest.tables.messages import deliver
 
 
@@ -54,6 +56,23 @@ class FitJob(NamedTuple):
     def needs_tuning(self) -> bool:
         return any(self.to_tune) and self.tuning is None
 
+    @property
+    def settings(self) -> Settings:
+        rules, balance = self.rules._replace(signs=None), self.targets.balance
+        return Settings(rules, self.min_weight_fraction, self.pruning, self.max_bins, balance)
+
+    def with_settings(self, settings: Settings) -> "FitJob":
+        return self._replace(
+            targets=self.targets._replace(balance=settings.balance),
+            rules=settings.rules._replace(signs=self.rules.signs),
+            min_weight_fraction=settings.min_weight_fraction,
+            pruning=settings.pruning,
+            max_bins=settings.max_bins,
+        )
+
+    def forest_of(self, trees: Sequence[Tree]) -> Forest:
+        return Forest(trees, self.schema.n_features, self.task.n_classes, self.task.sizes)
+
     def under(self, max_features: int, min_samples_split: int) -> "FitJob":
         """Only what is to be tuned changes."""
         given = zip(ToTune._fields, (max_features, min_samples_split), self.to_tune, strict=True)
@@ -68,9 +87,14 @@ class FitJob(NamedTuple):
         if not (earlier and earlier.tuning):
             return self
         job, tuning = self.tuned(earlier.tuning), earlier.tuning
-        was_tuned = len(set(tuning.tried_features)) > 1, len(set(tuning.tried_sizes)) > 1
         is_alike = (job.rules.max_features, job.rules.min_samples_split) == tuning[:2]
-        return job if is_alike and was_tuned == self.to_tune else self
+        # A parameter was "oob" if several values were tried, or if it has only one to try.
+        varied = len(set(tuning.tried_features)) > 1, len(set(tuning.tried_sizes)) > 1
+        larger = choices.larger_sizes(self.rules.min_samples_split, len(self.targets.y))
+        can_vary = self.schema.n_features > 1, bool(larger)
+        for is_oob, was_varied, is_free in zip(self.to_tune, varied, can_vary, strict=True):
+            is_alike &= (was_varied or not is_free) if is_oob else not was_varied
+        return job if is_alike else self
 
 
 def prepare(request: Request, task: Task | None = None) -> FitJob:
@@ -100,7 +124,7 @@ def prepare(request: Request, task: Task | None = None) -> FitJob:
         warm_start.check_signs(signs, earlier)
     _check_combination(parameters, task, bool(sets), signs is not None and any(signs[list(sets)]))
     weights = weigh_classes(parameters, task, y, tables.as_weights(sample_weight, n_rows))
-    targets = _targets(task, y)._replace(balance=parameters.balances_each_tree)
+    targets = targets_of(task, y)._replace(balance=parameters.balances_each_tree)
     if parameters.bootstrap:
         bootstrap = sampling.bootstrap(n_rows, parameters.n_draws(n_rows), weights)
         targets = targets._replace(bootstrap=bootstrap)
@@ -130,7 +154,7 @@ def prepare(request: Request, task: Task | None = None) -> FitJob:
     ).going_on_from(earlier)
 
 
-def _targets(task: Task, y: Floats) -> Targets:
+def targets_of(task: Task, y: Floats) -> Targets:
     if y.ndim == 1:
         return Targets(y, task.n_classes)
     sizes = task.sizes if task.is_for_classes else ()

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuforest.backends import sampling
 from gpuforest.core.arrays import Floats
-from gpuforest.fit import warm_start
+from gpuforest.fit import side_trees, warm_start
 from gpuforest.fit.fitted import Fitted, OutOfBag
 from gpuforest.fit.job import FitJob, Request, prepare
 from gpuforest.fit.leaf_targets import with_targets
@@ -17,7 +17,6 @@ from gpuforest.fit.monotonic import constrained
 from gpuforest.fit.task import Scorer
 from gpuforest.fit.trainer import GrownTrees, Trainer
 from gpuforest.fit.tuning import tune
-from gpuforest.model.tree import Forest
 from gpuforest.tables.messages import deliver
 
 
@@ -32,8 +31,26 @@ def fit(request: Request) -> Fitted:
         fitted = assemble(job, trainer.grow(job.trees, advance), request.earlier)
     trainer.load(fitted.forest)
     if parameters.oob_score:
-        fitted = with_out_of_bag(fitted, job, trainer.out_of_bag(fitted), parameters.oob_score)
+        predictions = _out_of_bag(trainer, fitted, parameters.verbose)
+        fitted = with_out_of_bag(fitted, job, predictions, parameters.oob_score)
     return with_targets(fitted, job, partial(trainer.apply, fitted.forest))
+
+
+def _out_of_bag(trainer: Trainer, fitted: Fitted, verbose: int) -> Floats:
+    """Return each row's prediction by trees that did not draw it: the forest's, or side trees."""
+    job, bootstrap = trainer.job, trainer.job.targets.bootstrap
+    assert bootstrap is not None
+    if not side_trees.are_needed(fitted.cohorts):
+        return trainer.out_of_bag(fitted.forest, bootstrap, fitted.seeds)
+    folds = side_trees.Folds(job)
+    stretches = side_trees.stretches_of(fitted.cohorts, lambda: job.settings)
+    predictions = np.empty((bootstrap.n_rows, fitted.forest.n_outputs))
+    n_trees = folds.count * side_trees.count_in_fold(job.trees.stop, side_trees.TO_PREDICT)
+    with progress(verbose, n_trees, f"Scoring on {trainer.backend.name}") as advance:
+        for fold in range(folds.count):
+            found = side_trees.predict_fold(trainer, stretches, folds, fold, advance)
+            predictions[folds.rows_of(fold)] = found
+    return predictions
 
 
 @contextmanager
@@ -50,18 +67,18 @@ def progress(verbose: int, n_trees: int | None, title: str) -> Iterator[Callable
 
 def assemble(job: FitJob, grown: GrownTrees, earlier: Fitted | None = None) -> Fitted:
     """The model of the job's trees, after those of `earlier`."""
-    seeds = sampling.tree_seeds(job.seed, job.trees.start, job.trees.stop, job.targets.bootstrap)
+    seeds = sampling.tree_seeds(job.seed, job.trees.start, job.trees.stop)
     trees, cohorts = (earlier.forest.trees, earlier.cohorts) if earlier else ((), ())
     added = constrained(grown.trees, job.rules.signs, job.n_jobs)
     return Fitted(
         schema=job.schema.with_merging(grown.merging),
         task=job.task,
-        forest=Forest([*trees, *added], job.schema.n_features, job.task.n_classes, job.task.sizes),
+        forest=job.forest_of([*trees, *added]),
         criterion=job.rules.criterion,
         max_features=job.rules.max_features,
         device=grown.device,
         seed=job.seed,
-        cohorts=warm_start.extended(cohorts, job.targets, seeds),
+        cohorts=warm_start.extended(cohorts, job.targets, seeds, job.settings),
         targets=earlier.targets if earlier and job.keep_targets else None,
         tuning=job.tuning,
         set_features=job.rules.set_features,

@@ -7,10 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuforest.backends import fallback, sampling, select
+from gpuforest.backends.gathering import take_rows
+from gpuforest.backends.protocol import Bootstrap, Scoring
 from gpuforest.backends.quantize import is_short, merging_among
-from gpuforest.core.arrays import Floats, Matrix
+from gpuforest.core.arrays import Floats, Integers, Matrix, Seeds
 from gpuforest.fit.completing import grow_whole
-from gpuforest.fit.fitted import Fitted
 from gpuforest.fit.job import FitJob
 from gpuforest.fit.levels import check_levels
 from gpuforest.fit.units import total_weight, units_of
@@ -61,14 +62,21 @@ class Trainer:
                 raise
             self._quantize("cpu")
 
-    def grow(self, numbers: range, on_tree: Callable[[], object] = lambda: None) -> GrownTrees:
+    def grow(
+        self,
+        numbers: range,
+        on_tree: Callable[[], object] = lambda: None,
+        job: FitJob | None = None,
+    ) -> GrownTrees:
         """The pruned trees of these numbers. Each depends on its own number alone.
 
+        They are the trainer's own job's, or else those of another `job` with the same bins.
         Under `max_leaf_nodes`, trees are first grown to a modest depth, and only those whose
         best splits may lie deeper are grown again.
         """
-        job, max_depth = self.job, self.job.rules.max_depth
-        seeds = sampling.tree_seeds(job.seed, numbers.start, numbers.stop, job.targets.bootstrap)
+        job = job or self.job
+        max_depth = job.rules.max_depth
+        seeds = sampling.tree_seeds(job.seed, numbers.start, numbers.stop)
         trees: dict[int, Tree] = {}
         units = units_of(job.targets, job.rules.criterion)
         lightest = job.min_weight_fraction * total_weight(units.targets)
@@ -103,20 +111,33 @@ class Trainer:
         with self._handing_over():
             self.backend.load(forest)
 
-    def apply(self, forest: Forest, trees: range, rows: slice | None = None) -> np.ndarray:
-        """The leaves that the job's rows, or some of them, reach in some trees."""
+    def apply(self, forest: Forest, trees: range, rows: Integers | None = None) -> np.ndarray:
+        """The leaves that the job's rows, or the listed ones, reach in some trees."""
         while True:
             with self._handing_over():
-                return self.backend.load(forest).apply(self._values(rows), trees)
+                values = self.table.values if rows is None else take_rows(self._matrix(), rows)
+                return self.backend.load(forest).apply(values, trees)
 
-    def out_of_bag(self, fitted: Fitted, rows: slice | None = None) -> Floats:
-        """The predictions for the job's rows, or for some of them."""
-        bootstrap, first = self.job.targets.bootstrap, rows.start if rows else 0
-        assert bootstrap is not None
+    def out_of_bag(
+        self, forest: Forest, bootstrap: Bootstrap, seeds: Seeds, rows: slice | None = None
+    ) -> Floats:
+        """The predictions for the job's rows, or for a span of them."""
         while True:
             with self._handing_over():
-                predictor = self.backend.load(fitted.forest)
-                return predictor.out_of_bag(self._values(rows), bootstrap, fitted.seeds, first)
+                values, first = (
+                    (self._matrix()[rows], rows.start) if rows else (self.table.values, 0)
+                )
+                return self.backend.load(forest).out_of_bag(values, bootstrap, seeds, first)
 
-    def _values(self, rows: slice | None) -> Matrix:
-        return self.job.matrix[rows] if rows else self.table.values
+    def rises(
+        self, forest: Forest, bootstrap: Bootstrap, seeds: Seeds, keys: Seeds, scoring: Scoring
+    ) -> Integers:
+        """Return what `Predictor.rises` does, for the job's rows."""
+        while True:
+            with self._handing_over():
+                predictor = self.backend.load(forest)
+                return predictor.rises(self.table.values, bootstrap, seeds, keys, scoring)
+
+    def _matrix(self) -> Matrix:
+        """Return the job's matrix. The CPU reads its own copy, since a GPU may have failed."""
+        return self.table.values if self.backend.name == "cpu" else self.job.matrix

@@ -1,22 +1,22 @@
 """Choosing `max_features` and `min_samples_split` by out-of-bag error, on a trainer's bins."""
 
-import math
 from collections.abc import Callable
 
 import numpy as np
 
-from gpuforest.backends import sampling, select
-from gpuforest.core.arrays import Floats
+from gpuforest.backends import bagging, sampling, select
+from gpuforest.backends.protocol import Bootstrap
+from gpuforest.core.arrays import Flags, Floats, Integers
+from gpuforest.core.summation import pairwise_sum
+from gpuforest.fit import choices, side_trees, trials
 from gpuforest.fit.fitted import Tuning
 from gpuforest.fit.job import FitJob
 from gpuforest.fit.monotonic import constrained
+from gpuforest.fit.panel import choose_panel
 from gpuforest.fit.trainer import Trainer
-from gpuforest.fit.trials import Panel
-from gpuforest.model.tree import Forest
+from gpuforest.model.tree import Tree
 
-_SIZES = (2, 4, 6, 9, 13, 20, 30, 45, 70, 110, 180, 300, 500, 1000)
 _MOST_TRIALS = 4
-_OVERHEAD = 4  # A node costs about as much as searching so many more features.
 _DOUBT = 1.0  # The standard errors by which a choice must beat the default.
 
 
@@ -28,60 +28,117 @@ def _trees_in_trial(job: FitJob) -> int:
 
 def tune(trainer: Trainer, on_tree: Callable[[], object]) -> Tuning:
     """The trainer's rules are the defaults. Trials go on from them for as long as they gain."""
-    job, trials = trainer.job, _Trials(trainer, on_tree)
-    trials.run(job.rules.max_features)
-    for ladder in _ladders(job) if job.to_tune.max_features else ():
+    job, search = trainer.job, _Search(trainer, on_tree)
+    search.run(usual := job.rules.max_features)
+    ladders = choices.feature_ladders(usual, job.schema.n_features)
+    for ladder in ladders if job.to_tune.max_features else ():
         for max_features in ladder:
-            if len(trials.errors) == _MOST_TRIALS or not trials.run(max_features):
+            if len(search.errors) == _MOST_TRIALS or not search.run(max_features):
                 break
-        if trials.best[0] != job.rules.max_features:
+        if search.best[0] != usual:
             break
-    return trials.result()
+    return search.result()
 
 
-def _ladders(job: FitJob) -> tuple[list[int], list[int]]:
-    """More features than the default, up to twice its time; and fewer."""
-    usual, n = job.rules.max_features, job.schema.n_features
-    most = min(n, 2 * usual + _OVERHEAD)
-    more = {min(most, math.ceil(math.sqrt(usual * most))), most} - {usual}
-    shares = (0.55, 0.3, 0.12) if usual == n else (0.65, 0.4)
-    fewer = {max(1, round(usual * share)) for share in shares} - {usual}
-    return sorted(more), sorted(fewer, reverse=True)
+def _column_sums(table: Floats) -> Floats:
+    """Add up the rows. NumPy adds a single column as a vector, whose order varies by version."""
+    return table.sum(axis=0) if table.shape[1] > 1 else np.array([pairwise_sum(table[:, 0])])
 
 
-class _Trials:
+class _OwnTrees:
+    """A trial is the first trees of the forest. Each scores the rows that it did not draw."""
+
+    def __init__(self, trainer: Trainer, bootstrap: Bootstrap) -> None:
+        self.trainer, self.bootstrap = trainer, bootstrap
+        self.numbers = range(_trees_in_trial(trainer.job))
+
+    def scored(self, rows: Integers) -> Flags:
+        """Return whether each tree scores each of the rows."""
+        seeds = sampling.tree_seeds(self.trainer.job.seed, 0, len(self.numbers))
+        is_scored = np.empty((len(seeds), len(rows)), bool)
+        for own, seed in zip(is_scored, seeds, strict=True):
+            is_out = np.ones(self.bootstrap.n_rows, bool)
+            is_out[sampling.draw_rows(self.bootstrap, seed)] = False
+            own[:] = is_out[rows]
+        return is_scored
+
+    def corrections(self, rows: Integers) -> Floats:
+        """Return factors for the rows' weights. Heavier rows more often lack the two trees that a
+        score needs, so those that have them must count for more."""
+        if not len(self.bootstrap.cumulative):
+            return np.ones(len(rows))
+        once = bagging.chances_out_of_bag(self.bootstrap)[rows]
+        twice = bagging.chances_of_twice(once, len(self.numbers))
+        return np.divide(1, twice, out=np.zeros(len(rows)), where=twice > 0)
+
+    def grow(self, job: FitJob, on_tree: Callable[[], object]) -> list[Tree]:
+        grown = self.trainer.grow(self.numbers, on_tree, job)
+        return constrained(grown.trees, job.rules.signs, job.n_jobs)
+
+
+class _SideTrees:
+    """A trial is side trees, fold after fold. Each scores its fold. Methods are as in _OwnTrees."""
+
+    def __init__(self, trainer: Trainer) -> None:
+        self.trainer, self.folds = trainer, side_trees.Folds(trainer.job)
+        self.numbers = range(_trees_in_trial(trainer.job))  # Of the trees that they stand for.
+
+    def scored(self, rows: Integers) -> Flags:
+        n_each = side_trees.count_in_fold(len(self.numbers), side_trees.TO_PREDICT)
+        return np.arange(self.folds.count).repeat(n_each)[:, None] == self.folds.of_rows[rows]
+
+    def corrections(self, rows: Integers) -> Floats:
+        return np.ones(len(rows))
+
+    def grow(self, job: FitJob, on_tree: Callable[[], object]) -> list[Tree]:
+        stretches, rate = [side_trees.Stretch(self.numbers, job.settings)], side_trees.TO_PREDICT
+        trees: list[Tree] = []
+        for fold in range(self.folds.count):
+            side = side_trees.grow(self.trainer, stretches, self.folds, fold, rate, on_tree)
+            trees += side.forest.trees
+        return trees
+
+
+class _Search:
+    """The trials so far, and the best choice that they have found."""
+
     def __init__(self, trainer: Trainer, on_tree: Callable[[], object]) -> None:
-        job = self.job = trainer.job
-        self.trainer, self.on_tree, self.numbers = trainer, on_tree, range(_trees_in_trial(job))
+        job, bootstrap = trainer.job, trainer.job.targets.bootstrap
+        assert bootstrap is not None
+        self.job, self.trainer, self.on_tree = job, trainer, on_tree
         least = job.rules.min_samples_split
-        larger = [size for size in _SIZES if least < size <= len(job.targets.y) // 2]
+        larger = choices.larger_sizes(least, bootstrap.n_rows)
         self.sizes = [least, *larger * job.to_tune.min_samples_split]
-        seeds = sampling.tree_seeds(job.seed, 0, len(self.numbers), job.targets.bootstrap)
-        self.panel = Panel(job.targets, job.task.n_classes, seeds, self.sizes)
+        is_heavy = bagging.has_heavy_rows(bootstrap)
+        self.trees = _SideTrees(trainer) if is_heavy else _OwnTrees(trainer, bootstrap)
+        most_rows = trials.most_rows(job, len(self.sizes))
+        self.rows, weights = choose_panel(job.targets, job.task.n_classes, most_rows)
+        self.scorer = trials.TrialScorer(job, self.rows, self.trees.scored(self.rows), self.sizes)
+        self.weights = weights * self.trees.corrections(self.rows) * (self.scorer.n_trees > 1)
         self.errors: dict[int, Floats] = {}  # By max_features, for each size.
         self.default: Floats | None = None  # Each row's error under the first trial's first size.
         self.best, self.best_bound = (job.rules.max_features, least), 0.0
 
     def run(self, max_features: int) -> bool:
-        """Returns whether it gave the least error so far."""
-        job, trainer, panel = self.job, self.trainer, self.panel
-        if not panel.weights.any():
+        """Try a value with every size. Returns whether it gave the least error so far."""
+        if not self.weights.any():
             return False
-        trainer.job = job.under(max_features, self.sizes[0])
-        grown = trainer.grow(self.numbers, self.on_tree).trees
-        trees = constrained(grown, job.rules.signs, job.n_jobs)
-        trial = Forest(trees, job.schema.n_features, job.task.n_classes, job.task.sizes)
-        leaves = trainer.apply(trial, self.numbers, panel.rows)
-        by_row = panel.errors(trial, leaves, job.trees.stop, select.count_threads(job.n_jobs))
-        shares = (panel.weights / panel.weights.sum())[:, None]
+        by_row = self._errors_by_row(self.job.under(max_features, self.sizes[0]))
+        shares = (self.weights / pairwise_sum(self.weights))[:, None]
         self.default = by_row[:, :1].copy() if self.default is None else self.default
         changes = by_row - self.default
-        change = (shares * changes).sum(axis=0)
-        bounds = change + _DOUBT * np.sqrt(np.square(shares * (changes - change)).sum(axis=0))
+        change = _column_sums(shares * changes)
+        bounds = change + _DOUBT * np.sqrt(_column_sums(np.square(shares * (changes - change))))
         if bounds.min() < self.best_bound:
             self.best, self.best_bound = (max_features, self.sizes[bounds.argmin()]), bounds.min()
-        errors = self.errors[max_features] = (shares * by_row).sum(axis=0)
+        errors = self.errors[max_features] = _column_sums(shares * by_row)
         return errors.min() == min(own.min() for own in self.errors.values())
+
+    def _errors_by_row(self, job: FitJob) -> Floats:
+        trial = job.forest_of(self.trees.grow(job, self.on_tree))
+        rows = None if len(self.rows) == len(job.targets.y) else self.rows
+        leaves = self.trainer.apply(trial, range(len(trial.trees)), rows)
+        return self.scorer.errors(trial, leaves, job.trees.stop, select.count_threads(job.n_jobs))
 
     def result(self) -> Tuning:
         errors = np.ravel(list(self.errors.values())) / len(self.job.task.outputs)
@@ -89,5 +146,5 @@ class _Trials:
             *self.best,
             tried_features=np.repeat(list(self.errors), len(self.sizes)).astype(np.int64),
             tried_sizes=np.tile(self.sizes, len(self.errors)).astype(np.int64),
-            errors=errors / self.panel.unit / self.panel.unit,
+            errors=self.scorer.in_users_units(errors),
         )

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from gpuforest.backends import select
+from gpuforest.backends import bagging, select
 from gpuforest.backends.protocol import Targets
 from gpuforest.core.arrays import Matrix, Seeds, Signs
 from gpuforest.core.criteria import CRITERIA
 from gpuforest.fit import witnesses
-from gpuforest.fit.fitted import Cohort, Fitted
+from gpuforest.fit.fitted import Cohort, Fitted, Settings
 from gpuforest.fit.parameters import Parameters
 
 _WITNESS_TREES = 16
@@ -43,8 +43,11 @@ def check_signs(signs: Signs | None, earlier: Fitted) -> None:
 
 
 def check_rows(parameters: Parameters, earlier: Fitted, matrix: Matrix, targets: Targets) -> None:
-    new = _draws(_cohort(targets, earlier.seeds))
-    is_alike = all(_draws(cohort) == new for cohort in earlier.cohorts)
+    new = _cohort(targets, earlier.seeds)
+    is_alike = all(
+        cohort.draws_like(new) and witnesses.are_its_targets(cohort, targets.values)
+        for cohort in earlier.cohorts
+    )
     # After an out-of-bag score, all the trees are known to share their rows.
     n_trees = _WITNESS_TREES if earlier.out_of_bag else len(earlier.seeds)
     predictor = select.for_predict(parameters.device, parameters.n_jobs, matrix, earlier.forest)
@@ -56,19 +59,21 @@ def check_rows(parameters: Parameters, earlier: Fitted, matrix: Matrix, targets:
         )
 
 
-def extended(cohorts: tuple[Cohort, ...], targets: Targets, seeds: Seeds) -> tuple[Cohort, ...]:
-    """With new trees. Cohorts that draw alike are joined, to keep one table of draw weights."""
+def extended(
+    cohorts: tuple[Cohort, ...], targets: Targets, seeds: Seeds, settings: Settings
+) -> tuple[Cohort, ...]:
+    """Return the cohorts with new trees. Like ones are joined, to keep one table of weights."""
     new = _cohort(targets, seeds)
-    if cohorts and _draws(last := cohorts[-1]) == _draws(new):
+    if targets.bootstrap is not None and bagging.has_heavy_rows(targets.bootstrap):
+        new = new._replace(settings=settings)
+    if not cohorts:
+        return (new,)
+    last = cohorts[-1]
+    if last.checks_all and last.draws_like(new) and last.settings == new.settings:
         return (*cohorts[:-1], last._replace(seeds=np.concatenate([last.seeds, seeds])))
-    return (*cohorts, new)
+    return (*cohorts, new) if len(seeds) else cohorts
 
 
 def _cohort(targets: Targets, seeds: Seeds) -> Cohort:
-    return Cohort(seeds, len(targets.y), targets.bootstrap, witnesses.checksum(targets.values))
-
-
-def _draws(cohort: Cohort) -> tuple[object, ...]:
-    """Equal for cohorts that draw alike."""
-    _, n_rows, own, checksum = cohort
-    return n_rows, checksum, own and (own.n_draws, own.rotates, own.cumulative.tobytes())
+    checksum = 0 if targets.bootstrap is None else witnesses.checksum(targets.values)
+    return Cohort(seeds, len(targets.y), targets.bootstrap, checksum, checks_all=True)

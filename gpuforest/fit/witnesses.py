@@ -7,28 +7,47 @@ import numpy as np
 from gpuforest.backends import sampling
 from gpuforest.backends.protocol import Predictor
 from gpuforest.core.arrays import Array, Matrix
-from gpuforest.fit.fitted import Fitted
+from gpuforest.fit.fitted import Cohort, Fitted
 
 
 def checksum(y: Array) -> int:
-    """Of some of the targets. On a device, they are a matrix."""
-    some = y[:: 1 + len(y) // 2**14]
-    if isinstance(some, np.ndarray):
-        return zlib.crc32(some.tobytes())
+    """Return the CRC-32 of float64 targets, row by row. On a device, they are a matrix."""
+    if isinstance(y, np.ndarray):
+        return zlib.crc32(np.ascontiguousarray(y).data)
     from gpuforest.backends.cuda.training import crc32
 
-    return crc32(some)
+    return crc32(y)
+
+
+def are_its_targets(cohort: Cohort, y: Array) -> bool:
+    """Return whether y has the checksum of the targets that the cohort's trees were fitted to."""
+    return cohort.checksum == checksum(y if cohort.checks_all else y[:: 1 + len(y) // 2**14])
 
 
 def fill_their_leaves(fitted: Fitted, predictor: Predictor, matrix: Matrix, n_trees: int) -> bool:
     """Send the rows that so many trees drew down those trees: each leaf must get its own count.
 
-    Two exchanged rows escape about half of all trees. The trees must be of one cohort.
+    Two exchanged rows escape about half of all trees. All cohorts must draw alike.
     """
     bootstrap, seeds = fitted.cohorts[0].bootstrap, fitted.seeds
     assert bootstrap is not None
     asked = sorted(set(np.linspace(0, len(seeds) - 1, n_trees).round().astype(int).tolist()))
+    if any(cohort.rotates for cohort in fitted.cohorts):
+        return _fill_them_on_host(fitted, predictor, matrix, asked)
     counts = [fitted.forest.trees[index].leaves.n_rows for index in asked]
     hashes = sampling.hashes(0, 0, max(map(len, counts)))
     expected = [int(own @ hashes[: len(own)]) for own in counts]
     return predictor.hash_leaves(matrix, bootstrap, seeds, asked) == expected
+
+
+def _fill_them_on_host(
+    fitted: Fitted, predictor: Predictor, matrix: Matrix, asked: list[int]
+) -> bool:
+    """Check the numbered trees of an old model, whose rotated draws no back end can repeat."""
+    samples = (rows for cohort in fitted.cohorts for rows in cohort.samples())
+    for index, (tree, rows) in enumerate(zip(fitted.forest.trees, samples, strict=True)):
+        if index in asked:
+            (leaves,) = predictor.apply(matrix, range(index, index + 1))
+            if not np.array_equal(np.bincount(leaves[np.unique(rows)]), tree.leaves.n_rows):
+                return False
+    return True

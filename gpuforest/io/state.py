@@ -1,6 +1,7 @@
 """A fitted model as header fields and packed arrays, which files and pickles share."""
 
 import copyreg
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from numbers import Real
@@ -8,15 +9,16 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from gpuforest.backends import rota
-from gpuforest.backends.protocol import Bootstrap
+from gpuforest.backends.protocol import Bootstrap, Rules
 from gpuforest.backends.sampling import OWN_SEEDS
-from gpuforest.core.constants import MAX_CLASSES, MAX_ROWS
-from gpuforest.core.criteria import CRITERIA
-from gpuforest.fit.fitted import Cohort, Fitted, OutOfBag, Tuning
+from gpuforest.core.constants import MAX_CLASSES, MAX_ROWS, MISSING_BIN
+from gpuforest.core.criteria import CRITERIA, Criterion
+from gpuforest.fit import rotation
+from gpuforest.fit.fitted import Cohort, Fitted, OutOfBag, Settings, Tuning
 from gpuforest.fit.task import task_of
 from gpuforest.io.packing import FORMAT, DamagedError, Reader, pack, require, require_support
 from gpuforest.io.trees import Layout, pack_forest, pack_targets, take_forest, take_targets
+from gpuforest.model.prune import Pruning
 from gpuforest.tables import Schema
 
 Header = dict[str, object]
@@ -40,6 +42,11 @@ def _integer(fields: object, name: str, low: int, high: int) -> int:
     return value
 
 
+def _amount(fields: object, name: str, high: float = sys.float_info.max) -> float:
+    require(0 <= (value := field(fields, name, float)) <= high, f"{name} is not 0 to {high}")
+    return value
+
+
 def describe(fitted: Fitted) -> Header:
     """The header's FIELDS."""
     rare: Header = {} if fitted.forest.signs is None else {"monotonic": True}
@@ -52,14 +59,43 @@ def describe(fitted: Fitted) -> Header:
         "max_features": fitted.max_features,
         "device": fitted.device,
         "seed": fitted.seed,
-        "cohorts": [
-            {"n_rows": n_rows, "checksum": checksum}
-            | {"n_draws": draws.n_draws if draws else 0, "rotates": bool(draws and draws.rotates)}
-            for _, n_rows, draws, checksum in fitted.cohorts
-        ],
+        "cohorts": [_describe_cohort(cohort) for cohort in fitted.cohorts],
         "out_of_bag": fitted.out_of_bag is not None,
         "targets": fitted.targets is not None,
     } | rare
+
+
+def _describe_cohort(cohort: Cohort) -> Header:
+    fields: Header = {
+        "n_rows": cohort.n_rows,
+        "checksum": cohort.checksum,
+        "n_draws": cohort.bootstrap.n_draws if cohort.bootstrap else 0,
+        "rotates": cohort.rotates,
+    }
+    if cohort.checks_all:
+        fields["checks_all"] = True
+    if cohort.settings:
+        fields["settings"] = _describe_settings(cohort.settings)
+    return fields
+
+
+def _describe_settings(settings: Settings) -> Header:
+    rules, pruning = settings.rules, settings.pruning
+    return {
+        "criterion": rules.criterion.name,
+        "max_features": rules.max_features,
+        "max_depth": rules.max_depth,
+        "min_samples_split": rules.min_samples_split,
+        "min_samples_leaf": rules.min_samples_leaf,
+        "random_splits": rules.is_random,
+        "set_features": list(rules.set_features),
+        "min_weight_fraction_leaf": settings.min_weight_fraction,
+        "min_impurity_decrease": pruning.min_impurity_decrease,
+        "max_leaf_nodes": pruning.max_leaves or 0,
+        "ccp_alpha": pruning.ccp_alpha,
+        "max_bins": settings.max_bins,
+        "balanced_subsample": settings.balance,
+    }
 
 
 def pack_fitted(fitted: Fitted) -> Iterator[bytes]:
@@ -91,7 +127,10 @@ def take_fitted(
     is_monotonic = field(header, "monotonic", bool, False)
     layout = Layout(schema.n_features, task.n_classes, task.sizes, has_medians, is_monotonic)
     forest = take_forest(reader, layout)
-    cohorts = tuple(_take_cohort(fields, reader) for fields in field(header, "cohorts", list))
+    cohorts = tuple(
+        _take_cohort(fields, reader, CRITERIA[name], schema.n_features)
+        for fields in field(header, "cohorts", list)
+    )
     n_seeds, n_trees = sum(len(cohort.seeds) for cohort in cohorts), len(forest.trees)
     require(n_trees == (n_seeds if cohorts else 1), f"{n_trees} trees have {n_seeds} seeds")
     out_of_bag = targets = tuning = None
@@ -107,8 +146,6 @@ def take_fitted(
     if "tuning" in header:
         tuning = _take_tuning(header["tuning"], reader, schema.n_features)
     reader.finish()
-    sets = field(header, "set_features", list, [])
-    require(all(type(j) is int and 0 <= j < schema.n_features for j in sets), "a set is unknown")
     return Fitted(
         schema=schema,
         task=task,
@@ -121,8 +158,14 @@ def take_fitted(
         out_of_bag=out_of_bag,
         targets=targets,
         tuning=tuning,
-        set_features=tuple(sets),
+        set_features=_set_features(header, schema.n_features),
     )
+
+
+def _set_features(fields: object, n_features: int) -> tuple[int, ...]:
+    sets = field(fields, "set_features", list, [])
+    require(all(type(j) is int and 0 <= j < n_features for j in sets), "a set is unknown")
+    return tuple(sets)
 
 
 def _take_tuning(fields: object, reader: Reader, n_features: int) -> Tuning:
@@ -136,20 +179,49 @@ def _take_tuning(fields: object, reader: Reader, n_features: int) -> Tuning:
     )
 
 
-def _take_cohort(fields: object, reader: Reader) -> Cohort:
+def _take_cohort(fields: Any, reader: Reader, criterion: Criterion, n_features: int) -> Cohort:
     n_rows = _integer(fields, "n_rows", 0, MAX_ROWS)
-    seeds, bootstrap = reader.take(np.uint64, "seeds"), None
+    seeds, bootstrap, rotates, settings = reader.take(np.uint64, "seeds"), None, False, None
     if n_draws := _integer(fields, "n_draws", 0, MAX_ROWS):
-        steps = reader.take(np.int64, "draw weights")
-        cumulative = steps.cumsum()
+        cumulative = reader.take(np.int64, "draw weights").cumsum()
         # A sum that overflows turns negative.
         is_valid = len(cumulative) == n_rows and cumulative.min() >= 0 and cumulative[-1] > 0
         require(is_valid or not len(cumulative), "the draw weights are invalid")
+        bootstrap = Bootstrap(n_rows, n_draws, cumulative)
         rotates = reader.version > 1 and field(fields, "rotates", bool)
-        bootstrap = Bootstrap(n_rows, n_draws, cumulative, rotates)
-        is_needed = rota.is_needed(bootstrap, int(steps.max(initial=1)))
-        require(is_needed or not rotates, "rows take turns, but none is heavy")
-    return Cohort(seeds, n_rows, bootstrap, _integer(fields, "checksum", 0, 2**32 - 1))
+        require(not rotates or rotation.can_rotate(bootstrap), "rows take turns, but none is heavy")
+    if "settings" in fields:
+        settings = _take_settings(fields["settings"], criterion, n_features)
+    checksum = _integer(fields, "checksum", 0, 2**32 - 1)
+    checks_all = field(fields, "checks_all", bool, False)
+    return Cohort(seeds, n_rows, bootstrap, checksum, checks_all, rotates, settings)
+
+
+def _take_settings(fields: object, forests: Criterion, n_features: int) -> Settings:
+    """The inverse of `_describe_settings`. `forests` is the criterion of the whole model."""
+    name, sets = field(fields, "criterion", str), _set_features(fields, n_features)
+    require_support(name in CRITERIA and CRITERIA[name].grows_trees, f"the criterion {name!r}")
+    criterion, balance = CRITERIA[name], field(fields, "balanced_subsample", bool)
+    kinds = {(c.is_for_classes, c.is_centred, c.needs_medians) for c in (criterion, forests)}
+    is_suited = (criterion.takes_codes or not sets) and (criterion.is_for_classes or not balance)
+    require(len(kinds) == 1 and is_suited, "the settings of some trees do not suit the model")
+    rules = Rules(
+        criterion=criterion,
+        max_features=_integer(fields, "max_features", 1, n_features),
+        max_depth=_integer(fields, "max_depth", 1, MAX_ROWS),
+        min_samples_split=_integer(fields, "min_samples_split", 2, MAX_ROWS),
+        min_samples_leaf=_integer(fields, "min_samples_leaf", 1, MAX_ROWS // 2 + 1),
+        min_weight_leaf=0.0,
+        is_random=field(fields, "random_splits", bool),
+        set_features=sets,
+    )
+    pruning = Pruning(
+        min_impurity_decrease=_amount(fields, "min_impurity_decrease"),
+        max_leaves=_integer(fields, "max_leaf_nodes", 0, MAX_ROWS) or None,
+        ccp_alpha=_amount(fields, "ccp_alpha"),
+    )
+    fraction = _amount(fields, "min_weight_fraction_leaf", 0.5)
+    return Settings(rules, fraction, pruning, _integer(fields, "max_bins", 2, MISSING_BIN), balance)
 
 
 def _reduce(fitted: Fitted) -> tuple[Callable[..., Fitted], tuple[object, ...]]:

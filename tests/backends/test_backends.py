@@ -76,7 +76,7 @@ def run(backend, X, targets, rules, max_bins, n_trees=2):
     """Everything that a back end makes of a job, as bytes."""
     table, seeds = (
         backend.quantize(X, max_bins),
-        sampling.tree_seeds(0, 0, n_trees, targets.bootstrap),
+        sampling.tree_seeds(0, 0, n_trees),
     )
     trees = backend.grow(table, targets, rules, seeds, keep=len(X) % 2 == 0)
     forest = Forest(trees, X.shape[1], targets.n_classes)
@@ -263,6 +263,5 @@ def check_tree(device, criterion, n_classes, is_weighted, **fault):
 
 def test_weighted_draws_follow_the_weights():
     weights = np.array([0, 1, 2, 0, 5, 1e-30, 0])
-    without_turns = sampling.bootstrap(7, 80_000, weights)._replace(rotates=False)
-    rows = sampling.draw_rows(without_turns, np.uint64(1))
+    rows = sampling.draw_rows(sampling.bootstrap(7, 80_000, weights), np.uint64(1))
     np.testing.assert_allclose(np.bincount(rows, minlength=7), weights * 10_000, 0.03, 1e-9)

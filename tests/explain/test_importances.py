@@ -51,10 +51,13 @@ def errors(tree, rows, y):
     return np.mean([((p - (own[:, None] == known)) ** 2).sum(1) for p, known, own in each], axis=0)
 
 
-def naive(model, y, weights, groups):
+def naive(model, y, weights, groups, acceptance=1.0):
     weights, keys = np.ones(len(X)) if weights is None else weights, sampling.tree_seeds(~7, 0, 3)
     for tree, drawn, key in zip(model, model.estimators_samples_, keys, strict=False):
-        rows = np.setdiff1d(np.flatnonzero(weights), drawn)
+        is_accepted = (
+            sampling.hashes(key, SHUFFLE_ROUNDS, SHUFFLE_ROUNDS + len(X)) / 2**64 < acceptance
+        )
+        rows = np.setdiff1d(np.flatnonzero(weights * is_accepted), drawn)
         donors, rises = rows[permutation(len(rows), key)], []
         for columns in groups.values() if groups else range(X.shape[1]):
             permuted = X[rows]
@@ -66,7 +69,7 @@ def naive(model, y, weights, groups):
 
 def run(job, device, put=lambda array: array):
     model, y, weights, groups = JOBS[job]
-    model.set_params(random_state=0, device="cpu").fit(X, y, weights).set_params(device=device)
+    model.set_params(random_state=0, device="cpu").fit(X, y).set_params(device=device)
     options = {"groups": groups, "random_state": 7}
     options["sample_weight"] = None if weights is None else put(weights)
     return model.oob_importances(put(X), put(y), **options)
@@ -83,6 +86,15 @@ def test_it_equals_the_naive_version(job):
     assert_allclose(found.importances_mean, expected.mean(axis=1), atol=1e-13)
     assert_allclose(found.importances_std, expected.std(axis=1), atol=1e-13)
     assert found.names == list(JOBS[job][3] or range(70))
+
+
+def test_under_mild_weights_every_row_is_as_likely_to_be_scored(device):
+    weights = 1.0 + (X[:, 0] > 0)
+    model = RandomForestRegressor(2, random_state=0, device=device).fit(X, VALUES, weights)
+    found = model.oob_importances(X, VALUES, groups=GROUPS, random_state=7)
+    chances = (1 - weights / weights.sum()) ** len(X)
+    expected = np.transpose(list(naive(model, VALUES, None, GROUPS, chances.min() / chances)))
+    assert_allclose(found.importances, expected, atol=1e-12)
 
 
 @pytest.mark.parametrize("job", JOBS)

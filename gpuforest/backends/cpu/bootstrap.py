@@ -7,10 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest.backends.protocol import Bootstrap
-from gpuforest.backends.rota import Rota, rota_of
 from gpuforest.core.arrays import Integers, Rows, Seeds, plain
-from gpuforest.core.constants import HASH_FIRST, HASH_SECOND, HASH_STEP, N_TURNS
-from gpuforest.core.intrinsics import as_int, bit_length, high_product, pick
+from gpuforest.core.constants import HASH_FIRST, HASH_SECOND, HASH_STEP
+from gpuforest.core.intrinsics import as_int, bit_length, high_product
 from gpuforest.core.jit import compiled, inlined, inner
 
 _STEP, _FIRST, _SECOND = np.uint64(HASH_STEP), np.uint64(HASH_FIRST), np.uint64(HASH_SECOND)
@@ -32,11 +31,10 @@ class Sampler:
         if len(cumulative):
             _fill_guide(cumulative, guide)
         self.draws = Draws(int(bootstrap.n_rows), int(bootstrap.n_draws), cumulative, guide)
-        self.rota = rota_of(bootstrap) if bootstrap.rotates else None
 
     def draw(self, seed: np.uint64) -> Rows:
         rows = np.empty(self.draws.n_draws, np.uint32)
-        fill_draws(self.draws, self.rota, np.uint64(seed), 0, rows)
+        fill_draws(self.draws, np.uint64(seed), 0, rows)
         return rows
 
 
@@ -79,35 +77,14 @@ def _draw_weighted(draws: Draws, seed: np.uint64, first: int, out: Rows) -> None
         out[i] = row
 
 
-@inner
-def _stand_in(rota: Rota, seed: np.uint64, first: int, drawn: Rows) -> None:
-    """Make again those of the draws that fell on a row which sits out."""
-    turn = as_int(seed % np.uint64(N_TURNS))
-    start, gap = rota.turn_starts[turn], rota.turn_starts[turn + 1] - rota.turn_starts[turn]
-    total = np.uint64(rota.cumulative[-1] - gap)
-    for i in range(len(drawn)):
-        if rota.turns[drawn[i]] != turn:
-            continue
-        point = high_product(hashed(hashed(seed, first + i), 0), total)
-        point += gap if point >= start else 0
-        place, size = 0, len(rota.cumulative)
-        while size > 1:
-            half = size >> 1
-            place = pick(rota.cumulative[place + half - 1] <= point, place + half, place)
-            size -= half
-        drawn[i] = rota.stand_ins[place]
-
-
 @compiled
-def fill_draws(draws: Draws, rota: Rota | None, seed: np.uint64, first: int, out: Rows) -> None:
+def fill_draws(draws: Draws, seed: np.uint64, first: int, out: Rows) -> None:
     """A tree's draws from number `first` on."""
     if len(draws.cumulative):
         _draw_weighted(draws, seed, first, out)
     else:
         for i in range(len(out)):
             out[i] = high_product(hashed(seed, first + i), np.uint64(draws.n_rows))
-    if rota is not None:
-        _stand_in(rota, seed, first, out)
 
 
 @compiled

@@ -10,15 +10,16 @@ from gpuforest.backends.cpu.bootstrap import Sampler, hashed
 from gpuforest.backends.cpu.matrix import (
     HostMatrix,
     MatrixView,
-    SparseView,
     stored_at,
     view_matrix,
     view_sparse,
 )
 from gpuforest.backends.cpu.records import TreeAddresses
+from gpuforest.backends.cpu.shortcuts import Shortcuts, find_chains, new_shortcuts
 from gpuforest.backends.cpu.strays import LINK, N_ROWS, WALKER, Walks
-from gpuforest.backends.cpu.walk import Sets
+from gpuforest.backends.cpu.walk import Sets, goes_left
 from gpuforest.backends.protocol import Bootstrap, Scoring
+from gpuforest.backends.sampling import hashes
 from gpuforest.core.arrays import Floats, Integers, Records, Seeds
 from gpuforest.core.constants import SHUFFLE_ROUNDS
 from gpuforest.core.intrinsics import (
@@ -42,18 +43,30 @@ HostScoring = Scoring[Floats]
 class _Unpacked(NamedTuple):
     """The sparse rows that walk together, and their donors, in the features that a tree tests."""
 
-    matrix: SparseView
-    slots: Pointer[int]  # By feature: its column in `rows`. Those that are not tested share one.
+    chains: Shortcuts  # Its `slots` give each feature's column in `rows`.
     rows: Floats  # Zero between uses.
 
 
 @inlined
-def _unpack(to: _Unpacked, row: int, place: int, is_erased: bool) -> int:
-    """Returns the address of the dense row."""
-    for cell in range(to.matrix.starts[row], to.matrix.starts[row + 1]):
-        value = 0.0 if is_erased else stored_at(to.matrix.values, cell)
-        to.rows[place, to.slots[to.matrix.features[cell]]] = value
+def _unpack(to: _Unpacked, walker: int, whose: int, is_erased: bool) -> int:
+    """Write a walker's row, or if `whose` is 1 its donor's. Returns the dense row's address."""
+    matrix, row, place = to.chains.matrix, to.chains.pairs[walker, whose], 2 * walker + whose
+    for cell in range(matrix.starts[row], matrix.starts[row + 1]):
+        value = 0.0 if is_erased else stored_at(matrix.values, cell)
+        to.rows[place, to.chains.slots[matrix.features[cell]]] = value
     return as_int(to.rows.ctypes.data) + place * to.rows.strides[0]
+
+
+@inner
+def _link_unpacked(walks: Walks, chains: Shortcuts, scratch: Integers, sets: Sets) -> None:
+    """Make the links read unpacked rows, and find their chains. `scratch` has two words a link."""
+    zero_child, slot_of = scratch[0], scratch[1]
+    for i in range(len(slot_of)):
+        own = walks.links[i]
+        slot_of[i] = chains.slots[own.offset // 8]
+        own.offset = 8 * slot_of[i]
+        zero_child[i] = own.left if goes_left(own, walks.members, 0.0, sets) else own.right
+    find_chains(chains, zero_child, slot_of)
 
 
 @inlined
@@ -137,8 +150,7 @@ def _add_rises(
     tree, walks, own = trees[0], pointers(room), np.empty((N_ROWS, 2))
     strays.link(tree, matrix.feature_stride, pointers(scoring.group_of), walks.links, sets)
     if sparse is not None:
-        for i in range(tree.n_leaves - 1):
-            walks.links[i].offset = 8 * sparse.slots[walks.links[i].offset // 8]
+        _link_unpacked(walks, sparse.chains, np.empty((2, tree.n_leaves - 1), np.int64), sets)
     donors = np.empty(len(rows), np.int64)
     for i in range(len(rows)):
         donors[i] = _shuffled(i, len(rows), key)
@@ -149,15 +161,18 @@ def _add_rises(
             walker.row = matrix.address + some[i] * matrix.row_stride
             walker.donor = matrix.address + donor * matrix.row_stride
             if sparse is not None:
-                walker.row = _unpack(sparse, some[i], 2 * i, False)
-                walker.donor = _unpack(sparse, donor, 2 * i + 1, False)
-            walker.node = np.int32(0 if tree.n_leaves > 1 else ~0)
-        counts = n_rows, strays.walk_all(walks, n_rows, matrix.is_double, sets)
-        _add_losses(tree, scoring, some, walks, counts, own, pointers(sums))
-        if sparse is not None:
+                sparse.chains.pairs[i, 0], sparse.chains.pairs[i, 1] = some[i], donor
+                walker.row = _unpack(sparse, i, 0, False)
+                walker.donor = _unpack(sparse, i, 1, False)
+            walker.node, walker.origin = np.int32(0 if tree.n_leaves > 1 else ~0), i
+        if sparse is None:
+            n_strays = strays.walk_all(walks, n_rows, matrix.is_double, sets, None)
+        else:
+            n_strays = strays.walk_all(walks, n_rows, matrix.is_double, sets, sparse.chains)
             for i in range(n_rows):
-                _unpack(sparse, some[i], 2 * i, True)
-                _unpack(sparse, rows[donors[first + i]], 2 * i + 1, True)
+                _unpack(sparse, i, 0, True)
+                _unpack(sparse, i, 1, True)
+        _add_losses(tree, scoring, some, walks, (n_rows, n_strays), own, pointers(sums))
 
 
 def _views_for(tree: Tree, matrix: HostMatrix) -> tuple[MatrixView, _Unpacked | None]:
@@ -166,7 +181,9 @@ def _views_for(tree: Tree, matrix: HostMatrix) -> tuple[MatrixView, _Unpacked | 
     tested, slots = np.unique(tree.features), np.zeros(matrix.n_features, np.int32)
     slots[tested] = np.arange(1, len(tested) + 1)
     rows = np.zeros((2 * N_ROWS, len(tested) + 1))
-    return view_matrix(rows), _Unpacked(view_sparse(matrix), slots, rows)
+    row_length = len(matrix.values) / len(matrix)
+    chains = new_shortcuts(view_sparse(matrix), slots, tree.n_leaves - 1, N_ROWS, row_length)
+    return view_matrix(rows), _Unpacked(chains, rows)
 
 
 def _room_for(tree: np.void, n_groups: int) -> Walks:
@@ -197,6 +214,9 @@ def rises(
     def add_tree(t: int) -> None:
         is_out = scoring.weights > 0 if len(scoring.weights) else np.ones(len(matrix), bool)
         is_out[sampler.draw(seeds[t])] = False
+        if len(scoring.acceptance):
+            bits = hashes(int(keys[t]), SHUFFLE_ROUNDS, SHUFFLE_ROUNDS + len(matrix))
+            is_out &= bits >> np.uint64(32) <= scoring.acceptance
         tree, rows = forest.addresses[t : t + 1], np.flatnonzero(is_out)
         room = _room_for(tree[0], scoring.n_groups)
         view, sparse = _views_for(forest.trees[t], matrix)

@@ -12,7 +12,6 @@ from gpuforest.backends.cpu.records import Entry
 from gpuforest.backends.cpu.statistics import BY_CLASS, Weights, weights_of
 from gpuforest.backends.growth import Plan
 from gpuforest.backends.protocol import Targets
-from gpuforest.backends.rota import Rota
 from gpuforest.backends.sampling import balancing_weights
 from gpuforest.core.arrays import Floats, Integers, Records, Rows, Seeds, plain
 from gpuforest.core.constants import ENTRY
@@ -62,8 +61,7 @@ class SampleMaker:
             sample.starts[1] = self._enter_sorted(self.sampler.draw(seeds[0]), even)
         else:
             room = _Room(odd.view(np.uint32)[: len(self.y)], np.empty(4096, np.uint32))
-            draws, rota = self.sampler.draws, self.sampler.rota
-            _enter_counted(draws, rota, seeds, self.order, self.y, room, sample)
+            _enter_counted(self.sampler.draws, seeds, self.order, self.y, room, sample)
         if not self.balance:
             return sample
         entries = even[: sample.starts[1]]
@@ -104,7 +102,7 @@ def _enter(rows: Rows, counts: NDArray[np.uint32], y: Floats, out: Records) -> i
 
 @compiled
 def _enter_counted(
-    draws: Draws, rota: Rota | None, seeds: Seeds, rows: Rows, y: Floats, room: _Room, out: Sample
+    draws: Draws, seeds: Seeds, rows: Rows, y: Floats, room: _Room, out: Sample
 ) -> None:
     counts, block = room
     for tree in range(len(seeds)):
@@ -112,7 +110,7 @@ def _enter_counted(
             counts[row] = 0
         for first in range(0, draws.n_draws, len(block)):
             drawn = block[: min(len(block), draws.n_draws - first)]
-            fill_draws(draws, rota, seeds[tree], first, drawn)
+            fill_draws(draws, seeds[tree], first, drawn)
             count_rows(drawn, 0, counts)
         start = out.starts[tree]
         out.starts[tree + 1] = start + _enter(rows, counts, y, out.even[start:])

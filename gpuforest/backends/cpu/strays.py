@@ -10,6 +10,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from gpuforest.backends.cpu.records import Branch, TreeAddresses, dtype_of
+from gpuforest.backends.cpu.shortcuts import Shortcuts, is_due, skip
 from gpuforest.backends.cpu.walk import Sets, feature_of, goes_left
 from gpuforest.core.constants import BRANCH
 from gpuforest.core.intrinsics import Pointer, as_int, at, lowest_bit, other_bits, pick, pointer_to
@@ -84,11 +85,25 @@ def _child(dtype: type[np.floating], own: Link, row: int, members: int, sets: Se
 
 
 @inlined
-def _walk_rows(dtype: type[np.floating], walks: Walks, n_rows: int, sets: Sets) -> int:
+def _take_shortcuts(chains: Shortcuts, walkers: Pointer[Walker], n: int) -> None:
+    """If it is time to, move those of n walkers that are under way down their chains."""
+    if not is_due(chains):
+        return
+    for i in range(n):
+        if walkers[i].node >= 0:
+            walkers[i].node = np.int32(skip(chains, as_int(walkers[i].node), walkers[i].origin))
+
+
+@inlined
+def _walk_rows(
+    dtype: type[np.floating], walks: Walks, n_rows: int, sets: Sets, chains: Shortcuts | None
+) -> int:
     """Returns the number of strays. A round notes where they would set off, in the next walkers."""
     walkers, notes, n_strays = walks.walkers, at(walks.walkers, N_ROWS), 0
     walking = _first_bits(n_rows) if walkers[0].node >= 0 else 0
     while walking:
+        if chains is not None:
+            _take_shortcuts(chains, walkers, n_rows)
         waiting, walking, parting = walking, 0, 0
         while waiting:
             i, waiting = lowest_bit(waiting), other_bits(waiting)
@@ -108,7 +123,9 @@ def _walk_rows(dtype: type[np.floating], walks: Walks, n_rows: int, sets: Sets) 
 
 
 @inlined
-def _walk_strays(dtype: type[np.floating], walks: Walks, n_strays: int, sets: Sets) -> None:
+def _walk_strays(
+    dtype: type[np.floating], walks: Walks, n_strays: int, sets: Sets, chains: Shortcuts | None
+) -> None:
     n_words, is_any = (n_strays + 63) // 64, True
     for word in range(n_words):
         strays, walking = at(walks.strays, 64 * word), 0
@@ -118,6 +135,8 @@ def _walk_strays(dtype: type[np.floating], walks: Walks, n_strays: int, sets: Se
         walks.walking[word] = walking
     while is_any:
         is_any = False
+        if chains is not None:
+            _take_shortcuts(chains, walks.strays, n_strays)
         for word in range(n_words):
             strays, waiting, walking = at(walks.strays, 64 * word), walks.walking[word], 0
             while waiting:
@@ -130,12 +149,17 @@ def _walk_strays(dtype: type[np.floating], walks: Walks, n_strays: int, sets: Se
 
 
 @inner
-def walk_all(walks: Walks, n_rows: int, is_double: bool, sets: Sets) -> int:
-    """Take the first walkers and all their strays to leaves. Returns the number of strays."""
+def walk_all(
+    walks: Walks, n_rows: int, is_double: bool, sets: Sets, chains: Shortcuts | None
+) -> int:
+    """Take the first walkers and all their strays to leaves. Returns the number of strays.
+
+    `chains` is None unless the rows are sparse.
+    """
     if is_double:
-        n_strays = _walk_rows(np.float64, walks, n_rows, sets)
-        _walk_strays(np.float64, walks, n_strays, sets)
+        n_strays = _walk_rows(np.float64, walks, n_rows, sets, chains)
+        _walk_strays(np.float64, walks, n_strays, sets, chains)
     else:
-        n_strays = _walk_rows(np.float32, walks, n_rows, sets)
-        _walk_strays(np.float32, walks, n_strays, sets)
+        n_strays = _walk_rows(np.float32, walks, n_rows, sets, chains)
+        _walk_strays(np.float32, walks, n_strays, sets, chains)
     return n_strays

@@ -43,6 +43,14 @@ def on_device(gpu: Gpu, matrix: Matrix | DeviceMatrix) -> DeviceMatrix:
     return DeviceMatrix(data, 0, n_features, 1, n_rows, n_features, is_double)
 
 
+def gather_columns(gpu: Gpu, values: DeviceMatrix, rows: Integers, features: range) -> Buffer:
+    """Return the listed rows' values of consecutive features, as float64 and feature by feature."""
+    n = len(rows) * len(features)
+    cells, listed = gpu.empty(n, np.float64), gpu.upload(rows)
+    gpu.launch("sample_rows", blocks(n), values, listed, len(rows), features.start, n, cells)
+    return cells
+
+
 def mark_left(
     matrix: DeviceArray, feature: int, threshold: float, missing_left: bool
 ) -> DeviceArray:

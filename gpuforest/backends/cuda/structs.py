@@ -181,21 +181,10 @@ class LeafArrays(NamedTuple):
     label: Annotated[Buffer, "u16*"]
 
 
-class DeviceRota(NamedTuple):
-    """See backends/rota.py. All None if no row sits out."""
-
-    turns: Annotated[Buffer | None, "const u8*"] = None
-    stand_ins: Annotated[Buffer | None, "const u32*"] = None
-    cumulative: Annotated[Buffer | None, "const i64*"] = None
-    turn_starts: Annotated[Buffer | None, "const i64*"] = None
-    n_stand_ins: int = 0
-
-
 class DeviceDraws(NamedTuple):
     n_rows: int
     n_draws: int
     cumulative: Annotated[Buffer | None, "const i64*"]  # None if all rows are equally likely.
-    rota: DeviceRota
     seeds: Annotated[Buffer | None, "const u64*"] = None
     n_trees: int = 0
 
@@ -276,6 +265,7 @@ class DeviceScoring(NamedTuple):
     scale: float
     group_of: Annotated[Buffer, "const i32*"]
     n_groups: int
+    acceptance: Annotated[Buffer | None, "const u32*"]
 
 
 class Members(NamedTuple):

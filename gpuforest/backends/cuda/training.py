@@ -69,7 +69,10 @@ def upload_scoring(gpu: Gpu, scoring: Scoring) -> DeviceScoring:
     if scoring.weights.size:
         weights = on_device(gpu, scoring.weights.reshape((-1, 1)))
     group_of = gpu.upload(scoring.group_of)
-    return DeviceScoring(**scoring._asdict())._replace(y=y, weights=weights, group_of=group_of)
+    acceptance = gpu.upload(scoring.acceptance) if len(scoring.acceptance) else None
+    return DeviceScoring(**scoring._asdict())._replace(
+        y=y, weights=weights, group_of=group_of, acceptance=acceptance
+    )
 
 
 def trees_at_once(gpu: Gpu, n_rows: int) -> int:
@@ -86,7 +89,7 @@ def rises(
 ) -> Integers:
     marks = mark_drawn(gpu, draws, 0, values.n_rows)
     n_cells, grid = len(marks), blocks(len(marks))
-    gpu.launch("mark_left_out", grid, marks, n_cells, scoring.weights)
+    gpu.launch("mark_left_out", grid, marks, n_cells, scoring, keys)
     n_listed, cells = gpu.cumsum(marks), gpu.empty(n_cells, np.int32)
     gpu.launch("list_marked", grid, marks, n_listed, n_cells, cells)
     sums = gpu.zeros(2 * trees.n_trees * (scoring.n_groups + 1), np.uint64)

@@ -15,7 +15,6 @@ from gpuforest.backends.cuda.runs import run_starts
 from gpuforest.backends.cuda.runtime import Buffer, Gpu
 from gpuforest.backends.growth import Plan, plan_growth, with_members
 from gpuforest.backends.protocol import Bootstrap, Rules, Table, Targets
-from gpuforest.backends.rota import rota_of
 from gpuforest.backends.sampling import balancing_weights
 from gpuforest.core.arrays import Integers, Seeds
 from gpuforest.core.constants import BRANCH, ENTRY
@@ -27,11 +26,7 @@ _MAX_BATCH_TREES = 2**12
 
 def upload_draws(gpu: Gpu, bootstrap: Bootstrap) -> structs.DeviceDraws:
     cumulative = gpu.upload(bootstrap.cumulative) if len(bootstrap.cumulative) else None
-    rota = structs.DeviceRota()
-    if bootstrap.rotates:
-        arrays = {name: gpu.upload(own) for name, own in rota_of(bootstrap)._asdict().items()}
-        rota = structs.DeviceRota(**arrays, n_stand_ins=len(arrays["stand_ins"]))
-    return structs.DeviceDraws(bootstrap.n_rows, bootstrap.n_draws, cumulative, rota)
+    return structs.DeviceDraws(bootstrap.n_rows, bootstrap.n_draws, cumulative)
 
 
 def _upload_rules(gpu: Gpu, plan: Plan, n_features: int) -> structs.DeviceRules:

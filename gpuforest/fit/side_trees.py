@@ -1,0 +1,138 @@
+"""Side trees, which stand in for a forest whose own trees rarely leave some rows out of bag.
+
+A forest's trees draw rows by weight alone, so a heavy row is in nearly all of them, and none can
+score it. The rows are then dealt into five folds. For each fold, side trees are grown with the
+forest's settings on draws from the other four, score the rows of that fold, and are thrown away.
+They give the out-of-bag predictions, the errors of tuning and the permutation importances.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuforest.backends import bagging, sampling
+from gpuforest.backends.protocol import Bootstrap
+from gpuforest.core.arrays import Floats, Integers, Seeds
+from gpuforest.fit.fitted import Cohort, Settings
+from gpuforest.fit.job import FitJob
+from gpuforest.fit.monotonic import constrained
+from gpuforest.fit.trainer import Trainer
+from gpuforest.model.tree import Forest, Tree
+
+N_FOLDS = 5
+# For every five trees of the forest, a fold has so many side trees. A row is then predicted by
+# about as many trees as it would be without weights, where 37% of them leave it out of bag.
+TO_PREDICT = 2
+TO_PERMUTE = 1  # All folds together then have as many trees as the forest.
+
+
+class Stretch(NamedTuple):
+    """Consecutive trees of a forest that were grown alike. Only a warm start makes several."""
+
+    trees: range
+    settings: Settings
+
+
+class SideForest(NamedTuple):
+    """The side trees of one fold, and what tells which rows each of them drew."""
+
+    forest: Forest
+    bootstrap: Bootstrap
+    seeds: Seeds
+
+
+def are_needed(cohorts: Sequence[Cohort]) -> bool:
+    """Return whether trees that all drew from the same rows are scored by side trees."""
+    bootstrap = cohorts[0].bootstrap
+    assert bootstrap is not None
+    return bagging.has_heavy_rows(bootstrap) or any(cohort.rotates for cohort in cohorts)
+
+
+def stretches_of(cohorts: Sequence[Cohort], present: Callable[[], Settings]) -> list[Stretch]:
+    """Return the stretches of a forest. Trees whose settings were not kept get the present ones."""
+    stretches, start = [], 0
+    for cohort in cohorts:
+        trees = range(start, start := start + len(cohort.seeds))
+        stretches.append(Stretch(trees, cohort.settings or present()))
+    return stretches
+
+
+def count_in_fold(n_trees: int, rate: int) -> int:
+    """Return how many side trees a fold has, at `rate` for every five of the forest's trees."""
+    return -(-n_trees * rate // N_FOLDS)
+
+
+class Folds:
+    """The rows of a job, dealt into folds. A table of under five rows has a fold for each."""
+
+    def __init__(self, job: FitJob) -> None:
+        assert job.targets.bootstrap is not None
+        self.bootstrap = job.targets.bootstrap
+        self.count = min(N_FOLDS, self.bootstrap.n_rows)
+        # Hash 0 of a fit's seed gives the forest's trees, and hash 1 the shards of a Dask table.
+        key, *self.seeds = sampling.hashes(job.seed % 2**64, 2, 3 + self.count).tolist()
+        self.of_rows = _deal(self.bootstrap.weights, key, self.count)
+
+    def rows_of(self, fold: int) -> Integers:
+        return np.flatnonzero(self.of_rows == fold)
+
+    def bootstrap_without(self, fold: int) -> Bootstrap:
+        """Return draws from the other folds. They are fewer in proportion, so that a row is drawn
+        about as often as the forest's own trees draw it."""
+        weights = np.where(self.of_rows == fold, 0, self.bootstrap.weights)
+        n_draws = -(-self.bootstrap.n_draws * (self.count - 1) // self.count)
+        return Bootstrap(self.bootstrap.n_rows, n_draws, weights.cumsum())
+
+
+def _deal(weights: Integers, key: int, n_folds: int) -> NDArray[np.uint8]:
+    """Return each row's fold.
+
+    Rows are sorted by the power of two of their weight, shuffled by a hash within each power, and
+    dealt round. So each fold has its part of the heavy rows, and none has all the weight.
+    """
+    powers = np.frexp(weights)[1].astype(np.uint64)
+    keys = powers << np.uint64(58) | sampling.hashes(key, 0, len(weights)) >> np.uint64(6)
+    keys = keys >> np.uint64(32) << np.uint64(32) | np.arange(len(weights), dtype=np.uint64)
+    order = np.sort(keys).astype(np.uint32)  # The low half of a key is its row.
+    folds = np.empty(len(weights), np.uint8)
+    folds[order] = np.arange(len(weights)) % n_folds
+    return folds
+
+
+def grow(
+    trainer: Trainer,
+    stretches: Sequence[Stretch],
+    folds: Folds,
+    fold: int,
+    rate: int,
+    on_tree: Callable[[], object] = lambda: None,
+) -> SideForest:
+    """Grow a fold's side trees, at `rate` for every five of the forest's trees."""
+    job, bootstrap, seed = trainer.job, folds.bootstrap_without(fold), folds.seeds[fold]
+    trees: list[Tree] = []
+    for stretch in stretches:
+        if not (numbers := range(len(trees), count_in_fold(stretch.trees.stop, rate))):
+            continue
+        whole = job.with_settings(stretch.settings)
+        side = whole._replace(targets=whole.targets._replace(bootstrap=bootstrap), seed=seed)
+        has_bins = (whole.max_bins, whole.rules.set_features) == (
+            job.max_bins,
+            job.rules.set_features,
+        )
+        trees += (trainer if has_bins else Trainer(whole)).grow(numbers, on_tree, side).trees
+    forest = job.forest_of(constrained(trees, job.rules.signs, job.n_jobs))
+    return SideForest(forest, bootstrap, sampling.tree_seeds(seed, 0, len(trees)))
+
+
+def predict_fold(
+    trainer: Trainer,
+    stretches: Sequence[Stretch],
+    folds: Folds,
+    fold: int,
+    on_tree: Callable[[], object],
+) -> Floats:
+    """Return the predictions of a fold's side trees for its rows, in their order."""
+    side = grow(trainer, stretches, folds, fold, TO_PREDICT, on_tree)
+    return trainer.out_of_bag(side.forest, side.bootstrap, side.seeds)[folds.rows_of(fold)]
