@@ -1,69 +1,52 @@
-// The gains of a node's cuts between codes under absolute error, exactly. CPU twin: medians.py.
+// The gains of a node's splits between codes under absolute error, exactly. CPU twin: medians.py.
 //
-// A node's rows are in the order of their targets. They pass through shared memory, and each thread
-// follows them for its own cuts, until each side has reached half of its weight, and all rows that tie there.
+// A side's error follows from its totals, its median, and its sums up to and with the median. The
+// source finds those: see median_walk.cuh.
 #pragma once
-#include "coders.cuh"
+#include "by_code.cuh"
 #include "criteria.cuh"
-
-struct Half {
-    i64 weight, sum;  // Of the side.
-    i64 weight_through, sum_through;
-    f64 median;
-
-    DEVICE void take(bool is_own, i64 its_weight, i64 its_sum, f64 target) {
-        const bool is_through = 2 * weight_through < weight || target == median;
-        if (is_own && is_through) weight_through += its_weight, sum_through += its_sum, median = target;
-    }
-
-    DEVICE f64 error(const Scale& scale) const {
-        return (f64)(sum - 2 * sum_through) + (f64)(2 * weight_through - weight) * ((median - scale.centre) * scale.unit);
-    }
-};
+#include "median_walk.cuh"
 
 struct Scorer {
-    f64 weight_scale;
-    bool differs;
+    static constexpr bool NEEDS_TARGET_RANGE = false, differs = true;
 
-    DEVICE Scorer(const Place& place, const Coding&) : weight_scale(place.node.scale.weight_scale), differs(true) {}
+    f64 centre, unit, weight_scale;
 
-    DEVICE static Moments moments(const Place& place, i32 i) {
-        return moments_of(place.entry(i), place.weight(place.entry(i)), place.node.scale);
+    DEVICE Scorer(const Coding&, const Weights&, const Scale& scale, const Entry&, const TargetRange&)
+        : centre(scale.centre), unit(scale.unit), weight_scale(scale.weight_scale) {}
+
+    DEVICE static TargetRange range_of(const Coding&, const Entry&, const Entry&) { return {}; }
+
+    DEVICE Moments moments(const Row& row) const {
+        return moments_of(row.entry, row.weight, {centre, unit, weight_scale, 1.0, 1.0});
     }
 
-    DEVICE i64 steps(const Place& place, i32 i) const { return moments(place, i).weight; }
-    DEVICE i64 level_sum(const Place& place, const Coding&, i32 i) const { return moments(place, i).sum; }
+    DEVICE i64 weight_term(const Row& row) const { return moments(row).weight; }
+    DEVICE i64 sum_term(const Coding&, i32, const Row& row) const { return moments(row).sum; }
+
+    // The absolute error of a side with these totals.
+    DEVICE f64 error(i64 weight, i64 sum, const LowerHalf& half) const {
+        return (f64)(sum - 2 * half.sum) + (f64)(2 * half.weight - weight) * ((half.median - centre) * unit);
+    }
 
     // `is_cut` has a bit for each side of missing values that is to be scored. Whole block.
-    DEVICE Gains gains(const Place& place, const Coding&, const Coder& coder, const ByCode& weights, const Order& order, u32 is_cut) const {
-        __shared__ i64 row_weights[BLOCK], row_sums[BLOCK];
-        __shared__ f64 targets[BLOCK];
-        __shared__ u8 codes[BLOCK];
-        const auto code_of = [&](i32 i) { return coder.code(place, i); };
-        const ByCode sums = sum_by_code(place.n, code_of, [&](i32 i) { return moments(place, i).sum; });
+    template <class Source>
+    DEVICE Gains gains(const Source& source, const Coding&, const ByCode& weights, const Order& order, u32 is_cut) const {
+        const ByCode sums = source.sums(FIRST_SUM_TERM);
         Gains gains = {};
 #pragma unroll 1
         for (i32 side = 0; side <= (weights.missing != 0); side++) {
-            Half left = {weights.left(side), sums.left(side)}, right = {weights.total - left.weight, sums.total - left.sum};
-            for (i64 first = 0; first < place.n; first += BLOCK) {
-                const i32 n = (i32)lesser<i64>(BLOCK, place.n - first), i = (i32)first + lesser(thread(), n - 1);
-                const Moments own = moments(place, i);
-                row_weights[thread()] = own.weight, row_sums[thread()] = own.sum, codes[thread()] = code_of(i);
-                targets[thread()] = place.entry(i).y;
-                __syncthreads();
-                for (i32 j = 0; is_cut >> side & 1 && j < n; j++) {
-                    const bool is_left = codes[j] == MISSING_BIN ? side : codes[j] <= thread();
-                    left.take(is_left, row_weights[j], row_sums[j], targets[j]);
-                    right.take(!is_left, row_weights[j], row_sums[j], targets[j]);
-                }
-                __syncthreads();
-            }
-            const f64 error = left.error(place.node.scale) + right.error(place.node.scale);
-            // A cut that leaves the medians equal gains nothing. In a large node such cuts come last, the most even first.
-            const bool is_idle = left.median == right.median && place.n > SMALL_NODE;
-            const f64 score = is_idle ? (f64)lesser(left.weight, right.weight) - (f64)(1ULL << (SUM_BITS + 2)) : 0.0 - error;
-            const f64 gain = order.allows(left.median, right.median) ? score : no_gain();
-            const f64 middle = (left.median + right.median) * 0.5;
+            const Both<i64> weight = {weights.left(side), weights.total - weights.left(side)};
+            const Both<LowerHalf> halves = source.lower_halves(side, weight, is_cut >> side & 1);
+            if (!(is_cut >> side & 1)) continue;
+            const f64 left = halves.left.median, right = halves.right.median;
+            const f64 both_errors =
+                error(weight.left, sums.left(side), halves.left) + error(weight.right, sums.total - sums.left(side), halves.right);
+            // A split that leaves the medians equal gains nothing. In a large node such splits come last, the most even first.
+            const bool is_idle = left == right && source.n_rows() > SMALL_NODE;
+            const f64 score = is_idle ? (f64)lesser(weight.left, weight.right) - (f64)(1ULL << (SUM_BITS + 2)) : 0.0 - both_errors;
+            const f64 gain = order.allows(left, right) ? score : no_gain();
+            const f64 middle = (left + right) * 0.5;
             if (side) gains.of[1] = gain, gains.middle[1] = middle; else gains.of[0] = gain, gains.middle[0] = middle;
         }
         return gains;

@@ -1,43 +1,17 @@
-// A block grows a whole small subtree, with no histogram and no return to the host.
+// Small subtrees of one output, a block for each: see subtree.cuh.
 // CPU twins: small.py and random_split.py.
-//
-// All nodes of a depth are searched at once, a thread for each row. Rows that have reached a leaf
-// drop out and the others close up, so that the last levels keep few warps busy.
-//
-// Grid: small nodes. Reorders their entries in place, in buffer depth % 2.
 // Blackwell's compiler needs a few more registers for any statistic but the plain sum.
 #define IS_HUNGRY (STATISTIC != OF_SUM)
 #define MIN_BLOCKS (IS_HUNGRY && __CUDA_ARCH__ >= 1000 ? 2 : 3)
-#include "frontier.cuh"
-#include "keys.cuh"
 #include "scoring.cuh"
-#include "tag.cuh"
+#include "subtree.cuh"
+#include "turn.cuh"
 // A header is inlined where it first appears, so those that both searches use come before the #if.
 #if IS_RANDOM
 #include "random_small.cuh"
 #else
 #include "exact.cuh"
 #endif
-
-// A node of the level at hand.
-struct Twig {
-    u64 key;
-    f64 centre, unit;  // Of its parent's scale, and once it is searched, of its own.
-    i32 first;         // Its first entry.
-    i32 left_turns;
-#if IS_MONOTONIC
-    Bounds bounds;
-#endif
-};
-
-// The level's rows, by thread, and its nodes. Registers are kept for the search.
-struct Subtree {
-    Entry entries[BLOCK];
-    u8 starts[BLOCK], stops[BLOCK];  // The threads of each row's node.
-    Twig twigs[BLOCK / 2];           // Every node has two rows or more.
-
-    DEVICE Twig& twig_of(Span node) { return twigs[(u32)node.start / 2]; }
-};
 
 // Search each node, and return its best cut: n_left is 0 if it has none. Whole block.
 DEVICE Tag search_nodes(
@@ -75,46 +49,12 @@ DEVICE Tag search_nodes(
     return Tag::of(top.gain == ordered(no_gain()) ? 0 : top.tag);
 }
 
-// A row's side of its node's cut, and its place among the node's rows on that side.
-struct Place {
-    i32 side, rank;
-};
-
-// Apply each node's cut, and mark its branch. With no cut, rows keep their places. Whole block.
-DEVICE Place apply_cuts(
-    Scratch& scratch, const Matrix& matrix, const Rules& rules, const Marks& marks, const Tag& cut,
-    u32 row, const Twig& twig, Span threads
-) {
-    Key* keys = (Key*)scratch.keys;
-    const Span node = cut.n_left ? threads : alone();
-    i32 feature = 0;
-    if (cut.n_left) {
-        feature = draw_of(rules, twig.key, matrix.n_features).features(rules)[cut.position];
-        keys[thread()] = key_of(*cell_at(matrix, row, feature));
-    }
-    __syncthreads();
-    constexpr i32 ONE_LEFT = 1, ONE_MISSING = 1 << 8;
-    i32 own = 0;
-    if (cut.n_left) {
-        const Key key = keys[thread()];
-        own = key == LAST_KEY ? ONE_MISSING + cut.missing_left : key <= scratch.last_left(cut, node);
-    }
-    const i32 counts = segment_scan(own, Sum(), node), lefts = counts % ONE_MISSING;
-    if (cut.n_left == 0) return {0, thread() - threads.start};
-    if (thread() + 1 == node.stop) {
-        const i32 missing_left = counts >= ONE_MISSING ? (i32)cut.missing_left : -1;
-        const Branch branch = new_branch(feature, scratch.threshold(cut, node), missing_left, cut.n_left, node.size());
-        mark_branch(marks, branch, twig.first, twig.first + cut.n_left, twig.left_turns);
-    }
-    return own & ONE_LEFT ? Place{0, lefts - 1} : Place{1, thread() - node.start - lefts};
-}
-
-#if IS_MONOTONIC
 // The bounds of this row's child. Whole block.
 DEVICE Bounds bounds_after(
     const Scratch& scratch, const Matrix& matrix, const Rules& rules, const Tag& cut, const Twig& twig,
     Span node, i32 side
 ) {
+#if IS_MONOTONIC
     i32 sign = 0;
     if (cut.n_left) sign = sign_of(rules, draw_of(rules, twig.key, matrix.n_features).features(rules)[cut.position]);
     if (!__syncthreads_or(sign)) return twig.bounds;
@@ -124,52 +64,21 @@ DEVICE Bounds bounds_after(
     if (sign == 0) return twig.bounds;
     const Scale scale = {twig.centre, twig.unit, 1.0, rules.rescale ? 1.0 : rules.sum_scale, 1.0};
     return child_bounds(twig.bounds, sign, middle_of(scale, left, total), side);
-}
+#else
+    return {};
 #endif
+}
 
+// Grid: small nodes.
 KERNEL grow_small(
     Table table, Weights weights, Rules rules, const Node* nodes, Entry* even, Entry* odd, Marks marks
 ) {
     __shared__ Subtree subtree;
     __shared__ Scratch scratch;
     const Node& root = nodes[blockIdx.x];
-    const i32 t = thread();
-    const auto entries = [&] { return root.depth % 2 ? odd : even; };
-    i32 n_rows = root.stop - root.start;
-    if (t < n_rows) subtree.entries[t] = entries()[root.start + t];
-    subtree.starts[t] = 0, subtree.stops[t] = n_rows;
-    if (t == 0) subtree.twigs[0] = {root.key, root.scale.centre, root.scale.unit, root.start, root.left_turns};
-#if IS_MONOTONIC
-    if (t == 0) subtree.twigs[0].bounds = bounds_of(rules, root);
-#endif
-    __syncthreads();
-    for (i32 depth = root.depth + 1; n_rows; depth++) {
-        const auto own_node = [&] { return t < n_rows ? Span{subtree.starts[t], subtree.stops[t]} : alone(); };
-        const Tag cut = search_nodes(subtree, scratch, table.matrix, weights, rules, root.tree, own_node());
-        const Span node = own_node();
-        const Entry entry = subtree.entries[t];
-        Twig twig = subtree.twig_of(node);
-        const Place place = apply_cuts(scratch, table.matrix, rules, marks, cut, entry.row, twig, node);
-#if IS_MONOTONIC
-        twig.bounds = bounds_after(scratch, table.matrix, rules, cut, twig, node, place.side);
-#endif
-
-        // The row goes on in its child, or else back to the entries.
-        const i32 n_left = cut.n_left, n = place.side ? node.size() - n_left : n_left;
-        const bool goes_on = n_left && may_split(rules, n, depth);
-        const u32* going_on = block_ballot(goes_on);
-        twig.first += place.side * n_left;
-        if (goes_on) {
-            const bool follows_sibling = place.side && may_split(rules, n_left, depth);
-            const i32 start = count_bits(going_on, {0, node.start}) + (follows_sibling ? n_left : 0);
-            const i32 to = start + place.rank;
-            subtree.entries[to] = entry, subtree.starts[to] = start, subtree.stops[to] = start + n;
-            twig.key = hashed(twig.key, place.side), twig.left_turns += 1 - place.side;
-            if (place.rank == 0) subtree.twig_of({start, start + n}) = twig;
-        } else if (t < n_rows) {
-            entries()[twig.first + place.rank] = entry;
-            if (place.rank == 0) mark_leaf(marks, twig.first, root.depth % 2);
-        }
-        n_rows = __syncthreads_count(goes_on);
-    }
+    const auto search = [&](Span node) { return search_nodes(subtree, scratch, table.matrix, weights, rules, root.tree, node); };
+    const auto bound = [&](const Tag& cut, const Twig& twig, Span node, i32 side) {
+        return bounds_after(scratch, table.matrix, rules, cut, twig, node, side);
+    };
+    grow_subtree(subtree, scratch, table.matrix, rules, root, even, odd, marks, search, bound);
 }

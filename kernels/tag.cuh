@@ -1,16 +1,6 @@
-// What the searches of small nodes are given, and what they return.
+// What the searches of small nodes return.
 #pragma once
-#include "monotonic.cuh"
-
-// A thread's place in the search of a level.
-struct Turn {
-    Span node;  // Its threads, or this one alone if there is nothing to search.
-    u32 row;
-    u64 key;
-    const Scale& scale;
-    const i32* features;  // As drawn.
-    Limits limits;
-};
+#include "common.cuh"
 
 // A cut of a small node, as a Standing's tag. The first three fields order cuts of equal gain.
 struct Tag {

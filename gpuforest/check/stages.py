@@ -22,7 +22,10 @@ from gpuforest.backends.placing import placed_on
 from gpuforest.backends.quantize import SAMPLE_ROWS
 from gpuforest.core.arrays import Array
 from gpuforest.core.criteria import (
+    ABSOLUTE_ERROR,
     ENTROPY,
+    POISSON,
+    SQUARED_ERROR,
     Criterion,
     Statistic,
     every_criterion,
@@ -196,20 +199,28 @@ def _grow(inputs: Inputs, place: Place, growth: _Growth) -> Outputs:
     return outputs
 
 
-def _grow_on_codes(inputs: Inputs, place: Place) -> Outputs:
-    X, y = inputs.X[:_FEW_ROWS], inputs.y[:_FEW_ROWS]
-    labels, weights = inputs.labels[:_FEW_ROWS], inputs.weights[:_FEW_ROWS]
-    two, sets = np.column_stack([labels, y > 2]), {"categorical_features": [1]}
-    jobs: dict[str, tuple[BaseForest, np.ndarray]] = {
-        "sets": (_forest(RandomForestRegressor, place, **sets), y),
-        "medians": (_forest(RandomForestRegressor, place, criterion="absolute_error"), y),
-        "counts": (_forest(ExtraTreesRegressor, place, criterion="poisson"), two),
-        "labels": (_forest(RandomForestClassifier, place, criterion="entropy"), two),
-    }
-    outputs: Outputs = {}
-    for name, (model, targets) in jobs.items():
-        model.set_params(max_depth=3).fit(X, targets, weights)
-        outputs |= {f"values ({name})": model.predict(X), f"leaves ({name})": model.apply(X)}
+def _grow_on_codes(inputs: Inputs, place: Place, criterion: Criterion) -> Outputs:
+    """Grow trees of two outputs, or else under absolute error, and trees on categories."""
+    one = _targets(inputs, criterion)
+    y = one if criterion.needs_medians else np.column_stack([one, inputs.labels])
+    is_regression, outputs = not criterion.is_for_classes, Outputs()
+    best, at_random = (
+        _forest(_FORESTS[is_regression, is_random], place, criterion=criterion.name)
+        for is_random in (False, True)
+    )
+
+    def grow(name: str, model: BaseForest, X: np.ndarray, y: np.ndarray, **options: object) -> None:
+        model.set_params(**options).fit(X, y[: len(X)], inputs.weights[: len(X)])
+        outputs[f"values ({name})"] = model.predict(X[:_FEW_ROWS])
+        outputs[f"leaves ({name})"] = model.apply(X[:_FEW_ROWS])
+
+    few = inputs.X[:_FEW_ROWS]
+    grow("small subtrees", best, few, y, max_depth=4)
+    grow("slabs", best, inputs.X, y, max_depth=1, n_estimators=1, bootstrap=False)
+    if criterion is SQUARED_ERROR:  # Categories are put in the order of their means.
+        grow("ordered categories", best, few, one, max_depth=3, categorical_features=[1])
+    grow("random splits", at_random, few.astype(np.float64), y, max_depth=4)
+    grow("categories", at_random, few, one, max_depth=3, categorical_features=[1])
     return outputs
 
 
@@ -281,7 +292,10 @@ STAGES: dict[str, Stage] = {
     "split exactly": partial(_split, max_bins=None),
     "partition": _partition,
     **{growth.name: partial(_grow, growth=growth) for growth in _every_growth()},
-    "grow on codes": _grow_on_codes,
+    **{
+        f"grow on codes: {each.name.replace('_', ' ')}": partial(_grow_on_codes, criterion=each)
+        for each in (SQUARED_ERROR, POISSON, ENTROPY, ABSOLUTE_ERROR)
+    },
     "predict": _predict,
     "explain": _explain,
     "importances and similar rows": _compare_rows,

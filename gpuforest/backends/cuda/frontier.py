@@ -105,10 +105,13 @@ class Frontier:
         gpu.launch("move_tiles", n_tiles, entries, level, chosen, sides, gpu.cumsum(n_left), moved)
 
     def _finish_small(self) -> None:
-        batch, nodes, defines = self.batch, self.small[: self.n_small], self.defines_for_values
-        arguments = self.table, batch.weights, self.rules, nodes, *batch.buffers, batch.marks
-        self.gpu.launch("grow_small", len(nodes), *arguments, **defines)
+        self._grow_small(self.small[: self.n_small])
         self.n_small = 0
+
+    def _grow_small(self, roots: Buffer) -> None:
+        batch = self.batch
+        arguments = self.table, batch.weights, self.rules, roots, *batch.buffers, batch.marks
+        self.gpu.launch("grow_small", len(roots), *arguments, **self.defines_for_values)
 
 
 class RandomFrontier(Frontier):

@@ -62,6 +62,38 @@ TRIAL = np.dtype(
     align=True,
 )
 
+# The terms that the search on codes sums: see kernels/by_code.cuh.
+COUNT_TERM, WEIGHT_TERM, FIRST_SUM_TERM = range(3)
+
+# The least and greatest key that many blocks have seen, and a flag: see kernels/coded_large.cuh.
+SHARED_EXTREMES = np.dtype([(name, "u8") for name in ("not_low", "high", "heaviest")], align=True)
+
+# A split that sends left the keys up to `last_left`. The gain is an ordered key, and an `n_left` of
+# 0 means no split. Under a constraint, `middle` is halfway between the values of the sides.
+KEY_SPLIT = np.dtype(
+    [("gain", "i8"), ("last_left", "i8"), ("middle", "f8")]
+    + [(name, "i4") for name in ("n_left", "feature", "missing_left")],
+    align=True,
+)
+
+# What the search on codes knows of a large node. The last three fields are its TargetRange.
+CODED_NODE = np.dtype(
+    [
+        ("best", KEY_SPLIT),
+        ("gap", SHARED_EXTREMES),
+        ("farthest", "i8"),
+        ("highest", "i8"),
+        ("n_draws", "u8"),
+    ],
+    align=True,
+)
+
+# The rows of one side of a split up to its median, and those that tie with it. They lie before the
+# entry `stop`.
+LOWER_HALF = np.dtype(
+    [("median", "f8"), ("stop", "i8"), ("weight", "i8"), ("sum", "i8")], align=True
+)
+
 # A branch on the path of a SHAP walk, the leaf after its last, and the row's way there.
 FORK = np.dtype([(name, "i4") for name in ("branch", "stop", "way")], align=True)
 BOUNDS_PAIR = np.dtype([("lower", "f8"), ("upper", "f8")], align=True)  # See monotonic.cuh.
@@ -74,6 +106,10 @@ RECORDS = {
     "Node": NODE,
     "Choice": CHOICE,
     "Trial": TRIAL,
+    "SharedExtremes": SHARED_EXTREMES,
+    "KeySplit": KEY_SPLIT,
+    "CodedNode": CODED_NODE,
+    "LowerHalf": LOWER_HALF,
     "Bounds": BOUNDS_PAIR,
     "Totals": TOTALS,
     "Held": HELD,
@@ -154,6 +190,9 @@ def _in_each_width(searches: list[Search]) -> list[dict[str, int]]:
 _BY_BINS = [search for search in _every_search() if not search.is_random]
 _SUMMED = dict.fromkeys(search.scoring for search in _BY_BINS if search.scoring.KIND != CLASSES)
 _OF_VALUES = [each for each in every_criterion() if not each.is_for_classes]
+_ON_CODES = [
+    {"STATISTIC": Statistic[name].value} for name in ("SUM", "DEVIANCE", "CLASSES", "MEDIANS")
+]
 VARIANTS = {
     "histogram.cu": [scoring._asdict() for scoring in _SUMMED],
     "split.cu": [search.defines for search in _BY_BINS],
@@ -163,9 +202,9 @@ VARIANTS = {
     "leaves.cu": [{}, {"OF_COUNTS": 1}],
     "permute.cu": [{}, {"HAS_SETS": 1}],
     "predict.cu": [{}, {"HAS_SETS": 1}],
-    "coded.cu": [
-        {"STATISTIC": Statistic[name].value} for name in ("SUM", "DEVIANCE", "CLASSES", "MEDIANS")
-    ],
+    "coded_large.cu": _ON_CODES,
+    "coded_small.cu": [each | {"IS_DOUBLE": width} for each in _ON_CODES for width in (0, 1)],
+    "coded_sets.cu": _ON_CODES,
     "held_search.cu": _scorings(every_criterion()),
     "held_slabs.cu": _scorings(_OF_VALUES),
     "held_totals.cu": _scorings(_OF_VALUES, with_packed=False),

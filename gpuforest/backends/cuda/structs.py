@@ -151,6 +151,29 @@ class Coding(NamedTuple):
     is_random: int
 
 
+class CodedLevel(NamedTuple):
+    """A level's large nodes under the search on codes."""
+
+    sample: DeviceSample
+    rules: DeviceRules
+    coding: Coding
+    large: Level
+    states: Annotated[Buffer, "CodedNode*"]  # By node.
+
+
+class Round(NamedTuple):
+    """Some positions of each node's draw of features, and the zeroed scratch of their search."""
+
+    first: I32
+    n_features: I32
+    splits: Annotated[Buffer, "KeySplit*"]  # [node][feature]
+    ranges: Annotated[Buffer, "SharedExtremes*"]  # [slot][feature][bins, keys]
+    histograms: Annotated[Buffer, "u64*"]  # [slot][feature][term][code]
+    # For absolute error: [slab][feature][code], and [slot][feature][missing side][code][side].
+    slab_weights: Annotated[Buffer | None, "u64*"] = None
+    lower_halves: Annotated[Buffer | None, "LowerHalf*"] = None
+
+
 class Marks(NamedTuple):
     """By entry. A branch's `left_leaves` holds its start until leaves are numbered."""
 

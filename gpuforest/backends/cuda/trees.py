@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from gpuforest.backends.cuda import memory, structs
-from gpuforest.backends.cuda.coded import CodedFrontier, upload_coding
+from gpuforest.backends.cuda.coded import CodedFrontier, SetsFrontier, upload_coding
 from gpuforest.backends.cuda.frontier import Frontier, RandomFrontier
 from gpuforest.backends.cuda.layout import bin_stride, blocks, search_of
 from gpuforest.backends.cuda.leaves import ClosedBatch, OpenBatch, close_batch
@@ -43,7 +43,7 @@ def _upload_rules(gpu: Gpu, plan: Plan, n_features: int) -> structs.DeviceRules:
         places=places,
         signs=None if rules.signs is None else gpu.upload(rules.signs.astype(np.int32)),
         n_orders=len(plan.orders),
-        by_class=plan.by_class or plan.is_coded,  # Neither has slabs.
+        by_class=bool(rules.set_features) if plan.is_coded else plan.by_class,  # No slabs.
         rescale=plan.rescale,
         is_centred=plan.rules.criterion.is_centred,
         sum_scale=plan.sum_scale,
@@ -144,10 +144,12 @@ class CudaGrower:
         )
         batch = OpenBatch((entries, gpu.empty(n, ENTRY)), tree_starts, weights, marks)
         common, sets = (gpu, self.search, self.table, self.rules, batch), np.empty(0, np.int64)
-        if self.coding is not None:
-            sets = CodedFrontier(*common).grow_on_codes(seeds, self.plan, self.coding)
-        else:
+        if self.coding is None:
             (RandomFrontier if self.plan.rules.is_random else Frontier)(*common).grow(seeds)
+        elif self.plan.rules.set_features:
+            sets = SetsFrontier(*common, self.coding, self.plan).grow_with_sets(seeds)
+        else:
+            CodedFrontier(*common, self.coding, self.plan).grow(seeds)
         closed = close_batch(gpu, batch, self.plan)
         return closed._replace(finish=partial(self._with_members, sets)) if len(sets) else closed
 

@@ -78,10 +78,15 @@ def cut_at_random():
 
 
 def grow_on_codes():
-    X, y = (each[:600] for each in table())
-    for criterion in "squared_error", "absolute_error":
-        options = {"criterion": criterion, "categorical_features": [1], "max_depth": 4}
-        DecisionTreeRegressor(**options, random_state=0, device="cuda").fit(X, y + X[:, 1] % 2)
+    X, y = table()
+    y, tree = y + X[:, 1] % 2, DecisionTreeRegressor(random_state=0, device="cuda")
+    tree.set_params(max_depth=4, categorical_features=[1]).fit(X[:600], y[:600])
+    tree.set_params(categorical_features=None).fit(X[:600], np.column_stack([y, -y])[:600])
+    tree.set_params(max_depth=1).fit(X, np.column_stack([y, -y]))
+    tree.set_params(criterion="absolute_error").fit(X, y)
+    RandomForestRegressor(2, max_features=1, criterion="absolute_error", device="cuda").fit(
+        np.zeros((600, 2)), y[:600]
+    )
 
 
 def explain():
@@ -96,7 +101,7 @@ def explain():
 # What reaches the files that the usual jobs do not.
 USES = {
     **dict.fromkeys(["random.cu", "random.cuh", "random_small.cuh"], cut_at_random),
-    **dict.fromkeys(["coded.cu", "coders.cuh", "medians.cuh"], grow_on_codes),
+    **{file: grow_on_codes for file in sources.files() if "code" in file},
     **dict.fromkeys(["shap.cu", "explain.cu", "permute.cu", "similar.cu", "training.cu"], explain),
 }
 

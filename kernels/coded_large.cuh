@@ -1,0 +1,95 @@
+// How the search on codes shares out a level's large nodes among blocks.
+//
+// No block reads more than SLAB rows. A node up to that size has a block for each feature, which
+// reads its rows. A larger node has a block for each feature and slab, and their sums meet in the
+// node's slot. The features are searched in rounds, of as many as the slots have memory for.
+#pragma once
+#include "coded_rows.cuh"
+
+// Extremes that many blocks widen. They are stored so that all zeros is the empty range.
+DEVICE void widen(SharedExtremes& shared, const Extremes& ends) {
+    atomicMax(&shared.not_low, ~((u64)ends.low ^ (u64)MIN_KEY));
+    atomicMax(&shared.high, (u64)ends.high ^ (u64)MIN_KEY);
+    atomicMax(&shared.heaviest, (u64)ends.heaviest);
+}
+
+DEVICE Extremes extremes_in(const SharedExtremes& shared) {
+    return {(i64)(~shared.not_low ^ (u64)MIN_KEY), (i64)(shared.high ^ (u64)MIN_KEY), (i64)shared.heaviest};
+}
+
+DEVICE Scorer scorer_of(const CodedLevel& level, i32 index) {
+    const Node& node = level.large.nodes[index];
+    const CodedNode& state = level.states[index];
+    const TargetRange range = {state.farthest, state.highest, (i64)state.n_draws};
+    return Scorer(level.coding, level.sample.weights, node.scale, level.sample.entries[node.start], range);
+}
+
+DEVICE bool is_pure(const CodedLevel& level, i32 index) {
+    return level.large.nodes[index].low == level.large.nodes[index].high || !scorer_of(level, index).differs;
+}
+
+// Whether a node takes part in a round. Past the drawn features, only one with no split yet does.
+DEVICE bool is_searched(const CodedLevel& level, const Round& round, i32 index) {
+    const bool is_settled = round.first >= level.rules.max_features && level.states[index].best.n_left;
+    return !is_settled && !is_pure(level, index);
+}
+
+// One feature of one node, and where its sums are if the node has slabs.
+struct FeatureSearch {
+    const CodedLevel& level;
+    const Round& round;
+    i32 index, offset;  // Of the node in its level, and of the feature in the round.
+
+    DEVICE const Node& node() const { return level.large.nodes[index]; }
+    DEVICE NodeRows rows(Span span) const { return NodeRows(level.sample, node(), span); }
+
+    DEVICE i32 feature() const {
+        return draw_of(level.rules, node().key, level.sample.table.matrix.n_features).features(level.rules)[round.first + offset];
+    }
+
+    DEVICE i64 slot() const { return (i64)node().slot * round.n_features + offset; }
+    DEVICE SharedExtremes& bin_range() const { return round.ranges[2 * slot()]; }
+    DEVICE SharedExtremes& key_range() const { return round.ranges[2 * slot() + 1]; }
+    DEVICE FeatureRange range() const { return {extremes_in(bin_range()), extremes_in(key_range())}; }
+
+    DEVICE u64* histogram(i32 term) const {
+        return round.histograms + (slot() * (FIRST_SUM_TERM + level.coding.n_columns) + term) * N_BINS;
+    }
+
+    // Those of the split after this thread's code.
+    DEVICE Both<LowerHalf>& lower_halves(i32 missing_left) const {
+        return ((Both<LowerHalf>*)round.lower_halves)[(slot() * 2 + missing_left) * N_BINS + thread()];
+    }
+
+    // Item `number`, counted from 1, of a Fenwick tree of the slabs' weights by code.
+    DEVICE u64* slab_weights(i32 number) const {
+        return round.slab_weights + ((i64)(node().first_slab + number - 1) * round.n_features + offset) * N_BINS;
+    }
+};
+
+// The work of a block in a grid of slabs * features.
+struct SlabSearch : FeatureSearch {
+    i32 slab;  // Counted from the node's first.
+
+    DEVICE SlabSearch(const CodedLevel& level, const Round& round)
+        : FeatureSearch{level, round, level.large.slab_nodes[blockIdx.x / round.n_features], (i32)(blockIdx.x % round.n_features)},
+          slab(blockIdx.x / round.n_features - node().first_slab) {}
+
+    DEVICE NodeRows slab_rows() const { return rows(span_of(node(), slab, SLAB)); }
+    DEVICE Coder coder() const { return threshold_coder(slab_rows(), level.coding, feature(), range()); }
+};
+
+// The source that reads a node's slot.
+struct SlotSource : ThreadPerCode {
+    const FeatureSearch& search;
+
+    DEVICE SlotSource(const FeatureSearch& search) : search(search) {}
+    DEVICE i32 n_rows() const { return search.node().stop - search.node().start; }
+
+    // Whole block.
+    DEVICE ByCode sums(i32 term) const {
+        return scan_codes(search.histogram(term)[thread()], search.histogram(term)[MISSING_BIN]);
+    }
+
+    DEVICE Both<LowerHalf> lower_halves(i32 missing_left, Both<i64>, bool) const { return search.lower_halves(missing_left); }
+};

@@ -1,0 +1,120 @@
+// A block sums a node's rows by code, a thread for each code, and makes a branch of the best split.
+#pragma once
+#include "coded_scoring.cuh"
+#include "coders.cuh"
+
+// In a source with a thread for each code, the thread of the missing code has no split.
+struct ThreadPerCode {
+    DEVICE u32 code() const { return thread(); }
+    DEVICE u32 sides() const { return thread() == MISSING_BIN ? 0 : 3; }
+};
+
+// The source that reads rows. All its functions are for the whole block.
+struct RowSource : ThreadPerCode {
+    const NodeRows& rows;
+    const Coding& coding;
+    const Scorer& scorer;
+    const Coder& coder;
+
+    DEVICE RowSource(const NodeRows& rows, const Coding& coding, const Scorer& scorer, const Coder& coder)
+        : rows(rows), coding(coding), scorer(scorer), coder(coder) {}
+
+    DEVICE i32 n_rows() const { return rows.n; }
+
+    DEVICE ByCode sums(i32 term) const {
+        const auto value_of = [&](i32 i) { return term_of(scorer, coding, term, rows.row(i)); };
+        return sum_by_code(rows.n, [&](i32 i) { return coder.code(rows, i); }, value_of);
+    }
+
+    DEVICE static TargetOrder& chunk() {
+        __shared__ TargetOrder chunk;
+        return chunk;
+    }
+
+    // Put one term of the BLOCK rows from `first` in `values`, and their codes in the chunk. Returns
+    // the term's sums on the two sides of this thread's split.
+    DEVICE Both<i64> load_chunk(i64 first, i32 term, i64* values, i32 missing_left) const {
+        const bool is_row = first + thread() < rows.n;
+        const i32 i = is_row ? (i32)first + thread() : 0;
+        const i64 value = values[thread()] = is_row ? term_of(scorer, coding, term, rows.row(i)) : 0;
+        const u32 own_code = coder.code(rows, i);
+        chunk().set_code(thread(), own_code);
+        const ByCode sums = sum_by_code(BLOCK, [=](i32) { return own_code; }, [=](i32) { return value; });
+        return {sums.left(missing_left), sums.total - sums.left(missing_left)};
+    }
+
+    // The first walk of median_walk.cuh. A thread passes a chunk in one step unless a median is in it.
+    DEVICE void seek_medians(i32 missing_left, Both<MedianSearch>& searches) const {
+        for (i64 first = 0; __syncthreads_or(first < rows.n && (searches.left.surplus | searches.right.surplus) < 0); first += BLOCK) {
+            const Both<i64> weight = load_chunk(first, WEIGHT_TERM, chunk().weights, missing_left);
+            if (searches.left.ends_within(weight.left) || searches.right.ends_within(weight.right)) {
+                chunk().seek_medians({0, BLOCK}, code(), missing_left, searches);
+            } else {
+                searches.left.pass(weight.left, BLOCK), searches.right.pass(weight.right, BLOCK);
+            }
+        }
+    }
+
+    // The second walk. A thread adds a chunk in one step unless a lower half stops in it.
+    DEVICE void add_lower_halves(i32 missing_left, Both<LowerHalf>& halves) const {
+        const i64 last_stop = lesser<i64>(greater(halves.left.stop, halves.right.stop) - rows.start, rows.n);
+        for (i64 first = 0; __syncthreads_or(first < last_stop); first += BLOCK) {
+            const Both<i64> weight = load_chunk(first, WEIGHT_TERM, chunk().weights, missing_left);
+            const Both<i64> sum = load_chunk(first, FIRST_SUM_TERM, chunk().sums, missing_left);
+            const auto stop_in_chunk = [&](LowerHalf& half, i64 its_weight, i64 its_sum) {
+                const i64 stop = half.stop - rows.start - first;
+                if (stop >= BLOCK) half.weight += its_weight, half.sum += its_sum;
+                return stop >= BLOCK ? 0 : (i32)greater<i64>(stop, 0);
+            };
+            const Both<i32> stops = {
+                stop_in_chunk(halves.left, weight.left, sum.left), stop_in_chunk(halves.right, weight.right, sum.right)
+            };
+            chunk().add_lower_halves(0, stops, code(), missing_left, halves);
+        }
+    }
+
+    // The lower halves of this thread's split, if it `is_cut`, whose sides have these weights.
+    DEVICE Both<LowerHalf> lower_halves(i32 missing_left, Both<i64> weight, bool is_cut) const {
+        Both<MedianSearch> searches = {};
+        if (is_cut) searches = {median_search(weight.left, 0, rows.start), median_search(weight.right, 0, rows.start)};
+        seek_medians(missing_left, searches);
+        Both<LowerHalf> halves = {};
+        const auto half_of = [&](const MedianSearch& search) { return lower_half_at(rows.sample.entries, search.index, rows.node.stop); };
+        if (is_cut) halves = {half_of(searches.left), half_of(searches.right)};
+        add_lower_halves(missing_left, halves);
+        return halves;
+    }
+};
+
+// The range of the rows' targets, as the Scorer needs it. Whole block.
+DEVICE TargetRange target_range(const NodeRows& rows, const Coding& coding) {
+    TargetRange range = {};
+    if (!Scorer::NEEDS_TARGET_RANGE) return range;
+    const Entry first = rows.sample.entries[rows.node.start];
+    for (i64 i = thread(); i < rows.n; i += BLOCK) range = range + Scorer::range_of(coding, first, rows.entry((i32)i));
+    return block_reduce(range, Sum());
+}
+
+// The best split of a feature. Whole block.
+template <class Source> DEVICE CodedCut best_cut(
+    const Source& source, const Rules& rules, const Coding& coding, const Scorer& scorer, const Node& node, i32 feature
+) {
+    const Order order = {sign_of(rules, feature), bounds_of(rules, node)};
+    return block_reduce(own_best_cut(source, rules, coding, scorer, order), Most());
+}
+
+// What a row tells of the gap around a split: `high` is the greatest key on the left and `low` the
+// least on the right. `heaviest` is 1 if missing values go right, 2 if left, and 0 if there are none.
+DEVICE Extremes gap_of(i64 key, bool is_left) {
+    if (key == MISSING_KEY) return {MISSING_KEY, MIN_KEY, 1 + is_left};
+    return is_left ? Extremes{MISSING_KEY, key, 0} : Extremes{key, MIN_KEY, 0};
+}
+
+// The split as `branch_out` and `bound_children` take it. If no row of the node is missing, missing
+// values follow the majority.
+DEVICE Cut cut_with_gap(const Node& node, i32 n_left, f64 middle, const Extremes& gap) {
+    Cut cut = {};
+    cut.count = n_left, cut.square = __double_as_longlong(middle);
+    cut.missing_left = gap.heaviest ? gap.heaviest == 2 : n_left > node.stop - node.start - n_left;
+    return cut;
+}

@@ -1,0 +1,69 @@
+// Scoring the splits between a feature's codes, whatever the source of their sums: see by_code.cuh.
+//
+// Sources that include this are compiled for each STATISTIC, which chooses the Scorer.
+#pragma once
+#include "by_code.cuh"
+#include "criteria.cuh"
+#include "frontier.cuh"
+#include "median_walk.cuh"
+#if STATISTIC == OF_MEDIANS
+#include "medians.cuh"
+#else
+#include "columns.cuh"
+#endif
+
+DEVICE i64 term_of(const Scorer& scorer, const Coding& coding, i32 term, const Row& row) {
+    if (term == COUNT_TERM) return 1;
+    return term == WEIGHT_TERM ? scorer.weight_term(row) : scorer.sum_term(coding, term - FIRST_SUM_TERM, row);
+}
+
+// The lower half of a side whose median is entry `index`, with no sums yet.
+DEVICE LowerHalf lower_half_at(const Entry* entries, i32 index, i32 node_stop) {
+    return {entries[index].y, class_stop(entries, index, node_stop), 0, 0};
+}
+
+// A split: the rows up to a code go left, and perhaps the missing. The lowest `tag` wins a tie.
+struct CodedCut {
+    i64 gain;  // An ordered key.
+    i64 tag;   // The code, the missing side, and the rows on the left.
+    f64 middle;
+
+    DEVICE bool operator<(const CodedCut& b) const { return gain < b.gain || (gain == b.gain && tag > b.tag); }
+    DEVICE i32 n_left() const { return (i32)(u32)tag; }
+    DEVICE bool missing_left() const { return tag >> 32 & 1; }
+    DEVICE u32 last_code() const { return tag >> 33; }
+    DEVICE bool sends_left(u32 code) const { return code == MISSING_BIN ? missing_left() : code <= last_code(); }
+};
+
+template <class Move> DEVICE CodedCut each(const CodedCut& a, Move move) { return {move(a.gain), move(a.tag), move(a.middle)}; }
+
+DEVICE CodedCut no_coded_cut() { return {ordered(no_gain()), 0, 0.0}; }
+
+// A bit for each side of missing values on which the split after this thread's code leaves both
+// children large enough. `sides` has a bit for each side that may be tried.
+DEVICE u32 allowed_sides(const Rules& rules, const Scorer& scorer, const ByCode& counts, const ByCode& weights, u32 sides) {
+    u32 is_cut = 0;
+    for (i32 side = 0; counts.own && side <= (counts.missing != 0); side++) {
+        const f64 lighter = (f64)lesser(weights.left(side), weights.total - weights.left(side));
+        const bool has_rows = lesser(counts.left(side), counts.total - counts.left(side)) >= rules.min_samples_leaf;
+        is_cut |= (u32)(has_rows && lighter >= rules.min_weight_leaf * scorer.weight_scale) << side;
+    }
+    return is_cut & sides;
+}
+
+// The better of the two splits after this thread's code. Whole block.
+template <class Source> DEVICE CodedCut own_best_cut(
+    const Source& source, const Rules& rules, const Coding& coding, const Scorer& scorer, const Order& order
+) {
+    const ByCode counts = source.sums(COUNT_TERM), weights = source.sums(WEIGHT_TERM);
+    const u32 is_cut = allowed_sides(rules, scorer, counts, weights, source.sides());
+    CodedCut best = no_coded_cut();
+    if (!__syncthreads_or(is_cut)) return best;
+    const Gains gains = scorer.gains(source, coding, weights, order, is_cut);
+#pragma unroll
+    for (i32 side = 0; side < 2; side++) {
+        const i64 tag = (i64)(2 * source.code() + side) << 32 | counts.left(side);
+        if (is_cut >> side & 1 && gains.of[side] > no_gain()) best = greater(best, {ordered(gains.of[side]), tag, gains.middle[side]});
+    }
+    return best;
+}
