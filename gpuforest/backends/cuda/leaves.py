@@ -10,6 +10,7 @@ from gpuforest.backends.cuda.runs import gather, last_of
 from gpuforest.backends.cuda.runtime import Buffer, Gpu
 from gpuforest.backends.cuda.structs import DeviceTrees, DeviceWeights, LeafArrays, LeafRows, Marks
 from gpuforest.backends.growth import Plan, cut_into_trees
+from gpuforest.core.arrays import Rows
 from gpuforest.core.constants import BRANCH
 from gpuforest.model.tree import Tree, TreeArrays
 
@@ -28,12 +29,13 @@ class ClosedBatch(NamedTuple):
     leaves: LeafArrays
     first_leaves: list[int]
     is_one_row_each: bool  # Whether every leaf holds a single row.
+    rows: Buffer | None  # Those of each leaf in turn, if the host is to finish the trees.
     finish: Callable[[Tree], Tree] = lambda tree: tree
 
     @property
     def nbytes(self) -> int:
-        figures = self.leaves.n_rows, self.leaves.weight, self.leaves.variance
-        return self.trees.nbytes + sum(buffer.nbytes for buffer in figures)
+        others = self.leaves.n_rows, self.leaves.weight, self.leaves.variance, self.rows
+        return self.trees.nbytes + sum(buffer.nbytes for buffer in others if buffer)
 
     def download(self, gpu: Gpu) -> list[Tree]:
         """Any thread may call this, beside other work."""
@@ -50,8 +52,14 @@ class ClosedBatch(NamedTuple):
         )
         return list(map(self.finish, cut_into_trees(arrays, self.first_leaves)))
 
+    def download_rows(self, gpu: Gpu, trees: list[Tree]) -> list[Rows]:
+        """Return the rows of each of the batch's trees, leaf by leaf. Any thread may call this."""
+        assert self.rows is not None
+        stops = np.cumsum([tree.leaves.n_rows.sum(dtype=np.int64) for tree in trees])
+        return np.split(gpu.download_aside(self.rows), stops[:-1])
 
-def close_batch(gpu: Gpu, batch: OpenBatch, plan: Plan) -> ClosedBatch:
+
+def close_batch(gpu: Gpu, batch: OpenBatch, plan: Plan, lists_rows: bool) -> ClosedBatch:
     marks, n_entries, n_trees = batch.marks, len(batch.marks.is_leaf), len(batch.tree_starts) - 1
     n_classes, leaf_sums = plan.n_classes, gpu.cumsum(marks.is_leaf)
     n = last_of(gpu, leaf_sums)
@@ -65,10 +73,13 @@ def close_batch(gpu: Gpu, batch: OpenBatch, plan: Plan) -> ClosedBatch:
     grid = blocks(n, per_warp * N_WARPS)
     variant = {} if plan.rules.criterion.is_centred else {"OF_COUNTS": 1}
     gpu.launch("close_leaves", grid, leaves, batch.weights, out, per_warp, **variant)
+    rows = gpu.empty(n_entries, np.uint32) if lists_rows else None
+    if rows is not None:
+        gpu.launch("list_leaf_rows", blocks(n_entries), leaves, leaf_sums, n_entries, rows)
     tree_starts = gpu.upload(np.append(first_leaves, n).astype(np.int32))  # Which waits.
     n_outputs = max(1, n_classes)
     trees = DeviceTrees(tree_starts, n_trees, branches, out.value, out.first, out.label, n_outputs)
-    return ClosedBatch(trees, out, first_leaves.tolist(), is_one_row_each=n == n_entries)
+    return ClosedBatch(trees, out, first_leaves.tolist(), is_one_row_each=n == n_entries, rows=rows)
 
 
 def _new_leaf_arrays(gpu: Gpu, leaves: LeafRows, n_classes: int) -> LeafArrays:

@@ -1,7 +1,7 @@
 """Runs of trees that lie together on the device, and their way there and back."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,12 +9,16 @@ import numpy as np
 from gpuforest.backends.cuda.leaves import ClosedBatch
 from gpuforest.backends.cuda.runtime import Gpu
 from gpuforest.backends.cuda.structs import DeviceTrees
+from gpuforest.core.arrays import Rows
 from gpuforest.core.constants import BRANCH
 from gpuforest.model.tree import Tree
 
 MAX_PART_BYTES = 2**29
 _MAX_PART_TREES = 128
 _PAD = np.zeros(1, BRANCH)
+
+# Takes a tree that has just reached the host, and its rows leaf by leaf. It runs on another thread.
+OnArrival = Callable[[Tree, Rows], None]
 
 
 class Part(NamedTuple):
@@ -81,8 +85,8 @@ def upload(gpu: Gpu, trees: Sequence[Tree], n_outputs: int) -> DeviceTrees:
 class Downloads:
     """Brings grown batches to the host on a thread, one at a time, and adds some to `kept`."""
 
-    def __init__(self, gpu: Gpu, kept: list[Part] | None) -> None:
-        self._gpu, self._kept = gpu, kept
+    def __init__(self, gpu: Gpu, kept: list[Part] | None, on_arrival: OnArrival | None) -> None:
+        self._gpu, self._kept, self._on_arrival = gpu, kept, on_arrival
         self._thread: threading.Thread | None = None
         self._done: list[Part] = []
         self._errors: list[BaseException] = []
@@ -101,7 +105,11 @@ class Downloads:
 
     def _run(self, grown: ClosedBatch, keep: bool) -> None:
         try:
-            self._done.append(Part(grown.download(self._gpu), grown.trees if keep else None))
+            trees = grown.download(self._gpu)
+            if self._on_arrival:
+                for tree, rows in zip(trees, grown.download_rows(self._gpu, trees), strict=True):
+                    self._on_arrival(tree, rows)
+            self._done.append(Part(trees, grown.trees if keep else None))
         except BaseException as error:
             self._errors.append(error)
 

@@ -10,7 +10,7 @@ from gpuforest.backends.cuda.coded import CodedFrontier, SetsFrontier, upload_co
 from gpuforest.backends.cuda.frontier import Frontier, RandomFrontier
 from gpuforest.backends.cuda.layout import bin_stride, blocks, search_of
 from gpuforest.backends.cuda.leaves import ClosedBatch, OpenBatch, close_batch
-from gpuforest.backends.cuda.parts import Downloads, Part
+from gpuforest.backends.cuda.parts import Downloads, OnArrival, Part
 from gpuforest.backends.cuda.runs import run_starts
 from gpuforest.backends.cuda.runtime import Buffer, Gpu
 from gpuforest.backends.growth import Plan, plan_growth, with_members
@@ -22,6 +22,9 @@ from gpuforest.model.tree import Tree
 
 MAX_BATCH_ROWS = 2**25  # Enough to fill any GPU; more would only delay downloads and Ctrl-C.
 _MAX_BATCH_TREES = 2**12
+# Trees that the host finishes grow in this many batches, so that its work overlaps the GPU's,
+# but in none of fewer rows than keep a GPU busy. Neither number has been tuned on a GPU.
+_OVERLAPPED_BATCHES, _LEAST_OVERLAPPED_ROWS = 4, 2**21
 
 
 def upload_draws(gpu: Gpu, bootstrap: Bootstrap) -> structs.DeviceDraws:
@@ -70,15 +73,22 @@ class CudaGrower:
         if plan.order is not None and self.draws is not None and plan.by_median:
             self.ranks = gpu.upload(plan.order.argsort().astype(np.uint32))
 
-    def trees(self, seeds: Seeds, kept: list[Part] | None = None) -> Generator[Tree, None, None]:
-        """Where there is room, a batch comes down while the next grows, and its copy on the device
-        is added to `kept`."""
-        most, spare = self._plan_batches(len(seeds))
+    def trees(
+        self, seeds: Seeds, kept: list[Part] | None = None, on_arrival: OnArrival | None = None
+    ) -> Generator[Tree, None, None]:
+        """Yield the tree of each seed, in order.
+
+        Where there is room, a batch comes down while the next grows, and its copy on the device is
+        added to `kept`. Each tree is given to `on_arrival` as soon as it has come down.
+        """
+        lists_rows = on_arrival is not None
+        most, spare = self._plan_batches(len(seeds), is_overlapped=lists_rows)
         # The host changes the trees of a search on codes.
-        downloads = Downloads(self.gpu, None if self.plan.is_coded else kept)
+        downloads = Downloads(self.gpu, None if self.plan.is_coded else kept, on_arrival)
         while len(seeds):
             size = blocks(len(seeds), blocks(len(seeds), most))
-            grown = self._try_to_grow(seeds[:size], can_retry=size > 1 or downloads.holds_memory)
+            can_retry = size > 1 or downloads.holds_memory
+            grown = self._try_to_grow(seeds[:size], lists_rows, can_retry)
             if grown is None:  # First give up what earlier batches hold, then halve this one.
                 most, spare = (size if downloads.holds_memory else size // 2), 0
                 yield from downloads.finish()
@@ -94,16 +104,19 @@ class CudaGrower:
             if not overlaps:
                 yield from downloads.finish()
 
-    def _plan_batches(self, n_trees: int) -> tuple[int, int]:
+    def _plan_batches(self, n_trees: int, is_overlapped: bool) -> tuple[int, int]:
         """The most trees of a batch, and the bytes that stay free beside one."""
         n_draws, free = self.plan.n_draws, self.gpu.free_bytes()
         each = memory.tree_bytes(n_draws, self.rules.max_features)
         most = max(1, min(free // each, MAX_BATCH_ROWS // n_draws, _MAX_BATCH_TREES))
+        if is_overlapped:
+            busy = blocks(_LEAST_OVERLAPPED_ROWS, n_draws)
+            most = min(most, max(busy, blocks(n_trees, _OVERLAPPED_BATCHES)))
         return most, free - min(most, n_trees) * each
 
-    def _try_to_grow(self, seeds: Seeds, can_retry: bool) -> ClosedBatch | None:
+    def _try_to_grow(self, seeds: Seeds, lists_rows: bool, can_retry: bool) -> ClosedBatch | None:
         try:
-            return self._grow(seeds)
+            return self._grow(seeds, lists_rows)
         except MemoryError:  # Another process may have taken what was free.
             if not can_retry:
                 raise
@@ -132,7 +145,7 @@ class CudaGrower:
             by_class = gpu.upload(balancing_weights(gpu.download(by_class).reshape(n_trees, -1)))
         return entries, starts, structs.DeviceWeights(None, by_class, n_classes)
 
-    def _grow(self, host_seeds: Seeds) -> ClosedBatch:
+    def _grow(self, host_seeds: Seeds, lists_rows: bool) -> ClosedBatch:
         gpu, seeds = self.gpu, self.gpu.upload(host_seeds)
         entries, tree_starts, weights = self._sample(seeds)
         n = len(entries)
@@ -150,7 +163,7 @@ class CudaGrower:
             sets = SetsFrontier(*common, self.coding, self.plan).grow_with_sets(seeds)
         else:
             CodedFrontier(*common, self.coding, self.plan).grow(seeds)
-        closed = close_batch(gpu, batch, self.plan)
+        closed = close_batch(gpu, batch, self.plan, lists_rows)
         return closed._replace(finish=partial(self._with_members, sets)) if len(sets) else closed
 
     def _with_members(self, sets: Integers, tree: Tree) -> Tree:
