@@ -28,9 +28,18 @@ except ImportError as error:
 MAX_BYTES = 2**31 - 1  # Of a protobuf message.
 
 _OPSETS, _IR_VERSION = {"": 21, "ai.onnx.ml": 5}, 10  # Those of ONNX 1.16, which has TreeEnsemble.
+# onnxruntime 1.21 and 1.22 send some rows the wrong way at a set, and copy a subtree for each of
+# its members. They refuse a model of this version, which 1.23 is the first to accept.
+_IR_VERSION_WITH_SETS = 11
 _BRANCH_LEQ, _BRANCH_MEMBER = 0, 6
 _LARGEST_LEVEL = 2**24
+_UNUSED_LEAVES = 2  # They come before those of the first tree: see `_find_leaves`.
 _STEP_CELLS = 2**20  # Class shares that are gathered at a time, if one tree's are no more.
+# The attributes of TreeEnsemble that are lists of integers.
+_LISTS = (
+    *("tree_roots", "leaf_targetids", "nodes_featureids", "nodes_missing_value_tracks_true"),
+    *("nodes_truenodeids", "nodes_trueleafs", "nodes_falsenodeids", "nodes_falseleafs"),
+)
 
 
 class _Graph:
@@ -69,7 +78,7 @@ def to_onnx(fitted: Fitted) -> onnx.ModelProto:
     )
 
     model = onnx.ModelProto(
-        ir_version=_IR_VERSION,
+        ir_version=_IR_VERSION_WITH_SETS if forest.has_sets else _IR_VERSION,
         opset_import=[helper.make_opsetid(*opset) for opset in _OPSETS.items()],
         producer_name="gpuforest",
         producer_version=__version__,
@@ -135,7 +144,7 @@ def _as_tensor(classes: np.ndarray) -> np.ndarray:
 def _require_room(forest: Forest, other_bytes: int) -> None:
     """Before anything is built. The estimate errs by a few percent, on the safe side."""
     n_trees = len(forest.trees)
-    n_leaves = sum(forest.n_leaves) + n_trees
+    n_leaves = sum(forest.n_leaves) + n_trees + _UNUSED_LEAVES
     # An integer in a list takes a tag, and a byte for every seven bits.
     largest = 1, 1, 1, n_leaves, n_leaves, forest.n_features, n_trees
     per_leaf = 1 + 8 + 8 + sum(1 + (number.bit_length() + 6) // 7 for number in largest)
@@ -153,20 +162,28 @@ def _require_room(forest: Forest, other_bytes: int) -> None:
 def _find_leaves(
     graph: _Graph, rows: str, trees: Sequence[Tree], leaf_values: Sequence[np.ndarray]
 ) -> str:
-    """The value of the leaf that each row reaches in each tree: (rows, trees)."""
+    """Add the operator that gives the value of each row's leaf in each tree, as (rows, trees).
+
+    Leaves and internal nodes are numbered apart, yet onnxruntime before 1.30 takes a root for a
+    leaf if its two children have the same number. So a tree of one leaf gets two equal leaves.
+    And the numbers of the leaves start at 2, which keeps them above that of a root's inner child.
+    """
     name = graph.op("TreeEnsemble", rows, domain="ai.onnx.ml", n_targets=len(trees))
-    attributes, lists = graph.proto.node[-1].attribute, {}
-    thresholds, n_branches, n_leaves = [], 0, 0
-    for index, tree in enumerate(trees):
-        own, parts = _tree_lists(tree, n_branches, n_leaves)
-        parts |= {"tree_roots": [n_branches], "leaf_targetids": [index] * tree.n_leaves}
+    attributes = graph.proto.node[-1].attribute
+    lists = {key: attributes.add(name=key, type=onnx.AttributeProto.INTS).ints for key in _LISTS}
+    thresholds, values = [], [np.zeros(_UNUSED_LEAVES)]
+    lists["leaf_targetids"].extend([0] * _UNUSED_LEAVES)
+    for index, (tree, own_values) in enumerate(zip(trees, leaf_values, strict=True)):
+        if tree.n_leaves == 1:
+            tree, own_values = _with_a_root(tree), own_values.repeat(2)
+        root, first_leaf = len(lists["nodes_featureids"]), len(lists["leaf_targetids"])
+        own_thresholds, parts = _tree_lists(tree, root, first_leaf)
+        parts |= {"tree_roots": [root], "leaf_targetids": [index] * len(own_values)}
         for key, part in parts.items():
-            if key not in lists:
-                lists[key] = attributes.add(name=key, type=onnx.AttributeProto.INTS).ints
             lists[key].extend(part)
-        thresholds.append(own)
-        n_branches, n_leaves = n_branches + len(own), n_leaves + tree.n_leaves
-    splits, weights = np.concatenate(thresholds), np.concatenate(leaf_values, dtype=np.float64)
+        thresholds.append(own_thresholds)
+        values.append(own_values)
+    splits, weights = np.concatenate(thresholds), np.concatenate(values, dtype=np.float64)
     is_set = np.isnan(splits)
     tensors = {"nodes_splits": np.where(is_set, 0.0, splits), "leaf_weights": weights}
     tensors["nodes_modes"] = np.where(is_set, _BRANCH_MEMBER, _BRANCH_LEQ).astype(np.uint8)
@@ -179,14 +196,19 @@ def _find_leaves(
     return name
 
 
+def _with_a_root(tree: Tree) -> Tree:
+    """Return a tree of one leaf with the branches of a tree of two. Any split will do."""
+    root = np.zeros(1, BRANCH)
+    root["left_leaves"] = 1
+    return tree._replace(branches=root)
+
+
 def _tree_lists(tree: Tree, branch: int, leaf: int) -> tuple[Floats, dict[str, list[int]]]:
     """Its thresholds, NaN for a set, and its part of each list, from that branch and leaf on."""
     nodes = NodeTable(tree.branches)
     is_leaf = nodes.is_leaf
     place = np.where(is_leaf, leaf + is_leaf.cumsum(), branch + (~is_leaf).cumsum()) - 1
     left, right = np.flatnonzero(~is_leaf) + 1, nodes.right[~is_leaf]
-    if tree.n_leaves == 1:  # ONNX wants a branch, both of whose sides are the leaf.
-        tree, left, right = tree._replace(branches=np.zeros(1, BRANCH)), nodes.leaves, nodes.leaves
     # The true side of a set is that of its members, which is never that of missing values.
     is_swapped = tree.is_set & (tree.missing_left == 1)
     left, right = np.where(is_swapped, right, left), np.where(is_swapped, left, right)

@@ -74,6 +74,28 @@ def test_trees_of_one_leaf_alone_and_among_others(kind):
     assert_same(model[3], X)
 
 
+def test_no_root_has_two_children_of_one_number():
+    """onnxruntime before 1.30 would take such a root for a leaf, and give wrong values."""
+    X, shapes = np.arange(3.0)[:, None], set()
+    for seed in range(30):
+        model = RandomForestRegressor(4, random_state=seed).fit(X, [0, 10, 11])
+        (node,) = [node for node in model.to_onnx().graph.node if node.op_type == "TreeEnsemble"]
+        lists = {attribute.name: attribute.ints for attribute in node.attribute}
+        for root in lists["tree_roots"]:
+            assert lists["nodes_truenodeids"][root] != lists["nodes_falsenodeids"][root]
+        assert_same(model, X)
+        shapes.add(tuple(model[1].tree_.children_left < 0))
+    # The second tree was once a leaf, and once had a leaf and an internal node below its root.
+    assert {(True,), (False, True, False, True, True)} <= shapes
+
+
+def test_only_a_model_with_sets_shuts_out_the_runtimes_that_misread_them():
+    """onnxruntime 1.21 and 1.22 load IR versions up to 10."""
+    X, y = [[0], [1], [2]], [0, 1, 0]
+    assert DecisionTreeRegressor().fit(X, y).to_onnx().ir_version == 10
+    assert DecisionTreeRegressor(categorical_features=[0]).fit(X, y).to_onnx().ir_version == 11
+
+
 @pytest.mark.parametrize("cells", [1, 3 * 500 * 300, 2**30])
 def test_many_classes_in_mixed_leaves_however_many_trees_are_added_at_a_time(cells, monkeypatch):
     monkeypatch.setattr(onnx_export, "_STEP_CELLS", cells)
