@@ -73,17 +73,17 @@ class _Struct:
     """Its layout is worked out once, so that one call packs all its numbers and its padding."""
 
     def __init__(self, label: str, fields: dict[str, "_Parameter"], least_alignment: int) -> None:
-        self.label, self._names, self._fields = label, tuple(fields), tuple(fields.values())
-        self.alignment: int = max(least_alignment, *(field.alignment for field in self._fields))
+        self.label, self._names, self._members = label, tuple(fields), tuple(fields.values())
+        self.alignment: int = max(least_alignment, *(field.alignment for field in self._members))
         layout = "<"
-        for field in self._fields:
+        for field in self._members:
             layout += f"{-struct.calcsize(layout) % field.alignment}x{field.code}"
         packer = struct.Struct(f"{layout}{-struct.calcsize(layout) % self.alignment}x")
         self.code: str = f"{packer.size}s"
         self._pack = packer.pack
         self._packed_apart = [
             (position, field.pack)
-            for position, field in enumerate(self._fields)
+            for position, field in enumerate(self._members)
             if not isinstance(field, _Scalar)
         ]
 
@@ -101,7 +101,7 @@ class _Struct:
         try:
             return self._pack(*items)
         except _REFUSALS:
-            pairs = zip(self._fields, items, strict=True)
+            pairs = zip(self._members, items, strict=True)
             return self._pack(*(f.checked(x) if isinstance(f, _Scalar) else x for f, x in pairs))
 
 
