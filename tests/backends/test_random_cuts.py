@@ -2,14 +2,16 @@
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import sparse, stats
 
 from gpuforest.backends import sampling
 from gpuforest.backends.cpu.backend import CpuBackend
+from gpuforest.backends.cpu.trials import TILE_CELLS
 from gpuforest.backends.cuda.layout import TILE
 from gpuforest.backends.protocol import Rules, Targets
 from gpuforest.core.constants import MAX_ROWS
 from gpuforest.core.criteria import CRITERIA
+from gpuforest.core.sparse import from_scipy
 from gpuforest.model.thresholds import survive_float32
 from tests import oracle
 from tests.backends.test_backends import TASKS, differences, each_early_stop, make_job, mostly_slow
@@ -55,18 +57,23 @@ def test_forests_are_equal_with_many_features(cuda, criterion, n_classes, n_feat
 
 @pytest.mark.parametrize("n_classes", [0, 3])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_a_large_table_gives_the_same_trees_however_it_is_read(n_classes, dtype):
-    """With two bins, all are mixed, so values are not looked up. The root overflows the tile."""
+@pytest.mark.parametrize("max_features", [30, 40], ids=["gathered", "in place"])
+def test_a_large_table_gives_the_same_trees_however_it_is_read(n_classes, dtype, max_features):
+    """The root overflows the tile. The sparse search shares none of the loops that read values."""
     rng = np.random.default_rng(0)
-    X = rng.integers(0, 9, (70_000, 40)).astype(dtype)
+    X = rng.integers(0, 9, (70_000, 40)).astype(dtype) * (rng.random((70_000, 40)) < 0.3)
     X[:, :3], X[rng.random(len(X)) < 0.1, 2:5] = rng.normal(size=(len(X), 3)), np.nan
-    y = (np.nan_to_num(X).sum(axis=1) // 9 % 3).astype(float)
-    rules = random_rules("gini" if n_classes else "squared_error", 30, max_depth=7)
+    assert len(X) * 30 > TILE_CELLS
+    targets = Targets((np.nan_to_num(X[:, :6]).sum(axis=1) // 2 % 3).astype(float), n_classes)
+    rules = random_rules("gini" if n_classes else "squared_error", max_features, max_depth=5)
     backend, seeds = CpuBackend(2), sampling.tree_seeds(0, 0, 1)
-    (tree,) = grow(X, Targets(y, n_classes), rules)
-    table = backend.quantize(np.asfortranarray(X), 2)
-    (other,) = backend.grow(table, Targets(y, n_classes), rules, seeds)
-    assert tree.branches.tobytes() == other.branches.tobytes()
+    tree, *others = (
+        next(backend.grow(backend.quantize(table, 255, rules), targets, rules, seeds))
+        for table in (from_scipy(sparse.csr_array(X)), X, np.asfortranarray(X))
+    )
+    assert tree.n_leaves > 8
+    for other in others:
+        assert tree.branches.tobytes() == other.branches.tobytes()
     leaves = [rows for rows, at in oracle.walk(tree, X, np.arange(len(X))) if isinstance(at, int)]
     assert list(map(len, leaves)) == tree.leaves.n_rows.tolist()
 
