@@ -6,10 +6,11 @@ at each of thousands of levels, and such a level then costs no pass over the row
 """
 
 from gpuforest.backends.cpu.candidates import TAG_POSITION
+from gpuforest.backends.cpu.classes import Purity
 from gpuforest.backends.cpu.criteria import by_target, class_shift, term_of
 from gpuforest.backends.cpu.records import Entry
 from gpuforest.backends.cpu.sparse_cells import Window, count_cells, is_within, position_of
-from gpuforest.backends.cpu.sparse_room import SparseRoom
+from gpuforest.backends.cpu.sparse_room import Indicators, SparseRoom
 from gpuforest.backends.cpu.statistics import (
     RowSet,
     Stat,
@@ -22,7 +23,7 @@ from gpuforest.backends.cpu.statistics import (
 from gpuforest.backends.cpu.vectors import add_to, load, load_words, minus, store, store_words
 from gpuforest.backends.cpu.workspace import Growth, Node, Workspace
 from gpuforest.core.constants import SMALL_NODE
-from gpuforest.core.intrinsics import Pointer, as_int
+from gpuforest.core.intrinsics import Pointer, as_int, at
 from gpuforest.core.jit import inlined, inner
 
 _NOWHERE = 2**32 - 1
@@ -49,6 +50,31 @@ def _signed(kind: Stat, rows: RowSet, i: int, sign: int) -> Stat:
     return stat if sign > 0 else minus(kind, stat)
 
 
+@inlined
+def _class_weights(kept: Indicators, slot: int) -> Pointer[int]:
+    return at(kept.class_weights, slot * kept.n_classes)
+
+
+@inlined
+def _open_slot(kind: Stat, kept: Indicators, slot: int, feature: int) -> None:
+    """Give a free slot to an indicator, with sums of zero."""
+    kept.slots[feature], kept.features[slot] = slot + 1, feature
+    store(kept.sums, slot, kind)
+    for label in range(kept.n_classes):
+        _class_weights(kept, slot)[label] = 0
+
+
+@inlined
+def _close_slot(kind: Stat, kept: Indicators, slot: int, last: int) -> None:
+    """Take a slot from its indicator, and move the contents of the last slot into it."""
+    feature, moved = kept.features[slot], kept.features[last]
+    store(kept.sums, slot, load(kind, kept.sums, last))
+    for label in range(kept.n_classes):
+        _class_weights(kept, slot)[label] = _class_weights(kept, last)[label]
+    kept.features[slot], kept.slots[moved] = moved, slot + 1
+    kept.slots[feature] = 0
+
+
 @inner
 def _count(growth: Growth, room: SparseRoom, rows: RowSet, sign: int) -> None:
     """Add rows to the focus, or take them out."""
@@ -64,14 +90,12 @@ def _count(growth: Growth, room: SparseRoom, rows: RowSet, sign: int) -> None:
                 slot = kept.slots[feature] - 1
                 if slot < 0:
                     slot, focus.n_slots = focus.n_slots, focus.n_slots + 1
-                    kept.slots[feature], kept.features[slot] = slot + 1, feature
-                    store(kept.sums, slot, kind)
+                    _open_slot(kind, kept, slot, feature)
+                if kept.n_classes:
+                    _class_weights(kept, slot)[as_int(rows.entries[i].y)] += unpacked(stat).weight
                 if add_to(kept.sums, slot, stat)[0] == 0:  # Every kind starts with its rows.
-                    last = focus.n_slots = focus.n_slots - 1
-                    store(kept.sums, slot, load(kind, kept.sums, last))
-                    kept.features[slot] = kept.features[last]
-                    kept.slots[kept.features[last]] = slot + 1
-                    kept.slots[feature] = 0
+                    focus.n_slots -= 1
+                    _close_slot(kind, kept, slot, focus.n_slots)
 
 
 @inner
@@ -136,15 +160,47 @@ def focus_on(growth: Growth, work: Workspace, node: Node) -> Stat:
     return load(growth.kind, room.total, 0)
 
 
+@inlined
+def _left_sums(
+    growth: Growth, work: Workspace, total: Stat, slot: int, zeros_go_left: bool
+) -> Stat:
+    """Return the statistic on the left of the split on the indicator in this slot."""
+    own = load_words(total, work.sparse.indicators.sums, slot)
+    return minus(total, own) if zeros_go_left else own
+
+
+@inlined
+def _left_classes(
+    growth: Growth, work: Workspace, total: Stat, slot: int, zeros_go_left: bool
+) -> Purity:
+    """Return the purities of both sides of the split on the indicator in this slot."""
+    kept, runs, shift = work.sparse.indicators, work.classes.runs, work.classes.totals[0].shift
+    term, weights = term_of(growth.scorer.criterion), _class_weights(kept, slot)
+    of_stored = of_zeros = 0
+    for label in range(kept.n_classes):
+        of_stored += term(weights[label] >> shift)
+        of_zeros += term(runs[label].weight - weights[label] >> shift)
+    left = unpacked(_left_sums(growth, work, total, slot, zeros_go_left))
+    if zeros_go_left:
+        return Purity(left.n_rows, of_zeros, left.weight, of_stored)
+    return Purity(left.n_rows, of_stored, left.weight, of_zeros)
+
+
+_left_side = by_target(sums=_left_sums, classes=_left_classes)
+
+
 @inner
 def list_indicators(
     growth: Growth, work: Workspace, window: Window, total: Stat, start: int, stop: int
 ) -> None:
-    """A candidate for each of these slots, whose code is 0. It has no rows if it is not drawn."""
+    """A candidate for each of these slots, whose code is 0. It has no rows if it is not drawn.
+
+    An indicator has only one split, so that is also its random one.
+    """
     kept, out = work.sparse.indicators, work.candidates
     for k in range(stop - start):
-        feature, own = kept.features[start + k], load_words(total, kept.sums, start + k)
-        position = position_of(window, feature)
-        left = minus(total, own) if growth.table.zero_bins[feature] == 0 else own
-        store_words(out.stats, k, left if is_within(window, position) else minus(own, own))
+        feature = kept.features[start + k]
+        position, zeros_go_left = position_of(window, feature), growth.table.zero_bins[feature] == 0
+        left = _left_side(growth.scorer.criterion)(growth, work, total, start + k, zeros_go_left)
+        store_words(out.stats, k, left if is_within(window, position) else minus(left, left))
         out.tags[k] = position * TAG_POSITION

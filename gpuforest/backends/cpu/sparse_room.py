@@ -11,6 +11,9 @@ from gpuforest.backends.growth import Plan
 from gpuforest.core.constants import ENTRY
 from gpuforest.core.intrinsics import Pointer
 
+# This bounds the indicators' class weights to 16 bytes for each stored value. It changes no result.
+_MAX_CLASSES_PER_CELL = 2
+
 
 class Focus(Protocol):
     """The rows whose sums are at hand: see sparse_focus.py."""
@@ -32,6 +35,8 @@ class Indicators(NamedTuple):
     slots: Pointer[int]  # By feature: its slot plus one, or 0.
     features: Pointer[int]  # This and the next go by slot.
     sums: Pointer[int]
+    n_classes: int  # 0 unless the criterion needs the weight of each class.
+    class_weights: Pointer[int]  # By slot and class.
 
 
 class Listing(NamedTuple):
@@ -56,19 +61,34 @@ class SparseRoom(NamedTuple):
     spare: Pointer[Entry]
 
 
+def _new_indicators(table: SparseTable, plan: Plan) -> Indicators:
+    """Return room for the sums of all indicators, or for none if keeping them would not pay.
+
+    The sums cost a pass over all cells of the rows that leave, and one over all live indicators and
+    their classes. Without them, a search reads the cells of the drawn columns.
+    """
+    n_cells, n_classes = int(table.starts[table.n_features]), plan.n_classes * plan.by_class
+    n_indicators = int(np.count_nonzero(table.is_indicator))  # type: ignore[call-overload]
+    are_kept = (
+        not plan.is_coded
+        and 8 * plan.rules.max_features > table.n_features
+        and 2 * table.n_varied_cells < n_cells
+        and n_classes * n_indicators <= _MAX_CLASSES_PER_CELL * n_cells
+    )
+    n_slots = n_indicators * are_kept
+    return Indicators(
+        are_kept=are_kept,
+        slots=np.zeros(table.n_features * are_kept, np.int32),
+        features=np.empty(n_slots, np.int32),
+        sums=np.empty(n_slots * len(WIDE), np.int64),
+        n_classes=n_classes,
+        class_weights=np.empty(n_slots * n_classes, np.int64),
+    )
+
+
 def new_sparse_room(table: SparseTable, plan: Plan) -> SparseRoom:
     n_rows, n_features = table.n_rows, table.n_features
     n_cells, n_entries = int(table.starts[n_features]), min(n_rows, plan.n_draws)
-    is_summed = not (plan.by_class or plan.is_coded or plan.rules.is_random)
-    # The sums cost a pass over all cells of the rows that leave, and one over all live indicators.
-    pays = 8 * plan.rules.max_features > n_features and 2 * table.n_varied_cells < n_cells
-    n_slots = n_features * (is_summed and pays)
-    indicators = Indicators(
-        are_kept=n_slots > 0,
-        slots=np.zeros(n_slots, np.int32),
-        features=np.empty(n_slots, np.int32),
-        sums=np.empty(n_slots * len(WIDE), np.int64),
-    )
     listing = Listing(
         n=np.zeros(1, np.int64),
         features=np.empty(n_features, np.int32),
@@ -81,7 +101,7 @@ def new_sparse_room(table: SparseTable, plan: Plan) -> SparseRoom:
         places=np.empty(n_rows, np.uint32),
         focus=np.zeros(1, dtype_of(Focus)),
         total=np.zeros(len(WIDE), np.int64),
-        indicators=indicators,
+        indicators=_new_indicators(table, plan),
         listing=listing,
         members=np.empty(n_entries, np.int64),
         codes=np.empty(n_entries + 1, np.uint8),
