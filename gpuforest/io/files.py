@@ -34,6 +34,8 @@ def write(
         "schema": fitted.schema.to_json(),
         "outputs": [None if each is None else labels_to_json(each) for each in fitted.task.outputs],
     }
+    if "repeats" in header["schema"]:  # A release that cannot read those then asks for an upgrade.
+        header["repeats"] = True
     text = json.dumps(header | describe(fitted), separators=(",", ":")).encode()
     text += b" " * (-len(text) % WORD.itemsize)
     head = _PREFIX.pack(_MAGIC, FORMAT, len(text)), text
@@ -74,7 +76,7 @@ class ModelFile:
 
     def fitted(self) -> Fitted:
         header = self._header
-        unknown = sorted(header.keys() - FIELDS - {"estimator", "schema", "outputs"})
+        unknown = sorted(header.keys() - FIELDS - {"estimator", "schema", "outputs", "repeats"})
         require_support(not unknown, f"the header fields {unknown}")
         listed = field(header, "outputs", list)
         outputs = [None if each is None else labels_from_json(each) for each in listed]

@@ -6,6 +6,7 @@ from gpuforest.tables.learning import Survey, learn, learn_more, merge_surveys, 
 from gpuforest.tables.messages import ColumnError, ColumnWarning
 from gpuforest.tables.native import argument_to_host, to_host
 from gpuforest.tables.schema import Encoded, Schema
+from gpuforest.tables.source import open_training_table
 from gpuforest.tables.storage import labels_from_json, labels_to_json
 from gpuforest.tables.vectors import (
     as_nodes,
@@ -38,6 +39,7 @@ __all__ = [
     "learn",
     "learn_more",
     "merge_surveys",
+    "open_training_table",
     "open_vector",
     "output_columns",
     "positions_in",

@@ -4,20 +4,20 @@ import contextlib
 import graphlib
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple, cast
 
 import numpy as np
 
-from gpuforest.core.arrays import Matrix
+from gpuforest.core.arrays import Flags, Matrix
 from gpuforest.core.sparse import SparseMatrix
 from gpuforest.tables import text, values
 from gpuforest.tables.column import Column
 from gpuforest.tables.levels import Level, families, family_of_kind, in_order, in_words, levels_of
 from gpuforest.tables.matrix import from_numbers, reach_of
-from gpuforest.tables.messages import ColumnError, Labels, blame, warn
+from gpuforest.tables.messages import ColumnError, Labels, blame, silenced, warn
 from gpuforest.tables.schema import Schema
-from gpuforest.tables.source import InputTable, open_table, require_cells
+from gpuforest.tables.source import InputTable, open_table, open_training_table, require_cells
 from gpuforest.tables.values import CATEGORY, EMPTY, EXACT_64, INTEGER, NUMBER, Array, Cells
 
 _MAX_WITNESSES = 4096  # Distinct values that a partition's summary keeps of one column.
@@ -35,6 +35,7 @@ class Summary(NamedTuple):
     high: int = 0
     step: int = 1  # Divides a day, and every difference between two times.
     witnesses: Cells | None = None  # The values on which merging is tested.
+    weightless: frozenset[Level] = frozenset()  # The levels that only rows of weight zero hold.
 
 
 class Survey(NamedTuple):
@@ -45,10 +46,19 @@ class Survey(NamedTuple):
     summaries: tuple[Summary, ...]
 
 
-def learn(X: object, *, one_column_ok: bool = False) -> tuple[Schema, Matrix]:
-    """The schema of a training table, and its matrix. `Schema.with_merging` completes it."""
-    table = open_table(X, one_column_ok)
-    require_cells(table.n_rows, table.n_columns)
+def learn(
+    X: object,
+    categorical: Collection[int] = (),
+    has_weight: Flags | None = None,
+    *,
+    one_column_ok: bool = False,
+) -> tuple[Schema, Matrix]:
+    """Return the schema of a training table, and its matrix. `Schema.with_merging` completes it.
+
+    Text in the `categorical` positions is categories, whatever it looks like. Given `has_weight`,
+    the other rows add no category, and their own are missing in the matrix.
+    """
+    table = open_training_table(X, one_column_ok)
     if table.stored is not None:
         return Schema((Column(table.kind),) * table.n_columns), table.stored
     if table.numbers is not None:
@@ -56,44 +66,58 @@ def learn(X: object, *, one_column_ok: bool = False) -> tuple[Schema, Matrix]:
         if reach <= EXACT_64:
             matrix = from_numbers(table.numbers, reach)
             return Schema((Column(table.kind),) * table.n_columns), matrix
-    positions = range(table.n_columns)
-    columns = tuple(_settle([_summarize(table, j)], table.labels, j) for j in positions)
+    positions, declared = range(table.n_columns), set(categorical)
+    columns = tuple(
+        _settle([_summarize(table, j, has_weight)], table.labels, j, j in declared)
+        for j in positions
+    )
     schema = Schema(columns, table.labels)
-    return schema, schema.build(table, positions)
+    with silenced():  # Only rows of weight zero can hold a category that the schema lacks.
+        return schema, schema.build(table, positions)
 
 
-def learn_more(schema: Schema, X: object, owner: str) -> tuple[Schema, Matrix]:
+def learn_more(
+    schema: Schema,
+    X: object,
+    owner: str,
+    categorical: Collection[int] = (),
+    has_weight: Flags | None = None,
+) -> tuple[Schema, Matrix]:
     """As `learn`, for a warm start. Only a column that had no value yet can change."""
     table, positions = schema.open(X, owner)
     columns = list(schema.columns)
     for j, column in enumerate(columns):
         if column.kind == EMPTY:
-            columns[j] = _settle([_summarize(table, positions[j])], schema.labels, j)
+            summary = _summarize(table, positions[j], has_weight)
+            columns[j] = _settle([summary], schema.labels, j, j in categorical)
     learned = Schema(tuple(columns), schema.labels)
     matrix = learned.encode(X, owner=owner)
-    is_exact = table.kind == NUMBER or isinstance(matrix, SparseMatrix)
+    is_exact = table.kind == NUMBER or (
+        table.stored is not None and isinstance(matrix, SparseMatrix)
+    )
     for j, column in enumerate([] if is_exact else columns):
         if column.kind != CATEGORY and _merges(column, [_summarize(table, positions[j])]):
             raise blame(schema.labels, j, values.MERGED)
     return learned, matrix
 
 
-def survey(X: object) -> Survey:
+def survey(X: object, has_weight: Flags | None = None) -> Survey:
     """Summarize one partition, which may have no rows."""
     table = open_table(X)
     if table.n_rows and table.kind == NUMBER:
         return Survey(table.n_rows, None, (Summary(NUMBER),) * table.n_columns)
-    summaries = tuple(_shrunk(_summarize(table, j)) for j in range(table.n_columns))
+    summaries = tuple(_shrunk(_summarize(table, j, has_weight)) for j in range(table.n_columns))
     return Survey(table.n_rows, table.labels, summaries)
 
 
-def merge_surveys(surveys: Iterable[Survey]) -> Schema:
+def merge_surveys(surveys: Iterable[Survey], categorical: Collection[int] = ()) -> Schema:
     """The schema of the table that the partitions make together."""
     parts = [part for part in surveys if part.n_rows]
     require_cells(sum(part.n_rows for part in parts), len(parts[0].summaries) if parts else 0)
     labels = parts[0].labels
     by_column = enumerate(zip(*(_aligned(part, parts[0]) for part in parts), strict=True))
-    return Schema(tuple(_settle(summaries, labels, j) for j, summaries in by_column), labels)
+    declared = set(categorical)
+    return Schema(tuple(_settle(own, labels, j, j in declared) for j, own in by_column), labels)
 
 
 def _aligned(part: Survey, first: Survey) -> tuple[Summary, ...]:
@@ -112,13 +136,20 @@ def _aligned(part: Survey, first: Survey) -> tuple[Summary, ...]:
 # Summaries
 
 
-def _summarize(table: InputTable, position: int) -> Summary:
+def _summarize(table: InputTable, position: int, has_weight: Flags | None = None) -> Summary:
     if table.on_gpu and (kind := table.on_gpu.plain_kind(position)):
         return Summary(kind)
+    if column := table.sparse_columns.get(position):  # One zero stands for all that are not stored.
+        zero = np.zeros(int(len(column.rows) < table.n_rows), column.values.dtype)
+        return _summary_of(values.read_array(np.concatenate([column.values, zero])))
     cells = table.read(position)
     if cells.flaw:
         raise blame(table.labels, position, cells.flaw)
-    return _summary_of(cells)
+    summary = _summary_of(cells)
+    if has_weight is None or summary.kind != CATEGORY:
+        return summary
+    weighted = cells._replace(data=cells.data[has_weight], is_text=False).compact().levels
+    return summary._replace(weightless=frozenset(summary.levels).difference(levels_of(weighted)))
 
 
 def _summary_of(cells: Cells) -> Summary:
@@ -172,11 +203,16 @@ def _distinct(data: Array) -> Array:
 # Encodings
 
 
-def _settle(summaries: Sequence[Summary], labels: Labels, position: int) -> Column:
-    """Text is judged here, as a whole, since one partition may hold its only stray value."""
+def _settle(
+    summaries: Sequence[Summary], labels: Labels, position: int, is_declared: bool
+) -> Column:
+    """Text is judged here, as a whole, since one partition may hold its only stray value.
+
+    It is not judged if the column `is_declared` to be of categories, by the fit or by its type.
+    """
     parts = [part for part in summaries if part.kind != EMPTY]
     others = [part for part in parts if not part.n_strings]
-    is_declared = any(part.kind == CATEGORY for part in others)
+    is_declared |= any(part.kind == CATEGORY for part in others)
     texts = [] if is_declared else cast("Sequence[str]", _all_levels(parts))
     if texts and (cells := text.interpret(texts)):
         with contextlib.suppress(ColumnError):  # Values that would merge stay text.
@@ -196,6 +232,13 @@ def _all_levels(parts: Sequence[Summary]) -> Sequence[Level]:
     return list(dict.fromkeys(itertools.chain.from_iterable(part.levels for part in parts)))
 
 
+def _weighted_levels(parts: Sequence[Summary]) -> Sequence[Level]:
+    """Return the levels that a row of positive weight holds in some part."""
+    if not any(part.weightless for part in parts):
+        return _all_levels(parts)
+    return list({x: None for part in parts for x in part.levels if x not in part.weightless})
+
+
 def _settle_parts(parts: Sequence[Summary]) -> Column:
     kinds = {part.kind for part in parts}
     if len(parts) > 1:
@@ -208,8 +251,10 @@ def _settle_parts(parts: Sequence[Summary]) -> Column:
             )
     if kinds == {CATEGORY}:
         is_ordered = all(part.ordered for part in parts)
-        levels = _declared_order(parts) if is_ordered else in_order(_all_levels(parts))
-        return Column(CATEGORY, tuple(levels), is_ordered, by_value=True)
+        levels = _declared_order(parts) if is_ordered else in_order(_weighted_levels(parts))
+        return (
+            Column(CATEGORY, tuple(levels), is_ordered, by_value=True) if levels else Column(EMPTY)
+        )
     if NUMBER in kinds:
         if _merges(Column(NUMBER), parts):
             raise ColumnError(values.MERGED)

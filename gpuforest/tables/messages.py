@@ -1,8 +1,9 @@
 """Errors and warnings about one column."""
 
+import contextlib
 import inspect
 import warnings
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextvars import ContextVar
 
 # The labels of a table's columns. Without them, messages give positions.
@@ -44,6 +45,16 @@ def _warn_at_the_callers_line(warning: Warning) -> None:
 deliver: ContextVar[Callable[[Warning], None]] = ContextVar(
     "deliver", default=_warn_at_the_callers_line
 )
+
+
+@contextlib.contextmanager
+def silenced() -> Iterator[None]:
+    """Drop this package's warnings within the block, in this thread only."""
+    token = deliver.set(lambda warning: None)
+    try:
+        yield
+    finally:
+        deliver.reset(token)
 
 
 def warn(labels: Labels, position: int, problem: str) -> None:

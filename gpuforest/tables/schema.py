@@ -10,12 +10,12 @@ import numpy as np
 
 from gpuforest.core import constants
 from gpuforest.core.arrays import Array, Matrix
-from gpuforest.tables import sparse, storage, text
+from gpuforest.tables import matching, sparse, storage, text
 from gpuforest.tables.ambiguity import Ambiguity
 from gpuforest.tables.column import Codebook, Column, all_missing
-from gpuforest.tables.levels import Level, are_positions
+from gpuforest.tables.levels import Level
 from gpuforest.tables.matrix import FEW_CELLS, Encoder, from_columns, from_numbers, narrowest
-from gpuforest.tables.messages import ColumnError, Labels, blame, warn
+from gpuforest.tables.messages import ColumnError, blame, warn
 from gpuforest.tables.native import is_a
 from gpuforest.tables.source import InputTable, open_table, require_cells
 from gpuforest.tables.values import (
@@ -90,10 +90,9 @@ class Schema:
             X = X.matrix
         elif self.names and is_a(X, "pandas", "Series") and self.names[0] in X.index:
             X = [X]  # One row of a frame.
-        table = open_table(X, one_column_ok=one_column_ok)
-        positions = _match_labels(self.labels, table.labels)
+        table, positions = matching.matched(self.labels, open_table(X, one_column_ok=one_column_ok))
         if table.rows and self.names:
-            _require_order(self.names, getattr(table.rows[0], "_fields", ()))
+            matching.require_field_order(self.names, getattr(table.rows[0], "_fields", ()))
         if positions is None and table.n_columns != self.n_features:
             raise ValueError(
                 f"X has {table.n_columns} features, but {owner} is expecting "
@@ -118,6 +117,12 @@ class Schema:
                 raise blame(self.labels or table.labels, feature, error) from None
             return kept.setdefault(feature, encode) if CATEGORY in (kind, cells.kind) else encode
 
+        if stored := self._sparse_features(table, positions):
+            columns = (
+                stored.get(feature) or sparse.from_dense_column(encoder(feature)(0, table.n_rows))
+                for feature in range(self.n_features)
+            )
+            return sparse.from_sparse_columns(table.n_rows, columns)
         if frame := table.on_gpu:
             encoded = {
                 position: narrowest(encoder(feature)(0, table.n_rows))
@@ -126,6 +131,22 @@ class Schema:
             }
             return frame.matrix(positions, encoded)
         return from_columns(table.n_rows, self.n_features, encoder, self._measured)
+
+    def _sparse_features(
+        self, table: InputTable, positions: Sequence[int]
+    ) -> dict[int, sparse.SparseColumn]:
+        """Return the features that are sparse columns of a frame, if the matrix is to be sparse."""
+        if not table.sparse_columns:
+            return {}
+        stored = {
+            feature: table.sparse_columns[position]
+            for feature, position in enumerate(positions)
+            if position in table.sparse_columns and self.columns[feature].is_plain
+        }
+        n_stored = sum(len(column.rows) for column in stored.values())
+        n_stored += (self.n_features - len(stored)) * table.n_rows
+        shape, cell_bytes = (table.n_rows, self.n_features), np.dtype(np.float64).itemsize
+        return {} if sparse.is_quicker_dense(n_stored, shape, cell_bytes) else stored
 
     def _encoder(self, feature: int, cells: Cells, table: InputTable) -> Encoder:
         column = self.columns[feature]
@@ -187,39 +208,3 @@ class Schema:
     @classmethod
     def from_json(cls, data: storage.Json) -> "Schema":
         return cls(*storage.schema_from_json(data))
-
-
-def _match_labels(known: Labels, given: Labels) -> list[int] | None:
-    """The position in `given` of each of `known`; None if the columns go by position."""
-    if known is None or given is None or known == given:
-        return None
-    found = {label: position for position, label in enumerate(given)}
-    if all(map(found.__contains__, known)):
-        return [found[label] for label in known]
-    # CSV, Parquet and JSON files turn every label into a string.
-    by_text = {str(label): found[label] for label in found.keys() - set(known)}
-    positions = [found[x] if x in found else by_text.pop(str(x), -1) for x in known]
-    if -1 not in positions:
-        return positions
-    pairs = (known, given), (given, known)
-    if max(positions) < 0 and any(are_positions(a) and text.are_strings(b) for a, b in pairs):
-        return None
-    absent = [str(label) for label, position in zip(known, positions, strict=True) if position < 0]
-    raise ValueError(
-        "The feature names should match those that were passed during fit.\n"
-        + _listing("unseen at fit time", sorted(by_text))
-        + _listing("seen at fit time, yet now missing", absent)
-    )
-
-
-def _require_order(names: Sequence[str], fields: Sequence[str]) -> None:
-    """Named tuples with a made-up field go by position, which their other fields must bear out."""
-    for position, (name, given) in enumerate(zip(names, fields, strict=False)):
-        if given != name and given in names:
-            problem = f"is in the place of {name!r}, in named tuples that lack some labels."
-            raise blame(fields, position, f"{problem} Pass the frame, or rows as dicts.")
-
-
-def _listing(title: str, names: list[str]) -> str:
-    shown = names if len(names) <= 10 else [*names[:10], f"and {len(names) - 10} more"]
-    return f"Feature names {title}:\n" + "".join(f"- {name}\n" for name in shown) if names else ""

@@ -18,7 +18,7 @@ from gpuforest.core import arrays, constants
 from gpuforest.core.sparse import SparseMatrix
 from gpuforest.tables import native, sparse
 from gpuforest.tables.levels import Level, levels_of
-from gpuforest.tables.matrix import CudfFrame
+from gpuforest.tables.matrix import FEW_CELLS, CudfFrame
 from gpuforest.tables.messages import ColumnError, blame
 from gpuforest.tables.native import is_a
 from gpuforest.tables.values import (
@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     import polars as pl
 
 Rows = Sequence[Iterable[object]]
+Record = Mapping[Hashable, object]  # A row with labels.
 
 _FORMS = "Pass a 2D array, a list of rows or a data frame."
 
@@ -54,6 +55,8 @@ class InputTable:
     stack: Callable[[], Array | None] = lambda: None  # Makes one array, if all are plain numbers.
     on_gpu: CudfFrame | None = None
     rows: Rows = ()  # Where the table is a list of rows without labels.
+    records: Sequence[Record] = ()  # Where it is a list of rows with labels.
+    find_sparse: Callable[[], dict[int, sparse.SparseColumn]] = dict
     _kept: dict[int, Cells] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -73,6 +76,11 @@ class InputTable:
         if cells.kind == CATEGORY:
             self._kept[position] = cells
         return cells
+
+    @cached_property
+    def sparse_columns(self) -> dict[int, sparse.SparseColumn]:
+        """By position, the columns of a frame that store only some values. A small one has none."""
+        return self.find_sparse() if self.n_rows * self.n_columns > FEW_CELLS else {}
 
     @cached_property
     def holds_only_floats(self) -> bool:
@@ -117,7 +125,16 @@ def open_table(X: object, one_column_ok: bool = False) -> InputTable:
     return table
 
 
+def open_training_table(X: object, one_column_ok: bool = False) -> InputTable:
+    """Return the table of a first fit, whose shape and labels are then known. It has cells."""
+    table = open_table(X, one_column_ok)
+    require_cells(table.n_rows, table.n_columns)
+    return table
+
+
 def _open(X: Any) -> InputTable:
+    if isinstance(X, InputTable):
+        return X
     if isinstance(X, np.ndarray):
         return _open_array(native.as_array(X, "X"))
     if isinstance(X, list | tuple):
@@ -186,7 +203,13 @@ def _open_pandas(frame: pd.DataFrame) -> InputTable:
         return frame.to_numpy(np.float64) if are_plain else None
 
     labels = _distinct(frame.columns.tolist())
-    return InputTable(frame.shape, lambda j: native.read_pandas(array_of(j)), labels, stack=stack)
+    return InputTable(
+        frame.shape,
+        lambda j: native.read_pandas(array_of(j)),
+        labels,
+        stack=stack,
+        find_sparse=lambda: sparse.columns_of_pandas(frame.dtypes.tolist(), array_of),
+    )
 
 
 def _open_polars(frame: pl.DataFrame) -> InputTable:
@@ -216,16 +239,24 @@ def _open_cudf(data: Any) -> InputTable:
 def _open_rows(rows: Sequence[object]) -> InputTable:
     """As in a frame, a label that only some rows have is missing in the others."""
     records = [row if isinstance(row, dict) else _as_mapping(row) for row in rows]
-    labels = list(dict.fromkeys(itertools.chain.from_iterable(records)))
+    return open_records(records, list(dict.fromkeys(itertools.chain.from_iterable(records))))
+
+
+def open_records(records: Sequence[Record], labels: Sequence[Hashable]) -> InputTable:
+    """Return the table that has a column for each label, missing in the rows that lack it."""
 
     def read(position: int) -> Cells:
         label = labels[position]
         return read_objects([row.get(label) for row in records])
 
     def stack() -> Array | None:
-        return _as_floats([row.get(label) for row in records for label in labels], len(rows), "C")
+        return _as_floats(
+            [row.get(label) for row in records for label in labels], len(records), "C"
+        )
 
-    return InputTable((len(rows), len(labels)), read, _distinct(labels), stack=stack)
+    return InputTable(
+        (len(records), len(labels)), read, _distinct(labels), stack=stack, records=records
+    )
 
 
 def _has_labels(row_class: type) -> bool:
@@ -235,7 +266,7 @@ def _has_labels(row_class: type) -> bool:
     return fields is not None or hasattr(row_class, "keys")
 
 
-def _as_mapping(row: Any) -> Mapping[Hashable, object]:
+def _as_mapping(row: Any) -> Record:
     if not _has_labels(type(row)):
         raise ValueError(
             f"Some rows of X have labels, but one is a plain {type(row).__name__}. Use one kind."

@@ -4,9 +4,10 @@ import contextlib
 import datetime as dt
 import decimal
 import importlib
+import itertools
 import re
 import zoneinfo
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -36,6 +37,7 @@ _FIELDS = _FORMAT_1_FIELDS | {
 }
 _LABEL_DTYPE = re.compile(r"\|b1|\|O|[<>|](?:[iu][1248]|f[248]|[US]\d{1,7}|[Mm]8\[\w{1,2}\])")
 _MAX_LABEL_BYTES = 2**30
+_MANY_COLUMNS = 1000  # In a wider table, a run of equal columns is stored once.
 _MICROSECOND = dt.timedelta(microseconds=1)
 
 
@@ -149,24 +151,46 @@ def _levels_from_json(data: Json) -> tuple[Level, ...]:
 
 
 def schema_to_json(columns: tuple[Column, ...], labels: tuple[Level, ...] | None) -> Json:
-    stored = []
-    for column in columns:
-        fields = {field: getattr(column, field) for field in ("kind", *_FIELDS[column.kind])}
-        if column.categories is not None:
-            fields["categories"] = list(map(_scalar_to_json, column.categories))
-        stored.append(fields)
-    return {"labels": labels and list(map(_scalar_to_json, labels)), "columns": stored}
+    data: Json = {"labels": labels and list(map(_scalar_to_json, labels))}
+    if len(columns) > _MANY_COLUMNS:
+        columns, repeats = zip(*_runs(columns), strict=True)
+        data["repeats"] = list(repeats)
+    return data | {"columns": list(map(_column_to_json, columns))}
+
+
+def _runs(columns: tuple[Column, ...]) -> Iterator[tuple[Column, int]]:
+    """Yield each run of equal columns as its first column and its length.
+
+    Columns of categories stay apart, since equal categories can differ in type, as 1 and True do.
+    """
+    for first, run in itertools.groupby(columns):
+        if first.categories is None:
+            yield first, len(list(run))
+        else:
+            yield from zip(run, itertools.repeat(1))
+
+
+def _column_to_json(column: Column) -> Json:
+    fields = {field: getattr(column, field) for field in ("kind", *_FIELDS[column.kind])}
+    if column.categories is not None:
+        fields["categories"] = list(map(_scalar_to_json, column.categories))
+    return fields
 
 
 def schema_from_json(data: Json) -> tuple[tuple[Column, ...], tuple[Level, ...] | None]:
     """Format 1 has "names" in place of "labels", and fewer fields in its columns."""
     _require(type(data) is dict, "the schema is not an object")
     key, fields = ("names", _FORMAT_1_FIELDS) if "names" in data else ("labels", _FIELDS)
-    _require(data.keys() == {key, "columns"}, "unexpected fields")
+    _require(data.keys() - {"repeats"} == {key, "columns"}, "unexpected fields")
     labels, stored = None if data[key] is None else _levels_from_json(data[key]), data["columns"]
-    _require(type(stored) is list and 0 < len(stored) <= constants.MAX_FEATURES, "no column list")
-    _require(labels is None or len(labels) == len(stored), "names do not match columns")
-    return tuple(_column_from_json(column, fields) for column in stored), labels
+    _require(type(stored) is list and stored, "no column list")
+    repeats = data.get("repeats", [1] * len(stored))
+    are_counts = type(repeats) is list and all(type(n) is int and n > 0 for n in repeats)
+    _require(are_counts and len(repeats) == len(stored), "repeats do not match columns")
+    _require(sum(repeats) <= constants.MAX_FEATURES, "there are too many columns")
+    _require(labels is None or len(labels) == sum(repeats), "names do not match columns")
+    runs = map(itertools.repeat, (_column_from_json(column, fields) for column in stored), repeats)
+    return tuple(itertools.chain.from_iterable(runs)), labels
 
 
 def _column_from_json(data: Json, fields: Mapping[str, tuple[str, ...]]) -> Column:

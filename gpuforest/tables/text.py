@@ -6,12 +6,14 @@ These functions take a column's distinct strings, not its rows.
 import bisect
 import datetime as dt
 import functools
+import itertools
 import re
 from collections.abc import Callable, Sequence
 from typing import TypeGuard, TypeVar
 
 import numpy as np
 
+from gpuforest.backends.sampling import hashes
 from gpuforest.tables.levels import NAIVE, NUMBERS, TIMES, ZONED, Level, family_of_kind
 from gpuforest.tables.messages import quote
 from gpuforest.tables.values import INTEGER, NUMBER, Cells, read_array, read_objects, whole_numbers
@@ -63,7 +65,11 @@ def _read_dates(texts: Sequence[str]) -> Cells:
     if len(found) != len(texts) or any("\n" in text for text in texts):
         raise ValueError("not ISO 8601")
     clocks, zones = [clock or day for clock, _, day in found], [zone for _, zone, _ in found]
-    moments = np.array(clocks, "M8")
+    # NumPy would give a blank no unit, which it deprecates. So only the others are parsed.
+    is_date = np.array([clock not in ("", "NaT") for clock in clocks], bool)
+    dates = np.array(list(itertools.compress(clocks, is_date)), "M8" if is_date.any() else "M8[s]")
+    moments = np.full(len(clocks), "NaT", dates.dtype)
+    moments[is_date] = dates
     too_far = (clock[:1].isdigit() and not "1678" < clock < "2262" for clock in clocks)
     if moments.dtype == "M8[ns]" and any(too_far):
         raise ValueError("too far for nanoseconds")  # NumPy would wrap around.
@@ -154,7 +160,7 @@ def doubt(texts: Sequence[str], n_rows: int) -> str | None:
     """Why text that is read as categories was probably not meant as those."""
     remedy = "or declare it a category if it is one."
     outcome = "so it is read as categories, and a value that the fit did not see counts as missing."
-    some = [text.strip() for text in texts[:: 1 + len(texts) // _EXAMINED]]
+    some = [text.strip() for text in _sample(texts)]
     for noun, written, read in (
         ("numbers", _WRITTEN_NUMBER, _read_numbers),
         ("dates", _WRITTEN_DATE, _read_dates),
@@ -175,6 +181,14 @@ def doubt(texts: Sequence[str], n_rows: int) -> str | None:
             f"so it will tell little about new rows. Drop it, convert it, {remedy}"
         )
     return None
+
+
+def _sample(texts: Sequence[str]) -> Sequence[str]:
+    """Return at most _EXAMINED of the strings. A stride could fall in step with their pattern."""
+    if len(texts) <= _EXAMINED:
+        return texts
+    picks = np.unique(hashes(0, 0, _EXAMINED) % np.uint64(len(texts)))
+    return [texts[index] for index in picks.tolist()]
 
 
 def _look_like(written: re.Pattern[str], texts: Sequence[str]) -> bool:

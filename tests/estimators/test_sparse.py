@@ -261,6 +261,38 @@ def test_an_untidy_matrix_is_read_as_it_would_be_made_dense_and_is_not_changed(f
     assert matrix.values.all()
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("form", ["coo", "csr", "csc"])
+def test_many_duplicates_add_up_to_the_last_bit_as_in_toarray(form, dtype):
+    rng = np.random.default_rng(0)
+    values, (rows, columns) = (
+        rng.choice([0.1, 0.2, 0.7], 3000).astype(dtype),
+        rng.integers(0, 9, (2, 3000)),
+    )
+    X = sparse.coo_array((values, (rows, columns)), (9, 9))
+    if form != "coo":
+        X = sparse.csr_array((values, columns, np.linspace(0, 3000, 10).astype(int)), (9, 9))
+        X = X.T if form == "csc" else X
+    before = pickle.dumps(X)
+    assert_array_equal(learn(X)[1].dense(), X.toarray(), strict=True)
+    assert pickle.dumps(X) == before
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("kind", ["gini", "random", "random classes"])
+def test_kept_sums_of_one_hot_columns_give_the_dense_model(kind, weighted):
+    rng, (estimator, shaped, _) = np.random.default_rng(8), KINDS[kind]
+    X = one_hot(rng, 2500)
+    y, weights = shaped(target(rng, X)), rng.choice([0, 0.3, 1, 70], len(X)) if weighted else None
+    for max_features in 0.5, None:
+        model = estimator(
+            2, max_features=max_features, bootstrap=not weighted, device="cpu", random_state=0
+        )
+        assert_same_model(
+            clone(model).fit(X, y, weights), model.fit(sparse.csr_array(X), y, weights)
+        )
+
+
 def test_indices_outside_the_matrix_are_refused():
     X = sparse.csr_array(np.eye(3))
     X.indices[1] = 3

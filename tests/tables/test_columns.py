@@ -470,3 +470,13 @@ def test_levels_that_first_occur_far_down_are_learned_and_unused_ones_are_not(n_
     schema, matrix = learn(pd.DataFrame({"x": column}))
     assert schema.columns[0].categories == ("a", *late)
     assert_array_equal(matrix[4999:, 0], [*range(n_late + 1), np.nan])
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("gap", ["", " ", "NaT"])
+@pytest.mark.parametrize("time", ["", "T12:00", "T12:00+02:00"])
+def test_a_blank_among_dates_is_missing_without_a_warning(gap, time):
+    """NumPy 2.5 deprecates the missing date of no unit that it would make of a blank."""
+    model = fit({"x": [gap, *(f"2024-03-0{day}{time}" for day in range(1, 5))]})
+    assert_array_equal(model.encode({"x": [gap, f"2024-03-02{time}"]}), [[NAN], [1]])
+    assert model.predict({"x": [gap]}).tolist() == [10]

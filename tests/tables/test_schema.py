@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gpuforest.tables import Schema, learn, merge_surveys, survey
+from gpuforest.tables import Column, Schema, learn, merge_surveys, survey
 from tests.tables.test_tables import TABLE
 
 
@@ -96,6 +96,24 @@ def test_json_with_any_field_damaged_or_absent_is_refused():
                 del holder[key]
             with pytest.raises(ValueError, match="damaged"):
                 Schema.from_json(data)
+
+
+def wide_schema():
+    numbers = (Column("number"),) * 1000
+    alike = (Column("category", levels, by_value=True) for levels in [(0, 1), (False, True)])
+    return Schema((*numbers, *alike, Column("integer"), *numbers))
+
+
+def test_a_wide_schema_stores_each_run_of_equal_columns_once():
+    data = json.loads(json.dumps(wide_schema().to_json()))
+    assert data["repeats"] == [1000, 1, 1, 1, 1000]
+    assert repr(Schema.from_json(data)) == repr(wide_schema())
+
+
+@pytest.mark.parametrize("bad", [None, [], [1], [1, 1, 1, 1, 0], [1.0] * 5, [2**24] * 5])
+def test_bad_repeats_are_refused(bad):
+    with pytest.raises(ValueError, match="damaged"):
+        Schema.from_json(wide_schema().to_json() | {"repeats": bad})
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -1,0 +1,117 @@
+"""Match the columns of new rows to those of the fit: by label where both have labels."""
+
+import functools
+import re
+from collections.abc import Hashable, Mapping, Sequence
+
+from gpuforest.tables import text
+from gpuforest.tables.levels import Level, are_positions, levels_of
+from gpuforest.tables.messages import Labels, blame, warn
+from gpuforest.tables.source import InputTable, Record, open_records
+
+
+def matched(known: Labels, table: InputTable) -> tuple[InputTable, list[int] | None]:
+    """Return the table to read, and the position in it of each label that the fit had.
+
+    The positions are None if the columns are in the order of the fit, or go by position.
+    """
+    given = table.labels
+    if given is None or known == given:
+        return table, None
+    positions = _positions(known or (), given)
+    are_empty_rows = bool(table.records) and not given
+    if known is None or (_go_by_position(known, given, positions) and not are_empty_rows):
+        _require_one_order(table.records)
+        return table, None
+    if -1 in positions and not table.records:
+        raise _mismatch(known, given, positions)
+    if -1 not in positions and all(len(row) == len(given) for row in table.records):
+        return table, positions
+    aligned = _aligned(table.records, known)
+    if -1 in positions and (unused := _unused(given, positions)):
+        problem = f"is in no row, so it counts as missing. Rows have other labels: {unused[:10]}."
+        warn(known, positions.index(-1), f"{problem} Rename them, or give it the value None.")
+    return open_records(aligned, known), None
+
+
+def _positions(known: Sequence[Level], given: Sequence[Level]) -> list[int]:
+    """Return the position in `given` of each of `known`, or -1 where it is absent."""
+    found = {label: position for position, label in enumerate(given)}
+    if all(map(found.__contains__, known)):
+        return [found[label] for label in known]
+    # CSV, Parquet and JSON files turn every label into a string.
+    by_text = {str(label): found[label] for label in found.keys() - set(known)}
+    return [found[x] if x in found else by_text.pop(str(x), -1) for x in known]
+
+
+def _go_by_position(known: Sequence[Level], given: Sequence[Level], positions: list[int]) -> bool:
+    """Return whether one table has names, and the other pandas' default of 0, 1, 2 and so on."""
+    pairs = (known, given), (given, known)
+    are_unlike = (are_positions(a) and text.are_strings(b) for a, b in pairs)
+    return max(positions) < 0 and any(are_unlike)
+
+
+def _unused(given: Sequence[Level], positions: list[int]) -> list[str]:
+    return sorted(str(given[position]) for position in set(range(len(given))) - set(positions))
+
+
+def _mismatch(known: Sequence[Level], given: Sequence[Level], positions: list[int]) -> ValueError:
+    absent = [str(label) for label, position in zip(known, positions, strict=True) if position < 0]
+    return ValueError(
+        "The feature names should match those that were passed during fit.\n"
+        + _listing("unseen at fit time", _unused(given, positions))
+        + _listing("seen at fit time, yet now missing", absent)
+    )
+
+
+def _listing(title: str, names: list[str]) -> str:
+    shown = names if len(names) <= 10 else [*names[:10], f"and {len(names) - 10} more"]
+    return f"Feature names {title}:\n" + "".join(f"- {name}\n" for name in shown) if names else ""
+
+
+def _aligned(records: Sequence[Record], known: Sequence[Level]) -> list[Mapping[Level, object]]:
+    """Return each row under the labels of the fit. A row is matched by its own keys alone."""
+
+    @functools.cache
+    def pairs_of(keys: tuple[Hashable, ...]) -> list[tuple[Level, Hashable]]:
+        given = levels_of(keys)
+        positions = _positions(known, given)
+        if _is_mislabelled(known, given, positions):
+            raise _mismatch(known, given, positions)
+        return [(label, keys[j]) for label, j in zip(known, positions, strict=True) if j >= 0]
+
+    return [{label: row[key] for label, key in pairs_of(tuple(row))} for row in records]
+
+
+def _is_mislabelled(known: Sequence[Level], given: Sequence[Level], positions: list[int]) -> bool:
+    """Return whether a row has only labels that the fit lacked, or misspells one that it had."""
+    unused = set(map(_spelling, _unused(given, positions)))
+    if not unused or max(positions) < 0:
+        return bool(unused)
+    absent = (label for label, position in zip(known, positions, strict=True) if position < 0)
+    return any(_spelling(label) in unused for label in absent)
+
+
+def _spelling(label: Level) -> str:
+    """Return a label's text without what people vary: case, spaces and underscores."""
+    return re.sub(r"[\s_]", "", str(label)).casefold()
+
+
+def _require_one_order(records: Sequence[Record]) -> None:
+    """Labelled rows that go by position must agree on it, or one would decide for the others."""
+    first = list(records[0]) if records else []
+    for index, row in enumerate(records):
+        if list(row) != first:
+            raise ValueError(
+                f"Row {index} of X has the labels {list(row)[:10]}, but row 0 has {first[:10]}. "
+                "The fit had no such labels, so values go by position. Give every row the same "
+                "labels in the same order, or pass lists."
+            )
+
+
+def require_field_order(names: Sequence[str], fields: Sequence[str]) -> None:
+    """Named tuples with a made-up field go by position, which their other fields must bear out."""
+    for position, (name, given) in enumerate(zip(names, fields, strict=False)):
+        if given != name and given in names:
+            problem = f"is in the place of {name!r}, in named tuples that lack some labels."
+            raise blame(fields, position, f"{problem} Pass the frame, or rows as dicts.")
