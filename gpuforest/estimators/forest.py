@@ -32,6 +32,7 @@ _views: WeakKeyDictionary[Fitted, dict[object, tuple[BaseDecisionTree, ...]]] = 
 @documented
 class BaseForest(BaseTrees):
     _tree_class: type[BaseDecisionTree]
+    _lists_samples = True  # Whether `dir` names `estimators_samples_`.
 
     @property
     def estimators_(self) -> tuple[BaseDecisionTree, ...]:
@@ -69,9 +70,25 @@ class BaseForest(BaseTrees):
         >>> [len(rows) for rows in model.estimators_samples_]
         [6, 6, 6]
         """
-        if not all(cohort.n_rows for cohort in self._fitted.cohorts):
+        if not self._knows_samples():
             raise AttributeError("estimators_samples_ is not kept by a fit on a Dask collection.")
         return [rows for cohort in self._fitted.cohorts for rows in cohort.samples()]
+
+    def _knows_samples(self) -> bool:
+        return all(cohort.n_rows for cohort in self._fitted.cohorts)
+
+    def __dir__(self) -> list[str]:
+        """List the attributes that are there, as scikit-learn does, but draw no sample for that."""
+        samples = "estimators_samples_"
+        names = [name for name in object.__dir__(self) if name != samples and hasattr(self, name)]
+        is_listed = self._lists_samples and self.__sklearn_is_fitted__() and self._knows_samples()
+        return [*names, samples] if is_listed else names
+
+    def _get_fitted_attr_html(self, *arguments: Any, **named: Any) -> object:
+        """Return scikit-learn's table for notebooks, which reads all in `dir`, less the samples."""
+        shown = object.__new__(type(self))
+        shown.__dict__ = vars(self) | {"_lists_samples": False}
+        return super(BaseForest, shown)._get_fitted_attr_html(*arguments, **named)
 
     @property
     def estimator_(self) -> BaseDecisionTree:

@@ -208,7 +208,8 @@ def task_of(outputs: Sequence[np.ndarray | None]) -> Task:
 def of_one_type(outputs: list[np.ndarray]) -> list[np.ndarray]:
     """Their classes, so that one array can hold any. Those of different kinds become objects."""
     if len({own.dtype.kind for own in outputs}) == 1:
-        return [own.astype(np.result_type(*outputs)) for own in outputs]
+        dtype = np.result_type(*{own.dtype for own in outputs})
+        return [own.astype(dtype) for own in outputs]
     # As Python's objects, times in nanoseconds would be integers.
     each = (own if own.dtype.kind in "mM" else own.tolist() for own in outputs)
     return [np.fromiter(own, object) for own in each]
