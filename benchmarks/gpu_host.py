@@ -59,9 +59,9 @@ class Replay:
     def fill_bins(self, *_):
         return self.table.low, self.table.high, (), ()
 
-    def quantize(self, matrix, max_bins, rules):
+    def quantize(self, matrix, max_bins, rules, has_weight):
         with self.timing("Edges"):
-            return quantize(self, max_bins, select.count_threads(None))
+            return quantize(self, max_bins, select.count_threads(None), has_weight)
 
     def load(self, forest):
         return None

@@ -9,11 +9,12 @@ constexpr i32 GROUP = BIN_GROUP_BYTES / sizeof(Key);
 DEVICE i32 heap_place(i32 edge) { return edge == N_BINS - 1 ? 0 : (N_BINS + edge + 1) >> __ffs(edge + 1); }
 
 // Grid:    tiles of BIN_ROWS rows * groups of listed features; a thread keeps to one feature.
-// Reads:   edges[place][bin], of the table's own type.
+// Reads:   edges[place][bin], of the table's own type. Given `sources`, a row is binned by the values
+//          of row sources[row].
 // Narrows: low[place][bin] and high[place][bin], ordered keys that start as those of inf and -inf.
 KERNEL fill_bins(
-    Matrix matrix, const i32* features, i32 n_listed, const void* edges, Strays strays, u8* bins,
-    i64 bin_stride, i64* low, i64* high
+    Matrix matrix, const u32* sources, const i32* features, i32 n_listed, const void* edges, Strays strays,
+    u8* bins, i64 bin_stride, i64* low, i64* high
 ) {
     __shared__ Key heap[N_BINS][GROUP], least[N_BINS][GROUP], most[N_BINS][GROUP];
     const i32 n_groups = (n_listed + GROUP - 1) / GROUP;
@@ -33,7 +34,7 @@ KERNEL fill_bins(
     const Cell* cell = cell_at(matrix, start + turn, feature);
     u8* out = bins + (start + turn) * bin_stride + feature;
     for (u32 row = start + turn; has_turn && row < stop; row += step) {
-        Key key = key_of(*cell), edge_above = LAST_KEY;
+        Key key = key_of(sources ? *cell_at(matrix, sources[row], feature) : *cell), edge_above = LAST_KEY;
         u32 index = GROUP + k;  // Of heap[place][k], from place 1.
 #pragma unroll
         for (i32 size = 1; size < N_BINS; size *= 2) {

@@ -97,6 +97,12 @@ class Targets(NamedTuple):
     def values(self) -> Floats:
         return self.y if self.outputs is None else self.outputs
 
+    @property
+    def has_weight(self) -> Flags | None:
+        """Whether each row can be in a tree, or None if all can."""
+        weights = self.bootstrap.weights if self.bootstrap else self.weights
+        return None if weights is None or weights.all() else weights > 0
+
 
 class Rules(NamedTuple):
     """When a node may split, and on what."""
@@ -285,9 +291,18 @@ class Backend(Protocol):
     name: str  # "cpu" or "cuda:N".
     n_threads: int  # Of the host.
 
-    def quantize(self, matrix: Matrix, max_bins: int | None, rules: Rules | None = None) -> Table:
+    def quantize(
+        self,
+        matrix: Matrix,
+        max_bins: int | None,
+        rules: Rules | None = None,
+        has_weight: Flags | None = None,
+    ) -> Table:
         """Given the `rules` of trees, the table may leave out what those do not need, and cannot
-        be held. A sparse matrix needs them for trees to grow."""
+        be held. A sparse matrix needs them for trees to grow.
+
+        Given `has_weight`, the other rows shape no bin, and no tree on this table may hold them.
+        """
 
     def hold(self, table: Table, grouping: Grouping) -> HeldRows:
         """Raises UnsoundValuesError."""

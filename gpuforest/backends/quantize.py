@@ -1,4 +1,8 @@
-"""Quantization, above the loops: a sample proposes edges, and a pass over all rows checks them."""
+"""Quantization, above the loops: a sample proposes edges, and a pass over all rows checks them.
+
+Rows of weight zero shape no bin: the edges and ends are those of the table without them. The sample
+leaves them out, and the pass bins each as a copy of a sampled row. No tree reads their bins.
+"""
 
 import operator
 from typing import NamedTuple, Protocol, TypeVar
@@ -10,12 +14,13 @@ from gpuforest.backends.edges import Distinct, choose_edges, distinct, distinct_
 from gpuforest.backends.merging import merges_in_float32
 from gpuforest.backends.protocol import Table, is_wide
 from gpuforest.backends.sampling import hashes
-from gpuforest.core.arrays import Features, Floats, Integers
+from gpuforest.core.arrays import Features, Flags, Floats, Integers, Rows
 from gpuforest.core.constants import MISSING_BIN, N_BINS, SMALL_NODE
 from gpuforest.core.threads import run_all
 
 SAMPLE_ROWS = 20_000
 NO_ENDS = np.empty((0, N_BINS))  # Of a table that keeps nothing for each bin.
+OWN_VALUES: Rows = np.empty(0, np.uint32)  # The `sources` of rows that are all binned as they are.
 _GROUP = 16  # Columns sampled together: a cache line of float32.
 _GROUP_ROWS = 2048  # With fewer rows, a group has more columns.
 Bins = TypeVar("Bins")
@@ -46,9 +51,12 @@ class Binner(Protocol[Bins]):
         """Room for a byte per cell, row by row."""
 
     def fill_bins(
-        self, bins: Bins, features: Features, edges: Floats, watch: NDArray[np.uint8]
+        self, bins: Bins, features: Features, edges: Floats, watch: NDArray[np.uint8], sources: Rows
     ) -> Binned:
-        """Bin the listed features. `edges` has N_BINS for each, padded with NaN."""
+        """Bin the listed features. `edges` has N_BINS for each, padded with NaN.
+
+        Row i is binned by the values of row sources[i], or by its own if `sources` is empty.
+        """
 
     def distinct(self, feature: int) -> tuple[Floats, Integers]:
         """The values and counts of `edges.distinct`, for a whole column."""
@@ -59,27 +67,62 @@ class Binner(Protocol[Bins]):
     def fill_wide_bins(self, bins: Bins, feature: int, edges: Floats) -> None: ...
 
 
-def quantize(binner: Binner, max_bins: int | None, n_threads: int) -> Table:
+class RowSample(NamedTuple):
+    """The rows whose values propose the edges."""
+
+    rows: Integers
+    population: int  # The number of rows that they stand for: those of positive weight.
+
+
+def sample_rows(n_rows: int, has_weight: Flags | None) -> RowSample:
+    """Take one row from each equal stretch of the rows that have weight, at a random offset, since
+    any period would be a trap. `has_weight` is None if all have."""
+    n = n_rows if has_weight is None else int(np.count_nonzero(has_weight))
+    picks = np.arange(min(n, SAMPLE_ROWS))
+    if n > SAMPLE_ROWS:
+        jitter = (hashes(0, 0, SAMPLE_ROWS) % np.uint64(n // SAMPLE_ROWS)).astype(np.int64)
+        picks = picks * n // SAMPLE_ROWS + jitter
+    return RowSample(picks if has_weight is None else np.flatnonzero(has_weight)[picks], n)
+
+
+def _sources(sample: RowSample, has_weight: Flags | None) -> Rows:
+    """Return the row whose values stand for each row's. A sampled row's values are never strays."""
+    if has_weight is None:
+        return OWN_VALUES
+    sources = np.arange(len(has_weight), dtype=np.uint32)
+    sources[~has_weight] = sample.rows[0]
+    return sources
+
+
+def quantize(
+    binner: Binner, max_bins: int | None, n_threads: int, has_weight: Flags | None = None
+) -> Table:
     if is_wide(max_bins):
+        assert (
+            has_weight is None
+        )  # Only the split finder has wide bins, and its weights come later.
         return _quantize_wide(binner, max_bins, n_threads)
     assert max_bins is not None
     n_rows, features = binner.n_rows, np.arange(binner.n_features, dtype=np.int32)
-    edges, watched, merging = _propose(binner, max_bins, n_threads)
+    sample = sample_rows(n_rows, has_weight)
+    edges, watched, merging = _propose(binner, sample, max_bins, n_threads)
     watch = np.zeros(len(features), np.uint8)
     watch[list(watched)] = 1
-    bins = binner.new_bins()
-    low, high, stray_features, strays = binner.fill_bins(bins, features, edges, watch)
+    bins, sources = binner.new_bins(), _sources(sample, has_weight)
+    low, high, stray_features, strays = binner.fill_bins(bins, features, edges, watch, sources)
     if len(strays):
         order = np.argsort(stray_features)
         again, starts = np.unique(stray_features[order], return_index=True)
         for feature, found in zip(again, np.split(strays[order], starts[1:]), strict=True):
             values = choose_edges(
-                *_with_strays(*watched[feature], distinct(found), n_rows), max_bins
+                *_with_strays(*watched[feature], distinct(found), sample.population), max_bins
             )
             edges[feature] = np.nan
             edges[feature, : len(values)] = values
         unwatched = np.zeros(len(again), np.uint8)
-        low[again], high[again], _, _ = binner.fill_bins(bins, again, edges[again], unwatched)
+        low[again], high[again], _, _ = binner.fill_bins(
+            bins, again, edges[again], unwatched, sources
+        )
     is_used = (low <= high)[:, :MISSING_BIN]
     widths = (is_used * np.arange(1, N_BINS, dtype=np.uint8)).max(axis=1).astype(np.int64)
     return Table(binner.values, bins, n_rows, False, low, high, widths, {}, frozenset(merging))
@@ -91,26 +134,31 @@ def is_short(shape: tuple[int, ...]) -> bool:
     return shape[0] <= SMALL_NODE and shape[1] > N_BINS
 
 
-def without_bins(binner: Binner, is_double: bool, n_threads: int) -> Table:
+def without_bins(
+    binner: Binner, is_double: bool, n_threads: int, has_weight: Flags | None
+) -> Table:
     """For random cuts, or a short table. Of that, only `merging_among` tells what is merging."""
     n_rows, n_features, merging = binner.n_rows, binner.n_features, frozenset[int]()
     if is_double and not is_short((n_rows, n_features)):
-        merging = frozenset(_propose(binner, 2, n_threads).merging)  # Its edges go unused.
+        sample = sample_rows(n_rows, has_weight)
+        merging = frozenset(_propose(binner, sample, 2, n_threads).merging)  # Its edges go unused.
     bins, widths = np.empty((0, n_features), np.uint8), np.zeros(n_features, np.int64)
     return Table(binner.values, bins, n_rows, False, NO_ENDS, NO_ENDS, widths, {}, merging)
 
 
-def merging_among(table: Table, features: Features) -> frozenset[int]:
+def merging_among(table: Table, features: Features, has_weight: Flags | None) -> frozenset[int]:
+    """Return those of the features whose values float32 would merge."""
     if table.is_sparse or len(table.low):
         return table.merging.intersection(features.tolist())
-    ranked = np.sort(table.values[:, features], axis=0)
+    rows = slice(None) if has_weight is None else has_weight
+    ranked = np.sort(table.values[:, features][rows], axis=0)
     with np.errstate(over="ignore", under="ignore"):
         narrow = ranked.astype(np.float32)
     has_twins = ((narrow[1:] == narrow[:-1]) & (ranked[1:] != ranked[:-1])).any(axis=0)
     return frozenset(
         feature
         for feature in features[has_twins].tolist()
-        if merges_in_float32(*distinct(table.values[:, feature])[:2], 1.0)
+        if merges_in_float32(*distinct(table.values[rows, feature])[:2], 1.0)
     )
 
 
@@ -121,16 +169,8 @@ class _Proposal(NamedTuple):
     merging: set[int]
 
 
-def sample_rows(n_rows: int) -> Integers:
-    """One row from each equal stretch: any period would be a trap."""
-    if n_rows <= SAMPLE_ROWS:
-        return np.arange(n_rows)
-    jitter = (hashes(0, 0, SAMPLE_ROWS) % np.uint64(n_rows // SAMPLE_ROWS)).astype(np.int64)
-    return np.arange(SAMPLE_ROWS) * n_rows // SAMPLE_ROWS + jitter
-
-
-def _propose(binner: Binner, max_bins: int, n_threads: int) -> _Proposal:
-    n_rows, n_features, rows = binner.n_rows, binner.n_features, sample_rows(binner.n_rows)
+def _propose(binner: Binner, sample: RowSample, max_bins: int, n_threads: int) -> _Proposal:
+    (rows, n_rows), n_features = sample, binner.n_features
     proposal = _Proposal(np.full((n_features, N_BINS), np.nan), {}, set())
 
     def propose(start: int, stop: int) -> None:

@@ -10,13 +10,14 @@ from dask.typing import Key
 from distributed import Future
 
 from gpuforest.backends import sampling
-from gpuforest.core.arrays import Floats, Integers
+from gpuforest.core.arrays import Floats, Integers, dense
 from gpuforest.dask.crew import Crew
 from gpuforest.dask.partitions import Census, DaskTable, blaming, read_vectors
 from gpuforest.fit.class_weight import row_factors
 from gpuforest.fit.task import kind_of
 from gpuforest.tables import positions_in, to_host
 from gpuforest.tables.matrix import narrowest
+from gpuforest.tables.messages import silenced
 
 _CHANGED = (
     "The table is read twice, and its rows changed in between. "
@@ -82,7 +83,9 @@ def _deal(index: int, deal: Deal, X: Sized, y: Sized, weights: Sized | None = No
         task, y, weights = read_vectors(kind_of(census.task), len(X), y, weights)
         if (positions_in(census.task.classes, task.classes) < 0).any():
             raise ValueError(_CHANGED)
-        y, matrix = census.task.restate(task, y), to_host(census.schema.encode(X))
+        y = census.task.restate(task, y)
+        with silenced():  # Only rows of weight zero can hold a category that the schema lacks.
+            matrix = to_host(dense(census.schema.encode(X), "a partition of a Dask table"))
     if deal.class_factors is not None:
         factors = row_factors(deal.class_factors, census.task.strata(y))
         weights = factors if weights is None else factors * weights

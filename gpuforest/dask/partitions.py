@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sized
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,13 +15,23 @@ from dask.typing import Key
 from gpuforest import tables
 from gpuforest.core.arrays import Floats
 from gpuforest.dask.crew import Crew
-from gpuforest.fit.class_weight import class_totals
+from gpuforest.fit.class_weight import class_totals, row_factors, weightless_classes
+from gpuforest.fit.levels import named_features
+from gpuforest.fit.parameters import ClassWeight, Parameters
 from gpuforest.fit.task import Task, TaskType, require_outputs
 
 _ALIGN = (
     "Take them from one Dask frame, and filter that before you select its columns; "
     "or give arrays the same chunks of rows with rechunk."
 )
+
+
+@dataclass(frozen=True)
+class _RowRules:
+    """How a partition's y is read, and which of its classes have no weight."""
+
+    task_type: TaskType
+    class_weight: ClassWeight
 
 
 class _Report(NamedTuple):
@@ -112,18 +123,30 @@ def read_vectors(
 
 
 def _report(
-    index: int, task_type: TaskType, X: Sized, y: Sized, weights: Sized | None = None
+    index: int, rules: _RowRules, X: Sized, y: Sized, weights: Sized | None = None
 ) -> _Report:
     with blaming(index):
-        task, y, weights = read_vectors(task_type, len(X), y, weights)
+        task, y, weights = read_vectors(rules.task_type, len(X), y, weights)
         totals = np.array([class_totals(task.strata(y), each) for each in (None, weights)], float)
-        return _Report(tables.survey(X) if len(X) else tables.Survey(0, None, ()), task, totals)
+        if not len(X):
+            return _Report(tables.Survey(0, None, ()), task, totals)
+        factors = np.where(weightless_classes(rules.class_weight, task), 0.0, 1.0)
+        has_weight = row_factors(factors, task.strata(y)) > 0
+        has_weight &= weights is None or weights > 0
+        return _Report(tables.survey(X, None if has_weight.all() else has_weight), task, totals)
 
 
-def take_census(crew: Crew, table: DaskTable, task_type: TaskType) -> Census:
-    futures = crew.compute(*table.map(f"survey-{crew.token}", _report, task_type))
+def _merged_schema(surveys: list[tables.Survey], categorical_features: object) -> tables.Schema:
+    first = next((survey for survey in surveys if survey.n_rows), None)
+    named = first and named_features(categorical_features, first.labels, len(first.summaries))
+    return tables.merge_surveys(surveys, named or ())
+
+
+def take_census(crew: Crew, table: DaskTable, parameters: Parameters) -> Census:
+    rules = _RowRules(parameters.task_type, parameters.class_weight)
+    futures = crew.compute(*table.map(f"survey-{crew.token}", _report, rules))
     reports: list[_Report] = crew.client.gather(futures)
-    schema = tables.merge_surveys(report.survey for report in reports)
+    schema = _merged_schema([report.survey for report in reports], parameters.categorical_features)
     starts = np.cumsum([0, *(report.survey.n_rows for report in reports)]).tolist()
     reports = [report for report in reports if report.survey.n_rows]
     for report in reports:

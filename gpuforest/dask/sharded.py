@@ -36,7 +36,7 @@ _REFUSED = {
 def fit(crew: Crew, request: Request, shard_rows: int | None) -> Fitted:
     _check_options(parameters := request.parameters, shard_rows)
     table = DaskTable(request.X, request.y, request.sample_weight)
-    census = take_census(crew, table, parameters.task_type)
+    census = take_census(crew, table, parameters)
     n_rows, n_features, task = census.starts[-1], census.schema.n_features, census.task
     usual_rows = min(max(_SHARD_CELLS // n_features, _FEWEST_SHARD_ROWS), _MOST_SHARD_ROWS)
     n_trees = int(parameters.n_estimators)

@@ -115,9 +115,10 @@ monotonic_cst : array-like of shape (n_features,), dict or None
 $categorical_features
 categorical_features : array-like, {"from_dtype"} or None
     The columns to split on sets of their levels, of which each may have 255: names, indices, a
-    mask, or all columns of categories or text. Numbers among them must be whole. A level that a
-    node has not seen goes with missing values. Unless cuts are random, y must be one number or two
-    classes. Other columns of categories are cut in the order of their codes.
+    mask, or all columns of categories or text. Text in a listed column is categories, whatever it
+    looks like, and numbers must be whole. A level that a node has not seen goes with missing
+    values. Unless cuts are random, y must be one number or two classes, and the criterion cannot
+    be "absolute_error". Other columns of categories are cut in the order of their codes.
 
 $keep_targets
 keep_targets : bool

@@ -1,11 +1,12 @@
 """Fold `class_weight` into the rows' weights."""
 
+from collections.abc import Mapping
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from gpuforest.core.arrays import Floats, Integers
+from gpuforest.core.arrays import Flags, Floats, Integers
 from gpuforest.core.constants import MAX_MAGNITUDE
 from gpuforest.fit.parameters import ClassWeight, Parameters
 from gpuforest.fit.task import Task
@@ -29,6 +30,21 @@ def weigh_classes(
             "rescale the weights."
         )
     return weighted
+
+
+def weightless_classes(class_weight: ClassWeight, task: Task) -> Flags:
+    """Return whether `class_weight` gives zero to each class. The task may be of only some rows."""
+    each = class_weight if isinstance(class_weight, list | tuple) else [class_weight]
+    if not task.is_for_classes or len(each) != len(task.parts):
+        return np.zeros(max(task.n_classes, 1), bool)  # `class_factors` refuses a wrong count.
+    flags = []
+    for given, part in zip(each, task.parts, strict=True):
+        weights = given if isinstance(given, Mapping) else {}
+        zeros = [
+            label for label, weight in weights.items() if isinstance(weight, Real) and not weight
+        ]
+        flags.append(positions_in(zeros, part.classes) >= 0)
+    return np.concatenate(flags)
 
 
 def class_totals(strata: Integers, weights: Floats | None, n_classes: int = 0) -> np.ndarray:

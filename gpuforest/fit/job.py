@@ -14,13 +14,14 @@ from gpuforest.core.criteria import CRITERIA
 from gpuforest.fit import choices, warm_start
 from gpuforest.fit.class_weight import weigh_classes
 from gpuforest.fit.fitted import Fitted, Settings, Tuning
-from gpuforest.fit.levels import set_features
+from gpuforest.fit.levels import named_features, set_features
 from gpuforest.fit.monotonic import signs_of
 from gpuforest.fit.parameters import Parameters, RandomState, ToTune
 from gpuforest.fit.task import Task, require_outputs
 from gpuforest.model.prune import Pruning
 from gpuforest.model.tree import Forest, Tree
 from gpuforest.tables.messages import deliver
+from gpuforest.tables.source import InputTable
 
 
 class Request(NamedTuple):
@@ -105,8 +106,8 @@ def prepare(request: Request, task: Task | None = None) -> FitJob:
     owner = parameters.owner
     if y is None:
         raise ValueError(f"{owner} requires y to be passed, but the target y is None.")
-    schema, matrix = tables.learn_more(earlier.schema, X, owner) if earlier else tables.learn(X)
-    n_rows = matrix.shape[0]
+    table = earlier.schema.open(X, owner)[0] if earlier else tables.open_training_table(X)
+    n_rows = table.n_rows
     is_shard = task is not None
     task, y = (task, np.asarray(y, np.float64)) if task else parameters.task_type.read(y, n_rows)
     if not CRITERIA[parameters.criterion].is_centred:
@@ -118,12 +119,13 @@ def prepare(request: Request, task: Task | None = None) -> FitJob:
     if earlier:
         require_outputs(task, len(earlier.task.outputs), "the model that a warm start adds to")
         task, y = earlier.task, earlier.task.restate(task, y)
+    weights = weigh_classes(parameters, task, y, tables.as_weights(sample_weight, n_rows))
+    schema, matrix = _encode(request, table, weights)
     sets = set_features(parameters.categorical_features, schema)
     signs = signs_of(parameters.monotonic_cst, schema, task)
     if earlier:
         warm_start.check_signs(signs, earlier)
     _check_combination(parameters, task, bool(sets), signs is not None and any(signs[list(sets)]))
-    weights = weigh_classes(parameters, task, y, tables.as_weights(sample_weight, n_rows))
     targets = targets_of(task, y)._replace(balance=parameters.balances_each_tree)
     if parameters.bootstrap:
         bootstrap = sampling.bootstrap(n_rows, parameters.n_draws(n_rows), weights)
@@ -154,6 +156,20 @@ def prepare(request: Request, task: Task | None = None) -> FitJob:
     ).going_on_from(earlier)
 
 
+def _encode(
+    request: Request, table: InputTable, weights: Floats | None
+) -> tuple[tables.Schema, Matrix]:
+    """Return the schema and the matrix of the request's table. Weightless rows add no category."""
+    given, has_weight = request.parameters.categorical_features, None
+    if weights is not None and not weights.all():
+        has_weight = weights > 0
+    if not request.earlier:
+        return tables.learn(table, named_features(given, table.labels, table.n_columns), has_weight)
+    schema, owner = request.earlier.schema, request.parameters.owner
+    named = named_features(given, schema.labels, schema.n_features)
+    return tables.learn_more(schema, request.X, owner, named, has_weight)
+
+
 def targets_of(task: Task, y: Floats) -> Targets:
     if y.ndim == 1:
         return Targets(y, task.n_classes)
@@ -179,6 +195,8 @@ def _check_combination(
         refuse("keep_targets=True", several, one_each)
     if has_sets and not criterion.takes_codes:
         refuse(name, sets, "Use another criterion")
+    if orders_levels and criterion.needs_medians:  # No order of the levels holds its best set.
+        refuse(name, sets, f"{at_random}, or another criterion")
     if constrains_sets:
         refuse("monotonic_cst", f"{sets} on one column", "Give it 0")
     if orders_levels and (has_several or task.n_classes > 2):

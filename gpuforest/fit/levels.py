@@ -4,18 +4,26 @@ import numpy as np
 
 from gpuforest.backends.protocol import Table
 from gpuforest.tables import Schema
-from gpuforest.tables.messages import blame
+from gpuforest.tables.messages import Labels, blame
 from gpuforest.tables.values import CATEGORY
 
 
 def set_features(given: object, schema: Schema) -> tuple[int, ...]:
-    n = schema.n_features
-    if given is None:
+    """Return the positions of the columns that are split on sets."""
+    if not isinstance(given, str):
+        return named_features(given, schema.labels, schema.n_features)
+    if schema.labels is None:
+        raise ValueError('categorical_features="from_dtype" needs a data frame. Give indices.')
+    return tuple(j for j, column in enumerate(schema.columns) if column.kind == CATEGORY)
+
+
+def named_features(given: object, labels: Labels, n: int) -> tuple[int, ...]:
+    """Return the positions, among n columns, that the parameter lists by name, index or mask.
+
+    They are known before any value is read, so text in them is never taken for numbers or dates.
+    """
+    if given is None or isinstance(given, str):  # "from_dtype" goes by what the columns hold.
         return ()
-    if isinstance(given, str):  # "from_dtype"
-        if schema.labels is None:
-            raise ValueError('categorical_features="from_dtype" needs a data frame. Give indices.')
-        return tuple(j for j, column in enumerate(schema.columns) if column.kind == CATEGORY)
     listed = np.asarray(given, object).tolist()
     listed = [item.item() if isinstance(item, np.generic) else item for item in listed]
     if listed and all(isinstance(item, bool) for item in listed):
@@ -24,7 +32,7 @@ def set_features(given: object, schema: Schema) -> tuple[int, ...]:
                 f"categorical_features is a mask of {len(listed)} entries, but X has {n} columns."
             )
         return tuple(np.flatnonzero(listed).tolist())
-    places = {name: index for index, name in enumerate(schema.names or ())}
+    places = {name: index for index, name in enumerate(labels or ())}
     indices: list = [places.get(item, item) if isinstance(item, str) else item for item in listed]
     for index in indices:
         if type(index) is not int or not 0 <= index < n:

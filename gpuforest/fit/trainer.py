@@ -49,7 +49,9 @@ class Trainer:
             max_features=job.rules.max_features,
             max_bins=job.max_bins,
         )
-        self.table = self.backend.quantize(job.matrix, job.max_bins, job.rules)
+        self.table = self.backend.quantize(
+            job.matrix, job.max_bins, job.rules, job.targets.has_weight
+        )
         check_levels(self.table, job.rules.set_features, job.schema, job.max_bins)
 
     @contextmanager
@@ -105,7 +107,7 @@ class Trainer:
         if not is_short(self.job.matrix.shape):
             return self.table.merging
         tested = np.unique(np.concatenate([[], *(tree.features for tree in trees)]))
-        return merging_among(self.table, tested.astype(np.int32))
+        return merging_among(self.table, tested.astype(np.int32), self.job.targets.has_weight)
 
     def load(self, forest: Forest) -> None:
         with self._handing_over():

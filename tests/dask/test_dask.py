@@ -328,6 +328,24 @@ def test_a_table_of_one_shard_gives_the_local_fit(client, parquet, model):
     assert_same_trees(remote, local.fit(*split(table), (table.label != "high") * 2.0))
 
 
+def test_the_schema_of_a_dask_table_is_that_of_the_local_fit(client):
+    """Rows of weight zero add no category, listed text stays text, and sparse columns are read."""
+    rows = np.arange(1200)
+    y, weights = rows % 3, 1.0 * (rows % 5 > 0)
+    code = np.where(y == 2, "7", np.where(weights == 0, "8", (10 + rows // 400).astype(str)))
+    code[-1], y[-1], code[0] = "9", 0, "9"  # It has weight only in the last partition.
+    X = pd.DataFrame({"code": code}).join(pd.get_dummies(rows % 200, prefix="x", sparse=True))
+    model = DecisionTreeClassifier(class_weight={2: 0}, splitter="random", random_state=0)
+    local = clone(model.set_params(categorical_features=["code"], max_depth=4)).fit(X, y, weights)
+    lazy_X, *vectors = (
+        dd.from_pandas(each, chunksize=400) for each in (X, *map(pd.Series, (y, weights)))
+    )
+    remote = fit(model, lazy_X, vectors[0], sample_weight=vectors[1], client=client)
+    assert remote._fitted.schema.columns[0].categories == ("10", "11", "12", "9")
+    assert remote._fitted.schema == local._fitted.schema
+    assert_same_trees(remote, local)
+
+
 def test_balanced_weights_come_from_the_whole_table(client):
     X, y = regression(1000)[0], np.repeat([0, 1, 2], [1, 499, 500])  # Most shards lack class 0.
     model = RandomForestClassifier(4, bootstrap=False, class_weight="balanced", random_state=0)

@@ -56,7 +56,8 @@ def test_constraints_hold_beside_sets_and_medians(criterion, splitter, device, t
     model = kind(criterion=criterion, splitter=splitter, max_depth=6)
     X, y = table(model, 400)
     X[:, 2], y = X[:, 2].round(), np.exp(y / 2) if criterion == "poisson" else y
-    model.set_params(monotonic_cst=SIGNS, categorical_features=[2], random_state=0)
+    sets = None if (criterion, splitter) == ("absolute_error", "best") else [2]  # That is refused.
+    model.set_params(monotonic_cst=SIGNS, categorical_features=sets, random_state=0)
     expected = clone(model).set_params(device="cpu").fit(X, y)
     model.set_params(device=device).fit(X, y).save(tmp_path / "model")
     assert_array_equal(values(gpuforest.load(tmp_path / "model"))(X), values(expected)(X))

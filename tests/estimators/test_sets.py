@@ -1,11 +1,20 @@
 """`categorical_features`: which columns it names, where levels go, and what is refused."""
 
+import pickle
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from gpuforest import DecisionTreeClassifier, DecisionTreeRegressor, ExtraTreesClassifier
+import gpuforest
+from gpuforest import (
+    DecisionTreeClassifier,
+    DecisionTreeRegressor,
+    ExtraTreesClassifier,
+    ExtraTreesRegressor,
+)
 
 rng = np.random.default_rng(0)
 LEVELS = np.array([f"level {i}" for i in range(255)])
@@ -57,17 +66,70 @@ def test_what_cannot_work_is_refused_by_name(options, y, message):
         DecisionTreeClassifier(**options).fit(FRAME, y)
 
 
+LOOKALIKES = {
+    "numbers": (["10", "20", "30", "40"], "10A"),
+    "seasons": (["2009-10", "2010-11", "2011-12", "2008-09"], "2012-13"),
+    "versions": (["1.2", "1.3", "2.5", "3"], "1.2.1"),
+    "a stray among numbers": (["1", "2", "3", "n/a"], "4"),
+}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("given", [["x"], [1], [False, True]], ids=["name", "index", "mask"])
+@pytest.mark.parametrize("name", LOOKALIKES)
+def test_text_in_a_listed_column_is_categories_whatever_it_looks_like(name, given):
+    levels, unseen = LOOKALIKES[name]
+    X, y = {"number": ["7"] * 5, "x": [*levels, None]}, [0, 9, 0, 9, 5]
+    model = DecisionTreeRegressor(categorical_features=given).fit(X, y)
+    assert model.predict(X).tolist() == y
+    assert model.predict({"number": ["7"], "x": [unseen]}).tolist() == [5]
+    assert model.encode(X)[0, 0] == 7  # Other text is judged as ever.
+
+
+def test_a_listed_column_that_a_warm_start_first_fills_is_categories():
+    model = ExtraTreesRegressor(1, categorical_features=["x"], warm_start=True, random_state=0)
+    model.fit({"x": [None, None]}, [0, 9]).set_params(n_estimators=2).fit(
+        {"x": ["1.2", "3"]}, [0, 9]
+    )
+    assert_array_equal(model.encode({"x": ["3", "3A"]}), [[1], [np.nan]])
+
+
+def test_absolute_error_takes_only_random_sets():
+    """The outlier puts the first category's mean last, so no split of that order is the best."""
+    X, y = np.repeat([0, 1, 2, 3], 9)[:, None], np.repeat([0.0, 0, 10, 10], 9)
+    y[0] = 1000
+    model = DecisionTreeRegressor(criterion="absolute_error", categorical_features=[0])
+    with pytest.raises(
+        ValueError, match=r"absolute_error.* with categorical_features.*extra trees"
+    ):
+        model.fit(X, y)
+    model.set_params(splitter="random", random_state=0).fit(X, y)
+    assert model.predict(X[::9]).tolist() == [0, 0, 10, 10]
+
+
+def test_a_saved_model_of_absolute_error_on_sets_still_opens():
+    """The commit 94697a3 fitted it to the four rows below."""
+    model = gpuforest.load(Path(__file__).parents[1] / "data" / "format2_sets_of_medians.gpuforest")
+    assert (model.criterion, model.categorical_features) == ("absolute_error", [0])
+    for each in model, pickle.loads(pickle.dumps(model)):
+        assert each.predict([[0], [1], [2], [3]]).tolist() == [0, 7, 0, 10]
+
+
 def test_fractions_are_no_levels():
     with pytest.raises(ValueError, match=r"0\.5.*must be whole"):
         DecisionTreeRegressor(categorical_features=[0]).fit([[0.5], [1]], [1, 2])
 
 
 def test_under_random_cuts_a_level_that_a_node_lacks_takes_either_side(device):
-    X, weights = np.arange(200.0)[:, None], np.arange(200) < 2
-    model = DecisionTreeRegressor(splitter="random", categorical_features=[0], random_state=0)
-    predicted = model.set_params(device=device).fit(X, X[:, 0], weights).predict(X)
-    assert predicted[:2].tolist() == [0, 1] and 0.35 < predicted[2:].mean() < 0.65
-    assert np.isin(model.tree_.levels[0], X).all()
+    X = np.arange(200.0)[:, None]
+    model = ExtraTreesRegressor(
+        1, bootstrap=True, max_samples=2, categorical_features=[0], random_state=0
+    )
+    predicted = model.set_params(device=device).fit(X, X[:, 0]).predict(X)
+    low, high = sorted(model.estimators_samples_[0])
+    assert predicted[[low, high]].tolist() == [low, high] and low < high
+    assert 0.35 < (predicted == high).mean() < 0.65
+    assert np.isin(model[0].tree_.levels[0], X).all()
 
 
 @pytest.mark.parametrize("scale", [1, -3, 2**18])

@@ -32,7 +32,17 @@ from gpuforest.backends.protocol import (
 )
 from gpuforest.backends.quantize import is_short, quantize, without_bins
 from gpuforest.backends.sampling import hashes
-from gpuforest.core.arrays import ON_HOST, Array, Element, Floats, Integers, Matrix, Seeds, plain
+from gpuforest.core.arrays import (
+    ON_HOST,
+    Array,
+    Element,
+    Flags,
+    Floats,
+    Integers,
+    Matrix,
+    Seeds,
+    plain,
+)
 from gpuforest.core.sparse import SparseMatrix
 from gpuforest.model.covers import TreeCovers
 from gpuforest.model.explainer import Explainer
@@ -55,16 +65,22 @@ class CpuBackend:
     def __init__(self, n_threads: int) -> None:
         self.n_threads = n_threads
 
-    def quantize(self, matrix: Matrix, max_bins: int | None, rules: Rules | None = None) -> Table:
+    def quantize(
+        self,
+        matrix: Matrix,
+        max_bins: int | None,
+        rules: Rules | None = None,
+        has_weight: Flags | None = None,
+    ) -> Table:
         matrix = _on_host(matrix)
         if isinstance(matrix, SparseMatrix):
             if rules is None or max_bins is None:
                 return quantize_for_finder(matrix, max_bins, self.n_threads)
-            return quantize_for_trees(matrix, max_bins, self.n_threads)
+            return quantize_for_trees(matrix, max_bins, self.n_threads, has_weight)
         binner = CpuBinner(matrix, self.n_threads)
         if rules and not rules.set_features and (rules.is_random or is_short(matrix.shape)):
-            return without_bins(binner, matrix.itemsize == 8, self.n_threads)
-        return quantize(binner, max_bins, self.n_threads)
+            return without_bins(binner, matrix.itemsize == 8, self.n_threads, has_weight)
+        return quantize(binner, max_bins, self.n_threads, has_weight)
 
     def hold(self, table: Table, grouping: Grouping) -> HeldRows:
         return CpuRows(table, grouping, self.n_threads)

@@ -9,7 +9,7 @@ from gpuforest.backends import edges as bin_edges
 from gpuforest.backends.cpu.matrix import DenseMatrix, MatrixView, value_at, view_matrix
 from gpuforest.backends.cpu.vectors import count_below
 from gpuforest.backends.quantize import Binned
-from gpuforest.core.arrays import Features, Floats, Integers, aligned_empty
+from gpuforest.core.arrays import Features, Floats, Integers, Rows, aligned_empty
 from gpuforest.core.constants import MISSING_BIN, MISSING_WIDE_BIN, N_BINS
 from gpuforest.core.intrinsics import Pointer, at, pointers, rarely
 from gpuforest.core.jit import compiled, inlined
@@ -26,6 +26,7 @@ class _Listed(NamedTuple):
     features: Features
     edges: Floats  # Each one's N_BINS edges, then every 16th of them.
     watch: Bytes
+    sources: Rows  # By row, as in `Binner.fill_bins`.
 
 
 class _Findings(NamedTuple):
@@ -41,12 +42,19 @@ class _Tile(NamedTuple):
 
 @inlined
 def _find_bins(
-    matrix: MatrixView, first: int, n: int, feature: int, edges: Pointer[float], tile: _Tile
+    matrix: MatrixView,
+    sources: Pointer[int] | None,
+    first: int,
+    n: int,
+    feature: int,
+    edges: Pointer[float],
+    tile: _Tile,
 ) -> None:
-    """Two vector compares find a bin."""
+    """Put the values and bins of n rows into the tile. Two vector compares find a bin."""
     has_many = edges[15] == edges[15]
     for i in range(n):
-        value = tile.values[i] = value_at(matrix, first + i, feature) + 0.0
+        row = first + i if sources is None else sources[first + i]
+        value = tile.values[i] = value_at(matrix, row, feature) + 0.0
         tile.bins[i] = 16 * count_below(at(edges, N_BINS), value) if has_many else 0
     for i in range(n):
         tile.bins[i] += count_below(at(edges, tile.bins[i]), tile.values[i])
@@ -82,7 +90,10 @@ def _fill_bins(
         for place in range(len(listed.features)):
             feature = listed.features[place]
             edges = at(pointers(listed.edges), place * listed.edges.shape[1])
-            _find_bins(matrix, first, n, feature, edges, tile)
+            if len(listed.sources):
+                _find_bins(matrix, pointers(listed.sources), first, n, feature, edges, tile)
+            else:
+                _find_bins(matrix, None, first, n, feature, edges, tile)
             for i in range(n if listed.watch[place] else 0):
                 value = tile.values[i]
                 if edges[tile.bins[i]] != value and value == value:
@@ -106,16 +117,18 @@ class CpuBinner:
     def new_bins(self) -> Bytes:
         return aligned_empty(self.values.size, np.uint8).reshape(self.values.shape)
 
-    def fill_bins(self, bins: Bytes, features: Features, edges: Floats, watch: Bytes) -> Binned:
+    def fill_bins(
+        self, bins: Bytes, features: Features, edges: Floats, watch: Bytes, sources: Rows
+    ) -> Binned:
         """Threads take spans of the rows; or of the features, if those are more, since a span
         needs 6 KiB for each of its features."""
         if len(features) < max(self.n_rows, 8 * _GROUP):
-            return self._fill(bins, features, edges, watch, self.n_threads)
+            return self._fill(bins, features, edges, watch, sources, self.n_threads)
         low, high = np.empty((2, *edges.shape))
 
         def fill(start: int, stop: int) -> tuple[Features, Floats]:
             own = slice(start, stop)
-            found = self._fill(bins, features[own], edges[own], watch[own], 1)
+            found = self._fill(bins, features[own], edges[own], watch[own], sources, 1)
             low[own], high[own] = found.low, found.high
             return found.stray_places + start, found.strays
 
@@ -124,11 +137,17 @@ class CpuBinner:
         return Binned(low, high, np.concatenate(places), np.concatenate(strays))
 
     def _fill(
-        self, bins: Bytes, features: Features, edges: Floats, watch: Bytes, n_threads: int
+        self,
+        bins: Bytes,
+        features: Features,
+        edges: Floats,
+        watch: Bytes,
+        sources: Rows,
+        n_threads: int,
     ) -> Binned:
         levels = aligned_empty(len(edges) * (N_BINS + 16), np.float64).reshape(len(edges), -1)
         np.concatenate([edges, edges[:, 15::16]], axis=1, out=levels)
-        matrix, listed = view_matrix(self.values), _Listed(features, levels, watch)
+        matrix, listed = view_matrix(self.values), _Listed(features, levels, watch, sources)
 
         def fill(start: int, stop: int, room: int = 2**16) -> _Findings:
             ends = np.empty((len(features), N_BINS, 2))

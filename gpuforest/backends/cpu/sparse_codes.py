@@ -130,12 +130,12 @@ def _first_past(table: SparseTable, feature: int, bin: int) -> int:
 
 @inlined
 def _ends_of_bin(table: SparseTable, feature: int, bin: int) -> tuple[float, float]:
-    """Among all rows of the table."""
+    """Among all rows of the table that have weight."""
     start, stop = _first_past(table, feature, bin - 1), _first_past(table, feature, bin)
     if start == stop:
         return 0.0, 0.0
     low, high = stored_at(table.values, start), stored_at(table.values, stop - 1)
-    has_zeros = table.starts[feature + 1] - table.starts[feature] < table.n_rows
+    has_zeros = table.starts[feature + 1] - table.starts[feature] < table.n_weighted_rows
     is_with_zeros = has_zeros and table.zero_bins[feature] == bin
     return (min(low, 0.0), max(high, 0.0)) if is_with_zeros else (low, high)
 

@@ -1,7 +1,8 @@
 """Quantizing a sparse matrix: its columns sorted by value, and the bins that they would have dense.
 
 A *cell* is a stored value, numbered by its place in those columns. Nothing is kept for each bin,
-since the ends of a bin can be looked up among the cells.
+since the ends of a bin can be looked up among the cells. Rows of weight zero have no cells here,
+and do not count as zeros either.
 """
 
 from typing import NamedTuple
@@ -26,14 +27,16 @@ _SORTED_TOGETHER = 2**15  # Cells. Their columns can be numbered in two bytes.
 class SortedColumns(NamedTuple):
     """Each feature's cells in the order of their values, the missing last."""
 
-    n_rows: int
+    n_rows: int  # Of positive weight.
     starts: Integers  # By feature, and after the last.
     rows: Rows
     values: NDArray[np.floating]
     bins: np.ndarray  # Of one byte or four. The missing bin is the last.
     zero_bins: np.ndarray  # By feature, if a row lacks it.
     is_indicator: Flags  # By feature: whether all its cells hold one value, which is not missing.
-    cell_of: NDArray[np.uint32]  # By place in the matrix.
+    row_starts: Integers  # This and the next two list the same cells row by row.
+    features: Features
+    cell_of: NDArray[np.uint32]
 
     def cells(self, feature: int) -> slice:
         return slice(self.starts[feature], self.starts[feature + 1])
@@ -72,6 +75,7 @@ class SparseTable(NamedTuple):
     """A matrix and its sorted columns, for compiled code."""
 
     n_rows: int
+    n_weighted_rows: int
     n_features: int
     row_starts: Pointer[int]  # This and the next two go through the matrix row by row.
     features: Pointer[int]
@@ -88,14 +92,15 @@ class SparseTable(NamedTuple):
 
 
 def view_sparse_table(table: Table) -> SparseTable:
-    matrix, columns = table.values, table.bins
+    columns = table.bins
     lengths = np.diff(columns.starts)
     varied = np.flatnonzero(~columns.is_indicator & (lengths > 0)).astype(np.int32)
     return SparseTable(
         table.n_rows,
+        columns.n_rows,
         table.n_features,
-        matrix.starts,
-        matrix.features,
+        columns.row_starts,
+        columns.features,
         columns.cell_of,
         columns.starts,
         columns.rows,
@@ -109,17 +114,30 @@ def view_sparse_table(table: Table) -> SparseTable:
     )
 
 
-def quantize_for_trees(matrix: SparseMatrix, max_bins: int, n_threads: int) -> Table:
-    columns = _sorted_columns(matrix, np.uint8, n_threads)
-    widths, merging = _fill_bins(matrix, columns, max_bins)
+def quantize_for_trees(
+    matrix: SparseMatrix, max_bins: int, n_threads: int, has_weight: Flags | None
+) -> Table:
+    if has_weight is None:
+        columns = _sorted_columns(matrix, np.uint8, n_threads)
+    else:
+        columns = _sorted_columns(_only_rows(matrix, has_weight), np.uint8, n_threads)
+        columns = columns._replace(n_rows=int(np.count_nonzero(has_weight)))
+    widths, merging = _fill_bins(columns, max_bins, has_weight)
     return Table(matrix, columns, len(matrix), False, NO_ENDS, NO_ENDS, widths, {}, merging, True)
+
+
+def _only_rows(matrix: SparseMatrix, is_kept: Flags) -> SparseMatrix:
+    """Return a matrix of the same shape, in which the rows that are not kept store nothing."""
+    lengths = np.diff(matrix.starts)
+    starts, cells = np.append(0, (lengths * is_kept).cumsum()), is_kept.repeat(lengths)
+    return SparseMatrix(starts, matrix.features[cells], matrix.values[cells], matrix.n_features)
 
 
 def quantize_for_finder(matrix: SparseMatrix, max_bins: int | None, n_threads: int) -> Table:
     """It is laid out as a wide table is, however few its bins."""
     columns = _sorted_columns(matrix, np.uint32, n_threads)
-    widths, merging = _fill_bins(matrix, columns, max_bins)
-    n_rows, starts, rows, values, bins, zero_bins, _, cell_of = columns
+    widths, merging = _fill_bins(columns, max_bins, None)
+    n_rows, starts, rows, values, bins, zero_bins, *_, cell_of = columns
     firsts, lengths = widths.cumsum() - widths, np.diff(starts)
     is_present, zeros = bins != MISSING_WIDE_BIN, (firsts + zero_bins)[lengths < n_rows]
     places = (firsts.repeat(lengths) + bins)[is_present]
@@ -133,16 +151,20 @@ def quantize_for_finder(matrix: SparseMatrix, max_bins: int | None, n_threads: i
 
 
 def _fill_bins(
-    matrix: SparseMatrix, columns: SortedColumns, max_bins: int | None
+    columns: SortedColumns, max_bins: int | None, has_weight: Flags | None
 ) -> tuple[Integers, frozenset[int]]:
     """Fill in the rest of the columns. Returns the widths, and the features that are merging."""
-    (n_rows, n_features), missing_bin = matrix.shape, int(np.iinfo(columns.bins.dtype).max)
+    n_rows, n_features = columns.n_rows, len(columns.zero_bins)
+    missing_bin = int(np.iinfo(columns.bins.dtype).max)
     widths, has_twins = np.empty(n_features, np.int64), np.empty(n_features, np.bool_)
     _rank(columns._replace(values=view_stored(columns.values)), missing_bin, widths, has_twins)  # type: ignore[arg-type]
-    _link_cells(columns.rows, matrix.starts[:-1].astype(np.uint32), columns.cell_of)
+    _link_cells(columns.rows, columns.row_starts[:-1].astype(np.uint32), columns.cell_of)
     is_crowded, merging = widths > (max_bins or n_rows), set()
     in_doubt = np.flatnonzero(is_crowded | has_twins & (not is_wide(max_bins))).tolist()
-    is_sampled, sampled = np.zeros(n_rows, np.bool_), sample_rows(n_rows if in_doubt else 0)
+    if not in_doubt:
+        return widths, frozenset()
+    is_sampled = np.zeros(len(columns.row_starts) - 1, np.bool_)
+    sampled = sample_rows(len(is_sampled), has_weight).rows
     is_sampled[sampled] = True
     for feature in in_doubt:
         cells = columns.cells(feature)
@@ -172,7 +194,7 @@ def _distinct(stored: NDArray[np.floating], n_rows: int) -> Distinct:
 
 
 def _sorted_columns(matrix: SparseMatrix, bin_type: type, n_threads: int) -> SortedColumns:
-    """Only their starts, rows and values are filled in."""
+    """Their bins, indicators and `cell_of` are left to `_fill_bins`."""
     by_column, (n_rows, n_features) = matrix.to_scipy().tocsc(), matrix.shape
     starts, values = by_column.indptr.astype(np.int64), by_column.data
     rows = by_column.indices.astype(np.int32, copy=False).view(np.uint32)
@@ -195,6 +217,8 @@ def _sorted_columns(matrix: SparseMatrix, bin_type: type, n_threads: int) -> Sor
         bins=np.empty(len(values), bin_type),
         zero_bins=np.zeros(n_features, bin_type),
         is_indicator=np.empty(n_features, np.bool_),
+        row_starts=matrix.starts,
+        features=matrix.features,
         cell_of=np.empty(len(values), np.uint32),
     )
 

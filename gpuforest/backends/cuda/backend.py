@@ -24,7 +24,7 @@ from gpuforest.backends.protocol import (
     is_wide,
 )
 from gpuforest.backends.quantize import quantize
-from gpuforest.core.arrays import Matrix, Seeds
+from gpuforest.core.arrays import Flags, Matrix, Seeds
 from gpuforest.core.threads import run_all
 from gpuforest.model.paths import MAX_VISITS
 from gpuforest.model.tree import Forest, Tree
@@ -38,12 +38,18 @@ class CudaBackend:
         self.name = f"cuda:{index}"
         self._grown: list[Part] = []
 
-    def quantize(self, matrix: Matrix, max_bins: int | None, rules: Rules | None = None) -> Table:
+    def quantize(
+        self,
+        matrix: Matrix,
+        max_bins: int | None,
+        rules: Rules | None = None,
+        has_weight: Flags | None = None,
+    ) -> Table:
         matrix = brought_to(self.gpu, matrix)
         # CuPy's current stream belongs to a thread, so only work on the host may be shared out.
         is_host_work = isinstance(matrix, np.ndarray) and not is_wide(max_bins)
         n_threads = self.n_threads if is_host_work else 1
-        table = quantize(CudaBinner(self.gpu, matrix), max_bins, n_threads)
+        table = quantize(CudaBinner(self.gpu, matrix), max_bins, n_threads, has_weight)
         self.gpu.wait()  # The table may be searched from another thread, on another stream.
         return table
 

@@ -9,7 +9,7 @@ from gpuforest.backends.cuda.runs import gather, run_starts
 from gpuforest.backends.cuda.runtime import Buffer, Gpu
 from gpuforest.backends.cuda.structs import DeviceStrays
 from gpuforest.backends.quantize import Binned
-from gpuforest.core.arrays import Features, Floats, Integers, Matrix
+from gpuforest.core.arrays import Features, Floats, Integers, Matrix, Rows
 
 
 def _rounded_down(edges: Floats, dtype: np.dtype) -> NDArray[np.floating]:
@@ -38,12 +38,18 @@ class CudaBinner:
         return self.gpu.empty(self.n_rows * bin_stride(self.n_features), np.uint8)
 
     def fill_bins(
-        self, bins: Buffer, features: Features, edges: Floats, watch: NDArray[np.uint8]
+        self,
+        bins: Buffer,
+        features: Features,
+        edges: Floats,
+        watch: NDArray[np.uint8],
+        sources: Rows,
     ) -> Binned:
         gpu, n_listed = self.gpu, len(features)
         ends = [gpu.upload(flip_keys(np.full(edges.size, end))) for end in (np.inf, -np.inf)]
         is_double, dtype = self.values.is_double, self.matrix.dtype
         listed = gpu.upload(features), n_listed, gpu.upload(_rounded_down(edges, dtype))
+        table = self.values, gpu.upload(sources) if len(sources) else None
         grid = blocks(self.n_rows, BIN_ROWS) * blocks(n_listed, BIN_GROUP_BYTES // dtype.itemsize)
         room, n_found = -1, 2**16
         while n_found > room:
@@ -51,7 +57,7 @@ class CudaBinner:
             found = gpu.empty(room, np.int32), gpu.empty(room, np.float64)
             strays = DeviceStrays(gpu.upload(watch), gpu.zeros(1, np.uint64), room, *found)
             outputs = strays, bins, bin_stride(self.n_features), *ends
-            gpu.launch("fill_bins", grid, self.values, *listed, *outputs, IS_DOUBLE=is_double)
+            gpu.launch("fill_bins", grid, *table, *listed, *outputs, IS_DOUBLE=is_double)
             n_found = int(gpu.download(strays.n_found)[0])
         low, high = (flip_keys(gpu.download(e)).view(np.float64).reshape(edges.shape) for e in ends)
         return Binned(low, high, *(gpu.download(buffer[:n_found]) for buffer in found))
