@@ -58,7 +58,7 @@ DEVICE void enqueue(const Queue& queue, const Marks& marks, const Rules& rules, 
     node.low = none.low, node.high = none.high, node.heaviest = none.heaviest;
     node.first_tile = claim(queue.counts + N_TILES, queue.level.tile_nodes, n, TILE, index);
     node.slot = -1;
-    if (n > SLAB && !rules.by_class) {
+    if (n > SLAB && rules.has_slabs) {
         node.first_slab = claim(queue.counts + N_SLABS, queue.level.slab_nodes, n, SLAB, index);
         node.slot = atomicAdd(queue.counts + N_SLOTS, 1);
     }

@@ -32,6 +32,7 @@ DEVICE HeldSample sample_of(const HeldRows& held) {
 DEVICE Node node_of(const Held& held) {
     Node node = {held.scale};
     node.start = held.start, node.stop = held.stop, node.first_tile = held.first_tile;
+    node.first_slab = held.first_slab;
     return node;
 }
 
@@ -48,6 +49,10 @@ template <class First> DEVICE i32 owner_of(const Batch& batch, i32 item, First f
 // That of this block's tile.
 DEVICE i32 tile_owner(const Batch& batch) {
     return owner_of(batch, blockIdx.x, [](const Held& node) { return node.first_tile; });
+}
+
+DEVICE i32 slab_owner(const Batch& batch, i32 slab) {
+    return owner_of(batch, slab, [](const Held& node) { return node.first_slab; });
 }
 
 DEVICE Span tile_of(const Held& node) { return span_of(node_of(node), blockIdx.x - node.first_tile, TILE); }

@@ -16,7 +16,7 @@ KERNEL clear_slots(Batch batch, Rules rules, Slots slots) {
 KERNEL add_held_slabs(HeldRows held, Batch batch, Rules rules, Slots slots) {
     __shared__ Histogram hist[GROUP];
     const i32 slab = blockIdx.x / count_groups(rules);
-    const Held& own = batch.nodes[owner_of(batch, slab, [](const Held& node) { return node.first_slab; })];
+    const Held& own = batch.nodes[slab_owner(batch, slab)];
     const Node node = node_of(own);
     const HeldSample sample = sample_of(held);
     const Group group = group_of(sample, rules, node, blockIdx.x % count_groups(rules));

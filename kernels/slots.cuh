@@ -2,7 +2,7 @@
 #pragma once
 #include "common.cuh"
 
-constexpr i32 SLOT_WORDS = (KIND == PACKED ? 2 : 4) * N_BINS;  // For each feature.
+constexpr i32 SLOT_WORDS = (KIND == PACKED ? 2 : KIND == WIDE ? 4 : CLASS_SLOT_WORDS) * N_BINS;  // For each feature.
 
 DEVICE u64* slot_of(const Slots& slots, const Rules& rules, i64 slot) {
     const i64 size = (i64)rules.max_features * SLOT_WORDS;

@@ -16,6 +16,7 @@ from gpuforest import (
     SplitFinder,
 )
 from gpuforest.backends import select
+from gpuforest.backends.cuda import shap
 from gpuforest.backends.cuda.layout import SLAB, TILE
 from gpuforest.backends.cuda.runtime import Gpu
 from gpuforest.backends.placing import placed_on
@@ -253,6 +254,15 @@ def _explain(inputs: Inputs, place: Place) -> Outputs:
     return outputs
 
 
+def _explain_large_tree(inputs: Inputs, place: Place) -> Outputs:
+    """A few rows go through such a tree by levels. Many rows walk it, in more than one launch."""
+    n_leaves, cpu = shap.ENTRIES_PER_LAUNCH + 9, Place("cpu", 1)
+    model = _forest(RandomForestRegressor, cpu, n_estimators=1, max_depth=None, bootstrap=False)
+    model.fit(inputs.X[:n_leaves], inputs.y[:n_leaves]).set_params(**place._asdict())
+    counts = _EXPLAINED_ROWS, shap.FEW_WALKERS + 1
+    return {f"{n_rows} rows": model.shap_values(inputs.X[:n_rows])[1] for n_rows in counts}
+
+
 def _compare_rows(inputs: Inputs, place: Place) -> Outputs:
     X, y, weights = (each[:_FEW_ROWS] for each in (inputs.X, inputs.labels, inputs.weights))
     cpu, rows, outputs = Place("cpu", 1), place.put(X), Outputs()
@@ -298,6 +308,7 @@ STAGES: dict[str, Stage] = {
     },
     "predict": _predict,
     "explain": _explain,
+    "explain a large tree": _explain_large_tree,
     "importances and similar rows": _compare_rows,
     "out of bag": _out_of_bag,
     "arrays on the device": _device_arrays,

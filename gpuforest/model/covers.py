@@ -25,6 +25,7 @@ It passes twice: to most leaves with few points, and then to those whose paths n
 """
 
 import functools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -38,6 +39,12 @@ from gpuforest.model.explainer import Explainer
 from gpuforest.model.nodes import NO_NODE, NodeTable, sides
 from gpuforest.model.tree import Forest, Tree
 
+# How far it is to the nearest earlier and later trees that test a slot's feature, or 0 if none
+# does; and the feature's slot in that later tree. A GPU adds up each feature along these links.
+SLOT_LINK = np.dtype(
+    [("trees_back", "u4"), ("trees_ahead", "u4"), ("slot_ahead", "u4")], align=True
+)
+
 
 class TreeCovers(NamedTuple):
     """Pass p of output k has the entries from first[2 * k + p] on, in ascending order of leaf."""
@@ -48,6 +55,7 @@ class TreeCovers(NamedTuple):
     n_quads: int  # In the second.
     covers: Records  # A COVER for each branch.
     features: NDArray[np.int32]  # By slot: those that the tree tests.
+    links: Records  # A SLOT_LINK for each slot.
     points: Floats  # For each pass, the values of t and then their weights.
     first: Integers
     leaf: NDArray[np.int32]
@@ -56,7 +64,26 @@ class TreeCovers(NamedTuple):
 
 def covers_of(forest: Forest, n_threads: int) -> Explainer[TreeCovers]:
     tasks = [(tree, forest) for tree in forest.trees]
-    return Explainer(run_all(_of_tree, tasks, n_threads), is_first_implied=forest.n_classes > 0)
+    explainer = Explainer(
+        run_all(_of_tree, tasks, n_threads), is_first_implied=forest.n_classes > 0
+    )
+    _link_slots(explainer.trees)
+    return explainer
+
+
+def _link_slots(trees: Sequence[TreeCovers]) -> None:
+    """Fill in the links of each tree's slots."""
+    n_slots = np.array([tree.n_slots for tree in trees])
+    starts, tree_of = n_slots.cumsum() - n_slots, np.arange(len(trees)).repeat(n_slots)
+    features = np.concatenate([tree.features for tree in trees])
+    order = features.argsort(kind="stable")
+    is_linked = np.diff(features[order]) == 0
+    earlier, later = order[:-1][is_linked], order[1:][is_linked]
+    links = np.zeros(len(features), SLOT_LINK)
+    links["trees_back"][later] = links["trees_ahead"][earlier] = tree_of[later] - tree_of[earlier]
+    links["slot_ahead"][earlier] = later - starts[tree_of[later]]
+    for tree, start in zip(trees, starts, strict=True):
+        tree.links[:] = links[start : start + tree.n_slots]
 
 
 def _of_tree(tree: Tree, forest: Forest) -> tuple[TreeCovers, Floats]:
@@ -79,7 +106,8 @@ def _of_tree(tree: Tree, forest: Forest) -> tuple[TreeCovers, Floats]:
     counts = np.bincount(2 * output.astype(int) + is_late, minlength=2 * n_outputs)
     order, sizes = np.lexsort((is_late, output)), (int(nodes.depth.max()), len(features), *quads)
     entries = np.append(0, counts.cumsum()), leaf[order], value[order]
-    return TreeCovers(*sizes, covers, features, _points_of_passes(*quads), *entries), bias
+    links, points = np.empty(len(features), SLOT_LINK), _points_of_passes(*quads)
+    return TreeCovers(*sizes, covers, features, links, points, *entries), bias
 
 
 def _entries(tree: Tree, n_outputs: int) -> tuple[NDArray[np.int32], NDArray[np.uint16], Floats]:

@@ -5,7 +5,7 @@ import pytest
 
 from gpuforest.backends import select
 from gpuforest.backends.cpu import visits
-from gpuforest.backends.cuda import driver, explain, parts, predict
+from gpuforest.backends.cuda import driver, parts, predict, shap
 from tests.backends.cuda.test_memory import no_collector  # noqa: F401
 from tests.explain.models import WEIGHTS, Regressor, X, Y, each_kind, fitted
 from tests.explain.test_shap import chain, wide_tree
@@ -76,8 +76,8 @@ def test_chunks_parts_and_threads_do_not_change_a_bit(device, method, monkeypatc
 def test_walks_may_be_launched_in_any_groups(emulator, monkeypatch, n_at_once):
     model, rows = fitted("5 classes", n_rows=3)
     expected = model.shap_values(rows)
-    monkeypatch.setattr(explain.StackShape, "bytes_per_row", 1)
-    monkeypatch.setattr(explain, "MAX_PART_BYTES", 3 * n_at_once)
+    monkeypatch.setattr(shap.Walks, "bytes_per_row", 1)
+    monkeypatch.setattr(shap, "MAX_PART_BYTES", 3 * n_at_once)
     assert bits(model.set_params(device="cuda").shap_values(rows)) == bits(expected)
     assert emulator.waits >= emulator.launches["walk_covers"] == -(-10 // n_at_once)
 

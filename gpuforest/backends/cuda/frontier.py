@@ -6,6 +6,7 @@ Kernels: measure.cu, histogram.cu, split.cu, partition.cu and small.cu.
 import numpy as np
 
 from gpuforest.backends.cuda import layout
+from gpuforest.backends.cuda.class_slabs import SlabbedNodes, add_class_slabs
 from gpuforest.backends.cuda.layout import CHOICE, NODE, SLAB, TILE, Counts, Search, blocks
 from gpuforest.backends.cuda.leaves import OpenBatch
 from gpuforest.backends.cuda.runtime import Buffer, Gpu
@@ -86,7 +87,9 @@ class Frontier:
         n_groups = blocks(rules.max_features, layout.GROUP[scoring.KIND])
         slot_words = rules.max_features * layout.ROW_WORDS[scoring.KIND] * N_BINS
         slots = gpu.zeros(counts.n_slots * slot_words, np.uint64)
-        if n_blocks := counts.n_slabs * n_groups:
+        if counts.n_slabs and scoring.KIND == layout.CLASSES:
+            add_class_slabs(gpu, scoring, SlabbedNodes(sample, rules, level), counts.n_slabs, slots)
+        elif n_blocks := counts.n_slabs * n_groups:
             gpu.launch("add_slabs", n_blocks, sample, rules, level, slots, **scoring._asdict())
         choices = gpu.empty(counts.n_nodes * n_groups, CHOICE)
         chosen = gpu.empty(counts.n_nodes, CHOICE)

@@ -9,6 +9,7 @@ import numpy as np
 
 from gpuforest.backends.cuda import layout
 from gpuforest.backends.cuda.bins import download_bins
+from gpuforest.backends.cuda.class_slabs import SlabbedNodes, add_class_slabs
 from gpuforest.backends.cuda.grouping import group_rows
 from gpuforest.backends.cuda.layout import CHOICE, GROUP, N_WARPS, ROW_WORDS, SLAB, TILE, blocks
 from gpuforest.backends.cuda.matrix import MAX_KEY
@@ -146,7 +147,10 @@ class CudaRows:
         else:
             n_each = blocks(len(query.features), GROUP[scoring.KIND])
             choices, common = gpu.empty(len(nodes) * n_each, CHOICE), (batch, rules, slots)
-            if n_slabs:
+            if n_slabs and self.n_classes:  # Those have no pool, so all their slots are spare.
+                gpu.clear(slots.spare)
+                add_class_slabs(gpu, scoring, SlabbedNodes(self.held, rules, batch), n_slabs, slots)
+            elif n_slabs:
                 gpu.launch("clear_slots", len(nodes) * len(query.features), *common, **defines)
                 gpu.launch("add_held_slabs", n_slabs * n_each, self.held, *common, **defines)
             gpu.launch("search_held", len(choices), self.held, *common, every, choices, **defines)
@@ -173,7 +177,7 @@ class CudaRows:
         """Spare ones for this search, to nodes that blocks share or that a sibling needs."""
         sizes = _sizes(nodes)
         needs_one = (nodes["slot"] == NO_SLOT) & ((sizes > SLAB) | (nodes["sibling"] >= 0))
-        n_spare = 0 if self.n_classes or self.table.wide else int(needs_one.sum())
+        n_spare = 0 if self.table.wide else int(needs_one.sum())
         if n_spare:
             nodes["slot"][needs_one] = self.n_pooled + np.arange(n_spare)
         has_slabs = (nodes["source"] == FROM_ROWS) & (nodes["slot"] != NO_SLOT)

@@ -8,8 +8,9 @@ import numpy as np
 from gpuforest.core import constants
 from gpuforest.core.constants import BRANCH, COVER, CUT, ENTRY, HELD, SCALE, TOTALS
 from gpuforest.core.criteria import Criterion, Statistic, every_criterion, tree_criteria
-from gpuforest.model.covers import TreeCovers
+from gpuforest.model.covers import SLOT_LINK, TreeCovers
 from gpuforest.model.explainer import record_dtype
+from gpuforest.model.junctions import JUNCTION, NOT_LISTED, TreeJunctions
 from gpuforest.model.kept_targets import TreeTargets
 from gpuforest.model.steps import TreeSteps
 
@@ -28,7 +29,9 @@ PACKED, WIDE, CLASSES = range(3)  # Kinds of statistic; see kernels/scoring.cuh.
 PACKED_GROUP, WIDE_GROUP = 8, 4
 GROUP = {PACKED: PACKED_GROUP, WIDE: WIDE_GROUP, CLASSES: 1}
 RANDOM_GROUP = 8  # Features whose random cuts a block tries: one sector of float32.
-ROW_WORDS = {PACKED: 2, WIDE: 4, CLASSES: 2}
+# The words of a bin in a slot, and in the histogram that a slab keeps for its first class.
+CLASS_SLOT_WORDS, CLASS_SLAB_WORDS = 6, 2
+ROW_WORDS = {PACKED: 2, WIDE: 4, CLASSES: CLASS_SLOT_WORDS}
 
 
 class Counts(NamedTuple):
@@ -96,6 +99,8 @@ LOWER_HALF = np.dtype(
 
 # A branch on the path of a SHAP walk, the leaf after its last, and the row's way there.
 FORK = np.dtype([(name, "i4") for name in ("branch", "stop", "way")], align=True)
+# Where a walk goes on in the next launch: at the right child of its fork on that level.
+PAUSE = np.dtype([("level", "i4"), ("next_leaf", "i4")], align=True)
 BOUNDS_PAIR = np.dtype([("lower", "f8"), ("upper", "f8")], align=True)  # See monotonic.cuh.
 
 RECORDS = {
@@ -115,7 +120,13 @@ RECORDS = {
     "Held": HELD,
     "Cover": COVER,
     "Fork": FORK,
-    **{kind.__name__: record_dtype(kind) for kind in (TreeCovers, TreeSteps, TreeTargets)},
+    "Pause": PAUSE,
+    "SlotLink": SLOT_LINK,
+    "Junction": JUNCTION,
+    **{
+        kind.__name__: record_dtype(kind)
+        for kind in (TreeCovers, TreeJunctions, TreeSteps, TreeTargets)
+    },
 }
 
 
@@ -125,6 +136,7 @@ def _integers(names: dict[str, object]) -> dict[str, int]:
 
 DEFINES = {
     **_integers(vars(constants)),
+    "NOT_LISTED": NOT_LISTED,
     **{criterion.name.upper(): criterion.code for criterion in every_criterion()},
     **{f"OF_{statistic.name}": statistic.value for statistic in Statistic},
     **{name: index for names in (COUNTERS, REPORT) for index, name in enumerate(names)},
@@ -193,7 +205,10 @@ _OF_VALUES = [each for each in every_criterion() if not each.is_for_classes]
 _ON_CODES = [
     {"STATISTIC": Statistic[name].value} for name in ("SUM", "DEVIANCE", "CLASSES", "MEDIANS")
 ]
+_OF_CLASSES = [each for each in every_criterion() if each.is_for_classes]
 VARIANTS = {
+    "class_slabs.cu": _scorings(_OF_CLASSES),
+    "held_class_slabs.cu": _scorings(_OF_CLASSES),
     "histogram.cu": [scoring._asdict() for scoring in _SUMMED],
     "split.cu": [search.defines for search in _BY_BINS],
     "small.cu": _in_each_width(_every_search()),

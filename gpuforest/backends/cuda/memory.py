@@ -1,7 +1,17 @@
 """How much device memory a job needs. docs/gpu.md gives these figures to users."""
 
 from gpuforest.backends.cuda.errors import GpuMemoryError
-from gpuforest.backends.cuda.layout import CHOICE, GROUP, ROW_WORDS, SLAB, WIDE, bin_stride, blocks
+from gpuforest.backends.cuda.layout import (
+    CHOICE,
+    CLASS_SLAB_WORDS,
+    CLASSES,
+    GROUP,
+    ROW_WORDS,
+    SLAB,
+    WIDE,
+    bin_stride,
+    blocks,
+)
 from gpuforest.backends.protocol import is_wide
 from gpuforest.core.arrays import ON_HOST, Matrix
 from gpuforest.core.constants import MISSING_BIN, N_BINS, SMALL_NODE
@@ -23,11 +33,13 @@ def table_bytes(matrix: Matrix, max_bins: int | None = MISSING_BIN) -> int:
     return n_rows * (bins + values + _BYTES_PER_ROW) + n_features * _BYTES_PER_FEATURE + _RESERVE
 
 
-def tree_bytes(n_sample_rows: int, max_features: int) -> int:
-    """The working memory of one tree."""
+def tree_bytes(n_sample_rows: int, max_features: int, by_class: bool = False) -> int:
+    """The working memory of one tree. `by_class` tells that it is searched by a class criterion."""
     choices = blocks(n_sample_rows, SMALL_NODE) * max_features * CHOICE.itemsize
-    slots = n_sample_rows // SLAB * max_features * ROW_WORDS[WIDE] * N_BINS * 8
-    # A class search has a choice for each feature and no slots; the others have both.
+    # A node that is just over a slab has a slot, and for classes two slabs' histograms as well.
+    n_words = ROW_WORDS[CLASSES] + 2 * CLASS_SLAB_WORDS if by_class else ROW_WORDS[WIDE]
+    slots = n_sample_rows // SLAB * max_features * n_words * N_BINS * 8
+    # Choices are most where nodes are small, and then there are no slots.
     return n_sample_rows * _BYTES_PER_ENTRY + max(choices, choices // GROUP[WIDE] + slots)
 
 

@@ -8,8 +8,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuforest.backends.cuda import driver, residents, similar, training
-from gpuforest.backends.cuda.explain import Copy, StackShape, add_shap_values, upload_copy
+from gpuforest.backends.cuda import driver, residents, shap, similar, training
+from gpuforest.backends.cuda.explain import Copy, upload_copy
 from gpuforest.backends.cuda.layout import blocks
 from gpuforest.backends.cuda.matrix import brought_to, on_device
 from gpuforest.backends.cuda.parts import (
@@ -38,6 +38,8 @@ from gpuforest.model.tree import Forest
 
 _FEW_ROWS = 2**12  # With fewer, a thread for each would leave most of a GPU idle. Not tuned.
 _FEW_BYTES = 2**14  # For so little, asking what is free would cost more than the work.
+
+Copied = Explainer | KeptTargets | shap.Levels  # What a predictor keeps beside the trees.
 
 
 def load(gpu: Gpu, forest: Forest, grown: list[Part]) -> Predictor:
@@ -76,7 +78,7 @@ class CudaPredictor:
         self.n_trees = sum(len(part.trees) for part in parts)
         self._most_trees = max(len(part.trees) for part in parts)
         self._labels: tuple[bytes, Buffer] | None = None
-        self._copies: WeakKeyDictionary[Explainer | KeptTargets, Copy] = WeakKeyDictionary()
+        self._copies: WeakKeyDictionary[Copied, Copy] = WeakKeyDictionary()
 
     @property
     def nbytes(self) -> int:
@@ -136,14 +138,35 @@ class CudaPredictor:
         return means
 
     def shap_values(self, matrix: Matrix, covers: Explainer[TreeCovers]) -> tuple[Array, Array]:
-        copy, shape = self._copy_of(covers, covers.bias), StackShape.of(covers.records)
+        copy, walks = self._copy_of(covers, covers.bias), shap.walks_of(covers)
+        if walks.would_idle(matrix.shape[0]) and self._has_room_for_levels(walks):
+            return self._shap_by_levels(matrix, covers, copy)
 
         def add(values: DeviceMatrix, out: Parts) -> None:
             for listed, trees in self._loaded_parts():
-                add_shap_values(self.gpu, trees, copy.records[listed], shape, values, out)
+                walks.add_values(self.gpu, trees, copy.records[listed], values, out)
                 del trees
 
-        return self._explained(matrix, covers, copy, shape.bytes_per_row, add)
+        return self._explained(matrix, covers, copy, walks.bytes_per_row, add)
+
+    def _has_room_for_levels(self, walks: shap.Walks) -> bool:
+        copies = self._copies.copy().items()
+        n_taken = sum(copy.nbytes for source, copy in copies if isinstance(source, shap.Levels))
+        return walks.can_go_by_levels(self.gpu.free_bytes() + n_taken)
+
+    def _shap_by_levels(
+        self, matrix: Matrix, covers: Explainer[TreeCovers], copy: Copy
+    ) -> tuple[Array, Array]:
+        levels = shap.levels_of((tree for part in self.parts for tree in part.trees), covers)
+        junctions = self._copy_of(levels, np.empty(0))
+
+        def add(values: DeviceMatrix, out: Parts) -> None:
+            for listed, trees in self._loaded_parts():
+                lists = shap.TreeLists(copy.records, junctions.records).of_trees(listed)
+                levels.add_values(self.gpu, trees, lists, values, out)
+                del trees
+
+        return self._explained(matrix, covers, copy, levels.bytes_per_row, add)
 
     def contributions(self, matrix: Matrix, steps: Explainer[TreeSteps]) -> tuple[Array, Array]:
         copy = self._copy_of(steps, steps.bias)
@@ -206,7 +229,7 @@ class CudaPredictor:
             return gpu.download(outputs[0]).reshape(shape), gpu.download(outputs[1]).reshape(shape)
         return gpu.export(outputs[0], shape), gpu.export(outputs[1], shape)
 
-    def _copy_of(self, source: Explainer | KeptTargets, common: Floats) -> Copy:
+    def _copy_of(self, source: Copied, common: Floats) -> Copy:
         """It stays with the forest, if the two then keep to the share that `load` allows."""
         if (copy := self._copies.get(source)) is None:
             copy, index = upload_copy(self.gpu, source.trees, common), self.gpu.index

@@ -61,7 +61,7 @@ class DeviceRules(NamedTuple):
     # [shuffle][feature], the inverse of each order. Given if all features are drawn.
     places: Annotated[Buffer | None, "const i32*"] = None
     n_orders: I32 = 1
-    by_class: I32 = 0
+    has_slabs: I32 = 1  # Whether blocks share out the rows of the largest nodes.
     rescale: I32 = 0
     is_centred: I32 = 1
     sum_scale: float = 1.0
@@ -119,6 +119,13 @@ class Slots(NamedTuple):
     pool: Annotated[Buffer, "u64*"]
     n_pooled: int
     spare: Annotated[Buffer, "u64*"]
+
+
+class ClassSums(NamedTuple):
+    """What the slabs of nodes add up under a class criterion. See kernels/class_slabs.cuh."""
+
+    weights: Annotated[Buffer, "u64*"]  # By slab. A node's first has the node's weight.
+    histograms: Annotated[Buffer, "u64*"]  # [slab][position][word][bin]
 
 
 class Sorted(NamedTuple):
@@ -260,12 +267,30 @@ class Stacks(NamedTuple):
     """The scratch of SHAP walks. The last index of each is the thread."""
 
     forks: Annotated[Buffer, "Fork*"]  # [level]
+    pauses: Annotated[Buffer, "Pause*"]
     # [level][quad]: the odds of reaching the branch times the point's weight; a child's mean leaf.
     reach: Annotated[Buffer, "f64*"]
     expected: Annotated[Buffer, "f64*"]
-    sums: Annotated[Buffer, "f64*"]  # [slot]
-    n_quads: int
-    n_threads: int
+    n_quads: I32
+
+
+class WalkSums(NamedTuple):
+    """What some SHAP walks add to their trees' features."""
+
+    data: Annotated[Buffer, "f64*"]  # [slot][thread]
+    first_walk: int
+    n_threads: int  # QUAD for each row of each walk.
+
+
+class Terms(NamedTuple):
+    """The scratch of SHAP values that go by levels. See model/junctions.py."""
+
+    # [tree][term][thread]: as in Stacks, but of the junction itself.
+    reach: Annotated[Buffer, "f64*"]
+    expected: Annotated[Buffer, "f64*"]
+    ways: Annotated[Buffer, "u8*"]  # [tree][junction][thread], with room for n_terms junctions.
+    n_terms: I32  # The most of a tree.
+    width: I32  # The threads of a junction: QUAD for each row.
 
 
 class DeviceTargets(NamedTuple):

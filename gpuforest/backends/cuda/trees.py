@@ -46,7 +46,7 @@ def _upload_rules(gpu: Gpu, plan: Plan, n_features: int) -> structs.DeviceRules:
         places=places,
         signs=None if rules.signs is None else gpu.upload(rules.signs.astype(np.int32)),
         n_orders=len(plan.orders),
-        by_class=bool(rules.set_features) if plan.is_coded else plan.by_class,  # No slabs.
+        has_slabs=not rules.set_features if plan.is_coded else not rules.is_random,
         rescale=plan.rescale,
         is_centred=plan.rules.criterion.is_centred,
         sum_scale=plan.sum_scale,
@@ -107,7 +107,7 @@ class CudaGrower:
     def _plan_batches(self, n_trees: int, is_overlapped: bool) -> tuple[int, int]:
         """The most trees of a batch, and the bytes that stay free beside one."""
         n_draws, free = self.plan.n_draws, self.gpu.free_bytes()
-        each = memory.tree_bytes(n_draws, self.rules.max_features)
+        each = memory.tree_bytes(n_draws, self.rules.max_features, self.plan.by_class)
         most = max(1, min(free // each, MAX_BATCH_ROWS // n_draws, _MAX_BATCH_TREES))
         if is_overlapped:
             busy = blocks(_LEAST_OVERLAPPED_ROWS, n_draws)

@@ -70,6 +70,14 @@ def use_usual_kernels():
     run(backend, X, labels, Rules(GINI, 1, 7, 2, 1, 0.0), 2)
 
 
+def share_out_classes():
+    """Classes that cross slabs, and then the usual jobs, which have more than a window of them."""
+    X, y = table()
+    labels = np.floor(6 * y)
+    SplitFinder(X, device="cuda").best_split(labels, criterion="gini", sample_weight=y)
+    use_usual_kernels()
+
+
 def cut_at_random():
     X, y = (each[: 2 * TILE + 100] for each in table())
     for kind, targets in (ExtraTreesRegressor, y), (ExtraTreesClassifier, np.floor(40 * y)):
@@ -96,10 +104,13 @@ def explain():
     model.set_params(n_estimators=1, device="cpu").fit(X, y).set_params(device="cuda")
     model.oob_importances(X, on_gpu(y), sample_weight=y)
     model.shap_values(X[:9]), model.predict_quantiles(X[:9], 0.5)
+    model.set_params(max_depth=None, device="cpu").fit(X, y)
+    model.set_params(device="cuda").shap_values(X[:9])  # So large a tree goes by levels.
 
 
 # What reaches the files that the usual jobs do not.
 USES = {
+    **dict.fromkeys(["classes.cuh", "class_slabs.cuh"], share_out_classes),
     **dict.fromkeys(["random.cu", "random.cuh", "random_small.cuh"], cut_at_random),
     **{file: grow_on_codes for file in sources.files() if "code" in file},
     **dict.fromkeys(["shap.cu", "explain.cu", "permute.cu", "similar.cu", "training.cu"], explain),
