@@ -225,6 +225,17 @@ def _grow_on_codes(inputs: Inputs, place: Place, criterion: Criterion) -> Output
     return outputs
 
 
+def _grow_on_class_slabs(inputs: Inputs, place: Place) -> Outputs:
+    """Without bootstrap, a root has weights and also rows enough for blocks to share."""
+    outputs: Outputs = {}
+    for criterion in (each.name for each in tree_criteria() if each.is_for_classes):
+        model = _forest(RandomForestClassifier, place, max_depth=1, bootstrap=False)
+        model.set_params(criterion=criterion).fit(inputs.X, inputs.labels, inputs.weights)
+        for index, tree in enumerate(fitted_of(model).forest.trees):
+            outputs[f"branches of tree {index} ({criterion})"] = tree.branches
+    return outputs
+
+
 def _predict(inputs: Inputs, place: Place) -> Outputs:
     regressor, classifier = (model.set_params(**place._asdict()) for model in inputs.models)
     return {
@@ -306,6 +317,7 @@ STAGES: dict[str, Stage] = {
         f"grow on codes: {each.name.replace('_', ' ')}": partial(_grow_on_codes, criterion=each)
         for each in (SQUARED_ERROR, POISSON, ENTROPY, ABSOLUTE_ERROR)
     },
+    "grow: large nodes of classes": _grow_on_class_slabs,
     "predict": _predict,
     "explain": _explain,
     "explain a large tree": _explain_large_tree,
