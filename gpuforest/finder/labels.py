@@ -1,10 +1,13 @@
 """Numbering class labels. The commonest arrays take less time or memory than `as_labels` needs."""
 
+import functools
 from typing import Any
 
 import numpy as np
 
 from gpuforest import tables
+from gpuforest.backends import sampling
+from gpuforest.core.arrays import Integers
 from gpuforest.core.constants import MAX_CLASSES
 
 _SAMPLE, _CHUNK = 256, 2**16
@@ -13,12 +16,18 @@ _SAMPLE, _CHUNK = 256, 2**16
 def numbered(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
     """The sorted classes of all rows, and each row's position among them, in any numeric type."""
     if type(y) is np.ndarray and y.shape == (n_rows,) and y.dtype.isnative:
-        sample = y[:: max(1, n_rows // _SAMPLE)]
+        sample = y if n_rows <= _SAMPLE else y[_hashes() % n_rows]
         if y.dtype.kind in "biu" and (n_classes := _count_codes(y, sample)):
             return np.arange(n_classes).astype(y.dtype), y
         if y.dtype.kind in "US" and (found := _number_text(y, np.unique(sample))):
             return found
     return tables.as_labels(y, n_rows)
+
+
+@functools.cache
+def _hashes() -> Integers:
+    """Return numbers that pick the sample. A stride would miss labels that come in a period."""
+    return (sampling.hashes(0, 0, _SAMPLE) >> np.uint64(1)).astype(np.int64)
 
 
 def _count_codes(y: np.ndarray, sample: np.ndarray) -> int:

@@ -117,11 +117,9 @@ def grow(
             continue
         whole = job.with_settings(stretch.settings)
         side = whole._replace(targets=whole.targets._replace(bootstrap=bootstrap), seed=seed)
-        has_bins = (whole.max_bins, whole.rules.set_features) == (
-            job.max_bins,
-            job.rules.set_features,
-        )
-        trees += (trainer if has_bins else Trainer(whole)).grow(numbers, on_tree, side).trees
+        has_same_bins = whole.max_bins == job.max_bins
+        has_same_bins &= whole.rules.set_features == job.rules.set_features
+        trees += (trainer if has_same_bins else Trainer(whole)).grow(numbers, on_tree, side).trees
     forest = job.forest_of(constrained(trees, job.rules.signs, job.n_jobs))
     return SideForest(forest, bootstrap, sampling.tree_seeds(seed, 0, len(trees)))
 

@@ -128,7 +128,7 @@ def take_fitted(
     layout = Layout(schema.n_features, task.n_classes, task.sizes, has_medians, is_monotonic)
     forest = take_forest(reader, layout)
     cohorts = tuple(
-        _take_cohort(fields, reader, CRITERIA[name], schema.n_features)
+        _take_cohort(fields, reader, CRITERIA[name], layout)
         for fields in field(header, "cohorts", list)
     )
     n_seeds, n_trees = sum(len(cohort.seeds) for cohort in cohorts), len(forest.trees)
@@ -179,7 +179,7 @@ def _take_tuning(fields: object, reader: Reader, n_features: int) -> Tuning:
     )
 
 
-def _take_cohort(fields: Any, reader: Reader, criterion: Criterion, n_features: int) -> Cohort:
+def _take_cohort(fields: Any, reader: Reader, criterion: Criterion, layout: Layout) -> Cohort:
     n_rows = _integer(fields, "n_rows", 0, MAX_ROWS)
     seeds, bootstrap, rotates, settings = reader.take(np.uint64, "seeds"), None, False, None
     if n_draws := _integer(fields, "n_draws", 0, MAX_ROWS):
@@ -191,29 +191,41 @@ def _take_cohort(fields: Any, reader: Reader, criterion: Criterion, n_features: 
         rotates = reader.version > 1 and field(fields, "rotates", bool)
         require(not rotates or rotation.can_rotate(bootstrap), "rows take turns, but none is heavy")
     if "settings" in fields:
-        settings = _take_settings(fields["settings"], criterion, n_features)
+        settings = _take_settings(fields["settings"], layout.n_features)
+        require(_suits(settings, criterion, layout), "some trees' settings do not suit the model")
     checksum = _integer(fields, "checksum", 0, 2**32 - 1)
     checks_all = field(fields, "checks_all", bool, False)
     return Cohort(seeds, n_rows, bootstrap, checksum, checks_all, rotates, settings)
 
 
-def _take_settings(fields: object, forests: Criterion, n_features: int) -> Settings:
-    """The inverse of `_describe_settings`. `forests` is the criterion of the whole model."""
-    name, sets = field(fields, "criterion", str), _set_features(fields, n_features)
+def _suits(settings: Settings, criterion: Criterion, layout: Layout) -> bool:
+    """Return whether a fit could have added trees with these settings to such a model."""
+    rules, own, has_several = settings.rules, settings.rules.criterion, len(layout.sizes) > 1
+    kinds = {
+        (each.is_for_classes, each.is_centred, each.needs_medians) for each in (own, criterion)
+    }
+    orders_categories = rules.set_features and not rules.is_random
+    return (
+        len(kinds) == 1
+        and (own.is_for_classes or not settings.balance)
+        and (own.takes_codes or not (rules.set_features or has_several))
+        and not (orders_categories and (has_several or layout.n_classes > 2))
+    )
+
+
+def _take_settings(fields: object, n_features: int) -> Settings:
+    """The inverse of `_describe_settings`."""
+    name, balance = field(fields, "criterion", str), field(fields, "balanced_subsample", bool)
     require_support(name in CRITERIA and CRITERIA[name].grows_trees, f"the criterion {name!r}")
-    criterion, balance = CRITERIA[name], field(fields, "balanced_subsample", bool)
-    kinds = {(c.is_for_classes, c.is_centred, c.needs_medians) for c in (criterion, forests)}
-    is_suited = (criterion.takes_codes or not sets) and (criterion.is_for_classes or not balance)
-    require(len(kinds) == 1 and is_suited, "the settings of some trees do not suit the model")
     rules = Rules(
-        criterion=criterion,
+        criterion=CRITERIA[name],
         max_features=_integer(fields, "max_features", 1, n_features),
         max_depth=_integer(fields, "max_depth", 1, MAX_ROWS),
         min_samples_split=_integer(fields, "min_samples_split", 2, MAX_ROWS),
         min_samples_leaf=_integer(fields, "min_samples_leaf", 1, MAX_ROWS // 2 + 1),
         min_weight_leaf=0.0,
         is_random=field(fields, "random_splits", bool),
-        set_features=sets,
+        set_features=_set_features(fields, n_features),
     )
     pruning = Pruning(
         min_impurity_decrease=_amount(fields, "min_impurity_decrease"),

@@ -60,13 +60,22 @@ def test_outliers_do_not_blur_the_other_targets(forest, outlier):
     assert [tree.get_n_leaves() for tree in model] == [3, 3]
 
 
-def test_weights_far_apart_fit_or_are_refused_by_their_range(forest):
-    weights = np.where(np.arange(len(X)) < 5, 1e18, 1)
-    try:
-        assert_fits(forest(), X, s, weights)
-    except ValueError as error:
-        assert "weight" in str(error)
-        assert "1e+18" in str(error)
+@pytest.mark.parametrize("weight", [1e6, 1e18, 1e100])
+def test_weights_far_apart_leave_heavy_and_light_rows_their_own_splits(forest, weight):
+    is_heavy, table = np.arange(len(X)) < 5, X.copy()
+    table[is_heavy, 0], weights = 100, np.where(is_heavy, weight, 1)
+    for tree in forest().fit(table, np.where(is_heavy, 5, s), weights):
+        assert tree.tree_.feature.tolist() == [0, 1, -2, -2, -2]
+        assert_allclose(tree.tree_.threshold[:2], [99.5, 49.5], 1e-6)
+        assert_allclose(tree.tree_.weighted_n_node_samples[[1, 4]], [995, 5 * weight])
+    # The heavy rows are among the light ones, and contradict them.
+    stumps = forest(max_depth=1).fit(X, np.where(is_heavy, 1 - s, s), weights)
+    assert_allclose(stumps.predict(X[is_heavy]), 1 - s[is_heavy], atol=1e3 / weight + 1e-12)
+
+
+def test_a_weight_beyond_the_range_is_refused(forest):
+    with pytest.raises(ValueError, match=r"sample_weight.*1e\+101"):
+        forest().fit(X, s, np.where(np.arange(len(X)) < 5, 1e101, 1))
 
 
 def test_tiny_weights_fit(forest):

@@ -4,10 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from sklearn.base import is_classifier
 
 from gpuforest import ExtraTreesRegressor, RandomForestClassifier, RandomForestRegressor
 from gpuforest.backends import sampling
+from gpuforest.backends.cpu import permute
 from gpuforest.backends.cuda.runtime import Gpu
 from gpuforest.core.constants import SHUFFLE_ROUNDS
 
@@ -202,3 +204,45 @@ def test_a_last_tree_that_saw_another_table_is_noticed():
     model = RandomForestRegressor(50, warm_start=True).fit(X, VALUES)
     with pytest.raises(ValueError, match="do not reach the leaves"):
         model.set_params(n_estimators=51).fit(X[::-1], VALUES).oob_importances(X, VALUES)
+
+
+@pytest.mark.parametrize("row", [0, 1, 19_999])
+def test_one_other_target_among_many_is_noticed(row, device):
+    x = np.arange(20_000.0)[:, None]
+    model = RandomForestRegressor(1, max_depth=1, device="cpu").fit(x, x[:, 0])
+    y = np.where(x[:, 0] == row, -1, x[:, 0])
+    with pytest.raises(ValueError, match="y is not the one"):
+        model.set_params(device=device).oob_importances(x, y if device == "cpu" else on_gpu(y))
+
+
+def one_hot(n_rows):
+    """Three columns with a category for every 20 rows, and targets that depend on all."""
+    rng, n_each = np.random.default_rng(0), n_rows // 20
+    columns = rng.integers(0, n_each, (n_rows, 3)) + n_each * np.arange(3)
+    table = sparse.csr_array((np.ones(3 * n_rows), columns.ravel(), 3 * np.arange(n_rows + 1)))
+    return table, rng.normal(size=3 * n_each)[columns].sum(axis=1) + rng.normal(size=n_rows)
+
+
+@pytest.mark.parametrize("groups", [None, {"first": range(100), "two": [100, 299]}])
+@pytest.mark.parametrize("stored", [[1.0], [-1.0, 2.0, np.nan]])
+def test_shortcuts_down_deep_trees_give_the_sums_of_a_dense_table(stored, groups):
+    table, y = one_hot(2000)
+    table.data = np.resize(stored * 2 + stored[:1], table.nnz)
+    model = RandomForestRegressor(2, random_state=0).fit(table, y)
+    found, expected = (
+        model.oob_importances(rows, y, groups=groups, random_state=0).importances
+        for rows in (table, table.toarray())
+    )
+    assert model[0].get_depth() > 100 and expected.any()
+    assert_array_equal(found, expected)
+
+
+def test_the_steps_of_a_one_hot_row_do_not_grow_with_the_depth(monkeypatch):
+    made, make, rounds, depths = [], permute.new_shortcuts, [], []
+    monkeypatch.setattr(permute, "new_shortcuts", lambda *a: made.append(make(*a)) or made[-1])
+    for n_rows in 5000, 20_000:
+        model = RandomForestRegressor(1, random_state=0).fit(*one_hot(n_rows))
+        model.oob_importances(*one_hot(n_rows), random_state=0)
+        rounds.append(made[-1].n_rounds[0] / n_rows)
+        depths.append(model[0].get_depth())
+    assert depths[1] > 3 * depths[0] and rounds[1] < 1.4 * rounds[0]

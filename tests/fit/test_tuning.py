@@ -6,7 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from sklearn.base import clone
+from sklearn.metrics import mean_absolute_error, mean_poisson_deviance
 
 from gpuforest import (
     DecisionTreeRegressor,
@@ -15,7 +17,11 @@ from gpuforest import (
     RandomForestRegressor,
     load,
 )
+from gpuforest.backends import sampling
 from gpuforest.backends.cpu.backend import CpuBackend
+from gpuforest.backends.protocol import Targets
+from gpuforest.fit import trials
+from gpuforest.fit.panel import choose_panel
 
 BOTH = {"max_features": "oob", "min_samples_split": "oob", "random_state": 0}
 
@@ -139,3 +145,124 @@ def test_a_warm_start_with_other_parameters_tunes_anew():
     assert len(set(model.tuning_["max_features"])) > 1
     model.set_params(n_estimators=4, min_samples_split=77).fit(X, y)
     assert model.min_samples_split_ == 77
+
+
+def errors_by_size(model):
+    return pd.DataFrame(model.tuning_).set_index("min_samples_split").error
+
+
+@pytest.mark.parametrize(
+    ("n_features", "parameters"),
+    [(1, {}), (8, {"min_samples_leaf": 120})],
+    ids=["one feature", "one size"],
+)
+def test_a_warm_start_keeps_the_choice_if_a_parameter_has_one_value(n_features, parameters):
+    (X, y), (_, other) = table(500), table(500, noise=0)
+    model = RandomForestRegressor(2, warm_start=True, **BOTH, **parameters)
+    first = model.fit(X[:, :n_features], y).tuning_
+    np.testing.assert_equal(
+        model.set_params(n_estimators=3).fit(X[:, :n_features], other).tuning_, first
+    )
+
+
+def test_balanced_classes_get_the_size_and_the_error_of_held_out_rows():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(30_000, 8))
+    y = X[:, 0] + X[:, 1] + 1.3 * rng.normal(size=len(X)) > 3.16  # 5% of the rows.
+    model = RandomForestClassifier(min_samples_split="oob", class_weight="balanced", random_state=0)
+    misses = (model.fit(X[:10_000], y[:10_000]).predict_proba(X[10_000:])[:, 1] - y[10_000:]) ** 2
+    held_out = misses[y[10_000:]].mean() + misses[~y[10_000:]].mean()
+    assert 70 <= model.min_samples_split_ <= 300 and held_out < 0.29
+    assert errors_by_size(model)[model.min_samples_split_] == pytest.approx(held_out, abs=0.025)
+
+
+def test_under_mild_weights_the_heavier_rows_count_in_full():
+    X, y = table(8000, noise=0)
+    is_heavier = X[:, 2] > 0.5
+    y, weights = (
+        y + 3 * is_heavier * np.random.default_rng(1).normal(size=len(y)),
+        1 + 2 * is_heavier,
+    )
+    model = RandomForestRegressor(8, **BOTH).fit(X, y, weights)
+    assert model.tuning_["error"].min() == pytest.approx(0.75 * 3**2, rel=0.05)
+
+
+def test_two_sites_in_turn_are_tuned_as_when_shuffled(monkeypatch):
+    monkeypatch.setattr(trials, "_MOST_ROWS", 2000)
+    X, y = table(4000, noise=0)
+    X[:, 2] = site = np.arange(4000) % 2
+    y = y + site * (50 + np.random.default_rng(1).normal(0, 3, 4000))
+    for order in np.arange(4000), np.random.default_rng(2).permutation(4000):
+        model = RandomForestRegressor(16, min_samples_split="oob", random_state=0)
+        assert model.fit(X[order], y[order]).min_samples_split_ >= 70
+        assert errors_by_size(model).min() == pytest.approx(3**2 / 2, rel=0.15)
+
+
+def test_a_sample_of_rows_has_the_heavy_ones_and_their_part_of_the_weight():
+    weights = np.tile([0.0, 1, 1, 3], 25_000)
+    weights[5::10_000] = 1e4
+    targets = Targets(weights, 0, sampling.bootstrap(len(weights), len(weights), weights))
+    panel = choose_panel(targets, 0, 4000)
+    found = weights[panel.rows]
+    assert len(found) == 4000 and np.count_nonzero(found == 1e4) == 10 and found.all()
+    for weight in 1, 3, 1e4:
+        expected = weights[weights == weight].sum() / weights.sum()
+        part = panel.weights[found == weight].sum() / panel.weights.sum()
+        assert part == pytest.approx(expected, rel=0.06)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_a_sample_of_rows_is_scored_alike_wherever_the_table_is(emulator, monkeypatch, weighted):
+    monkeypatch.setattr(trials, "most_rows", lambda *_: 100)
+    X, y = table(200)
+    weights = np.exp(3 * X[:, 3]) if weighted else None
+    model = RandomForestRegressor(2, max_depth=3, min_samples_split="oob", random_state=0)
+    expected = model.set_params(device="cpu").fit(X, y, weights).tuning_
+    on_gpu = emulator.to_device(X)
+    for device, rows in (
+        ("cuda", X),
+        ("cuda", on_gpu),
+        ("cpu", on_gpu),
+        ("cpu", sparse.csr_array(X)),
+    ):
+        np.testing.assert_equal(
+            model.set_params(device=device).fit(rows, y, weights).tuning_, expected
+        )
+
+
+@pytest.mark.parametrize(
+    ("criterion", "metric"),
+    [
+        ("poisson", lambda y, found: mean_poisson_deviance(y, found) / 2),
+        ("absolute_error", mean_absolute_error),
+    ],
+)
+def test_the_errors_are_those_of_the_criterion(criterion, metric):
+    X, rate = table(1500, noise=0)
+    y, options = np.random.default_rng(1).poisson(rate), {"criterion": criterion, "random_state": 0}
+    errors = errors_by_size(RandomForestRegressor(min_samples_split="oob", **options).fit(X, y))
+    for size in 2, 45:
+        whole = RandomForestRegressor(270, min_samples_split=size, oob_score=True, **options)
+        whole.fit(X, y)
+        assert errors[size] == pytest.approx(metric(y, whole.oob_prediction_), rel=0.04)
+
+
+def test_a_tree_that_drew_no_count_leaves_the_errors_finite():
+    X, y = table(60)[0], np.arange(60) == 7
+    model = RandomForestRegressor(criterion="poisson", **BOTH).fit(X, y)
+    assert np.isfinite(model.tuning_["error"]).all()
+
+
+def test_the_sizes_grow_with_the_rows():
+    X, y = table(20_000, noise=30)
+    model = RandomForestRegressor(8, min_samples_split="oob", random_state=0).fit(X[:, :2], y)
+    assert errors_by_size(model).index[-1] == 10_000 and model.min_samples_split_ > 1000
+
+
+def test_a_fill_value_in_a_row_of_no_weight_changes_no_error():
+    (X, y), weights = table(500), np.arange(500) % 10 > 0
+    plain, filled = (
+        RandomForestRegressor(8, **BOTH).fit(X, np.where(weights, y, fill), weights)
+        for fill in (0, 1e100)
+    )
+    np.testing.assert_equal(filled.tuning_, plain.tuning_)

@@ -298,6 +298,36 @@ def header_and_arrays(path):
     return json.loads(data[24:end]), data[end:-4]
 
 
+def change_header(path, keys, value):
+    header, arrays = header_and_arrays(path)
+    fields = header
+    for key in keys[:-1]:
+        fields = fields[key]
+    fields[keys[-1]] = value
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    path.write_bytes(sealed(path.read_bytes()[:16] + struct.pack("<Q", len(text)) + text + arrays))
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "message"),
+    [
+        ("max_features", 3, "max_features is not 1 to 2"),
+        ("max_bins", 256, "max_bins is not 2 to 255"),
+        ("ccp_alpha", -1.0, "ccp_alpha is not 0 to"),
+        ("set_features", [2], "a set is unknown"),
+        ("set_features", [1], "do not suit the model"),
+        ("criterion", "poisson", "do not suit the model"),
+    ],
+)
+def test_invalid_settings_for_side_trees_are_refused(name, value, message, path):
+    rows = np.arange(12).reshape(6, 2), np.arange(6) % 3, [99, 1, 1, 1, 1, 1]
+    gpuforest.RandomForestClassifier(2).fit(*rows).save(path)
+    change_header(path, ["cohorts", 0, "settings", name], value)
+    with pytest.raises(ValueError, match=f"is damaged.*{message}"):
+        gpuforest.load(path)
+
+
 @pytest.mark.parametrize(
     ("keys", "value", "named"),
     [
@@ -310,14 +340,7 @@ def header_and_arrays(path):
 )
 def test_what_a_later_release_may_put_in_the_header_is_refused_by_name(keys, value, named, path):
     fitted("RandomForestRegressor").save(path)
-    header, arrays = header_and_arrays(path)
-    fields = header
-    for key in keys[:-1]:
-        fields = fields[key]
-    fields[keys[-1]] = value
-    text = json.dumps(header).encode()
-    text += b" " * (-len(text) % 8)
-    path.write_bytes(sealed(path.read_bytes()[:16] + struct.pack("<Q", len(text)) + text + arrays))
+    change_header(path, keys, value)
     with pytest.raises(ValueError, match=rf"model\.gpuforest.*{named}.*cannot run\. Upgrade"):
         gpuforest.load(path)
 
