@@ -41,8 +41,7 @@ class SparseMatrix:
 
     def __getitem__(self, rows: slice) -> "SparseMatrix":
         start, stop, step = rows.indices(len(self))
-        if step != 1:
-            return from_scipy(self.to_scipy()[rows])
+        assert step == 1
         cells, starts = slice(self.starts[start], self.starts[stop]), self.starts[start : stop + 1]
         own = self.features[cells], self.values[cells]
         return SparseMatrix(starts - starts[0], *own, self.n_features)

@@ -68,6 +68,8 @@ $oob_score
 oob_score : bool or callable
     Score each row with the trees that did not draw it: by R² or accuracy, or by a function of
     `(y_true, y_pred)`, to which a classifier passes positions in `classes_`. Needs `bootstrap`.
+    If weights put some rows in nearly every tree, side trees are grown to score the rows, and the
+    fit takes about three times as long. The model is the same either way.
 
 $n_jobs
 n_jobs : int or None
@@ -173,7 +175,8 @@ min_samples_split_ : int
     The value that the trees have. This and the next exist only if a parameter is "oob".
 tuning_ : dict of ndarray
     "max_features", "min_samples_split" and "error" of each pair that was tried: the estimate of
-    the forest's mean squared error, or Brier score.
+    the forest's mean squared error or Brier score. Under "poisson" it is half the mean deviance,
+    and under "absolute_error" the mean absolute error.
 oob_score_ : float
     The score of the out-of-bag predictions. It exists only with `oob_score`.
 
