@@ -11,7 +11,7 @@ import numpy as np
 
 import gpuforest
 from gpuforest.backends import select
-from gpuforest.backends.cuda import driver
+from gpuforest.backends.cuda import compiling, driver
 from gpuforest.check.references import REFERENCES
 from gpuforest.check.stages import STAGES, Inputs, Place, Stage
 
@@ -44,6 +44,7 @@ def check(index: int | None = None) -> bool:
         titles = "1 thread", f"{places[1].n_jobs} threads"
     else:
         places, titles = (Place("cpu", n_threads), Place(gpu, n_threads)), ("cpu", gpu)
+        compiling.compile_everything(index or 0, n_threads)
     _say("", _ROW.format("Stages on {:,} rows, {} features".format(*inputs.X.shape), "", *titles))
     passed += [_report(name, _compare, stage, inputs, places) for name, stage in STAGES.items()]
 

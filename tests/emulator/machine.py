@@ -24,7 +24,7 @@ MAX_ARGUMENT_BYTES = 4096
 REPLACED = (
     *("unusable_reason", "describe", "free_bytes", "allocate", "clear", "copy_in", "wait", "wrap"),
     *("sort", "argsort", "cumsum", "launch", "as_device_array", "copy_out", "astype", "extremes"),
-    *("copy_out_aside", "send", "started_gpus", "current_index", "card"),
+    *("copy_out_aside", "send", "started_gpus", "current_index", "card", "compile_source"),
 )
 
 
@@ -45,6 +45,7 @@ class Emulator:
         self.memory_bytes = 1 << 30  # of each device
         self.kind_of_card = driver.Card(n_multiprocessors=132, has_fast_float64=True)
         self.contexts, self.current = set(), 0
+        self.compiled = set()  # The sources that were compiled ahead of their launch.
         self._ledgers = [{} for _ in range(N_DEVICES)]
         self._lock = threading.RLock()
         self.is_busy = False
@@ -220,6 +221,10 @@ class Emulator:
         self.allocate(array.device.id, 2 * array.dtype.itemsize)  # For the results.
         self._wait(2 * array.dtype.itemsize)
         return array._values.min().item(), array._values.max().item()
+
+    def compile_source(self, index, source):
+        self.contexts.add(index)
+        self.compiled.add(source)
 
     def launch(self, index, source, name, grid, block, arguments):
         with self._lock:

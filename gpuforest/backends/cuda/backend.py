@@ -6,6 +6,7 @@ from contextlib import closing
 
 import numpy as np
 
+from gpuforest.backends.cuda.compiling import compile_for_growth
 from gpuforest.backends.cuda.held import CudaRows
 from gpuforest.backends.cuda.matrix import brought_to
 from gpuforest.backends.cuda.parts import Part
@@ -64,9 +65,9 @@ class CudaBackend:
         seeds: Seeds,
         keep: bool = False,
     ) -> Generator[Tree, None, None]:
-        return CudaGrower(self.gpu, table, targets, rules).trees(
-            seeds, self._grown if keep else None
-        )
+        grower, is_double = CudaGrower(self.gpu, table, targets, rules), table.values.is_double
+        compile_for_growth(self.gpu.index, grower.plan, grower.search, is_double, self.n_threads)
+        return grower.trees(seeds, self._grown if keep else None)
 
     def grow_and_finish(
         self, table: Table, targets: Targets, rules: Rules, seeds: Seeds, finish: Finish

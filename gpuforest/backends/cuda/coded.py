@@ -30,6 +30,12 @@ _ROUND_BYTES_PER_ENTRY = 32
 _MOST_ROUND_FEATURES = 1024  # One thread compares all the splits that a round finds for a node.
 
 
+def coded_defines(plan: Plan) -> dict[str, int]:
+    """Return the defines that choose the variant of these kernels."""
+    statistic = Statistic.MEDIANS if plan.by_median else plan.rules.criterion.statistic
+    return {"STATISTIC": statistic.value}
+
+
 def upload_coding(gpu: Gpu, plan: Plan, n_features: int) -> Coding:
     is_set = np.isin(np.arange(n_features), plan.rules.set_features).view(np.uint8)
     output_of = np.arange(len(plan.sizes), dtype=np.int32).repeat(plan.sizes)
@@ -58,8 +64,7 @@ class CodedFrontier(Frontier):
     ) -> None:
         super().__init__(gpu, search, table, rules, batch)
         self.coding, self.by_median = coding, plan.by_median
-        statistic = Statistic.MEDIANS if plan.by_median else plan.rules.criterion.statistic
-        self.defines = {"STATISTIC": statistic.value}
+        self.defines = coded_defines(plan)
 
     def _launch(self, kernel: str, n_blocks: int, *arguments: object) -> None:
         self.gpu.launch(kernel, n_blocks, *arguments, **self.defines)

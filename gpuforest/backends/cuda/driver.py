@@ -116,7 +116,14 @@ def cumsum(array: DeviceArray) -> DeviceArray:
 @functools.cache
 def _module(index: int, source: str) -> "cupy.RawModule":
     with CurrentGpu(index) as cupy:
-        return cupy.RawModule(code=source, options=COMPILE_OPTIONS)
+        module = cupy.RawModule(code=source, options=COMPILE_OPTIONS)
+        module.compile()
+    return module
+
+
+def compile_source(index: int, source: str) -> None:
+    """Compile a source, or read it from CuPy's cache, and load it. Any thread may call this."""
+    _module(index, source)
 
 
 @functools.cache

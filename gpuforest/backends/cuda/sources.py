@@ -55,10 +55,10 @@ def element_types() -> dict[str, np.dtype]:
 
 
 def assemble(file: str, defines: Mapping[str, int]) -> str:
-    """The whole source of one variant of a file."""
+    """The whole source of one variant of a file, whatever the order of its defines."""
     lines = ['#line 1 "prelude"']
     lines += [f"typedef {c_type} {name};" for name, (c_type, _) in SCALARS.items()]
-    for name, value in {**layout.DEFINES, **defines}.items():
+    for name, value in (layout.DEFINES | dict(sorted(defines.items()))).items():
         lines.append(f"#define {name} {_literal(int(value))}")
     declared: set[str] = set()
     for name in layout.RECORDS:
