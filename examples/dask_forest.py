@@ -24,20 +24,20 @@ def as_frame(n_rows: int, seed: int) -> pd.DataFrame:
     return pd.DataFrame(X).add_prefix("x").assign(y=y)
 
 
-def in_memory(n_rows: int, n_trees: int) -> None:
+def in_memory(n_rows: int, n_trees: int, device: str) -> None:
     X, y = make_table(n_rows, 10)
     settings = {"n_estimators": n_trees, "max_depth": 12, "random_state": 0}
-    model = gpuforest.dask.fit(RandomForestRegressor(**settings), X, y)
+    model = gpuforest.dask.fit(RandomForestRegressor(**settings, device=device), X, y)
     local = RandomForestRegressor(**settings).fit(X, y)
     is_same = np.array_equal(model.predict(X), local.predict(X))
     print(f"In memory, on {model.device_}; same predictions as a local fit: {is_same}")
 
 
-def from_files(n_rows: int, n_trees: int, folder: Path) -> None:
+def from_files(n_rows: int, n_trees: int, device: str, folder: Path) -> None:
     for seed in range(N_FILES):
         as_frame(-(-n_rows // N_FILES), seed).to_parquet(folder / f"{seed}.parquet")
     table = dd.read_parquet(folder)
-    model = RandomForestRegressor(n_trees, max_depth=12, random_state=0)
+    model = RandomForestRegressor(n_trees, max_depth=12, random_state=0, device=device)
     shard_rows = -(-len(table) // min(4, n_trees))
     gpuforest.dask.fit(model, table.drop(columns="y"), table["y"], shard_rows=shard_rows)
 
@@ -51,6 +51,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=400_000)
     parser.add_argument("--trees", type=int, default=40)
+    parser.add_argument("--device", default="auto", help="of each worker: auto, cpu or cuda")
     parser.add_argument("--gpus", action="store_true", help="a worker per GPU; needs dask-cuda")
     args = parser.parse_args()
     if args.gpus:
@@ -60,8 +61,8 @@ def main() -> None:
     else:
         cluster = LocalCluster(n_workers=2, host="127.0.0.1", dashboard_address=None)
     with cluster, Client(cluster), tempfile.TemporaryDirectory() as folder:
-        in_memory(args.rows, args.trees)
-        from_files(args.rows, args.trees, Path(folder))
+        in_memory(args.rows, args.trees, args.device)
+        from_files(args.rows, args.trees, args.device, Path(folder))
 
 
 if __name__ == "__main__":  # Workers import this file.
