@@ -7,6 +7,7 @@ import platform
 from benchmarks import (
     accuracy,
     calls,
+    estimates,
     forests,
     kinds,
     methods,
@@ -35,7 +36,7 @@ CALLS = {
 PARTS = {
     "quick": ["forests", "finder"],
     "full": ["forests", "boosting", "methods", "shapes", *CALLS],
-    "gpu": ["forests", "boosting", "finder"],
+    "gpu": ["estimates", "forests", "boosting", "finder"],
     "none": ["forests"],
 }
 
@@ -48,7 +49,7 @@ def parse_arguments():
     add(
         "--parts",
         nargs="+",
-        choices=["forests", "accuracy", "kinds", "tuning", "boosting", "methods", "shapes", *CALLS],
+        choices=[*PARTS["full"], "accuracy", "kinds", "tuning", "estimates"],
         help="default: by preset",
     )
     add(
@@ -114,6 +115,8 @@ def main():
         libraries = [*dict.fromkeys(["gpuforest", *named, "scikit-learn"])]
     jobs = [*workloads.PRESETS[args.preset], *workloads.from_files(args.data)]
     describe(libraries, args.threads, device)
+    if "estimates" in parts:
+        estimates.run(args.threads)
     if "forests" in parts:
         run_forests(jobs, libraries, args, device)
     if "accuracy" in parts:

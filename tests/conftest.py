@@ -28,10 +28,17 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture(autouse=True)
-def no_earlier_refusal():
-    """That one test found no GPU must not keep the next from its own."""
+def no_earlier_job():
+    """What one test found out about GPUs must not decide where the next one's jobs run."""
     if select := sys.modules.get("gpuforest.backends.select"):
-        select._refusals.clear()
+        select._history = select.History()
+
+
+@pytest.fixture
+def gpu_always_gains(monkeypatch):
+    """Under "auto", every job counts as gaining from a GPU."""
+    monkeypatch.setattr("gpuforest.backends.select.LEAST_SPEEDUP", 0)
+    monkeypatch.setattr("gpuforest.backends.select.TINY_JOB", 0)
 
 
 @pytest.fixture

@@ -8,7 +8,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from benchmarks import boosting, gpu_host, peers
+from benchmarks import boosting, estimates, gpu_host, peers
+from gpuforest.backends.estimates import RATES
 
 
 def test_the_hosts_share_of_a_gpu_fit_is_timed_stage_by_stage(monkeypatch, capsys):
@@ -38,3 +39,30 @@ def test_xgboost_is_a_peer_on_a_gpu_only_if_it_runs_there(monkeypatch, capsys, u
     boosting.run(1, "cuda")
     printed = capsys.readouterr().out
     assert ("Lead over xgboost" in printed) == ("x |" in printed) == is_timed
+
+
+@pytest.fixture
+def small_jobs(monkeypatch):
+    for name, value in {"N_ROWS": 300, "N_FEATURES": 4, "N_TREES": 1, "N_SEARCHES": 1}.items():
+        monkeypatch.setattr(estimates, name, value)
+
+
+def test_the_check_of_the_estimates_uses_every_rate(small_jobs):
+    assert {name for _, work, _ in estimates.jobs(1) for name in work.units} == set(RATES)
+
+
+def test_the_check_of_the_estimates_times_each_job_on_both_devices(
+    cuda, small_jobs, monkeypatch, capsys
+):
+    monkeypatch.setattr(estimates, "seconds_to_start", lambda: 1.0)  # It needs a real CuPy.
+    estimates.run(1)
+    rows = [line for line in capsys.readouterr().out.splitlines() if "| CPU, " in line]
+    assert len(rows[1:]) == len(list(estimates.jobs(1)))
+
+
+@pytest.mark.parametrize(
+    ("estimated", "taken", "words"),
+    [(3, 2.5, "GPU, rightly"), (3, 1.5, "too small"), (3, 0.9, "SLOWER"), (1, 3, "missing a gain")],
+)
+def test_a_wrong_estimate_is_named(estimated, taken, words):
+    assert words in estimates.verdict(estimated, taken)

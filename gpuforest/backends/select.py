@@ -6,27 +6,43 @@ import os
 import re
 import threading
 import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import cast
 
 import joblib
 
-from gpuforest.backends import fallback
+from gpuforest.backends import estimates, fallback
 from gpuforest.backends.cpu.backend import CpuBackend, CpuPredictor
 from gpuforest.backends.cuda import driver, memory, residents
-from gpuforest.backends.protocol import Backend, Predictor
+from gpuforest.backends.cuda.probe import Card
+from gpuforest.backends.estimates import Call, Work
+from gpuforest.backends.protocol import Backend, Predictor, Rules, Targets
 from gpuforest.core.arrays import ON_HOST, Matrix
 from gpuforest.core.sparse import SparseMatrix
 from gpuforest.model.tree import Forest
 
-# Under "auto", a job goes to the GPU from about a second of one core's work, since starting CUDA
-# costs about that. These follow from CPU timings alone.
-MIN_GPU_FIT = 3 * 10**7  # Sampled rows * features drawn * trees.
-MIN_GPU_PREDICT = 2 * 10**7  # Rows * trees.
+LEAST_SPEEDUP = 2  # Under "auto", host data goes to a GPU only if that should be so much faster.
+TINY_JOB = 2**16  # Cells, or rows times trees, under which it is not worth making an estimate.
 
 _MIN_FREE_BYTES = 2**27  # With less, a prediction would go in many small chunks.
 _PATIENCE = 10.0  # Seconds for which predictions take a GPU's refusal to hold.
-_refusals: dict[int, float] = {}  # By GPU: when a prediction last found it unusable.
+_THREAD_VISITS = 2**13  # Rows times trees, under which one thread does a prediction.
+_LEAVES_IN_A_VISIT = 10  # SHAP passes this many leaves while `predict` takes a row down a tree.
 _cpu_count = functools.cache(joblib.cpu_count)  # It honours a container's quota.
+
+
+@dataclass
+class History:
+    """What earlier jobs in this process have found out."""
+
+    refusals: dict[int, float] = field(default_factory=dict)  # When a GPU was last found unusable.
+    cards: dict[int, Card] = field(default_factory=dict)
+    # The gains of jobs that stayed on the CPU only because of a cost that is paid once.
+    forgone_seconds: float = 0.0
+
+
+_history = History()
 
 
 def check_device(device: object) -> None:
@@ -36,13 +52,17 @@ def check_device(device: object) -> None:
         raise ValueError(f'device must be "auto", "cpu", "cuda" or "cuda:N", not {device!r}.')
 
 
+def _count_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return min(_cpu_count(), len(os.sched_getaffinity(0)))
+    return _cpu_count()
+
+
 def count_threads(n_jobs: int | None) -> int:
     """None and -1 mean every core that this process may use; -2 one fewer, and so on."""
     if n_jobs is not None and n_jobs > 0:
         return n_jobs
-    n_cores = _cpu_count()
-    if hasattr(os, "sched_getaffinity"):
-        n_cores = min(n_cores, len(os.sched_getaffinity(0)))
+    n_cores = _count_cores()
     if joblib.parallel.get_active_backend()[0].nesting_level:
         # In a joblib worker, as under GridSearchCV. A worker process is told its share. A worker
         # thread is not, and the variable is then an allowance for all the threads together.
@@ -52,9 +72,12 @@ def count_threads(n_jobs: int | None) -> int:
 
 
 def _index(device: str, matrix: Matrix) -> int:
+    """The GPU that a job would run on. For host data, "auto" keeps to one that is in use."""
     if ":" in device:
         return int(device.partition(":")[2])
-    return 0 if isinstance(matrix, ON_HOST) else driver.device_index(matrix)
+    if not isinstance(matrix, ON_HOST):
+        return driver.device_index(matrix)
+    return min(driver.started_gpus(), default=0) if device == "auto" else 0
 
 
 def _is_mostly_zeros(matrix: Matrix) -> bool:
@@ -93,75 +116,135 @@ def _has_room(index: int, n_bytes: int, by_trial: bool = False) -> bool:
     return True
 
 
+def _gains_from_gpu(index: int, n_jobs: int | None, work: Work, loading: float = 0.0) -> bool:
+    """Whether a job on host data should be LEAST_SPEEDUP times as fast on that GPU.
+
+    Starting CUDA and `loading` a model are paid once. A job that gains too little to pay for them
+    stays on the CPU, but its gain is remembered, so that a series of such jobs pays together.
+    """
+    # Workers of joblib share the GPU as they share the cores.
+    n_threads = count_threads(n_jobs) * (_count_cores() // count_threads(None))
+    once = loading + (0.0 if index in driver.started_gpus() else estimates.SECONDS_TO_START)
+    owed = LEAST_SPEEDUP * once - _history.forgone_seconds
+
+    def gain_on(card: Card) -> float:
+        return work.cpu_seconds(n_threads) - LEAST_SPEEDUP * work.gpu_seconds(n_threads, card)
+
+    gain = gain_on(_history.cards.get(index, estimates.H100))
+    # Even asking which card it is takes time, so that waits until a fast one would be taken.
+    if gain > max(0.0, owed) and index not in _history.cards and (card := driver.card(index)):
+        _history.cards[index], gain = card, gain_on(card)
+    if once and gain > 0:
+        _history.forgone_seconds = 0.0 if gain > owed else _history.forgone_seconds + gain
+    return gain > max(0.0, owed)
+
+
 def for_fit(
     device: str,
     n_jobs: int | None,
     matrix: Matrix,
+    targets: Targets,
+    rules: Rules,
     *,
     n_trees: int,
-    n_sample_rows: int,
-    max_features: int,
-    max_bins: int | None,
-    is_final: bool = False,
+    max_bins: int,
+    keeps_targets: bool,
 ) -> Backend:
-    """`is_final` says that the job cannot move to the CPU later, if memory turns out short."""
+    """The back end that is to grow so many trees on a table."""
+    n_draws = targets.bootstrap.n_draws if targets.bootstrap else len(targets.y)
+    is_summed = rules.criterion.for_two_classes is not None and targets.n_classes <= 2
+    by_class = rules.criterion.is_for_classes and not is_summed
+    n_bytes = memory.table_bytes(matrix, max_bins)
+    n_bytes += memory.tree_bytes(n_draws, rules.max_features, by_class)
+    work = functools.partial(estimates.of_fit, matrix, targets, rules, n_trees, keeps_targets)
+    is_tiny = n_trees * matrix.size < TINY_JOB
+    return _for_table(device, n_jobs, matrix, n_bytes, None if is_tiny else work, can_move=True)
+
+
+def for_searches(
+    device: str, n_jobs: int | None, matrix: Matrix, max_bins: int | None, n_searches: int
+) -> Backend:
+    """The back end that is to keep a table for the split finder, and search it about so often."""
+    n_bytes = memory.table_bytes(matrix, max_bins) + memory.tree_bytes(*matrix.shape)
+    work = functools.partial(estimates.of_searches, matrix, max_bins, n_searches)
+    is_tiny = matrix.size < TINY_JOB
+    return _for_table(device, n_jobs, matrix, n_bytes, None if is_tiny else work, can_move=False)
+
+
+def _for_table(
+    device: str,
+    n_jobs: int | None,
+    matrix: Matrix,
+    n_bytes: int,
+    work: Callable[[], Work] | None,
+    can_move: bool,
+) -> Backend:
+    """The back end for a job that needs `n_bytes` on a GPU. `work` estimates it, unless it is tiny.
+
+    A job that `can_move` goes on with the CPU if memory turns out short. Another has to be sure.
+    """
     check_device(device)
-    if device != "cpu":
-        index = _index(device, matrix)
-        needed = memory.table_bytes(matrix, max_bins)
-        needed += memory.tree_bytes(n_sample_rows, max_features)
-        if device != "auto":
-            if reason := driver.unusable_reason(index):
-                raise RuntimeError(f"device={device!r} cannot be used. {reason.message}")
-            if needed > (free := _free_bytes(index)):
-                raise memory.shortage(index, needed, free)
-            return _cuda(index, n_jobs)
-        is_large = n_trees * n_sample_rows * max_features >= MIN_GPU_FIT
-        gains = (is_large and not _is_mostly_zeros(matrix)) or not isinstance(matrix, ON_HOST)
-        can_run = gains and not fallback.failures and _is_usable(index)
-        if can_run and _has_room(index, needed, by_trial=is_final):
-            return _cuda(index, n_jobs)
+    if device == "cpu" or (device == "auto" and fallback.failures):
+        return CpuBackend(count_threads(n_jobs))
+    index = _index(device, matrix)
+    if device != "auto":
+        if reason := driver.unusable_reason(index):
+            raise RuntimeError(f"device={device!r} cannot be used. {reason.message}")
+        if n_bytes > (free := _free_bytes(index)):
+            raise memory.shortage(index, n_bytes, free)
+        return _cuda(index, n_jobs)
+    gains = not isinstance(matrix, ON_HOST) or (
+        work is not None and not _is_mostly_zeros(matrix) and _gains_from_gpu(index, n_jobs, work())
+    )
+    if gains and _is_usable(index) and _has_room(index, n_bytes, by_trial=not can_move):
+        return _cuda(index, n_jobs)
     return CpuBackend(count_threads(n_jobs))
 
 
 def _can_predict(index: int) -> bool:
     """Examining a GPU that is not there costs more than a small prediction."""
-    if time.monotonic() < _refusals.get(index, -math.inf) + _PATIENCE:
+    if time.monotonic() < _history.refusals.get(index, -math.inf) + _PATIENCE:
         return False
     if not (is_usable := _is_usable(index)):
-        _refusals[index] = time.monotonic()
+        _history.refusals[index] = time.monotonic()
     return is_usable
 
 
-def _gains_from_gpu(n_visits: int, forest: Forest) -> bool:
-    if n_visits < MIN_GPU_PREDICT or fallback.failures:
-        return False
-    if residents.find(0, forest) is not None:
-        return _can_predict(0)
-    # An upload is worth it only if the leaves are visited often.
-    if n_visits < forest.extent.first_leaves[-1] or not _can_predict(0):
-        return False
+def _gpu_for_call(call: Call, n_jobs: int | None, matrix: Matrix, forest: Forest) -> int | None:
+    """The GPU that "auto" takes for rows on the host, if any. It prefers one with the model."""
+    if fallback.failures or _is_mostly_zeros(matrix):
+        return None
+    homes = [index for index in driver.started_gpus() if residents.find(index, forest) is not None]
+    index = homes[0] if homes else _index("auto", matrix)
+    work, loading = estimates.of_call(call, matrix, forest), estimates.seconds_to_load(forest)
+    if not (
+        _gains_from_gpu(index, n_jobs, work, 0.0 if homes else loading) and _can_predict(index)
+    ):
+        return None
+    if homes:
+        return index
     largest = max(sum(array.nbytes for array in tree.arrays) for tree in forest.trees)
-    return _has_room(0, _MIN_FREE_BYTES + 3 * largest)
+    return index if _has_room(index, _MIN_FREE_BYTES + 3 * largest) else None
 
 
 def for_predict(
-    device: str, n_jobs: int | None, matrix: Matrix, forest: Forest, effort: int = 1
+    device: str, n_jobs: int | None, matrix: Matrix, forest: Forest, call: Call = Call.PREDICT
 ) -> Predictor:
-    """Never fails for want of a GPU: a model predicts wherever it is taken.
-
-    `effort` is how many times as long as a prediction the work takes.
-    """
+    """The predictor for a call. It never fails for want of a GPU: a model predicts anywhere."""
     if not isinstance(matrix, ON_HOST):
         if device != "cpu":
             return _cuda(driver.device_index(matrix), 1).load(forest)
         return CpuPredictor(forest, count_threads(n_jobs))
-    n_visits = len(matrix) * len(forest.trees) * effort
+    n_visits = len(matrix) * len(forest.trees)
+    if call is Call.SHAP:
+        n_visits *= 1 + int(forest.extent.mean_leaves) // _LEAVES_IN_A_VISIT
     if device not in ("auto", "cpu"):
         check_device(device)
         if _can_predict(index := _index(device, matrix)):
             return _cuda(index, 1).load(forest)
-    elif device == "auto" and not _is_mostly_zeros(matrix) and _gains_from_gpu(n_visits, forest):
-        guarded = fallback.GuardedPredictor(_cuda(0, 1), CpuBackend(count_threads(n_jobs)), forest)
-        return cast(Predictor, guarded)
-    return CpuPredictor(forest, 1 if n_visits < 2**13 else count_threads(n_jobs))
+    elif device == "auto" and n_visits >= TINY_JOB:
+        chosen = _gpu_for_call(call, n_jobs, matrix, forest)
+        if chosen is not None:
+            cpu = CpuBackend(count_threads(n_jobs))
+            return cast(Predictor, fallback.GuardedPredictor(_cuda(chosen, 1), cpu, forest))
+    return CpuPredictor(forest, 1 if n_visits < _THREAD_VISITS else count_threads(n_jobs))

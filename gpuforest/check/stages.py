@@ -107,9 +107,7 @@ def _forest(kind: type[Model], place: Place, **parameters: object) -> Model:
 
 
 def _quantize(inputs: Inputs, place: Place) -> Outputs:
-    backend = select.for_fit(
-        *place, inputs.X, n_trees=1, n_sample_rows=N_ROWS, max_features=1, max_bins=255
-    )
+    backend = select.for_searches(*place, inputs.X, max_bins=255, n_searches=1)
     table = backend.quantize(inputs.X, 255)
     bins = table.bins if place.gpu is None else Gpu(place.gpu).download(table.bins)
     bins = bins.reshape(N_ROWS, -1)[:, : table.n_features]  # A GPU pads rows.

@@ -12,10 +12,11 @@ from sklearn.utils import Tags
 
 from gpuforest.backends import select
 from gpuforest.backends.cuda import residents
+from gpuforest.backends.estimates import Call
 from gpuforest.backends.protocol import Predictor
 from gpuforest.core.arrays import Array, Flags, Floats, Integers, Matrix, dense
 from gpuforest.estimators.docstrings import documented
-from gpuforest.explain.contributions import contributions_of, shap_effort, shap_values_of
+from gpuforest.explain.contributions import contributions_of, shap_values_of
 from gpuforest.explain.query import Query
 from gpuforest.fit import pipeline
 from gpuforest.fit.fitted import Fitted
@@ -150,7 +151,7 @@ class BaseTrees(BaseEstimator):
         >>> model.predict_trees([[0], [9]]).tolist()
         [[10.0, 20.0], [10.0, 20.0], [10.0, 20.0]]
         """
-        _, predictor, matrix = self._route(X)
+        _, predictor, matrix = self._route(X, Call.TREE_VALUES)
         return self._fitted.task.shaped(predictor.predict_trees(matrix))
 
     def predict_contributions(self, X: Any) -> tuple[Shaped, Shaped]:
@@ -176,7 +177,9 @@ class BaseTrees(BaseEstimator):
         >>> model.predict_contributions([[9]])
         (array([15.]), array([[5.]]))
         """
-        bias, contributions = contributions_of(Query(*self._route(X), self.n_jobs))
+        bias, contributions = contributions_of(
+            Query(*self._route(X, Call.CONTRIBUTIONS), self.n_jobs)
+        )
         return self._fitted.task.shaped(bias), self._fitted.task.shaped(contributions)
 
     def shap_values(self, X: Any) -> tuple[Shaped, Shaped]:
@@ -206,7 +209,7 @@ class BaseTrees(BaseEstimator):
         >>> bias, values.round(9)
         (array([2.]), array([[3., 3.]]))
         """
-        route = self._route(X, shap_effort(self._fitted.forest))
+        route = self._route(X, Call.SHAP)
         bias, values = shap_values_of(Query(*route, self.n_jobs))
         return self._fitted.task.shaped(bias), self._fitted.task.shaped(values)
 
@@ -237,7 +240,7 @@ class BaseTrees(BaseEstimator):
         fitted = self._fitted
         from gpuforest.explain.explanation import explanation_of
 
-        query = Query(*self._route(X, shap_effort(fitted.forest)), self.n_jobs)
+        query = Query(*self._route(X, Call.SHAP), self.n_jobs)
         return explanation_of(query, X, fitted.schema, fitted.task)
 
     def to_sklearn(self) -> BaseEstimator:
@@ -329,19 +332,19 @@ class BaseTrees(BaseEstimator):
                 f"This {type(self).__name__} instance is not fitted yet. Call fit first."
             ) from None
 
-    def _route(self, X: object, effort: int = 1) -> tuple[Forest, Predictor, Matrix]:
+    def _route(self, X: object, call: Call = Call.PREDICT) -> tuple[Forest, Predictor, Matrix]:
         """The forest, the predictor that is to run it on X, and X as that takes it."""
         fitted = self._fitted
         forest, matrix = fitted.forest, fitted.schema.encode(X, owner=type(self).__name__)
-        return forest, select.for_predict(self.device, self.n_jobs, matrix, forest, effort), matrix
+        return forest, select.for_predict(self.device, self.n_jobs, matrix, forest, call), matrix
 
     def _apply(self, X: object) -> Integers:
-        forest, predictor, matrix = self._route(X)
+        forest, predictor, matrix = self._route(X, Call.LEAVES)
         leaves = predictor.apply(matrix)
         return paths.leaf_nodes(forest, leaves, self._threads_for(leaves))
 
     def _decision_path(self, X: object) -> tuple[sparse.csr_matrix | sparse.csr_array, Integers]:
-        forest, predictor, matrix = self._route(X)
+        forest, predictor, matrix = self._route(X, Call.LEAVES)
         leaves = predictor.apply(matrix)
         as_array = get_config().get("sparse_interface") == "sparray"
         kind = sparse.csr_array if as_array else sparse.csr_matrix

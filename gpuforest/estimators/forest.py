@@ -11,6 +11,7 @@ from scipy import sparse
 from sklearn.utils import Bunch
 
 from gpuforest.backends import sampling
+from gpuforest.backends.estimates import Call
 from gpuforest.core.arrays import Array, Integers
 from gpuforest.estimators import tree
 from gpuforest.estimators.base import BaseTrees, adopt, parameters_of
@@ -217,7 +218,7 @@ class BaseForest(BaseTrees):
         (['size', 'shelf'], array([ True, False]))
         """
         bootstrap_of(fitted := self._fitted)  # Raises before the table is read.
-        query = Query(*self._route(X, effort=3), self.n_jobs)
+        query = Query(*self._route(X, Call.IMPORTANCES), self.n_jobs)
         caller = Caller(self.device, partial(parameters_of, self))
         return oob_importances(fitted, query, caller, y, sample_weight, groups, random_state)
 

@@ -14,8 +14,6 @@ from gpuforest.model.explainer import Explainer
 from gpuforest.model.steps import steps_of
 from gpuforest.model.tree import Forest
 
-_LEAVES_IN_A_VISIT = 10  # SHAP passes this many leaves while `predict` takes a row down a tree.
-
 # By forest, and by the function that makes them on first use.
 _explainers: WeakKeyDictionary[Forest, dict[Callable, Explainer]] = WeakKeyDictionary()
 
@@ -28,11 +26,6 @@ def contributions_of(query: Query) -> tuple[Array, ...]:
 def shap_values_of(query: Query) -> tuple[Array, ...]:
     covers = _explainer(query, covers_of)
     return query.ask(lambda predictor: predictor.shap_values(query.matrix, covers))
-
-
-def shap_effort(forest: Forest) -> int:
-    """How many times as long as its prediction a row's SHAP values take, roughly."""
-    return 1 + int(forest.extent.mean_leaves) // _LEAVES_IN_A_VISIT
 
 
 def _explainer(query: Query, make: Callable[[Forest, int], Explainer]) -> Explainer:

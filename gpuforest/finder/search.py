@@ -18,6 +18,8 @@ from gpuforest.finder.searcher import Quantized, quantized, searcher_for
 
 Vector = ArrayLike | DeviceArray
 
+_EXPECTED_SEARCHES = 30  # Of a SplitFinder, for device="auto". A guess: a booster makes hundreds.
+
 
 @documented
 class SplitFinder:
@@ -50,7 +52,8 @@ class SplitFinder:
     def __init__(
         self, X: Any, *, max_bins: int | None = 255, device: str = "auto", n_jobs: int | None = None
     ) -> None:
-        source = quantized(X, *tables.learn(X, one_column_ok=True), max_bins, device, n_jobs)
+        schema, matrix = tables.learn(X, one_column_ok=True)
+        source = quantized(X, schema, matrix, max_bins, device, n_jobs, _EXPECTED_SEARCHES)
         self._source, self.schema_, self.device_ = source, source.schema, source.backend.name
         self.n_rows_, self.n_features_ = source.table.n_rows, source.table.n_features
         self._all = arguments.as_features(None, source.schema)
@@ -309,4 +312,6 @@ def find_best_split(
     )
     given = Vectors(y, sample_weight, None, None, criterion, l2)
     arguments.check_on_host(given, matrix.shape[0])  # Before any work.
-    return _best(quantized(X, schema, matrix, max_bins, device, None), given, query)[0]
+    return _best(quantized(X, schema, matrix, max_bins, device, None, n_searches=1), given, query)[
+        0
+    ]

@@ -69,18 +69,19 @@ def quantized(
     max_bins: int | None,
     device: str,
     n_jobs: int | None,
+    n_searches: int,
 ) -> Quantized:
+    """Bin a table on the back end that suits about so many searches."""
     if max_bins is not None:
         max_bins = arguments.as_integer("max_bins", max_bins, 2, " or None")
-    n_jobs, (n_rows, n_features) = arguments.as_n_jobs(n_jobs), matrix.shape
-    size = {"n_trees": 1, "n_sample_rows": n_rows, "max_features": n_features}
-    backend = select.for_fit(device, n_jobs, matrix, **size, max_bins=max_bins, is_final=True)
+    n_jobs, n_features = arguments.as_n_jobs(n_jobs), matrix.shape[1]
+    backend = select.for_searches(device, n_jobs, matrix, max_bins, n_searches)
     try:
         table = backend.quantize(matrix, max_bins)
     except Exception as error:
         if not fallback.falls_back(device, error):
             raise
-        return quantized(X, schema, matrix, max_bins, "cpu", n_jobs)
+        return quantized(X, schema, matrix, max_bins, "cpu", n_jobs, n_searches)
     first = table.widths.cumsum() - table.widths if table.wide else N_BINS * np.arange(n_features)
     ends = Ends(table.low.ravel(), table.high.ravel(), first, float_widths(X, schema))
     # Searches read bins alone, so the caller may change or free X.

@@ -27,6 +27,12 @@ class GrownTrees(NamedTuple):
     merging: frozenset[int]  # Features that float32 cannot hold.
 
 
+def _first_depth(job: FitJob) -> int:
+    """The depth to which trees are grown at first, which is modest under `max_leaf_nodes`."""
+    max_leaves = job.pruning.max_leaves
+    return 2 * max_leaves.bit_length() if max_leaves else job.rules.max_depth
+
+
 class Trainer:
     """A job's table, quantized once on this process's back end.
 
@@ -39,14 +45,15 @@ class Trainer:
             self._quantize(job.device)
 
     def _quantize(self, device: str) -> None:
-        job, bootstrap = self.job, self.job.targets.bootstrap
+        job = self.job
         self.backend = select.for_fit(
             device,
             job.n_jobs,
             job.matrix,
+            job.targets,
+            job.rules._replace(max_depth=min(_first_depth(job), job.rules.max_depth)),
             n_trees=max(1, len(job.trees)),
-            n_sample_rows=bootstrap.n_draws if bootstrap else len(job.targets.y),
-            max_features=job.rules.max_features,
+            keeps_targets=job.keep_targets,
             max_bins=job.max_bins,
         )
         self.table = self.backend.quantize(
@@ -84,7 +91,7 @@ class Trainer:
         lightest = job.min_weight_fraction * total_weight(units.targets)
         stay_as_grown = job.pruning == NO_PRUNING and job.rules.signs is None
         keep = self.loads and stay_as_grown and units.are_the_users
-        depth = 2 * job.pruning.max_leaves.bit_length() if job.pruning.max_leaves else max_depth
+        depth = _first_depth(job)
         while pending := [index for index in range(len(seeds)) if index not in trees]:
             rules = job.rules._replace(max_depth=min(depth, max_depth), min_weight_leaf=lightest)
             cap = depth if depth < max_depth else None

@@ -33,13 +33,6 @@ def no_earlier_warning():
 
 
 @pytest.fixture
-def large_jobs(monkeypatch):
-    """Every job counts as large enough to gain from a GPU."""
-    monkeypatch.setattr(select, "MIN_GPU_FIT", 0)
-    monkeypatch.setattr(select, "MIN_GPU_PREDICT", 0)
-
-
-@pytest.fixture
 def warned():
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -85,13 +78,13 @@ def test_a_bad_device_is_refused_with_the_choices(start, device):
         start(device)
 
 
-def test_auto_without_a_gpu_is_silent(no_driver, large_jobs, warned):
+def test_auto_without_a_gpu_is_silent(no_driver, gpu_always_gains, warned):
     model = Forest().fit(X, y)
     model.predict(X)
     assert (model.device_, warned) == ("cpu", [])
 
 
-def test_auto_warns_once_of_a_gpu_that_cannot_be_used(monkeypatch, large_jobs, warned):
+def test_auto_warns_once_of_a_gpu_that_cannot_be_used(monkeypatch, gpu_always_gains, warned):
     monkeypatch.setattr(driver, "unusable_reason", lambda index=0: TOO_OLD)
     for _ in range(2):
         model = Forest().fit(X, y)
@@ -102,15 +95,15 @@ def test_auto_warns_once_of_a_gpu_that_cannot_be_used(monkeypatch, large_jobs, w
     assert TOO_OLD.message in str(warning.message)
 
 
-def test_the_cpu_and_small_jobs_never_ask_for_a_gpu(monkeypatch):
+def test_the_cpu_and_small_jobs_never_ask_for_a_gpu(monkeypatch, request):
+    monkeypatch.setattr(driver, "card", lambda index: pytest.fail("CUDA was started."))
     monkeypatch.setattr(driver, "unusable_reason", lambda index=0: pytest.fail("CUDA was started."))
     assert Forest().fit(X, y).predict(X).shape == y.shape
-    monkeypatch.setattr(select, "MIN_GPU_FIT", 0)
-    monkeypatch.setattr(select, "MIN_GPU_PREDICT", 0)
+    request.getfixturevalue("gpu_always_gains")
     assert Forest(device="cpu").fit(X, y).predict(X).shape == y.shape
 
 
-def test_auto_takes_the_gpu_for_a_large_job(emulator, large_jobs):
+def test_auto_takes_the_gpu_for_a_large_job(emulator, gpu_always_gains):
     model = Forest().fit(X, y)
     assert model.device_ == "cuda:0"
     emulator.reset()
@@ -145,7 +138,7 @@ def test_a_job_that_cannot_fit_says_how_much_is_enough(emulator):
     assert Forest(device="cuda").fit(X, y).device_ == "cuda:0"
 
 
-def test_under_auto_a_job_that_cannot_fit_runs_on_the_cpu(emulator, large_jobs):
+def test_under_auto_a_job_that_cannot_fit_runs_on_the_cpu(emulator, gpu_always_gains):
     on_gpu = Forest().fit(X, y)
     emulator.memory_bytes = 2**20
     on_cpu = Forest().fit(X, y)
@@ -161,7 +154,7 @@ def test_under_auto_a_job_that_cannot_fit_runs_on_the_cpu(emulator, large_jobs):
     ],
     ids=["draws", "wide bins"],
 )
-def test_auto_counts_extra_draws_and_wide_bins_before_it_starts(emulator, large_jobs, start):
+def test_auto_counts_extra_draws_and_wide_bins_before_it_starts(emulator, gpu_always_gains, start):
     is_finder = isinstance(start(), SplitFinder)
     table = np.tile(X, 100) if is_finder else X
     emulator.memory_bytes = memory.table_bytes(table) + memory.tree_bytes(*table.shape)
@@ -171,7 +164,9 @@ def test_auto_counts_extra_draws_and_wide_bins_before_it_starts(emulator, large_
 
 
 @pytest.mark.filterwarnings("ignore:Some inputs do not have OOB")
-def test_under_auto_the_cpu_finishes_a_job_whose_gpu_fills_up(emulator, large_jobs, monkeypatch):
+def test_under_auto_the_cpu_finishes_a_job_whose_gpu_fills_up(
+    emulator, gpu_always_gains, monkeypatch
+):
     def run(n_granted):
         numbers, allocate = itertools.count(), type(emulator).allocate
 
@@ -192,7 +187,7 @@ def test_under_auto_the_cpu_finishes_a_job_whose_gpu_fills_up(emulator, large_jo
 
 
 def test_under_auto_a_cuda_error_gives_one_warning_and_the_same_forest(
-    emulator, large_jobs, monkeypatch, warned
+    emulator, gpu_always_gains, monkeypatch, warned
 ):
     def launch(*_):
         attempts.append(1)
@@ -211,7 +206,9 @@ def test_under_auto_a_cuda_error_gives_one_warning_and_the_same_forest(
         Forest(device="cuda").fit(X, y)
 
 
-def test_under_auto_a_failed_sort_leaves_the_fit_to_the_cpu(emulator, large_jobs, monkeypatch):
+def test_under_auto_a_failed_sort_leaves_the_fit_to_the_cpu(
+    emulator, gpu_always_gains, monkeypatch
+):
     def sort(array):
         raise RuntimeError("radix_sort: failed on 2nd step: cudaErrorInvalidValue")
 
@@ -225,7 +222,7 @@ def test_under_auto_a_failed_sort_leaves_the_fit_to_the_cpu(emulator, large_jobs
 
 @pytest.mark.parametrize("kernel", ["list_leaves", "add_trees"])
 def test_under_auto_the_cpu_keeps_targets_and_predicts_after_a_cuda_error(
-    emulator, large_jobs, monkeypatch, kernel
+    emulator, gpu_always_gains, monkeypatch, kernel
 ):
     def results():
         model = Forest(keep_targets=True).fit(X, y)
@@ -245,7 +242,7 @@ def test_under_auto_the_cpu_keeps_targets_and_predicts_after_a_cuda_error(
 
 @pytest.mark.parametrize("job", ["predict", "search"])
 def test_under_auto_a_gpu_that_cannot_say_what_is_free_is_passed_over(
-    emulator, large_jobs, monkeypatch, job
+    emulator, gpu_always_gains, monkeypatch, job
 ):
     def free_bytes(index):
         raise type("CUDARuntimeError", (RuntimeError,), {"__module__": "cupy_backends"})("Lost")
@@ -262,7 +259,7 @@ def test_under_auto_a_gpu_that_cannot_say_what_is_free_is_passed_over(
 
 
 def test_under_auto_a_finder_keeps_off_a_card_that_is_fuller_than_it_says(
-    emulator, large_jobs, monkeypatch
+    emulator, gpu_always_gains, monkeypatch
 ):
     many = np.tile(X[:, :1], (20, 1)), np.tile(y, 20)
     emulator.memory_bytes = 20 * len(many[1])  # Room for the bins, and not for a search.
@@ -270,7 +267,7 @@ def test_under_auto_a_finder_keeps_off_a_card_that_is_fuller_than_it_says(
     assert find_best_split(*many) == find_best_split(*many, device="cpu")
 
 
-def test_a_gpu_is_taken_once_it_can_be_used(emulator, large_jobs, monkeypatch, warned):
+def test_a_gpu_is_taken_once_it_can_be_used(emulator, gpu_always_gains, monkeypatch, warned):
     with monkeypatch.context() as patch:
         patch.setattr(driver, "unusable_reason", lambda index=0: TOO_OLD)
         model = Forest().fit(X, y)
@@ -282,7 +279,7 @@ def test_a_gpu_is_taken_once_it_can_be_used(emulator, large_jobs, monkeypatch, w
     assert (model.device_, Forest().fit(X, y).device_) == ("cpu", "cuda:0")
 
 
-def test_auto_predicts_on_the_cpu_if_the_gpu_is_full(emulator, large_jobs):
+def test_auto_predicts_on_the_cpu_if_the_gpu_is_full(emulator, gpu_always_gains):
     model = Forest().fit(X, y)
     expected, emulator.memory_bytes = model.predict(X), 100
     assert np.array_equal(model.predict(X), expected)

@@ -26,6 +26,8 @@ UNSTEADY = {
 HARMLESS = {
     ("model/covers.py", "cos"),  # A first guess, which is rounded.
     ("model/tree.py", "log2"),  # An estimate of work.
+    ("backends/estimates.py", "log2"),  # This and the next choose the device, and no result.
+    ("backends/estimates.py", "expm1"),
     ("finder/floats.py", "log2"),  # Of powers of two, and rounded to an integer.
 }
 

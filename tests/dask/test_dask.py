@@ -559,7 +559,7 @@ def test_workers_with_and_without_a_gpu_mix(emulator):
         from gpuforest.backends import select
         from tests.emulator import Emulator
 
-        select.MIN_GPU_FIT = 0
+        select.LEAST_SPEEDUP = select.TINY_JOB = 0
         select.emulator = Emulator().installed()
         select.emulator.__enter__()
 

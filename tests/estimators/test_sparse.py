@@ -16,7 +16,7 @@ from gpuforest import (
     RandomForestClassifier,
     RandomForestRegressor,
 )
-from gpuforest.backends import quantize, sampling, select
+from gpuforest.backends import quantize, sampling
 from gpuforest.backends.cpu.backend import CpuBackend
 from gpuforest.backends.protocol import Rules
 from gpuforest.core import sparse as core_sparse
@@ -238,8 +238,7 @@ def test_a_model_of_categories_reads_sparse_rows_as_it_reads_a_plain_array():
     assert model.predict(sparse.csr_array([[1.0, 1], [0, 1]])).tolist() == [2, 1]
 
 
-def test_auto_leaves_a_table_of_mostly_zeros_to_the_cpu(emulator, monkeypatch):
-    monkeypatch.setattr(select, "MIN_GPU_FIT", 0)
+def test_auto_leaves_a_table_of_mostly_zeros_to_the_cpu(emulator, gpu_always_gains, monkeypatch):
     monkeypatch.setattr(sparse_tables, "QUICKER_DENSE", 0.5)
     for X, name in (np.eye(40), "cpu"), (np.eye(40) + 1, "cuda:0"):
         assert R(1, max_depth=2).fit(sparse.csr_array(X), np.arange(40)).device_ == name

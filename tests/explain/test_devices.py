@@ -63,9 +63,7 @@ def test_chunks_parts_and_threads_do_not_change_a_bit(device, method, monkeypatc
     expected = method(model, X)
     monkeypatch.setattr(visits, "MAX_VISITS", 400)
     monkeypatch.setattr(visits, "_THREAD_VISITS", 30)
-    monkeypatch.setattr(
-        select, "for_predict", lambda *given, own=select.for_predict: own(*given[:4], 100)
-    )
+    monkeypatch.setattr(select, "_THREAD_VISITS", 0)
     monkeypatch.setattr(parts, "_MAX_PART_TREES", 2)
     monkeypatch.setattr(predict, "_FEW_BYTES", 1)
     monkeypatch.setattr(predict, "MAX_PART_BYTES", 6000)
@@ -137,14 +135,3 @@ def test_any_amount_of_memory_gives_the_same_and_at_most_half_stays_taken(emulat
         assert select.residents.total_bytes(0) <= emulator.memory_bytes / 2
         del found
     assert len(ways) == 2
-
-
-def test_auto_takes_shap_values_to_a_gpu_from_far_fewer_rows_than_a_prediction(
-    emulator, monkeypatch
-):
-    model, _ = fitted("regressor")
-    monkeypatch.setattr(select, "MIN_GPU_PREDICT", 200)
-    model.set_params(device="auto").predict(X[:20])
-    assert not emulator.launches
-    model.shap_values(X[:20])
-    assert emulator.launches["walk_covers"] == 1

@@ -1,7 +1,6 @@
 """Whether a GPU can be used, and if not, why and what to do. Reached through `driver`."""
 
 import ctypes
-import functools
 import importlib
 import importlib.metadata
 import importlib.util
@@ -51,14 +50,21 @@ def current_index() -> int:
         return 0
 
 
-@functools.cache
-def card(index: int) -> Card:
-    """Describe a GPU that is usable."""
+def card(index: int) -> Card | None:
+    """Describe a GPU without starting a context there. None if CuPy cannot see it."""
+    if contexts.is_forked() or _examine_software():
+        return None
     import cupy
 
+    contexts.note_start()
     runtime = cupy.cuda.runtime
-    count = runtime.deviceGetAttribute(runtime.cudaDevAttrMultiProcessorCount, index)
-    ratio = runtime.deviceGetAttribute(runtime.cudaDevAttrSingleToDoublePrecisionPerfRatio, index)
+    try:
+        count = runtime.deviceGetAttribute(runtime.cudaDevAttrMultiProcessorCount, index)
+        ratio = runtime.deviceGetAttribute(
+            runtime.cudaDevAttrSingleToDoublePrecisionPerfRatio, index
+        )
+    except runtime.CUDARuntimeError:
+        return None
     return Card(count, has_fast_float64=ratio <= 4)
 
 

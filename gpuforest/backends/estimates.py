@@ -1,0 +1,174 @@
+"""How long a job should take on the CPU and on a GPU. `select.py` decides by these estimates.
+
+NO GPU FIGURE HERE HAS BEEN MEASURED. They come from counts of the kernels' instructions and memory
+traffic, and from the cards' data sheets. The CPU's are rounded down from timings of one core. On a
+card, `python -m benchmarks --preset gpu` prints each estimate beside the time that was taken.
+"""
+
+import enum
+import math
+from typing import NamedTuple
+
+from gpuforest.backends.cuda.probe import Card
+from gpuforest.backends.protocol import Rules, Targets, is_wide
+from gpuforest.backends.quantize import SAMPLE_ROWS
+from gpuforest.core.arrays import Matrix
+from gpuforest.core.constants import SMALL_NODE
+from gpuforest.model.tree import Forest
+
+
+class Rate(NamedTuple):
+    """The nanoseconds that one unit of some work takes."""
+
+    cpu: float  # On one core.
+    t4: float  # On a whole card of that kind.
+    h100: float
+    host: float = 0.0  # On one core, for the part that stays there when a GPU does the job.
+
+
+# The unit of growing is one feature of one row, at one level of one tree.
+# fmt: off
+RATES = {
+    #                            CPU     T4        H100
+    "grow large nodes":     Rate(0.5,    0.1,      0.01),
+    "grow small nodes":     Rate(2.5,    0.25,     0.025),
+    "grow at random":       Rate(0.7,    0.16,     0.022),
+    "grow several outputs": Rate(3.0,    0.6,      0.06),
+    "each output":          Rate(0.3,    0.4,      0.04),
+    "grow on medians":      Rate(15.0,   4.0,      0.5),
+    "grow on sets":         Rate(2.5,    math.inf, math.inf),  # One block searches a whole node.
+    "finish on the host":   Rate(150.0,  0.0,      0.0, host=150.0),  # For each row of each tree.
+    "choose bin edges":     Rate(10.0,   0.0,      0.0, host=10.0),  # For each sampled cell.
+    "bin a cell":           Rate(3.0,    0.1,      0.01),
+    "search a cell":        Rate(0.35,   0.04,     0.004),
+    "sort a cell":          Rate(7.0,    4.0,      0.4),
+    "descend a level":      Rate(1.2,    0.2,      0.015),  # For each row and tree.
+    "SHAP":                 Rate(2.5,    4.0,      0.3),  # For each row, leaf and output.
+}
+# fmt: on
+SECONDS_TO_START = 1.5  # Importing CuPy, starting a context and loading the kernels.
+SECONDS_PER_BYTE = 2e-10  # To or from the device, from memory that is not pinned.
+SECONDS_PER_WAIT = 3e-4  # With the launches that come before it.
+
+T4, H100 = Card(40, has_fast_float64=False), Card(132, has_fast_float64=True)
+_THREADS_PER_MULTIPROCESSOR = 1024  # With fewer, it is partly idle.
+_FEATURES_PER_MOVE = 8  # Moving a row to its child costs as much as searching so many features.
+_BYTES_PER_LEAF = 40
+_LEAVES_PER_WAIT = 1000  # Of a SHAP walk.
+_WAITS_PER_BATCH, _ROWS_PER_BATCH = 60, 2**25
+
+
+class Work(NamedTuple):
+    """What a job on host data has to do."""
+
+    units: dict[str, float]  # By row of RATES.
+    n_parallel: float  # The threads that it has work for on a GPU.
+    n_bytes: float  # Moved between the host and a GPU.
+    n_waits: float
+
+    def cpu_seconds(self, n_threads: int) -> float:
+        """Threads are taken to share the work perfectly, which favours the CPU."""
+        return 1e-9 * sum(n * RATES[name].cpu for name, n in self.units.items()) / n_threads
+
+    def gpu_seconds(self, n_threads: int, card: Card) -> float:
+        """The time once CUDA has started. A card is taken for a T4 or an H100 of its own size."""
+        like, kernels, host = H100 if card.has_fast_float64 else T4, 0.0, 0.0
+        for name, n in self.units.items():
+            kernels += n * (RATES[name].h100 if like is H100 else RATES[name].t4)
+            host += n * RATES[name].host
+        n_busy = min(card.n_multiprocessors, max(1, self.n_parallel / _THREADS_PER_MULTIPROCESSOR))
+        working = 1e-9 * (kernels * like.n_multiprocessors / n_busy + host / n_threads)
+        return working + self.n_bytes * SECONDS_PER_BYTE + self.n_waits * SECONDS_PER_WAIT
+
+
+def of_fit(
+    matrix: Matrix, targets: Targets, rules: Rules, n_trees: int, keeps_targets: bool
+) -> Work:
+    """The work of binning a table and growing balanced trees on it."""
+    n_rows = n_distinct = float(matrix.shape[0])
+    if targets.bootstrap is not None:
+        n_distinct = max(1.0, -n_rows * math.expm1(-targets.bootstrap.n_draws / n_rows))
+    leaf_rows = max(rules.min_samples_leaf, rules.min_samples_split / 2)
+    depth = min(rules.max_depth, max(1.0, math.log2(n_distinct / leaf_rows)))
+    n_entries = n_trees * n_distinct
+    per_level = n_entries * (rules.max_features + _FEATURES_PER_MOVE)
+    levels = _levels_by_rate(targets, rules, n_distinct, depth)
+    units = _binning(matrix) | {name: n * per_level for name, n in levels.items()}
+    if keeps_targets or targets.outputs is not None or rules.criterion.needs_medians:
+        units["finish on the host"] = n_entries
+    n_bytes = _bytes_of(matrix) + targets.values.nbytes + n_trees * 2**depth * _BYTES_PER_LEAF
+    n_waits = _WAITS_PER_BATCH * math.ceil(n_entries / _ROWS_PER_BATCH)
+    return Work(units, n_entries, n_bytes, n_waits)
+
+
+def _levels_by_rate(
+    targets: Targets, rules: Rules, n_rows: float, depth: float
+) -> dict[str, float]:
+    """How many of a tree's levels are grown at each rate."""
+    if rules.set_features:
+        return {"grow on sets": depth}
+    if rules.criterion.needs_medians:
+        return {"grow on medians": depth}
+    if targets.outputs is not None:
+        n_outputs = sum(targets.sizes) or targets.outputs.shape[1]
+        return {"grow several outputs": depth, "each output": depth * n_outputs}
+    if rules.is_random:
+        return {"grow at random": depth}
+    n_large = min(depth, math.log2(1 + n_rows / SMALL_NODE))
+    return {"grow large nodes": n_large, "grow small nodes": depth - n_large}
+
+
+def of_searches(matrix: Matrix, max_bins: int | None, n_searches: int) -> Work:
+    """The work of binning a table, and then searching all its rows for targets on the host."""
+    n_rows, n_features = matrix.shape
+    n_cells, n_bytes = n_rows * n_features, _bytes_of(matrix) + n_searches * 8 * n_rows
+    if is_wide(max_bins):  # Each feature is sorted by itself, and the host reads its values.
+        units = {"sort a cell": (1.0 + n_searches) * n_cells, "choose bin edges": n_cells}
+        return Work(units, n_rows, n_bytes + 24 * n_cells, (8 + n_searches) * n_features)
+    units = _binning(matrix) | {"search a cell": n_searches * n_cells}
+    return Work(units, n_rows, n_bytes, 10 + 3 * n_searches)
+
+
+def _binning(matrix: Matrix) -> dict[str, float]:
+    n_rows, n_features = matrix.shape
+    n_sampled = min(n_rows, SAMPLE_ROWS)
+    return {"choose bin edges": n_sampled * n_features, "bin a cell": n_rows * n_features}
+
+
+def _bytes_of(matrix: Matrix) -> int:
+    return matrix.shape[0] * matrix.shape[1] * matrix.dtype.itemsize
+
+
+class Call(enum.Enum):
+    """What is asked of a fitted forest, as far as that changes its work."""
+
+    PREDICT = enum.auto()  # Also quantiles and similar rows, which begin as a prediction does.
+    LEAVES = enum.auto()
+    TREE_VALUES = enum.auto()
+    CONTRIBUTIONS = enum.auto()
+    IMPORTANCES = enum.auto()
+    SHAP = enum.auto()
+
+
+def of_call(call: Call, matrix: Matrix, forest: Forest) -> Work:
+    """The work of a call on some rows, for a forest that is loaded already."""
+    n_rows, n_trees, n_outputs = matrix.shape[0], len(forest.trees), forest.n_outputs
+    n_leaves, parts_bytes = int(forest.extent.first_leaves[-1]), 8 * forest.n_features * n_outputs
+    n_bytes, units = _bytes_of(matrix), {"descend a level": n_rows * forest.extent.n_steps}
+    if call is Call.SHAP:  # The table that explains the trees goes up too.
+        n_bytes += n_rows * parts_bytes + n_leaves * _BYTES_PER_LEAF
+        n_waits = 4 + n_trees + forest.extent.most_leaves / _LEAVES_PER_WAIT
+        return Work({"SHAP": n_rows * n_leaves * n_outputs}, n_rows * n_trees, n_bytes, n_waits)
+    if call in (Call.CONTRIBUTIONS, Call.IMPORTANCES):  # Each takes about two walks.
+        units["descend a level"] *= 2
+    n_bytes += {
+        Call.LEAVES: n_rows * n_trees * 4,
+        Call.TREE_VALUES: n_rows * n_trees * 8 * n_outputs,
+        Call.CONTRIBUTIONS: n_rows * parts_bytes + n_leaves * _BYTES_PER_LEAF,
+    }.get(call, n_rows * 8 * n_outputs)
+    return Work(units, n_rows, n_bytes, 3)
+
+
+def seconds_to_load(forest: Forest) -> float:
+    """The time to copy a forest to a GPU, where it then stays."""
+    return int(forest.extent.first_leaves[-1]) * _BYTES_PER_LEAF * SECONDS_PER_BYTE
