@@ -134,8 +134,8 @@ max_bins : int
 
 $device
 device : {"auto", "cpu", "cuda", "cuda:N"}
-    Where to fit and predict. "auto" takes a GPU if there is one, and the job is large or X is on
-    it. The result is the same on each.
+    Where to fit and predict. "auto" takes a GPU if X is on it, or if the job should be twice as
+    fast there. The result is the same on each.
 
 $attributes
 n_features_in_ : int

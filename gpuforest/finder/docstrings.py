@@ -48,7 +48,7 @@ max_bins : int or None, default=255
 
 $device
 device : {"auto", "cpu", "cuda", "cuda:N"}, default='auto'
-    Where to search. "auto" takes a GPU if there is one, and X is large or on it.
+    Where to search. "auto" takes a GPU if X is on it, or if searches should be twice as fast there.
 
 $finder
 >>> from gpuforest import SplitFinder
