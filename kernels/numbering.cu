@@ -27,3 +27,9 @@ KERNEL count_leaf_classes(LeafRows leaves, i32* counts) {
     for (i32 i = leaves.starts[leaf]; i < stop; i = class_stop(entries_of(leaves, leaf), i, stop)) count++;
     counts[leaf] = count;
 }
+
+// A thread for each entry. Writes its row, so that `rows` lists the rows of each leaf in turn.
+KERNEL list_leaf_rows(LeafRows leaves, const i32* leaf_sums, i64 n_entries, u32* rows) {
+    const i64 i = grid_thread();
+    if (i < n_entries) rows[i] = entries_of(leaves, leaf_sums[i] - 1)[i].row;
+}

@@ -21,7 +21,7 @@ from gpuforest.core.constants import BOUNDS, FINAL_TOTALS, MAX_MAGNITUDE, MISSIN
 from gpuforest.core.criteria import Criterion, Statistic
 from gpuforest.model.covers import TreeCovers
 from gpuforest.model.explainer import Explainer
-from gpuforest.model.kept_targets import KeptTargets
+from gpuforest.model.kept_targets import KeptTargets, TreeTargets
 from gpuforest.model.steps import TreeSteps
 from gpuforest.model.tree import Forest, Tree
 
@@ -230,6 +230,15 @@ class Scoring(NamedTuple, Generic[Held]):
     acceptance: NDArray[np.uint32] = np.empty(0, np.uint32)
 
 
+class RankedRows(NamedTuple):
+    """A forest's training rows, in the order of their targets."""
+
+    order: Integers  # The rows of positive weight.
+    ranks: NDArray[np.uint32]  # Of those rows' targets, among the distinct ones.
+    weights: Floats | None  # By row. As in Targets, there are none beside a bootstrap.
+    bootstrap: Bootstrap | None
+
+
 class Predictor(Protocol):
     """A forest where a back end runs it."""
 
@@ -269,6 +278,14 @@ class Predictor(Protocol):
     def quantiles(self, matrix: Matrix, targets: KeptTargets, goals: Integers) -> Array:
         """For each row and goal, the least target at which the weight in the row's leaves reaches
         the goal, or else their greatest. Goals are positive."""
+
+    def leaf_targets(
+        self, matrix: Matrix, rows: RankedRows, seeds: Seeds, trees: range, n_threads: int
+    ) -> list[TreeTargets]:
+        """Return the targets that some trees drew into each of their leaves.
+
+        `matrix` is the training rows, or the `values` of their table. `seeds` are of all trees.
+        """
 
     def hash_leaves(
         self, matrix: Matrix, bootstrap: Bootstrap, seeds: Seeds, trees: list[int]

@@ -234,6 +234,12 @@ def _grow_on_class_slabs(inputs: Inputs, place: Place) -> Outputs:
     return outputs
 
 
+def _keep_targets(inputs: Inputs, place: Place) -> Outputs:
+    X, y = inputs.X[:_FEW_ROWS], np.round(inputs.y[:_FEW_ROWS], 1)
+    model = _forest(RandomForestRegressor, place, max_depth=4, keep_targets=True).fit(X, y)
+    return {"quantiles": model.set_params(device="cpu").predict_quantiles(X, [0.1, 0.5, 0.8])}
+
+
 def _predict(inputs: Inputs, place: Place) -> Outputs:
     regressor, classifier = (model.set_params(**place._asdict()) for model in inputs.models)
     return {
@@ -316,6 +322,7 @@ STAGES: dict[str, Stage] = {
         for each in (SQUARED_ERROR, POISSON, ENTROPY, ABSOLUTE_ERROR)
     },
     "grow: large nodes of classes": _grow_on_class_slabs,
+    "keep targets": _keep_targets,
     "predict": _predict,
     "explain": _explain,
     "explain a large tree": _explain_large_tree,

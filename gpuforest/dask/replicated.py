@@ -65,7 +65,7 @@ def fit(crew: Crew, request: Request) -> Fitted:
             predictions[rows] = part
         fitted = with_out_of_bag(fitted, job, predictions, parameters.oob_score)
     predictor = CpuPredictor(fitted.forest, select.count_threads(job.n_jobs))
-    return with_targets(fitted, job, lambda trees: predictor.apply(job.matrix, trees))
+    return with_targets(fitted, job, partial(predictor.leaf_targets, job.matrix))
 
 
 def _score_by_own_trees(

@@ -33,7 +33,7 @@ def fit(request: Request) -> Fitted:
     if parameters.oob_score:
         predictions = _out_of_bag(trainer, fitted, parameters.verbose)
         fitted = with_out_of_bag(fitted, job, predictions, parameters.oob_score)
-    return with_targets(fitted, job, partial(trainer.apply, fitted.forest))
+    return with_targets(fitted, job, partial(trainer.leaf_targets, fitted.forest))
 
 
 def _out_of_bag(trainer: Trainer, fitted: Fitted, verbose: int) -> Floats:

@@ -8,13 +8,14 @@ import numpy as np
 
 from gpuforest.backends import fallback, sampling, select
 from gpuforest.backends.gathering import take_rows
-from gpuforest.backends.protocol import Bootstrap, Scoring
+from gpuforest.backends.protocol import Bootstrap, RankedRows, Scoring
 from gpuforest.backends.quantize import is_short, merging_among
 from gpuforest.core.arrays import Floats, Integers, Matrix, Seeds
 from gpuforest.fit.completing import grow_whole
 from gpuforest.fit.job import FitJob
 from gpuforest.fit.levels import check_levels
 from gpuforest.fit.units import total_weight, units_of
+from gpuforest.model.kept_targets import TreeTargets
 from gpuforest.model.prune import NO_PRUNING, prune
 from gpuforest.model.tree import Forest, Tree
 
@@ -137,6 +138,15 @@ class Trainer:
                     (self._matrix()[rows], rows.start) if rows else (self.table.values, 0)
                 )
                 return self.backend.load(forest).out_of_bag(values, bootstrap, seeds, first)
+
+    def leaf_targets(
+        self, forest: Forest, rows: RankedRows, seeds: Seeds, trees: range, n_threads: int
+    ) -> list[TreeTargets]:
+        """Return what `Predictor.leaf_targets` does, for the job's rows."""
+        while True:
+            with self._handing_over():
+                predictor = self.backend.load(forest)
+                return predictor.leaf_targets(self.table.values, rows, seeds, trees, n_threads)
 
     def rises(
         self, forest: Forest, bootstrap: Bootstrap, seeds: Seeds, keys: Seeds, scoring: Scoring

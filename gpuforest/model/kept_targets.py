@@ -65,16 +65,21 @@ def list_targets(
 ) -> TreeTargets:
     """Group rows by leaf. They come in ascending order of rank, and all have some weight."""
     first, ranks, weights = _group(leaves, n_leaves, rank, weight)
-    if (first[1:] == first[:-1]).any():
-        raise ValueError(
-            "X was changed during the fit, so that a leaf has lost its rows. "
-            "Leave X as it is until fit returns, or pass a copy."
-        )
+    require_rows_in_every_leaf(first)
     if not (weight.sum() < _STEPS and (weight == np.rint(weight)).all()):
         _share_out(first, weights)
     running = np.zeros(len(ranks) + 1, np.uint32)
     np.cumsum(weights.astype(np.uint32), out=running[1:])
     return TreeTargets(first, ranks, running)
+
+
+def require_rows_in_every_leaf(first: np.ndarray) -> None:
+    """Raise unless each leaf's entries start after those of the leaf before it."""
+    if (first[1:] <= first[:-1]).any():
+        raise ValueError(
+            "X was changed during the fit, so that a leaf has lost its rows. "
+            "Leave X as it is until fit returns, or pass a copy."
+        )
 
 
 @compiled

@@ -1,6 +1,7 @@
 """The back-end protocol on the CPU."""
 
 from collections.abc import Generator
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,12 +20,14 @@ from gpuforest.backends.cpu.sparse_table import quantize_for_finder, quantize_fo
 from gpuforest.backends.cpu.trees import CpuGrower
 from gpuforest.backends.cpu.visits import Visits
 from gpuforest.backends.cuda import driver
+from gpuforest.backends.leaf_targets import list_on_host
 from gpuforest.backends.protocol import (
     Bootstrap,
     Finish,
     Grouping,
     HeldRows,
     Predictor,
+    RankedRows,
     Rules,
     Scoring,
     Table,
@@ -46,7 +49,7 @@ from gpuforest.core.arrays import (
 from gpuforest.core.sparse import SparseMatrix
 from gpuforest.model.covers import TreeCovers
 from gpuforest.model.explainer import Explainer
-from gpuforest.model.kept_targets import KeptTargets
+from gpuforest.model.kept_targets import KeptTargets, TreeTargets
 from gpuforest.model.steps import TreeSteps
 from gpuforest.model.tree import Forest, Tree
 
@@ -134,6 +137,12 @@ class CpuPredictor:
 
     def quantiles(self, matrix: Matrix, targets: KeptTargets, goals: Integers) -> Floats:
         return quantiles(Visits(self.forest, _on_host(matrix), self.n_threads), targets, goals)
+
+    def leaf_targets(
+        self, matrix: Matrix, rows: RankedRows, seeds: Seeds, trees: range, n_threads: int
+    ) -> list[TreeTargets]:
+        n_leaves = [tree.n_leaves for tree in self.forest.trees]
+        return list_on_host(partial(self.apply, matrix), n_leaves, rows, seeds, trees, n_threads)
 
     def hash_leaves(
         self, matrix: Matrix, bootstrap: Bootstrap, seeds: Seeds, trees: list[int]

@@ -1,12 +1,11 @@
 """The back-end protocol on one GPU."""
 
-import itertools
 from collections.abc import Generator
-from contextlib import closing
 
 import numpy as np
 
 from gpuforest.backends.cuda.compiling import compile_for_growth
+from gpuforest.backends.cuda.finishing import finished_trees
 from gpuforest.backends.cuda.held import CudaRows
 from gpuforest.backends.cuda.matrix import brought_to
 from gpuforest.backends.cuda.parts import Part
@@ -26,11 +25,7 @@ from gpuforest.backends.protocol import (
 )
 from gpuforest.backends.quantize import quantize
 from gpuforest.core.arrays import Flags, Matrix, Seeds
-from gpuforest.core.threads import run_all
-from gpuforest.model.paths import MAX_VISITS
 from gpuforest.model.tree import Forest, Tree
-
-_MOST_TOGETHER = 12  # Trees that rows go down in one call.
 
 
 class CudaBackend:
@@ -72,13 +67,8 @@ class CudaBackend:
     def grow_and_finish(
         self, table: Table, targets: Targets, rules: Rules, seeds: Seeds, finish: Finish
     ) -> Generator[Tree, None, None]:
-        n_together = max(self.n_threads, min(_MOST_TOGETHER, MAX_VISITS // table.n_rows))
-        with closing(self.grow(table, targets, rules, seeds)) as growth:
-            for first in range(0, len(seeds), n_together):
-                trees = list(itertools.islice(growth, n_together))
-                leaves = self.load(Forest(trees, table.n_features, 0)).apply(table.values)
-                tasks = zip(trees, seeds[first:], leaves, strict=False)
-                yield from run_all(finish, tasks, self.n_threads)
+        grower = CudaGrower(self.gpu, table, targets, rules)
+        return finished_trees(grower, seeds, finish, self.n_threads)
 
     def load(self, forest: Forest) -> Predictor:
         grown, self._grown = self._grown, []

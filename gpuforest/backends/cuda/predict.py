@@ -3,12 +3,13 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuforest.backends.cuda import driver, residents, shap, similar, training
+from gpuforest.backends.cuda import driver, kept_targets, residents, shap, similar, training
 from gpuforest.backends.cuda.explain import Copy, upload_copy
 from gpuforest.backends.cuda.layout import blocks
 from gpuforest.backends.cuda.matrix import brought_to, on_device
@@ -28,11 +29,12 @@ from gpuforest.backends.cuda.structs import (
     Parts,
 )
 from gpuforest.backends.cuda.trees import upload_draws
-from gpuforest.backends.protocol import Bootstrap, Predictor, Scoring
+from gpuforest.backends.leaf_targets import list_on_host
+from gpuforest.backends.protocol import Bootstrap, Predictor, RankedRows, Scoring
 from gpuforest.core.arrays import ON_HOST, Array, Floats, Integers, Matrix, Seeds
 from gpuforest.model.covers import TreeCovers
 from gpuforest.model.explainer import Explainer
-from gpuforest.model.kept_targets import KeptTargets
+from gpuforest.model.kept_targets import KeptTargets, TreeTargets
 from gpuforest.model.steps import TreeSteps
 from gpuforest.model.tree import Forest
 
@@ -188,6 +190,25 @@ class CudaPredictor:
 
         return self._filled(matrix, (len(goals),), 4 * self.n_trees, fill)
 
+    def leaf_targets(
+        self, matrix: Matrix, rows: RankedRows, seeds: Seeds, trees: range, n_threads: int
+    ) -> list[TreeTargets]:
+        gpu, n_leaves = self.gpu, self._n_leaves()
+        if rows.weights is not None:  # Their sums in float64 depend on the order of the additions.
+            apply = partial(self.apply, matrix)
+            return list_on_host(apply, n_leaves, rows, seeds, trees, n_threads)
+        values, ranks = on_device(gpu, matrix), kept_targets.upload_ranks(gpu, rows)
+        draws = upload_draws(gpu, rows.bootstrap) if rows.bootstrap else None
+        step = kept_targets.trees_at_once(gpu, values.n_rows, draws.n_draws if draws else 0)
+        listed = []
+        for start in range(0, len(trees), step):
+            some = trees[start : start + step]
+            own = slice(some.start, some.stop)
+            own_draws = draws.of_trees(gpu.upload(seeds[own])) if draws else None
+            leaves = self._leaves(values, some)
+            listed += kept_targets.count_targets(gpu, leaves, n_leaves[own], ranks, own_draws)
+        return listed
+
     def hash_leaves(
         self, matrix: Matrix, bootstrap: Bootstrap, seeds: Seeds, trees: list[int]
     ) -> list[int]:
@@ -213,7 +234,7 @@ class CudaPredictor:
         return np.concatenate(sums)
 
     def similar_rows(self, matrix: Matrix, reference: Matrix, k: int) -> tuple[Array, Array]:
-        gpu, n_leaves = self.gpu, [tree.n_leaves for part in self.parts for tree in part.trees]
+        gpu, n_leaves = self.gpu, self._n_leaves()
         similar.require_room(self.n_trees, reference.shape[0])
         members = similar.members_of(gpu, self._leaves(on_device(gpu, reference)), n_leaves)
         matrix, shape = brought_to(gpu, matrix), (matrix.shape[0], k)
@@ -228,6 +249,9 @@ class CudaPredictor:
         if isinstance(matrix, ON_HOST):
             return gpu.download(outputs[0]).reshape(shape), gpu.download(outputs[1]).reshape(shape)
         return gpu.export(outputs[0], shape), gpu.export(outputs[1], shape)
+
+    def _n_leaves(self) -> list[int]:
+        return [tree.n_leaves for part in self.parts for tree in part.trees]
 
     def _copy_of(self, source: Copied, common: Floats) -> Copy:
         """It stays with the forest, if the two then keep to the share that `load` allows."""
