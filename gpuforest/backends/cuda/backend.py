@@ -60,15 +60,18 @@ class CudaBackend:
         seeds: Seeds,
         keep: bool = False,
     ) -> Generator[Tree, None, None]:
-        grower, is_double = CudaGrower(self.gpu, table, targets, rules), table.values.is_double
-        compile_for_growth(self.gpu.index, grower.plan, grower.search, is_double, self.n_threads)
-        return grower.trees(seeds, self._grown if keep else None)
+        return self._grower(table, targets, rules).trees(seeds, self._grown if keep else None)
 
     def grow_and_finish(
         self, table: Table, targets: Targets, rules: Rules, seeds: Seeds, finish: Finish
     ) -> Generator[Tree, None, None]:
-        grower = CudaGrower(self.gpu, table, targets, rules)
-        return finished_trees(grower, seeds, finish, self.n_threads)
+        return finished_trees(self._grower(table, targets, rules), seeds, finish, self.n_threads)
+
+    def _grower(self, table: Table, targets: Targets, rules: Rules) -> CudaGrower:
+        """Return a grower whose kernels have been compiled."""
+        grower, is_double = CudaGrower(self.gpu, table, targets, rules), table.values.is_double
+        compile_for_growth(self.gpu.index, grower.plan, grower.search, is_double, self.n_threads)
+        return grower
 
     def load(self, forest: Forest) -> Predictor:
         grown, self._grown = self._grown, []
