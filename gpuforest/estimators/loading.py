@@ -1,6 +1,5 @@
 """An estimator from its file."""
 
-import os
 from typing import Any
 
 from gpuforest.estimators import extra, forest, tree
@@ -22,13 +21,13 @@ _CLASSES = {
 
 
 @documented
-def load(path: str | os.PathLike[str]) -> Any:
+def load(path: files.Source) -> Any:
     """The estimator that `save` wrote to this file. Nothing in the file is run as code.
 
     Parameters
     ----------
-    path : str or path-like
-        The file.
+    path : str, path-like or binary file object
+        The file. A file object is read from its position to its end, and is left open.
 
     Returns
     -------

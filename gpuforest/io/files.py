@@ -8,12 +8,13 @@ import struct
 import zlib
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from numbers import Integral, Real
+from typing import Any
 
 import numpy as np
 
 from gpuforest.fit.fitted import Fitted
 from gpuforest.fit.monotonic import declared
-from gpuforest.io import format1, packing
+from gpuforest.io import format1, packing, streams
 from gpuforest.io.atomic import replace_file
 from gpuforest.io.packing import FORMAT, WORD, Reader, require, require_support
 from gpuforest.io.state import FIELDS, describe, field, pack_fitted, take_fitted
@@ -23,10 +24,11 @@ _MAGIC = b"\x89gpuforest\r\n"  # A transfer as text spoils the first byte or the
 _PREFIX = struct.Struct("<12sIQ")  # The magic, the format, and the bytes in the header.
 _CHECKSUM = struct.Struct("<I")
 
+Source = str | os.PathLike[str] | streams.Readable
+Destination = str | os.PathLike[str] | streams.Writable
 
-def write(
-    path: str | os.PathLike[str], name: str, parameters: Mapping[str, object], fitted: Fitted
-) -> None:
+
+def write(file: Destination, name: str, parameters: Mapping[str, object], fitted: Fitted) -> None:
     """`name` is the estimator's class, and `parameters` have been checked."""
     plain = {key: _to_json(key, value, fitted) for key, value in parameters.items()}
     header = {
@@ -40,12 +42,21 @@ def write(
     text += b" " * (-len(text) % WORD.itemsize)
     head = _PREFIX.pack(_MAGIC, FORMAT, len(text)), text
     try:
-        replace_file(path, _with_checksum(itertools.chain(head, pack_fitted(fitted))))
+        _store(file, _with_checksum(itertools.chain(head, pack_fitted(fitted))))
     except packing.DamagedError as error:
         raise ValueError(
             f"The model was not saved, since it would not load: {error}. That happens if y or "
             "sample_weight is changed during the fit. Fit it again."
         ) from None
+
+
+def _store(file: Any, parts: Iterable[bytes]) -> None:
+    """Replace the file at a path, or write to a file object. An error in `parts` writes nothing."""
+    if streams.is_path(file):
+        replace_file(file, parts)
+    else:
+        streams.require_binary(file, "wb")
+        streams.write_all(file, list(parts))
 
 
 def _with_checksum(parts: Iterable[bytes]) -> Iterator[bytes]:
@@ -83,20 +94,41 @@ class ModelFile:
         return take_fitted(header, self._reader, Schema.from_json(header.get("schema")), outputs)
 
 
-@contextlib.contextmanager
-def reading(path: str | os.PathLike[str]) -> Iterator[ModelFile]:
-    """A ValueError in the block is blamed on the file."""
-    name = repr(os.fspath(path))
+def _read_prefix(file: streams.Readable, name: str) -> bytes:
+    """Return the first bytes. A file of another kind is refused before the rest of it is read."""
+    prefix = streams.read_at_most(file, _PREFIX.size)
+    if not _MAGIC.startswith(prefix[: len(_MAGIC)]):
+        raise ValueError(
+            f"{name} is not a gpuforest model file, or its start is damaged. "
+            "gpuforest.load reads what save wrote; a pickle needs pickle.load or joblib.load."
+        )
+    return prefix
+
+
+def _read_path(path: Any, name: str) -> tuple[bytes, memoryview]:
+    """Return the prefix and the rest of the file at a path."""
     with open(path, "rb") as file:
-        prefix = file.read(_PREFIX.size)
-        if not _MAGIC.startswith(prefix[: len(_MAGIC)]):
-            raise ValueError(
-                f"{name} is not a gpuforest model file, or its start is damaged. "
-                "gpuforest.load reads what save wrote; a pickle needs pickle.load or joblib.load."
-            )
+        prefix = _read_prefix(file, name)
         # NumPy asks for large pages, which makes a big read several times faster.
         body = np.empty(os.fstat(file.fileno()).st_size, np.uint8).data
-        body = body[: file.readinto(body)] if len(body) else memoryview(file.read())
+        return prefix, body[: file.readinto(body)] if len(body) else streams.read_to_end(file)
+
+
+def _read_stream(file: Any, name: str) -> tuple[bytes, memoryview]:
+    """Return the prefix and the rest of a file object, from its position on."""
+    streams.require_binary(file, "rb")
+    if not (prefix := _read_prefix(file, name)):
+        raise ValueError(f"{name} has no bytes left to read. After a save, call seek(0) on it.")
+    return prefix, streams.read_to_end(file)
+
+
+@contextlib.contextmanager
+def reading(file: Source) -> Iterator[ModelFile]:
+    """Read a path or a file object. A ValueError in the block is blamed on that file."""
+    if isinstance(file, bytes) and file.startswith(_MAGIC):
+        raise TypeError("path holds the bytes of a model file. Pass io.BytesIO(those bytes).")
+    name = streams.name_of(file)
+    prefix, body = (_read_path if streams.is_path(file) else _read_stream)(file, name)
     try:
         yield ModelFile(prefix, body)
     except packing.UnsupportedError as error:
