@@ -1,6 +1,5 @@
 """What all the estimators share, and how the layers above reach an estimator's state."""
 
-import os
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 import numpy as np
@@ -23,7 +22,7 @@ from gpuforest.fit.fitted import Fitted
 from gpuforest.fit.job import Request
 from gpuforest.fit.parameters import Parameters, checked
 from gpuforest.fit.task import Shaped, TaskType
-from gpuforest.io import files
+from gpuforest.io import files, plain
 from gpuforest.model import paths
 from gpuforest.model.tree import Forest
 from gpuforest.tables import argument_to_host
@@ -286,13 +285,14 @@ class BaseTrees(BaseEstimator):
 
         return to_onnx(self._fitted)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: files.Destination) -> None:
         """Write the model to one file for `gpuforest.load`. The file holds no code.
 
         Parameters
         ----------
-        path : str or path-like
-            The file. If it exists it is replaced, and after a failure it is still whole.
+        path : str, path-like or binary file object
+            A file at that path is replaced, and after a failure it is still whole. A file object is
+            written from its position on, and is flushed and left open.
 
         Examples
         --------
@@ -353,14 +353,31 @@ class BaseTrees(BaseEstimator):
     def _threads_for(self, leaves: np.ndarray) -> int:
         return 1 if leaves.size < 2**13 else select.count_threads(self.n_jobs)
 
+    def __getstate__(self) -> dict[str, object]:
+        """Return the attributes, with the fitted model as plain data that any serializer takes."""
+        state = dict(super().__getstate__())
+        if "_state" in state:
+            state["_state"] = plain.to_plain(state["_state"])
+        return state
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        """Take what `__getstate__` returned. An older pickle holds the `Fitted` itself."""
+        if isinstance(stored := state.get("_state"), dict):
+            state = state | {"_state": plain.from_plain(stored)}
+        super().__setstate__(state)
+
+    def __copy__(self) -> Self:
+        """Return an estimator that shares the trees, which `__getstate__` would pack and unpack."""
+        other = type(self).__new__(type(self))
+        vars(other).update(vars(self))
+        return other
+
     def __sklearn_is_fitted__(self) -> bool:
         return "_state" in vars(self)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = tags.target_tags.multi_output = True
-        if tags.classifier_tags:
-            tags.classifier_tags.multi_label = True
         return tags
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.utils import Tags
 
 from gpuforest import tables
 from gpuforest.backends.placing import placed_like
@@ -158,6 +159,11 @@ class Classifier(ClassifierMixin, BaseTrees):
         super().__setstate__({name: value for name, value in state.items() if name != "classes_"})
         if "classes_" in state:  # The migration of format 1, whose pickles predict with this copy.
             self.classes_ = state["classes_"]
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
 
     def predict(self, X: Any) -> Array:
         """The most probable label of each row; of several, the first in `classes_`.

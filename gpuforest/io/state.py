@@ -2,7 +2,7 @@
 
 import copyreg
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from numbers import Real
 from typing import Any, TypeVar
@@ -236,11 +236,15 @@ def _take_settings(fields: object, n_features: int) -> Settings:
     return Settings(rules, fraction, pruning, _integer(fields, "max_bins", 2, MISSING_BIN), balance)
 
 
-def _reduce(fitted: Fitted) -> tuple[Callable[..., Fitted], tuple[object, ...]]:
-    """Labels and scores may be any objects, and the estimator shares the out-of-bag array."""
+def pickled_parts(fitted: Fitted) -> tuple[int, Header, bytes, Any]:
+    """Return the arguments from which `unpickle` makes this model again.
+
+    Labels and scores may be any objects, and the estimator shares the out-of-bag array, so those
+    are not packed.
+    """
     rest = replace(fitted, out_of_bag=None)
     objects = fitted.schema, fitted.task.outputs, fitted.out_of_bag and tuple(fitted.out_of_bag)
-    return unpickle, (FORMAT, describe(rest), b"".join(pack_fitted(rest)), objects)
+    return FORMAT, describe(rest), b"".join(pack_fitted(rest)), objects
 
 
 def unpickle(version: int, header: Header, data: bytes, objects: Any) -> Fitted:
@@ -250,4 +254,4 @@ def unpickle(version: int, header: Header, data: bytes, objects: Any) -> Fitted:
     return replace(fitted, out_of_bag=out_of_bag and OutOfBag(*out_of_bag))
 
 
-copyreg.pickle(Fitted, _reduce)
+copyreg.pickle(Fitted, lambda fitted: (unpickle, pickled_parts(fitted)))

@@ -360,11 +360,11 @@ def test_an_invalid_set_is_refused(place, value, message, path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["RandomForestRegressor", "RandomForestClassifier"])
-def test_a_pickle_names_only_its_estimator_its_schema_and_one_function(name):
+def test_a_pickle_names_nothing_of_gpuforest_but_its_estimator(name):
     operations = pickletools.genops(pickle.dumps(fitted(name), protocol=2))
     named = {text for operation, text, _ in operations if operation.name == "GLOBAL"}
-    ours = {text for text in named if text.startswith("gpuforest") and ".tables." not in text}
-    assert ours == {f"gpuforest.estimators.forest {name}", "gpuforest.io.state unpickle"}
+    ours = {text for text in named if text.startswith("gpuforest")}
+    assert ours == {f"gpuforest.estimators.forest {name}"}
 
 
 @pytest.mark.parametrize("error", [OSError(errno.ENOSPC, "No space left"), KeyboardInterrupt()])
