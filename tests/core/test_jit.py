@@ -11,8 +11,11 @@ import numba
 import pytest
 from numba.extending import intrinsic
 
-from gpuforest.core import jit_cache
+from gpuforest.core import jit
 from gpuforest.core.jit import compiled
+
+if not jit.is_tested(numba.__version__):
+    pytest.skip("this version of Numba keeps its own cache", allow_module_level=True)
 
 SOURCE = """
 from gpuforest.core.jit import compiled
@@ -103,7 +106,7 @@ def test_a_folder_that_has_become_a_file_is_no_obstacle(fresh, tmp_path):
 def test_a_terminal_is_told_once_of_a_compilation(fresh, is_terminal, capsys, monkeypatch):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: is_terminal)
     for n_lines in int(is_terminal), 0:  # The second time, both are cached.
-        jit_cache._say_compiling.cache_clear()
+        jit.hooks._say_compiling.cache_clear()
         loop = fresh()
         assert (loop(1), loop(1.5)) == (2, 3)
         assert capsys.readouterr().err.count("gpuforest is compiling") == n_lines

@@ -1,0 +1,34 @@
+"""The decorators with which this package compiles its loops, through Numba.
+
+    compiled      a loop that Python calls. It releases the GIL and is cached on disk.
+    inner         a function that only compiled code calls. It must not allocate.
+    inlined       an inner function whose body is copied into each caller.
+    by_class_of   chooses among inner functions by the class of a named tuple.
+
+There are two implementations, which give the same bits. hooks.py reaches into Numba's private
+parts for speed, so it is imported only with the versions that it has been tested on. plain.py
+serves all other versions. This folder imports nothing else of the package.
+"""
+
+import re
+
+import numba
+
+from gpuforest.core.jit.dispatch import by_class_of
+
+# To add a release, list it here and run the tests with it.
+TESTED_NUMBA_RELEASES = ("0.62", "0.68")
+
+
+def is_tested(numba_version: str) -> bool:
+    """Return whether the private hooks are known to work with this version, such as "0.68.1"."""
+    release = re.fullmatch(r"(\d+\.\d+)\.\d+", numba_version)
+    return release is not None and release[1] in TESTED_NUMBA_RELEASES
+
+
+if is_tested(numba.__version__):
+    from gpuforest.core.jit.hooks import compiled, inlined, inner
+else:
+    from gpuforest.core.jit.plain import compiled, inlined, inner
+
+__all__ = ["by_class_of", "compiled", "inlined", "inner"]

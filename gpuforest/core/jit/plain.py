@@ -1,0 +1,36 @@
+"""The decorators for a version of Numba that has not been tested: `njit` and its own cache."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import numba
+
+from gpuforest.core.jit.stamps import package_stamp
+
+Function = TypeVar("Function", bound=Callable[..., object])
+
+# With NumPy's error model, a division is not preceded by a test for zero.
+OPTIONS = {"nogil": True, "error_model": "numpy"}
+
+
+def compiled(function: Function) -> Function:
+    """Return the function as a compiled loop that Python calls, cached on disk if possible.
+
+    Numba names the cache's files after the function, so an edit anywhere in the package leads to
+    new files once the name ends in the package's stamp.
+    """
+    function.__qualname__ += "_" + package_stamp(function.__module__)
+    try:
+        return numba.njit(**OPTIONS, cache=True)(function)
+    except RuntimeError:  # No folder is writable, so each process compiles for itself.
+        return numba.njit(**OPTIONS)(function)
+
+
+def inner(function: Function) -> Function:
+    """Return the function as one that compiled code can call."""
+    return numba.njit(**OPTIONS)(function)
+
+
+def inlined(function: Function) -> Function:
+    """Return the function as one whose body is copied into the compiled code that calls it."""
+    return numba.njit(**OPTIONS, forceinline=True)(function)

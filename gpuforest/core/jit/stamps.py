@@ -1,0 +1,106 @@
+"""Checksums of source files, which keep the cache from serving machine code that is out of date.
+
+Numba discards a cached loop only when the loop's own file changes. But its machine code also holds
+the functions, constants and record layouts that the file imports, directly or through other files:
+
+    predict.py ---> walk.py ---> core/constants.py
+                                      ^
+    histogram.py ---------------------+
+
+Here an edit of walk.py changes the stamp of predict.py, and an edit of constants.py changes all
+three. Only modules of the same top-level package count.
+"""
+
+import functools
+import re
+import sys
+import zlib
+from collections.abc import Iterable
+from importlib.util import resolve_name
+from pathlib import Path
+from typing import NamedTuple
+
+# Parsing every file would take longer than importing it. The newline lets the search skip ahead.
+_IMPORT = re.compile(r"\n *(?:from ([\w.]+) )?import (\([^)]*\)|.*)")
+_IMPORTED_NAME = re.compile(r"([\w.*]+)(?: as \w+)?")
+_COMMENT = re.compile(r"#.*")
+
+
+class _Source(NamedTuple):
+    """What a stamp needs to know of one module."""
+
+    checksum: int
+    imports: frozenset[str]  # The modules of its own package that it imports.
+
+
+def module_stamp(module: str) -> str:
+    """Return a checksum of an imported module and of all that it imports, at any remove."""
+    return _stamp(_root_of(module), module)
+
+
+def package_stamp(module: str) -> str:
+    """Return a checksum of every module in the top-level package of an imported module."""
+    return _stamp_of_all(_root_of(module))
+
+
+def modules_in_reach(root: Path, module: str) -> set[str]:
+    """Return this module's name and those of all that it imports, from the package at `root`."""
+    reached, waiting = set[str](), {module}
+    while waiting:
+        reached |= waiting
+        waiting = set[str]().union(*(_read(root, name).imports for name in waiting)) - reached
+    return reached
+
+
+@functools.cache
+def _stamp(root: Path, module: str) -> str:
+    return _combined(root, modules_in_reach(root, module))
+
+
+@functools.cache
+def _stamp_of_all(root: Path) -> str:
+    return _combined(root, _files(root))
+
+
+def _combined(root: Path, modules: Iterable[str]) -> str:
+    """Return one checksum of these modules' sources, as eight hexadecimal digits."""
+    checksums = [(name, _read(root, name).checksum) for name in sorted(modules)]
+    return f"{zlib.crc32(repr(checksums).encode()):08x}"
+
+
+def _root_of(module: str) -> Path:
+    """Return the folder of a module's top-level package, or its own file if it is in none."""
+    top = sys.modules[module.partition(".")[0]]
+    return Path(next(iter(getattr(top, "__path__", [])), getattr(top, "__file__", None) or module))
+
+
+@functools.cache
+def _files(root: Path) -> dict[str, Path]:
+    """Return the source file of each module under `root`, by the module's name."""
+    files = {}
+    for path in root.rglob("*.py") if root.is_dir() else [root]:
+        parts = path.with_suffix("").parts[len(root.parts) - 1 :]
+        files[".".join(parts).removesuffix(".__init__")] = path
+    return files
+
+
+@functools.cache
+def _read(root: Path, module: str) -> _Source:
+    """Return the checksum and imports of a module.
+
+    A file is read once, while the package is imported. So a stamp describes the code that this
+    process runs, even if the file is edited later.
+    """
+    files = _files(root)
+    try:
+        text = files[module].read_text(encoding="utf-8")
+    except (KeyError, OSError):  # A frozen program has no sources. Numba stamps the program.
+        return _Source(0, frozenset())
+    package = module if files[module].stem == "__init__" else module.rpartition(".")[0]
+    imports = set()
+    for origin, names in _IMPORT.findall("\n" + _COMMENT.sub("", text)):
+        origin = resolve_name(origin, package)
+        for name in _IMPORTED_NAME.findall(names):
+            whole_name = f"{origin}.{name}" if origin else name
+            imports.add(whole_name if whole_name in files else origin)
+    return _Source(zlib.crc32(text.encode()), frozenset(imports & files.keys()))
