@@ -17,7 +17,7 @@ from gpuforest.backends.cpu.backend import CpuBackend
 from gpuforest.backends.cuda.quantize import CudaBinner
 from gpuforest.backends.growth import cut_into_trees, plan_growth
 from gpuforest.backends.quantize import quantize
-from gpuforest.core.constants import BRANCH
+from gpuforest.core.records import BRANCH
 from gpuforest.model.tree import TreeArrays
 
 N_ROWS, N_FEATURES, N_TREES, DEPTH = 1_000_000, 28, 100, 16

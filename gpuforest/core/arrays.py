@@ -15,7 +15,7 @@ Features = NDArray[np.int32]  # Column numbers.
 Rows = NDArray[np.uint32]  # Row numbers.
 Signs = NDArray[np.int8]  # By feature: 1 if values may only rise with it, -1 if only fall, else 0.
 Seeds = NDArray[np.uint64]
-Records = NDArray[np.void]  # Of one of the record types in constants.py.
+Records = NDArray[np.void]  # Of one of the record types in records.py.
 
 Element = TypeVar("Element", bound=np.generic)
 

@@ -1,6 +1,4 @@
-"""Limits, codes and record layouts, declared once. They reach CUDA as a generated header."""
-
-import numpy as np
+"""Limits and codes, declared once. They reach CUDA as a generated header."""
 
 MAX_ROWS = 2**31 - 1  # Also the most bootstrap draws of one tree.
 MAX_FEATURES = 2**24
@@ -31,78 +29,14 @@ HASH_STEP = 0x9E3779B97F4A7C15
 HASH_FIRST = 0xBF58476D1CE4E5B9
 HASH_SECOND = 0x94D049BB133111EB
 
-# An internal node of a tree. `test` is 2 * feature + missing_left, plus IN_SET: see Tree.
-IN_SET = 2**31
+IN_SET = 2**31  # Added to an internal node's `test` if its split is categorical: see Tree.
 SET_WORDS = N_BINS // 64  # While a tree grows, a set is a bit for each bin.
-BRANCH = np.dtype([("threshold", "f8"), ("test", "u4"), ("left_leaves", "u4")], align=True)
 
-# What SHAP values need of a branch: see model/covers.py. A row takes one of three ways there.
+# For SHAP values, a row takes one of three ways at an internal node: see model/covers.py.
 GOES_LEFT, GOES_RIGHT, STRAYED = 0, 1, 2
 QUAD = 4  # Points of the integral come in fours, and each of the four has a sum of its own.
-COVER = np.dtype(
-    [
-        ("share", "f8"),  # Of its weight that goes left.
-        ("cover", "f8"),
-        ("earlier", "i4"),  # The last edge above it on its feature: 2 * level + side, or else 0.
-        ("slot", "i4"),  # Its feature, among those of the tree.
-    ],
-    align=True,
-)
-
-# A row of a tree's sample: its target (or class), and how many times it was drawn.
-ENTRY = np.dtype([("row", "u4"), ("count", "u4"), ("y", "f8")], align=True)
-
-# How a node turns rows into integers. With u = (y - centre) * unit and W = w * weight_scale,
-# a row adds W, W * u * sum_scale and W * u * u * square_scale, each rounded.
-SCALE = np.dtype(
-    [(name, "f8") for name in ("centre", "unit", "weight_scale", "sum_scale", "square_scale")],
-    align=True,
-)
-
-# A scored threshold, with the integer statistics of its left side.
-CUT = np.dtype(
-    [
-        ("gain", "f8"),  # Higher is better; -inf where a side is too small, inf if it is blurred.
-        ("count", "i8"),
-        ("sum", "i8"),
-        ("weight", "i8"),
-        ("square", "i8"),
-        ("position", "i4"),  # Of the feature, in the order in which features were searched.
-        ("bin", "u4"),  # The last occupied bin on the left.
-        ("next_bin", "u4"),  # The first on the right; MISSING_WIDE_BIN if only missing are there.
-        ("missing_left", "i4"),  # 1 or 0; -1 if the node has no missing value of this feature.
-    ],
-    align=True,
-)
-
-# The integer statistic of a node's rows. What `sum` and `square` add up is the criterion's choice.
-TOTALS = np.dtype([(name, "i8") for name in ("count", "sum", "weight", "square")], align=True)
 
 # Where a node's histograms come from: its rows; its slot; or its slot, which holds its parent's.
 FROM_ROWS, FROM_SLOT, FROM_PARENT = 0, 1, 2
 NO_SLOT = -1
 BOUNDS, ROUGH_TOTALS, FINAL_TOTALS = 1, 2, 4  # The passes that measure a node.
-
-# A node of the split finder. A back end is given a batch of them, and fills in what it finds.
-HELD = np.dtype(
-    [
-        ("scale", SCALE),
-        ("total", TOTALS),
-        ("cut", CUT),
-        ("low", "i8"),  # This and the next three are ordered keys: of y, and of the weights.
-        ("high", "i8"),
-        ("lightest", "i8"),
-        ("heaviest", "i8"),
-        ("start", "i4"),  # Its places among the held rows.
-        ("stop", "i4"),
-        ("is_fresh", "i4"),  # Whether it is to be measured, and given a scale and total of its own.
-        ("feature", "i4"),  # Of its cut.
-        ("slot", "i4"),  # In the pool of histograms.
-        ("source", "i4"),
-        ("sibling", "i4"),  # Its place in the batch, if one of the two is FROM_PARENT; else -1.
-        ("first_tile", "i4"),  # This and the rest are for kernels.
-        ("first_slab", "i4"),
-        ("first_key", "i4"),
-    ],
-    align=True,
-)

@@ -4,12 +4,12 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from gpuforest.backends.cpu.records import Cut, Held, dtype_of
 from gpuforest.core.arrays import Features, Floats, Integers, Records
 from gpuforest.core.constants import CLASS_BITS, LEAST_STEPS, LEAST_WEIGHT, MISSING_WIDE_BIN
 from gpuforest.core.criteria import Outcome, Parting, Scored, by_criterion, every_criterion
 from gpuforest.core.intrinsics import as_int, bit_length, bits_float
 from gpuforest.core.jit import compiled, inlined
+from gpuforest.core.records import Cut, Held, dtype_of
 from gpuforest.finder.midpoints import midpoint
 from gpuforest.finder.units import Terms, is_coarse, sides_of, summary_of, unscaled, whole_of
 from gpuforest.model.nodes import decrease_of, impurity_of

@@ -13,9 +13,10 @@ import numpy as np
 from gpuforest.backends.protocol import Fetched, Query
 from gpuforest.core import criteria
 from gpuforest.core.arrays import Flags, Floats, Integers, Records
-from gpuforest.core.constants import CUT, MISSING_BIN, MISSING_WIDE_BIN
+from gpuforest.core.constants import MISSING_BIN, MISSING_WIDE_BIN
 from gpuforest.core.criteria import Criterion, Statistic, every_criterion
 from gpuforest.core.logarithm import LOG_OF_TWO, log1p
+from gpuforest.core.records import CUT
 from gpuforest.core.summation import pairwise_sum
 
 Adder = Callable[[Floats], Floats]  # From a number for each row, to their sum in each of some sets.

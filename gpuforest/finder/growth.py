@@ -4,11 +4,11 @@ from typing import Protocol
 
 import numpy as np
 
-from gpuforest.backends.cpu.records import Branch, Held, ScaleRecord, dtype_of
 from gpuforest.backends.cpu.statistics import Moments
 from gpuforest.core.arrays import Floats, Integers, Records
-from gpuforest.core.constants import BRANCH, FROM_ROWS, NO_SLOT, TINY_SCALE, TINY_TARGET
+from gpuforest.core.constants import FROM_ROWS, NO_SLOT, TINY_SCALE, TINY_TARGET
 from gpuforest.core.jit import compiled, inlined
+from gpuforest.core.records import BRANCH, Branch, Held, ScaleRecord, dtype_of
 from gpuforest.finder.figures import BLURRED, Found
 from gpuforest.finder.slots import hand_down
 from gpuforest.finder.units import Terms, sides_of, summary_of, unscaled, whole_of

@@ -15,8 +15,8 @@ from gpuforest.backends.cuda import driver
 from gpuforest.backends.placing import placed_on
 from gpuforest.backends.protocol import Query
 from gpuforest.core.arrays import Array, Flags, Floats, Integers, Records
-from gpuforest.core.constants import HELD
 from gpuforest.core.criteria import SQUARED_ERROR
+from gpuforest.core.records import HELD
 from gpuforest.finder import arguments, growth, slots
 from gpuforest.finder.arguments import Vectors
 from gpuforest.finder.docstrings import documented

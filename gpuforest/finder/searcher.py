@@ -12,8 +12,9 @@ from gpuforest.backends.cuda import driver
 from gpuforest.backends.cuda.errors import GpuMemoryError
 from gpuforest.backends.protocol import Backend, Grouping, Query, Table, UnsoundValuesError
 from gpuforest.core.arrays import Floats, Integers, Matrix, Records
-from gpuforest.core.constants import CLASS_BITS, FROM_ROWS, HELD, N_BINS, NO_SLOT
+from gpuforest.core.constants import CLASS_BITS, FROM_ROWS, N_BINS, NO_SLOT
 from gpuforest.core.criteria import Statistic
+from gpuforest.core.records import HELD
 from gpuforest.finder import arguments, figures
 from gpuforest.finder.arguments import Vectors
 from gpuforest.finder.figures import BLURRED, FOUND, Ends

@@ -6,10 +6,10 @@ rows, and takes those sums from the parent's. No result depends on any of this.
 
 import numpy as np
 
-from gpuforest.backends.cpu.records import Held
 from gpuforest.core.arrays import Features, Integers, Records
-from gpuforest.core.constants import FROM_PARENT, FROM_ROWS, FROM_SLOT, N_BINS, NO_SLOT, TOTALS
+from gpuforest.core.constants import FROM_PARENT, FROM_ROWS, FROM_SLOT, N_BINS, NO_SLOT
 from gpuforest.core.jit import compiled, inlined
+from gpuforest.core.records import TOTALS, Held
 
 POOL_BYTES = 2**25
 _FREE = -1

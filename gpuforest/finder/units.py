@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
-from gpuforest.backends.cpu.records import Held, ScaleRecord
 from gpuforest.backends.cpu.statistics import Moments
 from gpuforest.core.constants import MIN_SPAN
 from gpuforest.core.criteria import Statistic, Token, by_statistic
 from gpuforest.core.jit import inlined
 from gpuforest.core.logarithm import deviance
+from gpuforest.core.records import Held, ScaleRecord
 
 
 class Summary(NamedTuple):

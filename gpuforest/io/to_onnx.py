@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpuforest.core.arrays import Floats, Integers
-from gpuforest.core.constants import BRANCH
+from gpuforest.core.records import BRANCH
 from gpuforest.core.version import __version__
 from gpuforest.fit.fitted import Fitted
 from gpuforest.model.nodes import NodeTable

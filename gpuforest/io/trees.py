@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest.core.arrays import Floats, Integers, Records
-from gpuforest.core.constants import BRANCH, IN_SET, MAX_MAGNITUDE, MAX_ROWS, MISSING_BIN
+from gpuforest.core.constants import IN_SET, MAX_MAGNITUDE, MAX_ROWS, MISSING_BIN
 from gpuforest.core.jit import compiled
+from gpuforest.core.records import BRANCH
 from gpuforest.io.packing import Reader, pack, require
 from gpuforest.model.kept_targets import KeptTargets, TreeTargets
 from gpuforest.model.means import Means

@@ -32,8 +32,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest.core.arrays import Floats, Integers, Records, aligned_empty
-from gpuforest.core.constants import COVER, GOES_LEFT, GOES_RIGHT, QUAD
+from gpuforest.core.constants import GOES_LEFT, GOES_RIGHT, QUAD
 from gpuforest.core.jit import compiled
+from gpuforest.core.records import COVER
 from gpuforest.core.threads import run_all
 from gpuforest.model.explainer import Explainer
 from gpuforest.model.nodes import NO_NODE, NodeTable, sides

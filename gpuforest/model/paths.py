@@ -7,7 +7,6 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from gpuforest.core.arrays import Integers, Records
-from gpuforest.core.constants import BRANCH
 from gpuforest.core.intrinsics import (
     as_int,
     at,
@@ -19,6 +18,7 @@ from gpuforest.core.intrinsics import (
     pointers,
 )
 from gpuforest.core.jit import compiled, inlined
+from gpuforest.core.records import BRANCH
 from gpuforest.core.threads import run_all, spans
 from gpuforest.model.nodes import NO_NODE, lay_out
 from gpuforest.model.tree import Forest

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest.core.arrays import Flags, Floats, Integers, Records, Signs
-from gpuforest.core.constants import BRANCH, IN_SET, N_BINS
+from gpuforest.core.constants import IN_SET, N_BINS
+from gpuforest.core.records import BRANCH
 from gpuforest.model.means import Means
 from gpuforest.model.medians import Medians
 from gpuforest.model.nodes import NodeTable

@@ -6,8 +6,8 @@ import sklearn.tree
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpuforest
-from gpuforest.core.constants import BRANCH
 from gpuforest.core.criteria import GINI, SQUARED_ERROR
+from gpuforest.core.records import BRANCH
 from gpuforest.fit import trainer
 from gpuforest.model.means import Means
 from gpuforest.model.nodes import NodeTable

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuforest.backends.cpu.simd import accumulator, add_to, load, store
 from gpuforest.backends.cpu.statistics import Stat
-from gpuforest.backends.cpu.vectors import accumulator, add_to, load, store
 from gpuforest.core.arrays import aligned_empty
 from gpuforest.core.constants import MISSING_BIN, N_BINS
 from gpuforest.core.intrinsics import Pointer, lowest_bit

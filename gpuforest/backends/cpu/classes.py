@@ -15,14 +15,14 @@ import numpy as np
 from gpuforest.backends.cpu.candidates import TAG_BIN, TAG_MISSING_LEFT, Candidates
 from gpuforest.backends.cpu.criteria import class_shift, has_square_terms, term_of
 from gpuforest.backends.cpu.histogram import CHUNK, ONE_CLASS, clear
-from gpuforest.backends.cpu.records import dtype_of
+from gpuforest.backends.cpu.simd import add_to, load, load_words, store, store_words
 from gpuforest.backends.cpu.statistics import BY_COUNT, RowSet, steps_of, weight_of
-from gpuforest.backends.cpu.vectors import add_to, load, load_words, store, store_words
 from gpuforest.core.arrays import aligned_zeros
 from gpuforest.core.constants import MISSING_BIN, N_BINS
 from gpuforest.core.criteria import Criterion, Token
 from gpuforest.core.intrinsics import Pointer, as_int, at, lowest_bit
 from gpuforest.core.jit import inlined, inner
+from gpuforest.core.records import dtype_of
 
 MAX_SWEEP = 2**14  # Rows; a sweep's arrays should stay in the second-level cache.
 GATHERED = MAX_SWEEP + 64  # From one feature's gathered bins to the next.

@@ -15,12 +15,12 @@ from gpuforest.backends.cpu.coders import code_batch, open_set, put_level, rando
 from gpuforest.backends.cpu.matrix import TableView, value_at
 from gpuforest.backends.cpu.monotonic import Bounds, Waiting, bound_children
 from gpuforest.backends.cpu.partition import Route, goes_left
-from gpuforest.backends.cpu.records import Branch, Entry
 from gpuforest.backends.cpu.statistics import RowSet
 from gpuforest.backends.cpu.workspace import Growth, Node, Workspace
 from gpuforest.core.constants import IN_SET, MISSING_BIN, N_BINS, SMALL_NODE
 from gpuforest.core.intrinsics import Pointer, as_int, at, copy_word, pick, word_at
 from gpuforest.core.jit import by_class_of, inlined, inner
+from gpuforest.core.records import Branch, Entry
 from gpuforest.model.thresholds import threshold_between
 
 Result = TypeVar("Result")

@@ -4,14 +4,13 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from gpuforest.backends.cpu.float_vectors import LANES
-from gpuforest.backends.cpu.records import dtype_of
 from gpuforest.backends.growth import Plan
 from gpuforest.backends.protocol import Table
 from gpuforest.core.arrays import aligned_zeros
-from gpuforest.core.constants import N_BINS
+from gpuforest.core.constants import N_BINS, QUAD
 from gpuforest.core.intrinsics import Pointer
 from gpuforest.core.jit import inlined
+from gpuforest.core.records import dtype_of
 
 ROWS_AT_ONCE = N_BINS  # Whose vectors are made together. A small node's are all kept.
 HIST_STRIDE = N_BINS + 3  # Vectors. Equal codes of two features then differ in their cache sets.
@@ -186,7 +185,7 @@ def _count_together(width: int) -> int:
 
 
 def _full_width(plan: Plan) -> int:
-    return (plan.n_columns + LANES) // LANES * LANES
+    return (plan.n_columns + QUAD) // QUAD * QUAD
 
 
 def _new_columns(plan: Plan) -> Columns:
@@ -203,7 +202,7 @@ def _new_columns(plan: Plan) -> Columns:
         Labels(plan.class_bits, plan.class_bits.shape[1], columns, words, masks, listed),
         plan.rules.criterion.is_centred,
         shape,
-        (0,) * LANES if width == LANES else (),
+        (0,) * QUAD if width == QUAD else (),
         is_column,
         centre,
         spare,

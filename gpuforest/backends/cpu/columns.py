@@ -15,11 +15,11 @@ from gpuforest.backends.cpu.coded_room import (
     width_of,
 )
 from gpuforest.backends.cpu.criteria import Side, class_shift, gain_of, term_of
-from gpuforest.backends.cpu.float_vectors import add, clear, squared_gaps
 from gpuforest.backends.cpu.levels import rank_levels
 from gpuforest.backends.cpu.matrix import ordered
 from gpuforest.backends.cpu.ranks import TINY_NODE
 from gpuforest.backends.cpu.row_vectors import add_rows
+from gpuforest.backends.cpu.simd import add, clear, squared_gaps
 from gpuforest.backends.cpu.split import Scorer
 from gpuforest.backends.cpu.statistics import RowSet, Scale
 from gpuforest.core import criteria

@@ -7,14 +7,14 @@ import numpy as np
 from gpuforest.backends.cpu.candidates import TAG_BIN, TAG_MISSING_LEFT, Candidates
 from gpuforest.backends.cpu.held_view import scale_of
 from gpuforest.backends.cpu.matrix import ordered, unordered
-from gpuforest.backends.cpu.records import Cut, Held
+from gpuforest.backends.cpu.simd import load
 from gpuforest.backends.cpu.split import NO_GAIN, Scorer, score
 from gpuforest.backends.cpu.statistics import Stat, unpacked
-from gpuforest.backends.cpu.vectors import load
 from gpuforest.core.constants import LEAST_STEPS, MISSING_WIDE_BIN
 from gpuforest.core.criteria import Statistic, by_statistic
 from gpuforest.core.intrinsics import Pointer, as_int, bits_float
 from gpuforest.core.jit import inlined, inner
+from gpuforest.core.records import Cut, Held
 
 
 class Search(NamedTuple):

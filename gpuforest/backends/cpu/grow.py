@@ -11,7 +11,6 @@ from gpuforest.backends.cpu.large import search_large
 from gpuforest.backends.cpu.leaves import close_class_leaf, close_value_leaf
 from gpuforest.backends.cpu.monotonic import Bounded, Constraints, bound_children, middle_of
 from gpuforest.backends.cpu.random_split import split_at_random
-from gpuforest.backends.cpu.records import Branch, Entry, dtype_of
 from gpuforest.backends.cpu.samples import Sample
 from gpuforest.backends.cpu.small import search_small
 from gpuforest.backends.cpu.sparse_coded import split_sparse_on_codes
@@ -33,6 +32,7 @@ from gpuforest.core.constants import MIN_SPAN, SET_WORDS, SMALL_NODE
 from gpuforest.core.criteria import Token
 from gpuforest.core.intrinsics import Pointer, as_int, at, if_present, pointers
 from gpuforest.core.jit import compiled, inlined, inner
+from gpuforest.core.records import Branch, Entry, dtype_of
 from gpuforest.model.tree import TreeArrays
 
 NO_PARENT = -1

@@ -24,8 +24,9 @@ from gpuforest.backends.cpu.workspace import new_workspace
 from gpuforest.backends.growth import Plan
 from gpuforest.backends.protocol import Query, Rules, Table
 from gpuforest.core.arrays import Integers, Records, aligned_empty
-from gpuforest.core.constants import CUT, ENTRY, MISSING_WIDE_BIN
+from gpuforest.core.constants import MISSING_WIDE_BIN
 from gpuforest.core.criteria import Criterion
+from gpuforest.core.records import CUT, ENTRY
 from gpuforest.core.threads import run_all, spans
 
 THREAD_CELLS = 2**17  # Cells worth a thread.

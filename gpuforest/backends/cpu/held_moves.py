@@ -1,10 +1,10 @@
 """Moving the split finder's rows, and telling each its node. Twin: kernels/held_moves.cu."""
 
 from gpuforest.backends.cpu.held_view import WHOLE, HeldView, Span, span_at
-from gpuforest.backends.cpu.records import Held
 from gpuforest.core.arrays import Integers, Records, Rows
 from gpuforest.core.intrinsics import Pointer, as_int, at, pointers, prefetch
 from gpuforest.core.jit import compiled, inlined, inner
+from gpuforest.core.records import Held
 
 AHEAD = 64  # Places between a prefetch and its use. The held rows have so many to spare.
 

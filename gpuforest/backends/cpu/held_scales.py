@@ -20,15 +20,15 @@ from gpuforest.backends.cpu.held_view import (
     weight_at,
 )
 from gpuforest.backends.cpu.matrix import ordered, unordered
-from gpuforest.backends.cpu.records import Held
+from gpuforest.backends.cpu.simd import load_words, store_words
 from gpuforest.backends.cpu.statistics import WIDE, Moments, deviance_bound, room_for
-from gpuforest.backends.cpu.vectors import load_words, store_words
 from gpuforest.backends.protocol import PASSES
 from gpuforest.core.arrays import Integers, Records
 from gpuforest.core.constants import BOUNDS, ROUGH_TOTALS, SUM_BITS
 from gpuforest.core.criteria import Statistic, Token, by_statistic
 from gpuforest.core.intrinsics import bits_float, float_bits, pointers
 from gpuforest.core.jit import compiled, inlined, inner
+from gpuforest.core.records import Held
 
 
 @inlined

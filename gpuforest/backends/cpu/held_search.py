@@ -29,7 +29,7 @@ from gpuforest.backends.cpu.held_view import (
 )
 from gpuforest.backends.cpu.histogram import BLOCK, STRIDE, Block, Selection, histogram_at
 from gpuforest.backends.cpu.matrix import Bins
-from gpuforest.backends.cpu.records import Held
+from gpuforest.backends.cpu.simd import add_to, load_words, store_words
 from gpuforest.backends.cpu.split import Scorer
 from gpuforest.backends.cpu.statistics import (
     SUM_ALONE,
@@ -40,12 +40,12 @@ from gpuforest.backends.cpu.statistics import (
     Stat,
     SumAlone,
 )
-from gpuforest.backends.cpu.vectors import add_to, load_words, store_words
 from gpuforest.core.arrays import Features, Integers, Records, aligned_zeros
 from gpuforest.core.constants import FROM_PARENT, FROM_ROWS, N_BINS, NO_SLOT
 from gpuforest.core.criteria import Token
 from gpuforest.core.intrinsics import Pointer, as_int, at, pointer_to, pointers, prefetch
 from gpuforest.core.jit import compiled, inlined, inner
+from gpuforest.core.records import Held
 
 CHUNK = 64
 _FEW_ROWS = 160  # Up to here, it is quicker to visit only the bins that rows are in.

@@ -19,14 +19,14 @@ from gpuforest.backends.cpu.criteria import by_target, class_shift, term_of
 from gpuforest.backends.cpu.cuts import Search, is_allowed, keep_cuts
 from gpuforest.backends.cpu.held_view import HeldView, moments_at, row_at, scale_of
 from gpuforest.backends.cpu.histogram import clear
-from gpuforest.backends.cpu.records import Held
+from gpuforest.backends.cpu.simd import accumulator, add_to, load, store, store_words
 from gpuforest.backends.cpu.split import Scorer
 from gpuforest.backends.cpu.statistics import WIDE, Moments, Scale
-from gpuforest.backends.cpu.vectors import accumulator, add_to, load, store, store_words
 from gpuforest.core.arrays import Integers, Records
 from gpuforest.core.criteria import Token
 from gpuforest.core.intrinsics import Pointer, as_int, at, bit_length, pointers
 from gpuforest.core.jit import compiled, inlined, inner
+from gpuforest.core.records import Held
 
 _DIGIT_BITS = 11
 ROW = 2**32 - 1

@@ -14,16 +14,16 @@ from gpuforest.backends.cpu.criteria import by_target, class_shift, term_of
 from gpuforest.backends.cpu.cuts import Search, is_allowed, keep_cuts
 from gpuforest.backends.cpu.held_sorted import ROW, Sorted, forget, move_class, total_of
 from gpuforest.backends.cpu.held_view import HeldView, moments_at, row_at, scale_of
-from gpuforest.backends.cpu.records import Held
+from gpuforest.backends.cpu.simd import minus, store_words
 from gpuforest.backends.cpu.sparse_sweep import Step, far_side
 from gpuforest.backends.cpu.sparse_table import SparseBins
 from gpuforest.backends.cpu.statistics import WIDE, Moments
-from gpuforest.backends.cpu.vectors import minus, store_words
 from gpuforest.core.arrays import Integers, Records
 from gpuforest.core.constants import MISSING_WIDE_BIN
 from gpuforest.core.criteria import Token
 from gpuforest.core.intrinsics import Pointer, as_int, at, pointers
 from gpuforest.core.jit import compiled, inlined, inner
+from gpuforest.core.records import Held
 
 
 class Dealing(NamedTuple):

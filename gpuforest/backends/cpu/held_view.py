@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest.backends.cpu.records import Held, ScaleRecord, dtype_of
 from gpuforest.backends.cpu.statistics import Moments, Scale, moments_under
 from gpuforest.core.arrays import Integers, Records
 from gpuforest.core.constants import FROM_PARENT, FROM_ROWS
 from gpuforest.core.criteria import Token
 from gpuforest.core.intrinsics import Pointer, as_int
 from gpuforest.core.jit import compiled, inlined
+from gpuforest.core.records import Held, ScaleRecord, dtype_of
 
 WHOLE = -1
 EVERY_NODE, FRESH_NODES, HISTOGRAMS = range(3)  # The kinds of work that are shared out.

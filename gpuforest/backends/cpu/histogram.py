@@ -6,8 +6,8 @@ import numpy as np
 
 from gpuforest.backends.cpu import statistics
 from gpuforest.backends.cpu.matrix import Bins
+from gpuforest.backends.cpu.simd import accumulator, add_to, load, store_words
 from gpuforest.backends.cpu.statistics import RowSet, Stat, SumAlone, steps_of, weight_of
-from gpuforest.backends.cpu.vectors import accumulator, add_to, load, store_words
 from gpuforest.core.arrays import aligned_empty
 from gpuforest.core.constants import N_BINS
 from gpuforest.core.intrinsics import Pointer, at, prefetch, word_at

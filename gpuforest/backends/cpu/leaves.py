@@ -3,6 +3,7 @@
 import numpy as np
 
 from gpuforest.backends.cpu import statistics
+from gpuforest.backends.cpu.simd import accumulator, add_to, load
 from gpuforest.backends.cpu.statistics import (
     WIDE,
     Moments,
@@ -12,7 +13,6 @@ from gpuforest.backends.cpu.statistics import (
     fresh_scale,
     weight_of,
 )
-from gpuforest.backends.cpu.vectors import accumulator, add_to, load
 from gpuforest.core.constants import SUM_BITS
 from gpuforest.core.criteria import Statistic, by_statistic
 from gpuforest.core.intrinsics import as_int

@@ -12,9 +12,9 @@ import numpy as np
 from gpuforest.backends.cpu import chains
 from gpuforest.backends.cpu.coded_room import CONSTANT, NO_TRIAL, Ask, Coded, Medians, Trial, allows
 from gpuforest.backends.cpu.histogram import clear
+from gpuforest.backends.cpu.simd import add_to, load, load_words, store_words
 from gpuforest.backends.cpu.split import Scorer
 from gpuforest.backends.cpu.statistics import RowSet, Scale, moments_of, weight_of
-from gpuforest.backends.cpu.vectors import add_to, load, load_words, store_words
 from gpuforest.core.constants import MISSING_BIN, N_BINS, SMALL_NODE, SUM_BITS
 from gpuforest.core.intrinsics import Pointer, as_int, at, pick
 from gpuforest.core.jit import inlined, inner

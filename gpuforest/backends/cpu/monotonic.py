@@ -12,9 +12,9 @@ import numpy as np
 from gpuforest.backends.cpu.candidates import TAG_POSITION, Candidates
 from gpuforest.backends.cpu.classes import Purity
 from gpuforest.backends.cpu.criteria import by_target, class_shift, real, term_of
+from gpuforest.backends.cpu.simd import accumulator, add_to, load, load_words, minus, store_words
 from gpuforest.backends.cpu.split import Choice, Scorer, improve, scorer_of
 from gpuforest.backends.cpu.statistics import Moments, RowSet, Scale, Stat, stat_of, unpacked
-from gpuforest.backends.cpu.vectors import accumulator, add_to, load, load_words, minus, store_words
 from gpuforest.backends.protocol import Rules
 from gpuforest.core.intrinsics import Pointer, as_int, nearest
 from gpuforest.core.jit import inlined, inner

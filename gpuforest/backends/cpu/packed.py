@@ -14,13 +14,12 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from gpuforest.backends.cpu.matrix import MatrixView
-from gpuforest.backends.cpu.records import Branch, TreeAddresses
 from gpuforest.backends.cpu.walk import Walk
 from gpuforest.core import intrinsics
 from gpuforest.core.arrays import Floats, Integers, Records, Rows
-from gpuforest.core.constants import BRANCH
 from gpuforest.core.intrinsics import Pointer, as_int, at, bit_length, pick, pointer_to, pointers
 from gpuforest.core.jit import compiled, inlined, inner
+from gpuforest.core.records import BRANCH, Branch, TreeAddresses, UInt32, dtype_of
 
 LANES = 8
 UNSURE = -1
@@ -31,11 +30,11 @@ _LEAF = 0xFFC00000
 class PackedNode(Protocol):
     """A leaf leads to itself, and its key is _LEAF plus its number."""
 
-    key: int
-    links: int  # From the top: the place of its left child, missing_left, and the feature.
+    key: UInt32
+    links: UInt32  # From the top: the place of its left child, missing_left, and the feature.
 
 
-PACKED_NODE = np.dtype([("key", "u4"), ("links", "u4")], align=True)
+PACKED_NODE = dtype_of(PackedNode)
 
 
 class PackedTrees(NamedTuple):

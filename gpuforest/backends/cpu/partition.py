@@ -9,13 +9,13 @@ from gpuforest.backends.cpu.candidates import TAG_BIN, TAG_MISSING_LEFT, TAG_POS
 from gpuforest.backends.cpu.large import rebin
 from gpuforest.backends.cpu.matrix import Bins, TableView, bins_for, value_at
 from gpuforest.backends.cpu.ranks import Subtree, ids_at
-from gpuforest.backends.cpu.records import Branch, Entry
 from gpuforest.backends.cpu.split import Choice
 from gpuforest.backends.cpu.statistics import RowSet
 from gpuforest.backends.cpu.workspace import Node
 from gpuforest.core.constants import MISSING_BIN, N_BINS
 from gpuforest.core.intrinsics import Pointer, as_int, at, pick, prefetch
 from gpuforest.core.jit import inlined, inner
+from gpuforest.core.records import Branch, Entry
 from gpuforest.model.thresholds import threshold_between
 
 SPARE_ENTRIES = 32  # After a buffer's last, so that loops can read ahead to prefetch.

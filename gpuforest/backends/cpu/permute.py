@@ -14,7 +14,6 @@ from gpuforest.backends.cpu.matrix import (
     view_matrix,
     view_sparse,
 )
-from gpuforest.backends.cpu.records import TreeAddresses
 from gpuforest.backends.cpu.shortcuts import Shortcuts, find_chains, new_shortcuts
 from gpuforest.backends.cpu.strays import LINK, N_ROWS, WALKER, Walks
 from gpuforest.backends.cpu.walk import Sets, goes_left
@@ -33,6 +32,7 @@ from gpuforest.core.intrinsics import (
     prefetch,
 )
 from gpuforest.core.jit import compiled, inlined, inner
+from gpuforest.core.records import TreeAddresses
 from gpuforest.core.sparse import SparseMatrix
 from gpuforest.core.threads import run_all
 from gpuforest.model.tree import Forest, Tree

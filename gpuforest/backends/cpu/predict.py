@@ -18,7 +18,6 @@ from gpuforest.backends.cpu.matrix import (
     view_sparse,
 )
 from gpuforest.backends.cpu.packed import PackedTrees
-from gpuforest.backends.cpu.records import TreeAddresses
 from gpuforest.backends.cpu.sparse_walk import BLOCK_ROWS, Block
 from gpuforest.backends.cpu.walk import (
     N_WALKERS,
@@ -44,6 +43,7 @@ from gpuforest.core.intrinsics import (
     prefetch,
 )
 from gpuforest.core.jit import compiled, inlined, inner
+from gpuforest.core.records import TreeAddresses
 from gpuforest.core.sparse import SparseMatrix
 from gpuforest.core.threads import run_all, spans
 from gpuforest.model.tree import Forest

@@ -7,7 +7,6 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from gpuforest.backends.cpu.records import dtype_of
 from gpuforest.backends.cpu.visits import Visits
 from gpuforest.core.arrays import Floats, Integers, Records
 from gpuforest.core.constants import SUM_BITS
@@ -22,6 +21,7 @@ from gpuforest.core.intrinsics import (
     prefetch,
 )
 from gpuforest.core.jit import compiled, inlined, inner
+from gpuforest.core.records import dtype_of
 from gpuforest.model.kept_targets import KeptTargets
 
 _SEARCH_COST = 64  # Tallying this many entries takes as long as one tree's part in a search.

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from gpuforest.backends import edges as bin_edges
 from gpuforest.backends.cpu.matrix import DenseMatrix, MatrixView, value_at, view_matrix
-from gpuforest.backends.cpu.vectors import count_below
+from gpuforest.backends.cpu.simd import count_below
 from gpuforest.backends.quantize import Binned
 from gpuforest.core.arrays import Features, Floats, Integers, Rows, aligned_empty
 from gpuforest.core.constants import MISSING_BIN, MISSING_WIDE_BIN, N_BINS

@@ -9,19 +9,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest.backends.cpu import lanes
+from gpuforest.backends.cpu import simd
 from gpuforest.backends.cpu.bootstrap import hashed
 from gpuforest.backends.cpu.classes import Purity
 from gpuforest.backends.cpu.criteria import by_target, term_of
 from gpuforest.backends.cpu.histogram import CHUNK, ONE_CLASS, clear
-from gpuforest.backends.cpu.lanes import LANES
 from gpuforest.backends.cpu.matrix import TableView
-from gpuforest.backends.cpu.records import Entry
+from gpuforest.backends.cpu.simd import LANES, load_words, store_words
 from gpuforest.backends.cpu.trials import RUN_SHIFT, TILE_CELLS, Batch, Cells, Trials, cells_of
-from gpuforest.backends.cpu.vectors import load_words, store_words
 from gpuforest.backends.cpu.workspace import Growth, Node, Workspace
 from gpuforest.core.intrinsics import Pointer, as_int, at, bits_float, prefetch
 from gpuforest.core.jit import inlined, inner
+from gpuforest.core.records import Entry
 from gpuforest.model.thresholds import single_at, threshold_at
 
 _BLOCK = 256  # Rows that all groups read in turn, while they are in the cache.
@@ -76,8 +75,8 @@ def _first_of(of: _Reader, group: int, start: int) -> Pointer[float]:
 def _read_group(of: _Reader, group: int, features: tuple[int, ...] | None, start: int) -> None:
     """Take a block of rows into the ends. `features` are first gathered into the tile."""
     cells, k, first = of.cells, group * LANES, _first_of(of, group, start)
-    low, high = lanes.in_registers(at(cells.low, k)), lanes.in_registers(at(cells.high, k))
-    missing, entries = lanes.in_registers(at(cells.missing, k)), at(of.entries, start)
+    low, high = simd.in_registers(at(cells.low, k)), simd.in_registers(at(cells.high, k))
+    missing, entries = simd.in_registers(at(cells.missing, k)), at(of.entries, start)
     for i in range(min(_BLOCK, of.n_rows - start)):
         values = _lanes_of(of, first, start, i) if features is None else at(first, i * LANES)
         if features is not None:
@@ -85,11 +84,11 @@ def _read_group(of: _Reader, group: int, features: tuple[int, ...] | None, start
                 ahead = at(cells.data, entries[i + _AHEAD].row * cells.stride)
                 for j in range(len(features) // 2):  # Enough to reach most lines of a short row.
                     prefetch(ahead, features[j])
-            lanes.gather(values, at(cells.data, entries[i].row * cells.stride), features)
-        lanes.widen(low, high, missing, values)
-    lanes.copy_lanes(at(cells.low, k), low)
-    lanes.copy_lanes(at(cells.high, k), high)
-    lanes.copy_lanes(at(cells.missing, k), missing)
+            simd.gather(values, at(cells.data, entries[i].row * cells.stride), features)
+        simd.widen(low, high, missing, values)
+    simd.copy_lanes(at(cells.low, k), low)
+    simd.copy_lanes(at(cells.high, k), high)
+    simd.copy_lanes(at(cells.missing, k), missing)
 
 
 @inner
@@ -139,16 +138,16 @@ def _add_rows(
 ) -> None:
     k, first = group * LANES, _first_of(of, group, start)
     sums, sides = at(of.trials.sums, k * len(kind)), at(of.batch.sides, group * of.n_rows + start)
-    own = lanes.sums_in_registers(kind, sums)
-    cuts = lanes.in_registers(at(of.cells.thresholds, k))
-    stand_ins = lanes.in_registers(at(of.cells.stand_ins, k))
+    own = simd.sums_in_registers(kind, sums)
+    cuts = simd.in_registers(at(of.cells.thresholds, k))
+    stand_ins = simd.in_registers(at(of.cells.stand_ins, k))
     for i in range(min(_BLOCK, of.n_rows - start)):
         stat, values = load_words(kind, of.trials.stats, start + i), _lanes_of(of, first, start, i)
-        sides[i] = lanes.add_on_left(own, stat, values, cuts, stand_ins)
+        sides[i] = simd.add_on_left(own, stat, values, cuts, stand_ins)
         if by_run is not None:  # At each row, since a jump at a run's end would be mispredicted.
             through = at(by_run, (stat[0] >> RUN_SHIFT) * CHUNK + k)
-            lanes.sums_by_lane(through, (0,), at(own, LANES), of.cells.data)
-    lanes.copy_sums(kind, sums, own)
+            simd.sums_by_lane(through, (0,), at(own, LANES), of.cells.data)
+    simd.copy_sums(kind, sums, own)
 
 
 @inlined
@@ -166,7 +165,7 @@ def _sum_left(
             _add_rows(kind, of, by_run, group, start)
     for group in range(of.batch.n_groups):
         sums = at(of.trials.sums, group * n_words)
-        lanes.sums_by_lane(at(out, group * n_words), kind, sums, of.cells.data)
+        simd.sums_by_lane(at(out, group * n_words), kind, sums, of.cells.data)
 
 
 @inlined

@@ -4,19 +4,18 @@ and random_small.cuh. A candidate's tag has its lane in place of a bin."""
 from gpuforest.backends.cpu.candidates import TAG_BIN, TAG_POSITION
 from gpuforest.backends.cpu.criteria import by_target, class_shift
 from gpuforest.backends.cpu.histogram import CHUNK, ClassWeight
-from gpuforest.backends.cpu.lanes import LANES
 from gpuforest.backends.cpu.matrix import value_at
 from gpuforest.backends.cpu.monotonic import improve_within
 from gpuforest.backends.cpu.random_cuts import cut_in, list_cuts
-from gpuforest.backends.cpu.records import Branch, Entry
+from gpuforest.backends.cpu.simd import LANES, store_words
 from gpuforest.backends.cpu.small import note_stats
 from gpuforest.backends.cpu.split import NO_CHOICE, NO_GAIN, Choice, improve
 from gpuforest.backends.cpu.statistics import Moments, RowSet, Stat, steps_of, weight_of
 from gpuforest.backends.cpu.trials import N_GROUPS, RUN_SHIFT, Batch
-from gpuforest.backends.cpu.vectors import store_words
 from gpuforest.backends.cpu.workspace import Growth, Node, Workspace
 from gpuforest.core.intrinsics import Pointer, as_int, at, if_present, pick
 from gpuforest.core.jit import inlined
+from gpuforest.core.records import Branch, Entry
 
 
 @inlined

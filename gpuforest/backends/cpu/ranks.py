@@ -10,13 +10,13 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from gpuforest.backends.cpu.matrix import TableView, value_at
-from gpuforest.backends.cpu.records import dtype_of
+from gpuforest.backends.cpu.simd import count_smaller
 from gpuforest.backends.cpu.statistics import RowSet
-from gpuforest.backends.cpu.vectors import count_smaller
 from gpuforest.core.arrays import aligned_zeros
 from gpuforest.core.constants import MISSING_BIN, N_BINS
 from gpuforest.core.intrinsics import Pointer, T, at, pointer_to, prefetch
 from gpuforest.core.jit import inlined, inner
+from gpuforest.core.records import dtype_of
 
 TINY_NODE = 63  # Bit 63 of a mask is where the missing code falls.
 

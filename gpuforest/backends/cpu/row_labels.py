@@ -6,11 +6,11 @@ A class that all of a node's rows have, or none, adds nothing to a gain. Deep no
 import numpy as np
 
 from gpuforest.backends.cpu.coded_room import Columns
-from gpuforest.backends.cpu.float_vectors import LANES, fill_where
-from gpuforest.backends.cpu.records import Entry
+from gpuforest.backends.cpu.simd import fill_where
 from gpuforest.backends.cpu.statistics import RowSet
 from gpuforest.backends.growth import Plan
 from gpuforest.core.arrays import Floats, Integers
+from gpuforest.core.constants import QUAD
 from gpuforest.core.intrinsics import (
     Pointer,
     as_int,
@@ -21,6 +21,7 @@ from gpuforest.core.intrinsics import (
     pointers,
 )
 from gpuforest.core.jit import compiled, inlined
+from gpuforest.core.records import Entry
 
 
 def class_bits(plan: Plan) -> Integers:
@@ -61,11 +62,11 @@ def find_columns(of: Columns, rows: RowSet) -> bool:
         of_any, of_all = _common_bits(of, rows, word)
         bits, n_constant = of_any & ~of_all | (word == 0), n_constant + count_bits(of_all)
         of.labels.columns[word] = bits
-        while bits or width % LANES:
-            of.labels.words[width // LANES], of.labels.masks[width] = word, bits ^ other_bits(bits)
+        while bits or width % QUAD:
+            of.labels.words[width // QUAD], of.labels.masks[width] = word, bits ^ other_bits(bits)
             bits, width = other_bits(bits), width + 1
     shape.n_outputs, shape.n_columns, shape.width = of.n_outputs - n_constant, width - 1, width
-    shape.n_listed = (1 + shape.n_outputs) * (width > LANES * (1 + shape.n_outputs))
+    shape.n_listed = (1 + shape.n_outputs) * (width > QUAD * (1 + shape.n_outputs))
     return shape.n_outputs > 0
 
 
@@ -73,9 +74,9 @@ def find_columns(of: Columns, rows: RowSet) -> bool:
 def fill_vectors(of: Columns, entries: Pointer[Entry], n: int) -> None:
     """A register at a time, which takes half as long as a row at a time."""
     (bits, n_words, _, words, masks, _), width, own = of.labels, of.shape[0].width, of.counts
-    for place in range(0, width, LANES):
-        word = words[place // LANES]
-        for i in range(n if place == 0 or word != words[place // LANES - 1] else 0):
+    for place in range(0, width, QUAD):
+        word = words[place // QUAD]
+        for i in range(n if place == 0 or word != words[place // QUAD - 1] else 0):
             own[i] = bits[entries[i].row * n_words + word]
         for i in range(n):
             fill_where(at(of.vectors, i * width + place), own[i], at(masks, place), of.steps[i])
@@ -91,4 +92,4 @@ def list_places(of: Columns, entries: Pointer[Entry], n: int) -> None:
             while own:
                 listed[n_listed] = first + count_bits(columns[word] & ~(-1 << lowest_bit(own)))
                 own, n_listed = other_bits(own), n_listed + 1
-            first += count_bits(columns[word]) + LANES - 1 & -LANES
+            first += count_bits(columns[word]) + QUAD - 1 & -QUAD

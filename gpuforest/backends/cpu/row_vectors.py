@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from gpuforest.backends.cpu import quads
+from gpuforest.backends.cpu import simd
 from gpuforest.backends.cpu.coded_room import HIST_STRIDE, ROWS_AT_ONCE, Coded, Columns, width_of
-from gpuforest.backends.cpu.float_vectors import add, clear, farthest, largest, scaled
 from gpuforest.backends.cpu.histogram import clear as clear_words
 from gpuforest.backends.cpu.row_labels import fill_vectors, find_columns, list_places
+from gpuforest.backends.cpu.simd import add, clear, farthest, largest, scaled
 from gpuforest.backends.cpu.statistics import BY_COUNT, RowSet, power_of_two, room_for, weight_of
 from gpuforest.core.constants import COLUMN_BITS, SMALL_NODE, SUM_BITS
 from gpuforest.core.intrinsics import Pointer, as_int, at, bit_length, prefetch, word_at
@@ -66,7 +66,7 @@ def make_vectors(of: Columns, rows: RowSet, start: int, n: int) -> None:
 @inlined
 def _reach(of: Columns, rows: RowSet) -> float:
     """How far a target lies from the centre, at most."""
-    reach, most, width = 0.0, quads.spread(0.0), width_of(of)
+    reach, most, width = 0.0, simd.spread(0.0), width_of(of)
     for i in range(rows.n if of.n_outputs == 1 else 0):
         own = abs(rows.entries[i].y - of.centre[1])
         reach = own if own > reach else reach

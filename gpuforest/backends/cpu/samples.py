@@ -8,15 +8,14 @@ from numpy.typing import NDArray
 
 from gpuforest.backends.cpu.bootstrap import Draws, Sampler, count_rows, fill_draws
 from gpuforest.backends.cpu.partition import SPARE_ENTRIES
-from gpuforest.backends.cpu.records import Entry
 from gpuforest.backends.cpu.statistics import BY_CLASS, Weights, weights_of
 from gpuforest.backends.growth import Plan
 from gpuforest.backends.protocol import Targets
 from gpuforest.backends.sampling import balancing_weights
 from gpuforest.core.arrays import Floats, Integers, Records, Rows, Seeds, plain
-from gpuforest.core.constants import ENTRY
 from gpuforest.core.intrinsics import Pointer, as_int, pointers
 from gpuforest.core.jit import compiled
+from gpuforest.core.records import ENTRY, Entry
 
 _EMPTY = np.empty(0, np.uint32)
 

@@ -6,30 +6,30 @@ a single row is fast too.
 """
 
 import itertools
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from gpuforest.backends.cpu.contributions import finish_parts
 from gpuforest.backends.cpu.matrix import DenseMatrix, HostMatrix, MatrixView, value_at, view_matrix
-from gpuforest.backends.cpu.quads import (
+from gpuforest.backends.cpu.simd import (
     QUAD_BYTES,
     Quad,
-    minus,
-    over,
-    plus,
+    fadd,
+    fdiv,
+    fmul,
+    fsub,
     quads_at,
     spread,
-    times,
     total,
 )
-from gpuforest.backends.cpu.records import Branch, TreeAddresses
 from gpuforest.backends.cpu.walk import is_in_set
 from gpuforest.core.arrays import Floats, Records
-from gpuforest.core.constants import BRANCH, COVER, GOES_LEFT, GOES_RIGHT, IN_SET, STRAYED
+from gpuforest.core.constants import GOES_LEFT, GOES_RIGHT, IN_SET, STRAYED
 from gpuforest.core.intrinsics import Pointer, as_int, at, keep_alive, pick, pointer_to, pointers
 from gpuforest.core.jit import compiled, inlined, inner
+from gpuforest.core.records import BRANCH, COVER, Addresses, Branch, Cover, TreeAddresses
 from gpuforest.core.sparse import SparseMatrix
 from gpuforest.core.threads import run_all, spans
 from gpuforest.model.covers import TreeCovers
@@ -44,25 +44,7 @@ _PIECES_AT_ONCE = 16  # For each thread.
 _N_WAYS = STRAYED + 1
 _CREDITS, _N_FACTORS = 2 * _N_WAYS, 3 * _N_WAYS
 
-
-class Cover(Protocol):  # constants.COVER
-    share: float
-    cover: float
-    earlier: int
-    slot: int
-
-
-class CoverAddresses(Protocol):  # TreeCovers, as an item of Explainer.records.
-    depth: int
-    n_slots: int
-    n_early_quads: int
-    n_quads: int
-    covers: int
-    features: int
-    points: int
-    first: int
-    leaf: int
-    value: int
+CoverAddresses = Addresses  # An item of Explainer.records, with the fields of TreeCovers.
 
 
 class Piece(NamedTuple):
@@ -157,17 +139,17 @@ def _find_factors(block: Block, level: int, cover: Cover) -> None:
         left = at(block.factors, (level * block.n_quads + quad) * _N_FACTORS)
         right, credits = at(left, _N_WAYS), at(left, _CREDITS)
         known = block.points[quad]
-        unknown = minus(spread(1.0), known)
-        inverse = over(spread(1.0), plus(known, times(spread(cover.cover), unknown)))
-        blind_left, blind_right = times(spread(on_left), unknown), times(spread(on_right), unknown)
-        left[GOES_LEFT] = times(plus(known, blind_left), inverse)
-        left[GOES_RIGHT] = times(blind_left, inverse)
+        unknown = fsub(spread(1.0), known)
+        inverse = fdiv(spread(1.0), fadd(known, fmul(spread(cover.cover), unknown)))
+        blind_left, blind_right = fmul(spread(on_left), unknown), fmul(spread(on_right), unknown)
+        left[GOES_LEFT] = fmul(fadd(known, blind_left), inverse)
+        left[GOES_RIGHT] = fmul(blind_left, inverse)
         left[STRAYED] = spread(cover.share)
-        right[GOES_LEFT] = times(blind_right, inverse)
-        right[GOES_RIGHT] = times(plus(known, blind_right), inverse)
+        right[GOES_LEFT] = fmul(blind_right, inverse)
+        right[GOES_RIGHT] = fmul(fadd(known, blind_right), inverse)
         right[STRAYED] = spread(1.0 - cover.share)
-        credits[GOES_LEFT] = times(spread(on_right), times(inverse, inverse))
-        credits[GOES_RIGHT] = times(spread(-on_left), times(inverse, inverse))
+        credits[GOES_LEFT] = fmul(spread(on_right), fmul(inverse, inverse))
+        credits[GOES_RIGHT] = fmul(spread(-on_left), fmul(inverse, inverse))
         credits[STRAYED] = spread(0.0)
 
 
@@ -178,7 +160,7 @@ def _descend(block: Block, level: int, side: int) -> None:
         odds = at(block.factors, quad * _N_FACTORS + side * _N_WAYS)
         above, below = at(block.reach, quad * n), at(block.reach, (quad + block.n_quads) * n)
         for row in range(n):
-            below[row] = times(above[row], odds[ways[row]])
+            below[row] = fmul(above[row], odds[ways[row]])
 
 
 @inlined
@@ -199,9 +181,9 @@ def _join(block: Block, level: int, slot: int, side: int, on_left: int, on_right
         first_left, first_right = lefts[0], rights[0]
         for row in range(n):
             own, right = at(factors, ways[row]), rights[row] if on_right else first_right
-            gap = minus(lefts[row] if on_left else first_left, right)
-            joined[row] = plus(right, times(own[0], gap))
-            sums[row] = plus(sums[row], times(times(reach[row], gap), own[_CREDITS]))
+            gap = fsub(lefts[row] if on_left else first_left, right)
+            joined[row] = fadd(right, fmul(own[0], gap))
+            sums[row] = fadd(sums[row], fmul(fmul(reach[row], gap), own[_CREDITS]))
 
 
 @inlined

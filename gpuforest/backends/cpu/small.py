@@ -6,9 +6,9 @@ from gpuforest.backends.cpu.criteria import by_target
 from gpuforest.backends.cpu.histogram import clear
 from gpuforest.backends.cpu.monotonic import improve_within
 from gpuforest.backends.cpu.ranks import TINY_NODE, recode
+from gpuforest.backends.cpu.simd import accumulator, add_to, load, store
 from gpuforest.backends.cpu.split import NO_CHOICE, NO_GAIN, Choice, improve
 from gpuforest.backends.cpu.statistics import RowSet, Stat, stat_of
-from gpuforest.backends.cpu.vectors import accumulator, add_to, load, store
 from gpuforest.backends.cpu.workspace import Growth, Node, Workspace
 from gpuforest.core.constants import MISSING_BIN, N_BINS
 from gpuforest.core.intrinsics import Pointer, as_int, at, if_present

@@ -16,11 +16,10 @@ from gpuforest.backends.cpu.coded_room import (
     width_of,
 )
 from gpuforest.backends.cpu.coders import code_levels, open_set, put_level
-from gpuforest.backends.cpu.float_vectors import clear
 from gpuforest.backends.cpu.monotonic import Bounds, Waiting, bound_children
 from gpuforest.backends.cpu.partition import Route, goes_left, write_branch
-from gpuforest.backends.cpu.records import Branch, Entry
 from gpuforest.backends.cpu.row_vectors import add_row, make_vectors, n_listed_in, sum_batch
+from gpuforest.backends.cpu.simd import clear
 from gpuforest.backends.cpu.sparse_cells import (
     Window,
     count_cells,
@@ -44,6 +43,7 @@ from gpuforest.backends.cpu.workspace import Growth, Node, Workspace
 from gpuforest.core.constants import IN_SET, SMALL_NODE
 from gpuforest.core.intrinsics import Pointer, as_int, at, pick
 from gpuforest.core.jit import by_class_of, inlined, inner
+from gpuforest.core.records import Branch, Entry
 
 
 @inner

@@ -8,7 +8,7 @@ at each of thousands of levels, and such a level then costs no pass over the row
 from gpuforest.backends.cpu.candidates import TAG_POSITION
 from gpuforest.backends.cpu.classes import Purity
 from gpuforest.backends.cpu.criteria import by_target, class_shift, term_of
-from gpuforest.backends.cpu.records import Entry
+from gpuforest.backends.cpu.simd import add_to, load, load_words, minus, store, store_words
 from gpuforest.backends.cpu.sparse_cells import Window, count_cells, is_within, position_of
 from gpuforest.backends.cpu.sparse_room import Indicators, SparseRoom
 from gpuforest.backends.cpu.statistics import (
@@ -20,11 +20,11 @@ from gpuforest.backends.cpu.statistics import (
     unpacked,
     weight_of,
 )
-from gpuforest.backends.cpu.vectors import add_to, load, load_words, minus, store, store_words
 from gpuforest.backends.cpu.workspace import Growth, Node, Workspace
 from gpuforest.core.constants import SMALL_NODE
 from gpuforest.core.intrinsics import Pointer, as_int, at
 from gpuforest.core.jit import inlined, inner
+from gpuforest.core.records import Entry
 
 _NOWHERE = 2**32 - 1
 

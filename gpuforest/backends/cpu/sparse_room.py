@@ -4,12 +4,11 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from gpuforest.backends.cpu.records import Entry, dtype_of
 from gpuforest.backends.cpu.sparse_table import SparseTable
 from gpuforest.backends.cpu.statistics import WIDE
 from gpuforest.backends.growth import Plan
-from gpuforest.core.constants import ENTRY
 from gpuforest.core.intrinsics import Pointer
+from gpuforest.core.records import ENTRY, Entry, dtype_of
 
 # This bounds the indicators' class weights to 16 bytes for each stored value. It changes no result.
 _MAX_CLASSES_PER_CELL = 2

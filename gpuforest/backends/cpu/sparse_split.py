@@ -7,7 +7,7 @@ from gpuforest.backends.cpu import partition
 from gpuforest.backends.cpu.candidates import TAG_BIN, TAG_MISSING_LEFT, TAG_POSITION
 from gpuforest.backends.cpu.monotonic import improve_within
 from gpuforest.backends.cpu.partition import Route
-from gpuforest.backends.cpu.records import Branch, Entry
+from gpuforest.backends.cpu.simd import load, store
 from gpuforest.backends.cpu.small import SCORE_AT
 from gpuforest.backends.cpu.sparse_cells import (
     INDEX_BITS,
@@ -28,11 +28,11 @@ from gpuforest.backends.cpu.sparse_sweep import sweep
 from gpuforest.backends.cpu.sparse_table import SparseTable
 from gpuforest.backends.cpu.split import NO_CHOICE, NO_GAIN, Choice, improve
 from gpuforest.backends.cpu.statistics import RowSet, Stat
-from gpuforest.backends.cpu.vectors import load, store
 from gpuforest.backends.cpu.workspace import Growth, Node, Workspace
 from gpuforest.core.constants import N_BINS
 from gpuforest.core.intrinsics import as_int, if_present
 from gpuforest.core.jit import inlined, inner
+from gpuforest.core.records import Branch, Entry
 
 
 @inlined

@@ -9,10 +9,10 @@ from collections.abc import Callable
 from gpuforest.backends.cpu.candidates import TAG_BIN, TAG_MISSING_LEFT
 from gpuforest.backends.cpu.classes import Purity, move_row
 from gpuforest.backends.cpu.criteria import by_target
+from gpuforest.backends.cpu.simd import minus, store_words
 from gpuforest.backends.cpu.sparse_cells import index_of
 from gpuforest.backends.cpu.sparse_codes import NO_ZEROS, Coding
 from gpuforest.backends.cpu.statistics import RowSet, Stat, stat_of, steps_of, weight_of
-from gpuforest.backends.cpu.vectors import minus, store_words
 from gpuforest.backends.cpu.workspace import Growth, Workspace
 from gpuforest.core.criteria import Token
 from gpuforest.core.intrinsics import as_int

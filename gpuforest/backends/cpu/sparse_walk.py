@@ -9,9 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuforest.backends.cpu.matrix import SparseView, stored_at
-from gpuforest.backends.cpu.records import Branch, TreeAddresses
 from gpuforest.backends.cpu.walk import Sets, feature_of, goes_left
-from gpuforest.core.constants import BRANCH
 from gpuforest.core.intrinsics import (
     Pointer,
     as_int,
@@ -22,6 +20,7 @@ from gpuforest.core.intrinsics import (
     pointer_to,
 )
 from gpuforest.core.jit import inlined, inner
+from gpuforest.core.records import BRANCH, Branch, TreeAddresses
 
 BLOCK_ROWS = 64
 

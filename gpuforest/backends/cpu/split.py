@@ -14,8 +14,8 @@ from gpuforest.backends.cpu.criteria import (
     real,
 )
 from gpuforest.backends.cpu.matrix import ordered
+from gpuforest.backends.cpu.simd import load_words, minus, store
 from gpuforest.backends.cpu.statistics import Moments, Scale, Stat, unpacked
-from gpuforest.backends.cpu.vectors import load_words, minus, store
 from gpuforest.backends.protocol import Rules
 from gpuforest.core.criteria import Statistic, Token, by_statistic
 from gpuforest.core.jit import inlined, inner

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest.backends.cpu.records import Entry
 from gpuforest.core.arrays import Floats, plain
 from gpuforest.core.constants import SUM_BITS
 from gpuforest.core.criteria import Statistic, by_statistic
@@ -23,6 +22,7 @@ from gpuforest.core.intrinsics import (
 )
 from gpuforest.core.jit import inlined, inner
 from gpuforest.core.logarithm import deviance
+from gpuforest.core.records import Entry
 
 BY_COUNT, BY_ROW, BY_CLASS = range(3)
 _LOW_HALF = 2**32 - 1
@@ -62,7 +62,7 @@ class Weights(NamedTuple):
 
 
 class Scale(NamedTuple):
-    """How a node turns rows into integers: see its record type in constants.py."""
+    """How a node turns rows into integers: see its record type in core/records.py."""
 
     centre: float
     unit: float

@@ -9,12 +9,11 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from gpuforest.backends.cpu.records import Branch, TreeAddresses, dtype_of
 from gpuforest.backends.cpu.shortcuts import Shortcuts, is_due, skip
 from gpuforest.backends.cpu.walk import Sets, feature_of, goes_left
-from gpuforest.core.constants import BRANCH
 from gpuforest.core.intrinsics import Pointer, as_int, at, lowest_bit, other_bits, pick, pointer_to
 from gpuforest.core.jit import inlined, inner
+from gpuforest.core.records import BRANCH, Branch, TreeAddresses, dtype_of
 
 N_ROWS = 64  # That walk together: the bits of a word.
 

@@ -9,8 +9,7 @@ Without this, fits of 3 to 40 classes take 1.2 to 1.4 times as long.
 
 from gpuforest.backends.cpu.candidates import TAG_BIN, TAG_MISSING_LEFT, Candidates
 from gpuforest.backends.cpu.classes import MAX_SWEEP, Classes, Codes, Purity, find_runs, sweep
-from gpuforest.backends.cpu.statistics import Moments, RowSet
-from gpuforest.backends.cpu.vectors import (
+from gpuforest.backends.cpu.simd import (
     accumulator,
     add_to,
     lane_squares,
@@ -18,6 +17,7 @@ from gpuforest.backends.cpu.vectors import (
     store,
     store_words,
 )
+from gpuforest.backends.cpu.statistics import Moments, RowSet
 from gpuforest.core.constants import MISSING_BIN, N_BINS
 from gpuforest.core.criteria import Token
 from gpuforest.core.intrinsics import Pointer, as_int, at, lowest_bit

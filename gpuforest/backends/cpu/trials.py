@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuforest.backends.cpu.histogram import CHUNK, ONE_CLASS
-from gpuforest.backends.cpu.lanes import LANES
 from gpuforest.backends.cpu.matrix import DenseMatrix, TableView
+from gpuforest.backends.cpu.simd import LANES
 from gpuforest.backends.cpu.statistics import WIDE
 from gpuforest.backends.protocol import Table
 from gpuforest.core.arrays import aligned_empty, aligned_zeros

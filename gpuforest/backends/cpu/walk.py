@@ -10,9 +10,8 @@ from typing import NamedTuple, Protocol, SupportsInt
 import numpy as np
 
 from gpuforest.backends.cpu.matrix import MatrixView
-from gpuforest.backends.cpu.records import Branch, TreeAddresses, dtype_of
 from gpuforest.core.arrays import Integers
-from gpuforest.core.constants import BRANCH, IN_SET, N_BINS
+from gpuforest.core.constants import IN_SET, N_BINS
 from gpuforest.core.intrinsics import (
     Pointer,
     as_int,
@@ -26,6 +25,7 @@ from gpuforest.core.intrinsics import (
     rarely,
 )
 from gpuforest.core.jit import inlined, inner
+from gpuforest.core.records import BRANCH, Branch, TreeAddresses, dtype_of
 
 
 class Test(Protocol):

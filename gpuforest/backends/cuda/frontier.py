@@ -11,7 +11,8 @@ from gpuforest.backends.cuda.layout import CHOICE, NODE, SLAB, TILE, Counts, Sea
 from gpuforest.backends.cuda.leaves import OpenBatch
 from gpuforest.backends.cuda.runtime import Buffer, Gpu
 from gpuforest.backends.cuda.structs import DeviceRules, DeviceSample, DeviceTable, Level, Queue
-from gpuforest.core.constants import N_BINS, SMALL_NODE, TOTALS
+from gpuforest.core.constants import N_BINS, SMALL_NODE
+from gpuforest.core.records import TOTALS
 
 # Small nodes wait in a list with room for one to every so many entries. They average about 160.
 _ENTRIES_PER_SMALL_NODE = 64

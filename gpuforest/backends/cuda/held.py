@@ -17,15 +17,8 @@ from gpuforest.backends.cuda.runtime import Buffer, Gpu
 from gpuforest.backends.cuda.structs import Batch, DeviceRules, Slots, Sorted
 from gpuforest.backends.protocol import PASSES, Fetched, Grouping, Query, Table
 from gpuforest.core.arrays import Array, Floats, Integers, Records
-from gpuforest.core.constants import (
-    BOUNDS,
-    CUT,
-    FINAL_TOTALS,
-    FROM_ROWS,
-    N_BINS,
-    NO_SLOT,
-    ROUGH_TOTALS,
-)
+from gpuforest.core.constants import BOUNDS, FINAL_TOTALS, FROM_ROWS, N_BINS, NO_SLOT, ROUGH_TOTALS
+from gpuforest.core.records import CUT
 
 _NO_BOUNDS = {"low": MAX_KEY, "high": ~MAX_KEY, "lightest": MAX_KEY, "heaviest": 0}
 

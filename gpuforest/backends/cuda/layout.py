@@ -6,8 +6,8 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from gpuforest.core import constants
-from gpuforest.core.constants import BRANCH, COVER, CUT, ENTRY, HELD, SCALE, TOTALS
 from gpuforest.core.criteria import Criterion, Statistic, every_criterion, tree_criteria
+from gpuforest.core.records import BRANCH, COVER, CUT, ENTRY, HELD, SCALE, TOTALS
 from gpuforest.model.covers import SLOT_LINK, TreeCovers
 from gpuforest.model.explainer import record_dtype
 from gpuforest.model.junctions import JUNCTION, NOT_LISTED, TreeJunctions

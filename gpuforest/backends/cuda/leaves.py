@@ -11,7 +11,7 @@ from gpuforest.backends.cuda.runtime import Buffer, Gpu
 from gpuforest.backends.cuda.structs import DeviceTrees, DeviceWeights, LeafArrays, LeafRows, Marks
 from gpuforest.backends.growth import Plan, cut_into_trees
 from gpuforest.core.arrays import Rows
-from gpuforest.core.constants import BRANCH
+from gpuforest.core.records import BRANCH
 from gpuforest.model.tree import Tree, TreeArrays
 
 

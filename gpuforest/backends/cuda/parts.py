@@ -10,7 +10,7 @@ from gpuforest.backends.cuda.leaves import ClosedBatch
 from gpuforest.backends.cuda.runtime import Gpu
 from gpuforest.backends.cuda.structs import DeviceTrees
 from gpuforest.core.arrays import Rows
-from gpuforest.core.constants import BRANCH
+from gpuforest.core.records import BRANCH
 from gpuforest.model.tree import Tree
 
 MAX_PART_BYTES = 2**29

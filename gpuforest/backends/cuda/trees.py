@@ -17,7 +17,7 @@ from gpuforest.backends.growth import Plan, plan_growth, with_members
 from gpuforest.backends.protocol import Bootstrap, Rules, Table, Targets
 from gpuforest.backends.sampling import balancing_weights
 from gpuforest.core.arrays import Integers, Seeds
-from gpuforest.core.constants import BRANCH, ENTRY
+from gpuforest.core.records import BRANCH, ENTRY
 from gpuforest.model.tree import Tree
 
 MAX_BATCH_ROWS = 2**25  # Enough to fill any GPU; more would only delay downloads and Ctrl-C.
