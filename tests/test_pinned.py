@@ -23,8 +23,6 @@ NODE_ARRAYS = (
 )
 CUT_FIELDS = ("feature", "threshold", "left_max", "right_min", "score", "missing_left")
 SPLIT_FIELDS = ("node", *CUT_FIELDS, "gain", "n_left", "weight_left", "value_left", "value_right")
-# The impurities of these criteria come from a library's logarithm, whose last bit may vary.
-LOGARITHMIC = ("entropy", "poisson")
 
 
 def make_table(n_rows, n_features, dtype):
@@ -47,8 +45,7 @@ def fit(device, n_rows=1500, n_features=6, dtype="f4", n_classes=0, weighted=Fal
     yield from (getattr(tree.tree_, name) for tree in forest for name in NODE_ARRAYS)
     yield from (forest.predict_trees(X[:200]), forest.apply(X[:200]), forest.predict(X))
     yield from forest.predict_contributions(X[:50])
-    if forest.criterion not in LOGARITHMIC:
-        yield from (forest.feature_importances_, forest[0].tree_.impurity)
+    yield from (forest.feature_importances_, forest[0].tree_.impurity)
     if forest.oob_score:
         yield np.nan_to_num(forest.oob_decision_function_ if n_classes else forest.oob_prediction_)
     if options.get("keep_targets"):
@@ -102,8 +99,7 @@ def variant(device, family="RandomForest", max_depth=7, **options):
     yield from (forest.apply(X[:200]), forest.predict(X[:200]))
     if hasattr(forest, "predict_proba"):
         yield from forest.predict_proba(X[:200])
-    if forest.criterion not in LOGARITHMIC:
-        yield from (forest.feature_importances_, forest[0].tree_.impurity)
+    yield from (forest.feature_importances_, forest[0].tree_.impurity)
 
 
 def shap_values(device, max_depth, **problem):
