@@ -31,17 +31,18 @@ _PRAGMA_ONCE = re.compile(r"\s*#\s*pragma\s+once")
 
 def directory() -> Path:
     """kernels/ lies inside the package in a wheel, and beside it in a checkout."""
-    package = Path(__file__).resolve().parents[2]
+    package = Path(__file__).resolve().parents[__name__.count(".") - 1]
     for candidate in (package / "kernels", package.parent / "kernels"):
-        if any(candidate.glob("*.cu")):
+        if any(candidate.rglob("*.cu")):
             return candidate
     raise FileNotFoundError(f"The CUDA sources are missing from {package}. Reinstall gpuforest.")
 
 
 def files() -> dict[str, str]:
-    """The text of every .cu and .cuh file, by name."""
-    paths = sorted(path for path in directory().iterdir() if path.suffix in (".cu", ".cuh"))
-    return {path.name: path.read_text(encoding="utf-8") for path in paths}
+    """Return the text of every .cu and .cuh file, by its path within kernels/."""
+    root = directory()
+    paths = sorted(path for path in root.rglob("*") if path.suffix in (".cu", ".cuh"))
+    return {path.relative_to(root).as_posix(): path.read_text(encoding="utf-8") for path in paths}
 
 
 def variants(file: str) -> list[dict[str, int]]:

@@ -7,10 +7,11 @@ import numpy as np
 
 from gpuforest.backends.cuda import memory, structs
 from gpuforest.backends.cuda.coded import CodedFrontier, SetsFrontier, upload_coding
+from gpuforest.backends.cuda.downloads import Downloads, OnArrival
 from gpuforest.backends.cuda.frontier import Frontier, RandomFrontier
 from gpuforest.backends.cuda.layout import bin_stride, blocks, search_of
 from gpuforest.backends.cuda.leaves import ClosedBatch, OpenBatch, close_batch
-from gpuforest.backends.cuda.parts import Downloads, OnArrival, Part
+from gpuforest.backends.cuda.parts import Part
 from gpuforest.backends.cuda.runs import run_starts
 from gpuforest.backends.cuda.runtime import Buffer, Gpu
 from gpuforest.backends.growth import Plan, plan_growth, with_members
