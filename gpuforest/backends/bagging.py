@@ -15,9 +15,11 @@ def has_heavy_rows(bootstrap: Bootstrap) -> bool:
 
     A row that has all the weight does not count, since no tree could be grown without it.
     """
-    weights, total = bootstrap.weights, bootstrap.total_weight
-    heaviest = weights.max(keepdims=True) if len(bootstrap.cumulative) else weights[:1]
-    return bool(heaviest[0] < total and _chances(heaviest, bootstrap)[0] < _LEAST_CHANCE)
+    if not len(bootstrap.cumulative) and bootstrap.n_draws <= bootstrap.n_rows:
+        return False  # The usual fit. Each of two or more equal rows has a chance of 1/4 at least.
+    heaviest = bootstrap.weights.max(keepdims=True)
+    can_be_left_out = heaviest[0] < bootstrap.total_weight
+    return bool(can_be_left_out and _chances(heaviest, bootstrap)[0] < _LEAST_CHANCE)
 
 
 def chances_out_of_bag(bootstrap: Bootstrap) -> Floats:

@@ -285,7 +285,8 @@ def _compare_rows(inputs: Inputs, place: Place) -> Outputs:
         "classes": _forest(RandomForestClassifier, cpu),
         "sets": _forest(RandomForestRegressor, cpu, max_depth=3, categorical_features=[1]),
     }.items():
-        model.fit(X, y).set_params(**place._asdict())
+        # Weights this mild leave the scoring to the forest's own trees.
+        model.fit(X, y, 1.0 + (y > 2) / 2).set_params(**place._asdict())
         found = model.oob_importances(rows, place.put(y), sample_weight=weights, random_state=0)
         outputs[f"importances ({name})"] = found.importances
         similar = model.similar_rows(X[:_EXPLAINED_ROWS], rows)
@@ -295,9 +296,12 @@ def _compare_rows(inputs: Inputs, place: Place) -> Outputs:
 
 def _out_of_bag(inputs: Inputs, place: Place) -> Outputs:
     model = _forest(RandomForestRegressor, place, max_depth=2, oob_score=True)
+    X, y, weights = (each[:_FEW_ROWS] for each in (inputs.X, inputs.y, inputs.weights))
+    outputs: Outputs = {"predictions of side trees": model.fit(X, y, weights).oob_prediction_}
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Some inputs do not have OOB scores")
-        return {"predictions": model.fit(inputs.X, inputs.y, inputs.weights).oob_prediction_}
+        mild = np.minimum(inputs.weights, 1)
+        return outputs | {"predictions": model.fit(inputs.X, inputs.y, mild).oob_prediction_}
 
 
 def _device_arrays(inputs: Inputs, place: Place) -> Outputs:

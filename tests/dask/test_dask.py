@@ -189,6 +189,23 @@ def test_a_fit_in_memory_equals_the_local_fit(client, model):
         assert_array_equal(remote.predict_quantiles(X, levels), local.predict_quantiles(X, levels))
 
 
+def test_side_trees_tune_and_score_as_they_do_locally_also_in_a_warm_start(client):
+    X, y = regression(1000)
+    weights = np.exp(6 * X[:, 3])
+    local = RandomForestRegressor(
+        6, min_samples_split="oob", oob_score=True, warm_start=True, random_state=0
+    )
+    remote = clone(local)
+    for change in {}, {"n_estimators": 13, "max_depth": 3, "max_bins": 16}:
+        local.set_params(**change).fit(X, y, weights)
+        fit(remote.set_params(**change), X, y, sample_weight=weights, client=client)
+        assert_same_trees(remote, local)
+        np.testing.assert_equal(remote.tuning_, local.tuning_)
+        assert_array_equal(remote.oob_prediction_, local.oob_prediction_)
+    found, expected = (own.oob_importances(X, y, random_state=0) for own in (remote, local))
+    assert_array_equal(found.importances, expected.importances)
+
+
 def test_a_sparse_table_reaches_the_workers(client):
     X = scipy.sparse.csr_array(np.eye(60)[np.arange(300) % 60])
     y, model = np.sin(np.arange(300)), RandomForestRegressor(30, oob_score=True, random_state=0)
