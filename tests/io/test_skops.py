@@ -9,6 +9,8 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import gpuforest
 from gpuforest.estimators.base import fitted_of
@@ -81,6 +83,13 @@ def test_an_unfitted_model_and_a_tree_of_a_forest_come_back():
     assert by_skops(gpuforest.RandomForestRegressor(7)).n_estimators == 7
     tree = fitted("RandomForestClassifier")[3]
     np.testing.assert_equal(outputs(by_skops(tree)), outputs(tree))
+
+
+def test_a_pipeline_needs_trust_only_in_the_model():
+    X = np.arange(9.0)[:, None]
+    pipeline = make_pipeline(StandardScaler(), gpuforest.DecisionTreeRegressor()).fit(X, X[:, 0])
+    trusted = ["gpuforest.estimators.tree.DecisionTreeRegressor"]
+    assert skops.loads(skops.dumps(pipeline), trusted).predict(X).tolist() == list(range(9))
 
 
 def test_a_state_whose_trees_are_damaged_is_refused():
