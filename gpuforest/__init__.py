@@ -5,6 +5,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from gpuforest.core.version import __version__ as __version__
+from gpuforest.finder import export as _export
 
 if TYPE_CHECKING:
     from gpuforest.estimators.extra import (
@@ -54,6 +55,16 @@ _MODULES = {
     "Partition": "finder.partition",
     "load": "estimators.loading",
 }
+
+
+def _estimator_of(grown: _export.PartitionTree) -> object:
+    """Return the result of `Partition.to_tree`. Only this call imports scikit-learn for it."""
+    from gpuforest.estimators.from_partition import estimator_of
+
+    return estimator_of(grown)
+
+
+_export.install(_estimator_of)
 
 
 def __getattr__(name: str) -> object:

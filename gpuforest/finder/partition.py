@@ -15,16 +15,14 @@ from gpuforest.backends.cuda import driver
 from gpuforest.backends.placing import placed_on
 from gpuforest.backends.protocol import Query
 from gpuforest.core.arrays import Array, Flags, Floats, Integers, Records
-from gpuforest.core.criteria import SQUARED_ERROR
 from gpuforest.core.records import HELD
-from gpuforest.finder import arguments, growth, slots
+from gpuforest.finder import arguments, export, growth, slots
 from gpuforest.finder.arguments import Vectors
 from gpuforest.finder.docstrings import documented
 from gpuforest.finder.figures import FOUND, blurred_leaves
 from gpuforest.finder.growth import GROWN, NO_CHILD
 from gpuforest.finder.results import Split, SplitRecords, Splits, records_of
 from gpuforest.finder.searcher import Quantized, Searcher, searcher_for
-from gpuforest.model.tree import Forest
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -250,33 +248,22 @@ class Partition:
         >>> part.to_tree().predict([[0], [100]])
         array([ 2., 12.])
         """
-        # Only now, so that the finder does not wait for scikit-learn.
-        from gpuforest.estimators.base import adopt
-        from gpuforest.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
-        from gpuforest.fit.fitted import Fitted
-        from gpuforest.fit.task import task_of
-
         ids = self._settled_leaves()
         if len(overflown := ids[np.isinf(self._grown["value"][ids])]):
             raise ValueError(
                 f"The value of node {overflown[0]} is beyond float64, since its hessians are so "
                 "small, and a tree cannot hold it. Give l2 or min_weight_leaf."
             )
-        source, criterion, classes = self._searcher.source, self._searcher.criterion, self.classes_
-        tree = growth.as_tree(self._grown[: self.n_nodes], self._shares, self._searcher.terms.l2)
-        fitted = Fitted(
+        searcher, source = self._searcher, self._searcher.source
+        grown = export.PartitionTree(
+            tree=growth.as_tree(self._grown[: self.n_nodes], self._shares, searcher.terms.l2),
             schema=source.schema.with_merging(source.table.merging),
-            task=task_of([classes if len(classes) else None]),
-            forest=Forest([tree], source.schema.n_features, len(classes)),
-            criterion=criterion if criterion.grows_trees else SQUARED_ERROR,
-            max_features=source.schema.n_features,
-            device=source.backend.name,
-            seed=0,
-            cohorts=(),
+            classes=self.classes_,
+            criterion=searcher.criterion,
+            device=source.device,
+            device_used=source.backend.name,
         )
-        kind = DecisionTreeClassifier if len(classes) else DecisionTreeRegressor
-        model = kind(criterion=fitted.criterion.name, device=source.device)
-        return adopt(model, fitted)
+        return export.as_estimator(grown)
 
     def _require_whole(self) -> None:
         if self._is_torn:

@@ -101,10 +101,11 @@ def _find_means(
             mean[k] += base[k]
         for i in range(start, stop):
             own, share = at(pointers(y), rows[i] * width), weights[rows[i]] / total
-            for k in range(width * is_centred):
-                spread[k] += share * (own[k] - mean[k]) ** 2
-            for k in range(0 if is_centred else width):
-                spread[k] += share * mean[k] * deviance(own[k] / mean[k]) if mean[k] > 0 else 0.0
+            for k in range(width):
+                if is_centred:
+                    spread[k] += share * (own[k] - mean[k]) ** 2
+                elif mean[k] > 0:
+                    spread[k] += share * mean[k] * deviance(own[k] / mean[k])
 
 
 @inlined

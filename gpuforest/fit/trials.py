@@ -174,7 +174,9 @@ def _extrapolate(
     """Fill `errors` for a forest of `n_trees`. `counts` has the trees that scored each row."""
     for row in range(len(counts)):
         n = counts[row]
-        for place in range(errors.shape[1] if n > 1 else 0):
+        if n < 2:
+            continue
+        for place in range(errors.shape[1]):
             total, losses = 0.0, found.losses[row, place]  # n * n times the loss of the n trees.
             for k in range(wanted.y.shape[1]):
                 own = found.sums[row, place, k]

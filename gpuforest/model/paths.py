@@ -1,177 +1,144 @@
-"""From the leaves that rows reach to node numbers and decision paths."""
+"""From the leaves that rows reach to node numbers and decision paths.
 
-from typing import NamedTuple, TypeVar
+A leaf's number is enough to find the way to it from the root, so no row is read again. Nodes are
+numbered in preorder, as in scikit-learn: a node's number is that of the internal nodes before it
+plus that of the leaves before it.
+"""
+
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
 from gpuforest.core.arrays import Integers, Records
-from gpuforest.core.intrinsics import (
-    as_int,
-    at,
-    keep_alive,
-    lowest_bit,
-    other_bits,
-    pick,
-    pointer_to,
-    pointers,
-)
+from gpuforest.core.intrinsics import Pointer, as_int, keep_alive, pointer_to, pointers
 from gpuforest.core.jit import compiled, inlined
-from gpuforest.core.records import BRANCH
+from gpuforest.core.records import BRANCH, Branch, dtype_of
 from gpuforest.core.threads import run_all, spans
-from gpuforest.model.nodes import NO_NODE, lay_out
 from gpuforest.model.tree import Forest
+from gpuforest.model.walks import Subtree, child_of, in_turns
 
 MAX_VISITS = 2**24  # The most leaf numbers, of four bytes, that a caller holds at a time.
-_TYPICAL_DEPTH = 8  # Laying out a whole tree pays once the rows' walks would cover it.
 _TASK_VISITS = 2**18
-_ROWS_FOR_THREADS = 2**13  # That each take whole trees.
-_NO_DEPTHS, _NO_PATH = np.empty((0, 0), np.int64), np.empty(0, np.int32)
+_N_WALKERS = 64
+_NO_OFFSETS, _NO_PATHS = np.empty((0, 0), np.int64), np.empty(0, np.int32)
 
-Marks = TypeVar("Marks", sparse.csr_array, sparse.csr_matrix)
+Indicator = TypeVar("Indicator", sparse.csr_array, sparse.csr_matrix)
 
 
-class _Found(NamedTuple):
-    """By tree and row. With a `path` to fill, `depths` gives each walk's start in it instead."""
+class _Output(NamedTuple):
+    """What the walks write. Each array may be empty, if it is not wanted."""
 
-    nodes: Integers
-    depths: Integers
-    path: NDArray[np.signedinteger]
+    nodes: Integers  # By tree and row: the node at which the walk ends.
+    offsets: Integers  # By tree and row: an index into `paths`, which each node advances by one.
+    paths: NDArray[np.signedinteger]  # The nodes on the way, numbered through the whole forest.
+
+
+class _Walker(Protocol):
+    """A walk towards a known leaf. The first three fields are its `Subtree`."""
+
+    branch: int
+    first_leaf: int
+    n_leaves: int
+    goal: int
+    offset: int
+
+
+_WALKER = dtype_of(_Walker)
 
 
 def leaf_nodes(forest: Forest, leaves: NDArray[np.int32], n_threads: int = 1) -> Integers:
-    """Node numbers (n_rows, n_trees) for leaf numbers (n_trees, n_rows)."""
-    nodes, is_walked = np.empty(leaves.shape, np.int64), _is_walked(forest, leaves)
-    found = _Found(nodes, np.empty_like(nodes) if is_walked else _NO_DEPTHS, _NO_PATH)
-    (_descend_all if is_walked else _look_up_all)(forest, leaves, found, n_threads)
-    return found.nodes.T
+    """Return node numbers by row and tree, given leaf numbers by tree and row."""
+    nodes = np.empty(leaves.shape, np.int64)
+    _walk_forest(forest, leaves, _Output(nodes, _NO_OFFSETS, _NO_PATHS), n_threads)
+    return nodes.T
 
 
 def decision_paths(
-    forest: Forest, leaves: NDArray[np.int32], kind: type[Marks], n_threads: int = 1
-) -> tuple[Marks, Integers]:
-    """The nodes on each row's paths, marked, and each tree's first column."""
+    forest: Forest, leaves: NDArray[np.int32], kind: type[Indicator], n_threads: int = 1
+) -> tuple[Indicator, Integers]:
+    """Return a matrix with a 1 at each node on a row's paths, and each tree's first column in it.
+
+    The first walk measures the paths, and the second writes them.
+    """
     (n_trees, n_rows), columns = leaves.shape, forest.extent.first_nodes
-    is_walked = _is_walked(forest, leaves)
-    found = _Found(np.empty(leaves.shape, np.int64), np.empty(leaves.shape, np.int64), _NO_PATH)
-    (_descend_all if is_walked else _look_up_all)(forest, leaves, found, n_threads)
-    n_marks = _place_walks(found.depths, starts := np.empty(n_rows + 1, np.int64))
-    shape = n_rows, int(columns[-1])
-    index: type[np.signedinteger] = np.int32 if max(n_marks, shape[1]) < 2**31 else np.int64
-    path = np.empty(n_marks, index)
-    is_copied = not is_walked and n_rows > min(_ROWS_FOR_THREADS, 256 * n_trees)
-    found = _Found(found.nodes, found.depths, path)
-    (_look_up_all if is_copied else _descend_all)(forest, leaves, found, n_threads)
-    return kind((np.ones(n_marks, np.intp), path, starts.astype(index)), shape), columns.copy()
+    lengths = np.zeros(leaves.shape, np.int64)
+    _walk_forest(forest, leaves, _Output(_NO_OFFSETS, lengths, _NO_PATHS), n_threads)
+    starts = np.zeros(lengths.size + 1, np.int64)  # A row's paths lie together.
+    np.cumsum(lengths.T, out=starts[1:])
+    shape, n_entries = (n_rows, int(columns[-1])), int(starts[-1])
+    index: type[np.signedinteger] = np.int32 if max(n_entries, shape[1]) < 2**31 else np.int64
+    offsets, paths = starts[:-1].reshape(n_rows, n_trees).T.copy(), np.empty(n_entries, index)
+    _walk_forest(forest, leaves, _Output(_NO_OFFSETS, offsets, paths), n_threads)
+    row_starts = starts[::n_trees].astype(index)
+    return kind((np.ones(n_entries, np.intp), paths, row_starts), shape), columns.copy()
 
 
-@compiled
-def _place_walks(depths: Integers, starts: Integers) -> int:
-    """Turn each depth into the walk's start, write each row's, and return the length of all."""
-    n = starts[0] = 0
-    for row in range(depths.shape[1]):
-        for t in range(len(depths)):
-            depths[t, row], n = n, n + depths[t, row] + 1
-        starts[row + 1] = n
-    return n
-
-
-def _is_walked(forest: Forest, leaves: NDArray[np.int32]) -> bool:
-    return leaves.shape[1] * _TYPICAL_DEPTH < forest.extent.mean_leaves + 2**10
-
-
-def _look_up_all(forest: Forest, leaves: NDArray[np.int32], found: _Found, n_threads: int) -> None:
-    addresses, columns = forest.addresses, forest.extent.first_nodes
-    n_threads = n_threads if leaves.shape[1] > _ROWS_FOR_THREADS else 1
-    parts = spans(len(leaves), n_threads, 1, 1 + _TASK_VISITS // leaves.shape[1])
-    run_all(_look_up, [(addresses, columns, leaves, *span, found) for span in parts], n_threads)
-
-
-@compiled
-def _look_up(
-    trees: Records, columns: Integers, leaves: NDArray[np.int32], start: int, stop: int, out: _Found
-) -> None:
-    """Lay out trees start to stop, each as a whole."""
-    for t in range(start, stop):
-        table, n_leaves = np.empty((3, 2 * trees[t].n_leaves - 1), np.int64), 0
-        right, by_leaf, depth = table[0], table[1], table[2]  # `by_leaf` first takes the parents.
-        lay_out(pointer_to(trees[t].branches, BRANCH), right, by_leaf, depth)
-        if len(out.path):
-            _copy_paths(depth, out.nodes[t], out.depths[t], columns[t], out.path)
-            continue
-        for node in range(len(right)):
-            by_leaf[n_leaves], n_leaves = node, n_leaves + (right[node] == NO_NODE)
-        for row in range(leaves.shape[1]):
-            node = out.nodes[t, row] = pointers(by_leaf)[leaves[t, row]]
-            if len(out.depths):
-                out.depths[t, row] = pointers(depth)[node]
-        keep_alive(table)
-
-
-@compiled
-def _copy_paths(
-    depth: Integers, ends: Integers, starts: Integers, column: int, path: NDArray[np.signedinteger]
-) -> None:
-    """Go through the nodes in preorder, and give the path at hand to the rows that end there."""
-    last_row, earlier = np.full(len(depth), -1, np.int32), np.empty(len(ends), np.int32)
-    for row in range(len(ends)):
-        earlier[row], last_row[ends[row]] = last_row[ends[row]], row
-    above = np.empty(len(depth), path.dtype)
-    for node in range(len(depth)):
-        above[depth[node]], row = column + node, last_row[node]
-        while row >= 0:
-            own = at(pointers(path), starts[row])
-            for level in range(depth[node] + 1):
-                own[level] = above[level]
-            row = earlier[row]
-
-
-def _descend_all(forest: Forest, leaves: NDArray[np.int32], found: _Found, n_threads: int) -> None:
+def _walk_forest(forest: Forest, leaves: NDArray[np.int32], out: _Output, n_threads: int) -> None:
+    """Walk to all of these leaves, with the rows shared among threads."""
     addresses, columns = forest.addresses, forest.extent.first_nodes
     most = max(256, _TASK_VISITS // len(leaves))
     parts = spans(leaves.shape[1], n_threads, most // 8, most)
-    run_all(_descend, [(addresses, columns, leaves, *span, found) for span in parts], n_threads)
+    run_all(_walk_rows, [(addresses, columns, leaves, *span, out) for span in parts], n_threads)
 
 
 @inlined
-def _step(branches: int, goal: int, walks: Integers, i: int) -> bool:
-    """A walk is its branch, its first leaf and its count of leaves. Returns whether it goes on."""
-    branch: np.record = pointer_to(branches, BRANCH)[walks[0, i]]
-    on_left = as_int(branch.left_leaves)
-    is_left = goal < walks[1, i] + on_left
-    walks[0, i] += pick(is_left, 1, on_left)
-    walks[1, i] += pick(is_left, 0, on_left)
-    walks[2, i] = pick(is_left, on_left, walks[2, i] - on_left)
-    return walks[2, i] > 1
+def _visit(
+    i: int, walkers: Pointer[_Walker], _: Pointer[Branch], column: int, out: _Output
+) -> bool:
+    """Add the node at which walker i stands to its path. Return whether it has further to go."""
+    walker = walkers[i]
+    if len(out.paths):
+        pointers(out.paths)[walker.offset] = column + walker.branch + walker.first_leaf
+    walker.offset += 1
+    return walker.n_leaves > 1
+
+
+@inlined
+def _step(
+    i: int, walkers: Pointer[_Walker], branches: Pointer[Branch], column: int, out: _Output
+) -> bool:
+    """Move walker i to the child that holds its goal. Return whether it has further to go."""
+    walker = walkers[i]
+    here = Subtree(walker.branch, walker.first_leaf, walker.n_leaves)
+    left_leaves = as_int(branches[here.branch].left_leaves)
+    is_left = walker.goal < here.first_leaf + left_leaves
+    walker.branch, walker.first_leaf, walker.n_leaves = child_of(here, left_leaves, is_left)
+    return _visit(i, walkers, branches, column, out)
+
+
+_start, _take_turns = in_turns(_visit, _step)
 
 
 @compiled
-def _descend(
-    trees: Records, columns: Integers, leaves: NDArray[np.int32], start: int, stop: int, out: _Found
+def _walk_rows(
+    trees: Records,
+    columns: Integers,
+    leaves: NDArray[np.int32],
+    start: int,
+    stop: int,
+    out: _Output,
 ) -> None:
-    """64 rows take a step each in turn, so that their cache misses overlap."""
-    walks, path = np.empty((3, 64), np.int64), pointers(out.path)
+    """Walk every tree from its root to the leaves of the rows from `start` to `stop`."""
+    scratch, bits = np.empty(_N_WALKERS, _WALKER), np.empty(_N_WALKERS // 64, np.int64)
+    walkers, walking = pointers(scratch), pointers(bits)
     for t in range(len(trees)):
-        tree, column = trees[t], columns[t]
-        for first in range(start, stop, 64):
-            goals, depths, walking, depth = leaves[t, first:], out.depths[t, first:], 0, 0
-            n = min(64, stop - first)
+        arguments = walkers, pointer_to(trees[t].branches, BRANCH), columns[t], out
+        for first in range(start, stop, _N_WALKERS):
+            n = min(_N_WALKERS, stop - first)
             for i in range(n):
-                walks[0, i], walks[1, i], walks[2, i] = 0, 0, tree.n_leaves
-                walking |= (tree.n_leaves > 1) << i
-                if len(out.path):
-                    path[depths[i]] = column
-                else:
-                    depths[i] = 0
-            while walking:
-                waiting, walking, depth = walking, 0, depth + 1
-                while waiting:
-                    i, waiting = lowest_bit(waiting), other_bits(waiting)
-                    walking |= _step(tree.branches, goals[i], walks, i) << i
-                    if len(out.path):
-                        path[depths[i] + depth] = column + walks[0, i] + walks[1, i]
-                    else:
-                        depths[i] = depth
+                walker = walkers[i]
+                walker.branch, walker.first_leaf, walker.n_leaves = 0, 0, trees[t].n_leaves
+                walker.goal = leaves[t, first + i]
+                walker.offset = out.offsets[t, first + i] if len(out.offsets) else 0
+            n_under_way = _start(walking, n, arguments)
+            while n_under_way:
+                n_under_way = _take_turns(walking, n, arguments)
             for i in range(n):
-                out.nodes[t, first + i] = walks[0, i] + walks[1, i]
+                if len(out.nodes):
+                    out.nodes[t, first + i] = walkers[i].branch + walkers[i].first_leaf
+                if len(out.offsets):
+                    out.offsets[t, first + i] = walkers[i].offset
+    keep_alive(scratch)
+    keep_alive(bits)

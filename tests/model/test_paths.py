@@ -1,4 +1,4 @@
-"""Decision paths are those of scikit-learn's walk, however they are listed."""
+"""Decision paths are those of scikit-learn's walk."""
 
 import numpy as np
 import pytest
@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 from gpuforest import RandomForestRegressor
 
 
-@pytest.mark.parametrize("n_rows", [1, 100, 500, 9000])  # Walked, looked up, and copied.
+@pytest.mark.parametrize("n_rows", [1, 100, 500, 9000])
 @pytest.mark.parametrize("min_samples_split", [2, 5000])
 def test_paths_and_leaves_are_those_of_the_exported_forest(n_rows, min_samples_split):
     X = np.random.default_rng(0).normal(size=(10_000, 4)).astype(np.float32)

@@ -82,7 +82,9 @@ def _add_paths(
     scratch = np.empty(2 * _BATCH, np.int64)
     climbers, sums = pointers(scratch), pointers(out)
     for t in range(len(trees)):
-        for first in range(start, stop if trees[t].n_steps else start, _BATCH):
+        if trees[t].n_steps == 0:
+            continue
+        for first in range(start, stop, _BATCH):
             n = min(_BATCH, stop - first)
             for i in range(n):
                 scratch[2 * i] = leaves[t, first + i]
@@ -106,5 +108,6 @@ def finish_parts(parts: Floats, n_trees: int, is_first_implied: bool) -> None:
         cell = at(pointers(parts), i * n_outputs)
         for k in range(n_outputs):
             cell[k] /= n_trees
-        for k in range(1, n_outputs if is_first_implied else 0):
-            cell[0] -= cell[k]
+        if is_first_implied:
+            for k in range(1, n_outputs):
+                cell[0] -= cell[k]

@@ -20,6 +20,7 @@ from gpuforest.core.arrays import Floats, Integers, Records, Rows
 from gpuforest.core.intrinsics import Pointer, as_int, at, bit_length, pick, pointer_to, pointers
 from gpuforest.core.jit import compiled, inlined, inner
 from gpuforest.core.records import BRANCH, Branch, TreeAddresses, UInt32, dtype_of
+from gpuforest.model.walks import in_turns
 
 LANES = 8
 UNSURE = -1
@@ -103,7 +104,9 @@ def _pack_tree(
     for i in range(n_branches):  # Apart from the walk, so that it runs on vectors.
         keys[i] = _key_above(branches[i].threshold)
     out[0].key, out[0].links = _LEAF, 0
-    for _ in range(2 * n_branches + 1 if n_branches else 0):
+    if n_branches == 0:
+        return
+    for _ in range(2 * n_branches + 1):
         place, n_leaves, own = node >> 32, node & 0xFFFFFFFF, branches[min(branch, n_branches - 1)]
         test, on_left, child = as_int(own.test), as_int(own.left_leaves), 2 * branch + 1
         is_branch, links = n_leaves > 1, (child << 1 | test & 1) << feature_bits | test >> 1
@@ -222,39 +225,45 @@ def _walk_lanes(
     ends[0], ends[1], ends[2], ends[3], ends[4], ends[5], ends[6], ends[7] = a, b, c, d, e, f, g, h
 
 
+@inlined
+def _is_under_way(
+    i: int, nodes: Pointer[PackedNode], keys: Keys, rows: Pointer[np.uint32], walk: Walk
+) -> bool:
+    return nodes[walk.ends[i]].key < _LEAF
+
+
+@inlined
+def _step(
+    i: int, nodes: Pointer[PackedNode], keys: Keys, rows: Pointer[np.uint32], walk: Walk
+) -> bool:
+    """Move row i to a child. Return whether it moved, which it does not once it is in a leaf."""
+    node = walk.ends[i]
+    child = _child(nodes[node], keys, at(rows, i * keys.stride), at(walk.leaves, i))
+    walk.ends[i] = child
+    intrinsics.prefetch(nodes, child)
+    return child != node
+
+
+_start, _take_turns = in_turns(_is_under_way, _step)
+
+
 @inner
 def find_leaves(
     nodes: Pointer[PackedNode], depth: int, keys: Keys, first: int, n: int, walk: Walk
 ) -> int:
     """Write to `walk.leaves` those of n rows of `keys`, from `first` on.
 
-    Lanes take `depth` steps. Rows that go deeper then take a step each in turn, as in walk.py,
-    at twice the cost. So the best depth is where half have ended, and that is returned.
+    Lanes take `depth` steps. Rows that go deeper then take turns, at twice the cost.
+    So the best depth is where half have ended, and that is returned.
     """
     rows, ends, out = at(keys.data, first * keys.stride), walk.ends, walk.leaves
     for i in range(0, n, LANES):
         _walk_lanes(nodes, depth, keys, at(rows, i * keys.stride), at(ends, i), at(out, i))
-    n_walking = 0
-    for word in range((n + 63) // 64):
-        walk.walking[word] = 0
-    for i in range(n):
-        is_walking = nodes[ends[i]].key < _LEAF
-        walk.walking[i >> 6] |= is_walking << (i & 63)
-        n_walking += is_walking
-    while n_walking:
-        n_walking = 0
-        for word in range((n + 63) // 64):
-            waiting, going_on = walk.walking[word], 0
-            while waiting:
-                bit, waiting = intrinsics.lowest_bit(waiting), intrinsics.other_bits(waiting)
-                i = 64 * word + bit
-                place = ends[i]
-                ends[i] = child = _child(nodes[place], keys, at(rows, i * keys.stride), at(out, i))
-                intrinsics.prefetch(nodes, child)
-                going_on |= (child != place) << bit
-                n_walking += child != place
-            walk.walking[word] = going_on
-        depth += 2 * n_walking > n
+    arguments = nodes, keys, rows, walk
+    n_under_way = _start(walk.walking, n, arguments)
+    while n_under_way:
+        n_under_way = _take_turns(walk.walking, n, arguments)
+        depth += 2 * n_under_way > n
     for i in range(n):
         out[i] |= nodes[ends[i]].key - _LEAF
     return depth

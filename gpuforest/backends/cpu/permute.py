@@ -119,8 +119,9 @@ def _add_losses(
     """Of so many rows and strays. `own` has room for each row's loss and weight."""
     y, width, (n_rows, n_strays) = pointers(scoring.y), scoring.y.shape[1], counts
     unit = 0.0 if scoring.is_for_classes else scoring.y_unit
-    for k in range(n_strays if unit else 0):
-        prefetch(pointer_to(tree.value, np.float64), ~as_int(walks.strays[k].node) * width)
+    if not scoring.is_for_classes:
+        for k in range(n_strays):
+            prefetch(pointer_to(tree.value, np.float64), ~as_int(walks.strays[k].node) * width)
     for i in range(n_rows):
         leaf = ~as_int(walks.walkers[i].node)
         own[i, 0] = _loss_in(tree, leaf, at(y, rows[i] * width), width, unit)
@@ -194,7 +195,7 @@ def _room_for(tree: np.void, n_groups: int) -> Walks:
         members=int(tree["members"]),
         walkers=np.empty(2 * N_ROWS, WALKER),
         strays=np.empty(most_strays * N_ROWS, WALKER),
-        walking=np.empty(most_strays, np.int64),
+        walking=np.empty(max(most_strays, 1), np.int64),
         has_stray=has_stray,
     )
 

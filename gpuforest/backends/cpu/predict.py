@@ -51,6 +51,7 @@ from gpuforest.model.tree import Forest
 _NO_SUMS, _NO_LEAVES = np.empty((0, 0)), np.empty((0, 0), np.int32)
 _NONE_DRAWN = np.empty((0, 0), np.bool_)
 _MANY_CLASSES = 256
+_CACHED_LEAVES = 2**13  # The leaves of a larger tree are prefetched.
 _FEW_LEAVES, _MOST_LEAVES = 2**18, 2**22  # Packed at a time: 4 to 64 MiB.
 _KEPT_LEAVES = 2**15  # A forest of no more stays packed, by the shares that its leaves list.
 _kept = WeakKeyDictionary[Forest, dict[int, PackedTrees]]()
@@ -105,9 +106,10 @@ def _put(
         _add_means(sums, value, out.sums.shape[1], rows, leaves, n)
     else:
         first, label = pointer_to(tree.first, np.uint32), pointer_to(tree.label, np.uint16)
-        for i in range(n if tree.n_leaves > 2**13 else 0):
-            prefetch(value, first[leaves[i]])
-            prefetch(label, first[leaves[i]])
+        if tree.n_leaves > _CACHED_LEAVES:
+            for i in range(n):
+                prefetch(value, first[leaves[i]])
+                prefetch(label, first[leaves[i]])
         for i in range(n):
             start, last = as_int(first[leaves[i]]), as_int(first[leaves[i] + 1]) - 1
             own = at(sums, rows[i] * out.n_classes)
@@ -175,11 +177,12 @@ def _visit(
                     walk.rows[n] = row
                     n, row = n + (len(drawn) == 0 or not drawn[t, row]), row + 1
                 walk.ends[t - first_tree] = n
-            for i in range(n if len(drawn) else 0):  # Rows with gaps between are not foreseen.
-                cells = pointer_to(walk.walkers[i].row, np.uint8)
-                prefetch(cells, 0)
-                prefetch(cells, 63)
-                prefetch(cells, 126)
+            if len(drawn):  # The processor does not foresee rows that have gaps between them.
+                for i in range(n):
+                    cells = pointer_to(walk.walkers[i].row, np.uint8)
+                    prefetch(cells, 0)
+                    prefetch(cells, 63)
+                    prefetch(cells, 126)
             _walk_and_put(trees, first_tree, n_trees, matrix, walk, out, sets)
     keep_alive(scratch)
 
@@ -201,8 +204,9 @@ def _visit_sparse(
         sparse_walk.fill_block(block, matrix, start, n_rows)
         for t in range(len(trees)):
             rows = ~(-2 << n_rows - 1)
-            for i in range(n_rows if len(drawn) else 0):
-                rows ^= as_int(drawn[t, start + i]) << i
+            if len(drawn):
+                for i in range(n_rows):
+                    rows ^= as_int(drawn[t, start + i]) << i
             n = sparse_walk.find_leaves(block, matrix, trees[t], rows, sets)
             for i in range(n):
                 block.rows[i] += start

@@ -123,7 +123,7 @@ def _find_ways(block: Block, level: int, branch: Branch, cover: Cover, members: 
     earlier, side = at(block.ways, (cover.earlier >> 1) * n), cover.earlier & 1
     if branch.test >= IN_SET:
         for row in range(n):
-            is_member = is_in_set(values[row], pointer_to(members, np.float64), as_int(threshold))
+            is_member = is_in_set(values[row], branch, members)
             way = pick(is_member == (missing_left == 1), GOES_RIGHT, GOES_LEFT)
             ways[row] = pick(earlier[row] == side, way, STRAYED)
         return

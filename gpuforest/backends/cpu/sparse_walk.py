@@ -4,7 +4,7 @@ The rows at a branch are bits of a word. Only those that store its feature are t
 go the way of zero together. So a long run of tests on features that a row lacks costs it little.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -13,16 +13,28 @@ from gpuforest.backends.cpu.walk import Sets, feature_of, goes_left
 from gpuforest.core.intrinsics import (
     Pointer,
     as_int,
-    at,
     lowest_bit,
     other_bits,
     pick,
     pointer_to,
 )
 from gpuforest.core.jit import inlined, inner
-from gpuforest.core.records import BRANCH, Branch, TreeAddresses
+from gpuforest.core.records import BRANCH, Branch, TreeAddresses, dtype_of
+from gpuforest.model.walks import Subtree, child_of
 
 BLOCK_ROWS = 64
+
+
+class Waiting(Protocol):
+    """Rows that went right at a split, and wait at that `Subtree` until the left one is done."""
+
+    branch: int
+    first_leaf: int
+    n_leaves: int
+    rows: int  # As bits.
+
+
+_WAITING = dtype_of(Waiting)
 
 
 class Block(NamedTuple):
@@ -30,14 +42,20 @@ class Block(NamedTuple):
 
     masks: Pointer[int]  # By feature: the rows that store it. Zero between uses.
     starts: Pointer[int]  # Of each row's cells, and after the last.
-    stack: Pointer[int]  # Four words for each group of rows that waits at a branch.
+    stack: Pointer[Waiting]
     rows: Pointer[int]  # This and the next are the result of `find_leaves`.
     leaves: Pointer[int]
 
 
 def new_block(n_features: int) -> Block:
-    sizes = BLOCK_ROWS + 1, 4 * BLOCK_ROWS, BLOCK_ROWS, BLOCK_ROWS
-    return Block(np.zeros(n_features, np.int64), *(np.empty(size, np.int64) for size in sizes))
+    """Return the scratch that one thread needs."""
+    return Block(
+        masks=np.zeros(n_features, np.int64),
+        starts=np.empty(BLOCK_ROWS + 1, np.int64),
+        stack=np.empty(BLOCK_ROWS, _WAITING),
+        rows=np.empty(BLOCK_ROWS, np.int64),
+        leaves=np.empty(BLOCK_ROWS, np.int64),
+    )
 
 
 @inlined
@@ -83,24 +101,25 @@ def find_leaves(
 ) -> int:
     """List the rows whose bits are set, and their leaves. Returns how many they are."""
     branches: Pointer[Branch] = pointer_to(tree.branches, BRANCH)
-    branch, leaf, n_in_reach, n_waiting, n = 0, 0, tree.n_leaves, 0, 0
+    here, n_waiting, n = Subtree(0, 0, tree.n_leaves), 0, 0
     while True:
-        while n_in_reach > 1:
-            left = _on_left(block, matrix, branches[branch], tree.members, rows, sets)
-            n_left = as_int(branches[branch].left_leaves)
+        while here.n_leaves > 1:
+            left = _on_left(block, matrix, branches[here.branch], tree.members, rows, sets)
+            left_leaves = as_int(branches[here.branch].left_leaves)
+            right = child_of(here, left_leaves, False)
             if left == 0:
-                branch, leaf, n_in_reach = branch + n_left, leaf + n_left, n_in_reach - n_left
+                here = right
                 continue
             if left != rows:
-                right, n_waiting = at(block.stack, 4 * n_waiting), n_waiting + 1
-                right[0], right[1] = branch + n_left, leaf + n_left
-                right[2], right[3] = n_in_reach - n_left, rows ^ left
-            branch, n_in_reach, rows = branch + 1, n_left, left
+                waiting, n_waiting = block.stack[n_waiting], n_waiting + 1
+                waiting.branch, waiting.first_leaf, waiting.n_leaves = right
+                waiting.rows = rows ^ left
+            here, rows = child_of(here, left_leaves, True), left
         while rows:
-            block.rows[n], block.leaves[n] = lowest_bit(rows), leaf
+            block.rows[n], block.leaves[n] = lowest_bit(rows), here.first_leaf
             n, rows = n + 1, other_bits(rows)
         if n_waiting == 0:
             return n
         n_waiting -= 1
-        right = at(block.stack, 4 * n_waiting)
-        branch, leaf, n_in_reach, rows = right[0], right[1], right[2], right[3]
+        waiting = block.stack[n_waiting]
+        here, rows = Subtree(waiting.branch, waiting.first_leaf, waiting.n_leaves), waiting.rows

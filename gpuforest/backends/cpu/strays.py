@@ -2,7 +2,7 @@
 
 Each row has another for its *donor*, the same for all groups. The row walks down the tree once. At
 the first test of each group that sends the donor the other way, a *stray* sets off, which goes on
-with the donor's values in that group. Other groups change nothing. Walks take turns as in walk.py.
+with the donor's values in that group. Other groups change nothing. Both kinds of walk take turns.
 """
 
 from typing import NamedTuple, Protocol
@@ -10,10 +10,12 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from gpuforest.backends.cpu.shortcuts import Shortcuts, is_due, skip
+from gpuforest.backends.cpu.simd import accumulator
 from gpuforest.backends.cpu.walk import Sets, feature_of, goes_left
 from gpuforest.core.intrinsics import Pointer, as_int, at, lowest_bit, other_bits, pick, pointer_to
 from gpuforest.core.jit import inlined, inner
 from gpuforest.core.records import BRANCH, Branch, TreeAddresses, dtype_of
+from gpuforest.model.walks import in_turns
 
 N_ROWS = 64  # That walk together: the bits of a word.
 
@@ -45,7 +47,7 @@ class Walks(NamedTuple):
     members: int  # The tree's address of them.
     walkers: Pointer[Walker]
     strays: Pointer[Walker]
-    walking: Pointer[int]  # A bit for each stray that is under way.
+    walking: Pointer[int]  # A bit for each row, or each stray, that is under way.
     # By group + 1, a bit for each row. Features of no group count as if they had sent a stray.
     has_stray: Pointer[int]
 
@@ -73,11 +75,6 @@ def link(
 
 
 @inlined
-def _first_bits(n: int) -> int:
-    return -1 if n >= 64 else ~(-1 << n)
-
-
-@inlined
 def _child(dtype: type[np.floating], own: Link, row: int, members: int, sets: Sets) -> np.int32:
     is_left = goes_left(own, members, pointer_to(row + own.offset, dtype)[0], sets)
     return np.int32(pick(is_left, as_int(own.left), as_int(own.right)))
@@ -94,26 +91,48 @@ def _take_shortcuts(chains: Shortcuts, walkers: Pointer[Walker], n: int) -> None
 
 
 @inlined
+def _is_row_under_way(
+    i: int, walks: Walks, dtype: type[np.floating], sets: Sets, parting: Pointer[int]
+) -> bool:
+    return bool(walks.walkers[i].node >= 0)
+
+
+@inlined
+def _step_row(
+    i: int, walks: Walks, dtype: type[np.floating], sets: Sets, parting: Pointer[int]
+) -> bool:
+    """Move row i to a child, and return whether it has further to go.
+
+    Where its donor would go is noted in walker N_ROWS + i. If a stray must set off there, bit i
+    of `parting[0]` is set.
+    """
+    walker, note = walks.walkers[i], walks.walkers[N_ROWS + i]
+    own = walks.links[walker.node]
+    child = walker.node = _child(dtype, own, walker.row, walks.members, sets)
+    other = note.node = _child(dtype, own, walker.donor, walks.members, sets)
+    note.group = own.group
+    parting[0] |= int(child != other) << i & ~walks.has_stray[own.group + 1]
+    return bool(child >= 0)
+
+
+_start_rows, _rows_take_turns = in_turns(_is_row_under_way, _step_row)
+
+
+@inlined
 def _walk_rows(
     dtype: type[np.floating], walks: Walks, n_rows: int, sets: Sets, chains: Shortcuts | None
 ) -> int:
-    """Returns the number of strays. A round notes where they would set off, in the next walkers."""
+    """Take the rows to their leaves. Return the number of strays that set off on the way."""
     walkers, notes, n_strays = walks.walkers, at(walks.walkers, N_ROWS), 0
-    walking = _first_bits(n_rows) if walkers[0].node >= 0 else 0
-    while walking:
+    parting = accumulator((0,))
+    arguments = walks, dtype, sets, parting
+    n_under_way = _start_rows(walks.walking, n_rows, arguments)
+    while n_under_way:
         if chains is not None:
             _take_shortcuts(chains, walkers, n_rows)
-        waiting, walking, parting = walking, 0, 0
-        while waiting:
-            i, waiting = lowest_bit(waiting), other_bits(waiting)
-            own = walks.links[walkers[i].node]
-            child = walkers[i].node = _child(dtype, own, walkers[i].row, walks.members, sets)
-            other = notes[i].node = _child(dtype, own, walkers[i].donor, walks.members, sets)
-            notes[i].group = own.group
-            parting |= int(child != other) << i & ~walks.has_stray[own.group + 1]
-            walking |= int(child >= 0) << i
-        while parting:
-            i, parting = lowest_bit(parting), other_bits(parting)
+        n_under_way = _rows_take_turns(walks.walking, min(n_rows, N_ROWS), arguments)
+        while parting[0]:
+            i, parting[0] = lowest_bit(parting[0]), other_bits(parting[0])
             stray, n_strays = walks.strays[n_strays], n_strays + 1
             stray.row, stray.donor, stray.origin = walkers[i].row, walkers[i].donor, i
             stray.node, stray.group = notes[i].node, notes[i].group
@@ -122,29 +141,36 @@ def _walk_rows(
 
 
 @inlined
+def _start_stray(i: int, walks: Walks, dtype: type[np.floating], sets: Sets) -> bool:
+    """Clear the marks of stray i's group for the next rows. Return whether it has a way to go."""
+    walks.has_stray[walks.strays[i].group + 1] = 0
+    return bool(walks.strays[i].node >= 0)
+
+
+@inlined
+def _step_stray(i: int, walks: Walks, dtype: type[np.floating], sets: Sets) -> bool:
+    """Move stray i to a child, and return whether it has further to go."""
+    stray = walks.strays[i]
+    own = walks.links[stray.node]
+    row = pick(own.group == stray.group, stray.donor, stray.row)
+    child = stray.node = _child(dtype, own, row, walks.members, sets)
+    return bool(child >= 0)
+
+
+_start_strays, _strays_take_turns = in_turns(_start_stray, _step_stray)
+
+
+@inlined
 def _walk_strays(
     dtype: type[np.floating], walks: Walks, n_strays: int, sets: Sets, chains: Shortcuts | None
 ) -> None:
-    n_words, is_any = (n_strays + 63) // 64, True
-    for word in range(n_words):
-        strays, walking = at(walks.strays, 64 * word), 0
-        for i in range(min(64, n_strays - 64 * word)):
-            walking |= int(strays[i].node >= 0) << i
-            walks.has_stray[strays[i].group + 1] = 0
-        walks.walking[word] = walking
-    while is_any:
-        is_any = False
+    """Take the strays to their leaves."""
+    arguments = walks, dtype, sets
+    n_under_way = _start_strays(walks.walking, n_strays, arguments)
+    while n_under_way:
         if chains is not None:
             _take_shortcuts(chains, walks.strays, n_strays)
-        for word in range(n_words):
-            strays, waiting, walking = at(walks.strays, 64 * word), walks.walking[word], 0
-            while waiting:
-                i, waiting = lowest_bit(waiting), other_bits(waiting)
-                stray, own = strays[i], walks.links[strays[i].node]
-                row = pick(own.group == stray.group, stray.donor, stray.row)
-                child = stray.node = _child(dtype, own, row, walks.members, sets)
-                walking |= int(child >= 0) << i
-            walks.walking[word], is_any = walking, is_any | (walking != 0)
+        n_under_way = _strays_take_turns(walks.walking, n_strays, arguments)
 
 
 @inner

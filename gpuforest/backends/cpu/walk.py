@@ -1,8 +1,7 @@
 """Finding leaves in trees as they are stored. CUDA twin: kernels/predict.cu.
 
-Many walkers take a step each in turn, with no jump that depends on the data, and each sends for
-its next branch a whole round before it needs it. Those under way are bits of a word. With a list,
-a walk takes twice as long on processors whose loads wait for the addresses of earlier stores.
+Walkers take turns, as model/walks.py describes. Each prefetches its next node a whole round before
+it needs it.
 """
 
 from typing import NamedTuple, Protocol, SupportsInt
@@ -16,8 +15,6 @@ from gpuforest.core.intrinsics import (
     Pointer,
     as_int,
     at,
-    lowest_bit,
-    other_bits,
     pick,
     pointer_to,
     pointers,
@@ -26,6 +23,7 @@ from gpuforest.core.intrinsics import (
 )
 from gpuforest.core.jit import inlined, inner
 from gpuforest.core.records import BRANCH, Branch, TreeAddresses, dtype_of
+from gpuforest.model.walks import Subtree, child_of, in_turns
 
 
 class Test(Protocol):
@@ -41,7 +39,7 @@ class Walker(Protocol):
     branch: int  # An address, as is the row.
     row: int
     leaf: int  # The first of those in reach.
-    n_in_reach: int
+    n_leaves: int  # Those in reach.
     members: int  # An address.
 
 
@@ -72,13 +70,25 @@ def lay_out(words: Integers) -> Walk:
 @inlined
 def start_walker(walker: Walker, tree: TreeAddresses, matrix: MatrixView, row: int) -> None:
     walker.branch, walker.row = tree.branches, matrix.address + row * matrix.row_stride
-    walker.leaf, walker.n_in_reach = 0, tree.n_leaves
+    walker.leaf, walker.n_leaves = 0, tree.n_leaves
     walker.members = tree.members
 
 
 @inlined
-def is_in_set(value: float, members: Pointer[float], run: int) -> bool:
-    first, n = at(members, run // N_BINS), run % N_BINS
+def _categories_of(branch: Test, members: int) -> tuple[Pointer[float], int]:
+    """Return the sorted categories that a categorical split lists, and their number.
+
+    `members` is the address of the tree's categories. The split has no threshold, and keeps its
+    range of them in that field: see `Tree`.
+    """
+    start, count = as_int(branch.threshold) // N_BINS, as_int(branch.threshold) % N_BINS
+    return at(pointer_to(members, np.float64), start), count
+
+
+@inlined
+def is_in_set(value: float, branch: Test, members: int) -> bool:
+    """Return whether a categorical split lists this value, by bisection."""
+    first, n = _categories_of(branch, members)
     while n > 1:
         first, n = at(first, pick(first[n >> 1] <= value, n >> 1, 0)), n - (n >> 1)
     return first[0] == value
@@ -93,7 +103,7 @@ def feature_of(branch: Test, sets: Sets) -> int:
 def goes_left(branch: Test, members: int, given: float, sets: Sets) -> bool:
     value: float = np.float64(given)
     if sets is not None and as_int(branch.test) & IN_SET:
-        is_member = is_in_set(value, pointer_to(members, np.float64), as_int(branch.threshold))
+        is_member = is_in_set(value, branch, members)
         value = (np.inf if as_int(branch.test) & 1 else -np.inf) if is_member else np.nan
     if rarely(value != value):
         value = -np.inf if as_int(branch.test) & 1 else np.nan
@@ -101,37 +111,40 @@ def goes_left(branch: Test, members: int, given: float, sets: Sets) -> bool:
 
 
 @inlined
-def _step(dtype: type[np.floating], stride: int, walker: Walker, sets: Sets) -> bool:
-    """Returns whether it has further to go."""
+def _is_under_way(
+    i: int, walkers: Pointer[Walker], dtype: type[np.floating], stride: int, sets: Sets
+) -> bool:
+    return walkers[i].n_leaves > 1
+
+
+@inlined
+def _step(
+    i: int, walkers: Pointer[Walker], dtype: type[np.floating], stride: int, sets: Sets
+) -> bool:
+    """Move walker i to the child that its row goes to. Return whether it has further to go."""
+    walker = walkers[i]
     branches: Pointer[Branch] = pointer_to(walker.branch, BRANCH)
     value = pointer_to(walker.row + feature_of(branches[0], sets) * stride, dtype)[0]
     is_left = goes_left(branches[0], walker.members, value, sets)
-    on_left = as_int(branches[0].left_leaves)
-    n_skipped = pick(is_left, 1, on_left)
-    prefetch(branches, n_skipped)
-    walker.branch += n_skipped * _BRANCH_BYTES
-    walker.leaf += pick(is_left, 0, on_left)
-    walker.n_in_reach = pick(is_left, on_left, walker.n_in_reach - on_left)
-    return walker.n_in_reach > 1
+    here = Subtree(0, walker.leaf, walker.n_leaves)  # Its nodes are counted from this one.
+    child = child_of(here, as_int(branches[0].left_leaves), is_left)
+    prefetch(branches, child.branch)
+    walker.branch += child.branch * _BRANCH_BYTES
+    walker.leaf, walker.n_leaves = child.first_leaf, child.n_leaves
+    return child.n_leaves > 1
+
+
+_start, _take_turns = in_turns(_is_under_way, _step)
 
 
 @inlined
 def _walk_all(
     dtype: type[np.floating], stride: int, walk: Walk, n_walkers: int, sets: Sets
 ) -> None:
-    n_words, is_any = (n_walkers + 63) // 64, True
-    for word in range(n_words):
-        walk.walking[word] = 0
-    for i in range(n_walkers):
-        walk.walking[i >> 6] |= (walk.walkers[i].n_in_reach > 1) << (i & 63)
-    while is_any:
-        is_any = False
-        for word in range(n_words):
-            walkers, waiting, going_on = at(walk.walkers, 64 * word), walk.walking[word], 0
-            while waiting:
-                i, waiting = lowest_bit(waiting), other_bits(waiting)
-                going_on |= _step(dtype, stride, walkers[i], sets) << i
-            walk.walking[word], is_any = going_on, is_any | (going_on != 0)
+    arguments = walk.walkers, dtype, stride, sets
+    n_under_way = _start(walk.walking, n_walkers, arguments)
+    while n_under_way:
+        n_under_way = _take_turns(walk.walking, n_walkers, arguments)
 
 
 @inner
