@@ -53,12 +53,6 @@ def split_finder(n_threads, device):
         what = f"best_split, {n_rows:,} x {n_features}"
         yield what, ours, *plain
         if device == "cpu" and n_rows > 10**5:
-
-            def first_call():
-                finder._source.table.counts.clear()
-                finder.best_split(y)
-
-            yield f"{what}, a finder's first call", seconds(first_call), *plain
             rows = np.arange(50) * 19_997
             ours = seconds(lambda: finder.best_split(y, rows=rows))
             plain = seconds(lambda: bincount_split(np, [bins[rows] for bins in columns], y[rows]))

@@ -46,7 +46,6 @@ class Table(NamedTuple):
     low: Floats
     high: Floats
     widths: Integers  # Each feature's bins in use, the missing one aside.
-    counts: dict[int, Integers]  # By feature, of all rows in each bin. A back end may keep them.
     merging: frozenset[int] = frozenset()  # Features that float32 cannot hold; none if `wide`.
     is_sparse: bool = False  # Then `bins` are only of the stored cells: see cpu/sparse_table.py.
 

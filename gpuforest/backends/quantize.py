@@ -125,7 +125,7 @@ def quantize(
         )
     is_used = (low <= high)[:, :MISSING_BIN]
     widths = (is_used * np.arange(1, N_BINS, dtype=np.uint8)).max(axis=1).astype(np.int64)
-    return Table(binner.values, bins, n_rows, False, low, high, widths, {}, frozenset(merging))
+    return Table(binner.values, bins, n_rows, False, low, high, widths, frozenset(merging))
 
 
 def is_short(shape: tuple[int, ...]) -> bool:
@@ -143,7 +143,7 @@ def without_bins(
         sample = sample_rows(n_rows, has_weight)
         merging = frozenset(_propose(binner, sample, 2, n_threads).merging)  # Its edges go unused.
     bins, widths = np.empty((0, n_features), np.uint8), np.zeros(n_features, np.int64)
-    return Table(binner.values, bins, n_rows, False, NO_ENDS, NO_ENDS, widths, {}, merging)
+    return Table(binner.values, bins, n_rows, False, NO_ENDS, NO_ENDS, widths, merging)
 
 
 def merging_among(table: Table, features: Features, has_weight: Flags | None) -> frozenset[int]:
@@ -229,4 +229,4 @@ def _quantize_wide(binner: Binner[Bins], max_bins: int | None, n_threads: int) -
     low = np.concatenate(lows)
     high = low if all(map(operator.is_, lows, highs)) else np.concatenate(highs)
     widths = np.array([len(ends) for ends in lows])
-    return Table(binner.values, bins, binner.n_rows, True, low, high, widths, {})
+    return Table(binner.values, bins, binner.n_rows, True, low, high, widths)

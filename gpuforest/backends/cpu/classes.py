@@ -4,7 +4,7 @@ A side's *purity* is the sum of an integer term for each class's weight, so thre
 candidates, and none needs bins * classes of memory:
 
     fold    class by class, from histograms; for many rows
-    sweep   row by row, in order of bin or rank; for few rows, or many classes
+    sweep   row by row, in order of bin or rank; for few rows, or many classes: see sweep.py
     tally   a quicker sweep for some nodes: see tally.py
 """
 
@@ -15,12 +15,12 @@ import numpy as np
 from gpuforest.backends.cpu.candidates import TAG_BIN, TAG_MISSING_LEFT, Candidates
 from gpuforest.backends.cpu.criteria import class_shift, has_square_terms, term_of
 from gpuforest.backends.cpu.histogram import CHUNK, ONE_CLASS, clear
-from gpuforest.backends.cpu.simd import add_to, load, load_words, store, store_words
-from gpuforest.backends.cpu.statistics import BY_COUNT, RowSet, steps_of, weight_of
+from gpuforest.backends.cpu.simd import add_to, load, load_words, store
+from gpuforest.backends.cpu.statistics import BY_COUNT, AnyRows, entry_at, steps_of, weight_of
 from gpuforest.core.arrays import aligned_zeros
 from gpuforest.core.constants import MISSING_BIN, N_BINS
 from gpuforest.core.criteria import Criterion, Token
-from gpuforest.core.intrinsics import Pointer, as_int, at, lowest_bit
+from gpuforest.core.intrinsics import Pointer, as_int, at
 from gpuforest.core.jit import inlined, inner
 from gpuforest.core.records import dtype_of
 
@@ -55,7 +55,6 @@ class Run(Protocol):
 
     stop: int
     weight: int
-    moved: int  # Its weight left of the sweep.
 
 
 class RunRow(Protocol):
@@ -64,14 +63,15 @@ class RunRow(Protocol):
 
 
 class Classes(NamedTuple):
-    """The classes of the node at hand, and scratch. The last three are zero between uses."""
+    """The classes of the node at hand, and scratch. The last four are zero between uses."""
 
     max_tallied: int
     totals: Pointer[ClassTotals]  # One.
     runs: Pointer[Run]
     rows: Pointer[RunRow]  # Of a node of up to MAX_SWEEP rows.
     gathered: Pointer[int]  # CHUNK features' bins for those rows.
-    swept: Pointer[int]  # Their indices, sorted by code, each with its code above bit 16.
+    swept: Pointer[int]  # Their keys for a sweep, in order.
+    moved: Pointer[int]  # By run: its weight on the near side of a sweep.
     by_code: Pointer[int]
     prefixes: Pointer[int]
     lanes: Pointer[int]
@@ -93,20 +93,32 @@ def new_classes(criterion: Criterion, n_classes: int) -> Classes:
         runs=np.empty(n_classes, dtype_of(Run)),
         rows=np.empty(MAX_SWEEP * used, dtype_of(RunRow)),
         gathered=np.empty(CHUNK * GATHERED * used, np.uint8),
-        swept=np.empty((MAX_SWEEP + 1) * used, np.int64),
+        swept=np.empty(MAX_SWEEP * used, np.int64),
+        moved=np.zeros(n_classes, np.int64),
         by_code=np.zeros(N_BINS, np.int64),
         prefixes=np.zeros(CHUNK * PREFIXES * used, np.int64),
         lanes=aligned_zeros((N_BINS + 1) * _MAX_TALLIED // 4 * used).view(np.int16),
     )
 
 
+@inlined
+def summarize_classes(
+    criterion: Token, totals: ClassTotals, runs: Pointer[Run], n_runs: int, weight: int
+) -> None:
+    """Fill in a node's `totals` from its weight and the weights of its classes."""
+    totals.n_runs, totals.weight = n_runs, weight
+    totals.purity, totals.shift = 0, class_shift(weight)
+    for run in range(n_runs):
+        totals.purity += term_of(criterion)(runs[run].weight >> totals.shift)
+
+
 @inner
-def find_runs(criterion: Token, classes: Classes, rows: RowSet) -> int:
-    """Fill in `classes` for a node, and return its weight."""
+def find_runs(criterion: Token, classes: Classes, rows: AnyRows) -> int:
+    """Fill in `classes` for a node whose rows are sorted by class, and return its weight."""
     run, total, label, runs = -1, 0, -1.0, classes.runs
     is_counted = rows.weights.by == BY_COUNT and rows.scale.weight_scale == 1.0  # Saves 3 to 8%.
     for i in range(rows.n):
-        entry = rows.entries[i]
+        entry = entry_at(rows, i)
         weight = as_int(entry.count)
         if not is_counted:
             weight = steps_of(weight_of(rows.weights, entry), rows.scale)
@@ -114,12 +126,9 @@ def find_runs(criterion: Token, classes: Classes, rows: RowSet) -> int:
         runs[run].stop, runs[run].weight = i + 1, total
         if rows.n <= MAX_SWEEP:
             classes.rows[i].run, classes.rows[i].weight = run, weight
-    totals, before = classes.totals[0], 0
-    totals.n_runs, totals.weight = run + 1, total
-    totals.purity, totals.shift = 0, class_shift(total)
-    for run in range(totals.n_runs):
-        runs[run].weight, before = runs[run].weight - before, runs[run].weight
-        totals.purity += term_of(criterion)(runs[run].weight >> totals.shift)
+    for later in range(run, 0, -1):  # So far, each weight includes those of the runs before it.
+        runs[later].weight -= runs[later - 1].weight
+    summarize_classes(criterion, classes.totals[0], runs, run + 1, total)
     return total
 
 
@@ -161,66 +170,4 @@ def list_prefixes(classes: Classes, k: int, width: int, tag: int, out: Candidate
         store(prefixes, bin, NO_PURITY)
         store(prefixes, N_BINS + bin, NO_PURITY)
         n_before = n_rows
-    return n
-
-
-@inlined
-def _sort_by_code(classes: Classes, codes: Codes) -> int:
-    """A counting sort into `swept`. Returns the number of rows that are not missing."""
-    places, occupied, n_present = classes.by_code, 0, 0
-    for i in range(codes.n_rows):
-        places[codes.codes[i]] += 1
-        occupied |= 1 << (codes.codes[i] & 63)
-    if codes.width < 64:
-        occupied &= 2**63 - 1
-        while occupied:
-            code = lowest_bit(occupied)
-            occupied &= occupied - 1
-            places[code], n_present = n_present, n_present + places[code]
-    else:
-        for code in range(codes.width):
-            count = places[code]
-            places[code], n_present = n_present if count else 0, n_present + count
-    places[MISSING_BIN] = n_present
-    for i in range(codes.n_rows):
-        code = as_int(codes.codes[i])
-        classes.swept[places[code]] = code << 16 | i
-        places[code] += 1
-    for i in range(codes.n_rows):
-        places[codes.codes[i]] = 0
-    places[MISSING_BIN], classes.swept[codes.n_rows] = 0, -1
-    return n_present
-
-
-@inlined
-def move_row(criterion: Token, run: Run, own: int, shift: int, purity: Purity) -> Purity:
-    """Move a row of this class and weight from the right side to the left."""
-    term = term_of(criterion)
-    before, rest = run.moved, run.weight - run.moved
-    run.moved = before + own
-    left = purity.left + term((before + own) >> shift) - term(before >> shift)
-    right = purity.right + term((rest - own) >> shift) - term(rest >> shift)
-    return Purity(purity.n_rows + 1, left, purity.weight + own, right)
-
-
-@inner
-def sweep(
-    criterion: Token, classes: Classes, codes: Codes, tag: int, out: Candidates, n: int
-) -> int:
-    """Add a candidate after each code that the rows have."""
-    totals, swept = classes.totals[0], classes.swept
-    n_present, shift = _sort_by_code(classes, codes), totals.shift
-    for side in range(1 + (n_present < codes.n_rows)):
-        for run in range(totals.n_runs):
-            classes.runs[run].moved = 0
-        purity = Purity(0, 0, 0, totals.purity)
-        for i in range(n_present, codes.n_rows if side else 0):
-            row = classes.rows[swept[i] & 0xFFFF]
-            purity = move_row(criterion, classes.runs[row.run], row.weight, shift, purity)
-        for i in range(n_present):
-            row, code = classes.rows[swept[i] & 0xFFFF], swept[i] >> 16
-            purity = move_row(criterion, classes.runs[row.run], row.weight, shift, purity)
-            store_words(out.stats, n, purity)
-            out.tags[n] = tag + code * TAG_BIN + side * TAG_MISSING_LEFT
-            n += code != swept[i + 1] >> 16
     return n

@@ -9,7 +9,7 @@ from gpuforest.backends.cpu.held_view import scale_of
 from gpuforest.backends.cpu.matrix import ordered, unordered
 from gpuforest.backends.cpu.simd import load
 from gpuforest.backends.cpu.split import NO_GAIN, Scorer, score
-from gpuforest.backends.cpu.statistics import Stat, unpacked
+from gpuforest.backends.cpu.statistics import Moments, Packed, Stat, unpacked
 from gpuforest.core.constants import LEAST_STEPS, MISSING_WIDE_BIN
 from gpuforest.core.criteria import Statistic, by_statistic
 from gpuforest.core.intrinsics import Pointer, as_int, bits_float
@@ -52,8 +52,11 @@ def _write_cut(cut: Cut, total: Stat, out: Candidates, n: int, i: int, position:
 
 
 @inlined
-def forget_cut(node: Held) -> None:
-    node.cut.gain, node.cut.position, node.feature = -np.inf, 0, 0
+def total_of_node(kind: Stat, node: Held) -> Stat:
+    """Return the statistic of all the node's rows, of the same type as `kind`."""
+    if len(kind) == 2:
+        return Packed(node.total.count + (node.total.weight << 32), node.total.sum)
+    return Moments(node.total.count, node.total.sum, node.total.weight, node.total.square)
 
 
 @inlined

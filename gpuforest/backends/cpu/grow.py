@@ -187,7 +187,7 @@ def _settle_scale(rows: RowSet, growth: Growth) -> tuple[Scale, bool]:
         low, high = min(low, y), max(high, y)
         if (high - low) * rows.scale.unit * rows.scale.sum_scale >= MIN_SPAN:
             return rows.scale, True
-    fresh = fresh_scale(Extremes(low, high, 1.0), rows.n)
+    fresh = fresh_scale(Extremes(low, high, 1.0, 1.0), rows.n)
     return Scale(fresh.centre, fresh.unit, 1.0, rows.scale.sum_scale, 1.0), low < high
 
 

@@ -7,9 +7,8 @@ import numpy as np
 from gpuforest.backends.cpu import held_moves
 from gpuforest.backends.cpu.grouping import NO_FLOATS, NO_ROWS, group_rows
 from gpuforest.backends.cpu.held_classes import weigh_classes
-from gpuforest.backends.cpu.held_cuts import THREAD_CELLS, Cutter, search_at_once
+from gpuforest.backends.cpu.held_cuts import Cutter
 from gpuforest.backends.cpu.held_scales import measure_pieces
-from gpuforest.backends.cpu.held_search import CHUNK
 from gpuforest.backends.cpu.held_shares import ALONE, NO_WORDS, Shares, shares_of
 from gpuforest.backends.cpu.held_sparse import fill_column
 from gpuforest.backends.cpu.held_view import EVERY_NODE, FRESH_NODES, HeldView
@@ -24,8 +23,10 @@ from gpuforest.core.constants import (
     MISSING_WIDE_BIN,
     ROUGH_TOTALS,
 )
+from gpuforest.core.records import HELD
 
 _THREAD_ROWS = 2**15  # Rows worth a thread, in a pass that reads one bin or target of each.
+_NO_PARTS = np.empty(0, HELD)
 _NO_CLASS_WEIGHTS = np.empty((0, 2, 0), np.int64)
 
 
@@ -52,7 +53,7 @@ def _cut_down(table: Table, grouping: Grouping) -> tuple[Table, Grouping]:
     assert isinstance(y, np.ndarray) and (weights is None or isinstance(weights, np.ndarray))
     rows = rows if weights is None else np.sort(rows)  # As the sums of finder/floats.py take them.
     bins, own = table.bins.take(rows, int(table.wide)), None if weights is None else weights[rows]
-    small = Table(None, bins, len(rows), table.wide, table.low, table.high, table.widths, {})
+    small = Table(None, bins, len(rows), table.wide, table.low, table.high, table.widths)
     return small, Grouping(criterion, y[rows], own, None, None, n_classes, l2, lasts)
 
 
@@ -92,16 +93,10 @@ class CpuRows:
         return self._weigh_classes(nodes)
 
     def search(self, nodes: Records, query: Query) -> Integers:
-        kind, table = PACKED if self.is_packed else WIDE, self.table
-        n_rows, most = len(self.rows) or table.n_rows, THREAD_CELLS // len(query.features)
-        is_small = n_rows < most or (nodes["stop"] - nodes["start"]).sum() < most
-        if is_small and len(query.features) <= CHUNK and not (table.wide or self.n_classes):
-            search_at_once(kind, table, self.view, self.criterion, nodes, query, self.pool)
-            return _NO_CLASS_WEIGHTS
         if self.n_classes:
             self._staged = NO_ROWS  # Their search needs the room.
         self._fit_scales(nodes)
-        self._cutter(nodes, query, kind, self.pool).find_best()
+        self._cutter(nodes, query, PACKED if self.is_packed else WIDE, self.pool).find_best()
         return self._weigh_classes(nodes)
 
     def all_cuts(self, nodes: Records, query: Query) -> tuple[Integers, Records]:
@@ -146,8 +141,8 @@ class CpuRows:
     def _fit_scales(self, nodes: Records) -> None:
         shares, common = self._shares(nodes, FRESH_NODES), (self.criterion.token, self.view, nodes)
         if shares is ALONE:
-            return measure_pieces(*common, NO_WORDS, BOUNDS, shares.pieces, False)
-        parts = np.empty(4 * shares.n_parts, np.int64)
+            return measure_pieces(*common, _NO_PARTS, BOUNDS, shares.pieces, False)
+        parts = np.empty(shares.n_parts, HELD)
         for step in BOUNDS, ROUGH_TOTALS, FINAL_TOTALS:
             if step & PASSES[self.criterion.statistic] and (step == BOUNDS or shares.n_parts):
                 shares.run(partial(measure_pieces, *common, parts, step))
@@ -162,5 +157,5 @@ class CpuRows:
             return _NO_CLASS_WEIGHTS
         weights = np.zeros((len(nodes), 2, self.n_classes), np.int64)
         self._look_up_bins(nodes)
-        weigh_classes(self.view, nodes, weights)
+        weigh_classes(self.criterion.token, self.view, nodes, weights)
         return weights

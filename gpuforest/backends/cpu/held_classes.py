@@ -1,72 +1,149 @@
 """The split finder's class criteria, by the steps of a tree. CUDA twin: kernels/classes.cuh."""
 
-from gpuforest.backends.cpu import tally
-from gpuforest.backends.cpu.cuts import Search, is_allowed, keep_cuts
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuforest.backends.cpu.class_histograms import (
+    BinnedFeatures,
+    count_classes,
+    list_classes,
+    width_of,
+)
+from gpuforest.backends.cpu.classes import Classes, ClassTotals, Run, summarize_classes
+from gpuforest.backends.cpu.criteria import by_target
+from gpuforest.backends.cpu.cuts import Search, keep_cuts, total_of_node
 from gpuforest.backends.cpu.held_moves import goes_left
-from gpuforest.backends.cpu.held_view import HeldView, row_at, scale_of, weight_at
-from gpuforest.backends.cpu.histogram import CHUNK, Selection
-from gpuforest.backends.cpu.large import Batch, count_classes, list_classes
-from gpuforest.backends.cpu.matrix import TableView
-from gpuforest.backends.cpu.statistics import RowSet, Weights, steps_of
-from gpuforest.backends.cpu.workspace import Workspace
-from gpuforest.core.arrays import Features, Integers, Records
+from gpuforest.backends.cpu.held_scratch import FinderScratch, choose_features
+from gpuforest.backends.cpu.held_view import HeldView, rows_by_number, rows_of
+from gpuforest.backends.cpu.histogram import CHUNK, ONE_CLASS, STRIDE, clear
+from gpuforest.backends.cpu.statistics import WIDE, Moments, Stat, entry_at
+from gpuforest.backends.cpu.sweep import SweptClasses, SweptNode, read_class
+from gpuforest.backends.cpu.tally import open_classes
+from gpuforest.core.arrays import Integers, Records
+from gpuforest.core.criteria import Criterion, Token
 from gpuforest.core.intrinsics import Pointer, as_int, at, pointers
 from gpuforest.core.jit import compiled, inlined
+from gpuforest.core.records import Held, dtype_of
+
+_RUN, _TOTALS = dtype_of(Run), dtype_of(ClassTotals)
 
 
-@inlined
-def _choose(search: Search, node: int, first: int, stop: int, out: Pointer[int]) -> tuple[int, int]:
-    """List up to CHUNK allowed features, and CHUNK words on, their positions.
+class NodeClasses(NamedTuple):
+    """The classes of each node of a batch, as sweeps need them. All threads share these."""
 
-    Returns their number, and the position to go on from.
-    """
-    n = 0
-    while first < stop and n < CHUNK:
-        out[n], out[CHUNK + n] = search.features[first], first
-        n, first = n + is_allowed(search, node, first), first + 1
-    return n, first
+    totals: Pointer[ClassTotals]  # By node.
+    runs: Pointer[Run]  # By node and class. Only their weights are filled in.
+    n_classes: int
+
+
+_NO_CLASSES = NodeClasses(np.zeros(0, _TOTALS), np.zeros(0, _RUN), 0)
 
 
 @compiled
 def cut_classes(
-    table: TableView,
+    held: HeldView,
+    widths: Integers,
+    has_missing: np.ndarray,
     search: Search,
     nodes: Records,
-    entries: Records,
-    weights: Weights,
     positions: tuple[int, int],
-    work: Workspace,
-    room: Features,
+    classes: Classes,
+    scratch: FinderScratch,
 ) -> None:
-    """Search a span of positions. `entries` are those of the nodes, end to end."""
-    table, search, work, start = pointers(table), pointers(search), pointers(work), 0
-    criterion, listed = search.scorer.criterion, pointers(room)
+    """Search a range of positions in each node, for a table of one-byte bins."""
+    held, search, criterion = pointers(held), pointers(search), search.scorer.criterion
+    classes, scratch = pointers(classes), pointers(scratch)
+    out, hists = scratch.candidates, scratch.hists
+    clear(hists, CHUNK * STRIDE * len(ONE_CLASS))
     for index in range(len(nodes)):
-        n_rows, scale = as_int(nodes[index].stop - nodes[index].start), scale_of(nodes[index].scale)
-        rows = RowSet(at(pointers(entries), start), n_rows, pointers(weights), scale)
-        total, start = tally.open_classes(criterion, work.classes, rows), start + n_rows
-        n_chosen, first = _choose(search, index, positions[0], positions[1], listed)
-        while n_chosen:
-            batch = Batch(Selection(table.bins, listed, n_chosen), 0, False)
-            is_swept = count_classes(table, criterion, work, rows, batch)
-            for k in range(n_chosen):
-                n = list_classes(criterion, work, n_rows, k, table.widths[listed[k]], 0, is_swept)
-                keep_cuts(search, nodes[index], total, work.candidates, n, listed[CHUNK + k])
-            n_chosen, first = _choose(search, index, first, positions[1], listed)
+        node, (first, stop) = nodes[index], positions
+        rows = rows_of(criterion, held, node, node.start, node.stop)
+        total = open_classes(criterion, classes, rows)
+        chosen, first = choose_features(held, search, index, (first, stop), CHUNK, False, scratch)
+        while chosen.n:
+            features = BinnedFeatures(chosen, pointers(widths), pointers(has_missing), False)
+            is_swept = count_classes(criterion, classes, rows, features, scratch.block, hists)
+            for k in range(chosen.n):
+                width = width_of(features, k)
+                n = list_classes(criterion, classes, rows.n, k, width, 0, is_swept, out)
+                keep_cuts(search, node, total, out, n, scratch.positions[k])
+            rest = first, stop
+            chosen, first = choose_features(held, search, index, rest, CHUNK, False, scratch)
+
+
+def classes_of_nodes(
+    criterion: Criterion, held: HeldView, nodes: Records, n_classes: int
+) -> NodeClasses:
+    """Return each node's weight of each class. For a regression criterion, that is empty."""
+    if not n_classes:
+        return _NO_CLASSES
+    totals, runs = np.empty(len(nodes), _TOTALS), np.zeros(len(nodes) * n_classes, _RUN)
+    _sum_classes(criterion.token, held, nodes, classes := NodeClasses(totals, runs, n_classes))
+    return classes
 
 
 @compiled
-def weigh_classes(held: HeldView, nodes: Records, out: Integers) -> None:
-    """Add up class weights."""
+def _sum_classes(criterion: Token, held: HeldView, nodes: Records, classes: NodeClasses) -> None:
+    held, classes = pointers(held), pointers(classes)
+    for index in range(len(nodes)):
+        node, runs, total = nodes[index], at(classes.runs, index * classes.n_classes), 0
+        rows = rows_of(criterion, held, node, node.start, node.stop)
+        for i in range(rows.n):
+            label, weight = read_class(rows, i)
+            runs[label].weight += weight
+            total += weight
+        summarize_classes(criterion, classes.totals[index], runs, classes.n_classes, total)
+
+
+@inlined
+def _sums_to_sweep(
+    node: Held, classes: NodeClasses, index: int, moved: Pointer[int]
+) -> tuple[Stat, SweptClasses]:
+    return total_of_node(WIDE, node), SweptClasses(classes.runs, moved, 0, 0, 0)
+
+
+@inlined
+def _classes_to_sweep(
+    node: Held, classes: NodeClasses, index: int, moved: Pointer[int]
+) -> tuple[Stat, SweptClasses]:
+    totals, runs = classes.totals[index], at(classes.runs, index * classes.n_classes)
+    total = Moments(as_int(node.stop - node.start), 0, totals.weight, 0)
+    return total, SweptClasses(runs, moved, classes.n_classes, totals.purity, totals.shift)
+
+
+_to_sweep = by_target(sums=_sums_to_sweep, classes=_classes_to_sweep)
+
+
+@inlined
+def swept_node(
+    criterion: Token,
+    held: HeldView,
+    node: Held,
+    classes: NodeClasses,
+    index: int,
+    moved: Pointer[int],
+) -> SweptNode:
+    """Return the node at this index of its batch, for sweeps whose keys hold row numbers."""
+    total, own = _to_sweep(criterion)(node, classes, index, moved)
+    return SweptNode(criterion, rows_by_number(criterion, held, node), total, own)
+
+
+@compiled
+def weigh_classes(criterion: Token, held: HeldView, nodes: Records, out: Integers) -> None:
+    """Add each node's weight of each class to `out[node, 0]`, and that on the left of its split to
+    `out[node, 1]`."""
     held = pointers(held)
     for index in range(len(nodes)):
         node = nodes[index]
-        scale, column = scale_of(node.scale), at(held.bins, node.feature * held.feature_stride)
-        for place in range(node.start, node.stop):
-            row = row_at(held, place)
-            label, steps = as_int(held.y[row]), steps_of(weight_at(held, row), scale)
-            bin = column[row * held.row_stride]
-            out[index, 0, label] += steps
-            out[index, 1, label] += steps * goes_left(
+        rows = rows_of(criterion, held, node, node.start, node.stop)
+        column = at(held.bins, node.feature * held.feature_stride)
+        for i in range(rows.n):
+            (label, weight), bin = (
+                read_class(rows, i),
+                column[entry_at(rows, i).row * held.row_stride],
+            )
+            out[index, 0, label] += weight
+            out[index, 1, label] += weight * goes_left(
                 held, node.cut.bin, node.cut.missing_left, bin
             )

@@ -1,70 +1,34 @@
 """One search of a batch of the split finder's nodes, by the way that suits table and criterion."""
 
-import math
-import threading
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest.backends.cpu import held_sparse, histogram
+from gpuforest.backends.cpu import held_sparse
+from gpuforest.backends.cpu.classes import new_classes
 from gpuforest.backends.cpu.cuts import Search
-from gpuforest.backends.cpu.held_classes import cut_classes, weigh_classes
-from gpuforest.backends.cpu.held_search import CHUNK, Chunk, new_scratch, search_pieces, sum_alone
+from gpuforest.backends.cpu.held_classes import classes_of_nodes, cut_classes
+from gpuforest.backends.cpu.held_scratch import MAX_CHOSEN, thread_scratch
+from gpuforest.backends.cpu.held_search import Chunk, search_pieces
 from gpuforest.backends.cpu.held_shares import NO_WORDS, shares_of
-from gpuforest.backends.cpu.held_sorted import cut_sorted, new_room
-from gpuforest.backends.cpu.held_view import ALL_WHOLE, HISTOGRAMS, PIECE, HeldView, Span
+from gpuforest.backends.cpu.held_sorted import cut_sorted, new_sort_scratch
+from gpuforest.backends.cpu.held_view import HISTOGRAMS, HeldView
 from gpuforest.backends.cpu.histogram import STRIDE
-from gpuforest.backends.cpu.matrix import view_table
-from gpuforest.backends.cpu.partition import SPARE_ENTRIES
 from gpuforest.backends.cpu.split import Scorer
-from gpuforest.backends.cpu.statistics import PACKED, Stat, weights_of
-from gpuforest.backends.cpu.workspace import new_workspace
-from gpuforest.backends.growth import Plan
-from gpuforest.backends.protocol import Query, Rules, Table
+from gpuforest.backends.cpu.statistics import Stat
+from gpuforest.backends.protocol import Query, Table
 from gpuforest.core.arrays import Integers, Records, aligned_empty
-from gpuforest.core.constants import MISSING_WIDE_BIN
+from gpuforest.core.constants import MISSING_BIN, MISSING_WIDE_BIN
 from gpuforest.core.criteria import Criterion
-from gpuforest.core.records import CUT, ENTRY
+from gpuforest.core.records import CUT
 from gpuforest.core.threads import run_all, spans
 
 THREAD_CELLS = 2**17  # Cells worth a thread.
-_COUNTED_ROWS = 2**15  # From here on, the table keeps the counts of all its rows.
 _SORTED_ROWS = 128  # Up to here, sorting a lone node's classes is quicker than room to count them.
 _ALL_ALLOWED, _NO_CUTS = np.empty(0, np.uint8), np.empty(0, CUT)
-_local = threading.local()
 _CutSpan = Callable[[Search, Records, int, int], None]  # Searches nodes at a span of positions.
-
-
-def _scratch() -> Integers:
-    if not hasattr(_local, "words"):
-        _local.words = new_scratch()
-    return _local.words
-
-
-def _search_fields(query: Query, every: Records) -> tuple:
-    """Those of a Search, after its scorer."""
-    features, allowed, keeps_all = query.features, query.allowed, every is not _NO_CUTS
-    mask = _ALL_ALLOWED if allowed is None else allowed.view(np.uint8).ravel()
-    n_kept = np.zeros(1, np.int64) if keeps_all else NO_WORDS
-    return features, len(features), mask, allowed is not None, keeps_all, n_kept, every
-
-
-def search_at_once(
-    kind: Stat,
-    table: Table,
-    view: HeldView,
-    criterion: Criterion,
-    nodes: Records,
-    query: Query,
-    pool: Integers,
-) -> None:
-    """Measure and search up to CHUNK features in one call, on this thread."""
-    scorer = criterion.token, query.min_rows, query.min_weight, view.l2
-    chunk = 0, len(query.features), table.widths, pool
-    records = kind[:], view[:], scorer, _search_fields(query, _NO_CUTS), chunk
-    search_pieces(*records, nodes, ALL_WHOLE, _scratch(), NO_WORDS, False, True)
 
 
 class Cutter(NamedTuple):
@@ -81,7 +45,8 @@ class Cutter(NamedTuple):
     def find_best(self) -> None:
         """Fill in each node's cut."""
         cut, parts = self._by_features()
-        self.nodes["cut"]["gain"], self.nodes["feature"] = -np.inf, 0
+        best = self.nodes["cut"]
+        best["gain"], best["position"], self.nodes["feature"] = -np.inf, 0, 0
         if len(parts) == 1:
             return cut(self._search(_NO_CUTS), self.nodes, *parts[0])
 
@@ -107,51 +72,30 @@ class Cutter(NamedTuple):
         return np.concatenate(run_all(run, parts, self.n_threads))
 
     def _search(self, every: Records) -> Search:
-        scorer = Scorer(
-            self.criterion.token, self.query.min_rows, self.query.min_weight, self.view.l2
-        )
-        return Search(scorer, *_search_fields(self.query, every))
+        """Return the query for compiled code. Unless `every` is _NO_CUTS, it gets all splits."""
+        (features, allowed, min_rows, min_weight), keeps_all = self.query, every is not _NO_CUTS
+        scorer = Scorer(self.criterion.token, min_rows, min_weight, self.view.l2)
+        mask = _ALL_ALLOWED if allowed is None else allowed.view(np.uint8).ravel()
+        n_kept = np.zeros(1, np.int64) if keeps_all else NO_WORDS
+        is_masked = allowed is not None
+        return Search(scorer, features, len(features), mask, is_masked, keeps_all, n_kept, every)
 
     def _search_pieces(
         self, search: Search, chunk: Chunk, parts: Integers, pieces: Records, joins: bool
     ) -> None:
-        records = self.kind[:], self.view[:], search.scorer[:], search[1:], chunk[:]
-        search_pieces(*records, self.nodes, pieces, _scratch(), parts.ravel(), joins, False)
+        kind, scratch = self.kind, thread_scratch()
+        search_pieces(kind, self.view, search, chunk, self.nodes, scratch, parts, pieces, joins)
 
     def _cut_histograms(self, search: Search, nodes: Records, first: int, stop: int) -> None:
-        table, kind = self.table, self.kind
-        n_rows = len(np.asarray(self.view.rows)) or table.n_rows
-        for start in range(first, stop, CHUNK):
-            n = min(CHUNK, stop - start)
-            chunk = Chunk(start, start + n, table.widths, self.pool)
-            if kind is PACKED and not self.view.is_listed and n_rows >= _COUNTED_ROWS:
-                self._cut_table(search, chunk)
-            else:
-                shares = shares_of(nodes, HISTOGRAMS, n_rows, self.n_threads, THREAD_CELLS // n)
-                parts = aligned_empty(shares.n_parts * n * STRIDE * len(kind), np.int64)
-                shares.run(partial(self._search_pieces, search, chunk, parts))
-
-    def _cut_table(self, search: Search, chunk: Chunk) -> None:
-        """The table keeps the counts of all its rows, which saves a sixth of later searches."""
-        listed, known = self.query.features[chunk.first : chunk.stop], self.table.counts
-        tiles = spans(self.table.n_rows, self.n_threads, _COUNTED_ROWS)
-        pieces = np.array([(0, *tile, part) for part, tile in enumerate(tiles)], PIECE)
-        shape = len(tiles), len(listed), STRIDE, len(PACKED)
-        parts = aligned_empty(math.prod(shape), np.int64).reshape(shape)
-        is_known = all(feature in known for feature in listed.tolist())
-
-        def add(part: int) -> None:
-            if not is_known:
-                return self._search_pieces(search, chunk, parts, pieces[part : part + 1], False)
-            span, sums = Span(*pieces[part].item()), np.empty(shape[1:3], np.int64)
-            sum_alone(self.criterion.token, self.view, self.nodes, span, listed, _scratch(), sums)
-            parts[part, ..., 1] = sums
-            parts[part, ..., 0] = 0 if part else [known[feature] for feature in listed.tolist()]
-
-        run_all(add, [(part,) for part in range(len(tiles))], self.n_threads)
-        if not is_known:
-            known.update(zip(listed.tolist(), parts[..., 0].sum(axis=0), strict=True))
-        self._search_pieces(search, chunk, parts, pieces, True)
+        """Search a range of positions a chunk at a time, with the rows divided among threads."""
+        n_rows = len(np.asarray(self.view.rows)) or self.table.n_rows
+        for start in range(first, stop, MAX_CHOSEN):
+            n = min(MAX_CHOSEN, stop - start)
+            chunk = Chunk(start, start + n, self.table.widths, self.pool)
+            shares = shares_of(nodes, HISTOGRAMS, n_rows, self.n_threads, THREAD_CELLS // n)
+            n_words = shares.n_parts * n * STRIDE * len(self.kind)
+            parts = aligned_empty(n_words, np.int64) if n_words else NO_WORDS
+            shares.run(partial(self._search_pieces, search, chunk, parts))
 
     def _by_features(self) -> tuple[_CutSpan, list[tuple[int, int]]]:
         """The way to search, and the spans of positions that threads take."""
@@ -166,19 +110,15 @@ class Cutter(NamedTuple):
             return self._dealing(), spans(n, self.n_threads, least, 64 * max(least, 1))
         if self.table.wide or (len(sizes) == 1 and n_rows <= _SORTED_ROWS):
             return self._sorting(int(largest)), spans(n, self.n_threads, least, 16 * least)
-        return self._counting(int(n_rows)), spans(n, self.n_threads, least)
+        return self._counting(), spans(n, self.n_threads, least)
 
     def _dealing(self) -> _CutSpan:
         bins, n_nodes = self.table.bins, len(self.nodes)
-        weights = np.zeros((n_nodes, 2, self.n_classes), np.int64)
+        classes = classes_of_nodes(self.criterion, self.view, self.nodes, self.n_classes)
         node_of, repeats = np.zeros((2, self.table.n_rows), np.int32)
-        dealing = held_sparse.Dealing(node_of, repeats, weights)
+        dealing = held_sparse.Dealing(node_of, repeats)
         held_sparse.mark_nodes(self.view, self.nodes, dealing)
         most_repeats, n_held = int(repeats.max()), int(repeats.sum())
-        if self.n_classes:
-            weigh_classes(self.view, self.nodes, weights)
-            self.nodes["total"]["count"] = self.nodes["stop"] - self.nodes["start"]
-            self.nodes["total"]["weight"] = weights[:, 0].sum(axis=1)
 
         def cut(search: Search, nodes: Records, first: int, stop: int) -> None:
             features = self.query.features[first:stop]
@@ -186,19 +126,22 @@ class Cutter(NamedTuple):
             room = held_sparse.new_room(
                 longest, min(longest * most_repeats, n_held), n_nodes, self.n_classes
             )
-            held_sparse.cut_sparse(self.view, bins, search, nodes, dealing, (first, stop), room)
+            held_sparse.cut_sparse(
+                self.view, bins, search, nodes, dealing, (first, stop), classes, room
+            )
 
         return cut
 
     def _sorting(self, largest: int) -> _CutSpan:
+        classes = classes_of_nodes(self.criterion, self.view, self.nodes, self.n_classes)
+
         def cut(search: Search, nodes: Records, first: int, stop: int) -> None:
             n_candidates = 2 * largest
             if largest > _SORTED_ROWS:
                 features = self.query.features[first:stop]
                 n_candidates = max(self._most_candidates(each, largest) for each in features)
-            sizes = largest, n_candidates, self.n_classes
-            records = self.view[:], search.scorer[:], search[1:]
-            cut_sorted(*records, sizes, nodes, self.table.widths, (first, stop), new_room(*sizes))
+            scratch = new_sort_scratch(largest, n_candidates, self.n_classes)
+            cut_sorted(self.view, self.table.widths, search, nodes, (first, stop), classes, scratch)
 
         return cut
 
@@ -208,23 +151,13 @@ class Cutter(NamedTuple):
         is_whole = 16 * n > self.table.n_rows and self.table.bins[feature].max() != MISSING_WIDE_BIN
         return n if is_whole else 2 * n
 
-    def _counting(self, n_rows: int) -> _CutSpan:
-        entries, held = np.zeros(n_rows + SPARE_ENTRIES, ENTRY), self.view
-        rows = np.asarray(held.rows)  # Those of classes are always listed.
-        parts = [rows[start:stop] for start, stop in self.nodes[["start", "stop"]].tolist()]
-        np.concatenate(parts, out=entries["row"][:n_rows])
-        entries["count"] = 1
-        for start in range(0, len(entries), 2**16):  # In parts, to need no further copy.
-            part = entries[start : start + 2**16]
-            part["y"] = np.asarray(held.y).take(part["row"])
-        table = self.table._replace(values=np.empty((0, 0)), n_rows=0)
-        view = view_table(table)
-        weights = weights_of(np.asarray(held.weights) if held.is_weighted else None)
-        rules = Rules(self.criterion, len(self.query.features), 1, 2, 1, 0.0)
-        plan = Plan(rules, self.n_classes, None, self.query.features, n_rows, True, 1.0)
+    def _counting(self) -> _CutSpan:
+        """Return the search of one-byte bins under a class criterion."""
+        held, widths = self.view, self.table.widths
+        has_missing = (self.table.low[:, MISSING_BIN] == 0).view(np.uint8)
 
         def cut(search: Search, nodes: Records, first: int, stop: int) -> None:
-            work, room = new_workspace(table, plan, view), np.empty(2 * histogram.CHUNK, np.int32)
-            cut_classes(view, search, nodes, entries, weights, (first, stop), work, room)
+            classes, scratch = new_classes(self.criterion, self.n_classes), thread_scratch()
+            cut_classes(held, widths, has_missing, search, nodes, (first, stop), classes, scratch)
 
         return cut

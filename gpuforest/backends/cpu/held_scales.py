@@ -9,24 +9,22 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gpuforest.backends.cpu.held_view import (
-    WHOLE,
-    HeldView,
-    Span,
-    moments_at,
-    row_at,
-    scale_of,
-    span_at,
-    weight_at,
-)
+from gpuforest.backends.cpu.held_view import WHOLE, HeldView, Span, rows_of, span_at
 from gpuforest.backends.cpu.matrix import ordered, unordered
-from gpuforest.backends.cpu.simd import load_words, store_words
-from gpuforest.backends.cpu.statistics import WIDE, Moments, deviance_bound, room_for
+from gpuforest.backends.cpu.statistics import (
+    WIDE,
+    centre_and_unit,
+    deviance_bound,
+    extremes_of,
+    room_for,
+    total_of,
+    unpacked,
+)
 from gpuforest.backends.protocol import PASSES
-from gpuforest.core.arrays import Integers, Records
+from gpuforest.core.arrays import Records
 from gpuforest.core.constants import BOUNDS, ROUGH_TOTALS, SUM_BITS
 from gpuforest.core.criteria import Statistic, Token, by_statistic
-from gpuforest.core.intrinsics import bits_float, float_bits, pointers
+from gpuforest.core.intrinsics import bits_float, pointers
 from gpuforest.core.jit import compiled, inlined, inner
 from gpuforest.core.records import Held
 
@@ -51,9 +49,7 @@ def _refine_weights(node: Held, is_weighted: bool) -> float:
 
 @inlined
 def _open_sums(node: Held, is_weighted: bool, l2: float) -> None:
-    low, high = unordered(node.low), unordered(node.high)
-    centre = node.scale.centre = (low + high) * 0.5
-    node.scale.unit = room_for(max(high - centre, centre - low), 0)
+    node.scale.centre, node.scale.unit = centre_and_unit(unordered(node.low), unordered(node.high))
     _open_weights(node, is_weighted)
 
 
@@ -117,52 +113,53 @@ _passes = by_statistic({each: _constant(passes) for each, passes in PASSES.items
 
 
 @inner
-def _read(step: int, criterion: Token, held: HeldView, node: Held, piece: Span) -> Moments:
-    """For BOUNDS, the four words are those of a HELD record, from `low` on."""
+def _measure(
+    step: int, criterion: Token, held: HeldView, node: Held, span: Span, found: Held
+) -> None:
+    """Make one pass over some rows of a node, and write their extremes or total to `found`."""
+    rows = rows_of(criterion, held, node, span.start, span.stop)
     if step == BOUNDS:
-        low, high, lightest, heaviest = np.inf, -np.inf, 2**63 - 1, 0
-        for place in range(piece.start, piece.stop):
-            row = row_at(held, place)
-            y, weight = held.y[row], float_bits(weight_at(held, row) + 0.0)
-            low, high = y if y < low else low, y if y > high else high
-            lightest, heaviest = min(lightest, weight), max(heaviest, weight)
-        return Moments(ordered(low), ordered(high), lightest, heaviest)
-    scale, sum, weight, square = scale_of(node.scale), 0, 0, 0
-    for place in range(piece.start, piece.stop):
-        own = moments_at(criterion, held, row_at(held, place), scale)
-        sum, weight, square = sum + own.sum, weight + own.weight, square + own.square
-    return Moments(piece.stop - piece.start, sum, weight, square)
+        low, high, lightest, heaviest = extremes_of(rows)
+        found.low, found.high = ordered(low), ordered(high)
+        found.lightest, found.heaviest = ordered(lightest), ordered(heaviest)
+    else:
+        total = found.total
+        total.count, total.sum, total.weight, total.square = unpacked(total_of(WIDE, rows))
+
+
+@inlined
+def _join(step: int, node: Held, found: Held, is_first: bool) -> None:
+    """Combine what `_measure` found in one range of a node's rows with the ranges before it."""
+    total, own = node.total, found.total
+    if step == BOUNDS:
+        before = found if is_first else node
+        node.low, node.high = min(before.low, found.low), max(before.high, found.high)
+        node.lightest = min(before.lightest, found.lightest)
+        node.heaviest = max(before.heaviest, found.heaviest)
+    else:
+        if is_first:
+            total.count = total.sum = total.weight = total.square = 0
+        total.count, total.sum = total.count + own.count, total.sum + own.sum
+        total.weight, total.square = total.weight + own.weight, total.square + own.square
 
 
 @inner
-def _take_in(
-    step: int, criterion: Token, held: HeldView, node: Held, piece: Span, words: Moments
-) -> None:
-    """Add a piece's findings to its node's, and after the last piece draw the conclusion."""
-    is_first, total = piece.start == node.start, node.total
+def _update_scale(step: int, criterion: Token, held: HeldView, node: Held) -> None:
+    """Set the node's scale from what a pass over all its rows has found."""
     if step == BOUNDS:
-        low, high, lightest, heaviest = words
-        if not is_first:
-            low, high = min(low, node.low), max(high, node.high)
-            lightest, heaviest = min(lightest, node.lightest), max(heaviest, node.heaviest)
-        node.low, node.high, node.lightest, node.heaviest = low, high, lightest, heaviest
-    else:
-        kept = 1 - is_first
-        total.count, total.sum = kept * total.count + words.n_rows, kept * total.sum + words.sum
-        total.weight = kept * total.weight + words.weight
-        total.square = kept * total.square + words.square
-    if piece.stop == node.stop and step == BOUNDS:
         _open(criterion)(node, held.is_weighted, held.l2)
-    elif piece.stop == node.stop and step == ROUGH_TOTALS:
+    elif step == ROUGH_TOTALS:
         _refine(criterion)(node, held.is_weighted)
 
 
-@inner
-def measure_whole(criterion: Token, held: HeldView, node: Held, span: Span) -> None:
-    passes = _passes(criterion)() * (node.is_fresh != 0)
+@inlined
+def _measure_whole(criterion: Token, held: HeldView, node: Held, span: Span) -> None:
+    """Make all the passes that the criterion needs, if the node is to get a scale."""
+    passes = _passes(criterion)() if node.is_fresh else 0
     while passes:
         step, passes = passes & -passes, passes & passes - 1
-        _take_in(step, criterion, held, node, span, _read(step, criterion, held, node, span))
+        _measure(step, criterion, held, node, span, node)
+        _update_scale(step, criterion, held, node)
 
 
 @compiled
@@ -170,20 +167,27 @@ def measure_pieces(
     criterion: Token,
     held: HeldView,
     nodes: Records,
-    parts: Integers,
+    parts: Records,
     step: int,
     pieces: Records,
     joins: bool,
 ) -> None:
-    """Whole nodes have all their passes at the step BOUNDS. Pieces that are parts have one: read
-    into `parts`, and once all are there, taken in by a call that `joins`."""
-    held, found = pointers(held), pointers(parts)
+    """Give nodes their scales and totals.
+
+    A node that one thread has whole gets all its passes at the step BOUNDS. A node that threads
+    share gets one pass for each step. Each thread writes its findings to a HELD record in `parts`,
+    and a last call that `joins` combines them.
+    """
+    held = pointers(held)
     for i in range(len(pieces) if len(pieces) else len(nodes)):
         span = span_at(nodes, pieces, i)
         node = nodes[span.node]
-        if span.part != WHOLE and joins:
-            _take_in(step, criterion, held, node, span, load_words(WIDE, found, span.part))
-        elif span.part != WHOLE:
-            store_words(found, span.part, _read(step, criterion, held, node, span))
-        elif step == BOUNDS and not joins:
-            measure_whole(criterion, held, node, span)
+        if span.part == WHOLE:
+            if step == BOUNDS and not joins:
+                _measure_whole(criterion, held, node, span)
+        elif joins:
+            _join(step, node, parts[span.part], span.start == node.start)
+            if span.stop == node.stop:
+                _update_scale(step, criterion, held, node)
+        else:
+            _measure(step, criterion, held, node, span, parts[span.part])

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest.backends.cpu.statistics import Moments, Scale, moments_under
+from gpuforest.backends.cpu.statistics import BY_COUNT, BY_ROW, IndexedRows, Scale, Weights
 from gpuforest.core.arrays import Integers, Records
 from gpuforest.core.constants import FROM_PARENT, FROM_ROWS
 from gpuforest.core.criteria import Token
@@ -59,18 +59,29 @@ def scale_of(of: ScaleRecord) -> Scale:
 
 
 @inlined
+def _weights_of(held: HeldView) -> Weights:
+    return Weights(BY_ROW if held.is_weighted else BY_COUNT, held.weights)
+
+
+@inlined
+def rows_of(criterion: Token, held: HeldView, node: Held, start: int, stop: int) -> IndexedRows:
+    """Return the node's rows from position `start` up to `stop`, as the stages read them."""
+    weights, scale, n = _weights_of(held), scale_of(node.scale), as_int(stop - start)
+    return IndexedRows(
+        held.rows, held.is_listed, as_int(start), n, held.y, weights, scale, criterion
+    )
+
+
+@inlined
+def rows_by_number(criterion: Token, held: HeldView, node: Held) -> IndexedRows:
+    """Return a view of all rows under the node's scale, in which a row's index is its number."""
+    weights, scale = _weights_of(held), scale_of(node.scale)
+    return IndexedRows(held.rows, False, 0, 0, held.y, weights, scale, criterion)
+
+
+@inlined
 def row_at(held: HeldView, place: int) -> int:
     return as_int(held.rows[place]) if held.is_listed else place
-
-
-@inlined
-def weight_at(held: HeldView, row: int) -> float:
-    return held.weights[row] if held.is_weighted else 1.0
-
-
-@inlined
-def moments_at(criterion: Token, held: HeldView, row: int, scale: Scale) -> Moments:
-    return moments_under(criterion)(held.y[row], weight_at(held, row), scale)
 
 
 @inlined

@@ -4,20 +4,31 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest.backends.cpu import statistics
 from gpuforest.backends.cpu.matrix import Bins
 from gpuforest.backends.cpu.simd import accumulator, add_to, load, store_words
-from gpuforest.backends.cpu.statistics import RowSet, Stat, SumAlone, steps_of, weight_of
+from gpuforest.backends.cpu.statistics import (
+    AnyRows,
+    ByType,
+    Moments,
+    Packed,
+    Stat,
+    entry_at,
+    prefetcher,
+    stat_of,
+    steps_of,
+    weight_of,
+)
 from gpuforest.core.arrays import aligned_empty
 from gpuforest.core.constants import N_BINS
 from gpuforest.core.intrinsics import Pointer, at, prefetch, word_at
-from gpuforest.core.jit import inlined, inner
+from gpuforest.core.jit import by_class_of, inlined, inner
 
 STRIDE = N_BINS + 4  # Bins from one feature to the next; 4 KiB would alias in the cache.
 BLOCK = 2048  # Rows added to a few features at a time, which then fit the first-level cache.
 CHUNK = 32  # Features whose histograms are built together.
 _NEAR = 64
-_AHEAD = 24  # Rows between a prefetch and its use.
+_AHEAD = 24  # Rows between a prefetch of bins and their use.
+_TARGETS_AHEAD = 32  # The same, for targets and weights.
 
 
 class Selection(NamedTuple):
@@ -100,7 +111,7 @@ def _add_adjacent(
 
 
 @inner
-def add_block(
+def _add_block(
     kind: tuple[int, ...], chosen: Selection, block: Block, n: int, hists: Pointer[int]
 ) -> None:
     """A few features to a pass, each number of them in an unrolled loop.
@@ -138,29 +149,63 @@ def add_block(
             k += 1
 
 
+@inlined
+def _class_weight_of(kind: ClassWeight, rows: AnyRows, i: int) -> ClassWeight:
+    return ClassWeight(1, steps_of(weight_of(rows.weights, entry_at(rows, i)), rows.scale))
+
+
+_statistic_of: ByType = by_class_of(
+    {Moments: stat_of, Packed: stat_of, ClassWeight: _class_weight_of}  # type: ignore[dict-item]
+)
+
+
+@inlined
+def fill_block(
+    kind: Stat | ClassWeight, rows: AnyRows, start: int, n: int, bins: Bins, block: Block
+) -> None:
+    """Write the statistics of the n rows from `start`, and the offsets of their bins, to `block`.
+
+    The loops that add a block to histograms then need not know the type of the rows.
+    """
+    for i in range(n):
+        prefetcher(rows)(rows, start + i + _TARGETS_AHEAD)
+        store_words(block.stats, i, _statistic_of(kind)(kind, rows, start + i))
+        block.offsets[i] = entry_at(rows, start + i).row * bins.stride
+
+
 @inner
 def add_rows(
-    kind: Stat | SumAlone, rows: RowSet, chosen: Selection, block: Block, hists: Pointer[int]
+    kind: Stat | ClassWeight, rows: AnyRows, chosen: Selection, block: Block, hists: Pointer[int]
 ) -> None:
+    """Add each row's statistic to its bin, in the histogram of each chosen feature."""
     for start in range(0, rows.n, BLOCK):
         n = min(BLOCK, rows.n - start)
-        for i in range(n):
-            store_words(block.stats, i, statistics.stat_of(kind, rows, start + i))
-            block.offsets[i] = rows.entries[start + i].row * chosen.bins.stride
-        add_block(kind, chosen, block, n, hists)
+        fill_block(kind, rows, start, n, chosen.bins, block)
+        # As a plain tuple, so that all kinds of one size share the compiled loops.
+        _add_block(kind[:], chosen, block, n, hists)
 
 
-@inner
-def add_class(rows: RowSet, chosen: Selection, block: Block, hists: Pointer[int]) -> None:
-    """As `add_rows`, for rows of one class."""
-    for start in range(0, rows.n, BLOCK):
-        n = min(BLOCK, rows.n - start)
-        for i in range(n):
-            entry = rows.entries[start + i]
-            steps = steps_of(weight_of(rows.weights, entry), rows.scale)
-            store_words(block.stats, i, ClassWeight(1, steps))
-            block.offsets[i] = entry.row * chosen.bins.stride
-        add_block(statistics.PACKED, chosen, block, n, hists)  # Any two words add alike.
+@inlined
+def build_histograms(
+    kind: Stat, rows: AnyRows, chosen: Selection, block: Block, hists: Pointer[int]
+) -> None:
+    """Overwrite `hists` with the rows' histograms of the chosen features."""
+    clear(hists, chosen.n * STRIDE * len(kind))
+    add_rows(kind, rows, chosen, block, hists)
+
+
+@inlined
+def subtract_histograms(kind: Stat, parent: Pointer[int], child: Pointer[int], n: int) -> None:
+    """Turn n histograms of a parent into those of its other child, which saves reading its rows.
+
+    The sums are integers, so the result is exact. With one number for each bin:
+
+        parent       5  2  7  1
+        child        1  0  4  1
+        other child  4  2  3  0
+    """
+    for word in range(n * STRIDE * len(kind)):
+        parent[word] -= child[word]
 
 
 @inner

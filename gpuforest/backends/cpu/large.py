@@ -8,19 +8,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest.backends.cpu import classes, histogram, tally
+from gpuforest.backends.cpu import histogram, tally
 from gpuforest.backends.cpu.candidates import TAG_BIN, TAG_POSITION, TAG_REBINNED, list_bins
+from gpuforest.backends.cpu.class_histograms import (
+    BinnedFeatures,
+    count_classes,
+    list_classes,
+    width_of,
+)
 from gpuforest.backends.cpu.criteria import by_target
-from gpuforest.backends.cpu.histogram import CHUNK, STRIDE, Selection, histogram_at
+from gpuforest.backends.cpu.histogram import CHUNK, Selection, histogram_at
 from gpuforest.backends.cpu.matrix import Bins, MatrixView, TableView, bins_for, ordered, value_at
 from gpuforest.backends.cpu.monotonic import improve_within
 from gpuforest.backends.cpu.siblings import build_all, kept_at, still_holds
 from gpuforest.backends.cpu.split import NO_CHOICE, NO_GAIN, Choice, improve
-from gpuforest.backends.cpu.statistics import Moments, RowSet, part_of
+from gpuforest.backends.cpu.statistics import Moments, RowSet
 from gpuforest.backends.cpu.workspace import Growth, Node, Workspace
 from gpuforest.core.constants import MISSING_BIN, N_BINS
-from gpuforest.core.criteria import Token
-from gpuforest.core.intrinsics import Pointer, as_int, at, bit_length, if_present, prefetch
+from gpuforest.core.intrinsics import Pointer, as_int, at, bit_length, if_present
 from gpuforest.core.jit import inlined, inner
 
 
@@ -71,8 +76,8 @@ def rebin(matrix: MatrixView, rows: RowSet, feature: int, own_bins: Pointer[int]
 
 
 @inlined
-def _width(table: TableView, batch: Batch, k: int) -> int:
-    return MISSING_BIN if batch.is_rebinned else table.widths[batch.chosen.features[k]]
+def _binned(table: TableView, batch: Batch) -> BinnedFeatures:
+    return BinnedFeatures(batch.chosen, table.widths, table.has_missing, batch.is_rebinned)
 
 
 @inlined
@@ -95,83 +100,18 @@ def _search_sums(growth: Growth, work: Workspace, node: Node, batch: Batch, best
     is_kept = work.kept.n_slots > 0 and not batch.is_rebinned
     hists = kept_at(work.kept, node.place) if is_kept else work.hists
     if not is_kept:
-        histogram.clear(hists, batch.chosen.n * STRIDE * len(kind))
-        histogram.add_rows(kind, node.rows, batch.chosen, work.block, hists)
+        histogram.build_histograms(kind, node.rows, batch.chosen, work.block, hists)
     total = histogram.total_in(kind, hists)
     better = if_present(node.bounded, improve_within, improve)
     scorer = if_present(node.bounded, node.bounded, growth.scorer)
     for k in range(batch.chosen.n):
         hist = histogram_at(kind, hists, batch.chosen.features[k] if is_kept else k)
-        n = list_bins(kind, hist, _width(table, batch, k), _tag(batch, k), out, 0)
+        n = list_bins(kind, hist, width_of(_binned(table, batch), k), _tag(batch, k), out, 0)
         if _is_lone(table, batch, k, out.tags, n):
             lone |= 1 << k
         else:
             best = better(best, scorer, node.rows.scale, total, out, n)
     return _Found(best, lone)
-
-
-@inlined
-def _is_swept(table: TableView, totals: classes.ClassTotals, n_rows: int, batch: Batch) -> bool:
-    """Whether a tally or a sweep is cheaper than a pass over the bins for each class.
-
-    Always to fold takes 1.2 times as long for 12 classes, and 3.8 times for 200. Always to sweep,
-    where the rows fit, takes up to 1.35 times as long for few classes.
-    """
-    width = 0
-    for k in range(batch.chosen.n):
-        width += _width(table, batch, k)
-    n_cells = totals.n_runs * (width // batch.chosen.n)
-    if totals.is_tallied:
-        return n_rows < 3 * n_cells
-    return n_rows <= classes.MAX_SWEEP and 3 * n_rows < n_cells
-
-
-@inlined
-def _gather(rows: RowSet, chosen: Selection, gathered: Pointer[int]) -> None:
-    for i in range(rows.n):
-        ahead = at(chosen.bins.data, rows.entries[i + 16].row * chosen.bins.stride)
-        row = at(chosen.bins.data, rows.entries[i].row * chosen.bins.stride)
-        for k in range(chosen.n):
-            place = chosen.features[k] * chosen.bins.feature_stride
-            prefetch(ahead, place)
-            gathered[k * classes.GATHERED + i] = row[place]
-
-
-@inlined
-def _fold(table: TableView, criterion: Token, work: Workspace, rows: RowSet, batch: Batch) -> None:
-    start = 0
-    for run in range(work.classes.totals[0].n_runs):
-        stop = work.classes.runs[run].stop
-        histogram.add_class(part_of(rows, start, stop), batch.chosen, work.block, work.hists)
-        for k in range(batch.chosen.n):
-            hist, width = histogram_at(histogram.ONE_CLASS, work.hists, k), _width(table, batch, k)
-            n_sides = 1 + (batch.is_rebinned or table.has_missing[batch.chosen.features[k]] != 0)
-            classes.fold_class(criterion, work.classes, run, hist, k, width, n_sides)
-        start = stop
-
-
-@inlined
-def count_classes(
-    table: TableView, criterion: Token, work: Workspace, rows: RowSet, batch: Batch
-) -> bool:
-    """Prepare `list_classes`, which must follow for each feature. Returns whether it sweeps."""
-    is_swept = _is_swept(table, work.classes.totals[0], rows.n, batch)
-    if is_swept:
-        _gather(rows, batch.chosen, work.classes.gathered)
-    else:
-        _fold(table, criterion, work, rows, batch)
-    return is_swept
-
-
-@inlined
-def list_classes(
-    criterion: Token, work: Workspace, n_rows: int, k: int, width: int, tag: int, is_swept: bool
-) -> int:
-    """The candidates of a batch's k-th feature."""
-    if is_swept:
-        bins = classes.Codes(at(work.classes.gathered, k * classes.GATHERED), n_rows, width)
-        return tally.list_codes(criterion, work.classes, bins, tag, work.candidates, 0)
-    return classes.list_prefixes(work.classes, k, width, tag, work.candidates)
 
 
 @inner
@@ -180,10 +120,11 @@ def _search_classes(
 ) -> _Found:
     table, criterion, out, lone = growth.table, growth.scorer.criterion, work.candidates, 0
     total = Moments(node.rows.n, 0, work.classes.totals[0].weight, 0)
-    is_swept = count_classes(table, criterion, work, node.rows, batch)
+    features, classes = _binned(table, batch), work.classes
+    is_swept = count_classes(criterion, classes, node.rows, features, work.block, work.hists)
     for k in range(batch.chosen.n):
-        width, tag = _width(table, batch, k), _tag(batch, k)
-        n = list_classes(criterion, work, node.rows.n, k, width, tag, is_swept)
+        width, tag = width_of(features, k), _tag(batch, k)
+        n = list_classes(criterion, classes, node.rows.n, k, width, tag, is_swept, out)
         if _is_lone(table, batch, k, out.tags, n):
             lone |= 1 << k
         else:

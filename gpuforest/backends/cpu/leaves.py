@@ -11,6 +11,8 @@ from gpuforest.backends.cpu.statistics import (
     Scale,
     extremes_of,
     fresh_scale,
+    total_of,
+    unpacked,
     weight_of,
 )
 from gpuforest.core.constants import SUM_BITS
@@ -24,12 +26,9 @@ from gpuforest.model.tree import TreeArrays
 def _close_mean_leaf(tree: TreeArrays, leaf: int, rows: RowSet) -> None:
     weight, value, variance = weight_of(rows.weights, rows.entries[0]), rows.entries[0].y, 0.0
     if rows.n > 1:
-        ends, sums = extremes_of(rows), accumulator(WIDE)
+        ends = extremes_of(rows)
         scale = fresh_scale(ends, rows.n)
-        for i in range(rows.n):
-            entry = rows.entries[i]
-            add_to(sums, 0, statistics.moments_of(entry.y, weight_of(rows.weights, entry), scale))
-        total = load(WIDE, sums, 0)
+        total = unpacked(total_of(WIDE, RowSet(rows.entries, rows.n, rows.weights, scale)))
         mean = np.float64(total.sum) / np.float64(total.weight)
         spread = max(np.float64(total.square) / np.float64(total.weight) - mean * mean, 0.0)
         weight = total.weight / scale.weight_scale
@@ -78,7 +77,7 @@ def close_class_leaf(tree: TreeArrays, leaf: int, rows: RowSet) -> None:
     heaviest = 0.0
     for i in range(rows.n):
         heaviest = max(heaviest, weight_of(rows.weights, rows.entries[i]))
-    scale = fresh_scale(statistics.Extremes(0.0, 0.0, heaviest), rows.n)
+    scale = fresh_scale(statistics.Extremes(0.0, 0.0, 0.0, heaviest), rows.n)
     first = as_int(tree.first[leaf])
     stop, total, steps = first, 0, 0
     for i in range(rows.n):

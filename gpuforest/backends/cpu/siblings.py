@@ -5,7 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest.backends.cpu.histogram import STRIDE, Block, Selection, add_rows, clear
+from gpuforest.backends.cpu.histogram import (
+    STRIDE,
+    Block,
+    Selection,
+    build_histograms,
+    subtract_histograms,
+)
 from gpuforest.backends.cpu.matrix import TableView
 from gpuforest.backends.cpu.statistics import PACKED, RowSet, Stat, part_of
 from gpuforest.backends.growth import Plan
@@ -59,8 +65,8 @@ def still_holds(kept: Kept, place: int) -> bool:
 @inner
 def build_all(kind: Stat, table: TableView, rows: RowSet, block: Block, out: Pointer[int]) -> None:
     if len(kind) == 2:  # No other kind is kept, and this spares compiling it.
-        clear(out, table.n_features * STRIDE * len(kind))
-        add_rows(kind, rows, Selection(table.bins, table.features, table.n_features), block, out)
+        every_feature = Selection(table.bins, table.features, table.n_features)
+        build_histograms(kind, rows, every_feature, block, out)
 
 
 @inlined
@@ -75,8 +81,7 @@ def pass_down(
     larger, smaller = kept_at(kept, place), kept_at(kept, place + 1)
     start, stop = (0, n_left) if left_is_smaller else (n_left, rows.n)
     build_all(kind, table, part_of(rows, start, stop), block, smaller)
-    for word in range(kept.n_words):
-        larger[word] -= smaller[word]
+    subtract_histograms(kind, larger, smaller, table.n_features)
     if not left_is_smaller:
         right, left = place % kept.n_slots, (place + 1) % kept.n_slots
         kept.slots[right], kept.slots[left] = kept.slots[left], kept.slots[right]

@@ -138,7 +138,7 @@ def accumulator(builder: IRBuilder, words: Words) -> Pointer[int]:
     return builder.bitcast(address, I64.as_pointer())
 
 
-# The next three go word by word, because LLVM vectorizes no loop that already holds vectors.
+# The next four go word by word, because LLVM vectorizes no loop that already holds vectors.
 
 
 @operation
@@ -151,6 +151,13 @@ def load_words(builder: IRBuilder, like: Words, pointer: Pointer[int], index: in
 def store_words(builder: IRBuilder, pointer: Pointer[int], index: int, words: Words) -> None:
     """Write the words at `index`, one by one."""
     builder.store(words, _address(builder, pointer, index, words))
+
+
+@operation
+def plus(builder: IRBuilder, a: Words, b: Words) -> Words:
+    """Return a + b, word by word."""
+    sums = map(builder.add, *(cgutils.unpack_tuple(builder, words) for words in (a, b)))
+    return cgutils.pack_array(builder, list(sums))
 
 
 @operation

@@ -40,7 +40,7 @@ def open_tree(
     for place in range(start, stop):
         room.places[entries[place].row] = place
     for label in range(growth.n_classes):
-        work.classes.runs[label].weight = work.classes.runs[label].moved = 0
+        work.classes.runs[label].weight = 0
     room.focus[0].start = room.focus[0].stop = 0
 
 

@@ -24,7 +24,7 @@ from gpuforest.backends.cpu.sparse_cells import (
 from gpuforest.backends.cpu.sparse_codes import Coding, code_at_random, code_every_cut, gap_after
 from gpuforest.backends.cpu.sparse_focus import focus_on, list_indicators
 from gpuforest.backends.cpu.sparse_room import SparseRoom
-from gpuforest.backends.cpu.sparse_sweep import sweep
+from gpuforest.backends.cpu.sparse_sweep import list_stored
 from gpuforest.backends.cpu.sparse_table import SparseTable
 from gpuforest.backends.cpu.split import NO_CHOICE, NO_GAIN, Choice, improve
 from gpuforest.backends.cpu.statistics import RowSet, Stat
@@ -54,7 +54,7 @@ def _list_feature(
     side = coding.missing_left if has_missing else 0
     while side <= (coding.missing_left if growth.is_random else 1) * has_missing:
         tag = position * TAG_POSITION + side * TAG_MISSING_LEFT
-        n, side = sweep(growth, work, node.rows, total, coding, tag, n), side + 1
+        n, side = list_stored(growth, work, node.rows, total, coding, tag, n), side + 1
     if growth.is_random and n > first + 1:  # Only the cut after code 0 is to be tried.
         if out.tags[first] // TAG_BIN % N_BINS:
             store(out.stats, first, load(total, out.stats, first + 1))

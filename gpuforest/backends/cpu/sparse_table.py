@@ -123,7 +123,7 @@ def quantize_for_trees(
         columns = _sorted_columns(_only_rows(matrix, has_weight), np.uint8, n_threads)
         columns = columns._replace(n_rows=int(np.count_nonzero(has_weight)))
     widths, merging = _fill_bins(columns, max_bins, has_weight)
-    return Table(matrix, columns, len(matrix), False, NO_ENDS, NO_ENDS, widths, {}, merging, True)
+    return Table(matrix, columns, len(matrix), False, NO_ENDS, NO_ENDS, widths, merging, True)
 
 
 def _only_rows(matrix: SparseMatrix, is_kept: Flags) -> SparseMatrix:
@@ -147,7 +147,7 @@ def quantize_for_finder(matrix: SparseMatrix, max_bins: int | None, n_threads: i
     np.minimum.at(low, places, present)
     np.maximum.at(high, places, present)
     own = SparseBins(starts, rows, bins, zero_bins, matrix.starts.copy(), cell_of)
-    return Table(None, own, n_rows, True, low, high, widths, {}, merging, True)
+    return Table(None, own, n_rows, True, low, high, widths, merging, True)
 
 
 def _fill_bins(

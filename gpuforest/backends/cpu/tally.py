@@ -8,7 +8,7 @@ Without this, fits of 3 to 40 classes take 1.2 to 1.4 times as long.
 """
 
 from gpuforest.backends.cpu.candidates import TAG_BIN, TAG_MISSING_LEFT, Candidates
-from gpuforest.backends.cpu.classes import MAX_SWEEP, Classes, Codes, Purity, find_runs, sweep
+from gpuforest.backends.cpu.classes import MAX_SWEEP, Classes, Codes, Purity, find_runs
 from gpuforest.backends.cpu.simd import (
     accumulator,
     add_to,
@@ -17,7 +17,8 @@ from gpuforest.backends.cpu.simd import (
     store,
     store_words,
 )
-from gpuforest.backends.cpu.statistics import Moments, RowSet
+from gpuforest.backends.cpu.statistics import AnyRows, Moments
+from gpuforest.backends.cpu.sweep import sweep_codes
 from gpuforest.core.constants import MISSING_BIN, N_BINS
 from gpuforest.core.criteria import Token
 from gpuforest.core.intrinsics import Pointer, as_int, at, lowest_bit
@@ -27,14 +28,15 @@ _HALF_PAGE, _PAGE = (0, 0), (0, 0, 0, 0)  # A page is a vector of 16 lanes.
 
 
 @inlined
-def open_classes(criterion: Token, classes: Classes, rows: RowSet) -> Moments:
+def open_classes(criterion: Token, classes: Classes, rows: AnyRows) -> Moments:
     """Make `classes` ready for a node, and return its rows and weight."""
     weight, totals = find_runs(criterion, classes, rows), classes.totals[0]
     fits = rows.n <= MAX_SWEEP and weight < 2**15
     totals.is_tallied = fits and totals.n_runs <= classes.max_tallied
-    for i in range(rows.n if totals.is_tallied else 0):
-        row = classes.rows[i]
-        row.weight = row.weight * (1 + (classes.runs[row.run].weight << 32)) + 2**16
+    if totals.is_tallied:
+        for i in range(rows.n):
+            row = classes.rows[i]
+            row.weight = row.weight * (1 + (classes.runs[row.run].weight << 32)) + 2**16
     return Moments(rows.n, 0, weight, 0)
 
 
@@ -116,10 +118,10 @@ def _tally(
 def list_codes(
     criterion: Token, classes: Classes, codes: Codes, tag: int, out: Candidates, n: int
 ) -> int:
-    """As `sweep`, by the quickest way that the node allows."""
+    """As `sweep_codes`, by the quickest way that the node allows."""
     totals = classes.totals[0]
     if not totals.is_tallied:
-        return sweep(criterion, classes, codes, tag, out, n)
+        return sweep_codes(criterion, classes, codes, tag, out, n)
     if totals.n_runs <= 8:
         return _tally(_HALF_PAGE, 1, accumulator(_HALF_PAGE), classes, codes, tag, out, n)
     if totals.n_runs <= 16:
