@@ -33,9 +33,9 @@ RATES = {
     "grow large nodes":     Rate(0.5,    0.1,      0.01),
     "grow small nodes":     Rate(2.5,    0.25,     0.025),
     "grow at random":       Rate(0.7,    0.16,     0.022),
-    "grow several outputs": Rate(3.0,    0.6,      0.06),
+    "grow several outputs": Rate(3.0,    0.1,      0.01),
     "each output":          Rate(0.3,    0.4,      0.04),
-    "grow on medians":      Rate(15.0,   4.0,      0.5),
+    "grow on medians":      Rate(15.0,   1.5,      0.3),
     "grow on sets":         Rate(2.5,    math.inf, math.inf),  # One block searches a whole node.
     "finish on the host":   Rate(150.0,  0.0,      0.0, host=150.0),  # For each row of each tree.
     "choose bin edges":     Rate(10.0,   0.0,      0.0, host=10.0),  # For each sampled cell.

@@ -125,18 +125,22 @@ def _gains_from_gpu(index: int, n_jobs: int | None, work: Work, loading: float =
     # Workers of joblib share the GPU as they share the cores.
     n_threads = count_threads(n_jobs) * (_count_cores() // count_threads(None))
     once = loading + (0.0 if index in driver.started_gpus() else estimates.SECONDS_TO_START)
-    owed = LEAST_SPEEDUP * once - _history.forgone_seconds
 
     def gain_on(card: Card) -> float:
         return work.cpu_seconds(n_threads) - LEAST_SPEEDUP * work.gpu_seconds(n_threads, card)
 
+    def pays(gain: float) -> bool:
+        return gain > 0 and gain + _history.forgone_seconds > LEAST_SPEEDUP * once
+
     gain = gain_on(_history.cards.get(index, estimates.H100))
     # Even asking which card it is takes time, so that waits until a fast one would be taken.
-    if gain > max(0.0, owed) and index not in _history.cards and (card := driver.card(index)):
-        _history.cards[index], gain = card, gain_on(card)
+    if pays(gain) and index not in _history.cards and (card := driver.card(index)):
+        _history.cards[index], hoped, gain = card, gain, gain_on(card)
+        _history.forgone_seconds *= max(0.0, gain) / hoped  # Earlier gains were as hopeful.
+    is_taken = pays(gain)
     if once and gain > 0:
-        _history.forgone_seconds = 0.0 if gain > owed else _history.forgone_seconds + gain
-    return gain > max(0.0, owed)
+        _history.forgone_seconds = 0.0 if is_taken else _history.forgone_seconds + gain
+    return is_taken
 
 
 def for_fit(

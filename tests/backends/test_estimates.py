@@ -65,6 +65,13 @@ def test_a_small_card_is_passed_over_for_many_threads_without_a_context_on_it(em
     assert fit_on(10**6, 1000, n_jobs=1) == "cuda:0"
 
 
+def test_gains_that_only_a_faster_card_would_give_do_not_pay_for_a_start(emulator):
+    emulator.kind_of_card = T4
+    assert {fit_on(100_000, 100, n_jobs=8) for _ in range(50)} == {"cpu"}
+    assert select._history.cards == {0: T4}
+    assert fit_on(100_000, 40, n_jobs=1) == "cpu"
+
+
 def test_the_kind_of_a_fit_counts(started):
     assert fit_on(10**6, 100, n_jobs=16) == "cuda:0"
     assert fit_on(10**6, 100, n_jobs=16, n_outputs=50) == "cpu"
