@@ -67,7 +67,8 @@ def pytest_configure():
 
 def pytest_terminal_summary(terminalreporter):
     library = installed_allocator()
-    terminalreporter.write_line(
-        f"Guard pages: {library.count_guarded():,} arrays had one, and "
-        f"{library.count_unguarded():,} were too large or too many."
-    )
+    if n_guarded := library.count_guarded():  # Under xdist, the tests ran in other processes.
+        terminalreporter.write_line(
+            f"Guard pages: {n_guarded:,} arrays had one, and "
+            f"{library.count_unguarded():,} were too large or too many."
+        )

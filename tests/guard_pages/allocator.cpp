@@ -39,6 +39,10 @@ struct NumbaApi {
     void* (*manage_memory)(void* data, void (*release)(void* data));
 };
 
+// Python's tracemalloc sees Numba's own arrays, and tests of memory need it to see ours too.
+extern "C" int PyTraceMalloc_Track(unsigned domain, uintptr_t address, size_t size);
+extern "C" int PyTraceMalloc_Untrack(unsigned domain, uintptr_t address);
+
 namespace {
 
 constexpr size_t RESERVED_BYTES = size_t{1} << 43;
@@ -119,9 +123,16 @@ void release(void* context, void* data, size_t size) {
     is_guarded(data) ? release_guarded(data) : numpy.release(context, data, size);
 }
 
+void release_for_numba(void* data) {
+    PyTraceMalloc_Untrack(0, uintptr_t(data));
+    release_guarded(data);
+}
+
 void* allocate_for_numba(size_t size, unsigned alignment) {
     void* data = allocate_guarded(size);
-    return data ? numba->manage_memory(data, release_guarded) : numba_allocate(size, alignment);
+    if (!data) return numba_allocate(size, alignment);
+    PyTraceMalloc_Track(0, uintptr_t(data), size);
+    return numba->manage_memory(data, release_for_numba);
 }
 
 }  // namespace
