@@ -369,7 +369,7 @@ class BaseTrees(BaseEstimator):
     def __copy__(self) -> Self:
         """Return an estimator that shares the trees, which `__getstate__` would pack and unpack."""
         other = type(self).__new__(type(self))
-        vars(other).update(vars(self))
+        other.__dict__ = dict(vars(self))
         return other
 
     def __sklearn_is_fitted__(self) -> bool:
