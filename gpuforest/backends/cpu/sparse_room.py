@@ -57,7 +57,6 @@ class SparseRoom(NamedTuple):
     listing: Listing
     members: Pointer[int]  # This and the next are of the feature at hand: see sparse_cells.py.
     codes: Pointer[int]
-    keys: Pointer[int]  # The members and their codes, as a sweep reads them.
     spare: Pointer[Entry]
 
 
@@ -105,6 +104,5 @@ def new_sparse_room(table: SparseTable, plan: Plan) -> SparseRoom:
         listing=listing,
         members=np.empty(n_entries, np.int64),
         codes=np.empty(n_entries + 1, np.uint8),
-        keys=np.empty(n_entries, np.int64),
         spare=np.empty(n_entries * bool(plan.n_classes), ENTRY),
     )

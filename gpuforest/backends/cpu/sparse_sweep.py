@@ -1,10 +1,10 @@
 """Listing the candidate splits of a forest's sparse feature, by a sweep of its stored entries."""
 
 from gpuforest.backends.cpu.candidates import TAG_MISSING_LEFT
-from gpuforest.backends.cpu.sparse_cells import index_of
+from gpuforest.backends.cpu.sparse_cells import INDEX_BITS
 from gpuforest.backends.cpu.sparse_codes import Coding
 from gpuforest.backends.cpu.statistics import RowSet, Stat
-from gpuforest.backends.cpu.sweep import SortedRows, SweptClasses, SweptNode, sort_key, sweep_side
+from gpuforest.backends.cpu.sweep import SortedPairs, SweptClasses, SweptNode, sweep_side
 from gpuforest.backends.cpu.workspace import Growth, Workspace
 from gpuforest.core.jit import inlined
 
@@ -18,11 +18,11 @@ def list_stored(
     The tag tells which side missing values take. Return the new number of candidates.
     """
     room, classes, totals = work.sparse, work.classes, work.classes.totals[0]
-    for j in range(coding.n_members):
-        room.keys[j] = sort_key(room.codes[j], index_of(room.members[j]))
     own = SweptClasses(classes.runs, classes.moved, growth.n_classes, totals.purity, totals.shift)
     node = SweptNode(growth.scorer.criterion, rows, total, own)
-    stored = SortedRows(room.keys, coding.n_present, coding.n_members)
+    stored = SortedPairs(
+        room.codes, room.members, 2**INDEX_BITS - 1, coding.n_present, coding.n_members
+    )
     stop = sweep_side(node, stored, coding.zero, tag, work.candidates, n)
     # The last candidate is no split, unless missing values are on its right.
     ends_with_all = tag & TAG_MISSING_LEFT != 0 or coding.n_present == coding.n_members

@@ -58,6 +58,29 @@ class SortedRows(NamedTuple):
     n: int
 
 
+class SortedPairs(NamedTuple):
+    """Sorted rows whose bins and indexes lie apart. To pack them into keys first would make a fit
+    on a sparse table take 1.08 times as long."""
+
+    bins: Pointer[int]
+    indexes: Pointer[int]  # In the bits of `index_mask`.
+    index_mask: int
+    n_present: int
+    n: int
+
+
+AnySorted = SortedRows | SortedPairs
+
+
+class _Zeros(NamedTuple):
+    """Where a sparse feature's zeros lie among its sorted rows."""
+
+    bin: int
+    n_below: int  # The rows in earlier bins.
+    n_above: int  # The rows in later bins, missing values aside.
+    n_bins_above: int  # The bins that those occupy.
+
+
 class NotedRows(NamedTuple):
     """Rows whose classes and integer weights `find_runs` has noted, to serve many features."""
 
@@ -78,7 +101,7 @@ class SweptNode(NamedTuple):
     """What a sweep reads of a node, whichever feature it is for."""
 
     criterion: Token
-    rows: AnyRows | NotedRows  # The keys hold indexes into these.
+    rows: AnyRows | NotedRows  # The sorted rows hold indexes into these.
     total: Stat
     classes: SweptClasses
 
@@ -92,6 +115,20 @@ def sort_key(bin: int, index: int) -> int:
 @inlined
 def bin_in(key: int) -> int:
     return key >> 32 & _LOW_HALF
+
+
+@inlined
+def _unpack_key(rows: SortedRows, j: int) -> tuple[int, int]:
+    return bin_in(rows.keys[j]), rows.keys[j] & _LOW_HALF
+
+
+@inlined
+def _read_pair(rows: SortedPairs, j: int) -> tuple[int, int]:
+    return as_int(rows.bins[j]), rows.indexes[j] & rows.index_mask
+
+
+# `_reader(rows)(rows, j)` returns the bin and the index of the j-th of the sorted rows.
+_reader: ByType = by_class_of({SortedRows: _unpack_key, SortedPairs: _read_pair})
 
 
 @inlined
@@ -112,15 +149,15 @@ _class_reader: ByType = by_class_of(
 
 
 @inlined
-def _move_sums(node: SweptNode, key: int, near: Stat) -> Stat:
-    """Return the near side's statistic once the row with this key has joined it."""
-    return plus(near, stat_of(node.total, node.rows, key & _LOW_HALF))  # type: ignore[arg-type]
+def _move_sums(node: SweptNode, index: int, near: Stat) -> Stat:
+    """Return the near side's statistic once the row with this index has joined it."""
+    return plus(near, stat_of(node.total, node.rows, index))  # type: ignore[arg-type]
 
 
 @inlined
-def _move_class(node: SweptNode, key: int, near: Purity) -> Purity:
-    """Move the row with this key to the near side, and return the new purities of both sides."""
-    label, own = _class_reader(node.rows)(node.rows, key & _LOW_HALF)
+def _move_class(node: SweptNode, index: int, near: Purity) -> Purity:
+    """Move the row with this index to the near side, and return the new purities of both sides."""
+    label, own = _class_reader(node.rows)(node.rows, index)
     term, classes, shift = term_of(node.criterion), node.classes, node.classes.shift
     before = classes.moved[label]
     rest, classes.moved[label] = classes.runs[label].weight - before, before + own
@@ -135,14 +172,16 @@ def _far_classes(total: Moments, near: Purity) -> Purity:
 
 
 @inlined
-def _reset_classes(node: SweptNode, keys: Pointer[int], start: int, stop: int) -> None:
+def _reset_classes(node: SweptNode, rows: AnySorted, start: int, stop: int) -> None:
     """Zero the moved weights of these rows' classes, class by class if that is less work."""
     if node.classes.n <= stop - start:
         for label in range(node.classes.n):
             node.classes.moved[label] = 0
     else:
         for j in range(start, stop):
-            node.classes.moved[_class_reader(node.rows)(node.rows, keys[j] & _LOW_HALF)[0]] = 0
+            _, index = _reader(rows)(rows, j)
+            label, _ = _class_reader(node.rows)(node.rows, index)
+            node.classes.moved[label] = 0
 
 
 _empty_side: _Step = by_target(
@@ -153,84 +192,87 @@ _move: _Step = by_target(sums=_move_sums, classes=_move_class)  # type: ignore[a
 _far_side: _Step = by_target(
     sums=inlined(lambda total, near: minus(total, near)), classes=_far_classes
 )
-_reset = by_target(sums=inlined(lambda node, keys, start, stop: None), classes=_reset_classes)
+_reset = by_target(sums=inlined(lambda node, rows, start, stop: None), classes=_reset_classes)
 
 
 @inlined
 def _sweep_up(
-    node: SweptNode, rows: SortedRows, stop: int, tag: int, out: Candidates, n: int
+    node: SweptNode, rows: AnySorted, stop: int, tag: int, out: Candidates, n: int
 ) -> int:
     """List a candidate after each bin of the first `stop` rows. The near side is the left."""
-    criterion, keys = node.criterion, rows.keys
+    criterion, read = node.criterion, _reader(rows)
     near, previous = _empty_side(criterion)(node), -1
     if tag & TAG_MISSING_LEFT:
         for j in range(rows.n_present, rows.n):
-            near = _move(criterion)(node, keys[j], near)
+            near = _move(criterion)(node, read(rows, j)[1], near)
     for j in range(stop):
-        bin = bin_in(keys[j])
-        near = _move(criterion)(node, keys[j], near)
+        bin, index = read(rows, j)
+        near = _move(criterion)(node, index, near)
         # Each row overwrites its bin's candidate, since a test for the last would be mispredicted.
         n, previous = n + (bin != previous), bin
         store_words(out.stats, n - 1, near)
         out.tags[n - 1] = tag + bin * TAG_BIN
-    _reset(criterion)(node, keys, 0, rows.n if tag & TAG_MISSING_LEFT else stop)
+    _reset(criterion)(node, rows, 0, rows.n if tag & TAG_MISSING_LEFT else stop)
     return n
 
 
 @inlined
+def _locate_zeros(rows: AnySorted, zero_bin: int) -> _Zeros:
+    """Count the sorted rows on each side of the zeros' bin, in one pass that has no jumps."""
+    n_below = n_above = n_bins_above = 0
+    highest = zero_bin
+    for j in range(rows.n_present):
+        bin, _ = _reader(rows)(rows, j)
+        n_below, n_above = n_below + (bin < zero_bin), n_above + (bin > zero_bin)
+        n_bins_above, highest = n_bins_above + (bin > highest), max(highest, bin)
+    return _Zeros(zero_bin, n_below, n_above, n_bins_above)
+
+
+@inlined
 def _sweep_down(
-    node: SweptNode, rows: SortedRows, zero_bin: int, tag: int, out: Candidates, n: int
+    node: SweptNode, rows: AnySorted, zeros: _Zeros, tag: int, out: Candidates, n: int
 ) -> int:
     """List a candidate after the zeros' bin and after each later one. The near side is the right.
 
-    The candidates are counted first, so that they can be written from the last to the first.
+    The candidates are written from the last to the first, so that they end up in order.
     """
-    criterion, keys = node.criterion, rows.keys
-    start, last, previous = rows.n_present, n, -1
-    while start and bin_in(keys[start - 1]) > zero_bin:
-        start -= 1
-        last, previous = last + (bin_in(keys[start]) != previous), bin_in(keys[start])
-    near, index, previous = _empty_side(criterion)(node), last, -1
+    criterion, read, start = node.criterion, _reader(rows), rows.n_present - zeros.n_above
+    near, last, previous = _empty_side(criterion)(node), n + zeros.n_bins_above, -1
     if not tag & TAG_MISSING_LEFT:
         for j in range(rows.n_present, rows.n):
-            near = _move(criterion)(node, keys[j], near)
+            near = _move(criterion)(node, read(rows, j)[1], near)
     for j in range(rows.n_present - 1, start - 1, -1):
-        bin = bin_in(keys[j])
+        bin, index = read(rows, j)
         # Only the first row met of a bin gives its candidate. The others' are overwritten.
-        store_words(out.stats, index, _far_side(criterion)(node.total, near))
-        out.tags[index] = tag + bin * TAG_BIN
-        index, previous = index - (bin != previous), bin
-        near = _move(criterion)(node, keys[j], near)
+        store_words(out.stats, last, _far_side(criterion)(node.total, near))
+        out.tags[last] = tag + bin * TAG_BIN
+        last, previous = last - (bin != previous), bin
+        near = _move(criterion)(node, index, near)
     store_words(out.stats, n, _far_side(criterion)(node.total, near))
-    out.tags[n] = tag + zero_bin * TAG_BIN
-    _reset(criterion)(node, keys, start, rows.n)
-    return last + 1
+    out.tags[n] = tag + zeros.bin * TAG_BIN
+    _reset(criterion)(node, rows, start, rows.n)
+    return n + zeros.n_bins_above + 1
 
 
 @inlined
 def sweep_side(
-    node: SweptNode, rows: SortedRows, zero_bin: int | None, tag: int, out: Candidates, n: int
+    node: SweptNode, rows: AnySorted, zero_bin: int | None, tag: int, out: Candidates, n: int
 ) -> int:
     """Add a candidate after each occupied bin, in order, and return the new number of candidates.
 
     The tag is that of bin 0, and tells which side missing values take. If the feature is sparse,
     the node's rows that are not among `rows` are in `zero_bin`. If it is dense, that is None.
     """
-    n_below, has_zeros = rows.n_present, rows.n < unpacked(node.total).n_rows
-    if zero_bin is not None and has_zeros:
-        n_below = 0
-        while n_below < rows.n_present and bin_in(rows.keys[n_below]) < zero_bin:
-            n_below += 1
-    if n_below:
-        n = _sweep_up(node, rows, n_below, tag, out, n)
-    if zero_bin is not None and has_zeros:
-        n = _sweep_down(node, rows, zero_bin, tag, out, n)
-    return n
+    if zero_bin is not None and rows.n < unpacked(node.total).n_rows:
+        zeros = _locate_zeros(rows, zero_bin)
+        n = _sweep_up(node, rows, zeros.n_below, tag, out, n)
+        return _sweep_down(node, rows, zeros, tag, out, n)
+    return _sweep_up(node, rows, rows.n_present, tag, out, n)
 
 
 @inlined
 def sweep(
-    node: SweptNode, rows: SortedRows, zero_bin: int | None, tag: int, out: Candidates, n: int
+    node: SweptNode, rows: AnySorted, zero_bin: int | None, tag: int, out: Candidates, n: int
 ) -> int:
     """Add the candidates of `sweep_side` with missing values on the right, and if there are any,
     again with them on the left. Return the new number of candidates."""
