@@ -25,7 +25,9 @@ KINDS = {
     "sets of counts": ("poisson", 1, 0, True),
     "sets of medians": ("absolute_error", 1, 0, True),
 }
+ONLY_RANDOM = ["sets of medians"]  # A search for the best set of these is refused.
 each_kind = pytest.mark.parametrize("kind", KINDS)
+each_searched_kind = pytest.mark.parametrize("kind", [x for x in KINDS if x not in ONLY_RANDOM])
 SETS = [1, 4]
 
 
@@ -49,6 +51,9 @@ def make_job(kind, seed, n_rows):
 
 
 def estimator(kind, family, **options):
+    """Return an estimator of this family, or its twin with random splits if the kind needs that."""
+    if kind in ONLY_RANDOM:
+        family = {"DecisionTree": "ExtraTree", "RandomForest": "ExtraTrees"}.get(family, family)
     return getattr(gpuforest, family + ("Classifier" if KINDS[kind][2] else "Regressor"))(**options)
 
 
@@ -66,12 +71,12 @@ def all_cuts(X, has_sets):
             yield np.array([True, *sides])[codes]
 
 
-@each_kind
+@each_searched_kind
 def test_every_node_takes_the_oracles_cut_and_has_its_figures(kind):
     check_trees(kind)
 
 
-@each_kind
+@each_searched_kind
 @each_early_stop
 def test_the_oracle_notices_a_tree_that_stops_early(kind, fault):
     with pytest.raises(AssertionError, match="had an allowed split"):
