@@ -97,8 +97,10 @@ def _pack(elements: NDArray[np.uint64], words: NDArray[np.uint64]) -> int:
             bits, width = bits >> _ONE, width + 1
         words[end], words[end + 1] = base, width | shift << 8 | np.int64(signed) << 16
         end += 2
+        if width == 0:  # All elements are alike, so they need no bits.
+            continue
         held, n_held = _ZERO, 0
-        for i in range(len(block) if width else 0):
+        for i in range(len(block)):
             code = ((block[i] & _MAGNITUDE) - base) >> np.uint64(shift) << signed | block[i] >> _TOP
             held |= code << np.uint64(n_held)
             words[np.uint64(end)] = held

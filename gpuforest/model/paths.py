@@ -124,7 +124,8 @@ def _walk_rows(
     scratch, bits = np.empty(_N_WALKERS, _WALKER), np.empty(_N_WALKERS // 64, np.int64)
     walkers, walking = pointers(scratch), pointers(bits)
     for t in range(len(trees)):
-        arguments = walkers, pointer_to(trees[t].branches, BRANCH), columns[t], out
+        branches: Pointer[Branch] = pointer_to(trees[t].branches, BRANCH)
+        arguments = walkers, branches, columns[t], out
         for first in range(start, stop, _N_WALKERS):
             n = min(_N_WALKERS, stop - first)
             for i in range(n):

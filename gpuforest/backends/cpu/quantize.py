@@ -94,12 +94,13 @@ def _fill_bins(
                 _find_bins(matrix, pointers(listed.sources), first, n, feature, edges, tile)
             else:
                 _find_bins(matrix, None, first, n, feature, edges, tile)
-            for i in range(n if listed.watch[place] else 0):
-                value = tile.values[i]
-                if edges[tile.bins[i]] != value and value == value:
-                    if n_strays < len(out.strays):
-                        out.stray_places[n_strays], out.strays[n_strays] = place, value
-                    n_strays += 1
+            if listed.watch[place]:
+                for i in range(n):
+                    value = tile.values[i]
+                    if edges[tile.bins[i]] != value and value == value:
+                        if n_strays < len(out.strays):
+                            out.stray_places[n_strays], out.strays[n_strays] = place, value
+                        n_strays += 1
             column = at(pointers(bins), first * stride + feature)
             _write_bins(tile, n, column, stride, at(pointers(out.ends), place * 2 * N_BINS))
     return n_strays

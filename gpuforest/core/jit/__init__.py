@@ -17,7 +17,7 @@ import numba
 from gpuforest.core.jit.dispatch import by_class_of
 
 # To add a release, list it here and run the tests with it.
-TESTED_NUMBA_RELEASES = ("0.62", "0.68")
+TESTED_NUMBA_RELEASES = ("0.62", "0.63", "0.64", "0.65", "0.66", "0.67", "0.68")
 
 
 def is_tested(numba_version: str) -> bool:
