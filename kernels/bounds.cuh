@@ -11,6 +11,10 @@
 DEVICE bool is_constrained(const Rules& rules) { return IS_MONOTONIC && rules.signs; }
 DEVICE i32 sign_of(const Rules& rules, i32 feature) { return is_constrained(rules) ? rules.signs[feature] : 0; }
 
+// The constraint on one split. Missing values are in no order with present ones, so a split that has
+// only those on its right is free.
+DEVICE i32 sign_of_split(i32 sign, bool is_missing_alone) { return is_missing_alone ? 0 : sign; }
+
 // Those of a node that is not yet in a small subtree lie at its first entry.
 DEVICE Bounds bounds_of(const Rules& rules, const Node& node) {
     if (is_constrained(rules) && node.depth) return rules.bounds[node.start];
@@ -27,6 +31,7 @@ DEVICE void bound_children(const Rules& rules, const Node& node, const Cut& cut,
     if (!is_constrained(rules)) return;
     const Bounds bounds = bounds_of(rules, node);
     const f64 middle = __longlong_as_double(cut.square);
-    rules.bounds[node.start] = child_bounds(bounds, sign_of(rules, feature), middle, 0);
-    rules.bounds[node.start + cut.count] = child_bounds(bounds, sign_of(rules, feature), middle, 1);
+    const i32 sign = sign_of_split(sign_of(rules, feature), cut.next_bin == MISSING_WIDE_BIN);
+    rules.bounds[node.start] = child_bounds(bounds, sign, middle, 0);
+    rules.bounds[node.start + cut.count] = child_bounds(bounds, sign, middle, 1);
 }

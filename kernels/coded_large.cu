@@ -35,7 +35,8 @@ KERNEL add_coded_slabs(CodedLevel level, Round round) {
 DEVICE KeySplit split_by_keys(const Table& table, const Coder& coder, const CodedCut& cut) {
     KeySplit split = {cut.gain, 0, cut.middle, cut.n_left(), coder.feature, cut.missing_left()};
     if (coder.way == Coder::AT_RANDOM) {
-        split.last_left = coder.random.threshold, split.missing_left = coder.random.missing_left;
+        split.last_left = coder.random_threshold(cut.last_code());
+        if (!coder.is_constrained) split.missing_left = coder.random.missing_left;
     } else if (coder.own.shift < 0) {
         split.last_left = ordered(table.high[(i64)coder.feature * N_BINS + cut.last_code()]);
     } else {
@@ -54,7 +55,8 @@ KERNEL search_codes(CodedLevel level, Round round) {
     const NodeRows rows = search.rows({node.start, node.stop});
     const Scorer scorer = scorer_of(level, search.index);
     const i32 feature = search.feature();
-    const Coder coder = threshold_coder(rows, coding, feature, node.slot < 0 ? feature_range(rows, coding, feature) : search.range());
+    const FeatureRange range = node.slot < 0 ? feature_range(rows, coding, feature) : search.range();
+    const Coder coder = threshold_coder(rows, level.rules, coding, feature, range);
     const CodedCut cut = node.slot < 0 ? best_cut(RowSource(rows, coding, scorer, coder), level.rules, coding, scorer, node, feature)
                                        : best_cut(SlotSource(search), level.rules, coding, scorer, node, feature);
     if (thread() == 0) round.splits[blockIdx.x] = split_by_keys(level.sample.table, coder, cut);

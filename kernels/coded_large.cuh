@@ -76,7 +76,7 @@ struct SlabSearch : FeatureSearch {
           slab(blockIdx.x / round.n_features - node().first_slab) {}
 
     DEVICE NodeRows slab_rows() const { return rows(span_of(node(), slab, SLAB)); }
-    DEVICE Coder coder() const { return threshold_coder(slab_rows(), level.coding, feature(), range()); }
+    DEVICE Coder coder() const { return threshold_coder(slab_rows(), level.rules, level.coding, feature(), range()); }
 };
 
 // The source that reads a node's slot.

@@ -115,6 +115,7 @@ DEVICE Extremes gap_of(i64 key, bool is_left) {
 DEVICE Cut cut_with_gap(const Node& node, i32 n_left, f64 middle, const Extremes& gap) {
     Cut cut = {};
     cut.count = n_left, cut.square = __double_as_longlong(middle);
+    if (gap.low == MISSING_KEY) cut.next_bin = MISSING_WIDE_BIN;  // Only missing values go right.
     cut.missing_left = gap.heaviest ? gap.heaviest == 2 : n_left > node.stop - node.start - n_left;
     return cut;
 }

@@ -59,7 +59,8 @@ template <class Source> DEVICE CodedCut own_best_cut(
     const u32 is_cut = allowed_sides(rules, scorer, counts, weights, source.sides());
     CodedCut best = no_coded_cut();
     if (!__syncthreads_or(is_cut)) return best;
-    const Gains gains = scorer.gains(source, coding, weights, order, is_cut);
+    const i32 sign = sign_of_split(order.sign, counts.through + counts.missing == counts.total);
+    const Gains gains = scorer.gains(source, coding, weights, {sign, order.bounds}, is_cut);
 #pragma unroll
     for (i32 side = 0; side < 2; side++) {
         const i64 tag = (i64)(2 * source.code() + side) << 32 | counts.left(side);

@@ -21,7 +21,7 @@ DEVICE u32 code_category(const NodeRows& rows, const Coding& coding, const Score
 }
 
 // The coder of any feature. The last coder's codes must no longer be in use. Whole block.
-DEVICE Coder coder_of(const NodeRows& rows, const Coding& coding, const Scorer& scorer, i32 feature) {
+DEVICE Coder coder_of(const NodeRows& rows, const Rules& rules, const Coding& coding, const Scorer& scorer, i32 feature) {
     __shared__ i64 keys[BLOCK];
     __shared__ u8 codes[BLOCK];
     if (coding.is_set[feature]) {
@@ -29,7 +29,7 @@ DEVICE Coder coder_of(const NodeRows& rows, const Coding& coding, const Scorer& 
         return {Coder::BY_LEVEL, feature, {}, {}, codes};  // Whoever reads `codes` passes a barrier first.
     }
     if (coding.is_random || rows.n > SMALL_NODE) {
-        return threshold_coder(rows, coding, feature, feature_range(rows, coding, feature));
+        return threshold_coder(rows, rules, coding, feature, feature_range(rows, coding, feature));
     }
     const i64 key = keys[thread()] = thread() < rows.n ? rows.key(thread(), feature) : MISSING_KEY;
     __syncthreads();
@@ -90,7 +90,7 @@ KERNEL split_with_sets(
     CodedCut best = no_coded_cut();
     i32 feature = 0;
     for (i32 position = 0; position < (best.n_left() ? n_drawn : n_features); position++) {
-        const Coder coder = coder_of(rows, coding, scorer, features[position]);
+        const Coder coder = coder_of(rows, rules, coding, scorer, features[position]);
         const CodedCut found = best_cut(RowSource(rows, coding, scorer, coder), rules, coding, scorer, node, coder.feature);
         if (found.gain > best.gain) best = found, feature = coder.feature;
     }
@@ -99,7 +99,7 @@ KERNEL split_with_sets(
         return;
     }
 
-    const Coder coder = coder_of(rows, coding, scorer, feature);
+    const Coder coder = coder_of(rows, rules, coding, scorer, feature);
     __syncthreads();
     const Extremes gap = move_rows(rows, coder, best, node.depth % 2 ? even : odd);
     const Cut cut = cut_with_gap(node, best.n_left(), best.middle, gap);
@@ -108,7 +108,7 @@ KERNEL split_with_sets(
     if (is_set) write_set(rows, coding, coder, best, cut.missing_left, sets + right_start * 2 * SET_WORDS);
     branch_out(queue, marks, rules, node, cut, feature, [&] {
         if (is_set) return ordered((f64)right_start);
-        return coder.way == Coder::AT_RANDOM ? coder.random.threshold : threshold_between(gap.high, gap.low);
+        return coder.way == Coder::AT_RANDOM ? coder.random_threshold(best.last_code()) : threshold_between(gap.high, gap.low);
     });
     if (thread() == 0) bound_children(rules, node, cut, feature);
     if (is_set && thread() == 0) marks.branches[right_start].test |= IN_SET;

@@ -66,21 +66,24 @@ struct RankSource {
     u32 sides_to_try;     // Of missing values, as bits. None unless a value's last rank is this thread's.
     i64 random_threshold;
 
-    DEVICE RankSource(const SmallNodes& nodes, const Scorer& scorer, Span node, u64 random_bits)
+    DEVICE RankSource(const SmallNodes& nodes, const Scorer& scorer, Span node, u64 random_bits, i32 sign)
         : nodes(nodes), scorer(scorer), node(node), present_stop(node.stop), sides_to_try(0), random_threshold(0) {
         if (node.size() == 1) return;
         if (key(node.stop - 1) == LAST_KEY) present_stop -= nodes.scratch.ties[node.stop - 1];
         if (thread() >= present_stop || nodes.scratch.ties[thread()] == 0) return;
         sides_to_try = 3;
-        if (nodes.coding.is_random) keep_only(random_split(random_bits, wide_key(key(node.start)), wide_key(key(present_stop - 1))));
+        if (!nodes.coding.is_random) return;
+        keep_only(random_split(random_bits, wide_key(key(node.start)), wide_key(key(present_stop - 1))), sign);
     }
 
-    // Of all splits, try only the one that parts the rows as a random split does.
-    DEVICE void keep_only(const RandomSplit& split) {
+    // Of all splits, try only the one that parts the rows as a random split does. Under a constraint,
+    // missing values are tried on both its sides, and alone.
+    DEVICE void keep_only(const RandomSplit& split, i32 sign) {
         const bool is_next_left = thread() + 1 < present_stop && wide_key(key(thread() + 1)) <= split.threshold;
         const bool is_last_left = wide_key(key(thread())) <= split.threshold && !is_next_left;
         sides_to_try = is_last_left << (split.missing_left && present_stop < node.stop);
-        random_threshold = split.threshold;
+        if (sign) sides_to_try = is_last_left ? 3 : thread() + 1 == present_stop;
+        random_threshold = is_last_left ? split.threshold : INFINITY_KEY;
     }
 
     DEVICE Key key(i32 rank) const { return nodes.scratch.keys[nodes.scratch.rows[rank]]; }
@@ -146,11 +149,11 @@ DEVICE void search_feature(
     const bool is_row = node.size() > 1;
     const i32 feature = is_row ? draw_of(rules, twig.key, matrix.n_features).features(rules)[position] : 0;
     rank_rows(nodes.scratch, node, is_row ? key_of(*cell_at(matrix, nodes.entries[thread()].row, feature)) : FIRST_KEY);
-    const RankSource source(nodes, scorer, node, is_row && nodes.coding.is_random ? random_bits(twig.key, feature) : 0);
     Order order = {};
 #if IS_MONOTONIC
     if (is_row) order = {sign_of(rules, feature), twig.bounds};
 #endif
+    const RankSource source(nodes, scorer, node, is_row && nodes.coding.is_random ? random_bits(twig.key, feature) : 0, order.sign);
     const CodedCut found = own_best_cut(source, rules, nodes.coding, scorer, order);
     if (found.gain <= best.cut.gain) return;
     const u8* rows = nodes.scratch.rows + thread();
@@ -197,10 +200,11 @@ KERNEL grow_small_on_codes(
         middle = top.middle;
         return Tag::of(top.tag);
     };
-    const auto bound = [&](const Tag& cut, const auto& twig, Span, i32 side) {
+    const auto bound = [&](const Tag& cut, const auto& twig, Span node, i32 side) {
         if (cut.n_left == 0) return twig.bounds;
         const i32 feature = draw_of(rules, twig.key, table.matrix.n_features).features(rules)[cut.position];
-        return child_bounds(twig.bounds, sign_of(rules, feature), middle, side);
+        const i32 sign = sign_of_split(sign_of(rules, feature), scratch.threshold(cut, node) == INFINITY_KEY);
+        return child_bounds(twig.bounds, sign, middle, side);
     };
     grow_subtree(subtree, scratch, table.matrix, rules, root, even, odd, marks, search, bound);
 }

@@ -27,14 +27,20 @@ struct Coder {
     OwnBins own;         // If BY_BIN.
     RandomSplit random;  // If AT_RANDOM. Its left side has the code 0, and its right side 1.
     const u8* codes;     // If BY_RANK, by row; if BY_LEVEL, by bin.
+    // If AT_RANDOM: whether missing values keep their own code, so that each of their places is tried.
+    bool is_constrained;
 
     DEVICE u32 code(const NodeRows& rows, i32 i) const {
         if (way == BY_RANK) return codes[i];
         if (way == BY_LEVEL) return codes[rows.bin(i, feature)];
         if (way == BY_BIN && own.shift < 0) return rows.bin(i, feature);
         const i64 key = rows.key(i, feature);
-        return way == BY_BIN ? own.bin(key) : key == MISSING_KEY ? !random.missing_left : key > random.threshold;
+        if (way == BY_BIN) return own.bin(key);
+        return key != MISSING_KEY ? key > random.threshold : is_constrained ? MISSING_BIN : !random.missing_left;
     }
+
+    // If AT_RANDOM, the threshold of the split after a code. After code 1 lie only missing values.
+    DEVICE i64 random_threshold(u32 last_code) const { return last_code ? INFINITY_KEY : random.threshold; }
 };
 
 // The least and greatest number of the first n rows, but for those that are `skipped`. Whole block.
@@ -68,10 +74,12 @@ DEVICE FeatureRange feature_range(const NodeRows& rows, const Coding& coding, i3
 }
 
 // The coder of a feature that is split at a threshold, from the feature's range in the whole node.
-DEVICE Coder threshold_coder(const NodeRows& rows, const Coding& coding, i32 feature, const FeatureRange& range) {
+DEVICE Coder threshold_coder(
+    const NodeRows& rows, const Rules& rules, const Coding& coding, i32 feature, const FeatureRange& range
+) {
     Coder coder = {Coder::BY_BIN, feature, table_bins(), {}, nullptr};
     if (coding.is_random) {
-        coder.way = Coder::AT_RANDOM;
+        coder.way = Coder::AT_RANDOM, coder.is_constrained = sign_of(rules, feature) != 0;
         coder.random = random_split(random_bits(rows.node.key, feature), range.keys.low, range.keys.high);
     } else if (range.bins.low == range.bins.high && is_mixed(rows.sample.table, feature, (i32)range.bins.low)) {
         coder.own = bins_between(range.keys.low, range.keys.high);

@@ -165,11 +165,16 @@ struct Search {
         __syncthreads();
 
         Sides<N> sides = {};
-        u32 is_cut = 0;  // A byte for each feature.
+        u32 is_cut = 0;            // A byte for each feature.
+        u32 is_missing_alone = 0;  // A bit for each, if the next rank is missing. Only constraints need it.
         if (is_searching) {
             is_cut = t + 1 < node.stop ? ranking.ties[t] : 0;
 #pragma unroll
             for (i32 k = 0; k < N; k++) sides.of[k] = ranking.sums[KIND == CLASSES ? k : 0][ranking.rows[k][t]];
+#pragma unroll
+            for (i32 k = 0; IS_MONOTONIC && is_cut && k < N; k++) {
+                is_missing_alone |= (u32)(ranking.keys_of<N>()[ranking.rows[k][t + 1]].of[k] == LAST_KEY) << k;
+            }
         }
         sides = segment_scan(sides, Sum(), node);
         const u32 n_left = t + 1 - node.start;
@@ -177,7 +182,8 @@ struct Search {
 #pragma unroll
         for (i32 k = 0; k < N; k++) {
             if (!(u8)(is_cut >> 8 * k)) continue;
-            if (!turn.limits.allow(sign_of(rules, turn.features[position + k]), sides.of[k], member.total.sums)) continue;
+            const i32 sign = sign_of_split(sign_of(rules, turn.features[position + k]), is_missing_alone >> k & 1);
+            if (!turn.limits.allow(sign, sides.of[k], member.total.sums)) continue;
             const f64 here = gain(rules, turn.scale, {(i32)n_left, member.left_of(sides.of[k])}, member.total);
             const u8* rows = ranking.rows[k] + t;
             const i64 tag = Tag{position + k, n_left - n_missing, MISSING_LEFT, n_left, rows[0], rows[1]}.packed();

@@ -20,7 +20,10 @@ struct Column {
 
     DEVICE Key key_in(u32 row) const { return key_of(*cell_at(sample.table.matrix, row, feature)); }
     DEVICE Ends ends() const { return {(Key)~trial->not_low, (Key)trial->high, trial->has_missing}; }
-    DEVICE RandomCut cut() const { return RandomCut(node.key, feature, trial ? ends() : no_ends()); }
+
+    DEVICE RandomCut cut(const Rules& rules) const {
+        return RandomCut(node.key, feature, trial ? ends() : no_ends(), sign_of(rules, feature));
+    }
 };
 
 // Number `k` of the node's draw. If all are drawn, then feature `k` instead, so that a group's lie side by side.
@@ -62,12 +65,11 @@ DEVICE i32 class_start(const Entry* entries, const Node& node, i32 start) {
 
 // This thread's part of the left side, for the classes that begin among the rows. Entries are sorted by
 // class, so they are read once, a window of ROWS classes at a time. Whole block.
-DEVICE Stat left_of(const Column& column, const Rules& rules, Span rows, const Stat& total) {
+DEVICE Stat left_of(const Column& column, const RandomCut& cut, const Rules& rules, Span rows, const Stat& total) {
     __shared__ WideCells lefts, wholes;  // By class of the window and by column.
     __shared__ i32 window_stop;
     const Entry* entries = column.sample.entries;
     const Node& node = column.node;
-    const RandomCut cut = column.cut();
     const i32 stop = class_start(entries, node, rows.stop);
     Stat left = {};
     for (i32 start = class_start(entries, node, rows.start); start < stop;) {
@@ -105,8 +107,7 @@ DEVICE Stat left_of(const Column& column, const Rules& rules, Span rows, const S
 DEVICE Stat total_in(const Totals& totals) { return {(i32)totals.count, {0, totals.weight, 0}}; }
 #else
 // This thread's part of the left side. A warp turns 32 rows into integers at a time. Whole block.
-DEVICE Stat left_of(const Column& column, const Rules&, Span rows, const Stat&) {
-    const RandomCut cut = column.cut();
+DEVICE Stat left_of(const Column& column, const RandomCut& cut, const Rules&, Span rows, const Stat&) {
     const Scale scale = column.node.scale;
     Stat left = {};
     for (u32 first = rows.start + 32 * warp(); first < (u32)rows.stop; first += BLOCK) {
@@ -126,29 +127,58 @@ DEVICE Stat left_of(const Column& column, const Rules&, Span rows, const Stat&) 
 DEVICE Stat total_in(const Totals& of) { return {(i32)of.count, {of.sum, of.weight, of.square}}; }
 #endif
 
-// Whole block.
+DEVICE Stat stat_in(const SideSums& side) { return {side.count, {(i64)side.first, (i64)side.weight, (i64)side.last}}; }
+
+// Add the rows to the left side of the first placement; and if there are more, in a second pass, to
+// the sums of all present values. Whole block.
 DEVICE void add_left(const Column& column, const Rules& rules, Span rows, const Stat& total) {
-    const Stat left = column_sum(left_of(column, rules, rows, total));
-    if (lane() >= RANDOM_GROUP || !column.trial) return;
-    const auto [first, weight, last] = left.sums;
-    atomicAdd(&column.trial->count, left.count);
-    atomicAdd(&column.trial->first, (u64)first);
-    atomicAdd(&column.trial->weight, (u64)weight);
-    atomicAdd(&column.trial->last, (u64)last);
+    const RandomCut cut = column.cut(rules);
+    const bool needs_present = is_constrained(rules) && __any_sync(ALL_LANES, cut.n_placements > 1);
+#pragma unroll 1
+    for (i32 pass = 0; pass <= needs_present; pass++) {
+        const Stat left = column_sum(left_of(column, pass ? cut.placed(RandomCut::MISSING_ALONE) : cut, rules, rows, total));
+        if (lane() >= RANDOM_GROUP || !column.trial) continue;
+        SideSums& side = pass ? column.trial->present : column.trial->left;
+        const auto [first, weight, last] = left.sums;
+        atomicAdd(&side.count, left.count);
+        atomicAdd(&side.first, (u64)first);
+        atomicAdd(&side.weight, (u64)weight);
+        atomicAdd(&side.last, (u64)last);
+    }
 }
 
-// A Choice of a random cut has its threshold in `least`.
+// The left side of one placement of a feature's missing values.
+DEVICE Stat left_in(const Trial& trial, const Stat& total, i32 placement) {
+    const Stat left = stat_in(trial.left), present = stat_in(trial.present);
+    if (placement != RandomCut::MISSING_LEFT) return placement == RandomCut::MISSING_ALONE ? present : left;
+    const auto [first, weight, last] = present.sums;
+    return left + total + Stat{-present.count, {-first, -weight, -last}};
+}
+
+// The feature's best placement. A Choice of a random cut has its threshold in `least`.
 DEVICE Choice choice_of(const Column& column, const Rules& rules, const Stat& total) {
     if (!column.trial || !column.ends().allow_a_cut()) return {no_cut(), 0, 0};
     const Trial& trial = *column.trial;
-    const RandomCut cut = column.cut();
-    const Stat left = {trial.count, {(i64)trial.first, (i64)trial.weight, (i64)trial.last}};
     const Scale& scale = column.node.scale;
-    const Limits limits(bounds_of(rules, column.node), scale);
-    const i32 sign = sign_of(rules, column.feature);
-    const f64 here = gain(rules, scale, left, total);
-    if (here == no_gain() || !limits.allow(sign, left.sums, total.sums)) return {no_cut(), 0, 0};
-    const Cut scored = new_cut(here, left, column.position, 0, 0, trial.has_missing ? cut.missing_left : -1);
+    const i32 sign = sign_of(rules, column.feature), n_placements = column.cut(rules).n_placements;
+    const auto is_missing_alone = [&](i32 placement) {
+        return placement == RandomCut::MISSING_ALONE || column.ends().low == column.ends().high;
+    };
+    f64 top = no_gain();
+    i32 best = 0;
+#pragma unroll 1
+    for (i32 placement = 0; placement < n_placements; placement++) {
+        const Stat left = left_in(trial, total, placement);
+        const Limits limits(bounds_of(rules, column.node), scale);
+        if (!limits.allow(sign_of_split(sign, is_missing_alone(placement)), left.sums, total.sums)) continue;
+        const f64 here = gain(rules, scale, left, total);
+        if (here > top) top = here, best = placement;
+    }
+    if (top == no_gain()) return {no_cut(), 0, 0};
+    const RandomCut cut = column.cut(rules).placed(best);
+    const Stat left = left_in(trial, total, best);
+    const u32 next_bin = is_missing_alone(best) ? MISSING_WIDE_BIN : 1;
+    const Cut scored = new_cut(top, left, column.position, 0, next_bin, trial.has_missing ? cut.missing_left : -1);
     return {with_middle(scored, sign, scale, left.sums, total.sums), cut.threshold, 0};
 }
 

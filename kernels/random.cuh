@@ -23,20 +23,34 @@ template <class Move> DEVICE Ends each(const Ends& a, Move move) {
 DEVICE Ends no_ends() { return {LAST_KEY, 0, 0}; }
 DEVICE Ends ends_of(Key key) { return {key, key == LAST_KEY ? 0 : key, key == LAST_KEY}; }
 
+DEVICE Key last_key_left_of(i64 threshold) { return ZERO_KEY + (Key)(IS_DOUBLE ? threshold : single_rank(threshold)); }
+
 // It follows from the node's key, the feature and its ends. Where those are equal, only missing
-// values can be cut off.
+// values can be cut off. A constrained feature tries its missing values in each of three placements.
 struct RandomCut {
+    enum Placement { MISSING_RIGHT, MISSING_LEFT, MISSING_ALONE, N_PLACEMENTS };
+
     i64 threshold;  // An ordered key.
     Key last_left;
     bool missing_left;
+    i32 n_placements;
 
-    DEVICE RandomCut(u64 node_key, i32 feature, const Ends& ends) {
+    // The first placement. Without a constraint it is the only one, and is chosen by chance.
+    DEVICE RandomCut(u64 node_key, i32 feature, const Ends& ends, i32 sign) {
         const u64 bits = hashed(node_key, 2 + feature);  // The children's keys are numbers 0 and 1.
         const f64 share = __longlong_as_double(bits >> 12 | 1023ULL << 52) - 1.0;
         const bool is_open = ends.low < ends.high;
         threshold = is_open ? threshold_at(share, wide_key(ends.low), wide_key(ends.high)) : INFINITY_KEY;
-        last_left = ZERO_KEY + (Key)(IS_DOUBLE ? threshold : single_rank(threshold));
-        missing_left = is_open && bits & 1;
+        last_left = last_key_left_of(threshold);
+        n_placements = sign && is_open && ends.has_missing ? N_PLACEMENTS : 1;
+        missing_left = is_open && n_placements == 1 && bits & 1;
+    }
+
+    DEVICE RandomCut placed(i32 placement) const {
+        RandomCut cut = *this;
+        if (placement == MISSING_LEFT) cut.missing_left = true;
+        if (placement == MISSING_ALONE) cut.threshold = INFINITY_KEY, cut.last_left = last_key_left_of(INFINITY_KEY);
+        return cut;
     }
 
     DEVICE bool sends_left(Key key) const { return key == LAST_KEY ? missing_left : key <= last_left; }

@@ -70,31 +70,35 @@ DEVICE Standing choose_cut(Scratch& scratch, const Matrix& matrix, const Rules& 
     const Standing none = {ordered(no_gain()), 0};
     Standing best = none, top = none;
     i64 threshold = 0;
-    Key last_left = 0;
+    // One counter holds a position and a placement, since a loop over each would spill registers.
+    constexpr u32 PER_POSITION = 4;
     // First all drawn features. Then, in a node with no cut yet, a further one for each thread.
     for (i32 start = 0, stop = rules.max_features;; start = stop, stop += node.size()) {
         const i32 end = node.size() > 1 ? lesser(stop, (i32)matrix.n_features) : 0;
 #pragma unroll 1
-        for (i32 position = start + thread() - node.start; position < end; position += node.size()) {
-            const i32 feature = turn.features[position];
+        for (u32 next = PER_POSITION * (start + thread() - node.start); next < PER_POSITION * end;) {
+            const i32 position = next / PER_POSITION, placement = next % PER_POSITION, feature = turn.features[position];
             const Cell* column = cell_at(matrix, 0, feature);
             const auto key_in = [&](i32 i) { return key_of(column[scratch.rows[i] * matrix.row_stride]); };
             Ends ends = no_ends();
 #pragma unroll 4
             for (i32 i = node.start; i < node.stop; i++) ends = ends + ends_of(key_in(i));
+            const RandomCut cut = RandomCut(turn.key, feature, ends, sign_of(rules, feature)).placed(placement);
+            next = placement + 1 < cut.n_placements ? next + 1 : PER_POSITION * (position + node.size());
             if (!ends.allow_a_cut()) continue;
-            const RandomCut cut(turn.key, feature, ends);
             const Stat left = left_of(scratch, node, member.total, [&](i32 i) { return cut.sends_left(key_in(i)); });
-            if (!turn.limits.allow(sign_of(rules, feature), left.sums, member.total.sums)) continue;
+            const i32 sign = sign_of_split(sign_of(rules, feature), cut.threshold == INFINITY_KEY);
+            if (!turn.limits.allow(sign, left.sums, member.total.sums)) continue;
             const f64 here = gain(rules, turn.scale, left, member.total);
-            const Tag tag = {(u32)position, 0, cut.missing_left, (u32)left.count, 0, 0};
-            const Standing own = {start ? 0 : ordered(here), tag.packed()};  // Of further ones, the first wins.
-            if (here != no_gain() && best < own) best = own, threshold = cut.threshold, last_left = cut.last_left;
+            const Tag tag = {(u32)position, (u32)placement, cut.missing_left, (u32)left.count, 0, 0};
+            const Standing own = {ordered(here), tag.packed()};
+            if (here != no_gain() && best < own) best = own, threshold = cut.threshold;
         }
+        if (start && best.gain != none.gain) best.gain = 0;  // Of further features, the first wins.
         const Standing found = segment_reduce(best, Most(), node);
         if (node.size() > 1 && found.gain != none.gain) {
             const u32 place = (u32)node.start / 2;
-            if (!(best < found)) scratch.thresholds[place] = threshold, scratch.last_lefts[place] = last_left;
+            if (!(best < found)) scratch.thresholds[place] = threshold, scratch.last_lefts[place] = last_key_left_of(threshold);
             top = found, node = alone();
         }
         if (stop >= matrix.n_features) node = alone();

@@ -57,6 +57,7 @@ DEVICE Bounds bounds_after(
 #if IS_MONOTONIC
     i32 sign = 0;
     if (cut.n_left) sign = sign_of(rules, draw_of(rules, twig.key, matrix.n_features).features(rules)[cut.position]);
+    if (sign) sign = sign_of_split(sign, scratch.threshold(cut, node) == INFINITY_KEY);
     if (!__syncthreads_or(sign)) return twig.bounds;
     if (sign == 0) node = alone();
     const Sums own = scratch.sums[0][thread()];

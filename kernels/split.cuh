@@ -64,7 +64,8 @@ DEVICE Cut search_bins(
                 const i32 j = first + i, place = 2 * j + side;
                 left = left + four[i];
                 if (!(prefix.occupied >> j & 1) || left.count == prefix.total.count) continue;
-                if (!limits.allow(sign, left.sums, prefix.total.sums)) continue;
+                const i32 own_sign = sign_of_split(sign, prefix.next_bin(j) == MISSING_WIDE_BIN);
+                if (!limits.allow(own_sign, left.sums, prefix.total.sums)) continue;
                 const f64 here = gain(rules, scale, left, prefix.total);
                 const i64 run_start = ((i64)position * N_BINS + lane() * RUN) * 2;
                 if (KIND == WIDE && all) all[run_start + place] = cut_of(here, left, j, side);

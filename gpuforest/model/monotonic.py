@@ -3,11 +3,16 @@
 At a branch on such a feature, the middle of the children's values becomes a bound on all values
 under each. Every leaf on one side is then at most every leaf on the other, whatever the rounding
 and however the tree was pruned. For two classes, the value is the share of the second.
+
+A missing value is in no order with present ones. So a branch that has only missing values on its
+right sets no bound, and frees that side from the bounds that earlier branches on its feature set.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest.core.arrays import Floats, Integers, Signs
+from gpuforest.core.arrays import Flags, Floats, Integers, Signs
 from gpuforest.core.jit import compiled
 from gpuforest.model.means import Means
 from gpuforest.model.nodes import NO_NODE, NodeTable
@@ -15,7 +20,17 @@ from gpuforest.model.shares import Shares
 from gpuforest.model.tree import Clipping, Tree
 
 
+class _Splits(NamedTuple):
+    """What clipping needs to know of a tree, by node in preorder."""
+
+    right: Integers  # The right child, or NO_NODE for a leaf. The left child is the next node.
+    parent: Integers
+    features: Integers
+    is_missing_alone: Flags  # Whether only missing values go right.
+
+
 def clipped(tree: Tree, signs: Signs) -> Tree:
+    """Return the tree with the leaf values that obey the constraints."""
     nodes, leaves = NodeTable(tree.branches), tree.leaves
     of_nodes = _clipped_values(tree, nodes, clipping := Clipping(signs, leaves))
     values = of_nodes[nodes.leaves]
@@ -32,16 +47,26 @@ def node_values(tree: Tree, nodes: NodeTable, width: int) -> Floats:
     """What each node would predict if it were a leaf."""
     values = tree.leaves.node_values(nodes, width)
     if tree.clipping:
-        values[~nodes.is_leaf] = _clipped_values(tree, nodes, tree.clipping)[~nodes.is_leaf]
+        # Release 0.2.0 bounded missing values as it did present ones. Its files hold no mark of
+        # that, but their leaves show it.
+        rules = (_clipped_values(tree, nodes, tree.clipping, frees) for frees in (True, False))
+        of_nodes = min(rules, key=lambda own: np.abs(own - values)[nodes.is_leaf].max())
+        values[~nodes.is_leaf] = of_nodes[~nodes.is_leaf]
     return values
 
 
-def _clipped_values(tree: Tree, nodes: NodeTable, clipping: Clipping) -> Floats:
+def _clipped_values(
+    tree: Tree, nodes: NodeTable, clipping: Clipping, frees_missing: bool = True
+) -> Floats:
     is_for_classes = isinstance(clipping.observed, Shares)
     values = clipping.observed.node_values(nodes, 1 + is_for_classes)[:, -1].copy()
-    signs = np.zeros(len(values), np.int8)
-    signs[~nodes.is_leaf] = clipping.signs[tree.features]
-    _clip(nodes.right, signs, values)
+    splits = _Splits(
+        nodes.right, nodes.parent, np.zeros_like(nodes.right), np.zeros_like(nodes.is_leaf)
+    )
+    splits.features[~nodes.is_leaf] = tree.features
+    if frees_missing:
+        splits.is_missing_alone[~nodes.is_leaf] = tree.branches["threshold"] == np.inf
+    _clip(splits, clipping.signs, values)
     if not is_for_classes:
         return values[:, None]
     values = np.minimum(values, 1.0)
@@ -49,15 +74,49 @@ def _clipped_values(tree: Tree, nodes: NodeTable, clipping: Clipping) -> Floats:
 
 
 @compiled
-def _clip(right: Integers, signs: Signs, values: Floats) -> None:
-    lower, upper = np.full(len(right), -np.inf), np.full(len(right), np.inf)
-    for node in range(len(right)):
-        if right[node] == NO_NODE:
+def _clip(splits: _Splits, signs: Signs, values: Floats) -> None:
+    """Clip each node's value to its bounds, in place. `signs` go by feature."""
+    n = len(values)
+    lower, upper, middles = np.full(n, -np.inf), np.full(n, np.inf), np.empty(n)
+    missing_at = np.full(len(signs), NO_NODE)
+    for node in range(n):
+        left, right, sign = node + 1, splits.right[node], signs[splits.features[node]]
+        if right == NO_NODE:
             continue
-        low, high = (node + 1, right[node]) if signs[node] >= 0 else (right[node], node + 1)
-        for child in (low, high):
+        for child in (left, right):
             lower[child], upper[child] = lower[node], upper[node]
-            values[child] = min(max(values[child], lower[node]), upper[node])
-        if signs[node]:
-            middle = upper[low] = lower[high] = (values[low] + values[high]) * 0.5 + 0.0
+        if sign and splits.is_missing_alone[node]:
+            lower[right], upper[right] = _bounds_of_missing(
+                splits, signs, middles, right, missing_at
+            )
+        for child in (left, right):
+            values[child] = min(max(values[child], lower[child]), upper[child])
+        if sign and not splits.is_missing_alone[node]:
+            low, high = (left, right) if sign > 0 else (right, left)
+            middle = (values[low] + values[high]) * 0.5 + 0.0
+            middles[node] = upper[low] = lower[high] = middle
             values[low], values[high] = min(values[low], middle), max(values[high], middle)
+
+
+@compiled
+def _bounds_of_missing(
+    splits: _Splits, signs: Signs, middles: Floats, node: int, missing_at: Integers
+) -> tuple[float, float]:
+    """Return the bounds that a node's ancestors set by features whose present values can reach it.
+
+    On the way up, `missing_at` notes this node for each feature that all its rows lack.
+    """
+    lower, upper, child = -np.inf, np.inf, node
+    while splits.parent[child] != NO_NODE:
+        parent = splits.parent[child]
+        feature, is_right = splits.features[parent], child == splits.right[parent]
+        if splits.is_missing_alone[parent]:
+            if is_right:
+                missing_at[feature] = node
+        elif signs[feature] and missing_at[feature] != node:
+            if is_right == (signs[feature] > 0):
+                lower = max(lower, middles[parent])
+            else:
+                upper = min(upper, middles[parent])
+        child = parent
+    return lower, upper

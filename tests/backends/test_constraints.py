@@ -68,7 +68,7 @@ def check_tree(criterion, n_classes, is_weighted, **fault):
     y, X[::7, 0] = (y > 0.5).astype(float) if n_classes else y - y.min() + 0.1, np.nan
     w, backend = rng.uniform(0.1, 5, 600) if is_weighted else np.ones(600), CpuBackend(1)
     targets = Targets(y, n_classes, weights=w if is_weighted else None)
-    rules = Rules(CRITERIA[criterion], 4, 6, 2, 3, 0.0, signs=signs)
+    rules = Rules(CRITERIA[criterion], 4, 7, 2, 3, 0.0, signs=signs)
     table, seeds = backend.quantize(X, 255), sampling.tree_seeds(0, 0, 1)
     (tree,) = backend.grow(table, targets, rules._replace(**fault), seeds)
     features, bounds, n_refused = iter(tree.features), [(-np.inf, np.inf)], 0
@@ -82,13 +82,18 @@ def check_tree(criterion, n_classes, is_weighted, **fault):
             low, high = means[:: sign or 1]
             return min(low - lower, high - low, upper - high) if sign else 1, np.mean(means)
 
+        def sign_of(feature, left, rows=rows):
+            """A split of missing values from all present ones is free."""
+            return 0 if (left != np.isnan(X[rows, feature])).all() else signs[feature]
+
         cuts = list(oracle.candidates(X[rows], own_y, own_w, criterion, 3))
-        allowed = [cut.score for cut in cuts if margin(signs[cut.feature], cut.goes_left)[0] > 1e-9]
+        margins = (margin(sign_of(cut.feature, cut.goes_left), cut.goes_left)[0] for cut in cuts)
+        allowed = [cut.score for cut, own in zip(cuts, margins, strict=True) if own > 1e-9]
         if isinstance(left, int):
             oracle.check_leaf(own_y, depth == rules.max_depth, allowed)
             continue
         score = sum(oracle.error(own_y[side], own_w[side], criterion) for side in (left, ~left))
-        slack, middle = margin(sign := signs[next(features)], left)
+        slack, middle = margin(sign := sign_of(next(features), left), left)
         assert slack > -1e-9
         assert score <= min(allowed, default=np.inf) + 1e-6 * oracle.error(own_y, own_w, criterion)
         n_refused += min(cut.score for cut in cuts) < score - 1e-6

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import sklearn.tree
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from sklearn.base import clone, is_classifier
 
 import gpuforest
@@ -20,7 +21,9 @@ from gpuforest import (
 )
 from gpuforest.estimators.base import fitted_of
 from gpuforest.io import state
+from gpuforest.model import monotonic
 from gpuforest.model.nodes import NodeTable
+from gpuforest.tables import sparse as sparse_tables
 
 SIGNS, NAMES = [1, -1, 0], ["age", "bonus", "zone"]
 LINE = [[1], [2], [3]]
@@ -66,7 +69,8 @@ def test_constraints_hold_beside_sets_and_medians(criterion, splitter, device, t
         nodes, (tree,) = expected.tree_, fitted_of(expected).forest.trees
         own = tree.observed.node_values(NodeTable(tree.branches), nodes.max_n_classes)[:, -1]
         steps = (own[nodes.children_right] - own[nodes.children_left])[nodes.feature >= 0]
-        assert (steps * np.take(SIGNS, tree.features) >= -1e-12).all()
+        parts_values = tree.branches["threshold"] < np.inf  # The others split off missing ones.
+        assert (steps * np.take(SIGNS, tree.features) >= -1e-12)[parts_values].all()
 
 
 def values(model):
@@ -94,6 +98,131 @@ def is_monotonic(predict):
 )
 def test_predictions_are_monotonic_also_after_pruning(model, options):
     assert is_monotonic(values(fitted(model, **options)))
+
+
+@pytest.mark.parametrize("splitter", ["best", "random"])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"criterion": "absolute_error"}, {"categorical_features": [2]}],
+    ids=["histogram", "medians", "beside a set"],
+)
+@pytest.mark.parametrize(("n_rows", "max_features"), [(200, 1), (900, None)])
+def test_missing_values_that_defy_the_order_give_one_monotonic_tree_on_every_device(
+    n_rows, max_features, options, splitter, cuda
+):
+    model = DecisionTreeRegressor(
+        splitter=splitter, max_features=max_features, max_depth=8, **options
+    )
+    X, y = table(model, n_rows)
+    X[:, 2], X[::5, 0], X[::7, 1] = X[:, 2].round(), np.nan, np.nan
+    y += np.isnan(X) @ [-1, 2, 0] * np.nan_to_num(X[:, 2] + 1)
+    model.set_params(monotonic_cst=SIGNS, random_state=2)
+    on_cpu, on_gpu = (clone(model).set_params(device=own).fit(X, y) for own in ("cpu", cuda))
+    for name in "feature", "threshold", "missing_go_to_left", "value":
+        assert_array_equal(getattr(on_gpu.tree_, name), getattr(on_cpu.tree_, name))
+    assert (on_cpu.tree_.threshold[np.isin(on_cpu.tree_.feature, [0, 1])] == np.inf).any()
+    assert is_monotonic(on_cpu.predict)
+
+
+SEARCHES = {
+    "histogram": {},
+    "medians": {"criterion": "absolute_error"},
+    "beside a set": {"categorical_features": [1]},
+}
+each_search = pytest.mark.parametrize("search", SEARCHES)
+each_size = pytest.mark.parametrize("repeats", [1, 300], ids=["small nodes", "large nodes"])
+
+
+def line_and_gap(values, sign, repeats):
+    """y follows the first column as `sign` says, and goes against it where that is missing."""
+    x = np.tile([*values, np.nan], repeats)
+    return np.column_stack([x, np.zeros(len(x))]), sign * np.nan_to_num(x, nan=-20)
+
+
+@each_search
+@each_size
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize(("splitter", "values"), [("best", range(10)), ("random", [3])])
+def test_missing_values_are_in_no_order_with_present_ones(
+    splitter, values, sign, repeats, search, device
+):
+    X, y = line_and_gap(values, sign, repeats)
+    model = DecisionTreeRegressor(splitter=splitter, monotonic_cst=[sign, 0], **SEARCHES[search])
+    assert_array_equal(model.set_params(device=device, random_state=0).fit(X, y).predict(X), y)
+
+
+@pytest.mark.slow
+@each_search
+@each_size
+@pytest.mark.parametrize(
+    ("splitter", "values"), [("best", range(10)), ("random", range(-3, 7)), ("random", [0])]
+)
+def test_a_sparse_table_splits_off_missing_values_as_a_dense_one_does(
+    splitter, values, repeats, search, monkeypatch
+):
+    monkeypatch.setattr(sparse_tables, "QUICKER_DENSE", 2)
+    X, y = line_and_gap(values, 1, repeats)
+    model = DecisionTreeRegressor(splitter=splitter, monotonic_cst=[1, 0], **SEARCHES[search])
+    expected = model.set_params(device="cpu", random_state=0).fit(X, y).predict(X)
+    assert_array_equal(model.fit(sparse.csr_array(X), y).predict(X), expected)
+    assert expected[-1] == -20
+
+
+@each_search
+@each_size
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_random_split_tries_missing_values_alone(sign, repeats, search, device):
+    X, y = line_and_gap(range(10), sign, repeats)
+    model = ExtraTreesRegressor(4, monotonic_cst=[sign, 0], random_state=0, **SEARCHES[search])
+    predicted = sign * model.set_params(device=device).fit(X, y).predict(X[:11])
+    assert predicted[-1] == -20 and predicted[0] >= 0 and predicted[9] > predicted[0]
+    assert (np.diff(predicted[:10]) >= 0).all()
+
+
+@pytest.mark.parametrize("gap", [0, 9])
+def test_a_random_split_tries_missing_values_on_both_sides(gap, device):
+    X, y = [[0], [0], [1], [1], [np.nan]], [0, 0, 9, 9, gap]
+    model = ExtraTreesRegressor(8, monotonic_cst=[1], max_depth=1, random_state=0, device=device)
+    assert model.fit(X, y).predict(X).tolist() == y
+
+
+def test_a_classifier_gives_missing_values_their_own_class(device):
+    X, y = [[0], [1], [2], [np.nan], [np.nan], [np.nan]], [1, 1, 1, 0, 0, 0]
+    model = DecisionTreeClassifier(monotonic_cst=[1], device=device).fit(X, y)
+    assert model.predict_proba(X)[:, 1].tolist() == y
+
+
+def bounded_gap():
+    """The root bounds the side of missing values at 50 or so, though some of them have 90."""
+    X = np.array([[0, 0], [0, 1], [1, 0], [1, 1]] * 10 + [[np.nan, 0]] * 5 + [[np.nan, 1]])
+    return X, np.array([0, 0, 100, 100] * 10 + [10] * 5 + [90.0])
+
+
+def test_missing_values_are_free_of_the_bounds_that_their_own_feature_set(device):
+    X, y = bounded_gap()
+    model = DecisionTreeRegressor(monotonic_cst=[1, 0], device=device).fit(X, y)
+    assert model.tree_.feature[0] == 0 and model.tree_.threshold[0] < 1
+    assert_array_equal(model.predict(X), y)
+
+
+def test_missing_values_keep_the_bounds_that_other_features_set():
+    """Where the first column is missing, y falls with the second, which it may not."""
+    X = np.array([[0, 0], [0, 1]] * 20 + [[np.nan, 0], [np.nan, 1]])
+    y = np.array([0, 100] * 20 + [80, 20.0])
+    predicted = DecisionTreeRegressor(monotonic_cst=[1, 1]).fit(X, y).predict(X[-4:])
+    assert_allclose(predicted, [0, 100, 50, 50])
+
+
+def test_a_tree_whose_missing_values_were_bounded_keeps_the_values_of_its_nodes(monkeypatch):
+    """So were the trees in the files of release 0.2.0."""
+    clip = monotonic._clipped_values
+    with monkeypatch.context() as patch:
+        patch.setattr(monotonic, "_clipped_values", lambda *given: clip(*given[:3], False))
+        old = fitted(MODELS[0])
+        expected = old.tree_.value.copy()
+    is_branch = old.tree_.feature >= 0
+    assert (fitted(MODELS[0]).tree_.value != expected)[is_branch].any()
+    assert_array_equal(pickle.loads(pickle.dumps(old)).tree_.value, expected)
 
 
 def test_an_unconstrained_forest_is_not_monotonic_and_zeros_constrain_nothing():

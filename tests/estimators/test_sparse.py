@@ -114,6 +114,8 @@ RARE_KINDS = {  # Each compiles a search of its own.
     "poisson": (R, lambda y: np.maximum(y, 0), {"criterion": "poisson"}),
     "absolute error": (R, np.asarray, {"criterion": "absolute_error"}),
     "monotonic": (R, np.asarray, {"monotonic_cst": True}),
+    "random monotonic": (ExtraTreesRegressor, np.asarray, {"monotonic_cst": True}),
+    "random monotonic sets": (ExtraTreesRegressor, np.asarray, SETS | {"monotonic_cst": True}),
     "monotonic classes": (C, classes(2), {"monotonic_cst": True}),
 }
 

@@ -2,8 +2,11 @@
 
 A *candidate* is the statistic on the left of a cut, and a *tag*. That holds the feature's position
 in the node's draw, the bin, whether missing values go left and whether the bins are the node's own,
-in that order, so that the lowest tag wins a tie. A function here is given the tag of bin 0 and the
-number of candidates so far, and returns the new number.
+in that order, so that the lowest tag wins a tie. Its last bit marks a split that sends every
+present value left, and only missing values right, which monotonic constraints do not restrict.
+
+A function here is given the tag of bin 0 and the number of candidates so far, and returns the new
+number.
 """
 
 from typing import NamedTuple
@@ -17,7 +20,7 @@ from gpuforest.core.constants import MISSING_BIN, N_BINS
 from gpuforest.core.intrinsics import Pointer, lowest_bit
 from gpuforest.core.jit import inlined, inner
 
-TAG_REBINNED, TAG_MISSING_LEFT, TAG_BIN, TAG_POSITION = 1, 2, 4, 1024
+TAG_MISSING_ALONE, TAG_REBINNED, TAG_MISSING_LEFT, TAG_BIN, TAG_POSITION = 1, 2, 4, 8, 2048
 MAX_CANDIDATES = 2048
 PADDING = 8  # Candidates are scored in whole vectors.
 
@@ -47,8 +50,9 @@ def list_side(
 @inner
 def list_bins(kind: Stat, hist: Pointer[int], width: int, tag: int, out: Candidates, n: int) -> int:
     """Add a candidate after each occupied bin, for each side that missing values can take."""
-    n = list_side(kind, hist, width, tag, out, n)
-    if hist[MISSING_BIN * len(kind)]:
+    first, n = n, list_side(kind, hist, width, tag, out, n)
+    if hist[MISSING_BIN * len(kind)] and n > first:
+        out.tags[n - 1] |= TAG_MISSING_ALONE
         n = list_side(load(kind, hist, MISSING_BIN), hist, width, tag + TAG_MISSING_LEFT, out, n)
     return n
 

@@ -1,4 +1,4 @@
-"""Splitting a node of any size on *codes*. CUDA twin: kernels/coded.cu.
+"""Splitting a node of any size on *codes*. CUDA twin: kernels/coded_scoring.cuh.
 
 This serves what one statistic for each bin cannot: several outputs, absolute error, and sets of
 levels. A coder (coders.py) and a scorer (columns.py or medians.py) are chosen independently.
@@ -13,7 +13,7 @@ from gpuforest.backends.cpu import columns, medians, ranks, row_vectors
 from gpuforest.backends.cpu.coded_room import NO_TRIAL, Ask, Coded, Columns, Medians, Trial
 from gpuforest.backends.cpu.coders import code_batch, open_set, put_level, random_threshold
 from gpuforest.backends.cpu.matrix import TableView, value_at
-from gpuforest.backends.cpu.monotonic import Bounds, Waiting, bound_children
+from gpuforest.backends.cpu.monotonic import Bounds, Waiting, bound_children, sign_of_branch
 from gpuforest.backends.cpu.partition import Route, goes_left
 from gpuforest.backends.cpu.statistics import RowSet
 from gpuforest.backends.cpu.workspace import Growth, Node, Workspace
@@ -136,7 +136,8 @@ def _write_branch(table: TableView, coded: Coded, node: Node, route: Route, out:
     rows, feature = node.rows, route.feature
     following, top = _next_and_top(coded.kept, rows.n, route.bin)
     missing_left = route.missing_left if top == MISSING_BIN else as_int(2 * route.n_left > rows.n)
-    for i in range(rows.n if coded.is_random and table.has_missing[feature] else 0):
+    may_hide_missing = coded.is_random and table.has_missing[feature] and top != MISSING_BIN
+    for i in range(rows.n if may_hide_missing else 0):
         if np.isnan(value_at(table.matrix, rows.entries[i].row, feature)):
             missing_left = as_int(coded.kept[i] == 0)
             break
@@ -144,7 +145,9 @@ def _write_branch(table: TableView, coded: Coded, node: Node, route: Route, out:
     if coded.is_set[feature]:
         out.test, out.threshold = out.test | IN_SET, 0.0
     elif coded.is_random:
-        out.threshold = random_threshold(table, node, feature)
+        out.threshold = (
+            random_threshold(table, node, feature) if following < MISSING_BIN else np.inf
+        )
     else:
         left_max, right_min = _end_of(table, coded, rows, feature, route.bin, 1), np.nan
         if following < MISSING_BIN:
@@ -188,5 +191,5 @@ def split_on_codes(
     _write_branch(table, coded, node, route, branch)
     if coded.is_set[feature]:
         _write_set(table, node, to, route.n_left, as_int(branch.test), coded.is_random)
-    bound_children(stack, node.place, coded.signs[feature], cut.middle)
+    bound_children(stack, node.place, sign_of_branch(coded.signs, feature, branch), cut.middle)
     return route.n_left

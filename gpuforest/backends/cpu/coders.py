@@ -54,9 +54,14 @@ def random_threshold(table: TableView, node: Node, feature: int) -> float:
 
 
 @inlined
-def _code_at_random(table: TableView, node: Node, feature: int, codes: Pointer[int]) -> None:
+def _code_at_random(
+    table: TableView, node: Node, feature: int, is_constrained: bool, codes: Pointer[int]
+) -> None:
+    """Code the two sides of a random threshold as 0 and 1. Missing values join one by chance, but
+    under a constraint they keep their own code, so that each of their places is tried."""
     threshold = random_threshold(table, node, feature)
-    missing = 1 - as_int(threshold < np.inf) * (as_int(feature_hash(node, feature)) & 1)
+    by_chance = 1 - as_int(threshold < np.inf) * (as_int(feature_hash(node, feature)) & 1)
+    missing = MISSING_BIN if is_constrained else by_chance
     for i in range(node.rows.n):
         value = value_at(table.matrix, node.rows.entries[i].row, feature)
         codes[i] = as_int(value > threshold) if value == value else missing
@@ -158,7 +163,7 @@ def code_batch(
                 code_levels(work, node, feature, codes)
             coded.n_codes[k] = max(2, table.widths[feature])
         elif coded.is_random:
-            _code_at_random(table, node, feature, codes)
+            _code_at_random(table, node, feature, coded.signs[feature] != 0, codes)
             coded.n_codes[k] = 2
         elif is_large:
             coded.n_codes[k] = max(1, _rebin_if_lone(table, work, rows, feature, codes))

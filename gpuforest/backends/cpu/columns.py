@@ -118,9 +118,15 @@ def _means(of: Columns) -> tuple[float, float]:
 
 @inlined
 def _sweep(
-    coded: Coded[Columns], scorer: Scorer, ask: Ask, hist: Pointer[float], cuts: tuple[int, int]
+    coded: Coded[Columns],
+    scorer: Scorer,
+    ask: Ask,
+    hist: Pointer[float],
+    n: int,
+    cuts: tuple[int, int],
 ) -> tuple[float, int, float]:
-    """The best gain, the place of its code and its middle, going on from `left`."""
+    """Return the best gain, the index of its code among the n listed, and its middle. The sums go
+    on from `left`. Only missing values lie right of the last code, so no constraint holds there."""
     of, best, place, middle = coded.scorer, -np.inf, 0, 0.0
     least, width = scorer.min_weight * of.shape[0].weight_scale, width_of(of)
     for j in range(cuts[1]):
@@ -129,7 +135,7 @@ def _sweep(
         if j < cuts[0] or w_left < least or w_right < least:
             continue
         gain = _gain(scorer.criterion)(scorer.criterion, of, w_left, w_right)
-        if ask.sign != 0 and gain > best:
+        if ask.sign != 0 and gain > best and j < n - 1:
             left, right = _means(of)
             if not allows(ask, left, right):
                 continue
@@ -171,7 +177,7 @@ def best_columns_cut(coded: Coded[Columns], scorer: Scorer, rows: RowSet, ask: A
         clear(of.left, width)
         if side:
             add(of.left, missing, width)
-        gain, place, middle = _sweep(coded, scorer, ask, hist, cuts)
+        gain, place, middle = _sweep(coded, scorer, ask, hist, n, cuts)
         code = place if ask.holds_bins else listed[place]
         if side == 0 or gain > best.gain or (gain == best.gain and code < best.code):
             best = Trial(gain, code, side, False, middle)

@@ -9,7 +9,13 @@ from gpuforest.backends.cpu.bootstrap import hashed
 from gpuforest.backends.cpu.coded import split_on_codes
 from gpuforest.backends.cpu.large import search_large
 from gpuforest.backends.cpu.leaves import close_class_leaf, close_value_leaf
-from gpuforest.backends.cpu.monotonic import Bounded, Constraints, bound_children, middle_of
+from gpuforest.backends.cpu.monotonic import (
+    Bounded,
+    Constraints,
+    bound_children,
+    middle_of,
+    sign_of_branch,
+)
 from gpuforest.backends.cpu.random_split import split_at_random
 from gpuforest.backends.cpu.samples import Sample
 from gpuforest.backends.cpu.small import search_small
@@ -261,7 +267,7 @@ def _split_large(
 def _bound_children(
     kind: Stat, node: Node, stack: Pointer[Pending], branch: Branch, to: Pointer[Entry], n_left: int
 ) -> None:
-    sign, rows = node.bounded.constraints.signs[branch.test >> 1], node.rows
+    sign, rows = sign_of_branch(node.bounded.constraints.signs, branch.test >> 1, branch), node.rows
     moved = RowSet(to, rows.n, rows.weights, rows.scale)
     bound_children(stack, node.place, sign, middle_of(kind, moved, n_left) if sign != 0 else 0.0)
 

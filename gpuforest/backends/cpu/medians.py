@@ -150,7 +150,8 @@ def best_median_cut(coded: Coded[Medians], scorer: Scorer, rows: RowSet, ask: As
             if own == other and rows.n > SMALL_NODE:
                 gain = lighter - _PAST_ANY_ERROR
             is_better = gain > best.gain or (gain == best.gain and codes[j] < best.code)
-            if is_better and lighter >= min_weight and (ask.sign == 0 or allows(ask, own, other)):
+            is_free = ask.sign == 0 or j == n_codes - 1  # Then only missing values go right.
+            if is_better and lighter >= min_weight and (is_free or allows(ask, own, other)):
                 best = Trial(gain, codes[j], missing_left, False, (own + other) * 0.5)
     chains.unlink(coded.chains, n_codes)
     return CONSTANT if n_codes + has_missing == 1 else best

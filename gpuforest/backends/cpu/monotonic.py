@@ -3,13 +3,20 @@
 Each node has *bounds* on the values of its leaves. A cut on a constrained feature is allowed only
 if its sides' means are in order and within the bounds, and the middle of those means then bounds
 each child on one side. Other cuts pass the bounds on. model/monotonic.py later clips the leaves.
+
+A missing value is neither above nor below a present one. So a split that has only missing values on
+its right, and hence an infinite threshold, counts as one on a feature with no constraint.
+
+A random split of a constrained feature has only its threshold by chance. Its missing values are
+tried on the right, on the left and alone: on a random side, they could put the means out of order,
+and the node would stay a leaf. Ties go to the first of those three.
 """
 
 from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from gpuforest.backends.cpu.candidates import TAG_POSITION, Candidates
+from gpuforest.backends.cpu.candidates import TAG_MISSING_ALONE, TAG_POSITION, Candidates
 from gpuforest.backends.cpu.classes import Purity
 from gpuforest.backends.cpu.criteria import by_target, class_shift, real, term_of
 from gpuforest.backends.cpu.simd import accumulator, add_to, load, load_words, minus, store_words
@@ -18,6 +25,7 @@ from gpuforest.backends.cpu.statistics import Moments, RowSet, Scale, Stat, stat
 from gpuforest.backends.protocol import Rules
 from gpuforest.core.intrinsics import Pointer, as_int, nearest
 from gpuforest.core.jit import inlined, inner
+from gpuforest.core.records import Branch
 
 
 class Constraints(NamedTuple):
@@ -50,7 +58,18 @@ def constraints_of(rules: Rules) -> Constraints | None:
 
 @inlined
 def _sign_of(of: Bounded, tag: int) -> int:
-    return of.constraints.signs[of.order[tag // TAG_POSITION]]
+    """Return the constraint that the candidate with this tag must obey: 1, -1, or 0 for none."""
+    return (
+        0
+        if tag & TAG_MISSING_ALONE
+        else as_int(of.constraints.signs[of.order[tag // TAG_POSITION]])
+    )
+
+
+@inlined
+def sign_of_branch(signs: Pointer[int], feature: int, branch: Branch) -> int:
+    """Return the constraint that orders the children of a branch on this feature, or 0."""
+    return as_int(signs[feature]) if branch.threshold < np.inf else 0
 
 
 @inlined

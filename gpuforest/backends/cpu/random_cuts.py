@@ -11,6 +11,7 @@ import numpy as np
 
 from gpuforest.backends.cpu import simd
 from gpuforest.backends.cpu.bootstrap import hashed
+from gpuforest.backends.cpu.candidates import TAG_BIN, TAG_MISSING_ALONE, TAG_MISSING_LEFT
 from gpuforest.backends.cpu.classes import Purity
 from gpuforest.backends.cpu.criteria import by_target, term_of
 from gpuforest.backends.cpu.histogram import CHUNK, ONE_CLASS, clear
@@ -18,13 +19,15 @@ from gpuforest.backends.cpu.matrix import TableView
 from gpuforest.backends.cpu.simd import LANES, load_words, store_words
 from gpuforest.backends.cpu.trials import RUN_SHIFT, TILE_CELLS, Batch, Cells, Trials, cells_of
 from gpuforest.backends.cpu.workspace import Growth, Node, Workspace
-from gpuforest.core.intrinsics import Pointer, as_int, at, bits_float, prefetch
+from gpuforest.core.intrinsics import Pointer, as_int, at, bits_float, if_present, prefetch
 from gpuforest.core.jit import inlined, inner
 from gpuforest.core.records import Entry
 from gpuforest.model.thresholds import single_at, threshold_at
 
 _BLOCK = 256  # Rows that all groups read in turn, while they are in the cache.
 _AHEAD = 24  # Rows between a prefetch and its use; at most SPARE_ENTRIES.
+# Where a constrained feature's missing values are tried, in turn: see monotonic.py.
+_MISSING_RIGHT, _MISSING_LEFT, _MISSING_ALONE, _N_PLACEMENTS = range(4)
 
 
 class _Reader(NamedTuple):
@@ -133,6 +136,34 @@ def _draw_cuts(of: _Reader, key: np.uint64, is_double: bool) -> None:
 
 
 @inlined
+def _place_missing(of: _Reader, node: Node, tags: Pointer[int], placement: int) -> int:
+    """Put the missing values of constrained features in one of their places, and tag that.
+
+    Returns the number of placements that the batch needs. The other lanes repeat their splits.
+    """
+    cells, n_placements = of.cells, 1
+    for k in range(of.batch.n_groups * LANES):
+        if not node.bounded.constraints.signs[of.trials.features[k]] or cells.missing[k] == 0:
+            continue
+        has_range = cells.low[k] < cells.high[k]
+        n_placements = _N_PLACEMENTS if has_range else n_placements
+        tags[k] &= -TAG_BIN
+        cells.stand_ins[k] = np.nan
+        if placement == _MISSING_ALONE or not has_range:
+            cells.thresholds[k] = np.inf
+            tags[k] |= TAG_MISSING_LEFT | TAG_MISSING_ALONE  # Both, so that it loses ties.
+        elif placement == _MISSING_LEFT:
+            cells.stand_ins[k] = -np.inf
+            tags[k] |= TAG_MISSING_LEFT
+    return n_placements
+
+
+@inlined
+def _leave_missing(of: _Reader, node: Node, tags: Pointer[int], placement: int) -> int:
+    return 1
+
+
+@inlined
 def _add_rows(
     kind: tuple[int, ...], of: _Reader, by_run: Pointer[int] | None, group: int, start: int
 ) -> None:
@@ -193,20 +224,30 @@ _list = by_target(sums=_list_sums, classes=_list_classes)
 
 
 @inlined
-def _list_in(growth: Growth, work: Workspace, node: Node, cells: Cells, batch: Batch) -> None:
+def _list_in(
+    growth: Growth, work: Workspace, node: Node, cells: Cells, batch: Batch, placement: int
+) -> int:
     of = _Reader(cells, work.trials, batch, node.rows.entries, node.rows.n)
-    _find_ends(of)
-    _draw_cuts(of, node.key, growth.table.matrix.is_double)
+    if placement == 0:
+        _find_ends(of)
+        _draw_cuts(of, node.key, growth.table.matrix.is_double)
+    place = if_present(node.bounded, _place_missing, _leave_missing)
+    n_placements = place(of, node, work.candidates.tags, placement)
     _list(growth.scorer.criterion)(growth, work, of)
+    return n_placements
 
 
 @inlined
-def list_cuts(growth: Growth, work: Workspace, node: Node, batch: Batch) -> None:
-    """Give the candidates the statistic on the left of each lane's cut."""
-    if growth.table.matrix.is_double:
-        _list_in(growth, work, node, cells_of(growth.table, work.trials, np.float64), batch)
-    else:
-        _list_in(growth, work, node, cells_of(growth.table, work.trials, np.float32), batch)
+def list_cuts(growth: Growth, work: Workspace, node: Node, batch: Batch, placement: int) -> int:
+    """Give the candidates the statistic on the left of each lane's cut.
+
+    Returns how many placements of missing values there are to list, in order from 0. Without
+    constraints there is one.
+    """
+    table, trials = growth.table, work.trials
+    if table.matrix.is_double:
+        return _list_in(growth, work, node, cells_of(table, trials, np.float64), batch, placement)
+    return _list_in(growth, work, node, cells_of(table, trials, np.float32), batch, placement)
 
 
 @inlined

@@ -1,7 +1,9 @@
 """Splitting a node of any size at the best of its random cuts. CUDA twins: kernels/random_large.cuh
 and random_small.cuh. A candidate's tag has its lane in place of a bin."""
 
-from gpuforest.backends.cpu.candidates import TAG_BIN, TAG_POSITION
+import numpy as np
+
+from gpuforest.backends.cpu.candidates import TAG_BIN, TAG_MISSING_ALONE, TAG_POSITION
 from gpuforest.backends.cpu.criteria import by_target, class_shift
 from gpuforest.backends.cpu.histogram import CHUNK, ClassWeight
 from gpuforest.backends.cpu.matrix import value_at
@@ -77,7 +79,8 @@ def _write_branch(growth: Growth, work: Workspace, node: Node, best: Choice, out
     k = best.tag // TAG_BIN % CHUNK
     cut = cut_in(growth.table, work.trials, node.key, k)
     missing_left = cut.missing_left if cut.has_missing else 2 * best.n_left > node.rows.n
-    out.threshold, out.test = cut.threshold, 2 * work.trials.features[k] + missing_left
+    out.threshold = np.inf if best.tag & TAG_MISSING_ALONE else cut.threshold
+    out.test = 2 * work.trials.features[k] + missing_left
 
 
 @inlined
@@ -114,13 +117,17 @@ def split_at_random(
             n_listed = _fill_adjacent(work, trials.positions, first, n)
         else:
             n_listed = _fill_drawn(work, node, first, n)
-        list_cuts(growth, work, node, Batch(n, (n + LANES - 1) // LANES, is_adjacent, spare))
         better = if_present(node.bounded, improve_within, improve)
         scorer = if_present(node.bounded, node.bounded, growth.scorer)
-        found = better(best, scorer, rows.scale, total, work.candidates, n_listed)
-        if found.gain != best.gain or found.tag != best.tag:
-            best, sides, spare = found, spare, sides
-            _write_branch(growth, work, node, best, branch)
+        placement, n_placements = 0, 1
+        while placement < n_placements:
+            batch = Batch(n, (n + LANES - 1) // LANES, is_adjacent, spare)
+            n_placements = list_cuts(growth, work, node, batch, placement)
+            found = better(best, scorer, rows.scale, total, work.candidates, n_listed)
+            if found.gain != best.gain or found.tag != best.tag:
+                best, sides, spare = found, spare, sides
+                _write_branch(growth, work, node, best, branch)
+            placement += 1
         first += n
     _partition(rows, best, sides, to)
     return best.n_left

@@ -16,7 +16,7 @@ from gpuforest.backends.cpu.coded_room import (
     width_of,
 )
 from gpuforest.backends.cpu.coders import code_levels, open_set, put_level
-from gpuforest.backends.cpu.monotonic import Bounds, Waiting, bound_children
+from gpuforest.backends.cpu.monotonic import Bounds, Waiting, bound_children, sign_of_branch
 from gpuforest.backends.cpu.partition import Route, goes_left, write_branch
 from gpuforest.backends.cpu.row_vectors import add_row, make_vectors, n_listed_in, sum_batch
 from gpuforest.backends.cpu.simd import clear
@@ -55,8 +55,9 @@ def _code(growth: Growth, work: Workspace, node: Node, feature: int, n: int) -> 
     if not growth.is_random:
         return code_every_cut(table, room, node, feature, n)
     coding = code_at_random(table, room, node, feature, n)
-    for j in range(coding.n_present, n):
-        room.codes[j] = 1 - coding.missing_left
+    if not work.coded.signs[feature]:  # Else missing values keep their code, as in coders.py.
+        for j in range(coding.n_present, n):
+            room.codes[j] = 1 - coding.missing_left
     return coding
 
 
@@ -197,10 +198,11 @@ def _apply(
     if coded.is_set[feature]:
         _write_set(work, node, coding, route, branch)
     else:
-        side = coding.missing_left if growth.is_random else route.missing_left
+        is_by_chance = growth.is_random and not coded.signs[feature]
+        side = coding.missing_left if is_by_chance else route.missing_left
         gap = gap_after(table, room, coding, feature, route.bin, False)
         write_branch(branch, Route(feature, route.bin, side, False, route.n_left), gap, node.rows.n)
-        if growth.is_random:
+        if growth.is_random and route.bin == 0:  # After code 1 lie only missing values.
             branch.threshold = coding.threshold
     _move(work, node, route, to)
     return route.n_left
@@ -228,5 +230,5 @@ def split_sparse_on_codes(
         cut, position = _search(growth, work, node, bounds, window, False)
     feature = as_int(node.order[position])
     n_left = _apply(growth, work, node, bounds, cut, feature, to, branch)
-    bound_children(stack, node.place, work.coded.signs[feature], cut.middle)
+    bound_children(stack, node.place, sign_of_branch(work.coded.signs, feature, branch), cut.middle)
     return n_left

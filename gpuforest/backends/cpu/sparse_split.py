@@ -4,10 +4,16 @@ Only the rows that do not go the way of zero are moved, so entries stay in one b
 """
 
 from gpuforest.backends.cpu import partition
-from gpuforest.backends.cpu.candidates import TAG_BIN, TAG_MISSING_LEFT, TAG_POSITION
+from gpuforest.backends.cpu.candidates import (
+    TAG_BIN,
+    TAG_MISSING_ALONE,
+    TAG_MISSING_LEFT,
+    TAG_POSITION,
+    Candidates,
+)
 from gpuforest.backends.cpu.monotonic import improve_within
 from gpuforest.backends.cpu.partition import Route
-from gpuforest.backends.cpu.simd import load, store
+from gpuforest.backends.cpu.simd import load, load_words, store
 from gpuforest.backends.cpu.small import SCORE_AT
 from gpuforest.backends.cpu.sparse_cells import (
     INDEX_BITS,
@@ -27,7 +33,7 @@ from gpuforest.backends.cpu.sparse_room import SparseRoom
 from gpuforest.backends.cpu.sparse_sweep import list_stored
 from gpuforest.backends.cpu.sparse_table import SparseTable
 from gpuforest.backends.cpu.split import NO_CHOICE, NO_GAIN, Choice, improve
-from gpuforest.backends.cpu.statistics import RowSet, Stat
+from gpuforest.backends.cpu.statistics import RowSet, Stat, unpacked
 from gpuforest.backends.cpu.workspace import Growth, Node, Workspace
 from gpuforest.core.constants import N_BINS
 from gpuforest.core.intrinsics import as_int, if_present
@@ -43,6 +49,27 @@ def _code(growth: Growth, room: SparseRoom, node: Node, feature: int, n: int) ->
 
 
 @inlined
+def _is_constrained(node: Node, feature: int) -> bool:
+    return node.bounded.constraints.signs[feature] != 0
+
+
+@inlined
+def _is_never_constrained(node: Node, feature: int) -> bool:
+    return False
+
+
+@inlined
+def _mark_missing_alone(
+    out: Candidates, total: Stat, start: int, stop: int, n_present: int
+) -> None:
+    """Tag the one of a feature's candidates that has just its present values on the left."""
+    for i in range(start, stop):
+        n_left = unpacked(load_words(total, out.stats, i)).n_rows
+        if n_left == n_present and not out.tags[i] & TAG_MISSING_LEFT:
+            out.tags[i] |= TAG_MISSING_ALONE
+
+
+@inlined
 def _list_feature(
     growth: Growth, work: Workspace, node: Node, total: Stat, position: int, feature: int, n: int
 ) -> int:
@@ -51,15 +78,19 @@ def _list_feature(
         return n
     coding = _code(growth, work.sparse, node, feature, n_members)
     has_missing = coding.n_present < n_members
-    side = coding.missing_left if has_missing else 0
-    while side <= (coding.missing_left if growth.is_random else 1) * has_missing:
+    is_constrained = if_present(node.bounded, _is_constrained, _is_never_constrained)(node, feature)
+    has_one_cut = growth.is_random and not (has_missing and is_constrained)  # See monotonic.py.
+    side = coding.missing_left if has_missing and has_one_cut else 0
+    while side <= (coding.missing_left if has_one_cut else 1) * has_missing:
         tag = position * TAG_POSITION + side * TAG_MISSING_LEFT
         n, side = list_stored(growth, work, node.rows, total, coding, tag, n), side + 1
-    if growth.is_random and n > first + 1:  # Only the cut after code 0 is to be tried.
+    if has_one_cut and n > first + 1:  # Only the cut after code 0 is to be tried.
         if out.tags[first] // TAG_BIN % N_BINS:
             store(out.stats, first, load(total, out.stats, first + 1))
             out.tags[first] = out.tags[first + 1]
-        return first + 1
+        n = first + 1
+    if has_missing and is_constrained:
+        _mark_missing_alone(out, total, first, n, node.rows.n - (n_members - coding.n_present))
     return n
 
 
@@ -125,7 +156,7 @@ def _apply(growth: Growth, room: SparseRoom, node: Node, route: Route, branch: B
     coding = _code(growth, room, node, feature, gather(table, room, node, feature))
     gap = gap_after(table, room, coding, feature, route.bin, coding.are_bins)
     partition.write_branch(branch, route, gap, node.rows.n)
-    if growth.is_random:
+    if growth.is_random and route.bin == 0:  # After code 1 lie only missing values.
         branch.threshold = coding.threshold
     _move_members(table, room, node, coding, route)
 

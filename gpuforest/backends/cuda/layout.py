@@ -58,10 +58,20 @@ NODE = np.dtype(
 # A cut, and if `shift` is not negative, the node's own bins that it refers to.
 CHOICE = np.dtype([("cut", CUT), ("least", "i8"), ("shift", "i4")], align=True)
 
-# What is known of a random cut: the keys of its feature's ends, and the sums on its left.
+# The rows on one side of a random cut, and the three words of their sums.
+SIDE_SUMS = np.dtype(
+    [("first", "u8"), ("weight", "u8"), ("last", "u8"), ("count", "i4")], align=True
+)
+# What is known of a random cut: the keys of its feature's ends, and the sums on its left. Under
+# a constraint, `present` has the sums of the rows that do not lack the feature.
 TRIAL = np.dtype(
-    [(name, "u8") for name in ("not_low", "high", "first", "weight", "last")]
-    + [("count", "i4"), ("has_missing", "i4")],
+    [
+        ("not_low", "u8"),
+        ("high", "u8"),
+        ("left", SIDE_SUMS),
+        ("present", SIDE_SUMS),
+        ("has_missing", "i4"),
+    ],
     align=True,
 )
 
@@ -110,6 +120,7 @@ RECORDS = {
     "Cut": CUT,
     "Node": NODE,
     "Choice": CHOICE,
+    "SideSums": SIDE_SUMS,
     "Trial": TRIAL,
     "SharedExtremes": SHARED_EXTREMES,
     "KeySplit": KEY_SPLIT,
