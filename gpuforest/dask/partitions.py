@@ -16,6 +16,7 @@ from gpuforest import tables
 from gpuforest.core.arrays import Floats
 from gpuforest.dask.crew import Crew
 from gpuforest.fit.class_weight import class_totals, row_factors, weightless_classes
+from gpuforest.fit.job import regrows_a_member
 from gpuforest.fit.levels import named_features
 from gpuforest.fit.parameters import ClassWeight, Parameters
 from gpuforest.fit.task import Task, TaskType, require_outputs
@@ -32,6 +33,7 @@ class _RowRules:
 
     task_type: TaskType
     class_weight: ClassWeight
+    counts_every_row: bool  # Whether rows of weight zero add categories all the same.
 
 
 class _Report(NamedTuple):
@@ -133,7 +135,8 @@ def _report(
         factors = np.where(weightless_classes(rules.class_weight, task), 0.0, 1.0)
         has_weight = row_factors(factors, task.strata(y)) > 0
         has_weight &= weights is None or weights > 0
-        return _Report(tables.survey(X, None if has_weight.all() else has_weight), task, totals)
+        counts_every_row = rules.counts_every_row or has_weight.all()
+        return _Report(tables.survey(X, None if counts_every_row else has_weight), task, totals)
 
 
 def _merged_schema(surveys: list[tables.Survey], categorical_features: object) -> tables.Schema:
@@ -143,7 +146,9 @@ def _merged_schema(surveys: list[tables.Survey], categorical_features: object) -
 
 
 def take_census(crew: Crew, table: DaskTable, parameters: Parameters) -> Census:
-    rules = _RowRules(parameters.task_type, parameters.class_weight)
+    rules = _RowRules(
+        parameters.task_type, parameters.class_weight, regrows_a_member(parameters.random_state)
+    )
     futures = crew.compute(*table.map(f"survey-{crew.token}", _report, rules))
     reports: list[_Report] = crew.client.gather(futures)
     schema = _merged_schema([report.survey for report in reports], parameters.categorical_features)

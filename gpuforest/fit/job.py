@@ -9,7 +9,7 @@ from sklearn.utils import check_random_state
 from gpuforest import tables
 from gpuforest.backends import sampling
 from gpuforest.backends.protocol import Rules, Targets
-from gpuforest.core.arrays import Floats, Matrix
+from gpuforest.core.arrays import Flags, Floats, Matrix
 from gpuforest.core.criteria import CRITERIA
 from gpuforest.fit import choices, warm_start
 from gpuforest.fit.class_weight import weigh_classes
@@ -56,6 +56,11 @@ class FitJob(NamedTuple):
     @property
     def needs_tuning(self) -> bool:
         return any(self.to_tune) and self.tuning is None
+
+    @property
+    def binned_rows(self) -> Flags | None:
+        """The rows that shape the bins, or None if all do."""
+        return None if regrows_a_member(self.seed) else self.targets.has_weight
 
     @property
     def settings(self) -> Settings:
@@ -156,12 +161,21 @@ def prepare(request: Request, task: Task | None = None) -> FitJob:
     ).going_on_from(earlier)
 
 
+def regrows_a_member(random_state: RandomState) -> bool:
+    """Return whether this is the seed of a forest's tree.
+
+    Such a tree takes its sample as weights. To grow again as it was, it needs the forest's bins and
+    categories, so the rows of weight zero then shape those too.
+    """
+    return isinstance(random_state, int) and random_state >= sampling.OWN_SEEDS
+
+
 def _encode(
     request: Request, table: InputTable, weights: Floats | None
 ) -> tuple[tables.Schema, Matrix]:
     """Return the schema and the matrix of the request's table. Weightless rows add no category."""
     given, has_weight = request.parameters.categorical_features, None
-    if weights is not None and not weights.all():
+    if not (weights is None or weights.all() or regrows_a_member(request.parameters.random_state)):
         has_weight = weights > 0
     if not request.earlier:
         return tables.learn(table, named_features(given, table.labels, table.n_columns), has_weight)

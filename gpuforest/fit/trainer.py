@@ -57,9 +57,7 @@ class Trainer:
             keeps_targets=job.keep_targets,
             max_bins=job.max_bins,
         )
-        self.table = self.backend.quantize(
-            job.matrix, job.max_bins, job.rules, job.targets.has_weight
-        )
+        self.table = self.backend.quantize(job.matrix, job.max_bins, job.rules, job.binned_rows)
         check_levels(self.table, job.rules.set_features, job.schema, job.max_bins)
 
     @contextmanager
@@ -115,7 +113,7 @@ class Trainer:
         if not is_short(self.job.matrix.shape):
             return self.table.merging
         tested = np.unique(np.concatenate([[], *(tree.features for tree in trees)]))
-        return merging_among(self.table, tested.astype(np.int32), self.job.targets.has_weight)
+        return merging_among(self.table, tested.astype(np.int32), self.job.binned_rows)
 
     def load(self, forest: Forest) -> None:
         with self._handing_over():

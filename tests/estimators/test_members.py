@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -37,6 +38,15 @@ def test_a_member_grows_again_from_its_seed_and_its_sample(forest, target):
         assert_array_equal(again.tree_.threshold, member.tree_.threshold)
         assert_allclose(again.tree_.value, member.tree_.value)
     assert len({member.tree_.threshold.tobytes() for member in forest}) == 3
+
+
+def test_a_member_grows_again_from_the_rows_that_had_weight_in_its_forest():
+    frame, is_kept = pd.DataFrame(X).assign(rare=pd.Categorical(np.arange(len(X)) % 400)), y > -1
+    forest = RandomForestRegressor(1, max_depth=4, random_state=0).fit(frame, y, is_kept)
+    draws = np.bincount(forest.estimators_samples_[0], minlength=len(X))
+    again = clone(forest[0]).fit(frame[is_kept], y[is_kept], draws[is_kept])
+    assert_array_equal(again.tree_.threshold, forest[0].tree_.threshold)
+    assert_array_equal(again.encode(frame), forest.encode(frame))
 
 
 def test_a_member_that_grew_again_saves_and_exports(tmp_path):
