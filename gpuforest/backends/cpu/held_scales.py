@@ -152,7 +152,7 @@ def _update_scale(step: int, criterion: Token, held: HeldView, node: Held) -> No
         _refine(criterion)(node, held.is_weighted)
 
 
-@inlined
+@inner
 def _measure_whole(criterion: Token, held: HeldView, node: Held, span: Span) -> None:
     """Make all the passes that the criterion needs, if the node is to get a scale."""
     passes = _passes(criterion)() if node.is_fresh else 0

@@ -93,7 +93,7 @@ def _search_few_rows(
         keep_cuts(search, node, total, out, n, scratch.positions[k])
 
 
-@inlined
+@inner
 def _search_span(
     kind: Stat,
     held: HeldView,

@@ -185,7 +185,7 @@ def add_rows(
         _add_block(kind[:], chosen, block, n, hists)
 
 
-@inlined
+@inner
 def build_histograms(
     kind: Stat, rows: AnyRows, chosen: Selection, block: Block, hists: Pointer[int]
 ) -> None:

@@ -270,7 +270,7 @@ def sweep_side(
     return _sweep_up(node, rows, rows.n_present, tag, out, n)
 
 
-@inlined
+@inner
 def sweep(
     node: SweptNode, rows: AnySorted, zero_bin: int | None, tag: int, out: Candidates, n: int
 ) -> int:
