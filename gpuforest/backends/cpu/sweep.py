@@ -27,7 +27,7 @@ from gpuforest.backends.cpu.candidates import (
 )
 from gpuforest.backends.cpu.classes import Classes, Codes, Purity, Run, RunRow
 from gpuforest.backends.cpu.criteria import by_target, term_of
-from gpuforest.backends.cpu.simd import minus, plus, store_words
+from gpuforest.backends.cpu.simd import load_words, minus, plus, store_words
 from gpuforest.backends.cpu.statistics import (
     AnyRows,
     ByType,
@@ -46,7 +46,7 @@ from gpuforest.core.criteria import Token
 from gpuforest.core.intrinsics import Pointer, as_int, lowest_bit
 from gpuforest.core.jit import by_class_of, inlined, inner
 
-_LOW_HALF = 2**32 - 1
+_LOW_HALF, _PAST_ALL_BINS = 2**32 - 1, 2**32
 _Step = Callable[[Token], Callable[..., Any]]  # It gives a Stat for sums, and a Purity for classes.
 
 
@@ -70,15 +70,6 @@ class SortedPairs(NamedTuple):
 
 
 AnySorted = SortedRows | SortedPairs
-
-
-class _Zeros(NamedTuple):
-    """Where a sparse feature's zeros lie among its sorted rows."""
-
-    bin: int
-    n_below: int  # The rows in earlier bins.
-    n_above: int  # The rows in later bins, missing values aside.
-    n_bins_above: int  # The bins that those occupy.
 
 
 class NotedRows(NamedTuple):
@@ -197,61 +188,64 @@ _reset = by_target(sums=inlined(lambda node, rows, start, stop: None), classes=_
 
 @inlined
 def _sweep_up(
-    node: SweptNode, rows: AnySorted, stop: int, tag: int, out: Candidates, n: int
-) -> int:
-    """List a candidate after each bin of the first `stop` rows. The near side is the left."""
+    node: SweptNode, rows: AnySorted, stop_bin: int, tag: int, out: Candidates, n: int
+) -> tuple[int, int]:
+    """List a candidate after each bin below `stop_bin`. The near side is the left.
+
+    Return the new number of candidates, and the number of rows in those bins.
+    """
     criterion, read = node.criterion, _reader(rows)
-    near, previous = _empty_side(criterion)(node), -1
+    near, previous, j = _empty_side(criterion)(node), -1, 0
     if tag & TAG_MISSING_LEFT:
-        for j in range(rows.n_present, rows.n):
-            near = _move(criterion)(node, read(rows, j)[1], near)
-    for j in range(stop):
+        for missing in range(rows.n_present, rows.n):
+            near = _move(criterion)(node, read(rows, missing)[1], near)
+    while j < rows.n_present:
         bin, index = read(rows, j)
+        if bin >= stop_bin:
+            break
         near = _move(criterion)(node, index, near)
         # Each row overwrites its bin's candidate, since a test for the last would be mispredicted.
-        n, previous = n + (bin != previous), bin
+        n, previous, j = n + (bin != previous), bin, j + 1
         store_words(out.stats, n - 1, near)
         out.tags[n - 1] = tag + bin * TAG_BIN
-    _reset(criterion)(node, rows, 0, rows.n if tag & TAG_MISSING_LEFT else stop)
-    return n
-
-
-@inlined
-def _locate_zeros(rows: AnySorted, zero_bin: int) -> _Zeros:
-    """Count the sorted rows on each side of the zeros' bin, in one pass that has no jumps."""
-    n_below = n_above = n_bins_above = 0
-    highest = zero_bin
-    for j in range(rows.n_present):
-        bin, _ = _reader(rows)(rows, j)
-        n_below, n_above = n_below + (bin < zero_bin), n_above + (bin > zero_bin)
-        n_bins_above, highest = n_bins_above + (bin > highest), max(highest, bin)
-    return _Zeros(zero_bin, n_below, n_above, n_bins_above)
+    _reset(criterion)(node, rows, 0, rows.n if tag & TAG_MISSING_LEFT else j)
+    return n, j
 
 
 @inlined
 def _sweep_down(
-    node: SweptNode, rows: AnySorted, zeros: _Zeros, tag: int, out: Candidates, n: int
+    node: SweptNode, rows: AnySorted, start: int, zero_bin: int, tag: int, out: Candidates, n: int
 ) -> int:
     """List a candidate after the zeros' bin and after each later one. The near side is the right.
 
-    The candidates are written from the last to the first, so that they end up in order.
+    The rows before `start` lie in earlier bins. The candidates are written backwards, from the
+    furthest index that they could reach, and any gap before them is then closed. Return the new
+    number of candidates.
     """
-    criterion, read, start = node.criterion, _reader(rows), rows.n_present - zeros.n_above
-    near, last, previous = _empty_side(criterion)(node), n + zeros.n_bins_above, -1
+    criterion, read, j = node.criterion, _reader(rows), rows.n_present
+    most_bins = min(j - start, read(rows, j - 1)[0] - zero_bin) if j > start else 0
+    near, first, previous = _empty_side(criterion)(node), n + most_bins, -1
     if not tag & TAG_MISSING_LEFT:
-        for j in range(rows.n_present, rows.n):
-            near = _move(criterion)(node, read(rows, j)[1], near)
-    for j in range(rows.n_present - 1, start - 1, -1):
-        bin, index = read(rows, j)
+        for missing in range(rows.n_present, rows.n):
+            near = _move(criterion)(node, read(rows, missing)[1], near)
+    while j > start:
+        bin, index = read(rows, j - 1)
+        if bin == zero_bin:
+            break
         # Only the first row met of a bin gives its candidate. The others' are overwritten.
-        store_words(out.stats, last, _far_side(criterion)(node.total, near))
-        out.tags[last] = tag + bin * TAG_BIN
-        last, previous = last - (bin != previous), bin
+        store_words(out.stats, first, _far_side(criterion)(node.total, near))
+        out.tags[first] = tag + bin * TAG_BIN
+        first, previous, j = first - (bin != previous), bin, j - 1
         near = _move(criterion)(node, index, near)
-    store_words(out.stats, n, _far_side(criterion)(node.total, near))
-    out.tags[n] = tag + zeros.bin * TAG_BIN
-    _reset(criterion)(node, rows, start, rows.n)
-    return n + zeros.n_bins_above + 1
+    store_words(out.stats, first, _far_side(criterion)(node.total, near))
+    out.tags[first] = tag + zero_bin * TAG_BIN
+    _reset(criterion)(node, rows, j, rows.n)
+    gap, stop = first - n, n + most_bins + 1
+    if gap:
+        for i in range(first, stop):
+            store_words(out.stats, i - gap, load_words(node.total, out.stats, i))
+            out.tags[i - gap] = out.tags[i]
+    return stop - gap
 
 
 @inlined
@@ -264,10 +258,9 @@ def sweep_side(
     the node's rows that are not among `rows` are in `zero_bin`. If it is dense, that is None.
     """
     if zero_bin is not None and rows.n < unpacked(node.total).n_rows:
-        zeros = _locate_zeros(rows, zero_bin)
-        n = _sweep_up(node, rows, zeros.n_below, tag, out, n)
-        return _sweep_down(node, rows, zeros, tag, out, n)
-    return _sweep_up(node, rows, rows.n_present, tag, out, n)
+        n, n_below = _sweep_up(node, rows, zero_bin, tag, out, n)
+        return _sweep_down(node, rows, n_below, zero_bin, tag, out, n)
+    return _sweep_up(node, rows, _PAST_ALL_BINS, tag, out, n)[0]
 
 
 @inner
