@@ -26,11 +26,10 @@ DEVICE Bounds child_bounds(Bounds bounds, i32 sign, f64 middle, i32 side) {
     return bounds;
 }
 
-// One thread.
-DEVICE void bound_children(const Rules& rules, const Node& node, const Cut& cut, i32 feature) {
+// Write the bounds of a node's children, which meet at `middle` if the split is constrained. One thread.
+DEVICE void bound_children(const Rules& rules, const Node& node, const Cut& cut, i32 feature, f64 middle) {
     if (!is_constrained(rules)) return;
     const Bounds bounds = bounds_of(rules, node);
-    const f64 middle = __longlong_as_double(cut.square);
     const i32 sign = sign_of_split(sign_of(rules, feature), cut.next_bin == MISSING_WIDE_BIN);
     rules.bounds[node.start] = child_bounds(bounds, sign, middle, 0);
     rules.bounds[node.start + cut.count] = child_bounds(bounds, sign, middle, 1);

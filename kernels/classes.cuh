@@ -201,6 +201,6 @@ template <class Rows> DEVICE void search_group(
         if (all) all[((i64)position * N_BINS + thread()) * 2 + side] = cut;
         if (here > best.gain) best = cut;
     }
-    if (is_best(best)) scratch.found[0] = {best, own.least, own.shift};
+    if (is_best(best)) scratch.found[0] = {best, 0.0, own.least, own.shift};
     __syncthreads();
 }

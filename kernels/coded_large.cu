@@ -77,37 +77,37 @@ KERNEL keep_best_splits(CodedLevel level, Round round, i64 n_nodes, i32* n_unset
     if (best.n_left == 0) atomicAdd(n_unsettled, 1);
 }
 
-// Grid: tiles. Finds the gap around each node's split: see `gap_of`.
+// Grid: tiles. Finds the gap around each node's split.
 KERNEL find_gaps(CodedLevel level) {
     const i32 index = level.large.tile_nodes[blockIdx.x];
     const Node& node = level.large.nodes[index];
     const KeySplit& split = level.states[index].best;
     if (split.n_left == 0) return;
     const NodeRows rows(level.sample, node, span_of(node, blockIdx.x - node.first_tile, TILE));
-    Extremes gap = no_extremes();
+    Gap gap = gap_of_no_rows();
     for (i32 i = thread(); i < rows.n; i += BLOCK) {
         const i64 key = rows.key(i, split.feature);
         gap = gap + gap_of(key, key == MISSING_KEY ? split.missing_left : key <= split.last_left);
     }
     gap = block_reduce(gap, Sum());
-    if (thread() == 0) widen(level.states[index].gap, gap);
+    if (thread() == 0) narrow(level.states[index].gap, gap);
 }
 
 // Grid:   nodes. Turns each into a leaf, or into a branch and two new nodes.
-// Writes: chosen[node], which tells partition.cu to compare values with the branch's threshold.
+// Writes: chosen[node].
 KERNEL branch_on_codes(CodedLevel level, Choice* chosen, Queue queue, Marks marks) {
     if (thread() > 1) return;
     const Node& node = level.large.nodes[blockIdx.x];
     const KeySplit& split = level.states[blockIdx.x].best;
-    const Extremes gap = extremes_in(level.states[blockIdx.x].gap);
-    const Cut cut = cut_with_gap(node, split.n_left, split.middle, gap);
-    if (thread() == 0) chosen[blockIdx.x] = {cut, 0, 0};
+    const Gap gap = gap_in(level.states[blockIdx.x].gap);
+    const Cut cut = cut_with_gap(node, split.n_left, gap);
+    if (thread() == 0) chosen[blockIdx.x] = choice_by_values(cut);
     if (split.n_left == 0) {
         if (thread() == 0) mark_leaf(marks, node.start, node.depth % 2);
         return;
     }
-    if (thread() == 0) bound_children(level.rules, node, cut, split.feature);
+    if (thread() == 0) bound_children(level.rules, node, cut, split.feature, split.middle);
     branch_out(queue, marks, level.rules, node, cut, split.feature, [&] {
-        return level.coding.is_random ? split.last_left : threshold_between(gap.high, gap.low);
+        return level.coding.is_random ? split.last_left : threshold_between(gap.left_max, gap.right_min);
     });
 }

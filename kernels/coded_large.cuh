@@ -6,16 +6,27 @@
 #pragma once
 #include "coded_rows.cuh"
 
-// Extremes that many blocks widen. They are stored so that all zeros is the empty range.
-DEVICE void widen(SharedExtremes& shared, const Extremes& ends) {
-    atomicMax(&shared.not_low, ~((u64)ends.low ^ (u64)MIN_KEY));
-    atomicMax(&shared.high, (u64)ends.high ^ (u64)MIN_KEY);
-    atomicMax(&shared.heaviest, (u64)ends.heaviest);
+// A maximum or minimum that many blocks update is stored as a number that only grows, and that starts
+// at zero, so that cleared memory means that no row has been seen.
+DEVICE u64 stored_max(i64 key) { return (u64)key ^ (u64)MIN_KEY; }
+DEVICE u64 stored_min(i64 key) { return ~stored_max(key); }
+DEVICE i64 max_in(u64 stored) { return (i64)(stored ^ (u64)MIN_KEY); }
+DEVICE i64 min_in(u64 stored) { return max_in(~stored); }
+
+DEVICE void widen(SharedRange& shared, const Range& range) {
+    atomicMax(&shared.low, stored_min(range.low));
+    atomicMax(&shared.high, stored_max(range.high));
 }
 
-DEVICE Extremes extremes_in(const SharedExtremes& shared) {
-    return {(i64)(~shared.not_low ^ (u64)MIN_KEY), (i64)(shared.high ^ (u64)MIN_KEY), (i64)shared.heaviest};
+DEVICE Range range_in(const SharedRange& shared) { return {min_in(shared.low), max_in(shared.high)}; }
+
+DEVICE void narrow(SharedGap& shared, const Gap& gap) {
+    atomicMax(&shared.left_max, stored_max(gap.left_max));
+    atomicMax(&shared.right_min, stored_min(gap.right_min));
+    atomicMax(&shared.missing_side, gap.missing_side);
 }
+
+DEVICE Gap gap_in(const SharedGap& shared) { return {max_in(shared.left_max), min_in(shared.right_min), shared.missing_side}; }
 
 DEVICE Scorer scorer_of(const CodedLevel& level, i32 index) {
     const Node& node = level.large.nodes[index];
@@ -48,9 +59,9 @@ struct FeatureSearch {
     }
 
     DEVICE i64 slot() const { return (i64)node().slot * round.n_features + offset; }
-    DEVICE SharedExtremes& bin_range() const { return round.ranges[2 * slot()]; }
-    DEVICE SharedExtremes& key_range() const { return round.ranges[2 * slot() + 1]; }
-    DEVICE FeatureRange range() const { return {extremes_in(bin_range()), extremes_in(key_range())}; }
+    DEVICE SharedRange& bin_range() const { return round.ranges[2 * slot()]; }
+    DEVICE SharedRange& key_range() const { return round.ranges[2 * slot() + 1]; }
+    DEVICE FeatureRange range() const { return {range_in(bin_range()), range_in(key_range())}; }
 
     DEVICE u64* histogram(i32 term) const {
         return round.histograms + (slot() * (FIRST_SUM_TERM + level.coding.n_columns) + term) * N_BINS;

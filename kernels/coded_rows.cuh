@@ -103,19 +103,37 @@ template <class Source> DEVICE CodedCut best_cut(
     return block_reduce(own_best_cut(source, rules, coding, scorer, order), Most());
 }
 
-// What a row tells of the gap around a split: `high` is the greatest key on the left and `low` the
-// least on the right. `heaviest` is 1 if missing values go right, 2 if left, and 0 if there are none.
-DEVICE Extremes gap_of(i64 key, bool is_left) {
-    if (key == MISSING_KEY) return {MISSING_KEY, MIN_KEY, 1 + is_left};
-    return is_left ? Extremes{MISSING_KEY, key, 0} : Extremes{key, MIN_KEY, 0};
+enum MissingSide : u32 { NONE_MISSING, MISSING_ON_RIGHT, MISSING_ON_LEFT };
+
+// The keys on either side of a split, between which its threshold goes. Adding two joins their rows.
+struct Gap {
+    i64 left_max, right_min;  // `right_min` is MISSING_KEY if only missing values go right.
+    u32 missing_side;
+
+    DEVICE Gap operator+(const Gap& b) const {
+        return {greater(left_max, b.left_max), lesser(right_min, b.right_min), greater(missing_side, b.missing_side)};
+    }
+};
+
+template <class Move> DEVICE Gap each(const Gap& a, Move move) {
+    return {move(a.left_max), move(a.right_min), move(a.missing_side)};
+}
+
+DEVICE Gap gap_of_no_rows() { return {MIN_KEY, MISSING_KEY, NONE_MISSING}; }
+
+// What one row tells of the gap.
+DEVICE Gap gap_of(i64 key, bool is_left) {
+    if (key == MISSING_KEY) return {MIN_KEY, MISSING_KEY, is_left ? MISSING_ON_LEFT : MISSING_ON_RIGHT};
+    return is_left ? Gap{key, MISSING_KEY, NONE_MISSING} : Gap{MIN_KEY, key, NONE_MISSING};
 }
 
 // The split as `branch_out` and `bound_children` take it. If no row of the node is missing, missing
 // values follow the majority.
-DEVICE Cut cut_with_gap(const Node& node, i32 n_left, f64 middle, const Extremes& gap) {
+DEVICE Cut cut_with_gap(const Node& node, i32 n_left, const Gap& gap) {
     Cut cut = {};
-    cut.count = n_left, cut.square = __double_as_longlong(middle);
-    if (gap.low == MISSING_KEY) cut.next_bin = MISSING_WIDE_BIN;  // Only missing values go right.
-    cut.missing_left = gap.heaviest ? gap.heaviest == 2 : n_left > node.stop - node.start - n_left;
+    cut.count = n_left;
+    if (gap.right_min == MISSING_KEY) cut.next_bin = MISSING_WIDE_BIN;  // Only missing values go right.
+    cut.missing_left = gap.missing_side == NONE_MISSING ? n_left > node.stop - node.start - n_left
+                                                        : gap.missing_side == MISSING_ON_LEFT;
     return cut;
 }

@@ -39,9 +39,9 @@ DEVICE Coder coder_of(const NodeRows& rows, const Rules& rules, const Coding& co
     return {Coder::BY_RANK, feature, {}, {}, codes};
 }
 
-// Move the rows to their sides, and return the gap around the split: see `gap_of`. Whole block.
-DEVICE Extremes move_rows(const NodeRows& rows, const Coder& coder, const CodedCut& cut, Entry* moved) {
-    Extremes gap = no_extremes();
+// Move the rows to their sides, and return the gap around the split. Whole block.
+DEVICE Gap move_rows(const NodeRows& rows, const Coder& coder, const CodedCut& cut, Entry* moved) {
+    Gap gap = gap_of_no_rows();
     i32 before = 0, chunk;
     for (i64 i = thread(); i - thread() < rows.n; i += BLOCK) {
         const bool is_row = i < rows.n, is_left = is_row && cut.sends_left(coder.code(rows, (i32)i));
@@ -101,15 +101,15 @@ KERNEL split_with_sets(
 
     const Coder coder = coder_of(rows, rules, coding, scorer, feature);
     __syncthreads();
-    const Extremes gap = move_rows(rows, coder, best, node.depth % 2 ? even : odd);
-    const Cut cut = cut_with_gap(node, best.n_left(), best.middle, gap);
+    const Gap gap = move_rows(rows, coder, best, node.depth % 2 ? even : odd);
+    const Cut cut = cut_with_gap(node, best.n_left(), gap);
     const i64 right_start = node.start + cut.count;
     const bool is_set = coder.way == Coder::BY_LEVEL;
     if (is_set) write_set(rows, coding, coder, best, cut.missing_left, sets + right_start * 2 * SET_WORDS);
     branch_out(queue, marks, rules, node, cut, feature, [&] {
         if (is_set) return ordered((f64)right_start);
-        return coder.way == Coder::AT_RANDOM ? coder.random_threshold(best.last_code()) : threshold_between(gap.high, gap.low);
+        return coder.way == Coder::AT_RANDOM ? coder.random_threshold(best.last_code()) : threshold_between(gap.left_max, gap.right_min);
     });
-    if (thread() == 0) bound_children(rules, node, cut, feature);
+    if (thread() == 0) bound_children(rules, node, cut, feature, best.middle);
     if (is_set && thread() == 0) marks.branches[right_start].test |= IN_SET;
 }

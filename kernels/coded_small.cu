@@ -6,6 +6,7 @@
 #define IS_MONOTONIC (STATISTIC == OF_MEDIANS)  // Several outputs take no constraints.
 #include "coded_scoring.cuh"
 #include "random_split.cuh"
+#include "ranks.cuh"
 #include "subtree.cuh"
 
 struct Scratch {
@@ -34,13 +35,9 @@ DEVICE void rank_rows(Scratch& scratch, Span node, Key key) {
     scratch.keys[thread()] = key, scratch.ties[thread()] = 0;
     __syncthreads();
     if (node.size() > 1) {
-        u32 n_above = 0;
-#pragma unroll 4
-        for (i32 i = node.start; i < node.stop; i++) n_above = count_if_greater(n_above, scratch.keys[i], key);
-        const u32 last = node.stop - 1 - n_above;
-        scratch.rows[last - atomicAdd(scratch.ties + last, 1u)] = thread();
+        [[maybe_unused]] const auto last = rank_row<1>((const Keys<1>*)scratch.keys, {key}, node, &scratch.rows, scratch.ties);
 #if STATISTIC == OF_MEDIANS
-        scratch.order.set_code(thread(), key == LAST_KEY ? MISSING_BIN : last);
+        scratch.order.set_code(thread(), key == LAST_KEY ? MISSING_BIN : last.of[0]);
 #endif
     }
     __syncthreads();

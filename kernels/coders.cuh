@@ -43,25 +43,36 @@ struct Coder {
     DEVICE i64 random_threshold(u32 last_code) const { return last_code ? INFINITY_KEY : random.threshold; }
 };
 
-// The least and greatest number of the first n rows, but for those that are `skipped`. Whole block.
-template <class Number> DEVICE Extremes range_of_rows(i32 n, i64 skipped, Number number_of) {
-    Extremes ends = no_extremes();
+// The least and greatest of some numbers. Adding two spans both.
+struct Range {
+    i64 low, high;
+
+    DEVICE Range operator+(const Range& b) const { return {lesser(low, b.low), greater(high, b.high)}; }
+};
+
+template <class Move> DEVICE Range each(const Range& a, Move move) { return {move(a.low), move(a.high)}; }
+
+DEVICE Range empty_range() { return {MAX_KEY, MIN_KEY}; }
+
+// The range of the first n rows' numbers, but for those that are `skipped`. Whole block.
+template <class Number> DEVICE Range range_of_rows(i32 n, i64 skipped, Number number_of) {
+    Range range = empty_range();
     for (i64 i = thread(); i < n; i += BLOCK) {
         const i64 number = number_of((i32)i);
-        if (number != skipped) ends = ends + Extremes{number, number, 0};
+        if (number != skipped) range = range + Range{number, number};
     }
-    return block_reduce(ends, Sum());
+    return block_reduce(range, Sum());
 }
 
 // The least and greatest bin and key of a feature's present values, as far as a coder needs them.
 struct FeatureRange {
-    Extremes bins, keys;
+    Range bins, keys;
 };
 
 // A random split needs the keys. Any other needs them only if all rows share one bin, and the first
 // rows nearly always show that they do not. Whole block.
 DEVICE FeatureRange feature_range(const NodeRows& rows, const Coding& coding, i32 feature) {
-    FeatureRange range = {no_extremes(), no_extremes()};
+    FeatureRange range = {empty_range(), empty_range()};
     if (!coding.is_random) {
         const auto bin_of = [&](i32 i) { return (i64)rows.bin(i, feature); };
         range.bins = range_of_rows(lesser(rows.n, BLOCK), MISSING_BIN, bin_of);

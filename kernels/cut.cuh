@@ -3,6 +3,7 @@
 #include "monotonic.cuh"
 
 DEVICE Cut no_cut() { return {no_gain(), 0, 0, 0, 0, 0, 0, 0, 0}; }
+DEVICE Choice no_choice() { return {no_cut(), 0.0, 0, -1}; }
 DEVICE bool is_cut(const Cut& cut) { return cut.gain != no_gain(); }
 
 DEVICE Cut new_cut(f64 gain, const Stat& left, i32 position, u32 bin, u32 next_bin, i32 missing_left) {

@@ -6,16 +6,11 @@
 #pragma once
 #include "scoring.cuh"
 #include "frontier.cuh"
-#include "keys.cuh"
+#include "ranks.cuh"
 #include "tag.cuh"
 
 // Features that are searched between the same barriers, as many as the registers allow.
 constexpr i32 BATCH = KIND == PACKED ? 4 : 2;
-
-// One row's keys of N features.
-template <i32 N> struct __align__(N * sizeof(Key) < 16 ? N * sizeof(Key) : 16) Keys {
-    Key of[N];
-};
 
 struct Ranking {
     Keys<BATCH> keys[BLOCK];  // By row.
@@ -106,25 +101,6 @@ struct Candidate {
     i64 tag;
 };
 
-// Write this thread's row at its rank for each feature. Equal values take their ranks in any order.
-template <i32 N> DEVICE void rank_row(Ranking& ranking, Span node, const Keys<N>& own) {
-    u32 above[N] = {};
-    const Keys<N>*next = ranking.keys_of<N>() + node.start, *stop = next + node.size();
-    const auto count = [&](const Keys<N> other) {
-#pragma unroll
-        for (i32 k = 0; k < N; k++) above[k] = count_if_greater(above[k], other.of[k], own.of[k]);
-    };
-    if (node.size() & 1) count(*next++);
-    if (node.size() & 2) count(next[0]), count(next[1]), next += 2;
-#pragma unroll 1
-    for (; next < stop; next += 4) count(next[0]), count(next[1]), count(next[2]), count(next[3]);
-#pragma unroll
-    for (i32 k = 0; k < N; k++) {
-        const u32 last = node.stop - 1 - above[k];
-        ranking.rows[k][last - (u8)(atomicAdd(ranking.ties + last, 1u << 8 * k) >> 8 * k)] = thread();
-    }
-}
-
 // The sums of N features, to be scanned together.
 template <i32 N> struct Sides {
     Sums of[N];
@@ -161,7 +137,10 @@ struct Search {
         for (i32 k = 0; k < N; k++) is_missing |= own.of[k] == LAST_KEY;
         ranking.keys_of<N>()[t] = own, ranking.ties[t] = 0;
         const bool is_any_missing = __syncthreads_or(is_missing);
-        if (is_searching) rank_row(ranking, node, own), member.note_sums(ranking, own);
+        if (is_searching) {
+            rank_row(ranking.keys_of<N>(), own, node, ranking.rows, ranking.ties);
+            member.note_sums(ranking, own);
+        }
         __syncthreads();
 
         Sides<N> sides = {};

@@ -85,6 +85,9 @@ template <class Threshold> DEVICE void branch_out(
     enqueue(queue, marks, rules, child);
 }
 
+// The choice that tells partition.cu to compare values with the branch's threshold, and ignore bins.
+DEVICE Choice choice_by_values(const Cut& cut) { return {cut, 0.0, 0, 0}; }
+
 // The entries of a node's tile or slab number `index`.
 DEVICE Span span_of(const Node& node, i32 index, i32 size) {
     const i32 start = node.start + index * size;

@@ -37,9 +37,3 @@ struct Limits {
 
 DEVICE f64 middle_of(const Scale&, const Sums&, const Sums&) { return 0.0; }
 #endif
-
-// A large node's cut on a constrained feature carries its middle in `square`, which is no longer needed.
-DEVICE Cut with_middle(Cut cut, i32 sign, const Scale& scale, const Sums& left, const Sums& total) {
-    if (sign) cut.square = __double_as_longlong(middle_of(scale, left, total));
-    return cut;
-}

@@ -155,9 +155,15 @@ DEVICE Stat left_in(const Trial& trial, const Stat& total, i32 placement) {
     return left + total + Stat{-present.count, {-first, -weight, -last}};
 }
 
-// The feature's best placement. A Choice of a random cut has its threshold in `least`.
-DEVICE Choice choice_of(const Column& column, const Rules& rules, const Stat& total) {
-    if (!column.trial || !column.ends().allow_a_cut()) return {no_cut(), 0, 0};
+struct RandomChoice {
+    Cut cut;
+    i64 threshold;  // An ordered key.
+    f64 middle;     // As in a Choice.
+};
+
+// The feature's best placement.
+DEVICE RandomChoice choice_of(const Column& column, const Rules& rules, const Stat& total) {
+    if (!column.trial || !column.ends().allow_a_cut()) return {no_cut(), 0, 0.0};
     const Trial& trial = *column.trial;
     const Scale& scale = column.node.scale;
     const i32 sign = sign_of(rules, column.feature), n_placements = column.cut(rules).n_placements;
@@ -174,12 +180,12 @@ DEVICE Choice choice_of(const Column& column, const Rules& rules, const Stat& to
         const f64 here = gain(rules, scale, left, total);
         if (here > top) top = here, best = placement;
     }
-    if (top == no_gain()) return {no_cut(), 0, 0};
+    if (top == no_gain()) return {no_cut(), 0, 0.0};
     const RandomCut cut = column.cut(rules).placed(best);
     const Stat left = left_in(trial, total, best);
     const u32 next_bin = is_missing_alone(best) ? MISSING_WIDE_BIN : 1;
     const Cut scored = new_cut(top, left, column.position, 0, next_bin, trial.has_missing ? cut.missing_left : -1);
-    return {with_middle(scored, sign, scale, left.sums, total.sums), cut.threshold, 0};
+    return {scored, cut.threshold, sign ? middle_of(scale, left.sums, total.sums) : 0.0};
 }
 
 // A block of a grid of tiles * groups of drawn features.
@@ -239,14 +245,14 @@ KERNEL branch_at_random(
     Sample sample, Rules rules, const Node* nodes, const Totals* totals, Trial* trials, Choice* chosen,
     Queue queue, Marks marks
 ) {
-    __shared__ Choice best;
+    __shared__ RandomChoice best;
     const Node& node = nodes[blockIdx.x];
     const Stat total = total_in(totals[blockIdx.x]);
     const i32 n_features = sample.table.matrix.n_features;
     trials += (i64)blockIdx.x * rules.max_features;
-    Choice own = {no_cut(), 0, 0};
+    RandomChoice own = {no_cut(), 0, 0.0};
     for (i32 k = thread(); k < rules.max_features; k += BLOCK) {
-        const Choice next = choice_of(column_of(sample, rules, node, k, trials + k), rules, total);
+        const RandomChoice next = choice_of(column_of(sample, rules, node, k, trials + k), rules, total);
         if (standing_of(own.cut) < standing_of(next.cut)) own = next;
     }
     for (i32 first = rules.max_features; first < n_features && node.low != node.high; first += RANDOM_GROUP) {
@@ -263,13 +269,13 @@ KERNEL branch_at_random(
         if (thread() < RANDOM_GROUP) own = choice_of(column, rules, total);
         if (is_cut(own.cut)) own.cut.gain = 0.0;  // So that position decides.
     }
-    if (is_best(own.cut)) best = chosen[blockIdx.x] = own;
+    if (is_best(own.cut)) best = own, chosen[blockIdx.x] = choice_by_values(own.cut);
     __syncthreads();
     if (!is_cut(best.cut)) {
         if (thread() == 0) mark_leaf(marks, node.start, node.depth % 2);
         return;
     }
     const i32 feature = draw_of(rules, node.key, n_features).features(rules)[best.cut.position];
-    if (thread() == 0) bound_children(rules, node, best.cut, feature);
-    branch_out(queue, marks, rules, node, best.cut, feature, [&] { return best.least; });
+    if (thread() == 0) bound_children(rules, node, best.cut, feature, best.middle);
+    branch_out(queue, marks, rules, node, best.cut, feature, [&] { return best.threshold; });
 }

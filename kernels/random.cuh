@@ -2,6 +2,7 @@
 #pragma once
 #include "frontier.cuh"
 #include "keys.cuh"
+#include "random_split.cuh"
 #include "scoring.cuh"
 
 // The keys of a feature's lowest and highest values. Adding two spans both.
@@ -25,8 +26,8 @@ DEVICE Ends ends_of(Key key) { return {key, key == LAST_KEY ? 0 : key, key == LA
 
 DEVICE Key last_key_left_of(i64 threshold) { return ZERO_KEY + (Key)(IS_DOUBLE ? threshold : single_rank(threshold)); }
 
-// It follows from the node's key, the feature and its ends. Where those are equal, only missing
-// values can be cut off. A constrained feature tries its missing values in each of three placements.
+// A feature's random split in a node, in the table's own keys. A constrained feature tries its
+// missing values in each of three placements.
 struct RandomCut {
     enum Placement { MISSING_RIGHT, MISSING_LEFT, MISSING_ALONE, N_PLACEMENTS };
 
@@ -37,13 +38,12 @@ struct RandomCut {
 
     // The first placement. Without a constraint it is the only one, and is chosen by chance.
     DEVICE RandomCut(u64 node_key, i32 feature, const Ends& ends, i32 sign) {
-        const u64 bits = hashed(node_key, 2 + feature);  // The children's keys are numbers 0 and 1.
-        const f64 share = __longlong_as_double(bits >> 12 | 1023ULL << 52) - 1.0;
-        const bool is_open = ends.low < ends.high;
-        threshold = is_open ? threshold_at(share, wide_key(ends.low), wide_key(ends.high)) : INFINITY_KEY;
-        last_left = last_key_left_of(threshold);
-        n_placements = sign && is_open && ends.has_missing ? N_PLACEMENTS : 1;
-        missing_left = is_open && n_placements == 1 && bits & 1;
+        const bool has_range = ends.low < ends.high;
+        const u64 bits = random_bits(node_key, feature);
+        const RandomSplit split = has_range ? split_within(bits, wide_key(ends.low), wide_key(ends.high)) : missing_alone();
+        threshold = split.threshold, last_left = last_key_left_of(threshold);
+        n_placements = sign && has_range && ends.has_missing ? N_PLACEMENTS : 1;
+        missing_left = n_placements == 1 && split.missing_left;
     }
 
     DEVICE RandomCut placed(i32 placement) const {

@@ -17,7 +17,7 @@ KERNEL search_groups(Sample sample, Rules rules, const Node* nodes, const u64* s
     __shared__ Scratch scratch;
     const Node& node = nodes[blockIdx.x / count_groups(rules)];
     if (node.low == node.high) {
-        if (thread() == 0) choices[blockIdx.x] = {no_cut(), 0, -1};
+        if (thread() == 0) choices[blockIdx.x] = no_choice();
         return;
     }
     const Group group = group_of(sample, rules, node, blockIdx.x % count_groups(rules));
@@ -79,6 +79,6 @@ KERNEL branch_nodes(
         left_max = ordered(sample.table.high[bins + cut.bin]);
         if (cut.next_bin != MISSING_WIDE_BIN) right_min = ordered(sample.table.low[bins + cut.next_bin]);
     }
-    if (thread() == 0) bound_children(rules, node, cut, feature);
+    if (thread() == 0) bound_children(rules, node, cut, feature, chosen[blockIdx.x].middle);
     branch_out(queue, marks, rules, node, cut, feature, [=] { return threshold_between(left_max, right_min); });
 }

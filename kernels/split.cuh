@@ -39,9 +39,9 @@ struct Prefix {
     }
 };
 
-// The feature's best cut, in one lane; the others get no_cut(). Every cut also goes to
+// The feature's best cut, in one lane; the others get no_choice(). Every cut also goes to
 // all[position][bin][side], if given. Whole warp.
-DEVICE Cut search_bins(
+DEVICE Choice search_bins(
     const Rules& rules, const Scale& scale, const Histogram& hist, bool compact, const Prefix& prefix,
     i32 position, Cut* all, const Limits& limits, i32 sign
 ) {
@@ -76,11 +76,12 @@ DEVICE Cut search_bins(
 
     const i64 key = ordered(top);  // Of equals, the first lane has the lowest threshold.
     const u32 winners = __ballot_sync(ALL_LANES, key == warp_reduce(key, Most()));
-    if (lane() != __ffs(winners) - 1 || top == no_gain()) return no_cut();
+    if (lane() != __ffs(winners) - 1 || top == no_gain()) return no_choice();
     Stat left = top_place % 2 ? prefix.before + missing : prefix.before;
 #pragma unroll 1
     for (i32 j = 0; j <= top_place / 2; j++) left = left + hist.at(lane() * RUN + j, compact);
-    return with_middle(cut_of(top, left, top_place / 2, top_place % 2), sign, scale, left.sums, prefix.total.sums);
+    const f64 middle = sign ? middle_of(scale, left.sums, prefix.total.sums) : 0.0;
+    return {cut_of(top, left, top_place / 2, top_place % 2), middle, 0, -1};
 }
 
 // As search_bins. If the node has one bin, of several values, it first makes its own. Whole warp.
@@ -105,8 +106,8 @@ template <class Rows> DEVICE Choice search_feature(
     }
     const Limits limits(bounds_of(rules, node), node.scale);
     const i32 sign = sign_of(rules, feature);
-    const Cut cut = search_bins(rules, node.scale, hist, is_compact(rows), prefix, position, all, limits, sign);
-    return {cut, own.least, own.shift};
+    const Choice best = search_bins(rules, node.scale, hist, is_compact(rows), prefix, position, all, limits, sign);
+    return {best.cut, best.middle, own.least, own.shift};
 }
 
 // Leaves each feature's best cut in scratch.found. The histograms come from `slots`, if given.
@@ -124,7 +125,7 @@ template <class Rows> DEVICE void search_group(
     } else {
         build(scratch.hist, sample, rules, node, {node.start, node.stop}, group);
     }
-    Choice choice = {no_cut(), 0, -1};
+    Choice choice = no_choice();
     if (k < group.n) {
         const i32 feature = group.feature(rules, k), position = group.position(rules, k);
         choice = search_feature(scratch.hist[k], sample, rules, node, feature, position, may_rebin, all);

@@ -100,7 +100,7 @@ class CodedFrontier(Frontier):
         n_terms, word = layout.FIRST_SUM_TERM + self.coding.n_columns, np.dtype(np.uint64)
         arrays = {
             "splits": (counts.n_nodes, layout.KEY_SPLIT),
-            "ranges": (2 * counts.n_slots, layout.SHARED_EXTREMES),
+            "ranges": (2 * counts.n_slots, layout.SHARED_RANGE),
             "histograms": (counts.n_slots * n_terms * N_BINS, word),
         }
         if self.by_median:

@@ -55,8 +55,9 @@ NODE = np.dtype(
     align=True,
 )
 
-# A cut, and if `shift` is not negative, the node's own bins that it refers to.
-CHOICE = np.dtype([("cut", CUT), ("least", "i8"), ("shift", "i4")], align=True)
+# A cut, and under a constraint the value halfway between its sides. Unless `shift` is negative, the
+# cut refers to the node's own bins, which `least` and `shift` give: see kernels/own_bins.cuh.
+CHOICE = np.dtype([("cut", CUT), ("middle", "f8"), ("least", "i8"), ("shift", "i4")], align=True)
 
 # The rows on one side of a random cut, and the three words of their sums.
 SIDE_SUMS = np.dtype(
@@ -78,8 +79,9 @@ TRIAL = np.dtype(
 # The terms that the search on codes sums: see kernels/by_code.cuh.
 COUNT_TERM, WEIGHT_TERM, FIRST_SUM_TERM = range(3)
 
-# The least and greatest key that many blocks have seen, and a flag: see kernels/coded_large.cuh.
-SHARED_EXTREMES = np.dtype([(name, "u8") for name in ("not_low", "high", "heaviest")], align=True)
+# A Range and a Gap that many blocks update. kernels/coded_large.cuh says how they are stored.
+SHARED_RANGE = np.dtype([("low", "u8"), ("high", "u8")], align=True)
+SHARED_GAP = np.dtype([("left_max", "u8"), ("right_min", "u8"), ("missing_side", "u4")], align=True)
 
 # A split that sends left the keys up to `last_left`. The gain is an ordered key, and an `n_left` of
 # 0 means no split. Under a constraint, `middle` is halfway between the values of the sides.
@@ -93,7 +95,7 @@ KEY_SPLIT = np.dtype(
 CODED_NODE = np.dtype(
     [
         ("best", KEY_SPLIT),
-        ("gap", SHARED_EXTREMES),
+        ("gap", SHARED_GAP),
         ("farthest", "i8"),
         ("highest", "i8"),
         ("n_draws", "u8"),
@@ -122,7 +124,8 @@ RECORDS = {
     "Choice": CHOICE,
     "SideSums": SIDE_SUMS,
     "Trial": TRIAL,
-    "SharedExtremes": SHARED_EXTREMES,
+    "SharedRange": SHARED_RANGE,
+    "SharedGap": SHARED_GAP,
     "KeySplit": KEY_SPLIT,
     "CodedNode": CODED_NODE,
     "LowerHalf": LOWER_HALF,

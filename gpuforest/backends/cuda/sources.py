@@ -100,7 +100,7 @@ def _declare(name: str, declared: set[str]) -> Iterator[str]:
     nested = any(
         other[field] == record for other in layout.RECORDS.values() for field in other.names or ()
     )
-    alignment = "alignas(16) " if record.itemsize == 16 and not nested else ""
+    alignment = "alignas(16) " if record.itemsize % 16 == 0 and not nested else ""
     yield f"struct {alignment}{name} {{ {' '.join(members)} }};"
     yield f'static_assert(sizeof({name}) == {record.itemsize}, "{name} differs from its dtype");'
 

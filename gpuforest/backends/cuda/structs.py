@@ -174,7 +174,7 @@ class Round(NamedTuple):
     first: I32
     n_features: I32
     splits: Annotated[Buffer, "KeySplit*"]  # [node][feature]
-    ranges: Annotated[Buffer, "SharedExtremes*"]  # [slot][feature][bins, keys]
+    ranges: Annotated[Buffer, "SharedRange*"]  # [slot][feature][bins, keys]
     histograms: Annotated[Buffer, "u64*"]  # [slot][feature][term][code]
     # For absolute error: [slab][feature][code], and [slot][feature][missing side][code][side].
     slab_weights: Annotated[Buffer | None, "u64*"] = None
