@@ -94,9 +94,9 @@ def of_fit(
     per_level = n_entries * (rules.max_features + _FEATURES_PER_MOVE)
     levels = _levels_by_rate(targets, rules, n_distinct, depth)
     units = _binning(matrix) | {name: n * per_level for name, n in levels.items()}
-    if keeps_targets or targets.outputs is not None or rules.criterion.needs_medians:
+    if keeps_targets or targets.has_several_outputs or rules.criterion.needs_medians:
         units["finish on the host"] = n_entries
-    n_bytes = _bytes_of(matrix) + targets.values.nbytes + n_trees * 2**depth * _BYTES_PER_LEAF
+    n_bytes = _bytes_of(matrix) + targets.y.nbytes + n_trees * 2**depth * _BYTES_PER_LEAF
     n_waits = _WAITS_PER_BATCH * math.ceil(n_entries / _ROWS_PER_BATCH)
     return Work(units, n_entries, n_bytes, n_waits)
 
@@ -109,8 +109,8 @@ def _levels_by_rate(
         return {"grow on sets": depth}
     if rules.criterion.needs_medians:
         return {"grow on medians": depth}
-    if targets.outputs is not None:
-        n_outputs = sum(targets.sizes) or targets.outputs.shape[1]
+    if targets.has_several_outputs:
+        n_outputs = sum(targets.sizes) or targets.y.shape[1]
         return {"grow several outputs": depth, "each output": depth * n_outputs}
     if rules.is_random:
         return {"grow at random": depth}

@@ -51,7 +51,7 @@ class Plan(NamedTuple):
 
 def plan_growth(table: Table, targets: Targets, rules: Rules) -> Plan:
     criterion, by_median = rules.criterion, rules.criterion.needs_medians
-    is_coded = by_median or targets.outputs is not None or bool(rules.set_features)
+    is_coded = by_median or targets.has_several_outputs or bool(rules.set_features)
     if by_median:
         criterion = SQUARED_ERROR
     elif criterion.for_two_classes and (is_coded or targets.n_classes <= 2):
@@ -82,8 +82,8 @@ def plan_growth(table: Table, targets: Targets, rules: Rules) -> Plan:
         sum_scale=2.0 ** (SUM_BITS - n_draws.bit_length()),
         is_coded=is_coded,
         by_median=by_median,
-        n_outputs=targets.values.size // len(targets.y),
-        padded_outputs=np.pad(targets.values.ravel(), (1, 3)) if is_coded else np.zeros(4),
+        n_outputs=targets.y.size // len(targets.y),
+        padded_outputs=np.pad(targets.y.ravel(), (1, 3)) if is_coded else np.zeros(4),
         sizes=targets.sizes or ((targets.n_classes,) if targets.n_classes else ()),
     )
 

@@ -82,19 +82,28 @@ class Bootstrap(NamedTuple):
 class Targets(NamedTuple):
     """What trees are fitted to, on the host."""
 
-    y: Floats  # Contiguous. For classification, codes from 0 to n_classes - 1.
-    n_classes: int  # 0 for regression.
+    # Contiguous, and by row and output if there are several outputs. Classes are codes from 0, and
+    # those of several outputs count on through them all.
+    y: Floats
+    n_classes: int  # 0 for regression, and for several outputs.
     bootstrap: Bootstrap | None = None
     weights: Floats | None = None  # Only without bootstrap. Zero drops a row.
     balance: bool = False  # Only with bootstrap: weigh each tree's classes equally.
-    # Several outputs, by row; classes count through them all. Then y is the rows' numbers and
-    # `n_classes` is 0, and the leaves that a back end makes are right only in rows and weight.
-    outputs: Floats | None = None
-    sizes: tuple[int, ...] = ()  # The classes of each of those.
+    sizes: tuple[int, ...] = ()  # For several outputs of classes, how many each has.
 
     @property
-    def values(self) -> Floats:
-        return self.y if self.outputs is None else self.outputs
+    def has_several_outputs(self) -> bool:
+        """Whether y is a table. A back end's leaves are then right only in rows and weight."""
+        return self.y.ndim > 1
+
+    @property
+    def entry_targets(self) -> Floats:
+        """Return the number that each row's `Entry` carries as its `y`.
+
+        With several outputs the search reads them by row, and an entry gets the row's number. Any
+        distinct numbers would do: they keep a node of several rows from being taken for pure.
+        """
+        return np.arange(len(self.y), dtype=np.float64) if self.has_several_outputs else self.y
 
     @property
     def has_weight(self) -> Flags | None:

@@ -20,9 +20,9 @@ def grow_whole(
     backend: Backend, table: Table, targets: Targets, rules: Rules, seeds: Seeds, keep: bool
 ) -> Trees:
     """As `Backend.grow`."""
-    if targets.outputs is not None and targets.balance:
+    if targets.has_several_outputs and targets.balance:
         return _grow_balanced(backend, table, targets, rules, seeds)
-    if targets.outputs is not None or rules.criterion.needs_medians:
+    if targets.has_several_outputs or rules.criterion.needs_medians:
         return _grow_and_complete(backend, table, targets, rules, seeds)
     return backend.grow(table, targets, rules, seeds, keep)
 
@@ -39,7 +39,7 @@ def _weights_in(targets: Targets, seed: np.uint64) -> Floats:
 def _grow_and_complete(
     backend: Backend, table: Table, targets: Targets, rules: Rules, seeds: Seeds
 ) -> Trees:
-    order = sampling.row_order(targets, by_target=True) if targets.outputs is None else None
+    order = None if targets.has_several_outputs else sampling.row_order(targets, by_target=True)
 
     def complete(tree: Tree, seed: np.uint64, leaves: np.ndarray) -> Tree:
         reached = Reached(leaves, _weights_in(targets, seed))
@@ -54,7 +54,7 @@ def _grow_balanced(
     backend: Backend, table: Table, targets: Targets, rules: Rules, seeds: Seeds
 ) -> Trees:
     """A row's weight depends on its class in each output, so each tree is given its weights."""
-    strata, ends = targets.values.astype(np.intp), np.cumsum(targets.sizes)
+    strata, ends = targets.y.astype(np.intp), np.cumsum(targets.sizes)
     for index, seed in enumerate(seeds):
         draws = _weights_in(targets, seed)
         totals = np.split(class_totals(strata, draws, ends[-1]), ends[:-1])

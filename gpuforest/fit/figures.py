@@ -28,9 +28,8 @@ class Reached(NamedTuple):
 
 
 def with_outputs(tree: Tree, reached: Reached, targets: Targets, is_centred: bool) -> Tree:
-    assert targets.outputs is not None
     (rows, starts), (n_rows, weight, *_) = _by_leaf(reached, tree.n_leaves), tree.leaves
-    common, n_outputs = (rows, starts, reached.weights, targets.outputs), targets.outputs.shape[1]
+    common, n_outputs = (rows, starts, reached.weights, targets.y), targets.y.shape[1]
     if targets.sizes:
         first, room = np.zeros(tree.n_leaves + 1, np.uint32), len(rows) * n_outputs
         label, share = np.empty(room, np.uint16), np.empty(room)

@@ -188,7 +188,7 @@ def targets_of(task: Task, y: Floats) -> Targets:
     if y.ndim == 1:
         return Targets(y, task.n_classes)
     sizes = task.sizes if task.is_for_classes else ()
-    return Targets(np.arange(len(y), dtype=np.float64), 0, outputs=y, sizes=sizes)
+    return Targets(y, 0, sizes=sizes)
 
 
 def _check_combination(

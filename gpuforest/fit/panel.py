@@ -41,7 +41,7 @@ def _training_weights(targets: Targets, n_classes: int) -> Floats:
     weights = targets.bootstrap.weights / targets.bootstrap.weights.max()
     if not targets.balance:
         return weights
-    strata = targets.values.astype(np.intp)
+    strata = targets.y.astype(np.intp)
     totals = class_totals(strata, weights, n_classes)
     factors = totals[totals > 0].min() / np.where(totals > 0, totals, np.inf)
     return weights * row_factors(factors, strata)

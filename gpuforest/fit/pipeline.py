@@ -96,7 +96,5 @@ def with_out_of_bag(fitted: Fitted, job: FitJob, predictions: Floats, by: bool |
         )
         deliver.get()(UserWarning(message))
     scorer = by if callable(by) else None
-    score = (
-        job.task.score(job.targets.values, predictions, scored, scorer) if scored.any() else np.nan
-    )
+    score = job.task.score(job.targets.y, predictions, scored, scorer) if scored.any() else np.nan
     return replace(fitted, out_of_bag=OutOfBag(predictions, score))

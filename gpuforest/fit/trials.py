@@ -71,7 +71,7 @@ class TrialScorer:
 
     def __init__(self, job: FitJob, rows: Integers, is_scored: Flags, sizes: list[int]) -> None:
         self.is_scored, self.n_trees, self.sizes = is_scored, is_scored.sum(axis=0), np.array(sizes)
-        y, criterion = job.targets.values[rows].reshape(len(rows), -1), job.rules.criterion
+        y, criterion = job.targets.y[rows].reshape(len(rows), -1), job.rules.criterion
         if criterion.is_for_classes:
             self.wanted = _Wanted(_fold(y, _width(job)), 1.0, int(_Loss.SQUARED))
             return

@@ -44,7 +44,8 @@ class Units(NamedTuple):
 def units_of(targets: Targets, criterion: Criterion) -> Units:
     """Refuses class weights that no units can score."""
     is_small = 0 < max(targets.y.max(), -targets.y.min()) < TINY_TARGET
-    if is_tiny := is_small and not criterion.needs_medians:  # Those square nothing.
+    # Only a single output is enlarged, and not for medians, which square nothing.
+    if is_tiny := is_small and not (criterion.needs_medians or targets.has_several_outputs):
         targets = targets._replace(y=targets.y * TINY_SCALE)
     unit = 1.0 if targets.weights is None else _common_unit(targets.weights)
     if targets.weights is not None and unit != 1:
@@ -60,7 +61,7 @@ def _require_weighty_classes(targets: Targets, criterion: Criterion) -> None:
         return
     if (weight := pairwise_sum(weights)) < 2**CLASS_BITS and (weights == np.rint(weights)).all():
         return  # Nothing is rounded.
-    totals = class_totals(targets.values.astype(np.intp), weights)
+    totals = class_totals(targets.y.astype(np.intp), weights)
     by_output = np.split(totals, np.cumsum(targets.sizes[:-1], dtype=np.intp))
     share = max(np.sort(each)[:-1].sum() for each in by_output) / weight
     is_squared = criterion.for_two_classes and targets.n_classes <= 2

@@ -45,7 +45,7 @@ def check_signs(signs: Signs | None, earlier: Fitted) -> None:
 def check_rows(parameters: Parameters, earlier: Fitted, matrix: Matrix, targets: Targets) -> None:
     new = _cohort(targets, earlier.seeds)
     is_alike = all(
-        cohort.draws_like(new) and witnesses.are_its_targets(cohort, targets.values)
+        cohort.draws_like(new) and witnesses.are_its_targets(cohort, targets.y)
         for cohort in earlier.cohorts
     )
     # After an out-of-bag score, all the trees are known to share their rows.
@@ -75,5 +75,5 @@ def extended(
 
 
 def _cohort(targets: Targets, seeds: Seeds) -> Cohort:
-    checksum = 0 if targets.bootstrap is None else witnesses.checksum(targets.values)
+    checksum = 0 if targets.bootstrap is None else witnesses.checksum(targets.y)
     return Cohort(seeds, len(targets.y), targets.bootstrap, checksum, checks_all=True)

@@ -22,8 +22,8 @@ def table(n_rows, n_features=32):
 def fit_on(n_rows, n_trees, n_jobs, n_outputs=1, keeps_targets=False, **rules):
     """The name of the back end that "auto" takes."""
     draws = Bootstrap(n_rows, n_rows, np.empty(0, np.int64))
-    outputs = table(n_rows, n_outputs) if n_outputs > 1 else None
-    job = table(n_rows), Targets(table(n_rows, 1)[:, 0], 0, draws, outputs=outputs)
+    y = table(n_rows, n_outputs) if n_outputs > 1 else table(n_rows, 1)[:, 0]
+    job = table(n_rows), Targets(y, 0, draws)
     size = {"n_trees": n_trees, "max_bins": 255, "keeps_targets": keeps_targets}
     return select.for_fit("auto", n_jobs, *job, FULL_TREES._replace(**rules), **size).name
 

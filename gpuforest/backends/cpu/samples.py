@@ -36,7 +36,7 @@ class _Room(NamedTuple):
 
 class SampleMaker:
     def __init__(self, targets: Targets, plan: Plan) -> None:
-        self.y, self.n_draws = plain(targets.y), plan.n_draws
+        self.y, self.n_draws = plain(targets.entry_targets), plan.n_draws
         self.order = _EMPTY if plan.order is None else plan.order
         self.weights, self.balance = weights_of(targets.weights), targets.balance
         self.sampler = None if targets.bootstrap is None else Sampler(targets.bootstrap)

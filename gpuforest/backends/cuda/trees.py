@@ -63,7 +63,7 @@ class CudaGrower:
         stride, ends = bin_stride(table.n_features), (gpu.upload(table.low), gpu.upload(table.high))
         self.table = structs.DeviceTable(table.values, table.bins, stride, *ends)
         self.rules = _upload_rules(gpu, plan, table.n_features)
-        self.y = gpu.upload(targets.y)
+        self.y = gpu.upload(targets.entry_targets)
         self.weights = None if targets.weights is None else gpu.upload(targets.weights)
         self.coding = upload_coding(gpu, plan, table.n_features) if plan.is_coded else None
         self.rows = self.draws = self.ranks = None
