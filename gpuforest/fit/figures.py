@@ -91,7 +91,11 @@ def _find_means(
             total += weights[rows[i]]
             heaviest = pick(weights[rows[i]] > weights[heaviest], rows[i], heaviest)
         # From the heaviest row's targets on, so that equal ones stay exact.
-        base, stop = at(pointers(y), heaviest * width), stop if stop - start > 1 else start
+        base = at(pointers(y), heaviest * width)
+        if stop - start <= 1:
+            for k in range(width):
+                mean[k] += base[k]
+            continue
         for i in range(start, stop):
             own, share = at(pointers(y), rows[i] * width), weights[rows[i]] / total
             for k in range(width):

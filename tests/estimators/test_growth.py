@@ -32,12 +32,12 @@ def count_columns_read(model, n_rows, monkeypatch):
     """Grow one node at a time, and add up the columns whose stored values each search read."""
     grow, counts = trees.grow, []
 
-    def step_by_step(growth, layout, splitter, constraints, work, sample, arrays, agenda, _):
+    def step_by_step(growth, constraints, work, sample, arrays, agenda, _):
         progress = agenda.progress[0]
         while not progress["n_roots"] or 0 < progress["n_pending"] < len(agenda.stack):
             n_before = progress["n_branches"]
-            grow(growth, layout, splitter, constraints, work, sample, arrays, agenda, 1)
-            counts.append(work.sparse.listing.n[0] * (progress["n_branches"] - n_before))
+            grow(growth, constraints, work, sample, arrays, agenda, 1)
+            counts.append(work.splitter.listing.n[0] * (progress["n_branches"] - n_before))
 
     with monkeypatch.context() as patch:
         patch.setattr(trees, "grow", step_by_step)

@@ -6,11 +6,11 @@ A node is split in stages, each of which knows one thing:
     candidates, classes   which cuts are tried: they list the sums on the left of each
     split, criteria       how a cut is scored, and which wins
     monotonic             which cuts are allowed, under constraints
-    partition             how the rows move, and where the threshold lies
+    node_search           which features a node tries
+    partition             how the rows move, and how a split is written into the tree
 
-large.py and small.py take a node through the search, grow.py takes a tree through its nodes, and
-trees.py shares trees among threads. For random cuts, random_split.py and random_cuts.py stand for
-all stages but the scoring. nodes.py and cuts.py run the same stages for the split finder.
+A *splitter* (splitters.py) takes a node through those stages, grow.py takes a tree through its
+nodes, and trees.py shares trees among threads. The split finder (held.py) runs the same stages.
 
 Loops are compiled for each `kind` of statistic (statistics.py) and each criterion (criteria.py).
 Figures in comments are of whole fits or predictions on one core of a Zen 3.

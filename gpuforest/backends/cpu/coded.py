@@ -1,195 +1,214 @@
-"""Splitting a node of any size on *codes*. CUDA twin: kernels/coded_scoring.cuh.
+"""The generic splitter, for nodes of any size. CUDA twin: kernels/coded_scoring.cuh.
 
-This serves what one statistic for each bin cannot: several outputs, absolute error, and sets of
-levels. A coder (coders.py) and a scorer (columns.py or medians.py) are chosen independently.
+It serves what one statistic for each bin cannot: several outputs, absolute error, and categorical
+splits. It has two parts, which are chosen independently:
+
+    an encoder   gives each row a one-byte local bin for a feature: coders.py for a dense table,
+                 and sparse_encoder.py for a sparse one
+    a scorer     finds the best split between local bins: columns.py, or medians.py
 """
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuforest.backends.cpu import columns, medians, ranks, row_vectors
-from gpuforest.backends.cpu.coded_room import NO_TRIAL, Ask, Coded, Columns, Medians, Trial
-from gpuforest.backends.cpu.coders import code_batch, open_set, put_level, random_threshold
-from gpuforest.backends.cpu.matrix import TableView, value_at
-from gpuforest.backends.cpu.monotonic import Bounds, Waiting, bound_children, sign_of_branch
-from gpuforest.backends.cpu.partition import Route, goes_left
+from gpuforest.backends.cpu import coders, columns, medians, row_vectors, sparse_encoder
+from gpuforest.backends.cpu.bootstrap import hashed
+from gpuforest.backends.cpu.coded_room import (
+    NO_TRIAL,
+    Ask,
+    Coded,
+    Columns,
+    DenseEncoder,
+    GenericSplitter,
+    Medians,
+    SparseEncoder,
+    Trial,
+)
+from gpuforest.backends.cpu.encoding import NO_SLOT, NONE_MISSING, Located
+from gpuforest.backends.cpu.matrix import Bins
+from gpuforest.backends.cpu.monotonic import bound_children, sign_of_branch
+from gpuforest.backends.cpu.node_search import search_features
+from gpuforest.backends.cpu.partition import (
+    Boundary,
+    Route,
+    goes_left,
+    write_branch,
+)
+from gpuforest.backends.cpu.random_thresholds import feature_hash
 from gpuforest.backends.cpu.statistics import RowSet
-from gpuforest.backends.cpu.workspace import Growth, Node, Workspace
-from gpuforest.core.constants import IN_SET, MISSING_BIN, N_BINS, SMALL_NODE
-from gpuforest.core.intrinsics import Pointer, as_int, at, copy_word, pick, word_at
+from gpuforest.backends.cpu.workspace import Growth, Node, Pending, Workspace
+from gpuforest.core.constants import IN_SET, N_BINS, SET_WORDS
+from gpuforest.core.intrinsics import Pointer, as_int, at, copy_word
 from gpuforest.core.jit import by_class_of, inlined, inner
 from gpuforest.core.records import Branch, Entry
-from gpuforest.model.thresholds import threshold_between
 
-Result = TypeVar("Result")
-
-
-@inlined
-def _need_no_sums(coded: Coded, rows: RowSet, n_features: int) -> None:
-    pass
+_Work = Workspace[GenericSplitter]
+_Step = Callable[..., Any]
 
 
-def _by_scorer(
-    of_columns: Callable[..., Result], of_medians: Callable[..., Result]
-) -> Callable[[object], Callable[..., Result]]:
-    return by_class_of({Columns: of_columns, Medians: of_medians})
+class _Best(NamedTuple):
+    """The best split so far, and its feature."""
+
+    split: Trial
+    feature: int
+    position: int
 
 
-open_node = _by_scorer(row_vectors.open_columns, medians.open_medians)
-_sum_batch = _by_scorer(row_vectors.sum_batch, _need_no_sums)
-best_cut = _by_scorer(columns.best_columns_cut, medians.best_median_cut)
+_NO_BEST = _Best(NO_TRIAL, 0, 0)
 
 
-@inner
-def _search(growth: Growth, work: Workspace, node: Node, bounds: Bounds) -> tuple[Trial, int]:
-    """The best cut on the drawn features; failing that, on the next feature that has one. Also
-    gives its feature, whose codes are left in `kept`."""
-    coded, rows, table = work.coded, node.rows, growth.table
-    n_drawn = 1 if rows.n == 2 else growth.max_features  # All cuts of two rows tie.
-    best, feature, first = NO_TRIAL, 0, 0
-    while first < (n_drawn if best.gain > -np.inf else table.n_features):
-        n = max(1, min(coded.n_together, n_drawn - first))
-        code_batch(table, work, node, at(node.order, first), n)
-        if rows.n > SMALL_NODE:
-            _sum_batch(coded.scorer)(coded, rows, n)
-        for k in range(n):
-            own = as_int(node.order[first + k])
-            if coded.n_codes[k] == 0:
-                continue
-            holds_bins = coded.orders_late and coded.is_set[own] != 0
-            ask = Ask(k, holds_bins, as_int(coded.signs[own]), bounds.lower, bounds.upper)
-            trial = best_cut(coded.scorer)(coded, growth.scorer, rows, ask)
-            if trial.gain > best.gain:
-                best, feature = trial, own
-                _keep(coded, at(coded.codes, k * coded.stride), rows.n, holds_bins)
-            elif trial.is_constant and rows.n <= SMALL_NODE and not coded.is_random:
-                work.subtree.codings[own].constant_until = node.start + rows.n
-        first += n
-    return best, feature
+def _by_scorer(of_sums: _Step, of_medians: _Step) -> Callable[[object], _Step]:
+    return by_class_of({Columns: of_sums, Medians: of_medians})
+
+
+def _by_encoder(dense: _Step, sparse: _Step) -> Callable[[object], _Step]:
+    return by_class_of({DenseEncoder: dense, SparseEncoder: sparse})
+
+
+_open_scorer = _by_scorer(row_vectors.open_columns, medians.open_medians)
+_best_split = _by_scorer(columns.best_columns_cut, medians.best_median_cut)
+
+_open_tree = _by_encoder(coders.open_tree, sparse_encoder.open_tree)
+_open_node = _by_encoder(coders.open_node, sparse_encoder.open_node)
+_open_batch = _by_encoder(coders.open_batch, sparse_encoder.open_batch)
+_encode = _by_encoder(coders.encode, sparse_encoder.encode)
+_note_constant = _by_encoder(coders.note_constant, sparse_encoder.note_constant)
+_locate = _by_encoder(coders.locate, sparse_encoder.locate)
+_move_node = _by_encoder(coders.move_node, sparse_encoder.move_node)
 
 
 @inlined
-def _keep(coded: Coded, codes: Pointer[int], n_rows: int, are_bins: bool) -> None:
-    for i in range(n_rows if are_bins else 0):
-        coded.kept[i] = coded.levels.code_of[codes[i]]
-    for i in range(0, 0 if are_bins else n_rows, 8):  # Both have room for a last whole word.
-        copy_word(at(coded.kept, i), at(codes, i))
+def _keep(coded: Coded, codes: Pointer[int], n_rows: int, are_categories: bool) -> None:
+    """Keep the local bins of the best feature so far, since the next batch overwrites its slot.
 
-
-@inlined
-def route_for(cut: Trial, feature: int, codes: Pointer[int], n_rows: int) -> Route:
-    route, n_left = Route(feature, cut.code, cut.missing_left, False, 0), 0
-    for i in range(n_rows):
-        n_left = np.uint32(n_left + goes_left(route, as_int(codes[i])))  # type: ignore[assignment]
-    return Route(feature, cut.code, cut.missing_left, False, n_left)
-
-
-@inlined
-def _move(work: Workspace, node: Node, route: Route, to: Pointer[Entry]) -> None:
-    """The ids of a small node's rows move with them."""
-    rows, kept, n_left = node.rows, work.coded.kept, route.n_left
-    ids = ranks.ids_at(work.subtree, node.start, node.depth)
-    to_ids = ranks.ids_at(work.subtree, node.start, node.depth + 1)
-    left, right = 0, n_left
-    for start in range(0, rows.n, 8):
-        codes = word_at(kept, start)  # Or each would wait for the place of the row before it.
-        for i in range(start, min(start + 8, rows.n)):
-            is_left, codes = goes_left(route, codes & 0xFF), codes >> 8
-            place = pick(is_left, left, right)
-            to[place], left, right = rows.entries[i], left + is_left, right + (not is_left)
-            if rows.n <= SMALL_NODE:
-                to_ids[place] = ids[i]
-
-
-@inlined
-def _end_of(
-    table: TableView, coded: Coded, rows: RowSet, feature: int, code: int, sign: int
-) -> float:
-    """The highest value that has a code, or with a `sign` of -1 the lowest."""
-    end = -np.inf
-    for i in range(rows.n):
-        if coded.kept[i] == code:
-            row = rows.entries[i].row
-            if table.n_mixed[feature] < MISSING_BIN:  # Or there may be no bins.
-                bin = feature * N_BINS + table.bins.data[row * table.bins.stride + feature]
-                if not table.is_mixed[bin]:
-                    return table.low[bin]
-            end = max(end, sign * value_at(table.matrix, row, feature))
-            if rows.n <= SMALL_NODE:
-                break
-    return sign * end
-
-
-@inlined
-def _next_and_top(codes: Pointer[int], n: int, code: int) -> tuple[int, int]:
-    """The least code above one, and the greatest. In bytes, so that a vector holds many."""
-    step, top = np.uint8(MISSING_BIN), np.uint8(0)
-    for i in range(n):
-        step, top = min(step, np.uint8(codes[i] - code - 1)), max(top, np.uint8(codes[i]))
-    return code + 1 + as_int(step), as_int(top)
-
-
-@inner
-def _write_branch(table: TableView, coded: Coded, node: Node, route: Route, out: Branch) -> None:
-    rows, feature = node.rows, route.feature
-    following, top = _next_and_top(coded.kept, rows.n, route.bin)
-    missing_left = route.missing_left if top == MISSING_BIN else as_int(2 * route.n_left > rows.n)
-    may_hide_missing = coded.is_random and table.has_missing[feature] and top != MISSING_BIN
-    for i in range(rows.n if may_hide_missing else 0):
-        if np.isnan(value_at(table.matrix, rows.entries[i].row, feature)):
-            missing_left = as_int(coded.kept[i] == 0)
-            break
-    out.test = 2 * feature + missing_left
-    if coded.is_set[feature]:
-        out.test, out.threshold = out.test | IN_SET, 0.0
-    elif coded.is_random:
-        out.threshold = (
-            random_threshold(table, node, feature) if following < MISSING_BIN else np.inf
-        )
+    Categories are kept as their ranks in the order that the scorer has just given them.
+    """
+    if are_categories:
+        for i in range(n_rows):
+            coded.kept[i] = coded.levels.code_of[codes[i]]
     else:
-        left_max, right_min = _end_of(table, coded, rows, feature, route.bin, 1), np.nan
-        if following < MISSING_BIN:
-            right_min = _end_of(table, coded, rows, feature, following, -1)
-        out.threshold = threshold_between(left_max, right_min)
-
-
-@inner
-def _write_set(
-    table: TableView, node: Node, moved: Pointer[Entry], n_left: int, test: int, is_random: bool
-) -> None:
-    feature, missing_left = (test ^ IN_SET) >> 1, test & 1
-    open_set(node, feature, is_random)
-    start, stop = (n_left, node.rows.n) if missing_left else (0, n_left)
-    for i in range(0 if is_random else start, node.rows.n if is_random else stop):
-        bin = table.bins.data[moved[i].row * table.bins.stride + feature]
-        put_level(node, as_int(bin), start <= i < stop)
+        for i in range(0, n_rows, 8):  # Both arrays have space for a last whole word.
+            copy_word(at(coded.kept, i), at(codes, i))
 
 
 @inlined
-def split_on_codes(
+def _search_batch(
     growth: Growth,
-    work: Workspace,
+    work: _Work,
+    node: Node,
+    bounds: tuple[float, float],
+    best: _Best,
+    start: int,
+    n_drawn: int,
+) -> tuple[_Best, bool, int]:
+    """Search the features that the encoder takes together, for `search_features`.
+
+    A sparse table gives them in no order, so ties are settled by their positions.
+    """
+    (coded, encoder), is_drawn = work.splitter, start < n_drawn
+    batch = _open_batch(encoder)(growth, work, node, start, n_drawn)
+    stop = batch.stop  # No position from here on can win.
+    for k in range(batch.n):
+        feature, position, slot, has_all_rows = _encode(encoder)(growth, work, node, batch, k, stop)
+        if slot == NO_SLOT:
+            continue
+        holds_bins = coded.orders_late and coded.is_set[feature] != 0
+        ask = Ask(slot, holds_bins, as_int(coded.signs[feature]), bounds[0], bounds[1])
+        split = _best_split(coded.scorer)(coded, growth.scorer, node.rows, ask)
+        wins_tie = split.gain == best.split.gain and position < best.position
+        if split.gain > -np.inf and (split.gain > best.split.gain or wins_tie or not is_drawn):
+            best, stop = _Best(split, feature, position), stop if is_drawn else position
+            if has_all_rows:
+                _keep(coded, at(coded.codes, slot * coded.stride), node.rows.n, holds_bins)
+        elif split.is_constant and not coded.is_random:
+            _note_constant(encoder)(encoder, node, feature)
+    return best, best.split.gain > -np.inf, batch.stop
+
+
+@inlined
+def _route_for(best: _Best, located: Located, bins: Pointer[int], n_rows: int) -> Route:
+    """Return the route of the best split, whose rows have these local bins."""
+    route, n_left = Route(best.feature, best.split.code, best.split.missing_left, False, 0), 0
+    for i in range(n_rows):
+        n_left = np.uint32(n_left + goes_left(route, as_int(bins[i])))  # type: ignore[assignment]
+    # Under a random split, missing values share the local bin of a side.
+    missing_left = located.missing_bin != NONE_MISSING and goes_left(route, located.missing_bin)
+    return Route(route.feature, route.bin, as_int(missing_left), False, n_left)
+
+
+@inner
+def _write_categories(
+    node: Node,
+    route: Route,
+    categories: Bins,
+    moved: Pointer[Entry],
+    missing_left: int,
+    is_random: bool,
+) -> None:
+    """Write a categorical split: a bit for each category that goes the other way than missing
+    values. The node's rows have been moved to their sides.
+
+    Under a random split, categories with no rows take a random side. Otherwise a forest's error is
+    up to 15% higher.
+    """
+    words, bits = node.set_words, feature_hash(node.key, route.feature)
+    for word in range(SET_WORDS):
+        words[word] = as_int(hashed(bits, N_BINS + word)) if is_random else 0
+    start, stop = (route.n_left, node.rows.n) if missing_left else (0, route.n_left)
+    first, last = (0, node.rows.n) if is_random else (start, stop)  # Random bits need clearing too.
+    for i in range(first, last):
+        category = as_int(categories.data[moved[i].row * categories.stride])
+        others = words[category >> 6] & ~(1 << (category & 63))
+        words[category >> 6] = others | as_int(start <= i < stop) << (category & 63)
+
+
+@inlined
+def open_tree(growth: Growth, work: _Work, entries: Pointer[Entry], root: Pending) -> None:
+    """Prepare the encoder for a root, whose rows lie in this buffer of entries."""
+    _open_tree(work.splitter.encoder)(growth, work, entries, root)
+
+
+@inlined
+def split_node(
+    growth: Growth,
+    work: _Work,
     node: Node,
     to: Pointer[Entry],
     branch: Branch,
-    stack: Pointer[Waiting],
+    stack: Pointer[Pending],
 ) -> int:
-    """Search, partition and write the branch, and its set if any. Returns the rows on the left,
-    or 0 for no cut."""
-    coded, rows, table = work.coded, node.rows, growth.table
-    if not open_node(coded.scorer)(coded, rows, growth.is_centred):
+    """Find a node's split, move its rows, write it into the tree and bound its children. Return
+    the number of rows that go left, or 0 if there is no split."""
+    (coded, encoder), rows = work.splitter, node.rows
+    if not _open_scorer(coded.scorer)(coded, rows, growth.is_centred):
         return 0
-    if rows.n <= SMALL_NODE:
-        ranks.enter(table, work.subtree, rows, node.start, node.depth)
-    cut, feature = _search(growth, work, node, stack[node.place])
-    if cut.gain == -np.inf:
+    _open_node(encoder)(growth, work, node)
+    bounds = stack[node.place].lower, stack[node.place].upper
+    best = search_features(_search_batch, growth, work, node, bounds, _NO_BEST)
+    if best.split.gain == -np.inf:
         return 0
-    route = route_for(cut, feature, coded.kept, rows.n)
-    _move(work, node, route, to)
-    _write_branch(table, coded, node, route, branch)
-    if coded.is_set[feature]:
-        _write_set(table, node, to, route.n_left, as_int(branch.test), coded.is_random)
-    bound_children(stack, node.place, sign_of_branch(coded.signs, feature, branch), cut.middle)
+    located = _locate(encoder)(growth, work, node, best.feature, best.split.code)
+    route = _route_for(best, located, coded.kept, rows.n)
+    _move_node(encoder)(work, node, route, to)
+    boundary = Boundary(located.threshold, located.missing_bin != NONE_MISSING)
+    write_branch(branch, route, boundary, rows.n)
+    if coded.is_set[best.feature]:
+        missing_left = as_int(branch.test) & 1
+        _write_categories(node, route, located.categories, to, missing_left, coded.is_random)
+        branch.test |= IN_SET
+    sign = sign_of_branch(coded.signs, best.feature, branch)
+    bound_children(stack, node.place, sign, best.split.middle)
     return route.n_left
+
+
+@inlined
+def arrange_leaf(
+    growth: Growth, work: _Work, rows: RowSet, home: Pointer[Entry], depth: int
+) -> None:
+    """Copy a leaf's rows to the buffer of even depths, which thus ends up with all rows leaf by
+    leaf. The leaves' values are worked out from that."""
+    if depth & 1:
+        for i in range(rows.n):
+            home[i] = rows.entries[i]

@@ -4,6 +4,10 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
+from gpuforest.backends.cpu.matrix import TableView
+from gpuforest.backends.cpu.ranks import Subtree, new_subtree
+from gpuforest.backends.cpu.sparse_room import SparseRoom, new_sparse_room
+from gpuforest.backends.cpu.sparse_table import SparseTable
 from gpuforest.backends.growth import Plan
 from gpuforest.backends.protocol import Table
 from gpuforest.core.arrays import aligned_zeros
@@ -156,7 +160,38 @@ class Coded(NamedTuple, Generic[Scorer]):
     scorer: Scorer
 
 
-def new_coded(table: Table, plan: Plan) -> Coded:
+class DenseEncoder(NamedTuple):
+    """The encoder of a dense table: see coders.py."""
+
+    subtree: Subtree
+
+
+class SparseEncoder(NamedTuple):
+    """The encoder of a sparse table: see sparse_encoder.py."""
+
+    room: SparseRoom
+
+
+Encoder = TypeVar("Encoder")
+
+
+class GenericSplitter(NamedTuple, Generic[Encoder]):
+    """The splitter for several outputs, absolute error and categorical features."""
+
+    coded: Coded
+    encoder: Encoder
+
+
+def new_generic_splitter(
+    table: Table, plan: Plan, view: TableView | SparseTable
+) -> GenericSplitter:
+    coded = _new_coded(table, plan)
+    if isinstance(view, SparseTable):
+        return GenericSplitter(coded, SparseEncoder(new_sparse_room(view, plan)))
+    return GenericSplitter(coded, DenseEncoder(new_subtree(table.n_rows, table.n_features)))
+
+
+def _new_coded(table: Table, plan: Plan) -> Coded:
     n_rows = max(N_BINS, min(table.n_rows, plan.n_draws)) + 72  # Also to stay off cache sets.
     scorer = _new_medians(n_rows) if plan.by_median else _new_columns(plan)
     n_together = _count_together(_full_width(plan) if isinstance(scorer, Columns) else 1)

@@ -1,67 +1,68 @@
-"""Giving each row of a node a one-byte code for a feature. CUDA twin: kernels/coders.cuh.
+"""The generic splitter's encoder for a dense table. CUDA twin: kernels/coders.cuh.
 
-Only cuts between codes are tried, so the coder is the splitter: ranks or bins give every
-threshold, levels in the order of their means the best set, and two codes one random cut.
+It gives each row of a node a one-byte local bin for a feature, and only splits between those are
+tried. Ranks or the table's bins give every threshold, categories in the order of their means give
+the best categorical split, and two local bins give one random split.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest.backends.cpu.bootstrap import hashed
-from gpuforest.backends.cpu.coded_room import Coded
+from gpuforest.backends.cpu.coded_room import Coded, Columns, DenseEncoder, GenericSplitter, Medians
+from gpuforest.backends.cpu.encoding import (
+    NO_SLOT,
+    NONE_MISSING,
+    Encoded,
+    Located,
+    code_levels,
+    move_by_kept,
+    random_missing_bin,
+)
 from gpuforest.backends.cpu.large import rebin
-from gpuforest.backends.cpu.levels import rank_levels
-from gpuforest.backends.cpu.matrix import Bins, TableView, ordered, value_at
-from gpuforest.backends.cpu.ranks import TINY_NODE, ids_at, recode
-from gpuforest.backends.cpu.statistics import RowSet, moments_of, weight_of
-from gpuforest.backends.cpu.workspace import Node, Workspace
-from gpuforest.core.constants import MISSING_BIN, N_BINS, SET_WORDS, SMALL_NODE
-from gpuforest.core.intrinsics import Pointer, as_int, at, bits_float, high_product, prefetch
-from gpuforest.core.jit import inlined, inner
-from gpuforest.model.thresholds import threshold_at
+from gpuforest.backends.cpu.matrix import Bins, TableView, value_at
+from gpuforest.backends.cpu.partition import Route
+from gpuforest.backends.cpu.random_thresholds import RandomSplit, draw_split
+from gpuforest.backends.cpu.ranks import TINY_NODE, Subtree, enter, forget, ids_at, recode
+from gpuforest.backends.cpu.row_vectors import sum_batch
+from gpuforest.backends.cpu.statistics import RowSet
+from gpuforest.backends.cpu.workspace import Growth, Node, Pending, Workspace
+from gpuforest.core.constants import MISSING_BIN, N_BINS, SMALL_NODE
+from gpuforest.core.intrinsics import Pointer, as_int, at, prefetch
+from gpuforest.core.jit import by_class_of, inlined, inner
+from gpuforest.core.records import Entry
+from gpuforest.model.thresholds import threshold_between
 
 _BLOCK = 64
 
-
-@inlined
-def feature_hash(node: Node, feature: int) -> np.uint64:
-    return hashed(node.key, 2 + feature)  # The children's keys are numbers 0 and 1.
+_Work = Workspace[GenericSplitter[DenseEncoder]]
 
 
-@inlined
-def open_set(node: Node, feature: int, is_random: bool) -> None:
-    """A set has a bit for each bin that goes the other way than missing values. Under random cuts,
-    bins with no rows take a random side: else a forest's error is up to 15% higher."""
-    bits = feature_hash(node, feature)
-    for word in range(SET_WORDS):
-        node.set_words[word] = as_int(hashed(bits, N_BINS + word)) * is_random
+class DenseBatch(NamedTuple):
+    """The n features from position `start` up to `stop`, all of which have been encoded."""
 
-
-@inlined
-def put_level(node: Node, bin: int, is_member: bool) -> None:
-    others = node.set_words[bin >> 6] & ~(1 << (bin & 63))
-    node.set_words[bin >> 6] = others | as_int(is_member) << (bin & 63)
+    n: int
+    start: int
+    stop: int
 
 
 @inner
-def random_threshold(table: TableView, node: Node, feature: int) -> float:
-    """Infinite where only missing values can be cut off."""
+def _random_split(table: TableView, node: Node, feature: int) -> RandomSplit:
+    """Return a feature's random split, between its least and greatest value in the node."""
     low, high, rows = np.inf, -np.inf, node.rows
     for i in range(rows.n):
         value = value_at(table.matrix, rows.entries[i].row, feature)
         low, high = value if value < low else low, value if value > high else high
-    share = bits_float(as_int(feature_hash(node, feature) >> np.uint64(12)) | 1023 << 52) - 1.0
-    return threshold_at(share, low + 0.0, high + 0.0) if low < high else np.inf
+    return draw_split(node.key, feature, low, high)
 
 
 @inlined
 def _code_at_random(
-    table: TableView, node: Node, feature: int, is_constrained: bool, codes: Pointer[int]
+    table: TableView, node: Node, feature: int, sign: int, codes: Pointer[int]
 ) -> None:
-    """Code the two sides of a random threshold as 0 and 1. Missing values join one by chance, but
-    under a constraint they keep their own code, so that each of their places is tried."""
-    threshold = random_threshold(table, node, feature)
-    by_chance = 1 - as_int(threshold < np.inf) * (as_int(feature_hash(node, feature)) & 1)
-    missing = MISSING_BIN if is_constrained else by_chance
+    """Give each row the local bin 0 if it goes left of the feature's random split, and else 1."""
+    threshold, missing_left = _random_split(table, node, feature)
+    missing = random_missing_bin(sign, as_int(missing_left))
     for i in range(node.rows.n):
         value = value_at(table.matrix, node.rows.entries[i].row, feature)
         codes[i] = as_int(value > threshold) if value == value else missing
@@ -69,10 +70,10 @@ def _code_at_random(
 
 @inlined
 def _code_by_rank(
-    table: TableView, work: Workspace, node: Node, feature: int, codes: Pointer[int]
+    table: TableView, subtree: Subtree, node: Node, feature: int, codes: Pointer[int]
 ) -> int:
-    """Returns the number of codes."""
-    subtree, ids = work.subtree, ids_at(work.subtree, node.start, node.depth)
+    """Give a small node's rows their ranks as local bins, and return how many there may be."""
+    ids = ids_at(subtree, node.start, node.depth)
     coding, start = subtree.codings[feature], node.start
     if start >= coding.tiny_until and (node.rows.n <= TINY_NODE or start >= coding.coded_until):
         recode(table, subtree, node.rows, ids, start, feature)
@@ -86,9 +87,11 @@ def _code_by_rank(
 def _rebin_if_lone(
     table: TableView, work: Workspace, rows: RowSet, feature: int, codes: Pointer[int]
 ) -> int:
-    """Returns the number of codes."""
+    """If all rows share one inexact bin, bin them afresh. Return how many local bins there are."""
+    if not table.n_mixed[feature]:
+        return table.widths[feature]
     only = MISSING_BIN
-    for i in range(rows.n if table.n_mixed[feature] else 0):
+    for i in range(rows.n):
         if codes[i] != only and codes[i] != MISSING_BIN:
             if only != MISSING_BIN:
                 return table.widths[feature]
@@ -99,31 +102,6 @@ def _rebin_if_lone(
     for i in range(rows.n):
         codes[i] = work.own_bins[rows.entries[i].row]
     return MISSING_BIN
-
-
-@inner
-def code_levels(work: Workspace, node: Node, feature: int, codes: Pointer[int]) -> None:
-    """From bins, which are levels, to their places in the order of their means, or a random one."""
-    coded, rows, bits = work.coded, node.rows, feature_hash(node, feature)
-    (bins, keys, code_of, weights, sums), n = coded.levels, 0
-    for i in range(rows.n):
-        own = moments_of(rows.entries[i].y, weight_of(rows.weights, rows.entries[i]), rows.scale)
-        bins[n] = bin = as_int(codes[i])
-        n += (weights[bin] == 0) & (bin != MISSING_BIN)
-        weights[bin], sums[bin] = weights[bin] + own.weight, sums[bin] + own.sum
-    for j in range(n):
-        mean = np.float64(sums[bins[j]]) / np.float64(weights[bins[j]])
-        keys[j] = as_int(hashed(bits, bins[j])) if coded.is_random else ordered(mean)
-        weights[bins[j]] = sums[bins[j]] = 0
-    weights[MISSING_BIN] = sums[MISSING_BIN] = 0
-    rank_levels(coded.levels, n)
-    if coded.is_random:
-        n_left = 1 + high_product(bits, np.uint64(max(n - 1, 0)))
-        for j in range(n):
-            code_of[bins[j]] = as_int(code_of[bins[j]] >= n_left)
-        code_of[MISSING_BIN] = 1 - as_int(n > 1) * (as_int(bits) & 1)
-    for i in range(rows.n):
-        codes[i] = code_of[codes[i]]
 
 
 @inner
@@ -144,28 +122,137 @@ def _gather_bins(bins: Bins, rows: RowSet, features: Pointer[int], n: int, coded
 
 
 @inlined
-def code_batch(
-    table: TableView, work: Workspace, node: Node, features: Pointer[int], n: int
-) -> None:
-    """The codes of n features, each `coded.stride` after the last, and how many there may be."""
-    coded, rows, bins = work.coded, node.rows, table.bins
-    is_large = rows.n > SMALL_NODE
-    if is_large and not coded.is_random:
+def open_tree(growth: Growth, work: _Work, _: Pointer[Entry], root: Pending) -> None:
+    """Forget what the last tree found out about its features."""
+    forget(work.splitter.encoder.subtree, growth.table.n_features)
+
+
+@inlined
+def open_node(growth: Growth, work: _Work, node: Node) -> None:
+    """Give the rows of a small node their ids, by which its subtree keeps their ranks."""
+    if node.rows.n <= SMALL_NODE:
+        enter(growth.table, work.splitter.encoder.subtree, node.rows, node.start, node.depth)
+
+
+@inlined
+def _sum_nothing(coded: Coded, rows: RowSet, n_features: int) -> None:
+    pass
+
+
+_sum_batch = by_class_of({Columns: sum_batch, Medians: _sum_nothing})
+
+
+@inlined
+def open_batch(growth: Growth, work: _Work, node: Node, start: int, n_drawn: int) -> DenseBatch:
+    """Encode as many drawn features as fit the cache, or one further feature, and return them.
+
+    The k-th has slot k, and `n_codes[k]` local bins, or none if it is known to be constant.
+    """
+    coded, subtree, table = work.splitter.coded, work.splitter.encoder.subtree, growth.table
+    n, features = max(1, min(coded.n_together, n_drawn - start)), at(node.order, start)
+    rows, bins, is_large = node.rows, table.bins, node.rows.n > SMALL_NODE
+    is_gathered = is_large and not coded.is_random
+    if is_gathered:
         _gather_bins(bins, rows, features, n, coded)
     for k in range(n):
         feature, codes = as_int(features[k]), at(coded.codes, k * coded.stride)
-        if not is_large and node.start < work.subtree.codings[feature].constant_until:
+        if not is_large and node.start < subtree.codings[feature].constant_until:
             coded.n_codes[k] = 0
         elif coded.is_set[feature]:
-            for i in range(rows.n if coded.is_random or not is_large else 0):
-                codes[i] = bins.data[rows.entries[i].row * bins.stride + feature]
+            if not is_gathered:
+                for i in range(rows.n):
+                    codes[i] = bins.data[rows.entries[i].row * bins.stride + feature]
             if not coded.orders_late:
-                code_levels(work, node, feature, codes)
+                code_levels(coded, node, feature, codes)
             coded.n_codes[k] = max(2, table.widths[feature])
         elif coded.is_random:
-            _code_at_random(table, node, feature, coded.signs[feature] != 0, codes)
+            _code_at_random(table, node, feature, as_int(coded.signs[feature]), codes)
             coded.n_codes[k] = 2
         elif is_large:
             coded.n_codes[k] = max(1, _rebin_if_lone(table, work, rows, feature, codes))
         else:
-            coded.n_codes[k] = max(1, _code_by_rank(table, work, node, feature, codes))
+            coded.n_codes[k] = max(1, _code_by_rank(table, subtree, node, feature, codes))
+    if is_large:
+        _sum_batch(coded.scorer)(coded, rows, n)
+    return DenseBatch(n, start, start + n)
+
+
+@inlined
+def encode(growth: Growth, work: _Work, node: Node, batch: DenseBatch, k: int, _: int) -> Encoded:
+    """Return the k-th feature of a batch, which `open_batch` has encoded already."""
+    position, slot = batch.start + k, k if work.splitter.coded.n_codes[k] else NO_SLOT
+    return Encoded(as_int(node.order[position]), position, slot, True)
+
+
+@inlined
+def note_constant(encoder: DenseEncoder, node: Node, feature: int) -> None:
+    """Remember that a feature is constant in a small node, so that its subtree skips it."""
+    if node.rows.n <= SMALL_NODE:
+        encoder.subtree.codings[feature].constant_until = node.start + node.rows.n
+
+
+@inlined
+def _end_of(
+    table: TableView, coded: Coded, rows: RowSet, feature: int, code: int, sign: int
+) -> float:
+    """Return the highest value in a local bin of the best feature, or for a `sign` of -1 the
+    lowest."""
+    end = -np.inf
+    for i in range(rows.n):
+        if coded.kept[i] == code:
+            row = rows.entries[i].row
+            if table.n_mixed[feature] < MISSING_BIN:  # Or there may be no bins.
+                bin = feature * N_BINS + table.bins.data[row * table.bins.stride + feature]
+                if not table.is_mixed[bin]:
+                    return table.low[bin]
+            end = max(end, sign * value_at(table.matrix, row, feature))
+            if rows.n <= SMALL_NODE:
+                break
+    return sign * end
+
+
+@inlined
+def _next_and_highest(bins: Pointer[int], n: int, bin: int) -> tuple[int, int]:
+    """Of n bins, return the least that lies above `bin`, and the highest.
+
+    It works in bytes, so that a vector holds many.
+    """
+    step, highest = np.uint8(MISSING_BIN), np.uint8(0)
+    for i in range(n):
+        step, highest = min(step, np.uint8(bins[i] - bin - 1)), max(highest, np.uint8(bins[i]))
+    return bin + 1 + as_int(step), as_int(highest)
+
+
+@inlined
+def locate(growth: Growth, work: _Work, node: Node, feature: int, last_left: int) -> Located:
+    """Return what the table says of the split after a local bin of the best feature."""
+    table, coded, rows = growth.table, work.splitter.coded, node.rows
+    following, highest = _next_and_highest(coded.kept, rows.n, last_left)
+    missing_bin = MISSING_BIN if highest == MISSING_BIN else NONE_MISSING
+    if coded.is_random and table.has_missing[feature] and highest != MISSING_BIN:
+        for i in range(rows.n):
+            if np.isnan(value_at(table.matrix, rows.entries[i].row, feature)):
+                missing_bin = as_int(coded.kept[i])
+                break
+    if coded.is_set[feature]:
+        threshold = 0.0
+    elif following >= MISSING_BIN:  # Only missing values go right.
+        threshold = np.inf
+    elif coded.is_random:
+        threshold = _random_split(table, node, feature).threshold
+    else:
+        left_max = _end_of(table, coded, rows, feature, last_left, 1)
+        right_min = _end_of(table, coded, rows, feature, following, -1)
+        threshold = threshold_between(left_max, right_min)
+    return Located(threshold, missing_bin, Bins(at(table.bins.data, feature), table.bins.stride, 0))
+
+
+@inlined
+def move_node(work: _Work, node: Node, route: Route, to: Pointer[Entry]) -> None:
+    """Move a node's rows to their sides, and if it is small, their ids with them."""
+    coded, subtree = work.splitter.coded, work.splitter.encoder.subtree
+    if node.rows.n <= SMALL_NODE:
+        ids = ids_at(subtree, node.start, node.depth)
+        move_by_kept(coded, node.rows, route, to, ids, ids_at(subtree, node.start, node.depth + 1))
+    else:
+        move_by_kept(coded, node.rows, route, to, None, None)

@@ -149,11 +149,19 @@ def _open_feature(coded: Coded[Columns], rows: RowSet, k: int) -> tuple[Pointer[
     """Its histogram, and the number of codes that it lists."""
     of, listed, n_codes = coded.scorer, coded.chains.codes, coded.n_codes[k]
     is_large, width = rows.n > SMALL_NODE, width_of(of)
-    hist = at(of.hists, k * HIST_STRIDE * width * is_large)
+    hist = at(of.hists, k * HIST_STRIDE * width) if is_large else of.hists
     occupied = 0 if is_large else add_rows(of, at(coded.codes, k * coded.stride), rows.n, hist)
     if not is_large and n_codes <= TINY_NODE:
         return hist, list_bits(occupied & ~(-1 << TINY_NODE), 0, listed, 0)
     return hist, _list_codes(hist, width, n_codes, listed)
+
+
+@inlined
+def _clear_histogram(hist: Pointer[float], width: int, listed: Pointer[int], n: int) -> None:
+    """Clear the n listed bins of a histogram, and its bin of missing values."""
+    clear(at(hist, MISSING_BIN * width), width)
+    for j in range(n):
+        clear(at(hist, listed[j] * width), width)
 
 
 @inlined
@@ -169,7 +177,10 @@ def best_columns_cut(coded: Coded[Columns], scorer: Scorer, rows: RowSet, ask: A
         add(of.total, missing, width)
         for j in range(n):
             add(of.total, at(hist, listed[j] * width), width)
-    for side in range(1 + has_missing if n + has_missing > 1 else 0):
+    if n + has_missing <= 1:
+        _clear_histogram(hist, width, listed, n)
+        return CONSTANT
+    for side in range(1 + has_missing):
         cuts = 0, n - (side or not has_missing)
         if scorer.min_rows > 1:
             codes = at(coded.codes, ask.place * coded.stride)
@@ -181,7 +192,5 @@ def best_columns_cut(coded: Coded[Columns], scorer: Scorer, rows: RowSet, ask: A
         code = place if ask.holds_bins else listed[place]
         if side == 0 or gain > best.gain or (gain == best.gain and code < best.code):
             best = Trial(gain, code, side, False, middle)
-    clear(missing, width)
-    for j in range(n):
-        clear(at(hist, listed[j] * width), width)
-    return CONSTANT if n + has_missing == 1 else best
+    _clear_histogram(hist, width, listed, n)
+    return best

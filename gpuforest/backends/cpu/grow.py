@@ -4,10 +4,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from gpuforest.backends.cpu import partition, ranks, siblings
 from gpuforest.backends.cpu.bootstrap import hashed
-from gpuforest.backends.cpu.coded import split_on_codes
-from gpuforest.backends.cpu.large import search_large
 from gpuforest.backends.cpu.leaves import close_class_leaf, close_value_leaf
 from gpuforest.backends.cpu.monotonic import (
     Bounded,
@@ -16,12 +13,8 @@ from gpuforest.backends.cpu.monotonic import (
     middle_of,
     sign_of_branch,
 )
-from gpuforest.backends.cpu.random_split import split_at_random
 from gpuforest.backends.cpu.samples import Sample
-from gpuforest.backends.cpu.small import search_small
-from gpuforest.backends.cpu.sparse_coded import split_sparse_on_codes
-from gpuforest.backends.cpu.sparse_focus import open_tree
-from gpuforest.backends.cpu.sparse_split import sort_by_class, split_sparse
+from gpuforest.backends.cpu.splitters import arrange_leaf, open_tree, split_node
 from gpuforest.backends.cpu.statistics import (
     BY_COUNT,
     Extremes,
@@ -32,36 +25,15 @@ from gpuforest.backends.cpu.statistics import (
     fresh_scale,
     uncentred,
 )
-from gpuforest.backends.cpu.workspace import Growth, Node, Workspace
+from gpuforest.backends.cpu.workspace import Growth, Node, Pending, Workspace, may_split
 from gpuforest.core.arrays import Integers, Records
-from gpuforest.core.constants import MIN_SPAN, SET_WORDS, SMALL_NODE
-from gpuforest.core.criteria import Token
+from gpuforest.core.constants import MIN_SPAN, SET_WORDS
 from gpuforest.core.intrinsics import Pointer, as_int, at, if_present, pointers
 from gpuforest.core.jit import compiled, inlined, inner
 from gpuforest.core.records import Branch, Entry, dtype_of
 from gpuforest.model.tree import TreeArrays
 
 NO_PARENT = -1
-# The searches. Numba settles their length while compiling, and drops the others' calls. A step in
-# between would be optimized once more with all that it holds: a tenth of the first compilation.
-BEST_CUTS, RANDOM_CUTS, ON_CODES = (0,), (0, 0), (0, 0, 0)
-DENSE, SPARSE = (0,), (0, 0)  # The tables, likewise.
-
-
-class Pending(Protocol):
-    """A node that waits to be grown."""
-
-    start: int  # Its entries, in the buffer of its depth.
-    stop: int
-    depth: int
-    parent: int  # That branch, if this is its right child.
-    first_leaf: int  # A root is told this, which is also where its branches start.
-    is_kept: bool  # Whether its parent left it histograms.
-    key: np.uint64  # A hash of the tree's seed and the path.
-    centre: float  # Of its parent's scale.
-    unit: float
-    lower: float  # Its bounds, under monotonic constraints.
-    upper: float
 
 
 class Progress(Protocol):
@@ -86,8 +58,6 @@ class Agenda(NamedTuple):
 @compiled
 def grow(
     growth: Growth,
-    layout: Token,
-    splitter: Token,
     constraints: Constraints | None,
     work: Workspace,
     sample: Sample,
@@ -105,46 +75,28 @@ def grow(
             if progress.n_roots == len(agenda.roots):
                 return
             _open_root(agenda.roots[progress.n_roots], stack, progress)
-            if len(layout) == 2:
-                buffer = _entries_at(sample, 0, as_int(stack[0].depth))
-                open_tree(growth, work, buffer, stack[0].start, stack[0].stop)
-            else:
-                ranks.forget(work.subtree, growth.table.n_features)
+            buffer = _entries_at(sample, 0, as_int(stack[0].depth))
+            open_tree(work.splitter)(growth, work, buffer, stack[0])
         pending, branch = stack[progress.n_pending - 1], trees.branches[progress.n_branches]
         if pending.parent != NO_PARENT:  # Its left side is complete.
             parent: Branch = trees.branches[pending.parent]
             parent.left_leaves = progress.n_leaves - parent.left_leaves
-        rows, may_split = settle_rows(growth, sample, pending)
+        rows, is_searched = settle_rows(growth, sample, pending)
         n_left = 0
-        if may_split:
+        if is_searched:
             set_words = at(pointers(agenda.sets), SET_WORDS * progress.n_branches)
             node = _node_of(
                 growth, pointers(constraints), rows, pending, progress.n_pending - 1, set_words
             )
             to = _entries_at(sample, node.start, node.depth + 1)
-            if len(layout) == 2:
-                if len(splitter) == 3:
-                    n_left = split_sparse_on_codes(growth, work, node, to, branch, stack)
-                else:
-                    n_left = split_sparse(growth, work, node, branch)
-            elif len(splitter) == 3:
-                n_left = split_on_codes(growth, work, node, to, branch, stack)
-            elif len(splitter) == 2:
-                n_left = split_at_random(growth, work, node, to, branch)
-            elif rows.n <= SMALL_NODE:
-                n_left = _split_small(growth, work, node, to, branch)
-            else:
-                n_left = _split_large(growth, work, node, to, branch, pending)
+            n_left = split_node(work.splitter)(growth, work, node, to, branch, stack)
             if constraints is not None and n_left:
                 _bound_children(growth.kind, node, stack, branch, to, n_left)
         if n_left:
             _push_children(stack, progress, branch, rows.scale, n_left)
         else:
-            if len(layout) == 2 and growth.n_classes:
-                sort_by_class(work.sparse, rows)
-            if len(splitter) == 3:  # So that `even` ends up with the rows leaf by leaf.
-                for i in range(rows.n * (pending.depth & 1)):
-                    sample.even[pending.start + i] = rows.entries[i]
+            home = _entries_at(sample, as_int(pending.start), 0)
+            arrange_leaf(work.splitter)(growth, work, rows, home, as_int(pending.depth))
             _close_leaf(growth, trees, progress, rows)
         n_steps -= 1
 
@@ -161,17 +113,12 @@ def _entries_at(sample: Sample, start: int, depth: int) -> Pointer[Entry]:
 
 
 @inlined
-def _may_split(growth: Growth, n_rows: int, depth: int) -> bool:
-    return n_rows >= growth.min_samples_split and depth < growth.max_depth
-
-
-@inlined
 def settle_rows(growth: Growth, sample: Sample, pending: Pending) -> tuple[RowSet, bool]:
     """A node's rows under its own scale, and whether it may split."""
     start, depth = as_int(pending.start), as_int(pending.depth)
     entries, n = _entries_at(sample, start, depth), pending.stop - start
     scale, differs = Scale(pending.centre, pending.unit, 1.0, growth.sum_scale, 1.0), False
-    if _may_split(growth, n, depth):
+    if may_split(growth, n, depth):
         scale, differs = _settle_scale(RowSet(entries, n, sample.weights, scale), growth)
     return RowSet(entries, n, sample.weights, scale), differs
 
@@ -220,47 +167,6 @@ def _node_of(
     scorer = Bounded(constraints, order, pending.lower, pending.upper)  # type: ignore[arg-type]
     bounded: Bounded = if_present(constraints, scorer, None)  # type: ignore[assignment]
     return Node(rows, order, draw, bounded, pending.key, start, depth, place, is_kept, set_words)
-
-
-@inlined
-def _split_small(
-    growth: Growth, work: Workspace, node: Node, to: Pointer[Entry], branch: Branch
-) -> int:
-    """Search, partition and write the branch. Returns the rows on the left, or 0 for no cut."""
-    ids = ranks.enter(growth.table, work.subtree, node.rows, node.start, node.depth)
-    route = partition.route_of(search_small(growth, work, node, ids), node.order)
-    if route.n_left:
-        gap = partition.partition_small(growth.table, work.subtree, node, route, to)
-        partition.write_branch(branch, route, gap, node.rows.n)
-    return route.n_left
-
-
-@inner
-def _split_large(
-    growth: Growth,
-    work: Workspace,
-    node: Node,
-    to: Pointer[Entry],
-    branch: Branch,
-    pending: Pending,
-) -> int:
-    """As `_split_small`. It also tells `pending` whether its children will have histograms."""
-    kind, table, rows = growth.kind, growth.table, node.rows
-    route = partition.route_of(search_large(growth, work, node), node.order)
-    if route.n_left == 0:
-        return 0
-    if route.is_rebinned:
-        gap = partition.partition_rebinned(table, rows, route, to, work.own_bins)
-    else:
-        gap = partition.partition_large(table, rows, route, to, work.sides)
-    partition.write_branch(branch, route, gap, rows.n)
-    larger = max(route.n_left, rows.n - route.n_left)
-    keeps = work.kept.n_slots > 0
-    pending.is_kept = keeps and larger > SMALL_NODE and _may_split(growth, larger, node.depth + 1)
-    if pending.is_kept:
-        moved = RowSet(to, rows.n, rows.weights, rows.scale)
-        siblings.pass_down(kind, table, moved, route.n_left, work.block, work.kept, node.place)
-    return route.n_left
 
 
 @inlined

@@ -1,6 +1,7 @@
 """Moving the split finder's rows, and telling each its node. Twin: kernels/held_moves.cu."""
 
 from gpuforest.backends.cpu.held_view import WHOLE, HeldView, Span, span_at
+from gpuforest.backends.cpu.partition import Cursor, move_rows
 from gpuforest.core.arrays import Integers, Records, Rows
 from gpuforest.core.intrinsics import Pointer, as_int, at, pointers, prefetch
 from gpuforest.core.jit import compiled, inlined, inner
@@ -26,26 +27,28 @@ def _put_back(
         rows[right + i] = staged[span.stop - 1 - i]
 
 
+@inlined
+def _read_bit(sides: int, _: int) -> tuple[bool, int]:
+    return sides & 1 != 0, sides >> 1
+
+
 @inner
 def _stage(held: HeldView, node: Held, span: Span, staged: Pointer[int]) -> int:
     """Write the rows to their places in `staged`: those going left from the front, and the others
-    from the back. Returns how many go left.
+    from the back. Return how many go left.
 
     The sides of 64 rows are found first, so that no store waits for a bin to come from memory.
     """
     column, stride = at(held.bins, node.feature * held.feature_stride), held.row_stride
     last_left, missing_left = node.cut.bin, node.cut.missing_left
-    front, back = span.start, span.stop - 1
+    cursor = Cursor(span.start, span.stop - 1, -1)
     for first in range(span.start, span.stop, 64):
         rows, n, sides = at(held.rows, first), min(64, span.stop - first), 0
         for i in range(n):
             prefetch(column, rows[i + AHEAD] * stride)
             sides |= goes_left(held, last_left, missing_left, column[rows[i] * stride]) << i
-        for i in range(n):
-            staged[front] = staged[back] = rows[i]
-            step = sides >> i & 1
-            front, back = front + step, back + step - 1
-    return front - span.start
+        cursor, _ = move_rows(_read_bit, sides, n, rows, staged, cursor, None, None)
+    return cursor.left - span.start
 
 
 @compiled

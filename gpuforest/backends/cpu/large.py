@@ -18,14 +18,15 @@ from gpuforest.backends.cpu.class_histograms import (
 )
 from gpuforest.backends.cpu.criteria import by_target
 from gpuforest.backends.cpu.histogram import CHUNK, Selection, histogram_at
+from gpuforest.backends.cpu.histogram_scratch import HistogramSplitter
 from gpuforest.backends.cpu.matrix import Bins, MatrixView, TableView, bins_for, ordered, value_at
-from gpuforest.backends.cpu.monotonic import improve_within
+from gpuforest.backends.cpu.node_search import better_split
 from gpuforest.backends.cpu.siblings import build_all, kept_at, still_holds
-from gpuforest.backends.cpu.split import NO_CHOICE, NO_GAIN, Choice, improve
+from gpuforest.backends.cpu.split import NO_GAIN, Choice, improve
 from gpuforest.backends.cpu.statistics import Moments, RowSet
 from gpuforest.backends.cpu.workspace import Growth, Node, Workspace
 from gpuforest.core.constants import MISSING_BIN, N_BINS
-from gpuforest.core.intrinsics import Pointer, as_int, at, bit_length, if_present
+from gpuforest.core.intrinsics import Pointer, as_int, at, bit_length
 from gpuforest.core.jit import inlined, inner
 
 
@@ -95,28 +96,28 @@ def _is_lone(table: TableView, batch: Batch, k: int, tags: Pointer[int], n: int)
 
 
 @inner
-def _search_sums(growth: Growth, work: Workspace, node: Node, batch: Batch, best: Choice) -> _Found:
+def _search_sums(
+    growth: Growth, work: Workspace[HistogramSplitter], node: Node, batch: Batch, best: Choice
+) -> _Found:
     kind, table, out, lone = growth.kind, growth.table, work.candidates, 0
-    is_kept = work.kept.n_slots > 0 and not batch.is_rebinned
-    hists = kept_at(work.kept, node.place) if is_kept else work.hists
+    is_kept = work.splitter.kept.n_slots > 0 and not batch.is_rebinned
+    hists = kept_at(work.splitter.kept, node.place) if is_kept else work.hists
     if not is_kept:
         histogram.build_histograms(kind, node.rows, batch.chosen, work.block, hists)
     total = histogram.total_in(kind, hists)
-    better = if_present(node.bounded, improve_within, improve)
-    scorer = if_present(node.bounded, node.bounded, growth.scorer)
     for k in range(batch.chosen.n):
         hist = histogram_at(kind, hists, batch.chosen.features[k] if is_kept else k)
         n = list_bins(kind, hist, width_of(_binned(table, batch), k), _tag(batch, k), out, 0)
         if _is_lone(table, batch, k, out.tags, n):
             lone |= 1 << k
         else:
-            best = better(best, scorer, node.rows.scale, total, out, n)
+            best = better_split(best, growth, work, node, total, n)
     return _Found(best, lone)
 
 
 @inner
 def _search_classes(
-    growth: Growth, work: Workspace, node: Node, batch: Batch, best: Choice
+    growth: Growth, work: Workspace[HistogramSplitter], node: Node, batch: Batch, best: Choice
 ) -> _Found:
     table, criterion, out, lone = growth.table, growth.scorer.criterion, work.candidates, 0
     total = Moments(node.rows.n, 0, work.classes.totals[0].weight, 0)
@@ -133,13 +134,14 @@ def _search_classes(
 
 
 @inlined
-def _open_sums(growth: Growth, work: Workspace, node: Node) -> None:
-    if work.kept.n_slots and not (node.is_kept and still_holds(work.kept, node.place)):
-        build_all(growth.kind, growth.table, node.rows, work.block, kept_at(work.kept, node.place))
+def _open_sums(growth: Growth, work: Workspace[HistogramSplitter], node: Node) -> None:
+    kept = work.splitter.kept
+    if kept.n_slots and not (node.is_kept and still_holds(kept, node.place)):
+        build_all(growth.kind, growth.table, node.rows, work.block, kept_at(kept, node.place))
 
 
 @inlined
-def _open_classes(growth: Growth, work: Workspace, node: Node) -> None:
+def _open_classes(growth: Growth, work: Workspace[HistogramSplitter], node: Node) -> None:
     tally.open_classes(growth.scorer.criterion, work.classes, node.rows)
 
 
@@ -148,20 +150,29 @@ _search_batch = by_target(sums=_search_sums, classes=_search_classes)
 
 
 @inlined
-def search_large(growth: Growth, work: Workspace, node: Node) -> Choice:
-    """The best cut on the drawn features; failing that, on the next feature that has one."""
+def open_node(growth: Growth, work: Workspace[HistogramSplitter], node: Node) -> Bins:
+    """Prepare the search of a large node, and return the copy of the bins that it is to read."""
     _open(growth.scorer.criterion)(growth, work, node)
+    return bins_for(growth.table, node.rows.n)
+
+
+@inlined
+def search_batch(
+    growth: Growth,
+    work: Workspace[HistogramSplitter],
+    node: Node,
+    bins: Bins,
+    best: Choice,
+    start: int,
+    n_drawn: int,
+) -> tuple[Choice, bool, int]:
+    """Search up to CHUNK drawn features, or one further feature, for `search_features`."""
     search, table = _search_batch(growth.scorer.criterion), growth.table
+    n = max(1, min(CHUNK, n_drawn - start))
+    batch = Batch(Selection(bins, at(node.order, start), n), start, False)
+    best, lone = search(growth, work, node, batch, best)
     own = Selection(Bins(work.own_bins, 1, 1), table.features, 1)
-    best, first, bins = NO_CHOICE, 0, bins_for(table, node.rows.n)
-    while first < (table.n_features if best.gain == NO_GAIN else growth.max_features):
-        n = max(1, min(CHUNK, growth.max_features - first))
-        batch = Batch(Selection(bins, at(node.order, first), n), first, False)
-        best, lone = search(growth, work, node, batch, best)
-        for k in range(n):
-            if lone >> k & 1 and rebin(
-                table.matrix, node.rows, node.order[first + k], work.own_bins
-            ):
-                best = search(growth, work, node, Batch(own, first + k, True), best).best
-        first += n
-    return best
+    for k in range(n):
+        if lone >> k & 1 and rebin(table.matrix, node.rows, node.order[start + k], work.own_bins):
+            best = search(growth, work, node, Batch(own, start + k, True), best).best
+    return best, best.gain != NO_GAIN, start + n

@@ -133,7 +133,10 @@ def best_median_cut(coded: Coded[Medians], scorer: Scorer, rows: RowSet, ask: As
     n_codes = _link_rows(coded, ask.place, rows.n)
     has_missing = coded.chains.first[MISSING_BIN] != 0
     min_weight = scorer.min_weight * rows.scale.weight_scale
-    for missing_left in range(1 + has_missing if n_codes + has_missing > 1 else 0):
+    if n_codes + has_missing <= 1:
+        chains.unlink(coded.chains, n_codes)
+        return CONSTANT
+    for missing_left in range(1 + has_missing):
         codes[n_codes] = MISSING_BIN  # If those go right, they are the last code.
         n_cuts, right = n_codes - (missing_left or not has_missing), _empty_side(of)
         for j in range(n_cuts - 1, -1, -1):
@@ -154,4 +157,4 @@ def best_median_cut(coded: Coded[Medians], scorer: Scorer, rows: RowSet, ask: As
             if is_better and lighter >= min_weight and (is_free or allows(ask, own, other)):
                 best = Trial(gain, codes[j], missing_left, False, (own + other) * 0.5)
     chains.unlink(coded.chains, n_codes)
-    return CONSTANT if n_codes + has_missing == 1 else best
+    return best

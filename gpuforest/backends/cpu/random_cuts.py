@@ -10,19 +10,18 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuforest.backends.cpu import simd
-from gpuforest.backends.cpu.bootstrap import hashed
 from gpuforest.backends.cpu.candidates import TAG_BIN, TAG_MISSING_ALONE, TAG_MISSING_LEFT
 from gpuforest.backends.cpu.classes import Purity
 from gpuforest.backends.cpu.criteria import by_target, term_of
 from gpuforest.backends.cpu.histogram import CHUNK, ONE_CLASS, clear
 from gpuforest.backends.cpu.matrix import TableView
+from gpuforest.backends.cpu.random_thresholds import draw_float32_split, draw_split
 from gpuforest.backends.cpu.simd import LANES, load_words, store_words
 from gpuforest.backends.cpu.trials import RUN_SHIFT, TILE_CELLS, Batch, Cells, Trials, cells_of
 from gpuforest.backends.cpu.workspace import Growth, Node, Workspace
-from gpuforest.core.intrinsics import Pointer, as_int, at, bits_float, if_present, prefetch
+from gpuforest.core.intrinsics import Pointer, at, if_present, prefetch
 from gpuforest.core.jit import inlined, inner
 from gpuforest.core.records import Entry
-from gpuforest.model.thresholds import single_at, threshold_at
 
 _BLOCK = 256  # Rows that all groups read in turn, while they are in the cache.
 _AHEAD = 24  # Rows between a prefetch and its use; at most SPARE_ENTRIES.
@@ -115,24 +114,17 @@ def _find_ends(of: _Reader) -> None:
 
 
 @inlined
-def toss(key: np.uint64, feature: int) -> tuple[float, bool]:
-    """A share from 0 to 1, and whether missing values go left."""
-    bits = as_int(hashed(key, 2 + feature))  # The children's keys are numbers 0 and 1.
-    return bits_float(bits >> 12 & 2**52 - 1 | 1023 << 52) - 1.0, bits & 1 != 0
-
-
-@inlined
 def _draw_cuts(of: _Reader, key: np.uint64, is_double: bool) -> None:
-    """Where a feature's ends are equal, only missing values can be cut off."""
+    """Give each lane its threshold, and the value that stands in for a missing one."""
     cells = of.cells
     for k in range(of.batch.n_groups * LANES):
-        share, missing_left = toss(key, of.trials.features[k])
-        low, high = cells.low[k], cells.high[k]
+        feature, low, high = of.trials.features[k], cells.low[k], cells.high[k]
         if is_double:
-            cells.thresholds[k] = threshold_at(share, np.float64(low), np.float64(high))
+            split = draw_split(key, feature, np.float64(low), np.float64(high))
         else:
-            cells.thresholds[k] = np.float64(single_at(share, np.float32(low), np.float32(high)))
-        cells.stand_ins[k] = -np.inf if missing_left & (low < high) else np.nan
+            split = draw_float32_split(key, feature, np.float32(low), np.float32(high))
+        cells.thresholds[k] = split.threshold
+        cells.stand_ins[k] = -np.inf if split.missing_left else np.nan
 
 
 @inlined
@@ -200,12 +192,12 @@ def _sum_left(
 
 
 @inlined
-def _list_sums(growth: Growth, work: Workspace, of: _Reader) -> None:
+def _list_sums(growth: Growth, work: Workspace[Trials], of: _Reader) -> None:
     _sum_left(growth.kind, of, None, work.candidates.stats)
 
 
 @inlined
-def _list_classes(growth: Growth, work: Workspace, of: _Reader) -> None:
+def _list_classes(growth: Growth, work: Workspace[Trials], of: _Reader) -> None:
     term, totals, runs = term_of(growth.scorer.criterion), work.classes.totals[0], work.classes.runs
     _sum_left(ONE_CLASS, of, of.trials.by_run, of.trials.on_left)
     for k in range(of.batch.n_groups * LANES if of.batch.is_adjacent else of.batch.n):
@@ -225,9 +217,9 @@ _list = by_target(sums=_list_sums, classes=_list_classes)
 
 @inlined
 def _list_in(
-    growth: Growth, work: Workspace, node: Node, cells: Cells, batch: Batch, placement: int
+    growth: Growth, work: Workspace[Trials], node: Node, cells: Cells, batch: Batch, placement: int
 ) -> int:
-    of = _Reader(cells, work.trials, batch, node.rows.entries, node.rows.n)
+    of = _Reader(cells, work.splitter, batch, node.rows.entries, node.rows.n)
     if placement == 0:
         _find_ends(of)
         _draw_cuts(of, node.key, growth.table.matrix.is_double)
@@ -238,28 +230,30 @@ def _list_in(
 
 
 @inlined
-def list_cuts(growth: Growth, work: Workspace, node: Node, batch: Batch, placement: int) -> int:
+def list_cuts(
+    growth: Growth, work: Workspace[Trials], node: Node, batch: Batch, placement: int
+) -> int:
     """Give the candidates the statistic on the left of each lane's cut.
 
     Returns how many placements of missing values there are to list, in order from 0. Without
     constraints there is one.
     """
-    table, trials = growth.table, work.trials
+    table, trials = growth.table, work.splitter
     if table.matrix.is_double:
         return _list_in(growth, work, node, cells_of(table, trials, np.float64), batch, placement)
     return _list_in(growth, work, node, cells_of(table, trials, np.float32), batch, placement)
 
 
 @inlined
-def _cut_in(cells: Cells, k: int, share: float) -> LaneCut:
-    threshold = threshold_at(share, np.float64(cells.low[k]), np.float64(cells.high[k]))
-    return LaneCut(threshold, cells.stand_ins[k] < 0, cells.missing[k] != 0)
+def _cut_in(cells: Cells, k: int, key: np.uint64, feature: int) -> LaneCut:
+    split = draw_split(key, feature, np.float64(cells.low[k]), np.float64(cells.high[k]))
+    return LaneCut(split.threshold, cells.stand_ins[k] < 0, cells.missing[k] != 0)
 
 
 @inlined
 def cut_in(table: TableView, trials: Trials, key: np.uint64, k: int) -> LaneCut:
     """The cut that was last listed in a lane."""
-    share, _ = toss(key, trials.features[k])
+    feature = trials.features[k]
     if table.matrix.is_double:
-        return _cut_in(cells_of(table, trials, np.float64), k, share)
-    return _cut_in(cells_of(table, trials, np.float32), k, share)
+        return _cut_in(cells_of(table, trials, np.float64), k, key, feature)
+    return _cut_in(cells_of(table, trials, np.float32), k, key, feature)

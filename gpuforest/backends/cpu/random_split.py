@@ -1,27 +1,51 @@
 """Splitting a node of any size at the best of its random cuts. CUDA twins: kernels/random_large.cuh
 and random_small.cuh. A candidate's tag has its lane in place of a bin."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from gpuforest.backends.cpu.candidates import TAG_BIN, TAG_MISSING_ALONE, TAG_POSITION
 from gpuforest.backends.cpu.criteria import by_target, class_shift
 from gpuforest.backends.cpu.histogram import CHUNK, ClassWeight
 from gpuforest.backends.cpu.matrix import value_at
-from gpuforest.backends.cpu.monotonic import improve_within
-from gpuforest.backends.cpu.random_cuts import cut_in, list_cuts
+from gpuforest.backends.cpu.node_search import better_split, search_features
+from gpuforest.backends.cpu.partition import Boundary, Cursor, Route, move_rows, write_branch
+from gpuforest.backends.cpu.random_cuts import LaneCut, cut_in, list_cuts
 from gpuforest.backends.cpu.simd import LANES, store_words
 from gpuforest.backends.cpu.small import note_stats
-from gpuforest.backends.cpu.split import NO_CHOICE, NO_GAIN, Choice, improve
+from gpuforest.backends.cpu.split import NO_CHOICE, NO_GAIN, Choice
 from gpuforest.backends.cpu.statistics import Moments, RowSet, Stat, steps_of, weight_of
-from gpuforest.backends.cpu.trials import N_GROUPS, RUN_SHIFT, Batch
-from gpuforest.backends.cpu.workspace import Growth, Node, Workspace
-from gpuforest.core.intrinsics import Pointer, as_int, at, if_present, pick
+from gpuforest.backends.cpu.trials import N_GROUPS, RUN_SHIFT, Batch, Trials
+from gpuforest.backends.cpu.workspace import Growth, Node, Pending, Workspace
+from gpuforest.core.intrinsics import Pointer, as_int, at
 from gpuforest.core.jit import inlined
 from gpuforest.core.records import Branch, Entry
 
+_NO_SPLIT = LaneCut(0.0, False, False)
+
+
+class _Best(NamedTuple):
+    """The best split so far, with what it takes to apply it once later batches have been listed."""
+
+    choice: Choice
+    feature: int
+    split: LaneCut
+    sides: Pointer[int]  # The `Batch.sides` of its batch.
+    spare: Pointer[int]  # Where the next batch may write its own.
+
+
+class _LaneReader(NamedTuple):
+    """Reads the sides of a node's rows from one bit of a byte for each."""
+
+    sides: Pointer[int]
+    bit: int
+
 
 @inlined
-def _open_classes(growth: Growth, work: Workspace, rows: RowSet, stats: Pointer[int]) -> Stat:
+def _open_classes(
+    growth: Growth, work: Workspace[Trials], rows: RowSet, stats: Pointer[int]
+) -> Stat:
     """As `find_runs`, but a run has only a weight, which includes those before it."""
     runs, totals, run, label, total = work.classes.runs, work.classes.totals[0], -1, -1.0, 0
     for i in range(rows.n):
@@ -41,21 +65,21 @@ _open = by_target(sums=note_stats, classes=_open_classes)
 
 
 @inlined
-def _fill_drawn(work: Workspace, node: Node, first: int, n: int) -> int:
+def _fill_drawn(work: Workspace[Trials], node: Node, first: int, n: int) -> int:
     """List the features at n positions, and their tags. Returns the number of candidates."""
     for k in range((n + LANES - 1) & -LANES):
-        work.trials.features[k] = node.order[first + k] if k < n else node.order[first]
+        work.splitter.features[k] = node.order[first + k] if k < n else node.order[first]
         work.candidates.tags[k] = (first + k) * TAG_POSITION + k * TAG_BIN
     return n
 
 
 @inlined
-def _fill_adjacent(work: Workspace, positions: Pointer[int], first: int, n: int) -> int:
+def _fill_adjacent(work: Workspace[Trials], positions: Pointer[int], first: int, n: int) -> int:
     """As `_fill_drawn`, for n features as they lie in a row."""
     n_lanes, last = (n + LANES - 1) & -LANES, max(0, n - LANES)
     for group in range(0, n_lanes, LANES):
         for k in range(group, group + LANES):
-            feature = work.trials.features[k] = first + min(group, last) + k - group
+            feature = work.splitter.features[k] = first + min(group, last) + k - group
             work.candidates.tags[k] = positions[feature] * TAG_POSITION + k * TAG_BIN
     return n_lanes if last else n
 
@@ -75,59 +99,81 @@ def _next_to_vary(growth: Growth, node: Node, first: int) -> int:
 
 
 @inlined
-def _write_branch(growth: Growth, work: Workspace, node: Node, best: Choice, out: Branch) -> None:
-    k = best.tag // TAG_BIN % CHUNK
-    cut = cut_in(growth.table, work.trials, node.key, k)
-    missing_left = cut.missing_left if cut.has_missing else 2 * best.n_left > node.rows.n
-    out.threshold = np.inf if best.tag & TAG_MISSING_ALONE else cut.threshold
-    out.test = 2 * work.trials.features[k] + missing_left
+def _search_batch(
+    growth: Growth,
+    work: Workspace[Trials],
+    node: Node,
+    total: Stat,
+    best: _Best,
+    start: int,
+    n_drawn: int,
+) -> tuple[_Best, bool, int]:
+    """Search up to CHUNK drawn features, or the next further one that varies, for
+    `search_features`."""
+    trials, n_features = work.splitter, growth.table.n_features
+    is_adjacent, n = n_drawn == n_features, min(CHUNK, n_drawn - start)
+    if n <= 0:
+        start, n = _next_to_vary(growth, node, start), 1
+        if start == n_features:
+            return best, False, start
+    if is_adjacent:
+        if start == 0:
+            for position in range(n_features):
+                trials.positions[node.order[position]] = position
+        n = max(n, min(LANES, n_features))
+        start = min(start, n_features - n)
+        n_listed = _fill_adjacent(work, trials.positions, start, n)
+    else:
+        n_listed = _fill_drawn(work, node, start, n)
+    placement, n_placements = 0, 1
+    while placement < n_placements:  # Constraints may try missing values in several places.
+        batch = Batch(n, (n + LANES - 1) // LANES, is_adjacent, best.spare)
+        n_placements = list_cuts(growth, work, node, batch, placement)
+        found = better_split(best.choice, growth, work, node, total, n_listed)
+        if found.gain != best.choice.gain or found.tag != best.choice.tag:
+            lane = _lane_of(found)
+            split = cut_in(growth.table, trials, node.key, lane)
+            best = _Best(found, trials.features[lane], split, sides=best.spare, spare=best.sides)
+        placement += 1
+    return best, best.choice.gain != NO_GAIN, start + n
 
 
 @inlined
-def _partition(rows: RowSet, best: Choice, sides: Pointer[int], to: Pointer[Entry]) -> None:
-    k, n_moved = best.tag // TAG_BIN % CHUNK, 0
-    for i in range(rows.n if best.n_left else 0):
-        step = as_int(sides[k // LANES * rows.n + i]) >> k % LANES & 1
-        to[pick(step != 0, n_moved, best.n_left + i - n_moved)] = rows.entries[i]
-        n_moved += step
+def _lane_of(choice: Choice) -> int:
+    return choice.tag // TAG_BIN % CHUNK
 
 
 @inlined
-def split_at_random(
-    growth: Growth, work: Workspace, node: Node, to: Pointer[Entry], branch: Branch
+def _read_lane(reader: _LaneReader, i: int) -> tuple[bool, _LaneReader]:
+    return reader.sides[i] & reader.bit != 0, reader
+
+
+@inlined
+def open_tree(growth: Growth, work: Workspace[Trials], _: Pointer[Entry], root: Pending) -> None:
+    """Do nothing, since this splitter keeps nothing from one node to the next."""
+
+
+@inlined
+def split_node(
+    growth: Growth,
+    work: Workspace[Trials],
+    node: Node,
+    to: Pointer[Entry],
+    branch: Branch,
+    _: Pointer[Pending],
 ) -> int:
-    """Take the best cut on the drawn features; failing that, on the next feature that has one.
-    Partition, and write the branch. Returns the rows on the left, or 0 for no cut."""
-    total = _open(growth.scorer.criterion)(growth, work, node.rows, work.trials.stats)
-    trials, rows, n_features = work.trials, node.rows, growth.table.n_features
-    n_drawn = 0 if rows.n == 2 else growth.max_features  # All cuts of two rows tie.
-    is_adjacent, best, first = n_drawn == n_features, NO_CHOICE, 0
-    sides, spare = trials.sides, at(trials.sides, N_GROUPS * trials.n_rows)
-    for position in range(n_features if is_adjacent else 0):
-        trials.positions[node.order[position]] = position
-    while first < (n_features if best.gain == NO_GAIN else n_drawn):
-        n = min(CHUNK, n_drawn - first)
-        if n <= 0:
-            first, n = _next_to_vary(growth, node, first), 1
-            if first == n_features:
-                break
-        if is_adjacent:
-            n = max(n, min(LANES, n_features))
-            first = min(first, n_features - n)
-            n_listed = _fill_adjacent(work, trials.positions, first, n)
-        else:
-            n_listed = _fill_drawn(work, node, first, n)
-        better = if_present(node.bounded, improve_within, improve)
-        scorer = if_present(node.bounded, node.bounded, growth.scorer)
-        placement, n_placements = 0, 1
-        while placement < n_placements:
-            batch = Batch(n, (n + LANES - 1) // LANES, is_adjacent, spare)
-            n_placements = list_cuts(growth, work, node, batch, placement)
-            found = better(best, scorer, rows.scale, total, work.candidates, n_listed)
-            if found.gain != best.gain or found.tag != best.tag:
-                best, sides, spare = found, spare, sides
-                _write_branch(growth, work, node, best, branch)
-            placement += 1
-        first += n
-    _partition(rows, best, sides, to)
-    return best.n_left
+    """Find the best of a node's random splits, move its rows and write it into the tree. Return
+    the number of rows that go left, or 0 if there is no split."""
+    trials, rows = work.splitter, node.rows
+    total = _open(growth.scorer.criterion)(growth, work, rows, trials.stats)
+    best = _Best(NO_CHOICE, 0, _NO_SPLIT, trials.sides, at(trials.sides, N_GROUPS * trials.n_rows))
+    best = search_features(_search_batch, growth, work, node, total, best)
+    n_left, lane = best.choice.n_left, _lane_of(best.choice)
+    if n_left == 0:
+        return 0
+    threshold = np.inf if best.choice.tag & TAG_MISSING_ALONE else best.split.threshold
+    route = Route(best.feature, 0, as_int(best.split.missing_left), False, n_left)
+    write_branch(branch, route, Boundary(threshold, best.split.has_missing), rows.n)
+    reader = _LaneReader(at(best.sides, lane // LANES * rows.n), 1 << lane % LANES)
+    move_rows(_read_lane, reader, rows.n, rows.entries, to, Cursor(0, n_left, 1), None, None)
+    return n_left

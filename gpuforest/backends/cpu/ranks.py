@@ -97,11 +97,12 @@ def enter(table: TableView, subtree: Subtree, rows: RowSet, start: int, depth: i
         for i in range(rows.n):
             ids[i] = i
         matrix, n_bytes = table.matrix, table.n_features * table.matrix.feature_stride
-        for i in range(rows.n if 0 < n_bytes <= 512 else 0):
-            row = pointer_to(matrix.address + rows.entries[i].row * matrix.row_stride, np.uint8)
-            for offset in range(0, n_bytes, 64):
-                prefetch(row, offset)
-            prefetch(row, n_bytes - 1)
+        if 0 < n_bytes <= 512:
+            for i in range(rows.n):
+                row = pointer_to(matrix.address + rows.entries[i].row * matrix.row_stride, np.uint8)
+                for offset in range(0, n_bytes, 64):
+                    prefetch(row, offset)
+                prefetch(row, n_bytes - 1)
     return ids_at(subtree, start, depth)
 
 
@@ -151,8 +152,9 @@ def _take_bins(table: TableView, rows: RowSet, feature: int, keys: Pointer[int])
     for i in range(rows.n):
         keys[i] = table.bins.data[rows.entries[i].row * table.bins.stride + feature]
     is_mixed, found = at(table.is_mixed, feature * N_BINS), False
-    for i in range(rows.n if table.n_mixed[feature] else 0):
-        found |= is_mixed[keys[i]] != 0
+    if table.n_mixed[feature]:
+        for i in range(rows.n):
+            found |= is_mixed[keys[i]] != 0
     return not found
 
 
@@ -175,8 +177,9 @@ def recode(
         coding.coded_until, coding.width, keys = start + n, n, subtree.ranks
     if coding.width > TINY_NODE >= n:
         _rank(keys, n, subtree.ranks)
-        for i in range(n if table.has_missing[feature] else 0):
-            subtree.ranks[i] = MISSING_BIN if keys[i] == MISSING_BIN else subtree.ranks[i]
+        if table.has_missing[feature]:
+            for i in range(n):
+                subtree.ranks[i] = MISSING_BIN if keys[i] == MISSING_BIN else subtree.ranks[i]
         keys = subtree.ranks
     if min(coding.width, n) <= TINY_NODE:
         coding.tiny_until = start + n

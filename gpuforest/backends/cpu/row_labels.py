@@ -76,8 +76,9 @@ def fill_vectors(of: Columns, entries: Pointer[Entry], n: int) -> None:
     (bits, n_words, _, words, masks, _), width, own = of.labels, of.shape[0].width, of.counts
     for place in range(0, width, QUAD):
         word = words[place // QUAD]
-        for i in range(n if place == 0 or word != words[place // QUAD - 1] else 0):
-            own[i] = bits[entries[i].row * n_words + word]
+        if place == 0 or word != words[place // QUAD - 1]:
+            for i in range(n):
+                own[i] = bits[entries[i].row * n_words + word]
         for i in range(n):
             fill_where(at(of.vectors, i * width + place), own[i], at(masks, place), of.steps[i])
 

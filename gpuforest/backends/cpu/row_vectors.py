@@ -41,8 +41,9 @@ def _make_of_targets(of: Columns, rows: RowSet, start: int, n: int) -> None:
             vector[1], vector[2] = steps * (1.0 - y), steps * y
         else:
             vector[1] = np.rint(steps * ((y - of.centre[1]) * unit) * sum_scale)
-        for k in range(1, 1 if of.is_centred else 1 + of.n_outputs):  # A positive count stays so.
-            vector[k] = max(vector[k], np.float64(targets[k] > 0))
+        if not of.is_centred:  # A positive count stays so.
+            for k in range(1, 1 + of.n_outputs):
+                vector[k] = max(vector[k], np.float64(targets[k] > 0))
         vector[0] = steps
 
 
@@ -67,12 +68,14 @@ def make_vectors(of: Columns, rows: RowSet, start: int, n: int) -> None:
 def _reach(of: Columns, rows: RowSet) -> float:
     """How far a target lies from the centre, at most."""
     reach, most, width = 0.0, simd.spread(0.0), width_of(of)
-    for i in range(rows.n if of.n_outputs == 1 else 0):
-        own = abs(rows.entries[i].y - of.centre[1])
-        reach = own if own > reach else reach
-    for i in range(0 if of.n_outputs == 1 else rows.n):
-        prefetch(_targets_of(of, rows, i + _AHEAD), 1)
-        most = farthest(most, _targets_of(of, rows, i), of.centre, of.is_column, width)
+    if of.n_outputs == 1:
+        for i in range(rows.n):
+            own = abs(rows.entries[i].y - of.centre[1])
+            reach = own if own > reach else reach
+    else:
+        for i in range(rows.n):
+            prefetch(_targets_of(of, rows, i + _AHEAD), 1)
+            most = farthest(most, _targets_of(of, rows, i), of.centre, of.is_column, width)
     return max(reach, largest(most))
 
 
@@ -97,8 +100,11 @@ def open_columns(coded: Coded[Columns], rows: RowSet, is_centred: bool) -> bool:
         return False
     shape = of.shape[0]
     if not of.is_for_classes:
-        for k in range(1, 1 + of.n_outputs * is_centred):
-            of.centre[k] = _targets_of(of, rows, 0)[k] if of.n_outputs > 1 else rows.entries[0].y
+        if is_centred:
+            for k in range(1, 1 + of.n_outputs):
+                of.centre[k] = (
+                    _targets_of(of, rows, 0)[k] if of.n_outputs > 1 else rows.entries[0].y
+                )
         shape.unit = room_for(_reach(of, rows), 0)
         for i in range(rows.n):
             n_draws += rows.entries[i].count

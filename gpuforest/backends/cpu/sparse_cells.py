@@ -42,20 +42,15 @@ def index_of(member: int) -> int:
 
 
 @inlined
-def first_window(growth: Growth, node: Node) -> Window:
-    """The drawn features. All cuts of two rows tie, so they need only the first that has one."""
+def window_at(growth: Growth, node: Node, start: int, n_drawn: int, n_cells: int) -> Window:
+    """Return the positions to search together from `start` on: all the drawn ones, or further ones.
+
+    The fewer values the node stores, the more further features it takes to meet one that it has.
+    """
     n = growth.table.n_features
     shuffle, offset = divmod(node.draw, 2 * n)
-    n_drawn = 0 if node.rows.n == 2 else growth.max_features
-    return Window(at(growth.positions, shuffle * n), offset, n, 0, n_drawn)
-
-
-@inlined
-def next_window(window: Window, n_cells: int) -> Window:
-    """Of the features that are tried if the drawn ones have no cut: the more, the fewer cells."""
-    n, start = window.n_features, window.stop
-    stop = min(n, 4 * start + 4 * n // (n_cells + 1) + 4)
-    return Window(window.positions, window.offset, n, start, stop)
+    stop = n_drawn if start < n_drawn else min(n, 4 * start + 4 * n // (n_cells + 1) + 4)
+    return Window(at(growth.positions, shuffle * n), offset, n, start, stop)
 
 
 @inlined

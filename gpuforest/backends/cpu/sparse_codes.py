@@ -10,8 +10,8 @@ import numpy as np
 
 from gpuforest.backends.cpu.large import own_bin, own_shift
 from gpuforest.backends.cpu.matrix import ordered, stored_at
-from gpuforest.backends.cpu.partition import Gap
-from gpuforest.backends.cpu.random_cuts import toss
+from gpuforest.backends.cpu.partition import Boundary
+from gpuforest.backends.cpu.random_thresholds import draw_split
 from gpuforest.backends.cpu.sparse_cells import cell_of
 from gpuforest.backends.cpu.sparse_room import SparseRoom
 from gpuforest.backends.cpu.sparse_table import SparseTable
@@ -19,7 +19,7 @@ from gpuforest.backends.cpu.workspace import Node
 from gpuforest.core.constants import MISSING_BIN, SMALL_NODE
 from gpuforest.core.intrinsics import as_int
 from gpuforest.core.jit import inlined, inner
-from gpuforest.model.thresholds import threshold_at
+from gpuforest.model.thresholds import threshold_between
 
 NO_ZEROS = MISSING_BIN  # So that every present value is below them.
 
@@ -110,12 +110,11 @@ def code_at_random(
 ) -> Coding:
     n_present, has_zeros = _mark_missing(table, room, n), n < node.rows.n
     low, high = _ends(table, room, n_present, has_zeros)
-    share, missing_left = toss(node.key, feature)
-    threshold = threshold_at(share, low, high) if low < high else np.inf
+    threshold, missing_left = draw_split(node.key, feature, low, high)
     for j in range(n_present):
         room.codes[j] = _value(table, room, j) > threshold
     zero = as_int(threshold < 0) if has_zeros else NO_ZEROS
-    return Coding(n, n_present, zero, False, threshold, as_int(missing_left & (low < high)))
+    return Coding(n, n_present, zero, False, threshold, as_int(missing_left))
 
 
 @inlined
@@ -141,10 +140,11 @@ def _ends_of_bin(table: SparseTable, feature: int, bin: int) -> tuple[float, flo
 
 
 @inner
-def gap_after(
+def boundary_after(
     table: SparseTable, room: SparseRoom, coding: Coding, feature: int, code: int, by_bins: bool
-) -> Gap:
-    """Between the node's own values, or if `by_bins`, between the ends of their bins."""
+) -> Boundary:
+    """Return the boundary of the split after a code. It lies between the node's own values, or if
+    `by_bins`, between the ends of their bins."""
     j, zero = 0, coding.zero
     while j < coding.n_present and room.codes[j] <= code:
         j += 1
@@ -158,4 +158,4 @@ def gap_after(
         left_max = _ends_of_bin(table, feature, code)[1]
         if following != MISSING_BIN:
             right_min = _ends_of_bin(table, feature, following)[0]
-    return Gap(left_max, right_min, coding.n_present < coding.n_members)
+    return Boundary(threshold_between(left_max, right_min), coding.n_present < coding.n_members)

@@ -20,7 +20,7 @@ from gpuforest.backends.cpu.statistics import (
     unpacked,
     weight_of,
 )
-from gpuforest.backends.cpu.workspace import Growth, Node, Workspace
+from gpuforest.backends.cpu.workspace import Growth, Node, Pending, Workspace
 from gpuforest.core.constants import SMALL_NODE
 from gpuforest.core.intrinsics import Pointer, as_int, at
 from gpuforest.core.jit import inlined, inner
@@ -30,18 +30,12 @@ _NOWHERE = 2**32 - 1
 
 
 @inner
-def open_tree(
-    growth: Growth, work: Workspace, entries: Pointer[Entry], start: int, stop: int
-) -> None:
-    """Before the root whose entries lie there."""
-    room = work.sparse
-    for row in range(growth.table.n_rows):
+def place_rows(n_rows: int, room: SparseRoom, entries: Pointer[Entry], root: Pending) -> None:
+    """Note where each row of a root lies in its buffer of entries, and that others lie nowhere."""
+    for row in range(n_rows):
         room.places[row] = _NOWHERE
-    for place in range(start, stop):
+    for place in range(root.start, root.stop):
         room.places[entries[place].row] = place
-    for label in range(growth.n_classes):
-        work.classes.runs[label].weight = 0
-    room.focus[0].start = room.focus[0].stop = 0
 
 
 @inlined
@@ -82,7 +76,9 @@ def _count(growth: Growth, room: SparseRoom, rows: RowSet, sign: int) -> None:
     focus.n_cells += sign * count_cells(table, rows)
     for i in range(rows.n):
         add_to(room.total, 0, _signed(kind, rows, i, sign))
-    for i in range(rows.n if focus.has_sums else 0):
+    if not focus.has_sums:
+        return
+    for i in range(rows.n):
         stat, row = _signed(kind, rows, i, sign), rows.entries[i].row
         for place in range(table.row_starts[row], table.row_starts[row + 1]):
             feature = table.features[place]
@@ -99,7 +95,7 @@ def _count(growth: Growth, room: SparseRoom, rows: RowSet, sign: int) -> None:
 
 
 @inner
-def _weigh(growth: Growth, work: Workspace, rows: RowSet, sign: int) -> None:
+def _weigh(growth: Growth, work: Workspace[SparseRoom], rows: RowSet, sign: int) -> None:
     """As `_count`, for the weight of each class and their purity."""
     term, totals = term_of(growth.scorer.criterion), work.classes.totals[0]
     for i in range(rows.n):
@@ -112,11 +108,16 @@ def _weigh(growth: Growth, work: Workspace, rows: RowSet, sign: int) -> None:
 
 @inlined
 def _focus_classes(
-    growth: Growth, work: Workspace, rows: RowSet, start: int, stop: int, is_within: bool
+    growth: Growth,
+    work: Workspace[SparseRoom],
+    rows: RowSet,
+    start: int,
+    stop: int,
+    is_within: bool,
 ) -> None:
     """The last focus ran from `start` to `stop`, counted from the first of these rows."""
     totals = work.classes.totals[0]
-    shift = class_shift(unpacked(load(growth.kind, work.sparse.total, 0)).weight)
+    shift = class_shift(unpacked(load(growth.kind, work.splitter.total, 0)).weight)
     if is_within and shift == totals.shift:
         _weigh(growth, work, part_of(rows, start, 0), -1)
         _weigh(growth, work, part_of(rows, rows.n, stop), -1)
@@ -129,7 +130,12 @@ def _focus_classes(
 
 @inlined
 def _no_classes(
-    growth: Growth, work: Workspace, rows: RowSet, start: int, stop: int, is_within: bool
+    growth: Growth,
+    work: Workspace[SparseRoom],
+    rows: RowSet,
+    start: int,
+    stop: int,
+    is_within: bool,
 ) -> None:
     pass
 
@@ -138,9 +144,9 @@ _follow_classes = by_target(sums=_no_classes, classes=_focus_classes)
 
 
 @inner
-def focus_on(growth: Growth, work: Workspace, node: Node) -> Stat:
+def focus_on(growth: Growth, work: Workspace[SparseRoom], node: Node) -> Stat:
     """Returns the node's statistic."""
-    room, rows, scale, focus = work.sparse, node.rows, node.rows.scale, work.sparse.focus[0]
+    room, rows, scale, focus = work.splitter, node.rows, node.rows.scale, work.splitter.focus[0]
     start, stop = focus.start - node.start, focus.stop - node.start
     is_alike = (focus.centre, focus.unit, focus.weight_scale) == scale[:3]
     is_within = is_alike and start <= 0 and rows.n <= stop and 2 * rows.n > stop - start
@@ -162,19 +168,19 @@ def focus_on(growth: Growth, work: Workspace, node: Node) -> Stat:
 
 @inlined
 def _left_sums(
-    growth: Growth, work: Workspace, total: Stat, slot: int, zeros_go_left: bool
+    growth: Growth, work: Workspace[SparseRoom], total: Stat, slot: int, zeros_go_left: bool
 ) -> Stat:
     """Return the statistic on the left of the split on the indicator in this slot."""
-    own = load_words(total, work.sparse.indicators.sums, slot)
+    own = load_words(total, work.splitter.indicators.sums, slot)
     return minus(total, own) if zeros_go_left else own
 
 
 @inlined
 def _left_classes(
-    growth: Growth, work: Workspace, total: Stat, slot: int, zeros_go_left: bool
+    growth: Growth, work: Workspace[SparseRoom], total: Stat, slot: int, zeros_go_left: bool
 ) -> Purity:
     """Return the purities of both sides of the split on the indicator in this slot."""
-    kept, runs, shift = work.sparse.indicators, work.classes.runs, work.classes.totals[0].shift
+    kept, runs, shift = work.splitter.indicators, work.classes.runs, work.classes.totals[0].shift
     term, weights = term_of(growth.scorer.criterion), _class_weights(kept, slot)
     of_stored = of_zeros = 0
     for label in range(kept.n_classes):
@@ -191,13 +197,13 @@ _left_side = by_target(sums=_left_sums, classes=_left_classes)
 
 @inner
 def list_indicators(
-    growth: Growth, work: Workspace, window: Window, total: Stat, start: int, stop: int
+    growth: Growth, work: Workspace[SparseRoom], window: Window, total: Stat, start: int, stop: int
 ) -> None:
     """A candidate for each of these slots, whose code is 0. It has no rows if it is not drawn.
 
     An indicator has only one split, so that is also its random one.
     """
-    kept, out = work.sparse.indicators, work.candidates
+    kept, out = work.splitter.indicators, work.candidates
     for k in range(stop - start):
         feature = kept.features[start + k]
         position, zeros_go_left = position_of(window, feature), growth.table.zero_bins[feature] == 0

@@ -50,6 +50,8 @@ class Listing(NamedTuple):
 
 
 class SparseRoom(NamedTuple):
+    """The splitter for a sparse table with one output. The sparse encoder has one as scratch."""
+
     places: Pointer[int]  # By row: where its entry is, or past every node.
     focus: Pointer[Focus]  # One.
     total: Pointer[int]  # Its statistic.

@@ -11,32 +11,35 @@ from gpuforest.backends.cpu.candidates import (
     TAG_POSITION,
     Candidates,
 )
-from gpuforest.backends.cpu.monotonic import improve_within
-from gpuforest.backends.cpu.partition import Route
+from gpuforest.backends.cpu.node_search import better_split, search_features
+from gpuforest.backends.cpu.partition import Boundary, Route
 from gpuforest.backends.cpu.simd import load, load_words, store
 from gpuforest.backends.cpu.small import SCORE_AT
 from gpuforest.backends.cpu.sparse_cells import (
     INDEX_BITS,
-    Window,
     cell_of,
-    first_window,
     gather,
     index_of,
     list_features,
-    next_window,
     position_of,
     sort_words,
+    window_at,
 )
-from gpuforest.backends.cpu.sparse_codes import Coding, code_at_random, code_every_cut, gap_after
-from gpuforest.backends.cpu.sparse_focus import focus_on, list_indicators
+from gpuforest.backends.cpu.sparse_codes import (
+    Coding,
+    boundary_after,
+    code_at_random,
+    code_every_cut,
+)
+from gpuforest.backends.cpu.sparse_focus import focus_on, list_indicators, place_rows
 from gpuforest.backends.cpu.sparse_room import SparseRoom
 from gpuforest.backends.cpu.sparse_sweep import list_stored
 from gpuforest.backends.cpu.sparse_table import SparseTable
-from gpuforest.backends.cpu.split import NO_CHOICE, NO_GAIN, Choice, improve
+from gpuforest.backends.cpu.split import NO_CHOICE, NO_GAIN, Choice
 from gpuforest.backends.cpu.statistics import RowSet, Stat, unpacked
-from gpuforest.backends.cpu.workspace import Growth, Node, Workspace
+from gpuforest.backends.cpu.workspace import Growth, Node, Pending, Workspace
 from gpuforest.core.constants import N_BINS
-from gpuforest.core.intrinsics import as_int, if_present
+from gpuforest.core.intrinsics import Pointer, as_int, if_present
 from gpuforest.core.jit import inlined, inner
 from gpuforest.core.records import Branch, Entry
 
@@ -71,19 +74,29 @@ def _mark_missing_alone(
 
 @inlined
 def _list_feature(
-    growth: Growth, work: Workspace, node: Node, total: Stat, position: int, feature: int, n: int
+    growth: Growth,
+    work: Workspace[SparseRoom],
+    node: Node,
+    total: Stat,
+    position: int,
+    feature: int,
+    n: int,
 ) -> int:
-    n_members, out, first = gather(growth.table, work.sparse, node, feature), work.candidates, n
+    n_members, out, first = gather(growth.table, work.splitter, node, feature), work.candidates, n
     if n_members == 0:
         return n
-    coding = _code(growth, work.sparse, node, feature, n_members)
+    coding = _code(growth, work.splitter, node, feature, n_members)
     has_missing = coding.n_present < n_members
     is_constrained = if_present(node.bounded, _is_constrained, _is_never_constrained)(node, feature)
     has_one_cut = growth.is_random and not (has_missing and is_constrained)  # See monotonic.py.
-    side = coding.missing_left if has_missing and has_one_cut else 0
-    while side <= (coding.missing_left if has_one_cut else 1) * has_missing:
+    first_side = last_side = 0  # Of the missing values: 0 is the right, and 1 the left.
+    if has_missing and has_one_cut:
+        first_side = last_side = coding.missing_left
+    elif has_missing:
+        last_side = 1
+    for side in range(first_side, last_side + 1):
         tag = position * TAG_POSITION + side * TAG_MISSING_LEFT
-        n, side = list_stored(growth, work, node.rows, total, coding, tag, n), side + 1
+        n = list_stored(growth, work, node.rows, total, coding, tag, n)
     if has_one_cut and n > first + 1:  # Only the cut after code 0 is to be tried.
         if out.tags[first] // TAG_BIN % N_BINS:
             store(out.stats, first, load(total, out.stats, first + 1))
@@ -95,25 +108,26 @@ def _list_feature(
 
 
 @inlined
-def _better(
-    best: Choice, growth: Growth, work: Workspace, node: Node, total: Stat, n: int
-) -> Choice:
-    scorer = if_present(node.bounded, node.bounded, growth.scorer)
-    better = if_present(node.bounded, improve_within, improve)
-    return better(best, scorer, node.rows.scale, total, work.candidates, n)
+def _search_batch(
+    growth: Growth,
+    work: Workspace[SparseRoom],
+    node: Node,
+    total: Stat,
+    best: Choice,
+    start: int,
+    n_drawn: int,
+) -> tuple[Choice, bool, int]:
+    """Search all drawn features, or a window of further ones, for `search_features`.
 
-
-@inner
-def _search(
-    growth: Growth, work: Workspace, node: Node, total: Stat, window: Window, is_drawn: bool
-) -> Choice:
-    """The best cut of drawn features; of others, the best of the first that has one."""
-    room, best, n = work.sparse, NO_CHOICE, 0
+    The features come in no order, so among further ones the lowest position that splits wins.
+    """
+    room, is_drawn, n = work.splitter, start < n_drawn, 0
+    window = window_at(growth, node, start, n_drawn, room.focus[0].n_cells)
     n_slots = room.focus[0].n_slots if is_drawn else 0
-    for start in range(0, n_slots, SCORE_AT):
-        stop = min(start + SCORE_AT, n_slots)
-        list_indicators(growth, work, window, total, start, stop)
-        best = _better(best, growth, work, node, total, stop - start)
+    for first in range(0, n_slots, SCORE_AT):
+        stop = min(first + SCORE_AT, n_slots)
+        list_indicators(growth, work, window, total, first, stop)
+        best = better_split(best, growth, work, node, total, stop - first)
     n_listed = list_features(growth.table, room, node, window, n_slots > 0)
     for k in range(n_listed):
         feature = as_int(room.listing.features[k])
@@ -121,9 +135,9 @@ def _search(
         if is_drawn or best.gain == NO_GAIN or position * TAG_POSITION < best.tag:
             n = _list_feature(growth, work, node, total, position, feature, n)
         if n >= SCORE_AT or (n and (k + 1 == n_listed or not is_drawn)):
-            found, n = _better(best if is_drawn else NO_CHOICE, growth, work, node, total, n), 0
-            best = best if found.gain == NO_GAIN else found
-    return best
+            found = better_split(best if is_drawn else NO_CHOICE, growth, work, node, total, n)
+            best, n = best if found.gain == NO_GAIN else found, 0
+    return best, best.gain != NO_GAIN, window.stop
 
 
 @inlined
@@ -154,30 +168,55 @@ def _move_members(
 def _apply(growth: Growth, room: SparseRoom, node: Node, route: Route, branch: Branch) -> None:
     table, feature = growth.table, route.feature
     coding = _code(growth, room, node, feature, gather(table, room, node, feature))
-    gap = gap_after(table, room, coding, feature, route.bin, coding.are_bins)
-    partition.write_branch(branch, route, gap, node.rows.n)
     if growth.is_random and route.bin == 0:  # After code 1 lie only missing values.
-        branch.threshold = coding.threshold
+        boundary = Boundary(coding.threshold, coding.n_present < coding.n_members)
+    else:
+        boundary = boundary_after(table, room, coding, feature, route.bin, coding.are_bins)
+    partition.write_branch(branch, route, boundary, node.rows.n)
     _move_members(table, room, node, coding, route)
 
 
 @inlined
-def split_sparse(growth: Growth, work: Workspace, node: Node, branch: Branch) -> int:
-    """Take the best cut on the drawn features; failing that, on the next feature that has one.
-    Partition, and write the branch. Returns the rows on the left, or 0 for no cut."""
-    total, window = focus_on(growth, work, node), first_window(growth, node)
-    best = _search(growth, work, node, total, window, True) if window.stop else NO_CHOICE
-    while best.gain == NO_GAIN and window.stop < window.n_features:
-        window = next_window(window, work.sparse.focus[0].n_cells)
-        best = _search(growth, work, node, total, window, False)
+def open_tree(
+    growth: Growth, work: Workspace[SparseRoom], entries: Pointer[Entry], root: Pending
+) -> None:
+    """Note where the rows of a root lie, and forget the sums of the last tree."""
+    room = work.splitter
+    place_rows(growth.table.n_rows, room, entries, root)
+    for label in range(growth.n_classes):
+        work.classes.runs[label].weight = 0
+    room.focus[0].start = room.focus[0].stop = 0
+
+
+@inlined
+def split_node(
+    growth: Growth,
+    work: Workspace[SparseRoom],
+    node: Node,
+    to: Pointer[Entry],
+    branch: Branch,
+    _: Pointer[Pending],
+) -> int:
+    """Find a node's split, move its rows and write it into the tree. Return the number of rows
+    that go left, or 0 if there is no split. The rows move in place, so `to` is where they are."""
+    total = focus_on(growth, work, node)
+    best = search_features(_search_batch, growth, work, node, total, NO_CHOICE)
     if best.n_left:
-        _apply(growth, work.sparse, node, partition.route_of(best, node.order), branch)
+        _apply(growth, work.splitter, node, partition.route_of(best, node.order), branch)
     return best.n_left
 
 
+@inlined
+def arrange_leaf(
+    growth: Growth, work: Workspace[SparseRoom], rows: RowSet, home: Pointer[Entry], depth: int
+) -> None:
+    """Put a leaf's rows back in the order of their classes, in which they are counted."""
+    if growth.n_classes:
+        _sort_by_class(work.splitter, rows)
+
+
 @inner
-def sort_by_class(room: SparseRoom, rows: RowSet) -> None:
-    """As a leaf needs its entries."""
+def _sort_by_class(room: SparseRoom, rows: RowSet) -> None:
     is_sorted = True
     for i in range(1, rows.n):
         is_sorted &= rows.entries[i - 1].y <= rows.entries[i].y

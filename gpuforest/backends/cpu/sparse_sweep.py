@@ -3,6 +3,7 @@
 from gpuforest.backends.cpu.candidates import TAG_MISSING_LEFT
 from gpuforest.backends.cpu.sparse_cells import INDEX_BITS
 from gpuforest.backends.cpu.sparse_codes import Coding
+from gpuforest.backends.cpu.sparse_room import SparseRoom
 from gpuforest.backends.cpu.statistics import RowSet, Stat
 from gpuforest.backends.cpu.sweep import SortedPairs, SweptClasses, SweptNode, sweep_side
 from gpuforest.backends.cpu.workspace import Growth, Workspace
@@ -11,13 +12,19 @@ from gpuforest.core.jit import inlined
 
 @inlined
 def list_stored(
-    growth: Growth, work: Workspace, rows: RowSet, total: Stat, coding: Coding, tag: int, n: int
+    growth: Growth,
+    work: Workspace[SparseRoom],
+    rows: RowSet,
+    total: Stat,
+    coding: Coding,
+    tag: int,
+    n: int,
 ) -> int:
     """Add a candidate after each local bin of the feature whose stored entries were just gathered.
 
     The tag tells which side missing values take. Return the new number of candidates.
     """
-    room, classes, totals = work.sparse, work.classes, work.classes.totals[0]
+    room, classes, totals = work.splitter, work.classes, work.classes.totals[0]
     own = SweptClasses(classes.runs, classes.moved, growth.n_classes, totals.purity, totals.shift)
     node = SweptNode(growth.scorer.criterion, rows, total, own)
     stored = SortedPairs(

@@ -9,14 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuforest.backends.cpu.grow import (
-    BEST_CUTS,
-    DENSE,
     NO_PARENT,
-    ON_CODES,
     PENDING,
     PROGRESS,
-    RANDOM_CUTS,
-    SPARSE,
     Agenda,
     grow,
     settle_rows,
@@ -26,10 +21,11 @@ from gpuforest.backends.cpu.monotonic import constraints_of
 from gpuforest.backends.cpu.row_labels import class_bits
 from gpuforest.backends.cpu.samples import Sample, SampleMaker
 from gpuforest.backends.cpu.siblings import build_all, count_slots
+from gpuforest.backends.cpu.splitters import workspace_for
 from gpuforest.backends.cpu.statistics import RowSet, Scale
 from gpuforest.backends.cpu.transposing import by_column
 from gpuforest.backends.cpu.trials import by_rows
-from gpuforest.backends.cpu.workspace import Growth, Workspace, new_growth, new_workspace
+from gpuforest.backends.cpu.workspace import Growth, Workspace, new_growth
 from gpuforest.backends.growth import cut_into_trees, plan_growth, with_members
 from gpuforest.backends.protocol import Finish, Rules, Table, Targets
 from gpuforest.core.arrays import Integers, Records, Seeds
@@ -63,16 +59,13 @@ class CpuGrower:
     def __init__(
         self, table: Table, targets: Targets, rules: Rules, n_trees: int, n_threads: int
     ) -> None:
-        has_lanes = rules.is_random and not table.is_sparse  # A sparse search makes both cuts.
-        if has_lanes:
+        if rules.is_random and not table.is_sparse:
             table = table._replace(values=by_rows(table.values))
         self.table, self.n_threads = table, n_threads
         plan = plan_growth(table, targets, rules)
         self.plan = plan._replace(class_bits=class_bits(plan))
         self.growth = new_growth(table, self.plan, by_column(table, self.plan, n_trees, n_threads))
-        self.splitter: tuple[int, ...] = RANDOM_CUTS if has_lanes else BEST_CUTS
-        if self.plan.is_coded:  # That search also makes random cuts, and heeds constraints.
-            self.splitter = ON_CODES
+        # The generic splitter heeds constraints by itself.
         self.constraints = None if self.plan.is_coded else constraints_of(self.plan.rules)
         self.samples = SampleMaker(targets, self.plan)
         # Even one thread is a pool: the caller's then only waits, and so hears Ctrl-C.
@@ -139,7 +132,7 @@ class CpuGrower:
 
         def add_tile(start: int, stop: int) -> Integers:
             work = self._workspace()
-            hists = np.empty(work.kept.n_words, np.int64)
+            hists = np.empty(work.splitter.kept.n_words, np.int64)
             _add_tile(self.growth, root.sample, scale, start, stop, work.block, hists)
             return hists
 
@@ -158,40 +151,33 @@ class CpuGrower:
         arrays, agenda = self._grow(root, n_steps=1 if forks else -1)
         if not agenda.progress[0]["n_pending"]:
             return self._cut_apart(arrays, agenda)[0]
-        kept, children = self._workspace().kept, []
+        splitter, children = self._workspace().splitter, []
         for place in (1, 0):  # The left child is on top.
             child = agenda.stack[place : place + 1]
-            hists = kept.hists[kept.slots[place]].copy() if child["is_kept"] else None
+            hists = None
+            if child["is_kept"]:
+                hists = splitter.kept.hists[splitter.kept.slots[place]].copy()
             children.append(_Roots(root.sample, child, hists))
         tasks = [self.pool.submit(self._grow_or_fork, child) for child in children]
         return _Fork(arrays.branches[:1].copy(), tasks)
 
     def _workspace(self) -> Workspace:
         if not hasattr(self.local, "workspace"):
-            self.local.workspace = new_workspace(self.table, self.plan, self.growth.table)
+            self.local.workspace = workspace_for(self.table, self.plan, self.growth.table)
         return self.local.workspace
 
     def _grow(self, roots: _Roots, n_steps: int = -1) -> tuple[TreeArrays, Agenda]:
         work, arrays = self._workspace(), self._new_arrays(roots.nodes)
         roots.nodes["parent"], roots.nodes["is_kept"] = NO_PARENT, roots.hists is not None
         if roots.hists is not None:
-            work.kept.hists[work.kept.slots[0]], work.kept.owners[0] = roots.hists, 0
+            kept = work.splitter.kept
+            kept.hists[kept.slots[0]], kept.owners[0] = roots.hists, 0
         sets = np.empty(
             (len(arrays.branches) * bool(self.plan.rules.set_features), SET_WORDS), np.int64
         )
         agenda = Agenda(roots.nodes, np.empty(64, PENDING), np.zeros(1, PROGRESS), sets)
         while True:
-            grow(
-                self.growth,
-                SPARSE if self.table.is_sparse else DENSE,
-                self.splitter,
-                self.constraints,
-                work,
-                roots.sample,
-                arrays,
-                agenda,
-                n_steps,
-            )
+            grow(self.growth, self.constraints, work, roots.sample, arrays, agenda, n_steps)
             if self.growth.is_cancelled[0]:
                 raise CancelledError
             if agenda.progress[0]["n_pending"] < len(agenda.stack):

@@ -19,6 +19,8 @@ RUN_SHIFT = 32  # The first word of a row's statistic has the number of its clas
 
 
 class Trials(NamedTuple):
+    """The splitter for random thresholds on a dense table, with one output."""
+
     stats: Pointer[int]  # Of each row of the node at hand.
     features: Pointer[int]  # By lane.
     sums: Pointer[int]  # Of the left sides, while rows are added.

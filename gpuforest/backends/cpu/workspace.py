@@ -1,31 +1,27 @@
 """What the growing loops read: of the fit, of one thread's memory, and of the node at hand."""
 
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from gpuforest.backends.cpu.candidates import Candidates, new_candidates
 from gpuforest.backends.cpu.classes import Classes, new_classes
-from gpuforest.backends.cpu.coded_room import Coded, new_coded
-from gpuforest.backends.cpu.histogram import CHUNK, STRIDE, Block, new_block
+from gpuforest.backends.cpu.histogram import STRIDE, Block, new_block
 from gpuforest.backends.cpu.matrix import ByColumn, TableView, view_table
 from gpuforest.backends.cpu.monotonic import Bounded
-from gpuforest.backends.cpu.ranks import Subtree, new_subtree
-from gpuforest.backends.cpu.siblings import Kept, new_kept
-from gpuforest.backends.cpu.sparse_room import SparseRoom, new_sparse_room
 from gpuforest.backends.cpu.sparse_table import SparseTable, view_sparse_table
 from gpuforest.backends.cpu.split import Scorer, scorer_of
 from gpuforest.backends.cpu.statistics import PACKED, WIDE, RowSet, Stat
-from gpuforest.backends.cpu.trials import Trials, new_trials
 from gpuforest.backends.growth import Plan
 from gpuforest.backends.protocol import Table
 from gpuforest.backends.sampling import feature_positions
 from gpuforest.core.arrays import aligned_zeros
-from gpuforest.core.constants import N_BINS
 from gpuforest.core.criteria import SQUARED_ERROR
 from gpuforest.core.intrinsics import Pointer
+from gpuforest.core.jit import inlined
 
 View = TypeVar("View", TableView, SparseTable)
+Splitter = TypeVar("Splitter")
 
 
 class Growth(NamedTuple, Generic[View]):
@@ -49,18 +45,31 @@ class Growth(NamedTuple, Generic[View]):
     is_cancelled: Pointer[int]  # One.
 
 
-class Workspace(NamedTuple):
+class Workspace(NamedTuple, Generic[Splitter]):
+    """One thread's memory: what any splitter may use, and the splitter's own."""
+
     block: Block
     candidates: Candidates
-    subtree: Subtree
     classes: Classes
-    kept: Kept
-    hists: Pointer[int]  # CHUNK histograms; for classes, zero between uses.
+    hists: Pointer[int]  # Up to CHUNK histograms; for classes, zero between uses.
     own_bins: Pointer[int]  # By row: one feature binned afresh for the node at hand.
-    sides: Pointer[int]  # Two bytes for each bin, for a partition.
-    trials: Trials  # None unless cuts are random.
-    coded: Coded  # None unless the search is on codes, which then makes random cuts too.
-    sparse: SparseRoom  # None if the table is dense.
+    splitter: Splitter  # Its class tells how nodes are split: see splitters.py.
+
+
+class Pending(Protocol):
+    """A node that waits to be grown."""
+
+    start: int  # Its entries, in the buffer of its depth.
+    stop: int
+    depth: int
+    parent: int  # That branch, if this is its right child.
+    first_leaf: int  # A root is told this, which is also where its branches start.
+    is_kept: bool  # Whether its parent left it histograms.
+    key: np.uint64  # A hash of the tree's seed and the path.
+    centre: float  # Of its parent's scale.
+    unit: float
+    lower: float  # Its bounds, under monotonic constraints.
+    upper: float
 
 
 class Node(NamedTuple):
@@ -104,22 +113,20 @@ def new_growth(table: Table, plan: Plan, by_column: ByColumn) -> Growth:
     )
 
 
-def new_workspace(table: Table, plan: Plan, view: TableView | SparseTable) -> Workspace:
-    sparse = new_sparse_room(view, plan) if isinstance(view, SparseTable) else None
-    has_trials = plan.rules.is_random and not (plan.is_coded or sparse)
-    trials = new_trials(table, plan.n_classes) if has_trials else None
-    coded = new_coded(table, plan) if plan.is_coded else None
-    n_hists = 0 if sparse or trials or coded else min(CHUNK, plan.rules.max_features)
+def new_workspace(
+    table: Table, plan: Plan, splitter: Splitter, n_histograms: int = 0
+) -> Workspace[Splitter]:
     return Workspace(
         new_block(),
         new_candidates(),
-        new_subtree(table.n_rows, 0 if sparse else table.n_features),
         new_classes(plan.rules.criterion, plan.n_classes),
-        new_kept(plan, table),
-        hists=aligned_zeros(n_hists * STRIDE * len(WIDE)),
+        hists=aligned_zeros(n_histograms * STRIDE * len(WIDE)),
         own_bins=np.empty(table.n_rows, np.uint8),
-        sides=np.empty(2 * N_BINS, np.uint8),
-        trials=trials,  # type: ignore[arg-type]
-        coded=coded,  # type: ignore[arg-type]
-        sparse=sparse,  # type: ignore[arg-type]
+        splitter=splitter,
     )
+
+
+@inlined
+def may_split(growth: Growth, n_rows: int, depth: int) -> bool:
+    """Return whether the fit's limits let a node of this size and depth be split."""
+    return n_rows >= growth.min_samples_split and depth < growth.max_depth
