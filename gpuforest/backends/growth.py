@@ -10,12 +10,16 @@ from gpuforest.backends.protocol import Rules, Table, Targets
 from gpuforest.backends.sampling import count_shuffles, feature_orders, row_order
 from gpuforest.core.arrays import Floats, Integers
 from gpuforest.core.constants import SUM_BITS
-from gpuforest.core.criteria import SQUARED_ERROR, Statistic
+from gpuforest.core.criteria import SQUARED_ERROR, Criterion, Statistic
 from gpuforest.model.tree import Tree, TreeArrays
 
 
 class Plan(NamedTuple):
+    """How a fit's trees are searched, as follows from its table, targets and rules."""
+
     rules: Rules
+    # The criterion whose sums the search adds up: see `_searched_criterion`.
+    criterion: Criterion
     n_classes: int
     order: NDArray[np.uint32] | None  # See `row_order`.
     orders: NDArray[np.int32]  # See `feature_orders`.
@@ -25,8 +29,7 @@ class Plan(NamedTuple):
     # its targets, which is what makes sibling subtraction possible.
     rescale: bool
     sum_scale: float  # Of those inherited scales.
-    # The rest is for a search on codes: see cpu/coded.py. There, absolute error and Gini impurity
-    # have squared error in the rules.
+    # The rest is for a search on codes: see cpu/coded.py.
     is_coded: bool = False
     by_median: bool = False
     n_outputs: int = 1
@@ -42,23 +45,33 @@ class Plan(NamedTuple):
     @property
     def by_class(self) -> bool:
         """Constraints need each side's mean, so under them two classes are summed as numbers."""
-        return self.rules.criterion.is_for_classes and (self.is_coded or self.rules.signs is None)
+        return self.criterion.is_for_classes and (self.is_coded or self.rules.signs is None)
 
     @property
     def packed(self) -> bool:
-        return not (self.rescale or self.rules.criterion.is_for_classes)
+        return not (self.rescale or self.criterion.is_for_classes)
+
+
+def _searched_criterion(asked: Criterion, n_classes: int, is_coded: bool) -> Criterion:
+    """Return the criterion that the search works with, for the one that the rules ask for.
+
+    Absolute error is scored by medians, from the same sums as squared error. Gini impurity ranks
+    splits as the squared error of class indicators does, which is quicker to add up.
+    """
+    if asked.needs_medians:
+        return SQUARED_ERROR
+    if asked.for_two_classes and (is_coded or n_classes <= 2):
+        return asked.for_two_classes
+    return asked
 
 
 def plan_growth(table: Table, targets: Targets, rules: Rules) -> Plan:
-    criterion, by_median = rules.criterion, rules.criterion.needs_medians
+    by_median = rules.criterion.needs_medians
     is_coded = by_median or targets.has_several_outputs or bool(rules.set_features)
-    if by_median:
-        criterion = SQUARED_ERROR
-    elif criterion.for_two_classes and (is_coded or targets.n_classes <= 2):
-        criterion = criterion.for_two_classes
+    criterion = _searched_criterion(rules.criterion, targets.n_classes, is_coded)
     needs_all_bits = criterion.statistic in (Statistic.SQUARES, Statistic.DEVIANCE)
     rules = Rules(
-        criterion,
+        rules.criterion,
         int(rules.max_features),
         int(rules.max_depth),
         int(max(rules.min_samples_split, 2 * rules.min_samples_leaf)),
@@ -74,6 +87,7 @@ def plan_growth(table: Table, targets: Targets, rules: Rules) -> Plan:
         n_draws = int(targets.bootstrap.n_draws)
     return Plan(
         rules,
+        criterion,
         int(targets.n_classes),
         order,
         feature_orders(table.n_features, count_shuffles(table.n_features, rules.max_features)),

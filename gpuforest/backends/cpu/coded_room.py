@@ -235,7 +235,7 @@ def _new_columns(plan: Plan) -> Columns:
         plan.n_outputs,
         bool(plan.sizes),
         Labels(plan.class_bits, plan.class_bits.shape[1], columns, words, masks, listed),
-        plan.rules.criterion.is_centred,
+        plan.criterion.is_centred,
         shape,
         (0,) * QUAD if width == QUAD else (),
         is_column,

@@ -22,7 +22,7 @@ from gpuforest.backends.cpu.criteria import by_target, class_shift, real, term_o
 from gpuforest.backends.cpu.simd import accumulator, add_to, load, load_words, minus, store_words
 from gpuforest.backends.cpu.split import Choice, Scorer, improve, scorer_of
 from gpuforest.backends.cpu.statistics import Moments, RowSet, Scale, Stat, stat_of, unpacked
-from gpuforest.backends.protocol import Rules
+from gpuforest.backends.growth import Plan
 from gpuforest.core.intrinsics import Pointer, as_int, nearest
 from gpuforest.core.jit import inlined, inner
 from gpuforest.core.records import Branch
@@ -52,8 +52,8 @@ class Bounded(NamedTuple):
     upper: float
 
 
-def constraints_of(rules: Rules) -> Constraints | None:
-    return None if rules.signs is None else Constraints(rules.signs, scorer_of(rules))
+def constraints_of(plan: Plan) -> Constraints | None:
+    return None if plan.rules.signs is None else Constraints(plan.rules.signs, scorer_of(plan))
 
 
 @inlined

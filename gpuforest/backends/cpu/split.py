@@ -16,7 +16,7 @@ from gpuforest.backends.cpu.criteria import (
 from gpuforest.backends.cpu.matrix import ordered
 from gpuforest.backends.cpu.simd import load_words, minus, store
 from gpuforest.backends.cpu.statistics import Moments, Scale, Stat, unpacked
-from gpuforest.backends.protocol import Rules
+from gpuforest.backends.growth import Plan
 from gpuforest.core.criteria import Statistic, Token, by_statistic
 from gpuforest.core.jit import inlined, inner
 
@@ -43,8 +43,10 @@ class Choice(NamedTuple):
 NO_CHOICE = Choice(NO_GAIN, 0, 0)
 
 
-def scorer_of(rules: Rules) -> Scorer:
-    return Scorer(rules.criterion.token, int(rules.min_samples_leaf), float(rules.min_weight_leaf))
+def scorer_of(plan: Plan) -> Scorer:
+    """Return what the compiled search needs to score the splits of this plan."""
+    rules = plan.rules
+    return Scorer(plan.criterion.token, int(rules.min_samples_leaf), float(rules.min_weight_leaf))
 
 
 @inlined

@@ -66,7 +66,7 @@ class CpuGrower:
         self.plan = plan._replace(class_bits=class_bits(plan))
         self.growth = new_growth(table, self.plan, by_column(table, self.plan, n_trees, n_threads))
         # The generic splitter heeds constraints by itself.
-        self.constraints = None if self.plan.is_coded else constraints_of(self.plan.rules)
+        self.constraints = None if self.plan.is_coded else constraints_of(self.plan)
         self.samples = SampleMaker(targets, self.plan)
         # Even one thread is a pool: the caller's then only waits, and so hears Ctrl-C.
         self.pool = Pool(n_threads, "gpuforest")

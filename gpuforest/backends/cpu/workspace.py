@@ -88,8 +88,8 @@ class Node(NamedTuple):
 
 
 def new_growth(table: Table, plan: Plan, by_column: ByColumn) -> Growth:
-    scorer = scorer_of(plan.rules)
-    if plan.rules.criterion.is_for_classes and not plan.by_class:
+    scorer = scorer_of(plan)
+    if plan.criterion.is_for_classes and not plan.by_class:
         scorer = scorer._replace(criterion=SQUARED_ERROR.token)
     n_shuffles = len(plan.orders) // 2
     positions = feature_positions(table.n_features, n_shuffles) if table.is_sparse else None
@@ -107,7 +107,7 @@ def new_growth(table: Table, plan: Plan, by_column: ByColumn) -> Growth:
         plan.n_classes,
         plan.n_outputs > 1,
         plan.rescale,
-        plan.rules.criterion.is_centred,
+        plan.criterion.is_centred,
         plan.sum_scale,
         is_cancelled=np.zeros(1, np.int64),
     )
@@ -119,7 +119,7 @@ def new_workspace(
     return Workspace(
         new_block(),
         new_candidates(),
-        new_classes(plan.rules.criterion, plan.n_classes),
+        new_classes(plan.criterion, plan.n_classes),
         hists=aligned_zeros(n_histograms * STRIDE * len(WIDE)),
         own_bins=np.empty(table.n_rows, np.uint8),
         splitter=splitter,

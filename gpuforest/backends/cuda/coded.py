@@ -32,7 +32,7 @@ _MOST_ROUND_FEATURES = 1024  # One thread compares all the splits that a round f
 
 def coded_defines(plan: Plan) -> dict[str, int]:
     """Return the defines that choose the variant of these kernels."""
-    statistic = Statistic.MEDIANS if plan.by_median else plan.rules.criterion.statistic
+    statistic = Statistic.MEDIANS if plan.by_median else plan.criterion.statistic
     return {"STATISTIC": statistic.value}
 
 

@@ -50,7 +50,7 @@ def _kernels_of_growth(plan: Plan, search: Search, is_double: int) -> Iterator[K
             yield "grow_small", search.defines | width
         if plan.n_draws > SMALL_NODE:
             yield from _kernels_of_large_nodes(plan, search, width)
-    yield "close_leaves", {} if plan.rules.criterion.is_centred else {"OF_COUNTS": 1}
+    yield "close_leaves", {} if plan.criterion.is_centred else {"OF_COUNTS": 1}
     yield from [("open_roots", {}), ("number_nodes", {}), ("gather", {})]
 
 

@@ -71,7 +71,7 @@ def close_batch(gpu: Gpu, batch: OpenBatch, plan: Plan, lists_rows: bool) -> Clo
     out = _new_leaf_arrays(gpu, leaves, n_classes)
     per_warp = max(1, min(32, 512 * n // n_entries))  # About 512 entries for each warp.
     grid = blocks(n, per_warp * N_WARPS)
-    variant = {} if plan.rules.criterion.is_centred else {"OF_COUNTS": 1}
+    variant = {} if plan.criterion.is_centred else {"OF_COUNTS": 1}
     gpu.launch("close_leaves", grid, leaves, batch.weights, out, per_warp, **variant)
     rows = gpu.empty(n_entries, np.uint32) if lists_rows else None
     if rows is not None:

@@ -49,7 +49,7 @@ def _upload_rules(gpu: Gpu, plan: Plan, n_features: int) -> structs.DeviceRules:
         n_orders=len(plan.orders),
         has_slabs=not rules.set_features if plan.is_coded else not rules.is_random,
         rescale=plan.rescale,
-        is_centred=plan.rules.criterion.is_centred,
+        is_centred=plan.criterion.is_centred,
         sum_scale=plan.sum_scale,
     )
 
@@ -59,7 +59,7 @@ class CudaGrower:
         self.gpu, self.targets, self.ends = gpu, targets, table
         plan = self.plan = plan_growth(table, targets, rules)
         is_monotonic = rules.signs is not None
-        self.search = search_of(plan.rules.criterion, plan.packed, rules.is_random, is_monotonic)
+        self.search = search_of(plan.criterion, plan.packed, rules.is_random, is_monotonic)
         stride, ends = bin_stride(table.n_features), (gpu.upload(table.low), gpu.upload(table.high))
         self.table = structs.DeviceTable(table.values, table.bins, stride, *ends)
         self.rules = _upload_rules(gpu, plan, table.n_features)
