@@ -5,7 +5,13 @@ import numpy as np
 import pytest
 
 from gpuforest.backends.cpu import histogram, statistics, sweep
-from gpuforest.backends.cpu.candidates import TAG_BIN, TAG_MISSING_LEFT, list_bins, new_candidates
+from gpuforest.backends.cpu.candidates import (
+    TAG_BIN,
+    TAG_MISSING_ALONE,
+    TAG_MISSING_LEFT,
+    list_bins,
+    new_candidates,
+)
 from gpuforest.backends.cpu.classes import Run
 from gpuforest.backends.cpu.matrix import Bins
 from gpuforest.backends.cpu.statistics import WIDE, IndexedRows, Moments, RowSet, Scale, weights_of
@@ -14,6 +20,7 @@ from gpuforest.core.criteria import GINI, SQUARED_ERROR
 from gpuforest.core.intrinsics import pointers
 from gpuforest.core.records import ENTRY, dtype_of
 
+RIGHT, LEFT, ALONE = 0, TAG_MISSING_LEFT, TAG_MISSING_ALONE  # ALONE: only they are on the right.
 # Under this scale a row adds its weight, weight * y and weight * y**2, with no rounding.
 PLAIN = Scale(centre=0.0, unit=1.0, weight_scale=1.0, sum_scale=1.0, square_scale=1.0)
 Y = np.array([1.0, 2.0, 9.0, 3.0, 4.0, 5.0])
@@ -72,10 +79,10 @@ def histogram_of(rows):
 
 
 def listed(out, n):
-    """Return each candidate's bin, whether missing values go left, and its four sums."""
+    """Return each candidate's bin, the side of its missing values, and its four sums."""
     stats = out.stats[: 4 * n].reshape(n, 4).tolist()
     return [
-        (tag // TAG_BIN, bool(tag & TAG_MISSING_LEFT), *stat)
+        (tag // TAG_BIN, tag & (LEFT | ALONE), *stat)
         for tag, stat in zip(out.tags[:n].tolist(), stats, strict=True)
     ]
 
@@ -95,10 +102,10 @@ def swept(criterion, rows, total, bins, zero_bin, class_weights=()):
 
 TOTAL = Moments(n_rows=5, sum=1 + 4 + 3 + 12 + 5, weight=8, square=1 + 8 + 9 + 48 + 25)
 CANDIDATES = [
-    (0, False, 2, 4, 2, 10),
-    (2, False, 4, 20, 7, 66),  # Bin 1 is empty, and gives none.
-    (0, True, 3, 9, 3, 35),
-    (2, True, *TOTAL),
+    (0, RIGHT, 2, 4, 2, 10),
+    (2, ALONE, 4, 20, 7, 66),  # Bin 1 is empty, and gives none.
+    (0, LEFT, 3, 9, 3, 35),
+    (2, LEFT, *TOTAL),
 ]
 
 
@@ -146,9 +153,9 @@ def test_a_sweep_of_classes_gives_the_sums_of_squared_class_weights():
     bins = {0: 0, 1: 1, 2: 1, 3: 3, 4: 4}  # Rows 5 to 9 are zeros, in bin 2.
     assert swept(GINI, rows, total, bins, 2, class_weights=[5, 5]) == [
         # The bin, the side of missing values, and then rows, purity, weight and the right's purity.
-        (0, False, 1, 1**2 + 0**2, 1, 4**2 + 5**2),
-        (1, False, 3, 2**2 + 1**2, 3, 3**2 + 4**2),
-        (2, False, 8, 5**2 + 3**2, 8, 0**2 + 2**2),
-        (3, False, 9, 5**2 + 4**2, 9, 0**2 + 1**2),
-        (4, False, 10, 5**2 + 5**2, 10, 0),
+        (0, RIGHT, 1, 1**2 + 0**2, 1, 4**2 + 5**2),
+        (1, RIGHT, 3, 2**2 + 1**2, 3, 3**2 + 4**2),
+        (2, RIGHT, 8, 5**2 + 3**2, 8, 0**2 + 2**2),
+        (3, RIGHT, 9, 5**2 + 4**2, 9, 0**2 + 1**2),
+        (4, RIGHT, 10, 5**2 + 5**2, 10, 0),
     ]

@@ -5,15 +5,11 @@ Only the rows that do not go the way of zero are moved, so entries stay in one b
 
 from gpuforest.backends.cpu import partition
 from gpuforest.backends.cpu.candidates import (
-    TAG_BIN,
-    TAG_MISSING_ALONE,
     TAG_MISSING_LEFT,
     TAG_POSITION,
-    Candidates,
 )
 from gpuforest.backends.cpu.node_search import better_split, search_features
 from gpuforest.backends.cpu.partition import Boundary, Route
-from gpuforest.backends.cpu.simd import load, load_words, store
 from gpuforest.backends.cpu.small import SCORE_AT
 from gpuforest.backends.cpu.sparse_cells import (
     INDEX_BITS,
@@ -36,9 +32,8 @@ from gpuforest.backends.cpu.sparse_room import SparseRoom
 from gpuforest.backends.cpu.sparse_sweep import list_stored
 from gpuforest.backends.cpu.sparse_table import SparseTable
 from gpuforest.backends.cpu.split import NO_CHOICE, NO_GAIN, Choice
-from gpuforest.backends.cpu.statistics import RowSet, Stat, unpacked
+from gpuforest.backends.cpu.statistics import RowSet, Stat
 from gpuforest.backends.cpu.workspace import Growth, Node, Pending, Workspace
-from gpuforest.core.constants import N_BINS
 from gpuforest.core.intrinsics import Pointer, as_int, if_present
 from gpuforest.core.jit import inlined, inner
 from gpuforest.core.records import Branch, Entry
@@ -62,17 +57,6 @@ def _is_never_constrained(node: Node, feature: int) -> bool:
 
 
 @inlined
-def _mark_missing_alone(
-    out: Candidates, total: Stat, start: int, stop: int, n_present: int
-) -> None:
-    """Tag the one of a feature's candidates that has just its present values on the left."""
-    for i in range(start, stop):
-        n_left = unpacked(load_words(total, out.stats, i)).n_rows
-        if n_left == n_present and not out.tags[i] & TAG_MISSING_LEFT:
-            out.tags[i] |= TAG_MISSING_ALONE
-
-
-@inlined
 def _list_feature(
     growth: Growth,
     work: Workspace[SparseRoom],
@@ -82,7 +66,7 @@ def _list_feature(
     feature: int,
     n: int,
 ) -> int:
-    n_members, out, first = gather(growth.table, work.splitter, node, feature), work.candidates, n
+    n_members, first = gather(growth.table, work.splitter, node, feature), n
     if n_members == 0:
         return n
     coding = _code(growth, work.splitter, node, feature, n_members)
@@ -97,14 +81,7 @@ def _list_feature(
     for side in range(first_side, last_side + 1):
         tag = position * TAG_POSITION + side * TAG_MISSING_LEFT
         n = list_stored(growth, work, node.rows, total, coding, tag, n)
-    if has_one_cut and n > first + 1:  # Only the cut after code 0 is to be tried.
-        if out.tags[first] // TAG_BIN % N_BINS:
-            store(out.stats, first, load(total, out.stats, first + 1))
-            out.tags[first] = out.tags[first + 1]
-        n = first + 1
-    if has_missing and is_constrained:
-        _mark_missing_alone(out, total, first, n, node.rows.n - (n_members - coding.n_present))
-    return n
+    return min(n, first + 1) if has_one_cut else n  # A random split is the one after code 0.
 
 
 @inlined

@@ -22,6 +22,7 @@ from typing import Any, NamedTuple
 
 from gpuforest.backends.cpu.candidates import (
     TAG_BIN,
+    TAG_MISSING_ALONE,
     TAG_MISSING_LEFT,
     Candidates,
 )
@@ -258,9 +259,13 @@ def sweep_side(
     the node's rows that are not among `rows` are in `zero_bin`. If it is dense, that is None.
     """
     if zero_bin is not None and rows.n < unpacked(node.total).n_rows:
-        n, n_below = _sweep_up(node, rows, zero_bin, tag, out, n)
-        return _sweep_down(node, rows, n_below, zero_bin, tag, out, n)
-    return _sweep_up(node, rows, _PAST_ALL_BINS, tag, out, n)[0]
+        stop, n_below = _sweep_up(node, rows, zero_bin, tag, out, n)
+        stop = _sweep_down(node, rows, n_below, zero_bin, tag, out, stop)
+    else:
+        stop, _ = _sweep_up(node, rows, _PAST_ALL_BINS, tag, out, n)
+    if rows.n_present < rows.n and stop > n and not tag & TAG_MISSING_LEFT:
+        out.tags[stop - 1] |= TAG_MISSING_ALONE
+    return stop
 
 
 @inner
