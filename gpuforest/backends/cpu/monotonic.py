@@ -19,9 +19,17 @@ import numpy as np
 from gpuforest.backends.cpu.candidates import TAG_MISSING_ALONE, TAG_POSITION, Candidates
 from gpuforest.backends.cpu.classes import Purity
 from gpuforest.backends.cpu.criteria import by_target, class_shift, real, term_of
-from gpuforest.backends.cpu.simd import accumulator, add_to, load, load_words, minus, store_words
+from gpuforest.backends.cpu.simd import load_words, minus, store_words
 from gpuforest.backends.cpu.split import Choice, Scorer, improve, scorer_of
-from gpuforest.backends.cpu.statistics import Moments, RowSet, Scale, Stat, stat_of, unpacked
+from gpuforest.backends.cpu.statistics import (
+    Moments,
+    RowSet,
+    Scale,
+    Stat,
+    part_of,
+    total_of,
+    unpacked,
+)
 from gpuforest.backends.growth import Plan
 from gpuforest.core.intrinsics import Pointer, as_int, nearest
 from gpuforest.core.jit import inlined, inner
@@ -144,10 +152,7 @@ def improve_within(
 
 @inlined
 def _mean_steps(kind: Stat, rows: RowSet, start: int, stop: int) -> float:
-    sums = accumulator(kind)
-    for i in range(start, stop):
-        add_to(sums, 0, stat_of(kind, rows, i))
-    total = unpacked(load(kind, sums, 0))
+    total = unpacked(total_of(kind, part_of(rows, start, stop)))
     return np.float64(total.sum) / np.float64(total.weight)
 
 
