@@ -32,8 +32,8 @@ sanitize: .venv/has-test
 	GPUFOREST_SANITIZE=1 ASAN_OPTIONS=detect_leaks=0:quarantine_size_mb=0 \
 	LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)" \
 	$(BIN)/python -m pytest -q -m "emulated and not slow" --capture=sys
-	$(BIN)/python -m pytest -q -p tests.guard_pages -m "not emulated and not gpu and not slow"
-	$(BIN)/python -m pytest -q -p tests.guard_pages -m "emulated and not slow" -k are_equal tests/backends
+	$(BIN)/python -m pytest -q -p tests.support.guard_pages -m "not emulated and not gpu and not slow"
+	$(BIN)/python -m pytest -q -p tests.support.guard_pages -m "emulated and not slow" -k are_equal tests/backends
 
 bench: .venv/has-bench
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -17,7 +17,7 @@ from benchmarks.workloads import synthetic
 from gpuforest import ExtraTreesRegressor, RandomForestRegressor, SplitFinder
 from gpuforest.backends import estimates, select
 from gpuforest.backends.cuda import driver
-from gpuforest.backends.cuda.runtime import Gpu
+from gpuforest.backends.cuda.runtime.gpu import Gpu
 from gpuforest.backends.estimates import Call
 from gpuforest.estimators.base import fitted_of, request_of
 from gpuforest.fit.job import prepare

@@ -13,10 +13,10 @@ import numpy as np
 
 from gpuforest import RandomForestClassifier
 from gpuforest.backends import select
+from gpuforest.backends.binning.quantize import quantize
 from gpuforest.backends.cpu.backend import CpuBackend
-from gpuforest.backends.cuda.quantize import CudaBinner
+from gpuforest.backends.cuda.data.quantize import CudaBinner
 from gpuforest.backends.growth import cut_into_trees, plan_growth
-from gpuforest.backends.quantize import quantize
 from gpuforest.core.records import BRANCH
 from gpuforest.model.tree import TreeArrays
 

@@ -11,7 +11,7 @@ from gpuforest.core.arrays import Floats
 from gpuforest.estimators.docstrings import documented
 from gpuforest.finder.results import ThresholdScores
 from gpuforest.fit.fitted import Fitted
-from gpuforest.fit.parameters import is_integer
+from gpuforest.fit.parameters.record import is_integer
 from gpuforest.fit.task import Task
 from gpuforest.model.structure import TreeStructure
 from gpuforest.tables import Column, Schema
@@ -32,7 +32,7 @@ __all__ = ["importances", "thresholds", "tree"]
 MAX_PANELS = 100
 MAX_BARS = 500
 MAX_BOXES = 511
-MAX_LEVELS = 32
+MAX_CATEGORIES = 32
 
 _PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}  # For all of the user's text.
 _BLUE, _ORANGE, _RED, _GREY = "#2b6cb0", "#dd8a1f", "#c53030", "#666666"
@@ -134,9 +134,11 @@ def _draw_scores(axes: Axes, scores: ThresholdScores, feature: int, is_best: boo
         drawn = side & on_axis
         marker = "." if drawn.sum() <= 40 else None
         axes.plot(x[drawn], score[drawn], color=color, marker=marker, linewidth=1.2, label=label)
-    for cut in np.flatnonzero(np.isinf(x) & np.isfinite(score)):
-        label = "missing against the rest" if x[cut] > 0 else "-inf against the rest"
-        axes.axhline(score[cut], color=_GREY, linestyle="--" if x[cut] > 0 else ":", label=label)
+    for split in np.flatnonzero(np.isinf(x) & np.isfinite(score)):
+        label = "missing against the rest" if x[split] > 0 else "-inf against the rest"
+        axes.axhline(
+            score[split], color=_GREY, linestyle="--" if x[split] > 0 else ":", label=label
+        )
 
     best = int(score.argmin())
     look: dict[str, Any] = {"marker": "o", "fillstyle": "none", "label": "best of its feature"}
@@ -207,7 +209,7 @@ def importances(model: Any, *, top: int = 20) -> Figure:
     """
     _check_count("top", top, 1, MAX_BARS)
     if isinstance(model, Mapping) and "importances_std" in model:
-        return _draw_rises(model, top)
+        return _draw_loss_increases(model, top)
     fitted = _fitted(model)
     order = np.argsort(-fitted.importances, kind="stable")
     shares, rest = np.split(fitted.importances[order], [top])
@@ -222,7 +224,7 @@ def importances(model: Any, *, top: int = 20) -> Figure:
     return figure
 
 
-def _draw_rises(found: Mapping[str, np.ndarray], top: int) -> Figure:
+def _draw_loss_increases(found: Mapping[str, np.ndarray], top: int) -> Figure:
     means, spreads = found["importances_mean"], found["importances_std"]
     shown, rest = np.split(np.argsort(-means, kind="stable"), [top])
     names = [_short(found.get("names", range(len(means)))[index], 44) for index in shown]
@@ -268,7 +270,7 @@ def tree(model: Any, *, index: int = 0, max_depth: int = 3) -> Figure:
     """
     fitted = _fitted(model)
     _check_count("index", index, 0, len(fitted.forest.trees) - 1)
-    _check_count("max_depth", max_depth, 0, MAX_LEVELS)
+    _check_count("max_depth", max_depth, 0, MAX_CATEGORIES)
     nodes = TreeStructure(fitted.forest, index, fitted.criterion)
     depths, children = _top_of(nodes, max_depth)
     values = nodes.value[list(depths)]

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from gpuforest.backends.cuda import sources
+from gpuforest.backends.cuda.runtime import sources
 
 ROOT = Path(__file__).parents[1]
 SETTINGS = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))

@@ -1,10 +1,15 @@
 """Imports point one way, also inside functions, and no package reads another's private names."""
 
 import ast
+import re
+import tomllib
 from graphlib import TopologicalSorter
 from pathlib import Path
 
+import pytest
+
 import gpuforest
+from gpuforest.backends.cuda.runtime import sources
 
 ROOT = Path(gpuforest.__file__).parent
 # A package imports only from those before it. "" is the top module, which hands out the API.
@@ -18,6 +23,9 @@ SYNTAX = {
     )
     for path in ROOT.rglob("*.py")
 }
+FOLDERS = sorted(
+    ".".join(path.parent.relative_to(ROOT).parts) for path in ROOT.glob("*/**/__init__.py")
+)
 
 
 def package(module):
@@ -42,6 +50,54 @@ def test_a_package_imports_only_from_the_layers_below():
     pairs = {(package(module), package(other)) for module in SYNTAX for other, _ in imports(module)}
     assert ("estimators", "io") in pairs
     assert not [(a, b) for a, b in pairs if LAYERS.index(b) > LAYERS.index(a)]
+
+
+def folder_of(module):
+    return module if module in FOLDERS else module.rpartition(".")[0]
+
+
+def is_within(module, name):
+    return f"{module}.".startswith(f"{name}.")
+
+
+def allowed_by(text):
+    """The names in a folder's sentence on what it may import or include."""
+    (sentence,) = re.findall(r"It may (?:import|include) (.*?)\.$", text, re.DOTALL | re.MULTILINE)
+    return re.findall(r"`([\w./]+)`", sentence)
+
+
+@pytest.mark.parametrize("folder", FOLDERS)
+def test_a_folder_imports_only_what_its_docstring_allows(folder):
+    allowed = [folder, *allowed_by(ast.get_docstring(SYNTAX[folder][0]))]
+    own = [module for module in SYNTAX if folder_of(module) == folder]
+    imported = {other for module in own for other, _ in imports(module) if other}
+    assert not [other for other in imported if not any(is_within(other, a) for a in allowed)]
+
+
+def test_no_subfolders_import_each_other_in_a_cycle():
+    innermost = {a for a in FOLDERS if not any(b != a and is_within(b, a) for b in FOLDERS)}
+    graph = {folder: set() for folder in innermost}
+    for module in SYNTAX:
+        if (own := folder_of(module)) in innermost:
+            graph[own] |= {folder_of(other) for other, _ in imports(module)} & innermost - {own}
+    assert "backends.cpu.split" in graph["backends.cpu.finder"]
+    assert len(list(TopologicalSorter(graph).static_order())) == len(graph)  # Raises on a cycle.
+
+
+def test_a_folder_of_kernels_includes_only_what_its_readme_allows():
+    graph = {}
+    for file, text in sources.files().items():
+        folder = file.rpartition("/")[0]
+        graph[folder] = allowed_by((sources.directory() / folder / "README.md").read_text())
+        assert set(re.findall(r'#include "(.+)/', text)) <= {folder, *graph[folder]}, file
+    assert len(list(TopologicalSorter(graph).static_order())) == len(graph)
+
+
+def test_every_folder_is_installed():
+    settings = tomllib.loads((ROOT.parent / "pyproject.toml").read_text())
+    kernels = {f"kernels.{file.rpartition('/')[0].replace('/', '.')}" for file in sources.files()}
+    wanted = {f"gpuforest.{folder}" for folder in {*FOLDERS, *kernels}}
+    assert wanted <= set(settings["tool"]["setuptools"]["packages"])
 
 
 def test_no_modules_import_each_other_in_a_cycle():

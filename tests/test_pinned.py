@@ -21,8 +21,16 @@ NODE_ARRAYS = (
     *("children_right", "feature", "threshold", "missing_go_to_left"),
     *("n_node_samples", "weighted_n_node_samples", "value"),
 )
-CUT_FIELDS = ("feature", "threshold", "left_max", "right_min", "score", "missing_left")
-SPLIT_FIELDS = ("node", *CUT_FIELDS, "gain", "n_left", "weight_left", "value_left", "value_right")
+THRESHOLD_FIELDS = ("feature", "threshold", "left_max", "right_min", "score", "missing_left")
+SPLIT_FIELDS = (
+    "node",
+    *THRESHOLD_FIELDS,
+    "gain",
+    "n_left",
+    "weight_left",
+    "value_left",
+    "value_right",
+)
 
 
 def make_table(n_rows, n_features, dtype):
@@ -57,9 +65,11 @@ def search(device, n_rows=3000, max_bins=255, weighted=False, **options):
     finder = gpuforest.SplitFinder(X, max_bins=max_bins, device=device)
     options["sample_weight"] = weights if weighted else None
     scores = finder.score_thresholds(y, **options)
-    yield from (getattr(scores, name) for name in (*CUT_FIELDS, "count", "sum", "sum_squares"))
+    yield from (
+        getattr(scores, name) for name in (*THRESHOLD_FIELDS, "count", "sum", "sum_squares")
+    )
     for split in finder.best_split(y, **options), *finder.best_splits(y, np.arange(n_rows) % 3):
-        yield np.array([dataclasses.asdict(split)[name] for name in (*CUT_FIELDS, "n_left")])
+        yield np.array([dataclasses.asdict(split)[name] for name in (*THRESHOLD_FIELDS, "n_left")])
 
 
 def as_classes(y, n_classes):

@@ -53,7 +53,7 @@ def lines(axes):
     return {line.get_label(): line for line in axes.lines}
 
 
-def test_thresholds_puts_the_best_feature_first_and_a_star_on_the_best_cut(data):
+def test_thresholds_puts_the_best_feature_first_and_a_star_on_the_best_split(data):
     finder = SplitFinder(data[0])
     figure, split = plot.thresholds(finder.score_thresholds(data[1])), finder.best_split(data[1])
     assert {"Lyon", "Nice", BAD_MATH, "2020-01-10"} <= set(texts(figure))
@@ -78,7 +78,7 @@ def test_thresholds_draws_every_allowed_score_of_a_feature_with_missing_values(d
 @pytest.mark.parametrize(
     ("y", "title"), [([0, 0, 1], "x[0] is not missing"), ([0, 1, 0], "x[0] <= 0.5\nor missing")]
 )
-def test_the_title_of_a_panel_says_where_missing_values_go(y, title):
+def test_the_title_of_a_validation_subset_says_where_missing_values_go(y, title):
     figure = plot.thresholds(SplitFinder([0, 1, np.nan]).score_thresholds(y))
     assert title in texts(figure)
     assert lines(figure.axes[0])["best cut"].get_ydata() == pytest.approx([0], abs=1e-12)
@@ -128,7 +128,7 @@ def test_a_set_shows_text_whole_and_numbers_without_a_fraction(levels, listed):
 @pytest.mark.parametrize(
     ("y", "answers"), [([0, 1, 0], ["yes or missing", "no"]), ([0, 1, 1], ["yes", "no or missing"])]
 )
-def test_a_tree_marks_the_branch_of_missing_values(y, answers):
+def test_a_tree_marks_the_internal_node_of_missing_values(y, answers):
     (axes,) = plot.tree(DecisionTreeRegressor().fit([[0], [1], [np.nan]], y)).axes
     assert [text.get_text() for text in axes.texts[3:]] == answers
 

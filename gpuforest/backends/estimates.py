@@ -9,9 +9,9 @@ import enum
 import math
 from typing import NamedTuple
 
+from gpuforest.backends.binning.quantize import SAMPLE_ROWS
 from gpuforest.backends.cuda.probe import Card
 from gpuforest.backends.protocol import Rules, Targets, is_wide
-from gpuforest.backends.quantize import SAMPLE_ROWS
 from gpuforest.core.arrays import Matrix
 from gpuforest.core.constants import SMALL_NODE
 from gpuforest.model.tree import Forest
@@ -105,7 +105,7 @@ def _levels_by_rate(
     targets: Targets, rules: Rules, n_rows: float, depth: float
 ) -> dict[str, float]:
     """How many of a tree's levels are grown at each rate."""
-    if rules.set_features:
+    if rules.categorical_indices:
         return {"grow on sets": depth}
     if rules.criterion.needs_medians:
         return {"grow on medians": depth}

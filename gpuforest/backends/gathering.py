@@ -13,8 +13,8 @@ def take_rows(matrix: Matrix, rows: Integers) -> Matrix:
         return matrix[rows]
     if isinstance(matrix, SparseMatrix):
         return from_scipy(matrix.to_scipy()[rows])
-    from gpuforest.backends.cuda.matrix import gather_columns, on_device
-    from gpuforest.backends.cuda.runtime import Gpu
+    from gpuforest.backends.cuda.data.matrix import gather_columns, on_device
+    from gpuforest.backends.cuda.runtime.gpu import Gpu
 
     gpu, n_features = Gpu(driver.device_index(matrix)), matrix.shape[1]
     columns = gather_columns(gpu, on_device(gpu, matrix), rows, range(n_features))

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest.backends.protocol import Rules, Table, Targets
-from gpuforest.backends.sampling import count_shuffles, feature_orders, row_order
+from gpuforest.backends.sampling.random_choices import count_shuffles, feature_orders, row_order
 from gpuforest.core.arrays import Floats, Integers
 from gpuforest.core.constants import SUM_BITS
 from gpuforest.core.criteria import SQUARED_ERROR, Criterion, Statistic
@@ -29,14 +29,16 @@ class Plan(NamedTuple):
     # its targets, which is what makes sibling subtraction possible.
     rescale: bool
     sum_scale: float  # Of those inherited scales.
-    # The rest is for a search on codes: see cpu/coded.py.
-    is_coded: bool = False
+    # The rest is for a search on codes: see cpu/splitters/generic/search.py.
+    is_generic: bool = False
     by_median: bool = False
     n_outputs: int = 1
     # As in Targets, after one zero and before three, so that a row's can be read in whole vectors.
     padded_outputs: Floats = np.zeros(4)
     sizes: tuple[int, ...] = ()
-    class_bits: Integers = np.zeros((0, 0), np.int64)  # The CPU adds these: see cpu/row_labels.py.
+    class_bits: Integers = np.zeros(
+        (0, 0), np.int64
+    )  # The CPU adds these: see cpu/splitters/generic/class_terms.py.
 
     @property
     def n_columns(self) -> int:
@@ -45,14 +47,14 @@ class Plan(NamedTuple):
     @property
     def by_class(self) -> bool:
         """Constraints need each side's mean, so under them two classes are summed as numbers."""
-        return self.criterion.is_for_classes and (self.is_coded or self.rules.signs is None)
+        return self.criterion.is_for_classes and (self.is_generic or self.rules.signs is None)
 
     @property
     def packed(self) -> bool:
         return not (self.rescale or self.criterion.is_for_classes)
 
 
-def _searched_criterion(asked: Criterion, n_classes: int, is_coded: bool) -> Criterion:
+def _searched_criterion(asked: Criterion, n_classes: int, is_generic: bool) -> Criterion:
     """Return the criterion that the search works with, for the one that the rules ask for.
 
     Absolute error is scored by medians, from the same sums as squared error. Gini impurity ranks
@@ -60,15 +62,15 @@ def _searched_criterion(asked: Criterion, n_classes: int, is_coded: bool) -> Cri
     """
     if asked.needs_medians:
         return SQUARED_ERROR
-    if asked.for_two_classes and (is_coded or n_classes <= 2):
+    if asked.for_two_classes and (is_generic or n_classes <= 2):
         return asked.for_two_classes
     return asked
 
 
 def plan_growth(table: Table, targets: Targets, rules: Rules) -> Plan:
     by_median = rules.criterion.needs_medians
-    is_coded = by_median or targets.has_several_outputs or bool(rules.set_features)
-    criterion = _searched_criterion(rules.criterion, targets.n_classes, is_coded)
+    is_generic = by_median or targets.has_several_outputs or bool(rules.categorical_indices)
+    criterion = _searched_criterion(rules.criterion, targets.n_classes, is_generic)
     needs_all_bits = criterion.statistic in (Statistic.SQUARES, Statistic.DEVIANCE)
     rules = Rules(
         rules.criterion,
@@ -78,7 +80,7 @@ def plan_growth(table: Table, targets: Targets, rules: Rules) -> Plan:
         int(rules.min_samples_leaf),
         float(rules.min_weight_leaf),
         bool(rules.is_random),
-        rules.set_features,
+        rules.categorical_indices,
         None if rules.signs is None else np.array(rules.signs, np.int8),
     )
     order = row_order(targets, by_median)
@@ -92,19 +94,21 @@ def plan_growth(table: Table, targets: Targets, rules: Rules) -> Plan:
         order,
         feature_orders(table.n_features, count_shuffles(table.n_features, rules.max_features)),
         n_draws,
-        rescale=bool(targets.weights is not None or targets.balance or needs_all_bits or is_coded),
+        rescale=bool(
+            targets.weights is not None or targets.balance or needs_all_bits or is_generic
+        ),
         sum_scale=2.0 ** (SUM_BITS - n_draws.bit_length()),
-        is_coded=is_coded,
+        is_generic=is_generic,
         by_median=by_median,
         n_outputs=targets.y.size // len(targets.y),
-        padded_outputs=np.pad(targets.y.ravel(), (1, 3)) if is_coded else np.zeros(4),
+        padded_outputs=np.pad(targets.y.ravel(), (1, 3)) if is_generic else np.zeros(4),
         sizes=targets.sizes or ((targets.n_classes,) if targets.n_classes else ()),
     )
 
 
-def cut_into_trees(arrays: TreeArrays, first_leaves: list[int]) -> list[Tree]:
+def divide_into_trees(arrays: TreeArrays, first_leaves: list[int]) -> list[Tree]:
     """Views of trees that lie end to end, each with as many branches as leaves, the last unused."""
-    branches, n_rows, weight, value, variance, first, label, _ = arrays
+    internal_nodes, n_rows, weight, value, variance, first, label, _ = arrays
     trees = []
     for start, stop in itertools.pairwise([*first_leaves, len(n_rows)]):
         own = items = slice(start, stop)
@@ -113,19 +117,21 @@ def cut_into_trees(arrays: TreeArrays, first_leaves: list[int]) -> list[Tree]:
             items = slice(bounds[0], bounds[-1])
             bounds = bounds - items.start if start else bounds
         figures = n_rows[own], weight[own], value[items], variance[own]
-        own_arrays = TreeArrays(branches[start : stop - 1], *figures, bounds, label[items])
+        own_arrays = TreeArrays(internal_nodes[start : stop - 1], *figures, bounds, label[items])
         trees.append(own_arrays.as_tree())
     return trees
 
 
-def with_members(tree: Tree, words: Integers, table: Table) -> Tree:
-    """From a grown tree's sets as bits of bins: SET_WORDS for each branch that has one.
+def with_listed_categories(tree: Tree, words: Integers, table: Table) -> Tree:
+    """From a grown tree's sets as bits of bins: CATEGORY_WORDS for each branch that has one.
 
     The bits of bins that are not in use, and of the missing bin, mean nothing.
     """
     bits = np.unpackbits(words.view(np.uint8), axis=1, bitorder="little")
-    bits &= np.arange(bits.shape[1]) < table.widths[tree.features[tree.is_set], None]
+    bits &= np.arange(bits.shape[1]) < table.widths[tree.features[tree.is_categorical], None]
     which, bins = bits.nonzero()
-    features, places = np.unique(tree.features[tree.is_set].astype(np.int32), return_inverse=True)
+    features, places = np.unique(
+        tree.features[tree.is_categorical].astype(np.int32), return_inverse=True
+    )
     members = table.ends(features)[0][places[which], bins] + 0.0
-    return tree.with_sets(bits.sum(axis=1, dtype=np.int64), members)
+    return tree.with_categories(bits.sum(axis=1, dtype=np.int64), members)

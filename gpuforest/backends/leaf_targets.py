@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuforest.backends.cpu.bootstrap import Sampler, count_rows
 from gpuforest.backends.protocol import RankedRows
+from gpuforest.backends.sampling.bootstrap import Sampler, count_rows
 from gpuforest.core.arrays import Seeds
 from gpuforest.core.threads import run_all
-from gpuforest.model.kept_targets import TreeTargets, list_targets
+from gpuforest.model.explain.kept_targets import TreeTargets, list_targets
 from gpuforest.model.paths import MAX_VISITS
 
 

@@ -10,7 +10,7 @@ def placed_on(index: int | None, result: np.ndarray) -> Array:
     """The result on that GPU, or for None on the host."""
     if index is None:
         return result
-    from gpuforest.backends.cuda.runtime import Gpu
+    from gpuforest.backends.cuda.runtime.gpu import Gpu
 
     gpu = Gpu(index)
     return gpu.export(gpu.upload(result), result.shape)

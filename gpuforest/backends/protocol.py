@@ -19,13 +19,13 @@ from gpuforest.core.arrays import (
 )
 from gpuforest.core.constants import BOUNDS, FINAL_TOTALS, MAX_MAGNITUDE, MISSING_BIN, ROUGH_TOTALS
 from gpuforest.core.criteria import Criterion, Statistic
-from gpuforest.model.covers import TreeCovers
-from gpuforest.model.explainer import Explainer
-from gpuforest.model.kept_targets import KeptTargets, TreeTargets
-from gpuforest.model.steps import TreeSteps
+from gpuforest.model.explain.covers import TreeCovers
+from gpuforest.model.explain.explainer import Explainer
+from gpuforest.model.explain.kept_targets import KeptTargets, TreeTargets
+from gpuforest.model.explain.path_steps import TreeSteps
 from gpuforest.model.tree import Forest, Tree
 
-Held = TypeVar("Held", bound=Array)
+Placed = TypeVar("Placed", bound=Array)
 # Takes a tree, its seed and the leaf of each row that it drew, by row. Any thread may call it.
 Finish = Callable[[Tree, np.uint64, NDArray[np.int32]], Tree]
 
@@ -46,8 +46,12 @@ class Table(NamedTuple):
     low: Floats
     high: Floats
     widths: Integers  # Each feature's bins in use, the missing one aside.
-    merging: frozenset[int] = frozenset()  # Features that float32 cannot hold; none if `wide`.
-    is_sparse: bool = False  # Then `bins` are only of the stored cells: see cpu/sparse_table.py.
+    float32_collisions: frozenset[int] = (
+        frozenset()
+    )  # Features that float32 cannot hold; none if `wide`.
+    is_sparse: bool = (
+        False  # Then `bins` are only of the stored cells: see cpu/data/sparse_table.py.
+    )
 
     @property
     def n_features(self) -> int:
@@ -122,7 +126,9 @@ class Rules(NamedTuple):
     min_samples_leaf: int
     min_weight_leaf: float  # In units of weights; with bootstrap, of draws.
     is_random: bool = False  # Whether a feature has one random cut, in place of all its cuts.
-    set_features: tuple[int, ...] = ()  # Those that are cut into sets of bins, one for each level.
+    categorical_indices: tuple[
+        int, ...
+    ] = ()  # Those that are cut into sets of bins, one for each level.
     signs: Signs | None = None  # Of monotonic constraints. Leaves are left for the caller to clip.
 
 
@@ -166,7 +172,7 @@ class UnsoundValuesError(Exception):
     """A vector of a Grouping holds a value that it must not. The caller finds out which."""
 
 
-class Query(NamedTuple):
+class SplitQuery(NamedTuple):
     """The cuts that a search of the split finder tries."""
 
     features: Features  # Ascending. A cut's `position` is among these.
@@ -184,24 +190,26 @@ class Fetched(NamedTuple):
     bins_of: Callable[[int], np.ndarray]  # A feature's.
 
 
-class HeldRows(Protocol):
+class PartitionRows(Protocol):
     """Rows that a back end holds for the split finder, node by node, and within that by class.
 
-    Methods take a batch of HELD records, none empty. The first three measure the nodes that are
+    Methods take a batch of PARTITION_NODE records, none empty. The first three measure the nodes
+    that are
     fresh, and fill in the batch. They give *class weights*: (n_nodes, 2, n_classes) integer sums
     over each node, and over the left of its cut.
     """
 
     sizes: Integers  # Of the nodes as they were grouped, which lie end to end.
-    least_kept: int  # A node of fewer rows gains nothing by a slot.
+    least_cached: int  # A node of fewer rows gains nothing by a slot.
 
     def measure(self, nodes: Records) -> Integers: ...
 
-    def search(self, nodes: Records, query: Query) -> Integers:
+    def search(self, nodes: Records, query: SplitQuery) -> Integers:
         """Find each node's best cut, whose gain is -inf if it has none, and fill its slot."""
 
-    def all_cuts(self, nodes: Records, query: Query) -> tuple[Integers, Records]:
-        """Also gives each CUT of the only node that leaves a row on both sides, in any order."""
+    def all_splits(self, nodes: Records, query: SplitQuery) -> tuple[Integers, Records]:
+        """Also gives each SCORED_SPLIT of the only node that leaves a row on both sides, in any
+        order."""
 
     def fetch(self, start: int, stop: int) -> Fetched:
         """The rows at these places, for a node that integer sums cannot score."""
@@ -219,16 +227,16 @@ class HeldRows(Protocol):
         """
 
 
-class Scoring(NamedTuple, Generic[Held]):
+class Scoring(NamedTuple, Generic[Placed]):
     """How to add up rises in squared error. Arrays are on the host or a GPU.
 
     An amount is two words: the integer nearest to it times `scale`, and likewise of what is left.
     """
 
-    y: Held  # Of float64, with a column for each output. Classes count through them all.
+    y: Placed  # Of float64, with a column for each output. Classes count through them all.
     is_for_classes: bool
     y_unit: float  # It brings differences under 1,
-    weights: Held  # Empty if they are equal.
+    weights: Placed  # Empty if they are equal.
     weight_unit: float  # and this the weights.
     scale: float
     group_of: Features = np.empty(0, np.int32)  # Each feature's, or -1.
@@ -300,7 +308,7 @@ class Predictor(Protocol):
     ) -> list[int]:
         """For some trees, the sum of hashed(0, leaf) over the distinct rows that it drew."""
 
-    def rises(
+    def loss_increases(
         self, matrix: Matrix, bootstrap: Bootstrap, seeds: Seeds, keys: Seeds, scoring: Scoring
     ) -> Integers:
         """(n_trees, n_groups + 1, 2): what permuting each group adds to the weighted error of the
@@ -329,7 +337,7 @@ class Backend(Protocol):
         Given `has_weight`, the other rows shape no bin, and no tree on this table may hold them.
         """
 
-    def hold(self, table: Table, grouping: Grouping) -> HeldRows:
+    def partition_rows(self, table: Table, grouping: Grouping) -> PartitionRows:
         """Raises UnsoundValuesError."""
 
     def grow(

@@ -14,8 +14,9 @@ import joblib
 
 from gpuforest.backends import estimates, fallback
 from gpuforest.backends.cpu.backend import CpuBackend, CpuPredictor
-from gpuforest.backends.cuda import driver, memory, residents
+from gpuforest.backends.cuda import driver
 from gpuforest.backends.cuda.probe import Card
+from gpuforest.backends.cuda.runtime import memory, residents
 from gpuforest.backends.estimates import Call, Work
 from gpuforest.backends.protocol import Backend, Predictor, Rules, Targets
 from gpuforest.core.arrays import ON_HOST, Matrix

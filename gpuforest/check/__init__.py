@@ -1,1 +1,4 @@
-"""The self-check behind `python -m gpuforest check`."""
+"""The self-check behind `python -m gpuforest check`.
+
+It may import `core`, `backends`, `tables` and `estimators`.
+"""

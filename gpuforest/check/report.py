@@ -11,7 +11,8 @@ import numpy as np
 
 import gpuforest
 from gpuforest.backends import select
-from gpuforest.backends.cuda import compiling, driver
+from gpuforest.backends.cuda import driver
+from gpuforest.backends.cuda.grow import compiling
 from gpuforest.check.references import REFERENCES
 from gpuforest.check.stages import STAGES, Inputs, Place, Stage
 

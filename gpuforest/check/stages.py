@@ -16,11 +16,11 @@ from gpuforest import (
     SplitFinder,
 )
 from gpuforest.backends import select
-from gpuforest.backends.cuda import shap
-from gpuforest.backends.cuda.layout import SLAB, TILE
-from gpuforest.backends.cuda.runtime import Gpu
+from gpuforest.backends.binning.quantize import SAMPLE_ROWS
+from gpuforest.backends.cuda.explain import shap
+from gpuforest.backends.cuda.runtime.gpu import Gpu
+from gpuforest.backends.cuda.runtime.layout import CHUNK, TILE
 from gpuforest.backends.placing import placed_on
-from gpuforest.backends.quantize import SAMPLE_ROWS
 from gpuforest.core.arrays import Array
 from gpuforest.core.criteria import (
     ABSOLUTE_ERROR,
@@ -37,7 +37,7 @@ from gpuforest.estimators.forest import BaseForest
 from gpuforest.tables import to_host
 
 # So many that blocks share a root's histograms, and that bin edges come from a sample.
-N_ROWS = max(SLAB, SAMPLE_ROWS) + 1001
+N_ROWS = max(CHUNK, SAMPLE_ROWS) + 1001
 _N_CLASSES = 5
 _FEW_ROWS = 500
 _EXPLAINED_ROWS = 21
@@ -159,7 +159,10 @@ class _Growth(NamedTuple):
     @property
     def name(self) -> str:
         flags = zip(("weighted", "random", "monotonic"), self[1:], strict=True)
-        words = [self.criterion.name.replace("_", " "), *(word for word, is_set in flags if is_set)]
+        words = [
+            self.criterion.name.replace("_", " "),
+            *(word for word, is_categorical in flags if is_categorical),
+        ]
         return f"grow: {', '.join(words)}"
 
 
@@ -188,8 +191,8 @@ def _grow(inputs: Inputs, place: Place, growth: _Growth) -> Outputs:
         model.set_params(monotonic_cst=[1, 1, -1, 0, 0])
         y = y if is_regression else y > 1
     # Only histograms have slabs, and only those of two summed classes are not met above.
-    needs_slabs = not growth.is_random and (not growth.is_monotonic or criterion is ENTROPY)
-    narrow, outputs = inputs.X if needs_slabs else inputs.X[: TILE + _FEW_ROWS], Outputs()
+    needs_chunks = not growth.is_random and (not growth.is_monotonic or criterion is ENTROPY)
+    narrow, outputs = inputs.X if needs_chunks else inputs.X[: TILE + _FEW_ROWS], Outputs()
     for X in narrow, inputs.X[:_FEW_ROWS].astype(np.float64):  # Each width has its own kernels.
         model.fit(X, y[: len(X)], None if weights is None else weights[: len(X)])
         for index, tree in enumerate(fitted_of(model).forest.trees):
@@ -198,7 +201,7 @@ def _grow(inputs: Inputs, place: Place, growth: _Growth) -> Outputs:
     return outputs
 
 
-def _grow_on_codes(inputs: Inputs, place: Place, criterion: Criterion) -> Outputs:
+def _grow_generic(inputs: Inputs, place: Place, criterion: Criterion) -> Outputs:
     """Grow trees of two outputs, or else under absolute error, and trees on categories."""
     one = _targets(inputs, criterion)
     y = one if criterion.needs_medians else np.column_stack([one, inputs.labels])
@@ -215,7 +218,7 @@ def _grow_on_codes(inputs: Inputs, place: Place, criterion: Criterion) -> Output
 
     few = inputs.X[:_FEW_ROWS]
     grow("small subtrees", best, few, y, max_depth=4)
-    grow("slabs", best, inputs.X, y, max_depth=1, n_estimators=1, bootstrap=False)
+    grow("chunks", best, inputs.X, y, max_depth=1, n_estimators=1, bootstrap=False)
     if criterion is SQUARED_ERROR:  # Categories are put in the order of their means.
         grow("ordered categories", best, few, one, max_depth=3, categorical_features=[1])
     grow("random splits", at_random, few.astype(np.float64), y, max_depth=4)
@@ -223,14 +226,14 @@ def _grow_on_codes(inputs: Inputs, place: Place, criterion: Criterion) -> Output
     return outputs
 
 
-def _grow_on_class_slabs(inputs: Inputs, place: Place) -> Outputs:
+def _grow_on_class_chunks(inputs: Inputs, place: Place) -> Outputs:
     """Without bootstrap, a root has weights and also rows enough for blocks to share."""
     outputs: Outputs = {}
     for criterion in (each.name for each in tree_criteria() if each.is_for_classes):
         model = _forest(RandomForestClassifier, place, max_depth=1, bootstrap=False)
         model.set_params(criterion=criterion).fit(inputs.X, inputs.labels, inputs.weights)
         for index, tree in enumerate(fitted_of(model).forest.trees):
-            outputs[f"branches of tree {index} ({criterion})"] = tree.branches
+            outputs[f"branches of tree {index} ({criterion})"] = tree.internal_nodes
     return outputs
 
 
@@ -322,10 +325,10 @@ STAGES: dict[str, Stage] = {
     "partition": _partition,
     **{growth.name: partial(_grow, growth=growth) for growth in _every_growth()},
     **{
-        f"grow on codes: {each.name.replace('_', ' ')}": partial(_grow_on_codes, criterion=each)
+        f"grow on codes: {each.name.replace('_', ' ')}": partial(_grow_generic, criterion=each)
         for each in (SQUARED_ERROR, POISSON, ENTROPY, ABSOLUTE_ERROR)
     },
-    "grow: large nodes of classes": _grow_on_class_slabs,
+    "grow: large nodes of classes": _grow_on_class_chunks,
     "keep targets": _keep_targets,
     "predict": _predict,
     "explain": _explain,

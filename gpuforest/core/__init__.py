@@ -1,1 +1,4 @@
-"""What every layer shares: limits and records, criteria, array types, compilation and threads."""
+"""What every layer shares: limits and records, criteria, array types, compilation and threads.
+
+It may import no other folder.
+"""

@@ -29,10 +29,10 @@ HASH_STEP = 0x9E3779B97F4A7C15
 HASH_FIRST = 0xBF58476D1CE4E5B9
 HASH_SECOND = 0x94D049BB133111EB
 
-IN_SET = 2**31  # Added to an internal node's `test` if its split is categorical: see Tree.
-SET_WORDS = N_BINS // 64  # While a tree grows, a set is a bit for each bin.
+IS_CATEGORICAL = 2**31  # Added to an internal node's `test` if its split is categorical: see Tree.
+CATEGORY_WORDS = N_BINS // 64  # While a tree grows, a set is a bit for each bin.
 
-# For SHAP values, a row takes one of three ways at an internal node: see model/covers.py.
+# For SHAP values, a row takes one of three ways at an internal node: see model/explain/covers.py.
 GOES_LEFT, GOES_RIGHT, STRAYED = 0, 1, 2
 QUAD = 4  # Points of the integral come in fours, and each of the four has a sum of its own.
 

@@ -1,7 +1,7 @@
 """The criteria, a record each. Everything else learns of a criterion from its record.
 
-To add one, write its record here, and its gain in backends/cpu/criteria.py and in
-kernels/criteria.cuh.
+To add one, write its record here, and its gain in cpu/split/criteria.py and in
+kernels/split/criteria.cuh.
 """
 
 import enum
@@ -74,7 +74,9 @@ class Criterion:
     impurity: Callable[..., float]
     decrease: Callable[[Parting], float]  # Compiled. Of the impurity, or of one class's term.
     outcome: Callable[[Scored], Outcome]  # Compiled. For the split finder.
-    takes_codes: bool = False  # Whether it serves several outputs and sets: see cpu/coded.py.
+    has_generic_search: bool = (
+        False  # Whether it serves several outputs and sets: see cpu/splitters/generic/search.py.
+    )
     grows_trees: bool = True  # Whether estimators take it too.
     synonyms: tuple[str, ...] = ()
     in_sklearn: "Criterion | None" = None  # What stands for it there, if scikit-learn lacks it.
@@ -189,7 +191,7 @@ def _newton_outcome(of: Scored) -> Outcome:
 
 SQUARED_ERROR = Criterion(
     name="squared_error",
-    takes_codes=True,
+    has_generic_search=True,
     statistic=Statistic.SUM,
     degree=2,
     impurity=inlined(lambda mean, variance: variance),
@@ -209,7 +211,7 @@ STD = Criterion(
 )
 GINI = Criterion(
     name="gini",
-    takes_codes=True,
+    has_generic_search=True,
     statistic=Statistic.CLASSES,
     degree=0,
     impurity=inlined(lambda share: share * (1 - share)),
@@ -219,7 +221,7 @@ GINI = Criterion(
 )
 ENTROPY = Criterion(
     name="entropy",
-    takes_codes=True,
+    has_generic_search=True,
     synonyms=("log_loss",),
     statistic=Statistic.CLASSES,
     degree=0,
@@ -229,7 +231,7 @@ ENTROPY = Criterion(
 )
 POISSON = Criterion(
     name="poisson",
-    takes_codes=True,
+    has_generic_search=True,
     statistic=Statistic.DEVIANCE,
     degree=1,
     impurity=SQUARED_ERROR.impurity,

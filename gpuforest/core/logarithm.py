@@ -1,4 +1,5 @@
-"""Logarithms with the same bits everywhere, which libraries' have not. Twin: logarithm.cuh."""
+"""Logarithms with the same bits everywhere, which libraries' have not. Twin:
+common/logarithm.cuh."""
 
 import numpy as np
 

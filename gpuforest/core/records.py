@@ -36,16 +36,16 @@ class Addresses(Protocol):
 TreeAddresses = Addresses  # An item of Forest.addresses: n_leaves, and the fields of TreeArrays.
 
 
-class Branch(Protocol):
+class InternalNode(Protocol):
     """An internal node of a tree. The docstring of `Tree` says how these are walked."""
 
     threshold: float
-    test: UInt32  # 2 * feature + missing_left, plus IN_SET for a categorical split.
+    test: UInt32  # 2 * feature + missing_left, plus IS_CATEGORICAL for a categorical split.
     left_leaves: UInt32  # The number of leaves under its left child.
 
 
 class Cover(Protocol):
-    """What SHAP values need to know of an internal node. See model/covers.py."""
+    """What SHAP values need to know of an internal node. See model/explain/covers.py."""
 
     share: float  # The fraction of its weight that goes left.
     cover: float
@@ -84,7 +84,7 @@ class Totals(Protocol):
     square: int
 
 
-class Cut(Protocol):
+class ScoredSplit(Protocol):
     """A scored threshold, with the integer statistics of its left side."""
 
     gain: float  # Higher is better; -inf where a side is too small, inf if it is blurred.
@@ -98,32 +98,32 @@ class Cut(Protocol):
     missing_left: Int32  # 1 or 0; -1 if the node has no missing value of this feature.
 
 
-class Held(Protocol):
+class PartitionNode(Protocol):
     """A node of the split finder. A back end is given a batch, and fills in what it finds."""
 
     scale: ScaleRecord
     total: Totals
-    cut: Cut
+    split: ScoredSplit
     low: int  # This and the next three are ordered keys: of y, and of the weights.
     high: int
     lightest: int
     heaviest: int
     start: Int32  # Its rows are those from `start` to `stop` in the partition.
     stop: Int32
-    is_fresh: Int32  # Whether it is to be measured, and given a scale and total of its own.
+    needs_scale: Int32  # Whether it is to be measured, and given a scale and total of its own.
     feature: Int32  # The feature of its cut.
     slot: Int32  # Its index in the pool of histograms.
     source: Int32  # FROM_ROWS, FROM_SLOT or FROM_PARENT.
     sibling: Int32  # The sibling's index in the batch, if one of the two is FROM_PARENT; else -1.
     first_tile: Int32  # This and the rest are for kernels.
-    first_slab: Int32
+    first_chunk: Int32
     first_key: Int32
 
 
-BRANCH = dtype_of(Branch)
+INTERNAL_NODE = dtype_of(InternalNode)
 COVER = dtype_of(Cover)
 ENTRY = dtype_of(Entry)
 SCALE = dtype_of(ScaleRecord)
 TOTALS = dtype_of(Totals)
-CUT = dtype_of(Cut)
-HELD = dtype_of(Held)
+SCORED_SPLIT = dtype_of(ScoredSplit)
+PARTITION_NODE = dtype_of(PartitionNode)

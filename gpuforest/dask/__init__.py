@@ -1,4 +1,7 @@
-"""Fit and predict on a Dask cluster: several GPUs or machines, and tables too large for one."""
+"""Fit and predict on a Dask cluster: several GPUs or machines, and tables too large for one.
+
+It may import `core`, `model`, `backends`, `tables`, `fit` and `estimators`.
+"""
 
 try:
     import distributed  # noqa: F401

@@ -7,7 +7,7 @@ from dask.base import is_dask_collection
 from distributed import Client, get_client
 
 from gpuforest.dask import replicated, sharded
-from gpuforest.dask.crew import Crew
+from gpuforest.dask.worker_pool import WorkerPool
 from gpuforest.estimators.base import Estimator, adopt, request_of
 from gpuforest.estimators.docstrings import documented
 
@@ -73,13 +73,13 @@ def fit(
             ) from None
     if client.asynchronous:
         raise ValueError("fit blocks until it is done. Pass a Client with asynchronous=False.")
-    with closing(Crew(client)) as crew:
+    with closing(WorkerPool(client)) as pool:
         if is_dask_collection(X):
-            fitted = sharded.fit(crew, request, shard_rows)
+            fitted = sharded.fit(pool, request, shard_rows)
         else:
             y, sample_weight = (
                 client.compute(vector, sync=True) if is_dask_collection(vector) else vector
                 for vector in (y, sample_weight)
             )
-            fitted = replicated.fit(crew, request._replace(y=y, sample_weight=sample_weight))
+            fitted = replicated.fit(pool, request._replace(y=y, sample_weight=sample_weight))
     return adopt(estimator, fitted)

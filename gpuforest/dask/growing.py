@@ -52,5 +52,7 @@ def collect(results: Iterable[tuple[range, GrownTrees]], n_trees: int, verbose: 
             advance(len(grown.trees))
     in_order = [parts[start] for start in sorted(parts)]
     devices = "+".join(sorted({grown.device for grown in in_order}))
-    merging = frozenset[int]().union(*(grown.merging for grown in in_order))
-    return GrownTrees([tree for grown in in_order for tree in grown.trees], devices, merging)
+    float32_collisions = frozenset[int]().union(*(grown.float32_collisions for grown in in_order))
+    return GrownTrees(
+        [tree for grown in in_order for tree in grown.trees], devices, float32_collisions
+    )

@@ -14,11 +14,11 @@ from dask.typing import Key
 
 from gpuforest import tables
 from gpuforest.core.arrays import Floats
-from gpuforest.dask.crew import Crew
-from gpuforest.fit.class_weight import class_totals, row_factors, weightless_classes
+from gpuforest.dask.worker_pool import WorkerPool
 from gpuforest.fit.job import regrows_a_member
-from gpuforest.fit.levels import named_features
-from gpuforest.fit.parameters import ClassWeight, Parameters
+from gpuforest.fit.parameters.categorical import named_features
+from gpuforest.fit.parameters.class_weight import class_totals, row_factors, weightless_classes
+from gpuforest.fit.parameters.record import ClassWeight, Parameters
 from gpuforest.fit.task import Task, TaskType, require_outputs
 
 _ALIGN = (
@@ -55,8 +55,8 @@ class Census(NamedTuple):
 def by_rows(collection: Any, name: str) -> Any:
     """A Dask frame, series or array, each of whose partitions holds whole rows."""
     if isinstance(collection, da.Array) and collection.ndim in (1, 2):
-        is_cut = collection.ndim == 2 and collection.numblocks[1] > 1
-        collection = collection.rechunk({1: -1}) if is_cut else collection
+        is_split = collection.ndim == 2 and collection.numblocks[1] > 1
+        collection = collection.rechunk({1: -1}) if is_split else collection
     elif not (is_dask_collection(collection) and getattr(collection, "ndim", 0) in (1, 2)):
         raise TypeError(
             f"{name} must be a Dask {'frame' if name == 'X' else 'series'} or array, with rows and "
@@ -145,12 +145,12 @@ def _merged_schema(surveys: list[tables.Survey], categorical_features: object) -
     return tables.merge_surveys(surveys, named or ())
 
 
-def take_census(crew: Crew, table: DaskTable, parameters: Parameters) -> Census:
+def take_census(pool: WorkerPool, table: DaskTable, parameters: Parameters) -> Census:
     rules = _RowRules(
         parameters.task_type, parameters.class_weight, regrows_a_member(parameters.random_state)
     )
-    futures = crew.compute(*table.map(f"survey-{crew.token}", _report, rules))
-    reports: list[_Report] = crew.client.gather(futures)
+    futures = pool.compute(*table.map(f"survey-{pool.token}", _report, rules))
+    reports: list[_Report] = pool.client.gather(futures)
     schema = _merged_schema([report.survey for report in reports], parameters.categorical_features)
     starts = np.cumsum([0, *(report.survey.n_rows for report in reports)]).tolist()
     reports = [report for report in reports if report.survey.n_rows]

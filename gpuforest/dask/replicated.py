@@ -11,15 +11,15 @@ from gpuforest.backends import select
 from gpuforest.backends.cpu.backend import CpuPredictor
 from gpuforest.core.arrays import Floats, Integers
 from gpuforest.core.threads import spans
-from gpuforest.dask.crew import Crew
 from gpuforest.dask.growing import cancellation, collect, count_threads, received
+from gpuforest.dask.worker_pool import WorkerPool
 from gpuforest.fit import side_trees
 from gpuforest.fit.fitted import Fitted, Tuning
 from gpuforest.fit.job import FitJob, Request, prepare
-from gpuforest.fit.leaf_targets import with_targets
+from gpuforest.fit.leaves.leaf_targets import with_targets
 from gpuforest.fit.pipeline import assemble, progress, with_out_of_bag
 from gpuforest.fit.trainer import GrownTrees, Trainer
-from gpuforest.fit.tuning import tune
+from gpuforest.fit.tuning.search import tune
 from gpuforest.tables import to_host
 
 # Quantized tables on a worker, by the name of their parcel. They stay out of Dask's own store,
@@ -36,32 +36,32 @@ class _Parcel:
         self.job: FitJob | None = job
 
 
-def fit(crew: Crew, request: Request) -> Fitted:
+def fit(pool: WorkerPool, request: Request) -> Fitted:
     job, parameters, earlier = prepare(request), request.parameters, request.earlier
     job = job._replace(matrix=to_host(job.matrix))
 
     def submit(address: str, function: Callable[..., object], *arguments: object) -> Future:
-        parcel = crew.place("job", _Parcel(job), address)
+        parcel = pool.place("job", _Parcel(job), address)
         # As bytes, or Dask would replace the key with its value.
         name = str(parcel.key).encode()
-        return crew.submit(function, parcel, name, *arguments, workers=[address])
+        return pool.submit(function, parcel, name, *arguments, workers=[address])
 
     if job.needs_tuning:
         with progress(parameters.verbose, None, "Tuning on Dask"):
-            ((_, tuning),) = crew.share(range(1), lambda address, _: submit(address, _tune))
+            ((_, tuning),) = pool.share(range(1), lambda address, _: submit(address, _tune))
         job = job.tuned(tuning)
     choice = job.rules.max_features, job.rules.min_samples_split
-    results = crew.share(job.trees, lambda address, run: submit(address, _grow, run, *choice))
+    results = pool.share(job.trees, lambda address, run: submit(address, _grow, run, *choice))
     grown = collect(results, len(job.trees), parameters.verbose)
     if earlier and not grown.trees:
         grown = grown._replace(device=earlier.device)
     fitted = assemble(job, grown, earlier)
 
     if parameters.oob_score:
-        needs_side_trees = side_trees.are_needed(fitted.cohorts)
+        needs_side_trees = side_trees.are_needed(fitted.tree_batches)
         score = _score_by_side_trees if needs_side_trees else _score_by_own_trees
         predictions = np.empty((len(job.matrix), fitted.forest.n_outputs))
-        for rows, part in score(crew, submit, job, fitted):
+        for rows, part in score(pool, submit, job, fitted):
             predictions[rows] = part
         fitted = with_out_of_bag(fitted, job, predictions, parameters.oob_score)
     predictor = CpuPredictor(fitted.forest, select.count_threads(job.n_jobs))
@@ -69,31 +69,31 @@ def fit(crew: Crew, request: Request) -> Fitted:
 
 
 def _score_by_own_trees(
-    crew: Crew, submit: _Submit, job: FitJob, fitted: Fitted
+    pool: WorkerPool, submit: _Submit, job: FitJob, fitted: Fitted
 ) -> Iterator[tuple[slice | Integers, Floats]]:
     """Yield rows with their out-of-bag predictions. Each worker takes a span of the rows."""
-    parts = [slice(*span) for span in spans(len(job.matrix), len(crew.workers()), least=1)]
+    parts = [slice(*span) for span in spans(len(job.matrix), len(pool.workers()), least=1)]
 
     def submit_span(address: str, run: range) -> Future:
-        model = crew.place("model", fitted, address)
+        model = pool.place("model", fitted, address)
         return submit(address, _out_of_bag, model, parts[run.start])
 
-    for run, part in crew.share(range(len(parts)), submit_span, one_by_one=True):
+    for run, part in pool.share(range(len(parts)), submit_span, one_by_one=True):
         yield parts[run.start], part
 
 
 def _score_by_side_trees(
-    crew: Crew, submit: _Submit, job: FitJob, fitted: Fitted
+    pool: WorkerPool, submit: _Submit, job: FitJob, fitted: Fitted
 ) -> Iterator[tuple[slice | Integers, Floats]]:
     """Yield rows with their predictions by side trees. Each fold is one task."""
     folds = side_trees.Folds(job)
-    stretches = side_trees.stretches_of(fitted.cohorts, lambda: job.settings)
+    stretches = side_trees.stretches_of(fitted.tree_batches, lambda: job.settings)
 
     def submit_fold(address: str, run: range) -> Future:
         # Bound beforehand, since Dask would rebuild the tuples among a task's arguments.
         return submit(address, partial(_predict_fold, stretches=stretches, fold=run.start))
 
-    for run, part in crew.share(range(folds.count), submit_fold, one_by_one=True):
+    for run, part in pool.share(range(folds.count), submit_fold, one_by_one=True):
         yield folds.rows_of(run.start), part
 
 

@@ -7,18 +7,18 @@ from functools import partial
 import numpy as np
 from distributed import Future
 
-from gpuforest.backends import sampling
+from gpuforest.backends.sampling import random_choices
 from gpuforest.core.constants import MAX_ROWS
 from gpuforest.dask import growing
-from gpuforest.dask.crew import Crew
-from gpuforest.dask.dealing import Deal, Piece, deal_rows, join
 from gpuforest.dask.partitions import DaskTable, take_census
-from gpuforest.fit.class_weight import class_factors
-from gpuforest.fit.fitted import Cohort, Fitted
+from gpuforest.dask.shuffling import ShardRows, ShardShuffle, join, shuffle_rows
+from gpuforest.dask.worker_pool import WorkerPool
+from gpuforest.fit.fitted import Fitted, TreeBatch
 from gpuforest.fit.job import Request, prepare, seed_of
-from gpuforest.fit.levels import set_features
-from gpuforest.fit.monotonic import constrained, signs_of
-from gpuforest.fit.parameters import Parameters, is_integer
+from gpuforest.fit.parameters.categorical import categorical_indices
+from gpuforest.fit.parameters.class_weight import class_factors
+from gpuforest.fit.parameters.monotonic import constrained, signs_of
+from gpuforest.fit.parameters.record import Parameters, is_integer
 from gpuforest.fit.task import Task
 from gpuforest.fit.trainer import GrownTrees, Trainer
 from gpuforest.model.tree import Forest
@@ -33,10 +33,10 @@ _REFUSED = {
 }
 
 
-def fit(crew: Crew, request: Request, shard_rows: int | None) -> Fitted:
+def fit(pool: WorkerPool, request: Request, shard_rows: int | None) -> Fitted:
     _check_options(parameters := request.parameters, shard_rows)
     table = DaskTable(request.X, request.y, request.sample_weight)
-    census = take_census(crew, table, parameters)
+    census = take_census(pool, table, parameters)
     n_rows, n_features, task = census.starts[-1], census.schema.n_features, census.task
     usual_rows = min(max(_SHARD_CELLS // n_features, _FEWEST_SHARD_ROWS), _MOST_SHARD_ROWS)
     n_trees = int(parameters.n_estimators)
@@ -45,7 +45,7 @@ def fit(crew: Crew, request: Request, shard_rows: int | None) -> Fitted:
     # Whatever refers to the whole table is settled here, since a shard cannot know it.
     rules = parameters.rules(n_rows, n_features)
     signs = signs_of(parameters.monotonic_cst, census.schema, task)
-    sets = set_features(parameters.categorical_features, census.schema)
+    sets = categorical_indices(parameters.categorical_features, census.schema)
     seed = seed_of(parameters.random_state, None)
     settled = replace(
         parameters,
@@ -64,27 +64,27 @@ def fit(crew: Crew, request: Request, shard_rows: int | None) -> Fitted:
         factors = class_factors(parameters.class_weight, task, totals)
         settled = replace(settled, class_weight=None)
 
-    shards = deal_rows(crew, table, Deal(census, n_shards, seed, factors))
-    shares = _share_trees(n_trees, n_shards, len(crew.workers()))
+    shards = shuffle_rows(pool, table, ShardShuffle(census, n_shards, seed, factors))
+    shares = _share_trees(n_trees, n_shards, len(pool.workers()))
 
     def submit(address: str, run: range) -> Future:
         shard, trees = shares[run.start]
         placement = {"workers": [address], "allow_other_workers": True}
-        return crew.submit(partial(_grow_shard, settled, task, trees), *shards[shard], **placement)
+        return pool.submit(partial(_grow_shard, settled, task, trees), *shards[shard], **placement)
 
-    results = crew.share(range(len(shares)), submit, one_by_one=True)
+    results = pool.share(range(len(shares)), submit, one_by_one=True)
     grown = growing.collect(results, n_trees, parameters.verbose)
     trees = constrained(grown.trees, signs, parameters.n_jobs)
     return Fitted(
-        schema=census.schema.with_merging(grown.merging),
+        schema=census.schema.with_float32_collisions(grown.float32_collisions),
         forest=Forest(trees, n_features, task.n_classes, task.sizes),
         task=task,
         criterion=rules.criterion,
         max_features=rules.max_features,
         device=grown.device,
         seed=seed,
-        set_features=sets,
-        cohorts=(Cohort(sampling.tree_seeds(seed, 0, n_trees), 0, None, 0),),
+        categorical_indices=sets,
+        tree_batches=(TreeBatch(random_choices.tree_seeds(seed, 0, n_trees), 0, None, 0),),
     )
 
 
@@ -132,12 +132,12 @@ def _share_trees(n_trees: int, n_shards: int, n_workers: int) -> list[tuple[int,
     shares = []
     for shard in range(n_shards):
         start, stop = n_trees * shard // n_shards, n_trees * (shard + 1) // n_shards
-        cuts = sorted({start + (stop - start) * part // n_parts for part in range(n_parts + 1)})
-        shares += [(shard, range(*ends)) for ends in itertools.pairwise(cuts)]
+        splits = sorted({start + (stop - start) * part // n_parts for part in range(n_parts + 1)})
+        shares += [(shard, range(*ends)) for ends in itertools.pairwise(splits)]
     return shares
 
 
-def _grow_shard(parameters: Parameters, task: Task, trees: range, *pieces: Piece) -> GrownTrees:
+def _grow_shard(parameters: Parameters, task: Task, trees: range, *pieces: ShardRows) -> GrownTrees:
     """`task` is the whole table's, since the shard may lack a class."""
     matrix, y, weights = join(pieces)
     if weights is not None and not np.any(weights):

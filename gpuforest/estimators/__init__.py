@@ -1,1 +1,4 @@
-"""The scikit-learn-compatible estimators, above the back-end protocol."""
+"""The scikit-learn-compatible estimators, above the back-end protocol.
+
+It may import `core`, `model`, `backends`, `tables`, `finder`, `fit`, `explain` and `io`.
+"""

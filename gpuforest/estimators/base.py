@@ -10,17 +10,17 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
 from gpuforest.backends import select
-from gpuforest.backends.cuda import residents
+from gpuforest.backends.cuda.runtime import residents
 from gpuforest.backends.estimates import Call
 from gpuforest.backends.protocol import Predictor
 from gpuforest.core.arrays import Array, Flags, Floats, Integers, Matrix, dense
 from gpuforest.estimators.docstrings import documented
 from gpuforest.explain.contributions import contributions_of, shap_values_of
-from gpuforest.explain.query import Query
+from gpuforest.explain.query import ExplainedRows
 from gpuforest.fit import pipeline
 from gpuforest.fit.fitted import Fitted
 from gpuforest.fit.job import Request
-from gpuforest.fit.parameters import Parameters, checked
+from gpuforest.fit.parameters.record import Parameters, checked
 from gpuforest.fit.task import Shaped, TaskType
 from gpuforest.io import files, plain
 from gpuforest.model import paths
@@ -104,7 +104,7 @@ class BaseTrees(BaseEstimator):
         >>> DecisionTreeRegressor(categorical_features="from_dtype").fit(X, [1, 2]).is_categorical_
         array([False,  True])
         """
-        features, n_features = self._fitted.set_features, self._fitted.schema.n_features
+        features, n_features = self._fitted.categorical_indices, self._fitted.schema.n_features
         return np.isin(np.arange(n_features), features) if features else None
 
     def encode(self, X: Any) -> Array:
@@ -177,7 +177,7 @@ class BaseTrees(BaseEstimator):
         (array([15.]), array([[5.]]))
         """
         bias, contributions = contributions_of(
-            Query(*self._route(X, Call.CONTRIBUTIONS), self.n_jobs)
+            ExplainedRows(*self._route(X, Call.CONTRIBUTIONS), self.n_jobs)
         )
         return self._fitted.task.shaped(bias), self._fitted.task.shaped(contributions)
 
@@ -209,7 +209,7 @@ class BaseTrees(BaseEstimator):
         (array([2.]), array([[3., 3.]]))
         """
         route = self._route(X, Call.SHAP)
-        bias, values = shap_values_of(Query(*route, self.n_jobs))
+        bias, values = shap_values_of(ExplainedRows(*route, self.n_jobs))
         return self._fitted.task.shaped(bias), self._fitted.task.shaped(values)
 
     def shap_explanation(self, X: Any) -> "shap.Explanation | list[shap.Explanation]":
@@ -239,7 +239,7 @@ class BaseTrees(BaseEstimator):
         fitted = self._fitted
         from gpuforest.explain.explanation import explanation_of
 
-        query = Query(*self._route(X, Call.SHAP), self.n_jobs)
+        query = ExplainedRows(*self._route(X, Call.SHAP), self.n_jobs)
         return explanation_of(query, X, fitted.schema, fitted.task)
 
     def to_sklearn(self) -> BaseEstimator:

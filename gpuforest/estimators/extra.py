@@ -6,9 +6,9 @@ from gpuforest.estimators.docstrings import documented
 from gpuforest.estimators.forest import BaseForest
 from gpuforest.estimators.predicting import Classifier, Regressor
 from gpuforest.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
-from gpuforest.fit.monotonic import MonotonicCst
-from gpuforest.fit.parameters import ClassWeight, RandomState
-from gpuforest.fit.task import Scorer
+from gpuforest.fit.parameters.monotonic import MonotonicCst
+from gpuforest.fit.parameters.record import ClassWeight, RandomState
+from gpuforest.fit.task import ScoreFunction
 
 
 @documented
@@ -137,7 +137,7 @@ class ExtraTreesRegressor(Regressor, BaseForest):
         max_leaf_nodes: int | None = None,
         min_impurity_decrease: float = 0.0,
         bootstrap: bool = False,
-        oob_score: bool | Scorer = False,
+        oob_score: bool | ScoreFunction = False,
         n_jobs: int | None = None,
         random_state: RandomState = None,
         verbose: int = 0,
@@ -191,7 +191,7 @@ class ExtraTreesClassifier(Classifier, BaseForest):
         max_leaf_nodes: int | None = None,
         min_impurity_decrease: float = 0.0,
         bootstrap: bool = False,
-        oob_score: bool | Scorer = False,
+        oob_score: bool | ScoreFunction = False,
         n_jobs: int | None = None,
         random_state: RandomState = None,
         verbose: int = 0,

@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import sparse
 from sklearn.utils import Bunch
 
-from gpuforest.backends import sampling
 from gpuforest.backends.estimates import Call
+from gpuforest.backends.sampling import random_choices
 from gpuforest.core.arrays import Array, Integers
 from gpuforest.estimators import tree
 from gpuforest.estimators.base import BaseTrees, adopt, parameters_of
@@ -19,12 +19,12 @@ from gpuforest.estimators.docstrings import documented
 from gpuforest.estimators.predicting import Classifier, Regressor
 from gpuforest.estimators.tree import BaseDecisionTree
 from gpuforest.explain.importances import Caller, bootstrap_of, oob_importances
-from gpuforest.explain.query import Query
+from gpuforest.explain.query import ExplainedRows
 from gpuforest.explain.similar import similar_rows
 from gpuforest.fit.fitted import Fitted
-from gpuforest.fit.monotonic import MonotonicCst
-from gpuforest.fit.parameters import ClassWeight, RandomState
-from gpuforest.fit.task import Scorer
+from gpuforest.fit.parameters.monotonic import MonotonicCst
+from gpuforest.fit.parameters.record import ClassWeight, RandomState
+from gpuforest.fit.task import ScoreFunction
 
 # The `estimators_` of each model, by the device and threads that they predict with.
 _views: WeakKeyDictionary[Fitted, dict[object, tuple[BaseDecisionTree, ...]]] = WeakKeyDictionary()
@@ -73,10 +73,10 @@ class BaseForest(BaseTrees):
         """
         if not self._knows_samples():
             raise AttributeError("estimators_samples_ is not kept by a fit on a Dask collection.")
-        return [rows for cohort in self._fitted.cohorts for rows in cohort.samples()]
+        return [rows for tree_batch in self._fitted.tree_batches for rows in tree_batch.samples()]
 
     def _knows_samples(self) -> bool:
-        return all(cohort.n_rows for cohort in self._fitted.cohorts)
+        return all(tree_batch.n_rows for tree_batch in self._fitted.tree_batches)
 
     def __dir__(self) -> list[str]:
         """List the attributes that are there, as scikit-learn does, but draw no sample for that."""
@@ -218,7 +218,7 @@ class BaseForest(BaseTrees):
         (['size', 'shelf'], array([ True, False]))
         """
         bootstrap_of(fitted := self._fitted)  # Raises before the table is read.
-        query = Query(*self._route(X, Call.IMPORTANCES), self.n_jobs)
+        query = ExplainedRows(*self._route(X, Call.IMPORTANCES), self.n_jobs)
         caller = Caller(self.device, partial(parameters_of, self))
         return oob_importances(fitted, query, caller, y, sample_weight, groups, random_state)
 
@@ -256,7 +256,9 @@ class BaseForest(BaseTrees):
     def _make_views(self, fitted: Fitted) -> Iterator[BaseDecisionTree]:
         parameters = self.estimator_.get_params()
         for alone, seed in zip(fitted.each_tree, fitted.seeds.tolist(), strict=True):
-            view = self._tree_class(**parameters | {"random_state": sampling.OWN_SEEDS + seed})
+            view = self._tree_class(
+                **parameters | {"random_state": random_choices.OWN_SEEDS + seed}
+            )
             view.n_jobs = self.n_jobs
             yield adopt(view, alone)
 
@@ -309,7 +311,7 @@ class RandomForestRegressor(Regressor, BaseForest):
         max_leaf_nodes: int | None = None,
         min_impurity_decrease: float = 0.0,
         bootstrap: bool = True,
-        oob_score: bool | Scorer = False,
+        oob_score: bool | ScoreFunction = False,
         n_jobs: int | None = None,
         random_state: RandomState = None,
         verbose: int = 0,
@@ -362,7 +364,7 @@ class RandomForestClassifier(Classifier, BaseForest):
         max_leaf_nodes: int | None = None,
         min_impurity_decrease: float = 0.0,
         bootstrap: bool = True,
-        oob_score: bool | Scorer = False,
+        oob_score: bool | ScoreFunction = False,
         n_jobs: int | None = None,
         random_state: RandomState = None,
         verbose: int = 0,

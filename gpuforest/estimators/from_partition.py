@@ -22,7 +22,7 @@ def estimator_of(grown: PartitionTree) -> Any:
         max_features=n_features,
         device=grown.device_used,
         seed=0,
-        cohorts=(),
+        tree_batches=(),
     )
     kind = DecisionTreeClassifier if n_classes else DecisionTreeRegressor
     return adopt(kind(criterion=fitted.criterion.name, device=grown.device), fitted)

@@ -59,6 +59,6 @@ def load(path: files.Source) -> Any:
             require_support(False, f"a setting ({error})")
         fitted = file.fitted()
         require(kind_of(fitted.task) is parameters.task_type, "only a classifier has labels")
-        is_matched = fitted.cohorts if parameters.is_forest else len(fitted.forest.trees) == 1
+        is_matched = fitted.tree_batches if parameters.is_forest else len(fitted.forest.trees) == 1
         require(is_matched, "the trees are not those of this estimator")
     return adopt(model, fitted)

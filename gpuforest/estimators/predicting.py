@@ -14,8 +14,8 @@ from gpuforest.core.arrays import Array
 from gpuforest.core.logarithm import log
 from gpuforest.estimators.base import BaseTrees
 from gpuforest.estimators.docstrings import documented
-from gpuforest.explain.quantiles import checked_levels, quantiles_of
-from gpuforest.explain.query import Query
+from gpuforest.explain.quantiles import checked_categories, quantiles_of
+from gpuforest.explain.query import ExplainedRows
 from gpuforest.fit.task import (
     Classification,
     Labels,
@@ -88,13 +88,16 @@ class Regressor(RegressorMixin, BaseTrees):
         >>> model.predict_quantiles([[9]], [0.1, 0.5, 0.9])
         array([[10., 20., 30.]])
         """
-        levels, query = checked_levels(quantiles), Query(*self._route(X), self.n_jobs)
+        categories, query = (
+            checked_categories(quantiles),
+            ExplainedRows(*self._route(X), self.n_jobs),
+        )
         if (targets := self._fitted.targets) is None:
             raise ValueError(
                 f"predict_quantiles needs the training targets, which this {type(self).__name__} "
                 "did not keep. Fit it with keep_targets=True."
             )
-        return quantiles_of(query, targets, levels)
+        return quantiles_of(query, targets, categories)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² of the predictions, as a mean over the outputs.

@@ -11,8 +11,8 @@ from gpuforest.core.arrays import Integers
 from gpuforest.estimators.base import BaseTrees
 from gpuforest.estimators.docstrings import documented
 from gpuforest.estimators.predicting import Classifier, Regressor
-from gpuforest.fit.monotonic import MonotonicCst
-from gpuforest.fit.parameters import ClassWeight, RandomState
+from gpuforest.fit.parameters.monotonic import MonotonicCst
+from gpuforest.fit.parameters.record import ClassWeight, RandomState
 from gpuforest.fit.structure import RoutingStructure
 from gpuforest.model.nodes import NodeTable
 from gpuforest.model.prune import pruning_path
@@ -51,7 +51,7 @@ class BaseDecisionTree(BaseTrees):
         >>> model.get_depth()
         1
         """
-        return int(NodeTable(self._fitted.forest.trees[0].branches).depth.max())
+        return int(NodeTable(self._fitted.forest.trees[0].internal_nodes).depth.max())
 
     def get_n_leaves(self) -> int:
         """The number of leaves.

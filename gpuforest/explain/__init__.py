@@ -1,1 +1,4 @@
-"""What looks inside a prediction: SHAP values, contributions and quantiles."""
+"""What looks inside a prediction: SHAP values, contributions and quantiles.
+
+It may import `core`, `model`, `backends`, `tables` and `fit`.
+"""

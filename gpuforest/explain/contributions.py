@@ -8,27 +8,27 @@ from weakref import WeakKeyDictionary
 
 from gpuforest.backends import select
 from gpuforest.core.arrays import Array
-from gpuforest.explain.query import Query
-from gpuforest.model.covers import covers_of
-from gpuforest.model.explainer import Explainer
-from gpuforest.model.steps import steps_of
+from gpuforest.explain.query import ExplainedRows
+from gpuforest.model.explain.covers import covers_of
+from gpuforest.model.explain.explainer import Explainer
+from gpuforest.model.explain.path_steps import integer_weight_of
 from gpuforest.model.tree import Forest
 
 # By forest, and by the function that makes them on first use.
 _explainers: WeakKeyDictionary[Forest, dict[Callable, Explainer]] = WeakKeyDictionary()
 
 
-def contributions_of(query: Query) -> tuple[Array, ...]:
-    steps = _explainer(query, steps_of)
+def contributions_of(query: ExplainedRows) -> tuple[Array, ...]:
+    steps = _explainer(query, integer_weight_of)
     return query.ask(lambda predictor: predictor.contributions(query.matrix, steps))
 
 
-def shap_values_of(query: Query) -> tuple[Array, ...]:
+def shap_values_of(query: ExplainedRows) -> tuple[Array, ...]:
     covers = _explainer(query, covers_of)
     return query.ask(lambda predictor: predictor.shap_values(query.matrix, covers))
 
 
-def _explainer(query: Query, make: Callable[[Forest, int], Explainer]) -> Explainer:
+def _explainer(query: ExplainedRows, make: Callable[[Forest, int], Explainer]) -> Explainer:
     known = _explainers.setdefault(query.forest, {})
     if make not in known:
         known[make] = make(query.forest, select.count_threads(query.n_jobs))

@@ -3,7 +3,7 @@
 from gpuforest import tables
 from gpuforest.core.arrays import dense
 from gpuforest.explain.contributions import shap_values_of
-from gpuforest.explain.query import Query
+from gpuforest.explain.query import ExplainedRows
 from gpuforest.fit.task import Task
 from gpuforest.tables.display import displayed
 
@@ -17,7 +17,7 @@ except ImportError as error:
 
 
 def explanation_of(
-    query: Query, X: object, schema: tables.Schema, task: Task
+    query: ExplainedRows, X: object, schema: tables.Schema, task: Task
 ) -> Explanation | list[Explanation]:
     """Return the SHAP values of X, whose matrix the query holds, with all that labels them.
 

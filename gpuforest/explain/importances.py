@@ -9,17 +9,17 @@ import numpy as np
 from sklearn.utils import Bunch
 
 from gpuforest import tables
-from gpuforest.backends import bagging, sampling
 from gpuforest.backends.cuda import driver
 from gpuforest.backends.protocol import Bootstrap, Scoring
+from gpuforest.backends.sampling import bagging, random_choices
 from gpuforest.core.arrays import Array, DeviceArray, Floats, Integers, unit_for
 from gpuforest.core.constants import LEAST_WEIGHT, MAX_MAGNITUDE, SUM_BITS
 from gpuforest.explain.groups import Layer, names_and_layers
-from gpuforest.explain.query import Query
-from gpuforest.fit import side_trees, witnesses
+from gpuforest.explain.query import ExplainedRows
+from gpuforest.fit import fingerprint, side_trees
 from gpuforest.fit.fitted import Fitted, Settings
 from gpuforest.fit.job import FitJob, seed_of, targets_of
-from gpuforest.fit.parameters import Parameters, RandomState, ToTune
+from gpuforest.fit.parameters.record import Parameters, RandomState, ToTune
 from gpuforest.fit.task import Task, kind_of, require_outputs
 from gpuforest.fit.trainer import Trainer
 
@@ -46,11 +46,13 @@ class _Bounded(NamedTuple):
 
 def bootstrap_of(fitted: Fitted) -> Bootstrap:
     """Raises unless all trees drew from one table in one way."""
-    if not all(cohort.draws_like(fitted.cohorts[-1]) for cohort in fitted.cohorts[:-1]):
+    if not all(
+        tree_batch.draws_like(fitted.tree_batches[-1]) for tree_batch in fitted.tree_batches[:-1]
+    ):
         cause = "a warm start gave some trees other rows, weights or max_samples"
-    elif not fitted.cohorts[0].n_rows:
+    elif not fitted.tree_batches[0].n_rows:
         cause = "each tree saw one shard of a Dask collection"
-    elif (bootstrap := fitted.cohorts[0].bootstrap) is None:
+    elif (bootstrap := fitted.tree_batches[0].bootstrap) is None:
         cause = "the forest was fitted with bootstrap=False. Fit it with bootstrap=True"
     else:
         return bootstrap
@@ -59,7 +61,7 @@ def bootstrap_of(fitted: Fitted) -> Bootstrap:
 
 def oob_importances(
     fitted: Fitted,
-    query: Query,
+    query: ExplainedRows,
     caller: Caller,
     y: object,
     weights: object,
@@ -70,42 +72,49 @@ def oob_importances(
     names, layers = names_and_layers(groups, fitted.schema)
     if matrix.shape[0] != bootstrap.n_rows:
         raise ValueError(_OTHER_DATA.format(f"X has {matrix.shape[0]}, not {bootstrap.n_rows}"))
-    needs_side_trees = side_trees.are_needed(fitted.cohorts)
+    needs_side_trees = side_trees.are_needed(fitted.tree_batches)
     on_gpu = predictor.name != "cpu" and not needs_side_trees  # Growth reads y on the host.
     scoring = _scoring(fitted.task, y, weights, bootstrap.n_rows, on_gpu)
-    if not all(witnesses.are_its_targets(cohort, scoring.y) for cohort in fitted.cohorts):
+    if not all(
+        fingerprint.are_its_targets(tree_batch, scoring.y) for tree_batch in fitted.tree_batches
+    ):
         raise ValueError(_OTHER_DATA.format("y is not the one of the fit"))
-    if not witnesses.fill_their_leaves(fitted, predictor, matrix, _WITNESS_TREES):
+    if not fingerprint.fill_their_leaves(fitted, predictor, matrix, _WITNESS_TREES):
         raise ValueError(_OTHER_DATA.format("the rows of X do not reach the leaves that they did"))
     key = ~seed_of(seed, None)
     if needs_side_trees:
-        rises = _of_side_trees(fitted, query, caller, scoring, layers, key)
+        loss_increases = _of_side_trees(fitted, query, caller, scoring, layers, key)
     else:
-        rises = _of_own_trees(fitted, query, scoring, layers, key)
-    return _summary(rises / len(fitted.task.outputs), scoring.y_unit, names)
+        loss_increases = _of_own_trees(fitted, query, scoring, layers, key)
+    return _summary(loss_increases / len(fitted.task.outputs), scoring.y_unit, names)
 
 
 def _of_own_trees(
-    fitted: Fitted, query: Query, scoring: Scoring, layers: list[Layer], key: int
+    fitted: Fitted, query: ExplainedRows, scoring: Scoring, layers: list[Layer], key: int
 ) -> Floats:
     """Return the mean rise in error by group and tree, on the rows that each tree did not draw."""
     bootstrap, seeds = bootstrap_of(fitted), fitted.seeds
     scoring = scoring._replace(acceptance=bagging.acceptance(bootstrap))
-    keys = sampling.tree_seeds(key, 0, len(seeds))
-    rises = partial(query.predictor.rises, query.matrix, bootstrap, seeds, keys)
-    sums, totals = _add_up(rises, scoring, layers)
+    keys = random_choices.tree_seeds(key, 0, len(seeds))
+    loss_increases = partial(query.predictor.loss_increases, query.matrix, bootstrap, seeds, keys)
+    sums, totals = _add_up(loss_increases, scoring, layers)
     return sums / np.where(totals > 0, totals, np.nan)
 
 
 def _of_side_trees(
-    fitted: Fitted, query: Query, caller: Caller, scoring: Scoring, layers: list[Layer], key: int
+    fitted: Fitted,
+    query: ExplainedRows,
+    caller: Caller,
+    scoring: Scoring,
+    layers: list[Layer],
+    key: int,
 ) -> Floats:
     """Return the rise in error by group and side tree, on the rows of each tree's fold.
 
     Each is divided by the mean weight of a fold, and not by that of its own. The mean over the
     trees is then the weighted mean over all rows, even if one row outweighs the others.
     """
-    stretches = side_trees.stretches_of(fitted.cohorts, lambda: _old_settings(fitted, caller))
+    stretches = side_trees.stretches_of(fitted.tree_batches, lambda: _old_settings(fitted, caller))
     # Like a prediction, this runs wherever the model is taken: a missing GPU is no error.
     device = "auto" if caller.device == "auto" else query.predictor.name
     trainer = Trainer(_job(fitted, query, scoring, stretches[-1].settings, device), loads=True)
@@ -113,29 +122,35 @@ def _of_side_trees(
     sums, totals = [], []
     for fold in range(folds.count):
         side = side_trees.grow(trainer, stretches, folds, fold, side_trees.TO_PERMUTE)
-        keys = sampling.tree_seeds(key, fold * len(side.seeds), (fold + 1) * len(side.seeds))
+        keys = random_choices.tree_seeds(key, fold * len(side.seeds), (fold + 1) * len(side.seeds))
         held_out = scoring._replace(weights=np.where(folds.of_rows == fold, weights, 0.0))
-        rises = partial(trainer.rises, side.forest, side.bootstrap, side.seeds, keys)
-        own_sums, own_totals = _add_up(rises, held_out, layers)
+        loss_increases = partial(
+            trainer.loss_increases, side.forest, side.bootstrap, side.seeds, keys
+        )
+        own_sums, own_totals = _add_up(loss_increases, held_out, layers)
         sums.append(own_sums)
         totals.append(float(own_totals[0]))
     return np.hstack(sums) / (math.fsum(totals) / folds.count)
 
 
 def _add_up(
-    rises: Callable[[Scoring], Integers], scoring: Scoring, layers: list[Layer]
+    loss_increases: Callable[[Scoring], Integers], scoring: Scoring, layers: list[Layer]
 ) -> tuple[Floats, Floats]:
     """Return the weighted sums of the rises by group and tree, and the weight that each tree
-    scored. `rises` is that method of a Predictor, with all but its last argument."""
+    scored. `loss_increases` is that method of a Predictor, with all but its last argument."""
     found = []
     for layer in layers:
-        words = rises(scoring._replace(group_of=layer.group_of, n_groups=len(layer.groups)))
+        words = loss_increases(
+            scoring._replace(group_of=layer.group_of, n_groups=len(layer.groups))
+        )
         found.append((words[..., 0] + words[..., 1] / scoring.scale).T)
     groups = np.concatenate([layer.groups for layer in layers])
     return np.vstack([own[:-1] for own in found])[groups.argsort()], found[0][-1]
 
 
-def _job(fitted: Fitted, query: Query, scoring: Scoring, settings: Settings, device: str) -> FitJob:
+def _job(
+    fitted: Fitted, query: ExplainedRows, scoring: Scoring, settings: Settings, device: str
+) -> FitJob:
     """Return the job that the forest was fitted by, from the model and its training data."""
     y = np.ascontiguousarray(scoring.y if scoring.y.shape[1] > 1 else scoring.y[:, 0])
     targets = targets_of(fitted.task, y)
@@ -161,10 +176,10 @@ def _job(fitted: Fitted, query: Query, scoring: Scoring, settings: Settings, dev
 def _old_settings(fitted: Fitted, caller: Caller) -> Settings:
     """Return the settings of an old model: what it records, and else the estimator's parameters."""
     parameters = caller.parameters()
-    rules = parameters.rules(fitted.cohorts[0].n_rows, fitted.schema.n_features)._replace(
+    rules = parameters.rules(fitted.tree_batches[0].n_rows, fitted.schema.n_features)._replace(
         criterion=fitted.criterion,
         max_features=fitted.max_features,
-        set_features=fitted.set_features,
+        categorical_indices=fitted.categorical_indices,
     )
     if fitted.tuning:
         rules = rules._replace(min_samples_split=fitted.tuning.min_samples_split)
@@ -172,11 +187,11 @@ def _old_settings(fitted: Fitted, caller: Caller) -> Settings:
     return Settings(rules, fraction, parameters.pruning(), max_bins, parameters.balances_each_tree)
 
 
-def _summary(rises: Floats, unit: float, names: list[object]) -> Bunch:
-    scored = rises[:, ~np.isnan(rises[0])]
+def _summary(loss_increases: Floats, unit: float, names: list[object]) -> Bunch:
+    scored = loss_increases[:, ~np.isnan(loss_increases[0])]
     if not scored.size:
         raise ValueError("Every tree drew every row that has weight. Use more trees or rows.")
-    mean, std, each = (own / unit / unit for own in (scored.mean(1), scored.std(1), rises))
+    mean, std, each = (own / unit / unit for own in (scored.mean(1), scored.std(1), loss_increases))
     return Bunch(importances_mean=mean, importances_std=std, importances=each, names=names)
 
 
@@ -210,7 +225,7 @@ def _of_weighty(y: _Bounded, weights: Array) -> _Bounded:
     if isinstance(y.values, np.ndarray) and isinstance(weights, np.ndarray):
         some = y.values[weights > 0]
         return _Bounded(y.values, some.min(), some.max())
-    from gpuforest.backends.cuda.training import bounds_of_weighty
+    from gpuforest.backends.cuda.explain.training import bounds_of_weighty
 
     return _Bounded(y.values, *bounds_of_weighty(y.values, weights))
 
@@ -240,7 +255,7 @@ def _device_targets(task: Task, y: object, n_rows: int) -> _Bounded | None:
     if not are_exact or (array := _on_device(y, shapes)) is None:
         return None
     if labels:
-        from gpuforest.backends.cuda.training import code_labels
+        from gpuforest.backends.cuda.explain.training import code_labels
 
         array = code_labels(array, [own.astype(np.float64) for own in labels])
     low, high = driver.extremes(array)

@@ -14,7 +14,7 @@ from gpuforest.core.arrays import Array, Matrix
 from gpuforest.model.tree import Forest
 
 
-class Query(NamedTuple):
+class ExplainedRows(NamedTuple):
     """Rows, and the means to send them down a forest."""
 
     forest: Forest

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from gpuforest import tables
 from gpuforest.backends.cuda import driver
-from gpuforest.backends.protocol import Grouping, Query
+from gpuforest.backends.protocol import Grouping, SplitQuery
 from gpuforest.core.arrays import Array, Features, Flags
 from gpuforest.core.constants import LEAST_WEIGHT, MAX_MAGNITUDE, MAX_NODES, MAX_ROWS
 from gpuforest.core.criteria import CRITERIA, Criterion, Statistic, every_criterion
@@ -53,9 +53,9 @@ def as_criterion(name: object) -> Criterion:
 
 def as_query(
     features: Features, min_samples_leaf: int, min_weight_leaf: float, allowed: Flags | None = None
-) -> Query:
+) -> SplitQuery:
     min_rows = as_integer("min_samples_leaf", min_samples_leaf, 1)
-    return Query(features, allowed, min_rows, as_amount("min_weight_leaf", min_weight_leaf))
+    return SplitQuery(features, allowed, min_rows, as_amount("min_weight_leaf", min_weight_leaf))
 
 
 def as_features(features: ArrayLike | None, schema: tables.Schema) -> Features:

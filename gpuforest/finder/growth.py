@@ -4,16 +4,16 @@ from typing import Protocol
 
 import numpy as np
 
-from gpuforest.backends.cpu.statistics import Moments
+from gpuforest.backends.cpu.split.statistics import Moments
 from gpuforest.core.arrays import Floats, Integers, Records
 from gpuforest.core.constants import FROM_ROWS, NO_SLOT, TINY_SCALE, TINY_TARGET
 from gpuforest.core.jit import compiled, inlined
-from gpuforest.core.records import BRANCH, Branch, Held, ScaleRecord, dtype_of
-from gpuforest.finder.figures import BLURRED, Found
-from gpuforest.finder.slots import hand_down
+from gpuforest.core.records import INTERNAL_NODE, InternalNode, PartitionNode, ScaleRecord, dtype_of
+from gpuforest.finder.histogram_cache import hand_down
+from gpuforest.finder.split_statistics import NEEDS_FLOAT64, Found
 from gpuforest.finder.units import Terms, sides_of, summary_of, unscaled, whole_of
-from gpuforest.model.means import Means
-from gpuforest.model.shares import Shares
+from gpuforest.model.leaves.means import Means
+from gpuforest.model.leaves.probabilities import Probabilities
 from gpuforest.model.tree import Leaves, Tree
 
 NO_CHILD = 0
@@ -23,7 +23,7 @@ class Grown(Protocol):
     """What a tree needs of a node."""
 
     left: int  # That child, or NO_CHILD.
-    test: int  # This and the next are as in a BRANCH.
+    test: int  # This and the next are as in a INTERNAL_NODE.
     threshold: float
     n_rows: int  # This and the next three are as in Means.
     weight: float
@@ -67,15 +67,17 @@ def first_taken(grown: Records, ids: Integers) -> int:
 
 @inlined
 def _open_child(
-    terms: Terms, parent: Held, sums: Moments, start: int, child: Held, out: Grown
+    terms: Terms, parent: PartitionNode, sums: Moments, start: int, child: PartitionNode, out: Grown
 ) -> None:
     """It keeps its parent's scale while that resolves it. One row alone is never searched."""
     _record(terms, sums, parent.scale, out)
-    is_blurred = parent.cut.gain == BLURRED  # Then the sums are not known.
-    out.is_settled &= not is_blurred
+    needs_float64 = parent.split.gain == NEEDS_FLOAT64  # Then the sums are not known.
+    out.is_settled &= not needs_float64
     total, child.start, child.stop = child.total, start, start + sums.n_rows
     total.count, total.sum, total.weight, total.square = sums
-    child.is_fresh = terms.is_for_classes or is_blurred or (not out.is_settled and sums.n_rows > 1)
+    child.needs_scale = (
+        terms.is_for_classes or needs_float64 or (not out.is_settled and sums.n_rows > 1)
+    )
     child.slot, child.source, child.sibling, out.left = NO_SLOT, FROM_ROWS, -1, NO_CHILD
 
 
@@ -89,49 +91,52 @@ def add_children(
     nodes: Records,
     grown: Records,
     owners: Integers,
-    least_kept: int,
+    least_cached: int,
 ) -> None:
     """Split the nodes `ids`, as searched. Their children are numbered from `first`."""
     for i in range(len(ids)):
-        cut: Found = found[i]
+        split: Found = found[i]
         parent, left, (on_left, on_right) = held[i], first + 2 * i, sides_of(held[i])
         nodes[left] = nodes[left + 1] = parent
         _open_child(terms, parent, on_left, parent.start, nodes[left], grown[left])
         middle = parent.start + on_left.n_rows
         _open_child(terms, parent, on_right, middle, nodes[left + 1], grown[left + 1])
-        branch: Grown = grown[ids[i]]
-        branch.left, branch.threshold = left, cut.threshold
-        branch.test = 2 * cut.feature + cut.missing_left
-        hand_down(nodes, ids[i], left, owners, least_kept)
+        internal_node: Grown = grown[ids[i]]
+        internal_node.left, internal_node.threshold = left, split.threshold
+        internal_node.test = 2 * split.feature + split.missing_left
+        hand_down(nodes, ids[i], left, owners, least_cached)
 
 
 @compiled
-def _lay_out(grown: Records, branches: Records, leaves: Integers) -> None:
+def _lay_out(grown: Records, internal_nodes: Records, leaves: Integers) -> None:
     """Branches in preorder, and the node of each leaf from left to right."""
     reach = np.ones(len(grown), np.int64)
     for node in range(len(grown) - 1, -1, -1):
         if grown[node].left != NO_CHILD:
             reach[node] = reach[grown[node].left] + reach[grown[node].left + 1]
-    first_branch, first_leaf = np.zeros(len(grown), np.int64), np.zeros(len(grown), np.int64)
+    first_internal_node, first_leaf = np.zeros(len(grown), np.int64), np.zeros(len(grown), np.int64)
     for node in range(len(grown)):
-        left, place, leaf = grown[node].left, first_branch[node], first_leaf[node]
+        left, place, leaf = grown[node].left, first_internal_node[node], first_leaf[node]
         if left == NO_CHILD:
             leaves[leaf] = node
             continue
-        branch: Branch = branches[place]
-        branch.threshold, branch.test = grown[node].threshold, grown[node].test
-        branch.left_leaves = reach[left]
-        first_branch[left], first_branch[left + 1] = place + 1, place + reach[left]
+        internal_node: InternalNode = internal_nodes[place]
+        internal_node.threshold, internal_node.test = grown[node].threshold, grown[node].test
+        internal_node.left_leaves = reach[left]
+        first_internal_node[left], first_internal_node[left + 1] = place + 1, place + reach[left]
         first_leaf[left], first_leaf[left + 1] = leaf, leaf + reach[left]
 
 
 def as_tree(grown: Records, shares: Floats, l2: float) -> Tree:
     """Its thresholds are those of the splits, so that it routes every row as they do."""
-    branches, order = np.empty(len(grown) // 2, BRANCH), np.empty(len(grown) // 2 + 1, np.int64)
-    _lay_out(grown, branches, order)
+    internal_nodes, order = (
+        np.empty(len(grown) // 2, INTERNAL_NODE),
+        np.empty(len(grown) // 2 + 1, np.int64),
+    )
+    _lay_out(grown, internal_nodes, order)
     n_rows = grown["n_rows"][order].astype(np.uint32)
     weight = np.maximum(grown["weight"][order] + l2, 2.0**-1022)  # Hessians may all be zero.
     leaves: Leaves = Means(n_rows, weight, grown["value"][order], grown["variance"][order])
     if shares.shape[1]:
-        leaves = Shares.of_table(n_rows, weight, shares[order])
-    return Tree(branches, leaves, has_midpoints=True)
+        leaves = Probabilities.of_table(n_rows, weight, shares[order])
+    return Tree(internal_nodes, leaves, has_midpoints=True)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpuforest import tables
-from gpuforest.backends import sampling
+from gpuforest.backends.sampling import random_choices
 from gpuforest.core.arrays import Integers
 from gpuforest.core.constants import MAX_CLASSES
 
@@ -27,7 +27,7 @@ def numbered(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
 @functools.cache
 def _hashes() -> Integers:
     """Return numbers that pick the sample. A stride would miss labels that come in a period."""
-    return (sampling.hashes(0, 0, _SAMPLE) >> np.uint64(1)).astype(np.int64)
+    return (random_choices.hashes(0, 0, _SAMPLE) >> np.uint64(1)).astype(np.int64)
 
 
 def _count_codes(y: np.ndarray, sample: np.ndarray) -> int:

@@ -13,16 +13,16 @@ from numpy.typing import ArrayLike
 from gpuforest import tables
 from gpuforest.backends.cuda import driver
 from gpuforest.backends.placing import placed_on
-from gpuforest.backends.protocol import Query
+from gpuforest.backends.protocol import SplitQuery
 from gpuforest.core.arrays import Array, Flags, Floats, Integers, Records
-from gpuforest.core.records import HELD
-from gpuforest.finder import arguments, export, growth, slots
+from gpuforest.core.records import PARTITION_NODE
+from gpuforest.finder import arguments, export, growth, histogram_cache
 from gpuforest.finder.arguments import Vectors
 from gpuforest.finder.docstrings import documented
-from gpuforest.finder.figures import FOUND, blurred_leaves
 from gpuforest.finder.growth import GROWN, NO_CHILD
 from gpuforest.finder.results import Split, SplitRecords, Splits, records_of
 from gpuforest.finder.searcher import Quantized, Searcher, searcher_for
+from gpuforest.finder.split_statistics import FOUND, float64_leaves
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -82,7 +82,7 @@ class Partition:
         how many nodes this partition has in common with that one.
         """
         self._lock = threading.RLock()
-        self._owners, self._pooled = slots.new_owners(self._nodes, 0), b""
+        self._owners, self._pooled = histogram_cache.new_owners(self._nodes, 0), b""
         self._origin = os.urandom(16)
         self._origins = inherited | {self._origin: math.inf}
 
@@ -150,7 +150,7 @@ class Partition:
         if len(ids) and len(listed):
             held, found, shares = self._search(ids, query)
         else:
-            held, found = np.empty(0, HELD), np.empty(0, FOUND)
+            held, found = np.empty(0, PARTITION_NODE), np.empty(0, FOUND)
             shares = np.empty((0, 2, len(self.classes_)))
         (places,) = (found["gain"][: len(ids)] > -np.inf).nonzero()
         records = SplitRecords(ids, found, held, shares)
@@ -186,7 +186,7 @@ class Partition:
             self._make_room(stop)
             self._is_torn = True
             self._searcher.held.move(held)
-            tables = self._nodes, self._grown, self._owners, self._searcher.held.least_kept
+            tables = self._nodes, self._grown, self._owners, self._searcher.held.least_cached
             growth.add_children(self._searcher.terms, ids, held, found, first, *tables)
             self._shares[first:stop] = shares.reshape(stop - first, shares.shape[2])
         self.n_nodes, self._newest, self._is_torn = stop, np.arange(first, stop), False
@@ -257,7 +257,7 @@ class Partition:
         searcher, source = self._searcher, self._searcher.source
         grown = export.PartitionTree(
             tree=growth.as_tree(self._grown[: self.n_nodes], self._shares, searcher.terms.l2),
-            schema=source.schema.with_merging(source.table.merging),
+            schema=source.schema.with_float32_collisions(source.table.float32_collisions),
             classes=self.classes_,
             criterion=searcher.criterion,
             device=source.device,
@@ -300,33 +300,41 @@ class Partition:
             )
         return arguments.as_features(None, schema), mask
 
-    def _search(self, ids: Integers, query: Query) -> tuple[Records, Records, Floats]:
+    def _search(self, ids: Integers, query: SplitQuery) -> tuple[Records, Records, Floats]:
         """The batch that begins with these nodes, and what was found."""
         self._choose_pool(query)
-        batch, least_kept = np.empty(2 * len(ids), HELD), self._searcher.held.least_kept
+        batch, least_cached = (
+            np.empty(2 * len(ids), PARTITION_NODE),
+            self._searcher.held.least_cached,
+        )
         try:
-            batch = batch[: slots.plan_batch(self._nodes, ids, self._owners, least_kept, batch)]
+            batch = batch[
+                : histogram_cache.plan_batch(self._nodes, ids, self._owners, least_cached, batch)
+            ]
             if query.allowed is not None:  # Siblings that were added are not searched.
                 padding = np.zeros((len(batch) - len(ids), len(query.features)), bool)
                 query = query._replace(allowed=np.concatenate([query.allowed, padding]))
             found, shares = self._searcher.best(batch, query)
-            slots.keep_batch(self._nodes, ids, batch)
+            histogram_cache.keep_batch(self._nodes, ids, batch)
         except BaseException:  # Slots may be half written.
-            self._owners = slots.new_owners(self._nodes, len(self._owners))
+            self._owners = histogram_cache.new_owners(self._nodes, len(self._owners))
             raise
         return batch, found, shares
 
-    def _choose_pool(self, query: Query) -> None:
+    def _choose_pool(self, query: SplitQuery) -> None:
         """Subtraction reads a third of the rows, for all features. Few features are quicker."""
         held, table = self._searcher.held, self._searcher.source.table
         is_sparse = query.allowed is not None and query.allowed.mean() < 1 / 3
         can_subtract = not (is_sparse or len(self.classes_) or table.wide)
         if (pooled := query.features.tobytes() * can_subtract) != self._pooled:
             n_rows = int(self._nodes["stop"][0])
-            n_slots = slots.count_slots(query.features, n_rows, held.least_kept) * can_subtract
-            self._owners, self._pooled = slots.new_owners(self._nodes, 0), b""
+            n_slots = (
+                histogram_cache.count_slots(query.features, n_rows, held.least_cached)
+                * can_subtract
+            )
+            self._owners, self._pooled = histogram_cache.new_owners(self._nodes, 0), b""
             held.make_pool(n_slots, len(query.features))
-            self._owners, self._pooled = slots.new_owners(self._nodes, n_slots), pooled
+            self._owners, self._pooled = histogram_cache.new_owners(self._nodes, n_slots), pooled
 
     def _make_room(self, n_nodes: int) -> None:
         if n_nodes > len(self._nodes):
@@ -343,12 +351,12 @@ class Partition:
         ids = self._leaves()
         if len(rough := ids[~self._grown["is_settled"][ids]]):
             nodes = self._nodes.take(rough)
-            nodes["is_fresh"] = 1
+            nodes["needs_scale"] = 1
             class_weights = self._searcher.measure(nodes)
             if len(self.classes_):
                 self._shares[rough] = class_weights[:, 0] / nodes["total"]["weight"][:, None]
             growth.settle(self._searcher.terms, nodes, rough, self._grown)
-            for i in blurred_leaves(self._searcher.terms, nodes):
+            for i in float64_leaves(self._searcher.terms, nodes):
                 leaf, part = self._grown[rough[i]], self._searcher.in_floats(nodes[i]).part()
                 leaf["weight"], leaf["value"], self._shares[rough[i]] = part
         return ids

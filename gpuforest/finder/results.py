@@ -102,7 +102,7 @@ class SplitRecords(NamedTuple):
 
     node: Integers
     found: Records  # FOUND
-    held: Records  # HELD
+    held: Records  # PARTITION_NODE
     shares: Floats  # Of each side: (n, 2, n_classes).
 
     def at(self, places: Integers | list[int]) -> "SplitRecords":

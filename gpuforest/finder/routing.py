@@ -19,7 +19,7 @@ def goes_left(schema: Schema, split: Split, X: Any) -> Array:
     matrix = schema.encode(X, owner="SplitFinder", one_column_ok=schema.n_features == 1)
     threshold = _encoded(schema.columns[split.feature], split.threshold)
     if not isinstance(matrix, ON_HOST):
-        from gpuforest.backends.cuda.matrix import mark_left
+        from gpuforest.backends.cuda.data.matrix import mark_left
 
         return mark_left(matrix, split.feature, threshold, split.missing_left)
     column = (

@@ -6,15 +6,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpuforest import tables
-from gpuforest.backends.protocol import Query
+from gpuforest.backends.protocol import SplitQuery
 from gpuforest.core.arrays import Array, DeviceArray
 from gpuforest.finder import arguments, routing
 from gpuforest.finder.arguments import Vectors
 from gpuforest.finder.docstrings import documented
-from gpuforest.finder.figures import FOUND
 from gpuforest.finder.partition import Partition
 from gpuforest.finder.results import Split, ThresholdScores, each_split
 from gpuforest.finder.searcher import Quantized, quantized, searcher_for
+from gpuforest.finder.split_statistics import FOUND
 
 Vector = ArrayLike | DeviceArray
 
@@ -252,12 +252,12 @@ class SplitFinder:
         """
         return routing.goes_left(self.schema_, split, X)
 
-    def _query(self, features: ArrayLike | None, min_rows: int, min_weight: float) -> Query:
+    def _query(self, features: ArrayLike | None, min_rows: int, min_weight: float) -> SplitQuery:
         listed = self._all if features is None else arguments.as_features(features, self.schema_)
         return arguments.as_query(listed, min_rows, min_weight)
 
 
-def _best(source: Quantized, given: Vectors, query: Query) -> list[Split | None]:
+def _best(source: Quantized, given: Vectors, query: SplitQuery) -> list[Split | None]:
     searcher = searcher_for(source, given)
     ids, nodes = searcher.first_nodes()
     splits: list[Split | None] = [None] * len(searcher.held.sizes)

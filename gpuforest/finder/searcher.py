@@ -10,20 +10,20 @@ from gpuforest.backends import fallback, select
 from gpuforest.backends.cpu.backend import CpuBackend
 from gpuforest.backends.cuda import driver
 from gpuforest.backends.cuda.errors import GpuMemoryError
-from gpuforest.backends.protocol import Backend, Grouping, Query, Table, UnsoundValuesError
+from gpuforest.backends.protocol import Backend, Grouping, SplitQuery, Table, UnsoundValuesError
 from gpuforest.core.arrays import Floats, Integers, Matrix, Records
 from gpuforest.core.constants import CLASS_BITS, FROM_ROWS, N_BINS, NO_SLOT
 from gpuforest.core.criteria import Statistic
-from gpuforest.core.records import HELD
-from gpuforest.finder import arguments, figures
+from gpuforest.core.records import PARTITION_NODE
+from gpuforest.finder import arguments, split_statistics
 from gpuforest.finder.arguments import Vectors
-from gpuforest.finder.figures import BLURRED, FOUND, Ends
-from gpuforest.finder.floats import Best, BlurredNode
+from gpuforest.finder.float64_scoring import Best, Float64Node
 from gpuforest.finder.midpoints import float_widths
+from gpuforest.finder.split_statistics import FOUND, NEEDS_FLOAT64, Ends
 from gpuforest.finder.units import Terms
 
-_FRESH_NODE = np.zeros(1, HELD)
-_FRESH_NODE[["is_fresh", "slot", "source", "sibling"]] = 1, NO_SLOT, FROM_ROWS, -1
+_FRESH_NODE = np.zeros(1, PARTITION_NODE)
+_FRESH_NODE[["needs_scale", "slot", "source", "sibling"]] = 1, NO_SLOT, FROM_ROWS, -1
 _FRESH_BYTES = _FRESH_NODE.tobytes()
 
 
@@ -38,7 +38,7 @@ class Quantized(NamedTuple):
         """A pickle or a deep copy takes the table by way of the host."""
         if self.backend.name == "cpu":
             return Quantized, tuple(self)
-        from gpuforest.backends.cuda.bins import download_bins
+        from gpuforest.backends.cuda.data.bins import download_bins
 
         on_host = self._replace(
             backend=CpuBackend(self.backend.n_threads),
@@ -51,7 +51,7 @@ def _moved_to_gpu(source: Quantized, index: int) -> Quantized:
     """Return the table on the GPU where it was. It stays on the host if that GPU is absent or full,
     so that a finder, like a model, works wherever it is taken."""
     from gpuforest.backends.cuda.backend import CudaBackend
-    from gpuforest.backends.cuda.bins import upload_bins
+    from gpuforest.backends.cuda.data.bins import upload_bins
 
     if driver.unusable_reason(index):
         return source
@@ -93,7 +93,7 @@ class Searcher:
     """Holds some rows with their targets, and searches batches of nodes among them."""
 
     def __init__(self, source: Quantized, grouping: Grouping, classes: np.ndarray) -> None:
-        self.held, self.classes = source.backend.hold(source.table, grouping), classes
+        self.held, self.classes = source.backend.partition_rows(source.table, grouping), classes
         self.source, criterion = source, grouping.criterion
         self.criterion, statistic = criterion, criterion.statistic
         self.terms = Terms(
@@ -125,7 +125,9 @@ class Searcher:
         """The numbers and records of those nodes, as the rows were grouped, that hold any."""
         sizes = self.held.sizes
         if len(sizes) == 1 and sizes[0]:
-            node = np.frombuffer(bytearray(_FRESH_BYTES), HELD)  # Records are slow to copy.
+            node = np.frombuffer(
+                bytearray(_FRESH_BYTES), PARTITION_NODE
+            )  # Records are slow to copy.
             node["stop"][0] = sizes[0]
             return [0], node
         (ids,), stops = sizes.nonzero(), sizes.cumsum()
@@ -136,56 +138,62 @@ class Searcher:
     def measure(self, nodes: Records) -> Integers:
         return self._totalled(nodes, self.held.measure(nodes))
 
-    def best(self, nodes: Records, query: Query) -> tuple[Records, Floats]:
+    def best(self, nodes: Records, query: SplitQuery) -> tuple[Records, Floats]:
         """A FOUND for each node, and the class shares of its sides: (n_nodes, 2, n_classes)."""
         class_weights = self._totalled(nodes, self.held.search(nodes, query))
         found, shares = np.empty(len(nodes), FOUND), np.empty((len(nodes), 2, len(self.classes)))
-        has_blurred = figures.describe_best(self.terms[:], self.source.ends[:], nodes, found)
+        any_needs_float64 = split_statistics.describe_best(
+            self.terms[:], self.source.ends[:], nodes, found
+        )
         if len(self.classes):
             common = self.terms[:], class_weights, nodes
-            has_blurred |= figures.describe_classes(*common, found, shares)
-        for i in (nodes["cut"]["gain"] == BLURRED).nonzero()[0] if has_blurred else ():
+            any_needs_float64 |= split_statistics.describe_classes(*common, found, shares)
+        for i in (
+            (nodes["split"]["gain"] == NEEDS_FLOAT64).nonzero()[0] if any_needs_float64 else ()
+        ):
             allowed = np.ones(len(query.features)) if query.allowed is None else query.allowed[i]
             best = self.in_floats(nodes[i]).best(query, allowed.nonzero()[0])
             self._take_over(best, query, nodes[i : i + 1], found[i : i + 1], shares[i])
         return found, shares
 
-    def every(self, node: Records, query: Query) -> tuple[Records, Floats]:
+    def every(self, node: Records, query: SplitQuery) -> tuple[Records, Floats]:
         """For each cut of one node, in order: a FOUND with its place and score; and the weight, the
         sum and the sum of squares on its left."""
-        class_weights, cuts = self.held.all_cuts(node, query)
+        class_weights, splits = self.held.all_splits(node, query)
         self._totalled(node, class_weights)
-        order = (cuts["position"].astype(np.int64) << 33) + 2 * cuts["bin"].astype(np.int64)
-        cuts = cuts.take(np.argsort(order + (cuts["missing_left"] == 1), kind="stable"))
-        found, common = np.empty(len(cuts), FOUND), (self.terms, self.source.ends, node)
-        is_blurred = figures.describe_all(*common, query.features, cuts, found)
-        prefixes = _prefixes(cuts, node["scale"], self.criterion.statistic)
-        if is_blurred or (self.terms.is_weighted and _is_lopsided(class_weights)):
+        order = (splits["position"].astype(np.int64) << 33) + 2 * splits["bin"].astype(np.int64)
+        splits = splits.take(np.argsort(order + (splits["missing_left"] == 1), kind="stable"))
+        found, common = np.empty(len(splits), FOUND), (self.terms, self.source.ends, node)
+        needs_float64 = split_statistics.describe_all(*common, query.features, splits, found)
+        prefixes = _prefixes(splits, node["scale"], self.criterion.statistic)
+        if needs_float64 or (self.terms.is_weighted and _is_lopsided(class_weights)):
             in_floats = self.in_floats(node[0]).every(query)
             found["score"] = in_floats[0]
             prefixes = np.where(np.isnan(prefixes), np.nan, in_floats[1:])
         return found, prefixes
 
-    def in_floats(self, node: np.void) -> BlurredNode:
+    def in_floats(self, node: np.void) -> Float64Node:
         held = self.held.fetch(int(node["start"]), int(node["stop"]))
-        return BlurredNode(held, node["scale"], self.criterion, len(self.classes), self.terms.l2)
+        return Float64Node(held, node["scale"], self.criterion, len(self.classes), self.terms.l2)
 
     def _take_over(
-        self, best: Best | None, query: Query, node: Records, found: Records, shares: Floats
+        self, best: Best | None, query: SplitQuery, node: Records, found: Records, shares: Floats
     ) -> None:
         """Replace the cut of one blurred node, and its figures."""
         if best is None:
             found["gain"] = -np.inf
             return
-        node["cut"], node["feature"] = best.cut, query.features[best.cut["position"]]
-        figures.describe_best(self.terms[:], self.source.ends[:], node, found)  # For its place.
-        node["cut"]["gain"], found["score"], found["gain"] = BLURRED, best.score, best.gain
+        node["split"], node["feature"] = best.split, query.features[best.split["position"]]
+        split_statistics.describe_best(
+            self.terms[:], self.source.ends[:], node, found
+        )  # For its place.
+        node["split"]["gain"], found["score"], found["gain"] = NEEDS_FLOAT64, best.score, best.gain
         found["weight_left"], found["value_left"], shares[0] = best.left
         found["weight_right"], found["value_right"], shares[1] = best.right
 
     def _totalled(self, nodes: Records, class_weights: Integers) -> Integers:
         if len(self.classes):
-            figures.total_classes(class_weights, nodes)
+            split_statistics.total_classes(class_weights, nodes)
         return class_weights
 
 
@@ -208,16 +216,16 @@ def _is_lopsided(class_weights: Integers) -> bool:
     return 0 < totals.sum() - totals.max(initial=0) < totals.sum() * 2.0 ** (21 - CLASS_BITS)
 
 
-def _prefixes(cuts: Records, scale: Records, statistic: Statistic) -> Floats:
+def _prefixes(splits: Records, scale: Records, statistic: Statistic) -> Floats:
     """The weight, the sum and the sum of squares left of a single node's cuts."""
     centre, unit, weight_scale, sum_scale, square_scale = scale[0].item()
-    found = np.full((3, len(cuts)), np.nan)
-    weight = found[0] = cuts["weight"] / weight_scale
+    found = np.full((3, len(splits)), np.nan)
+    weight = found[0] = splits["weight"] / weight_scale
     if statistic is Statistic.GRADIENTS:
-        found[1] = cuts["sum"] / sum_scale / unit
+        found[1] = splits["sum"] / sum_scale / unit
     elif statistic is not Statistic.CLASSES:
-        offset = found[1] = cuts["sum"] / sum_scale / weight_scale / unit
+        offset = found[1] = splits["sum"] / sum_scale / weight_scale / unit
         if statistic is not Statistic.DEVIANCE:
-            square = cuts["square"] / square_scale / weight_scale / unit / unit
+            square = splits["square"] / square_scale / weight_scale / unit / unit
             found[1:] = offset + centre * weight, square + centre * (2 * offset + centre * weight)
     return found

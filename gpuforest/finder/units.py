@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
-from gpuforest.backends.cpu.statistics import Moments
+from gpuforest.backends.cpu.split.statistics import Moments
 from gpuforest.core.constants import MIN_SPAN
 from gpuforest.core.criteria import Statistic, Token, by_statistic
 from gpuforest.core.jit import inlined
 from gpuforest.core.logarithm import deviance
-from gpuforest.core.records import Held, ScaleRecord
+from gpuforest.core.records import PartitionNode, ScaleRecord
 
 
 class Summary(NamedTuple):
@@ -17,17 +17,17 @@ class Summary(NamedTuple):
 
 
 @inlined
-def whole_of(node: Held) -> Moments:
+def whole_of(node: PartitionNode) -> Moments:
     return Moments(node.total.count, node.total.sum, node.total.weight, node.total.square)
 
 
 @inlined
-def sides_of(node: Held) -> tuple[Moments, Moments]:
+def sides_of(node: PartitionNode) -> tuple[Moments, Moments]:
     """Of its cut."""
-    cut, total = node.cut, node.total
-    left = Moments(cut.count, cut.sum, cut.weight, cut.square)
-    rest = total.sum - cut.sum, total.weight - cut.weight, total.square - cut.square
-    return left, Moments(total.count - cut.count, *rest)
+    split, total = node.split, node.total
+    left = Moments(split.count, split.sum, split.weight, split.square)
+    rest = total.sum - split.sum, total.weight - split.weight, total.square - split.square
+    return left, Moments(total.count - split.count, *rest)
 
 
 @inlined

@@ -8,14 +8,14 @@ from typing import NamedTuple, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuforest.backends import sampling
 from gpuforest.backends.protocol import Bootstrap, Rules
+from gpuforest.backends.sampling import random_choices
 from gpuforest.core.arrays import Floats, Integers, Seeds
 from gpuforest.core.criteria import Criterion
-from gpuforest.fit import rotation
+from gpuforest.fit import hold_out_schedule
 from gpuforest.fit.structure import RoutingStructure
 from gpuforest.fit.task import Task
-from gpuforest.model.kept_targets import KeptTargets
+from gpuforest.model.explain.kept_targets import KeptTargets
 from gpuforest.model.prune import Pruning
 from gpuforest.model.structure import importances
 from gpuforest.model.tree import Forest
@@ -32,7 +32,7 @@ class Settings(NamedTuple):
     balance: bool  # As in Targets.
 
 
-class Cohort(NamedTuple):
+class TreeBatch(NamedTuple):
     """A run of trees that drew from the same rows in the same way."""
 
     seeds: Seeds
@@ -48,10 +48,10 @@ class Cohort(NamedTuple):
         if self.bootstrap is None:
             return (np.arange(self.n_rows, dtype=np.int32) for _ in self.seeds)
         if self.rotates:
-            return rotation.samples(self.bootstrap, self.seeds)
-        return (sampling.draw_rows(self.bootstrap, seed) for seed in self.seeds)
+            return hold_out_schedule.samples(self.bootstrap, self.seeds)
+        return (random_choices.draw_rows(self.bootstrap, seed) for seed in self.seeds)
 
-    def draws_like(self, other: "Cohort") -> bool:
+    def draws_like(self, other: "TreeBatch") -> bool:
         """Return whether both have the same rows, weights and number of draws, as far as their
         records tell. Checksums of different kinds cannot be compared."""
         are_comparable = self.checks_all == other.checks_all
@@ -94,15 +94,15 @@ class Fitted:
     max_features: int
     device: str
     seed: int
-    cohorts: tuple[Cohort, ...]  # Empty for one tree of a forest, taken alone.
+    tree_batches: tuple[TreeBatch, ...]  # Empty for one tree of a forest, taken alone.
     out_of_bag: OutOfBag | None = None
     targets: KeptTargets | None = None
     tuning: Tuning | None = None
-    set_features: tuple[int, ...] = ()
+    categorical_indices: tuple[int, ...] = ()
 
     @property
     def seeds(self) -> Seeds:
-        return np.concatenate([cohort.seeds for cohort in self.cohorts])
+        return np.concatenate([tree_batch.seeds for tree_batch in self.tree_batches])
 
     @cached_property
     def importances(self) -> Floats:
@@ -116,7 +116,7 @@ class Fitted:
     @cached_property
     def each_tree(self) -> tuple["Fitted", ...]:
         """Each tree as a model of its own, which shares this one's arrays."""
-        kept, bare = self.targets, replace(self, cohorts=(), out_of_bag=None, tuning=None)
+        kept, bare = self.targets, replace(self, tree_batches=(), out_of_bag=None, tuning=None)
         return tuple(
             replace(bare, forest=self.forest.part(i, i + 1), targets=kept and kept.part(i, i + 1))
             for i in range(len(self.forest.trees))

@@ -7,16 +7,17 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from gpuforest import tables
-from gpuforest.backends import sampling
 from gpuforest.backends.protocol import Rules, Targets
+from gpuforest.backends.sampling import random_choices
 from gpuforest.core.arrays import Flags, Floats, Matrix
 from gpuforest.core.criteria import CRITERIA
-from gpuforest.fit import choices, warm_start
-from gpuforest.fit.class_weight import weigh_classes
+from gpuforest.fit import warm_start
 from gpuforest.fit.fitted import Fitted, Settings, Tuning
-from gpuforest.fit.levels import named_features, set_features
-from gpuforest.fit.monotonic import signs_of
-from gpuforest.fit.parameters import Parameters, RandomState, ToTune
+from gpuforest.fit.parameters import tuning_choices
+from gpuforest.fit.parameters.categorical import categorical_indices, named_features
+from gpuforest.fit.parameters.class_weight import weigh_classes
+from gpuforest.fit.parameters.monotonic import signs_of
+from gpuforest.fit.parameters.record import Parameters, RandomState, ToTune
 from gpuforest.fit.task import Task, require_outputs
 from gpuforest.model.prune import Pruning
 from gpuforest.model.tree import Forest, Tree
@@ -96,7 +97,7 @@ class FitJob(NamedTuple):
         is_alike = (job.rules.max_features, job.rules.min_samples_split) == tuning[:2]
         # A parameter was "oob" if several values were tried, or if it has only one to try.
         varied = len(set(tuning.tried_features)) > 1, len(set(tuning.tried_sizes)) > 1
-        larger = choices.larger_sizes(self.rules.min_samples_split, len(self.targets.y))
+        larger = tuning_choices.larger_sizes(self.rules.min_samples_split, len(self.targets.y))
         can_vary = self.schema.n_features > 1, bool(larger)
         for is_oob, was_varied, is_free in zip(self.to_tune, varied, can_vary, strict=True):
             is_alike &= (was_varied or not is_free) if is_oob else not was_varied
@@ -126,14 +127,14 @@ def prepare(request: Request, task: Task | None = None) -> FitJob:
         task, y = earlier.task, earlier.task.restate(task, y)
     weights = weigh_classes(parameters, task, y, tables.as_weights(sample_weight, n_rows))
     schema, matrix = _encode(request, table, weights)
-    sets = set_features(parameters.categorical_features, schema)
+    sets = categorical_indices(parameters.categorical_features, schema)
     signs = signs_of(parameters.monotonic_cst, schema, task)
     if earlier:
         warm_start.check_signs(signs, earlier)
     _check_combination(parameters, task, bool(sets), signs is not None and any(signs[list(sets)]))
     targets = targets_of(task, y)._replace(balance=parameters.balances_each_tree)
     if parameters.bootstrap:
-        bootstrap = sampling.bootstrap(n_rows, parameters.n_draws(n_rows), weights)
+        bootstrap = random_choices.bootstrap(n_rows, parameters.n_draws(n_rows), weights)
         targets = targets._replace(bootstrap=bootstrap)
     else:
         targets = targets._replace(weights=weights)
@@ -147,7 +148,9 @@ def prepare(request: Request, task: Task | None = None) -> FitJob:
         matrix=matrix,
         task=task,
         targets=targets,
-        rules=parameters.rules(n_rows, schema.n_features)._replace(set_features=sets, signs=signs),
+        rules=parameters.rules(n_rows, schema.n_features)._replace(
+            categorical_indices=sets, signs=signs
+        ),
         min_weight_fraction=float(parameters.min_weight_fraction_leaf),
         pruning=parameters.pruning(),
         max_bins=int(parameters.max_bins),
@@ -167,7 +170,7 @@ def regrows_a_member(random_state: RandomState) -> bool:
     Such a tree takes its sample as weights. To grow again as it was, it needs the forest's bins and
     categories, so the rows of weight zero then shape those too.
     """
-    return isinstance(random_state, int) and random_state >= sampling.OWN_SEEDS
+    return isinstance(random_state, int) and random_state >= random_choices.OWN_SEEDS
 
 
 def _encode(
@@ -192,28 +195,30 @@ def targets_of(task: Task, y: Floats) -> Targets:
 
 
 def _check_combination(
-    parameters: Parameters, task: Task, has_sets: bool, constrains_sets: bool
+    parameters: Parameters, task: Task, has_categorical: bool, constrains_sets: bool
 ) -> None:
     criterion, has_several = CRITERIA[parameters.criterion], len(task.outputs) > 1
     name, several = f"criterion={parameters.criterion!r}", "a y of several outputs"
-    orders_levels = has_sets and parameters.splitter == "best"  # By the mean of one number.
+    orders_categories = (
+        has_categorical and parameters.splitter == "best"
+    )  # By the mean of one number.
     one_each, at_random = "Fit a model for each output", "Use extra trees, whose sets are random"
     sets = "categorical_features"
 
     def refuse(first: str, second: str, remedy: str) -> NoReturn:
         raise ValueError(f"{parameters.owner} does not support {first} with {second}. {remedy}.")
 
-    if has_several and (criterion.needs_medians or not criterion.takes_codes):
+    if has_several and (criterion.needs_medians or not criterion.has_generic_search):
         refuse(name, several, one_each)
     if has_several and parameters.keep_targets:
         refuse("keep_targets=True", several, one_each)
-    if has_sets and not criterion.takes_codes:
+    if has_categorical and not criterion.has_generic_search:
         refuse(name, sets, "Use another criterion")
-    if orders_levels and criterion.needs_medians:  # No order of the levels holds its best set.
+    if orders_categories and criterion.needs_medians:  # No order of the levels holds its best set.
         refuse(name, sets, f"{at_random}, or another criterion")
     if constrains_sets:
         refuse("monotonic_cst", f"{sets} on one column", "Give it 0")
-    if orders_levels and (has_several or task.n_classes > 2):
+    if orders_categories and (has_several or task.n_classes > 2):
         refuse(sets, several if has_several else "more than two classes", at_random)
 
 

@@ -7,16 +7,16 @@ from functools import partial
 
 import numpy as np
 
-from gpuforest.backends import sampling
+from gpuforest.backends.sampling import random_choices
 from gpuforest.core.arrays import Floats
 from gpuforest.fit import side_trees, warm_start
 from gpuforest.fit.fitted import Fitted, OutOfBag
 from gpuforest.fit.job import FitJob, Request, prepare
-from gpuforest.fit.leaf_targets import with_targets
-from gpuforest.fit.monotonic import constrained
-from gpuforest.fit.task import Scorer
+from gpuforest.fit.leaves.leaf_targets import with_targets
+from gpuforest.fit.parameters.monotonic import constrained
+from gpuforest.fit.task import ScoreFunction
 from gpuforest.fit.trainer import GrownTrees, Trainer
-from gpuforest.fit.tuning import tune
+from gpuforest.fit.tuning.search import tune
 from gpuforest.tables.messages import deliver
 
 
@@ -40,10 +40,10 @@ def _out_of_bag(trainer: Trainer, fitted: Fitted, verbose: int) -> Floats:
     """Return each row's prediction by trees that did not draw it: the forest's, or side trees."""
     job, bootstrap = trainer.job, trainer.job.targets.bootstrap
     assert bootstrap is not None
-    if not side_trees.are_needed(fitted.cohorts):
+    if not side_trees.are_needed(fitted.tree_batches):
         return trainer.out_of_bag(fitted.forest, bootstrap, fitted.seeds)
     folds = side_trees.Folds(job)
-    stretches = side_trees.stretches_of(fitted.cohorts, lambda: job.settings)
+    stretches = side_trees.stretches_of(fitted.tree_batches, lambda: job.settings)
     predictions = np.empty((bootstrap.n_rows, fitted.forest.n_outputs))
     n_trees = folds.count * side_trees.count_in_fold(job.trees.stop, side_trees.TO_PREDICT)
     with progress(verbose, n_trees, f"Scoring on {trainer.backend.name}") as advance:
@@ -67,25 +67,27 @@ def progress(verbose: int, n_trees: int | None, title: str) -> Iterator[Callable
 
 def assemble(job: FitJob, grown: GrownTrees, earlier: Fitted | None = None) -> Fitted:
     """The model of the job's trees, after those of `earlier`."""
-    seeds = sampling.tree_seeds(job.seed, job.trees.start, job.trees.stop)
-    trees, cohorts = (earlier.forest.trees, earlier.cohorts) if earlier else ((), ())
+    seeds = random_choices.tree_seeds(job.seed, job.trees.start, job.trees.stop)
+    trees, tree_batches = (earlier.forest.trees, earlier.tree_batches) if earlier else ((), ())
     added = constrained(grown.trees, job.rules.signs, job.n_jobs)
     return Fitted(
-        schema=job.schema.with_merging(grown.merging),
+        schema=job.schema.with_float32_collisions(grown.float32_collisions),
         task=job.task,
         forest=job.forest_of([*trees, *added]),
         criterion=job.rules.criterion,
         max_features=job.rules.max_features,
         device=grown.device,
         seed=job.seed,
-        cohorts=warm_start.extended(cohorts, job.targets, seeds, job.settings),
+        tree_batches=warm_start.extended(tree_batches, job.targets, seeds, job.settings),
         targets=earlier.targets if earlier and job.keep_targets else None,
         tuning=job.tuning,
-        set_features=job.rules.set_features,
+        categorical_indices=job.rules.categorical_indices,
     )
 
 
-def with_out_of_bag(fitted: Fitted, job: FitJob, predictions: Floats, by: bool | Scorer) -> Fitted:
+def with_out_of_bag(
+    fitted: Fitted, job: FitJob, predictions: Floats, by: bool | ScoreFunction
+) -> Fitted:
     """Add out-of-bag predictions and their score. `by` is the parameter `oob_score`."""
     scored = ~np.isnan(predictions[:, 0])
     if not scored.all():

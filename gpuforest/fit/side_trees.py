@@ -12,12 +12,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuforest.backends import bagging, sampling
 from gpuforest.backends.protocol import Bootstrap
+from gpuforest.backends.sampling import bagging, random_choices
 from gpuforest.core.arrays import Floats, Integers, Seeds
-from gpuforest.fit.fitted import Cohort, Settings
+from gpuforest.fit.fitted import Settings, TreeBatch
 from gpuforest.fit.job import FitJob
-from gpuforest.fit.monotonic import constrained
+from gpuforest.fit.parameters.monotonic import constrained
 from gpuforest.fit.trainer import Trainer
 from gpuforest.model.tree import Forest, Tree
 
@@ -43,19 +43,23 @@ class SideForest(NamedTuple):
     seeds: Seeds
 
 
-def are_needed(cohorts: Sequence[Cohort]) -> bool:
+def are_needed(tree_batches: Sequence[TreeBatch]) -> bool:
     """Return whether trees that all drew from the same rows are scored by side trees."""
-    bootstrap = cohorts[0].bootstrap
+    bootstrap = tree_batches[0].bootstrap
     assert bootstrap is not None
-    return bagging.has_heavy_rows(bootstrap) or any(cohort.rotates for cohort in cohorts)
+    return bagging.has_heavy_rows(bootstrap) or any(
+        tree_batch.rotates for tree_batch in tree_batches
+    )
 
 
-def stretches_of(cohorts: Sequence[Cohort], present: Callable[[], Settings]) -> list[Stretch]:
+def stretches_of(
+    tree_batches: Sequence[TreeBatch], present: Callable[[], Settings]
+) -> list[Stretch]:
     """Return the stretches of a forest. Trees whose settings were not kept get the present ones."""
     stretches, start = [], 0
-    for cohort in cohorts:
-        trees = range(start, start := start + len(cohort.seeds))
-        stretches.append(Stretch(trees, cohort.settings or present()))
+    for tree_batch in tree_batches:
+        trees = range(start, start := start + len(tree_batch.seeds))
+        stretches.append(Stretch(trees, tree_batch.settings or present()))
     return stretches
 
 
@@ -72,7 +76,7 @@ class Folds:
         self.bootstrap = job.targets.bootstrap
         self.count = min(N_FOLDS, self.bootstrap.n_rows)
         # Hash 0 of a fit's seed gives the forest's trees, and hash 1 the shards of a Dask table.
-        key, *self.seeds = sampling.hashes(job.seed % 2**64, 2, 3 + self.count).tolist()
+        key, *self.seeds = random_choices.hashes(job.seed % 2**64, 2, 3 + self.count).tolist()
         self.of_rows = _deal(self.bootstrap.weights, key, self.count)
 
     def rows_of(self, fold: int) -> Integers:
@@ -93,7 +97,7 @@ def _deal(weights: Integers, key: int, n_folds: int) -> NDArray[np.uint8]:
     dealt round. So each fold has its part of the heavy rows, and none has all the weight.
     """
     powers = np.frexp(weights)[1].astype(np.uint64)
-    keys = powers << np.uint64(58) | sampling.hashes(key, 0, len(weights)) >> np.uint64(6)
+    keys = powers << np.uint64(58) | random_choices.hashes(key, 0, len(weights)) >> np.uint64(6)
     keys = keys >> np.uint64(32) << np.uint64(32) | np.arange(len(weights), dtype=np.uint64)
     order = np.sort(keys).astype(np.uint32)  # The low half of a key is its row.
     folds = np.empty(len(weights), np.uint8)
@@ -118,10 +122,10 @@ def grow(
         whole = job.with_settings(stretch.settings)
         side = whole._replace(targets=whole.targets._replace(bootstrap=bootstrap), seed=seed)
         has_same_bins = whole.max_bins == job.max_bins
-        has_same_bins &= whole.rules.set_features == job.rules.set_features
+        has_same_bins &= whole.rules.categorical_indices == job.rules.categorical_indices
         trees += (trainer if has_same_bins else Trainer(whole)).grow(numbers, on_tree, side).trees
     forest = job.forest_of(constrained(trees, job.rules.signs, job.n_jobs))
-    return SideForest(forest, bootstrap, sampling.tree_seeds(seed, 0, len(trees)))
+    return SideForest(forest, bootstrap, random_choices.tree_seeds(seed, 0, len(trees)))
 
 
 def predict_fold(

@@ -22,7 +22,7 @@ from gpuforest import tables
 from gpuforest.core.arrays import Array, Flags, Floats, Integers
 from gpuforest.core.constants import MAX_CLASSES
 
-Scorer = Callable[[np.ndarray, np.ndarray], float]  # Of (y_true, y_pred).
+ScoreFunction = Callable[[np.ndarray, np.ndarray], float]  # Of (y_true, y_pred).
 Shaped = Array | list[Array]  # Class shares of several outputs are a list.
 Labels = np.ndarray | list[np.ndarray]
 _NO_CLASSES = np.empty(0)
@@ -58,7 +58,9 @@ class Regression:
     def shaped(self, values: Array) -> Array:
         return values.reshape(values.shape[:-1])
 
-    def score(self, y: Floats, predictions: Floats, rows: Flags, scorer: Scorer | None) -> float:
+    def score(
+        self, y: Floats, predictions: Floats, rows: Flags, scorer: ScoreFunction | None
+    ) -> float:
         return (scorer or r_squared)(y[rows], predictions[rows, 0])
 
 
@@ -102,7 +104,9 @@ class Classification:
     def shaped(self, values: Array) -> Array:
         return values
 
-    def score(self, y: Floats, predictions: Floats, rows: Flags, scorer: Scorer | None) -> float:
+    def score(
+        self, y: Floats, predictions: Floats, rows: Flags, scorer: ScoreFunction | None
+    ) -> float:
         from sklearn.metrics import accuracy_score
 
         return (scorer or accuracy_score)(self.strata(y[rows]), predictions.argmax(axis=1)[rows])
@@ -189,7 +193,9 @@ class SeveralOutputs:
         each = zip(of_one_type(self.labels), positions.T, strict=True)
         return np.column_stack([classes[own] for classes, own in each])
 
-    def score(self, y: Floats, predictions: Floats, rows: Flags, scorer: Scorer | None) -> float:
+    def score(
+        self, y: Floats, predictions: Floats, rows: Flags, scorer: ScoreFunction | None
+    ) -> float:
         if not self.is_for_classes:
             return (scorer or r_squared)(y[rows], predictions[rows])
         given, found = self.strata(y[rows]) - self.firsts, self.likeliest(predictions[rows])

@@ -6,16 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest.backends import fallback, sampling, select
+from gpuforest.backends import fallback, select
+from gpuforest.backends.binning.quantize import float32_collisions_among, is_short
 from gpuforest.backends.gathering import take_rows
 from gpuforest.backends.protocol import Bootstrap, RankedRows, Scoring
-from gpuforest.backends.quantize import is_short, merging_among
+from gpuforest.backends.sampling import random_choices
 from gpuforest.core.arrays import Floats, Integers, Matrix, Seeds
-from gpuforest.fit.completing import grow_whole
 from gpuforest.fit.job import FitJob
-from gpuforest.fit.levels import check_levels
+from gpuforest.fit.leaves.completing import grow_whole
+from gpuforest.fit.parameters.categorical import check_categories
 from gpuforest.fit.units import total_weight, units_of
-from gpuforest.model.kept_targets import TreeTargets
+from gpuforest.model.explain.kept_targets import TreeTargets
 from gpuforest.model.prune import NO_PRUNING, prune
 from gpuforest.model.tree import Forest, Tree
 
@@ -25,7 +26,7 @@ class GrownTrees(NamedTuple):
 
     trees: list[Tree]
     device: str
-    merging: frozenset[int]  # Features that float32 cannot hold.
+    float32_collisions: frozenset[int]  # Features that float32 cannot hold.
 
 
 def _first_depth(job: FitJob) -> int:
@@ -58,7 +59,7 @@ class Trainer:
             max_bins=job.max_bins,
         )
         self.table = self.backend.quantize(job.matrix, job.max_bins, job.rules, job.binned_rows)
-        check_levels(self.table, job.rules.set_features, job.schema, job.max_bins)
+        check_categories(self.table, job.rules.categorical_indices, job.schema, job.max_bins)
 
     @contextmanager
     def _handing_over(self) -> Iterator[None]:
@@ -84,7 +85,7 @@ class Trainer:
         """
         job = job or self.job
         max_depth = job.rules.max_depth
-        seeds = sampling.tree_seeds(job.seed, numbers.start, numbers.stop)
+        seeds = random_choices.tree_seeds(job.seed, numbers.start, numbers.stop)
         trees: dict[int, Tree] = {}
         units = units_of(job.targets, job.rules.criterion)
         lightest = job.min_weight_fraction * total_weight(units.targets)
@@ -106,14 +107,14 @@ class Trainer:
                             on_tree()
                 depth *= 2
         in_order = [trees[index] for index in range(len(seeds))]
-        return GrownTrees(in_order, self.backend.name, self._merging(in_order))
+        return GrownTrees(in_order, self.backend.name, self._float32_collisions(in_order))
 
-    def _merging(self, trees: list[Tree]) -> frozenset[int]:
+    def _float32_collisions(self, trees: list[Tree]) -> frozenset[int]:
         """In a short table, only the features that the trees test are looked at."""
         if not is_short(self.job.matrix.shape):
-            return self.table.merging
+            return self.table.float32_collisions
         tested = np.unique(np.concatenate([[], *(tree.features for tree in trees)]))
-        return merging_among(self.table, tested.astype(np.int32), self.job.binned_rows)
+        return float32_collisions_among(self.table, tested.astype(np.int32), self.job.binned_rows)
 
     def load(self, forest: Forest) -> None:
         with self._handing_over():
@@ -146,14 +147,14 @@ class Trainer:
                 predictor = self.backend.load(forest)
                 return predictor.leaf_targets(self.table.values, rows, seeds, trees, n_threads)
 
-    def rises(
+    def loss_increases(
         self, forest: Forest, bootstrap: Bootstrap, seeds: Seeds, keys: Seeds, scoring: Scoring
     ) -> Integers:
-        """Return what `Predictor.rises` does, for the job's rows."""
+        """Return what `Predictor.loss_increases` does, for the job's rows."""
         while True:
             with self._handing_over():
                 predictor = self.backend.load(forest)
-                return predictor.rises(self.table.values, bootstrap, seeds, keys, scoring)
+                return predictor.loss_increases(self.table.values, bootstrap, seeds, keys, scoring)
 
     def _matrix(self) -> Matrix:
         """Return the job's matrix. The CPU reads its own copy, since a GPU may have failed."""

@@ -10,8 +10,8 @@ from gpuforest.core.arrays import Floats
 from gpuforest.core.constants import CLASS_BITS, TINY_SCALE, TINY_TARGET
 from gpuforest.core.criteria import Criterion
 from gpuforest.core.summation import pairwise_sum
-from gpuforest.fit.class_weight import class_totals
-from gpuforest.model.means import Means
+from gpuforest.fit.parameters.class_weight import class_totals
+from gpuforest.model.leaves.means import Means
 from gpuforest.model.tree import Tree
 
 _ROUNDING = 2.0**-49  # Of a whole weight that has been multiplied or divided a few times.

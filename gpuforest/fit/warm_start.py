@@ -2,13 +2,14 @@
 
 import numpy as np
 
-from gpuforest.backends import bagging, select
+from gpuforest.backends import select
 from gpuforest.backends.protocol import Targets
+from gpuforest.backends.sampling import bagging
 from gpuforest.core.arrays import Matrix, Seeds, Signs
 from gpuforest.core.criteria import CRITERIA
-from gpuforest.fit import witnesses
-from gpuforest.fit.fitted import Cohort, Fitted, Settings
-from gpuforest.fit.parameters import Parameters
+from gpuforest.fit import fingerprint
+from gpuforest.fit.fitted import Fitted, Settings, TreeBatch
+from gpuforest.fit.parameters.record import Parameters
 
 _WITNESS_TREES = 16
 
@@ -43,15 +44,15 @@ def check_signs(signs: Signs | None, earlier: Fitted) -> None:
 
 
 def check_rows(parameters: Parameters, earlier: Fitted, matrix: Matrix, targets: Targets) -> None:
-    new = _cohort(targets, earlier.seeds)
+    new = _tree_batch(targets, earlier.seeds)
     is_alike = all(
-        cohort.draws_like(new) and witnesses.are_its_targets(cohort, targets.y)
-        for cohort in earlier.cohorts
+        tree_batch.draws_like(new) and fingerprint.are_its_targets(tree_batch, targets.y)
+        for tree_batch in earlier.tree_batches
     )
     # After an out-of-bag score, all the trees are known to share their rows.
     n_trees = _WITNESS_TREES if earlier.out_of_bag else len(earlier.seeds)
     predictor = select.for_predict(parameters.device, parameters.n_jobs, matrix, earlier.forest)
-    if not (is_alike and witnesses.fill_their_leaves(earlier, predictor, matrix, n_trees)):
+    if not (is_alike and fingerprint.fill_their_leaves(earlier, predictor, matrix, n_trees)):
         raise ValueError(
             "oob_score with warm_start needs the same rows in the same order, and the same "
             "weights, bootstrap and max_samples, in every fit, or it is unknown which rows the "
@@ -60,20 +61,20 @@ def check_rows(parameters: Parameters, earlier: Fitted, matrix: Matrix, targets:
 
 
 def extended(
-    cohorts: tuple[Cohort, ...], targets: Targets, seeds: Seeds, settings: Settings
-) -> tuple[Cohort, ...]:
+    tree_batches: tuple[TreeBatch, ...], targets: Targets, seeds: Seeds, settings: Settings
+) -> tuple[TreeBatch, ...]:
     """Return the cohorts with new trees. Like ones are joined, to keep one table of weights."""
-    new = _cohort(targets, seeds)
+    new = _tree_batch(targets, seeds)
     if targets.bootstrap is not None and bagging.has_heavy_rows(targets.bootstrap):
         new = new._replace(settings=settings)
-    if not cohorts:
+    if not tree_batches:
         return (new,)
-    last = cohorts[-1]
+    last = tree_batches[-1]
     if last.checks_all and last.draws_like(new) and last.settings == new.settings:
-        return (*cohorts[:-1], last._replace(seeds=np.concatenate([last.seeds, seeds])))
-    return (*cohorts, new) if len(seeds) else cohorts
+        return (*tree_batches[:-1], last._replace(seeds=np.concatenate([last.seeds, seeds])))
+    return (*tree_batches, new) if len(seeds) else tree_batches
 
 
-def _cohort(targets: Targets, seeds: Seeds) -> Cohort:
-    checksum = 0 if targets.bootstrap is None else witnesses.checksum(targets.y)
-    return Cohort(seeds, len(targets.y), targets.bootstrap, checksum, checks_all=True)
+def _tree_batch(targets: Targets, seeds: Seeds) -> TreeBatch:
+    checksum = 0 if targets.bootstrap is None else fingerprint.checksum(targets.y)
+    return TreeBatch(seeds, len(targets.y), targets.bootstrap, checksum, checks_all=True)

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from gpuforest.fit.fitted import Fitted
-from gpuforest.fit.monotonic import declared
+from gpuforest.fit.parameters.monotonic import declared
 from gpuforest.io import format1, packing, streams
 from gpuforest.io.atomic import replace_file
 from gpuforest.io.packing import FORMAT, WORD, Reader, require, require_support

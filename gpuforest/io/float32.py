@@ -24,7 +24,7 @@ _REMEDY = (
 def require_float32(fitted: Fitted) -> None:
     """Refuse a model that tells apart a material share of values which float32 does not."""
     names, trees = fitted.schema.names, fitted.forest.trees
-    if fitted.forest.has_sets:
+    if fitted.forest.has_categorical:
         raise ValueError(
             "This model splits on sets of levels, by categorical_features. Treelite and shap "
             "misread those in scikit-learn's trees, so it is not copied. Use to_onnx()."
@@ -33,11 +33,11 @@ def require_float32(fitted: Fitted) -> None:
         if column.float32_merges:
             problem = f"has distinct values that become equal in float32, {_REMEDY}"
             raise blame(names, feature, problem)
-    if found := _merging_feature([tree for tree in trees if not tree.has_midpoints]):
+    if found := _feature_with_collisions([tree for tree in trees if not tree.has_midpoints]):
         feature, near = found
         problem = f"has distinct values near {near!r} that become equal in float32, {_REMEDY}"
         raise blame(names, feature, problem)
-    old = np.concatenate([[], *(t.branches["threshold"] for t in trees if t.has_midpoints)])
+    old = np.concatenate([[], *(t.internal_nodes["threshold"] for t in trees if t.has_midpoints)])
     with np.errstate(over="ignore", under="ignore"):
         are_round = (old.astype(np.float32) == old).all()
     if not are_round:
@@ -50,13 +50,13 @@ def require_float32(fitted: Fitted) -> None:
 
 
 def _is_large(tree: Tree) -> Flags:
-    nodes = NodeTable(tree.branches)
+    nodes = NodeTable(tree.internal_nodes)
     return nodes.add_up(tree.leaves.n_rows)[~nodes.is_leaf] > SMALL_NODE
 
 
-def _merging_feature(trees: Sequence[Tree]) -> tuple[int, float] | None:
+def _feature_with_collisions(trees: Sequence[Tree]) -> tuple[int, float] | None:
     """The first feature whose splits show that float32 merges its values, and one such place."""
-    thresholds = np.concatenate([[], *(tree.branches["threshold"] for tree in trees)])
+    thresholds = np.concatenate([[], *(tree.internal_nodes["threshold"] for tree in trees)])
     merges = ~survive_float32(thresholds)
     if not merges.any():
         return None
@@ -65,10 +65,10 @@ def _merging_feature(trees: Sequence[Tree]) -> tuple[int, float] | None:
     # seldom do, and would hide them.
     is_large = np.concatenate([_is_large(tree) for tree in trees])
     for among in (slice(None), is_large):
-        own, cuts, merged = features[among], thresholds[among], merges[among]
+        own, splits, merged = features[among], thresholds[among], merges[among]
         for feature in np.flatnonzero(np.bincount(own, merged) > _MATERIAL * np.bincount(own)):
-            if not _is_chance(cuts[own == feature]):
-                return int(feature), float(cuts[(own == feature) & merged][0])
+            if not _is_chance(splits[own == feature]):
+                return int(feature), float(splits[(own == feature) & merged][0])
     return None
 
 

@@ -14,18 +14,18 @@ from gpuforest.fit import fitted
 from gpuforest.fit.task import task_of
 from gpuforest.io.packing import Reader
 from gpuforest.io.trees import Layout, take_forest, take_targets
-from gpuforest.model.kept_targets import KeptTargets
+from gpuforest.model.explain.kept_targets import KeptTargets
 from gpuforest.model.tree import Forest
 
 for _path in ("estimators.fitted", "model.storage", "model.targets"):
     sys.modules[f"gpuforest.{_path}"] = sys.modules[__name__]
 
-Batch, OutOfBag = fitted.Cohort, fitted.OutOfBag
+Batch, OutOfBag = fitted.TreeBatch, fitted.OutOfBag
 
 
 def Fitted(*values: Any) -> fitted.Fitted:
-    names = "schema forest classes criterion max_features device seed cohorts out_of_bag targets"
-    fields = dict(zip(names.split(), values, strict=True))
+    names = ["schema", "forest", "classes", "criterion", "max_features", "device", "seed"]
+    fields = dict(zip([*names, "tree_batches", "out_of_bag", "targets"], values, strict=True))
     fields["criterion"] = CRITERIA[("squared_error", "std", "gini", "entropy")[fields["criterion"]]]
     return fitted.Fitted(task=task_of([fields.pop("classes")]), **fields)
 

@@ -10,11 +10,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gpuforest.backends.protocol import Bootstrap, Rules
-from gpuforest.backends.sampling import OWN_SEEDS
+from gpuforest.backends.sampling.random_choices import OWN_SEEDS
 from gpuforest.core.constants import MAX_CLASSES, MAX_ROWS, MISSING_BIN
 from gpuforest.core.criteria import CRITERIA, Criterion
-from gpuforest.fit import rotation
-from gpuforest.fit.fitted import Cohort, Fitted, OutOfBag, Settings, Tuning
+from gpuforest.fit import hold_out_schedule
+from gpuforest.fit.fitted import Fitted, OutOfBag, Settings, TreeBatch, Tuning
 from gpuforest.fit.task import task_of
 from gpuforest.io.packing import FORMAT, DamagedError, Reader, pack, require, require_support
 from gpuforest.io.trees import Layout, pack_forest, pack_targets, take_forest, take_targets
@@ -52,30 +52,30 @@ def describe(fitted: Fitted) -> Header:
     rare: Header = {} if fitted.forest.signs is None else {"monotonic": True}
     if fitted.tuning:
         rare["tuning"] = dict(zip(Tuning._fields[:2], fitted.tuning, strict=False))
-    if fitted.set_features:
-        rare["set_features"] = list(fitted.set_features)
+    if fitted.categorical_indices:
+        rare["set_features"] = list(fitted.categorical_indices)
     return {
         "criterion": fitted.criterion.name,
         "max_features": fitted.max_features,
         "device": fitted.device,
         "seed": fitted.seed,
-        "cohorts": [_describe_cohort(cohort) for cohort in fitted.cohorts],
+        "cohorts": [_describe_tree_batch(tree_batch) for tree_batch in fitted.tree_batches],
         "out_of_bag": fitted.out_of_bag is not None,
         "targets": fitted.targets is not None,
     } | rare
 
 
-def _describe_cohort(cohort: Cohort) -> Header:
+def _describe_tree_batch(tree_batch: TreeBatch) -> Header:
     fields: Header = {
-        "n_rows": cohort.n_rows,
-        "checksum": cohort.checksum,
-        "n_draws": cohort.bootstrap.n_draws if cohort.bootstrap else 0,
-        "rotates": cohort.rotates,
+        "n_rows": tree_batch.n_rows,
+        "checksum": tree_batch.checksum,
+        "n_draws": tree_batch.bootstrap.n_draws if tree_batch.bootstrap else 0,
+        "rotates": tree_batch.rotates,
     }
-    if cohort.checks_all:
+    if tree_batch.checks_all:
         fields["checks_all"] = True
-    if cohort.settings:
-        fields["settings"] = _describe_settings(cohort.settings)
+    if tree_batch.settings:
+        fields["settings"] = _describe_settings(tree_batch.settings)
     return fields
 
 
@@ -88,7 +88,7 @@ def _describe_settings(settings: Settings) -> Header:
         "min_samples_split": rules.min_samples_split,
         "min_samples_leaf": rules.min_samples_leaf,
         "random_splits": rules.is_random,
-        "set_features": list(rules.set_features),
+        "set_features": list(rules.categorical_indices),
         "min_weight_fraction_leaf": settings.min_weight_fraction,
         "min_impurity_decrease": pruning.min_impurity_decrease,
         "max_leaf_nodes": pruning.max_leaves or 0,
@@ -100,10 +100,10 @@ def _describe_settings(settings: Settings) -> Header:
 
 def pack_fitted(fitted: Fitted) -> Iterator[bytes]:
     yield from pack_forest(fitted.forest)
-    for cohort in fitted.cohorts:
-        yield pack(cohort.seeds)
-        if cohort.bootstrap:
-            yield pack(np.diff(cohort.bootstrap.cumulative, prepend=0))
+    for tree_batch in fitted.tree_batches:
+        yield pack(tree_batch.seeds)
+        if tree_batch.bootstrap:
+            yield pack(np.diff(tree_batch.bootstrap.cumulative, prepend=0))
     if fitted.out_of_bag:
         predictions, score = fitted.out_of_bag
         yield from (pack(predictions), pack(float(score) if isinstance(score, Real) else np.nan))
@@ -127,16 +127,16 @@ def take_fitted(
     is_monotonic = field(header, "monotonic", bool, False)
     layout = Layout(schema.n_features, task.n_classes, task.sizes, has_medians, is_monotonic)
     forest = take_forest(reader, layout)
-    cohorts = tuple(
-        _take_cohort(fields, reader, CRITERIA[name], layout)
+    tree_batches = tuple(
+        _take_tree_batch(fields, reader, CRITERIA[name], layout)
         for fields in field(header, "cohorts", list)
     )
-    n_seeds, n_trees = sum(len(cohort.seeds) for cohort in cohorts), len(forest.trees)
-    require(n_trees == (n_seeds if cohorts else 1), f"{n_trees} trees have {n_seeds} seeds")
+    n_seeds, n_trees = sum(len(tree_batch.seeds) for tree_batch in tree_batches), len(forest.trees)
+    require(n_trees == (n_seeds if tree_batches else 1), f"{n_trees} trees have {n_seeds} seeds")
     out_of_bag = targets = tuning = None
     if field(header, "out_of_bag", bool):
-        require(cohorts, "there are out-of-bag predictions for no rows")
-        n_rows = cohorts[-1].n_rows
+        require(tree_batches, "there are out-of-bag predictions for no rows")
+        n_rows = tree_batches[-1].n_rows
         predictions = reader.take(np.float64, "out-of-bag predictions", n_rows * forest.n_outputs)
         (score,) = reader.take(np.float64, "out-of-bag scores", 1).tolist()
         out_of_bag = OutOfBag(predictions.reshape(n_rows, -1), score)
@@ -154,11 +154,11 @@ def take_fitted(
         max_features=_integer(header, "max_features", 1, schema.n_features),
         device=field(header, "device", str),
         seed=_integer(header, "seed", 0, 2 * OWN_SEEDS - 1),
-        cohorts=cohorts,
+        tree_batches=tree_batches,
         out_of_bag=out_of_bag,
         targets=targets,
         tuning=tuning,
-        set_features=_set_features(header, schema.n_features),
+        categorical_indices=_set_features(header, schema.n_features),
     )
 
 
@@ -179,7 +179,9 @@ def _take_tuning(fields: object, reader: Reader, n_features: int) -> Tuning:
     )
 
 
-def _take_cohort(fields: Any, reader: Reader, criterion: Criterion, layout: Layout) -> Cohort:
+def _take_tree_batch(
+    fields: Any, reader: Reader, criterion: Criterion, layout: Layout
+) -> TreeBatch:
     n_rows = _integer(fields, "n_rows", 0, MAX_ROWS)
     seeds, bootstrap, rotates, settings = reader.take(np.uint64, "seeds"), None, False, None
     if n_draws := _integer(fields, "n_draws", 0, MAX_ROWS):
@@ -189,13 +191,16 @@ def _take_cohort(fields: Any, reader: Reader, criterion: Criterion, layout: Layo
         require(is_valid or not len(cumulative), "the draw weights are invalid")
         bootstrap = Bootstrap(n_rows, n_draws, cumulative)
         rotates = reader.version > 1 and field(fields, "rotates", bool)
-        require(not rotates or rotation.can_rotate(bootstrap), "rows take turns, but none is heavy")
+        require(
+            not rotates or hold_out_schedule.can_rotate(bootstrap),
+            "rows take turns, but none is heavy",
+        )
     if "settings" in fields:
         settings = _take_settings(fields["settings"], layout.n_features)
         require(_suits(settings, criterion, layout), "some trees' settings do not suit the model")
     checksum = _integer(fields, "checksum", 0, 2**32 - 1)
     checks_all = field(fields, "checks_all", bool, False)
-    return Cohort(seeds, n_rows, bootstrap, checksum, checks_all, rotates, settings)
+    return TreeBatch(seeds, n_rows, bootstrap, checksum, checks_all, rotates, settings)
 
 
 def _suits(settings: Settings, criterion: Criterion, layout: Layout) -> bool:
@@ -204,11 +209,11 @@ def _suits(settings: Settings, criterion: Criterion, layout: Layout) -> bool:
     kinds = {
         (each.is_for_classes, each.is_centred, each.needs_medians) for each in (own, criterion)
     }
-    orders_categories = rules.set_features and not rules.is_random
+    orders_categories = rules.categorical_indices and not rules.is_random
     return (
         len(kinds) == 1
         and (own.is_for_classes or not settings.balance)
-        and (own.takes_codes or not (rules.set_features or has_several))
+        and (own.has_generic_search or not (rules.categorical_indices or has_several))
         and not (orders_categories and (has_several or layout.n_classes > 2))
     )
 
@@ -225,7 +230,7 @@ def _take_settings(fields: object, n_features: int) -> Settings:
         min_samples_leaf=_integer(fields, "min_samples_leaf", 1, MAX_ROWS // 2 + 1),
         min_weight_leaf=0.0,
         is_random=field(fields, "random_splits", bool),
-        set_features=_set_features(fields, n_features),
+        categorical_indices=_set_features(fields, n_features),
     )
     pruning = Pruning(
         min_impurity_decrease=_amount(fields, "min_impurity_decrease"),

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpuforest.core.arrays import Floats, Integers
-from gpuforest.core.records import BRANCH
+from gpuforest.core.records import INTERNAL_NODE
 from gpuforest.core.version import __version__
 from gpuforest.fit.fitted import Fitted
 from gpuforest.model.nodes import NodeTable
@@ -78,7 +78,7 @@ def to_onnx(fitted: Fitted) -> onnx.ModelProto:
     )
 
     model = onnx.ModelProto(
-        ir_version=_IR_VERSION_WITH_SETS if forest.has_sets else _IR_VERSION,
+        ir_version=_IR_VERSION_WITH_SETS if forest.has_categorical else _IR_VERSION,
         opset_import=[helper.make_opsetid(*opset) for opset in _OPSETS.items()],
         producer_name="gpuforest",
         producer_version=__version__,
@@ -87,7 +87,7 @@ def to_onnx(fitted: Fitted) -> onnx.ModelProto:
         model.metadata_props.add(key="feature_names", value=names)
     graph, n_trees = _Graph(model.graph, "forest"), float(len(forest.trees))
     rows = graph.takes("X", TensorProto.DOUBLE, "rows", forest.n_features)
-    if forest.has_sets:
+    if forest.has_categorical:
         rows, forest = _with_whole_numbers(graph, rows, forest)
     if labels:
         _give_classes(graph, graph.op("Div", _sum_shares(graph, rows, forest), n_trees), labels)
@@ -112,9 +112,9 @@ def _with_whole_numbers(graph: _Graph, rows: str, forest: Forest) -> tuple[str, 
     limit = float(_LARGEST_LEVEL)
     is_whole = graph.op("Equal", rows, graph.op("Clip", graph.op("Floor", rows), -limit, limit))
     both = graph.op("Concat", rows, graph.op("Where", is_whole, rows, np.nan), axis=1)
-    trees = [tree._replace(branches=tree.branches.copy()) for tree in forest.trees]
+    trees = [tree._replace(internal_nodes=tree.internal_nodes.copy()) for tree in forest.trees]
     for tree in trees:
-        tree.branches["test"][tree.is_set] += 2 * forest.n_features
+        tree.internal_nodes["test"][tree.is_categorical] += 2 * forest.n_features
     return both, Forest(trees, 2 * forest.n_features, forest.n_classes, forest.sizes)
 
 
@@ -184,11 +184,11 @@ def _find_leaves(
         thresholds.append(own_thresholds)
         values.append(own_values)
     splits, weights = np.concatenate(thresholds), np.concatenate(values, dtype=np.float64)
-    is_set = np.isnan(splits)
-    tensors = {"nodes_splits": np.where(is_set, 0.0, splits), "leaf_weights": weights}
-    tensors["nodes_modes"] = np.where(is_set, _BRANCH_MEMBER, _BRANCH_LEQ).astype(np.uint8)
-    if is_set.any():  # A NaN ends each set.
-        ended = [np.insert(tree.members, tree.set_runs[1].cumsum(), np.nan) for tree in trees]
+    is_categorical = np.isnan(splits)
+    tensors = {"nodes_splits": np.where(is_categorical, 0.0, splits), "leaf_weights": weights}
+    tensors["nodes_modes"] = np.where(is_categorical, _BRANCH_MEMBER, _BRANCH_LEQ).astype(np.uint8)
+    if is_categorical.any():  # A NaN ends each set.
+        ended = [np.insert(tree.members, tree.category_runs[1].cumsum(), np.nan) for tree in trees]
         tensors["membership_values"] = np.concatenate(ended)
     for key, array in tensors.items():
         tensor = numpy_helper.from_array(array)
@@ -198,29 +198,29 @@ def _find_leaves(
 
 def _with_a_root(tree: Tree) -> Tree:
     """Return a tree of one leaf with the branches of a tree of two. Any split will do."""
-    root = np.zeros(1, BRANCH)
+    root = np.zeros(1, INTERNAL_NODE)
     root["left_leaves"] = 1
-    return tree._replace(branches=root)
+    return tree._replace(internal_nodes=root)
 
 
-def _tree_lists(tree: Tree, branch: int, leaf: int) -> tuple[Floats, dict[str, list[int]]]:
+def _tree_lists(tree: Tree, internal_node: int, leaf: int) -> tuple[Floats, dict[str, list[int]]]:
     """Its thresholds, NaN for a set, and its part of each list, from that branch and leaf on."""
-    nodes = NodeTable(tree.branches)
+    nodes = NodeTable(tree.internal_nodes)
     is_leaf = nodes.is_leaf
-    place = np.where(is_leaf, leaf + is_leaf.cumsum(), branch + (~is_leaf).cumsum()) - 1
+    place = np.where(is_leaf, leaf + is_leaf.cumsum(), internal_node + (~is_leaf).cumsum()) - 1
     left, right = np.flatnonzero(~is_leaf) + 1, nodes.right[~is_leaf]
     # The true side of a set is that of its members, which is never that of missing values.
-    is_swapped = tree.is_set & (tree.missing_left == 1)
+    is_swapped = tree.is_categorical & (tree.missing_left == 1)
     left, right = np.where(is_swapped, right, left), np.where(is_swapped, left, right)
     arrays = {
         "nodes_featureids": tree.features,
-        "nodes_missing_value_tracks_true": tree.missing_left * ~tree.is_set,
+        "nodes_missing_value_tracks_true": tree.missing_left * ~tree.is_categorical,
         "nodes_truenodeids": place[left],
         "nodes_trueleafs": is_leaf[left].view(np.uint8),
         "nodes_falsenodeids": place[right],
         "nodes_falseleafs": is_leaf[right].view(np.uint8),
     }
-    thresholds = np.where(tree.is_set, np.nan, tree.branches["threshold"])
+    thresholds = np.where(tree.is_categorical, np.nan, tree.internal_nodes["threshold"])
     return thresholds, {key: array.tolist() for key, array in arrays.items()}
 
 

@@ -9,7 +9,7 @@ from sklearn import ensemble, tree
 from sklearn.base import BaseEstimator
 from sklearn.tree import _tree
 
-from gpuforest.backends.sampling import OWN_SEEDS
+from gpuforest.backends.sampling.random_choices import OWN_SEEDS
 from gpuforest.fit.fitted import Fitted
 from gpuforest.fit.task import Labels, of_one_type
 from gpuforest.io.float32 import require_float32

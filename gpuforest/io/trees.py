@@ -8,14 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest.core.arrays import Floats, Integers, Records
-from gpuforest.core.constants import IN_SET, MAX_MAGNITUDE, MAX_ROWS, MISSING_BIN
+from gpuforest.core.constants import IS_CATEGORICAL, MAX_MAGNITUDE, MAX_ROWS, MISSING_BIN
 from gpuforest.core.jit import compiled
-from gpuforest.core.records import BRANCH
+from gpuforest.core.records import INTERNAL_NODE
 from gpuforest.io.packing import Reader, pack, require
-from gpuforest.model.kept_targets import KeptTargets, TreeTargets
-from gpuforest.model.means import Means
-from gpuforest.model.medians import Medians
-from gpuforest.model.shares import Shares
+from gpuforest.model.explain.kept_targets import KeptTargets, TreeTargets
+from gpuforest.model.leaves.means import Means
+from gpuforest.model.leaves.medians import Medians
+from gpuforest.model.leaves.probabilities import Probabilities
 from gpuforest.model.thresholds import survive_float32, widened
 from gpuforest.model.tree import Clipping, Forest, Leaves, Tree
 
@@ -45,12 +45,12 @@ class Layout(NamedTuple):
 
 
 def pack_forest(forest: Forest) -> Iterator[bytes]:
-    branches, leaves, has_midpoints, members, _ = zip(*forest.trees, strict=True)
+    internal_nodes, leaves, has_midpoints, members, _ = zip(*forest.trees, strict=True)
     yield pack(n_leaves := forest.addresses["n_leaves"])
     yield pack(np.flatnonzero(has_midpoints))
     yield pack(n_members := np.array([*map(len, members)]))
     for group in _groups(n_leaves):
-        yield from _pack_branches(branches[group])
+        yield from _pack_internal_nodes(internal_nodes[group])
         if n_members[group].any():
             yield from _pack_sets(forest.trees[group])
         yield from _pack_leaves(leaves[group])
@@ -71,11 +71,13 @@ def take_forest(reader: Reader, layout: Layout) -> Forest:
         n_members = reader.take(np.uint32, "member counts", len(n_leaves)).astype(np.int64)
     trees: list[Tree] = []
     for group in _groups(n_leaves):
-        branches = _take_branches(reader, n_leaves[group], layout.n_features)
-        sets = _take_sets(reader, branches, n_members[group]) if n_members[group].any() else []
+        internal_nodes = _take_internal_nodes(reader, n_leaves[group], layout.n_features)
+        sets = (
+            _take_sets(reader, internal_nodes, n_members[group]) if n_members[group].any() else []
+        )
         leaves = _take_leaves(reader, n_leaves[group], layout)
-        own = map(Tree, branches, leaves, has_midpoints[group].tolist())
-        trees += map(Tree.with_sets, own, *sets) if sets else own
+        own = map(Tree, internal_nodes, leaves, has_midpoints[group].tolist())
+        trees += map(Tree.with_categories, own, *sets) if sets else own
     if layout.is_monotonic:  # The leaves are clipped already, and this is the record of that.
         clippings = _take_clippings(reader, n_leaves, layout)
         trees = [tree._replace(clipping=own) for tree, own in zip(trees, clippings, strict=True)]
@@ -92,39 +94,44 @@ def _take_clippings(reader: Reader, n_leaves: Integers, layout: Layout) -> list[
     return [Clipping(signs, leaves) for leaves in itertools.chain.from_iterable(observed)]
 
 
-def _pack_branches(branches: Sequence[Records]) -> Iterator[bytes]:
+def _pack_internal_nodes(internal_nodes: Sequence[Records]) -> Iterator[bytes]:
     """Most thresholds follow from a float32, whose low bits are zero and so take no room."""
     fields = "threshold", "test", "left_leaves"
-    threshold, test, left_leaves = (np.concatenate([own[f] for own in branches]) for f in fields)
-    threshold[test >= IN_SET] = _SHORT_ZERO
+    threshold, test, left_leaves = (
+        np.concatenate([own[f] for own in internal_nodes]) for f in fields
+    )
+    threshold[test >= IS_CATEGORICAL] = _SHORT_ZERO
     is_short = survive_float32(threshold)
-    yield pack(2 * (test % IN_SET) + is_short)
+    yield pack(2 * (test % IS_CATEGORICAL) + is_short)
     with np.errstate(over="ignore", under="ignore"):
         short = threshold[is_short].astype(np.float32).astype(np.float64)
     yield from (pack(short), _pack_floats([threshold[~is_short]], "thresholds"), pack(left_leaves))
 
 
 def _pack_sets(trees: Sequence[Tree]) -> Iterator[bytes]:
-    counts = [np.zeros(len(tree.branches), np.int64) for tree in trees]
+    counts = [np.zeros(len(tree.internal_nodes), np.int64) for tree in trees]
     for tree, own in zip(trees, counts, strict=True):
-        own[tree.is_set] = tree.set_runs[1]
+        own[tree.is_categorical] = tree.category_runs[1]
     yield from (pack(_joined(counts)), _pack_floats([tree.members for tree in trees], "levels"))
 
 
-def _take_sets(reader: Reader, branches: list[Records], n_members: Integers) -> list[_Parts]:
+def _take_sets(reader: Reader, internal_nodes: list[Records], n_members: Integers) -> list[_Parts]:
     """Mark the branches that have sets. Gives each tree's counts of members, and its members."""
-    sizes = np.array([len(own) for own in branches])
+    sizes = np.array([len(own) for own in internal_nodes])
     counts = reader.take(np.uint32, "set sizes", int(sizes.sum())).astype(np.int64)
-    members, (by_tree,) = _take_floats(reader, "levels", int(n_members.sum())), _cut(sizes, counts)
+    members, (by_tree,) = (
+        _take_floats(reader, "levels", int(n_members.sum())),
+        _split(sizes, counts),
+    )
     are_whole = [own.sum() for own in by_tree] == n_members.tolist()
     require(are_whole and counts.max() <= MISSING_BIN, "the sets do not hold their members")
     require(_runs_ascend(members, counts[counts > 0]), "a set's members are out of order")
-    for own, own_counts in zip(branches, by_tree, strict=True):
-        own["test"][own_counts > 0] |= IN_SET
-    return [[own[own > 0] for own in by_tree], *_cut(n_members, members)]
+    for own, own_counts in zip(internal_nodes, by_tree, strict=True):
+        own["test"][own_counts > 0] |= IS_CATEGORICAL
+    return [[own[own > 0] for own in by_tree], *_split(n_members, members)]
 
 
-def _take_branches(reader: Reader, n_leaves: Integers, n_features: int) -> list[Records]:
+def _take_internal_nodes(reader: Reader, n_leaves: Integers, n_features: int) -> list[Records]:
     n = int(n_leaves.sum()) - len(n_leaves)
     if reader.version == 1:
         threshold, test = _take_floats(reader, "thresholds", n), reader.take(np.uint32, "tests", n)
@@ -137,15 +144,19 @@ def _take_branches(reader: Reader, n_leaves: Integers, n_features: int) -> list[
     require(test.max(initial=0) < 2 * n_features, "a node tests an unknown feature")
     left_leaves = reader.take(np.uint32, "left sizes", n)
     require(_are_trees(left_leaves, n_leaves), "the nodes do not form a tree")
-    branches = np.empty(n, BRANCH)
-    branches["threshold"], branches["test"], branches["left_leaves"] = threshold, test, left_leaves
-    return _cut(n_leaves - 1, branches)[0]
+    internal_nodes = np.empty(n, INTERNAL_NODE)
+    internal_nodes["threshold"], internal_nodes["test"], internal_nodes["left_leaves"] = (
+        threshold,
+        test,
+        left_leaves,
+    )
+    return _split(n_leaves - 1, internal_nodes)[0]
 
 
 def _pack_leaves(leaves: Sequence[Leaves]) -> Iterator[bytes]:
     parts = dict(zip(leaves[0]._fields, zip(*leaves, strict=True), strict=True))
     yield from (pack(_joined(parts["n_rows"])), _pack_floats(parts["weight"], "weights"))
-    if isinstance(leaves[0], Shares):
+    if isinstance(leaves[0], Probabilities):
         yield from (_pack_steps(parts["first"]), pack(_joined(parts["label"])))
         yield _pack_floats(parts["share"], "class shares")
     elif isinstance(leaves[0], Means):
@@ -160,15 +171,15 @@ def _pack_leaves(leaves: Sequence[Leaves]) -> Iterator[bytes]:
 def _take_leaves(reader: Reader, n_leaves: Integers, layout: Layout) -> Iterator[Leaves]:
     n_rows = reader.take(np.uint32, "row counts", total := int(n_leaves.sum()))
     require(n_rows.all(), "a leaf has no rows")
-    common = _cut(n_leaves, n_rows, _take_floats(reader, "weights", total))
+    common = _split(n_leaves, n_rows, _take_floats(reader, "weights", total))
     if layout.n_classes:
         first, label, sizes = _take_lists(reader, "classes", n_leaves, layout.n_classes, np.uint16)
         share = _take_floats(reader, "class shares", len(label))
-        return map(Shares, *common, first, *_cut(sizes, label, share))
+        return map(Probabilities, *common, first, *_split(sizes, label, share))
 
     def take_pair(sizes: Integers) -> list[_Parts]:
         spread = _take_floats(reader, "variances", n := int(sizes.sum()))
-        return _cut(sizes, _take_floats(reader, "means", n), spread)
+        return _split(sizes, _take_floats(reader, "means", n), spread)
 
     if layout.has_medians:
         return map(Medians, *common, *take_pair(n_leaves), *take_pair(n_leaves - 1))
@@ -190,10 +201,10 @@ def take_targets(reader: Reader, n_leaves: Integers) -> KeptTargets:
         first, rank, sizes = _take_lists(reader, "ranks", n_leaves[group], len(values), np.uint32)
         steps = reader.take(np.uint32, "target weights", len(rank))
         require(steps.all(), "a target has no weight")
-        for offsets, part in zip(first, *_cut(sizes, steps), strict=True):
+        for offsets, part in zip(first, *_split(sizes, steps), strict=True):
             fits = part.sum() < 2**32 or np.add.reduceat(part, offsets[:-1]).max() < 2**32
             require(fits, "a leaf's targets weigh too much")
-        trees += map(TreeTargets, first, *_cut(sizes, rank), _running_sums(steps, sizes))
+        trees += map(TreeTargets, first, *_split(sizes, rank), _running_sums(steps, sizes))
     return KeptTargets(values, trees)
 
 
@@ -208,7 +219,7 @@ def _joined(parts: Sequence[np.ndarray]) -> np.ndarray:
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
-def _cut(sizes: Integers, *arrays: np.ndarray) -> list[_Parts]:
+def _split(sizes: Integers, *arrays: np.ndarray) -> list[_Parts]:
     """Each array as views of its consecutive parts."""
     parts = list(itertools.starmap(slice, itertools.pairwise([0, *np.cumsum(sizes).tolist()])))
     return [[array[part] for part in parts] for array in arrays]
@@ -223,7 +234,7 @@ def _running_sums(steps: NDArray[np.uint32], sizes: Integers) -> list[NDArray[np
     """The inverse of `_pack_steps`, for parts of `sizes` steps. Sums wrap around."""
     sums = np.empty(len(steps) + len(sizes), np.uint32)
     _add_steps(steps, sizes, sums)
-    return _cut(sizes + 1, sums)[0]
+    return _split(sizes + 1, sums)[0]
 
 
 def _take_lists(
@@ -283,12 +294,15 @@ def _are_trees(left_leaves: NDArray[np.uint32], n_leaves: Integers) -> bool:
     start = 0
     for size in n_leaves:
         reach[0] = size
-        for branch in range(size - 1):
-            n, on_left = np.int64(reach[branch]), np.int64(left_leaves[np.uint64(start + branch)])
+        for internal_node in range(size - 1):
+            n, on_left = (
+                np.int64(reach[internal_node]),
+                np.int64(left_leaves[np.uint64(start + internal_node)]),
+            )
             if not 0 < on_left < n:
                 return False
             # A child that is a leaf has no place of its own: the mask sends it to the root's.
-            reach[np.uint64((branch + 1) & (1 - on_left) >> 63)] = on_left
-            reach[np.uint64((branch + on_left) & (1 - n + on_left) >> 63)] = n - on_left
+            reach[np.uint64((internal_node + 1) & (1 - on_left) >> 63)] = on_left
+            reach[np.uint64((internal_node + on_left) & (1 - n + on_left) >> 63)] = n - on_left
         start += size - 1
     return True

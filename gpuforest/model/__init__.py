@@ -1,1 +1,4 @@
-"""The fitted model: tree arrays and what is computed from them."""
+"""The fitted model: the arrays of its trees, and what is computed from them.
+
+It may import `core`.
+"""

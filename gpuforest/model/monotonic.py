@@ -14,9 +14,9 @@ import numpy as np
 
 from gpuforest.core.arrays import Flags, Floats, Integers, Signs
 from gpuforest.core.jit import compiled
-from gpuforest.model.means import Means
+from gpuforest.model.leaves.means import Means
+from gpuforest.model.leaves.probabilities import Probabilities
 from gpuforest.model.nodes import NO_NODE, NodeTable
-from gpuforest.model.shares import Shares
 from gpuforest.model.tree import Clipping, Tree
 
 
@@ -31,11 +31,11 @@ class _Splits(NamedTuple):
 
 def clipped(tree: Tree, signs: Signs) -> Tree:
     """Return the tree with the leaf values that obey the constraints."""
-    nodes, leaves = NodeTable(tree.branches), tree.leaves
+    nodes, leaves = NodeTable(tree.internal_nodes), tree.leaves
     of_nodes = _clipped_values(tree, nodes, clipping := Clipping(signs, leaves))
     values = of_nodes[nodes.leaves]
-    if isinstance(leaves, Shares):
-        leaves = Shares.of_table(leaves.n_rows, leaves.weight, values)
+    if isinstance(leaves, Probabilities):
+        leaves = Probabilities.of_table(leaves.n_rows, leaves.weight, values)
     elif isinstance(leaves, Means):
         leaves = leaves._replace(mean=values[:, 0])
     else:
@@ -58,14 +58,14 @@ def node_values(tree: Tree, nodes: NodeTable, width: int) -> Floats:
 def _clipped_values(
     tree: Tree, nodes: NodeTable, clipping: Clipping, frees_missing: bool = True
 ) -> Floats:
-    is_for_classes = isinstance(clipping.observed, Shares)
+    is_for_classes = isinstance(clipping.observed, Probabilities)
     values = clipping.observed.node_values(nodes, 1 + is_for_classes)[:, -1].copy()
     splits = _Splits(
         nodes.right, nodes.parent, np.zeros_like(nodes.right), np.zeros_like(nodes.is_leaf)
     )
     splits.features[~nodes.is_leaf] = tree.features
     if frees_missing:
-        splits.is_missing_alone[~nodes.is_leaf] = tree.branches["threshold"] == np.inf
+        splits.is_missing_alone[~nodes.is_leaf] = tree.internal_nodes["threshold"] == np.inf
     _clip(splits, clipping.signs, values)
     if not is_for_classes:
         return values[:, None]

@@ -25,9 +25,9 @@ class NodeTable:
     Masking by `~is_leaf` puts nodes in the order of the branches.
     """
 
-    def __init__(self, branches: Records) -> None:
-        self.right, self.parent, self.depth = np.empty((3, 2 * len(branches) + 1), np.int64)
-        lay_out(branches, self.right, self.parent, self.depth)
+    def __init__(self, internal_nodes: Records) -> None:
+        self.right, self.parent, self.depth = np.empty((3, 2 * len(internal_nodes) + 1), np.int64)
+        lay_out(internal_nodes, self.right, self.parent, self.depth)
         self.is_leaf = self.right == NO_NODE
         (self.leaves,) = self.is_leaf.nonzero()
 
@@ -38,7 +38,7 @@ class NodeTable:
         _add_up(self.right, totals.reshape(-1, 1))
         return totals
 
-    def fill_branches(self, table: Floats) -> None:
+    def fill_internal_nodes(self, table: Floats) -> None:
         """As `add_up`, in place, for a table with a row for each node."""
         _add_up(self.right, table)
 
@@ -75,19 +75,19 @@ def sides(weight: Floats, node: int, right: int) -> tuple[float, float]:
 
 @compiled
 def lay_out(
-    branches: Pointer[np.record], right: Integers, parent: Integers, depth: Integers
+    internal_nodes: Pointer[np.record], right: Integers, parent: Integers, depth: Integers
 ) -> None:
     """Fill in those arrays of a NodeTable."""
     # Until its turn comes, a node's `right` holds the number of leaves under it.
     right[0], parent[0], depth[0] = len(right) // 2 + 1, NO_NODE, 0
-    branch = 0
+    internal_node = 0
     for node in range(len(right)):
         n_leaves = right[node]
         if n_leaves == 1:
             right[node] = NO_NODE
             continue
-        on_left = np.int64(branches[branch].left_leaves)
-        branch += 1
+        on_left = np.int64(internal_nodes[internal_node].left_leaves)
+        internal_node += 1
         child = right[node] = node + 2 * on_left
         right[node + 1], right[child] = on_left, n_leaves - on_left
         parent[node + 1] = parent[child] = node

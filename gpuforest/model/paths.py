@@ -14,7 +14,7 @@ from scipy import sparse
 from gpuforest.core.arrays import Integers, Records
 from gpuforest.core.intrinsics import Pointer, as_int, keep_alive, pointer_to, pointers
 from gpuforest.core.jit import compiled, inlined
-from gpuforest.core.records import BRANCH, Branch, dtype_of
+from gpuforest.core.records import INTERNAL_NODE, InternalNode, dtype_of
 from gpuforest.core.threads import run_all, spans
 from gpuforest.model.tree import Forest
 from gpuforest.model.walks import Subtree, child_of, in_turns
@@ -38,7 +38,7 @@ class _Output(NamedTuple):
 class _Walker(Protocol):
     """A walk towards a known leaf. The first three fields are its `Subtree`."""
 
-    branch: int
+    internal_node: int
     first_leaf: int
     n_leaves: int
     goal: int
@@ -85,27 +85,31 @@ def _walk_forest(forest: Forest, leaves: NDArray[np.int32], out: _Output, n_thre
 
 @inlined
 def _visit(
-    i: int, walkers: Pointer[_Walker], _: Pointer[Branch], column: int, out: _Output
+    i: int, walkers: Pointer[_Walker], _: Pointer[InternalNode], column: int, out: _Output
 ) -> bool:
     """Add the node at which walker i stands to its path. Return whether it has further to go."""
     walker = walkers[i]
     if len(out.paths):
-        pointers(out.paths)[walker.offset] = column + walker.branch + walker.first_leaf
+        pointers(out.paths)[walker.offset] = column + walker.internal_node + walker.first_leaf
     walker.offset += 1
     return walker.n_leaves > 1
 
 
 @inlined
 def _step(
-    i: int, walkers: Pointer[_Walker], branches: Pointer[Branch], column: int, out: _Output
+    i: int,
+    walkers: Pointer[_Walker],
+    internal_nodes: Pointer[InternalNode],
+    column: int,
+    out: _Output,
 ) -> bool:
     """Move walker i to the child that holds its goal. Return whether it has further to go."""
     walker = walkers[i]
-    here = Subtree(walker.branch, walker.first_leaf, walker.n_leaves)
-    left_leaves = as_int(branches[here.branch].left_leaves)
+    here = Subtree(walker.internal_node, walker.first_leaf, walker.n_leaves)
+    left_leaves = as_int(internal_nodes[here.internal_node].left_leaves)
     is_left = walker.goal < here.first_leaf + left_leaves
-    walker.branch, walker.first_leaf, walker.n_leaves = child_of(here, left_leaves, is_left)
-    return _visit(i, walkers, branches, column, out)
+    walker.internal_node, walker.first_leaf, walker.n_leaves = child_of(here, left_leaves, is_left)
+    return _visit(i, walkers, internal_nodes, column, out)
 
 
 _start, _take_turns = in_turns(_visit, _step)
@@ -124,13 +128,13 @@ def _walk_rows(
     scratch, bits = np.empty(_N_WALKERS, _WALKER), np.empty(_N_WALKERS // 64, np.int64)
     walkers, walking = pointers(scratch), pointers(bits)
     for t in range(len(trees)):
-        branches: Pointer[Branch] = pointer_to(trees[t].branches, BRANCH)
-        arguments = walkers, branches, columns[t], out
+        internal_nodes: Pointer[InternalNode] = pointer_to(trees[t].internal_nodes, INTERNAL_NODE)
+        arguments = walkers, internal_nodes, columns[t], out
         for first in range(start, stop, _N_WALKERS):
             n = min(_N_WALKERS, stop - first)
             for i in range(n):
                 walker = walkers[i]
-                walker.branch, walker.first_leaf, walker.n_leaves = 0, 0, trees[t].n_leaves
+                walker.internal_node, walker.first_leaf, walker.n_leaves = 0, 0, trees[t].n_leaves
                 walker.goal = leaves[t, first + i]
                 walker.offset = out.offsets[t, first + i] if len(out.offsets) else 0
             n_under_way = _start(walking, n, arguments)
@@ -138,7 +142,7 @@ def _walk_rows(
                 n_under_way = _take_turns(walking, n, arguments)
             for i in range(n):
                 if len(out.nodes):
-                    out.nodes[t, first + i] = walkers[i].branch + walkers[i].first_leaf
+                    out.nodes[t, first + i] = walkers[i].internal_node + walkers[i].first_leaf
                 if len(out.offsets):
                     out.offsets[t, first + i] = walkers[i].offset
     keep_alive(scratch)

@@ -36,7 +36,7 @@ def prune(
     """The pruned tree, or None if it needs splits below `cap`, where growth was stopped early."""
     if pruning == NO_PRUNING:
         return tree
-    nodes = NodeTable(tree.branches)
+    nodes = NodeTable(tree.internal_nodes)
     rated = tree.leaves.impurities(nodes, criterion)
     split, decrease, unknown = ~nodes.is_leaf, rated.decrease, np.zeros_like(nodes.is_leaf)
     if cap is not None:
@@ -59,7 +59,7 @@ def prune(
 
 def pruning_path(tree: Tree, criterion: Criterion) -> tuple[Floats, Floats]:
     """Each `ccp_alpha` at which the tree shrinks, and the impurity of its leaves from then on."""
-    nodes = NodeTable(tree.branches)
+    nodes = NodeTable(tree.internal_nodes)
     rated = tree.observed.impurities(nodes, criterion)
     alphas, losses = _weakest_links(nodes.right, nodes.parent, rated.decrease)
     alphas = np.minimum.accumulate(alphas)  # They descend already, but for rounding.
@@ -70,16 +70,17 @@ def pruning_path(tree: Tree, criterion: Criterion) -> tuple[Floats, Floats]:
 def _rebuild(tree: Tree, nodes: NodeTable, split: Flags, criterion: Criterion) -> Tree:
     is_leaf = ~split & (split[nodes.parent] | (nodes.parent == NO_NODE))
     leaves_so_far, (kept,) = is_leaf.cumsum(), split.nonzero()
-    branches = tree.branches[split[~nodes.is_leaf]]
-    branches["left_leaves"] = leaves_so_far[nodes.right[kept] - 1] - leaves_so_far[kept]
+    internal_nodes = tree.internal_nodes[split[~nodes.is_leaf]]
+    internal_nodes["left_leaves"] = leaves_so_far[nodes.right[kept] - 1] - leaves_so_far[kept]
     tree = tree._replace(
-        branches=branches, leaves=tree.leaves.merged(nodes, is_leaf.nonzero()[0], criterion)
+        internal_nodes=internal_nodes,
+        leaves=tree.leaves.merged(nodes, is_leaf.nonzero()[0], criterion),
     )
     if not len(tree.members):
         return tree
-    starts, counts = tree.set_runs
+    starts, counts = tree.category_runs
     places = np.repeat(starts - (counts.cumsum() - counts), counts) + np.arange(counts.sum())
-    return tree.with_sets(counts, tree.members[places])
+    return tree.with_categories(counts, tree.members[places])
 
 
 @compiled

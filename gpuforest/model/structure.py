@@ -49,13 +49,13 @@ class TreeStructure:
 
     def __init__(self, forest: Forest, index: int, criterion: Criterion) -> None:
         tree = forest.trees[index]
-        leaves, nodes = tree.observed, NodeTable(tree.branches)
+        leaves, nodes = tree.observed, NodeTable(tree.internal_nodes)
         self._tree, self._nodes = tree, nodes
-        branches = np.flatnonzero(~nodes.is_leaf)
+        internal_nodes = np.flatnonzero(~nodes.is_leaf)
 
-        def at_branches(values: np.ndarray, at_leaves: int, dtype: DTypeLike) -> np.ndarray:
+        def at_internal_nodes(values: np.ndarray, at_leaves: int, dtype: DTypeLike) -> np.ndarray:
             array = np.full(self.node_count, at_leaves, dtype)
-            array[branches] = values
+            array[internal_nodes] = values
             return _read_only(array, dtype)
 
         self.node_count = self.capacity = len(nodes.right)
@@ -63,15 +63,15 @@ class TreeStructure:
         self.n_features, self.n_outputs = forest.n_features, len(forest.sizes)
         self.max_n_classes = max(forest.sizes)
         self.n_classes = _read_only(forest.sizes, np.intp)
-        self.children_left = at_branches(branches + 1, NO_NODE, np.intp)
+        self.children_left = at_internal_nodes(internal_nodes + 1, NO_NODE, np.intp)
         self.children_right = _read_only(nodes.right, np.intp)
-        self.feature = at_branches(tree.features, UNDEFINED, np.intp)
-        thresholds = np.where(tree.is_set, np.nan, tree.branches["threshold"])
-        self.threshold = at_branches(thresholds, UNDEFINED, np.float64)
-        self.split_kind = at_branches(tree.is_set, -1, np.int8)
-        runs = zip(branches[tree.is_set].tolist(), *tree.set_runs, strict=True)
+        self.feature = at_internal_nodes(tree.features, UNDEFINED, np.intp)
+        thresholds = np.where(tree.is_categorical, np.nan, tree.internal_nodes["threshold"])
+        self.threshold = at_internal_nodes(thresholds, UNDEFINED, np.float64)
+        self.split_kind = at_internal_nodes(tree.is_categorical, -1, np.int8)
+        runs = zip(internal_nodes[tree.is_categorical].tolist(), *tree.category_runs, strict=True)
         self.levels = {node: _read_only(tree.members[start : start + n]) for node, start, n in runs}
-        self.missing_go_to_left = at_branches(tree.missing_left, 0, np.uint8)
+        self.missing_go_to_left = at_internal_nodes(tree.missing_left, 0, np.uint8)
         self.n_node_samples = _read_only(nodes.add_up(leaves.n_rows), np.intp)
         self.weighted_n_node_samples = _read_only(nodes.add_up(leaves.weight))
         self.impurity = _read_only(leaves.impurities(nodes, criterion).impurity)
@@ -90,7 +90,7 @@ def importances(forest: Forest, criterion: Criterion) -> Floats:
     """Each feature's share of a tree's decrease in impurity, as a mean over the trees."""
     total = np.zeros(forest.n_features)
     for tree in forest.trees:
-        nodes = NodeTable(tree.branches)
+        nodes = NodeTable(tree.internal_nodes)
         decrease = tree.observed.impurities(nodes, criterion).decrease[~nodes.is_leaf]
         if decrease.any():
             by_feature = np.bincount(tree.features, decrease, forest.n_features)

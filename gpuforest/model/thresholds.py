@@ -1,4 +1,4 @@
-"""Where a tree's thresholds lie. CUDA twin: kernels/branch.cuh.
+"""Where a tree's thresholds lie. CUDA twin: kernels/split/thresholds.cuh.
 
 A decimal such as 0.24 falls on the midpoint of 0.23 and 0.25, where rounding it to float32 would
 decide its side. So a threshold is the *last* float64 that rounds to some float32, and every value

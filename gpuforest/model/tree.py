@@ -9,20 +9,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest.core.arrays import Flags, Floats, Integers, Records, Signs
-from gpuforest.core.constants import IN_SET, N_BINS
-from gpuforest.core.records import BRANCH
-from gpuforest.model.means import Means
-from gpuforest.model.medians import Medians
+from gpuforest.core.constants import IS_CATEGORICAL, N_BINS
+from gpuforest.core.records import INTERNAL_NODE
+from gpuforest.model.leaves.means import Means
+from gpuforest.model.leaves.medians import Medians
+from gpuforest.model.leaves.probabilities import Probabilities
 from gpuforest.model.nodes import NodeTable
-from gpuforest.model.shares import Shares
 
 # What a tree's leaves hold. All kinds have each leaf's distinct training rows and its weight, and
 #   impurities(nodes, criterion)   what the criterion makes of every node;
 #   node_values(nodes, width)      every node's means or shares, as a dense table;
 #   merged(nodes, kept, criterion) the leaves of the tree that ends at those nodes.
-Leaves = Means | Medians | Shares
+Leaves = Means | Medians | Probabilities
 
-_SPARE = np.zeros(1, BRANCH)  # Stands for every empty array, since addresses are slow to get.
+_SPARE = np.zeros(
+    1, INTERNAL_NODE
+)  # Stands for every empty array, since addresses are slow to get.
 
 
 class Clipping(NamedTuple):
@@ -35,18 +37,20 @@ class Clipping(NamedTuple):
 class Tree(NamedTuple):
     """One tree, as contiguous arrays that are never changed once made.
 
-    Leaves are numbered from left to right. `branches` holds the n_leaves - 1 internal nodes in
+    Leaves are numbered from left to right. `internal_nodes` holds the n_leaves - 1 internal nodes
+    in
     preorder, each with the number of leaves L on its left, which is all the shape there is.
     A walk starts at branch 0 and leaf 0 with all n leaves in reach, and ends when n is 1:
 
         left  (x <= threshold, or missing and missing_left):  branch += 1, n = L
         right:                                                branch += L, leaf += L, n -= L
 
-    A branch with IN_SET has an ascending run of `members`, and N_BINS * start + count for its
+    A branch with IS_CATEGORICAL has an ascending run of `members`, and N_BINS * start + count for
+    its
     threshold. Those values go the other way than missing ones, and all others go with them.
     """
 
-    branches: Records
+    internal_nodes: Records
     leaves: Leaves
     # Whether all thresholds are plain midpoints, as in format 1 and from a partition. In any
     # other tree, a midpoint shows that float32 merges the values beside it.
@@ -66,26 +70,30 @@ class Tree(NamedTuple):
     @property
     def features(self) -> NDArray[np.uint32]:
         """The one that each branch tests."""
-        return (self.branches["test"] % IN_SET) >> 1
+        return (self.internal_nodes["test"] % IS_CATEGORICAL) >> 1
 
     @property
     def missing_left(self) -> NDArray[np.uint32]:
-        return self.branches["test"] & 1
+        return self.internal_nodes["test"] & 1
 
     @property
-    def is_set(self) -> Flags:
-        return self.branches["test"] >= IN_SET
+    def is_categorical(self) -> Flags:
+        return self.internal_nodes["test"] >= IS_CATEGORICAL
 
     @property
-    def set_runs(self) -> tuple[Integers, Integers]:
-        """The start and count of the members of each branch that has IN_SET."""
-        return np.divmod(self.branches["threshold"][self.is_set].astype(np.int64), N_BINS)
+    def category_runs(self) -> tuple[Integers, Integers]:
+        """The start and count of the members of each branch that has IS_CATEGORICAL."""
+        return np.divmod(
+            self.internal_nodes["threshold"][self.is_categorical].astype(np.int64), N_BINS
+        )
 
-    def with_sets(self, counts: Integers, members: Floats) -> "Tree":
+    def with_categories(self, counts: Integers, members: Floats) -> "Tree":
         """Whose members lie end to end."""
-        branches = self.branches.copy()
-        branches["threshold"][self.is_set] = N_BINS * (counts.cumsum() - counts) + counts
-        return self._replace(branches=branches, members=members)
+        internal_nodes = self.internal_nodes.copy()
+        internal_nodes["threshold"][self.is_categorical] = (
+            N_BINS * (counts.cumsum() - counts) + counts
+        )
+        return self._replace(internal_nodes=internal_nodes, members=members)
 
     def listed(self, width: int) -> "TreeArrays":
         """As `arrays`, with the means of several outputs listed as if they were class shares."""
@@ -99,19 +107,25 @@ class Tree(NamedTuple):
 
     @property
     def arrays(self) -> "TreeArrays":
-        if isinstance(self.leaves, Shares):
+        if isinstance(self.leaves, Probabilities):
             n_rows, weight, first, label, share = self.leaves
             return TreeArrays(
-                self.branches, n_rows, weight, share, first=first, label=label, members=self.members
+                self.internal_nodes,
+                n_rows,
+                weight,
+                share,
+                first=first,
+                label=label,
+                members=self.members,
             )
         n_rows, weight, value, spread, *_ = self.leaves
-        return TreeArrays(self.branches, n_rows, weight, value, spread, members=self.members)
+        return TreeArrays(self.internal_nodes, n_rows, weight, value, spread, members=self.members)
 
 
 class TreeArrays(NamedTuple):
     """A tree as back ends write and read it: flat, with empty arrays for what it does not have."""
 
-    branches: Records
+    internal_nodes: Records
     n_rows: NDArray[np.uint32]
     weight: Floats
     value: Floats  # Means or shares.
@@ -122,13 +136,16 @@ class TreeArrays(NamedTuple):
 
     def as_tree(self) -> Tree:
         """Of a tree as it was grown."""
-        branches, n_rows, weight, value, variance, first, label, _ = self
+        internal_nodes, n_rows, weight, value, variance, first, label, _ = self
         if len(first):
-            return Tree(branches, Shares(n_rows, weight, first, label, value))
-        return Tree(branches, Means(n_rows, weight, value, variance))
+            return Tree(internal_nodes, Probabilities(n_rows, weight, first, label, value))
+        return Tree(internal_nodes, Means(n_rows, weight, value, variance))
 
 
-_DTYPES: list[np.dtype] = [BRANCH, *map(np.dtype, ("u4", "f8", "f8", "f8", "u4", "u2", "f8"))]
+_DTYPES: list[np.dtype] = [
+    INTERNAL_NODE,
+    *map(np.dtype, ("u4", "f8", "f8", "f8", "u4", "u2", "f8")),
+]
 TREE_DTYPES = dict(zip(TreeArrays._fields, _DTYPES, strict=True))
 _ADDRESSES = np.dtype([(name, "i8") for name in ("n_leaves", *TreeArrays._fields)], align=True)
 
@@ -157,7 +174,7 @@ class Forest:
         self.n_outputs = sum(self.sizes)
 
     @cached_property
-    def has_sets(self) -> bool:
+    def has_categorical(self) -> bool:
         return any(len(tree.members) for tree in self.trees)
 
     @cached_property
@@ -183,7 +200,7 @@ class Forest:
     @cached_property
     def depth(self) -> float:
         """The mean of the first tree's leaves, which stands for the others'."""
-        nodes = NodeTable(self.trees[0].branches)
+        nodes = NodeTable(self.trees[0].internal_nodes)
         return float(nodes.depth[nodes.leaves].mean())
 
     @property

@@ -21,7 +21,9 @@ from gpuforest.core.jit import inlined
 class Subtree(NamedTuple):
     """Where a walk stands in a `Tree`. It has reached a leaf when `n_leaves` is 1."""
 
-    branch: int  # The index in `branches` of the subtree's root, unless that is a leaf.
+    internal_node: (
+        int  # The index in `internal_nodes` of the subtree's root, unless that is a leaf.
+    )
     first_leaf: int
     n_leaves: int
 
@@ -30,7 +32,7 @@ class Subtree(NamedTuple):
 def child_of(parent: Subtree, left_leaves: int, is_left: bool) -> Subtree:
     """Return the subtree on one side of an internal node, given that node's `left_leaves`."""
     return Subtree(
-        parent.branch + pick(is_left, 1, left_leaves),
+        parent.internal_node + pick(is_left, 1, left_leaves),
         parent.first_leaf + pick(is_left, 0, left_leaves),
         pick(is_left, left_leaves, parent.n_leaves - left_leaves),
     )

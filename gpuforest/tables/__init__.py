@@ -1,4 +1,7 @@
-"""Input handling: tables become numeric matrices, and y, weights and rows become vectors."""
+"""Input handling: tables become numeric matrices, and y, weights and rows become vectors.
+
+It may import `core` and `backends`.
+"""
 
 from gpuforest.tables.classes import are_equal, as_classes, as_labels, join_classes, positions_in
 from gpuforest.tables.column import Column

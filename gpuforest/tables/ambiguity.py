@@ -8,8 +8,8 @@ import numpy as np
 
 from gpuforest.core import arrays
 from gpuforest.tables import text
+from gpuforest.tables.categories import Category, Span, are_positions
 from gpuforest.tables.column import Column
-from gpuforest.tables.levels import Level, Span, are_positions
 from gpuforest.tables.messages import ColumnError, Labels, blame
 from gpuforest.tables.native import to_host
 from gpuforest.tables.source import InputTable
@@ -94,12 +94,17 @@ class Ambiguity:
 
     def _are_codes(self, feature: int, floats: Array) -> bool:
         """Whether all of these are codes, and not all are categories."""
-        levels, some = self._levels[feature], floats if len(floats) <= 16 else np.unique(floats)
+        categories, some = (
+            self._categories[feature],
+            floats if len(floats) <= 16 else np.unique(floats),
+        )
         distinct = {x for x in some.tolist() if x == x}
-        return not distinct <= levels and all(x % 1 == 0 and 0 <= x < len(levels) for x in distinct)
+        return not distinct <= categories and all(
+            x % 1 == 0 and 0 <= x < len(categories) for x in distinct
+        )
 
     @cached_property
-    def _levels(self) -> dict[int, set[Level]]:
+    def _categories(self) -> dict[int, set[Category]]:
         return {feature: set(self._columns[feature].categories or ()) for feature in self.features}
 
     @cached_property
@@ -112,13 +117,15 @@ def _overlaps(column: Column) -> bool:
     if column.categories is None:
         return abs(column.origin) <= 2 * EXACT_64
     codes = set(range(len(column.categories)))
-    return any(level in codes and level != code for code, level in enumerate(column.categories))
+    return any(
+        category in codes and category != code for code, category in enumerate(column.categories)
+    )
 
 
-def _is_no_number(level: Level) -> bool:
-    if isinstance(level, str):
-        return not text.is_number(level)
-    return isinstance(level, bytes | Span | tuple)
+def _is_no_number(category: Category) -> bool:
+    if isinstance(category, str):
+        return not text.is_number(category)
+    return isinstance(category, bytes | Span | tuple)
 
 
 def _two_readings(column: Column, form: str) -> str:

@@ -10,7 +10,14 @@ from numpy.typing import NDArray
 
 from gpuforest.core import constants
 from gpuforest.tables import values
-from gpuforest.tables.levels import Level, families, in_order, in_words, level_of, numpy_time
+from gpuforest.tables.categories import (
+    Category,
+    category_of,
+    families,
+    in_order,
+    in_words,
+    numpy_time,
+)
 from gpuforest.tables.native import Vector, to_host
 from gpuforest.tables.values import Array, Cells, kind_of
 from gpuforest.tables.vectors import open_vector, read_whole
@@ -24,8 +31,8 @@ def as_labels(y: object, n_rows: int) -> tuple[Array, NDArray[np.float64]]:
         return np.empty(0), np.empty(0)
     if cells.kind == values.CATEGORY:
         cells = cells.compact()
-        _check_class_count(len(cells.levels))
-        found = _as_given(cells.levels)
+        _check_class_count(len(cells.categories))
+        found = _as_given(cells.categories)
         _check_discrete(found)
         classes, ranks = _sorted(found)
         codes = ranks.astype(np.float64).take(cells.data)
@@ -53,7 +60,7 @@ def as_classes(given: object) -> Array:
 
 def join_classes(parts: Sequence[Array]) -> tuple[Array, NDArray[np.intp]]:
     """The classes of a table from those of its partitions, and the position of each of those."""
-    held = [families(_levels(part)) for part in parts]
+    held = [families(_categories(part)) for part in parts]
     if (every := set.union(*held)) not in held:
         raise ValueError(f"y holds {in_words(every)} in different partitions. Give it one type.")
     if len({part.dtype.kind for part in parts}) == 1:
@@ -66,14 +73,14 @@ def join_classes(parts: Sequence[Array]) -> tuple[Array, NDArray[np.intp]]:
 
 def positions_in(classes: Iterable[object], labels: Iterable[object]) -> NDArray[np.intp]:
     """The position in `classes` of the first that equals each label, or -1."""
-    known = {level: code for code, level in reversed(list(enumerate(_levels(classes))))}
-    return np.array([known.get(level, -1) for level in _levels(labels)], np.intp)
+    known = {category: code for code, category in reversed(list(enumerate(_categories(classes))))}
+    return np.array([known.get(category, -1) for category in _categories(labels)], np.intp)
 
 
 def are_equal(y: object, predicted: Array, classes: Array) -> NDArray[np.bool_]:
     """Whether each label of y is the one that was predicted from among `classes`."""
     given, codes = as_labels(open_vector(y, "y", column_ok=True), len(predicted))
-    ours, theirs = families(_levels(classes)), families(_levels(given))
+    ours, theirs = families(_categories(classes)), families(_categories(given))
     if ours.isdisjoint(theirs):
         raise ValueError(
             f"y holds {in_words(theirs)}, but the model's classes are {in_words(ours)}. "
@@ -86,17 +93,17 @@ def are_equal(y: object, predicted: Array, classes: Array) -> NDArray[np.bool_]:
     return positions_in(given, unique)[np.searchsorted(unique, predicted)] == codes
 
 
-def _levels(labels: Iterable[object]) -> list[Level]:
-    return [level_of(label) for label in labels]
+def _categories(labels: Iterable[object]) -> list[Category]:
+    return [category_of(label) for label in labels]
 
 
 def _sorted(labels: Array) -> tuple[Array, NDArray[np.intp]]:
     """np.unique with its inverse, for labels of any type."""
     if labels.dtype != object:
         return np.unique(labels, return_inverse=True)
-    levels = _levels(labels)
-    place = {level: index for index, level in enumerate(levels)}
-    classes = labels[[place[level] for level in in_order(list(place))]]
+    categories = _categories(labels)
+    place = {category: index for index, category in enumerate(categories)}
+    classes = labels[[place[category] for category in in_order(list(place))]]
     return classes, positions_in(classes, labels)
 
 
@@ -104,7 +111,7 @@ def _as_given(labels: Sequence[Any]) -> Array:
     """An array of NumPy's own type where that holds the labels unchanged, or else of objects."""
     types = set(map(type, labels))
     if all(issubclass(cls, str | bytes) for cls in types):
-        labels = _levels(labels)
+        labels = _categories(labels)
     elif all(kind_of(cls) in values.NUMERIC and cls is not Decimal for cls in types):
         numbers = values.read_objects(labels).data
         if numbers.tolist() == list(labels):

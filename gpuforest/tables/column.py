@@ -11,17 +11,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest.tables import text, values
-from gpuforest.tables.levels import (
+from gpuforest.tables.categories import (
     STRINGS,
-    Level,
+    Category,
     Moment,
-    each_level,
+    categories_of,
+    category_of,
+    each_category,
     families,
     family,
     family_of_kind,
     in_words,
-    level_of,
-    levels_of,
 )
 from gpuforest.tables.matrix import Encoder
 from gpuforest.tables.messages import ColumnError, changed, quote
@@ -40,7 +40,7 @@ class Column(NamedTuple):
     """
 
     kind: str
-    categories: tuple[Level, ...] | None = None
+    categories: tuple[Category, ...] | None = None
     ordered: bool = False
     origin: int = 0
     step: int = 1
@@ -62,8 +62,8 @@ class Column(NamedTuple):
         if cells.kind == CATEGORY:
             cells.require_one_kind()
             held = cells.compact()
-            table = np.full(len(held.levels) + 1, np.nan)
-            table[:-1] = self.encoder(_read_as(fitted, held.levels))(0, len(held.levels))
+            table = np.full(len(held.categories) + 1, np.nan)
+            table[:-1] = self.encoder(_read_as(fitted, held.categories))(0, len(held.categories))
             return lambda start, stop: table.take(held.data[start:stop])
         if given == fitted and not (self.needs_integers and cells.kind == NUMBER):
             return lambda start, stop: self.shift(cells.rows(start, stop))
@@ -75,7 +75,7 @@ class Column(NamedTuple):
                 'them integers; beside missing values, pandas needs the type "Int64" for that.'
             )
         row = int(cells.is_missing().argmin())
-        raise changed(fitted, given, *each_level(cells.rows(row, row + 1)))
+        raise changed(fitted, given, *each_category(cells.rows(row, row + 1)))
 
     def shift(self, cells: Cells) -> NDArray[np.float64]:
         """Matrix values for anything but categories."""
@@ -132,15 +132,15 @@ class Column(NamedTuple):
         digits = max(6, len(f"{abs(threshold):.0f}") + 1) if abs(threshold) < 1e16 else 6
         return f"{name} <= {threshold:.{digits}g}"
 
-    def _describe_categories(self, name: str, levels: Sequence[Level], n_left: int) -> str:
-        left = levels[: max(n_left, 0)]
+    def _describe_categories(self, name: str, categories: Sequence[Category], n_left: int) -> str:
+        left = categories[: max(n_left, 0)]
         if len(left) == 1:
             return f"{name} = {left[0]}"
         if self.ordered and left:
             return f"{name} <= {left[-1]}"
         if len(left) <= _LISTED_CATEGORIES:
             return f"{name} in {{{', '.join(map(str, left))}}}"
-        return f"{name} in {{{left[0]}, ..., {left[-1]}}} ({len(left)} of {len(levels)})"
+        return f"{name} in {{{left[0]}, ..., {left[-1]}}} ({len(left)} of {len(categories)})"
 
 
 def _shortened(threshold: float) -> float:
@@ -150,10 +150,10 @@ def _shortened(threshold: float) -> float:
     return float(str(narrow)) + 0.0 if narrow < following and np.isfinite(narrow) else threshold
 
 
-def _read_as(fitted: str, items: Sequence[Level]) -> Cells:
+def _read_as(fitted: str, items: Sequence[Category]) -> Cells:
     cells = text.read_as(fitted, items)
     if cells is None:
-        odd = level_of(text.misfit(fitted, items))
+        odd = category_of(text.misfit(fitted, items))
         raise changed(fitted, family(odd), odd)
     return cells
 
@@ -165,24 +165,24 @@ def all_missing(start: int, stop: int) -> NDArray[np.float64]:
 class Codebook:
     """Finds the codes of a category column. Unless `by_value`, text stands for all but numbers."""
 
-    def __init__(self, levels: Sequence[Level], by_value: bool) -> None:
-        self._levels, self._by_value = levels, by_value
-        self._codes = dict(zip(levels, range(len(levels)), strict=True))
-        if by_value and float in set(map(type, levels)):
-            self._codes = _in_other_width(levels) | self._codes
-        self._dtype = np.float32 if len(levels) <= values.EXACT_32 else np.float64
+    def __init__(self, categories: Sequence[Category], by_value: bool) -> None:
+        self._categories, self._by_value = categories, by_value
+        self._codes = dict(zip(categories, range(len(categories)), strict=True))
+        if by_value and float in set(map(type, categories)):
+            self._codes = _in_other_width(categories) | self._codes
+        self._dtype = np.float32 if len(categories) <= values.EXACT_32 else np.float64
 
     def encoder(self, cells: Cells, warn: Callable[[str], None]) -> Encoder:
         if cells.kind != CATEGORY:
             cells = _as_categories(cells)
-        elif len(cells.data) < len(cells.levels) // 16:
+        elif len(cells.data) < len(cells.categories) // 16:
             cells = cells.compact()
-        codes = list(map(self._codes.get, levels_of(cells.levels)))
+        codes = list(map(self._codes.get, categories_of(cells.categories)))
         if None in codes:
             if len(self._families) == 1:
                 cells.require_one_kind()
             cells = cells.compact()  # Only the levels that occur may be refused.
-            keys = self._keys(cells.levels)
+            keys = self._keys(cells.categories)
             codes = list(map(self._codes.get, keys))
             if len(cells.data) >= text.FEW_ROWS and (problem := self._unseen(cells.data, keys)):
                 warn(problem)
@@ -193,26 +193,26 @@ class Codebook:
 
     @cached_property
     def _families(self) -> set[str]:
-        return families(self._levels)
+        return families(self._categories)
 
-    def _keys(self, items: Sequence[Level]) -> Sequence[Level]:
+    def _keys(self, items: Sequence[Category]) -> Sequence[Category]:
         """What to look up for items that may be of another type. None is a missing value."""
         is_text = self._families == {STRINGS}
         is_plain = (isinstance(item, Real | bytes | Moment) for item in items)
         if is_text and not self._by_value and not all(is_plain):
             items = [item if isinstance(item, str) else str(item) for item in items]
-        levels = levels_of(items)
-        if text.are_strings(levels):
-            return levels if is_text else self._read_text(levels)
-        if self._families.isdisjoint(given := families(levels)):
-            raise changed(in_words(self._families), in_words(given), levels[0])
-        return levels
+        categories = categories_of(items)
+        if text.are_strings(categories):
+            return categories if is_text else self._read_text(categories)
+        if self._families.isdisjoint(given := families(categories)):
+            raise changed(in_words(self._families), in_words(given), categories[0])
+        return categories
 
-    def _read_text(self, texts: Sequence[str]) -> Sequence[Level]:
+    def _read_text(self, texts: Sequence[str]) -> Sequence[Category]:
         """Strings for categories that are not all strings, as a CSV or JSON file has them."""
         fitted = in_words(self._families)
         if fitted in text.READERS:
-            return each_level(_read_as(fitted, texts))
+            return each_category(_read_as(fitted, texts))
         keys = [item if item in self._codes else self._by_text.get(item, item) for item in texts]
         unknown = [key for key in keys if key not in self._codes]
         if unknown and STRINGS not in self._families:
@@ -220,14 +220,14 @@ class Codebook:
         return keys
 
     @cached_property
-    def _by_text(self) -> dict[str, Level]:
-        return {str(level): level for level in self._levels}
+    def _by_text(self) -> dict[str, Category]:
+        return {str(category): category for category in self._categories}
 
     @cached_property
-    def _by_spelling(self) -> dict[Level, Level]:
-        return {_spelling(level): level for level in self._levels}
+    def _by_spelling(self) -> dict[Category, Category]:
+        return {_spelling(category): category for category in self._categories}
 
-    def _unseen(self, indices: Array, keys: Sequence[Level]) -> str | None:
+    def _unseen(self, indices: Array, keys: Sequence[Category]) -> str | None:
         """What to say if most rows are unseen, or many differ from a level only in spelling."""
         counts = np.bincount(indices[indices >= 0], minlength=len(keys))
         present = [j for j, key in enumerate(keys) if key is not None]
@@ -238,7 +238,7 @@ class Codebook:
         if counts[odd].sum() < max(text.FEW_ROWS // 2, n_present / 20):
             return None
         commonest = keys[odd[counts[odd].argmax()]]
-        known = self._by_spelling.get(_spelling(commonest), self._levels[0])
+        known = self._by_spelling.get(_spelling(commonest), self._categories[0])
         return (
             f"holds values that the fit did not see in {n_new:,} of {len(indices):,} rows, "
             f"such as {quote(commonest)}, where the fit had values such as {quote(known)}. "
@@ -246,9 +246,9 @@ class Codebook:
         )
 
 
-def _in_other_width(levels: Sequence[Level]) -> dict[Level, int]:
+def _in_other_width(categories: Sequence[Category]) -> dict[Category, int]:
     """The codes of fractions as float32 rounds them, or as it prints them, where that is unique."""
-    fractions = {x: code for code, x in enumerate(levels) if isinstance(x, float) and x % 1 > 0}
+    fractions = {x: code for code, x in enumerate(categories) if isinstance(x, float) and x % 1 > 0}
     with np.errstate(under="ignore"):
         narrow = np.array(list(fractions), np.float32)
     if len(np.unique(narrow)) < len(fractions):
@@ -257,16 +257,18 @@ def _in_other_width(levels: Sequence[Level]) -> dict[Level, int]:
     return dict(zip(others.tolist(), fractions.values(), strict=True))
 
 
-def _spelling(level: Level) -> Level:
-    return level.strip().casefold() if isinstance(level, str) else level
+def _spelling(category: Category) -> Category:
+    return category.strip().casefold() if isinstance(category, str) else category
 
 
 def _as_categories(cells: Cells) -> Cells:
     """Plain numbers or times, as which categories come back from a file or a row."""
     if len(cells.data) <= 16:
-        return values.categories(*values.factorize(each_level(cells)))
+        return values.categorical_cells(*values.factorize(each_category(cells)))
     present = ~cells.is_missing()
     distinct, ranks = np.unique(cells.data[present], return_inverse=True)
     codes = np.full(len(present), -1)
     codes[present] = ranks
-    return values.categories(codes, each_level(cells._replace(data=distinct, missing=None)))
+    return values.categorical_cells(
+        codes, each_category(cells._replace(data=distinct, missing=None))
+    )

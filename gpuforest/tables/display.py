@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest.core.arrays import Floats
+from gpuforest.tables.categories import Category, Moment, categories_of, each_category
 from gpuforest.tables.column import Column
-from gpuforest.tables.levels import Level, Moment, each_level, levels_of
 from gpuforest.tables.schema import Schema
 from gpuforest.tables.values import BOOLEAN, CATEGORY, EMPTY, EXACT_64, NUMERIC, TEMPORAL, Cells
 
@@ -38,12 +38,18 @@ def displayed(schema: Schema, X: object, matrix: np.ndarray) -> Displayed:
         if column.kind == BOOLEAN:
             labels[:, feature] = [bool(x) if x in (0, 1) else x for x in encoded.tolist()]
             continue
-        levels = _own_levels(column, table.read(positions[feature]), encoded)
-        if column.categories and all(map(_fits_a_float, {*column.categories, *levels} - {None})):
-            labels[:, feature] = [np.nan if level is None else level for level in levels]
+        categories = _own_categories(column, table.read(positions[feature]), encoded)
+        if column.categories and all(
+            map(_fits_a_float, {*column.categories, *categories} - {None})
+        ):
+            labels[:, feature] = [
+                np.nan if category is None else category for category in categories
+            ]
             numbers[:, feature] = labels[:, feature]
         else:
-            labels[:, feature] = [MISSING if level is None else str(level) for level in levels]
+            labels[:, feature] = [
+                MISSING if category is None else str(category) for category in categories
+            ]
     return Displayed(numbers, labels)
 
 
@@ -51,25 +57,25 @@ def _is_shown_as_encoded(column: Column) -> bool:
     return column.kind == EMPTY or (column.is_plain and column.kind != BOOLEAN)
 
 
-def _fits_a_float(level: Level) -> bool:
-    return isinstance(level, float) or (isinstance(level, int) and abs(level) <= EXACT_64)
+def _fits_a_float(category: Category) -> bool:
+    return isinstance(category, float) or (isinstance(category, int) and abs(category) <= EXACT_64)
 
 
-def _own_levels(column: Column, cells: Cells, encoded: Floats) -> list[Level]:
+def _own_categories(column: Column, cells: Cells, encoded: Floats) -> list[Category]:
     """Return each row's value, or None if it is missing.
 
     The values come from the user's cells, since an unseen category has no code. But if those cells
     are what `encode` returned, they are decoded.
     """
     if cells.kind == CATEGORY:
-        levels = [*levels_of(cells.levels), None]
-        return [levels[index] for index in cells.data.tolist()]
+        categories = [*categories_of(cells.categories), None]
+        return [categories[index] for index in cells.data.tolist()]
     if cells.kind in NUMERIC and np.array_equal(cells.data.astype(float), encoded, equal_nan=True):
         return [_decoded(column, value) for value in encoded.tolist()]
-    return each_level(cells)
+    return each_category(cells)
 
 
-def _decoded(column: Column, value: float) -> Level:
+def _decoded(column: Column, value: float) -> Category:
     if not np.isfinite(value):
         return None if np.isnan(value) else value
     if column.categories is not None:

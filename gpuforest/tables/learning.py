@@ -12,8 +12,15 @@ import numpy as np
 from gpuforest.core.arrays import Flags, Matrix
 from gpuforest.core.sparse import SparseMatrix
 from gpuforest.tables import text, values
+from gpuforest.tables.categories import (
+    Category,
+    categories_of,
+    families,
+    family_of_kind,
+    in_order,
+    in_words,
+)
 from gpuforest.tables.column import Column
-from gpuforest.tables.levels import Level, families, family_of_kind, in_order, in_words, levels_of
 from gpuforest.tables.matrix import from_numbers, reach_of
 from gpuforest.tables.messages import ColumnError, Labels, blame, silenced, warn
 from gpuforest.tables.schema import Schema
@@ -27,7 +34,7 @@ class Summary(NamedTuple):
     """Part of a column. Integers and times are described in ones and nanoseconds."""
 
     kind: str
-    levels: Sequence[Level] = ()
+    categories: Sequence[Category] = ()
     ordered: bool = False
     n_strings: int = 0  # Rows of text that nobody declared as categories.
     zone: str | None = None
@@ -35,14 +42,14 @@ class Summary(NamedTuple):
     high: int = 0
     step: int = 1  # Divides a day, and every difference between two times.
     witnesses: Cells | None = None  # The values on which merging is tested.
-    weightless: frozenset[Level] = frozenset()  # The levels that only rows of weight zero hold.
+    weightless: frozenset[Category] = frozenset()  # The levels that only rows of weight zero hold.
 
 
 class Survey(NamedTuple):
     """A small summary of one partition of a table."""
 
     n_rows: int
-    labels: tuple[Level, ...] | None
+    labels: tuple[Category, ...] | None
     summaries: tuple[Summary, ...]
 
 
@@ -53,7 +60,8 @@ def learn(
     *,
     one_column_ok: bool = False,
 ) -> tuple[Schema, Matrix]:
-    """Return the schema of a training table, and its matrix. `Schema.with_merging` completes it.
+    """Return the schema of a training table, and its matrix. `Schema.with_float32_collisions`
+    completes it.
 
     Text in the `categorical` positions is categories, whatever it looks like. Given `has_weight`,
     the other rows add no category, and their own are missing in the matrix.
@@ -148,17 +156,19 @@ def _summarize(table: InputTable, position: int, has_weight: Flags | None = None
     summary = _summary_of(cells)
     if has_weight is None or summary.kind != CATEGORY:
         return summary
-    weighted = cells._replace(data=cells.data[has_weight], is_text=False).compact().levels
-    return summary._replace(weightless=frozenset(summary.levels).difference(levels_of(weighted)))
+    weighted = cells._replace(data=cells.data[has_weight], is_text=False).compact().categories
+    return summary._replace(
+        weightless=frozenset(summary.categories).difference(categories_of(weighted))
+    )
 
 
 def _summary_of(cells: Cells) -> Summary:
     if cells.all_missing():
         return Summary(EMPTY)
     if cells.kind == CATEGORY:
-        levels = levels_of((cells if cells.ordered else cells.compact()).levels)
+        categories = categories_of((cells if cells.ordered else cells.compact()).categories)
         n_strings = int(np.count_nonzero(cells.data >= 0)) if cells.is_text else 0
-        return Summary(CATEGORY, levels, cells.ordered, n_strings)
+        return Summary(CATEGORY, categories, cells.ordered, n_strings)
     if cells.kind in (NUMBER, values.BOOLEAN):
         return Summary(cells.kind)
     counts = cells.data if cells.missing is None else cells.data[~cells.missing]
@@ -213,7 +223,7 @@ def _settle(
     parts = [part for part in summaries if part.kind != EMPTY]
     others = [part for part in parts if not part.n_strings]
     is_declared |= any(part.kind == CATEGORY for part in others)
-    texts = [] if is_declared else cast("Sequence[str]", _all_levels(parts))
+    texts = [] if is_declared else cast("Sequence[str]", _all_categories(parts))
     if texts and (cells := text.interpret(texts)):
         with contextlib.suppress(ColumnError):  # Values that would merge stay text.
             return _settle_parts([*others, _summary_of(cells)])
@@ -226,23 +236,25 @@ def _settle(
     return column
 
 
-def _all_levels(parts: Sequence[Summary]) -> Sequence[Level]:
+def _all_categories(parts: Sequence[Summary]) -> Sequence[Category]:
     if len(parts) == 1 and parts[0].n_strings:
-        return parts[0].levels  # Distinct already, and there may be millions.
-    return list(dict.fromkeys(itertools.chain.from_iterable(part.levels for part in parts)))
+        return parts[0].categories  # Distinct already, and there may be millions.
+    return list(dict.fromkeys(itertools.chain.from_iterable(part.categories for part in parts)))
 
 
-def _weighted_levels(parts: Sequence[Summary]) -> Sequence[Level]:
+def _weighted_categories(parts: Sequence[Summary]) -> Sequence[Category]:
     """Return the levels that a row of positive weight holds in some part."""
     if not any(part.weightless for part in parts):
-        return _all_levels(parts)
-    return list({x: None for part in parts for x in part.levels if x not in part.weightless})
+        return _all_categories(parts)
+    return list({x: None for part in parts for x in part.categories if x not in part.weightless})
 
 
 def _settle_parts(parts: Sequence[Summary]) -> Column:
     kinds = {part.kind for part in parts}
     if len(parts) > 1:
-        held = [families(part.levels) or {family_of_kind(part.kind, part.zone)} for part in parts]
+        held = [
+            families(part.categories) or {family_of_kind(part.kind, part.zone)} for part in parts
+        ]
         every = set.union(*held)
         if every not in held or (CATEGORY in kinds and len(kinds) > 1):
             raise ColumnError(
@@ -251,9 +263,11 @@ def _settle_parts(parts: Sequence[Summary]) -> Column:
             )
     if kinds == {CATEGORY}:
         is_ordered = all(part.ordered for part in parts)
-        levels = _declared_order(parts) if is_ordered else in_order(_weighted_levels(parts))
+        categories = _declared_order(parts) if is_ordered else in_order(_weighted_categories(parts))
         return (
-            Column(CATEGORY, tuple(levels), is_ordered, by_value=True) if levels else Column(EMPTY)
+            Column(CATEGORY, tuple(categories), is_ordered, by_value=True)
+            if categories
+            else Column(EMPTY)
         )
     if NUMBER in kinds:
         if _merges(Column(NUMBER), parts):
@@ -264,11 +278,11 @@ def _settle_parts(parts: Sequence[Summary]) -> Column:
     return _settle_whole([part for part in parts if part.kind != values.BOOLEAN])
 
 
-def _declared_order(parts: Sequence[Summary]) -> Iterable[Level]:
-    orders = dict.fromkeys(tuple(dict.fromkeys(part.levels)) for part in parts)
+def _declared_order(parts: Sequence[Summary]) -> Iterable[Category]:
+    orders = dict.fromkeys(tuple(dict.fromkeys(part.categories)) for part in parts)
     if len(orders) == 1:
         return next(iter(orders))
-    sorter = graphlib.TopologicalSorter[Level](dict.fromkeys(_all_levels(parts), ()))
+    sorter = graphlib.TopologicalSorter[Category](dict.fromkeys(_all_categories(parts), ()))
     for order in orders:
         for earlier, later in itertools.pairwise(order):
             sorter.add(later, earlier)

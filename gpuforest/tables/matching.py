@@ -5,7 +5,7 @@ import re
 from collections.abc import Hashable, Mapping, Sequence
 
 from gpuforest.tables import text
-from gpuforest.tables.levels import Level, are_positions, levels_of
+from gpuforest.tables.categories import Category, are_positions, categories_of
 from gpuforest.tables.messages import Labels, blame, warn
 from gpuforest.tables.source import InputTable, Record, open_records
 
@@ -34,7 +34,7 @@ def matched(known: Labels, table: InputTable) -> tuple[InputTable, list[int] | N
     return open_records(aligned, known), None
 
 
-def _positions(known: Sequence[Level], given: Sequence[Level]) -> list[int]:
+def _positions(known: Sequence[Category], given: Sequence[Category]) -> list[int]:
     """Return the position in `given` of each of `known`, or -1 where it is absent."""
     found = {label: position for position, label in enumerate(given)}
     if all(map(found.__contains__, known)):
@@ -44,18 +44,22 @@ def _positions(known: Sequence[Level], given: Sequence[Level]) -> list[int]:
     return [found[x] if x in found else by_text.pop(str(x), -1) for x in known]
 
 
-def _go_by_position(known: Sequence[Level], given: Sequence[Level], positions: list[int]) -> bool:
+def _go_by_position(
+    known: Sequence[Category], given: Sequence[Category], positions: list[int]
+) -> bool:
     """Return whether one table has names, and the other pandas' default of 0, 1, 2 and so on."""
     pairs = (known, given), (given, known)
     are_unlike = (are_positions(a) and text.are_strings(b) for a, b in pairs)
     return max(positions) < 0 and any(are_unlike)
 
 
-def _unused(given: Sequence[Level], positions: list[int]) -> list[str]:
+def _unused(given: Sequence[Category], positions: list[int]) -> list[str]:
     return sorted(str(given[position]) for position in set(range(len(given))) - set(positions))
 
 
-def _mismatch(known: Sequence[Level], given: Sequence[Level], positions: list[int]) -> ValueError:
+def _mismatch(
+    known: Sequence[Category], given: Sequence[Category], positions: list[int]
+) -> ValueError:
     absent = [str(label) for label, position in zip(known, positions, strict=True) if position < 0]
     return ValueError(
         "The feature names should match those that were passed during fit.\n"
@@ -69,12 +73,14 @@ def _listing(title: str, names: list[str]) -> str:
     return f"Feature names {title}:\n" + "".join(f"- {name}\n" for name in shown) if names else ""
 
 
-def _aligned(records: Sequence[Record], known: Sequence[Level]) -> list[Mapping[Level, object]]:
+def _aligned(
+    records: Sequence[Record], known: Sequence[Category]
+) -> list[Mapping[Category, object]]:
     """Return each row under the labels of the fit. A row is matched by its own keys alone."""
 
     @functools.cache
-    def pairs_of(keys: tuple[Hashable, ...]) -> list[tuple[Level, Hashable]]:
-        given = levels_of(keys)
+    def pairs_of(keys: tuple[Hashable, ...]) -> list[tuple[Category, Hashable]]:
+        given = categories_of(keys)
         positions = _positions(known, given)
         if _is_mislabelled(known, given, positions):
             raise _mismatch(known, given, positions)
@@ -83,7 +89,9 @@ def _aligned(records: Sequence[Record], known: Sequence[Level]) -> list[Mapping[
     return [{label: row[key] for label, key in pairs_of(tuple(row))} for row in records]
 
 
-def _is_mislabelled(known: Sequence[Level], given: Sequence[Level], positions: list[int]) -> bool:
+def _is_mislabelled(
+    known: Sequence[Category], given: Sequence[Category], positions: list[int]
+) -> bool:
     """Return whether a row has only labels that the fit lacked, or misspells one that it had."""
     unused = set(map(_spelling, _unused(given, positions)))
     if not unused or max(positions) < 0:
@@ -92,7 +100,7 @@ def _is_mislabelled(known: Sequence[Level], given: Sequence[Level], positions: l
     return any(_spelling(label) in unused for label in absent)
 
 
-def _spelling(label: Level) -> str:
+def _spelling(label: Category) -> str:
     """Return a label's text without what people vary: case, spaces and underscores."""
     return re.sub(r"[\s_]", "", str(label)).casefold()
 

@@ -35,10 +35,10 @@ def changed(fitted: str, given: str, example: object) -> ColumnError:
 
 
 def _warn_at_the_callers_line(warning: Warning) -> None:
-    level, frame = 1, inspect.currentframe()
+    category, frame = 1, inspect.currentframe()
     while frame and frame.f_globals.get("__name__", "").startswith("gpuforest."):
-        level, frame = level + 1, frame.f_back
-    warnings.warn(warning, stacklevel=level)
+        category, frame = category + 1, frame.f_back
+    warnings.warn(warning, stacklevel=category)
 
 
 # A Dask task replaces this, since nobody watches a worker's warnings.

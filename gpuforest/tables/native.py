@@ -16,7 +16,7 @@ import numpy as np
 
 from gpuforest.backends.cuda import driver
 from gpuforest.tables import values
-from gpuforest.tables.values import Array, Cells, categories, read_array, read_objects
+from gpuforest.tables.values import Array, Cells, categorical_cells, read_array, read_objects
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -114,12 +114,12 @@ def read_pandas(array: pd.api.extensions.ExtensionArray) -> Cells:
     import pandas as pd
 
     if isinstance(dtype, pd.CategoricalDtype):
-        return categories(array.codes, dtype.categories.tolist(), bool(dtype.ordered))
+        return categorical_cells(array.codes, dtype.categories.tolist(), bool(dtype.ordered))
     if isinstance(dtype, pd.StringDtype):
         if len(array) <= _FEW_ROWS:
             return read_objects(array.tolist())
-        codes, levels = array.factorize()
-        return categories(codes, levels.tolist(), is_text=True)
+        codes, categories = array.factorize()
+        return categorical_cells(codes, categories.tolist(), is_text=True)
     if isinstance(dtype, pd.DatetimeTZDtype):
         return read_pandas(array.tz_convert(None))._replace(zone=str(dtype.tz))
     if isinstance(dtype, pd.ArrowDtype):
@@ -147,11 +147,11 @@ def read_polars(column: pl.Series) -> Cells:
         if len(column) <= _FEW_ROWS:
             cells = read_objects(column.to_list())
             return cells if cls is pl.String else cells._replace(is_text=False)
-        levels = column.unique().drop_nulls().cast(pl.String)
-        codes = _enum_codes(column.cast(pl.Enum(levels)))
-        return categories(codes, levels.to_list(), is_text=cls is pl.String)
+        categories = column.unique().drop_nulls().cast(pl.String)
+        codes = _enum_codes(column.cast(pl.Enum(categories)))
+        return categorical_cells(codes, categories.to_list(), is_text=cls is pl.String)
     if cls is pl.Enum and isinstance(dtype, pl.Enum):
-        return categories(_enum_codes(column), dtype.categories.to_list(), ordered=True)
+        return categorical_cells(_enum_codes(column), dtype.categories.to_list(), ordered=True)
     if cls is pl.Time:
         return read_polars(column.to_physical())._replace(kind=values.TIME)
     return _read_typed(nw.from_native(column, series_only=True))
@@ -199,15 +199,17 @@ def _read_dictionary(column: pa.ChunkedArray) -> Cells:
             dictionary = chunk.dictionary
             is_own = _is_from_pandas(dictionary.type)
             found = [
-                -1 if level is None or level != level else index.setdefault(level, len(index))
-                for level in (dictionary.to_pandas() if is_own else dictionary.to_pylist())
+                -1
+                if category is None or category != category
+                else index.setdefault(category, len(index))
+                for category in (dictionary.to_pandas() if is_own else dictionary.to_pylist())
             ]
             recode = np.array([*found, -1], np.int32)
         indices = chunk.indices
         if indices.null_count:
             indices = indices.cast("int64").fill_null(-1)
         parts.append(recode.take(indices.to_numpy()))
-    return categories(np.concatenate(parts), list(index), column.type.ordered)
+    return categorical_cells(np.concatenate(parts), list(index), column.type.ordered)
 
 
 def _read_typed(series: Series) -> Cells:

@@ -12,8 +12,8 @@ from gpuforest.core import constants
 from gpuforest.core.arrays import Array, Matrix
 from gpuforest.tables import matching, sparse, storage, text
 from gpuforest.tables.ambiguity import Ambiguity
+from gpuforest.tables.categories import Category
 from gpuforest.tables.column import Codebook, Column, all_missing
-from gpuforest.tables.levels import Level
 from gpuforest.tables.matrix import FEW_CELLS, Encoder, from_columns, from_numbers, narrowest
 from gpuforest.tables.messages import ColumnError, blame, warn
 from gpuforest.tables.native import is_a
@@ -38,7 +38,7 @@ class Schema:
     """The columns of a table, and their labels if it had any."""
 
     columns: tuple[Column, ...]
-    labels: tuple[Level, ...] | None = None
+    labels: tuple[Category, ...] | None = None
 
     def __reduce__(self) -> tuple[object, ...]:
         return Schema, (self.columns, self.labels)  # Without the cached properties.
@@ -185,7 +185,7 @@ class Schema:
         """A matrix in the form in which `encode` knows it again, whatever it holds."""
         return self._ambiguity.marked(matrix)
 
-    def with_merging(self, features: frozenset[int]) -> "Schema":
+    def with_float32_collisions(self, features: frozenset[int]) -> "Schema":
         """With `float32_merges` set on those features too."""
         columns = list(self.columns)
         for feature in features:

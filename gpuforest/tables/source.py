@@ -17,7 +17,7 @@ from gpuforest.backends.cuda import driver
 from gpuforest.core import arrays, constants
 from gpuforest.core.sparse import SparseMatrix
 from gpuforest.tables import native, sparse
-from gpuforest.tables.levels import Level, levels_of
+from gpuforest.tables.categories import Category, categories_of
 from gpuforest.tables.matrix import FEW_CELLS, CudfFrame
 from gpuforest.tables.messages import ColumnError, blame
 from gpuforest.tables.native import is_a
@@ -48,7 +48,7 @@ class InputTable:
 
     shape: tuple[int, ...]  # Of one dimension for a single column.
     reader: Callable[[int], Cells]
-    labels: tuple[Level, ...] | None = None
+    labels: tuple[Category, ...] | None = None
     numbers: arrays.Array | None = None  # Where the table is one array of real numbers.
     stored: SparseMatrix | None = None  # Where it is a sparse one.
     kind: str = ""  # Of all the columns, where it is either.
@@ -106,8 +106,8 @@ def _check_limits(n_rows: int, n_columns: int) -> None:
             raise ValueError(f"X has {count:,} {noun}, but the limit is {limit:,}. Pass fewer.")
 
 
-def _distinct(given: Sequence[Hashable]) -> tuple[Level, ...]:
-    labels = tuple(levels_of(given))
+def _distinct(given: Sequence[Hashable]) -> tuple[Category, ...]:
+    labels = tuple(categories_of(given))
     if len(set(labels)) < len(labels):
         repeated = [label for label, count in Counter(labels).items() if count > 1]
         raise ValueError(f"X has duplicate column names: {repeated[:5]}. Rename or drop them.")
@@ -301,7 +301,7 @@ def _is_column(value: object) -> bool:
     return hasattr(value, "__len__") and not is_cell
 
 
-def _require_one_index(labels: Sequence[Level], columns: Sequence[Any]) -> None:
+def _require_one_index(labels: Sequence[Category], columns: Sequence[Any]) -> None:
     """Series and dicts label their rows too, and a frame of them would align those."""
     indexes: dict[int, pd.Index] = {
         j: column.keys()

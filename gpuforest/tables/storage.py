@@ -15,8 +15,8 @@ import numpy as np
 
 from gpuforest.core import constants
 from gpuforest.tables import values
+from gpuforest.tables.categories import Category, Moment, Span, categories_of, category_of, families
 from gpuforest.tables.column import Column
-from gpuforest.tables.levels import Level, Moment, Span, families, level_of, levels_of
 from gpuforest.tables.native import is_a
 from gpuforest.tables.values import CATEGORY, DAY, INTEGER, NUMBER, TEMPORAL, Array
 
@@ -75,7 +75,7 @@ class _Tag(NamedTuple):
 
     cls: type | str  # A class of pandas goes by its name.
     write: Callable[..., str | list[object]]
-    read: Callable[..., Level]  # Takes the text, or each of the scalars.
+    read: Callable[..., Category]  # Takes the text, or each of the scalars.
     form: type = str
 
 
@@ -113,7 +113,7 @@ def _scalar_to_json(item: object) -> Json:
     if isinstance(item, np.generic):
         item = item.item()
     if isinstance(item, str | int):
-        return level_of(item)
+        return category_of(item)
     for name, (cls, write, _, _) in _TAGS.items():
         if is_a(item, "pandas", cls) if isinstance(cls, str) else isinstance(item, cls):
             stored = write(item)
@@ -121,7 +121,7 @@ def _scalar_to_json(item: object) -> Json:
     raise ValueError(f"A label of type {type(item).__name__} cannot be stored. Use strings.")
 
 
-def _scalar_from_json(data: Json) -> Level:
+def _scalar_from_json(data: Json) -> Category:
     if type(data) in (str, int, bool):
         return data
     _require(type(data) is dict and len(data) == 1, "a value is not a scalar")
@@ -137,20 +137,20 @@ def _scalar_from_json(data: Json) -> Level:
     return item
 
 
-def _scalars_from_json(data: Json) -> list[Level]:
+def _scalars_from_json(data: Json) -> list[Category]:
     _require(type(data) is list and data, "a list of values is empty or absent")
     items = [_scalar_from_json(item) for item in data]
-    _require(len(set(map(level_of, items))) == len(items), "a category or label is repeated")
+    _require(len(set(map(category_of, items))) == len(items), "a category or label is repeated")
     return items
 
 
-def _levels_from_json(data: Json) -> tuple[Level, ...]:
-    levels = _scalars_from_json(data)
-    _require(list(levels_of(levels)) == levels, "a category or name is invalid")
-    return tuple(levels)
+def _categories_from_json(data: Json) -> tuple[Category, ...]:
+    categories = _scalars_from_json(data)
+    _require(list(categories_of(categories)) == categories, "a category or name is invalid")
+    return tuple(categories)
 
 
-def schema_to_json(columns: tuple[Column, ...], labels: tuple[Level, ...] | None) -> Json:
+def schema_to_json(columns: tuple[Column, ...], labels: tuple[Category, ...] | None) -> Json:
     data: Json = {"labels": labels and list(map(_scalar_to_json, labels))}
     if len(columns) > _MANY_COLUMNS:
         columns, repeats = zip(*_runs(columns), strict=True)
@@ -177,12 +177,15 @@ def _column_to_json(column: Column) -> Json:
     return fields
 
 
-def schema_from_json(data: Json) -> tuple[tuple[Column, ...], tuple[Level, ...] | None]:
+def schema_from_json(data: Json) -> tuple[tuple[Column, ...], tuple[Category, ...] | None]:
     """Format 1 has "names" in place of "labels", and fewer fields in its columns."""
     _require(type(data) is dict, "the schema is not an object")
     key, fields = ("names", _FORMAT_1_FIELDS) if "names" in data else ("labels", _FIELDS)
     _require(data.keys() - {"repeats"} == {key, "columns"}, "unexpected fields")
-    labels, stored = None if data[key] is None else _levels_from_json(data[key]), data["columns"]
+    labels, stored = (
+        None if data[key] is None else _categories_from_json(data[key]),
+        data["columns"],
+    )
     _require(type(stored) is list and stored, "no column list")
     repeats = data.get("repeats", [1] * len(stored))
     are_counts = type(repeats) is list and all(type(n) is int and n > 0 for n in repeats)
@@ -206,9 +209,9 @@ def _column_from_json(data: Json, fields: Mapping[str, tuple[str, ...]]) -> Colu
     _require(column.zone is None or type(column.zone) is str, "a time zone is not text")
     if kind != CATEGORY:
         return column
-    levels = _levels_from_json(column.categories)
-    _require(column.by_value or len(families(levels)) == 1, "categories are of mixed types")
-    return column._replace(categories=levels)
+    categories = _categories_from_json(column.categories)
+    _require(column.by_value or len(families(categories)) == 1, "categories are of mixed types")
+    return column._replace(categories=categories)
 
 
 def labels_to_json(classes: Array) -> Json:
@@ -218,7 +221,7 @@ def labels_to_json(classes: Array) -> Json:
     items = classes.astype(np.int64) if classes.dtype.kind in "Mm" else classes
     stored = {"dtype": classes.dtype.str, "values": list(map(_scalar_to_json, items.tolist()))}
     with contextlib.suppress(ValueError):
-        if list(map(level_of, labels_from_json(stored))) == list(map(level_of, classes)):
+        if list(map(category_of, labels_from_json(stored))) == list(map(category_of, classes)):
             return stored
     raise ValueError(
         f"The labels {classes[:10].tolist()} cannot be stored. They must be distinct strings, "

@@ -13,8 +13,8 @@ from typing import TypeGuard, TypeVar
 
 import numpy as np
 
-from gpuforest.backends.sampling import hashes
-from gpuforest.tables.levels import NAIVE, NUMBERS, TIMES, ZONED, Level, family_of_kind
+from gpuforest.backends.sampling.random_choices import hashes
+from gpuforest.tables.categories import NAIVE, NUMBERS, TIMES, ZONED, Category, family_of_kind
 from gpuforest.tables.messages import quote
 from gpuforest.tables.values import INTEGER, NUMBER, Cells, read_array, read_objects, whole_numbers
 
@@ -109,19 +109,19 @@ def _first_unread(read: Callable[[Sequence[_Item]], Cells | None], items: Sequen
     return items[bisect.bisect(range(len(items)), False, key=lambda j: not read(items[: j + 1]))]
 
 
-def read_as(family: str, levels: Sequence[Level]) -> Cells | None:
+def read_as(family: str, categories: Sequence[Category]) -> Cells | None:
     """Categories or text as numbers or times of a family, one for each; or None if they are not."""
-    if levels and family in READERS and are_strings(levels):
-        cells = _attempt(READERS[family], levels)
+    if categories and family in READERS and are_strings(categories):
+        cells = _attempt(READERS[family], categories)
     else:
-        cells = _attempt(read_objects, levels)
+        cells = _attempt(read_objects, categories)
     fits = cells and (family_of_kind(cells.kind, cells.zone) == family or cells.all_missing())
     return cells if fits else None
 
 
-def misfit(family: str, levels: Sequence[Level]) -> Level:
+def misfit(family: str, categories: Sequence[Category]) -> Category:
     """The level at which `read_as` fails."""
-    return _first_unread(lambda some: read_as(family, some), levels)
+    return _first_unread(lambda some: read_as(family, some), categories)
 
 
 def is_number(text: str) -> bool:

@@ -35,12 +35,12 @@ _COMPLEX = (
 
 
 class Cells(NamedTuple):
-    """A column's data: floats, whole numbers, counts of `tick`, or indices into `levels`."""
+    """A column's data: floats, whole numbers, counts of `tick`, or indices into `categories`."""
 
     kind: str
     data: Array  # Missing is NaN among floats, and -1 among indices.
     missing: NDArray[np.bool_] | None = None  # For the other kinds; None if nothing is missing.
-    levels: Sequence[Hashable] = ()  # Some may not occur.
+    categories: Sequence[Hashable] = ()  # Some may not occur.
     ordered: bool = False
     tick: int = 1  # In nanoseconds.
     zone: str | None = None  # With a zone, data counts from the epoch in UTC.
@@ -79,29 +79,31 @@ class Cells(NamedTuple):
         """Categories, with only the levels that some row holds."""
         if self.is_text:
             return self
-        is_held = np.zeros(len(self.levels) + 1, bool)  # The last is for missing values.
+        is_held = np.zeros(len(self.categories) + 1, bool)  # The last is for missing values.
         is_held[self.data[:4096]] = True
         if len(self.data) > 4096:  # To look for a few levels is quicker than to note every row.
             rare = np.flatnonzero(~is_held[:-1]).tolist()
             is_held[[j for j in rare if j in self.data] if len(rare) < 30 else self.data] = True
         (kept,) = is_held[:-1].nonzero()
-        if len(kept) == len(self.levels):
+        if len(kept) == len(self.categories):
             return self
         codes = np.full(len(is_held), -1, self.data.dtype)
         codes[kept] = np.arange(len(kept))
-        return self._replace(data=codes[self.data], levels=[self.levels[j] for j in kept.tolist()])
+        return self._replace(
+            data=codes[self.data], categories=[self.categories[j] for j in kept.tolist()]
+        )
 
 
 def empty(n_rows: int) -> Cells:
     return Cells(EMPTY, np.zeros(n_rows, np.int8), np.ones(n_rows, bool))
 
 
-def categories(
-    codes: Array, levels: Sequence[Hashable], ordered: bool = False, is_text: bool = False
+def categorical_cells(
+    codes: Array, categories: Sequence[Hashable], ordered: bool = False, is_text: bool = False
 ) -> Cells:
     """A category column, with codes in the fewest bytes."""
-    narrow = codes.astype(np.min_scalar_type(-len(levels) - 1), copy=False)
-    return Cells(CATEGORY, narrow, None, levels, ordered, is_text=is_text)
+    narrow = codes.astype(np.min_scalar_type(-len(categories) - 1), copy=False)
+    return Cells(CATEGORY, narrow, None, categories, ordered, is_text=is_text)
 
 
 def unusable(what: str) -> ColumnError:
@@ -182,9 +184,9 @@ def is_missing(item: object) -> bool:
 def factorize(items: Sequence[Hashable]) -> tuple[NDArray[np.intp], list[Hashable]]:
     """Each item's index among the distinct items, or -1 if it is missing; and those items."""
     index = dict.fromkeys(items, -1)
-    levels = [item for item in index if type(item) is str or not is_missing(item)]
-    index.update(zip(levels, range(len(levels)), strict=True))
-    return np.fromiter(map(index.__getitem__, items), np.intp, len(items)), levels
+    categories = [item for item in index if type(item) is str or not is_missing(item)]
+    index.update(zip(categories, range(len(categories)), strict=True))
+    return np.fromiter(map(index.__getitem__, items), np.intp, len(items)), categories
 
 
 def read_objects(items: Sequence[Any]) -> Cells:
@@ -201,22 +203,22 @@ def read_objects(items: Sequence[Any]) -> Cells:
             raise ColumnError(_COMPLEX)
         if kind_of(cls) is None:
             raise unusable(f"values of type {cls.__name__}")
-    codes, levels = factorize(items)
-    types = set(map(type, levels))
+    codes, categories = factorize(items)
+    types = set(map(type, categories))
     kinds = set(map(kind_of, types))
     if not kinds:
         return empty(len(items))
     if kinds.issubset(NUMERIC):
-        return _read_numbers(levels, kinds).take(codes)
+        return _read_numbers(categories, kinds).take(codes)
     if len(kinds) > 1 or len({issubclass(cls, str) for cls in types}) > 1:
-        return categories(codes, levels)._replace(flaw=str(_mixture(levels)))
+        return categorical_cells(codes, categories)._replace(flaw=str(_mixture(categories)))
     if kinds == {CATEGORY}:
-        return categories(codes, levels, is_text=isinstance(levels[0], str))
+        return categorical_cells(codes, categories, is_text=isinstance(categories[0], str))
     # Python takes the two passes of a repeated daylight-saving hour for equal.
     if any(getattr(item, "fold", 0) for item in items):
-        levels = [item for item, code in zip(items, codes, strict=True) if code >= 0]
+        categories = [item for item, code in zip(items, codes, strict=True) if code >= 0]
         codes = np.where(codes < 0, -1, np.cumsum(codes >= 0) - 1)
-    return _read_time_objects(str(kinds.pop()), levels).take(codes)
+    return _read_time_objects(str(kinds.pop()), categories).take(codes)
 
 
 def _mixture(items: Sequence[object]) -> ColumnError:

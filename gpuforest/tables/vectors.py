@@ -11,7 +11,7 @@ from scipy.sparse import issparse
 
 from gpuforest.core import constants
 from gpuforest.tables import native, text
-from gpuforest.tables.levels import NUMBERS, family, family_of_kind, level_of
+from gpuforest.tables.categories import NUMBERS, category_of, family, family_of_kind
 from gpuforest.tables.messages import ColumnError, quote
 from gpuforest.tables.native import Vector
 from gpuforest.tables.values import BOOLEAN, CATEGORY, INTEGER, NUMBER, NUMERIC, Array, Cells
@@ -93,9 +93,9 @@ def _not_numbers(name: str, held: str) -> ColumnError:
 
 def _as_numbers(cells: Cells, name: str) -> Cells:
     """Categories of numbers, or numbers as text, as those numbers."""
-    if distinct := text.read_as(NUMBERS, cells.levels):
+    if distinct := text.read_as(NUMBERS, cells.categories):
         return distinct.take(cells.data)
-    odd = level_of(text.misfit(NUMBERS, cells.levels))
+    odd = category_of(text.misfit(NUMBERS, cells.categories))
     raise _not_numbers(name, f"{family(odd)}, such as {quote(odd)}")
 
 

@@ -6,16 +6,17 @@ import numpy as np
 import pytest
 
 from gpuforest import SplitFinder
-from gpuforest.backends import sampling
-from gpuforest.backends.cpu import siblings, transposing
 from gpuforest.backends.cpu.backend import CpuBackend
+from gpuforest.backends.cpu.data import bins_by_column
+from gpuforest.backends.cpu.split import subtraction
 from gpuforest.backends.cuda.backend import CudaBackend
-from gpuforest.backends.cuda.layout import BLOCK, SLAB, TILE
+from gpuforest.backends.cuda.runtime.layout import BLOCK, CHUNK, TILE
 from gpuforest.backends.protocol import Rules, Targets
+from gpuforest.backends.sampling import random_choices
 from gpuforest.core.constants import MAX_ROWS, SMALL_NODE
 from gpuforest.core.criteria import CRITERIA
 from gpuforest.model.tree import Forest
-from tests import oracle
+from tests.support import oracle
 
 EDGES = [1, 2, 31, 32, 33, 63, 64, SMALL_NODE, BLOCK, BLOCK + 1, TILE, TILE + 1]
 TASKS = [
@@ -58,8 +59,10 @@ def make_job(seed, n_rows, criterion, n_classes, **rules):
     targets = [
         Targets(y, n_classes),
         Targets(y, n_classes, weights=weights),
-        Targets(y, n_classes, sampling.bootstrap(n_rows, n_draws, None), balance=n_classes > 2),
-        Targets(y, n_classes, sampling.bootstrap(n_rows, n_draws, np.sqrt(weights))),
+        Targets(
+            y, n_classes, random_choices.bootstrap(n_rows, n_draws, None), balance=n_classes > 2
+        ),
+        Targets(y, n_classes, random_choices.bootstrap(n_rows, n_draws, np.sqrt(weights))),
     ][rng.integers(4)]
     settings = Rules(
         CRITERIA[criterion],
@@ -76,7 +79,7 @@ def run(backend, X, targets, rules, max_bins, n_trees=2):
     """Everything that a back end makes of a job, as bytes."""
     table, seeds = (
         backend.quantize(X, max_bins),
-        sampling.tree_seeds(0, 0, n_trees),
+        random_choices.tree_seeds(0, 0, n_trees),
     )
     trees = backend.grow(table, targets, rules, seeds, keep=len(X) % 2 == 0)
     forest = Forest(trees, X.shape[1], targets.n_classes)
@@ -106,7 +109,7 @@ def test_forests_are_equal_around_a_warp_a_block_and_a_tile(cuda, criterion, n_c
 
 
 @each_task
-@pytest.mark.parametrize("n_rows", [SLAB + 1, 2 * SLAB + 77])
+@pytest.mark.parametrize("n_rows", [CHUNK + 1, 2 * CHUNK + 77])
 def test_forests_are_equal_where_blocks_share_a_node(cuda, criterion, n_classes, n_rows):
     X, targets, rules, max_bins = make_job(n_rows % 9, n_rows, criterion, n_classes, max_depth=4)
     assert not differences((X, targets._replace(bootstrap=None, balance=False), rules, max_bins))
@@ -114,15 +117,17 @@ def test_forests_are_equal_where_blocks_share_a_node(cuda, criterion, n_classes,
 
 @each_task
 def test_bins_by_column_give_the_same_forests(monkeypatch, criterion, n_classes):
-    copies, transposed = [], transposing._transposed
-    monkeypatch.setattr(transposing, "_transposed", lambda *a: copies.append(a) or transposed(*a))
+    copies, transposed = [], bins_by_column._transposed
+    monkeypatch.setattr(
+        bins_by_column, "_transposed", lambda *a: copies.append(a) or transposed(*a)
+    )
     for seed, max_features in enumerate([1, 2, 3, 5, 11, 40]):
         X, targets, rules, max_bins = make_job(seed, 9000, criterion, n_classes, max_depth=9)
         X = np.column_stack([X, oracle.awkward_table(np.random.default_rng(seed), 9000, 80, "f4")])
         job = X, targets, rules._replace(max_features=max_features), max_bins
-        monkeypatch.setattr(transposing, "_LEAST_CELLS", X.size + 1)
+        monkeypatch.setattr(bins_by_column, "_LEAST_CELLS", X.size + 1)
         by_rows = run(CpuBackend(1), *job, n_trees=5)
-        monkeypatch.setattr(transposing, "_LEAST_CELLS", X.size)
+        monkeypatch.setattr(bins_by_column, "_LEAST_CELLS", X.size)
         assert run(CpuBackend(2), *job, n_trees=5) == by_rows, seed
     assert len(copies) >= 3
 
@@ -132,9 +137,9 @@ def test_a_path_that_takes_the_slots_of_waiting_nodes_gives_the_same_tree(monkey
     X = np.random.default_rng(0).random((20_000, 3))
     y = np.exp(30 * X[:, 0]) * (1 + X[:, 1])  # Large nodes wait on the right of a long path.
     job = X, Targets(y, 0), Rules(CRITERIA["squared_error"], 3, MAX_ROWS, 100, 1, 0.0), 255
-    slot_bytes, found = 8 * 3 * siblings.STRIDE * 2, []
+    slot_bytes, found = 8 * 3 * subtraction.STRIDE * 2, []
     for n_slots in 0, 3, 4, 64:
-        monkeypatch.setattr(siblings, "_KEPT_BYTES", n_slots * slot_bytes)
+        monkeypatch.setattr(subtraction, "_KEPT_BYTES", n_slots * slot_bytes)
         found.append(run(CpuBackend(n_threads), *job, n_trees=1))
     assert all(each == found[0] for each in found)
 
@@ -143,16 +148,16 @@ def test_a_path_that_takes_the_slots_of_waiting_nodes_gives_the_same_tree(monkey
 def test_forests_are_equal_where_the_cpu_changes_how_it_counts_classes(cuda, n_classes):
     for seed, n_draws in enumerate([1200, 2**15 - 1, 2**15]):
         X, targets, rules, max_bins = make_job(seed + 2, 1200, "gini", n_classes, max_depth=7)
-        targets = Targets(targets.y, n_classes, sampling.bootstrap(1200, n_draws, None))
+        targets = Targets(targets.y, n_classes, random_choices.bootstrap(1200, n_draws, None))
         assert not differences((X, targets, rules, max_bins), n_trees=1), n_draws
 
 
 @pytest.mark.parametrize("n_classes", [0, 2])
 def test_forests_are_equal_where_draws_outgrow_a_shared_cell(cuda, n_classes):
-    X, targets, _, _ = make_job(4, SLAB + 500, "gini", n_classes)
+    X, targets, _, _ = make_job(4, CHUNK + 500, "gini", n_classes)
     X = np.column_stack([np.ones((len(X), 3), X.dtype), X[:, :1]])  # So that nodes draw on.
     weights = np.where(np.arange(len(X)) % 1000, 1.0, 500.0)
-    draws = sampling.bootstrap(len(X), 20 * len(X), weights)
+    draws = random_choices.bootstrap(len(X), 20 * len(X), weights)
     for max_features in (1, 4):
         rules = Rules(
             CRITERIA["gini" if n_classes else "squared_error"], max_features, 3, 2, 1, 0.0
@@ -194,7 +199,7 @@ def test_the_number_of_threads_does_not_matter(criterion, n_classes, n_threads):
 @pytest.mark.parametrize("criterion", ["squared_error", "std"])
 @pytest.mark.parametrize("max_bins", [255, 300, None])
 def test_splits_and_scores_are_equal(cuda, criterion, max_bins):
-    for n_rows in [*EDGES[::2], SLAB + TILE + 1]:
+    for n_rows in [*EDGES[::2], CHUNK + TILE + 1]:
         rng = np.random.default_rng(n_rows)
         X = oracle.awkward_table(rng, n_rows, 9, np.float32)
         y, nodes = oracle.signal(rng, X), rng.choice([0] * 40 + [1, 2], n_rows)
@@ -214,7 +219,7 @@ def test_splits_and_scores_are_equal(cuda, criterion, max_bins):
 
 @each_task
 @pytest.mark.parametrize("is_weighted", [False, True])
-def test_every_node_of_a_tree_takes_the_oracles_cut(device, criterion, n_classes, is_weighted):
+def test_every_node_of_a_tree_takes_the_oracles_split(device, criterion, n_classes, is_weighted):
     check_tree(device, criterion, n_classes, is_weighted)
 
 
@@ -236,7 +241,7 @@ def check_tree(device, criterion, n_classes, is_weighted, **fault):
     backend = CpuBackend(1) if device == "cpu" else CudaBackend(0, 1)
     targets = Targets(y, n_classes, weights=w if is_weighted else None)
     rules = Rules(CRITERIA[criterion], 5, 7, 2, 3, 0.0)
-    table, seeds = backend.quantize(X, 255), sampling.tree_seeds(0, 0, 1)
+    table, seeds = backend.quantize(X, 255), random_choices.tree_seeds(0, 0, 1)
     (tree,) = backend.grow(table, targets, rules._replace(**fault), seeds)
     nodes = zip(oracle.walk(tree, X, np.arange(400)), oracle.depths(tree), strict=True)
     tree = tree.arrays
@@ -263,5 +268,5 @@ def check_tree(device, criterion, n_classes, is_weighted, **fault):
 
 def test_weighted_draws_follow_the_weights():
     weights = np.array([0, 1, 2, 0, 5, 1e-30, 0])
-    rows = sampling.draw_rows(sampling.bootstrap(7, 80_000, weights), np.uint64(1))
+    rows = random_choices.draw_rows(random_choices.bootstrap(7, 80_000, weights), np.uint64(1))
     np.testing.assert_allclose(np.bincount(rows, minlength=7), weights * 10_000, 0.03, 1e-9)

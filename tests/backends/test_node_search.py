@@ -6,9 +6,9 @@ import numba
 import numpy as np
 import pytest
 
-from gpuforest.backends.cpu.node_search import search_features
-from gpuforest.backends.cpu.partition import Cursor, move_rows
-from gpuforest.backends.cpu.random_thresholds import draw_float32_split, draw_split
+from gpuforest.backends.cpu.split.node_search import search_features
+from gpuforest.backends.cpu.split.partition import Cursor, move_rows
+from gpuforest.backends.cpu.split.random_thresholds import draw_float32_split, draw_split
 from gpuforest.core.intrinsics import pointers
 from gpuforest.core.jit import inlined
 

@@ -14,7 +14,8 @@ from sklearn.model_selection import GridSearchCV
 
 from gpuforest import RandomForestRegressor, SplitFinder, find_best_split
 from gpuforest.backends import fallback, select
-from gpuforest.backends.cuda import driver, memory, probe
+from gpuforest.backends.cuda import driver, probe
+from gpuforest.backends.cuda.runtime import memory
 from gpuforest.estimators.base import request_of
 from gpuforest.fit.job import prepare
 from gpuforest.fit.trainer import Trainer

@@ -12,8 +12,9 @@ import gpuforest
 from gpuforest import SplitFinder
 from gpuforest.__main__ import main
 from gpuforest.backends.cpu.backend import CpuPredictor
-from gpuforest.backends.cuda import driver, runtime, sources
-from gpuforest.backends.cuda.signature import kernel_names
+from gpuforest.backends.cuda import driver
+from gpuforest.backends.cuda.runtime import gpu, sources
+from gpuforest.backends.cuda.runtime.signature import kernel_names
 from gpuforest.check import report
 from gpuforest.check.references import REFERENCES
 from gpuforest.check.stages import STAGES
@@ -67,13 +68,13 @@ def test_every_kernel_runs_and_agrees_with_the_cpu(cuda, run, monkeypatch, is_wh
         (name, variant)
         for file, text in sources.files().items()
         for name, variant in itertools.product(kernel_names(text), sources.variants(file))
-        if (runtime.prepare(name, frozenset(variant.items()))[0], name) not in launched
+        if (gpu.prepare(name, frozenset(variant.items()))[0], name) not in launched
     ]
     assert not (missed if is_whole else {name for name, _ in missed} - {n for _, n in launched})
 
 
 def test_a_wrong_kernel_is_reported_at_its_own_stage(emulator, run):
-    with emulator.mutate("criteria.cuh", "gap * gap /", "gap * gap * left.weight /"):
+    with emulator.mutate("split/criteria.cuh", "gap * gap /", "gap * gap * left.weight /"):
         status, out, verdicts = run(only=["grow: squared error", "predict"])
     assert status == 1
     assert verdicts == {"grow: squared error": "DIFFERENT", "predict": "equal"}

@@ -15,7 +15,7 @@ from numpy.polynomial import legendre
 import gpuforest
 from gpuforest.core.logarithm import log, log1p
 from gpuforest.core.summation import pairwise_sum
-from gpuforest.model import covers
+from gpuforest.model.explain import covers
 
 ROOT = Path(gpuforest.__file__).parent
 # Functions of NumPy and math that no standard rounds, and those that call BLAS or LAPACK.
@@ -24,11 +24,11 @@ UNSTEADY = {
     *("sin", "cos", "tan", "tanh", "linalg", "polynomial", "dot", "matmul", "einsum", "inner"),
 }
 HARMLESS = {
-    ("model/covers.py", "cos"),  # A first guess, which is rounded.
+    ("model/explain/covers.py", "cos"),  # A first guess, which is rounded.
     ("model/tree.py", "log2"),  # An estimate of work.
     ("backends/estimates.py", "log2"),  # This and the next choose the device, and no result.
     ("backends/estimates.py", "expm1"),
-    ("finder/floats.py", "log2"),  # Of powers of two, and rounded to an integer.
+    ("finder/float64_scoring.py", "log2"),  # Of powers of two, and rounded to an integer.
 }
 
 

@@ -33,7 +33,7 @@ from gpuforest import (
     RandomForestRegressor,
 )
 from gpuforest.dask import fit, predict, predict_proba
-from gpuforest.dask.dealing import shards_of
+from gpuforest.dask.shuffling import shards_of
 from gpuforest.tables import ColumnWarning
 from tests.estimators import test_kinds
 from tests.tables.test_labels import CODES, LABELS
@@ -124,9 +124,9 @@ def client(cluster):
 @pytest.fixture(scope="module")
 def parquet(tmp_path_factory):
     folder, table = tmp_path_factory.mktemp("parquet"), frame(12_000)
-    cuts = [0, 2000, 2000, 5000, 6000, 7000, 9000, 11_000, 12_000]  # The second file is empty.
-    for i in range(len(cuts) - 1):
-        table[cuts[i] : cuts[i + 1]].to_parquet(folder / f"{i}.parquet", index=False)
+    splits = [0, 2000, 2000, 5000, 6000, 7000, 9000, 11_000, 12_000]  # The second file is empty.
+    for i in range(len(splits) - 1):
+        table[splits[i] : splits[i + 1]].to_parquet(folder / f"{i}.parquet", index=False)
     return folder, table
 
 

@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuforest.backends.cuda.signature import kernel_names
+from gpuforest.backends.cuda.runtime.signature import kernel_names
 
 HERE = Path(__file__).parent
 CACHE = HERE.parents[1] / "build" / "emulator"

@@ -11,8 +11,9 @@ import numpy as np
 import pytest
 from numpy.lib.array_utils import byte_bounds
 
-from gpuforest.backends.cuda import driver, layout, residents, runtime, sources
+from gpuforest.backends.cuda import driver
 from gpuforest.backends.cuda.errors import GpuMemoryError
+from gpuforest.backends.cuda.runtime import gpu, layout, residents, sources
 from tests.emulator import build
 from tests.emulator.memory import Allocation, DeviceArray, Pointer, with_slices_apart
 
@@ -60,7 +61,7 @@ class Emulator:
         with (
             mock.patch.dict(residents._residents, clear=True),
             mock.patch.multiple(driver, **{name: getattr(self, name) for name in REPLACED}),
-            mock.patch.object(runtime.Gpu, "launch", with_slices_apart(runtime.Gpu.launch)),
+            mock.patch.object(gpu.Gpu, "launch", with_slices_apart(gpu.Gpu.launch)),
         ):
             yield
 
@@ -100,11 +101,11 @@ class Emulator:
             mock.patch.dict(layout.VARIANTS, variants or {}),
             mock.patch.dict(layout.RECORDS, records or {}),
         ):
-            runtime.prepare.cache_clear()
+            gpu.prepare.cache_clear()
             try:
                 yield
             finally:
-                runtime.prepare.cache_clear()
+                gpu.prepare.cache_clear()
 
     def mutate(self, file, old, new="", occurrence=0):
         """A context in which one occurrence of `old` in a file of kernels/ reads `new`."""

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from gpuforest.backends.cuda.buffer import Buffer
+from gpuforest.backends.cuda.runtime.buffer import Buffer
 from tests.emulator import build
 
 

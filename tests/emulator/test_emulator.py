@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from gpuforest.backends.cuda import driver
-from gpuforest.backends.cuda.runtime import Gpu
+from gpuforest.backends.cuda.runtime.gpu import Gpu
 from tests.emulator import KernelError, build, machine
 
 SOURCE = r"""

@@ -17,7 +17,7 @@ from gpuforest import (
     ExtraTreeRegressor,
     RandomForestRegressor,
 )
-from gpuforest.backends.cpu import trees
+from gpuforest.backends.cpu.grow import trees
 
 
 def one_hot_table(n_rows):
@@ -35,9 +35,9 @@ def count_columns_read(model, n_rows, monkeypatch):
     def step_by_step(growth, constraints, work, sample, arrays, agenda, _):
         progress = agenda.progress[0]
         while not progress["n_roots"] or 0 < progress["n_pending"] < len(agenda.stack):
-            n_before = progress["n_branches"]
+            n_before = progress["n_internal_nodes"]
             grow(growth, constraints, work, sample, arrays, agenda, 1)
-            counts.append(work.splitter.listing.n[0] * (progress["n_branches"] - n_before))
+            counts.append(work.splitter.listing.n[0] * (progress["n_internal_nodes"] - n_before))
 
     with monkeypatch.context() as patch:
         patch.setattr(trees, "grow", step_by_step)

@@ -16,7 +16,8 @@ from sklearn.metrics import r2_score
 import gpuforest
 from gpuforest import RandomForestClassifier, RandomForestRegressor
 from gpuforest.backends.cpu.backend import CpuBackend
-from gpuforest.backends.cuda import driver, memory
+from gpuforest.backends.cuda import driver
+from gpuforest.backends.cuda.runtime import memory
 
 X = np.random.default_rng(0).integers(0, 100, (1000, 3)).astype(float)
 X.flags.writeable = False
@@ -205,7 +206,7 @@ def test_each_row_ends_in_one_leaf_though_a_thread_keeps_rewriting_the_table(kin
     table, y, done = rng.normal(size=(100_000, 2)), rng.integers(5, size=100_000), threading.Event()
 
     def rewrite():
-        while not done.is_set():
+        while not done.is_categorical():
             np.negative(table, out=table)
 
     model = kind(6, bootstrap=False, max_depth=9, max_bins=2, n_jobs=1, device="cpu")

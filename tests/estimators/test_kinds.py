@@ -73,9 +73,9 @@ def test_out_of_bag_predictions_are_those_of_the_trees_that_did_not_draw_a_row(k
 def test_importances_and_contributions_follow_from_the_nodes(kind):
     model, frame = fit(kind, "DecisionTree"), table()[0]
     nodes = model.tree_
-    error, branches = nodes.impurity * nodes.weighted_n_node_samples, nodes.feature >= 0
+    error, internal_nodes = nodes.impurity * nodes.weighted_n_node_samples, nodes.feature >= 0
     decrease = error - error[nodes.children_left] - error[nodes.children_right]
-    expected = np.bincount(nodes.feature[branches], decrease[branches], 4)
+    expected = np.bincount(nodes.feature[internal_nodes], decrease[internal_nodes], 4)
     assert_allclose(model.feature_importances_, expected / expected.sum(), atol=1e-9)
     bias, parts = map(flat, model.predict_contributions(frame))
     assert_allclose(bias + parts.sum(axis=1), predicted(model, frame), atol=1e-12)

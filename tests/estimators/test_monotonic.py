@@ -67,9 +67,11 @@ def test_constraints_hold_beside_sets_and_medians(criterion, splitter, device, t
     assert is_monotonic(values(expected)) and expected.score(X, y) > 0.1
     if criterion != "absolute_error":  # The rows' own means are in order too, before clipping.
         nodes, (tree,) = expected.tree_, fitted_of(expected).forest.trees
-        own = tree.observed.node_values(NodeTable(tree.branches), nodes.max_n_classes)[:, -1]
+        own = tree.observed.node_values(NodeTable(tree.internal_nodes), nodes.max_n_classes)[:, -1]
         steps = (own[nodes.children_right] - own[nodes.children_left])[nodes.feature >= 0]
-        parts_values = tree.branches["threshold"] < np.inf  # The others split off missing ones.
+        parts_values = (
+            tree.internal_nodes["threshold"] < np.inf
+        )  # The others split off missing ones.
         assert (steps * np.take(SIGNS, tree.features) >= -1e-12)[parts_values].all()
 
 
@@ -220,8 +222,8 @@ def test_a_tree_whose_missing_values_were_bounded_keeps_the_values_of_its_nodes(
         patch.setattr(monotonic, "_clipped_values", lambda *given: clip(*given[:3], False))
         old = fitted(MODELS[0])
         expected = old.tree_.value.copy()
-    is_branch = old.tree_.feature >= 0
-    assert (fitted(MODELS[0]).tree_.value != expected)[is_branch].any()
+    is_internal_node = old.tree_.feature >= 0
+    assert (fitted(MODELS[0]).tree_.value != expected)[is_internal_node].any()
     assert_array_equal(pickle.loads(pickle.dumps(old)).tree_.value, expected)
 
 

@@ -71,7 +71,7 @@ def test_each_column_of_a_frame_keeps_its_own_labels():
     assert model.score(X, y) == 1
 
 
-def test_an_output_far_from_zero_or_constant_changes_no_cut():
+def test_an_output_far_from_zero_or_constant_changes_no_split():
     shifted = np.column_stack([VALUES + np.array([0, 2.0**30, 0]), np.full(len(X), 7e20)])
     plain, other = (
         DecisionTreeRegressor(max_depth=4, random_state=0).fit(X, y) for y in (VALUES, shifted)

@@ -16,9 +16,10 @@ from gpuforest import (
     RandomForestClassifier,
     RandomForestRegressor,
 )
-from gpuforest.backends import quantize, sampling
+from gpuforest.backends.binning import quantize
 from gpuforest.backends.cpu.backend import CpuBackend
 from gpuforest.backends.protocol import Rules
+from gpuforest.backends.sampling import random_choices
 from gpuforest.core import sparse as core_sparse
 from gpuforest.core.criteria import SQUARED_ERROR
 from gpuforest.tables import learn
@@ -71,7 +72,7 @@ def classes(n):
 def assert_same_model(ours, theirs):
     assert ours._fitted.schema == theirs._fitted.schema
     for one, other in zip(ours._fitted.forest.trees, theirs._fitted.forest.trees, strict=True):
-        assert_array_equal(one.branches, other.branches)
+        assert_array_equal(one.internal_nodes, other.internal_nodes)
         assert [a.tobytes() for a in one.arrays] == [a.tobytes() for a in other.arrays]
 
 
@@ -157,7 +158,7 @@ def test_bins_are_those_of_the_dense_table_also_where_the_sample_misses_values(
     )
     assert_array_equal(ours.ends(np.arange(X.shape[1])), (theirs.low, theirs.high))
     assert_array_equal(ours.widths, theirs.widths)
-    assert ours.merging == theirs.merging != set()
+    assert ours.float32_collisions == theirs.float32_collisions != set()
 
 
 def test_every_call_gives_what_it_gives_for_the_dense_table(device):
@@ -190,15 +191,17 @@ def test_a_short_wide_table_needs_no_bins(device):
     ours = R(6, device="cpu", **settings).fit(X, y)
     assert_same_model(ours, R(6, device=device, **settings).fit(sparse.csr_array(X), y))
     tested = set(np.concatenate([tree.features for tree in ours._fitted.forest.trees]).tolist())
-    merging = {j for j, column in enumerate(ours._fitted.schema.columns) if column.float32_merges}
-    assert merging == CpuBackend(1).quantize(X, 255).merging & tested != set()
+    float32_collisions = {
+        j for j, column in enumerate(ours._fitted.schema.columns) if column.float32_merges
+    }
+    assert float32_collisions == CpuBackend(1).quantize(X, 255).float32_collisions & tested != set()
 
 
-def test_random_cuts_need_no_bins_to_tell_what_float32_would_merge():
+def test_random_splits_need_no_bins_to_tell_what_float32_would_merge():
     X = np.random.default_rng(5).normal(size=(3000, 3)) + np.array([0, 1e6, 0])
     table = CpuBackend(1).quantize(X, 255, RULES._replace(is_random=True))
     assert not table.bins.size
-    assert table.merging == CpuBackend(1).quantize(X, 255).merging == {1}
+    assert table.float32_collisions == CpuBackend(1).quantize(X, 255).float32_collisions == {1}
 
 
 @pytest.mark.parametrize("kind", ["gini", "random", "outputs"])
@@ -213,7 +216,7 @@ def test_sets_and_classes_are_predicted_from_sparse_rows(device):
     rng = np.random.default_rng(3)
     X = awkward(rng, 300)
     model = C(5, device="cpu", **SETS).fit(X, X[:, 0] % 2 + X[:, 1] % 2 == 1)
-    assert model._fitted.forest.has_sets
+    assert model._fitted.forest.has_categorical
     labels, shares = model.predict(X), model.predict_proba(X)
     model.set_params(device=device)
     assert_array_equal(model.predict(sparse.csc_array(X)), labels)
@@ -332,10 +335,10 @@ def test_memory_follows_the_stored_values(monkeypatch):
 
 @pytest.mark.parametrize("n_features", [1, 2, 300, 70_000])
 def test_shuffles_are_the_order_of_the_hashes_also_where_they_nearly_tie(monkeypatch, n_features):
-    for hashes in sampling.hashes, lambda _, a, b: np.arange(b, a, -1, dtype=np.uint64):
-        monkeypatch.setattr(sampling, "hashes", hashes)
-        orders = sampling.feature_orders.__wrapped__(
-            n_features, sampling.count_shuffles(n_features, 1)
+    for hashes in random_choices.hashes, lambda _, a, b: np.arange(b, a, -1, dtype=np.uint64):
+        monkeypatch.setattr(random_choices, "hashes", hashes)
+        orders = random_choices.feature_orders.__wrapped__(
+            n_features, random_choices.count_shuffles(n_features, 1)
         )
         keys = hashes(0, 0, len(orders) // 2 * n_features).reshape(-1, n_features)
         shuffles = np.concatenate([keys.argsort(), keys.argsort()[:, ::-1]])

@@ -4,11 +4,14 @@ import numpy as np
 import pytest
 
 from gpuforest.backends import select
-from gpuforest.backends.cpu import visits
-from gpuforest.backends.cuda import driver, parts, predict, shap
-from tests.backends.cuda.test_memory import no_collector  # noqa: F401
-from tests.explain.models import WEIGHTS, Regressor, X, Y, each_kind, fitted
+from gpuforest.backends.cpu.predict import visits
+from gpuforest.backends.cuda import driver
+from gpuforest.backends.cuda.data import tree_groups
+from gpuforest.backends.cuda.explain import shap
+from gpuforest.backends.cuda.predict import predictor
+from tests.backends.cuda.runtime.test_memory import no_collector  # noqa: F401
 from tests.explain.test_shap import chain, wide_tree
+from tests.support.explained_models import WEIGHTS, Regressor, X, Y, each_kind, fitted
 
 LEVELS = [0.5, 0, 0.05, 0.25, 0.9, 1]
 METHODS = {
@@ -64,9 +67,9 @@ def test_chunks_parts_and_threads_do_not_change_a_bit(device, method, monkeypatc
     monkeypatch.setattr(visits, "MAX_VISITS", 400)
     monkeypatch.setattr(visits, "_THREAD_VISITS", 30)
     monkeypatch.setattr(select, "_THREAD_VISITS", 0)
-    monkeypatch.setattr(parts, "_MAX_PART_TREES", 2)
-    monkeypatch.setattr(predict, "_FEW_BYTES", 1)
-    monkeypatch.setattr(predict, "MAX_PART_BYTES", 6000)
+    monkeypatch.setattr(tree_groups, "_MAX_PART_TREES", 2)
+    monkeypatch.setattr(predictor, "_FEW_BYTES", 1)
+    monkeypatch.setattr(predictor, "MAX_PART_BYTES", 6000)
     assert bits(method(model.set_params(device=device, n_jobs=3), X)) == bits(expected)
 
 
@@ -88,8 +91,8 @@ def test_a_second_call_on_device_rows_moves_nothing(emulator, monkeypatch, metho
     method(model.set_params(device="auto"), rows)
     assert emulator.bytes_up > 1000 and emulator.bytes_down == 0
     emulator.reset()
-    monkeypatch.setattr(predict, "_FEW_BYTES", 1)
-    monkeypatch.setattr(predict, "MAX_PART_BYTES", chunk_bytes)
+    monkeypatch.setattr(predictor, "_FEW_BYTES", 1)
+    monkeypatch.setattr(predictor, "MAX_PART_BYTES", chunk_bytes)
     found = method(model, rows)
     assert (emulator.bytes_up, emulator.bytes_down) == (8 * len(LEVELS) * (len(found) == 1), 0)
     assert all(map(driver.is_device_array, found)) and bits(found) == bits(expected)
@@ -122,7 +125,7 @@ def test_what_explains_a_model_leaves_the_gpu_with_it(emulator, method):
 def test_any_amount_of_memory_gives_the_same_and_at_most_half_stays_taken(emulator, method):
     model = with_targets(12)
     expected, rows = method(model, X[:2]), emulator.to_device(X[:2])
-    size = sum(map(parts.device_bytes, model._fitted.forest.trees))
+    size = sum(map(tree_groups.device_bytes, model._fitted.forest.trees))
     ways = set()
     for times in 0.6, 1.5, 2.2, 3, 4, 6, 12:
         model.set_params(device="cuda").release_gpu()

@@ -10,7 +10,7 @@ from scipy import sparse
 from sklearn.exceptions import NotFittedError
 
 import gpuforest
-from tests.explain.models import Classifier, Regressor, X, Y, classes, each_kind, fitted
+from tests.support.explained_models import Classifier, Regressor, X, Y, classes, each_kind, fitted
 
 shap = pytest.importorskip("shap")
 N_ROWS = 60

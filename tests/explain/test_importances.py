@@ -8,9 +8,9 @@ from scipy import sparse
 from sklearn.base import is_classifier
 
 from gpuforest import ExtraTreesRegressor, RandomForestClassifier, RandomForestRegressor
-from gpuforest.backends import sampling
-from gpuforest.backends.cpu import permute
-from gpuforest.backends.cuda.runtime import Gpu
+from gpuforest.backends.cpu.explain import permute
+from gpuforest.backends.cuda.runtime.gpu import Gpu
+from gpuforest.backends.sampling import random_choices
 from gpuforest.core.constants import SHUFFLE_ROUNDS
 
 rng = np.random.default_rng(0)
@@ -31,7 +31,7 @@ JOBS = {
 
 
 def permutation(n, key):
-    n_bits, rounds = (n - 1).bit_length(), sampling.hashes(key, 0, SHUFFLE_ROUNDS).tolist()
+    n_bits, rounds = (n - 1).bit_length(), random_choices.hashes(key, 0, SHUFFLE_ROUNDS).tolist()
 
     def shuffled(place):
         for bits in rounds:
@@ -54,19 +54,22 @@ def errors(tree, rows, y):
 
 
 def naive(model, y, weights, groups, acceptance=1.0):
-    weights, keys = np.ones(len(X)) if weights is None else weights, sampling.tree_seeds(~7, 0, 3)
+    weights, keys = (
+        np.ones(len(X)) if weights is None else weights,
+        random_choices.tree_seeds(~7, 0, 3),
+    )
     for tree, drawn, key in zip(model, model.estimators_samples_, keys, strict=False):
         is_accepted = (
-            sampling.hashes(key, SHUFFLE_ROUNDS, SHUFFLE_ROUNDS + len(X)) / 2**64 < acceptance
+            random_choices.hashes(key, SHUFFLE_ROUNDS, SHUFFLE_ROUNDS + len(X)) / 2**64 < acceptance
         )
         rows = np.setdiff1d(np.flatnonzero(weights * is_accepted), drawn)
-        donors, rises = rows[permutation(len(rows), key)], []
+        donors, loss_increases = rows[permutation(len(rows), key)], []
         for columns in groups.values() if groups else range(X.shape[1]):
             permuted = X[rows]
             permuted[:, columns] = X[donors][:, columns]
             rise = errors(tree, permuted, y[rows]) - errors(tree, X[rows], y[rows])
-            rises.append(np.average(rise, weights=weights[rows]))
-        yield rises
+            loss_increases.append(np.average(rise, weights=weights[rows]))
+        yield loss_increases
 
 
 def run(job, device, put=lambda array: array):

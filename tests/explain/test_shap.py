@@ -8,10 +8,19 @@ import numpy as np
 import pytest
 
 from gpuforest import DecisionTreeRegressor, RandomForestClassifier, RandomForestRegressor
-from gpuforest.backends.cpu import shap as walking
+from gpuforest.backends.cpu.explain import shap as walking
 from gpuforest.core.constants import QUAD
-from gpuforest.model import covers
-from tests.explain.models import X, Y, classes, each_kind, fitted, joined, predicted, table
+from gpuforest.model.explain import covers
+from tests.support.explained_models import (
+    X,
+    Y,
+    classes,
+    each_kind,
+    fitted,
+    joined,
+    predicted,
+    table,
+)
 
 
 def expected_leaf(nodes, rows, known, node=0):

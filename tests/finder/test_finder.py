@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from gpuforest import Split, SplitFinder, find_best_split
-from tests import oracle
+from tests.support import oracle
 
 X8 = [1, 2, 2, 3, 5, 5, 8, 9]
 Y8 = [1, 1, 1, 4, 6, 5, 7, 14]
@@ -35,15 +35,15 @@ def test_worked_example(device, max_bins, criterion, least, left_max, right_min,
 
 
 def assert_is_best(split, X, y, w, criterion, least):
-    cuts = list(oracle.candidates(X, y, w, criterion, least))
-    if not cuts:
+    splits = list(oracle.candidates(X, y, w, criterion, least))
+    if not splits:
         assert split is None
         return
     slack = TOLERANCE[criterion] * oracle.error(y, np.ones(len(y)) if w is None else w, criterion)
-    lowest = min(cut.score for cut in cuts)
+    lowest = min(candidate.score for candidate in splits)
     assert abs(split.score - lowest) <= slack
     left = oracle.goes_left(X[:, split.feature], split.threshold, split.missing_left)
-    (own,) = [c for c in cuts if c.feature == split.feature and (c.goes_left == left).all()]
+    (own,) = [c for c in splits if c.feature == split.feature and (c.goes_left == left).all()]
     assert own.score <= lowest + slack
     assert (split.n_left, split.n_right) == (left.sum(), (~left).sum())
     np.testing.assert_equal(
@@ -92,15 +92,15 @@ def test_every_threshold_has_the_oracles_prefix_sums_and_score(device, criterion
     y, w = oracle.signal(rng, X) + 50, rng.uniform(0.1, 3, 90)
     finder = SplitFinder(X, max_bins=max_bins, device=device)
     scores = finder.score_thresholds(y, criterion=criterion, sample_weight=w, min_samples_leaf=4)
-    cuts = list(oracle.candidates(X, y, w, criterion))
-    left = np.array([cut.goes_left for cut in cuts])
+    splits = list(oracle.candidates(X, y, w, criterion))
+    left = np.array([candidate.goes_left for candidate in splits])
     for name in ("feature", "left_max", "right_min", "missing_left"):
-        np.testing.assert_array_equal(getattr(scores, name), [getattr(c, name) for c in cuts])
+        np.testing.assert_array_equal(getattr(scores, name), [getattr(c, name) for c in splits])
     np.testing.assert_array_equal(scores.count, left.sum(axis=1))
     sums = [scores.weight, scores.sum, scores.sum_squares]
     np.testing.assert_allclose(sums, [left @ (w * y**power) for power in range(3)], rtol=1e-12)
     allowed = np.minimum(scores.count, 90 - scores.count) >= 4
-    expected = np.where(allowed, [cut.score for cut in cuts], np.inf)
+    expected = np.where(allowed, [candidate.score for candidate in splits], np.inf)
     np.testing.assert_allclose(scores.score, expected, rtol=TOLERANCE[criterion])
 
 

@@ -10,10 +10,10 @@ import pytest
 
 import gpuforest
 from gpuforest import SplitFinder
-from gpuforest.backends.cpu import held as cpu_held
-from gpuforest.backends.cuda import held as cuda_held
-from gpuforest.finder import slots
-from tests import oracle
+from gpuforest.backends.cpu.finder import partition_rows as cpu_held
+from gpuforest.backends.cuda.finder import partition_rows as cuda_held
+from gpuforest.finder import histogram_cache
+from tests.support import oracle
 
 CRITERIA = "squared_error", "std", "poisson", "newton", "gini", "entropy"
 each_criterion = pytest.mark.parametrize("criterion", CRITERIA)
@@ -66,11 +66,11 @@ def make_job(seed, n_rows, criterion, n_features=6):
 def assert_is_best(job, rows, split, features, limits):
     least, lightest = limits.values()
     X, y, w = job.X[rows][:, features], job.y[rows], job.weights[rows]
-    cuts = list(oracle.candidates(X, y, w, job.criterion, least, job.l2, lightest))
-    assert (split is not None) == bool(cuts)
-    if not cuts:
+    splits = list(oracle.candidates(X, y, w, job.criterion, least, job.l2, lightest))
+    assert (split is not None) == bool(splits)
+    if not splits:
         return
-    lowest, before = min(cut.score for cut in cuts), job.error(rows)
+    lowest, before = min(candidate.score for candidate in splits), job.error(rows)
     slack = 1e-6 * (abs(before) + abs(lowest)) + 1e-12
     left = oracle.goes_left(job.X[rows, split.feature], split.threshold, split.missing_left)
     assert features[split.feature]
@@ -103,7 +103,7 @@ def grow(part, rng, n_features, is_best_first, n_steps, limits, on_search=lambda
 @both_modes
 def test_every_node_of_a_tree_is_the_oracles(device, criterion, max_bins, monkeypatch):
     for rows_class in cpu_held.CpuRows, cuda_held.CudaRows:
-        monkeypatch.setattr(rows_class, "least_kept", 8)
+        monkeypatch.setattr(rows_class, "least_cached", 8)
     for seed in range(8 if device == "cpu" else 2):
         check_tree(make_job(seed, 70, criterion), seed, max_bins=max_bins, device=device)
 
@@ -145,10 +145,13 @@ def test_single_calls_take_every_criterion(device, criterion, max_bins):
             rows = job.held[nodes[job.held] == node]
             assert_is_best(job, rows, split, np.ones(6, bool), limits)
         scores, rows = finder.score_thresholds(job.y, **options), job.held
-        cuts = list(
+        splits = list(
             oracle.candidates(job.X[rows], job.y[rows], job.weights[rows], criterion, 1, job.l2)
         )
-        found, expected = scores.score[scores.score < np.inf], [cut.score for cut in cuts]
+        found, expected = (
+            scores.score[scores.score < np.inf],
+            [candidate.score for candidate in splits],
+        )
         np.testing.assert_allclose(found, expected, rtol=1e-5)
 
 
@@ -176,7 +179,7 @@ def test_threads_and_the_pool_change_nothing(criterion, is_best_first, monkeypat
     job = make_job(1, 120_000, criterion, 70 if criterion == "newton" else 7)
     expected = outcome(job, is_best_first, 7, device="cpu", n_jobs=1)
     for n_jobs, n_slots in (2, 0), (3, 2), (7, 100):
-        monkeypatch.setattr(slots, "count_slots", lambda *_, n=n_slots: n)
+        monkeypatch.setattr(histogram_cache, "count_slots", lambda *_, n=n_slots: n)
         assert outcome(job, is_best_first, 7, device="cpu", n_jobs=n_jobs) == expected
 
 
@@ -424,14 +427,17 @@ def test_a_level_on_a_gpu_waits_twice_moves_its_splits_and_sums_the_smaller_chil
     gradients, hessians, before = put(y - X[:, 1]), put(w), emulator.live_bytes
     emulator.reset()
     part = finder.partition(gradients, sample_weight=hessians, criterion="newton")
-    slabs, peak = [], 0
+    chunks, peak = [], 0
     for depth in range(3):
         part.split(part.best_splits())
         assert emulator.waits <= 2 + (depth == 0)
         assert emulator.bytes_up + emulator.bytes_down < 100 + 700 * 2**depth
-        slabs, peak = [*slabs, emulator.blocks["add_held_slabs"]], max(peak, emulator.peak_bytes)
+        chunks, peak = (
+            [*chunks, emulator.blocks["add_partition_chunks"]],
+            max(peak, emulator.peak_bytes),
+        )
         emulator.reset()
-    assert slabs[:2] == [3, 1]
+    assert chunks[:2] == [3, 1]
     assert not isinstance(values := part.predict(), np.ndarray)
     assert emulator.bytes_down == 0
     assert np.array_equal(emulator.to_host(values), part.to_tree().predict(X))
@@ -489,7 +495,7 @@ def test_working_memory_is_as_stated(criterion, labels, max_bins, n_bytes):
             part.split(part.best_splits())
         most = tracemalloc.get_traced_memory()[1] - part._searcher.held.pool.nbytes
         tracemalloc.stop()
-        assert part._searcher.held.pool.nbytes <= 1.02 * slots.POOL_BYTES
+        assert part._searcher.held.pool.nbytes <= 1.02 * histogram_cache.POOL_BYTES
         return most
 
     peak(100_000)  # Compiles.

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from gpuforest import SplitFinder, find_best_split
-from tests import oracle
 from tests.finder.test_partition import CRITERIA, both_modes, each_criterion
+from tests.support import oracle
 
 
 def exact(y, w, criterion):
@@ -42,7 +42,7 @@ def make_rows(seed, criterion):
 
 def exact_scores(X, y, w, criterion):
     with np.errstate(all="ignore"):
-        sides = [cut.goes_left for cut in oracle.candidates(X, y, w, criterion)]
+        sides = [split.goes_left for split in oracle.candidates(X, y, w, criterion)]
     return [sum(exact(y[side], w[side], criterion)[0] for side in (left, ~left)) for left in sides]
 
 
@@ -92,8 +92,8 @@ def test_every_threshold_is_right(criterion):
     scores = SplitFinder(X).score_thresholds(y, sample_weight=w, criterion=criterion)
     expected = np.float64(exact_scores(X, y, w, criterion))
     np.testing.assert_allclose(scores.score[scores.score < np.inf], expected, rtol=1e-6)
-    cuts = zip(scores.feature, scores.threshold, scores.missing_left, strict=True)
-    weights = [w[oracle.goes_left(X[:, feature], *cut)].sum() for feature, *cut in cuts]
+    splits = zip(scores.feature, scores.threshold, scores.missing_left, strict=True)
+    weights = [w[oracle.goes_left(X[:, feature], *split)].sum() for feature, *split in splits]
     np.testing.assert_allclose(scores.weight, weights, rtol=1e-12)
 
 
@@ -114,7 +114,7 @@ def test_a_gpu_gives_the_bits_of_the_cpu(cuda, criterion, max_bins):
     assert found[0] == found[1]
 
 
-def test_tiny_hessians_give_their_own_cut_and_steps(device):
+def test_tiny_hessians_give_their_own_split_and_steps(device):
     y, hessians = [1, 0.5, -0.5, -0.9], [1e-22, 0.25, 0.25, 1e-25]
     options = {"sample_weight": hessians, "criterion": "newton", "device": device}
     split = find_best_split(range(4), y, **options)

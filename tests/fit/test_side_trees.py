@@ -13,7 +13,7 @@ import gpuforest
 from gpuforest import ExtraTreesRegressor, RandomForestClassifier, RandomForestRegressor
 from gpuforest.backends.cpu.backend import CpuBackend
 from gpuforest.backends.cuda.errors import GpuMemoryError
-from gpuforest.backends.cuda.predict import CudaPredictor
+from gpuforest.backends.cuda.predict.predictor import CudaPredictor
 from gpuforest.estimators.base import request_of
 from gpuforest.fit.job import prepare
 from gpuforest.fit.side_trees import Folds
@@ -152,8 +152,8 @@ def test_arrays_on_the_device_and_a_failing_gpu_give_those_bits_too(emulator, mo
     for _ in "working", "failing":
         assert_array_equal(out_of_bag(model.fit(rows, targets, weights)), out_of_bag(expected))
         assert_array_equal(importances(model, targets, rows), wanted)
-        assert emulator.launches["add_rises"] == 5
-        for method in "out_of_bag", "rises":
+        assert emulator.launches["add_loss_increases"] == 5
+        for method in "out_of_bag", "loss_increases":
             monkeypatch.setattr(CudaPredictor, method, fail)
 
 
@@ -201,7 +201,7 @@ def test_side_trees_stand_for_each_fit_of_a_warm_start(change, tmp_path):
     assert not np.array_equal(found[:, 0], second[:, 0])
 
 
-def held_out_rises(model, rows, y, weights):
+def held_out_loss_increases(model, rows, y, weights):
     """The mean over the trees of what permuting each column adds to the error on new rows."""
 
     def error(table):
@@ -232,7 +232,7 @@ def test_a_column_that_matters_only_in_weighty_rows_has_its_held_out_importance(
     found = model.oob_importances(
         rows[fitted], y[fitted], sample_weight=weights[fitted], random_state=0
     )
-    expected = held_out_rises(model, rows[new], y[new], weights[new])
+    expected = held_out_loss_increases(model, rows[new], y[new], weights[new])
     assert_allclose(found.importances_mean, expected, rtol=0.15)
 
 
@@ -244,5 +244,5 @@ def test_balanced_importances_are_the_held_out_ones():
     found = model.fit(rows[:20_000], y[:20_000]).oob_importances(
         rows[:20_000], y[:20_000], random_state=0
     )
-    expected = held_out_rises(model, rows[20_000:], y[20_000:], None)
+    expected = held_out_loss_increases(model, rows[20_000:], y[20_000:], None)
     assert_allclose(found.importances_mean, expected, rtol=0.1, atol=0.003)

@@ -8,7 +8,7 @@ from scipy import sparse
 from sklearn.base import clone
 
 from gpuforest import DecisionTreeClassifier, DecisionTreeRegressor, RandomForestRegressor
-from gpuforest.backends import quantize
+from gpuforest.backends.binning import quantize
 from gpuforest.tables import sparse as sparse_tables
 from tests.estimators.test_sparse import assert_same_model, awkward, target
 
@@ -59,7 +59,7 @@ def test_a_tree_is_that_of_the_table_without_them(as_table, dtype, max_bins, dev
 
 @pytest.mark.parametrize("shape", [(40, 300), (400, 3)], ids=["short", "tall"])
 @pytest.mark.parametrize("splitter", ["best", "random"])
-def test_their_values_do_not_count_as_merging_in_float32(splitter, shape):
+def test_their_values_do_not_count_as_float32_collisions_in_float32(splitter, shape):
     X = np.tile(np.arange(shape[0], dtype=float)[:, None], shape[1])
     weights = np.arange(len(X)) % 2
     X[weights == 0] += 1 + 1e-12

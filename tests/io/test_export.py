@@ -20,7 +20,7 @@ from gpuforest import (
     RandomForestClassifier,
     RandomForestRegressor,
 )
-from gpuforest.backends.cpu import predict
+from gpuforest.backends.cpu.predict import leaf_sums
 from gpuforest.estimators.base import adopt
 from gpuforest.model import paths
 
@@ -216,7 +216,7 @@ def judged_by_its_trees(model):
     return adopt(model, replace(model._fitted, schema=replace(schema, columns=columns)))
 
 
-def merging(name, n, rng):
+def float32_collisions(name, n, rng):
     """A column whose values merge in float32, and a target that follows it."""
     u = rng.uniform(size=n)
     if name == "latitudes":
@@ -240,7 +240,7 @@ def merging(name, n, rng):
 @pytest.mark.parametrize("model", [DecisionTreeRegressor(), RandomForestRegressor(5)], ids=str)
 def test_a_float_column_that_float32_would_merge_is_refused(model, name, as_frame):
     rng = np.random.default_rng(0)
-    x, y = merging(name, 4000, rng)
+    x, y = float32_collisions(name, 4000, rng)
     X = np.column_stack([rng.normal(size=len(x)).round(2), x])
     X = pd.DataFrame(X, columns=["noise", "place"]) if as_frame else X
     model = pickle.loads(pickle.dumps(clone(model).set_params(random_state=0).fit(X, y)))
@@ -248,7 +248,7 @@ def test_a_float_column_that_float32_would_merge_is_refused(model, name, as_fram
         judged_by_its_trees(model).to_sklearn()
 
 
-def test_many_clean_small_splits_do_not_hide_a_merging_column():
+def test_many_clean_small_splits_do_not_hide_a_float32_collisions_column():
     rng = np.random.default_rng(0)
     X = np.c_[(48.8 + rng.uniform(0, 0.1, 20_000)).round(7), rng.normal(size=(20_000, 5))]
     model = RandomForestRegressor(3, random_state=0).fit(X, 20 * X[:, 0] + X[:, 1:].sum(axis=1))
@@ -267,8 +267,8 @@ def test_one_chance_pair_of_close_continuous_values_is_no_reason_to_refuse():
 def test_a_model_of_format_1_exports_rightly_on_float32_and_says_so(name, tmp_path):
     model = gpuforest.load(Path(__file__).parents[1] / "data" / f"format1_{name}.gpuforest")
     model.save(tmp_path / "again")
-    cuts = [each.tree_.threshold[each.tree_.feature == 0] for each in model]
-    near = np.concatenate(cuts).astype(np.float32)
+    splits = [each.tree_.threshold[each.tree_.feature == 0] for each in model]
+    near = np.concatenate(splits).astype(np.float32)
     near = np.concatenate([near, np.nextafter(near, -99), np.nextafter(near, 99)])
     matrix = np.random.default_rng(0).integers(0, 60, (len(near), 4)).astype(np.float32)
     matrix[:, 0] = np.where(np.isfinite(near), near, np.nan)
@@ -276,6 +276,6 @@ def test_a_model_of_format_1_exports_rightly_on_float32_and_says_so(name, tmp_pa
     for each in (model, gpuforest.load(tmp_path / "again"), pickle.loads(pickle.dumps(model[1]))):
         with pytest.warns(UserWarning, match="format 1.*exact on float32"):
             copy = each.to_sklearn()
-        leaves = predict.apply(each._fitted.forest, matrix, 1)
+        leaves = leaf_sums.apply(each._fitted.forest, matrix, 1)
         expected = paths.leaf_nodes(each._fitted.forest, leaves)
         assert_array_equal(copy.apply(matrix).reshape(expected.shape), expected)

@@ -16,9 +16,9 @@ from gpuforest import (
     RandomForestClassifier,
     RandomForestRegressor,
 )
-from tests import oracle
-from tests.backends.test_predict import rows_beside_thresholds
+from tests.backends.cpu.predict.test_predict import rows_beside_thresholds
 from tests.io.test_export import MODELS, fit, table
+from tests.support import oracle
 
 onnx, runtime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
 onnx_export = pytest.importorskip("gpuforest.io.to_onnx")

@@ -237,7 +237,7 @@ def test_damage_under_a_right_checksum_is_refused_or_harmless(name, saved_again,
 def test_an_invalid_tree_is_refused(field, value, message, path, monkeypatch):
     model = fitted("RandomForestClassifier")
     tree = model._fitted.forest.trees[1].arrays
-    (getattr(tree, field) if field in tree._fields else tree.branches[field])[1] = value
+    (getattr(tree, field) if field in tree._fields else tree.internal_nodes[field])[1] = value
     with monkeypatch.context() as unchecked:
         unchecked.setattr(trees, "_require_range", lambda array, _: array)
         model.save(path)
@@ -271,7 +271,7 @@ def test_thresholds_between_small_integers_take_a_byte_or_two(path):
     model.save(path)
     size = path.stat().st_size
     for tree in model._fitted.forest.trees:
-        tree.branches["threshold"] = 1.0
+        tree.internal_nodes["threshold"] = 1.0
     model.save(path)
     assert size - path.stat().st_size < 1.1 * sum(tree.get_n_leaves() for tree in model)
 

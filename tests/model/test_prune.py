@@ -7,12 +7,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gpuforest
 from gpuforest.core.criteria import GINI, SQUARED_ERROR
-from gpuforest.core.records import BRANCH
+from gpuforest.core.records import INTERNAL_NODE
 from gpuforest.fit import trainer
-from gpuforest.model.means import Means
+from gpuforest.model.leaves.means import Means
+from gpuforest.model.leaves.probabilities import Probabilities
 from gpuforest.model.nodes import NodeTable
 from gpuforest.model.prune import Pruning, prune, pruning_path
-from gpuforest.model.shares import Shares
 from gpuforest.model.tree import Tree
 
 CRITERIA = ["squared_error", "gini", "entropy"]
@@ -144,14 +144,16 @@ def test_tree_arrays_are_read_only():
 @pytest.mark.parametrize("criterion", [SQUARED_ERROR, GINI])
 def test_a_tree_as_deep_as_it_has_leaves_needs_no_recursion(criterion):
     n = 100_000
-    branches = np.zeros(n - 1, BRANCH)
-    branches["left_leaves"] = 1
+    internal_nodes = np.zeros(n - 1, INTERNAL_NODE)
+    internal_nodes["left_leaves"] = 1
     parity, sizes = np.arange(n) % 2, (np.ones(n, "u4"), np.ones(n))
     if criterion == GINI:
-        leaves = Shares(*sizes, np.arange(n + 1, dtype="u4"), parity.astype("u2"), np.ones(n))
+        leaves = Probabilities(
+            *sizes, np.arange(n + 1, dtype="u4"), parity.astype("u2"), np.ones(n)
+        )
     else:
         leaves = Means(*sizes, parity.astype(float), np.zeros(n))
-    tree, nodes = Tree(branches, leaves), NodeTable(branches)
+    tree, nodes = Tree(internal_nodes, leaves), NodeTable(internal_nodes)
     impurity = 0.5 if criterion == GINI else 0.25
     assert nodes.depth.max() == n - 1
     assert leaves.impurities(nodes, criterion).impurity[0] == pytest.approx(impurity)

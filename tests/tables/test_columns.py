@@ -137,7 +137,7 @@ MIDDLES = [0.5, 1.5, 2.5, 3.5, 4.5]
 
 
 @pytest.mark.parametrize(
-    ("levels", "later"),
+    ("categories", "later"),
     [
         (DAYS, DAYS),
         (DAYS, DAYS.as_unit("s")),
@@ -164,17 +164,17 @@ MIDDLES = [0.5, 1.5, 2.5, 3.5, 4.5]
         ([uuid.UUID(int=x) for x in range(5)], [str(uuid.UUID(int=x)) for x in range(5)]),
     ],
 )
-def test_equal_values_match_their_category_in_any_type(levels, later, tmp_path):
-    model = fit(one(pd.Categorical(levels)))
+def test_equal_values_match_their_category_in_any_type(categories, later, tmp_path):
+    model = fit(one(pd.Categorical(categories)))
     for copy in model, reloaded(model, tmp_path), pickle.loads(pickle.dumps(model)):
         assert copy.predict(one(later)).tolist() == Y
         assert copy.predict(one(later).iloc[[3]]).tolist() == [40]
         assert copy.predict(one(later).iloc[[*range(5)] * 30]).tolist() == Y * 30
 
 
-@pytest.mark.parametrize("levels", [ZONED, MONTHS, pd.interval_range(0, 5)])
-def test_pandas_types_match_through_arrow(levels):
-    model, plain = fit(one(pd.Categorical(levels))), pa.array(pd.Series(levels))
+@pytest.mark.parametrize("categories", [ZONED, MONTHS, pd.interval_range(0, 5)])
+def test_pandas_types_match_through_arrow(categories):
+    model, plain = fit(one(pd.Categorical(categories))), pa.array(pd.Series(categories))
     for column in plain, pa.DictionaryArray.from_arrays(pa.array(range(5)), plain):
         assert model.predict(pa.table({"x": column})).tolist() == Y
 
@@ -411,15 +411,15 @@ def test_text_that_cannot_be_read_at_prediction_is_refused_by_value(fitted, give
         learn(one(fitted))[0].encode(one([str(fitted[0]), given, str(fitted[1])]))
 
 
-CUTS = ["Fair", "Good", "Ideal", "Premium", "Very Good"]
+SPLITS = ["Fair", "Good", "Ideal", "Premium", "Very Good"]
 
 
 @pytest.mark.parametrize(
     ("fitted", "given", "value"),
     [
-        (CUTS, [cut.lower() for cut in CUTS] * 4, "'fair', where .* 'Fair'"),
-        (CUTS, pd.Categorical(["Superb"] * 11 + [None] * 9), "Superb"),
-        (CUTS, CUTS * 20 + ["Good "] * 15, "'Good ', where .* 'Good'"),
+        (SPLITS, [cut.lower() for cut in SPLITS] * 4, "'fair', where .* 'Fair'"),
+        (SPLITS, pd.Categorical(["Superb"] * 11 + [None] * 9), "Superb"),
+        (SPLITS, SPLITS * 20 + ["Good "] * 15, "'Good ', where .* 'Good'"),
         (pd.Categorical(range(5)), [10.0] * 100_000, "10.0"),
     ],
     ids=range(4),
@@ -435,20 +435,20 @@ def test_many_unseen_values_get_one_warning(fitted, given, value):
     "given",
     [
         ["fair"] * 19,
-        CUTS * 20 + ["Superb"] * 30 + ["good"],
+        SPLITS * 20 + ["Superb"] * 30 + ["good"],
         [None] * 99 + ["Superb"],
-        pd.Categorical(CUTS * 20, [*CUTS, *"abcdefghijk"]),
+        pd.Categorical(SPLITS * 20, [*SPLITS, *"abcdefghijk"]),
     ],
     ids=range(4),
 )
-def test_an_odd_new_level_and_a_small_batch_are_quiet(given):
-    assert len(fit(one(CUTS)).predict(one(given))) == len(given)
+def test_an_odd_new_category_and_a_small_batch_are_quiet(given):
+    assert len(fit(one(SPLITS)).predict(one(given))) == len(given)
 
 
 # Warm starts
 
 
-@pytest.mark.parametrize("signal", [np.arange(5.0), DAYS, CUTS, 2**60 + np.arange(5), PRICES[:5]])
+@pytest.mark.parametrize("signal", [np.arange(5.0), DAYS, SPLITS, 2**60 + np.arange(5), PRICES[:5]])
 @pytest.mark.parametrize("gap", [NAN, None])
 def test_a_warm_start_learns_a_column_that_was_all_missing(signal, gap, tmp_path):
     frame = one(signal).assign(noise=1)
@@ -464,7 +464,7 @@ def test_a_warm_start_refuses_values_that_the_first_encoding_would_merge():
 
 
 @pytest.mark.parametrize("n_late", [0, 3, 40])
-def test_levels_that_first_occur_far_down_are_learned_and_unused_ones_are_not(n_late):
+def test_categories_that_first_occur_far_down_are_learned_and_unused_ones_are_not(n_late):
     late = [f"late {k:02}" for k in range(n_late)]
     column = pd.Categorical(["a"] * 5000 + late + [None], ["a", "absent", *late])
     schema, matrix = learn(pd.DataFrame({"x": column}))

@@ -45,13 +45,13 @@ LABELS = {
     for name, distinct in DISTINCT.items()
     for dtype in (None, "category", object)
 }
-for name, levels in {
+for name, categories in {
     "decimals": [Decimal("0.1"), Decimal("0.25"), Decimal(10)],
     "mixed": [2, 10, "other"],
     "tuples": [(1, "a"), (1, "b"), (2, "a")],
 }.items():
     LABELS[name] = pd.Series(
-        pd.Categorical.from_codes(CODES, pd.Index(levels, tupleize_cols=False))
+        pd.Categorical.from_codes(CODES, pd.Index(categories, tupleize_cols=False))
     )
 for name in "datetimes", "dates", "times":
     LABELS[f"{name} in Polars"] = pl.Series(list(DISTINCT[name][CODES]))

@@ -100,7 +100,9 @@ def test_json_with_any_field_damaged_or_absent_is_refused():
 
 def wide_schema():
     numbers = (Column("number"),) * 1000
-    alike = (Column("category", levels, by_value=True) for levels in [(0, 1), (False, True)])
+    alike = (
+        Column("category", categories, by_value=True) for categories in [(0, 1), (False, True)]
+    )
     return Schema((*numbers, *alike, Column("integer"), *numbers))
 
 

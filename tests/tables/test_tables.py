@@ -149,9 +149,9 @@ def test_ordered_categories_keep_their_declared_order():
         assert_array_equal(matrix[:, 0], [2, NAN, 0])
 
 
-def test_unseen_categories_are_missing_among_any_number_of_levels():
-    levels = [f"{i:06}" for i in range(70_000)]
-    frame = pd.DataFrame({"x": pd.Categorical(levels[::-1])})
+def test_unseen_categories_are_missing_among_any_number_of_categories():
+    categories = [f"{i:06}" for i in range(70_000)]
+    frame = pd.DataFrame({"x": pd.Categorical(categories[::-1])})
     schema, matrix = learn(frame)
     assert_array_equal(matrix[:, 0], np.arange(70_000)[::-1])
     assert_array_equal(schema.encode(frame.head(1)), [[69_999]])
@@ -426,7 +426,7 @@ def test_large_integers_on_the_device_are_not_rounded(emulator):
     array = np.array([20240103, 20240104])
     _, matrix = learn(emulator.to_device(array), one_column_ok=True)
     assert_array_equal(driver.to_host(matrix)[:, 0], array)
-    assert CpuBackend(1).quantize(matrix, 255).merging == {0}
+    assert CpuBackend(1).quantize(matrix, 255).float32_collisions == {0}
     assert emulator.bytes_down < 100
     assert_array_equal(learn(emulator.to_device(array[:, None] + 2**60))[1], [[0], [1]])
 

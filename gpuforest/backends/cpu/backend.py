@@ -6,26 +6,26 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuforest.backends.cpu import predict
-from gpuforest.backends.cpu.bootstrap import Sampler
-from gpuforest.backends.cpu.contributions import contributions
-from gpuforest.backends.cpu.held import CpuRows
-from gpuforest.backends.cpu.matrix import HostMatrix
-from gpuforest.backends.cpu.permute import rises
-from gpuforest.backends.cpu.quantiles import quantiles
-from gpuforest.backends.cpu.quantize import CpuBinner
-from gpuforest.backends.cpu.shap import shap_values
-from gpuforest.backends.cpu.similar import similar_rows
-from gpuforest.backends.cpu.sparse_table import quantize_for_finder, quantize_for_trees
-from gpuforest.backends.cpu.trees import CpuGrower
-from gpuforest.backends.cpu.visits import Visits
+from gpuforest.backends.binning.quantize import is_short, quantize, without_bins
+from gpuforest.backends.cpu.data.matrix import HostMatrix
+from gpuforest.backends.cpu.data.quantize import CpuBinner
+from gpuforest.backends.cpu.data.sparse_table import quantize_for_finder, quantize_for_trees
+from gpuforest.backends.cpu.explain.contributions import contributions
+from gpuforest.backends.cpu.explain.permute import loss_increases
+from gpuforest.backends.cpu.explain.quantiles import quantiles
+from gpuforest.backends.cpu.explain.shap import shap_values
+from gpuforest.backends.cpu.explain.similar import similar_rows
+from gpuforest.backends.cpu.finder.partition_rows import CpuRows
+from gpuforest.backends.cpu.grow.trees import CpuGrower
+from gpuforest.backends.cpu.predict import leaf_sums
+from gpuforest.backends.cpu.predict.visits import Visits
 from gpuforest.backends.cuda import driver
 from gpuforest.backends.leaf_targets import list_on_host
 from gpuforest.backends.protocol import (
     Bootstrap,
     Finish,
     Grouping,
-    HeldRows,
+    PartitionRows,
     Predictor,
     RankedRows,
     Rules,
@@ -33,8 +33,8 @@ from gpuforest.backends.protocol import (
     Table,
     Targets,
 )
-from gpuforest.backends.quantize import is_short, quantize, without_bins
-from gpuforest.backends.sampling import hashes
+from gpuforest.backends.sampling.bootstrap import Sampler
+from gpuforest.backends.sampling.random_choices import hashes
 from gpuforest.core.arrays import (
     ON_HOST,
     Array,
@@ -47,10 +47,10 @@ from gpuforest.core.arrays import (
     plain,
 )
 from gpuforest.core.sparse import SparseMatrix
-from gpuforest.model.covers import TreeCovers
-from gpuforest.model.explainer import Explainer
-from gpuforest.model.kept_targets import KeptTargets, TreeTargets
-from gpuforest.model.steps import TreeSteps
+from gpuforest.model.explain.covers import TreeCovers
+from gpuforest.model.explain.explainer import Explainer
+from gpuforest.model.explain.kept_targets import KeptTargets, TreeTargets
+from gpuforest.model.explain.path_steps import TreeSteps
 from gpuforest.model.tree import Forest, Tree
 
 
@@ -81,11 +81,11 @@ class CpuBackend:
                 return quantize_for_finder(matrix, max_bins, self.n_threads)
             return quantize_for_trees(matrix, max_bins, self.n_threads, has_weight)
         binner = CpuBinner(matrix, self.n_threads)
-        if rules and not rules.set_features and (rules.is_random or is_short(matrix.shape)):
+        if rules and not rules.categorical_indices and (rules.is_random or is_short(matrix.shape)):
             return without_bins(binner, matrix.itemsize == 8, self.n_threads, has_weight)
         return quantize(binner, max_bins, self.n_threads, has_weight)
 
-    def hold(self, table: Table, grouping: Grouping) -> HeldRows:
+    def partition_rows(self, table: Table, grouping: Grouping) -> PartitionRows:
         return CpuRows(table, grouping, self.n_threads)
 
     def grow(
@@ -109,23 +109,23 @@ class CpuPredictor:
         self.forest, self.n_threads = forest, n_threads
 
     def predict(self, matrix: Matrix) -> Floats:
-        return predict.predict(self.forest, _on_host(matrix), self.n_threads)
+        return leaf_sums.predict(self.forest, _on_host(matrix), self.n_threads)
 
     def labels(self, matrix: Matrix, classes: NDArray[Element]) -> NDArray[Element]:
-        return classes.take(predict.likeliest(self.forest, _on_host(matrix), self.n_threads))
+        return classes.take(leaf_sums.likeliest(self.forest, _on_host(matrix), self.n_threads))
 
     def predict_trees(self, matrix: Matrix) -> Floats:
-        return predict.predict_trees(self.forest, _on_host(matrix), self.n_threads)
+        return leaf_sums.predict_trees(self.forest, _on_host(matrix), self.n_threads)
 
     def apply(self, matrix: Matrix, trees: range | None = None) -> NDArray[np.int32]:
         forest = self.forest if trees is None else self.forest.part(trees.start, trees.stop)
-        return predict.apply(forest, _on_host(matrix), self.n_threads)
+        return leaf_sums.apply(forest, _on_host(matrix), self.n_threads)
 
     def out_of_bag(
         self, matrix: Matrix, bootstrap: Bootstrap, seeds: Seeds, first_row: int = 0
     ) -> Floats:
         forest, matrix = self.forest, _on_host(matrix)
-        return predict.out_of_bag(forest, matrix, bootstrap, seeds, first_row, self.n_threads)
+        return leaf_sums.out_of_bag(forest, matrix, bootstrap, seeds, first_row, self.n_threads)
 
     def shap_values(self, matrix: Matrix, covers: Explainer[TreeCovers]) -> tuple[Floats, Floats]:
         values = shap_values(self.forest, covers, _on_host(matrix), self.n_threads)
@@ -155,12 +155,14 @@ class CpuPredictor:
             totals.append(int(counts @ hashes(0, 0, len(counts))))
         return totals
 
-    def rises(
+    def loss_increases(
         self, matrix: Matrix, bootstrap: Bootstrap, seeds: Seeds, keys: Seeds, scoring: Scoring
     ) -> Integers:
         y, weights = plain(_as_numpy(scoring.y)), plain(_as_numpy(scoring.weights).ravel())
         scoring = scoring._replace(y=y, weights=weights)
-        return rises(self.forest, _on_host(matrix), bootstrap, seeds, keys, scoring, self.n_threads)
+        return loss_increases(
+            self.forest, _on_host(matrix), bootstrap, seeds, keys, scoring, self.n_threads
+        )
 
     def similar_rows(self, matrix: Matrix, reference: Matrix, k: int) -> tuple[Integers, Floats]:
         return similar_rows(self.forest, _on_host(matrix), _on_host(reference), k, self.n_threads)

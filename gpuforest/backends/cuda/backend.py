@@ -4,26 +4,26 @@ from collections.abc import Generator
 
 import numpy as np
 
-from gpuforest.backends.cuda.compiling import compile_for_growth
-from gpuforest.backends.cuda.finishing import finished_trees
-from gpuforest.backends.cuda.held import CudaRows
-from gpuforest.backends.cuda.matrix import brought_to
-from gpuforest.backends.cuda.parts import Part
-from gpuforest.backends.cuda.predict import load
-from gpuforest.backends.cuda.quantize import CudaBinner
-from gpuforest.backends.cuda.runtime import Gpu
-from gpuforest.backends.cuda.trees import CudaGrower
+from gpuforest.backends.binning.quantize import quantize
+from gpuforest.backends.cuda.data.matrix import brought_to
+from gpuforest.backends.cuda.data.quantize import CudaBinner
+from gpuforest.backends.cuda.data.tree_groups import TreeGroup
+from gpuforest.backends.cuda.finder.partition_rows import CudaRows
+from gpuforest.backends.cuda.grow.compiling import compile_for_growth
+from gpuforest.backends.cuda.grow.finishing import finished_trees
+from gpuforest.backends.cuda.grow.trees import CudaGrower
+from gpuforest.backends.cuda.predict.predictor import load
+from gpuforest.backends.cuda.runtime.gpu import Gpu
 from gpuforest.backends.protocol import (
     Finish,
     Grouping,
-    HeldRows,
+    PartitionRows,
     Predictor,
     Rules,
     Table,
     Targets,
     is_wide,
 )
-from gpuforest.backends.quantize import quantize
 from gpuforest.core.arrays import Flags, Matrix, Seeds
 from gpuforest.model.tree import Forest, Tree
 
@@ -32,7 +32,7 @@ class CudaBackend:
     def __init__(self, index: int, n_threads: int) -> None:
         self.gpu, self.n_threads = Gpu(index), n_threads
         self.name = f"cuda:{index}"
-        self._grown: list[Part] = []
+        self._grown: list[TreeGroup] = []
 
     def quantize(
         self,
@@ -49,7 +49,7 @@ class CudaBackend:
         self.gpu.wait()  # The table may be searched from another thread, on another stream.
         return table
 
-    def hold(self, table: Table, grouping: Grouping) -> HeldRows:
+    def partition_rows(self, table: Table, grouping: Grouping) -> PartitionRows:
         return CudaRows(self.gpu, table, grouping)
 
     def grow(

@@ -34,7 +34,7 @@ Card, card, current_index = probe.Card, probe.card, probe.current_index
 started_gpus = contexts.started_gpus
 
 
-# Raw memory and kernels, for runtime.py.
+# Raw memory and kernels, for cuda/runtime/gpu.py.
 
 
 def free_bytes(index: int) -> int:

@@ -3,11 +3,12 @@
 Numba discards a cached loop only when the loop's own file changes. But its machine code also holds
 the functions, constants and record layouts that the file imports, directly or through other files:
 
-    predict.py ---> walk.py ---> core/constants.py
+    predict.py ---> cpu/predict/walk.py ---> core/constants.py
                                       ^
-    histogram.py ---------------------+
+    cpu/split/histogram.py ---------------------+
 
-Here an edit of walk.py changes the stamp of predict.py, and an edit of constants.py changes all
+Here an edit of cpu/predict/walk.py changes the stamp of predict.py, and an edit of constants.py
+changes all
 three. Only modules of the same top-level package count.
 """
 

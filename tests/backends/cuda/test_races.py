@@ -12,11 +12,11 @@ from gpuforest import (
     RandomForestRegressor,
     SplitFinder,
 )
-from gpuforest.backends import sampling
-from gpuforest.backends.cuda import sources
 from gpuforest.backends.cuda.backend import CudaBackend
-from gpuforest.backends.cuda.layout import SLAB, TILE
+from gpuforest.backends.cuda.runtime import sources
+from gpuforest.backends.cuda.runtime.layout import CHUNK, TILE
 from gpuforest.backends.protocol import Rules, Targets
+from gpuforest.backends.sampling import random_choices
 from gpuforest.core.criteria import GINI, SQUARED_ERROR
 from tests.backends.test_backends import run
 from tests.emulator import KernelError
@@ -42,13 +42,13 @@ EVERY = [
     for occurrence in range(text.count(call))
 ]
 # One of each kind runs with the quick tests.
-QUICK = [("measure.cu", "atomicMin(", 0), ("bins.cu", "__syncthreads();", 0)]
+QUICK = [("grow/measure.cu", "atomicMin(", 0), ("data/bins.cu", "__syncthreads();", 0)]
 
 
 def table():
     """Many blocks on one node, rare values, crowded bins, missing values and constant features."""
     rng = np.random.default_rng(0)
-    X = rng.random((2 * SLAB + 100, 3), np.float32)
+    X = rng.random((2 * CHUNK + 100, 3), np.float32)
     y = (X[:, 0] > 0.5) + rng.random(len(X))
     X[:, 1], X[:, 2] = rng.geometric(0.1, len(X)), 0
     X[X[:, 0] < 0.1, 0] = np.nan
@@ -62,7 +62,7 @@ def use_usual_kernels():
         finder.best_split(y), finder.best_split(y, criterion="std")
         finder.best_splits(y > 1, np.arange(len(y)) % 2, rows=np.arange(5000), criterion="gini")
     SplitFinder(X, device="cuda").partition(y).best_splits(features=[[False, True, True]])
-    backend, draws = CudaBackend(0, 1), sampling.bootstrap(2500, 2500, None)
+    backend, draws = CudaBackend(0, 1), random_choices.bootstrap(2500, 2500, None)
     run(backend, X, Targets(y, 0), Rules(SQUARED_ERROR, 1, 1, 2, 1, 0.0), 255)
     X, y = X[:2500], y[:2500]
     run(backend, X, Targets(y, 0, draws), Rules(SQUARED_ERROR, 2, 7, 2, 1, 0.0), 2)
@@ -78,14 +78,14 @@ def share_out_classes():
     use_usual_kernels()
 
 
-def cut_at_random():
+def split_at_random():
     X, y = (each[: 2 * TILE + 100] for each in table())
     for kind, targets in (ExtraTreesRegressor, y), (ExtraTreesClassifier, np.floor(40 * y)):
         for max_features in 3, 1:
             kind(1, max_features=max_features, max_depth=7, device="cuda").fit(X, targets)
 
 
-def grow_on_codes():
+def grow_generic():
     X, y = table()
     y, tree = y + X[:, 1] % 2, DecisionTreeRegressor(random_state=0, device="cuda")
     tree.set_params(max_depth=4, categorical_features=[1]).fit(X[:600], y[:600])
@@ -110,16 +110,35 @@ def explain():
 
 # What reaches the files that the usual jobs do not.
 USES = {
-    **dict.fromkeys(["classes.cuh", "class_slabs.cuh"], share_out_classes),
-    **dict.fromkeys(["random.cu", "random.cuh", "random_small.cuh"], cut_at_random),
-    **{file: grow_on_codes for file in sources.files() if "code" in file},
-    **dict.fromkeys(["shap.cu", "explain.cu", "permute.cu", "similar.cu", "training.cu"], explain),
+    **dict.fromkeys(
+        ["splitters/histogram/classes.cuh", "splitters/histogram/class_chunks.cuh"],
+        share_out_classes,
+    ),
+    **dict.fromkeys(
+        [
+            "splitters/random/large.cu",
+            "splitters/random/candidates.cuh",
+            "splitters/random/small.cuh",
+        ],
+        split_at_random,
+    ),
+    **{file: grow_generic for file in sources.files() if "code" in file},
+    **dict.fromkeys(
+        [
+            "explain/shap.cu",
+            "explain/paths_and_quantiles.cu",
+            "explain/permute.cu",
+            "explain/similar.cu",
+            "explain/training.cu",
+        ],
+        explain,
+    ),
 }
 
 
 def test_the_kernels_have_no_race(emulator):
     use_usual_kernels()
-    assert {"add_slabs", "search_sorted", "grow_small", "add_trees"} <= emulator.launches.keys()
+    assert {"add_chunks", "search_sorted", "grow_small", "add_trees"} <= emulator.launches.keys()
 
 
 @pytest.mark.slow

@@ -12,14 +12,16 @@ from gpuforest import (
     RandomForestRegressor,
     SplitFinder,
 )
-from gpuforest.backends.cuda import parts, predict, shap
-from gpuforest.backends.cuda.layout import BLOCK, SLAB, blocks
+from gpuforest.backends.cuda.data import tree_groups
+from gpuforest.backends.cuda.explain import shap
+from gpuforest.backends.cuda.predict import predictor
+from gpuforest.backends.cuda.runtime.layout import BLOCK, CHUNK, blocks
 from gpuforest.core.constants import QUAD
-from gpuforest.model.covers import covers_of
-from gpuforest.model.junctions import NOT_LISTED, junctions_of
-from tests.explain.models import each_kind, fitted
+from gpuforest.model.explain.covers import covers_of
+from gpuforest.model.explain.junctions import NOT_LISTED, junctions_of
 from tests.explain.test_devices import bits
 from tests.explain.test_shap import chain, wide_tree
+from tests.support.explained_models import each_kind, fitted
 
 # SHAP values
 
@@ -62,15 +64,15 @@ def test_unlike_trees_may_be_launched_in_any_groups(emulator, monkeypatch, way, 
         16, max_features=1, max_samples=9, random_state=0, device="cpu"
     ).fit(X, y)
     assert {0, 1, 3} <= {tree.get_depth() for tree in model}
-    monkeypatch.setattr(shap, "MAX_PART_BYTES", room)
-    monkeypatch.setattr(parts, "_MAX_PART_TREES", 11)
+    monkeypatch.setattr(shap, "MAX_GROUP_BYTES", room)
+    monkeypatch.setattr(tree_groups, "_MAX_GROUP_TREES", 11)
     assert_same_shap_values(model, X[-3:], "cuda")
     assert emulator.launches[way]
     assert (emulator.launches["add_walks"] == 2) == (room == 2**29)
 
 
 @pytest.mark.parametrize("n_leaves", [600, 2400])
-def test_a_few_rows_have_threads_for_every_branch(emulator, n_leaves):
+def test_a_few_rows_have_threads_for_every_internal_node(emulator, n_leaves):
     tree, X = full_tree(n_leaves)
     assert_same_shap_values(tree, X[:4], "cuda")
     assert not emulator.launches["walk_covers"]
@@ -126,7 +128,7 @@ def test_junctions_stay_on_the_gpu_and_leave_it_with_the_model(emulator, monkeyp
     rows = emulator.to_device(X[:5])
     before, expected = emulator.live_bytes, bits(tree.shap_values(rows))
     emulator.reset()
-    monkeypatch.setattr(predict, "MAX_PART_BYTES", 100_000)  # Two rows at a time.
+    monkeypatch.setattr(predictor, "MAX_GROUP_BYTES", 100_000)  # Two rows at a time.
     assert bits(tree.shap_values(rows)) == expected
     assert emulator.launches["add_terms"] == 3 and emulator.bytes_up == 0
     tree.release_gpu()
@@ -142,7 +144,7 @@ def test_the_junctions_of_a_small_tree_by_hand():
     found = junctions_of(forest.trees[0], covers_of(forest, 1).trees[0])
     assert found.level_starts.tolist() == [0, 2, 4]
     assert found.run_starts.tolist() == [0, 0, 1, 3, 3, 4, 4]  # Of a and then b, for each class.
-    assert found.junctions[["branch", "first_term", "left", "right"]].tolist() == [
+    assert found.junctions[["internal_node", "first_term", "left", "right"]].tolist() == [
         (0, 0, 3, NOT_LISTED),  # The root, for class 1,
         (0, 2, NOT_LISTED, 1),  # and for class 2, whose term comes after its child's.
         (1, 3, NOT_LISTED, ~0),
@@ -154,11 +156,11 @@ def test_the_junctions_of_a_small_tree_by_hand():
 # Class searches
 
 CLASS_SIZES = {
-    "two classes": [SLAB + 500, SLAB],
-    "a class over three slabs": [300, 2 * SLAB + 200, 40, 60],
-    "classes that end with their slabs": [SLAB - 9, 9, SLAB, 1],
-    "classes that end just after": [SLAB + 1, SLAB, 5],
-    "many classes": [23] * 40 + [SLAB // 10] * 11 + [1] * 30,
+    "two classes": [CHUNK + 500, CHUNK],
+    "a class over three slabs": [300, 2 * CHUNK + 200, 40, 60],
+    "classes that end with their slabs": [CHUNK - 9, 9, CHUNK, 1],
+    "classes that end just after": [CHUNK + 1, CHUNK, 5],
+    "many classes": [23] * 40 + [CHUNK // 10] * 11 + [1] * 30,
 }
 
 
@@ -173,7 +175,7 @@ def classified_table(sizes):
 
 @pytest.mark.parametrize(("criterion", "is_weighted"), [("gini", False), ("entropy", True)])
 @pytest.mark.parametrize("sizes", CLASS_SIZES.values(), ids=CLASS_SIZES)
-def test_slabs_give_every_threshold_the_cpus_score(cuda, sizes, criterion, is_weighted):
+def test_chunks_give_every_threshold_the_cpus_score(cuda, sizes, criterion, is_weighted):
     X, y, weights = classified_table(sizes)
     options = {"criterion": criterion, "sample_weight": weights if is_weighted else None}
     found, expected = (
@@ -184,8 +186,8 @@ def test_slabs_give_every_threshold_the_cpus_score(cuda, sizes, criterion, is_we
 
 
 def test_large_and_small_nodes_of_classes_share_a_batch(cuda):
-    X, y, weights = classified_table([SLAB, SLAB, 2000])
-    nodes = np.arange(4).repeat([700, SLAB + 600, 300, SLAB + 400])
+    X, y, weights = classified_table([CHUNK, CHUNK, 2000])
+    nodes = np.arange(4).repeat([700, CHUNK + 600, 300, CHUNK + 400])
     options = {"criterion": "gini", "sample_weight": weights}
     found, expected = (
         SplitFinder(X, device=device).best_splits(y, nodes, **options) for device in (cuda, "cpu")
@@ -193,13 +195,13 @@ def test_large_and_small_nodes_of_classes_share_a_batch(cuda):
     assert repr(list(found)) == repr(list(expected))
 
 
-@pytest.mark.parametrize("n_rows", [SLAB, SLAB + 1, 3 * SLAB + 1])
-def test_the_finder_gives_each_slab_of_classes_a_block_for_each_feature(emulator, n_rows):
+@pytest.mark.parametrize("n_rows", [CHUNK, CHUNK + 1, 3 * CHUNK + 1])
+def test_the_finder_gives_each_chunk_of_classes_a_block_for_each_feature(emulator, n_rows):
     X, y, _ = classified_table([n_rows - 100, 100])
     SplitFinder(X, device="cuda").best_split(y, criterion="gini")
-    n_slabs = blocks(n_rows, SLAB) * (n_rows > SLAB)
-    assert emulator.blocks["add_held_class_slabs"] == 2 * n_slabs
-    assert not emulator.launches["weigh_held_class_slabs"]
+    n_chunks = blocks(n_rows, CHUNK) * (n_rows > CHUNK)
+    assert emulator.blocks["add_partition_class_chunks"] == 2 * n_chunks
+    assert not emulator.launches["weigh_partition_class_chunks"]
 
 
 @pytest.mark.parametrize(
@@ -208,27 +210,27 @@ def test_the_finder_gives_each_slab_of_classes_a_block_for_each_feature(emulator
     ids=["gini", "weighted entropy", "bins of a node's own"],
 )
 def test_a_forest_shares_out_its_large_nodes_of_classes(emulator, options):
-    X, y, _ = classified_table([SLAB, 2 * SLAB, SLAB // 2])
+    X, y, _ = classified_table([CHUNK, 2 * CHUNK, CHUNK // 2])
     plain = {"max_depth": 2, "max_features": 1, "bootstrap": False, "random_state": 0}
     found, expected = (
         RandomForestClassifier(2, **plain | options, device=device).fit(X, y)
         for device in ("cuda", "cpu")
     )
-    n_slabs = 0
+    n_chunks = 0
     for ours, theirs in zip(found, expected, strict=True):
         for name in "feature", "threshold", "missing_go_to_left", "value":
             np.testing.assert_equal(getattr(ours.tree_, name), getattr(theirs.tree_, name))
         sizes = ours.tree_.n_node_samples[ours.tree_.feature >= 0]
-        n_slabs += blocks(sizes[sizes > SLAB], SLAB).sum()
-    assert emulator.blocks["add_class_slabs"] == n_slabs > 8
+        n_chunks += blocks(sizes[sizes > CHUNK], CHUNK).sum()
+    assert emulator.blocks["add_class_chunks"] == n_chunks > 8
 
 
 def test_a_level_of_weighted_classes_costs_ten_launches(emulator):
-    X, y, weights = classified_table([SLAB // 2, SLAB // 2, 1])
+    X, y, weights = classified_table([CHUNK // 2, CHUNK // 2, 1])
     tree = DecisionTreeClassifier(max_depth=1, device="cuda")
     tree.set_params(min_samples_split=len(y) + 1).fit(X, y, weights)
     n_without_level = emulator.launches.total()
     emulator.reset()
     tree.set_params(min_samples_split=2).fit(X, y, weights)
-    assert emulator.launches["weigh_class_slabs"] == 1
+    assert emulator.launches["weigh_class_chunks"] == 1
     assert emulator.launches.total() - n_without_level == 10

@@ -9,8 +9,9 @@ import pytest
 
 import gpuforest
 from gpuforest import RandomForestClassifier, RandomForestRegressor, SplitFinder
-from gpuforest.backends.cuda import driver, trees
-from gpuforest.backends.cuda.layout import BLOCK, GROUP, PACKED, SLAB, TILE, blocks
+from gpuforest.backends.cuda import driver
+from gpuforest.backends.cuda.grow import trees
+from gpuforest.backends.cuda.runtime.layout import BLOCK, CHUNK, GROUP, PACKED, TILE, blocks
 from gpuforest.core.constants import SMALL_NODE
 
 each_task = pytest.mark.parametrize("n_classes", [0, 2, 5])
@@ -62,12 +63,12 @@ def test_small_subtrees_grow_in_one_launch_with_no_histogram(emulator, n_classes
     stumps = cost_of_fit(emulator, SMALL_NODE, n_classes, max_depth=1, bootstrap=False)
     assert (cost_of_fit(emulator, SMALL_NODE, n_classes, bootstrap=False) == stumps).all()
     assert emulator.blocks["grow_small"] == 2
-    assert not emulator.launches.keys() & {"add_slabs", "search_groups", "choose_cuts"}
+    assert not emulator.launches.keys() & {"add_chunks", "search_groups", "choose_splits"}
 
 
 def test_the_small_nodes_of_all_levels_share_one_launch(emulator):
     make_forest().fit(*make_table(6000))
-    assert emulator.launches["grow_small"] == 1 < emulator.launches["branch_nodes"]
+    assert emulator.launches["grow_small"] == 1 < emulator.launches["split_nodes"]
 
 
 def test_leaves_of_one_row_come_down_without_counts_and_variances(emulator):
@@ -122,7 +123,7 @@ def test_a_search_of_device_arrays_moves_no_rows(emulator):
     emulator.reset()
     finder.best_split(y)
     assert emulator.bytes_up + emulator.bytes_down < 2000
-    assert emulator.blocks["add_held_slabs"] == blocks(60_000, SLAB)
+    assert emulator.blocks["add_partition_chunks"] == blocks(60_000, CHUNK)
 
 
 def test_a_search_of_many_nodes_costs_no_more_waits_or_launches(emulator):

@@ -1,0 +1,245 @@
+"""Quantization, above the loops: a sample proposes edges, and a pass over all rows checks them.
+
+Rows of weight zero shape no bin: the edges and ends are those of the table without them. The sample
+leaves them out, and the pass bins each as a copy of a sampled row. No tree reads their bins.
+"""
+
+import operator
+from typing import NamedTuple, Protocol, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuforest.backends.binning.edges import (
+    Distinct,
+    choose_edges,
+    distinct,
+    distinct_columns,
+    write_edges,
+)
+from gpuforest.backends.binning.float32_collisions import merges_in_float32
+from gpuforest.backends.protocol import Table, is_wide
+from gpuforest.backends.sampling.random_choices import hashes
+from gpuforest.core.arrays import Features, Flags, Floats, Integers, Rows
+from gpuforest.core.constants import MISSING_BIN, N_BINS, SMALL_NODE
+from gpuforest.core.threads import run_all
+
+SAMPLE_ROWS = 20_000
+NO_ENDS = np.empty((0, N_BINS))  # Of a table that keeps nothing for each bin.
+OWN_VALUES: Rows = np.empty(0, np.uint32)  # The `sources` of rows that are all binned as they are.
+_GROUP = 16  # Columns sampled together: a cache line of float32.
+_GROUP_ROWS = 2048  # With fewer rows, a group has more columns.
+Bins = TypeVar("Bins")
+
+
+class Binned(NamedTuple):
+    """What a pass over all rows found, by place in its list of features."""
+
+    low: Floats  # [place][bin]; inf if the bin is empty, and 0 for the missing bin if it is not.
+    high: Floats  # The same, with -inf.
+    stray_places: Features  # A *stray* is a cell of a watched feature that equals no edge.
+    strays: Floats
+
+
+class Binner(Protocol[Bins]):
+    """A back end's loops over one matrix."""
+
+    n_rows: int
+    n_features: int
+
+    @property
+    def values(self) -> object: ...
+
+    def sample(self, rows: Integers, start: int, stop: int) -> np.ndarray:
+        """Features start to stop of these rows, on the host: (n_features, n_rows)."""
+
+    def new_bins(self) -> Bins:
+        """Room for a byte per cell, row by row."""
+
+    def fill_bins(
+        self, bins: Bins, features: Features, edges: Floats, watch: NDArray[np.uint8], sources: Rows
+    ) -> Binned:
+        """Bin the listed features. `edges` has N_BINS for each, padded with NaN.
+
+        Row i is binned by the values of row sources[i], or by its own if `sources` is empty.
+        """
+
+    def distinct(self, feature: int) -> tuple[Floats, Integers]:
+        """The values and counts of `edges.distinct`, for a whole column."""
+
+    def new_wide_bins(self) -> Bins:
+        """Room for four bytes per cell, feature by feature."""
+
+    def fill_wide_bins(self, bins: Bins, feature: int, edges: Floats) -> None: ...
+
+
+class RowSample(NamedTuple):
+    """The rows whose values propose the edges."""
+
+    rows: Integers
+    population: int  # The number of rows that they stand for: those of positive weight.
+
+
+def sample_rows(n_rows: int, has_weight: Flags | None) -> RowSample:
+    """Take one row from each equal stretch of the rows that have weight, at a random offset, since
+    any period would be a trap. `has_weight` is None if all have."""
+    n = n_rows if has_weight is None else int(np.count_nonzero(has_weight))
+    picks = np.arange(min(n, SAMPLE_ROWS))
+    if n > SAMPLE_ROWS:
+        jitter = (hashes(0, 0, SAMPLE_ROWS) % np.uint64(n // SAMPLE_ROWS)).astype(np.int64)
+        picks = picks * n // SAMPLE_ROWS + jitter
+    return RowSample(picks if has_weight is None else np.flatnonzero(has_weight)[picks], n)
+
+
+def _sources(sample: RowSample, has_weight: Flags | None) -> Rows:
+    """Return the row whose values stand for each row's. A sampled row's values are never strays."""
+    if has_weight is None:
+        return OWN_VALUES
+    sources = np.arange(len(has_weight), dtype=np.uint32)
+    sources[~has_weight] = sample.rows[0]
+    return sources
+
+
+def quantize(
+    binner: Binner, max_bins: int | None, n_threads: int, has_weight: Flags | None = None
+) -> Table:
+    if is_wide(max_bins):
+        assert (
+            has_weight is None
+        )  # Only the split finder has wide bins, and its weights come later.
+        return _quantize_wide(binner, max_bins, n_threads)
+    assert max_bins is not None
+    n_rows, features = binner.n_rows, np.arange(binner.n_features, dtype=np.int32)
+    sample = sample_rows(n_rows, has_weight)
+    edges, watched, float32_collisions = _propose(binner, sample, max_bins, n_threads)
+    watch = np.zeros(len(features), np.uint8)
+    watch[list(watched)] = 1
+    bins, sources = binner.new_bins(), _sources(sample, has_weight)
+    low, high, stray_features, strays = binner.fill_bins(bins, features, edges, watch, sources)
+    if len(strays):
+        order = np.argsort(stray_features)
+        again, starts = np.unique(stray_features[order], return_index=True)
+        for feature, found in zip(again, np.split(strays[order], starts[1:]), strict=True):
+            values = choose_edges(
+                *_with_strays(*watched[feature], distinct(found), sample.population), max_bins
+            )
+            edges[feature] = np.nan
+            edges[feature, : len(values)] = values
+        unwatched = np.zeros(len(again), np.uint8)
+        low[again], high[again], _, _ = binner.fill_bins(
+            bins, again, edges[again], unwatched, sources
+        )
+    is_used = (low <= high)[:, :MISSING_BIN]
+    widths = (is_used * np.arange(1, N_BINS, dtype=np.uint8)).max(axis=1).astype(np.int64)
+    return Table(
+        binner.values, bins, n_rows, False, low, high, widths, frozenset(float32_collisions)
+    )
+
+
+def is_short(shape: tuple[int, ...]) -> bool:
+    """Whether every node is small, and so needs no bins, and there are so many features that
+    binning them all could cost more than the trees, which draw few."""
+    return shape[0] <= SMALL_NODE and shape[1] > N_BINS
+
+
+def without_bins(
+    binner: Binner, is_double: bool, n_threads: int, has_weight: Flags | None
+) -> Table:
+    """For random cuts, or a short table. Of that, only `float32_collisions_among` tells what is
+    merging."""
+    n_rows, n_features, float32_collisions = binner.n_rows, binner.n_features, frozenset[int]()
+    if is_double and not is_short((n_rows, n_features)):
+        sample = sample_rows(n_rows, has_weight)
+        float32_collisions = frozenset(
+            _propose(binner, sample, 2, n_threads).float32_collisions
+        )  # Its edges go unused.
+    bins, widths = np.empty((0, n_features), np.uint8), np.zeros(n_features, np.int64)
+    return Table(binner.values, bins, n_rows, False, NO_ENDS, NO_ENDS, widths, float32_collisions)
+
+
+def float32_collisions_among(
+    table: Table, features: Features, has_weight: Flags | None
+) -> frozenset[int]:
+    """Return those of the features whose values float32 would merge."""
+    if table.is_sparse or len(table.low):
+        return table.float32_collisions.intersection(features.tolist())
+    rows = slice(None) if has_weight is None else has_weight
+    ranked = np.sort(table.values[:, features][rows], axis=0)
+    with np.errstate(over="ignore", under="ignore"):
+        narrow = ranked.astype(np.float32)
+    has_twins = ((narrow[1:] == narrow[:-1]) & (ranked[1:] != ranked[:-1])).any(axis=0)
+    return frozenset(
+        feature
+        for feature in features[has_twins].tolist()
+        if merges_in_float32(*distinct(table.values[rows, feature])[:2], 1.0)
+    )
+
+
+class _Proposal(NamedTuple):
+    edges: Floats
+    # The sample's values and counts, where each might have a bin. Strays tell what it missed.
+    watched: dict[int, tuple[Floats, Integers]]
+    float32_collisions: set[int]
+
+
+def _propose(binner: Binner, sample: RowSample, max_bins: int, n_threads: int) -> _Proposal:
+    (rows, n_rows), n_features = sample, binner.n_features
+    proposal = _Proposal(np.full((n_features, N_BINS), np.nan), {}, set())
+
+    def propose(start: int, stop: int) -> None:
+        found = distinct_columns(binner.sample(rows, start, stop))
+        write_edges(found.values, found.counts, found.sizes, max_bins, proposal.edges[start:stop])
+        for place in np.flatnonzero(found.has_twins).tolist():
+            if merges_in_float32(*found.column(place)[:2], len(rows) / n_rows):
+                proposal.float32_collisions.add(start + place)
+        for place in np.flatnonzero((found.sizes <= max_bins) & (n_rows > SAMPLE_ROWS)).tolist():
+            values, counts, _ = found.column(place)
+            proposal.watched[start + place] = values.copy(), counts.copy()
+            proposal.edges[start + place, : len(values)] = values
+
+    size = _GROUP * max(1, _GROUP_ROWS // len(rows))
+    groups = [(start, min(start + size, n_features)) for start in range(0, n_features, size)]
+    run_all(propose, groups, n_threads if len(rows) * n_features > 200_000 else 1)
+    return proposal
+
+
+def _with_strays(
+    values: Floats, counts: Integers, strays: Distinct, n_rows: int
+) -> tuple[Floats, Integers]:
+    values = np.concatenate([values, strays.values])
+    order = np.argsort(values)
+    return values[order], np.concatenate([counts * n_rows // SAMPLE_ROWS, strays.counts])[order]
+
+
+def edges_of_column(
+    sample: Distinct, whole: Distinct, n_rows: int, max_bins: int
+) -> tuple[Floats, bool]:
+    """What `quantize` arrives at for a column whose values are known, and whether it is merging."""
+    values, counts, has_twins = sample
+    merges = has_twins and merges_in_float32(values, counts, min(n_rows, SAMPLE_ROWS) / n_rows)
+    if len(values) <= max_bins and len(values) < len(whole.values):
+        is_stray = ~np.isin(whole.values, values)
+        strays = Distinct(whole.values[is_stray], whole.counts[is_stray], False)
+        values, counts = _with_strays(values, counts, strays, n_rows)
+    return choose_edges(values, counts, max_bins), merges
+
+
+def _quantize_wide(binner: Binner[Bins], max_bins: int | None, n_threads: int) -> Table:
+    bins = binner.new_wide_bins()
+
+    def column(feature: int) -> tuple[Floats, Floats]:
+        values, counts = binner.distinct(feature)
+        edges = choose_edges(values, counts, max_bins)
+        low = high = values
+        if len(edges) + 1 < len(values):
+            stops = np.searchsorted(values, edges, side="right")
+            low, high = values[np.append(0, stops)], values[np.append(stops, len(values)) - 1]
+        binner.fill_wide_bins(bins, feature, edges)
+        return low, high
+
+    tasks = [(feature,) for feature in range(binner.n_features)]
+    lows, highs = zip(*run_all(column, tasks, n_threads), strict=True)
+    low = np.concatenate(lows)
+    high = low if all(map(operator.is_, lows, highs)) else np.concatenate(highs)
+    widths = np.array([len(ends) for ends in lows])
+    return Table(binner.values, bins, binner.n_rows, True, low, high, widths)

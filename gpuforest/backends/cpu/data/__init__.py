@@ -1,0 +1,5 @@
+"""Reading and binning a table on the CPU, dense or sparse, and drawing its rows.
+
+It may import `core`, `backends.binning`, `backends.cpu.simd`, `backends.growth` and
+`backends.protocol`.
+"""

@@ -1,0 +1,105 @@
+"""Shortcuts for sparse rows, through trees that are far deeper than a row has stored values.
+
+A *chain* is a run of branches in which each is the child that a zero goes to. On one-hot columns a
+chain has a branch for nearly every category. A row follows it as far as the first branch that tests
+one of its stored values, so it can go straight there:
+
+    chain    a - b - c - d - e - f      A row that stores only the feature of e skips from a to e.
+             |   |   |   |   |   |      One that stores none of them skips to f.
+
+Branches are ranked chain by chain, and each feature lists the ranks of the branches that test it.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuforest.backends.cpu.data.matrix import SparseView
+from gpuforest.core.arrays import Features, Integers
+from gpuforest.core.jit import inlined, inner
+
+
+class Shortcuts(NamedTuple):
+    """The chains of one tree, and the rows that are walking down it."""
+
+    matrix: SparseView
+    slots: Features  # By feature: its number among those that the tree tests, from 1 on; or 0.
+    pairs: Integers  # By walker: the numbers of its row and of its donor.
+    rank: Integers  # By branch.
+    last_rank: Integers  # By branch: the rank of the last one in its chain.
+    internal_node_at: Integers  # By rank.
+    starts: Integers  # By slot: where its part of `ranks` begins; and where the last part ends.
+    ranks: Integers  # Of the branches that test each slot, ascending.
+    period: int  # Walkers look for a shortcut once in so many rounds of steps.
+    n_rounds: Integers  # One number: the rounds so far.
+
+
+def new_shortcuts(
+    matrix: SparseView, slots: Features, n_internal_nodes: int, n_walkers: int, row_length: float
+) -> Shortcuts:
+    """Return room for `find_chains`. A row has `row_length` stored values on average.
+
+    The more values a row stores, the more a search for a shortcut costs and the less it gains, so
+    the period grows as their square. At 30 values a row, a linear one took 1.35 times as long.
+    """
+    return Shortcuts(
+        matrix=matrix,
+        slots=slots,
+        pairs=np.empty((n_walkers, 2), np.int64),
+        rank=np.full(n_internal_nodes, -1, np.int64),
+        last_rank=np.empty(n_internal_nodes, np.int64),
+        internal_node_at=np.empty(n_internal_nodes, np.int64),
+        starts=np.zeros(int(slots.max()) + 2, np.int64),
+        ranks=np.empty(n_internal_nodes, np.int64),
+        period=int(2 * (row_length + 1) ** 2),
+        n_rounds=np.zeros(1, np.int64),
+    )
+
+
+@inner
+def find_chains(chains: Shortcuts, zero_child: Integers, slot_of: Integers) -> None:
+    """Rank the branches, and list them by slot. Both arrays are by branch, in preorder, and a
+    child that is a leaf is negative."""
+    n_ranked = 0
+    for head in range(len(zero_child)):
+        first, internal_node = n_ranked, head
+        while internal_node >= 0 and chains.rank[internal_node] < 0:
+            chains.rank[internal_node], chains.internal_node_at[n_ranked] = n_ranked, internal_node
+            internal_node, n_ranked = zero_child[internal_node], n_ranked + 1
+        for rank in range(first, n_ranked):
+            chains.last_rank[chains.internal_node_at[rank]] = n_ranked - 1
+        chains.starts[slot_of[head]] += 1
+    for slot in range(1, len(chains.starts)):
+        chains.starts[slot] += chains.starts[slot - 1]
+    for rank in range(n_ranked - 1, -1, -1):  # Each part fills from its end down to its start.
+        slot = slot_of[chains.internal_node_at[rank]]
+        chains.starts[slot] -= 1
+        chains.ranks[chains.starts[slot]] = rank
+
+
+@inlined
+def is_due(chains: Shortcuts) -> bool:
+    """Count a round, and return whether walkers should look for shortcuts in it."""
+    chains.n_rounds[0] += 1
+    return chains.n_rounds[0] % chains.period == 0
+
+
+@inner
+def skip(chains: Shortcuts, internal_node: int, walker: int) -> int:
+    """Return the first branch of the chain, from this one on, that tests a stored value of the
+    walker's row or of its donor; or else the last branch of the chain."""
+    here, nearest = chains.rank[internal_node], chains.last_rank[internal_node]
+    if nearest - here < chains.period:
+        return internal_node
+    for whose in range(2):
+        row = chains.pairs[walker, whose]
+        for cell in range(chains.matrix.starts[row], chains.matrix.starts[row + 1]):
+            slot = chains.slots[chains.matrix.features[cell]]
+            low, high = chains.starts[slot], chains.starts[slot + 1]
+            while low < high:
+                middle = (low + high) // 2
+                if chains.ranks[middle] < here:
+                    low = middle + 1
+                else:
+                    high, nearest = middle, min(nearest, chains.ranks[middle])
+    return chains.internal_node_at[nearest]

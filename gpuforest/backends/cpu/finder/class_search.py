@@ -1,0 +1,156 @@
+"""The split finder's class criteria, by the steps of a tree. CUDA twin:
+kernels/splitters/histogram/classes.cuh."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuforest.backends.cpu.finder.moves import goes_left
+from gpuforest.backends.cpu.finder.scored_splits import Search, keep_splits, total_of_node
+from gpuforest.backends.cpu.finder.scratch import FinderScratch, choose_features
+from gpuforest.backends.cpu.finder.view import PartitionView, rows_by_number, rows_of
+from gpuforest.backends.cpu.split.class_counts import open_classes
+from gpuforest.backends.cpu.split.class_histograms import (
+    BinnedFeatures,
+    count_classes,
+    list_classes,
+    width_of,
+)
+from gpuforest.backends.cpu.split.classes import Classes, ClassTotals, Run, summarize_classes
+from gpuforest.backends.cpu.split.criteria import by_target
+from gpuforest.backends.cpu.split.histogram import FEATURES_AT_ONCE, ONE_CLASS, STRIDE, clear
+from gpuforest.backends.cpu.split.statistics import WIDE, Moments, Stat, entry_at
+from gpuforest.backends.cpu.split.sweep import SweptClasses, SweptNode, read_class
+from gpuforest.core.arrays import Integers, Records
+from gpuforest.core.criteria import Criterion, Token
+from gpuforest.core.intrinsics import Pointer, as_int, at, pointers
+from gpuforest.core.jit import compiled, inlined
+from gpuforest.core.records import PartitionNode, dtype_of
+
+_RUN, _TOTALS = dtype_of(Run), dtype_of(ClassTotals)
+
+
+class NodeClasses(NamedTuple):
+    """The classes of each node of a batch, as sweeps need them. All threads share these."""
+
+    totals: Pointer[ClassTotals]  # By node.
+    runs: Pointer[Run]  # By node and class. Only their weights are filled in.
+    n_classes: int
+
+
+_NO_CLASSES = NodeClasses(np.zeros(0, _TOTALS), np.zeros(0, _RUN), 0)
+
+
+@compiled
+def split_classes(
+    held: PartitionView,
+    widths: Integers,
+    has_missing: np.ndarray,
+    search: Search,
+    nodes: Records,
+    positions: tuple[int, int],
+    classes: Classes,
+    scratch: FinderScratch,
+) -> None:
+    """Search a range of positions in each node, for a table of one-byte bins."""
+    held, search, criterion = pointers(held), pointers(search), search.scorer.criterion
+    classes, scratch = pointers(classes), pointers(scratch)
+    out, hists = scratch.candidates, scratch.hists
+    clear(hists, FEATURES_AT_ONCE * STRIDE * len(ONE_CLASS))
+    for index in range(len(nodes)):
+        node, (first, stop) = nodes[index], positions
+        rows = rows_of(criterion, held, node, node.start, node.stop)
+        total = open_classes(criterion, classes, rows)
+        chosen, first = choose_features(
+            held, search, index, (first, stop), FEATURES_AT_ONCE, False, scratch
+        )
+        while chosen.n:
+            features = BinnedFeatures(chosen, pointers(widths), pointers(has_missing), False)
+            is_swept = count_classes(criterion, classes, rows, features, scratch.block, hists)
+            for k in range(chosen.n):
+                width = width_of(features, k)
+                n = list_classes(criterion, classes, rows.n, k, width, 0, is_swept, out)
+                keep_splits(search, node, total, out, n, scratch.positions[k])
+            rest = first, stop
+            chosen, first = choose_features(
+                held, search, index, rest, FEATURES_AT_ONCE, False, scratch
+            )
+
+
+def classes_of_nodes(
+    criterion: Criterion, held: PartitionView, nodes: Records, n_classes: int
+) -> NodeClasses:
+    """Return each node's weight of each class. For a regression criterion, that is empty."""
+    if not n_classes:
+        return _NO_CLASSES
+    totals, runs = np.empty(len(nodes), _TOTALS), np.zeros(len(nodes) * n_classes, _RUN)
+    _sum_classes(criterion.token, held, nodes, classes := NodeClasses(totals, runs, n_classes))
+    return classes
+
+
+@compiled
+def _sum_classes(
+    criterion: Token, held: PartitionView, nodes: Records, classes: NodeClasses
+) -> None:
+    held, classes = pointers(held), pointers(classes)
+    for index in range(len(nodes)):
+        node, runs, total = nodes[index], at(classes.runs, index * classes.n_classes), 0
+        rows = rows_of(criterion, held, node, node.start, node.stop)
+        for i in range(rows.n):
+            label, weight = read_class(rows, i)
+            runs[label].weight += weight
+            total += weight
+        summarize_classes(criterion, classes.totals[index], runs, classes.n_classes, total)
+
+
+@inlined
+def _sums_to_sweep(
+    node: PartitionNode, classes: NodeClasses, index: int, moved: Pointer[int]
+) -> tuple[Stat, SweptClasses]:
+    return total_of_node(WIDE, node), SweptClasses(classes.runs, moved, 0, 0, 0)
+
+
+@inlined
+def _classes_to_sweep(
+    node: PartitionNode, classes: NodeClasses, index: int, moved: Pointer[int]
+) -> tuple[Stat, SweptClasses]:
+    totals, runs = classes.totals[index], at(classes.runs, index * classes.n_classes)
+    total = Moments(as_int(node.stop - node.start), 0, totals.weight, 0)
+    return total, SweptClasses(runs, moved, classes.n_classes, totals.purity, totals.shift)
+
+
+_to_sweep = by_target(sums=_sums_to_sweep, classes=_classes_to_sweep)
+
+
+@inlined
+def swept_node(
+    criterion: Token,
+    held: PartitionView,
+    node: PartitionNode,
+    classes: NodeClasses,
+    index: int,
+    moved: Pointer[int],
+) -> SweptNode:
+    """Return the node at this index of its batch, for sweeps whose keys hold row numbers."""
+    total, own = _to_sweep(criterion)(node, classes, index, moved)
+    return SweptNode(criterion, rows_by_number(criterion, held, node), total, own)
+
+
+@compiled
+def weigh_classes(criterion: Token, held: PartitionView, nodes: Records, out: Integers) -> None:
+    """Add each node's weight of each class to `out[node, 0]`, and that on the left of its split to
+    `out[node, 1]`."""
+    held = pointers(held)
+    for index in range(len(nodes)):
+        node = nodes[index]
+        rows = rows_of(criterion, held, node, node.start, node.stop)
+        column = at(held.bins, node.feature * held.feature_stride)
+        for i in range(rows.n):
+            (label, weight), bin = (
+                read_class(rows, i),
+                column[entry_at(rows, i).row * held.row_stride],
+            )
+            out[index, 0, label] += weight
+            out[index, 1, label] += weight * goes_left(
+                held, node.split.bin, node.split.missing_left, bin
+            )

@@ -1,0 +1,155 @@
+"""Searching the split finder's nodes through histograms. CUDA twin: kernels/finder/search.cu.
+
+The stages are those of a forest. This module decides where each node's histograms come from: its
+rows, the histogram cache, or its parent's less its sibling's. In that last case the node is
+searched right after its sibling, whose histograms are then still in the processor's cache.
+"""
+
+from typing import NamedTuple
+
+from gpuforest.backends.cpu.finder.scored_splits import (
+    Search,
+    is_allowed,
+    keep_splits,
+    total_of_node,
+)
+from gpuforest.backends.cpu.finder.scratch import MAX_CHOSEN, FinderScratch, choose_features
+from gpuforest.backends.cpu.finder.view import WHOLE, PartitionView, Span, rows_of, span_at
+from gpuforest.backends.cpu.simd import add_to, load_words
+from gpuforest.backends.cpu.split.candidates import list_bins, list_marked
+from gpuforest.backends.cpu.split.histogram import (
+    STRIDE,
+    Selection,
+    build_histograms,
+    fill_block,
+    histogram_at,
+    subtract_histograms,
+)
+from gpuforest.backends.cpu.split.statistics import IndexedRows, Stat
+from gpuforest.core.arrays import Integers, Records
+from gpuforest.core.constants import FROM_PARENT, FROM_ROWS, NO_SLOT
+from gpuforest.core.intrinsics import Pointer, as_int, at, pointers
+from gpuforest.core.jit import compiled, inlined, inner
+from gpuforest.core.records import PartitionNode
+
+_FEW_ROWS = 160  # Up to here, it is quicker to visit only the bins that rows are in.
+
+
+class Chunk(NamedTuple):
+    """Positions `first` to `stop` of a search's features, which are at most MAX_CHOSEN."""
+
+    first: int
+    stop: int
+    widths: Pointer[int]  # By feature.
+    pool: Pointer[int]  # The histogram cache, by slot, position, bin and word.
+
+
+@inlined
+def _slot_at(kind: Stat, search: Search, chunk: Chunk, slot: int) -> Pointer[int]:
+    """Return the chunk's histograms in a slot of the histogram cache."""
+    return histogram_at(kind, chunk.pool, slot * search.n_features + chunk.first)
+
+
+@inner
+def _scan_with_sibling(
+    kind: Stat,
+    search: Search,
+    chunk: Chunk,
+    nodes: Pointer[PartitionNode],
+    index: int,
+    chosen: Selection,
+    hists: Pointer[int],
+    scratch: FinderScratch,
+) -> None:
+    """Search a node's histograms, and those of a sibling that are its parent's less these."""
+    sibling, out = as_int(nodes[index].sibling), scratch.candidates
+    for k in range(chosen.n):
+        hist, position, member = histogram_at(kind, hists, k), scratch.positions[k], index
+        for is_sibling in range(1 + (sibling >= 0)):
+            if is_sibling:
+                parent = histogram_at(kind, _slot_at(kind, search, chunk, nodes[sibling].slot), k)
+                subtract_histograms(kind, parent, hist, 1)
+                hist, member = parent, sibling
+            if is_allowed(search, member, position):
+                node = nodes[member]
+                n = list_bins(kind, hist, chunk.widths[chosen.features[k]], 0, out, 0)
+                keep_splits(search, node, total_of_node(kind, node), out, n, position)
+
+
+@inner
+def _search_few_rows(
+    kind: Stat,
+    search: Search,
+    node: PartitionNode,
+    rows: IndexedRows,
+    chosen: Selection,
+    scratch: FinderScratch,
+) -> None:
+    """Search a small node one feature at a time, visiting only the bins that its rows are in."""
+    block, total, out = scratch.block, total_of_node(kind, node), scratch.candidates
+    fill_block(kind, rows, 0, rows.n, chosen.bins, block)
+    for k in range(chosen.n):
+        column = at(chosen.bins.data, chosen.features[k])
+        for i in range(rows.n):
+            bin = as_int(column[block.offsets[i]])
+            add_to(scratch.small_hist, bin, load_words(kind, block.stats, i))
+            scratch.marks[bin >> 6] |= 1 << (bin & 63)
+        n = list_marked(kind, scratch.small_hist, scratch.marks, out)
+        keep_splits(search, node, total, out, n, scratch.positions[k])
+
+
+@inner
+def _search_span(
+    kind: Stat,
+    held: PartitionView,
+    search: Search,
+    chunk: Chunk,
+    nodes: Pointer[PartitionNode],
+    span: Span,
+    scratch: FinderScratch,
+    parts: Pointer[int],
+    joins: bool,
+) -> None:
+    """Sum a range of a node's rows, and search the node if that completes its histograms."""
+    node, is_whole = nodes[span.node], span.part == WHOLE
+    rows = rows_of(search.scorer.criterion, held, node, span.start, span.stop)
+    # Histograms that are cached or subtracted must cover even features that the node may not use.
+    needs_all, positions = node.slot != NO_SLOT or node.sibling >= 0, (chunk.first, chunk.stop)
+    chosen, _ = choose_features(held, search, span.node, positions, MAX_CHOSEN, needs_all, scratch)
+    if not needs_all and node.stop - node.start <= _FEW_ROWS:
+        _search_few_rows(kind, search, node, rows, chosen, scratch)
+        return
+    part = histogram_at(kind, parts, span.part * (chunk.stop - chunk.first))
+    hists = scratch.hists if node.slot == NO_SLOT else _slot_at(kind, search, chunk, node.slot)
+    if joins:
+        for word in range(chosen.n * STRIDE * len(kind)):
+            hists[word] = part[word] + (0 if span.start == node.start else hists[word])
+    elif node.source == FROM_ROWS:
+        build_histograms(kind, rows, chosen, scratch.block, hists if is_whole else part)
+    if is_whole or (joins and span.stop == node.stop):
+        _scan_with_sibling(kind, search, chunk, nodes, span.node, chosen, hists, scratch)
+
+
+@compiled
+def search_pieces(
+    kind: Stat,
+    held: PartitionView,
+    search: Search,
+    chunk: Chunk,
+    nodes: Records,
+    scratch: FinderScratch,
+    parts: Integers,
+    pieces: Records,
+    joins: bool,
+) -> None:
+    """Search a chunk of features in nodes that have their scales and totals.
+
+    A node that one thread has whole is searched at once. For a node that threads share, each sums
+    its rows into `parts`, and a last call that `joins` adds those up and searches them.
+    """
+    held, search, chunk = pointers(held), pointers(search), pointers(chunk)
+    records, scratch, sums = pointers(nodes), pointers(scratch), pointers(parts)
+    for i in range(len(pieces) if len(pieces) else len(nodes)):
+        span = span_at(nodes, pieces, i)
+        if nodes[span.node].source != FROM_PARENT and not (joins and span.part == WHOLE):
+            _search_span(kind, held, search, chunk, records, span, scratch, sums, joins)

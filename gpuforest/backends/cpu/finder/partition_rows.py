@@ -1,0 +1,166 @@
+"""The split finder's rows on the CPU. CUDA twin: cuda/finder/partition_rows.py."""
+
+from functools import partial
+
+import numpy as np
+
+from gpuforest.backends.cpu.finder import moves
+from gpuforest.backends.cpu.finder.batch_search import Cutter
+from gpuforest.backends.cpu.finder.class_search import weigh_classes
+from gpuforest.backends.cpu.finder.grouping import NO_FLOATS, NO_ROWS, group_rows
+from gpuforest.backends.cpu.finder.scales import measure_pieces
+from gpuforest.backends.cpu.finder.sparse_search import fill_column
+from gpuforest.backends.cpu.finder.view import EVERY_NODE, UNSCALED_NODES, PartitionView
+from gpuforest.backends.cpu.finder.work_sharing import ALONE, NO_WORDS, Probabilities, shares_of
+from gpuforest.backends.cpu.split.histogram import STRIDE
+from gpuforest.backends.cpu.split.statistics import PACKED, WIDE, Stat
+from gpuforest.backends.protocol import PASSES, Fetched, Grouping, SplitQuery, Table
+from gpuforest.core.arrays import Array, Floats, Integers, Records, Rows, aligned_empty
+from gpuforest.core.constants import (
+    BOUNDS,
+    FINAL_TOTALS,
+    MISSING_BIN,
+    MISSING_WIDE_BIN,
+    ROUGH_TOTALS,
+)
+from gpuforest.core.records import PARTITION_NODE
+
+_THREAD_ROWS = 2**15  # Rows worth a thread, in a pass that reads one bin or target of each.
+_NO_PARTS = np.empty(0, PARTITION_NODE)
+_NO_CLASS_WEIGHTS = np.empty((0, 2, 0), np.int64)
+
+
+def _is_fit(vector: Array | None) -> bool:
+    """Whether loops can read it in place."""
+    return not isinstance(vector, np.ndarray) or (
+        vector.dtype == NO_FLOATS.dtype and vector.flags.carray
+    )
+
+
+def _as_floats(vector: Array | None, is_copied: bool) -> Floats:
+    if vector is None:
+        return NO_FLOATS
+    assert isinstance(vector, np.ndarray)
+    return vector if not is_copied and _is_fit(vector) else np.array(vector, np.float64, order="C")
+
+
+def _split_down(table: Table, grouping: Grouping) -> tuple[Table, Grouping]:
+    """To the rows of one search, if they are few, so that the others need no converting."""
+    criterion, y, weights, rows, nodes, n_classes, l2, lasts = grouping
+    assert isinstance(rows, np.ndarray)
+    if lasts or table.is_sparse or nodes is not None or not 0 < len(rows) <= table.n_rows // 16:
+        return table, grouping
+    assert isinstance(y, np.ndarray) and (weights is None or isinstance(weights, np.ndarray))
+    rows = (
+        rows if weights is None else np.sort(rows)
+    )  # As the sums of finder/float64_scoring.py take them.
+    bins, own = table.bins.take(rows, int(table.wide)), None if weights is None else weights[rows]
+    small = Table(None, bins, len(rows), table.wide, table.low, table.high, table.widths)
+    return small, Grouping(criterion, y[rows], own, None, None, n_classes, l2, lasts)
+
+
+def _with_spare_places(rows: Rows | None, n_rows: int) -> Rows:
+    """A move reads ahead into them."""
+    if rows is None:
+        return np.arange(n_rows + moves.AHEAD, dtype=np.uint32)
+    return np.concatenate([rows, np.zeros(moves.AHEAD, np.uint32)])
+
+
+class CpuRows:
+    least_cached = 1024
+    pool, _staged = NO_WORDS, NO_ROWS
+
+    def __init__(self, table: Table, grouping: Grouping, n_threads: int) -> None:
+        if grouping.rows is not None and not (_is_fit(grouping.y) and _is_fit(grouping.weights)):
+            table, grouping = _split_down(table, grouping)
+        y = _as_floats(grouping.y, grouping.lasts and not grouping.n_classes)
+        weights = _as_floats(grouping.weights, grouping.lasts)
+        rows, self.sizes = group_rows(grouping, y, weights)
+        self.is_partial = rows is not None  # Whether a row of the table may be in no node.
+        if grouping.lasts:
+            rows = _with_spare_places(rows, table.n_rows)
+        self.table, self.rows = table, NO_ROWS if rows is None else rows
+        self.criterion, self.n_classes = grouping.criterion, grouping.n_classes
+        self.is_packed, self.n_threads = grouping.is_packed, n_threads
+        row_stride, feature_stride = (1, table.n_rows) if table.wide else (table.n_features, 1)
+        missing = MISSING_WIDE_BIN if table.wide else MISSING_BIN
+        vectors = y, weights, grouping.weights is not None, self.rows, rows is not None
+        bins = table.bins
+        if table.is_sparse:  # One column stands for all: see `_look_up_bins`.
+            bins, feature_stride = np.zeros((1, table.n_rows), np.uint32), 0
+        self.view = PartitionView(bins, row_stride, feature_stride, missing, *vectors, grouping.l2)
+
+    def measure(self, nodes: Records) -> Integers:
+        self._fit_scales(nodes)
+        return self._weigh_classes(nodes)
+
+    def search(self, nodes: Records, query: SplitQuery) -> Integers:
+        if self.n_classes:
+            self._staged = NO_ROWS  # Their search needs the room.
+        self._fit_scales(nodes)
+        self._cutter(nodes, query, PACKED if self.is_packed else WIDE, self.pool).find_best()
+        return self._weigh_classes(nodes)
+
+    def all_splits(self, nodes: Records, query: SplitQuery) -> tuple[Integers, Records]:
+        return self.measure(nodes), self._cutter(nodes, query, WIDE, NO_WORDS).find_all()
+
+    def fetch(self, start: int, stop: int) -> Fetched:
+        view, bins, y = self.view, self.table.bins, np.asarray(self.view.y)
+        rows = self.rows[start:stop] if view.is_listed else np.arange(start, stop)
+        weights = np.asarray(view.weights) if view.is_weighted else None
+        if self.table.is_sparse:
+            return Fetched(rows, y, weights, bins.column)
+        return Fetched(rows, y, weights, (bins if self.table.wide else bins.T).__getitem__)
+
+    def make_pool(self, n_slots: int, n_features: int) -> None:
+        self.pool = aligned_empty(n_slots * n_features * STRIDE * len(WIDE), np.int64)
+
+    def move(self, nodes: Records) -> None:
+        self._look_up_bins(nodes)
+        if not len(self._staged):
+            self._staged = np.empty_like(self.rows)
+        shares = self._shares(nodes, EVERY_NODE)
+        n_left = np.empty(shares.n_parts, np.int64)
+        shares.run(partial(moves.move_pieces, self.view, nodes, self._staged, n_left))
+
+    def spread(self, nodes: Records, values: np.ndarray, to_host: bool) -> Array:
+        words = values.view(np.int64).reshape(len(nodes), -1)
+        out = np.empty((self.table.n_rows, words.shape[1]), np.int64)
+        if self.is_partial:
+            out.fill(-1)
+        shares = self._shares(nodes, EVERY_NODE, 4)._replace(n_parts=0)  # There is nothing to join.
+        shares.run(lambda own, _: moves.spread_words(self.rows, nodes, own, words, out))
+        return out.view(values.dtype).reshape(-1, *values.shape[1:])
+
+    def _shares(self, nodes: Records, work: int, cheapness: int = 1) -> Probabilities:
+        n_rows = len(self.rows) or self.table.n_rows
+        return shares_of(nodes, work, n_rows, self.n_threads, cheapness * _THREAD_ROWS)
+
+    def _cutter(self, nodes: Records, query: SplitQuery, kind: Stat, pool: Integers) -> Cutter:
+        rows = self.table, self.view, self.criterion, self.n_classes, self.n_threads
+        return Cutter(*rows, nodes, query, kind, pool)
+
+    def _fit_scales(self, nodes: Records) -> None:
+        shares, common = (
+            self._shares(nodes, UNSCALED_NODES),
+            (self.criterion.token, self.view, nodes),
+        )
+        if shares is ALONE:
+            return measure_pieces(*common, _NO_PARTS, BOUNDS, shares.pieces, False)
+        parts = np.empty(shares.n_parts, PARTITION_NODE)
+        for step in BOUNDS, ROUGH_TOTALS, FINAL_TOTALS:
+            if step & PASSES[self.criterion.statistic] and (step == BOUNDS or shares.n_parts):
+                shares.run(partial(measure_pieces, *common, parts, step))
+
+    def _look_up_bins(self, nodes: Records) -> None:
+        """Before a loop that reads each row's bin of its node's feature."""
+        if self.table.is_sparse:
+            fill_column(self.view, self.table.bins, nodes)
+
+    def _weigh_classes(self, nodes: Records) -> Integers:
+        if not self.n_classes:
+            return _NO_CLASS_WEIGHTS
+        weights = np.zeros((len(nodes), 2, self.n_classes), np.int64)
+        self._look_up_bins(nodes)
+        weigh_classes(self.criterion.token, self.view, nodes, weights)
+        return weights

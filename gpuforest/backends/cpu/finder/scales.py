@@ -1,0 +1,199 @@
+"""Giving a node of the split finder its scale and total. CUDA twin: kernels/finder/scales.cu.
+
+A tree centres a node on its midrange. The finder reports scores, so it spends two more passes:
+it centres on the mean and scales each sum by its actual size, which keeps a score exact to
+about 1e-12 of the node's error even beside a far outlier.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from gpuforest.backends.cpu.data.matrix import ordered, unordered
+from gpuforest.backends.cpu.finder.view import WHOLE, PartitionView, Span, rows_of, span_at
+from gpuforest.backends.cpu.split.statistics import (
+    WIDE,
+    centre_and_unit,
+    deviance_bound,
+    extremes_of,
+    scale_for,
+    total_of,
+    unpacked,
+)
+from gpuforest.backends.protocol import PASSES
+from gpuforest.core.arrays import Records
+from gpuforest.core.constants import BOUNDS, ROUGH_TOTALS, SUM_BITS
+from gpuforest.core.criteria import Statistic, Token, by_statistic
+from gpuforest.core.intrinsics import bits_float, pointers
+from gpuforest.core.jit import compiled, inlined, inner
+from gpuforest.core.records import PartitionNode
+
+
+@inlined
+def _open_weights(node: PartitionNode, is_weighted: bool) -> None:
+    scale, n = node.scale, np.float64(node.stop - node.start)
+    scale.weight_scale = scale_for(n * bits_float(node.heaviest), SUM_BITS) if is_weighted else 1.0
+    scale.sum_scale = scale.square_scale = 1.0 if is_weighted else scale_for(n, SUM_BITS)
+
+
+@inlined
+def _refine_weights(node: PartitionNode, is_weighted: bool) -> float:
+    """Spend all bits on the weights that there are. Returns a bound on their new total."""
+    if not is_weighted:
+        return np.float64(node.total.weight)
+    weight = np.float64(node.total.weight) + 2.0 * node.total.count
+    room = min(scale_for(weight, SUM_BITS), 2.0**1023 / node.scale.weight_scale)
+    node.scale.weight_scale *= room
+    return weight * room
+
+
+@inlined
+def _open_sums(node: PartitionNode, is_weighted: bool, l2: float) -> None:
+    node.scale.centre, node.scale.unit = centre_and_unit(unordered(node.low), unordered(node.high))
+    _open_weights(node, is_weighted)
+
+
+@inlined
+def _refine_sums(node: PartitionNode, is_weighted: bool) -> None:
+    scale, total, midrange = node.scale, node.total, node.scale.centre
+    mean = total.sum / scale.sum_scale / total.weight
+    # A round centre keeps the sums of round targets exact.
+    scale.centre = midrange + np.rint(mean * 2.0**20) / 2.0**20 / scale.unit
+    shift = (scale.centre - midrange) * scale.unit - mean
+    rounding = 2.0**-40 + 4.0 * total.count / (total.weight * scale.square_scale)
+    spread = (
+        total.square / scale.square_scale / total.weight - mean * mean + shift * shift + rounding
+    )
+    weight = _refine_weights(node, is_weighted)
+    scale.sum_scale = scale_for(weight * np.sqrt(spread), SUM_BITS)
+    scale.square_scale = scale_for(weight * spread, SUM_BITS)
+
+
+@inlined
+def _open_deviance(node: PartitionNode, is_weighted: bool, l2: float) -> None:
+    _open_weights(node, is_weighted)
+    node.scale.unit = scale_for(unordered(node.high), 0)
+    node.scale.centre, node.scale.square_scale = 1.0 / node.scale.unit, 0.0
+
+
+@inlined
+def _refine_deviance(node: PartitionNode, is_weighted: bool) -> None:
+    scale, total, low, high = node.scale, node.total, unordered(node.low), unordered(node.high)
+    mean = total.sum / scale.sum_scale / total.weight
+    most = (np.float64(total.sum) + 2.0 * total.count) / scale.sum_scale / total.weight
+    centre = scale.centre = max(low if low == high else mean / scale.unit, 2.0**-1022)
+    weight = _refine_weights(node, is_weighted)
+    scale.sum_scale = scale_for(weight * most, SUM_BITS)
+    scale.square_scale = scale_for(weight * deviance_bound(low, high, centre), SUM_BITS)
+
+
+@inlined
+def _open_gradients(node: PartitionNode, is_weighted: bool, l2: float) -> None:
+    scale, n = node.scale, np.float64(node.stop - node.start)
+    scale.centre, scale.unit = 0.0, scale_for(max(-unordered(node.low), unordered(node.high)), 0)
+    weight = max(n * bits_float(node.heaviest), l2 * 2.0**-300)  # Lest a gain overflow.
+    scale.weight_scale = scale_for(weight, SUM_BITS)
+    scale.sum_scale = scale.square_scale = scale_for(n, SUM_BITS)
+
+
+_open = by_statistic(
+    dict.fromkeys((Statistic.SUM, Statistic.SQUARES, Statistic.CLASSES), _open_sums)
+    | {Statistic.DEVIANCE: _open_deviance, Statistic.GRADIENTS: _open_gradients}
+)
+_refine = by_statistic(
+    dict.fromkeys(Statistic, _refine_sums) | {Statistic.DEVIANCE: _refine_deviance}
+)
+
+
+def _constant(value: int) -> Callable[[], int]:
+    return inlined(lambda: value)
+
+
+_passes = by_statistic({each: _constant(passes) for each, passes in PASSES.items()})
+
+
+@inner
+def _measure(
+    step: int,
+    criterion: Token,
+    held: PartitionView,
+    node: PartitionNode,
+    span: Span,
+    found: PartitionNode,
+) -> None:
+    """Make one pass over some rows of a node, and write their extremes or total to `found`."""
+    rows = rows_of(criterion, held, node, span.start, span.stop)
+    if step == BOUNDS:
+        low, high, lightest, heaviest = extremes_of(rows)
+        found.low, found.high = ordered(low), ordered(high)
+        found.lightest, found.heaviest = ordered(lightest), ordered(heaviest)
+    else:
+        total = found.total
+        total.count, total.sum, total.weight, total.square = unpacked(total_of(WIDE, rows))
+
+
+@inlined
+def _join(step: int, node: PartitionNode, found: PartitionNode, is_first: bool) -> None:
+    """Combine what `_measure` found in one range of a node's rows with the ranges before it."""
+    total, own = node.total, found.total
+    if step == BOUNDS:
+        before = found if is_first else node
+        node.low, node.high = min(before.low, found.low), max(before.high, found.high)
+        node.lightest = min(before.lightest, found.lightest)
+        node.heaviest = max(before.heaviest, found.heaviest)
+    else:
+        if is_first:
+            total.count = total.sum = total.weight = total.square = 0
+        total.count, total.sum = total.count + own.count, total.sum + own.sum
+        total.weight, total.square = total.weight + own.weight, total.square + own.square
+
+
+@inner
+def _update_scale(step: int, criterion: Token, held: PartitionView, node: PartitionNode) -> None:
+    """Set the node's scale from what a pass over all its rows has found."""
+    if step == BOUNDS:
+        _open(criterion)(node, held.is_weighted, held.l2)
+    elif step == ROUGH_TOTALS:
+        _refine(criterion)(node, held.is_weighted)
+
+
+@inner
+def _measure_whole(criterion: Token, held: PartitionView, node: PartitionNode, span: Span) -> None:
+    """Make all the passes that the criterion needs, if the node is to get a scale."""
+    passes = _passes(criterion)() if node.needs_scale else 0
+    while passes:
+        step, passes = passes & -passes, passes & passes - 1
+        _measure(step, criterion, held, node, span, node)
+        _update_scale(step, criterion, held, node)
+
+
+@compiled
+def measure_pieces(
+    criterion: Token,
+    held: PartitionView,
+    nodes: Records,
+    parts: Records,
+    step: int,
+    pieces: Records,
+    joins: bool,
+) -> None:
+    """Give nodes their scales and totals.
+
+    A node that one thread has whole gets all its passes at the step BOUNDS. A node that threads
+    share gets one pass for each step. Each thread writes its findings to a PARTITION_NODE record in
+    `parts`,
+    and a last call that `joins` combines them.
+    """
+    held = pointers(held)
+    for i in range(len(pieces) if len(pieces) else len(nodes)):
+        span = span_at(nodes, pieces, i)
+        node = nodes[span.node]
+        if span.part == WHOLE:
+            if step == BOUNDS and not joins:
+                _measure_whole(criterion, held, node, span)
+        elif joins:
+            _join(step, node, parts[span.part], span.start == node.start)
+            if span.stop == node.stop:
+                _update_scale(step, criterion, held, node)
+        else:
+            _measure(step, criterion, held, node, span, parts[span.part])

@@ -1,0 +1,117 @@
+"""From a feature's candidates to the split finder's SCORED_SPLIT records. CUDA twin:
+kernels/split/best_split.cuh."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuforest.backends.cpu.data.matrix import ordered, unordered
+from gpuforest.backends.cpu.finder.view import scale_of
+from gpuforest.backends.cpu.simd import load
+from gpuforest.backends.cpu.split.candidates import TAG_BIN, TAG_MISSING_LEFT, Candidates
+from gpuforest.backends.cpu.split.scoring import NO_GAIN, Scorer, score
+from gpuforest.backends.cpu.split.statistics import Moments, Packed, Stat, unpacked
+from gpuforest.core.constants import LEAST_STEPS, MISSING_WIDE_BIN
+from gpuforest.core.criteria import Statistic, by_statistic
+from gpuforest.core.intrinsics import Pointer, as_int, bits_float
+from gpuforest.core.jit import inlined, inner
+from gpuforest.core.records import PartitionNode, ScoredSplit
+
+
+class Search(NamedTuple):
+    """A Query, for compiled code."""
+
+    scorer: Scorer
+    features: Pointer[int]
+    n_features: int
+    allowed: Pointer[int]
+    is_masked: bool
+    # Whether every cut of the only node is kept in `every`, as many as n_kept[0]; or else the best
+    # of each node, in its record.
+    keeps_all: bool
+    n_kept: Pointer[int]
+    every: Pointer[ScoredSplit]
+
+
+@inlined
+def is_allowed(search: Search, node: int, position: int) -> bool:
+    return not search.is_masked or search.allowed[node * search.n_features + position] != 0
+
+
+@inlined
+def _write_split(
+    split: ScoredSplit, total: Stat, out: Candidates, n: int, i: int, position: int
+) -> None:
+    """From candidate i of a feature's n. Those of each missing side are in the order of bins."""
+    left, tag, following = unpacked(load(total, out.stats, i)), out.tags[i], i + 1
+    split.gain = -np.inf if out.gains[i] == NO_GAIN else unordered(out.gains[i])
+    split.count, split.sum, split.weight, split.square = left
+    split.position, split.bin = position, tag // TAG_BIN
+    while following < n and (out.tags[following] ^ tag) & TAG_MISSING_LEFT:
+        following += 1
+    split.next_bin = MISSING_WIDE_BIN if following == n else out.tags[following] // TAG_BIN
+    has_missing = out.tags[n - 1] & TAG_MISSING_LEFT != 0
+    split.missing_left = as_int(tag & TAG_MISSING_LEFT != 0) if has_missing else -1
+
+
+@inlined
+def total_of_node(kind: Stat, node: PartitionNode) -> Stat:
+    """Return the statistic of all the node's rows, of the same type as `kind`."""
+    if len(kind) == 2:
+        return Packed(node.total.count + (node.total.weight << 32), node.total.sum)
+    return Moments(node.total.count, node.total.sum, node.total.weight, node.total.square)
+
+
+@inlined
+def _is_below_resolution(weight: int, n_rows: int, l2: float) -> bool:
+    return 0 < weight + l2 < n_rows * LEAST_STEPS
+
+
+@inlined
+def _mark_below_resolution(
+    search: Search, node: PartitionNode, total: Stat, out: Candidates, n: int, top: int
+) -> int:
+    """A light side's Newton gain has no bound. So its cut wins, and the node is scored in floats.
+
+    Returns the highest gain. On a GPU, `gain` does this.
+    """
+    steps, whole = node.scale.weight_scale, unpacked(total)
+    l2 = search.scorer.l2 * steps
+    if bits_float(node.lightest) * steps < LEAST_STEPS and l2 < whole.n_rows * LEAST_STEPS:
+        for i in range(n):
+            left = unpacked(load(total, out.stats, i))
+            on_right = _is_below_resolution(
+                whole.weight - left.weight, whole.n_rows - left.n_rows, l2
+            )
+            if out.gains[i] != NO_GAIN and (
+                on_right or _is_below_resolution(left.weight, left.n_rows, l2)
+            ):
+                top = out.gains[i] = ordered(np.inf)
+    return top
+
+
+_marked = by_statistic(
+    dict.fromkeys(Statistic, inlined(lambda search, node, total, out, n, top: top))
+    | {Statistic.GRADIENTS: _mark_below_resolution}
+)
+
+
+@inner
+def keep_splits(
+    search: Search, node: PartitionNode, total: Stat, out: Candidates, n: int, position: int
+) -> None:
+    """Score one feature's n candidates."""
+    top, first, stop = score(search.scorer, scale_of(node.scale), total, out, n), 0, n
+    top = _marked(search.scorer.criterion)(search, node, total, out, n, top)
+    if not search.keeps_all:
+        if top == NO_GAIN or unordered(top) <= node.split.gain:
+            return
+        for i in range(n):
+            if out.gains[i] == top and (out.gains[first] != top or out.tags[i] < out.tags[first]):
+                first = i
+        stop, node.feature = first + 1, search.features[position]
+    for i in range(first, stop):
+        split = search.every[search.n_kept[0]] if search.keeps_all else node.split
+        _write_split(split, total, out, n, i, position)
+        if search.keeps_all:
+            search.n_kept[0] += split.count < unpacked(total).n_rows

@@ -1,0 +1,68 @@
+"""The memory in which a thread searches the split finder's nodes. It is kept between searches."""
+
+import threading
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuforest.backends.cpu.data.matrix import Bins
+from gpuforest.backends.cpu.finder.scored_splits import Search, is_allowed
+from gpuforest.backends.cpu.finder.view import PartitionView
+from gpuforest.backends.cpu.split.candidates import Candidates, new_candidates
+from gpuforest.backends.cpu.split.histogram import STRIDE, Block, Selection, new_block
+from gpuforest.backends.cpu.split.statistics import WIDE
+from gpuforest.core.arrays import aligned_zeros
+from gpuforest.core.constants import N_BINS
+from gpuforest.core.intrinsics import Pointer
+from gpuforest.core.jit import inlined
+
+MAX_CHOSEN = 64  # The most features whose histograms are built together.
+_local = threading.local()
+
+
+class FinderScratch(NamedTuple):
+    block: Block
+    candidates: Candidates
+    features: Pointer[int]  # Those that `choose_features` chose,
+    positions: Pointer[int]  # and their positions among the features of the search.
+    hists: Pointer[int]  # A histogram for each of those.
+    small_hist: Pointer[int]  # One histogram for a node of few rows, zero between uses,
+    marks: Pointer[int]  # and a bit for each of its bins that has rows.
+
+
+def thread_scratch() -> FinderScratch:
+    """Return the calling thread's scratch, which is allocated at its first search."""
+    if not hasattr(_local, "scratch"):
+        _local.scratch = FinderScratch(
+            block=new_block(),
+            candidates=new_candidates(),
+            features=np.empty(MAX_CHOSEN, np.int32),
+            positions=np.empty(MAX_CHOSEN, np.int64),
+            hists=aligned_zeros(MAX_CHOSEN * STRIDE * len(WIDE)),
+            small_hist=aligned_zeros(STRIDE * len(WIDE)),
+            marks=aligned_zeros(N_BINS // 64),
+        )
+    return _local.scratch
+
+
+@inlined
+def choose_features(
+    held: PartitionView,
+    search: Search,
+    node: int,
+    positions: tuple[int, int],
+    limit: int,
+    needs_all: bool,
+    scratch: FinderScratch,
+) -> tuple[Selection, int]:
+    """Choose up to `limit` features from a range of positions, and note them in `scratch`.
+
+    Unless `needs_all` is set, those that the node may not use are skipped. Return the selection,
+    and the position from which to go on.
+    """
+    (position, stop), n = positions, 0
+    while position < stop and n < limit:
+        scratch.positions[n], scratch.features[n] = position, search.features[position]
+        n += needs_all or is_allowed(search, node, position)
+        position += 1
+    return Selection(Bins(held.bins, held.row_stride, 1), scratch.features, n), position

@@ -1,0 +1,151 @@
+"""Searching features of any number of bins, by which rows are sorted. Twin:
+kernels/finder/sorted.cu.
+
+Here the missing bin is taken to be the feature's width, so that it adds no digits to the sort.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuforest.backends.cpu.finder.class_search import NodeClasses, swept_node
+from gpuforest.backends.cpu.finder.scored_splits import Search, is_allowed, keep_splits
+from gpuforest.backends.cpu.finder.scratch import thread_scratch
+from gpuforest.backends.cpu.finder.view import PartitionView, rows_of
+from gpuforest.backends.cpu.simd import add_to, load
+from gpuforest.backends.cpu.split.candidates import (
+    MAX_CANDIDATES,
+    TAG_MISSING_LEFT,
+    Candidates,
+    list_side,
+    new_candidates,
+)
+from gpuforest.backends.cpu.split.criteria import by_target
+from gpuforest.backends.cpu.split.histogram import clear
+from gpuforest.backends.cpu.split.statistics import WIDE, IndexedRows, entry_at, stat_of
+from gpuforest.backends.cpu.split.sweep import SortedRows, SweptNode, bin_in, sort_key, sweep
+from gpuforest.core.arrays import Integers, Records
+from gpuforest.core.intrinsics import Pointer, as_int, at, bit_length, pointers
+from gpuforest.core.jit import compiled, inlined, inner
+
+_DIGIT_BITS = 11
+
+
+class SortScratch(NamedTuple):
+    candidates: Candidates
+    keys: Pointer[int]  # Twice the rows of a node, to sort from one half to the other.
+    counts: Pointer[int]  # By digit.
+    moved: Pointer[int]  # As in SweptClasses.
+
+
+class _Column(NamedTuple):
+    """The bins of one feature."""
+
+    bins: Pointer[int]
+    stride: int
+    width: int
+
+
+def new_sort_scratch(n_rows: int, n_candidates: int, n_classes: int) -> SortScratch:
+    """Return scratch for nodes of at most so many rows, and features of so many candidates."""
+    fits = n_candidates <= MAX_CANDIDATES
+    return SortScratch(
+        candidates=thread_scratch().candidates if fits else new_candidates(n_candidates),
+        keys=np.empty(2 * n_rows, np.int64),
+        counts=np.empty(2**_DIGIT_BITS, np.int64),
+        moved=np.zeros(n_classes, np.int64),
+    )
+
+
+@inlined
+def _bin_at(column: _Column, row: int) -> int:
+    return min(as_int(column.bins[row * column.stride]), column.width)
+
+
+@inlined
+def _sort_by_digit(
+    keys: Pointer[int], to: Pointer[int], n: int, shift: int, bits: int, counts: Pointer[int]
+) -> None:
+    """Copy n keys to `to`, stably sorted by the `bits` bits from bit `shift` on."""
+    mask, place = (1 << bits) - 1, 0
+    clear(counts, mask + 1)
+    for i in range(n):
+        counts[keys[i] >> shift & mask] += 1
+    for digit in range(mask + 1):
+        counts[digit], place = place, place + counts[digit]
+    for i in range(n):
+        digit = keys[i] >> shift & mask
+        to[counts[digit]] = keys[i]
+        counts[digit] += 1
+
+
+@inner
+def _sort(rows: IndexedRows, column: _Column, scratch: SortScratch) -> SortedRows:
+    """Sort rows by bin, with a radix sort whose digits have about as many values as there are rows.
+
+    The keys hold the rows' numbers.
+    """
+    n_present = n = rows.n
+    keys, spare, n_bits = scratch.keys, at(scratch.keys, n), max(1, bit_length(column.width))
+    for i in range(n):
+        row = entry_at(rows, i).row
+        keys[i] = sort_key(_bin_at(column, row), row)
+    n_digits = -(-n_bits // min(max(4, bit_length(n)), _DIGIT_BITS))
+    bits = -(-n_bits // n_digits)
+    for digit in range(n_digits):
+        _sort_by_digit(keys, spare, n, 32 + digit * bits, bits, scratch.counts)
+        keys, spare = spare, keys
+    while n_present and bin_in(keys[n_present - 1]) == column.width:
+        n_present -= 1
+    return SortedRows(keys, n_present, n)
+
+
+@inner
+def _list_sorted(node: SweptNode, rows: IndexedRows, column: _Column, scratch: SortScratch) -> int:
+    """List a feature's candidates by sorting and sweeping the rows, and return their number."""
+    return sweep(node, _sort(rows, column, scratch), None, 0, scratch.candidates, 0)
+
+
+@inner
+def _list_sums(node: SweptNode, rows: IndexedRows, column: _Column, scratch: SortScratch) -> int:
+    """List a feature's candidates, and return their number.
+
+    If a histogram fits in the scratch of the keys, the rows need no sorting.
+    """
+    hist, width, out = scratch.keys, column.width, scratch.candidates
+    if (width + 1) * len(WIDE) > 2 * rows.n:
+        return _list_sorted(node, rows, column, scratch)
+    clear(hist, (width + 1) * len(WIDE))
+    for i in range(rows.n):
+        add_to(hist, _bin_at(column, entry_at(rows, i).row), stat_of(WIDE, rows, i))
+    n, missing = list_side(WIDE, hist, width, 0, out, 0), load(WIDE, hist, width)
+    return list_side(missing, hist, width, TAG_MISSING_LEFT, out, n) if missing.n_rows else n
+
+
+_list = by_target(sums=_list_sums, classes=_list_sorted)
+
+
+@compiled
+def split_sorted(
+    held: PartitionView,
+    widths: Integers,
+    search: Search,
+    nodes: Records,
+    positions: tuple[int, int],
+    classes: NodeClasses,
+    scratch: SortScratch,
+) -> None:
+    """Search a range of positions in each node, for a dense table of any number of bins."""
+    held, search, criterion = pointers(held), pointers(search), search.scorer.criterion
+    classes, scratch = pointers(classes), pointers(scratch)
+    for position in range(positions[0], positions[1]):
+        feature = as_int(search.features[position])
+        bins = at(held.bins, feature * held.feature_stride)
+        column = _Column(bins, held.row_stride, widths[feature])
+        for index in range(len(nodes)):
+            if is_allowed(search, index, position):
+                node = nodes[index]
+                rows = rows_of(criterion, held, node, node.start, node.stop)
+                swept = swept_node(criterion, held, node, classes, index, scratch.moved)
+                n = _list(criterion)(swept, rows, column, scratch)
+                keep_splits(search, node, swept.total, scratch.candidates, n, position)

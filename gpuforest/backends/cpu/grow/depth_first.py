@@ -1,0 +1,224 @@
+"""Growing trees, depth first from left to right, so that branches come out in preorder."""
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from gpuforest.backends.cpu.grow.leaves import close_class_leaf, close_value_leaf
+from gpuforest.backends.cpu.grow.samples import Sample
+from gpuforest.backends.cpu.split.monotonic import (
+    Bounded,
+    Constraints,
+    bound_children,
+    middle_of,
+    sign_of_internal_node,
+)
+from gpuforest.backends.cpu.split.statistics import (
+    BY_COUNT,
+    Extremes,
+    RowSet,
+    Scale,
+    Stat,
+    extremes_of,
+    new_scale,
+    uncentred,
+)
+from gpuforest.backends.cpu.split.workspace import Growth, Node, Pending, Workspace, may_split
+from gpuforest.backends.cpu.splitters.choice import arrange_leaf, open_tree, split_node
+from gpuforest.backends.sampling.bootstrap import hashed
+from gpuforest.core.arrays import Integers, Records
+from gpuforest.core.constants import CATEGORY_WORDS, MIN_SPAN
+from gpuforest.core.intrinsics import Pointer, as_int, at, if_present, pointers
+from gpuforest.core.jit import compiled, inlined, inner
+from gpuforest.core.records import Entry, InternalNode, dtype_of
+from gpuforest.model.tree import TreeArrays
+
+NO_PARENT = -1
+
+
+class Progress(Protocol):
+    n_roots: int
+    n_pending: int
+    n_internal_nodes: int
+    n_leaves: int
+
+
+PENDING, PROGRESS = dtype_of(Pending, np.int32), dtype_of(Progress)
+
+
+class Agenda(NamedTuple):
+    """What is still to do, which lets a call of `grow` be resumed."""
+
+    roots: Records
+    stack: Records
+    progress: Records  # One.
+    sets: Integers  # By branch, if features are cut into sets.
+
+
+@compiled
+def grow(
+    growth: Growth,
+    constraints: Constraints | None,
+    work: Workspace,
+    sample: Sample,
+    trees: TreeArrays,
+    agenda: Agenda,
+    n_steps: int,
+) -> None:
+    """Grow the roots' trees end to end, until the stack is full or `n_steps` nodes are done."""
+    growth, work = pointers(growth), pointers(work)
+    sample, trees = pointers(sample), pointers(trees)
+    stack: Pointer[Pending] = pointers(agenda.stack)
+    progress: Progress = agenda.progress[0]
+    while n_steps and progress.n_pending < len(agenda.stack) and not growth.is_cancelled[0]:
+        if progress.n_pending == 0:
+            if progress.n_roots == len(agenda.roots):
+                return
+            _open_root(agenda.roots[progress.n_roots], stack, progress)
+            buffer = _entries_at(sample, 0, as_int(stack[0].depth))
+            open_tree(work.splitter)(growth, work, buffer, stack[0])
+        pending, internal_node = (
+            stack[progress.n_pending - 1],
+            trees.internal_nodes[progress.n_internal_nodes],
+        )
+        if pending.parent != NO_PARENT:  # Its left side is complete.
+            parent: InternalNode = trees.internal_nodes[pending.parent]
+            parent.left_leaves = progress.n_leaves - parent.left_leaves
+        rows, is_searched = settle_rows(growth, sample, pending)
+        n_left = 0
+        if is_searched:
+            category_words = at(pointers(agenda.sets), CATEGORY_WORDS * progress.n_internal_nodes)
+            node = _node_of(
+                growth, pointers(constraints), rows, pending, progress.n_pending - 1, category_words
+            )
+            to = _entries_at(sample, node.start, node.depth + 1)
+            n_left = split_node(work.splitter)(growth, work, node, to, internal_node, stack)
+            if constraints is not None and n_left:
+                _bound_children(growth.kind, node, stack, internal_node, to, n_left)
+        if n_left:
+            _push_children(stack, progress, internal_node, rows.scale, n_left)
+        else:
+            home = _entries_at(sample, as_int(pending.start), 0)
+            arrange_leaf(work.splitter)(growth, work, rows, home, as_int(pending.depth))
+            _close_leaf(growth, trees, progress, rows)
+        n_steps -= 1
+
+
+@inlined
+def _open_root(root: Pending, stack: Pointer[Pending], progress: Progress) -> None:
+    root.first_leaf = progress.n_internal_nodes = progress.n_leaves
+    stack[0], progress.n_pending, progress.n_roots = root, 1, progress.n_roots + 1
+
+
+@inlined
+def _entries_at(sample: Sample, start: int, depth: int) -> Pointer[Entry]:
+    return at(sample.odd if depth & 1 else sample.even, start)
+
+
+@inlined
+def settle_rows(growth: Growth, sample: Sample, pending: Pending) -> tuple[RowSet, bool]:
+    """A node's rows under its own scale, and whether it may split."""
+    start, depth = as_int(pending.start), as_int(pending.depth)
+    entries, n = _entries_at(sample, start, depth), pending.stop - start
+    scale, differs = Scale(pending.centre, pending.unit, 1.0, growth.sum_scale, 1.0), False
+    if may_split(growth, n, depth):
+        scale, differs = _settle_scale(RowSet(entries, n, sample.weights, scale), growth)
+    return RowSet(entries, n, sample.weights, scale), differs
+
+
+@inner
+def _settle_scale(rows: RowSet, growth: Growth) -> tuple[Scale, bool]:
+    """The rows keep the scale that they inherit while it resolves their targets. Also returns
+    whether those differ."""
+    if growth.has_outputs and rows.weights.by == BY_COUNT:  # They have a scale of their own.
+        return rows.scale, True
+    if growth.rescale:
+        ends = extremes_of(rows)
+        return new_scale(
+            ends if growth.is_centred else uncentred(ends), rows.n
+        ), ends.low < ends.high
+    low = high = rows.entries[0].y
+    for i in range(1, rows.n):  # From both ends, since rows may be sorted by class.
+        y = rows.entries[i >> 1 if i & 1 == 0 else rows.n - 1 - (i >> 1)].y
+        low, high = min(low, y), max(high, y)
+        if (high - low) * rows.scale.unit * rows.scale.sum_scale >= MIN_SPAN:
+            return rows.scale, True
+    fresh = new_scale(Extremes(low, high, 1.0, 1.0), rows.n)
+    return Scale(fresh.centre, fresh.unit, 1.0, rows.scale.sum_scale, 1.0), low < high
+
+
+@inlined
+def _draw_features(growth: Growth, key: np.uint64) -> int:
+    """The key's high half picks a shuffle, and its low half a place to start in it."""
+    n_features, shuffle = growth.table.n_features, as_int(key) >> 32 & growth.n_orders - 1
+    first = (as_int(key) & 0xFFFFFFFF) * n_features >> 32
+    return 2 * n_features * shuffle + first
+
+
+@inlined
+def _node_of(
+    growth: Growth,
+    constraints: Constraints | None,
+    rows: RowSet,
+    pending: Pending,
+    place: int,
+    category_words: Pointer[int],
+) -> Node:
+    has_same_scale = rows.scale.centre == pending.centre and rows.scale.unit == pending.unit
+    draw, is_kept = _draw_features(growth, pending.key), pending.is_kept and has_same_scale
+    order, start, depth = at(growth.orders, draw), as_int(pending.start), as_int(pending.depth)
+    scorer = Bounded(constraints, order, pending.lower, pending.upper)  # type: ignore[arg-type]
+    bounded: Bounded = if_present(constraints, scorer, None)  # type: ignore[assignment]
+    return Node(
+        rows, order, draw, bounded, pending.key, start, depth, place, is_kept, category_words
+    )
+
+
+@inlined
+def _bound_children(
+    kind: Stat,
+    node: Node,
+    stack: Pointer[Pending],
+    internal_node: InternalNode,
+    to: Pointer[Entry],
+    n_left: int,
+) -> None:
+    sign, rows = (
+        sign_of_internal_node(
+            node.bounded.constraints.signs, internal_node.test >> 1, internal_node
+        ),
+        node.rows,
+    )
+    moved = RowSet(to, rows.n, rows.weights, rows.scale)
+    bound_children(stack, node.place, sign, middle_of(kind, moved, n_left) if sign != 0 else 0.0)
+
+
+@inlined
+def _push_children(
+    stack: Pointer[Pending],
+    progress: Progress,
+    internal_node: InternalNode,
+    scale: Scale,
+    n_left: int,
+) -> None:
+    """The node on top becomes its right child, with the left child above it."""
+    right, left = stack[progress.n_pending - 1], stack[progress.n_pending]
+    left.start, left.stop, right.start = right.start, right.start + n_left, right.start + n_left
+    left.depth = right.depth = right.depth + 1
+    left.key, right.key = hashed(right.key, 0), hashed(right.key, 1)
+    left.centre, left.unit = right.centre, right.unit = scale.centre, scale.unit
+    left.parent, right.parent, left.is_kept = NO_PARENT, progress.n_internal_nodes, right.is_kept
+    internal_node.left_leaves = progress.n_leaves  # For now, the leaves before it.
+    progress.n_internal_nodes, progress.n_pending = (
+        progress.n_internal_nodes + 1,
+        progress.n_pending + 1,
+    )
+
+
+@inlined
+def _close_leaf(growth: Growth, trees: TreeArrays, progress: Progress, rows: RowSet) -> None:
+    if growth.n_classes:  # Not by criterion, since two classes may be grown as numbers.
+        close_class_leaf(trees, progress.n_leaves, rows)
+    else:
+        close_value_leaf(growth.scorer.criterion)(trees, progress.n_leaves, rows)
+    progress.n_leaves, progress.n_pending = progress.n_leaves + 1, progress.n_pending - 1

@@ -1,0 +1,138 @@
+"""Finding the leaves of sparse rows, a *block* of 64 at a time.
+
+The rows at a branch are bits of a word. Only those that store its feature are tested, and the rest
+go the way of zero together. So a long run of tests on features that a row lacks costs it little.
+"""
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from gpuforest.backends.cpu.data.matrix import SparseView, stored_at
+from gpuforest.backends.cpu.predict.walk import CategoricalSplits, feature_of, goes_left
+from gpuforest.core.intrinsics import (
+    Pointer,
+    as_int,
+    lowest_bit,
+    other_bits,
+    pick,
+    pointer_to,
+)
+from gpuforest.core.jit import inlined, inner
+from gpuforest.core.records import INTERNAL_NODE, InternalNode, TreeAddresses, dtype_of
+from gpuforest.model.walks import Subtree, child_of
+
+BLOCK_ROWS = 64
+
+
+class Waiting(Protocol):
+    """Rows that went right at a split, and wait at that `Subtree` until the left one is done."""
+
+    internal_node: int
+    first_leaf: int
+    n_leaves: int
+    rows: int  # As bits.
+
+
+_WAITING = dtype_of(Waiting)
+
+
+class Block(NamedTuple):
+    """Scratch for a block of rows."""
+
+    masks: Pointer[int]  # By feature: the rows that store it. Zero between uses.
+    starts: Pointer[int]  # Of each row's cells, and after the last.
+    stack: Pointer[Waiting]
+    rows: Pointer[int]  # This and the next are the result of `find_leaves`.
+    leaves: Pointer[int]
+
+
+def new_block(n_features: int) -> Block:
+    """Return the scratch that one thread needs."""
+    return Block(
+        masks=np.zeros(n_features, np.int64),
+        starts=np.empty(BLOCK_ROWS + 1, np.int64),
+        stack=np.empty(BLOCK_ROWS, _WAITING),
+        rows=np.empty(BLOCK_ROWS, np.int64),
+        leaves=np.empty(BLOCK_ROWS, np.int64),
+    )
+
+
+@inlined
+def fill_block(block: Block, matrix: SparseView, start: int, n_rows: int) -> None:
+    for i in range(n_rows + 1):
+        block.starts[i] = matrix.starts[start + i]
+    for i in range(n_rows):
+        for cell in range(block.starts[i], block.starts[i + 1]):
+            block.masks[matrix.features[cell]] |= 1 << i
+
+
+@inlined
+def clear_block(block: Block, matrix: SparseView, n_rows: int) -> None:
+    for cell in range(block.starts[0], block.starts[n_rows]):
+        block.masks[matrix.features[cell]] = 0
+
+
+@inlined
+def _value_in(block: Block, matrix: SparseView, i: int, feature: int) -> float:
+    """Of a row that stores the feature. Few tests need one, so a search is the cheapest."""
+    cell, n = block.starts[i], block.starts[i + 1] - block.starts[i]
+    while n > 1:
+        cell, n = cell + pick(matrix.features[cell + (n >> 1)] <= feature, n >> 1, 0), n - (n >> 1)
+    return stored_at(matrix.values, cell)
+
+
+@inlined
+def _on_left(
+    block: Block,
+    matrix: SparseView,
+    internal_node: InternalNode,
+    members: int,
+    rows: int,
+    sets: CategoricalSplits,
+) -> int:
+    feature = feature_of(internal_node, sets)
+    waiting = rows & block.masks[feature]
+    left = (rows ^ waiting) & -as_int(goes_left(internal_node, members, 0.0, sets))
+    while waiting:
+        i, waiting = lowest_bit(waiting), other_bits(waiting)
+        left |= (
+            as_int(goes_left(internal_node, members, _value_in(block, matrix, i, feature), sets))
+            << i
+        )
+    return left
+
+
+@inner
+def find_leaves(
+    block: Block, matrix: SparseView, tree: TreeAddresses, rows: int, sets: CategoricalSplits
+) -> int:
+    """List the rows whose bits are set, and their leaves. Returns how many they are."""
+    internal_nodes: Pointer[InternalNode] = pointer_to(tree.internal_nodes, INTERNAL_NODE)
+    here, n_waiting, n = Subtree(0, 0, tree.n_leaves), 0, 0
+    while True:
+        while here.n_leaves > 1:
+            left = _on_left(
+                block, matrix, internal_nodes[here.internal_node], tree.members, rows, sets
+            )
+            left_leaves = as_int(internal_nodes[here.internal_node].left_leaves)
+            right = child_of(here, left_leaves, False)
+            if left == 0:
+                here = right
+                continue
+            if left != rows:
+                waiting, n_waiting = block.stack[n_waiting], n_waiting + 1
+                waiting.internal_node, waiting.first_leaf, waiting.n_leaves = right
+                waiting.rows = rows ^ left
+            here, rows = child_of(here, left_leaves, True), left
+        while rows:
+            block.rows[n], block.leaves[n] = lowest_bit(rows), here.first_leaf
+            n, rows = n + 1, other_bits(rows)
+        if n_waiting == 0:
+            return n
+        n_waiting -= 1
+        waiting = block.stack[n_waiting]
+        here, rows = (
+            Subtree(waiting.internal_node, waiting.first_leaf, waiting.n_leaves),
+            waiting.rows,
+        )

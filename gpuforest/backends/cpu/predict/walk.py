@@ -1,0 +1,165 @@
+"""Finding leaves in trees as they are stored. CUDA twin: kernels/predict/predict.cu.
+
+Walkers take turns, as model/walks.py describes. Each prefetches its next node a whole round before
+it needs it.
+"""
+
+from typing import NamedTuple, Protocol, SupportsInt
+
+import numpy as np
+
+from gpuforest.backends.cpu.data.matrix import MatrixView
+from gpuforest.core.arrays import Integers
+from gpuforest.core.constants import IS_CATEGORICAL, N_BINS
+from gpuforest.core.intrinsics import (
+    Pointer,
+    as_int,
+    at,
+    pick,
+    pointer_to,
+    pointers,
+    prefetch,
+    rarely,
+)
+from gpuforest.core.jit import inlined, inner
+from gpuforest.core.records import INTERNAL_NODE, InternalNode, TreeAddresses, dtype_of
+from gpuforest.model.walks import Subtree, child_of, in_turns
+
+
+class Test(Protocol):
+    """What a branch asks of a row."""
+
+    threshold: float
+
+    @property
+    def test(self) -> SupportsInt: ...
+
+
+class Walker(Protocol):
+    internal_node: int  # An address, as is the row.
+    row: int
+    leaf: int  # The first of those in reach.
+    n_leaves: int  # Those in reach.
+    members: int  # An address.
+
+
+class Walk(NamedTuple):
+    """Scratch, N_WALKERS long."""
+
+    walkers: Pointer[Walker]
+    walking: Pointer[int]  # A bit for each that is still under way.
+    ends: Pointer[int]  # This and the rest are the caller's.
+    rows: Pointer[int]
+    leaves: Pointer[int]
+
+
+CategoricalSplits = (
+    bool | None
+)  # Whether trees have sets. None if not, which compiles a walk without them.
+N_WALKERS = 128  # Their rows and branches should fit the first-level cache.
+_WALKER, _INTERNAL_NODE_BYTES = dtype_of(Walker), INTERNAL_NODE.itemsize
+WALK_SHAPE = 4 + _WALKER.itemsize // 8, N_WALKERS
+
+
+@inlined
+def lay_out(words: Integers) -> Walk:
+    """In one array of WALK_SHAPE, since more would slow the prediction of a single row."""
+    walkers: Pointer[Walker] = pointer_to(words.ctypes.data + 4 * words.strides[0], _WALKER)
+    a, n = pointers(words), N_WALKERS
+    return Walk(walkers, a, at(a, n), at(a, 2 * n), at(a, 3 * n))
+
+
+@inlined
+def start_walker(walker: Walker, tree: TreeAddresses, matrix: MatrixView, row: int) -> None:
+    walker.internal_node, walker.row = tree.internal_nodes, matrix.address + row * matrix.row_stride
+    walker.leaf, walker.n_leaves = 0, tree.n_leaves
+    walker.members = tree.members
+
+
+@inlined
+def _categories_of(internal_node: Test, members: int) -> tuple[Pointer[float], int]:
+    """Return the sorted categories that a categorical split lists, and their number.
+
+    `members` is the address of the tree's categories. The split has no threshold, and keeps its
+    range of them in that field: see `Tree`.
+    """
+    start, count = (
+        as_int(internal_node.threshold) // N_BINS,
+        as_int(internal_node.threshold) % N_BINS,
+    )
+    return at(pointer_to(members, np.float64), start), count
+
+
+@inlined
+def is_listed(value: float, internal_node: Test, members: int) -> bool:
+    """Return whether a categorical split lists this value, by bisection."""
+    first, n = _categories_of(internal_node, members)
+    while n > 1:
+        first, n = at(first, pick(first[n >> 1] <= value, n >> 1, 0)), n - (n >> 1)
+    return first[0] == value
+
+
+@inlined
+def feature_of(internal_node: Test, sets: CategoricalSplits) -> int:
+    return (
+        as_int(internal_node.test)
+        if sets is None
+        else as_int(internal_node.test) & IS_CATEGORICAL - 1
+    ) >> 1
+
+
+@inlined
+def goes_left(internal_node: Test, members: int, given: float, sets: CategoricalSplits) -> bool:
+    value: float = np.float64(given)
+    if sets is not None and as_int(internal_node.test) & IS_CATEGORICAL:
+        is_member = is_listed(value, internal_node, members)
+        value = (np.inf if as_int(internal_node.test) & 1 else -np.inf) if is_member else np.nan
+    if rarely(value != value):
+        value = -np.inf if as_int(internal_node.test) & 1 else np.nan
+    return value <= internal_node.threshold
+
+
+@inlined
+def _is_under_way(
+    i: int, walkers: Pointer[Walker], dtype: type[np.floating], stride: int, sets: CategoricalSplits
+) -> bool:
+    return walkers[i].n_leaves > 1
+
+
+@inlined
+def _step(
+    i: int, walkers: Pointer[Walker], dtype: type[np.floating], stride: int, sets: CategoricalSplits
+) -> bool:
+    """Move walker i to the child that its row goes to. Return whether it has further to go."""
+    walker = walkers[i]
+    internal_nodes: Pointer[InternalNode] = pointer_to(walker.internal_node, INTERNAL_NODE)
+    value = pointer_to(walker.row + feature_of(internal_nodes[0], sets) * stride, dtype)[0]
+    is_left = goes_left(internal_nodes[0], walker.members, value, sets)
+    here = Subtree(0, walker.leaf, walker.n_leaves)  # Its nodes are counted from this one.
+    child = child_of(here, as_int(internal_nodes[0].left_leaves), is_left)
+    prefetch(internal_nodes, child.internal_node)
+    walker.internal_node += child.internal_node * _INTERNAL_NODE_BYTES
+    walker.leaf, walker.n_leaves = child.first_leaf, child.n_leaves
+    return child.n_leaves > 1
+
+
+_start, _take_turns = in_turns(_is_under_way, _step)
+
+
+@inlined
+def _walk_all(
+    dtype: type[np.floating], stride: int, walk: Walk, n_walkers: int, sets: CategoricalSplits
+) -> None:
+    arguments = walk.walkers, dtype, stride, sets
+    n_under_way = _start(walk.walking, n_walkers, arguments)
+    while n_under_way:
+        n_under_way = _take_turns(walk.walking, n_walkers, arguments)
+
+
+@inner
+def walk_all(matrix: MatrixView, walk: Walk, n_walkers: int, sets: CategoricalSplits) -> None:
+    """Take the first walkers to their leaves."""
+    if matrix.is_double:
+        _walk_all(np.float64, matrix.feature_stride, walk, n_walkers, sets)
+    else:
+        _walk_all(np.float32, matrix.feature_stride, walk, n_walkers, sets)

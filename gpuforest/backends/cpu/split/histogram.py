@@ -1,0 +1,222 @@
+"""Adding rows to per-bin statistics. CUDA twin: kernels/splitters/histogram/histogram.cuh."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuforest.backends.cpu.data.matrix import Bins
+from gpuforest.backends.cpu.simd import accumulator, add_to, load, store_words
+from gpuforest.backends.cpu.split.statistics import (
+    AnyRows,
+    ByType,
+    Moments,
+    Packed,
+    Stat,
+    entry_at,
+    integer_weight_of,
+    prefetcher,
+    stat_of,
+    weight_of,
+)
+from gpuforest.core.arrays import aligned_empty
+from gpuforest.core.constants import N_BINS
+from gpuforest.core.intrinsics import Pointer, at, prefetch, word_at
+from gpuforest.core.jit import by_class_of, inlined, inner
+
+STRIDE = N_BINS + 4  # Bins from one feature to the next; 4 KiB would alias in the cache.
+BLOCK = 2048  # Rows added to a few features at a time, which then fit the first-level cache.
+FEATURES_AT_ONCE = 32  # Features whose histograms are built together.
+_NEAR = 64
+_AHEAD = 24  # Rows between a prefetch of bins and their use.
+_TARGETS_AHEAD = 32  # The same, for targets and weights.
+
+
+class Selection(NamedTuple):
+    """Some features of some bins. The k-th listed has the k-th histogram."""
+
+    bins: Bins
+    features: Pointer[int]
+    n: int
+
+
+class Block(NamedTuple):
+    """Scratch: the statistics of a block of rows, and where their bins are."""
+
+    stats: Pointer[int]
+    offsets: Pointer[int]
+
+
+class ClassWeight(NamedTuple):
+    """The statistic of rows of one class."""
+
+    n_rows: int
+    weight: int
+
+
+ONE_CLASS = ClassWeight(0, 0)
+
+
+def new_block() -> Block:
+    return Block(aligned_empty(4 * BLOCK, np.int64), np.zeros(BLOCK + _AHEAD, np.int64))
+
+
+@inlined
+def histogram_at(kind: tuple[int, ...], hists: Pointer[int], k: int) -> Pointer[int]:
+    return at(hists, k * STRIDE * len(kind))
+
+
+@inlined
+def _add_listed(
+    kind: tuple[int, ...],
+    bins: Bins,
+    features: tuple[int, ...],
+    block: Block,
+    n: int,
+    hists: Pointer[int],
+) -> None:
+    step, first, last = bins.feature_stride, features[0], features[0]
+    for k in range(len(features)):
+        first, last = min(first, features[k]), max(last, features[k])
+    for i in range(n):
+        ahead = at(bins.data, block.offsets[i + _AHEAD])
+        if (last - first) * step > _NEAR:
+            for k in range(len(features)):
+                prefetch(ahead, features[k] * step)
+        else:
+            prefetch(ahead, first * step)
+            prefetch(ahead, last * step)
+        row, stat = at(bins.data, block.offsets[i]), load(kind, block.stats, i)
+        for k in range(len(features)):
+            add_to(histogram_at(kind, hists, k), row[features[k] * step], stat)
+
+
+@inlined
+def _are_adjacent(features: Pointer[int]) -> bool:
+    gaps = 0
+    for k in range(1, 8):
+        gaps |= features[k] - features[0] - k
+    return gaps == 0
+
+
+@inlined
+def _add_adjacent(
+    kind: tuple[int, ...], data: Pointer[int], block: Block, n: int, hists: Pointer[int]
+) -> None:
+    """As `_add_listed` for the eight features from `data` on, whose bins are one load."""
+    for i in range(n):
+        prefetch(data, block.offsets[i + _AHEAD] + 7)
+        word, stat = word_at(data, block.offsets[i]), load(kind, block.stats, i)
+        for k in range(8):
+            add_to(histogram_at(kind, hists, k), word >> 8 * k & 0xFF, stat)
+
+
+@inner
+def _add_block(
+    kind: tuple[int, ...], chosen: Selection, block: Block, n: int, hists: Pointer[int]
+) -> None:
+    """A few features to a pass, each number of them in an unrolled loop.
+
+    Without the loop for adjacent features, a search of all takes 1.2 times as long; without those
+    for 2, 3, 5 and 6, fits that draw few take up to 1.15 times.
+    """
+    bins, k = chosen.bins, 0
+    while k < chosen.n:
+        f, own, n_left = at(chosen.features, k), histogram_at(kind, hists, k), chosen.n - k
+        if n_left >= 8 and bins.feature_stride == 1 and _are_adjacent(f):
+            _add_adjacent(kind, at(bins.data, f[0]), block, n, own)
+            k += 8
+        elif n_left >= 8 and bins.feature_stride == 1 and len(kind) <= 2:
+            eight = f[0], f[1], f[2], f[3], f[4], f[5], f[6], f[7]
+            _add_listed(kind, bins, eight, block, n, own)
+            k += 8
+        elif n_left == 6:
+            _add_listed(kind, bins, (f[0], f[1], f[2], f[3], f[4], f[5]), block, n, own)
+            k += 6
+        elif n_left == 5:
+            _add_listed(kind, bins, (f[0], f[1], f[2], f[3], f[4]), block, n, own)
+            k += 5
+        elif n_left >= 4:
+            _add_listed(kind, bins, (f[0], f[1], f[2], f[3]), block, n, own)
+            k += 4
+        elif n_left == 3:
+            _add_listed(kind, bins, (f[0], f[1], f[2]), block, n, own)
+            k += 3
+        elif n_left >= 2:
+            _add_listed(kind, bins, (f[0], f[1]), block, n, own)
+            k += 2
+        else:
+            _add_listed(kind, bins, (f[0],), block, n, own)
+            k += 1
+
+
+@inlined
+def _class_weight_of(kind: ClassWeight, rows: AnyRows, i: int) -> ClassWeight:
+    return ClassWeight(1, integer_weight_of(weight_of(rows.weights, entry_at(rows, i)), rows.scale))
+
+
+_statistic_of: ByType = by_class_of(
+    {Moments: stat_of, Packed: stat_of, ClassWeight: _class_weight_of}  # type: ignore[dict-item]
+)
+
+
+@inlined
+def fill_block(
+    kind: Stat | ClassWeight, rows: AnyRows, start: int, n: int, bins: Bins, block: Block
+) -> None:
+    """Write the statistics of the n rows from `start`, and the offsets of their bins, to `block`.
+
+    The loops that add a block to histograms then need not know the type of the rows.
+    """
+    for i in range(n):
+        prefetcher(rows)(rows, start + i + _TARGETS_AHEAD)
+        store_words(block.stats, i, _statistic_of(kind)(kind, rows, start + i))
+        block.offsets[i] = entry_at(rows, start + i).row * bins.stride
+
+
+@inner
+def add_rows(
+    kind: Stat | ClassWeight, rows: AnyRows, chosen: Selection, block: Block, hists: Pointer[int]
+) -> None:
+    """Add each row's statistic to its bin, in the histogram of each chosen feature."""
+    for start in range(0, rows.n, BLOCK):
+        n = min(BLOCK, rows.n - start)
+        fill_block(kind, rows, start, n, chosen.bins, block)
+        # As a plain tuple, so that all kinds of one size share the compiled loops.
+        _add_block(kind[:], chosen, block, n, hists)
+
+
+@inner
+def build_histograms(
+    kind: Stat, rows: AnyRows, chosen: Selection, block: Block, hists: Pointer[int]
+) -> None:
+    """Overwrite `hists` with the rows' histograms of the chosen features."""
+    clear(hists, chosen.n * STRIDE * len(kind))
+    add_rows(kind, rows, chosen, block, hists)
+
+
+@inlined
+def subtract_histograms(kind: Stat, parent: Pointer[int], child: Pointer[int], n: int) -> None:
+    """Turn n histograms of a parent into those of its other child, which saves reading its rows.
+
+    The sums are integers, so the result is exact. With one number for each bin:
+
+        parent       5  2  7  1
+        child        1  0  4  1
+        other child  4  2  3  0
+    """
+    for word in range(n * STRIDE * len(kind)):
+        parent[word] -= child[word]
+
+
+@inner
+def total_in(kind: Stat, hist: Pointer[int]) -> Stat:
+    total = accumulator(kind)
+    for bin in range(N_BINS):
+        add_to(total, 0, load(kind, hist, bin))
+    return load(kind, total, 0)
+
+
+@inlined
+def clear(words: Pointer[int], n: int) -> None:
+    for i in range(n):
+        words[i] = 0

@@ -1,0 +1,17 @@
+"""Putting the levels of a set in order. CUDA twin: kernels/splitters/generic/encoders.cuh."""
+
+from gpuforest.backends.cpu.splitters.generic.scratch import CategoryOrder
+from gpuforest.core.constants import MISSING_BIN
+from gpuforest.core.jit import inlined
+
+
+@inlined
+def rank_categories(categories: CategoryOrder, n: int) -> None:
+    """Fill in `code_of`, by the first n keys, and then by their bins."""
+    keys, bins = categories.keys, categories.bins
+    for j in range(n):
+        rank = 0
+        for other in range(n):
+            rank += (keys[other] < keys[j]) | ((keys[other] == keys[j]) & (bins[other] < bins[j]))
+        categories.code_of[bins[j]] = rank
+    categories.code_of[MISSING_BIN] = MISSING_BIN

@@ -1,0 +1,267 @@
+"""The generic splitter's encoder for a dense table. CUDA twin:
+kernels/splitters/generic/encoders.cuh.
+
+It gives each row of a node a one-byte local bin for a feature, and only splits between those are
+tried. Ranks or the table's bins give every threshold, categories in the order of their means give
+the best categorical split, and two local bins give one random split.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuforest.backends.cpu.data.matrix import Bins, TableView, value_at
+from gpuforest.backends.cpu.split.partition import Route
+from gpuforest.backends.cpu.split.random_thresholds import RandomSplit, draw_split
+from gpuforest.backends.cpu.split.ranks import TINY_NODE, Subtree, enter, forget, ids_at, recode
+from gpuforest.backends.cpu.split.statistics import RowSet
+from gpuforest.backends.cpu.split.workspace import Growth, Node, Pending, Workspace
+from gpuforest.backends.cpu.splitters.generic.encoding import (
+    NO_SLOT,
+    NONE_MISSING,
+    Encoded,
+    Located,
+    code_categories,
+    move_by_kept,
+    random_missing_bin,
+)
+from gpuforest.backends.cpu.splitters.generic.output_terms import sum_batch
+from gpuforest.backends.cpu.splitters.generic.scratch import (
+    DenseEncoder,
+    GenericSplitter,
+    LocalBinSearch,
+    MedianScorer,
+    OutputScorer,
+)
+from gpuforest.backends.cpu.splitters.histogram.large import rebin
+from gpuforest.core.constants import MISSING_BIN, N_BINS, SMALL_NODE
+from gpuforest.core.intrinsics import Pointer, as_int, at, prefetch
+from gpuforest.core.jit import by_class_of, inlined, inner
+from gpuforest.core.records import Entry
+from gpuforest.model.thresholds import threshold_between
+
+_BLOCK = 64
+
+_Work = Workspace[GenericSplitter[DenseEncoder]]
+
+
+class DenseBatch(NamedTuple):
+    """The n features from position `start` up to `stop`, all of which have been encoded."""
+
+    n: int
+    start: int
+    stop: int
+
+
+@inner
+def _random_split(table: TableView, node: Node, feature: int) -> RandomSplit:
+    """Return a feature's random split, between its least and greatest value in the node."""
+    low, high, rows = np.inf, -np.inf, node.rows
+    for i in range(rows.n):
+        value = value_at(table.matrix, rows.entries[i].row, feature)
+        low, high = value if value < low else low, value if value > high else high
+    return draw_split(node.key, feature, low, high)
+
+
+@inlined
+def _code_at_random(
+    table: TableView, node: Node, feature: int, sign: int, codes: Pointer[int]
+) -> None:
+    """Give each row the local bin 0 if it goes left of the feature's random split, and else 1."""
+    threshold, missing_left = _random_split(table, node, feature)
+    missing = random_missing_bin(sign, as_int(missing_left))
+    for i in range(node.rows.n):
+        value = value_at(table.matrix, node.rows.entries[i].row, feature)
+        codes[i] = as_int(value > threshold) if value == value else missing
+
+
+@inlined
+def _code_by_rank(
+    table: TableView, subtree: Subtree, node: Node, feature: int, codes: Pointer[int]
+) -> int:
+    """Give a small node's rows their ranks as local bins, and return how many there may be."""
+    ids = ids_at(subtree, node.start, node.depth)
+    coding, start = subtree.codings[feature], node.start
+    if start >= coding.tiny_until and (node.rows.n <= TINY_NODE or start >= coding.coded_until):
+        recode(table, subtree, node.rows, ids, start, feature)
+    own = at(subtree.codes, coding.slot * subtree.stride)
+    for i in range(node.rows.n):
+        codes[i] = own[ids[i]]
+    return TINY_NODE if start < coding.tiny_until else coding.width
+
+
+@inlined
+def _rebin_if_single_bin(
+    table: TableView, work: Workspace, rows: RowSet, feature: int, codes: Pointer[int]
+) -> int:
+    """If all rows share one inexact bin, bin them afresh. Return how many local bins there are."""
+    if not table.n_inexact[feature]:
+        return table.widths[feature]
+    only = MISSING_BIN
+    for i in range(rows.n):
+        if codes[i] != only and codes[i] != MISSING_BIN:
+            if only != MISSING_BIN:
+                return table.widths[feature]
+            only = as_int(codes[i])
+    is_inexact = only != MISSING_BIN and table.is_inexact[feature * N_BINS + only] != 0
+    if not (is_inexact and rebin(table.matrix, rows, feature, work.own_bins)):
+        return table.widths[feature]
+    for i in range(rows.n):
+        codes[i] = work.own_bins[rows.entries[i].row]
+    return MISSING_BIN
+
+
+@inner
+def _gather_bins(
+    bins: Bins, rows: RowSet, features: Pointer[int], n: int, coded: LocalBinSearch
+) -> None:
+    """A block of rows at a time, so that their bins are fetched once for all the features."""
+    for start in range(0, rows.n, _BLOCK):
+        stop = min(start + _BLOCK, rows.n)
+        for i in range(stop, min(stop + _BLOCK, rows.n)):
+            prefetch(bins.data, rows.entries[i].row * bins.stride + features[0])
+        for k in range(0, n, 2):
+            other = min(k + 1, n - 1)
+            first, second = at(bins.data, features[k]), at(bins.data, features[other])
+            to_first = at(coded.codes, k * coded.stride)
+            to_second = at(coded.codes, other * coded.stride)
+            for i in range(start, stop):
+                place = rows.entries[i].row * bins.stride
+                to_first[i], to_second[i] = first[place], second[place]
+
+
+@inlined
+def open_tree(growth: Growth, work: _Work, _: Pointer[Entry], root: Pending) -> None:
+    """Forget what the last tree found out about its features."""
+    forget(work.splitter.encoder.subtree, growth.table.n_features)
+
+
+@inlined
+def open_node(growth: Growth, work: _Work, node: Node) -> None:
+    """Give the rows of a small node their ids, by which its subtree keeps their ranks."""
+    if node.rows.n <= SMALL_NODE:
+        enter(growth.table, work.splitter.encoder.subtree, node.rows, node.start, node.depth)
+
+
+@inlined
+def _sum_nothing(coded: LocalBinSearch, rows: RowSet, n_features: int) -> None:
+    pass
+
+
+_sum_batch = by_class_of({OutputScorer: sum_batch, MedianScorer: _sum_nothing})
+
+
+@inlined
+def open_batch(growth: Growth, work: _Work, node: Node, start: int, n_drawn: int) -> DenseBatch:
+    """Encode as many drawn features as fit the cache, or one further feature, and return them.
+
+    The k-th has slot k, and `n_codes[k]` local bins, or none if it is known to be constant.
+    """
+    coded, subtree, table = work.splitter.coded, work.splitter.encoder.subtree, growth.table
+    n, features = max(1, min(coded.n_together, n_drawn - start)), at(node.order, start)
+    rows, bins, is_large = node.rows, table.bins, node.rows.n > SMALL_NODE
+    is_gathered = is_large and not coded.is_random
+    if is_gathered:
+        _gather_bins(bins, rows, features, n, coded)
+    for k in range(n):
+        feature, codes = as_int(features[k]), at(coded.codes, k * coded.stride)
+        if not is_large and node.start < subtree.codings[feature].constant_until:
+            coded.n_codes[k] = 0
+        elif coded.is_categorical[feature]:
+            if not is_gathered:
+                for i in range(rows.n):
+                    codes[i] = bins.data[rows.entries[i].row * bins.stride + feature]
+            if not coded.orders_late:
+                code_categories(coded, node, feature, codes)
+            coded.n_codes[k] = max(2, table.widths[feature])
+        elif coded.is_random:
+            _code_at_random(table, node, feature, as_int(coded.signs[feature]), codes)
+            coded.n_codes[k] = 2
+        elif is_large:
+            coded.n_codes[k] = max(1, _rebin_if_single_bin(table, work, rows, feature, codes))
+        else:
+            coded.n_codes[k] = max(1, _code_by_rank(table, subtree, node, feature, codes))
+    if is_large:
+        _sum_batch(coded.scorer)(coded, rows, n)
+    return DenseBatch(n, start, start + n)
+
+
+@inlined
+def encode(growth: Growth, work: _Work, node: Node, batch: DenseBatch, k: int, _: int) -> Encoded:
+    """Return the k-th feature of a batch, which `open_batch` has encoded already."""
+    position, slot = batch.start + k, k if work.splitter.coded.n_codes[k] else NO_SLOT
+    return Encoded(as_int(node.order[position]), position, slot, True)
+
+
+@inlined
+def note_constant(encoder: DenseEncoder, node: Node, feature: int) -> None:
+    """Remember that a feature is constant in a small node, so that its subtree skips it."""
+    if node.rows.n <= SMALL_NODE:
+        encoder.subtree.codings[feature].constant_until = node.start + node.rows.n
+
+
+@inlined
+def _end_of(
+    table: TableView, coded: LocalBinSearch, rows: RowSet, feature: int, code: int, sign: int
+) -> float:
+    """Return the highest value in a local bin of the best feature, or for a `sign` of -1 the
+    lowest."""
+    end = -np.inf
+    for i in range(rows.n):
+        if coded.kept[i] == code:
+            row = rows.entries[i].row
+            if table.n_inexact[feature] < MISSING_BIN:  # Or there may be no bins.
+                bin = feature * N_BINS + table.bins.data[row * table.bins.stride + feature]
+                if not table.is_inexact[bin]:
+                    return table.low[bin]
+            end = max(end, sign * value_at(table.matrix, row, feature))
+            if rows.n <= SMALL_NODE:
+                break
+    return sign * end
+
+
+@inlined
+def _next_and_highest(bins: Pointer[int], n: int, bin: int) -> tuple[int, int]:
+    """Of n bins, return the least that lies above `bin`, and the highest.
+
+    It works in bytes, so that a vector holds many.
+    """
+    step, highest = np.uint8(MISSING_BIN), np.uint8(0)
+    for i in range(n):
+        step, highest = min(step, np.uint8(bins[i] - bin - 1)), max(highest, np.uint8(bins[i]))
+    return bin + 1 + as_int(step), as_int(highest)
+
+
+@inlined
+def locate(growth: Growth, work: _Work, node: Node, feature: int, last_left: int) -> Located:
+    """Return what the table says of the split after a local bin of the best feature."""
+    table, coded, rows = growth.table, work.splitter.coded, node.rows
+    following, highest = _next_and_highest(coded.kept, rows.n, last_left)
+    missing_bin = MISSING_BIN if highest == MISSING_BIN else NONE_MISSING
+    if coded.is_random and table.has_missing[feature] and highest != MISSING_BIN:
+        for i in range(rows.n):
+            if np.isnan(value_at(table.matrix, rows.entries[i].row, feature)):
+                missing_bin = as_int(coded.kept[i])
+                break
+    if coded.is_categorical[feature]:
+        threshold = 0.0
+    elif following >= MISSING_BIN:  # Only missing values go right.
+        threshold = np.inf
+    elif coded.is_random:
+        threshold = _random_split(table, node, feature).threshold
+    else:
+        left_max = _end_of(table, coded, rows, feature, last_left, 1)
+        right_min = _end_of(table, coded, rows, feature, following, -1)
+        threshold = threshold_between(left_max, right_min)
+    return Located(threshold, missing_bin, Bins(at(table.bins.data, feature), table.bins.stride, 0))
+
+
+@inlined
+def move_node(work: _Work, node: Node, route: Route, to: Pointer[Entry]) -> None:
+    """Move a node's rows to their sides, and if it is small, their ids with them."""
+    coded, subtree = work.splitter.coded, work.splitter.encoder.subtree
+    if node.rows.n <= SMALL_NODE:
+        ids = ids_at(subtree, node.start, node.depth)
+        move_by_kept(coded, node.rows, route, to, ids, ids_at(subtree, node.start, node.depth + 1))
+    else:
+        move_by_kept(coded, node.rows, route, to, None, None)

@@ -1,0 +1,218 @@
+"""The generic splitter, for nodes of any size. CUDA twin: kernels/splitters/generic/scoring.cuh.
+
+It serves what one statistic for each bin cannot: several outputs, absolute error, and categorical
+splits. It has two parts, which are chosen independently:
+
+    an encoder   gives each row a one-byte local bin for a feature: dense_encoder.py for a dense
+    table,
+                 and sparse_encoder.py for a sparse one
+    a scorer     finds the best split between local bins: outputs.py, or medians.py
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpuforest.backends.cpu.data.matrix import Bins
+from gpuforest.backends.cpu.split.monotonic import bound_children, sign_of_internal_node
+from gpuforest.backends.cpu.split.node_search import search_features
+from gpuforest.backends.cpu.split.partition import Boundary, Route, goes_left, write_internal_node
+from gpuforest.backends.cpu.split.random_thresholds import feature_hash
+from gpuforest.backends.cpu.split.statistics import RowSet
+from gpuforest.backends.cpu.split.workspace import Growth, Node, Pending, Workspace
+from gpuforest.backends.cpu.splitters.generic import (
+    dense_encoder,
+    medians,
+    output_terms,
+    outputs,
+    sparse_encoder,
+)
+from gpuforest.backends.cpu.splitters.generic.encoding import NO_SLOT, NONE_MISSING, Located
+from gpuforest.backends.cpu.splitters.generic.scratch import (
+    NO_GENERIC_SPLIT,
+    DenseEncoder,
+    FeatureRequest,
+    GenericSplit,
+    GenericSplitter,
+    LocalBinSearch,
+    MedianScorer,
+    OutputScorer,
+    SparseEncoder,
+)
+from gpuforest.backends.sampling.bootstrap import hashed
+from gpuforest.core.constants import CATEGORY_WORDS, IS_CATEGORICAL, N_BINS
+from gpuforest.core.intrinsics import Pointer, as_int, at, copy_word
+from gpuforest.core.jit import by_class_of, inlined, inner
+from gpuforest.core.records import Entry, InternalNode
+
+_Work = Workspace[GenericSplitter]
+_Step = Callable[..., Any]
+
+
+class _Best(NamedTuple):
+    """The best split so far, and its feature."""
+
+    split: GenericSplit
+    feature: int
+    position: int
+
+
+_NO_BEST = _Best(NO_GENERIC_SPLIT, 0, 0)
+
+
+def _by_scorer(of_sums: _Step, of_medians: _Step) -> Callable[[object], _Step]:
+    return by_class_of({OutputScorer: of_sums, MedianScorer: of_medians})
+
+
+def _by_encoder(dense: _Step, sparse: _Step) -> Callable[[object], _Step]:
+    return by_class_of({DenseEncoder: dense, SparseEncoder: sparse})
+
+
+_open_scorer = _by_scorer(output_terms.open_columns, medians.open_medians)
+_best_split = _by_scorer(outputs.best_columns_split, medians.best_median_split)
+
+_open_tree = _by_encoder(dense_encoder.open_tree, sparse_encoder.open_tree)
+_open_node = _by_encoder(dense_encoder.open_node, sparse_encoder.open_node)
+_open_batch = _by_encoder(dense_encoder.open_batch, sparse_encoder.open_batch)
+_encode = _by_encoder(dense_encoder.encode, sparse_encoder.encode)
+_note_constant = _by_encoder(dense_encoder.note_constant, sparse_encoder.note_constant)
+_locate = _by_encoder(dense_encoder.locate, sparse_encoder.locate)
+_move_node = _by_encoder(dense_encoder.move_node, sparse_encoder.move_node)
+
+
+@inlined
+def _keep(coded: LocalBinSearch, codes: Pointer[int], n_rows: int, are_categories: bool) -> None:
+    """Keep the local bins of the best feature so far, since the next batch overwrites its slot.
+
+    Categories are kept as their ranks in the order that the scorer has just given them.
+    """
+    if are_categories:
+        for i in range(n_rows):
+            coded.kept[i] = coded.categories.code_of[codes[i]]
+    else:
+        for i in range(0, n_rows, 8):  # Both arrays have space for a last whole word.
+            copy_word(at(coded.kept, i), at(codes, i))
+
+
+@inlined
+def _search_batch(
+    growth: Growth,
+    work: _Work,
+    node: Node,
+    bounds: tuple[float, float],
+    best: _Best,
+    start: int,
+    n_drawn: int,
+) -> tuple[_Best, bool, int]:
+    """Search the features that the encoder takes together, for `search_features`.
+
+    A sparse table gives them in no order, so ties are settled by their positions.
+    """
+    (coded, encoder), is_drawn = work.splitter, start < n_drawn
+    batch = _open_batch(encoder)(growth, work, node, start, n_drawn)
+    stop = batch.stop  # No position from here on can win.
+    for k in range(batch.n):
+        feature, position, slot, has_all_rows = _encode(encoder)(growth, work, node, batch, k, stop)
+        if slot == NO_SLOT:
+            continue
+        holds_bins = coded.orders_late and coded.is_categorical[feature] != 0
+        request = FeatureRequest(
+            slot, holds_bins, as_int(coded.signs[feature]), bounds[0], bounds[1]
+        )
+        split = _best_split(coded.scorer)(coded, growth.scorer, node.rows, request)
+        wins_tie = split.gain == best.split.gain and position < best.position
+        if split.gain > -np.inf and (split.gain > best.split.gain or wins_tie or not is_drawn):
+            best, stop = _Best(split, feature, position), stop if is_drawn else position
+            if has_all_rows:
+                _keep(coded, at(coded.codes, slot * coded.stride), node.rows.n, holds_bins)
+        elif split.is_constant and not coded.is_random:
+            _note_constant(encoder)(encoder, node, feature)
+    return best, best.split.gain > -np.inf, batch.stop
+
+
+@inlined
+def _route_for(best: _Best, located: Located, bins: Pointer[int], n_rows: int) -> Route:
+    """Return the route of the best split, whose rows have these local bins."""
+    route, n_left = Route(best.feature, best.split.code, best.split.missing_left, False, 0), 0
+    for i in range(n_rows):
+        n_left = np.uint32(n_left + goes_left(route, as_int(bins[i])))  # type: ignore[assignment]
+    # Under a random split, missing values share the local bin of a side.
+    missing_left = located.missing_bin != NONE_MISSING and goes_left(route, located.missing_bin)
+    return Route(route.feature, route.bin, as_int(missing_left), False, n_left)
+
+
+@inner
+def _write_categories(
+    node: Node,
+    route: Route,
+    categories: Bins,
+    moved: Pointer[Entry],
+    missing_left: int,
+    is_random: bool,
+) -> None:
+    """Write a categorical split: a bit for each category that goes the other way than missing
+    values. The node's rows have been moved to their sides.
+
+    Under a random split, categories with no rows take a random side. Otherwise a forest's error is
+    up to 15% higher.
+    """
+    words, bits = node.category_words, feature_hash(node.key, route.feature)
+    for word in range(CATEGORY_WORDS):
+        words[word] = as_int(hashed(bits, N_BINS + word)) if is_random else 0
+    start, stop = (route.n_left, node.rows.n) if missing_left else (0, route.n_left)
+    first, last = (0, node.rows.n) if is_random else (start, stop)  # Random bits need clearing too.
+    for i in range(first, last):
+        category = as_int(categories.data[moved[i].row * categories.stride])
+        others = words[category >> 6] & ~(1 << (category & 63))
+        words[category >> 6] = others | as_int(start <= i < stop) << (category & 63)
+
+
+@inlined
+def open_tree(growth: Growth, work: _Work, entries: Pointer[Entry], root: Pending) -> None:
+    """Prepare the encoder for a root, whose rows lie in this buffer of entries."""
+    _open_tree(work.splitter.encoder)(growth, work, entries, root)
+
+
+@inlined
+def split_node(
+    growth: Growth,
+    work: _Work,
+    node: Node,
+    to: Pointer[Entry],
+    internal_node: InternalNode,
+    stack: Pointer[Pending],
+) -> int:
+    """Find a node's split, move its rows, write it into the tree and bound its children. Return
+    the number of rows that go left, or 0 if there is no split."""
+    (coded, encoder), rows = work.splitter, node.rows
+    if not _open_scorer(coded.scorer)(coded, rows, growth.is_centred):
+        return 0
+    _open_node(encoder)(growth, work, node)
+    bounds = stack[node.place].lower, stack[node.place].upper
+    best = search_features(_search_batch, growth, work, node, bounds, _NO_BEST)
+    if best.split.gain == -np.inf:
+        return 0
+    located = _locate(encoder)(growth, work, node, best.feature, best.split.code)
+    route = _route_for(best, located, coded.kept, rows.n)
+    _move_node(encoder)(work, node, route, to)
+    boundary = Boundary(located.threshold, located.missing_bin != NONE_MISSING)
+    write_internal_node(internal_node, route, boundary, rows.n)
+    if coded.is_categorical[best.feature]:
+        missing_left = as_int(internal_node.test) & 1
+        _write_categories(node, route, located.categories, to, missing_left, coded.is_random)
+        internal_node.test |= IS_CATEGORICAL
+    sign = sign_of_internal_node(coded.signs, best.feature, internal_node)
+    bound_children(stack, node.place, sign, best.split.middle)
+    return route.n_left
+
+
+@inlined
+def arrange_leaf(
+    growth: Growth, work: _Work, rows: RowSet, home: Pointer[Entry], depth: int
+) -> None:
+    """Copy a leaf's rows to the buffer of even depths, which thus ends up with all rows leaf by
+    leaf. The leaves' values are worked out from that."""
+    if depth & 1:
+        for i in range(rows.n):
+            home[i] = rows.entries[i]

@@ -1,0 +1,199 @@
+"""The histogram splitter: it searches a node by large.py or small.py, and applies the split."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuforest.backends.cpu.data.matrix import Bins, TableView, bins_for, value_at
+from gpuforest.backends.cpu.split import ranks, subtraction
+from gpuforest.backends.cpu.split.node_search import search_features
+from gpuforest.backends.cpu.split.partition import (
+    SPARE_ENTRIES,
+    Boundary,
+    Cursor,
+    Route,
+    goes_left,
+    move_rows,
+    route_of,
+    write_internal_node,
+)
+from gpuforest.backends.cpu.split.scoring import NO_CHOICE
+from gpuforest.backends.cpu.split.statistics import RowSet
+from gpuforest.backends.cpu.split.workspace import Growth, Node, Pending, Workspace, may_split
+from gpuforest.backends.cpu.splitters.histogram import large, small
+from gpuforest.backends.cpu.splitters.histogram.scratch import HistogramSplitter
+from gpuforest.core.constants import MISSING_BIN, N_BINS, SMALL_NODE
+from gpuforest.core.intrinsics import Pointer, as_int, at, pick, prefetch
+from gpuforest.core.jit import inlined, inner
+from gpuforest.core.records import Entry, InternalNode
+from gpuforest.model.thresholds import threshold_between
+
+
+class _RankReader(NamedTuple):
+    """Reads the sides of a small node's rows from their subtree's local bins, and finds the rows
+    on either side of the split."""
+
+    route: Route
+    by_id: Pointer[int]
+    ids: Pointer[int]
+    last_left: int  # The index of a row in the last bin on the left.
+    following: int  # The least distance of a bin past that one, then its row in the low byte.
+    highest: int  # The highest bin.
+
+
+class _ColumnReader(NamedTuple):
+    """Reads the sides of a large node's rows from a column of bins, and marks their bins."""
+
+    column: Bins
+    entries: Pointer[Entry]
+    is_left: Pointer[int]  # This and the next go by bin.
+    is_occupied: Pointer[int]
+
+
+@inlined
+def open_tree(
+    growth: Growth, work: Workspace[HistogramSplitter], _: Pointer[Entry], root: Pending
+) -> None:
+    """Forget what the last tree found out about its features."""
+    ranks.forget(work.splitter.subtree, growth.table.n_features)
+
+
+@inlined
+def _read_rank(reader: _RankReader, i: int) -> tuple[bool, _RankReader]:
+    route, by_id, ids, last_left, following, highest = reader
+    bin = as_int(by_id[ids[i]])
+    last_left, highest = pick(bin == route.bin, i, last_left), max(highest, bin)
+    distance = (bin - route.bin - 1) & 0xFFFF  # A bin on the left wraps round, and lies far off.
+    following = min(following, distance << 8 | i)
+    return goes_left(route, bin), _RankReader(route, by_id, ids, last_left, following, highest)
+
+
+@inlined
+def _read_column(reader: _ColumnReader, i: int) -> tuple[bool, _ColumnReader]:
+    """Tables by bin take fewer steps than `goes_left` and a running minimum and maximum, with
+    which trees of depth 8 on 300,000 rows grow 1.18 times as slowly."""
+    column, entries = reader.column, reader.entries
+    prefetch(column.data, entries[i + SPARE_ENTRIES - 1].row * column.stride)
+    bin = column.data[entries[i].row * column.stride]
+    is_left = reader.is_left[bin] != 0
+    reader.is_occupied[bin] = 1
+    return is_left, reader
+
+
+@inner
+def _partition_small(
+    table: TableView, subtree: ranks.Subtree, node: Node, route: Route, to: Pointer[Entry]
+) -> Boundary:
+    """Move a small node's rows and their ids, and return the boundary between its own values."""
+    entries, feature = node.rows.entries, route.feature
+    by_id = at(subtree.codes, subtree.codings[feature].slot * subtree.stride)
+    ids = ranks.ids_at(subtree, node.start, node.depth)
+    to_ids = ranks.ids_at(subtree, node.start, node.depth + 1)
+    reader, cursor = _RankReader(route, by_id, ids, 0, 2**32, 0), Cursor(0, route.n_left, 1)
+    _, seen = move_rows(_read_rank, reader, node.rows.n, entries, to, cursor, ids, to_ids)
+    left_max, right_min = value_at(table.matrix, entries[seen.last_left].row, feature), np.nan
+    if route.bin + 1 + (seen.following >> 8) < MISSING_BIN:
+        right_min = value_at(table.matrix, entries[seen.following & 0xFF].row, feature)
+    return Boundary(threshold_between(left_max, right_min), seen.highest == MISSING_BIN)
+
+
+@inner
+def _move_by_column(
+    column: Bins, rows: RowSet, route: Route, to: Pointer[Entry], by_bin: Pointer[int]
+) -> Pointer[int]:
+    """Move rows by one column of bins, and return whether each bin has a row."""
+    reader = _ColumnReader(column, rows.entries, by_bin, at(by_bin, N_BINS))
+    for bin in range(N_BINS):
+        reader.is_left[bin], reader.is_occupied[bin] = bin <= route.bin, 0
+    reader.is_left[MISSING_BIN] = route.missing_left
+    cursor = Cursor(0, route.n_left, 1)
+    move_rows(_read_column, reader, rows.n, rows.entries, to, cursor, None, None)
+    return reader.is_occupied
+
+
+@inlined
+def _partition_large(
+    table: TableView, rows: RowSet, route: Route, to: Pointer[Entry], by_bin: Pointer[int]
+) -> Boundary:
+    """Move a large node's rows, and return the boundary between the last bin on the left and the
+    next that has a row."""
+    data, stride, feature_stride = bins_for(table, rows.n)
+    column = Bins(at(data, route.feature * feature_stride), stride, 0)
+    is_occupied, following = _move_by_column(column, rows, route, to, by_bin), route.bin + 1
+    while following < MISSING_BIN and not is_occupied[following]:
+        following += 1
+    low, high = at(table.low, route.feature * N_BINS), at(table.high, route.feature * N_BINS)
+    right_min = low[following] if following < MISSING_BIN else np.nan
+    return Boundary(threshold_between(high[route.bin], right_min), is_occupied[MISSING_BIN] != 0)
+
+
+@inner
+def _boundary_of_values(
+    table: TableView, rows: RowSet, route: Route, own_bins: Pointer[int]
+) -> tuple[Boundary, int]:
+    """Bin a feature afresh, as the search did. Return the boundary between the node's own values,
+    and how many rows go left."""
+    large.rebin(table.matrix, rows, route.feature, own_bins)
+    left_max, right_min, has_missing, n_left = -np.inf, np.nan, False, 0
+    for i in range(rows.n):
+        row = rows.entries[i].row
+        value = value_at(table.matrix, row, route.feature)
+        if goes_left(route, as_int(own_bins[row])):
+            left_max, n_left = value if value > left_max else left_max, n_left + 1
+        elif value == value and not value >= right_min:
+            right_min = value
+        has_missing |= value != value
+    return Boundary(threshold_between(left_max, right_min), has_missing), n_left
+
+
+@inlined
+def _pass_histograms_down(
+    growth: Growth, work: Workspace[HistogramSplitter], node: Node, to: Pointer[Entry], n_left: int
+) -> bool:
+    """Leave a node's children their histograms if that pays, and return whether it does."""
+    rows, kept = node.rows, work.splitter.kept
+    n_larger = max(n_left, rows.n - n_left)
+    pays = (
+        kept.n_slots > 0 and n_larger > SMALL_NODE and may_split(growth, n_larger, node.depth + 1)
+    )
+    if pays:
+        moved = RowSet(to, rows.n, rows.weights, rows.scale)
+        subtraction.pass_down(
+            growth.kind, growth.table, moved, n_left, work.block, kept, node.place
+        )
+    return pays
+
+
+@inlined
+def split_node(
+    growth: Growth,
+    work: Workspace[HistogramSplitter],
+    node: Node,
+    to: Pointer[Entry],
+    internal_node: InternalNode,
+    stack: Pointer[Pending],
+) -> int:
+    """Find a node's best split, move its rows and write it into the tree. Return the number of
+    rows that go left, or 0 if there is no split."""
+    table, rows = growth.table, node.rows
+    if rows.n <= SMALL_NODE:
+        opened = small.open_node(growth, work, node)
+        best = search_features(small.search_batch, growth, work, node, opened, NO_CHOICE)
+    else:
+        bins = large.open_node(growth, work, node)
+        best = search_features(large.search_batch, growth, work, node, bins, NO_CHOICE)
+    route = route_of(best, node.order)
+    if route.n_left == 0:
+        return 0
+    if rows.n <= SMALL_NODE:
+        boundary = _partition_small(table, work.splitter.subtree, node, route, to)
+    elif route.is_rebinned:
+        boundary, n_left = _boundary_of_values(table, rows, route, work.own_bins)
+        if n_left != route.n_left:  # X has changed since the search, and a side would overflow.
+            return 0
+        _move_by_column(Bins(work.own_bins, 1, 0), rows, route, to, work.splitter.by_bin)
+    else:
+        boundary = _partition_large(table, rows, route, to, work.splitter.by_bin)
+    write_internal_node(internal_node, route, boundary, rows.n)
+    stack[node.place].is_kept = _pass_histograms_down(growth, work, node, to, route.n_left)
+    return route.n_left

@@ -1,0 +1,191 @@
+"""Splitting a node of any size at the best of its random cuts. CUDA twins: kernels/random_large.cuh
+and splitters/random/small.cuh. A candidate's tag has its lane in place of a bin."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuforest.backends.cpu.data.matrix import value_at
+from gpuforest.backends.cpu.simd import LANES, store_words
+from gpuforest.backends.cpu.split.candidates import TAG_BIN, TAG_MISSING_ALONE, TAG_POSITION
+from gpuforest.backends.cpu.split.criteria import by_target, class_shift
+from gpuforest.backends.cpu.split.histogram import FEATURES_AT_ONCE, ClassWeight
+from gpuforest.backends.cpu.split.node_search import better_split, search_features
+from gpuforest.backends.cpu.split.partition import (
+    Boundary,
+    Cursor,
+    Route,
+    move_rows,
+    write_internal_node,
+)
+from gpuforest.backends.cpu.split.scoring import NO_CHOICE, NO_GAIN, Choice
+from gpuforest.backends.cpu.split.statistics import (
+    Moments,
+    RowSet,
+    Stat,
+    integer_weight_of,
+    weight_of,
+)
+from gpuforest.backends.cpu.split.workspace import Growth, Node, Pending, Workspace
+from gpuforest.backends.cpu.splitters.histogram.small import note_stats
+from gpuforest.backends.cpu.splitters.random.candidates import LaneSplit, list_splits, split_in
+from gpuforest.backends.cpu.splitters.random.scratch import N_GROUPS, RUN_SHIFT, Batch, Trials
+from gpuforest.core.intrinsics import Pointer, as_int, at
+from gpuforest.core.jit import inlined
+from gpuforest.core.records import Entry, InternalNode
+
+_NO_SPLIT = LaneSplit(0.0, False, False)
+
+
+class _Best(NamedTuple):
+    """The best split so far, with what it takes to apply it once later batches have been listed."""
+
+    choice: Choice
+    feature: int
+    split: LaneSplit
+    sides: Pointer[int]  # The `Batch.sides` of its batch.
+    spare: Pointer[int]  # Where the next batch may write its own.
+
+
+class _LaneReader(NamedTuple):
+    """Reads the sides of a node's rows from one bit of a byte for each."""
+
+    sides: Pointer[int]
+    bit: int
+
+
+@inlined
+def _open_classes(
+    growth: Growth, work: Workspace[Trials], rows: RowSet, stats: Pointer[int]
+) -> Stat:
+    """As `find_runs`, but a run has only a weight, which includes those before it."""
+    runs, totals, run, label, total = work.classes.runs, work.classes.totals[0], -1, -1.0, 0
+    for i in range(rows.n):
+        entry = rows.entries[i]
+        weight = as_int(entry.count)
+        if growth.rescale:
+            weight = integer_weight_of(weight_of(rows.weights, entry), rows.scale)
+        run, label, total = run + (entry.y > label), entry.y, total + weight
+        store_words(stats, i, ClassWeight(1 + (run << RUN_SHIFT), weight))
+        runs[run].weight = total
+    totals.n_runs, totals.shift = run + 1, class_shift(total)
+    return Moments(rows.n, 0, total, 0)
+
+
+# Note each row's statistic, and return the node's.
+_open = by_target(sums=note_stats, classes=_open_classes)
+
+
+@inlined
+def _fill_drawn(work: Workspace[Trials], node: Node, first: int, n: int) -> int:
+    """List the features at n positions, and their tags. Returns the number of candidates."""
+    for k in range((n + LANES - 1) & -LANES):
+        work.splitter.features[k] = node.order[first + k] if k < n else node.order[first]
+        work.candidates.tags[k] = (first + k) * TAG_POSITION + k * TAG_BIN
+    return n
+
+
+@inlined
+def _fill_adjacent(work: Workspace[Trials], positions: Pointer[int], first: int, n: int) -> int:
+    """As `_fill_drawn`, for n features as they lie in a row."""
+    n_lanes, last = (n + LANES - 1) & -LANES, max(0, n - LANES)
+    for group in range(0, n_lanes, LANES):
+        for k in range(group, group + LANES):
+            feature = work.splitter.features[k] = first + min(group, last) + k - group
+            work.candidates.tags[k] = positions[feature] * TAG_POSITION + k * TAG_BIN
+    return n_lanes if last else n
+
+
+@inlined
+def _next_to_vary(growth: Growth, node: Node, first: int) -> int:
+    """The first position from there on in whose feature the rows differ, also by missing."""
+    matrix, entries = growth.table.matrix, node.rows.entries
+    for position in range(first, growth.table.n_features):
+        feature = node.order[position]
+        one = value_at(matrix, entries[0].row, feature)
+        for i in range(1, node.rows.n):
+            other = value_at(matrix, entries[i].row, feature)
+            if one != other and (one == one or other == other):
+                return position
+    return growth.table.n_features
+
+
+@inlined
+def _search_batch(
+    growth: Growth,
+    work: Workspace[Trials],
+    node: Node,
+    total: Stat,
+    best: _Best,
+    start: int,
+    n_drawn: int,
+) -> tuple[_Best, bool, int]:
+    """Search up to FEATURES_AT_ONCE drawn features, or the next further one that varies, for
+    `search_features`."""
+    trials, n_features = work.splitter, growth.table.n_features
+    is_adjacent, n = n_drawn == n_features, min(FEATURES_AT_ONCE, n_drawn - start)
+    if n <= 0:
+        start, n = _next_to_vary(growth, node, start), 1
+        if start == n_features:
+            return best, False, start
+    if is_adjacent:
+        if start == 0:
+            for position in range(n_features):
+                trials.positions[node.order[position]] = position
+        n = max(n, min(LANES, n_features))
+        start = min(start, n_features - n)
+        n_listed = _fill_adjacent(work, trials.positions, start, n)
+    else:
+        n_listed = _fill_drawn(work, node, start, n)
+    placement, n_placements = 0, 1
+    while placement < n_placements:  # Constraints may try missing values in several places.
+        batch = Batch(n, (n + LANES - 1) // LANES, is_adjacent, best.spare)
+        n_placements = list_splits(growth, work, node, batch, placement)
+        found = better_split(best.choice, growth, work, node, total, n_listed)
+        if found.gain != best.choice.gain or found.tag != best.choice.tag:
+            lane = _lane_of(found)
+            split = split_in(growth.table, trials, node.key, lane)
+            best = _Best(found, trials.features[lane], split, sides=best.spare, spare=best.sides)
+        placement += 1
+    return best, best.choice.gain != NO_GAIN, start + n
+
+
+@inlined
+def _lane_of(choice: Choice) -> int:
+    return choice.tag // TAG_BIN % FEATURES_AT_ONCE
+
+
+@inlined
+def _read_lane(reader: _LaneReader, i: int) -> tuple[bool, _LaneReader]:
+    return reader.sides[i] & reader.bit != 0, reader
+
+
+@inlined
+def open_tree(growth: Growth, work: Workspace[Trials], _: Pointer[Entry], root: Pending) -> None:
+    """Do nothing, since this splitter keeps nothing from one node to the next."""
+
+
+@inlined
+def split_node(
+    growth: Growth,
+    work: Workspace[Trials],
+    node: Node,
+    to: Pointer[Entry],
+    internal_node: InternalNode,
+    _: Pointer[Pending],
+) -> int:
+    """Find the best of a node's random splits, move its rows and write it into the tree. Return
+    the number of rows that go left, or 0 if there is no split."""
+    trials, rows = work.splitter, node.rows
+    total = _open(growth.scorer.criterion)(growth, work, rows, trials.stats)
+    best = _Best(NO_CHOICE, 0, _NO_SPLIT, trials.sides, at(trials.sides, N_GROUPS * trials.n_rows))
+    best = search_features(_search_batch, growth, work, node, total, best)
+    n_left, lane = best.choice.n_left, _lane_of(best.choice)
+    if n_left == 0:
+        return 0
+    threshold = np.inf if best.choice.tag & TAG_MISSING_ALONE else best.split.threshold
+    route = Route(best.feature, 0, as_int(best.split.missing_left), False, n_left)
+    write_internal_node(internal_node, route, Boundary(threshold, best.split.has_missing), rows.n)
+    reader = _LaneReader(at(best.sides, lane // LANES * rows.n), 1 << lane % LANES)
+    move_rows(_read_lane, reader, rows.n, rows.entries, to, Cursor(0, n_left, 1), None, None)
+    return n_left

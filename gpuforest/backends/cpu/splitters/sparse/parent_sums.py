@@ -1,0 +1,217 @@
+"""The sums of a node of a sparse table, from those of its parent less the rows that have left.
+
+The *focus* is the node that was last searched. Entries stay in one buffer, so a node below it that
+has most of its rows need only take out the others. One-hot columns make trees that shed a few rows
+at each of thousands of levels, and such a level then costs no pass over the rows that stay.
+"""
+
+from gpuforest.backends.cpu.simd import add_to, load, load_words, minus, store, store_words
+from gpuforest.backends.cpu.split.candidates import TAG_POSITION
+from gpuforest.backends.cpu.split.classes import Purity
+from gpuforest.backends.cpu.split.criteria import by_target, class_shift, term_of
+from gpuforest.backends.cpu.split.statistics import (
+    RowSet,
+    Stat,
+    integer_weight_of,
+    part_of,
+    stat_of,
+    unpacked,
+    weight_of,
+)
+from gpuforest.backends.cpu.split.workspace import Growth, Node, Pending, Workspace
+from gpuforest.backends.cpu.splitters.sparse.scratch import Indicators, SparseRoom
+from gpuforest.backends.cpu.splitters.sparse.stored_entries import (
+    Window,
+    count_cells,
+    is_within,
+    position_of,
+)
+from gpuforest.core.constants import SMALL_NODE
+from gpuforest.core.intrinsics import Pointer, as_int, at
+from gpuforest.core.jit import inlined, inner
+from gpuforest.core.records import Entry
+
+_NOWHERE = 2**32 - 1
+
+
+@inner
+def place_rows(n_rows: int, room: SparseRoom, entries: Pointer[Entry], root: Pending) -> None:
+    """Note where each row of a root lies in its buffer of entries, and that others lie nowhere."""
+    for row in range(n_rows):
+        room.places[row] = _NOWHERE
+    for place in range(root.start, root.stop):
+        room.places[entries[place].row] = place
+
+
+@inlined
+def _signed(kind: Stat, rows: RowSet, i: int, sign: int) -> Stat:
+    stat: Stat = stat_of(kind, rows, i)  # type: ignore[assignment]
+    return stat if sign > 0 else minus(kind, stat)
+
+
+@inlined
+def _class_weights(kept: Indicators, slot: int) -> Pointer[int]:
+    return at(kept.class_weights, slot * kept.n_classes)
+
+
+@inlined
+def _open_slot(kind: Stat, kept: Indicators, slot: int, feature: int) -> None:
+    """Give a free slot to an indicator, with sums of zero."""
+    kept.slots[feature], kept.features[slot] = slot + 1, feature
+    store(kept.sums, slot, kind)
+    for label in range(kept.n_classes):
+        _class_weights(kept, slot)[label] = 0
+
+
+@inlined
+def _close_slot(kind: Stat, kept: Indicators, slot: int, last: int) -> None:
+    """Take a slot from its indicator, and move the contents of the last slot into it."""
+    feature, moved = kept.features[slot], kept.features[last]
+    store(kept.sums, slot, load(kind, kept.sums, last))
+    for label in range(kept.n_classes):
+        _class_weights(kept, slot)[label] = _class_weights(kept, last)[label]
+    kept.features[slot], kept.slots[moved] = moved, slot + 1
+    kept.slots[feature] = 0
+
+
+@inner
+def _count(growth: Growth, room: SparseRoom, rows: RowSet, sign: int) -> None:
+    """Add rows to the focus, or take them out."""
+    kind, table, focus, kept = growth.kind, growth.table, room.focus[0], room.indicators
+    focus.n_cells += sign * count_cells(table, rows)
+    for i in range(rows.n):
+        add_to(room.total, 0, _signed(kind, rows, i, sign))
+    if not focus.has_sums:
+        return
+    for i in range(rows.n):
+        stat, row = _signed(kind, rows, i, sign), rows.entries[i].row
+        for place in range(table.row_starts[row], table.row_starts[row + 1]):
+            feature = table.features[place]
+            if table.is_indicator[feature]:
+                slot = kept.slots[feature] - 1
+                if slot < 0:
+                    slot, focus.n_slots = focus.n_slots, focus.n_slots + 1
+                    _open_slot(kind, kept, slot, feature)
+                if kept.n_classes:
+                    _class_weights(kept, slot)[as_int(rows.entries[i].y)] += unpacked(stat).weight
+                if add_to(kept.sums, slot, stat)[0] == 0:  # Every kind starts with its rows.
+                    focus.n_slots -= 1
+                    _close_slot(kind, kept, slot, focus.n_slots)
+
+
+@inner
+def _weigh(growth: Growth, work: Workspace[SparseRoom], rows: RowSet, sign: int) -> None:
+    """As `_count`, for the weight of each class and their purity."""
+    term, totals = term_of(growth.scorer.criterion), work.classes.totals[0]
+    for i in range(rows.n):
+        entry = rows.entries[i]
+        run = work.classes.runs[as_int(entry.y)]
+        weight = run.weight + sign * integer_weight_of(weight_of(rows.weights, entry), rows.scale)
+        totals.purity += term(weight >> totals.shift) - term(run.weight >> totals.shift)
+        run.weight = weight
+
+
+@inlined
+def _focus_classes(
+    growth: Growth,
+    work: Workspace[SparseRoom],
+    rows: RowSet,
+    start: int,
+    stop: int,
+    is_within: bool,
+) -> None:
+    """The last focus ran from `start` to `stop`, counted from the first of these rows."""
+    totals = work.classes.totals[0]
+    shift = class_shift(unpacked(load(growth.kind, work.splitter.total, 0)).weight)
+    if is_within and shift == totals.shift:
+        _weigh(growth, work, part_of(rows, start, 0), -1)
+        _weigh(growth, work, part_of(rows, rows.n, stop), -1)
+        return
+    for i in range(start, stop):
+        work.classes.runs[as_int(rows.entries[i].y)].weight = 0
+    totals.shift, totals.purity = shift, 0
+    _weigh(growth, work, rows, 1)
+
+
+@inlined
+def _no_classes(
+    growth: Growth,
+    work: Workspace[SparseRoom],
+    rows: RowSet,
+    start: int,
+    stop: int,
+    is_within: bool,
+) -> None:
+    pass
+
+
+_follow_classes = by_target(sums=_no_classes, classes=_focus_classes)
+
+
+@inner
+def focus_on(growth: Growth, work: Workspace[SparseRoom], node: Node) -> Stat:
+    """Returns the node's statistic."""
+    room, rows, scale, focus = work.splitter, node.rows, node.rows.scale, work.splitter.focus[0]
+    start, stop = focus.start - node.start, focus.stop - node.start
+    is_alike = (focus.centre, focus.unit, focus.weight_scale) == scale[:3]
+    is_within = is_alike and start <= 0 and rows.n <= stop and 2 * rows.n > stop - start
+    if is_within:
+        _count(growth, room, part_of(rows, start, 0), -1)
+        _count(growth, room, part_of(rows, rows.n, stop), -1)
+    else:
+        for slot in range(focus.n_slots):
+            room.indicators.slots[room.indicators.features[slot]] = 0
+        focus.centre, focus.unit, focus.weight_scale = scale[:3]
+        focus.n_cells = focus.n_slots = 0
+        focus.has_sums = room.indicators.are_kept and rows.n > SMALL_NODE
+        store(room.total, 0, growth.kind)
+        _count(growth, room, rows, 1)
+    _follow_classes(growth.scorer.criterion)(growth, work, rows, start, stop, is_within)
+    focus.start, focus.stop = node.start, node.start + rows.n
+    return load(growth.kind, room.total, 0)
+
+
+@inlined
+def _left_sums(
+    growth: Growth, work: Workspace[SparseRoom], total: Stat, slot: int, zeros_go_left: bool
+) -> Stat:
+    """Return the statistic on the left of the split on the indicator in this slot."""
+    own = load_words(total, work.splitter.indicators.sums, slot)
+    return minus(total, own) if zeros_go_left else own
+
+
+@inlined
+def _left_classes(
+    growth: Growth, work: Workspace[SparseRoom], total: Stat, slot: int, zeros_go_left: bool
+) -> Purity:
+    """Return the purities of both sides of the split on the indicator in this slot."""
+    kept, runs, shift = work.splitter.indicators, work.classes.runs, work.classes.totals[0].shift
+    term, weights = term_of(growth.scorer.criterion), _class_weights(kept, slot)
+    of_stored = of_zeros = 0
+    for label in range(kept.n_classes):
+        of_stored += term(weights[label] >> shift)
+        of_zeros += term(runs[label].weight - weights[label] >> shift)
+    left = unpacked(_left_sums(growth, work, total, slot, zeros_go_left))
+    if zeros_go_left:
+        return Purity(left.n_rows, of_zeros, left.weight, of_stored)
+    return Purity(left.n_rows, of_stored, left.weight, of_zeros)
+
+
+_left_side = by_target(sums=_left_sums, classes=_left_classes)
+
+
+@inner
+def list_indicators(
+    growth: Growth, work: Workspace[SparseRoom], window: Window, total: Stat, start: int, stop: int
+) -> None:
+    """A candidate for each of these slots, whose code is 0. It has no rows if it is not drawn.
+
+    An indicator has only one split, so that is also its random one.
+    """
+    kept, out = work.splitter.indicators, work.candidates
+    for k in range(stop - start):
+        feature = kept.features[start + k]
+        position, zeros_go_left = position_of(window, feature), growth.table.zero_bins[feature] == 0
+        left = _left_side(growth.scorer.criterion)(growth, work, total, start + k, zeros_go_left)
+        store_words(out.stats, k, left if is_within(window, position) else minus(left, left))
+        out.tags[k] = position * TAG_POSITION

@@ -1,0 +1,212 @@
+"""Splitting a node of a sparse table, of any size, as it would be split dense.
+
+Only the rows that do not go the way of zero are moved, so entries stay in one buffer, in no order.
+"""
+
+from gpuforest.backends.cpu.data.sparse_table import SparseTable
+from gpuforest.backends.cpu.split import partition
+from gpuforest.backends.cpu.split.candidates import TAG_MISSING_LEFT, TAG_POSITION
+from gpuforest.backends.cpu.split.node_search import better_split, search_features
+from gpuforest.backends.cpu.split.partition import Boundary, Route
+from gpuforest.backends.cpu.split.scoring import NO_CHOICE, NO_GAIN, Choice
+from gpuforest.backends.cpu.split.statistics import RowSet, Stat
+from gpuforest.backends.cpu.split.workspace import Growth, Node, Pending, Workspace
+from gpuforest.backends.cpu.splitters.histogram.small import SCORE_AT
+from gpuforest.backends.cpu.splitters.sparse.candidates import list_stored
+from gpuforest.backends.cpu.splitters.sparse.local_bins import (
+    Coding,
+    boundary_after,
+    code_at_random,
+    code_every_split,
+)
+from gpuforest.backends.cpu.splitters.sparse.parent_sums import (
+    focus_on,
+    list_indicators,
+    place_rows,
+)
+from gpuforest.backends.cpu.splitters.sparse.scratch import SparseRoom
+from gpuforest.backends.cpu.splitters.sparse.stored_entries import (
+    INDEX_BITS,
+    cell_of,
+    gather,
+    index_of,
+    list_features,
+    position_of,
+    sort_words,
+    window_at,
+)
+from gpuforest.core.intrinsics import Pointer, as_int, if_present
+from gpuforest.core.jit import inlined, inner
+from gpuforest.core.records import Entry, InternalNode
+
+
+@inlined
+def _code(growth: Growth, room: SparseRoom, node: Node, feature: int, n: int) -> Coding:
+    if growth.is_random:
+        return code_at_random(growth.table, room, node, feature, n)
+    return code_every_split(growth.table, room, node, feature, n)
+
+
+@inlined
+def _is_constrained(node: Node, feature: int) -> bool:
+    return node.bounded.constraints.signs[feature] != 0
+
+
+@inlined
+def _is_never_constrained(node: Node, feature: int) -> bool:
+    return False
+
+
+@inlined
+def _list_feature(
+    growth: Growth,
+    work: Workspace[SparseRoom],
+    node: Node,
+    total: Stat,
+    position: int,
+    feature: int,
+    n: int,
+) -> int:
+    n_members, first = gather(growth.table, work.splitter, node, feature), n
+    if n_members == 0:
+        return n
+    coding = _code(growth, work.splitter, node, feature, n_members)
+    has_missing = coding.n_present < n_members
+    is_constrained = if_present(node.bounded, _is_constrained, _is_never_constrained)(node, feature)
+    has_one_split = growth.is_random and not (
+        has_missing and is_constrained
+    )  # See cpu/split/monotonic.py.
+    first_side = last_side = 0  # Of the missing values: 0 is the right, and 1 the left.
+    if has_missing and has_one_split:
+        first_side = last_side = coding.missing_left
+    elif has_missing:
+        last_side = 1
+    for side in range(first_side, last_side + 1):
+        tag = position * TAG_POSITION + side * TAG_MISSING_LEFT
+        n = list_stored(growth, work, node.rows, total, coding, tag, n)
+    return min(n, first + 1) if has_one_split else n  # A random split is the one after code 0.
+
+
+@inlined
+def _search_batch(
+    growth: Growth,
+    work: Workspace[SparseRoom],
+    node: Node,
+    total: Stat,
+    best: Choice,
+    start: int,
+    n_drawn: int,
+) -> tuple[Choice, bool, int]:
+    """Search all drawn features, or a window of further ones, for `search_features`.
+
+    The features come in no order, so among further ones the lowest position that splits wins.
+    """
+    room, is_drawn, n = work.splitter, start < n_drawn, 0
+    window = window_at(growth, node, start, n_drawn, room.focus[0].n_cells)
+    n_slots = room.focus[0].n_slots if is_drawn else 0
+    for first in range(0, n_slots, SCORE_AT):
+        stop = min(first + SCORE_AT, n_slots)
+        list_indicators(growth, work, window, total, first, stop)
+        best = better_split(best, growth, work, node, total, stop - first)
+    n_listed = list_features(growth.table, room, node, window, n_slots > 0)
+    for k in range(n_listed):
+        feature = as_int(room.listing.features[k])
+        position = position_of(window, feature)
+        if is_drawn or best.gain == NO_GAIN or position * TAG_POSITION < best.tag:
+            n = _list_feature(growth, work, node, total, position, feature, n)
+        if n >= SCORE_AT or (n and (k + 1 == n_listed or not is_drawn)):
+            found = better_split(best if is_drawn else NO_CHOICE, growth, work, node, total, n)
+            best, n = best if found.gain == NO_GAIN else found, 0
+    return best, best.gain != NO_GAIN, window.stop
+
+
+@inlined
+def _exchange(one: Entry, other: Entry) -> None:
+    one.row, other.row = other.row, one.row
+    one.count, other.count = other.count, one.count
+    one.y, other.y = other.y, one.y
+
+
+@inlined
+def _move_members(
+    table: SparseTable, room: SparseRoom, node: Node, coding: Coding, route: Route
+) -> None:
+    """Those that leave the zeros gather at the far end of their side."""
+    entries, zeros_go_left = node.rows.entries, coding.zero <= route.bin
+    place, step = (node.rows.n - 1, -1) if zeros_go_left else (0, 1)
+    for j in range(coding.n_members):
+        if partition.goes_left(route, as_int(room.codes[j])) != zeros_go_left:
+            row = table.rows[cell_of(room.members[j])]
+            origin = as_int(room.places[row]) - node.start
+            room.places[entries[place].row] = node.start + origin
+            room.places[row] = node.start + place
+            _exchange(entries[place], entries[origin])
+            place += step
+
+
+@inner
+def _apply(
+    growth: Growth, room: SparseRoom, node: Node, route: Route, internal_node: InternalNode
+) -> None:
+    table, feature = growth.table, route.feature
+    coding = _code(growth, room, node, feature, gather(table, room, node, feature))
+    if growth.is_random and route.bin == 0:  # After code 1 lie only missing values.
+        boundary = Boundary(coding.threshold, coding.n_present < coding.n_members)
+    else:
+        boundary = boundary_after(table, room, coding, feature, route.bin, coding.are_bins)
+    partition.write_internal_node(internal_node, route, boundary, node.rows.n)
+    _move_members(table, room, node, coding, route)
+
+
+@inlined
+def open_tree(
+    growth: Growth, work: Workspace[SparseRoom], entries: Pointer[Entry], root: Pending
+) -> None:
+    """Note where the rows of a root lie, and forget the sums of the last tree."""
+    room = work.splitter
+    place_rows(growth.table.n_rows, room, entries, root)
+    for label in range(growth.n_classes):
+        work.classes.runs[label].weight = 0
+    room.focus[0].start = room.focus[0].stop = 0
+
+
+@inlined
+def split_node(
+    growth: Growth,
+    work: Workspace[SparseRoom],
+    node: Node,
+    to: Pointer[Entry],
+    internal_node: InternalNode,
+    _: Pointer[Pending],
+) -> int:
+    """Find a node's split, move its rows and write it into the tree. Return the number of rows
+    that go left, or 0 if there is no split. The rows move in place, so `to` is where they are."""
+    total = focus_on(growth, work, node)
+    best = search_features(_search_batch, growth, work, node, total, NO_CHOICE)
+    if best.n_left:
+        _apply(growth, work.splitter, node, partition.route_of(best, node.order), internal_node)
+    return best.n_left
+
+
+@inlined
+def arrange_leaf(
+    growth: Growth, work: Workspace[SparseRoom], rows: RowSet, home: Pointer[Entry], depth: int
+) -> None:
+    """Put a leaf's rows back in the order of their classes, in which they are counted."""
+    if growth.n_classes:
+        _sort_by_class(work.splitter, rows)
+
+
+@inner
+def _sort_by_class(room: SparseRoom, rows: RowSet) -> None:
+    is_sorted = True
+    for i in range(1, rows.n):
+        is_sorted &= rows.entries[i - 1].y <= rows.entries[i].y
+    if is_sorted:
+        return
+    for i in range(rows.n):
+        room.members[i] = as_int(rows.entries[i].y) << INDEX_BITS | i
+        room.spare[i] = rows.entries[i]
+    sort_words(room.members, rows.n)
+    for i in range(rows.n):
+        rows.entries[i] = room.spare[index_of(room.members[i])]

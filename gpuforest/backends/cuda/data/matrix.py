@@ -1,0 +1,67 @@
+"""Putting the caller's matrix on the device, and reading the kernels' ordered keys."""
+
+from typing import TypeVar
+
+import numpy as np
+
+from gpuforest.backends.cuda import driver
+from gpuforest.backends.cuda.runtime.gpu import Buffer, Gpu
+from gpuforest.backends.cuda.runtime.layout import blocks
+from gpuforest.backends.cuda.runtime.structs import DeviceMatrix
+from gpuforest.core.arrays import ON_HOST, Array, DeviceArray, Integers, Matrix
+from gpuforest.core.sparse import SparseMatrix
+
+_UPLOAD_BYTES = 2**26  # The most that is made contiguous on the host at a time.
+MAX_KEY = 2**63 - 1
+Placed = TypeVar("Placed", Array, Matrix)
+
+
+def brought_to(gpu: Gpu, array: Placed) -> Placed | np.ndarray:
+    """An array from another GPU comes by way of the host."""
+    if not isinstance(array, (*ON_HOST, DeviceMatrix)) and driver.device_index(array) != gpu.index:
+        return driver.to_host(array)
+    return array
+
+
+def on_device(gpu: Gpu, matrix: Matrix | DeviceMatrix) -> DeviceMatrix:
+    """A matrix on this GPU is read where it lies; any other is uploaded, dense."""
+    if isinstance(matrix, DeviceMatrix):
+        return matrix
+    matrix = brought_to(gpu, matrix)
+    (n_rows, n_features), is_double = matrix.shape, int(matrix.dtype.itemsize == 8)
+    if not isinstance(matrix, ON_HOST):
+        data, offset, (row_stride, feature_stride) = gpu.view(matrix)
+        return DeviceMatrix(data, offset, row_stride, feature_stride, n_rows, n_features, is_double)
+    if isinstance(matrix, np.ndarray) and matrix.flags.f_contiguous:
+        return DeviceMatrix(gpu.upload(matrix.T), 0, 1, n_rows, n_rows, n_features, is_double)
+    data = gpu.empty(matrix.size, matrix.dtype)
+    step = max(1, _UPLOAD_BYTES // (n_features * matrix.itemsize))
+    for start in range(0, n_rows, step):
+        rows = matrix[start : start + step]
+        rows = rows.dense() if isinstance(rows, SparseMatrix) else rows
+        gpu.write(data[start * n_features : start * n_features + rows.size], rows)
+    return DeviceMatrix(data, 0, n_features, 1, n_rows, n_features, is_double)
+
+
+def gather_columns(gpu: Gpu, values: DeviceMatrix, rows: Integers, features: range) -> Buffer:
+    """Return the listed rows' values of consecutive features, as float64 and feature by feature."""
+    n = len(rows) * len(features)
+    cells, listed = gpu.empty(n, np.float64), gpu.upload(rows)
+    gpu.launch("sample_rows", blocks(n), values, listed, len(rows), features.start, n, cells)
+    return cells
+
+
+def mark_left(
+    matrix: DeviceArray, feature: int, threshold: float, missing_left: bool
+) -> DeviceArray:
+    """The mask of the rows that a cut sends left, on the matrix's GPU."""
+    gpu, n_rows = Gpu(driver.device_index(matrix)), matrix.shape[0]
+    marks, split = gpu.empty(n_rows, np.uint8), (feature, threshold, missing_left)
+    gpu.launch("mark_left", blocks(n_rows), on_device(gpu, matrix), *split, marks)
+    return gpu.export(Buffer(marks.pointer, n_rows, np.dtype(bool)), (n_rows,))
+
+
+def flip_keys(bits: np.ndarray) -> Integers:
+    """From the bits of float64 values to ordered keys, or back."""
+    bits = bits.view(np.int64)
+    return np.where(bits < 0, bits ^ MAX_KEY, bits)

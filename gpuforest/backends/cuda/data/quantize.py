@@ -1,0 +1,82 @@
+"""Turning values into bins on the device. Kernels: data/bins.cu and data/quantize.cu."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuforest.backends.binning.quantize import Binned
+from gpuforest.backends.cuda.data.matrix import flip_keys, on_device
+from gpuforest.backends.cuda.runtime.gpu import Buffer, Gpu
+from gpuforest.backends.cuda.runtime.layout import BIN_GROUP_BYTES, BIN_ROWS, bin_stride, blocks
+from gpuforest.backends.cuda.runtime.runs import gather, run_starts
+from gpuforest.backends.cuda.runtime.structs import DeviceStrays
+from gpuforest.core.arrays import Features, Floats, Integers, Matrix, Rows
+
+
+def _rounded_down(edges: Floats, dtype: np.dtype) -> NDArray[np.floating]:
+    """Edges of that type, which part its values as these do."""
+    with np.errstate(over="ignore", under="ignore"):
+        nearest = edges.astype(dtype)
+        return np.where(nearest > edges, np.nextafter(nearest, dtype.type(-np.inf)), nearest)
+
+
+class CudaBinner:
+    def __init__(self, gpu: Gpu, matrix: Matrix) -> None:
+        self.gpu, self.matrix = gpu, matrix
+        self.values = on_device(gpu, matrix)
+        self.n_rows, self.n_features = self.values.shape
+
+    def sample(self, rows: Integers, start: int, stop: int) -> np.ndarray:
+        if isinstance(self.matrix, np.ndarray):
+            return self.matrix[rows, start:stop].T
+        gpu, n = self.gpu, len(rows) * (stop - start)
+        cells = gpu.empty(n, np.float64)
+        listed = gpu.upload(rows)
+        gpu.launch("sample_rows", blocks(n), self.values, listed, len(rows), start, n, cells)
+        return gpu.download(cells).reshape(stop - start, len(rows))
+
+    def new_bins(self) -> Buffer:
+        return self.gpu.empty(self.n_rows * bin_stride(self.n_features), np.uint8)
+
+    def fill_bins(
+        self,
+        bins: Buffer,
+        features: Features,
+        edges: Floats,
+        watch: NDArray[np.uint8],
+        sources: Rows,
+    ) -> Binned:
+        gpu, n_listed = self.gpu, len(features)
+        ends = [gpu.upload(flip_keys(np.full(edges.size, end))) for end in (np.inf, -np.inf)]
+        is_double, dtype = self.values.is_double, self.matrix.dtype
+        listed = gpu.upload(features), n_listed, gpu.upload(_rounded_down(edges, dtype))
+        table = self.values, gpu.upload(sources) if len(sources) else None
+        grid = blocks(self.n_rows, BIN_ROWS) * blocks(n_listed, BIN_GROUP_BYTES // dtype.itemsize)
+        room, n_found = -1, 2**16
+        while n_found > room:
+            room = n_found
+            found = gpu.empty(room, np.int32), gpu.empty(room, np.float64)
+            strays = DeviceStrays(gpu.upload(watch), gpu.zeros(1, np.uint64), room, *found)
+            outputs = strays, bins, bin_stride(self.n_features), *ends
+            gpu.launch("fill_bins", grid, *table, *listed, *outputs, IS_DOUBLE=is_double)
+            n_found = int(gpu.download(strays.n_found)[0])
+        low, high = (flip_keys(gpu.download(e)).view(np.float64).reshape(edges.shape) for e in ends)
+        return Binned(low, high, *(gpu.download(buffer[:n_found]) for buffer in found))
+
+    def distinct(self, feature: int) -> tuple[Floats, Integers]:
+        gpu = self.gpu
+        keys = gpu.empty(self.n_rows, np.uint64)
+        gpu.launch("column_keys", blocks(self.n_rows), self.values, feature, keys)
+        keys = gpu.sort(keys)
+        starts = run_starts(gpu, keys)
+        firsts = gpu.download(gather(gpu, keys, starts[: len(starts) - 1]))
+        values = flip_keys(firsts ^ np.uint64(2**63)).view(np.float64)
+        n = len(values) - int(np.isnan(values[-1]))
+        return values[:n], np.diff(gpu.download(starts)).astype(np.int64)[:n]
+
+    def new_wide_bins(self) -> Buffer:
+        return self.gpu.empty(self.n_features * self.n_rows, np.uint32)
+
+    def fill_wide_bins(self, bins: Buffer, feature: int, edges: Floats) -> None:
+        gpu, n = self.gpu, self.n_rows
+        own, listed = bins[feature * n : (feature + 1) * n], (gpu.upload(edges), len(edges))
+        gpu.launch("fill_wide_bins", blocks(n), self.values, feature, *listed, own)

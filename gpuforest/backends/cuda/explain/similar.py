@@ -1,0 +1,42 @@
+"""The reference rows that share most leaves with a row. Kernels: explain/similar.cu."""
+
+import numpy as np
+
+from gpuforest.backends.cuda.errors import GpuMemoryError
+from gpuforest.backends.cuda.runtime.gpu import Buffer, Gpu
+from gpuforest.backends.cuda.runtime.layout import blocks
+from gpuforest.backends.cuda.runtime.structs import Members
+
+_MOST_BLOCKS = 1024  # Enough to fill a GPU.
+
+
+def require_room(n_trees: int, n_rows: int) -> None:
+    if n_trees * n_rows >= 2**31:
+        raise GpuMemoryError(
+            f"{n_rows:,} reference rows in {n_trees:,} trees are too many for a GPU, which takes "
+            'under 2**31 of both together. Pass fewer rows, or set device="cpu".'
+        )
+
+
+def members_of(gpu: Gpu, leaves: Buffer, n_leaves: list[int]) -> Members:
+    """From the leaves of the reference rows."""
+    n_cells, n_rows = len(leaves), len(leaves) // len(n_leaves)
+    tree_starts = gpu.upload(np.cumsum([0, *n_leaves], dtype=np.int64))
+    sizes = gpu.zeros(1 + sum(n_leaves), np.int32)
+    gpu.launch("count_members", blocks(n_cells), leaves, tree_starts, n_rows, n_cells, sizes[1:])
+    rows = gpu.empty(n_cells, np.int32)
+    members = Members(rows, gpu.cumsum(sizes), tree_starts, n_rows, len(n_leaves))
+    gpu.launch("list_members", blocks(n_cells), leaves, members, n_cells, sizes[1:])
+    return members
+
+
+def find_similar(
+    gpu: Gpu, leaves: Buffer, members: Members, indices: Buffer, shares: Buffer
+) -> None:
+    """Fill in k of each for every row that has these leaves."""
+    n_rows = len(leaves) // members.n_trees
+    n_blocks = max(1, min(n_rows, _MOST_BLOCKS, gpu.free_bytes() // 3 // (8 * members.n_rows)))
+    scratch = gpu.zeros(2 * n_blocks * members.n_rows, np.int32)
+    team = 32 if len(members.rows) > 8 * len(members.starts) else 1  # By the size of leaves.
+    arguments = leaves, n_rows, members, team, len(indices) // n_rows, scratch, indices, shares
+    gpu.launch("find_similar", n_blocks, *arguments)

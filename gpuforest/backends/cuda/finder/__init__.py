@@ -1,0 +1,6 @@
+"""The split finder's rows on a GPU: grouping them by node, searching the nodes, and moving the
+rows.
+
+It may import `core`, `backends.cuda.data`, `backends.cuda.driver`, `backends.cuda.grow`,
+`backends.cuda.runtime` and `backends.protocol`.
+"""

@@ -1,0 +1,43 @@
+"""Summing the largest nodes under a class criterion, for trees and for the split finder.
+
+Kernels: splitters/histogram/class_chunks.cu and finder/class_chunks.cu.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuforest.backends.cuda.runtime.gpu import Buffer, Gpu
+from gpuforest.backends.cuda.runtime.layout import CLASS_CHUNK_WORDS, ScoringDefines
+from gpuforest.backends.cuda.runtime.structs import (
+    ClassSums,
+    DevicePartitionRows,
+    DeviceRules,
+    DeviceSample,
+    Level,
+    NodeBatch,
+    Slots,
+)
+from gpuforest.core.constants import N_BINS
+
+
+class SlabbedNodes(NamedTuple):
+    """The first arguments of the kernels: a tree's sample and level, or held rows and a batch."""
+
+    rows: DeviceSample | DevicePartitionRows
+    rules: DeviceRules
+    nodes: Level | NodeBatch
+
+
+def add_class_chunks(
+    gpu: Gpu, scoring: ScoringDefines, nodes: SlabbedNodes, n_chunks: int, slots: Buffer | Slots
+) -> None:
+    """Add what each threshold needs to the nodes' slots, which the caller has zeroed."""
+    chunks = "held_class_slabs" if isinstance(nodes.rows, DevicePartitionRows) else "class_chunks"
+    n_blocks, defines = n_chunks * nodes.rules.max_features, scoring._asdict()
+    words = gpu.zeros(n_chunks + n_blocks * CLASS_CHUNK_WORDS * N_BINS, np.uint64)
+    sums = ClassSums(weights=words[:n_chunks], histograms=words[n_chunks:])
+    if nodes.rules.rescale:
+        gpu.launch(f"weigh_{chunks}", n_chunks, *nodes, sums, **defines)
+    gpu.launch(f"add_{chunks}", n_blocks, *nodes, sums, slots, **defines)
+    gpu.launch(f"close_{chunks}", n_blocks, *nodes, sums, slots, **defines)

@@ -1,0 +1,85 @@
+"""Compiling the kernels that a job is about to launch, on several threads.
+
+A launch compiles its own source if that has not been done, so nothing here changes a result. NVRTC
+takes separate programs on separate threads, CuPy releases the GIL while it runs, and CuPy's cache
+on disk is written by renaming.
+"""
+
+import contextlib
+from collections.abc import Iterable, Iterator
+
+from gpuforest.backends.cuda import driver
+from gpuforest.backends.cuda.grow.generic import generic_defines
+from gpuforest.backends.cuda.runtime import gpu, layout, sources
+from gpuforest.backends.cuda.runtime.layout import CHUNK, SearchVariant
+from gpuforest.backends.growth import Plan
+from gpuforest.core.constants import SMALL_NODE
+from gpuforest.core.threads import run_all
+
+Kernel = tuple[str, dict[str, int]]  # A name, and the defines of its variant.
+
+_MOST_THREADS = 16  # Each compiler takes memory of its own.
+
+
+def compile_everything(index: int, n_threads: int) -> None:
+    """Compile every variant of every kernel for that GPU."""
+    files = [file for file in sources.files() if file.endswith(".cu")]
+    texts = [sources.assemble(file, each) for file in files for each in sources.variants(file)]
+    _compile_all(index, sorted(texts, key=len, reverse=True), n_threads)
+
+
+def compile_for_growth(
+    index: int, plan: Plan, search: SearchVariant, is_double: int, n_threads: int
+) -> None:
+    """Compile the kernels that will grow trees by this plan."""
+    kernels = _kernels_of_growth(plan, search, is_double)
+    texts = (gpu.prepare(name, frozenset(defines.items()))[0] for name, defines in kernels)
+    _compile_all(index, texts, n_threads)
+
+
+def _kernels_of_growth(plan: Plan, search: SearchVariant, is_double: int) -> Iterator[Kernel]:
+    """Yield a kernel of each file that growth needs. Those that compile slowly come first."""
+    width = {"IS_DOUBLE": is_double}
+    # Splits are uneven, so a child is taken to have as few as a quarter of its parent's rows.
+    has_small_nodes = plan.n_draws <= SMALL_NODE * 4 ** min(plan.rules.max_depth - 1, 16)
+    if plan.rules.categorical_indices:
+        yield "split_categorical", generic_defines(plan)
+    else:
+        if has_small_nodes and plan.is_generic:
+            yield "grow_small_generic", generic_defines(plan) | width
+        elif has_small_nodes:
+            yield "grow_small", search.defines | width
+        if plan.n_draws > SMALL_NODE:
+            yield from _kernels_of_large_nodes(plan, search, width)
+    yield "close_leaves", {} if plan.criterion.is_centred else {"OF_COUNTS": 1}
+    yield from [("open_roots", {}), ("number_nodes", {}), ("gather", {})]
+
+
+def _kernels_of_large_nodes(
+    plan: Plan, search: SearchVariant, width: dict[str, int]
+) -> Iterator[Kernel]:
+    has_chunks = plan.n_draws > CHUNK
+    if plan.is_generic:
+        yield "search_generic", generic_defines(plan)
+        if not plan.by_median:
+            yield "measure_outputs", {}
+        elif has_chunks:
+            yield "find_chunk_medians", {}
+    elif search.is_random:
+        yield "find_ends", search.defines | width
+    else:
+        yield "search_groups", search.defines
+        if has_chunks:
+            by_class = search.scoring.KIND == layout.CLASSES
+            yield "add_class_chunks" if by_class else "add_chunks", search.scoring._asdict()
+    yield from [("measure_nodes", {}), ("route_tiles", {})]
+
+
+def _compile_all(index: int, texts: Iterable[str], n_threads: int) -> None:
+    def attempt(text: str) -> None:
+        # The launch tries again. It can make room on a full card, and reports any other failure.
+        with contextlib.suppress(Exception):
+            driver.compile_source(index, text)
+
+    if n_threads > 1:  # One thread gains nothing, and might compile what is never launched.
+        run_all(attempt, [(text,) for text in texts], min(n_threads, _MOST_THREADS))

@@ -1,0 +1,155 @@
+"""Growing a batch of trees by the search on codes: for several outputs, absolute error, or sets.
+
+The kernels are in the files named coded_*.cu.
+"""
+
+import numpy as np
+
+from gpuforest.backends.cuda.grow.frontier import Frontier
+from gpuforest.backends.cuda.grow.leaves import OpenBatch
+from gpuforest.backends.cuda.runtime import layout
+from gpuforest.backends.cuda.runtime.gpu import Buffer, Gpu
+from gpuforest.backends.cuda.runtime.layout import Counts, SearchVariant, blocks
+from gpuforest.backends.cuda.runtime.structs import (
+    DeviceRules,
+    DeviceSample,
+    DeviceTable,
+    GenericLevel,
+    GenericTargets,
+    Level,
+    Queue,
+    Round,
+)
+from gpuforest.backends.growth import Plan
+from gpuforest.core.arrays import Integers
+from gpuforest.core.constants import CATEGORY_WORDS, N_BINS
+from gpuforest.core.criteria import Statistic
+
+# A round's scratch borrows the memory that is planned for the finished trees: see
+# cuda/runtime/memory.py.
+_ROUND_BYTES_PER_ENTRY = 32
+_MOST_ROUND_FEATURES = 1024  # One thread compares all the splits that a round finds for a node.
+
+
+def generic_defines(plan: Plan) -> dict[str, int]:
+    """Return the defines that choose the variant of these kernels."""
+    statistic = Statistic.MEDIANS if plan.by_median else plan.criterion.statistic
+    return {"STATISTIC": statistic.value}
+
+
+def upload_generic_targets(gpu: Gpu, plan: Plan, n_features: int) -> GenericTargets:
+    is_categorical = np.isin(np.arange(n_features), plan.rules.categorical_indices).view(np.uint8)
+    output_of = np.arange(len(plan.sizes), dtype=np.int32).repeat(plan.sizes)
+    return GenericTargets(
+        targets=gpu.upload(plan.padded_outputs)[1:],
+        n_outputs=plan.n_outputs,
+        n_columns=plan.n_columns,
+        output_of=gpu.upload(output_of) if plan.sizes else None,
+        is_categorical=gpu.upload(is_categorical),
+        is_random=plan.rules.is_random,
+    )
+
+
+class GenericFrontier(Frontier):
+    """The open nodes of trees of several outputs, or under absolute error."""
+
+    def __init__(
+        self,
+        gpu: Gpu,
+        search: SearchVariant,
+        table: DeviceTable,
+        rules: DeviceRules,
+        batch: OpenBatch,
+        generic: GenericTargets,
+        plan: Plan,
+    ) -> None:
+        super().__init__(gpu, search, table, rules, batch)
+        self.generic, self.by_median = generic, plan.by_median
+        self.defines = generic_defines(plan)
+
+    def _launch(self, kernel: str, n_blocks: int, *arguments: object) -> None:
+        self.gpu.launch(kernel, n_blocks, *arguments, **self.defines)
+
+    def _split_nodes(
+        self, sample: DeviceSample, level: Level, counts: Counts
+    ) -> tuple[Buffer, Queue]:
+        states = self.gpu.zeros(counts.n_nodes, layout.GENERIC_NODE)
+        coded = GenericLevel(sample, self.rules, self.generic, level, states)
+        if not self.by_median:
+            self.gpu.launch("measure_outputs", counts.n_tiles, coded)
+        self._search_features(coded, counts)
+        self._launch("find_gaps", counts.n_tiles, coded)
+        chosen = self.gpu.empty(counts.n_nodes, layout.CHOICE)
+        queue = self._new_queue(2 * counts.n_nodes)
+        self._launch("split_generic_nodes", counts.n_nodes, coded, chosen, queue, self.batch.marks)
+        return chosen, queue
+
+    def _search_features(self, coded: GenericLevel, counts: Counts) -> None:
+        """Search the drawn features, and then further ones until every node has a split."""
+        n_drawn, n_features = self.rules.max_features, self.table.matrix.n_features
+        bytes_each = sum(n * dtype.itemsize for n, dtype in self._scratch(counts).values())
+        affordable = _ROUND_BYTES_PER_ENTRY * self.n_entries // bytes_each
+        most = max(1, min(affordable, _MOST_ROUND_FEATURES))
+        for first in range(0, n_drawn, most):
+            n_unsettled = self._search_round(coded, counts, first, min(most, n_drawn - first))
+        first = n_drawn
+        while first < n_features and self.gpu.download(n_unsettled)[0]:
+            n = min(most, first, n_features - first)  # Doubling keeps the waits few.
+            n_unsettled = self._search_round(coded, counts, first, n)
+            first += n
+
+    def _scratch(self, counts: Counts) -> dict[str, tuple[int, np.dtype]]:
+        """The length and type of each array of a Round, for one feature."""
+        n_terms, word = layout.FIRST_SUM_TERM + self.generic.n_columns, np.dtype(np.uint64)
+        arrays = {
+            "splits": (counts.n_nodes, layout.KEY_SPLIT),
+            "ranges": (2 * counts.n_slots, layout.SHARED_RANGE),
+            "histograms": (counts.n_slots * n_terms * N_BINS, word),
+        }
+        if self.by_median:
+            arrays["chunk_weights"] = counts.n_chunks * N_BINS, word
+            arrays["lower_halves"] = counts.n_slots * 4 * N_BINS, layout.LOWER_HALF
+        return arrays
+
+    def _search_round(self, coded: GenericLevel, counts: Counts, first: int, n: int) -> Buffer:
+        """Search n features from position `first` of each node's draw. Returns the number of nodes
+        that have no split after that, on the device."""
+        scratch = self._scratch(counts).items()
+        arrays = {name: self.gpu.zeros(n * size, dtype) for name, (size, dtype) in scratch}
+        round_ = Round(first, n, **arrays)
+        self._launch("measure_features", counts.n_chunks * n, coded, round_)
+        self._launch("add_generic_chunks", counts.n_chunks * n, coded, round_)
+        if self.by_median and counts.n_chunks:
+            self.gpu.launch("find_chunk_medians", counts.n_chunks * n, coded, round_)
+            self.gpu.launch("add_lower_halves", counts.n_chunks * n, coded, round_)
+        self._launch("search_generic", counts.n_nodes * n, coded, round_)
+        n_nodes, n_unsettled = counts.n_nodes, self.gpu.zeros(1, np.int32)
+        self._launch("keep_best_splits", blocks(n_nodes), coded, round_, n_nodes, n_unsettled)
+        return n_unsettled
+
+    def _grow_small(self, roots: Buffer) -> None:
+        batch, defines = self.batch, self.defines | {"IS_DOUBLE": self.table.matrix.is_double}
+        common = self.table, batch.weights, self.rules, self.generic
+        arguments = *common, roots, *batch.buffers, batch.marks
+        self.gpu.launch("grow_small_generic", len(roots), *arguments, **defines)
+
+
+class CategoricalFrontier(GenericFrontier):
+    """The same with categorical features. A block splits each node, whatever its size."""
+
+    def grow_categorical(self, seeds: Buffer) -> Integers:
+        """Mark every branch and leaf. Returns the sets, which their branches' thresholds number."""
+        batch, sets = self.batch, self.gpu.zeros(2 * CATEGORY_WORDS * self.n_entries, np.uint32)
+        queue = self._open_roots(seeds)
+        common = self.table, batch.weights, self.rules, self.generic
+        while n_nodes := (counts := self._count(queue)).n_nodes + counts.n_small:
+            lists = queue.level.nodes[: counts.n_nodes], queue.small[: counts.n_small]
+            queue = self._new_queue(min(2 * n_nodes, self.n_entries // 2))
+            for nodes in lists:
+                arguments = *common, nodes, *batch.buffers, queue, batch.marks, sets
+                self._launch("split_categorical", len(nodes), *arguments)
+        return self.gpu.download(sets).view(np.int64).reshape(-1, CATEGORY_WORDS)
+
+    def _new_queue(self, n_nodes: int) -> Queue:
+        self.small, self.n_small = self.gpu.empty(n_nodes, layout.NODE), 0
+        return super()._new_queue(n_nodes)

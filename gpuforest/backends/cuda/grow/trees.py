@@ -1,0 +1,182 @@
+"""Growing trees on the device, in batches that fit: draw their rows, grow, and collect them."""
+
+from collections.abc import Generator
+from functools import partial
+
+import numpy as np
+
+from gpuforest.backends.cuda.data.tree_groups import TreeGroup
+from gpuforest.backends.cuda.grow.downloads import Downloads, OnArrival
+from gpuforest.backends.cuda.grow.frontier import Frontier, RandomFrontier
+from gpuforest.backends.cuda.grow.generic import (
+    CategoricalFrontier,
+    GenericFrontier,
+    upload_generic_targets,
+)
+from gpuforest.backends.cuda.grow.leaves import ClosedBatch, OpenBatch, close_batch
+from gpuforest.backends.cuda.runtime import memory, structs
+from gpuforest.backends.cuda.runtime.gpu import Buffer, Gpu
+from gpuforest.backends.cuda.runtime.layout import bin_stride, blocks, search_of
+from gpuforest.backends.cuda.runtime.runs import run_starts
+from gpuforest.backends.growth import Plan, plan_growth, with_listed_categories
+from gpuforest.backends.protocol import Bootstrap, Rules, Table, Targets
+from gpuforest.backends.sampling.random_choices import balancing_weights
+from gpuforest.core.arrays import Integers, Seeds
+from gpuforest.core.records import ENTRY, INTERNAL_NODE
+from gpuforest.model.tree import Tree
+
+MAX_BATCH_ROWS = 2**25  # Enough to fill any GPU; more would only delay downloads and Ctrl-C.
+_MAX_BATCH_TREES = 2**12
+# Trees that the host finishes grow in this many batches, so that its work overlaps the GPU's,
+# but in none of fewer rows than keep a GPU busy. Neither number has been tuned on a GPU.
+_OVERLAPPED_BATCHES, _LEAST_OVERLAPPED_ROWS = 4, 2**21
+
+
+def upload_draws(gpu: Gpu, bootstrap: Bootstrap) -> structs.DeviceDraws:
+    cumulative = gpu.upload(bootstrap.cumulative) if len(bootstrap.cumulative) else None
+    return structs.DeviceDraws(bootstrap.n_rows, bootstrap.n_draws, cumulative)
+
+
+def _upload_rules(gpu: Gpu, plan: Plan, n_features: int) -> structs.DeviceRules:
+    rules, places = plan.rules, None
+    if rules.max_features == n_features:
+        places = gpu.upload(plan.orders[:, :n_features].argsort().astype(np.int32))
+    return structs.DeviceRules(
+        max_features=rules.max_features,
+        max_depth=rules.max_depth,
+        min_samples_split=rules.min_samples_split,
+        min_samples_leaf=rules.min_samples_leaf,
+        min_weight_leaf=rules.min_weight_leaf,
+        orders=gpu.upload(plan.orders),
+        places=places,
+        signs=None if rules.signs is None else gpu.upload(rules.signs.astype(np.int32)),
+        n_orders=len(plan.orders),
+        has_chunks=not rules.categorical_indices if plan.is_generic else not rules.is_random,
+        rescale=plan.rescale,
+        is_centred=plan.criterion.is_centred,
+        sum_scale=plan.sum_scale,
+    )
+
+
+class CudaGrower:
+    def __init__(self, gpu: Gpu, table: Table, targets: Targets, rules: Rules) -> None:
+        self.gpu, self.targets, self.ends = gpu, targets, table
+        plan = self.plan = plan_growth(table, targets, rules)
+        is_monotonic = rules.signs is not None
+        self.search = search_of(plan.criterion, plan.packed, rules.is_random, is_monotonic)
+        stride, ends = bin_stride(table.n_features), (gpu.upload(table.low), gpu.upload(table.high))
+        self.table = structs.DeviceTable(table.values, table.bins, stride, *ends)
+        self.rules = _upload_rules(gpu, plan, table.n_features)
+        self.y = gpu.upload(targets.entry_targets)
+        self.weights = None if targets.weights is None else gpu.upload(targets.weights)
+        self.generic = (
+            upload_generic_targets(gpu, plan, table.n_features) if plan.is_generic else None
+        )
+        self.rows = self.draws = self.ranks = None
+        if targets.bootstrap is not None:
+            self.draws = upload_draws(gpu, targets.bootstrap)
+        if plan.order is not None and (self.draws is None or plan.by_median):
+            self.rows = gpu.upload(plan.order)
+        if plan.order is not None and self.draws is not None and plan.by_median:
+            self.ranks = gpu.upload(plan.order.argsort().astype(np.uint32))
+
+    def trees(
+        self, seeds: Seeds, kept: list[TreeGroup] | None = None, on_arrival: OnArrival | None = None
+    ) -> Generator[Tree, None, None]:
+        """Yield the tree of each seed, in order.
+
+        Where there is room, a batch comes down while the next grows, and its copy on the device is
+        added to `kept`. Each tree is given to `on_arrival` as soon as it has come down.
+        """
+        lists_rows = on_arrival is not None
+        most, spare = self._plan_batches(len(seeds), is_overlapped=lists_rows)
+        # The host changes the trees of a search on codes.
+        downloads = Downloads(self.gpu, None if self.plan.is_generic else kept, on_arrival)
+        while len(seeds):
+            size = blocks(len(seeds), blocks(len(seeds), most))
+            can_retry = size > 1 or downloads.holds_memory
+            grown = self._try_to_grow(seeds[:size], lists_rows, can_retry)
+            if grown is None:  # First give up what earlier batches hold, then halve this one.
+                most, spare = (size if downloads.holds_memory else size // 2), 0
+                yield from downloads.finish()
+                downloads.drop_kept()
+                continue
+            yield from downloads.finish()
+            seeds = seeds[size:]
+            overlaps = len(seeds) > 0 and grown.nbytes <= spare
+            downloads.start(grown, keep=overlaps or len(seeds) == 0)
+            if overlaps and kept is not None:
+                spare -= grown.trees.nbytes
+            del grown
+            if not overlaps:
+                yield from downloads.finish()
+
+    def _plan_batches(self, n_trees: int, is_overlapped: bool) -> tuple[int, int]:
+        """The most trees of a batch, and the bytes that stay free beside one."""
+        n_draws, free = self.plan.n_draws, self.gpu.free_bytes()
+        each = memory.tree_bytes(n_draws, self.rules.max_features, self.plan.by_class)
+        most = max(1, min(free // each, MAX_BATCH_ROWS // n_draws, _MAX_BATCH_TREES))
+        if is_overlapped:
+            busy = blocks(_LEAST_OVERLAPPED_ROWS, n_draws)
+            most = min(most, max(busy, blocks(n_trees, _OVERLAPPED_BATCHES)))
+        return most, free - min(most, n_trees) * each
+
+    def _try_to_grow(self, seeds: Seeds, lists_rows: bool, can_retry: bool) -> ClosedBatch | None:
+        try:
+            return self._grow(seeds, lists_rows)
+        except MemoryError:  # Another process may have taken what was free.
+            if not can_retry:
+                raise
+        return None
+
+    def _sample(self, seeds: Buffer) -> tuple[Buffer, Buffer, structs.DeviceWeights]:
+        """The trees' entries, where each tree starts among them, and their weights."""
+        gpu, n_trees, n_draws = self.gpu, len(seeds), self.plan.n_draws
+        n, n_classes = n_trees * n_draws, self.plan.n_classes
+        if self.draws is None:
+            entries = gpu.empty(n, ENTRY)
+            gpu.launch("enter_rows", blocks(n), self.rows, n_draws, self.y, entries, n)
+            starts = gpu.upload(np.arange(n_trees + 1, dtype=np.int32) * n_draws)
+            return entries, starts, structs.DeviceWeights(self.weights)
+        draws = self.draws.of_trees(seeds)
+        keys = gpu.empty(n, np.uint64)
+        gpu.launch("draw_keys", blocks(n), draws, self.y if n_classes else None, self.ranks, keys)
+        keys = gpu.sort(keys)
+        runs = run_starts(gpu, keys)
+        n = len(runs) - 1
+        entries, starts = gpu.empty(n, ENTRY), gpu.empty(n_trees + 1, np.int32)
+        by_class = gpu.zeros(n_trees * n_classes, np.int64) if self.targets.balance else None
+        outputs = entries, starts, by_class, n_classes
+        gpu.launch("enter_draws", blocks(n), keys, runs, n, self.rows, self.y, *outputs)
+        if by_class is not None:
+            by_class = gpu.upload(balancing_weights(gpu.download(by_class).reshape(n_trees, -1)))
+        return entries, starts, structs.DeviceWeights(None, by_class, n_classes)
+
+    def _grow(self, host_seeds: Seeds, lists_rows: bool) -> ClosedBatch:
+        gpu, seeds = self.gpu, self.gpu.upload(host_seeds)
+        entries, tree_starts, weights = self._sample(seeds)
+        n = len(entries)
+        marks = structs.Marks(
+            is_leaf=gpu.zeros(n, np.uint8),
+            buffer=gpu.empty(n, np.uint8),
+            internal_nodes=gpu.empty(n, INTERNAL_NODE),
+            left_turns=gpu.empty(n, np.int32),
+        )
+        batch = OpenBatch((entries, gpu.empty(n, ENTRY)), tree_starts, weights, marks)
+        common, sets = (gpu, self.search, self.table, self.rules, batch), np.empty(0, np.int64)
+        if self.generic is None:
+            (RandomFrontier if self.plan.rules.is_random else Frontier)(*common).grow(seeds)
+        elif self.plan.rules.categorical_indices:
+            sets = CategoricalFrontier(*common, self.generic, self.plan).grow_categorical(seeds)
+        else:
+            GenericFrontier(*common, self.generic, self.plan).grow(seeds)
+        closed = close_batch(gpu, batch, self.plan, lists_rows)
+        return (
+            closed._replace(finish=partial(self._with_listed_categories, sets))
+            if len(sets)
+            else closed
+        )
+
+    def _with_listed_categories(self, sets: Integers, tree: Tree) -> Tree:
+        numbers = tree.internal_nodes["threshold"][tree.is_categorical].astype(np.intp)
+        return with_listed_categories(tree, sets[numbers], self.ends)

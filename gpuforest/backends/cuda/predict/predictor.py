@@ -1,0 +1,427 @@
+"""A forest on the device, and rows sent down it in chunks that fit. Kernels: predict/predict.cu."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuforest.backends.cuda import driver
+from gpuforest.backends.cuda.data.matrix import brought_to, on_device
+from gpuforest.backends.cuda.data.tree_groups import (
+    MAX_GROUP_BYTES,
+    TreeGroup,
+    device_bytes,
+    divide_into_groups,
+    upload,
+)
+from gpuforest.backends.cuda.explain import kept_targets, shap, similar, training
+from gpuforest.backends.cuda.explain.copies import Copy, upload_copy
+from gpuforest.backends.cuda.grow.trees import upload_draws
+from gpuforest.backends.cuda.runtime import residents
+from gpuforest.backends.cuda.runtime.gpu import Buffer, Gpu
+from gpuforest.backends.cuda.runtime.layout import blocks
+from gpuforest.backends.cuda.runtime.structs import (
+    Attributions,
+    DeviceDraws,
+    DeviceMatrix,
+    DeviceTargets,
+    DeviceTrees,
+)
+from gpuforest.backends.leaf_targets import list_on_host
+from gpuforest.backends.protocol import Bootstrap, Predictor, RankedRows, Scoring
+from gpuforest.core.arrays import ON_HOST, Array, Floats, Integers, Matrix, Seeds
+from gpuforest.model.explain.covers import TreeCovers
+from gpuforest.model.explain.explainer import Explainer
+from gpuforest.model.explain.kept_targets import KeptTargets, TreeTargets
+from gpuforest.model.explain.path_steps import TreeSteps
+from gpuforest.model.tree import Forest
+
+_FEW_ROWS = 2**12  # With fewer, a thread for each would leave most of a GPU idle. Not tuned.
+_FEW_BYTES = 2**14  # For so little, asking what is free would cost more than the work.
+
+Copied = Explainer | KeptTargets | shap.Levels  # What a predictor keeps beside the trees.
+
+
+def load(gpu: Gpu, forest: Forest, grown: list[TreeGroup]) -> Predictor:
+    """The forest's predictor. Loaded forests together take at most half of the room that there is.
+
+    One that is larger passes through the device part by part, in each call.
+    """
+    if (resident := residents.find(gpu.index, forest)) is not None:
+        return resident
+    n_bytes = sum(map(device_bytes, forest.trees))
+    n_held = sum(part.on_device.nbytes for part in grown if part.on_device)
+    room = (gpu.free_bytes() + residents.total_bytes(gpu.index) + n_held) // 2
+    if n_bytes <= room:
+        _make_room(gpu.index, n_bytes, room)
+        with suppress(MemoryError):  # There was less room than the device said.
+            loaded = [
+                TreeGroup(part.trees, part.on_device or upload(gpu, part.trees, forest.n_outputs))
+                for part in divide_into_groups(forest.trees, grown, MAX_GROUP_BYTES)
+            ]
+            resident = CudaPredictor(gpu, loaded, forest.n_outputs)
+            residents.add(gpu.index, forest, resident)
+            return resident
+    parts = divide_into_groups(forest.trees, [], min(2 * room // 3, MAX_GROUP_BYTES))
+    return CudaPredictor(gpu, list(parts), forest.n_outputs)
+
+
+def _make_room(index: int, n_bytes: int, room: int) -> None:
+    while n_bytes + residents.total_bytes(index) > room:
+        residents.evict_oldest(index)
+
+
+class CudaPredictor:
+    def __init__(self, gpu: Gpu, parts: list[TreeGroup], n_outputs: int) -> None:
+        self.gpu, self.parts = gpu, parts
+        self.name, self.n_outputs = f"cuda:{gpu.index}", n_outputs
+        self.n_trees = sum(len(part.trees) for part in parts)
+        self._most_trees = max(len(part.trees) for part in parts)
+        self._labels: tuple[bytes, Buffer] | None = None
+        self._copies: WeakKeyDictionary[Copied, Copy] = WeakKeyDictionary()
+
+    @property
+    def nbytes(self) -> int:
+        of_trees = sum(part.on_device.nbytes for part in self.parts if part.on_device)
+        return of_trees + sum(copy.nbytes for copy in self._copies.copy().values())
+
+    def predict(self, matrix: Matrix) -> Array:
+        return self._filled(matrix, (self.n_outputs,), 0, self._means)
+
+    def labels(self, matrix: Matrix, classes: np.ndarray) -> Array:
+        gpu, matrix, n_classes = self.gpu, brought_to(self.gpu, matrix), len(classes)
+        if not driver.is_device_array(matrix):
+            codes = np.empty(matrix.shape[0], np.intp)
+
+            def download(rows: slice, values: DeviceMatrix) -> None:
+                codes[rows] = gpu.download(self._means(values)).reshape(-1, n_classes).argmax(1)
+
+            self._in_chunks(matrix, 8 * n_classes, download)
+            return classes.take(codes)
+        stays = classes.dtype.kind in "biuf"
+        known = self._on_device(classes if stays else np.arange(n_classes, dtype=np.int32))
+        labels = gpu.empty(matrix.shape[0], known.dtype)
+
+        def fill(rows: slice, values: DeviceMatrix) -> None:
+            shares = self._means(values), values.n_rows, n_classes
+            picked = known, known.dtype.itemsize, labels[rows]
+            gpu.launch("pick_labels", blocks(values.n_rows), *shares, *picked)
+
+        self._in_chunks(matrix, 8 * n_classes, fill)
+        return gpu.export(labels, (len(labels),)) if stays else classes.take(gpu.download(labels))
+
+    def predict_trees(self, matrix: Matrix) -> Array:
+        gpu, matrix = self.gpu, brought_to(self.gpu, matrix)
+        shape = self.n_trees, matrix.shape[0], self.n_outputs
+        if isinstance(matrix, ON_HOST):
+            return self._by_tree(matrix, np.empty(shape))
+        out = gpu.zeros(math.prod(shape), np.float64)
+        return gpu.export(self._list_leaves(on_device(gpu, matrix), out), shape)
+
+    def apply(self, matrix: Matrix, trees: range | None = None) -> NDArray[np.int32]:
+        matrix = brought_to(self.gpu, matrix)
+        leaves = np.empty((len(trees or range(self.n_trees)), matrix.shape[0], 1), np.int32)
+        return self._by_tree(matrix, leaves, trees)[..., 0]
+
+    def out_of_bag(
+        self, matrix: Matrix, bootstrap: Bootstrap, seeds: Seeds, first_row: int = 0
+    ) -> Floats:
+        gpu, matrix, width = self.gpu, brought_to(self.gpu, matrix), self.n_outputs
+        draws = upload_draws(gpu, bootstrap).of_trees(gpu.upload(seeds))
+        means = np.empty((matrix.shape[0], width))
+
+        def fill(rows: slice, values: DeviceMatrix) -> None:
+            found = self._means(values, draws=draws, first_row=first_row + rows.start)
+            means[rows] = gpu.download(found).reshape(-1, width)
+
+        self._in_chunks(matrix, 8 * width + 4 + self._most_trees, fill)
+        return means
+
+    def shap_values(self, matrix: Matrix, covers: Explainer[TreeCovers]) -> tuple[Array, Array]:
+        copy, walks = self._copy_of(covers, covers.bias), shap.walks_of(covers)
+        if walks.would_idle(matrix.shape[0]) and self._has_room_for_levels(walks):
+            return self._shap_by_levels(matrix, covers, copy)
+
+        def add(values: DeviceMatrix, out: Attributions) -> None:
+            for listed, trees in self._loaded_groups():
+                walks.add_values(self.gpu, trees, copy.records[listed], values, out)
+                del trees
+
+        return self._explained(matrix, covers, copy, walks.bytes_per_row, add)
+
+    def _has_room_for_levels(self, walks: shap.Walks) -> bool:
+        copies = self._copies.copy().items()
+        n_taken = sum(copy.nbytes for source, copy in copies if isinstance(source, shap.Levels))
+        return walks.can_go_by_levels(self.gpu.free_bytes() + n_taken)
+
+    def _shap_by_levels(
+        self, matrix: Matrix, covers: Explainer[TreeCovers], copy: Copy
+    ) -> tuple[Array, Array]:
+        levels = shap.levels_of((tree for part in self.parts for tree in part.trees), covers)
+        junctions = self._copy_of(levels, np.empty(0))
+
+        def add(values: DeviceMatrix, out: Attributions) -> None:
+            for listed, trees in self._loaded_groups():
+                lists = shap.TreeLists(copy.records, junctions.records).of_trees(listed)
+                levels.add_values(self.gpu, trees, lists, values, out)
+                del trees
+
+        return self._explained(matrix, covers, copy, levels.bytes_per_row, add)
+
+    def contributions(self, matrix: Matrix, steps: Explainer[TreeSteps]) -> tuple[Array, Array]:
+        copy = self._copy_of(steps, steps.bias)
+
+        def add(values: DeviceMatrix, out: Attributions) -> None:
+            paths = copy.records, self.n_trees, self._leaves(values)
+            self.gpu.launch("add_paths", blocks(out.n_rows), *paths, out)
+
+        return self._explained(matrix, steps, copy, 4 * self.n_trees, add)
+
+    def quantiles(self, matrix: Matrix, targets: KeptTargets, goals: Integers) -> Array:
+        gpu, copy = self.gpu, self._copy_of(targets, targets.values)
+        kept = DeviceTargets(copy.records, self.n_trees, copy.common, len(copy.common))
+        wanted = gpu.upload(goals), len(goals)
+
+        def fill(values: DeviceMatrix, out: Buffer) -> None:
+            leaves = self._leaves(values), values.n_rows
+            gpu.launch("find_quantiles", blocks(32 * len(out)), kept, *leaves, *wanted, out)
+
+        return self._filled(matrix, (len(goals),), 4 * self.n_trees, fill)
+
+    def leaf_targets(
+        self, matrix: Matrix, rows: RankedRows, seeds: Seeds, trees: range, n_threads: int
+    ) -> list[TreeTargets]:
+        gpu, n_leaves = self.gpu, self._n_leaves()
+        if rows.weights is not None:  # Their sums in float64 depend on the order of the additions.
+            apply = partial(self.apply, matrix)
+            return list_on_host(apply, n_leaves, rows, seeds, trees, n_threads)
+        values, ranks = on_device(gpu, matrix), kept_targets.upload_ranks(gpu, rows)
+        draws = upload_draws(gpu, rows.bootstrap) if rows.bootstrap else None
+        step = kept_targets.trees_at_once(gpu, values.n_rows, draws.n_draws if draws else 0)
+        listed = []
+        for start in range(0, len(trees), step):
+            some = trees[start : start + step]
+            own = slice(some.start, some.stop)
+            own_draws = draws.of_trees(gpu.upload(seeds[own])) if draws else None
+            leaves = self._leaves(values, some)
+            listed += kept_targets.count_targets(gpu, leaves, n_leaves[own], ranks, own_draws)
+        return listed
+
+    def hash_leaves(
+        self, matrix: Matrix, bootstrap: Bootstrap, seeds: Seeds, trees: list[int]
+    ) -> list[int]:
+        gpu, draws, totals = self.gpu, upload_draws(self.gpu, bootstrap), []
+        values, all_seeds = on_device(gpu, matrix), gpu.upload(seeds)
+        for index in trees:
+            leaves = self._leaves(values, range(index, index + 1))
+            own = draws.of_trees(all_seeds[index : index + 1])
+            totals.append(training.hash_leaves(gpu, leaves, own))
+        return totals
+
+    def loss_increases(
+        self, matrix: Matrix, bootstrap: Bootstrap, seeds: Seeds, keys: Seeds, scoring: Scoring
+    ) -> Integers:
+        gpu, draws = self.gpu, upload_draws(self.gpu, bootstrap)
+        data = on_device(gpu, matrix), training.upload_scoring(gpu, scoring)
+        step, sums = training.trees_at_once(gpu, bootstrap.n_rows), []
+        for start in range(0, self.n_trees, step):
+            for listed, trees in self._loaded_groups(range(start, start + step)):
+                own_seeds, own_keys = (gpu.upload(each[start:][listed]) for each in (seeds, keys))
+                sums.append(
+                    training.loss_increases(gpu, trees, *data, draws.of_trees(own_seeds), own_keys)
+                )
+                del trees
+        return np.concatenate(sums)
+
+    def similar_rows(self, matrix: Matrix, reference: Matrix, k: int) -> tuple[Array, Array]:
+        gpu, n_leaves = self.gpu, self._n_leaves()
+        similar.require_room(self.n_trees, reference.shape[0])
+        members = similar.members_of(gpu, self._leaves(on_device(gpu, reference)), n_leaves)
+        matrix, shape = brought_to(gpu, matrix), (matrix.shape[0], k)
+        outputs = [gpu.empty(math.prod(shape), dtype) for dtype in (np.int64, np.float64)]
+
+        def fill(rows: slice, values: DeviceMatrix) -> None:
+            indices, shares = (out[rows.start * k : rows.stop * k] for out in outputs)
+            similar.find_similar(gpu, self._leaves(values), members, indices, shares)
+            gpu.wait()  # For Ctrl-C.
+
+        self._in_chunks(matrix, 4 * self.n_trees, fill)
+        if isinstance(matrix, ON_HOST):
+            return gpu.download(outputs[0]).reshape(shape), gpu.download(outputs[1]).reshape(shape)
+        return gpu.export(outputs[0], shape), gpu.export(outputs[1], shape)
+
+    def _n_leaves(self) -> list[int]:
+        return [tree.n_leaves for part in self.parts for tree in part.trees]
+
+    def _copy_of(self, source: Copied, common: Floats) -> Copy:
+        """It stays with the forest, if the two then keep to the share that `load` allows."""
+        if (copy := self._copies.get(source)) is None:
+            copy, index = upload_copy(self.gpu, source.trees, common), self.gpu.index
+            room = (self.gpu.free_bytes() + residents.total_bytes(index) + copy.nbytes) // 2
+            if self.parts[0].on_device and self.nbytes + copy.nbytes <= room:
+                _make_room(index, copy.nbytes, room)
+                self._copies[source] = copy
+        return copy
+
+    def _explained(
+        self,
+        matrix: Matrix,
+        explainer: Explainer,
+        copy: Copy,
+        bytes_per_row: int,
+        add: Callable[[DeviceMatrix, Attributions], None],
+    ) -> tuple[Array, Array]:
+        """The bias, and the mean of the parts that `add` sums over the trees."""
+        gpu, (n_rows, n_features), width = self.gpu, matrix.shape, self.n_outputs
+
+        def fill(values: DeviceMatrix, out: Buffer) -> None:
+            parts = Attributions(gpu.clear(out), values.n_rows, n_features, width)
+            add(values, parts)
+            grid = blocks(values.n_rows * n_features)
+            gpu.launch("finish_attributions", grid, parts, self.n_trees, explainer.is_first_implied)
+
+        found = self._filled(matrix, (n_features, width), bytes_per_row, fill)
+        if isinstance(found, np.ndarray):
+            return explainer.bias[None].repeat(n_rows, axis=0), found
+        bias = gpu.empty(n_rows * width, np.float64)
+        gpu.launch("repeat_row", blocks(len(bias)), copy.common, width, len(bias), bias)
+        return gpu.export(bias, (n_rows, width)), found
+
+    def _filled(
+        self,
+        matrix: Matrix,
+        row_shape: tuple[int, ...],
+        bytes_per_row: int,
+        fill: Callable[[DeviceMatrix, Buffer], object],
+    ) -> Array:
+        """A result where the matrix is, filled in a chunk of rows at a time."""
+        gpu, matrix, width = self.gpu, brought_to(self.gpu, matrix), math.prod(row_shape)
+        shape = matrix.shape[0], *row_shape
+        if isinstance(matrix, ON_HOST):
+            on_host = np.empty(shape)
+
+            def download(rows: slice, values: DeviceMatrix) -> None:
+                fill(values, found := gpu.empty(values.n_rows * width, np.float64))
+                on_host[rows] = gpu.download(found).reshape(-1, *row_shape)
+
+            self._in_chunks(matrix, bytes_per_row + 8 * width, download)
+            return on_host
+        out = gpu.empty(math.prod(shape), np.float64)
+
+        def keep(rows: slice, values: DeviceMatrix) -> None:
+            if rows.start:
+                gpu.wait()  # For Ctrl-C.
+            fill(values, out[rows.start * width : rows.stop * width])
+
+        self._in_chunks(matrix, bytes_per_row, keep)
+        return gpu.export(out, shape)
+
+    def _leaves(self, values: DeviceMatrix, some: range | None = None) -> Buffer:
+        """As `apply`, on the device."""
+        leaves = self.gpu.empty(len(some or range(self.n_trees)) * values.n_rows, np.int32)
+        return self._list_leaves(values, leaves, some)
+
+    def _list_leaves(self, values: DeviceMatrix, out: Buffer, some: range | None = None) -> Buffer:
+        """Fill out[tree][row] with leaf numbers if it holds integers; else add leaves' values."""
+        step = len(out) // len(some or range(self.n_trees))
+        for listed, trees in self._loaded_groups(some):
+            own = out[listed.start * step : listed.stop * step]
+            outputs = (own, None) if out.dtype == np.int32 else (None, own)
+            self._walk("list_leaves", trees, values, *outputs)
+            del trees
+        return out
+
+    def _means(
+        self,
+        values: DeviceMatrix,
+        out: Buffer | None = None,
+        draws: DeviceDraws | None = None,
+        first_row: int = 0,
+    ) -> Buffer:
+        """With `draws`, only over the trees that did not draw each row."""
+        gpu, n_rows = self.gpu, values.n_rows
+        sums = gpu.zeros(n_rows * self.n_outputs, np.float64) if out is None else gpu.clear(out)
+        counts = None if draws is None else gpu.zeros(n_rows, np.int32)
+        for listed, trees in self._loaded_groups():
+            drawn = None
+            if draws is not None and draws.seeds is not None:
+                own = draws.of_trees(draws.seeds[listed])
+                drawn = training.mark_drawn(gpu, own, first_row, n_rows)
+            self._walk("add_trees", trees, values, drawn, sums, counts)
+            del trees, drawn
+        divisors = self.n_outputs, counts, self.n_trees
+        gpu.launch("divide_sums", blocks(len(sums)), sums, len(sums), *divisors)
+        return sums
+
+    def _by_tree(self, matrix: Matrix, out: np.ndarray, some: range | None = None) -> np.ndarray:
+        """Fill out[tree, row] on the host: with leaf numbers if it holds integers, else values."""
+        gpu, width = self.gpu, out.shape[2]
+
+        def fill(rows: slice, values: DeviceMatrix) -> None:
+            for listed, trees in self._loaded_groups(some):
+                found = gpu.zeros(trees.n_trees * values.n_rows * width, out.dtype)
+                outputs = (found, None) if out.dtype == np.int32 else (None, found)
+                self._walk("list_leaves", trees, values, *outputs)
+                out[listed, rows] = gpu.download(found).reshape(trees.n_trees, -1, width)
+                del trees, found
+
+        self._in_chunks(matrix, min(len(out), self._most_trees) * width * out.itemsize, fill)
+        return out
+
+    def _walk(
+        self, kernel: str, trees: DeviceTrees, values: DeviceMatrix, *outputs: Buffer | None
+    ) -> None:
+        team = 32 if values.n_rows < _FEW_ROWS and trees.n_trees > 1 else 1
+        grid = blocks(values.n_rows * team)
+        self.gpu.launch(kernel, grid, trees, values, team, *outputs, **trees.defines)
+
+    def _loaded_groups(self, some: range | None = None) -> Iterator[tuple[slice, DeviceTrees]]:
+        """Each part's place among all or some trees. Let go of one before asking for the next."""
+        some, start = some or range(self.n_trees), 0
+        for part in self.parts:
+            first, last = max(some.start - start, 0), min(some.stop - start, len(part.trees))
+            if first < last:
+                listed = slice(start + first - some.start, start + last - some.start)
+                yield listed, self._trees_of(part, first, last)
+            start += len(part.trees)
+
+    def _trees_of(self, part: TreeGroup, first: int, last: int) -> DeviceTrees:
+        if (whole := part.on_device) is None:
+            return upload(self.gpu, part.trees[first:last], self.n_outputs)
+        return whole._replace(starts=whole.starts[first : last + 1], n_trees=last - first)
+
+    def _in_chunks(
+        self, matrix: Matrix, bytes_per_row: int, work: Callable[[slice, DeviceMatrix], None]
+    ) -> None:
+        """In spans of rows that take a third of the free memory at most, with their copy if any."""
+        size = n_rows = matrix.shape[0]
+        bytes_per_row += matrix.shape[1] * matrix.itemsize if isinstance(matrix, ON_HOST) else 0
+        if n_rows * bytes_per_row > _FEW_BYTES:
+            size = max(1, min(self.gpu.free_bytes() // 3, MAX_GROUP_BYTES) // bytes_per_row)
+        start = 0
+        while start < n_rows:
+            rows = slice(start, min(start + size, n_rows))
+            try:
+                work(rows, self._rows(matrix, rows))
+                start = rows.stop
+            except MemoryError:  # There was less room than the device said.
+                size = (rows.stop - rows.start) // 2
+                if size * bytes_per_row < _FEW_BYTES:
+                    raise
+
+    def _rows(self, matrix: Matrix, rows: slice) -> DeviceMatrix:
+        if isinstance(matrix, ON_HOST):
+            return on_device(self.gpu, matrix[rows])
+        values = on_device(self.gpu, matrix)
+        offset = values.offset + rows.start * values.row_stride
+        return values._replace(offset=offset, n_rows=rows.stop - rows.start)
+
+    def _on_device(self, labels: np.ndarray) -> Buffer:
+        key, known = labels.dtype.str.encode() + labels.tobytes(), self._labels
+        if known is None or known[0] != key:
+            known = self._labels = key, self.gpu.upload(labels)
+        return known[1]

@@ -1,0 +1,273 @@
+"""The constants and records that the kernels share with the host, and each source's variants."""
+
+import itertools
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from gpuforest.core import constants
+from gpuforest.core.criteria import Criterion, Statistic, every_criterion, tree_criteria
+from gpuforest.core.records import (
+    COVER,
+    ENTRY,
+    INTERNAL_NODE,
+    PARTITION_NODE,
+    SCALE,
+    SCORED_SPLIT,
+    TOTALS,
+)
+from gpuforest.model.explain.covers import SLOT_LINK, TreeCovers
+from gpuforest.model.explain.explainer import record_dtype
+from gpuforest.model.explain.junctions import JUNCTION, NOT_LISTED, TreeJunctions
+from gpuforest.model.explain.kept_targets import TreeTargets
+from gpuforest.model.explain.path_steps import TreeSteps
+
+Count = TypeVar("Count", int, np.ndarray)
+
+# None of these sizes has been tuned on a GPU.
+BLOCK = 256
+N_WARPS = BLOCK // 32
+TILE = 2048  # Entries that a block measures or partitions.
+CHUNK = 16384  # A node with more entries shares its histograms out, this many to a block.
+BIN_ROWS = 8192  # A block quantizes this many rows,
+BIN_GROUP_BYTES = 32  # and this much of each: one sector.
+
+PACKED, WIDE, CLASSES = range(3)  # Kinds of statistic; see kernels/split/scoring.cuh.
+# Features that a block searches: at most 32 KiB of shared memory, so that a T4 holds two blocks.
+PACKED_GROUP, WIDE_GROUP = 8, 4
+GROUP = {PACKED: PACKED_GROUP, WIDE: WIDE_GROUP, CLASSES: 1}
+RANDOM_GROUP = 8  # Features whose random cuts a block tries: one sector of float32.
+# The words of a bin in a slot, and in the histogram that a slab keeps for its first class.
+CLASS_SLOT_WORDS, CLASS_CHUNK_WORDS = 6, 2
+ROW_WORDS = {PACKED: 2, WIDE: 4, CLASSES: CLASS_SLOT_WORDS}
+
+
+class Counts(NamedTuple):
+    """The size of a level."""
+
+    n_nodes: int
+    n_tiles: int
+    n_chunks: int
+    n_slots: int
+    n_small: int
+
+
+COUNTERS = [name.upper() for name in Counts._fields]
+REPORT = ("IS_UNSOUND", "HAS_HEAVY", "N_KEPT", "N_GIVEN_NODES")  # On the split finder's vectors.
+
+NODE = np.dtype(
+    [("scale", SCALE), ("key", "u8")]
+    + [(name, "i8") for name in ("low", "high", "heaviest")]  # Ordered keys.
+    + [(name, "i4") for name in ("start", "stop", "tree", "depth", "left_turns")]
+    + [(name, "i4") for name in ("first_tile", "first_chunk", "slot")],
+    align=True,
+)
+
+# A cut, and under a constraint the value halfway between its sides. Unless `shift` is negative, the
+# cut refers to the node's own bins, which `least` and `shift` give: see kernels/split/own_bins.cuh.
+CHOICE = np.dtype(
+    [("split", SCORED_SPLIT), ("middle", "f8"), ("least", "i8"), ("shift", "i4")], align=True
+)
+
+# The rows on one side of a random cut, and the three words of their sums.
+SIDE_SUMS = np.dtype(
+    [("first", "u8"), ("weight", "u8"), ("last", "u8"), ("count", "i4")], align=True
+)
+# What is known of a random cut: the keys of its feature's ends, and the sums on its left. Under
+# a constraint, `present` has the sums of the rows that do not lack the feature.
+RANDOM_SUMS = np.dtype(
+    [
+        ("not_low", "u8"),
+        ("high", "u8"),
+        ("left", SIDE_SUMS),
+        ("present", SIDE_SUMS),
+        ("has_missing", "i4"),
+    ],
+    align=True,
+)
+
+# The terms that the search on codes sums: see kernels/splitters/generic/bin_terms.cuh.
+COUNT_TERM, WEIGHT_TERM, FIRST_SUM_TERM = range(3)
+
+# A Range and a Gap that many blocks update. kernels/splitters/generic/large.cuh says how they are
+# stored.
+SHARED_RANGE = np.dtype([("low", "u8"), ("high", "u8")], align=True)
+SHARED_GAP = np.dtype([("left_max", "u8"), ("right_min", "u8"), ("missing_side", "u4")], align=True)
+
+# A split that sends left the keys up to `last_left`. The gain is an ordered key, and an `n_left` of
+# 0 means no split. Under a constraint, `middle` is halfway between the values of the sides.
+KEY_SPLIT = np.dtype(
+    [("gain", "i8"), ("last_left", "i8"), ("middle", "f8")]
+    + [(name, "i4") for name in ("n_left", "feature", "missing_left")],
+    align=True,
+)
+
+# What the search on codes knows of a large node. The last three fields are its TargetRange.
+GENERIC_NODE = np.dtype(
+    [
+        ("best", KEY_SPLIT),
+        ("gap", SHARED_GAP),
+        ("farthest", "i8"),
+        ("highest", "i8"),
+        ("n_draws", "u8"),
+    ],
+    align=True,
+)
+
+# The rows of one side of a split up to its median, and those that tie with it. They lie before the
+# entry `stop`.
+LOWER_HALF = np.dtype(
+    [("median", "f8"), ("stop", "i8"), ("weight", "i8"), ("sum", "i8")], align=True
+)
+
+# A branch on the path of a SHAP walk, the leaf after its last, and the row's way there.
+FORK = np.dtype([(name, "i4") for name in ("internal_node", "stop", "way")], align=True)
+# Where a walk goes on in the next launch: at the right child of its fork on that level.
+PAUSE = np.dtype([("level", "i4"), ("next_leaf", "i4")], align=True)
+BOUNDS_PAIR = np.dtype([("lower", "f8"), ("upper", "f8")], align=True)  # See split/monotonic.cuh.
+
+RECORDS = {
+    "Entry": ENTRY,
+    "InternalNode": INTERNAL_NODE,
+    "Scale": SCALE,
+    "ScoredSplit": SCORED_SPLIT,
+    "Node": NODE,
+    "Choice": CHOICE,
+    "SideSums": SIDE_SUMS,
+    "RandomSums": RANDOM_SUMS,
+    "SharedRange": SHARED_RANGE,
+    "SharedGap": SHARED_GAP,
+    "KeySplit": KEY_SPLIT,
+    "GenericNode": GENERIC_NODE,
+    "LowerHalf": LOWER_HALF,
+    "Bounds": BOUNDS_PAIR,
+    "Totals": TOTALS,
+    "PartitionNode": PARTITION_NODE,
+    "Cover": COVER,
+    "Fork": FORK,
+    "Pause": PAUSE,
+    "SlotLink": SLOT_LINK,
+    "Junction": JUNCTION,
+    **{
+        kind.__name__: record_dtype(kind)
+        for kind in (TreeCovers, TreeJunctions, TreeSteps, TreeTargets)
+    },
+}
+
+
+def _integers(names: dict[str, object]) -> dict[str, int]:
+    return {name: value for name, value in names.items() if type(value) is int}
+
+
+DEFINES = {
+    **_integers(vars(constants)),
+    "NOT_LISTED": NOT_LISTED,
+    **{criterion.name.upper(): criterion.code for criterion in every_criterion()},
+    **{f"OF_{statistic.name}": statistic.value for statistic in Statistic},
+    **{name: index for names in (COUNTERS, REPORT) for index, name in enumerate(names)},
+    **_integers(globals()),  # The sizes and kinds above.
+}
+
+
+class ScoringDefines(NamedTuple):
+    """The defines of a source that scores cuts."""
+
+    KIND: int
+    CRITERION: int
+    STATISTIC: int
+
+
+def scoring_of(criterion: Criterion, is_packed: bool = False) -> ScoringDefines:
+    kind = CLASSES if criterion.is_for_classes else PACKED if is_packed else WIDE
+    return ScoringDefines(kind, criterion.code, criterion.statistic.value)
+
+
+class SearchVariant(NamedTuple):
+    """How the kernels that grow trees are compiled."""
+
+    scoring: ScoringDefines
+    is_random: bool
+    is_monotonic: bool  # Whether they heed the signs of constraints, if any are given.
+
+    @property
+    def defines(self) -> dict[str, int]:
+        flags = {"IS_RANDOM": self.is_random, "IS_MONOTONIC": self.is_monotonic}
+        return self.scoring._asdict() | {
+            name: 1 for name, is_categorical in flags.items() if is_categorical
+        }
+
+
+def search_of(
+    criterion: Criterion, is_packed: bool, is_random: bool, is_monotonic: bool
+) -> SearchVariant:
+    """Random cuts gain next to nothing from packed sums, or from code without constraints."""
+    scoring = scoring_of(criterion, is_packed and not is_random)
+    if is_monotonic and scoring.KIND == CLASSES:
+        scoring = scoring._replace(KIND=WIDE)
+    return SearchVariant(
+        scoring, is_random, is_monotonic or (is_random and scoring.KIND != CLASSES)
+    )
+
+
+def _every_search() -> list[SearchVariant]:
+    searches = (
+        search_of(criterion, is_packed, is_random, is_monotonic)
+        for criterion in tree_criteria()
+        for is_packed, is_random, is_monotonic in itertools.product((False, True), repeat=3)
+        if not (is_packed and criterion.statistic is not Statistic.SUM)
+        and not (is_monotonic and criterion.for_two_classes)
+    )
+    return list(dict.fromkeys(searches))
+
+
+def _scorings(criteria: list[Criterion], with_packed: bool = True) -> list[dict[str, int]]:
+    packed = [each for each in criteria if with_packed and each.statistic is Statistic.SUM]
+    every = [*map(scoring_of, criteria), *(scoring_of(each, is_packed=True) for each in packed)]
+    return [scoring._asdict() for scoring in every]
+
+
+def _in_each_width(searches: list[SearchVariant]) -> list[dict[str, int]]:
+    return [search.defines | {"IS_DOUBLE": width} for search in searches for width in (0, 1)]
+
+
+_BY_BINS = [search for search in _every_search() if not search.is_random]
+_SUMMED = dict.fromkeys(search.scoring for search in _BY_BINS if search.scoring.KIND != CLASSES)
+_OF_VALUES = [each for each in every_criterion() if not each.is_for_classes]
+_GENERIC = [
+    {"STATISTIC": Statistic[name].value} for name in ("SUM", "DEVIANCE", "CLASSES", "MEDIANS")
+]
+_OF_CLASSES = [each for each in every_criterion() if each.is_for_classes]
+VARIANTS = {
+    "splitters/histogram/class_chunks.cu": _scorings(_OF_CLASSES),
+    "finder/class_chunks.cu": _scorings(_OF_CLASSES),
+    "splitters/histogram/histogram.cu": [scoring._asdict() for scoring in _SUMMED],
+    "splitters/histogram/large.cu": [search.defines for search in _BY_BINS],
+    "grow/small.cu": _in_each_width(_every_search()),
+    "splitters/random/large.cu": _in_each_width(
+        [search for search in _every_search() if search.is_random]
+    ),
+    "data/bins.cu": [{"IS_DOUBLE": 0}, {"IS_DOUBLE": 1}],
+    "grow/leaves.cu": [{}, {"OF_COUNTS": 1}],
+    "explain/permute.cu": [{}, {"HAS_CATEGORICAL": 1}],
+    "predict/predict.cu": [{}, {"HAS_CATEGORICAL": 1}],
+    "splitters/generic/large.cu": _GENERIC,
+    "splitters/generic/small.cu": [
+        each | {"IS_DOUBLE": width} for each in _GENERIC for width in (0, 1)
+    ],
+    "splitters/generic/categorical.cu": _GENERIC,
+    "finder/search.cu": _scorings(every_criterion()),
+    "finder/chunks.cu": _scorings(_OF_VALUES),
+    "finder/totals.cu": _scorings(_OF_VALUES, with_packed=False),
+    "finder/scales.cu": _scorings(every_criterion(), with_packed=False),
+    "finder/sorted.cu": _scorings(every_criterion(), with_packed=False),
+}
+
+
+def bin_stride(n_features: int) -> int:
+    """The bytes of a row's bins, padded so that any group of them is one aligned load."""
+    return blocks(n_features, 8) * 8
+
+
+def blocks(n: Count, size: int = BLOCK) -> Count:
+    """How many blocks cover n items."""
+    return -(-n // size)

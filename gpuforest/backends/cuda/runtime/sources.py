@@ -1,0 +1,129 @@
+"""Turn a file of kernels/ into one self-contained text for the compiler.
+
+Headers are inlined because CuPy keys its disk cache on the text that it is given: an edit to a
+header that was only included would go unseen.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import get_type_hints
+
+import numpy as np
+
+from gpuforest.backends.cuda.runtime import layout, structs
+
+# Our name -> the C type and the dtype.
+SCALARS: dict[str, tuple[str, np.dtype]] = {
+    "u8": ("unsigned char", np.dtype(np.uint8)),
+    "u16": ("unsigned short", np.dtype(np.uint16)),
+    "u32": ("unsigned int", np.dtype(np.uint32)),
+    "u64": ("unsigned long long", np.dtype(np.uint64)),
+    "i32": ("int", np.dtype(np.int32)),
+    "i64": ("long long", np.dtype(np.int64)),
+    "f32": ("float", np.dtype(np.float32)),
+    "f64": ("double", np.dtype(np.float64)),
+}
+
+_INCLUDE = re.compile(r'\s*#\s*include\s+"([^"]+)"')
+_PRAGMA_ONCE = re.compile(r"\s*#\s*pragma\s+once")
+
+
+def directory() -> Path:
+    """kernels/ lies inside the package in a wheel, and beside it in a checkout."""
+    package = Path(__file__).resolve().parents[__name__.count(".") - 1]
+    for candidate in (package / "kernels", package.parent / "kernels"):
+        if any(candidate.rglob("*.cu")):
+            return candidate
+    raise FileNotFoundError(f"The CUDA sources are missing from {package}. Reinstall gpuforest.")
+
+
+def files() -> dict[str, str]:
+    """Return the text of every .cu and .cuh file, by its path within kernels/."""
+    root = directory()
+    paths = sorted(path for path in root.rglob("*") if path.suffix in (".cu", ".cuh"))
+    return {path.relative_to(root).as_posix(): path.read_text(encoding="utf-8") for path in paths}
+
+
+def variants(file: str) -> list[dict[str, int]]:
+    """Every set of defines with which a file is compiled."""
+    return layout.VARIANTS.get(file, [{}])
+
+
+def element_types() -> dict[str, np.dtype]:
+    """The dtype of each C type that an array may hold."""
+    return {name: dtype for name, (_, dtype) in SCALARS.items()} | layout.RECORDS
+
+
+def assemble(file: str, defines: Mapping[str, int]) -> str:
+    """The whole source of one variant of a file, whatever the order of its defines."""
+    lines = ['#line 1 "prelude"']
+    lines += [f"typedef {c_type} {name};" for name, (c_type, _) in SCALARS.items()]
+    for name, value in (layout.DEFINES | dict(sorted(defines.items()))).items():
+        lines.append(f"#define {name} {_literal(int(value))}")
+    declared: set[str] = set()
+    for name in layout.RECORDS:
+        lines += _declare(name, declared)
+    lines += _declare_structs()
+    lines += _inline(file, files(), set())
+    return "\n".join(lines) + "\n"
+
+
+def _literal(value: int) -> str:
+    """A literal of the first of i32, u32, i64 and u64 that holds the value."""
+    if value < 0:
+        return f"(-{-value - 1}{'' if value >= -(2**31) else 'LL'} - 1)"
+    for bits, suffix in ((31, ""), (32, "U"), (63, "LL"), (64, "ULL")):
+        if value < 2**bits:
+            return f"{value}{suffix}"
+    raise ValueError(f"The define {value} does not fit in 64 bits.")
+
+
+def _declare(name: str, declared: set[str]) -> Iterator[str]:
+    """A record as a struct, after the records that it holds."""
+    if name in declared:
+        return
+    declared.add(name)
+    record = layout.RECORDS[name]
+    fields = [(field, record[field]) for field in record.names or ()]
+    if record != np.dtype(fields, align=True):
+        raise TypeError(f"The record {name} is not laid out as in C. Build it with align=True.")
+    type_names = {dtype: type_name for type_name, dtype in element_types().items()}
+    members = []
+    for field, dtype in fields:
+        if dtype not in type_names:
+            raise TypeError(f"{name}.{field} is {dtype}, which is neither a scalar nor a record.")
+        if dtype.names:
+            yield from _declare(type_names[dtype], declared)
+        members.append(f"{type_names[dtype]} {field};")
+    # Aligned, 16 bytes move in one instruction. NumPy would not align them inside another record.
+    nested = any(
+        other[field] == record for other in layout.RECORDS.values() for field in other.names or ()
+    )
+    alignment = "alignas(16) " if record.itemsize % 16 == 0 and not nested else ""
+    yield f"struct {alignment}{name} {{ {' '.join(members)} }};"
+    yield f'static_assert(sizeof({name}) == {record.itemsize}, "{name} differs from its dtype");'
+
+
+def _declare_structs() -> Iterator[str]:
+    names: dict[object, str] = {int: "i64", float: "f64"}
+    for name, struct in vars(structs).items():
+        if hasattr(struct, "_fields"):
+            names[struct] = name.removeprefix("Device")
+            members = [
+                f"{names.get(kind) or kind.__metadata__[0]} {field};"
+                for field, kind in get_type_hints(struct, include_extras=True).items()
+            ]
+            yield f"struct {names[struct]} {{ {' '.join(members)} }};"
+
+
+def _inline(file: str, texts: Mapping[str, str], seen: set[str]) -> Iterator[str]:
+    seen.add(file)
+    yield f'#line 1 "{file}"'
+    for number, line in enumerate(texts[file].splitlines(), start=1):
+        include = _INCLUDE.match(line)
+        if include and include[1] not in seen:
+            yield from _inline(include[1], texts, seen)
+            yield f'#line {number + 1} "{file}"'
+        else:
+            yield "" if include or _PRAGMA_ONCE.match(line) else line

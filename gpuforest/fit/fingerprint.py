@@ -1,0 +1,55 @@
+"""Telling whether rows are those that a forest was fitted to, at no cost to an ordinary fit."""
+
+import zlib
+
+import numpy as np
+
+from gpuforest.backends.protocol import Predictor
+from gpuforest.backends.sampling import random_choices
+from gpuforest.core.arrays import Array, Matrix
+from gpuforest.fit.fitted import Fitted, TreeBatch
+
+
+def checksum(y: Array) -> int:
+    """Return the CRC-32 of float64 targets, row by row. On a device, they are a matrix."""
+    if isinstance(y, np.ndarray):
+        return zlib.crc32(np.ascontiguousarray(y).data)
+    from gpuforest.backends.cuda.explain.training import crc32
+
+    return crc32(y)
+
+
+def are_its_targets(tree_batch: TreeBatch, y: Array) -> bool:
+    """Return whether y has the checksum of the targets that the cohort's trees were fitted to."""
+    return tree_batch.checksum == checksum(
+        y if tree_batch.checks_all else y[:: 1 + len(y) // 2**14]
+    )
+
+
+def fill_their_leaves(fitted: Fitted, predictor: Predictor, matrix: Matrix, n_trees: int) -> bool:
+    """Send the rows that so many trees drew down those trees: each leaf must get its own count.
+
+    Two exchanged rows escape about half of all trees. All cohorts must draw alike.
+    """
+    bootstrap, seeds = fitted.tree_batches[0].bootstrap, fitted.seeds
+    assert bootstrap is not None
+    asked = sorted(set(np.linspace(0, len(seeds) - 1, n_trees).round().astype(int).tolist()))
+    if any(tree_batch.rotates for tree_batch in fitted.tree_batches):
+        return _fill_them_on_host(fitted, predictor, matrix, asked)
+    counts = [fitted.forest.trees[index].leaves.n_rows for index in asked]
+    hashes = random_choices.hashes(0, 0, max(map(len, counts)))
+    expected = [int(own @ hashes[: len(own)]) for own in counts]
+    return predictor.hash_leaves(matrix, bootstrap, seeds, asked) == expected
+
+
+def _fill_them_on_host(
+    fitted: Fitted, predictor: Predictor, matrix: Matrix, asked: list[int]
+) -> bool:
+    """Check the numbered trees of an old model, whose rotated draws no back end can repeat."""
+    samples = (rows for tree_batch in fitted.tree_batches for rows in tree_batch.samples())
+    for index, (tree, rows) in enumerate(zip(fitted.forest.trees, samples, strict=True)):
+        if index in asked:
+            (leaves,) = predictor.apply(matrix, range(index, index + 1))
+            if not np.array_equal(np.bincount(leaves[np.unique(rows)]), tree.leaves.n_rows):
+                return False
+    return True

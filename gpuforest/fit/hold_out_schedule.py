@@ -1,0 +1,89 @@
+"""The samples of trees that release 0.2.0 grew with a rotation. No new tree draws in this way.
+
+In that release, each row that a tree expected to draw over 1.5 times was *heavy*, and had one of 20
+turns. A tree had the turn `seed % 20`, and a draw that fell on a row of its own turn was made again
+among the *stand-ins* of the other turns. A file holds only weights and seeds, so this module must
+repeat those steps exactly.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuforest.backends.protocol import Bootstrap
+from gpuforest.backends.sampling import random_choices
+from gpuforest.backends.sampling.bootstrap import hashed
+from gpuforest.core.arrays import Integers, Seeds
+from gpuforest.core.constants import HASH_FIRST, HASH_STEP
+from gpuforest.core.intrinsics import high_product
+from gpuforest.core.jit import compiled
+
+_N_TURNS = 20
+_HEAVY_DRAWS = 1.5
+# If one turn has more of the heavy rows' weight, all rows stand in, and not only the heavy ones.
+_MOST_OF_ONE_TURN = 1 / 4
+
+
+class _Schedule(NamedTuple):
+    turns: NDArray[np.uint8]  # By row; _N_TURNS for a row that is never held out.
+    stand_ins: Integers  # Row numbers, in the order of their turns.
+    cumulative: Integers  # The running sum of their weights.
+    turn_starts: Integers  # That sum before each turn, and after the last.
+
+
+def can_rotate(bootstrap: Bootstrap) -> bool:
+    """Return whether some row is heavy, and another could stand in for it."""
+    heaviest = int(bootstrap.weights.max(initial=0))
+    return _heavy_above(bootstrap) < heaviest < bootstrap.total_weight
+
+
+def samples(bootstrap: Bootstrap, seeds: Seeds) -> Iterator[NDArray[np.int32]]:
+    """Yield the rows that each tree drew, with repeats."""
+    schedule = _schedule(bootstrap)
+    for seed in seeds:
+        rows, turn = random_choices.draw_rows(bootstrap, seed), int(seed) % _N_TURNS
+        start, stop = schedule.turn_starts[turn : turn + 2]
+        again = np.flatnonzero(schedule.turns[rows] == turn)
+        points = _second_points(seed, again, schedule.cumulative[-1] - (stop - start))
+        points[points >= start] += stop - start
+        rows[again] = schedule.stand_ins[schedule.cumulative.searchsorted(points, side="right")]
+        yield rows
+
+
+@compiled
+def _second_points(seed: np.uint64, draws: Integers, total: int) -> Integers:
+    """Return a point below `total` for each of the numbered draws that is made again."""
+    points = np.empty(len(draws), np.int64)
+    for i in range(len(draws)):
+        points[i] = high_product(hashed(hashed(seed, draws[i]), 0), np.uint64(total))
+    return points
+
+
+def _heavy_above(bootstrap: Bootstrap) -> int:
+    return int(_HEAVY_DRAWS * bootstrap.total_weight / bootstrap.n_draws)
+
+
+def _shuffled(rows: NDArray[np.intp]) -> NDArray[np.intp]:
+    keys = (rows.astype(np.uint64) + np.uint64(1)) * np.uint64(HASH_STEP)
+    keys = (keys ^ keys >> np.uint64(32)) * np.uint64(HASH_FIRST) >> np.uint64(32) << np.uint64(32)
+    return np.sort(keys | rows.astype(np.uint64)).astype(np.uint32).astype(np.intp)
+
+
+def _schedule(bootstrap: Bootstrap) -> _Schedule:
+    """Deal the heavy rows into turns, of which the one with the most weight comes last."""
+    weights = bootstrap.weights
+    heavy = np.flatnonzero(weights > _heavy_above(bootstrap))
+    shuffled = _shuffled(heavy)
+    groups = [shuffled[start::_N_TURNS] for start in range(_N_TURNS)]
+    loads = np.array([weights[group].sum() for group in groups])
+    turns = np.full(len(weights), _N_TURNS, np.uint8)
+    for turn, index in enumerate(loads.argsort(kind="stable")):
+        turns[groups[index]] = turn
+
+    rows = heavy if loads.max() <= _MOST_OF_ONE_TURN * loads.sum() else np.flatnonzero(weights)
+    rows = rows[np.argsort(turns[rows], kind="stable")]
+    sums = np.append(0, weights[rows].cumsum())
+    turn_starts = sums[turns[rows].searchsorted(np.arange(_N_TURNS + 1, dtype=np.uint8))]
+    return _Schedule(turns, rows, sums[1:], turn_starts)

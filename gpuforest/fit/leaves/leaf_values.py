@@ -1,0 +1,199 @@
+"""The figures of a grown tree that a back end leaves open: those of several outputs, and medians.
+
+They are worked out on the host, once for all back ends, from the leaf that each row reaches.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuforest.backends.protocol import Targets
+from gpuforest.core.arrays import Floats, Integers, Rows
+from gpuforest.core.intrinsics import as_int, at, bits_float, float_bits, pick, pointers, prefetch
+from gpuforest.core.jit import compiled, inlined
+from gpuforest.core.logarithm import deviance
+from gpuforest.model.leaves.means import Means
+from gpuforest.model.leaves.medians import Medians
+from gpuforest.model.leaves.probabilities import Probabilities
+from gpuforest.model.nodes import NO_NODE, NodeTable
+from gpuforest.model.tree import Tree
+
+
+class Reached(NamedTuple):
+    """By row."""
+
+    leaves: NDArray[np.int32]
+    weights: Floats  # In this tree. Zero if it is not in its sample.
+
+
+def with_outputs(tree: Tree, reached: Reached, targets: Targets, is_centred: bool) -> Tree:
+    (rows, starts), (n_rows, weight, *_) = _by_leaf(reached, tree.n_leaves), tree.leaves
+    common, n_outputs = (rows, starts, reached.weights, targets.y), targets.y.shape[1]
+    if targets.sizes:
+        first, room = np.zeros(tree.n_leaves + 1, np.uint32), len(rows) * n_outputs
+        label, share = np.empty(room, np.uint16), np.empty(room)
+        _list_shares(*common, sum(targets.sizes), first, label, share)
+        return tree._replace(
+            leaves=Probabilities(
+                n_rows, weight, first, label[: first[-1]].copy(), share[: first[-1]].copy()
+            )
+        )
+    mean, variance = np.zeros((2, tree.n_leaves, n_outputs))
+    _find_means(*common, is_centred, mean, variance)
+    return tree._replace(leaves=Means(n_rows, weight, mean.ravel(), variance.ravel()))
+
+
+def with_medians(tree: Tree, reached: Reached, y: Floats, order: Rows) -> Tree:
+    """`order` sorts y."""
+    nodes, (n_rows, weight, *_) = NodeTable(tree.internal_nodes), tree.leaves
+    median, spread = np.zeros((2, len(nodes.right)))
+    _find_medians(nodes.right, order[reached.weights[order] > 0], reached, y, median, spread)
+    at_leaves = median[nodes.leaves], spread[nodes.leaves]
+    return tree._replace(
+        leaves=Medians(n_rows, weight, *at_leaves, median[~nodes.is_leaf], spread[~nodes.is_leaf])
+    )
+
+
+@compiled
+def _by_leaf(reached: Reached, n_leaves: int) -> tuple[Integers, Integers]:
+    """The rows of the sample leaf by leaf, and where each leaf's start."""
+    starts = np.zeros(n_leaves + 2, np.int64)
+    for row in range(len(reached.leaves)):
+        starts[reached.leaves[row] + 2] += reached.weights[row] > 0
+    for leaf in range(n_leaves):
+        starts[leaf + 2] += starts[leaf + 1]
+    rows = np.zeros(len(reached.leaves), np.int64)
+    for row in range(len(reached.leaves)):
+        if reached.weights[row] > 0:
+            place = min(starts[reached.leaves[row] + 1], len(rows) - 1)
+            rows[place], starts[reached.leaves[row] + 1] = row, place + 1
+    return rows[: starts[n_leaves]], starts[:-1]
+
+
+@compiled
+def _find_means(
+    rows: Integers,
+    starts: Integers,
+    weights: Floats,
+    y: Floats,
+    is_centred: bool,
+    means: Floats,
+    spreads: Floats,
+) -> None:
+    width = y.shape[1]
+    for leaf in range(len(means)):
+        start, stop, total = starts[leaf], starts[leaf + 1], 0.0
+        mean, spread = at(pointers(means), leaf * width), at(pointers(spreads), leaf * width)
+        heaviest = rows[start] if start < stop else 0
+        prefetch(pointers(y), rows[min(start + 8, len(rows) - 1)] * width)
+        for i in range(start, stop):
+            total += weights[rows[i]]
+            heaviest = pick(weights[rows[i]] > weights[heaviest], rows[i], heaviest)
+        # From the heaviest row's targets on, so that equal ones stay exact.
+        base = at(pointers(y), heaviest * width)
+        if stop - start <= 1:
+            for k in range(width):
+                mean[k] += base[k]
+            continue
+        for i in range(start, stop):
+            own, share = at(pointers(y), rows[i] * width), weights[rows[i]] / total
+            for k in range(width):
+                mean[k] += share * (own[k] - base[k])
+        for k in range(width):
+            mean[k] += base[k]
+        for i in range(start, stop):
+            own, share = at(pointers(y), rows[i] * width), weights[rows[i]] / total
+            for k in range(width):
+                if is_centred:
+                    spread[k] += share * (own[k] - mean[k]) ** 2
+                elif mean[k] > 0:
+                    spread[k] += share * mean[k] * deviance(own[k] / mean[k])
+
+
+@inlined
+def _are_alike(rows: Integers, start: int, stop: int, labels: Floats) -> bool:
+    width, differs = labels.shape[1], False
+    for i in range(start + 1, stop):
+        own = at(pointers(labels), rows[i] * width)
+        other = at(pointers(labels), rows[i - 1] * width)
+        for k in range(width):
+            differs |= own[k] != other[k]
+        if differs:
+            break
+    return start < stop and not differs
+
+
+@compiled
+def _list_shares(
+    rows: Integers,
+    starts: Integers,
+    weights: Floats,
+    labels: Floats,
+    n_classes: int,
+    first: Rows,
+    label: NDArray[np.uint16],
+    share: Floats,
+) -> None:
+    by_class, n, width = np.zeros(n_classes), 0, labels.shape[1]
+    for leaf in range(len(first) - 1):
+        start, stop, total = starts[leaf], starts[leaf + 1], 0.0
+        if _are_alike(rows, start, stop, labels):
+            own = at(pointers(labels), rows[start] * width)
+            for k in range(width):
+                pointers(label)[n + k], pointers(share)[n + k] = np.uint16(own[k]), 1.0
+            n = first[leaf + 1] = n + width
+            continue
+        for i in range(start, stop):
+            own, weight = at(pointers(labels), rows[i] * width), weights[rows[i]]
+            total += weight
+            for k in range(width):
+                code = as_int(own[k])
+                if pointers(by_class)[code] == 0:
+                    label[n], n = code, n + 1
+                pointers(by_class)[code] += weight
+        label[first[leaf] : n].sort()
+        for item in range(first[leaf], n):
+            share[item], by_class[label[item]] = by_class[label[item]] / total, 0.0
+        first[leaf + 1] = n
+
+
+@inlined
+def _median_and_spread(rows: Rows, weights: Floats, y: Floats) -> tuple[float, float]:
+    """As in scikit-learn, where half of the weight is reached exactly, the next row counts too."""
+    total = through = error = 0.0
+    for row in rows:
+        total += weights[row]
+    for i in range(len(rows)):
+        through += weights[rows[i]]
+        if 2 * through >= total:
+            is_even = 2 * through == total and i + 1 < len(rows)
+            median = y[rows[i]] * 0.5 + y[rows[i + 1]] * 0.5 if is_even else y[rows[i]]
+            unit = bits_float(float_bits(total) & 0x7FF << 52)  # So that no product underflows.
+            for row in rows:
+                error += weights[row] / (unit or total) * abs(y[row] - median)
+            return median + 0.0, error / (total / (unit or total))
+    return 0.0, 0.0
+
+
+@compiled
+def _find_medians(
+    right: Integers, rows: Rows, reached: Reached, y: Floats, median: Floats, spread: Floats
+) -> None:
+    """In preorder. Each branch parts its rows, which stay in the order of their targets."""
+    stops, spare = np.zeros(len(right), np.int64), np.empty(len(rows), np.uint32)
+    start = n_leaves = 0
+    stops[0] = len(rows)
+    for node in range(len(right)):
+        own = rows[start : stops[node]]
+        median[node], spread[node] = _median_and_spread(own, reached.weights, y)
+        if right[node] == NO_NODE:
+            start, n_leaves = stops[node], n_leaves + 1
+            continue
+        first_on_right, n_left = n_leaves + (right[node] - node) // 2, 0
+        for i in range(len(own)):
+            row = own[n_left] = spare[i - n_left] = own[i]
+            n_left += reached.leaves[row] < first_on_right
+        for i in range(n_left, len(own)):
+            own[i] = spare[i - n_left]
+        stops[node + 1], stops[right[node]] = start + n_left, stops[node]

@@ -1,0 +1,59 @@
+"""The features that are split on sets of their levels: the parameter `categorical_features`."""
+
+import numpy as np
+
+from gpuforest.backends.protocol import Table
+from gpuforest.tables import Schema
+from gpuforest.tables.messages import Labels, blame
+from gpuforest.tables.values import CATEGORY
+
+
+def categorical_indices(given: object, schema: Schema) -> tuple[int, ...]:
+    """Return the positions of the columns that are split on sets."""
+    if not isinstance(given, str):
+        return named_features(given, schema.labels, schema.n_features)
+    if schema.labels is None:
+        raise ValueError('categorical_features="from_dtype" needs a data frame. Give indices.')
+    return tuple(j for j, column in enumerate(schema.columns) if column.kind == CATEGORY)
+
+
+def named_features(given: object, labels: Labels, n: int) -> tuple[int, ...]:
+    """Return the positions, among n columns, that the parameter lists by name, index or mask.
+
+    They are known before any value is read, so text in them is never taken for numbers or dates.
+    """
+    if given is None or isinstance(given, str):  # "from_dtype" goes by what the columns hold.
+        return ()
+    listed = np.asarray(given, object).tolist()
+    listed = [item.item() if isinstance(item, np.generic) else item for item in listed]
+    if listed and all(isinstance(item, bool) for item in listed):
+        if len(listed) != n:
+            raise ValueError(
+                f"categorical_features is a mask of {len(listed)} entries, but X has {n} columns."
+            )
+        return tuple(np.flatnonzero(listed).tolist())
+    places = {name: index for index, name in enumerate(labels or ())}
+    indices: list = [places.get(item, item) if isinstance(item, str) else item for item in listed]
+    for index in indices:
+        if type(index) is not int or not 0 <= index < n:
+            raise ValueError(
+                f"categorical_features holds {index!r}. Give names of columns of X, indices from 0 "
+                f'to {n - 1}, a mask of {n} entries, or "from_dtype".'
+            )
+    return tuple(sorted(set(indices)))
+
+
+def check_categories(
+    table: Table, features: tuple[int, ...], schema: Schema, max_bins: int
+) -> None:
+    """Each needs a bin for every level, and levels that are equal in floats of either width."""
+    for feature, *both in zip(features, *table.ends(np.array(features, np.int32)), strict=True):
+        low, high = (ends[: table.widths[feature]] for ends in both)
+        if (low < high).any():
+            remedy = "Raise max_bins" if max_bins < 255 else "Group the rare ones"
+            problem = f"has over {max_bins} levels, too many for categorical_features. {remedy}."
+            raise blame(schema.labels, feature, problem)
+        categories = low[low == high]
+        if len(odd := categories[np.isinf(categories) | (categories != np.floor(categories))]):
+            problem = f"holds {odd[0]}, but numbers in categorical_features must be whole."
+            raise blame(schema.labels, feature, f'{problem} Convert it with astype("category").')

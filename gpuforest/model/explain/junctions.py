@@ -1,0 +1,140 @@
+"""The branches that a tree's SHAP walks pass, listed so that a GPU can take a level at a time.
+
+A *junction* is a branch in one pass of one walk, as covers.py describes those. The odds of
+reaching it depend only on its parent, and its expected leaf only on its children, so the junctions
+of a level can all be worked out at once. Each leaves a *term* for each quad of its points: what it
+adds to its feature.
+
+Only the sums of those terms depend on an order. So the terms of one feature and output form a
+*run*, in which they lie as the walk would add them: children before parents, left before right.
+
+        a               Junctions, by level:  a | b a' | b'
+       / \\              The run of a:         a' a
+      b   a'            The run of b:         b b'
+           \\
+            b'
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuforest.core.arrays import Integers, Records
+from gpuforest.core.jit import compiled, inlined
+from gpuforest.model.explain.covers import TreeCovers
+from gpuforest.model.tree import Tree
+
+NOT_LISTED = -(2**31)  # A child none of whose leaves the pass lists. Its expected leaf is zero.
+JUNCTION = np.dtype(
+    [
+        ("internal_node", "i4"),
+        ("is_late", "i4"),  # Its pass.
+        ("first_term", "i4"),
+        ("earlier", "i4"),  # The last junction above it on its feature, if there is one.
+        # A child is a junction's first term, or ~entry for a listed leaf, or NOT_LISTED.
+        ("left", "i4"),
+        ("right", "i4"),
+    ],
+    align=True,
+)
+# What a pass knows of a junction while it is below it. `stop` is the leaf after its last.
+_ON_PATH = np.dtype([(name, "i8") for name in ("internal_node", "stop", "number", "left")])
+
+
+class TreeJunctions(NamedTuple):
+    depth: int
+    n_runs: int
+    junctions: Records  # A JUNCTION each, level by level.
+    level_starts: Integers  # Each level's first junction, and then the count of all.
+    run_starts: Integers  # Likewise for terms. Runs are numbered by slot and then by output.
+
+
+class _Lists(NamedTuple):
+    """Where passes put their junctions. If there is no room for any, they are only counted."""
+
+    junctions: Records
+    next_on_level: Integers
+    next_in_run: Integers
+
+
+def junctions_of(tree: Tree, covers: TreeCovers) -> TreeJunctions:
+    """List the junctions of all the tree's walks. One sweep counts them, and a second fills in."""
+    n_runs = covers.n_slots * (len(covers.first) // 2)
+    level_starts, run_starts = np.zeros(covers.depth + 1, np.int64), np.zeros(n_runs + 1, np.int64)
+    lists = _Lists(np.empty(0, JUNCTION), level_starts[1:], run_starts[1:])
+    if covers.depth:
+        left_leaves = tree.internal_nodes["left_leaves"].astype(np.int32)
+        _list_passes(left_leaves, covers, lists)
+        level_starts, run_starts = level_starts.cumsum(), run_starts.cumsum()
+        lists = _Lists(np.empty(level_starts[-1], JUNCTION), level_starts.copy(), run_starts.copy())
+        _list_passes(left_leaves, covers, lists)
+    return TreeJunctions(covers.depth, n_runs, lists.junctions, level_starts, run_starts)
+
+
+@compiled
+def _list_passes(left_leaves: NDArray[np.int32], covers: TreeCovers, lists: _Lists) -> None:
+    path = np.zeros(covers.depth + 1, _ON_PATH)  # Level 0 stands for the root's parent.
+    for number in range(len(covers.first) - 1):
+        if covers.first[number] < covers.first[number + 1]:
+            _list_pass(left_leaves, covers, number, path, lists)
+
+
+@inlined
+def _list_pass(
+    left_leaves: NDArray[np.int32], covers: TreeCovers, number: int, path: Records, lists: _Lists
+) -> None:
+    """Go through the tree as that pass does, from one leaf or unlisted subtree to the next."""
+    n_leaves, entry = len(left_leaves) + 1, covers.first[number]
+    level, internal_node, start, stop = 0, 0, 0, n_leaves
+    while True:
+        listed = covers.leaf[entry] if entry < covers.first[number + 1] else n_leaves
+        while stop - start > 1 and listed < stop:
+            entered = path[level + 1]
+            entered.internal_node, entered.stop, entered.number = (
+                internal_node,
+                stop,
+                lists.next_on_level[level],
+            )
+            lists.next_on_level[level] += 1
+            level, internal_node, stop = (
+                level + 1,
+                internal_node + 1,
+                start + left_leaves[internal_node],
+            )
+        child = NOT_LISTED
+        if listed < stop:
+            child, entry = ~entry, entry + 1
+        while path[level].stop == stop:
+            child, level = _close(covers, number, path, level, child, lists), level - 1
+        if level == 0:
+            return
+        parent = path[level]
+        parent.left = child
+        internal_node, start, stop = (
+            parent.internal_node + left_leaves[parent.internal_node],
+            stop,
+            parent.stop,
+        )
+
+
+@inlined
+def _close(
+    covers: TreeCovers, number: int, path: Records, level: int, right: int, lists: _Lists
+) -> int:
+    """List the path's junction on that level, now that its children are. Returns its first term."""
+    own, output, is_late = path[level], number // 2, number % 2
+    cover = covers.covers[own.internal_node]
+    run = cover.slot * (len(covers.first) // 2) + output
+    first_term = lists.next_in_run[run]
+    lists.next_in_run[run] += covers.n_quads if is_late else covers.n_early_quads
+    if len(lists.junctions):
+        junction = lists.junctions[own.number]
+        junction.internal_node, junction.is_late, junction.first_term = (
+            own.internal_node,
+            is_late,
+            first_term,
+        )
+        junction.earlier = path[cover.earlier // 2].number
+        junction.left, junction.right = own.left, right
+    return first_term

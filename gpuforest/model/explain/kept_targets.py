@@ -1,0 +1,125 @@
+"""The training targets in each leaf, which a quantile regression forest needs."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gpuforest.core.arrays import Floats, Records
+from gpuforest.core.jit import compiled
+from gpuforest.model.explain.explainer import records_of
+
+
+class TreeTargets(NamedTuple):
+    """A leaf holds entries first[leaf] to first[leaf + 1], in ascending order of rank.
+
+    Entries a to b of one leaf weigh running[b] - running[a], modulo 2**32. These integer weights
+    are draw counts, whole sample weights, or shares of the leaf in steps of 2**-31.
+    """
+
+    first: NDArray[np.uint32]
+    rank: NDArray[np.uint32]
+    running: NDArray[np.uint32]
+
+
+_STEPS = 2**31  # Of a leaf whose weights are not whole numbers.
+
+
+class KeptTargets:
+    """The distinct targets in ascending order, and each tree's ranks into them.
+
+    For quantiles, a leaf's first entries weigh int(2**SUM_BITS / n_trees / b * a), where a is their
+    integer weight and b the leaf's. The sum over the trees is then the same in any order.
+    """
+
+    def __init__(self, values: Floats, trees: Iterable[TreeTargets]) -> None:
+        self.values, self.trees = values, tuple(trees)
+
+    @cached_property
+    def addresses(self) -> Records:
+        return records_of(self.trees, lambda array: array.ctypes.data)
+
+    @property
+    def n_leaves(self) -> list[int]:
+        return [len(tree.first) - 1 for tree in self.trees]
+
+    def part(self, start: int, stop: int) -> "KeptTargets":
+        return KeptTargets(self.values, self.trees[start:stop])
+
+    def including(self, y: Floats) -> "KeptTargets":
+        """The same leaves, ranked among these targets too."""
+        values = np.unique(np.concatenate([self.values, y + 0.0]))  # Adding zero unsigns -0.0.
+        if len(values) == len(self.values):
+            return self
+        moved = np.searchsorted(values, self.values).astype(np.uint32)
+        return KeptTargets(values, (tree._replace(rank=moved[tree.rank]) for tree in self.trees))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return KeptTargets, (self.values, self.trees)  # Without the addresses.
+
+
+def list_targets(
+    leaves: NDArray[np.int32], n_leaves: int, rank: NDArray[np.uint32], weight: Floats
+) -> TreeTargets:
+    """Group rows by leaf. They come in ascending order of rank, and all have some weight."""
+    first, ranks, weights = _group(leaves, n_leaves, rank, weight)
+    require_rows_in_every_leaf(first)
+    if not (weight.sum() < _STEPS and (weight == np.rint(weight)).all()):
+        _share_out(first, weights)
+    running = np.zeros(len(ranks) + 1, np.uint32)
+    np.cumsum(weights.astype(np.uint32), out=running[1:])
+    return TreeTargets(first, ranks, running)
+
+
+def require_rows_in_every_leaf(first: np.ndarray) -> None:
+    """Raise unless each leaf's entries start after those of the leaf before it."""
+    if (first[1:] <= first[:-1]).any():
+        raise ValueError(
+            "X was changed during the fit, so that a leaf has lost its rows. "
+            "Leave X as it is until fit returns, or pass a copy."
+        )
+
+
+@compiled
+def _group(
+    leaves: NDArray[np.int32], n_leaves: int, rank: NDArray[np.uint32], weight: Floats
+) -> tuple[NDArray[np.uint32], NDArray[np.uint32], Floats]:
+    """A counting sort that merges equal targets within a leaf."""
+    first, last = np.zeros(n_leaves + 1, np.uint32), np.full(n_leaves, -1, np.int64)
+    for i in range(len(leaves)):
+        leaf = leaves[i]
+        first[leaf + 1] += last[leaf] != rank[i]
+        last[leaf] = rank[i]
+    for leaf in range(n_leaves):
+        first[leaf + 1] += first[leaf]
+        last[leaf] = np.int64(first[leaf]) - 1
+    ranks, weights = np.empty(first[-1], np.uint32), np.zeros(first[-1])
+    for i in range(len(leaves)):
+        leaf = leaves[i]
+        last[leaf] += last[leaf] < first[leaf] or ranks[last[leaf]] != rank[i]
+        ranks[last[leaf]] = rank[i]
+        weights[last[leaf]] += weight[i]
+    return first, ranks, weights
+
+
+@compiled
+def _share_out(first: NDArray[np.uint32], weights: Floats) -> None:
+    """Replace each leaf's weights by whole numbers of at least 1 that add up to _STEPS.
+
+    It is the running share that is rounded, so errors do not add up. And it is rounded up, so a
+    share that just reaches a quantile still does, whatever the scale of the weights.
+    """
+    for leaf in range(len(first) - 1):
+        start, stop = np.int64(first[leaf]), np.int64(first[leaf + 1])
+        total = lost = 0.0
+        for entry in range(start, stop):  # Kahan's sum, as a long one would drift.
+            term = weights[entry] - lost
+            lost = (total + term - total) - term
+            weights[entry] = total = total + term
+        reached = 0.0
+        for entry in range(start, stop):
+            steps = max(reached + 1, np.ceil(weights[entry] / total * _STEPS))
+            steps = min(_STEPS - (stop - 1.0 - entry), steps)
+            weights[entry], reached = steps - reached, steps

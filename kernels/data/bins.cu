@@ -1,0 +1,67 @@
+// Turning values into one-byte bins. CPU twin: cpu/data/quantize.py.
+#include "common/keys.cuh"
+
+// Features of a block: 24 KiB of shared memory.
+constexpr i32 GROUP = BIN_GROUP_BYTES / sizeof(Key);
+
+// Edges are searched as a heap, whose levels each lie together, so that lanes meet in few banks.
+// This is the place of an edge there; the last, which is padding, takes the unused place 0.
+DEVICE i32 heap_place(i32 edge) { return edge == N_BINS - 1 ? 0 : (N_BINS + edge + 1) >> __ffs(edge + 1); }
+
+// Grid:    tiles of BIN_ROWS rows * groups of listed features; a thread keeps to one feature.
+// Reads:   edges[place][bin], of the table's own type. Given `sources`, a row is binned by the values
+//          of row sources[row].
+// Narrows: low[place][bin] and high[place][bin], ordered keys that start as those of inf and -inf.
+KERNEL fill_bins(
+    Matrix matrix, const u32* sources, const i32* features, i32 n_listed, const void* edges, Strays strays,
+    u8* bins, i64 bin_stride, i64* low, i64* high
+) {
+    __shared__ Key heap[N_BINS][GROUP], least[N_BINS][GROUP], most[N_BINS][GROUP];
+    const i32 n_groups = (n_listed + GROUP - 1) / GROUP;
+    const i32 first = blockIdx.x % n_groups * GROUP, n = lesser(GROUP, n_listed - first);
+    const i32 k = thread() % n, step = BLOCK / n, turn = thread() / n;
+    const bool has_turn = turn < step;
+    const i64 own_bins = (i64)(first + k) * N_BINS;
+    for (i32 bin = turn; has_turn && bin < N_BINS; bin += step) {
+        heap[heap_place(bin)][k] = key_of(((const Cell*)edges)[own_bins + bin]);
+        least[bin][k] = LAST_KEY, most[bin][k] = FIRST_KEY;
+    }
+    __syncthreads();
+
+    const i32 feature = features[first + k];
+    const bool is_watched = strays.watch[first + k];
+    const u32 start = blockIdx.x / n_groups * BIN_ROWS, stop = lesser<i64>((i64)start + BIN_ROWS, matrix.n_rows);
+    const Cell* cell = cell_at(matrix, start + turn, feature);
+    u8* out = bins + (start + turn) * bin_stride + feature;
+    for (u32 row = start + turn; has_turn && row < stop; row += step) {
+        Key key = key_of(sources ? *cell_at(matrix, sources[row], feature) : *cell), edge_above = LAST_KEY;
+        u32 index = GROUP + k;  // Of heap[place][k], from place 1.
+#pragma unroll
+        for (i32 size = 1; size < N_BINS; size *= 2) {
+            const Key edge = ((const Key*)heap)[index];
+            index = 2 * index + (edge < key ? GROUP - k : -k);
+            if (edge >= key) edge_above = edge;
+        }
+        u32 bin = index / GROUP - N_BINS;
+        if (key == LAST_KEY) {
+            key = ZERO_KEY, bin = MISSING_BIN;
+        } else if (is_watched && edge_above != key) {
+            const i64 stray = atomicAdd(strays.n_found, 1ULL);
+            if (stray < strays.room) {
+                strays.places[stray] = first + k, strays.values[stray] = unordered(wide_key(key));
+            }
+        }
+        *out = bin;
+        // In shared memory a 64-bit atomic is a loop, so look first: an end soon stops moving.
+        if (!IS_DOUBLE || key < *(volatile Key*)&least[bin][k]) atomicMin(&least[bin][k], key);
+        if (!IS_DOUBLE || key > *(volatile Key*)&most[bin][k]) atomicMax(&most[bin][k], key);
+        cell += step * matrix.row_stride, out += step * bin_stride;
+    }
+    __syncthreads();
+
+    for (i32 bin = turn; has_turn && bin < N_BINS; bin += step) {
+        if (least[bin][k] == LAST_KEY) continue;
+        atomicMin(low + own_bins + bin, wide_key(least[bin][k]));
+        atomicMax(high + own_bins + bin, wide_key(most[bin][k]));
+    }
+}

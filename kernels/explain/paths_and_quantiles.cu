@@ -1,0 +1,69 @@
+// Contributions and quantiles, from leaves[tree][row]. CPU twins: cpu/explain/contributions.py, cpu/explain/quantiles.py.
+#include "common/collective.cuh"
+
+// Add the steps from each leaf to its root, in the order of the trees: see gpuforest/model/explain/path_steps.py.
+// Grid: a thread for each row.
+KERNEL add_paths(const TreeSteps* trees, i64 n_trees, const i32* leaves, Attributions parts) {
+    const i64 row = grid_thread(), n_outputs = parts.n_outputs;
+    for (i64 t = 0; row < parts.n_rows && t < n_trees; t++) {
+        const TreeSteps tree = trees[t];
+        if (!tree.n_steps) continue;
+        i64 next = leaves[t * parts.n_rows + row];
+        do {
+            const i64* step = (const i64*)tree.words + tree.width * next;
+            f64* cell = parts.data + (row * parts.n_features + (u32)step[0]) * n_outputs;
+            if (tree.width >= n_outputs) {
+                for (i64 k = 1; k < tree.width; k++) cell[n_outputs - tree.width + k] += __longlong_as_double(step[k]);
+            } else {
+                const i64 start = step[2], stop = step[3];
+                for (i64 entry = start; entry < stop; entry++) {
+                    const i64 k = stop - start == n_outputs ? entry - start : ((const u16*)tree.label)[entry];
+                    cell[k] += __longlong_as_double(step[1]) * ((const f64*)tree.gap)[entry];
+                }
+            }
+            next = step[0] >> 32;
+        } while (next);
+    }
+}
+
+// From sums over the trees to means. Grid: a thread for each row and feature.
+KERNEL finish_attributions(Attributions parts, i64 n_trees, i32 is_first_implied) {
+    if (grid_thread() >= parts.n_rows * parts.n_features) return;
+    f64* cell = parts.data + grid_thread() * parts.n_outputs;
+    for (i64 k = 0; k < parts.n_outputs; k++) cell[k] /= n_trees;
+    for (i64 k = 1; is_first_implied && k < parts.n_outputs; k++) cell[0] -= cell[k];
+}
+
+// Grid: a thread for each of the n_cells.
+KERNEL repeat_row(const f64* row, i64 width, i64 n_cells, f64* rows) {
+    if (grid_thread() < n_cells) rows[grid_thread()] = row[grid_thread() % width];
+}
+
+// The weight of a leaf's targets of up to that rank, as KeptTargets defines it.
+DEVICE i64 weight_through(const TreeTargets& tree, i32 leaf, u32 rank, f64 leaf_weight) {
+    const u32 start = ((const u32*)tree.first)[leaf], n = ((const u32*)tree.first)[leaf + 1] - start;
+    const u32* running = (const u32*)tree.running + start;
+    const i64 split = count_below((const u32*)tree.rank + start, n, rank + 1);
+    return (i64)(leaf_weight / (running[n] - running[0]) * (running[split] - running[0]));
+}
+
+// Bisects the ranks. Grid: a warp for each cell of out[row][goal]. Its lanes share the trees out.
+KERNEL find_quantiles(Targets targets, const i32* leaves, i64 n_rows, const i64* goals, i64 n_goals, f64* out) {
+    const i64 cell = grid_thread() / 32, row = cell / n_goals;
+    if (row >= n_rows) return;
+    const f64 leaf_weight = (f64)(1LL << SUM_BITS) / targets.n_trees;
+    const auto reached = [&](u32 rank) {
+        i64 sum = 0;
+        for (i64 t = lane(); t < targets.n_trees; t += 32) {
+            sum += weight_through(targets.trees[t], leaves[t * n_rows + row], rank, leaf_weight);
+        }
+        return warp_reduce(sum, Sum());
+    };
+    u32 low = 0, high = targets.n_values - 1;
+    const i64 goal = lesser(goals[cell % n_goals], reached(high));
+    while (low < high) {
+        const u32 middle = low + (high - low) / 2;
+        if (reached(middle) < goal) low = middle + 1; else high = middle;
+    }
+    if (lane() == 0) out[cell] = targets.values[low];
+}

@@ -1,0 +1,42 @@
+// The running sums of sorted rows under a regression criterion. A line is two Stats: of all rows,
+// and of the missing.
+#pragma once
+#include "finder/sorted.cuh"
+
+DEVICE Stat stat_at(const SortedTile& tile, i64 i) {
+    if (i >= tile.span.stop) return {};
+    return {1, sums_of(tile.entry(i), tile.sample.weights, 0, tile.node.scale)};
+}
+
+// Whole block.
+DEVICE void sum_tile(const SortedTile& tile, i64* line) {
+    Stat own = {}, own_missing = {};
+    for (i64 i = (i64)tile.span.start + thread(); i < tile.span.stop; i += BLOCK) {
+        const Stat stat = stat_at(tile, i);
+        own = own + stat;
+        if (tile.bin(i) == MISSING_WIDE_BIN) own_missing = own_missing + stat;
+    }
+    const Stat total = block_reduce(own, Sum()), missing = block_reduce(own_missing, Sum());
+    if (thread() >= 2) return;
+    const Stat stat = thread() ? missing : total;
+    i64* words = line + 4 * thread();
+    words[0] = stat.count, words[1] = stat.sums.sum, words[2] = stat.sums.weight, words[3] = stat.sums.square;
+}
+
+DEVICE Stat stat_in(const i64* words) { return {(i32)words[0], {words[1], words[2], words[3]}}; }
+
+// Goes through a tile, a row for each thread at a time.
+struct Sweep {
+    Stat before, total, missing;
+
+    DEVICE Sweep(const SortedTile&, i64* first, const i64* last)
+        : before(stat_in(first)), total(stat_in(last)), missing(stat_in(last + 4)) {}
+
+    // Whole block.
+    DEVICE SortedSides through(const SortedTile& tile, i64 i) {
+        Stat chunk;
+        const Stat left = before + block_scan(stat_at(tile, i), chunk);
+        before = before + chunk;
+        return {left, left + missing, total};
+    }
+};

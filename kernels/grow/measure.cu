@@ -1,0 +1,32 @@
+// Each node's extremes and scale. CPU twin: cpu/split/statistics.py.
+#include "split/frontier.cuh"
+
+// Grid: tiles. Widens each node's low, high and heaviest.
+//
+// A node that may keep its parent's scale, with this `sum_scale`, needs only to know that the scale
+// resolves it. Its first and last entries nearly always show that, and then stand for all.
+KERNEL measure_nodes(const Entry* entries, Weights weights, Level level, f64 sum_scale) {
+    Node& node = level.nodes[level.tile_nodes[blockIdx.x]];
+    Extremes ends = extremes_of(entries[node.start].y, 0.0) + extremes_of(entries[node.stop - 1].y, 0.0);
+    if (!resolves(node.scale, sum_scale, ends)) {
+        const Span span = span_of(node, blockIdx.x - node.first_tile, TILE);
+        for (u32 i = span.start + thread(); i < (u32)span.stop; i += BLOCK) {
+            const Entry entry = entries[i];
+            ends = ends + extremes_of(entry.y, weight_of(weights, entry, node.tree));
+        }
+        ends = block_reduce(ends, Sum());
+    }
+    if (thread() == 0) {
+        atomicMin(&node.low, ends.low);
+        atomicMax(&node.high, ends.high);
+        atomicMax(&node.heaviest, ends.heaviest);
+    }
+}
+
+// A thread for each node, which comes with its parent's scale.
+KERNEL scale_nodes(Node* nodes, i64 n_nodes, Rules rules) {
+    if (grid_thread() >= n_nodes) return;
+    Node& node = nodes[grid_thread()];
+    const Extremes ends = {node.low, node.high, node.heaviest};
+    node.scale = settle_scale(rules, node.scale, ends, node.stop - node.start);
+}

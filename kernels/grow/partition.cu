@@ -1,0 +1,34 @@
+// Moving each split node's entries to the other buffer: see split/partition.cuh.
+#include "split/partition.cuh"
+
+KERNEL route_tiles(
+    Table table, const Entry* entries, Level level, const Choice* chosen, Marks marks,
+    u32* sides, i32* n_left
+) {
+    const i32 index = level.tile_nodes[blockIdx.x];
+    const Node& node = level.nodes[index];
+    const Choice& choice = chosen[index];
+    const Strip strip = strip_of(node);
+    i32 count = 0;
+    if (choice.split.count && strip.size > 0) {
+        const InternalNode internal_node = marks.internal_nodes[node.start + choice.split.count];
+        const u32 feature = internal_node.test / 2, last_left = choice.split.bin;
+        const bool is_rebinned = choice.shift >= 0;
+        count = route_strip(strip, sides, [&](u32 place) {
+            const u32 row = entries[place].row, bin = bins_of(table, row)[feature];
+            bool goes_left = bin <= last_left;
+            if (is_rebinned) goes_left = value_at(table.matrix, row, feature) <= internal_node.threshold;
+            if (bin == MISSING_BIN) goes_left = internal_node.test % 2;
+            return goes_left;
+        });
+    }
+    if (lane() == 0) n_left[strip_number()] = count;
+}
+
+KERNEL move_tiles(
+    const Entry* entries, Level level, const Choice* chosen, const u32* sides, const i32* left_sums,
+    Entry* moved
+) {
+    const i32 index = level.tile_nodes[blockIdx.x];
+    move_strip(level.nodes[index], (u32)chosen[index].split.count, sides, left_sums, entries, moved);
+}

@@ -1,0 +1,70 @@
+// Sending rows down trees. CPU twin: cpu/predict/leaf_sums.py.
+//
+// Grid: a `team` of threads for each row, which share the trees out. That is one thread, or where
+// rows are too few to fill the GPU, a warp.
+#include "common/collective.cuh"
+#include "predict/route.cuh"
+
+DEVICE i64 row_of(i32 team) { return team == 1 ? grid_thread() : grid_thread() / 32; }
+DEVICE i32 member_of(i32 team) { return team == 1 ? 0 : lane(); }
+
+// The row's leaf, numbered across the trees.
+DEVICE i32 find_leaf(const Trees& trees, i32 tree, const Matrix& matrix, i64 row) {
+    i32 leaf = trees.starts[tree];
+    const InternalNode* next = trees.internal_nodes + leaf;
+    for (i32 reach = trees.starts[tree + 1] - leaf; reach > 1;) {
+        const InternalNode internal_node = *next;
+        const i32 on_left = internal_node.left_leaves;
+        if (goes_left(trees, internal_node, matrix, row)) next += 1, reach = on_left;
+        else next += on_left, leaf += on_left, reach -= on_left;
+    }
+    return leaf;
+}
+
+// A leaf's values: one for regression, else one for each of its classes or outputs.
+struct Leaf {
+    Span items;
+    f64 value;  // Of the first, which is read at once.
+    i32 output;
+
+    DEVICE void add_to(const Trees& trees, f64* sums) const {
+        sums[output] += value;
+        for (i32 i = items.start + 1; i < items.stop; i++) sums[trees.label[i]] += trees.value[i];
+    }
+};
+
+DEVICE Leaf read_leaf(const Trees& trees, i32 leaf) {
+    if (!trees.first) return {{leaf, leaf + 1}, trees.value[leaf], 0};
+    const i32 first = trees.first[leaf];
+    return {{first, trees.first[leaf + 1]}, trees.value[first], trees.label[first]};
+}
+
+// Add each tree's leaf to sums[row], in the order of the trees. With `drawn`, skip a tree where
+// drawn[tree][row] is set, and add the number of the others to counts[row].
+KERNEL add_trees(Trees trees, Matrix matrix, i32 team, const u8* drawn, f64* sums, i32* counts) {
+    const i64 row = row_of(team);
+    if (row >= matrix.n_rows) return;
+    for (i32 first = 0; first < trees.n_trees; first += team) {
+        const i32 tree = first + member_of(team);
+        const bool is_added = tree < trees.n_trees && !(drawn && drawn[tree * matrix.n_rows + row]);
+        const Leaf leaf = is_added ? read_leaf(trees, find_leaf(trees, tree, matrix, row)) : Leaf{};
+        for (i32 turn = first; turn < lesser(first + team, trees.n_trees); turn++) {
+            if (is_added && turn == tree) {
+                leaf.add_to(trees, sums + row * trees.n_outputs);
+                if (drawn) counts[row]++;
+            }
+            if (team > 1) __syncwarp();
+        }
+    }
+}
+
+// Writes each leaf's number to numbers[tree][row], or else adds it to the zeroed sums[tree][row].
+KERNEL list_leaves(Trees trees, Matrix matrix, i32 team, i32* numbers, f64* sums) {
+    const i64 row = row_of(team);
+    for (i32 tree = member_of(team); row < matrix.n_rows && tree < trees.n_trees; tree += team) {
+        const i32 leaf = find_leaf(trees, tree, matrix, row);
+        const i64 place = tree * matrix.n_rows + row;
+        if (numbers) numbers[place] = leaf - trees.starts[tree];
+        else read_leaf(trees, leaf).add_to(trees, sums + place * trees.n_outputs);
+    }
+}

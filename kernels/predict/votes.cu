@@ -1,0 +1,20 @@
+// From the sums of the trees' leaves to predictions. CPU twin: cpu/predict/leaf_sums.py.
+#include "common/common.cuh"
+
+// A thread for each sum. Divides it by counts[row], or with no `counts` by n_trees.
+KERNEL divide_sums(f64* sums, i64 n_sums, i64 n_outputs, const i32* counts, i32 n_trees) {
+    const i64 i = grid_thread();
+    if (i >= n_sums) return;
+    const i32 count = counts ? counts[i / n_outputs] : n_trees;
+    sums[i] = count ? sums[i] / count : __longlong_as_double(0x7FF8000000000000LL);
+}
+
+// Copy the label, of `width` bytes, of each row's first likeliest class.
+KERNEL pick_labels(const f64* proba, i64 n_rows, i64 n_classes, const void* classes, i64 width, void* labels) {
+    const i64 row = grid_thread();
+    if (row >= n_rows) return;
+    const f64* own = proba + row * n_classes;
+    i64 best = 0;
+    for (i64 i = 1; i < n_classes; i++) if (own[i] > own[best]) best = i;
+    for (i64 i = 0; i < width; i++) ((u8*)labels)[row * width + i] = ((const u8*)classes)[best * width + i];
+}

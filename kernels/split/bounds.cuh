@@ -1,0 +1,36 @@
+// The bounds of nodes under monotonic constraints. CPU twin: cpu/split/monotonic.py, which gives the rule.
+//
+// Unless a source is compiled with IS_MONOTONIC, every sign is a constant 0, and all this is dropped.
+#pragma once
+#include "common/common.cuh"
+
+#ifndef IS_MONOTONIC
+#define IS_MONOTONIC 0
+#endif
+
+DEVICE bool is_constrained(const Rules& rules) { return IS_MONOTONIC && rules.signs; }
+DEVICE i32 sign_of(const Rules& rules, i32 feature) { return is_constrained(rules) ? rules.signs[feature] : 0; }
+
+// The constraint on one split. Missing values are in no order with present ones, so a split that has
+// only those on its right is free.
+DEVICE i32 sign_of_split(i32 sign, bool is_missing_alone) { return is_missing_alone ? 0 : sign; }
+
+// Those of a node that is not yet in a small subtree lie at its first entry.
+DEVICE Bounds bounds_of(const Rules& rules, const Node& node) {
+    if (is_constrained(rules) && node.depth) return rules.bounds[node.start];
+    return {unordered(~INFINITY_KEY), unordered(INFINITY_KEY)};
+}
+
+DEVICE Bounds child_bounds(Bounds bounds, i32 sign, f64 middle, i32 side) {
+    if (sign) (sign > 0) == (side == 0) ? bounds.upper = middle : bounds.lower = middle;
+    return bounds;
+}
+
+// Write the bounds of a node's children, which meet at `middle` if the split is constrained. One thread.
+DEVICE void bound_children(const Rules& rules, const Node& node, const ScoredSplit& split, i32 feature, f64 middle) {
+    if (!is_constrained(rules)) return;
+    const Bounds bounds = bounds_of(rules, node);
+    const i32 sign = sign_of_split(sign_of(rules, feature), split.next_bin == MISSING_WIDE_BIN);
+    rules.bounds[node.start] = child_bounds(bounds, sign, middle, 0);
+    rules.bounds[node.start + split.count] = child_bounds(bounds, sign, middle, 1);
+}

@@ -1,0 +1,42 @@
+// Bins of one node's own. `Rows` is a Sample, or the split finder's PartitionSample.
+#pragma once
+#include "split/frontier.cuh"
+
+// A feature binned between a node's own extremes, when the table's bins cannot tell them apart.
+struct OwnBins {
+    i64 least;
+    i32 shift;  // Negative: the table's bins.
+
+    DEVICE u32 bin(i64 key) const {
+        return key == MISSING_KEY ? MISSING_BIN : (u32)(((u64)key - (u64)least) >> shift);
+    }
+
+    // The greatest key that falls in a bin.
+    DEVICE i64 last_key(u32 bin) const {
+        return (i64)((u64)least + lesser(((u64)(bin + 1) << shift) - 1, (u64)INFINITY_KEY - (u64)least));
+    }
+};
+
+DEVICE OwnBins table_bins() { return {0, -1}; }
+
+DEVICE bool is_inexact(const Table& table, i64 feature, i32 bin) {
+    return table.low[feature * N_BINS + bin] < table.high[feature * N_BINS + bin];
+}
+
+// The finest bins that cover the keys from `least` to `most`.
+DEVICE OwnBins bins_between(i64 least, i64 most) {
+    const u64 span = (u64)most - (u64)least;
+    const i32 shift = greater(0, bit_length(span) - 8);
+    return {least, shift + (span >> shift == MISSING_BIN)};
+}
+
+// Whole warp.
+template <class Rows> DEVICE OwnBins own_bins(const Rows& sample, const Node& node, i32 feature) {
+    i64 least = MAX_KEY, most = MIN_KEY;
+    for (u32 i = node.start + lane(); i < (u32)node.stop; i += 32) {
+        const i64 key = key_at(sample.table.matrix, sample.entries[i].row, feature);
+        if (key != MISSING_KEY) least = lesser(least, key), most = greater(most, key);
+    }
+    least = warp_reduce(least, Least());
+    return bins_between(least, warp_reduce(most, Most()));
+}

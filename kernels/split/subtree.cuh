@@ -1,0 +1,114 @@
+// A block grows a whole small subtree, with no histogram and no return to the host.
+//
+// All nodes of a depth are searched at once, a thread for each row. Rows that have reached a leaf
+// drop out and the others close up, so that the last levels keep few warps busy. The search itself
+// is the caller's: see grow/small.cu and splitters/generic/small.cu.
+#pragma once
+#include "split/bounds.cuh"
+#include "split/frontier.cuh"
+#include "common/keys.cuh"
+#include "split/tag.cuh"
+
+// A node of the level at hand.
+struct SubtreeNode {
+    u64 key;
+    f64 centre, unit;  // Of its parent's scale, and once it is searched, of its own.
+    i32 first;         // Its first entry.
+    i32 left_turns;
+#if IS_MONOTONIC
+    Bounds bounds;
+#endif
+};
+
+// The level's rows, by thread, and its nodes. Registers are kept for the search.
+struct Subtree {
+    Entry entries[BLOCK];
+    u8 starts[BLOCK], stops[BLOCK];  // The threads of each row's node.
+    SubtreeNode states[BLOCK / 2];           // Every node has two rows or more.
+
+    DEVICE SubtreeNode& state_of(Span node) { return states[(u32)node.start / 2]; }
+};
+
+// A row's side of its node's cut, and its place among the node's rows on that side.
+struct Place {
+    i32 side, rank;
+};
+
+// Apply each node's cut, and mark its branch. With no cut, rows keep their places. Whole block.
+template <class Scratch> DEVICE Place apply_splits(
+    Scratch& scratch, const Matrix& matrix, const Rules& rules, const Marks& marks, const Tag& split,
+    u32 row, const SubtreeNode& state, Span threads
+) {
+    Key* keys = (Key*)scratch.keys;
+    const Span node = split.n_left ? threads : alone();
+    i32 feature = 0;
+    if (split.n_left) {
+        feature = draw_of(rules, state.key, matrix.n_features).features(rules)[split.position];
+        keys[thread()] = key_of(*cell_at(matrix, row, feature));
+    }
+    __syncthreads();
+    constexpr i32 ONE_LEFT = 1, ONE_MISSING = 1 << 8;
+    i32 own = 0;
+    if (split.n_left) {
+        const Key key = keys[thread()];
+        own = key == LAST_KEY ? ONE_MISSING + split.missing_left : key <= scratch.last_left(split, node);
+    }
+    const i32 counts = segment_scan(own, Sum(), node), lefts = counts % ONE_MISSING;
+    if (split.n_left == 0) return {0, thread() - threads.start};
+    if (thread() + 1 == node.stop) {
+        const i32 missing_left = counts >= ONE_MISSING ? (i32)split.missing_left : -1;
+        const InternalNode internal_node = new_internal_node(feature, scratch.threshold(split, node), missing_left, split.n_left, node.size());
+        mark_internal_node(marks, internal_node, state.first, state.first + split.n_left, state.left_turns);
+    }
+    return own & ONE_LEFT ? Place{0, lefts - 1} : Place{1, thread() - node.start - lefts};
+}
+
+// Grow the subtree of `root`, and reorder its entries in place, in buffer depth % 2. Whole block.
+//
+// `search_nodes(node)` returns the Tag of the best cut of this thread's node, with an n_left of 0 if
+// it has none. `bounds_after(split, state, node, side)` returns the bounds of this row's child, and is
+// called only if IS_MONOTONIC. `scratch` has `keys`, `last_left` and `threshold`, for `apply_splits`.
+template <class Scratch, class Search, class Bound> DEVICE void grow_subtree(
+    Subtree& subtree, Scratch& scratch, const Matrix& matrix, const Rules& rules, const Node& root, Entry* even,
+    Entry* odd, const Marks& marks, Search search_nodes, Bound bounds_after
+) {
+    const i32 t = thread();
+    const auto entries = [&] { return root.depth % 2 ? odd : even; };
+    i32 n_rows = root.stop - root.start;
+    if (t < n_rows) subtree.entries[t] = entries()[root.start + t];
+    subtree.starts[t] = 0, subtree.stops[t] = n_rows;
+    if (t == 0) subtree.states[0] = {root.key, root.scale.centre, root.scale.unit, root.start, root.left_turns};
+#if IS_MONOTONIC
+    if (t == 0) subtree.states[0].bounds = bounds_of(rules, root);
+#endif
+    __syncthreads();
+    for (i32 depth = root.depth + 1; n_rows; depth++) {
+        const auto own_node = [&] { return t < n_rows ? Span{subtree.starts[t], subtree.stops[t]} : alone(); };
+        const Tag split = search_nodes(own_node());
+        const Span node = own_node();
+        const Entry entry = subtree.entries[t];
+        SubtreeNode state = subtree.state_of(node);
+        const Place place = apply_splits(scratch, matrix, rules, marks, split, entry.row, state, node);
+#if IS_MONOTONIC
+        state.bounds = bounds_after(split, state, node, place.side);
+#endif
+
+        // The row goes on in its child, or else back to the entries.
+        const i32 n_left = split.n_left, n = place.side ? node.size() - n_left : n_left;
+        const bool goes_on = n_left && may_split(rules, n, depth);
+        const u32* going_on = block_ballot(goes_on);
+        state.first += place.side * n_left;
+        if (goes_on) {
+            const bool follows_sibling = place.side && may_split(rules, n_left, depth);
+            const i32 start = count_bits(going_on, {0, node.start}) + (follows_sibling ? n_left : 0);
+            const i32 to = start + place.rank;
+            subtree.entries[to] = entry, subtree.starts[to] = start, subtree.stops[to] = start + n;
+            state.key = hashed(state.key, place.side), state.left_turns += 1 - place.side;
+            if (place.rank == 0) subtree.state_of({start, start + n}) = state;
+        } else if (t < n_rows) {
+            entries()[state.first + place.rank] = entry;
+            if (place.rank == 0) mark_leaf(marks, state.first, root.depth % 2);
+        }
+        n_rows = __syncthreads_count(goes_on);
+    }
+}

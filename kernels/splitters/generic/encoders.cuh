@@ -1,0 +1,99 @@
+// Giving each row of a node a one-byte code for a feature. CPU twin: cpu/splitters/generic/dense_encoder.py.
+#pragma once
+#include "splitters/generic/bin_terms.cuh"
+#include "split/own_bins.cuh"
+#include "split/random_split.cuh"
+
+// The rows of a node that one block reads: all of them, or those of a slab.
+struct NodeRows {
+    Sample sample;
+    const Node& node;
+    i32 start, n;
+
+    DEVICE NodeRows(const Sample& sample, const Node& node, Span span)
+        : sample(sample), node(node), start(span.start), n(span.size()) {}
+
+    DEVICE Entry entry(i32 i) const { return sample.entries[start + i]; }
+    DEVICE Row row(i32 i) const { return {entry(i), weight_of(sample.weights, entry(i), node.tree)}; }
+    DEVICE i64 key(i32 i, i32 feature) const { return key_at(sample.table.matrix, entry(i).row, feature); }
+    DEVICE u32 bin(i32 i, i32 feature) const { return bins_of(sample.table, entry(i).row)[feature]; }
+};
+
+struct Encoder {
+    enum Way { BY_BIN, BY_RANK, BY_CATEGORY, AT_RANDOM };
+
+    Way way;
+    i32 feature;
+    OwnBins own;         // If BY_BIN.
+    RandomSplit random;  // If AT_RANDOM. Its left side has the code 0, and its right side 1.
+    const u8* codes;     // If BY_RANK, by row; if BY_CATEGORY, by bin.
+    // If AT_RANDOM: whether missing values keep their own code, so that each of their places is tried.
+    bool is_constrained;
+
+    DEVICE u32 code(const NodeRows& rows, i32 i) const {
+        if (way == BY_RANK) return codes[i];
+        if (way == BY_CATEGORY) return codes[rows.bin(i, feature)];
+        if (way == BY_BIN && own.shift < 0) return rows.bin(i, feature);
+        const i64 key = rows.key(i, feature);
+        if (way == BY_BIN) return own.bin(key);
+        return key != MISSING_KEY ? key > random.threshold : is_constrained ? MISSING_BIN : !random.missing_left;
+    }
+
+    // If AT_RANDOM, the threshold of the split after a code. After code 1 lie only missing values.
+    DEVICE i64 random_threshold(u32 last_bin) const { return last_bin ? INFINITY_KEY : random.threshold; }
+};
+
+// The least and greatest of some numbers. Adding two spans both.
+struct Range {
+    i64 low, high;
+
+    DEVICE Range operator+(const Range& b) const { return {lesser(low, b.low), greater(high, b.high)}; }
+};
+
+template <class Move> DEVICE Range each(const Range& a, Move move) { return {move(a.low), move(a.high)}; }
+
+DEVICE Range empty_range() { return {MAX_KEY, MIN_KEY}; }
+
+// The range of the first n rows' numbers, but for those that are `skipped`. Whole block.
+template <class Number> DEVICE Range range_of_rows(i32 n, i64 skipped, Number number_of) {
+    Range range = empty_range();
+    for (i64 i = thread(); i < n; i += BLOCK) {
+        const i64 number = number_of((i32)i);
+        if (number != skipped) range = range + Range{number, number};
+    }
+    return block_reduce(range, Sum());
+}
+
+// The least and greatest bin and key of a feature's present values, as far as a coder needs them.
+struct FeatureRange {
+    Range bins, keys;
+};
+
+// A random split needs the keys. Any other needs them only if all rows share one bin, and the first
+// rows nearly always show that they do not. Whole block.
+DEVICE FeatureRange feature_range(const NodeRows& rows, const GenericTargets& generic, i32 feature) {
+    FeatureRange range = {empty_range(), empty_range()};
+    if (!generic.is_random) {
+        const auto bin_of = [&](i32 i) { return (i64)rows.bin(i, feature); };
+        range.bins = range_of_rows(lesser(rows.n, BLOCK), MISSING_BIN, bin_of);
+        if (range.bins.low >= range.bins.high) range.bins = range_of_rows(rows.n, MISSING_BIN, bin_of);
+        if (range.bins.low != range.bins.high) return range;
+        if (!is_inexact(rows.sample.table, feature, (i32)range.bins.low)) return range;
+    }
+    range.keys = range_of_rows(rows.n, MISSING_KEY, [&](i32 i) { return rows.key(i, feature); });
+    return range;
+}
+
+// The coder of a feature that is split at a threshold, from the feature's range in the whole node.
+DEVICE Encoder threshold_encoder(
+    const NodeRows& rows, const Rules& rules, const GenericTargets& generic, i32 feature, const FeatureRange& range
+) {
+    Encoder encoder = {Encoder::BY_BIN, feature, table_bins(), {}, nullptr};
+    if (generic.is_random) {
+        encoder.way = Encoder::AT_RANDOM, encoder.is_constrained = sign_of(rules, feature) != 0;
+        encoder.random = random_split(random_bits(rows.node.key, feature), range.keys.low, range.keys.high);
+    } else if (range.bins.low == range.bins.high && is_inexact(rows.sample.table, feature, (i32)range.bins.low)) {
+        encoder.own = bins_between(range.keys.low, range.keys.high);
+    }
+    return encoder;
+}

@@ -1,0 +1,102 @@
+// The gains of a node's splits between codes, for a sum of errors over columns. CPU twin: cpu/splitters/generic/outputs.py,
+// operation for operation. A column is an output, or for classes, a class.
+#pragma once
+#include "splitters/generic/bin_terms.cuh"
+#include "split/criteria.cuh"
+
+struct Scorer {
+    static constexpr bool NEEDS_TARGET_RANGE = true;
+
+    const f64* centre;  // The targets of the node's first row.
+    f64 unit, weight_scale, sum_scale;
+    bool differs;  // Whether any row's targets differ from those.
+
+    DEVICE Scorer(const GenericTargets& generic, const Weights& weights, const Scale& scale, const Entry& first, const TargetRange& range)
+        : centre(targets_of(generic, first)), differs(range.farthest != 0) {
+        const bool is_counted = !weights.by_row && !weights.by_class;
+        unit = scale_for(unordered(STATISTIC == OF_DEVIANCE ? range.highest : range.farthest), 0);
+        weight_scale = is_counted ? 1.0 : scale.weight_scale * power_of_two(COLUMN_BITS - SUM_BITS);
+        sum_scale = is_counted ? power_of_two(COLUMN_BITS - bit_length(range.n_draws)) : 1.0;
+    }
+
+    DEVICE static const f64* targets_of(const GenericTargets& generic, const Entry& entry) {
+        return generic.targets + entry.row * generic.n_outputs;
+    }
+
+    // The range of one row, in a node whose first row is `first`.
+    DEVICE static TargetRange range_of(const GenericTargets& generic, const Entry& first, const Entry& entry) {
+        const f64 *targets = targets_of(generic, entry), *centre = targets_of(generic, first);
+        TargetRange range = {0, 0, entry.count};
+        for (i32 k = 0; k < generic.n_outputs; k++) {
+            range = range + TargetRange{__double_as_longlong(targets[k] - centre[k]) & MAX_KEY, ordered(targets[k]), 0};
+        }
+        return range;
+    }
+
+    DEVICE i64 weight_term(const Row& row) const { return greater<i64>(1, __double2ll_rn(row.weight * weight_scale)); }
+
+    DEVICE i64 sum_term(const GenericTargets& generic, i32 column, const Row& row) const {
+        const f64* targets = targets_of(generic, row.entry);
+        if (generic.output_of) return targets[generic.output_of[column]] == column ? weight_term(row) : 0;
+        const f64 target = STATISTIC == OF_DEVIANCE ? targets[column] : targets[column] - centre[column];
+        const i64 rounded = __double2ll_rn((f64)weight_term(row) * (target * unit) * sum_scale);
+        return STATISTIC == OF_DEVIANCE ? greater<i64>(rounded, target > 0) : rounded;  // A positive count stays so.
+    }
+
+    // The mean of the only output, or the probability of the second class, from the sum of the last column.
+    DEVICE f64 mean_of(const GenericTargets& generic, i64 sum, i64 weight) const {
+        const f64 steps = (f64)sum / (f64)weight;
+        return generic.output_of ? steps : (STATISTIC == OF_DEVIANCE ? 0.0 : centre[0]) + steps / sum_scale / unit;
+    }
+
+    // `is_split` has a bit for each side of missing values that is to be scored. Whole block.
+    template <class Source>
+    DEVICE Gains gains(const Source& source, const GenericTargets& generic, const BinSums& weights, const Order& order, u32 is_split) const {
+        const i32 shift = greater(0, bit_length(weights.total) - CLASS_BITS);
+        const auto terms = [=](i64 left, i64 total) {
+            return (f64)(Gain<ENTROPY>::term(left >> shift) + Gain<ENTROPY>::term((total - left) >> shift));
+        };
+        // A class that all rows have, or none, is left out. Under squared error, the others add to
+        // the CPU's lanes in turn: the first to lane 1, and each word of 64 from lane 0 again.
+        f64 lanes[2][4] = {};
+        BinSums sums = {};
+        i32 turn = 0, n_varying = generic.n_outputs;
+        for (i32 column = 0; column < generic.n_columns; column++) {
+            sums = source.sums(FIRST_SUM_TERM + column);
+            if ((column + 1) % 64 == 0) turn = -1;
+            if (generic.output_of && sums.total == weights.total) n_varying--;
+            if (generic.output_of && (sums.total == 0 || sums.total == weights.total)) continue;
+            turn++;
+#pragma unroll
+            for (i32 side = 0; side < 2; side++) {
+                if (!(is_split >> side & 1)) continue;
+                const Side left = {(f64)weights.left(side), (f64)sums.left(side), 0.0};
+                const Side right = {(f64)(weights.total - weights.left(side)), (f64)(sums.total - sums.left(side)), 0.0};
+                if (STATISTIC == OF_CLASSES) lanes[side][0] += terms(sums.left(side), sums.total);
+                if (STATISTIC == OF_DEVIANCE) {
+                    lanes[side][0] += Gain<POISSON>::of(left, right, {}) * greater((f64)sums.total, 1.0);
+                }
+                const f64 gap = left.sum * right.weight - right.sum * left.weight;
+#pragma unroll
+                for (i32 lane = 0; STATISTIC == OF_SUM && lane < 4; lane++) {
+                    lanes[side][lane] += lane == (turn & 3) ? gap * gap : 0.0;
+                }
+            }
+        }
+        Gains gains = {};
+#pragma unroll
+        for (i32 side = 0; side < 2; side++) {
+            if (!(is_split >> side & 1)) continue;
+            const f64* own = lanes[side];
+            const f64 product = (f64)weights.left(side) * (f64)(weights.total - weights.left(side));
+            gains.of[side] = STATISTIC == OF_SUM ? ((own[0] + own[1]) + (own[2] + own[3])) / product : own[0];
+            if (STATISTIC == OF_CLASSES) gains.of[side] -= (f64)n_varying * terms(weights.left(side), weights.total);
+            if (order.sign == 0) continue;
+            const f64 left = mean_of(generic, sums.left(side), weights.left(side));
+            const f64 right = mean_of(generic, sums.total - sums.left(side), weights.total - weights.left(side));
+            gains.middle[side] = (left + right) * 0.5;
+            if (!order.allows(left, right)) gains.of[side] = no_gain();
+        }
+        return gains;
+    }
+};

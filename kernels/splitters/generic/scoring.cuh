@@ -1,0 +1,70 @@
+// Scoring the splits between a feature's codes, whatever the source of their sums: see splitters/generic/bin_terms.cuh.
+//
+// Sources that include this are compiled for each STATISTIC, which chooses the Scorer.
+#pragma once
+#include "splitters/generic/bin_terms.cuh"
+#include "split/criteria.cuh"
+#include "split/frontier.cuh"
+#include "splitters/generic/median_walk.cuh"
+#if STATISTIC == OF_MEDIANS
+#include "splitters/generic/medians.cuh"
+#else
+#include "splitters/generic/outputs.cuh"
+#endif
+
+DEVICE i64 term_of(const Scorer& scorer, const GenericTargets& generic, i32 term, const Row& row) {
+    if (term == COUNT_TERM) return 1;
+    return term == WEIGHT_TERM ? scorer.weight_term(row) : scorer.sum_term(generic, term - FIRST_SUM_TERM, row);
+}
+
+// The lower half of a side whose median is entry `index`, with no sums yet.
+DEVICE LowerHalf lower_half_at(const Entry* entries, i32 index, i32 node_stop) {
+    return {entries[index].y, class_stop(entries, index, node_stop), 0, 0};
+}
+
+// A split: the rows up to a code go left, and perhaps the missing. The lowest `tag` wins a tie.
+struct GenericSplit {
+    i64 gain;  // An ordered key.
+    i64 tag;   // The code, the missing side, and the rows on the left.
+    f64 middle;
+
+    DEVICE bool operator<(const GenericSplit& b) const { return gain < b.gain || (gain == b.gain && tag > b.tag); }
+    DEVICE i32 n_left() const { return (i32)(u32)tag; }
+    DEVICE bool missing_left() const { return tag >> 32 & 1; }
+    DEVICE u32 last_bin() const { return tag >> 33; }
+    DEVICE bool sends_left(u32 code) const { return code == MISSING_BIN ? missing_left() : code <= last_bin(); }
+};
+
+template <class Move> DEVICE GenericSplit each(const GenericSplit& a, Move move) { return {move(a.gain), move(a.tag), move(a.middle)}; }
+
+DEVICE GenericSplit no_generic_split() { return {ordered(no_gain()), 0, 0.0}; }
+
+// A bit for each side of missing values on which the split after this thread's code leaves both
+// children large enough. `sides` has a bit for each side that may be tried.
+DEVICE u32 allowed_sides(const Rules& rules, const Scorer& scorer, const BinSums& counts, const BinSums& weights, u32 sides) {
+    u32 is_split = 0;
+    for (i32 side = 0; counts.own && side <= (counts.missing != 0); side++) {
+        const f64 lighter = (f64)lesser(weights.left(side), weights.total - weights.left(side));
+        const bool has_rows = lesser(counts.left(side), counts.total - counts.left(side)) >= rules.min_samples_leaf;
+        is_split |= (u32)(has_rows && lighter >= rules.min_weight_leaf * scorer.weight_scale) << side;
+    }
+    return is_split & sides;
+}
+
+// The better of the two splits after this thread's code. Whole block.
+template <class Source> DEVICE GenericSplit own_best_split(
+    const Source& source, const Rules& rules, const GenericTargets& generic, const Scorer& scorer, const Order& order
+) {
+    const BinSums counts = source.sums(COUNT_TERM), weights = source.sums(WEIGHT_TERM);
+    const u32 is_split = allowed_sides(rules, scorer, counts, weights, source.sides());
+    GenericSplit best = no_generic_split();
+    if (!__syncthreads_or(is_split)) return best;
+    const i32 sign = sign_of_split(order.sign, counts.through + counts.missing == counts.total);
+    const Gains gains = scorer.gains(source, generic, weights, {sign, order.bounds}, is_split);
+#pragma unroll
+    for (i32 side = 0; side < 2; side++) {
+        const i64 tag = (i64)(2 * source.code() + side) << 32 | counts.left(side);
+        if (is_split >> side & 1 && gains.of[side] > no_gain()) best = greater(best, {ordered(gains.of[side]), tag, gains.middle[side]});
+    }
+    return best;
+}

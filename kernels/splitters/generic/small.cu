@@ -1,0 +1,207 @@
+// Small subtrees of several outputs or absolute error, a block for each: see split/subtree.cuh.
+// CPU twin: cpu/splitters/generic/search.py.
+//
+// A feature's codes in a small node are the ranks of its values. Thread t takes the row of rank t,
+// and a scan over the node's threads gives it the sums on the left of the split after that row.
+#define IS_MONOTONIC (STATISTIC == OF_MEDIANS)  // Several outputs take no constraints.
+#include "splitters/generic/scoring.cuh"
+#include "split/random_split.cuh"
+#include "split/ranks.cuh"
+#include "split/subtree.cuh"
+
+struct Scratch {
+    Key keys[BLOCK];     // By row.
+    u8 rows[BLOCK];      // By rank.
+    u32 ties[BLOCK];     // By rank: how many rows have the value whose last rank this is.
+    i64 through[BLOCK];  // By rank: a term's sum up to there.
+#if STATISTIC == OF_MEDIANS
+    TargetOrder order;
+#endif
+    i64 random_thresholds[BLOCK / 2];  // By node, as its twig is.
+    bool is_random;
+
+    // While a split is applied, `keys` are those of its feature.
+    DEVICE Key last_left(const Tag& split, Span) const { return keys[split.left_row]; }
+
+    DEVICE i64 threshold(const Tag& split, Span node) const {
+        if (is_random) return random_thresholds[(u32)node.start / 2];
+        return threshold_between(wide_key(keys[split.left_row]), wide_key(keys[split.right_row]));
+    }
+};
+
+// Put each node's rows in the order of one feature, of which this thread's row has `key`. Equal values
+// take their ranks in any order. Whole block.
+DEVICE void rank_rows(Scratch& scratch, Span node, Key key) {
+    scratch.keys[thread()] = key, scratch.ties[thread()] = 0;
+    __syncthreads();
+    if (node.size() > 1) {
+        [[maybe_unused]] const auto last = rank_row<1>((const Keys<1>*)scratch.keys, {key}, node, &scratch.rows, scratch.ties);
+#if STATISTIC == OF_MEDIANS
+        scratch.order.set_code(thread(), key == LAST_KEY ? MISSING_BIN : last.of[0]);
+#endif
+    }
+    __syncthreads();
+}
+
+// The nodes of one level of a subtree, as this thread sees its own.
+struct SmallNodes {
+    Scratch& scratch;
+    const Entry* entries;  // By row.
+    const Weights& weights;
+    const GenericTargets& generic;
+    i32 tree;
+
+    DEVICE Row row(i32 i) const { return {entries[i], weight_of(weights, entries[i], tree)}; }
+};
+
+// The source that reads the ranks of `rank_rows`. A thread's code is its own number.
+struct RankSource {
+    const SmallNodes& nodes;
+    const Scorer& scorer;
+    Span node;
+    i32 present_stop;     // Past the last rank of a value that is not missing.
+    u32 sides_to_try;     // Of missing values, as bits. None unless a value's last rank is this thread's.
+    i64 random_threshold;
+
+    DEVICE RankSource(const SmallNodes& nodes, const Scorer& scorer, Span node, u64 random_bits, i32 sign)
+        : nodes(nodes), scorer(scorer), node(node), present_stop(node.stop), sides_to_try(0), random_threshold(0) {
+        if (node.size() == 1) return;
+        if (key(node.stop - 1) == LAST_KEY) present_stop -= nodes.scratch.ties[node.stop - 1];
+        if (thread() >= present_stop || nodes.scratch.ties[thread()] == 0) return;
+        sides_to_try = 3;
+        if (!nodes.generic.is_random) return;
+        keep_only(random_split(random_bits, wide_key(key(node.start)), wide_key(key(present_stop - 1))), sign);
+    }
+
+    // Of all splits, try only the one that parts the rows as a random split does. Under a constraint,
+    // missing values are tried on both its sides, and alone.
+    DEVICE void keep_only(const RandomSplit& split, i32 sign) {
+        const bool is_next_left = thread() + 1 < present_stop && wide_key(key(thread() + 1)) <= split.threshold;
+        const bool is_last_left = wide_key(key(thread())) <= split.threshold && !is_next_left;
+        sides_to_try = is_last_left << (split.missing_left && present_stop < node.stop);
+        if (sign) sides_to_try = is_last_left ? 3 : thread() + 1 == present_stop;
+        random_threshold = is_last_left ? split.threshold : INFINITY_KEY;
+    }
+
+    DEVICE Key key(i32 rank) const { return nodes.scratch.keys[nodes.scratch.rows[rank]]; }
+    DEVICE u32 code() const { return thread(); }
+    DEVICE u32 sides() const { return sides_to_try; }
+    DEVICE i32 n_rows() const { return node.size(); }
+
+    // Whole block.
+    DEVICE BinSums sums(i32 term) const {
+        if (term == COUNT_TERM) return {sides_to_try, thread() + 1 - node.start, node.stop - present_stop, node.size()};
+        i64* through = nodes.scratch.through;
+        const i64 own = node.size() > 1 ? term_of(scorer, nodes.generic, term, nodes.row(nodes.scratch.rows[thread()])) : 0;
+        const i64 own_through = through[thread()] = segment_scan(own, Sum(), node);
+        __syncthreads();
+        if (sides_to_try == 0) return {};
+        return {own, own_through, through[node.stop - 1] - through[present_stop - 1], through[node.stop - 1]};
+    }
+
+#if STATISTIC == OF_MEDIANS
+    // The lower halves of this thread's split, if it `is_split`, whose sides have these weights.
+    DEVICE Both<LowerHalf> lower_halves(i32 missing_left, Both<i64> weight, bool is_split) const {
+        if (!is_split) return {};
+        const TargetOrder& order = nodes.scratch.order;
+        Both<MedianSearch> searches = {median_search(weight.left, 0, node.start), median_search(weight.right, 0, node.start)};
+        order.seek_medians(node, code(), missing_left, searches);
+        Both<LowerHalf> halves = {
+            lower_half_at(nodes.entries, searches.left.index, node.stop), lower_half_at(nodes.entries, searches.right.index, node.stop)
+        };
+        order.add_lower_halves(node.start, {(i32)halves.left.stop, (i32)halves.right.stop}, code(), missing_left, halves);
+        return halves;
+    }
+#endif
+};
+
+// The scorer of this thread's node. A node whose targets are all equal is left out of `node`. Whole block.
+DEVICE Scorer open_nodes(const SmallNodes& nodes, const Rules& rules, Span& node) {
+    const bool is_row = node.size() > 1;
+    const Row row = is_row ? nodes.row(thread()) : Row{};
+    const Entry first = is_row ? nodes.entries[node.start] : Entry{};
+    const Extremes ends = segment_reduce(extremes_of(row.entry.y, row.weight), Sum(), node);
+    TargetRange range = {};
+    if (Scorer::NEEDS_TARGET_RANGE) range = segment_reduce(is_row ? Scorer::range_of(nodes.generic, first, row.entry) : range, Sum(), node);
+    const Scorer scorer(nodes.generic, nodes.weights, settle_scale(rules, {}, ends, node.size()), first, range);
+    if (ends.low == ends.high || !scorer.differs) node = alone();
+#if STATISTIC == OF_MEDIANS
+    nodes.scratch.order.weights[thread()] = is_row ? scorer.weight_term(row) : 0;
+    nodes.scratch.order.sums[thread()] = is_row ? scorer.sum_term(nodes.generic, 0, row) : 0;
+#endif
+    return scorer;
+}
+
+// The best split that a thread has scored. Its tag is a packed Tag.
+struct Candidate {
+    GenericSplit split;
+    i64 random_threshold;
+};
+
+// Improve `best` with the feature at one position of each node's draw. Whole block.
+DEVICE void search_feature(
+    const SmallNodes& nodes, const Matrix& matrix, const Rules& rules, const Scorer& scorer, const SubtreeNode& state, Span node,
+    u32 position, Candidate& best
+) {
+    const bool is_row = node.size() > 1;
+    const i32 feature = is_row ? draw_of(rules, state.key, matrix.n_features).features(rules)[position] : 0;
+    rank_rows(nodes.scratch, node, is_row ? key_of(*cell_at(matrix, nodes.entries[thread()].row, feature)) : FIRST_KEY);
+    Order order = {};
+#if IS_MONOTONIC
+    if (is_row) order = {sign_of(rules, feature), state.bounds};
+#endif
+    const RankSource source(nodes, scorer, node, is_row && nodes.generic.is_random ? random_bits(state.key, feature) : 0, order.sign);
+    const GenericSplit found = own_best_split(source, rules, nodes.generic, scorer, order);
+    if (found.gain <= best.split.gain) return;
+    const u8* rows = nodes.scratch.rows + thread();
+    const Tag tag = {position, (u32)(thread() + 1 - node.start), found.missing_left(), (u32)found.n_left(), rows[0], rows[1]};
+    best = {{found.gain, tag.packed(), found.middle}, source.random_threshold};
+}
+
+// Each node's best split among its drawn features; failing that, the first that a further feature
+// has. Whole block.
+DEVICE GenericSplit search_nodes(const SmallNodes& nodes, const Matrix& matrix, const Rules& rules, const SubtreeNode& state, Span node) {
+    const Scorer scorer = open_nodes(nodes, rules, node);
+    Candidate best = {no_generic_split(), 0};
+    GenericSplit top = no_generic_split();
+#pragma unroll 1
+    for (i32 position = 0;; position++) {
+        if (position >= rules.max_features) {
+            const GenericSplit found = segment_reduce(best.split, Most(), node);
+            if (node.size() > 1) {
+                top = found;
+                if (found.tag && found.tag == best.split.tag) nodes.scratch.random_thresholds[(u32)node.start / 2] = best.random_threshold;
+            }
+            if (top.tag || position == matrix.n_features) node = alone();
+            if (!__syncthreads_or(node.size() > 1)) return top;
+        }
+        search_feature(nodes, matrix, rules, scorer, state, node, position, best);
+    }
+}
+
+// Grid: small nodes.
+KERNEL grow_small_generic(
+    Table table, Weights weights, Rules rules, GenericTargets generic, const Node* roots, Entry* even, Entry* odd, Marks marks
+) {
+    __shared__ Subtree subtree;
+    __shared__ Scratch scratch;
+    const Node& root = roots[blockIdx.x];
+    if (thread() == 0) scratch.is_random = generic.is_random;
+#if STATISTIC == OF_MEDIANS
+    if (thread() < TargetOrder::STEP) scratch.order.weights[BLOCK + thread()] = 0;
+#endif
+    const SmallNodes nodes = {scratch, subtree.entries, weights, generic, root.tree};
+    f64 middle = 0.0;  // Of the last split of this thread's node.
+    const auto search = [&](Span node) {
+        const GenericSplit top = search_nodes(nodes, table.matrix, rules, subtree.state_of(node), node);
+        middle = top.middle;
+        return Tag::of(top.tag);
+    };
+    const auto bound = [&](const Tag& split, const auto& state, Span node, i32 side) {
+        if (split.n_left == 0) return state.bounds;
+        const i32 feature = draw_of(rules, state.key, table.matrix.n_features).features(rules)[split.position];
+        const i32 sign = sign_of_split(sign_of(rules, feature), scratch.threshold(split, node) == INFINITY_KEY);
+        return child_bounds(state.bounds, sign, middle, side);
+    };
+    grow_subtree(subtree, scratch, table.matrix, rules, root, even, odd, marks, search, bound);
+}

@@ -1,0 +1,206 @@
+// A block searches one feature of a large node under a class criterion. CPU twin: cpu/split/classes.py.
+//
+// Entries are sorted by class, so they are read once, a window of classes at a time. A warp takes
+// the prefix sums of each class, and a thread adds up the terms of each threshold.
+// Blocks share out the rows of a node that has more than a slab of them: see splitters/histogram/class_chunks.cuh.
+#pragma once
+#include "common/bin_sums.cuh"
+#include "split/best_split.cuh"
+#include "splitters/histogram/feature_group.cuh"
+
+constexpr i32 WINDOW = N_WARPS;
+
+struct ClassHistogram {
+    Cells count;
+    WideCells weight;
+
+    DEVICE Counted<i64> at(u32 bin) const { return {(i32)count.of[bin], weight.at(bin)}; }
+
+    // Turn the bins into their running sums. Whole warp.
+    DEVICE void accumulate() {
+        Counted<i64> through[RUN], total;
+#pragma unroll
+        for (i32 j = 0; j < RUN; j++) through[j] = j ? through[j - 1] + at(lane() * RUN + j) : at(lane() * RUN);
+        const Counted<i64> before = sum_before(through[RUN - 1], total);
+#pragma unroll
+        for (i32 j = 0; j < RUN; j++) {
+            count.of[lane() * RUN + j] = before.count + through[j].count;
+            weight.set(lane() * RUN + j, before.sums + through[j].sums);
+        }
+    }
+};
+
+struct Scratch {
+    ClassHistogram hist[WINDOW];
+    Choice found[GROUP];
+    i32 window_stop;
+};
+
+// This thread's threshold: the left side with missing values sent right, and sent left.
+struct Sides {
+    Stat without, with;
+    i64 weight;  // Of the node.
+    bool is_occupied, has_missing;
+
+    // Add one class, whose running sums `hist.at(bin)` gives.
+    template <class Histogram> DEVICE void add(const Histogram& hist, i32 shift, bool may_miss) {
+        const i32 bin = thread();
+        const Counted<i64> whole = hist.at(MISSING_BIN), left = hist.at(bin);
+        if (whole.count == 0) return;
+        const auto stat_of = [&](i32 count, i64 on_left) {
+            const i64 right_term = class_term(whole.sums - on_left, shift);
+            return Stat{count, {class_term(on_left, shift), on_left, right_term}};
+        };
+        without = without + stat_of(left.count, left.sums);
+        weight += whole.sums;
+        if (bin == MISSING_BIN) return;
+        is_occupied |= left.count != (bin ? hist.at(bin - 1).count : 0);
+        if (!may_miss) return;
+        const Counted<i64> present = hist.at(MISSING_BIN - 1);
+        const Counted<i64> missing = {whole.count - present.count, whole.sums - present.sums};
+        with = with + stat_of(left.count + missing.count, left.sums + missing.sums);
+        has_missing |= missing.count != 0;
+    }
+};
+
+// The Sides of one feature of a node that blocks share, in global memory: see splitters/histogram/class_chunks.cuh.
+// What is not listed follows from the counts and weights of other bins.
+struct SlotSides {
+    u64 count[N_BINS], weight[N_BINS], left[N_BINS], right[N_BINS], left_with[N_BINS], right_with[N_BINS];
+
+    DEVICE void add(const Sides& sides, bool may_miss) {
+        if (!sides.weight && !sides.without.count && !sides.with.count) return;
+        const auto add_to = [](u64* words, i64 value) { atomicAdd(words + thread(), (u64)value); };
+        const Purity &without = sides.without.sums, &with = sides.with.sums;
+        add_to(count, sides.without.count), add_to(weight, without.weight);
+        add_to(left, without.left), add_to(right, without.right);
+        if (may_miss) add_to(left_with, with.left), add_to(right_with, with.right);
+    }
+
+    DEVICE Sides read() const {
+        const i32 bin = thread(), n_missing = count[MISSING_BIN] - count[MISSING_BIN - 1];
+        const i64 own_weight = weight[bin], missing_weight = weight[MISSING_BIN] - weight[MISSING_BIN - 1];
+        const Stat without = {(i32)count[bin], {(i64)left[bin], own_weight, (i64)right[bin]}};
+        const Purity with = {(i64)left_with[bin], own_weight + missing_weight, (i64)right_with[bin]};
+        const bool is_occupied = bin != MISSING_BIN && count[bin] != (bin ? count[bin - 1] : 0);
+        return {without, {without.count + n_missing, with}, (i64)weight[MISSING_BIN], is_occupied, n_missing != 0};
+    }
+};
+
+static_assert(sizeof(SlotSides) == CLASS_SLOT_WORDS * N_BINS * sizeof(u64), "the host gives it other room");
+
+DEVICE i64 sides_index(const Rules& rules, const Node& node, const Group& group) {
+    return (i64)node.slot * rules.max_features + group.first;
+}
+
+// One feature of some of a node's entries.
+template <class Rows> struct ClassRows {
+    const Rows& sample;
+    const Rules& rules;
+    const Node& node;
+    i32 feature;
+    OwnBins own;
+
+    DEVICE i32 class_at(i32 place) const { return (i32)sample.entries[place].y; }
+
+    DEVICE void add(ClassHistogram& hist, const Entry& entry) const {
+        const u32 bin = own.shift < 0
+            ? bins_of(sample.table, entry.row)[feature]
+            : own.bin(key_at(sample.table.matrix, entry.row, feature));
+        hist.count.add(bin, 1);
+        if (rules.rescale) hist.weight.add(bin, integer_weight_of(weight_of(sample.weights, entry, node.tree), node.scale));
+        else hist.weight.low.add(bin, entry.count);  // All draws together fit one cell.
+    }
+
+    // Sum the first window of classes in a span, and return where that window stops. Whole block.
+    DEVICE i32 sum_window(Scratch& scratch, Span span) const {
+        clear(scratch.hist[warp()]);
+        if (thread() == 0) scratch.window_stop = span.stop;
+        __syncthreads();
+        const i32 first_class = class_at(span.start);
+        if (first_class == class_at(span.stop - 1)) {  // So it is in most slabs, and no label need be read.
+            for (u32 i = span.start + thread(); i < (u32)span.stop; i += BLOCK) add(scratch.hist[0], sample.entries[i]);
+        } else {
+            add_until_window_ends(scratch, span, first_class);
+        }
+        __syncthreads();
+        return scratch.window_stop;
+    }
+
+    DEVICE void add_until_window_ends(Scratch& scratch, Span span, i32 first_class) const {
+        for (u32 i = span.start + thread(); i < (u32)span.stop; i += BLOCK) {
+            const Entry entry = sample.entries[i];
+            const i32 k = (i32)entry.y - first_class;
+            if (k >= WINDOW) {
+                atomicMin(&scratch.window_stop, (i32)i);
+                break;
+            }
+            add(scratch.hist[k], entry);
+        }
+    }
+
+    // Call `use(label, hist)` with the running sums of each class in a span. Whole block.
+    template <class Use> DEVICE void for_each_class(Scratch& scratch, Span span, Use use) const {
+        for (i32 start = span.start, stop; start < span.stop; start = stop) {
+            stop = sum_window(scratch, {start, span.stop});
+            const i32 first_class = class_at(start), n_classes = class_at(stop - 1) - first_class + 1;
+            if (warp() < n_classes) scratch.hist[warp()].accumulate();
+            __syncthreads();
+#pragma unroll 1
+            for (i32 k = 0; k < n_classes; k++) use(first_class + k, scratch.hist[k]);
+            __syncthreads();
+        }
+    }
+};
+
+// Return the weight of a span of a node's entries, in steps. Whole block.
+template <class Rows> DEVICE i64 weigh_span(const Rows& sample, const Node& node, Span span) {
+    i64 total = 0;
+    for (u32 i = span.start + thread(); i < (u32)span.stop; i += BLOCK) {
+        total += integer_weight_of(weight_of(sample.weights, sample.entries[i], node.tree), node.scale);
+    }
+    return block_reduce(total, Sum());
+}
+
+// Sum a whole node. Whole block.
+template <class Rows> DEVICE Sides sum_sides(Scratch& scratch, const ClassRows<Rows>& rows, bool may_miss) {
+    const Span span = {rows.node.start, rows.node.stop};
+    const i32 shift = rows.rules.rescale ? class_shift(weigh_span(rows.sample, rows.node, span)) : 0;
+    Sides sides = {};
+    rows.for_each_class(scratch, span, [&](i32, const ClassHistogram& hist) { sides.add(hist, shift, may_miss); });
+    return sides;
+}
+
+// Leaves the feature's best cut in scratch.found. Every cut also goes to all[position][bin][side],
+// if given. With `slots`, the node's rows have been summed there. Whole block.
+template <class Rows> DEVICE void search_group(
+    Scratch& scratch, const Rows& sample, const Rules& rules, const Node& node, const Group& group,
+    const u64* slots, bool may_rebin, ScoredSplit* all
+) {
+    const i32 feature = group.feature(rules, 0), position = group.position(rules, 0);
+    OwnBins own = table_bins();
+    Sides sides;
+    while (true) {
+        const bool may_miss = !may_rebin || has_missing(sample.table, feature);
+        if (slots && own.shift < 0) sides = ((const SlotSides*)slots)[sides_index(rules, node, group)].read();
+        else sides = sum_sides(scratch, ClassRows<Rows>{sample, rules, node, feature, own}, may_miss);
+        if (!may_rebin || own.shift >= 0 || __syncthreads_count(sides.is_occupied) != 1) break;
+        if (!__syncthreads_or(sides.is_occupied && is_inexact(sample.table, feature, thread()))) break;
+        own = own_bins(sample, node, feature);
+    }
+    const i32 next = next_bit(block_ballot(sides.is_occupied), thread() + 1);
+    const Stat total = {node.stop - node.start, {0, sides.weight, 0}};
+    ScoredSplit best = no_split();
+#pragma unroll 1
+    for (i32 side = 0; sides.is_occupied && side <= (i32)sides.has_missing; side++) {
+        const Stat left = side ? sides.with : sides.without;
+        const f64 here = left.count < total.count ? gain(rules, node.scale, left, total) : no_gain();
+        const u32 next_bin = next == BLOCK ? MISSING_WIDE_BIN : next;
+        const i32 missing_left = sides.has_missing ? side : -1;
+        const ScoredSplit split = new_split(here, left, position, thread(), next_bin, missing_left);
+        if (all) all[((i64)position * N_BINS + thread()) * 2 + side] = split;
+        if (here > best.gain) best = split;
+    }
+    if (is_best(best)) scratch.found[0] = {best, 0.0, own.least, own.shift};
+    __syncthreads();
+}

@@ -1,0 +1,84 @@
+// The best cut of each large node of a level, and what follows from it.
+// Blackwell's compiler needs a few more registers for constraints.
+#define MIN_BLOCKS (KIND == PACKED && !(IS_MONOTONIC && __CUDA_ARCH__ >= 1000) ? 3 : 2)
+#include "common/bin_sums.cuh"
+#include "split/best_split.cuh"
+#include "splitters/histogram/feature_group.cuh"
+// A header is inlined where it first appears, so those that both searches use come before the #if.
+#if KIND == CLASSES
+#include "splitters/histogram/classes.cuh"
+#else
+#include "splitters/histogram/scan.cuh"
+#endif
+
+// Grid:   nodes * groups of drawn features.
+// Writes: choices[node][group].
+KERNEL search_groups(Sample sample, Rules rules, const Node* nodes, const u64* slots, Choice* choices) {
+    __shared__ Scratch scratch;
+    const Node& node = nodes[blockIdx.x / count_groups(rules)];
+    if (node.low == node.high) {
+        if (thread() == 0) choices[blockIdx.x] = no_choice();
+        return;
+    }
+    const Group group = group_of(sample, rules, node, blockIdx.x % count_groups(rules));
+    search_group(scratch, sample, rules, node, group, node.slot < 0 ? nullptr : slots, true, nullptr);
+    if (warp()) return;
+    const Choice& best = best_of(scratch.found, group.n);
+    if (lane() == 0) choices[blockIdx.x] = best;
+}
+
+// The best of each node's groups. If there is none, further features are searched one at a time,
+// until one can split.
+//
+// Grid:   nodes.
+// Writes: chosen[node].
+KERNEL choose_splits(Sample sample, Rules rules, const Node* nodes, const Choice* choices, Choice* chosen) {
+    __shared__ Scratch scratch;
+    const Node& node = nodes[blockIdx.x];
+    bool is_found = false;
+    if (warp() == 0) {
+        const Choice& best = best_of(choices + (i64)blockIdx.x * count_groups(rules), count_groups(rules));
+        if (lane() == 0) chosen[blockIdx.x] = best, is_found = is_split(best.split);
+    }
+    const i32 n_features = sample.table.matrix.n_features;
+    if (node.low == node.high) return;
+    for (i32 position = rules.max_features; position < n_features; position++) {
+        if (__syncthreads_or(is_found)) return;
+        const Group group = {draw_of(rules, node.key, n_features), position, 1};
+        search_group(scratch, sample, rules, node, group, nullptr, true, nullptr);
+        if (thread() == 0) chosen[blockIdx.x] = scratch.found[0], is_found = is_split(scratch.found[0].split);
+    }
+}
+
+// Turn each node into a leaf, or into a branch and two new nodes.
+//
+// Grid: nodes.
+KERNEL split_nodes(
+    Sample sample, Rules rules, const Node* nodes, const Choice* chosen, Queue queue, Marks marks
+) {
+    const Node& node = nodes[blockIdx.x];
+    if (warp() && chosen[blockIdx.x].shift < 0) return;
+    const ScoredSplit split = chosen[blockIdx.x].split;
+    if (!is_split(split)) {
+        if (thread() == 0) mark_leaf(marks, node.start, node.depth % 2);
+        return;
+    }
+    const i32 feature = draw_of(rules, node.key, sample.table.matrix.n_features).features(rules)[split.position];
+    const OwnBins own = {chosen[blockIdx.x].least, chosen[blockIdx.x].shift};
+    i64 left_max = MIN_KEY, right_min = MISSING_KEY;
+    if (own.shift >= 0) {
+        for (i64 i = (i64)node.start + thread(); i < node.stop; i += BLOCK) {
+            const i64 key = key_at(sample.table.matrix, sample.entries[i].row, feature);
+            if (own.bin(key) <= split.bin) left_max = greater(left_max, key);
+            else right_min = lesser(right_min, key);
+        }
+        left_max = block_reduce(left_max, Most());
+        right_min = block_reduce(right_min, Least());
+    } else {
+        const i64 bins = (i64)feature * N_BINS;
+        left_max = ordered(sample.table.high[bins + split.bin]);
+        if (split.next_bin != MISSING_WIDE_BIN) right_min = ordered(sample.table.low[bins + split.next_bin]);
+    }
+    if (thread() == 0) bound_children(rules, node, split, feature, chosen[blockIdx.x].middle);
+    split_node(queue, marks, rules, node, split, feature, [=] { return threshold_between(left_max, right_min); });
+}

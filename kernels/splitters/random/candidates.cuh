@@ -1,0 +1,64 @@
+// A feature's random cut in a node. CPU twin: cpu/splitters/random/candidates.py.
+#pragma once
+#include "split/frontier.cuh"
+#include "common/keys.cuh"
+#include "split/random_split.cuh"
+#include "split/scoring.cuh"
+
+// The keys of a feature's lowest and highest values. Adding two spans both.
+struct Ends {
+    Key low, high;
+    i32 has_missing;
+
+    DEVICE Ends operator+(const Ends& b) const {
+        return {lesser(low, b.low), greater(high, b.high), has_missing | b.has_missing};
+    }
+
+    DEVICE bool allow_a_split() const { return low < high || (low == high && has_missing); }
+};
+
+template <class Move> DEVICE Ends each(const Ends& a, Move move) {
+    return {move(a.low), move(a.high), move(a.has_missing)};
+}
+
+DEVICE Ends no_ends() { return {LAST_KEY, 0, 0}; }
+DEVICE Ends ends_of(Key key) { return {key, key == LAST_KEY ? 0 : key, key == LAST_KEY}; }
+
+DEVICE Key last_key_left_of(i64 threshold) { return ZERO_KEY + (Key)(IS_DOUBLE ? threshold : single_rank(threshold)); }
+
+// A feature's random split in a node, in the table's own keys. A constrained feature tries its
+// missing values in each of three placements.
+struct RandomCandidate {
+    enum Placement { MISSING_RIGHT, MISSING_LEFT, MISSING_ALONE, N_PLACEMENTS };
+
+    i64 threshold;  // An ordered key.
+    Key last_left;
+    bool missing_left;
+    i32 n_placements;
+
+    // The first placement. Without a constraint it is the only one, and is chosen by chance.
+    DEVICE RandomCandidate(u64 node_key, i32 feature, const Ends& ends, i32 sign) {
+        const bool has_range = ends.low < ends.high;
+        const u64 bits = random_bits(node_key, feature);
+        const RandomSplit split = has_range ? split_within(bits, wide_key(ends.low), wide_key(ends.high)) : missing_alone();
+        threshold = split.threshold, last_left = last_key_left_of(threshold);
+        n_placements = sign && has_range && ends.has_missing ? N_PLACEMENTS : 1;
+        missing_left = n_placements == 1 && split.missing_left;
+    }
+
+    DEVICE RandomCandidate placed(i32 placement) const {
+        RandomCandidate candidate = *this;
+        if (placement == MISSING_LEFT) candidate.missing_left = true;
+        if (placement == MISSING_ALONE) candidate.threshold = INFINITY_KEY, candidate.last_left = last_key_left_of(INFINITY_KEY);
+        return candidate;
+    }
+
+    DEVICE bool sends_left(Key key) const { return key == LAST_KEY ? missing_left : key <= last_left; }
+};
+
+#if KIND == CLASSES
+// What a class adds to the left side, of whose whole weight so much lies there.
+DEVICE Sums purity_of(i64 left, i64 whole, i32 shift) {
+    return {class_term(left, shift), left, class_term(whole - left, shift)};
+}
+#endif

@@ -1,0 +1,281 @@
+// The best random cut of each large node of a level, and what follows from it. CPU twin: cpu/splitters/random/search.py.
+//
+// A block reads a group of features. Each thread has one of them, and a row's values are read by
+// neighbouring threads. What blocks find for a node's feature meets in a Trial, which starts as zeros.
+#include "common/bin_sums.cuh"
+#include "split/best_split.cuh"
+#include "splitters/random/candidates.cuh"
+
+constexpr i32 ROWS = BLOCK / RANDOM_GROUP;  // That a block reads at once.
+
+DEVICE i32 own_column() { return thread() % RANDOM_GROUP; }
+DEVICE i32 own_row() { return thread() / RANDOM_GROUP; }
+
+// The feature of this thread, in a node. A thread with none has no `trial`.
+struct Column {
+    const Sample& sample;
+    const Node& node;
+    i32 feature, position;
+    RandomSums* trial;
+
+    DEVICE Key key_in(u32 row) const { return key_of(*cell_at(sample.table.matrix, row, feature)); }
+    DEVICE Ends ends() const { return {(Key)~trial->not_low, (Key)trial->high, trial->has_missing}; }
+
+    DEVICE RandomCandidate split(const Rules& rules) const {
+        return RandomCandidate(node.key, feature, trial ? ends() : no_ends(), sign_of(rules, feature));
+    }
+};
+
+// Number `k` of the node's draw. If all are drawn, then feature `k` instead, so that a group's lie side by side.
+DEVICE Column column_of(const Sample& sample, const Rules& rules, const Node& node, i32 k, RandomSums* trial) {
+    if (!trial) return {sample, node, 0, 0, nullptr};
+    const Draw draw = draw_of(rules, node.key, sample.table.matrix.n_features);
+    if (rules.places) return {sample, node, k, draw.position_of(rules, k), trial};
+    return {sample, node, draw.features(rules)[k], k, trial};
+}
+
+// Over the warp's threads that have the same feature.
+template <class T> DEVICE T column_sum(T value) {
+#pragma unroll
+    for (i32 step = RANDOM_GROUP; step < 32; step *= 2) {
+        value = value + each(value, [=](auto number) { return __shfl_xor_sync(ALL_LANES, number, step); });
+    }
+    return value;
+}
+
+// Whole block.
+DEVICE void widen(const Column& column, Span rows) {
+    Ends ends = no_ends();
+#pragma unroll 4
+    for (u32 i = rows.start + own_row(); i < (u32)rows.stop; i += ROWS) {
+        ends = ends + ends_of(column.key_in(column.sample.entries[i].row));
+    }
+    ends = column_sum(ends);
+    if (lane() >= RANDOM_GROUP || !column.trial) return;
+    atomicMax(&column.trial->not_low, (u64)(Key)~ends.low);
+    atomicMax(&column.trial->high, (u64)ends.high);
+    if (ends.has_missing) atomicOr(&column.trial->has_missing, 1);
+}
+
+#if KIND == CLASSES
+// The first entry from `start` on that begins a class.
+DEVICE i32 class_start(const Entry* entries, const Node& node, i32 start) {
+    return start == node.start ? start : class_stop(entries, start - 1, node.stop);
+}
+
+// This thread's part of the left side, for the classes that begin among the rows. Entries are sorted by
+// class, so they are read once, a window of ROWS classes at a time. Whole block.
+DEVICE Stat left_of(const Column& column, const RandomCandidate& split, const Rules& rules, Span rows, const Stat& total) {
+    __shared__ WideCells lefts, wholes;  // By class of the window and by column.
+    __shared__ i32 window_stop;
+    const Entry* entries = column.sample.entries;
+    const Node& node = column.node;
+    const i32 stop = class_start(entries, node, rows.stop);
+    Stat left = {};
+    for (i32 start = class_start(entries, node, rows.start); start < stop;) {
+        lefts.set(thread(), 0), wholes.set(thread(), 0);
+        if (thread() == 0) window_stop = stop;
+        __syncthreads();
+        const i32 first_class = (i32)entries[start].y;
+        i32 cell = own_column();
+        i64 on_left = 0, whole = 0;
+        const auto flush = [&] {
+            if (whole) lefts.add(cell, on_left), wholes.add(cell, whole), on_left = whole = 0;
+        };
+        for (u32 i = start + own_row(); i < (u32)stop; i += ROWS) {
+            const Entry entry = entries[i];
+            const i32 own_cell = ((i32)entry.y - first_class) * RANDOM_GROUP + own_column();
+            if (own_cell >= BLOCK) {
+                atomicMin(&window_stop, (i32)i);
+                break;
+            }
+            if (own_cell != cell) flush(), cell = own_cell;
+            i64 weight = entry.count;
+            if (rules.rescale) weight = integer_weight_of(weight_of(column.sample.weights, entry, node.tree), node.scale);
+            whole += weight;
+            if (split.sends_left(column.key_in(entry.row))) left.count++, on_left += weight;
+        }
+        flush();
+        __syncthreads();
+        left.sums = left.sums + purity_of(lefts.at(thread()), wholes.at(thread()), class_shift(total.sums.weight));
+        start = window_stop;
+        __syncthreads();
+    }
+    return left;
+}
+
+DEVICE Stat total_in(const Totals& totals) { return {(i32)totals.count, {0, totals.weight, 0}}; }
+#else
+// This thread's part of the left side. A warp turns 32 rows into integers at a time. Whole block.
+DEVICE Stat left_of(const Column& column, const RandomCandidate& split, const Rules&, Span rows, const Stat&) {
+    const Scale scale = column.node.scale;
+    Stat left = {};
+    for (u32 first = rows.start + 32 * warp(); first < (u32)rows.stop; first += BLOCK) {
+        const Entry entry = column.sample.entries[lesser(first + lane(), (u32)rows.stop - 1)];
+        const Sums sums = sums_of(entry, column.sample.weights, column.node.tree, scale);
+#pragma unroll
+        for (i32 step = 0; step < 32; step += 32 / RANDOM_GROUP) {
+            const i32 source = step + lane() / RANDOM_GROUP;
+            const bool goes_left = split.sends_left(column.key_in(from_lane(entry.row, source)));
+            const Stat own = {1, from_lane(sums, source)};
+            if (goes_left && first + source < (u32)rows.stop) left = left + own;
+        }
+    }
+    return left;
+}
+
+DEVICE Stat total_in(const Totals& of) { return {(i32)of.count, {of.sum, of.weight, of.square}}; }
+#endif
+
+DEVICE Stat stat_in(const SideSums& side) { return {side.count, {(i64)side.first, (i64)side.weight, (i64)side.last}}; }
+
+// Add the rows to the left side of the first placement; and if there are more, in a second pass, to
+// the sums of all present values. Whole block.
+DEVICE void add_left(const Column& column, const Rules& rules, Span rows, const Stat& total) {
+    const RandomCandidate split = column.split(rules);
+    const bool needs_present = is_constrained(rules) && __any_sync(ALL_LANES, split.n_placements > 1);
+#pragma unroll 1
+    for (i32 pass = 0; pass <= needs_present; pass++) {
+        const Stat left = column_sum(left_of(column, pass ? split.placed(RandomCandidate::MISSING_ALONE) : split, rules, rows, total));
+        if (lane() >= RANDOM_GROUP || !column.trial) continue;
+        SideSums& side = pass ? column.trial->present : column.trial->left;
+        const auto [first, weight, last] = left.sums;
+        atomicAdd(&side.count, left.count);
+        atomicAdd(&side.first, (u64)first);
+        atomicAdd(&side.weight, (u64)weight);
+        atomicAdd(&side.last, (u64)last);
+    }
+}
+
+// The left side of one placement of a feature's missing values.
+DEVICE Stat left_in(const RandomSums& trial, const Stat& total, i32 placement) {
+    const Stat left = stat_in(trial.left), present = stat_in(trial.present);
+    if (placement != RandomCandidate::MISSING_LEFT) return placement == RandomCandidate::MISSING_ALONE ? present : left;
+    const auto [first, weight, last] = present.sums;
+    return left + total + Stat{-present.count, {-first, -weight, -last}};
+}
+
+struct RandomChoice {
+    ScoredSplit split;
+    i64 threshold;  // An ordered key.
+    f64 middle;     // As in a Choice.
+};
+
+// The feature's best placement.
+DEVICE RandomChoice choice_of(const Column& column, const Rules& rules, const Stat& total) {
+    if (!column.trial || !column.ends().allow_a_split()) return {no_split(), 0, 0.0};
+    const RandomSums& trial = *column.trial;
+    const Scale& scale = column.node.scale;
+    const i32 sign = sign_of(rules, column.feature), n_placements = column.split(rules).n_placements;
+    const auto is_missing_alone = [&](i32 placement) {
+        return placement == RandomCandidate::MISSING_ALONE || column.ends().low == column.ends().high;
+    };
+    f64 top = no_gain();
+    i32 best = 0;
+#pragma unroll 1
+    for (i32 placement = 0; placement < n_placements; placement++) {
+        const Stat left = left_in(trial, total, placement);
+        const Limits limits(bounds_of(rules, column.node), scale);
+        if (!limits.allow(sign_of_split(sign, is_missing_alone(placement)), left.sums, total.sums)) continue;
+        const f64 here = gain(rules, scale, left, total);
+        if (here > top) top = here, best = placement;
+    }
+    if (top == no_gain()) return {no_split(), 0, 0.0};
+    const RandomCandidate split = column.split(rules).placed(best);
+    const Stat left = left_in(trial, total, best);
+    const u32 next_bin = is_missing_alone(best) ? MISSING_WIDE_BIN : 1;
+    const ScoredSplit scored = new_split(top, left, column.position, 0, next_bin, trial.has_missing ? split.missing_left : -1);
+    return {scored, split.threshold, sign ? middle_of(scale, left.sums, total.sums) : 0.0};
+}
+
+// A block of a grid of tiles * groups of drawn features.
+struct Share {
+    i64 index;  // Of the node.
+    i32 group;
+    Span rows;
+    Column column;
+};
+
+DEVICE Share share_of(const Sample& sample, const Rules& rules, const Level& level, RandomSums* trials) {
+    const u32 n_groups = (u32)(rules.max_features + RANDOM_GROUP - 1) / RANDOM_GROUP, tile = blockIdx.x / n_groups;
+    const i64 index = level.tile_nodes[tile];
+    const Node& node = level.nodes[index];
+    const i32 group = blockIdx.x % n_groups, k = group * RANDOM_GROUP + own_column();
+    RandomSums* trial = k < rules.max_features ? trials + index * rules.max_features + k : nullptr;
+    return {index, group, span_of(node, tile - node.first_tile, TILE), column_of(sample, rules, node, k, trial)};
+}
+
+// Whole block.
+DEVICE void add_total(const Sample& sample, const Node& node, Span rows, Totals& totals) {
+    Moments sums = {};
+    for (u32 i = rows.start + thread(); i < (u32)rows.stop; i += BLOCK) {
+        const Entry entry = sample.entries[i];
+        sums = sums + row_moments(entry, weight_of(sample.weights, entry, node.tree), node.scale);
+    }
+    sums = warp_reduce(sums, Sum());
+    if (thread() == 0) atomicAdd((u64*)&totals.count, (u64)rows.size());
+    if (lane()) return;
+    atomicAdd((u64*)&totals.sum, (u64)sums.sum);
+    atomicAdd((u64*)&totals.weight, (u64)sums.weight);
+    atomicAdd((u64*)&totals.square, (u64)sums.square);
+}
+
+// Grid: tiles * groups. Widens the ends in trials[node][drawn feature], and adds to totals[node].
+KERNEL find_ends(Sample sample, Rules rules, Level level, Totals* totals, RandomSums* trials) {
+    const Share share = share_of(sample, rules, level, trials);
+    const Node& node = share.column.node;
+    if (node.low == node.high) return;
+    widen(share.column, share.rows);
+    if (share.group == 0) add_total(sample, node, share.rows, totals[share.index]);
+}
+
+// Grid: tiles * groups. Adds to the left sides in `trials`.
+KERNEL add_lefts(Sample sample, Rules rules, Level level, const Totals* totals, RandomSums* trials) {
+    const Share share = share_of(sample, rules, level, trials);
+    if (share.column.node.low == share.column.node.high) return;
+    add_left(share.column, rules, share.rows, total_in(totals[share.index]));
+}
+
+// The best of each node's trials. If none is a cut, further features are tried, a group at a time, and the
+// first that can split is taken. Then the node becomes a leaf, or a branch and two new nodes.
+//
+// Grid:   nodes.
+// Writes: chosen[node].
+KERNEL split_at_random(
+    Sample sample, Rules rules, const Node* nodes, const Totals* totals, RandomSums* trials, Choice* chosen,
+    Queue queue, Marks marks
+) {
+    __shared__ RandomChoice best;
+    const Node& node = nodes[blockIdx.x];
+    const Stat total = total_in(totals[blockIdx.x]);
+    const i32 n_features = sample.table.matrix.n_features;
+    trials += (i64)blockIdx.x * rules.max_features;
+    RandomChoice own = {no_split(), 0, 0.0};
+    for (i32 k = thread(); k < rules.max_features; k += BLOCK) {
+        const RandomChoice next = choice_of(column_of(sample, rules, node, k, trials + k), rules, total);
+        if (standing_of(own.split) < standing_of(next.split)) own = next;
+    }
+    for (i32 first = rules.max_features; first < n_features && node.low != node.high; first += RANDOM_GROUP) {
+        __shared__ RandomSums further[RANDOM_GROUP];
+        if (__syncthreads_or(is_split(own.split))) break;
+        if (thread() < RANDOM_GROUP) further[thread()] = {};
+        const i32 k = first + own_column();
+        const Column column = column_of(sample, rules, node, k, k < n_features ? further + own_column() : nullptr);
+        __syncthreads();
+        widen(column, {node.start, node.stop});
+        __syncthreads();
+        add_left(column, rules, {node.start, node.stop}, total);
+        __syncthreads();
+        if (thread() < RANDOM_GROUP) own = choice_of(column, rules, total);
+        if (is_split(own.split)) own.split.gain = 0.0;  // So that position decides.
+    }
+    if (is_best(own.split)) best = own, chosen[blockIdx.x] = choice_by_values(own.split);
+    __syncthreads();
+    if (!is_split(best.split)) {
+        if (thread() == 0) mark_leaf(marks, node.start, node.depth % 2);
+        return;
+    }
+    const i32 feature = draw_of(rules, node.key, n_features).features(rules)[best.split.position];
+    if (thread() == 0) bound_children(rules, node, best.split, feature, best.middle);
+    split_node(queue, marks, rules, node, best.split, feature, [&] { return best.threshold; });
+}

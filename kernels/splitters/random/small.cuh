@@ -1,0 +1,107 @@
+// Random cuts of many small nodes at once, by one block. CPU twin: cpu/splitters/random/search.py.
+//
+// Each node is a segment of threads, which share out its features. A thread walks all the node's rows
+// twice for each of its features, so neighbours read the same row, and nothing is added across threads.
+#pragma once
+#include "splitters/random/candidates.cuh"
+#include "split/tag.cuh"
+
+struct Scratch {
+    Key keys[BLOCK];  // By row, while a cut is applied.
+    u32 rows[BLOCK];  // In the table.
+#if KIND == CLASSES
+    i64 weights[BLOCK];
+    u16 labels[BLOCK];
+#else
+    Sums sums[1][BLOCK];
+#endif
+    i64 thresholds[BLOCK / 2];  // By node, as its twig is.
+    Key last_lefts[BLOCK / 2];
+
+    DEVICE Key last_left(const Tag&, Span node) const { return last_lefts[(u32)node.start / 2]; }
+    DEVICE i64 threshold(const Tag&, Span node) const { return thresholds[(u32)node.start / 2]; }
+};
+
+// A thread's row within its node.
+struct Member {
+    Stat total;
+
+    // Whole block.
+#if KIND == CLASSES
+    DEVICE Member(Scratch& scratch, Span node, const Entry& entry, i64 weight) {
+        scratch.weights[thread()] = weight, scratch.labels[thread()] = (u16)entry.y;
+        total = {node.size(), {0, segment_reduce(weight, Sum(), node), 0}};
+    }
+#else
+    DEVICE Member(Scratch& scratch, Span node, const Sums& sums) {
+        scratch.sums[0][thread()] = sums;
+        total = {node.size(), segment_reduce(sums, Sum(), node)};
+    }
+#endif
+};
+
+// `goes_left(i)` tells the side of the row of thread i.
+template <class Test> DEVICE Stat left_of(const Scratch& scratch, Span node, const Stat& total, Test goes_left) {
+    Stat left = {};
+#if KIND == CLASSES
+    const i32 shift = class_shift(total.sums.weight);
+    i64 on_left = 0, whole = 0;
+    for (i32 i = node.start; i < node.stop; i++) {
+        const i64 weight = scratch.weights[i];
+        whole += weight;
+        if (goes_left(i)) left.count++, on_left += weight;
+        if (i + 1 < node.stop && scratch.labels[i + 1] == scratch.labels[i]) continue;
+        left.sums = left.sums + purity_of(on_left, whole, shift), on_left = whole = 0;
+    }
+#else
+#pragma unroll 4
+    for (i32 i = node.start; i < node.stop; i++) {
+        if (goes_left(i)) left = left + Stat{1, scratch.sums[0][i]};
+    }
+#endif
+    return left;
+}
+
+// Each node's best cut, whose threshold is left in `scratch`. Whole block.
+DEVICE Standing choose_split(Scratch& scratch, const Matrix& matrix, const Rules& rules, const Member& member, RowInNode turn) {
+    Span node = turn.node;
+    scratch.rows[thread()] = turn.row;
+    __syncthreads();
+    const Standing none = {ordered(no_gain()), 0};
+    Standing best = none, top = none;
+    i64 threshold = 0;
+    // One counter holds a position and a placement, since a loop over each would spill registers.
+    constexpr u32 PER_POSITION = 4;
+    // First all drawn features. Then, in a node with no cut yet, a further one for each thread.
+    for (i32 start = 0, stop = rules.max_features;; start = stop, stop += node.size()) {
+        const i32 end = node.size() > 1 ? lesser(stop, (i32)matrix.n_features) : 0;
+#pragma unroll 1
+        for (u32 next = PER_POSITION * (start + thread() - node.start); next < PER_POSITION * end;) {
+            const i32 position = next / PER_POSITION, placement = next % PER_POSITION, feature = turn.features[position];
+            const Cell* column = cell_at(matrix, 0, feature);
+            const auto key_in = [&](i32 i) { return key_of(column[scratch.rows[i] * matrix.row_stride]); };
+            Ends ends = no_ends();
+#pragma unroll 4
+            for (i32 i = node.start; i < node.stop; i++) ends = ends + ends_of(key_in(i));
+            const RandomCandidate split = RandomCandidate(turn.key, feature, ends, sign_of(rules, feature)).placed(placement);
+            next = placement + 1 < split.n_placements ? next + 1 : PER_POSITION * (position + node.size());
+            if (!ends.allow_a_split()) continue;
+            const Stat left = left_of(scratch, node, member.total, [&](i32 i) { return split.sends_left(key_in(i)); });
+            const i32 sign = sign_of_split(sign_of(rules, feature), split.threshold == INFINITY_KEY);
+            if (!turn.limits.allow(sign, left.sums, member.total.sums)) continue;
+            const f64 here = gain(rules, turn.scale, left, member.total);
+            const Tag tag = {(u32)position, (u32)placement, split.missing_left, (u32)left.count, 0, 0};
+            const Standing own = {ordered(here), tag.packed()};
+            if (here != no_gain() && best < own) best = own, threshold = split.threshold;
+        }
+        if (start && best.gain != none.gain) best.gain = 0;  // Of further features, the first wins.
+        const Standing found = segment_reduce(best, Most(), node);
+        if (node.size() > 1 && found.gain != none.gain) {
+            const u32 place = (u32)node.start / 2;
+            if (!(best < found)) scratch.thresholds[place] = threshold, scratch.last_lefts[place] = last_key_left_of(threshold);
+            top = found, node = alone();
+        }
+        if (stop >= matrix.n_features) node = alone();
+        if (!__syncthreads_or(node.size() > 1)) return top;
+    }
+}
