@@ -1,8 +1,8 @@
 """A pytest plugin under which a read or write past the end of an array stops the process.
 
-The CPU's loops use raw pointers, which nothing else checks. `pytest -p tests.support.guard_pages` puts
-every array of NumPy and of Numba, in any thread, right before a page that cannot be touched: see
-allocator.cpp. pytest then prints the Python stack of the fault. It needs Linux and g++.
+The CPU's loops use raw pointers, which nothing else checks. `pytest -p tests.support.guard_pages`
+puts every array of NumPy and of Numba, in any thread, right before a page that cannot be touched:
+see allocator.cpp. pytest then prints the Python stack of the fault. It needs Linux and g++.
 """
 
 import ctypes
