@@ -394,7 +394,7 @@ def _each_quad(builder: IRBuilder, width: ir.Value) -> Iterator[ir.Value]:
     The loop is not unrolled, since most arrays are a few quads long.
     """
     before, body, after = builder.block, builder.append_basic_block(), builder.append_basic_block()
-    builder.internal_node(body)
+    builder.branch(body)
     builder.position_at_end(body)
     index = builder.phi(I64)
     yield index
