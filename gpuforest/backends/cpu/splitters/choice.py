@@ -1,12 +1,13 @@
 """The four splitters: which one a fit uses, and what the growth of a tree asks of it.
 
-A splitter is a named tuple of one thread's scratch, in `Workspace.splitter`. Its class chooses the
-functions while Numba compiles, so a fit never compiles the splitters that it does not use.
+A splitter is a named tuple of one thread's scratch memory, stored in `Workspace.splitter`. Numba
+picks the splitter's functions by its class while it compiles, so a fit never compiles the splitters
+that it does not use.
 
-    HistogramSplitter   the best threshold, on a dense table
-    Trials              random thresholds, on a dense table
-    SparseRoom          either of those, on a sparse table
-    GenericSplitter     several outputs, absolute error or categorical features, on any table
+    histogram/   the best threshold, on a dense table
+    random/      random thresholds, on a dense table
+    sparse/      either of those, on a sparse table
+    generic/     several outputs, absolute error or categorical features, on any table
 """
 
 from collections.abc import Callable
@@ -53,6 +54,7 @@ def workspace_for(table: Table, plan: Plan, view: TableView | SparseTable) -> Wo
 def _leave_as_it_is(
     growth: Growth, work: Workspace, rows: RowSet, home: Pointer[Entry], depth: int
 ) -> None:
+    """Do nothing, for the splitters whose leaves' rows need no rearranging."""
     pass
 
 
@@ -65,21 +67,21 @@ def _by_splitter(
     )
 
 
-# open_tree(growth, work, entries, root) prepares for a root, whose rows lie in that buffer.
+# open_tree(growth, work, entries, root) prepares the splitter for a new tree. The root's rows lie
+# in the buffer `entries`.
 open_tree = _by_splitter(
     histogram_split.open_tree, random_split.open_tree, sparse_split.open_tree, search.open_tree
 )
 
-# split_node(growth, work, node, to, branch, stack) finds a node's split, moves its rows to `to`
-# and writes `internal_node`. It returns the number of rows that go left, or 0 if there is no split.
-# Each
-# is inlined: without that, fully grown trees on 20,000 rows take about 5% longer.
+# split_node(growth, work, node, to, internal_node, stack) finds a node's split, moves its rows to
+# `to` and writes `internal_node`. It returns the number of rows that go left, or 0 if there is no
+# split. All four are inlined: without that, fully grown trees on 20,000 rows take about 5% longer.
 split_node = _by_splitter(
     histogram_split.split_node, random_split.split_node, sparse_split.split_node, search.split_node
 )
 
 # arrange_leaf(growth, work, rows, home, depth) puts a leaf's rows as later steps need them. `home`
-# is their range in the buffer of even depths.
+# is their range in the buffer of entries that nodes of even depth use.
 arrange_leaf = _by_splitter(
     _leave_as_it_is, _leave_as_it_is, sparse_split.arrange_leaf, search.arrange_leaf
 )

@@ -1,7 +1,12 @@
-"""Searching a large node through histograms. CUDA twin: kernels/splitters/histogram/large.cu.
+"""The search of a large node, through histograms. CUDA twin: kernels/splitters/histogram/large.cu.
 
-A feature is *lone* if the node's rows share one of its bins, and that is mixed. The node then bins
-it afresh.
+The node's rows are summed into a histogram for each drawn feature, and the split after each
+occupied bin is scored.
+
+A feature is *single-bin* in a node if all its present values there fall into one inexact bin, which
+is a bin that holds several distinct values. The table's bins cannot separate those rows, so the
+node *rebins* the feature: it spreads bins of its own between the feature's min and max in the node,
+and searches again.
 """
 
 from typing import NamedTuple
@@ -38,34 +43,47 @@ from gpuforest.core.jit import inlined, inner
 
 
 class Batch(NamedTuple):
-    """Features that are searched together."""
+    """Features at consecutive positions of a node's draw, whose histograms are built together."""
 
-    chosen: Selection
-    first: int  # The position of the first.
-    is_rebinned: bool
+    chosen: Selection  # The features, and the bins to read for them.
+    first: int  # The position of the first feature in the node's draw.
+    is_rebinned: bool  # Whether the bins are the node's own, and not the table's.
 
 
 class _Found(NamedTuple):
-    best: Choice
-    single_bin: int  # A mask of the batch's features.
+    """The result of searching a batch of features."""
+
+    best: Choice  # The best split so far, earlier batches included.
+    # Bit k is set if the batch's k-th feature is single-bin, and so was not scored.
+    single_bin: int
 
 
 @inlined
 def own_shift(least: int, most: int) -> np.uint64:
-    """How far ordered keys between these are shifted to give a node's own bins."""
-    span = np.uint64(most - least)
-    shift = np.uint64(max(0, bit_length(as_int(span)) - 8))
-    return shift + np.uint64(span >> shift == MISSING_BIN)
+    """Return the right shift that maps the keys from `least` to `most` onto a node's own bins.
+
+    The keys are values as `ordered` gives them. The shift is the smallest that brings their range
+    below MISSING_BIN.
+    """
+    key_range = np.uint64(most - least)
+    shift = np.uint64(max(0, bit_length(as_int(key_range)) - 8))
+    return shift + np.uint64(key_range >> shift == MISSING_BIN)
 
 
 @inlined
 def own_bin(value: float, least: int, shift: np.uint64) -> int:
+    """Return a value's bin among a node's own bins, which start at the `ordered` key `least` and
+    are 2**shift keys wide."""
     return as_int(np.uint64(ordered(value) - least) >> shift)
 
 
 @inner
 def rebin(matrix: MatrixView, rows: RowSet, feature: int, own_bins: Pointer[int]) -> bool:
-    """Bin a feature between the node's own extremes. False if there is nothing to cut."""
+    """Bin a feature between its min and max in these rows, and write the bins into `own_bins`, by
+    row number.
+
+    Return False, with nothing written, if all rows have the same value and none is missing.
+    """
     least, most, has_missing = 2**63 - 1, -(2**63), False
     for i in range(rows.n):
         value = value_at(matrix, rows.entries[i].row, feature)
@@ -85,17 +103,23 @@ def rebin(matrix: MatrixView, rows: RowSet, feature: int, own_bins: Pointer[int]
 
 @inlined
 def _binned(table: TableView, batch: Batch) -> BinnedFeatures:
+    """Return a batch's features in the form that class histograms are built from."""
     return BinnedFeatures(batch.chosen, table.widths, table.has_missing, batch.is_rebinned)
 
 
 @inlined
 def _tag(batch: Batch, k: int) -> int:
+    """Return the tag of the candidate at bin 0 of the batch's k-th feature."""
     return (batch.first + k) * TAG_POSITION + batch.is_rebinned * TAG_REBINNED
 
 
 @inlined
 def _is_single_bin(table: TableView, batch: Batch, k: int, tags: Pointer[int], n: int) -> bool:
-    """From the feature's n candidates: one bin gives one, or two if values are missing."""
+    """Return whether all present values of the batch's k-th feature lie in one inexact bin.
+
+    It is read from the tags of the feature's n candidates: one occupied bin gives one candidate, or
+    two if some values are missing. A feature that has been rebinned already never counts.
+    """
     if batch.is_rebinned or not 1 <= n <= 2:
         return False
     bin, last = tags[0] // TAG_BIN % N_BINS, tags[n - 1] // TAG_BIN % N_BINS
@@ -106,14 +130,19 @@ def _is_single_bin(table: TableView, batch: Batch, k: int, tags: Pointer[int], n
 def _search_sums(
     growth: Growth, work: Workspace[HistogramSplitter], node: Node, batch: Batch, best: Choice
 ) -> _Found:
+    """Search a batch of features under a criterion that sums targets. Return the best split so far,
+    and a mask of the single-bin features, which are not scored.
+
+    The histograms come from the cache if the fit has one, and are otherwise built here.
+    """
     kind, table, out, single_bin = growth.kind, growth.table, work.candidates, 0
-    is_kept = work.splitter.kept.n_slots > 0 and not batch.is_rebinned
-    hists = kept_at(work.splitter.kept, node.place) if is_kept else work.hists
-    if not is_kept:
+    is_cached = work.splitter.kept.n_slots > 0 and not batch.is_rebinned
+    hists = kept_at(work.splitter.kept, node.place) if is_cached else work.hists
+    if not is_cached:
         histogram.build_histograms(kind, node.rows, batch.chosen, work.block, hists)
     total = histogram.total_in(kind, hists)
     for k in range(batch.chosen.n):
-        hist = histogram_at(kind, hists, batch.chosen.features[k] if is_kept else k)
+        hist = histogram_at(kind, hists, batch.chosen.features[k] if is_cached else k)
         n = list_bins(kind, hist, width_of(_binned(table, batch), k), _tag(batch, k), out, 0)
         if _is_single_bin(table, batch, k, out.tags, n):
             single_bin |= 1 << k
@@ -126,6 +155,8 @@ def _search_sums(
 def _search_classes(
     growth: Growth, work: Workspace[HistogramSplitter], node: Node, batch: Batch, best: Choice
 ) -> _Found:
+    """Search a batch of features under a class criterion. Return the best split so far, and a mask
+    of the single-bin features, which are not scored."""
     table, criterion, out, single_bin = growth.table, growth.scorer.criterion, work.candidates, 0
     total = Moments(node.rows.n, 0, work.classes.totals[0].weight, 0)
     features, classes = _binned(table, batch), work.classes
@@ -142,13 +173,16 @@ def _search_classes(
 
 @inlined
 def _open_sums(growth: Growth, work: Workspace[HistogramSplitter], node: Node) -> None:
-    kept = work.splitter.kept
-    if kept.n_slots and not (node.is_kept and still_holds(kept, node.place)):
-        build_all(growth.kind, growth.table, node.rows, work.block, kept_at(kept, node.place))
+    """If the fit has a histogram cache, see that it holds this node's histograms of all features.
+    They are built from the rows unless the node's parent has left them there."""
+    cache = work.splitter.kept
+    if cache.n_slots and not (node.is_kept and still_holds(cache, node.place)):
+        build_all(growth.kind, growth.table, node.rows, work.block, kept_at(cache, node.place))
 
 
 @inlined
 def _open_classes(growth: Growth, work: Workspace[HistogramSplitter], node: Node) -> None:
+    """Find the classes of a node's rows and their weights, for the search that follows."""
     class_counts.open_classes(growth.scorer.criterion, work.classes, node.rows)
 
 
@@ -173,16 +207,19 @@ def search_batch(
     start: int,
     n_drawn: int,
 ) -> tuple[Choice, bool, int]:
-    """Search up to FEATURES_AT_ONCE drawn features, or one further feature, for
-    `search_features`."""
+    """Search a large node's features from position `start`: up to FEATURES_AT_ONCE drawn ones, or a
+    single one past the draw. Single-bin features are rebinned and searched again.
+
+    Return the best split so far, whether there is any, and the position to go on from.
+    """
     search, table = _search_batch(growth.scorer.criterion), growth.table
     n = max(1, min(FEATURES_AT_ONCE, n_drawn - start))
     batch = Batch(Selection(bins, at(node.order, start), n), start, False)
     best, single_bin = search(growth, work, node, batch, best)
-    own = Selection(Bins(work.own_bins, 1, 1), table.features, 1)
+    rebinned = Selection(Bins(work.own_bins, 1, 1), table.features, 1)
     for k in range(n):
         if single_bin >> k & 1 and rebin(
             table.matrix, node.rows, node.order[start + k], work.own_bins
         ):
-            best = search(growth, work, node, Batch(own, start + k, True), best).best
+            best = search(growth, work, node, Batch(rebinned, start + k, True), best).best
     return best, best.gain != NO_GAIN, start + n

@@ -15,12 +15,13 @@ from gpuforest.core.intrinsics import Pointer
 class HistogramSplitter(NamedTuple):
     """The splitter for the best thresholds of a dense table, with one output."""
 
-    subtree: Subtree
-    kept: Kept
-    by_bin: Pointer[int]  # Two bytes for each bin, for moving the rows of a large node.
+    subtree: Subtree  # The local bins of the small subtree that is being grown.
+    kept: Kept  # The histogram cache, for subtraction between siblings.
+    by_bin: Pointer[int]  # Two tables of a byte for each bin, for moving a large node's rows.
 
 
 def new_histogram_splitter(table: Table, plan: Plan) -> HistogramSplitter:
+    """Allocate and return one thread's histogram splitter for this table and plan."""
     return HistogramSplitter(
         new_subtree(table.n_rows, table.n_features),
         new_kept(plan, table),

@@ -1,4 +1,5 @@
-"""The histogram splitter: it searches a node by large.py or small.py, and applies the split."""
+"""The histogram splitter: it searches a node with large.py or small.py, according to the node's
+size, and applies the best split."""
 
 from typing import NamedTuple
 
@@ -30,24 +31,25 @@ from gpuforest.model.thresholds import threshold_between
 
 
 class _RankReader(NamedTuple):
-    """Reads the sides of a small node's rows from their subtree's local bins, and finds the rows
-    on either side of the split."""
+    """The state of a small node's partition. It tells each row's side from its local bin, and on
+    the way finds the two rows between whose values the threshold lies."""
 
     route: Route
-    by_id: Pointer[int]
-    ids: Pointer[int]
+    by_id: Pointer[int]  # The local bin of each id, for the split's feature.
+    ids: Pointer[int]  # The id of each of the node's rows.
     last_left: int  # The index of a row in the last bin on the left.
-    following: int  # The least distance of a bin past that one, then its row in the low byte.
-    highest: int  # The highest bin.
+    following: int  # The nearest row on the right: (its bin - route.bin - 1) << 8 | its index.
+    highest: int  # The highest bin seen, which is MISSING_BIN if a value is missing.
 
 
 class _ColumnReader(NamedTuple):
-    """Reads the sides of a large node's rows from a column of bins, and marks their bins."""
+    """The state of a large node's partition. It tells each row's side from a column of bins, and on
+    the way marks the bins that have rows."""
 
     column: Bins
     entries: Pointer[Entry]
-    is_left: Pointer[int]  # This and the next go by bin.
-    is_occupied: Pointer[int]
+    is_left: Pointer[int]  # By bin: whether its rows go left.
+    is_occupied: Pointer[int]  # By bin: whether a row has been seen in it.
 
 
 @inlined
@@ -60,6 +62,7 @@ def open_tree(
 
 @inlined
 def _read_rank(reader: _RankReader, i: int) -> tuple[bool, _RankReader]:
+    """Return whether row i of a small node goes left, and the reader updated with that row."""
     route, by_id, ids, last_left, following, highest = reader
     bin = as_int(by_id[ids[i]])
     last_left, highest = pick(bin == route.bin, i, last_left), max(highest, bin)
@@ -70,8 +73,11 @@ def _read_rank(reader: _RankReader, i: int) -> tuple[bool, _RankReader]:
 
 @inlined
 def _read_column(reader: _ColumnReader, i: int) -> tuple[bool, _ColumnReader]:
-    """Tables by bin take fewer steps than `goes_left` and a running minimum and maximum, with
-    which trees of depth 8 on 300,000 rows grow 1.18 times as slowly."""
+    """Return whether row i of a large node goes left, and the reader. Mark its bin as occupied.
+
+    Two lookups by bin are quicker than `goes_left` with a running min and max, with which trees of
+    depth 8 on 300,000 rows take 1.18 times as long.
+    """
     column, entries = reader.column, reader.entries
     prefetch(column.data, entries[i + SPARE_ENTRIES - 1].row * column.stride)
     bin = column.data[entries[i].row * column.stride]
@@ -84,7 +90,8 @@ def _read_column(reader: _ColumnReader, i: int) -> tuple[bool, _ColumnReader]:
 def _partition_small(
     table: TableView, subtree: ranks.Subtree, node: Node, route: Route, to: Pointer[Entry]
 ) -> Boundary:
-    """Move a small node's rows and their ids, and return the boundary between its own values."""
+    """Move a small node's rows to their sides in `to`, and their ids with them. Return the split's
+    boundary, whose threshold lies between the two nearest values of the node's own rows."""
     entries, feature = node.rows.entries, route.feature
     by_id = at(subtree.codes, subtree.codings[feature].slot * subtree.stride)
     ids = ranks.ids_at(subtree, node.start, node.depth)
@@ -101,7 +108,8 @@ def _partition_small(
 def _move_by_column(
     column: Bins, rows: RowSet, route: Route, to: Pointer[Entry], by_bin: Pointer[int]
 ) -> Pointer[int]:
-    """Move rows by one column of bins, and return whether each bin has a row."""
+    """Move rows to their sides in `to`, according to one column of bins. Return an array, within
+    the scratch `by_bin`, that tells for each bin whether it has a row."""
     reader = _ColumnReader(column, rows.entries, by_bin, at(by_bin, N_BINS))
     for bin in range(N_BINS):
         reader.is_left[bin], reader.is_occupied[bin] = bin <= route.bin, 0
@@ -115,8 +123,9 @@ def _move_by_column(
 def _partition_large(
     table: TableView, rows: RowSet, route: Route, to: Pointer[Entry], by_bin: Pointer[int]
 ) -> Boundary:
-    """Move a large node's rows, and return the boundary between the last bin on the left and the
-    next that has a row."""
+    """Move a large node's rows to their sides in `to`, and return the split's boundary. Its
+    threshold lies between the max of the last bin on the left and the min of the next bin that has
+    a row."""
     data, stride, feature_stride = bins_for(table, rows.n)
     column = Bins(at(data, route.feature * feature_stride), stride, 0)
     is_occupied, following = _move_by_column(column, rows, route, to, by_bin), route.bin + 1
@@ -131,8 +140,8 @@ def _partition_large(
 def _boundary_of_values(
     table: TableView, rows: RowSet, route: Route, own_bins: Pointer[int]
 ) -> tuple[Boundary, int]:
-    """Bin a feature afresh, as the search did. Return the boundary between the node's own values,
-    and how many rows go left."""
+    """Rebin the split's feature into `own_bins`, as the search did. Return the split's boundary,
+    which lies between the node's own values, and the number of rows that go left."""
     large.rebin(table.matrix, rows, route.feature, own_bins)
     left_max, right_min, has_missing, n_left = -np.inf, np.nan, False, 0
     for i in range(rows.n):
@@ -150,16 +159,20 @@ def _boundary_of_values(
 def _pass_histograms_down(
     growth: Growth, work: Workspace[HistogramSplitter], node: Node, to: Pointer[Entry], n_left: int
 ) -> bool:
-    """Leave a node's children their histograms if that pays, and return whether it does."""
-    rows, kept = node.rows, work.splitter.kept
+    """Put the histograms of a node's children into the cache if that pays, and return whether it
+    did. The node's rows must have been moved to `to`.
+
+    It pays if the fit has a cache, and the larger child is a large node that may be split.
+    """
+    rows, cache = node.rows, work.splitter.kept
     n_larger = max(n_left, rows.n - n_left)
     pays = (
-        kept.n_slots > 0 and n_larger > SMALL_NODE and may_split(growth, n_larger, node.depth + 1)
+        cache.n_slots > 0 and n_larger > SMALL_NODE and may_split(growth, n_larger, node.depth + 1)
     )
     if pays:
         moved = RowSet(to, rows.n, rows.weights, rows.scale)
         subtraction.pass_down(
-            growth.kind, growth.table, moved, n_left, work.block, kept, node.place
+            growth.kind, growth.table, moved, n_left, work.block, cache, node.place
         )
     return pays
 

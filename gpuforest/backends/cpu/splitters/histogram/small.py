@@ -1,5 +1,23 @@
-"""Searching a small node exactly, on the codes of cpu/split/ranks.py. CUDA twin:
-kernels/splitters/histogram/small.cuh."""
+"""The exact search of a small node. CUDA twin: kernels/splitters/histogram/small.cuh.
+
+A small node has at most 255 distinct rows, so each distinct value of a feature can have a one-byte
+*local bin* to itself. cpu/split/ranks.py supplies those: a value's rank, which is the number of
+smaller values, or the table's bin where that is exact. A histogram over local bins then gives every
+possible split, without a sort. Take six rows of weight 1, under squared error:
+
+    value        3.5  0.2  9.0  0.2  7.1  3.5
+    local bin    2    0    5    0    4    2
+    target       2    1    9    1    8    3
+
+    local bin                  0     1     2      3     4      5
+    rows, sum of targets       2, 2  -     2, 5   -     1, 8   1, 9
+    the same, up to this bin   2, 2        4, 7         5, 15  6, 24
+    decrease of the error      27          60.75        30
+
+Each occupied bin but the last gives a candidate. The one after bin 2 wins, and its threshold is
+5.3, halfway between 3.5 and 7.1. The children go on using these local bins, which are still in
+order, so values are not ranked again in every node.
+"""
 
 from typing import NamedTuple
 
@@ -18,20 +36,22 @@ from gpuforest.core.constants import MISSING_BIN, N_BINS
 from gpuforest.core.intrinsics import Pointer, as_int, at
 from gpuforest.core.jit import inlined
 
-SCORE_AT = 512  # Features' candidates are scored together, but while they are in the cache.
+# The candidates of several features are scored together, once there are this many. That is few
+# enough for them to be still in the processor's cache.
+SCORE_AT = 512
 assert SCORE_AT + 2 * N_BINS < candidates.MAX_CANDIDATES
 
 
 class SmallNode(NamedTuple):
-    """What the search of all features needs of a node."""
+    """What is worked out once for a small node, and serves the search of all its features."""
 
-    ids: Pointer[int]  # Of its rows, in their subtree.
-    total: Stat
+    ids: Pointer[int]  # The id of each row, by which the node's subtree stores its local bins.
+    total: Stat  # The statistic of all the rows.
 
 
 @inlined
 def note_stats(growth: Growth, _: Workspace, rows: RowSet, stats: Pointer[int]) -> Stat:
-    """Note each row's statistic, and return their total."""
+    """Write the statistic of each row into `stats`, and return the total of all the rows."""
     total = accumulator(growth.kind)
     for i in range(rows.n):
         stat = stat_of(growth.kind, rows, i)
@@ -44,6 +64,7 @@ def note_stats(growth: Growth, _: Workspace, rows: RowSet, stats: Pointer[int]) 
 def _open_classes(
     growth: Growth, work: Workspace[HistogramSplitter], rows: RowSet, _: Pointer[int]
 ) -> Stat:
+    """Find the classes of a node's rows and their weights, and return the rows' total statistic."""
     return class_counts.open_classes(growth.scorer.criterion, work.classes, rows)
 
 
@@ -56,11 +77,18 @@ def _list_sums(
     tag: int,
     n: int,
 ) -> int:
+    """Append one feature's candidates to the n listed so far, under a criterion that sums targets.
+    Return the new number of candidates.
+
+    `by_id` has the local bin of each id, and `tag` is the tag of bin 0. The rows' statistics are
+    added into a histogram, which is left cleared. If the bins fit a 64-bit mask and no value is
+    missing (which would set the mask's sign bit), only the occupied bins are visited.
+    """
     kind, hist, occupied = growth.kind, work.splitter.subtree.hist, 0
     for i in range(by_id.n_rows):
-        code = as_int(by_id.codes[ids[i]])
-        add_to(hist, code, load(kind, work.splitter.subtree.stats, i))
-        occupied |= 1 << (code & 63)
+        bin = as_int(by_id.codes[ids[i]])
+        add_to(hist, bin, load(kind, work.splitter.subtree.stats, i))
+        occupied |= 1 << (bin & 63)
     if by_id.width <= TINY_NODE and occupied > 0:  # Without this, fits take 1.4 times as long.
         return candidates.drain_bins(kind, hist, occupied, tag, work.candidates, n)
     n = candidates.list_bins(kind, hist, by_id.width, tag, work.candidates, n)
@@ -78,13 +106,16 @@ def _list_classes(
     tag: int,
     n: int,
 ) -> int:
+    """Append one feature's candidates to the n listed so far, under a class criterion. Return the
+    new number of candidates. `by_id` has the local bin of each id, and `tag` is the tag of bin
+    0."""
     by_row = Codes(work.splitter.subtree.keys, by_id.n_rows, by_id.width)
     for i in range(by_id.n_rows):
         by_row.codes[i] = by_id.codes[ids[i]]
     stop = class_counts.list_codes(
         growth.scorer.criterion, work.classes, by_row, tag, work.candidates, n
     )
-    return n if stop == n + 1 else stop  # One code and no missing values make no cut.
+    return n if stop == n + 1 else stop  # One bin with no missing values cannot be split.
 
 
 _open = by_target(sums=note_stats, classes=_open_classes)
@@ -100,20 +131,26 @@ def _list_feature(
     position: int,
     n: int,
 ) -> int:
+    """Append the candidates of the feature at this position of a small node's draw to the n listed
+    so far, and return the new number of candidates.
+
+    Local bins are made first if no ancestor has made them, or made narrower if the node is tiny. A
+    feature with no candidate is marked as constant, so that the nodes below skip it.
+    """
     feature, start, n_rows = node.order[position], node.start, node.rows.n
-    coding = work.splitter.subtree.codings[feature]
-    if start < coding.constant_until:
+    known = work.splitter.subtree.codings[feature]
+    if start < known.constant_until:
         return n
-    if start >= coding.tiny_until and (n_rows <= TINY_NODE or start >= coding.coded_until):
+    if start >= known.tiny_until and (n_rows <= TINY_NODE or start >= known.coded_until):
         recode(growth.table, work.splitter.subtree, node.rows, ids, start, feature)
-    width = TINY_NODE if start < coding.tiny_until else coding.width
+    width = TINY_NODE if start < known.tiny_until else known.width
     by_id = Codes(
-        at(work.splitter.subtree.codes, coding.slot * work.splitter.subtree.stride), n_rows, width
+        at(work.splitter.subtree.codes, known.slot * work.splitter.subtree.stride), n_rows, width
     )
     tag = position * candidates.TAG_POSITION
     stop = _list(growth.scorer.criterion)(growth, work, by_id, ids, tag, n)
     if stop == n:
-        coding.constant_until = start + n_rows
+        known.constant_until = start + n_rows
     return stop
 
 
@@ -135,8 +172,11 @@ def search_batch(
     start: int,
     n_drawn: int,
 ) -> tuple[Choice, bool, int]:
-    """Search drawn features until they have SCORE_AT candidates, or one further feature, for
-    `search_features`."""
+    """Search a small node's features from position `start`: drawn ones until they have SCORE_AT
+    candidates, or a single one past the draw.
+
+    Return the best split so far, whether there is any, and the position to go on from.
+    """
     position, stop, n = start, max(n_drawn, start + 1), 0
     while position < stop and n < SCORE_AT:
         n = _list_feature(growth, work, node, opened.ids, position, n)

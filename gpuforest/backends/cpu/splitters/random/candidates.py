@@ -1,9 +1,10 @@
-"""Listing a random cut for each of a batch of features. CUDA twin:
+"""Listing one random candidate split for each feature of a batch. CUDA twin:
 kernels/splitters/random/candidates.cuh.
 
-It works on values, in *groups* of LANES features. One pass over the node's rows finds their ends,
-and a second adds up the left side of each cut, and notes where each row goes. Features that do not
-lie side by side are first gathered into a *tile*.
+This code reads values, not bins, in *groups* of LANES features, with one feature in each lane of a
+vector. A first pass over the node's rows finds each feature's min and max, between which its
+threshold is drawn. A second pass adds up the left side of each split, and notes each row's side.
+Features that do not lie side by side in the table are first gathered into a buffer, the *tile*.
 """
 
 from typing import NamedTuple
@@ -38,7 +39,7 @@ _MISSING_RIGHT, _MISSING_LEFT, _MISSING_ALONE, _N_PLACEMENTS = range(4)
 
 
 class _Reader(NamedTuple):
-    """All that it takes to read a batch's values in a node."""
+    """Everything that is needed to read a batch's values in the rows of one node."""
 
     cells: Cells
     trials: Trials
@@ -48,51 +49,63 @@ class _Reader(NamedTuple):
 
 
 class LaneSplit(NamedTuple):
+    """The random split that was tried in one lane."""
+
     threshold: float
-    missing_left: bool
-    has_missing: bool
+    missing_left: bool  # Whether missing values go left.
+    has_missing: bool  # Whether any of the node's rows lacks the feature.
 
 
 @inlined
-def _fits_tile(of: _Reader) -> bool:
-    return of.n_rows * of.batch.n_groups * LANES <= TILE_CELLS
+def _fits_tile(reader: _Reader) -> bool:
+    """Return whether the tile can hold the batch's values for all of the node's rows at once."""
+    return reader.n_rows * reader.batch.n_groups * LANES <= TILE_CELLS
 
 
 @inlined
-def _tile_at(of: _Reader, group: int, start: int) -> Pointer[float]:
-    """Where the group has its lanes of the node's rows from `start` on."""
-    first = group * of.n_rows + start if _fits_tile(of) else group * _BLOCK
-    return at(of.cells.tile, first * LANES)
+def _tile_at(reader: _Reader, group: int, start: int) -> Pointer[float]:
+    """Return where the tile holds a group's values for the block of rows that begins at `start`. If
+    the whole node does not fit, each block overwrites the one before."""
+    first = group * reader.n_rows + start if _fits_tile(reader) else group * _BLOCK
+    return at(reader.cells.tile, first * LANES)
 
 
 @inlined
-def _lanes_of(of: _Reader, first: Pointer[float], start: int, i: int) -> Pointer[float]:
-    """A group's values in the i-th row from `start`. `first` is what `_first_of` gave."""
-    if not of.batch.is_adjacent:
+def _lanes_of(reader: _Reader, first: Pointer[float], start: int, i: int) -> Pointer[float]:
+    """Return a pointer to a group's values in the node's row `start + i`. `first` is the pointer
+    that `_first_of` returned for the same group and `start`."""
+    if not reader.batch.is_adjacent:
         return at(first, i * LANES)
-    prefetch(first, of.entries[start + i + _AHEAD].row * of.cells.stride + LANES - 1)
-    return at(first, of.entries[start + i].row * of.cells.stride)
+    prefetch(first, reader.entries[start + i + _AHEAD].row * reader.cells.stride + LANES - 1)
+    return at(first, reader.entries[start + i].row * reader.cells.stride)
 
 
 @inlined
-def _first_of(of: _Reader, group: int, start: int) -> Pointer[float]:
-    if of.batch.is_adjacent:
-        return at(of.cells.data, of.trials.features[group * LANES])
-    return _tile_at(of, group, start)
+def _first_of(reader: _Reader, group: int, start: int) -> Pointer[float]:
+    """Return the pointer from which `_lanes_of` finds a group's values in the block of rows at
+    `start`: into the table's first row if the features are adjacent, and otherwise into the
+    tile."""
+    if reader.batch.is_adjacent:
+        return at(reader.cells.data, reader.trials.features[group * LANES])
+    return _tile_at(reader, group, start)
 
 
 @inlined
-def _read_group(of: _Reader, group: int, features: tuple[int, ...] | None, start: int) -> None:
-    """Take a block of rows into the ends. `features` are first gathered into the tile."""
-    cells, k, first = of.cells, group * LANES, _first_of(of, group, start)
+def _read_group(reader: _Reader, group: int, features: tuple[int, ...] | None, start: int) -> None:
+    """Update the min, max and missing mark of a group's lanes with the block of rows at `start`.
+
+    If `features` is given, their values are first gathered into the tile. If it is None, the values
+    are read in place.
+    """
+    cells, k, first = reader.cells, group * LANES, _first_of(reader, group, start)
     low, high = simd.in_registers(at(cells.low, k)), simd.in_registers(at(cells.high, k))
-    missing, entries = simd.in_registers(at(cells.missing, k)), at(of.entries, start)
-    for i in range(min(_BLOCK, of.n_rows - start)):
-        values = _lanes_of(of, first, start, i) if features is None else at(first, i * LANES)
+    missing, entries = simd.in_registers(at(cells.missing, k)), at(reader.entries, start)
+    for i in range(min(_BLOCK, reader.n_rows - start)):
+        values = _lanes_of(reader, first, start, i) if features is None else at(first, i * LANES)
         if features is not None:
-            if of.trials.is_far:
+            if reader.trials.is_far:
                 ahead = at(cells.data, entries[i + _AHEAD].row * cells.stride)
-                for j in range(len(features) // 2):  # Enough to reach most lines of a short row.
+                for j in range(len(features) // 2):  # This reaches most cache lines of a short row.
                     prefetch(ahead, features[j])
             simd.gather(values, at(cells.data, entries[i].row * cells.stride), features)
         simd.widen(low, high, missing, values)
@@ -102,31 +115,36 @@ def _read_group(of: _Reader, group: int, features: tuple[int, ...] | None, start
 
 
 @inner
-def _read_block(of: _Reader, start: int) -> None:
-    for group in range(of.batch.n_groups):
-        f = at(of.trials.features, group * LANES)
-        if of.batch.is_adjacent:
-            _read_group(of, group, None, start)
-        elif of.batch.n - group * LANES <= 4:
-            _read_group(of, group, (f[0], f[1], f[2], f[3]), start)
+def _read_block(reader: _Reader, start: int) -> None:
+    """Update the min, max and missing mark of every lane with the block of rows at `start`, and
+    gather that block into the tile unless the features are adjacent."""
+    for group in range(reader.batch.n_groups):
+        f = at(reader.trials.features, group * LANES)
+        if reader.batch.is_adjacent:
+            _read_group(reader, group, None, start)
+        elif reader.batch.n - group * LANES <= 4:
+            _read_group(reader, group, (f[0], f[1], f[2], f[3]), start)
         else:
-            _read_group(of, group, (f[0], f[1], f[2], f[3], f[4], f[5], f[6], f[7]), start)
+            _read_group(reader, group, (f[0], f[1], f[2], f[3], f[4], f[5], f[6], f[7]), start)
 
 
 @inlined
-def _find_ends(of: _Reader) -> None:
+def _find_min_and_max(reader: _Reader) -> None:
+    """Find each lane's min and max over all of the node's rows, and whether any value is
+    missing."""
     for k in range(FEATURES_AT_ONCE):
-        of.cells.low[k], of.cells.high[k], of.cells.missing[k] = np.inf, -np.inf, 0.0
-    for start in range(0, of.n_rows, _BLOCK):
-        _read_block(of, start)
+        reader.cells.low[k], reader.cells.high[k], reader.cells.missing[k] = np.inf, -np.inf, 0.0
+    for start in range(0, reader.n_rows, _BLOCK):
+        _read_block(reader, start)
 
 
 @inlined
-def _draw_splits(of: _Reader, key: np.uint64, is_double: bool) -> None:
-    """Give each lane its threshold, and the value that stands in for a missing one."""
-    cells = of.cells
-    for k in range(of.batch.n_groups * LANES):
-        feature, low, high = of.trials.features[k], cells.low[k], cells.high[k]
+def _draw_splits(reader: _Reader, key: np.uint64, is_double: bool) -> None:
+    """Draw each lane's threshold between its min and max, from the node's random `key`. Also set
+    the lane's stand-in for missing values, which sends them to their drawn side."""
+    cells = reader.cells
+    for k in range(reader.batch.n_groups * LANES):
+        feature, low, high = reader.trials.features[k], cells.low[k], cells.high[k]
         if is_double:
             split = draw_split(key, feature, np.float64(low), np.float64(high))
         else:
@@ -136,14 +154,16 @@ def _draw_splits(of: _Reader, key: np.uint64, is_double: bool) -> None:
 
 
 @inlined
-def _place_missing(of: _Reader, node: Node, tags: Pointer[int], placement: int) -> int:
-    """Put the missing values of constrained features in one of their places, and tag that.
+def _place_missing(reader: _Reader, node: Node, tags: Pointer[int], placement: int) -> int:
+    """Send the missing values of features with a monotonic constraint right, left or alone, as
+    `placement` says, and record that in their tags. The other lanes keep their splits.
 
-    Returns the number of placements that the batch needs. The other lanes repeat their splits.
+    Return the number of placements that the batch needs: three if such a feature has both missing
+    values and differing present ones, and otherwise one.
     """
-    cells, n_placements = of.cells, 1
-    for k in range(of.batch.n_groups * LANES):
-        if not node.bounded.constraints.signs[of.trials.features[k]] or cells.missing[k] == 0:
+    cells, n_placements = reader.cells, 1
+    for k in range(reader.batch.n_groups * LANES):
+        if not node.bounded.constraints.signs[reader.trials.features[k]] or cells.missing[k] == 0:
             continue
         has_range = cells.low[k] < cells.high[k]
         n_placements = _N_PLACEMENTS if has_range else n_placements
@@ -159,64 +179,78 @@ def _place_missing(of: _Reader, node: Node, tags: Pointer[int], placement: int) 
 
 
 @inlined
-def _leave_missing(of: _Reader, node: Node, tags: Pointer[int], placement: int) -> int:
+def _leave_missing(reader: _Reader, node: Node, tags: Pointer[int], placement: int) -> int:
+    """Return 1, the number of placements of missing values in a fit without constraints."""
     return 1
 
 
 @inlined
 def _add_rows(
-    kind: tuple[int, ...], of: _Reader, by_run: Pointer[int] | None, group: int, start: int
+    kind: tuple[int, ...], reader: _Reader, by_run: Pointer[int] | None, group: int, start: int
 ) -> None:
-    k, first = group * LANES, _first_of(of, group, start)
-    sums, sides = at(of.trials.sums, k * len(kind)), at(of.batch.sides, group * of.n_rows + start)
-    own = simd.sums_in_registers(kind, sums)
-    splits = simd.in_registers(at(of.cells.thresholds, k))
-    stand_ins = simd.in_registers(at(of.cells.stand_ins, k))
-    for i in range(min(_BLOCK, of.n_rows - start)):
-        stat, values = load_words(kind, of.trials.stats, start + i), _lanes_of(of, first, start, i)
-        sides[i] = simd.add_on_left(own, stat, values, splits, stand_ins)
+    """Add the block of rows at `start` to the left sums of a group's lanes, and note each row's
+    sides. If `by_run` is given, it receives each lane's left weight up to the end of each class
+    run."""
+    k, first = group * LANES, _first_of(reader, group, start)
+    sums, sides = (
+        at(reader.trials.sums, k * len(kind)),
+        at(reader.batch.sides, group * reader.n_rows + start),
+    )
+    left_sums = simd.sums_in_registers(kind, sums)
+    thresholds = simd.in_registers(at(reader.cells.thresholds, k))
+    stand_ins = simd.in_registers(at(reader.cells.stand_ins, k))
+    for i in range(min(_BLOCK, reader.n_rows - start)):
+        stat, values = (
+            load_words(kind, reader.trials.stats, start + i),
+            _lanes_of(reader, first, start, i),
+        )
+        sides[i] = simd.add_on_left(left_sums, stat, values, thresholds, stand_ins)
         if by_run is not None:  # At each row, since a jump at a run's end would be mispredicted.
             through = at(by_run, (stat[0] >> RUN_SHIFT) * FEATURES_AT_ONCE + k)
-            simd.sums_by_lane(through, (0,), at(own, LANES), of.cells.data)
-    simd.copy_sums(kind, sums, own)
+            simd.sums_by_lane(through, (0,), at(left_sums, LANES), reader.cells.data)
+    simd.copy_sums(kind, sums, left_sums)
 
 
 @inlined
 def _sum_left(
-    kind: tuple[int, ...], of: _Reader, by_run: Pointer[int] | None, out: Pointer[int]
+    kind: tuple[int, ...], reader: _Reader, by_run: Pointer[int] | None, out: Pointer[int]
 ) -> None:
-    """Write, by lane, what the node has on the left of each cut."""
+    """Write into `out`, by lane, the statistic of the node's rows on the left of the lane's split,
+    and note each row's sides. If `by_run` is given, it receives the left weights by class run."""
     n_words = LANES * len(kind)
-    for group in range(of.batch.n_groups):
-        clear(at(of.trials.sums, group * n_words), n_words)
-    for start in range(0, of.n_rows, _BLOCK):
-        if not (of.batch.is_adjacent or _fits_tile(of)):
-            _read_block(of, start)
-        for group in range(of.batch.n_groups):
-            _add_rows(kind, of, by_run, group, start)
-    for group in range(of.batch.n_groups):
-        sums = at(of.trials.sums, group * n_words)
-        simd.sums_by_lane(at(out, group * n_words), kind, sums, of.cells.data)
+    for group in range(reader.batch.n_groups):
+        clear(at(reader.trials.sums, group * n_words), n_words)
+    for start in range(0, reader.n_rows, _BLOCK):
+        if not (reader.batch.is_adjacent or _fits_tile(reader)):
+            _read_block(reader, start)
+        for group in range(reader.batch.n_groups):
+            _add_rows(kind, reader, by_run, group, start)
+    for group in range(reader.batch.n_groups):
+        sums = at(reader.trials.sums, group * n_words)
+        simd.sums_by_lane(at(out, group * n_words), kind, sums, reader.cells.data)
 
 
 @inlined
-def _list_sums(growth: Growth, work: Workspace[Trials], of: _Reader) -> None:
-    _sum_left(growth.kind, of, None, work.candidates.stats)
+def _list_sums(growth: Growth, work: Workspace[Trials], reader: _Reader) -> None:
+    """Write each lane's candidate under a criterion that sums targets: its left statistic."""
+    _sum_left(growth.kind, reader, None, work.candidates.stats)
 
 
 @inlined
-def _list_classes(growth: Growth, work: Workspace[Trials], of: _Reader) -> None:
+def _list_classes(growth: Growth, work: Workspace[Trials], reader: _Reader) -> None:
+    """Write each lane's candidate under a class criterion: the rows and weight on its left, and the
+    purities of both sides, which follow from each class's weight on the left."""
     term, totals, runs = term_of(growth.scorer.criterion), work.classes.totals[0], work.classes.runs
-    _sum_left(ONE_CLASS, of, of.trials.by_run, of.trials.on_left)
-    for k in range(of.batch.n_groups * LANES if of.batch.is_adjacent else of.batch.n):
+    _sum_left(ONE_CLASS, reader, reader.trials.by_run, reader.trials.on_left)
+    for k in range(reader.batch.n_groups * LANES if reader.batch.is_adjacent else reader.batch.n):
         left = right = weight = before = 0
         for run in range(totals.n_runs):
-            through = of.trials.by_run[run * FEATURES_AT_ONCE + k]
-            own, whole = through - weight, runs[run].weight - before
-            left += term(own >> totals.shift)
-            right += term(whole - own >> totals.shift)
+            through = reader.trials.by_run[run * FEATURES_AT_ONCE + k]
+            class_on_left, class_weight = through - weight, runs[run].weight - before
+            left += term(class_on_left >> totals.shift)
+            right += term(class_weight - class_on_left >> totals.shift)
             weight, before = through, runs[run].weight
-        n_rows = load_words(ONE_CLASS, of.trials.on_left, k).n_rows & (1 << RUN_SHIFT) - 1
+        n_rows = load_words(ONE_CLASS, reader.trials.on_left, k).n_rows & (1 << RUN_SHIFT) - 1
         store_words(work.candidates.stats, k, Purity(n_rows, left, weight, right))
 
 
@@ -227,13 +261,15 @@ _list = by_target(sums=_list_sums, classes=_list_classes)
 def _list_in(
     growth: Growth, work: Workspace[Trials], node: Node, cells: Cells, batch: Batch, placement: int
 ) -> int:
-    of = _Reader(cells, work.splitter, batch, node.rows.entries, node.rows.n)
+    """Write the candidates of a batch for one placement of missing values, and return the number of
+    placements that it needs. Placement 0 comes first, and also draws the thresholds."""
+    reader = _Reader(cells, work.splitter, batch, node.rows.entries, node.rows.n)
     if placement == 0:
-        _find_ends(of)
-        _draw_splits(of, node.key, growth.table.matrix.is_double)
-    place = if_present(node.bounded, _place_missing, _leave_missing)
-    n_placements = place(of, node, work.candidates.tags, placement)
-    _list(growth.scorer.criterion)(growth, work, of)
+        _find_min_and_max(reader)
+        _draw_splits(reader, node.key, growth.table.matrix.is_double)
+    place_missing = if_present(node.bounded, _place_missing, _leave_missing)
+    n_placements = place_missing(reader, node, work.candidates.tags, placement)
+    _list(growth.scorer.criterion)(growth, work, reader)
     return n_placements
 
 
@@ -241,10 +277,10 @@ def _list_in(
 def list_splits(
     growth: Growth, work: Workspace[Trials], node: Node, batch: Batch, placement: int
 ) -> int:
-    """Give the candidates the statistic on the left of each lane's cut.
+    """Write one candidate for each lane of a batch: the statistic on the left of its random split.
 
-    Returns how many placements of missing values there are to list, in order from 0. Without
-    constraints there is one.
+    Return the number of placements of missing values to try. The caller calls this once for each,
+    in order from 0. Without monotonic constraints there is one.
     """
     table, trials = growth.table, work.splitter
     if table.matrix.is_double:
@@ -254,13 +290,14 @@ def list_splits(
 
 @inlined
 def _split_in(cells: Cells, k: int, key: np.uint64, feature: int) -> LaneSplit:
+    """Return the split of lane k, with its threshold drawn again in float64 from the same key."""
     split = draw_split(key, feature, np.float64(cells.low[k]), np.float64(cells.high[k]))
     return LaneSplit(split.threshold, cells.stand_ins[k] < 0, cells.missing[k] != 0)
 
 
 @inlined
 def split_in(table: TableView, trials: Trials, key: np.uint64, k: int) -> LaneSplit:
-    """The cut that was last listed in a lane."""
+    """Return the random split that was last listed in lane k, for the node with this random key."""
     feature = trials.features[k]
     if table.matrix.is_double:
         return _split_in(cells_of(table, trials, np.float64), k, key, feature)

@@ -1,4 +1,8 @@
-"""What random cuts read and write: the table row by row, and one thread's scratch."""
+"""The memory of the random splitter: one thread's scratch, and the table laid out row by row.
+
+A *lane* is one element of a SIMD vector, and works on one feature. A *group* is LANES lanes, and a
+*batch* is up to N_GROUPS groups that are searched together.
+"""
 
 from typing import NamedTuple
 
@@ -13,53 +17,62 @@ from gpuforest.core.arrays import aligned_empty, aligned_zeros
 from gpuforest.core.intrinsics import Pointer, at, pointer_to
 from gpuforest.core.jit import inlined
 
-N_GROUPS = FEATURES_AT_ONCE // LANES  # In a batch of features.
-TILE_CELLS = 2**21  # A node with more values of a batch gathers them twice.
-RUN_SHIFT = 32  # The first word of a row's statistic has the number of its class run above this.
+N_GROUPS = FEATURES_AT_ONCE // LANES  # The groups in a full batch of features.
+# The most values that the tile holds. If a node has more for one batch, they are gathered twice,
+# once for each pass.
+TILE_CELLS = 2**21
+# Under a class criterion, the first word of a row's statistic holds the number of its class run
+# from this bit up. A class run is the node's rows of one class, which are consecutive.
+RUN_SHIFT = 32
 
 
 class Trials(NamedTuple):
     """The splitter for random thresholds on a dense table, with one output."""
 
-    stats: Pointer[int]  # Of each row of the node at hand.
-    features: Pointer[int]  # By lane.
-    sums: Pointer[int]  # Of the left sides, while rows are added.
-    on_left: Pointer[int]  # By lane: the rows and weight of all classes.
-    by_run: Pointer[
-        int
-    ]  # By class run * FEATURES_AT_ONCE + lane: the weight on the left, up to its end.
-    positions: Pointer[int]  # By feature, if all are drawn.
-    sides: Pointer[int]  # Of the best batch so far, and of the one at hand: see `Batch`.
-    n_rows: int
+    stats: Pointer[int]  # The statistic of each row of the current node.
+    features: Pointer[int]  # By lane: its feature.
+    sums: Pointer[int]  # The running sums of each lane's left side, while rows are added.
+    on_left: Pointer[int]  # By lane, under a class criterion: the rows and weight on the left.
+    # At run * FEATURES_AT_ONCE + lane: the weight on the left of the lane's split, in the class
+    # runs up to and including that one.
+    by_run: Pointer[int]
+    positions: Pointer[int]  # By feature: its position in the draw. Used only if all are drawn.
+    # Two buffers for `Batch.sides`: of the best batch so far, and of the current one.
+    sides: Pointer[int]
+    n_rows: int  # Of the table.
     is_far: bool  # Whether the table is too large for the second-level cache.
-    cells: Pointer[int]  # The arrays of `Cells`, end to end.
-    address: int  # Of those, since they are read in the table's width.
+    cells: Pointer[int]  # The memory of the scratch arrays of `Cells`, end to end.
+    address: int  # The address of that memory, which is read as floats of the table's type.
 
 
 class Cells(NamedTuple):
-    """The table, and scratch in its float width. The first five go by lane."""
+    """The table's values and the scratch that goes with them, all in the table's float type."""
 
-    low: Pointer[float]
-    high: Pointer[float]
-    missing: Pointer[float]  # NaN if a value is missing, else 0.
-    thresholds: Pointer[float]
-    stand_ins: Pointer[float]  # For missing values: -inf goes left, and NaN right.
-    tile: Pointer[float]  # Gathered values, row by row.
-    data: Pointer[float]
-    stride: int
+    low: Pointer[float]  # By lane: the min of its feature in the node.
+    high: Pointer[float]  # By lane: the max.
+    missing: Pointer[float]  # By lane: NaN if a value is missing, and otherwise 0.
+    thresholds: Pointer[float]  # By lane: its random threshold.
+    stand_ins: Pointer[float]  # By lane: what replaces a missing value. -inf goes left, NaN right.
+    tile: Pointer[float]  # Values of features that are not adjacent, gathered row by row.
+    data: Pointer[float]  # The table's values, row by row.
+    stride: int  # The number of values from one row of `data` to the next.
 
 
 class Batch(NamedTuple):
-    """The first n of `Trials.features`, which are padded to whole groups."""
+    """The features that are searched together: the first n of `Trials.features`, padded to whole
+    groups."""
 
     n: int
     n_groups: int
-    is_adjacent: bool  # Whether they lie side by side. Then the last group may overlap another.
+    # Whether the features lie side by side in the table's rows, and so are read in place. The last
+    # group may then overlap the one before it.
+    is_adjacent: bool
     sides: Pointer[int]  # By group and row of the node: a bit for each lane in which it goes left.
 
 
 def new_trials(table: Table, n_classes: int) -> Trials:
-    """Pages that stay unused cost nothing."""
+    """Allocate and return one thread's random splitter. Its arrays are sized for the largest node,
+    since pages that are never touched cost nothing."""
     n_rows, n_features = table.n_rows, table.n_features
     cells = aligned_empty(
         5 * FEATURES_AT_ONCE + min(n_rows * FEATURES_AT_ONCE, TILE_CELLS), table.values.dtype
@@ -80,7 +93,11 @@ def new_trials(table: Table, n_classes: int) -> Trials:
 
 
 def by_rows(matrix: DenseMatrix) -> DenseMatrix:
-    """The matrix, or a copy, in which rows lie end to end and each has LANES cells to read."""
+    """Return the matrix, or a copy of it, laid out row by row for the random splitter.
+
+    A matrix of fewer than LANES columns is padded at its end, so that a whole vector can be read
+    from the start of any row.
+    """
     if matrix.shape[1] >= LANES:
         return np.ascontiguousarray(matrix)
     copy = np.zeros(matrix.size + LANES, matrix.dtype)[: matrix.size].reshape(matrix.shape)
@@ -89,15 +106,17 @@ def by_rows(matrix: DenseMatrix) -> DenseMatrix:
 
 
 @inlined
-def cells_of(table: TableView, trials: Trials, width: type[np.floating]) -> Cells:
-    own = pointer_to(trials.address, width)
+def cells_of(table: TableView, trials: Trials, float_type: type[np.floating]) -> Cells:
+    """Return pointers to the table's values and the splitter's scratch, as floats of `float_type`,
+    which must be the table's own type."""
+    scratch = pointer_to(trials.address, float_type)
     return Cells(
-        low=own,
-        high=at(own, FEATURES_AT_ONCE),
-        missing=at(own, 2 * FEATURES_AT_ONCE),
-        thresholds=at(own, 3 * FEATURES_AT_ONCE),
-        stand_ins=at(own, 4 * FEATURES_AT_ONCE),
-        tile=at(own, 5 * FEATURES_AT_ONCE),
-        data=pointer_to(table.matrix.address, width),
+        low=scratch,
+        high=at(scratch, FEATURES_AT_ONCE),
+        missing=at(scratch, 2 * FEATURES_AT_ONCE),
+        thresholds=at(scratch, 3 * FEATURES_AT_ONCE),
+        stand_ins=at(scratch, 4 * FEATURES_AT_ONCE),
+        tile=at(scratch, 5 * FEATURES_AT_ONCE),
+        data=pointer_to(table.matrix.address, float_type),
         stride=table.n_features,
     )

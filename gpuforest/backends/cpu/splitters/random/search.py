@@ -1,5 +1,8 @@
-"""Splitting a node of any size at the best of its random cuts. CUDA twins: kernels/random_large.cuh
-and splitters/random/small.cuh. A candidate's tag has its lane in place of a bin."""
+"""The random splitter: it splits a node of any size at the best of its features' random splits.
+
+A candidate's tag holds its lane where other splitters have a bin. CUDA twins:
+kernels/splitters/random/large.cu and small.cuh.
+"""
 
 from typing import NamedTuple
 
@@ -58,7 +61,11 @@ class _LaneReader(NamedTuple):
 def _open_classes(
     growth: Growth, work: Workspace[Trials], rows: RowSet, stats: Pointer[int]
 ) -> Stat:
-    """As `find_runs`, but a run has only a weight, which includes those before it."""
+    """Write each row's class run and integer weight into `stats`, and return the node's total.
+
+    The rows are sorted by class, and a run is the rows of one class. Each run's weight is recorded
+    cumulatively, so it includes the weights of the runs before it.
+    """
     runs, totals, run, label, total = work.classes.runs, work.classes.totals[0], -1, -1.0, 0
     for i in range(rows.n):
         entry = rows.entries[i]
@@ -72,13 +79,14 @@ def _open_classes(
     return Moments(rows.n, 0, total, 0)
 
 
-# Note each row's statistic, and return the node's.
+# Both functions write the statistic of each row, and return the node's total.
 _open = by_target(sums=note_stats, classes=_open_classes)
 
 
 @inlined
 def _fill_drawn(work: Workspace[Trials], node: Node, first: int, n: int) -> int:
-    """List the features at n positions, and their tags. Returns the number of candidates."""
+    """Give a lane and a tag to each of the n features from position `first` of the node's draw.
+    Spare lanes of the last group repeat the first feature. Return the number of candidates, n."""
     for k in range((n + LANES - 1) & -LANES):
         work.splitter.features[k] = node.order[first + k] if k < n else node.order[first]
         work.candidates.tags[k] = (first + k) * TAG_POSITION + k * TAG_BIN
@@ -87,7 +95,12 @@ def _fill_drawn(work: Workspace[Trials], node: Node, first: int, n: int) -> int:
 
 @inlined
 def _fill_adjacent(work: Workspace[Trials], positions: Pointer[int], first: int, n: int) -> int:
-    """As `_fill_drawn`, for n features as they lie in a row."""
+    """Give lanes and tags to the n features from number `first` on, in the table's order, and
+    return the number of candidates. `positions` has each feature's position in the node's draw.
+
+    If there are several groups, the last is moved back so that it ends with the n-th feature. The
+    features that it then repeats count as candidates twice.
+    """
     n_lanes, last = (n + LANES - 1) & -LANES, max(0, n - LANES)
     for group in range(0, n_lanes, LANES):
         for k in range(group, group + LANES):
@@ -98,7 +111,8 @@ def _fill_adjacent(work: Workspace[Trials], positions: Pointer[int], first: int,
 
 @inlined
 def _next_to_vary(growth: Growth, node: Node, first: int) -> int:
-    """The first position from there on in whose feature the rows differ, also by missing."""
+    """Return the first position of the node's draw, from `first` on, whose feature is not constant
+    in the node, or the number of features if there is none. Missing counts as a value."""
     matrix, entries = growth.table.matrix, node.rows.entries
     for position in range(first, growth.table.n_features):
         feature = node.order[position]
@@ -120,8 +134,12 @@ def _search_batch(
     start: int,
     n_drawn: int,
 ) -> tuple[_Best, bool, int]:
-    """Search up to FEATURES_AT_ONCE drawn features, or the next further one that varies, for
-    `search_features`."""
+    """Try the random splits of up to FEATURES_AT_ONCE drawn features from `start`, or past the
+    draw, that of the next feature that is not constant. If all features are drawn, they are taken
+    in the table's order, so that their values can be read in place.
+
+    Return the best split so far, whether there is any, and the position to go on from.
+    """
     trials, n_features = work.splitter, growth.table.n_features
     is_adjacent, n = n_drawn == n_features, min(FEATURES_AT_ONCE, n_drawn - start)
     if n <= 0:
@@ -152,11 +170,13 @@ def _search_batch(
 
 @inlined
 def _lane_of(choice: Choice) -> int:
+    """Return the lane in which a chosen candidate was tried."""
     return choice.tag // TAG_BIN % FEATURES_AT_ONCE
 
 
 @inlined
 def _read_lane(reader: _LaneReader, i: int) -> tuple[bool, _LaneReader]:
+    """Return whether row i goes left, and the unchanged reader."""
     return reader.sides[i] & reader.bit != 0, reader
 
 

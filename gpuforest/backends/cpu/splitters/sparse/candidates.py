@@ -1,4 +1,20 @@
-"""Listing the candidate splits of a forest's sparse feature, by a sweep of its stored entries."""
+"""Listing the candidate splits of a sparse feature, by a sweep of its stored entries in a node.
+
+The rows that are implicit zeros are never read. The sweep (cpu/split/sweep.py) goes up to the zeros
+from below, adding up the left side, and down to them from above, adding up the right side. The
+other side is always the node's total less that. Take the node of stored_entries.py, which has 4
+rows, and let their targets sum to 14:
+
+    value                        -1.5   (zeros)   0.5     4.0
+    local bin                    0      1         2       3
+    target                       1      unread    3       8
+    sweep                        --->             <----------
+
+    split after local bin        0      1         2
+    rows, sum added on the left  1, 1
+    ... or on the right                 2, 11     1, 8
+    candidate: the left side     1, 1   2, 3      3, 6
+"""
 
 from gpuforest.backends.cpu.split.candidates import TAG_MISSING_LEFT
 from gpuforest.backends.cpu.split.statistics import RowSet, Stat
@@ -20,9 +36,10 @@ def list_stored(
     tag: int,
     n: int,
 ) -> int:
-    """Add a candidate after each local bin of the feature whose stored entries were just gathered.
+    """Append a candidate after each local bin of the feature whose stored entries were just
+    gathered and binned. There are n candidates so far, and their new number is returned.
 
-    The tag tells which side missing values take. Return the new number of candidates.
+    `tag` is the tag of local bin 0, and tells which side missing values take.
     """
     room, classes, totals = work.splitter, work.classes, work.classes.totals[0]
     own = SweptClasses(classes.runs, classes.moved, growth.n_classes, totals.purity, totals.shift)

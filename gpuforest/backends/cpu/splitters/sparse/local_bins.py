@@ -1,7 +1,11 @@
-"""One-byte codes for a feature's members, and for its zeros, that cut as those of a dense table do.
+"""One-byte local bins for a sparse feature's stored entries in a node, and for its zeros.
 
-As there, they are ranks in a small node, bins in a large one, and the node's own bins if the
-feature is lone. A random cut has two codes. They ascend with the members, the missing last.
+They give the same splits that the table would give if it were dense. So they are ranks in a small
+node, the table's bins in a large one, and the node's own bins if all present values share one of
+the table's. A random split has two local bins, one for each side.
+
+The functions here work on the stored entries that `gather` has just put into the scratch. Those are
+sorted by value with the missing last, so their local bins ascend.
 """
 
 from typing import NamedTuple
@@ -21,28 +25,30 @@ from gpuforest.core.intrinsics import as_int
 from gpuforest.core.jit import inlined, inner
 from gpuforest.model.thresholds import threshold_between
 
-NO_ZEROS = MISSING_BIN  # So that every present value is below them.
+NO_ZEROS = MISSING_BIN  # The zeros' bin in a node that has none. Every present value lies below it.
 
 
 class Coding(NamedTuple):
-    """Of the members at hand."""
+    """A summary of the local bins that one feature's stored entries have been given in a node."""
 
-    n_members: int
-    n_present: int
-    zero: int  # The code of the rows that are no members, or NO_ZEROS.
-    are_bins: bool = False  # Those of the table.
-    threshold: float = 0.0  # This and the next are of a random cut.
-    missing_left: int = 0
+    n_members: int  # The number of stored entries.
+    n_present: int  # How many of those are not missing. They come first.
+    zero: int  # The local bin of the rows that store nothing, or NO_ZEROS if there are none.
+    are_bins: bool = False  # Whether the local bins are the table's bins.
+    threshold: float = 0.0  # For a random split: its threshold.
+    missing_left: int = 0  # For a random split: 1 if missing values were drawn to go left.
 
 
 @inlined
 def _value(table: SparseTable, room: SparseRoom, j: int) -> float:
+    """Return the value of the j-th of the gathered stored entries."""
     return stored_at(table.values, cell_of(room.members[j]))
 
 
 @inlined
 def _mark_missing(table: SparseTable, room: SparseRoom, n: int) -> int:
-    """Returns how many are present. The code after the last is like none of theirs."""
+    """Give MISSING_BIN to the missing values among the n gathered stored entries, and return the
+    number of present ones. MISSING_BIN is also written after the last entry, as a sentinel."""
     room.codes[n] = MISSING_BIN
     while n and table.bins[cell_of(room.members[n - 1])] == MISSING_BIN:
         room.codes[n - 1], n = MISSING_BIN, n - 1
@@ -50,14 +56,19 @@ def _mark_missing(table: SparseTable, room: SparseRoom, n: int) -> int:
 
 
 @inlined
-def _ends(table: SparseTable, room: SparseRoom, n: int, has_zeros: bool) -> tuple[float, float]:
-    """The lowest value and the highest, of n present members and the zeros."""
+def _min_and_max(
+    table: SparseTable, room: SparseRoom, n: int, has_zeros: bool
+) -> tuple[float, float]:
+    """Return the min and max of the first n gathered stored entries, which must be present, and of
+    zero if the node has zeros."""
     low, high = (_value(table, room, 0), _value(table, room, n - 1)) if n else (np.inf, -np.inf)
     return (min(low, 0.0), max(high, 0.0)) if has_zeros else (low, high)
 
 
 @inlined
-def _code_by_rank(table: SparseTable, room: SparseRoom, n_members: int, has_zeros: bool) -> Coding:
+def _bin_by_rank(table: SparseTable, room: SparseRoom, n_members: int, has_zeros: bool) -> Coding:
+    """Number the distinct values of the gathered stored entries in ascending order, with zero among
+    them if the node has zeros. Write those numbers as local bins, and return their summary."""
     n_present, n_values, zero, last = _mark_missing(table, room, n_members), 0, 0, np.nan
     for j in range(n_present):
         value = _value(table, room, j)
@@ -71,6 +82,8 @@ def _code_by_rank(table: SparseTable, room: SparseRoom, n_members: int, has_zero
 def code_by_bin(
     table: SparseTable, room: SparseRoom, feature: int, n_members: int, has_zeros: bool
 ) -> Coding:
+    """Write the table's bins as the local bins of the gathered stored entries, and return their
+    summary."""
     n_present = _mark_missing(table, room, n_members)
     for j in range(n_present):
         room.codes[j] = table.bins[cell_of(room.members[j])]
@@ -79,9 +92,13 @@ def code_by_bin(
 
 
 @inner
-def _code_afresh(table: SparseTable, room: SparseRoom, bins: Coding) -> Coding:
-    """As `rebin`. If the one bin is not mixed, that changes nothing."""
-    low, high = _ends(table, room, bins.n_present, bins.zero != NO_ZEROS)
+def _rebin_stored(table: SparseTable, room: SparseRoom, bins: Coding) -> Coding:
+    """Replace the one bin that all present values share by bins between the node's own min and max,
+    as `rebin` does for a dense table, and return their summary.
+
+    If that bin holds only one distinct value, the values still share a bin afterwards.
+    """
+    low, high = _min_and_max(table, room, bins.n_present, bins.zero != NO_ZEROS)
     least = ordered(low)
     shift = own_shift(least, ordered(high))
     for j in range(bins.n_present):
@@ -94,13 +111,19 @@ def _code_afresh(table: SparseTable, room: SparseRoom, bins: Coding) -> Coding:
 def code_every_split(
     table: SparseTable, room: SparseRoom, node: Node, feature: int, n: int
 ) -> Coding:
+    """Give the n gathered stored entries the local bins for a search of the best threshold, and
+    return their summary.
+
+    These are ranks in a small node. In a large node they are the table's bins, or the node's own
+    bins if all present values, zeros included, share one of the table's.
+    """
     has_zeros = n < node.rows.n
     if node.rows.n <= SMALL_NODE:
-        return _code_by_rank(table, room, n, has_zeros)
+        return _bin_by_rank(table, room, n, has_zeros)
     bins = code_by_bin(table, room, feature, n, has_zeros)
     is_alike = bins.n_present > 0 and room.codes[0] == room.codes[bins.n_present - 1]
     if is_alike and (room.codes[0] == bins.zero or not has_zeros):
-        return _code_afresh(table, room, bins)
+        return _rebin_stored(table, room, bins)
     return bins
 
 
@@ -108,8 +131,10 @@ def code_every_split(
 def code_at_random(
     table: SparseTable, room: SparseRoom, node: Node, feature: int, n: int
 ) -> Coding:
+    """Draw a feature's random split in the node, and give the n gathered stored entries the local
+    bin 0 on its left, 1 on its right, or MISSING_BIN. Return their summary, which has the split."""
     n_present, has_zeros = _mark_missing(table, room, n), n < node.rows.n
-    low, high = _ends(table, room, n_present, has_zeros)
+    low, high = _min_and_max(table, room, n_present, has_zeros)
     threshold, missing_left = draw_split(node.key, feature, low, high)
     for j in range(n_present):
         room.codes[j] = _value(table, room, j) > threshold
@@ -119,7 +144,8 @@ def code_at_random(
 
 @inlined
 def _first_past(table: SparseTable, feature: int, bin: int) -> int:
-    """The feature's first cell in a later bin, or its end."""
+    """Return the number of the feature's first stored entry whose bin is above `bin`, or the end of
+    its column if there is none. It is found by binary search."""
     start, stop = table.starts[feature], table.starts[feature + 1]
     while start < stop:
         middle = start + stop >> 1
@@ -128,8 +154,9 @@ def _first_past(table: SparseTable, feature: int, bin: int) -> int:
 
 
 @inlined
-def _ends_of_bin(table: SparseTable, feature: int, bin: int) -> tuple[float, float]:
-    """Among all rows of the table that have weight."""
+def _min_and_max_of_bin(table: SparseTable, feature: int, bin: int) -> tuple[float, float]:
+    """Return the min and max of the values in one bin of a feature, zeros included, over all rows
+    of the table that have weight."""
     start, stop = _first_past(table, feature, bin - 1), _first_past(table, feature, bin)
     if start == stop:
         return 0.0, 0.0
@@ -141,21 +168,29 @@ def _ends_of_bin(table: SparseTable, feature: int, bin: int) -> tuple[float, flo
 
 @inner
 def boundary_after(
-    table: SparseTable, room: SparseRoom, coding: Coding, feature: int, code: int, by_bins: bool
+    table: SparseTable,
+    room: SparseRoom,
+    coding: Coding,
+    feature: int,
+    last_left: int,
+    by_bins: bool,
 ) -> Boundary:
-    """Return the boundary of the split after a code. It lies between the node's own values, or if
-    `by_bins`, between the ends of their bins."""
+    """Return the boundary of the split after local bin `last_left` of the gathered feature.
+
+    Its threshold lies between the node's nearest values on either side. With `by_bins`, it lies
+    between the max and the min that their bins have in the whole table.
+    """
     j, zero = 0, coding.zero
-    while j < coding.n_present and room.codes[j] <= code:
+    while j < coding.n_present and room.codes[j] <= last_left:
         j += 1
     left_max, following = _value(table, room, j - 1) if j else -np.inf, as_int(room.codes[j])
     right_min = _value(table, room, j) if j < coding.n_present else np.nan
-    if zero <= code:
+    if zero <= last_left:
         left_max = max(left_max, 0.0)
     elif zero != NO_ZEROS and not right_min < 0:
         right_min, following = 0.0, zero
     if by_bins:
-        left_max = _ends_of_bin(table, feature, code)[1]
+        left_max = _min_and_max_of_bin(table, feature, last_left)[1]
         if following != MISSING_BIN:
-            right_min = _ends_of_bin(table, feature, following)[0]
+            right_min = _min_and_max_of_bin(table, feature, following)[0]
     return Boundary(threshold_between(left_max, right_min), coding.n_present < coding.n_members)

@@ -1,8 +1,12 @@
-"""The sums of a node of a sparse table, from those of its parent less the rows that have left.
+"""The sums of a node of a sparse table, as those of its parent less the rows that have left.
 
-The *focus* is the node that was last searched. Entries stay in one buffer, so a node below it that
-has most of its rows need only take out the others. One-hot columns make trees that shed a few rows
-at each of thousands of levels, and such a level then costs no pass over the rows that stay.
+The sums of the node that was searched last are cached: its total, the weight of each class, and the
+statistic of each indicator (a feature whose stored values are all equal). All nodes are ranges of
+one buffer, so a node below the cached one that has most of its rows need only subtract the rows on
+either side of its own range.
+
+One-hot columns make trees that shed a few rows at each of thousands of levels, and such a level
+then costs no pass over the rows that stay.
 """
 
 from gpuforest.backends.cpu.simd import add_to, load, load_words, minus, store, store_words
@@ -31,53 +35,60 @@ from gpuforest.core.intrinsics import Pointer, as_int, at
 from gpuforest.core.jit import inlined, inner
 from gpuforest.core.records import Entry
 
-_NOWHERE = 2**32 - 1
+_NOWHERE = 2**32 - 1  # The index of a row that is not in the tree's sample. It is past every node.
 
 
 @inner
 def place_rows(n_rows: int, room: SparseRoom, entries: Pointer[Entry], root: Pending) -> None:
-    """Note where each row of a root lies in its buffer of entries, and that others lie nowhere."""
+    """Record in the scratch, for each of the table's `n_rows` rows, its index in the root's buffer
+    of entries, or that the root does not have it."""
     for row in range(n_rows):
         room.places[row] = _NOWHERE
-    for place in range(root.start, root.stop):
-        room.places[entries[place].row] = place
+    for index in range(root.start, root.stop):
+        room.places[entries[index].row] = index
 
 
 @inlined
 def _signed(kind: Stat, rows: RowSet, i: int, sign: int) -> Stat:
+    """Return the statistic of row i, negated if `sign` is negative."""
     stat: Stat = stat_of(kind, rows, i)  # type: ignore[assignment]
     return stat if sign > 0 else minus(kind, stat)
 
 
 @inlined
-def _class_weights(kept: Indicators, slot: int) -> Pointer[int]:
-    return at(kept.class_weights, slot * kept.n_classes)
+def _class_weights(indicators: Indicators, slot: int) -> Pointer[int]:
+    """Return a pointer to the weights, by class, of the rows that store this slot's indicator."""
+    return at(indicators.class_weights, slot * indicators.n_classes)
 
 
 @inlined
-def _open_slot(kind: Stat, kept: Indicators, slot: int, feature: int) -> None:
+def _open_slot(kind: Stat, indicators: Indicators, slot: int, feature: int) -> None:
     """Give a free slot to an indicator, with sums of zero."""
-    kept.slots[feature], kept.features[slot] = slot + 1, feature
-    store(kept.sums, slot, kind)
-    for label in range(kept.n_classes):
-        _class_weights(kept, slot)[label] = 0
+    indicators.slots[feature], indicators.features[slot] = slot + 1, feature
+    store(indicators.sums, slot, kind)
+    for label in range(indicators.n_classes):
+        _class_weights(indicators, slot)[label] = 0
 
 
 @inlined
-def _close_slot(kind: Stat, kept: Indicators, slot: int, last: int) -> None:
+def _close_slot(kind: Stat, indicators: Indicators, slot: int, last: int) -> None:
     """Take a slot from its indicator, and move the contents of the last slot into it."""
-    feature, moved = kept.features[slot], kept.features[last]
-    store(kept.sums, slot, load(kind, kept.sums, last))
-    for label in range(kept.n_classes):
-        _class_weights(kept, slot)[label] = _class_weights(kept, last)[label]
-    kept.features[slot], kept.slots[moved] = moved, slot + 1
-    kept.slots[feature] = 0
+    feature, moved = indicators.features[slot], indicators.features[last]
+    store(indicators.sums, slot, load(kind, indicators.sums, last))
+    for label in range(indicators.n_classes):
+        _class_weights(indicators, slot)[label] = _class_weights(indicators, last)[label]
+    indicators.features[slot], indicators.slots[moved] = moved, slot + 1
+    indicators.slots[feature] = 0
 
 
 @inner
-def _count(growth: Growth, room: SparseRoom, rows: RowSet, sign: int) -> None:
-    """Add rows to the focus, or take them out."""
-    kind, table, focus, kept = growth.kind, growth.table, room.focus[0], room.indicators
+def _update_sums(growth: Growth, room: SparseRoom, rows: RowSet, sign: int) -> None:
+    """Add rows to the cached sums if `sign` is 1, or subtract them if it is -1.
+
+    This updates the total, the number of stored entries, and the indicators' sums if those are
+    cached. An indicator gets a slot with its first row, and loses it with its last.
+    """
+    kind, table, focus, indicators = growth.kind, growth.table, room.focus[0], room.indicators
     focus.n_cells += sign * count_cells(table, rows)
     for i in range(rows.n):
         add_to(room.total, 0, _signed(kind, rows, i, sign))
@@ -85,23 +96,28 @@ def _count(growth: Growth, room: SparseRoom, rows: RowSet, sign: int) -> None:
         return
     for i in range(rows.n):
         stat, row = _signed(kind, rows, i, sign), rows.entries[i].row
-        for place in range(table.row_starts[row], table.row_starts[row + 1]):
-            feature = table.features[place]
+        for stored in range(table.row_starts[row], table.row_starts[row + 1]):
+            feature = table.features[stored]
             if table.is_indicator[feature]:
-                slot = kept.slots[feature] - 1
+                slot = indicators.slots[feature] - 1
                 if slot < 0:
                     slot, focus.n_slots = focus.n_slots, focus.n_slots + 1
-                    _open_slot(kind, kept, slot, feature)
-                if kept.n_classes:
-                    _class_weights(kept, slot)[as_int(rows.entries[i].y)] += unpacked(stat).weight
-                if add_to(kept.sums, slot, stat)[0] == 0:  # Every kind starts with its rows.
+                    _open_slot(kind, indicators, slot, feature)
+                if indicators.n_classes:
+                    _class_weights(indicators, slot)[as_int(rows.entries[i].y)] += unpacked(
+                        stat
+                    ).weight
+                if add_to(indicators.sums, slot, stat)[0] == 0:  # The first word counts the rows.
                     focus.n_slots -= 1
-                    _close_slot(kind, kept, slot, focus.n_slots)
+                    _close_slot(kind, indicators, slot, focus.n_slots)
 
 
 @inner
-def _weigh(growth: Growth, work: Workspace[SparseRoom], rows: RowSet, sign: int) -> None:
-    """As `_count`, for the weight of each class and their purity."""
+def _update_class_weights(
+    growth: Growth, work: Workspace[SparseRoom], rows: RowSet, sign: int
+) -> None:
+    """Add rows to the cached weight of each class if `sign` is 1, or subtract them if it is -1, and
+    keep the node's purity up to date."""
     term, totals = term_of(growth.scorer.criterion), work.classes.totals[0]
     for i in range(rows.n):
         entry = rows.entries[i]
@@ -112,7 +128,7 @@ def _weigh(growth: Growth, work: Workspace[SparseRoom], rows: RowSet, sign: int)
 
 
 @inlined
-def _focus_classes(
+def _cache_classes(
     growth: Growth,
     work: Workspace[SparseRoom],
     rows: RowSet,
@@ -120,17 +136,22 @@ def _focus_classes(
     stop: int,
     is_within: bool,
 ) -> None:
-    """The last focus ran from `start` to `stop`, counted from the first of these rows."""
+    """Bring the cached class weights and purity from the previously cached node to these rows.
+
+    That node ran from `start` to `stop`, counted from the first of these rows. If `is_within` it,
+    and the weights' shift stays the same, the rows that have left are subtracted. Otherwise the
+    classes are summed anew.
+    """
     totals = work.classes.totals[0]
     shift = class_shift(unpacked(load(growth.kind, work.splitter.total, 0)).weight)
     if is_within and shift == totals.shift:
-        _weigh(growth, work, part_of(rows, start, 0), -1)
-        _weigh(growth, work, part_of(rows, rows.n, stop), -1)
+        _update_class_weights(growth, work, part_of(rows, start, 0), -1)
+        _update_class_weights(growth, work, part_of(rows, rows.n, stop), -1)
         return
     for i in range(start, stop):
         work.classes.runs[as_int(rows.entries[i].y)].weight = 0
     totals.shift, totals.purity = shift, 0
-    _weigh(growth, work, rows, 1)
+    _update_class_weights(growth, work, rows, 1)
 
 
 @inlined
@@ -142,22 +163,27 @@ def _no_classes(
     stop: int,
     is_within: bool,
 ) -> None:
+    """Do nothing, since a criterion that sums targets has no class weights to cache."""
     pass
 
 
-_follow_classes = by_target(sums=_no_classes, classes=_focus_classes)
+_follow_classes = by_target(sums=_no_classes, classes=_cache_classes)
 
 
 @inner
 def focus_on(growth: Growth, work: Workspace[SparseRoom], node: Node) -> Stat:
-    """Returns the node's statistic."""
+    """Make this node the one whose sums are cached, and return its total statistic.
+
+    If it lies within the previously cached node, has over half of its rows and shares its
+    fixed-point scale, the other rows are subtracted. Otherwise its own rows are summed anew.
+    """
     room, rows, scale, focus = work.splitter, node.rows, node.rows.scale, work.splitter.focus[0]
     start, stop = focus.start - node.start, focus.stop - node.start
-    is_alike = (focus.centre, focus.unit, focus.weight_scale) == scale[:3]
-    is_within = is_alike and start <= 0 and rows.n <= stop and 2 * rows.n > stop - start
+    has_same_scale = (focus.centre, focus.unit, focus.weight_scale) == scale[:3]
+    is_within = has_same_scale and start <= 0 and rows.n <= stop and 2 * rows.n > stop - start
     if is_within:
-        _count(growth, room, part_of(rows, start, 0), -1)
-        _count(growth, room, part_of(rows, rows.n, stop), -1)
+        _update_sums(growth, room, part_of(rows, start, 0), -1)
+        _update_sums(growth, room, part_of(rows, rows.n, stop), -1)
     else:
         for slot in range(focus.n_slots):
             room.indicators.slots[room.indicators.features[slot]] = 0
@@ -165,7 +191,7 @@ def focus_on(growth: Growth, work: Workspace[SparseRoom], node: Node) -> Stat:
         focus.n_cells = focus.n_slots = 0
         focus.has_sums = room.indicators.are_kept and rows.n > SMALL_NODE
         store(room.total, 0, growth.kind)
-        _count(growth, room, rows, 1)
+        _update_sums(growth, room, rows, 1)
     _follow_classes(growth.scorer.criterion)(growth, work, rows, start, stop, is_within)
     focus.start, focus.stop = node.start, node.start + rows.n
     return load(growth.kind, room.total, 0)
@@ -185,10 +211,14 @@ def _left_classes(
     growth: Growth, work: Workspace[SparseRoom], total: Stat, slot: int, zeros_go_left: bool
 ) -> Purity:
     """Return the purities of both sides of the split on the indicator in this slot."""
-    kept, runs, shift = work.splitter.indicators, work.classes.runs, work.classes.totals[0].shift
-    term, weights = term_of(growth.scorer.criterion), _class_weights(kept, slot)
+    indicators, runs, shift = (
+        work.splitter.indicators,
+        work.classes.runs,
+        work.classes.totals[0].shift,
+    )
+    term, weights = term_of(growth.scorer.criterion), _class_weights(indicators, slot)
     of_stored = of_zeros = 0
-    for label in range(kept.n_classes):
+    for label in range(indicators.n_classes):
         of_stored += term(weights[label] >> shift)
         of_zeros += term(runs[label].weight - weights[label] >> shift)
     left = unpacked(_left_sums(growth, work, total, slot, zeros_go_left))
@@ -204,13 +234,15 @@ _left_side = by_target(sums=_left_sums, classes=_left_classes)
 def list_indicators(
     growth: Growth, work: Workspace[SparseRoom], window: Window, total: Stat, start: int, stop: int
 ) -> None:
-    """A candidate for each of these slots, whose code is 0. It has no rows if it is not drawn.
+    """Write one candidate for the indicator in each slot from `start` to `stop`, from the cached
+    sums, at the start of the workspace's candidates.
 
-    An indicator has only one split, so that is also its random one.
+    An indicator has only one split, after local bin 0, so that is also its random split. If the
+    indicator is outside the window, its candidate has no rows, and cannot be chosen.
     """
-    kept, out = work.splitter.indicators, work.candidates
+    indicators, out = work.splitter.indicators, work.candidates
     for k in range(stop - start):
-        feature = kept.features[start + k]
+        feature = indicators.features[start + k]
         position, zeros_go_left = position_of(window, feature), growth.table.zero_bins[feature] == 0
         left = _left_side(growth.scorer.criterion)(growth, work, total, start + k, zeros_go_left)
         store_words(out.stats, k, left if is_within(window, position) else minus(left, left))

@@ -1,4 +1,8 @@
-"""One thread's memory for growing trees on a sparse table. Pages that stay unused cost nothing."""
+"""One thread's memory for growing trees on a sparse table.
+
+The arrays are sized for the worst case, since pages that are never touched cost nothing. An
+*indicator* is a feature whose stored values are all equal, such as a one-hot column.
+"""
 
 from typing import NamedTuple, Protocol
 
@@ -10,71 +14,80 @@ from gpuforest.backends.growth import Plan
 from gpuforest.core.intrinsics import Pointer
 from gpuforest.core.records import ENTRY, Entry, dtype_of
 
-# This bounds the indicators' class weights to 16 bytes for each stored value. It changes no result.
-_MAX_CLASSES_PER_CELL = 2
+# This limits the indicators' class weights to 16 bytes for each stored entry. It changes no result.
+_MAX_CLASS_WEIGHTS_PER_STORED = 2
 
 
 class Focus(Protocol):
-    """The rows whose sums are at hand: see parent_sums.py."""
+    """The node whose sums are cached, which is the one that was searched last: see
+    parent_sums.py."""
 
-    start: int
+    start: int  # The node's range in the buffer of entries.
     stop: int
-    centre: float
+    centre: float  # This and the next two are the fixed-point scale of the sums.
     unit: float
     weight_scale: float
-    n_cells: int
-    has_sums: bool  # Of the indicators.
-    n_slots: int
+    n_cells: int  # The number of stored entries in the node's rows.
+    has_sums: bool  # Whether the sums of the indicators are cached too.
+    n_slots: int  # The number of indicators that have sums, which are those that the rows store.
 
 
 class Indicators(NamedTuple):
-    """For each indicator that a row of the focus stores, the statistic of such rows."""
+    """For each indicator, the statistic of those rows of the cached node that store it.
 
-    are_kept: bool
-    slots: Pointer[int]  # By feature: its slot plus one, or 0.
-    features: Pointer[int]  # This and the next go by slot.
-    sums: Pointer[int]
+    Only indicators that some row stores have a *slot*, and the slots in use are the first ones.
+    """
+
+    are_kept: bool  # Whether the fit caches these sums at all. If not, the arrays are empty.
+    slots: Pointer[int]  # By feature: its slot plus one, or 0 if it has none.
+    features: Pointer[int]  # By slot: its feature.
+    sums: Pointer[int]  # By slot: the statistic of the rows that store the feature.
     n_classes: int  # 0 unless the criterion needs the weight of each class.
-    class_weights: Pointer[int]  # By slot and class.
+    class_weights: Pointer[int]  # By slot and class: the weight of those rows.
 
 
 class Listing(NamedTuple):
-    """Features to search. If they were found row by row, each has a *chain* of its members."""
+    """The features that a node is about to search. If they were found by walking the node's rows,
+    each also has a *chain*: a linked list of its stored entries in the node."""
 
-    n: Pointer[int]  # One.
+    n: Pointer[int]  # One element: the number of features listed.
     features: Pointer[int]
     counts: Pointer[int]  # By feature: the length of its chain. Zero unless it is listed.
     heads: Pointer[int]  # By feature: its first link.
-    following: Pointer[int]  # This and the next go by link.
-    members: Pointer[int]
+    following: Pointer[int]  # By link: the next link of its chain.
+    members: Pointer[int]  # By link: its stored entry, packed as stored_entries.py describes.
 
 
 class SparseRoom(NamedTuple):
     """The splitter for a sparse table with one output. The sparse encoder has one as scratch."""
 
-    places: Pointer[int]  # By row: where its entry is, or past every node.
-    focus: Pointer[Focus]  # One.
-    total: Pointer[int]  # Its statistic.
+    # By row number: its index in the buffer of entries, or one past every node if the tree's sample
+    # lacks the row.
+    places: Pointer[int]
+    focus: Pointer[Focus]  # One element.
+    total: Pointer[int]  # The statistic of the cached node.
     indicators: Indicators
     listing: Listing
-    members: Pointer[int]  # This and the next are of the feature at hand: see stored_entries.py.
-    codes: Pointer[int]
-    spare: Pointer[Entry]
+    members: Pointer[int]  # The current feature's packed stored entries: see stored_entries.py.
+    codes: Pointer[int]  # The local bin of each of those: see local_bins.py.
+    spare: Pointer[Entry]  # Scratch for sorting a leaf's rows by class.
 
 
 def _new_indicators(table: SparseTable, plan: Plan) -> Indicators:
-    """Return room for the sums of all indicators, or for none if keeping them would not pay.
+    """Allocate and return the sums of all indicators, or of none if caching them would not pay.
 
-    The sums cost a pass over all cells of the rows that leave, and one over all live indicators and
-    their classes. Without them, a search reads the cells of the drawn columns.
+    The cache costs each node a pass over the stored entries of the rows that have left, and one
+    over all indicators in use and their classes. Without it, a search reads the stored entries of
+    the drawn columns. So it is used if over an eighth of the features are drawn, and most stored
+    entries belong to indicators.
     """
-    n_cells, n_classes = int(table.starts[table.n_features]), plan.n_classes * plan.by_class
+    n_stored, n_classes = int(table.starts[table.n_features]), plan.n_classes * plan.by_class
     n_indicators = int(np.count_nonzero(table.is_indicator))  # type: ignore[call-overload]
     are_kept = (
         not plan.is_generic
         and 8 * plan.rules.max_features > table.n_features
-        and 2 * table.n_varied_cells < n_cells
-        and n_classes * n_indicators <= _MAX_CLASSES_PER_CELL * n_cells
+        and 2 * table.n_varied_cells < n_stored
+        and n_classes * n_indicators <= _MAX_CLASS_WEIGHTS_PER_STORED * n_stored
     )
     n_slots = n_indicators * are_kept
     return Indicators(
@@ -88,15 +101,16 @@ def _new_indicators(table: SparseTable, plan: Plan) -> Indicators:
 
 
 def new_sparse_room(table: SparseTable, plan: Plan) -> SparseRoom:
+    """Allocate and return one thread's sparse splitter for this table and plan."""
     n_rows, n_features = table.n_rows, table.n_features
-    n_cells, n_entries = int(table.starts[n_features]), min(n_rows, plan.n_draws)
+    n_stored, n_entries = int(table.starts[n_features]), min(n_rows, plan.n_draws)
     listing = Listing(
         n=np.zeros(1, np.int64),
         features=np.empty(n_features, np.int32),
         counts=np.zeros(n_features, np.uint32),
         heads=np.empty(n_features, np.uint32),
-        following=np.empty(n_cells, np.uint32),
-        members=np.empty(n_cells, np.int64),
+        following=np.empty(n_stored, np.uint32),
+        members=np.empty(n_stored, np.int64),
     )
     return SparseRoom(
         places=np.empty(n_rows, np.uint32),

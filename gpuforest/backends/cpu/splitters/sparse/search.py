@@ -1,6 +1,11 @@
-"""Splitting a node of a sparse table, of any size, as it would be split dense.
+"""The sparse splitter: it splits a node of any size as it would be split in a dense table.
 
-Only the rows that do not go the way of zero are moved, so entries stay in one buffer, in no order.
+For each feature, it finds the node's stored entries (stored_entries.py), gives them local bins
+(local_bins.py) and sweeps them (candidates.py). Indicators may be scored from cached sums instead
+(parent_sums.py).
+
+A split moves only the rows that do not go the way of zero, by swapping them in place. So all rows
+stay in one buffer, in no particular order.
 """
 
 from gpuforest.backends.cpu.data.sparse_table import SparseTable
@@ -41,7 +46,9 @@ from gpuforest.core.records import Entry, InternalNode
 
 
 @inlined
-def _code(growth: Growth, room: SparseRoom, node: Node, feature: int, n: int) -> Coding:
+def _bin_stored(growth: Growth, room: SparseRoom, node: Node, feature: int, n: int) -> Coding:
+    """Give local bins to a feature's n gathered stored entries, for a random split or for the best
+    one as the fit asks, and return their summary."""
     if growth.is_random:
         return code_at_random(growth.table, room, node, feature, n)
     return code_every_split(growth.table, room, node, feature, n)
@@ -49,6 +56,7 @@ def _code(growth: Growth, room: SparseRoom, node: Node, feature: int, n: int) ->
 
 @inlined
 def _is_constrained(node: Node, feature: int) -> bool:
+    """Return whether the feature has a monotonic constraint, in a fit that has some."""
     return node.bounded.constraints.signs[feature] != 0
 
 
@@ -67,15 +75,17 @@ def _list_feature(
     feature: int,
     n: int,
 ) -> int:
+    """Append one feature's candidates to the n listed so far, and return their new number. A
+    feature that is zero in all of the node's rows has none."""
     n_members, first = gather(growth.table, work.splitter, node, feature), n
     if n_members == 0:
         return n
-    coding = _code(growth, work.splitter, node, feature, n_members)
+    coding = _bin_stored(growth, work.splitter, node, feature, n_members)
     has_missing = coding.n_present < n_members
     is_constrained = if_present(node.bounded, _is_constrained, _is_never_constrained)(node, feature)
-    has_one_split = growth.is_random and not (
-        has_missing and is_constrained
-    )  # See cpu/split/monotonic.py.
+    # Under a constraint, even a random split tries missing values on each side, and alone: see
+    # cpu/split/monotonic.py.
+    has_one_split = growth.is_random and not (has_missing and is_constrained)
     first_side = last_side = 0  # Of the missing values: 0 is the right, and 1 the left.
     if has_missing and has_one_split:
         first_side = last_side = coding.missing_left
@@ -84,7 +94,7 @@ def _list_feature(
     for side in range(first_side, last_side + 1):
         tag = position * TAG_POSITION + side * TAG_MISSING_LEFT
         n = list_stored(growth, work, node.rows, total, coding, tag, n)
-    return min(n, first + 1) if has_one_split else n  # A random split is the one after code 0.
+    return min(n, first + 1) if has_one_split else n  # A random split is the one after bin 0.
 
 
 @inlined
@@ -97,9 +107,11 @@ def _search_batch(
     start: int,
     n_drawn: int,
 ) -> tuple[Choice, bool, int]:
-    """Search all drawn features, or a window of further ones, for `search_features`.
+    """Search all of a node's drawn features, or if `start` is past the draw, a window of further
+    ones. Return the best split so far, whether there is any, and the position to go on from.
 
-    The features come in no order, so among further ones the lowest position that splits wins.
+    The features come in no order. Past the draw, the one at the lowest position that can split
+    wins, whatever its gain.
     """
     room, is_drawn, n = work.splitter, start < n_drawn, 0
     window = window_at(growth, node, start, n_drawn, room.focus[0].n_cells)
@@ -122,47 +134,55 @@ def _search_batch(
 
 @inlined
 def _exchange(one: Entry, other: Entry) -> None:
+    """Swap the contents of two entries of the buffer of rows."""
     one.row, other.row = other.row, one.row
     one.count, other.count = other.count, one.count
     one.y, other.y = other.y, one.y
 
 
 @inlined
-def _move_members(
+def _partition_in_place(
     table: SparseTable, room: SparseRoom, node: Node, coding: Coding, route: Route
 ) -> None:
-    """Those that leave the zeros gather at the far end of their side."""
+    """Partition a node's rows in place, by the local bins of the gathered stored entries.
+
+    Only the rows that go the other way than the zeros are visited. Each is swapped to the front of
+    the node if it goes left, or to the back if it goes right, and the index of every row is kept up
+    to date.
+    """
     entries, zeros_go_left = node.rows.entries, coding.zero <= route.bin
-    place, step = (node.rows.n - 1, -1) if zeros_go_left else (0, 1)
+    index, step = (node.rows.n - 1, -1) if zeros_go_left else (0, 1)
     for j in range(coding.n_members):
         if partition.goes_left(route, as_int(room.codes[j])) != zeros_go_left:
             row = table.rows[cell_of(room.members[j])]
             origin = as_int(room.places[row]) - node.start
-            room.places[entries[place].row] = node.start + origin
-            room.places[row] = node.start + place
-            _exchange(entries[place], entries[origin])
-            place += step
+            room.places[entries[index].row] = node.start + origin
+            room.places[row] = node.start + index
+            _exchange(entries[index], entries[origin])
+            index += step
 
 
 @inner
 def _apply(
     growth: Growth, room: SparseRoom, node: Node, route: Route, internal_node: InternalNode
 ) -> None:
+    """Write the chosen split into `internal_node`, and partition the node's rows in place. The
+    feature is gathered and binned again, since later features have overwritten the scratch."""
     table, feature = growth.table, route.feature
-    coding = _code(growth, room, node, feature, gather(table, room, node, feature))
-    if growth.is_random and route.bin == 0:  # After code 1 lie only missing values.
+    coding = _bin_stored(growth, room, node, feature, gather(table, room, node, feature))
+    if growth.is_random and route.bin == 0:  # After local bin 1 lie only missing values.
         boundary = Boundary(coding.threshold, coding.n_present < coding.n_members)
     else:
         boundary = boundary_after(table, room, coding, feature, route.bin, coding.are_bins)
     partition.write_internal_node(internal_node, route, boundary, node.rows.n)
-    _move_members(table, room, node, coding, route)
+    _partition_in_place(table, room, node, coding, route)
 
 
 @inlined
 def open_tree(
     growth: Growth, work: Workspace[SparseRoom], entries: Pointer[Entry], root: Pending
 ) -> None:
-    """Note where the rows of a root lie, and forget the sums of the last tree."""
+    """Record where each of a root's rows lies, and forget the cached sums of the last tree."""
     room = work.splitter
     place_rows(growth.table.n_rows, room, entries, root)
     for label in range(growth.n_classes):
@@ -199,6 +219,7 @@ def arrange_leaf(
 
 @inner
 def _sort_by_class(room: SparseRoom, rows: RowSet) -> None:
+    """Sort rows by class, in place and stably."""
     is_sorted = True
     for i in range(1, rows.n):
         is_sorted &= rows.entries[i - 1].y <= rows.entries[i].y

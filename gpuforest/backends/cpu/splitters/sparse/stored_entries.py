@@ -1,7 +1,23 @@
-"""Finding a node's cells in a sparse table, down the drawn columns or along the node's rows.
+"""Finding the stored entries that a node's rows have for a feature of a sparse table.
 
-A *member* is a cell in one of the node's rows, with that row's index in the node, in one word. A
-feature's members are gathered in the order of their values.
+The table numbers its stored entries column by column, and within a column by ascending value, with
+missing values last. The scratch array `places` tells where each row lies in the tree's buffer of
+rows, in which a node is a range. Take the node at 10 to 13, which holds rows 7, 2, 5 and 0, and a
+column with five stored entries:
+
+    number of the stored entry   20     21    22    23    24
+    value                        -1.5   0.5   0.5   2.0   4.0
+    row                          5      3     7     1     2
+    where that row lies          12     4     10    15    11
+    its index in the node        2      -     0     -     1
+
+The node has the stored entries (20, 2), (22, 0) and (24, 1), in the order of their values, and its
+row 0 is an implicit zero. Each such pair is *packed* into one word, as number << INDEX_BITS |
+index. candidates.py goes on with this example.
+
+A scan down the column reads the entries of other nodes too. Where it is cheaper, the node walks
+along its own rows instead, once for many features, and links each stored entry into its feature's
+*chain*. Sorting a chain's words then gives the same list.
 """
 
 from typing import NamedTuple
@@ -16,56 +32,65 @@ from gpuforest.core.intrinsics import Pointer, as_int, at, lowest_bit, other_bit
 from gpuforest.core.jit import inlined, inner
 
 INDEX_BITS = 31
-# Costs, in cells of a column that are passed over. They are estimates, and change no result.
-_COLUMN_COST, _ROW_CELL_COST, _CHAINED_COST, _SORTED_COST = 12, 2, 10, 32
-_SHORT_CHAIN = 8
+# Estimated costs, where passing over one stored entry of a column costs 1: of opening a column, of
+# passing over a stored entry of a row, of linking one into a chain, and of sorting one. They change
+# no result.
+_COLUMN_COST, _ROW_ENTRY_COST, _CHAINED_COST, _SORTED_COST = 12, 2, 10, 32
+_SHORT_CHAIN = 8  # A chain of at most this length is always sorted, however short its column.
 
 
 class Window(NamedTuple):
-    """Some positions of a node's draw."""
+    """A range of positions in a node's draw of features, which are listed and searched together."""
 
-    positions: Pointer[int]  # By feature: its place in the node's shuffle.
-    offset: int  # Of the draw in that shuffle.
+    positions: Pointer[int]  # By feature: its index in the shuffle that the node draws from.
+    offset: int  # The index in that shuffle at which the node's draw begins. The draw wraps round.
     n_features: int
-    start: int
-    stop: int
+    start: int  # The first position of the range.
+    stop: int  # One past its last position.
 
 
 @inlined
-def cell_of(member: int) -> int:
-    return member >> INDEX_BITS
+def cell_of(packed: int) -> int:
+    """Return the number that a packed stored entry has in the table's sorted columns."""
+    return packed >> INDEX_BITS
 
 
 @inlined
-def index_of(member: int) -> int:
-    return member & (1 << INDEX_BITS) - 1
+def index_of(packed: int) -> int:
+    """Return the index, within its node, of the row of a packed stored entry."""
+    return packed & (1 << INDEX_BITS) - 1
 
 
 @inlined
-def window_at(growth: Growth, node: Node, start: int, n_drawn: int, n_cells: int) -> Window:
-    """Return the positions to search together from `start` on: all the drawn ones, or further ones.
+def window_at(growth: Growth, node: Node, start: int, n_drawn: int, n_stored: int) -> Window:
+    """Return the window of positions to search together from `start` on: all the drawn ones, or if
+    `start` is past the draw, some further ones.
 
-    The fewer values the node stores, the more further features it takes to meet one that it has.
+    A window past the draw is wider the fewer stored entries the node has (`n_stored`), since it
+    then takes more features to meet one that the node stores.
     """
     n = growth.table.n_features
     shuffle, offset = divmod(node.draw, 2 * n)
-    stop = n_drawn if start < n_drawn else min(n, 4 * start + 4 * n // (n_cells + 1) + 4)
+    stop = n_drawn if start < n_drawn else min(n, 4 * start + 4 * n // (n_stored + 1) + 4)
     return Window(at(growth.positions, shuffle * n), offset, n, start, stop)
 
 
 @inlined
 def position_of(window: Window, feature: int) -> int:
+    """Return a feature's position in the node's draw, whether or not that lies in the window."""
     position = window.positions[feature] - window.offset
     return position + (position >> 63 & window.n_features)
 
 
 @inlined
 def is_within(window: Window, position: int) -> bool:
+    """Return whether a position lies in the window. One unsigned comparison tests both limits."""
     return bool(np.uint64(position - window.start) < np.uint64(window.stop - window.start))
 
 
 @inlined
 def count_cells(table: SparseTable, rows: RowSet) -> int:
+    """Return the number of stored entries that these rows have, over all features."""
     n = 0
     for i in range(rows.n):
         n += table.row_starts[rows.entries[i].row + 1] - table.row_starts[rows.entries[i].row]
@@ -76,17 +101,22 @@ def count_cells(table: SparseTable, rows: RowSet) -> int:
 def _chain_rows(
     table: SparseTable, room: SparseRoom, rows: RowSet, window: Window, only_varied: bool
 ) -> int:
+    """Walk along a node's rows, and link each stored entry of the window's features into its
+    feature's chain. List the features that are met, and return their number.
+
+    With `only_varied`, indicators are left out.
+    """
     listing, n, n_links = room.listing, 0, 0
     for i in range(rows.n):
         row = rows.entries[i].row
-        for place in range(table.row_starts[row], table.row_starts[row + 1]):
-            feature = table.features[place]
+        for stored in range(table.row_starts[row], table.row_starts[row + 1]):
+            feature = table.features[stored]
             if not is_within(window, position_of(window, feature)):
                 continue
             if not (only_varied and table.is_indicator[feature]):
                 if listing.counts[feature] == 0:
                     listing.features[n], n = feature, n + 1
-                listing.members[n_links] = as_int(table.cell_of[place]) << INDEX_BITS | i
+                listing.members[n_links] = as_int(table.cell_of[stored]) << INDEX_BITS | i
                 listing.following[n_links], listing.heads[feature] = listing.heads[feature], n_links
                 listing.counts[feature], n_links = listing.counts[feature] + 1, n_links + 1
     return n
@@ -96,15 +126,22 @@ def _chain_rows(
 def list_features(
     table: SparseTable, room: SparseRoom, node: Node, window: Window, only_varied: bool
 ) -> int:
-    """At least those of the window that the focus stores, in any order. Returns how many."""
+    """Fill the scratch's listing with the window's features that the node may store, in any order,
+    and return their number. With `only_varied`, indicators are left out.
+
+    If walking the node's rows is estimated to be cheaper than scanning columns, exactly the
+    features that the node stores are listed, each with a chain. Otherwise features are listed
+    unseen, and `gather` scans their columns. The node's count of stored entries must be in the
+    scratch already.
+    """
     listing, n, size = room.listing, 0, window.stop - window.start
     for k in range(listing.n[0]):
         listing.counts[listing.features[k]] = 0
     n_columns = table.n_varied if only_varied else table.n_features
-    n_cells = table.n_varied_cells if only_varied else table.starts[table.n_features]
-    share = size / table.n_features
-    by_rows = room.focus[0].n_cells * (_ROW_CELL_COST + share * _CHAINED_COST)
-    if by_rows < share * (n_cells + n_columns * _COLUMN_COST):
+    n_stored = table.n_varied_cells if only_varied else table.starts[table.n_features]
+    fraction = size / table.n_features
+    cost_by_rows = room.focus[0].n_cells * (_ROW_ENTRY_COST + fraction * _CHAINED_COST)
+    if cost_by_rows < fraction * (n_stored + n_columns * _COLUMN_COST):
         n = _chain_rows(table, room, node.rows, window, only_varied)
     elif only_varied:
         for k in range(table.n_varied):
@@ -120,22 +157,27 @@ def list_features(
 
 @inner
 def sort_words(words: Pointer[int], n: int) -> None:
-    """Shell's sort."""
+    """Sort the first n words in place, in ascending order, by Shell's sort."""
     gap = 1
     while 9 * gap < n:
         gap = 3 * gap + 1
     while gap:
         for i in range(gap, n):
-            word, place = words[i], i
-            while place >= gap and words[place - gap] > word:
-                words[place], place = words[place - gap], place - gap
-            words[place] = word
+            word, hole = words[i], i
+            while hole >= gap and words[hole - gap] > word:
+                words[hole], hole = words[hole - gap], hole - gap
+            words[hole] = word
         gap //= 3
 
 
 @inlined
 def _scan_column(table: SparseTable, room: SparseRoom, node: Node, start: int, stop: int) -> int:
-    """Members are marked in a word first, so that no load waits for the place of a store."""
+    """Collect those of the table's stored entries from `start` to `stop` whose rows are in the
+    node. Write them, packed, into the scratch, and return their number.
+
+    Each 64 are first marked in a bit mask and only then written, so that no load has to wait for
+    the address of a store.
+    """
     n = 0
     for first in range(start, stop, 64):
         rows, found = at(table.rows, first), 0
@@ -151,7 +193,12 @@ def _scan_column(table: SparseTable, room: SparseRoom, node: Node, start: int, s
 
 @inlined
 def gather(table: SparseTable, room: SparseRoom, node: Node, feature: int) -> int:
-    """Fill in the members of a feature of the last window, and count them."""
+    """Write a feature's stored entries in the node into the scratch, packed and in the order of
+    their values, and return their number.
+
+    They come from the feature's chain, if `list_features` has just made one and sorting it is
+    cheap. Otherwise the feature's column is scanned.
+    """
     listing, start, stop = room.listing, table.starts[feature], table.starts[feature + 1]
     n, link = as_int(listing.counts[feature]), listing.heads[feature]
     if n == 0 or (n > _SHORT_CHAIN and n * _SORTED_COST > stop - start):
