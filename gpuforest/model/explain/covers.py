@@ -1,27 +1,52 @@
-"""What SHAP values need of a tree: how the training weight parts at each branch.
+"""The tables from which both back ends compute SHAP values, and the method that they follow.
 
-Let each feature of a row be known with probability t, and let a branch on an unknown feature send
-the row both ways, as it did the weight. A feature's Shapley value is the integral, over t from 0
-to 1, of what knowing it adds to the expected leaf. That is a polynomial of a degree below the
-most features on a path, so a few Gauss-Legendre points integrate it exactly.
+The *expected leaf* is what a tree predicts when only some features of a row are known. A split on
+an unknown feature sends the row both ways, in the fractions in which it divided the training
+weight. A feature's SHAP value is what knowing it adds to the expected leaf, averaged over all
+orders in which the features could become known. Take a row that goes left at a and right at b:
 
-At a branch, let c be its *cover*: the product of the shares of the earlier edges on its path that
-test its feature. A row has *strayed* if it would have left the path at one of those. With
-u = t + c(1 - t), and c_s = c times the share of side s, the branch takes side s with the odds
+                 a                  Known    Expected leaf
+           3/4 /   \\ 1/4            none     3/4 * (0 + 8) / 2 + 1/4 * 16 =  7   (the bias)
+              b     16              a        (0 + 8) / 2                  =  4
+        1/2 /   \\ 1/2               b        3/4 * 8 + 1/4 * 16           = 10
+           0     8 <- the row       both                                     8   (the prediction)
+
+    Feature    If known first    If known second    SHAP value
+    a          4 - 7 = -3        8 - 10 = -2        -2.5
+    b          10 - 7 = 3        8 - 4 = 4           3.5          and 7 - 2.5 + 3.5 = 8
+
+There are too many orders to try, so the average is computed as an integral. Let each other feature
+be known with probability t. A feature's SHAP value is the integral, over t from 0 to 1, of what
+knowing it then adds. That is a polynomial whose degree is below the greatest number of features on
+a path, so a few Gauss-Legendre *points* (values of t) integrate it exactly. Points are processed in
+groups of four, called *quads*.
+
+At an internal node, let c be its *cover*: the product of the weight fractions of the edges above it
+that leave a split on the same feature, or 1 if there are none. A row is *off the path* (`STRAYED`
+in code) if it goes the other way at one of those splits. With u = t + c(1 - t), and c_s = c times
+the fraction of side s, the node takes side s with the probability
 
     (t + c_s(1 - t)) / u   if the row goes that way,
     c_s(1 - t) / u         if it goes the other way,
-    the share of s         if it has strayed.
+    the fraction of s      if it is off the path.
 
-A walk multiplies the odds on its way down, and forms each node's expected leaf on its way up.
-Unless the row has strayed, the branch adds to its feature, at each point,
+A walk multiplies these probabilities on its way down, and forms each node's expected leaf on its
+way up. Unless the row is off the path, the node adds to its feature, at each point,
 
-    the odds of reaching it * (its side's expected leaf - the other's) * c_other / u**2.
+    P(reaching the node) * (expected leaf on the row's side - on the other side) * c_other / u**2.
+
+In the example no feature is tested twice, so c = u = 1, and the same values come out:
+
+    Node    Reached with    Row's side    Other side    c_other    Adds     Integral
+    a       1               4 + 4t        16            1/4        t - 3    -2.5
+    b       (3 + t) / 4     8             0             1/2        t + 3     3.5
 
 Each expected leaf lies between the children's, so rounding errors do not grow with the depth.
 
-A *walk* serves one tree and one output, and enters only subtrees in which that output is listed.
-It passes twice: to most leaves with few points, and then to those whose paths need more.
+A *walk* serves one tree and one output, and enters only subtrees in which some leaf stores a value
+for that output. It makes two *passes*: the early one visits most leaves with few points, and the
+late one visits those whose paths need more. A *slot* is a feature's number among those that one
+tree tests.
 """
 
 import functools
@@ -48,22 +73,27 @@ SLOT_LINK = np.dtype(
 
 
 class TreeCovers(NamedTuple):
-    """Pass p of output k has the entries from first[2 * k + p] on, in ascending order of leaf."""
+    """What the SHAP walks need to know of one tree.
+
+    An *entry* is one leaf's value for one output. Pass p (0 for early, 1 for late) of output k
+    visits the entries from first[2 * k + p] up to first[2 * k + p + 1], in ascending order of leaf.
+    """
 
     depth: int
     n_slots: int
-    n_early_quads: int  # Of points, in the first pass.
-    n_quads: int  # In the second.
-    covers: Records  # A COVER for each branch.
-    features: NDArray[np.int32]  # By slot: those that the tree tests.
+    n_early_quads: int  # The number of quads of points in the early pass.
+    n_quads: int  # The number in the late pass, which is at least as great.
+    covers: Records  # A COVER for each internal node.
+    features: NDArray[np.int32]  # The feature of each slot.
     links: Records  # A SLOT_LINK for each slot.
     points: Floats  # For each pass, the values of t and then their weights.
     first: Integers
-    leaf: NDArray[np.int32]
-    value: Floats
+    leaf: NDArray[np.int32]  # The leaf of each entry.
+    value: Floats  # The value of each entry.
 
 
 def covers_of(forest: Forest, n_threads: int) -> Explainer[TreeCovers]:
+    """Return the `TreeCovers` of every tree in a forest, with the bias of its SHAP values."""
     tasks = [(tree, forest) for tree in forest.trees]
     explainer = Explainer(
         run_all(_of_tree, tasks, n_threads), is_first_implied=forest.n_classes > 0
@@ -73,7 +103,7 @@ def covers_of(forest: Forest, n_threads: int) -> Explainer[TreeCovers]:
 
 
 def _link_slots(trees: Sequence[TreeCovers]) -> None:
-    """Fill in the links of each tree's slots."""
+    """Fill in `links` of every tree, which join each slot to the same feature in other trees."""
     n_slots = np.array([tree.n_slots for tree in trees])
     starts, tree_of = n_slots.cumsum() - n_slots, np.arange(len(trees)).repeat(n_slots)
     features = np.concatenate([tree.features for tree in trees])
@@ -88,7 +118,11 @@ def _link_slots(trees: Sequence[TreeCovers]) -> None:
 
 
 def _of_tree(tree: Tree, forest: Forest) -> tuple[TreeCovers, Floats]:
-    """Also gives the expected leaf when nothing is known. Of medians, that is not the root's."""
+    """Return one tree's `TreeCovers`, with its `links` still to be filled in, and its bias.
+
+    The bias is the expected leaf, by output, when no feature is known. If the leaves hold medians,
+    that is not the root's value.
+    """
     nodes, n_outputs = NodeTable(tree.internal_nodes), forest.n_outputs
     covers, reach = np.empty(len(tree.internal_nodes), COVER), np.empty(tree.n_leaves)
     features, n_tested = _give_slots(tree.features, forest.n_features, covers), np.empty(len(reach))
@@ -99,9 +133,9 @@ def _of_tree(tree: Tree, forest: Forest) -> tuple[TreeCovers, Floats]:
 
     leaf, output, value = _entries(tree, n_outputs)
     bias = np.bincount(output, reach[leaf] * value, n_outputs).astype(np.float64)
-    if forest.n_classes:  # The first is implied.
+    if forest.n_classes:  # The first class is left out: see `Explainer`.
         leaf, value, output = leaf[output > 0], value[output > 0], output[output > 0]
-    else:  # Once more, for targets far from zero.
+    else:  # Add what the first sum lost to rounding, which matters for targets far from zero.
         bias += np.bincount(output, reach[leaf] * (value - bias[output]), n_outputs)
     is_late = (needed > quads[0])[leaf]
     counts = np.bincount(2 * output.astype(int) + is_late, minlength=2 * n_outputs)
@@ -112,7 +146,8 @@ def _of_tree(tree: Tree, forest: Forest) -> tuple[TreeCovers, Floats]:
 
 
 def _entries(tree: Tree, n_outputs: int) -> tuple[NDArray[np.int32], NDArray[np.uint16], Floats]:
-    """The leaf, the output and the value of each number that the leaves list."""
+    """Return three arrays: the leaf, the output and the value of each number that the
+    leaves store."""
     listed, leaf = tree.listed(n_outputs), np.arange(tree.n_leaves, dtype=np.int32)
     if len(listed.first):
         return leaf.repeat(np.diff(listed.first)), listed.label, listed.value
@@ -120,16 +155,22 @@ def _entries(tree: Tree, n_outputs: int) -> tuple[NDArray[np.int32], NDArray[np.
 
 
 def _count_quads(n_tested: Floats) -> Integers:
-    """Half as many points as features are exact. Beyond 100 features fewer do: on a Bernstein
-    ellipse the integrand is at most (|t| + |1 - t|)**n times the leaves' range, which bounds the
-    error of m points by about exp(-2 m**2 / n) of that range. Here that is exp(-50)."""
+    """Return how many quads of points each leaf needs, given the n distinct features on its path.
+
+    With n / 2 points the integral is exact. Beyond 100 features, 5 * sqrt(n) points are enough: on
+    a Bernstein ellipse the integrand is at most (|t| + |1 - t|)**n times the leaves' range, which
+    bounds the error of m points by about exp(-2 m**2 / n) of that range. Here that is exp(-50).
+    """
     n_points = np.clip(n_tested / 2, 1, np.maximum(5 * np.sqrt(n_tested), 1))
     return np.ceil(n_points / QUAD).astype(np.int64)
 
 
 def _early_quads(needed: Integers) -> int:
-    """Those that cost least. A branch costs about half a quad more than it has, and a late leaf
-    counts twice, for the branches above it that both passes take."""
+    """Return the number of quads for the early pass that makes both passes together cheapest.
+
+    `needed` is the number that each leaf needs. Visiting a node costs about half a quad more than
+    its pass has. A late leaf counts twice, for the internal nodes above it that both passes visit.
+    """
     n_early = np.bincount(needed).cumsum()
     cost = np.arange(len(n_early)) + 0.5
     return int(np.argmin(n_early * cost + 2 * (len(needed) - n_early) * cost[-1]))
@@ -137,6 +178,10 @@ def _early_quads(needed: Integers) -> int:
 
 @functools.cache
 def _points_of_passes(*quads: int) -> Floats:
+    """Return one aligned array that holds, for each pass, its points and then their weights.
+
+    `quads` has the number of quads in each pass.
+    """
     points = aligned_empty(2 * QUAD * sum(quads), np.float64)
     return np.concatenate([own for n in quads for own in _points(QUAD * n)], out=points)
 
@@ -179,7 +224,11 @@ def _legendre_series(coefficients: Floats, x: Floats) -> Floats:
 
 @compiled
 def _give_slots(tested: NDArray[np.uint32], n_features: int, covers: Records) -> NDArray[np.int32]:
-    """Number the tree's own features, so that a walk's memory does not grow with the others."""
+    """Number the features that a tree tests, in order of first use, and return each slot's feature.
+
+    `tested` is the feature of each internal node, whose slot is written to `covers`. With slots, a
+    walk's memory does not grow with the features that the tree never tests.
+    """
     slot_after = np.zeros(n_features, np.int32)
     features, n_slots = np.empty(len(tested), np.int32), 0
     for internal_node, feature in enumerate(tested):
@@ -200,30 +249,35 @@ def _trace(
     reach: Floats,
     n_tested: Floats,
 ) -> None:
-    """Fill in the covers, each leaf's share of the weight, and the features on its path."""
+    """Go through a tree in preorder, and fill in `covers` (but for the slots), `reach` and
+    `n_tested`.
+
+    `right`, `depth` and `weight` give each node's right child, depth and training weight. For each
+    leaf, `reach` gets its fraction of the tree's weight, and `n_tested` the number of distinct
+    features on its path.
+    """
     n_levels = depth.max() + 2
-    # By level, of the path to the node: its branch, and what holds below the edge that it takes.
+    # These four describe the path to the current node, by level, with the root on level 1. They
+    # hold the internal node there and, below the edge that the path takes from it: the distinct
+    # features so far, the cover of that node's feature, and the fraction of the tree's weight.
     path, n_above = np.zeros(n_levels, np.int64), np.zeros(n_levels, np.int64)
     cover, reached = np.ones(n_levels), np.ones(n_levels)
-    latest = np.zeros(n_slots, np.int64)  # By slot: its last edge, as in COVER.
-    internal_node = leaf = 0
+    # By slot: the path's last edge on that feature, encoded as `Cover.earlier` is.
+    latest = np.zeros(n_slots, np.int64)
+    index = leaf = 0  # The numbers of the next internal node and the next leaf.
     for node in range(len(right)):
         level = depth[node]
         if level:
             for left_behind in range(depth[node - 1], level - 1, -1):
                 latest[covers[path[left_behind]].slot] = covers[path[left_behind]].earlier
             above, side = covers[path[level]], GOES_LEFT if level > depth[node - 1] else GOES_RIGHT
-            share = above.share if side == GOES_LEFT else 1.0 - above.share
+            fraction = above.share if side == GOES_LEFT else 1.0 - above.share
             latest[above.slot] = 2 * level + side
-            cover[level], reached[level] = above.cover * share, reached[level - 1] * share
+            cover[level], reached[level] = above.cover * fraction, reached[level - 1] * fraction
             n_above[level] = n_above[level - 1] + (above.earlier == 0)
         if right[node] == NO_NODE:
             reach[leaf], n_tested[leaf], leaf = reached[level], n_above[level], leaf + 1
         else:
-            own, path[level + 1], internal_node = (
-                covers[internal_node],
-                internal_node,
-                internal_node + 1,
-            )
+            own, path[level + 1], index = covers[index], index, index + 1
             own.share, own.earlier = sides(weight, node, right[node])[0], latest[own.slot]
             own.cover = cover[own.earlier // 2]

@@ -1,4 +1,4 @@
-"""What a back end needs, beside the trees, to share a prediction out among the features."""
+"""What a back end needs, beside the trees, to divide a prediction among the features."""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
@@ -12,11 +12,15 @@ OfTree = TypeVar("OfTree", bound=NamedTuple)
 
 
 def record_dtype(kind: type[NamedTuple]) -> np.dtype[np.void]:
+    """Return a record dtype with an int64 for each field of a named tuple's class."""
     return np.dtype([(name, "i8") for name in kind._fields], align=True)
 
 
 def records_of(trees: Sequence[NamedTuple], address_of: Callable[[np.ndarray], int]) -> Records:
-    """A record for each tree: its integers as they are, and for each of its arrays an address."""
+    """Return a record for each tree's named tuple, in the form that loops and kernels read.
+
+    Integers are copied, and each array is replaced by the address that `address_of` gives for it.
+    """
     rows = [
         tuple(address_of(field) if isinstance(field, np.ndarray) else field for field in tree)
         for tree in trees
@@ -25,10 +29,13 @@ def records_of(trees: Sequence[NamedTuple], address_of: Callable[[np.ndarray], i
 
 
 class Explainer(Generic[OfTree]):
-    """The covers or the steps of each tree, and the mean of the trees' biases.
+    """The tables that explain a forest: a `TreeCovers` or a `TreeSteps` for each tree.
 
-    The changes in class shares add up to zero. With `is_first_implied`, the trees leave the first
-    class out, and it gets minus the sum of the others.
+    It is made from pairs of a tree's table and its bias. `bias` is their mean, by output: the
+    prediction before any feature is known.
+
+    A feature's effects on the class probabilities add up to zero. With `is_first_implied`, the
+    tables therefore leave out the first class, which gets minus the sum of the others.
     """
 
     def __init__(self, trees: Iterable[tuple[OfTree, Floats]], is_first_implied: bool) -> None:
@@ -39,4 +46,5 @@ class Explainer(Generic[OfTree]):
 
     @cached_property
     def records(self) -> Records:
+        """A record for each tree's table, with the host addresses of its arrays."""
         return records_of(self.trees, lambda array: array.ctypes.data)

@@ -1,12 +1,13 @@
-"""The branches that a tree's SHAP walks pass, listed so that a GPU can take a level at a time.
+"""The nodes that a tree's SHAP walks visit, listed so that a GPU can take a level at a time.
 
-A *junction* is a branch in one pass of one walk, as covers.py describes those. The odds of
-reaching it depend only on its parent, and its expected leaf only on its children, so the junctions
-of a level can all be worked out at once. Each leaves a *term* for each quad of its points: what it
-adds to its feature.
+A *junction* is an internal node in one pass of one walk; covers.py explains walks, passes, quads
+and slots. The probability of reaching a junction depends only on its parent, and its expected leaf
+only on its children, so the junctions of a level can all be worked out at once. Each gives a *term*
+for each quad of its points: what it adds to its feature's SHAP value.
 
 Only the sums of those terms depend on an order. So the terms of one feature and output form a
 *run*, in which they lie as the walk would add them: children before parents, left before right.
+Here a and a' test one feature, and b and b' another:
 
         a               Junctions, by level:  a | b a' | b'
        / \\              The run of a:         a' a
@@ -25,12 +26,13 @@ from gpuforest.core.jit import compiled, inlined
 from gpuforest.model.explain.covers import TreeCovers
 from gpuforest.model.tree import Tree
 
-NOT_LISTED = -(2**31)  # A child none of whose leaves the pass lists. Its expected leaf is zero.
+# Marks a child under which the pass visits no leaf. Its expected leaf is zero.
+NOT_LISTED = -(2**31)
 JUNCTION = np.dtype(
     [
         ("internal_node", "i4"),
-        ("is_late", "i4"),  # Its pass.
-        ("first_term", "i4"),
+        ("is_late", "i4"),  # 0 in the early pass, and 1 in the late one.
+        ("first_term", "i4"),  # The index of its first term among the tree's terms.
         ("earlier", "i4"),  # The last junction above it on its feature, if there is one.
         # A child is a junction's first term, or ~entry for a listed leaf, or NOT_LISTED.
         ("left", "i4"),
@@ -38,28 +40,33 @@ JUNCTION = np.dtype(
     ],
     align=True,
 )
-# What a pass knows of a junction while it is below it. `stop` is the leaf after its last.
+# What a pass remembers of a junction while it is in that subtree: the leaf after the subtree's last
+# (`stop`), the junction's index (`number`), and its left child, encoded as in JUNCTION.
 _ON_PATH = np.dtype([(name, "i8") for name in ("internal_node", "stop", "number", "left")])
 
 
 class TreeJunctions(NamedTuple):
+    """The junctions of all of one tree's walks, and the layout of their terms."""
+
     depth: int
     n_runs: int
     junctions: Records  # A JUNCTION each, level by level.
     level_starts: Integers  # Each level's first junction, and then the count of all.
-    run_starts: Integers  # Likewise for terms. Runs are numbered by slot and then by output.
+    # Each run's first term, and then the count of all. Runs are ordered by slot, then by output.
+    run_starts: Integers
 
 
 class _Lists(NamedTuple):
-    """Where passes put their junctions. If there is no room for any, they are only counted."""
+    """Where the passes write their junctions. If `junctions` is empty, they are only counted."""
 
     junctions: Records
-    next_on_level: Integers
-    next_in_run: Integers
+    next_on_level: Integers  # By level: the index of the next junction, or the count so far.
+    next_in_run: Integers  # By run: the index of the next term, or the count so far.
 
 
 def junctions_of(tree: Tree, covers: TreeCovers) -> TreeJunctions:
-    """List the junctions of all the tree's walks. One sweep counts them, and a second fills in."""
+    """Return the junctions of all the tree's walks. One sweep counts them, and a second
+    lists them."""
     n_runs = covers.n_slots * (len(covers.first) // 2)
     level_starts, run_starts = np.zeros(covers.depth + 1, np.int64), np.zeros(n_runs + 1, np.int64)
     lists = _Lists(np.empty(0, JUNCTION), level_starts[1:], run_starts[1:])
@@ -74,6 +81,7 @@ def junctions_of(tree: Tree, covers: TreeCovers) -> TreeJunctions:
 
 @compiled
 def _list_passes(left_leaves: NDArray[np.int32], covers: TreeCovers, lists: _Lists) -> None:
+    """Add to `lists` the junctions of each pass, of each output, that visits any leaf."""
     path = np.zeros(covers.depth + 1, _ON_PATH)  # Level 0 stands for the root's parent.
     for number in range(len(covers.first) - 1):
         if covers.first[number] < covers.first[number + 1]:
@@ -84,7 +92,12 @@ def _list_passes(left_leaves: NDArray[np.int32], covers: TreeCovers, lists: _Lis
 def _list_pass(
     left_leaves: NDArray[np.int32], covers: TreeCovers, number: int, path: Records, lists: _Lists
 ) -> None:
-    """Go through the tree as that pass does, from one leaf or unlisted subtree to the next."""
+    """Add to `lists` the junctions of one pass, whose `number` is 2 * output + is_late.
+
+    The tree is traversed in preorder, without the subtrees in which the pass has no entry. The
+    current subtree has the leaves from `start` to `stop`, and `listed` is the next leaf that has an
+    entry.
+    """
     n_leaves, entry = len(left_leaves) + 1, covers.first[number]
     level, internal_node, start, stop = 0, 0, 0, n_leaves
     while True:
@@ -122,7 +135,11 @@ def _list_pass(
 def _close(
     covers: TreeCovers, number: int, path: Records, level: int, right: int, lists: _Lists
 ) -> int:
-    """List the path's junction on that level, now that its children are. Returns its first term."""
+    """Write the junction path[level], whose children are both done, and return its first term.
+
+    Its terms are the next ones in its run. `number` is that of the pass, and `right` is the right
+    child, encoded as in JUNCTION.
+    """
     own, output, is_late = path[level], number // 2, number % 2
     cover = covers.covers[own.internal_node]
     run = cover.slot * (len(covers.first) // 2) + output

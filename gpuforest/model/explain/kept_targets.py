@@ -13,10 +13,14 @@ from gpuforest.model.explain.explainer import records_of
 
 
 class TreeTargets(NamedTuple):
-    """A leaf holds entries first[leaf] to first[leaf + 1], in ascending order of rank.
+    """The training targets in the leaves of one tree, with their weights.
+
+    An *entry* is a distinct target in a leaf, stored as its *rank*: its index in
+    `KeptTargets.values`. A leaf holds entries first[leaf] to first[leaf + 1], in ascending order of
+    rank.
 
     Entries a to b of one leaf weigh running[b] - running[a], modulo 2**32. These integer weights
-    are draw counts, whole sample weights, or shares of the leaf in steps of 2**-31.
+    are draw counts, whole sample weights, or fractions of the leaf's weight in units of 2**-31.
     """
 
     first: NDArray[np.uint32]
@@ -24,14 +28,14 @@ class TreeTargets(NamedTuple):
     running: NDArray[np.uint32]
 
 
-_STEPS = 2**31  # Of a leaf whose weights are not whole numbers.
+_LEAF_WEIGHT = 2**31  # The total integer weight of a leaf whose weights are stored as fractions.
 
 
 class KeptTargets:
-    """The distinct targets in ascending order, and each tree's ranks into them.
+    """A forest's distinct training targets in ascending order, and each tree's `TreeTargets`.
 
-    For quantiles, a leaf's first entries weigh int(2**SUM_BITS / n_trees / b * a), where a is their
-    integer weight and b the leaf's. The sum over the trees is then the same in any order.
+    For quantiles, any prefix of a leaf's entries weighs int(2**SUM_BITS / n_trees / b * a), where a
+    is its integer weight and b the leaf's. The sum over the trees is then the same in any order.
     """
 
     def __init__(self, values: Floats, trees: Iterable[TreeTargets]) -> None:
@@ -39,6 +43,7 @@ class KeptTargets:
 
     @cached_property
     def addresses(self) -> Records:
+        """A record for each tree, with the host addresses of its arrays."""
         return records_of(self.trees, lambda array: array.ctypes.data)
 
     @property
@@ -46,10 +51,11 @@ class KeptTargets:
         return [len(tree.first) - 1 for tree in self.trees]
 
     def part(self, start: int, stop: int) -> "KeptTargets":
+        """Return the targets of the trees from `start` to `stop`."""
         return KeptTargets(self.values, self.trees[start:stop])
 
     def including(self, y: Floats) -> "KeptTargets":
-        """The same leaves, ranked among these targets too."""
+        """Return the same leaves, with `values` extended by those of y and the ranks renumbered."""
         values = np.unique(np.concatenate([self.values, y + 0.0]))  # Adding zero unsigns -0.0.
         if len(values) == len(self.values):
             return self
@@ -63,11 +69,14 @@ class KeptTargets:
 def list_targets(
     leaves: NDArray[np.int32], n_leaves: int, rank: NDArray[np.uint32], weight: Floats
 ) -> TreeTargets:
-    """Group rows by leaf. They come in ascending order of rank, and all have some weight."""
+    """Return a tree's `TreeTargets`, given the leaf, the target's rank and the weight of each row.
+
+    The rows must come in ascending order of rank, and all weights must be positive.
+    """
     first, ranks, weights = _group(leaves, n_leaves, rank, weight)
     require_rows_in_every_leaf(first)
-    if not (weight.sum() < _STEPS and (weight == np.rint(weight)).all()):
-        _share_out(first, weights)
+    if not (weight.sum() < _LEAF_WEIGHT and (weight == np.rint(weight)).all()):
+        _round_weights(first, weights)
     running = np.zeros(len(ranks) + 1, np.uint32)
     np.cumsum(weights.astype(np.uint32), out=running[1:])
     return TreeTargets(first, ranks, running)
@@ -86,7 +95,10 @@ def require_rows_in_every_leaf(first: np.ndarray) -> None:
 def _group(
     leaves: NDArray[np.int32], n_leaves: int, rank: NDArray[np.uint32], weight: Floats
 ) -> tuple[NDArray[np.uint32], NDArray[np.uint32], Floats]:
-    """A counting sort that merges equal targets within a leaf."""
+    """Sort rows by leaf, with a counting sort, and merge those of equal rank within a leaf.
+
+    Return each leaf's first entry followed by the count of all, and each entry's rank and weight.
+    """
     first, last = np.zeros(n_leaves + 1, np.uint32), np.full(n_leaves, -1, np.int64)
     for i in range(len(leaves)):
         leaf = leaves[i]
@@ -105,11 +117,12 @@ def _group(
 
 
 @compiled
-def _share_out(first: NDArray[np.uint32], weights: Floats) -> None:
-    """Replace each leaf's weights by whole numbers of at least 1 that add up to _STEPS.
+def _round_weights(first: NDArray[np.uint32], weights: Floats) -> None:
+    """Replace each leaf's weights by proportional whole numbers of at least 1.
 
-    It is the running share that is rounded, so errors do not add up. And it is rounded up, so a
-    share that just reaches a quantile still does, whatever the scale of the weights.
+    They add up to _LEAF_WEIGHT. It is the cumulative fraction that is rounded, so errors do not add
+    up. And it is rounded up, so a fraction that just reaches a quantile still does, whatever the
+    scale of the weights.
     """
     for leaf in range(len(first) - 1):
         start, stop = np.int64(first[leaf]), np.int64(first[leaf + 1])
@@ -120,6 +133,6 @@ def _share_out(first: NDArray[np.uint32], weights: Floats) -> None:
             weights[entry] = total = total + term
         reached = 0.0
         for entry in range(start, stop):
-            steps = max(reached + 1, np.ceil(weights[entry] / total * _STEPS))
-            steps = min(_STEPS - (stop - 1.0 - entry), steps)
-            weights[entry], reached = steps - reached, steps
+            through = max(reached + 1, np.ceil(weights[entry] / total * _LEAF_WEIGHT))
+            through = min(_LEAF_WEIGHT - (stop - 1.0 - entry), through)
+            weights[entry], reached = through - reached, through

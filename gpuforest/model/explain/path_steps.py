@@ -1,12 +1,16 @@
-"""What contributions need of a tree: the change in value at each step down.
+"""What contributions need of a tree: the change in value from each node's parent to the node.
 
-A row climbs from its leaf to the root through *steps*, one for each node but the root: leaves
-first, then branches. A step is a row of eight-byte words. The first is a link, which holds the
-parent's step (0 for the root, never a parent otherwise) above the parent's feature. Then come
+A row climbs from its leaf to the root, and credits each change to the feature that the parent
+tests. Each node but the root has a *step* that describes this move: leaves come first, then
+internal nodes. A step is a row of eight-byte words. The first is a link. Its high half is the index
+of the parent's step, or 0 if the parent is the root (step 0 is a leaf's, and so never a parent's).
+Its low half is the parent's feature. Then come
 
-- for regression and up to DENSE_CLASSES classes, the changes in value, but for an implied class's;
-- for more classes, a factor and the ends of a list of gaps: the right child's shares less the
-  left child's, for only the classes that the parent holds.
+- for regression and up to DENSE_CLASSES classes, the change in each output, leaving out a first
+  class that is implied (see `Explainer`);
+- for more classes, a factor and the start and stop of a list of *gaps*: the class probabilities of
+  the parent's right child minus those of its left. The changes are the factor times the gaps, and
+  classes that do not occur in the parent need not be listed.
 """
 
 from typing import NamedTuple
@@ -25,21 +29,27 @@ DENSE_CLASSES = 10
 
 
 class TreeSteps(NamedTuple):
+    """The steps of one tree: for each node but the root, how its value differs from its
+    parent's."""
+
     n_steps: int
-    width: int  # Of a step, in words. Less than the outputs only if it has gaps.
-    words: Integers
+    # The words in a step. It is less than the number of outputs only if the steps use gaps.
+    width: int
+    words: Integers  # Indexed by step and word.
+    # The class of each gap. This and `gap` are empty if no gaps are used.
     label: NDArray[np.uint16]
     gap: Floats
 
 
 def integer_weight_of(forest: Forest, n_threads: int) -> Explainer[TreeSteps]:
+    """Return the `TreeSteps` of every tree in a forest, with the bias of its contributions."""
     is_first_implied = 1 < forest.n_classes <= DENSE_CLASSES
     tasks = [(tree, forest.n_outputs, is_first_implied) for tree in forest.trees]
     return Explainer(run_all(_of_tree, tasks, n_threads), is_first_implied)
 
 
 def _of_tree(tree: Tree, n_outputs: int, is_first_implied: bool) -> tuple[TreeSteps, Floats]:
-    """Also gives the root's values."""
+    """Return one tree's steps and its bias, which is the root's value for each output."""
     nodes = NodeTable(tree.internal_nodes)
     internal_nodes = np.flatnonzero(~nodes.is_leaf)
     below = np.concatenate([nodes.leaves, internal_nodes[1:]])
@@ -47,8 +57,8 @@ def _of_tree(tree: Tree, n_outputs: int, is_first_implied: bool) -> tuple[TreeSt
     link[internal_nodes[1:]] = np.arange(tree.n_leaves, len(below)) << 32
     link[internal_nodes] |= tree.features
     if isinstance(tree.leaves, Probabilities) and n_outputs > DENSE_CLASSES:
-        root, factor, ends, label, gap = tree.leaves.gaps(nodes, n_outputs)
-        rest = np.column_stack([factor[below].view(np.int64), ends[above]])
+        root, factor, ranges, label, gap = tree.leaves.gaps(nodes, n_outputs)
+        rest = np.column_stack([factor[below].view(np.int64), ranges[above]])
     else:
         values = tree.leaves.node_values(nodes, n_outputs)
         root, label, gap = values[0].copy(), np.empty(0, np.uint16), np.empty(0)

@@ -1,5 +1,8 @@
-"""Contributions along decision paths, by model/explain/path_steps.py. CUDA twin:
-kernels/explain/paths_and_quantiles.cu."""
+"""Each feature's contribution along a row's decision paths, from the tables of
+model/explain/path_steps.py.
+
+CUDA twin: kernels/explain/paths_and_quantiles.cu.
+"""
 
 import numpy as np
 
@@ -23,6 +26,7 @@ _LOW = 0xFFFFFFFF
 
 
 def contributions(visits: Visits, explainer: Explainer[TreeSteps]) -> Floats:
+    """Return the contributions, averaged over the trees, as (n_rows, n_features, n_outputs)."""
     forest = visits.forest
     out = np.zeros((visits.matrix.shape[0], forest.n_features, forest.n_outputs))
     # The output stays in the cache while small trees pass, and large trees while it passes.
@@ -36,7 +40,12 @@ def contributions(visits: Visits, explainer: Explainer[TreeSteps]) -> Floats:
 def _climb(
     tree: np.void, climbers: Pointer, n: int, n_outputs: int, width: int, sums: Pointer
 ) -> None:
-    """Take n climbers to the root. Each is a step, and where its row starts in `sums`."""
+    """Move n rows from their leaves up to the root, and add each step's change in value to `sums`.
+
+    `climbers` holds two words for each row, and is overwritten: its current step, and the offset in
+    `sums` of its (n_features, n_outputs) results. `tree` is the record of a `TreeSteps`, and
+    `width` its words per step.
+    """
     words = pointer_to(tree["words"], np.int64)
     label, gap = pointer_to(tree["label"], np.uint16), pointer_to(tree["gap"], np.float64)
     while n:
@@ -44,26 +53,26 @@ def _climb(
         for i in range(n):
             step, row = at(words, width * climbers[2 * i]), climbers[2 * i + 1]
             link = step[0]
-            cell = at(sums, row + (link & _LOW) * n_outputs)
+            by_output = at(sums, row + (link & _LOW) * n_outputs)
             prefetch(words, width * (link >> 32))
             if n_outputs == 1:
-                cell[0] += bits_float(step[1])
-            elif width > n_outputs:
+                by_output[0] += bits_float(step[1])
+            elif width > n_outputs:  # The step holds a change for every output.
                 for k in range(n_outputs):
-                    cell[k] += bits_float(step[1 + k])
-            elif width == n_outputs:
+                    by_output[k] += bits_float(step[1 + k])
+            elif width == n_outputs:  # The first class is implied.
                 for k in range(1, DENSE_CLASSES):  # A constant bound, so that it is unrolled.
                     if k >= n_outputs:
                         break
-                    cell[k] += bits_float(step[k])
-            elif step[3] - step[2] == n_outputs:
+                    by_output[k] += bits_float(step[k])
+            elif step[3] - step[2] == n_outputs:  # The gaps are of all classes, in order.
                 factor, gaps = bits_float(step[1]), at(gap, step[2])
                 for k in range(n_outputs):
-                    cell[k] += factor * gaps[k]
+                    by_output[k] += factor * gaps[k]
             else:
                 factor = bits_float(step[1])
                 for entry in range(step[2], step[3]):
-                    cell[label[entry]] += factor * gap[entry]
+                    by_output[label[entry]] += factor * gap[entry]
             climbers[2 * n_climbing], climbers[2 * n_climbing + 1] = link >> 32, row
             n_climbing += link > _LOW
         n = n_climbing
@@ -79,6 +88,10 @@ def _add_paths(
     is_first_implied: bool,
     out: Floats,
 ) -> None:
+    """Write to `out`, which is zero, the contributions of rows offset + start to offset + stop.
+
+    leaves[tree, i] is the leaf of row offset + i, and `trees` has the record of each `TreeSteps`.
+    """
     _, n_features, n_outputs = out.shape
     scratch = np.empty(2 * _BATCH, np.int64)
     climbers, sums = pointers(scratch), pointers(out)
@@ -102,13 +115,16 @@ def _add_paths(
 
 
 @compiled
-def finish_parts(parts: Floats, n_trees: int, is_first_implied: bool) -> None:
-    """From sums over the trees to means, for parts[row, feature, output]."""
-    n_rows, n_features, n_outputs = parts.shape
+def finish_parts(sums: Floats, n_trees: int, is_first_implied: bool) -> None:
+    """Turn sums over the trees, indexed by row, feature and output, into means, in place.
+
+    With `is_first_implied`, the first class then gets minus the sum of the others.
+    """
+    n_rows, n_features, n_outputs = sums.shape
     for i in range(n_rows * n_features):
-        cell = at(pointers(parts), i * n_outputs)
+        by_output = at(pointers(sums), i * n_outputs)
         for k in range(n_outputs):
-            cell[k] /= n_trees
+            by_output[k] /= n_trees
         if is_first_implied:
             for k in range(1, n_outputs):
-                cell[0] -= cell[k]
+                by_output[0] -= by_output[k]

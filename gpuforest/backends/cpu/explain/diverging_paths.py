@@ -1,9 +1,12 @@
-"""The leaves that rows reach when a group of their features is permuted. CUDA twin:
-explain/permute.cu.
+"""The leaves that rows reach when a group of their features is permuted.
 
-Each row has another for its *donor*, the same for all groups. The row walks down the tree once. At
-the first test of each group that sends the donor the other way, a *stray* sets off, which goes on
-with the donor's values in that group. Other groups change nothing. Both kinds of walk take turns.
+Each row is paired with a *permuted row*, whose values replace its own in the permuted group. The
+pairs are the same for all groups. The row walks down the tree once, with its own values. At the
+first split of each group that sends the permuted row the other way, a *diverging path* starts. It
+goes on to a leaf with the permuted row's values in that group, and the row's own elsewhere. A group
+that starts no such path leaves the row in its own leaf, and so costs nothing.
+
+Both kinds of walker take turns, as model/walks.py describes. CUDA twin: kernels/explain/permute.cu.
 """
 
 from typing import NamedTuple, Protocol
@@ -18,38 +21,43 @@ from gpuforest.core.jit import inlined, inner
 from gpuforest.core.records import INTERNAL_NODE, InternalNode, TreeAddresses, dtype_of
 from gpuforest.model.walks import in_turns
 
-N_ROWS = 64  # That walk together: the bits of a word.
+N_ROWS = 64  # The rows that walk together: one for each bit of a word.
 
 
 class Link(Protocol):
-    """A branch that names its children, which makes a step half as long."""
+    """A copy of an internal node that names its children, which makes a step half as long."""
 
     threshold: float
-    offset: int  # Of its feature's value in a row.
-    test: np.uint32
-    group: np.int32
-    left: np.int32  # A link's number, or a leaf's inverted.
+    offset: int  # The offset of its feature's value in a row, in bytes.
+    test: np.uint32  # As in `InternalNode`.
+    group: np.int32  # The group of its feature, or -1.
+    left: np.int32  # A child is the index of a link, or ~leaf for a leaf.
     right: np.int32
 
 
 class Walker(Protocol):
-    row: int  # An address, as is the donor.
-    donor: int
-    node: np.int32
-    group: np.int32  # Of a stray.
-    origin: int  # The number of the row's own walker.
+    """A row on its way down a tree, along its own path or a diverging one."""
+
+    row: int  # The address of the row's values.
+    donor: int  # The address of the permuted row's values.
+    node: np.int32  # The index of the link that it stands at, or ~leaf once it has arrived.
+    group: np.int32  # On a diverging path, the group that is permuted.
+    origin: int  # The index of the walker of the row's own path.
 
 
 LINK, WALKER = dtype_of(Link), dtype_of(Walker)
 
 
 class Walks(NamedTuple):
+    """The scratch in which `N_ROWS` rows and their diverging paths walk one tree."""
+
     links: Pointer[Link]
-    members: int  # The tree's address of them.
-    walkers: Pointer[Walker]
+    members: int  # The address of the tree's categories.
+    walkers: Pointer[Walker]  # One for each row, and then as many for the notes of `_step_row`.
     strays: Pointer[Walker]
-    walking: Pointer[int]  # A bit for each row, or each stray, that is under way.
-    # By group + 1, a bit for each row. Features of no group count as if they had sent a stray.
+    walking: Pointer[int]  # A bit for each row, or each diverging path, that is under way.
+    # By group + 1: a bit for each row that has a diverging path for that group. The first word, for
+    # features in no group, has all bits set, so that those never start one.
     has_stray: Pointer[int]
 
 
@@ -59,16 +67,21 @@ def link(
     stride: int,
     group_of: Pointer[int],
     links: Pointer[Link],
-    sets: CategoricalSplits,
+    has_categorical: CategoricalSplits,
 ) -> None:
-    """Until its turn, a link's children are its first leaf and their count. The last is spare."""
+    """Write to `links` a `Link` for each internal node of a tree.
+
+    `stride` is the number of bytes between two features of a row. Until a link is written, its
+    `left` and `right` hold the first leaf under it and the number of those leaves. `links` needs
+    one spare item at its end, which takes what would be written for a leaf.
+    """
     internal_nodes: Pointer[InternalNode] = pointer_to(tree.internal_nodes, INTERNAL_NODE)
     spare = tree.n_leaves - 1
     links[0].left, links[0].right = np.int32(0), np.int32(tree.n_leaves)
     for i in range(spare):
         own, on_left = links[i], as_int(internal_nodes[i].left_leaves)
         first, on_right = as_int(own.left), as_int(own.right) - on_left
-        feature = feature_of(internal_nodes[i], sets)
+        feature = feature_of(internal_nodes[i], has_categorical)
         own.threshold, own.test = internal_nodes[i].threshold, np.uint32(internal_nodes[i].test)
         own.offset, own.group = feature * stride, np.int32(group_of[feature])
         own.left = np.int32(pick(on_left > 1, i + 1, ~first))
@@ -81,15 +94,16 @@ def link(
 
 @inlined
 def _child(
-    dtype: type[np.floating], own: Link, row: int, members: int, sets: CategoricalSplits
+    dtype: type[np.floating], own: Link, row: int, members: int, has_categorical: CategoricalSplits
 ) -> np.int32:
-    is_left = goes_left(own, members, pointer_to(row + own.offset, dtype)[0], sets)
+    """Return the child of a link to which the row at the address `row` goes."""
+    is_left = goes_left(own, members, pointer_to(row + own.offset, dtype)[0], has_categorical)
     return np.int32(pick(is_left, as_int(own.left), as_int(own.right)))
 
 
 @inlined
 def _take_shortcuts(chains: Shortcuts, walkers: Pointer[Walker], n: int) -> None:
-    """If it is time to, move those of n walkers that are under way down their chains."""
+    """In rounds in which shortcuts are due, move each unfinished walker ahead along its chain."""
     if not is_due(chains):
         return
     for i in range(n):
@@ -99,24 +113,32 @@ def _take_shortcuts(chains: Shortcuts, walkers: Pointer[Walker], n: int) -> None
 
 @inlined
 def _is_row_under_way(
-    i: int, walks: Walks, dtype: type[np.floating], sets: CategoricalSplits, parting: Pointer[int]
+    i: int,
+    walks: Walks,
+    dtype: type[np.floating],
+    has_categorical: CategoricalSplits,
+    parting: Pointer[int],
 ) -> bool:
     return bool(walks.walkers[i].node >= 0)
 
 
 @inlined
 def _step_row(
-    i: int, walks: Walks, dtype: type[np.floating], sets: CategoricalSplits, parting: Pointer[int]
+    i: int,
+    walks: Walks,
+    dtype: type[np.floating],
+    has_categorical: CategoricalSplits,
+    parting: Pointer[int],
 ) -> bool:
     """Move row i to a child, and return whether it has further to go.
 
-    Where its donor would go is noted in walker N_ROWS + i. If a stray must set off there, bit i
-    of `parting[0]` is set.
+    Where its permuted row would go is noted in walker `N_ROWS` + i. If a diverging path must start
+    there, bit i of `parting[0]` is set.
     """
     walker, note = walks.walkers[i], walks.walkers[N_ROWS + i]
     own = walks.links[walker.node]
-    child = walker.node = _child(dtype, own, walker.row, walks.members, sets)
-    other = note.node = _child(dtype, own, walker.donor, walks.members, sets)
+    child = walker.node = _child(dtype, own, walker.row, walks.members, has_categorical)
+    other = note.node = _child(dtype, own, walker.donor, walks.members, has_categorical)
     note.group = own.group
     parting[0] |= int(child != other) << i & ~walks.has_stray[own.group + 1]
     return bool(child >= 0)
@@ -130,13 +152,16 @@ def _walk_rows(
     dtype: type[np.floating],
     walks: Walks,
     n_rows: int,
-    sets: CategoricalSplits,
+    has_categorical: CategoricalSplits,
     chains: Shortcuts | None,
 ) -> int:
-    """Take the rows to their leaves. Return the number of strays that set off on the way."""
-    walkers, notes, n_strays = walks.walkers, at(walks.walkers, N_ROWS), 0
+    """Take the rows to their leaves, and return how many diverging paths start on the way.
+
+    Those are listed in `walks.strays`, each at its first node.
+    """
+    walkers, notes, n_diverging = walks.walkers, at(walks.walkers, N_ROWS), 0
     parting = accumulator((0,))
-    arguments = walks, dtype, sets, parting
+    arguments = walks, dtype, has_categorical, parting
     n_under_way = _start_rows(walks.walking, n_rows, arguments)
     while n_under_way:
         if chains is not None:
@@ -144,62 +169,74 @@ def _walk_rows(
         n_under_way = _rows_take_turns(walks.walking, min(n_rows, N_ROWS), arguments)
         while parting[0]:
             i, parting[0] = lowest_bit(parting[0]), other_bits(parting[0])
-            stray, n_strays = walks.strays[n_strays], n_strays + 1
-            stray.row, stray.donor, stray.origin = walkers[i].row, walkers[i].donor, i
-            stray.node, stray.group = notes[i].node, notes[i].group
+            path, n_diverging = walks.strays[n_diverging], n_diverging + 1
+            path.row, path.donor, path.origin = walkers[i].row, walkers[i].donor, i
+            path.node, path.group = notes[i].node, notes[i].group
             walks.has_stray[notes[i].group + 1] |= 1 << i
-    return n_strays
+    return n_diverging
 
 
 @inlined
-def _start_stray(i: int, walks: Walks, dtype: type[np.floating], sets: CategoricalSplits) -> bool:
-    """Clear the marks of stray i's group for the next rows. Return whether it has a way to go."""
+def _start_diverging(
+    i: int, walks: Walks, dtype: type[np.floating], has_categorical: CategoricalSplits
+) -> bool:
+    """Return whether diverging path i has yet to reach a leaf.
+
+    The bits that mark its group as diverged are cleared here, ready for the next rows.
+    """
     walks.has_stray[walks.strays[i].group + 1] = 0
     return bool(walks.strays[i].node >= 0)
 
 
 @inlined
-def _step_stray(i: int, walks: Walks, dtype: type[np.floating], sets: CategoricalSplits) -> bool:
-    """Move stray i to a child, and return whether it has further to go."""
-    stray = walks.strays[i]
-    own = walks.links[stray.node]
-    row = pick(own.group == stray.group, stray.donor, stray.row)
-    child = stray.node = _child(dtype, own, row, walks.members, sets)
+def _step_diverging(
+    i: int, walks: Walks, dtype: type[np.floating], has_categorical: CategoricalSplits
+) -> bool:
+    """Move diverging path i to a child, and return whether it has further to go."""
+    path = walks.strays[i]
+    own = walks.links[path.node]
+    row = pick(own.group == path.group, path.donor, path.row)
+    child = path.node = _child(dtype, own, row, walks.members, has_categorical)
     return bool(child >= 0)
 
 
-_start_strays, _strays_take_turns = in_turns(_start_stray, _step_stray)
+_start_paths, _paths_take_turns = in_turns(_start_diverging, _step_diverging)
 
 
 @inlined
-def _walk_strays(
+def _walk_diverging(
     dtype: type[np.floating],
     walks: Walks,
-    n_strays: int,
-    sets: CategoricalSplits,
+    n_diverging: int,
+    has_categorical: CategoricalSplits,
     chains: Shortcuts | None,
 ) -> None:
-    """Take the strays to their leaves."""
-    arguments = walks, dtype, sets
-    n_under_way = _start_strays(walks.walking, n_strays, arguments)
+    """Take the listed diverging paths to their leaves."""
+    arguments = walks, dtype, has_categorical
+    n_under_way = _start_paths(walks.walking, n_diverging, arguments)
     while n_under_way:
         if chains is not None:
-            _take_shortcuts(chains, walks.strays, n_strays)
-        n_under_way = _strays_take_turns(walks.walking, n_strays, arguments)
+            _take_shortcuts(chains, walks.strays, n_diverging)
+        n_under_way = _paths_take_turns(walks.walking, n_diverging, arguments)
 
 
 @inner
 def walk_all(
-    walks: Walks, n_rows: int, is_double: bool, sets: CategoricalSplits, chains: Shortcuts | None
+    walks: Walks,
+    n_rows: int,
+    is_double: bool,
+    has_categorical: CategoricalSplits,
+    chains: Shortcuts | None,
 ) -> int:
-    """Take the first walkers and all their strays to leaves. Returns the number of strays.
+    """Take the first n_rows walkers, and all paths that diverge from theirs, to their leaves.
 
-    `chains` is None unless the rows are sparse.
+    Return the number of diverging paths. `is_double` tells whether the rows are float64 or float32,
+    and `chains` is None unless they are sparse.
     """
     if is_double:
-        n_strays = _walk_rows(np.float64, walks, n_rows, sets, chains)
-        _walk_strays(np.float64, walks, n_strays, sets, chains)
+        n_diverging = _walk_rows(np.float64, walks, n_rows, has_categorical, chains)
+        _walk_diverging(np.float64, walks, n_diverging, has_categorical, chains)
     else:
-        n_strays = _walk_rows(np.float32, walks, n_rows, sets, chains)
-        _walk_strays(np.float32, walks, n_strays, sets, chains)
-    return n_strays
+        n_diverging = _walk_rows(np.float32, walks, n_rows, has_categorical, chains)
+        _walk_diverging(np.float32, walks, n_diverging, has_categorical, chains)
+    return n_diverging

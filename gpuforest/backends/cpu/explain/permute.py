@@ -1,5 +1,8 @@
-"""What permuting features does to a tree's error on the rows that it did not draw. CUDA twin:
-kernels/explain/permute.cu."""
+"""How much permuting features increases a tree's loss on the rows that it did not draw.
+
+diverging_paths.py finds the leaves, and explains permuted rows and diverging paths. This module
+pairs the rows and adds up the losses. CUDA twin: kernels/explain/permute.cu.
+"""
 
 from typing import NamedTuple
 
@@ -41,52 +44,73 @@ HostScoring = Scoring[Floats]
 
 
 class _Unpacked(NamedTuple):
-    """The sparse rows that walk together, and their donors, in the features that a tree tests."""
+    """Dense copies of the sparse rows that walk together, and of their permuted rows.
+
+    They have a column for each feature that the tree tests, and column 0 for all the others.
+    """
 
     chains: Shortcuts  # Its `slots` give each feature's column in `rows`.
-    rows: Floats  # Zero between uses.
+    rows: Floats  # Two for each walker. They are zero between uses.
 
 
 @inlined
 def _unpack(to: _Unpacked, walker: int, whose: int, is_erased: bool) -> int:
-    """Write a walker's row, or if `whose` is 1 its donor's. Returns the dense row's address."""
-    matrix, row, place = to.chains.matrix, to.chains.pairs[walker, whose], 2 * walker + whose
-    for cell in range(matrix.starts[row], matrix.starts[row + 1]):
-        value = 0.0 if is_erased else stored_at(matrix.values, cell)
-        to.rows[place, to.chains.slots[matrix.features[cell]]] = value
-    return as_int(to.rows.ctypes.data) + place * to.rows.strides[0]
+    """Copy a walker's sparse row into `to.rows`, and return the address of the dense copy.
+
+    If `whose` is 1, its permuted row is copied instead. With `is_erased`, zeros are written, which
+    clears the copy.
+    """
+    matrix, row, index = to.chains.matrix, to.chains.pairs[walker, whose], 2 * walker + whose
+    for entry in range(matrix.starts[row], matrix.starts[row + 1]):
+        value = 0.0 if is_erased else stored_at(matrix.values, entry)
+        to.rows[index, to.chains.slots[matrix.features[entry]]] = value
+    return as_int(to.rows.ctypes.data) + index * to.rows.strides[0]
 
 
 @inner
 def _link_unpacked(
-    walks: Walks, chains: Shortcuts, scratch: Integers, sets: CategoricalSplits
+    walks: Walks, chains: Shortcuts, scratch: Integers, has_categorical: CategoricalSplits
 ) -> None:
-    """Make the links read unpacked rows, and find their chains. `scratch` has two words a link."""
+    """Make the links read the dense copies of sparse rows, and fill in `chains` for shortcuts.
+
+    `scratch` has the shape (2, n_links).
+    """
     zero_child, slot_of = scratch[0], scratch[1]
     for i in range(len(slot_of)):
         own = walks.links[i]
         slot_of[i] = chains.slots[own.offset // 8]
         own.offset = 8 * slot_of[i]
-        zero_child[i] = own.left if goes_left(own, walks.members, 0.0, sets) else own.right
+        zero_child[i] = (
+            own.left if goes_left(own, walks.members, 0.0, has_categorical) else own.right
+        )
     find_chains(chains, zero_child, slot_of)
 
 
 @inlined
-def _shuffled(place: int, n: int, key: np.uint64) -> int:
-    """The place, among n, of the row that gives its values to the one at `place`."""
+def _shuffled(index: int, n: int, key: np.uint64) -> int:
+    """Return where the random permutation of range(n) that `key` picks takes `index`.
+
+    Each round is a bijection on numbers of as many bits as n - 1 has. The rounds are repeated until
+    the result is below n, so no table of the permutation is needed.
+    """
     n_bits = bit_length(n - 1)
     while True:
         for turn in range(SHUFFLE_ROUNDS):
             bits = hashed(key, turn)
-            place = (place * (as_int(bits) | 1) + as_int(bits >> np.uint64(32))) & (1 << n_bits) - 1
-            place ^= place >> n_bits // 2 + 1
-        if place < n:
-            return place
+            index = (index * (as_int(bits) | 1) + as_int(bits >> np.uint64(32))) & (1 << n_bits) - 1
+            index ^= index >> n_bits // 2 + 1
+        if index < n:
+            return index
 
 
 @inlined
 def _loss_in(tree: TreeAddresses, leaf: int, y: Pointer[float], width: int, unit: float) -> float:
-    """A row's squared error in a leaf. A `unit` of 0 is for classes: that less the outputs."""
+    """Return the squared error of a leaf's prediction for a row, whose `width` targets are at `y`.
+
+    For regression, each difference is multiplied by `unit`. A `unit` of 0 means classes. The result
+    is then the squared error of the class probabilities (the Brier score) minus `width`, a constant
+    that cancels in a loss increase.
+    """
     value, loss = pointer_to(tree.value, np.float64), 0.0
     if unit:
         for k in range(width):
@@ -103,6 +127,11 @@ def _loss_in(tree: TreeAddresses, leaf: int, y: Pointer[float], width: int, unit
 
 @inlined
 def _add_amount(words: Pointer[int], amount: float, scale: float) -> None:
+    """Add a float to a fixed-point sum of two words, which comes out the same in any order.
+
+    The first word gets the integer nearest to amount * scale, and the second gets the remainder,
+    scaled once more.
+    """
     whole = nearest(amount * scale)
     words[0] += whole
     words[1] += nearest((amount * scale - whole) * scale)
@@ -118,23 +147,28 @@ def _add_losses(
     own: Floats,
     sums: Pointer[int],
 ) -> None:
-    """Of so many rows and strays. `own` has room for each row's loss and weight."""
-    y, width, (n_rows, n_strays) = pointers(scoring.y), scoring.y.shape[1], counts
+    """Add to `sums` the weighted loss increase of each diverging path that has reached its leaf.
+
+    `sums` has two words for each group, and then two for the rows' total weight, which is added
+    too. `rows` has the index of each walker's row, and `counts` the numbers of rows and of
+    diverging paths. `own` is scratch for each row's own loss and weight.
+    """
+    y, width, (n_rows, n_diverging) = pointers(scoring.y), scoring.y.shape[1], counts
     unit = 0.0 if scoring.is_for_classes else scoring.y_unit
     if not scoring.is_for_classes:
-        for k in range(n_strays):
+        for k in range(n_diverging):
             prefetch(pointer_to(tree.value, np.float64), ~as_int(walks.strays[k].node) * width)
     for i in range(n_rows):
         leaf = ~as_int(walks.walkers[i].node)
         own[i, 0] = _loss_in(tree, leaf, at(y, rows[i] * width), width, unit)
         own[i, 1] = scoring.weights[rows[i]] * scoring.weight_unit if len(scoring.weights) else 1.0
         _add_amount(at(sums, 2 * scoring.n_groups), own[i, 1], scoring.scale)
-    for k in range(n_strays):
-        stray = walks.strays[k]
-        i, leaf = stray.origin, ~as_int(stray.node)
-        rise = _loss_in(tree, leaf, at(y, rows[i] * width), width, unit) - pointers(own)[2 * i]
-        amount = rise * pointers(own)[2 * i + 1]
-        _add_amount(at(sums, 2 * as_int(stray.group)), amount, scoring.scale)
+    for k in range(n_diverging):
+        path = walks.strays[k]
+        i, leaf = path.origin, ~as_int(path.node)
+        increase = _loss_in(tree, leaf, at(y, rows[i] * width), width, unit) - pointers(own)[2 * i]
+        amount = increase * pointers(own)[2 * i + 1]
+        _add_amount(at(sums, 2 * as_int(path.group)), amount, scoring.scale)
 
 
 @compiled
@@ -145,22 +179,30 @@ def _add_loss_increases(
     scoring: HostScoring,
     rows: Integers,
     key: np.uint64,
-    room: Walks,
+    scratch: Walks,
     sums: Integers,
-    sets: CategoricalSplits,
+    has_categorical: CategoricalSplits,
 ) -> None:
-    """Of the only tree, and the rows that it did not draw. `matrix` views `sparse.rows`, if any."""
-    tree, walks, own = trees[0], pointers(room), np.empty((N_ROWS, 2))
-    diverging_paths.link(tree, matrix.feature_stride, pointers(scoring.group_of), walks.links, sets)
+    """Add to `sums` what permuting each group among `rows` adds to the loss of the tree trees[0].
+
+    The last item of `sums` gets the weight of those rows. `key` picks the permutation. For sparse
+    input, `matrix` is a view of `sparse.rows`.
+    """
+    tree, walks, own = trees[0], pointers(scratch), np.empty((N_ROWS, 2))
+    diverging_paths.link(
+        tree, matrix.feature_stride, pointers(scoring.group_of), walks.links, has_categorical
+    )
     if sparse is not None:
-        _link_unpacked(walks, sparse.chains, np.empty((2, tree.n_leaves - 1), np.int64), sets)
-    donors = np.empty(len(rows), np.int64)
+        _link_unpacked(
+            walks, sparse.chains, np.empty((2, tree.n_leaves - 1), np.int64), has_categorical
+        )
+    permutation = np.empty(len(rows), np.int64)
     for i in range(len(rows)):
-        donors[i] = _shuffled(i, len(rows), key)
+        permutation[i] = _shuffled(i, len(rows), key)
     for first in range(0, len(rows), N_ROWS):
         some, n_rows = at(pointers(rows), first), min(N_ROWS, len(rows) - first)
         for i in range(n_rows):
-            walker, donor = walks.walkers[i], pointers(rows)[donors[first + i]]
+            walker, donor = walks.walkers[i], pointers(rows)[permutation[first + i]]
             walker.row = matrix.address + some[i] * matrix.row_stride
             walker.donor = matrix.address + donor * matrix.row_stride
             if sparse is not None:
@@ -169,18 +211,21 @@ def _add_loss_increases(
                 walker.donor = _unpack(sparse, i, 1, False)
             walker.node, walker.origin = np.int32(0 if tree.n_leaves > 1 else ~0), i
         if sparse is None:
-            n_strays = diverging_paths.walk_all(walks, n_rows, matrix.is_double, sets, None)
+            n_diverging = diverging_paths.walk_all(
+                walks, n_rows, matrix.is_double, has_categorical, None
+            )
         else:
-            n_strays = diverging_paths.walk_all(
-                walks, n_rows, matrix.is_double, sets, sparse.chains
+            n_diverging = diverging_paths.walk_all(
+                walks, n_rows, matrix.is_double, has_categorical, sparse.chains
             )
             for i in range(n_rows):
                 _unpack(sparse, i, 0, True)
                 _unpack(sparse, i, 1, True)
-        _add_losses(tree, scoring, some, walks, (n_rows, n_strays), own, pointers(sums))
+        _add_losses(tree, scoring, some, walks, (n_rows, n_diverging), own, pointers(sums))
 
 
 def _views_for(tree: Tree, matrix: HostMatrix) -> tuple[MatrixView, _Unpacked | None]:
+    """Return the dense view that a tree's walkers read, and the scratch for sparse rows or None."""
     if not isinstance(matrix, SparseMatrix):
         return view_matrix(matrix), None
     tested, slots = np.unique(tree.features), np.zeros(matrix.n_features, np.int32)
@@ -191,15 +236,16 @@ def _views_for(tree: Tree, matrix: HostMatrix) -> tuple[MatrixView, _Unpacked | 
     return view_matrix(rows), _Unpacked(chains, rows)
 
 
-def _room_for(tree: np.void, n_groups: int) -> Walks:
-    most_strays, has_stray = min(n_groups, tree["n_leaves"]), np.zeros(n_groups + 1, np.int64)
+def _new_scratch(tree: np.void, n_groups: int) -> Walks:
+    """Return the scratch for walking one tree, given its record in `Forest.addresses`."""
+    most_diverging, has_stray = min(n_groups, tree["n_leaves"]), np.zeros(n_groups + 1, np.int64)
     has_stray[0] = -1
     return Walks(
         links=np.empty(tree["n_leaves"], LINK),
         members=int(tree["members"]),
         walkers=np.empty(2 * N_ROWS, WALKER),
-        strays=np.empty(most_strays * N_ROWS, WALKER),
-        walking=np.empty(max(most_strays, 1), np.int64),
+        strays=np.empty(most_diverging * N_ROWS, WALKER),
+        walking=np.empty(max(most_diverging, 1), np.int64),
         has_stray=has_stray,
     )
 
@@ -213,7 +259,13 @@ def loss_increases(
     scoring: HostScoring,
     n_threads: int,
 ) -> Integers:
-    sampler, sets = Sampler(bootstrap), forest.has_categorical or None
+    """Return fixed-point sums of the shape (n_trees, n_groups + 1, 2), as `Scoring` defines them.
+
+    For each tree they hold what permuting each group adds to the weighted loss of the rows that it
+    did not draw, and then the weight of those rows. A tree's seed repeats its draws, and its key
+    picks its permutation.
+    """
+    sampler, has_categorical = Sampler(bootstrap), forest.has_categorical or None
     sums = np.zeros((len(seeds), scoring.n_groups + 1, 2), np.int64)
 
     def add_tree(t: int) -> None:
@@ -223,9 +275,11 @@ def loss_increases(
             bits = hashes(int(keys[t]), SHUFFLE_ROUNDS, SHUFFLE_ROUNDS + len(matrix))
             is_out &= bits >> np.uint64(32) <= scoring.acceptance
         tree, rows = forest.addresses[t : t + 1], np.flatnonzero(is_out)
-        room = _room_for(tree[0], scoring.n_groups)
+        scratch = _new_scratch(tree[0], scoring.n_groups)
         view, sparse = _views_for(forest.trees[t], matrix)
-        _add_loss_increases(tree, view, sparse, scoring, rows, keys[t], room, sums[t], sets)
+        _add_loss_increases(
+            tree, view, sparse, scoring, rows, keys[t], scratch, sums[t], has_categorical
+        )
 
     run_all(add_tree, zip(range(len(seeds))), n_threads if len(matrix) > 2**10 else 1)
     return sums

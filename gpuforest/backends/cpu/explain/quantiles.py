@@ -1,6 +1,9 @@
 """Quantiles of the targets in a row's leaves. CUDA twin: kernels/explain/paths_and_quantiles.cu.
 
-Weights are integers, as `KeptTargets` defines them, so every method of search gives one result.
+A quantile is the least target at which the cumulative weight of the row's leaves reaches a *goal*.
+If the leaves have few entries, those are put into buckets once, for all goals. Otherwise each goal
+is found by bisection within the leaves. Weights are integers, as `KeptTargets` defines them, so
+both methods give the same result. `TreeTargets` explains entries and ranks.
 """
 
 from typing import NamedTuple, Protocol
@@ -24,8 +27,9 @@ from gpuforest.core.jit import compiled, inlined, inner
 from gpuforest.core.records import dtype_of
 from gpuforest.model.explain.kept_targets import KeptTargets
 
-_SEARCH_COST = 64  # Tallying this many entries takes as long as one tree's part in a search.
-_MAX_TALLY = 2**20
+# Putting so many entries into buckets takes as long as bisecting one tree's leaf for one goal.
+_SEARCH_COST = 64
+_MAX_BUCKETED = 2**20  # The most entries that are put into buckets for one row.
 _N_BUCKETS = 256
 _LOW = 0xFFFFFFFF
 _ALL = 2.0**SUM_BITS  # The weight of a row's leaves together.
@@ -34,14 +38,14 @@ _ALL = 2.0**SUM_BITS  # The weight of a row's leaves together.
 class _Leaf(Protocol):
     """A row's leaf in one tree, during a search."""
 
-    rank: int  # This and the next are addresses.
-    running: int
-    origin: int
-    unit: float
-    start: int  # Of the entries that are still in question.
+    rank: int  # The address of the tree's `rank`.
+    running: int  # The address of the tree's `running`.
+    origin: int  # The value of `running` at the leaf's first entry.
+    unit: float  # What its integer weights are multiplied by: see `_unit`.
+    start: int  # The entries from `start` to `stop` are still in question.
     stop: int
-    split: int
-    weight: int  # Up to the cut.
+    split: int  # The first entry above the rank that is being tried.
+    weight: int  # The weight of the leaf's entries before `split`.
 
 
 _LEAF = dtype_of(_Leaf)
@@ -51,12 +55,14 @@ class _Buckets(NamedTuple):
     """A row's entries by the high bits of their ranks: a linked list for each bucket."""
 
     sums: Pointer  # The weight up to the end of each bucket.
-    heads: Pointer  # The place of a bucket's latest entry. Places start at 1.
-    links: Pointer  # The place of the entry before, above the entry's rank.
-    weights: Pointer
+    heads: Pointer  # The index of each bucket's latest entry. Indices start at 1, and 0 is none.
+    links: Pointer  # By entry: the index of the bucket's previous entry << 32 | its own rank.
+    weights: Pointer  # By entry.
 
 
 def quantiles(visits: Visits, targets: KeptTargets, goals: Integers) -> Floats:
+    """Return, as (n_rows, n_goals), the least target at which each row's weight reaches
+    each goal."""
     out = np.empty((visits.matrix.shape[0], len(goals)))
     visits.run(_find_quantiles, targets.addresses, targets.values, goals, out)
     return out
@@ -64,24 +70,32 @@ def quantiles(visits: Visits, targets: KeptTargets, goals: Integers) -> Floats:
 
 @inlined
 def _unit(running: Pointer, start: int, stop: int, n_trees: int) -> float:
+    """Return the factor that makes the leaf with entries start to stop weigh _ALL / n_trees."""
     return _ALL / n_trees / ((as_int(running[stop]) - as_int(running[start])) & _LOW)
 
 
 @inlined
 def _weight(running: Pointer, stop: int, origin: int, unit: float) -> int:
-    """Of a leaf's entries up to `stop`. `origin` is what `running` has at its start."""
+    """Return the scaled weight of a leaf's entries before `stop`.
+
+    `origin` is the value of `running` at the leaf's first entry, and `unit` comes from `_unit`.
+    """
     return as_int(unit * ((as_int(running[stop]) - origin) & _LOW))
 
 
 @inlined
-def _tally(
-    trees: Records, ends: Integers, shift: int, buckets: _Buckets, ahead: np.ndarray
+def _fill_buckets(
+    trees: Records, ranges: Integers, shift: int, buckets: _Buckets, ahead: np.ndarray
 ) -> None:
-    """Put the leaves' entries in buckets by rank >> shift, and fetch those of the next row."""
+    """Put the entries of one row's leaves into `buckets`, by rank >> shift.
+
+    ranges[tree] holds the start and stop of the leaf's entries. `ahead` has the next row's leaf in
+    each tree, whose entries are prefetched.
+    """
     sums, heads, links, weights = buckets
     for i in range(_N_BUCKETS):
         sums[i], heads[i] = 0, 0
-    place = 0
+    index = 0
     for t in range(len(trees)):
         ranks = pointer_to(trees[t].rank, np.uint32)
         running = pointer_to(trees[t].running, np.uint32)
@@ -89,14 +103,14 @@ def _tally(
         for entry in (first[0], first[1]):
             prefetch(ranks, entry)
             prefetch(running, entry)
-        start, stop, before = ends[t, 0], ends[t, 1], 0
+        start, stop, before = ranges[t, 0], ranges[t, 1], 0
         origin, unit = as_int(running[start]), _unit(running, start, stop, len(trees))
         for entry in range(start, stop):
             through = _weight(running, entry + 1, origin, unit)
             rank, weight, before = np.int64(ranks[entry]), through - before, through
-            place, bucket = place + 1, rank >> shift
-            links[place], weights[place] = heads[bucket] << 32 | rank, weight
-            heads[bucket] = place
+            index, bucket = index + 1, rank >> shift
+            links[index], weights[index] = heads[bucket] << 32 | rank, weight
+            heads[bucket] = index
             sums[bucket] += weight
     total = 0
     for i in range(_N_BUCKETS):
@@ -105,17 +119,21 @@ def _tally(
 
 @inlined
 def _select(buckets: _Buckets, goal: int, ranks: Pointer, steps: Pointer) -> int:
-    """The rank at which the tallied weight reaches the goal, or else the last."""
+    """Return the least rank at which the cumulative weight in `buckets` reaches the goal.
+
+    If it never does, return the last rank that has weight. `ranks` and `steps` are scratch for the
+    ranks and weights of one bucket.
+    """
     sums, heads, links, weights = buckets
     bucket, least = 0, min(goal, sums[_N_BUCKETS - 1])
     for other in range(_N_BUCKETS):
         bucket += sums[other] < least
     needed = least - (sums[bucket - 1] if bucket else 0)  # From the bucket, which is bisected.
-    n, low, high, place = 0, _LOW, 0, heads[bucket]
-    while place:
-        rank = links[place] & _LOW
-        ranks[n], steps[n] = rank, weights[place]
-        n, low, high, place = n + 1, min(low, rank), max(high, rank), links[place] >> 32
+    n, low, high, index = 0, _LOW, 0, heads[bucket]
+    while index:
+        rank = links[index] & _LOW
+        ranks[n], steps[n] = rank, weights[index]
+        n, low, high, index = n + 1, min(low, rank), max(high, rank), links[index] >> 32
     while low < high:
         middle, reached = (low + high) >> 1, 0
         for i in range(n):
@@ -126,14 +144,20 @@ def _select(buckets: _Buckets, goal: int, ranks: Pointer, steps: Pointer) -> int
 
 @inner
 def _search(
-    trees: Records, ends: Integers, n_values: int, goal: int, leaves: Pointer[_Leaf]
+    trees: Records, ranges: Integers, n_values: int, goal: int, leaves: Pointer[_Leaf]
 ) -> int:
-    """As `_select`, by bisection within the leaves: its time hardly grows with their size."""
+    """Return the least rank at which the cumulative weight of a row's leaves reaches the goal.
+
+    If it never does, return their greatest rank. ranges[tree] holds the start and stop of the
+    leaf's entries, and `leaves` is scratch. Each rank that is tried is looked up in every leaf by
+    bisection, so the time hardly grows with the size of the leaves. A leaf that has no entries left
+    in question is dropped, and its weight goes into `settled`.
+    """
     n, low, high, settled = len(trees), 0, n_values - 1, 0
     for t in range(n):
         leaf, running = leaves[t], pointer_to(trees[t].running, np.uint32)
         leaf.rank, leaf.running = trees[t].rank, trees[t].running
-        leaf.start, leaf.stop = ends[t, 0], ends[t, 1]
+        leaf.start, leaf.stop = ranges[t, 0], ranges[t, 1]
         leaf.origin, leaf.unit = running[leaf.start], _unit(running, leaf.start, leaf.stop, n)
     while low < high:
         middle, reached, n_above = (low + high) >> 1, settled, 0
@@ -176,26 +200,31 @@ def _find_quantiles(
     goals: Integers,
     out: Floats,
 ) -> None:
+    """Write to out[row, goal] the quantiles of rows offset + start to offset + stop.
+
+    leaves[tree, i] is the leaf of row offset + i. `trees` and `values` are the `addresses` and
+    `values` of the `KeptTargets`.
+    """
     n_trees, shift = len(trees), bit_length((len(values) - 1) // _N_BUCKETS)
-    ends, searched = np.empty((n_trees, 2), np.int64), np.empty(n_trees, _LEAF)
-    room = min(_SEARCH_COST * n_trees * len(goals), _MAX_TALLY)
-    size = room + _N_BUCKETS + 1
+    ranges, searched = np.empty((n_trees, 2), np.int64), np.empty(n_trees, _LEAF)
+    capacity = min(_SEARCH_COST * n_trees * len(goals), _MAX_BUCKETED)
+    size = capacity + _N_BUCKETS + 1
     integers = np.empty((4, size), np.int64)
     for i in range(start, stop):
         n_entries = 0
         for t in range(n_trees):
             first, leaf = pointer_to(trees[t].first, np.uint32), leaves[t, i]
-            ends[t, 0], ends[t, 1] = first[leaf], first[leaf + 1]
-            n_entries += ends[t, 1] - ends[t, 0]
+            ranges[t, 0], ranges[t, 1] = first[leaf], first[leaf + 1]
+            n_entries += ranges[t, 1] - ranges[t, 0]
             prefetch(first, leaves[t, min(i + 1, stop - 1)])
-        if n_entries > room:
+        if n_entries > capacity:
             for q in range(len(goals)):
-                rank = _search(trees, ends, len(values), goals[q], pointers(searched))
+                rank = _search(trees, ranges, len(values), goals[q], pointers(searched))
                 out[offset + i, q] = values[rank]
             continue
         heads, sums = pointers(integers), at(pointers(integers), 3 * size)
         buckets = _Buckets(sums, heads, at(heads, _N_BUCKETS), at(sums, _N_BUCKETS))
         ranks, steps = at(heads, size), at(heads, 2 * size)
-        _tally(trees, ends, shift, buckets, leaves[:, min(i + 1, stop - 1)])
+        _fill_buckets(trees, ranges, shift, buckets, leaves[:, min(i + 1, stop - 1)])
         for q in range(len(goals)):
             out[offset + i, q] = values[_select(buckets, goals[q], ranks, steps)]

@@ -1,8 +1,12 @@
-"""SHAP values by the method of model/explain/covers.py. CUDA twin: kernels/explain/shap.cu.
+"""SHAP values on the CPU. CUDA twin: kernels/explain/shap.cu.
 
-A block of rows walks a tree together. A branch works out its odds once for each way that a row
-may take, and each row then looks its own up. The points go through the vector registers, so that
-a single row is fast too.
+Read model/explain/covers.py first: it derives the method, and explains walks, passes, points,
+quads, covers and slots.
+
+A block of rows walks a tree together. At an internal node, a row has one of three *ways*:
+`GOES_LEFT`, `GOES_RIGHT`, or `STRAYED` if it is off the path. The node works out its probabilities
+once for each way, and each row then looks up its own. A quad of points fills a vector register, so
+that a single row is fast too.
 """
 
 import itertools
@@ -51,17 +55,23 @@ from gpuforest.model.tree import Forest
 
 _BLOCK_ROWS = 80  # On a Zen 3, 48 and 128 take up to a tenth longer.
 _BLOCK_BYTES = 2**25  # The most scratch of a thread. Very deep or wide trees get fewer rows.
-_DENSE_CELLS = 2**22  # Of a sparse matrix at a time. The result is dense in any case.
-_PIECE = 2**18  # Entries times quads times blocks. That takes about 50 ms.
-_PIECES_AT_ONCE = 16  # For each thread.
+# A sparse matrix is made dense so many values at a time. The result is dense in any case.
+_DENSE_VALUES = 2**22
+_PIECE = 2**18  # The work in one chunk, as leaf entries * quads * blocks of rows: about 50 ms.
+_PIECES_AT_ONCE = 16  # The chunks of rows that are queued for each thread at a time.
 _N_WAYS = STRAYED + 1
+# A node has three factors for each way: the probability of its left side, that of its right side,
+# and from index _CREDITS on, the credit c_other / u**2, negated for rows that go right.
 _CREDITS, _N_FACTORS = 2 * _N_WAYS, 3 * _N_WAYS
 
 CoverAddresses = Addresses  # An item of Explainer.records, with the fields of TreeCovers.
 
 
-class Piece(NamedTuple):
-    """The work of one call: Ctrl-C is heard between two. Walks go by tree and then by output."""
+class _ShapChunk(NamedTuple):
+    """The walks and rows that one compiled call handles. Ctrl-C is noticed between two calls.
+
+    Walk number tree * n_outputs + output serves that tree and output.
+    """
 
     first_walk: int
     stop_walk: int
@@ -70,48 +80,60 @@ class Piece(NamedTuple):
     block_rows: int
 
 
-class Plan(NamedTuple):
-    """How a forest's work is cut into pieces."""
+class _ShapSchedule(NamedTuple):
+    """How the work of explaining a forest is divided into chunks."""
 
-    ends: list[int]  # Of spans of walks.
-    block_rows: int
-    piece_rows: int
-
-
-_plans: WeakKeyDictionary[Explainer, Plan] = WeakKeyDictionary()
+    walk_starts: list[int]  # Where each range of walks starts, and then the count of all walks.
+    block_rows: int  # The most rows that walk a tree together.
+    chunk_rows: int  # The most rows in one chunk.
 
 
-class Block(NamedTuple):
-    """The scratch of some rows in a tree. The root's level is 1, and 0 stands for its parent."""
+_plans: WeakKeyDictionary[Explainer, _ShapSchedule] = WeakKeyDictionary()
+
+
+class _ShapBlock(NamedTuple):
+    """The scratch memory of a block of rows that walk one tree together.
+
+    Levels index the path to the current node. The root's is 1, and 0 stands for its parent.
+    """
 
     n_rows: int
     n_quads: int
-    points: Pointer[Quad]
-    reach: Pointer[Quad]  # [level][quad][row]: the odds of reaching it, times the point's weight.
+    points: Pointer[Quad]  # The pass's values of t, followed by their weights.
+    # [level][quad][row]: the probability of reaching the node, times the point's weight.
+    reach: Pointer[Quad]
     expected: Pointer[Quad]  # [level][side][quad][row]: each child's expected leaf.
-    factors: Pointer[Quad]  # [level][quad]: by way, each side's odds, and then the credit.
-    sums: Pointer[Quad]  # [slot][row]
-    columns: Pointer[float]  # [slot][missing_left][row]. In the second, missing values are -inf.
+    factors: Pointer[Quad]  # [level][quad][factor]: see _CREDITS.
+    sums: Pointer[Quad]  # [slot][row]: the feature's SHAP value so far, as four partial sums.
+    # [slot][missing_left][row]: the rows' values. In the second copy, missing values are -inf.
+    columns: Pointer[float]
     ways: Pointer[int]  # [level][row]
-    strides: Pointer[int]  # [level][side]: in `expected`. 0 where all rows share the first item.
-    internal_nodes: Pointer[int]  # By level.
-    stops: Pointer[int]  # By level: the leaf after the branch's last.
-    has_sums: Pointer[int]  # By slot. Until it has, they are not even zero.
+    # [level][side]: 1 if `expected` has an item for each row and quad, or 0 if its first item
+    # serves them all, as for a leaf.
+    strides: Pointer[int]
+    internal_nodes: Pointer[int]  # By level: the index of the node.
+    stops: Pointer[int]  # By level: the leaf after the last one under the node.
+    has_sums: Pointer[int]  # By slot: whether its `sums` have been initialized.
 
 
 @inlined
-def _lay_out(tree: CoverAddresses, is_late: int, n_rows: int, address: int) -> tuple[Block, int]:
-    """For either pass. Also gives the address at which the block ends."""
-    n_levels, n_cells = tree.depth + 1, tree.n_slots * n_rows
+def _lay_out(
+    tree: CoverAddresses, is_late: int, n_rows: int, address: int
+) -> tuple[_ShapBlock, int]:
+    """Return the scratch for one pass of n_rows rows, laid out from `address`, and its end address.
+
+    The arrays lie at the same addresses for both passes: only the points differ.
+    """
+    n_levels, n_values = tree.depth + 1, tree.n_slots * n_rows
     size = n_levels * tree.n_quads * QUAD_BYTES
     expected = address + size * n_rows
     factors = expected + 2 * size * n_rows
     sums = factors + size * _N_FACTORS
-    columns = sums + n_cells * QUAD_BYTES
-    ways = columns + 16 * n_cells
+    columns = sums + n_values * QUAD_BYTES
+    ways = columns + 16 * n_values
     strides = ways + 8 * n_levels * n_rows
     integers = pointer_to(strides, np.int64)
-    block = Block(
+    block = _ShapBlock(
         n_rows,
         tree.n_quads if is_late else tree.n_early_quads,
         at(quads_at(tree.points), 2 * tree.n_early_quads * is_late),
@@ -131,8 +153,13 @@ def _lay_out(tree: CoverAddresses, is_late: int, n_rows: int, address: int) -> t
 
 @inlined
 def _find_ways(
-    block: Block, level: int, internal_node: InternalNode, cover: Cover, members: int
+    block: _ShapBlock, level: int, internal_node: InternalNode, cover: Cover, members: int
 ) -> None:
+    """Write to `block.ways` each row's way at the internal node on this level.
+
+    A row is off the path unless, at the last split above on the same feature, it went to the side
+    on which this node lies. `members` is the address of the tree's categories.
+    """
     n, threshold, missing_left = (
         block.n_rows,
         internal_node.threshold,
@@ -142,8 +169,8 @@ def _find_ways(
     earlier, side = at(block.ways, (cover.earlier >> 1) * n), cover.earlier & 1
     if internal_node.test >= IS_CATEGORICAL:
         for row in range(n):
-            is_member = is_listed(values[row], internal_node, members)
-            way = pick(is_member == (missing_left == 1), GOES_RIGHT, GOES_LEFT)
+            is_in_list = is_listed(values[row], internal_node, members)
+            way = pick(is_in_list == (missing_left == 1), GOES_RIGHT, GOES_LEFT)
             ways[row] = pick(earlier[row] == side, way, STRAYED)
         return
     for row in range(n):
@@ -152,7 +179,12 @@ def _find_ways(
 
 
 @inlined
-def _find_factors(block: Block, level: int, cover: Cover) -> None:
+def _find_factors(block: _ShapBlock, level: int, cover: Cover) -> None:
+    """Write to `block.factors` what the internal node on this level multiplies by.
+
+    For each quad of points and each way, that is the probability of either side, and the credit,
+    which turns the difference between the sides into a term of the SHAP value.
+    """
     on_left, on_right = cover.cover * cover.share, cover.cover * (1.0 - cover.share)
     for quad in range(block.n_quads):
         left = at(block.factors, (level * block.n_quads + quad) * _N_FACTORS)
@@ -173,22 +205,34 @@ def _find_factors(block: Block, level: int, cover: Cover) -> None:
 
 
 @inlined
-def _descend(block: Block, level: int, side: int) -> None:
+def _descend(block: _ShapBlock, level: int, side: int) -> None:
+    """Work out each row's probability of reaching one child of the node on this level.
+
+    It is written to the next level of `block.reach`.
+    """
     n, ways = block.n_rows, at(block.ways, level * block.n_rows)
     for quad in range(level * block.n_quads, (level + 1) * block.n_quads):
-        odds = at(block.factors, quad * _N_FACTORS + side * _N_WAYS)
+        probabilities = at(block.factors, quad * _N_FACTORS + side * _N_WAYS)
         above, below = at(block.reach, quad * n), at(block.reach, (quad + block.n_quads) * n)
         for row in range(n):
-            below[row] = fmul(above[row], odds[ways[row]])
+            below[row] = fmul(above[row], probabilities[ways[row]])
 
 
 @inlined
-def _expected(block: Block, level: int, side: int) -> Pointer[Quad]:
+def _expected(block: _ShapBlock, level: int, side: int) -> Pointer[Quad]:
+    """Return where the expected leaf of one child of this level's node is stored, by quad
+    and row."""
     return at(block.expected, (2 * level + side) * block.n_quads * block.n_rows)
 
 
 @inlined
-def _join(block: Block, level: int, slot: int, side: int, on_left: int, on_right: int) -> None:
+def _join(block: _ShapBlock, level: int, slot: int, side: int, on_left: int, on_right: int) -> None:
+    """Combine the expected leaves of the two children of the node on this level, for every row.
+
+    Their weighted mean is stored as the child on that `side` of the level above, and their
+    difference is credited to the sums of `slot`. `on_left` and `on_right` are the children's
+    `strides`. They are passed as constants, so that each case gets a loop of its own.
+    """
     n, ways = block.n_rows, at(block.ways, level * block.n_rows)
     sums = at(block.sums, slot * n)
     for quad in range(block.n_quads):
@@ -206,8 +250,12 @@ def _join(block: Block, level: int, slot: int, side: int, on_left: int, on_right
 
 
 @inlined
-def _ascend(block: Block, level: int, slot: int, side: int) -> None:
-    """Credit the branch's feature, and give its expected leaf to that side of its parent."""
+def _ascend(block: _ShapBlock, level: int, slot: int, side: int) -> None:
+    """Finish the internal node on this level, once both of its children are done.
+
+    Its term is added to the sums of its feature's `slot`, and its expected leaf is handed to its
+    parent, on whose `side` it lies.
+    """
     on_left, on_right = block.strides[2 * level], block.strides[2 * level + 1]
     block.strides[2 * (level - 1) + side] = 1
     if not block.has_sums[slot]:
@@ -225,7 +273,13 @@ def _ascend(block: Block, level: int, slot: int, side: int) -> None:
 
 
 @inlined
-def _pass(tree: TreeAddresses, covered: CoverAddresses, number: int, block: Block) -> None:
+def _pass(tree: TreeAddresses, covered: CoverAddresses, number: int, block: _ShapBlock) -> None:
+    """Take a block of rows through one pass of a walk, and add the nodes' terms to `block.sums`.
+
+    `number` is 2 * output + is_late, and the pass must have an entry. The tree is traversed in
+    preorder. The current subtree has the leaves from `start` to `stop`, and `listed` is the next
+    leaf that has an entry. A subtree with none is not entered, and its expected leaf is zero.
+    """
     internal_nodes: Pointer[InternalNode] = pointer_to(tree.internal_nodes, INTERNAL_NODE)
     covers: Pointer[Cover] = pointer_to(covered.covers, COVER)
     leaves, values = pointer_to(covered.leaf, np.int32), pointer_to(covered.value, np.float64)
@@ -277,6 +331,8 @@ def _pass(tree: TreeAddresses, covered: CoverAddresses, number: int, block: Bloc
 
 @inner
 def _walk(tree: TreeAddresses, covered: CoverAddresses, output: int, n: int, scratch: int) -> None:
+    """Make both passes of one output's walk for n rows, whose scratch is at the address
+    `scratch`."""
     first = pointer_to(covered.first, np.int64)
     for number in range(2 * output, 2 * output + 2):
         if first[number] == first[number + 1]:
@@ -288,11 +344,17 @@ def _walk(tree: TreeAddresses, covered: CoverAddresses, output: int, n: int, scr
 
 
 @inlined
-def _start(block: Block, covered: CoverAddresses, matrix: MatrixView, first_row: int) -> None:
+def _start(block: _ShapBlock, covered: CoverAddresses, matrix: MatrixView, first_row: int) -> None:
+    """Prepare a block for a new tree: clear its sums, and copy in the values that the tree tests.
+
+    The block's rows are those of `matrix` from `first_row` on.
+    """
     n, features = block.n_rows, pointer_to(covered.features, np.int32)
     block.stops[0] = -1
     for row in range(n):
-        block.ways[row] = GOES_LEFT  # As `earlier` has it for the first test of a feature.
+        # The first split on a feature has `earlier` = 0, which refers to the left side of level 0.
+        # So no row is off the path there.
+        block.ways[row] = GOES_LEFT
     for slot in range(covered.n_slots):
         block.has_sums[slot], feature, column = 0, features[slot], at(block.columns, 2 * slot * n)
         for row in range(n):
@@ -301,29 +363,36 @@ def _start(block: Block, covered: CoverAddresses, matrix: MatrixView, first_row:
 
 
 @inlined
-def _hand_over(block: Block, covered: CoverAddresses, out: Floats, row: int, output: int) -> None:
+def _hand_over(
+    block: _ShapBlock, covered: CoverAddresses, out: Floats, row: int, output: int
+) -> None:
+    """Add a finished walk's sums to that output of `out`, from `row` on, and clear them."""
     n, features = block.n_rows, pointer_to(covered.features, np.int32)
     _, n_features, n_outputs = out.shape
     for slot in range(covered.n_slots):
         if block.has_sums[slot]:
             block.has_sums[slot] = 0
-            cells = at(pointers(out), (row * n_features + features[slot]) * n_outputs + output)
+            results = at(pointers(out), (row * n_features + features[slot]) * n_outputs + output)
             for i in range(n):
-                cells[i * n_features * n_outputs] += total(block.sums[slot * n + i])
+                results[i * n_features * n_outputs] += total(block.sums[slot * n + i])
 
 
 @compiled
 def _add_walks(
-    trees: Records, covered: Records, matrix: MatrixView, piece: Piece, out: Floats
+    trees: Records, covered: Records, matrix: MatrixView, chunk: _ShapChunk, out: Floats
 ) -> None:
+    """Add to out[row, feature, output] the SHAP values from one chunk's walks, for its rows.
+
+    `trees` has the addresses of each tree, and `covered` those of its `TreeCovers`.
+    """
     n_outputs, n_bytes = out.shape[2], 0
-    own = range(piece.first_walk // n_outputs, (piece.stop_walk - 1) // n_outputs + 1)
+    own = range(chunk.first_walk // n_outputs, (chunk.stop_walk - 1) // n_outputs + 1)
     for t in own:
-        n_bytes = max(n_bytes, _lay_out(covered[t], 1, piece.block_rows, 0)[1])
+        n_bytes = max(n_bytes, _lay_out(covered[t], 1, chunk.block_rows, 0)[1])
     scratch = np.empty(n_bytes + 64, np.uint8)
     aligned = (as_int(scratch.ctypes.data) + 63) & -64
-    for row in range(piece.first_row, piece.stop_row, piece.block_rows):
-        n_rows = min(piece.block_rows, piece.stop_row - row)
+    for row in range(chunk.first_row, chunk.stop_row, chunk.block_rows):
+        n_rows = min(chunk.block_rows, chunk.stop_row - row)
         for t in own:
             if covered[t].depth == 0:
                 continue
@@ -331,7 +400,7 @@ def _add_walks(
             _start(block, covered[t], matrix, row)
             first, before = pointer_to(covered[t].first, np.int64), t * n_outputs
             for k in range(
-                max(piece.first_walk - before, 0), min(piece.stop_walk - before, n_outputs)
+                max(chunk.first_walk - before, 0), min(chunk.stop_walk - before, n_outputs)
             ):
                 if first[2 * k] < first[2 * k + 2]:
                     _walk(trees[t], covered[t], k, n_rows, aligned)
@@ -339,26 +408,32 @@ def _add_walks(
     keep_alive(scratch)
 
 
-def _plan(explainer: Explainer[TreeCovers]) -> Plan:
+def _plan(explainer: Explainer[TreeCovers]) -> _ShapSchedule:
+    """Return a division of the work into chunks of about `_PIECE`, and blocks that fit
+    the scratch."""
     covered = explainer.records
     quads_per_row = 3 * covered["depth"] * covered["n_quads"] + 2 * covered["n_slots"] + 1
     block_rows = min(_BLOCK_ROWS, 1 + _BLOCK_BYTES // (QUAD_BYTES * int(quads_per_row.max())))
     entries = np.diff([tree.first[::2] for tree in explainer.trees])
     cost = (entries * covered["n_quads"][:, None] + 1).cumsum()
-    splits = np.flatnonzero(np.diff(cost // _PIECE)) + 1
-    piece_rows = block_rows * max(1, _PIECE // int(cost[-1]))
-    return Plan([0, *splits.tolist(), len(cost)], block_rows, piece_rows)
+    boundaries = np.flatnonzero(np.diff(cost // _PIECE)) + 1
+    chunk_rows = block_rows * max(1, _PIECE // int(cost[-1]))
+    return _ShapSchedule([0, *boundaries.tolist(), len(cost)], block_rows, chunk_rows)
 
 
 def shap_values(
     forest: Forest, explainer: Explainer[TreeCovers], matrix: HostMatrix, n_threads: int
 ) -> Floats:
-    """Each tree's own values are added in the order of the trees, and divided once."""
+    """Return the SHAP values of the rows of a matrix, as (n_rows, n_features, n_outputs).
+
+    Each tree's own values are added in the order of the trees, and divided once, so the bits do not
+    depend on the threads.
+    """
     out = np.zeros((matrix.shape[0], forest.n_features, forest.n_outputs))
     if not isinstance(matrix, SparseMatrix):
         _fill(out, forest, explainer, matrix, n_threads)
         return out
-    step = max(1, min(_BLOCK_ROWS * n_threads, _DENSE_CELLS // forest.n_features))
+    step = max(1, min(_BLOCK_ROWS * n_threads, _DENSE_VALUES // forest.n_features))
     for start in range(0, len(out), step):
         rows = slice(start, start + step)
         _fill(out[rows], forest, explainer, matrix[rows].dense(), n_threads)
@@ -372,17 +447,19 @@ def _fill(
     matrix: DenseMatrix,
     n_threads: int,
 ) -> None:
+    """Write the SHAP values of a dense matrix to `out`, which is zero. Threads divide the rows."""
     given = forest.addresses, explainer.records, view_matrix(matrix)
     if explainer not in _plans:
         _plans[explainer] = _plan(explainer)
-    ends, block_rows, piece_rows = _plans[explainer]
-    step = piece_rows * n_threads * _PIECES_AT_ONCE
+    walk_starts, block_rows, chunk_rows = _plans[explainer]
+    step = chunk_rows * n_threads * _PIECES_AT_ONCE
     for start in range(0, len(out), step):
         own = out[start : start + step]
-        parts = spans(len(own), n_threads, 1, piece_rows)
-        for first, stop in itertools.pairwise(ends):
-            pieces = [
-                Piece(first, stop, start + a, start + b, min(b - a, block_rows)) for a, b in parts
+        row_ranges = spans(len(own), n_threads, 1, chunk_rows)
+        for first, stop in itertools.pairwise(walk_starts):
+            chunks = [
+                _ShapChunk(first, stop, start + a, start + b, min(b - a, block_rows))
+                for a, b in row_ranges
             ]
-            run_all(_add_walks, [(*given, piece, out) for piece in pieces], n_threads)
+            run_all(_add_walks, [(*given, chunk, out) for chunk in chunks], n_threads)
         finish_parts(own, len(forest.trees), explainer.is_first_implied)

@@ -1,13 +1,14 @@
-"""Shortcuts for sparse rows, through trees that are far deeper than a row has stored values.
+"""Shortcuts for sparse rows, through trees that are far deeper than a row has stored entries.
 
-A *chain* is a run of branches in which each is the child that a zero goes to. On one-hot columns a
-chain has a branch for nearly every category. A row follows it as far as the first branch that tests
-one of its stored values, so it can go straight there:
+A *chain* is a sequence of internal nodes in which each is the child that a zero goes to. On one-hot
+columns a chain has a node for nearly every category. A row follows it as far as the first node that
+tests one of its stored entries, so it can go straight there:
 
     chain    a - b - c - d - e - f      A row that stores only the feature of e skips from a to e.
              |   |   |   |   |   |      One that stores none of them skips to f.
 
-Branches are ranked chain by chain, and each feature lists the ranks of the branches that test it.
+Internal nodes are numbered chain by chain, and that number is a node's *rank*. Each feature lists
+the ranks of the nodes that test it. The walkers are those of diverging_paths.py.
 """
 
 from typing import NamedTuple
@@ -24,12 +25,12 @@ class Shortcuts(NamedTuple):
 
     matrix: SparseView
     slots: Features  # By feature: its number among those that the tree tests, from 1 on; or 0.
-    pairs: Integers  # By walker: the numbers of its row and of its donor.
-    rank: Integers  # By branch.
-    last_rank: Integers  # By branch: the rank of the last one in its chain.
+    pairs: Integers  # By walker: the indices of its row and of its permuted row.
+    rank: Integers  # By internal node; -1 until it is ranked.
+    last_rank: Integers  # By internal node: the rank of the last one in its chain.
     internal_node_at: Integers  # By rank.
-    starts: Integers  # By slot: where its part of `ranks` begins; and where the last part ends.
-    ranks: Integers  # Of the branches that test each slot, ascending.
+    starts: Integers  # By slot: where its range of `ranks` begins; and where the last one ends.
+    ranks: Integers  # The ranks of the nodes that test each slot, in ascending order.
     period: int  # Walkers look for a shortcut once in so many rounds of steps.
     n_rounds: Integers  # One number: the rounds so far.
 
@@ -37,10 +38,11 @@ class Shortcuts(NamedTuple):
 def new_shortcuts(
     matrix: SparseView, slots: Features, n_internal_nodes: int, n_walkers: int, row_length: float
 ) -> Shortcuts:
-    """Return room for `find_chains`. A row has `row_length` stored values on average.
+    """Return empty `Shortcuts`, for `find_chains` to fill in.
 
-    The more values a row stores, the more a search for a shortcut costs and the less it gains, so
-    the period grows as their square. At 30 values a row, a linear one took 1.35 times as long.
+    A row has `row_length` stored entries on average. The more it has, the more a search for a
+    shortcut costs and the less it gains, so the period grows as their square. At 30 entries a row,
+    a period that grew linearly took 1.35 times as long.
     """
     return Shortcuts(
         matrix=matrix,
@@ -58,8 +60,11 @@ def new_shortcuts(
 
 @inner
 def find_chains(chains: Shortcuts, zero_child: Integers, slot_of: Integers) -> None:
-    """Rank the branches, and list them by slot. Both arrays are by branch, in preorder, and a
-    child that is a leaf is negative."""
+    """Fill in `chains`: rank a tree's internal nodes chain by chain, and list the ranks by slot.
+
+    For each internal node, in preorder, `zero_child` is the child that a zero goes to (negative for
+    a leaf), and `slot_of` is the slot of its feature.
+    """
     n_ranked = 0
     for head in range(len(zero_child)):
         first, internal_node = n_ranked, head
@@ -71,7 +76,7 @@ def find_chains(chains: Shortcuts, zero_child: Integers, slot_of: Integers) -> N
         chains.starts[slot_of[head]] += 1
     for slot in range(1, len(chains.starts)):
         chains.starts[slot] += chains.starts[slot - 1]
-    for rank in range(n_ranked - 1, -1, -1):  # Each part fills from its end down to its start.
+    for rank in range(n_ranked - 1, -1, -1):  # Each slot's range is filled from its end.
         slot = slot_of[chains.internal_node_at[rank]]
         chains.starts[slot] -= 1
         chains.ranks[chains.starts[slot]] = rank
@@ -86,15 +91,19 @@ def is_due(chains: Shortcuts) -> bool:
 
 @inner
 def skip(chains: Shortcuts, internal_node: int, walker: int) -> int:
-    """Return the first branch of the chain, from this one on, that tests a stored value of the
-    walker's row or of its donor; or else the last branch of the chain."""
+    """Return the internal node to which a walker can skip along the chain of `internal_node`.
+
+    That is the first, from this one on, that tests a stored entry of the walker's row or of its
+    permuted row, or else the last of the chain. If too little of the chain is left to repay the
+    search, it is `internal_node` itself.
+    """
     here, nearest = chains.rank[internal_node], chains.last_rank[internal_node]
     if nearest - here < chains.period:
         return internal_node
     for whose in range(2):
         row = chains.pairs[walker, whose]
-        for cell in range(chains.matrix.starts[row], chains.matrix.starts[row + 1]):
-            slot = chains.slots[chains.matrix.features[cell]]
+        for entry in range(chains.matrix.starts[row], chains.matrix.starts[row + 1]):
+            slot = chains.slots[chains.matrix.features[entry]]
             low, high = chains.starts[slot], chains.starts[slot + 1]
             while low < high:
                 middle = (low + high) // 2
