@@ -33,7 +33,9 @@ def add_class_chunks(
     gpu: Gpu, scoring: ScoringDefines, nodes: SlabbedNodes, n_chunks: int, slots: Buffer | Slots
 ) -> None:
     """Add what each threshold needs to the nodes' slots, which the caller has zeroed."""
-    chunks = "held_class_slabs" if isinstance(nodes.rows, DevicePartitionRows) else "class_chunks"
+    chunks = (
+        "partition_class_chunks" if isinstance(nodes.rows, DevicePartitionRows) else "class_chunks"
+    )
     n_blocks, defines = n_chunks * nodes.rules.max_features, scoring._asdict()
     words = gpu.zeros(n_chunks + n_blocks * CLASS_CHUNK_WORDS * N_BINS, np.uint64)
     sums = ClassSums(weights=words[:n_chunks], histograms=words[n_chunks:])
