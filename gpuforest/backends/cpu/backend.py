@@ -1,4 +1,7 @@
-"""The back-end protocol on the CPU."""
+"""The CPU's implementations of `Backend` and `Predictor`.
+
+backends/protocol.py describes each method's arguments and results in full.
+"""
 
 from collections.abc import Generator
 from functools import partial
@@ -55,14 +58,18 @@ from gpuforest.model.tree import Forest, Tree
 
 
 def _on_host(matrix: Matrix) -> HostMatrix:
+    """Return the matrix itself if it is in host memory, and else a copy from the GPU."""
     return matrix if isinstance(matrix, ON_HOST) else driver.to_host(matrix)
 
 
 def _as_numpy(array: Array) -> np.ndarray:
+    """Return the array itself if it is NumPy's, and else a copy from the GPU."""
     return array if isinstance(array, np.ndarray) else driver.to_host(array)
 
 
 class CpuBackend:
+    """The back end that bins tables, grows trees and loads forests on `n_threads` CPU threads."""
+
     name = "cpu"
 
     def __init__(self, n_threads: int) -> None:
@@ -75,6 +82,12 @@ class CpuBackend:
         rules: Rules | None = None,
         has_weight: Flags | None = None,
     ) -> Table:
+        """Bin a matrix, and return it as a `Table`: for trees if `rules` are given, else for the
+        split finder.
+
+        A dense table gets no bins if its trees would not read them. That is so if it has no
+        categorical feature, and either thresholds are random or the table is short and wide.
+        """
         matrix = _on_host(matrix)
         if isinstance(matrix, SparseMatrix):
             if rules is None or max_bins is None:
@@ -86,67 +99,91 @@ class CpuBackend:
         return quantize(binner, max_bins, self.n_threads, has_weight)
 
     def partition_rows(self, table: Table, grouping: Grouping) -> PartitionRows:
+        """Return the split finder's rows of a table, grouped into nodes as `grouping` says."""
         return CpuRows(table, grouping, self.n_threads)
 
     def grow(
         self, table: Table, targets: Targets, rules: Rules, seeds: Seeds, keep: bool = False
     ) -> Generator[Tree, None, None]:
+        """Yield a tree for each seed. `keep` is ignored on the CPU."""
         return CpuGrower(table, targets, rules, len(seeds), self.n_threads).trees(seeds)
 
     def grow_and_finish(
         self, table: Table, targets: Targets, rules: Rules, seeds: Seeds, finish: Finish
     ) -> Generator[Tree, None, None]:
+        """Grow a tree for each seed, and yield what `finish` makes of it."""
         return CpuGrower(table, targets, rules, len(seeds), self.n_threads).trees(seeds, finish)
 
     def load(self, forest: Forest) -> Predictor:
+        """Return a predictor that runs the forest on this back end's threads."""
         return CpuPredictor(forest, self.n_threads)
 
 
 class CpuPredictor:
+    """A forest that predicts and explains on `n_threads` CPU threads.
+
+    A matrix that is on a GPU is first copied to the host.
+    """
+
     name = "cpu"
 
     def __init__(self, forest: Forest, n_threads: int) -> None:
         self.forest, self.n_threads = forest, n_threads
 
     def predict(self, matrix: Matrix) -> Floats:
+        """Return the mean of the trees' leaf values for each row, as (n_rows, n_outputs)."""
         return leaf_sums.predict(self.forest, _on_host(matrix), self.n_threads)
 
     def labels(self, matrix: Matrix, classes: NDArray[Element]) -> NDArray[Element]:
+        """Return the item of `classes` that the forest finds likeliest for each row."""
         return classes.take(leaf_sums.likeliest(self.forest, _on_host(matrix), self.n_threads))
 
     def predict_trees(self, matrix: Matrix) -> Floats:
+        """Return each tree's own prediction for each row."""
         return leaf_sums.predict_trees(self.forest, _on_host(matrix), self.n_threads)
 
     def apply(self, matrix: Matrix, trees: range | None = None) -> NDArray[np.int32]:
+        """Return the leaf that each row reaches in each of these trees, or in all, by tree and
+        row."""
         forest = self.forest if trees is None else self.forest.part(trees.start, trees.stop)
         return leaf_sums.apply(forest, _on_host(matrix), self.n_threads)
 
     def out_of_bag(
         self, matrix: Matrix, bootstrap: Bootstrap, seeds: Seeds, first_row: int = 0
     ) -> Floats:
+        """Return each training row's prediction by the trees that did not draw it."""
         forest, matrix = self.forest, _on_host(matrix)
         return leaf_sums.out_of_bag(forest, matrix, bootstrap, seeds, first_row, self.n_threads)
 
     def shap_values(self, matrix: Matrix, covers: Explainer[TreeCovers]) -> tuple[Floats, Floats]:
+        """Return the bias, repeated for each row, and each row's SHAP values."""
         values = shap_values(self.forest, covers, _on_host(matrix), self.n_threads)
         return covers.bias[None].repeat(len(values), axis=0), values
 
     def contributions(self, matrix: Matrix, steps: Explainer[TreeSteps]) -> tuple[Floats, Floats]:
-        parts = contributions(Visits(self.forest, _on_host(matrix), self.n_threads), steps)
-        return steps.bias[None].repeat(len(parts), axis=0), parts
+        """Return the bias, repeated for each row, and what each feature adds along the row's
+        paths."""
+        values = contributions(Visits(self.forest, _on_host(matrix), self.n_threads), steps)
+        return steps.bias[None].repeat(len(values), axis=0), values
 
     def quantiles(self, matrix: Matrix, targets: KeptTargets, goals: Integers) -> Floats:
+        """Return quantiles of the training targets that share leaves with each row."""
         return quantiles(Visits(self.forest, _on_host(matrix), self.n_threads), targets, goals)
 
     def leaf_targets(
         self, matrix: Matrix, rows: RankedRows, seeds: Seeds, trees: range, n_threads: int
     ) -> list[TreeTargets]:
+        """Return, for each of these trees, the training targets in each of its leaves."""
         n_leaves = [tree.n_leaves for tree in self.forest.trees]
         return list_on_host(partial(self.apply, matrix), n_leaves, rows, seeds, trees, n_threads)
 
     def hash_leaves(
         self, matrix: Matrix, bootstrap: Bootstrap, seeds: Seeds, trees: list[int]
     ) -> list[int]:
+        """Return a checksum for each of these trees, of the leaves that its drawn rows reach.
+
+        It is the sum, modulo 2**64, of a hash of the leaf of each distinct row that the tree drew.
+        """
         matrix, sampler, totals = _on_host(matrix), Sampler(bootstrap), []
         for index in trees:
             (leaves,), is_drawn = self.apply(matrix, range(index, index + 1)), np.zeros(len(matrix))
@@ -158,6 +195,7 @@ class CpuPredictor:
     def loss_increases(
         self, matrix: Matrix, bootstrap: Bootstrap, seeds: Seeds, keys: Seeds, scoring: Scoring
     ) -> Integers:
+        """Return how much permuting each group of features adds to each tree's out-of-bag loss."""
         y, weights = plain(_as_numpy(scoring.y)), plain(_as_numpy(scoring.weights).ravel())
         scoring = scoring._replace(y=y, weights=weights)
         return loss_increases(
@@ -165,4 +203,5 @@ class CpuPredictor:
         )
 
     def similar_rows(self, matrix: Matrix, reference: Matrix, k: int) -> tuple[Integers, Floats]:
+        """Return the k reference rows most similar to each row, and their similarities."""
         return similar_rows(self.forest, _on_host(matrix), _on_host(reference), k, self.n_threads)

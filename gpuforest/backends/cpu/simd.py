@@ -7,7 +7,8 @@ They work on three kinds of vector:
     lanes   LANES consecutive items, such as one row's values of eight features.
     quads   QUAD float64. Each is rounded as it would be alone, so the GPU can give the same bits.
 
-The bodies write LLVM instructions: see `operation`. Callers leave out the `builder`.
+The bodies write LLVM instructions: see `operation` in core/intrinsics.py.
+Callers leave out the `builder`.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -51,6 +52,7 @@ def _read(builder: IRBuilder, pointer: ir.Value, n: int, align: int = 4) -> ir.V
 
 
 def _write(builder: IRBuilder, pointer: ir.Value, vector: ir.Value, align: int = 4) -> None:
+    """Store a vector as consecutive items. `align` is all that is known of the address."""
     builder.store(vector, builder.bitcast(pointer, vector.type.as_pointer()), align=align)
 
 
@@ -62,6 +64,7 @@ def _pack(builder: IRBuilder, items: Iterable[ir.Value], start: ir.Value) -> ir.
 
 
 def _unpack(builder: IRBuilder, vector: ir.Value) -> list[ir.Value]:
+    """Return the lanes of a vector as a list of single values."""
     return [builder.extract_element(vector, I32(lane)) for lane in range(vector.type.count)]
 
 
@@ -82,11 +85,13 @@ def _extreme(builder: IRBuilder, order: str, a: ir.Value, b: ir.Value) -> ir.Val
 
 
 def _sum_in_pairs(builder: IRBuilder, quad: ir.Value) -> ir.Value:
+    """Return the sum of four floats, as (first + second) + (third + fourth)."""
     a, b, c, d = _unpack(builder, quad)
     return builder.fadd(builder.fadd(a, b), builder.fadd(c, d))
 
 
 def _sum_integers(builder: IRBuilder, vector: ir.Value) -> ir.Value:
+    """Return the sum of all lanes of a vector of integers."""
     n, item = vector.type.count, vector.type.element
     return call_llvm(builder, f"llvm.vector.reduce.add.v{n}{item}", item, vector)
 
@@ -95,6 +100,7 @@ def _sum_integers(builder: IRBuilder, vector: ir.Value) -> ir.Value:
 
 
 def _as_vector(builder: IRBuilder, words: ir.Value) -> ir.Value:
+    """Return a tuple of int64 words as one vector."""
     empty = ir.VectorType(I64, words.type.count)(ir.Undefined)
     return _pack(builder, cgutils.unpack_tuple(builder, words), empty)
 
@@ -106,7 +112,7 @@ def _address(builder: IRBuilder, pointer: ir.Value, index: ir.Value, like: ir.Va
 
 @operation
 def load(builder: IRBuilder, like: Words, pointer: Pointer[int], index: int) -> Words:
-    """Return the words at `index`, as a tuple of the same class as `like`."""
+    """Return the words at `index` in an array, as a tuple like `like`, with one vector load."""
     vector = builder.load(_address(builder, pointer, index, _as_vector(builder, like)), align=8)
     return cgutils.pack_array(builder, _unpack(builder, vector))
 
@@ -120,7 +126,8 @@ def store(builder: IRBuilder, pointer: Pointer[int], index: int, words: Words) -
 
 @operation
 def add_to(builder: IRBuilder, pointer: Pointer[int], index: int, words: Words) -> Words:
-    """Add to the words at `index`, and return the sum."""
+    """Add a tuple of words to those at `index` in an array, in place, and return their new
+    values."""
     vector = _as_vector(builder, words)
     address = _address(builder, pointer, index, vector)
     total = builder.add(builder.load(address, align=8), vector)
@@ -143,7 +150,7 @@ def accumulator(builder: IRBuilder, words: Words) -> Pointer[int]:
 
 @operation
 def load_words(builder: IRBuilder, like: Words, pointer: Pointer[int], index: int) -> Words:
-    """Return the words at `index`, as a tuple of the same class as `like`."""
+    """Return the words at `index` in an array, as a tuple like `like`, read one by one."""
     return builder.load(_address(builder, pointer, index, like))
 
 
@@ -169,11 +176,11 @@ def minus(builder: IRBuilder, a: Words, b: Words) -> Words:
 
 @operation
 def lane_squares(builder: IRBuilder, words: Words) -> int:
-    """Return the sum of the squares of the words' 16-bit parts. It must be under 2**31."""
+    """Return the sum of the squares of the words' 16-bit fields. It must be under 2**31."""
     n = 4 * _type_of(words).count
-    parts = builder.bitcast(_as_vector(builder, words), ir.VectorType(ir.IntType(16), n))
-    parts = builder.sext(parts, ir.VectorType(I32, n))
-    return builder.zext(_sum_integers(builder, builder.mul(parts, parts)), I64)
+    fields = builder.bitcast(_as_vector(builder, words), ir.VectorType(ir.IntType(16), n))
+    fields = builder.sext(fields, ir.VectorType(I32, n))
+    return builder.zext(_sum_integers(builder, builder.mul(fields, fields)), I64)
 
 
 # Counting by comparison, which sorts and searches short lists without a jump.
@@ -225,12 +232,12 @@ def in_registers(builder: IRBuilder, lanes: Pointer[T]) -> Pointer[T]:
 
 @operation
 def copy_lanes(builder: IRBuilder, to: Pointer[T], lanes: Pointer[T]) -> None:
-    """Copy LANES items."""
+    """Copy `LANES` consecutive items from `lanes` to `to`."""
     _write(builder, to, _read(builder, lanes, LANES))
 
 
 def _copy_sums(builder: IRBuilder, like: Words, to: Pointer[int], sums: Pointer[int]) -> None:
-    """Copy LANES sums for each word of `like`."""
+    """Copy an array of sums, which has `LANES` of them for each word of `like`, to `to`."""
     for first in map(I32, range(0, LANES * _type_of(like).count, LANES)):
         _write(builder, builder.gep(to, [first]), _read(builder, builder.gep(sums, [first]), LANES))
 
@@ -412,10 +419,12 @@ def _each_quad(builder: IRBuilder, width: ir.Value) -> Iterator[ir.Value]:
 
 
 def _read_quad(builder: IRBuilder, pointer: ir.Value, index: ir.Value) -> ir.Value:
+    """Return the QUAD floats that start at item `index` of an array."""
     return _read(builder, builder.gep(pointer, [index]), QUAD, align=8)
 
 
 def _write_quad(builder: IRBuilder, pointer: ir.Value, index: ir.Value, quad: ir.Value) -> None:
+    """Store a quad in the QUAD floats that start at item `index` of an array."""
     _write(builder, builder.gep(pointer, [index]), quad, align=8)
 
 
@@ -427,7 +436,7 @@ def _centred(builder: IRBuilder, index: ir.Value, *pointers: ir.Value) -> ir.Val
 
 @operation
 def clear(builder: IRBuilder, to: Pointer[float], width: int) -> None:
-    """Fill an array with zeros."""
+    """Set the first `width` floats of an array to zero. `width` is a positive multiple of QUAD."""
     for index in _each_quad(builder, width):  # LLVM would call memset if it saw the zero.
         zero = builder.asm(ir.FunctionType(I64, [I64]), "", "=r,0", [I64(0)], False)
         _write_quad(builder, to, index, _broadcast(builder, builder.bitcast(zero, F64), QUAD))
@@ -435,7 +444,7 @@ def clear(builder: IRBuilder, to: Pointer[float], width: int) -> None:
 
 @operation
 def add(builder: IRBuilder, to: Pointer[float], vector: Pointer[float], width: int) -> None:
-    """Add one array to another, in place."""
+    """Add the first `width` floats of `vector` to those of `to`, in place, a quad at a time."""
     for index in _each_quad(builder, width):
         sums = builder.fadd(_read_quad(builder, to, index), _read_quad(builder, vector, index))
         _write_quad(builder, to, index, sums)
@@ -461,7 +470,10 @@ def farthest(
     mask: Pointer[float],
     width: int,
 ) -> Quad:
-    """Return, by lane, the largest of `before` and of each |value - centre| whose mask is 1."""
+    """Return the largest |value - centre| among the first `width` items whose mask is 1.
+
+    The result is a quad: each lane covers every fourth item, and starts from its lane of `before`.
+    """
     most = cgutils.alloca_once_value(builder, before)
     for index in _each_quad(builder, width):
         gaps = _centred(builder, index, values, centre, mask)
@@ -482,7 +494,10 @@ def scaled(
     second: float,
     third: float,
 ) -> None:
-    """Write the whole numbers nearest to (value - centre) * mask, times three factors in turn."""
+    """Write (value - centre) * mask * first * second * third to `to`, for `width` items.
+
+    The factors are applied in that order, and each result is rounded to a whole number.
+    """
     for index in _each_quad(builder, width):
         quad = _centred(builder, index, values, centre, mask)
         for factor in first, second, third:

@@ -1,4 +1,4 @@
-"""Reading and binning a table on the CPU, dense or sparse, and drawing its rows.
+"""Reading and binning a table on the CPU, dense or sparse.
 
 It may import `core`, `backends.binning`, `backends.cpu.simd`, `backends.growth` and
 `backends.protocol`.

@@ -1,7 +1,8 @@
 """A second copy of the bins, column by column, for the nodes near a root.
 
-Such a node has several rows in each cache line of a column, but uses little of a line of rows if it
-draws few features. Deeper nodes are better off with rows.
+Such a node has many of the table's rows, so it uses several bytes of each cache line of a column.
+If it draws few features, it would use little of each cache line of a row. Deeper nodes have too few
+rows for that to hold, and read the bins row by row.
 """
 
 import numpy as np
@@ -11,14 +12,18 @@ from gpuforest.backends.growth import Plan
 from gpuforest.backends.protocol import Table
 from gpuforest.core.threads import run_all, spans
 
-_MOST_GAP = 32  # Between a node's rows, on average. The two layouts are then level.
-_LEAST_CELLS = 2**23  # Fewer stay in the cache.
+_MOST_GAP = 32  # A node with 1 in this many of the table's rows reads both layouts equally fast.
+_LEAST_CELLS = 2**23  # A table with fewer values stays in the cache in either layout.
 _LEAST_TREES = 4  # Fewer do not repay the copy.
-_TILE_CELLS = 2**15
+_TILE_VALUES = 2**15  # Values that are transposed at a time.
 
 
 def by_column(table: Table, plan: Plan, n_trees: int, n_threads: int) -> ByColumn:
-    """NO_COPY where it would not pay."""
+    """Return a copy of a table's bins that is laid out by column, or NO_COPY if it would not pay.
+
+    It pays for the histogram splitter on a large dense table, if there are several trees, and nodes
+    draw at most half of the features.
+    """
     rules, least_rows = plan.rules, table.n_rows // _MOST_GAP
     if table.is_sparse or plan.is_generic or rules.is_random:
         return NO_COPY
@@ -30,8 +35,9 @@ def by_column(table: Table, plan: Plan, n_trees: int, n_threads: int) -> ByColum
 
 
 def _transposed(bins: np.ndarray, n_threads: int) -> np.ndarray:
+    """Return a contiguous transpose of the bins, which threads copy a tile of rows at a time."""
     columns = np.empty(bins.shape[::-1], np.uint8)
-    n_tile_rows = max(256, _TILE_CELLS // bins.shape[1])
+    n_tile_rows = max(256, _TILE_VALUES // bins.shape[1])
 
     def copy(start: int, stop: int) -> None:
         for first in range(start, stop, n_tile_rows):

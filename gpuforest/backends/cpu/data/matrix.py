@@ -1,4 +1,5 @@
-"""Reading the caller's matrix, whatever its float width and strides, and its bins, in place."""
+"""Views through which compiled code reads the caller's matrix and its bins in place, whatever the
+matrix's float width and strides."""
 
 from typing import NamedTuple
 
@@ -16,23 +17,23 @@ HostMatrix = DenseMatrix | SparseMatrix
 
 
 class MatrixView(NamedTuple):
-    """A matrix by address, so that one compiled loop serves every layout. Strides in bytes."""
+    """A dense matrix as an address and strides in bytes, so that one loop serves every layout."""
 
     address: int
     row_stride: int
     feature_stride: int
-    is_double: bool
+    is_double: bool  # Whether the values are float64, and not float32.
 
 
 class Stored(NamedTuple):
-    """Floats of either width, end to end."""
+    """A contiguous array of float32 or float64, such as a sparse matrix's stored values."""
 
     address: int
     is_double: bool
 
 
 class SparseView(NamedTuple):
-    """A SparseMatrix for compiled code."""
+    """A `SparseMatrix`, in a form that compiled code can read."""
 
     starts: Pointer[int]
     features: Pointer[int]
@@ -40,7 +41,10 @@ class SparseView(NamedTuple):
 
 
 class Bins(NamedTuple):
-    """Row `row` has bin data[row * stride + feature * feature_stride]."""
+    """A table's bins in either layout.
+
+    A row's bin of a feature is data[row * stride + feature * feature_stride].
+    """
 
     data: Pointer[int]
     stride: int
@@ -48,47 +52,56 @@ class Bins(NamedTuple):
 
 
 class ByColumn(NamedTuple):
-    """A copy of the bins, for nodes of at least `least_rows`: see bins_by_column.py."""
+    """A copy of the bins by column, for nodes of at least `least_rows` rows: see
+    bins_by_column.py."""
 
     bins: Bins
     least_rows: int
 
 
-NO_COPY = ByColumn(Bins(np.empty((0, 0), np.uint8), 1, 0), 2**62)
+NO_COPY = ByColumn(Bins(np.empty((0, 0), np.uint8), 1, 0), 2**62)  # No node has that many rows.
 
 
 class TableView(NamedTuple):
-    """A Table for compiled code. A bin is *mixed* if it holds more than one value."""
+    """A dense `Table`, in a form that compiled code can read.
+
+    A bin is *inexact* if it holds more than one distinct value.
+    """
 
     matrix: MatrixView
     bins: Bins  # Row by row.
     by_column: ByColumn
     n_features: int
-    low: Pointer[float]  # This and the next two go by feature * N_BINS + bin.
-    high: Pointer[float]
+    low: Pointer[float]  # By feature * N_BINS + bin, as are the next two: the bin's min value.
+    high: Pointer[float]  # The bin's max value.
     is_inexact: Pointer[int]
-    n_inexact: Pointer[int]  # MISSING_BIN if all are, or if the table has no bins.
-    widths: Pointer[int]  # Bins in use, the missing one aside.
-    has_missing: Pointer[int]
-    features: Pointer[int]  # All that have bins, in order.
+    # By feature: its number of inexact bins, or MISSING_BIN if the table has no bins.
+    n_inexact: Pointer[int]
+    widths: Pointer[int]  # By feature: its number of bins in use, the missing one aside.
+    has_missing: Pointer[int]  # By feature: whether a value may be missing.
+    features: Pointer[int]  # The numbers of all features, in order. Empty if the table has no bins.
 
 
 def view_matrix(matrix: DenseMatrix) -> MatrixView:
-    """The caller keeps `matrix` alive."""
+    """Return a view of a dense matrix. It holds only the address, so the caller keeps `matrix`
+    alive."""
     row_stride, feature_stride = matrix.strides
     return MatrixView(matrix.ctypes.data, row_stride, feature_stride, matrix.itemsize == 8)
 
 
 def view_stored(values: DenseMatrix) -> Stored:
-    """The caller keeps `values` alive."""
+    """Return a view of contiguous floats. It holds only the address, so the caller keeps them
+    alive."""
     return Stored(values.ctypes.data, values.itemsize == 8)
 
 
 def view_sparse(matrix: SparseMatrix) -> SparseView:
+    """Return a view of a sparse matrix for compiled code. The caller keeps `matrix` alive."""
     return SparseView(matrix.starts, matrix.features, view_stored(matrix.values))
 
 
 def view_table(table: Table, by_column: ByColumn = NO_COPY) -> TableView:
+    """Return a view of a dense table for compiled code. The caller keeps `table` alive."""
     is_inexact = table.low < table.high
     n_inexact, has_missing = is_inexact.sum(axis=1, dtype=np.uint8), table.low[:, MISSING_BIN] == 0
     if not len(table.low):  # It has no bins, so nothing is known: values are then ranked.
@@ -111,12 +124,13 @@ def view_table(table: Table, by_column: ByColumn = NO_COPY) -> TableView:
 
 @inlined
 def bins_for(table: TableView, n_rows: int) -> Bins:
-    """Those that a node of this size reads faster."""
+    """Return the copy of the bins, by column or by row, that a node of this size reads faster."""
     return table.by_column.bins if n_rows >= table.by_column.least_rows else table.bins
 
 
 @inlined
 def value_at(matrix: MatrixView, row: int, feature: int) -> float:
+    """Return one value of a dense matrix, as float64."""
     address = matrix.address + row * matrix.row_stride + feature * matrix.feature_stride
     if matrix.is_double:
         return pointer_to(address, np.float64)[0]
@@ -125,6 +139,7 @@ def value_at(matrix: MatrixView, row: int, feature: int) -> float:
 
 @inlined
 def stored_at(values: Stored, index: int) -> float:
+    """Return one of the stored values, as float64."""
     if values.is_double:
         return pointer_to(values.address, np.float64)[index]
     return np.float64(pointer_to(values.address, np.float32)[index])
@@ -132,11 +147,12 @@ def stored_at(values: Stored, index: int) -> float:
 
 @inlined
 def ordered(value: float) -> int:
-    """An integer that sorts as the value does. Adding zero turns -0.0 into 0.0."""
-    bits = float_bits(value + 0.0)
+    """Return an int64 that sorts among others as the float does. -0.0 and 0.0 get the same one."""
+    bits = float_bits(value + 0.0)  # Adding zero turns -0.0 into 0.0.
     return bits ^ ((bits >> 63) & 0x7FFFFFFFFFFFFFFF)
 
 
 @inlined
 def unordered(key: int) -> float:
+    """Return the float that `ordered` turned into this integer."""
     return bits_float(key ^ ((key >> 63) & 0x7FFFFFFFFFFFFFFF))

@@ -1,4 +1,10 @@
-"""Turning values into bins. CUDA twin: kernels/data/quantize.cu."""
+"""Turning a dense matrix's values into bins. CUDA twin: kernels/data/quantize.cu.
+
+backends/binning/quantize.py chooses the edges, from a sample of the rows. A value's bin is the
+number of its feature's edges that are below it. Where the sample had so few distinct values that
+each became an edge, the feature is *watched*: the pass over all rows reports any value that the
+sample missed, so that the edges can be chosen again.
+"""
 
 from typing import NamedTuple
 
@@ -21,21 +27,26 @@ _GROUP = 128  # Features of a wide table that are binned together.
 
 
 class _Listed(NamedTuple):
-    """The features to bin. Arrays go by place in that list."""
+    """The features to bin. `edges` and `watch` have an item for each, in the same order."""
 
     features: Features
     edges: Floats  # Each one's N_BINS edges, then every 16th of them.
-    watch: Bytes
-    sources: Rows  # By row, as in `Binner.fill_bins`.
+    watch: Bytes  # Whether to report the feature's values that equal no edge.
+    # By row: the row whose values it is binned by. Empty if each is binned by its own.
+    sources: Rows
 
 
 class _Findings(NamedTuple):
-    ends: Floats  # By place and bin: the lowest value and the highest.
-    stray_places: Features
-    strays: Floats
+    """What one thread learns while it bins a range of rows."""
+
+    extremes: Floats  # By listed feature and bin: the min and max of its values.
+    stray_places: Features  # For each unseen value, the index of its feature in the list.
+    strays: Floats  # The values of watched features that equal no edge.
 
 
 class _Tile(NamedTuple):
+    """Scratch for one feature's values and bins in up to _TILE rows."""
+
     values: Pointer[float]
     bins: Pointer[int]
 
@@ -50,8 +61,12 @@ def _find_bins(
     edges: Pointer[float],
     tile: _Tile,
 ) -> None:
-    """Put the values and bins of n rows into the tile. Two vector compares find a bin."""
-    has_many = edges[15] == edges[15]
+    """Write one feature's values and bins, for the n rows from `first`, to the tile.
+
+    Two vector comparisons find a bin: one with every 16th edge, and one with the 16 edges that this
+    leads to. A NaN gets bin 0 here, which `_write_bins` corrects.
+    """
+    has_many = edges[15] == edges[15]  # Unused edges are NaN, so this tests for 16 or more.
     for i in range(n):
         row = first + i if sources is None else sources[first + i]
         value = tile.values[i] = value_at(matrix, row, feature) + 0.0
@@ -61,16 +76,22 @@ def _find_bins(
 
 
 @inlined
-def _write_bins(tile: _Tile, n: int, out: Pointer[int], stride: int, ends: Pointer[float]) -> None:
+def _write_bins(
+    tile: _Tile, n: int, out: Pointer[int], stride: int, extremes: Pointer[float]
+) -> None:
+    """Copy the tile's first n bins to `out`, `stride` apart, and update each bin's min and max.
+
+    A NaN goes to MISSING_BIN, where it counts as the value 0.
+    """
     for i in range(n):
         value, bin = tile.values[i], tile.bins[i]
         if rarely(value != value):
             value, bin = 0.0, MISSING_BIN
         out[i * stride] = bin
-        if value < ends[2 * bin]:
-            ends[2 * bin] = value
-        if value > ends[2 * bin + 1]:
-            ends[2 * bin + 1] = value
+        if value < extremes[2 * bin]:
+            extremes[2 * bin] = value
+        if value > extremes[2 * bin + 1]:
+            extremes[2 * bin + 1] = value
 
 
 @compiled
@@ -83,46 +104,58 @@ def _fill_bins(
     bins: Bytes,
     out: _Findings,
 ) -> int:
-    """Returns the number of strays, of which as many are written as there is room for."""
-    tile, stride, n_strays = pointers(tile), bins.shape[1], 0
+    """Write the bins of the listed features, for the rows from `start` to `stop`.
+
+    Each bin's min and max go to `out`, as do the values of watched features that equal no edge.
+    Return the number of those values. If it is beyond the capacity of `out`, the rest were dropped.
+    """
+    tile, stride, n_unseen = pointers(tile), bins.shape[1], 0
     for first in range(start, stop, _TILE):
         n = min(_TILE, stop - first)
-        for place in range(len(listed.features)):
-            feature = listed.features[place]
-            edges = at(pointers(listed.edges), place * listed.edges.shape[1])
+        for index in range(len(listed.features)):
+            feature = listed.features[index]
+            edges = at(pointers(listed.edges), index * listed.edges.shape[1])
             if len(listed.sources):
                 _find_bins(matrix, pointers(listed.sources), first, n, feature, edges, tile)
             else:
                 _find_bins(matrix, None, first, n, feature, edges, tile)
-            if listed.watch[place]:
+            if listed.watch[index]:
                 for i in range(n):
                     value = tile.values[i]
                     if edges[tile.bins[i]] != value and value == value:
-                        if n_strays < len(out.strays):
-                            out.stray_places[n_strays], out.strays[n_strays] = place, value
-                        n_strays += 1
+                        if n_unseen < len(out.strays):
+                            out.stray_places[n_unseen], out.strays[n_unseen] = index, value
+                        n_unseen += 1
             column = at(pointers(bins), first * stride + feature)
-            _write_bins(tile, n, column, stride, at(pointers(out.ends), place * 2 * N_BINS))
-    return n_strays
+            _write_bins(tile, n, column, stride, at(pointers(out.extremes), index * 2 * N_BINS))
+    return n_unseen
 
 
 class CpuBinner:
+    """The CPU's loops over one dense matrix, which implement the `Binner` protocol."""
+
     def __init__(self, matrix: DenseMatrix, n_threads: int) -> None:
         self.values = matrix
         self.n_rows, self.n_features = matrix.shape
         self.n_threads = n_threads
 
     def sample(self, rows: Integers, start: int, stop: int) -> DenseMatrix:
+        """Return the features from `start` to `stop` of these rows, as (n_features, n_rows)."""
         return self.values[rows, start:stop].T
 
     def new_bins(self) -> Bytes:
+        """Allocate a byte for each value of the matrix, row by row."""
         return aligned_empty(self.values.size, np.uint8).reshape(self.values.shape)
 
     def fill_bins(
         self, bins: Bytes, features: Features, edges: Floats, watch: Bytes, sources: Rows
     ) -> Binned:
-        """Threads take spans of the rows; or of the features, if those are more, since a span
-        needs 6 KiB for each of its features."""
+        """Write the listed features' bins into `bins`, and return what the pass found in them.
+
+        That is each bin's min and max, and the values of watched features that equal no edge.
+        Threads take ranges of the rows. If the table is wide they take ranges of the features
+        instead, since a task needs 6 KiB for each of its features.
+        """
         if len(features) < max(self.n_rows, 8 * _GROUP):
             return self._fill(bins, features, edges, watch, sources, self.n_threads)
         low, high = np.empty((2, *edges.shape))
@@ -134,8 +167,8 @@ class CpuBinner:
             return found.stray_places + start, found.strays
 
         groups = spans(len(features), self.n_threads, 1, _GROUP)
-        places, strays = zip(*run_all(fill, groups, self.n_threads), strict=True)
-        return Binned(low, high, np.concatenate(places), np.concatenate(strays))
+        indexes, strays = zip(*run_all(fill, groups, self.n_threads), strict=True)
+        return Binned(low, high, np.concatenate(indexes), np.concatenate(strays))
 
     def _fill(
         self,
@@ -146,36 +179,43 @@ class CpuBinner:
         sources: Rows,
         n_threads: int,
     ) -> Binned:
-        categories = aligned_empty(len(edges) * (N_BINS + 16), np.float64).reshape(len(edges), -1)
-        np.concatenate([edges, edges[:, 15::16]], axis=1, out=categories)
-        matrix, listed = view_matrix(self.values), _Listed(features, categories, watch, sources)
+        """Bin the listed features with threads that take ranges of rows, and merge their findings.
 
-        def fill(start: int, stop: int, room: int = 2**16) -> _Findings:
-            ends = np.empty((len(features), N_BINS, 2))
-            ends[..., 0], ends[..., 1] = np.inf, -np.inf
-            out = _Findings(ends, np.empty(room, np.int32), np.empty(room))
+        A range that has more unseen values than its buffer holds is binned again with a larger one.
+        """
+        all_edges = aligned_empty(len(edges) * (N_BINS + 16), np.float64).reshape(len(edges), -1)
+        np.concatenate([edges, edges[:, 15::16]], axis=1, out=all_edges)
+        matrix, listed = view_matrix(self.values), _Listed(features, all_edges, watch, sources)
+
+        def fill(start: int, stop: int, capacity: int = 2**16) -> _Findings:
+            extremes = np.empty((len(features), N_BINS, 2))
+            extremes[..., 0], extremes[..., 1] = np.inf, -np.inf
+            out = _Findings(extremes, np.empty(capacity, np.int32), np.empty(capacity))
             tile = _Tile(np.empty(_TILE), np.empty(_TILE, np.int64))
             n = _fill_bins(matrix, start, stop, listed, tile, bins, out)
-            if n > room:
+            if n > capacity:
                 return fill(start, stop, n)
-            return _Findings(ends, out.stray_places[:n], out.strays[:n])
+            return _Findings(extremes, out.stray_places[:n], out.strays[:n])
 
         least, most = 2**16 // len(features), max(2**16, 2**26 // len(features))
         tasks = spans(self.n_rows, n_threads, max(least, 4 * _TILE), most)
-        ends, places, strays = zip(*run_all(fill, tasks, n_threads), strict=True)
-        low = np.minimum.reduce([part[..., 0] for part in ends])
-        high = np.maximum.reduce([part[..., 1] for part in ends])
-        return Binned(low, high, np.concatenate(places), np.concatenate(strays))
+        extremes, indexes, strays = zip(*run_all(fill, tasks, n_threads), strict=True)
+        low = np.minimum.reduce([each[..., 0] for each in extremes])
+        high = np.maximum.reduce([each[..., 1] for each in extremes])
+        return Binned(low, high, np.concatenate(indexes), np.concatenate(strays))
 
     def distinct(self, feature: int) -> tuple[Floats, Integers]:
+        """Return the distinct values of a whole column, in order, and how often each occurs."""
         found = bin_edges.distinct(self.values[:, feature])
         return found.values, found.counts
 
     def new_wide_bins(self) -> np.ndarray:
+        """Allocate four bytes for each value of the matrix, feature by feature."""
         return np.empty((self.n_features, self.n_rows), np.uint32)
 
     def fill_wide_bins(self, bins: np.ndarray, feature: int, edges: Floats) -> None:
+        """Write one feature's four-byte bins, given any number of edges."""
         column = self.values[:, feature].astype(np.float64)
-        order = np.argsort(column)  # Sorted needles keep a search of many edges in the cache.
+        order = np.argsort(column)  # In sorted order, the search of many edges stays in the cache.
         bins[feature][order] = np.searchsorted(edges, column[order])
         bins[feature][np.isnan(column)] = MISSING_WIDE_BIN

@@ -1,8 +1,9 @@
 """Quantizing a sparse matrix: its columns sorted by value, and the bins that they would have dense.
 
-A *cell* is a stored value, numbered by its place in those columns. Nothing is kept for each bin,
-since the ends of a bin can be looked up among the cells. Rows of weight zero have no cells here,
-and do not count as zeros either.
+A *stored entry* is a value that the matrix holds explicitly. Entries are numbered by their index in
+the sorted columns, laid end to end. Nothing is kept for each bin, since a bin's min and max can be
+looked up among the entries. Rows of weight zero have no entries here, and do not count as zeros
+either.
 """
 
 from typing import NamedTuple
@@ -21,41 +22,50 @@ from gpuforest.core.jit import compiled
 from gpuforest.core.sparse import SparseMatrix
 from gpuforest.core.threads import run_all
 
-_SORTED_TOGETHER = 2**15  # Cells. Their columns can be numbered in two bytes.
+# Stored entries to a task, whose columns can then be numbered in two bytes.
+_SORTED_TOGETHER = 2**15
 
 
 class SortedColumns(NamedTuple):
-    """Each feature's cells in the order of their values, the missing last."""
+    """A sparse matrix by column, with each feature's stored entries in order of value, NaN last."""
 
-    n_rows: int  # Of positive weight.
-    starts: Integers  # By feature, and after the last.
-    rows: Rows
+    n_rows: int  # The number of rows that have a positive weight.
+    starts: Integers  # By feature: the index of its first entry. One more item ends the last.
+    rows: Rows  # By entry, as are the next two.
     values: NDArray[np.floating]
-    bins: np.ndarray  # Of one byte or four. The missing bin is the last.
-    zero_bins: np.ndarray  # By feature, if a row lacks it.
-    is_indicator: Flags  # By feature: whether all its cells hold one value, which is not missing.
-    row_starts: Integers  # This and the next two list the same cells row by row.
+    bins: np.ndarray  # Of one byte or four. The missing bin is the type's largest number.
+    zero_bins: np.ndarray  # By feature: the bin of zero, if some row stores nothing for it.
+    is_indicator: Flags  # By feature: whether all its entries hold one value, which is not NaN.
+    row_starts: Integers  # This and the next two list the same entries row by row.
     features: Features
-    cell_of: NDArray[np.uint32]
+    cell_of: NDArray[np.uint32]  # For each entry in that order, its index in the sorted columns.
 
     def cells(self, feature: int) -> slice:
+        """Return the range of one feature's stored entries."""
         return slice(self.starts[feature], self.starts[feature + 1])
 
     def ends(self, features: Features) -> tuple[Floats, Floats]:
-        """As `Table.ends`."""
+        """Return the min and the max of the values in each bin of these features, by feature and
+        bin.
+
+        An empty bin has inf and -inf. The missing bin, if it is occupied, has 0 for both.
+        """
         low, high = (np.full((len(features), N_BINS), end) for end in (np.inf, -np.inf))
-        for place, feature in enumerate(features):
+        for index, feature in enumerate(features):
             bins, values = self.bins[self.cells(feature)], self.values[self.cells(feature)]
             if len(bins) < self.n_rows:
                 bins, values = np.append(bins, self.zero_bins[feature]), np.append(values, 0)
             values = np.where(bins == MISSING_BIN, 0, values)
-            np.minimum.at(low[place], bins, values)
-            np.maximum.at(high[place], bins, values)
+            np.minimum.at(low[index], bins, values)
+            np.maximum.at(high[index], bins, values)
         return low, high
 
 
 class SparseBins(NamedTuple):
-    """The split finder's `Table.bins`: those of SortedColumns in four bytes, without the values."""
+    """The split finder's `Table.bins` for a sparse matrix.
+
+    Its fields are those of `SortedColumns`, with bins of four bytes, and without the values.
+    """
 
     starts: Integers
     rows: Rows
@@ -65,14 +75,15 @@ class SparseBins(NamedTuple):
     cell_of: NDArray[np.uint32]
 
     def column(self, feature: int) -> NDArray[np.uint32]:
+        """Return the bin of every row for one feature, its zeros included."""
         column = np.full(len(self.row_starts) - 1, self.zero_bins[feature])
-        cells = slice(self.starts[feature], self.starts[feature + 1])
-        column[self.rows[cells]] = self.bins[cells]
+        entries = slice(self.starts[feature], self.starts[feature + 1])
+        column[self.rows[entries]] = self.bins[entries]
         return column
 
 
 class SparseTable(NamedTuple):
-    """A matrix and its sorted columns, for compiled code."""
+    """A sparse table's `SortedColumns`, in a form that compiled code can read."""
 
     n_rows: int
     n_weighted_rows: int
@@ -80,18 +91,19 @@ class SparseTable(NamedTuple):
     row_starts: Pointer[int]  # This and the next two go through the matrix row by row.
     features: Pointer[int]
     cell_of: Pointer[int]
-    starts: Pointer[int]  # The rest is as in SortedColumns.
+    starts: Pointer[int]  # This and the next five are as in `SortedColumns`.
     rows: Pointer[int]
     values: Stored
     bins: Pointer[int]
     zero_bins: Pointer[int]
     is_indicator: Pointer[int]
-    varied: Pointer[int]  # The features that have cells and are no indicators.
+    varied: Pointer[int]  # The features that have stored entries and are not indicators.
     n_varied: int
-    n_varied_cells: int
+    n_varied_cells: int  # The number of stored entries that those features have.
 
 
 def view_sparse_table(table: Table) -> SparseTable:
+    """Return a view of a sparse table for compiled code. The caller keeps `table` alive."""
     columns = table.bins
     lengths = np.diff(columns.starts)
     varied = np.flatnonzero(~columns.is_indicator & (lengths > 0)).astype(np.int32)
@@ -117,6 +129,10 @@ def view_sparse_table(table: Table) -> SparseTable:
 def quantize_for_trees(
     matrix: SparseMatrix, max_bins: int, n_threads: int, has_weight: Flags | None
 ) -> Table:
+    """Return the `Table` on which trees grow for a sparse matrix. Its `bins` are `SortedColumns`.
+
+    `has_weight` marks the rows of positive weight, or is None if all have. No others shape a bin.
+    """
     if has_weight is None:
         columns = _sorted_columns(matrix, np.uint8, n_threads)
     else:
@@ -128,26 +144,30 @@ def quantize_for_trees(
     )
 
 
-def _only_rows(matrix: SparseMatrix, is_kept: Flags) -> SparseMatrix:
-    """Return a matrix of the same shape, in which the rows that are not kept store nothing."""
+def _only_rows(matrix: SparseMatrix, is_wanted: Flags) -> SparseMatrix:
+    """Return a matrix of the same shape, in which the rows that are not wanted store nothing."""
     lengths = np.diff(matrix.starts)
-    starts, cells = np.append(0, (lengths * is_kept).cumsum()), is_kept.repeat(lengths)
-    return SparseMatrix(starts, matrix.features[cells], matrix.values[cells], matrix.n_features)
+    starts, entries = np.append(0, (lengths * is_wanted).cumsum()), is_wanted.repeat(lengths)
+    return SparseMatrix(starts, matrix.features[entries], matrix.values[entries], matrix.n_features)
 
 
 def quantize_for_finder(matrix: SparseMatrix, max_bins: int | None, n_threads: int) -> Table:
-    """It is laid out as a wide table is, however few its bins."""
+    """Return the split finder's `Table` for a sparse matrix. Its `bins` are `SparseBins`.
+
+    However few its bins, it is laid out as a wide table: a bin takes four bytes, and the features'
+    bins lie end to end in `low` and `high`.
+    """
     columns = _sorted_columns(matrix, np.uint32, n_threads)
     widths, float32_collisions = _fill_bins(columns, max_bins, None)
     n_rows, starts, rows, values, bins, zero_bins, *_, cell_of = columns
     firsts, lengths = widths.cumsum() - widths, np.diff(starts)
     is_present, zeros = bins != MISSING_WIDE_BIN, (firsts + zero_bins)[lengths < n_rows]
-    places = (firsts.repeat(lengths) + bins)[is_present]
+    indexes = (firsts.repeat(lengths) + bins)[is_present]
     low, high = (np.full(widths.sum(), end) for end in (np.inf, -np.inf))
     low[zeros] = high[zeros] = 0
     present = values[is_present].astype(np.float64, copy=False)
-    np.minimum.at(low, places, present)
-    np.maximum.at(high, places, present)
+    np.minimum.at(low, indexes, present)
+    np.maximum.at(high, indexes, present)
     own = SparseBins(starts, rows, bins, zero_bins, matrix.starts.copy(), cell_of)
     return Table(None, own, n_rows, True, low, high, widths, float32_collisions, True)
 
@@ -155,12 +175,17 @@ def quantize_for_finder(matrix: SparseMatrix, max_bins: int | None, n_threads: i
 def _fill_bins(
     columns: SortedColumns, max_bins: int | None, has_weight: Flags | None
 ) -> tuple[Integers, frozenset[int]]:
-    """Fill in the rest of the columns. Returns the widths, and the features that are merging."""
+    """Fill in the bins, the indicators and the row-by-row index of freshly sorted columns.
+
+    Each distinct value first gets a bin of its own. A feature with more than `max_bins` values is
+    then binned again, by the edges that it would have in a dense table. Return each feature's
+    number of bins, and the features that have float32 collisions.
+    """
     n_rows, n_features = columns.n_rows, len(columns.zero_bins)
     missing_bin = int(np.iinfo(columns.bins.dtype).max)
     widths, has_twins = np.empty(n_features, np.int64), np.empty(n_features, np.bool_)
     _rank(columns._replace(values=view_stored(columns.values)), missing_bin, widths, has_twins)  # type: ignore[arg-type]
-    _link_cells(columns.rows, columns.row_starts[:-1].astype(np.uint32), columns.cell_of)
+    _link_entries(columns.rows, columns.row_starts[:-1].astype(np.uint32), columns.cell_of)
     is_crowded, float32_collisions = widths > (max_bins or n_rows), set()
     in_doubt = np.flatnonzero(is_crowded | has_twins & (not is_wide(max_bins))).tolist()
     if not in_doubt:
@@ -169,26 +194,27 @@ def _fill_bins(
     sampled = sample_rows(len(is_sampled), has_weight).rows
     is_sampled[sampled] = True
     for feature in in_doubt:
-        cells = columns.cells(feature)
-        values = columns.values[cells]
+        entries = columns.cells(feature)
+        values = columns.values[entries]
         whole = sample = _distinct(values, n_rows)
         if max_bins is None or is_wide(max_bins):
             edges = choose_edges(whole.values, whole.counts, max_bins)
         else:
             if len(sampled) < n_rows:
-                sample = _distinct(values[is_sampled[columns.rows[cells]]], len(sampled))
-            edges, merges = edges_of_column(sample, whole, n_rows, max_bins)
-            float32_collisions |= {feature} if merges else set()
+                sample = _distinct(values[is_sampled[columns.rows[entries]]], len(sampled))
+            edges, collides = edges_of_column(sample, whole, n_rows, max_bins)
+            float32_collisions |= {feature} if collides else set()
         if is_crowded[feature]:
             bins = np.searchsorted(edges, values.astype(np.float64))
-            columns.bins[cells] = np.where(np.isnan(values), missing_bin, bins)
+            columns.bins[entries] = np.where(np.isnan(values), missing_bin, bins)
             columns.zero_bins[feature] = np.searchsorted(edges, 0.0)
             widths[feature] = np.searchsorted(edges, whole.values[-1]) + 1
     return widths, frozenset(float32_collisions)
 
 
 def _distinct(stored: NDArray[np.floating], n_rows: int) -> Distinct:
-    """Of a column of so many rows, the others of which are zero."""
+    """Return the distinct values and counts of a column of `n_rows`, zero where nothing is
+    stored."""
     n_zeros = n_rows - len(stored)
     found = distinct(np.append(stored, np.zeros(min(n_zeros, 1), stored.dtype)))
     found.counts[found.values == 0] = n_zeros
@@ -196,17 +222,20 @@ def _distinct(stored: NDArray[np.floating], n_rows: int) -> Distinct:
 
 
 def _sorted_columns(matrix: SparseMatrix, bin_type: type, n_threads: int) -> SortedColumns:
-    """Their bins, indicators and `cell_of` are left to `_fill_bins`."""
+    """Return a sparse matrix by column, with each column sorted by value.
+
+    `bins`, `zero_bins`, `is_indicator` and `cell_of` are only allocated: `_fill_bins` fills them.
+    """
     by_column, (n_rows, n_features) = matrix.to_scipy().tocsc(), matrix.shape
     starts, values = by_column.indptr.astype(np.int64), by_column.data
     rows = by_column.indices.astype(np.int32, copy=False).view(np.uint32)
 
     def sort(first: int, stop: int) -> None:
-        lengths, cells = np.diff(starts[first : stop + 1]), slice(starts[first], starts[stop])
-        lengths, order = lengths[lengths > 0], np.argsort(values[cells])
+        lengths, entries = np.diff(starts[first : stop + 1]), slice(starts[first], starts[stop])
+        lengths, order = lengths[lengths > 0], np.argsort(values[entries])
         owners = np.arange(len(lengths), dtype=np.uint16).repeat(lengths)
         order = order[np.argsort(owners[order], kind="stable")]  # A radix sort.
-        rows[cells], values[cells] = rows[cells][order], values[cells][order]
+        rows[entries], values[entries] = rows[entries][order], values[entries][order]
 
     if len(values) and values.min() != values.max():
         firsts = np.unique(np.searchsorted(starts, np.arange(0, len(values), _SORTED_TOGETHER)))
@@ -227,29 +256,38 @@ def _sorted_columns(matrix: SparseMatrix, bin_type: type, n_threads: int) -> Sor
 
 @compiled
 def _rank(columns: SortedColumns, missing_bin: int, widths: Integers, has_twins: Flags) -> None:
-    """Count each feature's distinct values, and give each a bin, which holds if there are few."""
+    """Give each distinct value of each feature its own bin, counting the zeros that are not stored.
+
+    The number of bins goes to `widths`. If it is too large for a bin's type, the bins are wrong,
+    and the caller must replace them. `has_twins` is set for a feature if float32 makes two of its
+    values equal. This also fills in `zero_bins` and `is_indicator`.
+    """
     values: Stored = columns.values  # type: ignore[assignment]
     for feature in range(len(widths)):
         start, stop = columns.starts[feature], columns.starts[feature + 1]
         n, last, twins, lacks_zero = 0, np.nan, False, stop - start < columns.n_rows
-        for cell in range(start, stop + 1):
-            value = stored_at(values, cell) if cell < stop else np.nan
+        for entry in range(start, stop + 1):
+            value = stored_at(values, entry) if entry < stop else np.nan
             if lacks_zero and not value < 0:
                 twins |= np.float32(last) == 0
                 columns.zero_bins[feature], n, last, lacks_zero = n, n + 1, 0.0, False
             if value == value and value != last:
                 twins |= np.float32(value) == np.float32(last)
                 n, last = n + 1, value
-            if cell < stop:
-                columns.bins[cell] = n - 1 if value == value else missing_bin
+            if entry < stop:
+                columns.bins[entry] = n - 1 if value == value else missing_bin
         widths[feature], has_twins[feature] = n, twins
         is_alike = start < stop and stored_at(values, start) == stored_at(values, stop - 1)
         columns.is_indicator[feature] = is_alike
 
 
 @compiled
-def _link_cells(rows: Rows, following: Rows, cell_of: NDArray[np.uint32]) -> None:
-    """A row's features ascend, so its cells come in their order in the matrix."""
-    for cell in range(len(rows)):
-        cell_of[following[rows[cell]]] = cell
-        following[rows[cell]] += 1
+def _link_entries(rows: Rows, following: Rows, sorted_indexes: NDArray[np.uint32]) -> None:
+    """Write, for each entry in row-by-row order, its index in the sorted columns.
+
+    `following` starts as the offset of each row's first entry, and is used up. The columns are
+    visited in order, so each row's entries are met in the order in which the matrix has them.
+    """
+    for entry in range(len(rows)):
+        sorted_indexes[following[rows[entry]]] = entry
+        following[rows[entry]] += 1

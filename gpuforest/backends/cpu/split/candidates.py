@@ -1,13 +1,29 @@
-"""Listing the cuts to try, from per-bin statistics. CUDA twin:
+"""Scanning a histogram to list its candidate splits. CUDA twin:
 kernels/splitters/histogram/scan.cuh.
 
-A *candidate* is the statistic on the left of a cut, and a *tag*. That holds the feature's position
-in the node's draw, the bin, whether missing values go left and whether the bins are the node's own,
-in that order, so that the lowest tag wins a tie. Its last bit marks a split that sends every
-present value left, and only missing values right, which monotonic constraints do not restrict.
+A split sends the bins up to some bin to the left, so its left side is a running sum over the
+histogram, and its right side is the node's total less that. If values are missing, a second scan
+starts from their sums, which puts them on the left. With (rows, sum) for each bin:
 
-A function here is given the tag of bin 0 and the number of candidates so far, and returns the new
-number.
+    bin                             0        1        2       missing
+    histogram                     (2, 4)   (0, 0)   (2, 16)   (1, 5)
+    left side, missing go right   (2, 4)     -      (4, 20)
+    left side, missing go left    (3, 9)     -      (5, 25)
+
+The empty bin gives no candidate. The last candidate has nothing on its right, and scoring rejects
+it.
+
+A *candidate* is the statistic of the left side, and a *tag*, which says what split it is. From its
+high bits to its low ones, a tag holds the following, and the lowest tag wins a tie:
+
+    TAG_POSITION        times the feature's position in the node's random order of features
+    TAG_BIN             times the last bin on the left
+    TAG_MISSING_LEFT    if missing values go left
+    TAG_REBINNED        if the bins were made for this node, and are not the table's
+    TAG_MISSING_ALONE   if only missing values go right: monotonic constraints then do not apply
+
+Most functions that list candidates are given `tag`, the tag of the feature's bin 0, and `n`, the
+number of candidates so far. They append to those, and return the new number.
 """
 
 from typing import NamedTuple
@@ -27,12 +43,15 @@ PADDING = 8  # Candidates are scored in whole vectors.
 
 
 class Candidates(NamedTuple):
-    stats: Pointer[int]
+    """A list of candidate splits, as three arrays with an item for each."""
+
+    stats: Pointer[int]  # The statistic of the left side, in up to four words.
     tags: Pointer[int]
-    gains: Pointer[int]  # As `ordered` integers.
+    gains: Pointer[int]  # Filled in by `score`, as the integers that `ordered` makes of floats.
 
 
 def new_candidates(n: int = MAX_CANDIDATES) -> Candidates:
+    """Allocate a list for up to n candidates, and for the padding that scoring needs."""
     return Candidates(*(aligned_empty(words * (n + PADDING), np.int64) for words in (4, 1, 1)))
 
 
@@ -40,17 +59,25 @@ def new_candidates(n: int = MAX_CANDIDATES) -> Candidates:
 def list_side(
     first: Stat, hist: Pointer[int], width: int, tag: int, out: Candidates, n: int
 ) -> int:
+    """Append a candidate after each occupied bin below `width`, and return the new length of `out`.
+
+    The left side starts from `first`: zero, or the statistic of the missing values if they go left.
+    """
     left = accumulator(first)
     for bin in range(width):
         store(out.stats, n, add_to(left, 0, load(first, hist, bin)))
         out.tags[n] = tag + bin * TAG_BIN
-        n += hist[bin * len(first)] != 0  # Every kind starts with its rows.
+        n += hist[bin * len(first)] != 0  # The first word is zero only if the bin has no rows.
     return n
 
 
 @inner
 def list_bins(kind: Stat, hist: Pointer[int], width: int, tag: int, out: Candidates, n: int) -> int:
-    """Add a candidate after each occupied bin, for each side that missing values can take."""
+    """Append a histogram's candidates to the n in `out`, and return their new number.
+
+    There is one after each occupied bin with missing values on the right, and if any value is
+    missing, another with them on the left.
+    """
     first, n = n, list_side(kind, hist, width, tag, out, n)
     if hist[MISSING_BIN * len(kind)] and n > first:
         out.tags[n - 1] |= TAG_MISSING_ALONE
@@ -60,7 +87,11 @@ def list_bins(kind: Stat, hist: Pointer[int], width: int, tag: int, out: Candida
 
 @inlined
 def drain_bins(kind: Stat, hist: Pointer[int], mask: int, tag: int, out: Candidates, n: int) -> int:
-    """As `list_bins` with no missing values and a mask of the occupied bins, which it clears."""
+    """Append a histogram's candidates to the n in `out`, zero it, and return their new number.
+
+    Only the occupied bins are visited, each of which has a bit in `mask`. There must be at least
+    one, and no missing values.
+    """
     left = accumulator(kind)
     while mask:
         bin = lowest_bit(mask)
@@ -76,6 +107,10 @@ def drain_bins(kind: Stat, hist: Pointer[int], mask: int, tag: int, out: Candida
 def _list_marked_side(
     first: Stat, hist: Pointer[int], marks: Pointer[int], tag: int, out: Candidates, n: int
 ) -> int:
+    """Append a candidate after each bin that has a bit in `marks`, and return their new number.
+
+    The left side starts from `first`: zero, or the statistic of the missing values if they go left.
+    """
     left = accumulator(first)
     for word in range(N_BINS // 64):
         mask = marks[word]
@@ -89,7 +124,11 @@ def _list_marked_side(
 
 @inlined
 def list_marked(kind: Stat, hist: Pointer[int], marks: Pointer[int], out: Candidates) -> int:
-    """As `list_bins`, with a bit in `marks` for each occupied bin. It clears both."""
+    """Write a histogram's candidates from the start of `out`, and return how many there are.
+
+    Only the occupied bins are visited, each of which has a bit in the four words of `marks`. The
+    tags hold just the bin and the side of missing values. Both `hist` and `marks` are left zero.
+    """
     marks[MISSING_BIN // 64] &= 2**63 - 1
     n = n_bins = _list_marked_side(kind, hist, marks, 0, out, 0)
     if hist[MISSING_BIN * len(kind)]:

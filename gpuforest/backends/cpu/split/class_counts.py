@@ -1,10 +1,20 @@
-"""The candidates of `sweep` with no sort, where terms are squares and a node's weight fits 16 bits.
+"""Listing a class criterion's candidates from 16-bit class counts, which spares a sweep's sort.
 
-Each code has a lane for each class, so a prefix of lanes gives the left purity, sum(L**2). The
-right purity is sum(W**2) - 2 * sum(W * L) + sum(L**2), whose middle term adds up row by row. So
-a row's *word* is its weight, its count at bit 16, and its weight times its class's at bit 32.
+This serves if a class's term is its weight squared, as for Gini impurity, and the node's integer
+weight is under 2**15. Without it, fits of 3 to 40 classes take 1.2 to 1.4 times as long.
 
-Without this, fits of 3 to 40 classes take 1.2 to 1.4 times as long.
+Each bin has a 16-bit *lane* for each class, which holds the class's weight in that bin. A running
+sum over the bins gives each class's weight L on the left, and so the left purity, sum(L**2), in a
+few vector instructions. If W is a class's weight in the whole node, the right purity is
+
+    sum((W - L)**2) = sum(W**2) - 2 * sum(W * L) + sum(L**2)
+
+The first term is the node's purity, and the middle one adds up row by row. So each row is packed
+into one *word*, and one addition sums all three of its fields:
+
+    bits 0 to 15    the row's weight
+    bits 16 to 31   1, to count the row
+    bits 32 up      the row's weight times its class's W
 """
 
 from gpuforest.backends.cpu.simd import (
@@ -24,12 +34,16 @@ from gpuforest.core.criteria import Token
 from gpuforest.core.intrinsics import Pointer, as_int, at, lowest_bit
 from gpuforest.core.jit import inlined, inner
 
-_HALF_PAGE, _PAGE = (0, 0), (0, 0, 0, 0)  # A page is a vector of 16 lanes.
+_HALF_PAGE, _PAGE = (0, 0), (0, 0, 0, 0)  # A *page* is a vector of 16 lanes, in four words.
 
 
 @inlined
 def open_classes(criterion: Token, classes: Classes, rows: AnyRows) -> Moments:
-    """Make `classes` ready for a node, and return its rows and weight."""
+    """Fill in `classes` for a node, and return the node's number of rows and weight as `Moments`.
+
+    This also decides whether the node uses 16-bit class counts. If so, each weight in
+    `classes.rows` is replaced by the row's packed word, which the module's docstring describes.
+    """
     weight, totals = find_runs(criterion, classes, rows), classes.totals[0]
     fits = rows.n <= MAX_SWEEP and weight < 2**15
     totals.is_tallied = fits and totals.n_runs <= classes.max_tallied
@@ -41,19 +55,24 @@ def open_classes(criterion: Token, classes: Classes, rows: AnyRows) -> Moments:
 
 
 @inlined
-def _fill_lanes(classes: Classes, codes: Codes, n_lanes: int) -> int:
-    """Returns a mask of the occupied codes, which holds if there are under 64."""
+def _fill_lanes(classes: Classes, row_bins: Codes, n_lanes: int) -> int:
+    """Add each row's word to its bin's, and its weight to its class's lane in that bin.
+
+    Return a mask of the occupied bins, without the missing one. It is valid only if the feature has
+    under 64 bins.
+    """
     occupied = 0
-    for i in range(codes.n_rows):
-        code, run, word = as_int(codes.codes[i]), classes.rows[i].run, classes.rows[i].weight
-        classes.by_code[code] += word
-        classes.lanes[code * n_lanes + run] += word  # Its low 16 bits.
-        occupied |= 1 << (code & 63)
+    for i in range(row_bins.n_rows):
+        bin, run, word = as_int(row_bins.codes[i]), classes.rows[i].run, classes.rows[i].weight
+        classes.by_code[bin] += word
+        classes.lanes[bin * n_lanes + run] += word  # Its low 16 bits.
+        occupied |= 1 << (bin & 63)
     return occupied & 2**63 - 1
 
 
 @inlined
 def _occupied(words: Pointer[int]) -> int:
+    """Return a mask with a bit for each of the first 64 words that is not zero."""
     mask = 0
     for bit in range(64):
         mask |= as_int(words[bit] != 0) << bit
@@ -66,66 +85,80 @@ def _take_lanes(
     n_pages: int,
     left: Pointer[int],
     classes: Classes,
-    code: int,
+    bin: int,
     clears: bool,
 ) -> int:
-    """Add a code's lanes to those on the left, and return the purity there."""
+    """Add one bin's class counts to the running counts in `left`, and return their sum of squares.
+
+    If `clears`, the bin's counts and its word are also set to zero, ready for the next feature.
+    """
     purity = 0
     for i in range(n_pages):
-        purity += lane_squares(add_to(left, i, load(page, classes.lanes, code * n_pages + i)))
+        purity += lane_squares(add_to(left, i, load(page, classes.lanes, bin * n_pages + i)))
         if clears:
-            store(classes.lanes, code * n_pages + i, page)
+            store(classes.lanes, bin * n_pages + i, page)
     if clears:
-        classes.by_code[code] = 0
+        classes.by_code[bin] = 0
     return purity
 
 
 @inlined
-def _tally(
+def _count_and_list(
     page: tuple[int, ...],
     n_pages: int,
     left: Pointer[int],
     classes: Classes,
-    codes: Codes,
+    row_bins: Codes,
     tag: int,
     out: Candidates,
     n: int,
 ) -> int:
-    few, words = _fill_lanes(classes, codes, n_pages * 4 * len(page)), classes.by_code
-    missing, words[MISSING_BIN], whole = words[MISSING_BIN], 0, classes.totals[0].purity
+    """Append a feature's candidates to the n in `out` by counting classes, and return the new n.
+
+    The class counts of a bin take `n_pages` vectors of the size of `page`, which is all zeros.
+    `left` is scratch of that size, for the running counts.
+    """
+    narrow_mask, words = _fill_lanes(classes, row_bins, n_pages * 4 * len(page)), classes.by_code
+    missing, words[MISSING_BIN], node_purity = words[MISSING_BIN], 0, classes.totals[0].purity
     for side in range(1 + (missing != 0)):
         word, is_last = side * missing, side == 1 or missing == 0
         for i in range(n_pages):
             store(left, i, page)
         if side:
             _take_lanes(page, n_pages, left, classes, MISSING_BIN, True)
-        for first in range(0, codes.width, 64):
-            occupied = few if codes.width < 64 else _occupied(at(words, first))
+        for first in range(0, row_bins.width, 64):
+            occupied = narrow_mask if row_bins.width < 64 else _occupied(at(words, first))
             while occupied:
-                code, occupied = first + lowest_bit(occupied), occupied & occupied - 1
-                word += words[code]
-                on_left = _take_lanes(page, n_pages, left, classes, code, is_last)
-                on_right = whole - 2 * (word >> 32) + on_left
+                bin, occupied = first + lowest_bit(occupied), occupied & occupied - 1
+                word += words[bin]
+                on_left = _take_lanes(page, n_pages, left, classes, bin, is_last)
+                on_right = node_purity - 2 * (word >> 32) + on_left
                 store_words(
                     out.stats, n, Purity(word >> 16 & 0xFFFF, on_left, word & 0xFFFF, on_right)
                 )
-                out.tags[n] = tag + code * TAG_BIN + side * TAG_MISSING_LEFT
+                out.tags[n] = tag + bin * TAG_BIN + side * TAG_MISSING_LEFT
                 n += 1
     return n
 
 
 @inner
 def list_codes(
-    criterion: Token, classes: Classes, codes: Codes, tag: int, out: Candidates, n: int
+    criterion: Token, classes: Classes, row_bins: Codes, tag: int, out: Candidates, n: int
 ) -> int:
-    """As `sweep_codes`, by the quickest way that the node allows."""
+    """Append a feature's candidates under a class criterion to `out`, and return their new number.
+
+    `row_bins` has the bin of each row of the node for which `open_classes` filled in `classes`. The
+    rows are counted in 16-bit lanes if the node allows it, and else sorted and swept.
+    """
     totals = classes.totals[0]
     if not totals.is_tallied:
-        return sweep_codes(criterion, classes, codes, tag, out, n)
+        return sweep_codes(criterion, classes, row_bins, tag, out, n)
     if totals.n_runs <= 8:
-        return _tally(_HALF_PAGE, 1, accumulator(_HALF_PAGE), classes, codes, tag, out, n)
+        return _count_and_list(
+            _HALF_PAGE, 1, accumulator(_HALF_PAGE), classes, row_bins, tag, out, n
+        )
     if totals.n_runs <= 16:
-        return _tally(_PAGE, 1, accumulator(_PAGE), classes, codes, tag, out, n)
+        return _count_and_list(_PAGE, 1, accumulator(_PAGE), classes, row_bins, tag, out, n)
     n_pages = (totals.n_runs + 15) >> 4
-    left = at(classes.lanes, N_BINS * classes.max_tallied)  # Past those of the codes.
-    return _tally(_PAGE, n_pages, left, classes, codes, tag, out, n)
+    left = at(classes.lanes, N_BINS * classes.max_tallied)  # Past the lanes of the bins.
+    return _count_and_list(_PAGE, n_pages, left, classes, row_bins, tag, out, n)

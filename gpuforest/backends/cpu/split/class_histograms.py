@@ -34,7 +34,7 @@ _AHEAD = 16  # Rows between a prefetch and its use.
 
 
 class BinnedFeatures(NamedTuple):
-    """Some features, and the bins that each may use."""
+    """Some features that are searched together, and the bins that each may use."""
 
     chosen: Selection
     widths: Pointer[int]  # By feature: the number of its bins, the missing one aside.
@@ -50,7 +50,7 @@ def width_of(features: BinnedFeatures, k: int) -> int:
 
 @inlined
 def _is_swept(totals: ClassTotals, n_rows: int, features: BinnedFeatures) -> bool:
-    """Return whether going row by row is cheaper than a pass over the bins for each class.
+    """Return whether a node is quicker to search row by row than with a histogram for each class.
 
     Always to go class by class takes 1.2 times as long for 12 classes, and 3.8 times for 200.
     Always to go row by row, where the rows fit, takes up to 1.35 times as long for few classes.
@@ -58,10 +58,10 @@ def _is_swept(totals: ClassTotals, n_rows: int, features: BinnedFeatures) -> boo
     width = 0
     for k in range(features.chosen.n):
         width += width_of(features, k)
-    n_cells = totals.n_runs * (width // features.chosen.n)
+    n_class_bins = totals.n_runs * (width // features.chosen.n)
     if totals.is_tallied:
-        return n_rows < 3 * n_cells
-    return n_rows <= MAX_SWEEP and 3 * n_rows < n_cells
+        return n_rows < 3 * n_class_bins
+    return n_rows <= MAX_SWEEP and 3 * n_rows < n_class_bins
 
 
 @inlined
@@ -86,10 +86,13 @@ def count_classes(
     block: Block,
     hists: Pointer[int],
 ) -> bool:
-    """Read the rows of the node that `classes` describes, for `list_classes` to follow.
+    """Read a node's rows for some features, so that `list_classes` can list their candidates.
 
-    That must be called once for each feature. `hists` is scratch, which is zero between uses.
-    Return whether the rows will be swept, rather than having been summed class by class.
+    Either the rows' bins are gathered for a sweep, and True is returned, or the rows are summed
+    class by class into `classes.prefixes`, and False is returned. `list_classes` must then be
+    called once for each feature, since it clears what is left here.
+
+    `classes` must already describe the node. `hists` is scratch, which is zero between uses.
     """
     chosen, start = features.chosen, 0
     if _is_swept(classes.totals[0], rows.n, features):
@@ -117,7 +120,10 @@ def list_classes(
     is_swept: bool,
     out: Candidates,
 ) -> int:
-    """List the candidates of the k-th feature that `count_classes` read, and return how many."""
+    """List the candidates of the k-th feature that `count_classes` read, and return how many.
+
+    `is_swept` is what `count_classes` returned. The candidates are written from the start of `out`.
+    """
     if is_swept:
         bins = Codes(at(classes.gathered, k * GATHERED), n_rows, width)
         return list_codes(criterion, classes, bins, tag, out, 0)

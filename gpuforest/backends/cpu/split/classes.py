@@ -1,11 +1,14 @@
-"""Candidates for the class criteria. CUDA twin: kernels/splitters/histogram/classes.cuh.
+"""Candidate splits for the class criteria. CUDA twin: kernels/splitters/histogram/classes.cuh.
 
-A side's *purity* is the sum of an integer term for each class's weight, so three ways give the same
-candidates, and none needs bins * classes of memory:
+A side's *purity* is the sum, over its classes, of an integer term of the class's weight: the square
+for Gini impurity, and weight * log2(weight) for entropy. Integers add up alike in any order, so
+three ways give the same candidates. Only the last needs memory for bins * classes:
 
-    fold    class by class, from histograms; for many rows
-    sweep   row by row, in order of bin or rank; for few rows, or many classes: see sweep.py
-    tally   a quicker sweep for some nodes: see class_counts.py
+    class by class   from one histogram at a time, for many rows: see `fold_class`
+    sweep            row by row in order of bin, for few rows or many classes: see sweep.py
+    class counts     quicker than a sweep, for small weights and few classes: see class_counts.py
+
+A node's rows are sorted by class, so each class that is present forms one *run* of rows.
 """
 
 from typing import NamedTuple, Protocol
@@ -30,18 +33,23 @@ from gpuforest.core.intrinsics import Pointer, as_int, at
 from gpuforest.core.jit import inlined, inner
 from gpuforest.core.records import dtype_of
 
-MAX_SWEEP = 2**14  # Rows; a sweep's arrays should stay in the second-level cache.
-GATHERED = MAX_SWEEP + 64  # From one feature's gathered bins to the next.
-_MAX_TALLIED = 64  # Classes. With more, a sweep is cheaper.
+MAX_SWEEP = 2**14  # The most rows to sweep, so that the arrays stay in the second-level cache.
+GATHERED = MAX_SWEEP + 64  # The stride from one feature's gathered bins to the next.
+_MAX_COUNTED_CLASSES = (
+    64  # The most classes for 16-bit class counts. With more, a sweep is cheaper.
+)
 
 
 class Purity(NamedTuple):
-    """A candidate's statistic. The rows and weight on the left lie where Moments has them."""
+    """A candidate's statistic under a class criterion.
+
+    `n_rows` and `weight` are the left side's, and lie in the same words as in `Moments`.
+    """
 
     n_rows: int
-    left: int
+    left: int  # The purity of the left side.
     weight: int
-    right: int
+    right: int  # The purity of the right side.
 
 
 NO_PURITY = Purity(0, 0, 0, 0)
@@ -49,42 +57,50 @@ PREFIXES = 2 * N_BINS * len(NO_PURITY)  # Words for a feature: missing values ri
 
 
 class ClassTotals(Protocol):
-    n_runs: int
-    weight: int
-    purity: int
-    shift: int
-    is_tallied: bool
+    """What is known of all of a node's classes together."""
+
+    n_runs: int  # The number of classes that are present.
+    weight: int  # The node's, in fixed point.
+    purity: int  # Of the whole node.
+    shift: int  # The bits that a class's weight loses before its term is taken.
+    is_tallied: bool  # Whether the node uses the 16-bit counts of class_counts.py.
 
 
 class Run(Protocol):
     """The rows of one class, which lie together in every node."""
 
-    stop: int
-    weight: int
+    stop: int  # The index after its last row, within the node.
+    weight: int  # In fixed point.
 
 
 class RunRow(Protocol):
-    run: int
-    weight: int  # Or its word, for a tally.
+    """The class and the integer weight of one row of a node."""
+
+    run: int  # The index of its class among those that are present.
+    weight: int  # Or the row's packed word, if the node uses class_counts.py.
 
 
 class Classes(NamedTuple):
-    """The classes of the node at hand, and scratch. The last four are zero between uses."""
+    """One thread's description of the current node's classes, and its scratch for searching them.
 
-    max_tallied: int
-    totals: Pointer[ClassTotals]  # One.
+    The last four arrays are zero between uses.
+    """
+
+    max_tallied: int  # The most classes for class_counts.py, or 0 if the criterion cannot use it.
+    totals: Pointer[ClassTotals]  # A single record.
     runs: Pointer[Run]
-    rows: Pointer[RunRow]  # Of a node of up to MAX_SWEEP rows.
+    rows: Pointer[RunRow]  # By row. It is filled in only if the node has at most MAX_SWEEP rows.
     gathered: Pointer[int]  # FEATURES_AT_ONCE features' bins for those rows.
-    swept: Pointer[int]  # Their keys for a sweep, in order.
+    swept: Pointer[int]  # Their keys for a sweep, in order of bin.
     moved: Pointer[int]  # By run: its weight on the near side of a sweep.
-    by_code: Pointer[int]
-    prefixes: Pointer[int]
-    lanes: Pointer[int]
+    by_code: Pointer[int]  # By bin: the offsets of a counting sort, or the sum of the rows' words.
+    prefixes: Pointer[int]  # By feature, side of missing values and bin: a candidate's `Purity`.
+    lanes: Pointer[int]  # By bin and run: a 16-bit class count.
 
 
 class Codes(NamedTuple):
-    """A bin or a rank for each row of the node at hand: under `width`, or MISSING_BIN."""
+    """One feature's bin, or local bin, for each row of a node. It is under `width`, or
+    MISSING_BIN."""
 
     codes: Pointer[int]
     n_rows: int
@@ -92,9 +108,11 @@ class Codes(NamedTuple):
 
 
 def new_classes(criterion: Criterion, n_classes: int) -> Classes:
+    """Allocate one thread's `Classes`. Its large arrays are empty unless the criterion is for
+    classes."""
     used = criterion.is_for_classes
     return Classes(
-        max_tallied=_MAX_TALLIED * has_square_terms(criterion),
+        max_tallied=_MAX_COUNTED_CLASSES * has_square_terms(criterion),
         totals=np.zeros(1, dtype_of(ClassTotals)),
         runs=np.empty(n_classes, dtype_of(Run)),
         rows=np.empty(MAX_SWEEP * used, dtype_of(RunRow)),
@@ -103,7 +121,7 @@ def new_classes(criterion: Criterion, n_classes: int) -> Classes:
         moved=np.zeros(n_classes, np.int64),
         by_code=np.zeros(N_BINS, np.int64),
         prefixes=np.zeros(FEATURES_AT_ONCE * PREFIXES * used, np.int64),
-        lanes=aligned_zeros((N_BINS + 1) * _MAX_TALLIED // 4 * used).view(np.int16),
+        lanes=aligned_zeros((N_BINS + 1) * _MAX_COUNTED_CLASSES // 4 * used).view(np.int16),
     )
 
 
@@ -120,7 +138,11 @@ def summarize_classes(
 
 @inner
 def find_runs(criterion: Token, classes: Classes, rows: AnyRows) -> int:
-    """Fill in `classes` for a node whose rows are sorted by class, and return its weight."""
+    """Find where each class's rows end in a node, and what they weigh. Return the node's weight.
+
+    The rows must be sorted by class. The results go to `classes.runs` and `classes.totals`, and for
+    a node of up to MAX_SWEEP rows, to `classes.rows`. All weights are in fixed point.
+    """
     run, total, label, runs = -1, 0, -1.0, classes.runs
     is_counted = rows.weights.by == BY_COUNT and rows.scale.weight_scale == 1.0  # Saves 3 to 8%.
     for i in range(rows.n):
@@ -148,7 +170,12 @@ def fold_class(
     width: int,
     n_sides: int,
 ) -> None:
-    """Add one class's histogram to the prefixes of the k-th feature, and clear it."""
+    """Add one class's terms to every candidate of the k-th feature, and zero `hist`.
+
+    `hist` is the histogram of that class's rows alone, and the candidates' statistics build up in
+    `classes.prefixes`. `n_sides` is 2 if missing values are to be tried on the left too, and else
+    1.
+    """
     term, shift, total = term_of(criterion), classes.totals[0].shift, classes.runs[run].weight
     prefixes, missing = at(classes.prefixes, k * PREFIXES), load_words(ONE_CLASS, hist, MISSING_BIN)
     for side in range(n_sides):
@@ -164,7 +191,10 @@ def fold_class(
 
 @inner
 def list_prefixes(classes: Classes, k: int, width: int, tag: int, out: Candidates) -> int:
-    """List a candidate for each occupied bin of what `fold_class` built, and clear that."""
+    """List the candidates that `fold_class` has built for the k-th feature, and return how many.
+
+    Those of the occupied bins are written from the start of `out`, and the prefixes are left zero.
+    """
     prefixes, n, n_before = at(classes.prefixes, k * PREFIXES), 0, 0
     has_missing = load(NO_PURITY, prefixes, N_BINS).n_rows > load(NO_PURITY, prefixes, 0).n_rows
     for bin in range(width):

@@ -1,4 +1,5 @@
-"""Adding rows to per-bin statistics. CUDA twin: kernels/splitters/histogram/histogram.cuh."""
+"""Building histograms: adding each row's statistic to its bin, for several features at once. CUDA
+twin: kernels/splitters/histogram/histogram.cuh."""
 
 from typing import NamedTuple
 
@@ -23,16 +24,19 @@ from gpuforest.core.constants import N_BINS
 from gpuforest.core.intrinsics import Pointer, at, prefetch, word_at
 from gpuforest.core.jit import by_class_of, inlined, inner
 
-STRIDE = N_BINS + 4  # Bins from one feature to the next; 4 KiB would alias in the cache.
-BLOCK = 2048  # Rows added to a few features at a time, which then fit the first-level cache.
+# Bins from one histogram to the next. A stride of 4 KiB would alias in the cache.
+STRIDE = N_BINS + 4
+# Rows that are added to a few histograms at a time, so that those stay in the first-level cache.
+BLOCK_ROWS = 2048
 FEATURES_AT_ONCE = 32  # Features whose histograms are built together.
-_NEAR = 64
+_NEAR = 64  # Bytes. If a row's bins lie this close together, two prefetches cover them all.
 _AHEAD = 24  # Rows between a prefetch of bins and their use.
 _TARGETS_AHEAD = 32  # The same, for targets and weights.
 
 
 class Selection(NamedTuple):
-    """Some features of some bins. The k-th listed has the k-th histogram."""
+    """A table's bins, and the n features to read. The k-th feature listed gets the k-th
+    histogram."""
 
     bins: Bins
     features: Pointer[int]
@@ -40,28 +44,29 @@ class Selection(NamedTuple):
 
 
 class Block(NamedTuple):
-    """Scratch: the statistics of a block of rows, and where their bins are."""
+    """Scratch for a block of rows that are being added to histograms."""
 
-    stats: Pointer[int]
-    offsets: Pointer[int]
+    stats: Pointer[int]  # By row of the block: its statistic.
+    offsets: Pointer[int]  # By row of the block: where its bins start in `Bins.data`.
 
 
 class ClassWeight(NamedTuple):
-    """The statistic of rows of one class."""
+    """The statistic of rows that all have one class: their number and their integer weight."""
 
     n_rows: int
     weight: int
 
 
-ONE_CLASS = ClassWeight(0, 0)
+ONE_CLASS = ClassWeight(0, 0)  # Its zero, to pass as `kind`.
 
 
 def new_block() -> Block:
-    return Block(aligned_empty(4 * BLOCK, np.int64), np.zeros(BLOCK + _AHEAD, np.int64))
+    return Block(aligned_empty(4 * BLOCK_ROWS, np.int64), np.zeros(BLOCK_ROWS + _AHEAD, np.int64))
 
 
 @inlined
 def histogram_at(kind: tuple[int, ...], hists: Pointer[int], k: int) -> Pointer[int]:
+    """Return the k-th of the histograms in `hists`, whose bins hold statistics of this kind."""
     return at(hists, k * STRIDE * len(kind))
 
 
@@ -74,6 +79,10 @@ def _add_listed(
     n: int,
     hists: Pointer[int],
 ) -> None:
+    """Add the block's first n rows to the histograms of a few features, in one pass.
+
+    `features` is a tuple, so its length is known while compiling, and the loops over it unroll.
+    """
     step, first, last = bins.feature_stride, features[0], features[0]
     for k in range(len(features)):
         first, last = min(first, features[k]), max(last, features[k])
@@ -92,6 +101,7 @@ def _add_listed(
 
 @inlined
 def _are_adjacent(features: Pointer[int]) -> bool:
+    """Return whether the first eight features listed are consecutive numbers, in rising order."""
     gaps = 0
     for k in range(1, 8):
         gaps |= features[k] - features[0] - k
@@ -102,7 +112,10 @@ def _are_adjacent(features: Pointer[int]) -> bool:
 def _add_adjacent(
     kind: tuple[int, ...], data: Pointer[int], block: Block, n: int, hists: Pointer[int]
 ) -> None:
-    """As `_add_listed` for the eight features from `data` on, whose bins are one load."""
+    """Add the block's first n rows to the histograms of eight adjacent features.
+
+    `data` points to the first of those features in row 0. One load reads all eight bins of a row.
+    """
     for i in range(n):
         prefetch(data, block.offsets[i + _AHEAD] + 7)
         word, stat = word_at(data, block.offsets[i]), load(kind, block.stats, i)
@@ -114,34 +127,35 @@ def _add_adjacent(
 def _add_block(
     kind: tuple[int, ...], chosen: Selection, block: Block, n: int, hists: Pointer[int]
 ) -> None:
-    """A few features to a pass, each number of them in an unrolled loop.
+    """Add the block's first n rows to the histograms of all chosen features.
 
-    Without the loop for adjacent features, a search of all takes 1.2 times as long; without those
-    for 2, 3, 5 and 6, fits that draw few take up to 1.15 times.
+    Each pass over the rows serves up to eight features, with an unrolled loop for each number.
+    Without the loop for adjacent features, a search of all features takes 1.2 times as long.
+    Without those for 2, 3, 5 and 6, fits that draw few features take up to 1.15 times as long.
     """
     bins, k = chosen.bins, 0
     while k < chosen.n:
-        f, own, n_left = at(chosen.features, k), histogram_at(kind, hists, k), chosen.n - k
-        if n_left >= 8 and bins.feature_stride == 1 and _are_adjacent(f):
+        f, own, n_more = at(chosen.features, k), histogram_at(kind, hists, k), chosen.n - k
+        if n_more >= 8 and bins.feature_stride == 1 and _are_adjacent(f):
             _add_adjacent(kind, at(bins.data, f[0]), block, n, own)
             k += 8
-        elif n_left >= 8 and bins.feature_stride == 1 and len(kind) <= 2:
+        elif n_more >= 8 and bins.feature_stride == 1 and len(kind) <= 2:
             eight = f[0], f[1], f[2], f[3], f[4], f[5], f[6], f[7]
             _add_listed(kind, bins, eight, block, n, own)
             k += 8
-        elif n_left == 6:
+        elif n_more == 6:
             _add_listed(kind, bins, (f[0], f[1], f[2], f[3], f[4], f[5]), block, n, own)
             k += 6
-        elif n_left == 5:
+        elif n_more == 5:
             _add_listed(kind, bins, (f[0], f[1], f[2], f[3], f[4]), block, n, own)
             k += 5
-        elif n_left >= 4:
+        elif n_more >= 4:
             _add_listed(kind, bins, (f[0], f[1], f[2], f[3]), block, n, own)
             k += 4
-        elif n_left == 3:
+        elif n_more == 3:
             _add_listed(kind, bins, (f[0], f[1], f[2]), block, n, own)
             k += 3
-        elif n_left >= 2:
+        elif n_more >= 2:
             _add_listed(kind, bins, (f[0], f[1]), block, n, own)
             k += 2
         else:
@@ -151,6 +165,7 @@ def _add_block(
 
 @inlined
 def _class_weight_of(kind: ClassWeight, rows: AnyRows, i: int) -> ClassWeight:
+    """Return the statistic of row i alone, for the histogram of its class."""
     return ClassWeight(1, integer_weight_of(weight_of(rows.weights, entry_at(rows, i)), rows.scale))
 
 
@@ -178,8 +193,8 @@ def add_rows(
     kind: Stat | ClassWeight, rows: AnyRows, chosen: Selection, block: Block, hists: Pointer[int]
 ) -> None:
     """Add each row's statistic to its bin, in the histogram of each chosen feature."""
-    for start in range(0, rows.n, BLOCK):
-        n = min(BLOCK, rows.n - start)
+    for start in range(0, rows.n, BLOCK_ROWS):
+        n = min(BLOCK_ROWS, rows.n - start)
         fill_block(kind, rows, start, n, chosen.bins, block)
         # As a plain tuple, so that all kinds of one size share the compiled loops.
         _add_block(kind[:], chosen, block, n, hists)
@@ -210,6 +225,7 @@ def subtract_histograms(kind: Stat, parent: Pointer[int], child: Pointer[int], n
 
 @inner
 def total_in(kind: Stat, hist: Pointer[int]) -> Stat:
+    """Return the sum of all bins of one histogram, the missing bin included."""
     total = accumulator(kind)
     for bin in range(N_BINS):
         add_to(total, 0, load(kind, hist, bin))
@@ -218,5 +234,6 @@ def total_in(kind: Stat, hist: Pointer[int]) -> Stat:
 
 @inlined
 def clear(words: Pointer[int], n: int) -> None:
+    """Set the first n words to zero."""
     for i in range(n):
         words[i] = 0

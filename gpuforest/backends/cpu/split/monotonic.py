@@ -1,13 +1,13 @@
 """Growing under monotonic constraints. CUDA twin: kernels/split/monotonic.cuh.
 
-Each node has *bounds* on the values of its leaves. A cut on a constrained feature is allowed only
+Each node has *bounds* on the values of its leaves. A split on a constrained feature is allowed only
 if its sides' means are in order and within the bounds, and the middle of those means then bounds
-each child on one side. Other cuts pass the bounds on. model/monotonic.py later clips the leaves.
+each child on one side. Other splits pass the bounds on. model/monotonic.py later clips the leaves.
 
 A missing value is neither above nor below a present one. So a split that has only missing values on
 its right, and hence an infinite threshold, counts as one on a feature with no constraint.
 
-A random split of a constrained feature has only its threshold by chance. Its missing values are
+In a random split of a constrained feature, only the threshold is random. Its missing values are
 tried on the right, on the left and alone: on a random side, they could put the means out of order,
 and the node would stay a leaf. Ties go to the first of those three.
 """
@@ -37,12 +37,14 @@ from gpuforest.core.records import InternalNode
 
 
 class Constraints(NamedTuple):
-    signs: Pointer[int]  # By feature.
-    scorer: Scorer  # By the user's criterion, though two classes are summed as numbers.
+    """A fit's monotonic constraints, and what scores splits under them."""
+
+    signs: Pointer[int]  # By feature: 1 if predictions must rise with it, -1 if fall, and else 0.
+    scorer: Scorer  # It keeps a class criterion, although the two classes are summed as numbers.
 
 
 class Bounds(Protocol):
-    """Of a node that waits to be grown."""
+    """The least and greatest value that the leaves under a pending node may have."""
 
     lower: float
     upper: float
@@ -52,7 +54,7 @@ Waiting = TypeVar("Waiting", bound=Bounds)
 
 
 class Bounded(NamedTuple):
-    """What scores the cuts of one node under constraints."""
+    """All that is needed to score one node's splits under constraints, its bounds included."""
 
     constraints: Constraints
     order: Pointer[int]  # The node's features, as drawn.
@@ -61,28 +63,35 @@ class Bounded(NamedTuple):
 
 
 def constraints_of(plan: Plan) -> Constraints | None:
+    """Return a plan's monotonic constraints for compiled code, or None if it has none."""
     return None if plan.rules.signs is None else Constraints(plan.rules.signs, scorer_of(plan))
 
 
 @inlined
-def _sign_of(of: Bounded, tag: int) -> int:
+def _sign_of(bounded: Bounded, tag: int) -> int:
     """Return the constraint that the candidate with this tag must obey: 1, -1, or 0 for none."""
     return (
         0
         if tag & TAG_MISSING_ALONE
-        else as_int(of.constraints.signs[of.order[tag // TAG_POSITION]])
+        else as_int(bounded.constraints.signs[bounded.order[tag // TAG_POSITION]])
     )
 
 
 @inlined
 def sign_of_internal_node(signs: Pointer[int], feature: int, internal_node: InternalNode) -> int:
-    """Return the constraint that orders the children of a branch on this feature, or 0."""
+    """Return the constraint that orders the children of a split on this feature: 1, -1 or 0.
+
+    It is 0 if the threshold is infinite, since such a split only sets missing values apart.
+    """
     return as_int(signs[feature]) if internal_node.threshold < np.inf else 0
 
 
 @inlined
 def _are_in_order(lower: float, low: Moments, high: Moments, upper: float) -> bool:
-    """Whether the means of two sides are, between bounds that are in the steps of their sums."""
+    """Return whether lower <= the mean of `low` <= the mean of `high` <= upper.
+
+    The bounds must be in the same fixed-point scale as the sums.
+    """
     low_sum, low_weight = np.float64(low.sum), np.float64(low.weight)
     high_sum, high_weight = np.float64(high.sum), np.float64(high.weight)
     is_within = (low_sum >= lower * low_weight) & (high_sum <= upper * high_weight)
@@ -90,12 +99,15 @@ def _are_in_order(lower: float, low: Moments, high: Moments, upper: float) -> bo
 
 
 @inlined
-def _strike_out(of: Bounded, scale: Scale, total: Stat, out: Candidates, n: int) -> None:
-    """Leave no rows on the left of each candidate that is not allowed."""
-    lower = (of.lower - scale.centre) * scale.unit * scale.sum_scale
-    upper = (of.upper - scale.centre) * scale.unit * scale.sum_scale
+def _strike_out(bounded: Bounded, scale: Scale, total: Stat, out: Candidates, n: int) -> None:
+    """Disqualify each of the first n candidates that breaks its constraint or the node's bounds.
+
+    Its count of rows on the left is set to zero, so that scoring rejects it.
+    """
+    lower = (bounded.lower - scale.centre) * scale.unit * scale.sum_scale
+    upper = (bounded.upper - scale.centre) * scale.unit * scale.sum_scale
     for i in range(n):
-        sign, left = _sign_of(of, out.tags[i]), load_words(total, out.stats, i)
+        sign, left = _sign_of(bounded, out.tags[i]), load_words(total, out.stats, i)
         if sign != 0:
             low = left if sign > 0 else minus(total, left)
             is_allowed = _are_in_order(lower, unpacked(low), unpacked(minus(total, low)), upper)
@@ -104,20 +116,27 @@ def _strike_out(of: Bounded, scale: Scale, total: Stat, out: Candidates, n: int)
 
 @inlined
 def _improve_sums(
-    best: Choice, of: Bounded, scale: Scale, total: Stat, out: Candidates, n: int
+    best: Choice, bounded: Bounded, scale: Scale, total: Stat, out: Candidates, n: int
 ) -> Choice:
-    """Candidates are looked at one by one only if a constrained one would win."""
-    found = improve(best, of.constraints.scorer, scale, total, out, n)
-    if (found.gain == best.gain and found.tag == best.tag) or not _sign_of(of, found.tag):
+    """Return the best of `best` and the allowed candidates, under a regression criterion.
+
+    The candidates are first scored as if there were no constraints. They are checked one by one
+    only if the winner is on a constrained feature.
+    """
+    found = improve(best, bounded.constraints.scorer, scale, total, out, n)
+    if (found.gain == best.gain and found.tag == best.tag) or not _sign_of(bounded, found.tag):
         return found
-    _strike_out(of, scale, total, out, n)
-    return improve(best, of.constraints.scorer, scale, total, out, n)
+    _strike_out(bounded, scale, total, out, n)
+    return improve(best, bounded.constraints.scorer, scale, total, out, n)
 
 
 @inlined
-def _purity(of: Bounded, side: Moments, scale: Scale, shift: int) -> int:
-    """Of two classes, whose labels have been summed as -0.5 and 0.5."""
-    term = term_of(of.constraints.scorer.criterion)
+def _purity(bounded: Bounded, side: Moments, scale: Scale, shift: int) -> int:
+    """Return the purity of one side, from the sum of its two classes' labels.
+
+    The labels were summed as -0.5 and 0.5, so the second class weighs half the side plus that sum.
+    """
+    term = term_of(bounded.constraints.scorer.criterion)
     second = nearest(0.5 * real(side.weight) + real(side.sum) / scale.sum_scale)
     second = min(max(second, 0), side.weight)
     return term(second >> shift) + term(side.weight - second >> shift)
@@ -125,18 +144,23 @@ def _purity(of: Bounded, side: Moments, scale: Scale, shift: int) -> int:
 
 @inlined
 def _improve_classes(
-    best: Choice, of: Bounded, scale: Scale, total: Stat, out: Candidates, n: int
+    best: Choice, bounded: Bounded, scale: Scale, total: Stat, out: Candidates, n: int
 ) -> Choice:
-    _strike_out(of, scale, total, out, n)
+    """Return the best of `best` and the allowed candidates, for two classes summed as numbers.
+
+    After the check of constraints, each candidate's sums are rewritten in place as a `Purity`,
+    which the class criterion can score.
+    """
+    _strike_out(bounded, scale, total, out, n)
     total = unpacked(total)  # It is never packed.
     shift = class_shift(total.weight)
     for i in range(n):
         left = load_words(total, out.stats, i)
-        on_left = _purity(of, left, scale, shift)
-        on_right = _purity(of, minus(total, left), scale, shift)
+        on_left = _purity(bounded, left, scale, shift)
+        on_right = _purity(bounded, minus(total, left), scale, shift)
         store_words(out.stats, i, Purity(left.n_rows, on_left, left.weight, on_right))
     whole = Moments(total.n_rows, 0, total.weight, 0)
-    return improve(best, of.constraints.scorer, scale, whole, out, n)
+    return improve(best, bounded.constraints.scorer, scale, whole, out, n)
 
 
 _improve = by_target(sums=_improve_sums, classes=_improve_classes)
@@ -144,22 +168,32 @@ _improve = by_target(sums=_improve_sums, classes=_improve_classes)
 
 @inner
 def improve_within(
-    best: Choice, of: Bounded, scale: Scale, total: Stat, out: Candidates, n: int
+    best: Choice, bounded: Bounded, scale: Scale, total: Stat, out: Candidates, n: int
 ) -> Choice:
-    """As `improve`, among the candidates that are allowed."""
-    return _improve(of.constraints.scorer.criterion)(best, of, scale, total, out, n)
+    """Score the first n candidates in `out`, and return the best of `best` and those allowed.
+
+    A candidate on a constrained feature is allowed if its sides' means are in order, and within the
+    node's bounds. The candidates' statistics may be overwritten.
+    """
+    return _improve(bounded.constraints.scorer.criterion)(best, bounded, scale, total, out, n)
 
 
 @inlined
-def _mean_steps(kind: Stat, rows: RowSet, start: int, stop: int) -> float:
+def _scaled_mean(kind: Stat, rows: RowSet, start: int, stop: int) -> float:
+    """Return the weighted mean target of the rows from `start` to `stop`, in fixed-point scale."""
     total = unpacked(total_of(kind, part_of(rows, start, stop)))
     return np.float64(total.sum) / np.float64(total.weight)
 
 
 @inlined
-def bound_children(stack: Pointer[Waiting], place: int, sign: int, middle: float) -> None:
-    """Of the node at that place, where its right child will be, with the left child above it."""
-    right, left = stack[place], stack[place + 1]
+def bound_children(stack: Pointer[Waiting], stack_index: int, sign: int, middle: float) -> None:
+    """Give bounds to both children of the node at `stack_index`, which has just been split.
+
+    The right child takes the node's index on the stack, and the left child the next. Both inherit
+    its bounds. If the split's constraint, `sign`, is not 0, `middle` becomes the bound between
+    them.
+    """
+    right, left = stack[stack_index], stack[stack_index + 1]
     left.lower, left.upper = right.lower, right.upper
     if sign > 0:
         left.upper = right.lower = middle
@@ -169,6 +203,9 @@ def bound_children(stack: Pointer[Waiting], place: int, sign: int, middle: float
 
 @inner
 def middle_of(kind: Stat, rows: RowSet, n_left: int) -> float:
-    """Halfway between the means of the sides of a node whose rows have been partitioned."""
-    steps = (_mean_steps(kind, rows, 0, n_left) + _mean_steps(kind, rows, n_left, rows.n)) * 0.5
-    return rows.scale.centre + steps / rows.scale.sum_scale / rows.scale.unit
+    """Return the value halfway between the mean targets of a split's two sides.
+
+    `rows` are the node's, already partitioned, so that the first `n_left` are on the left.
+    """
+    scaled = (_scaled_mean(kind, rows, 0, n_left) + _scaled_mean(kind, rows, n_left, rows.n)) * 0.5
+    return rows.scale.centre + scaled / rows.scale.sum_scale / rows.scale.unit

@@ -57,7 +57,7 @@ def better_split(
 ) -> Choice:
     """Score the workspace's first n candidates, and return the best of them and `best`.
 
-    Under monotonic constraints, only those count that the node's bounds allow.
+    Under monotonic constraints, only the candidates that the node's bounds allow are considered.
     """
     scorer = if_present(node.bounded, node.bounded, growth.scorer)
     better = if_present(node.bounded, improve_within, improve)

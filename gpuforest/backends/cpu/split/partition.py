@@ -1,5 +1,17 @@
 """Applying a split: moving a node's rows to its children, and writing the tree's internal node.
-CUDA twins: kernels/grow/partition.cu and split/thresholds.cuh."""
+CUDA twins: kernels/grow/partition.cu and kernels/split/thresholds.cuh.
+
+A node's rows are a range of one buffer, and partitioning copies them to the same range of another,
+the left child's first. The search has already counted the left child's rows, so each side can be
+written from its own start in one pass. For a split after bin 2, with 3 rows on the left:
+
+    row          a  b  c  d  e
+    bin          4  0  2  3  1
+    goes left    .  x  x  .  x
+    new index    3  0  1  4  2        result    b  c  e | a  d
+
+Each side keeps its order, so rows that were sorted by class stay sorted.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
@@ -22,13 +34,13 @@ Reader = TypeVar("Reader")
 
 
 class Route(NamedTuple):
-    """Which rows go left: those up to a bin or code, and perhaps the missing."""
+    """What is needed to send each row of a node to its side of a split."""
 
     feature: int
-    bin: int
-    missing_left: int
-    is_rebinned: bool
-    n_left: int
+    bin: int  # The last bin, or local bin, that goes left.
+    missing_left: int  # 1 if missing values go left, and else 0.
+    is_rebinned: bool  # Whether the bins were made for this node, and are not the table's.
+    n_left: int  # The number of distinct rows that go left.
 
 
 class Boundary(NamedTuple):
@@ -48,7 +60,10 @@ class Cursor(NamedTuple):
 
 @inlined
 def route_of(choice: Choice, order: Pointer[int]) -> Route:
-    """Return the route of a chosen candidate. `order` lists the node's features as drawn."""
+    """Return the `Route` of a chosen candidate, by decoding its tag.
+
+    `order` lists the node's features as they were drawn.
+    """
     feature, bin = as_int(order[choice.tag // TAG_POSITION]), choice.tag // TAG_BIN % N_BINS
     missing_left = as_int(choice.tag & TAG_MISSING_LEFT != 0)
     return Route(feature, bin, missing_left, choice.tag & TAG_REBINNED != 0, choice.n_left)
@@ -58,8 +73,11 @@ def route_of(choice: Choice, order: Pointer[int]) -> Route:
 def write_internal_node(
     internal_node: InternalNode, route: Route, boundary: Boundary, n_rows: int
 ) -> None:
-    """Write a split into the tree. If training saw no missing value there, any that comes later
-    follows most rows."""
+    """Write a split's threshold, feature and side for missing values into a tree's internal node.
+
+    If none of the node's `n_rows` rows lacked the feature, missing values are sent to the child
+    with more rows, or to the right on a tie.
+    """
     missing_left = route.missing_left if boundary.has_missing else as_int(2 * route.n_left > n_rows)
     internal_node.threshold, internal_node.test = (
         boundary.threshold,
@@ -69,8 +87,11 @@ def write_internal_node(
 
 @inlined
 def goes_left(route: Route, bin: int) -> bool:
-    """Return whether a bin goes left. If missing values do, their bin wraps round to zero, which
-    spares a jump."""
+    """Return whether a row in this bin goes left.
+
+    If missing values go left, 1 is added to both bins. The missing bin then wraps round to zero,
+    which spares a jump.
+    """
     return (bin + route.missing_left) & 0xFF <= route.bin + route.missing_left
 
 

@@ -1,8 +1,8 @@
 """Drawing a feature's random split in a node, for every splitter. CUDA twin:
 kernels/splitters/random/candidates.cuh.
 
-It depends only on the node's key, the feature, and its least and greatest value in the node, so
-dense and sparse tables, and all criteria, draw alike.
+The split depends only on the node's key, the feature, and its min and max in the node, so dense and
+sparse tables, and all criteria, draw alike.
 """
 
 from typing import NamedTuple
@@ -16,8 +16,11 @@ from gpuforest.model.thresholds import single_at, threshold_at
 
 
 class RandomSplit(NamedTuple):
-    """A feature with under two values can only split off its missing ones. Its threshold then
-    keeps every present value on the left."""
+    """A threshold and a side for missing values, drawn at random.
+
+    A feature with under two distinct values can only split off its missing ones. Its threshold then
+    keeps every present value on the left.
+    """
 
     threshold: float
     missing_left: bool
@@ -31,7 +34,10 @@ def feature_hash(key: np.uint64, feature: int) -> np.uint64:
 
 @inlined
 def _draw(key: np.uint64, feature: int, has_range: bool) -> tuple[float, bool]:
-    """Return a uniform fraction from 0 up to 1, and whether missing values go left."""
+    """Return a uniform fraction from 0 up to 1, and whether missing values go left.
+
+    They never go left unless `has_range`, which says that the feature's min and max differ.
+    """
     bits = as_int(feature_hash(key, feature))
     return bits_float(bits >> 12 & 2**52 - 1 | 1023 << 52) - 1.0, (bits & 1 != 0) & has_range
 

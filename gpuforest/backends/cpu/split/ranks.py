@@ -1,8 +1,16 @@
-"""One-byte *codes* that stand for a feature's values in a small subtree, in the same order.
+"""Local bins: one-byte numbers that stand for a feature's values within a small subtree.
 
-They are bins where none is mixed (which saves 5 to 25% of a fit on real tables), else ranks. Codes
-made for a node serve all below it, so each feature is coded when it is first drawn, and once more
-when a node is *tiny* enough for a one-word mask of the occupied codes.
+Local bins are in the order of the values, and different values never share one, so a search on them
+is exact. They are the table's own bins if each of those that the rows use holds a single value,
+which saves 5 to 25% of a fit on real tables. Otherwise they are ranks: a row's is the number of the
+node's rows that have a smaller value.
+
+    value       2.5   0.1   NaN           2.5   7.0
+    local bin   1     0     MISSING_BIN   1     3
+
+Local bins that are made for a node serve all nodes below it. So a feature gets them when it is
+first drawn, and at most once more, when a node is *tiny*: so small that a mask of its occupied bins
+fits one word.
 """
 
 from typing import NamedTuple, Protocol
@@ -18,51 +26,63 @@ from gpuforest.core.intrinsics import Pointer, T, at, pointer_to, prefetch
 from gpuforest.core.jit import inlined, inner
 from gpuforest.core.records import dtype_of
 
-TINY_NODE = 63  # Bit 63 of a mask is where the missing code falls.
+TINY_NODE = 63  # The most rows of a tiny node. Bit 63 of a mask is where the missing bin falls.
 
 
-class Span(Protocol):
+class RootRange(Protocol):
+    """The range of entries that the current subtree's root covers."""
+
     start: int
     stop: int
-    n_slots: int  # The features that the tree has coded so far.
+    n_slots: int  # The number of features that have had local bins in this tree so far.
 
 
-class Coding(Protocol):
-    """What is known of a feature. Nodes are visited from left to right, so what a node finds holds
-    below it: for nodes that start before its stop, which is recorded here."""
+class FeatureState(Protocol):
+    """What is known of one feature's local bins.
 
-    coded_until: int
-    tiny_until: int
-    constant_until: int
-    width: int
-    slot: int  # In `codes`, once it has any.
+    Nodes are visited depth first, from left to right. So what is found for a node holds for each
+    later node that starts before its `stop`, which is what the first three fields record.
+    """
+
+    coded_until: int  # Nodes that start before this have local bins.
+    tiny_until: int  # Nodes that start before this have local bins under TINY_NODE.
+    constant_until: int  # Nodes that start before this cannot be split on the feature.
+    width: int  # The local bins are under this, the missing one aside.
+    slot: int  # Which row of `Subtree.codes` holds them, once the feature has any.
 
 
 class Subtree(NamedTuple):
-    """The small subtree at hand. Its rows have ids, and each feature a code for each id."""
+    """One thread's state for the small subtree that it is growing, and its scratch.
 
-    span: Pointer[Span]  # One: the entries of its root.
-    ids: Pointer[int]  # By place in the subtree, twice over: partitions alternate between the two.
-    codes: Pointer[int]  # By slot * stride + id. Features that are never drawn touch no page.
+    Each row gets an *id*, its index in the subtree's root. Ids move with the rows when they are
+    partitioned, so local bins, which are stored by id, never have to move.
+    """
+
+    root: Pointer[RootRange]  # A single record.
+    # The rows' ids, in their current order: one copy for even depths, one for odd.
+    ids: Pointer[int]
+    # The local bins, by slot * stride + id. Features that are never drawn touch no page.
+    codes: Pointer[int]
     stride: int
-    codings: Pointer[Coding]
-    stats: Pointer[int]  # Of each row of the node at hand. The rest is scratch.
+    codings: Pointer[FeatureState]  # By feature.
+    stats: Pointer[int]  # The statistic of each row of the current node. The rest is scratch.
     hist: Pointer[int]  # Zero between uses.
-    doubles: Pointer[float]
-    singles: Pointer[float]
-    by_rank: Pointer[float]
-    keys: Pointer[int]
-    ranks: Pointer[int]
+    doubles: Pointer[float]  # By row of the node: the value that is being ranked.
+    singles: Pointer[float]  # The same values, in float32.
+    by_rank: Pointer[float]  # A value of each rank, to detect float32 collisions.
+    keys: Pointer[int]  # By row of the node: its bin, or its local bin so far.
+    ranks: Pointer[int]  # By row of the node: the result of ranking.
 
 
 def new_subtree(n_rows: int, n_features: int) -> Subtree:
+    """Allocate one thread's `Subtree`, for a table of this shape."""
     stride = min(n_rows, N_BINS)
     return Subtree(
-        span=np.empty(1, dtype_of(Span)),
+        root=np.empty(1, dtype_of(RootRange)),
         ids=np.zeros(2 * N_BINS, np.uint8),
         codes=np.empty(n_features * stride, np.uint8),
         stride=stride,
-        codings=np.empty(n_features, dtype_of(Coding, np.int32)),
+        codings=np.empty(n_features, dtype_of(FeatureState, np.int32)),
         stats=aligned_zeros(4 * N_BINS),
         hist=aligned_zeros(4 * N_BINS),
         doubles=np.zeros(N_BINS),
@@ -75,24 +95,29 @@ def new_subtree(n_rows: int, n_features: int) -> Subtree:
 
 @inlined
 def forget(subtree: Subtree, n_features: int) -> None:
-    """Before a new tree."""
-    subtree.span[0].stop = subtree.span[0].n_slots = 0
+    """Discard the current subtree and all local bins, before a new tree is grown."""
+    subtree.root[0].stop = subtree.root[0].n_slots = 0
     for feature in range(n_features):
-        coding = subtree.codings[feature]
-        coding.coded_until = coding.tiny_until = coding.constant_until = coding.width = 0
+        state = subtree.codings[feature]
+        state.coded_until = state.tiny_until = state.constant_until = state.width = 0
 
 
 @inlined
 def ids_at(subtree: Subtree, start: int, depth: int) -> Pointer[int]:
-    return at(subtree.ids, (depth & 1) * N_BINS + start - subtree.span[0].start)
+    """Return the ids of the rows of the subtree's node that has this first entry and depth."""
+    return at(subtree.ids, (depth & 1) * N_BINS + start - subtree.root[0].start)
 
 
 @inlined
 def enter(table: TableView, subtree: Subtree, rows: RowSet, start: int, depth: int) -> Pointer[int]:
-    """The ids of a small node's rows. If it is the root of a subtree, they are made now."""
-    span = subtree.span[0]
-    if start >= span.stop:
-        span.start, span.stop = start, start + rows.n
+    """Return the ids of a small node's rows.
+
+    If the node lies past the current subtree, it becomes the root of a new one. Its rows are then
+    numbered from 0, and if they take at most 512 bytes each, their values are prefetched.
+    """
+    root = subtree.root[0]
+    if start >= root.stop:
+        root.start, root.stop = start, start + rows.n
         ids = ids_at(subtree, start, depth)
         for i in range(rows.n):
             ids[i] = i
@@ -108,45 +133,55 @@ def enter(table: TableView, subtree: Subtree, rows: RowSet, start: int, depth: i
 
 @inlined
 def _rank(keys: Pointer[T], n: int, ranks: Pointer[int]) -> None:
+    """Write to `ranks`, for each of the first n keys, how many of those keys are smaller."""
     for start in range(0, n, 32):
         count_smaller(keys, n, start, ranks)
 
 
 @inlined
 def _mark_missing(subtree: Subtree, n: int) -> None:
+    """Set the rank of each of the first n rows whose value is NaN to MISSING_BIN."""
     for i in range(n):
         is_present = subtree.doubles[i] == subtree.doubles[i]
         subtree.ranks[i] = subtree.ranks[i] if is_present else MISSING_BIN
 
 
 @inlined
-def _has_merged(subtree: Subtree, n: int) -> bool:
-    """Whether two different values got one rank."""
-    doubles, ranks, by_rank, merged = subtree.doubles, subtree.ranks, subtree.by_rank, False
+def _has_collisions(subtree: Subtree, n: int) -> bool:
+    """Return whether two different values among the first n were given the same rank."""
+    doubles, ranks, by_rank, collides = subtree.doubles, subtree.ranks, subtree.by_rank, False
     for i in range(n):
         by_rank[ranks[i]] = doubles[i]
     for i in range(n):
-        merged |= (by_rank[ranks[i]] < doubles[i]) | (by_rank[ranks[i]] > doubles[i])
-    return merged
+        collides |= (by_rank[ranks[i]] < doubles[i]) | (by_rank[ranks[i]] > doubles[i])
+    return collides
 
 
 @inlined
 def _rank_values(table: TableView, subtree: Subtree, rows: RowSet, feature: int) -> None:
-    """In float32 where that is enough: twice as many fit a vector, which saves 3 to 13%."""
+    """Write each row's rank by its value of a feature to `subtree.ranks`, or MISSING_BIN for NaN.
+
+    Values are ranked in float32, of which twice as many fit a vector. That saves 3 to 13%. They are
+    ranked again in float64 only if float32 made two of them equal.
+    """
     for i in range(rows.n):
         value = value_at(table.matrix, rows.entries[i].row, feature)
         subtree.doubles[i] = subtree.singles[i] = value
     _rank(subtree.singles, rows.n, subtree.ranks)
     if table.has_missing[feature]:
         _mark_missing(subtree, rows.n)
-    if table.matrix.is_double and _has_merged(subtree, rows.n):
+    if table.matrix.is_double and _has_collisions(subtree, rows.n):
         _rank(subtree.doubles, rows.n, subtree.ranks)
         _mark_missing(subtree, rows.n)
 
 
 @inlined
 def _take_bins(table: TableView, rows: RowSet, feature: int, keys: Pointer[int]) -> bool:
-    """Gather the rows' bins. False if they will not do, since one is or is likely to be mixed."""
+    """Copy the rows' bins of a feature to `keys`, and return whether they can serve as local bins.
+
+    They cannot if one of them is inexact, which means that it holds several values. If over 64 of
+    the feature's bins are inexact, that is likely, and False is returned without looking.
+    """
     if table.n_inexact[feature] > 64:
         return False
     for i in range(rows.n):
@@ -162,26 +197,31 @@ def _take_bins(table: TableView, rows: RowSet, feature: int, keys: Pointer[int])
 def recode(
     table: TableView, subtree: Subtree, rows: RowSet, ids: Pointer[int], start: int, feature: int
 ) -> None:
-    """Give a node's rows codes for a feature, or if they have some, the narrowest."""
-    coding, span, keys, n = subtree.codings[feature], subtree.span[0], subtree.keys, rows.n
-    if coding.coded_until == 0:
-        coding.slot, span.n_slots = span.n_slots, span.n_slots + 1
-    codes = at(subtree.codes, coding.slot * subtree.stride)
-    if start < coding.coded_until:
+    """Give a node's rows local bins for a feature, and record that in `subtree.codings`.
+
+    The rows keep any that they have from a node above. Otherwise they get the table's bins if those
+    are exact, or else their values' ranks. In a tiny node, local bins that may not fit a one-word
+    mask are then replaced by their own ranks. `start` is the index of the node's first entry.
+    """
+    state, root, keys, n = subtree.codings[feature], subtree.root[0], subtree.keys, rows.n
+    if state.coded_until == 0:
+        state.slot, root.n_slots = root.n_slots, root.n_slots + 1
+    local_bins = at(subtree.codes, state.slot * subtree.stride)
+    if start < state.coded_until:
         for i in range(n):
-            keys[i] = codes[ids[i]]
+            keys[i] = local_bins[ids[i]]
     elif _take_bins(table, rows, feature, keys):
-        coding.coded_until, coding.width = start + n, table.widths[feature]
+        state.coded_until, state.width = start + n, table.widths[feature]
     else:
         _rank_values(table, subtree, rows, feature)
-        coding.coded_until, coding.width, keys = start + n, n, subtree.ranks
-    if coding.width > TINY_NODE >= n:
+        state.coded_until, state.width, keys = start + n, n, subtree.ranks
+    if state.width > TINY_NODE >= n:
         _rank(keys, n, subtree.ranks)
         if table.has_missing[feature]:
             for i in range(n):
                 subtree.ranks[i] = MISSING_BIN if keys[i] == MISSING_BIN else subtree.ranks[i]
         keys = subtree.ranks
-    if min(coding.width, n) <= TINY_NODE:
-        coding.tiny_until = start + n
+    if min(state.width, n) <= TINY_NODE:
+        state.tiny_until = start + n
     for i in range(n):
-        codes[ids[i]] = keys[i]
+        local_bins[ids[i]] = keys[i]

@@ -1,5 +1,8 @@
-"""Scoring candidates, and choosing the best. CUDA twins: kernels/split/scoring.cuh and
-split/best_split.cuh."""
+"""Scoring candidate splits, and choosing the best. CUDA twins: kernels/split/scoring.cuh and
+kernels/split/best_split.cuh.
+
+A gain is kept as the integer that `ordered` makes of its float, so that gains compare as integers.
+"""
 
 from typing import NamedTuple
 
@@ -15,24 +18,24 @@ from gpuforest.backends.growth import Plan
 from gpuforest.core.criteria import Statistic, Token, by_statistic
 from gpuforest.core.jit import inlined, inner
 
-NO_GAIN = -(2**63)
+NO_GAIN = -(2**63)  # The gain of a candidate that is not allowed. It is below every other.
 
 
 class Scorer(NamedTuple):
-    """What scores a cut, and the least that it must leave on each side."""
+    """The criterion that scores a split, and the least that a split must leave on each side."""
 
     criterion: Token
-    min_rows: int
-    min_weight: float
-    l2: float = 0.0
+    min_rows: int  # Distinct rows.
+    min_weight: float  # Before the node's fixed-point scale is applied.
+    l2: float = 0.0  # The penalty that is added to each side's weight, for gradients only.
 
 
 class Choice(NamedTuple):
-    """The best candidate so far."""
+    """The best candidate split that a node's search has found so far."""
 
-    gain: int
-    tag: int
-    n_left: int
+    gain: int  # As an `ordered` integer, or NO_GAIN if none has been found.
+    tag: int  # Which split it is: see candidates.py.
+    n_left: int  # The number of distinct rows on its left.
 
 
 NO_CHOICE = Choice(NO_GAIN, 0, 0)
@@ -46,6 +49,7 @@ def scorer_of(plan: Plan) -> Scorer:
 
 @inlined
 def _gain_of_sums(scorer: Scorer, left: Moments, right: Moments, scale: Scale) -> int:
+    """Return a split's gain as an `ordered` integer, from the sums of targets on its two sides."""
     on_left = Side(real(left.weight), real(left.sum), real(left.square))
     on_right = Side(real(right.weight), real(right.sum), real(right.square))
     return ordered(gain_of(scorer.criterion)(on_left, on_right, scale))
@@ -53,12 +57,14 @@ def _gain_of_sums(scorer: Scorer, left: Moments, right: Moments, scale: Scale) -
 
 @inlined
 def _gain_if_any(scorer: Scorer, left: Moments, right: Moments, scale: Scale) -> int:
+    """Return a split's gain from its sides' sums, or NO_GAIN if the criterion rules it out."""
     gain = _gain_of_sums(scorer, left, right, scale)
     return NO_GAIN if gain == ordered(-np.inf) else gain
 
 
 @inlined
 def _gain_of_gradients(scorer: Scorer, left: Moments, right: Moments, scale: Scale) -> int:
+    """Return a split's gain as an `ordered` integer, with `l2` added to each side's weight."""
     l2 = scorer.l2 * scale.weight_scale
     on_left = Side(real(left.weight) + l2, real(left.sum), 0.0)
     on_right = Side(real(right.weight) + l2, real(right.sum), 0.0)
@@ -67,6 +73,10 @@ def _gain_of_gradients(scorer: Scorer, left: Moments, right: Moments, scale: Sca
 
 @inlined
 def _gain_of_classes(scorer: Scorer, left: Moments, right: Moments, scale: Scale) -> int:
+    """Return a split's gain under a class criterion, as an `ordered` integer.
+
+    The words of `left` are really a `Purity`, which holds the purities of both sides.
+    """
     purity, shift = Purity(*left), class_shift(left.weight + right.weight)
     on_left, on_right = ClassSide(left.weight, purity.left), ClassSide(right.weight, purity.right)
     return ordered(gain_of(scorer.criterion)(on_left, on_right, shift))
@@ -85,8 +95,12 @@ _gain = by_statistic(
 
 @inner
 def score(scorer: Scorer, scale: Scale, total: Stat, out: Candidates, n: int) -> int:
-    """Fill in the gains of n candidates of a node, and return the highest."""
-    for i in range(PADDING):  # Cuts that have nothing on the left.
+    """Fill in the gains of the first n candidates in `out`, and return the highest.
+
+    `total` is the statistic of the whole node. A candidate that leaves too few rows or too little
+    weight on a side gets NO_GAIN.
+    """
+    for i in range(PADDING):  # Pad to whole vectors with splits that have nothing on the left.
         store(out.stats, n + i, minus(total, total))
     top, min_weight = NO_GAIN, scorer.min_weight * scale.weight_scale
     for i in range((n + PADDING - 1) & -PADDING):
@@ -104,7 +118,10 @@ def score(scorer: Scorer, scale: Scale, total: Stat, out: Candidates, n: int) ->
 def improve(
     best: Choice, scorer: Scorer, scale: Scale, total: Stat, out: Candidates, n: int
 ) -> Choice:
-    """The better of `best` and the best of n candidates."""
+    """Score the first n candidates in `out`, and return the best of them and `best`.
+
+    `total` is the statistic of the whole node. Among equal gains, the lowest tag wins.
+    """
     top = score(scorer, scale, total, out, n)
     if top < best.gain or top == NO_GAIN:
         return best

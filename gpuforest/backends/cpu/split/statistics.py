@@ -1,7 +1,23 @@
-"""Reading a node's rows, and turning them into integers. CUDA twin: kernels/split/statistics.cuh.
+"""Reading a node's rows, and turning them into fixed-point sums. CUDA twin:
+kernels/split/statistics.cuh.
 
-A *statistic* is the integer sums of some rows. A function that serves several kinds takes the zero
-of one as `kind`, and is compiled for each: Numba settles `len(kind) == 2` while compiling.
+A sum of floats depends on the order of its terms, and a sum of integers does not. So each row is
+rounded to integers once, and any number of threads, or a GPU, then finds the same sums. The node's
+`Scale` says how. Take three rows with targets from 10 to 16. Their `centre` is 13, and a `unit` of
+1/4 brings them all within 1 of it. With a `sum_scale` of 256:
+
+    target y                      10      10.3     16
+    weight                         1       2        1       total    4
+    u = (y - centre) * unit     -0.75   -0.675    0.75
+    weight * u * sum_scale      -192    -345.6    192
+    rounded                     -192    -346      192       total -346
+
+The totals give a mean of 13 + (-346 / 4) / 256 / (1/4) = 11.648, where the true one is 11.65. The
+real `sum_scale` is as large as int64 allows, 2**58 for these rows, so far less is lost.
+
+A *statistic* is the integer sums of some rows, and its *kind* is its class, `Moments` or `Packed`.
+A function that serves both takes an all-zero statistic as `kind`, and is compiled for each: Numba
+settles `len(kind) == 2` while compiling.
 
 Rows come in two types. A forest copies each sampled row into an entry (`RowSet`). The split finder
 lists row numbers, and leaves the targets where its caller has them (`IndexedRows`). A stage that
@@ -31,39 +47,52 @@ from gpuforest.core.jit import by_class_of, inlined, inner
 from gpuforest.core.logarithm import deviance
 from gpuforest.core.records import Entry
 
-BY_COUNT, BY_ROW, BY_CLASS = range(3)
+BY_COUNT, BY_ROW, BY_CLASS = range(3)  # The values of `Weights.by`.
 _LOW_HALF = 2**32 - 1
 
 
 class Moments(NamedTuple):
-    """The statistic of any rows."""
+    """The fixed-point sums of some rows, in four words. This kind serves any weights and
+    criterion."""
 
-    n_rows: int
-    sum: int
+    n_rows: int  # Distinct rows, however often each was drawn.
+    sum: int  # Of the weighted targets.
     weight: int
-    square: int
+    square: int  # Of their squares, or the criterion's own term, such as their deviances.
 
 
 class Packed(NamedTuple):
-    """That of rows which weigh their draw counts, if the criterion needs no squares."""
+    """The fixed-point sums of some rows, in two words, which halves the size of a histogram.
+
+    This kind serves if each row weighs its draw count, and the criterion needs no squares.
+    """
 
     counts: int  # n_rows + weight * 2**32.
     sum: int
 
 
 Stat = Moments | Packed
-WIDE, PACKED = Moments(0, 0, 0, 0), Packed(0, 0)
+WIDE, PACKED = Moments(0, 0, 0, 0), Packed(0, 0)  # The zero of each kind, to pass as `kind`.
 
 
 class Weights(NamedTuple):
-    """A row weighs its draw count, or values[row], or its count times values[class]."""
+    """How to find a row's weight. By the value of `by`, it is:
+
+    BY_COUNT   the number of times that the row was drawn
+    BY_ROW     values[row]
+    BY_CLASS   the number of times that it was drawn, times values[class]
+    """
 
     by: int
     values: Pointer[float]
 
 
 class Scale(NamedTuple):
-    """How a node turns rows into integers: see its record type in core/records.py."""
+    """A node's fixed-point scale, which turns its rows' targets and weights into integers.
+
+    With u = (y - centre) * unit and W = weight * weight_scale, a row adds W to the weight, W * u *
+    sum_scale to the sum and W * u * u * square_scale to the square, each rounded.
+    """
 
     centre: float
     unit: float
@@ -73,7 +102,7 @@ class Scale(NamedTuple):
 
 
 class RowSet(NamedTuple):
-    """Consecutive entries, such as a node's, with all that turns them into integers."""
+    """A forest's rows, such as a node's: n consecutive entries, with their weights and scale."""
 
     entries: Pointer[Entry]
     n: int
@@ -82,7 +111,7 @@ class RowSet(NamedTuple):
 
 
 class IndexedRows(NamedTuple):
-    """Rows that are known by their numbers, with all that turns them into integers.
+    """The split finder's rows, such as a node's: n row numbers, with their weights and scale.
 
     Row i has the number `numbers[start + i]`, or `start + i` if the rows are not listed.
     """
@@ -98,7 +127,7 @@ class IndexedRows(NamedTuple):
 
 
 class IndexedEntry(NamedTuple):
-    """One of some IndexedRows, with the fields of an Entry."""
+    """One row of an `IndexedRows`, with the same fields as an `Entry`."""
 
     row: int
     count: int  # type: ignore[assignment]
@@ -119,11 +148,13 @@ class Extremes(NamedTuple):
 
 
 def weights_of(by_row: Floats | None) -> Weights:
+    """Return the `Weights` for an array of weights by row, or for draw counts if it is None."""
     return Weights(BY_COUNT, np.empty(0)) if by_row is None else Weights(BY_ROW, plain(by_row))
 
 
 @inlined
 def unpacked(stat: Stat) -> Moments:
+    """Return a statistic of either kind as `Moments`. A packed one has a `square` of zero."""
     if len(stat) == 2:
         return Moments(stat.counts & _LOW_HALF, stat.sum, stat.counts >> 32 & _LOW_HALF, 0)
     return stat
@@ -150,29 +181,30 @@ def entry_at(rows: AnyRows, i: int) -> Entry:
 
 
 @inlined
-def _stored_part(rows: RowSet, start: int, stop: int) -> RowSet:
+def _slice_stored(rows: RowSet, start: int, stop: int) -> RowSet:
     return RowSet(at(rows.entries, start), stop - start, rows.weights, rows.scale)
 
 
 @inlined
-def _indexed_part(rows: IndexedRows, start: int, stop: int) -> IndexedRows:
+def _slice_indexed(rows: IndexedRows, start: int, stop: int) -> IndexedRows:
     numbers, is_listed, offset, _, y, weights, scale, criterion = rows
     return IndexedRows(
         numbers, is_listed, offset + start, stop - start, y, weights, scale, criterion
     )
 
 
-_part_of: ByType = by_class_of({RowSet: _stored_part, IndexedRows: _indexed_part})
+_slicer: ByType = by_class_of({RowSet: _slice_stored, IndexedRows: _slice_indexed})
 
 
 @inlined
 def part_of(rows: AnyRows, start: int, stop: int) -> Any:
     """Return the rows from index `start` up to `stop`, of the same type and scale."""
-    return _part_of(rows)(rows, start, stop)
+    return _slicer(rows)(rows, start, stop)
 
 
 @inlined
 def _prefetch_indexed(rows: IndexedRows, i: int) -> None:
+    """Ask the cache for the target and weight of row i, or of the last row if i is past it."""
     row = _indexed_entry(rows, min(i, rows.n - 1)).row
     prefetch(rows.y, row)
     prefetch(rows.weights.values, row if rows.weights.by == BY_ROW else 0)
@@ -185,6 +217,7 @@ prefetcher = by_class_of({RowSet: inlined(lambda rows, i: None), IndexedRows: _p
 
 @inlined
 def weight_of(weights: Weights, entry: Entry) -> float:
+    """Return the weight of a row as a float, before any scale is applied."""
     if weights.by == BY_COUNT:
         return np.float64(entry.count)
     if weights.by == BY_ROW:
@@ -194,35 +227,46 @@ def weight_of(weights: Weights, entry: Entry) -> float:
 
 @inlined
 def integer_weight_of(weight: float, scale: Scale) -> int:
-    """A row's integer weight. However light, a row never weighs nothing."""
-    steps = nearest(weight * scale.weight_scale)
-    return steps + (steps == 0)  # `max` would become a jump, mispredicted on draw counts.
+    """Return a row's weight in fixed point. It is at least 1, however small the weight."""
+    rounded = nearest(weight * scale.weight_scale)
+    return rounded + (rounded == 0)  # `max` would become a jump, mispredicted on draw counts.
 
 
 @inlined
 def moments_of(y: float, weight: float, scale: Scale) -> Moments:
-    u, steps = (y - scale.centre) * scale.unit, integer_weight_of(weight, scale)
-    moment = steps * u
+    """Return the statistic of one row: its weight, weighted target and weighted squared target."""
+    u, integer_weight = (y - scale.centre) * scale.unit, integer_weight_of(weight, scale)
+    moment = integer_weight * u
     square = nearest(moment * u * scale.square_scale)
-    return Moments(1, nearest(moment * scale.sum_scale), steps, square)
+    return Moments(1, nearest(moment * scale.sum_scale), integer_weight, square)
 
 
 @inlined
 def deviance_moments(y: float, weight: float, scale: Scale) -> Moments:
-    """However small, a positive target never adds nothing."""
-    steps = integer_weight_of(weight, scale)
-    sum = nearest(steps * (y * scale.unit) * scale.sum_scale)
-    square = nearest(steps * deviance(y / scale.centre) * scale.square_scale)
-    return Moments(1, sum + ((sum == 0) & (y > 0)), steps, square)
+    """Return the statistic of one row under the Poisson criterion.
+
+    The target is not centred in `sum`, to which a positive target adds at least 1, however small it
+    is. `square` holds the weighted deviance of the target from the scale's centre.
+    """
+    integer_weight = integer_weight_of(weight, scale)
+    sum = nearest(integer_weight * (y * scale.unit) * scale.sum_scale)
+    square = nearest(integer_weight * deviance(y / scale.centre) * scale.square_scale)
+    return Moments(1, sum + ((sum == 0) & (y > 0)), integer_weight, square)
 
 
 @inlined
 def _gradient_moments(y: float, weight: float, scale: Scale) -> Moments:
-    sum, steps = nearest(y * scale.unit * scale.sum_scale), nearest(weight * scale.weight_scale)
-    return Moments(1, sum, steps + ((steps == 0) & (weight > 0)), abs(sum) + (y != 0))
+    """Return the statistic of one row whose target is a gradient.
+
+    The gradient is neither centred nor weighted. The integer weight is zero only if the weight is.
+    `square` holds the size of the integer gradient, plus 1 unless the gradient is zero.
+    """
+    sum, rounded = nearest(y * scale.unit * scale.sum_scale), nearest(weight * scale.weight_scale)
+    return Moments(1, sum, rounded + ((rounded == 0) & (weight > 0)), abs(sum) + (y != 0))
 
 
-# A row's statistic under any criterion. That of classes counts only for its weight.
+# `_moments_under(criterion)(y, weight, scale)` returns a row's statistic under that criterion. A
+# class criterion uses only the count and the weight in it.
 _moments_under = by_statistic(
     dict.fromkeys((Statistic.SUM, Statistic.SQUARES, Statistic.CLASSES), moments_of)
     | {Statistic.DEVIANCE: deviance_moments, Statistic.GRADIENTS: _gradient_moments}
@@ -231,13 +275,16 @@ _moments_under = by_statistic(
 
 @inlined
 def _stored_moments(rows: RowSet, y: float, weight: float) -> Moments:
-    """A forest sums targets and their squares under every criterion."""
+    """Return the statistic of a forest's row, which is the same under every criterion."""
     return moments_of(y, weight, rows.scale)
 
 
 @inlined
 def _indexed_moments(rows: IndexedRows, y: float, weight: float) -> Moments:
-    """The split finder reports scores, so it sums the terms of its criterion's own error."""
+    """Return the statistic of a split finder's row, which depends on the criterion.
+
+    The split finder reports scores, so it sums the terms of the criterion's own error.
+    """
     return _moments_under(rows.criterion)(y, weight, rows.scale)
 
 
@@ -278,44 +325,55 @@ def extremes_of(rows: AnyRows) -> Extremes:
 
 @inlined
 def power_of_two(exponent: int) -> float:
+    """Return 2.0**exponent, for an exponent from -1022 to 1023."""
     return bits_float((exponent + 1023) << 52)
 
 
 @inlined
 def exponent_above(value: float) -> int:
-    """The least e, from -1022, with value < 2**e."""
+    """Return the least exponent e, from -1022 up, for which abs(value) < 2**e."""
     return ((float_bits(value) >> 52) & 0x7FF) - 1022
 
 
 @inlined
 def scale_for(bound: float, bits: int) -> float:
-    """The power of two that brings `bound` just under 2**bits."""
+    """Return the power of two that brings `bound` just under 2**bits, or 2**1023 if that is
+    less."""
     return power_of_two(min(bits - exponent_above(bound), 1023))
 
 
 @inlined
 def deviance_bound(low: float, high: float, mean: float) -> float:
-    """On the mean deviance of ratios to the mean: that of a ratio r is under (r - 1)**2."""
+    """Return an upper bound on the mean of `deviance(y / mean)`, for targets from `low` to `high`.
+
+    It rests on the deviance of a ratio r being at most (r - 1)**2.
+    """
     reach = max(high - mean, mean - low) / mean
     return min(reach * reach + 2.0**-50, 128.0)
 
 
 @inlined
-def uncentred(ends: Extremes) -> Extremes:
-    """Those of targets that are not negative, widened so that their scale's centre is zero."""
-    return Extremes(-ends.high, ends.high, ends.lightest, ends.heaviest)
+def uncentred(extremes: Extremes) -> Extremes:
+    """Return the extremes of non-negative targets, widened so that zero lies in their middle.
+
+    A scale that is made from the result has a centre of zero, and so does not shift the targets.
+    """
+    return Extremes(-extremes.high, extremes.high, extremes.lightest, extremes.heaviest)
 
 
 @inlined
 def centre_and_unit(low: float, high: float) -> tuple[float, float]:
-    """Return the middle of a range, and the power of two that brings its ends within 1 of that."""
+    """Return the middle of a range, and the power of two that scales half its width to under 1."""
     centre = (low + high) * 0.5
     return centre, power_of_two(-exponent_above(max(high - centre, centre - low)))
 
 
 @inlined
-def new_scale(ends: Extremes, n: int) -> Scale:
-    """Brings targets within 1 of zero, and the total weight of n rows under 2**SUM_BITS."""
-    centre, unit = centre_and_unit(ends.low, ends.high)
-    spare_bits = SUM_BITS - bit_length(n) - exponent_above(ends.heaviest)
+def new_scale(extremes: Extremes, n: int) -> Scale:
+    """Return a fixed-point scale for n rows with these extremes.
+
+    It brings their targets within 1 of zero, and their total weight under 2**SUM_BITS.
+    """
+    centre, unit = centre_and_unit(extremes.low, extremes.high)
+    spare_bits = SUM_BITS - bit_length(n) - exponent_above(extremes.heaviest)
     return Scale(centre, unit, power_of_two(min(spare_bits, 1023)), 1.0, 1.0)

@@ -1,5 +1,17 @@
-"""Sibling subtraction: a node keeps its histograms of all features, so that only its smaller
-child needs a pass over its rows. Without it, trees of depth 10 take 1.75 times as long."""
+"""Sibling subtraction: getting the larger child's histograms without reading its rows.
+
+A node keeps its histograms of all features in a cache. Once it is split, only the smaller child is
+summed from its rows, and the larger is the difference. The sums are integers, so that is exact.
+Without this, trees of depth 10 take 1.75 times as long. With the rows in each bin of one feature:
+
+    bin             0   1   2   3
+    parent          5   2   7   1     15 rows, from the cache
+    smaller child   1   0   4   1      6 rows, which are read
+    larger child    4   2   3   0      9 rows, which are not
+
+The cache follows the stack of nodes that wait to be grown. A node's right child takes its index on
+the stack, and its left child the next index.
+"""
 
 from typing import NamedTuple
 
@@ -20,22 +32,30 @@ from gpuforest.core.arrays import Integers, aligned_empty
 from gpuforest.core.intrinsics import Pointer, at
 from gpuforest.core.jit import inlined, inner
 
-_KEPT_BYTES = 2**25  # For each thread.
+_KEPT_BYTES = 2**25  # The largest size of one thread's cache.
 
 
 class Kept(NamedTuple):
-    """The histograms of the nodes on top of the stack. Its places go round a ring, so a deep path
-    takes the slots of the nodes that have longest to wait."""
+    """One thread's histogram cache, for the nodes nearest to the top of its stack.
 
-    hists: Integers  # By slot and word.
-    slots: Pointer[int]  # This and the next go by place % n_slots.
-    owners: Pointer[int]  # The place whose histograms these are.
-    n_slots: int
-    n_words: int
+    Stack indexes share the slots in a ring, so a deep path takes over the slots of the nodes that
+    have longest to wait. Those then sum their own rows again.
+    """
+
+    hists: Integers  # By slot and word. A slot holds one node's histograms of all features.
+    slots: Pointer[int]  # By stack index % n_slots: the slot in `hists`.
+    owners: Pointer[int]  # By stack index % n_slots: the stack index that last claimed it.
+    n_slots: int  # 0 if the fit does not use subtraction.
+    n_words: int  # In one slot.
 
 
 def count_slots(plan: Plan, table: Table) -> int:
-    """0 where it would not pay: it costs all features of the smaller child, a third of the rows."""
+    """Return how many nodes' histograms a thread is to cache, or 0 if subtraction would not pay.
+
+    Subtraction sums all features of the smaller child, which has about a third of the rows. So it
+    pays only if nodes draw more than half of the features. It also needs packed statistics, under
+    which children can keep their parent's scale.
+    """
     if table.is_sparse:
         return 0
     n_features = table.n_features
@@ -45,43 +65,56 @@ def count_slots(plan: Plan, table: Table) -> int:
 
 
 def new_kept(plan: Plan, table: Table) -> Kept:
+    """Allocate one thread's histogram cache. It has no slots if subtraction would not pay."""
     n_slots, n_words = count_slots(plan, table), table.n_features * STRIDE * len(PACKED)
     hists = aligned_empty(n_slots * n_words, np.int64).reshape(n_slots, n_words)
     return Kept(hists, np.arange(n_slots), np.arange(n_slots), n_slots, n_words)
 
 
 @inlined
-def kept_at(kept: Kept, place: int) -> Pointer[int]:
-    """The place's histograms, which no other may count on from now."""
-    kept.owners[place % kept.n_slots] = place
-    return at(kept.hists, kept.slots[place % kept.n_slots] * kept.n_words)
+def kept_at(cache: Kept, stack_index: int) -> Pointer[int]:
+    """Claim the cache's slot for the node at this stack index, and return the histograms in it.
+
+    Any other node that had the slot loses it.
+    """
+    cache.owners[stack_index % cache.n_slots] = stack_index
+    return at(cache.hists, cache.slots[stack_index % cache.n_slots] * cache.n_words)
 
 
 @inlined
-def still_holds(kept: Kept, place: int) -> bool:
-    return kept.owners[place % kept.n_slots] == place
+def still_holds(cache: Kept, stack_index: int) -> bool:
+    """Return whether the slot last claimed for this stack index has not been taken over since."""
+    return cache.owners[stack_index % cache.n_slots] == stack_index
 
 
 @inner
 def build_all(kind: Stat, table: TableView, rows: RowSet, block: Block, out: Pointer[int]) -> None:
-    if len(kind) == 2:  # No other kind is kept, and this spares compiling it.
+    """Overwrite `out` with the rows' histograms of every feature. `kind` must be packed."""
+    if len(kind) == 2:  # No other kind is cached, and this test spares compiling for it.
         every_feature = Selection(table.bins, table.features, table.n_features)
         build_histograms(kind, rows, every_feature, block, out)
 
 
 @inlined
 def pass_down(
-    kind: Stat, table: TableView, rows: RowSet, n_left: int, block: Block, kept: Kept, place: int
+    kind: Stat,
+    table: TableView,
+    rows: RowSet,
+    n_left: int,
+    block: Block,
+    cache: Kept,
+    stack_index: int,
 ) -> None:
-    """Turn the histograms at `place` into the right child's, with the left child's above them.
+    """Replace a split node's cached histograms with those of its two children.
 
-    `rows` are the node's, once partitioned.
+    The right child's end up at the node's `stack_index`, and the left child's at the next. `rows`
+    are the node's, already partitioned, so that the first `n_left` are the left child's.
     """
     left_is_smaller = 2 * n_left < rows.n
-    larger, smaller = kept_at(kept, place), kept_at(kept, place + 1)
+    larger, smaller = kept_at(cache, stack_index), kept_at(cache, stack_index + 1)
     start, stop = (0, n_left) if left_is_smaller else (n_left, rows.n)
     build_all(kind, table, part_of(rows, start, stop), block, smaller)
     subtract_histograms(kind, larger, smaller, table.n_features)
     if not left_is_smaller:
-        right, left = place % kept.n_slots, (place + 1) % kept.n_slots
-        kept.slots[right], kept.slots[left] = kept.slots[left], kept.slots[right]
+        right, left = stack_index % cache.n_slots, (stack_index + 1) % cache.n_slots
+        cache.slots[right], cache.slots[left] = cache.slots[left], cache.slots[right]

@@ -52,16 +52,18 @@ _Step = Callable[[Token], Callable[..., Any]]  # It gives a Stat for sums, and a
 
 
 class SortedRows(NamedTuple):
-    """Rows in the order of their bins, with those whose value is missing last."""
+    """A node's rows in the order of one feature's bins, with those whose value is missing last."""
 
     keys: Pointer[int]  # As `sort_key` makes them.
-    n_present: int
+    n_present: int  # The rows whose value is not missing.
     n: int
 
 
 class SortedPairs(NamedTuple):
-    """Sorted rows whose bins and indexes lie apart. To pack them into keys first would make a fit
-    on a sparse table take 1.08 times as long."""
+    """Rows in the order of their bins, like `SortedRows`, but with bins and indexes in two arrays.
+
+    To pack them into keys first would make a fit on a sparse table take 1.08 times as long.
+    """
 
     bins: Pointer[int]
     indexes: Pointer[int]  # In the bits of `index_mask`.
@@ -80,12 +82,12 @@ class NotedRows(NamedTuple):
 
 
 class SweptClasses(NamedTuple):
-    """The classes of a node. Only a class criterion reads them."""
+    """The class weights of a node that is swept. Only a class criterion reads them."""
 
     runs: Pointer[Run]  # By class: its weight in the whole node.
     moved: Pointer[int]  # By class: its weight on the near side. Zero between sweeps.
-    n: int
-    purity: int  # Of the whole node.
+    n: int  # The number of classes.
+    purity: int  # Of the whole node: see `Purity`.
     shift: int  # As `class_shift` gives it.
 
 
@@ -106,6 +108,7 @@ def sort_key(bin: int, index: int) -> int:
 
 @inlined
 def bin_in(key: int) -> int:
+    """Return the bin in a key that `sort_key` made."""
     return key >> 32 & _LOW_HALF
 
 
@@ -160,12 +163,16 @@ def _move_class(node: SweptNode, index: int, near: Purity) -> Purity:
 
 @inlined
 def _far_classes(total: Moments, near: Purity) -> Purity:
+    """Return the far side's statistic, from the node's total and the near side's statistic."""
     return Purity(total.n_rows - near.n_rows, near.right, total.weight - near.weight, near.left)
 
 
 @inlined
 def _reset_classes(node: SweptNode, rows: AnySorted, start: int, stop: int) -> None:
-    """Zero the moved weights of these rows' classes, class by class if that is less work."""
+    """Zero `node.classes.moved` after a sweep that moved the sorted rows from `start` to `stop`.
+
+    It visits every class or every such row, whichever are fewer.
+    """
     if node.classes.n <= stop - start:
         for label in range(node.classes.n):
             node.classes.moved[label] = 0
@@ -176,6 +183,8 @@ def _reset_classes(node: SweptNode, rows: AnySorted, start: int, stop: int) -> N
             node.classes.moved[label] = 0
 
 
+# The steps of a sweep, each in one form for sums of targets and one for classes: make a near side
+# of no rows, move a row to it, work out the far side from it, and clean up afterwards.
 _empty_side: _Step = by_target(
     sums=inlined(lambda node: minus(node.total, node.total)),
     classes=inlined(lambda node: Purity(0, 0, 0, node.classes.purity)),
@@ -253,10 +262,10 @@ def _sweep_down(
 def sweep_side(
     node: SweptNode, rows: AnySorted, zero_bin: int | None, tag: int, out: Candidates, n: int
 ) -> int:
-    """Add a candidate after each occupied bin, in order, and return the new number of candidates.
+    """Append a candidate after each occupied bin to the n in `out`, and return their new number.
 
-    The tag is that of bin 0, and tells which side missing values take. If the feature is sparse,
-    the node's rows that are not among `rows` are in `zero_bin`. If it is dense, that is None.
+    `tag` is that of bin 0, and tells which side missing values take. If the feature is sparse, the
+    node's rows that are not among `rows` are in `zero_bin`. If it is dense, that is None.
     """
     if zero_bin is not None and rows.n < unpacked(node.total).n_rows:
         stop, n_below = _sweep_up(node, rows, zero_bin, tag, out, n)
@@ -272,51 +281,59 @@ def sweep_side(
 def sweep(
     node: SweptNode, rows: AnySorted, zero_bin: int | None, tag: int, out: Candidates, n: int
 ) -> int:
-    """Add the candidates of `sweep_side` with missing values on the right, and if there are any,
-    again with them on the left. Return the new number of candidates."""
+    """Append all of a feature's candidates to the n in `out`, and return their new number.
+
+    The sorted rows are swept with missing values on the right, and if there are any, again with
+    them on the left. `zero_bin` is the bin of a sparse feature's zeros, or None for a dense
+    feature.
+    """
     for side in range(1 + (rows.n_present < rows.n)):
         n = sweep_side(node, rows, zero_bin, tag + side * TAG_MISSING_LEFT, out, n)
     return n
 
 
 @inlined
-def _sort_by_code(classes: Classes, codes: Codes) -> SortedRows:
-    """Sort rows by their one-byte bins, with a counting sort into `classes.swept`."""
-    places, occupied, n_present = classes.by_code, 0, 0
-    for i in range(codes.n_rows):
-        places[codes.codes[i]] += 1
-        occupied |= 1 << (codes.codes[i] & 63)
-    if codes.width < 64:
+def _sort_by_bin(classes: Classes, row_bins: Codes) -> SortedRows:
+    """Return a node's rows in the order of their one-byte bins, with the missing last.
+
+    This is a counting sort into `classes.swept`. With under 64 bins, it visits only the occupied.
+    """
+    offsets, occupied, n_present = classes.by_code, 0, 0
+    for i in range(row_bins.n_rows):
+        offsets[row_bins.codes[i]] += 1
+        occupied |= 1 << (row_bins.codes[i] & 63)
+    if row_bins.width < 64:
         occupied &= 2**63 - 1
         while occupied:
-            code = lowest_bit(occupied)
+            bin = lowest_bit(occupied)
             occupied &= occupied - 1
-            places[code], n_present = n_present, n_present + places[code]
+            offsets[bin], n_present = n_present, n_present + offsets[bin]
     else:
-        for code in range(codes.width):
-            count = places[code]
-            places[code], n_present = n_present if count else 0, n_present + count
-    places[MISSING_BIN] = n_present
-    for i in range(codes.n_rows):
-        code = as_int(codes.codes[i])
-        classes.swept[places[code]] = sort_key(code, i)
-        places[code] += 1
-    for i in range(codes.n_rows):
-        places[codes.codes[i]] = 0
-    places[MISSING_BIN] = 0
-    return SortedRows(classes.swept, n_present, codes.n_rows)
+        for bin in range(row_bins.width):
+            count = offsets[bin]
+            offsets[bin], n_present = n_present if count else 0, n_present + count
+    offsets[MISSING_BIN] = n_present
+    for i in range(row_bins.n_rows):
+        bin = as_int(row_bins.codes[i])
+        classes.swept[offsets[bin]] = sort_key(bin, i)
+        offsets[bin] += 1
+    for i in range(row_bins.n_rows):
+        offsets[row_bins.codes[i]] = 0
+    offsets[MISSING_BIN] = 0
+    return SortedRows(classes.swept, n_present, row_bins.n_rows)
 
 
 @inner
 def sweep_codes(
-    criterion: Token, classes: Classes, codes: Codes, tag: int, out: Candidates, n: int
+    criterion: Token, classes: Classes, row_bins: Codes, tag: int, out: Candidates, n: int
 ) -> int:
-    """Sort the rows that `find_runs` has noted by their bins, and add the candidates of a sweep.
+    """Sort a node's rows by their bins, sweep them, and return the new number of candidates.
 
-    Return the new number of candidates.
+    The candidates are appended to the n in `out`. `find_runs` must have noted the rows' classes and
+    weights in `classes`.
     """
     totals = classes.totals[0]
     own = SweptClasses(classes.runs, classes.moved, totals.n_runs, totals.purity, totals.shift)
-    total = Moments(codes.n_rows, 0, totals.weight, 0)
+    total = Moments(row_bins.n_rows, 0, totals.weight, 0)
     node = SweptNode(criterion, NotedRows(classes.rows), total, own)
-    return sweep(node, _sort_by_code(classes, codes), None, tag, out, n)
+    return sweep(node, _sort_by_bin(classes, row_bins), None, tag, out, n)

@@ -1,4 +1,5 @@
-"""What the growing loops read: of the fit, of one thread's memory, and of the node at hand."""
+"""The records that every splitter is given: `Growth` for the fit, `Workspace` for the thread's
+scratch memory, and `Node` for the node that is being split."""
 
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
@@ -25,69 +26,79 @@ Splitter = TypeVar("Splitter")
 
 
 class Growth(NamedTuple, Generic[View]):
-    """A table and a Plan, for compiled code. All threads share it."""
+    """A fit's table and `Plan`, in a form that compiled code can read. All threads share it."""
 
     table: View
-    kind: Stat
+    kind: Stat  # The zero of the statistic that is summed: `PACKED` or `WIDE`.
     scorer: Scorer  # Its criterion also tells what is summed.
     max_features: int
     max_depth: int
     min_samples_split: int
-    orders: Pointer[int]
+    orders: Pointer[int]  # The shuffles from which nodes draw their features: see `feature_orders`.
     n_orders: int
-    positions: Pointer[int]  # By shuffle and feature: its place in `orders`. None if dense.
-    is_random: bool
-    n_classes: int
-    has_outputs: bool  # Several.
+    positions: Pointer[int]  # By shuffle and feature: its index in the shuffle. None if dense.
+    is_random: bool  # Whether thresholds are drawn at random, as in extra trees.
+    n_classes: int  # 0 for regression, and for several outputs.
+    has_outputs: bool  # Whether there are several outputs.
+    # Whether every node gets its own fixed-point scale, and never keeps its parent's.
     rescale: bool
-    is_centred: bool
-    sum_scale: float
-    is_cancelled: Pointer[int]  # One.
+    is_centred: bool  # Whether a scale may shift the targets, which the Poisson criterion forbids.
+    sum_scale: float  # Of the scales that nodes inherit.
+    is_cancelled: Pointer[int]  # One flag. Once it is set, all threads stop growing.
 
 
 class Workspace(NamedTuple, Generic[Splitter]):
-    """One thread's memory: what any splitter may use, and the splitter's own."""
+    """One thread's scratch memory: what any splitter may use, and the splitter's own."""
 
     block: Block
     candidates: Candidates
     classes: Classes
     hists: Pointer[int]  # Up to FEATURES_AT_ONCE histograms; for classes, zero between uses.
-    own_bins: Pointer[int]  # By row: one feature binned afresh for the node at hand.
+    own_bins: Pointer[int]  # By row: its bin, when a feature is binned afresh for one node.
     splitter: Splitter  # Its class tells how nodes are split: see cpu/splitters/choice.py.
 
 
 class Pending(Protocol):
-    """A node that waits to be grown."""
+    """A node on the stack of those that wait to be grown.
 
-    start: int  # Its entries, in the buffer of its depth.
+    Entries alternate between two buffers, one for even depths and one for odd.
+    """
+
+    start: int  # Its entries are those from `start` to `stop`, in the buffer of its depth.
     stop: int
     depth: int
-    parent: int  # That branch, if this is its right child.
-    first_leaf: int  # A root is told this, which is also where its branches start.
-    is_kept: bool  # Whether its parent left it histograms.
-    key: np.uint64  # A hash of the tree's seed and the path.
-    centre: float  # Of its parent's scale.
+    parent: int  # The index of its parent if it is a right child, and else `NO_PARENT`.
+    first_leaf: int  # For a root: the index of its tree's first leaf, and first internal node.
+    is_kept: bool  # Whether its parent left histograms for it in the cache.
+    key: np.uint64  # A hash of the tree's seed and the path to the node. It seeds the node's draws.
+    centre: float  # This and `unit` are those of its parent's fixed-point scale.
     unit: float
-    lower: float  # Its bounds, under monotonic constraints.
+    lower: float  # This and `upper` bound its leaves' values, under monotonic constraints.
     upper: float
 
 
 class Node(NamedTuple):
-    """The node being split."""
+    """The node that is being split, as a splitter sees it."""
 
     rows: RowSet
     order: Pointer[int]  # Its features, as drawn. A feature's *position* is its index here.
-    draw: int  # Where that begins in the fit's `orders`.
-    bounded: Bounded  # Under constraints, it stands for the fit's scorer. Else it is None.
-    key: np.uint64
-    start: int  # Of its entries, in the buffer of its depth.
+    draw: int  # The index in `Growth.orders` at which `order` begins.
+    bounded: Bounded  # Its monotonic constraints and bounds, or None if the fit has none.
+    key: np.uint64  # Seeds its random draws.
+    start: int  # The index of its first entry, in the buffer of its depth.
     depth: int
-    place: int  # On the stack.
-    is_kept: bool  # Whether its parent left it histograms under this scale.
-    category_words: Pointer[int]  # Where its set goes, if it is split on one.
+    place: int  # Its index on the stack of pending nodes.
+    is_kept: bool  # Whether its parent left it cached histograms, under the scale that it now has.
+    # Where a categorical split writes its categories, as bits of bins.
+    category_words: Pointer[int]
 
 
 def new_growth(table: Table, plan: Plan, by_column: ByColumn) -> Growth:
+    """Return the `Growth` of a fit, which compiled code reads in place of the table and the plan.
+
+    Under monotonic constraints two classes are summed as numbers, so squared error stands for the
+    class criterion here. The `Constraints` keep the criterion that scores the splits.
+    """
     scorer = scorer_of(plan)
     if plan.criterion.is_for_classes and not plan.by_class:
         scorer = scorer._replace(criterion=SQUARED_ERROR.token)
@@ -116,6 +127,7 @@ def new_growth(table: Table, plan: Plan, by_column: ByColumn) -> Growth:
 def new_workspace(
     table: Table, plan: Plan, splitter: Splitter, n_histograms: int = 0
 ) -> Workspace[Splitter]:
+    """Allocate one thread's scratch memory, with capacity for `n_histograms` histograms."""
     return Workspace(
         new_block(),
         new_candidates(),

@@ -27,7 +27,7 @@ from gpuforest.core.criteria import GINI, SQUARED_ERROR
 from gpuforest.core.intrinsics import pointers
 from gpuforest.core.records import ENTRY, dtype_of
 
-RIGHT, LEFT, ALONE = 0, TAG_MISSING_LEFT, TAG_MISSING_ALONE  # ALONE: only they are on the right.
+RIGHT, LEFT, ALONE = 0, TAG_MISSING_LEFT, TAG_MISSING_ALONE  # Where missing values go.
 # Under this scale a row adds its weight, weight * y and weight * y**2, with no rounding.
 PLAIN = Scale(centre=0.0, unit=1.0, weight_scale=1.0, sum_scale=1.0, square_scale=1.0)
 Y = np.array([1.0, 2.0, 9.0, 3.0, 4.0, 5.0])
@@ -37,11 +37,13 @@ NODE = [0, 1, 3, 4, 5]  # Row 2 is in another node.
 
 
 def stored(numbers, y=Y, weights=WEIGHTS):
+    """Return the rows with these numbers as a forest holds them, each drawn once."""
     entries = np.array([(row, 1, y[row]) for row in numbers], ENTRY)
     return RowSet(entries, len(numbers), weights_of(weights), PLAIN)
 
 
 def indexed(numbers, y=Y, weights=WEIGHTS):
+    """Return the rows with these numbers as the split finder holds them."""
     listed = np.array([2, *numbers], np.uint32)  # The rows start at position 1.
     token = SQUARED_ERROR.token
     return IndexedRows(listed, True, 1, len(numbers), y, weights_of(weights), PLAIN, token)
@@ -79,6 +81,7 @@ def run_sweep(node, rows, zero_bin, out):
 
 
 def histogram_of(rows):
+    """Return the rows' histogram over BINS, built in memory that starts out dirty."""
     hist = np.full((histogram.STRIDE, len(WIDE)), -1, np.int64)
     chosen = histogram.Selection(Bins(BINS, 1, 1), np.zeros(1, np.int32), 1)
     build(rows, chosen, histogram.new_block(), hist)
