@@ -1,4 +1,4 @@
-"""Growth under monotonic constraints: equal bits, and the best allowed cut at every node."""
+"""Growth under monotonic constraints: equal bits, and the best allowed split at every node."""
 
 import numpy as np
 import pytest
@@ -17,6 +17,7 @@ each_splitter = pytest.mark.parametrize("is_random", [False, True], ids=["best",
 
 
 def constrained_job(seed, n_rows, criterion, n_classes, **rules):
+    """Return a job as `make_job` does, in which features take turns to rise, be free and fall."""
     X, targets, rules, max_bins = make_job(seed, n_rows, criterion, n_classes, **rules)
     signs = np.resize(np.roll([1, 0, -1], seed), X.shape[1]).astype(np.int8)
     return X, targets, rules._replace(signs=signs), max_bins
@@ -77,13 +78,13 @@ def check_tree(criterion, n_classes, is_weighted, **fault):
         (lower, upper), own_y, own_w = bounds.pop(), y[rows], w[rows]
 
         def margin(sign, left, y=own_y, w=own_w, lower=lower, upper=upper):
-            """By how much a cut is allowed, and the middle of its means."""
+            """Return by how much a split is allowed, and the middle of its sides' means."""
             means = [np.average(y[side], weights=w[side]) for side in (left, ~left)]
             low, high = means[:: sign or 1]
             return min(low - lower, high - low, upper - high) if sign else 1, np.mean(means)
 
         def sign_of(feature, left, rows=rows):
-            """A split of missing values from all present ones is free."""
+            """Return a split's constraint. One of missing values from all others has none."""
             return 0 if (left != np.isnan(X[rows, feature])).all() else signs[feature]
 
         splits = list(oracle.candidates(X[rows], own_y, own_w, criterion, 3))

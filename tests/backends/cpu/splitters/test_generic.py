@@ -1,4 +1,4 @@
-"""The search on codes: several outputs, absolute error and sets, on both back ends."""
+"""The generic splitter, on both back ends: several outputs, absolute error and categories."""
 
 import itertools
 
@@ -10,7 +10,7 @@ from gpuforest.estimators.base import fitted_of
 from tests.backends.test_backends import each_early_stop
 from tests.support import oracle
 
-# The criterion, the outputs, the classes of each, and whether some features are sets.
+# The criterion, the number of outputs, the classes of each, and whether there are categories.
 KINDS = {
     "means": ("squared_error", 5, 0, False),
     "counts": ("poisson", 2, 0, False),
@@ -25,13 +25,14 @@ KINDS = {
     "sets of counts": ("poisson", 1, 0, True),
     "sets of medians": ("absolute_error", 1, 0, True),
 }
-ONLY_RANDOM = ["sets of medians"]  # A search for the best set of these is refused.
+ONLY_RANDOM = ["sets of medians"]  # A search for their best categorical split is refused.
 each_kind = pytest.mark.parametrize("kind", KINDS)
 each_searched_kind = pytest.mark.parametrize("kind", [x for x in KINDS if x not in ONLY_RANDOM])
-SETS = [1, 4]
+CATEGORICAL = [1, 4]
 
 
 def make_job(kind, seed, n_rows):
+    """Return X, y, weights or None, and an estimator's options, for a fit of one of the KINDS."""
     criterion, n_outputs, n_classes, has_categorical = KINDS[kind]
     rng = np.random.default_rng(seed)
     X = oracle.awkward_table(rng, n_rows, 6, ("f4", "f8")[seed % 2])
@@ -46,7 +47,10 @@ def make_job(kind, seed, n_rows):
     elif kind == "tied medians":
         y = np.round(np.maximum(y - np.median(y), 0), 1)
     weights = rng.lognormal(0, 1, n_rows) * (rng.random(n_rows) < 0.9) if seed // 2 % 2 else None
-    options = {"criterion": criterion, "categorical_features": SETS if has_categorical else None}
+    options = {
+        "criterion": criterion,
+        "categorical_features": CATEGORICAL if has_categorical else None,
+    }
     return X, y[:, 0] if n_outputs == 1 else y, weights, options | {"random_state": seed}
 
 
@@ -58,21 +62,23 @@ def estimator(kind, family, **options):
 
 
 def error(y, w, criterion):
+    """Return the oracle's error of some rows, summed over their outputs."""
     return sum(oracle.error(own, w, criterion) for own in y.reshape(len(y), -1).T)
 
 
 def all_splits(X, has_categorical):
-    """The mask of each, with every subset of the levels of a set."""
-    numeric = [j for j in range(X.shape[1]) if not (has_categorical and j in SETS)]
+    """Yield a mask of the left rows for every split of X: each threshold of a numeric feature, and
+    each subset of the categories of a categorical one."""
+    numeric = [j for j in range(X.shape[1]) if not (has_categorical and j in CATEGORICAL)]
     yield from (split.goes_left for split in oracle.candidates(X[:, numeric], np.zeros(len(X))))
-    for x in X[:, SETS].T if has_categorical else ():
+    for x in X[:, CATEGORICAL].T if has_categorical else ():
         _, codes = np.unique(x, return_inverse=True)
         for sides in itertools.product([False, True], repeat=codes.max()):
             yield np.array([True, *sides])[codes]
 
 
 @each_searched_kind
-def test_every_node_takes_the_oracles_split_and_has_its_figures(kind):
+def test_every_node_takes_the_oracles_split_and_has_its_statistics(kind):
     check_trees(kind)
 
 
@@ -110,6 +116,8 @@ def is_allowed(kind, y, left):
 
 
 def check_node(kind, tree, node, X, y, w, reaches):
+    """Check a node's value, impurity and size against the oracle, and that no split of its rows is
+    better than its own. `reaches` tells, by node, which of those rows reach it."""
     criterion, n_outputs, n_classes, has_categorical = KINDS[kind]
     values = [oracle.value(own, w, criterion, 0, n_classes) for own in y.reshape(len(y), -1).T]
     np.testing.assert_allclose(tree.value[node], np.reshape(values, (n_outputs, -1)), atol=1e-12)
@@ -126,12 +134,12 @@ def check_node(kind, tree, node, X, y, w, reaches):
             return np.inf
         return sum(error(y[side], w[side], criterion) for side in (left, ~left))
 
-    # The order of means holds the best set only for squared error and two classes.
+    # The order of means holds the best categorical split only for squared error and two classes.
     is_exact = kind in ("sets", "sets of two classes")
     splits = (
         all_splits(X, has_categorical)
         if is_exact or not has_categorical
-        else all_splits(np.delete(X, SETS, 1), False)
+        else all_splits(np.delete(X, CATEGORICAL, 1), False)
     )
     assert score(reaches[node + 1]) <= min(map(score, splits), default=whole) + 1e-6 * whole
 
@@ -162,6 +170,7 @@ def test_a_vast_outlier_does_not_hide_the_split_that_moves_a_median(device):
 
 
 def everything(model, X):
+    """Return the bytes of a model's trees, predictions and leaf indexes, to compare two models."""
     trees = [
         array.tobytes()
         for tree in fitted_of(model).forest.trees
@@ -189,8 +198,11 @@ def test_a_gpu_gives_the_bits_of_the_cpu(cuda, kind):
 
 
 def roots_of_twin_features(device, criterion):
-    """Two features have equal gains, of labels in opposite orders, so rounding decides. The
-    classes fill two words, and some labels are constant."""
+    """Yield the root's feature in 12 fits where only rounding can decide between two features.
+
+    Their gains are equal, but are sums over the labels in opposite orders. The classes fill two
+    words of bits, and some labels are constant.
+    """
     for seed in range(12):
         rng = np.random.default_rng(seed)
         X, weights = rng.normal(size=(20, 2)), np.tile(rng.lognormal(0, 1, 20), 2)

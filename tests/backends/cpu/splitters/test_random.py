@@ -1,4 +1,4 @@
-"""Random cuts: the back ends give the same bits, and each node takes the best of its trials."""
+"""Random splits: the back ends give the same bits, and each node takes the best of its trials."""
 
 import numpy as np
 import pytest
@@ -88,7 +88,8 @@ def test_thresholds_are_uniform_in_value_and_missing_values_take_either_side(n_r
     assert survive_float32(internal_nodes["threshold"]).all()
 
 
-def share_of(seed, feature):
+def fraction_of(seed, feature):
+    """Return the fraction of a feature's range at which the root of this seed's tree splits it."""
     return int(random_choices.hashes(int(~seed), 2 + feature, 3 + feature)[0]) / 2**64
 
 
@@ -101,7 +102,7 @@ def test_a_root_takes_the_best_of_its_features_splits(criterion, n_classes):
     y = np.exp(y) if criterion == "poisson" else y
     trees = grow(X, Targets(y, n_classes, weights=w), random_rules(criterion, 11, 1), 20)
     for tree, seed in zip(trees, random_choices.tree_seeds(0, 0, 20), strict=True):
-        splits = X.min(axis=0) + np.ptp(X, axis=0) * [share_of(seed, j) for j in range(11)]
+        splits = X.min(axis=0) + np.ptp(X, axis=0) * [fraction_of(seed, j) for j in range(11)]
         errors = [
             sum(oracle.error(y[side], w[side], criterion) for side in (left, ~left))
             for left in (splits >= X).T

@@ -1,4 +1,4 @@
-"""Putting the levels of a set in order. CUDA twin: kernels/splitters/generic/encoders.cuh."""
+"""Putting a node's categories in order. CUDA twin: kernels/splitters/generic/encoders.cuh."""
 
 from gpuforest.backends.cpu.splitters.generic.scratch import CategoryOrder
 from gpuforest.core.constants import MISSING_BIN
@@ -7,7 +7,8 @@ from gpuforest.core.jit import inlined
 
 @inlined
 def rank_categories(categories: CategoryOrder, n: int) -> None:
-    """Fill in `code_of`, by the first n keys, and then by their bins."""
+    """Rank the first n listed categories by their keys, and write each one's rank as its local bin.
+    Equal keys go by the category's number, and missing values keep MISSING_BIN."""
     keys, bins = categories.keys, categories.bins
     for j in range(n):
         rank = 0

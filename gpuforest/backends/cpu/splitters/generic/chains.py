@@ -1,4 +1,7 @@
-"""Listing a node's rows, or a histogram's bins, in the order of their codes, with no sort."""
+"""Grouping items by local bin, and listing the occupied bins in order, without a sort.
+
+Each bin has a *chain*, which is a linked list of its items, and a bit that marks it as occupied.
+"""
 
 from gpuforest.backends.cpu.splitters.generic.scratch import Chains
 from gpuforest.core.constants import MISSING_BIN, N_BINS
@@ -7,14 +10,16 @@ from gpuforest.core.jit import inlined, inner
 
 
 @inlined
-def link(chains: Chains, code: int, item: int) -> None:
-    chains.following[item], chains.first[code] = chains.first[code], item + 1
-    chains.marks[code >> 6] |= 1 << (code & 63)
+def link(chains: Chains, bin: int, item: int) -> None:
+    """Put an item at the front of a local bin's chain, and mark the bin as occupied."""
+    chains.following[item], chains.first[bin] = chains.first[bin], item + 1
+    chains.marks[bin >> 6] |= 1 << (bin & 63)
 
 
 @inlined
 def list_bits(mask: int, first: int, listed: Pointer[int], n: int) -> int:
-    """Add them to a list of n, counting from `first`. Returns its new length."""
+    """Append `first` plus the index of each set bit of `mask`, in ascending order, to a list that
+    has n elements. Return the list's new length."""
     while mask:
         listed[n], mask, n = first + lowest_bit(mask), other_bits(mask), n + 1
     return n
@@ -22,7 +27,8 @@ def list_bits(mask: int, first: int, listed: Pointer[int], n: int) -> int:
 
 @inner
 def list_codes(chains: Chains) -> int:
-    """Fill in `codes` once all items are linked, and return their number."""
+    """List the occupied local bins in ascending order, once all items are linked, and clear their
+    marks. Return their number, which does not count the bin of missing values."""
     n = 0
     for word in range(N_BINS // 64):
         n, chains.marks[word] = list_bits(chains.marks[word], 64 * word, chains.codes, n), 0
@@ -30,7 +36,8 @@ def list_codes(chains: Chains) -> int:
 
 
 @inlined
-def unlink(chains: Chains, n_codes: int) -> None:
-    for j in range(n_codes):
+def unlink(chains: Chains, n_bins: int) -> None:
+    """Empty the chains of the `n_bins` listed local bins, and that of missing values."""
+    for j in range(n_bins):
         chains.first[chains.codes[j]] = 0
     chains.first[MISSING_BIN] = 0

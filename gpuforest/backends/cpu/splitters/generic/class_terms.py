@@ -1,6 +1,7 @@
-"""The vectors of rows that have several classes, made from a bit for each: see Labels.
+"""The vectors of rows in classification, made from a bit for each class: see `RowLabels`.
 
-A class that all of a node's rows have, or none, adds nothing to a gain. Deep nodes have few others.
+A class that all of a node's rows have, or none, adds nothing to a gain, so it is left out of the
+node's vectors. That leaves deep nodes with few classes to sum.
 """
 
 import numpy as np
@@ -25,7 +26,12 @@ from gpuforest.core.records import Entry
 
 
 def class_bits(plan: Plan) -> Integers:
-    """For each row, bit 0 for its weight, and bit c + 1 for each of its classes c."""
+    """Return the classes of each row as 64-bit words, in an array of shape (rows, words).
+
+    Bit 0 is always set, and stands for the row's weight. Bit c + 1 is set for each class c of the
+    row, where classes are numbered across all outputs. The array is empty if the fit needs no bits:
+    if it does not use the generic splitter, is a regression, or has one output of two classes.
+    """
     if not plan.is_generic or plan.sizes in ((), (2,)):
         return plan.class_bits
     labels = plan.padded_outputs[1:-3].reshape(-1, plan.n_outputs)
@@ -36,56 +42,78 @@ def class_bits(plan: Plan) -> Integers:
 
 @compiled
 def _set_bits(labels: Floats, bits: Integers) -> None:
+    """Set in each row of `bits`, which must be zero, bit 0 and bit c + 1 for each of its labels
+    c."""
     for row in range(len(labels)):
         own = at(pointers(bits), row * bits.shape[1])
         own[0] = 1
         for k in range(labels.shape[1]):
-            place = as_int(labels[row, k]) + 1
-            own[place >> 6] |= 1 << (place & 63)
+            bit = as_int(labels[row, k]) + 1
+            own[bit >> 6] |= 1 << (bit & 63)
 
 
 @inlined
-def _common_bits(of: OutputScorer, rows: RowSet, word: int) -> tuple[int, int]:
-    """Those of a word that any row has, and those that all have."""
-    bits, of_any, of_all = at(of.labels.bits, word), 0, -1
+def _common_bits(state: OutputScorer, rows: RowSet, word: int) -> tuple[int, int]:
+    """Return the class bits of one word that any of these rows has, and those that all have."""
+    bits, of_any, of_all = at(state.labels.bits, word), 0, -1
     for i in range(rows.n):
-        own = bits[rows.entries[i].row * of.labels.n_words]
+        own = bits[rows.entries[i].row * state.labels.n_words]
         of_any, of_all = of_any | own, of_all & own
     return of_any, of_all
 
 
 @inlined
-def find_columns(of: OutputScorer, rows: RowSet) -> bool:
-    """Shape a node's vectors. Returns whether they have any columns."""
-    shape, width, n_constant = of.shape[0], 0, -1
-    for word in range(of.labels.n_words):
-        of_any, of_all = _common_bits(of, rows, word)
+def find_columns(state: OutputScorer, rows: RowSet) -> bool:
+    """Lay out a node's vectors, with an element for the weight and for each class that some of its
+    rows have and some do not. Return whether any output varies in the node.
+
+    If the vectors have more quads than a row has nonzero elements, rows are to get lists of indexes
+    instead: see `Shape.n_listed`.
+    """
+    shape, width, n_constant = state.shape[0], 0, -1
+    for word in range(state.labels.n_words):
+        of_any, of_all = _common_bits(state, rows, word)
         bits, n_constant = of_any & ~of_all | (word == 0), n_constant + count_bits(of_all)
-        of.labels.columns[word] = bits
+        state.labels.columns[word] = bits
         while bits or width % QUAD:
-            of.labels.words[width // QUAD], of.labels.masks[width] = word, bits ^ other_bits(bits)
+            state.labels.words[width // QUAD], state.labels.masks[width] = (
+                word,
+                bits ^ other_bits(bits),
+            )
             bits, width = other_bits(bits), width + 1
-    shape.n_outputs, shape.n_columns, shape.width = of.n_outputs - n_constant, width - 1, width
+    shape.n_outputs, shape.n_columns, shape.width = state.n_outputs - n_constant, width - 1, width
     shape.n_listed = (1 + shape.n_outputs) * (width > QUAD * (1 + shape.n_outputs))
     return shape.n_outputs > 0
 
 
 @inlined
-def fill_vectors(of: OutputScorer, entries: Pointer[Entry], n: int) -> None:
-    """A register at a time, which takes half as long as a row at a time."""
-    (bits, n_words, _, words, masks, _), width, own = of.labels, of.shape[0].width, of.counts
-    for place in range(0, width, QUAD):
-        word = words[place // QUAD]
-        if place == 0 or word != words[place // QUAD - 1]:
+def fill_vectors(state: OutputScorer, entries: Pointer[Entry], n: int) -> None:
+    """Write the vectors of n rows, whose weights have been computed: each has its row's weight
+    first and at each of the row's classes, and zero elsewhere.
+
+    It fills one quad of all rows at a time, which takes half as long as one row at a time.
+    """
+    (bits, n_words, _, words, masks, _), width, own = (
+        state.labels,
+        state.shape[0].width,
+        state.counts,
+    )
+    for element in range(0, width, QUAD):
+        word = words[element // QUAD]
+        if element == 0 or word != words[element // QUAD - 1]:
             for i in range(n):
                 own[i] = bits[entries[i].row * n_words + word]
         for i in range(n):
-            fill_where(at(of.vectors, i * width + place), own[i], at(masks, place), of.steps[i])
+            fill_where(
+                at(state.vectors, i * width + element), own[i], at(masks, element), state.steps[i]
+            )
 
 
 @inlined
-def list_places(of: OutputScorer, entries: Pointer[Entry], n: int) -> None:
-    (bits, n_words, columns, _, _, listed), n_listed = of.labels, 0
+def list_places(state: OutputScorer, entries: Pointer[Entry], n: int) -> None:
+    """Write for each of n rows, in place of a vector, the indexes at which its vector would not be
+    zero: that of the weight, and those of its classes that vary in the node."""
+    (bits, n_words, columns, _, _, listed), n_listed = state.labels, 0
     for i in range(n):
         first = 0
         for word in range(n_words):

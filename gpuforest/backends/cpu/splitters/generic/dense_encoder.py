@@ -1,9 +1,10 @@
-"""The generic splitter's encoder for a dense table. CUDA twin:
-kernels/splitters/generic/encoders.cuh.
+"""The generic splitter's encoder for a dense table.
 
 It gives each row of a node a one-byte local bin for a feature, and only splits between those are
 tried. Ranks or the table's bins give every threshold, categories in the order of their means give
-the best categorical split, and two local bins give one random split.
+the best categorical split, and two local bins give one random split. search.py has an example.
+
+CUDA twin: kernels/splitters/generic/encoders.cuh.
 """
 
 from typing import NamedTuple
@@ -40,6 +41,7 @@ from gpuforest.core.jit import by_class_of, inlined, inner
 from gpuforest.core.records import Entry
 from gpuforest.model.thresholds import threshold_between
 
+# The rows whose bins are gathered for all features of a batch while they are in the cache.
 _BLOCK = 64
 
 _Work = Workspace[GenericSplitter[DenseEncoder]]
@@ -55,7 +57,7 @@ class DenseBatch(NamedTuple):
 
 @inner
 def _random_split(table: TableView, node: Node, feature: int) -> RandomSplit:
-    """Return a feature's random split, between its least and greatest value in the node."""
+    """Return a feature's random split, drawn between its min and max in the node."""
     low, high, rows = np.inf, -np.inf, node.rows
     for i in range(rows.n):
         value = value_at(table.matrix, rows.entries[i].row, feature)
@@ -64,50 +66,55 @@ def _random_split(table: TableView, node: Node, feature: int) -> RandomSplit:
 
 
 @inlined
-def _code_at_random(
-    table: TableView, node: Node, feature: int, sign: int, codes: Pointer[int]
+def _bin_at_random(
+    table: TableView, node: Node, feature: int, sign: int, local_bins: Pointer[int]
 ) -> None:
-    """Give each row the local bin 0 if it goes left of the feature's random split, and else 1."""
+    """Write for each row the local bin 0 if it goes left of the feature's random split, and
+    otherwise 1. Missing values get the bin that `random_missing_bin` gives for the feature's
+    monotonic `sign`."""
     threshold, missing_left = _random_split(table, node, feature)
     missing = random_missing_bin(sign, as_int(missing_left))
     for i in range(node.rows.n):
         value = value_at(table.matrix, node.rows.entries[i].row, feature)
-        codes[i] = as_int(value > threshold) if value == value else missing
+        local_bins[i] = as_int(value > threshold) if value == value else missing
 
 
 @inlined
-def _code_by_rank(
-    table: TableView, subtree: Subtree, node: Node, feature: int, codes: Pointer[int]
+def _bin_by_rank(
+    table: TableView, subtree: Subtree, node: Node, feature: int, local_bins: Pointer[int]
 ) -> int:
-    """Give a small node's rows their ranks as local bins, and return how many there may be."""
+    """Write the local bins of a small node's rows from those of its subtree, which are made first
+    if need be. Return a number that is above all of them but that of missing values."""
     ids = ids_at(subtree, node.start, node.depth)
-    coding, start = subtree.codings[feature], node.start
-    if start >= coding.tiny_until and (node.rows.n <= TINY_NODE or start >= coding.coded_until):
+    known, start = subtree.codings[feature], node.start
+    if start >= known.tiny_until and (node.rows.n <= TINY_NODE or start >= known.coded_until):
         recode(table, subtree, node.rows, ids, start, feature)
-    own = at(subtree.codes, coding.slot * subtree.stride)
+    own = at(subtree.codes, known.slot * subtree.stride)
     for i in range(node.rows.n):
-        codes[i] = own[ids[i]]
-    return TINY_NODE if start < coding.tiny_until else coding.width
+        local_bins[i] = own[ids[i]]
+    return TINY_NODE if start < known.tiny_until else known.width
 
 
 @inlined
 def _rebin_if_single_bin(
-    table: TableView, work: Workspace, rows: RowSet, feature: int, codes: Pointer[int]
+    table: TableView, work: Workspace, rows: RowSet, feature: int, local_bins: Pointer[int]
 ) -> int:
-    """If all rows share one inexact bin, bin them afresh. Return how many local bins there are."""
+    """If all present values in `local_bins` share one inexact bin of the table, replace them by
+    bins between the node's own min and max. Either way, return a number that is above all local
+    bins but that of missing values."""
     if not table.n_inexact[feature]:
         return table.widths[feature]
     only = MISSING_BIN
     for i in range(rows.n):
-        if codes[i] != only and codes[i] != MISSING_BIN:
+        if local_bins[i] != only and local_bins[i] != MISSING_BIN:
             if only != MISSING_BIN:
                 return table.widths[feature]
-            only = as_int(codes[i])
+            only = as_int(local_bins[i])
     is_inexact = only != MISSING_BIN and table.is_inexact[feature * N_BINS + only] != 0
     if not (is_inexact and rebin(table.matrix, rows, feature, work.own_bins)):
         return table.widths[feature]
     for i in range(rows.n):
-        codes[i] = work.own_bins[rows.entries[i].row]
+        local_bins[i] = work.own_bins[rows.entries[i].row]
     return MISSING_BIN
 
 
@@ -115,7 +122,10 @@ def _rebin_if_single_bin(
 def _gather_bins(
     bins: Bins, rows: RowSet, features: Pointer[int], n: int, coded: LocalBinSearch
 ) -> None:
-    """A block of rows at a time, so that their bins are fetched once for all the features."""
+    """Copy the table's bins of n features, for these rows, into the first n slots.
+
+    It takes a block of rows at a time, so that their bins are fetched once for all the features.
+    """
     for start in range(0, rows.n, _BLOCK):
         stop = min(start + _BLOCK, rows.n)
         for i in range(stop, min(stop + _BLOCK, rows.n)):
@@ -126,8 +136,8 @@ def _gather_bins(
             to_first = at(coded.codes, k * coded.stride)
             to_second = at(coded.codes, other * coded.stride)
             for i in range(start, stop):
-                place = rows.entries[i].row * bins.stride
-                to_first[i], to_second[i] = first[place], second[place]
+                offset = rows.entries[i].row * bins.stride
+                to_first[i], to_second[i] = first[offset], second[offset]
 
 
 @inlined
@@ -138,13 +148,14 @@ def open_tree(growth: Growth, work: _Work, _: Pointer[Entry], root: Pending) -> 
 
 @inlined
 def open_node(growth: Growth, work: _Work, node: Node) -> None:
-    """Give the rows of a small node their ids, by which its subtree keeps their ranks."""
+    """Give the rows of a small node their ids, by which its subtree stores their local bins."""
     if node.rows.n <= SMALL_NODE:
         enter(growth.table, work.splitter.encoder.subtree, node.rows, node.start, node.depth)
 
 
 @inlined
 def _sum_nothing(coded: LocalBinSearch, rows: RowSet, n_features: int) -> None:
+    """Do nothing, since the scorer for absolute error uses no histograms."""
     pass
 
 
@@ -153,9 +164,10 @@ _sum_batch = by_class_of({OutputScorer: sum_batch, MedianScorer: _sum_nothing})
 
 @inlined
 def open_batch(growth: Growth, work: _Work, node: Node, start: int, n_drawn: int) -> DenseBatch:
-    """Encode as many drawn features as fit the cache, or one further feature, and return them.
+    """Encode a batch of features from position `start` and return it: as many drawn ones as there
+    are slots, or a single one past the draw. A large node's histograms are summed too.
 
-    The k-th has slot k, and `n_codes[k]` local bins, or none if it is known to be constant.
+    The k-th feature has slot k, and `n_codes[k]` is 0 if it is known to be constant.
     """
     coded, subtree, table = work.splitter.coded, work.splitter.encoder.subtree, growth.table
     n, features = max(1, min(coded.n_together, n_drawn - start)), at(node.order, start)
@@ -164,23 +176,23 @@ def open_batch(growth: Growth, work: _Work, node: Node, start: int, n_drawn: int
     if is_gathered:
         _gather_bins(bins, rows, features, n, coded)
     for k in range(n):
-        feature, codes = as_int(features[k]), at(coded.codes, k * coded.stride)
+        feature, local_bins = as_int(features[k]), at(coded.codes, k * coded.stride)
         if not is_large and node.start < subtree.codings[feature].constant_until:
             coded.n_codes[k] = 0
         elif coded.is_categorical[feature]:
             if not is_gathered:
                 for i in range(rows.n):
-                    codes[i] = bins.data[rows.entries[i].row * bins.stride + feature]
+                    local_bins[i] = bins.data[rows.entries[i].row * bins.stride + feature]
             if not coded.orders_late:
-                code_categories(coded, node, feature, codes)
+                code_categories(coded, node, feature, local_bins)
             coded.n_codes[k] = max(2, table.widths[feature])
         elif coded.is_random:
-            _code_at_random(table, node, feature, as_int(coded.signs[feature]), codes)
+            _bin_at_random(table, node, feature, as_int(coded.signs[feature]), local_bins)
             coded.n_codes[k] = 2
         elif is_large:
-            coded.n_codes[k] = max(1, _rebin_if_single_bin(table, work, rows, feature, codes))
+            coded.n_codes[k] = max(1, _rebin_if_single_bin(table, work, rows, feature, local_bins))
         else:
-            coded.n_codes[k] = max(1, _code_by_rank(table, subtree, node, feature, codes))
+            coded.n_codes[k] = max(1, _bin_by_rank(table, subtree, node, feature, local_bins))
     if is_large:
         _sum_batch(coded.scorer)(coded, rows, n)
     return DenseBatch(n, start, start + n)
@@ -201,30 +213,31 @@ def note_constant(encoder: DenseEncoder, node: Node, feature: int) -> None:
 
 
 @inlined
-def _end_of(
-    table: TableView, coded: LocalBinSearch, rows: RowSet, feature: int, code: int, sign: int
+def _extreme_in_bin(
+    table: TableView, coded: LocalBinSearch, rows: RowSet, feature: int, local_bin: int, sign: int
 ) -> float:
-    """Return the highest value in a local bin of the best feature, or for a `sign` of -1 the
-    lowest."""
-    end = -np.inf
+    """Return the max of the node's values in one local bin of the best feature, or for a `sign` of
+    -1 their min. If the bin holds only one distinct value, its first row settles that."""
+    extreme = -np.inf
     for i in range(rows.n):
-        if coded.kept[i] == code:
+        if coded.kept[i] == local_bin:
             row = rows.entries[i].row
-            if table.n_inexact[feature] < MISSING_BIN:  # Or there may be no bins.
+            if table.n_inexact[feature] < MISSING_BIN:  # Otherwise the table may have no bins.
                 bin = feature * N_BINS + table.bins.data[row * table.bins.stride + feature]
                 if not table.is_inexact[bin]:
                     return table.low[bin]
-            end = max(end, sign * value_at(table.matrix, row, feature))
+            extreme = max(extreme, sign * value_at(table.matrix, row, feature))
             if rows.n <= SMALL_NODE:
                 break
-    return sign * end
+    return sign * extreme
 
 
 @inlined
 def _next_and_highest(bins: Pointer[int], n: int, bin: int) -> tuple[int, int]:
-    """Of n bins, return the least that lies above `bin`, and the highest.
+    """Return the least of n local bins that lies above `bin`, and the highest of them all. The
+    first is at least MISSING_BIN if no present value lies above.
 
-    It works in bytes, so that a vector holds many.
+    It computes in bytes, so that a SIMD vector holds many.
     """
     step, highest = np.uint8(MISSING_BIN), np.uint8(0)
     for i in range(n):
@@ -234,7 +247,8 @@ def _next_and_highest(bins: Pointer[int], n: int, bin: int) -> tuple[int, int]:
 
 @inlined
 def locate(growth: Growth, work: _Work, node: Node, feature: int, last_left: int) -> Located:
-    """Return what the table says of the split after a local bin of the best feature."""
+    """Return the threshold of the best feature's split after local bin `last_left`, with the local
+    bin of its missing values and the column of its categories."""
     table, coded, rows = growth.table, work.splitter.coded, node.rows
     following, highest = _next_and_highest(coded.kept, rows.n, last_left)
     missing_bin = MISSING_BIN if highest == MISSING_BIN else NONE_MISSING
@@ -250,8 +264,8 @@ def locate(growth: Growth, work: _Work, node: Node, feature: int, last_left: int
     elif coded.is_random:
         threshold = _random_split(table, node, feature).threshold
     else:
-        left_max = _end_of(table, coded, rows, feature, last_left, 1)
-        right_min = _end_of(table, coded, rows, feature, following, -1)
+        left_max = _extreme_in_bin(table, coded, rows, feature, last_left, 1)
+        right_min = _extreme_in_bin(table, coded, rows, feature, following, -1)
         threshold = threshold_between(left_max, right_min)
     return Located(threshold, missing_bin, Bins(at(table.bins.data, feature), table.bins.stride, 0))
 

@@ -1,4 +1,4 @@
-"""What the generic splitter and its two encoders tell each other, and what the encoders share."""
+"""The records that the generic splitter gets from its encoders, and the steps that they share."""
 
 from typing import NamedTuple
 
@@ -24,67 +24,80 @@ class Encoded(NamedTuple):
     """A feature that is ready for the scorer."""
 
     feature: int
-    position: int  # In the node's draw.
-    slot: int  # Of its local bins and histogram, or NO_SLOT if it need not be scored.
+    position: int  # Its position in the node's draw.
+    slot: int  # The index of its local bins and histogram, or NO_SLOT if it need not be scored.
     has_all_rows: bool  # Whether the slot has a local bin for every row.
 
 
 class Located(NamedTuple):
-    """What the table says of the winning split."""
+    """The winning split, translated from local bins back into the table's values."""
 
     threshold: float  # 0 for a categorical split.
     missing_bin: int  # The local bin of the rows that lack the feature, or NONE_MISSING.
     categories: Bins  # For a categorical split: a column that has the category of each row.
 
 
-class _KeptReader(NamedTuple):
-    """Reads the sides of a node's rows from their local bins."""
+class _BestBinsReader(NamedTuple):
+    """The state of a partition that tells each row's side from the best feature's local bins."""
 
     route: Route
     bins: Pointer[int]
-    word: int  # The bins that have been read ahead.
+    word: int  # The bins that have been read ahead, the next one in the low byte.
 
 
 @inner
-def code_categories(coded: LocalBinSearch, node: Node, feature: int, codes: Pointer[int]) -> None:
-    """Replace the categories in `codes` by their ranks in the order of their means, or for a
-    random split, by their sides."""
+def code_categories(
+    coded: LocalBinSearch, node: Node, feature: int, local_bins: Pointer[int]
+) -> None:
+    """Replace the category of each of a node's rows, in `local_bins`, by its local bin.
+
+    That is the category's rank in the order of mean targets. For a random split, the categories are
+    shuffled instead and divided at a random point, and the local bin is 0 on the left and 1 on the
+    right. Missing values then take a random side, or the right if there is only one category.
+    """
     rows, bits = node.rows, feature_hash(node.key, feature)
-    (bins, keys, code_of, weights, sums), n = coded.categories, 0
+    (categories, keys, local_bin_of, weights, sums), n = coded.categories, 0
     for i in range(rows.n):
         own = moments_of(rows.entries[i].y, weight_of(rows.weights, rows.entries[i]), rows.scale)
-        bins[n] = bin = as_int(codes[i])
-        n += (weights[bin] == 0) & (bin != MISSING_BIN)
-        weights[bin], sums[bin] = weights[bin] + own.weight, sums[bin] + own.sum
+        categories[n] = category = as_int(local_bins[i])
+        n += (weights[category] == 0) & (category != MISSING_BIN)
+        weights[category], sums[category] = weights[category] + own.weight, sums[category] + own.sum
     for j in range(n):
-        mean = np.float64(sums[bins[j]]) / np.float64(weights[bins[j]])
-        keys[j] = as_int(hashed(bits, bins[j])) if coded.is_random else ordered(mean)
-        weights[bins[j]] = sums[bins[j]] = 0
+        mean = np.float64(sums[categories[j]]) / np.float64(weights[categories[j]])
+        keys[j] = as_int(hashed(bits, categories[j])) if coded.is_random else ordered(mean)
+        weights[categories[j]] = sums[categories[j]] = 0
     weights[MISSING_BIN] = sums[MISSING_BIN] = 0
     rank_categories(coded.categories, n)
     if coded.is_random:
         n_left = 1 + high_product(bits, np.uint64(max(n - 1, 0)))
         for j in range(n):
-            code_of[bins[j]] = as_int(code_of[bins[j]] >= n_left)
-        code_of[MISSING_BIN] = 1 - as_int(n > 1) * (as_int(bits) & 1)
+            local_bin_of[categories[j]] = as_int(local_bin_of[categories[j]] >= n_left)
+        local_bin_of[MISSING_BIN] = 1 - as_int(n > 1) * (as_int(bits) & 1)
     for i in range(rows.n):
-        codes[i] = code_of[codes[i]]
+        local_bins[i] = local_bin_of[local_bins[i]]
 
 
 @inlined
 def random_missing_bin(sign: int, missing_left: int) -> int:
-    """Return the local bin of missing values under a random split. They join their drawn side,
-    but if the feature has a monotonic `sign` they keep their own bin, and each place is tried."""
+    """Return the local bin of missing values under a random split.
+
+    They join their drawn side, which is bin 0 for the left and 1 for the right. But if the feature
+    has a monotonic `sign` they keep MISSING_BIN, so that the scorer tries them on each side and
+    alone.
+    """
     return MISSING_BIN if sign else 1 - missing_left
 
 
 @inlined
-def _read_kept(reader: _KeptReader, i: int) -> tuple[bool, _KeptReader]:
-    """Eight bins are read at once, or each would wait for the new index of the row before it."""
+def _read_best_bin(reader: _BestBinsReader, i: int) -> tuple[bool, _BestBinsReader]:
+    """Return whether row i goes left, and the reader for the next row.
+
+    Eight bins are loaded at once, or each load would wait for the store of the row before it.
+    """
     route, bins, word = reader
     if i & 7 == 0:
         word = word_at(bins, i)
-    return goes_left(route, word & 0xFF), _KeptReader(route, bins, word >> 8)
+    return goes_left(route, word & 0xFF), _BestBinsReader(route, bins, word >> 8)
 
 
 @inlined
@@ -96,6 +109,7 @@ def move_by_kept(
     ids: Pointer[int] | None,
     to_ids: Pointer[int] | None,
 ) -> None:
-    """Move rows, and their ids if any, by the kept local bins of the best feature."""
-    reader, cursor = _KeptReader(route, coded.kept, 0), Cursor(0, route.n_left, 1)
-    move_rows(_read_kept, reader, rows.n, rows.entries, to, cursor, ids, to_ids)
+    """Move rows to their sides in `to`, and their ids if there are any to `to_ids`, according to
+    the saved local bins of the best feature."""
+    reader, cursor = _BestBinsReader(route, coded.kept, 0), Cursor(0, route.n_left, 1)
+    move_rows(_read_best_bin, reader, rows.n, rows.entries, to, cursor, ids, to_ids)

@@ -1,9 +1,10 @@
-"""The best cut between codes under absolute error, exactly. CUDA twin:
-kernels/splitters/generic/medians.cuh.
+"""The scorer for absolute error: it finds a feature's best split between local bins, exactly.
 
-A node's rows are in the order of their targets, and those with equal targets are a *run*. Each side
-is grown from nothing, code by code, while a pointer walks to the run of its weighted median. With
-the sums up to there, its error is known.
+A node's rows are sorted by target, and those with equal targets are a *run*. Each side of a split
+is grown from nothing, one local bin at a time, while an index walks to the run of its weighted
+median. The weight and the sum of the side's rows up to that run then give its error.
+
+CUDA twin: kernels/splitters/generic/medians.cuh.
 """
 
 from typing import NamedTuple
@@ -28,12 +29,12 @@ from gpuforest.core.constants import MISSING_BIN, N_BINS, SMALL_NODE, SUM_BITS
 from gpuforest.core.intrinsics import Pointer, as_int, at, pick
 from gpuforest.core.jit import inlined, inner
 
-_LEAST_POOLED = 32  # Rows of a run.
-_PAST_ANY_ERROR = 2.0 ** (SUM_BITS + 2)
+_LEAST_POOLED = 32  # The longest run is pooled if it has more rows than this: see `_pool`.
+_PAST_ANY_ERROR = 2.0 ** (SUM_BITS + 2)  # A bound on the error of any split, in fixed point.
 
 
 class Item(NamedTuple):
-    """Some rows with one target and one code."""
+    """The fixed-point sums of some rows that share a target and a local bin, and their run."""
 
     n_rows: int
     weight: int
@@ -45,24 +46,28 @@ _NO_ROWS = Item(0, 0, 0, 0)
 
 
 class _Side(NamedTuple):
+    """One side of a split while it is grown: the sums of its rows, and where its median lies."""
+
     n_rows: int
     weight: int
     sum: int
-    median: int  # The first run by which half of the weight is reached,
-    weight_through: int  # and the sums up to and with that run.
-    sum_through: int
+    median: int  # The first run by which half of the side's weight is reached.
+    weight_through: int  # The weight of the side's rows in the runs up to and including that one.
+    sum_through: int  # The sum of the same rows.
 
 
 @inner
 def open_medians(coded: LocalBinSearch[MedianScorer], rows: RowSet, _: bool) -> bool:
-    of, runs, run, start, last = coded.scorer, coded.scorer.runs[0], -1, 0, np.nan
+    """Prepare the scorer for a node: make an item of each row, number the runs, and find the
+    longest if it is worth pooling. Return True, which tells the caller to search the node."""
+    state, runs, run, start, last = coded.scorer, coded.scorer.runs[0], -1, 0, np.nan
     runs.start = runs.stop = 0
     for i in range(rows.n):
         entry = rows.entries[i]
         own = moments_of(entry.y, weight_of(rows.weights, entry), rows.scale)
         run, start, last = run + (entry.y != last), pick(entry.y != last, i, start), entry.y
-        store_words(of.items, N_BINS + i, Item(1, own.weight, own.sum, run))
-        of.targets[run] = entry.y
+        store_words(state.items, N_BINS + i, Item(1, own.weight, own.sum, run))
+        state.targets[run] = entry.y
         if i - start >= max(_LEAST_POOLED, runs.stop - runs.start):
             runs.start, runs.stop = start, i + 1
     runs.n = run + 1
@@ -70,66 +75,76 @@ def open_medians(coded: LocalBinSearch[MedianScorer], rows: RowSet, _: bool) -> 
 
 
 @inlined
-def _pool(coded: LocalBinSearch[MedianScorer], codes: Pointer[int], width: int) -> None:
-    """Chain the longest run as one item a code. It saves a quarter where most targets are 0."""
+def _pool(coded: LocalBinSearch[MedianScorer], local_bins: Pointer[int], width: int) -> None:
+    """Merge the rows of the longest run into one item for each local bin, and link those items into
+    the chains. This saves a quarter of the time where most targets are 0."""
     items, runs = coded.scorer.items, coded.scorer.runs[0]
     run = load_words(_NO_ROWS, items, N_BINS + runs.start).run
     clear(items, width * len(_NO_ROWS))
     store_words(items, MISSING_BIN, _NO_ROWS)
     for i in range(runs.start, runs.stop):
-        add_to(items, codes[i], load(_NO_ROWS, items, N_BINS + i))
-    for place in range(width + 1):
-        code = place if place < width else MISSING_BIN
-        n_rows, weight, sum, _ = load_words(_NO_ROWS, items, code)
+        add_to(items, local_bins[i], load(_NO_ROWS, items, N_BINS + i))
+    for index in range(width + 1):
+        bin = index if index < width else MISSING_BIN
+        n_rows, weight, sum, _ = load_words(_NO_ROWS, items, bin)
         if n_rows:
-            store_words(items, code, Item(n_rows, weight, sum, run))
-            chains.link(coded.chains, code, code)
+            store_words(items, bin, Item(n_rows, weight, sum, run))
+            chains.link(coded.chains, bin, bin)
 
 
 @inlined
 def _link_rows(coded: LocalBinSearch[MedianScorer], k: int, n_rows: int) -> int:
-    """Chain the items of a batch's k-th feature, and return the number of its codes."""
-    codes, runs = at(coded.codes, k * coded.stride), coded.scorer.runs[0]
+    """Link the node's items into a chain for each local bin of the feature in slot k. List the
+    occupied bins, and return their number without that of missing values."""
+    local_bins, runs = at(coded.codes, k * coded.stride), coded.scorer.runs[0]
     if runs.stop:
-        _pool(coded, codes, min(coded.n_codes[k], MISSING_BIN))
+        _pool(coded, local_bins, min(coded.n_codes[k], MISSING_BIN))
     for start, stop in (runs.stop, n_rows), (0, runs.start):
         for i in range(stop - 1, start - 1, -1):
-            chains.link(coded.chains, as_int(codes[i]), N_BINS + i)
+            chains.link(coded.chains, as_int(local_bins[i]), N_BINS + i)
     return chains.list_codes(coded.chains)
 
 
 @inlined
-def _empty_side(of: MedianScorer) -> _Side:
-    clear(of.held, 2 * of.runs[0].n)
-    return _Side(0, 0, 0, of.runs[0].n >> 1, 0, 0)
+def _empty_side(state: MedianScorer) -> _Side:
+    """Clear the sums by run, and return a side with no rows whose median starts at the middle
+    run."""
+    clear(state.held, 2 * state.runs[0].n)
+    return _Side(0, 0, 0, state.runs[0].n >> 1, 0, 0)
 
 
 @inlined
-def _grown(coded: LocalBinSearch[MedianScorer], side: _Side, code: int) -> _Side:
-    """With the rows of a code."""
+def _grown(coded: LocalBinSearch[MedianScorer], side: _Side, bin: int) -> _Side:
+    """Add the rows of one local bin to a side, and return the side with its median moved to
+    suit."""
     n_rows, weight, sum, median, weight_through, sum_through = side
-    held, link = coded.scorer.held, coded.chains.first[code]
+    by_run, link = coded.scorer.held, coded.chains.first[bin]
     while link:
         item = load_words(_NO_ROWS, coded.scorer.items, link - 1)
         link, is_through = as_int(coded.chains.following[link - 1]), -as_int(item.run <= median)
-        add_to(held, item.run, (item.weight, item.sum))
+        add_to(by_run, item.run, (item.weight, item.sum))
         n_rows, weight, sum = n_rows + item.n_rows, weight + item.weight, sum + item.sum
         weight_through += item.weight & is_through
         sum_through += item.sum & is_through
     while 2 * weight_through < weight:
         median += 1
-        weight_through += held[2 * median]
-        sum_through += held[2 * median + 1]
-    while 2 * (weight_through - held[2 * median]) >= weight:
-        weight_through -= held[2 * median]
-        sum_through -= held[2 * median + 1]
+        weight_through += by_run[2 * median]
+        sum_through += by_run[2 * median + 1]
+    while 2 * (weight_through - by_run[2 * median]) >= weight:
+        weight_through -= by_run[2 * median]
+        sum_through -= by_run[2 * median + 1]
         median -= 1
     return _Side(n_rows, weight, sum, median, weight_through, sum_through)
 
 
 @inlined
-def _error(of: MedianScorer, side: _Side, scale: Scale) -> float:
-    median = (of.targets[side.median] - scale.centre) * scale.unit
+def _error(state: MedianScorer, side: _Side, scale: Scale) -> float:
+    """Return a side's weighted absolute error about its median, in fixed point.
+
+    That is the sum of the targets above the median less the sum of the others, plus the median
+    times the weight by which those others exceed the ones above.
+    """
+    median = (state.targets[side.median] - scale.centre) * scale.unit
     surplus = np.float64(2 * side.weight_through - side.weight)
     return np.float64(side.sum - 2 * side.sum_through) + surplus * median
 
@@ -138,34 +153,49 @@ def _error(of: MedianScorer, side: _Side, scale: Scale) -> float:
 def best_median_split(
     coded: LocalBinSearch[MedianScorer], scorer: Scorer, rows: RowSet, request: FeatureRequest
 ) -> GenericSplit:
-    """A constraint holds between the sides' lower medians. A cut that leaves those equal gains
-    nothing. In a large node such cuts come last, the most even first, to keep a tree shallow."""
-    of, codes, best = coded.scorer, coded.chains.codes, NO_GENERIC_SPLIT
-    n_codes = _link_rows(coded, request.place, rows.n)
+    """Return the split of the requested feature that has the least absolute error, with missing
+    values tried on each side. The gain is the negated error, and the result is `CONSTANT` if all
+    rows share a local bin.
+
+    A monotonic constraint holds between the sides' lower medians. A split that leaves those equal
+    gains nothing. In a large node such splits rank last, and the most even of them first, which
+    keeps the tree shallow.
+    """
+    state, listed, best = coded.scorer, coded.chains.codes, NO_GENERIC_SPLIT
+    n_bins = _link_rows(coded, request.place, rows.n)
     has_missing = coded.chains.first[MISSING_BIN] != 0
     min_weight = scorer.min_weight * rows.scale.weight_scale
-    if n_codes + has_missing <= 1:
-        chains.unlink(coded.chains, n_codes)
+    if n_bins + has_missing <= 1:
+        chains.unlink(coded.chains, n_bins)
         return CONSTANT
     for missing_left in range(1 + has_missing):
-        codes[n_codes] = MISSING_BIN  # If those go right, they are the last code.
-        n_splits, right = n_codes - (missing_left or not has_missing), _empty_side(of)
+        listed[n_bins] = MISSING_BIN  # If missing values go right, they are the last bin.
+        n_splits, right = n_bins - (missing_left or not has_missing), _empty_side(state)
         for j in range(n_splits - 1, -1, -1):
-            right = _grown(coded, right, codes[j + 1])
-            of.costs[j], of.weights[j] = _error(of, right, rows.scale), right.weight
-            of.medians[j] = of.targets[right.median]
-        left = _empty_side(of)
+            right = _grown(coded, right, listed[j + 1])
+            state.costs[j], state.weights[j] = _error(state, right, rows.scale), right.weight
+            state.medians[j] = state.targets[right.median]
+        left = _empty_side(state)
         for j in range(-missing_left, n_splits):
-            left = _grown(coded, left, codes[j] if j >= 0 else MISSING_BIN)
+            left = _grown(coded, left, listed[j] if j >= 0 else MISSING_BIN)
             if j < 0 or min(left.n_rows, rows.n - left.n_rows) < scorer.min_rows:
                 continue
-            lighter, other = np.float64(min(left.weight, of.weights[j])), of.medians[j]
-            own, gain = of.targets[left.median], 0.0 - (_error(of, left, rows.scale) + of.costs[j])
-            if own == other and rows.n > SMALL_NODE:
+            lighter, right_median = np.float64(min(left.weight, state.weights[j])), state.medians[j]
+            left_median, gain = (
+                state.targets[left.median],
+                0.0 - (_error(state, left, rows.scale) + state.costs[j]),
+            )
+            if left_median == right_median and rows.n > SMALL_NODE:
                 gain = lighter - _PAST_ANY_ERROR
-            is_better = gain > best.gain or (gain == best.gain and codes[j] < best.code)
-            is_free = request.sign == 0 or j == n_codes - 1  # Then only missing values go right.
-            if is_better and lighter >= min_weight and (is_free or allows(request, own, other)):
-                best = GenericSplit(gain, codes[j], missing_left, False, (own + other) * 0.5)
-    chains.unlink(coded.chains, n_codes)
+            is_better = gain > best.gain or (gain == best.gain and listed[j] < best.code)
+            is_free = request.sign == 0 or j == n_bins - 1  # Then only missing values go right.
+            if (
+                is_better
+                and lighter >= min_weight
+                and (is_free or allows(request, left_median, right_median))
+            ):
+                best = GenericSplit(
+                    gain, listed[j], missing_left, False, (left_median + right_median) * 0.5
+                )
+    chains.unlink(coded.chains, n_bins)
     return best

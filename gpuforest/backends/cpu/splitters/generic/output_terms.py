@@ -1,5 +1,7 @@
-"""A node's rows as vectors, and their sums by code: see Columns. Twin:
-kernels/splitters/generic/outputs.cuh."""
+"""Turning a node's rows into vectors of their weight and outputs, and summing those by local bin.
+
+`OutputScorer` describes the vectors. CUDA twin: kernels/splitters/generic/outputs.cuh.
+"""
 
 import numpy as np
 
@@ -30,78 +32,90 @@ from gpuforest.core.intrinsics import Pointer, as_int, at, bit_length, prefetch,
 from gpuforest.core.jit import inlined, inner
 
 _AHEAD = 16  # Rows between a prefetch and its use; at most SPARE_ENTRIES.
-_BLOCK_WORDS = 2**10  # Of a large node's rows at hand, which stay in the first-level cache.
-_MOST_AT_ONCE = 6  # Features whose histograms stay in the cache together.
+# The size of the vectors that a large node makes at a time, so that they stay in the first-level
+# cache.
+_BLOCK_WORDS = 2**10
+_MOST_AT_ONCE = 6  # The most features whose histograms stay in the cache together.
 
 
 @inlined
-def _targets_of(of: OutputScorer, rows: RowSet, i: int) -> Pointer[float]:
-    """They follow the place that this points to, as columns follow the weight."""
-    return at(of.targets, rows.entries[i].row * of.n_outputs)
+def _targets_of(state: OutputScorer, rows: RowSet, i: int) -> Pointer[float]:
+    """Return a pointer p to the targets of row i, such that p[1] is its first output. The targets
+    thus line up with a vector, whose element 0 is the weight."""
+    return at(state.targets, rows.entries[i].row * state.n_outputs)
 
 
 @inlined
-def n_listed_in(of: OutputScorer) -> int:
-    return 0 if len(of.only_lanes) else of.shape[0].n_listed
+def n_listed_in(state: OutputScorer) -> int:
+    """Return the length of the list of indexes that each row of the current node has in place of a
+    vector, or 0 if rows have vectors."""
+    return 0 if len(state.only_lanes) else state.shape[0].n_listed
 
 
 @inlined
-def _make_of_targets(of: OutputScorer, rows: RowSet, start: int, n: int) -> None:
-    width, unit, sum_scale = width_of(of), of.shape[0].unit, of.shape[0].sum_scale
+def _make_of_targets(state: OutputScorer, rows: RowSet, start: int, n: int) -> None:
+    """Write the vectors of the n rows from `start`, from their targets and their computed weights.
+    This serves regression, and one output of two classes."""
+    width, unit, sum_scale = width_of(state), state.shape[0].unit, state.shape[0].sum_scale
     for i in range(n):
-        y, vector = rows.entries[start + i].y, at(of.vectors, i * width)
-        steps, targets = of.steps[i], _targets_of(of, rows, start + i)
-        if of.n_outputs > 1:
-            prefetch(_targets_of(of, rows, start + i + _AHEAD), 1)
-            scaled(vector, targets, of.centre, of.is_column, width, unit, steps, sum_scale)
-        elif of.is_for_classes:
-            vector[1], vector[2] = steps * (1.0 - y), steps * y
+        y, vector = rows.entries[start + i].y, at(state.vectors, i * width)
+        row_weight, targets = state.steps[i], _targets_of(state, rows, start + i)
+        if state.n_outputs > 1:
+            prefetch(_targets_of(state, rows, start + i + _AHEAD), 1)
+            scaled(
+                vector, targets, state.centre, state.is_column, width, unit, row_weight, sum_scale
+            )
+        elif state.is_for_classes:
+            vector[1], vector[2] = row_weight * (1.0 - y), row_weight * y
         else:
-            vector[1] = np.rint(steps * ((y - of.centre[1]) * unit) * sum_scale)
-        if not of.is_centred:  # A positive count stays so.
-            for k in range(1, 1 + of.n_outputs):
+            vector[1] = np.rint(row_weight * ((y - state.centre[1]) * unit) * sum_scale)
+        if not state.is_centred:  # A positive Poisson count must not round to zero.
+            for k in range(1, 1 + state.n_outputs):
                 vector[k] = max(vector[k], np.float64(targets[k] > 0))
-        vector[0] = steps
+        vector[0] = row_weight
 
 
 @inner
-def make_vectors(of: OutputScorer, rows: RowSet, start: int, n: int) -> None:
-    """Those of n rows, which are then the rows *at hand*."""
-    weight_scale = of.shape[0].weight_scale
+def make_vectors(state: OutputScorer, rows: RowSet, start: int, n: int) -> None:
+    """Compute the weights and vectors of the n rows from `start`, and keep them as the *current
+    rows* for the sums that follow. Where the node's layout says so, lists of indexes replace the
+    vectors."""
+    weight_scale = state.shape[0].weight_scale
     for i in range(n):
         weight = weight_of(rows.weights, rows.entries[start + i])
-        of.steps[i] = (
+        state.steps[i] = (
             weight if rows.weights.by == BY_COUNT else max(np.rint(weight * weight_scale), 1.0)
         )
-    if n_listed_in(of):
-        list_places(of, at(rows.entries, start), n)
-    elif of.labels.n_words:
-        fill_vectors(of, at(rows.entries, start), n)
+    if n_listed_in(state):
+        list_places(state, at(rows.entries, start), n)
+    elif state.labels.n_words:
+        fill_vectors(state, at(rows.entries, start), n)
     else:
-        _make_of_targets(of, rows, start, n)
+        _make_of_targets(state, rows, start, n)
 
 
 @inlined
-def _reach(of: OutputScorer, rows: RowSet) -> float:
-    """How far a target lies from the centre, at most."""
-    reach, most, width = 0.0, simd.spread(0.0), width_of(of)
-    if of.n_outputs == 1:
+def _greatest_distance(state: OutputScorer, rows: RowSet) -> float:
+    """Return the greatest distance of any target of these rows from its output's centre."""
+    reach, most, width = 0.0, simd.spread(0.0), width_of(state)
+    if state.n_outputs == 1:
         for i in range(rows.n):
-            own = abs(rows.entries[i].y - of.centre[1])
+            own = abs(rows.entries[i].y - state.centre[1])
             reach = own if own > reach else reach
     else:
         for i in range(rows.n):
-            prefetch(_targets_of(of, rows, i + _AHEAD), 1)
-            most = farthest(most, _targets_of(of, rows, i), of.centre, of.is_column, width)
+            prefetch(_targets_of(state, rows, i + _AHEAD), 1)
+            most = farthest(most, _targets_of(state, rows, i), state.centre, state.is_column, width)
     return max(reach, largest(most))
 
 
 @inlined
-def _differ(of: OutputScorer, rows: RowSet) -> bool:
-    first = _targets_of(of, rows, 0)
+def _targets_differ(state: OutputScorer, rows: RowSet) -> bool:
+    """Return whether any two of these rows differ in any output."""
+    first = _targets_of(state, rows, 0)
     for i in range(1, rows.n):
-        other = _targets_of(of, rows, rows.n - i)
-        for k in range(1, 1 + of.n_outputs):
+        other = _targets_of(state, rows, rows.n - i)
+        for k in range(1, 1 + state.n_outputs):
             if other[k] != first[k]:
                 return True
     return False
@@ -109,85 +123,105 @@ def _differ(of: OutputScorer, rows: RowSet) -> bool:
 
 @inner
 def open_columns(coded: LocalBinSearch[OutputScorer], rows: RowSet, is_centred: bool) -> bool:
-    """Scale a node, and if it is small, make its vectors. Returns whether its targets differ."""
-    of, n_draws, is_counted = coded.scorer, 0, rows.weights.by == BY_COUNT
+    """Prepare the scorer for a node: choose its fixed-point scale and the layout of its vectors,
+    and if it is small, make the vectors of all its rows.
+
+    Return False if the rows' targets are found to be all equal, so that the node is a leaf. One
+    output that has no class bits is not checked here.
+    """
+    state, n_draws, is_counted = coded.scorer, 0, rows.weights.by == BY_COUNT
     if not (
-        find_columns(of, rows) if of.labels.n_words else of.n_outputs == 1 or _differ(of, rows)
+        find_columns(state, rows)
+        if state.labels.n_words
+        else state.n_outputs == 1 or _targets_differ(state, rows)
     ):
         return False
-    shape = of.shape[0]
-    if not of.is_for_classes:
+    shape = state.shape[0]
+    if not state.is_for_classes:
         if is_centred:
-            for k in range(1, 1 + of.n_outputs):
-                of.centre[k] = (
-                    _targets_of(of, rows, 0)[k] if of.n_outputs > 1 else rows.entries[0].y
+            for k in range(1, 1 + state.n_outputs):
+                state.centre[k] = (
+                    _targets_of(state, rows, 0)[k] if state.n_outputs > 1 else rows.entries[0].y
                 )
-        shape.unit = scale_for(_reach(of, rows), 0)
+        shape.unit = scale_for(_greatest_distance(state, rows), 0)
         for i in range(rows.n):
             n_draws += rows.entries[i].count
     finer = rows.scale.weight_scale * 2.0 ** (COLUMN_BITS - SUM_BITS)
     shape.weight_scale = 1.0 if is_counted else finer
     shape.sum_scale = power_of_two(COLUMN_BITS - bit_length(n_draws)) if is_counted else 1.0
-    clear(of.total, width_of(of))
+    clear(state.total, width_of(state))
     if rows.n <= SMALL_NODE:
-        make_vectors(of, rows, 0, rows.n)
+        make_vectors(state, rows, 0, rows.n)
     return True
 
 
 @inlined
-def add_row(of: OutputScorer, width: int, n_listed: int, i: int, to: Pointer[float]) -> None:
-    """One at hand. The caller reads the shape once, since any store might have changed it."""
+def add_row(state: OutputScorer, width: int, n_listed: int, i: int, to: Pointer[float]) -> None:
+    """Add the vector of the i-th current row to the vector `to`.
+
+    The caller passes the node's `width` and `n_listed`. Read here, they would be loaded again for
+    each row, since the compiler must assume that any store has changed them.
+    """
     if n_listed == 0:
-        add(to, at(of.vectors, i * width), width)
+        add(to, at(state.vectors, i * width), width)
         return
-    steps = of.steps[i]
-    to[0] += steps
+    row_weight = state.steps[i]
+    to[0] += row_weight
     for k in range(1, n_listed):
-        to[of.labels.listed[i * n_listed + k]] += steps
+        to[state.labels.listed[i * n_listed + k]] += row_weight
 
 
 @inlined
-def add_rows(of: OutputScorer, codes: Pointer[int], n: int, hist: Pointer[float]) -> int:
-    """Those at hand. Returns a bit for each of their codes, modulo 64."""
-    width, n_listed, occupied = width_of(of), n_listed_in(of), 0
+def add_rows(state: OutputScorer, local_bins: Pointer[int], n: int, hist: Pointer[float]) -> int:
+    """Add the vectors of the n current rows into a histogram, each at its local bin. Return a mask
+    with a bit for each occupied bin, modulo 64."""
+    width, n_listed, occupied = width_of(state), n_listed_in(state), 0
     for start in range(0, n, 8):
-        word = word_at(codes, start)  # Or each would wait for the place of the row before it.
+        # Eight bins are loaded at once, or each load would wait for the store of the row before it.
+        word = word_at(local_bins, start)
         for i in range(start, min(start + 8, n)):
-            add_row(of, width, n_listed, i, at(hist, (word & 0xFF) * width))
+            add_row(state, width, n_listed, i, at(hist, (word & 0xFF) * width))
             occupied, word = occupied | 1 << (word & 63), word >> 8
     return occupied
 
 
 @inlined
-def _add_to_each(of: OutputScorer, n: int, hists: Pointer[float], n_hists: int) -> None:
-    """Each row at hand has its codes in the bytes of a word."""
-    words, word, width, n_listed = of.counts, of.counts[0], width_of(of), n_listed_in(of)
+def _add_to_each(state: OutputScorer, n: int, hists: Pointer[float], n_hists: int) -> None:
+    """Add the vectors of the n current rows into `n_hists` consecutive histograms. Byte k of
+    `state.counts[i]` is the local bin of row i in the k-th of them."""
+    words, word, width, n_listed = (
+        state.counts,
+        state.counts[0],
+        width_of(state),
+        n_listed_in(state),
+    )
     for i in range(n):
-        codes, word = word, words[i + 1]
+        local_bins, word = word, words[i + 1]
         for k in range(n_hists):
-            place = k * HIST_STRIDE + (codes & 0xFF)
-            add_row(of, width, n_listed, i, at(hists, place * width))
-            codes >>= 8
+            offset = k * HIST_STRIDE + (local_bins & 0xFF)
+            add_row(state, width, n_listed, i, at(hists, offset * width))
+            local_bins >>= 8
 
 
 @inner
 def sum_batch(coded: LocalBinSearch[OutputScorer], rows: RowSet, n_features: int) -> None:
-    """The histograms of a large node's batch of features.
+    """Sum a large node's rows into the histograms of the features in the first `n_features` slots.
 
-    A few features at a time take half as long, since their sums need not wait for each other.
+    Each row is added to a few histograms at a time. That takes half as long as one at a time, since
+    those sums need not wait for each other.
     """
-    of, width = coded.scorer, width_of(coded.scorer)
+    state, width = coded.scorer, width_of(coded.scorer)
     n_at_once = n_features if n_features <= _MOST_AT_ONCE else 4
-    n_block = min(ROWS_AT_ONCE, max(16, _BLOCK_WORDS // (n_listed_in(of) or width)))
+    n_block = min(ROWS_AT_ONCE, max(16, _BLOCK_WORDS // (n_listed_in(state) or width)))
     for start in range(0, rows.n, n_block):
         n = min(n_block, rows.n - start)
-        make_vectors(of, rows, start, n)
+        make_vectors(state, rows, start, n)
         for first in range(0, n_features, n_at_once):
             n_hists = min(n_at_once, n_features - first)
-            hists = at(of.hists, first * HIST_STRIDE * width)
-            clear_words(of.counts, n)
+            hists = at(state.hists, first * HIST_STRIDE * width)
+            clear_words(state.counts, n)
             for k in range(n_hists):
-                codes = at(coded.codes, (first + k) * coded.stride + start)
+                local_bins = at(coded.codes, (first + k) * coded.stride + start)
                 for i in range(n):
-                    of.counts[i] |= as_int(codes[i]) << 8 * k
-            _add_to_each(of, n, hists, n_hists)
+                    state.counts[i] |= as_int(local_bins[i]) << 8 * k
+            _add_to_each(state, n, hists, n_hists)

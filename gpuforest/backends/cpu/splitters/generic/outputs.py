@@ -1,5 +1,8 @@
-"""The best cut between codes, for a sum of errors over columns. Twin:
-kernels/splitters/generic/outputs.cuh."""
+"""The scorer for errors that add up over outputs or classes: it finds a feature's best split.
+
+Each local bin has the sum of its rows' vectors (see `OutputScorer`), and a sweep adds those to the
+left side one by one. CUDA twin: kernels/splitters/generic/outputs.cuh.
+"""
 
 import numpy as np
 
@@ -31,30 +34,41 @@ from gpuforest.core.jit import inlined, inner
 
 
 @inlined
-def _squared_error(_: Token, of: OutputScorer, w_left: float, w_right: float) -> float:
-    """Of classes, that is their Gini impurity. The weight's own gap is zero."""
-    return squared_gaps(of.left, of.total, width_of(of), w_left, w_right) / (w_left * w_right)
+def _squared_error(_: Token, state: OutputScorer, w_left: float, w_right: float) -> float:
+    """Return the gain in squared error of the split whose left sums are `state.left`, and whose
+    sides have these weights. It ranks the splits of one node.
+
+    For classes this is the gain in Gini impurity. The weight's own element adds zero.
+    """
+    return squared_gaps(state.left, state.total, width_of(state), w_left, w_right) / (
+        w_left * w_right
+    )
 
 
 @inlined
-def _poisson(by: Token, of: OutputScorer, w_left: float, w_right: float) -> float:
-    gains, scale, gain = of.spare, Scale(0.0, 1.0, 1.0, 1.0, 1.0), 0.0
-    for c in range(1, 1 + of.shape[0].n_columns):
-        sides = Side(w_left, of.left[c], 0.0), Side(w_right, of.total[c] - of.left[c], 0.0)
-        gains[c] = gain_of(by)(*sides, scale) * max(of.total[c], 1.0)
-    for c in range(1, 1 + of.shape[0].n_columns):
+def _poisson(by: Token, state: OutputScorer, w_left: float, w_right: float) -> float:
+    """Return the gain in Poisson deviance, summed over the outputs, of the split whose left sums
+    are `state.left`, and whose sides have these weights."""
+    gains, scale, gain = state.spare, Scale(0.0, 1.0, 1.0, 1.0, 1.0), 0.0
+    for c in range(1, 1 + state.shape[0].n_columns):
+        sides = Side(w_left, state.left[c], 0.0), Side(w_right, state.total[c] - state.left[c], 0.0)
+        gains[c] = gain_of(by)(*sides, scale) * max(state.total[c], 1.0)
+    for c in range(1, 1 + state.shape[0].n_columns):
         gain += gains[c]
     return gain
 
 
 @inlined
-def _entropy(by: Token, of: OutputScorer, w_left: float, w_right: float) -> float:
-    term, shift, gain = term_of(by), class_shift(as_int(of.total[0])), 0.0
-    for c in range(1, 1 + of.shape[0].n_columns):
+def _entropy(by: Token, state: OutputScorer, w_left: float, w_right: float) -> float:
+    """Return the gain in entropy, summed over the outputs, of the split whose left class weights
+    are `state.left`, and whose sides have these weights. It ranks the splits of one node."""
+    term, shift, gain = term_of(by), class_shift(as_int(state.total[0])), 0.0
+    for c in range(1, 1 + state.shape[0].n_columns):
         gain += np.float64(
-            term(as_int(of.left[c]) >> shift) + term(as_int(of.total[c] - of.left[c]) >> shift)
+            term(as_int(state.left[c]) >> shift)
+            + term(as_int(state.total[c] - state.left[c]) >> shift)
         )
-    return gain - of.shape[0].n_outputs * np.float64(
+    return gain - state.shape[0].n_outputs * np.float64(
         term(as_int(w_left) >> shift) + term(as_int(w_right) >> shift)
     )
 
@@ -65,11 +79,13 @@ _gain = by_criterion(
 
 
 @inlined
-def _list_codes(hist: Pointer[float], width: int, n_codes: int, listed: Pointer[int]) -> int:
+def _list_occupied(hist: Pointer[float], width: int, n_bins: int, listed: Pointer[int]) -> int:
+    """List those of a histogram's first `n_bins` bins that have weight, in ascending order, and
+    return their number. `width` is the length of a bin's vector."""
     n = 0
-    for first in range(0, n_codes, 64):
+    for first in range(0, n_bins, 64):
         mask = 0
-        for bit in range(min(64, n_codes - first)):
+        for bit in range(min(64, n_bins - first)):
             mask |= (hist[(first + bit) * width] > 0) << bit
         n = list_bits(mask, first, listed, n)
     return n
@@ -77,7 +93,8 @@ def _list_codes(hist: Pointer[float], width: int, n_codes: int, listed: Pointer[
 
 @inner
 def _order_categories(coded: LocalBinSearch[OutputScorer], hist: Pointer[float], n: int) -> None:
-    """By their means, or their shares of the second class."""
+    """Sort the n listed bins of a categorical feature's histogram by their mean targets, or by
+    their fractions of the second class, and record the rank of each category."""
     shape, listed, categories = coded.scorer.shape[0], coded.chains.codes, coded.categories
     for j in range(n):
         own, categories.bins[j] = at(hist, listed[j] * shape.width), listed[j]
@@ -90,35 +107,37 @@ def _order_categories(coded: LocalBinSearch[OutputScorer], hist: Pointer[float],
 @inner
 def _allowed_splits(
     coded: LocalBinSearch[OutputScorer],
-    codes: Pointer[int],
+    local_bins: Pointer[int],
     n_rows: int,
     n: int,
-    least: int,
-    side: int,
+    min_rows: int,
+    missing_left: int,
 ) -> tuple[int, int]:
-    """The start and stop, among n listed codes, of those that leave enough rows on each side."""
+    """Return the range, among the n listed local bins, of those after which a split leaves at least
+    `min_rows` rows on each side. `missing_left` is 1 if missing values count on the left."""
     counts, listed = coded.scorer.counts, coded.chains.codes
     for j in range(n):
         counts[listed[j]] = 0
     counts[MISSING_BIN] = start = stop = 0
     for i in range(n_rows):
-        counts[codes[i]] += 1
-    n_left = counts[MISSING_BIN] * side
+        counts[local_bins[i]] += 1
+    n_left = counts[MISSING_BIN] * missing_left
     for j in range(n):
         n_left += counts[listed[j]]
-        start, stop = start + (n_left < least), stop + (n_rows - n_left >= least)
+        start, stop = start + (n_left < min_rows), stop + (n_rows - n_left >= min_rows)
     return start, stop
 
 
 @inlined
-def _means(of: OutputScorer) -> tuple[float, float]:
-    """Of the only output on each side, or their shares of the second class."""
-    column, weight = of.shape[0].n_columns, of.left[0]
-    left = of.left[column] / weight
-    right = (of.total[column] - of.left[column]) / (of.total[0] - weight)
-    if of.is_for_classes:
+def _means(state: OutputScorer) -> tuple[float, float]:
+    """Return the mean of the only output on the left and on the right of the split whose left sums
+    are `state.left`. For two classes, return each side's fraction of the second."""
+    last, weight = state.shape[0].n_columns, state.left[0]
+    left = state.left[last] / weight
+    right = (state.total[last] - state.left[last]) / (state.total[0] - weight)
+    if state.is_for_classes:
         return left, right
-    centre, sum_scale, unit = of.centre[1], of.shape[0].sum_scale, of.shape[0].unit
+    centre, sum_scale, unit = state.centre[1], state.shape[0].sum_scale, state.shape[0].unit
     return centre + left / sum_scale / unit, centre + right / sum_scale / unit
 
 
@@ -131,37 +150,43 @@ def _sweep(
     n: int,
     splits: tuple[int, int],
 ) -> tuple[float, int, float]:
-    """Return the best gain, the index of its code among the n listed, and its middle. The sums go
-    on from `left`. Only missing values lie right of the last code, so no constraint holds there."""
-    of, best, place, middle = coded.scorer, -np.inf, 0, 0.0
-    least, width = scorer.min_weight * of.shape[0].weight_scale, width_of(of)
+    """Add the n listed bins of a histogram to the left side in turn, and score the splits whose
+    indexes lie in the range `splits`. The left sums start as the caller has set them.
+
+    Return the best gain, or -inf if no split is allowed; the index of its bin in the list; and
+    under a monotonic constraint, the middle of its sides' means. Only missing values lie right of
+    the last bin, so no constraint holds for that split.
+    """
+    state, best, index, middle = coded.scorer, -np.inf, 0, 0.0
+    min_weight, width = scorer.min_weight * state.shape[0].weight_scale, width_of(state)
     for j in range(splits[1]):
-        add(of.left, at(hist, coded.chains.codes[j] * width), width)
-        w_left, w_right = of.left[0], of.total[0] - of.left[0]
-        if j < splits[0] or w_left < least or w_right < least:
+        add(state.left, at(hist, coded.chains.codes[j] * width), width)
+        w_left, w_right = state.left[0], state.total[0] - state.left[0]
+        if j < splits[0] or w_left < min_weight or w_right < min_weight:
             continue
-        gain = _gain(scorer.criterion)(scorer.criterion, of, w_left, w_right)
+        gain = _gain(scorer.criterion)(scorer.criterion, state, w_left, w_right)
         if request.sign != 0 and gain > best and j < n - 1:
-            left, right = _means(of)
+            left, right = _means(state)
             if not allows(request, left, right):
                 continue
             middle = (left + right) * 0.5
-        best, place = gain if gain > best else best, pick(gain > best, j, place)
-    return best, place, middle
+        best, index = gain if gain > best else best, pick(gain > best, j, index)
+    return best, index, middle
 
 
 @inlined
 def _open_feature(
     coded: LocalBinSearch[OutputScorer], rows: RowSet, k: int
 ) -> tuple[Pointer[float], int]:
-    """Its histogram, and the number of codes that it lists."""
-    of, listed, n_codes = coded.scorer, coded.chains.codes, coded.n_codes[k]
-    is_large, width = rows.n > SMALL_NODE, width_of(of)
-    hist = at(of.hists, k * HIST_STRIDE * width) if is_large else of.hists
-    occupied = 0 if is_large else add_rows(of, at(coded.codes, k * coded.stride), rows.n, hist)
-    if not is_large and n_codes <= TINY_NODE:
+    """Return the histogram of the feature in slot k, and the number of its occupied bins, which it
+    lists. A small node's histogram is summed here, and a large node's has been summed already."""
+    state, listed, n_bins = coded.scorer, coded.chains.codes, coded.n_codes[k]
+    is_large, width = rows.n > SMALL_NODE, width_of(state)
+    hist = at(state.hists, k * HIST_STRIDE * width) if is_large else state.hists
+    occupied = 0 if is_large else add_rows(state, at(coded.codes, k * coded.stride), rows.n, hist)
+    if not is_large and n_bins <= TINY_NODE:
         return hist, list_bits(occupied & ~(-1 << TINY_NODE), 0, listed, 0)
-    return hist, _list_codes(hist, width, n_codes, listed)
+    return hist, _list_occupied(hist, width, n_bins, listed)
 
 
 @inlined
@@ -176,31 +201,37 @@ def _clear_histogram(hist: Pointer[float], width: int, listed: Pointer[int], n: 
 def best_columns_split(
     coded: LocalBinSearch[OutputScorer], scorer: Scorer, rows: RowSet, request: FeatureRequest
 ) -> GenericSplit:
-    of, listed, best = coded.scorer, coded.chains.codes, NO_GENERIC_SPLIT
-    width = width_of(of)
+    """Return the best split of the requested feature between its local bins, with missing values
+    tried on each side, and clear its histogram.
+
+    Ties go to the lower local bin, and then to missing values on the right. The result is
+    `CONSTANT` if all rows share a bin, and has a gain of -inf if no split is allowed.
+    """
+    state, listed, best = coded.scorer, coded.chains.codes, NO_GENERIC_SPLIT
+    width = width_of(state)
     hist, n = _open_feature(coded, rows, request.place)
     if request.holds_bins:
         _order_categories(coded, hist, n)
     missing = at(hist, MISSING_BIN * width)
     has_missing = missing[0] > 0
-    if of.total[0] == 0:
-        add(of.total, missing, width)
+    if state.total[0] == 0:
+        add(state.total, missing, width)
         for j in range(n):
-            add(of.total, at(hist, listed[j] * width), width)
+            add(state.total, at(hist, listed[j] * width), width)
     if n + has_missing <= 1:
         _clear_histogram(hist, width, listed, n)
         return CONSTANT
-    for side in range(1 + has_missing):
-        splits = 0, n - (side or not has_missing)
+    for missing_left in range(1 + has_missing):
+        splits = 0, n - (missing_left or not has_missing)
         if scorer.min_rows > 1:
-            codes = at(coded.codes, request.place * coded.stride)
-            splits = _allowed_splits(coded, codes, rows.n, n, scorer.min_rows, side)
-        clear(of.left, width)
-        if side:
-            add(of.left, missing, width)
-        gain, place, middle = _sweep(coded, scorer, request, hist, n, splits)
-        code = place if request.holds_bins else listed[place]
-        if side == 0 or gain > best.gain or (gain == best.gain and code < best.code):
-            best = GenericSplit(gain, code, side, False, middle)
+            local_bins = at(coded.codes, request.place * coded.stride)
+            splits = _allowed_splits(coded, local_bins, rows.n, n, scorer.min_rows, missing_left)
+        clear(state.left, width)
+        if missing_left:
+            add(state.left, missing, width)
+        gain, index, middle = _sweep(coded, scorer, request, hist, n, splits)
+        last_left = index if request.holds_bins else listed[index]
+        if missing_left == 0 or gain > best.gain or (gain == best.gain and last_left < best.code):
+            best = GenericSplit(gain, last_left, missing_left, False, middle)
     _clear_histogram(hist, width, listed, n)
     return best

@@ -1,4 +1,4 @@
-"""One thread's memory for the search on codes: see search.py."""
+"""One thread's memory for the generic splitter, which search.py describes."""
 
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
@@ -16,20 +16,23 @@ from gpuforest.core.intrinsics import Pointer
 from gpuforest.core.jit import inlined
 from gpuforest.core.records import dtype_of
 
-ROWS_AT_ONCE = N_BINS  # Whose vectors are made together. A small node's are all kept.
-HIST_STRIDE = N_BINS + 3  # Vectors. Equal codes of two features then differ in their cache sets.
-_HISTOGRAM_WORDS = 2**15  # Of a batch of features: half of a second-level cache.
-_MOST_TOGETHER = 16
+# The most rows whose vectors are made together. All of a small node's fit at once.
+ROWS_AT_ONCE = N_BINS
+# The vectors from one feature's histogram to the next. The 3 extra put equal bins of two features
+# into different cache sets.
+HIST_STRIDE = N_BINS + 3
+_HISTOGRAM_WORDS = 2**15  # The size for a batch's histograms: half of a second-level cache.
+_MOST_TOGETHER = 16  # The most features in a batch.
 
 
 class GenericSplit(NamedTuple):
-    """A cut: the rows up to a code go left, and perhaps the missing."""
+    """A scorer's best split of a feature: the rows up to some local bin go left."""
 
-    gain: float
-    code: int
-    missing_left: int
-    is_constant: bool  # Whether all rows have one code.
-    middle: float  # Under a constraint: halfway between the values of the sides.
+    gain: float  # Higher is better. It is -inf if no split is allowed.
+    code: int  # The last local bin on the left.
+    missing_left: int  # 1 if missing values go left too.
+    is_constant: bool  # Whether all rows have the same local bin, so that there is no split.
+    middle: float  # Under a monotonic constraint: halfway between the values of the two sides.
 
 
 NO_GENERIC_SPLIT = GenericSplit(-np.inf, 0, 0, False, 0.0)
@@ -37,127 +40,155 @@ CONSTANT = NO_GENERIC_SPLIT._replace(is_constant=True)
 
 
 class FeatureRequest(NamedTuple):
-    """What a scorer is told of a feature."""
+    """What a scorer is told of the feature that it is to score."""
 
-    place: int  # In the batch.
-    holds_bins: bool  # Whether it is a set, whose levels the scorer is to put in order.
-    sign: int
-    lower: float
+    place: int  # The feature's slot in the batch.
+    holds_bins: bool  # Whether the slot holds raw categories, for the scorer to put in order.
+    sign: int  # The monotonic constraint: 1 for rising, -1 for falling, and 0 for none.
+    lower: float  # This and the next are the node's bounds on the values of its leaves.
     upper: float
 
 
 @inlined
 def allows(request: FeatureRequest, left: float, right: float) -> bool:
-    """Whether a constrained feature may have a cut whose sides have these values."""
+    """Return whether a feature's monotonic constraint allows a split whose sides have these values:
+    they must be in the constraint's order, and within the node's bounds."""
     low, high = (left, right) if request.sign > 0 else (right, left)
     return request.lower <= low and low <= high and high <= request.upper
 
 
 class Chains(NamedTuple):
-    """Items listed by code, in their order. `first` and `marks` are zero between uses."""
+    """A linked list of items for each local bin: see chains.py. `first` and `marks` are zero
+    between uses."""
 
-    first: Pointer[int]  # By code: its first item plus one.
-    following: Pointer[int]  # By item: the next of its code plus one, or 0.
-    marks: Pointer[int]  # A bit for each code that has an item.
-    codes: Pointer[int]  # Those codes, ascending, the missing one aside.
+    first: Pointer[int]  # By local bin: its first item plus one, or 0.
+    following: Pointer[int]  # By item: the next item of its bin plus one, or 0.
+    marks: Pointer[int]  # A bit for each local bin that has an item.
+    codes: Pointer[int]  # A list of the occupied local bins, without that of missing values.
 
 
 class CategoryOrder(NamedTuple):
-    """Of a set, in the node at hand."""
+    """Scratch for putting in order the categories that one feature has in the current node. A
+    category is known by its bin in the table."""
 
-    bins: Pointer[int]  # This and the next are lists.
-    keys: Pointer[int]
-    code_of: Pointer[int]  # This and the rest go by bin. The sums are zero between uses.
-    weights: Pointer[int]
-    sums: Pointer[int]
+    bins: Pointer[int]  # A list of the categories that have rows.
+    keys: Pointer[int]  # The sort key of each listed category.
+    code_of: Pointer[int]  # By category: its local bin.
+    weights: Pointer[int]  # By category: the weight of its rows. Zero between uses.
+    sums: Pointer[int]  # By category: the sum of its targets. Zero between uses.
 
 
 class Shape(Protocol):
-    """Of the vectors of the node at hand."""
+    """The fixed-point scale and the layout of the current node's vectors: see `OutputScorer`."""
 
-    weight_scale: float
-    unit: float
-    sum_scale: float
-    n_outputs: int
-    n_columns: int
-    width: int  # The weight and the columns, padded with zeros to whole lanes.
-    n_listed: int  # If not 0, a row has no vector, but a list of so many places for its weight.
+    weight_scale: float  # It turns a row's weight into a whole number.
+    unit: float  # It brings targets, less their centre, within 1 of zero.
+    sum_scale: float  # A further factor on the sums, before they are rounded.
+    n_outputs: int  # The outputs that count. With class bits, those that vary in the node.
+    n_columns: int  # The number of sums after the weight.
+    width: int  # The length of a vector: the weight and the sums, padded with zeros to whole quads.
+    # If this is not 0, vectors are mostly zeros and are not made. A row then has a list of this
+    # many indexes into a vector, at each of which it adds its weight.
+    n_listed: int
 
 
 class RowLabels(NamedTuple):
-    """A node has a column for each class that some of its rows have, and some do not. Those of
-    each word are padded to whole registers."""
+    """The classes of all rows as bits, and where each class lies in the current node's vectors.
+
+    A class has an element there only if some of the node's rows have it and some do not. The
+    elements of each 64-bit word of classes are padded to whole quads.
+    """
 
     bits: Pointer[int]  # By row and word: see `class_bits`.
-    n_words: int
-    columns: Pointer[int]  # By word: the bits that have a place.
-    words: Pointer[int]  # By register of a vector.
-    masks: Pointer[int]  # By place in a vector: its bit in that word, or 0.
-    listed: Pointer[int]  # The places of the rows at hand.
+    n_words: int  # The words of each row.
+    columns: Pointer[int]  # By word: the bits that have an element in the vectors.
+    words: Pointer[int]  # By quad of a vector: the word that its bits are in.
+    masks: Pointer[int]  # By element of a vector: its bit in that word, or 0 for padding.
+    listed: Pointer[int]  # The current rows' lists of indexes: see `Shape.n_listed`.
 
 
 class OutputScorer(NamedTuple):
-    """A row's *vector* is its weight and then its share of each column's sum: whole numbers in
-    float64, so that sums are exact in any order. A column is an output, or for classes, a class."""
+    """The scorer for criteria that add up an error over outputs or classes: see outputs.py.
 
-    targets: Pointer[float]  # By row and output, from place 1 on.
+    A row's *vector* is its weight, followed by its term of each sum. There is a sum for each
+    output, or in classification for each class. All are whole numbers in float64, so that they add
+    up exactly in any order. Vectors are processed in *quads* of four elements. The *current rows*
+    are those for which `make_vectors` was last called.
+    """
+
+    targets: Pointer[float]  # By row and output, after one element of padding.
     n_outputs: int
     is_for_classes: bool
     labels: RowLabels  # One output of two classes needs none, and has no words.
-    is_centred: bool
-    shape: Pointer[Shape]  # One.
-    only_lanes: tuple[int, ...]  # As long as a vector if that is one register, and else empty.
-    is_column: Pointer[float]  # This and the next four are vectors.
-    centre: Pointer[float]
-    spare: Pointer[float]
-    total: Pointer[float]  # Zero until it is needed.
-    left: Pointer[float]
-    steps: Pointer[float]  # This and the next are of the rows at hand.
-    vectors: Pointer[float]
-    hists: Pointer[float]  # By feature and code, and zero between uses.
-    counts: Pointer[int]  # Scratch, by code or by row at hand.
+    is_centred: bool  # Whether targets are taken relative to a centre. Poisson's counts are not.
+    shape: Pointer[Shape]  # One element.
+    # Its length is QUAD if a vector is a single quad, and otherwise 0. A tuple's length is part of
+    # its type, so Numba knows it while compiling.
+    only_lanes: tuple[int, ...]
+    is_column: Pointer[float]  # A vector: 1 for each sum, and 0 for the weight and the padding.
+    centre: Pointer[float]  # A vector: what is subtracted from each output in the current node.
+    spare: Pointer[float]  # A vector of scratch.
+    total: Pointer[float]  # The sum of the node's vectors. It is zero until it is first needed.
+    left: Pointer[float]  # The sum of the vectors on the left of a candidate.
+    steps: Pointer[float]  # The whole-number weight of each current row.
+    vectors: Pointer[float]  # The vector of each current row.
+    hists: Pointer[float]  # By slot and local bin: the sum of its vectors. Zero between uses.
+    counts: Pointer[int]  # Scratch, by local bin or by current row.
 
 
 @inlined
-def width_of(of: OutputScorer) -> int:
-    """Known while compiling for up to three columns, which saves a sixth of their time."""
-    return len(of.only_lanes) or of.shape[0].width
+def width_of(state: OutputScorer) -> int:
+    """Return the length of the current node's vectors.
+
+    With up to three sums it is a constant while Numba compiles, which saves a sixth of the time.
+    """
+    return len(state.only_lanes) or state.shape[0].width
 
 
 class Runs(Protocol):
-    n: int
-    start: int  # Of the rows of the longest, if it is pooled.
+    """The current node's runs, each of which is its rows of one target value: see medians.py."""
+
+    n: int  # The number of runs.
+    # The range of rows of the longest run, or 0 to 0 if none is long enough to be pooled.
+    start: int
     stop: int
 
 
 class MedianScorer(NamedTuple):
-    """Of the node at hand: see medians.py."""
+    """The scorer for absolute error, with its scratch for the current node: see medians.py."""
 
-    items: Pointer[int]  # An Item for each code, and then each row.
-    runs: Pointer[Runs]  # One.
-    targets: Pointer[float]  # This and the next go by run.
-    held: Pointer[int]  # The weight and sum of its rows on the side being grown.
-    costs: Pointer[float]  # This and the rest are of the right side of each cut.
-    medians: Pointer[float]
-    weights: Pointer[int]
-
-
-Scorer = TypeVar("Scorer")  # Columns or Medians.
+    items: Pointer[int]  # An `Item` for each local bin of the pooled run, and then for each row.
+    runs: Pointer[Runs]  # One element.
+    targets: Pointer[float]  # By run: its target.
+    held: Pointer[int]  # By run: the weight and the sum of its rows on the side being grown.
+    costs: Pointer[float]  # By candidate: the absolute error of its right side.
+    medians: Pointer[float]  # By candidate: the median of its right side.
+    weights: Pointer[int]  # By candidate: the weight of its right side.
 
 
-class LocalBinSearch(NamedTuple, Generic[Scorer]):
-    is_random: bool
-    is_categorical: Pointer[int]  # This and the next go by feature.
-    signs: Pointer[int]
-    n_together: int  # Features in a batch.
-    stride: int  # From one's codes to the next's.
-    codes: Pointer[int]
-    n_codes: Pointer[int]  # Of each, the missing one aside; 0 if it is known to be constant.
-    kept: Pointer[int]  # The codes of the best feature so far.
-    orders_late: bool  # Whether the scorer puts levels in order, from the sums that it has anyway.
+BinScorer = TypeVar("BinScorer")  # OutputScorer or MedianScorer.
+
+
+class LocalBinSearch(NamedTuple, Generic[BinScorer]):
+    """What an encoder and a scorer share: the local bins of a batch of features, each in its
+    *slot*, and the scorer itself."""
+
+    is_random: bool  # Whether each feature has one random split.
+    is_categorical: Pointer[int]  # By feature.
+    signs: Pointer[int]  # By feature: its monotonic constraint, or 0.
+    n_together: int  # The number of slots, and so the most features in a batch.
+    stride: int  # The distance from one slot's local bins to the next slot's.
+    codes: Pointer[int]  # At slot * stride + i: the local bin of the node's row i.
+    # By slot: a number that is above all its local bins but that of missing values, or 0 if the
+    # feature is known to be constant.
+    n_codes: Pointer[int]
+    kept: Pointer[int]  # The local bins of the best feature so far.
+    # Whether categories are put in order by the scorer, from the sums that it has anyway, and not
+    # by the encoder.
+    orders_late: bool
     categories: CategoryOrder
     chains: Chains
-    scorer: Scorer
+    scorer: BinScorer
 
 
 class DenseEncoder(NamedTuple):
@@ -185,15 +216,18 @@ class GenericSplitter(NamedTuple, Generic[Encoder]):
 def new_generic_splitter(
     table: Table, plan: Plan, view: TableView | SparseTable
 ) -> GenericSplitter:
-    coded = _new_coded(table, plan)
+    """Allocate and return one thread's generic splitter, with the encoder that the table needs."""
+    coded = _new_local_bin_search(table, plan)
     if isinstance(view, SparseTable):
         return GenericSplitter(coded, SparseEncoder(new_sparse_room(view, plan)))
     return GenericSplitter(coded, DenseEncoder(new_subtree(table.n_rows, table.n_features)))
 
 
-def _new_coded(table: Table, plan: Plan) -> LocalBinSearch:
-    n_rows = max(N_BINS, min(table.n_rows, plan.n_draws)) + 72  # Also to stay off cache sets.
-    scorer = _new_medians(n_rows) if plan.by_median else _new_columns(plan)
+def _new_local_bin_search(table: Table, plan: Plan) -> LocalBinSearch:
+    """Allocate and return the slots of local bins, with the scorer that the plan needs."""
+    # The 72 extra allow reading whole words past the end, and put slots in different cache sets.
+    n_rows = max(N_BINS, min(table.n_rows, plan.n_draws)) + 72
+    scorer = _new_median_scorer(n_rows) if plan.by_median else _new_output_scorer(plan)
     n_together = _count_together(_full_width(plan) if isinstance(scorer, OutputScorer) else 1)
     first, marks, codes = (np.zeros(N_BINS, np.int64) for _ in range(3))
     following = np.empty(N_BINS + n_rows * plan.by_median, np.uint32)
@@ -217,15 +251,22 @@ def _new_coded(table: Table, plan: Plan) -> LocalBinSearch:
 
 
 def _count_together(width: int) -> int:
+    """Return how many features a batch takes, if vectors have this length.
+
+    That is as many as have their histograms within _HISTOGRAM_WORDS, in fours and up to
+    _MOST_TOGETHER, but at least four, or one if vectors are very long.
+    """
     n_fitting = _HISTOGRAM_WORDS // (N_BINS * width) // 4 * 4
     return min(_MOST_TOGETHER, max(4 if width <= 256 else 1, n_fitting))
 
 
 def _full_width(plan: Plan) -> int:
+    """Return the length of a vector that has the weight and every sum, padded to whole quads."""
     return (plan.n_columns + QUAD) // QUAD * QUAD
 
 
-def _new_columns(plan: Plan) -> OutputScorer:
+def _new_output_scorer(plan: Plan) -> OutputScorer:
+    """Allocate and return the scorer for sums of outputs or classes."""
     width, shape = _full_width(plan), np.zeros(1, dtype_of(Shape))
     shape[["n_outputs", "n_columns", "width"]] = plan.n_outputs, plan.n_columns, width
     is_column, centre, spare, total, left = aligned_zeros(5 * width).view(np.float64).reshape(5, -1)
@@ -252,7 +293,8 @@ def _new_columns(plan: Plan) -> OutputScorer:
     )
 
 
-def _new_medians(n_rows: int) -> MedianScorer:
+def _new_median_scorer(n_rows: int) -> MedianScorer:
+    """Allocate and return the scorer for absolute error, for nodes of up to `n_rows` rows."""
     return MedianScorer(
         items=aligned_zeros(4 * (N_BINS + n_rows)),
         runs=np.empty(1, dtype_of(Runs)),

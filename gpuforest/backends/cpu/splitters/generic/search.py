@@ -3,10 +3,27 @@
 It serves what one statistic for each bin cannot: several outputs, absolute error, and categorical
 splits. It has two parts, which are chosen independently:
 
-    an encoder   gives each row a one-byte local bin for a feature: dense_encoder.py for a dense
-    table,
-                 and sparse_encoder.py for a sparse one
-    a scorer     finds the best split between local bins: outputs.py, or medians.py
+    an encoder   gives each row of the node a one-byte *local bin* for a feature:
+                 dense_encoder.py for a dense table, and sparse_encoder.py for a sparse one
+    a scorer     finds the best split of the form "local bins up to b go left":
+                 outputs.py for sums of outputs or classes, and medians.py for absolute error
+
+Local bins turn every kind of split into that one form, so a scorer need not know about thresholds
+or sparse tables. Take a small node of six rows:
+
+    target                            2    1    9    1    8    3
+
+    a numeric feature                 3.5  0.2  9.0  0.2  7.1  3.5
+    local bin: the value's rank       2    0    5    0    4    2
+    ... or its side of a random 4.0   0    0    1    0    1    0
+
+    a categorical feature             c    b    a    b    c    a
+    mean target of the category       5    1    6    1    5    6
+    local bin: the order of the mean  1    0    2    0    1    2
+
+The split after local bin 0 means x <= 1.85 (halfway from 0.2 to 3.5) in the first case, x <= 4.0 in
+the second, and {b} against {c, a} in the third. A large node takes the table's bins in place of
+ranks. Only the winning split is translated back, by the encoder's `locate`.
 """
 
 from collections.abc import Callable
@@ -51,7 +68,7 @@ _Step = Callable[..., Any]
 
 
 class _Best(NamedTuple):
-    """The best split so far, and its feature."""
+    """The best split so far, with its feature and that feature's position in the node's draw."""
 
     split: GenericSplit
     feature: int
@@ -62,10 +79,13 @@ _NO_BEST = _Best(NO_GENERIC_SPLIT, 0, 0)
 
 
 def _by_scorer(of_sums: _Step, of_medians: _Step) -> Callable[[object], _Step]:
+    """Return what chooses, while Numba compiles, the function that belongs to a scorer's class."""
     return by_class_of({OutputScorer: of_sums, MedianScorer: of_medians})
 
 
 def _by_encoder(dense: _Step, sparse: _Step) -> Callable[[object], _Step]:
+    """Return what chooses, while Numba compiles, the function that belongs to an encoder's
+    class."""
     return by_class_of({DenseEncoder: dense, SparseEncoder: sparse})
 
 
@@ -82,10 +102,13 @@ _move_node = _by_encoder(dense_encoder.move_node, sparse_encoder.move_node)
 
 
 @inlined
-def _keep(coded: LocalBinSearch, codes: Pointer[int], n_rows: int, are_categories: bool) -> None:
-    """Keep the local bins of the best feature so far, since the next batch overwrites its slot.
+def _save_best_bins(
+    coded: LocalBinSearch, codes: Pointer[int], n_rows: int, are_categories: bool
+) -> None:
+    """Save the local bins of the best feature so far, since the next batch overwrites its slot.
 
-    Categories are kept as their ranks in the order that the scorer has just given them.
+    If they are raw categories, each is saved as its rank in the order that the scorer has just
+    found.
     """
     if are_categories:
         for i in range(n_rows):
@@ -105,9 +128,12 @@ def _search_batch(
     start: int,
     n_drawn: int,
 ) -> tuple[_Best, bool, int]:
-    """Search the features that the encoder takes together, for `search_features`.
+    """Encode and score the batch of features from position `start` of a node's draw. Return the
+    best split so far, whether there is any, and the position to go on from.
 
-    A sparse table gives them in no order, so ties are settled by their positions.
+    `bounds` are the node's lower and upper bound under monotonic constraints. A sparse table gives
+    features in no order, so positions are compared: the lowest wins a tie, and past the draw the
+    lowest that can split wins, whatever its gain.
     """
     (coded, encoder), is_drawn = work.splitter, start < n_drawn
     batch = _open_batch(encoder)(growth, work, node, start, n_drawn)
@@ -116,16 +142,18 @@ def _search_batch(
         feature, position, slot, has_all_rows = _encode(encoder)(growth, work, node, batch, k, stop)
         if slot == NO_SLOT:
             continue
-        holds_bins = coded.orders_late and coded.is_categorical[feature] != 0
+        needs_ordering = coded.orders_late and coded.is_categorical[feature] != 0
         request = FeatureRequest(
-            slot, holds_bins, as_int(coded.signs[feature]), bounds[0], bounds[1]
+            slot, needs_ordering, as_int(coded.signs[feature]), bounds[0], bounds[1]
         )
         split = _best_split(coded.scorer)(coded, growth.scorer, node.rows, request)
         wins_tie = split.gain == best.split.gain and position < best.position
         if split.gain > -np.inf and (split.gain > best.split.gain or wins_tie or not is_drawn):
             best, stop = _Best(split, feature, position), stop if is_drawn else position
             if has_all_rows:
-                _keep(coded, at(coded.codes, slot * coded.stride), node.rows.n, holds_bins)
+                _save_best_bins(
+                    coded, at(coded.codes, slot * coded.stride), node.rows.n, needs_ordering
+                )
         elif split.is_constant and not coded.is_random:
             _note_constant(encoder)(encoder, node, feature)
     return best, best.split.gain > -np.inf, batch.stop
@@ -133,7 +161,8 @@ def _search_batch(
 
 @inlined
 def _route_for(best: _Best, located: Located, bins: Pointer[int], n_rows: int) -> Route:
-    """Return the route of the best split, whose rows have these local bins."""
+    """Return the route of the best split, given the local bin of each of the node's rows. This
+    counts the rows that go left, and settles the side of missing values."""
     route, n_left = Route(best.feature, best.split.code, best.split.missing_left, False, 0), 0
     for i in range(n_rows):
         n_left = np.uint32(n_left + goes_left(route, as_int(bins[i])))  # type: ignore[assignment]
@@ -151,11 +180,11 @@ def _write_categories(
     missing_left: int,
     is_random: bool,
 ) -> None:
-    """Write a categorical split: a bit for each category that goes the other way than missing
-    values. The node's rows have been moved to their sides.
+    """Write a categorical split into the node's category words: a bit for each category that goes
+    the other way than missing values. `moved` has the node's rows, already on their sides.
 
-    Under a random split, categories with no rows take a random side. Otherwise a forest's error is
-    up to 15% higher.
+    Under a random split, categories with no rows in the node take a random side. Without that, a
+    forest's error is up to 15% higher.
     """
     words, bits = node.category_words, feature_hash(node.key, route.feature)
     for word in range(CATEGORY_WORDS):
@@ -211,8 +240,9 @@ def split_node(
 def arrange_leaf(
     growth: Growth, work: _Work, rows: RowSet, home: Pointer[Entry], depth: int
 ) -> None:
-    """Copy a leaf's rows to the buffer of even depths, which thus ends up with all rows leaf by
-    leaf. The leaves' values are worked out from that."""
+    """Copy a leaf's rows to `home`, their range in the buffer that even depths use, unless they are
+    there already. That buffer thus ends up with all rows, leaf by leaf, and the leaves' values are
+    computed from it."""
     if depth & 1:
         for i in range(rows.n):
             home[i] = rows.entries[i]

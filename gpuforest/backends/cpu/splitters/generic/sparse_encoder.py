@@ -1,9 +1,8 @@
-"""The generic splitter's encoder for a sparse table. It gives the splits that dense_encoder.py
-would give
-for the same table held dense.
+"""The generic splitter's encoder for a sparse table.
 
-It encodes one feature at a time, in slot 0, and reads only stored entries wherever the scorer does
-not need a local bin for every row.
+It gives the splits that dense_encoder.py would give if the same table were dense. It encodes one
+feature at a time, in slot 0, and reads only stored entries wherever the scorer does not need a
+local bin for every row.
 """
 
 from typing import NamedTuple
@@ -64,7 +63,8 @@ _Work = Workspace[GenericSplitter[SparseEncoder]]
 
 
 class SparseBatch(NamedTuple):
-    """The n features of a window that the node may store, in no order. It ends before `stop`."""
+    """The n features of a window that the node may store, which the scratch lists in no order.
+    `stop` is the position after the window's last."""
 
     n: int
     window: Window
@@ -72,11 +72,11 @@ class SparseBatch(NamedTuple):
 
 
 @inner
-def _code_stored(
+def _bin_stored(
     table: SparseTable, coded: LocalBinSearch, room: SparseRoom, node: Node, feature: int, n: int
 ) -> Coding:
-    """Give local bins to a feature's n stored entries, which have been gathered, and return their
-    coding. Those of a categorical feature are its categories."""
+    """Give local bins to a feature's n gathered stored entries, and return their summary. Those of
+    a categorical feature are its raw categories."""
     if coded.is_categorical[feature]:
         return code_by_bin(table, room, feature, n, n < node.rows.n)
     if not coded.is_random:
@@ -88,19 +88,20 @@ def _code_stored(
 
 
 @inner
-def _spread(room: SparseRoom, coding: Coding, n_rows: int, codes: Pointer[int]) -> None:
-    """Write a local bin for every row of the node, whether it stores the feature or not."""
+def _spread(room: SparseRoom, coding: Coding, n_rows: int, local_bins: Pointer[int]) -> None:
+    """Write a local bin for every row of the node: that of its stored entry if it has one, and
+    otherwise that of the zeros."""
     for i in range(n_rows):
-        codes[i] = coding.zero
+        local_bins[i] = coding.zero
     for j in range(coding.n_members):
-        codes[index_of(room.members[j])] = room.codes[j]
+        local_bins[index_of(room.members[j])] = room.codes[j]
 
 
 @inlined
-def _code_all_rows(
+def _bin_all_rows(
     coded: LocalBinSearch, room: SparseRoom, node: Node, feature: int, coding: Coding, min_rows: int
 ) -> None:
-    """Give the slot a local bin for every row, as the dense encoder would."""
+    """Fill slot 0 with a local bin for every row of the node, as the dense encoder would."""
     _spread(room, coding, node.rows.n, coded.codes)
     if coded.is_categorical[feature] and not coded.orders_late:
         code_categories(coded, node, feature, coded.codes)
@@ -115,37 +116,41 @@ def _prepare_sums(
     coding: Coding,
     min_rows: int,
 ) -> None:
-    """Fill the slot for the scorer of output sums. A large node's histogram needs only the stored
-    entries, since the sums of the zeros are what is left of the node's total."""
-    of, rows = coded.scorer, node.rows
+    """Fill slot 0 with what the scorer of output sums needs for one feature.
+
+    A small node needs a local bin for every row, and a large one needs a histogram. For a numeric
+    feature, that is summed from the stored entries alone, since the zeros are what is left of the
+    node's total. Local bins for all rows are also needed to enforce `min_rows`.
+    """
+    state, rows = coded.scorer, node.rows
     needs_all = rows.n <= SMALL_NODE or coded.is_categorical[feature]
     if needs_all or min_rows > 1:
-        _code_all_rows(coded, room, node, feature, coding, min_rows)
+        _bin_all_rows(coded, room, node, feature, coding, min_rows)
     if rows.n <= SMALL_NODE:
         return
     if needs_all:
         sum_batch(coded, rows, 1)
         return
-    width, n_listed = width_of(of), n_listed_in(of)
-    if of.total[0] == 0:  # This is the node's first feature.
+    width, n_listed = width_of(state), n_listed_in(state)
+    if state.total[0] == 0:  # This is the node's first feature.
         for i in range(rows.n):
-            make_vectors(of, rows, i, 1)
-            add_row(of, width, n_listed, 0, of.total)
-    clear(of.left, width)
+            make_vectors(state, rows, i, 1)
+            add_row(state, width, n_listed, 0, state.total)
+    clear(state.left, width)
     for j in range(coding.n_members):
-        make_vectors(of, rows, index_of(room.members[j]), 1)
-        add_row(of, width, n_listed, 0, of.left)
-        add_row(of, width, n_listed, 0, at(of.hists, room.codes[j] * width))
+        make_vectors(state, rows, index_of(room.members[j]), 1)
+        add_row(state, width, n_listed, 0, state.left)
+        add_row(state, width, n_listed, 0, at(state.hists, room.codes[j] * width))
     for c in range(width):  # Nothing is left if there are no zeros.
-        of.hists[coding.zero * width + c] += of.total[c] - of.left[c]
+        state.hists[coding.zero * width + c] += state.total[c] - state.left[c]
 
 
-_prepare = by_class_of({OutputScorer: _prepare_sums, MedianScorer: _code_all_rows})
+_prepare = by_class_of({OutputScorer: _prepare_sums, MedianScorer: _bin_all_rows})
 
 
 @inlined
 def open_tree(growth: Growth, work: _Work, entries: Pointer[Entry], root: Pending) -> None:
-    """Note where the rows of a root lie."""
+    """Record where each of a root's rows lies in the buffer of entries."""
     place_rows(growth.table.n_rows, work.splitter.encoder.room, entries, root)
 
 
@@ -157,7 +162,8 @@ def open_node(growth: Growth, work: _Work, node: Node) -> None:
 
 @inlined
 def open_batch(growth: Growth, work: _Work, node: Node, start: int, n_drawn: int) -> SparseBatch:
-    """List all drawn features that the node stores, or a window of further ones, and return it."""
+    """List the features that the node may store, among all the drawn ones or in a window past the
+    draw, and return them as a batch."""
     room = work.splitter.encoder.room
     window = window_at(growth, node, start, n_drawn, room.focus[0].n_cells)
     return SparseBatch(list_features(growth.table, room, node, window, False), window, window.stop)
@@ -175,7 +181,7 @@ def encode(
     n_stored = gather(growth.table, room, node, feature) if position < stop else 0
     if n_stored == 0:
         return Encoded(feature, position, NO_SLOT, False)
-    coding = _code_stored(growth.table, coded, room, node, feature, n_stored)
+    coding = _bin_stored(growth.table, coded, room, node, feature, n_stored)
     highest = 1 if coding.zero == NO_ZEROS else max(1, coding.zero)
     if coding.n_present:
         highest = max(highest, as_int(room.codes[coding.n_present - 1]))
@@ -191,11 +197,15 @@ def note_constant(encoder: SparseEncoder, node: Node, feature: int) -> None:
 
 @inlined
 def locate(growth: Growth, work: _Work, node: Node, feature: int, last_left: int) -> Located:
-    """Return what the table says of the split after a local bin of the best feature, and see that
-    the local bins of all rows are kept. Those of a categorical feature are kept already."""
+    """Return the threshold of the best feature's split after local bin `last_left`, with the local
+    bin of its missing values and a column of its categories.
+
+    It also saves the local bins of all rows, for the partition. Those of a categorical feature were
+    saved during the search.
+    """
     table, rows = growth.table, node.rows
     coded, room = work.splitter.coded, work.splitter.encoder.room
-    coding = _code_stored(table, coded, room, node, feature, gather(table, room, node, feature))
+    coding = _bin_stored(table, coded, room, node, feature, gather(table, room, node, feature))
     if coded.is_categorical[feature]:
         threshold = 0.0
         _spread(room, coding, rows.n, coded.codes)
@@ -214,7 +224,8 @@ def locate(growth: Growth, work: _Work, node: Node, feature: int, last_left: int
 
 @inlined
 def move_node(work: _Work, node: Node, route: Route, to: Pointer[Entry]) -> None:
-    """Move all of a node's rows, since medians need them in order, and note where they now lie."""
+    """Move all of a node's rows to their sides in `to`, and record where they now lie. Unlike the
+    sparse splitter's partition, this keeps their order, which medians need."""
     move_by_kept(work.splitter.coded, node.rows, route, to, None, None)
     for i in range(node.rows.n):
         work.splitter.encoder.room.places[to[i].row] = node.start + i
