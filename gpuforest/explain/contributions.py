@@ -1,7 +1,4 @@
-"""Each feature's part in a prediction: along the row's own paths, or as its SHAP value.
-
-Both give each row's bias (n_rows, n_outputs) and parts (n_rows, n_features, n_outputs).
-"""
+"""Each feature's effect on a prediction: along the row's own paths, or as its SHAP value."""
 
 from collections.abc import Callable
 from weakref import WeakKeyDictionary
@@ -14,21 +11,31 @@ from gpuforest.model.explain.explainer import Explainer
 from gpuforest.model.explain.path_steps import integer_weight_of
 from gpuforest.model.tree import Forest
 
-# By forest, and by the function that makes them on first use.
+# The explainers made so far: by forest, and then by the function that made them.
 _explainers: WeakKeyDictionary[Forest, dict[Callable, Explainer]] = WeakKeyDictionary()
 
 
 def contributions_of(query: ExplainedRows) -> tuple[Array, ...]:
+    """Return the rows' bias and each feature's contribution along their decision paths.
+
+    The shapes are (n_rows, n_outputs) and (n_rows, n_features, n_outputs).
+    """
     steps = _explainer(query, integer_weight_of)
     return query.ask(lambda predictor: predictor.contributions(query.matrix, steps))
 
 
 def shap_values_of(query: ExplainedRows) -> tuple[Array, ...]:
+    """Return the rows' bias and SHAP values.
+
+    The shapes are (n_rows, n_outputs) and (n_rows, n_features, n_outputs).
+    """
     covers = _explainer(query, covers_of)
     return query.ask(lambda predictor: predictor.shap_values(query.matrix, covers))
 
 
 def _explainer(query: ExplainedRows, make: Callable[[Forest, int], Explainer]) -> Explainer:
+    """Return the explainer that `make` builds for the query's forest, cached while the forest
+    lives."""
     known = _explainers.setdefault(query.forest, {})
     if make not in known:
         known[make] = make(query.forest, select.count_threads(query.n_jobs))

@@ -11,13 +11,18 @@ from gpuforest.tables import Schema, argument_to_host
 
 
 class Layer(NamedTuple):
-    """Groups that share no feature, and so can be permuted in one pass."""
+    """Groups that have no feature in common, and so can be scored in one pass over the trees."""
 
-    groups: list[int]
-    group_of: Features  # Each feature's position among those, or -1.
+    groups: list[int]  # Their indices among all the groups.
+    group_of: Features  # For each feature, the position of its group in `groups`, or -1.
 
 
 def names_and_layers(groups: object, schema: Schema) -> tuple[list[object], list[Layer]]:
+    """Check the user's `groups`, and return their names and the layers into which they are sorted.
+
+    `groups` is a dict from names to columns, or None for a group of each feature. A group joins the
+    first layer with which it has no feature in common.
+    """
     n = schema.n_features
     if groups is None:
         names: list[object] = [*(schema.labels or range(n))]
@@ -27,10 +32,10 @@ def names_and_layers(groups: object, schema: Schema) -> tuple[list[object], list
             'groups must be a dict from names to lists of columns, such as {"when": ["day", '
             f'"hour"]}}, or None. Got {groups!r}.'
         )
-    places = {label: index for index, label in enumerate(schema.labels or ())}
+    indices = {label: index for index, label in enumerate(schema.labels or ())}
     layers: list[Layer] = []
     for index, (name, columns) in enumerate(groups.items()):
-        if not (features := list(_features(name, argument_to_host(columns), places, n))):
+        if not (features := list(_features(name, argument_to_host(columns), indices, n))):
             raise ValueError(f"The group {name!r} has no columns.")
         layer = next((own for own in layers if (own.group_of[features] < 0).all()), None)
         if layer is None:
@@ -40,16 +45,20 @@ def names_and_layers(groups: object, schema: Schema) -> tuple[list[object], list
     return list(groups), layers
 
 
-def _features(name: object, columns: Any, places: Mapping[object, int], n: int) -> Iterator[int]:
-    """An integer is a position only if no column has an integer for its label."""
-    takes_positions = not any(map(is_integer, places))
+def _features(name: object, columns: Any, indices: Mapping[object, int], n: int) -> Iterator[int]:
+    """Yield the feature of each column in the group `name`, or raise ValueError for an unknown one.
+
+    `indices` maps the labels of the n columns to their features. An integer is taken for a position
+    only if no column has an integer for its label.
+    """
+    takes_positions = not any(map(is_integer, indices))
     if isinstance(columns, str | bytes) or not isinstance(columns, Iterable):
         columns = [columns]
     for column in columns:
         if takes_positions and is_integer(column) and 0 <= column < n:
             yield int(column)
-        elif column.__hash__ and not isinstance(column, bool | np.bool_) and column in places:
-            yield places[column]
+        elif column.__hash__ and not isinstance(column, bool | np.bool_) and column in indices:
+            yield indices[column]
         else:
             positions = f", or positions from 0 to {n - 1}" * takes_positions
             raise ValueError(

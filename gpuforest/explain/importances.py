@@ -1,4 +1,9 @@
-"""Out-of-bag permutation importances: checking the data, and making sums of errors into means."""
+"""Out-of-bag permutation importances: how much shuffling features increases each tree's loss.
+
+This module checks that it was given the training data, has a back end add up the loss increases,
+and turns those sums into means. If some rows are so heavy that nearly every tree drew them, the
+side trees of fit/side_trees.py are scored in place of the forest's own.
+"""
 
 import math
 from collections.abc import Callable
@@ -23,7 +28,7 @@ from gpuforest.fit.parameters.record import Parameters, RandomState, ToTune
 from gpuforest.fit.task import Task, kind_of, require_outputs
 from gpuforest.fit.trainer import Trainer
 
-_WITNESS_TREES = 8
+_FINGERPRINT_TREES = 8  # X is checked against the leaf sizes of so many trees.
 _OTHER_DATA = (
     "oob_importances needs the rows of the fit, in their order, since it is by their numbers that "
     "it knows which a tree did not draw. But {}. For other rows, use "
@@ -39,13 +44,18 @@ class Caller(NamedTuple):
 
 
 class _Bounded(NamedTuple):
+    """An array, on the host or a GPU, with a lower and an upper bound on its values."""
+
     values: Array
     low: float
     high: float
 
 
 def bootstrap_of(fitted: Fitted) -> Bootstrap:
-    """Raises unless all trees drew from one table in one way."""
+    """Return the `Bootstrap` by which all the trees drew their rows.
+
+    Raise ValueError if there was none, or the trees did not all draw from one table in one way.
+    """
     if not all(
         tree_batch.draws_like(fitted.tree_batches[-1]) for tree_batch in fitted.tree_batches[:-1]
     ):
@@ -68,6 +78,11 @@ def oob_importances(
     groups: object,
     seed: RandomState,
 ) -> Bunch:
+    """Return the `Bunch` that the estimators' method of this name documents.
+
+    The query's rows and y must be those of the fit, or ValueError is raised. `seed` picks the
+    permutations.
+    """
     bootstrap, (_, predictor, matrix, _) = bootstrap_of(fitted), query
     names, layers = names_and_layers(groups, fitted.schema)
     if matrix.shape[0] != bootstrap.n_rows:
@@ -79,7 +94,7 @@ def oob_importances(
         fingerprint.are_its_targets(tree_batch, scoring.y) for tree_batch in fitted.tree_batches
     ):
         raise ValueError(_OTHER_DATA.format("y is not the one of the fit"))
-    if not fingerprint.fill_their_leaves(fitted, predictor, matrix, _WITNESS_TREES):
+    if not fingerprint.fill_their_leaves(fitted, predictor, matrix, _FINGERPRINT_TREES):
         raise ValueError(_OTHER_DATA.format("the rows of X do not reach the leaves that they did"))
     key = ~seed_of(seed, None)
     if needs_side_trees:
@@ -92,7 +107,10 @@ def oob_importances(
 def _of_own_trees(
     fitted: Fitted, query: ExplainedRows, scoring: Scoring, layers: list[Layer], key: int
 ) -> Floats:
-    """Return the mean rise in error by group and tree, on the rows that each tree did not draw."""
+    """Return the mean loss increase by group and tree, on the rows that each tree did not draw.
+
+    It is NaN for a tree that has no such row. `key` picks the permutations.
+    """
     bootstrap, seeds = bootstrap_of(fitted), fitted.seeds
     scoring = scoring._replace(acceptance=bagging.acceptance(bootstrap))
     keys = random_choices.tree_seeds(key, 0, len(seeds))
@@ -109,7 +127,7 @@ def _of_side_trees(
     layers: list[Layer],
     key: int,
 ) -> Floats:
-    """Return the rise in error by group and side tree, on the rows of each tree's fold.
+    """Return the loss increase by group and side tree, on the rows of each tree's fold.
 
     Each is divided by the mean weight of a fold, and not by that of its own. The mean over the
     trees is then the weighted mean over all rows, even if one row outweighs the others.
@@ -136,8 +154,12 @@ def _of_side_trees(
 def _add_up(
     loss_increases: Callable[[Scoring], Integers], scoring: Scoring, layers: list[Layer]
 ) -> tuple[Floats, Floats]:
-    """Return the weighted sums of the rises by group and tree, and the weight that each tree
-    scored. `loss_increases` is that method of a Predictor, with all but its last argument."""
+    """Return the weighted sums of loss increases by group and tree, and the weight each tree
+    scored.
+
+    `loss_increases` is that method of a `Predictor`, with all but its last argument bound. It is
+    called once for each layer.
+    """
     found = []
     for layer in layers:
         words = loss_increases(
@@ -188,6 +210,11 @@ def _old_settings(fitted: Fitted, caller: Caller) -> Settings:
 
 
 def _summary(loss_increases: Floats, unit: float, names: list[object]) -> Bunch:
+    """Return the importances as a `Bunch`, given the loss increases by group and tree.
+
+    The targets were multiplied by `unit`, which is undone here. Trees that scored no row are left
+    out of the mean and the standard deviation.
+    """
     scored = loss_increases[:, ~np.isnan(loss_increases[0])]
     if not scored.size:
         raise ValueError("Every tree drew every row that has weight. Use more trees or rows.")
@@ -196,7 +223,11 @@ def _summary(loss_increases: Floats, unit: float, names: list[object]) -> Bunch:
 
 
 def _scoring(task: Task, y: object, given: object, n_rows: int, on_gpu: bool) -> Scoring:
-    """Of no groups. A GPU's arrays stay there, unless they are unsound: the host tells how."""
+    """Check y and the `given` weights, and return a `Scoring` of them that has no groups yet.
+
+    With `on_gpu`, valid device arrays stay on their device. Any others are read on the host, which
+    raises the errors.
+    """
     if not (on_gpu and (targets := _device_targets(task, y, n_rows))):
         read, values = kind_of(task).read(y, n_rows)
         require_outputs(read, len(task.outputs), "the model")
@@ -209,7 +240,7 @@ def _scoring(task: Task, y: object, given: object, n_rows: int, on_gpu: bool) ->
         found = tables.as_weights(given, n_rows)
         weights = None if found is None else _Bounded(found, 0.0, found.max())
     if weights and not task.is_for_classes:
-        targets = _of_weighty(targets, weights.values)
+        targets = _with_bounds_of_weighted_rows(targets, weights.values)
     return Scoring(
         y=targets.values,
         is_for_classes=task.is_for_classes,
@@ -220,8 +251,9 @@ def _scoring(task: Task, y: object, given: object, n_rows: int, on_gpu: bool) ->
     )
 
 
-def _of_weighty(y: _Bounded, weights: Array) -> _Bounded:
-    """With the bounds of the rows that have weight. The others may hold a fill value."""
+def _with_bounds_of_weighted_rows(y: _Bounded, weights: Array) -> _Bounded:
+    """Return y with the bounds of only the rows that have weight. The others may hold a
+    fill value."""
     if isinstance(y.values, np.ndarray) and isinstance(weights, np.ndarray):
         some = y.values[weights > 0]
         return _Bounded(y.values, some.min(), some.max())
@@ -231,7 +263,8 @@ def _of_weighty(y: _Bounded, weights: Array) -> _Bounded:
 
 
 def _on_device(given: object, shapes: list[tuple[int, ...]]) -> DeviceArray | None:
-    """As a matrix of float64, if it is numbers of one of those shapes."""
+    """Return a numeric device array of one of those shapes as a float64 matrix, and
+    otherwise None."""
     if not driver.is_device_array(given) or getattr(given, "hasnans", False):  # As cuDF tells.
         return None
     array = driver.as_device_array(given)
@@ -241,6 +274,8 @@ def _on_device(given: object, shapes: list[tuple[int, ...]]) -> DeviceArray | No
 
 
 def _device_weights(given: object, n_rows: int) -> _Bounded | None:
+    """Return the weights with their min and max if they are a valid device array, and otherwise
+    None."""
     if (array := _on_device(given, [(n_rows,)])) is None:
         return None
     low, high = driver.extremes(array)
@@ -249,6 +284,12 @@ def _device_weights(given: object, n_rows: int) -> _Bounded | None:
 
 
 def _device_targets(task: Task, y: object, n_rows: int) -> _Bounded | None:
+    """Return y as a float64 matrix on its device, with its min and max, and labels turned into
+    codes.
+
+    Return None if y must be read on the host: it is no valid device array, or the model's classes
+    are not exact in float64.
+    """
     shapes = [(n_rows, len(task.outputs)), *[(n_rows,)] * (len(task.outputs) == 1)]
     labels = [part.classes for part in task.parts if task.is_for_classes]
     are_exact = all(own.dtype.kind in "biuf" and abs(own * 1.0).max() < 2**53 for own in labels)

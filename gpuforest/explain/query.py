@@ -1,4 +1,4 @@
-"""Rows on their way down a forest, and the back end that explains them."""
+"""The rows to be explained, together with the forest and the back end that explain them."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -15,7 +15,7 @@ from gpuforest.model.tree import Forest
 
 
 class ExplainedRows(NamedTuple):
-    """Rows, and the means to send them down a forest."""
+    """Encoded rows, their forest, and the predictor that is to explain them."""
 
     forest: Forest
     predictor: Predictor
@@ -23,8 +23,11 @@ class ExplainedRows(NamedTuple):
     n_jobs: int | None
 
     def ask(self, call: Callable[[Predictor], tuple[Array, ...]]) -> tuple[Array, ...]:
-        """A forest can pass through a GPU in parts, but what explains it cannot. If that does not
-        fit, the CPU gives the same results, in the same place."""
+        """Return `call(predictor)`, falling back on the CPU if the GPU runs out of memory.
+
+        A forest can pass through a GPU a few trees at a time, but the tables that explain it
+        cannot. The CPU gives the same results, and they are put on the device that has the matrix.
+        """
         try:
             return call(self.predictor)
         except GpuMemoryError:

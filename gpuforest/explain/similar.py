@@ -1,4 +1,4 @@
-"""The rows that a forest takes to be alike."""
+"""Finding the rows that a forest takes to be alike, because they reach the same leaves."""
 
 import numpy as np
 
@@ -12,17 +12,24 @@ from gpuforest.tables import argument_to_host
 def similar_rows(
     forest: Forest, matrix: Matrix, reference: Matrix, k: int, device: str, n_jobs: int | None
 ) -> tuple[Array, Array]:
+    """Check k, and return the k rows of `reference` that share most leaves with each row of
+    `matrix`.
+
+    The result is two arrays of (n_rows, k): their indices, and the fraction of the trees in which
+    they share the row's leaf.
+    """
     k = argument_to_host(k)
     if not (is_integer(k) and 1 <= k <= reference.shape[0]):
         raise ValueError(
             f"k must be an integer from 1 to {reference.shape[0]}, the rows of the reference. "
             f"Got {k!r}."
         )
-    deciding = max(matrix, reference, key=_claim)
+    deciding = max(matrix, reference, key=_priority)
     predictor = select.for_predict(device, n_jobs, deciding, forest)
     return predictor.similar_rows(matrix, reference, int(k))
 
 
-def _claim(matrix: Matrix) -> float:
-    """To choose the device."""
+def _priority(matrix: Matrix) -> float:
+    """Return a matrix's priority in choosing the device: infinite on a GPU, and otherwise
+    its rows."""
     return len(matrix) if isinstance(matrix, ON_HOST) else np.inf

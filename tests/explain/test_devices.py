@@ -28,7 +28,7 @@ def with_targets(n_trees=5, **options):
 
 
 def bits(results):
-    """Of arrays on any device, or lists of them."""
+    """Return the bits of arrays on any device, or of lists of them, for exact comparison."""
     if isinstance(results, list | tuple):
         return [bits(result) for result in results]
     array = results if isinstance(results, np.ndarray) else driver.to_host(results)
@@ -54,14 +54,15 @@ def test_a_gpu_gives_the_cpus_bits_with_many_points(cuda, make):
 @pytest.mark.parametrize("depth", [1, None])
 def test_a_gpu_gives_the_cpus_quantiles(cuda, weights, n_trees, depth):
     model = with_targets(n_trees, max_depth=depth, max_features=2, bootstrap=weights is None)
-    levels = np.linspace(0, 1, 9) if depth is None else [0.5]  # One is searched for, not tallied.
+    # A single level is found by bisection, not through buckets.
+    levels = np.linspace(0, 1, 9) if depth is None else [0.5]
     model.fit(X.repeat(3, 0), np.c_[Y, -Y, 2 * Y].ravel(), weights)
     expected = model.predict_quantiles(X[:8], levels)
     assert bits(model.set_params(device=cuda).predict_quantiles(X[:8], levels)) == bits(expected)
 
 
 @each_method
-def test_chunks_parts_and_threads_do_not_change_a_bit(device, method, monkeypatch):
+def test_chunks_and_threads_do_not_change_a_bit(device, method, monkeypatch):
     model = with_targets(max_depth=3, n_jobs=1)
     expected = method(model, X)
     monkeypatch.setattr(visits, "MAX_VISITS", 400)

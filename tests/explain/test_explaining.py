@@ -48,7 +48,7 @@ def pinball(y, predicted, levels):
     [
         {},
         {"min_samples_leaf": 10},
-        {"max_depth": 1},  # Leaves this large are searched, not tallied.
+        {"max_depth": 1},  # Leaves this large are bisected, not put into buckets.
         {"ccp_alpha": 0.01, "max_samples": 0.5},
         {"max_leaf_nodes": 30, "bootstrap": False, "max_features": 2},
         {"max_depth": 1, "bootstrap": False, "max_features": 1},
@@ -80,7 +80,7 @@ def test_quantiles_do_not_depend_on_the_scale_of_the_weights(n_rows, least, n_tr
         assert np.array_equal(model.fit(X, y, scaled).predict_quantiles(X[:100], levels), expected)
 
 
-def test_the_lightest_targets_are_still_the_ends_of_the_range():
+def test_the_lightest_targets_are_still_the_min_and_max():
     tree = DecisionTreeRegressor(keep_targets=True)
     tree.fit(np.zeros((6, 1)), range(6), [1e-30, 0.1, 0.1, 0.2, 1e-30, 1e-30])
     assert tree.predict_quantiles([[0]], [0, 0.25, 0.5, 0.99, 1]).tolist() == [[0, 1, 2, 3, 5]]

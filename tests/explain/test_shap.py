@@ -24,8 +24,10 @@ from tests.support.explained_models import (
 
 
 def expected_leaf(nodes, rows, known, node=0):
-    """By set of known features, row and output. A test of another feature sends a row both ways,
-    as it did the weight."""
+    """Return a node's expected leaf, indexed by set of known features, row and output.
+
+    A split on an unknown feature sends a row both ways, in the fractions of the training weight.
+    """
     left, right = nodes.children_left[node], nodes.children_right[node]
     if left < 0:
         own = [values[:n] for values, n in zip(nodes.value[node], nodes.n_classes, strict=True)]
@@ -90,7 +92,7 @@ def test_values_equal_those_of_the_shap_package(n_classes):
 
 
 def wide_tree():
-    """Ten features, of which a few paths test more than eight."""
+    """Return a tree on ten features, of which a few paths test more than eight."""
     X = np.random.default_rng(3).normal(size=(300, 10))
     tree = DecisionTreeRegressor(max_features=2, random_state=0, device="cpu").fit(X, X[:, 0])
     (own,) = covers.covers_of(tree._fitted.forest, 1).trees
@@ -105,7 +107,7 @@ def test_the_two_passes_of_a_walk_add_up_to_shapleys_values():
 
 
 def chain(n):
-    """Each level parts one row from the rest, by a feature of its own."""
+    """Each level splits one row from the rest, by a feature of its own."""
     X, y = np.eye(n + 1, n), np.random.default_rng(0).normal(size=n + 1)
     tree = DecisionTreeRegressor(device="cpu").fit(X, y)
     assert tree.get_depth() == n
@@ -131,7 +133,7 @@ def test_an_offset_of_the_targets_goes_to_the_bias_alone():
 
 
 @pytest.mark.parametrize("kind", ["regressor", "5 classes"])
-def test_threads_blocks_and_pieces_do_not_change_a_bit(kind, monkeypatch):
+def test_threads_blocks_and_chunks_do_not_change_a_bit(kind, monkeypatch):
     model, rows = fitted(kind, n_rows=120)
     expected = model.set_params(n_jobs=1).shap_values(rows)
     np.testing.assert_equal(model.shap_values(rows[7:8])[1], expected[1][7:8])
@@ -143,7 +145,7 @@ def test_threads_blocks_and_pieces_do_not_change_a_bit(kind, monkeypatch):
     )
 
 
-def test_an_interrupt_is_heard_between_pieces_and_leaves_the_model_sound(monkeypatch):
+def test_an_interrupt_is_noticed_between_chunks_and_leaves_the_model_sound(monkeypatch):
     model, rows = fitted("5 classes")
     expected, calls = model.shap_values(rows), []
 
@@ -156,8 +158,8 @@ def test_an_interrupt_is_heard_between_pieces_and_leaves_the_model_sound(monkeyp
         walking._plans.clear()
         patch.setattr(walking, "_add_walks", interrupted)
         model.set_params(n_jobs=1).shap_values(np.tile(rows, (100, 1)))
-    ((*_, piece, _),) = calls
-    assert piece.stop_walk < 2 * 5 and piece.stop_row <= walking._BLOCK_ROWS
+    ((*_, chunk, _),) = calls
+    assert chunk.stop_walk < 2 * 5 and chunk.stop_row <= walking._BLOCK_ROWS
     np.testing.assert_equal(model.shap_values(rows), expected)
 
 

@@ -35,7 +35,7 @@ class Link(Protocol):
     right: np.int32
 
 
-class Walker(Protocol):
+class PathWalker(Protocol):
     """A row on its way down a tree, along its own path or a diverging one."""
 
     row: int  # The address of the row's values.
@@ -45,7 +45,7 @@ class Walker(Protocol):
     origin: int  # The index of the walker of the row's own path.
 
 
-LINK, WALKER = dtype_of(Link), dtype_of(Walker)
+LINK, WALKER = dtype_of(Link), dtype_of(PathWalker)
 
 
 class Walks(NamedTuple):
@@ -53,8 +53,8 @@ class Walks(NamedTuple):
 
     links: Pointer[Link]
     members: int  # The address of the tree's categories.
-    walkers: Pointer[Walker]  # One for each row, and then as many for the notes of `_step_row`.
-    strays: Pointer[Walker]
+    walkers: Pointer[PathWalker]  # One for each row, and then as many for the notes of `_step_row`.
+    strays: Pointer[PathWalker]
     walking: Pointer[int]  # A bit for each row, or each diverging path, that is under way.
     # By group + 1: a bit for each row that has a diverging path for that group. The first word, for
     # features in no group, has all bits set, so that those never start one.
@@ -102,7 +102,7 @@ def _child(
 
 
 @inlined
-def _take_shortcuts(chains: Shortcuts, walkers: Pointer[Walker], n: int) -> None:
+def _take_shortcuts(chains: Shortcuts, walkers: Pointer[PathWalker], n: int) -> None:
     """In rounds in which shortcuts are due, move each unfinished walker ahead along its chain."""
     if not is_due(chains):
         return

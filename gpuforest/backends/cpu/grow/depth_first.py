@@ -1,4 +1,8 @@
-"""Growing trees, depth first from left to right, so that branches come out in preorder."""
+"""The compiled loop that grows trees.
+
+It goes depth first, from left to right, so that internal nodes come out in preorder. Nodes wait on
+a stack. The one on top is either split, and replaced by its two children, or becomes a leaf.
+"""
 
 from typing import NamedTuple, Protocol
 
@@ -37,10 +41,12 @@ NO_PARENT = -1
 
 
 class Progress(Protocol):
-    n_roots: int
-    n_pending: int
-    n_internal_nodes: int
-    n_leaves: int
+    """The counters of `grow`, which carry over from one call to the next."""
+
+    n_roots: int  # The roots that have been started.
+    n_pending: int  # The nodes on the stack.
+    n_internal_nodes: int  # The index at which the next internal node is written.
+    n_leaves: int  # The leaves written so far, in all trees.
 
 
 PENDING, PROGRESS = dtype_of(Pending, np.int32), dtype_of(Progress)
@@ -49,10 +55,12 @@ PENDING, PROGRESS = dtype_of(Pending, np.int32), dtype_of(Progress)
 class Agenda(NamedTuple):
     """What is still to do, which lets a call of `grow` be resumed."""
 
-    roots: Records
-    stack: Records
-    progress: Records  # One.
-    sets: Integers  # By branch, if features are cut into sets.
+    roots: Records  # A PENDING for each tree or subtree to grow.
+    stack: Records  # The PENDING nodes. The one on top is grown next.
+    progress: Records  # A single PROGRESS.
+    # CATEGORY_WORDS for each internal node: a categorical split's bins, as bits. It is empty if no
+    # feature is categorical.
+    sets: Integers
 
 
 @compiled
@@ -65,7 +73,11 @@ def grow(
     agenda: Agenda,
     n_steps: int,
 ) -> None:
-    """Grow the roots' trees end to end, until the stack is full or `n_steps` nodes are done."""
+    """Grow a tree from each of the agenda's roots, and write them end to end into `trees`.
+
+    The call returns early if the stack is full, the fit is cancelled, or `n_steps` nodes are done;
+    a negative `n_steps` sets no limit. Another call with the same agenda goes on from there.
+    """
     growth, work = pointers(growth), pointers(work)
     sample, trees = pointers(sample), pointers(trees)
     stack: Pointer[Pending] = pointers(agenda.stack)
@@ -81,7 +93,8 @@ def grow(
             stack[progress.n_pending - 1],
             trees.internal_nodes[progress.n_internal_nodes],
         )
-        if pending.parent != NO_PARENT:  # Its left side is complete.
+        # This is a right child, so its parent's left subtree is complete and can be counted.
+        if pending.parent != NO_PARENT:
             parent: InternalNode = trees.internal_nodes[pending.parent]
             parent.left_leaves = progress.n_leaves - parent.left_leaves
         rows, is_searched = settle_rows(growth, sample, pending)
@@ -106,18 +119,27 @@ def grow(
 
 @inlined
 def _open_root(root: Pending, stack: Pointer[Pending], progress: Progress) -> None:
+    """Put the next tree's root on the empty stack, and record where that tree's arrays start.
+
+    Its internal nodes start at the same index as its leaves, which leaves one unused in each tree.
+    """
     root.first_leaf = progress.n_internal_nodes = progress.n_leaves
     stack[0], progress.n_pending, progress.n_roots = root, 1, progress.n_roots + 1
 
 
 @inlined
 def _entries_at(sample: Sample, start: int, depth: int) -> Pointer[Entry]:
+    """Return a pointer to entry `start` of the buffer in which nodes of this depth have
+    their rows."""
     return at(sample.odd if depth & 1 else sample.even, start)
 
 
 @inlined
 def settle_rows(growth: Growth, sample: Sample, pending: Pending) -> tuple[RowSet, bool]:
-    """A node's rows under its own scale, and whether it may split."""
+    """Return a pending node's rows, with the fixed-point scale for them, and whether to search it.
+
+    A node is searched for a split if the fit's limits allow one and its targets are not all equal.
+    """
     start, depth = as_int(pending.start), as_int(pending.depth)
     entries, n = _entries_at(sample, start, depth), pending.stop - start
     scale, differs = Scale(pending.centre, pending.unit, 1.0, growth.sum_scale, 1.0), False
@@ -128,28 +150,35 @@ def settle_rows(growth: Growth, sample: Sample, pending: Pending) -> tuple[RowSe
 
 @inner
 def _settle_scale(rows: RowSet, growth: Growth) -> tuple[Scale, bool]:
-    """The rows keep the scale that they inherit while it resolves their targets. Also returns
-    whether those differ."""
-    if growth.has_outputs and rows.weights.by == BY_COUNT:  # They have a scale of their own.
+    """Return the fixed-point scale for a node's rows, and whether their targets differ.
+
+    With `growth.rescale`, each node gets a scale of its own. Otherwise it keeps the one in `rows`,
+    its parent's, as long as its targets span at least MIN_SPAN integer steps of that scale.
+    """
+    # The generic splitter scales several outputs by itself.
+    if growth.has_outputs and rows.weights.by == BY_COUNT:
         return rows.scale, True
     if growth.rescale:
-        ends = extremes_of(rows)
+        extremes = extremes_of(rows)
         return new_scale(
-            ends if growth.is_centred else uncentred(ends), rows.n
-        ), ends.low < ends.high
+            extremes if growth.is_centred else uncentred(extremes), rows.n
+        ), extremes.low < extremes.high
     low = high = rows.entries[0].y
     for i in range(1, rows.n):  # From both ends, since rows may be sorted by class.
         y = rows.entries[i >> 1 if i & 1 == 0 else rows.n - 1 - (i >> 1)].y
         low, high = min(low, y), max(high, y)
         if (high - low) * rows.scale.unit * rows.scale.sum_scale >= MIN_SPAN:
             return rows.scale, True
-    fresh = new_scale(Extremes(low, high, 1.0, 1.0), rows.n)
-    return Scale(fresh.centre, fresh.unit, 1.0, rows.scale.sum_scale, 1.0), low < high
+    own = new_scale(Extremes(low, high, 1.0, 1.0), rows.n)
+    return Scale(own.centre, own.unit, 1.0, rows.scale.sum_scale, 1.0), low < high
 
 
 @inlined
 def _draw_features(growth: Growth, key: np.uint64) -> int:
-    """The key's high half picks a shuffle, and its low half a place to start in it."""
+    """Return the offset in `growth.orders` at which a node's random order of the features begins.
+
+    The high half of the node's key picks a shuffle, and its low half a starting point within it.
+    """
     n_features, shuffle = growth.table.n_features, as_int(key) >> 32 & growth.n_orders - 1
     first = (as_int(key) & 0xFFFFFFFF) * n_features >> 32
     return 2 * n_features * shuffle + first
@@ -161,16 +190,21 @@ def _node_of(
     constraints: Constraints | None,
     rows: RowSet,
     pending: Pending,
-    place: int,
+    stack_index: int,
     category_words: Pointer[int],
 ) -> Node:
+    """Return the `Node` that a splitter is given: its rows, its drawn features and its bounds.
+
+    `stack_index` is where `pending` lies on the stack. Cached histograms count only if the node has
+    kept the scale that they were summed under.
+    """
     has_same_scale = rows.scale.centre == pending.centre and rows.scale.unit == pending.unit
     draw, is_kept = _draw_features(growth, pending.key), pending.is_kept and has_same_scale
     order, start, depth = at(growth.orders, draw), as_int(pending.start), as_int(pending.depth)
     scorer = Bounded(constraints, order, pending.lower, pending.upper)  # type: ignore[arg-type]
     bounded: Bounded = if_present(constraints, scorer, None)  # type: ignore[assignment]
     return Node(
-        rows, order, draw, bounded, pending.key, start, depth, place, is_kept, category_words
+        rows, order, draw, bounded, pending.key, start, depth, stack_index, is_kept, category_words
     )
 
 
@@ -183,6 +217,10 @@ def _bound_children(
     to: Pointer[Entry],
     n_left: int,
 ) -> None:
+    """Give the two children of a node just split the bounds that monotonic constraints demand.
+
+    `to` holds the node's rows, with the `n_left` of the left child first.
+    """
     sign, rows = (
         sign_of_internal_node(
             node.bounded.constraints.signs, internal_node.test >> 1, internal_node
@@ -201,14 +239,20 @@ def _push_children(
     scale: Scale,
     n_left: int,
 ) -> None:
-    """The node on top becomes its right child, with the left child above it."""
+    """Replace the node on top of the stack, which has just been split, by its two children.
+
+    Its record becomes the right child, and the left child goes above it, to be grown first. Both
+    inherit its `scale`.
+    """
     right, left = stack[progress.n_pending - 1], stack[progress.n_pending]
     left.start, left.stop, right.start = right.start, right.start + n_left, right.start + n_left
     left.depth = right.depth = right.depth + 1
     left.key, right.key = hashed(right.key, 0), hashed(right.key, 1)
     left.centre, left.unit = right.centre, right.unit = scale.centre, scale.unit
     left.parent, right.parent, left.is_kept = NO_PARENT, progress.n_internal_nodes, right.is_kept
-    internal_node.left_leaves = progress.n_leaves  # For now, the leaves before it.
+    # For now this counts the leaves before the node. `grow` turns it into those of the left subtree
+    # when the right child's turn comes.
+    internal_node.left_leaves = progress.n_leaves
     progress.n_internal_nodes, progress.n_pending = (
         progress.n_internal_nodes + 1,
         progress.n_pending + 1,
@@ -217,6 +261,7 @@ def _push_children(
 
 @inlined
 def _close_leaf(growth: Growth, trees: TreeArrays, progress: Progress, rows: RowSet) -> None:
+    """Write the node on top of the stack to `trees` as the next leaf, and pop it."""
     if growth.n_classes:  # Not by criterion, since two classes may be grown as numbers.
         close_class_leaf(trees, progress.n_leaves, rows)
     else:

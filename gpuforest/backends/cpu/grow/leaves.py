@@ -1,4 +1,4 @@
-"""A leaf's figures, from its rows. CUDA twin: kernels/grow/leaves.cu."""
+"""Computing a leaf's values from its rows. CUDA twin: kernels/grow/leaves.cu."""
 
 import numpy as np
 
@@ -24,15 +24,20 @@ from gpuforest.model.tree import TreeArrays
 
 @inner
 def _close_mean_leaf(tree: TreeArrays, leaf: int, rows: RowSet) -> None:
+    """Write a regression leaf: its number of rows, its weight, and its targets' mean and variance.
+
+    The sums are fixed-point, on a scale of the leaf's own, so the order of its rows does not
+    matter.
+    """
     weight, value, variance = weight_of(rows.weights, rows.entries[0]), rows.entries[0].y, 0.0
     if rows.n > 1:
-        ends = extremes_of(rows)
-        scale = new_scale(ends, rows.n)
+        extremes = extremes_of(rows)
+        scale = new_scale(extremes, rows.n)
         total = unpacked(total_of(WIDE, RowSet(rows.entries, rows.n, rows.weights, scale)))
         mean = np.float64(total.sum) / np.float64(total.weight)
         spread = max(np.float64(total.square) / np.float64(total.weight) - mean * mean, 0.0)
         weight = total.weight / scale.weight_scale
-        value = min(max(scale.centre + mean / scale.unit, ends.low), ends.high)
+        value = min(max(scale.centre + mean / scale.unit, extremes.low), extremes.high)
         variance = spread / scale.unit / scale.unit
     tree.n_rows[leaf], tree.weight[leaf] = rows.n, weight
     tree.value[leaf], tree.variance[leaf] = value + 0.0, variance
@@ -40,6 +45,7 @@ def _close_mean_leaf(tree: TreeArrays, leaf: int, rows: RowSet) -> None:
 
 @inner
 def _deviance_total(rows: RowSet, scale: Scale) -> Moments:
+    """Return the rows' fixed-point sums for Poisson deviance, under the given scale."""
     sums = accumulator(WIDE)
     for i in range(rows.n):
         entry = rows.entries[i]
@@ -48,44 +54,57 @@ def _deviance_total(rows: RowSet, scale: Scale) -> Moments:
 
 
 @inner
-def _close_count_leaf(tree: TreeArrays, leaf: int, rows: RowSet) -> None:
-    """Its mean is positive if any target is, and its spread is its mean deviance."""
-    ends = extremes_of(rows)
-    _, unit, weight_scale, _, _ = new_scale(statistics.uncentred(ends), rows.n)
+def _close_poisson_leaf(tree: TreeArrays, leaf: int, rows: RowSet) -> None:
+    """Write a leaf for Poisson deviance: its number of rows, weight, mean and mean deviance.
+
+    The mean is positive if any target is. The mean deviance is stored in `variance`, and takes a
+    second pass over the rows, since it is measured from the mean.
+    """
+    extremes = extremes_of(rows)
+    _, unit, weight_scale, _, _ = new_scale(statistics.uncentred(extremes), rows.n)
     total = _deviance_total(rows, Scale(1.0 / unit, unit, weight_scale, 1.0, 0.0))
-    steps, spread = np.float64(total.weight), 0.0
-    mean = min(max(np.float64(total.sum) / steps / unit, ends.low), ends.high)
-    if ends.low < ends.high:
+    integer_weight, spread = np.float64(total.weight), 0.0
+    mean = min(max(np.float64(total.sum) / integer_weight / unit, extremes.low), extremes.high)
+    if extremes.low < extremes.high:
         centre = max(mean, 2.0**-1022)
-        room = statistics.scale_for(
-            steps * statistics.deviance_bound(ends.low, ends.high, centre), SUM_BITS
+        deviance_scale = statistics.scale_for(
+            integer_weight * statistics.deviance_bound(extremes.low, extremes.high, centre),
+            SUM_BITS,
         )
-        square = _deviance_total(rows, Scale(centre, unit, weight_scale, 1.0, room)).square
-        spread = np.float64(square) / room / steps * centre
-    weight = steps / weight_scale if rows.n > 1 else ends.heaviest
+        square = _deviance_total(
+            rows, Scale(centre, unit, weight_scale, 1.0, deviance_scale)
+        ).square
+        spread = np.float64(square) / deviance_scale / integer_weight * centre
+    weight = integer_weight / weight_scale if rows.n > 1 else extremes.heaviest
     tree.n_rows[leaf], tree.weight[leaf] = rows.n, weight
     tree.value[leaf], tree.variance[leaf] = mean + 0.0, spread
 
 
+# close_value_leaf(criterion)(tree, leaf, rows) writes a leaf that holds a mean.
 close_value_leaf = by_statistic(
-    dict.fromkeys(Statistic, _close_mean_leaf) | {Statistic.DEVIANCE: _close_count_leaf}
+    dict.fromkeys(Statistic, _close_mean_leaf) | {Statistic.DEVIANCE: _close_poisson_leaf}
 )
 
 
 @inner
 def close_class_leaf(tree: TreeArrays, leaf: int, rows: RowSet) -> None:
+    """Write a classification leaf: its number of rows, its weight, and its class probabilities.
+
+    Only the classes that occur are listed, from `tree.first[leaf]` on. The rows must be sorted by
+    class.
+    """
     heaviest = 0.0
     for i in range(rows.n):
         heaviest = max(heaviest, weight_of(rows.weights, rows.entries[i]))
     scale = new_scale(statistics.Extremes(0.0, 0.0, 0.0, heaviest), rows.n)
     first = as_int(tree.first[leaf])
-    stop, total, steps = first, 0, 0
+    stop, total, integer_weight = first, 0, 0
     for i in range(rows.n):
         entry = rows.entries[i]
-        steps += statistics.integer_weight_of(weight_of(rows.weights, entry), scale)
+        integer_weight += statistics.integer_weight_of(weight_of(rows.weights, entry), scale)
         if i + 1 == rows.n or rows.entries[i + 1].y != entry.y:
-            tree.label[stop], tree.value[stop] = as_int(entry.y), steps
-            stop, total, steps = stop + 1, total + steps, 0
+            tree.label[stop], tree.value[stop] = as_int(entry.y), integer_weight
+            stop, total, integer_weight = stop + 1, total + integer_weight, 0
     for item in range(first, stop):
         tree.value[item] /= total
     tree.n_rows[leaf], tree.weight[leaf] = rows.n, total / scale.weight_scale

@@ -1,4 +1,7 @@
-"""Entering the rows of each tree, once each with its count of draws, sorted by class and row."""
+"""Drawing the sample of each tree: an `Entry` for each distinct row, with its count of draws.
+
+Entries come in the plan's `order`, so a classifier's are sorted by class, and then by row.
+"""
 
 import threading
 from typing import NamedTuple
@@ -21,36 +24,48 @@ _EMPTY = np.empty(0, np.uint32)
 
 
 class Sample(NamedTuple):
-    """The entries of some trees, end to end. Nodes move between two buffers, by their depth."""
+    """The entries of one or more trees, end to end.
+
+    Nodes at even depths have their rows in `even`, and a split moves them to the same range of
+    `odd`, and back again.
+    """
 
     weights: Weights
     even: Records
     odd: Records
-    starts: Integers  # Of each tree, and after the last.
+    starts: Integers  # Each tree's first entry, and then the count of all.
 
 
-class _Room(NamedTuple):
-    counts: NDArray[np.uint32]  # By row.
-    block: Rows  # Of draws.
+class _DrawCounts(NamedTuple):
+    """The scratch in which a tree's draws are counted."""
+
+    counts: NDArray[np.uint32]  # By row: how many times it was drawn.
+    block: Rows  # The rows of a few thousand draws at a time.
 
 
 class SampleMaker:
+    """Makes the samples of a fit's trees. Several threads may use it at once."""
+
     def __init__(self, targets: Targets, plan: Plan) -> None:
         self.y, self.n_draws = plain(targets.entry_targets), plan.n_draws
         self.order = _EMPTY if plan.order is None else plan.order
         self.weights, self.balance = weights_of(targets.weights), targets.balance
         self.sampler = None if targets.bootstrap is None else Sampler(targets.bootstrap)
-        # Few draws are sorted rather than counted, so that their cost does not follow the table.
+        # Draws that are few beside the rows are sorted rather than counted, so that their cost does
+        # not grow with the table.
         self.sorts = self.sampler is not None and 16 * self.n_draws < len(self.y)
-        self.takes_many = not (self.balance or self.sorts)  # Seeds in one call.
+        # Whether `make` can be given several seeds in one call.
+        self.takes_many = not (self.balance or self.sorts)
         self.local = threading.local()
 
     def make(self, seeds: Seeds) -> Sample:
-        """The sample holds until this thread makes its next."""
+        """Return the sample of the trees with these seeds: of only one, unless `takes_many`.
+
+        It lies in this thread's buffers, and so is valid until the thread makes its next sample.
+        """
         size = min(len(self.y), self.n_draws) * len(seeds) + SPARE_ENTRIES
-        n_counted = (
-            len(self.y) if self.sampler and not self.sorts else 0
-        )  # In `odd`, while it is free.
+        # The rows' counts borrow `odd`, which is free until growth starts. Four fit in an entry.
+        n_counted = len(self.y) if self.sampler and not self.sorts else 0
         even, odd = self._buffer("even", size), self._buffer("odd", max(size, n_counted // 4 + 1))
         sample = Sample(self.weights, even, odd, np.zeros(len(seeds) + 1, np.int64))
         if self.sampler is None:
@@ -59,8 +74,8 @@ class SampleMaker:
         elif self.sorts:
             sample.starts[1] = self._enter_sorted(self.sampler.draw(seeds[0]), even)
         else:
-            room = _Room(odd.view(np.uint32)[: len(self.y)], np.empty(4096, np.uint32))
-            _enter_counted(self.sampler.draws, seeds, self.order, self.y, room, sample)
+            scratch = _DrawCounts(odd.view(np.uint32)[: len(self.y)], np.empty(4096, np.uint32))
+            _enter_counted(self.sampler.draws, seeds, self.order, self.y, scratch, sample)
         if not self.balance:
             return sample
         entries = even[: sample.starts[1]]
@@ -68,12 +83,16 @@ class SampleMaker:
         return sample._replace(weights=Weights(BY_CLASS, balancing_weights(by_class)))
 
     def _buffer(self, name: str, size: int) -> Records:
-        """This thread's buffer of that name, kept from tree to tree to spare page faults."""
+        """Return `size` entries of this thread's buffer of that name.
+
+        The buffer is reused from tree to tree, to spare page faults.
+        """
         if len(getattr(self.local, name, ())) < size:
             setattr(self.local, name, np.empty(size, ENTRY))
         return getattr(self.local, name)[:size]
 
     def _enter_sorted(self, drawn: Rows, entries: Records) -> int:
+        """Write an entry for each distinct drawn row, found by sorting, and return how many."""
         rows, counts = np.unique(drawn, return_counts=True)
         if len(self.order):
             by_class = np.argsort(self.y[rows], kind="stable")
@@ -87,7 +106,7 @@ class SampleMaker:
 def _enter(rows: Rows, counts: NDArray[np.uint32], y: Floats, out: Records) -> int:
     """Write an entry for each listed row whose count is not zero, and return how many.
 
-    Empty `rows` means every row, and empty `counts` one each. `out` needs one spare place.
+    Empty `rows` means every row, and empty `counts` one each. `out` needs one spare entry.
     """
     entries: Pointer[Entry] = pointers(out)
     n = 0
@@ -101,9 +120,13 @@ def _enter(rows: Rows, counts: NDArray[np.uint32], y: Floats, out: Records) -> i
 
 @compiled
 def _enter_counted(
-    draws: Draws, seeds: Seeds, rows: Rows, y: Floats, room: _Room, out: Sample
+    draws: Draws, seeds: Seeds, rows: Rows, y: Floats, scratch: _DrawCounts, out: Sample
 ) -> None:
-    counts, block = room
+    """Draw the rows for each seed, count them by row, and write the entries and `starts` of `out`.
+
+    `rows` gives the order of the entries. If it is empty, they are in the order of the table.
+    """
+    counts, block = scratch
     for tree in range(len(seeds)):
         for row in range(len(counts)):
             counts[row] = 0

@@ -36,26 +36,33 @@ from gpuforest.core.threads import Pool, spans
 from gpuforest.model.tree import TREE_DTYPES, Tree, TreeArrays
 
 _SHARED_ROWS = 4096  # Under this many rows, handing a node to another thread gains nothing.
+# Nodes this deep are no longer handed on, which bounds the recursion of `_collect`.
 _SHARED_DEPTH = 64
 _BATCH_ROWS = 2**15  # Small trees are grown this many rows to a call, to spare the interpreter.
 
 
 class _Roots(NamedTuple):
-    """Nodes of a sample to grow trees from. A single one may bring its histograms."""
+    """Nodes of a sample from which to grow trees or subtrees."""
 
     sample: Sample
-    nodes: Records
-    hists: Integers | None = None
+    nodes: Records  # A PENDING for each.
+    hists: Integers | None = None  # The histograms of a single node, if they are known already.
 
 
 class _Fork(NamedTuple):
-    """A branch whose subtrees are grown as tasks of their own."""
+    """An internal node whose two subtrees are grown as tasks of their own."""
 
     internal_node: Records
     children: "list[Future[_Fork | Tree]]"
 
 
 class CpuGrower:
+    """Grows the trees of one fit on a pool of threads.
+
+    A *whole* tree is grown by one thread. A *shared* tree is grown by all: its large nodes hand
+    their children to the pool, and the subtrees are joined afterwards. Both give the same tree.
+    """
+
     def __init__(
         self, table: Table, targets: Targets, rules: Rules, n_trees: int, n_threads: int
     ) -> None:
@@ -68,18 +75,22 @@ class CpuGrower:
         # The generic splitter heeds constraints by itself.
         self.constraints = None if self.plan.is_generic else constraints_of(self.plan)
         self.samples = SampleMaker(targets, self.plan)
-        # Even one thread is a pool: the caller's then only waits, and so hears Ctrl-C.
+        # Even a single thread runs in a pool. The calling thread then only waits, and so notices
+        # Ctrl-C.
         self.pool = Pool(n_threads, "gpuforest")
         self.local = threading.local()
 
     def trees(self, seeds: Seeds, finish: Finish | None = None) -> Generator[Tree, None, None]:
-        """Call it once. Trees that would leave threads idle at the end are shared, if large."""
+        """Yield a tree for each seed, in order, after passing it through `finish` if that is given.
+
+        Each thread grows whole trees. The last few, which would leave threads idle, are shared
+        among all threads if they are large. This can be called only once, since it closes the pool.
+        """
         self.finish = finish
-        shares = len(seeds) < 8 * self.n_threads and self.plan.n_draws > 2 * _SHARED_ROWS
-        shares = (
-            shares and not self.plan.rules.categorical_indices
-        )  # Sets are kept by place in a tree.
-        n_whole = len(seeds) - (len(seeds) % self.n_threads if shares else 0)
+        is_shared = len(seeds) < 8 * self.n_threads and self.plan.n_draws > 2 * _SHARED_ROWS
+        # A categorical split refers to its tree's list of categories, which `_collect` cannot join.
+        is_shared = is_shared and not self.plan.rules.categorical_indices
+        n_whole = len(seeds) - (len(seeds) % self.n_threads if is_shared else 0)
         try:
             yield from self._whole_trees(seeds[:n_whole])
             for index in range(n_whole, len(seeds)):
@@ -89,6 +100,7 @@ class CpuGrower:
             self.pool.close()
 
     def _whole_trees(self, seeds: Seeds) -> Iterator[Tree]:
+        """Yield a tree for each seed, in order, each grown by a single thread."""
         most = max(1, _BATCH_ROWS // self.plan.n_draws) if self.samples.takes_many else 1
         ahead: deque[Future[list[Tree]]] = deque()  # Bounded: unpruned trees must not pile up.
         for start, stop in spans(len(seeds), self.n_threads, 1, most) if len(seeds) else ():
@@ -99,11 +111,18 @@ class CpuGrower:
             yield from ahead.popleft().result()
 
     def _draw_and_grow(self, seeds: Seeds) -> list[Tree]:
+        """Return a finished tree for each seed, drawn and grown on the current thread."""
         roots = self._draw(seeds)
         trees = self._split_apart(*self._grow(roots))
         return [self._finished(tree, seeds[k], roots, k) for k, tree in enumerate(trees)]
 
     def _finished(self, tree: Tree, seed: np.uint64, roots: _Roots, index: int) -> Tree:
+        """Return what `self.finish` makes of the tree grown from root number `index`, or else the
+        tree.
+
+        `finish` is told the leaf of each row that the tree drew. For that it relies on the splitter
+        to leave the entries in `even`, sorted by leaf.
+        """
         if self.finish is None:
             return tree
         start, stop = roots.sample.starts[index : index + 2]
@@ -113,13 +132,16 @@ class CpuGrower:
         return self.finish(tree, seed, leaves)
 
     def _shared_tree(self, seeds: Seeds) -> Tree:
-        root = self.pool.submit(self._draw, seeds).result()  # In buffers that a thread has anyway.
+        """Return the finished tree of the only seed, grown by all threads together."""
+        # The sample is drawn in the pool, to reuse a thread's buffers.
+        root = self.pool.submit(self._draw, seeds).result()
         if count_slots(self.plan, self.table):
             root = self._with_histograms(root)
         tree = _collect(self.pool.submit(self._grow_or_fork, root))
         return self._finished(tree, seeds[0], root, 0)
 
     def _draw(self, seeds: Seeds) -> _Roots:
+        """Draw the sample of each seed's tree, and return their root nodes."""
         sample, nodes = self.samples.make(seeds), np.zeros(len(seeds), PENDING)
         if self.table.is_sparse and not self.plan.is_generic:  # Its entries move in place.
             sample = sample._replace(odd=sample.even)
@@ -128,7 +150,8 @@ class CpuGrower:
         return _Roots(sample, nodes)
 
     def _with_histograms(self, root: _Roots) -> _Roots:
-        """Each thread adds up a tile of the rows."""
+        """Return the root with its scale and histograms. Each thread adds up a range of
+        its rows."""
         scale = _root_scale(self.growth, root.sample, root.nodes)
         root.nodes["centre"], root.nodes["unit"] = scale.centre, scale.unit
 
@@ -139,14 +162,17 @@ class CpuGrower:
             return hists
 
         tiles = spans(int(root.sample.starts[1]), self.n_threads, _SHARED_ROWS)
-        parts = [self.pool.submit(add_tile, start, stop) for start, stop in tiles]
-        hists = parts.pop().result()
-        while parts:
-            hists += parts.pop().result()
+        tasks = [self.pool.submit(add_tile, start, stop) for start, stop in tiles]
+        hists = tasks.pop().result()
+        while tasks:
+            hists += tasks.pop().result()
         return root._replace(hists=hists)
 
     def _grow_or_fork(self, root: _Roots) -> _Fork | Tree:
-        """Of a large subtree, grow only the first branch, and leave its children to the pool."""
+        """Return the subtree grown from one node, or a `_Fork` if the node is large.
+
+        A large node is only split, and its two children are submitted to the pool.
+        """
         node = root.nodes[0]
         least = max(_SHARED_ROWS, root.sample.starts[1] // (6 * self.n_threads))
         forks = node["stop"] - node["start"] > least and node["depth"] < _SHARED_DEPTH
@@ -154,34 +180,40 @@ class CpuGrower:
         if not agenda.progress[0]["n_pending"]:
             return self._split_apart(arrays, agenda)[0]
         splitter, children = self._workspace().splitter, []
-        for place in (1, 0):  # The left child is on top.
-            child = agenda.stack[place : place + 1]
+        for stack_index in (1, 0):  # The left child is on top.
+            child = agenda.stack[stack_index : stack_index + 1]
             hists = None
             if child["is_kept"]:
-                hists = splitter.kept.hists[splitter.kept.slots[place]].copy()
+                hists = splitter.kept.hists[splitter.kept.slots[stack_index]].copy()
             children.append(_Roots(root.sample, child, hists))
         tasks = [self.pool.submit(self._grow_or_fork, child) for child in children]
         return _Fork(arrays.internal_nodes[:1].copy(), tasks)
 
     def _workspace(self) -> Workspace:
+        """Return the current thread's workspace, which is made on first use."""
         if not hasattr(self.local, "workspace"):
             self.local.workspace = workspace_for(self.table, self.plan, self.growth.table)
         return self.local.workspace
 
     def _grow(self, roots: _Roots, n_steps: int = -1) -> tuple[TreeArrays, Agenda]:
+        """Grow trees from the roots on this thread, and return their arrays and the final agenda.
+
+        If `n_steps` is positive, growth stops after so many nodes. A stack that fills up is
+        enlarged.
+        """
         work, arrays = self._workspace(), self._new_arrays(roots.nodes)
         roots.nodes["parent"], roots.nodes["is_kept"] = NO_PARENT, roots.hists is not None
         if roots.hists is not None:
             kept = work.splitter.kept
             kept.hists[kept.slots[0]], kept.owners[0] = roots.hists, 0
-        sets = np.empty(
+        category_words = np.empty(
             (
                 len(arrays.internal_nodes) * bool(self.plan.rules.categorical_indices),
                 CATEGORY_WORDS,
             ),
             np.int64,
         )
-        agenda = Agenda(roots.nodes, np.empty(64, PENDING), np.zeros(1, PROGRESS), sets)
+        agenda = Agenda(roots.nodes, np.empty(64, PENDING), np.zeros(1, PROGRESS), category_words)
         while True:
             grow(self.growth, self.constraints, work, roots.sample, arrays, agenda, n_steps)
             if self.growth.is_cancelled[0]:
@@ -192,15 +224,23 @@ class CpuGrower:
             longer[: len(agenda.stack)] = agenda.stack
             agenda = agenda._replace(stack=longer)
 
-    def _lengths(self, n_leaves: int, n_shares: int) -> dict[str, int]:
-        """Of the arrays of trees that lie end to end."""
+    def _lengths(self, n_leaves: int, n_probabilities: int) -> dict[str, int]:
+        """Return the length of each field of `TreeArrays`, for trees that lie end to end.
+
+        Together they have `n_leaves` leaves, which list `n_probabilities` class probabilities.
+        """
         by_leaf = dict.fromkeys(("internal_nodes", "n_rows", "weight"), n_leaves) | {"members": 0}
         if self.plan.n_classes:
-            return by_leaf | dict(value=n_shares, variance=0, first=n_leaves + 1, label=n_shares)
+            return by_leaf | dict(
+                value=n_probabilities, variance=0, first=n_leaves + 1, label=n_probabilities
+            )
         return by_leaf | dict(value=n_leaves, variance=n_leaves, first=0, label=0)
 
     def _new_arrays(self, roots: Records) -> TreeArrays:
-        """Room for the largest trees that could grow. Pages that stay unused cost nothing."""
+        """Return arrays with the capacity for the largest trees that could grow from these roots.
+
+        Pages that stay unused cost no memory.
+        """
         rules, n_rows = self.plan.rules, int(roots["stop"][-1] - roots["start"][0])
         n_leaves = len(roots) << min(rules.max_depth - int(roots["depth"][0]), 32)
         n_leaves = min(n_leaves, n_rows // rules.min_samples_leaf + len(roots))
@@ -210,9 +250,10 @@ class CpuGrower:
         return arrays
 
     def _split_apart(self, arrays: TreeArrays, agenda: Agenda) -> list[Tree]:
+        """Shrink the arrays to what has been grown, and return them as a `Tree` for each root."""
         n_leaves = int(agenda.progress[0]["n_leaves"])
-        n_shares = int(arrays.first[n_leaves]) if self.plan.n_classes else 0
-        for name, length in self._lengths(n_leaves, n_shares).items():
+        n_probabilities = int(arrays.first[n_leaves]) if self.plan.n_classes else 0
+        for name, length in self._lengths(n_leaves, n_probabilities).items():
             getattr(arrays, name).resize(length, refcheck=False)
         trees = divide_into_trees(arrays, firsts := agenda.roots["first_leaf"].tolist())
         if not len(agenda.sets):
@@ -228,6 +269,7 @@ class CpuGrower:
 
 
 def _collect(task: Future[_Fork | Tree]) -> Tree:
+    """Wait for a task and all that it forked, and return their subtrees joined into one tree."""
     grown = task.result()
     if not isinstance(grown, _Fork):
         return grown
@@ -241,6 +283,7 @@ def _collect(task: Future[_Fork | Tree]) -> Tree:
 
 @compiled
 def _root_scale(growth: Growth, sample: Sample, root: Records) -> Scale:
+    """Return the fixed-point scale that `grow` would choose for the node root[0]."""
     rows, _ = settle_rows(pointers(growth), pointers(sample), root[0])
     return rows.scale
 
@@ -249,5 +292,6 @@ def _root_scale(growth: Growth, sample: Sample, root: Records) -> Scale:
 def _add_tile(
     growth: Growth, sample: Sample, scale: Scale, start: int, stop: int, block: Block, out: Integers
 ) -> None:
+    """Write to `out` the histograms of all features, over the sample's entries start to stop."""
     rows = RowSet(at(pointers(sample.even), start), stop - start, pointers(sample.weights), scale)
     build_all(growth.kind, pointers(growth.table), rows, pointers(block), pointers(out))

@@ -1,4 +1,9 @@
-"""Adding up, or listing, the leaves that rows reach. CUDA twin: kernels/predict/predict.cu."""
+"""Adding up, or listing, the leaves that rows reach. CUDA twin: kernels/predict/predict.cu.
+
+There are three ways to find the leaves, which all agree: walk.py for dense rows, packed.py when
+there are enough of those to repay a faster copy of the trees, and sparse_walk.py for sparse rows.
+Threads divide the rows, so each row's leaves are added in the order of the trees.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -52,13 +57,18 @@ _NO_SUMS, _NO_LEAVES = np.empty((0, 0)), np.empty((0, 0), np.int32)
 _NONE_DRAWN = np.empty((0, 0), np.bool_)
 _MANY_CLASSES = 256
 _CACHED_LEAVES = 2**13  # The leaves of a larger tree are prefetched.
-_FEW_LEAVES, _MOST_LEAVES = 2**18, 2**22  # Packed at a time: 4 to 64 MiB.
-_KEPT_LEAVES = 2**15  # A forest of no more stays packed, by the shares that its leaves list.
+_FEW_LEAVES, _MOST_LEAVES = 2**18, 2**22  # The leaves that are packed at a time: 4 to 64 MiB.
+_STAYS_PACKED_LEAVES = 2**15  # A forest of at most so many leaves stays packed between calls.
+# Those packed forests, by the number of class probabilities that are packed with each leaf.
 _kept = WeakKeyDictionary[Forest, dict[int, PackedTrees]]()
 
 
 class Output(NamedTuple):
-    """Leaves are added to sums[tree * tree_step + row], or else written to leaves[tree, row]."""
+    """Where the leaves that rows reach are put.
+
+    If `leaves` is not empty, their indices are written to leaves[tree, row]. Otherwise their values
+    are added to sums[tree * tree_step + row], so a `tree_step` of 0 sums over the trees.
+    """
 
     n_classes: int
     sums: Floats
@@ -66,12 +76,14 @@ class Output(NamedTuple):
     tree_step: int = 0
 
     def from_tree(self, first: int) -> "Output":
+        """Return a view of this output in which tree number `first` is tree 0."""
         n_classes, sums, leaves, tree_step = self
         return Output(n_classes, sums[first * tree_step :], leaves[first:], tree_step)
 
 
 @inlined
 def _sums_of(out: Output, t: int, row: int) -> Pointer[float]:
+    """Return a pointer to the sums to which tree t adds for that row."""
     return at(pointers(out.sums), (t * out.tree_step + row) * out.sums.shape[1])
 
 
@@ -84,6 +96,7 @@ def _add_means(
     leaves: Pointer[int],
     n: int,
 ) -> None:
+    """Add the `width` means of leaf leaves[i] to the sums of row rows[i], for each i below n."""
     for i in range(n):
         prefetch(means, leaves[min(i + 4, n - 1)] * width)
         own, leaf = at(sums, rows[i] * width), at(means, leaves[i] * width)
@@ -95,6 +108,10 @@ def _add_means(
 def _put(
     out: Output, tree: TreeAddresses, t: int, rows: Pointer[int], leaves: Pointer[int], n: int
 ) -> None:
+    """Record in `out` that row rows[i] has reached leaf leaves[i] of tree t, for each i below n.
+
+    That writes the leaf's index, or adds its means or class probabilities to the row's sums.
+    """
     value, sums = pointer_to(tree.value, np.float64), _sums_of(out, t, 0)
     if len(out.leaves):
         for i in range(n):
@@ -113,7 +130,8 @@ def _put(
         for i in range(n):
             start, last = as_int(first[leaves[i]]), as_int(first[leaves[i] + 1]) - 1
             own = at(sums, rows[i] * out.n_classes)
-            # One or two classes take no jump: a lone class is added again with a share of zero.
+            # A leaf of one or two classes needs no jump: a single class is added a second time,
+            # with its probability masked to zero.
             own[label[start]] += value[start]
             own[label[last]] += bits_float(float_bits(value[last]) & (start - last) >> 63)
             if last - start > 1:
@@ -122,14 +140,17 @@ def _put(
 
 
 @inner
-def _add_shares(sums: Pointer[float], shares: Floats, leaves: Pointer[int], n: int) -> None:
-    """As `_put`, for consecutive rows and leaves that list all of their two to four classes.
+def _add_probabilities(
+    sums: Pointer[float], probabilities: Floats, leaves: Pointer[int], n: int
+) -> None:
+    """Add the class probabilities of leaf leaves[i] to row i of `sums`, for each i below n.
 
-    Without this, forests of depth 8 take 1.2 times as long.
+    `probabilities` is a table by leaf and class, of two to four classes. With `_put` in place of
+    this, forests of depth 8 take 1.2 times as long.
     """
-    n_classes = shares.shape[1]
+    n_classes = probabilities.shape[1]
     for i in range(n):
-        own, leaf = at(sums, i * n_classes), at(pointers(shares), leaves[i] * n_classes)
+        own, leaf = at(sums, i * n_classes), at(pointers(probabilities), leaves[i] * n_classes)
         own[0], own[1] = own[0] + leaf[0], own[1] + leaf[1]
         if n_classes > 2:
             own[2] += leaf[2]
@@ -145,11 +166,14 @@ def _walk_and_put(
     matrix: MatrixView,
     walk: Walk,
     out: Output,
-    sets: CategoricalSplits,
+    has_categorical: CategoricalSplits,
 ) -> None:
-    """The walkers of each tree stop at its place in `walk.ends`."""
+    """Take the walkers of n_trees trees to their leaves, and record those in `out`.
+
+    The walkers are grouped by tree, and those of tree first_tree + i end at `walk.ends[i]`.
+    """
     n, start = walk.ends[n_trees - 1], 0
-    walk_all(matrix, walk, n, sets)
+    walk_all(matrix, walk, n, has_categorical)
     for i in range(n):
         walk.leaves[i] = walk.walkers[i].leaf
     for t in range(first_tree, first_tree + n_trees):
@@ -166,12 +190,16 @@ def _visit(
     stop: int,
     drawn: Flags,
     out: Output,
-    sets: CategoricalSplits,
+    has_categorical: CategoricalSplits,
 ) -> None:
-    """Visit rows start to stop in each tree, except where drawn[tree, row] is set."""
+    """Send dense rows start to stop down each tree, and record their leaves in `out`.
+
+    A row skips a tree if drawn[tree, row] is set. If `drawn` is empty, none does.
+    """
     scratch = np.empty(WALK_SHAPE, np.int64)
     walk = lay_out(scratch)
-    together = max(1, N_WALKERS // (stop - start))  # Trees, if rows are few.
+    # If rows are few, several trees are walked at once.
+    together = max(1, N_WALKERS // (stop - start))
     for first_tree in range(0, len(trees), together):
         n_trees, row = min(together, len(trees) - first_tree), start
         while row < stop:
@@ -183,13 +211,13 @@ def _visit(
                     walk.rows[n] = row
                     n, row = n + (len(drawn) == 0 or not drawn[t, row]), row + 1
                 walk.ends[t - first_tree] = n
-            if len(drawn):  # The processor does not foresee rows that have gaps between them.
+            if len(drawn):  # The processor does not prefetch rows that have gaps between them.
                 for i in range(n):
-                    cells = pointer_to(walk.walkers[i].row, np.uint8)
-                    prefetch(cells, 0)
-                    prefetch(cells, 63)
-                    prefetch(cells, 126)
-            _walk_and_put(trees, first_tree, n_trees, matrix, walk, out, sets)
+                    row_bytes = pointer_to(walk.walkers[i].row, np.uint8)
+                    prefetch(row_bytes, 0)
+                    prefetch(row_bytes, 63)
+                    prefetch(row_bytes, 126)
+            _walk_and_put(trees, first_tree, n_trees, matrix, walk, out, has_categorical)
     keep_alive(scratch)
 
 
@@ -197,23 +225,26 @@ def _visit(
 def _visit_sparse(
     trees: Records,
     matrix: SparseView,
-    span: tuple[int, int],
+    row_range: tuple[int, int],
     drawn: Flags,
     out: Output,
     block: Block,
-    sets: CategoricalSplits,
+    has_categorical: CategoricalSplits,
 ) -> None:
-    """As `_visit`."""
+    """Send a range of sparse rows down each tree, and record their leaves in `out`.
+
+    A row skips a tree if drawn[tree, row] is set. If `drawn` is empty, none does.
+    """
     matrix, block = pointers(matrix), pointers(block)
-    for start in range(span[0], span[1], BLOCK_ROWS):
-        n_rows = min(BLOCK_ROWS, span[1] - start)
+    for start in range(row_range[0], row_range[1], BLOCK_ROWS):
+        n_rows = min(BLOCK_ROWS, row_range[1] - start)
         sparse_walk.fill_block(block, matrix, start, n_rows)
         for t in range(len(trees)):
-            rows = ~(-2 << n_rows - 1)
+            rows = ~(-2 << n_rows - 1)  # A bit for each of the block's rows.
             if len(drawn):
                 for i in range(n_rows):
                     rows ^= as_int(drawn[t, start + i]) << i
-            n = sparse_walk.find_leaves(block, matrix, trees[t], rows, sets)
+            n = sparse_walk.find_leaves(block, matrix, trees[t], rows, has_categorical)
             for i in range(n):
                 block.rows[i] += start
             _put(out, trees[t], t, block.rows, block.leaves, n)
@@ -224,7 +255,11 @@ def _visit_sparse(
 def _settle_unsure(
     tree: TreeAddresses, matrix: MatrixView, first_row: int, n: int, walk: Walk
 ) -> None:
-    """The exact walk, for the rows that a packed tree could not place."""
+    """Replace each UNSURE among the first n of `walk.leaves` by the true leaf of its row.
+
+    Those rows, which a packed tree could not decide, walk the stored tree. Item i is for row
+    first_row + i.
+    """
     n_unsure = 0
     for i in range(n):
         if walk.leaves[i] == packed.UNSURE:
@@ -239,19 +274,20 @@ def _settle_unsure(
 def _visit_packed(
     batch: PackedTrees, matrix: MatrixView, start: int, stop: int, out: Output
 ) -> None:
+    """Send dense rows start to stop down each packed tree, and record their leaves in `out`."""
     data = np.empty(3 * (stop - start + packed.LANES) * batch.n_features, np.uint32)
     scratch = np.empty(WALK_SHAPE, np.int64)
     walk = lay_out(scratch)
     keys = packed.fill_keys(matrix, start, stop, batch.n_features, pointers(data))
     for t in range(len(batch.trees)):
         tree, nodes = batch.trees[t], at(pointers(batch.nodes), 2 * batch.starts[t])
-        depth, shares = bit_length(tree.n_leaves - 1), batch.shares[batch.starts[t] :]
+        depth, probabilities = bit_length(tree.n_leaves - 1), batch.shares[batch.starts[t] :]
         for first in range(start, stop, N_WALKERS):
             n = min(N_WALKERS, stop - first)
             depth = packed.find_leaves(nodes, depth, keys, first - start, n, walk)
             _settle_unsure(tree, matrix, first, n, walk)
-            if len(shares):
-                _add_shares(_sums_of(out, t, first), shares, walk.leaves, n)
+            if len(probabilities):
+                _add_probabilities(_sums_of(out, t, first), probabilities, walk.leaves, n)
                 continue
             for i in range(n):
                 walk.rows[i] = first + i
@@ -260,16 +296,21 @@ def _visit_packed(
     keep_alive(scratch)
 
 
-def _spans(
+def _row_ranges(
     n_trees: int, matrix: DenseMatrix, n_threads: int, n_bytes: int
 ) -> list[tuple[int, int]]:
+    """Return the ranges of rows for the threads' tasks, each with up to about n_bytes of values."""
     most = max(2 * N_WALKERS, n_bytes // (matrix.shape[1] * matrix.itemsize))
     return spans(len(matrix), n_threads, min(1 + 2**13 // n_trees, most // 2), most)
 
 
 def _gains_by_packing(forest: Forest, n_rows: int) -> bool:
-    """Measured on Zen 3: packing saves two thirds of a walk, which repays it from a row for every
-    five leaves. Each cell is converted, which a few short walks cannot repay."""
+    """Return whether the forest can be packed, and n_rows dense rows would repay that.
+
+    On a Zen 3, packing saves two thirds of a walk, which repays it once there is a row for every
+    five leaves of a tree. Each value is also converted to a key, which a few short walks cannot
+    repay.
+    """
     if n_rows < 4 * N_WALKERS or forest.has_categorical:
         return False
     extent = forest.extent
@@ -287,12 +328,15 @@ def _run_sparse(
     matrix: SparseMatrix,
     drawn: Flags,
     out: Output,
-    sets: CategoricalSplits,
+    has_categorical: CategoricalSplits,
     n_threads: int,
 ) -> None:
+    """Send all rows of a sparse matrix down the trees, on threads, and record their leaves in
+    `out`."""
+
     def visit(start: int, stop: int) -> None:
         block = sparse_walk.new_block(matrix.n_features)
-        _visit_sparse(trees, view_sparse(matrix), (start, stop), drawn, out, block, sets)
+        _visit_sparse(trees, view_sparse(matrix), (start, stop), drawn, out, block, has_categorical)
 
     least = max(BLOCK_ROWS, 2**13 // len(trees))
     run_all(visit, spans(len(matrix), n_threads, least, 64 * least), n_threads)
@@ -303,51 +347,68 @@ def _run_stored(
     matrix: HostMatrix,
     drawn: Flags,
     out: Output,
-    sets: CategoricalSplits,
+    has_categorical: CategoricalSplits,
     n_threads: int,
 ) -> None:
+    """Send all rows down the trees as they are stored, unpacked, and record their leaves in `out`.
+
+    A row skips a tree if drawn[tree, row] is set. If `drawn` is empty, none does.
+    """
     if isinstance(matrix, SparseMatrix):
-        _run_sparse(trees, matrix, drawn, out, sets, n_threads)
+        _run_sparse(trees, matrix, drawn, out, has_categorical, n_threads)
         return
-    view, parts = view_matrix(matrix), _spans(len(trees), matrix, n_threads, 2**23)
+    view, ranges = view_matrix(matrix), _row_ranges(len(trees), matrix, n_threads, 2**23)
     run_all(
-        _visit, [(trees, view, start, stop, drawn, out, sets) for start, stop in parts], n_threads
+        _visit,
+        [(trees, view, start, stop, drawn, out, has_categorical) for start, stop in ranges],
+        n_threads,
     )
 
 
-def _batches(forest: Forest, n_shares: int, n_threads: int) -> Iterator[tuple[int, PackedTrees]]:
-    """Each with its first tree. Fresh memory is slow, so small batches take turns in the same.
-    But each converts the rows anew, which takes a tree for every two features to repay."""
+def _batches(
+    forest: Forest, n_probabilities: int, n_threads: int
+) -> Iterator[tuple[int, PackedTrees]]:
+    """Pack a forest in batches, and yield each with the index of its first tree.
+
+    A batch is valid until the next is yielded: new memory is slow, so small batches reuse the same.
+    But each converts the rows anew, which takes a tree for every two features to repay.
+    `n_probabilities` is the number of classes if their probabilities are to be packed too, or else
+    0.
+    """
     first_leaves, largest = forest.extent.first_leaves, forest.extent.most_leaves
     n_repaying = min(forest.n_features // 2, _MOST_LEAVES // largest)
     n_together = max(_FEW_LEAVES // largest, n_repaying, 1)
-    room = min(n_together * largest, int(first_leaves[-1]))
-    nodes = np.empty(2 * room, packed.PACKED_NODE)
-    shares = np.empty((room, n_shares)) if n_shares else _NO_SUMS
+    capacity = min(n_together * largest, int(first_leaves[-1]))
+    nodes = np.empty(2 * capacity, packed.PACKED_NODE)
+    probabilities = np.empty((capacity, n_probabilities)) if n_probabilities else _NO_SUMS
     for first, last in spans(len(forest.trees), 1, 1, n_together):
         starts = first_leaves[first : last + 1] - first_leaves[first]
-        batch = PackedTrees(forest.addresses[first:last], starts, forest.n_features, nodes, shares)
-        groups = spans(last - first, n_threads if room > 2**15 else 1, 1)
+        batch = PackedTrees(
+            forest.addresses[first:last], starts, forest.n_features, nodes, probabilities
+        )
+        groups = spans(last - first, n_threads if capacity > 2**15 else 1, 1)
         run_all(packed.pack, [(batch, start, stop, largest) for start, stop in groups], n_threads)
         yield first, batch
 
 
 def _run_packed(forest: Forest, matrix: DenseMatrix, out: Output, n_threads: int) -> None:
+    """Send all dense rows down packed copies of the trees, and record their leaves in `out`."""
     view, largest = view_matrix(matrix), forest.extent.most_leaves
-    lists_shares = 2 <= out.n_classes <= 4 and len(out.sums) and len(matrix) > largest
-    n_shares = out.n_classes if lists_shares else 0
-    kept = _kept.get(forest, {}).get(n_shares)
+    packs_probabilities = 2 <= out.n_classes <= 4 and len(out.sums) and len(matrix) > largest
+    n_probabilities = out.n_classes if packs_probabilities else 0
+    cached = _kept.get(forest, {}).get(n_probabilities)
     # Keys stay in the cache while small trees pass, and large trees while many keys pass.
     n_bytes = min(max(256 * largest, 2**17), 2**24)
-    for first, batch in [(0, kept)] if kept else _batches(forest, n_shares, n_threads):
-        if len(batch.trees) == len(forest.trees) and len(batch.nodes) <= 2 * _KEPT_LEAVES:
-            _kept.setdefault(forest, {})[n_shares] = batch
+    for first, batch in [(0, cached)] if cached else _batches(forest, n_probabilities, n_threads):
+        if len(batch.trees) == len(forest.trees) and len(batch.nodes) <= 2 * _STAYS_PACKED_LEAVES:
+            _kept.setdefault(forest, {})[n_probabilities] = batch
         own = out.from_tree(first) if first else out
-        parts = _spans(len(batch.trees), matrix, n_threads, n_bytes)
-        run_all(_visit_packed, [(batch, view, *span, own) for span in parts], n_threads)
+        ranges = _row_ranges(len(batch.trees), matrix, n_threads, n_bytes)
+        run_all(_visit_packed, [(batch, view, *row_range, own) for row_range in ranges], n_threads)
 
 
 def _run(forest: Forest, matrix: HostMatrix, out: Output, n_threads: int) -> None:
+    """Send all rows down all trees, by the quickest walk, and record their leaves in `out`."""
     if isinstance(matrix, np.ndarray) and _gains_by_packing(forest, len(matrix)):
         _run_packed(forest, matrix, out, n_threads)
     else:
@@ -357,6 +418,7 @@ def _run(forest: Forest, matrix: HostMatrix, out: Output, n_threads: int) -> Non
 
 
 def predict(forest: Forest, matrix: HostMatrix, n_threads: int) -> Floats:
+    """Return the mean over the trees of the leaves that each row reaches: (n_rows, n_outputs)."""
     sums = np.zeros((len(matrix), forest.n_outputs))
     _run(forest, matrix, Output(forest.n_classes, sums, _NO_LEAVES), n_threads)
     sums /= len(forest.trees)
@@ -364,7 +426,11 @@ def predict(forest: Forest, matrix: HostMatrix, n_threads: int) -> Floats:
 
 
 def likeliest(forest: Forest, matrix: HostMatrix, n_threads: int) -> Integers:
-    """Few classes go in large chunks, which repay packing, and many in those that stay cached."""
+    """Return the code of each row's most probable class.
+
+    Rows go in chunks, which bounds the table of probabilities. With few classes the chunks are
+    large, to repay packing. With many they are small enough to stay in the cache.
+    """
     n_rows, is_wide = len(matrix), forest.n_outputs > _MANY_CLASSES
     size = 1 + (2**18 if is_wide else 2**25) // forest.n_outputs
     if n_rows <= size:
@@ -378,12 +444,17 @@ def likeliest(forest: Forest, matrix: HostMatrix, n_threads: int) -> Integers:
 
 
 def predict_trees(forest: Forest, matrix: HostMatrix, n_threads: int) -> Floats:
+    """Return the values of the leaf that each row reaches in each tree.
+
+    The shape is (n_trees, n_rows, n_outputs).
+    """
     values = np.zeros((len(forest.trees) * len(matrix), forest.n_outputs))
     _run(forest, matrix, Output(forest.n_classes, values, _NO_LEAVES, len(matrix)), n_threads)
     return values.reshape(len(forest.trees), len(matrix), -1)
 
 
 def apply(forest: Forest, matrix: HostMatrix, n_threads: int) -> NDArray[np.int32]:
+    """Return the index of the leaf that each row reaches in each tree: (n_trees, n_rows)."""
     leaves = np.empty((len(forest.trees), len(matrix)), np.int32)
     _run(forest, matrix, Output(forest.n_classes, _NO_SUMS, leaves), n_threads)
     return leaves
@@ -397,6 +468,11 @@ def out_of_bag(
     first_row: int,
     n_threads: int,
 ) -> Floats:
+    """Return each row's mean leaf over the trees that did not draw it, or NaN if all did.
+
+    `matrix` holds the training rows from `first_row` on. Each tree's draws are repeated from its
+    seed.
+    """
     n_rows, sampler = len(matrix), Sampler(bootstrap)
     sums, n_trees = np.zeros((n_rows, forest.n_outputs)), np.zeros(n_rows, np.int32)
     out = Output(forest.n_classes, sums, _NO_LEAVES)

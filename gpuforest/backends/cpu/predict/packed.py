@@ -1,12 +1,13 @@
-"""Finding leaves for many rows, in a copy of each tree that is made for speed.
+"""Finding leaves for many rows, in a *packed* copy of each tree that is made for speed.
 
-A node holds a key of its threshold, and rows become such keys too. A step is then three loads and a
-compare, and eight rows walk together in registers. For many rows, walk.py takes 2.7 to 5.6 times as
-long.
+A *key* is a 32-bit integer that stands for a value, and never falls as the value rises. A packed
+node holds a key for its threshold, and the rows' values become keys too. A step is then three loads
+and a comparison, and eight rows walk together in registers. For many rows, walk.py takes 2.7 to 5.6
+times as long.
 
-Keys never fall as values rise, and a node has the key of the first float64 above its threshold.
-So unequal keys decide exactly. A row that meets an equal key is reported as UNSURE, for the exact
-walk. Rows often lie on a midpoint, so keys are made to step up just where thresholds lie.
+A node has the key of the first float64 above its threshold, so unequal keys decide exactly. A row
+that meets an equal key is reported as UNSURE, and the caller sends it down the stored tree. Rows
+often lie on a midpoint, so keys are made to step up just where thresholds lie.
 """
 
 from typing import NamedTuple, Protocol
@@ -22,44 +23,56 @@ from gpuforest.core.jit import compiled, inlined, inner
 from gpuforest.core.records import INTERNAL_NODE, InternalNode, TreeAddresses, UInt32, dtype_of
 from gpuforest.model.walks import in_turns
 
-LANES = 8
+LANES = 8  # The rows that walk together in registers.
 UNSURE = -1
 _MISSING_RIGHT, _MISSING_LEFT = 0xFF800002, 0  # Just above and below the keys of infinities.
-_LEAF = 0xFFC00000
+_LEAF = 0xFFC00000  # Above the key of any value.
 
 
 class PackedNode(Protocol):
-    """A leaf leads to itself, and its key is _LEAF plus its number."""
+    """A node of a packed tree. A leaf is its own left child, and its key is _LEAF plus
+    its index."""
 
     key: UInt32
-    links: UInt32  # From the top: the place of its left child, missing_left, and the feature.
+    # From the high bits down: the index of its left child, missing_left, and the feature. The right
+    # child follows the left one.
+    links: UInt32
 
 
 PACKED_NODE = dtype_of(PackedNode)
 
 
 class PackedTrees(NamedTuple):
-    """Tree t has the leaves from starts[t], and the nodes from twice that: its root, and 2i + 1
-    and 2i + 2 places later, the children of branch i."""
+    """The packed copies of some trees, end to end.
 
-    trees: Records  # Their addresses.
+    Tree t has the leaves from starts[t] on, and the nodes from twice that. Its root comes first.
+    The children of its internal node i lie 2i + 1 and 2i + 2 nodes after the root.
+    """
+
+    trees: Records  # The addresses of the stored trees.
     starts: Integers
     n_features: int
     nodes: Records
-    shares: Floats  # By leaf and class, if wanted.
+    shares: Floats  # Class probabilities by leaf and class, or empty if they are not packed.
 
 
 class Keys(NamedTuple):
-    """Rows as keys. With missing values, a row is followed by its copy for missing-left nodes,
-    and `mask` lets through the bit of a node's links which chooses that copy."""
+    """Rows whose values have been turned into keys.
+
+    If any value is missing, each row is followed by a second copy, for nodes that send missing
+    values left. `mask` then lets through the missing_left bit of a node's `links`, which picks that
+    copy.
+    """
 
     data: Pointer[np.uint32]
-    stride: int
-    mask: int
-    child_shift: int
+    stride: int  # The keys from one row to the next.
+    mask: int  # Turns a node's `links` into the index of the key to test, within a row.
+    child_shift: int  # Turns a node's `links` into the index of its left child.
 
 
-class _Cells(NamedTuple):
+class _RowRange(NamedTuple):
+    """The rows of a matrix that are to be turned into keys."""
+
     matrix: MatrixView
     start: int
     n_rows: int
@@ -67,15 +80,20 @@ class _Cells(NamedTuple):
 
 
 def most_leaves(n_features: int) -> int:
-    """The largest tree whose nodes can be numbered in what its columns leave of 32 bits."""
+    """Return the most leaves that a packed tree can have, given the number of features.
+
+    A node's index must fit in the bits of `links` that the feature leaves free.
+    """
     return min(2**22, 2**30 >> (n_features - 1).bit_length())
 
 
 @inlined
 def _key(value: float) -> np.uint32:
-    """That of the nearest float32, which steps up where model/thresholds.py puts thresholds.
+    """Return the key of a value: the bits of the nearest float32, as an integer that sorts alike.
 
-    The step under a round float32 waits until just above it, where a MidpointTree has its own.
+    Keys thus step up where rounding to float32 does, which is where model/thresholds.py puts
+    thresholds. A `MidpointTree` has its thresholds on round float32 values instead, so at a float32
+    whose low byte is zero, the step is delayed until just above it.
     """
     bits = np.int32(intrinsics.single_bits(np.float32(value) + np.float32(0.0)))
     waits = np.int32((bits & 0xFF | (np.float32(value) < value)) - 1) >> 31  # -1 or 0.
@@ -84,7 +102,10 @@ def _key(value: float) -> np.uint32:
 
 @inlined
 def _key_above(threshold: float) -> np.uint32:
-    """That of the next float64."""
+    """Return the key of the first float64 above a threshold.
+
+    For an infinite threshold, return one between the keys of infinity and of a missing value.
+    """
     bits = intrinsics.float_bits(threshold + 0.0)
     key = _key(intrinsics.bits_float(bits + (bits >> 63 | 1)))
     return key if threshold < np.inf else np.uint32(_MISSING_RIGHT - 1)
@@ -98,7 +119,11 @@ def _pack_tree(
     stack: Pointer[int],
     out: Pointer[PackedNode],
 ) -> None:
-    """In preorder, with no jump. A node in waiting is a word: its place * 2**32 + its leaves."""
+    """Write the packed nodes of one tree to `out`. `keys` and `stack` are scratch.
+
+    Nodes are visited in preorder, with no jump that depends on the data. A node that waits its turn
+    is one word: its index in `out` * 2**32 + the number of its leaves.
+    """
     internal_nodes: Pointer[InternalNode] = pointer_to(tree.internal_nodes, INTERNAL_NODE)
     n_internal_nodes, node, internal_node, leaf = tree.n_leaves - 1, tree.n_leaves, 0, 0
     for i in range(n_internal_nodes):  # Apart from the walk, so that it runs on vectors.
@@ -107,15 +132,15 @@ def _pack_tree(
     if n_internal_nodes == 0:
         return
     for _ in range(2 * n_internal_nodes + 1):
-        place, n_leaves, own = (
+        index, n_leaves, own = (
             node >> 32,
             node & 0xFFFFFFFF,
             internal_nodes[min(internal_node, n_internal_nodes - 1)],
         )
         test, on_left, child = as_int(own.test), as_int(own.left_leaves), 2 * internal_node + 1
         is_internal_node, links = n_leaves > 1, (child << 1 | test & 1) << feature_bits | test >> 1
-        out[place].key = pick(is_internal_node, as_int(keys[internal_node]), _LEAF + leaf)
-        out[place].links = pick(is_internal_node, links, place << 1 + feature_bits)
+        out[index].key = pick(is_internal_node, as_int(keys[internal_node]), _LEAF + leaf)
+        out[index].links = pick(is_internal_node, links, index << 1 + feature_bits)
         stack[1] = (child + 1) << 32 | (n_leaves - on_left) & 0xFFFFFFFF
         node = pick(is_internal_node, child << 32 | on_left, stack[0])
         stack = at(stack, pick(is_internal_node, 1, -1))
@@ -124,6 +149,7 @@ def _pack_tree(
 
 @compiled
 def _pack_trees(packed: PackedTrees, keys: Rows, stack: Integers) -> None:
+    """Fill in `packed.nodes` for all of its trees. `keys` and `stack` are scratch."""
     for t in range(len(packed.trees)):
         out = at(pointers(packed.nodes), 2 * packed.starts[t])
         bits = bit_length(packed.n_features - 1)
@@ -131,7 +157,9 @@ def _pack_trees(packed: PackedTrees, keys: Rows, stack: Integers) -> None:
 
 
 @compiled
-def _spread_shares(packed: PackedTrees) -> None:
+def _spread_probabilities(packed: PackedTrees) -> None:
+    """Copy the class probabilities that the leaves list into `packed.shares`, which must
+    be zero."""
     for t in range(len(packed.trees)):
         tree: TreeAddresses = packed.trees[t]
         first, value = pointer_to(tree.first, np.uint32), pointer_to(tree.value, np.float64)
@@ -143,23 +171,30 @@ def _spread_shares(packed: PackedTrees) -> None:
 
 
 def pack(packed: PackedTrees, start: int, stop: int, largest: int) -> None:
-    """Fill in the nodes and shares of trees start to stop, of at most `largest` leaves."""
+    """Fill in the packed nodes of trees start to stop, and their class probabilities if wanted.
+
+    No tree has more than `largest` leaves.
+    """
     own = PackedTrees(packed.trees[start:stop], packed.starts[start:], *packed[2:])
     _pack_trees(own, np.empty(largest, np.uint32), np.empty(largest + 1, np.int64))
     if len(packed.shares):
         packed.shares[packed.starts[start] : packed.starts[stop]] = 0.0
-        _spread_shares(own)
+        _spread_probabilities(own)
 
 
 @inlined
 def _convert(
     dtype: type[np.floating],
     size: int,
-    rows: _Cells,
+    rows: _RowRange,
     out: Pointer[np.uint32],
     stride: int,
     missing: int,
 ) -> bool:
+    """Write keys as `_fill` does, for values of `dtype` that take `size` bytes each.
+
+    Return whether any value is missing.
+    """
     step, found = rows.matrix.feature_stride // size, False
     for i in range(rows.n_rows):
         values = pointer_to(rows.matrix.address + (rows.start + i) * rows.matrix.row_stride, dtype)
@@ -173,8 +208,11 @@ def _convert(
 
 
 @inner
-def _fill(rows: _Cells, out: Pointer[np.uint32], stride: int, missing: int) -> bool:
-    """Returns whether any value is missing."""
+def _fill(rows: _RowRange, out: Pointer[np.uint32], stride: int, missing: int) -> bool:
+    """Write the rows' keys to `out`, `stride` apart, and return whether any value is missing.
+
+    A missing value gets the key `missing`.
+    """
     if rows.matrix.is_double:
         return _convert(np.float64, 8, rows, out, stride, missing)
     return _convert(np.float32, 4, rows, out, stride, missing)
@@ -184,8 +222,12 @@ def _fill(rows: _Cells, out: Pointer[np.uint32], stride: int, missing: int) -> b
 def fill_keys(
     matrix: MatrixView, start: int, stop: int, n_features: int, data: Pointer[np.uint32]
 ) -> Keys:
-    """`data` has room for three keys a cell, and for LANES more rows, which are zeroed."""
-    rows, bits = _Cells(matrix, start, stop - start, n_features), bit_length(n_features - 1)
+    """Turn rows start to stop of a matrix into keys, which are written to `data`, and return them.
+
+    `data` must hold three keys for each value, and for `LANES` more rows. Those rows are set to
+    zero, so that the last group of lanes can read past the end.
+    """
+    rows, bits = _RowRange(matrix, start, stop - start, n_features), bit_length(n_features - 1)
     keys = Keys(data, n_features, (1 << bits) - 1, 1 + bits)
     if _fill(rows, data, keys.stride, _MISSING_RIGHT):
         keys = Keys(data, (1 << bits) + n_features, (2 << bits) - 1, 1 + bits)
@@ -198,6 +240,10 @@ def fill_keys(
 
 @inlined
 def _child(node: PackedNode, keys: Keys, row: Pointer[np.uint32], unsure: Pointer[int]) -> int:
+    """Return the index of the child to which a row of keys goes.
+
+    If the row's key equals the node's, `unsure[0]` is set to UNSURE.
+    """
     least_right, links = node.key, as_int(node.links)
     key = row[links & keys.mask]
     if intrinsics.rarely(key == least_right):
@@ -214,6 +260,11 @@ def _walk_lanes(
     ends: Pointer[int],
     unsure: Pointer[int],
 ) -> None:
+    """Take eight consecutive rows `depth` steps down from the root, side by side.
+
+    The node that each reaches is written to `ends`. Its item of `unsure` becomes UNSURE if it met
+    an equal key, and otherwise 0.
+    """
     a = b = c = d = e = f = g = h = 0
     for lane in range(LANES):
         unsure[lane] = 0
@@ -255,10 +306,11 @@ _start, _take_turns = in_turns(_is_under_way, _step)
 def find_leaves(
     nodes: Pointer[PackedNode], depth: int, keys: Keys, first: int, n: int, walk: Walk
 ) -> int:
-    """Write to `walk.leaves` those of n rows of `keys`, from `first` on.
+    """Write to `walk.leaves` the leaf, or UNSURE, of each of n rows of `keys`, from `first` on.
 
-    Lanes take `depth` steps. Rows that go deeper then take turns, at twice the cost.
-    So the best depth is where half have ended, and that is returned.
+    All rows take `depth` steps in lanes of eight. Those that go deeper then take turns, at twice
+    the cost for each step. So the best depth is that at which half have arrived. Return the depth
+    for the next call: this one, plus the rounds after which over half were still under way.
     """
     rows, ends, out = at(keys.data, first * keys.stride), walk.ends, walk.leaves
     for i in range(0, n, LANES):

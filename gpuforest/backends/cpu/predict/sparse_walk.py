@@ -1,6 +1,6 @@
 """Finding the leaves of sparse rows, a *block* of 64 at a time.
 
-The rows at a branch are bits of a word. Only those that store its feature are tested, and the rest
+The rows at a node are bits of a word. Only those that store its feature are tested, and the rest
 go the way of zero together. So a long run of tests on features that a row lacks costs it little.
 """
 
@@ -41,7 +41,8 @@ class Block(NamedTuple):
     """Scratch for a block of rows."""
 
     masks: Pointer[int]  # By feature: the rows that store it. Zero between uses.
-    starts: Pointer[int]  # Of each row's cells, and after the last.
+    # Each row's first stored entry in the matrix, and then the end of the last row.
+    starts: Pointer[int]
     stack: Pointer[Waiting]
     rows: Pointer[int]  # This and the next are the result of `find_leaves`.
     leaves: Pointer[int]
@@ -60,26 +61,34 @@ def new_block(n_features: int) -> Block:
 
 @inlined
 def fill_block(block: Block, matrix: SparseView, start: int, n_rows: int) -> None:
+    """Load n_rows rows of a sparse matrix, from `start` on, into a block's `starts` and `masks`."""
     for i in range(n_rows + 1):
         block.starts[i] = matrix.starts[start + i]
     for i in range(n_rows):
-        for cell in range(block.starts[i], block.starts[i + 1]):
-            block.masks[matrix.features[cell]] |= 1 << i
+        for entry in range(block.starts[i], block.starts[i + 1]):
+            block.masks[matrix.features[entry]] |= 1 << i
 
 
 @inlined
 def clear_block(block: Block, matrix: SparseView, n_rows: int) -> None:
-    for cell in range(block.starts[0], block.starts[n_rows]):
-        block.masks[matrix.features[cell]] = 0
+    """Set to zero again the masks that `fill_block` set for these n_rows rows."""
+    for entry in range(block.starts[0], block.starts[n_rows]):
+        block.masks[matrix.features[entry]] = 0
 
 
 @inlined
 def _value_in(block: Block, matrix: SparseView, i: int, feature: int) -> float:
-    """Of a row that stores the feature. Few tests need one, so a search is the cheapest."""
-    cell, n = block.starts[i], block.starts[i + 1] - block.starts[i]
+    """Return the value of a feature in the block's row i, which must store it.
+
+    It is found by bisection. Few splits need a value, so that is cheaper than unpacking the rows.
+    """
+    entry, n = block.starts[i], block.starts[i + 1] - block.starts[i]
     while n > 1:
-        cell, n = cell + pick(matrix.features[cell + (n >> 1)] <= feature, n >> 1, 0), n - (n >> 1)
-    return stored_at(matrix.values, cell)
+        entry, n = (
+            entry + pick(matrix.features[entry + (n >> 1)] <= feature, n >> 1, 0),
+            n - (n >> 1),
+        )
+    return stored_at(matrix.values, entry)
 
 
 @inlined
@@ -89,15 +98,20 @@ def _on_left(
     internal_node: InternalNode,
     members: int,
     rows: int,
-    sets: CategoricalSplits,
+    has_categorical: CategoricalSplits,
 ) -> int:
-    feature = feature_of(internal_node, sets)
+    """Return, as bits, those of `rows` that go to the left child of an internal node."""
+    feature = feature_of(internal_node, has_categorical)
     waiting = rows & block.masks[feature]
-    left = (rows ^ waiting) & -as_int(goes_left(internal_node, members, 0.0, sets))
+    left = (rows ^ waiting) & -as_int(goes_left(internal_node, members, 0.0, has_categorical))
     while waiting:
         i, waiting = lowest_bit(waiting), other_bits(waiting)
         left |= (
-            as_int(goes_left(internal_node, members, _value_in(block, matrix, i, feature), sets))
+            as_int(
+                goes_left(
+                    internal_node, members, _value_in(block, matrix, i, feature), has_categorical
+                )
+            )
             << i
         )
     return left
@@ -105,15 +119,27 @@ def _on_left(
 
 @inner
 def find_leaves(
-    block: Block, matrix: SparseView, tree: TreeAddresses, rows: int, sets: CategoricalSplits
+    block: Block,
+    matrix: SparseView,
+    tree: TreeAddresses,
+    rows: int,
+    has_categorical: CategoricalSplits,
 ) -> int:
-    """List the rows whose bits are set, and their leaves. Returns how many they are."""
+    """Send the block's rows whose bits are set in `rows` down a tree, and return their number.
+
+    Their indices in the block are written to `block.rows`, and their leaves to `block.leaves`.
+    """
     internal_nodes: Pointer[InternalNode] = pointer_to(tree.internal_nodes, INTERNAL_NODE)
     here, n_waiting, n = Subtree(0, 0, tree.n_leaves), 0, 0
     while True:
         while here.n_leaves > 1:
             left = _on_left(
-                block, matrix, internal_nodes[here.internal_node], tree.members, rows, sets
+                block,
+                matrix,
+                internal_nodes[here.internal_node],
+                tree.members,
+                rows,
+                has_categorical,
             )
             left_leaves = as_int(internal_nodes[here.internal_node].left_leaves)
             right = child_of(here, left_leaves, False)

@@ -1,7 +1,7 @@
 """Finding leaves in trees as they are stored. CUDA twin: kernels/predict/predict.cu.
 
-Walkers take turns, as model/walks.py describes. Each prefetches its next node a whole round before
-it needs it.
+A *walker* is one row on its way down one tree. Walkers take turns, as model/walks.py describes.
+Each prefetches its next node a whole round before it needs it.
 """
 
 from typing import NamedTuple, Protocol, SupportsInt
@@ -27,7 +27,7 @@ from gpuforest.model.walks import Subtree, child_of, in_turns
 
 
 class Test(Protocol):
-    """What a branch asks of a row."""
+    """The fields of an internal node that decide where a row goes, as in `InternalNode`."""
 
     threshold: float
 
@@ -36,34 +36,38 @@ class Test(Protocol):
 
 
 class Walker(Protocol):
-    internal_node: int  # An address, as is the row.
-    row: int
-    leaf: int  # The first of those in reach.
-    n_leaves: int  # Those in reach.
-    members: int  # An address.
+    """One row on its way down one tree. It has arrived when `n_leaves` is 1."""
+
+    internal_node: int  # The address of the node that it stands at.
+    row: int  # The address of the row's values.
+    leaf: int  # The first leaf under that node.
+    n_leaves: int  # The number of leaves under that node.
+    members: int  # The address of the tree's categories.
 
 
 class Walk(NamedTuple):
-    """Scratch, N_WALKERS long."""
+    """The scratch of up to N_WALKERS walkers. Each array has N_WALKERS items."""
 
     walkers: Pointer[Walker]
     walking: Pointer[int]  # A bit for each that is still under way.
-    ends: Pointer[int]  # This and the rest are the caller's.
+    ends: Pointer[int]  # This and the next two are for callers: `walk_all` does not touch them.
     rows: Pointer[int]
     leaves: Pointer[int]
 
 
-CategoricalSplits = (
-    bool | None
-)  # Whether trees have sets. None if not, which compiles a walk without them.
-N_WALKERS = 128  # Their rows and branches should fit the first-level cache.
+# True if the trees have categorical splits. Otherwise None, which compiles a walk without them.
+CategoricalSplits = bool | None
+N_WALKERS = 128  # Their rows and nodes should fit the first-level cache.
 _WALKER, _INTERNAL_NODE_BYTES = dtype_of(Walker), INTERNAL_NODE.itemsize
 WALK_SHAPE = 4 + _WALKER.itemsize // 8, N_WALKERS
 
 
 @inlined
 def lay_out(words: Integers) -> Walk:
-    """In one array of WALK_SHAPE, since more would slow the prediction of a single row."""
+    """Return a `Walk` whose arrays all lie in `words`, which has WALK_SHAPE.
+
+    Allocating each by itself would slow the prediction of a single row.
+    """
     walkers: Pointer[Walker] = pointer_to(words.ctypes.data + 4 * words.strides[0], _WALKER)
     a, n = pointers(words), N_WALKERS
     return Walk(walkers, a, at(a, n), at(a, 2 * n), at(a, 3 * n))
@@ -71,6 +75,7 @@ def lay_out(words: Integers) -> Walk:
 
 @inlined
 def start_walker(walker: Walker, tree: TreeAddresses, matrix: MatrixView, row: int) -> None:
+    """Set a walker at the root of a tree, with that row of the matrix."""
     walker.internal_node, walker.row = tree.internal_nodes, matrix.address + row * matrix.row_stride
     walker.leaf, walker.n_leaves = 0, tree.n_leaves
     walker.members = tree.members
@@ -100,20 +105,28 @@ def is_listed(value: float, internal_node: Test, members: int) -> bool:
 
 
 @inlined
-def feature_of(internal_node: Test, sets: CategoricalSplits) -> int:
+def feature_of(internal_node: Test, has_categorical: CategoricalSplits) -> int:
+    """Return the feature that an internal node tests."""
     return (
         as_int(internal_node.test)
-        if sets is None
+        if has_categorical is None
         else as_int(internal_node.test) & IS_CATEGORICAL - 1
     ) >> 1
 
 
 @inlined
-def goes_left(internal_node: Test, members: int, given: float, sets: CategoricalSplits) -> bool:
+def goes_left(
+    internal_node: Test, members: int, given: float, has_categorical: CategoricalSplits
+) -> bool:
+    """Return whether a row whose value is `given` goes to the left child of an internal node.
+
+    A missing value goes to the side that the node records. At a categorical split, the listed
+    categories go to the other side, and all others go with the missing values.
+    """
     value: float = np.float64(given)
-    if sets is not None and as_int(internal_node.test) & IS_CATEGORICAL:
-        is_member = is_listed(value, internal_node, members)
-        value = (np.inf if as_int(internal_node.test) & 1 else -np.inf) if is_member else np.nan
+    if has_categorical is not None and as_int(internal_node.test) & IS_CATEGORICAL:
+        is_in_list = is_listed(value, internal_node, members)
+        value = (np.inf if as_int(internal_node.test) & 1 else -np.inf) if is_in_list else np.nan
     if rarely(value != value):
         value = -np.inf if as_int(internal_node.test) & 1 else np.nan
     return value <= internal_node.threshold
@@ -121,20 +134,30 @@ def goes_left(internal_node: Test, members: int, given: float, sets: Categorical
 
 @inlined
 def _is_under_way(
-    i: int, walkers: Pointer[Walker], dtype: type[np.floating], stride: int, sets: CategoricalSplits
+    i: int,
+    walkers: Pointer[Walker],
+    dtype: type[np.floating],
+    stride: int,
+    has_categorical: CategoricalSplits,
 ) -> bool:
     return walkers[i].n_leaves > 1
 
 
 @inlined
 def _step(
-    i: int, walkers: Pointer[Walker], dtype: type[np.floating], stride: int, sets: CategoricalSplits
+    i: int,
+    walkers: Pointer[Walker],
+    dtype: type[np.floating],
+    stride: int,
+    has_categorical: CategoricalSplits,
 ) -> bool:
     """Move walker i to the child that its row goes to. Return whether it has further to go."""
     walker = walkers[i]
     internal_nodes: Pointer[InternalNode] = pointer_to(walker.internal_node, INTERNAL_NODE)
-    value = pointer_to(walker.row + feature_of(internal_nodes[0], sets) * stride, dtype)[0]
-    is_left = goes_left(internal_nodes[0], walker.members, value, sets)
+    value = pointer_to(walker.row + feature_of(internal_nodes[0], has_categorical) * stride, dtype)[
+        0
+    ]
+    is_left = goes_left(internal_nodes[0], walker.members, value, has_categorical)
     here = Subtree(0, walker.leaf, walker.n_leaves)  # Its nodes are counted from this one.
     child = child_of(here, as_int(internal_nodes[0].left_leaves), is_left)
     prefetch(internal_nodes, child.internal_node)
@@ -148,18 +171,28 @@ _start, _take_turns = in_turns(_is_under_way, _step)
 
 @inlined
 def _walk_all(
-    dtype: type[np.floating], stride: int, walk: Walk, n_walkers: int, sets: CategoricalSplits
+    dtype: type[np.floating],
+    stride: int,
+    walk: Walk,
+    n_walkers: int,
+    has_categorical: CategoricalSplits,
 ) -> None:
-    arguments = walk.walkers, dtype, stride, sets
+    """Step the first n_walkers in turns until all are in leaves.
+
+    Their rows hold values of `dtype`, which lie `stride` bytes apart.
+    """
+    arguments = walk.walkers, dtype, stride, has_categorical
     n_under_way = _start(walk.walking, n_walkers, arguments)
     while n_under_way:
         n_under_way = _take_turns(walk.walking, n_walkers, arguments)
 
 
 @inner
-def walk_all(matrix: MatrixView, walk: Walk, n_walkers: int, sets: CategoricalSplits) -> None:
-    """Take the first walkers to their leaves."""
+def walk_all(
+    matrix: MatrixView, walk: Walk, n_walkers: int, has_categorical: CategoricalSplits
+) -> None:
+    """Take the first n_walkers to their leaves, which are then in their `leaf` fields."""
     if matrix.is_double:
-        _walk_all(np.float64, matrix.feature_stride, walk, n_walkers, sets)
+        _walk_all(np.float64, matrix.feature_stride, walk, n_walkers, has_categorical)
     else:
-        _walk_all(np.float32, matrix.feature_stride, walk, n_walkers, sets)
+        _walk_all(np.float32, matrix.feature_stride, walk, n_walkers, has_categorical)

@@ -16,7 +16,7 @@ from tests.support import oracle
 
 
 def rows_beside_thresholds(rng, forest, dtype, n_rows):
-    """Each cell is a threshold of its column, or the nearest float32 or float64 on either side."""
+    """Return rows whose values are thresholds, or the nearest float32 or float64 on either side."""
     internal_nodes = np.concatenate([tree.internal_nodes for tree in forest.trees])
     columns = []
     for feature in range(forest.n_features):
@@ -92,8 +92,8 @@ def test_rows_on_midpoints_seldom_need_the_slow_walk(step, plain_midpoints):
     nodes, starts = np.empty(2 * n_leaves, packed.PACKED_NODE), np.array([0, n_leaves])
     trees = packed.PackedTrees(forest.addresses, starts, 1, nodes, np.empty((0, 1)))
     packed.pack(trees, 0, 1, n_leaves)
-    room = np.zeros(4 * N_WALKERS, np.uint32), np.zeros(WALK_SHAPE, np.int64)
-    assert count_unsure(nodes, view_matrix(rows), len(rows), *room) <= 1
+    scratch = np.zeros(4 * N_WALKERS, np.uint32), np.zeros(WALK_SHAPE, np.int64)
+    assert count_unsure(nodes, view_matrix(rows), len(rows), *scratch) <= 1
 
 
 def test_a_small_forest_is_packed_once_and_leaves_with_its_model(monkeypatch):
@@ -105,7 +105,7 @@ def test_a_small_forest_is_packed_once_and_leaves_with_its_model(monkeypatch):
     for _ in range(2):
         assert model.apply(X).shape == (1000, 3)
         np.testing.assert_array_equal(model.predict_proba(X)[:200], row_by_row)
-    assert len(packings) == 2  # With class shares, and without.
+    assert len(packings) == 2  # With class probabilities, and without.
     nodes = weakref.ref(leaf_sums._kept[model._fitted.forest][0].nodes)
     del model
     gc.collect()
