@@ -1,17 +1,20 @@
-// A number for each bin, in shared memory. Threads add to any bin; then a warp scans the bins, a
-// run of RUN for each lane.
+// One integer sum for each bin, in shared memory. Any thread may add to any bin. A warp then scans the bins, and each
+// of its lanes takes RUN consecutive ones.
 #pragma once
 #include "common/collective.cuh"
 
 constexpr i32 RUN = N_BINS / 32;
 
+// A 32-bit sum for each bin.
 struct __align__(16) Cells {
     u32 of[N_BINS];
 
+    // Add `value` to a bin atomically, and return the bin's sum from before.
     DEVICE u32 add(u32 bin, u32 value) { return atomicAdd(of + bin, value); }
 };
 
-// Only 32-bit atomics are native in shared memory, so these are two cells and a carry.
+// A 64-bit sum for each bin. Only 32-bit atomics are native in shared memory, so a sum is two words, and the carry out
+// of the low word is added to the high one.
 struct WideCells {
     Cells low, high;
 
@@ -24,14 +27,14 @@ struct WideCells {
     DEVICE void set(u32 bin, i64 value) { low.of[bin] = (u32)value, high.of[bin] = (u32)(value >> 32); }
 };
 
-// Zero a struct of cells. Whole warp.
+// Set a struct of per-bin sums to zero. Its size must be a multiple of 512 bytes. Whole warp.
 template <class T> DEVICE void clear(T& cells) {
     struct __align__(16) Chunk { u64 low, high; };
 #pragma unroll
     for (i32 i = 0; i < (i32)(sizeof(T) / sizeof(Chunk)); i += 32) ((Chunk*)&cells)[i + lane()] = {};
 }
 
-// The sum over the lanes before this one; `total` gets the sum over the warp. Whole warp.
+// Return the sum of `own` over the lanes before this one, and set `total` to the sum over all lanes. Whole warp.
 template <class T> DEVICE T sum_before(const T& own, T& total) {
     const T through = warp_scan(own, Sum()), before = from_lane(through, lane() - 1);
     total = from_lane(through, 31);

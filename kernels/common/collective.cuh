@@ -1,5 +1,5 @@
-// Reductions and scans over a warp, a block, or the segments of a block. Every thread of the warp
-// or block must make the call. Operations must be commutative.
+// Reductions and scans over a warp, a block, or the segments of a block. Every thread of the warp or block must make
+// the call. Operations must be commutative.
 #pragma once
 #include "common/common.cuh"
 
@@ -8,17 +8,21 @@ constexpr u32 ALL_LANES = 0xFFFFFFFFu;
 DEVICE i32 lane() { return threadIdx.x % 32; }
 DEVICE i32 warp() { return threadIdx.x / 32; }
 
+// The operations `op` that reductions and scans take. A struct defines + or < to be used with them.
 struct Sum { template <class T> DEVICE T operator()(const T& a, const T& b) const { return a + b; } };
 struct Least { template <class T> DEVICE T operator()(const T& a, const T& b) const { return lesser(a, b); } };
 struct Most { template <class T> DEVICE T operator()(const T& a, const T& b) const { return greater(a, b); } };
 
-// A value with `move` applied to each number in it. A struct that crosses lanes overloads this.
+// Return `value` with the function `move` applied to each number in it. Warp shuffles move only single numbers, so a
+// struct that is passed between lanes overloads `each` to list its fields.
 template <class T, class Move> DEVICE T each(const T& value, Move move) { return move(value); }
 
+// Return the `value` that lane number `source` passes. Whole warp.
 template <class T> DEVICE T from_lane(const T& value, i32 source) {
     return each(value, [=](auto number) { return __shfl_sync(ALL_LANES, number, source); });
 }
 
+// Return, in every lane, the values of all lanes combined by `op`. Whole warp.
 template <class T, class Op> DEVICE T warp_reduce(T value, Op op) {
 #pragma unroll
     for (i32 step = 16; step; step /= 2) {
@@ -27,7 +31,7 @@ template <class T, class Op> DEVICE T warp_reduce(T value, Op op) {
     return value;
 }
 
-// Over the lanes from `first` to this one.
+// Return the values of the lanes from `first` up to and including this one, combined by `op`. Whole warp.
 template <class T, class Op> DEVICE T warp_scan(T value, Op op, i32 first = 0) {
 #pragma unroll
     for (i32 step = 1; step < 32; step *= 2) {
@@ -37,6 +41,7 @@ template <class T, class Op> DEVICE T warp_scan(T value, Op op, i32 first = 0) {
     return value;
 }
 
+// Return, in every thread, the values of all threads combined by `op`. Whole block.
 template <class T, class Op> DEVICE T block_reduce(T value, Op op) {
     __shared__ T partial[N_WARPS];
     value = warp_reduce(value, op);
@@ -48,7 +53,7 @@ template <class T, class Op> DEVICE T block_reduce(T value, Op op) {
     return value;
 }
 
-// The sum over this thread and those before it; `total` gets the sum over the block.
+// Return the sum of `value` over this thread and those before it, and set `total` to the sum over all. Whole block.
 template <class T> DEVICE T block_scan(T value, T& total) {
     __shared__ T partial[N_WARPS];
     value = warp_scan(value, Sum());
@@ -64,11 +69,20 @@ template <class T> DEVICE T block_scan(T value, T& total) {
     return value;
 }
 
-// A segment is a span of threads that all give that same span. A thread with no work stands alone,
-// and a warp of such threads costs next to nothing.
+// A *segment* is a range of consecutive threads that are reduced or scanned together, such as those that hold the rows
+// of one small node. All of its threads pass the same range.
+//
+//     thread           0  1  2 | 3 | 4  5
+//     value            3  1  4 | 1 | 5  9
+//     segment_scan     3  4  8 | 1 | 5 14
+//     segment_reduce   8  8  8 | 1 | 14 14
+//
+// Return the segment that holds only this thread. A thread with no work passes it, and a warp of such threads costs
+// next to nothing.
 DEVICE Span alone() { return {thread(), thread() + 1}; }
 
-// Over the segment's threads up to this one. The caller puts a barrier between two calls.
+// Return the values of the segment's threads up to and including this one, combined by `op`. The caller puts a barrier
+// between two calls. Whole block.
 template <class T, class Op> DEVICE T segment_scan(T value, Op op, Span segment) {
     __shared__ T tails[N_WARPS];
     if (__any_sync(ALL_LANES, segment.size() > 1)) {
@@ -81,8 +95,9 @@ template <class T, class Op> DEVICE T segment_scan(T value, Op op, Span segment)
     return value;
 }
 
+// Return the values of all threads of this thread's segment, combined by `op`. Whole block.
 template <class T, class Op> DEVICE T segment_reduce(T value, Op op, Span segment) {
-    __shared__ T heads[N_WARPS], tails[N_WARPS];  // Of each warp's first and last segment.
+    __shared__ T heads[N_WARPS], tails[N_WARPS];  // The results of each warp's first and last segment.
     if (__any_sync(ALL_LANES, segment.size() > 1)) {
         value = warp_scan(value, op, greater(0, segment.start - 32 * warp()));
         value = from_lane(value, lesser(31, segment.stop - 1 - 32 * warp()));
@@ -98,8 +113,8 @@ template <class T, class Op> DEVICE T segment_reduce(T value, Op op, Span segmen
     return value;
 }
 
-// Which threads pass true: a bit for each, in shared memory. The caller puts a barrier between its
-// last use and the next call.
+// Return a bit set in shared memory, in which bit t is the `flag` of thread t. The caller puts a barrier between its
+// last use of the bits and the next call. Whole block.
 DEVICE const u32* block_ballot(bool flag) {
     __shared__ u32 ballots[N_WARPS];
     const u32 ballot = __ballot_sync(ALL_LANES, flag);
@@ -108,7 +123,7 @@ DEVICE const u32* block_ballot(bool flag) {
     return ballots;
 }
 
-// How many bits of a span are set.
+// Return how many bits of `ballots` are set from span.start up to, but not including, span.stop.
 DEVICE i32 count_bits(const u32* ballots, Span span) {
     const u32 start = span.start, stop = span.stop;
     i32 count = stop % 32 ? __popc(ballots[stop / 32] << (32 - stop % 32)) : 0;
@@ -117,7 +132,7 @@ DEVICE i32 count_bits(const u32* ballots, Span span) {
     return start % 32 ? count - __popc(ballots[start / 32] << (32 - start % 32)) : count;
 }
 
-// The first set bit from `start` on, or BLOCK.
+// Return the index of the first set bit of `ballots` at or after `start`, or BLOCK if there is none.
 DEVICE i32 next_bit(const u32* ballots, u32 start) {
     for (; start < BLOCK; start = start / 32 * 32 + 32) {
         const u32 rest = ballots[start / 32] >> start % 32;
@@ -126,7 +141,7 @@ DEVICE i32 next_bit(const u32* ballots, u32 start) {
     return BLOCK;
 }
 
-// The last set bit up to `last`. There must be one.
+// Return the index of the last set bit of `ballots` at or before `last`. There must be one.
 DEVICE i32 previous_bit(const u32* ballots, u32 last) {
     while (!(ballots[last / 32] << (31 - last % 32))) last = last / 32 * 32 - 1;
     return last - __clz(ballots[last / 32] << (31 - last % 32));

@@ -1,5 +1,5 @@
-// Unsigned keys that sort as the table's values do and are as wide, for the sources that compare
-// values in bulk. Those are compiled for each width: IS_DOUBLE is 0 or 1.
+// Unsigned keys that sort as the table's values do and have the same width, for the sources that compare values in
+// bulk. Those sources are compiled for each width: IS_DOUBLE is 0 or 1. A `Cell` is a value as the matrix stores it.
 #pragma once
 #include "common/common.cuh"
 
@@ -11,10 +11,11 @@ using Cell = u32;  // The bits of a float32.
 using Key = u32;
 #endif
 
-// Missing values have LAST_KEY, and every value is above FIRST_KEY.
+// A missing value has LAST_KEY, zero has ZERO_KEY, and every value's key is above FIRST_KEY.
 constexpr Key FIRST_KEY = 1, LAST_KEY = ~(Key)0, ZERO_KEY = LAST_KEY / 2 + 1;
 
-// `wide_key` is the key that `ordered` gives the same value.
+// `key_of` returns the Key of a stored value. `wide_key` turns a Key into the 64-bit key that `ordered` gives the same
+// value.
 #if IS_DOUBLE
 DEVICE Key key_of(Cell cell) { return ordered(cell) ^ ZERO_KEY; }
 DEVICE i64 wide_key(Key key) { return key ^ ZERO_KEY; }
@@ -29,7 +30,8 @@ DEVICE i64 wide_key(Key key) {
 }
 #endif
 
-// count + (a > b), written as the carry of a + ~b, since one instruction can add two carries.
+// Return count + (a > b). For 32-bit keys it is written as the carry of a + ~b, since one instruction can add two
+// carries.
 DEVICE u32 count_if_greater(u32 count, Key a, Key b) {
 #if IS_DOUBLE
     return count + (a > b);
@@ -38,6 +40,7 @@ DEVICE u32 count_if_greater(u32 count, Key a, Key b) {
 #endif
 }
 
+// Return a pointer to one row's stored value of a feature.
 DEVICE const Cell* cell_at(const Matrix& matrix, i64 row, i64 feature) {
     return (const Cell*)matrix.data + index_of(matrix, row, feature);
 }

@@ -1,8 +1,10 @@
-// Logarithms with the same bits everywhere, which libraries' have not. CPU twin: core/logarithm.py.
+// A logarithm that gives the same bits on every machine, which those of math libraries do not. CPU twin:
+// core/logarithm.py.
 #pragma once
 #include "common/common.cuh"
 
-// Of a normal number: the series for atanh, on a mantissa between sqrt(1/2) and sqrt(2).
+// Return the natural logarithm of a positive number that is not subnormal. It sums the series for atanh, on a mantissa
+// between sqrt(1/2) and sqrt(2).
 DEVICE f64 natural_log(f64 value) {
     const i64 bits = __double_as_longlong(value), exponent = (bits - 0x3FE6A09E667F3BCDLL) >> 52;
     const f64 mantissa = __longlong_as_double(bits - exponent * (1LL << 52));
@@ -13,7 +15,7 @@ DEVICE f64 natural_log(f64 value) {
     return (f64)exponent * 0.6931471805599453 + 2.0 * s * series;
 }
 
-// Half the Poisson deviance of a target that is `ratio` times a prediction of 1.
+// Return half the Poisson deviance of the target `ratio` under a prediction of 1. It is never negative.
 DEVICE f64 deviance(f64 ratio) {
     return greater(ratio * natural_log(greater(ratio, 0x1p-1000)) - (ratio - 1.0), 0.0);
 }

@@ -1,17 +1,20 @@
 // Turning values into one-byte bins. CPU twin: cpu/data/quantize.py.
 #include "common/keys.cuh"
 
-// Features of a block: 24 KiB of shared memory.
+// The number of features that one block bins. Their edges, minima and maxima take 24 KiB of shared memory.
 constexpr i32 GROUP = BIN_GROUP_BYTES / sizeof(Key);
 
-// Edges are searched as a heap, whose levels each lie together, so that lanes meet in few banks.
-// This is the place of an edge there; the last, which is padding, takes the unused place 0.
+// Return the index of edge number `edge` in a binary search tree that is stored level by level, with its root at 1. In
+// that layout the lanes of a warp have few bank conflicts. The last edge is padding, and gets the unused index 0.
 DEVICE i32 heap_place(i32 edge) { return edge == N_BINS - 1 ? 0 : (N_BINS + edge + 1) >> __ffs(edge + 1); }
 
-// Grid:    tiles of BIN_ROWS rows * groups of listed features; a thread keeps to one feature.
-// Reads:   edges[place][bin], of the table's own type. Given `sources`, a row is binned by the values
+// Write bins[row][feature] for each of the `n_listed` features, and find the min and max of the values in each bin. The
+// values of a watched feature that equal none of its edges are reported in `strays`.
+//
+// Grid:    ranges of BIN_ROWS rows * groups of listed features. A thread keeps to one feature.
+// Reads:   edges[listed feature][bin], of the table's own type. If `sources` is given, a row is binned by the values
 //          of row sources[row].
-// Narrows: low[place][bin] and high[place][bin], ordered keys that start as those of inf and -inf.
+// Updates: low[listed feature][bin] and high[listed feature][bin], ordered keys that start as those of inf and -inf.
 KERNEL fill_bins(
     Matrix matrix, const u32* sources, const i32* features, i32 n_listed, const void* edges, Strays strays,
     u8* bins, i64 bin_stride, i64* low, i64* high
@@ -35,7 +38,7 @@ KERNEL fill_bins(
     u8* out = bins + (start + turn) * bin_stride + feature;
     for (u32 row = start + turn; has_turn && row < stop; row += step) {
         Key key = key_of(sources ? *cell_at(matrix, sources[row], feature) : *cell), edge_above = LAST_KEY;
-        u32 index = GROUP + k;  // Of heap[place][k], from place 1.
+        u32 index = GROUP + k;  // The flat index of heap[node][k], starting at the root, node 1.
 #pragma unroll
         for (i32 size = 1; size < N_BINS; size *= 2) {
             const Key edge = ((const Key*)heap)[index];
@@ -52,7 +55,7 @@ KERNEL fill_bins(
             }
         }
         *out = bin;
-        // In shared memory a 64-bit atomic is a loop, so look first: an end soon stops moving.
+        // In shared memory a 64-bit atomic is a loop, so compare first: a bin's min and max soon stop changing.
         if (!IS_DOUBLE || key < *(volatile Key*)&least[bin][k]) atomicMin(&least[bin][k], key);
         if (!IS_DOUBLE || key > *(volatile Key*)&most[bin][k]) atomicMax(&most[bin][k], key);
         cell += step * matrix.row_stride, out += step * bin_stride;

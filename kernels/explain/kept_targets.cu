@@ -4,8 +4,9 @@
 // equal keys is one target of one leaf, and the run's length is its weight.
 #include "common/common.cuh"
 
-// A thread for each draw. `keys` come from `draw_keys`, or if `is_every_row`, each tree draws each row
-// once. Writes leaf * 2^32 + rank over them, with the leaves numbered across the trees.
+// Write a sort key for each draw to `keys`: leaf * 2^32 + the rank of its target, with leaves numbered across the
+// trees. On entry `keys` holds the output of `draw_keys`, unless `is_every_row`, in which case each tree draws each row
+// once. `leaves` is [tree][row]. A thread for each draw.
 KERNEL key_targets(
     const i32* leaves, const i32* first_leaves, const u32* ranks, i64 n_rows, i32 is_every_row, u64* keys, i64 n_keys
 ) {
@@ -15,7 +16,8 @@ KERNEL key_targets(
     keys[i] = (u64)(first_leaves[tree] + leaves[tree * n_rows + row]) << 32 | ranks[row];
 }
 
-// A thread for each run of the sorted keys. Writes its rank, and for the first run of a leaf, first[leaf].
+// Write the rank of the target of each run of equal sorted keys to `ranks`, and the number of each leaf's first run to
+// first[leaf]. A thread for each run.
 KERNEL list_targets(const u64* keys, const i32* run_starts, i64 n_runs, u32* ranks, i32* first) {
     const i64 run = grid_thread();
     if (run >= n_runs) return;

@@ -1,8 +1,9 @@
-// Contributions and quantiles, from leaves[tree][row]. CPU twins: cpu/explain/contributions.py, cpu/explain/quantiles.py.
+// Contributions along decision paths, and quantiles. Both start from leaves[tree][row], each row's leaf in each tree.
+// CPU twins: cpu/explain/contributions.py and cpu/explain/quantiles.py.
 #include "common/collective.cuh"
 
-// Add the steps from each leaf to its root, in the order of the trees: see gpuforest/model/explain/path_steps.py.
-// Grid: a thread for each row.
+// Climb from each row's leaf to the root of each tree in turn, and add each step's change in value to parts[row][the
+// parent's feature][output]. model/explain/path_steps.py gives the layout of a step. A thread for each row.
 KERNEL add_paths(const TreeSteps* trees, i64 n_trees, const i32* leaves, Attributions parts) {
     const i64 row = grid_thread(), n_outputs = parts.n_outputs;
     for (i64 t = 0; row < parts.n_rows && t < n_trees; t++) {
@@ -26,7 +27,8 @@ KERNEL add_paths(const TreeSteps* trees, i64 n_trees, const i32* leaves, Attribu
     }
 }
 
-// From sums over the trees to means. Grid: a thread for each row and feature.
+// Turn the attributions from sums over the trees into means. If `is_first_implied`, the first class was left out, and
+// gets minus the total of the others. A thread for each row and feature.
 KERNEL finish_attributions(Attributions parts, i64 n_trees, i32 is_first_implied) {
     if (grid_thread() >= parts.n_rows * parts.n_features) return;
     f64* cell = parts.data + grid_thread() * parts.n_outputs;
@@ -34,12 +36,13 @@ KERNEL finish_attributions(Attributions parts, i64 n_trees, i32 is_first_implied
     for (i64 k = 1; is_first_implied && k < parts.n_outputs; k++) cell[0] -= cell[k];
 }
 
-// Grid: a thread for each of the n_cells.
+// Fill `rows` with copies of one `row` of `width` values. A thread for each of the `n_cells` values to write.
 KERNEL repeat_row(const f64* row, i64 width, i64 n_cells, f64* rows) {
     if (grid_thread() < n_cells) rows[grid_thread()] = row[grid_thread() % width];
 }
 
-// The weight of a leaf's targets of up to that rank, as KeptTargets defines it.
+// Return the weight of a leaf's targets whose rank is at most `rank`, if all its targets together weigh `leaf_weight`.
+// It is rounded down to an integer, as KeptTargets defines it.
 DEVICE i64 weight_through(const TreeTargets& tree, i32 leaf, u32 rank, f64 leaf_weight) {
     const u32 start = ((const u32*)tree.first)[leaf], n = ((const u32*)tree.first)[leaf + 1] - start;
     const u32* running = (const u32*)tree.running + start;
@@ -47,7 +50,9 @@ DEVICE i64 weight_through(const TreeTargets& tree, i32 leaf, u32 rank, f64 leaf_
     return (i64)(leaf_weight / (running[n] - running[0]) * (running[split] - running[0]));
 }
 
-// Bisects the ranks. Grid: a warp for each cell of out[row][goal]. Its lanes share the trees out.
+// Write each row's quantiles to out[row][goal]. A quantile is the least target at which the weight of the targets in
+// the row's leaves reaches the goal, and is found by bisecting the ranks. A warp for each element of `out`; its lanes
+// divide the trees among them.
 KERNEL find_quantiles(Targets targets, const i32* leaves, i64 n_rows, const i64* goals, i64 n_goals, f64* out) {
     const i64 cell = grid_thread() / 32, row = cell / n_goals;
     if (row >= n_rows) return;

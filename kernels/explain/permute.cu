@@ -1,13 +1,16 @@
-// What permuting features does to a tree's error on the rows that it did not draw. CPU twin:
-// cpu/explain/permute.py. A *cell* is tree * n_rows + row.
+// Permutation importance: how much a tree's loss on the rows that it did not draw increases when a group of features is
+// permuted. CPU twins: cpu/explain/permute.py and cpu/explain/diverging_paths.py.
+//
+// A *cell* is a pair of a tree and a row, numbered tree * n_rows + row.
 #include "common/collective.cuh"
 #include "predict/route.cuh"
 
-// Where a walk is: see Tree.
+// The state of a walk down a tree: see Tree in model/tree.py.
 struct Walker {
     const InternalNode* internal_node;
-    i32 leaf, n_in_reach;
+    i32 leaf, n_in_reach;  // The first leaf under the current node, and the number of leaves under it.
 
+    // Move to the left or the right child.
     DEVICE void step(bool is_left) {
         const i32 on_left = internal_node->left_leaves;
         if (is_left) internal_node += 1, n_in_reach = on_left;
@@ -15,11 +18,13 @@ struct Walker {
     }
 };
 
+// Return a walk that stands at the root of a tree.
 DEVICE Walker root_of(const Trees& trees, i32 tree) {
     return {trees.internal_nodes + trees.starts[tree], trees.starts[tree], trees.starts[tree + 1] - trees.starts[tree]};
 }
 
-// The place, among n, of the row that gives its values to the one at `place`.
+// Return where the pseudo-random permutation of 0 to n - 1 that `key` picks sends the index `place`. It permutes all
+// numbers of as many bits, and repeats that until the result is below n.
 DEVICE i64 shuffled(u64 place, i64 n, u64 key) {
     const i32 n_bits = bit_length(n - 1);
     do {
@@ -32,7 +37,8 @@ DEVICE i64 shuffled(u64 place, i64 n, u64 key) {
     return place;
 }
 
-// A row's squared error in a leaf. For classes, that less the number of outputs.
+// Return a row's squared error if it is predicted by this leaf, summed over the outputs. For classes it is the squared
+// error of the probabilities minus the number of outputs, a constant that cancels in differences.
 DEVICE f64 loss_in(const Trees& trees, i32 leaf, const Scoring& scoring, i64 row) {
     const i32 first = trees.first ? trees.first[leaf] : leaf, stop = trees.first ? trees.first[leaf + 1] : leaf + 1;
     f64 loss = 0.0;
@@ -49,6 +55,8 @@ DEVICE f64 loss_in(const Trees& trees, i32 leaf, const Scoring& scoring, i64 row
     return loss;
 }
 
+// Add `amount` to a fixed-point sum of two words. The first gets amount * scale, rounded, and the second what the
+// rounding left over, times `scale` again.
 DEVICE void add_amount(u64* words, f64 amount, f64 scale) {
     const i64 whole = __double2ll_rn(amount * scale);
     if (amount == 0.0) return;
@@ -56,22 +64,28 @@ DEVICE void add_amount(u64* words, f64 amount, f64 scale) {
     atomicAdd(words + 1, (u64)__double2ll_rn((amount * scale - (f64)whole) * scale));
 }
 
+// A row, and the permuted row (`donor`) whose values it takes for one group of features at a time.
 struct Pair {
     const Trees& trees;
     const Matrix& matrix;
-    const i32* group_of;
+    const i32* group_of;  // By feature: its group, or a negative number if it is in none.
     i64 row, donor;
 
+    // Return the group of the feature that the walk's current node tests.
     DEVICE i32 group_at(const Walker& walker) const { return group_of[walker.internal_node->test % IS_CATEGORICAL / 2]; }
+    // Return whether the row `whose` goes left at the walk's current node.
     DEVICE bool is_left(const Walker& walker, i64 whose) const { return goes_left(trees, *walker.internal_node, matrix, whose); }
+    // Return whether the row and the permuted row go different ways at the walk's current node.
     DEVICE bool parts_at(const Walker& walker) const { return is_left(walker, row) != is_left(walker, donor); }
 
-    // The row's leaf, with the donor's values in one group.
+    // Return the leaf that the row reaches from `walker`, if it has the permuted row's values in one group.
     DEVICE i32 leaf_from(Walker walker, i32 group) const {
         while (walker.n_in_reach > 1) walker.step(is_left(walker, group_at(walker) == group ? donor : row));
         return walker.leaf;
     }
 
+    // Return whether the two rows go different ways at any node that tests `group`, on the row's path from `walker` to
+    // just before the node `stop`.
     DEVICE bool parts_before(Walker walker, const InternalNode* stop, i32 group) const {
         for (; walker.internal_node != stop; walker.step(is_left(walker, row))) {
             if (group_at(walker) == group && parts_at(walker)) return true;
@@ -80,8 +94,10 @@ struct Pair {
     }
 };
 
-// A thread for each cell, of which those that are listed get work. `n_listed` are the running counts
-// of such cells. Adds to sums[tree][group][2], and the rows' weights to the group after the last.
+// Add each scored row's weighted loss increase, for each group of features, to sums[tree][group][2], and its weight to
+// the group after the last. Only a group in which the permuted row diverges from the row's path changes the loss.
+// `cells` lists the cells to score, and `n_listed` is the running count of those among all cells. A thread for each
+// cell, of which only as many as are listed have work.
 KERNEL add_loss_increases(
     Trees trees, Matrix matrix, Scoring scoring, const i32* cells, const i32* n_listed, const u64* keys, u64* sums
 ) {
@@ -96,7 +112,7 @@ KERNEL add_loss_increases(
     sums += 2 * tree * (scoring.n_groups + 1);
     add_amount(sums + 2 * scoring.n_groups, weight, scoring.scale);
 
-    u64 met = 0;  // A bit for each group, or for several, that has sent the row another way.
+    u64 met = 0;  // Bit group % 64 is set once the permuted row has diverged at a feature of that group.
     for (Walker walker = root; walker.n_in_reach > 1; walker.step(pair.is_left(walker, pair.row))) {
         const i32 group = pair.group_at(walker);
         if (group < 0 || !pair.parts_at(walker)) continue;

@@ -1,27 +1,35 @@
-// SHAP values of many rows, by the method of gpuforest/model/explain/covers.py. CPU twin: cpu/explain/shap.py.
+// SHAP values of many rows, by the method of model/explain/covers.py. CPU twin: cpu/explain/shap.py.
 //
-// A *walk* is a tree and an output, numbered by tree and then by output. The threads of a walk all
-// pass the same branches, whatever their rows, so a warp does not diverge. A launch takes each walk
-// past a limited number of its entries, and the next launch goes on from there.
+// A *walk* is a depth-first traversal of one tree for one output. Walks are numbered by tree and then by output. A
+// walk's *entries* are the leaves that have a value for its output, and it takes them in two *passes*, the second with
+// more points of the integral. The threads of a walk all visit the same internal nodes, whatever their rows, so a warp
+// does not diverge. A launch takes each walk past a limited number of its entries, and the next launch goes on from
+// there.
 #include "explain/shap.cuh"
 
-// One thread's part of the Stacks. The root's level is 1, and level 0 stands for its parent.
+// One thread's part of the scratch of the walks. It is a stack with one level for each internal node on the current
+// path. The root's level is 1, and level 0 stands for its parent.
 struct Stack {
     const Stacks& all;
     const WalkSums& sums;
-    u32 own;
+    u32 own;  // The thread's number in the grid.
 
+    // Return the internal node at a level of the path, with the row's way there.
     DEVICE Fork& fork(u32 level) const { return all.forks[index(level)]; }
+    // Return what the walk has so far added to the tree's feature number `slot`.
     DEVICE f64& sum(u32 slot) const { return sums.data[index(slot)]; }
+    // Return the odds of reaching the node at a level, times the weight of this thread's point number `quad`.
     DEVICE f64& reach(u32 level, u32 quad) const { return all.reach[index(level * all.n_quads + quad)]; }
-    // A right child's is used at once, so all levels share one place for it.
+    // Return the expected leaf value of the child on `side` of the node at a level. A right child's is used at once, so
+    // all levels share one element for it.
     DEVICE f64& expected(u32 level, i32 side, u32 quad) const {
         return all.expected[index((side == GOES_LEFT ? level * all.n_quads : 0) + quad)];
     }
+    // Return the index of this thread's element in an array that is laid out [item][thread].
     DEVICE u64 index(u32 item) const { return (u64)item * (u32)sums.n_threads + own; }
 };
 
-// The entries of a pass, and those of them that this launch takes.
+// The entries of one pass: their leaves in ascending order, their values, and the range that this launch takes.
 struct Entries {
     const i32* leaves;
     const f64* values;
@@ -29,9 +37,9 @@ struct Entries {
     Span taken;
 };
 
-// The next subtree of a pass: the child on `side` of the fork at `level`.
+// The next subtree that a pass enters: the child on `side` of the node at `level` of the path.
 struct Subtree {
-    i32 level, side, internal_node;
+    i32 level, side, internal_node;  // `internal_node` is the subtree's root, unless the subtree is a single leaf.
     Span leaves;
 };
 
@@ -42,6 +50,7 @@ struct Pass {
     const Cover* covers;
     Points points;
 
+    // Compute the odds of reaching the child on `side` of the node at `level`, at each of this thread's points.
     DEVICE void descend(i32 level, i32 side) const {
         const Fork fork = stack.fork(level);
         const Cover cover = covers[fork.internal_node];
@@ -51,7 +60,8 @@ struct Pass {
         }
     }
 
-    // Credit the branch's feature, and give its expected leaf to that side of its parent.
+    // Finish the node at `level`, whose children's expected leaf values are known. Add its terms to its feature's sum,
+    // and store its own expected leaf value as that of the child on `side` of its parent.
     DEVICE void ascend(i32 level, i32 side) const {
         const Fork fork = stack.fork(level);
         const Cover cover = covers[fork.internal_node];
@@ -66,18 +76,22 @@ struct Pass {
         stack.sum(cover.slot) = sum;
     }
 
+    // Start the stack at the root of a tree of `n_leaves`, and return the whole tree as the subtree to enter.
     DEVICE Subtree enter_root(i32 n_leaves) const {
         stack.fork(0) = {0, -1, GOES_LEFT};  // That is what `earlier` names for a feature's first test.
         for (i32 quad = 0; quad < points.n_quads; quad++) stack.reach(1, quad) = points.weight(quad);
         return {0, GOES_LEFT, 0, {0, n_leaves}};
     }
 
+    // Return the right subtree of the node on the path at which a pass stands or has paused.
     DEVICE Subtree right_child(Pause at) const {
         const Fork fork = stack.fork(at.level);
         return {at.level, GOES_RIGHT, fork.internal_node + (i32)internal_nodes[fork.internal_node].left_leaves, {at.next_leaf, fork.stop}};
     }
 
-    // Pass by the leaves of the entries that are taken. `side_at(internal_node)` is the row's side there.
+    // Traverse the tree past the entries that this launch takes, and add to the sums of its features. Subtrees that
+    // have no entry are skipped. If entries remain, store where the next launch is to go on. `side_at(node)` returns
+    // the side that the row takes at an internal node.
     template <class SideAt> DEVICE void run(i32 n_leaves, const Entries& entries, SideAt side_at) const {
         i32 entry = entries.taken.start;
         const i32 pause_at = entries.taken.stop < entries.n_all ? entries.taken.stop : -1;
@@ -108,9 +122,10 @@ struct Pass {
     }
 };
 
-// Take each walk past `n_taken` more of its entries, after the `n_done` of earlier launches.
+// Take each walk past `n_taken` more of its entries, after the `n_done` of earlier launches, and add to the SHAP sums
+// of the features that its tree tests.
 //
-// Grid: QUAD threads for each row of each walk. Each has every QUAD-th point.
+// Grid: QUAD threads for each row of each walk. Each has every QUAD-th point of the integral.
 // Adds: sums, zeroed by the caller.
 KERNEL walk_covers(
     Trees trees, const TreeCovers* covered, Matrix matrix, Stacks stacks, WalkSums sums, i64 n_done, i64 n_taken
@@ -133,10 +148,10 @@ KERNEL walk_covers(
     }
 }
 
-// Add the walks' sums to parts[row][feature][output], in the order of the trees. The first walk
-// that has a feature for an output adds those of the later ones too, and follows links to them.
+// Add the walks' sums to parts[row][feature][output], in the order of the trees. Only the thread of the first walk that
+// has a feature for an output does so. It follows the links to that feature's slots in later trees, and adds those too.
 //
-// Grid: a thread for each slot of each row of each walk.
+// Grid: a thread for each slot (a feature that a tree tests) of each row of each walk.
 KERNEL add_walks(const TreeCovers* covered, WalkSums sums, Attributions parts) {
     const u32 n_rows = parts.n_rows, n_outputs = parts.n_outputs, n_walkers = (u32)sums.n_threads / QUAD;
     u32 slot = (u32)grid_thread() / n_walkers;

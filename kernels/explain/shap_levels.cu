@@ -1,14 +1,16 @@
-// SHAP values of a few rows, whose walks would leave a GPU idle. gpuforest/model/explain/junctions.py has
-// the method. The sums have the bits of those of explain/shap.cu, whose `add_walks` takes them from here.
+// SHAP values of a few rows, for which the walks of explain/shap.cu would leave most of a GPU idle.
+// model/explain/junctions.py explains the method. The sums have the same bits as those of the walks, and `add_walks`
+// finishes both.
 //
-// A launch serves one level of every tree, with QUAD threads for each row of each junction.
+// A *junction* is an internal node in one pass of one walk. A launch serves one level of every tree, with QUAD threads
+// for each row of each junction.
 #include "explain/shap.cuh"
 
 constexpr i32 LOADS_AT_ONCE = 32;
 
-// One thread's part of the Terms. A grid has a line of blocks for each tree.
+// One thread's part of the scratch in Terms. In the grid, blockIdx.y is the tree.
 struct OwnTerms {
-    u32 width;
+    u32 width;  // The number of threads of a junction: QUAD for each row.
     u32 item;  // The thread's junction among those of its level, or its run of terms.
     u32 own;   // Its row * QUAD, plus its number among the row's threads.
     f64 *reaches, *expecteds;
@@ -19,11 +21,14 @@ struct OwnTerms {
         reaches = all.reach + first, expecteds = all.expected + first, ways = all.ways + first;
     }
 
-    // A tree's part of an array has fewer than 2^32 elements.
+    // These return this thread's odds of reaching a junction, and its expected leaf value, at the point that has this
+    // term. A tree's part of an array has fewer than 2^32 elements, so 32-bit indices suffice.
     DEVICE f64& reach(u32 term) const { return reaches[term * width]; }
     DEVICE f64& expected(u32 term) const { return expecteds[term * width]; }
-    // A term takes the place of the odds of reaching its junction, once those have been used.
+    // Return what a junction adds to its feature at one point. It overwrites the odds of reaching the junction, once
+    // those have been used.
     DEVICE f64& term(u32 term) const { return reach(term); }
+    // Return the row's way at a junction: GOES_LEFT, GOES_RIGHT or STRAYED.
     DEVICE u8& way(u32 junction) const { return ways[junction * width]; }
 
     // Return the number of this thread's junction, or -1 if the tree has too few on that level.
@@ -60,7 +65,8 @@ KERNEL descend_level(
     }
 }
 
-// Work out the expected leaf and the terms of the junctions of a level, from the level below.
+// Compute the expected leaf value of each junction of a level, and the terms that it adds to its feature, from the
+// expected leaf values of the level below.
 KERNEL ascend_level(const TreeCovers* covered, const TreeJunctions* listed, Terms all, i32 level) {
     const OwnTerms terms(all);
     const i32 number = terms.junction_on(listed[blockIdx.y], level);
@@ -85,9 +91,10 @@ KERNEL ascend_level(const TreeCovers* covered, const TreeJunctions* listed, Term
     }
 }
 
-// Add `n_taken` more terms of each run in their order, after the `n_done` of earlier launches.
+// Add `n_taken` more terms of each run to its sum, in order, after the `n_done` of earlier launches. A *run* is the
+// terms of one feature and output in one tree.
 //
-// Grid: QUAD threads for each row of each run, by the trees.
+// Grid: QUAD threads for each row of each run, for each tree.
 // Adds: sums, zeroed by the caller.
 KERNEL add_terms(const TreeJunctions* listed, Terms all, i32 n_outputs, WalkSums sums, i64 n_done, i64 n_taken) {
     const OwnTerms terms(all);

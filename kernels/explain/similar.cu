@@ -1,14 +1,16 @@
-// The reference rows that share most leaves with a row. CPU twin: cpu/explain/similar.py.
-// Leaves are leaves[tree][row], and are numbered across the trees from tree_starts[tree].
+// Finding the reference rows that share a leaf with a given row in the most trees. CPU twin: cpu/explain/similar.py.
+//
+// leaves[tree][row] is a row's leaf within a tree. Adding tree_starts[tree] numbers it across the trees.
 #include "common/collective.cuh"
 
-// A thread for each tree and reference row. Adds to the size of its leaf.
+// Count the reference rows in each leaf, in the zeroed `sizes`. A thread for each tree and reference row.
 KERNEL count_members(const i32* leaves, const i64* tree_starts, i64 n_rows, i64 n_cells, i32* sizes) {
     const i64 cell = grid_thread();
     if (cell < n_cells) atomicAdd(sizes + tree_starts[cell / n_rows] + leaves[cell], 1);
 }
 
-// The same threads. Lists each leaf's rows in any order, and counts its size down to zero.
+// List each leaf's reference rows in members.rows, in any order. `sizes` must hold the number in each leaf, and is
+// counted down to zero. A thread for each tree and reference row.
 KERNEL list_members(const i32* leaves, Members members, i64 n_cells, i32* sizes) {
     const i64 cell = grid_thread();
     if (cell >= n_cells) return;
@@ -16,15 +18,18 @@ KERNEL list_members(const i32* leaves, Members members, i64 n_cells, i32* sizes)
     members.rows[members.starts[leaf] + atomicAdd(sizes + leaf, -1) - 1] = cell % members.n_rows;
 }
 
-// Blocks take the rows in turn, and a `team` of 1 or 32 threads takes a tree. Each block has two
-// words of zeroed `scratch` for each reference row. Writes [row][k].
+// Find the k reference rows that share a leaf with each row in the most trees; of equals, the lower index wins. Write
+// them to indices[row][k], and the fraction of the trees in which each does to shares[row][k].
+//
+// Blocks take the rows in turn, and a `team` of 1 or 32 threads takes a tree. Each block has two words of zeroed
+// `scratch` for each reference row.
 KERNEL find_similar(
     const i32* leaves, i64 n_rows, Members members, i32 team, i64 k, i32* scratch, i64* indices, f64* shares
 ) {
     __shared__ i32 n_listed;
     i32* counts = scratch + 2 * blockIdx.x * members.n_rows;
     i32* listed = counts + members.n_rows;
-    // The first k rows are always candidates, so that there are enough.
+    // The first k reference rows are always candidates, so that there are at least k.
     const auto candidate = [&](i64 i) { return i < k ? (i32)i : listed[i]; };
     for (i64 row = blockIdx.x; row < n_rows; row += gridDim.x) {
         if (thread() == 0) n_listed = k;

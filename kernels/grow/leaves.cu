@@ -1,7 +1,8 @@
-// The figures of each leaf, from its rows. CPU twin: cpu/grow/leaves.py.
+// The values and statistics of each leaf, from its rows. CPU twin: cpu/grow/leaves.py.
 #include "split/frontier.cuh"
 
-// One leaf, by a team of one thread or of one warp.
+// Write one leaf's number of rows and weight to `out`, with its mean and variance, or else the probability of each
+// class that it holds. TEAM is the number of threads that make the call: 1, or 32 for a whole warp.
 template <i32 TEAM>
 DEVICE void close_leaf(const LeafRows& leaves, const Weights& weights, const LeafArrays& out, i64 leaf) {
     const auto reduce = [](auto value) { return TEAM == 1 ? value : warp_reduce(value, Sum()); };
@@ -14,7 +15,8 @@ DEVICE void close_leaf(const LeafRows& leaves, const Weights& weights, const Lea
     }
     ends = reduce(ends);
 #ifdef OF_COUNTS
-    // Its mean is positive if any target is, and its spread is its mean deviance.
+    // Under the Poisson criterion, a leaf's mean is positive if any target is, and its mean deviance is stored in place
+    // of a variance.
     const auto total_under = [&](const Scale& scale) {
         Moments total = {};
         for (i64 i = (i64)start + member; i < stop; i += TEAM) {
@@ -65,7 +67,8 @@ DEVICE void close_leaf(const LeafRows& leaves, const Weights& weights, const Lea
     if (member == 0) out.n_rows[leaf] = stop - start, out.weight[leaf] = weight;
 }
 
-// A warp takes `per_warp` leaves, at most 32: each lane one if it is short, then together the rest.
+// Write the values and statistics of every leaf to `out`. A warp takes `per_warp` leaves, at most 32. A leaf of up to
+// 32 entries is done by one lane, and the longer ones then by the whole warp, one after another.
 KERNEL close_leaves(LeafRows leaves, Weights weights, LeafArrays out, i32 per_warp) {
     const i64 first = grid_thread() / 32 * per_warp, leaf = first + lane();
     const bool is_leaf = lane() < per_warp && leaf < leaves.n_leaves;

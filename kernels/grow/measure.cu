@@ -1,10 +1,11 @@
-// Each node's extremes and scale. CPU twin: cpu/split/statistics.py.
+// Finding each large node's min and max, and its fixed-point scale. CPU twin: cpu/split/statistics.py.
 #include "split/frontier.cuh"
 
-// Grid: tiles. Widens each node's low, high and heaviest.
+// Find each node's lowest and highest target and highest weight, in its fields `low`, `high` and `heaviest`. Grid:
+// tiles.
 //
-// A node that may keep its parent's scale, with this `sum_scale`, needs only to know that the scale
-// resolves it. Its first and last entries nearly always show that, and then stand for all.
+// A node that may keep its parent's scale, with this `sum_scale`, only needs to know that the scale is fine enough for
+// its targets. Its first and last entries nearly always show that, and then stand for all of them.
 KERNEL measure_nodes(const Entry* entries, Weights weights, Level level, f64 sum_scale) {
     Node& node = level.nodes[level.tile_nodes[blockIdx.x]];
     Extremes ends = extremes_of(entries[node.start].y, 0.0) + extremes_of(entries[node.stop - 1].y, 0.0);
@@ -23,7 +24,7 @@ KERNEL measure_nodes(const Entry* entries, Weights weights, Level level, f64 sum
     }
 }
 
-// A thread for each node, which comes with its parent's scale.
+// Replace each measured node's scale, which is still its parent's, by its own. A thread for each node.
 KERNEL scale_nodes(Node* nodes, i64 n_nodes, Rules rules) {
     if (grid_thread() >= n_nodes) return;
     Node& node = nodes[grid_thread()];

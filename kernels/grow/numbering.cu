@@ -1,10 +1,12 @@
-// From marks to tree arrays. CPU twin: cpu/grow/leaves.py.
+// Turning the Marks of split/frontier.cuh into the arrays of trees. CPU twin: cpu/grow/depth_first.py, which writes
+// the nodes in this order as it grows them.
 //
-// Leaves are numbered across a batch of trees by a running sum of `is_leaf`. A tree's branches
-// start at the number of its first leaf, which leaves one unused place after each tree.
+// Leaves are numbered across a batch of trees by `leaf_sums`, the running sums of `is_leaf`. A tree's internal nodes
+// start at the number of its first leaf, so one element after each tree is unused.
 #include "split/frontier.cuh"
 
-// A thread for each entry. Writes the branches in preorder, and leaf_starts[n_leaves + 1].
+// Write the internal nodes in preorder, and each leaf's first entry to leaf_starts[n_leaves + 1]. A node's index in
+// preorder is the number of leaves to its left, plus the left edges on its path from the root. A thread for each entry.
 KERNEL number_nodes(Marks marks, const i32* leaf_sums, i64 n_entries, InternalNode* internal_nodes, i32* leaf_starts) {
     const i64 i = grid_thread();
     if (i == n_entries - 1) leaf_starts[leaf_sums[i]] = n_entries;
@@ -18,7 +20,7 @@ KERNEL number_nodes(Marks marks, const i32* leaf_sums, i64 n_entries, InternalNo
     internal_nodes[leaves_before + marks.left_turns[i]] = internal_node;
 }
 
-// A thread for each leaf.
+// Write the number of distinct classes in each leaf to `counts`. A thread for each leaf.
 KERNEL count_leaf_classes(LeafRows leaves, i32* counts) {
     const i64 leaf = grid_thread();
     if (leaf >= leaves.n_leaves) return;
@@ -28,7 +30,7 @@ KERNEL count_leaf_classes(LeafRows leaves, i32* counts) {
     counts[leaf] = count;
 }
 
-// A thread for each entry. Writes its row, so that `rows` lists the rows of each leaf in turn.
+// Write each entry's row to `rows`, which then lists the rows of each leaf in turn. A thread for each entry.
 KERNEL list_leaf_rows(LeafRows leaves, const i32* leaf_sums, i64 n_entries, u32* rows) {
     const i64 i = grid_thread();
     if (i < n_entries) rows[i] = entries_of(leaves, leaf_sums[i] - 1)[i].row;

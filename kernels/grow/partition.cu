@@ -1,6 +1,9 @@
-// Moving each split node's entries to the other buffer: see split/partition.cuh.
+// Moving each split node's entries to its children, in the other buffer: see split/partition.cuh. CPU twin:
+// cpu/split/partition.py.
 #include "split/partition.cuh"
 
+// Find the side of each entry of each node that has a split in `chosen`. Write a bit for each entry to `sides`, and the
+// number that go left in each strip to `n_left`. Grid: tiles.
 KERNEL route_tiles(
     Table table, const Entry* entries, Level level, const Choice* chosen, Marks marks,
     u32* sides, i32* n_left
@@ -25,6 +28,8 @@ KERNEL route_tiles(
     if (lane() == 0) n_left[strip_number()] = count;
 }
 
+// Copy each split node's entries to their sides in `moved`. `sides` comes from `route_tiles`, and `left_sums` are the
+// running sums of its counts. Grid: tiles.
 KERNEL move_tiles(
     const Entry* entries, Level level, const Choice* chosen, const u32* sides, const i32* left_sums,
     Entry* moved

@@ -1,6 +1,7 @@
-// Small subtrees of one output, a block for each: see split/subtree.cuh.
-// CPU twins: cpu/splitters/histogram/small.py and cpu/splitters/random/search.py.
-// Blackwell's compiler needs a few more registers for any statistic but the plain sum.
+// Growing small subtrees for one output, a block for each: see split/subtree.cuh. CPU twins:
+// cpu/splitters/histogram/small.py and cpu/splitters/random/search.py.
+//
+// For any statistic but the plain sum, Blackwell's compiler needs more registers than three blocks would leave.
 #define IS_HUNGRY (STATISTIC != OF_SUM)
 #define MIN_BLOCKS (IS_HUNGRY && __CUDA_ARCH__ >= 1000 ? 2 : 3)
 #include "split/scoring.cuh"
@@ -13,7 +14,8 @@
 #include "splitters/histogram/small.cuh"
 #endif
 
-// Search each node, and return its best cut: n_left is 0 if it has none. Whole block.
+// Give each node of a subtree's current level its fixed-point scale, search it, and return the best split of this
+// thread's node. Its n_left is 0 if there is none. Whole block.
 DEVICE Tag search_nodes(
     Subtree& subtree, Scratch& scratch, const Matrix& matrix, const Weights& weights, const Rules& rules,
     i32 tree, Span node
@@ -49,7 +51,8 @@ DEVICE Tag search_nodes(
     return Tag::of(top.gain == ordered(no_gain()) ? 0 : top.tag);
 }
 
-// The bounds of this row's child. Whole block.
+// Return the bounds of the child to which this thread's row goes, on `side` of its node's split. They are the node's
+// own unless the split is constrained. Whole block.
 DEVICE Bounds bounds_after(
     const Scratch& scratch, const Matrix& matrix, const Rules& rules, const Tag& split, const SubtreeNode& state,
     Span node, i32 side
@@ -70,7 +73,7 @@ DEVICE Bounds bounds_after(
 #endif
 }
 
-// Grid: small nodes.
+// Grow the whole subtree of each small node in `nodes`, and record its nodes in `marks`. Grid: small nodes.
 KERNEL grow_small(
     Table table, Weights weights, Rules rules, const Node* nodes, Entry* even, Entry* odd, Marks marks
 ) {

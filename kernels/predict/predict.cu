@@ -1,14 +1,15 @@
-// Sending rows down trees. CPU twin: cpu/predict/leaf_sums.py.
+// Sending rows down trees. CPU twins: cpu/predict/walk.py and cpu/predict/leaf_sums.py.
 //
-// Grid: a `team` of threads for each row, which share the trees out. That is one thread, or where
-// rows are too few to fill the GPU, a warp.
+// Each row has a `team` of threads, which divide the trees among them. A team is one thread, or a warp of 32 if the
+// rows are too few to fill the GPU.
 #include "common/collective.cuh"
 #include "predict/route.cuh"
 
+// These return the row of this thread's team, and the thread's number within the team.
 DEVICE i64 row_of(i32 team) { return team == 1 ? grid_thread() : grid_thread() / 32; }
 DEVICE i32 member_of(i32 team) { return team == 1 ? 0 : lane(); }
 
-// The row's leaf, numbered across the trees.
+// Return the leaf that a row reaches in one tree, numbered across all trees. Tree in model/tree.py explains the walk.
 DEVICE i32 find_leaf(const Trees& trees, i32 tree, const Matrix& matrix, i64 row) {
     i32 leaf = trees.starts[tree];
     const InternalNode* next = trees.internal_nodes + leaf;
@@ -23,24 +24,26 @@ DEVICE i32 find_leaf(const Trees& trees, i32 tree, const Matrix& matrix, i64 row
 
 // A leaf's values: one for regression, else one for each of its classes or outputs.
 struct Leaf {
-    Span items;
-    f64 value;  // Of the first, which is read at once.
-    i32 output;
+    Span items;  // Their range in trees.value and trees.label.
+    f64 value;  // The first value, which is read at once.
+    i32 output;  // The class or output of the first value.
 
+    // Add each of the leaf's values to sums[its class or output].
     DEVICE void add_to(const Trees& trees, f64* sums) const {
         sums[output] += value;
         for (i32 i = items.start + 1; i < items.stop; i++) sums[trees.label[i]] += trees.value[i];
     }
 };
 
+// Return the values of the leaf that has this number across all trees.
 DEVICE Leaf read_leaf(const Trees& trees, i32 leaf) {
     if (!trees.first) return {{leaf, leaf + 1}, trees.value[leaf], 0};
     const i32 first = trees.first[leaf];
     return {{first, trees.first[leaf + 1]}, trees.value[first], trees.label[first]};
 }
 
-// Add each tree's leaf to sums[row], in the order of the trees. With `drawn`, skip a tree where
-// drawn[tree][row] is set, and add the number of the others to counts[row].
+// Add the values of each row's leaf in each tree to sums[row][output], in the order of the trees. If `drawn` is given,
+// skip the trees for which drawn[tree][row] is set, and add the number of the others to counts[row].
 KERNEL add_trees(Trees trees, Matrix matrix, i32 team, const u8* drawn, f64* sums, i32* counts) {
     const i64 row = row_of(team);
     if (row >= matrix.n_rows) return;
@@ -58,7 +61,8 @@ KERNEL add_trees(Trees trees, Matrix matrix, i32 team, const u8* drawn, f64* sum
     }
 }
 
-// Writes each leaf's number to numbers[tree][row], or else adds it to the zeroed sums[tree][row].
+// Find each row's leaf in each tree. If `numbers` is given, write the leaf's number within its tree to
+// numbers[tree][row]. Otherwise add its values to sums[tree][row][output], which the caller has zeroed.
 KERNEL list_leaves(Trees trees, Matrix matrix, i32 team, i32* numbers, f64* sums) {
     const i64 row = row_of(team);
     for (i32 tree = member_of(team); row < matrix.n_rows && tree < trees.n_trees; tree += team) {

@@ -1,4 +1,4 @@
-// Which way a row goes at a branch. CPU twin: cpu/predict/walk.py.
+// Which way a row goes at an internal node. CPU twin: cpu/predict/walk.py.
 #pragma once
 #include "common/common.cuh"
 
@@ -18,12 +18,15 @@ struct Categories {
     }
 };
 
+// Return whether a row goes left at an internal node. A categorical split lists the categories that go the other way
+// than missing values do.
 DEVICE bool goes_left(const Trees& trees, const InternalNode& internal_node, const Matrix& matrix, i64 row) {
     const f64 value = value_at(matrix, row, internal_node.test % IS_CATEGORICAL / 2);
     if (value != value || internal_node.test < IS_CATEGORICAL) return value != value ? internal_node.test % 2 : value <= internal_node.threshold;
     return Categories(trees, internal_node).contain(value) != internal_node.test % 2;
 }
 #else
+// Return whether a row goes left at an internal node, in trees that have no categorical split.
 DEVICE bool goes_left(const Trees&, const InternalNode& internal_node, const Matrix& matrix, i64 row) {
     const f64 value = value_at(matrix, row, internal_node.test / 2);
     return value != value ? internal_node.test % 2 : value <= internal_node.threshold;

@@ -1,7 +1,8 @@
 // From the sums of the trees' leaves to predictions. CPU twin: cpu/predict/leaf_sums.py.
 #include "common/common.cuh"
 
-// A thread for each sum. Divides it by counts[row], or with no `counts` by n_trees.
+// Turn sums[row][output] into means: divide each by counts[row], or by `n_trees` if `counts` is null. A count of zero
+// gives NaN. A thread for each sum.
 KERNEL divide_sums(f64* sums, i64 n_sums, i64 n_outputs, const i32* counts, i32 n_trees) {
     const i64 i = grid_thread();
     if (i >= n_sums) return;
@@ -9,7 +10,8 @@ KERNEL divide_sums(f64* sums, i64 n_sums, i64 n_outputs, const i32* counts, i32 
     sums[i] = count ? sums[i] / count : __longlong_as_double(0x7FF8000000000000LL);
 }
 
-// Copy the label, of `width` bytes, of each row's first likeliest class.
+// Write the label of each row's most probable class to `labels`; of equal ones, the first wins. `classes` holds each
+// class's label, of `width` bytes. A thread for each row.
 KERNEL pick_labels(const f64* proba, i64 n_rows, i64 n_classes, const void* classes, i64 width, void* labels) {
     const i64 row = grid_thread();
     if (row >= n_rows) return;

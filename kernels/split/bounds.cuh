@@ -1,6 +1,8 @@
-// The bounds of nodes under monotonic constraints. CPU twin: cpu/split/monotonic.py, which gives the rule.
+// The bounds on a node's leaf values under monotonic constraints. CPU twin: cpu/split/monotonic.py, which gives the
+// rule.
 //
-// Unless a source is compiled with IS_MONOTONIC, every sign is a constant 0, and all this is dropped.
+// A feature's *sign* is 1 if predictions must rise with it, -1 if they must fall, and 0 if it is free. Unless a source
+// is compiled with IS_MONOTONIC, every sign is a constant 0, and the compiler drops all of this.
 #pragma once
 #include "common/common.cuh"
 
@@ -11,16 +13,19 @@
 DEVICE bool is_constrained(const Rules& rules) { return IS_MONOTONIC && rules.signs; }
 DEVICE i32 sign_of(const Rules& rules, i32 feature) { return is_constrained(rules) ? rules.signs[feature] : 0; }
 
-// The constraint on one split. Missing values are in no order with present ones, so a split that has
-// only those on its right is free.
+// Return the sign that constrains one split of a feature that has `sign`. Missing values are neither above nor below
+// present ones, so a split that has only missing values on its right is free, and gets 0.
 DEVICE i32 sign_of_split(i32 sign, bool is_missing_alone) { return is_missing_alone ? 0 : sign; }
 
-// Those of a node that is not yet in a small subtree lie at its first entry.
+// Return the bounds on the leaf values under a node. Those of a node that is not yet in a small subtree are stored at
+// the index of its first entry. A root, and any node of a fit without constraints, gets -inf and inf.
 DEVICE Bounds bounds_of(const Rules& rules, const Node& node) {
     if (is_constrained(rules) && node.depth) return rules.bounds[node.start];
     return {unordered(~INFINITY_KEY), unordered(INFINITY_KEY)};
 }
 
+// Return the bounds of the child on `side` (0 is left, 1 right) of a node that has `bounds`. If the split has a sign,
+// `middle` becomes the upper bound of the child that must be lower, and the lower bound of the other.
 DEVICE Bounds child_bounds(Bounds bounds, i32 sign, f64 middle, i32 side) {
     if (sign) (sign > 0) == (side == 0) ? bounds.upper = middle : bounds.lower = middle;
     return bounds;

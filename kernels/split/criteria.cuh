@@ -1,24 +1,28 @@
-// Each criterion's gain of a cut, from integers. CPU twin: cpu/split/criteria.py, operation for operation.
+// Each criterion's gain of a split, from its sides' fixed-point sums. CPU twin: cpu/split/criteria.py, operation for
+// operation.
 //
-// Gains compare the cuts of one node, so factors and terms that are the same for all are left out.
-// Higher is better, and none changes when the sides swap.
+// Gains only compare the splits of one node, so factors and terms that are the same for all of them are left out.
+// Higher is better, and no gain changes when the sides swap.
 #pragma once
 #include "split/statistics.cuh"
 
-// One side of a cut. `square` is given only to a criterion whose statistic has squares.
+// The fixed-point sums of one side of a split, as floats. `square` is 0 unless the criterion's statistic has squares.
 struct Side {
     f64 weight, sum, square;
 };
 
-// The same for classes: `purity` is the sum of the criterion's `term` over the side's classes.
+// One side of a split under a class criterion. `purity` is the sum of the criterion's `term` over the side's classes.
 struct ClassSide {
     i64 weight, purity;
 };
 
+// Return -inf, the gain of a split that is not allowed.
 DEVICE f64 no_gain() { return unordered(~INFINITY_KEY); }
 
+// Gain<criterion>::of(left, right, ...) returns the gain of the split that has those two sides.
 template <i32 CODE> struct Gain;
 
+// The squared difference of the sides' means, times the product of their weights.
 template <> struct Gain<SQUARED_ERROR> {
     DEVICE static f64 of(const Side& left, const Side& right, const Scale&) {
         const f64 gap = left.sum * right.weight - right.sum * left.weight;
@@ -26,6 +30,7 @@ template <> struct Gain<SQUARED_ERROR> {
     }
 };
 
+// Minus the sum, over the two sides, of the weight times the standard deviation.
 template <> struct Gain<STD> {
     DEVICE static f64 of(const Side& left, const Side& right, const Scale& scale) {
         const f64 square_ratio = scale.sum_scale * scale.sum_scale / scale.square_scale;
@@ -36,7 +41,7 @@ template <> struct Gain<STD> {
     }
 };
 
-// As in scikit-learn, no side may be all zeros.
+// The decrease in Poisson deviance. As in scikit-learn, a side whose targets are all zero is not allowed.
 template <> struct Gain<POISSON> {
     DEVICE static f64 of(const Side& left, const Side& right, const Scale&) {
         if (!(left.sum > 0.0 && right.sum > 0.0)) return no_gain();
@@ -46,7 +51,8 @@ template <> struct Gain<POISSON> {
     }
 };
 
-// Each weight holds l2. A side of no weight has no error.
+// The Newton gain, from sums of gradients and of Hessians (the weights). The caller has added the l2 penalty to each
+// side's weight. A side whose weight is zero contributes nothing.
 template <> struct Gain<NEWTON> {
     DEVICE static f64 of(const Side& left, const Side& right, const Scale& scale) {
         if (left.weight > 0.0 && right.weight > 0.0) return Gain<SQUARED_ERROR>::of(left, right, scale);
@@ -56,7 +62,8 @@ template <> struct Gain<NEWTON> {
     }
 };
 
-// A class's weight is cut by `shift` bits, to CLASS_BITS, before its term is taken.
+// The sum, over the two sides, of the squared class weights divided by the side's weight. A class's weight is shifted
+// right to fit in CLASS_BITS before its `term` is taken.
 template <> struct Gain<GINI> {
     DEVICE static i64 term(u32 weight) { return (u64)weight * weight; }
 
@@ -66,8 +73,10 @@ template <> struct Gain<GINI> {
     }
 };
 
+// Minus the sum, over the two sides, of the weight times the entropy. `shift` is the number of bits by which the class
+// weights were shifted right.
 template <> struct Gain<ENTROPY> {
-    // weight * log2(weight) in integer steps, by the series for atanh.
+    // Return weight * log2(weight) * ENTROPY_SCALE as an integer, by the series for atanh.
     DEVICE static i64 term(u32 weight) {
         if (weight < 2) return 0;
         const i64 bits = __double_as_longlong((f64)weight);

@@ -1,26 +1,36 @@
-// Moving a node's items, in order, to their side. CPU twin: cpu/split/partition.py.
+// Stable partitioning: moving a node's items to their side of its split, in order. CPU twin: cpu/split/partition.py.
 //
-// Grid: tiles, and a warp for each strip of a tile. One kernel notes each item's side and counts
-// those that go left; the caller sums the counts; another then knows where each strip's items belong.
+// The grid has a block for each tile, and each warp takes one *strip* of its tile. A first kernel notes each item's
+// side and counts those that go left. The caller takes running sums of the counts. A second kernel then knows where
+// each item belongs. With strips of four items, and 5 that go left in all:
+//
+//     item             a  b  c  d | e  f  g  h
+//     goes left        1  0  1  1 | 0  1  0  1      The strips count 3 and 2.
+//     lefts before     0  1  1  2 | 3  3  4  4
+//     new index        0  5  1  2 | 6  3  7  4      Left: lefts before. Right: 5 + old index - lefts before.
+//     result           a  c  d  f   h  b  e  g
 #pragma once
 #include "split/frontier.cuh"
 
 constexpr i32 STRIP = TILE / N_WARPS, STRIP_WORDS = STRIP / 32;
 
+// Return the number of this warp's strip within the grid.
 DEVICE i64 strip_number() { return (i64)blockIdx.x * N_WARPS + warp(); }
 
-// This warp's items. Past the node's end, the size is not positive.
+// The items that one warp partitions. For a strip past the node's end, the size is zero or negative.
 struct Strip {
     u32 start;
     i32 size;
 };
 
+// Return this warp's strip of the node that owns this block's tile.
 DEVICE Strip strip_of(const Node& node) {
     const i32 offset = (blockIdx.x - node.first_tile) * TILE + warp() * STRIP;
     return {(u32)node.start + offset, lesser(STRIP, node.stop - node.start - offset)};
 }
 
-// Writes sides[strip][STRIP_WORDS], a bit for each place that `goes_left`, and returns their count.
+// Write a bit for each item of the strip to sides[strip][STRIP_WORDS], set if `goes_left(index)` is true, and return
+// how many are set. Whole warp.
 template <class Test> DEVICE i32 route_strip(const Strip& strip, u32* sides, Test goes_left) {
     i32 count = 0;
     u32 own_word = 0;
@@ -35,6 +45,9 @@ template <class Test> DEVICE i32 route_strip(const Strip& strip, u32* sides, Tes
     return count;
 }
 
+// Copy this warp's strip of a node's `items` to their indices in `moved` after the partition. `sides` are the bits that
+// `route_strip` wrote, and `left_sums` the running sums of its counts. `n_left` is the size of the left child, or 0 if
+// the node is not split, in which case nothing moves.
 template <class T>
 DEVICE void move_strip(const Node& node, u32 n_left, const u32* sides, const i32* left_sums, const T* items, T* moved) {
     const Strip strip = strip_of(node);

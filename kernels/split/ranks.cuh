@@ -9,18 +9,20 @@
 #pragma once
 #include "common/keys.cuh"
 
-// One row's keys of N features.
+// One row's keys of N features, aligned so that they load together.
 template <i32 N> struct __align__(N * sizeof(Key) < 16 ? N * sizeof(Key) : 16) Keys {
     Key of[N];
 };
 
+// For each of N features, the last rank that is taken by a row with the same value as this thread's.
 template <i32 N> struct LastRanks {
     u32 of[N];
 };
 
-// For each of N features, write this thread's number to rows[feature][its rank], and return the last
-// rank of its value. `keys` are by row. `ties` must start as zeros: its byte for each feature counts
-// the rows whose value has that last rank.
+// Rank this thread's row, whose keys are `own`, among the rows of its node. For each of N features, write the thread's
+// number to rows[feature][rank], and return the last rank of its value. Ranks count from node.start, and `keys` is
+// indexed by thread. `ties` must start as zeros. Afterwards byte k of ties[r] counts the rows whose value of feature k
+// has the last rank r.
 template <i32 N> DEVICE LastRanks<N> rank_row(
     const Keys<N>* keys, const Keys<N>& own, Span node, u8 (*rows)[BLOCK], u32* ties
 ) {

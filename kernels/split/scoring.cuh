@@ -1,13 +1,14 @@
-// From the sums on the left of a cut to its gain. CPU twin: cpu/split/scoring.py.
+// From the sums on the left of a split to its gain. CPU twin: cpu/split/scoring.py.
 //
-// Sources that score cuts are compiled for each CRITERION, and for each KIND of `Sums` that it can
-// have: a Tally if PACKED, Moments if WIDE, and a Purity for CLASSES.
+// Sources that score splits are compiled for each CRITERION, and for each KIND of `Sums` that it can have: PackedSums
+// if PACKED, Moments if WIDE, and Purity if CLASSES. For the first two, `sums_of` returns one row's sums, and
+// `square_of(a, b)` the sum of squares in a minus that in b, as a float.
 #pragma once
 #include "split/criteria.cuh"
 
-// A row's statistic under the criterion.
+// Return the fixed-point sums that one row contributes under the criterion that is being compiled.
 DEVICE Moments row_moments(const Entry& entry, f64 weight, const Scale& scale) {
-    // A tree's scale is not centred, and its search needs no deviance of single rows.
+    // A tree's scale has a centre of 0, and its search needs no deviance of single rows, so it takes the last case.
     if (STATISTIC == OF_DEVIANCE && scale.centre != 0.0) return deviance_moments(entry.y, weight, scale);
     if (STATISTIC == OF_GRADIENTS) return gradient_moments(entry.y, weight, scale);
     return moments_of(entry, weight, scale);
@@ -26,7 +27,8 @@ DEVICE Sums sums_of(const Entry& entry, const Weights& weights, i32 tree, const 
     return row_moments(entry, weight_of(weights, entry, tree), scale);
 }
 #else
-// The weight on the left, and the purity of each side.
+// The sums of a split under a class criterion. `weight` is that of the left side. `left` and `right` are the purities
+// of the two sides: the sums of `class_term` over their classes.
 struct Purity {
     i64 left, weight, right;
 
@@ -43,25 +45,28 @@ using Sums = Purity;
 #endif
 
 #if STATISTIC == OF_CLASSES
-// Class weights are cut by this many bits, in a node of weight `total`.
+// Return the bits by which class weights are shifted right to fit in CLASS_BITS, in a node of weight `total`.
 DEVICE i32 class_shift(i64 total) { return greater(0, bit_length(total) - CLASS_BITS); }
+// Return what a class of this weight adds to the purity of its side.
 DEVICE i64 class_term(i64 weight, i32 shift) { return Gain<CRITERION>::term(weight >> shift); }
 #endif
 
+// The statistics of some rows: their count and their sums.
 using Stat = Counted<Sums>;
 
-// Higher is better; no_gain() if a side is too small. Each side must hold a row.
+// Return the gain of the split that has the statistics `on_left`, in a node that has `all`. Higher is better. It is
+// no_gain() if a side has too few rows or too little weight. Each side must hold a row.
 DEVICE f64 gain(const Rules& rules, const Scale& scale, const Stat& on_left, const Stat& all) {
     const Sums &left = on_left.sums, &total = all.sums;
     const f64 w_left = (f64)left.weight, w_right = (f64)(total.weight - left.weight);
     if (lesser(on_left.count, all.count - on_left.count) < (i32)rules.min_samples_leaf) return no_gain();
-    if (__double_as_longlong(rules.min_weight_leaf)) {  // As bits, to spare slow FP64 units.
+    if (__double_as_longlong(rules.min_weight_leaf)) {  // Tested as bits, to spare the slow FP64 units.
         if (lesser(w_left, w_right) < rules.min_weight_leaf * scale.weight_scale) return no_gain();
     }
 #if KIND == CLASSES
     const ClassSide right = {total.weight - left.weight, left.right};
     return Gain<CRITERION>::of({left.weight, left.left}, right, class_shift(total.weight));
-#elif STATISTIC == OF_CLASSES  // Two, whose labels have been summed as -0.5 and 0.5: see cpu/split/monotonic.py.
+#elif STATISTIC == OF_CLASSES  // Two classes, with labels summed as -0.5 and 0.5: see cpu/split/monotonic.py.
     const i32 shift = class_shift(total.weight);
     const auto side_of = [&](i64 weight, i64 sum) {
         const i64 second = lesser(greater(__double2ll_rn(0.5 * (f64)weight + (f64)sum / scale.sum_scale), 0LL), weight);
@@ -74,7 +79,8 @@ DEVICE f64 gain(const Rules& rules, const Scale& scale, const Stat& on_left, con
     Side second = {w_right, (f64)(total.sum - left.sum), square_of(total, left)};
     if (STATISTIC == OF_GRADIENTS) {
         first.weight += rules.l2 * scale.weight_scale, second.weight += rules.l2 * scale.weight_scale;
-        // A light side's gain has no bound, so its cut wins, which has the node scored in floats.
+        // If a side's weight is below the resolution of the fixed-point scale, the error of its gain has no bound. The
+        // split then gets an infinite gain and wins, which tells the host to score the node in float64.
         const auto is_below_resolution = [](f64 weight, i64 n_rows) { return weight > 0.0 && weight < (f64)(n_rows * LEAST_STEPS); };
         if (is_below_resolution(first.weight, on_left.count) || is_below_resolution(second.weight, all.count - on_left.count)) {
             return unordered(INFINITY_KEY);
@@ -84,7 +90,7 @@ DEVICE f64 gain(const Rules& rules, const Scale& scale, const Stat& on_left, con
 #endif
 }
 
-// Where a cut stands among a node's cuts: by its gain, and then by the lowest tag.
+// What splits are compared by. The greater is the one with the higher gain, and of equal gains the lower tag.
 struct Standing {
     i64 gain;  // An ordered key.
     i64 tag;

@@ -1,40 +1,47 @@
-// A block grows a whole small subtree, with no histogram and no return to the host.
+// One block grows a whole small subtree, with no histogram and no return to the host.
 //
-// All nodes of a depth are searched at once, a thread for each row. Rows that have reached a leaf
-// drop out and the others close up, so that the last levels keep few warps busy. The search itself
-// is the caller's: see grow/small.cu and splitters/generic/small.cu.
+// All nodes of one depth are searched at once, with a thread for each row. Rows that have reached a leaf drop out and
+// the others close up, so that the last levels keep few warps busy. The search itself is the caller's: see
+// grow/small.cu and splitters/generic/small.cu.
+//
+//     thread       0  1  2  3  4  5  6
+//     depth 0     [a  b  c  d  e  f  g]      The root sends c left, where it is a leaf.
+//     depth 1     [a  b  d  e  f  g]         This node sends a and e left.
+//     depth 2     [a  e][b  d  f  g]         Both nodes are searched together.
 #pragma once
 #include "split/bounds.cuh"
 #include "split/frontier.cuh"
 #include "common/keys.cuh"
 #include "split/tag.cuh"
 
-// A node of the level at hand.
+// What the block knows of one node of the subtree's current level.
 struct SubtreeNode {
-    u64 key;
-    f64 centre, unit;  // Of its parent's scale, and once it is searched, of its own.
-    i32 first;         // Its first entry.
-    i32 left_turns;
+    u64 key;  // The random key, from which its draw of features follows.
+    f64 centre, unit;  // These are its parent's scale until the node is searched, and then its own.
+    i32 first;         // The index of its first entry in global memory.
+    i32 left_turns;  // The number of left edges on its path from the tree's root.
 #if IS_MONOTONIC
     Bounds bounds;
 #endif
 };
 
-// The level's rows, by thread, and its nodes. Registers are kept for the search.
+// The rows and nodes of a subtree's current level. They lie in shared memory, to leave the registers to the search.
 struct Subtree {
-    Entry entries[BLOCK];
-    u8 starts[BLOCK], stops[BLOCK];  // The threads of each row's node.
-    SubtreeNode states[BLOCK / 2];           // Every node has two rows or more.
+    Entry entries[BLOCK];  // By thread.
+    u8 starts[BLOCK], stops[BLOCK];  // By thread: the range of threads that its node has.
+    // Every node has two rows or more, so half the number of its first thread is an index of its own.
+    SubtreeNode states[BLOCK / 2];
 
     DEVICE SubtreeNode& state_of(Span node) { return states[(u32)node.start / 2]; }
 };
 
-// A row's side of its node's cut, and its place among the node's rows on that side.
+// Where a row goes: its side of the split (0 is left, 1 right), and its index among the node's rows on that side.
 struct Place {
     i32 side, rank;
 };
 
-// Apply each node's cut, and mark its branch. With no cut, rows keep their places. Whole block.
+// Record each node's split as an internal node, and return where this thread's `row` goes. `threads` are those of the
+// row's node. In a node with no split, the rows keep their order, all on side 0. Whole block.
 template <class Scratch> DEVICE Place apply_splits(
     Scratch& scratch, const Matrix& matrix, const Rules& rules, const Marks& marks, const Tag& split,
     u32 row, const SubtreeNode& state, Span threads
@@ -65,9 +72,10 @@ template <class Scratch> DEVICE Place apply_splits(
 
 // Grow the subtree of `root`, and reorder its entries in place, in buffer depth % 2. Whole block.
 //
-// `search_nodes(node)` returns the Tag of the best cut of this thread's node, with an n_left of 0 if
-// it has none. `bounds_after(split, state, node, side)` returns the bounds of this row's child, and is
-// called only if IS_MONOTONIC. `scratch` has `keys`, `last_left` and `threshold`, for `apply_splits`.
+// `search_nodes(node)` returns the Tag of the best split of this thread's node, with an n_left of 0 if it has none.
+// `bounds_after(split, state, node, side)` returns the bounds of this row's child, and is called only if IS_MONOTONIC.
+// `scratch` must have what `apply_splits` uses: an array `keys`, and the methods `last_left` and `threshold`, which
+// return the greatest Key that a split sends left and its threshold as an ordered key.
 template <class Scratch, class Search, class Bound> DEVICE void grow_subtree(
     Subtree& subtree, Scratch& scratch, const Matrix& matrix, const Rules& rules, const Node& root, Entry* even,
     Entry* odd, const Marks& marks, Search search_nodes, Bound bounds_after
@@ -93,7 +101,8 @@ template <class Scratch, class Search, class Bound> DEVICE void grow_subtree(
         state.bounds = bounds_after(split, state, node, place.side);
 #endif
 
-        // The row goes on in its child, or else back to the entries.
+        // If the row's child may split, the row stays for the next level. Otherwise it is in a leaf, and is written
+        // back to global memory.
         const i32 n_left = split.n_left, n = place.side ? node.size() - n_left : n_left;
         const bool goes_on = n_left && may_split(rules, n, depth);
         const u32* going_on = block_ballot(goes_on);

@@ -1,9 +1,11 @@
-// One block splits a node of any size, in a fit that has categorical features. CPU twin: cpu/splitters/generic/search.py.
+// Splitting the nodes of a fit that has categorical features. One block searches and partitions a node of any size.
+// CPU twins: cpu/splitters/generic/search.py and cpu/splitters/generic/categories.py.
 #define IS_MONOTONIC 1
 #include "splitters/generic/row_source.cuh"
 
-// This thread's bin's rank among the node's categories, in the order of their means or a random one.
-// Whole block.
+// Return the local bin of the category whose bin in the table is this thread's number. It is the category's rank among
+// those in the node, by their mean of the last output or class. Under random splits the order is random and is divided
+// at a random point, so the result is 0 for left or 1 for right. `keys` is scratch. Whole block.
 DEVICE u32 code_category(const NodeRows& rows, const GenericTargets& generic, const Scorer& scorer, i32 feature, i64* keys) {
     const bool is_random = generic.is_random;
     const u64 bits = random_bits(rows.node.key, feature);
@@ -20,7 +22,9 @@ DEVICE u32 code_category(const NodeRows& rows, const GenericTargets& generic, co
     return is_random ? rank > __umul64hi(bits, n ? n - 1 : 0) : rank;
 }
 
-// The coder of any feature. The last coder's codes must no longer be in use. Whole block.
+// Return the encoder of a feature in a node: by category if it is categorical, by rank if the node is small and splits
+// are not random, and otherwise as `threshold_encoder` decides. It overwrites the shared memory of the previous
+// encoder, which must no longer be in use. Whole block.
 DEVICE Encoder encoder_of(const NodeRows& rows, const Rules& rules, const GenericTargets& generic, const Scorer& scorer, i32 feature) {
     __shared__ i64 keys[BLOCK];
     __shared__ u8 codes[BLOCK];
@@ -39,7 +43,8 @@ DEVICE Encoder encoder_of(const NodeRows& rows, const Rules& rules, const Generi
     return {Encoder::BY_RANK, feature, {}, {}, codes};
 }
 
-// Move the rows to their sides, and return the gap around the split. Whole block.
+// Copy a node's entries to their sides of a split in `moved`, keeping their order, and return the Gap in which the
+// threshold must lie. Whole block.
 DEVICE Gap move_rows(const NodeRows& rows, const Encoder& encoder, const GenericSplit& split, Entry* moved) {
     Gap gap = gap_of_no_rows();
     i32 before = 0, chunk;
@@ -54,8 +59,8 @@ DEVICE Gap move_rows(const NodeRows& rows, const Encoder& encoder, const Generic
     return block_reduce(gap, Sum());
 }
 
-// Write a bit for each bin whose rows go the other way than missing values. Under random splits, bins
-// with no rows take a random side. Whole block.
+// Write a categorical split to `words`: a bit for each bin of the table, set if its rows go the other way than missing
+// values do. Under random splits, a bin with no rows in the node takes a random side. Whole block.
 DEVICE void write_categories(
     const NodeRows& rows, const GenericTargets& generic, const Encoder& encoder, const GenericSplit& split, bool missing_left, u32* words
 ) {
@@ -67,8 +72,9 @@ DEVICE void write_categories(
     if (lane() == 0) words[warp()] = ballot;
 }
 
-// Grid: nodes. Turns each into a leaf, or into a branch and two new nodes. A branch's set goes to
-// sets[its right child's first entry], and that number takes the place of its threshold.
+// Search each node, and turn it into a leaf, or into an internal node with two children in the queue and its entries in
+// the other buffer. The bits of a categorical split go to `sets`, at the index of the right child's first entry, and
+// that index is stored instead of a threshold. Grid: nodes.
 KERNEL split_categorical(
     Table table, Weights weights, Rules rules, GenericTargets generic, const Node* nodes, Entry* even, Entry* odd,
     Queue queue, Marks marks, u32* sets

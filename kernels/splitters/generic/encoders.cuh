@@ -1,10 +1,12 @@
-// Giving each row of a node a one-byte code for a feature. CPU twin: cpu/splitters/generic/dense_encoder.py.
+// Encoders, which give each row of a node a one-byte local bin for a feature. CPU twin:
+// cpu/splitters/generic/dense_encoder.py.
 #pragma once
 #include "splitters/generic/bin_terms.cuh"
 #include "split/own_bins.cuh"
 #include "split/random_split.cuh"
 
-// The rows of a node that one block reads: all of them, or those of a slab.
+// The n entries of a node that one block reads: all of them, or those of one tile or chunk. The methods return the i-th
+// one's entry, its entry with its weight, and its ordered key and its bin in the table for a feature.
 struct NodeRows {
     Sample sample;
     const Node& node;
@@ -19,17 +21,21 @@ struct NodeRows {
     DEVICE u32 bin(i32 i, i32 feature) const { return bins_of(sample.table, entry(i).row)[feature]; }
 };
 
+// How the rows of one node get their local bins for one feature.
 struct Encoder {
+    // A local bin is the row's bin (the table's, or the node's own), the rank of its value, the rank of its category,
+    // or its side of a random split.
     enum Way { BY_BIN, BY_RANK, BY_CATEGORY, AT_RANDOM };
 
     Way way;
     i32 feature;
     OwnBins own;         // If BY_BIN.
-    RandomSplit random;  // If AT_RANDOM. Its left side has the code 0, and its right side 1.
-    const u8* codes;     // If BY_RANK, by row; if BY_CATEGORY, by bin.
-    // If AT_RANDOM: whether missing values keep their own code, so that each of their places is tried.
+    RandomSplit random;  // If AT_RANDOM. Its left side is local bin 0, and its right side 1.
+    const u8* codes;     // The local bins: by row if BY_RANK, and by the table's bin if BY_CATEGORY.
+    // If AT_RANDOM: whether missing values keep a bin of their own, so that each of their placements is tried.
     bool is_constrained;
 
+    // Return the local bin of the i-th of the rows.
     DEVICE u32 code(const NodeRows& rows, i32 i) const {
         if (way == BY_RANK) return codes[i];
         if (way == BY_CATEGORY) return codes[rows.bin(i, feature)];
@@ -39,11 +45,12 @@ struct Encoder {
         return key != MISSING_KEY ? key > random.threshold : is_constrained ? MISSING_BIN : !random.missing_left;
     }
 
-    // If AT_RANDOM, the threshold of the split after a code. After code 1 lie only missing values.
+    // Return the threshold of the random split after local bin `last_bin`, as an ordered key. Only missing values lie
+    // after local bin 1, so that split's threshold is infinite.
     DEVICE i64 random_threshold(u32 last_bin) const { return last_bin ? INFINITY_KEY : random.threshold; }
 };
 
-// The least and greatest of some numbers. Adding two spans both.
+// The least and greatest of some numbers. Adding two covers the numbers of both.
 struct Range {
     i64 low, high;
 
@@ -54,7 +61,7 @@ template <class Move> DEVICE Range each(const Range& a, Move move) { return {mov
 
 DEVICE Range empty_range() { return {MAX_KEY, MIN_KEY}; }
 
-// The range of the first n rows' numbers, but for those that are `skipped`. Whole block.
+// Return the min and max of `number_of(i)` for i below n, leaving out numbers that equal `skipped`. Whole block.
 template <class Number> DEVICE Range range_of_rows(i32 n, i64 skipped, Number number_of) {
     Range range = empty_range();
     for (i64 i = thread(); i < n; i += BLOCK) {
@@ -64,13 +71,14 @@ template <class Number> DEVICE Range range_of_rows(i32 n, i64 skipped, Number nu
     return block_reduce(range, Sum());
 }
 
-// The least and greatest bin and key of a feature's present values, as far as a coder needs them.
+// The min and max of a feature's present values, as bins and as ordered keys, as far as an encoder needs them.
 struct FeatureRange {
     Range bins, keys;
 };
 
-// A random split needs the keys. Any other needs them only if all rows share one bin, and the first
-// rows nearly always show that they do not. Whole block.
+// Return as much of a feature's range among the rows as `threshold_encoder` needs. A random split needs the keys. Any
+// other needs them only if all rows lie in one inexact bin, and the first BLOCK rows nearly always show that they do
+// not; the range of bins then covers only those rows. Whole block.
 DEVICE FeatureRange feature_range(const NodeRows& rows, const GenericTargets& generic, i32 feature) {
     FeatureRange range = {empty_range(), empty_range()};
     if (!generic.is_random) {
@@ -84,7 +92,8 @@ DEVICE FeatureRange feature_range(const NodeRows& rows, const GenericTargets& ge
     return range;
 }
 
-// The coder of a feature that is split at a threshold, from the feature's range in the whole node.
+// Return the encoder of a feature that is split at a threshold, from the feature's range in the whole node. It uses a
+// random split if splits are random, finer bins if all rows lie in one inexact bin, and otherwise the table's bins.
 DEVICE Encoder threshold_encoder(
     const NodeRows& rows, const Rules& rules, const GenericTargets& generic, i32 feature, const FeatureRange& range
 ) {

@@ -1,9 +1,10 @@
-// The best split of each large node of a level, for several outputs or absolute error, and what
-// follows from it. CPU twin: cpu/splitters/generic/search.py.
+// Finding the best split of each large node of a level, for several outputs or absolute error, and making the node's
+// children. splitters/generic/large.cuh says how blocks divide the work. CPU twin: cpu/splitters/generic/search.py.
 #define IS_MONOTONIC (STATISTIC == OF_MEDIANS)  // Several outputs take no constraints.
 #include "splitters/generic/large.cuh"
 
-// Grid: slabs * features. Finds each feature's range, from which its coder follows.
+// Find each feature's range in each node that has chunks, and write it to round.ranges. The feature's encoder follows
+// from it. Grid: chunks * features of the round.
 KERNEL measure_features(GenericLevel level, Round round) {
     const ChunkSearch search(level, round);
     if (!is_searched(level, round, search.index)) return;
@@ -11,7 +12,8 @@ KERNEL measure_features(GenericLevel level, Round round) {
     if (thread() == 0) widen(search.bin_range(), range.bins), widen(search.key_range(), range.keys);
 }
 
-// Grid: slabs * features. Adds each term's sums by code to the node's slot.
+// Add each chunk's sums of every term, by local bin, to its node's slot. For absolute error, the weights are also added
+// to the node's Fenwick tree over its chunks. Grid: chunks * features of the round.
 KERNEL add_generic_chunks(GenericLevel level, Round round) {
     const ChunkSearch search(level, round);
     if (!is_searched(level, round, search.index)) return;
@@ -31,7 +33,7 @@ KERNEL add_generic_chunks(GenericLevel level, Round round) {
     }
 }
 
-// The same split in terms of the feature's keys, so that it can be applied without its coder.
+// Return a split between local bins as a split between ordered keys, which can be applied without the encoder.
 DEVICE KeySplit split_by_keys(const Table& table, const Encoder& encoder, const GenericSplit& found) {
     KeySplit split = {found.gain, 0, found.middle, found.n_left(), encoder.feature, found.missing_left()};
     if (encoder.way == Encoder::AT_RANDOM) {
@@ -45,8 +47,11 @@ DEVICE KeySplit split_by_keys(const Table& table, const Encoder& encoder, const 
     return split;
 }
 
-// Grid:   nodes * features.
-// Writes: round.splits[node][feature], the feature's best split.
+// Find the best split of each feature of the round in each node, from the node's slot if it has one, and otherwise from
+// its rows.
+//
+// Grid:   nodes * features of the round.
+// Writes: round.splits[node][feature].
 KERNEL search_generic(GenericLevel level, Round round) {
     const FeatureSearch search = {level, round, (i32)(blockIdx.x / round.n_features), (i32)(blockIdx.x % round.n_features)};
     if (!is_searched(level, round, search.index)) return;
@@ -62,8 +67,8 @@ KERNEL search_generic(GenericLevel level, Round round) {
     if (thread() == 0) round.splits[blockIdx.x] = split_by_keys(level.sample.table, encoder, found);
 }
 
-// A thread for each node keeps its best split so far. Past the drawn features, the first split wins.
-// Counts the nodes that still have none.
+// Update each node's best split with those of this round, and count in `n_unsettled` the nodes that still have none.
+// Among the drawn features the highest gain wins, and past them the first split. A thread for each node.
 KERNEL keep_best_splits(GenericLevel level, Round round, i64 n_nodes, i32* n_unsettled) {
     const i64 index = grid_thread();
     if (index >= n_nodes || !is_searched(level, round, index)) return;
@@ -77,7 +82,8 @@ KERNEL keep_best_splits(GenericLevel level, Round round, i64 n_nodes, i32* n_uns
     if (best.n_left == 0) atomicAdd(n_unsettled, 1);
 }
 
-// Grid: tiles. Finds the gap around each node's split.
+// Find the values nearest to each node's best split on either side, and write them to the `gap` of the node's state.
+// Grid: tiles.
 KERNEL find_gaps(GenericLevel level) {
     const i32 index = level.large.tile_nodes[blockIdx.x];
     const Node& node = level.large.nodes[index];
@@ -93,8 +99,10 @@ KERNEL find_gaps(GenericLevel level) {
     if (thread() == 0) narrow(level.states[index].gap, gap);
 }
 
-// Grid:   nodes. Turns each into a leaf, or into a branch and two new nodes.
-// Writes: chosen[node].
+// Turn each node into a leaf if it has no split, and otherwise into an internal node with two children in the queue.
+//
+// Grid:   nodes.
+// Writes: chosen[node], for grow/partition.cu.
 KERNEL split_generic_nodes(GenericLevel level, Choice* chosen, Queue queue, Marks marks) {
     if (thread() > 1) return;
     const Node& node = level.large.nodes[blockIdx.x];

@@ -1,9 +1,10 @@
-// The medians of the splits of nodes that have slabs: the two walks of splitters/generic/median_walk.cuh, a block
-// for each slab. CPU twin: cpu/splitters/generic/medians.py.
+// The medians of the splits of nodes that have chunks. These kernels make the two walks of
+// splitters/generic/median_walk.cuh, with a block for each chunk. CPU twin: cpu/splitters/generic/medians.py.
 #define STATISTIC OF_MEDIANS
 #include "splitters/generic/large.cuh"
 
-// Grid: slabs * features. The slab in which a side reaches half of its weight writes its median.
+// Find the median of each side of each split, and write it to round.lower_halves. Only the chunk in which a side
+// reaches half of its weight looks for that side's median. Grid: chunks * features of the round.
 KERNEL find_chunk_medians(GenericLevel level, Round round) {
     const ChunkSearch search(level, round);
     if (!is_searched(level, round, search.index)) return;
@@ -38,7 +39,8 @@ KERNEL find_chunk_medians(GenericLevel level, Round round) {
     }
 }
 
-// Grid: slabs * features. Adds the slab's part of each lower half.
+// Add each chunk's part of the weight and the sum of every lower half to round.lower_halves. Grid: chunks * features of
+// the round.
 KERNEL add_lower_halves(GenericLevel level, Round round) {
     const ChunkSearch search(level, round);
     if (!is_searched(level, round, search.index)) return;

@@ -1,9 +1,9 @@
-// The range of several outputs in each large node, from which their scale follows.
-// CPU twin: cpu/splitters/generic/output_terms.py.
+// Measuring the targets of each large node when there are several outputs. Their fixed-point scale follows from the
+// result. CPU twin: cpu/splitters/generic/output_terms.py.
 #define STATISTIC OF_SUM  // The range is the same under every criterion.
 #include "splitters/generic/row_source.cuh"
 
-// Grid: tiles. Finds the range of each node's targets.
+// Find each node's TargetRange, and write it to the node's state, which starts as zeros. Grid: tiles.
 KERNEL measure_outputs(GenericLevel level) {
     const i32 index = level.large.tile_nodes[blockIdx.x];
     const Node& node = level.large.nodes[index];

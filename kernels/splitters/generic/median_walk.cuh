@@ -11,6 +11,7 @@
 #pragma once
 #include "common/common.cuh"
 
+// One value for each side of a split.
 template <class T> struct Both {
     T left, right;
 };
@@ -18,19 +19,21 @@ template <class T> struct Both {
 // The state of the first walk on one side.
 struct MedianSearch {
     i64 surplus;  // The weight passed, less half of the side's. It is negative before the median.
-    i32 index;    // Of the next entry, until the median is reached; from then on, of the median.
+    i32 index;    // The index of the next entry until the median is reached, and from then on the median's.
 
     DEVICE bool is_done() const { return surplus >= 0; }
+    // Return whether the median lies among the next rows, which add `weight` to this side.
     DEVICE bool ends_within(i64 weight) const { return !is_done() && surplus + weight >= 0; }
 
-    // Pass n rows, which add `weight` to this side. If it ends within them, n must be 1.
+    // Walk past n rows, which add `weight` to this side. If the median lies among them, n must be 1.
     DEVICE void pass(i64 weight, i32 n) {
         surplus += weight;
         if (!is_done()) index += n;
     }
 };
 
-// The search of a side of this `weight`, of which `weight_before` lies before entry `index`.
+// Return the state of the first walk at entry `index`, for a side of this total `weight`, of which `weight_before` lies
+// before that entry.
 DEVICE MedianSearch median_search(i64 weight, i64 weight_before, i32 index) {
     return {weight_before - (weight + 1) / 2, index};
 }
@@ -41,12 +44,15 @@ struct TargetOrder {
 
     // The first walk may read STEP - 1 rows past a node's end, so no weight may be negative there.
     i64 weights[BLOCK + STEP], sums[BLOCK];
-    // By side of missing values. Adding 1 to a code wraps the missing code round to the first place.
+    // The rows' local bins, for missing values on the right (0) and on the left (1). The second copy has 1 added, which
+    // wraps the missing bin round to 0.
     u8 codes[2][BLOCK + STEP];
 
+    // Set the local bin of row i.
     DEVICE void set_code(i32 i, u32 code) { codes[0][i] = code, codes[1][i] = code + 1; }
 
-    // The first walk, for the split after `code`.
+    // Take the first walk over a range of the rows, for the split after local bin `code`. It advances `searches`, and
+    // stops once both medians are found.
     DEVICE void seek_medians(Span span, u32 code, i32 missing_left, Both<MedianSearch>& searches) const {
         const u8* own_codes = codes[missing_left];
 #pragma unroll 1
@@ -59,7 +65,8 @@ struct TargetOrder {
         }
     }
 
-    // The second walk: add each side's rows from `start` up to its stop.
+    // Take the second walk, for the split after local bin `code`: add to `halves` the weights and sums of each side's
+    // rows from `start` up to that side's stop.
     DEVICE void add_lower_halves(i32 start, Both<i32> stops, u32 code, i32 missing_left, Both<LowerHalf>& halves) const {
         const u8* own_codes = codes[missing_left];
         const i32 stop = greater(stops.left, stops.right);

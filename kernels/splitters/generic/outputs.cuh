@@ -1,16 +1,21 @@
-// The gains of a node's splits between codes, for a sum of errors over columns. CPU twin: cpu/splitters/generic/outputs.py,
-// operation for operation. A column is an output, or for classes, a class.
+// The gains of a node's splits between local bins, when errors are summed over several outputs. CPU twin:
+// cpu/splitters/generic/outputs.py, operation for operation.
+//
+// `column` numbers the sums that a row adds to. There is one for each output in regression, and one for each class of
+// each output in classification.
 #pragma once
 #include "splitters/generic/bin_terms.cuh"
 #include "split/criteria.cuh"
 
+// Turns a node's rows into fixed-point terms, and their sums into gains, for errors that are summed over outputs.
 struct Scorer {
     static constexpr bool NEEDS_TARGET_RANGE = true;
 
     const f64* centre;  // The targets of the node's first row.
-    f64 unit, weight_scale, sum_scale;
-    bool differs;  // Whether any row's targets differ from those.
+    f64 unit, weight_scale, sum_scale;  // The fixed-point scale, which all outputs share.
+    bool differs;  // Whether any row's targets differ from `centre`.
 
+    // Choose the scale of a node, from its first entry and the range of its targets.
     DEVICE Scorer(const GenericTargets& generic, const Weights& weights, const Scale& scale, const Entry& first, const TargetRange& range)
         : centre(targets_of(generic, first)), differs(range.farthest != 0) {
         const bool is_counted = !weights.by_row && !weights.by_class;
@@ -23,7 +28,7 @@ struct Scorer {
         return generic.targets + entry.row * generic.n_outputs;
     }
 
-    // The range of one row, in a node whose first row is `first`.
+    // Return the TargetRange of one entry, in a node whose first entry is `first`.
     DEVICE static TargetRange range_of(const GenericTargets& generic, const Entry& first, const Entry& entry) {
         const f64 *targets = targets_of(generic, entry), *centre = targets_of(generic, first);
         TargetRange range = {0, 0, entry.count};
@@ -33,31 +38,38 @@ struct Scorer {
         return range;
     }
 
+    // Return a row's weight in fixed point, which is at least 1.
     DEVICE i64 weight_term(const Row& row) const { return greater<i64>(1, __double2ll_rn(row.weight * weight_scale)); }
 
+    // Return what a row adds to sum number `column`, in fixed point: its weighted target, or for a class, its weight if
+    // it has that class and otherwise 0.
     DEVICE i64 sum_term(const GenericTargets& generic, i32 column, const Row& row) const {
         const f64* targets = targets_of(generic, row.entry);
         if (generic.output_of) return targets[generic.output_of[column]] == column ? weight_term(row) : 0;
         const f64 target = STATISTIC == OF_DEVIANCE ? targets[column] : targets[column] - centre[column];
         const i64 rounded = __double2ll_rn((f64)weight_term(row) * (target * unit) * sum_scale);
-        return STATISTIC == OF_DEVIANCE ? greater<i64>(rounded, target > 0) : rounded;  // A positive count stays so.
+        // A positive Poisson target adds at least 1.
+        return STATISTIC == OF_DEVIANCE ? greater<i64>(rounded, target > 0) : rounded;
     }
 
-    // The mean of the only output, or the probability of the second class, from the sum of the last column.
+    // Return a side's value for monotonic constraints, from its weight and the last of its sums. That is the mean of
+    // the only output, or the probability of the second class.
     DEVICE f64 mean_of(const GenericTargets& generic, i64 sum, i64 weight) const {
         const f64 steps = (f64)sum / (f64)weight;
         return generic.output_of ? steps : (STATISTIC == OF_DEVIANCE ? 0.0 : centre[0]) + steps / sum_scale / unit;
     }
 
-    // `is_split` has a bit for each side of missing values that is to be scored. Whole block.
+    // Return the gains of the splits after this thread's local bin, summed over the outputs, or no_gain() where `order`
+    // forbids the split. `is_split` has a bit for each side of missing values that is to be scored. Whole block.
     template <class Source>
     DEVICE Gains gains(const Source& source, const GenericTargets& generic, const BinSums& weights, const Order& order, u32 is_split) const {
         const i32 shift = greater(0, bit_length(weights.total) - CLASS_BITS);
         const auto terms = [=](i64 left, i64 total) {
             return (f64)(Gain<ENTROPY>::term(left >> shift) + Gain<ENTROPY>::term((total - left) >> shift));
         };
-        // A class that all rows have, or none, is left out. Under squared error, the others add to
-        // the CPU's lanes in turn: the first to lane 1, and each word of 64 from lane 0 again.
+        // A class that all rows have, or none, is left out. Under squared error the other terms are added in the CPU's
+        // order, so that they round alike. They go to its four vector lanes in turn, starting at lane 1, and start
+        // again at lane 0 where the CPU begins a new word of 64.
         f64 lanes[2][4] = {};
         BinSums sums = {};
         i32 turn = 0, n_varying = generic.n_outputs;

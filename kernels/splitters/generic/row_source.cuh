@@ -1,15 +1,17 @@
-// A block sums a node's rows by code, a thread for each code, and makes a branch of the best split.
+// One block sums a node's rows by local bin, with a thread for each bin, and finds where the best split's threshold
+// lies.
 #pragma once
 #include "splitters/generic/scoring.cuh"
 #include "splitters/generic/encoders.cuh"
 
-// In a source with a thread for each code, the thread of the missing code has no split.
+// The base of the sources in which thread b has local bin b. No split follows the missing bin, so its thread tries
+// neither side for missing values.
 struct ThreadPerBin {
     DEVICE u32 code() const { return thread(); }
     DEVICE u32 sides() const { return thread() == MISSING_BIN ? 0 : 3; }
 };
 
-// The source that reads rows. All its functions are for the whole block.
+// The source that gets its sums by reading a node's rows. The whole block must call each of its methods.
 struct RowSource : ThreadPerBin {
     const NodeRows& rows;
     const GenericTargets& generic;
@@ -21,18 +23,20 @@ struct RowSource : ThreadPerBin {
 
     DEVICE i32 n_rows() const { return rows.n; }
 
+    // Return one term's sums for this thread's local bin, after a pass over the rows.
     DEVICE BinSums sums(i32 term) const {
         const auto value_of = [&](i32 i) { return term_of(scorer, generic, term, rows.row(i)); };
         return sum_by_local_bin(rows.n, [&](i32 i) { return encoder.code(rows, i); }, value_of);
     }
 
+    // Return the shared memory through which the walks for medians read the rows, BLOCK at a time.
     DEVICE static TargetOrder& row_buffer() {
         __shared__ TargetOrder row_buffer;
         return row_buffer;
     }
 
-    // Put one term of the BLOCK rows from `first` in `values`, and their codes in the chunk. Returns
-    // the term's sums on the two sides of this thread's split.
+    // Load the BLOCK rows from `first`: one of their terms into `values`, and their local bins into the row buffer.
+    // Return that term's sums over those rows on the two sides of this thread's split.
     DEVICE Both<i64> load_rows(i64 first, i32 term, i64* values, i32 missing_left) const {
         const bool is_row = first + thread() < rows.n;
         const i32 i = is_row ? (i32)first + thread() : 0;
@@ -43,7 +47,8 @@ struct RowSource : ThreadPerBin {
         return {sums.left(missing_left), sums.total - sums.left(missing_left)};
     }
 
-    // The first walk of splitters/generic/median_walk.cuh. A thread passes a chunk in one step unless a median is in it.
+    // Advance `searches` towards the medians of this thread's split, by the first walk of
+    // splitters/generic/median_walk.cuh. A thread passes BLOCK rows in one step unless a median is among them.
     DEVICE void seek_medians(i32 missing_left, Both<MedianSearch>& searches) const {
         for (i64 first = 0; __syncthreads_or(first < rows.n && (searches.left.surplus | searches.right.surplus) < 0); first += BLOCK) {
             const Both<i64> weight = load_rows(first, WEIGHT_TERM, row_buffer().weights, missing_left);
@@ -55,7 +60,8 @@ struct RowSource : ThreadPerBin {
         }
     }
 
-    // The second walk. A thread adds a chunk in one step unless a lower half stops in it.
+    // Add the rows to the lower `halves` of this thread's split, by the second walk. A thread adds BLOCK rows in one
+    // step unless a lower half stops among them.
     DEVICE void add_lower_halves(i32 missing_left, Both<LowerHalf>& halves) const {
         const i64 last_stop = lesser<i64>(greater(halves.left.stop, halves.right.stop) - rows.start, rows.n);
         for (i64 first = 0; __syncthreads_or(first < last_stop); first += BLOCK) {
@@ -73,7 +79,8 @@ struct RowSource : ThreadPerBin {
         }
     }
 
-    // The lower halves of this thread's split, if it `is_split`, whose sides have these weights.
+    // Return the lower half of each side of this thread's split, whose sides have these weights. A thread that has no
+    // split to score passes false for `is_split`, and gets zeros.
     DEVICE Both<LowerHalf> lower_halves(i32 missing_left, Both<i64> weight, bool is_split) const {
         Both<MedianSearch> searches = {};
         if (is_split) searches = {median_search(weight.left, 0, rows.start), median_search(weight.right, 0, rows.start)};
@@ -86,7 +93,7 @@ struct RowSource : ThreadPerBin {
     }
 };
 
-// The range of the rows' targets, as the Scorer needs it. Whole block.
+// Return the range of the rows' targets, or zeros if the Scorer does not need it. Whole block.
 DEVICE TargetRange target_range(const NodeRows& rows, const GenericTargets& generic) {
     TargetRange range = {};
     if (!Scorer::NEEDS_TARGET_RANGE) return range;
@@ -95,7 +102,7 @@ DEVICE TargetRange target_range(const NodeRows& rows, const GenericTargets& gene
     return block_reduce(range, Sum());
 }
 
-// The best split of a feature. Whole block.
+// Return, in every thread, the best split of the feature whose sums `source` supplies. Whole block.
 template <class Source> DEVICE GenericSplit best_feature_split(
     const Source& source, const Rules& rules, const GenericTargets& generic, const Scorer& scorer, const Node& node, i32 feature
 ) {
@@ -105,7 +112,8 @@ template <class Source> DEVICE GenericSplit best_feature_split(
 
 enum MissingSide : u32 { NONE_MISSING, MISSING_ON_RIGHT, MISSING_ON_LEFT };
 
-// The keys on either side of a split, between which its threshold goes. Adding two joins their rows.
+// The ordered keys nearest to a split on either side, between which its threshold goes, and the side on which missing
+// values were seen. Adding two covers the rows of both.
 struct Gap {
     i64 left_max, right_min;  // `right_min` is MISSING_KEY if only missing values go right.
     u32 missing_side;
@@ -121,14 +129,14 @@ template <class Move> DEVICE Gap each(const Gap& a, Move move) {
 
 DEVICE Gap gap_of_no_rows() { return {MIN_KEY, MISSING_KEY, NONE_MISSING}; }
 
-// What one row tells of the gap.
+// Return the Gap of a single row, which has this ordered key and lies on this side.
 DEVICE Gap gap_of(i64 key, bool is_left) {
     if (key == MISSING_KEY) return {MIN_KEY, MISSING_KEY, is_left ? MISSING_ON_LEFT : MISSING_ON_RIGHT};
     return is_left ? Gap{key, MISSING_KEY, NONE_MISSING} : Gap{MIN_KEY, key, NONE_MISSING};
 }
 
-// The split as `split_node` and `bound_children` take it. If no row of the node is missing, missing
-// values follow the majority.
+// Return a split in the form that `split_node` and `bound_children` take. If no row of the node is missing, missing
+// values will go to the larger child.
 DEVICE ScoredSplit split_with_gap(const Node& node, i32 n_left, const Gap& gap) {
     ScoredSplit split = {};
     split.count = n_left;

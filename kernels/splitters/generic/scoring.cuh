@@ -1,6 +1,7 @@
-// Scoring the splits between a feature's codes, whatever the source of their sums: see splitters/generic/bin_terms.cuh.
+// Scoring the splits between a feature's local bins, whatever the source of their sums: see
+// splitters/generic/bin_terms.cuh.
 //
-// Sources that include this are compiled for each STATISTIC, which chooses the Scorer.
+// Files that include this are compiled for each STATISTIC, which chooses the Scorer.
 #pragma once
 #include "splitters/generic/bin_terms.cuh"
 #include "split/criteria.cuh"
@@ -12,21 +13,24 @@
 #include "splitters/generic/outputs.cuh"
 #endif
 
+// Return a row's term of this number: 1 for its count, its fixed-point weight, or one of its weighted targets.
 DEVICE i64 term_of(const Scorer& scorer, const GenericTargets& generic, i32 term, const Row& row) {
     if (term == COUNT_TERM) return 1;
     return term == WEIGHT_TERM ? scorer.weight_term(row) : scorer.sum_term(generic, term - FIRST_SUM_TERM, row);
 }
 
-// The lower half of a side whose median is entry `index`, with no sums yet.
+// Return the lower half of a side whose median is entry `index`. It stops after the last entry that ties with the
+// median, and its weight and sum are still zero.
 DEVICE LowerHalf lower_half_at(const Entry* entries, i32 index, i32 node_stop) {
     return {entries[index].y, class_stop(entries, index, node_stop), 0, 0};
 }
 
-// A split: the rows up to a code go left, and perhaps the missing. The lowest `tag` wins a tie.
+// A split that sends left the rows up to some local bin, and perhaps the missing ones. Of two, the greater has the
+// higher gain, or an equal gain and the lower `tag`.
 struct GenericSplit {
     i64 gain;  // An ordered key.
-    i64 tag;   // The code, the missing side, and the rows on the left.
-    f64 middle;
+    i64 tag;   // From high bits to low: the last local bin on the left, the missing side, the rows on the left.
+    f64 middle;  // Under a constraint, the value halfway between those of the sides.
 
     DEVICE bool operator<(const GenericSplit& b) const { return gain < b.gain || (gain == b.gain && tag > b.tag); }
     DEVICE i32 n_left() const { return (i32)(u32)tag; }
@@ -39,8 +43,8 @@ template <class Move> DEVICE GenericSplit each(const GenericSplit& a, Move move)
 
 DEVICE GenericSplit no_generic_split() { return {ordered(no_gain()), 0, 0.0}; }
 
-// A bit for each side of missing values on which the split after this thread's code leaves both
-// children large enough. `sides` has a bit for each side that may be tried.
+// Return a bit for each side of missing values (0 right, 1 left) with which the split after this thread's local bin
+// leaves both children enough rows and weight. `sides` has a bit for each side that may be tried.
 DEVICE u32 allowed_sides(const Rules& rules, const Scorer& scorer, const BinSums& counts, const BinSums& weights, u32 sides) {
     u32 is_split = 0;
     for (i32 side = 0; counts.own && side <= (counts.missing != 0); side++) {
@@ -51,7 +55,8 @@ DEVICE u32 allowed_sides(const Rules& rules, const Scorer& scorer, const BinSums
     return is_split & sides;
 }
 
-// The better of the two splits after this thread's code. Whole block.
+// Return the better of the two splits after this thread's local bin, with missing values on the right or the left, or
+// no_generic_split() if neither is allowed. Whole block.
 template <class Source> DEVICE GenericSplit own_best_split(
     const Source& source, const Rules& rules, const GenericTargets& generic, const Scorer& scorer, const Order& order
 ) {

@@ -1,28 +1,30 @@
-// Small subtrees of several outputs or absolute error, a block for each: see split/subtree.cuh.
-// CPU twin: cpu/splitters/generic/search.py.
+// Growing small subtrees for several outputs or absolute error, a block for each: see split/subtree.cuh. CPU twin:
+// cpu/splitters/generic/search.py.
 //
-// A feature's codes in a small node are the ranks of its values. Thread t takes the row of rank t,
-// and a scan over the node's threads gives it the sums on the left of the split after that row.
+// In a small node, a feature's local bins are the ranks of its values. Thread t takes the row of rank t, and a scan
+// over the node's threads gives it the sums on the left of the split after that row.
 #define IS_MONOTONIC (STATISTIC == OF_MEDIANS)  // Several outputs take no constraints.
 #include "splitters/generic/scoring.cuh"
 #include "split/random_split.cuh"
 #include "split/ranks.cuh"
 #include "split/subtree.cuh"
 
+// The shared memory of the search. "By row" means by the thread that holds the row.
 struct Scratch {
     Key keys[BLOCK];     // By row.
-    u8 rows[BLOCK];      // By rank.
+    u8 rows[BLOCK];      // By rank: the row.
     u32 ties[BLOCK];     // By rank: how many rows have the value whose last rank this is.
-    i64 through[BLOCK];  // By rank: a term's sum up to there.
+    i64 through[BLOCK];  // By rank: a term's running sum within the node.
 #if STATISTIC == OF_MEDIANS
     TargetOrder order;
 #endif
-    i64 random_thresholds[BLOCK / 2];  // By node, as its twig is.
+    i64 random_thresholds[BLOCK / 2];  // By node, at half the number of its first thread.
     bool is_random;
 
-    // While a split is applied, `keys` are those of its feature.
+    // Return the greatest key that a split sends left. While a split is applied, `keys` holds its feature.
     DEVICE Key last_left(const Tag& split, Span) const { return keys[split.left_row]; }
 
+    // Return the threshold of the split that is being applied, as an ordered key.
     DEVICE i64 threshold(const Tag& split, Span node) const {
         if (is_random) return random_thresholds[(u32)node.start / 2];
         return threshold_between(wide_key(keys[split.left_row]), wide_key(keys[split.right_row]));
@@ -43,7 +45,7 @@ DEVICE void rank_rows(Scratch& scratch, Span node, Key key) {
     __syncthreads();
 }
 
-// The nodes of one level of a subtree, as this thread sees its own.
+// The rows of one level of a subtree, and what is needed to weigh and score them.
 struct SmallNodes {
     Scratch& scratch;
     const Entry* entries;  // By row.
@@ -54,14 +56,15 @@ struct SmallNodes {
     DEVICE Row row(i32 i) const { return {entries[i], weight_of(weights, entries[i], tree)}; }
 };
 
-// The source that reads the ranks of `rank_rows`. A thread's code is its own number.
+// The source that reads a small node's rows in the order that `rank_rows` gave them. A thread's local bin is its own
+// number.
 struct RankSource {
     const SmallNodes& nodes;
     const Scorer& scorer;
     Span node;
-    i32 present_stop;     // Past the last rank of a value that is not missing.
-    u32 sides_to_try;     // Of missing values, as bits. None unless a value's last rank is this thread's.
-    i64 random_threshold;
+    i32 present_stop;     // One past the last rank of a value that is not missing.
+    u32 sides_to_try;     // A bit for each side of missing values; none unless this rank is a value's last.
+    i64 random_threshold;  // Under random splits, the threshold of this thread's split.
 
     DEVICE RankSource(const SmallNodes& nodes, const Scorer& scorer, Span node, u64 random_bits, i32 sign)
         : nodes(nodes), scorer(scorer), node(node), present_stop(node.stop), sides_to_try(0), random_threshold(0) {
@@ -73,8 +76,8 @@ struct RankSource {
         keep_only(random_split(random_bits, wide_key(key(node.start)), wide_key(key(present_stop - 1))), sign);
     }
 
-    // Of all splits, try only the one that parts the rows as a random split does. Under a constraint,
-    // missing values are tried on both its sides, and alone.
+    // Narrow `sides_to_try` so that, of all the node's splits, only the one that divides the rows as the random `split`
+    // does is tried. Under a constraint, missing values are tried on both its sides, and alone.
     DEVICE void keep_only(const RandomSplit& split, i32 sign) {
         const bool is_next_left = thread() + 1 < present_stop && wide_key(key(thread() + 1)) <= split.threshold;
         const bool is_last_left = wide_key(key(thread())) <= split.threshold && !is_next_left;
@@ -88,7 +91,7 @@ struct RankSource {
     DEVICE u32 sides() const { return sides_to_try; }
     DEVICE i32 n_rows() const { return node.size(); }
 
-    // Whole block.
+    // Return one term's sums for this thread's rank, by a scan over its node. Whole block.
     DEVICE BinSums sums(i32 term) const {
         if (term == COUNT_TERM) return {sides_to_try, thread() + 1 - node.start, node.stop - present_stop, node.size()};
         i64* through = nodes.scratch.through;
@@ -100,7 +103,8 @@ struct RankSource {
     }
 
 #if STATISTIC == OF_MEDIANS
-    // The lower halves of this thread's split, if it `is_split`, whose sides have these weights.
+    // Return the lower half of each side of this thread's split, whose sides have these weights. A thread that has no
+    // split to score passes false for `is_split`, and gets zeros.
     DEVICE Both<LowerHalf> lower_halves(i32 missing_left, Both<i64> weight, bool is_split) const {
         if (!is_split) return {};
         const TargetOrder& order = nodes.scratch.order;
@@ -115,7 +119,8 @@ struct RankSource {
 #endif
 };
 
-// The scorer of this thread's node. A node whose targets are all equal is left out of `node`. Whole block.
+// Measure the targets of this thread's node, and return its Scorer. If they are all equal, `node` is set to this thread
+// alone, which ends its search. Whole block.
 DEVICE Scorer open_nodes(const SmallNodes& nodes, const Rules& rules, Span& node) {
     const bool is_row = node.size() > 1;
     const Row row = is_row ? nodes.row(thread()) : Row{};
@@ -138,7 +143,7 @@ struct Candidate {
     i64 random_threshold;
 };
 
-// Improve `best` with the feature at one position of each node's draw. Whole block.
+// Score this thread's splits of the feature at one position of its node's draw, and update `best`. Whole block.
 DEVICE void search_feature(
     const SmallNodes& nodes, const Matrix& matrix, const Rules& rules, const Scorer& scorer, const SubtreeNode& state, Span node,
     u32 position, Candidate& best
@@ -158,8 +163,8 @@ DEVICE void search_feature(
     best = {{found.gain, tag.packed(), found.middle}, source.random_threshold};
 }
 
-// Each node's best split among its drawn features; failing that, the first that a further feature
-// has. Whole block.
+// Return the best split of this thread's node among its drawn features; failing that, of the first further feature that
+// has one. Its tag is a packed Tag, or 0 if there is no split. Whole block.
 DEVICE GenericSplit search_nodes(const SmallNodes& nodes, const Matrix& matrix, const Rules& rules, const SubtreeNode& state, Span node) {
     const Scorer scorer = open_nodes(nodes, rules, node);
     Candidate best = {no_generic_split(), 0};
@@ -179,7 +184,7 @@ DEVICE GenericSplit search_nodes(const SmallNodes& nodes, const Matrix& matrix, 
     }
 }
 
-// Grid: small nodes.
+// Grow the whole subtree of each small node in `roots`, and record its nodes in `marks`. Grid: small nodes.
 KERNEL grow_small_generic(
     Table table, Weights weights, Rules rules, GenericTargets generic, const Node* roots, Entry* even, Entry* odd, Marks marks
 ) {
@@ -191,7 +196,7 @@ KERNEL grow_small_generic(
     if (thread() < TargetOrder::STEP) scratch.order.weights[BLOCK + thread()] = 0;
 #endif
     const SmallNodes nodes = {scratch, subtree.entries, weights, generic, root.tree};
-    f64 middle = 0.0;  // Of the last split of this thread's node.
+    f64 middle = 0.0;  // That of the latest split of this thread's node, for its children's bounds.
     const auto search = [&](Span node) {
         const GenericSplit top = search_nodes(nodes, table.matrix, rules, subtree.state_of(node), node);
         middle = top.middle;

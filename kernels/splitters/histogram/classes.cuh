@@ -1,8 +1,17 @@
-// A block searches one feature of a large node under a class criterion. CPU twin: cpu/split/classes.py.
+// One block searches one feature of a large node under a class criterion. CPU twins: cpu/split/class_histograms.py and
+// cpu/split/classes.py.
 //
-// Entries are sorted by class, so they are read once, a window of classes at a time. A warp takes
-// the prefix sums of each class, and a thread adds up the terms of each threshold.
-// Blocks share out the rows of a node that has more than a slab of them: see splitters/histogram/class_chunks.cuh.
+// Entries are sorted by class, so they are read once, a *window* of WINDOW classes at a time. One warp takes the
+// running sums of each class's histogram. Then thread b adds each class's terms to the split after bin b. Under Gini, a
+// term is a squared weight:
+//
+//     bin                0   1   2
+//     class 0, running   2   3   3
+//     class 1, running   0   1   4
+//     left purity        4  10  25      2^2 + 0^2,  3^2 + 1^2,  ...
+//     right purity      17   9   0      1^2 + 4^2,  0^2 + 3^2,  ...
+//
+// A node of more than CHUNK rows is summed by many blocks: see splitters/histogram/class_chunks.cuh.
 #pragma once
 #include "common/bin_sums.cuh"
 #include "split/best_split.cuh"
@@ -10,13 +19,14 @@
 
 constexpr i32 WINDOW = N_WARPS;
 
+// The number of rows and the fixed-point weight in each bin, for one class and one feature.
 struct ClassHistogram {
     Cells count;
     WideCells weight;
 
     DEVICE Counted<i64> at(u32 bin) const { return {(i32)count.of[bin], weight.at(bin)}; }
 
-    // Turn the bins into their running sums. Whole warp.
+    // Replace each bin's count and weight by the running sums up to and including that bin. Whole warp.
     DEVICE void accumulate() {
         Counted<i64> through[RUN], total;
 #pragma unroll
@@ -30,19 +40,21 @@ struct ClassHistogram {
     }
 };
 
+// The shared memory of a block's search.
 struct Scratch {
-    ClassHistogram hist[WINDOW];
-    Choice found[GROUP];
-    i32 window_stop;
+    ClassHistogram hist[WINDOW];  // One for each class of the current window.
+    Choice found[GROUP];  // The result: the feature's best split.
+    i32 window_stop;  // The index of the first entry past the current window's classes.
 };
 
-// This thread's threshold: the left side with missing values sent right, and sent left.
+// The statistics of the split after this thread's bin, added up class by class.
 struct Sides {
-    Stat without, with;
-    i64 weight;  // Of the node.
-    bool is_occupied, has_missing;
+    Stat without, with;  // The left side if missing values go right, and if they go left.
+    i64 weight;  // The weight of all rows that were added.
+    bool is_occupied, has_missing;  // Whether this bin has rows, and whether the missing bin has.
 
-    // Add one class, whose running sums `hist.at(bin)` gives.
+    // Add one class, whose running sums `hist.at(bin)` returns. `shift` is the node's `class_shift`, and `may_miss` is
+    // false if the feature is known to have no missing values.
     template <class Histogram> DEVICE void add(const Histogram& hist, i32 shift, bool may_miss) {
         const i32 bin = thread();
         const Counted<i64> whole = hist.at(MISSING_BIN), left = hist.at(bin);
@@ -63,11 +75,13 @@ struct Sides {
     }
 };
 
-// The Sides of one feature of a node that blocks share, in global memory: see splitters/histogram/class_chunks.cuh.
-// What is not listed follows from the counts and weights of other bins.
+// The `Sides` of all bins of one feature, in the global slot to which the blocks of a node's chunks add: see
+// splitters/histogram/class_chunks.cuh. The fields that are not stored follow from the counts and weights of other
+// bins.
 struct SlotSides {
     u64 count[N_BINS], weight[N_BINS], left[N_BINS], right[N_BINS], left_with[N_BINS], right_with[N_BINS];
 
+    // Add this thread's statistics to those of its bin.
     DEVICE void add(const Sides& sides, bool may_miss) {
         if (!sides.weight && !sides.without.count && !sides.with.count) return;
         const auto add_to = [](u64* words, i64 value) { atomicAdd(words + thread(), (u64)value); };
@@ -77,6 +91,7 @@ struct SlotSides {
         if (may_miss) add_to(left_with, with.left), add_to(right_with, with.right);
     }
 
+    // Return the statistics of this thread's bin.
     DEVICE Sides read() const {
         const i32 bin = thread(), n_missing = count[MISSING_BIN] - count[MISSING_BIN - 1];
         const i64 own_weight = weight[bin], missing_weight = weight[MISSING_BIN] - weight[MISSING_BIN - 1];
@@ -89,36 +104,40 @@ struct SlotSides {
 
 static_assert(sizeof(SlotSides) == CLASS_SLOT_WORDS * N_BINS * sizeof(u64), "the host gives it other room");
 
+// Return the index of the `SlotSides` of a node and its group's feature, within the array of slots.
 DEVICE i64 sides_index(const Rules& rules, const Node& node, const Group& group) {
     return (i64)node.slot * rules.max_features + group.first;
 }
 
-// One feature of some of a node's entries.
+// Reads one feature of a node's entries into a histogram for each class.
 template <class Rows> struct ClassRows {
     const Rows& sample;
     const Rules& rules;
     const Node& node;
     i32 feature;
-    OwnBins own;
+    OwnBins own;  // The node's own bins, or else table_bins().
 
+    // Return the class of the entry at this index.
     DEVICE i32 class_at(i32 place) const { return (i32)sample.entries[place].y; }
 
+    // Add one entry to the count and the weight of its bin.
     DEVICE void add(ClassHistogram& hist, const Entry& entry) const {
         const u32 bin = own.shift < 0
             ? bins_of(sample.table, entry.row)[feature]
             : own.bin(key_at(sample.table.matrix, entry.row, feature));
         hist.count.add(bin, 1);
         if (rules.rescale) hist.weight.add(bin, integer_weight_of(weight_of(sample.weights, entry, node.tree), node.scale));
-        else hist.weight.low.add(bin, entry.count);  // All draws together fit one cell.
+        else hist.weight.low.add(bin, entry.count);  // The draws of a whole tree fit in 32 bits.
     }
 
-    // Sum the first window of classes in a span, and return where that window stops. Whole block.
+    // Fill scratch.hist with the first WINDOW classes of a range of entries, and return the index of the first entry
+    // past those classes. Whole block.
     DEVICE i32 sum_window(Scratch& scratch, Span span) const {
         clear(scratch.hist[warp()]);
         if (thread() == 0) scratch.window_stop = span.stop;
         __syncthreads();
         const i32 first_class = class_at(span.start);
-        if (first_class == class_at(span.stop - 1)) {  // So it is in most slabs, and no label need be read.
+        if (first_class == class_at(span.stop - 1)) {  // Most chunks hold one class, and then no label need be read.
             for (u32 i = span.start + thread(); i < (u32)span.stop; i += BLOCK) add(scratch.hist[0], sample.entries[i]);
         } else {
             add_until_window_ends(scratch, span, first_class);
@@ -127,6 +146,8 @@ template <class Rows> struct ClassRows {
         return scratch.window_stop;
     }
 
+    // Add this thread's entries to the histograms of their classes, until one lies past the window that starts at
+    // `first_class`. Then lower scratch.window_stop to that entry's index.
     DEVICE void add_until_window_ends(Scratch& scratch, Span span, i32 first_class) const {
         for (u32 i = span.start + thread(); i < (u32)span.stop; i += BLOCK) {
             const Entry entry = sample.entries[i];
@@ -139,7 +160,8 @@ template <class Rows> struct ClassRows {
         }
     }
 
-    // Call `use(label, hist)` with the running sums of each class in a span. Whole block.
+    // Call `use(label, hist)` for each class from the first to the last in a range of entries, where `hist` holds the
+    // class's running sums over the bins. Whole block.
     template <class Use> DEVICE void for_each_class(Scratch& scratch, Span span, Use use) const {
         for (i32 start = span.start, stop; start < span.stop; start = stop) {
             stop = sum_window(scratch, {start, span.stop});
@@ -153,7 +175,7 @@ template <class Rows> struct ClassRows {
     }
 };
 
-// Return the weight of a span of a node's entries, in steps. Whole block.
+// Return the total fixed-point weight of a range of a node's entries. Whole block.
 template <class Rows> DEVICE i64 weigh_span(const Rows& sample, const Node& node, Span span) {
     i64 total = 0;
     for (u32 i = span.start + thread(); i < (u32)span.stop; i += BLOCK) {
@@ -162,7 +184,7 @@ template <class Rows> DEVICE i64 weigh_span(const Rows& sample, const Node& node
     return block_reduce(total, Sum());
 }
 
-// Sum a whole node. Whole block.
+// Return the statistics of the split after this thread's bin, from a pass over all of a node's rows. Whole block.
 template <class Rows> DEVICE Sides sum_sides(Scratch& scratch, const ClassRows<Rows>& rows, bool may_miss) {
     const Span span = {rows.node.start, rows.node.stop};
     const i32 shift = rows.rules.rescale ? class_shift(weigh_span(rows.sample, rows.node, span)) : 0;
@@ -171,8 +193,9 @@ template <class Rows> DEVICE Sides sum_sides(Scratch& scratch, const ClassRows<R
     return sides;
 }
 
-// Leaves the feature's best cut in scratch.found. Every cut also goes to all[position][bin][side],
-// if given. With `slots`, the node's rows have been summed there. Whole block.
+// Find the best split of the group's one feature, and leave it in scratch.found[0]. If `slots` is given, the node's
+// rows have already been summed there. If `may_rebin`, a node whose values all lie in one inexact bin makes finer bins
+// of its own. If `all` is given, every split also goes to all[position][bin][missing side]. Whole block.
 template <class Rows> DEVICE void search_group(
     Scratch& scratch, const Rows& sample, const Rules& rules, const Node& node, const Group& group,
     const u64* slots, bool may_rebin, ScoredSplit* all

@@ -1,9 +1,9 @@
-// Histograms of the largest nodes, which many blocks share. Other nodes build theirs in splitters/histogram/large.cu.
-//
-// Grid:  slabs * groups of drawn features; threads stride over the slab.
-// Adds:  each node's slot, zeroed by the caller.
+// The histograms of nodes of more than CHUNK rows, which many blocks sum together. Smaller nodes build theirs in
+// splitters/histogram/large.cu.
 #include "splitters/histogram/histogram.cuh"
 
+// Add each chunk's histograms to its node's slot, which the caller has zeroed. A node whose targets are all equal is
+// skipped. Grid: chunks * groups of drawn features.
 KERNEL add_chunks(Sample sample, Rules rules, Level level, u64* slots) {
     __shared__ Histogram hist[GROUP];
     const i32 chunk = blockIdx.x / count_groups(rules);

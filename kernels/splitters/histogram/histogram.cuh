@@ -4,19 +4,22 @@
 #include "split/scoring.cuh"
 #include "splitters/histogram/feature_group.cuh"
 
-// Where a histogram has at most CHUNK rows, it is *compact*: a PACKED bin's count and the first few
-// draws of each of its rows then share a cell, which saves an atomic.
+// Return whether a histogram of these rows is *compact*, which it is up to CHUNK rows. A PACKED bin's count of rows and
+// the first few draws of each row then share one word, which saves an atomic operation for most rows.
 DEVICE bool is_compact(Span rows) { return rows.size() <= CHUNK; }
 
 #if KIND == PACKED
+// One feature's histogram in shared memory, for rows that weigh their counts of draws.
 struct Histogram {
     static constexpr u32 COUNT_BITS = 15, FEW = 7;
     static_assert(CHUNK < 1 << COUNT_BITS && FEW * CHUNK < 1 << (32 - COUNT_BITS), "a cell overflows");
 
+    // `rows` counts a bin's rows. In a compact histogram, its bits from COUNT_BITS up also sum the first FEW draws of
+    // each row. `draws` sums all other draws.
     Cells rows, draws;
     WideCells sum;
 
-    // Add a row to the first n histograms.
+    // Add one row, which has these `sums`, to bin bins[k] of hist[k] for each k below n.
     DEVICE static void add(Histogram* hist, i32 n, const u32* bins, const Sums& sums, bool compact) {
         const auto for_each = [&](auto add_to) {
 #pragma unroll
@@ -25,33 +28,37 @@ struct Histogram {
         const u32 few = lesser(sums.weight, compact ? FEW : 0), row = 1 + (few << COUNT_BITS);
         if ((u32)sums.sum) {
             for_each([&](Histogram& own, u32 bin) { own.rows.add(bin, row), own.sum.add(bin, sums.sum); });
-        } else {  // Always so for two classes, whose labels are round numbers.
+        } else {  // The low word is zero. It always is for two classes, whose labels are round numbers.
             const u32 high = sums.sum >> 32;
             for_each([&](Histogram& own, u32 bin) { own.rows.add(bin, row), own.sum.high.add(bin, high); });
         }
         if (sums.weight > few) for_each([&](Histogram& own, u32 bin) { own.draws.add(bin, sums.weight - few); });
     }
 
+    // Return the statistics of the rows in a bin.
     DEVICE Stat at(u32 bin, bool compact) const {
         const u32 count = rows.of[bin] & (compact ? (1 << COUNT_BITS) - 1 : ~0u);
         return {(i32)count, {sum.at(bin), draws.of[bin] + ((rows.of[bin] - count) >> COUNT_BITS)}};
     }
 
-    // In a slot, a bin is two words.
+    // Add a bin's statistics to a slot, where they are two words, N_BINS apart: weight and count, then sum.
     DEVICE static void add_to_slot(u64* words, const Stat& stat) {
         atomicAdd(words, (u64)stat.sums.weight << 32 | stat.count);
         atomicAdd(words + N_BINS, (u64)stat.sums.sum);
     }
 
+    // Set a bin from its words in a slot. The histogram is then not compact.
     DEVICE void read_slot(u32 bin, const u64* words) {
         rows.of[bin] = (u32)words[0], draws.of[bin] = words[0] >> 32, sum.set(bin, words[N_BINS]);
     }
 };
 #else
+// One feature's histogram in shared memory, for rows of any weights.
 struct Histogram {
     Cells count;
     WideCells sum, weight, square;
 
+    // Add one row, which has these `sums`, to bin bins[k] of hist[k] for each k below n.
     DEVICE static void add(Histogram* hist, i32 n, const u32* bins, const Sums& sums, bool) {
 #pragma unroll
         for (i32 k = 0; k < GROUP && k < n; k++) {
@@ -62,17 +69,19 @@ struct Histogram {
         }
     }
 
+    // Return the statistics of the rows in a bin.
     DEVICE Stat at(u32 bin, bool) const {
         return {(i32)count.of[bin], {sum.at(bin), weight.at(bin), square.at(bin)}};
     }
 
-    // In a slot, a bin is four words.
+    // Add a bin's statistics to a slot, where they are four words, N_BINS apart: count, sum, weight and square.
     DEVICE static void add_to_slot(u64* words, const Stat& stat) {
         const i64 numbers[] = {stat.count, stat.sums.sum, stat.sums.weight, stat.sums.square};
 #pragma unroll
         for (i32 i = 0; i < 4; i++) atomicAdd(words + i * N_BINS, (u64)numbers[i]);
     }
 
+    // Set a bin from its words in a slot.
     DEVICE void read_slot(u32 bin, const u64* words) {
         count.of[bin] = (u32)words[0], sum.set(bin, words[N_BINS]);
         weight.set(bin, words[2 * N_BINS]), square.set(bin, words[3 * N_BINS]);
@@ -80,13 +89,14 @@ struct Histogram {
 };
 #endif
 
-// A slot is a node's histograms in global memory. Where slots[slot][k][word][bin] has word 0.
+// Return the index of slots[node.slot][k][0][bin]. A slot holds a node's histograms in global memory, by drawn feature,
+// word and bin.
 DEVICE i64 slot_index(const Rules& rules, const Node& node, i32 k, i32 bin) {
     return ((i64)node.slot * rules.max_features + k) * (KIND == PACKED ? 2 : 4) * N_BINS + bin;
 }
 
-// Add a span of a node's entries to n histograms. `read_bins(row, bins)` gives a row's n bins.
-// The TEAM that calls it is a block or a warp.
+// Add a range of a node's entries to n histograms. `read_bins(row, bins)` must write a row's n bins. TEAM is the number
+// of threads that make the call: BLOCK for a whole block, or 32 for a warp.
 template <i32 TEAM, class Rows, class Read>
 DEVICE void add_rows(Histogram* hist, i32 n, const Rows& sample, const Node& node, Span rows, Read read_bins) {
     const Scale scale = node.scale;
@@ -99,7 +109,7 @@ DEVICE void add_rows(Histogram* hist, i32 n, const Rows& sample, const Node& nod
     }
 }
 
-// Fill hist[k] for each feature of the group. Whole block.
+// Set hist[k] to the histogram of the group's k-th feature over a range of a node's entries, for each k. Whole block.
 template <class Rows> DEVICE void build(
     Histogram* hist, const Rows& sample, const Rules& rules, const Node& node, Span rows, const Group& group
 ) {
@@ -124,7 +134,7 @@ template <class Rows> DEVICE void build(
     __syncthreads();
 }
 
-// Add a slab of a node's rows to its slot, by way of `hist`. Whole block.
+// Add the histograms of one chunk of a node's entries to the node's slot. `hist` is scratch. Whole block.
 template <class Rows> DEVICE void add_chunk(
     Histogram* hist, const Rows& sample, const Rules& rules, const Node& node, i32 chunk, const Group& group, u64* slots
 ) {

@@ -1,5 +1,7 @@
-// The best cut of each large node of a level, and what follows from it.
-// Blackwell's compiler needs a few more registers for constraints.
+// Finding the best split of each large node of a level by histograms, and making the node's children. CPU twin:
+// cpu/splitters/histogram/large.py.
+//
+// Under constraints, Blackwell's compiler needs more registers than three blocks would leave.
 #define MIN_BLOCKS (KIND == PACKED && !(IS_MONOTONIC && __CUDA_ARCH__ >= 1000) ? 3 : 2)
 #include "common/bin_sums.cuh"
 #include "split/best_split.cuh"
@@ -11,6 +13,8 @@
 #include "splitters/histogram/scan.cuh"
 #endif
 
+// Find the best split in each group of each node's drawn features. A node whose targets are all equal gets none.
+//
 // Grid:   nodes * groups of drawn features.
 // Writes: choices[node][group].
 KERNEL search_groups(Sample sample, Rules rules, const Node* nodes, const u64* slots, Choice* choices) {
@@ -27,8 +31,8 @@ KERNEL search_groups(Sample sample, Rules rules, const Node* nodes, const u64* s
     if (lane() == 0) choices[blockIdx.x] = best;
 }
 
-// The best of each node's groups. If there is none, further features are searched one at a time,
-// until one can split.
+// Pick each node's best split among the choices of its groups. If none has a split, the features that were not drawn
+// are searched one at a time, until one can split.
 //
 // Grid:   nodes.
 // Writes: chosen[node].
@@ -50,7 +54,9 @@ KERNEL choose_splits(Sample sample, Rules rules, const Node* nodes, const Choice
     }
 }
 
-// Turn each node into a leaf, or into a branch and two new nodes.
+// Turn each node into a leaf if `chosen` has no split for it, and otherwise into an internal node with two children in
+// the queue. The threshold lies between the values on either side, which are the min and max of the table's bins or, if
+// the node made its own bins, come from a pass over its rows.
 //
 // Grid: nodes.
 KERNEL split_nodes(

@@ -1,20 +1,30 @@
-// A block searches a group of features of a large node under a regression criterion: a warp for
-// each feature, and a run of thresholds for each lane. CPU twins: cpu/splitters/histogram/large.py and cpu/split/scoring.py.
+// The histogram scan: one block searches a group of features of a large node under a regression criterion. CPU twins:
+// cpu/split/candidates.py and cpu/split/scoring.py.
+//
+// A warp takes one feature, and each lane takes RUN consecutive bins. The lanes total their bins, and a scan over the
+// warp tells each what lies before its own. Each lane then walks its bins, and scores the split after each one that has
+// rows. With runs of three bins, and only counts:
+//
+//     lane             0       | 1       | 2
+//     rows in bin      2  0  1 | 0  4  1 | 3  0  0
+//     before           0       | 3       | 8
+//     rows on left     2  .  3 | .  7  8 | .  .  .      The bin that reaches all 11 rows has no split after it.
 #pragma once
 #include "split/best_split.cuh"
 #include "splitters/histogram/histogram.cuh"
 
+// The shared memory of a block's search. Each feature's best split overwrites the histograms once they are scanned.
 union Scratch {
     Histogram hist[GROUP];
     Choice found[GROUP];
 };
 
-// The running sums of a feature's bins, as far as this lane's run. Whole warp.
+// What a lane needs to know of a histogram to score the splits in its own run of bins. A whole warp constructs it.
 struct Prefix {
-    Stat before, total;
+    Stat before, total;  // The statistics of the bins before this lane's run, and of all bins.
     u32 occupied;  // A bit for each bin of the run that has rows, the missing bin aside.
     u32 lanes;     // A bit for each lane that has such a bin.
-    u32 after;     // The first such bin of a later lane.
+    u32 after;     // The first such bin of a later lane, or MISSING_WIDE_BIN if there is none.
 
     DEVICE Prefix(const Histogram& hist, bool compact) : occupied(0) {
         Stat run = {};
@@ -30,17 +40,21 @@ struct Prefix {
         after = later ? found : MISSING_WIDE_BIN;
     }
 
+    // Return the first bin of this lane's run that has rows.
     DEVICE u32 first_bin() const { return lane() * RUN + __ffs(occupied) - 1; }
+    // Return whether all present values lie in a single bin, and that bin is this lane's.
     DEVICE bool has_only_bin() const { return __popc(lanes) == 1 && __popc(occupied) == 1; }
 
+    // Return the first bin with rows after the j-th of this lane's run, or MISSING_WIDE_BIN if there is none.
     DEVICE u32 next_bin(i32 j) const {
         const u32 rest = occupied >> j >> 1;
         return rest ? lane() * RUN + j + __ffs(rest) : after;
     }
 };
 
-// The feature's best cut, in one lane; the others get no_choice(). Every cut also goes to
-// all[position][bin][side], if given. Whole warp.
+// Score every split between the bins of one feature's histogram. Return the best in one lane, and no_choice() in the
+// others. `limits` and `sign` are the monotonic constraint. If `all` is given and KIND is WIDE, every split also goes
+// to all[position][bin][missing side]. Whole warp.
 DEVICE Choice search_bins(
     const Rules& rules, const Scale& scale, const Histogram& hist, bool compact, const Prefix& prefix,
     i32 position, ScoredSplit* all, const Limits& limits, i32 sign
@@ -50,7 +64,7 @@ DEVICE Choice search_bins(
         return new_split(gain, left, position, lane() * RUN + j, prefix.next_bin(j), missing.count ? side : -1);
     };
     f64 top = no_gain();
-    i32 top_place = 0;  // 2 * j + side
+    i32 top_place = 0;  // The best split so far, as 2 * j + side: its bin within the run, and its missing side.
 #pragma unroll 1
     for (i32 side = 0; side <= (missing.count != 0); side++) {
         Stat left = side ? prefix.before + missing : prefix.before;
@@ -74,7 +88,7 @@ DEVICE Choice search_bins(
         }
     }
 
-    const i64 key = ordered(top);  // Of equals, the first lane has the lowest threshold.
+    const i64 key = ordered(top);  // Of lanes with equal gains the first wins, since it has the lowest threshold.
     const u32 winners = __ballot_sync(ALL_LANES, key == warp_reduce(key, Most()));
     if (lane() != __ffs(winners) - 1 || top == no_gain()) return no_choice();
     Stat left = top_place % 2 ? prefix.before + missing : prefix.before;
@@ -84,7 +98,9 @@ DEVICE Choice search_bins(
     return {split_of(top, left, top_place / 2, top_place % 2), middle, 0, -1};
 }
 
-// As search_bins. If the node has one bin, of several values, it first makes its own. Whole warp.
+// Return a feature's best split in one lane, and a choice with no split in the others. If `may_rebin`, and the node's
+// values all lie in one inexact bin, `hist` is first rebuilt on finer bins of the node's own. `all` is passed to
+// `search_bins`. Whole warp.
 template <class Rows> DEVICE Choice search_feature(
     Histogram& hist, const Rows& sample, const Rules& rules, const Node& node, i32 feature, i32 position,
     bool may_rebin, ScoredSplit* all
@@ -110,8 +126,9 @@ template <class Rows> DEVICE Choice search_feature(
     return {best.split, best.middle, own.least, own.shift};
 }
 
-// Leaves each feature's best cut in scratch.found. The histograms come from `slots`, if given.
-// Whole block.
+// Find the best split of each feature k of the group, and leave it in scratch.found[k]. The histograms are read from
+// `slots` if that is given, and otherwise built from the node's rows. `may_rebin` and `all` are passed to
+// `search_feature`. Whole block.
 template <class Rows> DEVICE void search_group(
     Scratch& scratch, const Rows& sample, const Rules& rules, const Node& node, const Group& group,
     const u64* slots, bool may_rebin, ScoredSplit* all

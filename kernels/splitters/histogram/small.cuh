@@ -1,32 +1,42 @@
 // The exact search of many small nodes at once, by one block. CPU twin: cpu/splitters/histogram/small.py.
 //
-// Each thread has a row, and each node is a segment of threads. For a feature, a thread counts the
-// node's greater values, which gives its row's rank. Thread t then takes the row of rank t, and a scan
-// over the segment gives it the left side of the cut after that row.
+// Each thread has a row, and each node is a segment of threads. For a feature, a thread counts the greater values in
+// its node, which gives its row's rank. Thread t then takes the row of rank t, and a scan over the segment gives it the
+// left side of the split after that row. Here are two nodes:
+//
+//     thread           0  1  2  3 | 4  5
+//     value            7  3  7  5 | 9  2
+//     target           4  1  6  2 | 3  8
+//     value by rank    3  5  7  7 | 2  9
+//     target by rank   1  2  4  6 | 8  3
+//     sum on the left  1  3  .  . | 8  .      No split follows a node's last row, or parts equal values.
 #pragma once
 #include "split/scoring.cuh"
 #include "split/frontier.cuh"
 #include "split/ranks.cuh"
 #include "split/tag.cuh"
 
-// Features that are searched between the same barriers, as many as the registers allow.
+// The number of features that are searched between the same barriers: as many as the registers allow.
 constexpr i32 BATCH = KIND == PACKED ? 4 : 2;
 
+// The shared memory of the search. "By row" means by the thread that holds the row.
 struct Ranking {
     Keys<BATCH> keys[BLOCK];  // By row.
-    u8 rows[BATCH][BLOCK];    // By rank.
-    u32 ties[BLOCK];          // A byte for each feature: the rows of the value with this last rank.
+    u8 rows[BATCH][BLOCK];    // By feature and rank: the row.
+    u32 ties[BLOCK];          // By rank, a byte for each feature: how many rows have the value whose last rank this is.
     // By row: what it adds to the left side. For classes, that depends on the feature.
     Sums sums[KIND == CLASSES ? BATCH : 1][BLOCK];
 #if KIND == CLASSES
-    i64 weights[BLOCK], class_weights[BLOCK];  // By row: its own, and its class's in the node.
+    i64 weights[BLOCK], class_weights[BLOCK];  // By row: its own weight, and that of its class in its node.
 #endif
 
+    // Return `keys` as an array that has N features to a row.
     template <i32 N> DEVICE Keys<N>* keys_of() { return (Keys<N>*)keys; }
 
-    // While a cut is applied, `keys` are those of its feature.
+    // Return the greatest key that a split sends left. While a split is applied, `keys` holds its feature.
     DEVICE Key last_left(const Tag& split, Span) const { return ((const Key*)keys)[split.left_row]; }
 
+    // Return the threshold of the split that is being applied, as an ordered key.
     DEVICE i64 threshold(const Tag& split, Span node) const {
         return threshold_between(wide_key(last_left(split, node)), wide_key(((const Key*)keys)[split.right_row]));
     }
@@ -35,13 +45,13 @@ struct Ranking {
 using Scratch = Ranking;
 
 #if KIND == CLASSES
-// A thread's row within its node.
+// What a thread knows of its row's node under a class criterion.
 struct Member {
-    Span run;  // The node's rows of this class.
-    i32 shift;
-    Stat total;  // Of the node, with all rows on the right.
+    Span run;  // The threads of the node's rows that have this row's class.
+    i32 shift;  // The node's `class_shift`.
+    Stat total;  // The node's statistics, as those of a split with all rows on the right.
 
-    // Whole block.
+    // Find the weights of the row's class and node. `weight` is the row's own, in fixed point. Whole block.
     DEVICE Member(Ranking& ranking, Span node, const Entry& entry, i64 weight) {
         const i32 t = thread();
         ranking.weights[t] = weight, ranking.ties[t] = (u32)entry.y;
@@ -55,7 +65,8 @@ struct Member {
         total = {node.size(), {0, node_weight, segment_reduce(term, Sum(), node)}};
     }
 
-    // A row changes its class's term by an amount that depends on the class's weight before it.
+    // For each of N features, write to ranking.sums how the two purities change when this row moves to the left side.
+    // That depends on how much of its class's weight comes before it in the feature's order.
     template <i32 N> DEVICE void note_sums(Ranking& ranking, const Keys<N>& own) const {
         i64 before[N] = {};
 #pragma unroll 2
@@ -78,13 +89,15 @@ struct Member {
         }
     }
 
+    // Return a split's sums, from the total of the changes that the rows on its left make.
     DEVICE Sums left_of(const Sums& scanned) const { return scanned + Sums{0, 0, total.sums.right}; }
 };
 #else
+// What a thread knows of its row's node under a regression criterion. It has the methods of the class version.
 struct Member {
     Stat total;
 
-    // Whole block.
+    // Store the row's `sums`, which are the same for every feature, and total those of its node. Whole block.
     DEVICE Member(Ranking& ranking, Span node, const Sums& sums) {
         total = {node.size(), segment_reduce(sums, Sum(), node)};
         ranking.sums[0][thread()] = sums;
@@ -95,7 +108,7 @@ struct Member {
 };
 #endif
 
-// The best cut that this thread has scored.
+// The best split that this thread has scored: its gain, and its packed Tag.
 struct Candidate {
     f64 gain;
     i64 tag;
@@ -118,7 +131,7 @@ template <i32 N, class Move> DEVICE Sides<N> each(Sides<N> a, Move move) {
     return a;
 }
 
-// What the search of one level holds in each thread.
+// One thread's state in the search of one level of a subtree.
 struct Search {
     Ranking& ranking;
     const Rules& rules;
@@ -126,8 +139,9 @@ struct Search {
     const Member& member;
     Candidate best;
 
-    // Improve `best` with the N features from `position`. If MISSING_LEFT, the node's `n_missing`
-    // values have FIRST_KEY. Returns whether any row of the block has LAST_KEY. Whole block.
+    // Score the splits of the N features from `position`, in which this thread's row has the keys `own`, and update
+    // `best`. Missing values go right, unless MISSING_LEFT: then the caller has given FIRST_KEY to the node's
+    // `n_missing` missing values. Return whether any row of the block has LAST_KEY. Whole block.
     template <bool MISSING_LEFT, i32 N>
     DEVICE bool score(Span node, const Keys<N>& own, u32 position, u32 n_missing = 0) {
         const i32 t = thread();
@@ -144,7 +158,8 @@ struct Search {
         __syncthreads();
 
         Sides<N> sides = {};
-        u32 is_split = 0;            // A byte for each feature.
+        // A byte for each feature, which is nonzero if a split can follow this thread's rank.
+        u32 is_split = 0;
         u32 is_missing_alone = 0;  // A bit for each, if the next rank is missing. Only constraints need it.
         if (is_searching) {
             is_split = t + 1 < node.stop ? ranking.ties[t] : 0;
@@ -171,7 +186,8 @@ struct Search {
         return is_any_missing;
     }
 
-    // As `score`, with missing values on either side. Whole block.
+    // Update `best` with the splits of the N features from `position`: first with missing values on the right, and
+    // then, for features that have any, on the left. `read_key(position)` returns this row's key. Whole block.
     template <i32 N, class Read> DEVICE void search(Span node, u32 position, Read read_key) {
         Keys<N> own = {};
         if (node.size() > 1) {
@@ -190,7 +206,8 @@ struct Search {
         }
     }
 
-    // Each node's best cut. `read_key(position)` is this thread's key of a drawn feature. Whole block.
+    // Return the best split of this thread's node among its drawn features; failing that, of the first further feature
+    // that has one. `read_key(position)` returns this row's key of the feature at a position. Whole block.
     template <class Read> DEVICE Standing choose(Span node, i32 n_features, Read read_key) {
         i32 position = 0;
 #pragma unroll 1
@@ -198,7 +215,7 @@ struct Search {
         Standing top = {ordered(no_gain()), 0};
 #pragma unroll 1
         for (;; position++) {
-            if (position >= rules.max_features) {  // Only a node with no cut yet draws on.
+            if (position >= rules.max_features) {  // Only a node with no split yet goes on to further features.
                 const Standing found = segment_reduce(Standing{ordered(best.gain), best.tag}, Most(), node);
                 if (node.size() > 1) top = found;
                 if (top.gain != ordered(no_gain()) || position == n_features) node = alone();
@@ -209,7 +226,8 @@ struct Search {
     }
 };
 
-// Each node's best cut. Whole block.
+// Return the best split of this thread's node, as its gain and packed Tag. The gain is that of no_gain() if there is no
+// split. Whole block.
 DEVICE Standing choose_split(Ranking& ranking, const Matrix& matrix, const Rules& rules, const Member& member, RowInNode turn) {
     const Cell* cells = cell_at(matrix, turn.row, 0);
     Search search = {ranking, rules, turn, member, {no_gain(), 0}};

@@ -1,11 +1,13 @@
-// A feature's random cut in a node. CPU twin: cpu/splitters/random/candidates.py.
+// A feature's random candidate split in a node, for both large and small nodes. CPU twin:
+// cpu/splitters/random/candidates.py.
 #pragma once
 #include "split/frontier.cuh"
 #include "common/keys.cuh"
 #include "split/random_split.cuh"
 #include "split/scoring.cuh"
 
-// The keys of a feature's lowest and highest values. Adding two spans both.
+// The Keys of a feature's lowest and highest present values among some rows, and whether any row lacks the feature.
+// Adding two covers the rows of both.
 struct Ends {
     Key low, high;
     i32 has_missing;
@@ -14,6 +16,7 @@ struct Ends {
         return {lesser(low, b.low), greater(high, b.high), has_missing | b.has_missing};
     }
 
+    // Return whether the rows can be split: they have two distinct values, or both present and missing ones.
     DEVICE bool allow_a_split() const { return low < high || (low == high && has_missing); }
 };
 
@@ -21,22 +24,24 @@ template <class Move> DEVICE Ends each(const Ends& a, Move move) {
     return {move(a.low), move(a.high), move(a.has_missing)};
 }
 
+// These return the min and max of no rows, and of the one row that has `key`.
 DEVICE Ends no_ends() { return {LAST_KEY, 0, 0}; }
 DEVICE Ends ends_of(Key key) { return {key, key == LAST_KEY ? 0 : key, key == LAST_KEY}; }
 
+// Return the greatest Key that goes left of a threshold, which is given as an ordered key.
 DEVICE Key last_key_left_of(i64 threshold) { return ZERO_KEY + (Key)(IS_DOUBLE ? threshold : single_rank(threshold)); }
 
-// A feature's random split in a node, in the table's own keys. A constrained feature tries its
-// missing values in each of three placements.
+// A feature's random split in a node, in the table's own keys. A constrained feature tries its missing values in each
+// of three *placements*: on the right, on the left, and alone against all present values.
 struct RandomCandidate {
     enum Placement { MISSING_RIGHT, MISSING_LEFT, MISSING_ALONE, N_PLACEMENTS };
 
     i64 threshold;  // An ordered key.
-    Key last_left;
+    Key last_left;  // The greatest Key that goes left.
     bool missing_left;
-    i32 n_placements;
+    i32 n_placements;  // How many placements are to be tried: 1 or N_PLACEMENTS.
 
-    // The first placement. Without a constraint it is the only one, and is chosen by chance.
+    // Draw the split, in its first placement. If that is the only one, missing values take a random side.
     DEVICE RandomCandidate(u64 node_key, i32 feature, const Ends& ends, i32 sign) {
         const bool has_range = ends.low < ends.high;
         const u64 bits = random_bits(node_key, feature);
@@ -46,6 +51,7 @@ struct RandomCandidate {
         missing_left = n_placements == 1 && split.missing_left;
     }
 
+    // Return this split, which must be in its first placement, with its missing values in the given one.
     DEVICE RandomCandidate placed(i32 placement) const {
         RandomCandidate candidate = *this;
         if (placement == MISSING_LEFT) candidate.missing_left = true;
@@ -57,7 +63,7 @@ struct RandomCandidate {
 };
 
 #if KIND == CLASSES
-// What a class adds to the left side, of whose whole weight so much lies there.
+// Return what one class adds to a split's sums. The class weighs `whole`, of which `left` lies on the left side.
 DEVICE Sums purity_of(i64 left, i64 whole, i32 shift) {
     return {class_term(left, shift), left, class_term(whole - left, shift)};
 }

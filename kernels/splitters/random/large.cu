@@ -1,17 +1,23 @@
-// The best random cut of each large node of a level, and what follows from it. CPU twin: cpu/splitters/random/search.py.
+// Finding the best random split of each large node of a level, and making the node's children. CPU twin:
+// cpu/splitters/random/search.py.
 //
-// A block reads a group of features. Each thread has one of them, and a row's values are read by
-// neighbouring threads. What blocks find for a node's feature meets in a Trial, which starts as zeros.
+// `find_ends` finds the min and max of each drawn feature, from which its random split follows. `add_lefts` sums the
+// left side of that split, and `split_at_random` picks the best. The blocks' results for one feature of one node meet
+// in a RandomSums, its *trial*, which starts as zeros.
+//
+// A block reads a group of RANDOM_GROUP features. Each thread has one of them, so that neighbouring threads read the
+// values of one row.
 #include "common/bin_sums.cuh"
 #include "split/best_split.cuh"
 #include "splitters/random/candidates.cuh"
 
-constexpr i32 ROWS = BLOCK / RANDOM_GROUP;  // That a block reads at once.
+constexpr i32 ROWS = BLOCK / RANDOM_GROUP;  // The number of rows that a block reads at once.
 
+// These return this thread's feature within its group, and its row among those that are read at once.
 DEVICE i32 own_column() { return thread() % RANDOM_GROUP; }
 DEVICE i32 own_row() { return thread() / RANDOM_GROUP; }
 
-// The feature of this thread, in a node. A thread with none has no `trial`.
+// The feature that this thread reads in a node, and where its results go. A thread with no feature has a null `trial`.
 struct Column {
     const Sample& sample;
     const Node& node;
@@ -19,14 +25,17 @@ struct Column {
     RandomSums* trial;
 
     DEVICE Key key_in(u32 row) const { return key_of(*cell_at(sample.table.matrix, row, feature)); }
+    // Return the min and max in the trial. The min is stored inverted, so that zeroed memory means no rows.
     DEVICE Ends ends() const { return {(Key)~trial->not_low, (Key)trial->high, trial->has_missing}; }
 
+    // Return the feature's random split, once its min and max are complete.
     DEVICE RandomCandidate split(const Rules& rules) const {
         return RandomCandidate(node.key, feature, trial ? ends() : no_ends(), sign_of(rules, feature));
     }
 };
 
-// Number `k` of the node's draw. If all are drawn, then feature `k` instead, so that a group's lie side by side.
+// Return the feature at position `k` of the node's draw. If all features are drawn, return feature `k` instead, so that
+// a group's values lie side by side in memory.
 DEVICE Column column_of(const Sample& sample, const Rules& rules, const Node& node, i32 k, RandomSums* trial) {
     if (!trial) return {sample, node, 0, 0, nullptr};
     const Draw draw = draw_of(rules, node.key, sample.table.matrix.n_features);
@@ -34,7 +43,7 @@ DEVICE Column column_of(const Sample& sample, const Rules& rules, const Node& no
     return {sample, node, draw.features(rules)[k], k, trial};
 }
 
-// Over the warp's threads that have the same feature.
+// Return the sum of `value` over the warp's threads that have the same feature. Whole warp.
 template <class T> DEVICE T column_sum(T value) {
 #pragma unroll
     for (i32 step = RANDOM_GROUP; step < 32; step *= 2) {
@@ -43,7 +52,7 @@ template <class T> DEVICE T column_sum(T value) {
     return value;
 }
 
-// Whole block.
+// Widen the min and max in each thread's trial to cover a range of the node's entries. Whole block.
 DEVICE void widen(const Column& column, Span rows) {
     Ends ends = no_ends();
 #pragma unroll 4
@@ -58,15 +67,16 @@ DEVICE void widen(const Column& column, Span rows) {
 }
 
 #if KIND == CLASSES
-// The first entry from `start` on that begins a class.
+// Return the index of the first entry at or after `start` that begins a class, or node.stop if none does.
 DEVICE i32 class_start(const Entry* entries, const Node& node, i32 start) {
     return start == node.start ? start : class_stop(entries, start - 1, node.stop);
 }
 
-// This thread's part of the left side, for the classes that begin among the rows. Entries are sorted by
-// class, so they are read once, a window of ROWS classes at a time. Whole block.
+// Return this thread's part of the statistics on the left of `split`, for the classes that begin within `rows`. The
+// parts of all threads that have the same feature add up to the whole. Entries are sorted by class, so they are read
+// once, a window of ROWS classes at a time. Whole block.
 DEVICE Stat left_of(const Column& column, const RandomCandidate& split, const Rules& rules, Span rows, const Stat& total) {
-    __shared__ WideCells lefts, wholes;  // By class of the window and by column.
+    __shared__ WideCells lefts, wholes;  // The left and total weights, by class of the window and feature.
     __shared__ i32 window_stop;
     const Entry* entries = column.sample.entries;
     const Node& node = column.node;
@@ -104,9 +114,11 @@ DEVICE Stat left_of(const Column& column, const RandomCandidate& split, const Ru
     return left;
 }
 
+// Return a node's totals as the statistics that `gain` takes.
 DEVICE Stat total_in(const Totals& totals) { return {(i32)totals.count, {0, totals.weight, 0}}; }
 #else
-// This thread's part of the left side. A warp turns 32 rows into integers at a time. Whole block.
+// Return this thread's part of the statistics of those `rows` that go left of `split`. The parts of all threads that
+// have the same feature add up to the whole. A warp converts 32 rows to fixed point at a time. Whole block.
 DEVICE Stat left_of(const Column& column, const RandomCandidate& split, const Rules&, Span rows, const Stat&) {
     const Scale scale = column.node.scale;
     Stat left = {};
@@ -124,13 +136,15 @@ DEVICE Stat left_of(const Column& column, const RandomCandidate& split, const Ru
     return left;
 }
 
+// Return a node's totals as the statistics that `gain` takes.
 DEVICE Stat total_in(const Totals& of) { return {(i32)of.count, {of.sum, of.weight, of.square}}; }
 #endif
 
+// Return the statistics that a trial has stored for one side.
 DEVICE Stat stat_in(const SideSums& side) { return {side.count, {(i64)side.first, (i64)side.weight, (i64)side.last}}; }
 
-// Add the rows to the left side of the first placement; and if there are more, in a second pass, to
-// the sums of all present values. Whole block.
+// Add the `rows` that go left under the first placement to the trial's `left`. If there are more placements, a second
+// pass adds the rows that have a value to the trial's `present`. Whole block.
 DEVICE void add_left(const Column& column, const Rules& rules, Span rows, const Stat& total) {
     const RandomCandidate split = column.split(rules);
     const bool needs_present = is_constrained(rules) && __any_sync(ALL_LANES, split.n_placements > 1);
@@ -147,7 +161,7 @@ DEVICE void add_left(const Column& column, const Rules& rules, Span rows, const 
     }
 }
 
-// The left side of one placement of a feature's missing values.
+// Return the statistics of the left side of a trial's split, under one placement of the missing values.
 DEVICE Stat left_in(const RandomSums& trial, const Stat& total, i32 placement) {
     const Stat left = stat_in(trial.left), present = stat_in(trial.present);
     if (placement != RandomCandidate::MISSING_LEFT) return placement == RandomCandidate::MISSING_ALONE ? present : left;
@@ -155,13 +169,15 @@ DEVICE Stat left_in(const RandomSums& trial, const Stat& total, i32 placement) {
     return left + total + Stat{-present.count, {-first, -weight, -last}};
 }
 
+// A scored random split, with its threshold.
 struct RandomChoice {
     ScoredSplit split;
     i64 threshold;  // An ordered key.
-    f64 middle;     // As in a Choice.
+    f64 middle;     // Under a constraint, the value halfway between the means of the sides.
 };
 
-// The feature's best placement.
+// Score a feature's random split from its finished trial, and return its best placement. The result holds no_split() if
+// the feature cannot split the node, whose statistics are `total`.
 DEVICE RandomChoice choice_of(const Column& column, const Rules& rules, const Stat& total) {
     if (!column.trial || !column.ends().allow_a_split()) return {no_split(), 0, 0.0};
     const RandomSums& trial = *column.trial;
@@ -188,14 +204,15 @@ DEVICE RandomChoice choice_of(const Column& column, const Rules& rules, const St
     return {scored, split.threshold, sign ? middle_of(scale, left.sums, total.sums) : 0.0};
 }
 
-// A block of a grid of tiles * groups of drawn features.
+// The work of one thread in a grid of tiles * groups of drawn features.
 struct Share {
-    i64 index;  // Of the node.
+    i64 index;  // The node's index in its level.
     i32 group;
-    Span rows;
+    Span rows;  // The tile's entries.
     Column column;
 };
 
+// Return the node, tile and feature that this thread works on.
 DEVICE Share share_of(const Sample& sample, const Rules& rules, const Level& level, RandomSums* trials) {
     const u32 n_groups = (u32)(rules.max_features + RANDOM_GROUP - 1) / RANDOM_GROUP, tile = blockIdx.x / n_groups;
     const i64 index = level.tile_nodes[tile];
@@ -205,7 +222,7 @@ DEVICE Share share_of(const Sample& sample, const Rules& rules, const Level& lev
     return {index, group, span_of(node, tile - node.first_tile, TILE), column_of(sample, rules, node, k, trial)};
 }
 
-// Whole block.
+// Add the count and the fixed-point sums of a range of a node's entries to `totals`. Whole block.
 DEVICE void add_total(const Sample& sample, const Node& node, Span rows, Totals& totals) {
     Moments sums = {};
     for (u32 i = rows.start + thread(); i < (u32)rows.stop; i += BLOCK) {
@@ -220,7 +237,8 @@ DEVICE void add_total(const Sample& sample, const Node& node, Span rows, Totals&
     atomicAdd((u64*)&totals.square, (u64)sums.square);
 }
 
-// Grid: tiles * groups. Widens the ends in trials[node][drawn feature], and adds to totals[node].
+// Find the min and max of each drawn feature in trials[node][drawn feature], and add up each node's statistics in
+// totals[node]. Grid: tiles * groups.
 KERNEL find_ends(Sample sample, Rules rules, Level level, Totals* totals, RandomSums* trials) {
     const Share share = share_of(sample, rules, level, trials);
     const Node& node = share.column.node;
@@ -229,15 +247,16 @@ KERNEL find_ends(Sample sample, Rules rules, Level level, Totals* totals, Random
     if (share.group == 0) add_total(sample, node, share.rows, totals[share.index]);
 }
 
-// Grid: tiles * groups. Adds to the left sides in `trials`.
+// Add up the left side of each drawn feature's random split, in trials[node][drawn feature]. Grid: tiles * groups.
 KERNEL add_lefts(Sample sample, Rules rules, Level level, const Totals* totals, RandomSums* trials) {
     const Share share = share_of(sample, rules, level, trials);
     if (share.column.node.low == share.column.node.high) return;
     add_left(share.column, rules, share.rows, total_in(totals[share.index]));
 }
 
-// The best of each node's trials. If none is a cut, further features are tried, a group at a time, and the
-// first that can split is taken. Then the node becomes a leaf, or a branch and two new nodes.
+// Pick the best of each node's trials. If none is a split, the features that were not drawn are tried, a group at a
+// time, and the first that can split is taken. The node then becomes a leaf, or an internal node with two children in
+// the queue.
 //
 // Grid:   nodes.
 // Writes: chosen[node].

@@ -1,32 +1,37 @@
-// Random cuts of many small nodes at once, by one block. CPU twin: cpu/splitters/random/search.py.
+// Searching many small nodes at once for their best random splits, by one block. CPU twin:
+// cpu/splitters/random/search.py.
 //
-// Each node is a segment of threads, which share out its features. A thread walks all the node's rows
-// twice for each of its features, so neighbours read the same row, and nothing is added across threads.
+// Each node is a segment of threads, which divide its features among them. For each of its features, a thread walks all
+// the node's rows twice: for the min and max, and then for the left side. So neighbouring threads read the same row,
+// and nothing is added across threads.
 #pragma once
 #include "splitters/random/candidates.cuh"
 #include "split/tag.cuh"
 
+// The shared memory of the search. "By row" means by the thread that holds the row.
 struct Scratch {
-    Key keys[BLOCK];  // By row, while a cut is applied.
-    u32 rows[BLOCK];  // In the table.
+    Key keys[BLOCK];  // By row, while a split is applied.
+    u32 rows[BLOCK];  // By row: its index in the table.
 #if KIND == CLASSES
     i64 weights[BLOCK];
     u16 labels[BLOCK];
 #else
     Sums sums[1][BLOCK];
 #endif
-    i64 thresholds[BLOCK / 2];  // By node, as its twig is.
+    // The threshold of each node's best split, and the greatest Key that it sends left. A node's index is half the
+    // number of its first thread.
+    i64 thresholds[BLOCK / 2];
     Key last_lefts[BLOCK / 2];
 
     DEVICE Key last_left(const Tag&, Span node) const { return last_lefts[(u32)node.start / 2]; }
     DEVICE i64 threshold(const Tag&, Span node) const { return thresholds[(u32)node.start / 2]; }
 };
 
-// A thread's row within its node.
+// The statistics of the node that a thread's row is in.
 struct Member {
     Stat total;
 
-    // Whole block.
+    // Store the row's fixed-point weight and class, or its sums, in `scratch`, and total its node. Whole block.
 #if KIND == CLASSES
     DEVICE Member(Scratch& scratch, Span node, const Entry& entry, i64 weight) {
         scratch.weights[thread()] = weight, scratch.labels[thread()] = (u16)entry.y;
@@ -40,7 +45,8 @@ struct Member {
 #endif
 };
 
-// `goes_left(i)` tells the side of the row of thread i.
+// Return the statistics of a node's rows that go left, by a walk over all of them. `goes_left(i)` tells the side of the
+// row of thread i, and `total` is the statistics of the whole node.
 template <class Test> DEVICE Stat left_of(const Scratch& scratch, Span node, const Stat& total, Test goes_left) {
     Stat left = {};
 #if KIND == CLASSES
@@ -62,7 +68,8 @@ template <class Test> DEVICE Stat left_of(const Scratch& scratch, Span node, con
     return left;
 }
 
-// Each node's best cut, whose threshold is left in `scratch`. Whole block.
+// Return the best random split of this thread's node, as its gain and packed Tag, and leave its threshold in `scratch`.
+// The gain is that of no_gain() if there is no split. Whole block.
 DEVICE Standing choose_split(Scratch& scratch, const Matrix& matrix, const Rules& rules, const Member& member, RowInNode turn) {
     Span node = turn.node;
     scratch.rows[thread()] = turn.row;
@@ -72,7 +79,8 @@ DEVICE Standing choose_split(Scratch& scratch, const Matrix& matrix, const Rules
     i64 threshold = 0;
     // One counter holds a position and a placement, since a loop over each would spill registers.
     constexpr u32 PER_POSITION = 4;
-    // First all drawn features. Then, in a node with no cut yet, a further one for each thread.
+    // The first round tries all drawn features. In a node with no split yet, each later round tries one further feature
+    // for each thread.
     for (i32 start = 0, stop = rules.max_features;; start = stop, stop += node.size()) {
         const i32 end = node.size() > 1 ? lesser(stop, (i32)matrix.n_features) : 0;
 #pragma unroll 1
