@@ -12,11 +12,10 @@ from gpuforest.tables import argument_to_host
 def similar_rows(
     forest: Forest, matrix: Matrix, reference: Matrix, k: int, device: str, n_jobs: int | None
 ) -> tuple[Array, Array]:
-    """Check k, and return the k rows of `reference` that share most leaves with each row of
-    `matrix`.
+    """Check k, and return the k rows of `reference` that share most leaves with each row.
 
-    The result is two arrays of (n_rows, k): their indices, and the fraction of the trees in which
-    they share the row's leaf.
+    The result is two arrays of (len(matrix), k): their indices, and the fraction of the trees in
+    which they share the row's leaf.
     """
     k = argument_to_host(k)
     if not (is_integer(k) and 1 <= k <= reference.shape[0]):

@@ -220,8 +220,7 @@ def _descend(block: _ShapBlock, level: int, side: int) -> None:
 
 @inlined
 def _expected(block: _ShapBlock, level: int, side: int) -> Pointer[Quad]:
-    """Return where the expected leaf of one child of this level's node is stored, by quad
-    and row."""
+    """Return where one child of this level's node has its expected leaf, by quad and row."""
     return at(block.expected, (2 * level + side) * block.n_quads * block.n_rows)
 
 
@@ -331,8 +330,7 @@ def _pass(tree: TreeAddresses, covered: CoverAddresses, number: int, block: _Sha
 
 @inner
 def _walk(tree: TreeAddresses, covered: CoverAddresses, output: int, n: int, scratch: int) -> None:
-    """Make both passes of one output's walk for n rows, whose scratch is at the address
-    `scratch`."""
+    """Make both passes of one output's walk for n rows. `scratch` is their block's address."""
     first = pointer_to(covered.first, np.int64)
     for number in range(2 * output, 2 * output + 2):
         if first[number] == first[number + 1]:
@@ -409,8 +407,7 @@ def _add_walks(
 
 
 def _plan(explainer: Explainer[TreeCovers]) -> _ShapSchedule:
-    """Return a division of the work into chunks of about `_PIECE`, and blocks that fit
-    the scratch."""
+    """Return a schedule with chunks of about `_PIECE`, and blocks that fit the scratch."""
     covered = explainer.records
     quads_per_row = 3 * covered["depth"] * covered["n_quads"] + 2 * covered["n_slots"] + 1
     block_rows = min(_BLOCK_ROWS, 1 + _BLOCK_BYTES // (QUAD_BYTES * int(quads_per_row.max())))

@@ -117,11 +117,10 @@ class CpuGrower:
         return [self._finished(tree, seeds[k], roots, k) for k, tree in enumerate(trees)]
 
     def _finished(self, tree: Tree, seed: np.uint64, roots: _Roots, index: int) -> Tree:
-        """Return what `self.finish` makes of the tree grown from root number `index`, or else the
-        tree.
+        """Return the tree grown from root number `index`, passed through `self.finish` if set.
 
-        `finish` is told the leaf of each row that the tree drew. For that it relies on the splitter
-        to leave the entries in `even`, sorted by leaf.
+        `finish` is told the leaf of each row that the tree drew. That relies on the splitter to
+        leave the entries in `even`, sorted by leaf.
         """
         if self.finish is None:
             return tree
@@ -150,8 +149,7 @@ class CpuGrower:
         return _Roots(sample, nodes)
 
     def _with_histograms(self, root: _Roots) -> _Roots:
-        """Return the root with its scale and histograms. Each thread adds up a range of
-        its rows."""
+        """Return the root with its scale and histograms, which all threads help to add up."""
         scale = _root_scale(self.growth, root.sample, root.nodes)
         root.nodes["centre"], root.nodes["unit"] = scale.centre, scale.unit
 

@@ -92,8 +92,8 @@ def _key(value: float) -> np.uint32:
     """Return the key of a value: the bits of the nearest float32, as an integer that sorts alike.
 
     Keys thus step up where rounding to float32 does, which is where model/thresholds.py puts
-    thresholds. A `MidpointTree` has its thresholds on round float32 values instead, so at a float32
-    whose low byte is zero, the step is delayed until just above it.
+    thresholds. A tree with `has_midpoints` often has its thresholds on round float32 values
+    instead, so at a float32 whose low byte is zero, the step is delayed until just above it.
     """
     bits = np.int32(intrinsics.single_bits(np.float32(value) + np.float32(0.0)))
     waits = np.int32((bits & 0xFF | (np.float32(value) < value)) - 1) >> 31  # -1 or 0.
@@ -158,8 +158,7 @@ def _pack_trees(packed: PackedTrees, keys: Rows, stack: Integers) -> None:
 
 @compiled
 def _spread_probabilities(packed: PackedTrees) -> None:
-    """Copy the class probabilities that the leaves list into `packed.shares`, which must
-    be zero."""
+    """Copy the leaves' class probabilities into `packed.shares`, which must be zero."""
     for t in range(len(packed.trees)):
         tree: TreeAddresses = packed.trees[t]
         first, value = pointer_to(tree.first, np.uint32), pointer_to(tree.value, np.float64)
