@@ -1,6 +1,6 @@
 """How long a job should take on the CPU and on a GPU. `select.py` decides by these estimates.
 
-NO GPU FIGURE HERE HAS BEEN MEASURED. They come from counts of the kernels' instructions and memory
+NO GPU NUMBER HERE HAS BEEN MEASURED. They come from counts of the kernels' instructions and memory
 traffic, and from the cards' data sheets. The CPU's are rounded down from timings of one core. On a
 card, `python -m benchmarks --preset gpu` prints each estimate beside the time that was taken.
 """
@@ -36,7 +36,7 @@ RATES = {
     "grow several outputs": Rate(3.0,    0.1,      0.01),
     "each output":          Rate(0.3,    0.4,      0.04),
     "grow on medians":      Rate(15.0,   1.5,      0.3),
-    "grow on sets":         Rate(2.5,    math.inf, math.inf),  # One block searches a whole node.
+    "grow on categories":   Rate(2.5,    math.inf, math.inf),  # One block searches a whole node.
     "finish on the host":   Rate(150.0,  0.0,      0.0, host=150.0),  # For each row of each tree.
     "choose bin edges":     Rate(10.0,   0.0,      0.0, host=10.0),  # For each sampled cell.
     "bin a cell":           Rate(3.0,    0.1,      0.01),
@@ -61,17 +61,24 @@ _WAITS_PER_BATCH, _ROWS_PER_BATCH = 60, 2**25
 class Work(NamedTuple):
     """What a job on host data has to do."""
 
-    units: dict[str, float]  # By row of RATES.
+    units: dict[str, float]  # The amount of each kind of work, by its name in RATES.
     n_parallel: float  # The threads that it has work for on a GPU.
     n_bytes: float  # Moved between the host and a GPU.
-    n_waits: float
+    n_waits: float  # How often the host waits for the GPU.
 
     def cpu_seconds(self, n_threads: int) -> float:
-        """Threads are taken to share the work perfectly, which favours the CPU."""
+        """Return the estimated time on the CPU.
+
+        Threads are taken to share the work perfectly, which favours the CPU.
+        """
         return 1e-9 * sum(n * RATES[name].cpu for name, n in self.units.items()) / n_threads
 
     def gpu_seconds(self, n_threads: int, card: Card) -> float:
-        """The time once CUDA has started. A card is taken for a T4 or an H100 of its own size."""
+        """Return the estimated time on a GPU, once CUDA has started.
+
+        The card is taken for an H100 if its float64 is fast, and otherwise for a T4, scaled to the
+        number of its multiprocessors that the job keeps busy.
+        """
         like, kernels, host = H100 if card.has_fast_float64 else T4, 0.0, 0.0
         for name, n in self.units.items():
             kernels += n * (RATES[name].h100 if like is H100 else RATES[name].t4)
@@ -84,7 +91,7 @@ class Work(NamedTuple):
 def of_fit(
     matrix: Matrix, targets: Targets, rules: Rules, n_trees: int, keeps_targets: bool
 ) -> Work:
-    """The work of binning a table and growing balanced trees on it."""
+    """Return the work of binning a table and growing balanced trees on it."""
     n_rows = n_distinct = float(matrix.shape[0])
     if targets.bootstrap is not None:
         n_distinct = max(1.0, -n_rows * math.expm1(-targets.bootstrap.n_draws / n_rows))
@@ -104,9 +111,9 @@ def of_fit(
 def _levels_by_rate(
     targets: Targets, rules: Rules, n_rows: float, depth: float
 ) -> dict[str, float]:
-    """How many of a tree's levels are grown at each rate."""
+    """Return how many of a tree's `depth` levels are grown at each rate of RATES."""
     if rules.categorical_indices:
-        return {"grow on sets": depth}
+        return {"grow on categories": depth}
     if rules.criterion.needs_medians:
         return {"grow on medians": depth}
     if targets.has_several_outputs:
@@ -119,7 +126,10 @@ def _levels_by_rate(
 
 
 def of_searches(matrix: Matrix, max_bins: int | None, n_searches: int) -> Work:
-    """The work of binning a table, and then searching all its rows for targets on the host."""
+    """Return the work of binning a table, and searching all its rows `n_searches` times.
+
+    The targets of each search are taken to come from the host.
+    """
     n_rows, n_features = matrix.shape
     n_cells, n_bytes = n_rows * n_features, _bytes_of(matrix) + n_searches * 8 * n_rows
     if is_wide(max_bins):  # Each feature is sorted by itself, and the host reads its values.
@@ -130,6 +140,7 @@ def of_searches(matrix: Matrix, max_bins: int | None, n_searches: int) -> Work:
 
 
 def _binning(matrix: Matrix) -> dict[str, float]:
+    """Return the units of work, by name in RATES, of giving a matrix one-byte bins."""
     n_rows, n_features = matrix.shape
     n_sampled = min(n_rows, SAMPLE_ROWS)
     return {"choose bin edges": n_sampled * n_features, "bin a cell": n_rows * n_features}
@@ -151,12 +162,15 @@ class Call(enum.Enum):
 
 
 def of_call(call: Call, matrix: Matrix, forest: Forest) -> Work:
-    """The work of a call on some rows, for a forest that is loaded already."""
+    """Return the work of a call on the matrix's rows, for a forest that is loaded already."""
     n_rows, n_trees, n_outputs = matrix.shape[0], len(forest.trees), forest.n_outputs
-    n_leaves, parts_bytes = int(forest.extent.first_leaves[-1]), 8 * forest.n_features * n_outputs
+    n_leaves, attribution_bytes = (
+        int(forest.extent.first_leaves[-1]),
+        8 * forest.n_features * n_outputs,
+    )
     n_bytes, units = _bytes_of(matrix), {"descend a level": n_rows * forest.extent.n_steps}
     if call is Call.SHAP:  # The table that explains the trees goes up too.
-        n_bytes += n_rows * parts_bytes + n_leaves * _BYTES_PER_LEAF
+        n_bytes += n_rows * attribution_bytes + n_leaves * _BYTES_PER_LEAF
         n_waits = 4 + n_trees + forest.extent.most_leaves / _LEAVES_PER_WAIT
         return Work({"SHAP": n_rows * n_leaves * n_outputs}, n_rows * n_trees, n_bytes, n_waits)
     if call in (Call.CONTRIBUTIONS, Call.IMPORTANCES):  # Each takes about two walks.
@@ -164,11 +178,11 @@ def of_call(call: Call, matrix: Matrix, forest: Forest) -> Work:
     n_bytes += {
         Call.LEAVES: n_rows * n_trees * 4,
         Call.TREE_VALUES: n_rows * n_trees * 8 * n_outputs,
-        Call.CONTRIBUTIONS: n_rows * parts_bytes + n_leaves * _BYTES_PER_LEAF,
+        Call.CONTRIBUTIONS: n_rows * attribution_bytes + n_leaves * _BYTES_PER_LEAF,
     }.get(call, n_rows * 8 * n_outputs)
     return Work(units, n_rows, n_bytes, 3)
 
 
 def seconds_to_load(forest: Forest) -> float:
-    """The time to copy a forest to a GPU, where it then stays."""
+    """Return the estimated time to copy a forest to a GPU, where it then stays."""
     return int(forest.extent.first_leaves[-1]) * _BYTES_PER_LEAF * SECONDS_PER_BYTE

@@ -9,16 +9,23 @@ from gpuforest.backends.cuda.errors import CudaError, GpuMemoryError
 from gpuforest.backends.protocol import Backend
 from gpuforest.model.tree import Forest
 
-failures: list[str] = []  # A CUDA error can outlive its call, so "auto" then keeps to the CPU.
+# The messages of the CUDA errors so far. Such an error can outlive its call, so once there is one,
+# "auto" keeps to the CPU.
+failures: list[str] = []
 
 
 @functools.cache
 def warn_once(message: str) -> None:
+    """Warn that a GPU is going unused, once for each distinct message."""
     warnings.warn(f"A GPU is present, but the CPU is used. {message}", RuntimeWarning, stacklevel=2)
 
 
 def falls_back(device: str, error: BaseException | None) -> bool:
-    """Whether a job that has failed so should go on with the CPU."""
+    """Return whether a job that failed with this error should go on with the CPU.
+
+    It should under "auto", after a CUDA error or a shortage of GPU memory. A CUDA error is also
+    added to `failures`, and warned of.
+    """
     if device != "auto":
         return False
     if is_cuda := isinstance(error, CudaError) or type(error).__module__.startswith("cupy"):
@@ -28,7 +35,7 @@ def falls_back(device: str, error: BaseException | None) -> bool:
 
 
 class GuardedPredictor:
-    """Has every method of a `Predictor`: the GPU's, until that fails, and then the CPU's."""
+    """A `Predictor` that runs each method on a GPU until that fails, and then on the CPU."""
 
     def __init__(self, gpu: Backend, cpu: Backend, forest: Forest) -> None:
         self._backend, self._cpu, self._forest = gpu, cpu, forest
@@ -38,6 +45,7 @@ class GuardedPredictor:
         return functools.partial(self._attempt, method)
 
     def _attempt(self, method: str, *arguments: object, **named: object) -> object:
+        """Return the result of a predictor's method, switching to the CPU if the GPU fails."""
         call = operator.methodcaller(method, *arguments, **named)
         try:
             return call(self._backend.load(self._forest))

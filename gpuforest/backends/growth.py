@@ -29,28 +29,35 @@ class Plan(NamedTuple):
     # its targets, which is what makes sibling subtraction possible.
     rescale: bool
     sum_scale: float  # Of those inherited scales.
-    # The rest is for a search on codes: see cpu/splitters/generic/search.py.
+    # Whether the generic splitter is used, which the remaining fields are for: see
+    # cpu/splitters/generic/search.py.
     is_generic: bool = False
-    by_median: bool = False
+    by_median: bool = False  # Whether the criterion is absolute error.
     n_outputs: int = 1
-    # As in Targets, after one zero and before three, so that a row's can be read in whole vectors.
+    # `Targets.y`, flattened, after one zero and before three, so that a row's targets can be read
+    # in whole SIMD vectors.
     padded_outputs: Floats = np.zeros(4)
-    sizes: tuple[int, ...] = ()
-    class_bits: Integers = np.zeros(
-        (0, 0), np.int64
-    )  # The CPU adds these: see cpu/splitters/generic/class_terms.py.
+    sizes: tuple[int, ...] = ()  # The number of classes of each output. Empty for regression.
+    # Only the CPU fills this in: see cpu/splitters/generic/class_terms.py.
+    class_bits: Integers = np.zeros((0, 0), np.int64)
 
     @property
     def n_columns(self) -> int:
+        """The number of output sums: one for each class of each output, or else for each output."""
         return sum(self.sizes) or self.n_outputs
 
     @property
     def by_class(self) -> bool:
-        """Constraints need each side's mean, so under them two classes are summed as numbers."""
+        """Whether the search sums each class apart.
+
+        Monotonic constraints need each side's mean, so under them two classes are summed as
+        numbers, except by the generic splitter.
+        """
         return self.criterion.is_for_classes and (self.is_generic or self.rules.signs is None)
 
     @property
     def packed(self) -> bool:
+        """Whether a bin's statistics fit in two words: its weight and its sum."""
         return not (self.rescale or self.criterion.is_for_classes)
 
 
@@ -68,6 +75,10 @@ def _searched_criterion(asked: Criterion, n_classes: int, is_generic: bool) -> C
 
 
 def plan_growth(table: Table, targets: Targets, rules: Rules) -> Plan:
+    """Return the plan by which every back end grows trees on this table, targets and rules.
+
+    The rules' fields are cast to plain types, so that compiled code always sees the same ones.
+    """
     by_median = rules.criterion.needs_medians
     is_generic = by_median or targets.has_several_outputs or bool(rules.categorical_indices)
     criterion = _searched_criterion(rules.criterion, targets.n_classes, is_generic)
@@ -107,7 +118,11 @@ def plan_growth(table: Table, targets: Targets, rules: Rules) -> Plan:
 
 
 def divide_into_trees(arrays: TreeArrays, first_leaves: list[int]) -> list[Tree]:
-    """Views of trees that lie end to end, each with as many branches as leaves, the last unused."""
+    """Return the trees whose arrays lie end to end in `arrays`, as views where possible.
+
+    `first_leaves` has each tree's first leaf. A tree has as many items of `internal_nodes` there as
+    leaves, and its last one is unused.
+    """
     internal_nodes, n_rows, weight, value, variance, first, label, _ = arrays
     trees = []
     for start, stop in itertools.pairwise([*first_leaves, len(n_rows)]):
@@ -116,22 +131,25 @@ def divide_into_trees(arrays: TreeArrays, first_leaves: list[int]) -> list[Tree]
         if len(bounds):
             items = slice(bounds[0], bounds[-1])
             bounds = bounds - items.start if start else bounds
-        figures = n_rows[own], weight[own], value[items], variance[own]
-        own_arrays = TreeArrays(internal_nodes[start : stop - 1], *figures, bounds, label[items])
+        leaf_arrays = n_rows[own], weight[own], value[items], variance[own]
+        own_arrays = TreeArrays(
+            internal_nodes[start : stop - 1], *leaf_arrays, bounds, label[items]
+        )
         trees.append(own_arrays.as_tree())
     return trees
 
 
 def with_listed_categories(tree: Tree, words: Integers, table: Table) -> Tree:
-    """From a grown tree's sets as bits of bins: CATEGORY_WORDS for each branch that has one.
+    """Return a grown tree with the categories of each categorical split listed by value.
 
-    The bits of bins that are not in use, and of the missing bin, mean nothing.
+    `words` has a row of CATEGORY_WORDS for each such split, which is a bit mask of the feature's
+    bins. The bits of bins that are not in use, and of the missing bin, mean nothing.
     """
     bits = np.unpackbits(words.view(np.uint8), axis=1, bitorder="little")
     bits &= np.arange(bits.shape[1]) < table.widths[tree.features[tree.is_categorical], None]
     which, bins = bits.nonzero()
-    features, places = np.unique(
+    features, indices = np.unique(
         tree.features[tree.is_categorical].astype(np.int32), return_inverse=True
     )
-    members = table.ends(features)[0][places[which], bins] + 0.0
-    return tree.with_categories(bits.sum(axis=1, dtype=np.int64), members)
+    categories = table.ends(features)[0][indices[which], bins] + 0.0
+    return tree.with_categories(bits.sum(axis=1, dtype=np.int64), categories)

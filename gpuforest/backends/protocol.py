@@ -1,4 +1,7 @@
-"""What a back end does, and the values that cross that boundary. All are validated above it."""
+"""What a back end does, and the values that are passed to and from one.
+
+The layers above have validated those values, except where a docstring says otherwise.
+"""
 
 from collections.abc import Callable, Generator
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
@@ -31,7 +34,7 @@ Finish = Callable[[Tree, np.uint64, NDArray[np.int32]], Tree]
 
 
 def is_wide(max_bins: int | None) -> bool:
-    """Whether so many bins need four bytes each."""
+    """Return whether `max_bins` bins need four bytes each. None means no limit."""
     return max_bins is None or max_bins > MISSING_BIN
 
 
@@ -39,33 +42,34 @@ class Table(NamedTuple):
     """A quantized matrix. `values` and `bins` are the back end's own; the rest is on the host."""
 
     values: Any
-    bins: Any  # A byte for each cell, row by row; or if `wide`, four, feature by feature.
+    bins: Any  # A byte for each value, row by row; or if `wide`, four, feature by feature.
     n_rows: int
     wide: bool  # For the split finder's max_bins above 255.
-    # The ends of the values in each bin: [feature][bin]; or if `wide`, the features end to end.
+    # The min and max value in each bin: [feature][bin]; or if `wide`, the features end to end.
     low: Floats
     high: Floats
-    widths: Integers  # Each feature's bins in use, the missing one aside.
-    float32_collisions: frozenset[int] = (
-        frozenset()
-    )  # Features that float32 cannot hold; none if `wide`.
-    is_sparse: bool = (
-        False  # Then `bins` are only of the stored cells: see cpu/data/sparse_table.py.
-    )
+    widths: Integers  # The number of each feature's bins in use, not counting the missing bin.
+    # The features of which float32 would merge many distinct values. It is empty if `wide`.
+    float32_collisions: frozenset[int] = frozenset()
+    # If so, `bins` covers only the stored entries: see cpu/data/sparse_table.py.
+    is_sparse: bool = False
 
     @property
     def n_features(self) -> int:
         return len(self.widths)
 
     def ends(self, features: Features) -> tuple[Floats, Floats]:
-        """`low` and `high` of some features, which a sparse table does not keep."""
+        """Return the min and the max of each bin of some features, as two arrays [feature][bin].
+
+        A sparse table does not keep `low` and `high`, so they are worked out for it.
+        """
         if self.is_sparse:
             return self.bins.ends(features)
         return self.low[features], self.high[features]
 
 
 class Bootstrap(NamedTuple):
-    """How each tree draws its rows. Made by `sampling.bootstrap`."""
+    """How each tree draws its rows. `bootstrap` in sampling/random_choices.py makes one."""
 
     n_rows: int
     n_draws: int
@@ -97,7 +101,11 @@ class Targets(NamedTuple):
 
     @property
     def has_several_outputs(self) -> bool:
-        """Whether y is a table. A back end's leaves are then right only in rows and weight."""
+        """Whether y has a column for each of several outputs.
+
+        The leaves that a back end grows then have the right row counts and weights, but no valid
+        values.
+        """
         return self.y.ndim > 1
 
     @property
@@ -125,34 +133,39 @@ class Rules(NamedTuple):
     min_samples_split: int
     min_samples_leaf: int
     min_weight_leaf: float  # In units of weights; with bootstrap, of draws.
-    is_random: bool = False  # Whether a feature has one random cut, in place of all its cuts.
-    categorical_indices: tuple[
-        int, ...
-    ] = ()  # Those that are cut into sets of bins, one for each level.
-    signs: Signs | None = None  # Of monotonic constraints. Leaves are left for the caller to clip.
+    is_random: bool = False  # Whether a feature has one random candidate split, in place of all.
+    # The features whose splits send a subset of the bins left. Each bin is one category.
+    categorical_indices: tuple[int, ...] = ()
+    # Each feature's monotonic constraint: -1, 0 or 1. The caller has to clip the leaf values.
+    signs: Signs | None = None
 
 
 class Grouping(NamedTuple):
-    """The rows that the split finder is to hold. Vectors are on the host or the back end's GPU.
+    """The rows that the split finder is to search, their targets, and the node of each.
 
-    Their shapes are sound. The back end checks their values, but for host `rows` and `nodes`.
+    The vectors are on the host or on the back end's GPU. Their shapes have been checked. The back
+    end checks their values, except those of `rows` and `nodes` on the host.
     """
 
     criterion: Criterion
     y: Array  # Numbers of any type. For classes, their codes.
     weights: Array | None  # Zero drops a row, unless weights are hessians.
-    rows: Array | None  # Indices; or on a GPU, a mask.
-    nodes: Array | None  # Each row's, or -1. None is one node.
+    rows: Array | None  # The rows to use: indices, or on a GPU also a mask. None is all.
+    nodes: Array | None  # Each row's node, or -1 for none. None puts all rows in one node.
     n_classes: int
     l2: float
-    lasts: bool  # Whether they outlast the caller's vectors, and are to be moved.
+    # Whether the rows outlive the call, as a partition's do. The back end then copies the caller's
+    # vectors, and must be able to move rows between nodes.
+    lasts: bool
 
     @property
     def least_y(self) -> float:
+        """The least target that is valid under the criterion."""
         return 0.0 if self.criterion.statistic is Statistic.DEVIANCE else -MAX_MAGNITUDE
 
     @property
     def drops_weightless(self) -> bool:
+        """Whether rows of weight zero are left out. They stay if the weights are hessians."""
         return self.weights is not None and self.criterion.statistic is not Statistic.GRADIENTS
 
     @property
@@ -161,7 +174,8 @@ class Grouping(NamedTuple):
         return self.weights is None and self.criterion.statistic is Statistic.SUM and not self.lasts
 
 
-# The passes over its rows that measure a fresh node, as bits.
+# For each statistic, the passes over a node's rows that give it a fixed-point scale and totals, as
+# bits.
 PASSES = dict.fromkeys(Statistic, BOUNDS | ROUGH_TOTALS | FINAL_TOTALS) | {
     Statistic.GRADIENTS: BOUNDS | FINAL_TOTALS,
     Statistic.CLASSES: BOUNDS,
@@ -173,73 +187,87 @@ class UnsoundValuesError(Exception):
 
 
 class SplitQuery(NamedTuple):
-    """The cuts that a search of the split finder tries."""
+    """The candidate splits that a search of the split finder tries."""
 
-    features: Features  # Ascending. A cut's `position` is among these.
-    allowed: Flags | None  # By node and position.
+    features: Features  # Ascending. A split's `position` is among these.
+    allowed: Flags | None  # Whether each node may use each of those features. None allows all.
     min_rows: int  # On each side.
     min_weight: float
 
 
 class Fetched(NamedTuple):
-    """One node's rows in any order, and on the host what all rows of the table hold."""
+    """The rows of one node, in any order, with host arrays that cover all rows of the table."""
 
     rows: np.ndarray
     y: Floats
     weights: Floats | None
-    bins_of: Callable[[int], np.ndarray]  # A feature's.
+    bins_of: Callable[[int], np.ndarray]  # Returns the bins of a feature.
 
 
 class PartitionRows(Protocol):
-    """Rows that a back end holds for the split finder, node by node, and within that by class.
+    """The split finder's rows on a back end, ordered by node, and within a node by class.
 
-    Methods take a batch of PARTITION_NODE records, none empty. The first three measure the nodes
-    that are
-    fresh, and fill in the batch. They give *class weights*: (n_nodes, 2, n_classes) integer sums
-    over each node, and over the left of its cut.
+    The methods take a batch of PARTITION_NODE records, none of them empty. `measure`, `search` and
+    `all_splits` first measure the nodes that need a scale, and write what they find into the batch.
+    They return *class weights*: integer sums of shape (n_nodes, 2, n_classes), over each node and
+    over the left side of its split.
     """
 
-    sizes: Integers  # Of the nodes as they were grouped, which lie end to end.
-    least_cached: int  # A node of fewer rows gains nothing by a slot.
+    sizes: Integers  # The row counts of the nodes as they were grouped, which lie end to end.
+    least_cached: int  # A node of fewer rows gains nothing from the histogram cache.
 
-    def measure(self, nodes: Records) -> Integers: ...
+    def measure(self, nodes: Records) -> Integers:
+        """Give a fixed-point scale and totals to each node that needs them.
+
+        Return the class weights.
+        """
 
     def search(self, nodes: Records, query: SplitQuery) -> Integers:
-        """Find each node's best cut, whose gain is -inf if it has none, and fill its slot."""
+        """Find each node's best split, fill its slot of the cache, and return the class weights.
+
+        The gain is -inf for a node that has no split.
+        """
 
     def all_splits(self, nodes: Records, query: SplitQuery) -> tuple[Integers, Records]:
-        """Also gives each SCORED_SPLIT of the only node that leaves a row on both sides, in any
-        order."""
+        """Score every candidate split of a batch's only node.
+
+        Return the class weights, and in any order a SCORED_SPLIT for each candidate that leaves a
+        row on both sides.
+        """
 
     def fetch(self, start: int, stop: int) -> Fetched:
-        """The rows at these places, for a node that integer sums cannot score."""
+        """Return the rows from offset `start` to `stop`, for a node that needs float64 sums."""
 
     def make_pool(self, n_slots: int, n_features: int) -> None:
-        """Replace the pool. A slot holds a node's histograms of all the features of a query."""
+        """Replace the histogram cache by one of `n_slots` slots.
+
+        A slot holds one node's histograms of all the `n_features` features of a query.
+        """
 
     def move(self, nodes: Records) -> None:
-        """Put the rows left of each node's cut before the others, both in their order."""
+        """Put the rows left of each node's split before its others, keeping the order of both."""
 
     def spread(self, nodes: Records, values: np.ndarray, to_host: bool) -> Array:
-        """For each row of the table, its node's item of `values`: int64 or float64.
+        """Return for each row of the table its node's item of `values`: int64 or float64.
 
         A row in none of the nodes has every bit set, which is -1 or NaN.
         """
 
 
 class Scoring(NamedTuple, Generic[Placed]):
-    """How to add up rises in squared error. Arrays are on the host or a GPU.
+    """How to add up the increases in squared error that permutation importances are made of.
 
-    An amount is two words: the integer nearest to it times `scale`, and likewise of what is left.
+    The arrays are on the host or a GPU. Sums are in fixed point, where an amount is two words: the
+    integer nearest to it times `scale`, and likewise for the remainder.
     """
 
-    y: Placed  # Of float64, with a column for each output. Classes count through them all.
+    y: Placed  # Float64, with a column for each output. Class codes count on through the outputs.
     is_for_classes: bool
-    y_unit: float  # It brings differences under 1,
-    weights: Placed  # Empty if they are equal.
-    weight_unit: float  # and this the weights.
+    y_unit: float  # A factor that brings the differences between targets under 1.
+    weights: Placed  # Empty if all rows weigh the same.
+    weight_unit: float  # A factor that brings the weights under 1.
     scale: float
-    group_of: Features = np.empty(0, np.int32)  # Each feature's, or -1.
+    group_of: Features = np.empty(0, np.int32)  # The group of each feature, or -1 for none.
     n_groups: int = 0
     # By row, or empty to score all: see `bagging.acceptance`. A tree scores a row that it did not
     # draw if the high half of hashed(its key, SHUFFLE_ROUNDS + row) is at most this.
@@ -250,50 +278,61 @@ class RankedRows(NamedTuple):
     """A forest's training rows, in the order of their targets."""
 
     order: Integers  # The rows of positive weight.
-    ranks: NDArray[np.uint32]  # Of those rows' targets, among the distinct ones.
+    ranks: NDArray[np.uint32]  # The rank of each such row's target among the distinct targets.
     weights: Floats | None  # By row. As in Targets, there are none beside a bootstrap.
     bootstrap: Bootstrap | None
 
 
 class Predictor(Protocol):
-    """A forest where a back end runs it."""
+    """A forest that is ready to run on one back end.
+
+    A result that is "where the matrix is" is a device array for a matrix on a GPU, and otherwise a
+    NumPy array.
+    """
 
     name: str  # Of the back end.
 
     def predict(self, matrix: Matrix) -> Array:
-        """The mean of the trees' leaves: (n_rows, n_outputs), where the matrix is."""
+        """Return the trees' mean leaf values, (n_rows, n_outputs), where the matrix is."""
 
     def labels(self, matrix: Matrix, classes: np.ndarray) -> Array:
-        """Each row's likeliest class, with no table of all rows' shares. It is where the matrix is
-        if classes are numbers, and otherwise on the host."""
+        """Return each row's likeliest class, without holding all rows' probabilities at once.
+
+        The result is where the matrix is if the classes are numbers, and otherwise on the host.
+        """
 
     def predict_trees(self, matrix: Matrix) -> Array:
-        """Each tree's leaf: (n_trees, n_rows, n_outputs), where the matrix is."""
+        """Return each tree's leaf values, (n_trees, n_rows, n_outputs), where the matrix is."""
 
     def apply(self, matrix: Matrix, trees: range | None = None) -> NDArray[np.int32]:
-        """The leaf that each row reaches in all or some trees: (n_trees, n_rows), on the host."""
+        """Return each row's leaf in all or some trees, as (n_trees, n_rows) on the host."""
 
     def out_of_bag(
         self, matrix: Matrix, bootstrap: Bootstrap, seeds: Seeds, first_row: int = 0
     ) -> Floats:
-        """As `predict`, over the trees that did not draw the row; NaN where all did.
+        """Return each row's mean leaf values over the trees that did not draw it; NaN if all did.
 
         `matrix` is the training rows from `first_row` on, or the `values` of their table.
         """
 
     def shap_values(self, matrix: Matrix, covers: Explainer[TreeCovers]) -> tuple[Array, Array]:
-        """The bias (n_rows, n_outputs) and the values (n_rows, n_features, n_outputs).
+        """Return the bias (n_rows, n_outputs) and SHAP values (n_rows, n_features, n_outputs).
 
-        This and the next two leave their results where the matrix is. A GPU keeps a copy of their
-        second argument with the forest, and raises GpuMemoryError if that does not fit at all.
+        This method, `contributions` and `quantiles` leave their results where the matrix is. A GPU
+        keeps a copy of their second argument with the forest, and raises GpuMemoryError if that
+        does not fit at all.
         """
 
     def contributions(self, matrix: Matrix, steps: Explainer[TreeSteps]) -> tuple[Array, Array]:
-        """Shaped as `shap_values`."""
+        """Return the bias (n_rows, n_outputs), and what each feature's splits add along the rows'
+        paths (n_rows, n_features, n_outputs)."""
 
     def quantiles(self, matrix: Matrix, targets: KeptTargets, goals: Integers) -> Array:
-        """For each row and goal, the least target at which the weight in the row's leaves reaches
-        the goal, or else their greatest. Goals are positive."""
+        """Return quantiles of the training targets in each row's leaves, as (n_rows, n_goals).
+
+        Each is the least target at which the running weight in those leaves reaches the goal, or
+        else their greatest target. Goals are positive.
+        """
 
     def leaf_targets(
         self, matrix: Matrix, rows: RankedRows, seeds: Seeds, trees: range, n_threads: int
@@ -306,20 +345,31 @@ class Predictor(Protocol):
     def hash_leaves(
         self, matrix: Matrix, bootstrap: Bootstrap, seeds: Seeds, trees: list[int]
     ) -> list[int]:
-        """For some trees, the sum of hashed(0, leaf) over the distinct rows that it drew."""
+        """Return for each listed tree the sum of hashed(0, leaf) over the distinct rows it drew."""
 
     def loss_increases(
         self, matrix: Matrix, bootstrap: Bootstrap, seeds: Seeds, keys: Seeds, scoring: Scoring
     ) -> Integers:
-        """(n_trees, n_groups + 1, 2): what permuting each group adds to the weighted error of the
-        rows that a tree did not draw; then their weight. Each tree's key picks its permutation."""
+        """Return fixed-point sums for permutation importances, as (n_trees, n_groups + 1, 2).
+
+        For each group of features, the sum is what permuting it adds to the weighted error of the
+        rows that the tree did not draw. The last is the weight of those rows. `Scoring` explains
+        the two words. Each tree's key picks its permutation.
+        """
 
     def similar_rows(self, matrix: Matrix, reference: Matrix, k: int) -> tuple[Array, Array]:
-        """As the estimators' method of that name, where the matrix is."""
+        """Return for each row the k reference rows that share most leaves with it.
+
+        The results are their indices, and the fraction of the trees in which each shares the row's
+        leaf. Both are (n_rows, k), where the matrix is.
+        """
 
 
 class Backend(Protocol):
-    """The hot loops. For equal arguments, every back end returns the same bits."""
+    """The hot loops of binning, growing and searching on one device.
+
+    For equal arguments, every back end returns the same bits.
+    """
 
     name: str  # "cpu" or "cuda:N".
     n_threads: int  # Of the host.
@@ -331,14 +381,19 @@ class Backend(Protocol):
         rules: Rules | None = None,
         has_weight: Flags | None = None,
     ) -> Table:
-        """Given the `rules` of trees, the table may leave out what those do not need, and cannot
-        be held. A sparse matrix needs them for trees to grow.
+        """Return the matrix as a table, with each feature's values in at most `max_bins` bins.
+
+        Given the `rules` of trees, the table may leave out what those do not need, and is then of
+        no use to the split finder. Trees can grow on a sparse matrix only if the rules are given.
 
         Given `has_weight`, the other rows shape no bin, and no tree on this table may hold them.
         """
 
     def partition_rows(self, table: Table, grouping: Grouping) -> PartitionRows:
-        """Raises UnsoundValuesError."""
+        """Return a table's rows, grouped into nodes for the split finder.
+
+        Raise UnsoundValuesError if a vector of the grouping holds an invalid value.
+        """
 
     def grow(
         self,
@@ -348,7 +403,7 @@ class Backend(Protocol):
         seeds: Seeds,
         keep: bool = False,
     ) -> Generator[Tree, None, None]:
-        """One tree for each seed, in order. Closing the generator stops the work.
+        """Yield one tree for each seed, in order. Closing the generator stops the work.
 
         `keep` says that these very trees will be given to `load`, which a GPU then need not copy.
         """
@@ -356,7 +411,14 @@ class Backend(Protocol):
     def grow_and_finish(
         self, table: Table, targets: Targets, rules: Rules, seeds: Seeds, finish: Finish
     ) -> Generator[Tree, None, None]:
-        """As `grow`, for several outputs and medians, whose figures the caller works out."""
+        """Grow one tree for each seed, and yield what `finish` makes of it, in order.
+
+        This serves trees whose leaf values the caller works out, as for several outputs and
+        medians.
+        """
 
     def load(self, forest: Forest) -> Predictor:
-        """On a GPU the forest stays loaded until it is released, or its room is needed."""
+        """Return a predictor for the forest.
+
+        On a GPU the forest stays loaded until it is released, or its memory is needed.
+        """

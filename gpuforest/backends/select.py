@@ -27,7 +27,7 @@ LEAST_SPEEDUP = 2  # Under "auto", host data goes to a GPU only if that should b
 TINY_JOB = 2**16  # Cells, or rows times trees, under which it is not worth making an estimate.
 
 _MIN_FREE_BYTES = 2**27  # With less, a prediction would go in many small chunks.
-_PATIENCE = 10.0  # Seconds for which predictions take a GPU's refusal to hold.
+_PATIENCE = 10.0  # The seconds for which predictions do not examine an unusable GPU again.
 _THREAD_VISITS = 2**13  # Rows times trees, under which one thread does a prediction.
 _LEAVES_IN_A_VISIT = 10  # SHAP passes this many leaves while `predict` takes a row down a tree.
 _cpu_count = functools.cache(joblib.cpu_count)  # It honours a container's quota.
@@ -47,6 +47,7 @@ _history = History()
 
 
 def check_device(device: object) -> None:
+    """Raise ValueError unless `device` is "auto", "cpu", "cuda" or "cuda:N"."""
     if device not in ("auto", "cpu") and not (
         isinstance(device, str) and re.fullmatch(r"cuda(:[0-9]{1,4})?", device)
     ):
@@ -54,13 +55,17 @@ def check_device(device: object) -> None:
 
 
 def _count_cores() -> int:
+    """Return the number of cores that this process may use, by its quota and its affinity."""
     if hasattr(os, "sched_getaffinity"):
         return min(_cpu_count(), len(os.sched_getaffinity(0)))
     return _cpu_count()
 
 
 def count_threads(n_jobs: int | None) -> int:
-    """None and -1 mean every core that this process may use; -2 one fewer, and so on."""
+    """Return the number of threads that `n_jobs` asks for.
+
+    None and -1 mean every core that this process or joblib worker may use; -2 one fewer, and so on.
+    """
     if n_jobs is not None and n_jobs > 0:
         return n_jobs
     n_cores = _count_cores()
@@ -73,7 +78,10 @@ def count_threads(n_jobs: int | None) -> int:
 
 
 def _index(device: str, matrix: Matrix) -> int:
-    """The GPU that a job would run on. For host data, "auto" keeps to one that is in use."""
+    """Return the GPU that a job would run on: the one that is named, or that holds the matrix.
+
+    For host data, "auto" prefers a GPU that is in use already.
+    """
     if ":" in device:
         return int(device.partition(":")[2])
     if not isinstance(matrix, ON_HOST):
@@ -82,7 +90,10 @@ def _index(device: str, matrix: Matrix) -> int:
 
 
 def _is_mostly_zeros(matrix: Matrix) -> bool:
-    """A GPU works on every cell, and the CPU on the stored ones."""
+    """Return whether the matrix is sparse, which favours the CPU.
+
+    A GPU works on every value, and the CPU only on the stored entries.
+    """
     return isinstance(matrix, SparseMatrix)
 
 
@@ -93,6 +104,7 @@ def _cuda(index: int, n_jobs: int | None) -> Backend:
 
 
 def _is_usable(index: int) -> bool:
+    """Return whether GPU `index` can run the kernels. Warn if it is present but cannot."""
     reason = driver.unusable_reason(index)
     if reason is not None and reason.present:
         fallback.warn_once(reason.message)
@@ -100,11 +112,16 @@ def _is_usable(index: int) -> bool:
 
 
 def _free_bytes(index: int) -> int:
-    return driver.free_bytes(index) + residents.total_bytes(index)  # Those would make way.
+    """Return the bytes that a job could get on GPU `index`, if loaded forests were evicted."""
+    return driver.free_bytes(index) + residents.total_bytes(index)
 
 
-def _has_room(index: int, n_bytes: int, by_trial: bool = False) -> bool:
-    """For "auto". Only a trial tells with an allocator that does not say what is free."""
+def _has_memory(index: int, n_bytes: int, by_trial: bool = False) -> bool:
+    """Return whether "auto" can count on `n_bytes` of GPU `index`. A CUDA error means no.
+
+    With `by_trial` the bytes are also allocated and freed, which is the only way to tell with an
+    allocator that does not say what is free.
+    """
     try:
         if n_bytes > _free_bytes(index):
             return False
@@ -118,7 +135,7 @@ def _has_room(index: int, n_bytes: int, by_trial: bool = False) -> bool:
 
 
 def _gains_from_gpu(index: int, n_jobs: int | None, work: Work, loading: float = 0.0) -> bool:
-    """Whether a job on host data should be LEAST_SPEEDUP times as fast on that GPU.
+    """Return whether a job on host data should be LEAST_SPEEDUP times as fast on that GPU.
 
     Starting CUDA and `loading` a model are paid once. A job that gains too little to pay for them
     stays on the CPU, but its gain is remembered, so that a series of such jobs pays together.
@@ -155,7 +172,7 @@ def for_fit(
     max_bins: int,
     keeps_targets: bool,
 ) -> Backend:
-    """The back end that is to grow so many trees on a table."""
+    """Return the back end that is to bin the matrix and grow `n_trees` trees on it."""
     n_draws = targets.bootstrap.n_draws if targets.bootstrap else len(targets.y)
     is_summed = rules.criterion.for_two_classes is not None and targets.n_classes <= 2
     by_class = rules.criterion.is_for_classes and not is_summed
@@ -169,7 +186,7 @@ def for_fit(
 def for_searches(
     device: str, n_jobs: int | None, matrix: Matrix, max_bins: int | None, n_searches: int
 ) -> Backend:
-    """The back end that is to keep a table for the split finder, and search it about so often."""
+    """Return the back end that is to keep a table for about `n_searches` of the split finder."""
     n_bytes = memory.table_bytes(matrix, max_bins) + memory.tree_bytes(*matrix.shape)
     work = functools.partial(estimates.of_searches, matrix, max_bins, n_searches)
     is_tiny = matrix.size < TINY_JOB
@@ -184,9 +201,11 @@ def _for_table(
     work: Callable[[], Work] | None,
     can_move: bool,
 ) -> Backend:
-    """The back end for a job that needs `n_bytes` on a GPU. `work` estimates it, unless it is tiny.
+    """Return the back end for a job that needs `n_bytes` on a GPU.
 
-    A job that `can_move` goes on with the CPU if memory turns out short. Another has to be sure.
+    `work` estimates the job, and is None for a tiny one. A job that `can_move` goes on with the CPU
+    if memory turns out short. For any other, "auto" makes sure of the memory first. Raise an error
+    if a GPU that was asked for by name is unusable or too full.
     """
     check_device(device)
     if device == "cpu" or (device == "auto" and fallback.failures):
@@ -201,13 +220,17 @@ def _for_table(
     gains = not isinstance(matrix, ON_HOST) or (
         work is not None and not _is_mostly_zeros(matrix) and _gains_from_gpu(index, n_jobs, work())
     )
-    if gains and _is_usable(index) and _has_room(index, n_bytes, by_trial=not can_move):
+    if gains and _is_usable(index) and _has_memory(index, n_bytes, by_trial=not can_move):
         return _cuda(index, n_jobs)
     return CpuBackend(count_threads(n_jobs))
 
 
 def _can_predict(index: int) -> bool:
-    """Examining a GPU that is not there costs more than a small prediction."""
+    """Return whether GPU `index` is usable for a prediction.
+
+    A refusal is remembered for some seconds, since examining a GPU that is not there costs more
+    than a small prediction.
+    """
     if time.monotonic() < _history.refusals.get(index, -math.inf) + _PATIENCE:
         return False
     if not (is_usable := _is_usable(index)):
@@ -216,7 +239,10 @@ def _can_predict(index: int) -> bool:
 
 
 def _gpu_for_call(call: Call, n_jobs: int | None, matrix: Matrix, forest: Forest) -> int | None:
-    """The GPU that "auto" takes for rows on the host, if any. It prefers one with the model."""
+    """Return the GPU that "auto" takes for a call on host rows, or None for the CPU.
+
+    A GPU on which the forest is loaded already is preferred.
+    """
     if fallback.failures or _is_mostly_zeros(matrix):
         return None
     homes = [index for index in driver.started_gpus() if residents.find(index, forest) is not None]
@@ -229,13 +255,16 @@ def _gpu_for_call(call: Call, n_jobs: int | None, matrix: Matrix, forest: Forest
     if homes:
         return index
     largest = max(sum(array.nbytes for array in tree.arrays) for tree in forest.trees)
-    return index if _has_room(index, _MIN_FREE_BYTES + 3 * largest) else None
+    return index if _has_memory(index, _MIN_FREE_BYTES + 3 * largest) else None
 
 
 def for_predict(
     device: str, n_jobs: int | None, matrix: Matrix, forest: Forest, call: Call = Call.PREDICT
 ) -> Predictor:
-    """The predictor for a call. It never fails for want of a GPU: a model predicts anywhere."""
+    """Return the predictor for a call of a fitted forest on this matrix.
+
+    If the GPU that `device` names is unusable, the CPU serves, so that a model predicts anywhere.
+    """
     if not isinstance(matrix, ON_HOST):
         if device != "cpu":
             return _cuda(driver.device_index(matrix), 1).load(forest)

@@ -21,6 +21,7 @@ _WORKED = (
 
 
 def _worked_example() -> list[str]:
+    """Check the split finder on the documented example, and return the cases that are wrong."""
     x, y = [1, 2, 2, 3, 5, 5, 8, 9], [1, 1, 1, 4, 6, 5, 7, 14]
     finder, wrong = SplitFinder(x, device="cpu"), []
     for criterion, least, *expected in _WORKED:
@@ -31,7 +32,7 @@ def _worked_example() -> list[str]:
 
 
 def _numpy_sweep() -> list[str]:
-    """Every threshold's score, against the definition."""
+    """Check every threshold's score against its definition in NumPy, and return what is wrong."""
     rng = np.random.default_rng(0)
     x = rng.integers(0, 100, 2000).astype(np.float64)
     y = np.sin(x / 20) + rng.standard_normal(len(x))
@@ -48,7 +49,7 @@ def _numpy_sweep() -> list[str]:
 
 
 def _full_trees() -> list[str]:
-    """A tree of unlimited depth gives back its training targets."""
+    """Return the tasks in which a tree of unlimited depth does not give back its targets."""
     rng = np.random.default_rng(0)
     X = rng.standard_normal((2000, 3), np.float32)
     tasks: dict[str, tuple[type, np.ndarray]] = {

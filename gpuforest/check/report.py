@@ -21,12 +21,18 @@ _ROW = "{:<46}{:<11}{:>12}{:>12}"
 
 
 class Outcome(NamedTuple):
+    """The result of one check, which has passed if nothing is different."""
+
     different: list[str]  # The names of the outputs that differ.
-    seconds: tuple[float, ...] = ()
+    seconds: tuple[float, ...] = ()  # The time that a stage took in each place.
 
 
 def check(index: int | None = None) -> bool:
-    """Print the report, and say whether all is well. A GPU that is there or named must work."""
+    """Run the self-check, print its report, and return whether everything passed.
+
+    It checks GPU `index`, by default 0. A GPU that is present, or is named, must work. Without one,
+    the CPU on one thread is compared with the CPU on several.
+    """
     _say(*_describe_machine(), "")
     gpu = f"cuda:{index or 0}"
     reason = driver.unusable_reason(index or 0)
@@ -74,6 +80,7 @@ def _describe_machine() -> list[str]:
 
 
 def _report(name: str, run: Callable[..., Outcome], *arguments: object) -> bool:
+    """Call run(*arguments), print its row of the report, and return whether it passed."""
     try:
         different, seconds = run(*arguments)
     except Exception:  # Whatever a compiler or a card raises, the other stages still tell more.
@@ -92,7 +99,8 @@ def _untimed(reference: Callable[[], list[str]]) -> Outcome:
 
 
 def _compare(stage: Stage, inputs: Inputs, places: tuple[Place, Place]) -> Outcome:
-    """Run twice in each place, and time the second. Every result must equal the very first."""
+    """Run a stage twice in each place, and return the outputs that vary and the second runs'
+    times."""
     results, seconds = [], []
     for place in places:
         results.append(stage(inputs, place))
@@ -104,5 +112,6 @@ def _compare(stage: Stage, inputs: Inputs, places: tuple[Place, Place]) -> Outco
 
 
 def _bits(output: object) -> tuple[object, ...]:
+    """Return a value that is equal for two outputs only if they agree bit for bit."""
     array = np.asarray(output)
     return array.dtype, array.shape, array.tobytes()

@@ -1,4 +1,8 @@
-"""The self-check's stages: seeded jobs that between them launch every variant of every kernel."""
+"""The self-check's stages: seeded jobs that between them launch every variant of every kernel.
+
+A stage runs on the device that it is given, and returns its outputs by name. report.py compares
+those between devices.
+"""
 
 import dataclasses
 import warnings
@@ -42,7 +46,7 @@ _N_CLASSES = 5
 _FEW_ROWS = 500
 _EXPLAINED_ROWS = 21
 
-# By whether they are for regression, and whether their cuts are random.
+# By whether they are for regression, and whether their splits are random.
 _FORESTS: dict[tuple[bool, bool], type[BaseForest]] = {
     (True, False): RandomForestRegressor,
     (False, False): RandomForestClassifier,
@@ -65,7 +69,7 @@ class Place(NamedTuple):
         return None if self.device == "cpu" else int(self.device.removeprefix("cuda:"))
 
     def put(self, array: np.ndarray) -> Array:
-        """The array as a user of this device would hold it."""
+        """Return the array as a user of this device would hold it: on the GPU, or on the host."""
         return placed_on(self.gpu, array)
 
 
@@ -90,7 +94,10 @@ class Inputs:
 
     @cached_property
     def models(self) -> tuple[RandomForestRegressor, RandomForestClassifier]:
-        """Fitted on the CPU, so that a fault in growing is not taken for one in predicting."""
+        """A regressor and a classifier for the stages that predict.
+
+        They are fitted on the CPU, so that a fault in growing is not taken for one in predicting.
+        """
         return (
             _forest(RandomForestRegressor, Place("cpu", 1)).fit(self.X, self.y),
             _forest(RandomForestClassifier, Place("cpu", 1)).fit(self.X, self.labels),
@@ -101,12 +108,16 @@ Stage = Callable[[Inputs, Place], Outputs]
 
 
 def _forest(kind: type[Model], place: Place, **parameters: object) -> Model:
-    """Deep enough for small nodes, which have kernels of their own."""
+    """Return a small, seeded, unfitted forest of this class, with these parameters.
+
+    By default it is deep enough for small nodes, which have kernels of their own.
+    """
     model = kind().set_params(n_estimators=2, max_depth=8, max_features=3, bootstrap=True)
     return model.set_params(random_state=0, **parameters, **place._asdict())
 
 
 def _quantize(inputs: Inputs, place: Place) -> Outputs:
+    """Bin the table, and return the bins and each bin's min and max."""
     backend = select.for_searches(*place, inputs.X, max_bins=255, n_searches=1)
     table = backend.quantize(inputs.X, 255)
     bins = table.bins if place.gpu is None else Gpu(place.gpu).download(table.bins)
@@ -115,12 +126,14 @@ def _quantize(inputs: Inputs, place: Place) -> Outputs:
 
 
 def _targets(inputs: Inputs, criterion: Criterion) -> np.ndarray:
+    """Return targets that suit the criterion: counts, class labels or real numbers."""
     if criterion.statistic is Statistic.DEVIANCE:
         return np.floor(np.maximum(inputs.y, 0))
     return inputs.labels if criterion.is_for_classes else inputs.y
 
 
 def _split(inputs: Inputs, place: Place, max_bins: int | None) -> Outputs:
+    """Return the split finder's scores and best splits under every criterion."""
     finder = SplitFinder(inputs.X, max_bins=max_bins, **place._asdict())
     outputs: Outputs = {"best splits": repr(finder.best_splits(inputs.y, inputs.nodes))}
     for criterion in every_criterion():
@@ -136,6 +149,7 @@ def _split(inputs: Inputs, place: Place, max_bins: int | None) -> Outputs:
 
 
 def _partition(inputs: Inputs, place: Place) -> Outputs:
+    """Grow three levels of a split finder's partition, and return its splits and predictions."""
     X, outputs = place.put(inputs.X), Outputs()
     finder, weights = SplitFinder(X, **place._asdict()), place.put(inputs.weights)
     for name, y, l2 in ("newton", inputs.y, 1.0), ("gini", inputs.labels, 0.0):
@@ -149,7 +163,11 @@ def _partition(inputs: Inputs, place: Place) -> Outputs:
 
 
 class _Growth(NamedTuple):
-    """A kind of fit. Weights go to the rows for regression, else to the draws and classes."""
+    """A kind of fit that a stage checks.
+
+    A weighted regression has no bootstrap, so that its weights go to the rows. A weighted
+    classification draws rows by weight, and balances the classes.
+    """
 
     criterion: Criterion
     is_weighted: bool
@@ -161,13 +179,14 @@ class _Growth(NamedTuple):
         flags = zip(("weighted", "random", "monotonic"), self[1:], strict=True)
         words = [
             self.criterion.name.replace("_", " "),
-            *(word for word, is_categorical in flags if is_categorical),
+            *(word for word, is_on in flags if is_on),
         ]
         return f"grow: {', '.join(words)}"
 
 
 def _every_growth() -> list[_Growth]:
-    """All the usual ones, and as few of the others as reach every kernel."""
+    """Return the fits to check: each criterion with and without weights, and as few random and
+    monotonic ones as reach every kernel."""
     criteria = tree_criteria()
     usual = [_Growth(each, is_weighted) for each in criteria for is_weighted in (False, True)]
     return [
@@ -179,6 +198,7 @@ def _every_growth() -> list[_Growth]:
 
 
 def _grow(inputs: Inputs, place: Place, growth: _Growth) -> Outputs:
+    """Fit one kind of forest on float32 and on float64 values, and return its trees' arrays."""
     criterion, weights = growth.criterion, inputs.weights if growth.is_weighted else None
     is_regression, y = not criterion.is_for_classes, _targets(inputs, criterion)
     model = _forest(_FORESTS[is_regression, growth.is_random], place, criterion=criterion.name)
@@ -190,10 +210,11 @@ def _grow(inputs: Inputs, place: Place, growth: _Growth) -> Outputs:
     if growth.is_monotonic:
         model.set_params(monotonic_cst=[1, 1, -1, 0, 0])
         y = y if is_regression else y > 1
-    # Only histograms have slabs, and only those of two summed classes are not met above.
+    # Only histogram searches have chunks. Of the monotonic ones, only that of two summed classes
+    # sums them with kernels that the other stages do not reach.
     needs_chunks = not growth.is_random and (not growth.is_monotonic or criterion is ENTROPY)
     narrow, outputs = inputs.X if needs_chunks else inputs.X[: TILE + _FEW_ROWS], Outputs()
-    for X in narrow, inputs.X[:_FEW_ROWS].astype(np.float64):  # Each width has its own kernels.
+    for X in narrow, inputs.X[:_FEW_ROWS].astype(np.float64):  # Each dtype has its own kernels.
         model.fit(X, y[: len(X)], None if weights is None else weights[: len(X)])
         for index, tree in enumerate(fitted_of(model).forest.trees):
             arrays = tree.arrays._asdict().items()
@@ -202,7 +223,10 @@ def _grow(inputs: Inputs, place: Place, growth: _Growth) -> Outputs:
 
 
 def _grow_generic(inputs: Inputs, place: Place, criterion: Criterion) -> Outputs:
-    """Grow trees of two outputs, or else under absolute error, and trees on categories."""
+    """Fit forests that need the generic splitter, and return their predictions and leaves.
+
+    They have two outputs, or absolute error as their criterion, or a categorical feature.
+    """
     one = _targets(inputs, criterion)
     y = one if criterion.needs_medians else np.column_stack([one, inputs.labels])
     is_regression, outputs = not criterion.is_for_classes, Outputs()
@@ -227,7 +251,10 @@ def _grow_generic(inputs: Inputs, place: Place, criterion: Criterion) -> Outputs
 
 
 def _grow_on_class_chunks(inputs: Inputs, place: Place) -> Outputs:
-    """Without bootstrap, a root has weights and also rows enough for blocks to share."""
+    """Return the root splits of weighted classifiers whose roots are summed in chunks.
+
+    Without bootstrap, a root has weights and also enough rows for several blocks.
+    """
     outputs: Outputs = {}
     for criterion in (each.name for each in tree_criteria() if each.is_for_classes):
         model = _forest(RandomForestClassifier, place, max_depth=1, bootstrap=False)
@@ -238,16 +265,18 @@ def _grow_on_class_chunks(inputs: Inputs, place: Place) -> Outputs:
 
 
 def _keep_targets(inputs: Inputs, place: Place) -> Outputs:
+    """Fit a forest that keeps its targets, and return the quantiles that the CPU reads from it."""
     X, y = inputs.X[:_FEW_ROWS], np.round(inputs.y[:_FEW_ROWS], 1)
     model = _forest(RandomForestRegressor, place, max_depth=4, keep_targets=True).fit(X, y)
     return {"quantiles": model.set_params(device="cpu").predict_quantiles(X, [0.1, 0.5, 0.8])}
 
 
 def _predict(inputs: Inputs, place: Place) -> Outputs:
+    """Return the values, probabilities and leaves that the fitted models predict."""
     regressor, classifier = (model.set_params(**place._asdict()) for model in inputs.models)
     return {
         "values": regressor.predict(np.asfortranarray(inputs.X, np.float64)),
-        "class shares": classifier.predict_proba(inputs.X),
+        "class probabilities": classifier.predict_proba(inputs.X),
         "leaves": regressor.apply(inputs.X),
         "a few rows": classifier.predict_proba(inputs.X[:_FEW_ROWS]),
         "each tree": classifier.predict_trees(inputs.X[:_FEW_ROWS]),
@@ -255,7 +284,11 @@ def _predict(inputs: Inputs, place: Place) -> Outputs:
 
 
 def _explain(inputs: Inputs, place: Place) -> Outputs:
-    """Many classes have steps of their own, and paths with many features more points."""
+    """Return the SHAP values, contributions and quantiles of forests that were fitted on the CPU.
+
+    The classifier has many classes, whose contributions are stored differently, and paths with many
+    features, whose SHAP values need more integration points.
+    """
     wide, cpu = np.hstack(np.split(inputs.X[: 4 * _FEW_ROWS], 4)), Place("cpu", 1)
     many = _forest(RandomForestClassifier, cpu, max_depth=12)
     many.fit(wide, np.arange(_FEW_ROWS) % 12)
@@ -273,7 +306,10 @@ def _explain(inputs: Inputs, place: Place) -> Outputs:
 
 
 def _explain_large_tree(inputs: Inputs, place: Place) -> Outputs:
-    """A few rows go through such a tree by levels. Many rows walk it, in more than one launch."""
+    """Return the SHAP values of a few rows and of many, for a tree with many leaves.
+
+    On a GPU, a few rows go through such a tree by levels. Many walk it, in more than one launch.
+    """
     n_leaves, cpu = shap.ENTRIES_PER_LAUNCH + 9, Place("cpu", 1)
     model = _forest(RandomForestRegressor, cpu, n_estimators=1, max_depth=None, bootstrap=False)
     model.fit(inputs.X[:n_leaves], inputs.y[:n_leaves]).set_params(**place._asdict())
@@ -282,22 +318,24 @@ def _explain_large_tree(inputs: Inputs, place: Place) -> Outputs:
 
 
 def _compare_rows(inputs: Inputs, place: Place) -> Outputs:
+    """Return out-of-bag importances and similar rows, for classes and for categorical splits."""
     X, y, weights = (each[:_FEW_ROWS] for each in (inputs.X, inputs.labels, inputs.weights))
     cpu, rows, outputs = Place("cpu", 1), place.put(X), Outputs()
     for name, model in {
         "classes": _forest(RandomForestClassifier, cpu),
-        "sets": _forest(RandomForestRegressor, cpu, max_depth=3, categorical_features=[1]),
+        "categories": _forest(RandomForestRegressor, cpu, max_depth=3, categorical_features=[1]),
     }.items():
         # Weights this mild leave the scoring to the forest's own trees.
         model.fit(X, y, 1.0 + (y > 2) / 2).set_params(**place._asdict())
         found = model.oob_importances(rows, place.put(y), sample_weight=weights, random_state=0)
         outputs[f"importances ({name})"] = found.importances
         similar = model.similar_rows(X[:_EXPLAINED_ROWS], rows)
-        outputs[f"similar rows ({name})"], outputs[f"shares ({name})"] = similar
+        outputs[f"similar rows ({name})"], outputs[f"fractions ({name})"] = similar
     return outputs
 
 
 def _out_of_bag(inputs: Inputs, place: Place) -> Outputs:
+    """Return out-of-bag predictions, with weights so uneven as to need extra trees, and without."""
     model = _forest(RandomForestRegressor, place, max_depth=2, oob_score=True)
     X, y, weights = (each[:_FEW_ROWS] for each in (inputs.X, inputs.y, inputs.weights))
     outputs: Outputs = {"predictions of side trees": model.fit(X, y, weights).oob_prediction_}
@@ -308,6 +346,7 @@ def _out_of_bag(inputs: Inputs, place: Place) -> Outputs:
 
 
 def _device_arrays(inputs: Inputs, place: Place) -> Outputs:
+    """Return scores and labels for inputs that are on the device, with subnormal targets."""
     X = place.put(inputs.X)
     subnormal_y = place.put((inputs.y * 1e-40).astype(np.float32))
     scores = SplitFinder(X, **place._asdict()).score_thresholds(subnormal_y)

@@ -14,33 +14,40 @@ class Distinct(NamedTuple):
 
     values: Floats
     counts: Integers
-    has_twins: bool  # Whether two of them are equal in float32.
+    has_twins: bool  # Whether two of the values are equal in float32.
 
 
 class DistinctColumns(NamedTuple):
-    """The Distinct of some columns, each at the start of a row."""
+    """The distinct values and counts of several columns, with a row of each array for each.
+
+    Only the first `sizes[i]` items of row i are valid.
+    """
 
     values: Floats
     counts: Integers
     sizes: Integers
     has_twins: Flags
 
-    def column(self, place: int) -> Distinct:
-        own = place, slice(self.sizes[place])
-        return Distinct(self.values[own], self.counts[own], bool(self.has_twins[place]))
+    def column(self, index: int) -> Distinct:
+        own = index, slice(self.sizes[index])
+        return Distinct(self.values[own], self.counts[own], bool(self.has_twins[index]))
 
 
 class _Column(NamedTuple):
+    """One column's distinct values and their counts. There is a gap between each two neighbours."""
+
     values: Pointer[float]
     counts: Pointer[int]
     n_gaps: int
 
 
 def distinct(column: np.ndarray) -> Distinct:
+    """Return a column's distinct values that are not missing, with their counts."""
     return distinct_columns(column[None]).column(0)
 
 
 def distinct_columns(columns: np.ndarray) -> DistinctColumns:
+    """Return the distinct values and counts of each column, given as (n_columns, n_rows)."""
     values, n = np.array(columns, order="C"), len(columns)
     values.sort()
     values, counts = values.astype(np.float64, copy=False), np.empty(values.shape, np.int64)
@@ -51,8 +58,12 @@ def distinct_columns(columns: np.ndarray) -> DistinctColumns:
 
 @compiled
 def _merge_runs(columns: DistinctColumns) -> None:
-    for place in range(len(columns.sizes)):
-        values, counts = columns.values[place], columns.counts[place]
+    """Reduce each sorted row of `columns.values` to its distinct values, in place.
+
+    This also fills in the other fields. NaN is dropped, and -0.0 counts as 0.0.
+    """
+    for index in range(len(columns.sizes)):
+        values, counts = columns.values[index], columns.counts[index]
         n, start, last, has_twins = 0, 0, np.nan, False
         for i in range(len(values)):
             value = values[i] + 0.0
@@ -62,11 +73,14 @@ def _merge_runs(columns: DistinctColumns) -> None:
             if value != last:
                 n, start, last = n + 1, i, value
             values[n - 1], counts[n - 1] = value, i + 1 - start
-        columns.sizes[place], columns.has_twins[place] = n, has_twins
+        columns.sizes[index], columns.has_twins[index] = n, has_twins
 
 
 def choose_edges(values: Floats, counts: Integers, max_bins: int | None) -> Floats:
-    """Edges for at most max_bins bins: one for each value if they fit, else all of the budget."""
+    """Return the bin edges of a column that has these distinct values and counts.
+
+    Each value gets its own bin if `max_bins` allows. Otherwise there are exactly `max_bins` bins.
+    """
     if max_bins is None or len(values) <= max_bins:
         return values[:-1]
     edges = np.empty((1, max_bins - 1))
@@ -77,7 +91,11 @@ def choose_edges(values: Floats, counts: Integers, max_bins: int | None) -> Floa
 def write_edges(
     values: Floats, counts: Integers, sizes: Integers, max_bins: int, out: Floats
 ) -> None:
-    """As `choose_edges`, for each of some DistinctColumns."""
+    """Write the bin edges of several columns to the start of each row of `out`.
+
+    The first three arguments are the fields of a `DistinctColumns`. Each value gets its own bin if
+    `max_bins` allows, and otherwise the column gets exactly `max_bins` bins.
+    """
     _write_edges(plain(values), plain(counts), sizes, max_bins, np.empty(values.shape[1]), out)
 
 
@@ -85,9 +103,10 @@ def write_edges(
 def _write_edges(
     values: Floats, counts: Integers, sizes: Integers, max_bins: int, claims: Floats, out: Floats
 ) -> None:
-    for place in range(len(sizes)):
-        first, edges = place * len(claims), at(pointers(out), place * out.shape[1])
-        column = _Column(at(pointers(values), first), at(pointers(counts), first), sizes[place] - 1)
+    """Write each column's bin edges to its row of `out`. `claims` is scratch for one column."""
+    for index in range(len(sizes)):
+        first, edges = index * len(claims), at(pointers(out), index * out.shape[1])
+        column = _Column(at(pointers(values), first), at(pointers(counts), first), sizes[index] - 1)
         if column.n_gaps >= max_bins:
             _spread_edges(column, pointers(claims), edges, max_bins - 1)
         else:
@@ -99,11 +118,12 @@ def _write_edges(
 def _spread_edges(
     column: _Column, claims: Pointer[float], edges: Pointer[float], n_edges: int
 ) -> None:
-    """Give each gap between neighbouring values a claim to an edge, and honour claims evenly.
+    """Write `n_edges` edges for a column that has more gaps between its values than that.
 
-    A claim blends the rows beside the gap, which count more in the tails, with an equal share
-    for every gap, and with the gap's width. No gap can use more than one edge, so what a
-    frequent value cannot use goes to the others.
+    Each gap gets a *claim* to an edge, and the edges are placed at even steps of the claims'
+    running sum. A claim blends the rows beside the gap, which count more in the tails, with an
+    equal fraction for every gap, and with the gap's width. No gap can use more than one edge, so
+    claims are capped, and what a frequent value cannot use goes to the others.
     """
     (values, counts, n_gaps), n_rows = column, 0
     for i in range(n_gaps + 1):
@@ -121,7 +141,7 @@ def _spread_edges(
         claims[gap] = 0.5 * rows + 0.35 / n_gaps + 0.15 * width
 
     cap, n_capped = np.inf, -1
-    while True:  # Lower the cap until the claims, cut to it, add up to n_edges caps.
+    while True:  # Lower the cap until the claims, clipped to it, add up to n_edges caps.
         n_over, rest = 0, 0.0
         for gap in range(n_gaps):
             n_over += claims[gap] >= cap

@@ -1,7 +1,14 @@
-"""Quantization, above the loops: a sample proposes edges, and a pass over all rows checks them.
+"""Binning a matrix: a sample of the rows proposes edges, and a pass over all rows checks them.
 
-Rows of weight zero shape no bin: the edges and ends are those of the table without them. The sample
-leaves them out, and the pass bins each as a copy of a sampled row. No tree reads their bins.
+The steps here are the same for every back end, whose `Binner` supplies the loops.
+
+A feature with so few values in the sample that each gets a bin is *watched*. The pass lists its
+*strays*: the values that the sample missed. If there are any, the feature gets new edges and is
+binned again, so that rare values have bins too.
+
+Rows of weight zero shape no bin: the edges, and the bins' min and max, are those of the table
+without them. The sample leaves them out, and the pass bins each as a copy of a sampled row. No tree
+reads their bins.
 """
 
 import operator
@@ -25,7 +32,7 @@ from gpuforest.core.constants import MISSING_BIN, N_BINS, SMALL_NODE
 from gpuforest.core.threads import run_all
 
 SAMPLE_ROWS = 20_000
-NO_ENDS = np.empty((0, N_BINS))  # Of a table that keeps nothing for each bin.
+NO_ENDS = np.empty((0, N_BINS))  # The `low` and `high` of a table that keeps nothing for each bin.
 OWN_VALUES: Rows = np.empty(0, np.uint32)  # The `sources` of rows that are all binned as they are.
 _GROUP = 16  # Columns sampled together: a cache line of float32.
 _GROUP_ROWS = 2048  # With fewer rows, a group has more columns.
@@ -33,12 +40,14 @@ Bins = TypeVar("Bins")
 
 
 class Binned(NamedTuple):
-    """What a pass over all rows found, by place in its list of features."""
+    """What a pass over all rows found. Features are indexed as in the list that the pass got."""
 
-    low: Floats  # [place][bin]; inf if the bin is empty, and 0 for the missing bin if it is not.
-    high: Floats  # The same, with -inf.
-    stray_places: Features  # A *stray* is a cell of a watched feature that equals no edge.
-    strays: Floats
+    # Each bin's min, as [index][bin]. It is inf if the bin is empty, and 0 for the missing bin if
+    # that is not empty.
+    low: Floats
+    high: Floats  # Each bin's max, likewise, with -inf for an empty bin.
+    stray_places: Features  # The index of each stray's feature.
+    strays: Floats  # The values of watched features that equal none of their edges.
 
 
 class Binner(Protocol[Bins]):
@@ -51,26 +60,29 @@ class Binner(Protocol[Bins]):
     def values(self) -> object: ...
 
     def sample(self, rows: Integers, start: int, stop: int) -> np.ndarray:
-        """Features start to stop of these rows, on the host: (n_features, n_rows)."""
+        """Return features start to stop of these rows on the host, as (n_features, n_rows)."""
 
     def new_bins(self) -> Bins:
-        """Room for a byte per cell, row by row."""
+        """Return uninitialized memory for a byte per value, row by row."""
 
     def fill_bins(
         self, bins: Bins, features: Features, edges: Floats, watch: NDArray[np.uint8], sources: Rows
     ) -> Binned:
-        """Bin the listed features. `edges` has N_BINS for each, padded with NaN.
+        """Write the listed features' bins, and return each bin's min and max, and the strays.
 
-        Row i is binned by the values of row sources[i], or by its own if `sources` is empty.
+        `edges` has N_BINS for each feature, padded with NaN, and `watch` tells whether to list its
+        strays. Row i is binned by the values of row sources[i], or by its own if `sources` is
+        empty.
         """
 
     def distinct(self, feature: int) -> tuple[Floats, Integers]:
-        """The values and counts of `edges.distinct`, for a whole column."""
+        """Return a whole column's distinct values, ascending and without NaN, and their counts."""
 
     def new_wide_bins(self) -> Bins:
-        """Room for four bytes per cell, feature by feature."""
+        """Return uninitialized memory for four bytes per value, feature by feature."""
 
-    def fill_wide_bins(self, bins: Bins, feature: int, edges: Floats) -> None: ...
+    def fill_wide_bins(self, bins: Bins, feature: int, edges: Floats) -> None:
+        """Write one feature's four-byte bins for these edges."""
 
 
 class RowSample(NamedTuple):
@@ -81,8 +93,11 @@ class RowSample(NamedTuple):
 
 
 def sample_rows(n_rows: int, has_weight: Flags | None) -> RowSample:
-    """Take one row from each equal stretch of the rows that have weight, at a random offset, since
-    any period would be a trap. `has_weight` is None if all have."""
+    """Return at most SAMPLE_ROWS of the rows that have weight. `has_weight` is None if all do.
+
+    One row is taken from each of that many equal ranges. Its offset is random, since a fixed step
+    could coincide with a period in the data.
+    """
     n = n_rows if has_weight is None else int(np.count_nonzero(has_weight))
     picks = np.arange(min(n, SAMPLE_ROWS))
     if n > SAMPLE_ROWS:
@@ -92,7 +107,10 @@ def sample_rows(n_rows: int, has_weight: Flags | None) -> RowSample:
 
 
 def _sources(sample: RowSample, has_weight: Flags | None) -> Rows:
-    """Return the row whose values stand for each row's. A sampled row's values are never strays."""
+    """Return for each row the row by whose values it is binned, or OWN_VALUES if all have weight.
+
+    A row without weight takes the values of a sampled row, which are never strays.
+    """
     if has_weight is None:
         return OWN_VALUES
     sources = np.arange(len(has_weight), dtype=np.uint32)
@@ -103,10 +121,13 @@ def _sources(sample: RowSample, has_weight: Flags | None) -> Rows:
 def quantize(
     binner: Binner, max_bins: int | None, n_threads: int, has_weight: Flags | None = None
 ) -> Table:
+    """Bin the binner's matrix into at most `max_bins` bins for each feature, and return the table.
+
+    Only the rows in `has_weight` shape the bins, or all rows if it is None.
+    """
     if is_wide(max_bins):
-        assert (
-            has_weight is None
-        )  # Only the split finder has wide bins, and its weights come later.
+        # Only the split finder has wide bins, and its weights come later.
+        assert has_weight is None
         return _quantize_wide(binner, max_bins, n_threads)
     assert max_bins is not None
     n_rows, features = binner.n_rows, np.arange(binner.n_features, dtype=np.int32)
@@ -137,22 +158,26 @@ def quantize(
 
 
 def is_short(shape: tuple[int, ...]) -> bool:
-    """Whether every node is small, and so needs no bins, and there are so many features that
-    binning them all could cost more than the trees, which draw few."""
+    """Return whether a matrix of this shape has so few rows and so many features as to go unbinned.
+
+    Every node is then small, and so needs no bins. Binning all the features could cost more than
+    the trees, which draw few of them.
+    """
     return shape[0] <= SMALL_NODE and shape[1] > N_BINS
 
 
 def without_bins(
     binner: Binner, is_double: bool, n_threads: int, has_weight: Flags | None
 ) -> Table:
-    """For random cuts, or a short table. Of that, only `float32_collisions_among` tells what is
-    merging."""
+    """Return a table that has values but no bins, for random splits or a short matrix.
+
+    A short table does not list its float32 collisions: `float32_collisions_among` finds them.
+    """
     n_rows, n_features, float32_collisions = binner.n_rows, binner.n_features, frozenset[int]()
     if is_double and not is_short((n_rows, n_features)):
         sample = sample_rows(n_rows, has_weight)
-        float32_collisions = frozenset(
-            _propose(binner, sample, 2, n_threads).float32_collisions
-        )  # Its edges go unused.
+        # The proposed edges go unused.
+        float32_collisions = frozenset(_propose(binner, sample, 2, n_threads).float32_collisions)
     bins, widths = np.empty((0, n_features), np.uint8), np.zeros(n_features, np.int64)
     return Table(binner.values, bins, n_rows, False, NO_ENDS, NO_ENDS, widths, float32_collisions)
 
@@ -160,7 +185,10 @@ def without_bins(
 def float32_collisions_among(
     table: Table, features: Features, has_weight: Flags | None
 ) -> frozenset[int]:
-    """Return those of the features whose values float32 would merge."""
+    """Return those of the features of which float32 would merge many distinct values.
+
+    A table with bins knows them already. For one without, they are found from its values.
+    """
     if table.is_sparse or len(table.low):
         return table.float32_collisions.intersection(features.tolist())
     rows = slice(None) if has_weight is None else has_weight
@@ -176,26 +204,32 @@ def float32_collisions_among(
 
 
 class _Proposal(NamedTuple):
-    edges: Floats
-    # The sample's values and counts, where each might have a bin. Strays tell what it missed.
+    """What a sample of the rows says about each feature."""
+
+    edges: Floats  # [feature][N_BINS], padded with NaN.
+    # For each watched feature, the sample's distinct values and their counts.
     watched: dict[int, tuple[Floats, Integers]]
     float32_collisions: set[int]
 
 
 def _propose(binner: Binner, sample: RowSample, max_bins: int, n_threads: int) -> _Proposal:
+    """Return the edges that a sample gives each feature, the watched ones, and the collisions.
+
+    Every sampled value of a watched feature is an edge, so that any other value shows as a stray.
+    """
     (rows, n_rows), n_features = sample, binner.n_features
     proposal = _Proposal(np.full((n_features, N_BINS), np.nan), {}, set())
 
     def propose(start: int, stop: int) -> None:
         found = distinct_columns(binner.sample(rows, start, stop))
         write_edges(found.values, found.counts, found.sizes, max_bins, proposal.edges[start:stop])
-        for place in np.flatnonzero(found.has_twins).tolist():
-            if merges_in_float32(*found.column(place)[:2], len(rows) / n_rows):
-                proposal.float32_collisions.add(start + place)
-        for place in np.flatnonzero((found.sizes <= max_bins) & (n_rows > SAMPLE_ROWS)).tolist():
-            values, counts, _ = found.column(place)
-            proposal.watched[start + place] = values.copy(), counts.copy()
-            proposal.edges[start + place, : len(values)] = values
+        for index in np.flatnonzero(found.has_twins).tolist():
+            if merges_in_float32(*found.column(index)[:2], len(rows) / n_rows):
+                proposal.float32_collisions.add(start + index)
+        for index in np.flatnonzero((found.sizes <= max_bins) & (n_rows > SAMPLE_ROWS)).tolist():
+            values, counts, _ = found.column(index)
+            proposal.watched[start + index] = values.copy(), counts.copy()
+            proposal.edges[start + index, : len(values)] = values
 
     size = _GROUP * max(1, _GROUP_ROWS // len(rows))
     groups = [(start, min(start + size, n_features)) for start in range(0, n_features, size)]
@@ -206,6 +240,10 @@ def _propose(binner: Binner, sample: RowSample, max_bins: int, n_threads: int) -
 def _with_strays(
     values: Floats, counts: Integers, strays: Distinct, n_rows: int
 ) -> tuple[Floats, Integers]:
+    """Return a feature's sampled values merged with its strays, ascending, and their counts.
+
+    The sample's counts are scaled up to all `n_rows` rows, in which the strays were counted.
+    """
     values = np.concatenate([values, strays.values])
     order = np.argsort(values)
     return values[order], np.concatenate([counts * n_rows // SAMPLE_ROWS, strays.counts])[order]
@@ -214,7 +252,10 @@ def _with_strays(
 def edges_of_column(
     sample: Distinct, whole: Distinct, n_rows: int, max_bins: int
 ) -> tuple[Floats, bool]:
-    """What `quantize` arrives at for a column whose values are known, and whether it is merging."""
+    """Return the edges that `quantize` would give a column, and whether it collides in float32.
+
+    `sample` has the distinct values of the sampled rows, and `whole` those of all `n_rows` rows.
+    """
     values, counts, has_twins = sample
     merges = has_twins and merges_in_float32(values, counts, min(n_rows, SAMPLE_ROWS) / n_rows)
     if len(values) <= max_bins and len(values) < len(whole.values):
@@ -225,6 +266,7 @@ def edges_of_column(
 
 
 def _quantize_wide(binner: Binner[Bins], max_bins: int | None, n_threads: int) -> Table:
+    """Return a table with four-byte bins, whose edges come from all rows and not a sample."""
     bins = binner.new_wide_bins()
 
     def column(feature: int) -> tuple[Floats, Floats]:

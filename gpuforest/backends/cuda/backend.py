@@ -29,6 +29,8 @@ from gpuforest.model.tree import Forest, Tree
 
 
 class CudaBackend:
+    """The `Backend` of backends/protocol.py on one GPU, with `n_threads` for the host's work."""
+
     def __init__(self, index: int, n_threads: int) -> None:
         self.gpu, self.n_threads = Gpu(index), n_threads
         self.name = f"cuda:{index}"
@@ -74,5 +76,6 @@ class CudaBackend:
         return grower
 
     def load(self, forest: Forest) -> Predictor:
+        """Return the forest's predictor, reusing the trees that `grow` has left on the device."""
         grown, self._grown = self._grown, []
         return load(self.gpu, forest, grown)

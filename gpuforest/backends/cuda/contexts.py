@@ -18,17 +18,19 @@ def note_start() -> None:
 
 
 def is_forked() -> bool:
-    """Whether this process was forked from one that had started CUDA."""
+    """Return whether this process was forked from one that had started CUDA."""
     return _process_using_cuda not in (None, os.getpid())
 
 
 def started_gpus() -> list[int]:
-    """The GPUs on which gpuforest has a context, in ascending order."""
+    """Return the GPUs on which gpuforest has a context, in ascending order."""
     return sorted(_started)
 
 
 class CurrentGpu:
-    """A block in which one GPU is current. It gives CuPy, and any shortage is a GpuMemoryError.
+    """A `with` block in which one GPU is current. Entering it returns the module `cupy`.
+
+    Any shortage of memory inside the block is raised as a GpuMemoryError.
 
     CuPy's own `with Device(1)` ends by selecting the earlier GPU, which at first is number 0. Since
     CUDA 12 that starts a context there, which takes hundreds of MiB, and fails on a full card. This
@@ -67,8 +69,11 @@ class CurrentGpu:
             self._raise_if_short(error)
 
     def _raise_if_short(self, error: BaseException) -> None:
-        """Allocators raise a MemoryError. Contexts and kernels take memory outside them, and CUDA
-        reports that shortage by a status code."""
+        """Raise GpuMemoryError if `error` means that the device's memory ran out.
+
+        Allocators raise a MemoryError. Contexts and kernels take memory outside them, and CUDA
+        reports that shortage by a status code.
+        """
         cuda = self._cupy.cuda
         has_status = isinstance(error, cuda.runtime.CUDARuntimeError | cuda.driver.CUDADriverError)
         is_short = has_status and getattr(error, "status", None) == _OUT_OF_MEMORY

@@ -38,10 +38,11 @@ started_gpus = contexts.started_gpus
 
 
 def free_bytes(index: int) -> int:
-    """The most that can still be allocated, with the free blocks of CuPy's pool and its limit.
+    """Return the most bytes that can still be allocated on GPU `index`.
 
-    Another allocator, such as the RMM pool that RAPIDS installs, may hold the whole card and does
-    not say how much of it is in use. All of the card then counts, until an allocation fails.
+    That counts the free blocks of CuPy's pool, and keeps to the pool's limit. Another allocator,
+    such as the RMM pool that RAPIDS installs, may hold the whole card and does not say how much of
+    it is in use. All of the card then counts, until an allocation fails.
     """
     with CurrentGpu(index) as cupy:
         free, total = cupy.cuda.runtime.memGetInfo()
@@ -70,7 +71,10 @@ def copy_in(pointer: DevicePointer, data: np.ndarray) -> None:
 
 
 def send(index: int, data: np.ndarray) -> DevicePointer:
-    """A copy of a few uint8, with no wait. Their source must then not change, so it is a copy."""
+    """Return a device copy of a few uint8, without waiting for the transfer.
+
+    The source must not change while the transfer runs, so it is first copied on the host.
+    """
     with CurrentGpu(index) as cupy:
         return cupy.asarray(data.copy()).data
 
@@ -82,7 +86,10 @@ def wait(index: int) -> None:
 
 
 def copy_out_aside(pointer: DevicePointer, n_bytes: int) -> np.ndarray:
-    """Bytes whose writing has finished. They are copied on a stream apart, beside other work."""
+    """Return a host copy of device bytes, made on a separate stream beside other work.
+
+    The work that writes them must have finished.
+    """
     out = np.empty(n_bytes, np.uint8)  # Outside the block, where a shortage is the host's.
     with CurrentGpu(pointer.device_id) as cupy:
         array = cupy.ndarray((n_bytes,), np.uint8, pointer)
@@ -91,7 +98,7 @@ def copy_out_aside(pointer: DevicePointer, n_bytes: int) -> np.ndarray:
 
 
 def wrap(pointer: DevicePointer, shape: tuple[int, ...], dtype: DTypeLike) -> DeviceArray:
-    """A C-ordered array over memory that is already there."""
+    """Return a C-ordered device array over memory that is already allocated."""
     with CurrentGpu(pointer.device_id) as cupy:
         return cupy.ndarray(shape, dtype, pointer)
 
@@ -102,19 +109,20 @@ def sort(array: DeviceArray) -> DeviceArray:
 
 
 def argsort(array: DeviceArray) -> DeviceArray:
-    """The stable sorting order, as int64."""
+    """Return the indices, as int64, that sort the array stably."""
     with CurrentGpu(array.data.device_id) as cupy:
         return cupy.argsort(array, kind="stable")
 
 
 def cumsum(array: DeviceArray) -> DeviceArray:
-    """Inclusive sums, as int32."""
+    """Return the array's inclusive running sums, as int32."""
     with CurrentGpu(array.data.device_id) as cupy:
         return cupy.cumsum(array, dtype=np.int32)
 
 
 @functools.cache
 def _module(index: int, source: str) -> "cupy.RawModule":
+    """Return the source compiled and loaded for GPU `index`."""
     with CurrentGpu(index) as cupy:
         module = cupy.RawModule(code=source, options=COMPILE_OPTIONS)
         module.compile()
@@ -128,12 +136,13 @@ def compile_source(index: int, source: str) -> None:
 
 @functools.cache
 def _kernel(index: int, source: str, name: str) -> "cupy.RawKernel":
-    """Call it with that device current."""
+    """Return the kernel `name` of a source. GPU `index` must be current."""
     return _module(index, source).get_function(name)
 
 
 @functools.cache
 def _opaque(n_bytes: int) -> np.dtype:
+    """Return a dtype of so many raw bytes."""
     return np.dtype(f"V{n_bytes}")
 
 
@@ -161,11 +170,12 @@ def launch(
 
 
 def is_device_array(obj: object) -> bool:
-    """Whether `obj` is an array in GPU memory. Imports nothing."""
+    """Return whether `obj` is an array in GPU memory. This imports nothing."""
     return _dlpack_index(obj) is not None or hasattr(obj, "__cuda_array_interface__")
 
 
 def _dlpack_index(obj: Any) -> int | None:
+    """Return the GPU that DLPack reports for `obj`, or None if it reports no CUDA device."""
     if not hasattr(type(obj), "__dlpack_device__"):
         return None
     try:
@@ -176,7 +186,7 @@ def _dlpack_index(obj: Any) -> int | None:
 
 
 def as_device_array(obj: Any) -> DeviceArray:
-    """A CuPy array over the memory of `obj`, safe to read on its device's current stream."""
+    """Return a CuPy array over the memory of `obj`, safe to read on its GPU's current stream."""
     import cupy
 
     if isinstance(obj, cupy.ndarray):
@@ -198,7 +208,10 @@ def device_index(array: DeviceArray) -> int:
 
 
 def copy_out(array: DeviceArray) -> np.ndarray:
-    """A NumPy copy in C order. CuPy first copies an array of any other order on the device."""
+    """Return a NumPy copy of a device array, in C order.
+
+    CuPy first copies an array of any other order on the device, which takes memory there.
+    """
     out = np.empty(array.shape, array.dtype)  # Outside the block, where a shortage is the host's.
     with CurrentGpu(array.data.device_id) as cupy:
         cupy.asnumpy(array, out=out)
@@ -206,7 +219,7 @@ def copy_out(array: DeviceArray) -> np.ndarray:
 
 
 def to_host(array: DeviceArray) -> np.ndarray:
-    """A NumPy copy in C order, even from a card that is full. Waits for the device."""
+    """Return a NumPy copy of a device array in C order, even from a full card. This waits."""
     try:
         return copy_out(array)
     except GpuMemoryError:
@@ -216,8 +229,11 @@ def to_host(array: DeviceArray) -> np.ndarray:
 
 
 def _pick_on_host(array: DeviceArray, out: np.ndarray) -> None:
-    """Fill `out` with no device memory: copy all the bytes that the array spans, a part at a time,
-    and pick its elements from those on the host."""
+    """Copy a strided device array to `out` without allocating device memory.
+
+    All the bytes between its first and last elements are brought over, a chunk at a time, and the
+    elements are picked from those on the host.
+    """
     reaches = [(n - 1) * stride for n, stride in zip(array.shape, array.strides, strict=True)]
     n_bytes = sum(map(abs, reaches)) + array.dtype.itemsize
     if n_bytes > _SPAN_BYTES:
@@ -232,7 +248,7 @@ def _pick_on_host(array: DeviceArray, out: np.ndarray) -> None:
 
 
 def astype(array: DeviceArray, dtype: DTypeLike) -> DeviceArray:
-    """The array in another dtype; the array itself if it has that dtype."""
+    """Return a device array converted to `dtype`, or the array itself if it has that dtype."""
     with CurrentGpu(array.data.device_id) as cupy:
         if array.dtype == np.float32 and np.dtype(dtype) == np.float64:
             widen = cupy.ElementwiseKernel("float32 narrow", "float64 wide", WIDEN_FLOAT32, "widen")
@@ -241,7 +257,7 @@ def astype(array: DeviceArray, dtype: DTypeLike) -> DeviceArray:
 
 
 def extremes(array: DeviceArray) -> tuple[float, float]:
-    """The least and greatest element as Python numbers; NaN if there is one. Waits."""
+    """Return the min and max of a device array, which are NaN if it holds one. This waits."""
     if array.dtype == np.float32:
         array = astype(array, np.float64)  # float32 comparisons take subnormals for zero
     with CurrentGpu(array.data.device_id) as cupy:

@@ -2,7 +2,7 @@
 
 
 class GpuMemoryError(MemoryError):
-    """It is the GPU's memory that is short."""
+    """The GPU's memory ran out, as opposed to the host's."""
 
 
 class CudaError(RuntimeError):

@@ -28,8 +28,8 @@ _usable: set[int] = set()  # A failure is not remembered: its cause may have bee
 class Unusable(NamedTuple):
     """Why a device cannot be used."""
 
-    present: bool  # a GPU seems to be there
-    message: str  # the cause and the remedy
+    present: bool  # Whether a GPU seems to be there.
+    message: str  # The cause and the remedy.
 
 
 class Card(NamedTuple):
@@ -40,7 +40,7 @@ class Card(NamedTuple):
 
 
 def current_index() -> int:
-    """The GPU that is current in this thread, which is number 0 until CUDA has started."""
+    """Return the GPU that is current in this thread, which is 0 until CUDA has started."""
     if (cupy := sys.modules.get("cupy")) is None:
         return 0
     contexts.note_start()
@@ -51,7 +51,7 @@ def current_index() -> int:
 
 
 def card(index: int) -> Card | None:
-    """Describe a GPU without starting a context there. None if CuPy cannot see it."""
+    """Return the `Card` of GPU `index`, or None if CuPy cannot see it. No context is started."""
     if contexts.is_forked() or _examine_software():
         return None
     import cupy
@@ -81,11 +81,15 @@ def unusable_reason(index: int = 0) -> Unusable | None:
 
 
 def _installed_packages() -> list[str]:
+    """Return the names of the CuPy distributions that are installed."""
     return [name for name in _PACKAGES if any(importlib.metadata.distributions(name=name))]
 
 
 def _install_command() -> str:
-    """How to get one whole, recent CuPy for this driver. It never adds one beside another."""
+    """Return a shell command that installs a complete, recent CuPy for this driver.
+
+    The command never leaves one CuPy distribution beside another.
+    """
     installed, newest = _installed_packages(), min(_driver_version() // 1000, 13)
     if installed == ["cupy"]:  # From conda or from source, where pip's wheels do not belong.
         return "conda install -c conda-forge 'cupy>={}.{}'".format(*OLDEST_CUPY)
@@ -96,11 +100,13 @@ def _install_command() -> str:
     return f'{removal}pip install "{suitable[-1]}[ctk]"'
 
 
-def _mend(problem: str, error: object = "") -> Unusable:
+def _needs_install(problem: str, error: object = "") -> Unusable:
+    """Return an `Unusable` that states the problem, the command to install CuPy, and the error."""
     return Unusable(True, f"{problem} Run: {_install_command()}\n{error}".rstrip())
 
 
 def _examine_software() -> Unusable | None:
+    """Return what is wrong with the NVIDIA driver or with CuPy, or None if nothing is."""
     driver_major = _driver_version() // 1000
     if driver_major == 0:
         return Unusable(
@@ -115,20 +121,25 @@ def _examine_software() -> Unusable | None:
     importlib.invalidate_caches()  # CuPy may have been installed since the last look.
     if importlib.util.find_spec("cupy") is None:
         is_visible = os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1")
-        return _mend("CuPy is not installed.")._replace(present=is_visible)
+        return _needs_install("CuPy is not installed.")._replace(present=is_visible)
     try:
         import cupy
     except ImportError as error:
-        return _mend("CuPy does not load.", error)
+        return _needs_install("CuPy does not load.", error)
     if (cupy_major := cupy.cuda.driver.get_build_version() // 1000) > driver_major:
-        return _mend(f"CuPy is built for CUDA {cupy_major}, but the driver for {driver_major}.")
+        return _needs_install(
+            f"CuPy is built for CUDA {cupy_major}, but the driver for {driver_major}."
+        )
     if tuple(map(int, re.findall(r"\d+", cupy.__version__)[:2])) < OLDEST_CUPY:
         oldest = "{}.{}".format(*OLDEST_CUPY)
-        return _mend(f"CuPy {cupy.__version__} is older than {oldest}.", "Then restart Python.")
+        return _needs_install(
+            f"CuPy {cupy.__version__} is older than {oldest}.", "Then restart Python."
+        )
     return None
 
 
 def _examine_device(index: int) -> Unusable | None:
+    """Start CUDA on GPU `index`, and return why it cannot run kernels, or None if it can."""
     import cupy
 
     contexts.note_start()
@@ -147,6 +158,7 @@ def _examine_device(index: int) -> Unusable | None:
 
 
 def _examine_card(cupy: ModuleType, index: int) -> Unusable | None:
+    """Return an `Unusable` if GPU `index` does not exist or is too old, and otherwise None."""
     n_devices = cupy.cuda.runtime.getDeviceCount()
     if not 0 <= index < n_devices:
         return Unusable(
@@ -167,10 +179,11 @@ def _examine_card(cupy: ModuleType, index: int) -> Unusable | None:
 
 
 def _examine_compiler(cupy: ModuleType, index: int) -> Unusable | None:
+    """Compile and run a tiny kernel on GPU `index`. Return why that fails, or else None."""
     try:
         nvrtc_major = cupy.cuda.nvrtc.getVersion()[0]
     except (ImportError, OSError, RuntimeError) as error:
-        return _mend("NVRTC, the CUDA compiler, does not load.", error)
+        return _needs_install("NVRTC, the CUDA compiler, does not load.", error)
     if nvrtc_major > _driver_version() // 1000:  # CuPy takes the newest that is installed
         return Unusable(
             True,
@@ -190,7 +203,7 @@ def _examine_compiler(cupy: ModuleType, index: int) -> Unusable | None:
                 "Set CUPY_CACHE_DIR to a directory that can be written.",
             )
         except Exception as error:  # CuPy's compile errors have no narrower base class
-            return _mend(
+            return _needs_install(
                 f"CuPy cannot compile and run a kernel on GPU {index}. CUDA's headers may be "
                 "missing, or NVRTC older than the card.",
                 error,
@@ -199,7 +212,7 @@ def _examine_compiler(cupy: ModuleType, index: int) -> Unusable | None:
 
 
 def _driver_version() -> int:
-    """The newest CUDA that the driver supports, as 1000 * major + 10 * minor; 0 without one.
+    """Return the newest CUDA that the driver supports, as 1000 * major + 10 * minor; 0 if none.
 
     Asking the library itself spares a machine with no GPU the import of CuPy.
     """
@@ -213,7 +226,7 @@ def _driver_version() -> int:
 
 
 def describe() -> list[str]:
-    """Lines that name the driver, CuPy, NVRTC and each device."""
+    """Return lines of text that name the driver, CuPy, NVRTC and each device."""
 
     def dotted(version: int) -> str:
         return f"{version // 1000}.{version % 1000 // 10}"

@@ -40,11 +40,15 @@ def acceptance(bootstrap: Bootstrap) -> NDArray[np.uint32]:
 
 
 def chances_of_twice(once: Floats, n_trees: int) -> Floats:
-    """Return the probabilities of being out of bag in at least two of so many trees."""
+    """Return each row's probability of being out of bag in at least two of `n_trees` trees.
+
+    `once` is its probability of being out of bag in one given tree.
+    """
     return 1 - _power(1 - once, n_trees - 1) * (1 + (n_trees - 1) * once)
 
 
 def _chances(weights: np.ndarray, bootstrap: Bootstrap) -> Floats:
+    """Return the probability that a tree never draws a row, for each of these draw weights."""
     return _power(1 - weights / bootstrap.total_weight, int(bootstrap.n_draws))
 
 

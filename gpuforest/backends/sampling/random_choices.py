@@ -1,6 +1,6 @@
 """The random choices of a fit, as far as they are made once for every back end.
 
-Randomness is a hash of a seed and a place, never a stream, so the order of work is free.
+Randomness is a hash of a seed and an index, never a stream, so the order of work is free.
 """
 
 import functools
@@ -14,25 +14,30 @@ from gpuforest.core.arrays import Floats, Integers, Seeds
 from gpuforest.core.constants import SUM_BITS
 from gpuforest.core.threads import spans
 
-# A seed from here to twice as far is this plus the seed of one tree, and so grows that tree again.
+# The forest seed OWN_SEEDS + s gives its trees the very seed s, and so grows the tree of that seed
+# again.
 OWN_SEEDS = 2**64
 
 
 def hashes(key: int, start: int, stop: int) -> Seeds:
+    """Return hashed(key, i) for each i from `start` to `stop`."""
     out = np.empty(stop - start, np.uint64)
     fill_hashes(np.uint64(key), start, out)
     return out
 
 
 def tree_seeds(seed: int, start: int, stop: int) -> Seeds:
-    """The seeds of trees start to stop of a forest."""
+    """Return the seeds of trees `start` to `stop` of the forest that has this seed."""
     if seed >= OWN_SEEDS:
         return np.full(stop - start, seed - OWN_SEEDS, np.uint64)
     return hashes(int(hashes(seed % 2**64, 0, 1)[0]), start, stop)
 
 
 def bootstrap(n_rows: int, n_draws: int, weights: Floats | None) -> Bootstrap:
-    """Draws with replacement, in proportion to `weights`."""
+    """Return a `Bootstrap` of `n_draws` draws with replacement, in proportion to `weights`.
+
+    The weights are scaled to integers and rounded up, so that no positive weight becomes zero.
+    """
     steps = np.empty(0, np.int64)
     if weights is not None and weights.min() < weights.max():
         exponent = SUM_BITS - n_rows.bit_length() - int(np.frexp(weights.max())[1])
@@ -41,13 +46,14 @@ def bootstrap(n_rows: int, n_draws: int, weights: Floats | None) -> Bootstrap:
 
 
 def draw_rows(bootstrap: Bootstrap, seed: np.uint64) -> NDArray[np.int32]:
-    """The rows that the tree with this seed draws, with repeats."""
+    """Return the rows that the tree with this seed draws, with repeats."""
     return Sampler(bootstrap).draw(seed).view(np.int32)
 
 
 def row_order(targets: Targets, by_target: bool = False) -> NDArray[np.uint32] | None:
-    """The rows that a root may hold, sorted by class or target. None is every row in order.
+    """Return the rows that a root may hold, or None for every row in order.
 
+    Rows of weight zero are left out. The rest are sorted by class, or with `by_target` by target.
     Partitions are stable, so each class is then one run in every node.
     """
     weights, order = targets.weights, None
@@ -60,24 +66,32 @@ def row_order(targets: Targets, by_target: bool = False) -> NDArray[np.uint32] |
 
 
 def balancing_weights(class_draws: Integers) -> Floats:
-    """Weights that share a tree's total equally among the classes that it drew (last axis)."""
+    """Return class weights that divide a tree's total equally among the classes that it drew.
+
+    `class_draws` has the number of draws of each class along its last axis.
+    """
     n_drawn = np.count_nonzero(class_draws, axis=-1, keepdims=True)
     return class_draws.sum(axis=-1, keepdims=True) / (n_drawn * np.maximum(class_draws, 1))
 
 
 def count_shuffles(n_features: int, n_drawn: int) -> int:
-    """If all features are drawn, their order only breaks ties, which is not worth megabytes."""
-    room = 2**12 if n_drawn == n_features >= 1024 else 2**18
-    return max(1, min(256, room >> n_features.bit_length()))
+    """Return how many shuffles of the features to prepare: a power of two, up to 256.
+
+    The more features there are, the fewer shuffles, which bounds their memory. If all features are
+    drawn, their order only breaks ties, which is not worth megabytes.
+    """
+    budget = 2**12 if n_drawn == n_features >= 1024 else 2**18
+    return max(1, min(256, budget >> n_features.bit_length()))
 
 
 @functools.lru_cache(maxsize=8)
 def feature_orders(n_features: int, n_shuffles: int) -> NDArray[np.int32]:
-    """Shuffles of the features, a power of two of them, each written twice in a row.
+    """Return the shuffles from which nodes draw features, as (2 * n_shuffles, 2 * n_features).
 
-    A node's key picks a shuffle and a place to start in it: the next n_features are its draw.
-    That costs no work or memory per node, and each feature is equally likely at each position.
-    With each shuffle comes its reverse, so either of two features is first half of the time.
+    `n_shuffles` is a power of two. Each row holds one shuffle twice over. A node's key picks a row
+    and an offset in it, and the next `n_features` items are its draw. That costs no work or memory
+    per node, and each feature is equally likely at each position. With each shuffle comes its
+    reverse, so either of two features is first half of the time.
     """
     orders = np.empty((2, n_shuffles, 2, n_features), np.int32)
     for start, stop in spans(n_shuffles, 1, 1, 1 + 2**14 // n_features):
@@ -87,24 +101,27 @@ def feature_orders(n_features: int, n_shuffles: int) -> NDArray[np.int32]:
 
 
 def _shuffles(start: int, stop: int, n: int) -> np.ndarray:
-    """Each is the `argsort` of its n hashes. A sort with the places in the low bits is several
-    times quicker, and does as well unless two hashes agree in all the other bits."""
+    """Return shuffles number `start` to `stop` of range(n), one in each row.
+
+    Each is the `argsort` of its n hashes. A sort with the indices in the low bits is several times
+    quicker, and gives the same unless two hashes agree in all the other bits.
+    """
     keys, n_bits = hashes(0, start * n, stop * n).reshape(-1, n), n.bit_length()
     keys >>= n_bits
     keys <<= n_bits
     keys |= np.arange(n, dtype=np.uint32)
     keys.sort()
-    places = keys.astype(np.uint32)
-    places &= 2**n_bits - 1
+    indices = keys.astype(np.uint32)
+    indices &= 2**n_bits - 1
     keys >>= n_bits
     if (keys[:, 1:] == keys[:, :-1]).any():
         return hashes(0, start * n, stop * n).reshape(-1, n).argsort()
-    return places
+    return indices
 
 
 @functools.lru_cache(maxsize=8)
 def feature_positions(n_features: int, n_shuffles: int) -> NDArray[np.int32]:
-    """By shuffle of `feature_orders`, and by feature: its first place there."""
+    """Return each feature's first position in each row of `feature_orders`: [row][feature]."""
     shuffles = feature_orders(n_features, n_shuffles)[:, :n_features]
     positions = np.empty(shuffles.shape, np.int32)
     for own, shuffle in zip(positions, shuffles, strict=True):

@@ -16,7 +16,7 @@ def download_bins(table: Table) -> np.ndarray:
 
 
 def upload_bins(gpu: Gpu, table: Table) -> Buffer:
-    """Return the bins of a dense table of the CPU's as that GPU keeps them."""
+    """Copy the bins of a dense table from the CPU to a GPU, in the GPU's padded layout."""
     if table.wide:
         return gpu.upload(table.bins)
     n_padding = bin_stride(table.n_features) - table.n_features

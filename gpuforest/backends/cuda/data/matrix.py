@@ -17,14 +17,17 @@ Placed = TypeVar("Placed", Array, Matrix)
 
 
 def brought_to(gpu: Gpu, array: Placed) -> Placed | np.ndarray:
-    """An array from another GPU comes by way of the host."""
+    """Return a host copy of an array that is on another GPU, and any other array as it is."""
     if not isinstance(array, (*ON_HOST, DeviceMatrix)) and driver.device_index(array) != gpu.index:
         return driver.to_host(array)
     return array
 
 
 def on_device(gpu: Gpu, matrix: Matrix | DeviceMatrix) -> DeviceMatrix:
-    """A matrix on this GPU is read where it lies; any other is uploaded, dense."""
+    """Return a matrix as kernels on this GPU read it.
+
+    One that is on this GPU already is read in place. Any other is uploaded, in dense form.
+    """
     if isinstance(matrix, DeviceMatrix):
         return matrix
     matrix = brought_to(gpu, matrix)
@@ -54,7 +57,7 @@ def gather_columns(gpu: Gpu, values: DeviceMatrix, rows: Integers, features: ran
 def mark_left(
     matrix: DeviceArray, feature: int, threshold: float, missing_left: bool
 ) -> DeviceArray:
-    """The mask of the rows that a cut sends left, on the matrix's GPU."""
+    """Return a mask of the rows that a split sends left, on the matrix's GPU."""
     gpu, n_rows = Gpu(driver.device_index(matrix)), matrix.shape[0]
     marks, split = gpu.empty(n_rows, np.uint8), (feature, threshold, missing_left)
     gpu.launch("mark_left", blocks(n_rows), on_device(gpu, matrix), *split, marks)
@@ -62,6 +65,9 @@ def mark_left(
 
 
 def flip_keys(bits: np.ndarray) -> Integers:
-    """From the bits of float64 values to ordered keys, or back."""
+    """Turn the bits of float64 values into ordered keys, or such keys back into those bits.
+
+    An ordered key is an int64 that compares as its float does.
+    """
     bits = bits.view(np.int64)
     return np.where(bits < 0, bits ^ MAX_KEY, bits)

@@ -13,19 +13,22 @@ from gpuforest.core.arrays import Features, Floats, Integers, Matrix, Rows
 
 
 def _rounded_down(edges: Floats, dtype: np.dtype) -> NDArray[np.floating]:
-    """Edges of that type, which part its values as these do."""
+    """Return the edges rounded down to `dtype`, so that values of that type keep their bins."""
     with np.errstate(over="ignore", under="ignore"):
         nearest = edges.astype(dtype)
         return np.where(nearest > edges, np.nextafter(nearest, dtype.type(-np.inf)), nearest)
 
 
 class CudaBinner:
+    """The `Binner` of backends/binning/quantize.py for one matrix on a GPU."""
+
     def __init__(self, gpu: Gpu, matrix: Matrix) -> None:
         self.gpu, self.matrix = gpu, matrix
         self.values = on_device(gpu, matrix)
         self.n_rows, self.n_features = self.values.shape
 
     def sample(self, rows: Integers, start: int, stop: int) -> np.ndarray:
+        """Return features start to stop of these rows on the host, as (n_features, n_rows)."""
         if isinstance(self.matrix, np.ndarray):
             return self.matrix[rows, start:stop].T
         gpu, n = self.gpu, len(rows) * (stop - start)
@@ -45,24 +48,32 @@ class CudaBinner:
         watch: NDArray[np.uint8],
         sources: Rows,
     ) -> Binned:
+        """Write the bins of the listed features, and return what `Binner.fill_bins` does.
+
+        If the list of values that the sample missed overflows, the pass is repeated with a longer
+        one.
+        """
         gpu, n_listed = self.gpu, len(features)
-        ends = [gpu.upload(flip_keys(np.full(edges.size, end))) for end in (np.inf, -np.inf)]
+        extremes = [gpu.upload(flip_keys(np.full(edges.size, end))) for end in (np.inf, -np.inf)]
         is_double, dtype = self.values.is_double, self.matrix.dtype
         listed = gpu.upload(features), n_listed, gpu.upload(_rounded_down(edges, dtype))
         table = self.values, gpu.upload(sources) if len(sources) else None
         grid = blocks(self.n_rows, BIN_ROWS) * blocks(n_listed, BIN_GROUP_BYTES // dtype.itemsize)
-        room, n_found = -1, 2**16
-        while n_found > room:
-            room = n_found
-            found = gpu.empty(room, np.int32), gpu.empty(room, np.float64)
-            strays = DeviceStrays(gpu.upload(watch), gpu.zeros(1, np.uint64), room, *found)
-            outputs = strays, bins, bin_stride(self.n_features), *ends
+        capacity, n_found = -1, 2**16
+        while n_found > capacity:
+            capacity = n_found
+            found = gpu.empty(capacity, np.int32), gpu.empty(capacity, np.float64)
+            strays = DeviceStrays(gpu.upload(watch), gpu.zeros(1, np.uint64), capacity, *found)
+            outputs = strays, bins, bin_stride(self.n_features), *extremes
             gpu.launch("fill_bins", grid, *table, *listed, *outputs, IS_DOUBLE=is_double)
             n_found = int(gpu.download(strays.n_found)[0])
-        low, high = (flip_keys(gpu.download(e)).view(np.float64).reshape(edges.shape) for e in ends)
+        low, high = (
+            flip_keys(gpu.download(e)).view(np.float64).reshape(edges.shape) for e in extremes
+        )
         return Binned(low, high, *(gpu.download(buffer[:n_found]) for buffer in found))
 
     def distinct(self, feature: int) -> tuple[Floats, Integers]:
+        """Return a feature's distinct values, ascending and without NaN, and their counts."""
         gpu = self.gpu
         keys = gpu.empty(self.n_rows, np.uint64)
         gpu.launch("column_keys", blocks(self.n_rows), self.values, feature, keys)
@@ -77,6 +88,7 @@ class CudaBinner:
         return self.gpu.empty(self.n_features * self.n_rows, np.uint32)
 
     def fill_wide_bins(self, bins: Buffer, feature: int, edges: Floats) -> None:
+        """Write one feature's four-byte bins for these edges."""
         gpu, n = self.gpu, self.n_rows
         own, listed = bins[feature * n : (feature + 1) * n], (gpu.upload(edges), len(edges))
         gpu.launch("fill_wide_bins", blocks(n), self.values, feature, *listed, own)

@@ -1,4 +1,4 @@
-"""Runs of trees that lie together on the device, and how they are uploaded."""
+"""Groups of consecutive trees that lie together on the device, and how they are uploaded."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -16,11 +16,14 @@ _PAD = np.zeros(1, INTERNAL_NODE)
 
 
 class TreeGroup(NamedTuple):
+    """Consecutive trees of a forest, and their copy on the device if they have one."""
+
     trees: Sequence[Tree]
     on_device: DeviceTrees | None = None
 
 
 def device_bytes(tree: Tree) -> int:
+    """Return the device memory that `upload` takes for one tree."""
     arrays = tree.arrays
     n_labels = len(arrays.value) * (len(arrays.value) > tree.n_leaves or len(arrays.label) > 0)
     of_leaves = (INTERNAL_NODE.itemsize + 4) * tree.n_leaves
@@ -28,33 +31,39 @@ def device_bytes(tree: Tree) -> int:
 
 
 def divide_into_groups(
-    trees: Sequence[Tree], known: list[TreeGroup], room: int
+    trees: Sequence[Tree], known: list[TreeGroup], max_bytes: int
 ) -> Iterator[TreeGroup]:
-    """The trees in order: those `known` parts that hold them, and new ones of `room` bytes."""
-    by_first = {id(part.trees[0]): part for part in known}
+    """Yield groups that hold all the trees, in order.
+
+    A `known` group is reused where its very trees come next. The other trees form new groups of at
+    most `max_bytes`, or of a single larger tree.
+    """
+    by_first = {id(group.trees[0]): group for group in known}
     run: list[Tree] = []
-    place = n_bytes = 0
-    while place < len(trees):
-        part, size = by_first.get(id(trees[place])), device_bytes(trees[place])
-        is_known = part is not None and _starts_at(place, part.trees, trees)
-        if run and (is_known or n_bytes + size > room or len(run) == _MAX_GROUP_TREES):
+    index = n_bytes = 0
+    while index < len(trees):
+        group, size = by_first.get(id(trees[index])), device_bytes(trees[index])
+        is_known = group is not None and _starts_at(index, group.trees, trees)
+        if run and (is_known or n_bytes + size > max_bytes or len(run) == _MAX_GROUP_TREES):
             yield TreeGroup(run)
             run, n_bytes = [], 0
-        if part is not None and is_known:
-            yield part
-            place += len(part.trees)
+        if group is not None and is_known:
+            yield group
+            index += len(group.trees)
         else:
-            run.append(trees[place])
-            place, n_bytes = place + 1, n_bytes + size
+            run.append(trees[index])
+            index, n_bytes = index + 1, n_bytes + size
     if run:
         yield TreeGroup(run)
 
 
-def _starts_at(place: int, some: Sequence[Tree], trees: Sequence[Tree]) -> bool:
-    return list(map(id, some)) == list(map(id, trees[place : place + len(some)]))
+def _starts_at(index: int, some: Sequence[Tree], trees: Sequence[Tree]) -> bool:
+    """Return whether the very objects in `some` are those of `trees` from `index` on."""
+    return list(map(id, some)) == list(map(id, trees[index : index + len(some)]))
 
 
 def upload(gpu: Gpu, trees: Sequence[Tree], n_outputs: int) -> DeviceTrees:
+    """Copy some trees to the device, with their arrays joined end to end."""
     arrays, first, members = [tree.listed(n_outputs) for tree in trees], None, None
     if len(arrays[0].first):
         sizes = np.concatenate([[0], *(np.diff(tree.first) for tree in arrays)])

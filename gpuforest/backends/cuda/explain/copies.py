@@ -1,4 +1,4 @@
-"""What explains a forest, copied to the device."""
+"""Copying the arrays that explain a forest to the device."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,14 +13,15 @@ from gpuforest.model.explain.explainer import records_of
 class Copy(NamedTuple):
     """An `Explainer` or `KeptTargets` on the device."""
 
-    records: Buffer  # By tree, with addresses on the device.
+    records: Buffer  # A record for each tree, which holds the device addresses of its arrays.
     common: Buffer  # The bias, or the values of the targets.
-    buffers: list[Buffer]  # All of them, which keeps those addresses valid.
+    buffers: list[Buffer]  # Every buffer of the copy. Holding them keeps those addresses valid.
     nbytes: int
 
 
 def upload_copy(gpu: Gpu, trees: Sequence[NamedTuple], common: Floats) -> Copy:
-    arrays: dict[int, Buffer] = {}  # Trees share some.
+    """Upload a named tuple of arrays for each tree, and the array that they have in common."""
+    arrays: dict[int, Buffer] = {}  # By id, since trees share some arrays.
 
     def address_of(array: np.ndarray) -> int:
         if array.size and id(array) not in arrays:

@@ -1,5 +1,7 @@
-"""Listing each leaf's targets on the device, by sorting the draws. Kernels:
-explain/kept_targets.cu."""
+"""Listing each leaf's training targets on the device, by sorting the draws.
+
+Kernels: explain/kept_targets.cu.
+"""
 
 import itertools
 from collections.abc import Sequence
@@ -13,7 +15,7 @@ from gpuforest.backends.cuda.runtime.structs import DeviceDraws
 from gpuforest.backends.protocol import RankedRows
 from gpuforest.model.explain.kept_targets import TreeTargets, require_rows_in_every_leaf
 
-_MOST_KEYS = 2**25  # Of trees * draws at a time, so that Ctrl-C is heard.
+_MOST_KEYS = 2**25  # The most trees * draws at a time, so that Ctrl-C is heard.
 # A row's leaf; and a draw's key, its sorted copy, the sort's scratch, and the marks of the runs.
 _BYTES_PER_KEY = 48
 
@@ -26,7 +28,7 @@ def upload_ranks(gpu: Gpu, rows: RankedRows) -> Buffer:
 
 
 def trees_at_once(gpu: Gpu, n_rows: int, n_draws: int) -> int:
-    """How many trees' targets to list together, in a third of the free memory."""
+    """Return how many trees' targets can be listed together in a third of the free memory."""
     n_keys = min(_MOST_KEYS, gpu.free_bytes() // 3 // _BYTES_PER_KEY)
     return max(1, min(n_keys // max(n_rows, n_draws), 2**16 - 1))  # A key has 16 bits for its tree.
 
@@ -58,6 +60,7 @@ def count_targets(
 def _keys(
     gpu: Gpu, leaves: Buffer, first_leaves: Buffer, ranks: Buffer, draws: DeviceDraws | None
 ) -> Buffer:
+    """Return a key for each draw of each tree, which sorts by leaf and then by target."""
     n_keys = len(leaves) if draws is None else draws.n_trees * draws.n_draws
     keys = gpu.empty(n_keys, np.uint64)
     if draws is not None:
@@ -68,7 +71,10 @@ def _keys(
 
 
 def _of_one_tree(first: np.ndarray, rank: np.ndarray, running: np.ndarray) -> TreeTargets:
-    """Copy one tree's part out of the arrays of several. `first` is its part already."""
+    """Return one tree's targets, copied out of the arrays of several trees.
+
+    `first` is the offset in `rank` of each of this tree's leaves, and then where its last ends.
+    """
     start, stop = first[0], first[-1]
     return TreeTargets(
         first=(first - start).view(np.uint32),

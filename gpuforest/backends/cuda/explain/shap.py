@@ -1,8 +1,12 @@
 """SHAP values of rows that are on the device. Kernels: explain/shap.cu and explain/shap_levels.cu.
 
-Many rows *walk*: a few threads take each row through a whole tree, a stretch in each launch. A few
-rows would leave the GPU idle that way, so they go *by levels*, with threads for every branch. Both
-ways give the same sums, and in neither does a block's work grow with the leaves of a tree.
+Many rows *walk*: a few threads take each row through a whole tree, some leaves in each launch. A
+few rows would leave the GPU idle that way, so they go *by levels*, with threads for every internal
+node. Both ways give the same sums, and in neither does a block's work grow with the leaves of a
+tree.
+
+model/explain/covers.py describes walks, and model/explain/junctions.py the junctions, terms and
+runs that are used by levels.
 """
 
 import itertools
@@ -29,25 +33,29 @@ from gpuforest.model.explain.explainer import Explainer
 from gpuforest.model.explain.junctions import JUNCTION, TreeJunctions, junctions_of
 from gpuforest.model.tree import Tree
 
-# None of these has been tuned on a GPU. Each of the first two is about a millisecond of a block.
-ENTRIES_PER_LAUNCH = 128  # Of a walk.
-TERMS_PER_LAUNCH = 2**14  # Of a run.
+# None of these has been tuned on a GPU. Each of the first two is about a millisecond of a block:
+# the listed leaves that a walk passes in one launch, and the terms of a run that one launch adds.
+ENTRIES_PER_LAUNCH = 128
+TERMS_PER_LAUNCH = 2**14
 FEW_WALKERS = 2**12  # Rows times walks. So many take about a tenth of a large GPU's threads.
 _LAUNCHES_PER_WAIT = 16
 
 
-def _room(gpu: Gpu) -> int:
+def _scratch_budget(gpu: Gpu) -> int:
     """Return the bytes that the scratch of one launch may take."""
     return min(gpu.free_bytes() // 3, MAX_GROUP_BYTES)
 
 
 def _bytes_by_levels(n_terms: int, n_runs: int) -> int:
-    """Return what one row of one tree takes in the three arrays of Terms, and in WalkSums."""
+    """Return the bytes that one row of one tree takes in `Terms` and `WalkSums`."""
     return QUAD * max(1, (8 + 8 + 1) * n_terms + 8 * n_runs)
 
 
-def _stretches(gpu: Gpu, n_items: int, size: int) -> Iterator[tuple[int, int]]:
-    """Yield how many items are done and how many to take next, and now and then wait for Ctrl-C."""
+def _ranges_per_launch(gpu: Gpu, n_items: int, size: int) -> Iterator[tuple[int, int]]:
+    """Yield (first item, size) for each launch that works through `n_items` items.
+
+    Every few launches the host waits for the GPU, so that Ctrl-C is heard.
+    """
     for count, n_done in enumerate(range(0, n_items, size), start=1):
         yield n_done, size
         if count % _LAUNCHES_PER_WAIT == 0:
@@ -55,17 +63,19 @@ def _stretches(gpu: Gpu, n_items: int, size: int) -> Iterator[tuple[int, int]]:
 
 
 def _new_sums(gpu: Gpu, n_slots: int, walks: range, n_rows: int) -> WalkSums:
+    """Return zeroed sums for some walks of `n_rows` rows, in trees of up to `n_slots` features."""
     n_threads = len(walks) * n_rows * QUAD
     return WalkSums(gpu.zeros(n_slots * n_threads, np.float64), walks.start, n_threads)
 
 
 def _add_sums(gpu: Gpu, covered: Buffer, sums: WalkSums, out: Attributions) -> None:
+    """Add the sums of some walks to the attributions `out`, and wait for the GPU."""
     gpu.launch("add_walks", blocks(len(sums.data) // QUAD), covered, sums, out)
     gpu.wait()  # Or all would be queued, and Ctrl-C could not stop it.
 
 
 class Walks:
-    """The sizes of a forest's walks, and how to launch them."""
+    """Computes a forest's SHAP values by walks, and knows the sizes of their scratch."""
 
     def __init__(self, covers: Explainer[TreeCovers]) -> None:
         self.depth, self.n_quads, self.n_slots = (
@@ -81,7 +91,7 @@ class Walks:
 
     @property
     def bytes_per_row(self) -> int:
-        """The scratch that a row needs for one walk."""
+        """The bytes of scratch that one row needs for one walk."""
         stack = (self.depth + 1) * (FORK.itemsize + 16 * self.n_quads) + PAUSE.itemsize
         return QUAD * (stack + 8 * self.n_slots)
 
@@ -100,13 +110,16 @@ class Walks:
     def add_values(
         self, gpu: Gpu, trees: DeviceTrees, covered: Buffer, rows: DeviceMatrix, out: Attributions
     ) -> None:
-        """Add each tree's values to `out`. As many walks run at once as there is room for."""
+        """Add the trees' SHAP values of these rows to `out`, running as many walks at once as fit.
+
+        `covered` has the trees' `TreeCovers` records.
+        """
         walks = range(trees.n_trees * out.n_outputs)
-        step = max(1, _room(gpu) // (self.bytes_per_row * out.n_rows))
+        step = max(1, _scratch_budget(gpu) // (self.bytes_per_row * out.n_rows))
         for first in walks[::step]:
             sums = _new_sums(gpu, self.n_slots, walks[first : first + step], out.n_rows)
             stacks, grid = self._new_stacks(gpu, sums.n_threads), blocks(sums.n_threads)
-            for stretch in _stretches(gpu, self.most_entries, ENTRIES_PER_LAUNCH):
+            for stretch in _ranges_per_launch(gpu, self.most_entries, ENTRIES_PER_LAUNCH):
                 gpu.launch("walk_covers", grid, trees, covered, rows, stacks, sums, *stretch)
             _add_sums(gpu, covered, sums, out)
             del stacks, sums
@@ -133,7 +146,10 @@ class TreeLists(NamedTuple):
 
 
 class Levels:
-    """A forest's junctions, the most that any of its trees has, and how to launch them."""
+    """Computes a forest's SHAP values level by level, from the junctions of its trees.
+
+    The sizes that it keeps are the greatest of any tree.
+    """
 
     def __init__(self, trees: Sequence[TreeJunctions]) -> None:
         self.trees = trees
@@ -145,14 +161,15 @@ class Levels:
 
     @property
     def bytes_per_row(self) -> int:
-        """The scratch that a row needs for one tree."""
+        """The bytes of scratch that one row needs for one tree."""
         return _bytes_by_levels(self.n_terms, self.n_runs)
 
     def add_values(
         self, gpu: Gpu, trees: DeviceTrees, lists: TreeLists, rows: DeviceMatrix, out: Attributions
     ) -> None:
-        """Add each tree's values to `out`. As many trees run at once as there is room for."""
-        step = min(max(1, _room(gpu) // (self.bytes_per_row * out.n_rows)), MAX_GRID[1])
+        """Add the trees' SHAP values of these rows to `out`, running as many trees at once as
+        fit."""
+        step = min(max(1, _scratch_budget(gpu) // (self.bytes_per_row * out.n_rows)), MAX_GRID[1])
         for first in range(0, trees.n_trees, step):
             stop = min(first + step, trees.n_trees)
             batch = trees._replace(starts=trees.starts[first : stop + 1], n_trees=stop - first)
@@ -161,6 +178,11 @@ class Levels:
     def _add_batch(
         self, gpu: Gpu, trees: DeviceTrees, lists: TreeLists, rows: DeviceMatrix, out: Attributions
     ) -> None:
+        """Add the SHAP values of some trees whose scratch fits in memory to `out`.
+
+        The odds of reaching each junction are passed down the levels, expected leaf values are
+        passed up, and then each feature's terms are added in order.
+        """
         terms, n_outputs = self._new_terms(gpu, trees.n_trees, out.n_rows), out.n_outputs
         grids = [(blocks(width * terms.width), trees.n_trees) for width in self.widths]
         for level, grid in enumerate(grids):
@@ -170,7 +192,7 @@ class Levels:
         walks = range(trees.n_trees * n_outputs)
         sums = _new_sums(gpu, self.n_runs // n_outputs, walks, out.n_rows)
         grid = blocks(self.n_runs * terms.width), trees.n_trees
-        for stretch in _stretches(gpu, self.longest_run, TERMS_PER_LAUNCH):
+        for stretch in _ranges_per_launch(gpu, self.longest_run, TERMS_PER_LAUNCH):
             gpu.launch("add_terms", grid, lists.listed, terms, n_outputs, sums, *stretch)
         _add_sums(gpu, lists.covered, sums, out)
 
@@ -191,12 +213,14 @@ _levels: WeakKeyDictionary[Explainer, Levels] = WeakKeyDictionary()
 
 
 def walks_of(covers: Explainer[TreeCovers]) -> Walks:
+    """Return the `Walks` of a forest's covers, which is made on first use."""
     if covers not in _walks:
         _walks[covers] = Walks(covers)
     return _walks[covers]
 
 
 def levels_of(trees: Iterable[Tree], covers: Explainer[TreeCovers]) -> Levels:
+    """Return the `Levels` of a forest's trees and covers, which is made on first use."""
     if covers not in _levels:
         _levels[covers] = Levels([*map(junctions_of, trees, covers.trees)])
     return _levels[covers]

@@ -18,12 +18,16 @@ from gpuforest.backends.cuda.runtime.structs import (
 from gpuforest.backends.protocol import Scoring
 from gpuforest.core.arrays import Array, DeviceArray, Floats, Integers
 
-_MOST_CELLS = 2**26  # Of trees * rows at a time, so that Ctrl-C is heard.
-_CELL_BYTES = 9
+_MOST_CELLS = 2**26  # The most trees * rows at a time, so that Ctrl-C is heard.
+_CELL_BYTES = 9  # The scratch of `loss_increases` for each tree and row.
 
 
 def code_labels(y: DeviceArray, outputs: Sequence[Floats]) -> DeviceArray:
-    """Each label's position among those of all outputs, or NaN. y has a column for each."""
+    """Return the class code of each label in y as float64, or NaN for an unknown label.
+
+    y has a column for each output, and `outputs` has each output's labels. The codes count on
+    through the outputs.
+    """
     gpu, first = Gpu(driver.device_index(y)), 0
     given, codes = on_device(gpu, y), gpu.empty(y.size, np.float64)
     for index, labels in enumerate(outputs):
@@ -35,7 +39,11 @@ def code_labels(y: DeviceArray, outputs: Sequence[Floats]) -> DeviceArray:
 
 
 def crc32(y: DeviceArray) -> int:
-    """As zlib's, of a matrix's float64 values row by row. A CRC is linear, so parts join."""
+    """Return zlib's CRC-32 of a device matrix's values, taken as float64 and row by row.
+
+    Each thread finds the remainder of one range of values. A CRC is linear, so the host can join
+    those.
+    """
     gpu, each, total = Gpu(driver.device_index(y)), blocks(y.size), 0
     remainders = gpu.empty(BLOCK, np.uint32)
     gpu.launch("find_remainders", 1, on_device(gpu, y), each, remainders)
@@ -45,7 +53,10 @@ def crc32(y: DeviceArray) -> int:
 
 
 def bounds_of_weighty(y: Array, weights: Array) -> tuple[float, float]:
-    """The least and greatest y in rows of positive weight. One of the two is on a GPU."""
+    """Return the min and max of y over the rows of positive weight.
+
+    At least one of the two arrays must be on a GPU.
+    """
     gpu = Gpu(next(driver.device_index(x) for x in (y, weights) if not isinstance(x, np.ndarray)))
     values, column = on_device(gpu, y), on_device(gpu, weights.reshape((-1, 1)))
     keys = gpu.upload(np.array([MAX_KEY, ~MAX_KEY]))
@@ -55,14 +66,17 @@ def bounds_of_weighty(y: Array, weights: Array) -> tuple[float, float]:
 
 
 def mark_drawn(gpu: Gpu, draws: DeviceDraws, first_row: int, n_rows: int) -> Buffer:
-    """[tree][row], for so many rows from the first."""
+    """Return a mask [tree][row] of the rows that each tree drew, of `n_rows` from `first_row`."""
     drawn = gpu.zeros(draws.n_trees * n_rows, np.uint8)
     gpu.launch("mark_drawn", blocks(draws.n_trees * draws.n_draws), draws, first_row, n_rows, drawn)
     return drawn
 
 
 def hash_leaves(gpu: Gpu, leaves: Buffer, draws: DeviceDraws) -> int:
-    """Of one tree."""
+    """Return the sum of the leaves' hashes over the distinct rows that one tree drew.
+
+    `leaves` is the leaf of every training row in that tree.
+    """
     total, drawn = gpu.zeros(1, np.uint64), mark_drawn(gpu, draws, 0, len(leaves))
     gpu.launch("hash_leaves", blocks(len(leaves)), leaves, drawn, len(leaves), total)
     return int(gpu.download(total)[0])
@@ -81,6 +95,7 @@ def upload_scoring(gpu: Gpu, scoring: Scoring) -> DeviceScoring:
 
 
 def trees_at_once(gpu: Gpu, n_rows: int) -> int:
+    """Return how many trees `loss_increases` can take together in a third of the free memory."""
     return max(1, min(_MOST_CELLS, gpu.free_bytes() // 3 // _CELL_BYTES) // n_rows)
 
 
@@ -92,6 +107,11 @@ def loss_increases(
     draws: DeviceDraws,
     keys: Buffer,
 ) -> Integers:
+    """Return what permuting each group of features adds to these trees' out-of-bag loss.
+
+    The result is that of `Predictor.loss_increases`, with the shape (n_trees, n_groups + 1, 2).
+    `values` is the training rows, and `keys` picks each tree's permutation.
+    """
     marks = mark_drawn(gpu, draws, 0, values.n_rows)
     n_cells, grid = len(marks), blocks(len(marks))
     gpu.launch("mark_left_out", grid, marks, n_cells, scoring, keys)

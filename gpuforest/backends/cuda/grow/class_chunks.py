@@ -22,7 +22,10 @@ from gpuforest.core.constants import N_BINS
 
 
 class SlabbedNodes(NamedTuple):
-    """The first arguments of the kernels: a tree's sample and level, or held rows and a batch."""
+    """The first three arguments of the kernels that sum chunks under a class criterion.
+
+    Trees give a sample and a level. The split finder gives its partition's rows and a batch.
+    """
 
     rows: DeviceSample | DevicePartitionRows
     rules: DeviceRules
@@ -32,7 +35,10 @@ class SlabbedNodes(NamedTuple):
 def add_class_chunks(
     gpu: Gpu, scoring: ScoringDefines, nodes: SlabbedNodes, n_chunks: int, slots: Buffer | Slots
 ) -> None:
-    """Add what each threshold needs to the nodes' slots, which the caller has zeroed."""
+    """Sum the nodes' chunks, and add the class terms of each threshold to the nodes' slots.
+
+    The caller must have zeroed the slots.
+    """
     chunks = (
         "partition_class_chunks" if isinstance(nodes.rows, DevicePartitionRows) else "class_chunks"
     )

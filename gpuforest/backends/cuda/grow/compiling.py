@@ -22,7 +22,7 @@ _MOST_THREADS = 16  # Each compiler takes memory of its own.
 
 
 def compile_everything(index: int, n_threads: int) -> None:
-    """Compile every variant of every kernel for that GPU."""
+    """Compile every variant of every kernel for GPU `index`, if there are several threads."""
     files = [file for file in sources.files() if file.endswith(".cu")]
     texts = [sources.assemble(file, each) for file in files for each in sources.variants(file)]
     _compile_all(index, sorted(texts, key=len, reverse=True), n_threads)
@@ -31,7 +31,7 @@ def compile_everything(index: int, n_threads: int) -> None:
 def compile_for_growth(
     index: int, plan: Plan, search: SearchVariant, is_double: int, n_threads: int
 ) -> None:
-    """Compile the kernels that will grow trees by this plan."""
+    """Compile the kernels that will grow trees by this plan, if there are several threads."""
     kernels = _kernels_of_growth(plan, search, is_double)
     texts = (gpu.prepare(name, frozenset(defines.items()))[0] for name, defines in kernels)
     _compile_all(index, texts, n_threads)
@@ -58,6 +58,7 @@ def _kernels_of_growth(plan: Plan, search: SearchVariant, is_double: int) -> Ite
 def _kernels_of_large_nodes(
     plan: Plan, search: SearchVariant, width: dict[str, int]
 ) -> Iterator[Kernel]:
+    """Yield a kernel of each file that splitting nodes of over SMALL_NODE rows needs."""
     has_chunks = plan.n_draws > CHUNK
     if plan.is_generic:
         yield "search_generic", generic_defines(plan)
@@ -76,8 +77,10 @@ def _kernels_of_large_nodes(
 
 
 def _compile_all(index: int, texts: Iterable[str], n_threads: int) -> None:
+    """Compile the sources on several threads, ignoring failures. With one, do nothing."""
+
     def attempt(text: str) -> None:
-        # The launch tries again. It can make room on a full card, and reports any other failure.
+        # The launch tries again. It can free memory on a full card, and reports other failures.
         with contextlib.suppress(Exception):
             driver.compile_source(index, text)
 

@@ -14,7 +14,11 @@ OnArrival = Callable[[Tree, Rows], None]
 
 
 class Downloads:
-    """Brings grown batches to the host on a thread, one at a time, and adds some to `kept`."""
+    """Brings grown batches of trees to the host on another thread, one batch at a time.
+
+    If the list `kept` is given, it gathers the batches whose device copies are to be reused for
+    prediction. `on_arrival` is called for each tree as it reaches the host.
+    """
 
     def __init__(
         self, gpu: Gpu, kept: list[TreeGroup] | None, on_arrival: OnArrival | None
@@ -26,9 +30,11 @@ class Downloads:
 
     @property
     def holds_memory(self) -> bool:
+        """Whether some batch that was handed over still takes device memory."""
         return bool(self._thread or self._done or self._kept)
 
     def start(self, grown: ClosedBatch, keep: bool) -> None:
+        """Start downloading a batch. With `keep`, its device copy outlives the download."""
         thread = threading.Thread(target=self._run, args=(grown, keep), name="gpuforest-download")
         try:
             thread.start()
@@ -37,6 +43,7 @@ class Downloads:
             self._run(grown, keep)
 
     def _run(self, grown: ClosedBatch, keep: bool) -> None:
+        """Download a batch, and leave its trees or the error for `finish`."""
         try:
             trees = grown.download(self._gpu)
             if self._on_arrival:
@@ -47,7 +54,8 @@ class Downloads:
             self._errors.append(error)
 
     def finish(self) -> Sequence[Tree]:
-        """The trees of the batch that is under way, if one is."""
+        """Wait for the batch that is being downloaded, and return its trees: none if there is no
+        such batch. An error of the download is raised here."""
         if self._thread:
             self._thread.join()
             self._thread = None
@@ -55,11 +63,12 @@ class Downloads:
             raise self._errors.pop()  # Kept by nothing, since its traceback holds device memory.
         if not self._done:
             return ()
-        part = self._done.pop()
-        if part.on_device is not None and self._kept is not None:
-            self._kept.append(part)
-        return part.trees
+        group = self._done.pop()
+        if group.on_device is not None and self._kept is not None:
+            self._kept.append(group)
+        return group.trees
 
     def drop_kept(self) -> None:
+        """Free the device copies that were kept for prediction."""
         if self._kept:
             self._kept.clear()

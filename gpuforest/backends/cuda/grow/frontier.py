@@ -29,12 +29,17 @@ from gpuforest.backends.cuda.runtime.structs import (
 from gpuforest.core.constants import N_BINS, SMALL_NODE
 from gpuforest.core.records import TOTALS
 
-# Small nodes wait in a list with room for one to every so many entries. They average about 160.
+# Small nodes wait in a list whose capacity is one node for so many entries of the batch. A small
+# node has about 160 entries on average.
 _ENTRIES_PER_SMALL_NODE = 64
 
 
 class Frontier:
-    """The open nodes of a batch. Small ones are put off, so that one launch can fill the GPU."""
+    """The nodes of a batch of trees that are yet to be split, and the launches that split them.
+
+    Large nodes are split level by level, by histograms. Small ones are put off, so that one launch
+    that grows all their subtrees can fill the GPU.
+    """
 
     def __init__(
         self,
@@ -54,7 +59,7 @@ class Frontier:
         self.n_small = 0
 
     def grow(self, seeds: Buffer) -> None:
-        """Mark every branch and leaf of the trees."""
+        """Grow a tree for each seed, and record all its nodes in the batch's `marks`."""
         queue, batch = self._open_roots(seeds), self.batch
         entries, moved = batch.buffers
         while (counts := self._count(queue)).n_nodes:
@@ -66,13 +71,17 @@ class Frontier:
         self._finish_small()
 
     def _open_roots(self, seeds: Buffer) -> Queue:
+        """Return a queue that holds the root of each seed's tree."""
         queue, n = self._new_queue(len(seeds)), len(seeds)
         starts, marks = self.batch.tree_starts, self.batch.marks
         self.gpu.launch("open_roots", blocks(n), seeds, starts, n, self.rules, queue, marks)
         return queue
 
     def _new_queue(self, n_nodes: int) -> Queue:
-        """Room for so many new nodes."""
+        """Return an empty queue with capacity for `n_nodes` new nodes.
+
+        If the list of small nodes could overflow, the subtrees of those in it are grown first.
+        """
         if self.n_small + n_nodes > len(self.small):
             self._finish_small()
         gpu, n_large = self.gpu, min(n_nodes, self.n_entries // (SMALL_NODE + 1))
@@ -85,11 +94,13 @@ class Frontier:
         return Queue(level, small, gpu.zeros(len(layout.COUNTERS), np.int32))
 
     def _count(self, queue: Queue) -> Counts:
+        """Wait for a queue to be filled, note its small nodes, and return its counts."""
         counts = Counts(*self.gpu.download(queue.counts).tolist())
         self.n_small += counts.n_small
         return counts
 
     def _scale(self, sample: DeviceSample, level: Level, counts: Counts) -> None:
+        """Measure each large node's targets and weights, and settle its fixed-point scale."""
         gpu, rules, entries, weights = self.gpu, self.rules, sample.entries, sample.weights
         inherited = 0 if rules.rescale else rules.sum_scale
         gpu.launch("measure_nodes", counts.n_tiles, entries, weights, level, inherited)
@@ -98,7 +109,10 @@ class Frontier:
     def _split_nodes(
         self, sample: DeviceSample, level: Level, counts: Counts
     ) -> tuple[Buffer, Queue]:
-        """Each node's CHOICE, and the next level."""
+        """Split a level's large nodes. Return each node's CHOICE, and the queue of children.
+
+        The entries are not moved yet.
+        """
         chosen = self._choose_splits(sample, level, counts)
         queue, defines = self._new_queue(2 * len(chosen)), self.search.defines
         arguments = sample, self.rules, level.nodes, chosen, queue, self.batch.marks
@@ -106,6 +120,11 @@ class Frontier:
         return chosen, queue
 
     def _choose_splits(self, sample: DeviceSample, level: Level, counts: Counts) -> Buffer:
+        """Search the histograms of a level's large nodes, and return each one's best CHOICE.
+
+        Nodes that have chunks are first summed into their slots. Then a block searches each group
+        of features of each node, and a last launch compares the groups.
+        """
         gpu, rules, scoring = self.gpu, self.rules, self.search.scoring
         n_groups = blocks(rules.max_features, layout.GROUP[scoring.KIND])
         slot_words = rules.max_features * layout.ROW_WORDS[scoring.KIND] * N_BINS
@@ -126,6 +145,7 @@ class Frontier:
     def _partition(
         self, entries: Buffer, level: Level, chosen: Buffer, n_tiles: int, moved: Buffer
     ) -> None:
+        """Copy each split node's entries to `moved`: the left child's first, in stable order."""
         gpu, marks = self.gpu, self.batch.marks
         sides = gpu.empty(n_tiles * TILE // 32, np.uint32)
         n_left = gpu.empty(n_tiles * layout.N_WARPS, np.int32)
@@ -133,21 +153,31 @@ class Frontier:
         gpu.launch("move_tiles", n_tiles, entries, level, chosen, sides, gpu.cumsum(n_left), moved)
 
     def _finish_small(self) -> None:
+        """Grow the subtrees of all the small nodes that wait, and empty their list."""
         self._grow_small(self.small[: self.n_small])
         self.n_small = 0
 
     def _grow_small(self, roots: Buffer) -> None:
+        """Grow the whole subtree of each of these small nodes, with a block for each."""
         batch = self.batch
         arguments = self.table, batch.weights, self.rules, roots, *batch.buffers, batch.marks
         self.gpu.launch("grow_small", len(roots), *arguments, **self.defines_for_values)
 
 
 class RandomFrontier(Frontier):
-    """The same, for random cuts. Kernels: splitters/random/large.cu."""
+    """A frontier that tries one random split of each drawn feature, as extra trees do.
+
+    Kernels: splitters/random/large.cu.
+    """
 
     def _split_nodes(
         self, sample: DeviceSample, level: Level, counts: Counts
     ) -> tuple[Buffer, Queue]:
+        """Split a level's large nodes. Return each node's CHOICE, and the queue of children.
+
+        One pass finds the min and max of each drawn feature, and a second sums the rows left of the
+        random threshold between those.
+        """
         gpu, rules, defines = self.gpu, self.rules, self.defines_for_values
         totals = gpu.zeros(counts.n_nodes, TOTALS)
         trials = gpu.zeros(counts.n_nodes * rules.max_features, layout.RANDOM_SUMS)

@@ -1,6 +1,7 @@
-"""Growing a batch of trees by the search on codes: for several outputs, absolute error, or sets.
+"""Growing a batch of trees with the generic splitter.
 
-The kernels are in the files named coded_*.cu.
+That splitter serves several outputs, absolute error and categorical features. Its kernels are in
+splitters/generic/.
 """
 
 import numpy as np
@@ -32,12 +33,13 @@ _MOST_ROUND_FEATURES = 1024  # One thread compares all the splits that a round f
 
 
 def generic_defines(plan: Plan) -> dict[str, int]:
-    """Return the defines that choose the variant of these kernels."""
+    """Return the defines that choose the variant of the generic splitter's kernels."""
     statistic = Statistic.MEDIANS if plan.by_median else plan.criterion.statistic
     return {"STATISTIC": statistic.value}
 
 
 def upload_generic_targets(gpu: Gpu, plan: Plan, n_features: int) -> GenericTargets:
+    """Copy a plan's targets, and which features are categorical, to the device."""
     is_categorical = np.isin(np.arange(n_features), plan.rules.categorical_indices).view(np.uint8)
     output_of = np.arange(len(plan.sizes), dtype=np.int32).repeat(plan.sizes)
     return GenericTargets(
@@ -51,7 +53,7 @@ def upload_generic_targets(gpu: Gpu, plan: Plan, n_features: int) -> GenericTarg
 
 
 class GenericFrontier(Frontier):
-    """The open nodes of trees of several outputs, or under absolute error."""
+    """A frontier of trees that have several outputs, or are grown under absolute error."""
 
     def __init__(
         self,
@@ -73,33 +75,42 @@ class GenericFrontier(Frontier):
     def _split_nodes(
         self, sample: DeviceSample, level: Level, counts: Counts
     ) -> tuple[Buffer, Queue]:
+        """Split a level's large nodes. Return each node's CHOICE, and the queue of children."""
         states = self.gpu.zeros(counts.n_nodes, layout.GENERIC_NODE)
-        coded = GenericLevel(sample, self.rules, self.generic, level, states)
+        generic_level = GenericLevel(sample, self.rules, self.generic, level, states)
         if not self.by_median:
-            self.gpu.launch("measure_outputs", counts.n_tiles, coded)
-        self._search_features(coded, counts)
-        self._launch("find_gaps", counts.n_tiles, coded)
+            self.gpu.launch("measure_outputs", counts.n_tiles, generic_level)
+        self._search_features(generic_level, counts)
+        self._launch("find_gaps", counts.n_tiles, generic_level)
         chosen = self.gpu.empty(counts.n_nodes, layout.CHOICE)
         queue = self._new_queue(2 * counts.n_nodes)
-        self._launch("split_generic_nodes", counts.n_nodes, coded, chosen, queue, self.batch.marks)
+        self._launch(
+            "split_generic_nodes", counts.n_nodes, generic_level, chosen, queue, self.batch.marks
+        )
         return chosen, queue
 
-    def _search_features(self, coded: GenericLevel, counts: Counts) -> None:
-        """Search the drawn features, and then further ones until every node has a split."""
+    def _search_features(self, generic_level: GenericLevel, counts: Counts) -> None:
+        """Find each large node's best split, and leave it in the level's `states`.
+
+        The drawn features are searched in rounds of as many as the scratch allows. Further ones
+        follow, for as long as some node has no split.
+        """
         n_drawn, n_features = self.rules.max_features, self.table.matrix.n_features
         bytes_each = sum(n * dtype.itemsize for n, dtype in self._scratch(counts).values())
         affordable = _ROUND_BYTES_PER_ENTRY * self.n_entries // bytes_each
         most = max(1, min(affordable, _MOST_ROUND_FEATURES))
         for first in range(0, n_drawn, most):
-            n_unsettled = self._search_round(coded, counts, first, min(most, n_drawn - first))
+            n_unsettled = self._search_round(
+                generic_level, counts, first, min(most, n_drawn - first)
+            )
         first = n_drawn
         while first < n_features and self.gpu.download(n_unsettled)[0]:
             n = min(most, first, n_features - first)  # Doubling keeps the waits few.
-            n_unsettled = self._search_round(coded, counts, first, n)
+            n_unsettled = self._search_round(generic_level, counts, first, n)
             first += n
 
     def _scratch(self, counts: Counts) -> dict[str, tuple[int, np.dtype]]:
-        """The length and type of each array of a Round, for one feature."""
+        """Return the length and dtype, for one feature, of each array of a `Round`."""
         n_terms, word = layout.FIRST_SUM_TERM + self.generic.n_columns, np.dtype(np.uint64)
         arrays = {
             "splits": (counts.n_nodes, layout.KEY_SPLIT),
@@ -111,20 +122,26 @@ class GenericFrontier(Frontier):
             arrays["lower_halves"] = counts.n_slots * 4 * N_BINS, layout.LOWER_HALF
         return arrays
 
-    def _search_round(self, coded: GenericLevel, counts: Counts, first: int, n: int) -> Buffer:
-        """Search n features from position `first` of each node's draw. Returns the number of nodes
-        that have no split after that, on the device."""
+    def _search_round(
+        self, generic_level: GenericLevel, counts: Counts, first: int, n: int
+    ) -> Buffer:
+        """Search n features from position `first` of each node's draw.
+
+        Return a buffer of one number: how many nodes still have no split.
+        """
         scratch = self._scratch(counts).items()
         arrays = {name: self.gpu.zeros(n * size, dtype) for name, (size, dtype) in scratch}
         round_ = Round(first, n, **arrays)
-        self._launch("measure_features", counts.n_chunks * n, coded, round_)
-        self._launch("add_generic_chunks", counts.n_chunks * n, coded, round_)
+        self._launch("measure_features", counts.n_chunks * n, generic_level, round_)
+        self._launch("add_generic_chunks", counts.n_chunks * n, generic_level, round_)
         if self.by_median and counts.n_chunks:
-            self.gpu.launch("find_chunk_medians", counts.n_chunks * n, coded, round_)
-            self.gpu.launch("add_lower_halves", counts.n_chunks * n, coded, round_)
-        self._launch("search_generic", counts.n_nodes * n, coded, round_)
+            self.gpu.launch("find_chunk_medians", counts.n_chunks * n, generic_level, round_)
+            self.gpu.launch("add_lower_halves", counts.n_chunks * n, generic_level, round_)
+        self._launch("search_generic", counts.n_nodes * n, generic_level, round_)
         n_nodes, n_unsettled = counts.n_nodes, self.gpu.zeros(1, np.int32)
-        self._launch("keep_best_splits", blocks(n_nodes), coded, round_, n_nodes, n_unsettled)
+        self._launch(
+            "keep_best_splits", blocks(n_nodes), generic_level, round_, n_nodes, n_unsettled
+        )
         return n_unsettled
 
     def _grow_small(self, roots: Buffer) -> None:
@@ -135,21 +152,27 @@ class GenericFrontier(Frontier):
 
 
 class CategoricalFrontier(GenericFrontier):
-    """The same with categorical features. A block splits each node, whatever its size."""
+    """A frontier of trees with categorical features. One block splits each node, whatever its size,
+    and small nodes are not put off."""
 
     def grow_categorical(self, seeds: Buffer) -> Integers:
-        """Mark every branch and leaf. Returns the sets, which their branches' thresholds number."""
-        batch, sets = self.batch, self.gpu.zeros(2 * CATEGORY_WORDS * self.n_entries, np.uint32)
+        """Grow a tree for each seed, and record all its nodes in the batch's `marks`.
+
+        Return a table of bit masks of bins, with CATEGORY_WORDS words in each row. The threshold of
+        a categorical split is the index of its row there.
+        """
+        batch, masks = self.batch, self.gpu.zeros(2 * CATEGORY_WORDS * self.n_entries, np.uint32)
         queue = self._open_roots(seeds)
         common = self.table, batch.weights, self.rules, self.generic
         while n_nodes := (counts := self._count(queue)).n_nodes + counts.n_small:
             lists = queue.level.nodes[: counts.n_nodes], queue.small[: counts.n_small]
             queue = self._new_queue(min(2 * n_nodes, self.n_entries // 2))
             for nodes in lists:
-                arguments = *common, nodes, *batch.buffers, queue, batch.marks, sets
+                arguments = *common, nodes, *batch.buffers, queue, batch.marks, masks
                 self._launch("split_categorical", len(nodes), *arguments)
-        return self.gpu.download(sets).view(np.int64).reshape(-1, CATEGORY_WORDS)
+        return self.gpu.download(masks).view(np.int64).reshape(-1, CATEGORY_WORDS)
 
     def _new_queue(self, n_nodes: int) -> Queue:
+        """Return an empty queue for `n_nodes` new nodes, with its own list of small ones."""
         self.small, self.n_small = self.gpu.empty(n_nodes, layout.NODE), 0
         return super()._new_queue(n_nodes)

@@ -1,5 +1,7 @@
-"""Closing a grown batch, and bringing its trees to the host. Kernels: grow/numbering.cu,
-grow/leaves.cu."""
+"""Turning a grown batch into the arrays of trees, and bringing those to the host.
+
+Kernels: grow/numbering.cu and grow/leaves.cu.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -23,8 +25,10 @@ from gpuforest.model.tree import Tree, TreeArrays
 
 
 class OpenBatch(NamedTuple):
-    buffers: tuple[Buffer, Buffer]
-    tree_starts: Buffer
+    """A batch of trees while it grows on the device."""
+
+    buffers: tuple[Buffer, Buffer]  # The entries move from one to the other at each level.
+    tree_starts: Buffer  # Each tree's first entry; then where the last ends.
     weights: DeviceWeights
     marks: Marks
 
@@ -34,10 +38,10 @@ class ClosedBatch(NamedTuple):
 
     trees: DeviceTrees  # What prediction needs.
     leaves: LeafArrays
-    first_leaves: list[int]
+    first_leaves: list[int]  # The number of each tree's first leaf within the batch.
     is_one_row_each: bool  # Whether every leaf holds a single row.
-    rows: Buffer | None  # Those of each leaf in turn, if the host is to finish the trees.
-    finish: Callable[[Tree], Tree] = lambda tree: tree
+    rows: Buffer | None  # The rows of each leaf in turn, if the host is to finish the trees.
+    finish: Callable[[Tree], Tree] = lambda tree: tree  # Applied to each downloaded tree.
 
     @property
     def nbytes(self) -> int:
@@ -45,7 +49,7 @@ class ClosedBatch(NamedTuple):
         return self.trees.nbytes + sum(buffer.nbytes for buffer in others if buffer)
 
     def download(self, gpu: Gpu) -> list[Tree]:
-        """Any thread may call this, beside other work."""
+        """Return the batch's trees on the host. Any thread may call this, beside other work."""
         fetch, leaves = gpu.download_aside, self.leaves
         n_leaves, is_known = len(leaves.n_rows), self.is_one_row_each
         arrays = TreeArrays(
@@ -67,6 +71,10 @@ class ClosedBatch(NamedTuple):
 
 
 def close_batch(gpu: Gpu, batch: OpenBatch, plan: Plan, lists_rows: bool) -> ClosedBatch:
+    """Number the nodes of a grown batch, compute its leaves' statistics, and return it closed.
+
+    With `lists_rows`, the result also lists the rows of each leaf. The GPU has finished on return.
+    """
     marks, n_entries, n_trees = batch.marks, len(batch.marks.is_leaf), len(batch.tree_starts) - 1
     n_classes, leaf_sums = plan.n_classes, gpu.cumsum(marks.is_leaf)
     n = last_of(gpu, leaf_sums)
@@ -94,6 +102,10 @@ def close_batch(gpu: Gpu, batch: OpenBatch, plan: Plan, lists_rows: bool) -> Clo
 
 
 def _new_leaf_arrays(gpu: Gpu, leaves: LeafRows, n_classes: int) -> LeafArrays:
+    """Allocate the arrays of a batch's leaves.
+
+    A classifier's leaf has a value for each class in it, so those are counted first.
+    """
     n, first, n_items = leaves.n_leaves, None, 0
     if n_classes:
         counts = gpu.zeros(n + 1, np.int32)

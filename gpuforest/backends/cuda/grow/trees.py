@@ -27,20 +27,21 @@ from gpuforest.model.tree import Tree
 
 MAX_BATCH_ROWS = 2**25  # Enough to fill any GPU; more would only delay downloads and Ctrl-C.
 _MAX_BATCH_TREES = 2**12
-# Trees that the host finishes grow in this many batches, so that its work overlaps the GPU's,
-# but in none of fewer rows than keep a GPU busy. Neither number has been tuned on a GPU.
+# Trees that the host finishes are grown in this many batches, so that its work overlaps the GPU's.
+# But no batch gets fewer rows than keep a GPU busy. Neither number has been tuned on a GPU.
 _OVERLAPPED_BATCHES, _LEAST_OVERLAPPED_ROWS = 4, 2**21
 
 
 def upload_draws(gpu: Gpu, bootstrap: Bootstrap) -> structs.DeviceDraws:
+    """Return a bootstrap on the device. `of_trees` then gives it the seeds of some trees."""
     cumulative = gpu.upload(bootstrap.cumulative) if len(bootstrap.cumulative) else None
     return structs.DeviceDraws(bootstrap.n_rows, bootstrap.n_draws, cumulative)
 
 
 def _upload_rules(gpu: Gpu, plan: Plan, n_features: int) -> structs.DeviceRules:
-    rules, places = plan.rules, None
+    rules, positions = plan.rules, None
     if rules.max_features == n_features:
-        places = gpu.upload(plan.orders[:, :n_features].argsort().astype(np.int32))
+        positions = gpu.upload(plan.orders[:, :n_features].argsort().astype(np.int32))
     return structs.DeviceRules(
         max_features=rules.max_features,
         max_depth=rules.max_depth,
@@ -48,7 +49,7 @@ def _upload_rules(gpu: Gpu, plan: Plan, n_features: int) -> structs.DeviceRules:
         min_samples_leaf=rules.min_samples_leaf,
         min_weight_leaf=rules.min_weight_leaf,
         orders=gpu.upload(plan.orders),
-        places=places,
+        places=positions,
         signs=None if rules.signs is None else gpu.upload(rules.signs.astype(np.int32)),
         n_orders=len(plan.orders),
         has_chunks=not rules.categorical_indices if plan.is_generic else not rules.is_random,
@@ -59,8 +60,10 @@ def _upload_rules(gpu: Gpu, plan: Plan, n_features: int) -> structs.DeviceRules:
 
 
 class CudaGrower:
+    """Grows the trees of one fit on a GPU. It uploads the targets and rules once."""
+
     def __init__(self, gpu: Gpu, table: Table, targets: Targets, rules: Rules) -> None:
-        self.gpu, self.targets, self.ends = gpu, targets, table
+        self.gpu, self.targets, self.host_table = gpu, targets, table
         plan = self.plan = plan_growth(table, targets, rules)
         is_monotonic = rules.signs is not None
         self.search = search_of(plan.criterion, plan.packed, rules.is_random, is_monotonic)
@@ -85,12 +88,13 @@ class CudaGrower:
     ) -> Generator[Tree, None, None]:
         """Yield the tree of each seed, in order.
 
-        Where there is room, a batch comes down while the next grows, and its copy on the device is
-        added to `kept`. Each tree is given to `on_arrival` as soon as it has come down.
+        If memory allows, a batch is downloaded while the next grows, and its copy on the device is
+        added to `kept`. Each tree is given to `on_arrival` as soon as it is on the host. When
+        memory runs out, the batch is tried again with fewer trees.
         """
         lists_rows = on_arrival is not None
         most, spare = self._plan_batches(len(seeds), is_overlapped=lists_rows)
-        # The host changes the trees of a search on codes.
+        # The host changes the generic splitter's trees, so their device copies are of no use.
         downloads = Downloads(self.gpu, None if self.plan.is_generic else kept, on_arrival)
         while len(seeds):
             size = blocks(len(seeds), blocks(len(seeds), most))
@@ -112,7 +116,11 @@ class CudaGrower:
                 yield from downloads.finish()
 
     def _plan_batches(self, n_trees: int, is_overlapped: bool) -> tuple[int, int]:
-        """The most trees of a batch, and the bytes that stay free beside one."""
+        """Return the most trees of a batch, and the bytes that stay free beside such a batch.
+
+        `is_overlapped` asks for several batches, so that the host can work on one while the next
+        grows.
+        """
         n_draws, free = self.plan.n_draws, self.gpu.free_bytes()
         each = memory.tree_bytes(n_draws, self.rules.max_features, self.plan.by_class)
         most = max(1, min(free // each, MAX_BATCH_ROWS // n_draws, _MAX_BATCH_TREES))
@@ -122,6 +130,7 @@ class CudaGrower:
         return most, free - min(most, n_trees) * each
 
     def _try_to_grow(self, seeds: Seeds, lists_rows: bool, can_retry: bool) -> ClosedBatch | None:
+        """Return a grown batch, or None if memory ran out and the caller can retry."""
         try:
             return self._grow(seeds, lists_rows)
         except MemoryError:  # Another process may have taken what was free.
@@ -130,7 +139,11 @@ class CudaGrower:
         return None
 
     def _sample(self, seeds: Buffer) -> tuple[Buffer, Buffer, structs.DeviceWeights]:
-        """The trees' entries, where each tree starts among them, and their weights."""
+        """Draw the rows of each seed's tree.
+
+        Return the entries of all the trees, where each tree starts among them, and their weights. A
+        bootstrap's draws are sorted, and each run of equal ones becomes one entry with a count.
+        """
         gpu, n_trees, n_draws = self.gpu, len(seeds), self.plan.n_draws
         n, n_classes = n_trees * n_draws, self.plan.n_classes
         if self.draws is None:
@@ -153,6 +166,7 @@ class CudaGrower:
         return entries, starts, structs.DeviceWeights(None, by_class, n_classes)
 
     def _grow(self, host_seeds: Seeds, lists_rows: bool) -> ClosedBatch:
+        """Grow a tree for each seed with the splitter that the plan needs, and close the batch."""
         gpu, seeds = self.gpu, self.gpu.upload(host_seeds)
         entries, tree_starts, weights = self._sample(seeds)
         n = len(entries)
@@ -163,20 +177,24 @@ class CudaGrower:
             left_turns=gpu.empty(n, np.int32),
         )
         batch = OpenBatch((entries, gpu.empty(n, ENTRY)), tree_starts, weights, marks)
-        common, sets = (gpu, self.search, self.table, self.rules, batch), np.empty(0, np.int64)
+        common, masks = (gpu, self.search, self.table, self.rules, batch), np.empty(0, np.int64)
         if self.generic is None:
             (RandomFrontier if self.plan.rules.is_random else Frontier)(*common).grow(seeds)
         elif self.plan.rules.categorical_indices:
-            sets = CategoricalFrontier(*common, self.generic, self.plan).grow_categorical(seeds)
+            masks = CategoricalFrontier(*common, self.generic, self.plan).grow_categorical(seeds)
         else:
             GenericFrontier(*common, self.generic, self.plan).grow(seeds)
         closed = close_batch(gpu, batch, self.plan, lists_rows)
         return (
-            closed._replace(finish=partial(self._with_listed_categories, sets))
-            if len(sets)
+            closed._replace(finish=partial(self._with_listed_categories, masks))
+            if len(masks)
             else closed
         )
 
-    def _with_listed_categories(self, sets: Integers, tree: Tree) -> Tree:
+    def _with_listed_categories(self, masks: Integers, tree: Tree) -> Tree:
+        """Return the tree with the categories of each categorical split listed.
+
+        Until then, such a split's threshold is the index of its bit mask of bins in `masks`.
+        """
         numbers = tree.internal_nodes["threshold"][tree.is_categorical].astype(np.intp)
-        return with_listed_categories(tree, sets[numbers], self.ends)
+        return with_listed_categories(tree, masks[numbers], self.host_table)

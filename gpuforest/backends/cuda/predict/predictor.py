@@ -47,52 +47,64 @@ Copied = Explainer | KeptTargets | shap.Levels  # What a predictor keeps beside 
 
 
 def load(gpu: Gpu, forest: Forest, grown: list[TreeGroup]) -> Predictor:
-    """The forest's predictor. Loaded forests together take at most half of the room that there is.
+    """Return a forest's predictor on a GPU, and keep the forest loaded there if it fits.
 
-    One that is larger passes through the device part by part, in each call.
+    Loaded forests together take at most half of the available memory, and older ones are evicted to
+    that end. A larger forest passes through the device group by group, in each call. `grown` holds
+    groups that growth has left on the device, which need no upload.
     """
     if (resident := residents.find(gpu.index, forest)) is not None:
         return resident
     n_bytes = sum(map(device_bytes, forest.trees))
-    n_held = sum(part.on_device.nbytes for part in grown if part.on_device)
-    room = (gpu.free_bytes() + residents.total_bytes(gpu.index) + n_held) // 2
-    if n_bytes <= room:
-        _make_room(gpu.index, n_bytes, room)
-        with suppress(MemoryError):  # There was less room than the device said.
+    n_held = sum(group.on_device.nbytes for group in grown if group.on_device)
+    budget = (gpu.free_bytes() + residents.total_bytes(gpu.index) + n_held) // 2
+    if n_bytes <= budget:
+        _evict_to_fit(gpu.index, n_bytes, budget)
+        with suppress(MemoryError):  # There was less memory than the device said.
             loaded = [
-                TreeGroup(part.trees, part.on_device or upload(gpu, part.trees, forest.n_outputs))
-                for part in divide_into_groups(forest.trees, grown, MAX_GROUP_BYTES)
+                TreeGroup(
+                    group.trees, group.on_device or upload(gpu, group.trees, forest.n_outputs)
+                )
+                for group in divide_into_groups(forest.trees, grown, MAX_GROUP_BYTES)
             ]
             resident = CudaPredictor(gpu, loaded, forest.n_outputs)
             residents.add(gpu.index, forest, resident)
             return resident
-    parts = divide_into_groups(forest.trees, [], min(2 * room // 3, MAX_GROUP_BYTES))
-    return CudaPredictor(gpu, list(parts), forest.n_outputs)
+    groups = divide_into_groups(forest.trees, [], min(2 * budget // 3, MAX_GROUP_BYTES))
+    return CudaPredictor(gpu, list(groups), forest.n_outputs)
 
 
-def _make_room(index: int, n_bytes: int, room: int) -> None:
-    while n_bytes + residents.total_bytes(index) > room:
+def _evict_to_fit(index: int, n_bytes: int, budget: int) -> None:
+    """Unload forests from GPU `index` until they and `n_bytes` more fit in `budget`."""
+    while n_bytes + residents.total_bytes(index) > budget:
         residents.evict_oldest(index)
 
 
 class CudaPredictor:
-    def __init__(self, gpu: Gpu, parts: list[TreeGroup], n_outputs: int) -> None:
-        self.gpu, self.parts = gpu, parts
+    """Runs a forest on one GPU. `Predictor` in backends/protocol.py describes the methods.
+
+    A group of trees that has no copy on the device is uploaded whenever it is needed.
+    """
+
+    def __init__(self, gpu: Gpu, groups: list[TreeGroup], n_outputs: int) -> None:
+        self.gpu, self.groups = gpu, groups
         self.name, self.n_outputs = f"cuda:{gpu.index}", n_outputs
-        self.n_trees = sum(len(part.trees) for part in parts)
-        self._most_trees = max(len(part.trees) for part in parts)
+        self.n_trees = sum(len(group.trees) for group in groups)
+        self._most_trees = max(len(group.trees) for group in groups)
         self._labels: tuple[bytes, Buffer] | None = None
         self._copies: WeakKeyDictionary[Copied, Copy] = WeakKeyDictionary()
 
     @property
     def nbytes(self) -> int:
-        of_trees = sum(part.on_device.nbytes for part in self.parts if part.on_device)
+        of_trees = sum(group.on_device.nbytes for group in self.groups if group.on_device)
         return of_trees + sum(copy.nbytes for copy in self._copies.copy().values())
 
     def predict(self, matrix: Matrix) -> Array:
         return self._filled(matrix, (self.n_outputs,), 0, self._means)
 
     def labels(self, matrix: Matrix, classes: np.ndarray) -> Array:
+        """Return each row's likeliest class: on the GPU if the matrix is there and the classes are
+        numbers, and otherwise on the host."""
         gpu, matrix, n_classes = self.gpu, brought_to(self.gpu, matrix), len(classes)
         if not driver.is_device_array(matrix):
             codes = np.empty(matrix.shape[0], np.intp)
@@ -107,9 +119,9 @@ class CudaPredictor:
         labels = gpu.empty(matrix.shape[0], known.dtype)
 
         def fill(rows: slice, values: DeviceMatrix) -> None:
-            shares = self._means(values), values.n_rows, n_classes
+            probabilities = self._means(values), values.n_rows, n_classes
             picked = known, known.dtype.itemsize, labels[rows]
-            gpu.launch("pick_labels", blocks(values.n_rows), *shares, *picked)
+            gpu.launch("pick_labels", blocks(values.n_rows), *probabilities, *picked)
 
         self._in_chunks(matrix, 8 * n_classes, fill)
         return gpu.export(labels, (len(labels),)) if stays else classes.take(gpu.download(labels))
@@ -130,6 +142,7 @@ class CudaPredictor:
     def out_of_bag(
         self, matrix: Matrix, bootstrap: Bootstrap, seeds: Seeds, first_row: int = 0
     ) -> Floats:
+        """Return each row's mean prediction by the trees that did not draw it, on the host."""
         gpu, matrix, width = self.gpu, brought_to(self.gpu, matrix), self.n_outputs
         draws = upload_draws(gpu, bootstrap).of_trees(gpu.upload(seeds))
         means = np.empty((matrix.shape[0], width))
@@ -142,8 +155,9 @@ class CudaPredictor:
         return means
 
     def shap_values(self, matrix: Matrix, covers: Explainer[TreeCovers]) -> tuple[Array, Array]:
+        """Return the bias and the SHAP values. Few rows go by levels, if that fits."""
         copy, walks = self._copy_of(covers, covers.bias), shap.walks_of(covers)
-        if walks.would_idle(matrix.shape[0]) and self._has_room_for_levels(walks):
+        if walks.would_idle(matrix.shape[0]) and self._can_fit_levels(walks):
             return self._shap_by_levels(matrix, covers, copy)
 
         def add(values: DeviceMatrix, out: Attributions) -> None:
@@ -153,7 +167,8 @@ class CudaPredictor:
 
         return self._explained(matrix, covers, copy, walks.bytes_per_row, add)
 
-    def _has_room_for_levels(self, walks: shap.Walks) -> bool:
+    def _can_fit_levels(self, walks: shap.Walks) -> bool:
+        """Return whether there is memory to compute SHAP values level by level."""
         copies = self._copies.copy().items()
         n_taken = sum(copy.nbytes for source, copy in copies if isinstance(source, shap.Levels))
         return walks.can_go_by_levels(self.gpu.free_bytes() + n_taken)
@@ -161,7 +176,8 @@ class CudaPredictor:
     def _shap_by_levels(
         self, matrix: Matrix, covers: Explainer[TreeCovers], copy: Copy
     ) -> tuple[Array, Array]:
-        levels = shap.levels_of((tree for part in self.parts for tree in part.trees), covers)
+        """Return the bias and the SHAP values, computed a level of the trees at a time."""
+        levels = shap.levels_of((tree for group in self.groups for tree in group.trees), covers)
         junctions = self._copy_of(levels, np.empty(0))
 
         def add(values: DeviceMatrix, out: Attributions) -> None:
@@ -195,6 +211,7 @@ class CudaPredictor:
     def leaf_targets(
         self, matrix: Matrix, rows: RankedRows, seeds: Seeds, trees: range, n_threads: int
     ) -> list[TreeTargets]:
+        """Return the targets that some trees drew into each of their leaves."""
         gpu, n_leaves = self.gpu, self._n_leaves()
         if rows.weights is not None:  # Their sums in float64 depend on the order of the additions.
             apply = partial(self.apply, matrix)
@@ -214,6 +231,7 @@ class CudaPredictor:
     def hash_leaves(
         self, matrix: Matrix, bootstrap: Bootstrap, seeds: Seeds, trees: list[int]
     ) -> list[int]:
+        """Return for each listed tree the sum of the leaves' hashes over the rows it drew."""
         gpu, draws, totals = self.gpu, upload_draws(self.gpu, bootstrap), []
         values, all_seeds = on_device(gpu, matrix), gpu.upload(seeds)
         for index in trees:
@@ -225,6 +243,7 @@ class CudaPredictor:
     def loss_increases(
         self, matrix: Matrix, bootstrap: Bootstrap, seeds: Seeds, keys: Seeds, scoring: Scoring
     ) -> Integers:
+        """Return what permuting each group of features adds to each tree's out-of-bag loss."""
         gpu, draws = self.gpu, upload_draws(self.gpu, bootstrap)
         data = on_device(gpu, matrix), training.upload_scoring(gpu, scoring)
         step, sums = training.trees_at_once(gpu, bootstrap.n_rows), []
@@ -238,6 +257,8 @@ class CudaPredictor:
         return np.concatenate(sums)
 
     def similar_rows(self, matrix: Matrix, reference: Matrix, k: int) -> tuple[Array, Array]:
+        """Return for each row the k reference rows that share most leaves with it, and the fraction
+        of the trees in which each does."""
         gpu, n_leaves = self.gpu, self._n_leaves()
         similar.require_room(self.n_trees, reference.shape[0])
         members = similar.members_of(gpu, self._leaves(on_device(gpu, reference)), n_leaves)
@@ -245,8 +266,8 @@ class CudaPredictor:
         outputs = [gpu.empty(math.prod(shape), dtype) for dtype in (np.int64, np.float64)]
 
         def fill(rows: slice, values: DeviceMatrix) -> None:
-            indices, shares = (out[rows.start * k : rows.stop * k] for out in outputs)
-            similar.find_similar(gpu, self._leaves(values), members, indices, shares)
+            indices, fractions = (out[rows.start * k : rows.stop * k] for out in outputs)
+            similar.find_similar(gpu, self._leaves(values), members, indices, fractions)
             gpu.wait()  # For Ctrl-C.
 
         self._in_chunks(matrix, 4 * self.n_trees, fill)
@@ -255,15 +276,18 @@ class CudaPredictor:
         return gpu.export(outputs[0], shape), gpu.export(outputs[1], shape)
 
     def _n_leaves(self) -> list[int]:
-        return [tree.n_leaves for part in self.parts for tree in part.trees]
+        return [tree.n_leaves for group in self.groups for tree in group.trees]
 
     def _copy_of(self, source: Copied, common: Floats) -> Copy:
-        """It stays with the forest, if the two then keep to the share that `load` allows."""
+        """Return a device copy of an explainer's arrays by tree, and of `common`.
+
+        The copy stays with the forest if the two together keep to the memory that `load` allows.
+        """
         if (copy := self._copies.get(source)) is None:
             copy, index = upload_copy(self.gpu, source.trees, common), self.gpu.index
-            room = (self.gpu.free_bytes() + residents.total_bytes(index) + copy.nbytes) // 2
-            if self.parts[0].on_device and self.nbytes + copy.nbytes <= room:
-                _make_room(index, copy.nbytes, room)
+            budget = (self.gpu.free_bytes() + residents.total_bytes(index) + copy.nbytes) // 2
+            if self.groups[0].on_device and self.nbytes + copy.nbytes <= budget:
+                _evict_to_fit(index, copy.nbytes, budget)
                 self._copies[source] = copy
         return copy
 
@@ -275,14 +299,19 @@ class CudaPredictor:
         bytes_per_row: int,
         add: Callable[[DeviceMatrix, Attributions], None],
     ) -> tuple[Array, Array]:
-        """The bias, and the mean of the parts that `add` sums over the trees."""
+        """Return the bias of each row, and its attributions averaged over the trees.
+
+        `add` adds all trees' attributions for a chunk of rows, with `bytes_per_row` of scratch.
+        """
         gpu, (n_rows, n_features), width = self.gpu, matrix.shape, self.n_outputs
 
         def fill(values: DeviceMatrix, out: Buffer) -> None:
-            parts = Attributions(gpu.clear(out), values.n_rows, n_features, width)
-            add(values, parts)
+            attributions = Attributions(gpu.clear(out), values.n_rows, n_features, width)
+            add(values, attributions)
             grid = blocks(values.n_rows * n_features)
-            gpu.launch("finish_attributions", grid, parts, self.n_trees, explainer.is_first_implied)
+            gpu.launch(
+                "finish_attributions", grid, attributions, self.n_trees, explainer.is_first_implied
+            )
 
         found = self._filled(matrix, (n_features, width), bytes_per_row, fill)
         if isinstance(found, np.ndarray):
@@ -298,7 +327,10 @@ class CudaPredictor:
         bytes_per_row: int,
         fill: Callable[[DeviceMatrix, Buffer], object],
     ) -> Array:
-        """A result where the matrix is, filled in a chunk of rows at a time."""
+        """Return a float64 array of shape (n_rows, *row_shape), located where the matrix is.
+
+        `fill` writes the results of a chunk of rows to a buffer, with `bytes_per_row` of scratch.
+        """
         gpu, matrix, width = self.gpu, brought_to(self.gpu, matrix), math.prod(row_shape)
         shape = matrix.shape[0], *row_shape
         if isinstance(matrix, ON_HOST):
@@ -321,12 +353,16 @@ class CudaPredictor:
         return gpu.export(out, shape)
 
     def _leaves(self, values: DeviceMatrix, some: range | None = None) -> Buffer:
-        """As `apply`, on the device."""
+        """Return a buffer [tree][row] of the leaf that each row reaches in all or some trees."""
         leaves = self.gpu.empty(len(some or range(self.n_trees)) * values.n_rows, np.int32)
         return self._list_leaves(values, leaves, some)
 
     def _list_leaves(self, values: DeviceMatrix, out: Buffer, some: range | None = None) -> Buffer:
-        """Fill out[tree][row] with leaf numbers if it holds integers; else add leaves' values."""
+        """Send the rows down all or some trees, and return `out`, which is [tree][row].
+
+        If `out` holds integers, it gets the leaves' numbers. Otherwise their values are added to
+        it.
+        """
         step = len(out) // len(some or range(self.n_trees))
         for listed, trees in self._loaded_groups(some):
             own = out[listed.start * step : listed.stop * step]
@@ -342,7 +378,11 @@ class CudaPredictor:
         draws: DeviceDraws | None = None,
         first_row: int = 0,
     ) -> Buffer:
-        """With `draws`, only over the trees that did not draw each row."""
+        """Return a buffer [row][output] of the leaf values averaged over the trees.
+
+        With `draws`, only the trees that did not draw a row count, and `values` holds the training
+        rows from `first_row` on. The result is `out`, if that is given.
+        """
         gpu, n_rows = self.gpu, values.n_rows
         sums = gpu.zeros(n_rows * self.n_outputs, np.float64) if out is None else gpu.clear(out)
         counts = None if draws is None else gpu.zeros(n_rows, np.int32)
@@ -358,7 +398,10 @@ class CudaPredictor:
         return sums
 
     def _by_tree(self, matrix: Matrix, out: np.ndarray, some: range | None = None) -> np.ndarray:
-        """Fill out[tree, row] on the host: with leaf numbers if it holds integers, else values."""
+        """Fill the host array out[tree, row] for all or some trees, and return it.
+
+        It gets the leaves' numbers if it holds integers, and otherwise their values.
+        """
         gpu, width = self.gpu, out.shape[2]
 
         def fill(rows: slice, values: DeviceMatrix) -> None:
@@ -375,29 +418,41 @@ class CudaPredictor:
     def _walk(
         self, kernel: str, trees: DeviceTrees, values: DeviceMatrix, *outputs: Buffer | None
     ) -> None:
+        """Launch a kernel that sends rows down trees: a thread for each row, or a warp if the rows
+        are few."""
         team = 32 if values.n_rows < _FEW_ROWS and trees.n_trees > 1 else 1
         grid = blocks(values.n_rows * team)
         self.gpu.launch(kernel, grid, trees, values, team, *outputs, **trees.defines)
 
     def _loaded_groups(self, some: range | None = None) -> Iterator[tuple[slice, DeviceTrees]]:
-        """Each part's place among all or some trees. Let go of one before asking for the next."""
+        """Yield all or some trees on the device, a group at a time.
+
+        Each group comes after a slice that locates it among the trees that were asked for. It may
+        have been uploaded for this call, so delete it before asking for the next.
+        """
         some, start = some or range(self.n_trees), 0
-        for part in self.parts:
-            first, last = max(some.start - start, 0), min(some.stop - start, len(part.trees))
+        for group in self.groups:
+            first, last = max(some.start - start, 0), min(some.stop - start, len(group.trees))
             if first < last:
                 listed = slice(start + first - some.start, start + last - some.start)
-                yield listed, self._trees_of(part, first, last)
-            start += len(part.trees)
+                yield listed, self._trees_of(group, first, last)
+            start += len(group.trees)
 
-    def _trees_of(self, part: TreeGroup, first: int, last: int) -> DeviceTrees:
-        if (whole := part.on_device) is None:
-            return upload(self.gpu, part.trees[first:last], self.n_outputs)
+    def _trees_of(self, group: TreeGroup, first: int, last: int) -> DeviceTrees:
+        """Return trees first to last (exclusive) of a group on the device, uploaded if need be."""
+        if (whole := group.on_device) is None:
+            return upload(self.gpu, group.trees[first:last], self.n_outputs)
         return whole._replace(starts=whole.starts[first : last + 1], n_trees=last - first)
 
     def _in_chunks(
         self, matrix: Matrix, bytes_per_row: int, work: Callable[[slice, DeviceMatrix], None]
     ) -> None:
-        """In spans of rows that take a third of the free memory at most, with their copy if any."""
+        """Call work(rows, values) for consecutive chunks of the matrix's rows.
+
+        A chunk takes at most a third of the free memory, counting `bytes_per_row` of scratch and
+        the upload of host rows. If memory runs out nonetheless, the chunk is halved and tried
+        again.
+        """
         size = n_rows = matrix.shape[0]
         bytes_per_row += matrix.shape[1] * matrix.itemsize if isinstance(matrix, ON_HOST) else 0
         if n_rows * bytes_per_row > _FEW_BYTES:
@@ -408,12 +463,13 @@ class CudaPredictor:
             try:
                 work(rows, self._rows(matrix, rows))
                 start = rows.stop
-            except MemoryError:  # There was less room than the device said.
+            except MemoryError:  # There was less memory than the device said.
                 size = (rows.stop - rows.start) // 2
                 if size * bytes_per_row < _FEW_BYTES:
                     raise
 
     def _rows(self, matrix: Matrix, rows: slice) -> DeviceMatrix:
+        """Return a range of the matrix's rows on the device: a view, or an upload."""
         if isinstance(matrix, ON_HOST):
             return on_device(self.gpu, matrix[rows])
         values = on_device(self.gpu, matrix)
@@ -421,6 +477,7 @@ class CudaPredictor:
         return values._replace(offset=offset, n_rows=rows.stop - rows.start)
 
     def _on_device(self, labels: np.ndarray) -> Buffer:
+        """Return a device copy of the class labels. The last one is remembered."""
         key, known = labels.dtype.str.encode() + labels.tobytes(), self._labels
         if known is None or known[0] != key:
             known = self._labels = key, self.gpu.upload(labels)

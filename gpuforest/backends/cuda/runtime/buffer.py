@@ -22,8 +22,8 @@ class Buffer:
     def __len__(self) -> int:
         return self.size
 
-    def __getitem__(self, span: slice) -> "Buffer":
-        if not isinstance(span, slice) or span.step not in (None, 1):
-            raise TypeError(f"A buffer takes only contiguous slices, not {span!r}.")
-        start, stop, _ = span.indices(self.size)
+    def __getitem__(self, key: slice) -> "Buffer":
+        if not isinstance(key, slice) or key.step not in (None, 1):
+            raise TypeError(f"A buffer takes only contiguous slices, not {key!r}.")
+        start, stop, _ = key.indices(self.size)
         return Buffer(self.pointer + start * self.dtype.itemsize, max(0, stop - start), self.dtype)

@@ -25,7 +25,10 @@ MAX_GRID = (2**31 - 1, 65535)
 
 @functools.cache
 def prepare(name: str, defines: frozenset[tuple[str, int]]) -> tuple[str, Signature]:
-    """The source that holds a kernel, and the kernel's signature."""
+    """Return the assembled source of the kernel `name` with these defines, and its signature.
+
+    Raise LookupError unless exactly one file defines the kernel, and has that variant.
+    """
     homes = [
         file
         for file, text in sources.files().items()
@@ -44,7 +47,10 @@ def prepare(name: str, defines: frozenset[tuple[str, int]]) -> tuple[str, Signat
 
 
 class Gpu:
-    """A device. It holds no state, so threads may share it. Copies and exports wait."""
+    """The operations on the GPU with a given index: allocating, copying, sorting and launching.
+
+    It holds no other state, so threads may share it. Work is queued; copies and exports wait.
+    """
 
     def __init__(self, index: int) -> None:
         self.index = index
@@ -56,7 +62,11 @@ class Gpu:
         driver.wait(self.index)
 
     def _allocating(self, function: Callable[..., Result], *args: object) -> Result:
-        """Models that are only kept for later give way to the work at hand."""
+        """Return function(*args), which allocates device memory.
+
+        While memory is short, the loaded forests are evicted, oldest first, and the call is
+        repeated. Raise GpuMemoryError if there is none left to evict.
+        """
         while True:
             try:
                 return function(*args)
@@ -76,19 +86,20 @@ class Gpu:
         return self.clear(self.empty(size, dtype))
 
     def clear(self, buffer: Buffer, byte: int = 0) -> Buffer:
+        """Set every byte of a buffer to `byte`, and return the buffer."""
         if buffer.size:
             driver.clear(buffer.pointer, buffer.nbytes, byte)
         return buffer
 
     def upload(self, array: np.ndarray) -> Buffer:
-        """A copy of the array, flattened in C order."""
+        """Return a device copy of a host array, flattened in C order."""
         dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
         buffer = self.empty(array.size, dtype)
         self.write(buffer, array)
         return buffer
 
     def send(self, array: np.ndarray) -> Buffer:
-        """As `upload` for a small array that is not empty, with no wait."""
+        """Return a device copy of a small array that is not empty, without waiting for it."""
         data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
         return Buffer(self._allocating(driver.send, self.index, data), array.size, array.dtype)
 
@@ -101,13 +112,17 @@ class Gpu:
             driver.copy_in(buffer.pointer, flat.view(np.uint8))
 
     def download(self, buffer: Buffer) -> np.ndarray:
+        """Return a host copy of a buffer, once the work queued so far is done."""
         if not buffer.size:
             return np.empty(0, buffer.dtype)
         raw = driver.wrap(buffer.pointer, (buffer.nbytes,), np.uint8)
         return driver.to_host(raw).view(buffer.dtype)
 
     def download_aside(self, buffer: Buffer) -> np.ndarray:
-        """As `download`, from any thread and beside other work. Call `wait` after writing it."""
+        """Return a host copy of a buffer, made on a separate stream beside other work.
+
+        Any thread may call this. The thread that wrote the buffer must have called `wait` first.
+        """
         if not buffer.size:
             return np.empty(0, buffer.dtype)
         return driver.copy_out_aside(buffer.pointer, buffer.nbytes).view(buffer.dtype)
@@ -116,16 +131,17 @@ class Gpu:
         return self._apply(driver.sort, keys, keys.dtype)
 
     def argsort(self, keys: Buffer) -> Buffer:
-        """The stable sorting order, as int64."""
+        """Return the indices, as int64, that sort integer keys stably."""
         return self._apply(driver.argsort, keys, np.int64)
 
     def cumsum(self, counts: Buffer) -> Buffer:
-        """Inclusive sums, as int32."""
+        """Return the inclusive running sums of integers, as int32."""
         return self._apply(driver.cumsum, counts, np.int32)
 
     def _apply(
         self, function: Callable[[DeviceArray], DeviceArray], buffer: Buffer, dtype: DTypeLike
     ) -> Buffer:
+        """Return the result, of type `dtype`, of the driver's sort or scan on an integer buffer."""
         if buffer.dtype.kind not in "biu":
             raise TypeError(f"Only integers are sorted and summed here, not {buffer.dtype}.")
         if not buffer.size:
@@ -138,9 +154,11 @@ class Gpu:
         return Buffer(result.data, buffer.size, result.dtype)
 
     def view(self, array: DeviceArray) -> tuple[Buffer, int, tuple[int, ...]]:
-        """A strided array's span of memory, where its first element is, and its strides.
+        """Return (buffer, offset, strides), by which kernels read a user's array in place.
 
-        The offset and the strides count elements. The array comes from `driver.as_device_array`.
+        The buffer covers all the memory of the strided array, and `offset` is where its element
+        zero lies in that. The offset and the strides count elements. The array must come from
+        `driver.as_device_array`.
         """
         if 0 in array.shape:
             return self.empty(0, array.dtype), 0, (0,) * array.ndim
@@ -162,9 +180,10 @@ class Gpu:
         return Buffer(pointer + -offset * itemsize, size, array.dtype), offset, strides
 
     def export(self, buffer: Buffer, shape: tuple[int, ...]) -> DeviceArray:
-        """The buffer's memory as an array for the user.
+        """Return the buffer's memory as a device array of this shape, for the user.
 
-        Waits, since the user may go on to free or change the input on a stream of their own.
+        This waits for the GPU, since the user may go on to free or change the input on a stream of
+        their own.
         """
         if math.prod(shape) != buffer.size:
             raise ValueError(f"A buffer of {buffer.size} elements cannot take the shape {shape}.")

@@ -1,4 +1,11 @@
-"""The constants and records that the kernels share with the host, and each source's variants."""
+"""The constants and records that the kernels share with the host, and each source's variants.
+
+`sources.assemble` writes every integer constant of this module as a #define, and every dtype in
+`RECORDS` as a C struct, at the top of each CUDA source. A *variant* of a source is a further set of
+defines with which it is compiled.
+
+An *ordered key* is an integer that compares as the float from which it was made does.
+"""
 
 import itertools
 from typing import NamedTuple, TypeVar
@@ -25,36 +32,48 @@ from gpuforest.model.explain.path_steps import TreeSteps
 Count = TypeVar("Count", int, np.ndarray)
 
 # None of these sizes has been tuned on a GPU.
-BLOCK = 256
+BLOCK = 256  # The threads of a block, in every launch.
 N_WARPS = BLOCK // 32
-TILE = 2048  # Entries that a block measures or partitions.
-CHUNK = 16384  # A node with more entries shares its histograms out, this many to a block.
-BIN_ROWS = 8192  # A block quantizes this many rows,
-BIN_GROUP_BYTES = 32  # and this much of each: one sector.
+TILE = 2048  # The entries (sampled rows) of a node that one block measures or partitions.
+# The most entries that one block sums into histograms. A larger node is divided into chunks of this
+# size, whose sums meet in the node's *slot*: its histograms in global memory.
+CHUNK = 16384
+BIN_ROWS = 8192  # The rows that one block bins.
+BIN_GROUP_BYTES = 32  # The bytes of each row that one block bins: one sector of memory.
 
-PACKED, WIDE, CLASSES = range(3)  # Kinds of statistic; see kernels/split/scoring.cuh.
+# The layouts of a bin's integer statistics: two words, four words, or the terms of a class
+# criterion. See kernels/split/scoring.cuh.
+PACKED, WIDE, CLASSES = range(3)
 # Features that a block searches: at most 32 KiB of shared memory, so that a T4 holds two blocks.
 PACKED_GROUP, WIDE_GROUP = 8, 4
 GROUP = {PACKED: PACKED_GROUP, WIDE: WIDE_GROUP, CLASSES: 1}
-RANDOM_GROUP = 8  # Features whose random cuts a block tries: one sector of float32.
-# The words of a bin in a slot, and in the histogram that a slab keeps for its first class.
+RANDOM_GROUP = 8  # The features whose random splits a block tries: one sector of float32.
+# Under a class criterion, the 64-bit words of a bin in a slot, and in the histogram that a chunk
+# keeps for its first class.
 CLASS_SLOT_WORDS, CLASS_CHUNK_WORDS = 6, 2
+# The 64-bit words of a bin in a slot, for each layout of statistics.
 ROW_WORDS = {PACKED: 2, WIDE: 4, CLASSES: CLASS_SLOT_WORDS}
 
 
 class Counts(NamedTuple):
-    """The size of a level."""
+    """The size of one level of a batch of trees, as the kernels count it while they fill a
+    `Queue`."""
 
-    n_nodes: int
-    n_tiles: int
-    n_chunks: int
-    n_slots: int
-    n_small: int
+    n_nodes: int  # The large nodes.
+    n_tiles: int  # The tiles of those nodes.
+    n_chunks: int  # The chunks of the nodes that have more than CHUNK entries.
+    n_slots: int  # The nodes that have chunks.
+    n_small: int  # The nodes of at most SMALL_NODE entries, which are listed apart.
 
 
-COUNTERS = [name.upper() for name in Counts._fields]
-REPORT = ("IS_UNSOUND", "HAS_HEAVY", "N_KEPT", "N_GIVEN_NODES")  # On the split finder's vectors.
+COUNTERS = [name.upper() for name in Counts._fields]  # The indices of `Queue.counts`, as defines.
+# The items that kernels/finder/grouping.cu reports about the split finder's vectors: whether a
+# value is invalid, whether some weight reaches `least_weight`, how many rows are kept, and how many
+# nodes the caller has numbered.
+REPORT = ("IS_UNSOUND", "HAS_HEAVY", "N_KEPT", "N_GIVEN_NODES")
 
+# A node that is yet to be split. It holds the entries from `start` to `stop`, and `key` seeds its
+# random choices. `low`, `high` and `heaviest` are its min and max target and its max weight.
 NODE = np.dtype(
     [("scale", SCALE), ("key", "u8")]
     + [(name, "i8") for name in ("low", "high", "heaviest")]  # Ordered keys.
@@ -63,18 +82,20 @@ NODE = np.dtype(
     align=True,
 )
 
-# A cut, and under a constraint the value halfway between its sides. Unless `shift` is negative, the
-# cut refers to the node's own bins, which `least` and `shift` give: see kernels/split/own_bins.cuh.
+# A chosen split, and under a monotonic constraint the value halfway between its sides. Unless
+# `shift` is negative, the split refers to the node's own bins, which `least` and `shift` define:
+# see kernels/split/own_bins.cuh.
 CHOICE = np.dtype(
     [("split", SCORED_SPLIT), ("middle", "f8"), ("least", "i8"), ("shift", "i4")], align=True
 )
 
-# The rows on one side of a random cut, and the three words of their sums.
+# The number of rows on one side of a random split, and the three words of their sums.
 SIDE_SUMS = np.dtype(
     [("first", "u8"), ("weight", "u8"), ("last", "u8"), ("count", "i4")], align=True
 )
-# What is known of a random cut: the keys of its feature's ends, and the sums on its left. Under
-# a constraint, `present` has the sums of the rows that do not lack the feature.
+# What is known of a random split: the keys of its feature's min (with the bits inverted) and max,
+# and the sums on its left. Under a constraint, `present` has the sums of the rows whose value of
+# the feature is not missing.
 RANDOM_SUMS = np.dtype(
     [
         ("not_low", "u8"),
@@ -86,7 +107,8 @@ RANDOM_SUMS = np.dtype(
     align=True,
 )
 
-# The terms that the search on codes sums: see kernels/splitters/generic/bin_terms.cuh.
+# The indices of the terms that the generic splitter sums for each bin: see
+# kernels/splitters/generic/bin_terms.cuh.
 COUNT_TERM, WEIGHT_TERM, FIRST_SUM_TERM = range(3)
 
 # A Range and a Gap that many blocks update. kernels/splitters/generic/large.cuh says how they are
@@ -102,7 +124,7 @@ KEY_SPLIT = np.dtype(
     align=True,
 )
 
-# What the search on codes knows of a large node. The last three fields are its TargetRange.
+# What the generic splitter knows of a large node. The last three fields are its TargetRange.
 GENERIC_NODE = np.dtype(
     [
         ("best", KEY_SPLIT),
@@ -120,12 +142,14 @@ LOWER_HALF = np.dtype(
     [("median", "f8"), ("stop", "i8"), ("weight", "i8"), ("sum", "i8")], align=True
 )
 
-# A branch on the path of a SHAP walk, the leaf after its last, and the row's way there.
+# An internal node on the path of a SHAP walk, the leaf after its last, and the row's way there.
 FORK = np.dtype([(name, "i4") for name in ("internal_node", "stop", "way")], align=True)
-# Where a walk goes on in the next launch: at the right child of its fork on that level.
+# Where a SHAP walk goes on in the next launch: at the right child of its fork on that level.
 PAUSE = np.dtype([("level", "i4"), ("next_leaf", "i4")], align=True)
-BOUNDS_PAIR = np.dtype([("lower", "f8"), ("upper", "f8")], align=True)  # See split/monotonic.cuh.
+# The min and max that a node's leaf values may have: see kernels/split/monotonic.cuh.
+BOUNDS_PAIR = np.dtype([("lower", "f8"), ("upper", "f8")], align=True)
 
+# The C name of each record.
 RECORDS = {
     "Entry": ENTRY,
     "InternalNode": INTERNAL_NODE,
@@ -159,6 +183,7 @@ def _integers(names: dict[str, object]) -> dict[str, int]:
     return {name: value for name, value in names.items() if type(value) is int}
 
 
+# The defines that every source gets.
 DEFINES = {
     **_integers(vars(constants)),
     "NOT_LISTED": NOT_LISTED,
@@ -170,14 +195,15 @@ DEFINES = {
 
 
 class ScoringDefines(NamedTuple):
-    """The defines of a source that scores cuts."""
+    """The defines that choose the variant of a source that scores splits."""
 
-    KIND: int
-    CRITERION: int
-    STATISTIC: int
+    KIND: int  # `PACKED`, `WIDE` or `CLASSES`.
+    CRITERION: int  # The criterion's code.
+    STATISTIC: int  # The value of the criterion's `Statistic`.
 
 
 def scoring_of(criterion: Criterion, is_packed: bool = False) -> ScoringDefines:
+    """Return the defines for scoring by a criterion. Class criteria ignore `is_packed`."""
     kind = CLASSES if criterion.is_for_classes else PACKED if is_packed else WIDE
     return ScoringDefines(kind, criterion.code, criterion.statistic.value)
 
@@ -191,16 +217,20 @@ class SearchVariant(NamedTuple):
 
     @property
     def defines(self) -> dict[str, int]:
+        """The defines of this variant. A flag that is false is left undefined."""
         flags = {"IS_RANDOM": self.is_random, "IS_MONOTONIC": self.is_monotonic}
-        return self.scoring._asdict() | {
-            name: 1 for name, is_categorical in flags.items() if is_categorical
-        }
+        return self.scoring._asdict() | {name: 1 for name, is_on in flags.items() if is_on}
 
 
 def search_of(
     criterion: Criterion, is_packed: bool, is_random: bool, is_monotonic: bool
 ) -> SearchVariant:
-    """Random cuts gain next to nothing from packed sums, or from code without constraints."""
+    """Return the variant of the growth kernels that serves a fit with these properties.
+
+    Random splits gain next to nothing from packed sums, or from kernels that leave out monotonic
+    constraints, so those variants are not made. Under constraints, two classes are summed as
+    numbers.
+    """
     scoring = scoring_of(criterion, is_packed and not is_random)
     if is_monotonic and scoring.KIND == CLASSES:
         scoring = scoring._replace(KIND=WIDE)
@@ -210,6 +240,7 @@ def search_of(
 
 
 def _every_search() -> list[SearchVariant]:
+    """Return every distinct variant of the growth kernels that some fit can ask for."""
     searches = (
         search_of(criterion, is_packed, is_random, is_monotonic)
         for criterion in tree_criteria()
@@ -221,12 +252,14 @@ def _every_search() -> list[SearchVariant]:
 
 
 def _scorings(criteria: list[Criterion], with_packed: bool = True) -> list[dict[str, int]]:
+    """Return the scoring defines of each criterion, and optionally of its packed form too."""
     packed = [each for each in criteria if with_packed and each.statistic is Statistic.SUM]
     every = [*map(scoring_of, criteria), *(scoring_of(each, is_packed=True) for each in packed)]
     return [scoring._asdict() for scoring in every]
 
 
 def _in_each_width(searches: list[SearchVariant]) -> list[dict[str, int]]:
+    """Return the defines of each search, once for float32 values and once for float64."""
     return [search.defines | {"IS_DOUBLE": width} for search in searches for width in (0, 1)]
 
 
@@ -237,6 +270,8 @@ _GENERIC = [
     {"STATISTIC": Statistic[name].value} for name in ("SUM", "DEVIANCE", "CLASSES", "MEDIANS")
 ]
 _OF_CLASSES = [each for each in every_criterion() if each.is_for_classes]
+# Every set of defines with which each file of kernels/ may be launched. A file that is not listed
+# has one variant, with no defines.
 VARIANTS = {
     "splitters/histogram/class_chunks.cu": _scorings(_OF_CLASSES),
     "finder/class_chunks.cu": _scorings(_OF_CLASSES),
@@ -264,10 +299,10 @@ VARIANTS = {
 
 
 def bin_stride(n_features: int) -> int:
-    """The bytes of a row's bins, padded so that any group of them is one aligned load."""
+    """Return the bytes of one row's bins, padded so that any group of 8 is one aligned load."""
     return blocks(n_features, 8) * 8
 
 
 def blocks(n: Count, size: int = BLOCK) -> Count:
-    """How many blocks cover n items."""
+    """Return how many blocks of `size` items cover n items: n / size, rounded up."""
     return -(-n // size)

@@ -10,7 +10,10 @@ from gpuforest.model.tree import Forest
 
 
 class Resident(Predictor, Protocol):
-    """It must not refer to its `Forest`, which could then never be collected."""
+    """A predictor that stays on a GPU between calls, and tells how much memory it holds.
+
+    It must not refer to its `Forest`, which could then never be collected.
+    """
 
     @property
     def nbytes(self) -> int: ...
@@ -22,6 +25,7 @@ _lock = threading.RLock()
 
 
 def find(index: int, forest: Forest) -> Resident | None:
+    """Return the forest's predictor on GPU `index`, or None, and mark it as the last used."""
     with _lock:
         if (resident := _residents[index].pop(forest, None)) is not None:
             _residents[index][forest] = resident
@@ -34,18 +38,20 @@ def add(index: int, forest: Forest, resident: Resident) -> None:
 
 
 def total_bytes(index: int) -> int:
+    """Return the device memory that all the loaded forests hold on GPU `index`."""
     with _lock:
         return sum(resident.nbytes for resident in _residents[index].values())
 
 
 def evict_oldest(index: int) -> bool:
-    """False if there is none."""
+    """Unload the least recently used forest of GPU `index`. Return False if there is none."""
     with _lock:
         oldest = next(iter(_residents[index]), None)
         return oldest is not None and _residents[index].pop(oldest) is not None
 
 
 def release(forest: Forest) -> None:
+    """Unload a forest from every GPU."""
     with _lock:
         for loaded in _residents.values():
             loaded.pop(forest, None)

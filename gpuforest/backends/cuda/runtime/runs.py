@@ -7,11 +7,12 @@ from gpuforest.backends.cuda.runtime.layout import blocks
 
 
 def last_of(gpu: Gpu, sums: Buffer) -> int:
+    """Return the last item of a buffer of running sums, which is their total."""
     return int(gpu.download(sums[len(sums) - 1 :])[0])
 
 
 def run_starts(gpu: Gpu, sorted_keys: Buffer) -> Buffer:
-    """Where each run starts, and then where the last stops."""
+    """Return the index at which each run of equal keys starts, and then the keys' length."""
     n = len(sorted_keys)
     is_first = gpu.empty(n, np.uint8)
     gpu.launch("mark_runs", blocks(n), sorted_keys, n, is_first)
@@ -21,7 +22,8 @@ def run_starts(gpu: Gpu, sorted_keys: Buffer) -> Buffer:
     return starts
 
 
-def gather(gpu: Gpu, items: Buffer, places: Buffer) -> Buffer:
-    out = gpu.empty(len(places), items.dtype)
-    gpu.launch("gather", blocks(len(out)), items, items.dtype.itemsize // 4, places, len(out), out)
+def gather(gpu: Gpu, items: Buffer, indices: Buffer) -> Buffer:
+    """Return items[indices] on the device. An item's size must be a multiple of four bytes."""
+    out = gpu.empty(len(indices), items.dtype)
+    gpu.launch("gather", blocks(len(out)), items, items.dtype.itemsize // 4, indices, len(out), out)
     return out

@@ -23,6 +23,12 @@ _REFUSALS = struct.error, OverflowError, TypeError  # What `struct` raises for a
 
 
 class _Scalar:
+    """A parameter or field that is a number.
+
+    Like `_Pointer` and `_Struct`, it has a `code` for the `struct` module, an `alignment`, and a
+    method `pack` that returns the C bytes of a value for a launch on GPU `index`.
+    """
+
     def __init__(self, label: str, dtype: np.dtype) -> None:
         self.label, self.dtype = label, dtype  # A label reads "`rules.max_depth` of grow".
         self.code, self.alignment = _CODES[dtype.str[1:]], dtype.itemsize
@@ -49,6 +55,8 @@ class _Scalar:
 
 
 class _Pointer:
+    """A parameter or field that takes a `Buffer` of its dtype on the kernel's GPU, or None."""
+
     code, alignment = "8s", 8
 
     def __init__(self, label: str, dtype: np.dtype | None) -> None:
@@ -70,7 +78,10 @@ class _Pointer:
 
 
 class _Struct:
-    """Its layout is worked out once, so that one call packs all its numbers and its padding."""
+    """A parameter or field that takes a named tuple, or a record, with the same field names.
+
+    Its layout is worked out once, so that one call packs all its numbers and its padding.
+    """
 
     def __init__(self, label: str, fields: dict[str, "_Parameter"], least_alignment: int) -> None:
         self.label, self._names, self._members = label, tuple(fields), tuple(fields.values())
@@ -109,7 +120,7 @@ _Parameter = _Scalar | _Pointer | _Struct
 
 
 def kernel_names(text: str) -> list[str]:
-    """The kernels that a text defines."""
+    """Return the names of the kernels that a CUDA source defines."""
     return [match[1] for match in _KERNEL.finditer(_COMMENT.sub("", text))]
 
 
@@ -124,7 +135,8 @@ class Signature:
         self._packers = [parameter.pack for parameter in self._parameters.values()]
 
     def pack(self, arguments: Sequence[object], index: int) -> list[bytes]:
-        """The C value of each argument, for a launch on device `index`."""
+        """Return the C bytes of each argument for a launch on GPU `index`, or raise an error that
+        names the argument that does not fit."""
         if len(arguments) != len(self._parameters):
             raise TypeError(
                 f"{self._name} takes {len(self._parameters)} arguments "
@@ -133,6 +145,10 @@ class Signature:
         return [pack(value, index) for pack, value in zip(self._packers, arguments, strict=False)]
 
     def _parse(self, declarations: list[str], prefix: str) -> dict[str, _Parameter]:
+        """Return a packer, by name, for each C declaration of a parameter or field.
+
+        `prefix` is the path of the enclosing struct, for error messages.
+        """
         parameters = {}
         for declaration in filter(str.strip, declarations):
             match = _DECLARATION.fullmatch(_QUALIFIER.sub(" ", declaration))
@@ -146,6 +162,7 @@ class Signature:
         return parameters
 
     def _parameter(self, type_name: str, is_pointer: bool, path: str) -> _Parameter:
+        """Return the packer for one C type. A struct's fields are read from the source."""
         label = f"`{path}` of {self._name}"
         elements = sources.element_types()
         if is_pointer and (type_name == "void" or type_name in elements):

@@ -30,7 +30,7 @@ _PRAGMA_ONCE = re.compile(r"\s*#\s*pragma\s+once")
 
 
 def directory() -> Path:
-    """kernels/ lies inside the package in a wheel, and beside it in a checkout."""
+    """Return the path of kernels/: inside the package in a wheel, and beside it in a checkout."""
     package = Path(__file__).resolve().parents[__name__.count(".") - 1]
     for candidate in (package / "kernels", package.parent / "kernels"):
         if any(candidate.rglob("*.cu")):
@@ -46,17 +46,21 @@ def files() -> dict[str, str]:
 
 
 def variants(file: str) -> list[dict[str, int]]:
-    """Every set of defines with which a file is compiled."""
+    """Return every set of defines with which a file of kernels/ is compiled."""
     return layout.VARIANTS.get(file, [{}])
 
 
 def element_types() -> dict[str, np.dtype]:
-    """The dtype of each C type that an array may hold."""
+    """Return the dtype of each C type that a buffer may hold, by the type's name."""
     return {name: dtype for name, (_, dtype) in SCALARS.items()} | layout.RECORDS
 
 
 def assemble(file: str, defines: Mapping[str, int]) -> str:
-    """The whole source of one variant of a file, whatever the order of its defines."""
+    """Return the whole source of one variant of a file of kernels/.
+
+    It has the typedefs, defines and structs that the host shares with kernels, and then the file
+    with its headers inlined. The order of `defines` does not change the text.
+    """
     lines = ['#line 1 "prelude"']
     lines += [f"typedef {c_type} {name};" for name, (c_type, _) in SCALARS.items()]
     for name, value in (layout.DEFINES | dict(sorted(defines.items()))).items():
@@ -70,7 +74,7 @@ def assemble(file: str, defines: Mapping[str, int]) -> str:
 
 
 def _literal(value: int) -> str:
-    """A literal of the first of i32, u32, i64 and u64 that holds the value."""
+    """Return a C literal of the first of i32, u32, i64 and u64 that holds the value."""
     if value < 0:
         return f"(-{-value - 1}{'' if value >= -(2**31) else 'LL'} - 1)"
     for bits, suffix in ((31, ""), (32, "U"), (63, "LL"), (64, "ULL")):
@@ -80,7 +84,10 @@ def _literal(value: int) -> str:
 
 
 def _declare(name: str, declared: set[str]) -> Iterator[str]:
-    """A record as a struct, after the records that it holds."""
+    """Yield the C lines that declare a record of `layout.RECORDS`, after the records in it.
+
+    Names in `declared` are skipped, and new ones are added to it.
+    """
     if name in declared:
         return
     declared.add(name)
@@ -106,6 +113,7 @@ def _declare(name: str, declared: set[str]) -> Iterator[str]:
 
 
 def _declare_structs() -> Iterator[str]:
+    """Yield the C declaration of each named tuple in structs.py."""
     names: dict[object, str] = {int: "i64", float: "f64"}
     for name, struct in vars(structs).items():
         if hasattr(struct, "_fields"):
@@ -118,6 +126,11 @@ def _declare_structs() -> Iterator[str]:
 
 
 def _inline(file: str, texts: Mapping[str, str], seen: set[str]) -> Iterator[str]:
+    """Yield the lines of a file, with each header in place of its first #include.
+
+    `seen` gathers the files that are inlined already. #line directives keep the compiler's messages
+    pointing to the original files.
+    """
     seen.add(file)
     yield f'#line 1 "{file}"'
     for number, line in enumerate(texts[file].splitlines(), start=1):

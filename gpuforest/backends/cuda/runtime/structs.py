@@ -1,6 +1,7 @@
 """The structs that kernels take by value. Their C declarations are made from these classes.
 
-In C, a name loses its "Device"; `int` is i64 and `float` f64. None is a null pointer.
+In C, a name loses its "Device"; `int` is i64 and `float` f64. None is a null pointer. A comment
+such as [row][feature] gives the shape of a flat buffer, in C order.
 """
 
 from typing import Annotated, NamedTuple
@@ -11,7 +12,7 @@ I32 = Annotated[int, "i32"]
 
 
 class DeviceMatrix(NamedTuple):
-    """Of float32 or float64. The offset and the strides count elements."""
+    """A strided matrix of float32 or float64. The offset and the strides count elements."""
 
     data: Annotated[Buffer | None, "const void*"]
     offset: int
@@ -27,16 +28,23 @@ class DeviceMatrix(NamedTuple):
 
 
 class DeviceTable(NamedTuple):
+    """A binned table on the device: the values, their bins, and the min and max of each bin."""
+
     matrix: DeviceMatrix
     bins: Annotated[Buffer, "const u8*"]  # [row][feature]
     bin_stride: int  # From row to row: a multiple of 8, so that eight bins are one load.
-    # [feature][bin]; 0 for the missing bin if the feature has missing values.
+    # The min and max value in each bin, as [feature][bin]. Both are 0 for the missing bin if the
+    # feature has missing values.
     low: Annotated[Buffer | None, "const f64*"] = None
     high: Annotated[Buffer | None, "const f64*"] = None
 
 
 class DeviceWeights(NamedTuple):
-    """A row weighs its draw count, or by_row[row], or its count times by_class[tree][class]."""
+    """The weights of a batch's entries.
+
+    An entry weighs by_row[row] if that is given, or its count of draws times by_class[tree][class]
+    if that is given, and otherwise its count of draws.
+    """
 
     by_row: Annotated[Buffer | None, "const f64*"]
     by_class: Annotated[Buffer | None, "const f64*"] = None
@@ -44,13 +52,19 @@ class DeviceWeights(NamedTuple):
 
 
 class DeviceSample(NamedTuple):
+    """The sampled rows of a batch of trees, with the table and weights that they refer to."""
+
     table: DeviceTable
     weights: DeviceWeights
     entries: Annotated[Buffer, "const Entry*"]
 
 
 class DeviceRules(NamedTuple):
-    """When a node may split, and on what. growth.Plan explains the fields from `orders` on."""
+    """When a node may split, and on what.
+
+    `backends.protocol.Rules` explains the first five fields, and `Plan` in backends/growth.py
+    explains `orders`, `rescale` and `sum_scale`.
+    """
 
     max_features: I32
     max_depth: I32
@@ -58,10 +72,11 @@ class DeviceRules(NamedTuple):
     min_samples_leaf: int
     min_weight_leaf: float
     orders: Annotated[Buffer, "const i32*"]
-    # [shuffle][feature], the inverse of each order. Given if all features are drawn.
+    # Each feature's position in each of the `orders`, as [shuffle][feature]. It is given only if
+    # all features are drawn.
     places: Annotated[Buffer | None, "const i32*"] = None
     n_orders: I32 = 1
-    has_chunks: I32 = 1  # Whether blocks share out the rows of the largest nodes.
+    has_chunks: I32 = 1  # Whether the largest nodes are divided into chunks, one for each block.
     rescale: I32 = 0
     is_centred: I32 = 1
     sum_scale: float = 1.0
@@ -71,50 +86,67 @@ class DeviceRules(NamedTuple):
 
 
 class Level(NamedTuple):
-    """Large nodes, cut into tiles; the largest also into slabs, whose histograms meet in a slot."""
+    """The large nodes of one level of a batch of trees.
+
+    Every node is divided into tiles. The largest are also divided into chunks, whose histograms are
+    added up in the node's slot.
+    """
 
     nodes: Annotated[Buffer, "Node*"]
-    tile_nodes: Annotated[Buffer, "i32*"]
-    chunk_nodes: Annotated[Buffer, "i32*"]
+    tile_nodes: Annotated[Buffer, "i32*"]  # The index of each tile's node.
+    chunk_nodes: Annotated[Buffer, "i32*"]  # The index of each chunk's node.
 
 
 class Given(NamedTuple):
-    """The split finder's vectors, as a Grouping has them. y and the weights are one column each."""
+    """The split finder's vectors, as a `Grouping` has them, and the limits that they must keep.
+
+    y and the weights are matrices of one column. The weights' data is None if there are none.
+    """
 
     y: DeviceMatrix
     weights: DeviceMatrix
-    indices: Annotated[Buffer | None, "const i64*"]
-    mask: Annotated[Buffer | None, "const u8*"]
-    nodes: Annotated[Buffer | None, "const i64*"]
-    n_listed: int
+    indices: Annotated[Buffer | None, "const i64*"]  # The rows to use, if they are listed.
+    mask: Annotated[Buffer | None, "const u8*"]  # By row: whether to use it.
+    nodes: Annotated[Buffer | None, "const i64*"]  # By row: its node, or -1.
+    n_listed: int  # The number of indices, or else of rows.
     n_classes: int
     drops_weightless: int
     least_y: float
-    most: float  # Of y and of a weight.
-    least_weight: float  # Of the heaviest row.
+    most: float  # The greatest valid y, and the greatest valid weight.
+    least_weight: float  # The heaviest row must weigh at least this.
+    # If these are given, the kernel fills them with float64 copies of y and the weights.
     y_copy: Annotated[Buffer | None, "f64*"]
     weights_copy: Annotated[Buffer | None, "f64*"]
 
 
 class DevicePartitionRows(NamedTuple):
+    """The rows of the split finder's partition, with their bins, targets and weights."""
+
     bins: Annotated[Buffer, "const void*"]
     n_rows: int
     n_features: int
     bin_stride: int  # 0 for four-byte bins.
-    y: Annotated[Buffer, "const f64*"]  # This and the next go by row.
+    # y and the weights are indexed by the row's number in the table.
+    y: Annotated[Buffer, "const f64*"]
     weights: Annotated[Buffer | None, "const f64*"]
-    rows: Annotated[Buffer | None, "const u32*"]  # By place. None is every row in order.
+    # The partition's rows, node after node. None stands for every row in order.
+    rows: Annotated[Buffer | None, "const u32*"]
     l2: float
 
 
 class NodeBatch(NamedTuple):
+    """The split finder's nodes that one launch works on, and the features that each may use."""
+
     nodes: Annotated[Buffer, "PartitionNode*"]
     n_nodes: int
     allowed: Annotated[Buffer | None, "const u8*"] = None  # [node][position]
 
 
 class Slots(NamedTuple):
-    """Histograms in global memory: those of the pool, and then spare ones."""
+    """The split finder's histograms in global memory.
+
+    The first `n_pooled` slots are those of the histogram cache, and the rest are spare ones.
+    """
 
     pool: Annotated[Buffer, "u64*"]
     n_pooled: int
@@ -122,45 +154,54 @@ class Slots(NamedTuple):
 
 
 class ClassSums(NamedTuple):
-    """What the slabs of nodes add up under a class criterion. See
-    kernels/splitters/histogram/class_chunks.cuh."""
+    """What the chunks of large nodes add up under a class criterion.
 
-    weights: Annotated[Buffer, "u64*"]  # By slab. A node's first has the node's weight.
-    histograms: Annotated[Buffer, "u64*"]  # [slab][position][word][bin]
+    See kernels/splitters/histogram/class_chunks.cuh.
+    """
+
+    # By chunk. The item of a node's first chunk has the weight of the whole node.
+    weights: Annotated[Buffer, "u64*"]
+    histograms: Annotated[Buffer, "u64*"]  # [chunk][position][word][bin]
 
 
 class SortedBatch(NamedTuple):
-    """A batch's rows, in the order of one feature's four-byte bins."""
+    """The rows of a batch of the split finder's nodes, sorted by a feature's four-byte bins."""
 
     held: DevicePartitionRows
     batch: NodeBatch
     keys: Annotated[Buffer, "const u64*"]
     order: Annotated[Buffer, "const i64*"]  # Sorts the keys.
     sums: Annotated[Buffer, "i64*"]  # See kernels/finder/sorted.cuh.
-    line_words: int
+    line_words: int  # The length of one tile's line of running sums in `sums`.
 
 
 class Queue(NamedTuple):
-    """The next level while it is filled."""
+    """The nodes of the next level, which kernels append as they split those of this one."""
 
-    level: Level
+    level: Level  # The large nodes.
     small: Annotated[Buffer, "Node*"]
     counts: Annotated[Buffer, "i32*"]  # One for each of layout.COUNTERS.
 
 
 class GenericTargets(NamedTuple):
-    """What a search on codes needs beside the rules."""
+    """What the generic splitter needs beside the rules.
 
-    targets: Annotated[Buffer, "const f64*"]  # [row][output]. A class is its column's number.
+    It keeps `n_columns` sums: one for each output in regression, and otherwise one for each class
+    of each output.
+    """
+
+    # [row][output]. A class is given as the index of its sum.
+    targets: Annotated[Buffer, "const f64*"]
     n_outputs: int
     n_columns: int
-    output_of: Annotated[Buffer | None, "const i32*"]  # By column. None for regression.
+    # The output to which each sum belongs. None for regression.
+    output_of: Annotated[Buffer | None, "const i32*"]
     is_categorical: Annotated[Buffer, "const u8*"]  # By feature.
     is_random: int
 
 
 class GenericLevel(NamedTuple):
-    """A level's large nodes under the search on codes."""
+    """The large nodes of one level, with all that the generic splitter's kernels need."""
 
     sample: DeviceSample
     rules: DeviceRules
@@ -170,39 +211,50 @@ class GenericLevel(NamedTuple):
 
 
 class Round(NamedTuple):
-    """Some positions of each node's draw of features, and the zeroed scratch of their search."""
+    """The features that the generic splitter searches at once, and zeroed scratch for them.
+
+    They are the `n_features` from position `first` on in each node's draw of features.
+    """
 
     first: I32
     n_features: I32
     splits: Annotated[Buffer, "KeySplit*"]  # [node][feature]
     ranges: Annotated[Buffer, "SharedRange*"]  # [slot][feature][bins, keys]
-    histograms: Annotated[Buffer, "u64*"]  # [slot][feature][term][code]
-    # For absolute error: [slab][feature][code], and [slot][feature][missing side][code][side].
+    histograms: Annotated[Buffer, "u64*"]  # [slot][feature][term][bin]
+    # For absolute error: [chunk][feature][bin], and [slot][feature][missing side][bin][side].
     chunk_weights: Annotated[Buffer | None, "u64*"] = None
     lower_halves: Annotated[Buffer | None, "LowerHalf*"] = None
 
 
 class Marks(NamedTuple):
-    """By entry. A branch's `left_leaves` holds its start until leaves are numbered."""
+    """The finished nodes of a batch of trees, in arrays that have an item for each entry.
+
+    A leaf is marked at its first entry, and an internal node at the first entry of its right child.
+    Until the leaves are numbered, an internal node's `left_leaves` holds its own first entry.
+    """
 
     is_leaf: Annotated[Buffer, "u8*"]
-    buffer: Annotated[Buffer, "u8*"]
+    buffer: Annotated[Buffer, "u8*"]  # Which of the two buffers holds the leaf's entries.
     internal_nodes: Annotated[Buffer, "InternalNode*"]
-    left_turns: Annotated[Buffer, "i32*"]  # From the root to the branch; -1 where a tree starts.
+    # The left turns on the path from the root to the internal node; -1 where a tree starts.
+    left_turns: Annotated[Buffer, "i32*"]
 
 
 class LeafRows(NamedTuple):
+    """Where the entries of each leaf of a grown batch are."""
+
+    # The two buffers between which entries move: those of nodes at even depths, and at odd ones.
     even: Annotated[Buffer, "const Entry*"]
     odd: Annotated[Buffer, "const Entry*"]
-    buffer: Annotated[Buffer, "const u8*"]
-    starts: Annotated[Buffer, "const i32*"]
+    buffer: Annotated[Buffer, "const u8*"]  # As in `Marks`.
+    starts: Annotated[Buffer, "const i32*"]  # Each leaf's first entry; then where the last ends.
     n_leaves: int
-    tree_starts: Annotated[Buffer, "const i32*"]
+    tree_starts: Annotated[Buffer, "const i32*"]  # Likewise for each tree.
     n_trees: int
 
 
 class LeafArrays(NamedTuple):
-    """As in TreeArrays."""
+    """The leaves of a batch of trees. The fields are those of `TreeArrays`."""
 
     n_rows: Annotated[Buffer, "u32*"]
     weight: Annotated[Buffer, "f64*"]
@@ -213,6 +265,8 @@ class LeafArrays(NamedTuple):
 
 
 class DeviceDraws(NamedTuple):
+    """A `Bootstrap` on the device, and the seeds of the trees that draw rows by it."""
+
     n_rows: int
     n_draws: int
     cumulative: Annotated[Buffer | None, "const i64*"]  # None if all rows are equally likely.
@@ -220,34 +274,43 @@ class DeviceDraws(NamedTuple):
     n_trees: int = 0
 
     def of_trees(self, seeds: Buffer) -> "DeviceDraws":
+        """Return the same bootstrap for the trees that have these seeds."""
         return self._replace(seeds=seeds, n_trees=len(seeds))
 
 
 class DeviceStrays(NamedTuple):
-    """Cells of a watched feature that equal none of its edges. `n_found` may pass `room`."""
+    """A list of the values that the binning's sample missed: see backends/binning/quantize.py.
 
+    A value is listed if its feature is watched and it equals none of that feature's edges.
+    """
+
+    # Whether each of the features that are being binned is watched.
     watch: Annotated[Buffer, "const u8*"]
-    n_found: Annotated[Buffer, "u64*"]
-    room: int
-    places: Annotated[Buffer, "i32*"]
+    n_found: Annotated[Buffer, "u64*"]  # One counter. It may pass the capacity.
+    room: int  # The capacity of the two lists below.
+    places: Annotated[Buffer, "i32*"]  # Each value's index among the features being binned.
     values: Annotated[Buffer, "f64*"]
 
 
 class DeviceTrees(NamedTuple):
-    """Trees end to end. Each has as many branches as leaves, the last unused."""
+    """Some trees whose arrays lie end to end on the device.
 
-    starts: Annotated[Buffer, "const i32*"]
+    Each tree has as many items of `internal_nodes` as leaves. Its last one is unused.
+    """
+
+    starts: Annotated[Buffer, "const i32*"]  # Each tree's first leaf; then where the last ends.
     n_trees: I32
     internal_nodes: Annotated[Buffer, "const InternalNode*"]
     value: Annotated[Buffer, "const f64*"]
     first: Annotated[Buffer | None, "const i32*"]  # From the start of `value`; None for regression.
     label: Annotated[Buffer, "const u16*"]
     n_outputs: int
-    members: Annotated[Buffer | None, "const f64*"] = None  # Runs count from the start of this.
+    # The categories that categorical splits list. A split's offset counts from the start of this.
+    members: Annotated[Buffer | None, "const f64*"] = None
 
     @property
     def defines(self) -> dict[str, int]:
-        """Of the kernels that walk them."""
+        """The defines of the kernels that send rows down these trees."""
         return {} if self.members is None else {"HAS_CATEGORICAL": 1}
 
     @property
@@ -256,7 +319,7 @@ class DeviceTrees(NamedTuple):
 
 
 class Attributions(NamedTuple):
-    """Contributions or SHAP values."""
+    """The contributions or SHAP values of some rows."""
 
     data: Annotated[Buffer, "f64*"]  # [row][feature][output]
     n_rows: int
@@ -269,33 +332,38 @@ class Stacks(NamedTuple):
 
     forks: Annotated[Buffer, "Fork*"]  # [level]
     pauses: Annotated[Buffer, "Pause*"]
-    # [level][quad]: the odds of reaching the branch times the point's weight; a child's mean leaf.
+    # Both are [level][quad][thread]. `reach` is the odds of reaching the internal node, times the
+    # integration point's weight. `expected` is a child's expected leaf value.
     reach: Annotated[Buffer, "f64*"]
     expected: Annotated[Buffer, "f64*"]
     n_quads: I32
 
 
 class WalkSums(NamedTuple):
-    """What some SHAP walks add to their trees' features."""
+    """What some SHAP walks add to each feature that their trees test."""
 
-    data: Annotated[Buffer, "f64*"]  # [slot][thread]
+    data: Annotated[Buffer, "f64*"]  # [the feature's slot in its tree][thread]
     first_walk: int
     n_threads: int  # QUAD for each row of each walk.
 
 
 class Terms(NamedTuple):
-    """The scratch of SHAP values that go by levels. See model/explain/junctions.py."""
+    """The scratch of SHAP values that are computed level by level.
+
+    See model/explain/junctions.py for junctions and their terms.
+    """
 
     # [tree][term][thread]: as in Stacks, but of the junction itself.
     reach: Annotated[Buffer, "f64*"]
     expected: Annotated[Buffer, "f64*"]
-    ways: Annotated[Buffer, "u8*"]  # [tree][junction][thread], with room for n_terms junctions.
-    n_terms: I32  # The most of a tree.
+    # The row's way at each junction, as [tree][junction][thread], with space for n_terms junctions.
+    ways: Annotated[Buffer, "u8*"]
+    n_terms: I32  # The most terms that any tree has.
     width: I32  # The threads of a junction: QUAD for each row.
 
 
 class DeviceTargets(NamedTuple):
-    """As KeptTargets."""
+    """A forest's `KeptTargets` on the device."""
 
     trees: Annotated[Buffer, "const TreeTargets*"]
     n_trees: int
@@ -304,7 +372,10 @@ class DeviceTargets(NamedTuple):
 
 
 class DeviceScoring(NamedTuple):
-    """As protocol.Scoring. The weights are one column, whose data is None if they are equal."""
+    """A `Scoring` of backends/protocol.py on the device.
+
+    The weights are a matrix of one column, whose data is None if all rows weigh the same.
+    """
 
     y: DeviceMatrix
     is_for_classes: int
@@ -318,10 +389,10 @@ class DeviceScoring(NamedTuple):
 
 
 class Members(NamedTuple):
-    """The reference rows in each leaf."""
+    """The reference rows of `similar_rows`, listed leaf by leaf for all trees."""
 
     rows: Annotated[Buffer, "i32*"]
     starts: Annotated[Buffer, "const i32*"]  # By leaf, across the trees; then where the last ends.
-    tree_starts: Annotated[Buffer, "const i64*"]
+    tree_starts: Annotated[Buffer, "const i64*"]  # The number of each tree's first leaf.
     n_rows: int
     n_trees: int
