@@ -1,4 +1,4 @@
-"""The tables from which both back ends compute SHAP values, and the method that they follow.
+r"""The tables from which both back ends compute SHAP values, and the method that they follow.
 
 The *expected leaf* is what a tree predicts when only some features of a row are known. A split on
 an unknown feature sends the row both ways, in the fractions in which it divided the training
@@ -6,9 +6,9 @@ weight. A feature's SHAP value is what knowing it adds to the expected leaf, ave
 orders in which the features could become known. Take a row that goes left at a and right at b:
 
                  a                  Known    Expected leaf
-           3/4 /   \\ 1/4            none     3/4 * (0 + 8) / 2 + 1/4 * 16 =  7   (the bias)
+           3/4 /   \ 1/4            none     3/4 * (0 + 8) / 2 + 1/4 * 16 =  7   (the bias)
               b     16              a        (0 + 8) / 2                  =  4
-        1/2 /   \\ 1/2               b        3/4 * 8 + 1/4 * 16           = 10
+        1/2 /   \ 1/2               b        3/4 * 8 + 1/4 * 16           = 10
            0     8 <- the row       both                                     8   (the prediction)
 
     Feature    If known first    If known second    SHAP value

@@ -1,4 +1,4 @@
-"""The nodes that a tree's SHAP walks visit, listed so that a GPU can take a level at a time.
+r"""The nodes that a tree's SHAP walks visit, listed so that a GPU can take a level at a time.
 
 A *junction* is an internal node in one pass of one walk; covers.py explains walks, passes, quads
 and slots. The probability of reaching a junction depends only on its parent, and its expected leaf
@@ -10,9 +10,9 @@ Only the sums of those terms depend on an order. So the terms of one feature and
 Here a and a' test one feature, and b and b' another:
 
         a               Junctions, by level:  a | b a' | b'
-       / \\              The run of a:         a' a
+       / \              The run of a:         a' a
       b   a'            The run of b:         b b'
-           \\
+           \
             b'
 """
 
