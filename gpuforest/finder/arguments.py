@@ -19,6 +19,10 @@ NO_CLASSES = np.empty(0)
 
 
 def as_integer(name: str, value: object, least: int, or_else: str = "") -> int:
+    """Check that the argument `name` is an integer of at least `least`, and return it.
+
+    The result is capped at MAX_ROWS. `or_else` names other valid values in the error message.
+    """
     value = tables.argument_to_host(value)
     is_integer = type(value) is int or (isinstance(value, Integral) and type(value) is not bool)
     if not is_integer or (number := int(value)) < least:  # type: ignore[call-overload]
@@ -27,8 +31,9 @@ def as_integer(name: str, value: object, least: int, or_else: str = "") -> int:
 
 
 def as_amount(name: str, value: Any) -> float:
+    """Check that the argument `name` is a number from 0 to MAX_MAGNITUDE, and return it."""
     value = tables.argument_to_host(value)
-    # The limit overflows float32.
+    # Compare as float64, since MAX_MAGNITUDE overflows float32.
     number = float(value) if isinstance(value, np.floating) else value
     is_number = type(number) is float or isinstance(number, Real)
     if not is_number or not 0 <= number <= MAX_MAGNITUDE:
@@ -45,6 +50,7 @@ def as_n_jobs(n_jobs: object) -> int | None:
 
 
 def as_criterion(name: object) -> Criterion:
+    """Return the criterion of this name, or raise ValueError if the finder lacks it."""
     if not isinstance(name, str) or name not in CRITERIA or CRITERIA[name].needs_medians:
         choices = ", ".join(f'"{each.name}"' for each in every_criterion())
         raise ValueError(f"criterion must be one of {choices}, not {name!r}.")
@@ -54,11 +60,13 @@ def as_criterion(name: object) -> Criterion:
 def as_query(
     features: Features, min_samples_leaf: int, min_weight_leaf: float, allowed: Flags | None = None
 ) -> SplitQuery:
+    """Check the limits on the sides of a split, and return them with the features as a query."""
     min_rows = as_integer("min_samples_leaf", min_samples_leaf, 1)
     return SplitQuery(features, allowed, min_rows, as_amount("min_weight_leaf", min_weight_leaf))
 
 
 def as_features(features: ArrayLike | None, schema: tables.Schema) -> Features:
+    """Return the sorted, distinct indices of the features that a mask, indices or names choose."""
     n = schema.n_features
     if features is None:
         return np.arange(n, dtype=np.int32)
@@ -69,8 +77,8 @@ def as_features(features: ArrayLike | None, schema: tables.Schema) -> Features:
     if given.dtype == bool:
         return given.nonzero()[0].astype(np.int32)
     listed = features if isinstance(features, list | tuple) else given.tolist()
-    places = {name: index for index, name in enumerate(schema.names or ())}
-    indices = [places.get(item, item) if isinstance(item, str) else item for item in listed]
+    index_of = {name: index for index, name in enumerate(schema.names or ())}
+    indices = [index_of.get(item, item) if isinstance(item, str) else item for item in listed]
     for index in indices:
         if not isinstance(index, int | np.integer) or isinstance(index, bool) or not 0 <= index < n:
             raise ValueError(
@@ -92,11 +100,12 @@ class Vectors(NamedTuple):
 
 
 def as_grouping(
-    given: Vectors, n_rows: int, place: str, lasts: bool = False
+    given: Vectors, n_rows: int, device: str, lasts: bool = False
 ) -> tuple[Grouping, np.ndarray]:
-    """For the back end named `place`. Also gives the classes, if any.
+    """Return a call's row arguments in the form that a back end takes, and the classes, if any.
 
-    Plain arrays of numbers are not read here, so that a search of a few rows can skip the others.
+    `device` is the back end's name. The values in plain arrays of numbers are not checked here but
+    by the back end, so that a search of a few rows need not read the others.
     """
     y, weights, rows, nodes, name, l2 = given
     criterion, l2, classes = as_criterion(name), as_amount("l2", l2), NO_CLASSES
@@ -105,23 +114,26 @@ def as_grouping(
         raise ValueError(f'l2 is {l2}, but only the criterion "newton" takes it, not "{name}".')
     if criterion.is_for_classes:
         classes, y = labels.numbered(y, n_rows)
-    elif (y := _plain(y, "biuf", n_rows, place)) is None:
+    elif (y := _plain(y, "biuf", n_rows, device)) is None:
         y = tables.as_targets(given.y, n_rows)
-    if weights is not None and (weights := _plain(weights, "biuf", n_rows, place)) is None:
+    if weights is not None and (weights := _plain(weights, "biuf", n_rows, device)) is None:
         weights = tables.as_weights(given.sample_weight, n_rows, is_part=has_hessians)
-    rows = None if rows is None else _as_rows(rows, n_rows, place)
-    nodes = None if nodes is None else _as_nodes(nodes, n_rows, place, len(classes))
+    rows = None if rows is None else _as_rows(rows, n_rows, device)
+    nodes = None if nodes is None else _as_nodes(nodes, n_rows, device, len(classes))
     return Grouping(criterion, y, weights, rows, nodes, len(classes), l2, lasts), classes
 
 
 def check_on_host(given: Vectors, n_rows: int) -> None:
-    """Read y and the weights whole, but for those that are on a GPU."""
+    """Raise ValueError if y or the weights hold a bad value, unless either is on a GPU."""
     if not (is_on_device(given.y) or is_on_device(given.sample_weight)):
         _check_values(given, n_rows)
 
 
 def refusal(given: Vectors, n_rows: int, n_classes: int) -> ValueError:
-    """What is wrong with values that a back end has found unsound."""
+    """Return the error that tells the user which value a back end has refused, and why.
+
+    A back end only reports that some value is bad, so the arguments are checked again here.
+    """
     try:
         if given.rows is not None:
             rows = tables.as_rows(given.rows, n_rows)
@@ -139,7 +151,10 @@ def refusal(given: Vectors, n_rows: int, n_classes: int) -> ValueError:
 
 
 def _only(rows: np.ndarray, vector: Any, n_rows: int) -> Any:
-    """With ones for the other rows, which no error is to name."""
+    """Return a copy of a plain vector with ones outside `rows`, so that no error names those rows.
+
+    Any other kind of vector is returned as it is.
+    """
     if not isinstance(plain := _plain(vector, "biuf", n_rows, "cpu"), np.ndarray):
         return vector
     chosen = np.ones_like(plain)
@@ -148,6 +163,7 @@ def _only(rows: np.ndarray, vector: Any, n_rows: int) -> Any:
 
 
 def _check_values(given: Vectors, n_rows: int) -> None:
+    """Raise ValueError if y or the weights hold a value that the criterion does not allow."""
     statistic = as_criterion(given.criterion).statistic
     has_hessians = statistic is Statistic.GRADIENTS
     try:
@@ -166,16 +182,17 @@ def is_on_device(vector: object) -> bool:
     return type(vector) is not np.ndarray and driver.is_device_array(vector)
 
 
-def _on_device(vector: Any, place: str) -> Array | None:
-    """The vector, if that GPU can read it where it lies."""
-    if place == "cpu" or is_a(vector, "cudf", "Series") or not is_on_device(vector):
+def _on_device(vector: Any, device: str) -> Array | None:
+    """Return the vector as a GPU array if the back end `device` can read it in place, else None."""
+    if device == "cpu" or is_a(vector, "cudf", "Series") or not is_on_device(vector):
         return None  # A cuDF Series may have nulls.
     vector = driver.as_device_array(vector)
     is_readable = vector.dtype.kind == "f" or vector.strides == (vector.dtype.itemsize,)
-    return vector if is_readable and place == f"cuda:{driver.device_index(vector)}" else None
+    return vector if is_readable and device == f"cuda:{driver.device_index(vector)}" else None
 
 
 def _on_host(vector: Any) -> np.ndarray | None:
+    """Return the vector as a NumPy array if it is one, or a series of a NumPy type; else None."""
     vector = tables.to_host(vector)
     if is_a(vector, "pandas", "Series") and isinstance(vector.dtype, np.dtype):
         return vector.to_numpy()
@@ -185,34 +202,42 @@ def _on_host(vector: Any) -> np.ndarray | None:
 
 
 def _has_numpy_type(series: Any) -> bool:
-    """Of Polars. A null among floats becomes NaN."""
+    """Return whether NumPy can hold a Polars series of numbers. A null among floats becomes NaN."""
     is_narrow = series.dtype.is_integer() and "128" not in str(series.dtype)
     return series.dtype.is_float() or (is_narrow and not series.null_count())
 
 
-def _plain(vector: Any, kinds: str, length: int | None, place: str) -> Array | None:
-    """The vector as an array that the back end can read, if it holds numbers of those kinds."""
+def _plain(vector: Any, kinds: str, length: int | None, device: str) -> Array | None:
+    """Return the vector as a 1-D array that the back end `device` can read, or else None.
+
+    Its dtype's kind must be among `kinds`, and its length must be `length` unless that is None.
+    """
     if type(vector) is not np.ndarray:
-        found = _on_device(vector, place)
+        found = _on_device(vector, device)
         if (vector := _on_host(vector) if found is None else found) is None:
             return None
     is_fit = vector.ndim == 1 and vector.dtype.kind in kinds and length in (None, len(vector))
     return vector if is_fit else None
 
 
-def _as_rows(rows: object, n_rows: int, place: str) -> Array:
-    found = _plain(rows, "iu", None, place)
+def _as_rows(rows: object, n_rows: int, device: str) -> Array:
+    """Return the argument `rows` as checked indices on the host, or as indices or a mask on a GPU.
+
+    What is on a GPU is checked there, by the back end.
+    """
+    found = _plain(rows, "iu", None, device)
     if found is not None and len(found) <= MAX_ROWS:
         if not isinstance(found, np.ndarray):
             return found
         if len(found) and found[found.argmin()] >= 0 and found[found.argmax()] < n_rows:
             return found.astype(np.intp, copy=False)
-    mask = _plain(rows, "b", n_rows, place)
+    mask = _plain(rows, "b", n_rows, device)
     return tables.as_rows(rows, n_rows) if mask is None or isinstance(mask, np.ndarray) else mask
 
 
-def _as_nodes(nodes: object, n_rows: int, place: str, n_classes: int) -> Array:
-    found = _plain(nodes, "i", n_rows, place)
+def _as_nodes(nodes: object, n_rows: int, device: str, n_classes: int) -> Array:
+    """Return each row's node number: checked if on the host, as given if on the GPU `device`."""
+    found = _plain(nodes, "i", n_rows, device)
     if found is not None and not isinstance(found, np.ndarray):
         return found
     found, most = tables.as_nodes(nodes, n_rows), MAX_NODES // max(1, n_classes)

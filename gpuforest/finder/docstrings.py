@@ -20,7 +20,7 @@ features : array-like or None, default=None
 
 $criterion
 criterion : str, default='squared_error'
-    The error that a cut minimizes: "squared_error", "std", "poisson", "gini", "entropy" or
+    The error that a split minimizes: "squared_error", "std", "poisson", "gini", "entropy" or
     "newton".
 
 $min_samples_leaf

@@ -1,7 +1,7 @@
-"""Scoring a *blurred* node: one whose weights lie too far apart for integer sums.
+"""Scoring a node in float64, when its weights lie too far apart for fixed-point sums.
 
-This is done on the host for every back end, in float64. Each side of a cut is added up from its own
-rows, never as the node less the other side, so no light row is lost beside heavy ones.
+This is done on the host for every back end. Each side of a split is added up from its own rows,
+never as the node less the other side, so no tiny weight is lost beside large ones.
 """
 
 import math
@@ -19,11 +19,13 @@ from gpuforest.core.logarithm import LOG_OF_TWO, log1p
 from gpuforest.core.records import SCORED_SPLIT
 from gpuforest.core.summation import pairwise_sum
 
-Adder = Callable[[Floats], Floats]  # From a number for each row, to their sum in each of some sets.
+# Takes a number for each row, and returns the sums over some subsets of the rows, such as both
+# sides of every candidate split. The error functions below return one error for each subset.
+Adder = Callable[[Floats], Floats]
 
 
 class _Rows(NamedTuple):
-    """In the node's scale, which keeps squares from overflowing."""
+    """A node's targets, weights and l2, multiplied by its scale so that squares cannot overflow."""
 
     y: Floats
     weights: Floats
@@ -31,21 +33,24 @@ class _Rows(NamedTuple):
 
 
 def _squared_error(rows: _Rows, add: Adder) -> Floats:
+    """Return the weighted squared error about the mean, for each subset that `add` sums over."""
     w, offsets = rows.weights, rows.y - rows.y[rows.weights.argmax()]
     moment = add(w * offsets)
     return np.maximum(add(w * offsets * offsets) - moment * (moment / add(w)), 0.0)
 
 
 def _std(rows: _Rows, add: Adder) -> Floats:
+    """Return the weight times the standard deviation, for each subset that `add` sums over."""
     return np.sqrt(add(rows.weights)) * np.sqrt(_squared_error(rows, add))
 
 
 def _deviance(excess: Floats) -> Floats:
-    """Of a ratio of 1 + excess."""
+    """Return half the Poisson deviance of a target of 1 + excess, for a prediction of 1."""
     return np.where(excess > -1, (1 + excess) * log1p(excess) - excess, 1.0)
 
 
 def _poisson(rows: _Rows, add: Adder) -> Floats:
+    """Return half the Poisson deviance of each subset that `add` sums; inf if its y are 0."""
     w, centre = rows.weights, _mean(rows.y, rows.weights)
     weight, excess = add(w), (rows.y - centre) / centre
     error = centre * (add(w * _deviance(excess)) - weight * _deviance(add(w * excess) / weight))
@@ -53,12 +58,17 @@ def _poisson(rows: _Rows, add: Adder) -> Floats:
 
 
 def _newton(rows: _Rows, add: Adder) -> Floats:
+    """Return -G² / (H + l2) for each subset that `add` sums over. The weights are the hessians."""
     gradient, hessian = add(rows.y), add(rows.weights) + rows.l2
     return np.where(hessian > 0, 0.0 - gradient * (gradient / hessian), 0.0)
 
 
 def _by_class(term: Callable[[Floats, Floats], Floats]) -> Callable[[_Rows, Adder], Floats]:
-    """The error that is a sum of terms, each from the weights in and out of one class."""
+    """Return an error function that adds up `term(own, rest)` over the classes of each subset.
+
+    `own` is the weight of the class, and `rest` that of all others. For the heaviest class, `rest`
+    is summed directly, since a subtraction could lose it.
+    """
 
     def error(rows: _Rows, add: Adder) -> Floats:
         w, totals = rows.weights, np.bincount(rows.y.astype(np.intp), rows.weights)
@@ -85,38 +95,48 @@ _error_of = {each: _ERRORS[each] for each in every_criterion()}
 
 
 def _add_all(values: Floats) -> Floats:
-    """The `Adder` whose only set holds all the rows."""
+    """Return the sum over all rows. This is the `Adder` whose only subset is the whole node."""
     return np.asarray(pairwise_sum(values))
 
 
 def _mean(y: Floats, weights: Floats) -> float:
+    """Return the weighted mean. It is taken about the heaviest row, which keeps it precise."""
     heaviest = weights.argmax()
-    shares = weights / weights[heaviest]
-    return y[heaviest] + pairwise_sum(shares * (y - y[heaviest])) / pairwise_sum(shares)
+    relative = weights / weights[heaviest]
+    return y[heaviest] + pairwise_sum(relative * (y - y[heaviest])) / pairwise_sum(relative)
 
 
 class _Splits:
-    """Those of one feature, in the order that breaks ties."""
+    """The candidate splits of one feature in a node, in the order that breaks ties.
+
+    They are made from each row's bin. `records` has a SCORED_SPLIT for each, with its bins, its
+    missing side and its row count.
+    """
 
     def __init__(self, bins: np.ndarray) -> None:
         if bins.itemsize == 1:
             is_used = np.bincount(bins) > 0
-            (levels,), self._ranks = is_used.nonzero(), (is_used.cumsum() - 1)[bins]
+            (used_bins,), self._ranks = is_used.nonzero(), (is_used.cumsum() - 1)[bins]
         else:
-            levels, self._ranks = np.unique(bins, return_inverse=True)
-        has_missing = bool(levels[-1] == (MISSING_BIN if bins.itemsize == 1 else MISSING_WIDE_BIN))
-        self._n_present = n = len(levels) - has_missing
+            used_bins, self._ranks = np.unique(bins, return_inverse=True)
+        has_missing = bool(
+            used_bins[-1] == (MISSING_BIN if bins.itemsize == 1 else MISSING_WIDE_BIN)
+        )
+        self._n_present = n = len(used_bins) - has_missing
+        # For each candidate: the rank of its last bin on the left, and 1 if missing goes left.
         self._last, self._side = np.divmod(np.arange(n * (1 + has_missing) - 1), 1 + has_missing)
         self.records = splits = np.zeros(len(self._last), SCORED_SPLIT)
         splits["bin"], splits["missing_left"] = (
-            levels[self._last],
+            used_bins[self._last],
             self._side if has_missing else -1,
         )
-        splits["next_bin"] = np.append(levels[:n], MISSING_WIDE_BIN)[self._last + 1]
+        splits["next_bin"] = np.append(used_bins[:n], MISSING_WIDE_BIN)[self._last + 1]
         splits["count"] = self.add(np.ones(len(bins)))[0]
 
     def add(self, values: Floats) -> Floats:
-        """On the left and on the right of each."""
+        """Return the sums of the rows' values on the left and right of each candidate: shape (2,
+        n).
+        """
         by_bin = np.bincount(self._ranks, values)
         present, missing = by_bin[: self._n_present], by_bin[self._n_present :].sum()
         left, right = present.cumsum(), np.append(present[::-1].cumsum()[::-1], 0.0)
@@ -124,59 +144,70 @@ class _Splits:
         return sides + missing * np.stack([self._side, 1 - self._side])
 
     def goes_left(self, i: int) -> Flags:
+        """Return a mask of the rows that candidate i sends left."""
         return np.where(
             self._ranks < self._n_present, self._ranks <= self._last[i], self._side[i] == 1
         )
 
 
-class Part(NamedTuple):
-    """The figures of some rows."""
+class RowStatistics(NamedTuple):
+    """The total weight of some rows, and what they predict."""
 
     weight: float
     value: float
-    shares: Floats
+    shares: Floats  # The class probabilities. Empty for regression.
 
 
 class Best(NamedTuple):
+    """A node's best split as found in float64, with its statistics in the user's units."""
+
     split: Records  # One SCORED_SPLIT. Of its sums, only the count is known.
     score: float
     gain: float
-    left: Part
-    right: Part
+    left: RowStatistics
+    right: RowStatistics
 
 
 class Float64Node:
+    """One node's rows on the host, which are searched and summarized in float64."""
+
     def __init__(
-        self, held: Fetched, scale: np.void, criterion: Criterion, n_classes: int, l2: float
+        self, fetched: Fetched, scale: np.void, criterion: Criterion, n_classes: int, l2: float
     ) -> None:
         self._criterion, self._n_classes, self._l2 = criterion, n_classes, l2
-        rows = np.sort(held.rows)  # So that float sums are the same for every back end.
-        weights = np.ones(len(rows)) if held.weights is None else held.weights[rows]
-        self._y, self._weights = held.y[rows], weights
-        self._bins_of = lambda feature: held.bins_of(feature)[rows]
+        rows = np.sort(fetched.rows)  # So that float sums are the same for every back end.
+        weights = np.ones(len(rows)) if fetched.weights is None else fetched.weights[rows]
+        self._y, self._weights = fetched.y[rows], weights
+        self._bins_of = lambda feature: fetched.bins_of(feature)[rows]
         unit, steps = 1.0 if n_classes else float(scale["unit"]), float(scale["weight_scale"])
         self._rows = _Rows(self._y * unit, weights * steps, l2 * steps)
         self._has_hessians = criterion.statistic is Statistic.GRADIENTS
-        # An error of those rows, times two to this power, is the user's.
+        # An error of the scaled rows, times two to this power, is in the user's units.
         self._exponent = round(
             (1 if self._has_hessians else -1) * math.log2(steps)
             - criterion.degree * math.log2(unit)
         )
 
     @np.errstate(all="ignore")
-    def part(self, chosen: Flags | slice = slice(None)) -> Part:
+    def part(self, chosen: Flags | slice = slice(None)) -> RowStatistics:
+        """Return the weight and the prediction of the chosen rows, which by default are all."""
         y, weights = self._y[chosen], self._weights[chosen]
         weight = pairwise_sum(weights)
         if self._n_classes:
             shares = np.bincount(y.astype(np.intp), weights, self._n_classes).astype(np.float64)
-            return Part(weight, 0.0, shares / pairwise_sum(shares))
+            return RowStatistics(weight, 0.0, shares / pairwise_sum(shares))
         if self._has_hessians:
             value = 0.0 - pairwise_sum(y) / (weight + self._l2) if weight + self._l2 else 0.0
-            return Part(weight, value, np.empty(0))
-        return Part(weight, _mean(y, weights), np.empty(0))
+            return RowStatistics(weight, value, np.empty(0))
+        return RowStatistics(weight, _mean(y, weights), np.empty(0))
 
     @np.errstate(all="ignore")
     def best(self, query: SplitQuery, positions: Integers) -> Best | None:
+        """Return the best split among the query's features at `positions`, or None if there is
+        none.
+
+        A gain that rounding alone could explain is reported as 0.
+        """
         score, found = np.inf, None
         for position in positions:
             splits, scores = self._score(query, position)
@@ -194,7 +225,10 @@ class Float64Node:
 
     @np.errstate(all="ignore")
     def every(self, query: SplitQuery) -> Floats:
-        """For all cuts in order: the score; and the weight, sum and sum of squares on the left."""
+        """Return four rows with a column for each candidate split of the query, in order.
+
+        They hold its score, and the weight, the sum and the sum of squares on its left.
+        """
         y, weights, found = self._y, self._weights, []
         added = weights, y if self._has_hessians else weights * y, weights * y * y
         for position in range(len(query.features)):
@@ -205,6 +239,7 @@ class Float64Node:
         return np.concatenate(found, axis=1)
 
     def _score(self, query: SplitQuery, position: int) -> tuple[_Splits, Floats]:
+        """Return one feature's candidates and their scaled scores, inf if a side is too small."""
         splits, weights = _Splits(self._bins_of(query.features[position])), self._weights
         n_left = splits.records["count"]
         is_allowed = np.minimum(n_left, len(weights) - n_left) >= query.min_rows

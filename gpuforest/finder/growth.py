@@ -1,4 +1,7 @@
-"""The tree that a partition has grown so far. Children have consecutive numbers, the left odd."""
+"""The tree that a partition has grown so far, and its conversion to a `Tree`.
+
+Nodes are numbered as they are made. Siblings have consecutive numbers, and the left one is odd.
+"""
 
 from typing import Protocol
 
@@ -20,16 +23,16 @@ NO_CHILD = 0
 
 
 class Grown(Protocol):
-    """What a tree needs of a node."""
+    """The record of one node of a partition's tree, with all that a `Tree` needs of it."""
 
-    left: int  # That child, or NO_CHILD.
-    test: int  # This and the next are as in a INTERNAL_NODE.
+    left: int  # The number of its left child, or NO_CHILD.
+    test: int  # This and the next are as in an INTERNAL_NODE.
     threshold: float
     n_rows: int  # This and the next three are as in Means.
     weight: float
     value: float
     variance: float
-    is_settled: bool  # If not, those come from a scale that is too coarse, and must be measured.
+    is_settled: bool  # Whether those are precise. If not, the node must be measured again.
 
 
 GROWN = dtype_of(Grown)
@@ -37,18 +40,23 @@ GROWN = dtype_of(Grown)
 
 @inlined
 def _record(terms: Terms, sums: Moments, scale: ScaleRecord, out: Grown) -> None:
+    """Write the row count, weight, value and variance that some fixed-point sums give to `out`."""
     value, spread, out.is_settled = summary_of(terms, sums, scale)
     out.n_rows, out.weight, out.value = sums.n_rows, sums.weight / scale.weight_scale, value
-    share = spread / sums.weight if spread else 0.0
+    mean_error = spread / sums.weight if spread else 0.0
     out.variance = (
-        unscaled(terms, share, scale) if terms.is_deviance else share / scale.unit / scale.unit
+        unscaled(terms, mean_error, scale)
+        if terms.is_deviance
+        else mean_error / scale.unit / scale.unit
     )
-    if share and not terms.is_deviance and out.variance < TINY_TARGET**2:
-        out.variance = -share * (TINY_SCALE / scale.unit) * (TINY_SCALE / scale.unit)
+    if mean_error and not terms.is_deviance and out.variance < TINY_TARGET**2:
+        # As in Means, a variance that might underflow is stored scaled up, and negative.
+        out.variance = -mean_error * (TINY_SCALE / scale.unit) * (TINY_SCALE / scale.unit)
 
 
 @compiled
 def settle(terms: Terms, measured: Records, ids: Integers, grown: Records) -> None:
+    """Write the statistics of the nodes `ids` to `grown`, from their newly measured records."""
     for i in range(len(ids)):
         _record(terms, whole_of(measured[i]), measured[i].scale, grown[ids[i]])
         grown[ids[i]].is_settled = True
@@ -56,7 +64,7 @@ def settle(terms: Terms, measured: Records, ids: Integers, grown: Records) -> No
 
 @compiled
 def first_taken(grown: Records, ids: Integers) -> int:
-    """The first of these nodes that is split already or is listed twice, or -1."""
+    """Return the first of the nodes `ids` that is split already or is listed twice, or else -1."""
     is_listed = np.zeros(len(grown), np.bool_)
     for node in ids:
         if is_listed[node] or grown[node].left != NO_CHILD:
@@ -69,7 +77,11 @@ def first_taken(grown: Records, ids: Integers) -> int:
 def _open_child(
     terms: Terms, parent: PartitionNode, sums: Moments, start: int, child: PartitionNode, out: Grown
 ) -> None:
-    """It keeps its parent's scale while that resolves it. One row alone is never searched."""
+    """Fill in a new leaf's records, `child` and `out`, from the sums of its side of the split.
+
+    `child` comes as a copy of `parent`. It keeps that scale if it is fine enough, which allows
+    histogram subtraction. A single row is never searched, so a coarse scale does it no harm.
+    """
     _record(terms, sums, parent.scale, out)
     needs_float64 = parent.split.gain == NEEDS_FLOAT64  # Then the sums are not known.
     out.is_settled &= not needs_float64
@@ -85,7 +97,7 @@ def _open_child(
 def add_children(
     terms: Terms,
     ids: Integers,
-    held: Records,
+    searched: Records,
     found: Records,
     first: int,
     nodes: Records,
@@ -93,10 +105,14 @@ def add_children(
     owners: Integers,
     least_cached: int,
 ) -> None:
-    """Split the nodes `ids`, as searched. Their children are numbered from `first`."""
+    """Record the splits of the nodes `ids`, and make their children, numbered from `first`.
+
+    `searched` and `found` have the search's results for each of `ids`. `nodes` and `grown` are
+    indexed by node number, and are updated, as are the `owners` of the histogram cache.
+    """
     for i in range(len(ids)):
         split: Found = found[i]
-        parent, left, (on_left, on_right) = held[i], first + 2 * i, sides_of(held[i])
+        parent, left, (on_left, on_right) = searched[i], first + 2 * i, sides_of(searched[i])
         nodes[left] = nodes[left + 1] = parent
         _open_child(terms, parent, on_left, parent.start, nodes[left], grown[left])
         middle = parent.start + on_left.n_rows
@@ -109,26 +125,29 @@ def add_children(
 
 @compiled
 def _lay_out(grown: Records, internal_nodes: Records, leaves: Integers) -> None:
-    """Branches in preorder, and the node of each leaf from left to right."""
-    reach = np.ones(len(grown), np.int64)
+    """Write the internal nodes in preorder, and the leaves' node numbers from left to right."""
+    n_leaves = np.ones(len(grown), np.int64)  # The leaves under each node.
     for node in range(len(grown) - 1, -1, -1):
         if grown[node].left != NO_CHILD:
-            reach[node] = reach[grown[node].left] + reach[grown[node].left + 1]
+            n_leaves[node] = n_leaves[grown[node].left] + n_leaves[grown[node].left + 1]
     first_internal_node, first_leaf = np.zeros(len(grown), np.int64), np.zeros(len(grown), np.int64)
     for node in range(len(grown)):
-        left, place, leaf = grown[node].left, first_internal_node[node], first_leaf[node]
+        left, index, leaf = grown[node].left, first_internal_node[node], first_leaf[node]
         if left == NO_CHILD:
             leaves[leaf] = node
             continue
-        internal_node: InternalNode = internal_nodes[place]
+        internal_node: InternalNode = internal_nodes[index]
         internal_node.threshold, internal_node.test = grown[node].threshold, grown[node].test
-        internal_node.left_leaves = reach[left]
-        first_internal_node[left], first_internal_node[left + 1] = place + 1, place + reach[left]
-        first_leaf[left], first_leaf[left + 1] = leaf, leaf + reach[left]
+        internal_node.left_leaves = n_leaves[left]
+        first_internal_node[left], first_internal_node[left + 1] = index + 1, index + n_leaves[left]
+        first_leaf[left], first_leaf[left + 1] = leaf, leaf + n_leaves[left]
 
 
 def as_tree(grown: Records, shares: Floats, l2: float) -> Tree:
-    """Its thresholds are those of the splits, so that it routes every row as they do."""
+    """Return the grown nodes as a `Tree`. `shares` has each node's class probabilities, if any.
+
+    The tree keeps the splits' own thresholds, so that it routes every row as they do.
+    """
     internal_nodes, order = (
         np.empty(len(grown) // 2, INTERNAL_NODE),
         np.empty(len(grown) // 2 + 1, np.int64),

@@ -1,7 +1,15 @@
 """Which nodes of a partition keep their histograms, so that a child's can be had by subtraction.
 
-A split node hands its slot to its larger child. That child's next search sums only its sibling's
-rows, and takes those sums from the parent's. No result depends on any of this.
+The back end has a pool of slots, each of which holds one node's histograms. A split node hands its
+slot to its larger child. That child's next search sums only its sibling's rows, and subtracts those
+sums from the parent's:
+
+    node      rows   source        its histograms
+    parent    9000   FROM_SLOT     are in slot 3 since it was searched
+    left      2000   FROM_ROWS     are summed from its 2000 rows
+    right     7000   FROM_PARENT   are slot 3 less the left's, and stay in slot 3
+
+`owners` has the number of the node that owns each slot. No result depends on any of this.
 """
 
 import numpy as np
@@ -16,30 +24,39 @@ _FREE = -1
 
 
 def count_slots(features: Features, n_rows: int, least_cached: int) -> int:
+    """Return how many slots the cache should have: those that can be of use, within POOL_BYTES.
+
+    Only nodes of at least `least_cached` rows get a slot.
+    """
     slot_bytes = len(features) * N_BINS * TOTALS.itemsize
     return min(POOL_BYTES // slot_bytes, 2 * n_rows // least_cached)
 
 
 def new_owners(nodes: Records, n_slots: int) -> Integers:
-    """Forget all histograms. Returns the node that has each slot."""
+    """Take every node's slot away, and return the table of owners for `n_slots` free slots."""
     nodes["slot"], nodes["source"] = NO_SLOT, FROM_ROWS
     return np.full(n_slots, _FREE)
 
 
 @inlined
 def _sibling_of(node: int) -> int:
+    """Return the number of a node's sibling. Siblings are consecutive, and the left one is odd."""
     return node + 1 if node % 2 else node - 1
 
 
 @inlined
-def _free_slots(owners: Integers, places: Integers, out: Integers) -> int:
-    """List those that are free, and then those of nodes outside the batch."""
+def _free_slots(owners: Integers, batch_index: Integers, out: Integers) -> int:
+    """Write the slots that a batch may take to `out`, and return their number.
+
+    Free slots come first, and then those of nodes outside the batch, whose `batch_index` is
+    negative.
+    """
     n = 0
     for slot in range(len(owners)):
         if owners[slot] == _FREE:
             out[n], n = slot, n + 1
     for slot in range(len(owners)):
-        if owners[slot] != _FREE and places[owners[slot]] < 0:
+        if owners[slot] != _FREE and batch_index[owners[slot]] < 0:
             out[n], n = slot, n + 1
     return n
 
@@ -48,18 +65,22 @@ def _free_slots(owners: Integers, places: Integers, out: Integers) -> int:
 def plan_batch(
     nodes: Records, ids: Integers, owners: Integers, least_cached: int, batch: Records
 ) -> int:
-    """Fill in a batch: the nodes `ids`, then any siblings that they need. Returns its length."""
-    places, n = np.full(len(nodes), -1), len(ids)
+    """Copy the records of the nodes `ids` to `batch` for a search, and return the batch's length.
+
+    Siblings that subtraction needs are added after them. Large nodes that lack a slot get one while
+    there are any, if need be from a node outside the batch.
+    """
+    batch_index, n = np.full(len(nodes), -1), len(ids)
     for i in range(len(ids)):
-        batch[i], places[ids[i]] = nodes[ids[i]], i
+        batch[i], batch_index[ids[i]] = nodes[ids[i]], i
     for i in range(len(ids)):
         if batch[i].source == FROM_PARENT:
             other = _sibling_of(ids[i])
-            if places[other] < 0:
-                batch[n], places[other], n = nodes[other], n, n + 1
-            batch[i].sibling, batch[places[other]].sibling = places[other], i
+            if batch_index[other] < 0:
+                batch[n], batch_index[other], n = nodes[other], n, n + 1
+            batch[i].sibling, batch[batch_index[other]].sibling = batch_index[other], i
     free, n_taken = np.empty(len(owners), np.int64), 0
-    n_free = _free_slots(owners, places, free)
+    n_free = _free_slots(owners, batch_index, free)
     for i in range(len(ids)):
         node: PartitionNode = batch[i]
         if node.slot == NO_SLOT and node.stop - node.start >= least_cached and n_taken < n_free:
@@ -72,7 +93,7 @@ def plan_batch(
 
 @compiled
 def keep_batch(nodes: Records, ids: Integers, batch: Records) -> None:
-    """After a search."""
+    """Copy the searched nodes `ids` back from `batch`, noting that their slots are now filled."""
     for i in range(len(ids)):
         nodes[ids[i]] = batch[i]
         node: PartitionNode = nodes[ids[i]]
@@ -82,13 +103,16 @@ def keep_batch(nodes: Records, ids: Integers, batch: Records) -> None:
 
 @inlined
 def hand_down(nodes: Records, parent: int, left: int, owners: Integers, least_cached: int) -> None:
-    """Children that have no slot yet get the parent's, if it is of use."""
+    """Pass a split node's slot to its larger child, or free it if subtraction cannot use it.
+
+    The children are `left` and `left + 1`. Subtraction needs both to keep their parent's scale.
+    """
     node, slot = nodes[parent], nodes[parent].slot
     if slot == NO_SLOT:
         return
     owners[slot] = _FREE
-    is_whole = node.source == FROM_SLOT and node.stop - node.start >= least_cached
-    if is_whole and not (nodes[left].needs_scale or nodes[left + 1].needs_scale):
+    is_usable = node.source == FROM_SLOT and node.stop - node.start >= least_cached
+    if is_usable and not (nodes[left].needs_scale or nodes[left + 1].needs_scale):
         larger = owners[slot] = left + (nodes[left].total.count < nodes[left + 1].total.count)
         nodes[larger].slot, nodes[larger].source = slot, FROM_PARENT
     node.slot, node.source = NO_SLOT, FROM_ROWS

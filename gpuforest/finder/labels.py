@@ -1,4 +1,4 @@
-"""Numbering class labels. The commonest arrays take less time or memory than `as_labels` needs."""
+"""Numbering class labels, with shortcuts past `tables.as_labels` for the commonest arrays."""
 
 import functools
 from typing import Any
@@ -14,7 +14,7 @@ _SAMPLE, _CHUNK = 256, 2**16
 
 
 def numbered(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
-    """The sorted classes of all rows, and each row's position among them, in any numeric type."""
+    """Return the sorted classes, and each row's index among them, in any numeric type."""
     if type(y) is np.ndarray and y.shape == (n_rows,) and y.dtype.isnative:
         sample = y if n_rows <= _SAMPLE else y[_hashes() % n_rows]
         if y.dtype.kind in "biu" and (n_classes := _count_codes(y, sample)):
@@ -26,12 +26,15 @@ def numbered(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
 
 @functools.cache
 def _hashes() -> Integers:
-    """Return numbers that pick the sample. A stride would miss labels that come in a period."""
+    """Return fixed random numbers that pick a sample. A stride would miss periodic labels."""
     return (random_choices.hashes(0, 0, _SAMPLE) >> np.uint64(1)).astype(np.int64)
 
 
 def _count_codes(y: np.ndarray, sample: np.ndarray) -> int:
-    """How many labels there are, if the sample shows that they are their own positions. Else 0."""
+    """Return k if the labels are exactly 0 to k - 1 and the sample has them all. Else return 0.
+
+    Such labels are their own class codes, and need no copy.
+    """
     if y.dtype.kind == "b":
         return 2 if 0 < np.count_nonzero(sample) < len(sample) else 0
     top = int(y.view(f"u{y.itemsize}").max())  # Unsigned, so that negative labels are the highest.
@@ -41,7 +44,11 @@ def _count_codes(y: np.ndarray, sample: np.ndarray) -> int:
 
 
 def _number_text(y: np.ndarray, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
-    """In one pass if these are all the classes, and else in two. None if there are too many."""
+    """Return the sorted classes of text labels and each row's code, or None if there are too many.
+
+    `classes` is a sorted guess, from a sample. If it lacks a class, the labels are read a second
+    time.
+    """
     codes, found = np.empty(len(y), np.uint16), classes
     for start in range(0, len(y), _CHUNK):
         labels = y[start : start + _CHUNK]

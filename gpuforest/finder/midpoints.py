@@ -20,7 +20,10 @@ def _float_width(dtype: np.dtype) -> int:
 
 
 def float_widths(X: Any, schema: Schema) -> Integers:
-    """The bytes of the float type in which each column is compared. The matrix does not tell."""
+    """Return, for each column of X, the size in bytes of the float type in which it is compared.
+
+    That is 8 unless the column holds float32 or float16. The encoded matrix no longer tells.
+    """
     dtype = getattr(X, "dtype", None)
     if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
         return np.full(schema.n_features, _float_width(dtype))
@@ -38,7 +41,11 @@ def float_widths(X: Any, schema: Schema) -> Integers:
 
 @inlined
 def midpoint(left_max: float, right_min: float, width: int) -> float:
-    """As `Split.threshold`, for a cut of a column whose floats have `width` bytes."""
+    """Return the threshold between two neighbouring values of a column with `width`-byte floats.
+
+    It is their midpoint, unless that would round to `right_min` in the column's type: then it is
+    `left_max`. A `right_min` of NaN means that only missing values go right, and gives +inf.
+    """
     if right_min != right_min:
         return np.inf
     rounded = middle = left_max * 0.5 + right_min * 0.5

@@ -28,7 +28,10 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 def _in_turn(method: Method) -> Method:
-    """Make threads take turns. Even a search changes the nodes and the cached histograms."""
+    """Wrap a method so that it runs under the partition's lock.
+
+    Even a search needs the lock, since it changes the nodes and the cached histograms.
+    """
 
     @functools.wraps(method)
     def locked(self: "Partition", *arguments: object, **named: object) -> object:
@@ -43,7 +46,7 @@ class Partition:
     """The rows of a table, grouped into the leaves of a growing tree. See `SplitFinder.partition`.
 
     The rows stay where the finder is. Threads may share a partition: their calls take turns. A
-    copy or a pickle goes on by itself, and takes splits of the nodes that the two had in common.
+    copy or a pickle is independent, and accepts splits of the nodes that the two had in common.
 
     Attributes
     ----------
@@ -69,17 +72,17 @@ class Partition:
             raise ValueError("A partition needs rows, but `rows` and the weights leave none.")
         self.n_nodes, self.classes_ = 1, searcher.classes
         self._grown, self._shares = np.zeros(1, GROWN), np.zeros((1, len(self.classes_)))
-        self._newest = np.zeros(1, np.int64)
-        self._is_torn, self._y_device = False, None
+        self._newest = np.zeros(1, np.int64)  # The nodes that the last `split` made.
+        self._is_interrupted, self._y_device = False, None
         self._start_own_history({})
         if arguments.is_on_device(given.y):
             self._y_device = driver.device_index(driver.as_device_array(given.y))
 
     def _start_own_history(self, inherited: dict[bytes, float]) -> None:
-        """Set what no two partitions share: the lock, the cached histograms and the origin.
+        """Set what no two partitions share: the lock, the histogram cache and the origin.
 
-        Splits carry the origin of the partition that found them. `_origins` has, for each origin,
-        how many nodes this partition has in common with that one.
+        The origin is a random identifier, which `Splits` carry from the partition that found them.
+        `_origins` has, for each origin, how many nodes this partition has in common with that one.
         """
         self._lock = threading.RLock()
         self._owners, self._pooled = histogram_cache.new_owners(self._nodes, 0), b""
@@ -102,7 +105,7 @@ class Partition:
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._searcher = Searcher(state.pop("source"), state.pop("grouping"), state["classes_"])
         inherited = state.pop("origins")
-        vars(self).update(state, _is_torn=False)
+        vars(self).update(state, _is_interrupted=False)
         if self._y_device is not None and driver.unusable_reason(self._y_device):
             self._y_device = None
         self._start_own_history(inherited)
@@ -120,7 +123,7 @@ class Partition:
         min_samples_leaf: int = 1,
         min_weight_leaf: float = 0.0,
     ) -> Splits:
-        """Search some leaves.
+        """Search some leaves, and return their best splits.
 
         Parameters
         ----------
@@ -134,7 +137,7 @@ class Partition:
         Returns
         -------
         Splits
-            The best cut of each node that has one, in the order of `nodes`. A cut need not help.
+            The best split of each node that has one, in the order of `nodes`. It may gain nothing.
 
         Examples
         --------
@@ -143,19 +146,19 @@ class Partition:
         >>> part.best_splits([right]).threshold
         array([8.5])
         """
-        self._require_whole()
+        self._require_intact()
         ids = self._newest if nodes is None else self._as_leaves(nodes)
         listed, allowed = self._as_features(features, len(ids))
         query = arguments.as_query(listed, min_samples_leaf, min_weight_leaf, allowed)
         if len(ids) and len(listed):
-            held, found, shares = self._search(ids, query)
+            batch, found, shares = self._search(ids, query)
         else:
-            held, found = np.empty(0, PARTITION_NODE), np.empty(0, FOUND)
+            batch, found = np.empty(0, PARTITION_NODE), np.empty(0, FOUND)
             shares = np.empty((0, 2, len(self.classes_)))
-        (places,) = (found["gain"][: len(ids)] > -np.inf).nonzero()
-        records = SplitRecords(ids, found, held, shares)
-        if len(places) < max(len(ids), len(held)):
-            records = records.at(places)
+        (with_split,) = (found["gain"][: len(ids)] > -np.inf).nonzero()
+        records = SplitRecords(ids, found, batch, shares)
+        if len(with_split) < max(len(ids), len(batch)):
+            records = records.at(with_split)
         return Splits(records, self._searcher.source.schema, self._origin)
 
     @_in_turn
@@ -178,23 +181,23 @@ class Partition:
         >>> part.split(part.best_splits())
         array([[1, 2]])
         """
-        self._require_whole()
+        self._require_intact()
         records, first = records_of(splits, self._origins), self.n_nodes
         stop = first if records is None else first + 2 * len(self._unsplit(records.node))
         if records is not None and stop > first:
-            ids, found, held, shares = records
-            self._make_room(stop)
-            self._is_torn = True
-            self._searcher.held.move(held)
+            ids, found, batch, shares = records
+            self._reserve(stop)
+            self._is_interrupted = True
+            self._searcher.held.move(batch)
             tables = self._nodes, self._grown, self._owners, self._searcher.held.least_cached
-            growth.add_children(self._searcher.terms, ids, held, found, first, *tables)
+            growth.add_children(self._searcher.terms, ids, batch, found, first, *tables)
             self._shares[first:stop] = shares.reshape(stop - first, shares.shape[2])
-        self.n_nodes, self._newest, self._is_torn = stop, np.arange(first, stop), False
+        self.n_nodes, self._newest, self._is_interrupted = stop, np.arange(first, stop), False
         return self._newest.reshape(-1, 2).copy()
 
     @_in_turn
     def leaves(self) -> Array:
-        """The node that each row of the table is in.
+        """Return the number of the leaf that each row of the table is in.
 
         Returns
         -------
@@ -213,7 +216,7 @@ class Partition:
 
     @_in_turn
     def predict(self) -> Array:
-        """The value of the node that each row of the table is in.
+        """Return the value of the leaf that each row of the table is in.
 
         Returns
         -------
@@ -233,7 +236,7 @@ class Partition:
 
     @_in_turn
     def to_tree(self) -> Any:
-        """The tree so far, as a fitted estimator that predicts on raw tables, saves and plots.
+        """Return the tree so far, as a fitted estimator that takes raw tables, saves and plots.
 
         Returns
         -------
@@ -265,11 +268,13 @@ class Partition:
         )
         return export.as_estimator(grown)
 
-    def _require_whole(self) -> None:
-        if self._is_torn:
+    def _require_intact(self) -> None:
+        """Raise RuntimeError if a call of `split` was interrupted while it moved rows."""
+        if self._is_interrupted:
             raise RuntimeError("A split of this partition was interrupted. Make a new partition.")
 
     def _as_leaves(self, nodes: ArrayLike) -> Integers:
+        """Check the user's `nodes`, and return them as the numbers of distinct leaves."""
         given = np.ravel(tables.argument_to_host(nodes))
         if len(given) and (
             given.dtype.kind not in "iu" or not 0 <= given.min() <= given.max() < self.n_nodes
@@ -280,6 +285,7 @@ class Partition:
         return self._unsplit(given.astype(np.int64))
 
     def _unsplit(self, ids: Integers) -> Integers:
+        """Return `ids` if they are distinct leaves, and otherwise raise ValueError."""
         if (node := growth.first_taken(self._grown, ids)) >= 0:
             is_leaf = self._grown[node]["left"] == NO_CHILD
             problem = "is listed twice" if is_leaf else "is split already"
@@ -289,6 +295,7 @@ class Partition:
     def _as_features(
         self, features: ArrayLike | None, n_nodes: int
     ) -> tuple[np.ndarray, Flags | None]:
+        """Return the features to search, and a mask by node and feature if the user gave one."""
         schema = self._searcher.source.schema
         if features is None or np.ndim(given := tables.argument_to_host(features)) < 2:
             return arguments.as_features(features, schema), None
@@ -301,7 +308,12 @@ class Partition:
         return arguments.as_features(None, schema), mask
 
     def _search(self, ids: Integers, query: SplitQuery) -> tuple[Records, Records, Floats]:
-        """The batch that begins with these nodes, and what was found."""
+        """Search the leaves `ids`, using and updating the histogram cache.
+
+        Return the batch of PARTITION_NODE records, a FOUND record for each, and the class
+        probabilities of each split's sides. The batch begins with `ids`, and goes on with any
+        siblings that histogram subtraction needed.
+        """
         self._choose_pool(query)
         batch, least_cached = (
             np.empty(2 * len(ids), PARTITION_NODE),
@@ -316,38 +328,50 @@ class Partition:
                 query = query._replace(allowed=np.concatenate([query.allowed, padding]))
             found, shares = self._searcher.best(batch, query)
             histogram_cache.keep_batch(self._nodes, ids, batch)
-        except BaseException:  # Slots may be half written.
+        except BaseException:  # Cached histograms may be half written, so forget them all.
             self._owners = histogram_cache.new_owners(self._nodes, len(self._owners))
             raise
         return batch, found, shares
 
     def _choose_pool(self, query: SplitQuery) -> None:
-        """Subtraction reads a third of the rows, for all features. Few features are quicker."""
-        held, table = self._searcher.held, self._searcher.source.table
-        is_sparse = query.allowed is not None and query.allowed.mean() < 1 / 3
-        can_subtract = not (is_sparse or len(self.classes_) or table.wide)
+        """Replace the histogram cache if it was made for other features than the query's.
+
+        The cache gets no slots where subtraction does not apply: with classes or four-byte bins.
+        Nor does it if nodes may use under a third of the features. Subtraction reads about a third
+        of the rows but needs all features, so summing a few features from all rows is then quicker.
+        """
+        rows, table = self._searcher.held, self._searcher.source.table
+        uses_few_features = query.allowed is not None and query.allowed.mean() < 1 / 3
+        can_subtract = not (uses_few_features or len(self.classes_) or table.wide)
         if (pooled := query.features.tobytes() * can_subtract) != self._pooled:
             n_rows = int(self._nodes["stop"][0])
             n_slots = (
-                histogram_cache.count_slots(query.features, n_rows, held.least_cached)
+                histogram_cache.count_slots(query.features, n_rows, rows.least_cached)
                 * can_subtract
             )
             self._owners, self._pooled = histogram_cache.new_owners(self._nodes, 0), b""
-            held.make_pool(n_slots, len(query.features))
+            rows.make_pool(n_slots, len(query.features))
             self._owners, self._pooled = histogram_cache.new_owners(self._nodes, n_slots), pooled
 
-    def _make_room(self, n_nodes: int) -> None:
+    def _reserve(self, n_nodes: int) -> None:
+        """Lengthen the arrays that are indexed by node, if they cannot hold `n_nodes` nodes."""
         if n_nodes > len(self._nodes):
             size = max(128, 2 * n_nodes)
             longer = (_lengthened(each, size) for each in (self._nodes, self._grown, self._shares))
             self._nodes, self._grown, self._shares = longer
 
     def _leaves(self) -> Integers:
-        self._require_whole()
+        """Return the numbers of all current leaves, in ascending order."""
+        self._require_intact()
         return (self._grown["left"][: self.n_nodes] == NO_CHILD).nonzero()[0]
 
     def _settled_leaves(self) -> Integers:
-        """It measures copies, so that no later search depends on whether this was called."""
+        """Make every leaf's weight and value precise, and return the leaves' numbers.
+
+        A leaf for which its parent's scale was too coarse is measured at a scale of its own, or in
+        float64. That is done on copies of the records, so that no later search depends on whether
+        this was called.
+        """
         ids = self._leaves()
         if len(rough := ids[~self._grown["is_settled"][ids]]):
             nodes = self._nodes.take(rough)
@@ -357,17 +381,22 @@ class Partition:
                 self._shares[rough] = class_weights[:, 0] / nodes["total"]["weight"][:, None]
             growth.settle(self._searcher.terms, nodes, rough, self._grown)
             for i in float64_leaves(self._searcher.terms, nodes):
-                leaf, part = self._grown[rough[i]], self._searcher.in_floats(nodes[i]).part()
-                leaf["weight"], leaf["value"], self._shares[rough[i]] = part
+                leaf, exact = self._grown[rough[i]], self._searcher.in_floats(nodes[i]).part()
+                leaf["weight"], leaf["value"], self._shares[rough[i]] = exact
         return ids
 
     def _spread(self, ids: Integers, values: np.ndarray) -> Array:
+        """Return for each row the item of `values` that belongs to its leaf among `ids`.
+
+        The result is on the host or the GPU where y was.
+        """
         is_there = self._searcher.source.backend.name == f"cuda:{self._y_device}"
         result = self._searcher.held.spread(self._nodes.take(ids), values, to_host=not is_there)
         return placed_on(self._y_device, result) if isinstance(result, np.ndarray) else result
 
 
 def _lengthened(array: np.ndarray, size: int) -> np.ndarray:
+    """Return a copy of the array, padded with zeros to `size` items."""
     longer = np.zeros((size, *array.shape[1:]), array.dtype)
     longer.view(np.uint8)[: len(array.view(np.uint8))] = array.view(np.uint8)  # Quicker as bytes.
     return longer

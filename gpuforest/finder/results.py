@@ -17,7 +17,11 @@ if TYPE_CHECKING:
 
 
 class _Traced:
-    """A Split that is taken from Splits knows them and its position. That is none of its fields."""
+    """A slot in which a `Split` remembers the `Splits` that it was taken from, and its index there.
+
+    `Partition.split` needs that. The slot is in a base class so that it is no field of the
+    dataclass.
+    """
 
     __slots__ = ("_source",)
 
@@ -25,7 +29,7 @@ class _Traced:
 @documented
 @dataclass(frozen=True, slots=True)
 class Split(_Traced):
-    """The best cut of a node: rows with ``x <= threshold`` go left.
+    """The best split of a node: rows with ``x <= threshold`` go left.
 
     Attributes
     ----------
@@ -36,8 +40,8 @@ class Split(_Traced):
         in [left_max, right_min). Else `left_max`. For missing values against all others it is
         +inf, and `right_min` is NaN.
     left_max, right_min : float, date or int
-        The nearest training values on either side of the cut. They are the node's own values
-        when each bin holds one value, else the ends of the nearest bins that the node occupies.
+        The nearest training values on either side of the split. They are the node's own values
+        when each bin holds one value, else the max and min of the nearest occupied bins.
         Dates are NumPy dates, and categories are their codes.
     score : float
         The children's error, in y's units. Lower is better.
@@ -50,7 +54,7 @@ class Split(_Traced):
     weight_left, weight_right : float
         The sum of each side's weights or hessians.
     value_left, value_right : float or tuple of float
-        What each side predicts: its mean, its Newton step, or its share of each class, in the
+        What each side predicts: its mean, its Newton step, or its class probabilities, in the
         sorted order of the labels.
 
     Examples
@@ -83,7 +87,11 @@ _GAIN = [field.name for field in fields(Split)].index("gain")
 
 
 def each_split(found: Records, shares: Floats, schema: Schema) -> list[Split | None]:
-    """From FOUND records, and the class shares of their sides."""
+    """Return a `Split` in the user's own types for each FOUND record, or None where there is no
+    split.
+
+    `shares` holds the class probabilities of each split's two sides, and is empty for regression.
+    """
     splits: list[Split | None] = []
     for i, (feature, *values) in enumerate(found.tolist()):
         if values[_GAIN - 1] == -np.inf:
@@ -98,18 +106,21 @@ def each_split(found: Records, shares: Floats, schema: Schema) -> list[Split | N
 
 
 class SplitRecords(NamedTuple):
-    """What lies behind Splits. All have an entry for each."""
+    """The arrays behind a `Splits` object. Each has one entry for each split."""
 
-    node: Integers
-    found: Records  # FOUND
-    held: Records  # PARTITION_NODE
-    shares: Floats  # Of each side: (n, 2, n_classes).
+    node: Integers  # The nodes' numbers.
+    found: Records  # FOUND records: what the user sees.
+    searched: Records  # The nodes' PARTITION_NODE records after the search, for moving rows.
+    shares: Floats  # The class probabilities of each side: (n, 2, n_classes).
 
-    def at(self, places: Integers | list[int]) -> "SplitRecords":
-        if len(places) == 1:  # As for best-first growth. Views are quicker than copies of records.
-            one = slice(places[0], places[0] + 1)
-            return SplitRecords(self.node[one], self.found[one], self.held[one], self.shares[one])
-        return SplitRecords._make([array.take(places, axis=0) for array in self])
+    def at(self, indices: Integers | list[int]) -> "SplitRecords":
+        """Return the records of the splits at these indices."""
+        if len(indices) == 1:  # As for best-first growth. Views are quicker than copies of records.
+            one = slice(indices[0], indices[0] + 1)
+            return SplitRecords(
+                self.node[one], self.found[one], self.searched[one], self.shares[one]
+            )
+        return SplitRecords._make([array.take(indices, axis=0) for array in self])
 
 
 _COLUMNS = ("node", *(field.name for field in fields(Split)))
@@ -117,7 +128,7 @@ _COLUMNS = ("node", *(field.name for field in fields(Split)))
 
 @documented
 class Splits:
-    """The best cuts of some nodes of a `Partition`, as read-only arrays of one length.
+    """The best splits of some nodes of a `Partition`, as read-only arrays of one length.
 
     A mask, a slice or a list of positions gives `Splits`, and an integer a `Split`.
 
@@ -178,22 +189,22 @@ class Splits:
         given = np.asarray(key)
         if given.dtype == bool and given.shape != (len(self),):
             raise ValueError(f"The mask has the shape {given.shape}, for {len(self)} splits.")
-        places = np.arange(len(self))[key]
-        if places.ndim > 1:
-            raise ValueError(f"Splits take a list of positions, not the shape {places.shape}.")
-        chosen = type(self)(self._records.at(places.ravel()), self._schema, self._origin)
-        return chosen if places.ndim else next(iter(chosen))
+        indices = np.arange(len(self))[key]
+        if indices.ndim > 1:
+            raise ValueError(f"Splits take a list of positions, not the shape {indices.shape}.")
+        chosen = type(self)(self._records.at(indices.ravel()), self._schema, self._origin)
+        return chosen if indices.ndim else next(iter(chosen))
 
     def __repr__(self) -> str:
         return f"<Splits of the nodes {np.array2string(self.node, separator=', ', threshold=20)}>"
 
     def to_frame(self) -> "pd.DataFrame":
-        """A row for each split.
+        """Return the splits as a data frame, with a row for each.
 
         Returns
         -------
         pandas.DataFrame
-            The arrays as columns, and `name` if features have names. Class shares are tuples.
+            The arrays as columns, and `name` if features have names. Probabilities are tuples.
 
         Examples
         --------
@@ -212,11 +223,20 @@ class Splits:
 def records_of(given: object, origins: Mapping[bytes, float]) -> SplitRecords | None:
     """Return the records behind Splits, a Split or a list of those, or None for an empty list.
 
-    All must come from one of the `origins`, and be of nodes below the number that it maps to.
+    `origins` maps the identifier of a partition to the number of nodes that the calling partition
+    has in common with it. A split of any other partition or node raises ValueError.
     """
     if isinstance(given, list | tuple):
-        parts = [part for item in given if (part := records_of(item, origins)) is not None]
-        return SplitRecords._make(map(np.concatenate, zip(*parts, strict=True))) if parts else None
+        each_item = [
+            records_of_item
+            for item in given
+            if (records_of_item := records_of(item, origins)) is not None
+        ]
+        return (
+            SplitRecords._make(map(np.concatenate, zip(*each_item, strict=True)))
+            if each_item
+            else None
+        )
     if not isinstance(given, Split | Splits):
         raise TypeError(f"Pass Splits, a Split or a list of those, not a {type(given).__name__}.")
     splits, position = (
@@ -232,6 +252,7 @@ def records_of(given: object, origins: Mapping[bytes, float]) -> SplitRecords | 
 
 
 def _frame(columns: dict[str, np.ndarray], schema: Schema) -> "pd.DataFrame":
+    """Return the columns as a data frame, with "name" after "feature" if features have names."""
     import pandas as pd
 
     frame = pd.DataFrame(columns)
@@ -244,7 +265,7 @@ def _frame(columns: dict[str, np.ndarray], schema: Schema) -> "pd.DataFrame":
 @documented
 @dataclass(frozen=True, eq=False)
 class ThresholdScores:
-    """Every cut of one node, by feature and threshold, as arrays of one length.
+    """Every candidate split of one node, by feature and threshold, as arrays of one length.
 
     A feature with missing values has each threshold twice, once for each side that they can take.
 
@@ -259,7 +280,7 @@ class ThresholdScores:
     sum_squares : ndarray
         That of w·y², for "squared_error" and "std". Otherwise NaN.
     score : ndarray
-        As in `Split`; +inf for a cut that is not allowed.
+        As in `Split`; +inf for a split that is not allowed.
     schema : Schema
         The columns' names, and the categories that codes stand for.
 
@@ -286,7 +307,7 @@ class ThresholdScores:
         return len(self.score)
 
     def to_frame(self) -> "pd.DataFrame":
-        """A row for each cut.
+        """Return the candidate splits as a data frame, with a row for each.
 
         Returns
         -------

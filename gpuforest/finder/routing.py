@@ -10,6 +10,7 @@ from gpuforest.tables import Column, Schema, native
 
 
 def goes_left(schema: Schema, split: Split, X: Any) -> Array:
+    """Return a mask of the rows of X that the split sends left, on the GPU if X is there."""
     if not isinstance(split, Split):
         raise TypeError(f"Pass one Split, such as splits[0], not a {type(split).__name__}.")
     if not 0 <= split.feature < schema.n_features:
@@ -30,6 +31,7 @@ def goes_left(schema: Schema, split: Split, X: Any) -> Array:
 
 
 def _encoded(column: Column, threshold: Any) -> float:
+    """Return a threshold of the user's type, such as a date, as a number of the encoded column."""
     if isinstance(threshold, float) or column.is_plain or column.categories is not None:
         return float(threshold)
     return float(column.shift(native.read_vector(np.array([threshold])))[0])

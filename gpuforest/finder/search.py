@@ -16,14 +16,16 @@ from gpuforest.finder.results import Split, ThresholdScores, each_split
 from gpuforest.finder.searcher import Quantized, quantized, searcher_for
 from gpuforest.finder.split_statistics import FOUND
 
-Vector = ArrayLike | DeviceArray
+HostOrDeviceVector = ArrayLike | DeviceArray
 
-_EXPECTED_SEARCHES = 30  # Of a SplitFinder, for device="auto". A guess: a booster makes hundreds.
+# How many searches device="auto" expects a SplitFinder to run. It is a guess: a booster makes
+# hundreds.
+_EXPECTED_SEARCHES = 30
 
 
 @documented
 class SplitFinder:
-    """Quantizes a table once, then finds the best cuts for any targets and rows.
+    """Quantizes a table once, then finds the best splits for any targets and rows.
 
     Parameters
     ----------
@@ -59,22 +61,22 @@ class SplitFinder:
         self._all = arguments.as_features(None, source.schema)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """A finder from a GPU opens on the CPU where that GPU cannot be used."""
+        """Restore a pickled finder. One from a GPU opens on the CPU if that GPU cannot be used."""
         vars(self).update(state, device_=state["_source"].backend.name)
 
     def best_split(
         self,
         y: Any,
         *,
-        rows: Vector | None = None,
+        rows: HostOrDeviceVector | None = None,
         features: ArrayLike | None = None,
         criterion: str = "squared_error",
         min_samples_leaf: int = 1,
         min_weight_leaf: float = 0.0,
-        sample_weight: Vector | None = None,
+        sample_weight: HostOrDeviceVector | None = None,
         l2: float = 0.0,
     ) -> Split | None:
-        """The cut with the lowest score.
+        """Return the split of the chosen rows that has the lowest score.
 
         Equal scores go to the lowest feature, then the lowest threshold, then missing-right.
 
@@ -92,7 +94,7 @@ class SplitFinder:
         Returns
         -------
         Split or None
-            None if no cut leaves enough on both sides.
+            None if no split leaves enough on both sides.
 
         Examples
         --------
@@ -106,17 +108,17 @@ class SplitFinder:
     def best_splits(
         self,
         y: Any,
-        nodes: Vector,
+        nodes: HostOrDeviceVector,
         *,
-        rows: Vector | None = None,
+        rows: HostOrDeviceVector | None = None,
         features: ArrayLike | None = None,
         criterion: str = "squared_error",
         min_samples_leaf: int = 1,
         min_weight_leaf: float = 0.0,
-        sample_weight: Vector | None = None,
+        sample_weight: HostOrDeviceVector | None = None,
         l2: float = 0.0,
     ) -> list[Split | None]:
-        """`best_split` for many nodes in one pass. To grow a tree, `partition` is quicker.
+        """Return the best split of many nodes in one pass. To grow a tree, `partition` is quicker.
 
         Parameters
         ----------
@@ -151,15 +153,15 @@ class SplitFinder:
         self,
         y: Any,
         *,
-        rows: Vector | None = None,
+        rows: HostOrDeviceVector | None = None,
         features: ArrayLike | None = None,
         criterion: str = "squared_error",
         min_samples_leaf: int = 1,
         min_weight_leaf: float = 0.0,
-        sample_weight: Vector | None = None,
+        sample_weight: HostOrDeviceVector | None = None,
         l2: float = 0.0,
     ) -> ThresholdScores:
-        """Every threshold of every feature, with its prefix sums and its score.
+        """Return every threshold of every feature, with its prefix sums and its score.
 
         Parameters
         ----------
@@ -200,12 +202,12 @@ class SplitFinder:
         self,
         y: Any,
         *,
-        rows: Vector | None = None,
+        rows: HostOrDeviceVector | None = None,
         criterion: str = "squared_error",
-        sample_weight: Vector | None = None,
+        sample_weight: HostOrDeviceVector | None = None,
         l2: float = 0.0,
     ) -> Partition:
-        """Start a tree: the rows as one node, number 0, held where the finder is.
+        """Start a tree: return a partition of the rows into one node, on the finder's device.
 
         Parameters
         ----------
@@ -230,7 +232,7 @@ class SplitFinder:
         return Partition(self._source, Vectors(y, sample_weight, rows, None, criterion, l2))
 
     def goes_left(self, split: Split, X: Any) -> Array:
-        """Which rows of a table go left, with categories, dates and missing values done right.
+        """Return which rows of a table a split sends left, encoding them as the finder's were.
 
         Parameters
         ----------
@@ -253,11 +255,13 @@ class SplitFinder:
         return routing.goes_left(self.schema_, split, X)
 
     def _query(self, features: ArrayLike | None, min_rows: int, min_weight: float) -> SplitQuery:
+        """Check the features and limits of a search, and return them as a query for a back end."""
         listed = self._all if features is None else arguments.as_features(features, self.schema_)
         return arguments.as_query(listed, min_rows, min_weight)
 
 
 def _best(source: Quantized, given: Vectors, query: SplitQuery) -> list[Split | None]:
+    """Return the best split of each node that `given` defines, or None for a node that has none."""
     searcher = searcher_for(source, given)
     ids, nodes = searcher.first_nodes()
     splits: list[Split | None] = [None] * len(searcher.held.sizes)
@@ -276,12 +280,12 @@ def find_best_split(
     criterion: str = "squared_error",
     min_samples_leaf: int = 1,
     min_weight_leaf: float = 0.0,
-    sample_weight: Vector | None = None,
+    sample_weight: HostOrDeviceVector | None = None,
     l2: float = 0.0,
     max_bins: int | None = 255,
     device: str = "auto",
 ) -> Split | None:
-    """The best cut of a table for a target. For many searches of one table, see `SplitFinder`.
+    """Return the best split of a table for a target. For many searches, see `SplitFinder`.
 
     Parameters
     ----------
@@ -298,7 +302,7 @@ def find_best_split(
     Returns
     -------
     Split or None
-        None if no cut leaves enough on both sides.
+        None if no split leaves enough on both sides.
 
     Examples
     --------

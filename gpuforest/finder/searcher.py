@@ -1,4 +1,4 @@
-"""A quantized table, and rows of it that a back end holds: for single calls and partitions."""
+"""A quantized table, and the `Searcher` that runs single searches and partitions on its rows."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -22,12 +22,15 @@ from gpuforest.finder.midpoints import float_widths
 from gpuforest.finder.split_statistics import FOUND, NEEDS_FLOAT64, Ends
 from gpuforest.finder.units import Terms
 
-_FRESH_NODE = np.zeros(1, PARTITION_NODE)
-_FRESH_NODE[["needs_scale", "slot", "source", "sibling"]] = 1, NO_SLOT, FROM_ROWS, -1
-_FRESH_BYTES = _FRESH_NODE.tobytes()
+# The record of a node that has no scale and no cached histograms yet.
+_NEW_NODE = np.zeros(1, PARTITION_NODE)
+_NEW_NODE[["needs_scale", "slot", "source", "sibling"]] = 1, NO_SLOT, FROM_ROWS, -1
+_NEW_NODE_BYTES = _NEW_NODE.tobytes()
 
 
 class Quantized(NamedTuple):
+    """A table that is binned on a back end, with all that is needed to describe its splits."""
+
     schema: tables.Schema
     backend: Backend
     table: Table
@@ -35,7 +38,7 @@ class Quantized(NamedTuple):
     device: str  # As the user gave it.
 
     def __reduce__(self) -> tuple[Callable[..., "Quantized"], tuple[object, ...]]:
-        """A pickle or a deep copy takes the table by way of the host."""
+        """Return how to pickle or deep-copy the table. Bins on a GPU go by way of the host."""
         if self.backend.name == "cpu":
             return Quantized, tuple(self)
         from gpuforest.backends.cuda.data.bins import download_bins
@@ -48,8 +51,11 @@ class Quantized(NamedTuple):
 
 
 def _moved_to_gpu(source: Quantized, index: int) -> Quantized:
-    """Return the table on the GPU where it was. It stays on the host if that GPU is absent or full,
-    so that a finder, like a model, works wherever it is taken."""
+    """Return an unpickled table, uploaded to the GPU `index`, where it was before.
+
+    It stays on the host if that GPU is absent or full, so that a finder, like a model, works
+    wherever it is taken.
+    """
     from gpuforest.backends.cuda.backend import CudaBackend
     from gpuforest.backends.cuda.data.bins import upload_bins
 
@@ -72,7 +78,10 @@ def quantized(
     n_jobs: int | None,
     n_searches: int,
 ) -> Quantized:
-    """Bin a table on the back end that suits about so many searches."""
+    """Return the table, binned on the back end that suits about `n_searches` searches of it.
+
+    `matrix` is X as encoded by `schema`. If a GPU fails and `device` allows it, the CPU takes over.
+    """
     if max_bins is not None:
         max_bins = arguments.as_integer("max_bins", max_bins, 2, " or None")
     n_jobs, n_features = arguments.as_n_jobs(n_jobs), matrix.shape[1]
@@ -90,7 +99,11 @@ def quantized(
 
 
 class Searcher:
-    """Holds some rows with their targets, and searches batches of nodes among them."""
+    """Searches batches of nodes among rows that a back end keeps grouped by node.
+
+    The back end works in fixed-point integers. This class turns its results into the user's units,
+    and scores a node again in float64 where its weights lie too far apart for integers.
+    """
 
     def __init__(self, source: Quantized, grouping: Grouping, classes: np.ndarray) -> None:
         self.held, self.classes = source.backend.partition_rows(source.table, grouping), classes
@@ -107,14 +120,16 @@ class Searcher:
         )
 
     def grouping_of(self, nodes: Records) -> Grouping:
-        """Return the rows as they are now, on the host, for another Searcher to hold.
+        """Return the rows as they are now, on the host, so that another Searcher can be made of
+        them.
 
-        `nodes` cover all the rows, from left to right. They will have the same rows in the other.
+        `nodes` must cover all the rows, from left to right. Each has the same rows in the new
+        Searcher.
         """
         n_rows, fetched = self.source.table.n_rows, self.held.fetch(0, int(nodes["stop"][-1]))
         rows, node_of_row = fetched.rows.astype(np.intp), np.full(n_rows, -1)
         node_of_row[rows] = np.arange(len(nodes)).repeat(nodes["stop"] - nodes["start"])
-        # Rows that are not held may have any bits for a value, which are not to be passed on.
+        # The values of rows outside the partition may be uninitialized: do not pass them on.
         y = np.where(node_of_row >= 0, fetched.y, 0.0)
         weights = fetched.weights
         weights = None if weights is None else np.where(node_of_row >= 0, weights, 0.0)
@@ -122,24 +137,30 @@ class Searcher:
         return Grouping(self.criterion, y, weights, rows, node_of_row, n_classes, l2, lasts=True)
 
     def first_nodes(self) -> tuple[list[int], Records]:
-        """The numbers and records of those nodes, as the rows were grouped, that hold any."""
+        """Return the numbers and new PARTITION_NODE records of the initial nodes that have rows."""
         sizes = self.held.sizes
         if len(sizes) == 1 and sizes[0]:
-            node = np.frombuffer(
-                bytearray(_FRESH_BYTES), PARTITION_NODE
-            )  # Records are slow to copy.
+            # Bytes are quicker to copy than records.
+            node = np.frombuffer(bytearray(_NEW_NODE_BYTES), PARTITION_NODE)
             node["stop"][0] = sizes[0]
             return [0], node
         (ids,), stops = sizes.nonzero(), sizes.cumsum()
-        nodes = _FRESH_NODE.repeat(len(ids))
+        nodes = _NEW_NODE.repeat(len(ids))
         nodes["start"], nodes["stop"] = (stops - sizes)[ids], stops[ids]
         return ids.tolist(), nodes
 
     def measure(self, nodes: Records) -> Integers:
+        """Fill in the scale and totals of the nodes that need a scale, and return the class
+        weights.
+        """
         return self._totalled(nodes, self.held.measure(nodes))
 
     def best(self, nodes: Records, query: SplitQuery) -> tuple[Records, Floats]:
-        """A FOUND for each node, and the class shares of its sides: (n_nodes, 2, n_classes)."""
+        """Find the best split of each node, and write it to the node's record.
+
+        Return a FOUND record for each node, and the class probabilities of each split's sides, of
+        the shape (n_nodes, 2, n_classes).
+        """
         class_weights = self._totalled(nodes, self.held.search(nodes, query))
         found, shares = np.empty(len(nodes), FOUND), np.empty((len(nodes), 2, len(self.classes)))
         any_needs_float64 = split_statistics.describe_best(
@@ -153,12 +174,15 @@ class Searcher:
         ):
             allowed = np.ones(len(query.features)) if query.allowed is None else query.allowed[i]
             best = self.in_floats(nodes[i]).best(query, allowed.nonzero()[0])
-            self._take_over(best, query, nodes[i : i + 1], found[i : i + 1], shares[i])
+            self._replace_split(best, query, nodes[i : i + 1], found[i : i + 1], shares[i])
         return found, shares
 
     def every(self, node: Records, query: SplitQuery) -> tuple[Records, Floats]:
-        """For each cut of one node, in order: a FOUND with its place and score; and the weight, the
-        sum and the sum of squares on its left."""
+        """Score every candidate split of one node, ordered by feature, threshold and missing side.
+
+        Return FOUND records in which the thresholds, row counts and scores are filled in, and an
+        array of three rows: the weight, the sum and the sum of squares on each candidate's left.
+        """
         class_weights, splits = self.held.all_splits(node, query)
         self._totalled(node, class_weights)
         order = (splits["position"].astype(np.int64) << 33) + 2 * splits["bin"].astype(np.int64)
@@ -173,32 +197,41 @@ class Searcher:
         return found, prefixes
 
     def in_floats(self, node: np.void) -> Float64Node:
-        held = self.held.fetch(int(node["start"]), int(node["stop"]))
-        return Float64Node(held, node["scale"], self.criterion, len(self.classes), self.terms.l2)
+        """Fetch a node's rows to the host, and return an object that scores them in float64."""
+        fetched = self.held.fetch(int(node["start"]), int(node["stop"]))
+        return Float64Node(fetched, node["scale"], self.criterion, len(self.classes), self.terms.l2)
 
-    def _take_over(
+    def _replace_split(
         self, best: Best | None, query: SplitQuery, node: Records, found: Records, shares: Floats
     ) -> None:
-        """Replace the cut of one blurred node, and its figures."""
+        """Overwrite one node's split and its statistics with `best`, which was found in float64.
+
+        `node`, `found` and `shares` are views of that node's results. None means that it has no
+        split.
+        """
         if best is None:
             found["gain"] = -np.inf
             return
         node["split"], node["feature"] = best.split, query.features[best.split["position"]]
-        split_statistics.describe_best(
-            self.terms[:], self.source.ends[:], node, found
-        )  # For its place.
+        # This gives the threshold and the row counts. The rest is overwritten below.
+        split_statistics.describe_best(self.terms[:], self.source.ends[:], node, found)
         node["split"]["gain"], found["score"], found["gain"] = NEEDS_FLOAT64, best.score, best.gain
         found["weight_left"], found["value_left"], shares[0] = best.left
         found["weight_right"], found["value_right"], shares[1] = best.right
 
     def _totalled(self, nodes: Records, class_weights: Integers) -> Integers:
+        """Set each node's count and weight from its class weights, if any, and return those."""
         if len(self.classes):
             split_statistics.total_classes(class_weights, nodes)
         return class_weights
 
 
 def searcher_for(source: Quantized, given: Vectors, lasts: bool = False) -> Searcher:
-    """Check a call's vectors, and return a Searcher that holds the rows which they choose."""
+    """Check a call's row arguments, and return a Searcher of the rows that they choose.
+
+    Set `lasts` if the Searcher outlives the call, as in a partition: it then copies y and the
+    weights.
+    """
     n_rows = source.table.n_rows
     grouping, classes = arguments.as_grouping(given, n_rows, source.backend.name, lasts)
     try:
@@ -211,13 +244,16 @@ def searcher_for(source: Quantized, given: Vectors, lasts: bool = False) -> Sear
 
 
 def _is_lopsided(class_weights: Integers) -> bool:
-    """Whether one class so outweighs the others that a back end's scores are off by 1e-6."""
+    """Return whether one class so outweighs the rest that fixed-point scores are off by 1e-6."""
     totals = class_weights[:1, 0]
     return 0 < totals.sum() - totals.max(initial=0) < totals.sum() * 2.0 ** (21 - CLASS_BITS)
 
 
 def _prefixes(splits: Records, scale: Records, statistic: Statistic) -> Floats:
-    """The weight, the sum and the sum of squares left of a single node's cuts."""
+    """Return the weight, the sum and the sum of squares on the left of each of one node's splits.
+
+    They are three rows, in the user's units. A row that the criterion does not provide is NaN.
+    """
     centre, unit, weight_scale, sum_scale, square_scale = scale[0].item()
     found = np.full((3, len(splits)), np.nan)
     weight = found[0] = splits["weight"] / weight_scale

@@ -1,4 +1,4 @@
-"""From a back end's cuts to the figures that users get."""
+"""Turning a back end's fixed-point splits into the thresholds, scores and values that users get."""
 
 from typing import NamedTuple, Protocol
 
@@ -14,25 +14,26 @@ from gpuforest.finder.midpoints import midpoint
 from gpuforest.finder.units import Terms, is_coarse, sides_of, summary_of, unscaled, whole_of
 from gpuforest.model.nodes import decrease_of, impurity_of
 
-NEEDS_FLOAT64 = np.inf  # As the gain of a SCORED_SPLIT: see float64_scoring.py.
-# Cuts are scored to CLASS_BITS of a node's weight. If all classes but one have this share of it,
-# that is a thousandth of the node's error.
+# As the gain of a SCORED_SPLIT, this marks a node that float64_scoring.py must score again.
+NEEDS_FLOAT64 = np.inf
+# Splits are scored to CLASS_BITS bits of a node's weight. If all classes but the heaviest have this
+# fraction of the weight, the rounding is a thousandth of the node's error.
 _NEARLY_PURE = 2.0 ** (11 - CLASS_BITS)
-_ROUNDING = 2.0**-49  # Of a few operations in float64.
+_ROUNDING = 2.0**-49  # The relative error of a few operations in float64.
 _outcome = by_criterion({criterion: criterion.outcome for criterion in every_criterion()})
 
 
 class Ends(NamedTuple):
-    """Bin b of a feature holds the values from low[first[feature] + b] to `high` there."""
+    """The min and max of every bin: `low[i]` and `high[i]`, with i = first[feature] + bin."""
 
     low: Floats
     high: Floats
     first: Integers
-    float_widths: Integers
+    float_widths: Integers  # By feature: the bytes of the float type that it is compared in.
 
 
 class Found(Protocol):
-    """The fields of a Split, in their order."""
+    """The record of a split as users see it: the fields of `Split`, in their order."""
 
     feature: int
     threshold: float
@@ -42,7 +43,7 @@ class Found(Protocol):
     n_left: int
     n_right: int
     missing_left: bool
-    gain: float  # -inf if the node has no cut.
+    gain: float  # -inf if the node has no split.
     weight_left: float
     weight_right: float
     value_left: float
@@ -53,7 +54,12 @@ FOUND = dtype_of(Found)
 
 
 @inlined
-def _place(ends: Ends, node: PartitionNode, split: ScoredSplit, feature: int, out: Found) -> None:
+def _locate(ends: Ends, node: PartitionNode, split: ScoredSplit, feature: int, out: Found) -> None:
+    """Write a split's feature, threshold, neighbouring values, row counts and missing side to
+    `out`.
+
+    If the node has no missing values, they are sent to the side with more rows.
+    """
     first = ends.first[feature]
     out.feature, out.left_max, out.right_min = feature, ends.high[first + split.bin], np.nan
     if split.next_bin != MISSING_WIDE_BIN:
@@ -69,6 +75,10 @@ def _place(ends: Ends, node: PartitionNode, split: ScoredSplit, feature: int, ou
 def _scored(
     terms: Terms, node: PartitionNode, spread: float, gain: float, sum_scale: float
 ) -> Outcome:
+    """Return a split's score and gain in the user's units.
+
+    `gain` is the back end's gain for the split, and `spread` is the node's scaled error.
+    """
     scale, total = node.scale, node.total
     sums = np.float64(total.weight), total.sum / sum_scale, spread
     of = Scored(gain, *sums, terms.l2 * scale.weight_scale, scale.weight_scale, sum_scale)
@@ -78,20 +88,22 @@ def _scored(
 
 @inlined
 def _lightest_steps(node: PartitionNode) -> float:
+    """Return the node's smallest row weight in fixed-point units, before rounding."""
     return bits_float(node.lightest) * node.scale.weight_scale
 
 
 @inlined
 def _is_faint(node: PartitionNode, sum: int, n_rows: int) -> bool:
-    """Whether this sum of counts is so near zero that the rounding of light weights shows in it."""
+    """Return whether a fixed-point sum of Poisson targets is so small that rounded weights show."""
     return 0 < sum < float(n_rows * LEAST_STEPS) * max(1.0, node.scale.sum_scale)
 
 
 @inlined
 def _needs_float64(terms: Terms, node: PartitionNode, split: ScoredSplit, spread: float) -> bool:
-    """Whether the cut's choice or figures depend on weights that the node's scale cannot tell."""
+    """Return whether a split's choice or statistics depend on weights that are below resolution."""
     if terms.has_hessians or not terms.is_weighted:
-        return split.gain == NEEDS_FLOAT64  # The back end tells: see cpu/finder/scored_splits.py.
+        # The back end marks such splits: see backends/cpu/finder/scored_splits.py.
+        return split.gain == NEEDS_FLOAT64
     total, n_right = node.total, node.total.count - split.count
     if (
         split.weight < split.count * LEAST_STEPS
@@ -105,14 +117,16 @@ def _needs_float64(terms: Terms, node: PartitionNode, split: ScoredSplit, spread
             node, total.sum - split.sum, n_right
         ):
             return True
-    elif terms.degree == 1 and _lightest_steps(node) < 16:  # A root magnifies a small error.
+    elif terms.degree == 1 and _lightest_steps(node) < 16:  # A square root magnifies errors.
         spread *= 1e-6
     return is_coarse(total.count, spread)
 
 
 @inlined
 def _newton_gain(terms: Terms, node: PartitionNode) -> float:
-    """The back end's, or 0 if rounding alone could have set the sides' values so far apart."""
+    """Return the gain of the node's Newton split, or 0 if its sides' values differ only by
+    rounding.
+    """
     (left, right), l2 = sides_of(node), terms.l2 * node.scale.weight_scale
     gap = left.sum * (right.weight + l2) - right.sum * (left.weight + l2)
     rounding = (right.weight + l2) * (left.square * _ROUNDING + left.n_rows)
@@ -124,24 +138,28 @@ def _newton_gain(terms: Terms, node: PartitionNode) -> float:
 
 @inlined
 def _penalty(terms: Terms, node: PartitionNode, score: float) -> float:
-    """What a gain loses by having l2 on both sides, if the gain is small beside the score."""
+    """Return about how much a Newton gain loses because l2 is added on both sides of the split.
+
+    The estimate holds if the gain is small beside the score.
+    """
     return abs(score) * (terms.l2 / (node.total.weight / node.scale.weight_scale + 2 * terms.l2))
 
 
 @compiled
 def describe_best(terms_fields: tuple, ends_fields: tuple, nodes: Records, out: Records) -> bool:
-    """Of each node's cut. For classes, `describe_classes` must follow.
+    """Write each node's best split to a FOUND record in `out`. Return whether any needs float64.
 
-    Returns whether any node is blurred. The gain of its cut is then NEEDS_FLOAT64, and of its
-    figures
-    only the place is sound. Plain tuples are quicker to pass than named ones.
+    Such a node's split gets the gain NEEDS_FLOAT64, and only the threshold and row counts in its
+    FOUND record can be trusted. For classes, `describe_classes` must be called next.
+
+    The first two arguments are a `Terms` and an `Ends` as plain tuples, which are quicker to pass.
     """
     terms, ends, any_needs_float64 = Terms(*terms_fields), Ends(*ends_fields), False
     for i in range(len(nodes)):
         node, found = nodes[i], out[i]
         found.gain, scale = -np.inf, node.scale
         if node.split.gain > -np.inf:
-            _place(ends, node, node.split, as_int(node.feature), found)
+            _locate(ends, node, node.split, as_int(node.feature), found)
             spread, (left, right) = summary_of(terms, whole_of(node), scale).spread, sides_of(node)
             gain = _newton_gain(terms, node) if terms.has_hessians else node.split.gain
             found.score, found.gain = _scored(terms, node, spread, gain, scale.sum_scale)
@@ -160,22 +178,25 @@ def describe_best(terms_fields: tuple, ends_fields: tuple, nodes: Records, out: 
 def describe_classes(
     terms_fields: tuple, class_weights: Integers, nodes: Records, out: Records, sides: Floats
 ) -> bool:
-    """Scores, gains and the sides' shares from the class weights, which are finer than a back
-    end's gain. It marks and tells of blurred nodes as `describe_best` does."""
+    """Write each split's score and gain to `out`, and its sides' class probabilities to `sides`.
+
+    They come from the class weights, which are more precise than a back end's gain. A weighted node
+    that is nearly pure gets the gain NEEDS_FLOAT64. Return whether there is any such node.
+    """
     terms, any_needs_float64 = Terms(*terms_fields), False
     impurity, decrease = impurity_of(terms.criterion), decrease_of(terms.criterion)
     for i in range(len(out)):
         found, n_steps, n_left = out[i], class_weights[i, 0].sum(), class_weights[i, 1].sum()
         if found.gain == -np.inf:
             continue
-        shares, gain, score = (n_left / n_steps, (n_steps - n_left) / n_steps), 0.0, 0.0
+        fractions, gain, score = (n_left / n_steps, (n_steps - n_left) / n_steps), 0.0, 0.0
         if terms.is_weighted and 0 < n_steps - class_weights[i, 0].max() < n_steps * _NEARLY_PURE:
             nodes[i].split.gain, any_needs_float64 = NEEDS_FLOAT64, True
         for k in range(class_weights.shape[2]):
             whole, left = class_weights[i, 0, k], class_weights[i, 1, k]
             on_left, on_right = left / n_left, (whole - left) / (n_steps - n_left)
             sides[i, 0, k], sides[i, 1, k] = on_left, on_right
-            gain += decrease(Parting(*shares, on_left, on_right, whole / n_steps, 0.0))
+            gain += decrease(Parting(*fractions, on_left, on_right, whole / n_steps, 0.0))
             score += found.weight_left * impurity(on_left) + found.weight_right * impurity(on_right)
         found.score, found.gain = score, max(gain, 0.0) * (found.weight_left + found.weight_right)
     return any_needs_float64
@@ -190,14 +211,17 @@ def describe_all(
     splits: Records,
     out: Records,
 ) -> bool:
-    """The place and score of each cut of the only node. Returns whether any is blurred."""
+    """Write the threshold, row counts and score of each candidate split of `nodes[0]` to `out`.
+
+    Return whether any of the candidates needs float64.
+    """
     node: PartitionNode = nodes[0]
     any_needs_float64 = False
     spread, sum_scale = summary_of(terms, whole_of(node), node.scale).spread, node.scale.sum_scale
     if terms.is_for_classes:
         sum_scale = 1.0 / (1 << max(0, bit_length(node.total.weight) - CLASS_BITS))
     for i in range(len(splits)):
-        _place(ends, node, splits[i], as_int(features[splits[i].position]), out[i])
+        _locate(ends, node, splits[i], as_int(features[splits[i].position]), out[i])
         score = _scored(terms, node, spread, splits[i].gain, sum_scale).score
         out[i].score = score if splits[i].gain > -np.inf else np.inf
         any_needs_float64 |= _needs_float64(terms, node, splits[i], spread)
@@ -206,18 +230,19 @@ def describe_all(
 
 @compiled
 def float64_leaves(terms: Terms, nodes: Records) -> Integers:
-    """The places of those measured nodes whose value their own scale cannot tell."""
-    places, n = np.empty(len(nodes), np.int64), 0
+    """Return the indices of the measured nodes whose values need float64 at their own scale."""
+    indices, n = np.empty(len(nodes), np.int64), 0
     for i in range(len(nodes)):
         node: PartitionNode = nodes[i]
         is_faint = terms.is_deviance and _is_faint(node, node.total.sum, node.total.count)
         needs_float64 = is_faint and terms.is_weighted and _lightest_steps(node) < 2**20
-        places[n], n = i, n + (needs_float64 or 0 < bits_float(node.heaviest) < LEAST_WEIGHT)
-    return places[:n]
+        indices[n], n = i, n + (needs_float64 or 0 < bits_float(node.heaviest) < LEAST_WEIGHT)
+    return indices[:n]
 
 
 @compiled
 def total_classes(class_weights: Integers, nodes: Records) -> None:
+    """Set each node's total row count, and its total weight as the sum of its class weights."""
     for i in range(len(nodes)):
         node: PartitionNode = nodes[i]
         node.total.count, node.total.weight = node.stop - node.start, class_weights[i, 0].sum()

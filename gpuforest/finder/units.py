@@ -1,4 +1,7 @@
-"""From a node's integer totals back to the user's units, for each kind of statistic."""
+"""Turning a node's fixed-point sums back into the user's units, and telling if they are precise.
+
+A *step* is the smallest difference that a fixed-point sum can show: one integer unit.
+"""
 
 from typing import NamedTuple
 
@@ -11,19 +14,22 @@ from gpuforest.core.records import PartitionNode, ScaleRecord
 
 
 class Summary(NamedTuple):
-    value: float
+    """What the fixed-point sums of some rows say about those rows."""
+
+    value: float  # What they predict, in the user's units. It is 0 for classes.
     spread: float  # The squared error or deviance, in integer weights and scaled targets.
-    is_resolved: bool  # Whether the scale has steps enough for both, and for a search.
+    is_resolved: bool  # Whether the scale is fine enough for both of those, and for a search.
 
 
 @inlined
 def whole_of(node: PartitionNode) -> Moments:
+    """Return the fixed-point sums of all the node's rows."""
     return Moments(node.total.count, node.total.sum, node.total.weight, node.total.square)
 
 
 @inlined
 def sides_of(node: PartitionNode) -> tuple[Moments, Moments]:
-    """Of its cut."""
+    """Return the fixed-point sums of the left and the right side of the node's best split."""
     split, total = node.split, node.total
     left = Moments(split.count, split.sum, split.weight, split.square)
     rest = total.sum - split.sum, total.weight - split.weight, total.square - split.square
@@ -32,19 +38,29 @@ def sides_of(node: PartitionNode) -> tuple[Moments, Moments]:
 
 @inlined
 def least_steps(n_rows: int) -> float:
-    """Rounding moves a sum by up to half a step a row. One of so many steps does not notice."""
+    """Return the least fixed-point sum of `n_rows` rows in which rounding is negligible.
+
+    Rounding moves a sum by up to half a step for each row.
+    """
     return float(MIN_SPAN) * max(n_rows, 1024)
 
 
 @inlined
 def is_coarse(n_rows: int, spread: float) -> bool:
-    """Rounding moves each weight by up to a step, and so the spread by up to four."""
+    """Return whether rounding the rows' weights could change their error by over a millionth.
+
+    Rounding moves each weight by up to a step, and so the error, `spread`, by up to four.
+    """
     return 4.0 * n_rows > 1e-6 * spread
 
 
 @inlined
 def _resolves(sums: Moments, spread: float, steps: float, is_weighted: bool) -> bool:
-    """`steps` is the spread in the units of `sums.square`, from which it is a difference."""
+    """Return whether fixed-point sums are precise enough to give the error of their rows.
+
+    `spread` is that error, and `steps` is the same in the units of `sums.square`. It is computed as
+    a difference from `sums.square`, so it must not be tiny beside that.
+    """
     least = least_steps(sums.n_rows)
     if is_weighted and (sums.weight < least or is_coarse(sums.n_rows, spread)):
         return False
@@ -53,6 +69,7 @@ def _resolves(sums: Moments, spread: float, steps: float, is_weighted: bool) -> 
 
 @inlined
 def _of_sums(sums: Moments, scale: ScaleRecord, is_weighted: bool, l2: float) -> Summary:
+    """Return the mean and squared error of some rows, from their sums of centred targets."""
     moment = sums.sum / scale.sum_scale
     spread = max(sums.square / scale.square_scale - moment * (moment / sums.weight), 0.0)
     is_resolved = _resolves(sums, spread, spread * scale.square_scale, is_weighted)
@@ -61,6 +78,7 @@ def _of_sums(sums: Moments, scale: ScaleRecord, is_weighted: bool, l2: float) ->
 
 @inlined
 def _of_deviance(sums: Moments, scale: ScaleRecord, is_weighted: bool, l2: float) -> Summary:
+    """Return the mean and Poisson deviance of some rows, from their fixed-point sums."""
     mean = sums.sum / scale.sum_scale / sums.weight / scale.unit
     if sums.square == 0 or sums.sum == 0:  # Each target is the centre, or each is zero.
         return Summary(scale.centre if sums.sum else 0.0, 0.0, False)
@@ -72,6 +90,10 @@ def _of_deviance(sums: Moments, scale: ScaleRecord, is_weighted: bool, l2: float
 
 @inlined
 def _of_gradients(sums: Moments, scale: ScaleRecord, is_weighted: bool, l2: float) -> Summary:
+    """Return the Newton step -G / (H + l2) of some rows, from their fixed-point sums.
+
+    Here `sums.square` adds up the gradients' absolute values.
+    """
     weight, least = sums.weight / scale.weight_scale + l2, least_steps(sums.n_rows)
     value = 0.0 - sums.sum / scale.sum_scale / scale.unit / weight if weight else 0.0
     return Summary(value, 0.0, not (0 < sums.square < least or 0 < sums.weight < least))
@@ -79,7 +101,10 @@ def _of_gradients(sums: Moments, scale: ScaleRecord, is_weighted: bool, l2: floa
 
 @inlined
 def _of_classes(sums: Moments, scale: ScaleRecord, is_weighted: bool, l2: float) -> Summary:
-    """Their figures come from class weights."""
+    """Return a summary that only says whether the rows' weights are precise enough.
+
+    Class probabilities and impurities come from the weights of the classes instead.
+    """
     return Summary(0.0, 0.0, not is_weighted or sums.weight >= least_steps(sums.n_rows))
 
 
@@ -95,24 +120,26 @@ _summary = by_statistic(
 
 
 class Terms(NamedTuple):
-    """What a search's figures are reckoned by."""
+    """The criterion and options of a search, as compiled code needs them to interpret its sums."""
 
     criterion: Token
-    degree: int
+    degree: int  # The error grows as this power of the targets' magnitude.
     is_for_classes: bool
-    is_deviance: bool
-    has_hessians: bool
+    is_deviance: bool  # The criterion is "poisson".
+    has_hessians: bool  # The criterion is "newton", so the weights are hessians.
     is_weighted: bool
     l2: float
 
 
 @inlined
 def summary_of(terms: Terms, sums: Moments, scale: ScaleRecord) -> Summary:
+    """Return the value and error that some rows' fixed-point sums give under the criterion."""
     return _summary(terms.criterion)(sums, scale, terms.is_weighted, terms.l2)
 
 
 @inlined
 def unscaled(terms: Terms, error: float, scale: ScaleRecord) -> float:
+    """Return an error that was computed on scaled targets, in the units of the user's targets."""
     for _ in range(terms.degree):  # The unit's square could overflow.
         error /= scale.unit
     return error

@@ -1,12 +1,15 @@
-// Checking the split finder's vectors, and putting its rows in order. CPU twin: cpu/finder/grouping.py.
+// Checking the split finder's targets and weights, and sorting its rows by node and class.
+// CPU twin: cpu/finder/grouping.py.
 #include "common/collective.cuh"
 
-constexpr i64 DROPPED = -1, UNSOUND = -2;
-constexpr i32 EACH = TILE / BLOCK;  // Places for a thread.
+constexpr i64 DROPPED = -1, UNSOUND = -2;  // In place of a group: the row is left out, or has a bad value.
+constexpr i32 EACH = TILE / BLOCK;  // Listed rows for each thread.
 
-// The place's node * n_classes + class, if it is kept. It also copies its row's numbers, if asked.
-DEVICE i64 group_at(const Given& given, i64 place, u32& row, bool& is_heavy) {
-    const i64 index = given.indices ? given.indices[place] : place;
+// Returns the group, node * n_classes + class, of the row at an offset in the caller's list; or DROPPED or UNSOUND.
+// Sets `row` to its number, and `is_heavy` if it weighs at least given.least_weight. Also writes its target and weight
+// to the float64 copies, if there are any.
+DEVICE i64 group_at(const Given& given, i64 offset, u32& row, bool& is_heavy) {
+    const i64 index = given.indices ? given.indices[offset] : offset;
     if (index < 0 || index >= given.y.n_rows) return UNSOUND;
     row = index;
     if (given.mask && !given.mask[row]) return DROPPED;
@@ -21,20 +24,21 @@ DEVICE i64 group_at(const Given& given, i64 place, u32& row, bool& is_heavy) {
     return node * n_classes + (given.n_classes ? (i64)y : 0);
 }
 
-// Grid:   tiles of the listed places; a warp takes a strip of one.
+// Checks the listed rows, and finds those that are kept.
+// Grid:   tiles of the list; a warp takes a strip of one.
 // Adds:   to the report, zeroed by the caller.
-// Writes: keys[place] = group * 2^32 + row, which is highest for a dropped row; or the kept rows
-//         to `rows`, strip by strip in any order; or neither.
+// Writes: keys[offset] = group * 2^32 + row, which is highest for a dropped row; or the kept rows to `rows`, strip by
+//         strip in any order; or neither.
 KERNEL list_rows(Given given, i64* report, u64* keys, u32* rows) {
     const i64 first = (i64)blockIdx.x * TILE + warp() * 32 * EACH + lane();
     u32 own[EACH], ballots[EACH], n_kept = 0;
     bool is_unsound = false, is_heavy = false;
 #pragma unroll
     for (i32 j = 0; j < EACH; j++) {
-        const i64 place = first + 32 * j;
+        const i64 offset = first + 32 * j;
         own[j] = 0;
-        const i64 group = place < given.n_listed ? group_at(given, place, own[j], is_heavy) : DROPPED;
-        if (keys && place < given.n_listed) keys[place] = (u64)greater(group, DROPPED) << 32 | own[j];
+        const i64 group = offset < given.n_listed ? group_at(given, offset, own[j], is_heavy) : DROPPED;
+        if (keys && offset < given.n_listed) keys[offset] = (u64)greater(group, DROPPED) << 32 | own[j];
         ballots[j] = __ballot_sync(ALL_LANES, group >= 0);
         n_kept += __popc(ballots[j]), is_unsound |= group == UNSOUND;
     }
@@ -50,7 +54,7 @@ KERNEL list_rows(Given given, i64* report, u64* keys, u32* rows) {
     }
 }
 
-// Grid: tiles of all n rows. Raises the report's N_GIVEN_NODES.
+// Grid: tiles of all n rows. Raises the report's N_GIVEN_NODES to the highest node number plus one.
 KERNEL top_node(const i64* nodes, i64 n, i64* report) {
     i64 top = -1;
     for (i64 i = (i64)blockIdx.x * TILE + thread(); i < lesser(n, (blockIdx.x + 1LL) * TILE); i += BLOCK) {
@@ -60,7 +64,8 @@ KERNEL top_node(const i64* nodes, i64 n, i64* report) {
     if (lane() == 0) atomicMax(report + N_GIVEN_NODES, top + 1);
 }
 
-// A thread for each sorted key, and for each of the first n_stops nodes: where its rows end.
+// Writes the row of each sorted key to `rows`, and for the first n_stops nodes, the offset where each ends to `stops`.
+// Thread i takes key i and node i.
 KERNEL read_keys(const u64* keys, i64 n_keys, i64 n_classes, u32* rows, i64* stops, i64 n_stops) {
     const i64 i = grid_thread();
     if (i < n_keys) rows[i] = (u32)keys[i];

@@ -1,32 +1,38 @@
-// What follows from the split finder's cuts. CPU twin: cpu/finder/moves.py. Grid: tiles, but for the last.
+// Applying the split finder's splits: moving rows, weighing each side's classes, and writing a node's value to its
+// rows. CPU twin: cpu/finder/moves.py. Every kernel but mark_left has a block for each tile.
 #include "finder/partition_rows.cuh"
 #include "split/partition.cuh"
 
-// As route_tiles. It also copies the rows to `staged`, from where they are moved back.
-KERNEL route_partition(PartitionRows held, NodeBatch batch, u32* staged, u32* sides, i32* n_left) {
+// The first half of a move. Writes a bit for each row's side to `sides`, and each strip's count of left rows to
+// `n_left`. It also copies the rows to `staged`, from where move_partition puts them back.
+KERNEL route_partition(PartitionRows partition, NodeBatch batch, u32* staged, u32* sides, i32* n_left) {
     const PartitionNode& node = batch.nodes[tile_owner(batch)];
     const Strip strip = strip_of(node_of(node));
-    for (i32 i = lane(); i < strip.size; i += 32) staged[strip.start + i] = held.rows[strip.start + i];
-    const i32 count = route_strip(strip, sides, [&](u32 place) { return goes_left(held, node, held.rows[place]); });
+    for (i32 i = lane(); i < strip.size; i += 32) staged[strip.start + i] = partition.rows[strip.start + i];
+    const i32 count =
+        route_strip(strip, sides, [&](u32 offset) { return goes_left(partition, node, partition.rows[offset]); });
     if (lane() == 0) n_left[strip_number()] = count;
 }
 
+// The second half of a move. Writes each node's staged rows to `rows`, the left ones first, in a stable order.
+// `left_sums` is the cumulative sum of route_partition's n_left.
 KERNEL move_partition(NodeBatch batch, const u32* staged, const u32* sides, const i32* left_sums, u32* rows) {
     const PartitionNode& node = batch.nodes[tile_owner(batch)];
     move_strip(node_of(node), (u32)node.split.count, sides, left_sums, staged, rows);
 }
 
-// Adds to weights[node][0][class], and for the rows left of its cut, to weights[node][1][class].
-KERNEL weigh_classes(PartitionRows held, NodeBatch batch, i64 n_classes, i64* weights) {
+// Adds each row's fixed-point weight to weights[node][0][class], and if it is left of its node's split, also to
+// weights[node][1][class].
+KERNEL weigh_classes(PartitionRows partition, NodeBatch batch, i64 n_classes, i64* weights) {
     const i64 index = tile_owner(batch);
     const PartitionNode& node = batch.nodes[index];
-    const PartitionSample sample = sample_of(held);
+    const PartitionSample sample = sample_of(partition);
     const Span span = tile_of(node);
     for (i64 i = (i64)span.start + thread(); i - lane() < span.stop; i += BLOCK) {
         const Entry entry = sample.entries[lesser<i64>(i, span.stop - 1)];
         const i32 label = (i32)entry.y;
         const i64 steps = i < span.stop ? integer_weight_of(weight_of(sample.weights, entry, 0), node.scale) : 0;
-        const bool is_left = goes_left(held, node, entry.row);
+        const bool is_left = goes_left(partition, node, entry.row);
         // Rows are sorted by class, so a warp mostly has one.
         const bool is_shared = !__any_sync(ALL_LANES, label != from_lane(label, 0));
         for (i32 side = 0; side < 2; side++) {
@@ -37,17 +43,17 @@ KERNEL weigh_classes(PartitionRows held, NodeBatch batch, i64 n_classes, i64* we
     }
 }
 
-// Writes values[node] to out[row], both `width` words.
-KERNEL spread_words(PartitionRows held, NodeBatch batch, const i64* values, i64 width, i64* out) {
+// Copies values[node] to out[row] for every row of the batch. Each item is `width` words.
+KERNEL spread_words(PartitionRows partition, NodeBatch batch, const i64* values, i64 width, i64* out) {
     const i64 index = tile_owner(batch);
     const Span span = tile_of(batch.nodes[index]);
     for (u32 i = span.start + thread(); i < (u32)span.stop; i += BLOCK) {
-        volatile i64* own = out + held.rows[i] * width;  // A row may be held twice.
+        volatile i64* own = out + partition.rows[i] * width;  // A row may be listed twice.
         for (i64 k = 0; k < width; k++) own[k] = values[index * width + k];
     }
 }
 
-// A thread for each row of any matrix.
+// A thread for each row of any matrix. Writes 1 to `marks` if the row goes left of the threshold, and else 0.
 KERNEL mark_left(Matrix matrix, i64 feature, f64 threshold, i32 missing_left, u8* marks) {
     if (grid_thread() >= matrix.n_rows) return;
     const f64 value = value_at(matrix, grid_thread(), feature);

@@ -2,41 +2,41 @@
 #pragma once
 #include "split/frontier.cuh"
 
-// Entries that are made as they are read. Null `rows` is every row in order.
+// Stands for an array of Entry, each made as it is read and drawn once. Null `rows` means every row in order.
 struct PartitionEntries {
     const u32* rows;
     const f64* y;
 
-    DEVICE u32 row(u32 place) const { return rows ? rows[place] : place; }
+    DEVICE u32 row(u32 offset) const { return rows ? rows[offset] : offset; }
 
-    DEVICE Entry operator[](u32 place) const {
-        const u32 own = row(place);
+    DEVICE Entry operator[](u32 offset) const {
+        const u32 own = row(offset);
         return {own, 1, y[own]};
     }
 };
 
-// Stands for a Sample.
+// Has the members of a Sample that the forests' stages read, so that they can run on the finder's rows.
 struct PartitionSample {
     Table table;
     Weights weights;
     PartitionEntries entries;
 };
 
-DEVICE PartitionSample sample_of(const PartitionRows& held) {
-    const Matrix shape = {nullptr, 0, 0, 0, held.n_rows, held.n_features, 0};
-    const Table table = {shape, (const u8*)held.bins, held.bin_stride, nullptr, nullptr};
-    return {table, {held.weights, nullptr, 0}, {held.rows, held.y}};
+DEVICE PartitionSample sample_of(const PartitionRows& partition) {
+    const Matrix shape = {nullptr, 0, 0, 0, partition.n_rows, partition.n_features, 0};
+    const Table table = {shape, (const u8*)partition.bins, partition.bin_stride, nullptr, nullptr};
+    return {table, {partition.weights, nullptr, 0}, {partition.rows, partition.y}};
 }
 
-// Its histograms, if it has any, are slot 0.
-DEVICE Node node_of(const PartitionNode& held) {
-    Node node = {held.scale};
-    node.start = held.start, node.stop = held.stop, node.first_tile = held.first_tile;
-    node.first_chunk = held.first_chunk;
+// Returns a finder's node as the Node that the forests' stages take. Its histograms, if it has any, count as slot 0.
+DEVICE Node node_of(const PartitionNode& record) {
+    Node node = {record.scale};
+    node.start = record.start, node.stop = record.stop, node.first_tile = record.first_tile;
+    node.first_chunk = record.first_chunk;
     return node;
 }
 
-// The place of the last node whose `first` is at most `item`: the one that has that tile or slab.
+// Returns the index in the batch of the node that has the tile or chunk `item`: the last whose `first` is at most that.
 template <class First> DEVICE i32 owner_of(const NodeBatch& batch, i32 item, First first) {
     i32 low = 0, high = batch.n_nodes - 1;
     while (low < high) {
@@ -46,29 +46,33 @@ template <class First> DEVICE i32 owner_of(const NodeBatch& batch, i32 item, Fir
     return low;
 }
 
-// That of this block's tile.
+// Returns the index in the batch of the node that has this block's tile.
 DEVICE i32 tile_owner(const NodeBatch& batch) {
     return owner_of(batch, blockIdx.x, [](const PartitionNode& node) { return node.first_tile; });
 }
 
+// Returns the index in the batch of the node that has this chunk.
 DEVICE i32 chunk_owner(const NodeBatch& batch, i32 chunk) {
     return owner_of(batch, chunk, [](const PartitionNode& node) { return node.first_chunk; });
 }
 
+// Returns the range of offsets that this block's tile of the node covers.
 DEVICE Span tile_of(const PartitionNode& node) { return span_of(node_of(node), blockIdx.x - node.first_tile, TILE); }
 
+// Returns whether the node at this index of the batch may use the feature at this position of the search.
 DEVICE bool is_allowed(const NodeBatch& batch, const Rules& rules, i64 node, i32 position) {
     return !batch.allowed || batch.allowed[node * rules.max_features + position];
 }
 
-// The row's bin, with MISSING_WIDE_BIN for a missing value at either width.
-DEVICE u32 bin_at(const PartitionRows& held, u32 row, i64 feature) {
-    if (!held.bin_stride) return ((const u32*)held.bins)[feature * held.n_rows + row];
-    const u32 bin = ((const u8*)held.bins)[row * held.bin_stride + feature];
+// Returns the row's bin of a feature. A missing value gives MISSING_WIDE_BIN, for one-byte bins too.
+DEVICE u32 bin_at(const PartitionRows& partition, u32 row, i64 feature) {
+    if (!partition.bin_stride) return ((const u32*)partition.bins)[feature * partition.n_rows + row];
+    const u32 bin = ((const u8*)partition.bins)[row * partition.bin_stride + feature];
     return bin == MISSING_BIN ? MISSING_WIDE_BIN : bin;
 }
 
-DEVICE bool goes_left(const PartitionRows& held, const PartitionNode& node, u32 row) {
-    const u32 bin = bin_at(held, row, node.feature);
+// Returns whether the row goes left of the node's split.
+DEVICE bool goes_left(const PartitionRows& partition, const PartitionNode& node, u32 row) {
+    const u32 bin = bin_at(partition, row, node.feature);
     return bin == MISSING_WIDE_BIN ? node.split.missing_left == 1 : bin <= node.split.bin;
 }

@@ -1,30 +1,31 @@
-// Giving a node of the split finder its scale. CPU twin: cpu/finder/scales.py, operation for
-// operation. Nodes that are not fresh are left as they are.
+// Giving a node of the split finder its fixed-point scale. CPU twin: cpu/finder/scales.py, which explains the passes
+// and does the same operations in the same order. Nodes that need no scale are left as they are.
 #include "finder/partition_rows.cuh"
 #include "split/scoring.cuh"
 
-// Grid: tiles. Widens each node's low, high, lightest and heaviest.
-KERNEL bound_tiles(PartitionRows held, NodeBatch batch) {
+// Grid: tiles. Widens each node's min and max of the targets (low, high) and of the weights (lightest, heaviest).
+KERNEL bound_tiles(PartitionRows partition, NodeBatch batch) {
     PartitionNode& node = batch.nodes[tile_owner(batch)];
     if (!node.needs_scale) return;
-    const PartitionSample sample = sample_of(held);
+    const PartitionSample sample = sample_of(partition);
     const Span span = tile_of(node);
-    Extremes ends = no_extremes();
+    Extremes extremes = no_extremes();
     i64 lightest = MAX_KEY;
     for (u32 i = span.start + thread(); i < (u32)span.stop; i += BLOCK) {
         const Entry entry = sample.entries[i];
         const Extremes own = extremes_of(entry.y, weight_of(sample.weights, entry, 0) + 0.0);
-        ends = ends + own, lightest = lesser(lightest, own.heaviest);
+        extremes = extremes + own, lightest = lesser(lightest, own.heaviest);
     }
-    ends = block_reduce(ends, Sum());
-    lightest = held.weights ? block_reduce(lightest, Least()) : ends.heaviest;
+    extremes = block_reduce(extremes, Sum());
+    lightest = partition.weights ? block_reduce(lightest, Least()) : extremes.heaviest;
     if (thread()) return;
-    atomicMin(&node.low, ends.low);
-    atomicMax(&node.high, ends.high);
+    atomicMin(&node.low, extremes.low);
+    atomicMax(&node.high, extremes.high);
     atomicMin(&node.lightest, lightest);
-    atomicMax(&node.heaviest, ends.heaviest);
+    atomicMax(&node.heaviest, extremes.heaviest);
 }
 
+// Sets a node's first scale, from its row count and the min and max of its targets and weights.
 DEVICE void open_scale(PartitionNode& node, bool is_weighted, f64 l2) {
     Scale& scale = node.scale;
     const f64 low = unordered(node.low), high = unordered(node.high), n = node.stop - node.start;
@@ -43,20 +44,22 @@ DEVICE void open_scale(PartitionNode& node, bool is_weighted, f64 l2) {
     }
 }
 
-// Spend all bits on the weights that there are. Returns a bound on their new total.
+// Enlarges the weight scale so that the node's actual total weight fills SUM_BITS bits. Returns a bound on the total
+// weight at the new scale.
 DEVICE f64 refine_weights(PartitionNode& node, bool is_weighted) {
     if (!is_weighted) return (f64)node.total.weight;
     const f64 weight = (f64)node.total.weight + 2.0 * (f64)node.total.count;
-    const f64 room = lesser(scale_for(weight, SUM_BITS), 0x1p1023 / node.scale.weight_scale);
-    node.scale.weight_scale *= room;
-    return weight * room;
+    const f64 factor = lesser(scale_for(weight, SUM_BITS), 0x1p1023 / node.scale.weight_scale);
+    node.scale.weight_scale *= factor;
+    return weight * factor;
 }
 
+// Sets a node's final scale from its rough totals: centred on the mean, with each sum scaled by its actual size.
 DEVICE void refine_scale(PartitionNode& node, bool is_weighted) {
     Scale& scale = node.scale;
     const f64 count = (f64)node.total.count, sum = (f64)node.total.sum, steps = (f64)node.total.weight;
     const f64 mean = sum / scale.sum_scale / steps, weight = refine_weights(node, is_weighted);
-    f64 sum_bound, square_bound;  // For each step of weight.
+    f64 sum_bound, square_bound;  // For each unit of fixed-point weight.
     if (STATISTIC == OF_DEVIANCE) {
         const f64 low = unordered(node.low), high = unordered(node.high);
         scale.centre = greater(low == high ? low : mean / scale.unit, 0x1p-1022);
@@ -74,11 +77,12 @@ DEVICE void refine_scale(PartitionNode& node, bool is_weighted) {
     scale.square_scale = scale_for(weight * square_bound, SUM_BITS);
 }
 
-// A thread for each node, after the pass BOUNDS or ROUGH_TOTALS. Clears the total for the next.
-KERNEL settle_scales(PartitionRows held, NodeBatch batch, i32 pass) {
+// A thread for each node. Sets its scale from what the pass BOUNDS or ROUGH_TOTALS found, and clears its totals for the
+// next pass.
+KERNEL settle_scales(PartitionRows partition, NodeBatch batch, i32 pass) {
     if (grid_thread() >= batch.n_nodes || !batch.nodes[grid_thread()].needs_scale) return;
     PartitionNode& node = batch.nodes[grid_thread()];
-    if (pass == BOUNDS) open_scale(node, held.weights, held.l2);
-    else refine_scale(node, held.weights);
+    if (pass == BOUNDS) open_scale(node, partition.weights, partition.l2);
+    else refine_scale(node, partition.weights);
     node.total = {};
 }

@@ -1,4 +1,4 @@
-// The best cut of each node of the split finder, through histograms. CPU twin: cpu/finder/histogram_search.py.
+// The best split of each of the split finder's nodes, through histograms. CPU twin: cpu/finder/histogram_search.py.
 #define MIN_BLOCKS (KIND == PACKED ? 3 : 2)
 #include "common/bin_sums.cuh"
 #include "split/best_split.cuh"
@@ -11,14 +11,17 @@
 #include "splitters/histogram/scan.cuh"
 #endif
 
+// Finds a node's best split among a group of features. A node that is FROM_PARENT first subtracts its sibling's
+// histograms from its parent's, which are in its slot.
 // Grid:   nodes * groups of features.
-// Writes: choices[node][group]. Every cut also goes to all[position][bin][side], if given.
-KERNEL search_partition(PartitionRows held, NodeBatch batch, Rules rules, Slots slots, ScoredSplit* all, Choice* choices) {
+// Writes: choices[node][group]. Every candidate also goes to all[position][bin][side], if that is given.
+KERNEL search_partition(PartitionRows partition, NodeBatch batch, Rules rules, Slots slots, ScoredSplit* all,
+                        Choice* choices) {
     __shared__ Scratch scratch;
     const i32 index = blockIdx.x / count_groups(rules);
     const PartitionNode& own = batch.nodes[index];
     const Node node = node_of(own);
-    const PartitionSample sample = sample_of(held);
+    const PartitionSample sample = sample_of(partition);
     const Group group = group_of(sample, rules, node, blockIdx.x % count_groups(rules));
     u64* slot = own.slot == NO_SLOT ? nullptr : slot_of(slots, rules, own.slot);
     if (own.source == FROM_PARENT) {  // A thread changes the bins that it goes on to read.
@@ -40,7 +43,8 @@ KERNEL search_partition(PartitionRows held, NodeBatch batch, Rules rules, Slots 
     if (lane() == 0) choices[blockIdx.x] = best;
 }
 
-// A warp for each node, which has `n_each` choices; or if that is 0, one for each of its tiles.
+// A warp for each node. Writes the best of the node's choices to its record. A node has `n_each` choices, or if that is
+// 0, one for each of its tiles.
 KERNEL choose_partition(NodeBatch batch, Rules rules, const Choice* choices, i32 n_each) {
     const i64 index = grid_thread() / 32;
     if (index >= batch.n_nodes) return;

@@ -1,7 +1,14 @@
-// The split finder's search of a feature with too many bins for a histogram: rows are sorted by
-// node and bin, and the end of each run of one bin is a threshold. CPU twin: cpu/finder/sorted_search.py.
+// The split finder's search of a feature with too many bins for a histogram. Rows are sorted by node and bin, and the
+// end of each run of one bin is a candidate threshold. CPU twin: cpu/finder/sorted_search.py.
 //
-// Each tile is summed, the sums are scanned, and then each tile is searched on its own.
+// Each tile is summed, the sums are scanned, and then each tile is searched on its own. A *line* holds one set of sums.
+// For a node of three tiles whose own sums are a, b and c:
+//
+//     line               0   1   2       3
+//     after sum_tiles    0   a   b       c
+//     after scan_tiles   0   a   a + b   a + b + c
+//
+// So tile t starts from line t, and the last line is the node's total.
 #include "finder/sorted.cuh"
 #if KIND == CLASSES
 #include "finder/sorted_classes.cuh"
@@ -9,13 +16,13 @@
 #include "finder/sorted_sums.cuh"
 #endif
 
-// Grid: tiles. Writes node * 2^32 + bin for each row of the batch.
-KERNEL key_rows(PartitionRows held, NodeBatch batch, i64 feature, u64* keys) {
+// Grid: tiles. Writes the sort key, node * 2^32 + bin, of each row of the batch.
+KERNEL key_rows(PartitionRows partition, NodeBatch batch, i64 feature, u64* keys) {
     const i32 index = tile_owner(batch);
     const PartitionNode& node = batch.nodes[index];
     const Span span = tile_of(node);
     for (i64 i = (i64)span.start + thread(); i < span.stop; i += BLOCK) {
-        const u32 bin = bin_at(held, sample_of(held).entries.row(i), feature);
+        const u32 bin = bin_at(partition, sample_of(partition).entries.row(i), feature);
         keys[node.first_key + (i - node.start)] = (u64)index << 32 | bin;
     }
 }
@@ -26,7 +33,7 @@ KERNEL sum_tiles(SortedBatch sorted) {
     sum_tile(tile, line_of(sorted, tile.index, blockIdx.x - tile.node.first_tile + 1));
 }
 
-// A warp for each node and word of a line. Adds the node's earlier lines to each.
+// A warp for each node and word of a line. Turns the node's lines into cumulative sums.
 KERNEL scan_tiles(SortedBatch sorted) {
     const i64 index = grid_thread() / 32 / sorted.line_words, word = grid_thread() / 32 % sorted.line_words;
     if (index >= sorted.batch.n_nodes) return;
@@ -39,8 +46,9 @@ KERNEL scan_tiles(SortedBatch sorted) {
     }
 }
 
+// Scores the candidates in each tile, for the feature at `position`.
 // Grid:     tiles.
-// Improves: choices[tile]. Every cut also goes to all[bin][side], if given.
+// Improves: choices[tile], which position 0 overwrites. Every candidate also goes to all[bin][side], if that is given.
 KERNEL search_sorted(SortedBatch sorted, Rules rules, i32 position, ScoredSplit* all, Choice* choices) {
     const SortedTile tile(sorted, tile_owner(sorted.batch));
     i64* first = line_of(sorted, tile.index, blockIdx.x - tile.node.first_tile);
@@ -60,6 +68,6 @@ KERNEL search_sorted(SortedBatch sorted, Rules rules, i32 position, ScoredSplit*
             if (split.gain > best.gain) best = split;
         }
     }
-    ScoredSplit& kept = choices[blockIdx.x].split;
-    if (is_best(best) && (position == 0 || best.gain > kept.gain)) kept = best;
+    ScoredSplit& so_far = choices[blockIdx.x].split;
+    if (is_best(best) && (position == 0 || best.gain > so_far.gain)) so_far = best;
 }

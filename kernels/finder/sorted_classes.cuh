@@ -3,15 +3,16 @@
 #pragma once
 #include "finder/sorted.cuh"
 
-DEVICE i64 steps_at(const SortedTile& tile, const Entry& entry) {
+// Returns a row's fixed-point weight.
+DEVICE i64 integer_weight_at(const SortedTile& tile, const Entry& entry) {
     return integer_weight_of(weight_of(tile.sample.weights, entry, 0), tile.node.scale);
 }
 
-// The line comes as zeros.
+// Adds the tile's rows to its line, which comes as zeros.
 DEVICE void sum_tile(const SortedTile& tile, i64* line) {
     for (i64 i = (i64)tile.span.start + thread(); i < tile.span.stop; i += BLOCK) {
         const Entry entry = tile.entry(i);
-        const i64 first = 1 + 2 * (i64)entry.y, steps = steps_at(tile, entry);
+        const i64 first = 1 + 2 * (i64)entry.y, steps = integer_weight_at(tile, entry);
         const i64 words[] = {first, first + 1, 0};
         for (i32 k = 0; k < (tile.bin(i) == MISSING_WIDE_BIN ? 3 : 1); k++) {
             atomicAdd((u64*)line + words[k], (u64)(k < 2 ? steps : 1));
@@ -19,7 +20,7 @@ DEVICE void sum_tile(const SortedTile& tile, i64* line) {
     }
 }
 
-// Goes through a tile, a row for each thread at a time. The line before it is its own to advance.
+// Goes through a tile in rounds of one row for each thread. It advances the line before the tile in place.
 struct Sweep {
     i64* before;
     const i64* whole;
@@ -29,10 +30,10 @@ struct Sweep {
         for (i64 word = 1; word < tile.sorted.line_words; word += 2) weight += whole[word];
     }
 
-    // Whole block.
+    // Returns the statistics left of the threshold after row i. The whole block must call it, with consecutive rows.
     DEVICE SortedSides through(const SortedTile& tile, i64 i) {
         const Entry entry = tile.entry(lesser<i64>(i, tile.span.stop - 1));
-        const i64 steps = i < tile.span.stop ? steps_at(tile, entry) : 0;
+        const i64 steps = i < tile.span.stop ? integer_weight_at(tile, entry) : 0;
         const i32 shift = class_shift(weight), count = (i32)(i + 1);
         SortedSides sides = {{count, {}}, {count + (i32)whole[0], {}}, {tile.n_rows, {0, weight, 0}}};
         for (i64 word = 1; word < tile.sorted.line_words; word += 2) {

@@ -1,12 +1,12 @@
-// The total of each fresh node of the split finder. CPU twin: cpu/finder/scales.py.
+// The fixed-point totals of each node of the split finder that needs a scale. CPU twin: cpu/finder/scales.py.
 #include "finder/partition_rows.cuh"
 #include "split/scoring.cuh"
 
-// Grid: tiles. Adds to each node's total.
-KERNEL total_tiles(PartitionRows held, NodeBatch batch) {
+// Grid: tiles. Adds a tile's rows, at their node's current scale, to the node's total.
+KERNEL total_tiles(PartitionRows partition, NodeBatch batch) {
     PartitionNode& node = batch.nodes[tile_owner(batch)];
     if (!node.needs_scale) return;
-    const PartitionSample sample = sample_of(held);
+    const PartitionSample sample = sample_of(partition);
     const Span span = tile_of(node);
     const Scale scale = node.scale;
     Moments total = {};

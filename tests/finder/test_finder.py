@@ -130,7 +130,7 @@ def test_missing_values_can_be_split_from_all_others(device):
 
 
 @both_criteria
-def test_an_outlier_does_not_blur_the_score(device, criterion):
+def test_an_outlier_leaves_the_score_precise(device, criterion):
     rng = np.random.default_rng(3)
     x = rng.integers(0, 10, 40_000).astype(float)
     y = rng.standard_normal(len(x)) + x
@@ -224,7 +224,7 @@ def test_only_chosen_rows_are_checked_and_blamed(emulator):
     "labels",
     [[0, 1, 2], [0, 1, 7], [-1, 0, 1], ["b", "a", "ab"], [b"x", b"y", b"z"], [True, True, False]],
 )
-def test_shares_are_of_the_classes_of_all_rows(labels):
+def test_probabilities_are_of_the_classes_of_all_rows(labels):
     n_rows, rows = 70_000, np.arange(10, 60)
     y = np.array(labels)[np.where(np.arange(n_rows) == 69_997, 2, np.arange(n_rows) >= 30)]
     finder, classes = SplitFinder(np.minimum(np.arange(n_rows), 99)), np.unique(labels)

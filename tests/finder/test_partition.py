@@ -10,8 +10,8 @@ import pytest
 
 import gpuforest
 from gpuforest import SplitFinder
-from gpuforest.backends.cpu.finder import partition_rows as cpu_held
-from gpuforest.backends.cuda.finder import partition_rows as cuda_held
+from gpuforest.backends.cpu.finder import partition_rows as cpu_rows
+from gpuforest.backends.cuda.finder import partition_rows as cuda_rows
 from gpuforest.finder import histogram_cache
 from tests.support import oracle
 
@@ -38,7 +38,7 @@ class Job(NamedTuple):
         return np.ones(len(self.y)) if self.w is None else self.w
 
     @property
-    def held(self):
+    def chosen_rows(self):
         rows = np.arange(len(self.y)) if self.rows is None else self.rows
         return rows if self.criterion == "newton" else rows[self.weights[rows] > 0]
 
@@ -102,14 +102,14 @@ def grow(part, rng, n_features, is_best_first, n_steps, limits, on_search=lambda
 @each_criterion
 @both_modes
 def test_every_node_of_a_tree_is_the_oracles(device, criterion, max_bins, monkeypatch):
-    for rows_class in cpu_held.CpuRows, cuda_held.CudaRows:
+    for rows_class in cpu_rows.CpuRows, cuda_rows.CudaRows:
         monkeypatch.setattr(rows_class, "least_cached", 8)
     for seed in range(8 if device == "cpu" else 2):
         check_tree(make_job(seed, 70, criterion), seed, max_bins=max_bins, device=device)
 
 
 def check_tree(job, seed, **settings):
-    (finder, part), rows_of = job.start(**settings), {0: job.held}
+    (finder, part), rows_of = job.start(**settings), {0: job.chosen_rows}
     limits = {"min_samples_leaf": 1 + seed % 3, "min_weight_leaf": 2.5 * (seed % 5 == 0)}
 
     def check(nodes, mask, splits):
@@ -142,9 +142,9 @@ def test_single_calls_take_every_criterion(device, criterion, max_bins):
         options = {"criterion": criterion, "sample_weight": job.w, "l2": job.l2}
         limits = {"min_samples_leaf": 2, "min_weight_leaf": 2.5}
         for node, split in enumerate(finder.best_splits(job.y, nodes, **options, **limits)):
-            rows = job.held[nodes[job.held] == node]
+            rows = job.chosen_rows[nodes[job.chosen_rows] == node]
             assert_is_best(job, rows, split, np.ones(6, bool), limits)
-        scores, rows = finder.score_thresholds(job.y, **options), job.held
+        scores, rows = finder.score_thresholds(job.y, **options), job.chosen_rows
         splits = list(
             oracle.candidates(job.X[rows], job.y[rows], job.weights[rows], criterion, 1, job.l2)
         )
@@ -175,7 +175,7 @@ def test_a_gpu_gives_the_bits_of_the_cpu(cuda, criterion, max_bins, n_rows):
 
 @pytest.mark.parametrize("criterion", ["squared_error", "newton", "gini"])
 @pytest.mark.parametrize("is_best_first", [False, True])
-def test_threads_and_the_pool_change_nothing(criterion, is_best_first, monkeypatch):
+def test_threads_and_the_histogram_cache_change_nothing(criterion, is_best_first, monkeypatch):
     job = make_job(1, 120_000, criterion, 70 if criterion == "newton" else 7)
     expected = outcome(job, is_best_first, 7, device="cpu", n_jobs=1)
     for n_jobs, n_slots in (2, 0), (3, 2), (7, 100):
@@ -197,7 +197,7 @@ def test_nodes_may_be_searched_in_any_order_and_again():
 
 
 @pytest.mark.parametrize("criterion", ["squared_error", "poisson", "newton"])
-def test_an_outlier_blurs_no_other_leaf(device, criterion):
+def test_an_outlier_costs_no_other_leaf_its_precision(device, criterion):
     x = np.arange(200.0)
     y = np.where(x < 199, 1e-9 * (1 + (x >= 50) + 2 * (x >= 120)), 1e30)
     part = SplitFinder(x, device=device).partition(y, criterion=criterion)
@@ -265,7 +265,7 @@ def test_a_tree_takes_raw_tables_and_routes_new_rows_as_the_splits_do(criterion,
 
 
 @pytest.mark.parametrize("criterion", ["squared_error", "std", "poisson", "gini"])
-def test_a_tree_has_the_figures_of_a_fitted_one(criterion):
+def test_a_tree_has_the_statistics_of_a_fitted_one(criterion):
     rng = np.random.default_rng(0)
     X, w = rng.random((200, 3)), rng.random(200)
     y = np.digitize(X @ [1, 2, 3], [2, 3, 4]) if criterion == "gini" else X @ [1, 2, 3]
@@ -407,14 +407,14 @@ def test_an_interrupted_search_loses_nothing(monkeypatch):
     job = make_job(0, 9000, "squared_error")
     (_, part), (_, plain) = job.start(device="cpu"), job.start(device="cpu")
     part.split(part.best_splits()), plain.split(plain.best_splits())
-    search = cpu_held.CpuRows.search
+    search = cpu_rows.CpuRows.search
 
     def interrupted(*arguments):
         search(*arguments)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(cpu_held.CpuRows, "search", interrupted)
+        patch.setattr(cpu_rows.CpuRows, "search", interrupted)
         part.best_splits()
     assert repr(list(part.best_splits())) == repr(list(plain.best_splits()))
 

@@ -123,13 +123,13 @@ def test_tiny_hessians_give_their_own_split_and_steps(device):
     assert find_best_split(range(4), y, min_samples_leaf=2, **options).threshold == 1.5
 
 
-def test_a_light_side_has_its_own_shares():
+def test_a_side_of_tiny_weights_has_its_own_probabilities():
     weights = [1, 1, 1e-20, 1e-25]
     split = find_best_split([0, 0, 1, 1], [0, 1, 0, 1], criterion="gini", sample_weight=weights)
     assert split.value_right == pytest.approx((1 - 1e-5, 1e-5), rel=1e-4)
 
 
-def test_a_mean_count_that_light_rows_make_keeps_its_digits():
+def test_a_mean_count_that_tiny_weights_make_keeps_its_digits():
     finder, y = SplitFinder([0, 0, 1, 1]), [0, 3, 5, 7]
     part = finder.partition(y, sample_weight=[1, 1e-30, 1, 1], criterion="poisson")
     part.split(splits := part.best_splits())

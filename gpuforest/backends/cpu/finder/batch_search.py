@@ -1,4 +1,4 @@
-"""One search of a batch of the split finder's nodes, by the way that suits table and criterion."""
+"""One search of a batch of the split finder's nodes, by the method that suits the table."""
 
 from collections.abc import Callable
 from functools import partial
@@ -25,13 +25,17 @@ from gpuforest.core.criteria import Criterion
 from gpuforest.core.records import SCORED_SPLIT
 from gpuforest.core.threads import run_all, spans
 
-THREAD_CELLS = 2**17  # Cells worth a thread.
-_SORTED_ROWS = 128  # Up to here, sorting a lone node's classes is quicker than room to count them.
+_THREAD_WORK = 2**17  # The least work, in rows times features, that is worth a thread.
+# For a single node of up to so many rows, sorting is quicker than allocating class histograms.
+_SORTED_ROWS = 128
 _ALL_ALLOWED, _NO_SPLITS = np.empty(0, np.uint8), np.empty(0, SCORED_SPLIT)
-_SplitSpan = Callable[[Search, Records, int, int], None]  # Searches nodes at a span of positions.
+# A function that searches some nodes for the features from a first position up to a stop.
+_RangeSearch = Callable[[Search, Records, int, int], None]
 
 
 class Cutter(NamedTuple):
+    """One search of a batch of nodes. It picks the method, and divides the work among threads."""
+
     table: Table
     view: PartitionView
     criterion: Criterion
@@ -39,39 +43,41 @@ class Cutter(NamedTuple):
     n_threads: int
     nodes: Records
     query: SplitQuery
-    kind: Stat  # Of histograms.
-    pool: Integers
+    kind: Stat  # The type of statistic that a bin of a histogram holds.
+    pool: Integers  # The histogram cache.
 
     def find_best(self) -> None:
-        """Fill in each node's cut."""
-        split, parts = self._by_features()
+        """Write each node's best split to its record. The gain is -inf if it has none."""
+        search_range, position_ranges = self._by_features()
         best = self.nodes["split"]
         best["gain"], best["position"], self.nodes["feature"] = -np.inf, 0, 0
-        if len(parts) == 1:
-            return split(self._search(_NO_SPLITS), self.nodes, *parts[0])
+        if len(position_ranges) == 1:
+            return search_range(self._search(_NO_SPLITS), self.nodes, *position_ranges[0])
 
         def run(first: int, stop: int) -> Records:
-            split(self._search(_NO_SPLITS), nodes := self.nodes.copy(), first, stop)
+            search_range(self._search(_NO_SPLITS), nodes := self.nodes.copy(), first, stop)
             return nodes
 
-        for start in range(0, len(parts), self.n_threads):
-            for found in run_all(run, parts[start : start + self.n_threads], self.n_threads):
+        for start in range(0, len(position_ranges), self.n_threads):
+            for found in run_all(
+                run, position_ranges[start : start + self.n_threads], self.n_threads
+            ):
                 is_better = found["split"]["gain"] > self.nodes["split"]["gain"]
                 self.nodes[is_better] = found[is_better]
 
     def find_all(self) -> Records:
-        """Every cut of the only node."""
-        split, parts = self._by_features()
+        """Return a SCORED_SPLIT for every candidate split of the batch's only node."""
+        search_range, position_ranges = self._by_features()
 
         def run(first: int, stop: int) -> Records:
             widths = self.table.widths[self.query.features[first:stop]]
             every = np.empty(
                 2 * int(np.minimum(widths, self.nodes["stop"][0]).sum()) + 1, SCORED_SPLIT
             )
-            split(search := self._search(every), self.nodes, first, stop)
+            search_range(search := self._search(every), self.nodes, first, stop)
             return every[: search.n_kept[0]]
 
-        return np.concatenate(run_all(run, parts, self.n_threads))
+        return np.concatenate(run_all(run, position_ranges, self.n_threads))
 
     def _search(self, every: Records) -> Search:
         """Return the query for compiled code. Unless `every` is _NO_SPLITS, it gets all splits."""
@@ -85,59 +91,62 @@ class Cutter(NamedTuple):
     def _search_pieces(
         self, search: Search, chunk: Chunk, parts: Integers, pieces: Records, joins: bool
     ) -> None:
+        """Search a chunk of features in some ranges of rows, with the calling thread's scratch."""
         kind, scratch = self.kind, thread_scratch()
         search_pieces(kind, self.view, search, chunk, self.nodes, scratch, parts, pieces, joins)
 
-    def _split_histograms(self, search: Search, nodes: Records, first: int, stop: int) -> None:
+    def _search_histograms(self, search: Search, nodes: Records, first: int, stop: int) -> None:
         """Search a range of positions a chunk at a time, with the rows divided among threads."""
         n_rows = len(np.asarray(self.view.rows)) or self.table.n_rows
         for start in range(first, stop, MAX_CHOSEN):
             n = min(MAX_CHOSEN, stop - start)
             chunk = Chunk(start, start + n, self.table.widths, self.pool)
-            shares = shares_of(nodes, HISTOGRAMS, n_rows, self.n_threads, THREAD_CELLS // n)
-            n_words = shares.n_parts * n * STRIDE * len(self.kind)
+            tasks = shares_of(nodes, HISTOGRAMS, n_rows, self.n_threads, _THREAD_WORK // n)
+            n_words = tasks.n_parts * n * STRIDE * len(self.kind)
             parts = aligned_empty(n_words, np.int64) if n_words else NO_WORDS
-            shares.run(partial(self._search_pieces, search, chunk, parts))
+            tasks.run(partial(self._search_pieces, search, chunk, parts))
 
-    def _by_features(self) -> tuple[_SplitSpan, list[tuple[int, int]]]:
-        """The way to search, and the spans of positions that threads take."""
+    def _by_features(self) -> tuple[_RangeSearch, list[tuple[int, int]]]:
+        """Return the function that searches a range of positions, and the threads' ranges."""
         n = len(self.query.features)
         if not (self.table.wide or self.n_classes):
-            return self._split_histograms, [(0, n)]  # Its threads share out the rows.
+            return self._search_histograms, [(0, n)]  # It divides the rows among threads itself.
         sizes = self.nodes["stop"] - self.nodes["start"]
         n_rows, largest = (int(sizes[0]),) * 2 if len(sizes) == 1 else (sizes.sum(), sizes.max())
-        least = -(-THREAD_CELLS // int(n_rows))
+        least = -(-_THREAD_WORK // int(n_rows))
         if self.table.is_sparse:
-            least = THREAD_CELLS * self.table.n_features // (len(self.table.bins.rows) + 1)
-            return self._dealing(), spans(n, self.n_threads, least, 64 * max(least, 1))
+            least = _THREAD_WORK * self.table.n_features // (len(self.table.bins.rows) + 1)
+            return self._sparse(), spans(n, self.n_threads, least, 64 * max(least, 1))
         if self.table.wide or (len(sizes) == 1 and n_rows <= _SORTED_ROWS):
             return self._sorting(int(largest)), spans(n, self.n_threads, least, 16 * least)
         return self._counting(), spans(n, self.n_threads, least)
 
-    def _dealing(self) -> _SplitSpan:
+    def _sparse(self) -> _RangeSearch:
+        """Return the function that searches a range of positions in a sparse table."""
         bins, n_nodes = self.table.bins, len(self.nodes)
         classes = classes_of_nodes(self.criterion, self.view, self.nodes, self.n_classes)
         node_of, repeats = np.zeros((2, self.table.n_rows), np.int32)
-        dealing = sparse_search.Dealing(node_of, repeats)
-        sparse_search.mark_nodes(self.view, self.nodes, dealing)
-        most_repeats, n_held = int(repeats.max()), int(repeats.sum())
+        row_nodes = sparse_search.Dealing(node_of, repeats)
+        sparse_search.mark_nodes(self.view, self.nodes, row_nodes)
+        most_repeats, n_listed = int(repeats.max()), int(repeats.sum())
 
-        def split(search: Search, nodes: Records, first: int, stop: int) -> None:
+        def search_range(search: Search, nodes: Records, first: int, stop: int) -> None:
             features = self.query.features[first:stop]
             longest = int((bins.starts[features + 1] - bins.starts[features]).max())
-            room = sparse_search.new_room(
-                longest, min(longest * most_repeats, n_held), n_nodes, self.n_classes
+            scratch = sparse_search.new_room(
+                longest, min(longest * most_repeats, n_listed), n_nodes, self.n_classes
             )
             sparse_search.search_sparse_nodes(
-                self.view, bins, search, nodes, dealing, (first, stop), classes, room
+                self.view, bins, search, nodes, row_nodes, (first, stop), classes, scratch
             )
 
-        return split
+        return search_range
 
-    def _sorting(self, largest: int) -> _SplitSpan:
+    def _sorting(self, largest: int) -> _RangeSearch:
+        """Return the function that searches by sorting, for nodes of at most `largest` rows."""
         classes = classes_of_nodes(self.criterion, self.view, self.nodes, self.n_classes)
 
-        def split(search: Search, nodes: Records, first: int, stop: int) -> None:
+        def search_range(search: Search, nodes: Records, first: int, stop: int) -> None:
             n_candidates = 2 * largest
             if largest > _SORTED_ROWS:
                 features = self.query.features[first:stop]
@@ -147,21 +156,27 @@ class Cutter(NamedTuple):
                 self.view, self.table.widths, search, nodes, (first, stop), classes, scratch
             )
 
-        return split
+        return search_range
 
     def _most_candidates(self, feature: int, n_rows: int) -> int:
-        """Missing values double them. Where that takes much room, it is worth looking for any."""
-        n = min(n_rows, int(self.table.widths[feature]))
-        is_whole = 16 * n > self.table.n_rows and self.table.bins[feature].max() != MISSING_WIDE_BIN
-        return n if is_whole else 2 * n
+        """Return a bound on the number of a feature's candidates in a node of `n_rows` rows.
 
-    def _counting(self) -> _SplitSpan:
-        """Return the search of one-byte bins under a class criterion."""
-        held, widths = self.view, self.table.widths
+        Missing values double the number. Where that would take much memory, it is worth checking
+        for any.
+        """
+        n = min(n_rows, int(self.table.widths[feature]))
+        lacks_missing = (
+            16 * n > self.table.n_rows and self.table.bins[feature].max() != MISSING_WIDE_BIN
+        )
+        return n if lacks_missing else 2 * n
+
+    def _counting(self) -> _RangeSearch:
+        """Return the function that searches one-byte bins under a class criterion."""
+        view, widths = self.view, self.table.widths
         has_missing = (self.table.low[:, MISSING_BIN] == 0).view(np.uint8)
 
-        def split(search: Search, nodes: Records, first: int, stop: int) -> None:
+        def search_range(search: Search, nodes: Records, first: int, stop: int) -> None:
             classes, scratch = new_classes(self.criterion, self.n_classes), thread_scratch()
-            split_classes(held, widths, has_missing, search, nodes, (first, stop), classes, scratch)
+            split_classes(view, widths, has_missing, search, nodes, (first, stop), classes, scratch)
 
-        return split
+        return search_range

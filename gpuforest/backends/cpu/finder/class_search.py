@@ -1,5 +1,7 @@
-"""The split finder's class criteria, by the steps of a tree. CUDA twin:
-kernels/splitters/histogram/classes.cuh."""
+"""The split finder's search under a class criterion, which uses the same stages as a forest.
+
+CUDA twin: kernels/splitters/histogram/classes.cuh.
+"""
 
 from typing import NamedTuple
 
@@ -43,7 +45,7 @@ _NO_CLASSES = NodeClasses(np.zeros(0, _TOTALS), np.zeros(0, _RUN), 0)
 
 @compiled
 def split_classes(
-    held: PartitionView,
+    view: PartitionView,
     widths: Integers,
     has_missing: np.ndarray,
     search: Search,
@@ -52,17 +54,21 @@ def split_classes(
     classes: Classes,
     scratch: FinderScratch,
 ) -> None:
-    """Search a range of positions in each node, for a table of one-byte bins."""
-    held, search, criterion = pointers(held), pointers(search), search.scorer.criterion
+    """Search the features at a range of positions in each node, under a class criterion.
+
+    The table has one-byte bins, and classes are counted in histograms. `keep_splits` records the
+    results.
+    """
+    view, search, criterion = pointers(view), pointers(search), search.scorer.criterion
     classes, scratch = pointers(classes), pointers(scratch)
     out, hists = scratch.candidates, scratch.hists
     clear(hists, FEATURES_AT_ONCE * STRIDE * len(ONE_CLASS))
     for index in range(len(nodes)):
         node, (first, stop) = nodes[index], positions
-        rows = rows_of(criterion, held, node, node.start, node.stop)
+        rows = rows_of(criterion, view, node, node.start, node.stop)
         total = open_classes(criterion, classes, rows)
         chosen, first = choose_features(
-            held, search, index, (first, stop), FEATURES_AT_ONCE, False, scratch
+            view, search, index, (first, stop), FEATURES_AT_ONCE, False, scratch
         )
         while chosen.n:
             features = BinnedFeatures(chosen, pointers(widths), pointers(has_missing), False)
@@ -73,29 +79,30 @@ def split_classes(
                 keep_splits(search, node, total, out, n, scratch.positions[k])
             rest = first, stop
             chosen, first = choose_features(
-                held, search, index, rest, FEATURES_AT_ONCE, False, scratch
+                view, search, index, rest, FEATURES_AT_ONCE, False, scratch
             )
 
 
 def classes_of_nodes(
-    criterion: Criterion, held: PartitionView, nodes: Records, n_classes: int
+    criterion: Criterion, view: PartitionView, nodes: Records, n_classes: int
 ) -> NodeClasses:
     """Return each node's weight of each class. For a regression criterion, that is empty."""
     if not n_classes:
         return _NO_CLASSES
     totals, runs = np.empty(len(nodes), _TOTALS), np.zeros(len(nodes) * n_classes, _RUN)
-    _sum_classes(criterion.token, held, nodes, classes := NodeClasses(totals, runs, n_classes))
+    _sum_classes(criterion.token, view, nodes, classes := NodeClasses(totals, runs, n_classes))
     return classes
 
 
 @compiled
 def _sum_classes(
-    criterion: Token, held: PartitionView, nodes: Records, classes: NodeClasses
+    criterion: Token, view: PartitionView, nodes: Records, classes: NodeClasses
 ) -> None:
-    held, classes = pointers(held), pointers(classes)
+    """Fill in `classes` with each node's fixed-point weight of each class, and its class totals."""
+    view, classes = pointers(view), pointers(classes)
     for index in range(len(nodes)):
         node, runs, total = nodes[index], at(classes.runs, index * classes.n_classes), 0
-        rows = rows_of(criterion, held, node, node.start, node.stop)
+        rows = rows_of(criterion, view, node, node.start, node.stop)
         for i in range(rows.n):
             label, weight = read_class(rows, i)
             runs[label].weight += weight
@@ -107,6 +114,7 @@ def _sum_classes(
 def _sums_to_sweep(
     node: PartitionNode, classes: NodeClasses, index: int, moved: Pointer[int]
 ) -> tuple[Stat, SweptClasses]:
+    """Return a node's total statistic for a sweep under a regression criterion, and no classes."""
     return total_of_node(WIDE, node), SweptClasses(classes.runs, moved, 0, 0, 0)
 
 
@@ -114,6 +122,7 @@ def _sums_to_sweep(
 def _classes_to_sweep(
     node: PartitionNode, classes: NodeClasses, index: int, moved: Pointer[int]
 ) -> tuple[Stat, SweptClasses]:
+    """Return a node's total statistic and its classes, for a sweep under a class criterion."""
     totals, runs = classes.totals[index], at(classes.runs, index * classes.n_classes)
     total = Moments(as_int(node.stop - node.start), 0, totals.weight, 0)
     return total, SweptClasses(runs, moved, classes.n_classes, totals.purity, totals.shift)
@@ -125,7 +134,7 @@ _to_sweep = by_target(sums=_sums_to_sweep, classes=_classes_to_sweep)
 @inlined
 def swept_node(
     criterion: Token,
-    held: PartitionView,
+    view: PartitionView,
     node: PartitionNode,
     classes: NodeClasses,
     index: int,
@@ -133,24 +142,26 @@ def swept_node(
 ) -> SweptNode:
     """Return the node at this index of its batch, for sweeps whose keys hold row numbers."""
     total, own = _to_sweep(criterion)(node, classes, index, moved)
-    return SweptNode(criterion, rows_by_number(criterion, held, node), total, own)
+    return SweptNode(criterion, rows_by_number(criterion, view, node), total, own)
 
 
 @compiled
-def weigh_classes(criterion: Token, held: PartitionView, nodes: Records, out: Integers) -> None:
-    """Add each node's weight of each class to `out[node, 0]`, and that on the left of its split to
-    `out[node, 1]`."""
-    held = pointers(held)
+def weigh_classes(criterion: Token, view: PartitionView, nodes: Records, out: Integers) -> None:
+    """Add up each node's fixed-point weight of each class, in all its rows and left of its split.
+
+    The first sums are added to `out[node, 0]`, and the second to `out[node, 1]`.
+    """
+    view = pointers(view)
     for index in range(len(nodes)):
         node = nodes[index]
-        rows = rows_of(criterion, held, node, node.start, node.stop)
-        column = at(held.bins, node.feature * held.feature_stride)
+        rows = rows_of(criterion, view, node, node.start, node.stop)
+        column = at(view.bins, node.feature * view.feature_stride)
         for i in range(rows.n):
             (label, weight), bin = (
                 read_class(rows, i),
-                column[entry_at(rows, i).row * held.row_stride],
+                column[entry_at(rows, i).row * view.row_stride],
             )
             out[index, 0, label] += weight
             out[index, 1, label] += weight * goes_left(
-                held, node.split.bin, node.split.missing_left, bin
+                view, node.split.bin, node.split.missing_left, bin
             )

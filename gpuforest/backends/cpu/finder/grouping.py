@@ -1,5 +1,7 @@
-"""Checking the split finder's vectors, and putting its rows in order. Twin:
-kernels/finder/grouping.cu."""
+"""Checking the split finder's targets and weights, and sorting its rows by node and class.
+
+CUDA twin: kernels/finder/grouping.cu.
+"""
 
 import numpy as np
 
@@ -13,7 +15,12 @@ NO_ROWS, NO_FLOATS, _NO_NODES = np.empty(0, np.uint32), np.empty(0), np.empty(0,
 
 
 def group_rows(grouping: Grouping, y: Floats, weights: Floats) -> tuple[Rows | None, Integers]:
-    """The rows in order, or None for all as they lie; and the size of each node."""
+    """Return the chosen rows sorted by node and class, and the number of rows in each node.
+
+    The rows are None if they are all the table's, in order. Empty `weights` means that there are
+    none. Raise UnsoundValuesError if a chosen row has a bad value, or if the weights are all too
+    small.
+    """
     listed, nodes = grouping.rows, grouping.nodes
     n_nodes = 1 if nodes is None else int(np.asarray(nodes).max()) + 1
     if listed is not None and not len(listed):
@@ -26,16 +33,19 @@ def group_rows(grouping: Grouping, y: Floats, weights: Floats) -> tuple[Rows | N
     if nodes is None and not grouping.n_classes and not (drops and n_weightless):
         return None if listed is None else rows, np.array((n_listed,))
     nodes = _NO_NODES if nodes is None else np.require(nodes, np.int64, ["C", "W"])
-    ends = np.zeros((n_nodes, max(1, grouping.n_classes)), np.int64)
-    rows = _sort(y, weights if drops else NO_FLOATS, rows, nodes, ends)
-    sizes = ends[:, -1].copy()
-    sizes[1:] -= ends[:-1, -1]  # np.diff would take a sixth of a small search.
+    stops = np.zeros((n_nodes, max(1, grouping.n_classes)), np.int64)
+    rows = _sort(y, weights if drops else NO_FLOATS, rows, nodes, stops)
+    sizes = stops[:, -1].copy()
+    sizes[1:] -= stops[:-1, -1]  # np.diff would take a sixth of a small search.
     return rows, sizes
 
 
 @compiled
 def _survey(y: Floats, weights: Floats, rows: Rows, least_y: float) -> tuple[int, int, int]:
-    """The rows with a bad value, with no weight, and with enough. Empty `rows` is all."""
+    """Return how many rows have a bad target or weight, a weight of 0, and one of LEAST_WEIGHT up.
+
+    Empty `rows` means all rows.
+    """
     n_bad = n_weightless = n_heavy = 0
     for i in range(len(rows) if len(rows) else len(y)):
         row = as_int(pointers(rows)[i]) if len(rows) else i
@@ -48,7 +58,7 @@ def _survey(y: Floats, weights: Floats, rows: Rows, least_y: float) -> tuple[int
 
 @inlined
 def _group_of(row: int, y: Floats, weights: Floats, nodes: Integers, n_classes: int) -> int:
-    """Negative if the row is dropped."""
+    """Return the row's sort key, node * n_classes + class. It is negative for a dropped row."""
     if len(weights) and weights[row] == 0:
         return -1
     node = nodes[row] if len(nodes) else 0
@@ -56,20 +66,24 @@ def _group_of(row: int, y: Floats, weights: Floats, nodes: Integers, n_classes: 
 
 
 @compiled
-def _sort(y: Floats, weights: Floats, rows: Rows, nodes: Integers, ends: Integers) -> Rows:
-    """A counting sort. `ends` comes as zeros, and gets the end of each node's each class."""
-    places, n_listed, n_kept = pointers(ends), len(rows) if len(rows) else len(y), 0
+def _sort(y: Floats, weights: Floats, rows: Rows, nodes: Integers, stops: Integers) -> Rows:
+    """Return the rows that are not dropped, sorted stably by node and class with a counting sort.
+
+    `stops` comes as zeros, of the shape (n_nodes, n_classes), and gets the offset where each group
+    ends.
+    """
+    offsets, n_listed, n_kept = pointers(stops), len(rows) if len(rows) else len(y), 0
     for i in range(n_listed):
-        group = _group_of(as_int(rows[i]) if len(rows) else i, y, weights, nodes, ends.shape[1])
-        if 0 <= group < ends.size:
-            places[group] += 1
-    for group in range(ends.size):
-        places[group], n_kept = n_kept, n_kept + places[group]
+        group = _group_of(as_int(rows[i]) if len(rows) else i, y, weights, nodes, stops.shape[1])
+        if 0 <= group < stops.size:
+            offsets[group] += 1
+    for group in range(stops.size):
+        offsets[group], n_kept = n_kept, n_kept + offsets[group]
     out = np.zeros(n_kept, np.uint32)
     for i in range(n_listed):
         row = as_int(rows[i]) if len(rows) else i
-        group = _group_of(row, y, weights, nodes, ends.shape[1])
-        if 0 <= group < ends.size and places[group] < n_kept:  # Even if a vector has changed.
-            out[places[group]] = row
-            places[group] += 1
+        group = _group_of(row, y, weights, nodes, stops.shape[1])
+        if 0 <= group < stops.size and offsets[group] < n_kept:  # Safe even if the input changed.
+            out[offsets[group]] = row
+            offsets[group] += 1
     return out

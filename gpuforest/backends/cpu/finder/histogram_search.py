@@ -36,7 +36,7 @@ _FEW_ROWS = 160  # Up to here, it is quicker to visit only the bins that rows ar
 
 
 class Chunk(NamedTuple):
-    """Positions `first` to `stop` of a search's features, which are at most MAX_CHOSEN."""
+    """The features at the positions `first` to `stop` of a search: at most MAX_CHOSEN of them."""
 
     first: int
     stop: int
@@ -61,17 +61,21 @@ def _scan_with_sibling(
     hists: Pointer[int],
     scratch: FinderScratch,
 ) -> None:
-    """Search a node's histograms, and those of a sibling that are its parent's less these."""
+    """Search the histograms `hists` of the node at `index`, and keep its best split.
+
+    If its sibling gets histograms by subtraction, subtract these from the parent's, which are in
+    the sibling's slot, and search the sibling too.
+    """
     sibling, out = as_int(nodes[index].sibling), scratch.candidates
     for k in range(chosen.n):
-        hist, position, member = histogram_at(kind, hists, k), scratch.positions[k], index
+        hist, position, searched = histogram_at(kind, hists, k), scratch.positions[k], index
         for is_sibling in range(1 + (sibling >= 0)):
             if is_sibling:
                 parent = histogram_at(kind, _slot_at(kind, search, chunk, nodes[sibling].slot), k)
                 subtract_histograms(kind, parent, hist, 1)
-                hist, member = parent, sibling
-            if is_allowed(search, member, position):
-                node = nodes[member]
+                hist, searched = parent, sibling
+            if is_allowed(search, searched, position):
+                node = nodes[searched]
                 n = list_bins(kind, hist, chunk.widths[chosen.features[k]], 0, out, 0)
                 keep_splits(search, node, total_of_node(kind, node), out, n, position)
 
@@ -99,41 +103,43 @@ def _search_few_rows(
 
 
 @inner
-def _search_span(
+def _search_range(
     kind: Stat,
-    held: PartitionView,
+    view: PartitionView,
     search: Search,
     chunk: Chunk,
     nodes: Pointer[PartitionNode],
-    span: Span,
+    row_range: Span,
     scratch: FinderScratch,
     parts: Pointer[int],
     joins: bool,
 ) -> None:
     """Sum a range of a node's rows, and search the node if that completes its histograms."""
-    node, is_whole = nodes[span.node], span.part == WHOLE
-    rows = rows_of(search.scorer.criterion, held, node, span.start, span.stop)
+    node, is_whole = nodes[row_range.node], row_range.part == WHOLE
+    rows = rows_of(search.scorer.criterion, view, node, row_range.start, row_range.stop)
     # Histograms that are cached or subtracted must cover even features that the node may not use.
     needs_all, positions = node.slot != NO_SLOT or node.sibling >= 0, (chunk.first, chunk.stop)
-    chosen, _ = choose_features(held, search, span.node, positions, MAX_CHOSEN, needs_all, scratch)
+    chosen, _ = choose_features(
+        view, search, row_range.node, positions, MAX_CHOSEN, needs_all, scratch
+    )
     if not needs_all and node.stop - node.start <= _FEW_ROWS:
         _search_few_rows(kind, search, node, rows, chosen, scratch)
         return
-    part = histogram_at(kind, parts, span.part * (chunk.stop - chunk.first))
+    own_sums = histogram_at(kind, parts, row_range.part * (chunk.stop - chunk.first))
     hists = scratch.hists if node.slot == NO_SLOT else _slot_at(kind, search, chunk, node.slot)
     if joins:
         for word in range(chosen.n * STRIDE * len(kind)):
-            hists[word] = part[word] + (0 if span.start == node.start else hists[word])
+            hists[word] = own_sums[word] + (0 if row_range.start == node.start else hists[word])
     elif node.source == FROM_ROWS:
-        build_histograms(kind, rows, chosen, scratch.block, hists if is_whole else part)
-    if is_whole or (joins and span.stop == node.stop):
-        _scan_with_sibling(kind, search, chunk, nodes, span.node, chosen, hists, scratch)
+        build_histograms(kind, rows, chosen, scratch.block, hists if is_whole else own_sums)
+    if is_whole or (joins and row_range.stop == node.stop):
+        _scan_with_sibling(kind, search, chunk, nodes, row_range.node, chosen, hists, scratch)
 
 
 @compiled
 def search_pieces(
     kind: Stat,
-    held: PartitionView,
+    view: PartitionView,
     search: Search,
     chunk: Chunk,
     nodes: Records,
@@ -142,14 +148,14 @@ def search_pieces(
     pieces: Records,
     joins: bool,
 ) -> None:
-    """Search a chunk of features in nodes that have their scales and totals.
+    """Search a chunk of features in nodes that have their scales and totals, and keep the splits.
 
     A node that one thread has whole is searched at once. For a node that threads share, each sums
-    its rows into `parts`, and a last call that `joins` adds those up and searches them.
+    its range of rows into `parts`, and a last call that `joins` adds those up and searches them.
     """
-    held, search, chunk = pointers(held), pointers(search), pointers(chunk)
+    view, search, chunk = pointers(view), pointers(search), pointers(chunk)
     records, scratch, sums = pointers(nodes), pointers(scratch), pointers(parts)
     for i in range(len(pieces) if len(pieces) else len(nodes)):
-        span = span_at(nodes, pieces, i)
-        if nodes[span.node].source != FROM_PARENT and not (joins and span.part == WHOLE):
-            _search_span(kind, held, search, chunk, records, span, scratch, sums, joins)
+        row_range = span_at(nodes, pieces, i)
+        if nodes[row_range.node].source != FROM_PARENT and not (joins and row_range.part == WHOLE):
+            _search_range(kind, view, search, chunk, records, row_range, scratch, sums, joins)

@@ -1,4 +1,12 @@
-"""Moving the split finder's rows, and telling each its node. Twin: kernels/finder/moves.cu."""
+"""Moving the split finder's rows to their children, and writing a node's value to its rows.
+
+CUDA twin: kernels/finder/moves.cu. A move keeps the order of each side. It goes through a staging
+buffer, which the right side fills from the back:
+
+    rows      a b c d e f      a, d and e go left
+    staged    a d e f c b
+    rows      a d e b c f
+"""
 
 from gpuforest.backends.cpu.finder.view import WHOLE, PartitionView, Span, span_at
 from gpuforest.backends.cpu.split.partition import Cursor, move_rows
@@ -7,80 +15,102 @@ from gpuforest.core.intrinsics import Pointer, as_int, at, pointers, prefetch
 from gpuforest.core.jit import compiled, inlined, inner
 from gpuforest.core.records import PartitionNode
 
-AHEAD = 64  # Places between a prefetch and its use. The held rows have so many to spare.
+AHEAD = 64  # How many rows ahead a bin is prefetched. The array of rows is padded by so many.
 
 
 @inlined
-def goes_left(held: PartitionView, last_left: int, missing_left: int, bin: int) -> int:
-    """With no jump: if missing values go left, their bin wraps round to zero."""
+def goes_left(view: PartitionView, last_left: int, missing_left: int, bin: int) -> int:
+    """Return 1 if a bin goes left of a split whose last left bin is `last_left`, and else 0.
+
+    There is no jump: if missing values go left, all bins shift by one and theirs wraps round to
+    zero.
+    """
     shift = as_int(missing_left == 1)
-    return as_int((as_int(bin) + shift) & held.missing_bin <= as_int(last_left) + shift)
+    return as_int((as_int(bin) + shift) & view.missing_bin <= as_int(last_left) + shift)
 
 
 @inner
 def _put_back(
-    rows: Pointer[int], staged: Pointer[int], span: Span, n_left: int, left: int, right: int
+    rows: Pointer[int], staged: Pointer[int], row_range: Span, n_left: int, left: int, right: int
 ) -> None:
+    """Copy a staged range back to `rows`, in its original order on each side.
+
+    Its `n_left` left rows go to the offset `left`, and the others to the offset `right`.
+    """
     for i in range(n_left):
-        rows[left + i] = staged[span.start + i]
-    for i in range(span.stop - span.start - n_left):
-        rows[right + i] = staged[span.stop - 1 - i]
+        rows[left + i] = staged[row_range.start + i]
+    for i in range(row_range.stop - row_range.start - n_left):
+        rows[right + i] = staged[row_range.stop - 1 - i]
 
 
 @inlined
 def _read_bit(sides: int, _: int) -> tuple[bool, int]:
+    """Return whether the next row goes left, from the lowest bit of `sides`, and the other bits."""
     return sides & 1 != 0, sides >> 1
 
 
 @inner
-def _stage(held: PartitionView, node: PartitionNode, span: Span, staged: Pointer[int]) -> int:
-    """Write the rows to their places in `staged`: those going left from the front, and the others
-    from the back. Return how many go left.
+def _stage(view: PartitionView, node: PartitionNode, row_range: Span, staged: Pointer[int]) -> int:
+    """Copy a range of a node's rows to the same range of `staged`, and return how many go left.
 
-    The sides of 64 rows are found first, so that no store waits for a bin to come from memory.
+    Those that go left are written from the front, and the others from the back. The sides of 64
+    rows are found first, so that no store waits for a bin to come from memory.
     """
-    column, stride = at(held.bins, node.feature * held.feature_stride), held.row_stride
+    column, stride = at(view.bins, node.feature * view.feature_stride), view.row_stride
     last_left, missing_left = node.split.bin, node.split.missing_left
-    cursor = Cursor(span.start, span.stop - 1, -1)
-    for first in range(span.start, span.stop, 64):
-        rows, n, sides = at(held.rows, first), min(64, span.stop - first), 0
+    cursor = Cursor(row_range.start, row_range.stop - 1, -1)
+    for first in range(row_range.start, row_range.stop, 64):
+        rows, n, sides = at(view.rows, first), min(64, row_range.stop - first), 0
         for i in range(n):
             prefetch(column, rows[i + AHEAD] * stride)
-            sides |= goes_left(held, last_left, missing_left, column[rows[i] * stride]) << i
+            sides |= goes_left(view, last_left, missing_left, column[rows[i] * stride]) << i
         cursor, _ = move_rows(_read_bit, sides, n, rows, staged, cursor, None, None)
-    return cursor.left - span.start
+    return cursor.left - row_range.start
 
 
 @compiled
 def move_pieces(
-    held: PartitionView, nodes: Records, room: Rows, n_left: Integers, pieces: Records, joins: bool
+    view: PartitionView,
+    nodes: Records,
+    staging: Rows,
+    n_left: Integers,
+    pieces: Records,
+    joins: bool,
 ) -> None:
-    """Whole nodes are moved. Pieces that are parts are staged, with their count in `n_left`, and
-    once all are, come back in a call that `joins`."""
-    held, staged, before = pointers(held), pointers(room), 0
+    """Reorder each node's rows so that those left of its split come first.
+
+    A range that covers its whole node is moved at once. A partial range is only staged in
+    `staging`, with its count of left rows in `n_left`. Once all are staged, a last call that
+    `joins` copies them back.
+    """
+    view, staged, before = pointers(view), pointers(staging), 0
     for i in range(len(pieces) if len(pieces) else len(nodes)):
-        span = span_at(nodes, pieces, i)
-        node, is_whole = nodes[span.node], span.part == WHOLE
+        row_range = span_at(nodes, pieces, i)
+        node, is_whole = nodes[row_range.node], row_range.part == WHOLE
         if is_whole and joins:
             continue
-        own = n_left[span.part] if joins else _stage(held, node, span, staged)
+        own = n_left[row_range.part] if joins else _stage(view, node, row_range, staged)
         if is_whole or joins:
-            before *= span.start != node.start  # The node's earlier rows that go left.
-            left, right = node.start + before, span.start + node.split.count - before
-            _put_back(held.rows, staged, span, own, left, right)
+            before *= row_range.start != node.start  # The node's earlier rows that go left.
+            left, right = node.start + before, row_range.start + node.split.count - before
+            _put_back(view.rows, staged, row_range, own, left, right)
             before += own
         else:
-            n_left[span.part] = own
+            n_left[row_range.part] = own
 
 
 @compiled
 def spread_words(
     rows: Rows, nodes: Records, pieces: Records, values: Integers, out: Integers
 ) -> None:
+    """Copy `values[node]` to `out[row]` for every row in these ranges of the nodes.
+
+    Both arrays are two-dimensional, and hold any eight-byte values as int64 words.
+    """
     width = values.shape[1]
     for i in range(len(pieces) if len(pieces) else len(nodes)):
-        span = span_at(nodes, pieces, i)
+        row_range = span_at(nodes, pieces, i)
         for k in range(width):
-            value, column = values[span.node, k], at(pointers(out), k)
-            for place in range(span.start, span.stop):
-                column[as_int(pointers(rows)[place]) * width] = value
+            value, column = values[row_range.node, k], at(pointers(out), k)
+            for offset in range(row_range.start, row_range.stop):
+                column[as_int(pointers(rows)[offset]) * width] = value

@@ -1,4 +1,4 @@
-"""The split finder's rows on the CPU. CUDA twin: cuda/finder/partition_rows.py."""
+"""The split finder's rows on the CPU. CUDA twin: backends/cuda/finder/partition_rows.py."""
 
 from functools import partial
 
@@ -26,59 +26,69 @@ from gpuforest.core.constants import (
 from gpuforest.core.records import PARTITION_NODE
 
 _THREAD_ROWS = 2**15  # Rows worth a thread, in a pass that reads one bin or target of each.
-_NO_PARTS = np.empty(0, PARTITION_NODE)
+_NO_PARTIALS = np.empty(0, PARTITION_NODE)
 _NO_CLASS_WEIGHTS = np.empty((0, 2, 0), np.int64)
 
 
-def _is_fit(vector: Array | None) -> bool:
-    """Whether loops can read it in place."""
+def _is_ready(vector: Array | None) -> bool:
+    """Return whether a vector needs no conversion: it is None, or contiguous writable float64."""
     return not isinstance(vector, np.ndarray) or (
         vector.dtype == NO_FLOATS.dtype and vector.flags.carray
     )
 
 
 def _as_floats(vector: Array | None, is_copied: bool) -> Floats:
+    """Return a vector as contiguous float64, or empty for None. `is_copied` forces a copy."""
     if vector is None:
         return NO_FLOATS
     assert isinstance(vector, np.ndarray)
-    return vector if not is_copied and _is_fit(vector) else np.array(vector, np.float64, order="C")
+    return (
+        vector if not is_copied and _is_ready(vector) else np.array(vector, np.float64, order="C")
+    )
 
 
-def _split_down(table: Table, grouping: Grouping) -> tuple[Table, Grouping]:
-    """To the rows of one search, if they are few, so that the others need no converting."""
+def _reduce_to_rows(table: Table, grouping: Grouping) -> tuple[Table, Grouping]:
+    """Return the table and vectors reduced to the chosen rows, so that no others need converting.
+
+    That is done only for a single search of a few rows of a dense table. Otherwise both are
+    returned as they are.
+    """
     criterion, y, weights, rows, nodes, n_classes, l2, lasts = grouping
     assert isinstance(rows, np.ndarray)
     if lasts or table.is_sparse or nodes is not None or not 0 < len(rows) <= table.n_rows // 16:
         return table, grouping
     assert isinstance(y, np.ndarray) and (weights is None or isinstance(weights, np.ndarray))
-    rows = (
-        rows if weights is None else np.sort(rows)
-    )  # As the sums of finder/float64_scoring.py take them.
+    # finder/float64_scoring.py adds weighted rows in the order of their numbers, so keep that.
+    rows = rows if weights is None else np.sort(rows)
     bins, own = table.bins.take(rows, int(table.wide)), None if weights is None else weights[rows]
     small = Table(None, bins, len(rows), table.wide, table.low, table.high, table.widths)
     return small, Grouping(criterion, y[rows], own, None, None, n_classes, l2, lasts)
 
 
-def _with_spare_places(rows: Rows | None, n_rows: int) -> Rows:
-    """A move reads ahead into them."""
+def _padded(rows: Rows | None, n_rows: int) -> Rows:
+    """Return the row numbers, or all for None, with padding for a move's prefetches to read."""
     if rows is None:
         return np.arange(n_rows + moves.AHEAD, dtype=np.uint32)
     return np.concatenate([rows, np.zeros(moves.AHEAD, np.uint32)])
 
 
 class CpuRows:
+    """The CPU's `PartitionRows`: a table's rows, grouped by node, with targets and weights."""
+
     least_cached = 1024
     pool, _staged = NO_WORDS, NO_ROWS
 
     def __init__(self, table: Table, grouping: Grouping, n_threads: int) -> None:
-        if grouping.rows is not None and not (_is_fit(grouping.y) and _is_fit(grouping.weights)):
-            table, grouping = _split_down(table, grouping)
+        if grouping.rows is not None and not (
+            _is_ready(grouping.y) and _is_ready(grouping.weights)
+        ):
+            table, grouping = _reduce_to_rows(table, grouping)
         y = _as_floats(grouping.y, grouping.lasts and not grouping.n_classes)
         weights = _as_floats(grouping.weights, grouping.lasts)
         rows, self.sizes = group_rows(grouping, y, weights)
         self.is_partial = rows is not None  # Whether a row of the table may be in no node.
         if grouping.lasts:
-            rows = _with_spare_places(rows, table.n_rows)
+            rows = _padded(rows, table.n_rows)
         self.table, self.rows = table, NO_ROWS if rows is None else rows
         self.criterion, self.n_classes = grouping.criterion, grouping.n_classes
         self.is_packed, self.n_threads = grouping.is_packed, n_threads
@@ -91,20 +101,26 @@ class CpuRows:
         self.view = PartitionView(bins, row_stride, feature_stride, missing, *vectors, grouping.l2)
 
     def measure(self, nodes: Records) -> Integers:
+        """Give the nodes that need a scale their scale and totals, and return the class weights."""
         self._fit_scales(nodes)
         return self._weigh_classes(nodes)
 
     def search(self, nodes: Records, query: SplitQuery) -> Integers:
+        """Write each node's best split to its record, and return the class weights."""
         if self.n_classes:
-            self._staged = NO_ROWS  # Their search needs the room.
+            self._staged = NO_ROWS  # Free the staging buffer, since a class search needs memory.
         self._fit_scales(nodes)
-        self._cutter(nodes, query, PACKED if self.is_packed else WIDE, self.pool).find_best()
+        self._batch_search(nodes, query, PACKED if self.is_packed else WIDE, self.pool).find_best()
         return self._weigh_classes(nodes)
 
     def all_splits(self, nodes: Records, query: SplitQuery) -> tuple[Integers, Records]:
-        return self.measure(nodes), self._cutter(nodes, query, WIDE, NO_WORDS).find_all()
+        """Return the class weights of a single node, and a SCORED_SPLIT for each candidate."""
+        return self.measure(nodes), self._batch_search(nodes, query, WIDE, NO_WORDS).find_all()
 
     def fetch(self, start: int, stop: int) -> Fetched:
+        """Return the rows from offset `start` up to `stop`, with the table's targets, weights and
+        bins.
+        """
         view, bins, y = self.view, self.table.bins, np.asarray(self.view.y)
         rows = self.rows[start:stop] if view.is_listed else np.arange(start, stop)
         weights = np.asarray(view.weights) if view.is_weighted else None
@@ -113,51 +129,74 @@ class CpuRows:
         return Fetched(rows, y, weights, (bins if self.table.wide else bins.T).__getitem__)
 
     def make_pool(self, n_slots: int, n_features: int) -> None:
+        """Replace the histogram cache with one of `n_slots` slots, each for `n_features`
+        histograms.
+        """
         self.pool = aligned_empty(n_slots * n_features * STRIDE * len(WIDE), np.int64)
 
     def move(self, nodes: Records) -> None:
+        """Reorder each node's rows stably, so that those left of its split come first."""
         self._look_up_bins(nodes)
         if not len(self._staged):
             self._staged = np.empty_like(self.rows)
-        shares = self._shares(nodes, EVERY_NODE)
-        n_left = np.empty(shares.n_parts, np.int64)
-        shares.run(partial(moves.move_pieces, self.view, nodes, self._staged, n_left))
+        tasks = self._tasks(nodes, EVERY_NODE)
+        n_left = np.empty(tasks.n_parts, np.int64)
+        tasks.run(partial(moves.move_pieces, self.view, nodes, self._staged, n_left))
 
     def spread(self, nodes: Records, values: np.ndarray, to_host: bool) -> Array:
+        """Return for each row of the table its node's item of `values`, or -1 or NaN if it has
+        none.
+        """
         words = values.view(np.int64).reshape(len(nodes), -1)
         out = np.empty((self.table.n_rows, words.shape[1]), np.int64)
         if self.is_partial:
             out.fill(-1)
-        shares = self._shares(nodes, EVERY_NODE, 4)._replace(n_parts=0)  # There is nothing to join.
-        shares.run(lambda own, _: moves.spread_words(self.rows, nodes, own, words, out))
+        tasks = self._tasks(nodes, EVERY_NODE, 4)._replace(n_parts=0)  # There is nothing to join.
+        tasks.run(lambda own, _: moves.spread_words(self.rows, nodes, own, words, out))
         return out.view(values.dtype).reshape(-1, *values.shape[1:])
 
-    def _shares(self, nodes: Records, work: int, cheapness: int = 1) -> Probabilities:
+    def _tasks(self, nodes: Records, work: int, cheapness: int = 1) -> Probabilities:
+        """Return some work on the nodes, divided among threads.
+
+        A thread is worth starting for `cheapness` times as many rows as usual.
+        """
         n_rows = len(self.rows) or self.table.n_rows
         return shares_of(nodes, work, n_rows, self.n_threads, cheapness * _THREAD_ROWS)
 
-    def _cutter(self, nodes: Records, query: SplitQuery, kind: Stat, pool: Integers) -> Cutter:
+    def _batch_search(
+        self, nodes: Records, query: SplitQuery, kind: Stat, pool: Integers
+    ) -> Cutter:
+        """Return a search of these nodes whose histograms hold statistics of the type of `kind`."""
         rows = self.table, self.view, self.criterion, self.n_classes, self.n_threads
         return Cutter(*rows, nodes, query, kind, pool)
 
     def _fit_scales(self, nodes: Records) -> None:
-        shares, common = (
-            self._shares(nodes, UNSCALED_NODES),
+        """Write a scale and totals to the record of each node that needs a scale."""
+        tasks, common = (
+            self._tasks(nodes, UNSCALED_NODES),
             (self.criterion.token, self.view, nodes),
         )
-        if shares is ALONE:
-            return measure_pieces(*common, _NO_PARTS, BOUNDS, shares.pieces, False)
-        parts = np.empty(shares.n_parts, PARTITION_NODE)
+        if tasks is ALONE:
+            return measure_pieces(*common, _NO_PARTIALS, BOUNDS, tasks.pieces, False)
+        parts = np.empty(tasks.n_parts, PARTITION_NODE)
         for step in BOUNDS, ROUGH_TOTALS, FINAL_TOTALS:
-            if step & PASSES[self.criterion.statistic] and (step == BOUNDS or shares.n_parts):
-                shares.run(partial(measure_pieces, *common, parts, step))
+            if step & PASSES[self.criterion.statistic] and (step == BOUNDS or tasks.n_parts):
+                tasks.run(partial(measure_pieces, *common, parts, step))
 
     def _look_up_bins(self, nodes: Records) -> None:
-        """Before a loop that reads each row's bin of its node's feature."""
+        """For a sparse table, put each row's bin of its node's split feature in the view's one
+        column.
+
+        It must be called before any loop that routes rows by their node's split.
+        """
         if self.table.is_sparse:
             fill_column(self.view, self.table.bins, nodes)
 
     def _weigh_classes(self, nodes: Records) -> Integers:
+        """Return the fixed-point weight of each class in each node, and on the left of its split.
+
+        The shape is (n_nodes, 2, n_classes). For regression the array is empty.
+        """
         if not self.n_classes:
             return _NO_CLASS_WEIGHTS
         weights = np.zeros((len(nodes), 2, self.n_classes), np.int64)

@@ -1,8 +1,14 @@
-"""Giving a node of the split finder its scale and total. CUDA twin: kernels/finder/scales.cu.
+"""Giving a node of the split finder its fixed-point scale and its totals.
 
-A tree centres a node on its midrange. The finder reports scores, so it spends two more passes:
-it centres on the mean and scales each sum by its actual size, which keeps a score exact to
-about 1e-12 of the node's error even beside a far outlier.
+CUDA twin: kernels/finder/scales.cu.
+
+A forest centres a node on its midrange. The finder reports scores, so it spends two more passes: it
+centres on the mean and scales each sum by its actual size, which keeps a score exact to about 1e-12
+of the node's error even beside a far outlier. PASSES says which of these a criterion needs:
+
+    BOUNDS         finds the min and max of the targets and weights, which give a first scale
+    ROUGH_TOTALS   sums the rows at that scale, which gives the mean and the final scale
+    FINAL_TOTALS   sums the rows at the final scale
 """
 
 from collections.abc import Callable
@@ -31,6 +37,7 @@ from gpuforest.core.records import PartitionNode
 
 @inlined
 def _open_weights(node: PartitionNode, is_weighted: bool) -> None:
+    """Set the first scales of a node's weights and sums, from its row count and heaviest weight."""
     scale, n = node.scale, np.float64(node.stop - node.start)
     scale.weight_scale = scale_for(n * bits_float(node.heaviest), SUM_BITS) if is_weighted else 1.0
     scale.sum_scale = scale.square_scale = 1.0 if is_weighted else scale_for(n, SUM_BITS)
@@ -38,23 +45,28 @@ def _open_weights(node: PartitionNode, is_weighted: bool) -> None:
 
 @inlined
 def _refine_weights(node: PartitionNode, is_weighted: bool) -> float:
-    """Spend all bits on the weights that there are. Returns a bound on their new total."""
+    """Enlarge the weight scale so that the node's actual total weight fills SUM_BITS bits.
+
+    Return a bound on the total weight at the new scale.
+    """
     if not is_weighted:
         return np.float64(node.total.weight)
     weight = np.float64(node.total.weight) + 2.0 * node.total.count
-    room = min(scale_for(weight, SUM_BITS), 2.0**1023 / node.scale.weight_scale)
-    node.scale.weight_scale *= room
-    return weight * room
+    factor = min(scale_for(weight, SUM_BITS), 2.0**1023 / node.scale.weight_scale)
+    node.scale.weight_scale *= factor
+    return weight * factor
 
 
 @inlined
 def _open_sums(node: PartitionNode, is_weighted: bool, l2: float) -> None:
+    """Set a node's first scale from its min and max, with targets centred on their midrange."""
     node.scale.centre, node.scale.unit = centre_and_unit(unordered(node.low), unordered(node.high))
     _open_weights(node, is_weighted)
 
 
 @inlined
 def _refine_sums(node: PartitionNode, is_weighted: bool) -> None:
+    """Set a node's final scale from its rough totals: centred on its mean, sized by its spread."""
     scale, total, midrange = node.scale, node.total, node.scale.centre
     mean = total.sum / scale.sum_scale / total.weight
     # A round centre keeps the sums of round targets exact.
@@ -71,6 +83,7 @@ def _refine_sums(node: PartitionNode, is_weighted: bool) -> None:
 
 @inlined
 def _open_deviance(node: PartitionNode, is_weighted: bool, l2: float) -> None:
+    """Set a node's first scale under the Poisson criterion, for a pass that finds its mean."""
     _open_weights(node, is_weighted)
     node.scale.unit = scale_for(unordered(node.high), 0)
     node.scale.centre, node.scale.square_scale = 1.0 / node.scale.unit, 0.0
@@ -78,6 +91,7 @@ def _open_deviance(node: PartitionNode, is_weighted: bool, l2: float) -> None:
 
 @inlined
 def _refine_deviance(node: PartitionNode, is_weighted: bool) -> None:
+    """Set a node's final Poisson scale from its rough totals. Deviances are taken from the mean."""
     scale, total, low, high = node.scale, node.total, unordered(node.low), unordered(node.high)
     mean = total.sum / scale.sum_scale / total.weight
     most = (np.float64(total.sum) + 2.0 * total.count) / scale.sum_scale / total.weight
@@ -89,6 +103,7 @@ def _refine_deviance(node: PartitionNode, is_weighted: bool) -> None:
 
 @inlined
 def _open_gradients(node: PartitionNode, is_weighted: bool, l2: float) -> None:
+    """Set a node's scale under the Newton criterion. Gradients are not centred, and it is final."""
     scale, n = node.scale, np.float64(node.stop - node.start)
     scale.centre, scale.unit = 0.0, scale_for(max(-unordered(node.low), unordered(node.high)), 0)
     weight = max(n * bits_float(node.heaviest), l2 * 2.0**-300)  # Lest a gain overflow.
@@ -106,6 +121,7 @@ _refine = by_statistic(
 
 
 def _constant(value: int) -> Callable[[], int]:
+    """Return a compiled function that returns this value."""
     return inlined(lambda: value)
 
 
@@ -116,13 +132,13 @@ _passes = by_statistic({each: _constant(passes) for each, passes in PASSES.items
 def _measure(
     step: int,
     criterion: Token,
-    held: PartitionView,
+    view: PartitionView,
     node: PartitionNode,
-    span: Span,
+    row_range: Span,
     found: PartitionNode,
 ) -> None:
     """Make one pass over some rows of a node, and write their extremes or total to `found`."""
-    rows = rows_of(criterion, held, node, span.start, span.stop)
+    rows = rows_of(criterion, view, node, row_range.start, row_range.stop)
     if step == BOUNDS:
         low, high, lightest, heaviest = extremes_of(rows)
         found.low, found.high = ordered(low), ordered(high)
@@ -149,51 +165,52 @@ def _join(step: int, node: PartitionNode, found: PartitionNode, is_first: bool) 
 
 
 @inner
-def _update_scale(step: int, criterion: Token, held: PartitionView, node: PartitionNode) -> None:
+def _update_scale(step: int, criterion: Token, view: PartitionView, node: PartitionNode) -> None:
     """Set the node's scale from what a pass over all its rows has found."""
     if step == BOUNDS:
-        _open(criterion)(node, held.is_weighted, held.l2)
+        _open(criterion)(node, view.is_weighted, view.l2)
     elif step == ROUGH_TOTALS:
-        _refine(criterion)(node, held.is_weighted)
+        _refine(criterion)(node, view.is_weighted)
 
 
 @inner
-def _measure_whole(criterion: Token, held: PartitionView, node: PartitionNode, span: Span) -> None:
-    """Make all the passes that the criterion needs, if the node is to get a scale."""
+def _measure_whole(
+    criterion: Token, view: PartitionView, node: PartitionNode, row_range: Span
+) -> None:
+    """Give a node that needs a scale its scale and totals, by all the passes of its criterion."""
     passes = _passes(criterion)() if node.needs_scale else 0
     while passes:
         step, passes = passes & -passes, passes & passes - 1
-        _measure(step, criterion, held, node, span, node)
-        _update_scale(step, criterion, held, node)
+        _measure(step, criterion, view, node, row_range, node)
+        _update_scale(step, criterion, view, node)
 
 
 @compiled
 def measure_pieces(
     criterion: Token,
-    held: PartitionView,
+    view: PartitionView,
     nodes: Records,
     parts: Records,
     step: int,
     pieces: Records,
     joins: bool,
 ) -> None:
-    """Give nodes their scales and totals.
+    """Give the nodes that need a scale their scales and totals.
 
     A node that one thread has whole gets all its passes at the step BOUNDS. A node that threads
     share gets one pass for each step. Each thread writes its findings to a PARTITION_NODE record in
-    `parts`,
-    and a last call that `joins` combines them.
+    `parts`, and a last call that `joins` combines them.
     """
-    held = pointers(held)
+    view = pointers(view)
     for i in range(len(pieces) if len(pieces) else len(nodes)):
-        span = span_at(nodes, pieces, i)
-        node = nodes[span.node]
-        if span.part == WHOLE:
+        row_range = span_at(nodes, pieces, i)
+        node = nodes[row_range.node]
+        if row_range.part == WHOLE:
             if step == BOUNDS and not joins:
-                _measure_whole(criterion, held, node, span)
+                _measure_whole(criterion, view, node, row_range)
         elif joins:
-            _join(step, node, parts[span.part], span.start == node.start)
-            if span.stop == node.stop:
-                _update_scale(step, criterion, held, node)
+            _join(step, node, parts[row_range.part], row_range.start == node.start)
+            if row_range.stop == node.stop:
+                _update_scale(step, criterion, view, node)
         else:
-            _measure(step, criterion, held, node, span, parts[span.part])
+            _measure(step, criterion, view, node, row_range, parts[row_range.part])

@@ -1,5 +1,7 @@
-"""From a feature's candidates to the split finder's SCORED_SPLIT records. CUDA twin:
-kernels/split/best_split.cuh."""
+"""Scoring a feature's candidates, and writing the split finder's SCORED_SPLIT records.
+
+CUDA twin: kernels/split/best_split.cuh.
+"""
 
 from typing import NamedTuple
 
@@ -19,15 +21,15 @@ from gpuforest.core.records import PartitionNode, ScoredSplit
 
 
 class Search(NamedTuple):
-    """A Query, for compiled code."""
+    """A `SplitQuery` as compiled code reads it, and where the search's results go."""
 
     scorer: Scorer
     features: Pointer[int]
     n_features: int
-    allowed: Pointer[int]
+    allowed: Pointer[int]  # By node and position. It is read only if `is_masked`.
     is_masked: bool
-    # Whether every cut of the only node is kept in `every`, as many as n_kept[0]; or else the best
-    # of each node, in its record.
+    # If set, the batch has one node, and all its candidates are written to `every` and counted in
+    # n_kept[0]. Otherwise each node's best split is written to the node's record.
     keeps_all: bool
     n_kept: Pointer[int]
     every: Pointer[ScoredSplit]
@@ -35,6 +37,7 @@ class Search(NamedTuple):
 
 @inlined
 def is_allowed(search: Search, node: int, position: int) -> bool:
+    """Return whether the node at this index of the batch may use the feature at this position."""
     return not search.is_masked or search.allowed[node * search.n_features + position] != 0
 
 
@@ -42,7 +45,10 @@ def is_allowed(search: Search, node: int, position: int) -> bool:
 def _write_split(
     split: ScoredSplit, total: Stat, out: Candidates, n: int, i: int, position: int
 ) -> None:
-    """From candidate i of a feature's n. Those of each missing side are in the order of bins."""
+    """Fill in `split` from candidate i of the n that `out` lists for the feature at `position`.
+
+    The candidates of each missing side must be in the order of their bins, which gives `next_bin`.
+    """
     left, tag, following = unpacked(load(total, out.stats, i)), out.tags[i], i + 1
     split.gain = -np.inf if out.gains[i] == NO_GAIN else unordered(out.gains[i])
     split.count, split.sum, split.weight, split.square = left
@@ -64,6 +70,7 @@ def total_of_node(kind: Stat, node: PartitionNode) -> Stat:
 
 @inlined
 def _is_below_resolution(weight: int, n_rows: int, l2: float) -> bool:
+    """Return whether a side's fixed-point hessians and l2 are above 0 but below resolution."""
     return 0 < weight + l2 < n_rows * LEAST_STEPS
 
 
@@ -71,9 +78,11 @@ def _is_below_resolution(weight: int, n_rows: int, l2: float) -> bool:
 def _mark_below_resolution(
     search: Search, node: PartitionNode, total: Stat, out: Candidates, n: int, top: int
 ) -> int:
-    """A light side's Newton gain has no bound. So its cut wins, and the node is scored in floats.
+    """Give an infinite gain to each candidate that has a side whose hessians are below resolution.
 
-    Returns the highest gain. On a GPU, `gain` does this.
+    The error in such a Newton gain has no bound. So the candidate is made to win, which has the
+    node scored again in float64. Return the highest gain as an ordered key, which was `top` before.
+    On a GPU, `gain` does this.
     """
     steps, whole = node.scale.weight_scale, unpacked(total)
     l2 = search.scorer.l2 * steps
@@ -100,7 +109,12 @@ _marked = by_statistic(
 def keep_splits(
     search: Search, node: PartitionNode, total: Stat, out: Candidates, n: int, position: int
 ) -> None:
-    """Score one feature's n candidates."""
+    """Score the n candidates that `out` lists for the feature at `position`, and keep the results.
+
+    The best replaces the node's split if it gains more. Among equals, the lowest tag wins. If the
+    search keeps all candidates, those that leave rows on the right are appended to `search.every`
+    instead.
+    """
     top, first, stop = score(search.scorer, scale_of(node.scale), total, out, n), 0, n
     top = _marked(search.scorer.criterion)(search, node, total, out, n, top)
     if not search.keeps_all:

@@ -21,6 +21,8 @@ _local = threading.local()
 
 
 class FinderScratch(NamedTuple):
+    """The buffers that one thread needs to search histograms."""
+
     block: Block
     candidates: Candidates
     features: Pointer[int]  # Those that `choose_features` chose,
@@ -47,7 +49,7 @@ def thread_scratch() -> FinderScratch:
 
 @inlined
 def choose_features(
-    held: PartitionView,
+    view: PartitionView,
     search: Search,
     node: int,
     positions: tuple[int, int],
@@ -65,4 +67,4 @@ def choose_features(
         scratch.positions[n], scratch.features[n] = position, search.features[position]
         n += needs_all or is_allowed(search, node, position)
         position += 1
-    return Selection(Bins(held.bins, held.row_stride, 1), scratch.features, n), position
+    return Selection(Bins(view.bins, view.row_stride, 1), scratch.features, n), position

@@ -1,7 +1,7 @@
-"""Searching features of any number of bins, by which rows are sorted. Twin:
-kernels/finder/sorted.cu.
+"""Searching features of any number of bins, by sorting each node's rows by bin.
 
-Here the missing bin is taken to be the feature's width, so that it adds no digits to the sort.
+CUDA twin: kernels/finder/sorted.cu. Here the missing bin is numbered as the feature's width, that
+is its number of bins, so that it adds no digits to the sort.
 """
 
 from typing import NamedTuple
@@ -32,6 +32,8 @@ _DIGIT_BITS = 11
 
 
 class SortScratch(NamedTuple):
+    """The buffers that one thread needs to sort and sweep a node's rows."""
+
     candidates: Candidates
     keys: Pointer[int]  # Twice the rows of a node, to sort from one half to the other.
     counts: Pointer[int]  # By digit.
@@ -59,6 +61,7 @@ def new_sort_scratch(n_rows: int, n_candidates: int, n_classes: int) -> SortScra
 
 @inlined
 def _bin_at(column: _Column, row: int) -> int:
+    """Return a row's bin, or the column's width if its value is missing."""
     return min(as_int(column.bins[row * column.stride]), column.width)
 
 
@@ -67,12 +70,12 @@ def _sort_by_digit(
     keys: Pointer[int], to: Pointer[int], n: int, shift: int, bits: int, counts: Pointer[int]
 ) -> None:
     """Copy n keys to `to`, stably sorted by the `bits` bits from bit `shift` on."""
-    mask, place = (1 << bits) - 1, 0
+    mask, offset = (1 << bits) - 1, 0
     clear(counts, mask + 1)
     for i in range(n):
         counts[keys[i] >> shift & mask] += 1
     for digit in range(mask + 1):
-        counts[digit], place = place, place + counts[digit]
+        counts[digit], offset = offset, offset + counts[digit]
     for i in range(n):
         digit = keys[i] >> shift & mask
         to[counts[digit]] = keys[i]
@@ -81,9 +84,9 @@ def _sort_by_digit(
 
 @inner
 def _sort(rows: IndexedRows, column: _Column, scratch: SortScratch) -> SortedRows:
-    """Sort rows by bin, with a radix sort whose digits have about as many values as there are rows.
+    """Return the rows sorted by bin, as keys that hold the rows' numbers.
 
-    The keys hold the rows' numbers.
+    It is a radix sort whose digits have about as many values as there are rows.
     """
     n_present = n = rows.n
     keys, spare, n_bits = scratch.keys, at(scratch.keys, n), max(1, bit_length(column.width))
@@ -127,7 +130,7 @@ _list = by_target(sums=_list_sums, classes=_list_sorted)
 
 @compiled
 def split_sorted(
-    held: PartitionView,
+    view: PartitionView,
     widths: Integers,
     search: Search,
     nodes: Records,
@@ -135,17 +138,20 @@ def split_sorted(
     classes: NodeClasses,
     scratch: SortScratch,
 ) -> None:
-    """Search a range of positions in each node, for a dense table of any number of bins."""
-    held, search, criterion = pointers(held), pointers(search), search.scorer.criterion
+    """Search the features at a range of positions in each node, by sorting the node's rows.
+
+    The table is dense, and may have any number of bins. `keep_splits` records the results.
+    """
+    view, search, criterion = pointers(view), pointers(search), search.scorer.criterion
     classes, scratch = pointers(classes), pointers(scratch)
     for position in range(positions[0], positions[1]):
         feature = as_int(search.features[position])
-        bins = at(held.bins, feature * held.feature_stride)
-        column = _Column(bins, held.row_stride, widths[feature])
+        bins = at(view.bins, feature * view.feature_stride)
+        column = _Column(bins, view.row_stride, widths[feature])
         for index in range(len(nodes)):
             if is_allowed(search, index, position):
                 node = nodes[index]
-                rows = rows_of(criterion, held, node, node.start, node.stop)
-                swept = swept_node(criterion, held, node, classes, index, scratch.moved)
+                rows = rows_of(criterion, view, node, node.start, node.stop)
+                swept = swept_node(criterion, view, node, classes, index, scratch.moved)
                 n = _list(criterion)(swept, rows, column, scratch)
                 keep_splits(search, node, swept.total, scratch.candidates, n, position)

@@ -1,7 +1,7 @@
-"""The split finder's search of a sparse table, whose cells are sorted already.
+"""The split finder's search of a sparse table, whose columns are already sorted by value.
 
-One pass down a column hands its stored entries out to all nodes of a batch. Each node's stay in
-order, and so are ready for a sweep.
+One pass down a column hands its stored entries out to all nodes of a batch. Each node's entries
+stay in order, and so are ready for a sweep.
 """
 
 from typing import NamedTuple
@@ -21,45 +21,54 @@ from gpuforest.core.jit import compiled, inlined
 
 
 class Dealing(NamedTuple):
-    """What all threads read of a batch."""
+    """Which node of a batch each row of the table is in. All threads read this."""
 
-    node_of: Pointer[int]  # By row: its node's place in the batch.
-    repeats: Pointer[int]  # By row: how often it is there, which is 0 if it is in none.
+    node_of: Pointer[int]  # By row: its node's index in the batch.
+    repeats: Pointer[int]  # By row: how often it occurs in that node, or 0 if it is in none.
 
 
 class Room(NamedTuple):
+    """The buffers that one thread needs to search a sparse table."""
+
     out: Candidates
-    keys: Pointer[int]
-    dealt: Pointer[int]  # The nodes that have a cell of the feature at hand.
+    keys: Pointer[int]  # The sort keys of one feature's stored entries, node after node.
+    active: Pointer[int]  # The nodes that have a stored entry of that feature.
     stops: Pointer[int]  # By node: where its keys end. Zero between uses.
     moved: Pointer[int]  # As in SweptClasses.
 
 
-def new_room(n_cells: int, n_keys: int, n_nodes: int, n_classes: int) -> Room:
-    """For columns of at most so many cells, which with their repeats give so many keys."""
-    dealt, stops = np.zeros((2, n_nodes), np.int64)
-    out, keys = new_candidates(2 * n_cells + 2), np.empty(n_keys, np.int64)
-    return Room(out, keys, dealt, stops, np.zeros(n_classes, np.int64))
+def new_room(n_entries: int, n_keys: int, n_nodes: int, n_classes: int) -> Room:
+    """Return scratch for columns of at most `n_entries` stored entries.
+
+    A row that occurs twice in a node has two keys, so the most keys, `n_keys`, is given separately.
+    """
+    active, stops = np.zeros((2, n_nodes), np.int64)
+    out, keys = new_candidates(2 * n_entries + 2), np.empty(n_keys, np.int64)
+    return Room(out, keys, active, stops, np.zeros(n_classes, np.int64))
 
 
 @compiled
-def mark_nodes(held: PartitionView, nodes: Records, dealing: Dealing) -> None:
+def mark_nodes(view: PartitionView, nodes: Records, row_nodes: Dealing) -> None:
+    """Fill in `row_nodes`, which comes as zeros, with the node and the repeats of each row."""
     for index in range(len(nodes)):
-        for place in range(nodes[index].start, nodes[index].stop):
-            dealing.node_of[row_at(held, place)] = index
-            dealing.repeats[row_at(held, place)] += 1
+        for offset in range(nodes[index].start, nodes[index].stop):
+            row_nodes.node_of[row_at(view, offset)] = index
+            row_nodes.repeats[row_at(view, offset)] += 1
 
 
 @compiled
-def fill_column(held: PartitionView, table: SparseBins, nodes: Records) -> None:
-    """Write each row's bin of its node's feature to `held.bins`, which is one column."""
-    column = pointers(held.bins)
+def fill_column(view: PartitionView, table: SparseBins, nodes: Records) -> None:
+    """Write each row's bin of its node's split feature to `view.bins`, which is a single column.
+
+    Loops that are written for dense tables can then route the rows.
+    """
+    column = pointers(view.bins)
     for index in range(len(nodes)):
-        for place in range(nodes[index].start, nodes[index].stop):
-            row, feature = row_at(held, place), nodes[index].feature
+        for offset in range(nodes[index].start, nodes[index].stop):
+            row, feature = row_at(view, offset), nodes[index].feature
             end = table.row_starts[row + 1]
             start, stop = table.row_starts[row], end
-            while start < stop:  # A row's cells ascend.
+            while start < stop:  # Bisect the row's stored entries, which ascend.
                 middle = start + stop >> 1
                 is_before = table.cell_of[middle] < table.starts[feature]
                 start, stop = (middle + 1, stop) if is_before else (start, middle)
@@ -69,24 +78,28 @@ def fill_column(held: PartitionView, table: SparseBins, nodes: Records) -> None:
 
 
 @inlined
-def _deal(table: SparseBins, dealing: Dealing, feature: int, room: Room) -> int:
-    """Returns the number of nodes that get a key. Their keys lie end to end."""
-    cells, n_dealt, n_keys = range(table.starts[feature], table.starts[feature + 1]), 0, 0
-    node_of, repeats = pointers(dealing.node_of), pointers(dealing.repeats)
-    for cell in cells:
-        if repeats[table.rows[cell]]:
-            index = node_of[table.rows[cell]]
-            if room.stops[index] == 0:
-                room.dealt[n_dealt], n_dealt = index, n_dealt + 1
-            room.stops[index] += repeats[table.rows[cell]]
-    for k in range(n_dealt):
-        room.stops[room.dealt[k]], n_keys = n_keys, n_keys + room.stops[room.dealt[k]]
-    for cell in cells:
-        row = as_int(table.rows[cell])
+def _group_by_node(table: SparseBins, row_nodes: Dealing, feature: int, scratch: Room) -> int:
+    """Group a feature's stored entries by node, and return how many nodes have any.
+
+    Those nodes are listed in `scratch.active`. Their keys lie end to end in `scratch.keys`, in that
+    order, and `scratch.stops` has where each node's end.
+    """
+    entries, n_active, n_keys = range(table.starts[feature], table.starts[feature + 1]), 0, 0
+    node_of, repeats = pointers(row_nodes.node_of), pointers(row_nodes.repeats)
+    for entry in entries:
+        if repeats[table.rows[entry]]:
+            index = node_of[table.rows[entry]]
+            if scratch.stops[index] == 0:
+                scratch.active[n_active], n_active = index, n_active + 1
+            scratch.stops[index] += repeats[table.rows[entry]]
+    for k in range(n_active):
+        scratch.stops[scratch.active[k]], n_keys = n_keys, n_keys + scratch.stops[scratch.active[k]]
+    for entry in entries:
+        row = as_int(table.rows[entry])
         for _ in range(repeats[row]):
-            room.keys[room.stops[node_of[row]]] = sort_key(table.bins[cell], row)
-            room.stops[node_of[row]] += 1
-    return n_dealt
+            scratch.keys[scratch.stops[node_of[row]]] = sort_key(table.bins[entry], row)
+            scratch.stops[node_of[row]] += 1
+    return n_active
 
 
 @inlined
@@ -100,26 +113,34 @@ def _as_sorted(keys: Pointer[int], n: int) -> SortedRows:
 
 @compiled
 def search_sparse_nodes(
-    held: PartitionView,
+    view: PartitionView,
     table: SparseBins,
     search: Search,
     nodes: Records,
-    dealing: Dealing,
+    row_nodes: Dealing,
     positions: tuple[int, int],
     classes: NodeClasses,
-    scratch: Room,
+    buffers: Room,
 ) -> None:
-    """Search a range of positions in each node, for a sparse table."""
-    held, table, search, room = pointers(held), pointers(table), pointers(search), pointers(scratch)
+    """Search the features at a range of positions in each node, for a sparse table.
+
+    `keep_splits` records the results.
+    """
+    view, table, search, scratch = (
+        pointers(view),
+        pointers(table),
+        pointers(search),
+        pointers(buffers),
+    )
     criterion, classes = search.scorer.criterion, pointers(classes)
     for position in range(positions[0], positions[1]):
         feature, start = as_int(search.features[position]), 0
-        for k in range(_deal(table, dealing, feature, room)):
-            index = room.dealt[k]
-            node, stop, room.stops[index] = nodes[index], room.stops[index], 0
+        for k in range(_group_by_node(table, row_nodes, feature, scratch)):
+            index = scratch.active[k]
+            node, stop, scratch.stops[index] = nodes[index], scratch.stops[index], 0
             if is_allowed(search, index, position):
-                swept = swept_node(criterion, held, node, classes, index, room.moved)
-                stored = _as_sorted(at(room.keys, start), stop - start)
-                n = sweep(swept, stored, as_int(table.zero_bins[feature]), 0, room.out, 0)
-                keep_splits(search, node, swept.total, room.out, n, position)
+                swept = swept_node(criterion, view, node, classes, index, scratch.moved)
+                stored = _as_sorted(at(scratch.keys, start), stop - start)
+                n = sweep(swept, stored, as_int(table.zero_bins[feature]), 0, scratch.out, 0)
+                keep_splits(search, node, swept.total, scratch.out, n, position)
             start = stop

@@ -1,4 +1,4 @@
-"""The split finder's rows as compiled code reads them, and the pieces that threads take."""
+"""The split finder's rows as compiled code reads them, and their division among threads."""
 
 from typing import NamedTuple
 
@@ -12,13 +12,16 @@ from gpuforest.core.intrinsics import Pointer, as_int
 from gpuforest.core.jit import compiled, inlined
 from gpuforest.core.records import PartitionNode, ScaleRecord, dtype_of
 
-WHOLE = -1
-EVERY_NODE, UNSCALED_NODES, HISTOGRAMS = range(3)  # The kinds of work that are shared out.
+WHOLE = -1  # The `part` of a range that covers its whole node.
+EVERY_NODE, UNSCALED_NODES, HISTOGRAMS = range(3)  # The kinds of work that `share_out` divides.
 _SEARCH_ROWS = 600  # Searching a node's histograms costs as much as adding so many rows to them.
 
 
 class PartitionView(NamedTuple):
-    """Row `row` has the bin bins[row * row_stride + feature * feature_stride]."""
+    """A table's bins, the targets and weights by row number, and the rows in the order of nodes.
+
+    A row's bin of a feature is `bins[row * row_stride + feature * feature_stride]`.
+    """
 
     bins: Pointer[int]
     row_stride: int
@@ -27,26 +30,27 @@ class PartitionView(NamedTuple):
     y: Pointer[float]
     weights: Pointer[float]
     is_weighted: bool
-    rows: Pointer[int]  # By place.
-    is_listed: bool  # If not, each row's place is its number.
+    rows: Pointer[int]  # The row numbers, node after node. A node's start and stop index this.
+    is_listed: bool  # If not, `rows` is unused, and stands for 0, 1, 2 and so on.
     l2: float
 
 
 class Span(NamedTuple):
-    """Some places of one node."""
+    """A range of one node's rows, which one thread works on."""
 
-    node: int
+    node: int  # The node's index in the batch.
     start: int
     stop: int
-    part: int  # Its number among the pieces that are less than their node, or WHOLE.
+    part: int  # Its index among the ranges that cover only some of a node, or else WHOLE.
 
 
-PIECE = dtype_of(Span)  # A piece is a Span, as a record.
-ALL_WHOLE = np.empty(0, PIECE)  # Stands for every node, uncut: all that one thread needs.
+PIECE = dtype_of(Span)
+ALL_WHOLE = np.empty(0, PIECE)  # Stands for one whole range for each node of the batch.
 
 
 @inlined
 def span_at(nodes: Records, pieces: Records, i: int) -> Span:
+    """Return range i of `pieces`, or if there are none, the range of all the rows of node i."""
     if len(pieces):
         return Span(pieces[i].node, pieces[i].start, pieces[i].stop, pieces[i].part)
     return Span(i, as_int(nodes[i].start), as_int(nodes[i].stop), WHOLE)
@@ -54,78 +58,90 @@ def span_at(nodes: Records, pieces: Records, i: int) -> Span:
 
 @inlined
 def scale_of(of: ScaleRecord) -> Scale:
-    """A record, which would be read again and again, as a tuple."""
+    """Return a scale record as a tuple, so that loops need not read it from memory repeatedly."""
     return Scale(of.centre, of.unit, of.weight_scale, of.sum_scale, of.square_scale)
 
 
 @inlined
-def _weights_of(held: PartitionView) -> Weights:
-    return Weights(BY_ROW if held.is_weighted else BY_COUNT, held.weights)
+def _weights_of(view: PartitionView) -> Weights:
+    return Weights(BY_ROW if view.is_weighted else BY_COUNT, view.weights)
 
 
 @inlined
 def rows_of(
-    criterion: Token, held: PartitionView, node: PartitionNode, start: int, stop: int
+    criterion: Token, view: PartitionView, node: PartitionNode, start: int, stop: int
 ) -> IndexedRows:
-    """Return the node's rows from position `start` up to `stop`, as the stages read them."""
-    weights, scale, n = _weights_of(held), scale_of(node.scale), as_int(stop - start)
+    """Return the node's rows from offset `start` up to `stop`, as the stages read them."""
+    weights, scale, n = _weights_of(view), scale_of(node.scale), as_int(stop - start)
     return IndexedRows(
-        held.rows, held.is_listed, as_int(start), n, held.y, weights, scale, criterion
+        view.rows, view.is_listed, as_int(start), n, view.y, weights, scale, criterion
     )
 
 
 @inlined
-def rows_by_number(criterion: Token, held: PartitionView, node: PartitionNode) -> IndexedRows:
+def rows_by_number(criterion: Token, view: PartitionView, node: PartitionNode) -> IndexedRows:
     """Return a view of all rows under the node's scale, in which a row's index is its number."""
-    weights, scale = _weights_of(held), scale_of(node.scale)
-    return IndexedRows(held.rows, False, 0, 0, held.y, weights, scale, criterion)
+    weights, scale = _weights_of(view), scale_of(node.scale)
+    return IndexedRows(view.rows, False, 0, 0, view.y, weights, scale, criterion)
 
 
 @inlined
-def row_at(held: PartitionView, place: int) -> int:
-    return as_int(held.rows[place]) if held.is_listed else place
+def row_at(view: PartitionView, offset: int) -> int:
+    """Return the number of the row at an offset in the partition."""
+    return as_int(view.rows[offset]) if view.is_listed else offset
 
 
 @inlined
 def _cost_of(node: PartitionNode, work: int) -> tuple[int, int]:
-    """The rows to read, and the work beside that. Both are 0 for a node that is skipped."""
+    """Return how many of a node's rows some work reads, and its other cost, also counted in rows.
+
+    Both are 0 for a node that the work skips.
+    """
     size = as_int(node.stop - node.start)
-    if work == HISTOGRAMS and node.source != FROM_PARENT:  # That is searched with its sibling.
-        beside = min(_SEARCH_ROWS, 4 * size) + _SEARCH_ROWS * (node.sibling >= 0)
-        return size * (node.source == FROM_ROWS), beside
+    if work == HISTOGRAMS and node.source != FROM_PARENT:  # Else it counts with its sibling.
+        overhead = min(_SEARCH_ROWS, 4 * size) + _SEARCH_ROWS * (node.sibling >= 0)
+        return size * (node.source == FROM_ROWS), overhead
     return size * (work == EVERY_NODE or (work == UNSCALED_NODES and node.needs_scale != 0)), 0
 
 
 @compiled
 def share_out(nodes: Records, work: int, least: int, pieces: Records, firsts: Integers) -> int:
-    """Write pieces in the order of their nodes, and the first of each share and after the last.
+    """Divide the work on a batch into tasks of about equal cost, and return the number of tasks.
 
-    Returns the number of shares. They cost the same, and at least `least` rows. Only nodes at their
-    borders are cut.
+    Task t is the ranges `pieces[firsts[t] : firsts[t + 1]]`, which this writes in the order of the
+    nodes. There are at most `len(firsts) - 1` tasks, and few enough that each costs about `least`
+    rows or more. Only a node at the border of two tasks is divided. With two threads:
+
+        nodes    |--- 0 ---|------------ 1 ------------|-- 2 --|
+        ranges   |  WHOLE  |  partial 0  |  partial 1  | WHOLE |
+        tasks    |---------- 0 ----------|--------- 1 ---------|
     """
     total = 0
     for index in range(len(nodes)):
-        n_rows, beside = _cost_of(nodes[index], work)
-        total += n_rows + beside
-    n_shares = max(1, min(len(firsts) - 1, total // least))
-    n = n_parts = share = spent = firsts[0] = 0
+        n_rows, overhead = _cost_of(nodes[index], work)
+        total += n_rows + overhead
+    n_tasks = max(1, min(len(firsts) - 1, total // least))
+    n = n_parts = task = spent = firsts[0] = 0
     for index in range(len(nodes)):
-        n_rows, beside = _cost_of(nodes[index], work)
+        n_rows, overhead = _cost_of(nodes[index], work)
         done = 0
-        while done < n_rows + beside:
-            room = total * (share + 1) // n_shares - spent
-            is_split = share + 1 < n_shares and room + least // 8 < n_rows - done
-            if share + 1 < n_shares and n > firsts[share] and room <= least // 8 * is_split:
-                share += 1
-                firsts[share] = n
+        while done < n_rows + overhead:
+            budget = total * (task + 1) // n_tasks - spent
+            is_divided = task + 1 < n_tasks and budget + least // 8 < n_rows - done
+            if task + 1 < n_tasks and n > firsts[task] and budget <= least // 8 * is_divided:
+                task += 1
+                firsts[task] = n
                 continue
-            piece, size = pieces[n], max(room, 1) if is_split else n_rows - done
-            piece.node, piece.start = index, nodes[index].start + done
-            piece.stop, piece.part = piece.start + size, WHOLE if size == n_rows else n_parts
+            row_range, size = pieces[n], max(budget, 1) if is_divided else n_rows - done
+            row_range.node, row_range.start = index, nodes[index].start + done
+            row_range.stop, row_range.part = (
+                row_range.start + size,
+                WHOLE if size == n_rows else n_parts,
+            )
             n, n_parts = n + 1, n_parts + (size < n_rows)
             spent, done = (
-                spent + size + beside * (not is_split),
-                done + size + beside * (not is_split),
+                spent + size + overhead * (not is_divided),
+                done + size + overhead * (not is_divided),
             )
-    firsts[share + 1] = n
-    return share + 1
+    firsts[task + 1] = n
+    return task + 1

@@ -14,31 +14,41 @@ NO_WORDS = np.empty(0, np.int64)
 
 
 class Probabilities(NamedTuple):
-    pieces: Records
-    firsts: list[int]  # The first piece of each share, and after the last.
-    n_parts: int  # Pieces that are less than their node.
+    """The work on a batch of nodes, divided into one task for each thread."""
+
+    pieces: Records  # The ranges of rows of all tasks, in the order of their nodes.
+    firsts: list[int]  # The index of each task's first range, and then the number of ranges.
+    n_parts: int  # How many ranges cover only some of their node.
 
     def run(self, task: Callable[[Records, bool], None]) -> None:
-        """Call `task(pieces, False)` for each share; then if there are parts, with all and True."""
+        """Call `task(its_ranges, False)` on each thread, and wait for all.
+
+        If any node was divided, then call `task(all_ranges, True)`, which joins the partial
+        results.
+        """
         if self is ALONE:
             return task(self.pieces, False)
-        spans = itertools.pairwise(self.firsts)
-        run_all(task, [(self.pieces[a:b], False) for a, b in spans], len(self.firsts) - 1)
+        bounds = itertools.pairwise(self.firsts)
+        run_all(task, [(self.pieces[a:b], False) for a, b in bounds], len(self.firsts) - 1)
         if self.n_parts:
             task(self.pieces, True)
 
 
-ALONE = Probabilities(ALL_WHOLE, [0, 0], 0)
+ALONE = Probabilities(ALL_WHOLE, [0, 0], 0)  # The calling thread does all the work.
 
 
 def shares_of(
     nodes: Records, work: int, most_rows: int, n_threads: int, least: int
 ) -> Probabilities:
-    """Of at least `least` rows each. The nodes have at most `most_rows` together."""
+    """Return the work on these nodes, divided into tasks of about `least` rows or more.
+
+    `work` is one of the kinds in view.py. `most_rows` bounds the nodes' total number of rows, so
+    that a small batch is given to one thread without being looked at.
+    """
     if n_threads == 1 or most_rows < least:
         return ALONE
     pieces, firsts = np.empty(len(nodes) + n_threads, PIECE), np.empty(n_threads + 1, np.int64)
-    if (n_shares := share_out(nodes, work, least, pieces, firsts)) == 1:
+    if (n_tasks := share_out(nodes, work, least, pieces, firsts)) == 1:
         return ALONE
-    pieces = pieces[: firsts[n_shares]]
-    return Probabilities(pieces, firsts[: n_shares + 1].tolist(), int(pieces["part"].max()) + 1)
+    pieces = pieces[: firsts[n_tasks]]
+    return Probabilities(pieces, firsts[: n_tasks + 1].tolist(), int(pieces["part"].max()) + 1)

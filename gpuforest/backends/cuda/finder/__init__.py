@@ -1,5 +1,4 @@
-"""The split finder's rows on a GPU: grouping them by node, searching the nodes, and moving the
-rows.
+"""The split finder on a GPU: grouping rows by node, searching the nodes, and moving the rows.
 
 It may import `core`, `backends.cuda.data`, `backends.cuda.driver`, `backends.cuda.grow`,
 `backends.cuda.runtime` and `backends.protocol`.

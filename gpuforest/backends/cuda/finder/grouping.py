@@ -1,5 +1,8 @@
-"""Checking the split finder's vectors, and putting its rows in order. Kernels:
-finder/grouping.cu."""
+"""Checking the split finder's targets and weights, and sorting its rows by node and class.
+
+The kernels are in kernels/finder/grouping.cu. They write to a *report*: the counters that REPORT
+names, which say whether a value was bad and how many rows were kept.
+"""
 
 import numpy as np
 
@@ -11,12 +14,16 @@ from gpuforest.backends.protocol import Grouping, Table, UnsoundValuesError
 from gpuforest.core.arrays import Array, Integers
 from gpuforest.core.constants import LEAST_WEIGHT, MAX_MAGNITUDE, MAX_NODES
 
-_FEW_NODES = 1024  # The sizes of so many come with the report, and need no wait of their own.
+_FEW_NODES = 1024  # The sizes of so many nodes come back with the report, which saves a wait.
 _NO_COLUMN = DeviceMatrix(None, 0, 0, 0, 0, 1, is_double=0)
 
 
 def group_rows(gpu: Gpu, table: Table, grouping: Grouping) -> tuple[DevicePartitionRows, Integers]:
-    """The rows in order, and the size of each node. Only listed rows get their y and weight."""
+    """Return the chosen rows on the GPU, sorted by node and class, and the size of each node.
+
+    Where y or the weights are copied, only the chosen rows' values are. Raise UnsoundValuesError if
+    a value is bad.
+    """
     y, y_copy = _column(gpu, grouping.y, grouping.lasts)
     weights, weights_copy = _column(gpu, grouping.weights, grouping.lasts)
     listed = grouping.rows
@@ -53,7 +60,11 @@ def group_rows(gpu: Gpu, table: Table, grouping: Grouping) -> tuple[DevicePartit
 
 
 def _column(gpu: Gpu, vector: Array | None, lasts: bool) -> tuple[DeviceMatrix, Buffer | None]:
-    """The numbers where they lie, and room for a float64 copy if searches need one."""
+    """Return a vector as a one-column matrix on the GPU, and a buffer for a float64 copy, or None.
+
+    A copy is needed unless the vector is contiguous float64 that the searches can keep reading.
+    With `lasts`, they outlive the call, and so cannot use the caller's memory.
+    """
     if vector is None:
         return _NO_COLUMN, None
     if isinstance(vector, np.ndarray):
@@ -67,6 +78,7 @@ def _column(gpu: Gpu, vector: Array | None, lasts: bool) -> tuple[DeviceMatrix, 
 
 
 def _vector(gpu: Gpu, vector: Array | None, dtype: type) -> Buffer | None:
+    """Return a host or GPU vector as a GPU buffer of this dtype, or None for None."""
     if vector is None:
         return None
     if isinstance(vector, np.ndarray):
@@ -75,7 +87,10 @@ def _vector(gpu: Gpu, vector: Array | None, dtype: type) -> Buffer | None:
 
 
 def _read(gpu: Gpu, report: Buffer) -> tuple[dict[str, int], Integers]:
-    """Its counters, and what follows them."""
+    """Download a report, and return its counters by name and the words that follow them.
+
+    Raise UnsoundValuesError if it tells of a bad value, or of weights that are all too small.
+    """
     words = gpu.download(report)
     found = dict(zip(REPORT, words.tolist(), strict=False))
     if found["IS_UNSOUND"] or (found["N_KEPT"] and not found["HAS_HEAVY"]):
@@ -84,6 +99,7 @@ def _read(gpu: Gpu, report: Buffer) -> tuple[dict[str, int], Integers]:
 
 
 def _sort(gpu: Gpu, given: Given) -> tuple[Buffer, Integers]:
+    """Return the row numbers sorted by node and class, dropped rows last, and each node's size."""
     n, n_classes = given.n_listed, max(1, given.n_classes)
     n_first = 1 if given.nodes is None else _FEW_NODES
     keys, report = gpu.empty(n, np.uint64), gpu.zeros(len(REPORT) + n_first, np.int64)
@@ -100,7 +116,7 @@ def _sort(gpu: Gpu, given: Given) -> tuple[Buffer, Integers]:
     read_keys(report[len(REPORT) :])
     found, stops = _read(gpu, report)
     n_nodes = 1 if nodes is None else found["N_GIVEN_NODES"]
-    if n_nodes > MAX_NODES // n_classes:  # In a row that is not listed.
+    if n_nodes > MAX_NODES // n_classes:  # Such a node number is in a row that was not chosen.
         raise UnsoundValuesError
     if n_nodes > n_first:
         read_keys(more := gpu.empty(n_nodes, np.int64))

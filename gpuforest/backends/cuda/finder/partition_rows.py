@@ -1,6 +1,8 @@
-"""The split finder's rows on the device. Kernels: held_*.cu and finder/sorted.cu.
+"""The split finder's rows on a GPU. The kernels are in kernels/finder/.
 
-Each method sends its batch without waiting, and waits once: for what it brings back.
+Each method uploads its batch of nodes without waiting, and waits once, for its results. A *tile* is
+TILE consecutive rows of one node, which one block works on. A *chunk* is CHUNK such rows, which one
+block sums into histograms.
 """
 
 from functools import cached_property
@@ -28,11 +30,14 @@ from gpuforest.core.arrays import Array, Floats, Integers, Records
 from gpuforest.core.constants import BOUNDS, FINAL_TOTALS, FROM_ROWS, N_BINS, NO_SLOT, ROUGH_TOTALS
 from gpuforest.core.records import SCORED_SPLIT
 
+# The min and max of no rows, as ordered keys. Kernels widen them.
 _NO_BOUNDS = {"low": MAX_KEY, "high": ~MAX_KEY, "lightest": MAX_KEY, "heaviest": 0}
 
 
 def _number(nodes: Records, field: str, counts: Integers) -> int:
-    """Give each node so many consecutive items, and return their total."""
+    """Give each node `counts` consecutive numbers, write its first to `field`, and return the
+    total.
+    """
     stops = counts.cumsum()
     nodes[field] = stops - counts
     return int(stops[-1])
@@ -43,21 +48,26 @@ def _sizes(nodes: Records) -> Integers:
 
 
 class CudaRows:
+    """A GPU's `PartitionRows`: a table's rows, grouped by node, with targets and weights."""
+
     least_cached = 4096  # Not tuned on a GPU.
 
     def __init__(self, gpu: Gpu, table: Table, grouping: Grouping) -> None:
         self.gpu, self.table, self.criterion = gpu, table, grouping.criterion
         self.n_classes, self.scoring = grouping.n_classes, layout.scoring_of(self.criterion)
-        self.held, self.sizes = group_rows(gpu, table, grouping)
+        self.device_rows, self.sizes = group_rows(gpu, table, grouping)
         self.is_packed, self.pool, self.n_pooled = grouping.is_packed, gpu.empty(0, np.uint64), 0
 
     def measure(self, nodes: Records) -> Integers:
+        """Give the nodes that need a scale their scale and totals, and return the class weights."""
         return self._bring_back(nodes, *self._send(nodes, None))
 
     def search(self, nodes: Records, query: SplitQuery) -> Integers:
+        """Write each node's best split to its record, and return the class weights."""
         return self._search(nodes, query, None)
 
     def all_splits(self, nodes: Records, query: SplitQuery) -> tuple[Integers, Records]:
+        """Return the class weights of a single node, and a SCORED_SPLIT for each candidate."""
         table, features = self.table, query.features
         n_bins = table.widths[features].sum() if table.wide else N_BINS * len(features)
         every = self.gpu.zeros(2 * n_bins, SCORED_SPLIT)
@@ -65,52 +75,65 @@ class CudaRows:
         return class_weights, splits[(splits["count"] > 0) & (splits["count"] < self.sizes[0])]
 
     def fetch(self, start: int, stop: int) -> Fetched:
-        listed = self.held.rows
+        """Return the rows from offset `start` up to `stop`, with host copies of what they index."""
+        listed = self.device_rows.rows
         rows = np.arange(start, stop) if listed is None else self.gpu.download(listed[start:stop])
         y, weights = self._vectors_on_host
         return Fetched(rows, y, weights, lambda feature: self._bins_on_host[feature])
 
     @cached_property
     def _vectors_on_host(self) -> tuple[Floats, Floats | None]:
-        """y and the weights. Few searches need them, and those often for many nodes."""
-        download, weights = self.gpu.download, self.held.weights
-        return download(self.held.y), None if weights is None else download(weights)
+        """Host copies of y and the weights. Few searches need them, but those for many nodes."""
+        download, weights = self.gpu.download, self.device_rows.weights
+        return download(self.device_rows.y), None if weights is None else download(weights)
 
     @cached_property
     def _bins_on_host(self) -> np.ndarray:
-        """The bins, indexed by feature and then by row."""
+        """A host copy of the bins, indexed by feature and then by row."""
         bins = download_bins(self.table)
         return bins if self.table.wide else bins.T
 
     def make_pool(self, n_slots: int, n_features: int) -> None:
-        self.pool, self.n_pooled = self.gpu.empty(0, np.uint64), 0  # The old one goes first.
+        """Replace the histogram cache with one of `n_slots` slots, each for `n_features`
+        histograms.
+        """
+        self.pool, self.n_pooled = self.gpu.empty(0, np.uint64), 0  # Free the old one first.
         n_words = n_slots * n_features * ROW_WORDS[layout.WIDE] * N_BINS
         self.pool, self.n_pooled = self.gpu.empty(n_words, np.uint64), n_slots
 
     def move(self, nodes: Records) -> None:
-        gpu, rows, (batch, n_tiles) = self.gpu, self.held.rows, self._in_tiles(nodes)
+        """Reorder each node's rows stably, so that those left of its split come first."""
+        gpu, rows, (batch, n_tiles) = self.gpu, self.device_rows.rows, self._in_tiles(nodes)
         assert rows is not None
         staged, sides = gpu.empty(len(rows), np.uint32), gpu.empty(n_tiles * TILE // 32, np.uint32)
         n_left = gpu.empty(n_tiles * N_WARPS, np.int32)
-        gpu.launch("route_partition", n_tiles, self.held, batch, staged, sides, n_left)
+        gpu.launch("route_partition", n_tiles, self.device_rows, batch, staged, sides, n_left)
         gpu.launch("move_partition", n_tiles, batch, staged, sides, gpu.cumsum(n_left), rows)
         gpu.wait()  # The next call may come on another stream.
 
     def spread(self, nodes: Records, values: np.ndarray, to_host: bool) -> Array:
+        """Return for each row of the table its node's item of `values`, or -1 or NaN if it has
+        none.
+        """
         gpu, (batch, n_tiles), width = self.gpu, self._in_tiles(nodes), values.size // len(nodes)
         shape, given = (self.table.n_rows, *values.shape[1:]), gpu.send(values.view(np.int64))
         words = gpu.clear(gpu.empty(self.table.n_rows * width, np.int64), 0xFF)
-        gpu.launch("spread_words", n_tiles, self.held, batch, given, width, words)
+        gpu.launch("spread_words", n_tiles, self.device_rows, batch, given, width, words)
         out = Buffer(words.pointer, words.size, values.dtype)
         return gpu.download(out).reshape(shape) if to_host else gpu.export(out, shape)
 
     def _in_tiles(self, nodes: Records) -> tuple[NodeBatch, int]:
+        """Upload the nodes with their tiles numbered. Return the batch and its number of tiles."""
         nodes = nodes.copy()
         n_tiles = _number(nodes, "first_tile", blocks(_sizes(nodes), TILE))
         return NodeBatch(self.gpu.send(nodes), len(nodes)), n_tiles
 
     def _send(self, nodes: Records, query: SplitQuery | None) -> tuple[NodeBatch, int]:
-        """The batch, with its fresh nodes being measured, and the number of its tiles."""
+        """Upload the nodes, and launch the kernels that measure those that need a scale.
+
+        Return the batch on the GPU and its number of tiles. Only nodes whose rows a kernel will
+        read tile by tile have any.
+        """
         gpu, needs_scale, defines = self.gpu, nodes["needs_scale"] != 0, self.scoring._asdict()
         for field, value in _NO_BOUNDS.items():
             nodes[field][needs_scale] = value
@@ -126,21 +149,29 @@ class CudaRows:
         for step in BOUNDS, ROUGH_TOTALS, FINAL_TOTALS:
             if step & passes:
                 kernel = "bound_tiles" if step == BOUNDS else "total_tiles"
-                gpu.launch(kernel, n_tiles, self.held, batch, **defines)
+                gpu.launch(kernel, n_tiles, self.device_rows, batch, **defines)
             if step & passes and step != FINAL_TOTALS:
-                gpu.launch("settle_scales", blocks(len(nodes)), self.held, batch, step, **defines)
+                gpu.launch(
+                    "settle_scales", blocks(len(nodes)), self.device_rows, batch, step, **defines
+                )
         return batch, n_tiles
 
     def _bring_back(self, nodes: Records, batch: NodeBatch, n_tiles: int) -> Integers:
-        """Fill in the nodes, and return their class weights."""
+        """Download the batch's records into `nodes`, and return the nodes' class weights."""
         weights = self.gpu.zeros(2 * len(nodes) * self.n_classes, np.int64)
         if self.n_classes:
-            self.gpu.launch("weigh_classes", n_tiles, self.held, batch, self.n_classes, weights)
+            self.gpu.launch(
+                "weigh_classes", n_tiles, self.device_rows, batch, self.n_classes, weights
+            )
         nodes[:] = self.gpu.download(batch.nodes)
-        found = self.gpu.download_aside(weights)  # That has waited for them too.
+        found = self.gpu.download_aside(weights)  # The wait above covers these too.
         return found.reshape(len(nodes), 2, self.n_classes)
 
     def _search(self, nodes: Records, query: SplitQuery, every: Buffer | None) -> Integers:
+        """Write each node's best split to its record, and return the class weights.
+
+        If `every` is given, the batch has one node, and all its candidates are written there too.
+        """
         gpu, rules, pooled = self.gpu, self._rules(query), nodes["slot"].copy()
         is_packed = self.is_packed and every is None and not self.table.wide
         scoring = layout.scoring_of(self.criterion, is_packed)
@@ -152,16 +183,24 @@ class CudaRows:
         else:
             n_each = blocks(len(query.features), GROUP[scoring.KIND])
             choices, common = gpu.empty(len(nodes) * n_each, CHOICE), (batch, rules, slots)
-            if n_chunks and self.n_classes:  # Those have no pool, so all their slots are spare.
+            if n_chunks and self.n_classes:  # Classes have no cache: all slots are spare.
                 gpu.clear(slots.spare)
                 add_class_chunks(
-                    gpu, scoring, SlabbedNodes(self.held, rules, batch), n_chunks, slots
+                    gpu, scoring, SlabbedNodes(self.device_rows, rules, batch), n_chunks, slots
                 )
             elif n_chunks:
                 gpu.launch("clear_slots", len(nodes) * len(query.features), *common, **defines)
-                gpu.launch("add_partition_chunks", n_chunks * n_each, self.held, *common, **defines)
+                gpu.launch(
+                    "add_partition_chunks", n_chunks * n_each, self.device_rows, *common, **defines
+                )
             gpu.launch(
-                "search_partition", len(choices), self.held, *common, every, choices, **defines
+                "search_partition",
+                len(choices),
+                self.device_rows,
+                *common,
+                every,
+                choices,
+                **defines,
             )
         gpu.launch(
             "choose_partition", blocks(32 * len(nodes)), batch, rules, choices, n_each, **defines
@@ -171,6 +210,7 @@ class CudaRows:
         return class_weights
 
     def _rules(self, query: SplitQuery) -> DeviceRules:
+        """Return the query as the rules that a forest's search kernels read."""
         listed = self.gpu.send(query.features)  # Ascending, so a list of all is its own inverse.
         return DeviceRules(
             max_features=len(listed),
@@ -180,12 +220,17 @@ class CudaRows:
             min_weight_leaf=query.min_weight,
             orders=listed,
             places=listed if len(listed) == self.table.n_features else None,
-            rescale=int(self.held.weights is not None),
-            l2=self.held.l2,
+            rescale=int(self.device_rows.weights is not None),
+            l2=self.device_rows.l2,
         )
 
     def _give_slots(self, nodes: Records, n_words: int) -> tuple[Slots, int]:
-        """Spare ones for this search, to nodes that blocks share or that a sibling needs."""
+        """Lend a spare slot to each node that has none, but spans blocks or is needed by its
+        sibling.
+
+        Also number the chunks of the nodes whose rows are to be summed into a slot. Return all
+        slots and the number of chunks. A slot has `n_words` words for each bin.
+        """
         sizes = _sizes(nodes)
         needs_one = (nodes["slot"] == NO_SLOT) & ((sizes > CHUNK) | (nodes["sibling"] >= 0))
         n_spare = 0 if self.table.wide else int(needs_one.sum())
@@ -205,18 +250,20 @@ class CudaRows:
         rules: DeviceRules,
         every: Buffer | None,
     ) -> Buffer:
-        """A choice for each tile."""
+        """Search four-byte bins by sorting the rows for each feature. Return each tile's best
+        split.
+        """
         gpu, defines = self.gpu, self.scoring._asdict()
         keys, choices = gpu.empty(int(_sizes(nodes).sum()), np.uint64), gpu.empty(n_tiles, CHOICE)
         line_words = 1 + 2 * self.n_classes if self.n_classes else 2 * ROW_WORDS[layout.WIDE]
         for position, feature in enumerate(query.features.tolist()):
-            gpu.launch("key_rows", n_tiles, self.held, batch, feature, keys, **defines)
+            gpu.launch("key_rows", n_tiles, self.device_rows, batch, feature, keys, **defines)
             order = gpu.argsort(keys)
             sums = gpu.zeros((n_tiles + len(nodes)) * line_words, np.int64)
-            tiles = SortedBatch(self.held, batch, keys, order, sums, line_words)
+            tiles = SortedBatch(self.device_rows, batch, keys, order, sums, line_words)
             gpu.launch("sum_tiles", n_tiles, tiles, **defines)
             gpu.launch("scan_tiles", blocks(32 * len(nodes) * line_words), tiles, **defines)
             gpu.launch("search_sorted", n_tiles, tiles, rules, position, every, choices, **defines)
             every = None if every is None else every[2 * self.table.widths[feature] :]
-            del order, tiles  # Before the next sort.
+            del order, tiles  # Free their memory before the next sort.
         return choices
