@@ -119,8 +119,8 @@ class Walks:
         for first in walks[::step]:
             sums = _new_sums(gpu, self.n_slots, walks[first : first + step], out.n_rows)
             stacks, grid = self._new_stacks(gpu, sums.n_threads), blocks(sums.n_threads)
-            for stretch in _ranges_per_launch(gpu, self.most_entries, ENTRIES_PER_LAUNCH):
-                gpu.launch("walk_covers", grid, trees, covered, rows, stacks, sums, *stretch)
+            for item_range in _ranges_per_launch(gpu, self.most_entries, ENTRIES_PER_LAUNCH):
+                gpu.launch("walk_covers", grid, trees, covered, rows, stacks, sums, *item_range)
             _add_sums(gpu, covered, sums, out)
             del stacks, sums
 
@@ -167,8 +167,7 @@ class Levels:
     def add_values(
         self, gpu: Gpu, trees: DeviceTrees, lists: TreeLists, rows: DeviceMatrix, out: Attributions
     ) -> None:
-        """Add the trees' SHAP values of these rows to `out`, running as many trees at once as
-        fit."""
+        """Add the trees' SHAP values of these rows to `out`, as many trees at a time as fit."""
         step = min(max(1, _scratch_budget(gpu) // (self.bytes_per_row * out.n_rows)), MAX_GRID[1])
         for first in range(0, trees.n_trees, step):
             stop = min(first + step, trees.n_trees)
@@ -192,8 +191,8 @@ class Levels:
         walks = range(trees.n_trees * n_outputs)
         sums = _new_sums(gpu, self.n_runs // n_outputs, walks, out.n_rows)
         grid = blocks(self.n_runs * terms.width), trees.n_trees
-        for stretch in _ranges_per_launch(gpu, self.longest_run, TERMS_PER_LAUNCH):
-            gpu.launch("add_terms", grid, lists.listed, terms, n_outputs, sums, *stretch)
+        for item_range in _ranges_per_launch(gpu, self.longest_run, TERMS_PER_LAUNCH):
+            gpu.launch("add_terms", grid, lists.listed, terms, n_outputs, sums, *item_range)
         _add_sums(gpu, lists.covered, sums, out)
 
     def _new_terms(self, gpu: Gpu, n_trees: int, n_rows: int) -> Terms:

@@ -4,7 +4,7 @@
 `RECORDS` as a C struct, at the top of each CUDA source. A *variant* of a source is a further set of
 defines with which it is compiled.
 
-An *ordered key* is an integer that compares as the float from which it was made does.
+An *ordered key* is an integer made from a float's bits, such that keys sort as their floats do.
 """
 
 import itertools
@@ -56,8 +56,7 @@ ROW_WORDS = {PACKED: 2, WIDE: 4, CLASSES: CLASS_SLOT_WORDS}
 
 
 class Counts(NamedTuple):
-    """The size of one level of a batch of trees, as the kernels count it while they fill a
-    `Queue`."""
+    """The size of one level of a batch of trees, which kernels count as they fill a `Queue`."""
 
     n_nodes: int  # The large nodes.
     n_tiles: int  # The tiles of those nodes.

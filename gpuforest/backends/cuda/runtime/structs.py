@@ -288,7 +288,7 @@ class DeviceStrays(NamedTuple):
     watch: Annotated[Buffer, "const u8*"]
     n_found: Annotated[Buffer, "u64*"]  # One counter. It may pass the capacity.
     room: int  # The capacity of the two lists below.
-    places: Annotated[Buffer, "i32*"]  # Each value's index among the features being binned.
+    places: Annotated[Buffer, "i32*"]  # Of each value's feature, among those being binned.
     values: Annotated[Buffer, "f64*"]
 
 
