@@ -1,4 +1,4 @@
-"""Names for the kinds of array, and arrays as the compiled loops like them."""
+"""Type aliases for arrays, and functions that lay out arrays as the compiled loops need them."""
 
 import math
 from typing import Protocol, Self, TypeVar
@@ -55,17 +55,24 @@ ON_HOST = np.ndarray, SparseMatrix  # For isinstance.
 
 
 def dense(matrix: Matrix, purpose: str) -> Array:
-    """Raises if a sparse matrix would not fit in memory, and names the purpose."""
+    """Return a sparse matrix as a dense copy, and any other matrix as it is.
+
+    If the copy would not fit in memory, raise a ValueError that names `purpose`.
+    """
     return matrix.dense(purpose) if isinstance(matrix, SparseMatrix) else matrix
 
 
 def unit_for(size: float) -> float:
-    """A power of two that brings the size under 1, so that squares stay in range."""
+    """Return the power of two that scales `size` into [0.5, 1), so that squares stay in range.
+
+    It is at most 2**1000, and is 1 for a size of 0.
+    """
     return math.ldexp(1.0, min(-math.frexp(size)[1], 1000))
 
 
 def aligned_empty(size: int, dtype: DTypeLike) -> np.ndarray:
-    """An array that starts on a cache line, so that rows and vectors straddle as few as can be."""
+    """Return an uninitialized vector that starts on a 64-byte cache line, so that rows and SIMD
+    vectors in it straddle as few lines as possible."""
     n_bytes = size * np.dtype(dtype).itemsize
     memory = np.empty(n_bytes + 64, np.uint8)
     start = -memory.ctypes.data % 64
@@ -73,11 +80,15 @@ def aligned_empty(size: int, dtype: DTypeLike) -> np.ndarray:
 
 
 def plain(array: NDArray[Element]) -> NDArray[Element]:
-    """The array, copied if it is strided or read-only: each such kind would compile anew."""
+    """Return the array, or a copy if it is not C-contiguous and writable.
+
+    Numba would compile a loop again for each other kind of array.
+    """
     return np.require(array, requirements=["C", "W"])
 
 
 def aligned_zeros(n_words: int) -> Integers:
+    """Return a vector of int64 zeros that starts on a 64-byte cache line."""
     words = aligned_empty(n_words, np.int64)
     words[:] = 0
     return words

@@ -1,6 +1,6 @@
-"""The criteria, a record each. Everything else learns of a criterion from its record.
+"""The split criteria. Each is one `Criterion` record, from which all other code learns about it.
 
-To add one, write its record here, and its gain in cpu/split/criteria.py and in
+To add one, write its record here, and its gain in backends/cpu/split/criteria.py and in
 kernels/split/criteria.cuh.
 """
 
@@ -25,64 +25,70 @@ Token = tuple[int, ...]
 
 
 class Statistic(enum.Enum):
-    """What is added up over the rows of each side of a cut, beside their count and weight."""
+    """What a criterion adds up over the rows on each side of a split, beside count and weight."""
 
-    SUM = enum.auto()  # Of the targets.
-    SQUARES = enum.auto()  # Their sum, and the sum of their squares.
+    SUM = enum.auto()  # The sum of the targets.
+    SQUARES = enum.auto()  # The sum of the targets, and that of their squares.
     CLASSES = enum.auto()  # A term for each class's weight.
-    DEVIANCE = enum.auto()  # Their sum, uncentred, and their Poisson deviance from the centre.
-    GRADIENTS = enum.auto()  # Their sum, unweighted, and that of their sizes. A weight may be 0.
-    MEDIANS = enum.auto()  # None that adds up: it takes the rows themselves, in order.
+    DEVIANCE = enum.auto()  # The uncentred sum of targets, and their deviance from the centre.
+    GRADIENTS = enum.auto()  # Unweighted sums of gradients and magnitudes. A weight may be 0.
+    MEDIANS = enum.auto()  # No sum will do: the search needs the rows, in order of their targets.
 
 
 class Parting(NamedTuple):
-    """A split of a fitted tree, or for classes, what it does to one class."""
+    """What `Criterion.decrease` is told about a split of a fitted tree.
 
-    left_share: float  # Of the node's weight.
-    right_share: float
-    left: float  # The impurity of each child and of the node, or the class's share of each.
+    For regression, `left`, `right` and `whole` are the impurities of the children and of the node.
+    For classification there is one record for each class, and they are that class's probabilities.
+    """
+
+    left_fraction: float  # The fraction of the node's weight that goes left.
+    right_fraction: float
+    left: float
     right: float
     whole: float
     between: float  # For regression: the variance, or deviance, between the children's means.
 
 
 class Scored(NamedTuple):
-    """A cut's gain as a back end gives it, and its node, in integer weights and scaled targets."""
+    """What `Criterion.outcome` is told about a split: the gain that a back end found, and the
+    node's totals. Weights are in fixed point, and targets are scaled."""
 
     gain: float
     weight: float
     sum: float
     spread: float  # The node's squared error or deviance. For classes, it is not known: 0.
-    l2: float
-    weight_scale: float  # The integer steps in a unit of the user's weights,
-    sum_scale: float  # and in a unit of a side's sum, or of a class's weight.
+    l2: float  # The L2 penalty of "newton", in fixed-point weight.
+    weight_scale: float  # The fixed-point value of a weight of 1.
+    sum_scale: float  # The fixed-point factor on a side's sum, or on a class's weight.
 
 
 class Outcome(NamedTuple):
-    """Of a cut, in the user's weights and scaled targets."""
+    """The score and gain of a split, in the user's weights but with the targets still scaled."""
 
     score: float  # The children's error.
-    gain: float  # The node's error less that.
+    gain: float  # The node's error minus the children's.
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Criterion:
+    """All that the host knows about one criterion. Making one registers it in `CRITERIA`."""
+
     name: str
     statistic: Statistic
     degree: int  # An impurity is in y's unit to this power.
-    # Compiled. From a node's mean and spread, or for classes, one class's term from its share.
+    # The next three functions are for compiled code. The first gives a node's impurity from its
+    # mean and spread, or for classes, one class's term of the impurity from its probability.
     impurity: Callable[..., float]
-    decrease: Callable[[Parting], float]  # Compiled. Of the impurity, or of one class's term.
-    outcome: Callable[[Scored], Outcome]  # Compiled. For the split finder.
-    has_generic_search: bool = (
-        False  # Whether it serves several outputs and sets: see cpu/splitters/generic/search.py.
-    )
-    grows_trees: bool = True  # Whether estimators take it too.
+    decrease: Callable[[Parting], float]  # How much a split lowers that impurity or term.
+    outcome: Callable[[Scored], Outcome]  # The split finder's result, from a back end's gain.
+    # Whether the generic splitter supports it, as several outputs and categorical splits require.
+    has_generic_search: bool = False
+    grows_trees: bool = True  # Whether estimators take it, and not only the split finder.
     synonyms: tuple[str, ...] = ()
-    in_sklearn: "Criterion | None" = None  # What stands for it there, if scikit-learn lacks it.
-    for_two_classes: "Criterion | None" = (
-        None  # One that ranks cuts alike, on 0 or 1 for each class.
-    )
+    in_sklearn: "Criterion | None" = None  # Its substitute in an export, if scikit-learn lacks it.
+    # A regression criterion that ranks splits in the same order, when the labels are 0 and 1.
+    for_two_classes: "Criterion | None" = None
     code: int = field(default_factory=itertools.count().__next__)
 
     def __post_init__(self) -> None:
@@ -109,27 +115,34 @@ class Criterion:
 
     @cached_property
     def token(self) -> Token:
+        """The tuple that tells compiled code to use this criterion: see `by_criterion`."""
         return (0,) * (self.code + 1)
 
 
-CRITERIA: dict[str, Criterion] = {}  # By every name.
+CRITERIA: dict[str, Criterion] = {}  # By name, and by each synonym.
 
 
 def named(name: str) -> Criterion:
+    """Return the criterion of this name. Pickles call this to restore one."""
     return CRITERIA[name]
 
 
 def every_criterion() -> list[Criterion]:
-    """That histograms can score."""
+    """Return each criterion that histograms can score, which is all but absolute error."""
     return [each for each in dict.fromkeys(CRITERIA.values()) if not each.needs_medians]
 
 
 def tree_criteria() -> list[Criterion]:
+    """Return each criterion that histograms can score and that estimators accept."""
     return [each for each in every_criterion() if each.grows_trees]
 
 
 def by_criterion(functions: Mapping[Criterion, Function]) -> Callable[[Token], Function]:
-    """For compiled code: `chosen(token)` is that criterion's function, picked while compiling."""
+    """Return a chooser for compiled code, which maps a criterion's token to its function.
+
+    Compiled code calls `chooser(token)(*arguments)`. The choice is made while compiling, so it
+    costs nothing at run time.
+    """
     by_length = {len(criterion.token): function for criterion, function in functions.items()}
 
     @intrinsic
@@ -141,52 +154,65 @@ def by_criterion(functions: Mapping[Criterion, Function]) -> Callable[[Token], F
 
 
 def by_statistic(functions: Mapping[Statistic, Function]) -> Callable[[Token], Function]:
-    """As `by_criterion`, for a step that depends on the statistic alone. Each must be listed."""
+    """Return a chooser for compiled code, which maps a criterion's token to the function for its
+    `Statistic`. Every statistic but MEDIANS must be listed."""
     return by_criterion({each: functions[each.statistic] for each in every_criterion()})
 
 
 @inlined
-def _children_less(parting: Parting) -> float:
-    children = parting.left_share * parting.left + parting.right_share * parting.right
-    return max(parting.whole - children, 0.0)
+def _impurity_less_children(split: Parting) -> float:
+    """Return the node's impurity minus the weighted mean of its children's, and at least 0."""
+    children = split.left_fraction * split.left + split.right_fraction * split.right
+    return max(split.whole - children, 0.0)
 
 
 @inlined
-def _gini_decrease(parting: Parting) -> float:
-    gap = parting.left - parting.right
-    return parting.left_share * parting.right_share * gap * gap
+def _gini_decrease(split: Parting) -> float:
+    """Return one class's term of the decrease in Gini impurity by a split."""
+    gap = split.left - split.right
+    return split.left_fraction * split.right_fraction * gap * gap
 
 
 @inlined
-def _bits(p: float, q: float) -> float:
+def _p_log_ratio(p: float, q: float) -> float:
+    """Return p * log2(p / q), or 0 unless both are positive."""
     return p * binary_log(p / q) if p > 0 and q > 0 else 0.0
 
 
 @inlined
-def _entropy_decrease(parting: Parting) -> float:
-    on_left = parting.left_share * _bits(parting.left, parting.whole)
-    return on_left + parting.right_share * _bits(parting.right, parting.whole)
+def _entropy_decrease(split: Parting) -> float:
+    """Return one class's term of the decrease in entropy by a split, in bits."""
+    on_left = split.left_fraction * _p_log_ratio(split.left, split.whole)
+    return on_left + split.right_fraction * _p_log_ratio(split.right, split.whole)
 
 
 @inlined
-def _removing(gain: float, of: Scored) -> Outcome:
-    return Outcome(max(of.spread - gain, 0.0) / of.weight_scale, gain / of.weight_scale)
+def _outcome_from_gain(gain: float, scored: Scored) -> Outcome:
+    """Return the outcome of a split that lowers the node's error by `gain`, in fixed-point
+    weight."""
+    return Outcome(max(scored.spread - gain, 0.0) / scored.weight_scale, gain / scored.weight_scale)
 
 
 @inlined
-def _leaving(error: float, before: float, of: Scored) -> Outcome:
+def _outcome_from_error(error: float, before: float, scored: Scored) -> Outcome:
+    """Return the outcome of a split that takes the node's error from `before` to `error`.
+
+    Both are in fixed-point weight. A negative score or gain becomes 0.
+    """
     score = error if error > 0 else 0.0
-    return Outcome(score / of.weight_scale, max(before - score, 0.0) / of.weight_scale)
+    return Outcome(score / scored.weight_scale, max(before - score, 0.0) / scored.weight_scale)
 
 
 @inlined
-def _newton_outcome(of: Scored) -> Outcome:
-    once, twice = of.weight + of.l2, of.weight + 2 * of.l2
+def _newton_outcome(scored: Scored) -> Outcome:
+    """Return the outcome of a split under "newton", where a node's error is -G**2 / (H + l2) for
+    its sum G of gradients and H of Hessians."""
+    once, twice = scored.weight + scored.l2, scored.weight + 2 * scored.l2
     if once == 0:
         return Outcome(0.0, 0.0)
-    before = 0.0 - of.sum * of.sum / once
-    gain = of.gain / of.sum_scale / of.sum_scale / twice + before * (of.l2 / twice)
-    return Outcome((before - gain) * of.weight_scale, gain * of.weight_scale)
+    before = 0.0 - scored.sum * scored.sum / once
+    gain = scored.gain / scored.sum_scale / scored.sum_scale / twice + before * (scored.l2 / twice)
+    return Outcome((before - gain) * scored.weight_scale, gain * scored.weight_scale)
 
 
 SQUARED_ERROR = Criterion(
@@ -195,17 +221,23 @@ SQUARED_ERROR = Criterion(
     statistic=Statistic.SUM,
     degree=2,
     impurity=inlined(lambda mean, variance: variance),
-    decrease=inlined(lambda parting: parting.between),
-    outcome=inlined(lambda of: _removing(of.gain / of.weight / of.sum_scale / of.sum_scale, of)),
+    decrease=inlined(lambda split: split.between),
+    outcome=inlined(
+        lambda scored: _outcome_from_gain(
+            scored.gain / scored.weight / scored.sum_scale / scored.sum_scale, scored
+        )
+    ),
 )
 STD = Criterion(
     name="std",
     statistic=Statistic.SQUARES,
     degree=1,
     impurity=inlined(lambda mean, variance: np.sqrt(variance)),
-    decrease=_children_less,
+    decrease=_impurity_less_children,
     outcome=inlined(
-        lambda of: _leaving(-of.gain / of.sum_scale, np.sqrt(of.weight * of.spread), of)
+        lambda scored: _outcome_from_error(
+            -scored.gain / scored.sum_scale, np.sqrt(scored.weight * scored.spread), scored
+        )
     ),
     in_sklearn=SQUARED_ERROR,
 )
@@ -214,9 +246,13 @@ GINI = Criterion(
     has_generic_search=True,
     statistic=Statistic.CLASSES,
     degree=0,
-    impurity=inlined(lambda share: share * (1 - share)),
+    impurity=inlined(lambda p: p * (1 - p)),
     decrease=_gini_decrease,
-    outcome=inlined(lambda of: _leaving(of.weight - of.gain / of.sum_scale**2, of.spread, of)),
+    outcome=inlined(
+        lambda scored: _outcome_from_error(
+            scored.weight - scored.gain / scored.sum_scale**2, scored.spread, scored
+        )
+    ),
     for_two_classes=SQUARED_ERROR,  # Gini impurity is twice that of the labels 0 and 1.
 )
 ENTROPY = Criterion(
@@ -225,9 +261,13 @@ ENTROPY = Criterion(
     synonyms=("log_loss",),
     statistic=Statistic.CLASSES,
     degree=0,
-    impurity=inlined(lambda share: -_bits(share, 1.0)),
+    impurity=inlined(lambda p: -_p_log_ratio(p, 1.0)),
     decrease=_entropy_decrease,
-    outcome=inlined(lambda of: _leaving(-of.gain / of.sum_scale / ENTROPY_SCALE, of.spread, of)),
+    outcome=inlined(
+        lambda scored: _outcome_from_error(
+            -scored.gain / scored.sum_scale / ENTROPY_SCALE, scored.spread, scored
+        )
+    ),
 )
 POISSON = Criterion(
     name="poisson",
@@ -236,7 +276,11 @@ POISSON = Criterion(
     degree=1,
     impurity=SQUARED_ERROR.impurity,
     decrease=SQUARED_ERROR.decrease,
-    outcome=inlined(lambda of: _removing(min(of.gain * (of.sum / of.weight), of.spread), of)),
+    outcome=inlined(
+        lambda scored: _outcome_from_gain(
+            min(scored.gain * (scored.sum / scored.weight), scored.spread), scored
+        )
+    ),
 )
 NEWTON = Criterion(
     name="newton",
@@ -247,6 +291,7 @@ NEWTON = Criterion(
     outcome=_newton_outcome,
     grows_trees=False,
 )
-ABSOLUTE_ERROR = replace(  # Its figures are kept in its trees, so no function of it is called.
+# Its trees store each node's median and impurity, so the functions that it copies are never called.
+ABSOLUTE_ERROR = replace(
     SQUARED_ERROR, name="absolute_error", statistic=Statistic.MEDIANS, degree=1, code=-1
 )

@@ -18,6 +18,7 @@ class SharedText:
         self._entries = dict(re.findall(r"(?ms)^\$([\w.]+)\n(.*?)\n$", glossary or ""))
 
     def __call__(self, owner: Documented) -> Documented:
+        """Replace each `$name` in the docstrings of `owner`, and return `owner`."""
         for member in owner, *vars(owner).values():
             if isinstance(member, property) or member is owner or inspect.isfunction(member):
                 text = inspect.cleandoc(member.__doc__ or "")
@@ -26,6 +27,7 @@ class SharedText:
         return owner
 
     def _entry(self, name: str, owner: object) -> str:
+        """Return the text that `$name` stands for in a docstring of this class or function."""
         if name == "parameters" and isinstance(owner, type):
             return "\n".join(
                 self._entry(key, owner).replace("\n", f", default={parameter.default!r}\n", 1)

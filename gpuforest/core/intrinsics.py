@@ -1,4 +1,4 @@
-"""Machine operations that Numba has no words for. All are portable LLVM.
+"""Machine operations that Numba does not offer, written in portable LLVM.
 
 The hot loops work on raw pointers, which cost no reference counts, strides or wrap-around checks.
 """
@@ -64,60 +64,71 @@ def operation(emit: Callable[Concatenate[IRBuilder, P], T]) -> Callable[P, T]:
 
 
 def call_llvm(builder: IRBuilder, name: str, result: ir.Type, *values: ir.Value) -> ir.Value:
+    """Write a call of the LLVM intrinsic of this name, and return its value, of type `result`."""
     signature = ir.FunctionType(result, [value.type for value in values])
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), values)
 
 
 @operation
 def as_int(builder: IRBuilder, value: SupportsInt) -> int:
-    """A number as int64. Numba's `int` leaves unsigned integers unsigned."""
+    """Return a number as int64. Numba's own `int` leaves unsigned integers unsigned."""
     return builder.bitcast(value, I64)
 
 
 @operation
 def float_bits(builder: IRBuilder, value: float) -> int:
+    """Return the bit pattern of a float64, as an int64."""
     return builder.bitcast(value, I64)
 
 
 @operation
 def bits_float(builder: IRBuilder, bits: int) -> float:
+    """Return the float64 that has this bit pattern."""
     return builder.bitcast(bits, F64)
 
 
 @operation
 def single_bits(builder: IRBuilder, value: np.float32) -> np.uint32:
+    """Return the bit pattern of a float32, as a uint32."""
     return builder.bitcast(value, I32)
 
 
 @operation
 def nearest(builder: IRBuilder, value: float) -> int:
+    """Return the integer nearest to a float. A tie goes to the even one."""
     return call_llvm(builder, "llvm.llrint.i64.f64", I64, value)
 
 
 @operation
 def lowest_bit(builder: IRBuilder, mask: int) -> int:
+    """Return the index of the lowest set bit of a mask, which must not be 0."""
     return builder.cttz(mask, cgutils.true_bit)
 
 
 @operation
 def other_bits(builder: IRBuilder, mask: int) -> int:
-    """All but the lowest. Numba's own `mask - 1` is undefined if only the top bit is set."""
+    """Return the mask with its lowest set bit cleared.
+
+    Numba's own `mask - 1` is undefined if only the top bit is set.
+    """
     return builder.and_(mask, builder.sub(mask, I64(1)))
 
 
 @operation
 def count_bits(builder: IRBuilder, mask: int) -> int:
+    """Return the number of set bits in a mask."""
     return builder.ctpop(mask)
 
 
 @operation
 def bit_length(builder: IRBuilder, value: int) -> int:
+    """Return the index of the highest set bit plus one, or 0 if the value is 0."""
     return builder.sub(I64(64), builder.ctlz(value, cgutils.false_bit))
 
 
 @operation
 def high_product(builder: IRBuilder, a: np.uint64, b: np.uint64) -> int:
-    """The upper 64 bits of an unsigned product."""
+    """Return the upper 64 bits of the 128-bit product of two unsigned integers."""
     wide = ir.IntType(128)
     product = builder.mul(builder.zext(a, wide), builder.zext(b, wide))
     return builder.trunc(builder.lshr(product, wide(64)), I64)
@@ -125,7 +136,7 @@ def high_product(builder: IRBuilder, a: np.uint64, b: np.uint64) -> int:
 
 @operation
 def pick(builder: IRBuilder, condition: bool, a: int, b: int) -> int:
-    """`a if condition else b`, kept free of a branch that would be mispredicted."""
+    """Return `a if condition else b`, without a jump that the processor could mispredict."""
     chosen = builder.select(condition, a, b)
     chosen.set_metadata("unpredictable", builder.module.add_metadata([]))
     return chosen
@@ -133,7 +144,7 @@ def pick(builder: IRBuilder, condition: bool, a: int, b: int) -> int:
 
 @operation
 def rarely(builder: IRBuilder, condition: bool) -> bool:
-    """The condition, for an `if` that should stay a jump which is predicted not to be taken."""
+    """Return the condition, marked so that an `if` on it stays a jump that is seldom taken."""
     with cgutils.if_unlikely(builder, condition):
         call_llvm(builder, "llvm.sideeffect", ir.VoidType())
     return call_llvm(builder, "llvm.expect.i1", cgutils.bool_t, condition, cgutils.false_bit)
@@ -141,31 +152,33 @@ def rarely(builder: IRBuilder, condition: bool) -> bool:
 
 @operation
 def at(builder: IRBuilder, pointer: Pointer[T], index: int) -> Pointer[T]:
-    """The address of pointer[index]."""
+    """Return a pointer to pointer[index]."""
     return builder.gep(pointer, [index])
 
 
 @operation
 def word_at(builder: IRBuilder, pointer: Pointer[int], index: int) -> int:
-    """The eight bytes from pointer[index], at any alignment."""
+    """Return the eight bytes that start at pointer[index] as an int64, at any alignment."""
     return builder.load(builder.bitcast(builder.gep(pointer, [index]), I64.as_pointer()), align=1)
 
 
 @operation
 def copy_word(builder: IRBuilder, to: Pointer[int], source: Pointer[int]) -> None:
-    """Eight bytes, at any alignment."""
+    """Copy eight bytes from `source` to `to`, at any alignment."""
     word = builder.load(builder.bitcast(source, I64.as_pointer()), align=1)
     builder.store(word, builder.bitcast(to, I64.as_pointer()), align=1)
 
 
 @operation
 def prefetch(builder: IRBuilder, pointer: Pointer[T], index: int) -> None:
+    """Ask the processor to start loading pointer[index] into its cache."""
     address = builder.bitcast(builder.gep(pointer, [index]), cgutils.voidptr_t)
     call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(3), I32(1))
 
 
 class _RecordPointer(types.CPointer):
-    """Numba's own pointer cannot hand out a record, which is itself an address."""
+    """The type of a pointer to records. Numba's own pointer cannot be indexed for a record, since a
+    record is itself represented by an address."""
 
 
 register_model(_RecordPointer)(models.PointerModel)
@@ -173,12 +186,14 @@ register_model(_RecordPointer)(models.PointerModel)
 
 @lower_builtin(operator.getitem, _RecordPointer, types.Integer)
 def _get_record(_: BaseContext, builder: IRBuilder, __: object, values: list[ir.Value]) -> ir.Value:
+    """Write the instructions for `pointer[index]`, which is the record in place and not a copy."""
     pointer, index = values
     return builder.gep(pointer, [index])
 
 
 @lower_builtin(operator.setitem, _RecordPointer, types.Integer, types.Record)
 def _set_record(_: BaseContext, builder: IRBuilder, __: object, values: list[ir.Value]) -> None:
+    """Write the instructions for `pointer[index] = record`, which copy the record's bytes."""
     pointer, index, record = values
     whole = ir.VectorType(ir.IntType(8), record.type.pointee.count).as_pointer()
     contents = builder.load(builder.bitcast(record, whole), align=1)
@@ -190,12 +205,15 @@ def _pointer_type(item: types.Type) -> types.Type:
 
 
 def _with_pointers(kind: types.Type) -> types.Type:
+    """Return a Numba type with each array replaced by a pointer, also inside named tuples."""
     if isinstance(kind, types.BaseNamedTuple):
         return types.BaseTuple.from_types([*map(_with_pointers, kind)], kind.instance_class)
     return _pointer_type(kind.dtype) if isinstance(kind, types.Array) else kind
 
 
 def _unwrap(context: BaseContext, builder: IRBuilder, kind: types.Type, of: ir.Value) -> ir.Value:
+    """Write the instructions that replace each array in the value `of` by its data pointer, and
+    return the new value."""
     if isinstance(kind, types.BaseNamedTuple):
         fields = zip(kind, cgutils.unpack_tuple(builder, of), strict=True)
         values = [_unwrap(context, builder, *field) for field in fields]
@@ -204,8 +222,8 @@ def _unwrap(context: BaseContext, builder: IRBuilder, kind: types.Type, of: ir.V
     return context.make_array(kind)(context, builder, of).data if is_array else of
 
 
-# An array's data pointer, or a named tuple with each array so replaced. The caller keeps the
-# arrays alive.
+# `pointers(x)` returns an array's data pointer, or a named tuple with each array replaced by its
+# pointer. The caller must keep the arrays alive.
 pointers: Callable[[T], T] = intrinsic(
     lambda _, kind: (
         _with_pointers(kind)(kind),
@@ -222,23 +240,27 @@ def pointer_to(address: int, dtype: type[np.floating], /) -> Pointer[float]: ...
 def pointer_to(address: int, dtype: np.dtype[np.void], /) -> Pointer[T]: ...
 @intrinsic
 def pointer_to(_: object, address: types.Type, dtype: types.DTypeSpec) -> object:
+    """Return an integer address as a pointer to items of this dtype."""
     result = _pointer_type(dtype.dtype)
     return result(types.int64, dtype), lambda context, builder, _, values: builder.inttoptr(
         values[0], context.get_value_type(result)
     )
 
 
-# Numba frees an array after its last use, and a pointer into it does not count as one.
+# `keep_alive(array)` does nothing but count as a use. Numba frees an array after its last use, and
+# reading through a pointer into it is not one.
 keep_alive: Callable[[np.ndarray], None] = intrinsic(
     lambda _, array: (types.void(array), lambda *_: None)
 )
 
 
-def _choose(_: object, part: types.Type, first: types.Type, second: types.Type) -> object:
-    place, chosen = (2, second) if part == types.none else (1, first)
-    return chosen(part, first, second), lambda _, __, ___, values: values[place]
+def _choose(_: object, optional: types.Type, first: types.Type, second: types.Type) -> object:
+    """Return the signature and the code of `if_present` for arguments of these types."""
+    index, chosen = (2, second) if optional == types.none else (1, first)
+    return chosen(optional, first, second), lambda _, __, ___, values: values[index]
 
 
-# The first of two functions or plain records, unless the part is None. That is settled while
-# compiling, so their types may differ, and the other function is never compiled.
+# `if_present(optional, first, second)` returns `second` if `optional` is None, and else `first`.
+# The two are functions or plain records. The choice is made while compiling, so their types may
+# differ, and the function that is not chosen is never compiled.
 if_present: Callable[[object, object, T], T] = intrinsic(_choose)

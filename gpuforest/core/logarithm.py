@@ -1,5 +1,7 @@
-"""Logarithms with the same bits everywhere, which libraries' have not. Twin:
-common/logarithm.cuh."""
+"""Logarithms that give the same bits on every machine, as those of maths libraries do not.
+
+kernels/common/logarithm.cuh has the same steps for the GPU.
+"""
 
 import numpy as np
 
@@ -34,7 +36,10 @@ def natural_log(value: float) -> float:
 
 @inlined
 def _exponent_and_log_of_any(value: float) -> tuple[int, float]:
-    """Return what `_exponent_and_log` does, for a positive number that may be subnormal."""
+    """Return e and the natural logarithm of m, where value = 2**e * m and m is near 1.
+
+    The value must be positive, and may be subnormal.
+    """
     is_subnormal = value < 2.0**-1022
     exponent, of_mantissa = _exponent_and_log(value * (2.0**64 if is_subnormal else 1.0))
     return exponent - 64 * is_subnormal, of_mantissa
@@ -49,7 +54,7 @@ def binary_log(value: float) -> float:
 
 @inlined
 def deviance(ratio: float) -> float:
-    """Half the Poisson deviance of a target that is `ratio` times a prediction of 1."""
+    """Return half the Poisson deviance of the target `ratio` from a prediction of 1."""
     return max(ratio * natural_log(max(ratio, 2.0**-1000)) - (ratio - 1.0), 0.0)
 
 
@@ -67,6 +72,7 @@ def log1p(values: Floats | float) -> Floats:
 
 
 def _logs_of_sums(values: Floats | float, offset: float) -> Floats:
+    """Return the natural logarithm of each value plus the offset, in the shape of `values`."""
     flat = plain(np.ravel(np.asarray(values, np.float64)))
     _fill_with_logs(flat, offset, logs := np.empty(len(flat)))
     return logs.reshape(np.shape(values))

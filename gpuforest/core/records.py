@@ -28,7 +28,8 @@ def dtype_of(record: type, integer: type = np.int64) -> np.dtype[np.void]:
 
 
 class Addresses(Protocol):
-    """A named tuple as a record of int64: each array is its address, and each number is itself."""
+    """A named tuple as a record of int64 fields, for compiled code. Each array in the tuple is
+    replaced by its address, and each number is kept."""
 
     def __getattr__(self, field: str) -> int: ...
 
@@ -47,14 +48,14 @@ class InternalNode(Protocol):
 class Cover(Protocol):
     """What SHAP values need to know of an internal node. See model/explain/covers.py."""
 
-    share: float  # The fraction of its weight that goes left.
-    cover: float
-    earlier: Int32  # The last edge above it on its feature: 2 * level + side, or else 0.
+    share: float  # The fraction of the node's training weight that goes left.
+    cover: float  # The product of those fractions, over the edges above that test its feature.
+    earlier: Int32  # The last of those edges, as 2 * level + side, or 0 if there is none.
     slot: Int32  # The number of its feature among those that the tree tests.
 
 
 class Entry(Protocol):
-    """A row of a tree's sample."""
+    """One distinct row of a tree's sample."""
 
     row: UInt32
     count: UInt32  # How many times it was drawn.
@@ -62,7 +63,8 @@ class Entry(Protocol):
 
 
 class ScaleRecord(Protocol):
-    """How a node turns rows into integers.
+    """A node's fixed-point scale, which turns weights and targets into integers that add up
+    exactly.
 
     With u = (y - centre) * unit and W = w * weight_scale, a row adds W, W * u * sum_scale and
     W * u * u * square_scale, each rounded.
@@ -76,7 +78,8 @@ class ScaleRecord(Protocol):
 
 
 class Totals(Protocol):
-    """The integer statistics of a node's rows. The criterion says what `sum` and `square` add."""
+    """The fixed-point sums over a node's rows. What `sum` and `square` add up depends on the
+    criterion: see `Statistic`."""
 
     count: int
     sum: int
@@ -85,37 +88,42 @@ class Totals(Protocol):
 
 
 class ScoredSplit(Protocol):
-    """A scored threshold, with the integer statistics of its left side."""
+    """A candidate split with its gain, and with the fixed-point sums of its left side, as in
+    `Totals`."""
 
-    gain: float  # Higher is better; -inf where a side is too small, inf if it is blurred.
+    gain: float  # Higher is better; -inf where a side is too small, inf if it needs float64.
     count: int
     sum: int
     weight: int
     square: int
-    position: Int32  # Of the feature, in the order in which features were searched.
+    position: Int32  # The feature's index in the order in which features were searched.
     bin: UInt32  # The last occupied bin on the left.
-    next_bin: UInt32  # The first on the right; MISSING_WIDE_BIN if only missing values are there.
+    # The first occupied bin on the right, or MISSING_WIDE_BIN if only missing values are there.
+    next_bin: UInt32
     missing_left: Int32  # 1 or 0; -1 if the node has no missing value of this feature.
 
 
 class PartitionNode(Protocol):
-    """A node of the split finder. A back end is given a batch, and fills in what it finds."""
+    """A node of the split finder's partition. A back end is given an array of these records, and
+    writes each node's scale, totals and best split into them."""
 
     scale: ScaleRecord
     total: Totals
     split: ScoredSplit
-    low: int  # This and the next three are ordered keys: of y, and of the weights.
+    # The min and max of y, and then of the weights, as integers that sort as the floats do.
+    low: int
     high: int
     lightest: int
     heaviest: int
     start: Int32  # Its rows are those from `start` to `stop` in the partition.
     stop: Int32
-    needs_scale: Int32  # Whether it is to be measured, and given a scale and total of its own.
-    feature: Int32  # The feature of its cut.
-    slot: Int32  # Its index in the pool of histograms.
-    source: Int32  # FROM_ROWS, FROM_SLOT or FROM_PARENT.
+    needs_scale: Int32  # Whether its rows are to be read, to give it a new scale and total.
+    feature: Int32  # The feature of its split.
+    slot: Int32  # The index of its histograms in the histogram cache, or NO_SLOT.
+    source: Int32  # Where its histograms come from: FROM_ROWS, FROM_SLOT or FROM_PARENT.
     sibling: Int32  # The sibling's index in the batch, if one of the two is FROM_PARENT; else -1.
-    first_tile: Int32  # This and the rest are for kernels.
+    # For kernels only: how many tiles, chunks and sort keys the batch's earlier nodes have.
+    first_tile: Int32
     first_chunk: Int32
     first_key: Int32
 

@@ -1,4 +1,4 @@
-"""Running compiled loops on several cores. Plain threads, so a forked child is safe."""
+"""Running compiled loops on several cores, with plain threads so that a forked child is safe."""
 
 import contextlib
 import functools
@@ -16,7 +16,7 @@ Arguments = TypeVarTuple("Arguments")
 
 
 class Pool:
-    """Up to `n_threads` threads, started as they are needed.
+    """A pool of up to `n_threads` threads, which are started as they are needed.
 
     Python's own executors refuse work once the main thread has returned, though other threads may
     still fit and predict. These threads are daemons instead: whoever submits a task must wait for
@@ -33,6 +33,11 @@ class Pool:
     def submit(
         self, function: Callable[[*Arguments], Result], *arguments: *Arguments
     ) -> Future[Result]:
+        """Queue the call `function(*arguments)`, and return its future.
+
+        If the pool is closed, the future is cancelled. If no thread can start, the caller's thread
+        makes the call at once.
+        """
         future: Future[Result] = Future()
         task = functools.partial(self._run, future, lambda: function(*arguments))
         with self._lock:
@@ -63,12 +68,14 @@ class Pool:
             self._threads.append(thread)
 
     def _serve(self) -> None:
+        """Run queued tasks on this thread, until `close` queues None."""
         while task := self._tasks.get():
             task()
             del task  # Or an idle thread would keep its arrays alive.
         self._tasks.put(None)  # For the next thread.
 
     def _run(self, future: Future[Result], function: Callable[[], Result]) -> None:
+        """Call the function unless its future is cancelled, and put the result or error there."""
         if self._is_closed:
             future.cancel()
         try:
@@ -82,7 +89,8 @@ class Pool:
 
 @functools.cache
 def _pool() -> Pool:
-    """Kept, since starting threads costs as much as a short call."""
+    """Return the pool that all calls share, since starting threads costs as much as a short
+    call."""
     return Pool(1024, "gpuforest-shared")
 
 
@@ -93,8 +101,12 @@ if hasattr(os, "register_at_fork"):
 def run_all(
     function: Callable[[*Arguments], Result], tasks: Iterable[tuple[*Arguments]], n_threads: int
 ) -> list[Result]:
-    """`function(*task)` for each task, in order. A failure or an interrupt drops the tasks not yet
-    begun. The caller's thread works too, so tasks should be short, for Ctrl-C to be heard."""
+    """Call `function(*task)` for each task on up to `n_threads` threads, and return the results in
+    the order of the tasks.
+
+    A failure or an interrupt drops the tasks not yet begun. The caller's thread takes tasks too,
+    and cannot notice Ctrl-C inside a compiled loop, so tasks should be short.
+    """
     waiting = deque(enumerate(tasks))
     if n_threads == 1 or len(waiting) == 1:
         return [function(*task) for _, task in waiting]
@@ -122,9 +134,13 @@ def run_all(
 
 
 def spans(n: int, n_threads: int, least: int, most: int = 2**62) -> list[tuple[int, int]]:
-    """Cut range(n) evenly, into a multiple of n_threads parts where each then has `least`."""
-    n_parts = -(-n // (most * n_threads)) * n_threads
-    n_parts = min(n_parts, n // max(1, least))
-    if n_parts <= 1:
+    """Divide range(n) into ranges of nearly equal length, and return each one's (start, stop).
+
+    Their number is the least multiple of `n_threads` that keeps each within `most` items. It is
+    lowered if a range would have fewer than `least` items. There is always at least one range.
+    """
+    n_ranges = -(-n // (most * n_threads)) * n_threads
+    n_ranges = min(n_ranges, n // max(1, least))
+    if n_ranges <= 1:
         return [(0, n)]
-    return list(itertools.pairwise(n * part // n_parts for part in range(n_parts + 1)))
+    return list(itertools.pairwise(n * index // n_ranges for index in range(n_ranges + 1)))

@@ -1,11 +1,11 @@
 """Clipping a tree's values, so that it is monotonic in its constrained features.
 
-At a branch on such a feature, the middle of the children's values becomes a bound on all values
+At a split on such a feature, the midpoint of the children's values becomes a bound on all values
 under each. Every leaf on one side is then at most every leaf on the other, whatever the rounding
-and however the tree was pruned. For two classes, the value is the share of the second.
+and however the tree was pruned. For two classes, the value is the probability of the second.
 
-A missing value is in no order with present ones. So a branch that has only missing values on its
-right sets no bound, and frees that side from the bounds that earlier branches on its feature set.
+A missing value is neither above nor below present ones. So a split that has only missing values on
+its right sets no bound, and frees that side from the bounds that earlier splits on its feature set.
 """
 
 from typing import NamedTuple
@@ -44,7 +44,10 @@ def clipped(tree: Tree, signs: Signs) -> Tree:
 
 
 def node_values(tree: Tree, nodes: NodeTable, width: int) -> Floats:
-    """What each node would predict if it were a leaf."""
+    """Return what each node would predict if it were a leaf, as a table of `width` columns.
+
+    In a monotonic tree, the values are clipped.
+    """
     values = tree.leaves.node_values(nodes, width)
     if tree.clipping:
         # Release 0.2.0 bounded missing values as it did present ones. Its files hold no mark of
@@ -58,6 +61,11 @@ def node_values(tree: Tree, nodes: NodeTable, width: int) -> Floats:
 def _clipped_values(
     tree: Tree, nodes: NodeTable, clipping: Clipping, frees_missing: bool = True
 ) -> Floats:
+    """Return every node's clipped value: one column, or for two classes, both probabilities.
+
+    Without `frees_missing`, a split of missing values alone sets bounds as any other split does,
+    which was the rule of release 0.2.0.
+    """
     is_for_classes = isinstance(clipping.observed, Probabilities)
     values = clipping.observed.node_values(nodes, 1 + is_for_classes)[:, -1].copy()
     splits = _Splits(
@@ -102,9 +110,10 @@ def _clip(splits: _Splits, signs: Signs, values: Floats) -> None:
 def _bounds_of_missing(
     splits: _Splits, signs: Signs, middles: Floats, node: int, missing_at: Integers
 ) -> tuple[float, float]:
-    """Return the bounds that a node's ancestors set by features whose present values can reach it.
+    """Return the lower and upper bound of a node that holds only the missing values of a feature.
 
-    On the way up, `missing_at` notes this node for each feature that all its rows lack.
+    They are the bounds that its ancestors set, except on features that all of its rows lack. On the
+    way up, `missing_at[feature] = node` marks each such feature.
     """
     lower, upper, child = -np.inf, np.inf, node
     while splits.parent[child] != NO_NODE:

@@ -1,7 +1,7 @@
-"""Every node of a tree, and figures for the nodes that are worked out from the leaves.
+"""The shape of a tree as arrays by node, and node statistics that are added up from the leaves.
 
-Nodes are numbered in preorder, as scikit-learn numbers them. A node's number is thus the count
-of branches before it plus the count of leaves before it, and its left child is the next node.
+Nodes are numbered in preorder, as scikit-learn numbers them. A node's number is thus the count of
+internal nodes before it plus the count of leaves before it, and its left child is the next node.
 """
 
 from typing import NamedTuple
@@ -19,10 +19,13 @@ decrease_of = by_criterion({criterion: criterion.decrease for criterion in every
 
 
 class NodeTable:
-    """The shape of the tree with these branches. All but `leaves` have one entry a node.
+    """The shape of a tree, as arrays with an entry for each node in preorder.
 
-    `right` is NO_NODE at a leaf, and `parent` at the root. `leaves` is the node of each leaf.
-    Masking by `~is_leaf` puts nodes in the order of the branches.
+    right      The right child, or NO_NODE at a leaf. The left child is the next node.
+    parent     The parent, or NO_NODE at the root.
+    depth      The number of splits above the node.
+    is_leaf    Masking by `~is_leaf` puts nodes in the order of `Tree.internal_nodes`.
+    leaves     This one goes by leaf instead, and gives each leaf's node.
     """
 
     def __init__(self, internal_nodes: Records) -> None:
@@ -32,42 +35,47 @@ class NodeTable:
         (self.leaves,) = self.is_leaf.nonzero()
 
     def add_up(self, of_leaves: np.ndarray) -> Floats:
-        """For each node, the sum of a figure over the leaves under it."""
+        """Return, for each node, the sum of `of_leaves` over the leaves under it."""
         totals = np.empty(len(self.right))
         totals[self.leaves] = of_leaves
         _add_up(self.right, totals.reshape(-1, 1))
         return totals
 
     def fill_internal_nodes(self, table: Floats) -> None:
-        """As `add_up`, in place, for a table with a row for each node."""
+        """In a table with a row for each node, set each internal node's row to the sum of the rows
+        of the leaves under it."""
         _add_up(self.right, table)
 
 
 class Impurities(NamedTuple):
-    """What a criterion makes of a tree, one entry a node.
+    """The impurities of a tree under a criterion, with an entry for each node.
 
     Squares of tiny targets would underflow, so `error` and `decrease` are 2**exponent times as
     large as they would be in the units of `impurity`.
     """
 
     impurity: Floats
-    error: Floats  # The impurity times the node's share of the weight.
-    decrease: Floats  # Of the error, by the node's split.
+    error: Floats  # The impurity times the node's fraction of the root's weight.
+    decrease: Floats  # How much the node's split lowers the error; 0 at a leaf.
     exponent: int
 
     def scaled(self, error: float) -> float:
-        """An error in the units of `impurity`, brought to those of `decrease`."""
+        """Return an error that is given in the units of `impurity` in those of `decrease`."""
         with np.errstate(over="ignore"):
             return np.ldexp(float(error), self.exponent)
 
     def unscaled(self, errors: Floats) -> Floats:
+        """Return errors that are given in the units of `decrease` in those of `impurity`."""
         with np.errstate(under="ignore"):
             return np.ldexp(errors, -self.exponent)
 
 
 @inner
 def sides(weight: Floats, node: int, right: int) -> tuple[float, float]:
-    """The parts of a node's weight that go left and right."""
+    """Return the fractions of a node's weight that go left and right, given its right child.
+
+    `weight` goes by node. A node without weight is divided in halves.
+    """
     if weight[node] == 0:
         return 0.5, 0.5
     return weight[node + 1] / weight[node], weight[right] / weight[node]
@@ -77,7 +85,7 @@ def sides(weight: Floats, node: int, right: int) -> tuple[float, float]:
 def lay_out(
     internal_nodes: Pointer[np.record], right: Integers, parent: Integers, depth: Integers
 ) -> None:
-    """Fill in those arrays of a NodeTable."""
+    """Fill in each node's right child, parent and depth, in preorder, from the internal nodes."""
     # Until its turn comes, a node's `right` holds the number of leaves under it.
     right[0], parent[0], depth[0] = len(right) // 2 + 1, NO_NODE, 0
     internal_node = 0
@@ -96,6 +104,7 @@ def lay_out(
 
 @compiled
 def _add_up(right: Integers, totals: Floats) -> None:
+    """Set each internal node's row of `totals` to the sum of its children's, from the bottom up."""
     for node in range(len(right) - 1, -1, -1):
         if right[node] != NO_NODE:
             for column in range(totals.shape[1]):

@@ -41,8 +41,8 @@ class _Walker(Protocol):
     internal_node: int
     first_leaf: int
     n_leaves: int
-    goal: int
-    offset: int
+    goal: int  # The number of the leaf at which the walk must end.
+    offset: int  # The index in `_Output.paths` of the next node on its way.
 
 
 _WALKER = dtype_of(_Walker)
@@ -76,11 +76,11 @@ def decision_paths(
 
 
 def _walk_forest(forest: Forest, leaves: NDArray[np.int32], out: _Output, n_threads: int) -> None:
-    """Walk to all of these leaves, with the rows shared among threads."""
+    """Walk every tree to each row's leaf, and fill `out`. The rows are divided among threads."""
     addresses, columns = forest.addresses, forest.extent.first_nodes
     most = max(256, _TASK_VISITS // len(leaves))
-    parts = spans(leaves.shape[1], n_threads, most // 8, most)
-    run_all(_walk_rows, [(addresses, columns, leaves, *span, out) for span in parts], n_threads)
+    ranges = spans(leaves.shape[1], n_threads, most // 8, most)
+    run_all(_walk_rows, [(addresses, columns, leaves, *own, out) for own in ranges], n_threads)
 
 
 @inlined

@@ -1,4 +1,4 @@
-"""What estimators show of their trees: `tree_`, and importances."""
+"""What estimators show of their trees: the arrays of `tree_`, and the feature importances."""
 
 from functools import cached_property
 
@@ -31,16 +31,16 @@ class TreeStructure:
     feature, threshold : ndarray of shape (node_count,)
         A row goes left if `encode(X)[row, feature] <= threshold`. Both are -2 at a leaf.
     split_kind : ndarray of shape (node_count,)
-        -1 at a leaf, 0 for a threshold and 1 for a set.
+        -1 at a leaf, 0 for a threshold and 1 for a categorical split.
     levels : dict
-        By node, for a split on a set, whose `threshold` is NaN: the encoded values that go the
-        other way than missing ones. All others go with those.
+        For each node with a categorical split, the encoded values that go the opposite way to
+        missing values. All others go with the missing values. The node's `threshold` is NaN.
     missing_go_to_left : ndarray of shape (node_count,)
         1 where missing values go left.
     n_node_samples, weighted_n_node_samples, impurity : ndarray of shape (node_count,)
         The node's distinct training rows, their weight, and their impurity by the criterion.
     value : ndarray of shape (node_count, n_outputs, max_n_classes)
-        The node's mean, median or class shares. Under `monotonic_cst`, it is clipped.
+        The node's mean, median or class probabilities. Under `monotonic_cst`, it is clipped.
     node_count, capacity, n_leaves, max_depth, n_features, n_outputs, max_n_classes : int
         The tree's sizes. `capacity` is `node_count`, and a regressor has one class.
     n_classes : ndarray of shape (n_outputs,)
@@ -78,7 +78,8 @@ class TreeStructure:
 
     @cached_property
     def value(self) -> Floats:
-        """Each node's mean or class shares. It is dense, so it is made only on request."""
+        """Each node's mean, median or class probabilities. It is dense, so it is made on
+        request."""
         values = node_values(self._tree, self._nodes, int(self.n_classes.sum()))
         if self.n_classes.min() < self.max_n_classes:
             listed, values = values, np.zeros((self.node_count, self.n_outputs, self.max_n_classes))
@@ -87,7 +88,10 @@ class TreeStructure:
 
 
 def importances(forest: Forest, criterion: Criterion) -> Floats:
-    """Each feature's share of a tree's decrease in impurity, as a mean over the trees."""
+    """Return each feature's fraction of a tree's decrease in impurity, averaged over the trees.
+
+    The result adds up to 1, or is all zero if no split decreased the impurity.
+    """
     total = np.zeros(forest.n_features)
     for tree in forest.trees:
         nodes = NodeTable(tree.internal_nodes)

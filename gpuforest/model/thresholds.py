@@ -1,4 +1,4 @@
-"""Where a tree's thresholds lie. CUDA twin: kernels/split/thresholds.cuh.
+"""Where a tree's thresholds lie. kernels/split/thresholds.cuh has the same rules for the GPU.
 
 A decimal such as 0.24 falls on the midpoint of 0.23 and 0.25, where rounding it to float32 would
 decide its side. So a threshold is the *last* float64 that rounds to some float32, and every value
@@ -16,9 +16,10 @@ _LARGEST, _LARGEST_SINGLE = float(np.finfo(np.float64).max), np.finfo(np.float32
 
 @inlined
 def last_alike(single: np.float32, below: int | np.int64) -> float:
-    """The last float64 that rounds to the float32 which is `below` places under `single`."""
+    """Return the greatest float64 that rounds to a certain float32: the one that is `below`
+    representable values under `single`."""
     bits = np.int64(np.float32(single).view(np.int32))
-    rank = (bits ^ (bits >> 31 & 0x7FFFFFFF)) - (bits >> 31) - below  # Its place, from zero.
+    rank = (bits ^ (bits >> 31 & 0x7FFFFFFF)) - (bits >> 31) - below  # Its signed index from zero.
     sign = rank >> 63
     # The tie with the next float32, by the magnitude of the one nearer to zero.
     nearer = rank ^ sign
@@ -31,33 +32,51 @@ def last_alike(single: np.float32, below: int | np.int64) -> float:
 
 @inlined
 def threshold_between(left_max: float, right_min: float) -> float:
-    """`right_min` is NaN if only missing values go right."""
+    """Return the threshold of a split, from the greatest value on its left and the least on its
+    right.
+
+    It is their midpoint, adjusted for float32. If only missing values go right, `right_min` is NaN
+    and the result is infinity.
+    """
     return _threshold_near(left_max * 0.5 + right_min * 0.5, left_max, right_min)
 
 
 @inlined
-def _point_at(share: float, low: float, high: float) -> float:
-    """An infinite end is thus cut off alone."""
-    return low * (1.0 - share) + min(high, _LARGEST) * share
+def _point_at(fraction: float, low: float, high: float) -> float:
+    """Return the point at a fraction of the way from `low` to `high`.
+
+    An infinite `high` counts as the largest float64, so an infinite min or max is split off alone.
+    """
+    return low * (1.0 - fraction) + min(high, _LARGEST) * fraction
 
 
 @inlined
-def threshold_at(share: float, low: float, high: float) -> float:
-    """That of a random cut, at a share of the way from the lowest value to the highest."""
-    point = _point_at(share, low, high)
+def threshold_at(fraction: float, low: float, high: float) -> float:
+    """Return the threshold of a random split, at a fraction of the way from a feature's min to its
+    max."""
+    point = _point_at(fraction, low, high)
     is_past = np.float32(low) < np.float32(high) <= min(np.float32(point), _LARGEST_SINGLE)
     return _threshold_near(low if is_past else point, low, high)
 
 
 @inlined
-def single_at(share: float, low: np.float32, high: np.float32) -> np.float32:
-    """Parts float32 values from `low` to `high` as `threshold_at` does, in fewer steps."""
-    point = min(np.float32(_point_at(share, np.float64(low), np.float64(high))), _LARGEST_SINGLE)
+def single_at(fraction: float, low: np.float32, high: np.float32) -> np.float32:
+    """Return a float32 threshold for a random split, at a fraction of the way from `low` to `high`.
+
+    It divides float32 values exactly as `threshold_at` does, and takes fewer steps.
+    """
+    point = min(np.float32(_point_at(fraction, np.float64(low), np.float64(high))), _LARGEST_SINGLE)
     return point if (point < high) & (low < high) else low
 
 
 @inlined
 def _threshold_near(middle: float, left_max: float, right_min: float) -> float:
+    """Return a threshold near `middle` that sends `left_max` left and `right_min` right.
+
+    If float32 tells the two apart, it is the greatest float64 that rounds to a float32 between
+    them. If not, it is `middle` itself, or `left_max` if `middle` is out of range. If the two are
+    not in ascending order, it is infinity.
+    """
     middle = middle if left_max <= middle < right_min else left_max
     single, right = np.float32(middle), np.float32(right_min)
     if np.float32(left_max) < right:
@@ -67,12 +86,12 @@ def _threshold_near(middle: float, left_max: float, right_min: float) -> float:
 
 
 def survive_float32(thresholds: Floats) -> Flags:
-    """Which thresholds send every float64 the way that they send its float32."""
+    """Return whether each threshold sends every float64 the way that it sends its float32."""
     return widened(thresholds) == thresholds
 
 
 def widened(values: Floats) -> Floats:
-    """For each value, the last float64 that rounds to the same float32."""
+    """Return, for each value, the greatest float64 that rounds to the same float32."""
     result = np.array(values, np.float64)
     _widen(result)
     return result
@@ -80,5 +99,6 @@ def widened(values: Floats) -> Floats:
 
 @compiled
 def _widen(values: Floats) -> None:
+    """Replace each value by the greatest float64 that rounds to the same float32."""
     for i in range(len(values)):
         values[i] = last_alike(np.float32(values[i]), 0)

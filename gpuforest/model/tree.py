@@ -16,51 +16,50 @@ from gpuforest.model.leaves.medians import Medians
 from gpuforest.model.leaves.probabilities import Probabilities
 from gpuforest.model.nodes import NodeTable
 
-# What a tree's leaves hold. All kinds have each leaf's distinct training rows and its weight, and
-#   impurities(nodes, criterion)   what the criterion makes of every node;
-#   node_values(nodes, width)      every node's means or shares, as a dense table;
-#   merged(nodes, kept, criterion) the leaves of the tree that ends at those nodes.
+# What a tree's leaves hold. All kinds have `n_rows` and `weight`: each leaf's count of distinct
+# training rows, and their weight. All have these methods, which return:
+#   impurities(nodes, criterion)     every node's impurity, and the decrease by its split;
+#   node_values(nodes, width)        every node's prediction, as a dense table;
+#   merged(nodes, kept, criterion)   the leaves of the pruned tree that ends at the nodes `kept`.
 Leaves = Means | Medians | Probabilities
 
-_SPARE = np.zeros(
-    1, INTERNAL_NODE
-)  # Stands for every empty array, since addresses are slow to get.
+# Its address stands for that of every empty array, since addresses are slow to get.
+_SPARE = np.zeros(1, INTERNAL_NODE)
 
 
 class Clipping(NamedTuple):
-    """How a tree came to be monotonic: see monotonic.py."""
+    """The constraints that a tree's values were clipped to obey: see model/monotonic.py."""
 
     signs: Signs
-    observed: Leaves  # As its training rows made them.
+    observed: Leaves  # The leaves before clipping, as the training rows made them.
 
 
 class Tree(NamedTuple):
     """One tree, as contiguous arrays that are never changed once made.
 
     Leaves are numbered from left to right. `internal_nodes` holds the n_leaves - 1 internal nodes
-    in
-    preorder, each with the number of leaves L on its left, which is all the shape there is.
-    A walk starts at branch 0 and leaf 0 with all n leaves in reach, and ends when n is 1:
+    in preorder, each with the number of leaves L on its left, which is all the shape there is. A
+    walk starts at internal node 0 and leaf 0 with all n leaves in reach, and ends when n is 1:
 
-        left  (x <= threshold, or missing and missing_left):  branch += 1, n = L
-        right:                                                branch += L, leaf += L, n -= L
+        left  (x <= threshold, or missing and missing_left):  node += 1, n = L
+        right:                                                node += L, leaf += L, n -= L
 
-    A branch with IS_CATEGORICAL has an ascending run of `members`, and N_BINS * start + count for
-    its
-    threshold. Those values go the other way than missing ones, and all others go with them.
+    A node whose `test` has IS_CATEGORICAL is a categorical split. Its categories are an ascending
+    run of `members`, and its threshold field holds N_BINS * start + count of that run. Those
+    categories go the opposite way to missing values, and all others go with the missing values.
     """
 
     internal_nodes: Records
     leaves: Leaves
     # Whether all thresholds are plain midpoints, as in format 1 and from a partition. In any
-    # other tree, a midpoint shows that float32 merges the values beside it.
+    # other tree, a midpoint shows that the values beside it collide in float32.
     has_midpoints: bool = False
-    members: Floats = np.empty(0)
+    members: Floats = np.empty(0)  # The categories that the categorical splits list.
     clipping: Clipping | None = None
 
     @property
     def observed(self) -> Leaves:
-        """The leaves that impurities follow from."""
+        """The leaves before any monotonic clipping, from which impurities are computed."""
         return self.clipping.observed if self.clipping else self.leaves
 
     @property
@@ -69,11 +68,12 @@ class Tree(NamedTuple):
 
     @property
     def features(self) -> NDArray[np.uint32]:
-        """The one that each branch tests."""
+        """The feature that each internal node tests."""
         return (self.internal_nodes["test"] % IS_CATEGORICAL) >> 1
 
     @property
     def missing_left(self) -> NDArray[np.uint32]:
+        """For each internal node, 1 if missing values go left, and else 0."""
         return self.internal_nodes["test"] & 1
 
     @property
@@ -82,13 +82,16 @@ class Tree(NamedTuple):
 
     @property
     def category_runs(self) -> tuple[Integers, Integers]:
-        """The start and count of the members of each branch that has IS_CATEGORICAL."""
+        """For each categorical split, where its categories start in `members`, and their count."""
         return np.divmod(
             self.internal_nodes["threshold"][self.is_categorical].astype(np.int64), N_BINS
         )
 
     def with_categories(self, counts: Integers, members: Floats) -> "Tree":
-        """Whose members lie end to end."""
+        """Return the tree with these categories for its categorical splits.
+
+        `members` lists them split after split, and `counts` says how many each split has.
+        """
         internal_nodes = self.internal_nodes.copy()
         internal_nodes["threshold"][self.is_categorical] = (
             N_BINS * (counts.cumsum() - counts) + counts
@@ -96,7 +99,8 @@ class Tree(NamedTuple):
         return self._replace(internal_nodes=internal_nodes, members=members)
 
     def listed(self, width: int) -> "TreeArrays":
-        """As `arrays`, with the means of several outputs listed as if they were class shares."""
+        """Return the tree's flat arrays, in which the means of `width` outputs are labelled as
+        class probabilities are. Code that reads `first` and `label` can then serve both."""
         arrays = self.arrays
         if len(arrays.first) or width == 1:
             return arrays
@@ -107,13 +111,14 @@ class Tree(NamedTuple):
 
     @property
     def arrays(self) -> "TreeArrays":
+        """The tree in the flat form that back ends read. It shares this tree's arrays."""
         if isinstance(self.leaves, Probabilities):
-            n_rows, weight, first, label, share = self.leaves
+            n_rows, weight, first, label, probability = self.leaves
             return TreeArrays(
                 self.internal_nodes,
                 n_rows,
                 weight,
-                share,
+                probability,
                 first=first,
                 label=label,
                 members=self.members,
@@ -128,14 +133,14 @@ class TreeArrays(NamedTuple):
     internal_nodes: Records
     n_rows: NDArray[np.uint32]
     weight: Floats
-    value: Floats  # Means or shares.
+    value: Floats  # The leaves' means, medians or class probabilities.
     variance: Floats = np.empty(0)
-    first: NDArray[np.uint32] = np.empty(0, np.uint32)
+    first: NDArray[np.uint32] = np.empty(0, np.uint32)  # This and `label`: see Probabilities.
     label: NDArray[np.uint16] = np.empty(0, np.uint16)
     members: Floats = np.empty(0)
 
     def as_tree(self) -> Tree:
-        """Of a tree as it was grown."""
+        """Return a newly grown tree's arrays as a Tree. Categories are not carried over."""
         internal_nodes, n_rows, weight, value, variance, first, label, _ = self
         if len(first):
             return Tree(internal_nodes, Probabilities(n_rows, weight, first, label, value))
@@ -153,17 +158,18 @@ _ADDRESSES = np.dtype([(name, "i8") for name in ("n_leaves", *TreeArrays._fields
 class Extent(NamedTuple):
     """How large a forest's trees are."""
 
-    first_leaves: Integers  # The leaves before each tree, and those of all.
-    first_nodes: Integers  # Likewise.
+    first_leaves: Integers  # The number of leaves before each tree, and last, the total.
+    first_nodes: Integers  # The number of nodes before each tree, and last, the total.
     most_leaves: int
     mean_leaves: float
-    n_steps: float  # Of a row through all the trees, if they are balanced.
+    n_steps: float  # The steps that a row would take through all the trees, if they were balanced.
 
 
 class Forest:
     """Trees over the same features and outputs. `n_classes` is 0 for regression.
 
-    `sizes` are the numbers that a leaf predicts for each output: its classes, or 1.
+    `sizes` says how many numbers a leaf predicts for each column of y: its count of classes, or 1.
+    `n_outputs` is their sum, so for a classifier it counts classes.
     """
 
     def __init__(
@@ -192,6 +198,7 @@ class Forest:
 
     @cached_property
     def extent(self) -> Extent:
+        """The sizes of the trees, and the offsets of their leaves and nodes in the whole forest."""
         sizes = self.n_leaves
         first_leaves, n_steps = np.cumsum([0, *sizes]), sum(map(math.log2, sizes))
         first_nodes = 2 * first_leaves - np.arange(len(first_leaves))
@@ -199,7 +206,7 @@ class Forest:
 
     @cached_property
     def depth(self) -> float:
-        """The mean of the first tree's leaves, which stands for the others'."""
+        """The mean depth of the first tree's leaves, as an estimate for all the trees."""
         nodes = NodeTable(self.trees[0].internal_nodes)
         return float(nodes.depth[nodes.leaves].mean())
 
@@ -209,11 +216,12 @@ class Forest:
 
     @property
     def signs(self) -> Signs | None:
-        """Those of the monotonic constraints, which all its trees share."""
+        """Each feature's monotonic constraint, which all trees share, or None if there is none."""
         clipping = self.trees[0].clipping
         return clipping.signs if clipping else None
 
     def part(self, start: int, stop: int) -> "Forest":
+        """Return a forest of the trees from `start` to `stop`, which shares their arrays."""
         return Forest(self.trees[start:stop], self.n_features, self.n_classes, self.sizes)
 
     def __reduce__(self) -> tuple[object, ...]:

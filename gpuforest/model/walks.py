@@ -21,9 +21,7 @@ from gpuforest.core.jit import inlined
 class Subtree(NamedTuple):
     """Where a walk stands in a `Tree`. It has reached a leaf when `n_leaves` is 1."""
 
-    internal_node: (
-        int  # The index in `internal_nodes` of the subtree's root, unless that is a leaf.
-    )
+    internal_node: int  # The index of the subtree's root in `internal_nodes`, unless it is a leaf.
     first_leaf: int
     n_leaves: int
 

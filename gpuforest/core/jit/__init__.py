@@ -7,7 +7,7 @@
 
 There are two implementations, which give the same bits. hooks.py reaches into Numba's private
 parts for speed, so it is imported only with the versions that it has been tested on. plain.py
-serves all other versions. This folder imports nothing else of the package.
+serves all other versions.
 
 It may import no other folder.
 """

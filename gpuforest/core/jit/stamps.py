@@ -3,13 +3,13 @@
 Numba discards a cached loop only when the loop's own file changes. But its machine code also holds
 the functions, constants and record layouts that the file imports, directly or through other files:
 
-    predict.py ---> cpu/predict/walk.py ---> core/constants.py
-                                      ^
-    cpu/split/histogram.py ---------------------+
+    leaf_sums.py ---> walk.py ---> constants.py
+                                        ^
+    histogram.py -----------------------+
 
-Here an edit of cpu/predict/walk.py changes the stamp of predict.py, and an edit of constants.py
-changes all
-three. Only modules of the same top-level package count.
+A module's *stamp* is a checksum of all those files. Here an edit of walk.py changes its own stamp
+and that of leaf_sums.py, and an edit of constants.py changes all four. Only modules of the same
+top-level package count.
 """
 
 import functools

@@ -1,4 +1,4 @@
-"""Leaves that hold a vector of values: those of regression."""
+"""The leaves of a regression tree, which hold a mean and a variance for each output."""
 
 import math
 from collections.abc import Iterator
@@ -25,9 +25,12 @@ _TARGET_BITS = 330  # Targets are scaled up to about MAX_MAGNITUDE, whose square
 
 
 class Means(NamedTuple):
-    """Under a criterion that is not centred, `variance` holds the mean deviance instead.
+    """The leaves of a regression tree: each one's count of distinct rows, weight, mean and
+    variance.
 
-    One that might underflow is negative, and is that of the targets times TINY_SCALE.
+    Under a criterion that is not centred (Poisson), `variance` holds half the mean deviance
+    instead. A variance so small that it might underflow is stored negated, and is then that of the
+    targets times TINY_SCALE.
     """
 
     n_rows: NDArray[np.uint32]
@@ -36,8 +39,8 @@ class Means(NamedTuple):
     variance: Floats
 
     def impurities(self, nodes: NodeTable, criterion: Criterion) -> Impurities:
-        """Means over the outputs."""
-        each = [rated for _, _, rated in self._of_nodes(nodes, criterion)]
+        """Return every node's impurity and the decrease by its split, averaged over the outputs."""
+        each = [results for _, _, results in self._of_nodes(nodes, criterion)]
         if len(each) == 1:
             return each[0]
         exponent = min((own.exponent for own in each if own.error.any()), default=0)
@@ -50,9 +53,11 @@ class Means(NamedTuple):
         return Impurities(impurity, error, decrease, exponent)
 
     def node_values(self, nodes: NodeTable, width: int) -> Floats:
+        """Return every node's mean, as a table of nodes by outputs."""
         return np.column_stack([mean for mean, _, _ in self._of_nodes(nodes, SQUARED_ERROR)])
 
     def merged(self, nodes: NodeTable, kept: Integers, criterion: Criterion) -> "Means":
+        """Return the leaves of a pruned tree, in which each of the nodes `kept` is a leaf."""
         each = self._of_nodes(nodes, SQUARED_ERROR if criterion.is_centred else criterion)
         moments = np.array([(mean[kept], variance[kept]) for mean, variance, _ in each])
         sizes = nodes.add_up(self.n_rows)[kept].astype(np.uint32), nodes.add_up(self.weight)[kept]
@@ -61,33 +66,43 @@ class Means(NamedTuple):
     def _of_nodes(
         self, nodes: NodeTable, by: Criterion
     ) -> Iterator[tuple[Floats, Floats, Impurities]]:
-        """For each output, every node's mean, variance and impurity."""
+        """Yield, for each output, every node's mean, variance and impurities under a criterion."""
         weight, n_outputs = nodes.add_up(self.weight), len(self.mean) // len(self.weight)
         for k in range(n_outputs):
-            moments, rated = np.zeros((2, len(nodes.right))), np.zeros((3, len(nodes.right)))
+            moments, results = np.zeros((2, len(nodes.right))), np.zeros((3, len(nodes.right)))
             moments[0][nodes.leaves] = self.mean[k::n_outputs]
             moments[1][nodes.leaves] = self.variance[k::n_outputs]
             bits = _merge_moments(
-                nodes.right, weight, by.token, by.degree, by.is_centred, moments, rated
+                nodes.right, weight, by.token, by.degree, by.is_centred, moments, results
             )
-            yield moments[0], moments[1], Impurities(rated[0], rated[1], rated[2], by.degree * bits)
+            yield (
+                moments[0],
+                moments[1],
+                Impurities(results[0], results[1], results[2], by.degree * bits),
+            )
 
 
 @inlined
 def _variance_between(
-    share_a: float, share_b: float, a: float, b: float, _: float, scale: float
+    fraction_a: float, fraction_b: float, a: float, b: float, _: float, scale: float
 ) -> float:
-    """Only differences of means are squared, so targets far from zero lose nothing."""
-    return share_a * share_b * ((b - a) * scale) * ((b - a) * scale)
+    """Return the variance between two children's means `a` and `b`, for the targets times `scale`.
+
+    The fractions are the children's weights. Only the difference of the means is squared, so
+    targets far from zero lose no precision.
+    """
+    return fraction_a * fraction_b * ((b - a) * scale) * ((b - a) * scale)
 
 
 @inlined
 def _deviance_between(
-    share_a: float, share_b: float, a: float, b: float, mean: float, scale: float
+    fraction_a: float, fraction_b: float, a: float, b: float, mean: float, scale: float
 ) -> float:
+    """Return half the weighted Poisson deviance of two children's means `a` and `b` from their
+    parent's `mean`, for the targets times `scale`."""
     if a == b or mean <= 0:
         return 0.0
-    return (share_a * deviance(a / mean) + share_b * deviance(b / mean)) * (mean * scale)
+    return (fraction_a * deviance(a / mean) + fraction_b * deviance(b / mean)) * (mean * scale)
 
 
 _between = by_statistic(
@@ -103,10 +118,22 @@ def _merge_moments(
     degree: int,
     is_centred: bool,
     moments: Floats,
-    rated: Floats,
+    results: Floats,
 ) -> int:
-    """`error` and `decrease` are those of the targets times 2**bits, and `bits` is returned."""
-    mean, variance, impurity, error, decrease = moments[0], moments[1], rated[0], rated[1], rated[2]
+    """Compute every node's mean, variance and impurity for one output, from the leaves upwards.
+
+    The two rows of `moments` are the means and variances by node. They come with the leaves filled
+    in, and get the internal nodes. The three rows of `results` get the `impurity`, `error` and
+    `decrease` of `Impurities`. The last two are those of the targets times 2**bits, so that they do
+    not underflow, and `bits` is returned.
+    """
+    mean, variance, impurity, error, decrease = (
+        moments[0],
+        moments[1],
+        results[0],
+        results[1],
+        results[2],
+    )
     largest = low = high = 0.0
     for node in range(len(right)):
         largest = max(largest, abs(mean[node]))
@@ -121,13 +148,15 @@ def _merge_moments(
             variance[node] = abs(variance[node]) * own * (own if is_centred else 1.0)
             error[node] = impurity_of(criterion)(mean[node] * scale, variance[node])
             continue
-        share_a, share_b = sides(weight, node, b)
+        fraction_a, fraction_b = sides(weight, node, b)
         gap = mean[b] - mean[a]
-        mean[node] = mean[a] + share_b * gap if share_b < share_a else mean[b] - share_a * gap
-        between = _between(criterion)(share_a, share_b, mean[a], mean[b], mean[node], scale)
-        variance[node] = share_a * variance[a] + share_b * variance[b] + between
+        mean[node] = (
+            mean[a] + fraction_b * gap if fraction_b < fraction_a else mean[b] - fraction_a * gap
+        )
+        between = _between(criterion)(fraction_a, fraction_b, mean[a], mean[b], mean[node], scale)
+        variance[node] = fraction_a * variance[a] + fraction_b * variance[b] + between
         error[node] = impurity_of(criterion)(mean[node] * scale, variance[node])
-        parting = Parting(share_a, share_b, error[a], error[b], error[node], between)
+        parting = Parting(fraction_a, fraction_b, error[a], error[b], error[node], between)
         decrease[node] = decrease_of(criterion)(parting)
     back = 1 / scale
     for node in range(len(right)):

@@ -1,4 +1,4 @@
-"""Leaves that hold medians: those of absolute error."""
+"""The leaves of a tree that was grown under absolute error, which hold medians."""
 
 from typing import NamedTuple
 
@@ -11,8 +11,11 @@ from gpuforest.model.nodes import Impurities, NodeTable
 
 
 class Medians(NamedTuple):
-    """A spread is the mean absolute error about the median. A branch's median does not follow from
-    its leaves', so it is kept too."""
+    """Each node's median, and its spread: the mean absolute error about that median.
+
+    An internal node's median does not follow from those of its leaves, so the last two fields store
+    the internal nodes' values, in preorder.
+    """
 
     n_rows: NDArray[np.uint32]
     weight: Floats
@@ -22,20 +25,23 @@ class Medians(NamedTuple):
     branch_spread: Floats
 
     def impurities(self, nodes: NodeTable, criterion: Criterion) -> Impurities:
+        """Return every node's mean absolute error, and the decrease by its split."""
         impurity = _by_node(nodes, self.spread, self.branch_spread)
         weight = nodes.add_up(self.weight)
         error, (internal_nodes,) = impurity * (weight / weight[0]), (~nodes.is_leaf).nonzero()
         gain = (
             error[internal_nodes] - error[internal_nodes + 1] - error[nodes.right[internal_nodes]]
         )
-        # A cut often gains exactly nothing, which rounding must not hide.
+        # A split often gains exactly nothing, which rounding must not hide.
         gain[gain < 1e-14 * error[internal_nodes]] = 0.0
         return Impurities(impurity, error, _by_node(nodes, 0.0, gain), exponent=0)
 
     def node_values(self, nodes: NodeTable, width: int) -> Floats:
+        """Return every node's median, as a table of one column."""
         return _by_node(nodes, self.median, self.branch_median)[:, None]
 
     def merged(self, nodes: NodeTable, kept: Integers, criterion: Criterion) -> "Medians":
+        """Return the leaves of a pruned tree, in which each of the nodes `kept` is a leaf."""
         median = _by_node(nodes, self.median, self.branch_median)
         spread = _by_node(nodes, self.spread, self.branch_spread)
         (internal_nodes,) = (~nodes.is_leaf).nonzero()
@@ -48,6 +54,8 @@ class Medians(NamedTuple):
 
 
 def _by_node(nodes: NodeTable, of_leaves: Floats | float, of_internal_nodes: Floats) -> Floats:
-    figures = np.empty(len(nodes.right))
-    figures[nodes.leaves], figures[~nodes.is_leaf] = of_leaves, of_internal_nodes
-    return figures
+    """Return one array in preorder, from the values of the leaves and those of the internal
+    nodes."""
+    values = np.empty(len(nodes.right))
+    values[nodes.leaves], values[~nodes.is_leaf] = of_leaves, of_internal_nodes
+    return values

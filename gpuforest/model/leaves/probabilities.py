@@ -1,4 +1,4 @@
-"""Leaves that hold class shares: those of classification."""
+"""The leaves of a classification tree, which hold class probabilities as sparse lists."""
 
 from typing import NamedTuple
 
@@ -13,23 +13,27 @@ from gpuforest.model.nodes import NO_NODE, Impurities, NodeTable, decrease_of, i
 
 
 class Gaps(NamedTuple):
-    """For each branch, its right child's shares less its left child's, of the classes it holds.
+    """How the class probabilities change along each edge of a tree, for path contributions.
 
-    A list of most classes is made one of all, in order, which can be added without its labels.
+    Each internal node has a list of *gaps*: its right child's probabilities minus its left child's,
+    for the classes that it holds. If it holds over half of the classes, the list has all of them in
+    order, so that it can be added up without reading its labels.
     """
 
-    root: Floats  # The root's shares.
+    root: Floats  # The root's probabilities.
     factor: Floats  # By node: the step from its parent adds this times the parent's gaps.
-    ends: Integers  # By node: the start and stop of its list.
+    ends: Integers  # By node: the start and stop of its list in `label` and `gap`.
     label: NDArray[np.uint16]
     gap: Floats
 
 
 class Probabilities(NamedTuple):
-    """A leaf lists only the classes that it holds, in ascending order.
+    """The leaves of a classification tree. Each lists only the classes it holds, in ascending
+    order.
 
-    Entries first[leaf] to first[leaf + 1] of `label` and `share` are its classes, and each one's
-    share of its weight. With several outputs, labels count through all their classes in turn.
+    Entries first[leaf] to first[leaf + 1] of `label` and `share` are the leaf's classes and their
+    probabilities. With several outputs, the classes of each output are numbered after those of the
+    one before.
     """
 
     n_rows: NDArray[np.uint32]
@@ -40,32 +44,36 @@ class Probabilities(NamedTuple):
 
     @classmethod
     def of_table(cls, n_rows: NDArray[np.uint32], weight: Floats, table: Floats) -> "Probabilities":
-        """From each leaf's share of every class."""
+        """Return leaves from a dense table of probabilities, by leaf and class."""
         leaf, label = table.nonzero()
         first = np.append(0, np.count_nonzero(table, axis=1).cumsum()).astype(np.uint32)
         return cls(n_rows, weight, first, label.astype(np.uint16), table[leaf, label])
 
     @property
     def n_outputs(self) -> int:
+        """The number of columns of y. A leaf's probabilities add up to 1 for each of them."""
         return max(1, round(self.share[: self.first[1]].sum()))
 
     def impurities(self, nodes: NodeTable, criterion: Criterion) -> Impurities:
+        """Return every node's impurity and the decrease by its split, averaged over the outputs."""
         weight, (impurity, decrease) = nodes.add_up(self.weight), np.zeros((2, len(nodes.right)))
-        _rate(_stack_for(self), nodes.right, weight, criterion.token, impurity, decrease)
+        _fill_impurities(_stack_for(self), nodes.right, weight, criterion.token, impurity, decrease)
         impurity, decrease = impurity / self.n_outputs, decrease / self.n_outputs
-        share = weight / weight[0]
-        return Impurities(impurity, impurity * share, decrease * share, exponent=0)
+        fraction = weight / weight[0]
+        return Impurities(impurity, impurity * fraction, decrease * fraction, exponent=0)
 
     def node_values(self, nodes: NodeTable, width: int) -> Floats:
+        """Return every node's probabilities, as a dense table of nodes by `width` classes."""
         leaf, weight = self._class_weights()
-        values, places = np.zeros((len(nodes.right), width)), (nodes.leaves[leaf], self.label)
-        values[places] = weight
+        values, indices = np.zeros((len(nodes.right), width)), (nodes.leaves[leaf], self.label)
+        values[indices] = weight
         nodes.fill_internal_nodes(values)
         values /= nodes.add_up(self.weight)[:, None]
-        values[places] = self.share
+        values[indices] = self.share
         return values
 
     def merged(self, nodes: NodeTable, kept: Integers, criterion: Criterion) -> "Probabilities":
+        """Return the leaves of a pruned tree, in which each of the nodes `kept` is a leaf."""
         old_leaf, weight = self._class_weights()
         new_leaf = np.searchsorted(kept, nodes.leaves, "right") - 1
         keys, entry = np.unique(new_leaf[old_leaf] * MAX_CLASSES + self.label, return_inverse=True)
@@ -79,7 +87,10 @@ class Probabilities(NamedTuple):
         )
 
     def gaps(self, nodes: NodeTable, width: int) -> Gaps:
-        """What `node_values` tells, with no table of nodes by classes."""
+        """Return how the probabilities of `width` classes change from each node to its children.
+
+        This tells as much as `node_values`, and needs no dense table of nodes by classes.
+        """
         weight, n_nodes = nodes.add_up(self.weight), len(nodes.right)
         root = np.bincount(self.label, self._class_weights()[1], width) / weight[0]
         factor, ends = np.zeros(n_nodes), np.zeros((n_nodes, 2), np.int64)
@@ -87,7 +98,7 @@ class Probabilities(NamedTuple):
         return Gaps(root, factor, ends, label, gap)
 
     def _class_weights(self) -> tuple[Integers, Floats]:
-        """The leaf and the weight of each entry."""
+        """Return, for each entry of `label`, its leaf and the weight of its class in that leaf."""
         leaf = np.repeat(np.arange(len(self.weight)), np.diff(self.first))
         weight = self.share * self.weight[leaf]
         # Undo the rounding of count / total * total, so that classes which tie do so exactly.
@@ -96,30 +107,44 @@ class Probabilities(NamedTuple):
 
 
 class _Stack(NamedTuple):
-    """The class lists of nodes whose parents are yet to come, in reverse preorder.
+    """Scratch for a pass from the leaves up: the class lists of nodes whose parents are yet to
+    come.
 
-    A branch finds its left child's list on top and its right child's below, and its own takes
-    their place. So the stack never outgrows the leaves' own lists.
+    Nodes are visited in reverse preorder. So an internal node finds its left child's list on top
+    and its right child's below, and its own replaces both. The stack never outgrows the leaves' own
+    lists.
     """
 
     leaves: Probabilities
-    start: Integers  # Of each node's list.
+    start: Integers  # By node: where its list starts in `label` and `share`.
     stop: Integers
     label: NDArray[np.uint16]
     share: Floats
-    held: NDArray[np.uint16]  # The latest branch's classes, and their shares of its children.
+    # The classes of the latest internal node, and their probabilities in each of its children.
+    merged_label: NDArray[np.uint16]
     on_left: Floats
     on_right: Floats
 
 
 def _stack_for(leaves: Probabilities) -> _Stack:
+    """Return an empty stack that is large enough for the tree with these leaves."""
     ends, n = np.zeros((2, 2 * len(leaves.weight)), np.int64), len(leaves.label)
-    labels, shares = np.empty((2, n), np.uint16), np.empty((3, n))
-    return _Stack(leaves, ends[0], ends[1], labels[0], shares[0], labels[1], shares[1], shares[2])
+    labels, probabilities = np.empty((2, n), np.uint16), np.empty((3, n))
+    return _Stack(
+        leaves,
+        ends[0],
+        ends[1],
+        labels[0],
+        probabilities[0],
+        labels[1],
+        probabilities[1],
+        probabilities[2],
+    )
 
 
 @inlined
 def _push_leaf(stack: _Stack, node: int, leaf: int) -> None:
+    """Copy a leaf's classes and probabilities to the top of the stack, as the list of `node`."""
     top = stack.start[node] = stack.stop[node + 1]
     for entry in range(stack.leaves.first[leaf], stack.leaves.first[leaf + 1]):
         stack.label[top], stack.share[top] = stack.leaves.label[entry], stack.leaves.share[entry]
@@ -129,26 +154,34 @@ def _push_leaf(stack: _Stack, node: int, leaf: int) -> None:
 
 @inlined
 def _merge_children(stack: _Stack, node: int, right: int) -> int:
-    """Give a branch its list, but for the shares, and count its classes."""
+    """Replace the lists of a node's children by one of all their classes, and return its length.
+
+    The children's probabilities go to `on_left` and `on_right`, from which the caller must fill in
+    the node's own.
+    """
     label, share, start, middle = stack.label, stack.share, stack.start[right], stack.stop[right]
     i, j, top, n = middle, start, stack.stop[node + 1], 0
     while i < top or j < middle:
         in_left = i < top and (j == middle or label[i] <= label[j])
         in_right = j < middle and (i == top or label[j] <= label[i])
-        stack.held[n] = label[i if in_left else j]
+        stack.merged_label[n] = label[i if in_left else j]
         stack.on_left[n] = share[i] if in_left else 0.0
         stack.on_right[n] = share[j] if in_right else 0.0
         i, j, n = i + in_left, j + in_right, n + 1
     for k in range(n):
-        label[start + k] = stack.held[k]
+        label[start + k] = stack.merged_label[k]
     stack.start[node], stack.stop[node] = start, start + n
     return n
 
 
 @compiled
-def _rate(
+def _fill_impurities(
     stack: _Stack, right: Integers, weight: Floats, by: Token, impurity: Floats, decrease: Floats
 ) -> None:
+    """Fill in every node's impurity under the criterion `by`, and the decrease by its split.
+
+    Both arrays must start as zeros, and get sums over the classes of all outputs.
+    """
     leaf = len(stack.leaves.weight)
     for node in range(len(right) - 1, -1, -1):
         a, b = node + 1, right[node]
@@ -157,19 +190,24 @@ def _rate(
             for entry in range(stack.start[node], stack.stop[node]):
                 impurity[node] += impurity_of(by)(stack.share[entry])
             continue
-        (share_a, share_b), gain = sides(weight, node, b), 0.0
+        (fraction_a, fraction_b), gain = sides(weight, node, b), 0.0
         for k in range(_merge_children(stack, node, b)):
             p_a, p_b = stack.on_left[k], stack.on_right[k]
-            p = stack.share[stack.start[node] + k] = share_a * p_a + share_b * p_b
-            gain += decrease_of(by)(Parting(share_a, share_b, p_a, p_b, p, 0.0))
+            p = stack.share[stack.start[node] + k] = fraction_a * p_a + fraction_b * p_b
+            gain += decrease_of(by)(Parting(fraction_a, fraction_b, p_a, p_b, p, 0.0))
         decrease[node] = max(gain, 0.0)
-        impurity[node] = share_a * impurity[a] + share_b * impurity[b] + decrease[node]
+        impurity[node] = fraction_a * impurity[a] + fraction_b * impurity[b] + decrease[node]
 
 
 @compiled
 def _list_gaps(
     stack: _Stack, right: Integers, weight: Floats, width: int, factor: Floats, ends: Integers
 ) -> tuple[NDArray[np.uint16], Floats]:
+    """Return the arrays `label` and `gap` of a tree's `Gaps`, and fill in its `factor` and `ends`.
+
+    An internal node's gaps are its right child's class probabilities minus its left child's.
+    `width` is the number of classes.
+    """
     labels, gaps = np.empty(len(stack.label), np.uint16), np.empty(len(stack.label))
     leaf, n_gaps = len(stack.leaves.weight), 0
     for node in range(len(right) - 1, -1, -1):
@@ -185,7 +223,7 @@ def _list_gaps(
             labels, gaps = np.concatenate((labels, labels)), np.concatenate((gaps, gaps))
         gaps[start:n_gaps] = 0.0
         for k in range(n):
-            place = start + (stack.held[k] if is_full else k)
-            labels[place], gaps[place] = stack.held[k], stack.on_right[k] - stack.on_left[k]
-            stack.share[stack.start[node] + k] = stack.on_left[k] + on_right * gaps[place]
+            index = start + (stack.merged_label[k] if is_full else k)
+            labels[index], gaps[index] = stack.merged_label[k], stack.on_right[k] - stack.on_left[k]
+            stack.share[stack.start[node] + k] = stack.on_left[k] + on_right * gaps[index]
     return labels[:n_gaps].copy(), gaps[:n_gaps].copy()
