@@ -42,7 +42,8 @@ _OPTIONAL = (
 
 @documented
 class BaseTrees(BaseEstimator):
-    """An estimator whose whole fitted state is one `Fitted`, swapped in when a fit ends."""
+    """The base of all trees and forests. Its whole fitted state is one `Fitted`, which is swapped
+    in when a fit ends."""
 
     _task_type: ClassVar[TaskType]
     _splitter: ClassVar[str] = "best"  # Unless it is a parameter.
@@ -73,7 +74,7 @@ class BaseTrees(BaseEstimator):
 
     @property
     def feature_importances_(self) -> Floats:
-        """Each feature's share of the decrease in impurity, worked out on first use.
+        """Each feature's fraction of the decrease in impurity, computed on first use.
 
         Returns
         -------
@@ -108,7 +109,7 @@ class BaseTrees(BaseEstimator):
         return np.isin(np.arange(n_features), features) if features else None
 
     def encode(self, X: Any) -> Array:
-        """The numeric matrix that the trees see. Every method takes it in place of X.
+        """Return the numeric matrix that the trees see. Every method takes it in place of X.
 
         Parameters
         ----------
@@ -131,7 +132,7 @@ class BaseTrees(BaseEstimator):
         return schema.marked(dense(schema.encode(X, owner=type(self).__name__), "encode"))
 
     def predict_trees(self, X: Any) -> Shaped:
-        """Each tree's own prediction.
+        """Return each tree's own prediction for each row.
 
         $on_device
 
@@ -142,7 +143,7 @@ class BaseTrees(BaseEstimator):
         Returns
         -------
         array of shape (n_trees, n_rows) or (n_trees, n_rows, n_classes_)
-            Values, or for a classifier, class shares.
+            Values, or for a classifier, class probabilities.
 
         Examples
         --------
@@ -154,7 +155,7 @@ class BaseTrees(BaseEstimator):
         return self._fitted.task.shaped(predictor.predict_trees(matrix))
 
     def predict_contributions(self, X: Any) -> tuple[Shaped, Shaped]:
-        """What the splits on each feature add to the mean of the roots, along each row's paths.
+        """Return what the splits on each feature add to the prediction, along each row's paths.
 
         `bias + contributions.sum(axis=1)` is `predict`, or for a classifier, `predict_proba`.
         $on_device
@@ -168,7 +169,7 @@ class BaseTrees(BaseEstimator):
         bias : array of shape (n_rows,) or (n_rows, n_classes_)
             The mean of the roots, the same for every row.
         contributions : array of shape (n_rows, n_features) or (n_rows, n_features, n_classes_)
-            Each feature's part. Unlike in `shap_values`, the order of the splits matters.
+            Each feature's term. Unlike in `shap_values`, the order of the splits matters.
 
         Examples
         --------
@@ -182,7 +183,7 @@ class BaseTrees(BaseEstimator):
         return self._fitted.task.shaped(bias), self._fitted.task.shaped(contributions)
 
     def shap_values(self, X: Any) -> tuple[Shaped, Shaped]:
-        """Each feature's SHAP value: path-dependent, and exact at any depth.
+        """Return each feature's SHAP value for each row: path-dependent, and exact at any depth.
 
         A split on a feature that is left out sends the row both ways, as it did the training
         weight. `bias + values.sum(axis=1)` is `predict`, or for a classifier, `predict_proba`.
@@ -198,7 +199,7 @@ class BaseTrees(BaseEstimator):
         bias : array of shape (n_rows,) or (n_rows, n_classes_)
             The prediction with every feature left out, the same for every row.
         values : array of shape (n_rows, n_features) or (n_rows, n_features, n_classes_)
-            Each feature's part. `shap_explanation` gives them in the form that shap's plots take.
+            Each feature's term. `shap_explanation` gives them in the form that shap's plots take.
 
         Examples
         --------
@@ -213,7 +214,7 @@ class BaseTrees(BaseEstimator):
         return self._fitted.task.shaped(bias), self._fitted.task.shaped(values)
 
     def shap_explanation(self, X: Any) -> "shap.Explanation | list[shap.Explanation]":
-        """The result of `shap_values`, ready for the plots of the shap package, which it needs.
+        """Return the SHAP values in the form that the shap package plots. That package is needed.
 
         Parameters
         ----------
@@ -243,7 +244,7 @@ class BaseTrees(BaseEstimator):
         return explanation_of(query, X, fitted.schema, fitted.task)
 
     def to_sklearn(self) -> BaseEstimator:
-        """A copy as scikit-learn's estimator of the same name, which SHAP and Treelite accept.
+        """Return a copy as scikit-learn's estimator of the same name, for SHAP or Treelite.
 
         Returns
         -------
@@ -267,7 +268,7 @@ class BaseTrees(BaseEstimator):
         return to_sklearn(name, self._fitted.settled(parameters), self._fitted)
 
     def to_onnx(self) -> "onnx.ModelProto":
-        """The model in ONNX, where every row takes the model's own path. Needs the onnx package.
+        """Return the model in ONNX, where every row takes the same path. Needs the onnx package.
 
         Returns
         -------
@@ -318,13 +319,16 @@ class BaseTrees(BaseEstimator):
         self.__dict__.update((name, value) for name, value in arguments.items() if name != "self")
 
     def _settings(self) -> tuple[str, dict[str, object]]:
-        """The estimator's name, and its parameters on the host. A subclass counts as the estimator
-        that it extends."""
+        """Return the estimator's name, and its parameters with any GPU arrays copied to the host.
+
+        A user's subclass counts as the gpuforest estimator that it extends.
+        """
         own = next(cls for cls in type(self).__mro__ if cls.__module__.startswith("gpuforest."))
         return own.__name__, {key: argument_to_host(getattr(self, key)) for key in vars(own())}
 
     @property
     def _fitted(self) -> Fitted:
+        """The fitted model. Reading it before a fit raises NotFittedError."""
         try:
             return self.__dict__["_state"]
         except KeyError:
@@ -333,17 +337,20 @@ class BaseTrees(BaseEstimator):
             ) from None
 
     def _route(self, X: object, call: Call = Call.PREDICT) -> tuple[Forest, Predictor, Matrix]:
-        """The forest, the predictor that is to run it on X, and X as that takes it."""
+        """Encode X and choose a back end for this kind of call. Return the forest, its predictor on
+        that back end, and the encoded matrix."""
         fitted = self._fitted
         forest, matrix = fitted.forest, fitted.schema.encode(X, owner=type(self).__name__)
         return forest, select.for_predict(self.device, self.n_jobs, matrix, forest, call), matrix
 
     def _apply(self, X: object) -> Integers:
+        """Return the number of the leaf node in which each row ends, by row and tree."""
         forest, predictor, matrix = self._route(X, Call.LEAVES)
         leaves = predictor.apply(matrix)
         return paths.leaf_nodes(forest, leaves, self._threads_for(leaves))
 
     def _decision_path(self, X: object) -> tuple[sparse.csr_matrix | sparse.csr_array, Integers]:
+        """Return a matrix with a 1 at each node on a row's paths, and each tree's first column."""
         forest, predictor, matrix = self._route(X, Call.LEAVES)
         leaves = predictor.apply(matrix)
         as_array = get_config().get("sparse_interface") == "sparray"
@@ -351,6 +358,8 @@ class BaseTrees(BaseEstimator):
         return paths.decision_paths(forest, leaves, kind, self._threads_for(leaves))
 
     def _threads_for(self, leaves: np.ndarray) -> int:
+        """Return how many threads should turn these leaves into nodes or paths: one, if they are
+        few."""
         return 1 if leaves.size < 2**13 else select.count_threads(self.n_jobs)
 
     def __getstate__(self) -> dict[str, object]:
@@ -382,6 +391,7 @@ class BaseTrees(BaseEstimator):
 
 
 def _one_of_ours(model: object) -> BaseTrees:
+    """Return the model, or raise a TypeError unless it is a gpuforest tree or forest."""
     if not isinstance(model, BaseTrees):
         raise TypeError(
             f"Pass a gpuforest tree or forest, not a {type(model).__module__}."
@@ -391,24 +401,28 @@ def _one_of_ours(model: object) -> BaseTrees:
 
 
 def fitted_of(model: object) -> Fitted:
-    """Raises unless the model is one of ours, and is fitted."""
+    """Return a model's fitted state. Raise unless it is a gpuforest estimator that is fitted."""
     return _one_of_ours(model)._fitted
 
 
 def parameters_of(model: BaseTrees) -> Parameters:
-    """Raises on a bad one."""
+    """Return an estimator's checked parameters. Raise a ValueError if one is invalid."""
     given = {"splitter": model._splitter} | model._settings()[1]
     return checked(given, type(model).__name__, model._task_type)
 
 
 def request_of(model: BaseTrees, X: object, y: object, sample_weight: object) -> Request:
+    """Return a call of `fit` as a Request, with the present model in it if this is a warm start."""
     parameters = parameters_of(_one_of_ours(model))
     earlier = vars(model).get("_state") if parameters.warm_start else None
     return Request(parameters, X, y, sample_weight, earlier)
 
 
 def adopt(model: Estimator, fitted: Fitted) -> Estimator:
-    """Give the estimator this state, in one assignment that an interrupt cannot cut short."""
+    """Give the estimator this fitted model and its attributes, and return the estimator.
+
+    All is set in one assignment, so an interrupt cannot leave it half fitted.
+    """
     state = {name: value for name, value in vars(model).items() if name not in _OPTIONAL}
     state.update(fitted.attributes(), _state=fitted)
     state.update(max_features_=fitted.max_features, device_=fitted.device)

@@ -17,7 +17,7 @@ criterion : {"gini", "entropy", "log_loss"}
 
 $splitter
 splitter : {"best", "random"}
-    Which cuts of a drawn feature are tried: all, or one whose threshold is uniform between the
+    Which splits of a drawn feature are tried: all, or one whose threshold is uniform between the
     node's lowest and highest value, with missing values on a random side. The best is taken.
 
 $max_depth
@@ -39,7 +39,7 @@ min_samples_leaf : int or float
 
 $min_weight_fraction_leaf
 min_weight_fraction_leaf : float
-    The least share of a tree's weight in a leaf, from 0 to 0.5.
+    The least fraction of a tree's weight in a leaf, from 0 to 0.5.
 
 $BaseForest.max_features
 max_features : int, float, {"sqrt", "log2", "oob"} or None
@@ -58,7 +58,7 @@ max_leaf_nodes : int or None
 
 $min_impurity_decrease
 min_impurity_decrease : float
-    The least decrease in impurity, times the node's share of the weight, that a split must give.
+    The least decrease in impurity, times the node's fraction of the weight, that a split must give.
 
 $bootstrap
 bootstrap : bool
@@ -77,8 +77,8 @@ n_jobs : int or None
 
 $random_state
 random_state : int, RandomState or None
-    Seeds the draws of rows, features and cuts. None takes a seed from NumPy's global generator. An
-    integer gives the same model on every device, and with any number of threads.
+    Seeds the draws of rows, features and splits. None takes a seed from NumPy's global generator.
+    An integer gives the same model on every device, and with any number of threads.
 
 $verbose
 verbose : int
@@ -112,15 +112,16 @@ $monotonic_cst
 monotonic_cst : array-like of shape (n_features,), dict or None
     For each feature, or by column name: 1 if the prediction may only rise with it, -1 if it may
     only fall, and 0 for no constraint. A classifier must have two classes, and the constraint is
-    on the share of the second. A missing value is neither above nor below any other.
+    on the probability of the second. A missing value is neither above nor below any other.
 
 $categorical_features
 categorical_features : array-like, {"from_dtype"} or None
-    The columns to split on sets of their levels, of which each may have 255: names, indices, a
-    mask, or all columns of categories or text. Text in a listed column is categories, whatever it
-    looks like, and numbers must be whole. A level that a node has not seen goes with missing
-    values. Unless cuts are random, y must be one number or two classes, and the criterion cannot
-    be "absolute_error". Other columns of categories are cut in the order of their codes.
+    The columns that get categorical splits, which send any subset of the categories left. Give
+    names, indices, a mask, or "from_dtype" for all columns of categories or text. Each may have up
+    to 255 categories. Text in a listed column is categories, whatever it looks like, and numbers
+    must be whole. A category that a node has not seen goes with missing values. Unless splits are
+    random, y must be one number or two classes, and the criterion cannot be "absolute_error".
+    Other columns of categories are split in the order of their codes.
 
 $keep_targets
 keep_targets : bool
@@ -130,7 +131,7 @@ keep_targets : bool
 $max_bins
 max_bins : int
     The most histogram bins of a feature, from 2 to 255. Nodes of up to 255 distinct rows are
-    searched exactly. Random cuts use no bins.
+    searched exactly. Random splits use no bins.
 
 $device
 device : {"auto", "cpu", "cuda", "cuda:N"}
@@ -151,7 +152,7 @@ is_categorical_ : ndarray of shape (n_features_in_,) or None
 device_ : str
     Where the fit ran, such as "cpu" or "cuda:0". Each prediction chooses afresh.
 feature_importances_ : ndarray of shape (n_features_in_,)
-    Each feature's share of the decrease in impurity.
+    Each feature's fraction of the decrease in impurity.
 
 $class_attributes
 classes_ : ndarray of shape (n_classes_,)
@@ -187,8 +188,8 @@ oob_prediction_ : ndarray of shape (n_rows,)
 
 $oob_decision_function
 oob_decision_function_ : ndarray of shape (n_rows, n_classes_)
-    Each training row's class shares by the trees that did not draw it, or NaN if all did. It
-    exists only with `oob_score`.
+    Each training row's class probabilities by the trees that did not draw it, or NaN if all did.
+    It exists only with `oob_score`.
 
 $training_X
 X : table of shape (n_rows, n_features)

@@ -1,4 +1,4 @@
-"""Extremely randomized trees: two lone trees, and their forests."""
+"""Extremely randomized trees: the two single trees, and their forests."""
 
 from numpy.typing import ArrayLike
 
@@ -13,7 +13,7 @@ from gpuforest.fit.task import ScoreFunction
 
 @documented
 class ExtraTreeRegressor(DecisionTreeRegressor):
-    """A regression tree that tries one random cut of each drawn feature, as in scikit-learn.
+    """A regression tree that tries one random split of each drawn feature, as in scikit-learn.
 
     Parameters
     ----------
@@ -57,7 +57,7 @@ class ExtraTreeRegressor(DecisionTreeRegressor):
 
 @documented
 class ExtraTreeClassifier(DecisionTreeClassifier):
-    """A classification tree that tries one random cut of each drawn feature, as in scikit-learn.
+    """A classification tree that tries one random split of each drawn feature, as in scikit-learn.
 
     Parameters
     ----------

@@ -32,6 +32,9 @@ _views: WeakKeyDictionary[Fitted, dict[object, tuple[BaseDecisionTree, ...]]] = 
 
 @documented
 class BaseForest(BaseTrees):
+    """The base of all forests: their trees as estimators, and the methods that only forests
+    have."""
+
     _tree_class: type[BaseDecisionTree]
     _lists_samples = True  # Whether `dir` names `estimators_samples_`.
 
@@ -93,7 +96,7 @@ class BaseForest(BaseTrees):
 
     @property
     def estimator_(self) -> BaseDecisionTree:
-        """The pattern of the forest's trees.
+        """The template of the forest's trees.
 
         Returns
         -------
@@ -128,7 +131,7 @@ class BaseForest(BaseTrees):
         return self._tree_class()
 
     def apply(self, X: Any) -> Integers:
-        """The leaf in which each row ends, in each tree.
+        """Return the leaf in which each row ends, in each tree.
 
         Parameters
         ----------
@@ -148,7 +151,7 @@ class BaseForest(BaseTrees):
         return self._apply(X)
 
     def decision_path(self, X: Any) -> tuple[sparse.csr_matrix | sparse.csr_array, Integers]:
-        """The nodes through which each row goes, in all the trees.
+        """Return the nodes through which each row goes, in all the trees.
 
         Parameters
         ----------
@@ -179,11 +182,11 @@ class BaseForest(BaseTrees):
         groups: Mapping[Any, Any] | None = None,
         random_state: RandomState = None,
     ) -> Bunch:
-        """How much worse a tree predicts the rows that it did not draw, if a feature is permuted.
+        """Return how much each tree's out-of-bag error grows when a feature is permuted.
 
         The error is the mean squared error, or for classes the Brier score: the sum over the
-        classes of the squared errors of their shares. Several outputs give their mean. Unlike
-        `feature_importances_`, this gives nothing to a column of noise.
+        classes of the squared errors of their probabilities. Several outputs give their mean.
+        Unlike `feature_importances_`, this gives nothing to a column of noise.
 
         If the fit's weights put some rows in nearly every tree, side trees are grown with the
         fit's settings and scored instead, which takes about as long as the fit.
@@ -204,7 +207,7 @@ class BaseForest(BaseTrees):
         Returns
         -------
         Bunch
-            `importances` has the rise in error for each of `names` and each tree; it is NaN for a
+            `importances` has the loss increase for each of `names` and each tree; it is NaN for a
             tree that drew every row. `importances_mean` and `importances_std` are over the trees.
             Side trees are as many as the forest's, rounded up to a multiple of five.
 
@@ -223,7 +226,7 @@ class BaseForest(BaseTrees):
         return oob_importances(fitted, query, caller, y, sample_weight, groups, random_state)
 
     def similar_rows(self, X: Any, reference: Any, k: int = 5) -> tuple[Array, Array]:
-        """For each row, the reference rows that share its leaf in most trees.
+        """Return, for each row, the reference rows that share its leaf in most trees.
 
         The time grows with the pairs that share a leaf, so shallow trees are slow.
         $on_device
@@ -241,7 +244,7 @@ class BaseForest(BaseTrees):
         indices : array of shape (n_rows, k)
             Positions in `reference`, the best first; of equals, the earliest.
         shares : array of shape (n_rows, k)
-            The share of the trees in which each has the row's leaf. It may be 0.
+            The fraction of the trees in which each has the row's leaf. It may be 0.
 
         Examples
         --------
@@ -254,6 +257,10 @@ class BaseForest(BaseTrees):
         return similar_rows(fitted.forest, matrix, others, k, self.device, self.n_jobs)
 
     def _make_views(self, fitted: Fitted) -> Iterator[BaseDecisionTree]:
+        """Yield each tree as a fitted estimator that shares the forest's arrays.
+
+        Its `random_state` is that tree's own seed, so that a clone can grow the same tree.
+        """
         parameters = self.estimator_.get_params()
         for alone, seed in zip(fitted.each_tree, fitted.seeds.tolist(), strict=True):
             view = self._tree_class(
@@ -329,7 +336,7 @@ class RandomForestRegressor(Regressor, BaseForest):
 
 @documented
 class RandomForestClassifier(Classifier, BaseForest):
-    """A random forest that averages its trees' class shares, with the interface of scikit-learn's.
+    """A random forest that averages its trees' class probabilities, with scikit-learn's interface.
 
     Parameters
     ----------

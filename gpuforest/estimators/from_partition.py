@@ -1,4 +1,4 @@
-"""An estimator from a tree that was grown with the split finder."""
+"""Making an estimator from a tree that was grown with the split finder."""
 
 from typing import Any
 

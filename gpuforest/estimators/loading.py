@@ -1,4 +1,4 @@
-"""An estimator from its file."""
+"""Loading an estimator from the file that `save` wrote."""
 
 from typing import Any
 
@@ -22,7 +22,7 @@ _CLASSES = {
 
 @documented
 def load(path: files.Source) -> Any:
-    """The estimator that `save` wrote to this file. Nothing in the file is run as code.
+    """Return the estimator that `save` wrote to this file. Nothing in the file is run as code.
 
     Parameters
     ----------

@@ -29,6 +29,8 @@ from gpuforest.tables.native import Vector
 
 
 def _columns(y: object, task: Task) -> list[Vector]:
+    """Return the columns of y. Raise a ValueError unless there is one for each of the task's
+    outputs."""
     columns = tables.output_columns(y) or [tables.open_vector(y, "y", column_ok=True)]
     if len(columns) != len(task.outputs):
         raise ValueError(f"y has {len(columns)} output(s), but the model has {len(task.outputs)}.")
@@ -37,10 +39,12 @@ def _columns(y: object, task: Task) -> list[Vector]:
 
 @documented
 class Regressor(RegressorMixin, BaseTrees):
+    """The methods that predict and score numbers, for regression trees and forests."""
+
     _task_type = Regression
 
     def predict(self, X: Any) -> Array:
-        """The mean of the leaves that each row reaches.
+        """Return the mean of the leaves that each row reaches.
 
         $on_device
 
@@ -64,7 +68,7 @@ class Regressor(RegressorMixin, BaseTrees):
         return values if values.shape[1] > 1 else values.reshape(-1)
 
     def predict_quantiles(self, X: Any, quantiles: ArrayLike) -> Array:
-        """Quantiles of the training targets that share each row's leaves.
+        """Return quantiles of the training targets that share each row's leaves.
 
         The model must have been fitted with `keep_targets=True`.
         $on_device
@@ -88,19 +92,16 @@ class Regressor(RegressorMixin, BaseTrees):
         >>> model.predict_quantiles([[9]], [0.1, 0.5, 0.9])
         array([[10., 20., 30.]])
         """
-        categories, query = (
-            checked_categories(quantiles),
-            ExplainedRows(*self._route(X), self.n_jobs),
-        )
+        levels, query = checked_categories(quantiles), ExplainedRows(*self._route(X), self.n_jobs)
         if (targets := self._fitted.targets) is None:
             raise ValueError(
                 f"predict_quantiles needs the training targets, which this {type(self).__name__} "
                 "did not keep. Fit it with keep_targets=True."
             )
-        return quantiles_of(query, targets, categories)
+        return quantiles_of(query, targets, levels)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R² of the predictions, as a mean over the outputs.
+        """Return the R² of the predictions, as a mean over the outputs.
 
         Parameters
         ----------
@@ -127,6 +128,8 @@ class Regressor(RegressorMixin, BaseTrees):
 
 @documented
 class Classifier(ClassifierMixin, BaseTrees):
+    """The methods that predict and score labels, for classification trees and forests."""
+
     _task_type = Classification
 
     @property
@@ -169,7 +172,7 @@ class Classifier(ClassifierMixin, BaseTrees):
         return tags
 
     def predict(self, X: Any) -> Array:
-        """The most probable label of each row; of several, the first in `classes_`.
+        """Return the most probable label of each row. A tie goes to the first in `classes_`.
 
         $on_device
         Labels that are not numbers always come back on the host.
@@ -192,12 +195,12 @@ class Classifier(ClassifierMixin, BaseTrees):
         _, predictor, matrix = self._route(X)
         if not isinstance(task := self._fitted.task, SeveralOutputs):
             return predictor.labels(matrix, task.classes)
-        shares = predictor.predict(matrix)
-        labels = task.labels_at(task.likeliest(tables.to_host(shares)))
-        return placed_like(shares, labels) if labels.dtype.kind in "biuf" else labels
+        probabilities = predictor.predict(matrix)
+        labels = task.labels_at(task.likeliest(tables.to_host(probabilities)))
+        return placed_like(probabilities, labels) if labels.dtype.kind in "biuf" else labels
 
     def predict_proba(self, X: Any) -> Array | list[Array]:
-        """The mean class shares of the leaves that each row reaches.
+        """Return the mean class probabilities of the leaves that each row reaches.
 
         $on_device
 
@@ -220,7 +223,7 @@ class Classifier(ClassifierMixin, BaseTrees):
         return self._fitted.task.shaped(predictor.predict(matrix))
 
     def predict_log_proba(self, X: Any) -> Array | list[Array]:
-        """The natural logarithm of `predict_proba`.
+        """Return the natural logarithm of `predict_proba`.
 
         $on_device
 
@@ -231,7 +234,7 @@ class Classifier(ClassifierMixin, BaseTrees):
         Returns
         -------
         array of shape (n_rows, n_classes_), or a list with one for each output
-            A share of zero gives -inf.
+            A probability of zero gives -inf.
 
         Examples
         --------
@@ -245,7 +248,7 @@ class Classifier(ClassifierMixin, BaseTrees):
         return logs if isinstance(proba, list) else logs[0]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The accuracy of the predictions.
+        """Return the accuracy of the predictions.
 
         Parameters
         ----------
@@ -256,7 +259,7 @@ class Classifier(ClassifierMixin, BaseTrees):
         Returns
         -------
         float
-            The share of the rows, or of their weight, whose labels are all predicted correctly.
+            The fraction of the rows, or of their weight, whose labels are all predicted correctly.
 
         Examples
         --------

@@ -20,6 +20,8 @@ from gpuforest.model.prune import pruning_path
 
 @documented
 class BaseDecisionTree(BaseTrees):
+    """The base of single trees: `tree_`, and the methods that only a single tree has."""
+
     @property
     def tree_(self) -> RoutingStructure:
         """The nodes, as read-only arrays under scikit-learn's names, made on first use.
@@ -38,7 +40,7 @@ class BaseDecisionTree(BaseTrees):
         return self._fitted.structure
 
     def get_depth(self) -> int:
-        """The depth of the tree.
+        """Return the depth of the tree.
 
         Returns
         -------
@@ -54,7 +56,7 @@ class BaseDecisionTree(BaseTrees):
         return int(NodeTable(self._fitted.forest.trees[0].internal_nodes).depth.max())
 
     def get_n_leaves(self) -> int:
-        """The number of leaves.
+        """Return the number of leaves.
 
         Returns
         -------
@@ -70,7 +72,7 @@ class BaseDecisionTree(BaseTrees):
         return self._fitted.forest.trees[0].n_leaves
 
     def apply(self, X: Any) -> Integers:
-        """The leaf in which each row ends.
+        """Return the leaf in which each row ends.
 
         Parameters
         ----------
@@ -90,7 +92,7 @@ class BaseDecisionTree(BaseTrees):
         return self._apply(X)[:, 0]
 
     def decision_path(self, X: Any) -> sparse.csr_matrix | sparse.csr_array:
-        """The nodes through which each row goes.
+        """Return the nodes through which each row goes.
 
         Parameters
         ----------

@@ -1,4 +1,8 @@
-"""Telling whether rows are those that a forest was fitted to, at no cost to an ordinary fit."""
+"""The data fingerprint, which tells whether rows are those that a forest was fitted to.
+
+It is a checksum of the targets, and the count of rows in each leaf. Trees hold those counts anyway,
+so an ordinary fit does no extra work on X.
+"""
 
 import zlib
 
@@ -20,32 +24,36 @@ def checksum(y: Array) -> int:
 
 
 def are_its_targets(tree_batch: TreeBatch, y: Array) -> bool:
-    """Return whether y has the checksum of the targets that the cohort's trees were fitted to."""
+    """Return whether y has the checksum of the targets that the batch's trees were fitted to."""
     return tree_batch.checksum == checksum(
         y if tree_batch.checks_all else y[:: 1 + len(y) // 2**14]
     )
 
 
 def fill_their_leaves(fitted: Fitted, predictor: Predictor, matrix: Matrix, n_trees: int) -> bool:
-    """Send the rows that so many trees drew down those trees: each leaf must get its own count.
+    """Return whether the matrix's rows give each leaf the count of rows that it had in the fit.
 
-    Two exchanged rows escape about half of all trees. All cohorts must draw alike.
+    Only `n_trees` evenly spaced trees are checked, each with the rows that it drew. An exchange of
+    two rows goes unnoticed by about half of all trees. All tree batches must draw in the same way.
     """
     bootstrap, seeds = fitted.tree_batches[0].bootstrap, fitted.seeds
     assert bootstrap is not None
     asked = sorted(set(np.linspace(0, len(seeds) - 1, n_trees).round().astype(int).tolist()))
     if any(tree_batch.rotates for tree_batch in fitted.tree_batches):
-        return _fill_them_on_host(fitted, predictor, matrix, asked)
+        return _leaf_counts_match_on_host(fitted, predictor, matrix, asked)
     counts = [fitted.forest.trees[index].leaves.n_rows for index in asked]
     hashes = random_choices.hashes(0, 0, max(map(len, counts)))
     expected = [int(own @ hashes[: len(own)]) for own in counts]
     return predictor.hash_leaves(matrix, bootstrap, seeds, asked) == expected
 
 
-def _fill_them_on_host(
+def _leaf_counts_match_on_host(
     fitted: Fitted, predictor: Predictor, matrix: Matrix, asked: list[int]
 ) -> bool:
-    """Check the numbered trees of an old model, whose rotated draws no back end can repeat."""
+    """Return whether the drawn rows give each leaf of the trees `asked` its count from the fit.
+
+    This serves old models with a hold-out schedule, whose draws no back end can repeat.
+    """
     samples = (rows for tree_batch in fitted.tree_batches for rows in tree_batch.samples())
     for index, (tree, rows) in enumerate(zip(fitted.forest.trees, samples, strict=True)):
         if index in asked:

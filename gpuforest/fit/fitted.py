@@ -23,13 +23,13 @@ from gpuforest.tables import Schema
 
 
 class Settings(NamedTuple):
-    """What it takes, beside the data and the draws, to grow more trees like some of a forest."""
+    """The settings under which some trees were grown, so that side trees can be grown like them."""
 
     rules: Rules  # Without their signs, which the forest has.
     min_weight_fraction: float
     pruning: Pruning
     max_bins: int
-    balance: bool  # As in Targets.
+    balance: bool  # Whether each tree balances the classes of its own sample.
 
 
 class TreeBatch(NamedTuple):
@@ -38,9 +38,9 @@ class TreeBatch(NamedTuple):
     seeds: Seeds
     n_rows: int  # 0 if each tree saw one shard of a Dask table.
     bootstrap: Bootstrap | None
-    checksum: int  # Of the targets, under bootstrap. It tells when later ones are other targets.
-    checks_all: bool = False  # Up to release 0.2.0, the checksum was of some rows only.
-    rotates: bool = False  # Only in models of release 0.2.0: see `rotation`.
+    checksum: int  # Of the targets, to notice later if others are given; 0 without bootstrap.
+    checks_all: bool = False  # Whether the checksum is of all rows. Up to 0.2.0, it was not.
+    rotates: bool = False  # Whether it drew as in hold_out_schedule.py. Only release 0.2.0 did.
     settings: Settings | None = None  # Kept if the forest needs side trees.
 
     def samples(self) -> Iterator[NDArray[np.int32]]:
@@ -64,20 +64,23 @@ class TreeBatch(NamedTuple):
 
 
 class OutOfBag(NamedTuple):
+    """Each training row's prediction by trees that did not draw it, and the score of those."""
+
     predictions: Floats  # (n_rows, n_outputs); NaN for a row that every tree drew.
     score: float
 
 
 class Tuning(NamedTuple):
-    """What was chosen out of bag, and each pair of values that was tried."""
+    """The two values that out-of-bag tuning chose, and each pair that it tried with its error."""
 
     max_features: int
     min_samples_split: int
     tried_features: Integers
-    tried_sizes: Integers
+    tried_sizes: Integers  # Values of min_samples_split.
     errors: Floats
 
     def attributes(self) -> dict[str, object]:
+        """Return the estimator's attributes `min_samples_split_` and `tuning_`, by name."""
         tried = zip(("max_features", "min_samples_split", "error"), self[2:], strict=True)
         table = {name: np.array(column) for name, column in tried}
         return {"min_samples_split_": self.min_samples_split, "tuning_": table}
@@ -96,7 +99,7 @@ class Fitted:
     seed: int
     tree_batches: tuple[TreeBatch, ...]  # Empty for one tree of a forest, taken alone.
     out_of_bag: OutOfBag | None = None
-    targets: KeptTargets | None = None
+    targets: KeptTargets | None = None  # Under keep_targets=True.
     tuning: Tuning | None = None
     categorical_indices: tuple[int, ...] = ()
 
@@ -110,7 +113,7 @@ class Fitted:
 
     @cached_property
     def structure(self) -> RoutingStructure:
-        """Of the first tree."""
+        """The first tree's nodes, as `tree_` shows them."""
         return RoutingStructure(self.forest, self.criterion)
 
     @cached_property
@@ -123,17 +126,19 @@ class Fitted:
         )
 
     def forests(self) -> list[Forest]:
-        """Those of this model that a GPU may hold."""
+        """Return every Forest of this model that a GPU may hold: its own, and those of its single
+        trees if they have been made."""
         return [each.forest for each in (self, *vars(self).get("each_tree", ()))]
 
     def settled(self, parameters: dict[str, object]) -> dict[str, object]:
-        """With what the fit used in place of "oob"."""
+        """Return the estimator's parameters, with each "oob" replaced by the value that the fit
+        used."""
         least = self.tuning.min_samples_split if self.tuning else 2
         used = {"max_features": self.max_features, "min_samples_split": least}
         return parameters | {name: x for name, x in used.items() if parameters[name] == "oob"}
 
     def attributes(self) -> dict[str, object]:
-        """The plain attributes that scikit-learn's estimators have too, under their names."""
+        """Return the plain fitted attributes that scikit-learn's estimators also have, by name."""
         task = self.task
         found: dict[str, object] = {"n_features_in_": self.forest.n_features}
         found["n_outputs_"] = len(task.outputs)

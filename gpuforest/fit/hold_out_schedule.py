@@ -1,4 +1,4 @@
-"""The samples of trees that release 0.2.0 grew with a rotation. No new tree draws in this way.
+"""The samples of trees that release 0.2.0 grew with a hold-out schedule. No new tree has one.
 
 In that release, each row that a tree expected to draw over 1.5 times was *heavy*, and had one of 20
 turns. A tree had the turn `seed % 20`, and a draw that fell on a row of its own turn was made again
@@ -27,6 +27,8 @@ _MOST_OF_ONE_TURN = 1 / 4
 
 
 class _Schedule(NamedTuple):
+    """Which trees hold out each heavy row, and the rows that are drawn in its place."""
+
     turns: NDArray[np.uint8]  # By row; _N_TURNS for a row that is never held out.
     stand_ins: Integers  # Row numbers, in the order of their turns.
     cumulative: Integers  # The running sum of their weights.
@@ -34,7 +36,7 @@ class _Schedule(NamedTuple):
 
 
 def can_rotate(bootstrap: Bootstrap) -> bool:
-    """Return whether some row is heavy, and another could stand in for it."""
+    """Return whether a hold-out schedule is possible: some row is heavy, and another has weight."""
     heaviest = int(bootstrap.weights.max(initial=0))
     return _heavy_above(bootstrap) < heaviest < bootstrap.total_weight
 
@@ -54,7 +56,10 @@ def samples(bootstrap: Bootstrap, seeds: Seeds) -> Iterator[NDArray[np.int32]]:
 
 @compiled
 def _second_points(seed: np.uint64, draws: Integers, total: int) -> Integers:
-    """Return a point below `total` for each of the numbered draws that is made again."""
+    """Return a hashed integer below `total` for each of the numbered draws that is made again.
+
+    It is a point in the running sum of the stand-ins' weights, and so picks one of them.
+    """
     points = np.empty(len(draws), np.int64)
     for i in range(len(draws)):
         points[i] = high_product(hashed(hashed(seed, draws[i]), 0), np.uint64(total))
@@ -62,17 +67,20 @@ def _second_points(seed: np.uint64, draws: Integers, total: int) -> Integers:
 
 
 def _heavy_above(bootstrap: Bootstrap) -> int:
+    """Return the weight above which a tree expects to draw a row over _HEAVY_DRAWS times."""
     return int(_HEAVY_DRAWS * bootstrap.total_weight / bootstrap.n_draws)
 
 
 def _shuffled(rows: NDArray[np.intp]) -> NDArray[np.intp]:
+    """Return these row numbers in the order of their hashes, which is the same on every call."""
     keys = (rows.astype(np.uint64) + np.uint64(1)) * np.uint64(HASH_STEP)
     keys = (keys ^ keys >> np.uint64(32)) * np.uint64(HASH_FIRST) >> np.uint64(32) << np.uint64(32)
     return np.sort(keys | rows.astype(np.uint64)).astype(np.uint32).astype(np.intp)
 
 
 def _schedule(bootstrap: Bootstrap) -> _Schedule:
-    """Deal the heavy rows into turns, of which the one with the most weight comes last."""
+    """Return the hold-out schedule for these weights. The heavy rows are shuffled into turns, which
+    are numbered in ascending order of their total weight."""
     weights = bootstrap.weights
     heavy = np.flatnonzero(weights > _heavy_above(bootstrap))
     shuffled = _shuffled(heavy)

@@ -36,7 +36,7 @@ class Request(NamedTuple):
 
 
 class FitJob(NamedTuple):
-    """What it takes to grow some of a forest's trees. It pickles, unless X is on a device."""
+    """All that is needed to grow some of a forest's trees. It pickles, unless X is on a device."""
 
     schema: tables.Schema
     matrix: Matrix
@@ -47,12 +47,12 @@ class FitJob(NamedTuple):
     pruning: Pruning
     max_bins: int
     seed: int
-    trees: range  # Their numbers in the forest.
+    trees: range  # The numbers in the forest of the trees to grow.
     device: str
     n_jobs: int | None
     keep_targets: bool
     to_tune: ToTune
-    tuning: Tuning | None  # Once it is done. The rules then hold its choice.
+    tuning: Tuning | None  # None until tuning is done. The rules then hold its choice.
 
     @property
     def needs_tuning(self) -> bool:
@@ -65,10 +65,12 @@ class FitJob(NamedTuple):
 
     @property
     def settings(self) -> Settings:
+        """The settings to store with this job's trees, so that more can be grown like them."""
         rules, balance = self.rules._replace(signs=None), self.targets.balance
         return Settings(rules, self.min_weight_fraction, self.pruning, self.max_bins, balance)
 
     def with_settings(self, settings: Settings) -> "FitJob":
+        """Return the job under stored settings. Its data and monotonic constraints stay."""
         return self._replace(
             targets=self.targets._replace(balance=settings.balance),
             rules=settings.rules._replace(signs=self.rules.signs),
@@ -78,19 +80,26 @@ class FitJob(NamedTuple):
         )
 
     def forest_of(self, trees: Sequence[Tree]) -> Forest:
+        """Return a Forest of these trees, with the job's features and outputs."""
         return Forest(trees, self.schema.n_features, self.task.n_classes, self.task.sizes)
 
     def under(self, max_features: int, min_samples_split: int) -> "FitJob":
-        """Only what is to be tuned changes."""
+        """Return the job with these two values in its rules, each only if its parameter is
+        "oob"."""
         given = zip(ToTune._fields, (max_features, min_samples_split), self.to_tune, strict=True)
         own: dict = {name: value for name, value, is_tuned in given if is_tuned}
         return self._replace(rules=self.rules._replace(**own))
 
     def tuned(self, tuning: Tuning) -> "FitJob":
+        """Return the job with the result of tuning recorded, and its choice in the rules."""
         return self.under(*tuning[:2])._replace(tuning=tuning)
 
     def going_on_from(self, earlier: Fitted | None) -> "FitJob":
-        """With the earlier fit's choice, if the two parameters are as they were."""
+        """Return the job with the earlier fit's tuning, so that a warm start need not tune again.
+
+        The job comes back unchanged if there was no tuning, or if `max_features` or
+        `min_samples_split` has been changed since.
+        """
         if not (earlier and earlier.tuning):
             return self
         job, tuning = self.tuned(earlier.tuning), earlier.tuning
@@ -105,7 +114,10 @@ class FitJob(NamedTuple):
 
 
 def prepare(request: Request, task: Task | None = None) -> FitJob:
-    """If a `task` is given, y is in its terms already."""
+    """Check and encode the input of a fit, and return the job of growing its trees.
+
+    A `task` is given for a shard of a Dask table, whose y has already been encoded by it.
+    """
     parameters, X, y, sample_weight, earlier = request
     if earlier:
         warm_start.check_parameters(parameters, earlier)
@@ -127,11 +139,13 @@ def prepare(request: Request, task: Task | None = None) -> FitJob:
         task, y = earlier.task, earlier.task.restate(task, y)
     weights = weigh_classes(parameters, task, y, tables.as_weights(sample_weight, n_rows))
     schema, matrix = _encode(request, table, weights)
-    sets = categorical_indices(parameters.categorical_features, schema)
+    categorical = categorical_indices(parameters.categorical_features, schema)
     signs = signs_of(parameters.monotonic_cst, schema, task)
     if earlier:
         warm_start.check_signs(signs, earlier)
-    _check_combination(parameters, task, bool(sets), signs is not None and any(signs[list(sets)]))
+    _check_combination(
+        parameters, task, bool(categorical), signs is not None and any(signs[list(categorical)])
+    )
     targets = targets_of(task, y)._replace(balance=parameters.balances_each_tree)
     if parameters.bootstrap:
         bootstrap = random_choices.bootstrap(n_rows, parameters.n_draws(n_rows), weights)
@@ -149,7 +163,7 @@ def prepare(request: Request, task: Task | None = None) -> FitJob:
         task=task,
         targets=targets,
         rules=parameters.rules(n_rows, schema.n_features)._replace(
-            categorical_indices=sets, signs=signs
+            categorical_indices=categorical, signs=signs
         ),
         min_weight_fraction=float(parameters.min_weight_fraction_leaf),
         pruning=parameters.pruning(),
@@ -165,10 +179,10 @@ def prepare(request: Request, task: Task | None = None) -> FitJob:
 
 
 def regrows_a_member(random_state: RandomState) -> bool:
-    """Return whether this is the seed of a forest's tree.
+    """Return whether `random_state` is the seed of one tree of a forest, as in `estimators_`.
 
-    Such a tree takes its sample as weights. To grow again as it was, it needs the forest's bins and
-    categories, so the rows of weight zero then shape those too.
+    A clone of such a tree takes its sample as weights. To grow again as it was, it needs the
+    forest's bins and categories, so the rows of weight zero then shape those too.
     """
     return isinstance(random_state, int) and random_state >= random_choices.OWN_SEEDS
 
@@ -188,6 +202,7 @@ def _encode(
 
 
 def targets_of(task: Task, y: Floats) -> Targets:
+    """Return an encoded y as the Targets that back ends take, without weights or a bootstrap."""
     if y.ndim == 1:
         return Targets(y, task.n_classes)
     sizes = task.sizes if task.is_for_classes else ()
@@ -195,15 +210,16 @@ def targets_of(task: Task, y: Floats) -> Targets:
 
 
 def _check_combination(
-    parameters: Parameters, task: Task, has_categorical: bool, constrains_sets: bool
+    parameters: Parameters, task: Task, has_categorical: bool, constrains_categorical: bool
 ) -> None:
+    """Raise a ValueError if the criterion, outputs, categorical features and constraints of a fit
+    are not supported together."""
     criterion, has_several = CRITERIA[parameters.criterion], len(task.outputs) > 1
     name, several = f"criterion={parameters.criterion!r}", "a y of several outputs"
-    orders_categories = (
-        has_categorical and parameters.splitter == "best"
-    )  # By the mean of one number.
-    one_each, at_random = "Fit a model for each output", "Use extra trees, whose sets are random"
-    sets = "categorical_features"
+    # The search for the best categorical split orders the categories by the mean of one number.
+    orders_categories = has_categorical and parameters.splitter == "best"
+    one_each, at_random = "Fit a model for each output", "Use extra trees, which split at random"
+    categorical = "categorical_features"
 
     def refuse(first: str, second: str, remedy: str) -> NoReturn:
         raise ValueError(f"{parameters.owner} does not support {first} with {second}. {remedy}.")
@@ -213,16 +229,19 @@ def _check_combination(
     if has_several and parameters.keep_targets:
         refuse("keep_targets=True", several, one_each)
     if has_categorical and not criterion.has_generic_search:
-        refuse(name, sets, "Use another criterion")
-    if orders_categories and criterion.needs_medians:  # No order of the levels holds its best set.
-        refuse(name, sets, f"{at_random}, or another criterion")
-    if constrains_sets:
-        refuse("monotonic_cst", f"{sets} on one column", "Give it 0")
+        refuse(name, categorical, "Use another criterion")
+    # No one order of the categories is sure to hold the best split for medians.
+    if orders_categories and criterion.needs_medians:
+        refuse(name, categorical, f"{at_random}, or another criterion")
+    if constrains_categorical:
+        refuse("monotonic_cst", f"{categorical} on one column", "Give it 0")
     if orders_categories and (has_several or task.n_classes > 2):
-        refuse(sets, several if has_several else "more than two classes", at_random)
+        refuse(categorical, several if has_several else "more than two classes", at_random)
 
 
 def seed_of(random_state: RandomState, earlier: Fitted | None) -> int:
+    """Return the fit's seed: `random_state` if it is an integer, else the seed of the model that a
+    warm start adds to, else a draw from the generator."""
     if isinstance(random_state, int | np.integer):
         return int(random_state)
     if earlier:

@@ -21,6 +21,11 @@ from gpuforest.tables.messages import deliver
 
 
 def fit(request: Request) -> Fitted:
+    """Run a whole fit in this process, and return the fitted model.
+
+    The steps are to check and encode the input, bin it, tune if asked, grow the trees, and then add
+    out-of-bag scores and kept targets if asked.
+    """
     job, parameters = prepare(request), request.parameters
     trainer = Trainer(job, loads=True)
     if job.needs_tuning:
@@ -55,7 +60,10 @@ def _out_of_bag(trainer: Trainer, fitted: Fitted, verbose: int) -> Floats:
 
 @contextmanager
 def progress(verbose: int, n_trees: int | None, title: str) -> Iterator[Callable[..., object]]:
-    """A function to call with the count of trees just grown, by default one."""
+    """Show a progress bar if `verbose`, and yield a function that advances it by some trees.
+
+    The function takes the count of trees just grown, which is one by default.
+    """
     if not verbose:
         yield lambda n=1: None
         return
@@ -66,7 +74,11 @@ def progress(verbose: int, n_trees: int | None, title: str) -> Iterator[Callable
 
 
 def assemble(job: FitJob, grown: GrownTrees, earlier: Fitted | None = None) -> Fitted:
-    """The model of the job's trees, after those of `earlier`."""
+    """Return the fitted model of the job's grown trees, which a warm start adds to those of
+    `earlier`.
+
+    The new trees are clipped here to obey any monotonic constraints.
+    """
     seeds = random_choices.tree_seeds(job.seed, job.trees.start, job.trees.stop)
     trees, tree_batches = (earlier.forest.trees, earlier.tree_batches) if earlier else ((), ())
     added = constrained(grown.trees, job.rules.signs, job.n_jobs)
@@ -88,7 +100,10 @@ def assemble(job: FitJob, grown: GrownTrees, earlier: Fitted | None = None) -> F
 def with_out_of_bag(
     fitted: Fitted, job: FitJob, predictions: Floats, by: bool | ScoreFunction
 ) -> Fitted:
-    """Add out-of-bag predictions and their score. `by` is the parameter `oob_score`."""
+    """Return the model with these out-of-bag predictions and their score.
+
+    `by` is the parameter `oob_score`. Rows without a prediction are left out, with a warning.
+    """
     scored = ~np.isnan(predictions[:, 0])
     if not scored.all():
         message = (

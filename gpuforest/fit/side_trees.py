@@ -1,7 +1,7 @@
 """Side trees, which stand in for a forest whose own trees rarely leave some rows out of bag.
 
 A forest's trees draw rows by weight alone, so a heavy row is in nearly all of them, and none can
-score it. The rows are then dealt into five folds. For each fold, side trees are grown with the
+score it. The rows are then divided into five folds. For each fold, side trees are grown with the
 forest's settings on draws from the other four, score the rows of that fold, and are thrown away.
 They give the out-of-bag predictions, the errors of tuning and the permutation importances.
 """
@@ -22,7 +22,7 @@ from gpuforest.fit.trainer import Trainer
 from gpuforest.model.tree import Forest, Tree
 
 N_FOLDS = 5
-# For every five trees of the forest, a fold has so many side trees. A row is then predicted by
+# The side trees of a fold, for every five trees of the forest. With two, a row is predicted by
 # about as many trees as it would be without weights, where 37% of them leave it out of bag.
 TO_PREDICT = 2
 TO_PERMUTE = 1  # All folds together then have as many trees as the forest.
@@ -44,7 +44,11 @@ class SideForest(NamedTuple):
 
 
 def are_needed(tree_batches: Sequence[TreeBatch]) -> bool:
-    """Return whether trees that all drew from the same rows are scored by side trees."""
+    """Return whether a forest needs side trees for its out-of-bag scores.
+
+    It does if some rows are heavy, or if it has a hold-out schedule. All its tree batches must have
+    drawn from the same rows.
+    """
     bootstrap = tree_batches[0].bootstrap
     assert bootstrap is not None
     return bagging.has_heavy_rows(bootstrap) or any(
@@ -55,7 +59,10 @@ def are_needed(tree_batches: Sequence[TreeBatch]) -> bool:
 def stretches_of(
     tree_batches: Sequence[TreeBatch], present: Callable[[], Settings]
 ) -> list[Stretch]:
-    """Return the stretches of a forest. Trees whose settings were not kept get the present ones."""
+    """Return each tree batch's range of trees, with the settings under which it was grown.
+
+    A batch whose settings were not kept gets those that `present()` returns.
+    """
     stretches, start = [], 0
     for tree_batch in tree_batches:
         trees = range(start, start := start + len(tree_batch.seeds))
@@ -69,7 +76,10 @@ def count_in_fold(n_trees: int, rate: int) -> int:
 
 
 class Folds:
-    """The rows of a job, dealt into folds. A table of under five rows has a fold for each."""
+    """The rows of a job, divided into folds. A table of under five rows has a fold for each.
+
+    `of_rows` has each row's fold, and `seeds` has the seed of each fold's side trees.
+    """
 
     def __init__(self, job: FitJob) -> None:
         assert job.targets.bootstrap is not None
@@ -77,24 +87,24 @@ class Folds:
         self.count = min(N_FOLDS, self.bootstrap.n_rows)
         # Hash 0 of a fit's seed gives the forest's trees, and hash 1 the shards of a Dask table.
         key, *self.seeds = random_choices.hashes(job.seed % 2**64, 2, 3 + self.count).tolist()
-        self.of_rows = _deal(self.bootstrap.weights, key, self.count)
+        self.of_rows = _assign_folds(self.bootstrap.weights, key, self.count)
 
     def rows_of(self, fold: int) -> Integers:
         return np.flatnonzero(self.of_rows == fold)
 
     def bootstrap_without(self, fold: int) -> Bootstrap:
-        """Return draws from the other folds. They are fewer in proportion, so that a row is drawn
-        about as often as the forest's own trees draw it."""
+        """Return the bootstrap that draws only from the other folds. Its draws are fewer in
+        proportion, so that a row is drawn about as often as the forest's own trees draw it."""
         weights = np.where(self.of_rows == fold, 0, self.bootstrap.weights)
         n_draws = -(-self.bootstrap.n_draws * (self.count - 1) // self.count)
         return Bootstrap(self.bootstrap.n_rows, n_draws, weights.cumsum())
 
 
-def _deal(weights: Integers, key: int, n_folds: int) -> NDArray[np.uint8]:
+def _assign_folds(weights: Integers, key: int, n_folds: int) -> NDArray[np.uint8]:
     """Return each row's fold.
 
     Rows are sorted by the power of two of their weight, shuffled by a hash within each power, and
-    dealt round. So each fold has its part of the heavy rows, and none has all the weight.
+    given to the folds in turn. So the heavy rows are spread evenly, and no fold has all the weight.
     """
     powers = np.frexp(weights)[1].astype(np.uint64)
     keys = powers << np.uint64(58) | random_choices.hashes(key, 0, len(weights)) >> np.uint64(6)
@@ -113,7 +123,10 @@ def grow(
     rate: int,
     on_tree: Callable[[], object] = lambda: None,
 ) -> SideForest:
-    """Grow a fold's side trees, at `rate` for every five of the forest's trees."""
+    """Grow and return a fold's side trees, at `rate` for every five of the forest's trees.
+
+    They draw only from the other folds, under the settings of the trees that they stand in for.
+    """
     job, bootstrap, seed = trainer.job, folds.bootstrap_without(fold), folds.seeds[fold]
     trees: list[Tree] = []
     for stretch in stretches:

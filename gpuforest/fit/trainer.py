@@ -26,27 +26,31 @@ class GrownTrees(NamedTuple):
 
     trees: list[Tree]
     device: str
-    float32_collisions: frozenset[int]  # Features that float32 cannot hold.
+    float32_collisions: frozenset[int]  # Features with values that float32 does not tell apart.
 
 
 def _first_depth(job: FitJob) -> int:
-    """The depth to which trees are grown at first, which is modest under `max_leaf_nodes`."""
+    """Return the depth to which trees are grown at first. Under `max_leaf_nodes` it is a modest
+    guess, and otherwise it is the depth limit."""
     max_leaves = job.pruning.max_leaves
     return 2 * max_leaves.bit_length() if max_leaves else job.rules.max_depth
 
 
 class Trainer:
-    """A job's table, quantized once on this process's back end.
+    """A job's table, binned once on a back end of this process, and the work that is done on it.
 
-    If it `loads`, the forest that it grows is to stay on that back end for prediction.
+    `loads` says that the grown forest will be loaded on that back end for prediction, so a GPU may
+    keep the trees. If a GPU fails and the job allows it, every method carries on with the CPU.
     """
 
     def __init__(self, job: FitJob, loads: bool = False) -> None:
         self.job, self.loads = job, loads
-        with self._handing_over():
+        with self._falling_back_to_cpu():
             self._quantize(job.device)
 
     def _quantize(self, device: str) -> None:
+        """Choose a back end for this `device`, bin the job's matrix on it, and check its
+        categories."""
         job = self.job
         self.backend = select.for_fit(
             device,
@@ -62,8 +66,12 @@ class Trainer:
         check_categories(self.table, job.rules.categorical_indices, job.schema, job.max_bins)
 
     @contextmanager
-    def _handing_over(self) -> Iterator[None]:
-        """A GPU's failure only ends the block. The CPU, which gives the same trees, goes on."""
+    def _falling_back_to_cpu(self) -> Iterator[None]:
+        """Run a block, and if a GPU fails in it, end the block and move the table to the CPU.
+
+        The caller then repeats its work on the CPU, which gives the same results. An error that
+        allows no fallback is raised.
+        """
         try:
             yield
         except Exception as error:
@@ -77,7 +85,8 @@ class Trainer:
         on_tree: Callable[[], object] = lambda: None,
         job: FitJob | None = None,
     ) -> GrownTrees:
-        """The pruned trees of these numbers. Each depends on its own number alone.
+        """Grow, prune and return the trees with these numbers. Each depends on its own number
+        alone.
 
         They are the trainer's own job's, or else those of another `job` with the same bins.
         Under `max_leaf_nodes`, trees are first grown to a modest depth, and only those whose
@@ -95,7 +104,7 @@ class Trainer:
         while pending := [index for index in range(len(seeds)) if index not in trees]:
             rules = job.rules._replace(max_depth=min(depth, max_depth), min_weight_leaf=lightest)
             cap = depth if depth < max_depth else None
-            with self._handing_over():
+            with self._falling_back_to_cpu():
                 growth = grow_whole(
                     self.backend, self.table, units.targets, rules, seeds[pending], keep
                 )
@@ -110,29 +119,38 @@ class Trainer:
         return GrownTrees(in_order, self.backend.name, self._float32_collisions(in_order))
 
     def _float32_collisions(self, trees: list[Tree]) -> frozenset[int]:
-        """In a short table, only the features that the trees test are looked at."""
+        """Return the features with distinct values that round to the same float32.
+
+        A table of few rows and many columns is not binned, so there only the features that the
+        trees test are examined.
+        """
         if not is_short(self.job.matrix.shape):
             return self.table.float32_collisions
         tested = np.unique(np.concatenate([[], *(tree.features for tree in trees)]))
         return float32_collisions_among(self.table, tested.astype(np.int32), self.job.binned_rows)
 
     def load(self, forest: Forest) -> None:
-        with self._handing_over():
+        """Load the forest on the back end, ready for prediction."""
+        with self._falling_back_to_cpu():
             self.backend.load(forest)
 
     def apply(self, forest: Forest, trees: range, rows: Integers | None = None) -> np.ndarray:
-        """The leaves that the job's rows, or the listed ones, reach in some trees."""
+        """Return the leaves that the job's rows, or the listed ones, reach: by tree and then by
+        row."""
         while True:
-            with self._handing_over():
+            with self._falling_back_to_cpu():
                 values = self.table.values if rows is None else take_rows(self._matrix(), rows)
                 return self.backend.load(forest).apply(values, trees)
 
     def out_of_bag(
         self, forest: Forest, bootstrap: Bootstrap, seeds: Seeds, rows: slice | None = None
     ) -> Floats:
-        """The predictions for the job's rows, or for a span of them."""
+        """Return each row's prediction by the trees that did not draw it, or NaN if all did.
+
+        The rows are all of the job's, or the range `rows` of them.
+        """
         while True:
-            with self._handing_over():
+            with self._falling_back_to_cpu():
                 values, first = (
                     (self._matrix()[rows], rows.start) if rows else (self.table.values, 0)
                 )
@@ -141,18 +159,22 @@ class Trainer:
     def leaf_targets(
         self, forest: Forest, rows: RankedRows, seeds: Seeds, trees: range, n_threads: int
     ) -> list[TreeTargets]:
-        """Return what `Predictor.leaf_targets` does, for the job's rows."""
+        """Return, for each of these trees, the targets of the job's rows that are in each leaf.
+
+        See `Predictor.leaf_targets` for the arguments.
+        """
         while True:
-            with self._handing_over():
+            with self._falling_back_to_cpu():
                 predictor = self.backend.load(forest)
                 return predictor.leaf_targets(self.table.values, rows, seeds, trees, n_threads)
 
     def loss_increases(
         self, forest: Forest, bootstrap: Bootstrap, seeds: Seeds, keys: Seeds, scoring: Scoring
     ) -> Integers:
-        """Return what `Predictor.loss_increases` does, for the job's rows."""
+        """Return how much each tree's out-of-bag loss on the job's rows grows when features are
+        permuted. See `Predictor.loss_increases` for the arguments and the layout."""
         while True:
-            with self._handing_over():
+            with self._falling_back_to_cpu():
                 predictor = self.backend.load(forest)
                 return predictor.loss_increases(self.table.values, bootstrap, seeds, keys, scoring)
 

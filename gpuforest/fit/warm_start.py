@@ -11,10 +11,11 @@ from gpuforest.fit import fingerprint
 from gpuforest.fit.fitted import Fitted, Settings, TreeBatch
 from gpuforest.fit.parameters.record import Parameters
 
-_WITNESS_TREES = 16
+_FINGERPRINT_TREES = 16  # How many trees have their leaf counts checked, where a few will do.
 
 
 def check_parameters(parameters: Parameters, earlier: Fitted) -> None:
+    """Raise a ValueError if trees with these parameters cannot be added to the earlier model."""
     if parameters.n_estimators < len(earlier.forest.trees):
         raise ValueError(
             f"n_estimators={parameters.n_estimators} must be larger or equal to len(estimators_)="
@@ -35,6 +36,7 @@ def check_parameters(parameters: Parameters, earlier: Fitted) -> None:
 
 
 def check_signs(signs: Signs | None, earlier: Fitted) -> None:
+    """Raise a ValueError unless the monotonic constraints are those of the earlier model."""
     before = None if earlier.forest.signs is None else earlier.forest.signs.tolist()
     if before != (None if signs is None else signs.tolist()):
         raise ValueError(
@@ -44,13 +46,17 @@ def check_signs(signs: Signs | None, earlier: Fitted) -> None:
 
 
 def check_rows(parameters: Parameters, earlier: Fitted, matrix: Matrix, targets: Targets) -> None:
+    """Raise a ValueError unless the rows, targets and draws are those of the earlier model.
+
+    An out-of-bag score needs this, since it must know which rows the earlier trees saw.
+    """
     new = _tree_batch(targets, earlier.seeds)
     is_alike = all(
         tree_batch.draws_like(new) and fingerprint.are_its_targets(tree_batch, targets.y)
         for tree_batch in earlier.tree_batches
     )
     # After an out-of-bag score, all the trees are known to share their rows.
-    n_trees = _WITNESS_TREES if earlier.out_of_bag else len(earlier.seeds)
+    n_trees = _FINGERPRINT_TREES if earlier.out_of_bag else len(earlier.seeds)
     predictor = select.for_predict(parameters.device, parameters.n_jobs, matrix, earlier.forest)
     if not (is_alike and fingerprint.fill_their_leaves(earlier, predictor, matrix, n_trees)):
         raise ValueError(
@@ -63,7 +69,11 @@ def check_rows(parameters: Parameters, earlier: Fitted, matrix: Matrix, targets:
 def extended(
     tree_batches: tuple[TreeBatch, ...], targets: Targets, seeds: Seeds, settings: Settings
 ) -> tuple[TreeBatch, ...]:
-    """Return the cohorts with new trees. Like ones are joined, to keep one table of weights."""
+    """Return the tree batches with the new trees of these seeds added.
+
+    The new trees join the last batch if they drew in the same way under the same kept settings, so
+    that only one table of weights is stored.
+    """
     new = _tree_batch(targets, seeds)
     if targets.bootstrap is not None and bagging.has_heavy_rows(targets.bootstrap):
         new = new._replace(settings=settings)
@@ -76,5 +86,6 @@ def extended(
 
 
 def _tree_batch(targets: Targets, seeds: Seeds) -> TreeBatch:
+    """Return the record of trees with these seeds that draw from these targets."""
     checksum = 0 if targets.bootstrap is None else fingerprint.checksum(targets.y)
     return TreeBatch(seeds, len(targets.y), targets.bootstrap, checksum, checks_all=True)

@@ -1,4 +1,4 @@
-"""Trees from a back end, with the figures that it leaves open: see leaf_values.py."""
+"""Growing trees on a back end, and adding the leaf values that it omits: see leaf_values.py."""
 
 from collections.abc import Generator
 
@@ -19,7 +19,10 @@ Trees = Generator[Tree, None, None]
 def grow_whole(
     backend: Backend, table: Table, targets: Targets, rules: Rules, seeds: Seeds, keep: bool
 ) -> Trees:
-    """As `Backend.grow`."""
+    """Return a generator of one complete tree for each seed, with arguments as in `Backend.grow`.
+
+    Back ends do not compute medians or the values of several outputs, so the host adds those.
+    """
     if targets.has_several_outputs and targets.balance:
         return _grow_balanced(backend, table, targets, rules, seeds)
     if targets.has_several_outputs or rules.criterion.needs_medians:
@@ -28,7 +31,8 @@ def grow_whole(
 
 
 def _weights_in(targets: Targets, seed: np.uint64) -> Floats:
-    """Of each row, in the tree with that seed."""
+    """Return each row's weight in the tree with this seed. Under bootstrap, it is a count of
+    draws."""
     if targets.bootstrap is None:
         return np.ones(len(targets.y)) if targets.weights is None else targets.weights
     return np.bincount(
@@ -39,6 +43,8 @@ def _weights_in(targets: Targets, seed: np.uint64) -> Floats:
 def _grow_and_complete(
     backend: Backend, table: Table, targets: Targets, rules: Rules, seeds: Seeds
 ) -> Trees:
+    """Return a generator of one tree for each seed, to which the host adds the medians or the
+    values of several outputs."""
     order = (
         None if targets.has_several_outputs else random_choices.row_order(targets, by_target=True)
     )
@@ -55,7 +61,11 @@ def _grow_and_complete(
 def _grow_balanced(
     backend: Backend, table: Table, targets: Targets, rules: Rules, seeds: Seeds
 ) -> Trees:
-    """A row's weight depends on its class in each output, so each tree is given its weights."""
+    """Yield one tree for each seed, for several outputs under "balanced_subsample".
+
+    A row's weight then depends on its class in every output, which back ends cannot work out. So
+    each tree is grown alone, with its draws and class weights given to it as sample weights.
+    """
     strata, ends = targets.y.astype(np.intp), np.cumsum(targets.sizes)
     for index, seed in enumerate(seeds):
         draws = _weights_in(targets, seed)

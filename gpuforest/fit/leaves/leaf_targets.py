@@ -17,7 +17,10 @@ ListTargets = Callable[[RankedRows, Seeds, range, int], list[TreeTargets]]
 
 
 def with_targets(fitted: Fitted, job: FitJob, list_targets: ListTargets) -> Fitted:
-    """Add the targets of the job's trees to an assembled model, if the job asks for that."""
+    """Return the model with each leaf's training targets added, if the job has `keep_targets`.
+
+    Only the job's own trees are listed. Those from before a warm start keep their targets.
+    """
     if not job.keep_targets:
         return fitted
     y, weights = job.targets.y, job.targets.weights

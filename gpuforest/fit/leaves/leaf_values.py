@@ -1,4 +1,4 @@
-"""The figures of a grown tree that a back end leaves open: those of several outputs, and medians.
+"""The leaf values that back ends do not compute: those of several outputs, and medians.
 
 They are worked out on the host, once for all back ends, from the leaf that each row reaches.
 """
@@ -21,22 +21,25 @@ from gpuforest.model.tree import Tree
 
 
 class Reached(NamedTuple):
-    """By row."""
+    """For each row of the table, the leaf that it reaches in one tree, and its weight in that
+    tree."""
 
     leaves: NDArray[np.int32]
-    weights: Floats  # In this tree. Zero if it is not in its sample.
+    weights: Floats  # Zero for a row that is not in the tree's sample.
 
 
 def with_outputs(tree: Tree, reached: Reached, targets: Targets, is_centred: bool) -> Tree:
+    """Return the tree with the leaf values of several outputs: class probabilities, or means and
+    variances. Unless `is_centred`, the variances are halves of mean Poisson deviances instead."""
     (rows, starts), (n_rows, weight, *_) = _by_leaf(reached, tree.n_leaves), tree.leaves
     common, n_outputs = (rows, starts, reached.weights, targets.y), targets.y.shape[1]
     if targets.sizes:
-        first, room = np.zeros(tree.n_leaves + 1, np.uint32), len(rows) * n_outputs
-        label, share = np.empty(room, np.uint16), np.empty(room)
-        _list_shares(*common, sum(targets.sizes), first, label, share)
+        first, capacity = np.zeros(tree.n_leaves + 1, np.uint32), len(rows) * n_outputs
+        label, fraction = np.empty(capacity, np.uint16), np.empty(capacity)
+        _list_probabilities(*common, sum(targets.sizes), first, label, fraction)
         return tree._replace(
             leaves=Probabilities(
-                n_rows, weight, first, label[: first[-1]].copy(), share[: first[-1]].copy()
+                n_rows, weight, first, label[: first[-1]].copy(), fraction[: first[-1]].copy()
             )
         )
     mean, variance = np.zeros((2, tree.n_leaves, n_outputs))
@@ -45,7 +48,10 @@ def with_outputs(tree: Tree, reached: Reached, targets: Targets, is_centred: boo
 
 
 def with_medians(tree: Tree, reached: Reached, y: Floats, order: Rows) -> Tree:
-    """`order` sorts y."""
+    """Return the tree with every node's weighted median of y, and the mean absolute error about it.
+
+    `order` lists the rows in ascending order of y.
+    """
     nodes, (n_rows, weight, *_) = NodeTable(tree.internal_nodes), tree.leaves
     median, spread = np.zeros((2, len(nodes.right)))
     _find_medians(nodes.right, order[reached.weights[order] > 0], reached, y, median, spread)
@@ -57,7 +63,10 @@ def with_medians(tree: Tree, reached: Reached, y: Floats, order: Rows) -> Tree:
 
 @compiled
 def _by_leaf(reached: Reached, n_leaves: int) -> tuple[Integers, Integers]:
-    """The rows of the sample leaf by leaf, and where each leaf's start."""
+    """Return the rows of the tree's sample, grouped by leaf, and the offsets of the groups.
+
+    A leaf's rows are rows[starts[leaf] : starts[leaf + 1]].
+    """
     starts = np.zeros(n_leaves + 2, np.int64)
     for row in range(len(reached.leaves)):
         starts[reached.leaves[row] + 2] += reached.weights[row] > 0
@@ -66,8 +75,8 @@ def _by_leaf(reached: Reached, n_leaves: int) -> tuple[Integers, Integers]:
     rows = np.zeros(len(reached.leaves), np.int64)
     for row in range(len(reached.leaves)):
         if reached.weights[row] > 0:
-            place = min(starts[reached.leaves[row] + 1], len(rows) - 1)
-            rows[place], starts[reached.leaves[row] + 1] = row, place + 1
+            index = min(starts[reached.leaves[row] + 1], len(rows) - 1)
+            rows[index], starts[reached.leaves[row] + 1] = row, index + 1
     return rows[: starts[n_leaves]], starts[:-1]
 
 
@@ -81,6 +90,11 @@ def _find_means(
     means: Floats,
     spreads: Floats,
 ) -> None:
+    """Fill in each leaf's weighted mean and spread of every output. Both must start as zeros.
+
+    A leaf's rows are rows[starts[leaf] : starts[leaf + 1]]. The spread is the variance if
+    `is_centred`, and otherwise half the mean Poisson deviance.
+    """
     width = y.shape[1]
     for leaf in range(len(means)):
         start, stop, total = starts[leaf], starts[leaf + 1], 0.0
@@ -90,29 +104,30 @@ def _find_means(
         for i in range(start, stop):
             total += weights[rows[i]]
             heaviest = pick(weights[rows[i]] > weights[heaviest], rows[i], heaviest)
-        # From the heaviest row's targets on, so that equal ones stay exact.
+        # Add up differences from the heaviest row's targets, so that equal targets stay exact.
         base = at(pointers(y), heaviest * width)
         if stop - start <= 1:
             for k in range(width):
                 mean[k] += base[k]
             continue
         for i in range(start, stop):
-            own, share = at(pointers(y), rows[i] * width), weights[rows[i]] / total
+            own, fraction = at(pointers(y), rows[i] * width), weights[rows[i]] / total
             for k in range(width):
-                mean[k] += share * (own[k] - base[k])
+                mean[k] += fraction * (own[k] - base[k])
         for k in range(width):
             mean[k] += base[k]
         for i in range(start, stop):
-            own, share = at(pointers(y), rows[i] * width), weights[rows[i]] / total
+            own, fraction = at(pointers(y), rows[i] * width), weights[rows[i]] / total
             for k in range(width):
                 if is_centred:
-                    spread[k] += share * (own[k] - mean[k]) ** 2
+                    spread[k] += fraction * (own[k] - mean[k]) ** 2
                 elif mean[k] > 0:
-                    spread[k] += share * mean[k] * deviance(own[k] / mean[k])
+                    spread[k] += fraction * mean[k] * deviance(own[k] / mean[k])
 
 
 @inlined
-def _are_alike(rows: Integers, start: int, stop: int, labels: Floats) -> bool:
+def _have_same_labels(rows: Integers, start: int, stop: int, labels: Floats) -> bool:
+    """Return whether rows[start:stop] is not empty, and all its rows have the same labels."""
     width, differs = labels.shape[1], False
     for i in range(start + 1, stop):
         own = at(pointers(labels), rows[i] * width)
@@ -125,7 +140,7 @@ def _are_alike(rows: Integers, start: int, stop: int, labels: Floats) -> bool:
 
 
 @compiled
-def _list_shares(
+def _list_probabilities(
     rows: Integers,
     starts: Integers,
     weights: Floats,
@@ -133,15 +148,22 @@ def _list_shares(
     n_classes: int,
     first: Rows,
     label: NDArray[np.uint16],
-    share: Floats,
+    fraction: Floats,
 ) -> None:
+    """Fill in the arrays of `Probabilities`: each leaf's classes, and their fractions of its
+    weight.
+
+    A leaf's rows are rows[starts[leaf] : starts[leaf + 1]], and `labels` has each row's class in
+    every output. A leaf's results go to entries first[leaf] to first[leaf + 1] of `label` and
+    `fraction`.
+    """
     by_class, n, width = np.zeros(n_classes), 0, labels.shape[1]
     for leaf in range(len(first) - 1):
         start, stop, total = starts[leaf], starts[leaf + 1], 0.0
-        if _are_alike(rows, start, stop, labels):
+        if _have_same_labels(rows, start, stop, labels):
             own = at(pointers(labels), rows[start] * width)
             for k in range(width):
-                pointers(label)[n + k], pointers(share)[n + k] = np.uint16(own[k]), 1.0
+                pointers(label)[n + k], pointers(fraction)[n + k] = np.uint16(own[k]), 1.0
             n = first[leaf + 1] = n + width
             continue
         for i in range(start, stop):
@@ -154,13 +176,17 @@ def _list_shares(
                 pointers(by_class)[code] += weight
         label[first[leaf] : n].sort()
         for item in range(first[leaf], n):
-            share[item], by_class[label[item]] = by_class[label[item]] / total, 0.0
+            fraction[item], by_class[label[item]] = by_class[label[item]] / total, 0.0
         first[leaf + 1] = n
 
 
 @inlined
 def _median_and_spread(rows: Rows, weights: Floats, y: Floats) -> tuple[float, float]:
-    """As in scikit-learn, where half of the weight is reached exactly, the next row counts too."""
+    """Return the weighted median of these rows' targets, and the mean absolute error about it.
+
+    The rows must be in ascending order of y. As in scikit-learn, if half of the weight is reached
+    exactly, the median is midway to the next row's target.
+    """
     total = through = error = 0.0
     for row in rows:
         total += weights[row]
@@ -180,7 +206,11 @@ def _median_and_spread(rows: Rows, weights: Floats, y: Floats) -> tuple[float, f
 def _find_medians(
     right: Integers, rows: Rows, reached: Reached, y: Floats, median: Floats, spread: Floats
 ) -> None:
-    """In preorder. Each branch parts its rows, which stay in the order of their targets."""
+    """Fill in every node's weighted median, and the mean absolute error about it.
+
+    `rows` is the tree's sample in ascending order of y, and is rearranged. Nodes are visited in
+    preorder, and each partitions its rows stably, so that its children's rows stay sorted.
+    """
     stops, spare = np.zeros(len(right), np.int64), np.empty(len(rows), np.uint32)
     start = n_leaves = 0
     stops[0] = len(rows)

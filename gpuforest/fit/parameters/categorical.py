@@ -1,4 +1,4 @@
-"""The features that are split on sets of their levels: the parameter `categorical_features`."""
+"""The parameter `categorical_features`, which names the features that get categorical splits."""
 
 import numpy as np
 
@@ -9,7 +9,8 @@ from gpuforest.tables.values import CATEGORY
 
 
 def categorical_indices(given: object, schema: Schema) -> tuple[int, ...]:
-    """Return the positions of the columns that are split on sets."""
+    """Return the indices of the columns that get categorical splits, given the parameter's
+    value."""
     if not isinstance(given, str):
         return named_features(given, schema.labels, schema.n_features)
     if schema.labels is None:
@@ -32,8 +33,8 @@ def named_features(given: object, labels: Labels, n: int) -> tuple[int, ...]:
                 f"categorical_features is a mask of {len(listed)} entries, but X has {n} columns."
             )
         return tuple(np.flatnonzero(listed).tolist())
-    places = {name: index for index, name in enumerate(labels or ())}
-    indices: list = [places.get(item, item) if isinstance(item, str) else item for item in listed]
+    index_of = {name: index for index, name in enumerate(labels or ())}
+    indices: list = [index_of.get(item, item) if isinstance(item, str) else item for item in listed]
     for index in indices:
         if type(index) is not int or not 0 <= index < n:
             raise ValueError(
@@ -46,9 +47,13 @@ def named_features(given: object, labels: Labels, n: int) -> tuple[int, ...]:
 def check_categories(
     table: Table, features: tuple[int, ...], schema: Schema, max_bins: int
 ) -> None:
-    """Each needs a bin for every level, and levels that are equal in floats of either width."""
-    for feature, *both in zip(features, *table.ends(np.array(features, np.int32)), strict=True):
-        low, high = (ends[: table.widths[feature]] for ends in both)
+    """Raise a ValueError unless each of these binned features can have categorical splits.
+
+    Each category needs a bin of its own. It must also be a finite whole number, so that it compares
+    equal in float32 and float64.
+    """
+    for feature, *both in zip(features, *table.values(np.array(features, np.int32)), strict=True):
+        low, high = (values[: table.widths[feature]] for values in both)
         if (low < high).any():
             remedy = "Raise max_bins" if max_bins < 255 else "Group the rare ones"
             problem = f"has over {max_bins} levels, too many for categorical_features. {remedy}."

@@ -1,4 +1,4 @@
-"""Fold `class_weight` into the rows' weights."""
+"""The parameter `class_weight`, which is multiplied into the rows' weights."""
 
 from collections.abc import Mapping
 from numbers import Real
@@ -16,7 +16,10 @@ from gpuforest.tables import positions_in
 def weigh_classes(
     parameters: Parameters, task: Task, y: Floats, weights: Floats | None
 ) -> Floats | None:
-    """Each row's weight times that of its class."""
+    """Return each row's weight times the weight of its class.
+
+    The weights come back unchanged without `class_weight`, or if each tree balances its own sample.
+    """
     if not parameters.class_weight or parameters.balances_each_tree:
         return weights
     strata = task.strata(y)
@@ -48,21 +51,25 @@ def weightless_classes(class_weight: ClassWeight, task: Task) -> Flags:
 
 
 def class_totals(strata: Integers, weights: Floats | None, n_classes: int = 0) -> np.ndarray:
-    """`strata` has one for each row, or for each row and output."""
+    """Return each class's total weight, or its count of rows if there are no weights.
+
+    `strata` has a class number for each row, or for each row and output.
+    """
     each = weights if weights is None or strata.ndim == 1 else weights.repeat(strata.shape[1])
     return np.bincount(strata.ravel(), each, n_classes)
 
 
 def row_factors(factors: Floats, strata: Integers) -> Floats:
-    """Those of several outputs multiply."""
+    """Return the factor of each row's class. With several outputs, a row's factors multiply."""
     with np.errstate(over="ignore"):
         return factors[strata] if strata.ndim == 1 else factors[strata].prod(axis=1)
 
 
 def class_factors(class_weight: ClassWeight, task: Task, totals: np.ndarray) -> Floats:
-    """The weight of each class. A preset evens out the classes' `totals`, output by output.
+    """Return the weight that `class_weight` gives to each class of each output.
 
-    As in scikit-learn, those are a forest's weights, and a lone tree's row counts.
+    A preset such as "balanced" evens out the classes' `totals` within each output. As in
+    scikit-learn, those totals are weights for a forest, and counts of rows for a single tree.
     """
     n_outputs = len(task.parts)
     n_copies = n_outputs if isinstance(class_weight, str) else 1
@@ -77,6 +84,10 @@ def class_factors(class_weight: ClassWeight, task: Task, totals: np.ndarray) -> 
 
 
 def _factors(class_weight: Any, classes: np.ndarray, totals: np.ndarray) -> Floats:
+    """Return the weight of each class of one output, from a preset or from a dict by label.
+
+    A class that the dict leaves out has the weight 1.
+    """
     if isinstance(class_weight, str):
         factors = np.zeros(len(classes))
         return np.divide(totals.sum(), len(classes) * totals, out=factors, where=totals > 0)
@@ -88,7 +99,8 @@ def _factors(class_weight: Any, classes: np.ndarray, totals: np.ndarray) -> Floa
             )
     keys = positions_in(list(class_weight), classes)
     unlisted = keys < 0
-    # A fold may lack a listed class, and a class may go unlisted. Both at once suggest a typo.
+    # A fold of cross-validation may lack a listed class, and a class may go unlisted. Both at once
+    # suggest a typo.
     if unlisted.any() and np.count_nonzero(~unlisted) < len(class_weight):
         raise ValueError(
             f"The classes, {classes[unlisted].tolist()}, are not in class_weight, whose keys are "

@@ -23,7 +23,10 @@ _RULE = "monotonic_cst must be None or an array-like of -1, 0 or 1, or a dict of
 
 
 def declared(value: Any) -> Declared:
-    """The parameter in plain types. A Series with names in its index counts as a dict."""
+    """Check `monotonic_cst`, and return it as a list of integers, a dict of them by name, or None.
+
+    A Series with names in its index counts as a dict.
+    """
     if value is None:
         return None
     if hasattr(value, "keys") and all(isinstance(key, str) for key in value.keys()):  # noqa: SIM118
@@ -34,6 +37,7 @@ def declared(value: Any) -> Declared:
 
 
 def _checked(value: object, signs: Iterable[object]) -> list[int]:
+    """Return the signs as a list of integers, or raise a ValueError unless each is -1, 0 or 1."""
     listed = list(signs)
     if not all(isinstance(sign, Real | np.bool_) and sign in (-1, 0, 1) for sign in listed):
         raise ValueError(f"{_RULE} Got {value!r}.")
@@ -41,7 +45,10 @@ def _checked(value: object, signs: Iterable[object]) -> list[int]:
 
 
 def signs_of(given: Declared, schema: Schema, task: Task) -> Signs | None:
-    """None if there is nothing to constrain."""
+    """Return each feature's monotonic constraint, or None if there is nothing to constrain.
+
+    Raise a ValueError if the constraints do not suit the table's columns or the task.
+    """
     if given is None:
         return None
     if len(task.outputs) > 1:
@@ -73,6 +80,7 @@ def signs_of(given: Declared, schema: Schema, task: Task) -> Signs | None:
 
 
 def _by_position(given: dict[str, int], schema: Schema) -> list[int]:
+    """Return a sign for each column, from a dict by name. A column that is left out gets 0."""
     if schema.names is None and given:
         raise ValueError(
             f"monotonic_cst names the columns {list(given)[:10]}, but X has no column names. Pass "
@@ -87,7 +95,7 @@ def _by_position(given: dict[str, int], schema: Schema) -> list[int]:
 
 
 def constrained(trees: list[Tree], signs: Signs | None, n_jobs: int | None) -> list[Tree]:
-    """Grown and pruned trees, with the values that they are to predict."""
+    """Return grown and pruned trees with their values clipped to obey the constraints, if any."""
     if signs is None:
         return trees
     return run_all(clipped, [(tree, signs) for tree in trees], select.count_threads(n_jobs))

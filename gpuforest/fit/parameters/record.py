@@ -25,7 +25,8 @@ RandomState = int | np.random.RandomState | None
 
 
 class _Choice(NamedTuple):
-    """Values that a parameter may take, and the words for them."""
+    """One kind of value that a parameter may take: its description for errors, and a test for
+    it."""
 
     words: str
     test: Callable[[Any], bool]
@@ -41,6 +42,7 @@ def _integer(low: int, high: float = math.inf) -> _Choice:
 
 
 def _number(words: str, test: Callable[[Any], bool], but: type | tuple[()] = ()) -> _Choice:
+    """Return the choice of real numbers that pass the test and are not of the type `but`."""
     return _Choice(words, lambda v: isinstance(v, Real) and not isinstance(v, but) and test(v))
 
 
@@ -49,12 +51,13 @@ def _instance(words: str, *kinds: type) -> _Choice:
 
 
 def _just(only: Hashable) -> _Choice:
+    """Return the choice of this one value."""
     return _Choice(repr(only), lambda value: isinstance(value, type(only)) and value == only)
 
 
 _NONE, _FLAG = _just(None), _instance("a bool", bool, np.bool_)
 _FRACTION = _number("a float in (0, 1]", lambda value: 0 < value <= 1, but=Integral)
-_PART = _number("a float in (0, 1)", lambda value: 0 < value < 1, but=Integral)
+_PROPER_FRACTION = _number("a float in (0, 1)", lambda value: 0 < value < 1, but=Integral)
 _POSITIVE = _number("a positive float", lambda value: 0 < value < math.inf, but=Integral)
 _UP_TO_HALF = _number("a number in [0, 0.5]", lambda value: 0 <= value <= 0.5)
 _AMOUNT = _number("a finite number of at least 0", lambda value: 0 <= value < math.inf)
@@ -67,7 +70,7 @@ _DICTS = _Choice(
     "a list of one for each output",
     lambda value: isinstance(value, list | tuple) and bool(value) and all(map(_DICT.test, value)),
 )
-_OF_MEMBER = _Choice("that of a forest's tree", _integer(OWN_SEEDS, 2 * OWN_SEEDS - 1).test)
+_TREE_SEED = _Choice("that of a forest's tree", _integer(OWN_SEEDS, 2 * OWN_SEEDS - 1).test)
 _SQRT, _LOG2 = _just("sqrt"), _just("log2")
 
 
@@ -80,7 +83,10 @@ class ToTune(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Parameters:
-    """Each with the values that it may take. A lone tree is a forest with these defaults."""
+    """An estimator's checked parameters. Each annotation lists the values that one may take.
+
+    A single tree is treated as a forest that has the defaults given here.
+    """
 
     owner: str  # The estimator's name, for errors.
     task_type: TaskType
@@ -90,7 +96,7 @@ class Parameters:
     device: str
     max_depth: Annotated[int | None, _integer(1), _NONE]
     min_samples_split: Annotated[float | str, _integer(2), _FRACTION]
-    min_samples_leaf: Annotated[float, _integer(1), _PART]
+    min_samples_leaf: Annotated[float, _integer(1), _PROPER_FRACTION]
     min_weight_fraction_leaf: Annotated[float, _UP_TO_HALF]
     max_features: Annotated[float | str | None, _integer(1), _FRACTION, _SQRT, _LOG2, _NONE]
     max_leaf_nodes: Annotated[int | None, _integer(2), _NONE]
@@ -113,6 +119,7 @@ class Parameters:
 
     @property
     def balances_each_tree(self) -> bool:
+        """Whether each tree balances the classes of its own bootstrap sample."""
         return bool(self.bootstrap and self.class_weight == "balanced_subsample")
 
     @property
@@ -120,6 +127,7 @@ class Parameters:
         return ToTune(*(getattr(self, name) == "oob" for name in ToTune._fields))
 
     def n_draws(self, n_rows: int) -> int:
+        """Return how many rows each tree draws from a table of `n_rows`, by `max_samples`."""
         size = self.max_samples
         if size is None or is_integer(size):
             return int(size or n_rows)
@@ -131,7 +139,11 @@ class Parameters:
         return max(1, int(float(size) * n_rows))
 
     def rules(self, n_rows: int, n_features: int) -> Rules:
-        """What is yet to be tuned has its default."""
+        """Return the rules of growth for a table of this shape, with fractions turned into counts.
+
+        A parameter that is yet to be tuned has its default. The caller fills in the least weight of
+        a leaf, the categorical features and the monotonic constraints.
+        """
 
         def rows(size: float | str) -> int:
             if isinstance(size, str):
@@ -154,6 +166,7 @@ class Parameters:
         return Pruning(float(self.min_impurity_decrease), max_leaves, float(self.ccp_alpha))
 
     def _n_drawn_features(self, n: int) -> int:
+        """Return how many of n features each node draws, by `max_features`."""
         value = self.max_features
         if value == "oob":
             value = "sqrt" if self.task_type.is_for_classes else None
@@ -168,7 +181,10 @@ _ALLOWED = {key: getattr(x, "__metadata__", ()) for key, x in Parameters.__annot
 
 
 def checked(given: Mapping[str, Any], owner: str, task_type: TaskType) -> Parameters:
-    """The record of a tree's or a forest's parameters. Raises on a bad one."""
+    """Check a tree's or a forest's parameters, and return them as a record.
+
+    Raise a ValueError on a bad value or combination. `owner` is the estimator's name, for errors.
+    """
     is_forest = "bootstrap" in given
     criteria = [
         _just(name)
@@ -180,7 +196,7 @@ def checked(given: Mapping[str, Any], owner: str, task_type: TaskType) -> Parame
     allowed = _ALLOWED | {"criterion": criteria, "class_weight": weights}
     allowed |= {name: [_just("oob"), *allowed[name]] for name in ToTune._fields if is_forest}
     if not is_forest:
-        allowed["random_state"] = [_OF_MEMBER, *allowed["random_state"]]
+        allowed["random_state"] = [_TREE_SEED, *allowed["random_state"]]
     for name, value in given.items():
         if (choices := allowed.get(name)) and not any(choice.test(value) for choice in choices):
             *others, last = (choice.words for choice in choices)

@@ -4,7 +4,7 @@ import math
 
 _SIZES: tuple[int, ...] = (2, 4, 6, 9, 13, 20, 30, 45, 70, 110, 180, 300, 500)
 _SIZES += tuple(size * 10**power for power in range(7) for size in (1000, 1800, 3000, 5500))
-_OVERHEAD = 4  # A node costs about as much as searching so many more features.
+_OVERHEAD = 4  # A node costs about as much as searching this many more features.
 
 
 def larger_sizes(least: int, n_rows: int) -> list[int]:

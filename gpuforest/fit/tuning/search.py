@@ -24,13 +24,22 @@ _DOUBT = 1.0  # The standard errors by which a choice must beat the default.
 
 
 def _trees_in_trial(job: FitJob) -> int:
-    """Fewer than eight leave too many rows without two trees to score them."""
+    """Return how many trees a trial forest has: an eighth of the forest's, from 8 to 40.
+
+    Fewer than eight would leave too many rows without two trees to score them. The number is
+    doubled if `max_features` is not tuned, since there is then only one trial.
+    """
     n_trees = min(max(8, job.trees.stop // 8), 40)
     return n_trees * 2 if not job.to_tune.max_features else n_trees
 
 
 def tune(trainer: Trainer, on_tree: Callable[[], object]) -> Tuning:
-    """The trainer's rules are the defaults. Trials go on from them for as long as they gain."""
+    """Return the `max_features` and `min_samples_split` that out-of-bag error favours.
+
+    The first trial forest has the default `max_features`. Further trials raise it for as long as
+    the error falls, and lower it if no higher value has won. Each trial scores every
+    `min_samples_split` at once. `on_tree` is called for each tree that is grown.
+    """
     job, search = trainer.job, _Search(trainer, on_tree)
     search.run(usual := job.rules.max_features)
     ladders = tuning_choices.feature_ladders(usual, job.schema.n_features)
@@ -44,12 +53,15 @@ def tune(trainer: Trainer, on_tree: Callable[[], object]) -> Tuning:
 
 
 def _column_sums(table: Floats) -> Floats:
-    """Add up the rows. NumPy adds a single column as a vector, whose order varies by version."""
+    """Return the sum of each column, with the same bits under every version of NumPy.
+
+    NumPy adds up a single column as a vector, in an order that varies by version.
+    """
     return table.sum(axis=0) if table.shape[1] > 1 else np.array([pairwise_sum(table[:, 0])])
 
 
 class _OwnTrees:
-    """A trial is the first trees of the forest. Each scores the rows that it did not draw."""
+    """Trial forests that are the forest's own first trees. Each scores the rows it did not draw."""
 
     def __init__(self, trainer: Trainer, bootstrap: Bootstrap) -> None:
         self.trainer, self.bootstrap = trainer, bootstrap
@@ -75,25 +87,33 @@ class _OwnTrees:
         return np.divide(1, twice, out=np.zeros(len(rows)), where=twice > 0)
 
     def grow(self, job: FitJob, on_tree: Callable[[], object]) -> list[Tree]:
+        """Return the trees of a trial forest, grown under this job's rules."""
         grown = self.trainer.grow(self.numbers, on_tree, job)
         return constrained(grown.trees, job.rules.signs, job.n_jobs)
 
 
 class _SideTrees:
-    """A trial is side trees, fold after fold. Each scores its fold. Methods are as in _OwnTrees."""
+    """Trial forests of side trees, for when some rows are too heavy to be left out of bag.
+
+    The trees come fold after fold, and each scores the rows of its fold: see fit/side_trees.py.
+    """
 
     def __init__(self, trainer: Trainer) -> None:
         self.trainer, self.folds = trainer, side_trees.Folds(trainer.job)
         self.numbers = range(_trees_in_trial(trainer.job))  # Of the trees that they stand for.
 
     def scored(self, rows: Integers) -> Flags:
+        """Return whether each tree scores each of the rows, which it does for those of its fold."""
         n_each = side_trees.count_in_fold(len(self.numbers), side_trees.TO_PREDICT)
         return np.arange(self.folds.count).repeat(n_each)[:, None] == self.folds.of_rows[rows]
 
     def corrections(self, rows: Integers) -> Floats:
+        """Return a factor of 1 for each row's weight, since all rows are scored by equally many
+        trees."""
         return np.ones(len(rows))
 
     def grow(self, job: FitJob, on_tree: Callable[[], object]) -> list[Tree]:
+        """Return the side trees of every fold in turn, grown under this job's settings."""
         stretches, rate = [side_trees.Stretch(self.numbers, job.settings)], side_trees.TO_PREDICT
         trees: list[Tree] = []
         for fold in range(self.folds.count):
@@ -103,7 +123,12 @@ class _SideTrees:
 
 
 class _Search:
-    """The trials so far, and the best choice that they have found."""
+    """The trials so far, and the best choice that they have found.
+
+    A *size* is a value of `min_samples_split`. The best choice is the one whose change in error
+    from the default, plus _DOUBT standard errors, is lowest. The default stays unless that is
+    negative.
+    """
 
     def __init__(self, trainer: Trainer, on_tree: Callable[[], object]) -> None:
         job, bootstrap = trainer.job, trainer.job.targets.bootstrap
@@ -123,27 +148,31 @@ class _Search:
         self.best, self.best_bound = (job.rules.max_features, least), 0.0
 
     def run(self, max_features: int) -> bool:
-        """Try a value with every size. Returns whether it gave the least error so far."""
+        """Grow a trial forest with this `max_features`, score it under every size, and update the
+        best choice. Return whether it gave the least error so far."""
         if not self.weights.any():
             return False
         by_row = self._errors_by_row(self.job.under(max_features, self.sizes[0]))
-        shares = (self.weights / pairwise_sum(self.weights))[:, None]
+        fractions = (self.weights / pairwise_sum(self.weights))[:, None]
         self.default = by_row[:, :1].copy() if self.default is None else self.default
         changes = by_row - self.default
-        change = _column_sums(shares * changes)
-        bounds = change + _DOUBT * np.sqrt(_column_sums(np.square(shares * (changes - change))))
+        change = _column_sums(fractions * changes)
+        bounds = change + _DOUBT * np.sqrt(_column_sums(np.square(fractions * (changes - change))))
         if bounds.min() < self.best_bound:
             self.best, self.best_bound = (max_features, self.sizes[bounds.argmin()]), bounds.min()
-        errors = self.errors[max_features] = _column_sums(shares * by_row)
+        errors = self.errors[max_features] = _column_sums(fractions * by_row)
         return errors.min() == min(own.min() for own in self.errors.values())
 
     def _errors_by_row(self, job: FitJob) -> Floats:
+        """Grow a trial forest under this job's rules, and return the full forest's estimated error
+        by validation row and by size."""
         trial = job.forest_of(self.trees.grow(job, self.on_tree))
         rows = None if len(self.rows) == len(job.targets.y) else self.rows
         leaves = self.trainer.apply(trial, range(len(trial.trees)), rows)
         return self.scorer.errors(trial, leaves, job.trees.stop, select.count_threads(job.n_jobs))
 
     def result(self) -> Tuning:
+        """Return the best choice, with the error of every pair that was tried."""
         errors = np.ravel(list(self.errors.values())) / len(self.job.task.outputs)
         return Tuning(
             *self.best,

@@ -1,9 +1,12 @@
 """The out-of-bag error of a forest, for every `min_samples_split` at once, from a few of its trees.
 
-Randomness follows the path, so under a larger size a row ends in the first node on its way that
-has fewer rows than that. At a row, the mean of n trees has the squared error P + (S - P) / n, where
-S is one tree's. S and the error of the k trees that were tried give P, and so the error for any n.
-Poisson deviance and absolute error follow the same law closely, and are carried to n in that way.
+A *size* is a value of `min_samples_split`. A node's random choices depend only on its path from the
+root, so a tree under a larger size is the same tree, ended early. A row then stops at the first
+node on its way that has fewer rows than the size.
+
+At one row, the mean of n trees has the squared error P + (S - P) / n, where S is one tree's error
+and P that of infinitely many. S and the error of the trial's trees give P, and so the error for any
+n. Poisson deviance and absolute error follow the same law closely, and are extrapolated alike.
 """
 
 import enum
@@ -22,14 +25,18 @@ from gpuforest.model.nodes import NO_NODE, NodeTable
 from gpuforest.model.tree import Forest, Tree
 
 _MOST_ROWS = 2**17
-_MOST_SUMS = 2**24  # Rows * sizes * columns.
-_SUMS_IN_TASK = 2**17  # At least.
-_MOST_CLASSES = 64  # More are folded into so many.
-# Of the greatest target. A tree that drew only zeros predicts 0, whose deviance would be infinite.
+_MOST_SUMS = 2**24  # The most sums of residuals: rows * sizes * columns.
+_SUMS_IN_TASK = 2**17  # The fewest sums that are worth a thread's task.
+_MOST_CLASSES = 64  # With more classes, those whose numbers are equal modulo this count as one.
+# The least Poisson prediction, relative to the greatest target. A tree that drew only zeros
+# predicts 0, whose deviance would be infinite.
 _LEAST_RATE = 2.0**-50
 
 
 class _Nodes(NamedTuple):
+    """What scoring needs of a tree: each leaf's node, and by node, its parent, its count of
+    distinct rows and its prediction."""
+
     of_leaves: Integers
     parent: Integers
     n_rows: Floats
@@ -42,7 +49,7 @@ class _Loss(enum.IntEnum):
     POISSON = 2  # Half the deviance, as in a tree's impurity.
 
 
-class _Wanted(NamedTuple):
+class _ScoredTargets(NamedTuple):
     """The targets of the scored rows, and how to compare predictions with them."""
 
     y: Floats  # [row][column]
@@ -58,6 +65,8 @@ class _Residuals(NamedTuple):
 
 
 def _width(job: FitJob) -> int:
+    """Return how many numbers of a prediction are scored: the classes, up to a limit, or the
+    outputs."""
     return min(job.task.n_classes, _MOST_CLASSES) or len(job.task.outputs)
 
 
@@ -67,18 +76,21 @@ def most_rows(job: FitJob, n_sizes: int) -> int:
 
 
 class TrialScorer:
-    """Scores trial forests on some of a job's rows. `is_scored` is by tree, and by those rows."""
+    """Scores trial forests on some of a job's rows, under each `min_samples_split` in `sizes`.
+
+    `is_scored[tree, i]` says whether that tree of a trial scores `rows[i]`.
+    """
 
     def __init__(self, job: FitJob, rows: Integers, is_scored: Flags, sizes: list[int]) -> None:
         self.is_scored, self.n_trees, self.sizes = is_scored, is_scored.sum(axis=0), np.array(sizes)
         y, criterion = job.targets.y[rows].reshape(len(rows), -1), job.rules.criterion
         if criterion.is_for_classes:
-            self.wanted = _Wanted(_fold(y, _width(job)), 1.0, int(_Loss.SQUARED))
+            self.wanted = _ScoredTargets(_class_indicators(y, _width(job)), 1.0, int(_Loss.SQUARED))
             return
         loss = _Loss.ABSOLUTE if criterion.needs_medians else _Loss.SQUARED
         loss = loss if criterion.is_centred else _Loss.POISSON
         span = y.max() - y.min() if criterion.is_centred else y.max()
-        self.wanted = _Wanted(y, unit_for(float(span)), int(loss))
+        self.wanted = _ScoredTargets(y, unit_for(float(span)), int(loss))
 
     def errors(self, trial: Forest, leaves: np.ndarray, n_trees: int, n_threads: int) -> Floats:
         """Return the error of a forest of `n_trees`, by row and size, in the scorer's own units.
@@ -87,41 +99,50 @@ class TrialScorer:
         """
         (n_rows, width), n_sizes = self.wanted.y.shape, len(self.sizes)
         found = _Residuals(np.zeros((n_rows, n_sizes, width)), np.zeros((n_rows, n_sizes)))
-        parts = spans(n_rows, n_threads, 1 + _SUMS_IN_TASK // (width * n_sizes))
+        ranges = spans(n_rows, n_threads, 1 + _SUMS_IN_TASK // (width * n_sizes))
 
         def add(tables: dict[int, _Nodes], start: int, stop: int) -> None:
             for t, nodes in tables.items():
                 rows = start + np.flatnonzero(self.is_scored[t, start:stop])
-                _add(nodes, rows, leaves[t], self.wanted, self.sizes, found)
+                _add_residuals(nodes, rows, leaves[t], self.wanted, self.sizes, found)
 
         for first in range(0, len(trial.trees), n_threads):
             some = [(tree, width) for tree in trial.trees[first : first + n_threads]]
             tables = dict(enumerate(run_all(_nodes_of, some, n_threads), first))
-            run_all(add, [(tables, start, stop) for start, stop in parts], n_threads)
+            run_all(add, [(tables, start, stop) for start, stop in ranges], n_threads)
         errors = np.zeros((n_rows, n_sizes))
         _extrapolate(found, self.wanted, self.n_trees, n_trees, errors)
         return errors
 
     def in_users_units(self, errors: Floats) -> Floats:
+        """Return errors in the units of y, undoing the scaling of the residuals."""
         unit = self.wanted.unit
         return errors / unit / unit if self.wanted.loss == _Loss.SQUARED else errors / unit
 
 
-def _fold(labels: Floats, width: int) -> Floats:
-    cells = np.arange(len(labels))[:, None] * width + labels.astype(np.intp) % width
-    return _table(cells.ravel(), None, len(labels), width)
+def _class_indicators(labels: Floats, width: int) -> Floats:
+    """Return a table of rows by `width` classes, which counts each row's labels modulo `width`."""
+    indices = np.arange(len(labels))[:, None] * width + labels.astype(np.intp) % width
+    return _summed_table(indices.ravel(), None, len(labels), width)
 
 
-def _table(cells: Integers, amounts: Floats | None, n_rows: int, width: int) -> Floats:
-    return np.bincount(cells, amounts, n_rows * width).astype(float, copy=False).reshape(-1, width)
+def _summed_table(indices: Integers, amounts: Floats | None, n_rows: int, width: int) -> Floats:
+    """Return a table of `n_rows` by `width`, with each amount (or 1) added at its flat index."""
+    return (
+        np.bincount(indices, amounts, n_rows * width).astype(float, copy=False).reshape(-1, width)
+    )
 
 
 def _nodes_of(tree: Tree, width: int) -> _Nodes:
+    """Return a tree's nodes, each with the prediction that it would make as a leaf.
+
+    Class numbers are taken modulo `width`.
+    """
     nodes, leaves = NodeTable(tree.internal_nodes), tree.leaves
     if isinstance(leaves, Probabilities) and not tree.clipping:
         leaf = np.repeat(np.arange(tree.n_leaves), np.diff(leaves.first))
-        cells, weights = nodes.leaves[leaf] * width + leaves.label % width, leaves.weight[leaf]
-        values = _table(cells, leaves.share * weights, len(nodes.right), width)
+        indices, weights = nodes.leaves[leaf] * width + leaves.label % width, leaves.weight[leaf]
+        values = _summed_table(indices, leaves.share * weights, len(nodes.right), width)
         nodes.fill_internal_nodes(values)
         values /= nodes.add_up(leaves.weight)[:, None]
     else:
@@ -130,7 +151,7 @@ def _nodes_of(tree: Tree, width: int) -> _Nodes:
 
 
 @inlined
-def _loss_of(residual: float, wanted: _Wanted, row: int, column: int) -> float:
+def _loss_of(residual: float, wanted: _ScoredTargets, row: int, column: int) -> float:
     """Return the loss of a prediction, from its residual times the unit."""
     if wanted.loss == _Loss.SQUARED.value:
         return residual * residual
@@ -142,20 +163,21 @@ def _loss_of(residual: float, wanted: _Wanted, row: int, column: int) -> float:
 
 
 @compiled
-def _add(
+def _add_residuals(
     nodes: _Nodes,
     rows: Integers,
     leaves: np.ndarray,
-    wanted: _Wanted,
+    wanted: _ScoredTargets,
     sizes: Integers,
     found: _Residuals,
 ) -> None:
-    """Add one tree's residuals and losses at the listed rows, under each size."""
+    """Add one tree's residuals and losses at the listed rows to `found`, under each of the
+    ascending `sizes`. `leaves` has the leaf that each row reaches."""
     residuals = np.empty(wanted.y.shape[1])
     for row in rows:
         node, known, loss = nodes.of_leaves[leaves[row]], NO_NODE, 0.0
-        for place in range(len(sizes)):
-            while nodes.parent[node] != NO_NODE and nodes.n_rows[nodes.parent[node]] < sizes[place]:
+        for which in range(len(sizes)):
+            while nodes.parent[node] != NO_NODE and nodes.n_rows[nodes.parent[node]] < sizes[which]:
                 node = nodes.parent[node]
             if node != known:
                 known, loss = node, 0.0
@@ -163,26 +185,29 @@ def _add(
                     residuals[k] = (nodes.values[node, k] - wanted.y[row, k]) * wanted.unit
                     loss += _loss_of(residuals[k], wanted, row, k)
             for k in range(len(residuals)):
-                found.sums[row, place, k] += residuals[k]
-            found.losses[row, place] += loss
+                found.sums[row, which, k] += residuals[k]
+            found.losses[row, which] += loss
 
 
 @compiled
 def _extrapolate(
-    found: _Residuals, wanted: _Wanted, counts: Integers, n_trees: int, errors: Floats
+    found: _Residuals, wanted: _ScoredTargets, counts: Integers, n_trees: int, errors: Floats
 ) -> None:
-    """Fill `errors` for a forest of `n_trees`. `counts` has the trees that scored each row."""
+    """Fill `errors`, by row and size, with the estimated error of a forest of `n_trees`.
+
+    `counts` says how many trees scored each row. A row with fewer than two is skipped.
+    """
     for row in range(len(counts)):
         n = counts[row]
         if n < 2:
             continue
-        for place in range(errors.shape[1]):
-            total, losses = 0.0, found.losses[row, place]  # n * n times the loss of the n trees.
+        for which in range(errors.shape[1]):
+            total, losses = 0.0, found.losses[row, which]  # n * n times the loss of the n trees.
             for k in range(wanted.y.shape[1]):
-                own = found.sums[row, place, k]
+                own = found.sums[row, which, k]
                 if wanted.loss == _Loss.SQUARED.value:
                     total += own * own
                 else:
                     total += n * n * _loss_of(own / n, wanted, row, k)
             endless = (total - losses) / (n * (n - 1))  # The error of infinitely many trees.
-            errors[row, place] = endless + (losses / n - endless) / n_trees
+            errors[row, which] = endless + (losses / n - endless) / n_trees

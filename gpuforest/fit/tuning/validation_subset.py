@@ -11,7 +11,7 @@ from gpuforest.fit.parameters.class_weight import class_totals, row_factors
 
 
 class ValidationSubset(NamedTuple):
-    """A weighted sum over these rows estimates that over all rows, up to a common factor."""
+    """Rows and weights, whose weighted sum estimates that over all rows, up to a common factor."""
 
     rows: Integers  # Ascending.
     weights: Floats  # All positive.
@@ -22,7 +22,7 @@ def choose_validation_subset(targets: Targets, n_classes: int, most_rows: int) -
 
     The sample is a priority sample (Duffield, Lund and Thorup, 2007). A row's priority is its
     weight over a hashed number from 0 to 1, and the highest are taken. Rows that weigh more than
-    the cutoff are all among those, and keep their weight. The others stand for that of the cutoff.
+    the cutoff are all among those, and keep their weight. The others get the cutoff as weight.
     """
     weights = _training_weights(targets, n_classes)
     if np.count_nonzero(weights) <= most_rows:
