@@ -6,7 +6,7 @@
 constexpr i32 RUN = N_BINS / 32;
 
 // A 32-bit sum for each bin.
-struct __align__(16) Cells {
+struct __align__(16) BinWords {
     u32 of[N_BINS];
 
     // Add `value` to a bin atomically, and return the bin's sum from before.
@@ -15,8 +15,8 @@ struct __align__(16) Cells {
 
 // A 64-bit sum for each bin. Only 32-bit atomics are native in shared memory, so a sum is two words, and the carry out
 // of the low word is added to the high one.
-struct WideCells {
-    Cells low, high;
+struct WideBinWords {
+    BinWords low, high;
 
     DEVICE void add(u32 bin, i64 value) {
         const u32 before = low.add(bin, (u32)value);
@@ -28,10 +28,10 @@ struct WideCells {
 };
 
 // Set a struct of per-bin sums to zero. Its size must be a multiple of 512 bytes. Whole warp.
-template <class T> DEVICE void clear(T& cells) {
-    struct __align__(16) Chunk { u64 low, high; };
+template <class T> DEVICE void clear(T& sums) {
+    struct __align__(16) Words { u64 low, high; };
 #pragma unroll
-    for (i32 i = 0; i < (i32)(sizeof(T) / sizeof(Chunk)); i += 32) ((Chunk*)&cells)[i + lane()] = {};
+    for (i32 i = 0; i < (i32)(sizeof(T) / sizeof(Words)); i += 32) ((Words*)&sums)[i + lane()] = {};
 }
 
 // Return the sum of `own` over the lanes before this one, and set `total` to the sum over all lanes. Whole warp.

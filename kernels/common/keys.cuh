@@ -1,13 +1,14 @@
 // Unsigned keys that sort as the table's values do and have the same width, for the sources that compare values in
-// bulk. Those sources are compiled for each width: IS_DOUBLE is 0 or 1. A `Cell` is a value as the matrix stores it.
+// bulk. Those sources are compiled for each width: IS_DOUBLE is 0 or 1. A `RawValue` is a value as the matrix stores
+// it.
 #pragma once
 #include "common/common.cuh"
 
 #if IS_DOUBLE
-using Cell = f64;
+using RawValue = f64;
 using Key = u64;
 #else
-using Cell = u32;  // The bits of a float32.
+using RawValue = u32;  // The bits of a float32.
 using Key = u32;
 #endif
 
@@ -17,12 +18,12 @@ constexpr Key FIRST_KEY = 1, LAST_KEY = ~(Key)0, ZERO_KEY = LAST_KEY / 2 + 1;
 // `key_of` returns the Key of a stored value. `wide_key` turns a Key into the 64-bit key that `ordered` gives the same
 // value.
 #if IS_DOUBLE
-DEVICE Key key_of(Cell cell) { return ordered(cell) ^ ZERO_KEY; }
+DEVICE Key key_of(RawValue raw) { return ordered(raw) ^ ZERO_KEY; }
 DEVICE i64 wide_key(Key key) { return key ^ ZERO_KEY; }
 #else
-DEVICE Key key_of(Cell cell) {
-    if ((cell & ~ZERO_KEY) > 0x7F800000u) return LAST_KEY;
-    return cell & ZERO_KEY ? 0 - cell : cell + ZERO_KEY;
+DEVICE Key key_of(RawValue raw) {
+    if ((raw & ~ZERO_KEY) > 0x7F800000u) return LAST_KEY;
+    return raw & ZERO_KEY ? 0 - raw : raw + ZERO_KEY;
 }
 
 DEVICE i64 wide_key(Key key) {
@@ -41,6 +42,6 @@ DEVICE u32 count_if_greater(u32 count, Key a, Key b) {
 }
 
 // Return a pointer to one row's stored value of a feature.
-DEVICE const Cell* cell_at(const Matrix& matrix, i64 row, i64 feature) {
-    return (const Cell*)matrix.data + index_of(matrix, row, feature);
+DEVICE const RawValue* raw_value_at(const Matrix& matrix, i64 row, i64 feature) {
+    return (const RawValue*)matrix.data + index_of(matrix, row, feature);
 }

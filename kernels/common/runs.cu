@@ -22,9 +22,9 @@ KERNEL list_runs(const i32* sums, i64 n, i32* starts) {
 }
 
 // Set out[i] = items[places[i]] for each i below n. An item is `width` four-byte words.
-KERNEL gather(const void* items, i32 width, const i32* places, i64 n, void* out) {
+KERNEL gather(const void* items, i32 width, const i32* indices, i64 n, void* out) {
     const i64 i = grid_thread();
     for (i32 k = 0; i < n && k < width; k++) {
-        ((u32*)out)[i * width + k] = ((const u32*)items)[(i64)places[i] * width + k];
+        ((u32*)out)[i * width + k] = ((const u32*)items)[(i64)indices[i] * width + k];
     }
 }

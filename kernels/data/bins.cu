@@ -2,11 +2,11 @@
 #include "common/keys.cuh"
 
 // The number of features that one block bins. Their edges, minima and maxima take 24 KiB of shared memory.
-constexpr i32 GROUP = BIN_GROUP_BYTES / sizeof(Key);
+constexpr i32 BIN_GROUP = BIN_GROUP_BYTES / sizeof(Key);
 
 // Return the index of edge number `edge` in a binary search tree that is stored level by level, with its root at 1. In
 // that layout the lanes of a warp have few bank conflicts. The last edge is padding, and gets the unused index 0.
-DEVICE i32 heap_place(i32 edge) { return edge == N_BINS - 1 ? 0 : (N_BINS + edge + 1) >> __ffs(edge + 1); }
+DEVICE i32 heap_index(i32 edge) { return edge == N_BINS - 1 ? 0 : (N_BINS + edge + 1) >> __ffs(edge + 1); }
 
 // Write bins[row][feature] for each of the `n_listed` features, and find the min and max of the values in each bin. The
 // values of a watched feature that equal none of its edges are reported in `strays`.
@@ -19,14 +19,14 @@ KERNEL fill_bins(
     Matrix matrix, const u32* sources, const i32* features, i32 n_listed, const void* edges, Strays strays,
     u8* bins, i64 bin_stride, i64* low, i64* high
 ) {
-    __shared__ Key heap[N_BINS][GROUP], least[N_BINS][GROUP], most[N_BINS][GROUP];
-    const i32 n_groups = (n_listed + GROUP - 1) / GROUP;
-    const i32 first = blockIdx.x % n_groups * GROUP, n = lesser(GROUP, n_listed - first);
-    const i32 k = thread() % n, step = BLOCK / n, turn = thread() / n;
-    const bool has_turn = turn < step;
+    __shared__ Key heap[N_BINS][BIN_GROUP], least[N_BINS][BIN_GROUP], most[N_BINS][BIN_GROUP];
+    const i32 n_groups = (n_listed + BIN_GROUP - 1) / BIN_GROUP;
+    const i32 first = blockIdx.x % n_groups * BIN_GROUP, n = lesser(BIN_GROUP, n_listed - first);
+    const i32 k = thread() % n, step = BLOCK / n, first_row = thread() / n;
+    const bool is_active = first_row < step;
     const i64 own_bins = (i64)(first + k) * N_BINS;
-    for (i32 bin = turn; has_turn && bin < N_BINS; bin += step) {
-        heap[heap_place(bin)][k] = key_of(((const Cell*)edges)[own_bins + bin]);
+    for (i32 bin = first_row; is_active && bin < N_BINS; bin += step) {
+        heap[heap_index(bin)][k] = key_of(((const RawValue*)edges)[own_bins + bin]);
         least[bin][k] = LAST_KEY, most[bin][k] = FIRST_KEY;
     }
     __syncthreads();
@@ -34,18 +34,18 @@ KERNEL fill_bins(
     const i32 feature = features[first + k];
     const bool is_watched = strays.watch[first + k];
     const u32 start = blockIdx.x / n_groups * BIN_ROWS, stop = lesser<i64>((i64)start + BIN_ROWS, matrix.n_rows);
-    const Cell* cell = cell_at(matrix, start + turn, feature);
-    u8* out = bins + (start + turn) * bin_stride + feature;
-    for (u32 row = start + turn; has_turn && row < stop; row += step) {
-        Key key = key_of(sources ? *cell_at(matrix, sources[row], feature) : *cell), edge_above = LAST_KEY;
-        u32 index = GROUP + k;  // The flat index of heap[node][k], starting at the root, node 1.
+    const RawValue* raw = raw_value_at(matrix, start + first_row, feature);
+    u8* out = bins + (start + first_row) * bin_stride + feature;
+    for (u32 row = start + first_row; is_active && row < stop; row += step) {
+        Key key = key_of(sources ? *raw_value_at(matrix, sources[row], feature) : *raw), edge_above = LAST_KEY;
+        u32 index = BIN_GROUP + k;  // The flat index of heap[node][k], starting at the root, node 1.
 #pragma unroll
         for (i32 size = 1; size < N_BINS; size *= 2) {
             const Key edge = ((const Key*)heap)[index];
-            index = 2 * index + (edge < key ? GROUP - k : -k);
+            index = 2 * index + (edge < key ? BIN_GROUP - k : -k);
             if (edge >= key) edge_above = edge;
         }
-        u32 bin = index / GROUP - N_BINS;
+        u32 bin = index / BIN_GROUP - N_BINS;
         if (key == LAST_KEY) {
             key = ZERO_KEY, bin = MISSING_BIN;
         } else if (is_watched && edge_above != key) {
@@ -58,11 +58,11 @@ KERNEL fill_bins(
         // In shared memory a 64-bit atomic is a loop, so compare first: a bin's min and max soon stop changing.
         if (!IS_DOUBLE || key < *(volatile Key*)&least[bin][k]) atomicMin(&least[bin][k], key);
         if (!IS_DOUBLE || key > *(volatile Key*)&most[bin][k]) atomicMax(&most[bin][k], key);
-        cell += step * matrix.row_stride, out += step * bin_stride;
+        raw += step * matrix.row_stride, out += step * bin_stride;
     }
     __syncthreads();
 
-    for (i32 bin = turn; has_turn && bin < N_BINS; bin += step) {
+    for (i32 bin = first_row; is_active && bin < N_BINS; bin += step) {
         if (least[bin][k] == LAST_KEY) continue;
         atomicMin(low + own_bins + bin, wide_key(least[bin][k]));
         atomicMax(high + own_bins + bin, wide_key(most[bin][k]));

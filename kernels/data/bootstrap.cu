@@ -25,9 +25,9 @@ KERNEL draw_keys(Draws draws, const f64* classes, const u32* ranks, u64* keys) {
 KERNEL mark_drawn(Draws draws, i64 first_row, i64 n_listed, u8* drawn) {
     const i64 i = grid_thread();
     if (i >= draws.n_trees * draws.n_draws) return;
-    const i64 place = drawn_row(draws, i) - first_row;
+    const i64 index = drawn_row(draws, i) - first_row;
     volatile u8* flags = drawn + i / draws.n_draws * n_listed;  // Several threads may set one.
-    if (0 <= place && place < n_listed) flags[place] = 1;
+    if (0 <= index && index < n_listed) flags[index] = 1;
 }
 
 // Turn each run of equal sorted keys from `draw_keys` into an entry, whose count is the run's length, and write where
@@ -53,7 +53,7 @@ KERNEL enter_draws(
 KERNEL enter_rows(const u32* rows, i64 n_listed, const f64* y, Entry* entries, i64 n_entries) {
     const i64 i = grid_thread();
     if (i >= n_entries) return;
-    const u32 place = i < n_listed ? (u32)i : (u32)i % (u32)n_listed, row = rows ? rows[place] : place;
+    const u32 index = i < n_listed ? (u32)i : (u32)i % (u32)n_listed, row = rows ? rows[index] : index;
     entries[i] = {row, 1, y[row]};
 }
 

@@ -2,9 +2,9 @@
 #include "common/common.cuh"
 
 // A thread for each cell of sample[feature - first][listed row].
-KERNEL sample_rows(Matrix matrix, const i64* rows, i64 n_listed, i64 first, i64 n_cells, f64* cells) {
+KERNEL sample_rows(Matrix matrix, const i64* rows, i64 n_listed, i64 first, i64 n_values, f64* sample) {
     const i64 i = grid_thread();
-    if (i < n_cells) cells[i] = value_at(matrix, rows[i % n_listed], first + i / n_listed);
+    if (i < n_values) sample[i] = value_at(matrix, rows[i % n_listed], first + i / n_listed);
 }
 
 // A thread for each row. Keys have their sign bit flipped, to sort as unsigned.

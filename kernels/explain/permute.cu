@@ -23,18 +23,18 @@ DEVICE Walker root_of(const Trees& trees, i32 tree) {
     return {trees.internal_nodes + trees.starts[tree], trees.starts[tree], trees.starts[tree + 1] - trees.starts[tree]};
 }
 
-// Return where the pseudo-random permutation of 0 to n - 1 that `key` picks sends the index `place`. It permutes all
+// Return where the pseudo-random permutation of 0 to n - 1 that `key` picks sends the index `index`. It permutes all
 // numbers of as many bits, and repeats that until the result is below n.
-DEVICE i64 shuffled(u64 place, i64 n, u64 key) {
+DEVICE i64 shuffled(u64 index, i64 n, u64 key) {
     const i32 n_bits = bit_length(n - 1);
     do {
         for (i32 round = 0; round < SHUFFLE_ROUNDS; round++) {
             const u64 bits = hashed(key, round);
-            place = (place * (bits | 1) + (bits >> 32)) & ((1ULL << n_bits) - 1);
-            place ^= place >> (n_bits / 2 + 1);
+            index = (index * (bits | 1) + (bits >> 32)) & ((1ULL << n_bits) - 1);
+            index ^= index >> (n_bits / 2 + 1);
         }
-    } while (place >= (u64)n);
-    return place;
+    } while (index >= (u64)n);
+    return index;
 }
 
 // Return a row's squared error if it is predicted by this leaf, summed over the outputs. For classes it is the squared
@@ -64,31 +64,37 @@ DEVICE void add_amount(u64* words, f64 amount, f64 scale) {
     atomicAdd(words + 1, (u64)__double2ll_rn((amount * scale - (f64)whole) * scale));
 }
 
-// A row, and the permuted row (`donor`) whose values it takes for one group of features at a time.
-struct Pair {
+// A row, and the permuted row whose values it takes for one group of features at a time.
+struct PermutedPair {
     const Trees& trees;
     const Matrix& matrix;
     const i32* group_of;  // By feature: its group, or a negative number if it is in none.
-    i64 row, donor;
+    i64 row, permuted_row;
 
     // Return the group of the feature that the walk's current node tests.
-    DEVICE i32 group_at(const Walker& walker) const { return group_of[walker.internal_node->test % IS_CATEGORICAL / 2]; }
+    DEVICE i32 group_at(const Walker& walker) const {
+        return group_of[walker.internal_node->test % IS_CATEGORICAL / 2];
+    }
     // Return whether the row `whose` goes left at the walk's current node.
-    DEVICE bool is_left(const Walker& walker, i64 whose) const { return goes_left(trees, *walker.internal_node, matrix, whose); }
+    DEVICE bool is_left(const Walker& walker, i64 whose) const {
+        return goes_left(trees, *walker.internal_node, matrix, whose);
+    }
     // Return whether the row and the permuted row go different ways at the walk's current node.
-    DEVICE bool parts_at(const Walker& walker) const { return is_left(walker, row) != is_left(walker, donor); }
+    DEVICE bool diverges_at(const Walker& walker) const {
+        return is_left(walker, row) != is_left(walker, permuted_row);
+    }
 
     // Return the leaf that the row reaches from `walker`, if it has the permuted row's values in one group.
     DEVICE i32 leaf_from(Walker walker, i32 group) const {
-        while (walker.n_in_reach > 1) walker.step(is_left(walker, group_at(walker) == group ? donor : row));
+        while (walker.n_in_reach > 1) walker.step(is_left(walker, group_at(walker) == group ? permuted_row : row));
         return walker.leaf;
     }
 
     // Return whether the two rows go different ways at any node that tests `group`, on the row's path from `walker` to
     // just before the node `stop`.
-    DEVICE bool parts_before(Walker walker, const InternalNode* stop, i32 group) const {
+    DEVICE bool diverges_before(Walker walker, const InternalNode* stop, i32 group) const {
         for (; walker.internal_node != stop; walker.step(is_left(walker, row))) {
-            if (group_at(walker) == group && parts_at(walker)) return true;
+            if (group_at(walker) == group && diverges_at(walker)) return true;
         }
         return false;
     }
@@ -101,24 +107,27 @@ struct Pair {
 KERNEL add_loss_increases(
     Trees trees, Matrix matrix, Scoring scoring, const i32* cells, const i32* n_listed, const u64* keys, u64* sums
 ) {
-    const i64 place = grid_thread(), n_rows = matrix.n_rows;
-    if (place >= n_listed[trees.n_trees * n_rows - 1]) return;
-    const i32 tree = cells[place] / n_rows, first = tree ? n_listed[tree * n_rows - 1] : 0;
-    const i64 other = first + shuffled(place - first, n_listed[(tree + 1) * n_rows - 1] - first, keys[tree]);
-    const Pair pair = {trees, matrix, scoring.group_of, cells[place] % n_rows, cells[other] % n_rows};
+    const i64 index = grid_thread(), n_rows = matrix.n_rows;
+    if (index >= n_listed[trees.n_trees * n_rows - 1]) return;
+    const i32 tree = cells[index] / n_rows, first = tree ? n_listed[tree * n_rows - 1] : 0;
+    const i64 other = first + shuffled(index - first, n_listed[(tree + 1) * n_rows - 1] - first, keys[tree]);
+    const PermutedPair pair = {trees, matrix, scoring.group_of, cells[index] % n_rows, cells[other] % n_rows};
     const Walker root = root_of(trees, tree);
     const f64 weight = scoring.weights.data ? value_at(scoring.weights, pair.row, 0) * scoring.weight_unit : 1.0;
     const f64 loss = loss_in(trees, pair.leaf_from(root, (i32)scoring.n_groups), scoring, pair.row);
     sums += 2 * tree * (scoring.n_groups + 1);
     add_amount(sums + 2 * scoring.n_groups, weight, scoring.scale);
 
-    u64 met = 0;  // Bit group % 64 is set once the permuted row has diverged at a feature of that group.
+    u64 diverged = 0;  // Bit group % 64 is set once the permuted row has diverged at a feature of that group.
     for (Walker walker = root; walker.n_in_reach > 1; walker.step(pair.is_left(walker, pair.row))) {
         const i32 group = pair.group_at(walker);
-        if (group < 0 || !pair.parts_at(walker)) continue;
-        if (met >> group % 64 & 1 && (scoring.n_groups <= 64 || pair.parts_before(root, walker.internal_node, group))) continue;
-        met |= 1ULL << group % 64;
-        const f64 rise = loss_in(trees, pair.leaf_from(walker, group), scoring, pair.row) - loss;
-        add_amount(sums + 2 * group, rise * weight, scoring.scale);
+        if (group < 0 || !pair.diverges_at(walker)) continue;
+        if (diverged >> group % 64 & 1
+            && (scoring.n_groups <= 64 || pair.diverges_before(root, walker.internal_node, group))) {
+            continue;
+        }
+        diverged |= 1ULL << group % 64;
+        const f64 increase = loss_in(trees, pair.leaf_from(walker, group), scoring, pair.row) - loss;
+        add_amount(sums + 2 * group, increase * weight, scoring.scale);
     }
 }

@@ -38,7 +38,7 @@ struct Entries {
 };
 
 // The next subtree that a pass enters: the child on `side` of the node at `level` of the path.
-struct Subtree {
+struct NextSubtree {
     i32 level, side, internal_node;  // `internal_node` is the subtree's root, unless the subtree is a single leaf.
     Span leaves;
 };
@@ -77,16 +77,19 @@ struct Pass {
     }
 
     // Start the stack at the root of a tree of `n_leaves`, and return the whole tree as the subtree to enter.
-    DEVICE Subtree enter_root(i32 n_leaves) const {
+    DEVICE NextSubtree enter_root(i32 n_leaves) const {
         stack.fork(0) = {0, -1, GOES_LEFT};  // That is what `earlier` names for a feature's first test.
         for (i32 quad = 0; quad < points.n_quads; quad++) stack.reach(1, quad) = points.weight(quad);
         return {0, GOES_LEFT, 0, {0, n_leaves}};
     }
 
     // Return the right subtree of the node on the path at which a pass stands or has paused.
-    DEVICE Subtree right_child(Pause at) const {
+    DEVICE NextSubtree right_child(Pause at) const {
         const Fork fork = stack.fork(at.level);
-        return {at.level, GOES_RIGHT, fork.internal_node + (i32)internal_nodes[fork.internal_node].left_leaves, {at.next_leaf, fork.stop}};
+        return {
+            at.level, GOES_RIGHT, fork.internal_node + (i32)internal_nodes[fork.internal_node].left_leaves,
+            {at.next_leaf, fork.stop}
+        };
     }
 
     // Traverse the tree past the entries that this launch takes, and add to the sums of its features. Subtrees that
@@ -95,11 +98,12 @@ struct Pass {
     template <class SideAt> DEVICE void run(i32 n_leaves, const Entries& entries, SideAt side_at) const {
         i32 entry = entries.taken.start;
         const i32 pause_at = entries.taken.stop < entries.n_all ? entries.taken.stop : -1;
-        Subtree next = entry ? right_child(stack.all.pauses[stack.own]) : enter_root(n_leaves);
+        NextSubtree next = entry ? right_child(stack.all.pauses[stack.own]) : enter_root(n_leaves);
         while (true) {
             const i32 listed = entry < entries.n_all ? entries.leaves[entry] : n_leaves;
             i32 level = next.level, side = next.side, stop = next.leaves.stop;
-            for (i32 internal_node = next.internal_node; stop - next.leaves.start > 1 && listed < stop; internal_node++) {
+            for (i32 internal_node = next.internal_node; stop - next.leaves.start > 1 && listed < stop;
+                 internal_node++) {
                 if (level) descend(level, side);
                 const InternalNode test = internal_nodes[internal_node];
                 const u32 earlier = covers[internal_node].earlier;
@@ -143,17 +147,19 @@ KERNEL walk_covers(
         const Span taken = {(i32)greater<i64>(next, 0), (i32)lesser(next + n_taken, n_all)};
         if (taken.size() <= 0) continue;
         const Entries entries = {(const i32*)tree.leaf + start, (const f64*)tree.value + start, (i32)n_all, taken};
-        const Pass pass = {{stacks, sums, own}, trees.internal_nodes + starts[0], (const Cover*)tree.covers, {tree, is_late}};
+        const Pass pass =
+            {{stacks, sums, own}, trees.internal_nodes + starts[0], (const Cover*)tree.covers, {tree, is_late}};
         pass.run(starts[1] - starts[0], entries, side_at);
     }
 }
 
-// Add the walks' sums to parts[row][feature][output], in the order of the trees. Only the thread of the first walk that
-// has a feature for an output does so. It follows the links to that feature's slots in later trees, and adds those too.
+// Add the walks' sums to attributions[row][feature][output], in the order of the trees. Only the thread of the first
+// walk that has a feature for an output does so. It follows the links to that feature's slots in later trees, and adds
+// those too.
 //
 // Grid: a thread for each slot (a feature that a tree tests) of each row of each walk.
-KERNEL add_walks(const TreeCovers* covered, WalkSums sums, Attributions parts) {
-    const u32 n_rows = parts.n_rows, n_outputs = parts.n_outputs, n_walkers = (u32)sums.n_threads / QUAD;
+KERNEL add_walks(const TreeCovers* covered, WalkSums sums, Attributions attributions) {
+    const u32 n_rows = attributions.n_rows, n_outputs = attributions.n_outputs, n_walkers = (u32)sums.n_threads / QUAD;
     u32 slot = (u32)grid_thread() / n_walkers;
     u64 walker = (u32)grid_thread() % n_walkers;  // A row of a walk.
     const u32 row = (u32)walker % n_rows, walk = (u32)sums.first_walk + (u32)walker / n_rows;
@@ -163,8 +169,8 @@ KERNEL add_walks(const TreeCovers* covered, WalkSums sums, Attributions parts) {
     const u32 trees_back = ((const SlotLink*)tree->links)[slot].trees_back;
     if (trees_back && trees_back * walkers_per_tree <= walker) return;
     const i64 feature = ((const i32*)tree->features)[slot];
-    f64& part = parts.data[(row * parts.n_features + feature) * n_outputs + walk % n_outputs];
-    f64 total = part;
+    f64& shap_value = attributions.data[(row * attributions.n_features + feature) * n_outputs + walk % n_outputs];
+    f64 total = shap_value;
     while (walker < n_walkers) {
         const f64* quad = sums.data + ((u64)slot * n_walkers + walker) * QUAD;
         total += (quad[0] + quad[1]) + (quad[2] + quad[3]);
@@ -172,5 +178,5 @@ KERNEL add_walks(const TreeCovers* covered, WalkSums sums, Attributions parts) {
         if (!link.trees_ahead) break;
         tree += link.trees_ahead, walker += link.trees_ahead * walkers_per_tree, slot = link.slot_ahead;
     }
-    part = total;
+    shap_value = total;
 }

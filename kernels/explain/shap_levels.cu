@@ -11,12 +11,13 @@ constexpr i32 LOADS_AT_ONCE = 32;
 // One thread's part of the scratch in Terms. In the grid, blockIdx.y is the tree.
 struct OwnTerms {
     u32 width;  // The number of threads of a junction: QUAD for each row.
-    u32 item;  // The thread's junction among those of its level, or its run of terms.
-    u32 own;   // Its row * QUAD, plus its number among the row's threads.
+    u32 item;   // The thread's junction among those of its level, or its run of terms.
+    u32 own;    // Its row * QUAD, plus its number among the row's threads.
     f64 *reaches, *expecteds;
     u8* ways;
 
-    DEVICE OwnTerms(const Terms& all) : width(all.width), item((u32)grid_thread() / width), own((u32)grid_thread() % width) {
+    DEVICE OwnTerms(const Terms& all)
+        : width(all.width), item((u32)grid_thread() / width), own((u32)grid_thread() % width) {
         const u64 first = (u64)(blockIdx.y * all.n_terms) * width + own;
         reaches = all.reach + first, expecteds = all.expected + first, ways = all.ways + first;
     }
@@ -103,8 +104,8 @@ KERNEL add_terms(const TreeJunctions* listed, Terms all, i32 n_outputs, WalkSums
     const i64* starts = (const i64*)tree.run_starts + terms.item;
     const i32 start = lesser(starts[0] + n_done, starts[1]), stop = lesser(start + n_taken, starts[1]);
     const i64 slot = terms.item / n_outputs, walk = blockIdx.y * n_outputs + terms.item % n_outputs;
-    f64& kept = sums.data[slot * sums.n_threads + walk * all.width + terms.own];
-    f64 sum = kept;
+    f64& stored = sums.data[slot * sums.n_threads + walk * all.width + terms.own];
+    f64 sum = stored;
     for (i32 first = start; first < stop; first += LOADS_AT_ONCE) {
         f64 loaded[LOADS_AT_ONCE];  // All loads come first, so that they are in flight together.
 #pragma unroll
@@ -112,5 +113,5 @@ KERNEL add_terms(const TreeJunctions* listed, Terms all, i32 n_outputs, WalkSums
 #pragma unroll
         for (i32 i = 0; i < LOADS_AT_ONCE; i++) sum += loaded[i];
     }
-    kept = sum;
+    stored = sum;
 }

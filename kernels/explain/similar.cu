@@ -19,12 +19,12 @@ KERNEL list_members(const i32* leaves, Members members, i64 n_cells, i32* sizes)
 }
 
 // Find the k reference rows that share a leaf with each row in the most trees; of equals, the lower index wins. Write
-// them to indices[row][k], and the fraction of the trees in which each does to shares[row][k].
+// them to indices[row][k], and the fraction of the trees in which each does to fractions[row][k].
 //
 // Blocks take the rows in turn, and a `team` of 1 or 32 threads takes a tree. Each block has two words of zeroed
 // `scratch` for each reference row.
 KERNEL find_similar(
-    const i32* leaves, i64 n_rows, Members members, i32 team, i64 k, i32* scratch, i64* indices, f64* shares
+    const i32* leaves, i64 n_rows, Members members, i32 team, i64 k, i32* scratch, i64* indices, f64* fractions
 ) {
     __shared__ i32 n_listed;
     i32* counts = scratch + 2 * blockIdx.x * members.n_rows;
@@ -51,7 +51,9 @@ KERNEL find_similar(
                 if (key < last) best = greater(best, key);
             }
             last = block_reduce(best, Most());
-            if (thread() == 0) indices[row * k + rank] = (u32)~last, shares[row * k + rank] = (f64)(last >> 32) / members.n_trees;
+            if (thread() == 0) {
+                indices[row * k + rank] = (u32)~last, fractions[row * k + rank] = (f64)(last >> 32) / members.n_trees;
+            }
         }
         for (i64 i = thread(); i < n; i += BLOCK) counts[candidate(i)] = 0;
     }

@@ -10,8 +10,10 @@ KERNEL code_labels(Matrix y, i64 output, const f64* labels, const f64* label_cod
     const i64 row = grid_thread();
     if (row >= y.n_rows) return;
     const f64 label = value_at(y, row, output);
-    const i64 place = count_below(labels, n, label);
-    codes[row * y.n_features + output] = place < n && labels[place] == label ? label_codes[place] : unordered(MISSING_KEY);
+    const i64 index = count_below(labels, n, label);
+    codes[row * y.n_features + output] = index < n && labels[index] == label
+        ? label_codes[index]
+        : unordered(MISSING_KEY);
 }
 
 // Write to remainders[thread] the plain CRC-32 remainder of that thread's `each` consecutive values of y, taken row by
@@ -51,7 +53,8 @@ KERNEL mark_left_out(u8* marks, i64 n_cells, Scoring scoring, const u64* keys) {
     if (cell >= n_cells) return;
     const i64 tree = cell / scoring.y.n_rows, row = cell % scoring.y.n_rows;
     const bool has_weight = !scoring.weights.data || value_at(scoring.weights, row, 0) > 0.0;
-    const bool is_accepted = !scoring.acceptance || hashed(keys[tree], SHUFFLE_ROUNDS + row) >> 32 <= scoring.acceptance[row];
+    const bool is_accepted =
+        !scoring.acceptance || hashed(keys[tree], SHUFFLE_ROUNDS + row) >> 32 <= scoring.acceptance[row];
     marks[cell] = !marks[cell] && has_weight && is_accepted;
 }
 

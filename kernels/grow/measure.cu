@@ -8,19 +8,19 @@
 // its targets. Its first and last entries nearly always show that, and then stand for all of them.
 KERNEL measure_nodes(const Entry* entries, Weights weights, Level level, f64 sum_scale) {
     Node& node = level.nodes[level.tile_nodes[blockIdx.x]];
-    Extremes ends = extremes_of(entries[node.start].y, 0.0) + extremes_of(entries[node.stop - 1].y, 0.0);
-    if (!resolves(node.scale, sum_scale, ends)) {
+    Extremes extremes = extremes_of(entries[node.start].y, 0.0) + extremes_of(entries[node.stop - 1].y, 0.0);
+    if (!resolves(node.scale, sum_scale, extremes)) {
         const Span span = span_of(node, blockIdx.x - node.first_tile, TILE);
         for (u32 i = span.start + thread(); i < (u32)span.stop; i += BLOCK) {
             const Entry entry = entries[i];
-            ends = ends + extremes_of(entry.y, weight_of(weights, entry, node.tree));
+            extremes = extremes + extremes_of(entry.y, weight_of(weights, entry, node.tree));
         }
-        ends = block_reduce(ends, Sum());
+        extremes = block_reduce(extremes, Sum());
     }
     if (thread() == 0) {
-        atomicMin(&node.low, ends.low);
-        atomicMax(&node.high, ends.high);
-        atomicMax(&node.heaviest, ends.heaviest);
+        atomicMin(&node.low, extremes.low);
+        atomicMax(&node.high, extremes.high);
+        atomicMax(&node.heaviest, extremes.heaviest);
     }
 }
 
@@ -28,6 +28,6 @@ KERNEL measure_nodes(const Entry* entries, Weights weights, Level level, f64 sum
 KERNEL scale_nodes(Node* nodes, i64 n_nodes, Rules rules) {
     if (grid_thread() >= n_nodes) return;
     Node& node = nodes[grid_thread()];
-    const Extremes ends = {node.low, node.high, node.heaviest};
-    node.scale = settle_scale(rules, node.scale, ends, node.stop - node.start);
+    const Extremes extremes = {node.low, node.high, node.heaviest};
+    node.scale = settle_scale(rules, node.scale, extremes, node.stop - node.start);
 }

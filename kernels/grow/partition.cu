@@ -17,8 +17,8 @@ KERNEL route_tiles(
         const InternalNode internal_node = marks.internal_nodes[node.start + choice.split.count];
         const u32 feature = internal_node.test / 2, last_left = choice.split.bin;
         const bool is_rebinned = choice.shift >= 0;
-        count = route_strip(strip, sides, [&](u32 place) {
-            const u32 row = entries[place].row, bin = bins_of(table, row)[feature];
+        count = route_strip(strip, sides, [&](u32 i) {
+            const u32 row = entries[i].row, bin = bins_of(table, row)[feature];
             bool goes_left = bin <= last_left;
             if (is_rebinned) goes_left = value_at(table.matrix, row, feature) <= internal_node.threshold;
             if (bin == MISSING_BIN) goes_left = internal_node.test % 2;

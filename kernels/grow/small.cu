@@ -28,12 +28,12 @@ DEVICE Tag search_nodes(
         entry = subtree.entries[thread()], scale = {state.centre, state.unit, 1.0, 1.0, 1.0};
         if (KIND != PACKED) weight = weight_of(weights, entry, tree);
     }
-    const Extremes ends = segment_reduce(extremes_of(entry.y, weight), Sum(), node);
-    if (ends.low == ends.high) node = alone();
+    const Extremes extremes = segment_reduce(extremes_of(entry.y, weight), Sum(), node);
+    if (extremes.low == extremes.high) node = alone();
     const i32* features = nullptr;
     u64 key = 0;
     if (node.size() > 1) {
-        scale = settle_scale(rules, scale, ends, node.size());
+        scale = settle_scale(rules, scale, extremes, node.size());
         if (thread() == node.start) state.centre = scale.centre, state.unit = scale.unit;
         key = state.key, features = draw_of(rules, key, matrix.n_features).features(rules);
     }
@@ -42,12 +42,12 @@ DEVICE Tag search_nodes(
     if (node.size() > 1) bounds = state.bounds;
 #endif
 #if KIND == CLASSES
-    const Member member(scratch, node, entry, integer_weight_of(weight, scale));
+    const NodeSums node_sums(scratch, node, entry, integer_weight_of(weight, scale));
 #else
-    const Member member(scratch, node, node.size() > 1 ? sums_of(entry, weights, tree, scale) : Sums{});
+    const NodeSums node_sums(scratch, node, node.size() > 1 ? sums_of(entry, weights, tree, scale) : Sums{});
 #endif
-    const RowInNode turn = {node, entry.row, key, scale, features, Limits(bounds, scale)};
-    const Standing top = choose_split(scratch, matrix, rules, member, turn);
+    const RowInNode own_row = {node, entry.row, key, scale, features, Limits(bounds, scale)};
+    const Standing top = choose_split(scratch, matrix, rules, node_sums, own_row);
     return Tag::of(top.gain == ordered(no_gain()) ? 0 : top.tag);
 }
 
@@ -59,7 +59,9 @@ DEVICE Bounds bounds_after(
 ) {
 #if IS_MONOTONIC
     i32 sign = 0;
-    if (split.n_left) sign = sign_of(rules, draw_of(rules, state.key, matrix.n_features).features(rules)[split.position]);
+    if (split.n_left) {
+        sign = sign_of(rules, draw_of(rules, state.key, matrix.n_features).features(rules)[split.position]);
+    }
     if (sign) sign = sign_of_split(sign, scratch.threshold(split, node) == INFINITY_KEY);
     if (!__syncthreads_or(sign)) return state.bounds;
     if (sign == 0) node = alone();
@@ -80,7 +82,9 @@ KERNEL grow_small(
     __shared__ Subtree subtree;
     __shared__ Scratch scratch;
     const Node& root = nodes[blockIdx.x];
-    const auto search = [&](Span node) { return search_nodes(subtree, scratch, table.matrix, weights, rules, root.tree, node); };
+    const auto search = [&](Span node) {
+        return search_nodes(subtree, scratch, table.matrix, weights, rules, root.tree, node);
+    };
     const auto bound = [&](const Tag& split, const SubtreeNode& state, Span node, i32 side) {
         return bounds_after(scratch, table.matrix, rules, split, state, node, side);
     };

@@ -7,7 +7,7 @@
 
 // These return the row of this thread's team, and the thread's number within the team.
 DEVICE i64 row_of(i32 team) { return team == 1 ? grid_thread() : grid_thread() / 32; }
-DEVICE i32 member_of(i32 team) { return team == 1 ? 0 : lane(); }
+DEVICE i32 lane_in_team(i32 team) { return team == 1 ? 0 : lane(); }
 
 // Return the leaf that a row reaches in one tree, numbered across all trees. Tree in model/tree.py explains the walk.
 DEVICE i32 find_leaf(const Trees& trees, i32 tree, const Matrix& matrix, i64 row) {
@@ -25,7 +25,7 @@ DEVICE i32 find_leaf(const Trees& trees, i32 tree, const Matrix& matrix, i64 row
 // A leaf's values: one for regression, else one for each of its classes or outputs.
 struct Leaf {
     Span items;  // Their range in trees.value and trees.label.
-    f64 value;  // The first value, which is read at once.
+    f64 value;   // The first value, which is read at once.
     i32 output;  // The class or output of the first value.
 
     // Add each of the leaf's values to sums[its class or output].
@@ -48,7 +48,7 @@ KERNEL add_trees(Trees trees, Matrix matrix, i32 team, const u8* drawn, f64* sum
     const i64 row = row_of(team);
     if (row >= matrix.n_rows) return;
     for (i32 first = 0; first < trees.n_trees; first += team) {
-        const i32 tree = first + member_of(team);
+        const i32 tree = first + lane_in_team(team);
         const bool is_added = tree < trees.n_trees && !(drawn && drawn[tree * matrix.n_rows + row]);
         const Leaf leaf = is_added ? read_leaf(trees, find_leaf(trees, tree, matrix, row)) : Leaf{};
         for (i32 turn = first; turn < lesser(first + team, trees.n_trees); turn++) {
@@ -65,10 +65,10 @@ KERNEL add_trees(Trees trees, Matrix matrix, i32 team, const u8* drawn, f64* sum
 // numbers[tree][row]. Otherwise add its values to sums[tree][row][output], which the caller has zeroed.
 KERNEL list_leaves(Trees trees, Matrix matrix, i32 team, i32* numbers, f64* sums) {
     const i64 row = row_of(team);
-    for (i32 tree = member_of(team); row < matrix.n_rows && tree < trees.n_trees; tree += team) {
+    for (i32 tree = lane_in_team(team); row < matrix.n_rows && tree < trees.n_trees; tree += team) {
         const i32 leaf = find_leaf(trees, tree, matrix, row);
-        const i64 place = tree * matrix.n_rows + row;
-        if (numbers) numbers[place] = leaf - trees.starts[tree];
-        else read_leaf(trees, leaf).add_to(trees, sums + place * trees.n_outputs);
+        const i64 index = tree * matrix.n_rows + row;
+        if (numbers) numbers[index] = leaf - trees.starts[tree];
+        else read_leaf(trees, leaf).add_to(trees, sums + index * trees.n_outputs);
     }
 }

@@ -22,7 +22,9 @@ struct Categories {
 // than missing values do.
 DEVICE bool goes_left(const Trees& trees, const InternalNode& internal_node, const Matrix& matrix, i64 row) {
     const f64 value = value_at(matrix, row, internal_node.test % IS_CATEGORICAL / 2);
-    if (value != value || internal_node.test < IS_CATEGORICAL) return value != value ? internal_node.test % 2 : value <= internal_node.threshold;
+    if (value != value || internal_node.test < IS_CATEGORICAL) {
+        return value != value ? internal_node.test % 2 : value <= internal_node.threshold;
+    }
     return Categories(trees, internal_node).contain(value) != internal_node.test % 2;
 }
 #else

@@ -46,8 +46,10 @@ template <> struct Gain<POISSON> {
     DEVICE static f64 of(const Side& left, const Side& right, const Scale&) {
         if (!(left.sum > 0.0 && right.sum > 0.0)) return no_gain();
         const f64 mean = (left.sum + right.sum) / (left.weight + right.weight);
-        const auto part = [=](const Side& side) { return side.weight * deviance(side.sum / (side.weight * mean)); };
-        return part(left) + part(right);
+        const auto side_gain = [=](const Side& side) {
+            return side.weight * deviance(side.sum / (side.weight * mean));
+        };
+        return side_gain(left) + side_gain(right);
     }
 };
 

@@ -59,25 +59,26 @@ template <class Move> DEVICE Moments each(const Moments& a, Move move) {
 // Return the fixed-point sums of one entry that has this weight, with its target centred and scaled.
 DEVICE Moments moments_of(const Entry& entry, f64 weight, const Scale& scale) {
     const f64 u = (entry.y - scale.centre) * scale.unit;
-    const i64 steps = integer_weight_of(weight, scale);
-    const f64 moment = (f64)steps * u;
-    return {__double2ll_rn(moment * scale.sum_scale), steps, __double2ll_rn(moment * u * scale.square_scale)};
+    const i64 fixed_weight = integer_weight_of(weight, scale);
+    const f64 moment = (f64)fixed_weight * u;
+    return {__double2ll_rn(moment * scale.sum_scale), fixed_weight, __double2ll_rn(moment * u * scale.square_scale)};
 }
 
 // Return the fixed-point sums of one row under the Poisson criterion. The target is not centred, and `square` holds its
 // weighted deviance from scale.centre. A positive target adds at least 1 to `sum`, however small it is.
 DEVICE Moments deviance_moments(f64 y, f64 weight, const Scale& scale) {
-    const i64 steps = integer_weight_of(weight, scale), sum = __double2ll_rn((f64)steps * (y * scale.unit) * scale.sum_scale);
-    const i64 square = __double2ll_rn((f64)steps * deviance(y / scale.centre) * scale.square_scale);
-    return {sum + (sum == 0 && y > 0.0), steps, square};
+    const i64 fixed_weight = integer_weight_of(weight, scale);
+    const i64 sum = __double2ll_rn((f64)fixed_weight * (y * scale.unit) * scale.sum_scale);
+    const i64 square = __double2ll_rn((f64)fixed_weight * deviance(y / scale.centre) * scale.square_scale);
+    return {sum + (sum == 0 && y > 0.0), fixed_weight, square};
 }
 
 // Return the fixed-point sums of one row whose gradient is `y` and whose Hessian is `weight`. A positive Hessian adds
 // at least 1. `square` holds the gradient's magnitude, plus 1 if the gradient is not zero.
 DEVICE Moments gradient_moments(f64 y, f64 weight, const Scale& scale) {
     const i64 sum = __double2ll_rn(y * scale.unit * scale.sum_scale);
-    const i64 steps = __double2ll_rn(weight * scale.weight_scale);
-    return {sum, steps + (steps == 0 && weight > 0.0), (sum < 0 ? -sum : sum) + (y != 0.0)};
+    const i64 fixed_weight = __double2ll_rn(weight * scale.weight_scale);
+    return {sum, fixed_weight + (fixed_weight == 0 && weight > 0.0), (sum < 0 ? -sum : sum) + (y != 0.0)};
 }
 
 // Sums, and how many distinct rows are in them.
@@ -132,27 +133,29 @@ DEVICE f64 deviance_bound(f64 low, f64 high, f64 mean) {
 
 // Return the extremes of non-negative targets, widened to run from -high to high, so that the scale that is made from
 // them has a centre of zero.
-DEVICE Extremes uncentred(const Extremes& ends) { return {ordered(-unordered(ends.high)), ends.high, ends.heaviest}; }
+DEVICE Extremes uncentred(const Extremes& extremes) {
+    return {ordered(-unordered(extremes.high)), extremes.high, extremes.heaviest};
+}
 
 // Return a fixed-point scale for n rows that have these extremes. It brings their targets within 1 of zero, and their
 // total weight under 2^SUM_BITS.
-DEVICE Scale new_scale(const Extremes& ends, i64 n) {
-    const f64 low = unordered(ends.low), high = unordered(ends.high), centre = (low + high) * 0.5;
+DEVICE Scale new_scale(const Extremes& extremes, i64 n) {
+    const f64 low = unordered(extremes.low), high = unordered(extremes.high), centre = (low + high) * 0.5;
     const f64 unit = power_of_two(-exponent_above(greater(high - centre, centre - low)));
-    const i32 spare_bits = SUM_BITS - bit_length(n) - exponent_above(unordered(ends.heaviest));
+    const i32 spare_bits = SUM_BITS - bit_length(n) - exponent_above(unordered(extremes.heaviest));
     return {centre, unit, power_of_two(lesser(spare_bits, 1023)), 1.0, 1.0};
 }
 
 // Return whether a scale is fine enough for targets with these extremes: in fixed point, the lowest and the highest
 // must be at least MIN_SPAN apart.
-DEVICE bool resolves(const Scale& scale, f64 sum_scale, const Extremes& ends) {
-    return (unordered(ends.high) - unordered(ends.low)) * scale.unit * sum_scale >= MIN_SPAN;
+DEVICE bool resolves(const Scale& scale, f64 sum_scale, const Extremes& extremes) {
+    return (unordered(extremes.high) - unordered(extremes.low)) * scale.unit * sum_scale >= MIN_SPAN;
 }
 
 // Return the fixed-point scale of a node of n rows. If rules.rescale is set, every node gets a new one. Otherwise a
 // node keeps its parent's centre and unit for as long as they are fine enough for its targets.
-DEVICE Scale settle_scale(const Rules& rules, const Scale& parent, const Extremes& ends, i64 n) {
-    if (rules.rescale) return new_scale(rules.is_centred ? ends : uncentred(ends), n);
-    const Scale scale = resolves(parent, rules.sum_scale, ends) ? parent : new_scale(ends, n);
+DEVICE Scale settle_scale(const Rules& rules, const Scale& parent, const Extremes& extremes, i64 n) {
+    if (rules.rescale) return new_scale(rules.is_centred ? extremes : uncentred(extremes), n);
+    const Scale scale = resolves(parent, rules.sum_scale, extremes) ? parent : new_scale(extremes, n);
     return {scale.centre, scale.unit, 1.0, rules.sum_scale, 1.0};
 }

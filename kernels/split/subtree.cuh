@@ -16,10 +16,10 @@
 
 // What the block knows of one node of the subtree's current level.
 struct SubtreeNode {
-    u64 key;  // The random key, from which its draw of features follows.
+    u64 key;           // The random key, from which its draw of features follows.
     f64 centre, unit;  // These are its parent's scale until the node is searched, and then its own.
     i32 first;         // The index of its first entry in global memory.
-    i32 left_turns;  // The number of left edges on its path from the tree's root.
+    i32 left_turns;    // The number of left edges on its path from the tree's root.
 #if IS_MONOTONIC
     Bounds bounds;
 #endif
@@ -27,22 +27,22 @@ struct SubtreeNode {
 
 // The rows and nodes of a subtree's current level. They lie in shared memory, to leave the registers to the search.
 struct Subtree {
-    Entry entries[BLOCK];  // By thread.
+    Entry entries[BLOCK];            // By thread.
     u8 starts[BLOCK], stops[BLOCK];  // By thread: the range of threads that its node has.
-    // Every node has two rows or more, so half the number of its first thread is an index of its own.
+    // A node's index is half the number of its first thread. That is unique, since every node has two rows or more.
     SubtreeNode states[BLOCK / 2];
 
     DEVICE SubtreeNode& state_of(Span node) { return states[(u32)node.start / 2]; }
 };
 
 // Where a row goes: its side of the split (0 is left, 1 right), and its index among the node's rows on that side.
-struct Place {
+struct Destination {
     i32 side, rank;
 };
 
 // Record each node's split as an internal node, and return where this thread's `row` goes. `threads` are those of the
 // row's node. In a node with no split, the rows keep their order, all on side 0. Whole block.
-template <class Scratch> DEVICE Place apply_splits(
+template <class Scratch> DEVICE Destination apply_splits(
     Scratch& scratch, const Matrix& matrix, const Rules& rules, const Marks& marks, const Tag& split,
     u32 row, const SubtreeNode& state, Span threads
 ) {
@@ -51,7 +51,7 @@ template <class Scratch> DEVICE Place apply_splits(
     i32 feature = 0;
     if (split.n_left) {
         feature = draw_of(rules, state.key, matrix.n_features).features(rules)[split.position];
-        keys[thread()] = key_of(*cell_at(matrix, row, feature));
+        keys[thread()] = key_of(*raw_value_at(matrix, row, feature));
     }
     __syncthreads();
     constexpr i32 ONE_LEFT = 1, ONE_MISSING = 1 << 8;
@@ -64,10 +64,11 @@ template <class Scratch> DEVICE Place apply_splits(
     if (split.n_left == 0) return {0, thread() - threads.start};
     if (thread() + 1 == node.stop) {
         const i32 missing_left = counts >= ONE_MISSING ? (i32)split.missing_left : -1;
-        const InternalNode internal_node = new_internal_node(feature, scratch.threshold(split, node), missing_left, split.n_left, node.size());
+        const InternalNode internal_node =
+            new_internal_node(feature, scratch.threshold(split, node), missing_left, split.n_left, node.size());
         mark_internal_node(marks, internal_node, state.first, state.first + split.n_left, state.left_turns);
     }
-    return own & ONE_LEFT ? Place{0, lefts - 1} : Place{1, thread() - node.start - lefts};
+    return own & ONE_LEFT ? Destination{0, lefts - 1} : Destination{1, thread() - node.start - lefts};
 }
 
 // Grow the subtree of `root`, and reorder its entries in place, in buffer depth % 2. Whole block.
@@ -96,27 +97,27 @@ template <class Scratch, class Search, class Bound> DEVICE void grow_subtree(
         const Span node = own_node();
         const Entry entry = subtree.entries[t];
         SubtreeNode state = subtree.state_of(node);
-        const Place place = apply_splits(scratch, matrix, rules, marks, split, entry.row, state, node);
+        const Destination destination = apply_splits(scratch, matrix, rules, marks, split, entry.row, state, node);
 #if IS_MONOTONIC
-        state.bounds = bounds_after(split, state, node, place.side);
+        state.bounds = bounds_after(split, state, node, destination.side);
 #endif
 
         // If the row's child may split, the row stays for the next level. Otherwise it is in a leaf, and is written
         // back to global memory.
-        const i32 n_left = split.n_left, n = place.side ? node.size() - n_left : n_left;
+        const i32 n_left = split.n_left, n = destination.side ? node.size() - n_left : n_left;
         const bool goes_on = n_left && may_split(rules, n, depth);
         const u32* going_on = block_ballot(goes_on);
-        state.first += place.side * n_left;
+        state.first += destination.side * n_left;
         if (goes_on) {
-            const bool follows_sibling = place.side && may_split(rules, n_left, depth);
+            const bool follows_sibling = destination.side && may_split(rules, n_left, depth);
             const i32 start = count_bits(going_on, {0, node.start}) + (follows_sibling ? n_left : 0);
-            const i32 to = start + place.rank;
+            const i32 to = start + destination.rank;
             subtree.entries[to] = entry, subtree.starts[to] = start, subtree.stops[to] = start + n;
-            state.key = hashed(state.key, place.side), state.left_turns += 1 - place.side;
-            if (place.rank == 0) subtree.state_of({start, start + n}) = state;
+            state.key = hashed(state.key, destination.side), state.left_turns += 1 - destination.side;
+            if (destination.rank == 0) subtree.state_of({start, start + n}) = state;
         } else if (t < n_rows) {
-            entries()[state.first + place.rank] = entry;
-            if (place.rank == 0) mark_leaf(marks, state.first, root.depth % 2);
+            entries()[state.first + destination.rank] = entry;
+            if (destination.rank == 0) mark_leaf(marks, state.first, root.depth % 2);
         }
         n_rows = __syncthreads_count(goes_on);
     }

@@ -6,9 +6,9 @@
 // splits of equal gain, and the lower wins.
 struct Tag {
     u32 position;  // The feature's position in the node's draw.
-    u32 n_below;  // The number of rows on the left whose value is not missing.
+    u32 n_below;   // The number of rows on the left whose value is not missing.
     u32 missing_left;
-    u32 n_left;  // The number of all rows on the left. 0 means that there is no split.
+    u32 n_left;               // The number of all rows on the left. 0 means that there is no split.
     u32 left_row, right_row;  // The threads of the rows just below and just above the threshold.
 
     // Return the fields as one integer, with `position` in the highest bits.

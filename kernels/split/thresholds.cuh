@@ -51,10 +51,10 @@ DEVICE i64 threshold_between(i64 left_max, i64 right_min) {
     return threshold_near(ordered(unordered(left_max) * 0.5 + unordered(right_min) * 0.5), left_max, right_min);
 }
 
-// Return the threshold of a random split, about the fraction `share` of the way from `low` to `high`. Those and the
+// Return the threshold of a random split, about the fraction `fraction` of the way from `low` to `high`. Those and the
 // result are ordered keys, and the result is at least `low` and below `high`.
-DEVICE i64 threshold_at(f64 share, i64 low, i64 high) {
-    const i64 point = ordered(unordered(low) * (1.0 - share) + unordered(lesser(high, INFINITY_KEY - 1)) * share);
+DEVICE i64 threshold_at(f64 fraction, i64 low, i64 high) {
+    const i64 point = ordered(unordered(low) * (1.0 - fraction) + unordered(lesser(high, INFINITY_KEY - 1)) * fraction);
     const i32 top = single_rank(high);
     const bool is_past = single_rank(low) < top && top <= lesser(single_rank(point), INFINITY_RANK - 1);
     return threshold_near(is_past ? low : point, low, high);

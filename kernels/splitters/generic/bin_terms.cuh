@@ -6,7 +6,8 @@
 //
 // A *source* supplies those sums: RowSource from the rows themselves, SlotSource from histograms that many blocks have
 // added up, and RankSource from the ranks in a small node. In each, `sums(term)` returns this thread's BinSums,
-// `code()` its local bin, and `sides()` a bit for each side (0 right, 1 left) on which missing values may be tried.
+// `local_bin()` its local bin, and `sides()` a bit for each side (0 right, 1 left) on which missing values may be
+// tried.
 #pragma once
 #include "split/bounds.cuh"
 #include "common/bin_sums.cuh"
@@ -34,19 +35,19 @@ DEVICE BinSums scan_local_bins(i64 own, i64 missing) {
     return sums;
 }
 
-// Sum n rows by local bin, and return the sums for this thread's bin. Row i adds `value_of(i)` to the bin `code_of(i)`.
+// Sum n rows by local bin, and return the sums for this thread's bin. Row i adds `value_of(i)` to the bin `bin_of(i)`.
 // Whole block.
-template <class Code, class Value> DEVICE BinSums sum_by_local_bin(i32 n, Code code_of, Value value_of) {
-    __shared__ WideCells cells;
-    cells.set(thread(), 0);
+template <class Bin, class Value> DEVICE BinSums sum_by_local_bin(i32 n, Bin bin_of, Value value_of) {
+    __shared__ WideBinWords words;
+    words.set(thread(), 0);
     __syncthreads();
 #pragma unroll 1
     for (i64 first = 0; first < n; first += BLOCK) {  // All threads loop equally often, so warps do not diverge.
         const i64 i = first + thread(), value = i < n ? value_of((i32)i) : 0;
-        if (value) cells.add(code_of((i32)i), value);
+        if (value) words.add(bin_of((i32)i), value);
     }
     __syncthreads();
-    return scan_local_bins(cells.at(thread()), cells.at(MISSING_BIN));
+    return scan_local_bins(words.at(thread()), words.at(MISSING_BIN));
 }
 
 // The gains of the two splits after this thread's local bin: with missing values sent right (0), and sent left (1).
@@ -56,7 +57,7 @@ struct Gains {
 };
 
 // A feature's monotonic constraint in one node: the feature's sign, and the node's bounds.
-struct Order {
+struct Constraint {
     i32 sign;
     Bounds bounds;
 

@@ -25,23 +25,23 @@ struct NodeRows {
 struct Encoder {
     // A local bin is the row's bin (the table's, or the node's own), the rank of its value, the rank of its category,
     // or its side of a random split.
-    enum Way { BY_BIN, BY_RANK, BY_CATEGORY, AT_RANDOM };
+    enum Method { BY_BIN, BY_RANK, BY_CATEGORY, AT_RANDOM };
 
-    Way way;
+    Method method;
     i32 feature;
-    OwnBins own;         // If BY_BIN.
-    RandomSplit random;  // If AT_RANDOM. Its left side is local bin 0, and its right side 1.
-    const u8* codes;     // The local bins: by row if BY_RANK, and by the table's bin if BY_CATEGORY.
+    OwnBins own;           // If BY_BIN.
+    RandomSplit random;    // If AT_RANDOM. Its left side is local bin 0, and its right side 1.
+    const u8* local_bins;  // The local bins: by row if BY_RANK, and by the table's bin if BY_CATEGORY.
     // If AT_RANDOM: whether missing values keep a bin of their own, so that each of their placements is tried.
     bool is_constrained;
 
     // Return the local bin of the i-th of the rows.
-    DEVICE u32 code(const NodeRows& rows, i32 i) const {
-        if (way == BY_RANK) return codes[i];
-        if (way == BY_CATEGORY) return codes[rows.bin(i, feature)];
-        if (way == BY_BIN && own.shift < 0) return rows.bin(i, feature);
+    DEVICE u32 local_bin(const NodeRows& rows, i32 i) const {
+        if (method == BY_RANK) return local_bins[i];
+        if (method == BY_CATEGORY) return local_bins[rows.bin(i, feature)];
+        if (method == BY_BIN && own.shift < 0) return rows.bin(i, feature);
         const i64 key = rows.key(i, feature);
-        if (way == BY_BIN) return own.bin(key);
+        if (method == BY_BIN) return own.bin(key);
         return key != MISSING_KEY ? key > random.threshold : is_constrained ? MISSING_BIN : !random.missing_left;
     }
 
@@ -99,7 +99,7 @@ DEVICE Encoder threshold_encoder(
 ) {
     Encoder encoder = {Encoder::BY_BIN, feature, table_bins(), {}, nullptr};
     if (generic.is_random) {
-        encoder.way = Encoder::AT_RANDOM, encoder.is_constrained = sign_of(rules, feature) != 0;
+        encoder.method = Encoder::AT_RANDOM, encoder.is_constrained = sign_of(rules, feature) != 0;
         encoder.random = random_split(random_bits(rows.node.key, feature), range.keys.low, range.keys.high);
     } else if (range.bins.low == range.bins.high && is_inexact(rows.sample.table, feature, (i32)range.bins.low)) {
         encoder.own = bins_between(range.keys.low, range.keys.high);

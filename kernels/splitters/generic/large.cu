@@ -36,7 +36,7 @@ KERNEL add_generic_chunks(GenericLevel level, Round round) {
 // Return a split between local bins as a split between ordered keys, which can be applied without the encoder.
 DEVICE KeySplit split_by_keys(const Table& table, const Encoder& encoder, const GenericSplit& found) {
     KeySplit split = {found.gain, 0, found.middle, found.n_left(), encoder.feature, found.missing_left()};
-    if (encoder.way == Encoder::AT_RANDOM) {
+    if (encoder.method == Encoder::AT_RANDOM) {
         split.last_left = encoder.random_threshold(found.last_bin());
         if (!encoder.is_constrained) split.missing_left = encoder.random.missing_left;
     } else if (encoder.own.shift < 0) {
@@ -53,7 +53,8 @@ DEVICE KeySplit split_by_keys(const Table& table, const Encoder& encoder, const 
 // Grid:   nodes * features of the round.
 // Writes: round.splits[node][feature].
 KERNEL search_generic(GenericLevel level, Round round) {
-    const FeatureSearch search = {level, round, (i32)(blockIdx.x / round.n_features), (i32)(blockIdx.x % round.n_features)};
+    const FeatureSearch search =
+        {level, round, (i32)(blockIdx.x / round.n_features), (i32)(blockIdx.x % round.n_features)};
     if (!is_searched(level, round, search.index)) return;
     const Node& node = search.node();
     const GenericTargets& generic = level.generic;
@@ -62,8 +63,9 @@ KERNEL search_generic(GenericLevel level, Round round) {
     const i32 feature = search.feature();
     const FeatureRange range = node.slot < 0 ? feature_range(rows, generic, feature) : search.range();
     const Encoder encoder = threshold_encoder(rows, level.rules, generic, feature, range);
-    const GenericSplit found = node.slot < 0 ? best_feature_split(RowSource(rows, generic, scorer, encoder), level.rules, generic, scorer, node, feature)
-                                       : best_feature_split(SlotSource(search), level.rules, generic, scorer, node, feature);
+    const GenericSplit found = node.slot < 0
+        ? best_feature_split(RowSource(rows, generic, scorer, encoder), level.rules, generic, scorer, node, feature)
+        : best_feature_split(SlotSource(search), level.rules, generic, scorer, node, feature);
     if (thread() == 0) round.splits[blockIdx.x] = split_by_keys(level.sample.table, encoder, found);
 }
 

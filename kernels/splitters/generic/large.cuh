@@ -28,7 +28,9 @@ DEVICE void narrow(SharedGap& shared, const Gap& gap) {
     atomicMax(&shared.missing_side, gap.missing_side);
 }
 
-DEVICE Gap gap_in(const SharedGap& shared) { return {max_in(shared.left_max), min_in(shared.right_min), shared.missing_side}; }
+DEVICE Gap gap_in(const SharedGap& shared) {
+    return {max_in(shared.left_max), min_in(shared.right_min), shared.missing_side};
+}
 
 // Return the Scorer of the level's node number `index`, whose targets must have been measured.
 DEVICE Scorer scorer_of(const GenericLevel& level, i32 index) {
@@ -61,7 +63,8 @@ struct FeatureSearch {
 
     // Return the table's number for the feature.
     DEVICE i32 feature() const {
-        return draw_of(level.rules, node().key, level.sample.table.matrix.n_features).features(level.rules)[round.first + offset];
+        return draw_of(level.rules, node().key, level.sample.table.matrix.n_features)
+            .features(level.rules)[round.first + offset];
     }
 
     // Return the index of this node and feature in those arrays of the round that are laid out [slot][feature].
@@ -92,11 +95,15 @@ struct ChunkSearch : FeatureSearch {
     i32 chunk;  // The chunk's number within its node.
 
     DEVICE ChunkSearch(const GenericLevel& level, const Round& round)
-        : FeatureSearch{level, round, level.large.chunk_nodes[blockIdx.x / round.n_features], (i32)(blockIdx.x % round.n_features)},
+        : FeatureSearch{
+            level, round, level.large.chunk_nodes[blockIdx.x / round.n_features], (i32)(blockIdx.x % round.n_features)
+        },
           chunk(blockIdx.x / round.n_features - node().first_chunk) {}
 
     DEVICE NodeRows chunk_rows() const { return rows(span_of(node(), chunk, CHUNK)); }
-    DEVICE Encoder encoder() const { return threshold_encoder(chunk_rows(), level.rules, level.generic, feature(), range()); }
+    DEVICE Encoder encoder() const {
+        return threshold_encoder(chunk_rows(), level.rules, level.generic, feature(), range());
+    }
 };
 
 // The source that reads the sums that the blocks of a node's chunks have added to its slot.
@@ -112,5 +119,7 @@ struct SlotSource : ThreadPerBin {
     }
 
     // Return the lower halves of this thread's split, which splitters/generic/large_medians.cu has found.
-    DEVICE Both<LowerHalf> lower_halves(i32 missing_left, Both<i64>, bool) const { return search.lower_halves(missing_left); }
+    DEVICE Both<LowerHalf> lower_halves(i32 missing_left, Both<i64>, bool) const {
+        return search.lower_halves(missing_left);
+    }
 };

@@ -46,33 +46,36 @@ struct TargetOrder {
     i64 weights[BLOCK + STEP], sums[BLOCK];
     // The rows' local bins, for missing values on the right (0) and on the left (1). The second copy has 1 added, which
     // wraps the missing bin round to 0.
-    u8 codes[2][BLOCK + STEP];
+    u8 local_bins[2][BLOCK + STEP];
 
     // Set the local bin of row i.
-    DEVICE void set_code(i32 i, u32 code) { codes[0][i] = code, codes[1][i] = code + 1; }
+    DEVICE void set_local_bin(i32 i, u32 local_bin) { local_bins[0][i] = local_bin, local_bins[1][i] = local_bin + 1; }
 
-    // Take the first walk over a range of the rows, for the split after local bin `code`. It advances `searches`, and
-    // stops once both medians are found.
-    DEVICE void seek_medians(Span span, u32 code, i32 missing_left, Both<MedianSearch>& searches) const {
-        const u8* own_codes = codes[missing_left];
+    // Take the first walk over a range of the rows, for the split after local bin `local_bin`. It advances `searches`,
+    // and stops once both medians are found.
+    DEVICE void seek_medians(Span span, u32 local_bin, i32 missing_left, Both<MedianSearch>& searches) const {
+        const u8* bins = local_bins[missing_left];
 #pragma unroll 1
-        for (i32 first = span.start; first < span.stop && (searches.left.surplus | searches.right.surplus) < 0; first += STEP) {
+        for (i32 first = span.start; first < span.stop && (searches.left.surplus | searches.right.surplus) < 0;
+             first += STEP) {
 #pragma unroll
             for (i32 i = first; i < first + STEP; i++) {
-                const i64 on_left = own_codes[i] <= code + missing_left ? weights[i] : 0;
+                const i64 on_left = bins[i] <= local_bin + missing_left ? weights[i] : 0;
                 searches.left.pass(on_left, 1), searches.right.pass(weights[i] - on_left, 1);
             }
         }
     }
 
-    // Take the second walk, for the split after local bin `code`: add to `halves` the weights and sums of each side's
-    // rows from `start` up to that side's stop.
-    DEVICE void add_lower_halves(i32 start, Both<i32> stops, u32 code, i32 missing_left, Both<LowerHalf>& halves) const {
-        const u8* own_codes = codes[missing_left];
+    // Take the second walk, for the split after local bin `local_bin`: add to `halves` the weights and sums of each
+    // side's rows from `start` up to that side's stop.
+    DEVICE void add_lower_halves(
+        i32 start, Both<i32> stops, u32 local_bin, i32 missing_left, Both<LowerHalf>& halves
+    ) const {
+        const u8* bins = local_bins[missing_left];
         const i32 stop = greater(stops.left, stops.right);
 #pragma unroll 4
         for (i32 i = start; i < stop; i++) {
-            const bool is_left = own_codes[i] <= code + missing_left;
+            const bool is_left = bins[i] <= local_bin + missing_left;
             const i64 weight = weights[i], sum = sums[i];
             if (is_left && i < stops.left) halves.left.weight += weight, halves.left.sum += sum;
             if (!is_left && i < stops.right) halves.right.weight += weight, halves.right.sum += sum;

@@ -35,10 +35,12 @@ struct Scorer {
     }
 
     // Return the gains of the splits after this thread's local bin: minus the error of both sides, or no_gain() where
-    // `order` forbids the split. `is_split` has a bit for each side of missing values that is to be scored.
+    // `constraint` forbids the split. `is_split` has a bit for each side of missing values that is to be scored.
     // Whole block.
     template <class Source>
-    DEVICE Gains gains(const Source& source, const GenericTargets&, const BinSums& weights, const Order& order, u32 is_split) const {
+    DEVICE Gains gains(
+        const Source& source, const GenericTargets&, const BinSums& weights, const Constraint& constraint, u32 is_split
+    ) const {
         const BinSums sums = source.sums(FIRST_SUM_TERM);
         Gains gains = {};
 #pragma unroll 1
@@ -47,13 +49,15 @@ struct Scorer {
             const Both<LowerHalf> halves = source.lower_halves(side, weight, is_split >> side & 1);
             if (!(is_split >> side & 1)) continue;
             const f64 left = halves.left.median, right = halves.right.median;
-            const f64 both_errors =
-                error(weight.left, sums.left(side), halves.left) + error(weight.right, sums.total - sums.left(side), halves.right);
+            const f64 both_errors = error(weight.left, sums.left(side), halves.left)
+                + error(weight.right, sums.total - sums.left(side), halves.right);
             // A split that leaves the two medians equal gains nothing. In a large node such splits rank below all
             // others, and the most even of them ranks first.
             const bool is_idle = left == right && source.n_rows() > SMALL_NODE;
-            const f64 score = is_idle ? (f64)lesser(weight.left, weight.right) - (f64)(1ULL << (SUM_BITS + 2)) : 0.0 - both_errors;
-            const f64 gain = order.allows(left, right) ? score : no_gain();
+            const f64 score = is_idle
+                ? (f64)lesser(weight.left, weight.right) - (f64)(1ULL << (SUM_BITS + 2))
+                : 0.0 - both_errors;
+            const f64 gain = constraint.allows(left, right) ? score : no_gain();
             const f64 middle = (left + right) * 0.5;
             if (side) gains.of[1] = gain, gains.middle[1] = middle; else gains.of[0] = gain, gains.middle[0] = middle;
         }

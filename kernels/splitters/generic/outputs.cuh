@@ -11,12 +11,15 @@
 struct Scorer {
     static constexpr bool NEEDS_TARGET_RANGE = true;
 
-    const f64* centre;  // The targets of the node's first row.
+    const f64* centre;                  // The targets of the node's first row.
     f64 unit, weight_scale, sum_scale;  // The fixed-point scale, which all outputs share.
-    bool differs;  // Whether any row's targets differ from `centre`.
+    bool differs;                       // Whether any row's targets differ from `centre`.
 
     // Choose the scale of a node, from its first entry and the range of its targets.
-    DEVICE Scorer(const GenericTargets& generic, const Weights& weights, const Scale& scale, const Entry& first, const TargetRange& range)
+    DEVICE Scorer(
+        const GenericTargets& generic, const Weights& weights, const Scale& scale, const Entry& first,
+        const TargetRange& range
+    )
         : centre(targets_of(generic, first)), differs(range.farthest != 0) {
         const bool is_counted = !weights.by_row && !weights.by_class;
         unit = scale_for(unordered(STATISTIC == OF_DEVIANCE ? range.highest : range.farthest), 0);
@@ -55,14 +58,20 @@ struct Scorer {
     // Return a side's value for monotonic constraints, from its weight and the last of its sums. That is the mean of
     // the only output, or the probability of the second class.
     DEVICE f64 mean_of(const GenericTargets& generic, i64 sum, i64 weight) const {
-        const f64 steps = (f64)sum / (f64)weight;
-        return generic.output_of ? steps : (STATISTIC == OF_DEVIANCE ? 0.0 : centre[0]) + steps / sum_scale / unit;
+        const f64 fixed_mean = (f64)sum / (f64)weight;
+        return generic.output_of
+            ? fixed_mean
+            : (STATISTIC == OF_DEVIANCE ? 0.0 : centre[0]) + fixed_mean / sum_scale / unit;
     }
 
-    // Return the gains of the splits after this thread's local bin, summed over the outputs, or no_gain() where `order`
-    // forbids the split. `is_split` has a bit for each side of missing values that is to be scored. Whole block.
+    // Return the gains of the splits after this thread's local bin, summed over the outputs, or no_gain() where
+    // `constraint` forbids the split. `is_split` has a bit for each side of missing values that is to be scored. Whole
+    // block.
     template <class Source>
-    DEVICE Gains gains(const Source& source, const GenericTargets& generic, const BinSums& weights, const Order& order, u32 is_split) const {
+    DEVICE Gains gains(
+        const Source& source, const GenericTargets& generic, const BinSums& weights, const Constraint& constraint,
+        u32 is_split
+    ) const {
         const i32 shift = greater(0, bit_length(weights.total) - CLASS_BITS);
         const auto terms = [=](i64 left, i64 total) {
             return (f64)(Gain<ENTROPY>::term(left >> shift) + Gain<ENTROPY>::term((total - left) >> shift));
@@ -83,7 +92,8 @@ struct Scorer {
             for (i32 side = 0; side < 2; side++) {
                 if (!(is_split >> side & 1)) continue;
                 const Side left = {(f64)weights.left(side), (f64)sums.left(side), 0.0};
-                const Side right = {(f64)(weights.total - weights.left(side)), (f64)(sums.total - sums.left(side)), 0.0};
+                const Side right =
+                    {(f64)(weights.total - weights.left(side)), (f64)(sums.total - sums.left(side)), 0.0};
                 if (STATISTIC == OF_CLASSES) lanes[side][0] += terms(sums.left(side), sums.total);
                 if (STATISTIC == OF_DEVIANCE) {
                     lanes[side][0] += Gain<POISSON>::of(left, right, {}) * greater((f64)sums.total, 1.0);
@@ -103,11 +113,11 @@ struct Scorer {
             const f64 product = (f64)weights.left(side) * (f64)(weights.total - weights.left(side));
             gains.of[side] = STATISTIC == OF_SUM ? ((own[0] + own[1]) + (own[2] + own[3])) / product : own[0];
             if (STATISTIC == OF_CLASSES) gains.of[side] -= (f64)n_varying * terms(weights.left(side), weights.total);
-            if (order.sign == 0) continue;
+            if (constraint.sign == 0) continue;
             const f64 left = mean_of(generic, sums.left(side), weights.left(side));
             const f64 right = mean_of(generic, sums.total - sums.left(side), weights.total - weights.left(side));
             gains.middle[side] = (left + right) * 0.5;
-            if (!order.allows(left, right)) gains.of[side] = no_gain();
+            if (!constraint.allows(left, right)) gains.of[side] = no_gain();
         }
         return gains;
     }

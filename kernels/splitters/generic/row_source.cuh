@@ -7,7 +7,7 @@
 // The base of the sources in which thread b has local bin b. No split follows the missing bin, so its thread tries
 // neither side for missing values.
 struct ThreadPerBin {
-    DEVICE u32 code() const { return thread(); }
+    DEVICE u32 local_bin() const { return thread(); }
     DEVICE u32 sides() const { return thread() == MISSING_BIN ? 0 : 3; }
 };
 
@@ -26,7 +26,7 @@ struct RowSource : ThreadPerBin {
     // Return one term's sums for this thread's local bin, after a pass over the rows.
     DEVICE BinSums sums(i32 term) const {
         const auto value_of = [&](i32 i) { return term_of(scorer, generic, term, rows.row(i)); };
-        return sum_by_local_bin(rows.n, [&](i32 i) { return encoder.code(rows, i); }, value_of);
+        return sum_by_local_bin(rows.n, [&](i32 i) { return encoder.local_bin(rows, i); }, value_of);
     }
 
     // Return the shared memory through which the walks for medians read the rows, BLOCK at a time.
@@ -41,19 +41,20 @@ struct RowSource : ThreadPerBin {
         const bool is_row = first + thread() < rows.n;
         const i32 i = is_row ? (i32)first + thread() : 0;
         const i64 value = values[thread()] = is_row ? term_of(scorer, generic, term, rows.row(i)) : 0;
-        const u32 own_code = encoder.code(rows, i);
-        row_buffer().set_code(thread(), own_code);
-        const BinSums sums = sum_by_local_bin(BLOCK, [=](i32) { return own_code; }, [=](i32) { return value; });
+        const u32 own_bin = encoder.local_bin(rows, i);
+        row_buffer().set_local_bin(thread(), own_bin);
+        const BinSums sums = sum_by_local_bin(BLOCK, [=](i32) { return own_bin; }, [=](i32) { return value; });
         return {sums.left(missing_left), sums.total - sums.left(missing_left)};
     }
 
     // Advance `searches` towards the medians of this thread's split, by the first walk of
     // splitters/generic/median_walk.cuh. A thread passes BLOCK rows in one step unless a median is among them.
     DEVICE void seek_medians(i32 missing_left, Both<MedianSearch>& searches) const {
-        for (i64 first = 0; __syncthreads_or(first < rows.n && (searches.left.surplus | searches.right.surplus) < 0); first += BLOCK) {
+        for (i64 first = 0; __syncthreads_or(first < rows.n && (searches.left.surplus | searches.right.surplus) < 0);
+             first += BLOCK) {
             const Both<i64> weight = load_rows(first, WEIGHT_TERM, row_buffer().weights, missing_left);
             if (searches.left.ends_within(weight.left) || searches.right.ends_within(weight.right)) {
-                row_buffer().seek_medians({0, BLOCK}, code(), missing_left, searches);
+                row_buffer().seek_medians({0, BLOCK}, local_bin(), missing_left, searches);
             } else {
                 searches.left.pass(weight.left, BLOCK), searches.right.pass(weight.right, BLOCK);
             }
@@ -73,9 +74,10 @@ struct RowSource : ThreadPerBin {
                 return stop >= BLOCK ? 0 : (i32)greater<i64>(stop, 0);
             };
             const Both<i32> stops = {
-                stop_in_buffer(halves.left, weight.left, sum.left), stop_in_buffer(halves.right, weight.right, sum.right)
+                stop_in_buffer(halves.left, weight.left, sum.left),
+                stop_in_buffer(halves.right, weight.right, sum.right)
             };
-            row_buffer().add_lower_halves(0, stops, code(), missing_left, halves);
+            row_buffer().add_lower_halves(0, stops, local_bin(), missing_left, halves);
         }
     }
 
@@ -83,10 +85,14 @@ struct RowSource : ThreadPerBin {
     // split to score passes false for `is_split`, and gets zeros.
     DEVICE Both<LowerHalf> lower_halves(i32 missing_left, Both<i64> weight, bool is_split) const {
         Both<MedianSearch> searches = {};
-        if (is_split) searches = {median_search(weight.left, 0, rows.start), median_search(weight.right, 0, rows.start)};
+        if (is_split) {
+            searches = {median_search(weight.left, 0, rows.start), median_search(weight.right, 0, rows.start)};
+        }
         seek_medians(missing_left, searches);
         Both<LowerHalf> halves = {};
-        const auto half_of = [&](const MedianSearch& search) { return lower_half_at(rows.sample.entries, search.index, rows.node.stop); };
+        const auto half_of = [&](const MedianSearch& search) {
+            return lower_half_at(rows.sample.entries, search.index, rows.node.stop);
+        };
         if (is_split) halves = {half_of(searches.left), half_of(searches.right)};
         add_lower_halves(missing_left, halves);
         return halves;
@@ -104,10 +110,11 @@ DEVICE TargetRange target_range(const NodeRows& rows, const GenericTargets& gene
 
 // Return, in every thread, the best split of the feature whose sums `source` supplies. Whole block.
 template <class Source> DEVICE GenericSplit best_feature_split(
-    const Source& source, const Rules& rules, const GenericTargets& generic, const Scorer& scorer, const Node& node, i32 feature
+    const Source& source, const Rules& rules, const GenericTargets& generic, const Scorer& scorer, const Node& node,
+    i32 feature
 ) {
-    const Order order = {sign_of(rules, feature), bounds_of(rules, node)};
-    return block_reduce(own_best_split(source, rules, generic, scorer, order), Most());
+    const Constraint constraint = {sign_of(rules, feature), bounds_of(rules, node)};
+    return block_reduce(own_best_split(source, rules, generic, scorer, constraint), Most());
 }
 
 enum MissingSide : u32 { NONE_MISSING, MISSING_ON_RIGHT, MISSING_ON_LEFT };
@@ -142,6 +149,6 @@ DEVICE ScoredSplit split_with_gap(const Node& node, i32 n_left, const Gap& gap) 
     split.count = n_left;
     if (gap.right_min == MISSING_KEY) split.next_bin = MISSING_WIDE_BIN;  // Only missing values go right.
     split.missing_left = gap.missing_side == NONE_MISSING ? n_left > node.stop - node.start - n_left
-                                                        : gap.missing_side == MISSING_ON_LEFT;
+                                                          : gap.missing_side == MISSING_ON_LEFT;
     return split;
 }

@@ -28,24 +28,30 @@ DEVICE LowerHalf lower_half_at(const Entry* entries, i32 index, i32 node_stop) {
 // A split that sends left the rows up to some local bin, and perhaps the missing ones. Of two, the greater has the
 // higher gain, or an equal gain and the lower `tag`.
 struct GenericSplit {
-    i64 gain;  // An ordered key.
-    i64 tag;   // From high bits to low: the last local bin on the left, the missing side, the rows on the left.
+    i64 gain;    // An ordered key.
+    i64 tag;     // From high bits to low: the last local bin on the left, the missing side, the rows on the left.
     f64 middle;  // Under a constraint, the value halfway between those of the sides.
 
     DEVICE bool operator<(const GenericSplit& b) const { return gain < b.gain || (gain == b.gain && tag > b.tag); }
     DEVICE i32 n_left() const { return (i32)(u32)tag; }
     DEVICE bool missing_left() const { return tag >> 32 & 1; }
     DEVICE u32 last_bin() const { return tag >> 33; }
-    DEVICE bool sends_left(u32 code) const { return code == MISSING_BIN ? missing_left() : code <= last_bin(); }
+    DEVICE bool sends_left(u32 local_bin) const {
+        return local_bin == MISSING_BIN ? missing_left() : local_bin <= last_bin();
+    }
 };
 
-template <class Move> DEVICE GenericSplit each(const GenericSplit& a, Move move) { return {move(a.gain), move(a.tag), move(a.middle)}; }
+template <class Move> DEVICE GenericSplit each(const GenericSplit& a, Move move) {
+    return {move(a.gain), move(a.tag), move(a.middle)};
+}
 
 DEVICE GenericSplit no_generic_split() { return {ordered(no_gain()), 0, 0.0}; }
 
 // Return a bit for each side of missing values (0 right, 1 left) with which the split after this thread's local bin
 // leaves both children enough rows and weight. `sides` has a bit for each side that may be tried.
-DEVICE u32 allowed_sides(const Rules& rules, const Scorer& scorer, const BinSums& counts, const BinSums& weights, u32 sides) {
+DEVICE u32 allowed_sides(
+    const Rules& rules, const Scorer& scorer, const BinSums& counts, const BinSums& weights, u32 sides
+) {
     u32 is_split = 0;
     for (i32 side = 0; counts.own && side <= (counts.missing != 0); side++) {
         const f64 lighter = (f64)lesser(weights.left(side), weights.total - weights.left(side));
@@ -58,18 +64,21 @@ DEVICE u32 allowed_sides(const Rules& rules, const Scorer& scorer, const BinSums
 // Return the better of the two splits after this thread's local bin, with missing values on the right or the left, or
 // no_generic_split() if neither is allowed. Whole block.
 template <class Source> DEVICE GenericSplit own_best_split(
-    const Source& source, const Rules& rules, const GenericTargets& generic, const Scorer& scorer, const Order& order
+    const Source& source, const Rules& rules, const GenericTargets& generic, const Scorer& scorer,
+    const Constraint& constraint
 ) {
     const BinSums counts = source.sums(COUNT_TERM), weights = source.sums(WEIGHT_TERM);
     const u32 is_split = allowed_sides(rules, scorer, counts, weights, source.sides());
     GenericSplit best = no_generic_split();
     if (!__syncthreads_or(is_split)) return best;
-    const i32 sign = sign_of_split(order.sign, counts.through + counts.missing == counts.total);
-    const Gains gains = scorer.gains(source, generic, weights, {sign, order.bounds}, is_split);
+    const i32 sign = sign_of_split(constraint.sign, counts.through + counts.missing == counts.total);
+    const Gains gains = scorer.gains(source, generic, weights, {sign, constraint.bounds}, is_split);
 #pragma unroll
     for (i32 side = 0; side < 2; side++) {
-        const i64 tag = (i64)(2 * source.code() + side) << 32 | counts.left(side);
-        if (is_split >> side & 1 && gains.of[side] > no_gain()) best = greater(best, {ordered(gains.of[side]), tag, gains.middle[side]});
+        const i64 tag = (i64)(2 * source.local_bin() + side) << 32 | counts.left(side);
+        if (is_split >> side & 1 && gains.of[side] > no_gain()) {
+            best = greater(best, {ordered(gains.of[side]), tag, gains.middle[side]});
+        }
     }
     return best;
 }

@@ -37,9 +37,10 @@ DEVICE void rank_rows(Scratch& scratch, Span node, Key key) {
     scratch.keys[thread()] = key, scratch.ties[thread()] = 0;
     __syncthreads();
     if (node.size() > 1) {
-        [[maybe_unused]] const auto last = rank_row<1>((const Keys<1>*)scratch.keys, {key}, node, &scratch.rows, scratch.ties);
+        [[maybe_unused]] const auto last =
+            rank_row<1>((const Keys<1>*)scratch.keys, {key}, node, &scratch.rows, scratch.ties);
 #if STATISTIC == OF_MEDIANS
-        scratch.order.set_code(thread(), key == LAST_KEY ? MISSING_BIN : last.of[0]);
+        scratch.order.set_local_bin(thread(), key == LAST_KEY ? MISSING_BIN : last.of[0]);
 #endif
     }
     __syncthreads();
@@ -62,8 +63,8 @@ struct RankSource {
     const SmallNodes& nodes;
     const Scorer& scorer;
     Span node;
-    i32 present_stop;     // One past the last rank of a value that is not missing.
-    u32 sides_to_try;     // A bit for each side of missing values; none unless this rank is a value's last.
+    i32 present_stop;      // One past the last rank of a value that is not missing.
+    u32 sides_to_try;      // A bit for each side of missing values; none unless this rank is a value's last.
     i64 random_threshold;  // Under random splits, the threshold of this thread's split.
 
     DEVICE RankSource(const SmallNodes& nodes, const Scorer& scorer, Span node, u64 random_bits, i32 sign)
@@ -87,7 +88,7 @@ struct RankSource {
     }
 
     DEVICE Key key(i32 rank) const { return nodes.scratch.keys[nodes.scratch.rows[rank]]; }
-    DEVICE u32 code() const { return thread(); }
+    DEVICE u32 local_bin() const { return thread(); }
     DEVICE u32 sides() const { return sides_to_try; }
     DEVICE i32 n_rows() const { return node.size(); }
 
@@ -95,7 +96,9 @@ struct RankSource {
     DEVICE BinSums sums(i32 term) const {
         if (term == COUNT_TERM) return {sides_to_try, thread() + 1 - node.start, node.stop - present_stop, node.size()};
         i64* through = nodes.scratch.through;
-        const i64 own = node.size() > 1 ? term_of(scorer, nodes.generic, term, nodes.row(nodes.scratch.rows[thread()])) : 0;
+        const i64 own = node.size() > 1
+            ? term_of(scorer, nodes.generic, term, nodes.row(nodes.scratch.rows[thread()]))
+            : 0;
         const i64 own_through = through[thread()] = segment_scan(own, Sum(), node);
         __syncthreads();
         if (sides_to_try == 0) return {};
@@ -108,12 +111,16 @@ struct RankSource {
     DEVICE Both<LowerHalf> lower_halves(i32 missing_left, Both<i64> weight, bool is_split) const {
         if (!is_split) return {};
         const TargetOrder& order = nodes.scratch.order;
-        Both<MedianSearch> searches = {median_search(weight.left, 0, node.start), median_search(weight.right, 0, node.start)};
-        order.seek_medians(node, code(), missing_left, searches);
+        Both<MedianSearch> searches =
+            {median_search(weight.left, 0, node.start), median_search(weight.right, 0, node.start)};
+        order.seek_medians(node, local_bin(), missing_left, searches);
         Both<LowerHalf> halves = {
-            lower_half_at(nodes.entries, searches.left.index, node.stop), lower_half_at(nodes.entries, searches.right.index, node.stop)
+            lower_half_at(nodes.entries, searches.left.index, node.stop),
+            lower_half_at(nodes.entries, searches.right.index, node.stop)
         };
-        order.add_lower_halves(node.start, {(i32)halves.left.stop, (i32)halves.right.stop}, code(), missing_left, halves);
+        order.add_lower_halves(
+            node.start, {(i32)halves.left.stop, (i32)halves.right.stop}, local_bin(), missing_left, halves
+        );
         return halves;
     }
 #endif
@@ -125,11 +132,13 @@ DEVICE Scorer open_nodes(const SmallNodes& nodes, const Rules& rules, Span& node
     const bool is_row = node.size() > 1;
     const Row row = is_row ? nodes.row(thread()) : Row{};
     const Entry first = is_row ? nodes.entries[node.start] : Entry{};
-    const Extremes ends = segment_reduce(extremes_of(row.entry.y, row.weight), Sum(), node);
+    const Extremes extremes = segment_reduce(extremes_of(row.entry.y, row.weight), Sum(), node);
     TargetRange range = {};
-    if (Scorer::NEEDS_TARGET_RANGE) range = segment_reduce(is_row ? Scorer::range_of(nodes.generic, first, row.entry) : range, Sum(), node);
-    const Scorer scorer(nodes.generic, nodes.weights, settle_scale(rules, {}, ends, node.size()), first, range);
-    if (ends.low == ends.high || !scorer.differs) node = alone();
+    if (Scorer::NEEDS_TARGET_RANGE) {
+        range = segment_reduce(is_row ? Scorer::range_of(nodes.generic, first, row.entry) : range, Sum(), node);
+    }
+    const Scorer scorer(nodes.generic, nodes.weights, settle_scale(rules, {}, extremes, node.size()), first, range);
+    if (extremes.low == extremes.high || !scorer.differs) node = alone();
 #if STATISTIC == OF_MEDIANS
     nodes.scratch.order.weights[thread()] = is_row ? scorer.weight_term(row) : 0;
     nodes.scratch.order.sums[thread()] = is_row ? scorer.sum_term(nodes.generic, 0, row) : 0;
@@ -138,36 +147,43 @@ DEVICE Scorer open_nodes(const SmallNodes& nodes, const Rules& rules, Span& node
 }
 
 // The best split that a thread has scored. Its tag is a packed Tag.
-struct Candidate {
+struct BestSplit {
     GenericSplit split;
     i64 random_threshold;
 };
 
 // Score this thread's splits of the feature at one position of its node's draw, and update `best`. Whole block.
 DEVICE void search_feature(
-    const SmallNodes& nodes, const Matrix& matrix, const Rules& rules, const Scorer& scorer, const SubtreeNode& state, Span node,
-    u32 position, Candidate& best
+    const SmallNodes& nodes, const Matrix& matrix, const Rules& rules, const Scorer& scorer, const SubtreeNode& state,
+    Span node, u32 position, BestSplit& best
 ) {
     const bool is_row = node.size() > 1;
     const i32 feature = is_row ? draw_of(rules, state.key, matrix.n_features).features(rules)[position] : 0;
-    rank_rows(nodes.scratch, node, is_row ? key_of(*cell_at(matrix, nodes.entries[thread()].row, feature)) : FIRST_KEY);
-    Order order = {};
+    rank_rows(
+        nodes.scratch, node, is_row ? key_of(*raw_value_at(matrix, nodes.entries[thread()].row, feature)) : FIRST_KEY
+    );
+    Constraint order = {};
 #if IS_MONOTONIC
     if (is_row) order = {sign_of(rules, feature), state.bounds};
 #endif
-    const RankSource source(nodes, scorer, node, is_row && nodes.generic.is_random ? random_bits(state.key, feature) : 0, order.sign);
+    const RankSource source(
+        nodes, scorer, node, is_row && nodes.generic.is_random ? random_bits(state.key, feature) : 0, order.sign
+    );
     const GenericSplit found = own_best_split(source, rules, nodes.generic, scorer, order);
     if (found.gain <= best.split.gain) return;
     const u8* rows = nodes.scratch.rows + thread();
-    const Tag tag = {position, (u32)(thread() + 1 - node.start), found.missing_left(), (u32)found.n_left(), rows[0], rows[1]};
+    const Tag tag =
+        {position, (u32)(thread() + 1 - node.start), found.missing_left(), (u32)found.n_left(), rows[0], rows[1]};
     best = {{found.gain, tag.packed(), found.middle}, source.random_threshold};
 }
 
 // Return the best split of this thread's node among its drawn features; failing that, of the first further feature that
 // has one. Its tag is a packed Tag, or 0 if there is no split. Whole block.
-DEVICE GenericSplit search_nodes(const SmallNodes& nodes, const Matrix& matrix, const Rules& rules, const SubtreeNode& state, Span node) {
+DEVICE GenericSplit search_nodes(
+    const SmallNodes& nodes, const Matrix& matrix, const Rules& rules, const SubtreeNode& state, Span node
+) {
     const Scorer scorer = open_nodes(nodes, rules, node);
-    Candidate best = {no_generic_split(), 0};
+    BestSplit best = {no_generic_split(), 0};
     GenericSplit top = no_generic_split();
 #pragma unroll 1
     for (i32 position = 0;; position++) {
@@ -175,7 +191,9 @@ DEVICE GenericSplit search_nodes(const SmallNodes& nodes, const Matrix& matrix, 
             const GenericSplit found = segment_reduce(best.split, Most(), node);
             if (node.size() > 1) {
                 top = found;
-                if (found.tag && found.tag == best.split.tag) nodes.scratch.random_thresholds[(u32)node.start / 2] = best.random_threshold;
+                if (found.tag && found.tag == best.split.tag) {
+                    nodes.scratch.random_thresholds[(u32)node.start / 2] = best.random_threshold;
+                }
             }
             if (top.tag || position == matrix.n_features) node = alone();
             if (!__syncthreads_or(node.size() > 1)) return top;
@@ -186,7 +204,8 @@ DEVICE GenericSplit search_nodes(const SmallNodes& nodes, const Matrix& matrix, 
 
 // Grow the whole subtree of each small node in `roots`, and record its nodes in `marks`. Grid: small nodes.
 KERNEL grow_small_generic(
-    Table table, Weights weights, Rules rules, GenericTargets generic, const Node* roots, Entry* even, Entry* odd, Marks marks
+    Table table, Weights weights, Rules rules, GenericTargets generic, const Node* roots, Entry* even, Entry* odd,
+    Marks marks
 ) {
     __shared__ Subtree subtree;
     __shared__ Scratch scratch;

@@ -26,14 +26,14 @@ struct ChunkHistogram {
     }
 };
 
-static_assert(sizeof(ChunkHistogram) == CLASS_CHUNK_WORDS * N_BINS * sizeof(u64), "the host gives it other room");
+static_assert(sizeof(ChunkHistogram) == CLASS_CHUNK_WORDS * N_BINS * sizeof(u64), "the host allocates another size");
 
 // One chunk of a node's entries. `Rows` is a Sample, or the split finder's PartitionSample.
 template <class Rows> struct ClassChunk {
     const Rows& sample;
     const Rules& rules;
     const Node& node;
-    i32 index;             // The chunk's number within its node.
+    i32 index;  // The chunk's number within its node.
     const ClassSums& sums;
 
     // Add the chunk's fixed-point weight to its node's, in sums.weights. Whole block.
@@ -47,22 +47,23 @@ template <class Rows> struct ClassChunk {
     // missing values. Whole block.
     DEVICE void add(Scratch& scratch, const Group& group, u64* slots, bool may_miss) const {
         const Span span = span_of(node, index, CHUNK);
-        const i32 first_class = opening_class(index), next_class = span.stop < node.stop ? opening_class(index + 1) : -1;
+        const i32 first_class = opening_class(index);
+        const i32 next_class = span.stop < node.stop ? opening_class(index + 1) : -1;
         const i32 first_opened = first_opened_by(first_class), shift = shift_of_node();
         const ClassRows<Rows> rows = {sample, rules, node, group.feature(rules, 0), table_bins()};
-        Sides sides = {};
+        ClassSplitSums sides = {};
         rows.for_each_class(scratch, span, [&](i32 label, const ClassHistogram& hist) {
             if (label != first_class && label != next_class) sides.add(hist, shift, may_miss);
             else histogram(label == first_class ? first_opened : index + 1, group).add(hist);
         });
-        ((SlotSides*)slots)[sides_index(rules, node, group)].add(sides, may_miss);
+        ((SlotSplitSums*)slots)[sides_index(rules, node, group)].add(sides, may_miss);
     }
 
     // Add the terms of the chunk's histogram, which all blocks have now finished, to the node's slot. Whole block.
     DEVICE void close(const Group& group, u64* slots, bool may_miss) const {
-        Sides sides = {};
+        ClassSplitSums sides = {};
         sides.add(histogram(index, group), shift_of_node(), may_miss);
-        ((SlotSides*)slots)[sides_index(rules, node, group)].add(sides, may_miss);
+        ((SlotSplitSums*)slots)[sides_index(rules, node, group)].add(sides, may_miss);
     }
 
     // Return the bits by which the node's class weights are shifted right: see `class_shift`.

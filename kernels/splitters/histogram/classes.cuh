@@ -21,8 +21,8 @@ constexpr i32 WINDOW = N_WARPS;
 
 // The number of rows and the fixed-point weight in each bin, for one class and one feature.
 struct ClassHistogram {
-    Cells count;
-    WideCells weight;
+    BinWords count;
+    WideBinWords weight;
 
     DEVICE Counted<i64> at(u32 bin) const { return {(i32)count.of[bin], weight.at(bin)}; }
 
@@ -43,14 +43,14 @@ struct ClassHistogram {
 // The shared memory of a block's search.
 struct Scratch {
     ClassHistogram hist[WINDOW];  // One for each class of the current window.
-    Choice found[GROUP];  // The result: the feature's best split.
-    i32 window_stop;  // The index of the first entry past the current window's classes.
+    Choice found[GROUP];          // The result: the feature's best split.
+    i32 window_stop;              // The index of the first entry past the current window's classes.
 };
 
 // The statistics of the split after this thread's bin, added up class by class.
-struct Sides {
-    Stat without, with;  // The left side if missing values go right, and if they go left.
-    i64 weight;  // The weight of all rows that were added.
+struct ClassSplitSums {
+    Stat without, with;             // The left side if missing values go right, and if they go left.
+    i64 weight;                     // The weight of all rows that were added.
     bool is_occupied, has_missing;  // Whether this bin has rows, and whether the missing bin has.
 
     // Add one class, whose running sums `hist.at(bin)` returns. `shift` is the node's `class_shift`, and `may_miss` is
@@ -75,14 +75,14 @@ struct Sides {
     }
 };
 
-// The `Sides` of all bins of one feature, in the global slot to which the blocks of a node's chunks add: see
+// The `ClassSplitSums` of all bins of one feature, in the global slot to which the blocks of a node's chunks add: see
 // splitters/histogram/class_chunks.cuh. The fields that are not stored follow from the counts and weights of other
 // bins.
-struct SlotSides {
+struct SlotSplitSums {
     u64 count[N_BINS], weight[N_BINS], left[N_BINS], right[N_BINS], left_with[N_BINS], right_with[N_BINS];
 
     // Add this thread's statistics to those of its bin.
-    DEVICE void add(const Sides& sides, bool may_miss) {
+    DEVICE void add(const ClassSplitSums& sides, bool may_miss) {
         if (!sides.weight && !sides.without.count && !sides.with.count) return;
         const auto add_to = [](u64* words, i64 value) { atomicAdd(words + thread(), (u64)value); };
         const Purity &without = sides.without.sums, &with = sides.with.sums;
@@ -92,7 +92,7 @@ struct SlotSides {
     }
 
     // Return the statistics of this thread's bin.
-    DEVICE Sides read() const {
+    DEVICE ClassSplitSums read() const {
         const i32 bin = thread(), n_missing = count[MISSING_BIN] - count[MISSING_BIN - 1];
         const i64 own_weight = weight[bin], missing_weight = weight[MISSING_BIN] - weight[MISSING_BIN - 1];
         const Stat without = {(i32)count[bin], {(i64)left[bin], own_weight, (i64)right[bin]}};
@@ -102,9 +102,9 @@ struct SlotSides {
     }
 };
 
-static_assert(sizeof(SlotSides) == CLASS_SLOT_WORDS * N_BINS * sizeof(u64), "the host gives it other room");
+static_assert(sizeof(SlotSplitSums) == CLASS_SLOT_WORDS * N_BINS * sizeof(u64), "the host allocates another size");
 
-// Return the index of the `SlotSides` of a node and its group's feature, within the array of slots.
+// Return the index of the `SlotSplitSums` of a node and its group's feature, within the array of slots.
 DEVICE i64 sides_index(const Rules& rules, const Node& node, const Group& group) {
     return (i64)node.slot * rules.max_features + group.first;
 }
@@ -118,7 +118,7 @@ template <class Rows> struct ClassRows {
     OwnBins own;  // The node's own bins, or else table_bins().
 
     // Return the class of the entry at this index.
-    DEVICE i32 class_at(i32 place) const { return (i32)sample.entries[place].y; }
+    DEVICE i32 class_at(i32 index) const { return (i32)sample.entries[index].y; }
 
     // Add one entry to the count and the weight of its bin.
     DEVICE void add(ClassHistogram& hist, const Entry& entry) const {
@@ -126,7 +126,9 @@ template <class Rows> struct ClassRows {
             ? bins_of(sample.table, entry.row)[feature]
             : own.bin(key_at(sample.table.matrix, entry.row, feature));
         hist.count.add(bin, 1);
-        if (rules.rescale) hist.weight.add(bin, integer_weight_of(weight_of(sample.weights, entry, node.tree), node.scale));
+        if (rules.rescale) {
+            hist.weight.add(bin, integer_weight_of(weight_of(sample.weights, entry, node.tree), node.scale));
+        }
         else hist.weight.low.add(bin, entry.count);  // The draws of a whole tree fit in 32 bits.
     }
 
@@ -185,10 +187,10 @@ template <class Rows> DEVICE i64 weigh_span(const Rows& sample, const Node& node
 }
 
 // Return the statistics of the split after this thread's bin, from a pass over all of a node's rows. Whole block.
-template <class Rows> DEVICE Sides sum_sides(Scratch& scratch, const ClassRows<Rows>& rows, bool may_miss) {
+template <class Rows> DEVICE ClassSplitSums sum_sides(Scratch& scratch, const ClassRows<Rows>& rows, bool may_miss) {
     const Span span = {rows.node.start, rows.node.stop};
     const i32 shift = rows.rules.rescale ? class_shift(weigh_span(rows.sample, rows.node, span)) : 0;
-    Sides sides = {};
+    ClassSplitSums sides = {};
     rows.for_each_class(scratch, span, [&](i32, const ClassHistogram& hist) { sides.add(hist, shift, may_miss); });
     return sides;
 }
@@ -202,10 +204,10 @@ template <class Rows> DEVICE void search_group(
 ) {
     const i32 feature = group.feature(rules, 0), position = group.position(rules, 0);
     OwnBins own = table_bins();
-    Sides sides;
+    ClassSplitSums sides;
     while (true) {
         const bool may_miss = !may_rebin || has_missing(sample.table, feature);
-        if (slots && own.shift < 0) sides = ((const SlotSides*)slots)[sides_index(rules, node, group)].read();
+        if (slots && own.shift < 0) sides = ((const SlotSplitSums*)slots)[sides_index(rules, node, group)].read();
         else sides = sum_sides(scratch, ClassRows<Rows>{sample, rules, node, feature, own}, may_miss);
         if (!may_rebin || own.shift >= 0 || __syncthreads_count(sides.is_occupied) != 1) break;
         if (!__syncthreads_or(sides.is_occupied && is_inexact(sample.table, feature, thread()))) break;

@@ -12,12 +12,12 @@ DEVICE bool is_compact(Span rows) { return rows.size() <= CHUNK; }
 // One feature's histogram in shared memory, for rows that weigh their counts of draws.
 struct Histogram {
     static constexpr u32 COUNT_BITS = 15, FEW = 7;
-    static_assert(CHUNK < 1 << COUNT_BITS && FEW * CHUNK < 1 << (32 - COUNT_BITS), "a cell overflows");
+    static_assert(CHUNK < 1 << COUNT_BITS && FEW * CHUNK < 1 << (32 - COUNT_BITS), "a word overflows");
 
     // `rows` counts a bin's rows. In a compact histogram, its bits from COUNT_BITS up also sum the first FEW draws of
     // each row. `draws` sums all other draws.
-    Cells rows, draws;
-    WideCells sum;
+    BinWords rows, draws;
+    WideBinWords sum;
 
     // Add one row, which has these `sums`, to bin bins[k] of hist[k] for each k below n.
     DEVICE static void add(Histogram* hist, i32 n, const u32* bins, const Sums& sums, bool compact) {
@@ -55,8 +55,8 @@ struct Histogram {
 #else
 // One feature's histogram in shared memory, for rows of any weights.
 struct Histogram {
-    Cells count;
-    WideCells sum, weight, square;
+    BinWords count;
+    WideBinWords sum, weight, square;
 
     // Add one row, which has these `sums`, to bin bins[k] of hist[k] for each k below n.
     DEVICE static void add(Histogram* hist, i32 n, const u32* bins, const Sums& sums, bool) {

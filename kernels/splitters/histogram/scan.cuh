@@ -22,9 +22,9 @@ union Scratch {
 // What a lane needs to know of a histogram to score the splits in its own run of bins. A whole warp constructs it.
 struct Prefix {
     Stat before, total;  // The statistics of the bins before this lane's run, and of all bins.
-    u32 occupied;  // A bit for each bin of the run that has rows, the missing bin aside.
-    u32 lanes;     // A bit for each lane that has such a bin.
-    u32 after;     // The first such bin of a later lane, or MISSING_WIDE_BIN if there is none.
+    u32 occupied;        // A bit for each bin of the run that has rows, the missing bin aside.
+    u32 lanes;           // A bit for each lane that has such a bin.
+    u32 after;           // The first such bin of a later lane, or MISSING_WIDE_BIN if there is none.
 
     DEVICE Prefix(const Histogram& hist, bool compact) : occupied(0) {
         Stat run = {};
@@ -64,7 +64,7 @@ DEVICE Choice search_bins(
         return new_split(gain, left, position, lane() * RUN + j, prefix.next_bin(j), missing.count ? side : -1);
     };
     f64 top = no_gain();
-    i32 top_place = 0;  // The best split so far, as 2 * j + side: its bin within the run, and its missing side.
+    i32 top_index = 0;  // The best split so far, as 2 * j + side: its bin within the run, and its missing side.
 #pragma unroll 1
     for (i32 side = 0; side <= (missing.count != 0); side++) {
         Stat left = side ? prefix.before + missing : prefix.before;
@@ -75,15 +75,15 @@ DEVICE Choice search_bins(
             for (i32 i = 0; i < 4; i++) four[i] = hist.at(lane() * RUN + first + i, compact);
 #pragma unroll
             for (i32 i = 0; i < 4; i++) {
-                const i32 j = first + i, place = 2 * j + side;
+                const i32 j = first + i, index = 2 * j + side;
                 left = left + four[i];
                 if (!(prefix.occupied >> j & 1) || left.count == prefix.total.count) continue;
                 const i32 own_sign = sign_of_split(sign, prefix.next_bin(j) == MISSING_WIDE_BIN);
                 if (!limits.allow(own_sign, left.sums, prefix.total.sums)) continue;
                 const f64 here = gain(rules, scale, left, prefix.total);
                 const i64 run_start = ((i64)position * N_BINS + lane() * RUN) * 2;
-                if (KIND == WIDE && all) all[run_start + place] = split_of(here, left, j, side);
-                if (place < top_place ? here >= top : here > top) top = here, top_place = place;
+                if (KIND == WIDE && all) all[run_start + index] = split_of(here, left, j, side);
+                if (index < top_index ? here >= top : here > top) top = here, top_index = index;
             }
         }
     }
@@ -91,11 +91,11 @@ DEVICE Choice search_bins(
     const i64 key = ordered(top);  // Of lanes with equal gains the first wins, since it has the lowest threshold.
     const u32 winners = __ballot_sync(ALL_LANES, key == warp_reduce(key, Most()));
     if (lane() != __ffs(winners) - 1 || top == no_gain()) return no_choice();
-    Stat left = top_place % 2 ? prefix.before + missing : prefix.before;
+    Stat left = top_index % 2 ? prefix.before + missing : prefix.before;
 #pragma unroll 1
-    for (i32 j = 0; j <= top_place / 2; j++) left = left + hist.at(lane() * RUN + j, compact);
+    for (i32 j = 0; j <= top_index / 2; j++) left = left + hist.at(lane() * RUN + j, compact);
     const f64 middle = sign ? middle_of(scale, left.sums, prefix.total.sums) : 0.0;
-    return {split_of(top, left, top_place / 2, top_place % 2), middle, 0, -1};
+    return {split_of(top, left, top_index / 2, top_index % 2), middle, 0, -1};
 }
 
 // Return a feature's best split in one lane, and a choice with no split in the others. If `may_rebin`, and the node's

@@ -17,15 +17,15 @@
 #include "split/tag.cuh"
 
 // The number of features that are searched between the same barriers: as many as the registers allow.
-constexpr i32 BATCH = KIND == PACKED ? 4 : 2;
+constexpr i32 FEATURES_AT_ONCE = KIND == PACKED ? 4 : 2;
 
 // The shared memory of the search. "By row" means by the thread that holds the row.
 struct Ranking {
-    Keys<BATCH> keys[BLOCK];  // By row.
-    u8 rows[BATCH][BLOCK];    // By feature and rank: the row.
-    u32 ties[BLOCK];          // By rank, a byte for each feature: how many rows have the value whose last rank this is.
+    Keys<FEATURES_AT_ONCE> keys[BLOCK];  // By row.
+    u8 rows[FEATURES_AT_ONCE][BLOCK];  // By feature and rank: the row.
+    u32 ties[BLOCK];  // By rank, a byte for each feature: how many rows have the value whose last rank this is.
     // By row: what it adds to the left side. For classes, that depends on the feature.
-    Sums sums[KIND == CLASSES ? BATCH : 1][BLOCK];
+    Sums sums[KIND == CLASSES ? FEATURES_AT_ONCE : 1][BLOCK];
 #if KIND == CLASSES
     i64 weights[BLOCK], class_weights[BLOCK];  // By row: its own weight, and that of its class in its node.
 #endif
@@ -46,13 +46,13 @@ using Scratch = Ranking;
 
 #if KIND == CLASSES
 // What a thread knows of its row's node under a class criterion.
-struct Member {
-    Span run;  // The threads of the node's rows that have this row's class.
-    i32 shift;  // The node's `class_shift`.
+struct NodeSums {
+    Span run;    // The threads of the node's rows that have this row's class.
+    i32 shift;   // The node's `class_shift`.
     Stat total;  // The node's statistics, as those of a split with all rows on the right.
 
     // Find the weights of the row's class and node. `weight` is the row's own, in fixed point. Whole block.
-    DEVICE Member(Ranking& ranking, Span node, const Entry& entry, i64 weight) {
+    DEVICE NodeSums(Ranking& ranking, Span node, const Entry& entry, i64 weight) {
         const i32 t = thread();
         ranking.weights[t] = weight, ranking.ties[t] = (u32)entry.y;
         __syncthreads();
@@ -94,11 +94,11 @@ struct Member {
 };
 #else
 // What a thread knows of its row's node under a regression criterion. It has the methods of the class version.
-struct Member {
+struct NodeSums {
     Stat total;
 
     // Store the row's `sums`, which are the same for every feature, and total those of its node. Whole block.
-    DEVICE Member(Ranking& ranking, Span node, const Sums& sums) {
+    DEVICE NodeSums(Ranking& ranking, Span node, const Sums& sums) {
         total = {node.size(), segment_reduce(sums, Sum(), node)};
         ranking.sums[0][thread()] = sums;
     }
@@ -109,35 +109,35 @@ struct Member {
 #endif
 
 // The best split that this thread has scored: its gain, and its packed Tag.
-struct Candidate {
+struct BestSplit {
     f64 gain;
     i64 tag;
 };
 
 // The sums of N features, to be scanned together.
-template <i32 N> struct Sides {
+template <i32 N> struct FeatureSums {
     Sums of[N];
 
-    DEVICE Sides operator+(Sides b) const {
+    DEVICE FeatureSums operator+(FeatureSums b) const {
 #pragma unroll
         for (i32 k = 0; k < N; k++) b.of[k] = b.of[k] + of[k];
         return b;
     }
 };
 
-template <i32 N, class Move> DEVICE Sides<N> each(Sides<N> a, Move move) {
+template <i32 N, class Move> DEVICE FeatureSums<N> each(FeatureSums<N> a, Move move) {
 #pragma unroll
     for (i32 k = 0; k < N; k++) a.of[k] = each(a.of[k], move);
     return a;
 }
 
 // One thread's state in the search of one level of a subtree.
-struct Search {
+struct LevelSearch {
     Ranking& ranking;
     const Rules& rules;
-    const RowInNode& turn;
-    const Member& member;
-    Candidate best;
+    const RowInNode& own_row;
+    const NodeSums& node_sums;
+    BestSplit best;
 
     // Score the splits of the N features from `position`, in which this thread's row has the keys `own`, and update
     // `best`. Missing values go right, unless MISSING_LEFT: then the caller has given FIRST_KEY to the node's
@@ -153,11 +153,11 @@ struct Search {
         const bool is_any_missing = __syncthreads_or(is_missing);
         if (is_searching) {
             rank_row(ranking.keys_of<N>(), own, node, ranking.rows, ranking.ties);
-            member.note_sums(ranking, own);
+            node_sums.note_sums(ranking, own);
         }
         __syncthreads();
 
-        Sides<N> sides = {};
+        FeatureSums<N> sides = {};
         // A byte for each feature, which is nonzero if a split can follow this thread's rank.
         u32 is_split = 0;
         u32 is_missing_alone = 0;  // A bit for each, if the next rank is missing. Only constraints need it.
@@ -176,9 +176,9 @@ struct Search {
 #pragma unroll
         for (i32 k = 0; k < N; k++) {
             if (!(u8)(is_split >> 8 * k)) continue;
-            const i32 sign = sign_of_split(sign_of(rules, turn.features[position + k]), is_missing_alone >> k & 1);
-            if (!turn.limits.allow(sign, sides.of[k], member.total.sums)) continue;
-            const f64 here = gain(rules, turn.scale, {(i32)n_left, member.left_of(sides.of[k])}, member.total);
+            const i32 sign = sign_of_split(sign_of(rules, own_row.features[position + k]), is_missing_alone >> k & 1);
+            if (!own_row.limits.allow(sign, sides.of[k], node_sums.total.sums)) continue;
+            const f64 here = gain(rules, own_row.scale, {(i32)n_left, node_sums.left_of(sides.of[k])}, node_sums.total);
             const u8* rows = ranking.rows[k] + t;
             const i64 tag = Tag{position + k, n_left - n_missing, MISSING_LEFT, n_left, rows[0], rows[1]}.packed();
             if (here > best.gain || (MISSING_LEFT && here == best.gain && tag < best.tag)) best = {here, tag};
@@ -211,7 +211,9 @@ struct Search {
     template <class Read> DEVICE Standing choose(Span node, i32 n_features, Read read_key) {
         i32 position = 0;
 #pragma unroll 1
-        for (; position + BATCH <= rules.max_features; position += BATCH) search<BATCH>(node, position, read_key);
+        for (; position + FEATURES_AT_ONCE <= rules.max_features; position += FEATURES_AT_ONCE) {
+            search<FEATURES_AT_ONCE>(node, position, read_key);
+        }
         Standing top = {ordered(no_gain()), 0};
 #pragma unroll 1
         for (;; position++) {
@@ -228,10 +230,12 @@ struct Search {
 
 // Return the best split of this thread's node, as its gain and packed Tag. The gain is that of no_gain() if there is no
 // split. Whole block.
-DEVICE Standing choose_split(Ranking& ranking, const Matrix& matrix, const Rules& rules, const Member& member, RowInNode turn) {
-    const Cell* cells = cell_at(matrix, turn.row, 0);
-    Search search = {ranking, rules, turn, member, {no_gain(), 0}};
-    return search.choose(turn.node, matrix.n_features, [&](u32 position) {
-        return key_of(cells[(u32)turn.features[position] * matrix.feature_stride]);
+DEVICE Standing choose_split(
+    Ranking& ranking, const Matrix& matrix, const Rules& rules, const NodeSums& node_sums, RowInNode own_row
+) {
+    const RawValue* values = raw_value_at(matrix, own_row.row, 0);
+    LevelSearch search = {ranking, rules, own_row, node_sums, {no_gain(), 0}};
+    return search.choose(own_row.node, matrix.n_features, [&](u32 position) {
+        return key_of(values[(u32)own_row.features[position] * matrix.feature_stride]);
     });
 }

@@ -8,11 +8,11 @@
 
 // The Keys of a feature's lowest and highest present values among some rows, and whether any row lacks the feature.
 // Adding two covers the rows of both.
-struct Ends {
+struct MinMax {
     Key low, high;
     i32 has_missing;
 
-    DEVICE Ends operator+(const Ends& b) const {
+    DEVICE MinMax operator+(const MinMax& b) const {
         return {lesser(low, b.low), greater(high, b.high), has_missing | b.has_missing};
     }
 
@@ -20,13 +20,13 @@ struct Ends {
     DEVICE bool allow_a_split() const { return low < high || (low == high && has_missing); }
 };
 
-template <class Move> DEVICE Ends each(const Ends& a, Move move) {
+template <class Move> DEVICE MinMax each(const MinMax& a, Move move) {
     return {move(a.low), move(a.high), move(a.has_missing)};
 }
 
 // These return the min and max of no rows, and of the one row that has `key`.
-DEVICE Ends no_ends() { return {LAST_KEY, 0, 0}; }
-DEVICE Ends ends_of(Key key) { return {key, key == LAST_KEY ? 0 : key, key == LAST_KEY}; }
+DEVICE MinMax no_min_max() { return {LAST_KEY, 0, 0}; }
+DEVICE MinMax min_max_of(Key key) { return {key, key == LAST_KEY ? 0 : key, key == LAST_KEY}; }
 
 // Return the greatest Key that goes left of a threshold, which is given as an ordered key.
 DEVICE Key last_key_left_of(i64 threshold) { return ZERO_KEY + (Key)(IS_DOUBLE ? threshold : single_rank(threshold)); }
@@ -42,12 +42,14 @@ struct RandomCandidate {
     i32 n_placements;  // How many placements are to be tried: 1 or N_PLACEMENTS.
 
     // Draw the split, in its first placement. If that is the only one, missing values take a random side.
-    DEVICE RandomCandidate(u64 node_key, i32 feature, const Ends& ends, i32 sign) {
-        const bool has_range = ends.low < ends.high;
+    DEVICE RandomCandidate(u64 node_key, i32 feature, const MinMax& min_max, i32 sign) {
+        const bool has_range = min_max.low < min_max.high;
         const u64 bits = random_bits(node_key, feature);
-        const RandomSplit split = has_range ? split_within(bits, wide_key(ends.low), wide_key(ends.high)) : missing_alone();
+        const RandomSplit split = has_range
+            ? split_within(bits, wide_key(min_max.low), wide_key(min_max.high))
+            : missing_alone();
         threshold = split.threshold, last_left = last_key_left_of(threshold);
-        n_placements = sign && has_range && ends.has_missing ? N_PLACEMENTS : 1;
+        n_placements = sign && has_range && min_max.has_missing ? N_PLACEMENTS : 1;
         missing_left = n_placements == 1 && split.missing_left;
     }
 
@@ -55,7 +57,9 @@ struct RandomCandidate {
     DEVICE RandomCandidate placed(i32 placement) const {
         RandomCandidate candidate = *this;
         if (placement == MISSING_LEFT) candidate.missing_left = true;
-        if (placement == MISSING_ALONE) candidate.threshold = INFINITY_KEY, candidate.last_left = last_key_left_of(INFINITY_KEY);
+        if (placement == MISSING_ALONE) {
+            candidate.threshold = INFINITY_KEY, candidate.last_left = last_key_left_of(INFINITY_KEY);
+        }
         return candidate;
     }
 

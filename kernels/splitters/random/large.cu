@@ -14,29 +14,29 @@
 constexpr i32 ROWS = BLOCK / RANDOM_GROUP;  // The number of rows that a block reads at once.
 
 // These return this thread's feature within its group, and its row among those that are read at once.
-DEVICE i32 own_column() { return thread() % RANDOM_GROUP; }
+DEVICE i32 index_in_group() { return thread() % RANDOM_GROUP; }
 DEVICE i32 own_row() { return thread() / RANDOM_GROUP; }
 
 // The feature that this thread reads in a node, and where its results go. A thread with no feature has a null `trial`.
-struct Column {
+struct OwnFeature {
     const Sample& sample;
     const Node& node;
     i32 feature, position;
     RandomSums* trial;
 
-    DEVICE Key key_in(u32 row) const { return key_of(*cell_at(sample.table.matrix, row, feature)); }
+    DEVICE Key key_in(u32 row) const { return key_of(*raw_value_at(sample.table.matrix, row, feature)); }
     // Return the min and max in the trial. The min is stored inverted, so that zeroed memory means no rows.
-    DEVICE Ends ends() const { return {(Key)~trial->not_low, (Key)trial->high, trial->has_missing}; }
+    DEVICE MinMax min_max() const { return {(Key)~trial->not_low, (Key)trial->high, trial->has_missing}; }
 
     // Return the feature's random split, once its min and max are complete.
     DEVICE RandomCandidate split(const Rules& rules) const {
-        return RandomCandidate(node.key, feature, trial ? ends() : no_ends(), sign_of(rules, feature));
+        return RandomCandidate(node.key, feature, trial ? min_max() : no_min_max(), sign_of(rules, feature));
     }
 };
 
 // Return the feature at position `k` of the node's draw. If all features are drawn, return feature `k` instead, so that
 // a group's values lie side by side in memory.
-DEVICE Column column_of(const Sample& sample, const Rules& rules, const Node& node, i32 k, RandomSums* trial) {
+DEVICE OwnFeature feature_of(const Sample& sample, const Rules& rules, const Node& node, i32 k, RandomSums* trial) {
     if (!trial) return {sample, node, 0, 0, nullptr};
     const Draw draw = draw_of(rules, node.key, sample.table.matrix.n_features);
     if (rules.places) return {sample, node, k, draw.position_of(rules, k), trial};
@@ -44,7 +44,7 @@ DEVICE Column column_of(const Sample& sample, const Rules& rules, const Node& no
 }
 
 // Return the sum of `value` over the warp's threads that have the same feature. Whole warp.
-template <class T> DEVICE T column_sum(T value) {
+template <class T> DEVICE T feature_sum(T value) {
 #pragma unroll
     for (i32 step = RANDOM_GROUP; step < 32; step *= 2) {
         value = value + each(value, [=](auto number) { return __shfl_xor_sync(ALL_LANES, number, step); });
@@ -53,17 +53,17 @@ template <class T> DEVICE T column_sum(T value) {
 }
 
 // Widen the min and max in each thread's trial to cover a range of the node's entries. Whole block.
-DEVICE void widen(const Column& column, Span rows) {
-    Ends ends = no_ends();
+DEVICE void widen(const OwnFeature& own_feature, Span rows) {
+    MinMax min_max = no_min_max();
 #pragma unroll 4
     for (u32 i = rows.start + own_row(); i < (u32)rows.stop; i += ROWS) {
-        ends = ends + ends_of(column.key_in(column.sample.entries[i].row));
+        min_max = min_max + min_max_of(own_feature.key_in(own_feature.sample.entries[i].row));
     }
-    ends = column_sum(ends);
-    if (lane() >= RANDOM_GROUP || !column.trial) return;
-    atomicMax(&column.trial->not_low, (u64)(Key)~ends.low);
-    atomicMax(&column.trial->high, (u64)ends.high);
-    if (ends.has_missing) atomicOr(&column.trial->has_missing, 1);
+    min_max = feature_sum(min_max);
+    if (lane() >= RANDOM_GROUP || !own_feature.trial) return;
+    atomicMax(&own_feature.trial->not_low, (u64)(Key)~min_max.low);
+    atomicMax(&own_feature.trial->high, (u64)min_max.high);
+    if (min_max.has_missing) atomicOr(&own_feature.trial->has_missing, 1);
 }
 
 #if KIND == CLASSES
@@ -75,11 +75,13 @@ DEVICE i32 class_start(const Entry* entries, const Node& node, i32 start) {
 // Return this thread's part of the statistics on the left of `split`, for the classes that begin within `rows`. The
 // parts of all threads that have the same feature add up to the whole. Entries are sorted by class, so they are read
 // once, a window of ROWS classes at a time. Whole block.
-DEVICE Stat left_of(const Column& column, const RandomCandidate& split, const Rules& rules, Span rows, const Stat& total) {
-    __shared__ WideCells lefts, wholes;  // The left and total weights, by class of the window and feature.
+DEVICE Stat left_of(
+    const OwnFeature& own_feature, const RandomCandidate& split, const Rules& rules, Span rows, const Stat& total
+) {
+    __shared__ WideBinWords lefts, wholes;  // The left and total weights, by class of the window and feature.
     __shared__ i32 window_stop;
-    const Entry* entries = column.sample.entries;
-    const Node& node = column.node;
+    const Entry* entries = own_feature.sample.entries;
+    const Node& node = own_feature.node;
     const i32 stop = class_start(entries, node, rows.stop);
     Stat left = {};
     for (i32 start = class_start(entries, node, rows.start); start < stop;) {
@@ -87,23 +89,25 @@ DEVICE Stat left_of(const Column& column, const RandomCandidate& split, const Ru
         if (thread() == 0) window_stop = stop;
         __syncthreads();
         const i32 first_class = (i32)entries[start].y;
-        i32 cell = own_column();
+        i32 counter = index_in_group();
         i64 on_left = 0, whole = 0;
         const auto flush = [&] {
-            if (whole) lefts.add(cell, on_left), wholes.add(cell, whole), on_left = whole = 0;
+            if (whole) lefts.add(counter, on_left), wholes.add(counter, whole), on_left = whole = 0;
         };
         for (u32 i = start + own_row(); i < (u32)stop; i += ROWS) {
             const Entry entry = entries[i];
-            const i32 own_cell = ((i32)entry.y - first_class) * RANDOM_GROUP + own_column();
-            if (own_cell >= BLOCK) {
+            const i32 own_counter = ((i32)entry.y - first_class) * RANDOM_GROUP + index_in_group();
+            if (own_counter >= BLOCK) {
                 atomicMin(&window_stop, (i32)i);
                 break;
             }
-            if (own_cell != cell) flush(), cell = own_cell;
+            if (own_counter != counter) flush(), counter = own_counter;
             i64 weight = entry.count;
-            if (rules.rescale) weight = integer_weight_of(weight_of(column.sample.weights, entry, node.tree), node.scale);
+            if (rules.rescale) {
+                weight = integer_weight_of(weight_of(own_feature.sample.weights, entry, node.tree), node.scale);
+            }
             whole += weight;
-            if (split.sends_left(column.key_in(entry.row))) left.count++, on_left += weight;
+            if (split.sends_left(own_feature.key_in(entry.row))) left.count++, on_left += weight;
         }
         flush();
         __syncthreads();
@@ -119,16 +123,16 @@ DEVICE Stat total_in(const Totals& totals) { return {(i32)totals.count, {0, tota
 #else
 // Return this thread's part of the statistics of those `rows` that go left of `split`. The parts of all threads that
 // have the same feature add up to the whole. A warp converts 32 rows to fixed point at a time. Whole block.
-DEVICE Stat left_of(const Column& column, const RandomCandidate& split, const Rules&, Span rows, const Stat&) {
-    const Scale scale = column.node.scale;
+DEVICE Stat left_of(const OwnFeature& own_feature, const RandomCandidate& split, const Rules&, Span rows, const Stat&) {
+    const Scale scale = own_feature.node.scale;
     Stat left = {};
     for (u32 first = rows.start + 32 * warp(); first < (u32)rows.stop; first += BLOCK) {
-        const Entry entry = column.sample.entries[lesser(first + lane(), (u32)rows.stop - 1)];
-        const Sums sums = sums_of(entry, column.sample.weights, column.node.tree, scale);
+        const Entry entry = own_feature.sample.entries[lesser(first + lane(), (u32)rows.stop - 1)];
+        const Sums sums = sums_of(entry, own_feature.sample.weights, own_feature.node.tree, scale);
 #pragma unroll
         for (i32 step = 0; step < 32; step += 32 / RANDOM_GROUP) {
             const i32 source = step + lane() / RANDOM_GROUP;
-            const bool goes_left = split.sends_left(column.key_in(from_lane(entry.row, source)));
+            const bool goes_left = split.sends_left(own_feature.key_in(from_lane(entry.row, source)));
             const Stat own = {1, from_lane(sums, source)};
             if (goes_left && first + source < (u32)rows.stop) left = left + own;
         }
@@ -145,14 +149,16 @@ DEVICE Stat stat_in(const SideSums& side) { return {side.count, {(i64)side.first
 
 // Add the `rows` that go left under the first placement to the trial's `left`. If there are more placements, a second
 // pass adds the rows that have a value to the trial's `present`. Whole block.
-DEVICE void add_left(const Column& column, const Rules& rules, Span rows, const Stat& total) {
-    const RandomCandidate split = column.split(rules);
+DEVICE void add_left(const OwnFeature& own_feature, const Rules& rules, Span rows, const Stat& total) {
+    const RandomCandidate split = own_feature.split(rules);
     const bool needs_present = is_constrained(rules) && __any_sync(ALL_LANES, split.n_placements > 1);
 #pragma unroll 1
     for (i32 pass = 0; pass <= needs_present; pass++) {
-        const Stat left = column_sum(left_of(column, pass ? split.placed(RandomCandidate::MISSING_ALONE) : split, rules, rows, total));
-        if (lane() >= RANDOM_GROUP || !column.trial) continue;
-        SideSums& side = pass ? column.trial->present : column.trial->left;
+        const Stat left = feature_sum(
+            left_of(own_feature, pass ? split.placed(RandomCandidate::MISSING_ALONE) : split, rules, rows, total)
+        );
+        if (lane() >= RANDOM_GROUP || !own_feature.trial) continue;
+        SideSums& side = pass ? own_feature.trial->present : own_feature.trial->left;
         const auto [first, weight, last] = left.sums;
         atomicAdd(&side.count, left.count);
         atomicAdd(&side.first, (u64)first);
@@ -178,48 +184,49 @@ struct RandomChoice {
 
 // Score a feature's random split from its finished trial, and return its best placement. The result holds no_split() if
 // the feature cannot split the node, whose statistics are `total`.
-DEVICE RandomChoice choice_of(const Column& column, const Rules& rules, const Stat& total) {
-    if (!column.trial || !column.ends().allow_a_split()) return {no_split(), 0, 0.0};
-    const RandomSums& trial = *column.trial;
-    const Scale& scale = column.node.scale;
-    const i32 sign = sign_of(rules, column.feature), n_placements = column.split(rules).n_placements;
+DEVICE RandomChoice choice_of(const OwnFeature& own_feature, const Rules& rules, const Stat& total) {
+    if (!own_feature.trial || !own_feature.min_max().allow_a_split()) return {no_split(), 0, 0.0};
+    const RandomSums& trial = *own_feature.trial;
+    const Scale& scale = own_feature.node.scale;
+    const i32 sign = sign_of(rules, own_feature.feature), n_placements = own_feature.split(rules).n_placements;
     const auto is_missing_alone = [&](i32 placement) {
-        return placement == RandomCandidate::MISSING_ALONE || column.ends().low == column.ends().high;
+        return placement == RandomCandidate::MISSING_ALONE || own_feature.min_max().low == own_feature.min_max().high;
     };
     f64 top = no_gain();
     i32 best = 0;
 #pragma unroll 1
     for (i32 placement = 0; placement < n_placements; placement++) {
         const Stat left = left_in(trial, total, placement);
-        const Limits limits(bounds_of(rules, column.node), scale);
+        const Limits limits(bounds_of(rules, own_feature.node), scale);
         if (!limits.allow(sign_of_split(sign, is_missing_alone(placement)), left.sums, total.sums)) continue;
         const f64 here = gain(rules, scale, left, total);
         if (here > top) top = here, best = placement;
     }
     if (top == no_gain()) return {no_split(), 0, 0.0};
-    const RandomCandidate split = column.split(rules).placed(best);
+    const RandomCandidate split = own_feature.split(rules).placed(best);
     const Stat left = left_in(trial, total, best);
     const u32 next_bin = is_missing_alone(best) ? MISSING_WIDE_BIN : 1;
-    const ScoredSplit scored = new_split(top, left, column.position, 0, next_bin, trial.has_missing ? split.missing_left : -1);
+    const ScoredSplit scored =
+        new_split(top, left, own_feature.position, 0, next_bin, trial.has_missing ? split.missing_left : -1);
     return {scored, split.threshold, sign ? middle_of(scale, left.sums, total.sums) : 0.0};
 }
 
 // The work of one thread in a grid of tiles * groups of drawn features.
-struct Share {
+struct TileWork {
     i64 index;  // The node's index in its level.
     i32 group;
     Span rows;  // The tile's entries.
-    Column column;
+    OwnFeature own_feature;
 };
 
 // Return the node, tile and feature that this thread works on.
-DEVICE Share share_of(const Sample& sample, const Rules& rules, const Level& level, RandomSums* trials) {
+DEVICE TileWork work_of(const Sample& sample, const Rules& rules, const Level& level, RandomSums* trials) {
     const u32 n_groups = (u32)(rules.max_features + RANDOM_GROUP - 1) / RANDOM_GROUP, tile = blockIdx.x / n_groups;
     const i64 index = level.tile_nodes[tile];
     const Node& node = level.nodes[index];
-    const i32 group = blockIdx.x % n_groups, k = group * RANDOM_GROUP + own_column();
+    const i32 group = blockIdx.x % n_groups, k = group * RANDOM_GROUP + index_in_group();
     RandomSums* trial = k < rules.max_features ? trials + index * rules.max_features + k : nullptr;
-    return {index, group, span_of(node, tile - node.first_tile, TILE), column_of(sample, rules, node, k, trial)};
+    return {index, group, span_of(node, tile - node.first_tile, TILE), feature_of(sample, rules, node, k, trial)};
 }
 
 // Add the count and the fixed-point sums of a range of a node's entries to `totals`. Whole block.
@@ -240,18 +247,18 @@ DEVICE void add_total(const Sample& sample, const Node& node, Span rows, Totals&
 // Find the min and max of each drawn feature in trials[node][drawn feature], and add up each node's statistics in
 // totals[node]. Grid: tiles * groups.
 KERNEL find_ends(Sample sample, Rules rules, Level level, Totals* totals, RandomSums* trials) {
-    const Share share = share_of(sample, rules, level, trials);
-    const Node& node = share.column.node;
+    const TileWork work = work_of(sample, rules, level, trials);
+    const Node& node = work.own_feature.node;
     if (node.low == node.high) return;
-    widen(share.column, share.rows);
-    if (share.group == 0) add_total(sample, node, share.rows, totals[share.index]);
+    widen(work.own_feature, work.rows);
+    if (work.group == 0) add_total(sample, node, work.rows, totals[work.index]);
 }
 
 // Add up the left side of each drawn feature's random split, in trials[node][drawn feature]. Grid: tiles * groups.
 KERNEL add_lefts(Sample sample, Rules rules, Level level, const Totals* totals, RandomSums* trials) {
-    const Share share = share_of(sample, rules, level, trials);
-    if (share.column.node.low == share.column.node.high) return;
-    add_left(share.column, rules, share.rows, total_in(totals[share.index]));
+    const TileWork work = work_of(sample, rules, level, trials);
+    if (work.own_feature.node.low == work.own_feature.node.high) return;
+    add_left(work.own_feature, rules, work.rows, total_in(totals[work.index]));
 }
 
 // Pick the best of each node's trials. If none is a split, the features that were not drawn are tried, a group at a
@@ -271,21 +278,22 @@ KERNEL split_at_random(
     trials += (i64)blockIdx.x * rules.max_features;
     RandomChoice own = {no_split(), 0, 0.0};
     for (i32 k = thread(); k < rules.max_features; k += BLOCK) {
-        const RandomChoice next = choice_of(column_of(sample, rules, node, k, trials + k), rules, total);
+        const RandomChoice next = choice_of(feature_of(sample, rules, node, k, trials + k), rules, total);
         if (standing_of(own.split) < standing_of(next.split)) own = next;
     }
     for (i32 first = rules.max_features; first < n_features && node.low != node.high; first += RANDOM_GROUP) {
         __shared__ RandomSums further[RANDOM_GROUP];
         if (__syncthreads_or(is_split(own.split))) break;
         if (thread() < RANDOM_GROUP) further[thread()] = {};
-        const i32 k = first + own_column();
-        const Column column = column_of(sample, rules, node, k, k < n_features ? further + own_column() : nullptr);
+        const i32 k = first + index_in_group();
+        const OwnFeature own_feature =
+            feature_of(sample, rules, node, k, k < n_features ? further + index_in_group() : nullptr);
         __syncthreads();
-        widen(column, {node.start, node.stop});
+        widen(own_feature, {node.start, node.stop});
         __syncthreads();
-        add_left(column, rules, {node.start, node.stop}, total);
+        add_left(own_feature, rules, {node.start, node.stop}, total);
         __syncthreads();
-        if (thread() < RANDOM_GROUP) own = choice_of(column, rules, total);
+        if (thread() < RANDOM_GROUP) own = choice_of(own_feature, rules, total);
         if (is_split(own.split)) own.split.gain = 0.0;  // So that position decides.
     }
     if (is_best(own.split)) best = own, chosen[blockIdx.x] = choice_by_values(own.split);

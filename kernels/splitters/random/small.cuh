@@ -28,17 +28,17 @@ struct Scratch {
 };
 
 // The statistics of the node that a thread's row is in.
-struct Member {
+struct NodeSums {
     Stat total;
 
     // Store the row's fixed-point weight and class, or its sums, in `scratch`, and total its node. Whole block.
 #if KIND == CLASSES
-    DEVICE Member(Scratch& scratch, Span node, const Entry& entry, i64 weight) {
+    DEVICE NodeSums(Scratch& scratch, Span node, const Entry& entry, i64 weight) {
         scratch.weights[thread()] = weight, scratch.labels[thread()] = (u16)entry.y;
         total = {node.size(), {0, segment_reduce(weight, Sum(), node), 0}};
     }
 #else
-    DEVICE Member(Scratch& scratch, Span node, const Sums& sums) {
+    DEVICE NodeSums(Scratch& scratch, Span node, const Sums& sums) {
         scratch.sums[0][thread()] = sums;
         total = {node.size(), segment_reduce(sums, Sum(), node)};
     }
@@ -70,9 +70,11 @@ template <class Test> DEVICE Stat left_of(const Scratch& scratch, Span node, con
 
 // Return the best random split of this thread's node, as its gain and packed Tag, and leave its threshold in `scratch`.
 // The gain is that of no_gain() if there is no split. Whole block.
-DEVICE Standing choose_split(Scratch& scratch, const Matrix& matrix, const Rules& rules, const Member& member, RowInNode turn) {
-    Span node = turn.node;
-    scratch.rows[thread()] = turn.row;
+DEVICE Standing choose_split(
+    Scratch& scratch, const Matrix& matrix, const Rules& rules, const NodeSums& node_sums, RowInNode own_row
+) {
+    Span node = own_row.node;
+    scratch.rows[thread()] = own_row.row;
     __syncthreads();
     const Standing none = {ordered(no_gain()), 0};
     Standing best = none, top = none;
@@ -85,19 +87,22 @@ DEVICE Standing choose_split(Scratch& scratch, const Matrix& matrix, const Rules
         const i32 end = node.size() > 1 ? lesser(stop, (i32)matrix.n_features) : 0;
 #pragma unroll 1
         for (u32 next = PER_POSITION * (start + thread() - node.start); next < PER_POSITION * end;) {
-            const i32 position = next / PER_POSITION, placement = next % PER_POSITION, feature = turn.features[position];
-            const Cell* column = cell_at(matrix, 0, feature);
+            const i32 position = next / PER_POSITION, placement = next % PER_POSITION;
+            const i32 feature = own_row.features[position];
+            const RawValue* column = raw_value_at(matrix, 0, feature);
             const auto key_in = [&](i32 i) { return key_of(column[scratch.rows[i] * matrix.row_stride]); };
-            Ends ends = no_ends();
+            MinMax min_max = no_min_max();
 #pragma unroll 4
-            for (i32 i = node.start; i < node.stop; i++) ends = ends + ends_of(key_in(i));
-            const RandomCandidate split = RandomCandidate(turn.key, feature, ends, sign_of(rules, feature)).placed(placement);
+            for (i32 i = node.start; i < node.stop; i++) min_max = min_max + min_max_of(key_in(i));
+            const RandomCandidate split =
+                RandomCandidate(own_row.key, feature, min_max, sign_of(rules, feature)).placed(placement);
             next = placement + 1 < split.n_placements ? next + 1 : PER_POSITION * (position + node.size());
-            if (!ends.allow_a_split()) continue;
-            const Stat left = left_of(scratch, node, member.total, [&](i32 i) { return split.sends_left(key_in(i)); });
+            if (!min_max.allow_a_split()) continue;
+            const Stat left =
+                left_of(scratch, node, node_sums.total, [&](i32 i) { return split.sends_left(key_in(i)); });
             const i32 sign = sign_of_split(sign_of(rules, feature), split.threshold == INFINITY_KEY);
-            if (!turn.limits.allow(sign, left.sums, member.total.sums)) continue;
-            const f64 here = gain(rules, turn.scale, left, member.total);
+            if (!own_row.limits.allow(sign, left.sums, node_sums.total.sums)) continue;
+            const f64 here = gain(rules, own_row.scale, left, node_sums.total);
             const Tag tag = {(u32)position, (u32)placement, split.missing_left, (u32)left.count, 0, 0};
             const Standing own = {ordered(here), tag.packed()};
             if (here != no_gain() && best < own) best = own, threshold = split.threshold;
@@ -105,8 +110,10 @@ DEVICE Standing choose_split(Scratch& scratch, const Matrix& matrix, const Rules
         if (start && best.gain != none.gain) best.gain = 0;  // Of further features, the first wins.
         const Standing found = segment_reduce(best, Most(), node);
         if (node.size() > 1 && found.gain != none.gain) {
-            const u32 place = (u32)node.start / 2;
-            if (!(best < found)) scratch.thresholds[place] = threshold, scratch.last_lefts[place] = last_key_left_of(threshold);
+            const u32 index = (u32)node.start / 2;
+            if (!(best < found)) {
+                scratch.thresholds[index] = threshold, scratch.last_lefts[index] = last_key_left_of(threshold);
+            }
             top = found, node = alone();
         }
         if (stop >= matrix.n_features) node = alone();
