@@ -80,8 +80,8 @@ def _require_weighty_classes(targets: Targets, criterion: Criterion) -> None:
     if 0 < fraction < (least := _LEAST_SQUARED_FRACTION if is_squared else _LEAST_FRACTION):
         raise ValueError(
             f"Under sample_weight and class_weight, all classes but the heaviest have only "
-            f'{fraction:.2g} of the weight. The criterion "{criterion.name}" needs {least:g} to tell '
-            f"splits apart. Give those classes {2 * least / fraction:.2g} times their weight, "
+            f'{fraction:.2g} of the weight. The criterion "{criterion.name}" needs {least:g} to '
+            f"tell splits apart. Give those classes {2 * least / fraction:.2g} times their weight, "
             "or more."
         )
 
