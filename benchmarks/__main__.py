@@ -60,7 +60,7 @@ def parse_arguments():
     )
     add("--threads", type=int, default=count_threads(None))
     add("--patience", type=float, help="stop a fit at this many times the best peer's")
-    add("--csv", help="a file to write each library's figures to")
+    add("--csv", help="a file to write each library's results to")
     add("--chart", help="a PNG file to draw the leads in")
     return parser.parse_args()
 
@@ -102,8 +102,8 @@ def run_calls(parts, args, device):
     report.header("Call", "gpuforest", "Yardstick", "Its figure", "Lead")
     for part in parts:
         for what, ours, name, theirs, unit in CALLS[part](args.threads, device):
-            figures = report.amount(ours, unit), name, report.amount(theirs, unit)
-            report.row(what, *figures, report.times(theirs / ours))
+            texts = report.amount(ours, unit), name, report.amount(theirs, unit)
+            report.row(what, *texts, report.times(theirs / ours))
 
 
 def main():

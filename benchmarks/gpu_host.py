@@ -1,4 +1,4 @@
-"""The host's share of a GPU fit: a classifier on 1M x 28, 100 trees of depth 16. Needs no GPU.
+"""The host's part of a GPU fit: a classifier on 1M x 28, 100 trees of depth 16. Needs no GPU.
 
 A real `fit` runs on a stand-in for the device, which hands back results that the CPU made earlier.
 Kernels, launches and transfers are not timed. Run: python -m benchmarks.gpu_host
@@ -16,8 +16,8 @@ from gpuforest.backends import select
 from gpuforest.backends.binning.quantize import quantize
 from gpuforest.backends.cpu.backend import CpuBackend
 from gpuforest.backends.cuda.data.quantize import CudaBinner
-from gpuforest.backends.growth import cut_into_trees, plan_growth
-from gpuforest.core.records import BRANCH
+from gpuforest.backends.growth import divide_into_trees, plan_growth
+from gpuforest.core.records import INTERNAL_NODE
 from gpuforest.model.tree import TreeArrays
 
 N_ROWS, N_FEATURES, N_TREES, DEPTH = 1_000_000, 28, 100, 16
@@ -27,7 +27,8 @@ N_RUNS = 5
 def end_to_end(trees):
     """Classification trees as a device leaves them, and each one's first leaf."""
     trees = [
-        tree._replace(branches=np.append(tree.branches, np.zeros(1, BRANCH))) for tree in trees
+        tree._replace(internal_nodes=np.append(tree.internal_nodes, np.zeros(1, INTERNAL_NODE)))
+        for tree in trees
     ]
     arrays = TreeArrays._make(map(np.concatenate, zip(*trees, strict=True)))
     first = np.concatenate([[0], *(np.diff(tree.first) for tree in trees)]).cumsum(dtype=np.uint32)
@@ -69,8 +70,10 @@ class Replay:
     def grow(self, table, targets, rules, seeds, keep):
         with self.timing("Ordering rows"):
             plan_growth(table, targets, rules)
-        with self.timing("Trees from downloaded arrays"):  # A download fills fresh memory too.
-            trees = cut_into_trees(TreeArrays._make(map(np.copy, self.arrays)), self.first_leaves)
+        with self.timing("Trees from downloaded arrays"):  # A download fills new memory too.
+            trees = divide_into_trees(
+                TreeArrays._make(map(np.copy, self.arrays)), self.first_leaves
+            )
         yield from trees
 
 

@@ -30,13 +30,13 @@ def _kinds(frame, X, y, n_classes):
         yield "Poisson", "RandomForest", {"criterion": "poisson"}, X, y
     if not n_classes:
         yield "Absolute error", "RandomForest", {"criterion": "absolute_error"}, X, y
-    levels = [j for j in range(X.shape[1]) if j not in numbers and np.nanmax(X[:, j]) < 255]
-    has_sets = (
+    nominal = [j for j in range(X.shape[1]) if j not in numbers and np.nanmax(X[:, j]) < 255]
+    is_supported = (
         "categorical_features" in inspect.signature(ensemble.RandomForestRegressor).parameters
     )
-    if levels and n_classes <= 2 and has_sets:
-        yield "Sets", "RandomForest", {"categorical_features": levels}, X, y
-    more = [j for j in (levels if n_classes == 2 else numbers) if not np.isnan(X[:, j]).any()][-2:]
+    if nominal and n_classes <= 2 and is_supported:
+        yield "Sets", "RandomForest", {"categorical_features": nominal}, X, y
+    more = [j for j in (nominal if n_classes == 2 else numbers) if not np.isnan(X[:, j]).any()][-2:]
     outputs = np.column_stack([y, X[:, more]])
     scaled = outputs if n_classes else outputs / outputs.std(axis=0)
     yield "Three outputs", "RandomForest", {}, np.delete(X, more, axis=1), scaled

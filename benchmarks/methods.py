@@ -15,7 +15,7 @@ from benchmarks.workloads import synthetic
 
 
 def _anew(model):
-    """Without what gpuforest has worked out and kept."""
+    """Return the model without the values that gpuforest has computed on demand and cached."""
     if state := vars(model).get("_state"):
         model = copy.copy(model)
         model._state = type(state)(**{name: getattr(state, name) for name in state.__annotations__})
@@ -79,8 +79,8 @@ def _table(size):
     n = size.n_rows
     X, y = synthetic(2 * n, size.n_features, size.n_classes)
     if size.is_one_hot:
-        levels = np.random.default_rng(0).integers(0, size.n_features, 2 * n)
-        X, y = np.eye(size.n_features, dtype=np.float32)[levels], y[levels] + y / 2
+        categories = np.random.default_rng(0).integers(0, size.n_features, 2 * n)
+        X, y = np.eye(size.n_features, dtype=np.float32)[categories], y[categories] + y / 2
     return X[:n], y[:n], X[n:], y[n:]
 
 

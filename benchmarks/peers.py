@@ -1,7 +1,7 @@
 """Each library's random forest at equal settings, behind one small interface.
 
-A maker returns `fit(X, y, weights)`, which returns `predict(X)`: values, or class shares.
-LightGBM and XGBoost sample rows without replacement, so they get 63.2% of them, the share of
+A maker returns `fit(X, y, weights)`, which returns `predict(X)`: values, or probabilities.
+LightGBM and XGBoost sample rows without replacement, so they get 63.2% of them, the fraction of
 distinct rows in a bootstrap. Neither scores out of bag, which only spares them time.
 YDF searches exactly, as it does by default: with its bins it was no faster.
 """
@@ -119,8 +119,8 @@ def ydf(workload, n_drawn, n_threads, device, seed):
             out = model.predict({"x": X}, num_threads=n_threads)
             if not workload.n_classes:
                 return out
-            shares = np.column_stack([1 - out, out]) if out.ndim == 1 else out
-            return shares[:, np.argsort(np.array(model.label_classes(), int))]
+            proba = np.column_stack([1 - out, out]) if out.ndim == 1 else out
+            return proba[:, np.argsort(np.array(model.label_classes(), int))]
 
         return predict
 

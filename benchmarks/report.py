@@ -62,8 +62,8 @@ def write_csv(found, path):
         for workload, results in found.items():
             for library, result in results.items():
                 names = "fit", "predict", "error", "MiB"
-                figures = [f"{result[name]:.4g}" if name in result else "" for name in names]
-                table.writerow([workload.name, library, *figures, _note(result)])
+                numbers = [f"{result[name]:.4g}" if name in result else "" for name in names]
+                table.writerow([workload.name, library, *numbers, _note(result)])
 
 
 def _note(result):
@@ -82,8 +82,8 @@ def forest_summary(found):
         "Batch prediction, fastest peer": [lead(r, "predict")[1] for r in found.values()],
     }.items():
         if ratios:
-            figures = min(ratios), statistics.geometric_mean(ratios), max(ratios)
-            row(what, *(f"{figure:.1f}x" for figure in figures))
+            numbers = min(ratios), statistics.geometric_mean(ratios), max(ratios)
+            row(what, *(f"{number:.1f}x" for number in numbers))
 
 
 def chart(found, path):

@@ -16,10 +16,10 @@ from benchmarks.calls import seconds
 from benchmarks.forests import memory_mib, reset_peak
 
 
-def _one_hot(rng, n_rows=20_000, n_levels=4000):
-    levels = rng.integers(0, n_levels, (n_rows, 1))
-    y = rng.normal(size=n_levels)[levels[:, 0]] + rng.normal(0, 0.5, n_rows)
-    return OneHotEncoder().fit_transform(levels), y
+def _one_hot(rng, n_rows=20_000, n_categories=4000):
+    categories = rng.integers(0, n_categories, (n_rows, 1))
+    y = rng.normal(size=n_categories)[categories[:, 0]] + rng.normal(0, 0.5, n_rows)
+    return OneHotEncoder().fit_transform(categories), y
 
 
 def _documents(rng, n_rows=15_000, n_words=20_000, n_topics=20):
@@ -28,8 +28,8 @@ def _documents(rng, n_rows=15_000, n_words=20_000, n_topics=20):
     rows = np.arange(n_rows).repeat(rng.poisson(36, n_rows))
     words = rng.choice(n_words, len(rows), p=odds / odds.sum())
     words = np.where(rng.random(len(rows)) < 1 / 7, words % 300 * n_topics + y[rows] + 200, words)
-    cells = np.ones(len(rows)), (rows, rng.permutation(n_words)[words])
-    return TfidfTransformer().fit_transform(sparse.csr_matrix(cells, (n_rows, n_words))), y
+    entries = np.ones(len(rows)), (rows, rng.permutation(n_words)[words])
+    return TfidfTransformer().fit_transform(sparse.csr_matrix(entries, (n_rows, n_words))), y
 
 
 def _wide(rng, n_rows, n_features):

@@ -28,6 +28,6 @@ def run(paths, n_threads, device):
         )
         error, seconds, leaves = (own / usual for own, usual in zip(tuned, default, strict=True))
         errors.append(error)
-        shares = f"{error:.3f}", f"{seconds:.2f}", f"{leaves:.2f}"
-        report.row(job.name.partition(",")[0], *map(str, chosen), *shares)
+        ratios = f"{error:.3f}", f"{seconds:.2f}", f"{leaves:.2f}"
+        report.row(job.name.partition(",")[0], *map(str, chosen), *ratios)
     report.row("Geometric mean", "", "", f"{statistics.geometric_mean(errors):.3f}", "", "")

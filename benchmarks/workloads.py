@@ -140,7 +140,7 @@ def make(workload, seed=0):
 
 
 def error(predicted, y):
-    """RMSE, or for class shares the Brier score."""
+    """Return the RMSE, or for class probabilities the Brier score."""
     if predicted.ndim == 1:
         return float(np.sqrt(np.mean((predicted - y) ** 2)))
     return float(np.mean((predicted**2).sum(axis=1) - 2 * predicted[np.arange(len(y)), y] + 1))

@@ -1,4 +1,4 @@
-"""Find the best cuts of a synthetic table: for all rows, for many nodes, at every threshold."""
+"""Find the best splits of a synthetic table: for all rows, for many nodes, at every threshold."""
 
 import argparse
 import sys
@@ -35,5 +35,5 @@ for side, split in zip(("left", "right"), finder.best_splits(y, nodes), strict=T
     print(f"  {side} child: x[{split.feature}] <= {split.threshold:.4f}")
 
 print("\nThe best of all thresholds, with the prefix sums of their left sides:")
-cuts = finder.score_thresholds(y).to_frame().nsmallest(5, "score")
-print(cuts[["feature", "threshold", "count", "sum", "sum_squares", "score"]].to_string(index=False))
+top = finder.score_thresholds(y).to_frame().nsmallest(5, "score")
+print(top[["feature", "threshold", "count", "sum", "sum_squares", "score"]].to_string(index=False))

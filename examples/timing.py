@@ -1,4 +1,4 @@
-"""Time a call, with the compilation at first use kept out of the figure."""
+"""Time a call, with the compilation at first use kept out of the result."""
 
 import time
 from collections.abc import Callable

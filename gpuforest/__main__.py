@@ -12,6 +12,7 @@ def _gpu_index(text: str) -> int:
 
 
 def main(arguments: list[str] | None = None) -> int:
+    """Run the command line, and return its exit status: 0 if the check passed."""
     parser = argparse.ArgumentParser(prog="python -m gpuforest")
     summary = "Compare the GPU with the CPU, stage by stage. Without a GPU, check the CPU."
     command = parser.add_subparsers(required=True, dest="command").add_parser(

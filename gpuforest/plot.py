@@ -32,7 +32,7 @@ __all__ = ["importances", "thresholds", "tree"]
 MAX_PANELS = 100
 MAX_BARS = 500
 MAX_BOXES = 511
-MAX_CATEGORIES = 32
+MAX_DEPTH = 32
 
 _PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}  # For all of the user's text.
 _BLUE, _ORANGE, _RED, _GREY = "#2b6cb0", "#dd8a1f", "#c53030", "#666666"
@@ -44,7 +44,10 @@ def _check_count(name: str, value: int, low: int, high: int) -> None:
 
 
 def _short(text: object, width: int) -> str:
-    """One line. The middle is what goes, since long names tend to differ at their ends."""
+    """Return text on one line of at most `width` characters.
+
+    The middle is dropped, since long names tend to differ at their start or their end.
+    """
     line = " ".join(str(text).split())
     return line if len(line) <= width else f"{line[: width // 2]}…{line[-((width - 1) // 2) :]}"
 
@@ -54,7 +57,7 @@ def _name(schema: Schema, feature: int, width: int) -> str:
 
 
 def _condition(schema: Schema, feature: int, threshold: float, width: int) -> str:
-    """The left side of a cut, in a few lines of `width` characters."""
+    """Return the test that sends rows left at a split, in a few lines of `width` characters."""
     name = _name(schema, feature, width)
     text = _short(schema.columns[feature].describe(name, float(threshold)), 4 * width)
     if len(text) <= width or len(rest := text[len(name) + 1 :]) > width:
@@ -64,9 +67,9 @@ def _condition(schema: Schema, feature: int, threshold: float, width: int) -> st
 
 @documented
 def thresholds(scores: ThresholdScores, *, top: int = 12) -> Figure:
-    """Score against threshold, in a panel for each of the `top` features with the best cuts.
+    """Plot score against threshold, in a panel for each of the `top` features that split best.
 
-    A panel's title is its best cut, and a star marks the best of all.
+    A panel's title is its best split, and a star marks the best of all.
 
     Parameters
     ----------
@@ -125,6 +128,10 @@ def thresholds(scores: ThresholdScores, *, top: int = 12) -> Figure:
 
 
 def _draw_scores(axes: Axes, scores: ThresholdScores, feature: int, is_best: bool) -> None:
+    """Draw one feature's scores against its thresholds, and mark its best split.
+
+    The mark is a star if the feature `is_best` of all.
+    """
     own = np.flatnonzero(scores.feature == feature)
     x, score, missing_left = scores.threshold[own], scores.score[own], scores.missing_left[own]
     on_axis = np.isfinite(x) & np.isfinite(score)
@@ -162,15 +169,15 @@ def _label_values(axes: Axes, column: Column, x: Floats) -> None:
         axes.set_xticks([])
         return
     low, high = math.floor(x.min()), math.floor(x.max()) + 1
-    levels = (False, True) if column.kind == BOOLEAN else column.categories
-    if levels is not None:
+    categories = (False, True) if column.kind == BOOLEAN else column.categories
+    if categories is not None:
         codes = range(low, high + 1, math.ceil((high + 1 - low) / 16))
-        labels = [_short(levels[code], 16) for code in codes]
+        labels = [_short(categories[code], 16) for code in codes]
         slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
         is_crowded = len(labels) * (max(map(len, labels)) + 1) > 44
         axes.set_xticks(codes, labels, **(slant if is_crowded else {}), **_PLAIN)
     elif column.kind in TEMPORAL or column.origin:
-        ticks = sorted({round(low + share * (high - low)) for share in (0.15, 0.5, 0.85)})
+        ticks = sorted({round(low + fraction * (high - low)) for fraction in (0.15, 0.5, 0.85)})
         ticks = ticks if column.kind in TEMPORAL else ticks[:: max(1, len(ticks) - 1)]
         labels = [column.describe("", tick).removeprefix(" <= ") for tick in ticks]
         axes.set_xticks(ticks, [textwrap.fill(text, 12, break_long_words=False) for text in labels])
@@ -186,7 +193,7 @@ def _fitted(model: object) -> Fitted:
 
 @documented
 def importances(model: Any, *, top: int = 20) -> Figure:
-    """Bars for the `top` largest importances: a model's own, or those from `oob_importances`.
+    """Draw bars for the `top` largest importances: a model's own, or from `oob_importances`.
 
     Parameters
     ----------
@@ -212,12 +219,14 @@ def importances(model: Any, *, top: int = 20) -> Figure:
         return _draw_loss_increases(model, top)
     fitted = _fitted(model)
     order = np.argsort(-fitted.importances, kind="stable")
-    shares, rest = np.split(fitted.importances[order], [top])
+    fractions, rest = np.split(fitted.importances[order], [top])
     names = [_name(fitted.schema, feature, 44) for feature in order[:top]]
     figure, axes = _bar_axes(names, "Share of the decrease in impurity")
-    bars = axes.barh(range(len(shares)), shares, color=_BLUE)
-    axes.bar_label(bars, [f"{share:.1%}" for share in shares], padding=3, fontsize=9, **_PLAIN)
-    axes.set(xticks=[], xlim=(0, 1.12 * shares[0] or 1))
+    bars = axes.barh(range(len(fractions)), fractions, color=_BLUE)
+    axes.bar_label(
+        bars, [f"{fraction:.1%}" for fraction in fractions], padding=3, fontsize=9, **_PLAIN
+    )
+    axes.set(xticks=[], xlim=(0, 1.12 * fractions[0] or 1))
     axes.spines["bottom"].set_visible(False)
     if len(rest):
         axes.set_xlabel(f"{len(rest):,} more, with {rest.sum():.1%} in all", loc="left", **_PLAIN)
@@ -225,6 +234,7 @@ def importances(model: Any, *, top: int = 20) -> Figure:
 
 
 def _draw_loss_increases(found: Mapping[str, np.ndarray], top: int) -> Figure:
+    """Return a bar chart of the `top` largest importances that `oob_importances` found."""
     means, spreads = found["importances_mean"], found["importances_std"]
     shown, rest = np.split(np.argsort(-means, kind="stable"), [top])
     names = [_short(found.get("names", range(len(means)))[index], 44) for index in shown]
@@ -236,6 +246,7 @@ def _draw_loss_increases(found: Mapping[str, np.ndarray], top: int) -> Figure:
 
 
 def _bar_axes(names: list[str], title: str) -> tuple[Figure, Axes]:
+    """Return a new figure and its axes, set up for a horizontal bar for each name."""
     figure, axes = pyplot.subplots(figsize=(8, 1 + 0.26 * len(names)), layout="constrained")
     axes.set_yticks(range(len(names)), names, **_PLAIN)
     axes.set_ylim(len(names) - 0.4, -0.6)
@@ -246,7 +257,7 @@ def _bar_axes(names: list[str], title: str) -> tuple[Figure, Axes]:
 
 @documented
 def tree(model: Any, *, index: int = 0, max_depth: int = 3) -> Figure:
-    """The first `max_depth` splits on each path of a tree, or of tree `index` of a forest.
+    """Draw the first `max_depth` splits on each path of a tree, or of tree `index` of a forest.
 
     The root is on the left, so that long names have room. The figure grows to fit its text.
 
@@ -270,7 +281,7 @@ def tree(model: Any, *, index: int = 0, max_depth: int = 3) -> Figure:
     """
     fitted = _fitted(model)
     _check_count("index", index, 0, len(fitted.forest.trees) - 1)
-    _check_count("max_depth", max_depth, 0, MAX_CATEGORIES)
+    _check_count("max_depth", max_depth, 0, MAX_DEPTH)
     nodes = TreeStructure(fitted.forest, index, fitted.criterion)
     depths, children = _top_of(nodes, max_depth)
     values = nodes.value[list(depths)]
@@ -293,8 +304,8 @@ def tree(model: Any, *, index: int = 0, max_depth: int = 3) -> Figure:
     np.maximum.at(widths, list(depths.values()), sizes[:, 0])
     gap, margin, pitch = 1.05, 0.2, sizes[:, 1].max() + 0.2
     x = margin + np.append(0, (widths + gap).cumsum())
-    ends = sorted(depths.keys() - children.keys())
-    y = {node: margin + pitch * (row + 0.5) for row, node in enumerate(ends)}
+    tips = sorted(depths.keys() - children.keys())
+    y = {node: margin + pitch * (row + 0.5) for row, node in enumerate(tips)}
     for node in sorted(children, reverse=True):
         y[node] = (y[children[node][0]] + y[children[node][1]]) / 2
     lines = []
@@ -306,14 +317,14 @@ def tree(model: Any, *, index: int = 0, max_depth: int = 3) -> Figure:
             lines.append([*corners, (x[depth + 1], y[child])])
             axes.text(fork + 0.04, y[child] - 0.02, answer, fontsize=7, color=_GREY, va="bottom")
     axes.add_collection(LineCollection(lines, colors=_GREY, linewidths=0.8, zorder=1))
-    width, height = x[-1] - gap + margin, pitch * len(ends) + 2 * margin
+    width, height = x[-1] - gap + margin, pitch * len(tips) + 2 * margin
     axes.set(xlim=(0, width), ylim=(height, 0))
     figure.set_size_inches(width, height)
     return figure
 
 
 def _top_of(nodes: TreeStructure, max_depth: int) -> tuple[dict[int, int], dict[int, list[int]]]:
-    """The depth of each node to draw, and the children of those whose split is drawn."""
+    """Return the depth of each node to draw, and the children of those whose split is drawn."""
     depths, children, queue = {0: 0}, {}, [0]
     for node in queue:
         if nodes.feature[node] < 0 or depths[node] == max_depth:
@@ -330,6 +341,7 @@ def _top_of(nodes: TreeStructure, max_depth: int) -> tuple[dict[int, int], dict[
 
 
 def _answers(nodes: TreeStructure, node: int) -> tuple[str, str]:
+    """Return the labels of the lines to a node's left and right child, such as "yes or missing"."""
     if nodes.threshold[node] == np.inf:
         return "yes", "no"
     if node in nodes.levels and nodes.missing_go_to_left[node]:
@@ -338,21 +350,24 @@ def _answers(nodes: TreeStructure, node: int) -> tuple[str, str]:
 
 
 def _summary(task: Task, value: Floats) -> str:
+    """Return a node's prediction for one output as text: a number, or its likeliest class."""
     if task.is_for_classes:
         return f"{_short(task.classes[value.argmax()], 24)}: {value.max():.0%}"
     return f"{value[0]:,.0f}" if 1e4 <= abs(value[0]) < 1e15 else f"{value[0]:.4g}"
 
 
 def _membership(schema: Schema, feature: int, members: Floats, width: int) -> str:
+    """Return the test of a categorical split as text, listing up to five of its categories."""
     column = schema.columns[feature]
-    levels = column.categories
-    first = [levels[int(x)] if levels else column.decode(x) for x in members[:5]]
+    categories = column.categories
+    first = [categories[int(x)] if categories else column.decode(x) for x in members[:5]]
     shown = [_short(x, 16).removesuffix(".0" if isinstance(x, float) else "") for x in first]
     more = f", and {len(members) - 5} more" * (len(members) > 5)
     return textwrap.fill(f"{_name(schema, feature, width)} in {{{', '.join(shown)}{more}}}", width)
 
 
 def _box_text(fitted: Fitted, nodes: TreeStructure, node: int, value: Floats, is_open: bool) -> str:
+    """Return the text of a node's box: its test if it `is_open`, its prediction and its rows."""
     rows = f"{nodes.n_node_samples[node]:,} row{'s' * int(nodes.n_node_samples[node] != 1)}"
     shown = [_summary(part, own) for part, own in zip(fitted.task.parts[:3], value, strict=False)]
     summary = f"{', '.join(shown)}{', …' * (len(value) > 3)} · {rows}"
@@ -367,7 +382,7 @@ def _box_text(fitted: Fitted, nodes: TreeStructure, node: int, value: Floats, is
 
 
 def _colors(values: Floats, task: Task) -> Floats:
-    """Pale fills: deeper for a higher mean, or for a clearer lead of the commonest class."""
+    """Return each node's fill: deeper for a higher mean, or a clearer lead of the top class."""
     if not task.is_for_classes:
         means = values[:, 0]
         strength = (means - means.min()) / (np.ptp(means) or 1)

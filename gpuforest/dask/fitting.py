@@ -25,7 +25,7 @@ def fit(
     """Fit an estimator on a cluster. If that fails or is interrupted, it stays as it was.
 
     If X is in memory, each worker gets a copy, and the result is that of `estimator.fit`, bit for
-    bit. If X is a Dask frame or array, its rows are dealt into random shards, and each tree sees
+    bit. If X is a Dask frame or array, its rows are shuffled into shards, and each tree sees
     one shard. `oob_score`, `keep_targets` and `warm_start` are then refused.
 
     Parameters

@@ -14,7 +14,7 @@ Value = TypeVar("Value")
 
 
 def count_threads(n_jobs: int | None) -> int:
-    """What `n_jobs` means on this worker, whose threads stand for the machine's cores."""
+    """Return the thread count that `n_jobs` means on this worker, whose threads are its cores."""
     n_threads = get_worker().state.nthreads
     if n_jobs is not None and n_jobs > 0:
         return min(n_jobs, n_threads)
@@ -22,8 +22,10 @@ def count_threads(n_jobs: int | None) -> int:
 
 
 def received(value: Value) -> Value:
-    """An array off the wire may begin at any byte of a message, and be read-only. This mends one,
-    or those in a named tuple."""
+    """Return an array that came over the network, or a named tuple of such, fit for Numba.
+
+    It may begin at any byte of a message, and be read-only. Then an aligned, writable copy is made.
+    """
     if isinstance(value, np.ndarray):
         return cast("Value", np.require(value, requirements=["A", "W"]))
     if isinstance(value, tuple) and hasattr(value, "_make"):
@@ -32,7 +34,7 @@ def received(value: Value) -> Value:
 
 
 def cancellation() -> Callable[[], None]:
-    """What to call now and then in the current task."""
+    """Return a function that raises CancelledError once the current Dask task is cancelled."""
     worker = get_worker()
     task = worker.state.tasks[worker.get_current_task()]
 
@@ -44,7 +46,10 @@ def cancellation() -> Callable[[], None]:
 
 
 def collect(results: Iterable[tuple[range, GrownTrees]], n_trees: int, verbose: int) -> GrownTrees:
-    """All the trees in order. Its device names the kinds that grew them, such as "cpu+cuda:0"."""
+    """Gather the trees of all tasks, while showing progress, and return them in order.
+
+    The result's `device` names all the devices that grew them, such as "cpu+cuda:0".
+    """
     parts = {}
     with progress(verbose, n_trees, "Fitting on Dask") as advance:
         for run, grown in results:

@@ -37,13 +37,18 @@ class _RowRules:
 
 
 class _Report(NamedTuple):
+    """What the first pass learns from one partition."""
+
     survey: tables.Survey
     task: Task
     totals: Floats  # The rows of each stratum, and their weight: (2, n_strata).
 
 
 class Census(NamedTuple):
-    """What all partitions agree on."""
+    """What the first pass over all partitions learns of the whole table.
+
+    A *stratum* is a class. In regression, all rows are in one stratum.
+    """
 
     schema: tables.Schema
     starts: list[int]  # Each partition's first row, and last the number of rows.
@@ -53,7 +58,7 @@ class Census(NamedTuple):
 
 
 def by_rows(collection: Any, name: str) -> Any:
-    """A Dask frame, series or array, each of whose partitions holds whole rows."""
+    """Check a Dask frame, series or array, and return it with whole rows in each partition."""
     if isinstance(collection, da.Array) and collection.ndim in (1, 2):
         is_split = collection.ndim == 2 and collection.numblocks[1] > 1
         collection = collection.rechunk({1: -1}) if is_split else collection
@@ -73,7 +78,7 @@ class DaskTable:
 
     def __init__(self, X: object, y: object, weights: object) -> None:
         given = {"X": X, "y": y} | ({} if weights is None else {"sample_weight": weights})
-        # Not optimized: on its own, each would join Parquet files by its share of the columns,
+        # Not optimized: on its own, each would join Parquet files by the size of its own columns,
         # and repeat a shuffle, so that their rows would no longer match.
         self._graph: dict[Key, object] = {}
         keys: list[list[Key]] = []
@@ -91,7 +96,10 @@ class DaskTable:
     def map(
         self, name: str, function: Callable[..., object], shared: object
     ) -> tuple[dict[Key, object], list[Key]]:
-        """The graph and keys of function(index, shared, X, y[, weights]) for each partition."""
+        """Return a graph that calls `function` on each partition, and the keys of those calls.
+
+        Each call is function(index, shared, X, y), with the weights after y if there are any.
+        """
         tasks: dict[Key, object] = {
             (name, index): (partial(function, index), f"shared-{name}", *keys)
             for index, keys in enumerate(self._keys)
@@ -101,7 +109,7 @@ class DaskTable:
 
 @contextmanager
 def blaming(index: int) -> Iterator[None]:
-    """Errors count rows from the start of a partition, so say which one."""
+    """Add the partition's index to a ValueError of the block, whose row numbers are within it."""
     try:
         yield
     except ValueError as error:
@@ -112,7 +120,10 @@ def blaming(index: int) -> Iterator[None]:
 def read_vectors(
     task_type: TaskType, n_rows: int, y: Sized, weights: Sized | None
 ) -> tuple[Task, Floats, Floats | None]:
-    """The task of one partition, its y in the terms of that, and its weights."""
+    """Check one partition's y and weights, and return its task, its targets and its weights.
+
+    Classes are numbered among those of this partition alone.
+    """
     for name, vector in (("y", y), ("sample_weight", weights)):
         if vector is not None and len(vector) != n_rows:
             raise ValueError(
@@ -127,6 +138,7 @@ def read_vectors(
 def _report(
     index: int, rules: _RowRules, X: Sized, y: Sized, weights: Sized | None = None
 ) -> _Report:
+    """Summarize one partition on a worker: its columns, its task, and its strata's totals."""
     with blaming(index):
         task, y, weights = read_vectors(rules.task_type, len(X), y, weights)
         totals = np.array([class_totals(task.strata(y), each) for each in (None, weights)], float)
@@ -146,6 +158,7 @@ def _merged_schema(surveys: list[tables.Survey], categorical_features: object) -
 
 
 def take_census(pool: WorkerPool, table: DaskTable, parameters: Parameters) -> Census:
+    """Read every partition once on the workers, and return what holds for the whole table."""
     rules = _RowRules(
         parameters.task_type, parameters.class_weight, regrows_a_member(parameters.random_state)
     )

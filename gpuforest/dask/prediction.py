@@ -24,7 +24,7 @@ from gpuforest.tables.native import is_a
 
 @documented
 def predict(model: BaseTrees, X: Any) -> Any:
-    """`model.predict`, lazily, a partition at a time.
+    """Return `model.predict` as a lazy Dask collection, computed a partition at a time.
 
     Parameters
     ----------
@@ -49,7 +49,7 @@ def predict(model: BaseTrees, X: Any) -> Any:
 
 @documented
 def predict_proba(model: Classifier, X: Any) -> Any:
-    """`model.predict_proba`, lazily, a partition at a time.
+    """Return `model.predict_proba` as a lazy Dask collection, computed a partition at a time.
 
     Parameters
     ----------
@@ -81,6 +81,7 @@ def predict_proba(model: Classifier, X: Any) -> Any:
 
 
 def _by_partition(model: BaseTrees, X: Any, method: str) -> object:
+    """Return the lazy Dask collection of the model's `method` applied to each partition of X."""
     fitted_of(model)  # Raises now, and not on a worker.
     X = by_rows(X, "X")
     # A copy shares the trees, but not a later fit. Dask runs a partition on each thread.
@@ -96,28 +97,32 @@ def _by_partition(model: BaseTrees, X: Any, method: str) -> object:
     return X.map_partitions(_predict_frame, node, method, meta=meta, enforce_metadata=False)
 
 
-def _predict(part: Sized, model: BaseTrees, method: str) -> Array:
-    """On the partition's GPU, if it has one and the result is numbers."""
-    if len(part):
+def _predict(partition: Sized, model: BaseTrees, method: str) -> Array:
+    """Return the model's `method` applied to one partition, which may have no rows.
+
+    The result is on the partition's GPU, if it has one and the result is numbers. Warnings are
+    forwarded to the client.
+    """
+    if len(partition):
         context = contextvars.copy_context()
         context.run(messages.deliver.set, distributed.warn)
-        return context.run(getattr(model, method), part)
+        return context.run(getattr(model, method), partition)
     task = fitted_of(model).task  # Without classes, the empty array is one of floats.
     if isinstance(task, SeveralOutputs):
         return task.labels_at(np.empty((0, len(task.outputs)), np.intp))
     return task.classes[:0] if method == "predict" else np.empty((0, task.n_classes))
 
 
-def _predict_array(part: Sized, model: BaseTrees, method: str) -> np.ndarray:
-    return to_host(_predict(part, model, method))
+def _predict_array(partition: Sized, model: BaseTrees, method: str) -> np.ndarray:
+    return to_host(_predict(partition, model, method))
 
 
-def _predict_frame(part: Any, model: BaseTrees, method: str) -> object:
-    """A frame or series of the partition's own library, pandas or cuDF."""
+def _predict_frame(partition: Any, model: BaseTrees, method: str) -> object:
+    """Return one partition's predictions with its index, in its own library: pandas or cuDF."""
     import pandas as pd
 
-    values = _predict(part, model, method)
-    cudf = sys.modules["cudf"] if is_a(part, "cudf", "DataFrame") else None
+    values = _predict(partition, model, method)
+    cudf = sys.modules["cudf"] if is_a(partition, "cudf", "DataFrame") else None
     library = cudf if cudf and not isinstance(values, np.ndarray) else pd
     dtype = object if values.dtype.kind in "OUS" else None  # The same in an empty partition.
     if method == "predict_proba":
@@ -128,5 +133,5 @@ def _predict_frame(part: Any, model: BaseTrees, method: str) -> object:
         result = library.Series(values, dtype=dtype, name="prediction")
     if cudf and library is pd:
         result = cudf.from_pandas(result)
-    result.index = part.index
+    result.index = partition.index
     return result

@@ -30,13 +30,17 @@ _Submit = Callable[..., Future]
 
 
 class _Parcel:
-    """Carries a job to a worker. Emptied there, it stays as the lease on the job's trainer."""
+    """Carries a job to a worker, where `_trainer` takes the job out.
+
+    The empty parcel stays in the worker's memory until the fit ends, and the trainer lives as long.
+    """
 
     def __init__(self, job: FitJob) -> None:
         self.job: FitJob | None = job
 
 
 def fit(pool: WorkerPool, request: Request) -> Fitted:
+    """Return the model that a local fit would give, with its work spread over the workers."""
     job, parameters, earlier = prepare(request), request.parameters, request.earlier
     job = job._replace(matrix=to_host(job.matrix))
 
@@ -71,7 +75,7 @@ def fit(pool: WorkerPool, request: Request) -> Fitted:
 def _score_by_own_trees(
     pool: WorkerPool, submit: _Submit, job: FitJob, fitted: Fitted
 ) -> Iterator[tuple[slice | Integers, Floats]]:
-    """Yield rows with their out-of-bag predictions. Each worker takes a span of the rows."""
+    """Yield rows with their out-of-bag predictions. Each worker takes a range of the rows."""
     parts = [slice(*span) for span in spans(len(job.matrix), len(pool.workers()), least=1)]
 
     def submit_span(address: str, run: range) -> Future:
@@ -98,6 +102,7 @@ def _score_by_side_trees(
 
 
 def _trainer(parcel: _Parcel, name: bytes) -> Trainer:
+    """Return this worker's trainer for the parcel with the key `name`, making it on first use."""
     if (key := name.decode()) in _trainers:
         return _trainers[key]
     job, parcel.job = parcel.job, None
@@ -111,7 +116,10 @@ def _trainer(parcel: _Parcel, name: bytes) -> Trainer:
 
 
 async def _drop_with_parcel(worker: Worker, key: str) -> None:
-    """Dask drops the parcel when the fit ends in any way, even by the death of its client."""
+    """Free a trainer once its parcel has left the worker's memory.
+
+    Dask drops the parcel when the fit ends in any way, even by the death of its client.
+    """
     while key in worker.data:
         await asyncio.sleep(0.1)
     del _trainers[key]
@@ -122,11 +130,13 @@ def _tune(parcel: _Parcel, name: bytes) -> Tuning:
 
 
 def _grow(parcel: _Parcel, name: bytes, trees: range, *choice: int) -> GrownTrees:
+    """Grow these trees on this worker. `choice` is max_features and min_samples_split."""
     trainer = _trainer(parcel, name)
     return trainer.grow(trees, cancellation(), trainer.job.under(*choice))
 
 
 def _out_of_bag(parcel: _Parcel, name: bytes, fitted: Fitted, rows: slice) -> Floats:
+    """Return the out-of-bag predictions for a range of the training rows, on this worker."""
     trainer = _trainer(parcel, name)
     assert trainer.job.targets.bootstrap is not None
     return trainer.out_of_bag(fitted.forest, trainer.job.targets.bootstrap, fitted.seeds, rows)
@@ -135,6 +145,7 @@ def _out_of_bag(parcel: _Parcel, name: bytes, fitted: Fitted, rows: slice) -> Fl
 def _predict_fold(
     parcel: _Parcel, name: bytes, stretches: list[side_trees.Stretch], fold: int
 ) -> Floats:
+    """Return the side trees' predictions for the rows of one fold, on this worker."""
     trainer = _trainer(parcel, name)
     folds = side_trees.Folds(trainer.job)
     return side_trees.predict_fold(trainer, stretches, folds, fold, cancellation())

@@ -1,4 +1,8 @@
-"""Fit on a Dask table that no process holds whole: each shard grows its share of the trees."""
+"""Fit on a Dask table that no process holds whole.
+
+Its rows are shuffled into *shards*, random subsets that each fit on a worker. Each tree is grown on
+one shard.
+"""
 
 import itertools
 from dataclasses import replace
@@ -29,11 +33,12 @@ _FEWEST_SHARD_ROWS, _MOST_SHARD_ROWS = 2**12, 2**22
 _REFUSED = {
     "oob_score": "needs every tree to visit every row. Score held-out rows instead",
     "keep_targets": "would gather the target of every row in the model",
-    "warm_start": "would deal the trees to the shards anew",
+    "warm_start": "would assign the trees to the shards anew",
 }
 
 
 def fit(pool: WorkerPool, request: Request, shard_rows: int | None) -> Fitted:
+    """Return a model of a Dask table: survey it, shuffle it into shards, and grow trees on each."""
     _check_options(parameters := request.parameters, shard_rows)
     table = DaskTable(request.X, request.y, request.sample_weight)
     census = take_census(pool, table, parameters)
@@ -45,12 +50,12 @@ def fit(pool: WorkerPool, request: Request, shard_rows: int | None) -> Fitted:
     # Whatever refers to the whole table is settled here, since a shard cannot know it.
     rules = parameters.rules(n_rows, n_features)
     signs = signs_of(parameters.monotonic_cst, census.schema, task)
-    sets = categorical_indices(parameters.categorical_features, census.schema)
+    categorical = categorical_indices(parameters.categorical_features, census.schema)
     seed = seed_of(parameters.random_state, None)
     settled = replace(
         parameters,
         random_state=seed,
-        categorical_features=list(sets),
+        categorical_features=list(categorical),
         monotonic_cst=None if signs is None else signs.tolist(),
         min_samples_leaf=rules.min_samples_leaf,
         min_samples_split=rules.min_samples_split,
@@ -65,14 +70,14 @@ def fit(pool: WorkerPool, request: Request, shard_rows: int | None) -> Fitted:
         settled = replace(settled, class_weight=None)
 
     shards = shuffle_rows(pool, table, ShardShuffle(census, n_shards, seed, factors))
-    shares = _share_trees(n_trees, n_shards, len(pool.workers()))
+    assignments = _assign_trees(n_trees, n_shards, len(pool.workers()))
 
     def submit(address: str, run: range) -> Future:
-        shard, trees = shares[run.start]
+        shard, trees = assignments[run.start]
         placement = {"workers": [address], "allow_other_workers": True}
         return pool.submit(partial(_grow_shard, settled, task, trees), *shards[shard], **placement)
 
-    results = pool.share(range(len(shares)), submit, one_by_one=True)
+    results = pool.share(range(len(assignments)), submit, one_by_one=True)
     grown = growing.collect(results, n_trees, parameters.verbose)
     trees = constrained(grown.trees, signs, parameters.n_jobs)
     return Fitted(
@@ -83,12 +88,13 @@ def fit(pool: WorkerPool, request: Request, shard_rows: int | None) -> Fitted:
         max_features=rules.max_features,
         device=grown.device,
         seed=seed,
-        categorical_indices=sets,
+        categorical_indices=categorical,
         tree_batches=(TreeBatch(random_choices.tree_seeds(seed, 0, n_trees), 0, None, 0),),
     )
 
 
 def _check_options(parameters: Parameters, shard_rows: int | None) -> None:
+    """Raise ValueError for a parameter that a sharded fit cannot honour, or a bad `shard_rows`."""
     for name, reason in _REFUSED.items():
         if value := getattr(parameters, name):
             raise ValueError(
@@ -105,6 +111,7 @@ def _check_options(parameters: Parameters, shard_rows: int | None) -> None:
 
 
 def _count_shards(n_rows: int, shard_rows: int, n_trees: int, owner: str) -> int:
+    """Return the number of shards, or raise ValueError if there would be more than trees."""
     n_shards = -(-n_rows // int(shard_rows))
     if n_shards > n_trees:
         raise ValueError(
@@ -116,6 +123,10 @@ def _count_shards(n_rows: int, shard_rows: int, n_trees: int, owner: str) -> int
 
 
 def _check_sizes(parameters: Parameters, settled: Parameters, shard_size: int) -> None:
+    """Raise ValueError if a parameter needs more rows than a shard has.
+
+    `parameters` are as the user gave them, and `settled` has their fractions turned into rows.
+    """
     for name, factor in ("max_samples", 1), ("min_samples_leaf", 2), ("min_samples_split", 1):
         n_rows = factor * (getattr(settled, name) or 0)
         if n_rows > shard_size:
@@ -126,20 +137,26 @@ def _check_sizes(parameters: Parameters, settled: Parameters, shard_size: int) -
             )
 
 
-def _share_trees(n_trees: int, n_shards: int, n_workers: int) -> list[tuple[int, range]]:
-    """Each task's shard and trees. Shards fewer than the workers are split to occupy them all."""
+def _assign_trees(n_trees: int, n_shards: int, n_workers: int) -> list[tuple[int, range]]:
+    """Return the shard and the range of trees of each task.
+
+    If there are fewer shards than workers, each shard's trees are divided to occupy them all.
+    """
     n_parts = -(-n_workers // n_shards)
-    shares = []
+    assignments = []
     for shard in range(n_shards):
         start, stop = n_trees * shard // n_shards, n_trees * (shard + 1) // n_shards
-        splits = sorted({start + (stop - start) * part // n_parts for part in range(n_parts + 1)})
-        shares += [(shard, range(*ends)) for ends in itertools.pairwise(splits)]
-    return shares
+        bounds = sorted({start + (stop - start) * part // n_parts for part in range(n_parts + 1)})
+        assignments += [(shard, range(*pair)) for pair in itertools.pairwise(bounds)]
+    return assignments
 
 
-def _grow_shard(parameters: Parameters, task: Task, trees: range, *pieces: ShardRows) -> GrownTrees:
-    """`task` is the whole table's, since the shard may lack a class."""
-    matrix, y, weights = join(pieces)
+def _grow_shard(parameters: Parameters, task: Task, trees: range, *chunks: ShardRows) -> GrownTrees:
+    """Join the chunks of one shard on a worker, and return the given trees grown on its rows.
+
+    `task` is that of the whole table, since the shard may lack a class.
+    """
+    matrix, y, weights = join(chunks)
     if weights is not None and not np.any(weights):
         raise ValueError(
             f"All {len(y):,} rows of one shard weigh zero by sample_weight or class_weight. "

@@ -1,4 +1,4 @@
-"""Deal the rows of every partition into shards."""
+"""Encode the rows of every partition, and shuffle them into shards."""
 
 from collections.abc import Sequence, Sized
 from dataclasses import dataclass
@@ -27,6 +27,8 @@ _CHANGED = (
 
 @dataclass(frozen=True)
 class ShardShuffle:
+    """What each partition needs to know to encode its rows and assign them to shards."""
+
     census: Census
     n_shards: int
     seed: int
@@ -42,44 +44,51 @@ class ShardRows(NamedTuple):
 
 
 def shards_of(seed: int, n_shards: int, start: int, stop: int) -> Integers:
-    """The shard of each of the table's rows from `start` to `stop`.
+    """Return the shard of each of the table's rows from `start` to `stop`.
 
     Each round of n_shards rows gives one row to every shard, beginning at a random shard. Sizes
     thus differ by one at most, and every stretch of a sorted table is spread evenly.
     """
-    key = int(
-        random_choices.hashes(seed % random_choices.OWN_SEEDS, 1, 2)[0]
-    )  # Hash 0 seeds the trees.
+    # Hash 0 seeds the trees, so this takes hash 1.
+    key = int(random_choices.hashes(seed % random_choices.OWN_SEEDS, 1, 2)[0])
     first = start // n_shards
     turns = random_choices.hashes(key, first, -(-stop // n_shards)) % np.uint64(n_shards)
     rows = np.arange(start, stop)
     return (rows + turns.astype(np.int64)[rows // n_shards - first]) % n_shards
 
 
-def shuffle_rows(pool: WorkerPool, table: DaskTable, deal: ShardShuffle) -> list[list[Future]]:
-    """Each shard's pieces, in the order of rows. Workers spill to disk what they cannot hold."""
-    graph, hands = table.map(f"deal-{pool.token}", _deal, deal)
-    starts = deal.census.starts
-    pieces: dict[Key, object] = {
-        (f"piece-{pool.token}", index, shard): (getitem, hand, shard)
-        for index, hand in enumerate(hands)
+def shuffle_rows(pool: WorkerPool, table: DaskTable, shuffle: ShardShuffle) -> list[list[Future]]:
+    """Run the shuffle, and return for each shard the futures of its chunks, in row order.
+
+    A chunk is the `ShardRows` from one partition. Workers spill to disk what they cannot hold.
+    """
+    graph, partitions = table.map(f"deal-{pool.token}", _split_partition, shuffle)
+    starts = shuffle.census.starts
+    chunks: dict[Key, object] = {
+        (f"piece-{pool.token}", index, shard): (getitem, partition, shard)
+        for index, partition in enumerate(partitions)
         if starts[index] < starts[index + 1]
-        for shard in range(deal.n_shards)
+        for shard in range(shuffle.n_shards)
     }
-    futures = pool.compute(graph | pieces, list(pieces))
-    return [futures[shard :: deal.n_shards] for shard in range(deal.n_shards)]
+    futures = pool.compute(graph | chunks, list(chunks))
+    return [futures[shard :: shuffle.n_shards] for shard in range(shuffle.n_shards)]
 
 
-def join(pieces: Sequence[ShardRows]) -> ShardRows:
-    matrices, ys, weights = zip(*pieces, strict=True)
+def join(chunks: Sequence[ShardRows]) -> ShardRows:
+    """Return the chunks of one shard concatenated."""
+    matrices, ys, weights = zip(*chunks, strict=True)
     joined = None if weights[0] is None else np.concatenate(weights)
     return ShardRows(np.concatenate(matrices), np.concatenate(ys), joined)
 
 
-def _deal(
-    index: int, deal: ShardShuffle, X: Sized, y: Sized, weights: Sized | None = None
+def _split_partition(
+    index: int, shuffle: ShardShuffle, X: Sized, y: Sized, weights: Sized | None = None
 ) -> list[ShardRows]:
-    census = deal.census
+    """Encode the partition `index` on a worker, and return its rows for each shard.
+
+    Raises ValueError if its length or its classes show that it changed since the first pass.
+    """
+    census = shuffle.census
     start, stop = census.starts[index : index + 2]
     with blaming(index):
         if len(X) != stop - start:
@@ -90,15 +99,15 @@ def _deal(
         y = census.task.restate(task, y)
         with silenced():  # Only rows of weight zero can hold a category that the schema lacks.
             matrix = to_host(dense(census.schema.encode(X), "a partition of a Dask table"))
-    if deal.class_factors is not None:
-        factors = row_factors(deal.class_factors, census.task.strata(y))
+    if shuffle.class_factors is not None:
+        factors = row_factors(shuffle.class_factors, census.task.strata(y))
         weights = factors if weights is None else factors * weights
-    shards = shards_of(deal.seed, deal.n_shards, start, stop)
-    ends = np.bincount(shards, minlength=deal.n_shards).cumsum()
-    pieces = []
-    for rows in np.split(np.argsort(shards, kind="stable"), ends[:-1]):
+    shards = shards_of(shuffle.seed, shuffle.n_shards, start, stop)
+    stops = np.bincount(shards, minlength=shuffle.n_shards).cumsum()
+    chunks = []
+    for rows in np.split(np.argsort(shards, kind="stable"), stops[:-1]):
         part = matrix[rows]
         if part.itemsize == 8 and not isinstance(X, np.ndarray):
             part = narrowest(part)  # So that a shard's type follows from its own rows alone.
-        pieces.append(ShardRows(part, y[rows], None if weights is None else weights[rows]))
-    return pieces
+        chunks.append(ShardRows(part, y[rows], None if weights is None else weights[rows]))
+    return chunks

@@ -20,7 +20,7 @@ from gpuforest.core.threads import Pool
 
 _TASK_SECONDS = 2.0  # Far above the cost of a task, and short enough to even out unlike workers.
 _POLL_SECONDS = 0.5  # How soon a worker that comes or goes is noticed.
-_MAX_LOSSES = 3  # Of one piece of work, as Dask's own allowed-failures.
+_MAX_LOSSES = 3  # How often one range of work may be lost, as Dask's own allowed-failures.
 
 
 class _Running(NamedTuple):
@@ -43,6 +43,7 @@ class WorkerPool:
         self._placed: dict[str, dict[str, Future]] = {}
 
     def close(self) -> None:
+        """Release every task and all data that this fit has put on the workers."""
         for future in self._futures:
             future.release()
         # A release passes through the client's event loop. If the caller's next graph overtook it,
@@ -51,17 +52,21 @@ class WorkerPool:
             self.client.sync(asyncio.sleep, 0)
 
     def workers(self) -> dict[str, int]:
-        """Each worker's thread count, by address. Waits until there is a worker."""
+        """Return each worker's thread count, by address. Waits until there is a worker."""
         while not (workers := self.client.nthreads()):
             self.submit(int).result()  # A waiting task is what makes an adaptive cluster grow.
         return workers
 
     def submit(self, function: Callable[..., object], *arguments: object, **options: Any) -> Future:
+        """Submit a task, and return its future, which `close` will release."""
         self._futures.append(self.client.submit(function, *arguments, pure=False, **options))
         return self._futures[-1]
 
     def compute(self, graph: Mapping[Key, object], keys: Sequence[Key]) -> list[Future]:
-        """Run a graph until `keys` are in the workers' memory, or one of them fails."""
+        """Run a graph until `keys` are in the workers' memory, and return their futures.
+
+        If one of them fails, its error is raised.
+        """
         futures = self.client.get(graph, keys, sync=False)
         self._futures += futures
         for future in futures:
@@ -70,7 +75,7 @@ class WorkerPool:
         return futures
 
     def place(self, name: str, value: object, address: str) -> Future:
-        """`value` on that worker. Only the first call under a name sends it."""
+        """Send `value` to the worker at `address`, once for each `name`, and return its future."""
         placed = self._placed.setdefault(address, {})
 
         def send() -> None:
@@ -89,10 +94,12 @@ class WorkerPool:
     def share(
         self, items: range, submit: Callable[[str, range], Future], *, one_by_one: bool = False
     ) -> Iterator[tuple[range, Any]]:
-        """Yield runs of `items`, each with the result of `submit(address, run)`, as they end.
+        """Spread `items` over the workers in ranges, and yield each range with its result.
 
-        Unless `one_by_one`, a worker's runs grow with its speed. Those of a lost worker are
-        handed out again: Dask cannot do that for tasks whose data came from the client.
+        `submit(address, run)` starts the task for a range. Results come in the order in which tasks
+        end. A range is a single item if `one_by_one`, and otherwise grows with its worker's speed.
+        The range of a lost worker is handed out again: Dask cannot do that for tasks whose data
+        came from the client.
         """
         pending = deque([items] if items else [])
         running: dict[str, _Running] = {}
@@ -100,6 +107,7 @@ class WorkerPool:
         losses: Counter[int] = Counter()
 
         def give_back(address: str, run: range, cause: BaseException | None = None) -> None:
+            """Queue a lost range again, and forget what had been sent to its worker."""
             for future in self._placed.pop(address, {}).values():
                 future.release()
             losses[run.start] += 1
@@ -149,6 +157,7 @@ class WorkerPool:
 
 
 def _take(pending: deque[range], size: int) -> range:
+    """Remove and return at most `size` items from the first of the pending ranges."""
     items = pending.popleft()
     if len(items) > size:
         pending.appendleft(items[size:])

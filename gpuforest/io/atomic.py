@@ -9,7 +9,11 @@ from pathlib import Path
 
 
 def replace_file(path: str | os.PathLike[str], parts: Iterable[bytes]) -> None:
-    """Write beside the file, then rename. A link is followed, and permissions are kept."""
+    """Write `parts` to the file at `path`, so that a failure leaves the old file whole.
+
+    The bytes go to a temporary file in the same folder, which is then renamed. A symbolic link is
+    followed, and the old file's permissions are kept.
+    """
     target = Path(os.path.realpath(path))
     try:
         old = target.stat()
@@ -45,7 +49,7 @@ def replace_file(path: str | os.PathLike[str], parts: Iterable[bytes]) -> None:
 
 
 def _keep_access(draft: Path, old: os.stat_result) -> None:
-    """As far as this user and this file system allow."""
+    """Give `draft` the old file's owner, group and mode, as far as the system allows."""
     if hasattr(os, "chown"):
         for owner, group in ((-1, old.st_gid), (old.st_uid, -1)):
             with contextlib.suppress(OSError):

@@ -29,7 +29,10 @@ Destination = str | os.PathLike[str] | streams.Writable
 
 
 def write(file: Destination, name: str, parameters: Mapping[str, object], fitted: Fitted) -> None:
-    """`name` is the estimator's class, and `parameters` have been checked."""
+    """Save a fitted model to a path or a binary file object.
+
+    `name` is the name of the estimator's class, and `parameters` are its checked parameters.
+    """
     plain = {key: _to_json(key, value, fitted) for key, value in parameters.items()}
     header = {
         "estimator": {"class": name, "parameters": plain},
@@ -60,6 +63,7 @@ def _store(file: Any, parts: Iterable[bytes]) -> None:
 
 
 def _with_checksum(parts: Iterable[bytes]) -> Iterator[bytes]:
+    """Yield the parts, and then the CRC-32 of them all."""
     checksum = 0
     for part in parts:
         checksum = zlib.crc32(part, checksum)
@@ -68,7 +72,10 @@ def _with_checksum(parts: Iterable[bytes]) -> Iterator[bytes]:
 
 
 class ModelFile:
-    """A file whose checksum is right. Its estimator is known before its arrays are read."""
+    """A model file in memory, whose format and checksum have been checked.
+
+    The estimator's class `name` and `parameters` are read at once, and the arrays only by `fitted`.
+    """
 
     def __init__(self, prefix: bytes, body: memoryview) -> None:
         require(len(prefix) == _PREFIX.size and len(body) >= _CHECKSUM.size, "it is truncated")
@@ -86,6 +93,7 @@ class ModelFile:
         self._reader = Reader(body[n_bytes:], version)
 
     def fitted(self) -> Fitted:
+        """Unpack and check the file's arrays, and return the model. Call this only once."""
         header = self._header
         unknown = sorted(header.keys() - FIELDS - {"estimator", "schema", "outputs", "repeats"})
         require_support(not unknown, f"the header fields {unknown}")
@@ -124,7 +132,10 @@ def _read_stream(file: Any, name: str) -> tuple[bytes, memoryview]:
 
 @contextlib.contextmanager
 def reading(file: Source) -> Iterator[ModelFile]:
-    """Read a path or a file object. A ValueError in the block is blamed on that file."""
+    """Yield the `ModelFile` read from a path or a file object.
+
+    A ValueError in the block is raised again with a message that calls the file damaged.
+    """
     if isinstance(file, bytes) and file.startswith(_MAGIC):
         raise TypeError("path holds the bytes of a model file. Pass io.BytesIO(those bytes).")
     name = streams.name_of(file)
@@ -139,7 +150,11 @@ def reading(file: Source) -> Iterator[ModelFile]:
 
 
 def _to_json(name: str, value: object, fitted: Fitted) -> object:
-    """A parameter, or what stands for it if JSON has no form for it."""
+    """Return the value of the parameter `name` as JSON data.
+
+    What JSON cannot hold gets a substitute: the fit's seed for a RandomState, and True for a
+    callable.
+    """
     if name == "monotonic_cst":
         return declared(value)
     if isinstance(value, Mapping):
@@ -159,6 +174,7 @@ def _to_json(name: str, value: object, fitted: Fitted) -> object:
 
 
 def _weights_to_json(class_weight: Mapping[Hashable, float], classes: np.ndarray) -> list[object]:
+    """Return a `class_weight` dict as a list of [stored label, weight] pairs."""
     # A tuple can be a label only as a category, so it is kept only for a model that has such.
     has_tuples = any(isinstance(label, tuple) for label in classes)
     pairs: list[object] = []
@@ -172,7 +188,11 @@ def _weights_to_json(class_weight: Mapping[Hashable, float], classes: np.ndarray
 
 
 def _from_json(name: str, data: object) -> object:
-    """Any other list is left to the check of the parameters."""
+    """Return the value of the parameter `name` from its JSON data.
+
+    Only `class_weight` needs converting. Malformed data is returned as it is, for the check of the
+    parameters to refuse.
+    """
     if name == "class_weight" and type(data) is dict and type(data.get("by_output")) is list:
         return [_from_json(name, each) for each in data["by_output"]]
     if name != "class_weight" or type(data) is not list:

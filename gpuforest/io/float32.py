@@ -13,8 +13,9 @@ from gpuforest.model.thresholds import survive_float32, widened
 from gpuforest.model.tree import Tree
 from gpuforest.tables.messages import blame, deliver
 
-_MATERIAL = 0.01  # Of a column's splits.
-_UNLIKELY = 0.05
+# A split has a *float32 collision* if it separates values that float32 makes equal.
+_MATERIAL = 0.01  # The fraction of a column's splits that may have collisions.
+_UNLIKELY = 0.05  # The significance level of the test that a column exceeds that fraction.
 _REMEDY = (
     "to which scikit-learn rounds its input. Use to_onnx(), which is exact, or fit again with "
     "the column converted to float32, less an offset if it is far from zero."
@@ -22,11 +23,15 @@ _REMEDY = (
 
 
 def require_float32(fitted: Fitted) -> None:
-    """Refuse a model that tells apart a material share of values which float32 does not."""
+    """Raise ValueError if scikit-learn's trees, which round X to float32, would not match.
+
+    That is so if the model has categorical splits, or separates a material fraction of values that
+    are equal in float32. Plain midpoints as thresholds only draw a warning.
+    """
     names, trees = fitted.schema.names, fitted.forest.trees
     if fitted.forest.has_categorical:
         raise ValueError(
-            "This model splits on sets of levels, by categorical_features. Treelite and shap "
+            "This model has categorical splits, by categorical_features. Treelite and shap "
             "misread those in scikit-learn's trees, so it is not copied. Use to_onnx()."
         )
     for feature, column in enumerate(fitted.schema.columns):
@@ -50,39 +55,43 @@ def require_float32(fitted: Fitted) -> None:
 
 
 def _is_large(tree: Tree) -> Flags:
+    """Return for each internal node whether it had more than SMALL_NODE distinct rows."""
     nodes = NodeTable(tree.internal_nodes)
     return nodes.add_up(tree.leaves.n_rows)[~nodes.is_leaf] > SMALL_NODE
 
 
 def _feature_with_collisions(trees: Sequence[Tree]) -> tuple[int, float] | None:
-    """The first feature whose splits show that float32 merges its values, and one such place."""
+    """Return a feature with too many float32 collisions and one such threshold, or None."""
     thresholds = np.concatenate([[], *(tree.internal_nodes["threshold"] for tree in trees)])
-    merges = ~survive_float32(thresholds)
-    if not merges.any():
+    collides = ~survive_float32(thresholds)
+    if not collides.any():
         return None
     features = np.concatenate([tree.features for tree in trees])
-    # Large nodes cut between values that are neighbours in the whole column. The many small ones
-    # seldom do, and would hide them.
+    # Large nodes split between values that are neighbours in the whole column. The many small ones
+    # seldom do, and would dilute the fraction, so the large ones are also tested alone.
     is_large = np.concatenate([_is_large(tree) for tree in trees])
     for among in (slice(None), is_large):
-        own, splits, merged = features[among], thresholds[among], merges[among]
-        for feature in np.flatnonzero(np.bincount(own, merged) > _MATERIAL * np.bincount(own)):
+        own, splits, own_collides = features[among], thresholds[among], collides[among]
+        for feature in np.flatnonzero(
+            np.bincount(own, own_collides) > _MATERIAL * np.bincount(own)
+        ):
             if not _is_chance(splits[own == feature]):
-                return int(feature), float(splits[(own == feature) & merged][0])
+                return int(feature), float(splits[(own == feature) & own_collides][0])
     return None
 
 
 def _is_chance(thresholds: Floats) -> bool:
-    """Whether a column's few merging splits may be bad luck that hardly any row shares.
+    """Return whether the few collisions among a column's thresholds may affect hardly any row.
 
-    Among many continuous values some neighbours always merge, and a shallow tree may meet them.
-    Beside a short number, such as 1700000000.5 or 0.1 + 0.2, whole groups of rows merge.
+    Among many continuous values some neighbours always collide, and a shallow tree may split there
+    by chance. But beside a short number, such as 1700000000.5 or 0.1 + 0.2, whole groups of rows
+    collide.
     """
     distinct = np.unique(thresholds)
-    merged = distinct[~survive_float32(distinct)]
-    if bdtrc(len(merged) - 1, len(distinct), _MATERIAL) < _UNLIKELY:
-        return False  # So many are unlikely, even where the share that merges is material.
-    if len(np.unique(widened(merged))) < len(merged):
+    colliding = distinct[~survive_float32(distinct)]
+    if bdtrc(len(colliding) - 1, len(distinct), _MATERIAL) < _UNLIKELY:
+        return False  # So many are unlikely, even if the fraction _MATERIAL collides.
+    if len(np.unique(widened(colliding))) < len(colliding):
         return False  # Several lie within one float32.
-    short = np.array([float(f"{value:.12g}") for value in merged])
-    return not (np.abs(short - merged) <= 2 * np.spacing(np.abs(merged))).any()
+    short = np.array([float(f"{value:.12g}") for value in colliding])
+    return not (np.abs(short - colliding) <= 2 * np.spacing(np.abs(colliding))).any()

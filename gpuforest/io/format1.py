@@ -24,6 +24,7 @@ Batch, OutOfBag = fitted.TreeBatch, fitted.OutOfBag
 
 
 def Fitted(*values: Any) -> fitted.Fitted:
+    """Return today's `Fitted` from the fields, by position, of one that format 1 pickled."""
     names = ["schema", "forest", "classes", "criterion", "max_features", "device", "seed"]
     fields = dict(zip([*names, "tree_batches", "out_of_bag", "targets"], values, strict=True))
     fields["criterion"] = CRITERIA[("squared_error", "std", "gini", "entropy")[fields["criterion"]]]
@@ -31,15 +32,17 @@ def Fitted(*values: Any) -> fitted.Fitted:
 
 
 def unpickle_forest(version: int, data: bytes, n_features: int, n_classes: int) -> Forest:
+    """Return the forest whose packed arrays a pickle of format 1 holds."""
     return take_forest(Reader(data, version), Layout(n_features, n_classes, (max(1, n_classes),)))
 
 
 def unpickle_targets(version: int, data: bytes) -> KeptTargets:
+    """Return the kept targets whose packed arrays a pickle of format 1 holds."""
     reader = Reader(data, version)
     return take_targets(reader, reader.take(np.int64, "tree sizes"))
 
 
 def upgraded_header(header: dict[str, object]) -> dict[str, object]:
-    """A file's header, with the fields of format 2."""
+    """Return the header of a file of format 1, with its fields as format 2 has them."""
     new = {"outputs": [header.pop("classes", None)], "cohorts": header.pop("batches", None)}
     return header | new

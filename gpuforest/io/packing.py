@@ -1,7 +1,13 @@
 """Lossless bit packing of arrays, for files and pickles. docs/saving.md gives the layout.
 
-An array is cut into blocks. Within a block, each element's magnitude is stored as its distance
-from the smallest, without the high and low bits that are zero in every distance.
+An array is divided into blocks. Within a block, each element's magnitude is stored as its distance
+from the smallest, without the high and low bits that are zero in every distance:
+
+    elements   104      120      112      base = 104
+    distances  00000    10000    01000    shift = 3 low bits are always zero
+    codes      00       10       01       width = 2 bits remain
+
+If any element of a block is negative, each code has the sign as one more bit, the lowest.
 """
 
 import numpy as np
@@ -27,11 +33,13 @@ class UnsupportedError(ValueError):
 
 
 def require(condition: object, problem: str) -> None:
+    """Raise DamagedError with the message `problem`, unless `condition` is true."""
     if not condition:
         raise DamagedError(problem)
 
 
 def require_support(condition: object, what: str) -> None:
+    """Raise UnsupportedError, saying that the model uses `what`, unless `condition` is true."""
     if not condition:
         raise UnsupportedError(
             f"The model uses {what}, which this gpuforest cannot run. Upgrade gpuforest."
@@ -39,7 +47,7 @@ def require_support(condition: object, what: str) -> None:
 
 
 def pack(array: ArrayLike) -> bytes:
-    """Float64 values, or integers of at least zero, in C order."""
+    """Return an array of float64 values, or of integers of at least zero, packed in C order."""
     array = np.ravel(array)
     elements = array.view(np.uint64) if array.dtype == np.float64 else array.astype(np.uint64)
     words = np.empty(len(elements) + 2 * (len(elements) // _BLOCK) + 4, np.uint64)
@@ -59,7 +67,11 @@ class Reader:
         self.position = 0
 
     def take(self, dtype: DTypeLike, what: str, length: int | None = None) -> np.ndarray:
-        """The next array, in fresh memory. `what` names it in errors."""
+        """Unpack the next array as `dtype`, and return it in new memory.
+
+        Raises DamagedError if it is invalid, or has another `length` than a given one. `what` names
+        the array in errors.
+        """
         n_left = len(self.words) - self.position - 1
         require(n_left >= 0, f"the {what} are absent")
         count = int(self.words[self.position])
@@ -76,11 +88,13 @@ class Reader:
         return elements.astype(kind, copy=False)
 
     def finish(self) -> None:
+        """Raise DamagedError if any data is left unread."""
         require(self.position == len(self.words), "data follows the last array")
 
 
 @compiled
 def _pack(elements: NDArray[np.uint64], words: NDArray[np.uint64]) -> int:
+    """Write the count of `elements` and their packed blocks to `words`. Return the words used."""
     words[0], end = len(elements), 1
     for start in range(0, len(elements), _BLOCK):
         block = elements[start : start + _BLOCK]
@@ -99,22 +113,25 @@ def _pack(elements: NDArray[np.uint64], words: NDArray[np.uint64]) -> int:
         end += 2
         if width == 0:  # All elements are alike, so they need no bits.
             continue
-        held, n_held = _ZERO, 0
+        pending, n_pending = _ZERO, 0
         for i in range(len(block)):
             code = ((block[i] & _MAGNITUDE) - base) >> np.uint64(shift) << signed | block[i] >> _TOP
-            held |= code << np.uint64(n_held)
-            words[np.uint64(end)] = held
-            if n_held + width >= 64:
-                held, end = code >> _ONE >> np.uint64(63 - n_held), end + 1
-            n_held = (n_held + width) & 63
-        words[end] = held
-        end += n_held > 0
+            pending |= code << np.uint64(n_pending)
+            words[np.uint64(end)] = pending
+            if n_pending + width >= 64:
+                pending, end = code >> _ONE >> np.uint64(63 - n_pending), end + 1
+            n_pending = (n_pending + width) & 63
+        words[end] = pending
+        end += n_pending > 0
     return end
 
 
 @compiled
 def _unpack(words: NDArray[np.uint64], position: int, elements: NDArray[np.uint64]) -> int:
-    """The position after the array, or -1 if a block is invalid or runs past the end."""
+    """Fill `elements` from the packed blocks that start at `words[position]`.
+
+    Returns the position after them, or -1 if a block is invalid or runs past the end.
+    """
     for start in range(0, len(elements), _BLOCK):
         block = elements[start : start + _BLOCK]
         if position + 2 > len(words):

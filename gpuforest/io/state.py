@@ -24,13 +24,17 @@ from gpuforest.tables import Schema
 Header = dict[str, object]
 Value = TypeVar("Value")
 
+# The header's keys for the model. "cohorts" are tree batches; "set_features" are categorical ones.
 FIELDS = {"criterion", "max_features", "device", "seed", "cohorts", "out_of_bag", "targets"}
-# These are left out if unused, so that other files need no reader of them.
+# These are left out if unused, so that a release that lacks them can read all other files.
 FIELDS |= {"monotonic", "tuning", "set_features"}
 
 
 def field(fields: object, name: str, kind: type[Value], default: Value | None = None) -> Value:
-    """A member of a JSON object that may be anything. Without a default, it must be there."""
+    """Return `fields[name]` from unchecked JSON data, if its type is exactly `kind`.
+
+    Otherwise raises DamagedError. An absent field gives `default`, if there is one.
+    """
     value = fields.get(name, default) if isinstance(fields, dict) else None
     if type(value) is not kind:
         raise DamagedError(f"{name} is absent, or no {kind.__name__}")
@@ -38,17 +42,19 @@ def field(fields: object, name: str, kind: type[Value], default: Value | None = 
 
 
 def _integer(fields: object, name: str, low: int, high: int) -> int:
+    """Return the integer `fields[name]`, or raise DamagedError unless it is `low` to `high`."""
     require(low <= (value := field(fields, name, int)) <= high, f"{name} is not {low} to {high}")
     return value
 
 
 def _amount(fields: object, name: str, high: float = sys.float_info.max) -> float:
+    """Return the float `fields[name]`, or raise DamagedError unless it is 0 to `high`."""
     require(0 <= (value := field(fields, name, float)) <= high, f"{name} is not 0 to {high}")
     return value
 
 
 def describe(fitted: Fitted) -> Header:
-    """The header's FIELDS."""
+    """Return the header fields of a model: what is stored as JSON, under the keys in FIELDS."""
     rare: Header = {} if fitted.forest.signs is None else {"monotonic": True}
     if fitted.tuning:
         rare["tuning"] = dict(zip(Tuning._fields[:2], fitted.tuning, strict=False))
@@ -99,6 +105,7 @@ def _describe_settings(settings: Settings) -> Header:
 
 
 def pack_fitted(fitted: Fitted) -> Iterator[bytes]:
+    """Yield a model's packed arrays, in the order in which `take_fitted` reads them."""
     yield from pack_forest(fitted.forest)
     for tree_batch in fitted.tree_batches:
         yield pack(tree_batch.seeds)
@@ -116,7 +123,11 @@ def pack_fitted(fitted: Fitted) -> Iterator[bytes]:
 def take_fitted(
     header: Header, reader: Reader, schema: Schema, outputs: Sequence[np.ndarray | None]
 ) -> Fitted:
-    """The inverse of `describe` and `pack_fitted`."""
+    """Return the model whose header `describe` gave, and whose arrays `reader` holds.
+
+    `outputs` has each output's classes, or None for a number. Raises DamagedError if the data is
+    invalid, and UnsupportedError if it needs a later release.
+    """
     are_valid = len({labels is None for labels in outputs}) == 1 and len(outputs) <= MAX_CLASSES
     require(are_valid, "the outputs are none, too many, or of two kinds")
     task, name = task_of(outputs), field(header, "criterion", str)
@@ -158,17 +169,19 @@ def take_fitted(
         out_of_bag=out_of_bag,
         targets=targets,
         tuning=tuning,
-        categorical_indices=_set_features(header, schema.n_features),
+        categorical_indices=_take_categorical(header, schema.n_features),
     )
 
 
-def _set_features(fields: object, n_features: int) -> tuple[int, ...]:
-    sets = field(fields, "set_features", list, [])
-    require(all(type(j) is int and 0 <= j < n_features for j in sets), "a set is unknown")
-    return tuple(sets)
+def _take_categorical(fields: object, n_features: int) -> tuple[int, ...]:
+    """Return the checked indices of the categorical features that `fields` lists."""
+    indices = field(fields, "set_features", list, [])
+    require(all(type(j) is int and 0 <= j < n_features for j in indices), "a set is unknown")
+    return tuple(indices)
 
 
 def _take_tuning(fields: object, reader: Reader, n_features: int) -> Tuning:
+    """Return the record of tuning: the chosen values from `fields`, the trials from `reader`."""
     features = reader.take(np.int64, "tried features")
     return Tuning(
         _integer(fields, "max_features", 1, n_features),
@@ -182,6 +195,7 @@ def _take_tuning(fields: object, reader: Reader, n_features: int) -> Tuning:
 def _take_tree_batch(
     fields: Any, reader: Reader, criterion: Criterion, layout: Layout
 ) -> TreeBatch:
+    """Return one checked tree batch, from its header `fields` and the reader's next arrays."""
     n_rows = _integer(fields, "n_rows", 0, MAX_ROWS)
     seeds, bootstrap, rotates, settings = reader.take(np.uint64, "seeds"), None, False, None
     if n_draws := _integer(fields, "n_draws", 0, MAX_ROWS):
@@ -219,7 +233,7 @@ def _suits(settings: Settings, criterion: Criterion, layout: Layout) -> bool:
 
 
 def _take_settings(fields: object, n_features: int) -> Settings:
-    """The inverse of `_describe_settings`."""
+    """Check the header fields that `_describe_settings` wrote, and return their settings."""
     name, balance = field(fields, "criterion", str), field(fields, "balanced_subsample", bool)
     require_support(name in CRITERIA and CRITERIA[name].grows_trees, f"the criterion {name!r}")
     rules = Rules(
@@ -230,7 +244,7 @@ def _take_settings(fields: object, n_features: int) -> Settings:
         min_samples_leaf=_integer(fields, "min_samples_leaf", 1, MAX_ROWS // 2 + 1),
         min_weight_leaf=0.0,
         is_random=field(fields, "random_splits", bool),
-        categorical_indices=_set_features(fields, n_features),
+        categorical_indices=_take_categorical(fields, n_features),
     )
     pruning = Pruning(
         min_impurity_decrease=_amount(fields, "min_impurity_decrease"),
@@ -253,7 +267,10 @@ def pickled_parts(fitted: Fitted) -> tuple[int, Header, bytes, Any]:
 
 
 def unpickle(version: int, header: Header, data: bytes, objects: Any) -> Fitted:
-    """Pickles name this function, so it keeps its name and place."""
+    """Return the model from the parts that `pickled_parts` gave.
+
+    Pickles name this function, so it keeps its name and its module.
+    """
     reader, (schema, outputs, out_of_bag) = Reader(data, version), objects
     fitted = take_fitted(header, reader, schema, outputs)
     return replace(fitted, out_of_bag=out_of_bag and OutOfBag(*out_of_bag))

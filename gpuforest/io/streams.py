@@ -86,7 +86,10 @@ def require_binary(file: Any, mode: str) -> None:
 
 
 def _is_text(file: Any, mode: str) -> bool:
-    """Find out by an empty read or write, since a wrapper such as tempfile's hides the class."""
+    """Return whether a file object is in text mode.
+
+    An empty read or write finds out, since a wrapper such as tempfile's hides the class.
+    """
     if mode == "rb":
         return isinstance(file.read(0), str)
     try:

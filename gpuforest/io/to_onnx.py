@@ -28,13 +28,13 @@ except ImportError as error:
 MAX_BYTES = 2**31 - 1  # Of a protobuf message.
 
 _OPSETS, _IR_VERSION = {"": 21, "ai.onnx.ml": 5}, 10  # Those of ONNX 1.16, which has TreeEnsemble.
-# onnxruntime 1.21 and 1.22 send some rows the wrong way at a set, and copy a subtree for each of
-# its members. They refuse a model of this version, which 1.23 is the first to accept.
-_IR_VERSION_WITH_SETS = 11
+# onnxruntime 1.21 and 1.22 send some rows the wrong way at a categorical split, and copy a subtree
+# for each of its categories. They refuse a model of this version, which 1.23 first accepts.
+_IR_VERSION_CATEGORICAL = 11
 _BRANCH_LEQ, _BRANCH_MEMBER = 0, 6
-_LARGEST_LEVEL = 2**24
+_LARGEST_CATEGORY = 2**24
 _UNUSED_LEAVES = 2  # They come before those of the first tree: see `_find_leaves`.
-_STEP_CELLS = 2**20  # Class shares that are gathered at a time, if one tree's are no more.
+_STEP_CELLS = 2**20  # Leaf values that one step of the loop gathers, unless one tree has more.
 # The attributes of TreeEnsemble that are lists of integers.
 _LISTS = (
     *("tree_roots", "leaf_targetids", "nodes_featureids", "nodes_missing_value_tracks_true"),
@@ -43,42 +43,46 @@ _LISTS = (
 
 
 class _Graph:
-    """Operators in order. Each value is known by its name."""
+    """Builds an ONNX graph by appending operators. Each value is known by its name."""
 
     def __init__(self, proto: onnx.GraphProto, name: str) -> None:
         self.proto, proto.name = proto, name
 
     def op(self, kind: str, *inputs: ArrayLike, name: str = "", **attributes: Any) -> str:
-        """An input is a name, or else a constant."""
+        """Append an operator, and return its output's name. An input is a name or a constant."""
         names = [item if isinstance(item, str) else self.constant(item) for item in inputs]
         name = name or f"{self.proto.name}_{kind}_{len(self.proto.node)}"
         self.proto.node.append(helper.make_node(kind, names, [name], **attributes))
         return name
 
     def constant(self, value: ArrayLike) -> str:
+        """Add a constant to the graph, and return its name."""
         name = f"{self.proto.name}_constant_{len(self.proto.initializer)}"
         self.proto.initializer.add().CopyFrom(numpy_helper.from_array(np.asarray(value), name))
         return name
 
     def takes(self, name: str, kind: int, *shape: int | str) -> str:
+        """Declare an input of the graph, and return its name."""
         self.proto.input.append(helper.make_tensor_value_info(name, kind, shape))
         return name
 
     def gives(self, name: str, kind: int, *shape: int | str) -> None:
+        """Declare the value called `name` an output of the graph."""
         self.proto.output.append(helper.make_tensor_value_info(name, kind, shape))
 
 
 def to_onnx(fitted: Fitted) -> onnx.ModelProto:
-    """The input is "X". The output is "values", or else "labels" and "shares"."""
+    """Return the model in ONNX. Its input "X" is the encoded matrix, in float64.
+
+    A regressor's output is "values". A classifier's are "labels" and "shares", the probabilities.
+    """
     forest, task = fitted.forest, fitted.task
     labels = [_as_tensor(each) for each in task.outputs if each is not None]
     names = json.dumps(fitted.schema.names)
-    _require_room(
-        forest, len(names) + sum(len(str(x).encode()) + 8 for each in labels for x in each)
-    )
+    _check_size(forest, len(names) + sum(len(str(x).encode()) + 8 for each in labels for x in each))
 
     model = onnx.ModelProto(
-        ir_version=_IR_VERSION_WITH_SETS if forest.has_categorical else _IR_VERSION,
+        ir_version=_IR_VERSION_CATEGORICAL if forest.has_categorical else _IR_VERSION,
         opset_import=[helper.make_opsetid(*opset) for opset in _OPSETS.items()],
         producer_name="gpuforest",
         producer_version=__version__,
@@ -90,9 +94,11 @@ def to_onnx(fitted: Fitted) -> onnx.ModelProto:
     if forest.has_categorical:
         rows, forest = _with_whole_numbers(graph, rows, forest)
     if labels:
-        _give_classes(graph, graph.op("Div", _sum_shares(graph, rows, forest), n_trees), labels)
+        _give_classes(
+            graph, graph.op("Div", _sum_probabilities(graph, rows, forest), n_trees), labels
+        )
     elif forest.n_outputs > 1:
-        values = graph.op("Div", _sum_shares(graph, rows, forest), n_trees, name="values")
+        values = graph.op("Div", _sum_probabilities(graph, rows, forest), n_trees, name="values")
         graph.gives(values, TensorProto.DOUBLE, "rows", forest.n_outputs)
     else:
         each = _find_leaves(graph, rows, forest.trees, [t.arrays.value for t in forest.trees])
@@ -102,14 +108,17 @@ def to_onnx(fitted: Fitted) -> onnx.ModelProto:
 
 
 def _with_whole_numbers(graph: _Graph, rows: str, forest: Forest) -> tuple[str, Forest]:
-    """Sets test a copy of the rows in which all but whole numbers are missing, since onnxruntime
-    would take 2.5 for the member 2."""
-    if max(np.abs(tree.members).max(initial=0) for tree in forest.trees) > _LARGEST_LEVEL:
+    """Append to the rows a copy in which all but whole numbers are missing.
+
+    Returns the name of the widened rows, and a forest whose categorical splits test the copy.
+    Without it, onnxruntime would take 2.5 for the category 2.
+    """
+    if max(np.abs(tree.members).max(initial=0) for tree in forest.trees) > _LARGEST_CATEGORY:
         raise ValueError(
-            f"onnxruntime takes levels of categorical_features up to {_LARGEST_LEVEL:,} in "
+            f"onnxruntime takes values of categorical_features up to {_LARGEST_CATEGORY:,} in "
             'magnitude. Convert the column with astype("category"), and fit again.'
         )
-    limit = float(_LARGEST_LEVEL)
+    limit = float(_LARGEST_CATEGORY)
     is_whole = graph.op("Equal", rows, graph.op("Clip", graph.op("Floor", rows), -limit, limit))
     both = graph.op("Concat", rows, graph.op("Where", is_whole, rows, np.nan), axis=1)
     trees = [tree._replace(internal_nodes=tree.internal_nodes.copy()) for tree in forest.trees]
@@ -118,20 +127,25 @@ def _with_whole_numbers(graph: _Graph, rows: str, forest: Forest) -> tuple[str, 
     return both, Forest(trees, 2 * forest.n_features, forest.n_classes, forest.sizes)
 
 
-def _give_classes(graph: _Graph, all_shares: str, outputs: list[np.ndarray]) -> None:
-    """With several outputs, their names end in their numbers."""
+def _give_classes(graph: _Graph, all_probabilities: str, outputs: list[np.ndarray]) -> None:
+    """Declare a classifier's outputs, "labels" and "shares", given all its class probabilities.
+
+    `outputs` holds each output's labels. With several, the names end in "_0", "_1" and so on.
+    """
     start = 0
     for k, labels in enumerate(outputs):
         suffix, stop = f"_{k}" * (len(outputs) > 1), start + len(labels)
-        shares = graph.op("Slice", all_shares, [start], [stop], [1], name=f"shares{suffix}")
-        first_best = graph.op("ArgMax", shares, axis=1, keepdims=0)
+        probabilities = graph.op(
+            "Slice", all_probabilities, [start], [stop], [1], name=f"shares{suffix}"
+        )
+        first_best = graph.op("ArgMax", probabilities, axis=1, keepdims=0)
         kind, start = helper.np_dtype_to_tensor_dtype(labels.dtype), stop
         graph.gives(graph.op("Gather", labels, first_best, name=f"labels{suffix}"), kind, "rows")
-        graph.gives(shares, TensorProto.DOUBLE, "rows", len(labels))
+        graph.gives(probabilities, TensorProto.DOUBLE, "rows", len(labels))
 
 
 def _as_tensor(classes: np.ndarray) -> np.ndarray:
-    """Numbers and booleans as they are. ONNX has no other kind of label but text."""
+    """Return class labels in a type that ONNX has: numbers and booleans, or else text."""
     if classes.dtype == object and all(isinstance(x, int | float | np.number) for x in classes):
         numbers = np.array(classes.tolist())
         classes = numbers if numbers.tolist() == classes.tolist() else classes
@@ -141,8 +155,11 @@ def _as_tensor(classes: np.ndarray) -> np.ndarray:
     return np.array([text.decode(errors="backslashreplace") for text in raw], object)
 
 
-def _require_room(forest: Forest, other_bytes: int) -> None:
-    """Before anything is built. The estimate errs by a few percent, on the safe side."""
+def _check_size(forest: Forest, other_bytes: int) -> None:
+    """Raise ValueError if the forest and `other_bytes` would not fit in an ONNX model.
+
+    The size is estimated before anything is built, and errs by a few percent on the safe side.
+    """
     n_trees = len(forest.trees)
     n_leaves = sum(forest.n_leaves) + n_trees + _UNUSED_LEAVES
     # An integer in a list takes a tag, and a byte for every seven bits.
@@ -187,7 +204,7 @@ def _find_leaves(
     is_categorical = np.isnan(splits)
     tensors = {"nodes_splits": np.where(is_categorical, 0.0, splits), "leaf_weights": weights}
     tensors["nodes_modes"] = np.where(is_categorical, _BRANCH_MEMBER, _BRANCH_LEQ).astype(np.uint8)
-    if is_categorical.any():  # A NaN ends each set.
+    if is_categorical.any():  # A NaN ends each split's list of categories.
         ended = [np.insert(tree.members, tree.category_runs[1].cumsum(), np.nan) for tree in trees]
         tensors["membership_values"] = np.concatenate(ended)
     for key, array in tensors.items():
@@ -197,38 +214,43 @@ def _find_leaves(
 
 
 def _with_a_root(tree: Tree) -> Tree:
-    """Return a tree of one leaf with the branches of a tree of two. Any split will do."""
+    """Return a tree of one leaf with the internal node of a tree of two. Any split will do."""
     root = np.zeros(1, INTERNAL_NODE)
     root["left_leaves"] = 1
     return tree._replace(internal_nodes=root)
 
 
 def _tree_lists(tree: Tree, internal_node: int, leaf: int) -> tuple[Floats, dict[str, list[int]]]:
-    """Its thresholds, NaN for a set, and its part of each list, from that branch and leaf on."""
+    """Return a tree's thresholds, and its entries in TreeEnsemble's lists, by attribute name.
+
+    A categorical split's threshold is NaN. The tree's internal nodes are numbered from
+    `internal_node` on, and its leaves from `leaf` on.
+    """
     nodes = NodeTable(tree.internal_nodes)
     is_leaf = nodes.is_leaf
-    place = np.where(is_leaf, leaf + is_leaf.cumsum(), internal_node + (~is_leaf).cumsum()) - 1
+    node_id = np.where(is_leaf, leaf + is_leaf.cumsum(), internal_node + (~is_leaf).cumsum()) - 1
     left, right = np.flatnonzero(~is_leaf) + 1, nodes.right[~is_leaf]
-    # The true side of a set is that of its members, which is never that of missing values.
+    # A categorical split is true for its listed categories, which never go with missing values.
     is_swapped = tree.is_categorical & (tree.missing_left == 1)
     left, right = np.where(is_swapped, right, left), np.where(is_swapped, left, right)
     arrays = {
         "nodes_featureids": tree.features,
         "nodes_missing_value_tracks_true": tree.missing_left * ~tree.is_categorical,
-        "nodes_truenodeids": place[left],
+        "nodes_truenodeids": node_id[left],
         "nodes_trueleafs": is_leaf[left].view(np.uint8),
-        "nodes_falsenodeids": place[right],
+        "nodes_falsenodeids": node_id[right],
         "nodes_falseleafs": is_leaf[right].view(np.uint8),
     }
     thresholds = np.where(tree.is_categorical, np.nan, tree.internal_nodes["threshold"])
     return thresholds, {key: array.tolist() for key, array in arrays.items()}
 
 
-def _sum_shares(graph: _Graph, rows: str, forest: Forest) -> str:
-    """The sum of the trees' class shares: (rows, classes).
+def _sum_probabilities(graph: _Graph, rows: str, forest: Forest) -> str:
+    """Add operators that sum the trees' leaf values, and return the name of the result.
 
-    Leaves list only the classes that they hold, as in a Tree. A loop adds as many trees at a time
-    as keeps its memory small: all of them for a few rows.
+    The values are class probabilities, or the means of several outputs, and the result has the
+    shape (rows, values). Each leaf lists only the classes that it holds, as in a Tree. A loop adds
+    as many trees at a time as keeps its memory small: all of them for a few rows.
     """
     trees, op = [tree.listed(forest.n_outputs) for tree in forest.trees], graph.op
     counts = np.concatenate([np.diff(tree.first) for tree in trees])
@@ -249,7 +271,11 @@ def _sum_shares(graph: _Graph, rows: str, forest: Forest) -> str:
 def _add_some_trees(
     body: _Graph, leaves: str, step: str, trees: list[TreeArrays], counts: Integers, n_classes: int
 ) -> None:
-    """The loop's body. Each leaf's list is padded to the longest, with entry 0: a share of zero."""
+    """Build the loop body that adds the leaf values of the next `step` trees to the sums.
+
+    `leaves` names each row's leaf in each tree, and `counts` has the length of each leaf's list of
+    values. Every list is padded to the longest with entry 0, whose value is zero.
+    """
     op, one = body.op, np.int32(1)
     start = op("Mul", body.takes("step_number", TensorProto.INT64), step)
     body.gives(op("Identity", body.takes("goes_on", TensorProto.BOOL)), TensorProto.BOOL)
@@ -262,7 +288,7 @@ def _add_some_trees(
     entries = op("Flatten", op("Where", is_listed, entries, np.int32(0)), axis=1)
 
     label = np.concatenate([[0], *(tree.label for tree in trees)], dtype=np.int32)
-    share = np.concatenate([[0.0], *(tree.value for tree in trees)])
-    updates = op("Gather", label, entries), op("Gather", share, entries)
+    probability = np.concatenate([[0.0], *(tree.value for tree in trees)])
+    updates = op("Gather", label, entries), op("Gather", probability, entries)
     added = op("ScatterElements", sums, *updates, axis=1, reduction="add")
     body.gives(added, TensorProto.DOUBLE, "rows", n_classes)

@@ -15,17 +15,17 @@ from gpuforest.fit.task import Labels, of_one_type
 from gpuforest.io.float32 import require_float32
 from gpuforest.model.structure import TreeStructure
 
-# scikit-learn 1.10 added splits on sets of categories. These mark a model that has none.
+# scikit-learn 1.10 added categorical splits. These mark a model that has none.
 _HAS_CATEGORIES = "split_kind" in _tree.NODE_DTYPE.names
 _SPLIT_LEAF, _SPLIT_NUMERIC, _NOT_CATEGORICAL = -1, 0, -1
 _NO_CATEGORIES = ("is_categorical_", "_categorical_encoder", "_preprocessor", "_categorical_counts")
 
 
 def to_sklearn(name: str, parameters: Mapping[str, object], fitted: Fitted) -> BaseEstimator:
-    """The fitted scikit-learn estimator of that name, sharing nothing with `fitted`.
+    """Return a fitted scikit-learn estimator of the class `name`, sharing nothing with `fitted`.
 
-    It takes the encoded matrix, and so has no feature names. It rounds that to float32, so a model
-    that needs finer values is refused.
+    The copy takes the encoded matrix, and so has no feature names. It rounds that to float32, so a
+    model that needs finer values is refused.
     """
     require_float32(fitted)
     # scikit-learn's tools print impurities under the name of its own criterion.
@@ -57,6 +57,7 @@ def to_sklearn(name: str, parameters: Mapping[str, object], fitted: Fitted) -> B
 
 
 def _mark_fitted(result: BaseEstimator, fitted: Fitted, classes: Labels) -> BaseEstimator:
+    """Give a scikit-learn estimator copies of the model's fitted attributes, and return it."""
     attributes = fitted.attributes() | ({"classes_": classes} if fitted.task.is_for_classes else {})
     vars(result).update({name: copy.deepcopy(value) for name, value in attributes.items()})
     vars(result).update(dict.fromkeys(_NO_CATEGORIES if _HAS_CATEGORIES else ()))
@@ -64,7 +65,10 @@ def _mark_fitted(result: BaseEstimator, fitted: Fitted, classes: Labels) -> Base
 
 
 def _fill_tree(result: BaseEstimator, fitted: Fitted, i: int, classes: Labels) -> BaseEstimator:
-    """scikit-learn's private `Tree` is built as unpickling builds it."""
+    """Make the scikit-learn tree estimator `result` a copy of the model's tree i, and return it.
+
+    scikit-learn's private `Tree` is built as unpickling builds it.
+    """
     structure = TreeStructure(fitted.forest, i, fitted.criterion)
     nodes = np.zeros(structure.node_count, _tree.NODE_DTYPE)
     nodes["left_child"], nodes["right_child"] = structure.children_left, structure.children_right

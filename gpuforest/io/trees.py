@@ -1,4 +1,8 @@
-"""Trees and their kept targets as packed arrays, checked on the way back so that no walk strays."""
+"""Trees and their kept targets as packed arrays. docs/saving.md lists the arrays.
+
+Each `pack` function has a `take` function that reads its arrays back. Those check them, since
+compiled code that walks a damaged tree would read out of bounds.
+"""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -19,10 +23,12 @@ from gpuforest.model.leaves.probabilities import Probabilities
 from gpuforest.model.thresholds import survive_float32, widened
 from gpuforest.model.tree import Clipping, Forest, Leaves, Tree
 
-_Parts = list[np.ndarray]  # One for each tree.
+_ByTree = list[np.ndarray]  # One for each tree.
 
-_GROUP_LEAVES = 2**16  # Small trees are packed together, so that each costs little time or room.
-_SHORT_ZERO = 2.0**-150  # The last float64 that rounds to zero: it stands for a set's threshold.
+_GROUP_LEAVES = 2**16  # Small trees are packed together, so that each costs little time or space.
+# The largest float64 that float32 rounds to zero. It is stored as a categorical split's threshold.
+_SHORT_ZERO = 2.0**-150
+# The valid range of each array of floats, by its name in docs/saving.md.
 _RANGES = {
     "thresholds": (-np.inf, np.inf),
     "weights": (0, 2 * MAX_ROWS * MAX_MAGNITUDE),
@@ -35,16 +41,17 @@ _RANGES = {
 
 
 class Layout(NamedTuple):
-    """What the header says of the trees."""
+    """What the header says of the trees, which is needed to read their arrays."""
 
     n_features: int
-    n_classes: int
-    sizes: tuple[int, ...]
+    n_classes: int  # Of all outputs together, or 0 for regression.
+    sizes: tuple[int, ...]  # The values that each output predicts: its classes, or 1.
     has_medians: bool = False
     is_monotonic: bool = False
 
 
 def pack_forest(forest: Forest) -> Iterator[bytes]:
+    """Yield a forest's packed arrays, in the order in which `take_forest` reads them."""
     internal_nodes, leaves, has_midpoints, members, _ = zip(*forest.trees, strict=True)
     yield pack(n_leaves := forest.addresses["n_leaves"])
     yield pack(np.flatnonzero(has_midpoints))
@@ -52,7 +59,7 @@ def pack_forest(forest: Forest) -> Iterator[bytes]:
     for group in _groups(n_leaves):
         yield from _pack_internal_nodes(internal_nodes[group])
         if n_members[group].any():
-            yield from _pack_sets(forest.trees[group])
+            yield from _pack_categories(forest.trees[group])
         yield from _pack_leaves(leaves[group])
     if forest.signs is not None:
         yield pack((forest.signs + 1).astype(np.uint8))
@@ -61,6 +68,7 @@ def pack_forest(forest: Forest) -> Iterator[bytes]:
 
 
 def take_forest(reader: Reader, layout: Layout) -> Forest:
+    """Read and check the arrays that `pack_forest` wrote, and return the forest."""
     n_leaves = reader.take(np.int32, "tree sizes").astype(np.int64)
     require(len(n_leaves) and n_leaves.all(), "there is no tree, or one has no leaf")
     has_midpoints, n_members = np.full(len(n_leaves), reader.version == 1), 0 * n_leaves
@@ -72,12 +80,14 @@ def take_forest(reader: Reader, layout: Layout) -> Forest:
     trees: list[Tree] = []
     for group in _groups(n_leaves):
         internal_nodes = _take_internal_nodes(reader, n_leaves[group], layout.n_features)
-        sets = (
-            _take_sets(reader, internal_nodes, n_members[group]) if n_members[group].any() else []
+        categories = (
+            _take_categories(reader, internal_nodes, n_members[group])
+            if n_members[group].any()
+            else []
         )
         leaves = _take_leaves(reader, n_leaves[group], layout)
         own = map(Tree, internal_nodes, leaves, has_midpoints[group].tolist())
-        trees += map(Tree.with_categories, own, *sets) if sets else own
+        trees += map(Tree.with_categories, own, *categories) if categories else own
     if layout.is_monotonic:  # The leaves are clipped already, and this is the record of that.
         clippings = _take_clippings(reader, n_leaves, layout)
         trees = [tree._replace(clipping=own) for tree, own in zip(trees, clippings, strict=True)]
@@ -85,6 +95,7 @@ def take_forest(reader: Reader, layout: Layout) -> Forest:
 
 
 def _take_clippings(reader: Reader, n_leaves: Integers, layout: Layout) -> list[Clipping]:
+    """Read each tree's record of monotonic constraints: the signs, and its unclipped leaves."""
     is_plain = len(layout.sizes) == 1 and layout.n_classes in (0, 2)
     require(is_plain, "only one number or two classes can be monotonic")
     codes = reader.take(np.uint8, "monotonic signs", layout.n_features)
@@ -95,7 +106,11 @@ def _take_clippings(reader: Reader, n_leaves: Integers, layout: Layout) -> list[
 
 
 def _pack_internal_nodes(internal_nodes: Sequence[Records]) -> Iterator[bytes]:
-    """Most thresholds follow from a float32, whose low bits are zero and so take no room."""
+    """Yield the packed tests, thresholds and left sizes of a group of trees.
+
+    Most thresholds are *short*: the largest float64 that rounds to some float32. They are stored as
+    that float32, whose zero low bits take no space.
+    """
     fields = "threshold", "test", "left_leaves"
     threshold, test, left_leaves = (
         np.concatenate([own[f] for own in internal_nodes]) for f in fields
@@ -108,15 +123,22 @@ def _pack_internal_nodes(internal_nodes: Sequence[Records]) -> Iterator[bytes]:
     yield from (pack(short), _pack_floats([threshold[~is_short]], "thresholds"), pack(left_leaves))
 
 
-def _pack_sets(trees: Sequence[Tree]) -> Iterator[bytes]:
+def _pack_categories(trees: Sequence[Tree]) -> Iterator[bytes]:
+    """Yield two packed arrays: each internal node's count of categories, and the categories."""
     counts = [np.zeros(len(tree.internal_nodes), np.int64) for tree in trees]
     for tree, own in zip(trees, counts, strict=True):
         own[tree.is_categorical] = tree.category_runs[1]
     yield from (pack(_joined(counts)), _pack_floats([tree.members for tree in trees], "levels"))
 
 
-def _take_sets(reader: Reader, internal_nodes: list[Records], n_members: Integers) -> list[_Parts]:
-    """Mark the branches that have sets. Gives each tree's counts of members, and its members."""
+def _take_categories(
+    reader: Reader, internal_nodes: list[Records], n_members: Integers
+) -> list[_ByTree]:
+    """Read the categorical splits of a group of trees, and flag them in `internal_nodes`.
+
+    `n_members` is each tree's total of listed categories. Returns two lists with an array for each
+    tree: the count of categories of each of its categorical splits, and those categories.
+    """
     sizes = np.array([len(own) for own in internal_nodes])
     counts = reader.take(np.uint32, "set sizes", int(sizes.sum())).astype(np.int64)
     members, (by_tree,) = (
@@ -132,6 +154,7 @@ def _take_sets(reader: Reader, internal_nodes: list[Records], n_members: Integer
 
 
 def _take_internal_nodes(reader: Reader, n_leaves: Integers, n_features: int) -> list[Records]:
+    """Read and check the internal nodes of a group of trees. Return an array for each tree."""
     n = int(n_leaves.sum()) - len(n_leaves)
     if reader.version == 1:
         threshold, test = _take_floats(reader, "thresholds", n), reader.take(np.uint32, "tests", n)
@@ -154,6 +177,7 @@ def _take_internal_nodes(reader: Reader, n_leaves: Integers, n_features: int) ->
 
 
 def _pack_leaves(leaves: Sequence[Leaves]) -> Iterator[bytes]:
+    """Yield the packed leaves of a group of trees: row counts, weights, and then their values."""
     parts = dict(zip(leaves[0]._fields, zip(*leaves, strict=True), strict=True))
     yield from (pack(_joined(parts["n_rows"])), _pack_floats(parts["weight"], "weights"))
     if isinstance(leaves[0], Probabilities):
@@ -169,15 +193,16 @@ def _pack_leaves(leaves: Sequence[Leaves]) -> Iterator[bytes]:
 
 
 def _take_leaves(reader: Reader, n_leaves: Integers, layout: Layout) -> Iterator[Leaves]:
+    """Read and check the leaves of a group of trees, and return them tree by tree."""
     n_rows = reader.take(np.uint32, "row counts", total := int(n_leaves.sum()))
     require(n_rows.all(), "a leaf has no rows")
     common = _split(n_leaves, n_rows, _take_floats(reader, "weights", total))
     if layout.n_classes:
         first, label, sizes = _take_lists(reader, "classes", n_leaves, layout.n_classes, np.uint16)
-        share = _take_floats(reader, "class shares", len(label))
-        return map(Probabilities, *common, first, *_split(sizes, label, share))
+        probability = _take_floats(reader, "class shares", len(label))
+        return map(Probabilities, *common, first, *_split(sizes, label, probability))
 
-    def take_pair(sizes: Integers) -> list[_Parts]:
+    def take_pair(sizes: Integers) -> list[_ByTree]:
         spread = _take_floats(reader, "variances", n := int(sizes.sum()))
         return _split(sizes, _take_floats(reader, "means", n), spread)
 
@@ -187,6 +212,7 @@ def _take_leaves(reader: Reader, n_leaves: Integers, layout: Layout) -> Iterator
 
 
 def pack_targets(targets: KeptTargets) -> Iterator[bytes]:
+    """Yield the packed arrays of the training targets that `keep_targets` keeps in the leaves."""
     yield _pack_floats([targets.values], "targets")
     for group in _groups(np.array(targets.n_leaves)):
         first, rank, running = zip(*targets.trees[group], strict=True)
@@ -194,6 +220,7 @@ def pack_targets(targets: KeptTargets) -> Iterator[bytes]:
 
 
 def take_targets(reader: Reader, n_leaves: Integers) -> KeptTargets:
+    """Read and check the arrays that `pack_targets` wrote, for trees of `n_leaves` leaves."""
     values = _take_floats(reader, "targets", None)
     require((values[1:] > values[:-1]).all(), "the targets are out of order")
     trees: list[TreeTargets] = []
@@ -209,7 +236,7 @@ def take_targets(reader: Reader, n_leaves: Integers) -> KeptTargets:
 
 
 def _groups(n_leaves: Integers) -> Iterator[slice]:
-    """The runs of trees that are packed together."""
+    """Return the ranges of trees that are packed together, of about _GROUP_LEAVES leaves each."""
     group = (np.cumsum(n_leaves) - n_leaves) // _GROUP_LEAVES
     starts = np.flatnonzero(np.diff(group, prepend=-1)).tolist()
     return itertools.starmap(slice, itertools.pairwise([*starts, len(n_leaves)]))
@@ -219,19 +246,22 @@ def _joined(parts: Sequence[np.ndarray]) -> np.ndarray:
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
-def _split(sizes: Integers, *arrays: np.ndarray) -> list[_Parts]:
-    """Each array as views of its consecutive parts."""
+def _split(sizes: Integers, *arrays: np.ndarray) -> list[_ByTree]:
+    """Return each array as a list of views of its consecutive chunks of these `sizes`."""
     parts = list(itertools.starmap(slice, itertools.pairwise([0, *np.cumsum(sizes).tolist()])))
     return [[array[part] for part in parts] for array in arrays]
 
 
 def _pack_steps(sums: Sequence[NDArray[np.uint32]]) -> bytes:
-    """Running sums from zero, as their steps."""
+    """Return arrays of running sums from zero, packed as the differences between neighbours."""
     return pack(_joined([part[1:] - part[:-1] for part in sums]))
 
 
 def _running_sums(steps: NDArray[np.uint32], sizes: Integers) -> list[NDArray[np.uint32]]:
-    """The inverse of `_pack_steps`, for parts of `sizes` steps. Sums wrap around."""
+    """Return the running sums, from zero, of each chunk of `steps`, given the chunks' `sizes`.
+
+    This undoes `_pack_steps`. The sums wrap around at 2**32.
+    """
     sums = np.empty(len(steps) + len(sizes), np.uint32)
     _add_steps(steps, sizes, sums)
     return _split(sizes + 1, sums)[0]
@@ -240,9 +270,10 @@ def _running_sums(steps: NDArray[np.uint32], sizes: Integers) -> list[NDArray[np
 def _take_lists(
     reader: Reader, what: str, n_leaves: Integers, limit: int, dtype: type
 ) -> tuple[list[NDArray[np.uint32]], np.ndarray, Integers]:
-    """Read each leaf's ascending list of numbers under `limit`.
+    """Read and check each leaf's ascending list of numbers under `limit`, such as its classes.
 
-    Gives each tree's offsets, all the lists in one array, and each tree's count of entries.
+    Returns each tree's offsets of its leaves' lists, all the lists in one array, and each tree's
+    count of entries.
     """
     counts = reader.take(np.uint32, f"counts of {what}", int(n_leaves.sum()))
     sizes = np.add.reduceat(counts, np.cumsum(n_leaves) - n_leaves, dtype=np.int64)
@@ -255,12 +286,14 @@ def _take_lists(
 
 
 def _runs_ascend(items: np.ndarray, counts: np.ndarray) -> np.bool_:
+    """Return whether `items` strictly ascend within each run, given the runs' `counts`."""
     ascends = items[1:] > items[:-1]
     ascends[np.cumsum(counts[:-1], dtype=np.int64) - 1] = True
     return ascends.all()
 
 
 def _require_range(array: Floats, what: str) -> Floats:
+    """Return the array, or raise DamagedError if a value is outside `_RANGES[what]`."""
     low, high = _RANGES[what]
     in_range = not len(array) or low <= array.min() <= array.max() <= high
     require(in_range, f"the {what} are out of range")
@@ -268,7 +301,10 @@ def _require_range(array: Floats, what: str) -> Floats:
 
 
 def _pack_floats(parts: Sequence[Floats], what: str) -> bytes:
-    """Refuses what `_take_floats` would, as a fit leaves if its input was changed meanwhile."""
+    """Return the arrays joined and packed, or raise DamagedError if they would not load.
+
+    A fit can leave values out of range if its input was changed while it ran.
+    """
     return pack(_require_range(_joined(parts), what))
 
 
@@ -278,31 +314,36 @@ def _take_floats(reader: Reader, what: str, length: int | None) -> Floats:
 
 @compiled
 def _add_steps(steps: NDArray[np.uint32], sizes: Integers, sums: NDArray[np.uint32]) -> None:
+    """Write to `sums`, for each chunk of `steps` in turn, a zero and then its running sums."""
     start = 0
-    for part in range(len(sizes)):
-        total = sums[start + part] = 0
-        for i in range(start, start + sizes[part]):
+    for chunk in range(len(sizes)):
+        total = sums[start + chunk] = 0
+        for i in range(start, start + sizes[chunk]):
             total += steps[np.uint64(i)]
-            sums[np.uint64(i + part + 1)] = total
-        start += sizes[part]
+            sums[np.uint64(i + chunk + 1)] = total
+        start += sizes[chunk]
 
 
 @compiled
 def _are_trees(left_leaves: NDArray[np.uint32], n_leaves: Integers) -> bool:
-    """Whether every branch leaves at least one of the leaves in its reach on each side."""
-    reach = np.empty(n_leaves.max(), np.uint32)
+    """Return whether `left_leaves` describes valid trees with `n_leaves` leaves each.
+
+    Every internal node must have at least one of the leaves under it on each side. Nodes are in
+    preorder, so each one's count of leaves is known from its parent before it is visited.
+    """
+    n_under = np.empty(n_leaves.max(), np.uint32)
     start = 0
     for size in n_leaves:
-        reach[0] = size
+        n_under[0] = size
         for internal_node in range(size - 1):
             n, on_left = (
-                np.int64(reach[internal_node]),
+                np.int64(n_under[internal_node]),
                 np.int64(left_leaves[np.uint64(start + internal_node)]),
             )
             if not 0 < on_left < n:
                 return False
-            # A child that is a leaf has no place of its own: the mask sends it to the root's.
-            reach[np.uint64((internal_node + 1) & (1 - on_left) >> 63)] = on_left
-            reach[np.uint64((internal_node + on_left) & (1 - n + on_left) >> 63)] = n - on_left
+            # A child that is a leaf has no index. The mask sends its count to index 0, now unused.
+            n_under[np.uint64((internal_node + 1) & (1 - on_left) >> 63)] = on_left
+            n_under[np.uint64((internal_node + on_left) & (1 - n + on_left) >> 63)] = n - on_left
         start += size - 1
     return True

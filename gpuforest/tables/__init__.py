@@ -1,5 +1,10 @@
 """Input handling: tables become numeric matrices, and y, weights and rows become vectors.
 
+A table of any library is opened as an `InputTable` (source.py), whose columns are read into one
+common form, `Cells` (values.py, native.py). A fit learns from those how to encode each column
+(learning.py, column.py). The resulting `Schema` (schema.py) turns the training rows, and all later
+rows, into the *matrix*: the floats that trees compare with their thresholds.
+
 It may import `core` and `backends`.
 """
 

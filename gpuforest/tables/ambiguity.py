@@ -1,4 +1,8 @@
-"""Tell the user's own numbers from the matrix values that stand for them, or refuse to guess."""
+"""Tell the user's own numbers from the matrix values that stand for them, or refuse to guess.
+
+A model accepts both a table like that of its fit and the matrix that `encode` returned. If a column
+had the categories 1, 2 and 3, their codes are 0, 1 and 2, so a bare 1 could mean either.
+"""
 
 import zlib
 from collections.abc import Sequence
@@ -19,11 +23,16 @@ _MARK = "gpuforest"  # The key in a dtype's metadata.
 
 
 class Ambiguity:
-    """`features` are those whose own values can be numbers, and mean something else in a matrix."""
+    """Decides for one schema whether numbers in new rows are the user's values or encoded ones.
+
+    `features` lists the columns in doubt: those whose own values can be given as numbers, and are
+    encoded as other numbers. A column whose categories are all words or the like is not in doubt,
+    since a number in it can only be a code.
+    """
 
     def __init__(self, columns: Sequence[Column], labels: Labels) -> None:
         self._columns, self._labels = columns, labels
-        self._worded = {
+        self._word_features = {
             feature
             for feature, column in enumerate(columns)
             if column.categories and all(map(_is_no_number, column.categories))
@@ -31,27 +40,36 @@ class Ambiguity:
         self.features = [
             feature
             for feature, column in enumerate(columns)
-            if not (column.is_plain or column.kind == EMPTY or feature in self._worded)
+            if not (column.is_plain or column.kind == EMPTY or feature in self._word_features)
         ]
 
     @cached_property
     def _fingerprint(self) -> int:
+        """A checksum of the columns' encodings, so that another schema's mark is not accepted."""
         encodings = [column._replace(float32_merges=False) for column in self._columns]
         return zlib.crc32(repr(encodings).encode())
 
     def marked(self, matrix: arrays.Array) -> arrays.Array:
-        """The mark is in the dtype, so the array stays a plain one for other libraries."""
+        """Return the matrix with a mark that says it is encoded, if any feature is in doubt.
+
+        A marked matrix is on the host. The mark is in the dtype's metadata, so the array stays a
+        plain one for other libraries.
+        """
         if not self.features:
             return matrix
         on_host = to_host(matrix)
         return on_host.view(np.dtype(on_host.dtype.char, metadata={_MARK: self._fingerprint}))
 
     def is_marked(self, numbers: arrays.Array) -> bool:
+        """Return whether the array carries the mark that `marked` gives for this schema."""
         metadata = numbers.dtype.metadata
         return metadata is not None and metadata.get(_MARK) == self._fingerprint
 
     def is_matrix(self, table: InputTable) -> bool:
-        """Whether an array of numbers holds matrix values. Raises if that cannot be known."""
+        """Return whether a table that is one array of numbers is already encoded.
+
+        Raises ColumnError if it could be read both ways, with different results.
+        """
         numbers = table.numbers
         assert numbers is not None
         if self.is_marked(numbers):
@@ -61,24 +79,26 @@ class Ambiguity:
         if not self.features:
             return True
         for rows in slice(64), slice(None):  # A number in place of a word can only be a code.
-            if any(not np.isnan(to_host(numbers[rows, j])).all() for j in self._worded):
+            if any(not np.isnan(to_host(numbers[rows, j])).all() for j in self._word_features):
                 return True
         for feature in self.features:
             column = self._columns[feature]
             is_own = column.kind == INTEGER and numbers.dtype.kind in "iu"  # A matrix is of floats.
             if not is_own and not are_positions(column.categories):
                 raise blame(
-                    self._labels, feature, _two_readings(column, "a plain array of numbers")
+                    self._labels, feature, _ambiguity_message(column, "a plain array of numbers")
                 )
         return False
 
     def require_own(self, feature: int, floats: Array, table: InputTable) -> None:
-        """Refuse a column of a list or frame that may be a matrix which has lost its mark.
+        """Raise ColumnError if a column of floats in a list or frame may be encoded already.
 
-        Where a number has two meanings, only the names of the fit vouch for the user's own.
+        The table may be a matrix that lost its mark. It is refused if it holds only floats, and
+        either this column looks encoded, or a number in it can have two meanings and there are no
+        column names to show that these are the user's own values.
         """
         column = self._columns[feature]
-        if feature in self._worded or column.kind in TEMPORAL:
+        if feature in self._word_features or column.kind in TEMPORAL:
             return  # Floats are refused for their kind.
         if column.kind == CATEGORY:
             looks_encoded = self._are_codes(feature, floats)
@@ -86,14 +106,15 @@ class Ambiguity:
             looks_encoded = float(np.fmax.reduce(np.abs(floats))) < abs(column.origin) / 2
         is_unsure = feature in self._overlapping and not self._have_names(table)
         if (looks_encoded or is_unsure) and table.holds_only_floats and not np.isnan(floats).all():
-            raise ColumnError(_two_readings(column, "a table of floats"))
+            raise ColumnError(_ambiguity_message(column, "a table of floats"))
 
     def _have_names(self, table: InputTable) -> bool:
+        """Return whether both the table and the fit have column labels other than 0, 1, 2..."""
         both = table.labels, self._labels
         return all(both) and not any(map(are_positions, both))
 
     def _are_codes(self, feature: int, floats: Array) -> bool:
-        """Whether all of these are codes, and not all are categories."""
+        """Return whether every float is a valid code of the feature, and some is no category."""
         categories, some = (
             self._categories[feature],
             floats if len(floats) <= 16 else np.unique(floats),
@@ -109,11 +130,12 @@ class Ambiguity:
 
     @cached_property
     def _overlapping(self) -> set[int]:
+        """The features in which one number can be both a user's value and an encoded one."""
         return {feature for feature in self.features if _overlaps(self._columns[feature])}
 
 
 def _overlaps(column: Column) -> bool:
-    """Whether a value of the fit can be what stands for another in the matrix."""
+    """Return whether a value of the fit can equal the matrix value of a different one."""
     if column.categories is None:
         return abs(column.origin) <= 2 * EXACT_64
     codes = set(range(len(column.categories)))
@@ -123,12 +145,14 @@ def _overlaps(column: Column) -> bool:
 
 
 def _is_no_number(category: Category) -> bool:
+    """Return whether a category can never be passed as a number, as a word cannot."""
     if isinstance(category, str):
         return not text.is_number(category)
     return isinstance(category, bytes | Span | tuple)
 
 
-def _two_readings(column: Column, form: str) -> str:
+def _ambiguity_message(column: Column, form: str) -> str:
+    """Return the error text for a column that has two readings in a table of this `form`."""
     held = {INTEGER: "integers beyond 2**53", CATEGORY: "categories"}
     return (
         f"held {held.get(column.kind, 'dates or times')} at fit, so in {form} it could be its own "

@@ -1,7 +1,7 @@
 """Categories, class labels and column labels as values that no longer depend on their library.
 
-A *level* is equal to another, and hashes alike, when the user's two values are equal: 1 and 1.0,
-one instant in two zones, a `date` and NumPy's midnight.
+Such a value is a `Category`. Two are equal, and hash alike, when the user's two values are equal:
+1 and 1.0, one instant in two zones, a `date` and NumPy's midnight.
 """
 
 import datetime as dt
@@ -19,7 +19,8 @@ from gpuforest.tables.values import DATETIME, DURATION, NANOSECONDS, TEMPORAL, T
 
 Category = Hashable
 
-# The groups of values that may stand in for each other, in the words that messages use.
+# The *families*: groups of types that may replace each other after a fit, as integers and floats
+# may. Each is named by the words that messages use for it.
 NUMBERS, STRINGS, BYTES, INTERVALS, TUPLES = "numbers", "strings", "bytes", "intervals", "tuples"
 NAIVE, ZONED = "dates without a time zone", "dates with a time zone"
 DURATIONS, TIMES, OBJECTS = "durations", "times of day", "objects"
@@ -37,7 +38,10 @@ class Moment:
         return isinstance(other, Moment) and _sort_key(self) == _sort_key(other)
 
     def to_numpy(self) -> np.datetime64 | np.timedelta64:
-        """In the coarsest unit that is exact; failing that, the finest that reaches so far."""
+        """Return the value as a NumPy scalar, in the coarsest unit that holds it exactly.
+
+        If no such unit has the range for it, it is rounded down in the finest unit that has.
+        """
         count = self.nanoseconds
         units = [unit for unit, tick in NANOSECONDS.items() if abs(count // tick) < 2**63]
         unit = next((unit for unit in units if count % NANOSECONDS[unit] == 0), units[-1])
@@ -62,11 +66,15 @@ _NO_TIME = np.timedelta64(0, "s")  # Added to a date, it makes the seconds show.
 
 
 def numpy_time(kind: str, unit: str) -> str:
+    """Return the NumPy type string for a kind of time in this unit, such as "M8[s]"."""
     return f"{'M' if kind == DATETIME else 'm'}8[{unit}]"
 
 
 def _utc_offset(zone: str, seconds: int) -> dt.timedelta | None:
-    """None for a zone that this machine's database lacks, or a year that Python cannot hold."""
+    """Return a zone's offset from UTC at `seconds` after the epoch.
+
+    It is None for a zone that this machine's database lacks, or a year that Python cannot hold.
+    """
     try:
         return dt.datetime.fromtimestamp(seconds, zoneinfo.ZoneInfo(zone)).utcoffset()
     except (KeyError, ValueError, OverflowError, OSError):
@@ -75,7 +83,7 @@ def _utc_offset(zone: str, seconds: int) -> dt.timedelta | None:
 
 @dataclass(frozen=True)
 class Span:
-    """An interval of pandas."""
+    """An interval of pandas, as a category. Pickles name this class, so it keeps its name."""
 
     left: Category
     right: Category
@@ -88,7 +96,10 @@ class Span:
 
 
 def category_of(item: Any) -> Category:
-    """An object of a class that no column holds is its own level."""
+    """Return a user's value as a `Category`: a Python scalar, a tuple, a `Moment` or a `Span`.
+
+    An object of any other class is returned as it is.
+    """
     if isinstance(item, str):
         return str.__str__(item)
     if isinstance(item, bytes):
@@ -112,14 +123,17 @@ _PYTHON_TYPES = {values.BOOLEAN: bool, values.INTEGER: int, values.NUMBER: float
 
 
 def _decimal_category(item: decimal.Decimal) -> Category:
-    """What a column of such decimals would hold, unless that loses digits."""
+    """Return a decimal as an int or a float, or unchanged if that would lose digits."""
     if item.is_finite() and item == item.to_integral_value():
         return int(item)
     return float(item) if decimal.Decimal(repr(float(item))) == item else item
 
 
 def categories_of(items: Sequence[Hashable]) -> Sequence[Category]:
-    """With text in place of what a file cannot hold, such as a UUID, and of missing values."""
+    """Return each item as a `Category` that a model file can store.
+
+    Missing values, and objects that a file cannot hold, such as a UUID, are replaced by their text.
+    """
     if set(map(type, items)) <= {str, int}:
         return items
     return [_storable(category_of(item)) for item in items]
@@ -132,12 +146,12 @@ def _storable(category: Category) -> Category:
 
 
 def are_positions(categories: Sequence[Category] | None) -> bool:
-    """Whether these are 0, 1, 2 and so on, as pandas labels the columns of an array."""
+    """Return whether the values are 0, 1, 2 and so on, as pandas labels an array's columns."""
     return categories is not None and tuple(categories) == tuple(range(len(categories)))
 
 
 def each_category(cells: Cells) -> list[Category]:
-    """The level of each row of numbers or times, or None where it is missing."""
+    """Return each row of a column of numbers or times as a `Category`, or None if missing."""
     rows = zip(cells.data.tolist(), cells.is_missing().tolist(), strict=True)
     if cells.kind in TEMPORAL:
         kind, tick, zone = cells.kind, cells.tick, cells.zone
@@ -146,12 +160,14 @@ def each_category(cells: Cells) -> list[Category]:
 
 
 def family_of_kind(kind: str, zone: str | None) -> str:
+    """Return the family, such as `NUMBERS`, of a column of this kind and time zone."""
     if kind == DATETIME:
         return NAIVE if zone is None else ZONED
     return NUMBERS if kind in values.NUMERIC else {DURATION: DURATIONS, TIME: TIMES}.get(kind, kind)
 
 
 def family(category: Category) -> str:
+    """Return the family of a category: the group of types, such as `NUMBERS`, that it is in."""
     if isinstance(category, str):
         return STRINGS
     if isinstance(category, Moment):
@@ -170,7 +186,7 @@ def in_words(names: Iterable[str]) -> str:
 
 
 def _sort_key(category: Category) -> tuple[object, ...]:
-    """Orders any levels: by family, and then by value."""
+    """Return a key that orders categories of any types: by family, and then by value."""
     name = family(category)
     if isinstance(category, Moment):
         return name, category.nanoseconds
@@ -182,6 +198,7 @@ def _sort_key(category: Category) -> tuple[object, ...]:
 
 
 def in_order(categories: Sequence[Any]) -> list[Category]:
+    """Return the categories sorted by family, and then by value."""
     return sorted(
         categories, key=None if set(map(type, categories)) in ({str}, {int}) else _sort_key
     )

@@ -24,7 +24,10 @@ from gpuforest.tables.vectors import open_vector, read_whole
 
 
 def as_labels(y: object, n_rows: int) -> tuple[Array, NDArray[np.float64]]:
-    """The sorted classes, and each row's position among them."""
+    """Check a vector of class labels. Return its sorted classes, and each row's index in them.
+
+    The indices are floats, as all targets are. The classes keep the type of `y` where they can.
+    """
     vector = open_vector(y, "y")
     cells = read_whole(vector, "y", n_rows, are_labels=True)
     if not n_rows:
@@ -51,7 +54,7 @@ def as_labels(y: object, n_rows: int) -> tuple[Array, NDArray[np.float64]]:
 
 
 def as_classes(given: object) -> Array:
-    """A copy of labels that the user has put in order."""
+    """Return a new array of class labels that the user gave, in the order given."""
     labels = to_host(given)
     if isinstance(labels, list | tuple) and not all(isinstance(label, str) for label in labels):
         return _as_given(labels)
@@ -59,7 +62,11 @@ def as_classes(given: object) -> Array:
 
 
 def join_classes(parts: Sequence[Array]) -> tuple[Array, NDArray[np.intp]]:
-    """The classes of a table from those of its partitions, and the position of each of those."""
+    """Merge the classes that each partition of a table has.
+
+    Returns the sorted classes of the whole table, and the index among them of each partition's
+    classes, end to end.
+    """
     held = [families(_categories(part)) for part in parts]
     if (every := set.union(*held)) not in held:
         raise ValueError(f"y holds {in_words(every)} in different partitions. Give it one type.")
@@ -72,13 +79,16 @@ def join_classes(parts: Sequence[Array]) -> tuple[Array, NDArray[np.intp]]:
 
 
 def positions_in(classes: Iterable[object], labels: Iterable[object]) -> NDArray[np.intp]:
-    """The position in `classes` of the first that equals each label, or -1."""
+    """Return for each label the index of the first equal entry of `classes`, or -1."""
     known = {category: code for code, category in reversed(list(enumerate(_categories(classes))))}
     return np.array([known.get(category, -1) for category in _categories(labels)], np.intp)
 
 
 def are_equal(y: object, predicted: Array, classes: Array) -> NDArray[np.bool_]:
-    """Whether each label of y is the one that was predicted from among `classes`."""
+    """Return for each row whether its label in `y` equals the predicted one.
+
+    Raises ValueError if `y` cannot match the model's `classes`, as strings cannot match numbers.
+    """
     given, codes = as_labels(open_vector(y, "y", column_ok=True), len(predicted))
     ours, theirs = families(_categories(classes)), families(_categories(given))
     if ours.isdisjoint(theirs):
@@ -98,17 +108,17 @@ def _categories(labels: Iterable[object]) -> list[Category]:
 
 
 def _sorted(labels: Array) -> tuple[Array, NDArray[np.intp]]:
-    """np.unique with its inverse, for labels of any type."""
+    """Return the sorted distinct labels, of any type, and each label's index among them."""
     if labels.dtype != object:
         return np.unique(labels, return_inverse=True)
     categories = _categories(labels)
-    place = {category: index for index, category in enumerate(categories)}
-    classes = labels[[place[category] for category in in_order(list(place))]]
+    index_of = {category: index for index, category in enumerate(categories)}
+    classes = labels[[index_of[category] for category in in_order(list(index_of))]]
     return classes, positions_in(classes, labels)
 
 
 def _as_given(labels: Sequence[Any]) -> Array:
-    """An array of NumPy's own type where that holds the labels unchanged, or else of objects."""
+    """Return labels as an array: of a NumPy type if one holds them unchanged, else of objects."""
     types = set(map(type, labels))
     if all(issubclass(cls, str | bytes) for cls in types):
         labels = _categories(labels)
@@ -125,7 +135,12 @@ def _as_given(labels: Sequence[Any]) -> Array:
 
 
 def _time_classes(vector: Vector, distinct: Cells, codes: NDArray[np.float64]) -> Array:
-    """NumPy's types for its own and for those of a frame that match them; else the objects."""
+    """Return the classes of a vector of dates or times, in a type that suits that vector.
+
+    `distinct` holds the sorted distinct times, and `codes` each row's index among them. The result
+    has a NumPy time type if the vector's own type matches one. Otherwise it is made from the
+    vector's own objects.
+    """
     if isinstance(vector, np.ndarray):
         is_numpy = vector.dtype != object
     else:
@@ -160,7 +175,10 @@ def _check_class_count(count: int) -> None:
 
 
 def _rank(data: Array) -> tuple[Array, NDArray[np.float64]]:
-    """np.unique with its inverse, for whole numbers; by a table where their range is short."""
+    """Return the sorted distinct values of whole numbers, and each row's index as a float.
+
+    If their range is short, a lookup table replaces the sort.
+    """
     low, high = int(data.min()), int(data.max())
     if high - low > 4 * constants.MAX_CLASSES or max(-low, high) >= 2**53:
         classes = np.unique(data)

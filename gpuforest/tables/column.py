@@ -33,21 +33,26 @@ _LISTED_CATEGORIES = 4  # A longer list does not fit in a plot's box.
 
 
 class Column(NamedTuple):
-    """A matrix value is a category's position, or (value - origin) / step.
+    """The encoding of one column, learned at fit.
 
-    For dates, durations and times of day, `origin` and `step` are in nanoseconds. Pickles of every
-    release hold the fields by position, so a new one goes last, and its default is the old way.
+    A category is encoded as its index in `categories`, which is its *code*. Any other value is
+    encoded as (value - origin) / step. For dates, durations and times of day, `origin` and `step`
+    are in nanoseconds.
+
+    Pickles of every release hold the fields by position, so a new field goes last, and its default
+    must give the behaviour from before it existed.
     """
 
-    kind: str
+    kind: str  # One of the kinds in values.py, such as NUMBER.
     categories: tuple[Category, ...] | None = None
-    ordered: bool = False
+    ordered: bool = False  # Whether the user declared the order of the categories.
     origin: int = 0
     step: int = 1
     zone: str | None = None
     float32_merges: bool = False  # Whether float32 loses over 1% of the distinct training values.
-    by_value: bool = False  # Format 1 kept categories of dates, intervals and the like as text.
-    needs_integers: bool = False  # Whether floats are too coarse for the values before the shift.
+    # Whether categories are matched by value. Format 1 matched dates and the like by their text.
+    by_value: bool = False
+    needs_integers: bool = False  # Whether floats are refused, as too coarse for these integers.
 
     @property
     def is_plain(self) -> bool:
@@ -55,16 +60,22 @@ class Column(NamedTuple):
         return self.kind in NUMERIC and not self.origin
 
     def encoder(self, cells: Cells) -> Encoder:
-        """For a column of numbers or times. Checks that `cells` are of its family."""
+        """Return a function that encodes a range of the rows of `cells` as this column.
+
+        This column must be one of numbers or times; `Codebook` encodes categories. Raises
+        ColumnError if the new values cannot be read as the type of the fit.
+        """
         if cells.kind in NUMERIC and cells.missing is None and self.is_plain:
             return lambda start, stop: cells.data[start:stop]
         fitted, given = family_of_kind(self.kind, self.zone), family_of_kind(cells.kind, cells.zone)
         if cells.kind == CATEGORY:
             cells.require_one_kind()
-            held = cells.compact()
-            table = np.full(len(held.categories) + 1, np.nan)
-            table[:-1] = self.encoder(_read_as(fitted, held.categories))(0, len(held.categories))
-            return lambda start, stop: table.take(held.data[start:stop])
+            compacted = cells.compact()
+            table = np.full(len(compacted.categories) + 1, np.nan)
+            table[:-1] = self.encoder(_read_as(fitted, compacted.categories))(
+                0, len(compacted.categories)
+            )
+            return lambda start, stop: table.take(compacted.data[start:stop])
         if given == fitted and not (self.needs_integers and cells.kind == NUMBER):
             return lambda start, stop: self.shift(cells.rows(start, stop))
         if cells.all_missing():
@@ -78,7 +89,7 @@ class Column(NamedTuple):
         raise changed(fitted, given, *each_category(cells.rows(row, row + 1)))
 
     def shift(self, cells: Cells) -> NDArray[np.float64]:
-        """Matrix values for anything but categories."""
+        """Return (value - origin) / step for each row of numbers or times, or NaN if missing."""
         if cells.kind == NUMBER:
             near = float(self.origin)
             return (cells.data.astype(np.float64) - near) - float(self.origin - int(near))
@@ -89,13 +100,17 @@ class Column(NamedTuple):
         return shifted
 
     def _shift_whole(self, counts: Array, tick: int) -> NDArray[np.float64]:
-        """Whole steps and the rest are found in integers, so the input's unit cannot matter."""
+        """Return (count * tick - origin) / step for each of the integer `counts`.
+
+        The quotient and remainder are found in integers, so the input's unit cannot change the
+        result.
+        """
         if not len(counts) or (self.origin, self.step, tick) == (0, 1, 1):
             return counts.astype(np.float64)
         unit = math.gcd(tick, self.step, self.origin)
         scale, step, origin = tick // unit, self.step // unit, self.origin // unit
         if len(counts) > 8 and counts.dtype != object:
-            low, high = (int(end) * scale - origin for end in (counts.min(), counts.max()))
+            low, high = (int(extreme) * scale - origin for extreme in (counts.min(), counts.max()))
             if low >= -(2**63) and high < 2**63:
                 # The result fits, so wrapping on the way to it does no harm.
                 wrapped = counts.astype(np.uint64) * np.uint64(scale) - np.uint64(origin % 2**64)
@@ -104,10 +119,14 @@ class Column(NamedTuple):
                     return offsets.astype(np.float64)
                 steps: Array = offsets // step
                 return steps + (offsets - steps * step) / step
-        parts = (divmod(count * scale - origin, step) for count in counts.tolist())
-        return np.array([whole + rest / step for whole, rest in parts])
+        quotients = (divmod(count * scale - origin, step) for count in counts.tolist())
+        return np.array([whole + rest / step for whole, rest in quotients])
 
     def decode(self, value: float) -> Decoded:
+        """Return the user's value for a matrix value. A category's code is returned unchanged.
+
+        Times, and integers that have an origin, are rounded down.
+        """
         value = float(value)
         if self.kind in TEMPORAL and math.isnan(value):
             return (np.datetime64 if self.kind == values.DATETIME else np.timedelta64)("NaT", "s")
@@ -117,6 +136,7 @@ class Column(NamedTuple):
         return Moment(self.kind, count).to_numpy() if self.kind in TEMPORAL else count
 
     def describe(self, name: str, threshold: float) -> str:
+        """Return the test `x <= threshold` as text in the user's terms, such as "age <= 5"."""
         if math.isinf(threshold):
             return f"{name} is not missing" if threshold > 0 else f"{name} <= -inf"
         if self.kind == NUMBER or not self.float32_merges:  # Whole values are shown in full.
@@ -133,6 +153,7 @@ class Column(NamedTuple):
         return f"{name} <= {threshold:.{digits}g}"
 
     def _describe_categories(self, name: str, categories: Sequence[Category], n_left: int) -> str:
+        """Return the test that the first `n_left` categories pass, as text."""
         left = categories[: max(n_left, 0)]
         if len(left) == 1:
             return f"{name} = {left[0]}"
@@ -144,13 +165,18 @@ class Column(NamedTuple):
 
 
 def _shortened(threshold: float) -> float:
-    """The short number that a threshold stands for, if it is the last to round to that float32."""
+    """Return the short decimal that a threshold stands for, to show to the user.
+
+    A threshold is usually the largest float64 that rounds to some float32. That float32's shortest
+    decimal is returned. Any other threshold is returned unchanged.
+    """
     with np.errstate(over="ignore", under="ignore"):
         narrow, following = np.array([threshold, math.nextafter(threshold, math.inf)], np.float32)
     return float(str(narrow)) + 0.0 if narrow < following and np.isfinite(narrow) else threshold
 
 
 def _read_as(fitted: str, items: Sequence[Category]) -> Cells:
+    """Return categories or strings as values of the family `fitted`, or raise ColumnError."""
     cells = text.read_as(fitted, items)
     if cells is None:
         odd = category_of(text.misfit(fitted, items))
@@ -159,20 +185,29 @@ def _read_as(fitted: str, items: Sequence[Category]) -> Cells:
 
 
 def all_missing(start: int, stop: int) -> NDArray[np.float64]:
+    """Return NaN for each row from `start` to `stop`: the encoder of an empty column."""
     return np.full(stop - start, np.nan)
 
 
 class Codebook:
-    """Finds the codes of a category column. Unless `by_value`, text stands for all but numbers."""
+    """Looks up the codes of new values in the categories that a column had at fit.
+
+    Without `by_value`, as in format 1, categories other than numbers and bytes go by their text.
+    """
 
     def __init__(self, categories: Sequence[Category], by_value: bool) -> None:
         self._categories, self._by_value = categories, by_value
         self._codes = dict(zip(categories, range(len(categories)), strict=True))
         if by_value and float in set(map(type, categories)):
-            self._codes = _in_other_width(categories) | self._codes
+            self._codes = _float32_aliases(categories) | self._codes
         self._dtype = np.float32 if len(categories) <= values.EXACT_32 else np.float64
 
     def encoder(self, cells: Cells, warn: Callable[[str], None]) -> Encoder:
+        """Return a function that gives the codes of a range of the rows of `cells`.
+
+        A category that the fit did not see is encoded as NaN. If many rows hold such, `warn` is
+        called with a message.
+        """
         if cells.kind != CATEGORY:
             cells = _as_categories(cells)
         elif len(cells.data) < len(cells.categories) // 16:
@@ -181,10 +216,12 @@ class Codebook:
         if None in codes:
             if len(self._families) == 1:
                 cells.require_one_kind()
-            cells = cells.compact()  # Only the levels that occur may be refused.
+            cells = cells.compact()  # Only the categories that occur may be refused.
             keys = self._keys(cells.categories)
             codes = list(map(self._codes.get, keys))
-            if len(cells.data) >= text.FEW_ROWS and (problem := self._unseen(cells.data, keys)):
+            if len(cells.data) >= text.FEW_ROWS and (
+                problem := self._unseen_warning(cells.data, keys)
+            ):
                 warn(problem)
         if codes == list(range(len(codes))) and cells.data.min(initial=0) >= 0:
             return lambda start, stop: cells.data[start:stop]
@@ -196,7 +233,10 @@ class Codebook:
         return families(self._categories)
 
     def _keys(self, items: Sequence[Category]) -> Sequence[Category]:
-        """What to look up for items that may be of another type. None is a missing value."""
+        """Return the key to look up for each item, whose type may differ from that of the fit.
+
+        The key is None for a missing value. Raises ColumnError if the types cannot be matched.
+        """
         is_text = self._families == {STRINGS}
         is_plain = (isinstance(item, Real | bytes | Moment) for item in items)
         if is_text and not self._by_value and not all(is_plain):
@@ -209,7 +249,10 @@ class Codebook:
         return categories
 
     def _read_text(self, texts: Sequence[str]) -> Sequence[Category]:
-        """Strings for categories that are not all strings, as a CSV or JSON file has them."""
+        """Return the keys for strings, where the categories of the fit are not all strings.
+
+        Numbers and dates come back as strings from a CSV or JSON file.
+        """
         fitted = in_words(self._families)
         if fitted in text.READERS:
             return each_category(_read_as(fitted, texts))
@@ -227,8 +270,12 @@ class Codebook:
     def _by_spelling(self) -> dict[Category, Category]:
         return {_spelling(category): category for category in self._categories}
 
-    def _unseen(self, indices: Array, keys: Sequence[Category]) -> str | None:
-        """What to say if most rows are unseen, or many differ from a level only in spelling."""
+    def _unseen_warning(self, indices: Array, keys: Sequence[Category]) -> str | None:
+        """Return a warning about categories that the fit did not see, or None if none is due.
+
+        Row i holds `keys[indices[i]]`. A warning is due if most rows are unseen, or if many differ
+        from a known category only in case or in the spaces around them.
+        """
         counts = np.bincount(indices[indices >= 0], minlength=len(keys))
         present = [j for j, key in enumerate(keys) if key is not None]
         new = [j for j in present if keys[j] not in self._codes]
@@ -246,8 +293,12 @@ class Codebook:
         )
 
 
-def _in_other_width(categories: Sequence[Category]) -> dict[Category, int]:
-    """The codes of fractions as float32 rounds them, or as it prints them, where that is unique."""
+def _float32_aliases(categories: Sequence[Category]) -> dict[Category, int]:
+    """Return codes for what fractional categories become on a way through float32.
+
+    The category 0.1 gets the alias float32(0.1), and the category float32(0.1) gets the alias 0.1,
+    as it prints. There are no aliases if two categories are equal in float32.
+    """
     fractions = {x: code for code, x in enumerate(categories) if isinstance(x, float) and x % 1 > 0}
     with np.errstate(under="ignore"):
         narrow = np.array(list(fractions), np.float32)
@@ -262,7 +313,10 @@ def _spelling(category: Category) -> Category:
 
 
 def _as_categories(cells: Cells) -> Cells:
-    """Plain numbers or times, as which categories come back from a file or a row."""
+    """Return a column of plain numbers or times as a column of categories.
+
+    Categories lose their declared type when they pass through a file or a single row.
+    """
     if len(cells.data) <= 16:
         return values.categorical_cells(*values.factorize(each_category(cells)))
     present = ~cells.is_missing()

@@ -16,7 +16,7 @@ MISSING = "nan"  # In a column of text. A missing number is shown in the same wa
 
 
 class Displayed(NamedTuple):
-    """Each cell of a table twice: as a number by which to place it, and as a label."""
+    """Each cell of a table twice: as a number that positions it on an axis, and as a label."""
 
     numbers: Floats
     labels: Floats | NDArray[np.object_]
@@ -58,6 +58,7 @@ def _is_shown_as_encoded(column: Column) -> bool:
 
 
 def _fits_a_float(category: Category) -> bool:
+    """Return whether a category is a number that float64 holds exactly."""
     return isinstance(category, float) or (isinstance(category, int) and abs(category) <= EXACT_64)
 
 
@@ -76,6 +77,7 @@ def _own_categories(column: Column, cells: Cells, encoded: Floats) -> list[Categ
 
 
 def _decoded(column: Column, value: float) -> Category:
+    """Return the user's value that a matrix value stands for, or None for NaN."""
     if not np.isfinite(value):
         return None if np.isnan(value) else value
     if column.categories is not None:

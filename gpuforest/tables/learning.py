@@ -1,4 +1,4 @@
-"""Learn a schema: summarize each column, whole or by partition, and settle its encoding."""
+"""Learn a schema: summarize each column, whole or by partition, and choose its encoding."""
 
 import contextlib
 import graphlib
@@ -27,11 +27,14 @@ from gpuforest.tables.schema import Schema
 from gpuforest.tables.source import InputTable, open_table, open_training_table, require_cells
 from gpuforest.tables.values import CATEGORY, EMPTY, EXACT_64, INTEGER, NUMBER, Array, Cells
 
-_MAX_WITNESSES = 4096  # Distinct values that a partition's summary keeps of one column.
+_MAX_SAMPLE = 4096  # Distinct values that a partition's summary keeps of one column.
 
 
 class Summary(NamedTuple):
-    """Part of a column. Integers and times are described in ones and nanoseconds."""
+    """What the choice of an encoding needs to know of one column, in one partition or in all.
+
+    `low` and `high` are the min and max of integers or times. Times are in nanoseconds.
+    """
 
     kind: str
     categories: Sequence[Category] = ()
@@ -41,8 +44,8 @@ class Summary(NamedTuple):
     low: int = 0
     high: int = 0
     step: int = 1  # Divides a day, and every difference between two times.
-    witnesses: Cells | None = None  # The values on which merging is tested.
-    weightless: frozenset[Category] = frozenset()  # The levels that only rows of weight zero hold.
+    sample: Cells | None = None  # Integers or times, to test that an encoding keeps them apart.
+    weightless: frozenset[Category] = frozenset()  # Categories that only rows of weight zero hold.
 
 
 class Survey(NamedTuple):
@@ -60,11 +63,12 @@ def learn(
     *,
     one_column_ok: bool = False,
 ) -> tuple[Schema, Matrix]:
-    """Return the schema of a training table, and its matrix. `Schema.with_float32_collisions`
-    completes it.
+    """Return the schema of a training table, and its matrix.
 
-    Text in the `categorical` positions is categories, whatever it looks like. Given `has_weight`,
-    the other rows add no category, and their own are missing in the matrix.
+    Text in the columns at the `categorical` positions is read as categories, whatever it looks
+    like. Given the mask `has_weight`, a category that only rows outside it hold is left out of the
+    schema, and is missing in the matrix. `Schema.with_float32_collisions` completes the schema
+    later.
     """
     table = open_training_table(X, one_column_ok)
     if table.stored is not None:
@@ -76,7 +80,7 @@ def learn(
             return Schema((Column(table.kind),) * table.n_columns), matrix
     positions, declared = range(table.n_columns), set(categorical)
     columns = tuple(
-        _settle([_summarize(table, j, has_weight)], table.labels, j, j in declared)
+        _learn_column([_summarize(table, j, has_weight)], table.labels, j, j in declared)
         for j in positions
     )
     schema = Schema(columns, table.labels)
@@ -91,20 +95,25 @@ def learn_more(
     categorical: Collection[int] = (),
     has_weight: Flags | None = None,
 ) -> tuple[Schema, Matrix]:
-    """As `learn`, for a warm start. Only a column that had no value yet can change."""
+    """Return the schema and the matrix for a warm start on X, given the earlier fit's schema.
+
+    Only a column that had no value yet gets a new encoding. Raises ColumnError if an old encoding
+    would make distinct values of X equal. `owner` names the estimator in errors, and the other
+    arguments are those of `learn`.
+    """
     table, positions = schema.open(X, owner)
     columns = list(schema.columns)
     for j, column in enumerate(columns):
         if column.kind == EMPTY:
             summary = _summarize(table, positions[j], has_weight)
-            columns[j] = _settle([summary], schema.labels, j, j in categorical)
+            columns[j] = _learn_column([summary], schema.labels, j, j in categorical)
     learned = Schema(tuple(columns), schema.labels)
     matrix = learned.encode(X, owner=owner)
     is_exact = table.kind == NUMBER or (
         table.stored is not None and isinstance(matrix, SparseMatrix)
     )
     for j, column in enumerate([] if is_exact else columns):
-        if column.kind != CATEGORY and _merges(column, [_summarize(table, positions[j])]):
+        if column.kind != CATEGORY and _has_collisions(column, [_summarize(table, positions[j])]):
             raise blame(schema.labels, j, values.MERGED)
     return learned, matrix
 
@@ -119,16 +128,19 @@ def survey(X: object, has_weight: Flags | None = None) -> Survey:
 
 
 def merge_surveys(surveys: Iterable[Survey], categorical: Collection[int] = ()) -> Schema:
-    """The schema of the table that the partitions make together."""
+    """Return the schema of the table whose partitions have these surveys."""
     parts = [part for part in surveys if part.n_rows]
     require_cells(sum(part.n_rows for part in parts), len(parts[0].summaries) if parts else 0)
     labels = parts[0].labels
     by_column = enumerate(zip(*(_aligned(part, parts[0]) for part in parts), strict=True))
     declared = set(categorical)
-    return Schema(tuple(_settle(own, labels, j, j in declared) for j, own in by_column), labels)
+    return Schema(
+        tuple(_learn_column(own, labels, j, j in declared) for j, own in by_column), labels
+    )
 
 
 def _aligned(part: Survey, first: Survey) -> tuple[Summary, ...]:
+    """Return a partition's summaries in the column order of `first`, or raise ValueError."""
     if len(part.summaries) == len(first.summaries) and part.labels == first.labels:
         return part.summaries
     odd = sorted(map(str, set(part.labels or ()) ^ set(first.labels or ())))
@@ -145,6 +157,10 @@ def _aligned(part: Survey, first: Survey) -> tuple[Summary, ...]:
 
 
 def _summarize(table: InputTable, position: int, has_weight: Flags | None = None) -> Summary:
+    """Return the summary of the table's column at `position`.
+
+    Given the mask `has_weight`, it also notes the categories that only rows outside it hold.
+    """
     if table.on_gpu and (kind := table.on_gpu.plain_kind(position)):
         return Summary(kind)
     if column := table.sparse_columns.get(position):  # One zero stands for all that are not stored.
@@ -163,6 +179,7 @@ def _summarize(table: InputTable, position: int, has_weight: Flags | None = None
 
 
 def _summary_of(cells: Cells) -> Summary:
+    """Return the summary of a column's values, with all its integers or times as the sample."""
     if cells.all_missing():
         return Summary(EMPTY)
     if cells.kind == CATEGORY:
@@ -178,12 +195,15 @@ def _summary_of(cells: Cells) -> Summary:
         low=int(counts.min()) * cells.tick,
         high=int(counts.max()) * cells.tick,
         step=1 if cells.kind == INTEGER else _common_step(counts, cells.tick),
-        witnesses=Cells(cells.kind, counts, tick=cells.tick),
+        sample=Cells(cells.kind, counts, tick=cells.tick),
     )
 
 
 def _common_step(counts: Array, tick: int) -> int:
-    """The longest time that divides both a day and every difference between the counts."""
+    """Return the most nanoseconds that divide a day and every difference between the times.
+
+    The times are `counts` of `tick` nanoseconds.
+    """
     step, rest = values.DAY // tick, counts
     while step > 1 and len(rest):
         step = math.gcd(step, *(count - int(counts[0]) for count in rest[:256].tolist()))
@@ -192,17 +212,21 @@ def _common_step(counts: Array, tick: int) -> int:
 
 
 def _shrunk(summary: Summary) -> Summary:
-    """With few witnesses: the ends, where floats are sparsest, and the closest pairs."""
-    if summary.witnesses is None:
+    """Return the summary with a sample of at most _MAX_SAMPLE values, to send to the client.
+
+    It keeps the values that an encoding is likeliest to make equal: the smallest and largest, where
+    floats are sparsest, and the closest pairs.
+    """
+    if summary.sample is None:
         return summary
-    kept = _distinct(summary.witnesses.data)
-    if len(kept) > _MAX_WITNESSES:
-        quarter = _MAX_WITNESSES // 4
+    kept = _distinct(summary.sample.data)
+    if len(kept) > _MAX_SAMPLE:
+        quarter = _MAX_SAMPLE // 4
         gaps = np.diff(kept if kept.dtype == object else kept.astype(np.uint64))
         pairs = np.argpartition(gaps, quarter)[:quarter]
-        ends = [kept[:quarter], kept[-quarter:]]
-        kept = _distinct(np.concatenate([*ends, kept[pairs], kept[pairs + 1]]))
-    return summary._replace(witnesses=summary.witnesses._replace(data=kept))
+        extremes = [kept[:quarter], kept[-quarter:]]
+        kept = _distinct(np.concatenate([*extremes, kept[pairs], kept[pairs + 1]]))
+    return summary._replace(sample=summary.sample._replace(data=kept))
 
 
 def _distinct(data: Array) -> Array:
@@ -213,22 +237,25 @@ def _distinct(data: Array) -> Array:
 # Encodings
 
 
-def _settle(
+def _learn_column(
     summaries: Sequence[Summary], labels: Labels, position: int, is_declared: bool
 ) -> Column:
-    """Text is judged here, as a whole, since one partition may hold its only stray value.
+    """Return the encoding of a column, given its summary in each partition.
 
-    It is not judged if the column `is_declared` to be of categories, by the fit or by its type.
+    Text that is all numbers or all dates is encoded as those, and other doubtful text draws a
+    warning. That is judged here, on the whole column, since one partition may hold its only odd
+    value. Text stays categories if `is_declared`, or if a partition has a categorical type.
+    `labels` and `position` name the column in messages.
     """
     parts = [part for part in summaries if part.kind != EMPTY]
     others = [part for part in parts if not part.n_strings]
     is_declared |= any(part.kind == CATEGORY for part in others)
     texts = [] if is_declared else cast("Sequence[str]", _all_categories(parts))
     if texts and (cells := text.interpret(texts)):
-        with contextlib.suppress(ColumnError):  # Values that would merge stay text.
-            return _settle_parts([*others, _summary_of(cells)])
+        with contextlib.suppress(ColumnError):  # Values that would collide stay text.
+            return _column_of([*others, _summary_of(cells)])
     try:
-        column = _settle_parts(parts)
+        column = _column_of(parts)
     except ColumnError as error:
         raise blame(labels, position, error) from None
     if texts and (problem := text.doubt(texts, sum(part.n_strings for part in parts))):
@@ -237,19 +264,24 @@ def _settle(
 
 
 def _all_categories(parts: Sequence[Summary]) -> Sequence[Category]:
+    """Return the distinct categories of all the summaries, in order of first appearance."""
     if len(parts) == 1 and parts[0].n_strings:
         return parts[0].categories  # Distinct already, and there may be millions.
     return list(dict.fromkeys(itertools.chain.from_iterable(part.categories for part in parts)))
 
 
 def _weighted_categories(parts: Sequence[Summary]) -> Sequence[Category]:
-    """Return the levels that a row of positive weight holds in some part."""
+    """Return the categories that a row of positive weight holds in some partition."""
     if not any(part.weightless for part in parts):
         return _all_categories(parts)
     return list({x: None for part in parts for x in part.categories if x not in part.weightless})
 
 
-def _settle_parts(parts: Sequence[Summary]) -> Column:
+def _column_of(parts: Sequence[Summary]) -> Column:
+    """Return the encoding that suits all these summaries of one column, none of them empty.
+
+    Raises ColumnError if their types conflict, or if float64 cannot keep their values apart.
+    """
     kinds = {part.kind for part in parts}
     if len(parts) > 1:
         held = [
@@ -270,15 +302,16 @@ def _settle_parts(parts: Sequence[Summary]) -> Column:
             else Column(EMPTY)
         )
     if NUMBER in kinds:
-        if _merges(Column(NUMBER), parts):
+        if _has_collisions(Column(NUMBER), parts):
             raise ColumnError(values.MERGED)
         return Column(NUMBER)
     if kinds <= {values.BOOLEAN}:
         return Column(values.BOOLEAN if kinds else EMPTY)
-    return _settle_whole([part for part in parts if part.kind != values.BOOLEAN])
+    return _shifted_column([part for part in parts if part.kind != values.BOOLEAN])
 
 
 def _declared_order(parts: Sequence[Summary]) -> Iterable[Category]:
+    """Return one order of the categories that agrees with that of every partition."""
     orders = dict.fromkeys(tuple(dict.fromkeys(part.categories)) for part in parts)
     if len(orders) == 1:
         return next(iter(orders))
@@ -294,7 +327,11 @@ def _declared_order(parts: Sequence[Summary]) -> Iterable[Category]:
         ) from None
 
 
-def _settle_whole(parts: Sequence[Summary]) -> Column:
+def _shifted_column(parts: Sequence[Summary]) -> Column:
+    """Return the encoding of integers or times, with an origin and step that keep them apart.
+
+    Raises ColumnError if there is no such origin.
+    """
     kind = parts[0].kind
     low, high = min(part.low for part in parts), max(part.high for part in parts)
     step = math.gcd(*(part.step for part in parts), *(part.low - low for part in parts))
@@ -302,37 +339,38 @@ def _settle_whole(parts: Sequence[Summary]) -> Column:
     column = Column(kind, step=step, zone=zones.pop() if len(zones) == 1 else "UTC")
     if kind == INTEGER and max(-low, high) <= EXACT_64:
         return column
-    # The first origin that is exact in float32 or else float64; failing that, the first that
-    # merges nothing. An end of the range suits values that lie far from one outlier.
+    # Take the first origin that makes every value exact in float32, or else in float64. Failing
+    # that, take the first under which no two values collide. The min or the max suits values that
+    # lie far from one outlier.
     middle = low + (high - low) // step // 2 * step
     origins = [0, low, middle, high] if kind == INTEGER else [low, middle, high]
     limits = values.EXACT_32 * step, EXACT_64 * step
     exact = (x for limit in limits for x in origins if max(high - x, x - low) <= limit)
-    distinct = (x for x in origins if not _has_gap(column._replace(origin=x), parts, 0))
+    distinct = (x for x in origins if not _has_close_pair(column._replace(origin=x), parts, 0))
     origin = next(itertools.chain(exact, distinct), None)
     if origin is None:
         raise ColumnError(values.MERGED)
     column = column._replace(origin=origin)
     if kind != INTEGER or not origin:
         return column
-    return column._replace(needs_integers=_has_gap(column, parts, math.ulp(max(-low, high))))
+    return column._replace(needs_integers=_has_close_pair(column, parts, math.ulp(max(-low, high))))
 
 
-def _merges(column: Column, parts: Sequence[Summary]) -> bool:
-    """Whether an encoding that was made for other values merges these integers or times."""
+def _has_collisions(column: Column, parts: Sequence[Summary]) -> bool:
+    """Return whether `column` would encode two distinct integers or times of `parts` alike."""
     origin, limit = column.origin, EXACT_64 * column.step
-    whole = [part for part in parts if part.witnesses]
+    whole = [part for part in parts if part.sample]
     far = [part for part in whole if max(origin - part.low, part.high - origin) >= limit]
-    return bool(far) and _has_gap(column, far, 0)
+    return bool(far) and _has_close_pair(column, far, 0)
 
 
-def _has_gap(column: Column, parts: Sequence[Summary], gap: float) -> bool:
-    """Whether two distinct values are at most `gap` apart in the matrix."""
-    witnesses = [part.witnesses for part in parts if part.witnesses]
-    if len({(each.data.dtype, each.tick) for each in witnesses}) > 1:
-        witnesses = [Cells(each.kind, each.data.astype(object) * each.tick) for each in witnesses]
-    arrays = [each.data for each in witnesses]
+def _has_close_pair(column: Column, parts: Sequence[Summary], gap: float) -> bool:
+    """Return whether `column` encodes two distinct sampled values at most `gap` apart."""
+    sample = [part.sample for part in parts if part.sample]
+    if len({(each.data.dtype, each.tick) for each in sample}) > 1:
+        sample = [Cells(each.kind, each.data.astype(object) * each.tick) for each in sample]
+    arrays = [each.data for each in sample]
     counts = np.concatenate(arrays) if len(arrays) > 1 else arrays[0]
-    samples = counts[:_MAX_WITNESSES], counts  # The first rows often tell.
-    encoded = (column.shift(witnesses[0]._replace(data=_distinct(some))) for some in samples)
+    subsets = counts[:_MAX_SAMPLE], counts  # The first rows often suffice to find a pair.
+    encoded = (column.shift(sample[0]._replace(data=_distinct(some))) for some in subsets)
     return any((np.diff(each) <= gap).any() for each in encoded)

@@ -54,12 +54,14 @@ def _go_by_position(
 
 
 def _unused(given: Sequence[Category], positions: list[int]) -> list[str]:
+    """Return as sorted text the labels in `given` that no entry of `positions` points to."""
     return sorted(str(given[position]) for position in set(range(len(given))) - set(positions))
 
 
 def _mismatch(
     known: Sequence[Category], given: Sequence[Category], positions: list[int]
 ) -> ValueError:
+    """Return scikit-learn's error for column labels that differ from those of the fit."""
     absent = [str(label) for label, position in zip(known, positions, strict=True) if position < 0]
     return ValueError(
         "The feature names should match those that were passed during fit.\n"
@@ -106,7 +108,10 @@ def _spelling(label: Category) -> str:
 
 
 def _require_one_order(records: Sequence[Record]) -> None:
-    """Labelled rows that go by position must agree on it, or one would decide for the others."""
+    """Raise ValueError unless all labelled rows list the same labels in the same order.
+
+    This is for rows that are matched by position, where the first would decide for the others.
+    """
     first = list(records[0]) if records else []
     for index, row in enumerate(records):
         if list(row) != first:
@@ -118,7 +123,11 @@ def _require_one_order(records: Sequence[Record]) -> None:
 
 
 def require_field_order(names: Sequence[str], fields: Sequence[str]) -> None:
-    """Named tuples with a made-up field go by position, which their other fields must bear out."""
+    """Raise ColumnError if a named tuple has one of the fit's `names` at another position.
+
+    A named tuple makes up a field such as "_1" for a label that is no identifier. Such rows are
+    matched by position, which their other `fields` must not contradict.
+    """
     for position, (name, given) in enumerate(zip(names, fields, strict=False)):
         if given != name and given in names:
             problem = f"is in the place of {name!r}, in named tuples that lack some labels."

@@ -17,11 +17,11 @@ _FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 # A tile of 512 KiB, which stays in cache while it is transposed.
 _TILE_ROWS = 8192
 _TILE_COLUMNS = 8
-FEW_CELLS = _TILE_ROWS * _TILE_COLUMNS
+FEW_CELLS = _TILE_ROWS * _TILE_COLUMNS  # A table of up to one tile is built in simpler ways.
 
 
 def reach_of(array: AnyArray) -> int:
-    """A bound on the magnitudes in an array of whole numbers."""
+    """Return an upper bound on the magnitudes in an array of integers or booleans."""
     if array.dtype.itemsize <= 2 or not array.size:
         return 2**16
     if isinstance(array, np.ndarray):
@@ -34,9 +34,11 @@ def reach_of(array: AnyArray) -> int:
 
 
 def from_numbers(array: AnyArray, reach: int | None = None) -> AnyArray:
-    """A plain array as a matrix; one that is a matrix already is not touched.
+    """Return an array of numbers as a matrix of floats. One that is so already is not copied.
 
-    The matrix is where the array is, unless a GPU has no room for it: then it is on the host.
+    Integers become float32 if that is exact, and otherwise float64. `reach` is `reach_of(array)`,
+    if the caller knows it. The result is on the array's device, or on the host if a GPU lacks the
+    memory for it.
     """
     if array.dtype in _FLOATS and (not isinstance(array, np.ndarray) or array.flags.aligned):
         return array
@@ -56,13 +58,16 @@ def from_numbers(array: AnyArray, reach: int | None = None) -> AnyArray:
 def from_columns(
     n_rows: int, n_columns: int, encoder: Callable[[int], Encoder], suspects: Sequence[int]
 ) -> Array:
-    """A C-order matrix. `suspects` are the columns that may need float64."""
+    """Return a C-order matrix of the columns that `encoder(column)` encodes.
+
+    It is float32 if that loses nothing. `suspects` are the columns that may need float64.
+    """
     if n_rows * n_columns <= FEW_CELLS:
         matrix = np.empty((n_rows, n_columns))
         for column in range(n_columns):
             matrix[:, column] = encoder(column)(0, n_rows)
         return narrowest(matrix)
-    # The first rows nearly always tell, so float32 is seldom begun in vain.
+    # The first rows nearly always show a need for float64, so the matrix is seldom filled twice.
     heads = (narrowest(encoder(column)(0, min(n_rows, 256))) for column in suspects)
     is_narrow = all(head.itemsize == 4 for head in heads)
     matrix = np.empty((n_rows, n_columns), np.float32 if is_narrow else np.float64)
@@ -73,20 +78,26 @@ def from_columns(
 
 
 def narrowest(array: Array) -> Array:
+    """Return the array in C order, as float32 if that changes no value, or else as float64."""
     wide = np.ascontiguousarray(array, np.float64)
     with np.errstate(over="ignore", under="ignore"):
         narrow = wide.astype(np.float32)
     return narrow if ((narrow == wide) | (wide != wide)).all() else wide
 
 
-def _fits_float32(part: Array) -> bool:
-    if np.can_cast(part.dtype, np.float32):
+def _fits_float32(chunk: Array) -> bool:
+    if np.can_cast(chunk.dtype, np.float32):
         return True
-    return (part.dtype.kind in "iu" and reach_of(part) <= EXACT_32) or narrowest(part).itemsize == 4
+    return (chunk.dtype.kind in "iu" and reach_of(chunk) <= EXACT_32) or narrowest(
+        chunk
+    ).itemsize == 4
 
 
 def _fill(matrix: Array, encoder: Callable[[int], Encoder]) -> bool:
-    """Whether every value fitted the matrix's type."""
+    """Write all encoded columns into the matrix, a tile at a time, and return True.
+
+    Stops and returns False if the matrix is float32 and a value needs float64.
+    """
     n_rows, n_columns = matrix.shape
     tile = np.empty((_TILE_COLUMNS, _TILE_ROWS + 16), matrix.dtype)  # Padded against aliasing.
     for first in range(0, n_columns, _TILE_COLUMNS):
@@ -95,44 +106,48 @@ def _fill(matrix: Array, encoder: Callable[[int], Encoder]) -> bool:
         for start in range(0, n_rows, _TILE_ROWS):
             stop = min(start + _TILE_ROWS, n_rows)
             for lane, encode in enumerate(encoders):
-                part = encode(start, stop)
-                if matrix.itemsize == 4 and not _fits_float32(part):
+                chunk = encode(start, stop)
+                if matrix.itemsize == 4 and not _fits_float32(chunk):
                     return False
-                tile[lane, : stop - start] = part
+                tile[lane, : stop - start] = chunk
             matrix[start:stop, first:last] = tile[: last - first, : stop - start].T
         encoders.clear()
     return True
 
 
 class CudfFrame:
-    """Its plain numbers become a matrix without leaving their GPU."""
+    """A cuDF frame, whose columns of plain numbers become a matrix without leaving the GPU."""
 
     def __init__(self, frame: Any) -> None:
         self._frame, self._labels = frame, frame.columns.tolist()
-        self._reaches: dict[int, int] = {}
+        self._magnitudes: dict[int, int] = {}
 
-    def _reach(self, position: int) -> int:
-        if position not in self._reaches:
+    def _magnitude(self, position: int) -> int:
+        """Return the largest magnitude in the column of integers at `position`."""
+        if position not in self._magnitudes:
             column = self._frame[self._labels[position]]
-            self._reaches[position] = max(-int(column.min()), int(column.max()))
-        return self._reaches[position]
+            self._magnitudes[position] = max(-int(column.min()), int(column.max()))
+        return self._magnitudes[position]
 
     def plain_kind(self, position: int) -> str | None:
-        """The kind of a column of numbers that float64 holds as they are, or else None."""
+        """Return the kind of a column of numbers that float64 holds as they are, or else None."""
         column = self._frame[self._labels[position]]
         kind = KIND_OF_DTYPE.get(getattr(column.dtype, "kind", "O"))
         if kind is not None and not column.count():
             return EMPTY
-        return None if kind == INTEGER and self._reach(position) > EXACT_64 else kind
+        return None if kind == INTEGER and self._magnitude(position) > EXACT_64 else kind
 
     def fits_float32(self, position: int) -> bool:
         kind = self.plain_kind(position)
         if kind == NUMBER:
             return self._frame[self._labels[position]].dtype.itemsize <= 4
-        return kind != INTEGER or self._reach(position) <= EXACT_32
+        return kind != INTEGER or self._magnitude(position) <= EXACT_32
 
     def matrix(self, positions: Sequence[int], encoded: Mapping[int, Array]) -> AnyArray:
-        """These columns side by side. `encoded` replaces some, by position, with host arrays."""
+        """Return a device matrix of the columns at `positions`.
+
+        `encoded` maps some positions to host arrays, which replace those columns.
+        """
         is_narrow = all(
             encoded[j].itemsize == 4 if j in encoded else self.fits_float32(j) for j in positions
         )

@@ -24,10 +24,12 @@ def _about(labels: Labels, position: int, problem: object) -> str:
 
 
 def blame(labels: Labels, position: int, problem: object) -> ColumnError:
+    """Return an error whose message names the column at `position`, followed by `problem`."""
     return ColumnError(_about(labels, position, problem))
 
 
 def changed(fitted: str, given: str, example: object) -> ColumnError:
+    """Return the error for a column whose type was `fitted` at fit, and is `given` now."""
     return ColumnError(
         f"held {fitted} at fit, but now holds {given}, such as {quote(example)}. "
         "Convert them, make them missing, or fit again."
@@ -35,13 +37,14 @@ def changed(fitted: str, given: str, example: object) -> ColumnError:
 
 
 def _warn_at_the_callers_line(warning: Warning) -> None:
-    category, frame = 1, inspect.currentframe()
+    """Issue a warning that points at the nearest caller outside this package."""
+    depth, frame = 1, inspect.currentframe()
     while frame and frame.f_globals.get("__name__", "").startswith("gpuforest."):
-        category, frame = category + 1, frame.f_back
-    warnings.warn(warning, stacklevel=category)
+        depth, frame = depth + 1, frame.f_back
+    warnings.warn(warning, stacklevel=depth)
 
 
-# A Dask task replaces this, since nobody watches a worker's warnings.
+# The function that issues warnings. A Dask task replaces it, since nobody watches a worker's.
 deliver: ContextVar[Callable[[Warning], None]] = ContextVar(
     "deliver", default=_warn_at_the_callers_line
 )
@@ -58,11 +61,12 @@ def silenced() -> Iterator[None]:
 
 
 def warn(labels: Labels, position: int, problem: str) -> None:
+    """Issue a ColumnWarning that names the column at `position`, followed by `problem`."""
     deliver.get()(ColumnWarning(_about(labels, position, problem)))
 
 
 def quote(value: object) -> str:
-    """A user's value, short enough for a message."""
+    """Return a user's value as text that is short enough for a message."""
     text = str(value)
     text = text if len(text) <= 60 else f"{text[:57]}..."
     return repr(text) if isinstance(value, str) else text

@@ -26,27 +26,31 @@ if TYPE_CHECKING:
 Series = nw.Series[Any]
 Vector = Array | Series
 
-_FEW_ROWS = 64  # Up to here, a Python dict codes strings sooner than a library's hash table.
-_HOST_TYPES = frozenset([int, float, bool, str, type(None), np.ndarray])  # The quick way out.
-_EXACT = np.float64(values.EXACT_64)  # NumPy would round a Python number to the array's type.
+_FEW_ROWS = 64  # Up to here, a Python dict numbers strings sooner than a library's hash table.
+_HOST_TYPES = frozenset(
+    [int, float, bool, str, type(None), np.ndarray]
+)  # These need no conversion.
+# A float64, since NumPy would round a Python number to the type of the array that it compares.
+_EXACT = np.float64(values.EXACT_64)
 
 
 def is_a(data: object, module: str, class_name: str) -> bool:
-    """`isinstance` for a class of an optional library, which is not imported for it."""
+    """Return whether `data` is an instance of an optional library's class, without importing it."""
     return isinstance(data, getattr(sys.modules.get(module), class_name, ()))
 
 
 def to_host(data: Any) -> Any:
-    """A device array as NumPy's, and a cuDF object as pandas'. Anything else stays as it is."""
+    """Return a device array as NumPy's, a cuDF object as pandas', and anything else unchanged."""
     if any(is_a(data, "cudf", name) for name in ("Series", "DataFrame", "Index")):
         return data.to_pandas()
     return driver.to_host(driver.as_device_array(data)) if driver.is_device_array(data) else data
 
 
 def argument_to_host(value: Any) -> Any:
-    """As `to_host` for a small argument, which may be a number or a list of numbers.
+    """Return a small argument, such as a number or a list of them, with nothing on a GPU.
 
-    Where NumPy returns a number, as from `sum`, CuPy returns an array of no dimensions.
+    Where NumPy returns a number, as from `sum`, CuPy returns an array of no dimensions. Such an
+    array becomes a scalar here.
     """
     if type(value) in _HOST_TYPES:
         return value
@@ -57,7 +61,10 @@ def argument_to_host(value: Any) -> Any:
 
 
 def unwrap(data: Any, name: str) -> Vector | nw.DataFrame[Any]:
-    """Anything with rows as a narwhals frame or Series, or else as a NumPy array."""
+    """Return the user's data on the host, as a narwhals frame or Series, or else a NumPy array.
+
+    `name` names the argument in errors. A lazy frame is refused.
+    """
     if isinstance(data, np.ndarray | list | tuple):
         return as_array(data, name)
     data = to_host(data)
@@ -75,7 +82,10 @@ def unwrap(data: Any, name: str) -> Vector | nw.DataFrame[Any]:
 
 
 def as_array(data: Any, name: str) -> Array:
-    """Host data as a NumPy array, masked if it was, with no value turned to text or rounded."""
+    """Return host data as a NumPy array, with no value turned to text or rounded.
+
+    A masked array stays masked, unless it holds floats: those get NaN. `name` is for errors.
+    """
     if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
         masked = np.ma.MaskedArray(np.asarray(data.data), data.mask)
         return masked.filled(np.nan) if masked.dtype.kind == "f" else masked
@@ -96,6 +106,7 @@ def as_array(data: Any, name: str) -> Array:
 
 
 def read_vector(vector: Vector) -> Cells:
+    """Return the values of a NumPy vector or a narwhals Series."""
     if isinstance(vector, np.ndarray):
         return read_array(vector)
     library, column = vector.implementation, vector.to_native()
@@ -107,7 +118,7 @@ def read_vector(vector: Vector) -> Cells:
 
 
 def read_pandas(array: pd.api.extensions.ExtensionArray) -> Cells:
-    """Read the array behind a pandas column."""
+    """Return the values of the array behind a pandas column."""
     dtype = array.dtype
     if isinstance(dtype, np.dtype):
         return read_array(np.asarray(array))
@@ -158,6 +169,7 @@ def read_polars(column: pl.Series) -> Cells:
 
 
 def _enum_codes(column: pl.Series) -> Array:
+    """Return the codes of a Polars Enum column, with -1 for a null."""
     codes = column.to_physical()
     return (codes.cast(int).fill_null(-1) if codes.null_count() else codes).to_numpy()
 
@@ -186,12 +198,18 @@ def read_arrow(column: pa.Array | pa.ChunkedArray) -> Cells:
 
 
 def _is_from_pandas(dtype: pa.DataType) -> bool:
-    """Periods and intervals, which Arrow itself would give as integers and dicts."""
+    """Return whether an Arrow type is pandas' period or interval, which only pandas can read.
+
+    Arrow itself would give them as integers and dicts.
+    """
     return getattr(dtype, "extension_name", "").startswith("pandas.")
 
 
 def _read_dictionary(column: pa.ChunkedArray) -> Cells:
-    """Each chunk may have a dictionary of its own, which may hold nulls and repeats."""
+    """Return a dictionary-encoded Arrow column as categories, numbered across its chunks.
+
+    Each chunk may have a dictionary of its own, which may hold nulls and repeats.
+    """
     index: dict[Hashable, int] = {}
     parts, dictionary, recode = [], None, np.empty(0, np.int32)
     for chunk in column.chunks:
@@ -213,6 +231,7 @@ def _read_dictionary(column: pa.ChunkedArray) -> Cells:
 
 
 def _read_typed(series: Series) -> Cells:
+    """Return the values of a Polars or Arrow column, read through narwhals by its type."""
     dtype = series.dtype
     if dtype.is_nested():
         raise values.unusable(f"nested values of type {dtype}")
@@ -238,6 +257,7 @@ def _read_typed(series: Series) -> Cells:
 
 
 def _with_mask(kind: str, series: Series, filler: int) -> Cells:
+    """Return a Series as values of `kind`, with its nulls masked and replaced by `filler`."""
     if not series.null_count():
         return Cells(kind, series.to_numpy())
     return Cells(kind, series.fill_null(filler).to_numpy(), series.is_null().to_numpy())

@@ -54,7 +54,10 @@ class Schema:
         return tuple(labels) if labels is not None and text.are_strings(labels) else None
 
     def encode(self, X: object, *, owner: str = "the model", one_column_ok: bool = False) -> Matrix:
-        """The matrix for new rows. `owner` names the estimator in errors."""
+        """Check new rows, and return their matrix. It may be X itself, if that is a matrix.
+
+        `owner` names the estimator in errors. With `one_column_ok`, a vector counts as one column.
+        """
         if (
             type(X) is np.ndarray
             and X.dtype.char in "fd"
@@ -85,7 +88,7 @@ class Schema:
     def open(
         self, X: Any, owner: str, one_column_ok: bool = False
     ) -> tuple[InputTable, Sequence[int]]:
-        """New rows, and the position among their columns of each feature."""
+        """Return new rows as a table, and the position of each feature among its columns."""
         if isinstance(X, Encoded):
             X = X.matrix
         elif self.names and is_a(X, "pandas", "Series") and self.names[0] in X.index:
@@ -102,12 +105,12 @@ class Schema:
         return table, range(self.n_features) if positions is None else positions
 
     def build(self, table: InputTable, positions: Sequence[int]) -> Matrix:
-        """The matrix whose feature i is the table's column positions[i]."""
-        kept: dict[int, Encoder] = {}  # Text is then read, and warned of, once.
+        """Return the matrix whose feature i is the table's column `positions[i]`, encoded."""
+        cached: dict[int, Encoder] = {}  # So that text is read, and warned of, only once.
 
         def encoder(feature: int) -> Encoder:
-            if feature in kept:
-                return kept[feature]
+            if feature in cached:
+                return cached[feature]
             if (kind := self.columns[feature].kind) == EMPTY:
                 return all_missing
             cells = table.read(positions[feature])
@@ -115,7 +118,7 @@ class Schema:
                 encode = self._encoder(feature, cells, table)
             except ColumnError as error:
                 raise blame(self.labels or table.labels, feature, error) from None
-            return kept.setdefault(feature, encode) if CATEGORY in (kind, cells.kind) else encode
+            return cached.setdefault(feature, encode) if CATEGORY in (kind, cells.kind) else encode
 
         if stored := self._sparse_features(table, positions):
             columns = (
@@ -130,7 +133,7 @@ class Schema:
                 if not (self.columns[feature].is_plain and frame.plain_kind(position))
             }
             return frame.matrix(positions, encoded)
-        return from_columns(table.n_rows, self.n_features, encoder, self._measured)
+        return from_columns(table.n_rows, self.n_features, encoder, self._non_categorical)
 
     def _sparse_features(
         self, table: InputTable, positions: Sequence[int]
@@ -149,6 +152,7 @@ class Schema:
         return {} if sparse.is_quicker_dense(n_stored, shape, cell_bytes) else stored
 
     def _encoder(self, feature: int, cells: Cells, table: InputTable) -> Encoder:
+        """Return the function that encodes rows of `cells`, the table's column for `feature`."""
         column = self.columns[feature]
         if cells.kind == NUMBER and not column.is_plain:
             if self._ambiguity.is_marked(cells.data):  # A frame around encode(X).
@@ -161,12 +165,13 @@ class Schema:
 
     @cached_property
     def _is_plain(self) -> bool:
-        first = self.columns[0]  # Those of an array are one object, and may be millions.
+        """Whether every column holds numbers that go into the matrix as they are."""
+        first = self.columns[0]  # An array's columns are all one object, and may be millions.
         distinct = [first] if self.columns.count(first) == len(self.columns) else self.columns
         return all(column.is_plain for column in distinct)
 
     @cached_property
-    def _measured(self) -> list[int]:
+    def _non_categorical(self) -> list[int]:
         return [feature for feature, column in enumerate(self.columns) if column.kind != CATEGORY]
 
     @cached_property
@@ -182,11 +187,11 @@ class Schema:
         return Ambiguity(self.columns, self.labels)
 
     def marked(self, matrix: Array) -> Array:
-        """A matrix in the form in which `encode` knows it again, whatever it holds."""
+        """Return the matrix, marked if need be so that `encode` knows it to be encoded."""
         return self._ambiguity.marked(matrix)
 
     def with_float32_collisions(self, features: frozenset[int]) -> "Schema":
-        """With `float32_merges` set on those features too."""
+        """Return the schema with `float32_merges` set on these features, except on categories."""
         columns = list(self.columns)
         for feature in features:
             if columns[feature].kind != CATEGORY:
@@ -194,11 +199,11 @@ class Schema:
         return replace(self, columns=tuple(columns)) if features else self
 
     def decode(self, feature: int, value: float) -> Any:
-        """A matrix value as the user knows it, rounded down. Categories stay codes."""
+        """Return a matrix value as the user knows it, rounded down. Categories stay codes."""
         return self.columns[feature].decode(value)
 
     def describe(self, feature: int, threshold: float) -> str:
-        """The left side of `x <= threshold`, in words."""
+        """Return the test `x[feature] <= threshold` as text in the user's names and values."""
         name = f"x[{feature}]" if self.names is None else self.names[feature]
         return self.columns[feature].describe(name, float(threshold))
 

@@ -44,20 +44,24 @@ _FORMS = "Pass a 2D array, a list of rows or a data frame."
 
 @dataclass
 class InputTable:
-    """A table of any library, with the `labels` of its columns if it has any."""
+    """A user's table of any library, behind one interface.
+
+    Every table has a shape and a reader. The other fields are shortcuts that only some have.
+    """
 
     shape: tuple[int, ...]  # Of one dimension for a single column.
-    reader: Callable[[int], Cells]
-    labels: tuple[Category, ...] | None = None
-    numbers: arrays.Array | None = None  # Where the table is one array of real numbers.
-    stored: SparseMatrix | None = None  # Where it is a sparse one.
-    kind: str = ""  # Of all the columns, where it is either.
-    stack: Callable[[], Array | None] = lambda: None  # Makes one array, if all are plain numbers.
-    on_gpu: CudfFrame | None = None
-    rows: Rows = ()  # Where the table is a list of rows without labels.
-    records: Sequence[Record] = ()  # Where it is a list of rows with labels.
+    reader: Callable[[int], Cells]  # Reads the column at a position.
+    labels: tuple[Category, ...] | None = None  # Of the columns, if they have any.
+    numbers: arrays.Array | None = None  # The table, if it is one array of real numbers.
+    stored: SparseMatrix | None = None  # The table, if it is a sparse matrix.
+    kind: str = ""  # The kind of every column, if `numbers` or `stored` is set.
+    # Returns the columns as one array if all are plain numbers, and otherwise None.
+    stack: Callable[[], Array | None] = lambda: None
+    on_gpu: CudfFrame | None = None  # The table, if it is a cuDF frame on a usable GPU.
+    rows: Rows = ()  # The table, if it is a list of rows without labels.
+    records: Sequence[Record] = ()  # The table, if it is a list of rows with labels.
     find_sparse: Callable[[], dict[int, sparse.SparseColumn]] = dict
-    _kept: dict[int, Cells] = field(default_factory=dict)
+    _cache: dict[int, Cells] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if len(self.shape) not in (1, 2):
@@ -66,15 +70,15 @@ class InputTable:
         _check_limits(self.n_rows, self.n_columns)
 
     def read(self, position: int) -> Cells:
-        """One column, on the host. Codes of strings, slow to make and small, are kept."""
-        if position in self._kept:
-            return self._kept[position]
+        """Return one column, on the host. Categories are cached: slow to read, but small."""
+        if position in self._cache:
+            return self._cache[position]
         try:
             cells = self.reader(position)
         except ColumnError as error:
             raise blame(self.labels, position, error) from None
         if cells.kind == CATEGORY:
-            self._kept[position] = cells
+            self._cache[position] = cells
         return cells
 
     @cached_property
@@ -84,7 +88,7 @@ class InputTable:
 
     @cached_property
     def holds_only_floats(self) -> bool:
-        """As a matrix does, whatever it was converted to."""
+        """Whether all values are floats or missing, as in a matrix turned into a list or frame."""
         if self.rows:  # Their array has made floats of any integers.
             cells = itertools.chain.from_iterable(self.rows)
             return all(cell is None or isinstance(cell, float | np.floating) for cell in cells)
@@ -92,6 +96,7 @@ class InputTable:
 
 
 def require_cells(n_rows: int, n_columns: int) -> None:
+    """Raise scikit-learn's ValueError if a table has no rows or no columns."""
     if not n_rows or not n_columns:
         raise ValueError(
             f"Found array with 0 {'feature' if n_rows else 'sample'}(s) "
@@ -106,7 +111,8 @@ def _check_limits(n_rows: int, n_columns: int) -> None:
             raise ValueError(f"X has {count:,} {noun}, but the limit is {limit:,}. Pass fewer.")
 
 
-def _distinct(given: Sequence[Hashable]) -> tuple[Category, ...]:
+def _distinct_labels(given: Sequence[Hashable]) -> tuple[Category, ...]:
+    """Return column labels as categories, or raise ValueError if one is repeated."""
     labels = tuple(categories_of(given))
     if len(set(labels)) < len(labels):
         repeated = [label for label, count in Counter(labels).items() if count > 1]
@@ -115,6 +121,7 @@ def _distinct(given: Sequence[Hashable]) -> tuple[Category, ...]:
 
 
 def open_table(X: object, one_column_ok: bool = False) -> InputTable:
+    """Return X as an `InputTable`. A vector is refused unless `one_column_ok`."""
     table = _open(X)
     if len(table.shape) == 1 and not one_column_ok:
         raise ValueError(
@@ -126,7 +133,7 @@ def open_table(X: object, one_column_ok: bool = False) -> InputTable:
 
 
 def open_training_table(X: object, one_column_ok: bool = False) -> InputTable:
-    """Return the table of a first fit, whose shape and labels are then known. It has cells."""
+    """Return the X of a first fit as an `InputTable`, refusing one without rows or columns."""
     table = open_table(X, one_column_ok)
     require_cells(table.n_rows, table.n_columns)
     return table
@@ -150,7 +157,7 @@ def _open(X: Any) -> InputTable:
     if isinstance(X, Mapping):
         return _open_columns(X) if all(map(_is_column, X.values())) else _open_rows([X])
     if is_a(X, "pyarrow", "Table") or is_a(X, "pyarrow", "RecordBatch"):
-        labels = _distinct(X.schema.names)
+        labels = _distinct_labels(X.schema.names)
         return InputTable(X.shape, lambda j: native.read_arrow(X.column(j)), labels)
     if is_a(X, "cudf", "Series") or is_a(X, "cudf", "DataFrame"):
         return _open_cudf(X)
@@ -162,13 +169,15 @@ def _open(X: Any) -> InputTable:
     if isinstance(data, np.ndarray):
         return _open_array(data)
     if isinstance(data, nw.Series):
-        name = _distinct([data.name]) if data.name else None
+        name = _distinct_labels([data.name]) if data.name else None
         return InputTable(data.shape, lambda _: native.read_vector(data), name)
-    return InputTable(data.shape, lambda j: native.read_vector(data[:, j]), _distinct(data.columns))
+    return InputTable(
+        data.shape, lambda j: native.read_vector(data[:, j]), _distinct_labels(data.columns)
+    )
 
 
 def _open_array(array: arrays.Array, rows: Rows = ()) -> InputTable:
-    """On the host or on a device."""
+    """Return the table of a host or device array. `rows` is the list it was made from, if any."""
     if isinstance(array, np.ndarray) and (names := array.dtype.names) and array.ndim == 1:
         fields = [array[name] for name in names]
         return InputTable((len(array), len(names)), lambda j: _read_column(fields[j]), names)
@@ -202,7 +211,7 @@ def _open_pandas(frame: pd.DataFrame) -> InputTable:
         are_plain = all(isinstance(x, np.dtype) and x.char in "fdlqihb" for x in dtypes)
         return frame.to_numpy(np.float64) if are_plain else None
 
-    labels = _distinct(frame.columns.tolist())
+    labels = _distinct_labels(frame.columns.tolist())
     return InputTable(
         frame.shape,
         lambda j: native.read_pandas(array_of(j)),
@@ -229,7 +238,10 @@ def _open_cudf(data: Any) -> InputTable:
     # cuDF works on the current GPU.
     on_gpu = None if driver.unusable_reason(driver.current_index()) else CudfFrame(frame)
     return InputTable(
-        data.shape, lambda j: _read_column(frame[labels[j]]), _distinct(labels), on_gpu=on_gpu
+        data.shape,
+        lambda j: _read_column(frame[labels[j]]),
+        _distinct_labels(labels),
+        on_gpu=on_gpu,
     )
 
 
@@ -237,7 +249,7 @@ def _open_cudf(data: Any) -> InputTable:
 
 
 def _open_rows(rows: Sequence[object]) -> InputTable:
-    """As in a frame, a label that only some rows have is missing in the others."""
+    """Return the table of labelled rows. A label that a row lacks is a missing value there."""
     records = [row if isinstance(row, dict) else _as_mapping(row) for row in rows]
     return open_records(records, list(dict.fromkeys(itertools.chain.from_iterable(records))))
 
@@ -255,11 +267,12 @@ def open_records(records: Sequence[Record], labels: Sequence[Hashable]) -> Input
         )
 
     return InputTable(
-        (len(records), len(labels)), read, _distinct(labels), stack=stack, records=records
+        (len(records), len(labels)), read, _distinct_labels(labels), stack=stack, records=records
     )
 
 
 def _has_labels(row_class: type) -> bool:
+    """Return whether rows of this class label their values, as dicts and named tuples do."""
     fields = getattr(row_class, "_fields", None)
     if isinstance(fields, tuple):  # A named tuple makes up "_1" for a label that is no identifier.
         return not any(name.startswith("_") for name in fields)
@@ -267,6 +280,7 @@ def _has_labels(row_class: type) -> bool:
 
 
 def _as_mapping(row: Any) -> Record:
+    """Return a labelled row as a mapping from label to value, or raise ValueError."""
     if not _has_labels(type(row)):
         raise ValueError(
             f"Some rows of X have labels, but one is a plain {type(row).__name__}. Use one kind."
@@ -274,12 +288,13 @@ def _as_mapping(row: Any) -> Record:
     if getattr(row, "ndim", 1) == 2:
         raise ValueError(f"X is a list of {type(row).__name__}s. Concatenate them into one table.")
     labels = list(row._fields if hasattr(type(row), "_fields") else row.keys())
-    _distinct(labels)
+    _distinct_labels(labels)
     return row if isinstance(row, Mapping) else dict(zip(labels, row, strict=True))
 
 
 def _open_columns(table: Mapping[Hashable, Collection[object]]) -> InputTable:
-    labels, columns = _distinct(list(table)), list(table.values())
+    """Return the table of a mapping from label to column. The columns must be equally long."""
+    labels, columns = _distinct_labels(list(table)), list(table.values())
     n_rows = len(columns[0]) if columns else 0
     for position, length in enumerate(map(len, columns)):
         if length != n_rows:
@@ -302,7 +317,10 @@ def _is_column(value: object) -> bool:
 
 
 def _require_one_index(labels: Sequence[Category], columns: Sequence[Any]) -> None:
-    """Series and dicts label their rows too, and a frame of them would align those."""
+    """Raise ColumnError unless all columns that are Series or dicts have the same row labels.
+
+    Rows are read by position here, whereas a frame of these columns would align them by label.
+    """
     indexes: dict[int, pd.Index] = {
         j: column.keys()
         for j, column in enumerate(columns)
@@ -316,6 +334,7 @@ def _require_one_index(labels: Sequence[Category], columns: Sequence[Any]) -> No
 
 
 def _read_column(column: Any) -> Cells:
+    """Return the values of one column given as a list, a dict, an array or a Series."""
     if isinstance(column, list | tuple | Mapping):
         return read_objects(list(column.values()) if isinstance(column, Mapping) else column)
     if is_a(column, "cudf", "Series"):  # Arrow keeps integers exact beside nulls; pandas would not.
@@ -327,6 +346,7 @@ def _read_column(column: Any) -> Cells:
 
 
 def _as_floats(cells: list[object], n_rows: int, order: Literal["C", "F"]) -> Array | None:
+    """Return a flat list of cells as float64 rows, or None unless all are numbers or None."""
     if not set(map(type, cells)) <= {float, int, bool, np.float64, np.int64, type(None)}:
         return None
     try:

@@ -13,10 +13,10 @@ from gpuforest.core.sparse import SparseMatrix, from_scipy, memory_bytes, requir
 from gpuforest.tables.matrix import from_numbers, narrowest, reach_of
 from gpuforest.tables.values import EXACT_64, Array
 
-# With this share of its cells stored, a table is quicker made dense. Measured on forests of 30,000
-# rows, random and one-hot: at 1/4 that halves the time, and at 1/20 it doubles it.
+# With this fraction of its entries stored, a table fits faster if made dense. Measured on forests
+# of 30,000 rows, random and one-hot: at 1/4 that halves the time, and at 1/20 it doubles it.
 QUICKER_DENSE = 1 / 12
-_MAY_REPEAT = ("coo", "csr", "csc", "bsr")  # The formats that can store a cell twice.
+_MAY_REPEAT = ("coo", "csr", "csc", "bsr")  # The formats that can store an entry twice.
 
 
 class SparseColumn(NamedTuple):
@@ -40,7 +40,11 @@ def _check_size(n_stored: int) -> None:
 
 
 def as_matrix(X: Any) -> SparseMatrix | None:
-    """None unless it is a table of real numbers that floats hold as they are, mostly zeros."""
+    """Return a SciPy matrix as a `SparseMatrix` of floats, or None if it should be made dense.
+
+    It stays sparse if it is 2D, holds real numbers that float64 keeps exact, and is mostly zeros or
+    too large to make dense.
+    """
     if X.ndim != 2 or X.dtype.kind not in "fiub" or X.dtype.itemsize > 8:
         return None
     _check_size(X.nnz)
@@ -120,10 +124,14 @@ def from_sparse_columns(n_rows: int, columns: Iterable[SparseColumn]) -> SparseM
 
 
 def _cell_bytes(X: Any) -> int:
-    """Other types are made dense as they are, and then converted to floats."""
+    """Return the bytes for each entry that making X dense is expected to take.
+
+    A type other than float32 or float64 is made dense as it is, and then copied to floats.
+    """
     return X.dtype.itemsize + (0 if X.dtype.char in "fd" else np.dtype(np.float32).itemsize)
 
 
 def densify(X: Any) -> Array:
+    """Return a SciPy matrix as a dense array, after checking that memory suffices for it."""
     require_dense_room(X.shape, _cell_bytes(X), "columns that are not plain numbers")
     return X.toarray(order="C")

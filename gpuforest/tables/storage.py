@@ -42,17 +42,22 @@ _MICROSECOND = dt.timedelta(microseconds=1)
 
 
 def _require(condition: object, problem: str) -> None:
+    """Raise ValueError about damaged data, unless `condition` is true."""
     if not condition:
         raise ValueError(f"The stored columns or labels are damaged: {problem}.")
 
 
 def _write_datetime(item: dt.datetime) -> str:
-    """ISO 8601, and the zone's name in brackets. pytz and zoneinfo keep that name apart."""
+    """Return a datetime in ISO 8601, followed by its zone's name in brackets if it has one.
+
+    zoneinfo calls that name `key`, and pytz calls it `zone`.
+    """
     name = getattr(item.tzinfo, "key", None) or getattr(item.tzinfo, "zone", None)
     return item.isoformat() + (f"[{name}]" if name else "")
 
 
 def _read_datetime(text: str, parse: _Parser = dt.datetime.fromisoformat) -> dt.datetime:
+    """Return the datetime that `_write_datetime` wrote as `text`."""
     moment, _, name = text.removesuffix("]").partition("[")
     item = parse(moment)
     with contextlib.suppress(KeyError, OSError):  # Where the zone is unknown, its offset will do.
@@ -110,6 +115,7 @@ _TAGS = {
 
 
 def _scalar_to_json(item: object) -> Json:
+    """Return a label or category as JSON: itself, or else tagged with its type by `_TAGS`."""
     if isinstance(item, np.generic):
         item = item.item()
     if isinstance(item, str | int):
@@ -122,6 +128,7 @@ def _scalar_to_json(item: object) -> Json:
 
 
 def _scalar_from_json(data: Json) -> Category:
+    """Check what `_scalar_to_json` wrote, and return the label or category."""
     if type(data) in (str, int, bool):
         return data
     _require(type(data) is dict and len(data) == 1, "a value is not a scalar")
@@ -151,6 +158,7 @@ def _categories_from_json(data: Json) -> tuple[Category, ...]:
 
 
 def schema_to_json(columns: tuple[Column, ...], labels: tuple[Category, ...] | None) -> Json:
+    """Return a schema's columns and labels as JSON data, with runs shortened in a wide table."""
     data: Json = {"labels": labels and list(map(_scalar_to_json, labels))}
     if len(columns) > _MANY_COLUMNS:
         columns, repeats = zip(*_runs(columns), strict=True)
@@ -178,7 +186,10 @@ def _column_to_json(column: Column) -> Json:
 
 
 def schema_from_json(data: Json) -> tuple[tuple[Column, ...], tuple[Category, ...] | None]:
-    """Format 1 has "names" in place of "labels", and fewer fields in its columns."""
+    """Check a stored schema, and return its columns and its labels.
+
+    Format 1 has "names" in place of "labels", and fewer fields in its columns.
+    """
     _require(type(data) is dict, "the schema is not an object")
     key, fields = ("names", _FORMAT_1_FIELDS) if "names" in data else ("labels", _FIELDS)
     _require(data.keys() - {"repeats"} == {key, "columns"}, "unexpected fields")
@@ -197,6 +208,7 @@ def schema_from_json(data: Json) -> tuple[tuple[Column, ...], tuple[Category, ..
 
 
 def _column_from_json(data: Json, fields: Mapping[str, tuple[str, ...]]) -> Column:
+    """Check a stored column, and return it. `fields` lists those that each kind must have."""
     _require(type(data) is dict and type(data.get("kind")) is str, "a column has no kind")
     kind = data["kind"]
     _require(kind in fields, f"{kind[:40]!r} is not a kind of column")
@@ -215,7 +227,7 @@ def _column_from_json(data: Json, fields: Mapping[str, tuple[str, ...]]) -> Colu
 
 
 def labels_to_json(classes: Array) -> Json:
-    """Raises ValueError unless the same labels would come back."""
+    """Return class labels as JSON data. Raises ValueError unless they would load unchanged."""
     if classes.dtype.kind == "T":  # NumPy's strings of any length have no type string.
         classes = classes.astype(object)
     items = classes.astype(np.int64) if classes.dtype.kind in "Mm" else classes
@@ -230,6 +242,7 @@ def labels_to_json(classes: Array) -> Json:
 
 
 def labels_from_json(data: Json) -> Array:
+    """Check what `labels_to_json` wrote, and return the array of class labels."""
     _require(type(data) is dict and data.keys() == {"dtype", "values"}, "unexpected fields")
     name = data["dtype"]
     _require(type(name) is str and _LABEL_DTYPE.fullmatch(name), "the labels' type is unknown")

@@ -37,7 +37,7 @@ _WRITTEN_DATE = re.compile(
     rf"|\d\d?[- ]{_MONTH}[- ]\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}})(?:,?[T ].*)?",
     re.IGNORECASE,
 )
-_WRITTEN_GAP = re.compile(
+_WRITTEN_MISSING = re.compile(
     r"\W*(?:n\W?a|nan|nat|n\W?d|null|none|nil|missing|unknown|value|div/0)?\W*", re.IGNORECASE
 )
 FEW_ROWS = 20  # Fewer say too little about a column to warn of it.
@@ -48,6 +48,10 @@ _Item = TypeVar("_Item")
 
 
 def _read_numbers(texts: Sequence[str]) -> Cells:
+    """Parse strings as floats, or as exact integers if all are. Blanks are missing values.
+
+    Raises ValueError if one is not a number.
+    """
     stripped = [text.strip() or "nan" for text in texts]
     joined = "".join(stripped)
     if "_" in joined or not joined.isascii():  # Python reads "1_2" and "²"; no CSV reader does.
@@ -61,6 +65,10 @@ def _read_numbers(texts: Sequence[str]) -> Cells:
 
 
 def _read_dates(texts: Sequence[str]) -> Cells:
+    """Parse ISO 8601 dates, in UTC if they have zones. Blanks and "NaT" are missing values.
+
+    Raises ValueError if one is not such a date, or if only some have a zone.
+    """
     found = _ISO_DATE.findall("\n".join(texts))
     if len(found) != len(texts) or any("\n" in text for text in texts):
         raise ValueError("not ISO 8601")
@@ -83,6 +91,7 @@ def _read_dates(texts: Sequence[str]) -> Cells:
 
 
 def _seconds_ahead(zone: str) -> float:
+    """Return the seconds by which an offset such as "+02:00" is ahead of UTC."""
     return -dt.datetime.fromisoformat(f"1970-01-01T00:00{zone or 'Z'}").timestamp()
 
 
@@ -98,6 +107,7 @@ def are_strings(items: Sequence[object]) -> TypeGuard[Sequence[str]]:
 
 
 def _attempt(read: Callable[[Sequence[_Item]], Cells], items: Sequence[_Item]) -> Cells | None:
+    """Return `read(items)`, or None if it cannot parse them."""
     try:
         return read(items)
     except (ValueError, OverflowError):
@@ -105,12 +115,15 @@ def _attempt(read: Callable[[Sequence[_Item]], Cells], items: Sequence[_Item]) -
 
 
 def _first_unread(read: Callable[[Sequence[_Item]], Cells | None], items: Sequence[_Item]) -> _Item:
-    """Of items that cannot be read together, the first that cannot go with those before it."""
+    """Return the first item that `read` cannot take together with those before it.
+
+    `read` returns None on failure, and must fail on the whole of `items`.
+    """
     return items[bisect.bisect(range(len(items)), False, key=lambda j: not read(items[: j + 1]))]
 
 
 def read_as(family: str, categories: Sequence[Category]) -> Cells | None:
-    """Categories or text as numbers or times of a family, one for each; or None if they are not."""
+    """Return categories or strings as numbers or times of `family`, or None if they are not."""
     if categories and family in READERS and are_strings(categories):
         cells = _attempt(READERS[family], categories)
     else:
@@ -120,7 +133,7 @@ def read_as(family: str, categories: Sequence[Category]) -> Cells | None:
 
 
 def misfit(family: str, categories: Sequence[Category]) -> Category:
-    """The level at which `read_as` fails."""
+    """Return the first category at which `read_as` fails, to show in an error."""
     return _first_unread(lambda some: read_as(family, some), categories)
 
 
@@ -132,32 +145,45 @@ def is_number(text: str) -> bool:
 
 
 def interpret(texts: Sequence[str]) -> Cells | None:
-    """One value for each string if all are numbers or all are ISO dates, and nothing is lost."""
+    """Return the strings parsed as numbers or as ISO dates, or None if they should stay text.
+
+    They stay text unless all can be parsed, and also if they are identifiers such as "007".
+    """
     for read in _read_numbers, _read_dates:
         cells = _attempt(read, texts[:1]) and _attempt(read, texts)  # Ordinary text fails at once.
         if cells and not cells.all_missing():
-            return cells if read is _read_dates or not _are_codes(texts, cells) else None
+            return cells if read is _read_dates or not _are_identifiers(texts, cells) else None
     return None
 
 
-def _are_codes(texts: Sequence[str], numbers: Cells) -> bool:
+def _are_identifiers(texts: Sequence[str], numbers: Cells) -> bool:
+    """Return whether strings that parse as `numbers` are better kept as text.
+
+    That is so if none is finite, if one has a leading zero, or if two spell the same number.
+    """
     is_finite = numbers.kind == INTEGER or np.isfinite(numbers.data).any()
-    return bool(not is_finite or _LEADING_ZERO.search("\n".join(texts)) or _twins(texts, numbers))
+    return bool(
+        not is_finite or _LEADING_ZERO.search("\n".join(texts)) or _equal_pair(texts, numbers)
+    )
 
 
-def _twins(texts: Sequence[str], numbers: Cells) -> tuple[str, str] | None:
-    """Two strings that are one number, such as "1.1" and "1.10"."""
+def _equal_pair(texts: Sequence[str], numbers: Cells) -> tuple[str, str] | None:
+    """Return two strings that parse to the same value, such as "1.1" and "1.10", or None."""
     rows = np.flatnonzero(~numbers.is_missing())
     rows = rows[np.argsort(numbers.data[rows])]
-    for place in np.flatnonzero(numbers.data[rows[1:]] == numbers.data[rows[:-1]]).tolist():
-        first, second = texts[rows[place]].strip(), texts[rows[place + 1]].strip()
+    for index in np.flatnonzero(numbers.data[rows[1:]] == numbers.data[rows[:-1]]).tolist():
+        first, second = texts[rows[index]].strip(), texts[rows[index + 1]].strip()
         if first.lstrip("+-") != second.lstrip("+-"):  # Rounded floats print as -0.0 and 0.0.
             return first, second
     return None
 
 
 def doubt(texts: Sequence[str], n_rows: int) -> str | None:
-    """Why text that is read as categories was probably not meant as those."""
+    """Return a warning if text that is read as categories was probably not meant so, or None.
+
+    `texts` are the distinct strings of `n_rows` rows. They are doubtful if they look like numbers
+    or dates, or if most rows have a string of their own.
+    """
     remedy = "or declare it a category if it is one."
     outcome = "so it is read as categories, and a value that the fit did not see counts as missing."
     some = [text.strip() for text in _sample(texts)]
@@ -170,8 +196,8 @@ def doubt(texts: Sequence[str], n_rows: int) -> str | None:
         if (cells := _attempt(read, texts)) is None:
             odd = quote(_first_unread(functools.partial(_attempt, read), texts))
             return f"looks like {noun}, but holds {odd}, {outcome} Convert it to {noun}, {remedy}"
-        if len(texts) > FEW_ROWS and (twins := _twins(texts, cells)):
-            both = " and ".join(map(quote, twins))
+        if len(texts) > FEW_ROWS and (pair := _equal_pair(texts, cells)):
+            both = " and ".join(map(quote, pair))
             return f"holds both {both}, {outcome} Convert it to {noun}, {remedy}"
     # From about here on, most new rows hold a value that the fit did not see.
     if n_rows >= FEW_ROWS and len(texts) >= 0.75 * n_rows:
@@ -192,10 +218,13 @@ def _sample(texts: Sequence[str]) -> Sequence[str]:
 
 
 def _look_like(written: re.Pattern[str], texts: Sequence[str]) -> bool:
-    """Whether nearly all have this form. Grades such as "1", "2" and "3+" are too few to tell."""
+    """Return whether the strings mostly match `written`, or all do but for words like "n/a".
+
+    A few short grades, such as "1", "2" and "3+", do not count as mostly matching.
+    """
     others = [text for text in texts if not written.fullmatch(text)]
     n_alike = len(texts) - len(others)
     is_scale = n_alike < 25 and max(map(len, texts)) <= 2  # School grades, or chromosomes.
     if n_alike >= max(10, 0.8 * len(texts)) and not is_scale:
         return True
-    return n_alike >= 2 and all(map(_WRITTEN_GAP.fullmatch, others))
+    return n_alike >= 2 and all(map(_WRITTEN_MISSING.fullmatch, others))

@@ -1,4 +1,4 @@
-"""One column in a form that no longer depends on its library, and how NumPy columns reach it."""
+"""`Cells`, a column's values in a form common to all libraries, and reading NumPy into it."""
 
 import datetime as dt
 import decimal
@@ -14,6 +14,7 @@ from gpuforest.tables.messages import ColumnError, quote
 
 Array = NDArray[Any]  # Of whichever type the user's data has.
 
+# The *kinds* of column. NUMBER is floats, and EMPTY has only missing values.
 EMPTY, NUMBER, INTEGER, BOOLEAN = "empty", "number", "integer", "boolean"
 CATEGORY, DATETIME, DURATION, TIME = "category", "datetime", "duration", "time"
 NUMERIC = (NUMBER, INTEGER, BOOLEAN)
@@ -35,7 +36,11 @@ _COMPLEX = (
 
 
 class Cells(NamedTuple):
-    """A column's data: floats, whole numbers, counts of `tick`, or indices into `categories`."""
+    """The values of one column, on the host.
+
+    By its `kind`, `data` holds floats, integers or booleans, times as counts of `tick`, or indices
+    into `categories`.
+    """
 
     kind: str
     data: Array  # Missing is NaN among floats, and -1 among indices.
@@ -44,15 +49,15 @@ class Cells(NamedTuple):
     ordered: bool = False
     tick: int = 1  # In nanoseconds.
     zone: str | None = None  # With a zone, data counts from the epoch in UTC.
-    flaw: str | None = None  # Why no encoding can be learned: values merged, or kinds are mixed.
-    is_text: bool = False  # Strings that nobody declared as categories. Every level occurs.
+    flaw: str | None = None  # Why a fit must refuse it: values collided, or kinds are mixed.
+    is_text: bool = False  # Strings that nobody declared as categories. Every category occurs.
 
     def rows(self, start: int, stop: int) -> "Cells":
         missing = None if self.missing is None else self.missing[start:stop]
         return Cells(self.kind, self.data[start:stop], missing, *self[3:])
 
     def take(self, codes: Array) -> "Cells":
-        """The values at `codes`, where -1 gives a missing value."""
+        """Return the rows at the indices `codes`, where -1 gives a missing value."""
         if self.kind == EMPTY:
             return empty(len(codes))
         if self.kind in (NUMBER, CATEGORY):
@@ -72,22 +77,25 @@ class Cells(NamedTuple):
         return bool(self.rows(0, 64).is_missing().all() and self.is_missing().all())
 
     def require_one_kind(self) -> None:
+        """Raise ColumnError if the column mixes kinds of values, such as numbers and strings."""
         if self.flaw and self.kind == CATEGORY:
             raise ColumnError(self.flaw)
 
     def compact(self) -> "Cells":
-        """Categories, with only the levels that some row holds."""
+        """Return a column of categories without those that no row holds, renumbered."""
         if self.is_text:
             return self
-        is_held = np.zeros(len(self.categories) + 1, bool)  # The last is for missing values.
-        is_held[self.data[:4096]] = True
-        if len(self.data) > 4096:  # To look for a few levels is quicker than to note every row.
-            rare = np.flatnonzero(~is_held[:-1]).tolist()
-            is_held[[j for j in rare if j in self.data] if len(rare) < 30 else self.data] = True
-        (kept,) = is_held[:-1].nonzero()
+        occurs = np.zeros(len(self.categories) + 1, bool)  # The last is for missing values.
+        occurs[self.data[:4096]] = True
+        if (
+            len(self.data) > 4096
+        ):  # To search for a few categories is quicker than to mark every row.
+            rare = np.flatnonzero(~occurs[:-1]).tolist()
+            occurs[[j for j in rare if j in self.data] if len(rare) < 30 else self.data] = True
+        (kept,) = occurs[:-1].nonzero()
         if len(kept) == len(self.categories):
             return self
-        codes = np.full(len(is_held), -1, self.data.dtype)
+        codes = np.full(len(occurs), -1, self.data.dtype)
         codes[kept] = np.arange(len(kept))
         return self._replace(
             data=codes[self.data], categories=[self.categories[j] for j in kept.tolist()]
@@ -95,18 +103,20 @@ class Cells(NamedTuple):
 
 
 def empty(n_rows: int) -> Cells:
+    """Return a column of `n_rows` missing values."""
     return Cells(EMPTY, np.zeros(n_rows, np.int8), np.ones(n_rows, bool))
 
 
 def categorical_cells(
     codes: Array, categories: Sequence[Hashable], ordered: bool = False, is_text: bool = False
 ) -> Cells:
-    """A category column, with codes in the fewest bytes."""
+    """Return a column of categories, with its codes in the narrowest integer type."""
     narrow = codes.astype(np.min_scalar_type(-len(categories) - 1), copy=False)
     return Cells(CATEGORY, narrow, None, categories, ordered, is_text=is_text)
 
 
 def unusable(what: str) -> ColumnError:
+    """Return the error for a column that holds `what`, which no encoding takes."""
     return ColumnError(
         f"holds {what}, but each argument must be a string, a number, a boolean, a date or a "
         "time, all of one kind in a column. Convert it or drop it."
@@ -114,7 +124,7 @@ def unusable(what: str) -> ColumnError:
 
 
 def read_array(array: Array) -> Cells:
-    """Read a one-dimensional NumPy array, without a copy where it holds numbers or times."""
+    """Return the values of a 1D NumPy array, without a copy where it holds numbers or times."""
     if type(array) is not np.ndarray and isinstance(array, np.ma.MaskedArray):
         keep = ~np.ma.getmaskarray(array)
         return read_array(np.asarray(array.data)[keep]).take(np.where(keep, keep.cumsum() - 1, -1))
@@ -132,11 +142,13 @@ def read_array(array: Array) -> Cells:
 
 
 def _rounded(reals: object, n_distinct: int) -> Cells:
+    """Return reals as a float64 column, with a `flaw` if fewer than `n_distinct` stay distinct."""
     floats = np.array(reals, np.float64)
     return Cells(NUMBER, floats, flaw=MERGED if len(np.unique(floats)) < n_distinct else None)
 
 
 def _read_times(array: Array) -> Cells:
+    """Return a datetime64 or timedelta64 array as integer counts of a unit in NANOSECONDS."""
     code = array.dtype.kind
     unit, count = np.datetime_data(array.dtype)
     if unit in ("ps", "fs", "as") or (code == "m" and unit in ("Y", "M")):
@@ -164,13 +176,13 @@ _FLOAT_TYPES = {float, np.float64, np.float32, type(None)}
 
 
 def pandas_name(cls: type) -> str:
-    """The name of a class of pandas, which this finds without importing it; or else ""."""
+    """Return the name of a class if it belongs to pandas, or else "". Does not import pandas."""
     return cls.__name__ if cls.__module__.partition(".")[0] == "pandas" else ""
 
 
 @functools.lru_cache(maxsize=256)
 def kind_of(cls: type) -> str | None:
-    """The kind of column that holds values of this class, if any does."""
+    """Return the kind of column that holds values of this class, or None if none does."""
     if cls.__name__ in _MISSING_TYPES:
         return EMPTY
     kinds = (kind for bases, kind in _KINDS if issubclass(cls, bases))
@@ -182,7 +194,7 @@ def is_missing(item: object) -> bool:
 
 
 def factorize(items: Sequence[Hashable]) -> tuple[NDArray[np.intp], list[Hashable]]:
-    """Each item's index among the distinct items, or -1 if it is missing; and those items."""
+    """Return each item's index among the distinct items, or -1 if missing, and those items."""
     index = dict.fromkeys(items, -1)
     categories = [item for item in index if type(item) is str or not is_missing(item)]
     index.update(zip(categories, range(len(categories)), strict=True))
@@ -190,7 +202,7 @@ def factorize(items: Sequence[Hashable]) -> tuple[NDArray[np.intp], list[Hashabl
 
 
 def read_objects(items: Sequence[Any]) -> Cells:
-    """Read Python objects. A mix of kinds comes as categories with a flaw."""
+    """Return a column of Python objects. A mix of kinds comes as categories with a `flaw`."""
     types = set(map(type, items))
     if types <= _FLOAT_TYPES:
         return Cells(NUMBER, np.array(items, np.float64))
@@ -214,7 +226,7 @@ def read_objects(items: Sequence[Any]) -> Cells:
         return categorical_cells(codes, categories)._replace(flaw=str(_mixture(categories)))
     if kinds == {CATEGORY}:
         return categorical_cells(codes, categories, is_text=isinstance(categories[0], str))
-    # Python takes the two passes of a repeated daylight-saving hour for equal.
+    # Python takes the two passes of a repeated daylight-saving hour for equal, so undo `factorize`.
     if any(getattr(item, "fold", 0) for item in items):
         categories = [item for item, code in zip(items, codes, strict=True) if code >= 0]
         codes = np.where(codes < 0, -1, np.cumsum(codes >= 0) - 1)
@@ -222,13 +234,15 @@ def read_objects(items: Sequence[Any]) -> Cells:
 
 
 def _mixture(items: Sequence[object]) -> ColumnError:
-    # The last of each type is shown, and a CSV reader may have left digits as strings.
+    """Return the error for a column of mixed types, with an example of each type."""
+    # The last of each type is shown. Words sort last, as a CSV reader may leave digits as strings.
     shown = sorted(items, key=lambda x: isinstance(x, str) and bool(x.strip("-.0123456789")))
     examples = dict(sorted({type(item).__name__: quote(item) for item in shown}.items()))
     return unusable(f"a mix of {' and '.join(examples)}, such as {' and '.join(examples.values())}")
 
 
 def whole_numbers(items: Sequence[int]) -> Array:
+    """Return Python integers as an array of int64, or else uint64, or else objects."""
     low, high = min(items), max(items)
     if low >= -(2**63) and high < 2**63:
         return np.array(items, np.int64)
@@ -238,6 +252,7 @@ def whole_numbers(items: Sequence[int]) -> Array:
 
 
 def _read_numbers(distinct: Sequence[Any], kinds: set[str | None]) -> Cells:
+    """Return distinct Python numbers of these `kinds` as booleans, integers or floats."""
     if kinds == {BOOLEAN}:
         return Cells(BOOLEAN, np.array(distinct, bool))
     whole_decimals = (type(x) is decimal.Decimal and x.as_tuple().exponent == 0 for x in distinct)
@@ -247,6 +262,7 @@ def _read_numbers(distinct: Sequence[Any], kinds: set[str | None]) -> Cells:
 
 
 def _read_time_objects(kind: str, items: Sequence[object]) -> Cells:
+    """Return date, duration or time objects as counts of microseconds, or else nanoseconds."""
     zones = set(map(zone_of, items))
     if None in zones and len(zones) > 1:
         raise unusable("times with and without a time zone")
@@ -264,7 +280,7 @@ def zone_of(item: object) -> str | None:
 
 
 def nanoseconds(item: Any) -> int:
-    """A date or period since the epoch, a time of day since midnight, or a duration."""
+    """Return the nanoseconds of a duration, since the epoch for a date, or since midnight."""
     item = getattr(item, "start_time", item)
     item = getattr(item, "asm8", item)  # pandas' scalars, which may hold nanoseconds.
     if isinstance(item, np.generic):

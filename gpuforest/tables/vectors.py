@@ -18,7 +18,10 @@ from gpuforest.tables.values import BOOLEAN, CATEGORY, INTEGER, NUMBER, NUMERIC,
 
 
 def open_vector(given: object, name: str, *, column_ok: bool = False) -> Vector:
-    """On the host. A y of one column is flattened, with a warning unless `column_ok`."""
+    """Return the argument called `name` as a 1D array or Series on the host, or raise.
+
+    A y of one column is flattened, with a warning unless `column_ok`.
+    """
     if given is None and name == "y":
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
     if issparse(given):
@@ -47,7 +50,7 @@ def open_vector(given: object, name: str, *, column_ok: bool = False) -> Vector:
 
 
 def output_columns(y: Any) -> list[Vector] | None:
-    """The columns of a y that has several."""
+    """Return the columns of a y that has several outputs, or None for any other y."""
     if isinstance(y, list | tuple):
         has_rows = len(y) > 0 and isinstance(y[0], list | tuple | np.ndarray)
     else:
@@ -64,7 +67,11 @@ def output_columns(y: Any) -> list[Vector] | None:
 
 
 def read_whole(vector: Vector, name: str, n_rows: int | None, are_labels: bool = False) -> Cells:
-    """One entry for each row, and none missing. Only labels may stay categories or text."""
+    """Return a vector's values, checking that none is missing and that there are `n_rows`.
+
+    If `n_rows` is None, any length will do. Categories and text are converted to numbers, unless
+    they `are_labels`.
+    """
     prefix = "Unknown label type: " if are_labels else ""
     if n_rows is not None and len(vector) != n_rows:
         raise ValueError(
@@ -92,7 +99,7 @@ def _not_numbers(name: str, held: str) -> ColumnError:
 
 
 def _as_numbers(cells: Cells, name: str) -> Cells:
-    """Categories of numbers, or numbers as text, as those numbers."""
+    """Return a column of categories or text as the numbers that they are, or raise ColumnError."""
     if distinct := text.read_as(NUMBERS, cells.categories):
         return distinct.take(cells.data)
     odd = category_of(text.misfit(NUMBERS, cells.categories))
@@ -100,6 +107,7 @@ def _as_numbers(cells: Cells, name: str) -> Cells:
 
 
 def _floats(data: object, name: str, n_rows: int) -> NDArray[np.float64]:
+    """Return a vector of `n_rows` finite numbers as float64, or raise an error that names it."""
     cells = read_whole(open_vector(data, name), name, n_rows)
     if cells.kind not in NUMERIC and len(cells.data):
         raise _not_numbers(name, family_of_kind(cells.kind, cells.zone))
@@ -114,11 +122,12 @@ def _floats(data: object, name: str, n_rows: int) -> NDArray[np.float64]:
 
 
 def as_targets(y: object, n_rows: int) -> NDArray[np.float64]:
-    """Finite regression targets. The result may share memory with `y`."""
+    """Check regression targets, and return them as float64, which may share memory with `y`."""
     return _floats(y, "y", n_rows)
 
 
 def require_counts(y: NDArray[np.float64]) -> None:
+    """Raise ValueError if a target is negative, which the Poisson criterion cannot take."""
     if y.min() < 0:
         raise ValueError(
             f"y has negative values, such as {y.min()} in row {y.argmin() // y[0].size}. "
@@ -129,9 +138,10 @@ def require_counts(y: NDArray[np.float64]) -> None:
 def as_weights(
     sample_weight: Any, n_rows: int, *, is_part: bool = False
 ) -> NDArray[np.float64] | None:
-    """Finite weights, none negative. Only if `is_part` of a table may all be zero.
+    """Check sample weights, and return them as float64, or None if none are given.
 
-    The result may share the input's memory.
+    They must be finite and not negative. They may all be zero or tiny only with `is_part`, which
+    says that the rows are just a part of the data. The result may share the input's memory.
     """
     if sample_weight is None:
         return None
@@ -157,18 +167,22 @@ def as_weights(
 
 
 def _integers(cells: Cells, name: str, low: int, high: int, rule: str, dtype: type) -> Array:
+    """Return a column as `dtype`, after checking that it holds integers from `low` to `high`.
+
+    `rule` ends the error message with what else the argument called `name` may be.
+    """
     data, rule = cells.data, f"but it must hold integers from 0 to {high:,}, or {rule}."
     if len(data) and cells.kind != INTEGER:
         held = {NUMBER: "floats", BOOLEAN: "booleans"}.get(cells.kind)
         raise ColumnError(f"{name} holds {held or family_of_kind(cells.kind, cells.zone)}, {rule}")
-    for end in (int(data.min()), int(data.max())) if len(data) else ():
-        if not low <= end <= high:
-            raise ValueError(f"{name} holds {end}, {rule}")
+    for extreme in (int(data.min()), int(data.max())) if len(data) else ():
+        if not low <= extreme <= high:
+            raise ValueError(f"{name} holds {extreme}, {rule}")
     return np.require(data, dtype, ["C", "A", "E"])
 
 
 def as_rows(rows: object, n_rows: int) -> NDArray[np.uint32]:
-    """Row indices, from indices (which may repeat) or a mask."""
+    """Check a selection of rows, by indices (which may repeat) or a mask, and return indices."""
     cells = read_whole(open_vector(rows, "rows"), "rows", None)
     count = len(cells.data)
     if cells.kind == BOOLEAN:
@@ -181,6 +195,6 @@ def as_rows(rows: object, n_rows: int) -> NDArray[np.uint32]:
 
 
 def as_nodes(nodes: object, n_rows: int) -> NDArray[np.int64]:
-    """Each row's node, or -1 for none."""
+    """Check a vector of each row's node, or -1 for none, and return it as int64."""
     cells = read_whole(open_vector(nodes, "nodes"), "nodes", n_rows)
     return _integers(cells, "nodes", -1, constants.MAX_ROWS, "-1 to skip a row", np.int64)
