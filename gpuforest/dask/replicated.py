@@ -78,11 +78,11 @@ def _score_by_own_trees(
     """Yield rows with their out-of-bag predictions. Each worker takes a range of the rows."""
     parts = [slice(*span) for span in spans(len(job.matrix), len(pool.workers()), least=1)]
 
-    def submit_span(address: str, run: range) -> Future:
+    def submit_range(address: str, run: range) -> Future:
         model = pool.place("model", fitted, address)
         return submit(address, _out_of_bag, model, parts[run.start])
 
-    for run, part in pool.share(range(len(parts)), submit_span, one_by_one=True):
+    for run, part in pool.share(range(len(parts)), submit_range, one_by_one=True):
         yield parts[run.start], part
 
 

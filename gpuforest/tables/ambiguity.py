@@ -17,7 +17,7 @@ from gpuforest.tables.column import Column
 from gpuforest.tables.messages import ColumnError, Labels, blame
 from gpuforest.tables.native import to_host
 from gpuforest.tables.source import InputTable
-from gpuforest.tables.values import CATEGORY, EMPTY, EXACT_64, INTEGER, TEMPORAL, Array
+from gpuforest.tables.values import CATEGORY, EMPTY, EXACT_64, INTEGER, TEMPORAL, HostArray
 
 _MARK = "gpuforest"  # The key in a dtype's metadata.
 
@@ -90,7 +90,7 @@ class Ambiguity:
                 )
         return False
 
-    def require_own(self, feature: int, floats: Array, table: InputTable) -> None:
+    def require_own(self, feature: int, floats: HostArray, table: InputTable) -> None:
         """Raise ColumnError if a column of floats in a list or frame may be encoded already.
 
         The table may be a matrix that lost its mark. It is refused if it holds only floats, and
@@ -113,7 +113,7 @@ class Ambiguity:
         both = table.labels, self._labels
         return all(both) and not any(map(are_positions, both))
 
-    def _are_codes(self, feature: int, floats: Array) -> bool:
+    def _are_codes(self, feature: int, floats: HostArray) -> bool:
         """Return whether every float is a valid code of the feature, and some is no category."""
         categories, some = (
             self._categories[feature],

@@ -19,11 +19,11 @@ from gpuforest.tables.categories import (
     numpy_time,
 )
 from gpuforest.tables.native import Vector, to_host
-from gpuforest.tables.values import Array, Cells, kind_of
+from gpuforest.tables.values import Cells, HostArray, kind_of
 from gpuforest.tables.vectors import open_vector, read_whole
 
 
-def as_labels(y: object, n_rows: int) -> tuple[Array, NDArray[np.float64]]:
+def as_labels(y: object, n_rows: int) -> tuple[HostArray, NDArray[np.float64]]:
     """Check a vector of class labels. Return its sorted classes, and each row's index in them.
 
     The indices are floats, as all targets are. The classes keep the type of `y` where they can.
@@ -53,7 +53,7 @@ def as_labels(y: object, n_rows: int) -> tuple[Array, NDArray[np.float64]]:
     return classes, codes
 
 
-def as_classes(given: object) -> Array:
+def as_classes(given: object) -> HostArray:
     """Return a new array of class labels that the user gave, in the order given."""
     labels = to_host(given)
     if isinstance(labels, list | tuple) and not all(isinstance(label, str) for label in labels):
@@ -61,14 +61,14 @@ def as_classes(given: object) -> Array:
     return np.array(labels)
 
 
-def join_classes(parts: Sequence[Array]) -> tuple[Array, NDArray[np.intp]]:
+def join_classes(parts: Sequence[HostArray]) -> tuple[HostArray, NDArray[np.intp]]:
     """Merge the classes that each partition of a table has.
 
     Returns the sorted classes of the whole table, and the index among them of each partition's
     classes, end to end.
     """
-    held = [families(_categories(part)) for part in parts]
-    if (every := set.union(*held)) not in held:
+    part_families = [families(_categories(part)) for part in parts]
+    if (every := set.union(*part_families)) not in part_families:
         raise ValueError(f"y holds {in_words(every)} in different partitions. Give it one type.")
     if len({part.dtype.kind for part in parts}) == 1:
         classes, ranks = _sorted(np.concatenate(parts))
@@ -84,7 +84,7 @@ def positions_in(classes: Iterable[object], labels: Iterable[object]) -> NDArray
     return np.array([known.get(category, -1) for category in _categories(labels)], np.intp)
 
 
-def are_equal(y: object, predicted: Array, classes: Array) -> NDArray[np.bool_]:
+def are_equal(y: object, predicted: HostArray, classes: HostArray) -> NDArray[np.bool_]:
     """Return for each row whether its label in `y` equals the predicted one.
 
     Raises ValueError if `y` cannot match the model's `classes`, as strings cannot match numbers.
@@ -107,7 +107,7 @@ def _categories(labels: Iterable[object]) -> list[Category]:
     return [category_of(label) for label in labels]
 
 
-def _sorted(labels: Array) -> tuple[Array, NDArray[np.intp]]:
+def _sorted(labels: HostArray) -> tuple[HostArray, NDArray[np.intp]]:
     """Return the sorted distinct labels, of any type, and each label's index among them."""
     if labels.dtype != object:
         return np.unique(labels, return_inverse=True)
@@ -117,7 +117,7 @@ def _sorted(labels: Array) -> tuple[Array, NDArray[np.intp]]:
     return classes, positions_in(classes, labels)
 
 
-def _as_given(labels: Sequence[Any]) -> Array:
+def _as_given(labels: Sequence[Any]) -> HostArray:
     """Return labels as an array: of a NumPy type if one holds them unchanged, else of objects."""
     types = set(map(type, labels))
     if all(issubclass(cls, str | bytes) for cls in types):
@@ -134,7 +134,7 @@ def _as_given(labels: Sequence[Any]) -> Array:
     return np.fromiter(labels, object, len(labels))
 
 
-def _time_classes(vector: Vector, distinct: Cells, codes: NDArray[np.float64]) -> Array:
+def _time_classes(vector: Vector, distinct: Cells, codes: NDArray[np.float64]) -> HostArray:
     """Return the classes of a vector of dates or times, in a type that suits that vector.
 
     `distinct` holds the sorted distinct times, and `codes` each row's index among them. The result
@@ -156,7 +156,7 @@ def _time_classes(vector: Vector, distinct: Cells, codes: NDArray[np.float64]) -
     return distinct.data.astype(numpy_time(distinct.kind, unit))
 
 
-def _check_discrete(data: Array) -> None:
+def _check_discrete(data: HostArray) -> None:
     if data.dtype.kind == "f":
         odd = (data != np.floor(data)) | np.isinf(data)
         if odd.any():
@@ -174,7 +174,7 @@ def _check_class_count(count: int) -> None:
         )
 
 
-def _rank(data: Array) -> tuple[Array, NDArray[np.float64]]:
+def _rank(data: HostArray) -> tuple[HostArray, NDArray[np.float64]]:
     """Return the sorted distinct values of whole numbers, and each row's index as a float.
 
     If their range is short, a lookup table replaces the sort.

@@ -25,7 +25,7 @@ from gpuforest.tables.categories import (
 )
 from gpuforest.tables.matrix import Encoder
 from gpuforest.tables.messages import ColumnError, changed, quote
-from gpuforest.tables.values import CATEGORY, INTEGER, NUMBER, NUMERIC, TEMPORAL, Array, Cells
+from gpuforest.tables.values import CATEGORY, INTEGER, NUMBER, NUMERIC, TEMPORAL, Cells, HostArray
 
 Decoded = float | np.datetime64 | np.timedelta64
 
@@ -99,7 +99,7 @@ class Column(NamedTuple):
         shifted[present] = self._shift_whole(cells.data[present], cells.tick)
         return shifted
 
-    def _shift_whole(self, counts: Array, tick: int) -> NDArray[np.float64]:
+    def _shift_whole(self, counts: HostArray, tick: int) -> NDArray[np.float64]:
         """Return (count * tick - origin) / step for each of the integer `counts`.
 
         The quotient and remainder are found in integers, so the input's unit cannot change the
@@ -114,10 +114,10 @@ class Column(NamedTuple):
             if low >= -(2**63) and high < 2**63:
                 # The result fits, so wrapping on the way to it does no harm.
                 wrapped = counts.astype(np.uint64) * np.uint64(scale) - np.uint64(origin % 2**64)
-                offsets: Array = wrapped.view(np.int64)
+                offsets: HostArray = wrapped.view(np.int64)
                 if step == 1:
                     return offsets.astype(np.float64)
-                steps: Array = offsets // step
+                steps: HostArray = offsets // step
                 return steps + (offsets - steps * step) / step
         quotients = (divmod(count * scale - origin, step) for count in counts.tolist())
         return np.array([whole + rest / step for whole, rest in quotients])
@@ -270,7 +270,7 @@ class Codebook:
     def _by_spelling(self) -> dict[Category, Category]:
         return {_spelling(category): category for category in self._categories}
 
-    def _unseen_warning(self, indices: Array, keys: Sequence[Category]) -> str | None:
+    def _unseen_warning(self, indices: HostArray, keys: Sequence[Category]) -> str | None:
         """Return a warning about categories that the fit did not see, or None if none is due.
 
         Row i holds `keys[indices[i]]`. A warning is due if most rows are unseen, or if many differ

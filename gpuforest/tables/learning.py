@@ -25,12 +25,12 @@ from gpuforest.tables.matrix import from_numbers, reach_of
 from gpuforest.tables.messages import ColumnError, Labels, blame, silenced, warn
 from gpuforest.tables.schema import Schema
 from gpuforest.tables.source import InputTable, open_table, open_training_table, require_cells
-from gpuforest.tables.values import CATEGORY, EMPTY, EXACT_64, INTEGER, NUMBER, Array, Cells
+from gpuforest.tables.values import CATEGORY, EMPTY, EXACT_64, INTEGER, NUMBER, Cells, HostArray
 
 _MAX_SAMPLE = 4096  # Distinct values that a partition's summary keeps of one column.
 
 
-class Summary(NamedTuple):
+class ColumnSummary(NamedTuple):
     """What the choice of an encoding needs to know of one column, in one partition or in all.
 
     `low` and `high` are the min and max of integers or times. Times are in nanoseconds.
@@ -53,7 +53,7 @@ class Survey(NamedTuple):
 
     n_rows: int
     labels: tuple[Category, ...] | None
-    summaries: tuple[Summary, ...]
+    summaries: tuple[ColumnSummary, ...]
 
 
 def learn(
@@ -122,7 +122,7 @@ def survey(X: object, has_weight: Flags | None = None) -> Survey:
     """Summarize one partition, which may have no rows."""
     table = open_table(X)
     if table.n_rows and table.kind == NUMBER:
-        return Survey(table.n_rows, None, (Summary(NUMBER),) * table.n_columns)
+        return Survey(table.n_rows, None, (ColumnSummary(NUMBER),) * table.n_columns)
     summaries = tuple(_shrunk(_summarize(table, j, has_weight)) for j in range(table.n_columns))
     return Survey(table.n_rows, table.labels, summaries)
 
@@ -139,7 +139,7 @@ def merge_surveys(surveys: Iterable[Survey], categorical: Collection[int] = ()) 
     )
 
 
-def _aligned(part: Survey, first: Survey) -> tuple[Summary, ...]:
+def _aligned(part: Survey, first: Survey) -> tuple[ColumnSummary, ...]:
     """Return a partition's summaries in the column order of `first`, or raise ValueError."""
     if len(part.summaries) == len(first.summaries) and part.labels == first.labels:
         return part.summaries
@@ -156,13 +156,13 @@ def _aligned(part: Survey, first: Survey) -> tuple[Summary, ...]:
 # Summaries
 
 
-def _summarize(table: InputTable, position: int, has_weight: Flags | None = None) -> Summary:
+def _summarize(table: InputTable, position: int, has_weight: Flags | None = None) -> ColumnSummary:
     """Return the summary of the table's column at `position`.
 
     Given the mask `has_weight`, it also notes the categories that only rows outside it hold.
     """
     if table.on_gpu and (kind := table.on_gpu.plain_kind(position)):
-        return Summary(kind)
+        return ColumnSummary(kind)
     if column := table.sparse_columns.get(position):  # One zero stands for all that are not stored.
         zero = np.zeros(int(len(column.rows) < table.n_rows), column.values.dtype)
         return _summary_of(values.read_array(np.concatenate([column.values, zero])))
@@ -178,18 +178,18 @@ def _summarize(table: InputTable, position: int, has_weight: Flags | None = None
     )
 
 
-def _summary_of(cells: Cells) -> Summary:
+def _summary_of(cells: Cells) -> ColumnSummary:
     """Return the summary of a column's values, with all its integers or times as the sample."""
     if cells.all_missing():
-        return Summary(EMPTY)
+        return ColumnSummary(EMPTY)
     if cells.kind == CATEGORY:
         categories = categories_of((cells if cells.ordered else cells.compact()).categories)
         n_strings = int(np.count_nonzero(cells.data >= 0)) if cells.is_text else 0
-        return Summary(CATEGORY, categories, cells.ordered, n_strings)
+        return ColumnSummary(CATEGORY, categories, cells.ordered, n_strings)
     if cells.kind in (NUMBER, values.BOOLEAN):
-        return Summary(cells.kind)
+        return ColumnSummary(cells.kind)
     counts = cells.data if cells.missing is None else cells.data[~cells.missing]
-    return Summary(
+    return ColumnSummary(
         cells.kind,
         zone=cells.zone,
         low=int(counts.min()) * cells.tick,
@@ -199,7 +199,7 @@ def _summary_of(cells: Cells) -> Summary:
     )
 
 
-def _common_step(counts: Array, tick: int) -> int:
+def _common_step(counts: HostArray, tick: int) -> int:
     """Return the most nanoseconds that divide a day and every difference between the times.
 
     The times are `counts` of `tick` nanoseconds.
@@ -211,7 +211,7 @@ def _common_step(counts: Array, tick: int) -> int:
     return step * tick
 
 
-def _shrunk(summary: Summary) -> Summary:
+def _shrunk(summary: ColumnSummary) -> ColumnSummary:
     """Return the summary with a sample of at most _MAX_SAMPLE values, to send to the client.
 
     It keeps the values that an encoding is likeliest to make equal: the smallest and largest, where
@@ -229,7 +229,7 @@ def _shrunk(summary: Summary) -> Summary:
     return summary._replace(sample=summary.sample._replace(data=kept))
 
 
-def _distinct(data: Array) -> Array:
+def _distinct(data: HostArray) -> HostArray:
     ranked = np.sort(data)  # Several times faster on many distinct integers than np.unique.
     return ranked[np.concatenate([[True], ranked[1:] != ranked[:-1]])]
 
@@ -238,7 +238,7 @@ def _distinct(data: Array) -> Array:
 
 
 def _learn_column(
-    summaries: Sequence[Summary], labels: Labels, position: int, is_declared: bool
+    summaries: Sequence[ColumnSummary], labels: Labels, position: int, is_declared: bool
 ) -> Column:
     """Return the encoding of a column, given its summary in each partition.
 
@@ -263,32 +263,32 @@ def _learn_column(
     return column
 
 
-def _all_categories(parts: Sequence[Summary]) -> Sequence[Category]:
+def _all_categories(parts: Sequence[ColumnSummary]) -> Sequence[Category]:
     """Return the distinct categories of all the summaries, in order of first appearance."""
     if len(parts) == 1 and parts[0].n_strings:
         return parts[0].categories  # Distinct already, and there may be millions.
     return list(dict.fromkeys(itertools.chain.from_iterable(part.categories for part in parts)))
 
 
-def _weighted_categories(parts: Sequence[Summary]) -> Sequence[Category]:
+def _weighted_categories(parts: Sequence[ColumnSummary]) -> Sequence[Category]:
     """Return the categories that a row of positive weight holds in some partition."""
     if not any(part.weightless for part in parts):
         return _all_categories(parts)
     return list({x: None for part in parts for x in part.categories if x not in part.weightless})
 
 
-def _column_of(parts: Sequence[Summary]) -> Column:
+def _column_of(parts: Sequence[ColumnSummary]) -> Column:
     """Return the encoding that suits all these summaries of one column, none of them empty.
 
     Raises ColumnError if their types conflict, or if float64 cannot keep their values apart.
     """
     kinds = {part.kind for part in parts}
     if len(parts) > 1:
-        held = [
+        part_families = [
             families(part.categories) or {family_of_kind(part.kind, part.zone)} for part in parts
         ]
-        every = set.union(*held)
-        if every not in held or (CATEGORY in kinds and len(kinds) > 1):
+        every = set.union(*part_families)
+        if every not in part_families or (CATEGORY in kinds and len(kinds) > 1):
             raise ColumnError(
                 f"holds {in_words(every if len(every) > 1 else kinds)} in different partitions. "
                 "Give it one type when reading the files."
@@ -310,7 +310,7 @@ def _column_of(parts: Sequence[Summary]) -> Column:
     return _shifted_column([part for part in parts if part.kind != values.BOOLEAN])
 
 
-def _declared_order(parts: Sequence[Summary]) -> Iterable[Category]:
+def _declared_order(parts: Sequence[ColumnSummary]) -> Iterable[Category]:
     """Return one order of the categories that agrees with that of every partition."""
     orders = dict.fromkeys(tuple(dict.fromkeys(part.categories)) for part in parts)
     if len(orders) == 1:
@@ -327,7 +327,7 @@ def _declared_order(parts: Sequence[Summary]) -> Iterable[Category]:
         ) from None
 
 
-def _shifted_column(parts: Sequence[Summary]) -> Column:
+def _shifted_column(parts: Sequence[ColumnSummary]) -> Column:
     """Return the encoding of integers or times, with an origin and step that keep them apart.
 
     Raises ColumnError if there is no such origin.
@@ -356,7 +356,7 @@ def _shifted_column(parts: Sequence[Summary]) -> Column:
     return column._replace(needs_integers=_has_close_pair(column, parts, math.ulp(max(-low, high))))
 
 
-def _has_collisions(column: Column, parts: Sequence[Summary]) -> bool:
+def _has_collisions(column: Column, parts: Sequence[ColumnSummary]) -> bool:
     """Return whether `column` would encode two distinct integers or times of `parts` alike."""
     origin, limit = column.origin, EXACT_64 * column.step
     whole = [part for part in parts if part.sample]
@@ -364,7 +364,7 @@ def _has_collisions(column: Column, parts: Sequence[Summary]) -> bool:
     return bool(far) and _has_close_pair(column, far, 0)
 
 
-def _has_close_pair(column: Column, parts: Sequence[Summary], gap: float) -> bool:
+def _has_close_pair(column: Column, parts: Sequence[ColumnSummary], gap: float) -> bool:
     """Return whether `column` encodes two distinct sampled values at most `gap` apart."""
     sample = [part.sample for part in parts if part.sample]
     if len({(each.data.dtype, each.tick) for each in sample}) > 1:

@@ -6,11 +6,19 @@ from typing import Any
 import numpy as np
 
 from gpuforest.backends.cuda import driver
-from gpuforest.core.arrays import Array as AnyArray
-from gpuforest.tables.values import EMPTY, EXACT_32, EXACT_64, INTEGER, KIND_OF_DTYPE, NUMBER, Array
+from gpuforest.core.arrays import Array
+from gpuforest.tables.values import (
+    EMPTY,
+    EXACT_32,
+    EXACT_64,
+    INTEGER,
+    KIND_OF_DTYPE,
+    NUMBER,
+    HostArray,
+)
 
 # Turns the rows from `start` to `stop` of a column into matrix values, of any real type.
-Encoder = Callable[[int, int], Array]
+Encoder = Callable[[int, int], HostArray]
 
 _FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 
@@ -20,7 +28,7 @@ _TILE_COLUMNS = 8
 FEW_CELLS = _TILE_ROWS * _TILE_COLUMNS  # A table of up to one tile is built in simpler ways.
 
 
-def reach_of(array: AnyArray) -> int:
+def reach_of(array: Array) -> int:
     """Return an upper bound on the magnitudes in an array of integers or booleans."""
     if array.dtype.itemsize <= 2 or not array.size:
         return 2**16
@@ -33,7 +41,7 @@ def reach_of(array: AnyArray) -> int:
     return max(-int(low), int(high))
 
 
-def from_numbers(array: AnyArray, reach: int | None = None) -> AnyArray:
+def from_numbers(array: Array, reach: int | None = None) -> Array:
     """Return an array of numbers as a matrix of floats. One that is so already is not copied.
 
     Integers become float32 if that is exact, and otherwise float64. `reach` is `reach_of(array)`,
@@ -57,7 +65,7 @@ def from_numbers(array: AnyArray, reach: int | None = None) -> AnyArray:
 
 def from_columns(
     n_rows: int, n_columns: int, encoder: Callable[[int], Encoder], suspects: Sequence[int]
-) -> Array:
+) -> HostArray:
     """Return a C-order matrix of the columns that `encoder(column)` encodes.
 
     It is float32 if that loses nothing. `suspects` are the columns that may need float64.
@@ -77,7 +85,7 @@ def from_columns(
     return matrix
 
 
-def narrowest(array: Array) -> Array:
+def narrowest(array: HostArray) -> HostArray:
     """Return the array in C order, as float32 if that changes no value, or else as float64."""
     wide = np.ascontiguousarray(array, np.float64)
     with np.errstate(over="ignore", under="ignore"):
@@ -85,7 +93,7 @@ def narrowest(array: Array) -> Array:
     return narrow if ((narrow == wide) | (wide != wide)).all() else wide
 
 
-def _fits_float32(chunk: Array) -> bool:
+def _fits_float32(chunk: HostArray) -> bool:
     if np.can_cast(chunk.dtype, np.float32):
         return True
     return (chunk.dtype.kind in "iu" and reach_of(chunk) <= EXACT_32) or narrowest(
@@ -93,7 +101,7 @@ def _fits_float32(chunk: Array) -> bool:
     ).itemsize == 4
 
 
-def _fill(matrix: Array, encoder: Callable[[int], Encoder]) -> bool:
+def _fill(matrix: HostArray, encoder: Callable[[int], Encoder]) -> bool:
     """Write all encoded columns into the matrix, a tile at a time, and return True.
 
     Stops and returns False if the matrix is float32 and a value needs float64.
@@ -143,7 +151,7 @@ class CudfFrame:
             return self._frame[self._labels[position]].dtype.itemsize <= 4
         return kind != INTEGER or self._magnitude(position) <= EXACT_32
 
-    def matrix(self, positions: Sequence[int], encoded: Mapping[int, Array]) -> AnyArray:
+    def matrix(self, positions: Sequence[int], encoded: Mapping[int, HostArray]) -> Array:
         """Return a device matrix of the columns at `positions`.
 
         `encoded` maps some positions to host arrays, which replace those columns.

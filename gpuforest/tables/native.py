@@ -16,7 +16,7 @@ import numpy as np
 
 from gpuforest.backends.cuda import driver
 from gpuforest.tables import values
-from gpuforest.tables.values import Array, Cells, categorical_cells, read_array, read_objects
+from gpuforest.tables.values import Cells, HostArray, categorical_cells, read_array, read_objects
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 Series = nw.Series[Any]
-Vector = Array | Series
+Vector = HostArray | Series
 
 _FEW_ROWS = 64  # Up to here, a Python dict numbers strings sooner than a library's hash table.
 _HOST_TYPES = frozenset(
@@ -81,7 +81,7 @@ def unwrap(data: Any, name: str) -> Vector | nw.DataFrame[Any]:
     return wrapped if isinstance(wrapped, nw.Series | nw.DataFrame) else as_array(data, name)
 
 
-def as_array(data: Any, name: str) -> Array:
+def as_array(data: Any, name: str) -> HostArray:
     """Return host data as a NumPy array, with no value turned to text or rounded.
 
     A masked array stays masked, unless it holds floats: those get NaN. `name` is for errors.
@@ -168,7 +168,7 @@ def read_polars(column: pl.Series) -> Cells:
     return _read_typed(nw.from_native(column, series_only=True))
 
 
-def _enum_codes(column: pl.Series) -> Array:
+def _enum_codes(column: pl.Series) -> HostArray:
     """Return the codes of a Polars Enum column, with -1 for a null."""
     codes = column.to_physical()
     return (codes.cast(int).fill_null(-1) if codes.null_count() else codes).to_numpy()
@@ -251,8 +251,8 @@ def _read_typed(series: Series) -> Cells:
         # Through text, because the libraries' direct casts do not all round to the nearest float.
         text = series.cast(nw.String)
         rounded = text.cast(nw.Float64)
-        merged = text.str.len_chars().max() > 15 and rounded.n_unique() < text.n_unique()
-        return Cells(values.NUMBER, rounded.to_numpy(), flaw=values.MERGED if merged else None)
+        collides = text.str.len_chars().max() > 15 and rounded.n_unique() < text.n_unique()
+        return Cells(values.NUMBER, rounded.to_numpy(), flaw=values.MERGED if collides else None)
     return read_objects(series.to_list())
 
 

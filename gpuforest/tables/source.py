@@ -26,8 +26,8 @@ from gpuforest.tables.values import (
     EMPTY,
     KIND_OF_DTYPE,
     NUMBER,
-    Array,
     Cells,
+    HostArray,
     read_array,
     read_objects,
 )
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     import pandas as pd
     import polars as pl
 
-Rows = Sequence[Iterable[object]]
+UnlabelledRows = Sequence[Iterable[object]]
 Record = Mapping[Hashable, object]  # A row with labels.
 
 _FORMS = "Pass a 2D array, a list of rows or a data frame."
@@ -56,9 +56,9 @@ class InputTable:
     stored: SparseMatrix | None = None  # The table, if it is a sparse matrix.
     kind: str = ""  # The kind of every column, if `numbers` or `stored` is set.
     # Returns the columns as one array if all are plain numbers, and otherwise None.
-    stack: Callable[[], Array | None] = lambda: None
+    stack: Callable[[], HostArray | None] = lambda: None
     on_gpu: CudfFrame | None = None  # The table, if it is a cuDF frame on a usable GPU.
-    rows: Rows = ()  # The table, if it is a list of rows without labels.
+    rows: UnlabelledRows = ()  # The table, if it is a list of rows without labels.
     records: Sequence[Record] = ()  # The table, if it is a list of rows with labels.
     find_sparse: Callable[[], dict[int, sparse.SparseColumn]] = dict
     _cache: dict[int, Cells] = field(default_factory=dict)
@@ -176,13 +176,15 @@ def _open(X: Any) -> InputTable:
     )
 
 
-def _open_array(array: arrays.Array, rows: Rows = ()) -> InputTable:
+def _open_array(array: arrays.Array, rows: UnlabelledRows = ()) -> InputTable:
     """Return the table of a host or device array. `rows` is the list it was made from, if any."""
     if isinstance(array, np.ndarray) and (names := array.dtype.names) and array.ndim == 1:
         fields = [array[name] for name in names]
         return InputTable((len(array), len(names)), lambda j: _read_column(fields[j]), names)
     shape, array = array.shape, array.reshape((*array.shape, 1)) if array.ndim == 1 else array
-    fetch: Callable[..., Array] = np.asanyarray if isinstance(array, np.ndarray) else driver.to_host
+    fetch: Callable[..., HostArray] = (
+        np.asanyarray if isinstance(array, np.ndarray) else driver.to_host
+    )
     table = InputTable(shape, lambda j: read_array(fetch(array[:, j])), rows=rows)
     is_real = array.dtype.kind in "fiub" and array.dtype.itemsize <= 8
     if is_real and not isinstance(array, np.ma.MaskedArray):
@@ -206,7 +208,7 @@ def _open_pandas(frame: pd.DataFrame) -> InputTable:
     # The private call is 30 times faster than the public one, which builds a Series.
     array_of = getattr(frame, "_get_column_array", lambda j: frame.iloc[:, j].array)
 
-    def stack() -> Array | None:
+    def stack() -> HostArray | None:
         dtypes = set(frame.dtypes.values)
         are_plain = all(isinstance(x, np.dtype) and x.char in "fdlqihb" for x in dtypes)
         return frame.to_numpy(np.float64) if are_plain else None
@@ -225,7 +227,7 @@ def _open_polars(frame: pl.DataFrame) -> InputTable:
     def read(position: int) -> Cells:
         return native.read_polars(frame.to_series(position))
 
-    def stack() -> Array | None:
+    def stack() -> HostArray | None:
         kinds = {cls.__name__ for cls in set(map(type, frame.dtypes))}
         return frame.to_numpy() if kinds <= {"Float64", "Float32", "Int64", "Int32"} else None
 
@@ -261,7 +263,7 @@ def open_records(records: Sequence[Record], labels: Sequence[Hashable]) -> Input
         label = labels[position]
         return read_objects([row.get(label) for row in records])
 
-    def stack() -> Array | None:
+    def stack() -> HostArray | None:
         return _as_floats(
             [row.get(label) for row in records for label in labels], len(records), "C"
         )
@@ -304,7 +306,7 @@ def _open_columns(table: Mapping[Hashable, Collection[object]]) -> InputTable:
     if not are_lists:
         _require_one_index(labels, columns)
 
-    def stack() -> Array | None:
+    def stack() -> HostArray | None:
         return _as_floats(list(itertools.chain(*columns)), n_rows, "F") if are_lists else None
 
     shape = n_rows, len(labels)
@@ -345,7 +347,7 @@ def _read_column(column: Any) -> Cells:
     return native.read_vector(data)
 
 
-def _as_floats(cells: list[object], n_rows: int, order: Literal["C", "F"]) -> Array | None:
+def _as_floats(cells: list[object], n_rows: int, order: Literal["C", "F"]) -> HostArray | None:
     """Return a flat list of cells as float64 rows, or None unless all are numbers or None."""
     if not set(map(type, cells)) <= {float, int, bool, np.float64, np.int64, type(None)}:
         return None

@@ -11,7 +11,7 @@ from scipy.sparse import csc_array, csr_array
 from gpuforest.core.constants import MAX_STORED
 from gpuforest.core.sparse import SparseMatrix, from_scipy, memory_bytes, require_dense_room
 from gpuforest.tables.matrix import from_numbers, narrowest, reach_of
-from gpuforest.tables.values import EXACT_64, Array
+from gpuforest.tables.values import EXACT_64, HostArray
 
 # With this fraction of its entries stored, a table fits faster if made dense. Measured on forests
 # of 30,000 rows, random and one-hot: at 1/4 that halves the time, and at 1/20 it doubles it.
@@ -22,8 +22,8 @@ _MAY_REPEAT = ("coo", "csr", "csc", "bsr")  # The formats that can store an entr
 class SparseColumn(NamedTuple):
     """The stored values of one column, with their ascending rows. All other rows hold zero."""
 
-    rows: Array
-    values: Array
+    rows: HostArray
+    values: HostArray
 
 
 def is_quicker_dense(n_stored: int, shape: tuple[int, ...], cell_bytes: int) -> bool:
@@ -74,7 +74,7 @@ def _canonical(X: Any) -> csr_array:
     return rows
 
 
-def _sums_in_stored_order(X: Any, summed: csr_array) -> Array:
+def _sums_in_stored_order(X: Any, summed: csr_array) -> HostArray:
     """Return the values of `summed` as `X.toarray()` rounds them.
 
     That adds duplicates in the order in which they are stored, and in the matrix's own type.
@@ -107,7 +107,7 @@ def columns_of_pandas(
     return columns
 
 
-def from_dense_column(column: Array) -> SparseColumn:
+def from_dense_column(column: HostArray) -> SparseColumn:
     rows = np.flatnonzero(column)
     return SparseColumn(rows, column[rows])
 
@@ -131,7 +131,7 @@ def _cell_bytes(X: Any) -> int:
     return X.dtype.itemsize + (0 if X.dtype.char in "fd" else np.dtype(np.float32).itemsize)
 
 
-def densify(X: Any) -> Array:
+def densify(X: Any) -> HostArray:
     """Return a SciPy matrix as a dense array, after checking that memory suffices for it."""
     require_dense_room(X.shape, _cell_bytes(X), "columns that are not plain numbers")
     return X.toarray(order="C")

@@ -18,7 +18,7 @@ from gpuforest.tables import values
 from gpuforest.tables.categories import Category, Moment, Span, categories_of, category_of, families
 from gpuforest.tables.column import Column
 from gpuforest.tables.native import is_a
-from gpuforest.tables.values import CATEGORY, DAY, INTEGER, NUMBER, TEMPORAL, Array
+from gpuforest.tables.values import CATEGORY, DAY, INTEGER, NUMBER, TEMPORAL, HostArray
 
 Json = Any  # What a file held, until it has been checked.
 _Parser = Callable[[str], dt.datetime]
@@ -226,7 +226,7 @@ def _column_from_json(data: Json, fields: Mapping[str, tuple[str, ...]]) -> Colu
     return column._replace(categories=categories)
 
 
-def labels_to_json(classes: Array) -> Json:
+def labels_to_json(classes: HostArray) -> Json:
     """Return class labels as JSON data. Raises ValueError unless they would load unchanged."""
     if classes.dtype.kind == "T":  # NumPy's strings of any length have no type string.
         classes = classes.astype(object)
@@ -241,7 +241,7 @@ def labels_to_json(classes: Array) -> Json:
     )
 
 
-def labels_from_json(data: Json) -> Array:
+def labels_from_json(data: Json) -> HostArray:
     """Check what `labels_to_json` wrote, and return the array of class labels."""
     _require(type(data) is dict and data.keys() == {"dtype", "values"}, "unexpected fields")
     name = data["dtype"]

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from gpuforest.tables.messages import ColumnError, quote
 
-Array = NDArray[Any]  # Of whichever type the user's data has.
+HostArray = NDArray[Any]  # Of whichever type the user's data has.
 
 # The *kinds* of column. NUMBER is floats, and EMPTY has only missing values.
 EMPTY, NUMBER, INTEGER, BOOLEAN = "empty", "number", "integer", "boolean"
@@ -43,7 +43,7 @@ class Cells(NamedTuple):
     """
 
     kind: str
-    data: Array  # Missing is NaN among floats, and -1 among indices.
+    data: HostArray  # Missing is NaN among floats, and -1 among indices.
     missing: NDArray[np.bool_] | None = None  # For the other kinds; None if nothing is missing.
     categories: Sequence[Hashable] = ()  # Some may not occur.
     ordered: bool = False
@@ -56,7 +56,7 @@ class Cells(NamedTuple):
         missing = None if self.missing is None else self.missing[start:stop]
         return Cells(self.kind, self.data[start:stop], missing, *self[3:])
 
-    def take(self, codes: Array) -> "Cells":
+    def take(self, codes: HostArray) -> "Cells":
         """Return the rows at the indices `codes`, where -1 gives a missing value."""
         if self.kind == EMPTY:
             return empty(len(codes))
@@ -108,7 +108,7 @@ def empty(n_rows: int) -> Cells:
 
 
 def categorical_cells(
-    codes: Array, categories: Sequence[Hashable], ordered: bool = False, is_text: bool = False
+    codes: HostArray, categories: Sequence[Hashable], ordered: bool = False, is_text: bool = False
 ) -> Cells:
     """Return a column of categories, with its codes in the narrowest integer type."""
     narrow = codes.astype(np.min_scalar_type(-len(categories) - 1), copy=False)
@@ -123,7 +123,7 @@ def unusable(what: str) -> ColumnError:
     )
 
 
-def read_array(array: Array) -> Cells:
+def read_array(array: HostArray) -> Cells:
     """Return the values of a 1D NumPy array, without a copy where it holds numbers or times."""
     if type(array) is not np.ndarray and isinstance(array, np.ma.MaskedArray):
         keep = ~np.ma.getmaskarray(array)
@@ -147,7 +147,7 @@ def _rounded(reals: object, n_distinct: int) -> Cells:
     return Cells(NUMBER, floats, flaw=MERGED if len(np.unique(floats)) < n_distinct else None)
 
 
-def _read_times(array: Array) -> Cells:
+def _read_times(array: HostArray) -> Cells:
     """Return a datetime64 or timedelta64 array as integer counts of a unit in NANOSECONDS."""
     code = array.dtype.kind
     unit, count = np.datetime_data(array.dtype)
@@ -241,7 +241,7 @@ def _mixture(items: Sequence[object]) -> ColumnError:
     return unusable(f"a mix of {' and '.join(examples)}, such as {' and '.join(examples.values())}")
 
 
-def whole_numbers(items: Sequence[int]) -> Array:
+def whole_numbers(items: Sequence[int]) -> HostArray:
     """Return Python integers as an array of int64, or else uint64, or else objects."""
     low, high = min(items), max(items)
     if low >= -(2**63) and high < 2**63:

@@ -14,7 +14,7 @@ from gpuforest.tables import native, text
 from gpuforest.tables.categories import NUMBERS, category_of, family, family_of_kind
 from gpuforest.tables.messages import ColumnError, quote
 from gpuforest.tables.native import Vector
-from gpuforest.tables.values import BOOLEAN, CATEGORY, INTEGER, NUMBER, NUMERIC, Array, Cells
+from gpuforest.tables.values import BOOLEAN, CATEGORY, INTEGER, NUMBER, NUMERIC, Cells, HostArray
 
 
 def open_vector(given: object, name: str, *, column_ok: bool = False) -> Vector:
@@ -46,7 +46,7 @@ def open_vector(given: object, name: str, *, column_ok: bool = False) -> Vector:
             DataConversionWarning,
             stacklevel=5,
         )
-    return cast("Array", data)[:, 0]
+    return cast("HostArray", data)[:, 0]
 
 
 def output_columns(y: Any) -> list[Vector] | None:
@@ -63,7 +63,7 @@ def output_columns(y: Any) -> list[Vector] | None:
     data = native.unwrap(y, "y")
     if len(data.shape) != 2 or data.shape[1] < 2:
         return None
-    return [cast("Array", data)[:, k] for k in range(data.shape[1])]
+    return [cast("HostArray", data)[:, k] for k in range(data.shape[1])]
 
 
 def read_whole(vector: Vector, name: str, n_rows: int | None, are_labels: bool = False) -> Cells:
@@ -166,7 +166,7 @@ def as_weights(
     return weights
 
 
-def _integers(cells: Cells, name: str, low: int, high: int, rule: str, dtype: type) -> Array:
+def _integers(cells: Cells, name: str, low: int, high: int, rule: str, dtype: type) -> HostArray:
     """Return a column as `dtype`, after checking that it holds integers from `low` to `high`.
 
     `rule` ends the error message with what else the argument called `name` may be.
