@@ -99,7 +99,7 @@ def thresholds(scores: ThresholdScores, *, top: int = 12) -> Figure:
     n_features = int(np.isfinite(lowest).sum())
     if not n_features:
         raise ValueError(
-            "There is no cut to draw: every feature is constant, or min_samples_leaf is too large."
+            "There is no split to draw: each feature is constant, or min_samples_leaf is too large."
         )
     if scores.sum.any() and not (scores.sum_squares.any() or lowest[np.isfinite(lowest)].any()):
         raise ValueError(
@@ -150,7 +150,7 @@ def _draw_scores(axes: Axes, scores: ThresholdScores, feature: int, is_best: boo
     best = int(score.argmin())
     look: dict[str, Any] = {"marker": "o", "fillstyle": "none", "label": "best of its feature"}
     if is_best:
-        look = {"marker": "*", "markersize": 15, "label": "best cut"}
+        look = {"marker": "*", "markersize": 15, "label": "best split"}
     if not np.isfinite(at := x[best]):  # At the end of its line.
         look["transform"], at = axes.get_yaxis_transform(), float(at > 0)
     axes.plot(at, score[best], color=_RED, linestyle="", clip_on=False, zorder=3, **look)

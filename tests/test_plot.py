@@ -59,8 +59,8 @@ def test_thresholds_puts_the_best_feature_first_and_a_star_on_the_best_split(dat
     assert {"Lyon", "Nice", BAD_MATH, "2020-01-10"} <= set(texts(figure))
     titles = [axes.get_title() for axes in figure.axes]
     assert titles[:2] == [f"{BAD_MATH} = {BAD_MATH}", "sold <= 2020-01-31"]
-    assert ["best cut" in lines(axes) for axes in figure.axes] == [True] + [False] * 4
-    star = lines(figure.axes[0])["best cut"].get_xydata().tolist()
+    assert ["best split" in lines(axes) for axes in figure.axes] == [True] + [False] * 4
+    star = lines(figure.axes[0])["best split"].get_xydata().tolist()
     assert star == [[split.threshold, split.score]]
 
 
@@ -81,7 +81,7 @@ def test_thresholds_draws_every_allowed_score_of_a_feature_with_missing_values(d
 def test_the_title_of_a_validation_subset_says_where_missing_values_go(y, title):
     figure = plot.thresholds(SplitFinder([0, 1, np.nan]).score_thresholds(y))
     assert title in texts(figure)
-    assert lines(figure.axes[0])["best cut"].get_ydata() == pytest.approx([0], abs=1e-12)
+    assert lines(figure.axes[0])["best split"].get_ydata() == pytest.approx([0], abs=1e-12)
 
 
 def test_pictures_of_a_wide_table_say_what_they_leave_out():
@@ -162,7 +162,7 @@ def test_what_cannot_be_drawn_is_refused_and_leaves_no_figure(data):
         plot.tree(model.to_sklearn())
     with pytest.raises(TypeError, match="score_thresholds"):
         plot.thresholds(model)
-    with pytest.raises(ValueError, match="no cut to draw"):
+    with pytest.raises(ValueError, match="no split to draw"):
         plot.thresholds(SplitFinder([1, 1]).score_thresholds([1, 2]))
     with pytest.raises(ValueError, match="Scale y up"):
         plot.thresholds(SplitFinder([1, 2, 3]).score_thresholds([1e-200, 1e-200, 5e-200]))

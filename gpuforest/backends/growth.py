@@ -151,5 +151,5 @@ def with_listed_categories(tree: Tree, words: Integers, table: Table) -> Tree:
     features, indices = np.unique(
         tree.features[tree.is_categorical].astype(np.int32), return_inverse=True
     )
-    categories = table.ends(features)[0][indices[which], bins] + 0.0
+    categories = table.bin_limits(features)[0][indices[which], bins] + 0.0
     return tree.with_categories(bits.sum(axis=1, dtype=np.int64), categories)

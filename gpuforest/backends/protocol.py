@@ -58,13 +58,13 @@ class Table(NamedTuple):
     def n_features(self) -> int:
         return len(self.widths)
 
-    def ends(self, features: Features) -> tuple[Floats, Floats]:
+    def bin_limits(self, features: Features) -> tuple[Floats, Floats]:
         """Return the min and the max of each bin of some features, as two arrays [feature][bin].
 
         A sparse table does not keep `low` and `high`, so they are worked out for it.
         """
         if self.is_sparse:
-            return self.bins.ends(features)
+            return self.bins.bin_limits(features)
         return self.low[features], self.high[features]
 
 
@@ -156,7 +156,7 @@ class Grouping(NamedTuple):
     l2: float
     # Whether the rows outlive the call, as a partition's do. The back end then copies the caller's
     # vectors, and must be able to move rows between nodes.
-    lasts: bool
+    is_persistent: bool
 
     @property
     def least_y(self) -> float:
@@ -171,7 +171,11 @@ class Grouping(NamedTuple):
     @property
     def is_packed(self) -> bool:
         """Whether histograms can do without weights and squares. A partition needs the squares."""
-        return self.weights is None and self.criterion.statistic is Statistic.SUM and not self.lasts
+        return (
+            self.weights is None
+            and self.criterion.statistic is Statistic.SUM
+            and not self.is_persistent
+        )
 
 
 # For each statistic, the passes over a node's rows that give it a fixed-point scale and totals, as

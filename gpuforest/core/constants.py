@@ -19,11 +19,13 @@ SMALL_NODE = 255  # Nodes of at most this many distinct rows are searched exactl
 SHUFFLE_ROUNDS = 4  # Of the permutations behind out-of-bag importances.
 
 SUM_BITS = 61  # Integer sums stay under 2**SUM_BITS, plus rounding.
-COLUMN_BITS = 52  # Sums of several outputs stay under 2**this, so that float64 holds them exactly.
+OUTPUT_SUM_BITS = (
+    52  # Sums of several outputs stay under 2**this, so that float64 holds them exactly.
+)
 MIN_SPAN = 2**24  # A node whose targets cover a smaller fixed-point range needs a new scale.
 CLASS_BITS = 31  # Class weights are shortened to this many bits before they are squared.
 # A side of a split is below resolution if its fixed-point weight is less than this for each row.
-LEAST_STEPS = 2**16
+MIN_RESOLVED_WEIGHT = 2**16
 ENTROPY_SCALE = 2**26  # The fixed-point value of one bit of entropy.
 
 # The increment and multipliers of the SplitMix64 generator.
@@ -36,7 +38,7 @@ CATEGORY_WORDS = N_BINS // 64  # While a tree grows, a categorical split has a b
 
 # For SHAP values, a row goes left or right at an internal node, or its path has diverged at an
 # earlier split on the same feature: see model/explain/covers.py.
-GOES_LEFT, GOES_RIGHT, STRAYED = 0, 1, 2
+GOES_LEFT, GOES_RIGHT, DIVERGED = 0, 1, 2
 # The float64 lanes of a vector. The points of the SHAP integral come in groups of this size, and
 # each lane has a sum of its own.
 QUAD = 4

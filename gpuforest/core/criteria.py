@@ -35,7 +35,7 @@ class Statistic(enum.Enum):
     MEDIANS = enum.auto()  # No sum will do: the search needs the rows, in order of their targets.
 
 
-class Parting(NamedTuple):
+class FittedSplit(NamedTuple):
     """What `Criterion.decrease` is told about a split of a fitted tree.
 
     For regression, `left`, `right` and `whole` are the impurities of the children and of the node.
@@ -50,7 +50,7 @@ class Parting(NamedTuple):
     between: float  # For regression: the variance, or deviance, between the children's means.
 
 
-class Scored(NamedTuple):
+class GainAndTotals(NamedTuple):
     """What `Criterion.outcome` is told about a split: the gain that a back end found, and the
     node's totals. Weights are in fixed point, and targets are scaled."""
 
@@ -63,7 +63,7 @@ class Scored(NamedTuple):
     sum_scale: float  # The fixed-point factor on a side's sum, or on a class's weight.
 
 
-class Outcome(NamedTuple):
+class SplitOutcome(NamedTuple):
     """The score and gain of a split, in the user's weights but with the targets still scaled."""
 
     score: float  # The children's error.
@@ -80,8 +80,10 @@ class Criterion:
     # The next three functions are for compiled code. The first gives a node's impurity from its
     # mean and spread, or for classes, one class's term of the impurity from its probability.
     impurity: Callable[..., float]
-    decrease: Callable[[Parting], float]  # How much a split lowers that impurity or term.
-    outcome: Callable[[Scored], Outcome]  # The split finder's result, from a back end's gain.
+    decrease: Callable[[FittedSplit], float]  # How much a split lowers that impurity or term.
+    outcome: Callable[
+        [GainAndTotals], SplitOutcome
+    ]  # The split finder's result, from a back end's gain.
     # Whether the generic splitter supports it, as several outputs and categorical splits require.
     has_generic_search: bool = False
     grows_trees: bool = True  # Whether estimators take it, and not only the split finder.
@@ -160,14 +162,14 @@ def by_statistic(functions: Mapping[Statistic, Function]) -> Callable[[Token], F
 
 
 @inlined
-def _impurity_less_children(split: Parting) -> float:
+def _impurity_less_children(split: FittedSplit) -> float:
     """Return the node's impurity minus the weighted mean of its children's, and at least 0."""
     children = split.left_fraction * split.left + split.right_fraction * split.right
     return max(split.whole - children, 0.0)
 
 
 @inlined
-def _gini_decrease(split: Parting) -> float:
+def _gini_decrease(split: FittedSplit) -> float:
     """Return one class's term of the decrease in Gini impurity by a split."""
     gap = split.left - split.right
     return split.left_fraction * split.right_fraction * gap * gap
@@ -180,39 +182,41 @@ def _p_log_ratio(p: float, q: float) -> float:
 
 
 @inlined
-def _entropy_decrease(split: Parting) -> float:
+def _entropy_decrease(split: FittedSplit) -> float:
     """Return one class's term of the decrease in entropy by a split, in bits."""
     on_left = split.left_fraction * _p_log_ratio(split.left, split.whole)
     return on_left + split.right_fraction * _p_log_ratio(split.right, split.whole)
 
 
 @inlined
-def _outcome_from_gain(gain: float, scored: Scored) -> Outcome:
+def _outcome_from_gain(gain: float, scored: GainAndTotals) -> SplitOutcome:
     """Return the outcome of a split that lowers the node's error by `gain`, in fixed-point
     weight."""
-    return Outcome(max(scored.spread - gain, 0.0) / scored.weight_scale, gain / scored.weight_scale)
+    return SplitOutcome(
+        max(scored.spread - gain, 0.0) / scored.weight_scale, gain / scored.weight_scale
+    )
 
 
 @inlined
-def _outcome_from_error(error: float, before: float, scored: Scored) -> Outcome:
+def _outcome_from_error(error: float, before: float, scored: GainAndTotals) -> SplitOutcome:
     """Return the outcome of a split that takes the node's error from `before` to `error`.
 
     Both are in fixed-point weight. A negative score or gain becomes 0.
     """
     score = error if error > 0 else 0.0
-    return Outcome(score / scored.weight_scale, max(before - score, 0.0) / scored.weight_scale)
+    return SplitOutcome(score / scored.weight_scale, max(before - score, 0.0) / scored.weight_scale)
 
 
 @inlined
-def _newton_outcome(scored: Scored) -> Outcome:
+def _newton_outcome(scored: GainAndTotals) -> SplitOutcome:
     """Return the outcome of a split under "newton", where a node's error is -G**2 / (H + l2) for
     its sum G of gradients and H of Hessians."""
     once, twice = scored.weight + scored.l2, scored.weight + 2 * scored.l2
     if once == 0:
-        return Outcome(0.0, 0.0)
+        return SplitOutcome(0.0, 0.0)
     before = 0.0 - scored.sum * scored.sum / once
     gain = scored.gain / scored.sum_scale / scored.sum_scale / twice + before * (scored.l2 / twice)
-    return Outcome((before - gain) * scored.weight_scale, gain * scored.weight_scale)
+    return SplitOutcome((before - gain) * scored.weight_scale, gain * scored.weight_scale)
 
 
 SQUARED_ERROR = Criterion(

@@ -17,7 +17,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model
 
 T = TypeVar("T")
 P = ParamSpec("P")
-I32, I64, F64 = ir.IntType(32), ir.IntType(64), ir.DoubleType()
+LLVM_I32, I64, F64 = ir.IntType(32), ir.IntType(64), ir.DoubleType()
 
 
 class Pointer(Protocol[T]):
@@ -90,7 +90,7 @@ def bits_float(builder: IRBuilder, bits: int) -> float:
 @operation
 def single_bits(builder: IRBuilder, value: np.float32) -> np.uint32:
     """Return the bit pattern of a float32, as a uint32."""
-    return builder.bitcast(value, I32)
+    return builder.bitcast(value, LLVM_I32)
 
 
 @operation
@@ -173,7 +173,9 @@ def copy_word(builder: IRBuilder, to: Pointer[int], source: Pointer[int]) -> Non
 def prefetch(builder: IRBuilder, pointer: Pointer[T], index: int) -> None:
     """Ask the processor to start loading pointer[index] into its cache."""
     address = builder.bitcast(builder.gep(pointer, [index]), cgutils.voidptr_t)
-    call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(3), I32(1))
+    call_llvm(
+        builder, "llvm.prefetch.p0", ir.VoidType(), address, LLVM_I32(0), LLVM_I32(3), LLVM_I32(1)
+    )
 
 
 class _RecordPointer(types.CPointer):

@@ -68,7 +68,7 @@ class SparseMatrix:
 
     def dense(self, purpose: str = "this call") -> NDArray[np.floating]:
         """Return a dense copy, or raise a ValueError that names `purpose` if it is too large."""
-        require_dense_room(self.shape, self.itemsize, purpose)
+        require_dense_memory(self.shape, self.itemsize, purpose)
         return self.to_scipy().toarray()
 
 
@@ -94,7 +94,7 @@ def from_scipy(matrix: csr_array) -> SparseMatrix:
     return _of_arrays(matrix.indptr, matrix.indices, matrix.data, matrix.shape[1])
 
 
-def require_dense_room(shape: tuple[int, ...], item_bytes: int, purpose: str) -> None:
+def require_dense_memory(shape: tuple[int, ...], item_bytes: int, purpose: str) -> None:
     """Raise a ValueError if a dense array of this shape would take over half of the host's memory.
 
     `purpose` names the call that needs the array, for the message.

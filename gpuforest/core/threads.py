@@ -133,7 +133,7 @@ def run_all(
     return [results[index] for index in range(len(results))]
 
 
-def spans(n: int, n_threads: int, least: int, most: int = 2**62) -> list[tuple[int, int]]:
+def even_ranges(n: int, n_threads: int, least: int, most: int = 2**62) -> list[tuple[int, int]]:
     """Divide range(n) into ranges of nearly equal length, and return each one's (start, stop).
 
     Their number is the least multiple of `n_threads` that keeps each within `most` items. It is

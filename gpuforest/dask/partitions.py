@@ -15,10 +15,10 @@ from dask.typing import Key
 from gpuforest import tables
 from gpuforest.core.arrays import Floats
 from gpuforest.dask.worker_pool import WorkerPool
-from gpuforest.fit.job import regrows_a_member
+from gpuforest.fit.job import regrows_forest_tree
 from gpuforest.fit.parameters.categorical import named_features
 from gpuforest.fit.parameters.class_weight import class_totals, row_factors, weightless_classes
-from gpuforest.fit.parameters.record import ClassWeight, Parameters
+from gpuforest.fit.parameters.record import ClassWeightParameter, Parameters
 from gpuforest.fit.task import Task, TaskType, require_outputs
 
 _ALIGN = (
@@ -32,7 +32,7 @@ class _RowRules:
     """How a partition's y is read, and which of its classes have no weight."""
 
     task_type: TaskType
-    class_weight: ClassWeight
+    class_weight: ClassWeightParameter
     counts_every_row: bool  # Whether rows of weight zero add categories all the same.
 
 
@@ -160,7 +160,7 @@ def _merged_schema(surveys: list[tables.Survey], categorical_features: object) -
 def take_census(pool: WorkerPool, table: DaskTable, parameters: Parameters) -> Census:
     """Read every partition once on the workers, and return what holds for the whole table."""
     rules = _RowRules(
-        parameters.task_type, parameters.class_weight, regrows_a_member(parameters.random_state)
+        parameters.task_type, parameters.class_weight, regrows_forest_tree(parameters.random_state)
     )
     futures = pool.compute(*table.map(f"survey-{pool.token}", _report, rules))
     reports: list[_Report] = pool.client.gather(futures)

@@ -10,7 +10,7 @@ from distributed import Future, Worker, get_worker
 from gpuforest.backends import select
 from gpuforest.backends.cpu.backend import CpuPredictor
 from gpuforest.core.arrays import Floats, Integers
-from gpuforest.core.threads import spans
+from gpuforest.core.threads import even_ranges
 from gpuforest.dask.growing import cancellation, collect, count_threads, received
 from gpuforest.dask.worker_pool import WorkerPool
 from gpuforest.fit import side_trees
@@ -52,10 +52,10 @@ def fit(pool: WorkerPool, request: Request) -> Fitted:
 
     if job.needs_tuning:
         with progress(parameters.verbose, None, "Tuning on Dask"):
-            ((_, tuning),) = pool.share(range(1), lambda address, _: submit(address, _tune))
+            ((_, tuning),) = pool.distribute(range(1), lambda address, _: submit(address, _tune))
         job = job.tuned(tuning)
     choice = job.rules.max_features, job.rules.min_samples_split
-    results = pool.share(job.trees, lambda address, run: submit(address, _grow, run, *choice))
+    results = pool.distribute(job.trees, lambda address, run: submit(address, _grow, run, *choice))
     grown = collect(results, len(job.trees), parameters.verbose)
     if earlier and not grown.trees:
         grown = grown._replace(device=earlier.device)
@@ -76,13 +76,13 @@ def _score_by_own_trees(
     pool: WorkerPool, submit: _Submit, job: FitJob, fitted: Fitted
 ) -> Iterator[tuple[slice | Integers, Floats]]:
     """Yield rows with their out-of-bag predictions. Each worker takes a range of the rows."""
-    parts = [slice(*span) for span in spans(len(job.matrix), len(pool.workers()), least=1)]
+    parts = [slice(*span) for span in even_ranges(len(job.matrix), len(pool.workers()), least=1)]
 
     def submit_range(address: str, run: range) -> Future:
         model = pool.place("model", fitted, address)
         return submit(address, _out_of_bag, model, parts[run.start])
 
-    for run, part in pool.share(range(len(parts)), submit_range, one_by_one=True):
+    for run, part in pool.distribute(range(len(parts)), submit_range, one_by_one=True):
         yield parts[run.start], part
 
 
@@ -97,7 +97,7 @@ def _score_by_side_trees(
         # Bound beforehand, since Dask would rebuild the tuples among a task's arguments.
         return submit(address, partial(_predict_fold, stretches=stretches, fold=run.start))
 
-    for run, part in pool.share(range(folds.count), submit_fold, one_by_one=True):
+    for run, part in pool.distribute(range(folds.count), submit_fold, one_by_one=True):
         yield folds.rows_of(run.start), part
 
 

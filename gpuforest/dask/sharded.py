@@ -77,7 +77,7 @@ def fit(pool: WorkerPool, request: Request, shard_rows: int | None) -> Fitted:
         placement = {"workers": [address], "allow_other_workers": True}
         return pool.submit(partial(_grow_shard, settled, task, trees), *shards[shard], **placement)
 
-    results = pool.share(range(len(assignments)), submit, one_by_one=True)
+    results = pool.distribute(range(len(assignments)), submit, one_by_one=True)
     grown = growing.collect(results, n_trees, parameters.verbose)
     trees = constrained(grown.trees, signs, parameters.n_jobs)
     return Fitted(

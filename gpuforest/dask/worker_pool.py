@@ -91,7 +91,7 @@ class WorkerPool:
                     raise _NotDeliveredError from error
         return placed[name]
 
-    def share(
+    def distribute(
         self, items: range, submit: Callable[[str, range], Future], *, one_by_one: bool = False
     ) -> Iterator[tuple[range, Any]]:
         """Spread `items` over the workers in ranges, and yield each range with its result.

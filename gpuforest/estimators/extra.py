@@ -7,7 +7,7 @@ from gpuforest.estimators.forest import BaseForest
 from gpuforest.estimators.predicting import Classifier, Regressor
 from gpuforest.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from gpuforest.fit.parameters.monotonic import MonotonicCst
-from gpuforest.fit.parameters.record import ClassWeight, RandomState
+from gpuforest.fit.parameters.record import ClassWeightParameter, RandomState
 from gpuforest.fit.task import ScoreFunction
 
 
@@ -90,7 +90,7 @@ class ExtraTreeClassifier(DecisionTreeClassifier):
         random_state: RandomState = None,
         max_leaf_nodes: int | None = None,
         min_impurity_decrease: float = 0.0,
-        class_weight: ClassWeight = None,
+        class_weight: ClassWeightParameter = None,
         ccp_alpha: float = 0.0,
         monotonic_cst: MonotonicCst = None,
         categorical_features: ArrayLike | None = None,
@@ -196,7 +196,7 @@ class ExtraTreesClassifier(Classifier, BaseForest):
         random_state: RandomState = None,
         verbose: int = 0,
         warm_start: bool = False,
-        class_weight: ClassWeight = None,
+        class_weight: ClassWeightParameter = None,
         ccp_alpha: float = 0.0,
         max_samples: float | None = None,
         monotonic_cst: MonotonicCst = None,

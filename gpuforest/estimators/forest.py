@@ -23,7 +23,7 @@ from gpuforest.explain.query import ExplainedRows
 from gpuforest.explain.similar import similar_rows
 from gpuforest.fit.fitted import Fitted
 from gpuforest.fit.parameters.monotonic import MonotonicCst
-from gpuforest.fit.parameters.record import ClassWeight, RandomState
+from gpuforest.fit.parameters.record import ClassWeightParameter, RandomState
 from gpuforest.fit.task import ScoreFunction
 
 # The `estimators_` of each model, by the device and threads that they predict with.
@@ -376,7 +376,7 @@ class RandomForestClassifier(Classifier, BaseForest):
         random_state: RandomState = None,
         verbose: int = 0,
         warm_start: bool = False,
-        class_weight: ClassWeight = None,
+        class_weight: ClassWeightParameter = None,
         ccp_alpha: float = 0.0,
         max_samples: float | None = None,
         monotonic_cst: MonotonicCst = None,

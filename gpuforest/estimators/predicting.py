@@ -14,7 +14,7 @@ from gpuforest.core.arrays import Array
 from gpuforest.core.logarithm import log
 from gpuforest.estimators.base import BaseTrees
 from gpuforest.estimators.docstrings import documented
-from gpuforest.explain.quantiles import checked_categories, quantiles_of
+from gpuforest.explain.quantiles import checked_quantile_levels, quantiles_of
 from gpuforest.explain.query import ExplainedRows
 from gpuforest.fit.task import (
     Classification,
@@ -25,10 +25,10 @@ from gpuforest.fit.task import (
     r_squared,
     task_of,
 )
-from gpuforest.tables.native import Vector
+from gpuforest.tables.native import HostVector
 
 
-def _columns(y: object, task: Task) -> list[Vector]:
+def _columns(y: object, task: Task) -> list[HostVector]:
     """Return the columns of y. Raise a ValueError unless there is one for each of the task's
     outputs."""
     columns = tables.output_columns(y) or [tables.open_vector(y, "y", column_ok=True)]
@@ -92,7 +92,10 @@ class Regressor(RegressorMixin, BaseTrees):
         >>> model.predict_quantiles([[9]], [0.1, 0.5, 0.9])
         array([[10., 20., 30.]])
         """
-        levels, query = checked_categories(quantiles), ExplainedRows(*self._route(X), self.n_jobs)
+        levels, query = (
+            checked_quantile_levels(quantiles),
+            ExplainedRows(*self._route(X), self.n_jobs),
+        )
         if (targets := self._fitted.targets) is None:
             raise ValueError(
                 f"predict_quantiles needs the training targets, which this {type(self).__name__} "

@@ -12,7 +12,7 @@ from gpuforest.estimators.base import BaseTrees
 from gpuforest.estimators.docstrings import documented
 from gpuforest.estimators.predicting import Classifier, Regressor
 from gpuforest.fit.parameters.monotonic import MonotonicCst
-from gpuforest.fit.parameters.record import ClassWeight, RandomState
+from gpuforest.fit.parameters.record import ClassWeightParameter, RandomState
 from gpuforest.fit.structure import RoutingStructure
 from gpuforest.model.nodes import NodeTable
 from gpuforest.model.prune import pruning_path
@@ -215,7 +215,7 @@ class DecisionTreeClassifier(Classifier, BaseDecisionTree):
         random_state: RandomState = None,
         max_leaf_nodes: int | None = None,
         min_impurity_decrease: float = 0.0,
-        class_weight: ClassWeight = None,
+        class_weight: ClassWeightParameter = None,
         ccp_alpha: float = 0.0,
         monotonic_cst: MonotonicCst = None,
         categorical_features: ArrayLike | None = None,

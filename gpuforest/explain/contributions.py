@@ -8,7 +8,7 @@ from gpuforest.core.arrays import Array
 from gpuforest.explain.query import ExplainedRows
 from gpuforest.model.explain.covers import covers_of
 from gpuforest.model.explain.explainer import Explainer
-from gpuforest.model.explain.path_steps import integer_weight_of
+from gpuforest.model.explain.path_steps import path_steps_of
 from gpuforest.model.tree import Forest
 
 # The explainers made so far: by forest, and then by the function that made them.
@@ -20,7 +20,7 @@ def contributions_of(query: ExplainedRows) -> tuple[Array, ...]:
 
     The shapes are (n_rows, n_outputs) and (n_rows, n_features, n_outputs).
     """
-    steps = _explainer(query, integer_weight_of)
+    steps = _explainer(query, path_steps_of)
     return query.ask(lambda predictor: predictor.contributions(query.matrix, steps))
 
 

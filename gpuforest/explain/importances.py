@@ -91,10 +91,10 @@ def oob_importances(
     on_gpu = predictor.name != "cpu" and not needs_side_trees  # Growth reads y on the host.
     scoring = _scoring(fitted.task, y, weights, bootstrap.n_rows, on_gpu)
     if not all(
-        fingerprint.are_its_targets(tree_batch, scoring.y) for tree_batch in fitted.tree_batches
+        fingerprint.targets_match(tree_batch, scoring.y) for tree_batch in fitted.tree_batches
     ):
         raise ValueError(_OTHER_DATA.format("y is not the one of the fit"))
-    if not fingerprint.fill_their_leaves(fitted, predictor, matrix, _FINGERPRINT_TREES):
+    if not fingerprint.leaf_counts_match(fitted, predictor, matrix, _FINGERPRINT_TREES):
         raise ValueError(_OTHER_DATA.format("the rows of X do not reach the leaves that they did"))
     key = ~seed_of(seed, None)
     if needs_side_trees:
@@ -257,9 +257,9 @@ def _with_bounds_of_weighted_rows(y: _Bounded, weights: Array) -> _Bounded:
     if isinstance(y.values, np.ndarray) and isinstance(weights, np.ndarray):
         some = y.values[weights > 0]
         return _Bounded(y.values, some.min(), some.max())
-    from gpuforest.backends.cuda.explain.training import bounds_of_weighty
+    from gpuforest.backends.cuda.explain.training import bounds_of_weighted_rows
 
-    return _Bounded(y.values, *bounds_of_weighty(y.values, weights))
+    return _Bounded(y.values, *bounds_of_weighted_rows(y.values, weights))
 
 
 def _on_device(given: object, shapes: list[tuple[int, ...]]) -> DeviceArray | None:

@@ -16,7 +16,7 @@ from gpuforest.tables import argument_to_host
 _ROUNDING = 1e-12  # A cumulative weight this close to its goal, relatively, has reached it.
 
 
-def checked_categories(quantiles: ArrayLike) -> Floats:
+def checked_quantile_levels(quantiles: ArrayLike) -> Floats:
     """Return the `quantiles` argument as a vector of levels from 0 to 1, or raise ValueError."""
     levels = np.asarray(argument_to_host(quantiles))
     is_numbers = levels.dtype.kind in "iuf" and levels.ndim <= 1 and levels.size

@@ -88,7 +88,7 @@ def as_features(features: ArrayLike | None, schema: tables.Schema) -> Features:
     return np.array(sorted(set(indices)), np.int32)
 
 
-class Vectors(NamedTuple):
+class RowArguments(NamedTuple):
     """A call's arguments about rows, as the user gave them."""
 
     y: Any
@@ -100,7 +100,7 @@ class Vectors(NamedTuple):
 
 
 def as_grouping(
-    given: Vectors, n_rows: int, device: str, lasts: bool = False
+    given: RowArguments, n_rows: int, device: str, is_persistent: bool = False
 ) -> tuple[Grouping, np.ndarray]:
     """Return a call's row arguments in the form that a back end takes, and the classes, if any.
 
@@ -120,16 +120,16 @@ def as_grouping(
         weights = tables.as_weights(given.sample_weight, n_rows, is_part=has_hessians)
     rows = None if rows is None else _as_rows(rows, n_rows, device)
     nodes = None if nodes is None else _as_nodes(nodes, n_rows, device, len(classes))
-    return Grouping(criterion, y, weights, rows, nodes, len(classes), l2, lasts), classes
+    return Grouping(criterion, y, weights, rows, nodes, len(classes), l2, is_persistent), classes
 
 
-def check_on_host(given: Vectors, n_rows: int) -> None:
+def check_on_host(given: RowArguments, n_rows: int) -> None:
     """Raise ValueError if y or the weights hold a bad value, unless either is on a GPU."""
     if not (is_on_device(given.y) or is_on_device(given.sample_weight)):
         _check_values(given, n_rows)
 
 
-def refusal(given: Vectors, n_rows: int, n_classes: int) -> ValueError:
+def refusal(given: RowArguments, n_rows: int, n_classes: int) -> ValueError:
     """Return the error that tells the user which value a back end has refused, and why.
 
     A back end only reports that some value is bad, so the arguments are checked again here.
@@ -162,7 +162,7 @@ def _only(rows: np.ndarray, vector: Any, n_rows: int) -> Any:
     return chosen
 
 
-def _check_values(given: Vectors, n_rows: int) -> None:
+def _check_values(given: RowArguments, n_rows: int) -> None:
     """Raise ValueError if y or the weights hold a value that the criterion does not allow."""
     statistic = as_criterion(given.criterion).statistic
     has_hessians = statistic is Statistic.GRADIENTS

@@ -155,10 +155,10 @@ class RowStatistics(NamedTuple):
 
     weight: float
     value: float
-    shares: Floats  # The class probabilities. Empty for regression.
+    probabilities: Floats  # The class probabilities. Empty for regression.
 
 
-class Best(NamedTuple):
+class Float64Split(NamedTuple):
     """A node's best split as found in float64, with its statistics in the user's units."""
 
     split: Records  # One SCORED_SPLIT. Of its sums, only the count is known.
@@ -189,20 +189,22 @@ class Float64Node:
         )
 
     @np.errstate(all="ignore")
-    def part(self, chosen: Flags | slice = slice(None)) -> RowStatistics:
+    def statistics(self, chosen: Flags | slice = slice(None)) -> RowStatistics:
         """Return the weight and the prediction of the chosen rows, which by default are all."""
         y, weights = self._y[chosen], self._weights[chosen]
         weight = pairwise_sum(weights)
         if self._n_classes:
-            shares = np.bincount(y.astype(np.intp), weights, self._n_classes).astype(np.float64)
-            return RowStatistics(weight, 0.0, shares / pairwise_sum(shares))
+            probabilities = np.bincount(y.astype(np.intp), weights, self._n_classes).astype(
+                np.float64
+            )
+            return RowStatistics(weight, 0.0, probabilities / pairwise_sum(probabilities))
         if self._has_hessians:
             value = 0.0 - pairwise_sum(y) / (weight + self._l2) if weight + self._l2 else 0.0
             return RowStatistics(weight, value, np.empty(0))
         return RowStatistics(weight, _mean(y, weights), np.empty(0))
 
     @np.errstate(all="ignore")
-    def best(self, query: SplitQuery, positions: Integers) -> Best | None:
+    def best(self, query: SplitQuery, positions: Integers) -> Float64Split | None:
         """Return the best split among the query's features at `positions`, or None if there is
         none.
 
@@ -221,7 +223,9 @@ class Float64Node:
         rounding = 2.0**-50 * len(left) * (abs(before) + abs(score))
         gain = before - score if abs(before - score) >= rounding else 0.0
         score, gain = np.ldexp(np.array([score, gain]), self._exponent)
-        return Best(splits.records[i : i + 1], score, gain, self.part(left), self.part(~left))
+        return Float64Split(
+            splits.records[i : i + 1], score, gain, self.statistics(left), self.statistics(~left)
+        )
 
     @np.errstate(all="ignore")
     def every(self, query: SplitQuery) -> Floats:

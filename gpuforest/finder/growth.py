@@ -14,7 +14,7 @@ from gpuforest.core.jit import compiled, inlined
 from gpuforest.core.records import INTERNAL_NODE, InternalNode, PartitionNode, ScaleRecord, dtype_of
 from gpuforest.finder.histogram_cache import hand_down
 from gpuforest.finder.split_statistics import NEEDS_FLOAT64, Found
-from gpuforest.finder.units import Terms, sides_of, summary_of, unscaled, whole_of
+from gpuforest.finder.units import SearchSettings, sides_of, summary_of, unscaled, whole_of
 from gpuforest.model.leaves.means import Means
 from gpuforest.model.leaves.probabilities import Probabilities
 from gpuforest.model.tree import Leaves, Tree
@@ -39,26 +39,26 @@ GROWN = dtype_of(Grown)
 
 
 @inlined
-def _record(terms: Terms, sums: Moments, scale: ScaleRecord, out: Grown) -> None:
+def _record(settings: SearchSettings, sums: Moments, scale: ScaleRecord, out: Grown) -> None:
     """Write the row count, weight, value and variance that some fixed-point sums give to `out`."""
-    value, spread, out.is_settled = summary_of(terms, sums, scale)
+    value, spread, out.is_settled = summary_of(settings, sums, scale)
     out.n_rows, out.weight, out.value = sums.n_rows, sums.weight / scale.weight_scale, value
     mean_error = spread / sums.weight if spread else 0.0
     out.variance = (
-        unscaled(terms, mean_error, scale)
-        if terms.is_deviance
+        unscaled(settings, mean_error, scale)
+        if settings.is_deviance
         else mean_error / scale.unit / scale.unit
     )
-    if mean_error and not terms.is_deviance and out.variance < TINY_TARGET**2:
+    if mean_error and not settings.is_deviance and out.variance < TINY_TARGET**2:
         # As in Means, a variance that might underflow is stored scaled up, and negative.
         out.variance = -mean_error * (TINY_SCALE / scale.unit) * (TINY_SCALE / scale.unit)
 
 
 @compiled
-def settle(terms: Terms, measured: Records, ids: Integers, grown: Records) -> None:
+def settle(settings: SearchSettings, measured: Records, ids: Integers, grown: Records) -> None:
     """Write the statistics of the nodes `ids` to `grown`, from their newly measured records."""
     for i in range(len(ids)):
-        _record(terms, whole_of(measured[i]), measured[i].scale, grown[ids[i]])
+        _record(settings, whole_of(measured[i]), measured[i].scale, grown[ids[i]])
         grown[ids[i]].is_settled = True
 
 
@@ -75,27 +75,32 @@ def first_taken(grown: Records, ids: Integers) -> int:
 
 @inlined
 def _open_child(
-    terms: Terms, parent: PartitionNode, sums: Moments, start: int, child: PartitionNode, out: Grown
+    settings: SearchSettings,
+    parent: PartitionNode,
+    sums: Moments,
+    start: int,
+    child: PartitionNode,
+    out: Grown,
 ) -> None:
     """Fill in a new leaf's records, `child` and `out`, from the sums of its side of the split.
 
     `child` comes as a copy of `parent`. It keeps that scale if it is fine enough, which allows
     histogram subtraction. A single row is never searched, so a coarse scale does it no harm.
     """
-    _record(terms, sums, parent.scale, out)
+    _record(settings, sums, parent.scale, out)
     needs_float64 = parent.split.gain == NEEDS_FLOAT64  # Then the sums are not known.
     out.is_settled &= not needs_float64
     total, child.start, child.stop = child.total, start, start + sums.n_rows
     total.count, total.sum, total.weight, total.square = sums
     child.needs_scale = (
-        terms.is_for_classes or needs_float64 or (not out.is_settled and sums.n_rows > 1)
+        settings.is_for_classes or needs_float64 or (not out.is_settled and sums.n_rows > 1)
     )
     child.slot, child.source, child.sibling, out.left = NO_SLOT, FROM_ROWS, -1, NO_CHILD
 
 
 @compiled
 def add_children(
-    terms: Terms,
+    settings: SearchSettings,
     ids: Integers,
     searched: Records,
     found: Records,
@@ -114,9 +119,9 @@ def add_children(
         split: Found = found[i]
         parent, left, (on_left, on_right) = searched[i], first + 2 * i, sides_of(searched[i])
         nodes[left] = nodes[left + 1] = parent
-        _open_child(terms, parent, on_left, parent.start, nodes[left], grown[left])
+        _open_child(settings, parent, on_left, parent.start, nodes[left], grown[left])
         middle = parent.start + on_left.n_rows
-        _open_child(terms, parent, on_right, middle, nodes[left + 1], grown[left + 1])
+        _open_child(settings, parent, on_right, middle, nodes[left + 1], grown[left + 1])
         internal_node: Grown = grown[ids[i]]
         internal_node.left, internal_node.threshold = left, split.threshold
         internal_node.test = 2 * split.feature + split.missing_left
@@ -143,8 +148,9 @@ def _lay_out(grown: Records, internal_nodes: Records, leaves: Integers) -> None:
         first_leaf[left], first_leaf[left + 1] = leaf, leaf + n_leaves[left]
 
 
-def as_tree(grown: Records, shares: Floats, l2: float) -> Tree:
-    """Return the grown nodes as a `Tree`. `shares` has each node's class probabilities, if any.
+def as_tree(grown: Records, probabilities: Floats, l2: float) -> Tree:
+    """Return the grown nodes as a `Tree`. `probabilities` has each node's class probabilities, if
+    any.
 
     The tree keeps the splits' own thresholds, so that it routes every row as they do.
     """
@@ -156,6 +162,6 @@ def as_tree(grown: Records, shares: Floats, l2: float) -> Tree:
     n_rows = grown["n_rows"][order].astype(np.uint32)
     weight = np.maximum(grown["weight"][order] + l2, 2.0**-1022)  # Hessians may all be zero.
     leaves: Leaves = Means(n_rows, weight, grown["value"][order], grown["variance"][order])
-    if shares.shape[1]:
-        leaves = Probabilities.of_table(n_rows, weight, shares[order])
+    if probabilities.shape[1]:
+        leaves = Probabilities.of_table(n_rows, weight, probabilities[order])
     return Tree(internal_nodes, leaves, has_midpoints=True)

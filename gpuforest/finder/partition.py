@@ -17,7 +17,7 @@ from gpuforest.backends.protocol import SplitQuery
 from gpuforest.core.arrays import Array, Flags, Floats, Integers, Records
 from gpuforest.core.records import PARTITION_NODE
 from gpuforest.finder import arguments, export, growth, histogram_cache
-from gpuforest.finder.arguments import Vectors
+from gpuforest.finder.arguments import RowArguments
 from gpuforest.finder.docstrings import documented
 from gpuforest.finder.growth import GROWN, NO_CHILD
 from gpuforest.finder.results import Split, SplitRecords, Splits, records_of
@@ -65,13 +65,13 @@ class Partition:
     array([ 2.,  2.,  2., 10., 10., 16.])
     """
 
-    def __init__(self, source: Quantized, given: Vectors) -> None:
-        self._searcher = searcher = searcher_for(source, given, lasts=True)
+    def __init__(self, source: Quantized, given: RowArguments) -> None:
+        self._searcher = searcher = searcher_for(source, given, is_persistent=True)
         ids, self._nodes = searcher.first_nodes()
         if not ids:
             raise ValueError("A partition needs rows, but `rows` and the weights leave none.")
         self.n_nodes, self.classes_ = 1, searcher.classes
-        self._grown, self._shares = np.zeros(1, GROWN), np.zeros((1, len(self.classes_)))
+        self._grown, self._probabilities = np.zeros(1, GROWN), np.zeros((1, len(self.classes_)))
         self._newest = np.zeros(1, np.int64)  # The nodes that the last `split` made.
         self._is_interrupted, self._y_device = False, None
         self._start_own_history({})
@@ -93,7 +93,7 @@ class Partition:
     def __getstate__(self) -> dict[str, Any]:
         """Return a state on the host that shares only the table with this partition."""
         leaves, searcher = self._nodes.take(self._leaves()), self._searcher
-        arrays = "_nodes", "_grown", "_shares", "_newest", "classes_"
+        arrays = "_nodes", "_grown", "_probabilities", "_newest", "classes_"
         return {name: getattr(self, name).copy() for name in arrays} | {
             "n_nodes": self.n_nodes,
             "_y_device": self._y_device,
@@ -151,12 +151,12 @@ class Partition:
         listed, allowed = self._as_features(features, len(ids))
         query = arguments.as_query(listed, min_samples_leaf, min_weight_leaf, allowed)
         if len(ids) and len(listed):
-            batch, found, shares = self._search(ids, query)
+            batch, found, probabilities = self._search(ids, query)
         else:
             batch, found = np.empty(0, PARTITION_NODE), np.empty(0, FOUND)
-            shares = np.empty((0, 2, len(self.classes_)))
+            probabilities = np.empty((0, 2, len(self.classes_)))
         (with_split,) = (found["gain"][: len(ids)] > -np.inf).nonzero()
-        records = SplitRecords(ids, found, batch, shares)
+        records = SplitRecords(ids, found, batch, probabilities)
         if len(with_split) < max(len(ids), len(batch)):
             records = records.at(with_split)
         return Splits(records, self._searcher.source.schema, self._origin)
@@ -185,13 +185,20 @@ class Partition:
         records, first = records_of(splits, self._origins), self.n_nodes
         stop = first if records is None else first + 2 * len(self._unsplit(records.node))
         if records is not None and stop > first:
-            ids, found, batch, shares = records
+            ids, found, batch, probabilities = records
             self._reserve(stop)
             self._is_interrupted = True
-            self._searcher.held.move(batch)
-            tables = self._nodes, self._grown, self._owners, self._searcher.held.least_cached
-            growth.add_children(self._searcher.terms, ids, batch, found, first, *tables)
-            self._shares[first:stop] = shares.reshape(stop - first, shares.shape[2])
+            self._searcher.backend_rows.move(batch)
+            tables = (
+                self._nodes,
+                self._grown,
+                self._owners,
+                self._searcher.backend_rows.least_cached,
+            )
+            growth.add_children(self._searcher.settings, ids, batch, found, first, *tables)
+            self._probabilities[first:stop] = probabilities.reshape(
+                stop - first, probabilities.shape[2]
+            )
         self.n_nodes, self._newest, self._is_interrupted = stop, np.arange(first, stop), False
         return self._newest.reshape(-1, 2).copy()
 
@@ -231,7 +238,7 @@ class Partition:
         array([ 2.,  2.,  2., 12., 12., 12.])
         """
         ids = self._settled_leaves()
-        values = self._shares if len(self.classes_) else self._grown["value"]
+        values = self._probabilities if len(self.classes_) else self._grown["value"]
         return self._spread(ids, values[ids])
 
     @_in_turn
@@ -259,7 +266,9 @@ class Partition:
             )
         searcher, source = self._searcher, self._searcher.source
         grown = export.PartitionTree(
-            tree=growth.as_tree(self._grown[: self.n_nodes], self._shares, searcher.terms.l2),
+            tree=growth.as_tree(
+                self._grown[: self.n_nodes], self._probabilities, searcher.settings.l2
+            ),
             schema=source.schema.with_float32_collisions(source.table.float32_collisions),
             classes=self.classes_,
             criterion=searcher.criterion,
@@ -317,7 +326,7 @@ class Partition:
         self._choose_pool(query)
         batch, least_cached = (
             np.empty(2 * len(ids), PARTITION_NODE),
-            self._searcher.held.least_cached,
+            self._searcher.backend_rows.least_cached,
         )
         try:
             batch = batch[
@@ -326,12 +335,12 @@ class Partition:
             if query.allowed is not None:  # Siblings that were added are not searched.
                 padding = np.zeros((len(batch) - len(ids), len(query.features)), bool)
                 query = query._replace(allowed=np.concatenate([query.allowed, padding]))
-            found, shares = self._searcher.best(batch, query)
+            found, probabilities = self._searcher.best(batch, query)
             histogram_cache.keep_batch(self._nodes, ids, batch)
         except BaseException:  # Cached histograms may be half written, so forget them all.
             self._owners = histogram_cache.new_owners(self._nodes, len(self._owners))
             raise
-        return batch, found, shares
+        return batch, found, probabilities
 
     def _choose_pool(self, query: SplitQuery) -> None:
         """Replace the histogram cache if it was made for other features than the query's.
@@ -340,7 +349,7 @@ class Partition:
         Nor does it if nodes may use under a third of the features. Subtraction reads about a third
         of the rows but needs all features, so summing a few features from all rows is then quicker.
         """
-        rows, table = self._searcher.held, self._searcher.source.table
+        rows, table = self._searcher.backend_rows, self._searcher.source.table
         uses_few_features = query.allowed is not None and query.allowed.mean() < 1 / 3
         can_subtract = not (uses_few_features or len(self.classes_) or table.wide)
         if (pooled := query.features.tobytes() * can_subtract) != self._pooled:
@@ -357,8 +366,10 @@ class Partition:
         """Lengthen the arrays that are indexed by node, if they cannot hold `n_nodes` nodes."""
         if n_nodes > len(self._nodes):
             size = max(128, 2 * n_nodes)
-            longer = (_lengthened(each, size) for each in (self._nodes, self._grown, self._shares))
-            self._nodes, self._grown, self._shares = longer
+            longer = (
+                _lengthened(each, size) for each in (self._nodes, self._grown, self._probabilities)
+            )
+            self._nodes, self._grown, self._probabilities = longer
 
     def _leaves(self) -> Integers:
         """Return the numbers of all current leaves, in ascending order."""
@@ -378,11 +389,11 @@ class Partition:
             nodes["needs_scale"] = 1
             class_weights = self._searcher.measure(nodes)
             if len(self.classes_):
-                self._shares[rough] = class_weights[:, 0] / nodes["total"]["weight"][:, None]
-            growth.settle(self._searcher.terms, nodes, rough, self._grown)
-            for i in float64_leaves(self._searcher.terms, nodes):
-                leaf, exact = self._grown[rough[i]], self._searcher.in_floats(nodes[i]).part()
-                leaf["weight"], leaf["value"], self._shares[rough[i]] = exact
+                self._probabilities[rough] = class_weights[:, 0] / nodes["total"]["weight"][:, None]
+            growth.settle(self._searcher.settings, nodes, rough, self._grown)
+            for i in float64_leaves(self._searcher.settings, nodes):
+                leaf, exact = self._grown[rough[i]], self._searcher.in_floats(nodes[i]).statistics()
+                leaf["weight"], leaf["value"], self._probabilities[rough[i]] = exact
         return ids
 
     def _spread(self, ids: Integers, values: np.ndarray) -> Array:
@@ -391,7 +402,9 @@ class Partition:
         The result is on the host or the GPU where y was.
         """
         is_there = self._searcher.source.backend.name == f"cuda:{self._y_device}"
-        result = self._searcher.held.spread(self._nodes.take(ids), values, to_host=not is_there)
+        result = self._searcher.backend_rows.spread(
+            self._nodes.take(ids), values, to_host=not is_there
+        )
         return placed_on(self._y_device, result) if isinstance(result, np.ndarray) else result
 
 

@@ -86,11 +86,12 @@ class Split(_Traced):
 _GAIN = [field.name for field in fields(Split)].index("gain")
 
 
-def each_split(found: Records, shares: Floats, schema: Schema) -> list[Split | None]:
+def each_split(found: Records, probabilities: Floats, schema: Schema) -> list[Split | None]:
     """Return a `Split` in the user's own types for each FOUND record, or None where there is no
     split.
 
-    `shares` holds the class probabilities of each split's two sides, and is empty for regression.
+    `probabilities` holds the class probabilities of each split's two sides, and is empty for
+    regression.
     """
     splits: list[Split | None] = []
     for i, (feature, *values) in enumerate(found.tolist()):
@@ -99,8 +100,8 @@ def each_split(found: Records, shares: Floats, schema: Schema) -> list[Split | N
             continue
         if not (column := schema.columns[feature]).is_plain:
             values[:3] = map(column.decode, values[:3])
-        if shares.size:
-            values[-2:] = map(tuple, shares[i].tolist())
+        if probabilities.size:
+            values[-2:] = map(tuple, probabilities[i].tolist())
         splits.append(Split(feature, *values))
     return splits
 
@@ -111,14 +112,14 @@ class SplitRecords(NamedTuple):
     node: Integers  # The nodes' numbers.
     found: Records  # FOUND records: what the user sees.
     searched: Records  # The nodes' PARTITION_NODE records after the search, for moving rows.
-    shares: Floats  # The class probabilities of each side: (n, 2, n_classes).
+    probabilities: Floats  # The class probabilities of each side: (n, 2, n_classes).
 
     def at(self, indices: Integers | list[int]) -> "SplitRecords":
         """Return the records of the splits at these indices."""
         if len(indices) == 1:  # As for best-first growth. Views are quicker than copies of records.
             one = slice(indices[0], indices[0] + 1)
             return SplitRecords(
-                self.node[one], self.found[one], self.searched[one], self.shares[one]
+                self.node[one], self.found[one], self.searched[one], self.probabilities[one]
             )
         return SplitRecords._make([array.take(indices, axis=0) for array in self])
 
@@ -161,8 +162,8 @@ class Splits:
             raise AttributeError(f"Splits has no attribute {name!r}. It has {_COLUMNS}.")
         records = self._records
         column: np.ndarray
-        if name.startswith("value_") and records.shares.shape[2]:
-            column = records.shares[:, int(name == "value_right")]
+        if name.startswith("value_") and records.probabilities.shape[2]:
+            column = records.probabilities[:, int(name == "value_right")]
         else:
             column = records.node.view() if name == "node" else records.found[name]
         column.flags.writeable = False
@@ -175,7 +176,7 @@ class Splits:
         return len(self._records.node)
 
     def __iter__(self) -> Iterator[Split]:
-        found = each_split(self._records.found, self._records.shares, self._schema)
+        found = each_split(self._records.found, self._records.probabilities, self._schema)
         for position, split in enumerate(filter(None, found)):
             object.__setattr__(split, "_source", (self, position))
             yield split

@@ -9,7 +9,7 @@ from gpuforest import tables
 from gpuforest.backends.protocol import SplitQuery
 from gpuforest.core.arrays import Array, DeviceArray
 from gpuforest.finder import arguments, routing
-from gpuforest.finder.arguments import Vectors
+from gpuforest.finder.arguments import RowArguments
 from gpuforest.finder.docstrings import documented
 from gpuforest.finder.partition import Partition
 from gpuforest.finder.results import Split, ThresholdScores, each_split
@@ -103,7 +103,9 @@ class SplitFinder:
         8.5
         """
         query = self._query(features, min_samples_leaf, min_weight_leaf)
-        return _best(self._source, Vectors(y, sample_weight, rows, None, criterion, l2), query)[0]
+        return _best(
+            self._source, RowArguments(y, sample_weight, rows, None, criterion, l2), query
+        )[0]
 
     def best_splits(
         self,
@@ -147,7 +149,9 @@ class SplitFinder:
         if nodes is None:
             raise ValueError("nodes is None. Give each row's node, or call best_split.")
         query = self._query(features, min_samples_leaf, min_weight_leaf)
-        return _best(self._source, Vectors(y, sample_weight, rows, nodes, criterion, l2), query)
+        return _best(
+            self._source, RowArguments(y, sample_weight, rows, nodes, criterion, l2), query
+        )
 
     def score_thresholds(
         self,
@@ -186,7 +190,9 @@ class SplitFinder:
         array([1.5, 2.5, 5. , 7.5, 8.5])
         """
         query = self._query(features, min_samples_leaf, min_weight_leaf)
-        searcher = searcher_for(self._source, Vectors(y, sample_weight, rows, None, criterion, l2))
+        searcher = searcher_for(
+            self._source, RowArguments(y, sample_weight, rows, None, criterion, l2)
+        )
         (_, node), found, prefixes = searcher.first_nodes(), np.empty(0, FOUND), np.empty((3, 0))
         if len(node) and len(query.features):
             found, prefixes = searcher.every(node, query)
@@ -229,7 +235,7 @@ class SplitFinder:
         >>> part.split(part.best_splits())
         array([[1, 2]])
         """
-        return Partition(self._source, Vectors(y, sample_weight, rows, None, criterion, l2))
+        return Partition(self._source, RowArguments(y, sample_weight, rows, None, criterion, l2))
 
     def goes_left(self, split: Split, X: Any) -> Array:
         """Return which rows of a table a split sends left, encoding them as the finder's were.
@@ -260,14 +266,14 @@ class SplitFinder:
         return arguments.as_query(listed, min_rows, min_weight)
 
 
-def _best(source: Quantized, given: Vectors, query: SplitQuery) -> list[Split | None]:
+def _best(source: Quantized, given: RowArguments, query: SplitQuery) -> list[Split | None]:
     """Return the best split of each node that `given` defines, or None for a node that has none."""
     searcher = searcher_for(source, given)
     ids, nodes = searcher.first_nodes()
-    splits: list[Split | None] = [None] * len(searcher.held.sizes)
+    splits: list[Split | None] = [None] * len(searcher.backend_rows.sizes)
     if ids and len(query.features):
-        found, shares = searcher.best(nodes, query)
-        for node, split in zip(ids, each_split(found, shares, source.schema), strict=True):
+        found, probabilities = searcher.best(nodes, query)
+        for node, split in zip(ids, each_split(found, probabilities, source.schema), strict=True):
             splits[node] = split
     return splits
 
@@ -314,7 +320,7 @@ def find_best_split(
     query = arguments.as_query(
         arguments.as_features(None, schema), min_samples_leaf, min_weight_leaf
     )
-    given = Vectors(y, sample_weight, None, None, criterion, l2)
+    given = RowArguments(y, sample_weight, None, None, criterion, l2)
     arguments.check_on_host(given, matrix.shape[0])  # Before any work.
     return _best(quantized(X, schema, matrix, max_bins, device, None, n_searches=1), given, query)[
         0

@@ -16,11 +16,11 @@ from gpuforest.core.constants import CLASS_BITS, FROM_ROWS, N_BINS, NO_SLOT
 from gpuforest.core.criteria import Statistic
 from gpuforest.core.records import PARTITION_NODE
 from gpuforest.finder import arguments, split_statistics
-from gpuforest.finder.arguments import Vectors
-from gpuforest.finder.float64_scoring import Best, Float64Node
+from gpuforest.finder.arguments import RowArguments
+from gpuforest.finder.float64_scoring import Float64Node, Float64Split
 from gpuforest.finder.midpoints import float_widths
-from gpuforest.finder.split_statistics import FOUND, NEEDS_FLOAT64, Ends
-from gpuforest.finder.units import Terms
+from gpuforest.finder.split_statistics import FOUND, NEEDS_FLOAT64, BinLimits
+from gpuforest.finder.units import SearchSettings
 
 # The record of a node that has no scale and no cached histograms yet.
 _NEW_NODE = np.zeros(1, PARTITION_NODE)
@@ -34,7 +34,7 @@ class Quantized(NamedTuple):
     schema: tables.Schema
     backend: Backend
     table: Table
-    ends: Ends
+    bin_limits: BinLimits
     device: str  # As the user gave it.
 
     def __reduce__(self) -> tuple[Callable[..., "Quantized"], tuple[object, ...]]:
@@ -93,9 +93,9 @@ def quantized(
             raise
         return quantized(X, schema, matrix, max_bins, "cpu", n_jobs, n_searches)
     first = table.widths.cumsum() - table.widths if table.wide else N_BINS * np.arange(n_features)
-    ends = Ends(table.low.ravel(), table.high.ravel(), first, float_widths(X, schema))
+    bin_limits = BinLimits(table.low.ravel(), table.high.ravel(), first, float_widths(X, schema))
     # Searches read bins alone, so the caller may change or free X.
-    return Quantized(schema, backend, table._replace(values=None), ends, device)
+    return Quantized(schema, backend, table._replace(values=None), bin_limits, device)
 
 
 class Searcher:
@@ -106,10 +106,13 @@ class Searcher:
     """
 
     def __init__(self, source: Quantized, grouping: Grouping, classes: np.ndarray) -> None:
-        self.held, self.classes = source.backend.partition_rows(source.table, grouping), classes
+        self.backend_rows, self.classes = (
+            source.backend.partition_rows(source.table, grouping),
+            classes,
+        )
         self.source, criterion = source, grouping.criterion
         self.criterion, statistic = criterion, criterion.statistic
-        self.terms = Terms(
+        self.settings = SearchSettings(
             criterion.token,
             criterion.degree,
             statistic is Statistic.CLASSES,
@@ -126,19 +129,24 @@ class Searcher:
         `nodes` must cover all the rows, from left to right. Each has the same rows in the new
         Searcher.
         """
-        n_rows, fetched = self.source.table.n_rows, self.held.fetch(0, int(nodes["stop"][-1]))
+        n_rows, fetched = (
+            self.source.table.n_rows,
+            self.backend_rows.fetch(0, int(nodes["stop"][-1])),
+        )
         rows, node_of_row = fetched.rows.astype(np.intp), np.full(n_rows, -1)
         node_of_row[rows] = np.arange(len(nodes)).repeat(nodes["stop"] - nodes["start"])
         # The values of rows outside the partition may be uninitialized: do not pass them on.
         y = np.where(node_of_row >= 0, fetched.y, 0.0)
         weights = fetched.weights
         weights = None if weights is None else np.where(node_of_row >= 0, weights, 0.0)
-        n_classes, l2 = len(self.classes), self.terms.l2
-        return Grouping(self.criterion, y, weights, rows, node_of_row, n_classes, l2, lasts=True)
+        n_classes, l2 = len(self.classes), self.settings.l2
+        return Grouping(
+            self.criterion, y, weights, rows, node_of_row, n_classes, l2, is_persistent=True
+        )
 
     def first_nodes(self) -> tuple[list[int], Records]:
         """Return the numbers and new PARTITION_NODE records of the initial nodes that have rows."""
-        sizes = self.held.sizes
+        sizes = self.backend_rows.sizes
         if len(sizes) == 1 and sizes[0]:
             # Bytes are quicker to copy than records.
             node = np.frombuffer(bytearray(_NEW_NODE_BYTES), PARTITION_NODE)
@@ -153,7 +161,7 @@ class Searcher:
         """Fill in the scale and totals of the nodes that need a scale, and return the class
         weights.
         """
-        return self._totalled(nodes, self.held.measure(nodes))
+        return self._totalled(nodes, self.backend_rows.measure(nodes))
 
     def best(self, nodes: Records, query: SplitQuery) -> tuple[Records, Floats]:
         """Find the best split of each node, and write it to the node's record.
@@ -161,21 +169,24 @@ class Searcher:
         Return a FOUND record for each node, and the class probabilities of each split's sides, of
         the shape (n_nodes, 2, n_classes).
         """
-        class_weights = self._totalled(nodes, self.held.search(nodes, query))
-        found, shares = np.empty(len(nodes), FOUND), np.empty((len(nodes), 2, len(self.classes)))
+        class_weights = self._totalled(nodes, self.backend_rows.search(nodes, query))
+        found, probabilities = (
+            np.empty(len(nodes), FOUND),
+            np.empty((len(nodes), 2, len(self.classes))),
+        )
         any_needs_float64 = split_statistics.describe_best(
-            self.terms[:], self.source.ends[:], nodes, found
+            self.settings[:], self.source.bin_limits[:], nodes, found
         )
         if len(self.classes):
-            common = self.terms[:], class_weights, nodes
-            any_needs_float64 |= split_statistics.describe_classes(*common, found, shares)
+            common = self.settings[:], class_weights, nodes
+            any_needs_float64 |= split_statistics.describe_classes(*common, found, probabilities)
         for i in (
             (nodes["split"]["gain"] == NEEDS_FLOAT64).nonzero()[0] if any_needs_float64 else ()
         ):
             allowed = np.ones(len(query.features)) if query.allowed is None else query.allowed[i]
             best = self.in_floats(nodes[i]).best(query, allowed.nonzero()[0])
-            self._replace_split(best, query, nodes[i : i + 1], found[i : i + 1], shares[i])
-        return found, shares
+            self._replace_split(best, query, nodes[i : i + 1], found[i : i + 1], probabilities[i])
+        return found, probabilities
 
     def every(self, node: Records, query: SplitQuery) -> tuple[Records, Floats]:
         """Score every candidate split of one node, ordered by feature, threshold and missing side.
@@ -183,14 +194,14 @@ class Searcher:
         Return FOUND records in which the thresholds, row counts and scores are filled in, and an
         array of three rows: the weight, the sum and the sum of squares on each candidate's left.
         """
-        class_weights, splits = self.held.all_splits(node, query)
+        class_weights, splits = self.backend_rows.all_splits(node, query)
         self._totalled(node, class_weights)
         order = (splits["position"].astype(np.int64) << 33) + 2 * splits["bin"].astype(np.int64)
         splits = splits.take(np.argsort(order + (splits["missing_left"] == 1), kind="stable"))
-        found, common = np.empty(len(splits), FOUND), (self.terms, self.source.ends, node)
+        found, common = np.empty(len(splits), FOUND), (self.settings, self.source.bin_limits, node)
         needs_float64 = split_statistics.describe_all(*common, query.features, splits, found)
         prefixes = _prefixes(splits, node["scale"], self.criterion.statistic)
-        if needs_float64 or (self.terms.is_weighted and _is_lopsided(class_weights)):
+        if needs_float64 or (self.settings.is_weighted and _is_lopsided(class_weights)):
             in_floats = self.in_floats(node[0]).every(query)
             found["score"] = in_floats[0]
             prefixes = np.where(np.isnan(prefixes), np.nan, in_floats[1:])
@@ -198,15 +209,23 @@ class Searcher:
 
     def in_floats(self, node: np.void) -> Float64Node:
         """Fetch a node's rows to the host, and return an object that scores them in float64."""
-        fetched = self.held.fetch(int(node["start"]), int(node["stop"]))
-        return Float64Node(fetched, node["scale"], self.criterion, len(self.classes), self.terms.l2)
+        fetched = self.backend_rows.fetch(int(node["start"]), int(node["stop"]))
+        return Float64Node(
+            fetched, node["scale"], self.criterion, len(self.classes), self.settings.l2
+        )
 
     def _replace_split(
-        self, best: Best | None, query: SplitQuery, node: Records, found: Records, shares: Floats
+        self,
+        best: Float64Split | None,
+        query: SplitQuery,
+        node: Records,
+        found: Records,
+        probabilities: Floats,
     ) -> None:
         """Overwrite one node's split and its statistics with `best`, which was found in float64.
 
-        `node`, `found` and `shares` are views of that node's results. None means that it has no
+        `node`, `found` and `probabilities` are views of that node's results. None means that it has
+        no
         split.
         """
         if best is None:
@@ -214,10 +233,10 @@ class Searcher:
             return
         node["split"], node["feature"] = best.split, query.features[best.split["position"]]
         # This gives the threshold and the row counts. The rest is overwritten below.
-        split_statistics.describe_best(self.terms[:], self.source.ends[:], node, found)
+        split_statistics.describe_best(self.settings[:], self.source.bin_limits[:], node, found)
         node["split"]["gain"], found["score"], found["gain"] = NEEDS_FLOAT64, best.score, best.gain
-        found["weight_left"], found["value_left"], shares[0] = best.left
-        found["weight_right"], found["value_right"], shares[1] = best.right
+        found["weight_left"], found["value_left"], probabilities[0] = best.left
+        found["weight_right"], found["value_right"], probabilities[1] = best.right
 
     def _totalled(self, nodes: Records, class_weights: Integers) -> Integers:
         """Set each node's count and weight from its class weights, if any, and return those."""
@@ -226,19 +245,20 @@ class Searcher:
         return class_weights
 
 
-def searcher_for(source: Quantized, given: Vectors, lasts: bool = False) -> Searcher:
+def searcher_for(source: Quantized, given: RowArguments, is_persistent: bool = False) -> Searcher:
     """Check a call's row arguments, and return a Searcher of the rows that they choose.
 
-    Set `lasts` if the Searcher outlives the call, as in a partition: it then copies y and the
+    Set `is_persistent` if the Searcher outlives the call, as in a partition: it then copies y and
+    the
     weights.
     """
     n_rows = source.table.n_rows
-    grouping, classes = arguments.as_grouping(given, n_rows, source.backend.name, lasts)
+    grouping, classes = arguments.as_grouping(given, n_rows, source.backend.name, is_persistent)
     try:
         searcher = Searcher(source, grouping, classes)
     except UnsoundValuesError:
         raise arguments.refusal(given, n_rows, grouping.n_classes) from None
-    if grouping.drops_weightless and not searcher.held.sizes.any():
+    if grouping.drops_weightless and not searcher.backend_rows.sizes.any():
         tables.as_weights(given.sample_weight, n_rows)  # Refuses all zeros.
     return searcher
 

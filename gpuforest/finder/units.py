@@ -119,7 +119,7 @@ _summary = by_statistic(
 )
 
 
-class Terms(NamedTuple):
+class SearchSettings(NamedTuple):
     """The criterion and options of a search, as compiled code needs them to interpret its sums."""
 
     criterion: Token
@@ -132,14 +132,14 @@ class Terms(NamedTuple):
 
 
 @inlined
-def summary_of(terms: Terms, sums: Moments, scale: ScaleRecord) -> Summary:
+def summary_of(settings: SearchSettings, sums: Moments, scale: ScaleRecord) -> Summary:
     """Return the value and error that some rows' fixed-point sums give under the criterion."""
-    return _summary(terms.criterion)(sums, scale, terms.is_weighted, terms.l2)
+    return _summary(settings.criterion)(sums, scale, settings.is_weighted, settings.l2)
 
 
 @inlined
-def unscaled(terms: Terms, error: float, scale: ScaleRecord) -> float:
+def unscaled(settings: SearchSettings, error: float, scale: ScaleRecord) -> float:
     """Return an error that was computed on scaled targets, in the units of the user's targets."""
-    for _ in range(terms.degree):  # The unit's square could overflow.
+    for _ in range(settings.degree):  # The unit's square could overflow.
         error /= scale.unit
     return error

@@ -23,14 +23,14 @@ def checksum(y: Array) -> int:
     return crc32(y)
 
 
-def are_its_targets(tree_batch: TreeBatch, y: Array) -> bool:
+def targets_match(tree_batch: TreeBatch, y: Array) -> bool:
     """Return whether y has the checksum of the targets that the batch's trees were fitted to."""
     return tree_batch.checksum == checksum(
         y if tree_batch.checks_all else y[:: 1 + len(y) // 2**14]
     )
 
 
-def fill_their_leaves(fitted: Fitted, predictor: Predictor, matrix: Matrix, n_trees: int) -> bool:
+def leaf_counts_match(fitted: Fitted, predictor: Predictor, matrix: Matrix, n_trees: int) -> bool:
     """Return whether the matrix's rows give each leaf the count of rows that it had in the fit.
 
     Only `n_trees` evenly spaced trees are checked, each with the rows that it drew. An exchange of

@@ -35,7 +35,7 @@ class _Schedule(NamedTuple):
     turn_starts: Integers  # That sum before each turn, and after the last.
 
 
-def can_rotate(bootstrap: Bootstrap) -> bool:
+def allows_hold_out_schedule(bootstrap: Bootstrap) -> bool:
     """Return whether a hold-out schedule is possible: some row is heavy, and another has weight."""
     heaviest = int(bootstrap.weights.max(initial=0))
     return _heavy_above(bootstrap) < heaviest < bootstrap.total_weight

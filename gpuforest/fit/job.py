@@ -61,7 +61,7 @@ class FitJob(NamedTuple):
     @property
     def binned_rows(self) -> Flags | None:
         """The rows that shape the bins, or None if all do."""
-        return None if regrows_a_member(self.seed) else self.targets.has_weight
+        return None if regrows_forest_tree(self.seed) else self.targets.has_weight
 
     @property
     def settings(self) -> Settings:
@@ -94,7 +94,7 @@ class FitJob(NamedTuple):
         """Return the job with the result of tuning recorded, and its choice in the rules."""
         return self.under(*tuning[:2])._replace(tuning=tuning)
 
-    def going_on_from(self, earlier: Fitted | None) -> "FitJob":
+    def with_tuning_of(self, earlier: Fitted | None) -> "FitJob":
         """Return the job with the earlier fit's tuning, so that a warm start need not tune again.
 
         The job comes back unchanged if there was no tuning, or if `max_features` or
@@ -175,10 +175,10 @@ def prepare(request: Request, task: Task | None = None) -> FitJob:
         keep_targets=bool(parameters.keep_targets),
         to_tune=parameters.to_tune,
         tuning=None,
-    ).going_on_from(earlier)
+    ).with_tuning_of(earlier)
 
 
-def regrows_a_member(random_state: RandomState) -> bool:
+def regrows_forest_tree(random_state: RandomState) -> bool:
     """Return whether `random_state` is the seed of one tree of a forest, as in `estimators_`.
 
     A clone of such a tree takes its sample as weights. To grow again as it was, it needs the
@@ -192,7 +192,9 @@ def _encode(
 ) -> tuple[tables.Schema, Matrix]:
     """Return the schema and the matrix of the request's table. Weightless rows add no category."""
     given, has_weight = request.parameters.categorical_features, None
-    if not (weights is None or weights.all() or regrows_a_member(request.parameters.random_state)):
+    if not (
+        weights is None or weights.all() or regrows_forest_tree(request.parameters.random_state)
+    ):
         has_weight = weights > 0
     if not request.earlier:
         return tables.learn(table, named_features(given, table.labels, table.n_columns), has_weight)

@@ -13,7 +13,7 @@ from gpuforest.backends.protocol import Bootstrap, RankedRows, Scoring
 from gpuforest.backends.sampling import random_choices
 from gpuforest.core.arrays import Floats, Integers, Matrix, Seeds
 from gpuforest.fit.job import FitJob
-from gpuforest.fit.leaves.completing import grow_whole
+from gpuforest.fit.leaves.completing import grow_complete_trees
 from gpuforest.fit.parameters.categorical import check_categories
 from gpuforest.fit.units import total_weight, units_of
 from gpuforest.model.explain.kept_targets import TreeTargets
@@ -99,16 +99,16 @@ class Trainer:
         units = units_of(job.targets, job.rules.criterion)
         lightest = job.min_weight_fraction * total_weight(units.targets)
         stay_as_grown = job.pruning == NO_PRUNING and job.rules.signs is None
-        keep = self.loads and stay_as_grown and units.are_the_users
+        keep = self.loads and stay_as_grown and units.is_unscaled
         depth = _first_depth(job)
         while pending := [index for index in range(len(seeds)) if index not in trees]:
             rules = job.rules._replace(max_depth=min(depth, max_depth), min_weight_leaf=lightest)
             cap = depth if depth < max_depth else None
             with self._falling_back_to_cpu():
-                growth = grow_whole(
+                growth = grow_complete_trees(
                     self.backend, self.table, units.targets, rules, seeds[pending], keep
                 )
-                restored = growth if units.are_the_users else map(units.restored, growth)
+                restored = growth if units.is_unscaled else map(units.restored, growth)
                 with closing(growth):
                     for index, grown in zip(pending, restored, strict=True):
                         if (tree := prune(grown, rules.criterion, job.pruning, cap)) is not None:

@@ -30,7 +30,7 @@ class Units(NamedTuple):
     weight: float  # The user's weight for which a weight of 1 stands.
 
     @property
-    def are_the_users(self) -> bool:
+    def is_unscaled(self) -> bool:
         """Whether neither y nor the weights were rescaled, so that grown trees need no
         conversion."""
         return not self.is_tiny and self.weight == 1

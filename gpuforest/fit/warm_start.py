@@ -52,13 +52,13 @@ def check_rows(parameters: Parameters, earlier: Fitted, matrix: Matrix, targets:
     """
     new = _tree_batch(targets, earlier.seeds)
     is_alike = all(
-        tree_batch.draws_like(new) and fingerprint.are_its_targets(tree_batch, targets.y)
+        tree_batch.draws_like(new) and fingerprint.targets_match(tree_batch, targets.y)
         for tree_batch in earlier.tree_batches
     )
     # After an out-of-bag score, all the trees are known to share their rows.
     n_trees = _FINGERPRINT_TREES if earlier.out_of_bag else len(earlier.seeds)
     predictor = select.for_predict(parameters.device, parameters.n_jobs, matrix, earlier.forest)
-    if not (is_alike and fingerprint.fill_their_leaves(earlier, predictor, matrix, n_trees)):
+    if not (is_alike and fingerprint.leaf_counts_match(earlier, predictor, matrix, n_trees)):
         raise ValueError(
             "oob_score with warm_start needs the same rows in the same order, and the same "
             "weights, bootstrap and max_samples, in every fit, or it is unknown which rows the "

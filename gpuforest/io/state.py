@@ -206,7 +206,7 @@ def _take_tree_batch(
         bootstrap = Bootstrap(n_rows, n_draws, cumulative)
         rotates = reader.version > 1 and field(fields, "rotates", bool)
         require(
-            not rotates or hold_out_schedule.can_rotate(bootstrap),
+            not rotates or hold_out_schedule.allows_hold_out_schedule(bootstrap),
             "rows take turns, but none is heavy",
         )
     if "settings" in fields:

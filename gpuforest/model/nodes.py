@@ -71,7 +71,7 @@ class Impurities(NamedTuple):
 
 
 @inner
-def sides(weight: Floats, node: int, right: int) -> tuple[float, float]:
+def child_fractions(weight: Floats, node: int, right: int) -> tuple[float, float]:
     """Return the fractions of a node's weight that go left and right, given its right child.
 
     `weight` goes by node. A node without weight is divided in halves.

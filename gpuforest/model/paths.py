@@ -15,9 +15,9 @@ from gpuforest.core.arrays import Integers, Records
 from gpuforest.core.intrinsics import Pointer, as_int, keep_alive, pointer_to, pointers
 from gpuforest.core.jit import compiled, inlined
 from gpuforest.core.records import INTERNAL_NODE, InternalNode, dtype_of
-from gpuforest.core.threads import run_all, spans
+from gpuforest.core.threads import even_ranges, run_all
 from gpuforest.model.tree import Forest
-from gpuforest.model.walks import Subtree, child_of, in_turns
+from gpuforest.model.walks import WalkPosition, child_of, in_turns
 
 MAX_VISITS = 2**24  # The most leaf numbers, of four bytes, that a caller holds at a time.
 _TASK_VISITS = 2**18
@@ -36,7 +36,7 @@ class _Output(NamedTuple):
 
 
 class _Walker(Protocol):
-    """A walk towards a known leaf. The first three fields are its `Subtree`."""
+    """A walk towards a known leaf. The first three fields are its `WalkPosition`."""
 
     internal_node: int
     first_leaf: int
@@ -79,7 +79,7 @@ def _walk_forest(forest: Forest, leaves: NDArray[np.int32], out: _Output, n_thre
     """Walk every tree to each row's leaf, and fill `out`. The rows are divided among threads."""
     addresses, columns = forest.addresses, forest.extent.first_nodes
     most = max(256, _TASK_VISITS // len(leaves))
-    ranges = spans(leaves.shape[1], n_threads, most // 8, most)
+    ranges = even_ranges(leaves.shape[1], n_threads, most // 8, most)
     run_all(_walk_rows, [(addresses, columns, leaves, *own, out) for own in ranges], n_threads)
 
 
@@ -105,7 +105,7 @@ def _step(
 ) -> bool:
     """Move walker i to the child that holds its goal. Return whether it has further to go."""
     walker = walkers[i]
-    here = Subtree(walker.internal_node, walker.first_leaf, walker.n_leaves)
+    here = WalkPosition(walker.internal_node, walker.first_leaf, walker.n_leaves)
     left_leaves = as_int(internal_nodes[here.internal_node].left_leaves)
     is_left = walker.goal < here.first_leaf + left_leaves
     walker.internal_node, walker.first_leaf, walker.n_leaves = child_of(here, left_leaves, is_left)

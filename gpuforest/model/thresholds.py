@@ -15,7 +15,7 @@ _LARGEST, _LARGEST_SINGLE = float(np.finfo(np.float64).max), np.finfo(np.float32
 
 
 @inlined
-def last_alike(single: np.float32, below: int | np.int64) -> float:
+def last_rounding_to(single: np.float32, below: int | np.int64) -> float:
     """Return the greatest float64 that rounds to a certain float32: the one that is `below`
     representable values under `single`."""
     bits = np.int64(np.float32(single).view(np.int32))
@@ -60,7 +60,7 @@ def threshold_at(fraction: float, low: float, high: float) -> float:
 
 
 @inlined
-def single_at(fraction: float, low: np.float32, high: np.float32) -> np.float32:
+def float32_threshold_at(fraction: float, low: np.float32, high: np.float32) -> np.float32:
     """Return a float32 threshold for a random split, at a fraction of the way from `low` to `high`.
 
     It divides float32 values exactly as `threshold_at` does, and takes fewer steps.
@@ -80,7 +80,7 @@ def _threshold_near(middle: float, left_max: float, right_min: float) -> float:
     middle = middle if left_max <= middle < right_min else left_max
     single, right = np.float32(middle), np.float32(right_min)
     if np.float32(left_max) < right:
-        return last_alike(single, np.int64(single == right))
+        return last_rounding_to(single, np.int64(single == right))
     # The values may also be out of order or NaN because X was changed during the fit.
     return middle + 0.0 if left_max < right_min else np.inf
 
@@ -101,4 +101,4 @@ def widened(values: Floats) -> Floats:
 def _widen(values: Floats) -> None:
     """Replace each value by the greatest float64 that rounds to the same float32."""
     for i in range(len(values)):
-        values[i] = last_alike(np.float32(values[i]), 0)
+        values[i] = last_rounding_to(np.float32(values[i]), 0)

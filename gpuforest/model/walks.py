@@ -18,7 +18,7 @@ from gpuforest.core.intrinsics import Pointer, count_bits, lowest_bit, other_bit
 from gpuforest.core.jit import inlined
 
 
-class Subtree(NamedTuple):
+class WalkPosition(NamedTuple):
     """Where a walk stands in a `Tree`. It has reached a leaf when `n_leaves` is 1."""
 
     internal_node: int  # The index of the subtree's root in `internal_nodes`, unless it is a leaf.
@@ -27,9 +27,9 @@ class Subtree(NamedTuple):
 
 
 @inlined
-def child_of(parent: Subtree, left_leaves: int, is_left: bool) -> Subtree:
+def child_of(parent: WalkPosition, left_leaves: int, is_left: bool) -> WalkPosition:
     """Return the subtree on one side of an internal node, given that node's `left_leaves`."""
-    return Subtree(
+    return WalkPosition(
         parent.internal_node + pick(is_left, 1, left_leaves),
         parent.first_leaf + pick(is_left, 0, left_leaves),
         pick(is_left, left_leaves, parent.n_leaves - left_leaves),

@@ -14,7 +14,7 @@ from gpuforest.core import arrays
 from gpuforest.tables import text
 from gpuforest.tables.categories import Category, Span, are_positions
 from gpuforest.tables.column import Column
-from gpuforest.tables.messages import ColumnError, Labels, blame
+from gpuforest.tables.messages import ColumnError, ColumnLabels, blame
 from gpuforest.tables.native import to_host
 from gpuforest.tables.source import InputTable
 from gpuforest.tables.values import CATEGORY, EMPTY, EXACT_64, INTEGER, TEMPORAL, HostArray
@@ -30,7 +30,7 @@ class Ambiguity:
     since a number in it can only be a code.
     """
 
-    def __init__(self, columns: Sequence[Column], labels: Labels) -> None:
+    def __init__(self, columns: Sequence[Column], labels: ColumnLabels) -> None:
         self._columns, self._labels = columns, labels
         self._word_features = {
             feature

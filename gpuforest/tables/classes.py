@@ -18,7 +18,7 @@ from gpuforest.tables.categories import (
     in_words,
     numpy_time,
 )
-from gpuforest.tables.native import Vector, to_host
+from gpuforest.tables.native import HostVector, to_host
 from gpuforest.tables.values import Cells, HostArray, kind_of
 from gpuforest.tables.vectors import open_vector, read_whole
 
@@ -134,7 +134,7 @@ def _as_given(labels: Sequence[Any]) -> HostArray:
     return np.fromiter(labels, object, len(labels))
 
 
-def _time_classes(vector: Vector, distinct: Cells, codes: NDArray[np.float64]) -> HostArray:
+def _time_classes(vector: HostVector, distinct: Cells, codes: NDArray[np.float64]) -> HostArray:
     """Return the classes of a vector of dates or times, in a type that suits that vector.
 
     `distinct` holds the sorted distinct times, and `codes` each row's index among them. The result

@@ -21,10 +21,10 @@ from gpuforest.tables.categories import (
     in_words,
 )
 from gpuforest.tables.column import Column
-from gpuforest.tables.matrix import from_numbers, reach_of
-from gpuforest.tables.messages import ColumnError, Labels, blame, silenced, warn
+from gpuforest.tables.matrix import from_numbers, magnitude_bound
+from gpuforest.tables.messages import ColumnError, ColumnLabels, blame, silenced, warn
 from gpuforest.tables.schema import Schema
-from gpuforest.tables.source import InputTable, open_table, open_training_table, require_cells
+from gpuforest.tables.source import InputTable, open_table, open_training_table, require_nonempty
 from gpuforest.tables.values import CATEGORY, EMPTY, EXACT_64, INTEGER, NUMBER, Cells, HostArray
 
 _MAX_SAMPLE = 4096  # Distinct values that a partition's summary keeps of one column.
@@ -74,7 +74,7 @@ def learn(
     if table.stored is not None:
         return Schema((Column(table.kind),) * table.n_columns), table.stored
     if table.numbers is not None:
-        reach = reach_of(table.numbers) if table.kind == INTEGER else 0
+        reach = magnitude_bound(table.numbers) if table.kind == INTEGER else 0
         if reach <= EXACT_64:
             matrix = from_numbers(table.numbers, reach)
             return Schema((Column(table.kind),) * table.n_columns), matrix
@@ -114,7 +114,7 @@ def learn_more(
     )
     for j, column in enumerate([] if is_exact else columns):
         if column.kind != CATEGORY and _has_collisions(column, [_summarize(table, positions[j])]):
-            raise blame(schema.labels, j, values.MERGED)
+            raise blame(schema.labels, j, values.FLOAT64_COLLISIONS)
     return learned, matrix
 
 
@@ -130,7 +130,7 @@ def survey(X: object, has_weight: Flags | None = None) -> Survey:
 def merge_surveys(surveys: Iterable[Survey], categorical: Collection[int] = ()) -> Schema:
     """Return the schema of the table whose partitions have these surveys."""
     parts = [part for part in surveys if part.n_rows]
-    require_cells(sum(part.n_rows for part in parts), len(parts[0].summaries) if parts else 0)
+    require_nonempty(sum(part.n_rows for part in parts), len(parts[0].summaries) if parts else 0)
     labels = parts[0].labels
     by_column = enumerate(zip(*(_aligned(part, parts[0]) for part in parts), strict=True))
     declared = set(categorical)
@@ -238,7 +238,7 @@ def _distinct(data: HostArray) -> HostArray:
 
 
 def _learn_column(
-    summaries: Sequence[ColumnSummary], labels: Labels, position: int, is_declared: bool
+    summaries: Sequence[ColumnSummary], labels: ColumnLabels, position: int, is_declared: bool
 ) -> Column:
     """Return the encoding of a column, given its summary in each partition.
 
@@ -303,7 +303,7 @@ def _column_of(parts: Sequence[ColumnSummary]) -> Column:
         )
     if NUMBER in kinds:
         if _has_collisions(Column(NUMBER), parts):
-            raise ColumnError(values.MERGED)
+            raise ColumnError(values.FLOAT64_COLLISIONS)
         return Column(NUMBER)
     if kinds <= {values.BOOLEAN}:
         return Column(values.BOOLEAN if kinds else EMPTY)
@@ -349,7 +349,7 @@ def _shifted_column(parts: Sequence[ColumnSummary]) -> Column:
     distinct = (x for x in origins if not _has_close_pair(column._replace(origin=x), parts, 0))
     origin = next(itertools.chain(exact, distinct), None)
     if origin is None:
-        raise ColumnError(values.MERGED)
+        raise ColumnError(values.FLOAT64_COLLISIONS)
     column = column._replace(origin=origin)
     if kind != INTEGER or not origin:
         return column

@@ -6,11 +6,11 @@ from collections.abc import Hashable, Mapping, Sequence
 
 from gpuforest.tables import text
 from gpuforest.tables.categories import Category, are_positions, categories_of
-from gpuforest.tables.messages import Labels, blame, warn
+from gpuforest.tables.messages import ColumnLabels, blame, warn
 from gpuforest.tables.source import InputTable, Record, open_records
 
 
-def matched(known: Labels, table: InputTable) -> tuple[InputTable, list[int] | None]:
+def matched(known: ColumnLabels, table: InputTable) -> tuple[InputTable, list[int] | None]:
     """Return the table to read, and the position in it of each label that the fit had.
 
     The positions are None if the columns are in the order of the fit, or go by position.

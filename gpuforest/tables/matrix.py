@@ -28,7 +28,7 @@ _TILE_COLUMNS = 8
 FEW_CELLS = _TILE_ROWS * _TILE_COLUMNS  # A table of up to one tile is built in simpler ways.
 
 
-def reach_of(array: Array) -> int:
+def magnitude_bound(array: Array) -> int:
     """Return an upper bound on the magnitudes in an array of integers or booleans."""
     if array.dtype.itemsize <= 2 or not array.size:
         return 2**16
@@ -37,14 +37,15 @@ def reach_of(array: Array) -> int:
     try:
         low, high = driver.extremes(array)
     except MemoryError:
-        return reach_of(driver.to_host(array))
+        return magnitude_bound(driver.to_host(array))
     return max(-int(low), int(high))
 
 
 def from_numbers(array: Array, reach: int | None = None) -> Array:
     """Return an array of numbers as a matrix of floats. One that is so already is not copied.
 
-    Integers become float32 if that is exact, and otherwise float64. `reach` is `reach_of(array)`,
+    Integers become float32 if that is exact, and otherwise float64. `reach` is
+    `magnitude_bound(array)`,
     if the caller knows it. The result is on the array's device, or on the host if a GPU lacks the
     memory for it.
     """
@@ -53,7 +54,7 @@ def from_numbers(array: Array, reach: int | None = None) -> Array:
     if array.dtype.kind == "f":
         small = array.dtype.itemsize <= 4
     else:
-        small = (reach_of(array) if reach is None else reach) <= EXACT_32
+        small = (magnitude_bound(array) if reach is None else reach) <= EXACT_32
     dtype = np.float32 if small else np.float64
     if isinstance(array, np.ndarray):
         return array.astype(dtype, order="C")
@@ -96,7 +97,7 @@ def narrowest(array: HostArray) -> HostArray:
 def _fits_float32(chunk: HostArray) -> bool:
     if np.can_cast(chunk.dtype, np.float32):
         return True
-    return (chunk.dtype.kind in "iu" and reach_of(chunk) <= EXACT_32) or narrowest(
+    return (chunk.dtype.kind in "iu" and magnitude_bound(chunk) <= EXACT_32) or narrowest(
         chunk
     ).itemsize == 4
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextvars import ContextVar
 
 # The labels of a table's columns. Without them, messages give positions.
-Labels = Sequence[Hashable] | None
+ColumnLabels = Sequence[Hashable] | None
 
 
 class ColumnError(ValueError, TypeError):
@@ -18,12 +18,12 @@ class ColumnWarning(UserWarning):
     """A column can be used, but probably not as its owner expects."""
 
 
-def _about(labels: Labels, position: int, problem: object) -> str:
+def _about(labels: ColumnLabels, position: int, problem: object) -> str:
     label = position if labels is None else labels[position]
     return f"Column {repr(label) if isinstance(label, str) else label} {problem}"
 
 
-def blame(labels: Labels, position: int, problem: object) -> ColumnError:
+def blame(labels: ColumnLabels, position: int, problem: object) -> ColumnError:
     """Return an error whose message names the column at `position`, followed by `problem`."""
     return ColumnError(_about(labels, position, problem))
 
@@ -60,7 +60,7 @@ def silenced() -> Iterator[None]:
         deliver.reset(token)
 
 
-def warn(labels: Labels, position: int, problem: str) -> None:
+def warn(labels: ColumnLabels, position: int, problem: str) -> None:
     """Issue a ColumnWarning that names the column at `position`, followed by `problem`."""
     deliver.get()(ColumnWarning(_about(labels, position, problem)))
 

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 Series = nw.Series[Any]
-Vector = HostArray | Series
+HostVector = HostArray | Series
 
 _FEW_ROWS = 64  # Up to here, a Python dict numbers strings sooner than a library's hash table.
 _HOST_TYPES = frozenset(
@@ -60,7 +60,7 @@ def argument_to_host(value: Any) -> Any:
     return on_host[()] if on_host is not value and not on_host.shape else on_host
 
 
-def unwrap(data: Any, name: str) -> Vector | nw.DataFrame[Any]:
+def unwrap(data: Any, name: str) -> HostVector | nw.DataFrame[Any]:
     """Return the user's data on the host, as a narwhals frame or Series, or else a NumPy array.
 
     `name` names the argument in errors. A lazy frame is refused.
@@ -105,7 +105,7 @@ def as_array(data: Any, name: str) -> HostArray:
     return array
 
 
-def read_vector(vector: Vector) -> Cells:
+def read_vector(vector: HostVector) -> Cells:
     """Return the values of a NumPy vector or a narwhals Series."""
     if isinstance(vector, np.ndarray):
         return read_array(vector)
@@ -252,7 +252,9 @@ def _read_typed(series: Series) -> Cells:
         text = series.cast(nw.String)
         rounded = text.cast(nw.Float64)
         collides = text.str.len_chars().max() > 15 and rounded.n_unique() < text.n_unique()
-        return Cells(values.NUMBER, rounded.to_numpy(), flaw=values.MERGED if collides else None)
+        return Cells(
+            values.NUMBER, rounded.to_numpy(), flaw=values.FLOAT64_COLLISIONS if collides else None
+        )
     return read_objects(series.to_list())
 
 

@@ -17,7 +17,7 @@ from gpuforest.tables.column import Codebook, Column, all_missing
 from gpuforest.tables.matrix import FEW_CELLS, Encoder, from_columns, from_numbers, narrowest
 from gpuforest.tables.messages import ColumnError, blame, warn
 from gpuforest.tables.native import is_a
-from gpuforest.tables.source import InputTable, open_table, require_cells
+from gpuforest.tables.source import InputTable, open_table, require_nonempty
 from gpuforest.tables.values import (
     CATEGORY,
     EMPTY,
@@ -101,7 +101,7 @@ class Schema:
                 f"X has {table.n_columns} features, but {owner} is expecting "
                 f"{self.n_features} features as input."
             )
-        require_cells(table.n_rows, table.n_columns)
+        require_nonempty(table.n_rows, table.n_columns)
         return table, range(self.n_features) if positions is None else positions
 
     def build(self, table: InputTable, positions: Sequence[int]) -> Matrix:

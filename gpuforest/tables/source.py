@@ -95,7 +95,7 @@ class InputTable:
         return all(self.read(j).kind in (NUMBER, EMPTY) for j in range(self.n_columns))
 
 
-def require_cells(n_rows: int, n_columns: int) -> None:
+def require_nonempty(n_rows: int, n_columns: int) -> None:
     """Raise scikit-learn's ValueError if a table has no rows or no columns."""
     if not n_rows or not n_columns:
         raise ValueError(
@@ -135,7 +135,7 @@ def open_table(X: object, one_column_ok: bool = False) -> InputTable:
 def open_training_table(X: object, one_column_ok: bool = False) -> InputTable:
     """Return the X of a first fit as an `InputTable`, refusing one without rows or columns."""
     table = open_table(X, one_column_ok)
-    require_cells(table.n_rows, table.n_columns)
+    require_nonempty(table.n_rows, table.n_columns)
     return table
 
 

@@ -9,8 +9,8 @@ import numpy as np
 from scipy.sparse import csc_array, csr_array
 
 from gpuforest.core.constants import MAX_STORED
-from gpuforest.core.sparse import SparseMatrix, from_scipy, memory_bytes, require_dense_room
-from gpuforest.tables.matrix import from_numbers, narrowest, reach_of
+from gpuforest.core.sparse import SparseMatrix, from_scipy, memory_bytes, require_dense_memory
+from gpuforest.tables.matrix import from_numbers, magnitude_bound, narrowest
 from gpuforest.tables.values import EXACT_64, HostArray
 
 # With this fraction of its entries stored, a table fits faster if made dense. Measured on forests
@@ -51,7 +51,7 @@ def as_matrix(X: Any) -> SparseMatrix | None:
     rows = _canonical(X)
     if is_quicker_dense(rows.nnz, X.shape, _cell_bytes(X)):
         return None
-    if X.dtype.kind in "iu" and reach_of(rows.data) > EXACT_64:
+    if X.dtype.kind in "iu" and magnitude_bound(rows.data) > EXACT_64:
         return None
     rows.data = from_numbers(rows.data)
     return from_scipy(rows)
@@ -133,5 +133,5 @@ def _cell_bytes(X: Any) -> int:
 
 def densify(X: Any) -> HostArray:
     """Return a SciPy matrix as a dense array, after checking that memory suffices for it."""
-    require_dense_room(X.shape, _cell_bytes(X), "columns that are not plain numbers")
+    require_dense_memory(X.shape, _cell_bytes(X), "columns that are not plain numbers")
     return X.toarray(order="C")

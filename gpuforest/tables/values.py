@@ -25,7 +25,7 @@ DAY = 86_400 * 10**9
 NANOSECONDS = {"D": DAY, "s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 EXACT_32, EXACT_64 = 2**24, 2**53  # Each width of float holds every integer up to here.
 
-MERGED = (
+FLOAT64_COLLISIONS = (
     "has distinct values that float64 cannot tell apart, even after subtracting an origin. "
     "Round them to a coarser unit, or replace values that stand for 'missing' with nulls."
 )
@@ -144,7 +144,9 @@ def read_array(array: HostArray) -> Cells:
 def _rounded(reals: object, n_distinct: int) -> Cells:
     """Return reals as a float64 column, with a `flaw` if fewer than `n_distinct` stay distinct."""
     floats = np.array(reals, np.float64)
-    return Cells(NUMBER, floats, flaw=MERGED if len(np.unique(floats)) < n_distinct else None)
+    return Cells(
+        NUMBER, floats, flaw=FLOAT64_COLLISIONS if len(np.unique(floats)) < n_distinct else None
+    )
 
 
 def _read_times(array: HostArray) -> Cells:

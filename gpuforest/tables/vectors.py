@@ -13,11 +13,11 @@ from gpuforest.core import constants
 from gpuforest.tables import native, text
 from gpuforest.tables.categories import NUMBERS, category_of, family, family_of_kind
 from gpuforest.tables.messages import ColumnError, quote
-from gpuforest.tables.native import Vector
+from gpuforest.tables.native import HostVector
 from gpuforest.tables.values import BOOLEAN, CATEGORY, INTEGER, NUMBER, NUMERIC, Cells, HostArray
 
 
-def open_vector(given: object, name: str, *, column_ok: bool = False) -> Vector:
+def open_vector(given: object, name: str, *, column_ok: bool = False) -> HostVector:
     """Return the argument called `name` as a 1D array or Series on the host, or raise.
 
     A y of one column is flattened, with a warning unless `column_ok`.
@@ -49,7 +49,7 @@ def open_vector(given: object, name: str, *, column_ok: bool = False) -> Vector:
     return cast("HostArray", data)[:, 0]
 
 
-def output_columns(y: Any) -> list[Vector] | None:
+def output_columns(y: Any) -> list[HostVector] | None:
     """Return the columns of a y that has several outputs, or None for any other y."""
     if isinstance(y, list | tuple):
         has_rows = len(y) > 0 and isinstance(y[0], list | tuple | np.ndarray)
@@ -66,7 +66,9 @@ def output_columns(y: Any) -> list[Vector] | None:
     return [cast("HostArray", data)[:, k] for k in range(data.shape[1])]
 
 
-def read_whole(vector: Vector, name: str, n_rows: int | None, are_labels: bool = False) -> Cells:
+def read_whole(
+    vector: HostVector, name: str, n_rows: int | None, are_labels: bool = False
+) -> Cells:
     """Return a vector's values, checking that none is missing and that there are `n_rows`.
 
     If `n_rows` is None, any length will do. Categories and text are converted to numbers, unless

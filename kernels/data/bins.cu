@@ -50,8 +50,8 @@ KERNEL fill_bins(
             key = ZERO_KEY, bin = MISSING_BIN;
         } else if (is_watched && edge_above != key) {
             const i64 stray = atomicAdd(strays.n_found, 1ULL);
-            if (stray < strays.room) {
-                strays.places[stray] = first + k, strays.values[stray] = unordered(wide_key(key));
+            if (stray < strays.capacity) {
+                strays.positions[stray] = first + k, strays.values[stray] = unordered(wide_key(key));
             }
         }
         *out = bin;

@@ -71,7 +71,7 @@ struct Pass {
             const f64 right = stack.expected(level, GOES_RIGHT, quad);
             const f64 gap = stack.expected(level, GOES_LEFT, quad) - right;
             stack.expected(level - 1, side, quad) = odds.expected(right, gap);
-            if (fork.way != STRAYED) sum += odds.term(stack.reach(level, quad), gap);
+            if (fork.way != DIVERGED) sum += odds.term(stack.reach(level, quad), gap);
         }
         stack.sum(cover.slot) = sum;
     }
@@ -108,7 +108,7 @@ struct Pass {
                 const InternalNode test = internal_nodes[internal_node];
                 const u32 earlier = covers[internal_node].earlier;
                 const bool has_strayed = stack.fork(earlier / 2).way != (i32)(earlier % 2);
-                stack.fork(++level) = {internal_node, stop, has_strayed ? STRAYED : side_at(test)};
+                stack.fork(++level) = {internal_node, stop, has_strayed ? DIVERGED : side_at(test)};
                 side = GOES_LEFT, stop = next.leaves.start + test.left_leaves;
             }
             const f64 value = listed < stop ? entries.values[entry++] : 0.0;

@@ -17,7 +17,7 @@
 // The odds with which one row takes each side of one internal node, at one point of the integral.
 struct Odds {
     Cover cover;
-    // GOES_LEFT or GOES_RIGHT; or STRAYED if an earlier test of the same feature sent the row off this node's path.
+    // GOES_LEFT or GOES_RIGHT; or DIVERGED if an earlier test of the same feature sent the row off this node's path.
     i32 way;
     f64 known, inverse;  // t, and 1 / (t + cover * (1 - t)).
 
@@ -30,13 +30,13 @@ struct Odds {
     // Return the odds that the row takes `side`, given that it has reached the node.
     DEVICE f64 of(i32 side) const {
         const f64 blind = cover.cover * share(side) * (1.0 - known);
-        return way == STRAYED ? share(side) : (way == side ? known + blind : blind) * inverse;
+        return way == DIVERGED ? share(side) : (way == side ? known + blind : blind) * inverse;
     }
 
     // Return the node's expected leaf value. `right` is its right child's, and `gap` its left child's minus that.
     DEVICE f64 expected(f64 right, f64 gap) const { return right + of(GOES_LEFT) * gap; }
 
-    // Return what the node adds to its feature's SHAP value at this point, unless the row's way is STRAYED. `reach` is
+    // Return what the node adds to its feature's SHAP value at this point, unless the row's way is DIVERGED. `reach` is
     // the odds of reaching the node times the point's weight, and `gap` is as in `expected`.
     DEVICE f64 term(f64 reach, f64 gap) const {
         const f64 other = cover.cover * share(1 - way);

@@ -16,7 +16,7 @@ struct OwnTerms {
     f64 *reaches, *expecteds;
     u8* ways;
 
-    DEVICE OwnTerms(const Terms& all)
+    DEVICE OwnTerms(const JunctionTerms& all)
         : width(all.width), item((u32)grid_thread() / width), own((u32)grid_thread() % width) {
         const u64 first = (u64)(blockIdx.y * all.n_terms) * width + own;
         reaches = all.reach + first, expecteds = all.expected + first, ways = all.ways + first;
@@ -29,7 +29,7 @@ struct OwnTerms {
     // Return what a junction adds to its feature at one point. It overwrites the odds of reaching the junction, once
     // those have been used.
     DEVICE f64& term(u32 term) const { return reach(term); }
-    // Return the row's way at a junction: GOES_LEFT, GOES_RIGHT or STRAYED.
+    // Return the row's way at a junction: GOES_LEFT, GOES_RIGHT or DIVERGED.
     DEVICE u8& way(u32 junction) const { return ways[junction * width]; }
 
     // Return the number of this thread's junction, or -1 if the tree has too few on that level.
@@ -42,7 +42,7 @@ struct OwnTerms {
 
 // Find each row's way at the junctions of a level, and the odds of reaching their children.
 KERNEL descend_level(
-    Trees trees, const TreeCovers* covered, const TreeJunctions* listed, Matrix matrix, Terms all, i32 level
+    Trees trees, const TreeCovers* covered, const TreeJunctions* listed, Matrix matrix, JunctionTerms all, i32 level
 ) {
     const OwnTerms terms(all);
     const i32 number = terms.junction_on(listed[blockIdx.y], level);
@@ -52,7 +52,7 @@ KERNEL descend_level(
     const Cover cover = ((const Cover*)tree.covers)[junction.internal_node];
     const InternalNode test = trees.internal_nodes[trees.starts[blockIdx.y] + junction.internal_node];
     const bool has_strayed = cover.earlier && terms.way(junction.earlier) != (cover.earlier & 1);
-    const i32 way = has_strayed ? STRAYED : side_taken(trees, test, matrix, terms.own / QUAD);
+    const i32 way = has_strayed ? DIVERGED : side_taken(trees, test, matrix, terms.own / QUAD);
     terms.way(number) = way;
     const Points points(tree, junction.is_late);
 #pragma unroll 1
@@ -68,7 +68,7 @@ KERNEL descend_level(
 
 // Compute the expected leaf value of each junction of a level, and the terms that it adds to its feature, from the
 // expected leaf values of the level below.
-KERNEL ascend_level(const TreeCovers* covered, const TreeJunctions* listed, Terms all, i32 level) {
+KERNEL ascend_level(const TreeCovers* covered, const TreeJunctions* listed, JunctionTerms all, i32 level) {
     const OwnTerms terms(all);
     const i32 number = terms.junction_on(listed[blockIdx.y], level);
     if (number < 0) return;
@@ -88,7 +88,7 @@ KERNEL ascend_level(const TreeCovers* covered, const TreeJunctions* listed, Term
         const Odds odds(cover, way, points.known(quad));
         const u32 term = junction.first_term + quad;
         terms.expected(term) = odds.expected(right, left - right);
-        terms.term(term) = way == STRAYED ? 0.0 : odds.term(terms.reach(term), left - right);
+        terms.term(term) = way == DIVERGED ? 0.0 : odds.term(terms.reach(term), left - right);
     }
 }
 
@@ -97,7 +97,7 @@ KERNEL ascend_level(const TreeCovers* covered, const TreeJunctions* listed, Term
 //
 // Grid: QUAD threads for each row of each run, for each tree.
 // Adds: sums, zeroed by the caller.
-KERNEL add_terms(const TreeJunctions* listed, Terms all, i32 n_outputs, WalkSums sums, i64 n_done, i64 n_taken) {
+KERNEL add_terms(const TreeJunctions* listed, JunctionTerms all, i32 n_outputs, WalkSums sums, i64 n_done, i64 n_taken) {
     const OwnTerms terms(all);
     const TreeJunctions& tree = listed[blockIdx.y];
     if (terms.item >= tree.n_runs) return;

@@ -4,14 +4,14 @@
 #include "common/collective.cuh"
 
 // Count the reference rows in each leaf, in the zeroed `sizes`. A thread for each tree and reference row.
-KERNEL count_members(const i32* leaves, const i64* tree_starts, i64 n_rows, i64 n_cells, i32* sizes) {
+KERNEL count_leaf_references(const i32* leaves, const i64* tree_starts, i64 n_rows, i64 n_cells, i32* sizes) {
     const i64 cell = grid_thread();
     if (cell < n_cells) atomicAdd(sizes + tree_starts[cell / n_rows] + leaves[cell], 1);
 }
 
 // List each leaf's reference rows in members.rows, in any order. `sizes` must hold the number in each leaf, and is
 // counted down to zero. A thread for each tree and reference row.
-KERNEL list_members(const i32* leaves, Members members, i64 n_cells, i32* sizes) {
+KERNEL list_leaf_references(const i32* leaves, ReferenceRows members, i64 n_cells, i32* sizes) {
     const i64 cell = grid_thread();
     if (cell >= n_cells) return;
     const i64 leaf = members.tree_starts[cell / members.n_rows] + leaves[cell];
@@ -24,7 +24,7 @@ KERNEL list_members(const i32* leaves, Members members, i64 n_cells, i32* sizes)
 // Blocks take the rows in turn, and a `team` of 1 or 32 threads takes a tree. Each block has two words of zeroed
 // `scratch` for each reference row.
 KERNEL find_similar(
-    const i32* leaves, i64 n_rows, Members members, i32 team, i64 k, i32* scratch, i64* indices, f64* fractions
+    const i32* leaves, i64 n_rows, ReferenceRows members, i32 team, i64 k, i32* scratch, i64* indices, f64* fractions
 ) {
     __shared__ i32 n_listed;
     i32* counts = scratch + 2 * blockIdx.x * members.n_rows;

@@ -29,7 +29,7 @@ KERNEL find_remainders(Matrix y, i64 each, u32* remainders) {
 
 // Lower keys[0] and raise keys[1] to the ordered keys of the least and the greatest y among the rows of positive
 // weight. A thread for each row.
-KERNEL bound_weighty(Matrix y, Matrix weights, i64* keys) {
+KERNEL bound_weighted_rows(Matrix y, Matrix weights, i64* keys) {
     const i64 row = grid_thread(), width = row < y.n_rows && value_at(weights, row, 0) > 0.0 ? y.n_features : 0;
     i64 low = MAX_KEY, high = MIN_KEY;
     for (i64 k = 0; k < width; k++) low = lesser(low, key_at(y, row, k)), high = greater(high, key_at(y, row, k));

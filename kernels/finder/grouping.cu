@@ -8,14 +8,14 @@ constexpr i32 EACH = TILE / BLOCK;  // Listed rows for each thread.
 // Returns the group, node * n_classes + class, of the row at an offset in the caller's list; or DROPPED or UNSOUND.
 // Sets `row` to its number, and `is_heavy` if it weighs at least given.least_weight. Also writes its target and weight
 // to the float64 copies, if there are any.
-DEVICE i64 group_at(const Given& given, i64 offset, u32& row, bool& is_heavy) {
+DEVICE i64 group_at(const GroupingVectors& given, i64 offset, u32& row, bool& is_heavy) {
     const i64 index = given.indices ? given.indices[offset] : offset;
     if (index < 0 || index >= given.y.n_rows) return UNSOUND;
     row = index;
     if (given.mask && !given.mask[row]) return DROPPED;
     const f64 y = value_at(given.y, row, 0), weight = given.weights.data ? value_at(given.weights, row, 0) : 1.0;
     const i64 node = given.nodes ? given.nodes[row] : 0, n_classes = greater<i64>(1, given.n_classes);
-    const bool is_sound = given.least_y <= y && y <= given.most && 0.0 <= weight && weight <= given.most;
+    const bool is_sound = given.least_y <= y && y <= given.max_magnitude && 0.0 <= weight && weight <= given.max_magnitude;
     if (!is_sound || node < -1 || node >= MAX_NODES / n_classes) return UNSOUND;
     if (given.y_copy) ((volatile f64*)given.y_copy)[row] = y;  // A row may be listed twice.
     if (given.weights_copy) ((volatile f64*)given.weights_copy)[row] = weight;
@@ -29,7 +29,7 @@ DEVICE i64 group_at(const Given& given, i64 offset, u32& row, bool& is_heavy) {
 // Adds:   to the report, zeroed by the caller.
 // Writes: keys[offset] = group * 2^32 + row, which is highest for a dropped row; or the kept rows to `rows`, strip by
 //         strip in any order; or neither.
-KERNEL list_rows(Given given, i64* report, u64* keys, u32* rows) {
+KERNEL list_rows(GroupingVectors given, i64* report, u64* keys, u32* rows) {
     const i64 first = (i64)blockIdx.x * TILE + warp() * 32 * EACH + lane();
     u32 own[EACH], ballots[EACH], n_kept = 0;
     bool is_unsound = false, is_heavy = false;

@@ -12,7 +12,7 @@ struct SortedTile {
     Span span;          // The tile's rows, counted from the node's first.
 
     DEVICE SortedTile(const SortedBatch& sorted, i32 index)
-        : sorted(sorted), sample(sample_of(sorted.held)), node(sorted.batch.nodes[index]), index(index),
+        : sorted(sorted), sample(sample_of(sorted.partition_rows)), node(sorted.batch.nodes[index]), index(index),
           n_rows(node.stop - node.start) {
         const Span own = tile_of(node);
         span = {own.start - node.start, own.stop - node.start};

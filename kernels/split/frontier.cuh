@@ -46,7 +46,7 @@ struct Draw {
 
     // Return the position of a feature. It needs rules.places, which is given only if all features are drawn.
     DEVICE i32 position_of(const Rules& rules, i32 feature) const {
-        const i32 position = rules.places[n_features * shuffle + feature] - first;
+        const i32 position = rules.positions[n_features * shuffle + feature] - first;
         return position < 0 ? position + n_features : position;
     }
 };

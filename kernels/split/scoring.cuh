@@ -82,7 +82,7 @@ DEVICE f64 gain(const Rules& rules, const Scale& scale, const Stat& on_left, con
         // If a side's weight is below the resolution of the fixed-point scale, the error of its gain has no bound. The
         // split then gets an infinite gain and wins, which tells the host to score the node in float64.
         const auto is_below_resolution = [](f64 weight, i64 n_rows) {
-            return weight > 0.0 && weight < (f64)(n_rows * LEAST_STEPS);
+            return weight > 0.0 && weight < (f64)(n_rows * MIN_RESOLVED_WEIGHT);
         };
         if (is_below_resolution(first.weight, on_left.count)
             || is_below_resolution(second.weight, all.count - on_left.count)) {

@@ -23,7 +23,7 @@ DEVICE i32 single_rank(i64 key) {
 
 // Return the ordered key of the greatest float64 that rounds to the float32 of this rank. For the rank of infinity, or
 // one below that of -infinity, it lies beyond the key of every value.
-DEVICE i64 last_alike(i32 rank) {
+DEVICE i64 last_rounding_to(i32 rank) {
     // Find the point halfway to the next float32, from the magnitude of whichever of the two is nearer to zero.
     const i32 nearer = rank < 0 ? ~rank : rank;
     const i64 halves = 2 * (i64)nearer + 1;
@@ -38,9 +38,9 @@ DEVICE i64 last_alike(i32 rank) {
 DEVICE i64 threshold_near(i64 middle, i64 left_max, i64 right_min) {
     if (middle < left_max || middle >= right_min) middle = left_max;
     const i32 rank = single_rank(middle);
-    const i64 above = last_alike(rank);
+    const i64 above = last_rounding_to(rank);
     if (above < right_min) return above;
-    const i64 below = last_alike(rank - 1);
+    const i64 below = last_rounding_to(rank - 1);
     return below >= left_max ? below : middle;
 }
 

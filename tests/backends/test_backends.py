@@ -125,9 +125,9 @@ def test_bins_by_column_give_the_same_forests(monkeypatch, criterion, n_classes)
         X, targets, rules, max_bins = make_job(seed, 9000, criterion, n_classes, max_depth=9)
         X = np.column_stack([X, oracle.awkward_table(np.random.default_rng(seed), 9000, 80, "f4")])
         job = X, targets, rules._replace(max_features=max_features), max_bins
-        monkeypatch.setattr(bins_by_column, "_LEAST_CELLS", X.size + 1)
+        monkeypatch.setattr(bins_by_column, "_LEAST_VALUES", X.size + 1)
         by_rows = run(CpuBackend(1), *job, n_trees=5)
-        monkeypatch.setattr(bins_by_column, "_LEAST_CELLS", X.size)
+        monkeypatch.setattr(bins_by_column, "_LEAST_VALUES", X.size)
         assert run(CpuBackend(2), *job, n_trees=5) == by_rows, seed
     assert len(copies) >= 3
 
@@ -139,7 +139,7 @@ def test_a_path_that_takes_the_slots_of_waiting_nodes_gives_the_same_tree(monkey
     job = X, Targets(y, 0), Rules(CRITERIA["squared_error"], 3, MAX_ROWS, 100, 1, 0.0), 255
     slot_bytes, found = 8 * 3 * subtraction.STRIDE * 2, []
     for n_slots in 0, 3, 4, 64:
-        monkeypatch.setattr(subtraction, "_KEPT_BYTES", n_slots * slot_bytes)
+        monkeypatch.setattr(subtraction, "_CACHE_BYTES", n_slots * slot_bytes)
         found.append(run(CpuBackend(n_threads), *job, n_trees=1))
     assert all(each == found[0] for each in found)
 

@@ -156,7 +156,7 @@ def test_bins_are_those_of_the_dense_table_also_where_the_sample_misses_values(
     ours, theirs = (
         CpuBackend(1).quantize(learn(x)[1], max_bins, RULES) for x in (sparse.csr_array(X), X)
     )
-    assert_array_equal(ours.ends(np.arange(X.shape[1])), (theirs.low, theirs.high))
+    assert_array_equal(ours.bin_limits(np.arange(X.shape[1])), (theirs.low, theirs.high))
     assert_array_equal(ours.widths, theirs.widths)
     assert ours.float32_collisions == theirs.float32_collisions != set()
 

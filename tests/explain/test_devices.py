@@ -78,7 +78,7 @@ def test_chunks_and_threads_do_not_change_a_bit(device, method, monkeypatch):
 def test_walks_may_be_launched_in_any_groups(emulator, monkeypatch, n_at_once):
     model, rows = fitted("5 classes", n_rows=3)
     expected = model.shap_values(rows)
-    monkeypatch.setattr(shap.Walks, "bytes_per_row", 1)
+    monkeypatch.setattr(shap.ShapByWalks, "bytes_per_row", 1)
     monkeypatch.setattr(shap, "MAX_PART_BYTES", 3 * n_at_once)
     assert bits(model.set_params(device="cuda").shap_values(rows)) == bits(expected)
     assert emulator.waits >= emulator.launches["walk_covers"] == -(-10 // n_at_once)

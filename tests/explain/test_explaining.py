@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gpuforest import DecisionTreeRegressor, RandomForestClassifier, RandomForestRegressor
-from gpuforest.model.explain.path_steps import integer_weight_of
+from gpuforest.model.explain.path_steps import path_steps_of
 
 LEVELS = [0.5, 0, 0.05, 0.25, 0.9, 1]
 
@@ -160,6 +160,6 @@ def test_a_thousand_classes_need_no_table_of_nodes_by_classes():
     model = RandomForestClassifier(1, criterion="entropy", random_state=0).fit(X, labels)
     bias, contributions = model.predict_contributions(X[:5])
     np.testing.assert_allclose(bias + contributions.sum(1), model.predict_proba(X[:5]), atol=1e-13)
-    (steps,) = integer_weight_of(model._fitted.forest, 1).trees
+    (steps,) = path_steps_of(model._fitted.forest, 1).trees
     n_bytes = steps.words.nbytes + steps.label.nbytes + steps.gap.nbytes
     assert n_bytes < model[0].tree_.value.nbytes / 20

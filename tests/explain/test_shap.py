@@ -137,7 +137,7 @@ def test_threads_blocks_and_chunks_do_not_change_a_bit(kind, monkeypatch):
     model, rows = fitted(kind, n_rows=120)
     expected = model.set_params(n_jobs=1).shap_values(rows)
     np.testing.assert_equal(model.shap_values(rows[7:8])[1], expected[1][7:8])
-    for name, value in ("_BLOCK_BYTES", 9000), ("_PIECE", 30), ("_PIECES_AT_ONCE", 2):
+    for name, value in ("_BLOCK_BYTES", 9000), ("_CHUNK_WORK", 30), ("_CHUNKS_AT_ONCE", 2):
         monkeypatch.setattr(walking, name, value)
     walking._plans.clear()
     np.testing.assert_equal(
@@ -154,7 +154,7 @@ def test_an_interrupt_is_noticed_between_chunks_and_leaves_the_model_sound(monke
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(walking, "_PIECE", 30)
+        patch.setattr(walking, "_CHUNK_WORK", 30)
         walking._plans.clear()
         patch.setattr(walking, "_add_walks", interrupted)
         model.set_params(n_jobs=1).shap_values(np.tile(rows, (100, 1)))
@@ -164,7 +164,7 @@ def test_an_interrupt_is_noticed_between_chunks_and_leaves_the_model_sound(monke
 
 
 def test_memory_beyond_the_output_does_not_grow_with_the_rows(monkeypatch):
-    monkeypatch.setattr(walking, "_PIECE", 50)
+    monkeypatch.setattr(walking, "_CHUNK_WORK", 50)
     model, _ = fitted("pruned")
     model.set_params(n_jobs=1).shap_values(X)
 

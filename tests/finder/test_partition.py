@@ -441,7 +441,7 @@ def test_a_level_on_a_gpu_waits_twice_moves_its_splits_and_sums_the_smaller_chil
     assert not isinstance(values := part.predict(), np.ndarray)
     assert emulator.bytes_down == 0
     assert np.array_equal(emulator.to_host(values), part.to_tree().predict(X))
-    assert peak - before < 26 * len(X) + part._searcher.held.pool.nbytes
+    assert peak - before < 26 * len(X) + part._searcher.backend_rows.pool.nbytes
 
 
 @pytest.mark.parametrize("n_nodes", [64, 1500])
@@ -493,9 +493,9 @@ def test_working_memory_is_as_stated(criterion, labels, max_bins, n_bytes):
         part = finder.partition(y, sample_weight=w, criterion=criterion)
         for _ in range(3):
             part.split(part.best_splits())
-        most = tracemalloc.get_traced_memory()[1] - part._searcher.held.pool.nbytes
+        most = tracemalloc.get_traced_memory()[1] - part._searcher.backend_rows.pool.nbytes
         tracemalloc.stop()
-        assert part._searcher.held.pool.nbytes <= 1.02 * histogram_cache.POOL_BYTES
+        assert part._searcher.backend_rows.pool.nbytes <= 1.02 * histogram_cache.POOL_BYTES
         return most
 
     peak(100_000)  # Compiles.

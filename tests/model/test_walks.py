@@ -5,7 +5,7 @@ import numpy as np
 
 from gpuforest.core.intrinsics import pointers
 from gpuforest.core.jit import inlined
-from gpuforest.model.walks import Subtree, child_of, in_turns
+from gpuforest.model.walks import WalkPosition, child_of, in_turns
 
 
 @numba.njit
@@ -15,9 +15,9 @@ def children(parent, left_leaves):
 
 def test_the_right_child_comes_after_all_nodes_of_the_left_one():
     # Five leaves, 10 to 14, lie under internal node 7. The three on its left hang from 8 and 9.
-    left, right = children(Subtree(internal_node=7, first_leaf=10, n_leaves=5), 3)
-    assert left == Subtree(internal_node=8, first_leaf=10, n_leaves=3)
-    assert right == Subtree(internal_node=10, first_leaf=13, n_leaves=2)
+    left, right = children(WalkPosition(internal_node=7, first_leaf=10, n_leaves=5), 3)
+    assert left == WalkPosition(internal_node=8, first_leaf=10, n_leaves=3)
+    assert right == WalkPosition(internal_node=10, first_leaf=13, n_leaves=2)
 
 
 @inlined

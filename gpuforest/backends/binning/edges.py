@@ -14,7 +14,7 @@ class Distinct(NamedTuple):
 
     values: Floats
     counts: Integers
-    has_twins: bool  # Whether two of the values are equal in float32.
+    has_float32_collision: bool  # Whether two of the values are equal in float32.
 
 
 class DistinctColumns(NamedTuple):
@@ -26,11 +26,11 @@ class DistinctColumns(NamedTuple):
     values: Floats
     counts: Integers
     sizes: Integers
-    has_twins: Flags
+    has_float32_collision: Flags
 
     def column(self, index: int) -> Distinct:
         own = index, slice(self.sizes[index])
-        return Distinct(self.values[own], self.counts[own], bool(self.has_twins[index]))
+        return Distinct(self.values[own], self.counts[own], bool(self.has_float32_collision[index]))
 
 
 class _Column(NamedTuple):
@@ -64,16 +64,16 @@ def _merge_runs(columns: DistinctColumns) -> None:
     """
     for index in range(len(columns.sizes)):
         values, counts = columns.values[index], columns.counts[index]
-        n, start, last, has_twins = 0, 0, np.nan, False
+        n, start, last, has_float32_collision = 0, 0, np.nan, False
         for i in range(len(values)):
             value = values[i] + 0.0
             if value != value:
                 break
-            has_twins |= (value != last) & (np.float32(value) == np.float32(last))
+            has_float32_collision |= (value != last) & (np.float32(value) == np.float32(last))
             if value != last:
                 n, start, last = n + 1, i, value
             values[n - 1], counts[n - 1] = value, i + 1 - start
-        columns.sizes[index], columns.has_twins[index] = n, has_twins
+        columns.sizes[index], columns.has_float32_collision[index] = n, has_float32_collision
 
 
 def choose_edges(values: Floats, counts: Integers, max_bins: int | None) -> Floats:

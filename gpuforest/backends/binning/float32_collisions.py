@@ -7,7 +7,7 @@ from gpuforest.core.arrays import Floats, Integers
 _MATERIAL = 0.01  # The fraction of the distinct values whose loss matters.
 
 
-def merges_in_float32(values: Floats, counts: Integers, rate: float) -> bool:
+def collides_in_float32(values: Floats, counts: Integers, rate: float) -> bool:
     """Return whether rounding to float32 would lose over 1% of a column's distinct values.
 
     `values` (ascending) and `counts` describe a sample, which holds the fraction `rate` of the

@@ -24,7 +24,7 @@ from gpuforest.backends.binning.edges import (
     distinct_columns,
     write_edges,
 )
-from gpuforest.backends.binning.float32_collisions import merges_in_float32
+from gpuforest.backends.binning.float32_collisions import collides_in_float32
 from gpuforest.backends.protocol import Table, is_wide
 from gpuforest.backends.sampling.random_choices import hashes
 from gpuforest.core.arrays import Features, Flags, Floats, Integers, Rows
@@ -32,7 +32,9 @@ from gpuforest.core.constants import MISSING_BIN, N_BINS, SMALL_NODE
 from gpuforest.core.threads import run_all
 
 SAMPLE_ROWS = 20_000
-NO_ENDS = np.empty((0, N_BINS))  # The `low` and `high` of a table that keeps nothing for each bin.
+NO_BIN_LIMITS = np.empty(
+    (0, N_BINS)
+)  # The `low` and `high` of a table that keeps nothing for each bin.
 OWN_VALUES: Rows = np.empty(0, np.uint32)  # The `sources` of rows that are all binned as they are.
 _GROUP = 16  # Columns sampled together: a cache line of float32.
 _GROUP_ROWS = 2048  # With fewer rows, a group has more columns.
@@ -46,7 +48,7 @@ class Binned(NamedTuple):
     # that is not empty.
     low: Floats
     high: Floats  # Each bin's max, likewise, with -inf for an empty bin.
-    stray_places: Features  # The index of each stray's feature.
+    stray_feature_indices: Features  # The index of each stray's feature.
     strays: Floats  # The values of watched features that equal none of their edges.
 
 
@@ -179,7 +181,9 @@ def without_bins(
         # The proposed edges go unused.
         float32_collisions = frozenset(_propose(binner, sample, 2, n_threads).float32_collisions)
     bins, widths = np.empty((0, n_features), np.uint8), np.zeros(n_features, np.int64)
-    return Table(binner.values, bins, n_rows, False, NO_ENDS, NO_ENDS, widths, float32_collisions)
+    return Table(
+        binner.values, bins, n_rows, False, NO_BIN_LIMITS, NO_BIN_LIMITS, widths, float32_collisions
+    )
 
 
 def float32_collisions_among(
@@ -195,11 +199,11 @@ def float32_collisions_among(
     ranked = np.sort(table.values[:, features][rows], axis=0)
     with np.errstate(over="ignore", under="ignore"):
         narrow = ranked.astype(np.float32)
-    has_twins = ((narrow[1:] == narrow[:-1]) & (ranked[1:] != ranked[:-1])).any(axis=0)
+    has_float32_collision = ((narrow[1:] == narrow[:-1]) & (ranked[1:] != ranked[:-1])).any(axis=0)
     return frozenset(
         feature
-        for feature in features[has_twins].tolist()
-        if merges_in_float32(*distinct(table.values[rows, feature])[:2], 1.0)
+        for feature in features[has_float32_collision].tolist()
+        if collides_in_float32(*distinct(table.values[rows, feature])[:2], 1.0)
     )
 
 
@@ -223,8 +227,8 @@ def _propose(binner: Binner, sample: RowSample, max_bins: int, n_threads: int) -
     def propose(start: int, stop: int) -> None:
         found = distinct_columns(binner.sample(rows, start, stop))
         write_edges(found.values, found.counts, found.sizes, max_bins, proposal.edges[start:stop])
-        for index in np.flatnonzero(found.has_twins).tolist():
-            if merges_in_float32(*found.column(index)[:2], len(rows) / n_rows):
+        for index in np.flatnonzero(found.has_float32_collision).tolist():
+            if collides_in_float32(*found.column(index)[:2], len(rows) / n_rows):
                 proposal.float32_collisions.add(start + index)
         for index in np.flatnonzero((found.sizes <= max_bins) & (n_rows > SAMPLE_ROWS)).tolist():
             values, counts, _ = found.column(index)
@@ -256,8 +260,10 @@ def edges_of_column(
 
     `sample` has the distinct values of the sampled rows, and `whole` those of all `n_rows` rows.
     """
-    values, counts, has_twins = sample
-    merges = has_twins and merges_in_float32(values, counts, min(n_rows, SAMPLE_ROWS) / n_rows)
+    values, counts, has_float32_collision = sample
+    merges = has_float32_collision and collides_in_float32(
+        values, counts, min(n_rows, SAMPLE_ROWS) / n_rows
+    )
     if len(values) <= max_bins and len(values) < len(whole.values):
         is_stray = ~np.isin(whole.values, values)
         strays = Distinct(whole.values[is_stray], whole.counts[is_stray], False)

@@ -4,7 +4,7 @@ They work on three kinds of vector:
 
     words   a tuple of one, two or four int64, named or not, such as the sums of a histogram's bin.
             An array of them is indexed by tuple.
-    lanes   LANES consecutive items, such as one row's values of eight features.
+    lanes   SIMD_LANES consecutive items, such as one row's values of eight features.
     quads   QUAD float64. Each is rounded as it would be alone, so the GPU can give the same bits.
 
 The bodies write LLVM instructions: see `operation` in core/intrinsics.py.
@@ -21,15 +21,15 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
 from gpuforest.core.constants import QUAD
-from gpuforest.core.intrinsics import F64, I32, I64, Pointer, T, call_llvm, operation
+from gpuforest.core.intrinsics import F64, I64, LLVM_I32, Pointer, T, call_llvm, operation
 
 Words = TypeVar("Words", bound=tuple[int, ...])
 
-LANES = 8  # So that the sides that a row takes in all lanes fit one byte.
+SIMD_LANES = 8  # So that the sides that a row takes in all lanes fit one byte.
 QUAD_BYTES = 8 * QUAD
 
 _FLOAT_QUAD = ir.VectorType(F64, QUAD)
-_INT_LANES = ir.VectorType(I64, LANES)
+_INT_LANES = ir.VectorType(I64, SIMD_LANES)
 # Four-byte lanes are widened in this order, in which none crosses the middle of an AVX2 register.
 _WIDENING_ORDER = [0, 1, 4, 5, 2, 3, 6, 7]
 
@@ -59,18 +59,18 @@ def _write(builder: IRBuilder, pointer: ir.Value, vector: ir.Value, align: int =
 def _pack(builder: IRBuilder, items: Iterable[ir.Value], start: ir.Value) -> ir.Value:
     """Return the vector `start` with these items in its first lanes."""
     for lane, item in enumerate(items):
-        start = builder.insert_element(start, item, I32(lane))
+        start = builder.insert_element(start, item, LLVM_I32(lane))
     return start
 
 
 def _unpack(builder: IRBuilder, vector: ir.Value) -> list[ir.Value]:
     """Return the lanes of a vector as a list of single values."""
-    return [builder.extract_element(vector, I32(lane)) for lane in range(vector.type.count)]
+    return [builder.extract_element(vector, LLVM_I32(lane)) for lane in range(vector.type.count)]
 
 
 def _shuffle(builder: IRBuilder, vector: ir.Value, lanes: list[int]) -> ir.Value:
     """Return a vector of the listed lanes of this one."""
-    return builder.shuffle_vector(vector, vector, ir.VectorType(I32, len(lanes))(lanes))
+    return builder.shuffle_vector(vector, vector, ir.VectorType(LLVM_I32, len(lanes))(lanes))
 
 
 def _broadcast(builder: IRBuilder, value: ir.Value, n: int) -> ir.Value:
@@ -179,7 +179,7 @@ def lane_squares(builder: IRBuilder, words: Words) -> int:
     """Return the sum of the squares of the words' 16-bit fields. It must be under 2**31."""
     n = 4 * _type_of(words).count
     fields = builder.bitcast(_as_vector(builder, words), ir.VectorType(ir.IntType(16), n))
-    fields = builder.sext(fields, ir.VectorType(I32, n))
+    fields = builder.sext(fields, ir.VectorType(LLVM_I32, n))
     return builder.zext(_sum_integers(builder, builder.mul(fields, fields)), I64)
 
 
@@ -226,20 +226,24 @@ def count_below(builder: IRBuilder, items: Pointer[float], value: float) -> int:
 @operation
 def in_registers(builder: IRBuilder, lanes: Pointer[T]) -> Pointer[T]:
     """Return a copy of the lanes, which stays out of memory as long as it is not indexed."""
-    copy = cgutils.alloca_once_value(builder, _read(builder, lanes, LANES))
+    copy = cgutils.alloca_once_value(builder, _read(builder, lanes, SIMD_LANES))
     return builder.bitcast(copy, _type_of(lanes))
 
 
 @operation
 def copy_lanes(builder: IRBuilder, to: Pointer[T], lanes: Pointer[T]) -> None:
-    """Copy `LANES` consecutive items from `lanes` to `to`."""
-    _write(builder, to, _read(builder, lanes, LANES))
+    """Copy `SIMD_LANES` consecutive items from `lanes` to `to`."""
+    _write(builder, to, _read(builder, lanes, SIMD_LANES))
 
 
 def _copy_sums(builder: IRBuilder, like: Words, to: Pointer[int], sums: Pointer[int]) -> None:
-    """Copy an array of sums, which has `LANES` of them for each word of `like`, to `to`."""
-    for first in map(I32, range(0, LANES * _type_of(like).count, LANES)):
-        _write(builder, builder.gep(to, [first]), _read(builder, builder.gep(sums, [first]), LANES))
+    """Copy an array of sums, which has `SIMD_LANES` of them for each word of `like`, to `to`."""
+    for first in map(LLVM_I32, range(0, SIMD_LANES * _type_of(like).count, SIMD_LANES)):
+        _write(
+            builder,
+            builder.gep(to, [first]),
+            _read(builder, builder.gep(sums, [first]), SIMD_LANES),
+        )
 
 
 copy_sums = operation(_copy_sums)
@@ -247,7 +251,7 @@ copy_sums = operation(_copy_sums)
 
 @operation
 def sums_in_registers(builder: IRBuilder, like: Words, sums: Pointer[int]) -> Pointer[int]:
-    """Return a copy of LANES sums for each word of `like`, which can stay out of memory."""
+    """Return a copy of SIMD_LANES sums for each word of `like`, which can stay out of memory."""
     copy = cgutils.alloca_once(builder, ir.ArrayType(_INT_LANES, _type_of(like).count))
     copy = builder.bitcast(copy, _type_of(sums))
     _copy_sums(builder, like, copy, sums)
@@ -259,7 +263,7 @@ def gather(builder: IRBuilder, to: Pointer[T], row: Pointer[T], features: Words)
     """Write a row's values of these features as lanes. Any lanes beyond the features get zero."""
     indices = cgutils.unpack_tuple(builder, features)
     values = (builder.load(builder.gep(row, [index])) for index in indices)
-    _write(builder, to, _pack(builder, values, ir.VectorType(_item_type(to), LANES)(None)))
+    _write(builder, to, _pack(builder, values, ir.VectorType(_item_type(to), SIMD_LANES)(None)))
 
 
 @operation
@@ -268,8 +272,10 @@ def widen(
 ) -> None:
     """Update each lane's min and max with a new value. Where that is NaN, `missing` becomes NaN."""
     # All loads come first, or LLVM would make masked stores, which take a Zen 3 ten times as long.
-    values, lows, highs, marks = (_read(builder, p, LANES) for p in (lanes, low, high, missing))
-    bits = ir.VectorType(I64 if _item_type(lanes) == F64 else I32, LANES)
+    values, lows, highs, marks = (
+        _read(builder, p, SIMD_LANES) for p in (lanes, low, high, missing)
+    )
+    bits = ir.VectorType(I64 if _item_type(lanes) == F64 else LLVM_I32, SIMD_LANES)
     marked = builder.sext(builder.fcmp_unordered("uno", values, marks), bits)
     _write(builder, missing, builder.bitcast(marked, marks.type))
     _write(builder, low, _extreme(builder, "<", values, lows))
@@ -289,21 +295,21 @@ def add_on_left(
 
     A missing value is compared as if it were its lane's item of `stand_ins`.
     """
-    values = _read(builder, lanes, LANES)
+    values = _read(builder, lanes, SIMD_LANES)
     is_missing = builder.fcmp_unordered("uno", values, values)
-    values = builder.select(is_missing, _read(builder, stand_ins, LANES), values)
-    goes_left = builder.fcmp_ordered("<=", values, _read(builder, thresholds, LANES))
+    values = builder.select(is_missing, _read(builder, stand_ins, SIMD_LANES), values)
+    goes_left = builder.fcmp_ordered("<=", values, _read(builder, thresholds, SIMD_LANES))
     if _item_type(lanes) == F64:
         mask = builder.sext(goes_left, _INT_LANES)
     else:
-        halves = builder.sext(goes_left, ir.VectorType(I32, LANES))
+        halves = builder.sext(goes_left, ir.VectorType(LLVM_I32, SIMD_LANES))
         halves = _shuffle(builder, halves, [lane for lane in _WIDENING_ORDER for _ in range(2)])
         mask = builder.bitcast(halves, _INT_LANES)
     for i, word in enumerate(cgutils.unpack_tuple(builder, words)):
-        own = builder.gep(sums, [I32(i * LANES)])
-        added = builder.and_(mask, _broadcast(builder, word, LANES))
-        _write(builder, own, builder.add(_read(builder, own, LANES), added))
-    return builder.zext(builder.bitcast(goes_left, ir.IntType(LANES)), I64)
+        own = builder.gep(sums, [LLVM_I32(i * SIMD_LANES)])
+        added = builder.and_(mask, _broadcast(builder, word, SIMD_LANES))
+        _write(builder, own, builder.add(_read(builder, own, SIMD_LANES), added))
+    return builder.zext(builder.bitcast(goes_left, ir.IntType(SIMD_LANES)), I64)
 
 
 @operation
@@ -315,9 +321,13 @@ def sums_by_lane(
     Those sums lie word by word, in an order of lanes that depends on the float width of `lanes`.
     """
     n_words = _type_of(like).count
-    order = [*range(LANES)] if _item_type(lanes) == F64 else _WIDENING_ORDER
-    sources = [word * LANES + order.index(lane) for lane in range(LANES) for word in range(n_words)]
-    _write(builder, to, _shuffle(builder, _read(builder, sums, LANES * n_words), sources))
+    order = [*range(SIMD_LANES)] if _item_type(lanes) == F64 else _WIDENING_ORDER
+    sources = [
+        word * SIMD_LANES + order.index(lane)
+        for lane in range(SIMD_LANES)
+        for word in range(n_words)
+    ]
+    _write(builder, to, _shuffle(builder, _read(builder, sums, SIMD_LANES * n_words), sources))
 
 
 # Single quads, as values.

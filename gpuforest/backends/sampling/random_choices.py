@@ -12,7 +12,7 @@ from gpuforest.backends.protocol import Bootstrap, Targets
 from gpuforest.backends.sampling.bootstrap import Sampler, fill_hashes
 from gpuforest.core.arrays import Floats, Integers, Seeds
 from gpuforest.core.constants import SUM_BITS
-from gpuforest.core.threads import spans
+from gpuforest.core.threads import even_ranges
 
 # The forest seed OWN_SEEDS + s gives its trees the very seed s, and so grows the tree of that seed
 # again.
@@ -94,7 +94,7 @@ def feature_orders(n_features: int, n_shuffles: int) -> NDArray[np.int32]:
     reverse, so either of two features is first half of the time.
     """
     orders = np.empty((2, n_shuffles, 2, n_features), np.int32)
-    for start, stop in spans(n_shuffles, 1, 1, 1 + 2**14 // n_features):
+    for start, stop in even_ranges(n_shuffles, 1, 1, 1 + 2**14 // n_features):
         orders[0, start:stop] = _shuffles(start, stop, n_features)[:, None]
     orders[1] = orders[0, ..., ::-1]
     return orders.reshape(2 * n_shuffles, -1)

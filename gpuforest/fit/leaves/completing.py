@@ -9,14 +9,14 @@ from gpuforest.backends.sampling import random_choices
 from gpuforest.core.arrays import Floats, Seeds
 from gpuforest.core.constants import MAX_MAGNITUDE
 from gpuforest.core.summation import pairwise_sum
-from gpuforest.fit.leaves.leaf_values import Reached, with_medians, with_outputs
+from gpuforest.fit.leaves.leaf_values import LeafAssignment, with_medians, with_outputs
 from gpuforest.fit.parameters.class_weight import class_totals, row_factors
 from gpuforest.model.tree import Tree
 
 Trees = Generator[Tree, None, None]
 
 
-def grow_whole(
+def grow_complete_trees(
     backend: Backend, table: Table, targets: Targets, rules: Rules, seeds: Seeds, keep: bool
 ) -> Trees:
     """Return a generator of one complete tree for each seed, with arguments as in `Backend.grow`.
@@ -50,7 +50,7 @@ def _grow_and_complete(
     )
 
     def complete(tree: Tree, seed: np.uint64, leaves: np.ndarray) -> Tree:
-        reached = Reached(leaves, _weights_in(targets, seed))
+        reached = LeafAssignment(leaves, _weights_in(targets, seed))
         if order is None:
             return with_outputs(tree, reached, targets, rules.criterion.is_centred)
         return with_medians(tree, reached, targets.y, order)

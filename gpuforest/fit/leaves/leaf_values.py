@@ -20,7 +20,7 @@ from gpuforest.model.nodes import NO_NODE, NodeTable
 from gpuforest.model.tree import Tree
 
 
-class Reached(NamedTuple):
+class LeafAssignment(NamedTuple):
     """For each row of the table, the leaf that it reaches in one tree, and its weight in that
     tree."""
 
@@ -28,7 +28,7 @@ class Reached(NamedTuple):
     weights: Floats  # Zero for a row that is not in the tree's sample.
 
 
-def with_outputs(tree: Tree, reached: Reached, targets: Targets, is_centred: bool) -> Tree:
+def with_outputs(tree: Tree, reached: LeafAssignment, targets: Targets, is_centred: bool) -> Tree:
     """Return the tree with the leaf values of several outputs: class probabilities, or means and
     variances. Unless `is_centred`, the variances are halves of mean Poisson deviances instead."""
     (rows, starts), (n_rows, weight, *_) = _by_leaf(reached, tree.n_leaves), tree.leaves
@@ -47,7 +47,7 @@ def with_outputs(tree: Tree, reached: Reached, targets: Targets, is_centred: boo
     return tree._replace(leaves=Means(n_rows, weight, mean.ravel(), variance.ravel()))
 
 
-def with_medians(tree: Tree, reached: Reached, y: Floats, order: Rows) -> Tree:
+def with_medians(tree: Tree, reached: LeafAssignment, y: Floats, order: Rows) -> Tree:
     """Return the tree with every node's weighted median of y, and the mean absolute error about it.
 
     `order` lists the rows in ascending order of y.
@@ -62,7 +62,7 @@ def with_medians(tree: Tree, reached: Reached, y: Floats, order: Rows) -> Tree:
 
 
 @compiled
-def _by_leaf(reached: Reached, n_leaves: int) -> tuple[Integers, Integers]:
+def _by_leaf(reached: LeafAssignment, n_leaves: int) -> tuple[Integers, Integers]:
     """Return the rows of the tree's sample, grouped by leaf, and the offsets of the groups.
 
     A leaf's rows are rows[starts[leaf] : starts[leaf + 1]].
@@ -204,7 +204,7 @@ def _median_and_spread(rows: Rows, weights: Floats, y: Floats) -> tuple[float, f
 
 @compiled
 def _find_medians(
-    right: Integers, rows: Rows, reached: Reached, y: Floats, median: Floats, spread: Floats
+    right: Integers, rows: Rows, reached: LeafAssignment, y: Floats, median: Floats, spread: Floats
 ) -> None:
     """Fill in every node's weighted median, and the mean absolute error about it.
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from gpuforest.backends.protocol import Table
 from gpuforest.tables import Schema
-from gpuforest.tables.messages import Labels, blame
+from gpuforest.tables.messages import ColumnLabels, blame
 from gpuforest.tables.values import CATEGORY
 
 
@@ -18,7 +18,7 @@ def categorical_indices(given: object, schema: Schema) -> tuple[int, ...]:
     return tuple(j for j, column in enumerate(schema.columns) if column.kind == CATEGORY)
 
 
-def named_features(given: object, labels: Labels, n: int) -> tuple[int, ...]:
+def named_features(given: object, labels: ColumnLabels, n: int) -> tuple[int, ...]:
     """Return the positions, among n columns, that the parameter lists by name, index or mask.
 
     They are known before any value is read, so text in them is never taken for numbers or dates.

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuforest.core.arrays import Flags, Floats, Integers
 from gpuforest.core.constants import MAX_MAGNITUDE
-from gpuforest.fit.parameters.record import ClassWeight, Parameters
+from gpuforest.fit.parameters.record import ClassWeightParameter, Parameters
 from gpuforest.fit.task import Task
 from gpuforest.tables import positions_in
 
@@ -35,7 +35,7 @@ def weigh_classes(
     return weighted
 
 
-def weightless_classes(class_weight: ClassWeight, task: Task) -> Flags:
+def weightless_classes(class_weight: ClassWeightParameter, task: Task) -> Flags:
     """Return whether `class_weight` gives zero to each class. The task may be of only some rows."""
     each = class_weight if isinstance(class_weight, list | tuple) else [class_weight]
     if not task.is_for_classes or len(each) != len(task.parts):
@@ -65,7 +65,7 @@ def row_factors(factors: Floats, strata: Integers) -> Floats:
         return factors[strata] if strata.ndim == 1 else factors[strata].prod(axis=1)
 
 
-def class_factors(class_weight: ClassWeight, task: Task, totals: np.ndarray) -> Floats:
+def class_factors(class_weight: ClassWeightParameter, task: Task, totals: np.ndarray) -> Floats:
     """Return the weight that `class_weight` gives to each class of each output.
 
     A preset such as "balanced" evens out the classes' `totals` within each output. As in

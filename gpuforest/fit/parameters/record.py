@@ -20,7 +20,7 @@ from gpuforest.model.prune import Pruning
 MAX_TREES = 10**7
 
 _ByLabel = Mapping[Any, float]  # The keys are the user's labels.
-ClassWeight = _ByLabel | Sequence[_ByLabel] | str | None
+ClassWeightParameter = _ByLabel | Sequence[_ByLabel] | str | None
 RandomState = int | np.random.RandomState | None
 
 
@@ -107,7 +107,7 @@ class Parameters:
     splitter: Annotated[str, _just("best"), _just("random")] = "best"
     monotonic_cst: Declared = None
     categorical_features: Annotated[object, _LIST, _just("from_dtype"), _NONE] = None
-    class_weight: ClassWeight = None
+    class_weight: ClassWeightParameter = None
     keep_targets: Annotated[bool, _FLAG] = False
     n_estimators: Annotated[int, _integer(1, MAX_TREES)] = 1
     bootstrap: Annotated[bool, _FLAG] = False

@@ -17,7 +17,7 @@ import numpy as np
 from gpuforest.core.arrays import Flags, Floats, Integers, unit_for
 from gpuforest.core.jit import compiled, inlined
 from gpuforest.core.logarithm import deviance
-from gpuforest.core.threads import run_all, spans
+from gpuforest.core.threads import even_ranges, run_all
 from gpuforest.fit.job import FitJob
 from gpuforest.model.leaves.probabilities import Probabilities
 from gpuforest.model.monotonic import node_values
@@ -99,7 +99,7 @@ class TrialScorer:
         """
         (n_rows, width), n_sizes = self.wanted.y.shape, len(self.sizes)
         found = _Residuals(np.zeros((n_rows, n_sizes, width)), np.zeros((n_rows, n_sizes)))
-        ranges = spans(n_rows, n_threads, 1 + _SUMS_IN_TASK // (width * n_sizes))
+        ranges = even_ranges(n_rows, n_threads, 1 + _SUMS_IN_TASK // (width * n_sizes))
 
         def add(tables: dict[int, _Nodes], start: int, stop: int) -> None:
             for t, nodes in tables.items():

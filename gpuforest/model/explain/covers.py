@@ -22,7 +22,7 @@ a path, so a few Gauss-Legendre *points* (values of t) integrate it exactly. Poi
 groups of four, called *quads*.
 
 At an internal node, let c be its *cover*: the product of the weight fractions of the edges above it
-that leave a split on the same feature, or 1 if there are none. A row is *off the path* (`STRAYED`
+that leave a split on the same feature, or 1 if there are none. A row is *off the path* (`DIVERGED`
 in code) if it goes the other way at one of those splits. With u = t + c(1 - t), and c_s = c times
 the fraction of side s, the node takes side s with the probability
 
@@ -62,7 +62,7 @@ from gpuforest.core.jit import compiled
 from gpuforest.core.records import COVER
 from gpuforest.core.threads import run_all
 from gpuforest.model.explain.explainer import Explainer
-from gpuforest.model.nodes import NO_NODE, NodeTable, sides
+from gpuforest.model.nodes import NO_NODE, NodeTable, child_fractions
 from gpuforest.model.tree import Forest, Tree
 
 # How far it is to the nearest earlier and later trees that test a slot's feature, or 0 if none
@@ -279,5 +279,5 @@ def _trace(
             reach[leaf], n_tested[leaf], leaf = reached[level], n_above[level], leaf + 1
         else:
             own, path[level + 1], index = covers[index], index, index + 1
-            own.share, own.earlier = sides(weight, node, right[node])[0], latest[own.slot]
+            own.share, own.earlier = child_fractions(weight, node, right[node])[0], latest[own.slot]
             own.cover = cover[own.earlier // 2]

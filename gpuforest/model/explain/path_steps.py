@@ -41,7 +41,7 @@ class TreeSteps(NamedTuple):
     gap: Floats
 
 
-def integer_weight_of(forest: Forest, n_threads: int) -> Explainer[TreeSteps]:
+def path_steps_of(forest: Forest, n_threads: int) -> Explainer[TreeSteps]:
     """Return the `TreeSteps` of every tree in a forest, with the bias of its contributions."""
     is_first_implied = 1 < forest.n_classes <= DENSE_CLASSES
     tasks = [(tree, forest.n_outputs, is_first_implied) for tree in forest.trees]

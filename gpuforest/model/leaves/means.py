@@ -12,14 +12,21 @@ from gpuforest.core.constants import TINY_SCALE, TINY_TARGET
 from gpuforest.core.criteria import (
     SQUARED_ERROR,
     Criterion,
-    Parting,
+    FittedSplit,
     Statistic,
     Token,
     by_statistic,
 )
 from gpuforest.core.jit import compiled, inlined
 from gpuforest.core.logarithm import deviance
-from gpuforest.model.nodes import NO_NODE, Impurities, NodeTable, decrease_of, impurity_of, sides
+from gpuforest.model.nodes import (
+    NO_NODE,
+    Impurities,
+    NodeTable,
+    child_fractions,
+    decrease_of,
+    impurity_of,
+)
 
 _TARGET_BITS = 330  # Targets are scaled up to about MAX_MAGNITUDE, whose squares are still finite.
 
@@ -148,7 +155,7 @@ def _merge_moments(
             variance[node] = abs(variance[node]) * own * (own if is_centred else 1.0)
             error[node] = impurity_of(criterion)(mean[node] * scale, variance[node])
             continue
-        fraction_a, fraction_b = sides(weight, node, b)
+        fraction_a, fraction_b = child_fractions(weight, node, b)
         gap = mean[b] - mean[a]
         mean[node] = (
             mean[a] + fraction_b * gap if fraction_b < fraction_a else mean[b] - fraction_a * gap
@@ -156,7 +163,7 @@ def _merge_moments(
         between = _between(criterion)(fraction_a, fraction_b, mean[a], mean[b], mean[node], scale)
         variance[node] = fraction_a * variance[a] + fraction_b * variance[b] + between
         error[node] = impurity_of(criterion)(mean[node] * scale, variance[node])
-        parting = Parting(fraction_a, fraction_b, error[a], error[b], error[node], between)
+        parting = FittedSplit(fraction_a, fraction_b, error[a], error[b], error[node], between)
         decrease[node] = decrease_of(criterion)(parting)
     back = 1 / scale
     for node in range(len(right)):

@@ -7,9 +7,16 @@ from numpy.typing import NDArray
 
 from gpuforest.core.arrays import Floats, Integers
 from gpuforest.core.constants import MAX_CLASSES
-from gpuforest.core.criteria import Criterion, Parting, Token
+from gpuforest.core.criteria import Criterion, FittedSplit, Token
 from gpuforest.core.jit import compiled, inlined
-from gpuforest.model.nodes import NO_NODE, Impurities, NodeTable, decrease_of, impurity_of, sides
+from gpuforest.model.nodes import (
+    NO_NODE,
+    Impurities,
+    NodeTable,
+    child_fractions,
+    decrease_of,
+    impurity_of,
+)
 
 
 class Gaps(NamedTuple):
@@ -190,11 +197,11 @@ def _fill_impurities(
             for entry in range(stack.start[node], stack.stop[node]):
                 impurity[node] += impurity_of(by)(stack.share[entry])
             continue
-        (fraction_a, fraction_b), gain = sides(weight, node, b), 0.0
+        (fraction_a, fraction_b), gain = child_fractions(weight, node, b), 0.0
         for k in range(_merge_children(stack, node, b)):
             p_a, p_b = stack.on_left[k], stack.on_right[k]
             p = stack.share[stack.start[node] + k] = fraction_a * p_a + fraction_b * p_b
-            gain += decrease_of(by)(Parting(fraction_a, fraction_b, p_a, p_b, p, 0.0))
+            gain += decrease_of(by)(FittedSplit(fraction_a, fraction_b, p_a, p_b, p, 0.0))
         decrease[node] = max(gain, 0.0)
         impurity[node] = fraction_a * impurity[a] + fraction_b * impurity[b] + decrease[node]
 
@@ -214,7 +221,10 @@ def _list_gaps(
         if right[node] == NO_NODE:
             _push_leaf(stack, node, leaf := leaf - 1)
             continue
-        n, on_right = _merge_children(stack, node, right[node]), sides(weight, node, right[node])[1]
+        n, on_right = (
+            _merge_children(stack, node, right[node]),
+            child_fractions(weight, node, right[node])[1],
+        )
         factor[node + 1], factor[right[node]] = -on_right, 1 - on_right
         is_full, start = 2 * n > width, n_gaps
         n_gaps += width if is_full else n

@@ -23,8 +23,8 @@ struct Scorer {
         : centre(targets_of(generic, first)), differs(range.farthest != 0) {
         const bool is_counted = !weights.by_row && !weights.by_class;
         unit = scale_for(unordered(STATISTIC == OF_DEVIANCE ? range.highest : range.farthest), 0);
-        weight_scale = is_counted ? 1.0 : scale.weight_scale * power_of_two(COLUMN_BITS - SUM_BITS);
-        sum_scale = is_counted ? power_of_two(COLUMN_BITS - bit_length(range.n_draws)) : 1.0;
+        weight_scale = is_counted ? 1.0 : scale.weight_scale * power_of_two(OUTPUT_SUM_BITS - SUM_BITS);
+        sum_scale = is_counted ? power_of_two(OUTPUT_SUM_BITS - bit_length(range.n_draws)) : 1.0;
     }
 
     DEVICE static const f64* targets_of(const GenericTargets& generic, const Entry& entry) {

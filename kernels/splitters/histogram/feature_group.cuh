@@ -14,12 +14,12 @@ struct Group {
 
     // Return the table's number for the group's k-th feature.
     DEVICE i32 feature(const Rules& rules, i32 k) const {
-        return rules.places ? first + k : draw.features(rules)[first + k];
+        return rules.positions ? first + k : draw.features(rules)[first + k];
     }
 
     // Return the position of the group's k-th feature in the node's draw.
     DEVICE i32 position(const Rules& rules, i32 k) const {
-        return rules.places ? draw.position_of(rules, first + k) : first + k;
+        return rules.positions ? draw.position_of(rules, first + k) : first + k;
     }
 };
 

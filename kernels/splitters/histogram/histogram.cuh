@@ -115,7 +115,7 @@ template <class Rows> DEVICE void build(
 ) {
     if (warp() < group.n) clear(hist[warp()]);
     __syncthreads();
-    if (rules.places && group.n == GROUP) {
+    if (rules.positions && group.n == GROUP) {
         struct __align__(GROUP) Adjacent { u32 words[GROUP / 4]; };
         add_rows<BLOCK>(hist, GROUP, sample, node, rows, [&](u32 row, u32* bins) {
             const Adjacent own = *(const Adjacent*)(bins_of(sample.table, row) + group.first);

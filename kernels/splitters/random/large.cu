@@ -1,7 +1,7 @@
 // Finding the best random split of each large node of a level, and making the node's children. CPU twin:
 // cpu/splitters/random/search.py.
 //
-// `find_ends` finds the min and max of each drawn feature, from which its random split follows. `add_lefts` sums the
+// `find_min_max` finds the min and max of each drawn feature, from which its random split follows. `add_lefts` sums the
 // left side of that split, and `split_at_random` picks the best. The blocks' results for one feature of one node meet
 // in a RandomSums, its *trial*, which starts as zeros.
 //
@@ -39,7 +39,7 @@ struct OwnFeature {
 DEVICE OwnFeature feature_of(const Sample& sample, const Rules& rules, const Node& node, i32 k, RandomSums* trial) {
     if (!trial) return {sample, node, 0, 0, nullptr};
     const Draw draw = draw_of(rules, node.key, sample.table.matrix.n_features);
-    if (rules.places) return {sample, node, k, draw.position_of(rules, k), trial};
+    if (rules.positions) return {sample, node, k, draw.position_of(rules, k), trial};
     return {sample, node, draw.features(rules)[k], k, trial};
 }
 
@@ -246,7 +246,7 @@ DEVICE void add_total(const Sample& sample, const Node& node, Span rows, Totals&
 
 // Find the min and max of each drawn feature in trials[node][drawn feature], and add up each node's statistics in
 // totals[node]. Grid: tiles * groups.
-KERNEL find_ends(Sample sample, Rules rules, Level level, Totals* totals, RandomSums* trials) {
+KERNEL find_min_max(Sample sample, Rules rules, Level level, Totals* totals, RandomSums* trials) {
     const TileWork work = work_of(sample, rules, level, trials);
     const Node& node = work.own_feature.node;
     if (node.low == node.high) return;

@@ -122,7 +122,7 @@ USES = {
         ],
         split_at_random,
     ),
-    **{file: grow_generic for file in sources.files() if "code" in file},
+    **{file: grow_generic for file in sources.files() if "generic/" in file},
     **dict.fromkeys(
         [
             "explain/shap.cu",

@@ -29,7 +29,7 @@ from tests.support.explained_models import each_kind, fitted
 @pytest.fixture(params=["descend_level", "walk_covers"])
 def way(request, monkeypatch):
     """The kernel of each way in turn. Even small trees take it, and in many launches."""
-    monkeypatch.setattr(shap.Walks, "would_idle", lambda *_: request.param == "descend_level")
+    monkeypatch.setattr(shap.ShapByWalks, "would_idle", lambda *_: request.param == "descend_level")
     monkeypatch.setattr(shap, "ENTRIES_PER_LAUNCH", 7)
     monkeypatch.setattr(shap, "TERMS_PER_LAUNCH", 37)
     return request.param

@@ -10,10 +10,10 @@ import numpy as np
 from gpuforest.backends.cpu.data.matrix import NO_COPY, Bins, ByColumn
 from gpuforest.backends.growth import Plan
 from gpuforest.backends.protocol import Table
-from gpuforest.core.threads import run_all, spans
+from gpuforest.core.threads import even_ranges, run_all
 
 _MOST_GAP = 32  # A node with 1 in this many of the table's rows reads both layouts equally fast.
-_LEAST_CELLS = 2**23  # A table with fewer values stays in the cache in either layout.
+_LEAST_VALUES = 2**23  # A table with fewer values stays in the cache in either layout.
 _LEAST_TREES = 4  # Fewer do not repay the copy.
 _TILE_VALUES = 2**15  # Values that are transposed at a time.
 
@@ -29,7 +29,7 @@ def by_column(table: Table, plan: Plan, n_trees: int, n_threads: int) -> ByColum
         return NO_COPY
     draws_few = 2 * rules.max_features <= table.n_features
     repays = n_trees >= _LEAST_TREES and plan.n_draws > 8 * least_rows
-    if not (draws_few and repays and table.bins.size >= _LEAST_CELLS):
+    if not (draws_few and repays and table.bins.size >= _LEAST_VALUES):
         return NO_COPY
     return ByColumn(Bins(_transposed(table.bins, n_threads), 1, table.n_rows), least_rows)
 
@@ -44,5 +44,5 @@ def _transposed(bins: np.ndarray, n_threads: int) -> np.ndarray:
             own = slice(first, min(first + n_tile_rows, stop))
             columns[:, own] = bins[own].T
 
-    run_all(copy, spans(len(bins), n_threads, n_tile_rows, 256 * n_tile_rows), n_threads)
+    run_all(copy, even_ranges(len(bins), n_threads, n_tile_rows, 256 * n_tile_rows), n_threads)
     return columns

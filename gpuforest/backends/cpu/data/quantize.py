@@ -19,7 +19,7 @@ from gpuforest.core.arrays import Features, Floats, Integers, Rows, aligned_empt
 from gpuforest.core.constants import MISSING_BIN, MISSING_WIDE_BIN, N_BINS
 from gpuforest.core.intrinsics import Pointer, at, pointers, rarely
 from gpuforest.core.jit import compiled, inlined
-from gpuforest.core.threads import run_all, spans
+from gpuforest.core.threads import even_ranges, run_all
 
 Bytes = NDArray[np.uint8]
 _TILE = 256  # Rows binned a feature at a time, so that its edges stay in the first-level cache.
@@ -40,7 +40,7 @@ class _Findings(NamedTuple):
     """What one thread learns while it bins a range of rows."""
 
     extremes: Floats  # By listed feature and bin: the min and max of its values.
-    stray_places: Features  # For each unseen value, the index of its feature in the list.
+    stray_feature_indices: Features  # For each unseen value, the index of its feature in the list.
     strays: Floats  # The values of watched features that equal no edge.
 
 
@@ -124,7 +124,7 @@ def _fill_bins(
                     value = tile.values[i]
                     if edges[tile.bins[i]] != value and value == value:
                         if n_unseen < len(out.strays):
-                            out.stray_places[n_unseen], out.strays[n_unseen] = index, value
+                            out.stray_feature_indices[n_unseen], out.strays[n_unseen] = index, value
                         n_unseen += 1
             column = at(pointers(bins), first * stride + feature)
             _write_bins(tile, n, column, stride, at(pointers(out.extremes), index * 2 * N_BINS))
@@ -164,9 +164,9 @@ class CpuBinner:
             own = slice(start, stop)
             found = self._fill(bins, features[own], edges[own], watch[own], sources, 1)
             low[own], high[own] = found.low, found.high
-            return found.stray_places + start, found.strays
+            return found.stray_feature_indices + start, found.strays
 
-        groups = spans(len(features), self.n_threads, 1, _GROUP)
+        groups = even_ranges(len(features), self.n_threads, 1, _GROUP)
         indexes, strays = zip(*run_all(fill, groups, self.n_threads), strict=True)
         return Binned(low, high, np.concatenate(indexes), np.concatenate(strays))
 
@@ -195,10 +195,10 @@ class CpuBinner:
             n = _fill_bins(matrix, start, stop, listed, tile, bins, out)
             if n > capacity:
                 return fill(start, stop, n)
-            return _Findings(extremes, out.stray_places[:n], out.strays[:n])
+            return _Findings(extremes, out.stray_feature_indices[:n], out.strays[:n])
 
         least, most = 2**16 // len(features), max(2**16, 2**26 // len(features))
-        tasks = spans(self.n_rows, n_threads, max(least, 4 * _TILE), most)
+        tasks = even_ranges(self.n_rows, n_threads, max(least, 4 * _TILE), most)
         extremes, indexes, strays = zip(*run_all(fill, tasks, n_threads), strict=True)
         low = np.minimum.reduce([each[..., 0] for each in extremes])
         high = np.maximum.reduce([each[..., 1] for each in extremes])

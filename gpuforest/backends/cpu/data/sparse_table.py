@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest.backends.binning.edges import Distinct, choose_edges, distinct
-from gpuforest.backends.binning.quantize import NO_ENDS, edges_of_column, sample_rows
+from gpuforest.backends.binning.quantize import NO_BIN_LIMITS, edges_of_column, sample_rows
 from gpuforest.backends.cpu.data.matrix import Stored, stored_at, view_stored
 from gpuforest.backends.protocol import Table, is_wide
 from gpuforest.core.arrays import Features, Flags, Floats, Integers, Rows
@@ -38,13 +38,15 @@ class SortedColumns(NamedTuple):
     is_indicator: Flags  # By feature: whether all its entries hold one value, which is not NaN.
     row_starts: Integers  # This and the next two list the same entries row by row.
     features: Features
-    cell_of: NDArray[np.uint32]  # For each entry in that order, its index in the sorted columns.
+    entry_number_of: NDArray[
+        np.uint32
+    ]  # For each entry in that order, its index in the sorted columns.
 
-    def cells(self, feature: int) -> slice:
+    def entry_range(self, feature: int) -> slice:
         """Return the range of one feature's stored entries."""
         return slice(self.starts[feature], self.starts[feature + 1])
 
-    def ends(self, features: Features) -> tuple[Floats, Floats]:
+    def bin_limits(self, features: Features) -> tuple[Floats, Floats]:
         """Return the min and the max of the values in each bin of these features, by feature and
         bin.
 
@@ -52,7 +54,10 @@ class SortedColumns(NamedTuple):
         """
         low, high = (np.full((len(features), N_BINS), end) for end in (np.inf, -np.inf))
         for index, feature in enumerate(features):
-            bins, values = self.bins[self.cells(feature)], self.values[self.cells(feature)]
+            bins, values = (
+                self.bins[self.entry_range(feature)],
+                self.values[self.entry_range(feature)],
+            )
             if len(bins) < self.n_rows:
                 bins, values = np.append(bins, self.zero_bins[feature]), np.append(values, 0)
             values = np.where(bins == MISSING_BIN, 0, values)
@@ -72,7 +77,7 @@ class SparseBins(NamedTuple):
     bins: NDArray[np.uint32]
     zero_bins: NDArray[np.uint32]
     row_starts: Integers
-    cell_of: NDArray[np.uint32]
+    entry_number_of: NDArray[np.uint32]
 
     def column(self, feature: int) -> NDArray[np.uint32]:
         """Return the bin of every row for one feature, its zeros included."""
@@ -90,7 +95,7 @@ class SparseTable(NamedTuple):
     n_features: int
     row_starts: Pointer[int]  # This and the next two go through the matrix row by row.
     features: Pointer[int]
-    cell_of: Pointer[int]
+    entry_number_of: Pointer[int]
     starts: Pointer[int]  # This and the next five are as in `SortedColumns`.
     rows: Pointer[int]
     values: Stored
@@ -99,7 +104,7 @@ class SparseTable(NamedTuple):
     is_indicator: Pointer[int]
     varied: Pointer[int]  # The features that have stored entries and are not indicators.
     n_varied: int
-    n_varied_cells: int  # The number of stored entries that those features have.
+    n_varied_entries: int  # The number of stored entries that those features have.
 
 
 def view_sparse_table(table: Table) -> SparseTable:
@@ -113,7 +118,7 @@ def view_sparse_table(table: Table) -> SparseTable:
         table.n_features,
         columns.row_starts,
         columns.features,
-        columns.cell_of,
+        columns.entry_number_of,
         columns.starts,
         columns.rows,
         view_stored(columns.values),
@@ -122,7 +127,7 @@ def view_sparse_table(table: Table) -> SparseTable:
         columns.is_indicator.view(np.uint8),
         varied,
         n_varied=len(varied),
-        n_varied_cells=int(lengths[varied].sum()),
+        n_varied_entries=int(lengths[varied].sum()),
     )
 
 
@@ -140,7 +145,15 @@ def quantize_for_trees(
         columns = columns._replace(n_rows=int(np.count_nonzero(has_weight)))
     widths, float32_collisions = _fill_bins(columns, max_bins, has_weight)
     return Table(
-        matrix, columns, len(matrix), False, NO_ENDS, NO_ENDS, widths, float32_collisions, True
+        matrix,
+        columns,
+        len(matrix),
+        False,
+        NO_BIN_LIMITS,
+        NO_BIN_LIMITS,
+        widths,
+        float32_collisions,
+        True,
     )
 
 
@@ -159,7 +172,7 @@ def quantize_for_finder(matrix: SparseMatrix, max_bins: int | None, n_threads: i
     """
     columns = _sorted_columns(matrix, np.uint32, n_threads)
     widths, float32_collisions = _fill_bins(columns, max_bins, None)
-    n_rows, starts, rows, values, bins, zero_bins, *_, cell_of = columns
+    n_rows, starts, rows, values, bins, zero_bins, *_, entry_number_of = columns
     firsts, lengths = widths.cumsum() - widths, np.diff(starts)
     is_present, zeros = bins != MISSING_WIDE_BIN, (firsts + zero_bins)[lengths < n_rows]
     indexes = (firsts.repeat(lengths) + bins)[is_present]
@@ -168,7 +181,7 @@ def quantize_for_finder(matrix: SparseMatrix, max_bins: int | None, n_threads: i
     present = values[is_present].astype(np.float64, copy=False)
     np.minimum.at(low, indexes, present)
     np.maximum.at(high, indexes, present)
-    own = SparseBins(starts, rows, bins, zero_bins, matrix.starts.copy(), cell_of)
+    own = SparseBins(starts, rows, bins, zero_bins, matrix.starts.copy(), entry_number_of)
     return Table(None, own, n_rows, True, low, high, widths, float32_collisions, True)
 
 
@@ -183,18 +196,23 @@ def _fill_bins(
     """
     n_rows, n_features = columns.n_rows, len(columns.zero_bins)
     missing_bin = int(np.iinfo(columns.bins.dtype).max)
-    widths, has_twins = np.empty(n_features, np.int64), np.empty(n_features, np.bool_)
-    _rank(columns._replace(values=view_stored(columns.values)), missing_bin, widths, has_twins)  # type: ignore[arg-type]
-    _link_entries(columns.rows, columns.row_starts[:-1].astype(np.uint32), columns.cell_of)
+    widths, has_float32_collision = np.empty(n_features, np.int64), np.empty(n_features, np.bool_)
+    _rank(
+        columns._replace(values=view_stored(columns.values)),
+        missing_bin,
+        widths,
+        has_float32_collision,
+    )  # type: ignore[arg-type]
+    _link_entries(columns.rows, columns.row_starts[:-1].astype(np.uint32), columns.entry_number_of)
     is_crowded, float32_collisions = widths > (max_bins or n_rows), set()
-    in_doubt = np.flatnonzero(is_crowded | has_twins & (not is_wide(max_bins))).tolist()
+    in_doubt = np.flatnonzero(is_crowded | has_float32_collision & (not is_wide(max_bins))).tolist()
     if not in_doubt:
         return widths, frozenset()
     is_sampled = np.zeros(len(columns.row_starts) - 1, np.bool_)
     sampled = sample_rows(len(is_sampled), has_weight).rows
     is_sampled[sampled] = True
     for feature in in_doubt:
-        entries = columns.cells(feature)
+        entries = columns.entry_range(feature)
         values = columns.values[entries]
         whole = sample = _distinct(values, n_rows)
         if max_bins is None or is_wide(max_bins):
@@ -224,7 +242,8 @@ def _distinct(stored: NDArray[np.floating], n_rows: int) -> Distinct:
 def _sorted_columns(matrix: SparseMatrix, bin_type: type, n_threads: int) -> SortedColumns:
     """Return a sparse matrix by column, with each column sorted by value.
 
-    `bins`, `zero_bins`, `is_indicator` and `cell_of` are only allocated: `_fill_bins` fills them.
+    `bins`, `zero_bins`, `is_indicator` and `entry_number_of` are only allocated: `_fill_bins` fills
+    them.
     """
     by_column, (n_rows, n_features) = matrix.to_scipy().tocsc(), matrix.shape
     starts, values = by_column.indptr.astype(np.int64), by_column.data
@@ -250,16 +269,19 @@ def _sorted_columns(matrix: SparseMatrix, bin_type: type, n_threads: int) -> Sor
         is_indicator=np.empty(n_features, np.bool_),
         row_starts=matrix.starts,
         features=matrix.features,
-        cell_of=np.empty(len(values), np.uint32),
+        entry_number_of=np.empty(len(values), np.uint32),
     )
 
 
 @compiled
-def _rank(columns: SortedColumns, missing_bin: int, widths: Integers, has_twins: Flags) -> None:
+def _rank(
+    columns: SortedColumns, missing_bin: int, widths: Integers, has_float32_collision: Flags
+) -> None:
     """Give each distinct value of each feature its own bin, counting the zeros that are not stored.
 
     The number of bins goes to `widths`. If it is too large for a bin's type, the bins are wrong,
-    and the caller must replace them. `has_twins` is set for a feature if float32 makes two of its
+    and the caller must replace them. `has_float32_collision` is set for a feature if float32 makes
+    two of its
     values equal. This also fills in `zero_bins` and `is_indicator`.
     """
     values: Stored = columns.values  # type: ignore[assignment]
@@ -276,7 +298,7 @@ def _rank(columns: SortedColumns, missing_bin: int, widths: Integers, has_twins:
                 n, last = n + 1, value
             if entry < stop:
                 columns.bins[entry] = n - 1 if value == value else missing_bin
-        widths[feature], has_twins[feature] = n, twins
+        widths[feature], has_float32_collision[feature] = n, twins
         is_alike = start < stop and stored_at(values, start) == stored_at(values, stop - 1)
         columns.is_indicator[feature] = is_alike
 

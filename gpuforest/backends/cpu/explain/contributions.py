@@ -110,12 +110,12 @@ def _add_paths(
                 _climb(trees[t], climbers, n, 2, 2, sums)
             else:
                 _climb(trees[t], climbers, n, n_outputs, trees[t].width, sums)
-    finish_parts(out[offset + start : offset + stop], len(trees), is_first_implied)
+    average_over_trees(out[offset + start : offset + stop], len(trees), is_first_implied)
     keep_alive(scratch)
 
 
 @compiled
-def finish_parts(sums: Floats, n_trees: int, is_first_implied: bool) -> None:
+def average_over_trees(sums: Floats, n_trees: int, is_first_implied: bool) -> None:
     """Turn sums over the trees, indexed by row, feature and output, into means, in place.
 
     With `is_first_implied`, the first class then gets minus the sum of the others.

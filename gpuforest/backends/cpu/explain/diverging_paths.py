@@ -39,7 +39,7 @@ class PathWalker(Protocol):
     """A row on its way down a tree, along its own path or a diverging one."""
 
     row: int  # The address of the row's values.
-    donor: int  # The address of the permuted row's values.
+    permuted_row: int  # The address of the permuted row's values.
     node: np.int32  # The index of the link that it stands at, or ~leaf once it has arrived.
     group: np.int32  # On a diverging path, the group that is permuted.
     origin: int  # The index of the walker of the row's own path.
@@ -54,11 +54,11 @@ class Walks(NamedTuple):
     links: Pointer[Link]
     members: int  # The address of the tree's categories.
     walkers: Pointer[PathWalker]  # One for each row, and then as many for the notes of `_step_row`.
-    strays: Pointer[PathWalker]
+    diverging: Pointer[PathWalker]
     walking: Pointer[int]  # A bit for each row, or each diverging path, that is under way.
     # By group + 1: a bit for each row that has a diverging path for that group. The first word, for
     # features in no group, has all bits set, so that those never start one.
-    has_stray: Pointer[int]
+    has_diverged: Pointer[int]
 
 
 @inner
@@ -138,9 +138,9 @@ def _step_row(
     walker, note = walks.walkers[i], walks.walkers[N_ROWS + i]
     own = walks.links[walker.node]
     child = walker.node = _child(dtype, own, walker.row, walks.members, has_categorical)
-    other = note.node = _child(dtype, own, walker.donor, walks.members, has_categorical)
+    other = note.node = _child(dtype, own, walker.permuted_row, walks.members, has_categorical)
     note.group = own.group
-    parting[0] |= int(child != other) << i & ~walks.has_stray[own.group + 1]
+    parting[0] |= int(child != other) << i & ~walks.has_diverged[own.group + 1]
     return bool(child >= 0)
 
 
@@ -157,7 +157,7 @@ def _walk_rows(
 ) -> int:
     """Take the rows to their leaves, and return how many diverging paths start on the way.
 
-    Those are listed in `walks.strays`, each at its first node.
+    Those are listed in `walks.diverging`, each at its first node.
     """
     walkers, notes, n_diverging = walks.walkers, at(walks.walkers, N_ROWS), 0
     parting = accumulator((0,))
@@ -169,10 +169,10 @@ def _walk_rows(
         n_under_way = _rows_take_turns(walks.walking, min(n_rows, N_ROWS), arguments)
         while parting[0]:
             i, parting[0] = lowest_bit(parting[0]), other_bits(parting[0])
-            path, n_diverging = walks.strays[n_diverging], n_diverging + 1
-            path.row, path.donor, path.origin = walkers[i].row, walkers[i].donor, i
+            path, n_diverging = walks.diverging[n_diverging], n_diverging + 1
+            path.row, path.permuted_row, path.origin = walkers[i].row, walkers[i].permuted_row, i
             path.node, path.group = notes[i].node, notes[i].group
-            walks.has_stray[notes[i].group + 1] |= 1 << i
+            walks.has_diverged[notes[i].group + 1] |= 1 << i
     return n_diverging
 
 
@@ -184,8 +184,8 @@ def _start_diverging(
 
     The bits that mark its group as diverged are cleared here, ready for the next rows.
     """
-    walks.has_stray[walks.strays[i].group + 1] = 0
-    return bool(walks.strays[i].node >= 0)
+    walks.has_diverged[walks.diverging[i].group + 1] = 0
+    return bool(walks.diverging[i].node >= 0)
 
 
 @inlined
@@ -193,9 +193,9 @@ def _step_diverging(
     i: int, walks: Walks, dtype: type[np.floating], has_categorical: CategoricalSplits
 ) -> bool:
     """Move diverging path i to a child, and return whether it has further to go."""
-    path = walks.strays[i]
+    path = walks.diverging[i]
     own = walks.links[path.node]
-    row = pick(own.group == path.group, path.donor, path.row)
+    row = pick(own.group == path.group, path.permuted_row, path.row)
     child = path.node = _child(dtype, own, row, walks.members, has_categorical)
     return bool(child >= 0)
 
@@ -216,7 +216,7 @@ def _walk_diverging(
     n_under_way = _start_paths(walks.walking, n_diverging, arguments)
     while n_under_way:
         if chains is not None:
-            _take_shortcuts(chains, walks.strays, n_diverging)
+            _take_shortcuts(chains, walks.diverging, n_diverging)
         n_under_way = _paths_take_turns(walks.walking, n_diverging, arguments)
 
 

@@ -157,14 +157,14 @@ def _add_losses(
     unit = 0.0 if scoring.is_for_classes else scoring.y_unit
     if not scoring.is_for_classes:
         for k in range(n_diverging):
-            prefetch(pointer_to(tree.value, np.float64), ~as_int(walks.strays[k].node) * width)
+            prefetch(pointer_to(tree.value, np.float64), ~as_int(walks.diverging[k].node) * width)
     for i in range(n_rows):
         leaf = ~as_int(walks.walkers[i].node)
         own[i, 0] = _loss_in(tree, leaf, at(y, rows[i] * width), width, unit)
         own[i, 1] = scoring.weights[rows[i]] * scoring.weight_unit if len(scoring.weights) else 1.0
         _add_amount(at(sums, 2 * scoring.n_groups), own[i, 1], scoring.scale)
     for k in range(n_diverging):
-        path = walks.strays[k]
+        path = walks.diverging[k]
         i, leaf = path.origin, ~as_int(path.node)
         increase = _loss_in(tree, leaf, at(y, rows[i] * width), width, unit) - pointers(own)[2 * i]
         amount = increase * pointers(own)[2 * i + 1]
@@ -202,13 +202,13 @@ def _add_loss_increases(
     for first in range(0, len(rows), N_ROWS):
         some, n_rows = at(pointers(rows), first), min(N_ROWS, len(rows) - first)
         for i in range(n_rows):
-            walker, donor = walks.walkers[i], pointers(rows)[permutation[first + i]]
+            walker, permuted_row = walks.walkers[i], pointers(rows)[permutation[first + i]]
             walker.row = matrix.address + some[i] * matrix.row_stride
-            walker.donor = matrix.address + donor * matrix.row_stride
+            walker.permuted_row = matrix.address + permuted_row * matrix.row_stride
             if sparse is not None:
-                sparse.chains.pairs[i, 0], sparse.chains.pairs[i, 1] = some[i], donor
+                sparse.chains.pairs[i, 0], sparse.chains.pairs[i, 1] = some[i], permuted_row
                 walker.row = _unpack(sparse, i, 0, False)
-                walker.donor = _unpack(sparse, i, 1, False)
+                walker.permuted_row = _unpack(sparse, i, 1, False)
             walker.node, walker.origin = np.int32(0 if tree.n_leaves > 1 else ~0), i
         if sparse is None:
             n_diverging = diverging_paths.walk_all(
@@ -238,15 +238,15 @@ def _views_for(tree: Tree, matrix: HostMatrix) -> tuple[MatrixView, _Unpacked | 
 
 def _new_scratch(tree: np.void, n_groups: int) -> Walks:
     """Return the scratch for walking one tree, given its record in `Forest.addresses`."""
-    most_diverging, has_stray = min(n_groups, tree["n_leaves"]), np.zeros(n_groups + 1, np.int64)
-    has_stray[0] = -1
+    most_diverging, has_diverged = min(n_groups, tree["n_leaves"]), np.zeros(n_groups + 1, np.int64)
+    has_diverged[0] = -1
     return Walks(
         links=np.empty(tree["n_leaves"], LINK),
         members=int(tree["members"]),
         walkers=np.empty(2 * N_ROWS, WALKER),
-        strays=np.empty(most_diverging * N_ROWS, WALKER),
+        diverging=np.empty(most_diverging * N_ROWS, WALKER),
         walking=np.empty(max(most_diverging, 1), np.int64),
-        has_stray=has_stray,
+        has_diverged=has_diverged,
     )
 
 

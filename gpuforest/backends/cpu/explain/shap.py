@@ -4,7 +4,7 @@ Read model/explain/covers.py first: it derives the method, and explains walks, p
 quads, covers and slots.
 
 A block of rows walks a tree together. At an internal node, a row has one of three *ways*:
-`GOES_LEFT`, `GOES_RIGHT`, or `STRAYED` if it is off the path. The node works out its probabilities
+`GOES_LEFT`, `GOES_RIGHT`, or `DIVERGED` if it is off the path. The node works out its probabilities
 once for each way, and each row then looks up its own. A quad of points fills a vector register, so
 that a single row is fast too.
 """
@@ -22,7 +22,7 @@ from gpuforest.backends.cpu.data.matrix import (
     value_at,
     view_matrix,
 )
-from gpuforest.backends.cpu.explain.contributions import finish_parts
+from gpuforest.backends.cpu.explain.contributions import average_over_trees
 from gpuforest.backends.cpu.predict.walk import is_listed
 from gpuforest.backends.cpu.simd import (
     QUAD_BYTES,
@@ -36,7 +36,7 @@ from gpuforest.backends.cpu.simd import (
     total,
 )
 from gpuforest.core.arrays import Floats, Records
-from gpuforest.core.constants import GOES_LEFT, GOES_RIGHT, IS_CATEGORICAL, STRAYED
+from gpuforest.core.constants import DIVERGED, GOES_LEFT, GOES_RIGHT, IS_CATEGORICAL
 from gpuforest.core.intrinsics import Pointer, as_int, at, keep_alive, pick, pointer_to, pointers
 from gpuforest.core.jit import compiled, inlined, inner
 from gpuforest.core.records import (
@@ -48,7 +48,7 @@ from gpuforest.core.records import (
     TreeAddresses,
 )
 from gpuforest.core.sparse import SparseMatrix
-from gpuforest.core.threads import run_all, spans
+from gpuforest.core.threads import even_ranges, run_all
 from gpuforest.model.explain.covers import TreeCovers
 from gpuforest.model.explain.explainer import Explainer
 from gpuforest.model.tree import Forest
@@ -57,9 +57,9 @@ _BLOCK_ROWS = 80  # On a Zen 3, 48 and 128 take up to a tenth longer.
 _BLOCK_BYTES = 2**25  # The most scratch of a thread. Very deep or wide trees get fewer rows.
 # A sparse matrix is made dense so many values at a time. The result is dense in any case.
 _DENSE_VALUES = 2**22
-_PIECE = 2**18  # The work in one chunk, as leaf entries * quads * blocks of rows: about 50 ms.
-_PIECES_AT_ONCE = 16  # The chunks of rows that are queued for each thread at a time.
-_N_WAYS = STRAYED + 1
+_CHUNK_WORK = 2**18  # The work in one chunk, as leaf entries * quads * blocks of rows: about 50 ms.
+_CHUNKS_AT_ONCE = 16  # The chunks of rows that are queued for each thread at a time.
+_N_WAYS = DIVERGED + 1
 # A node has three factors for each way: the probability of its left side, that of its right side,
 # and from index _CREDITS on, the credit c_other / u**2, negated for rows that go right.
 _CREDITS, _N_FACTORS = 2 * _N_WAYS, 3 * _N_WAYS
@@ -171,11 +171,11 @@ def _find_ways(
         for row in range(n):
             is_in_list = is_listed(values[row], internal_node, members)
             way = pick(is_in_list == (missing_left == 1), GOES_RIGHT, GOES_LEFT)
-            ways[row] = pick(earlier[row] == side, way, STRAYED)
+            ways[row] = pick(earlier[row] == side, way, DIVERGED)
         return
     for row in range(n):
         way = pick(values[missing_left * n + row] <= threshold, GOES_LEFT, GOES_RIGHT)
-        ways[row] = pick(earlier[row] == side, way, STRAYED)
+        ways[row] = pick(earlier[row] == side, way, DIVERGED)
 
 
 @inlined
@@ -195,13 +195,13 @@ def _find_factors(block: _ShapBlock, level: int, cover: Cover) -> None:
         blind_left, blind_right = fmul(spread(on_left), unknown), fmul(spread(on_right), unknown)
         left[GOES_LEFT] = fmul(fadd(known, blind_left), inverse)
         left[GOES_RIGHT] = fmul(blind_left, inverse)
-        left[STRAYED] = spread(cover.share)
+        left[DIVERGED] = spread(cover.share)
         right[GOES_LEFT] = fmul(blind_right, inverse)
         right[GOES_RIGHT] = fmul(fadd(known, blind_right), inverse)
-        right[STRAYED] = spread(1.0 - cover.share)
+        right[DIVERGED] = spread(1.0 - cover.share)
         credits[GOES_LEFT] = fmul(spread(on_right), fmul(inverse, inverse))
         credits[GOES_RIGHT] = fmul(spread(-on_left), fmul(inverse, inverse))
-        credits[STRAYED] = spread(0.0)
+        credits[DIVERGED] = spread(0.0)
 
 
 @inlined
@@ -407,14 +407,14 @@ def _add_walks(
 
 
 def _plan(explainer: Explainer[TreeCovers]) -> _ShapSchedule:
-    """Return a schedule with chunks of about `_PIECE`, and blocks that fit the scratch."""
+    """Return a schedule with chunks of about `_CHUNK_WORK`, and blocks that fit the scratch."""
     covered = explainer.records
     quads_per_row = 3 * covered["depth"] * covered["n_quads"] + 2 * covered["n_slots"] + 1
     block_rows = min(_BLOCK_ROWS, 1 + _BLOCK_BYTES // (QUAD_BYTES * int(quads_per_row.max())))
     entries = np.diff([tree.first[::2] for tree in explainer.trees])
     cost = (entries * covered["n_quads"][:, None] + 1).cumsum()
-    boundaries = np.flatnonzero(np.diff(cost // _PIECE)) + 1
-    chunk_rows = block_rows * max(1, _PIECE // int(cost[-1]))
+    boundaries = np.flatnonzero(np.diff(cost // _CHUNK_WORK)) + 1
+    chunk_rows = block_rows * max(1, _CHUNK_WORK // int(cost[-1]))
     return _ShapSchedule([0, *boundaries.tolist(), len(cost)], block_rows, chunk_rows)
 
 
@@ -449,14 +449,14 @@ def _fill(
     if explainer not in _plans:
         _plans[explainer] = _plan(explainer)
     walk_starts, block_rows, chunk_rows = _plans[explainer]
-    step = chunk_rows * n_threads * _PIECES_AT_ONCE
+    step = chunk_rows * n_threads * _CHUNKS_AT_ONCE
     for start in range(0, len(out), step):
         own = out[start : start + step]
-        row_ranges = spans(len(own), n_threads, 1, chunk_rows)
+        row_ranges = even_ranges(len(own), n_threads, 1, chunk_rows)
         for first, stop in itertools.pairwise(walk_starts):
             chunks = [
                 _ShapChunk(first, stop, start + a, start + b, min(b - a, block_rows))
                 for a, b in row_ranges
             ]
             run_all(_add_walks, [(*given, chunk, out) for chunk in chunks], n_threads)
-        finish_parts(own, len(forest.trees), explainer.is_first_implied)
+        average_over_trees(own, len(forest.trees), explainer.is_first_implied)

@@ -15,7 +15,7 @@ from gpuforest.backends.cpu.predict.leaf_sums import apply
 from gpuforest.core.arrays import Floats, Integers, Rows
 from gpuforest.core.intrinsics import Pointer, as_int, at, pointers, prefetch
 from gpuforest.core.jit import compiled, inlined
-from gpuforest.core.threads import run_all, spans
+from gpuforest.core.threads import even_ranges, run_all
 from gpuforest.model.paths import MAX_VISITS
 from gpuforest.model.tree import Forest
 
@@ -123,7 +123,7 @@ def similar_rows(
     most = 1 + max(_TASK_MEETINGS, 8 * len(reference)) // n_meetings
     for offset in range(0, len(matrix), chunk):
         leaves, own = apply(forest, matrix[offset : offset + chunk], n_threads), keys[offset:]
-        ranges = spans(leaves.shape[1], n_threads, most // 256, most)
+        ranges = even_ranges(leaves.shape[1], n_threads, most // 256, most)
         run_all(_find_keys, [(leaf_rows, leaves, a, own[a:b]) for a, b in ranges], n_threads)
     keys.sort(axis=1)
     return _LOW_WORD - (keys[:, ::-1] & _LOW_WORD), (keys[:, ::-1] >> 32) / n_trees

@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuforest.backends.cpu.finder import sparse_search
-from gpuforest.backends.cpu.finder.class_search import classes_of_nodes, split_classes
-from gpuforest.backends.cpu.finder.histogram_search import Chunk, search_pieces
+from gpuforest.backends.cpu.finder.class_search import classes_of_nodes, search_by_counting
+from gpuforest.backends.cpu.finder.histogram_search import FeatureChunk, search_ranges
 from gpuforest.backends.cpu.finder.scored_splits import Search
 from gpuforest.backends.cpu.finder.scratch import MAX_CHOSEN, thread_scratch
-from gpuforest.backends.cpu.finder.sorted_search import new_sort_scratch, split_sorted
+from gpuforest.backends.cpu.finder.sorted_search import new_sort_scratch, search_by_sorting
 from gpuforest.backends.cpu.finder.view import HISTOGRAMS, PartitionView
-from gpuforest.backends.cpu.finder.work_sharing import NO_WORDS, shares_of
+from gpuforest.backends.cpu.finder.work_sharing import NO_WORDS, thread_tasks
 from gpuforest.backends.cpu.split.classes import new_classes
 from gpuforest.backends.cpu.split.histogram import STRIDE
 from gpuforest.backends.cpu.split.scoring import Scorer
@@ -23,7 +23,7 @@ from gpuforest.core.arrays import Integers, Records, aligned_empty
 from gpuforest.core.constants import MISSING_BIN, MISSING_WIDE_BIN
 from gpuforest.core.criteria import Criterion
 from gpuforest.core.records import SCORED_SPLIT
-from gpuforest.core.threads import run_all, spans
+from gpuforest.core.threads import even_ranges, run_all
 
 _THREAD_WORK = 2**17  # The least work, in rows times features, that is worth a thread.
 # For a single node of up to so many rows, sorting is quicker than allocating class histograms.
@@ -33,7 +33,7 @@ _ALL_ALLOWED, _NO_SPLITS = np.empty(0, np.uint8), np.empty(0, SCORED_SPLIT)
 _RangeSearch = Callable[[Search, Records, int, int], None]
 
 
-class Cutter(NamedTuple):
+class BatchSearch(NamedTuple):
     """One search of a batch of nodes. It picks the method, and divides the work among threads."""
 
     table: Table
@@ -88,23 +88,23 @@ class Cutter(NamedTuple):
         is_masked = allowed is not None
         return Search(scorer, features, len(features), mask, is_masked, keeps_all, n_kept, every)
 
-    def _search_pieces(
-        self, search: Search, chunk: Chunk, parts: Integers, pieces: Records, joins: bool
+    def _search_ranges(
+        self, search: Search, chunk: FeatureChunk, partials: Integers, ranges: Records, joins: bool
     ) -> None:
         """Search a chunk of features in some ranges of rows, with the calling thread's scratch."""
         kind, scratch = self.kind, thread_scratch()
-        search_pieces(kind, self.view, search, chunk, self.nodes, scratch, parts, pieces, joins)
+        search_ranges(kind, self.view, search, chunk, self.nodes, scratch, partials, ranges, joins)
 
     def _search_histograms(self, search: Search, nodes: Records, first: int, stop: int) -> None:
         """Search a range of positions a chunk at a time, with the rows divided among threads."""
         n_rows = len(np.asarray(self.view.rows)) or self.table.n_rows
         for start in range(first, stop, MAX_CHOSEN):
             n = min(MAX_CHOSEN, stop - start)
-            chunk = Chunk(start, start + n, self.table.widths, self.pool)
-            tasks = shares_of(nodes, HISTOGRAMS, n_rows, self.n_threads, _THREAD_WORK // n)
-            n_words = tasks.n_parts * n * STRIDE * len(self.kind)
-            parts = aligned_empty(n_words, np.int64) if n_words else NO_WORDS
-            tasks.run(partial(self._search_pieces, search, chunk, parts))
+            chunk = FeatureChunk(start, start + n, self.table.widths, self.pool)
+            tasks = thread_tasks(nodes, HISTOGRAMS, n_rows, self.n_threads, _THREAD_WORK // n)
+            n_words = tasks.n_partials * n * STRIDE * len(self.kind)
+            partials = aligned_empty(n_words, np.int64) if n_words else NO_WORDS
+            tasks.run(partial(self._search_ranges, search, chunk, partials))
 
     def _by_features(self) -> tuple[_RangeSearch, list[tuple[int, int]]]:
         """Return the function that searches a range of positions, and the threads' ranges."""
@@ -116,24 +116,24 @@ class Cutter(NamedTuple):
         least = -(-_THREAD_WORK // int(n_rows))
         if self.table.is_sparse:
             least = _THREAD_WORK * self.table.n_features // (len(self.table.bins.rows) + 1)
-            return self._sparse(), spans(n, self.n_threads, least, 64 * max(least, 1))
+            return self._sparse(), even_ranges(n, self.n_threads, least, 64 * max(least, 1))
         if self.table.wide or (len(sizes) == 1 and n_rows <= _SORTED_ROWS):
-            return self._sorting(int(largest)), spans(n, self.n_threads, least, 16 * least)
-        return self._counting(), spans(n, self.n_threads, least)
+            return self._sorting(int(largest)), even_ranges(n, self.n_threads, least, 16 * least)
+        return self._counting(), even_ranges(n, self.n_threads, least)
 
     def _sparse(self) -> _RangeSearch:
         """Return the function that searches a range of positions in a sparse table."""
         bins, n_nodes = self.table.bins, len(self.nodes)
         classes = classes_of_nodes(self.criterion, self.view, self.nodes, self.n_classes)
         node_of, repeats = np.zeros((2, self.table.n_rows), np.int32)
-        row_nodes = sparse_search.Dealing(node_of, repeats)
+        row_nodes = sparse_search.NodesOfRows(node_of, repeats)
         sparse_search.mark_nodes(self.view, self.nodes, row_nodes)
         most_repeats, n_listed = int(repeats.max()), int(repeats.sum())
 
         def search_range(search: Search, nodes: Records, first: int, stop: int) -> None:
             features = self.query.features[first:stop]
             longest = int((bins.starts[features + 1] - bins.starts[features]).max())
-            scratch = sparse_search.new_room(
+            scratch = sparse_search.new_sparse_finder_scratch(
                 longest, min(longest * most_repeats, n_listed), n_nodes, self.n_classes
             )
             sparse_search.search_sparse_nodes(
@@ -152,7 +152,7 @@ class Cutter(NamedTuple):
                 features = self.query.features[first:stop]
                 n_candidates = max(self._most_candidates(each, largest) for each in features)
             scratch = new_sort_scratch(largest, n_candidates, self.n_classes)
-            split_sorted(
+            search_by_sorting(
                 self.view, self.table.widths, search, nodes, (first, stop), classes, scratch
             )
 
@@ -177,6 +177,8 @@ class Cutter(NamedTuple):
 
         def search_range(search: Search, nodes: Records, first: int, stop: int) -> None:
             classes, scratch = new_classes(self.criterion, self.n_classes), thread_scratch()
-            split_classes(view, widths, has_missing, search, nodes, (first, stop), classes, scratch)
+            search_by_counting(
+                view, widths, has_missing, search, nodes, (first, stop), classes, scratch
+            )
 
         return search_range

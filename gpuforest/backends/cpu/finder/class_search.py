@@ -44,7 +44,7 @@ _NO_CLASSES = NodeClasses(np.zeros(0, _TOTALS), np.zeros(0, _RUN), 0)
 
 
 @compiled
-def split_classes(
+def search_by_counting(
     view: PartitionView,
     widths: Integers,
     has_missing: np.ndarray,

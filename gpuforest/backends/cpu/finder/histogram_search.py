@@ -14,7 +14,13 @@ from gpuforest.backends.cpu.finder.scored_splits import (
     total_of_node,
 )
 from gpuforest.backends.cpu.finder.scratch import MAX_CHOSEN, FinderScratch, choose_features
-from gpuforest.backends.cpu.finder.view import WHOLE, PartitionView, Span, rows_of, span_at
+from gpuforest.backends.cpu.finder.view import (
+    WHOLE,
+    PartitionRange,
+    PartitionView,
+    range_at,
+    rows_of,
+)
 from gpuforest.backends.cpu.simd import add_to, load_words
 from gpuforest.backends.cpu.split.candidates import list_bins, list_marked
 from gpuforest.backends.cpu.split.histogram import (
@@ -35,7 +41,7 @@ from gpuforest.core.records import PartitionNode
 _FEW_ROWS = 160  # Up to here, it is quicker to visit only the bins that rows are in.
 
 
-class Chunk(NamedTuple):
+class FeatureChunk(NamedTuple):
     """The features at the positions `first` to `stop` of a search: at most MAX_CHOSEN of them."""
 
     first: int
@@ -45,7 +51,7 @@ class Chunk(NamedTuple):
 
 
 @inlined
-def _slot_at(kind: Stat, search: Search, chunk: Chunk, slot: int) -> Pointer[int]:
+def _slot_at(kind: Stat, search: Search, chunk: FeatureChunk, slot: int) -> Pointer[int]:
     """Return the chunk's histograms in a slot of the histogram cache."""
     return histogram_at(kind, chunk.pool, slot * search.n_features + chunk.first)
 
@@ -54,7 +60,7 @@ def _slot_at(kind: Stat, search: Search, chunk: Chunk, slot: int) -> Pointer[int
 def _scan_with_sibling(
     kind: Stat,
     search: Search,
-    chunk: Chunk,
+    chunk: FeatureChunk,
     nodes: Pointer[PartitionNode],
     index: int,
     chosen: Selection,
@@ -107,15 +113,15 @@ def _search_range(
     kind: Stat,
     view: PartitionView,
     search: Search,
-    chunk: Chunk,
+    chunk: FeatureChunk,
     nodes: Pointer[PartitionNode],
-    row_range: Span,
+    row_range: PartitionRange,
     scratch: FinderScratch,
-    parts: Pointer[int],
+    partials: Pointer[int],
     joins: bool,
 ) -> None:
     """Sum a range of a node's rows, and search the node if that completes its histograms."""
-    node, is_whole = nodes[row_range.node], row_range.part == WHOLE
+    node, is_whole = nodes[row_range.node], row_range.partial_index == WHOLE
     rows = rows_of(search.scorer.criterion, view, node, row_range.start, row_range.stop)
     # Histograms that are cached or subtracted must cover even features that the node may not use.
     needs_all, positions = node.slot != NO_SLOT or node.sibling >= 0, (chunk.first, chunk.stop)
@@ -125,7 +131,7 @@ def _search_range(
     if not needs_all and node.stop - node.start <= _FEW_ROWS:
         _search_few_rows(kind, search, node, rows, chosen, scratch)
         return
-    own_sums = histogram_at(kind, parts, row_range.part * (chunk.stop - chunk.first))
+    own_sums = histogram_at(kind, partials, row_range.partial_index * (chunk.stop - chunk.first))
     hists = scratch.hists if node.slot == NO_SLOT else _slot_at(kind, search, chunk, node.slot)
     if joins:
         for word in range(chosen.n * STRIDE * len(kind)):
@@ -137,25 +143,27 @@ def _search_range(
 
 
 @compiled
-def search_pieces(
+def search_ranges(
     kind: Stat,
     view: PartitionView,
     search: Search,
-    chunk: Chunk,
+    chunk: FeatureChunk,
     nodes: Records,
     scratch: FinderScratch,
-    parts: Integers,
-    pieces: Records,
+    partials: Integers,
+    ranges: Records,
     joins: bool,
 ) -> None:
     """Search a chunk of features in nodes that have their scales and totals, and keep the splits.
 
     A node that one thread has whole is searched at once. For a node that threads share, each sums
-    its range of rows into `parts`, and a last call that `joins` adds those up and searches them.
+    its range of rows into `partials`, and a last call that `joins` adds those up and searches them.
     """
     view, search, chunk = pointers(view), pointers(search), pointers(chunk)
-    records, scratch, sums = pointers(nodes), pointers(scratch), pointers(parts)
-    for i in range(len(pieces) if len(pieces) else len(nodes)):
-        row_range = span_at(nodes, pieces, i)
-        if nodes[row_range.node].source != FROM_PARENT and not (joins and row_range.part == WHOLE):
+    records, scratch, sums = pointers(nodes), pointers(scratch), pointers(partials)
+    for i in range(len(ranges) if len(ranges) else len(nodes)):
+        row_range = range_at(nodes, ranges, i)
+        if nodes[row_range.node].source != FROM_PARENT and not (
+            joins and row_range.partial_index == WHOLE
+        ):
             _search_range(kind, view, search, chunk, records, row_range, scratch, sums, joins)

@@ -8,7 +8,7 @@ buffer, which the right side fills from the back:
     rows      a d e b c f
 """
 
-from gpuforest.backends.cpu.finder.view import WHOLE, PartitionView, Span, span_at
+from gpuforest.backends.cpu.finder.view import WHOLE, PartitionRange, PartitionView, range_at
 from gpuforest.backends.cpu.split.partition import Cursor, move_rows
 from gpuforest.core.arrays import Integers, Records, Rows
 from gpuforest.core.intrinsics import Pointer, as_int, at, pointers, prefetch
@@ -31,7 +31,12 @@ def goes_left(view: PartitionView, last_left: int, missing_left: int, bin: int) 
 
 @inner
 def _put_back(
-    rows: Pointer[int], staged: Pointer[int], row_range: Span, n_left: int, left: int, right: int
+    rows: Pointer[int],
+    staged: Pointer[int],
+    row_range: PartitionRange,
+    n_left: int,
+    left: int,
+    right: int,
 ) -> None:
     """Copy a staged range back to `rows`, in its original order on each side.
 
@@ -50,7 +55,9 @@ def _read_bit(sides: int, _: int) -> tuple[bool, int]:
 
 
 @inner
-def _stage(view: PartitionView, node: PartitionNode, row_range: Span, staged: Pointer[int]) -> int:
+def _stage(
+    view: PartitionView, node: PartitionNode, row_range: PartitionRange, staged: Pointer[int]
+) -> int:
     """Copy a range of a node's rows to the same range of `staged`, and return how many go left.
 
     Those that go left are written from the front, and the others from the back. The sides of 64
@@ -69,12 +76,12 @@ def _stage(view: PartitionView, node: PartitionNode, row_range: Span, staged: Po
 
 
 @compiled
-def move_pieces(
+def move_ranges(
     view: PartitionView,
     nodes: Records,
     staging: Rows,
     n_left: Integers,
-    pieces: Records,
+    ranges: Records,
     joins: bool,
 ) -> None:
     """Reorder each node's rows so that those left of its split come first.
@@ -84,32 +91,32 @@ def move_pieces(
     `joins` copies them back.
     """
     view, staged, before = pointers(view), pointers(staging), 0
-    for i in range(len(pieces) if len(pieces) else len(nodes)):
-        row_range = span_at(nodes, pieces, i)
-        node, is_whole = nodes[row_range.node], row_range.part == WHOLE
+    for i in range(len(ranges) if len(ranges) else len(nodes)):
+        row_range = range_at(nodes, ranges, i)
+        node, is_whole = nodes[row_range.node], row_range.partial_index == WHOLE
         if is_whole and joins:
             continue
-        own = n_left[row_range.part] if joins else _stage(view, node, row_range, staged)
+        own = n_left[row_range.partial_index] if joins else _stage(view, node, row_range, staged)
         if is_whole or joins:
             before *= row_range.start != node.start  # The node's earlier rows that go left.
             left, right = node.start + before, row_range.start + node.split.count - before
             _put_back(view.rows, staged, row_range, own, left, right)
             before += own
         else:
-            n_left[row_range.part] = own
+            n_left[row_range.partial_index] = own
 
 
 @compiled
 def spread_words(
-    rows: Rows, nodes: Records, pieces: Records, values: Integers, out: Integers
+    rows: Rows, nodes: Records, ranges: Records, values: Integers, out: Integers
 ) -> None:
     """Copy `values[node]` to `out[row]` for every row in these ranges of the nodes.
 
     Both arrays are two-dimensional, and hold any eight-byte values as int64 words.
     """
     width = values.shape[1]
-    for i in range(len(pieces) if len(pieces) else len(nodes)):
-        row_range = span_at(nodes, pieces, i)
+    for i in range(len(ranges) if len(ranges) else len(nodes)):
+        row_range = range_at(nodes, ranges, i)
         for k in range(width):
             value, column = values[row_range.node, k], at(pointers(out), k)
             for offset in range(row_range.start, row_range.stop):

@@ -5,13 +5,13 @@ from functools import partial
 import numpy as np
 
 from gpuforest.backends.cpu.finder import moves
-from gpuforest.backends.cpu.finder.batch_search import Cutter
+from gpuforest.backends.cpu.finder.batch_search import BatchSearch
 from gpuforest.backends.cpu.finder.class_search import weigh_classes
 from gpuforest.backends.cpu.finder.grouping import NO_FLOATS, NO_ROWS, group_rows
-from gpuforest.backends.cpu.finder.scales import measure_pieces
+from gpuforest.backends.cpu.finder.scales import measure_ranges
 from gpuforest.backends.cpu.finder.sparse_search import fill_column
 from gpuforest.backends.cpu.finder.view import EVERY_NODE, UNSCALED_NODES, PartitionView
-from gpuforest.backends.cpu.finder.work_sharing import ALONE, NO_WORDS, Probabilities, shares_of
+from gpuforest.backends.cpu.finder.work_sharing import ALONE, NO_WORDS, ThreadTasks, thread_tasks
 from gpuforest.backends.cpu.split.histogram import STRIDE
 from gpuforest.backends.cpu.split.statistics import PACKED, WIDE, Stat
 from gpuforest.backends.protocol import PASSES, Fetched, Grouping, SplitQuery, Table
@@ -53,16 +53,21 @@ def _reduce_to_rows(table: Table, grouping: Grouping) -> tuple[Table, Grouping]:
     That is done only for a single search of a few rows of a dense table. Otherwise both are
     returned as they are.
     """
-    criterion, y, weights, rows, nodes, n_classes, l2, lasts = grouping
+    criterion, y, weights, rows, nodes, n_classes, l2, is_persistent = grouping
     assert isinstance(rows, np.ndarray)
-    if lasts or table.is_sparse or nodes is not None or not 0 < len(rows) <= table.n_rows // 16:
+    if (
+        is_persistent
+        or table.is_sparse
+        or nodes is not None
+        or not 0 < len(rows) <= table.n_rows // 16
+    ):
         return table, grouping
     assert isinstance(y, np.ndarray) and (weights is None or isinstance(weights, np.ndarray))
     # finder/float64_scoring.py adds weighted rows in the order of their numbers, so keep that.
     rows = rows if weights is None else np.sort(rows)
     bins, own = table.bins.take(rows, int(table.wide)), None if weights is None else weights[rows]
     small = Table(None, bins, len(rows), table.wide, table.low, table.high, table.widths)
-    return small, Grouping(criterion, y[rows], own, None, None, n_classes, l2, lasts)
+    return small, Grouping(criterion, y[rows], own, None, None, n_classes, l2, is_persistent)
 
 
 def _padded(rows: Rows | None, n_rows: int) -> Rows:
@@ -83,11 +88,11 @@ class CpuRows:
             _is_ready(grouping.y) and _is_ready(grouping.weights)
         ):
             table, grouping = _reduce_to_rows(table, grouping)
-        y = _as_floats(grouping.y, grouping.lasts and not grouping.n_classes)
-        weights = _as_floats(grouping.weights, grouping.lasts)
+        y = _as_floats(grouping.y, grouping.is_persistent and not grouping.n_classes)
+        weights = _as_floats(grouping.weights, grouping.is_persistent)
         rows, self.sizes = group_rows(grouping, y, weights)
         self.is_partial = rows is not None  # Whether a row of the table may be in no node.
-        if grouping.lasts:
+        if grouping.is_persistent:
             rows = _padded(rows, table.n_rows)
         self.table, self.rows = table, NO_ROWS if rows is None else rows
         self.criterion, self.n_classes = grouping.criterion, grouping.n_classes
@@ -140,8 +145,8 @@ class CpuRows:
         if not len(self._staged):
             self._staged = np.empty_like(self.rows)
         tasks = self._tasks(nodes, EVERY_NODE)
-        n_left = np.empty(tasks.n_parts, np.int64)
-        tasks.run(partial(moves.move_pieces, self.view, nodes, self._staged, n_left))
+        n_left = np.empty(tasks.n_partials, np.int64)
+        tasks.run(partial(moves.move_ranges, self.view, nodes, self._staged, n_left))
 
     def spread(self, nodes: Records, values: np.ndarray, to_host: bool) -> Array:
         """Return for each row of the table its node's item of `values`, or -1 or NaN if it has
@@ -151,24 +156,26 @@ class CpuRows:
         out = np.empty((self.table.n_rows, words.shape[1]), np.int64)
         if self.is_partial:
             out.fill(-1)
-        tasks = self._tasks(nodes, EVERY_NODE, 4)._replace(n_parts=0)  # There is nothing to join.
+        tasks = self._tasks(nodes, EVERY_NODE, 4)._replace(
+            n_partials=0
+        )  # There is nothing to join.
         tasks.run(lambda own, _: moves.spread_words(self.rows, nodes, own, words, out))
         return out.view(values.dtype).reshape(-1, *values.shape[1:])
 
-    def _tasks(self, nodes: Records, work: int, cheapness: int = 1) -> Probabilities:
+    def _tasks(self, nodes: Records, work: int, cheapness: int = 1) -> ThreadTasks:
         """Return some work on the nodes, divided among threads.
 
         A thread is worth starting for `cheapness` times as many rows as usual.
         """
         n_rows = len(self.rows) or self.table.n_rows
-        return shares_of(nodes, work, n_rows, self.n_threads, cheapness * _THREAD_ROWS)
+        return thread_tasks(nodes, work, n_rows, self.n_threads, cheapness * _THREAD_ROWS)
 
     def _batch_search(
         self, nodes: Records, query: SplitQuery, kind: Stat, pool: Integers
-    ) -> Cutter:
+    ) -> BatchSearch:
         """Return a search of these nodes whose histograms hold statistics of the type of `kind`."""
         rows = self.table, self.view, self.criterion, self.n_classes, self.n_threads
-        return Cutter(*rows, nodes, query, kind, pool)
+        return BatchSearch(*rows, nodes, query, kind, pool)
 
     def _fit_scales(self, nodes: Records) -> None:
         """Write a scale and totals to the record of each node that needs a scale."""
@@ -177,11 +184,11 @@ class CpuRows:
             (self.criterion.token, self.view, nodes),
         )
         if tasks is ALONE:
-            return measure_pieces(*common, _NO_PARTIALS, BOUNDS, tasks.pieces, False)
-        parts = np.empty(tasks.n_parts, PARTITION_NODE)
+            return measure_ranges(*common, _NO_PARTIALS, BOUNDS, tasks.ranges, False)
+        partials = np.empty(tasks.n_partials, PARTITION_NODE)
         for step in BOUNDS, ROUGH_TOTALS, FINAL_TOTALS:
-            if step & PASSES[self.criterion.statistic] and (step == BOUNDS or tasks.n_parts):
-                tasks.run(partial(measure_pieces, *common, parts, step))
+            if step & PASSES[self.criterion.statistic] and (step == BOUNDS or tasks.n_partials):
+                tasks.run(partial(measure_ranges, *common, partials, step))
 
     def _look_up_bins(self, nodes: Records) -> None:
         """For a sparse table, put each row's bin of its node's split feature in the view's one

@@ -16,7 +16,13 @@ from collections.abc import Callable
 import numpy as np
 
 from gpuforest.backends.cpu.data.matrix import ordered, unordered
-from gpuforest.backends.cpu.finder.view import WHOLE, PartitionView, Span, rows_of, span_at
+from gpuforest.backends.cpu.finder.view import (
+    WHOLE,
+    PartitionRange,
+    PartitionView,
+    range_at,
+    rows_of,
+)
 from gpuforest.backends.cpu.split.statistics import (
     WIDE,
     centre_and_unit,
@@ -134,7 +140,7 @@ def _measure(
     criterion: Token,
     view: PartitionView,
     node: PartitionNode,
-    row_range: Span,
+    row_range: PartitionRange,
     found: PartitionNode,
 ) -> None:
     """Make one pass over some rows of a node, and write their extremes or total to `found`."""
@@ -175,7 +181,7 @@ def _update_scale(step: int, criterion: Token, view: PartitionView, node: Partit
 
 @inner
 def _measure_whole(
-    criterion: Token, view: PartitionView, node: PartitionNode, row_range: Span
+    criterion: Token, view: PartitionView, node: PartitionNode, row_range: PartitionRange
 ) -> None:
     """Give a node that needs a scale its scale and totals, by all the passes of its criterion."""
     passes = _passes(criterion)() if node.needs_scale else 0
@@ -186,31 +192,31 @@ def _measure_whole(
 
 
 @compiled
-def measure_pieces(
+def measure_ranges(
     criterion: Token,
     view: PartitionView,
     nodes: Records,
-    parts: Records,
+    partials: Records,
     step: int,
-    pieces: Records,
+    ranges: Records,
     joins: bool,
 ) -> None:
     """Give the nodes that need a scale their scales and totals.
 
     A node that one thread has whole gets all its passes at the step BOUNDS. A node that threads
     share gets one pass for each step. Each thread writes its findings to a PARTITION_NODE record in
-    `parts`, and a last call that `joins` combines them.
+    `partials`, and a last call that `joins` combines them.
     """
     view = pointers(view)
-    for i in range(len(pieces) if len(pieces) else len(nodes)):
-        row_range = span_at(nodes, pieces, i)
+    for i in range(len(ranges) if len(ranges) else len(nodes)):
+        row_range = range_at(nodes, ranges, i)
         node = nodes[row_range.node]
-        if row_range.part == WHOLE:
+        if row_range.partial_index == WHOLE:
             if step == BOUNDS and not joins:
                 _measure_whole(criterion, view, node, row_range)
         elif joins:
-            _join(step, node, parts[row_range.part], row_range.start == node.start)
+            _join(step, node, partials[row_range.partial_index], row_range.start == node.start)
             if row_range.stop == node.stop:
                 _update_scale(step, criterion, view, node)
         else:
-            _measure(step, criterion, view, node, row_range, parts[row_range.part])
+            _measure(step, criterion, view, node, row_range, partials[row_range.partial_index])

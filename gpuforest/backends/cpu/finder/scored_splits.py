@@ -13,7 +13,7 @@ from gpuforest.backends.cpu.simd import load
 from gpuforest.backends.cpu.split.candidates import TAG_BIN, TAG_MISSING_LEFT, Candidates
 from gpuforest.backends.cpu.split.scoring import NO_GAIN, Scorer, score
 from gpuforest.backends.cpu.split.statistics import Moments, Packed, Stat, unpacked
-from gpuforest.core.constants import LEAST_STEPS, MISSING_WIDE_BIN
+from gpuforest.core.constants import MIN_RESOLVED_WEIGHT, MISSING_WIDE_BIN
 from gpuforest.core.criteria import Statistic, by_statistic
 from gpuforest.core.intrinsics import Pointer, as_int, bits_float
 from gpuforest.core.jit import inlined, inner
@@ -71,7 +71,7 @@ def total_of_node(kind: Stat, node: PartitionNode) -> Stat:
 @inlined
 def _is_below_resolution(weight: int, n_rows: int, l2: float) -> bool:
     """Return whether a side's fixed-point hessians and l2 are above 0 but below resolution."""
-    return 0 < weight + l2 < n_rows * LEAST_STEPS
+    return 0 < weight + l2 < n_rows * MIN_RESOLVED_WEIGHT
 
 
 @inlined
@@ -86,7 +86,10 @@ def _mark_below_resolution(
     """
     steps, whole = node.scale.weight_scale, unpacked(total)
     l2 = search.scorer.l2 * steps
-    if bits_float(node.lightest) * steps < LEAST_STEPS and l2 < whole.n_rows * LEAST_STEPS:
+    if (
+        bits_float(node.lightest) * steps < MIN_RESOLVED_WEIGHT
+        and l2 < whole.n_rows * MIN_RESOLVED_WEIGHT
+    ):
         for i in range(n):
             left = unpacked(load(total, out.stats, i))
             on_right = _is_below_resolution(

@@ -9,7 +9,7 @@ from gpuforest.backends.cpu.data.matrix import Bins
 from gpuforest.backends.cpu.finder.scored_splits import Search, is_allowed
 from gpuforest.backends.cpu.finder.view import PartitionView
 from gpuforest.backends.cpu.split.candidates import Candidates, new_candidates
-from gpuforest.backends.cpu.split.histogram import STRIDE, Block, Selection, new_block
+from gpuforest.backends.cpu.split.histogram import STRIDE, RowBlock, Selection, new_block
 from gpuforest.backends.cpu.split.statistics import WIDE
 from gpuforest.core.arrays import aligned_zeros
 from gpuforest.core.constants import N_BINS
@@ -23,7 +23,7 @@ _local = threading.local()
 class FinderScratch(NamedTuple):
     """The buffers that one thread needs to search histograms."""
 
-    block: Block
+    block: RowBlock
     candidates: Candidates
     features: Pointer[int]  # Those that `choose_features` chose,
     positions: Pointer[int]  # and their positions among the features of the search.

@@ -129,7 +129,7 @@ _list = by_target(sums=_list_sums, classes=_list_sorted)
 
 
 @compiled
-def split_sorted(
+def search_by_sorting(
     view: PartitionView,
     widths: Integers,
     search: Search,

@@ -20,14 +20,14 @@ from gpuforest.core.intrinsics import Pointer, as_int, at, pointers
 from gpuforest.core.jit import compiled, inlined
 
 
-class Dealing(NamedTuple):
+class NodesOfRows(NamedTuple):
     """Which node of a batch each row of the table is in. All threads read this."""
 
     node_of: Pointer[int]  # By row: its node's index in the batch.
     repeats: Pointer[int]  # By row: how often it occurs in that node, or 0 if it is in none.
 
 
-class Room(NamedTuple):
+class SparseFinderScratch(NamedTuple):
     """The buffers that one thread needs to search a sparse table."""
 
     out: Candidates
@@ -37,18 +37,20 @@ class Room(NamedTuple):
     moved: Pointer[int]  # As in SweptClasses.
 
 
-def new_room(n_entries: int, n_keys: int, n_nodes: int, n_classes: int) -> Room:
+def new_sparse_finder_scratch(
+    n_entries: int, n_keys: int, n_nodes: int, n_classes: int
+) -> SparseFinderScratch:
     """Return scratch for columns of at most `n_entries` stored entries.
 
     A row that occurs twice in a node has two keys, so the most keys, `n_keys`, is given separately.
     """
     active, stops = np.zeros((2, n_nodes), np.int64)
     out, keys = new_candidates(2 * n_entries + 2), np.empty(n_keys, np.int64)
-    return Room(out, keys, active, stops, np.zeros(n_classes, np.int64))
+    return SparseFinderScratch(out, keys, active, stops, np.zeros(n_classes, np.int64))
 
 
 @compiled
-def mark_nodes(view: PartitionView, nodes: Records, row_nodes: Dealing) -> None:
+def mark_nodes(view: PartitionView, nodes: Records, row_nodes: NodesOfRows) -> None:
     """Fill in `row_nodes`, which comes as zeros, with the node and the repeats of each row."""
     for index in range(len(nodes)):
         for offset in range(nodes[index].start, nodes[index].stop):
@@ -70,15 +72,17 @@ def fill_column(view: PartitionView, table: SparseBins, nodes: Records) -> None:
             start, stop = table.row_starts[row], end
             while start < stop:  # Bisect the row's stored entries, which ascend.
                 middle = start + stop >> 1
-                is_before = table.cell_of[middle] < table.starts[feature]
+                is_before = table.entry_number_of[middle] < table.starts[feature]
                 start, stop = (middle + 1, stop) if is_before else (start, middle)
             column[row] = table.zero_bins[feature]
-            if start < end and table.cell_of[start] < table.starts[feature + 1]:
-                column[row] = table.bins[table.cell_of[start]]
+            if start < end and table.entry_number_of[start] < table.starts[feature + 1]:
+                column[row] = table.bins[table.entry_number_of[start]]
 
 
 @inlined
-def _group_by_node(table: SparseBins, row_nodes: Dealing, feature: int, scratch: Room) -> int:
+def _group_by_node(
+    table: SparseBins, row_nodes: NodesOfRows, feature: int, scratch: SparseFinderScratch
+) -> int:
     """Group a feature's stored entries by node, and return how many nodes have any.
 
     Those nodes are listed in `scratch.active`. Their keys lie end to end in `scratch.keys`, in that
@@ -117,10 +121,10 @@ def search_sparse_nodes(
     table: SparseBins,
     search: Search,
     nodes: Records,
-    row_nodes: Dealing,
+    row_nodes: NodesOfRows,
     positions: tuple[int, int],
     classes: NodeClasses,
-    buffers: Room,
+    buffers: SparseFinderScratch,
 ) -> None:
     """Search the features at a range of positions in each node, for a sparse table.
 

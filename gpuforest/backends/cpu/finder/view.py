@@ -12,8 +12,10 @@ from gpuforest.core.intrinsics import Pointer, as_int
 from gpuforest.core.jit import compiled, inlined
 from gpuforest.core.records import PartitionNode, ScaleRecord, dtype_of
 
-WHOLE = -1  # The `part` of a range that covers its whole node.
-EVERY_NODE, UNSCALED_NODES, HISTOGRAMS = range(3)  # The kinds of work that `share_out` divides.
+WHOLE = -1  # The `partial_index` of a range that covers its whole node.
+EVERY_NODE, UNSCALED_NODES, HISTOGRAMS = range(
+    3
+)  # The kinds of work that `divide_into_tasks` divides.
 _SEARCH_ROWS = 600  # Searching a node's histograms costs as much as adding so many rows to them.
 
 
@@ -35,25 +37,27 @@ class PartitionView(NamedTuple):
     l2: float
 
 
-class Span(NamedTuple):
+class PartitionRange(NamedTuple):
     """A range of one node's rows, which one thread works on."""
 
     node: int  # The node's index in the batch.
     start: int
     stop: int
-    part: int  # Its index among the ranges that cover only some of a node, or else WHOLE.
+    partial_index: int  # Its index among the ranges that cover only some of a node, or else WHOLE.
 
 
-PIECE = dtype_of(Span)
-ALL_WHOLE = np.empty(0, PIECE)  # Stands for one whole range for each node of the batch.
+PARTITION_RANGE = dtype_of(PartitionRange)
+ALL_WHOLE = np.empty(0, PARTITION_RANGE)  # Stands for one whole range for each node of the batch.
 
 
 @inlined
-def span_at(nodes: Records, pieces: Records, i: int) -> Span:
-    """Return range i of `pieces`, or if there are none, the range of all the rows of node i."""
-    if len(pieces):
-        return Span(pieces[i].node, pieces[i].start, pieces[i].stop, pieces[i].part)
-    return Span(i, as_int(nodes[i].start), as_int(nodes[i].stop), WHOLE)
+def range_at(nodes: Records, ranges: Records, i: int) -> PartitionRange:
+    """Return range i of `ranges`, or if there are none, the range of all the rows of node i."""
+    if len(ranges):
+        return PartitionRange(
+            ranges[i].node, ranges[i].start, ranges[i].stop, ranges[i].partial_index
+        )
+    return PartitionRange(i, as_int(nodes[i].start), as_int(nodes[i].stop), WHOLE)
 
 
 @inlined
@@ -105,10 +109,12 @@ def _cost_of(node: PartitionNode, work: int) -> tuple[int, int]:
 
 
 @compiled
-def share_out(nodes: Records, work: int, least: int, pieces: Records, firsts: Integers) -> int:
+def divide_into_tasks(
+    nodes: Records, work: int, least: int, ranges: Records, firsts: Integers
+) -> int:
     """Divide the work on a batch into tasks of about equal cost, and return the number of tasks.
 
-    Task t is the ranges `pieces[firsts[t] : firsts[t + 1]]`, which this writes in the order of the
+    Task t is the ranges `ranges[firsts[t] : firsts[t + 1]]`, which this writes in the order of the
     nodes. There are at most `len(firsts) - 1` tasks, and few enough that each costs about `least`
     rows or more. Only a node at the border of two tasks is divided. With two threads:
 
@@ -121,7 +127,7 @@ def share_out(nodes: Records, work: int, least: int, pieces: Records, firsts: In
         n_rows, overhead = _cost_of(nodes[index], work)
         total += n_rows + overhead
     n_tasks = max(1, min(len(firsts) - 1, total // least))
-    n = n_parts = task = spent = firsts[0] = 0
+    n = n_partials = task = spent = firsts[0] = 0
     for index in range(len(nodes)):
         n_rows, overhead = _cost_of(nodes[index], work)
         done = 0
@@ -132,13 +138,13 @@ def share_out(nodes: Records, work: int, least: int, pieces: Records, firsts: In
                 task += 1
                 firsts[task] = n
                 continue
-            row_range, size = pieces[n], max(budget, 1) if is_divided else n_rows - done
+            row_range, size = ranges[n], max(budget, 1) if is_divided else n_rows - done
             row_range.node, row_range.start = index, nodes[index].start + done
-            row_range.stop, row_range.part = (
+            row_range.stop, row_range.partial_index = (
                 row_range.start + size,
-                WHOLE if size == n_rows else n_parts,
+                WHOLE if size == n_rows else n_partials,
             )
-            n, n_parts = n + 1, n_parts + (size < n_rows)
+            n, n_partials = n + 1, n_partials + (size < n_rows)
             spent, done = (
                 spent + size + overhead * (not is_divided),
                 done + size + overhead * (not is_divided),

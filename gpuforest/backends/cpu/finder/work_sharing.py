@@ -6,19 +6,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest.backends.cpu.finder.view import ALL_WHOLE, PIECE, share_out
+from gpuforest.backends.cpu.finder.view import ALL_WHOLE, PARTITION_RANGE, divide_into_tasks
 from gpuforest.core.arrays import Records
 from gpuforest.core.threads import run_all
 
 NO_WORDS = np.empty(0, np.int64)
 
 
-class Probabilities(NamedTuple):
+class ThreadTasks(NamedTuple):
     """The work on a batch of nodes, divided into one task for each thread."""
 
-    pieces: Records  # The ranges of rows of all tasks, in the order of their nodes.
+    ranges: Records  # The ranges of rows of all tasks, in the order of their nodes.
     firsts: list[int]  # The index of each task's first range, and then the number of ranges.
-    n_parts: int  # How many ranges cover only some of their node.
+    n_partials: int  # How many ranges cover only some of their node.
 
     def run(self, task: Callable[[Records, bool], None]) -> None:
         """Call `task(its_ranges, False)` on each thread, and wait for all.
@@ -27,19 +27,19 @@ class Probabilities(NamedTuple):
         results.
         """
         if self is ALONE:
-            return task(self.pieces, False)
+            return task(self.ranges, False)
         bounds = itertools.pairwise(self.firsts)
-        run_all(task, [(self.pieces[a:b], False) for a, b in bounds], len(self.firsts) - 1)
-        if self.n_parts:
-            task(self.pieces, True)
+        run_all(task, [(self.ranges[a:b], False) for a, b in bounds], len(self.firsts) - 1)
+        if self.n_partials:
+            task(self.ranges, True)
 
 
-ALONE = Probabilities(ALL_WHOLE, [0, 0], 0)  # The calling thread does all the work.
+ALONE = ThreadTasks(ALL_WHOLE, [0, 0], 0)  # The calling thread does all the work.
 
 
-def shares_of(
+def thread_tasks(
     nodes: Records, work: int, most_rows: int, n_threads: int, least: int
-) -> Probabilities:
+) -> ThreadTasks:
     """Return the work on these nodes, divided into tasks of about `least` rows or more.
 
     `work` is one of the kinds in view.py. `most_rows` bounds the nodes' total number of rows, so
@@ -47,8 +47,13 @@ def shares_of(
     """
     if n_threads == 1 or most_rows < least:
         return ALONE
-    pieces, firsts = np.empty(len(nodes) + n_threads, PIECE), np.empty(n_threads + 1, np.int64)
-    if (n_tasks := share_out(nodes, work, least, pieces, firsts)) == 1:
+    ranges, firsts = (
+        np.empty(len(nodes) + n_threads, PARTITION_RANGE),
+        np.empty(n_threads + 1, np.int64),
+    )
+    if (n_tasks := divide_into_tasks(nodes, work, least, ranges, firsts)) == 1:
         return ALONE
-    pieces = pieces[: firsts[n_tasks]]
-    return Probabilities(pieces, firsts[: n_tasks + 1].tolist(), int(pieces["part"].max()) + 1)
+    ranges = ranges[: firsts[n_tasks]]
+    return ThreadTasks(
+        ranges, firsts[: n_tasks + 1].tolist(), int(ranges["partial_index"].max()) + 1
+    )

@@ -60,7 +60,7 @@ class Agenda(NamedTuple):
     progress: Records  # A single PROGRESS.
     # CATEGORY_WORDS for each internal node: a categorical split's bins, as bits. It is empty if no
     # feature is categorical.
-    sets: Integers
+    category_words: Integers
 
 
 @compiled
@@ -100,7 +100,9 @@ def grow(
         rows, is_searched = settle_rows(growth, sample, pending)
         n_left = 0
         if is_searched:
-            category_words = at(pointers(agenda.sets), CATEGORY_WORDS * progress.n_internal_nodes)
+            category_words = at(
+                pointers(agenda.category_words), CATEGORY_WORDS * progress.n_internal_nodes
+            )
             node = _node_of(
                 growth, pointers(constraints), rows, pending, progress.n_pending - 1, category_words
             )
@@ -199,12 +201,24 @@ def _node_of(
     kept the scale that they were summed under.
     """
     has_same_scale = rows.scale.centre == pending.centre and rows.scale.unit == pending.unit
-    draw, is_kept = _draw_features(growth, pending.key), pending.is_kept and has_same_scale
+    draw, has_cached_histograms = (
+        _draw_features(growth, pending.key),
+        pending.has_cached_histograms and has_same_scale,
+    )
     order, start, depth = at(growth.orders, draw), as_int(pending.start), as_int(pending.depth)
     scorer = Bounded(constraints, order, pending.lower, pending.upper)  # type: ignore[arg-type]
     bounded: Bounded = if_present(constraints, scorer, None)  # type: ignore[assignment]
     return Node(
-        rows, order, draw, bounded, pending.key, start, depth, stack_index, is_kept, category_words
+        rows,
+        order,
+        draw,
+        bounded,
+        pending.key,
+        start,
+        depth,
+        stack_index,
+        has_cached_histograms,
+        category_words,
     )
 
 
@@ -228,7 +242,9 @@ def _bound_children(
         node.rows,
     )
     moved = RowSet(to, rows.n, rows.weights, rows.scale)
-    bound_children(stack, node.place, sign, middle_of(kind, moved, n_left) if sign != 0 else 0.0)
+    bound_children(
+        stack, node.stack_index, sign, middle_of(kind, moved, n_left) if sign != 0 else 0.0
+    )
 
 
 @inlined
@@ -249,7 +265,11 @@ def _push_children(
     left.depth = right.depth = right.depth + 1
     left.key, right.key = hashed(right.key, 0), hashed(right.key, 1)
     left.centre, left.unit = right.centre, right.unit = scale.centre, scale.unit
-    left.parent, right.parent, left.is_kept = NO_PARENT, progress.n_internal_nodes, right.is_kept
+    left.parent, right.parent, left.has_cached_histograms = (
+        NO_PARENT,
+        progress.n_internal_nodes,
+        right.has_cached_histograms,
+    )
     # For now this counts the leaves before the node. `grow` turns it into those of the left subtree
     # when the right child's turn comes.
     internal_node.left_leaves = progress.n_leaves

@@ -18,7 +18,7 @@ from gpuforest.backends.cpu.grow.depth_first import (
     settle_rows,
 )
 from gpuforest.backends.cpu.grow.samples import Sample, SampleMaker
-from gpuforest.backends.cpu.split.histogram import Block
+from gpuforest.backends.cpu.split.histogram import RowBlock
 from gpuforest.backends.cpu.split.monotonic import constraints_of
 from gpuforest.backends.cpu.split.statistics import RowSet, Scale
 from gpuforest.backends.cpu.split.subtraction import build_all, count_slots
@@ -32,7 +32,7 @@ from gpuforest.core.arrays import Integers, Records, Seeds
 from gpuforest.core.constants import CATEGORY_WORDS
 from gpuforest.core.intrinsics import at, pointers
 from gpuforest.core.jit import compiled
-from gpuforest.core.threads import Pool, spans
+from gpuforest.core.threads import Pool, even_ranges
 from gpuforest.model.tree import TREE_DTYPES, Tree, TreeArrays
 
 _SHARED_ROWS = 4096  # Under this many rows, handing a node to another thread gains nothing.
@@ -103,7 +103,7 @@ class CpuGrower:
         """Yield a tree for each seed, in order, each grown by a single thread."""
         most = max(1, _BATCH_ROWS // self.plan.n_draws) if self.samples.takes_many else 1
         ahead: deque[Future[list[Tree]]] = deque()  # Bounded: unpruned trees must not pile up.
-        for start, stop in spans(len(seeds), self.n_threads, 1, most) if len(seeds) else ():
+        for start, stop in even_ranges(len(seeds), self.n_threads, 1, most) if len(seeds) else ():
             ahead.append(self.pool.submit(self._draw_and_grow, seeds[start:stop]))
             if len(ahead) > 2 * self.n_threads:
                 yield from ahead.popleft().result()
@@ -159,7 +159,7 @@ class CpuGrower:
             _add_tile(self.growth, root.sample, scale, start, stop, work.block, hists)
             return hists
 
-        tiles = spans(int(root.sample.starts[1]), self.n_threads, _SHARED_ROWS)
+        tiles = even_ranges(int(root.sample.starts[1]), self.n_threads, _SHARED_ROWS)
         tasks = [self.pool.submit(add_tile, start, stop) for start, stop in tiles]
         hists = tasks.pop().result()
         while tasks:
@@ -181,7 +181,7 @@ class CpuGrower:
         for stack_index in (1, 0):  # The left child is on top.
             child = agenda.stack[stack_index : stack_index + 1]
             hists = None
-            if child["is_kept"]:
+            if child["has_cached_histograms"]:
                 hists = splitter.kept.hists[splitter.kept.slots[stack_index]].copy()
             children.append(_Roots(root.sample, child, hists))
         tasks = [self.pool.submit(self._grow_or_fork, child) for child in children]
@@ -200,7 +200,10 @@ class CpuGrower:
         enlarged.
         """
         work, arrays = self._workspace(), self._new_arrays(roots.nodes)
-        roots.nodes["parent"], roots.nodes["is_kept"] = NO_PARENT, roots.hists is not None
+        roots.nodes["parent"], roots.nodes["has_cached_histograms"] = (
+            NO_PARENT,
+            roots.hists is not None,
+        )
         if roots.hists is not None:
             kept = work.splitter.kept
             kept.hists[kept.slots[0]], kept.owners[0] = roots.hists, 0
@@ -254,10 +257,10 @@ class CpuGrower:
         for name, length in self._lengths(n_leaves, n_probabilities).items():
             getattr(arrays, name).resize(length, refcheck=False)
         trees = divide_into_trees(arrays, firsts := agenda.roots["first_leaf"].tolist())
-        if not len(agenda.sets):
+        if not len(agenda.category_words):
             return trees
         own = (
-            agenda.sets[first:][: len(tree.internal_nodes)]
+            agenda.category_words[first:][: len(tree.internal_nodes)]
             for tree, first in zip(trees, firsts, strict=True)
         )
         return [
@@ -288,7 +291,13 @@ def _root_scale(growth: Growth, sample: Sample, root: Records) -> Scale:
 
 @compiled
 def _add_tile(
-    growth: Growth, sample: Sample, scale: Scale, start: int, stop: int, block: Block, out: Integers
+    growth: Growth,
+    sample: Sample,
+    scale: Scale,
+    start: int,
+    stop: int,
+    block: RowBlock,
+    out: Integers,
 ) -> None:
     """Write to `out` the histograms of all features, over the sample's entries start to stop."""
     rows = RowSet(at(pointers(sample.even), start), stop - start, pointers(sample.weights), scale)

@@ -22,7 +22,7 @@ from gpuforest.backends.cpu.data.matrix import (
 )
 from gpuforest.backends.cpu.predict import packed, sparse_walk
 from gpuforest.backends.cpu.predict.packed import PackedTrees
-from gpuforest.backends.cpu.predict.sparse_walk import BLOCK_ROWS, Block
+from gpuforest.backends.cpu.predict.sparse_walk import BLOCK_ROWS, SparseRowBlock
 from gpuforest.backends.cpu.predict.walk import (
     N_WALKERS,
     WALK_SHAPE,
@@ -50,7 +50,7 @@ from gpuforest.core.intrinsics import (
 from gpuforest.core.jit import compiled, inlined, inner
 from gpuforest.core.records import TreeAddresses
 from gpuforest.core.sparse import SparseMatrix
-from gpuforest.core.threads import run_all, spans
+from gpuforest.core.threads import even_ranges, run_all
 from gpuforest.model.tree import Forest
 
 _NO_SUMS, _NO_LEAVES = np.empty((0, 0)), np.empty((0, 0), np.int32)
@@ -60,7 +60,7 @@ _CACHED_LEAVES = 2**13  # The leaves of a larger tree are prefetched.
 _FEW_LEAVES, _MOST_LEAVES = 2**18, 2**22  # The leaves that are packed at a time: 4 to 64 MiB.
 _STAYS_PACKED_LEAVES = 2**15  # A forest of at most so many leaves stays packed between calls.
 # Those packed forests, by the number of class probabilities that are packed with each leaf.
-_kept = WeakKeyDictionary[Forest, dict[int, PackedTrees]]()
+_packed_forests = WeakKeyDictionary[Forest, dict[int, PackedTrees]]()
 
 
 class Output(NamedTuple):
@@ -228,7 +228,7 @@ def _visit_sparse(
     row_range: tuple[int, int],
     drawn: Flags,
     out: Output,
-    block: Block,
+    block: SparseRowBlock,
     has_categorical: CategoricalSplits,
 ) -> None:
     """Send a range of sparse rows down each tree, and record their leaves in `out`.
@@ -281,7 +281,7 @@ def _visit_packed(
     keys = packed.fill_keys(matrix, start, stop, batch.n_features, pointers(data))
     for t in range(len(batch.trees)):
         tree, nodes = batch.trees[t], at(pointers(batch.nodes), 2 * batch.starts[t])
-        depth, probabilities = bit_length(tree.n_leaves - 1), batch.shares[batch.starts[t] :]
+        depth, probabilities = bit_length(tree.n_leaves - 1), batch.probabilities[batch.starts[t] :]
         for first in range(start, stop, N_WALKERS):
             n = min(N_WALKERS, stop - first)
             depth = packed.find_leaves(nodes, depth, keys, first - start, n, walk)
@@ -301,7 +301,7 @@ def _row_ranges(
 ) -> list[tuple[int, int]]:
     """Return the ranges of rows for the threads' tasks, each with up to about n_bytes of values."""
     most = max(2 * N_WALKERS, n_bytes // (matrix.shape[1] * matrix.itemsize))
-    return spans(len(matrix), n_threads, min(1 + 2**13 // n_trees, most // 2), most)
+    return even_ranges(len(matrix), n_threads, min(1 + 2**13 // n_trees, most // 2), most)
 
 
 def _gains_by_packing(forest: Forest, n_rows: int) -> bool:
@@ -339,7 +339,7 @@ def _run_sparse(
         _visit_sparse(trees, view_sparse(matrix), (start, stop), drawn, out, block, has_categorical)
 
     least = max(BLOCK_ROWS, 2**13 // len(trees))
-    run_all(visit, spans(len(matrix), n_threads, least, 64 * least), n_threads)
+    run_all(visit, even_ranges(len(matrix), n_threads, least, 64 * least), n_threads)
 
 
 def _run_stored(
@@ -381,12 +381,12 @@ def _batches(
     capacity = min(n_together * largest, int(first_leaves[-1]))
     nodes = np.empty(2 * capacity, packed.PACKED_NODE)
     probabilities = np.empty((capacity, n_probabilities)) if n_probabilities else _NO_SUMS
-    for first, last in spans(len(forest.trees), 1, 1, n_together):
+    for first, last in even_ranges(len(forest.trees), 1, 1, n_together):
         starts = first_leaves[first : last + 1] - first_leaves[first]
         batch = PackedTrees(
             forest.addresses[first:last], starts, forest.n_features, nodes, probabilities
         )
-        groups = spans(last - first, n_threads if capacity > 2**15 else 1, 1)
+        groups = even_ranges(last - first, n_threads if capacity > 2**15 else 1, 1)
         run_all(packed.pack, [(batch, start, stop, largest) for start, stop in groups], n_threads)
         yield first, batch
 
@@ -396,12 +396,12 @@ def _run_packed(forest: Forest, matrix: DenseMatrix, out: Output, n_threads: int
     view, largest = view_matrix(matrix), forest.extent.most_leaves
     packs_probabilities = 2 <= out.n_classes <= 4 and len(out.sums) and len(matrix) > largest
     n_probabilities = out.n_classes if packs_probabilities else 0
-    cached = _kept.get(forest, {}).get(n_probabilities)
+    cached = _packed_forests.get(forest, {}).get(n_probabilities)
     # Keys stay in the cache while small trees pass, and large trees while many keys pass.
     n_bytes = min(max(256 * largest, 2**17), 2**24)
     for first, batch in [(0, cached)] if cached else _batches(forest, n_probabilities, n_threads):
         if len(batch.trees) == len(forest.trees) and len(batch.nodes) <= 2 * _STAYS_PACKED_LEAVES:
-            _kept.setdefault(forest, {})[n_probabilities] = batch
+            _packed_forests.setdefault(forest, {})[n_probabilities] = batch
         own = out.from_tree(first) if first else out
         ranges = _row_ranges(len(batch.trees), matrix, n_threads, n_bytes)
         run_all(_visit_packed, [(batch, view, *row_range, own) for row_range in ranges], n_threads)

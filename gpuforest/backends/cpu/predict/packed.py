@@ -53,7 +53,7 @@ class PackedTrees(NamedTuple):
     starts: Integers
     n_features: int
     nodes: Records
-    shares: Floats  # Class probabilities by leaf and class, or empty if they are not packed.
+    probabilities: Floats  # Class probabilities by leaf and class, or empty if they are not packed.
 
 
 class Keys(NamedTuple):
@@ -158,14 +158,14 @@ def _pack_trees(packed: PackedTrees, keys: Rows, stack: Integers) -> None:
 
 @compiled
 def _spread_probabilities(packed: PackedTrees) -> None:
-    """Copy the leaves' class probabilities into `packed.shares`, which must be zero."""
+    """Copy the leaves' class probabilities into `packed.probabilities`, which must be zero."""
     for t in range(len(packed.trees)):
         tree: TreeAddresses = packed.trees[t]
         first, value = pointer_to(tree.first, np.uint32), pointer_to(tree.value, np.float64)
         label = pointer_to(tree.label, np.uint16)
-        shares, leaf = packed.shares[packed.starts[t] :], 0
+        probabilities, leaf = packed.probabilities[packed.starts[t] :], 0
         for item in range(first[tree.n_leaves]):
-            shares[np.uint64(leaf), label[item]] = value[item]
+            probabilities[np.uint64(leaf), label[item]] = value[item]
             leaf += as_int(item) + 1 == first[leaf + 1]
 
 
@@ -176,8 +176,8 @@ def pack(packed: PackedTrees, start: int, stop: int, largest: int) -> None:
     """
     own = PackedTrees(packed.trees[start:stop], packed.starts[start:], *packed[2:])
     _pack_trees(own, np.empty(largest, np.uint32), np.empty(largest + 1, np.int64))
-    if len(packed.shares):
-        packed.shares[packed.starts[start] : packed.starts[stop]] = 0.0
+    if len(packed.probabilities):
+        packed.probabilities[packed.starts[start] : packed.starts[stop]] = 0.0
         _spread_probabilities(own)
 
 

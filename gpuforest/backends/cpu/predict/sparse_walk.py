@@ -20,13 +20,14 @@ from gpuforest.core.intrinsics import (
 )
 from gpuforest.core.jit import inlined, inner
 from gpuforest.core.records import INTERNAL_NODE, InternalNode, TreeAddresses, dtype_of
-from gpuforest.model.walks import Subtree, child_of
+from gpuforest.model.walks import WalkPosition, child_of
 
 BLOCK_ROWS = 64
 
 
 class Waiting(Protocol):
-    """Rows that went right at a split, and wait at that `Subtree` until the left one is done."""
+    """Rows that went right at a split, and wait at that `WalkPosition` until the left one is
+    done."""
 
     internal_node: int
     first_leaf: int
@@ -37,7 +38,7 @@ class Waiting(Protocol):
 _WAITING = dtype_of(Waiting)
 
 
-class Block(NamedTuple):
+class SparseRowBlock(NamedTuple):
     """Scratch for a block of rows."""
 
     masks: Pointer[int]  # By feature: the rows that store it. Zero between uses.
@@ -48,9 +49,9 @@ class Block(NamedTuple):
     leaves: Pointer[int]
 
 
-def new_block(n_features: int) -> Block:
+def new_block(n_features: int) -> SparseRowBlock:
     """Return the scratch that one thread needs."""
-    return Block(
+    return SparseRowBlock(
         masks=np.zeros(n_features, np.int64),
         starts=np.empty(BLOCK_ROWS + 1, np.int64),
         stack=np.empty(BLOCK_ROWS, _WAITING),
@@ -60,7 +61,7 @@ def new_block(n_features: int) -> Block:
 
 
 @inlined
-def fill_block(block: Block, matrix: SparseView, start: int, n_rows: int) -> None:
+def fill_block(block: SparseRowBlock, matrix: SparseView, start: int, n_rows: int) -> None:
     """Load n_rows rows of a sparse matrix, from `start` on, into a block's `starts` and `masks`."""
     for i in range(n_rows + 1):
         block.starts[i] = matrix.starts[start + i]
@@ -70,14 +71,14 @@ def fill_block(block: Block, matrix: SparseView, start: int, n_rows: int) -> Non
 
 
 @inlined
-def clear_block(block: Block, matrix: SparseView, n_rows: int) -> None:
+def clear_block(block: SparseRowBlock, matrix: SparseView, n_rows: int) -> None:
     """Set to zero again the masks that `fill_block` set for these n_rows rows."""
     for entry in range(block.starts[0], block.starts[n_rows]):
         block.masks[matrix.features[entry]] = 0
 
 
 @inlined
-def _value_in(block: Block, matrix: SparseView, i: int, feature: int) -> float:
+def _value_in(block: SparseRowBlock, matrix: SparseView, i: int, feature: int) -> float:
     """Return the value of a feature in the block's row i, which must store it.
 
     It is found by bisection. Few splits need a value, so that is cheaper than unpacking the rows.
@@ -93,7 +94,7 @@ def _value_in(block: Block, matrix: SparseView, i: int, feature: int) -> float:
 
 @inlined
 def _on_left(
-    block: Block,
+    block: SparseRowBlock,
     matrix: SparseView,
     internal_node: InternalNode,
     members: int,
@@ -119,7 +120,7 @@ def _on_left(
 
 @inner
 def find_leaves(
-    block: Block,
+    block: SparseRowBlock,
     matrix: SparseView,
     tree: TreeAddresses,
     rows: int,
@@ -130,7 +131,7 @@ def find_leaves(
     Their indices in the block are written to `block.rows`, and their leaves to `block.leaves`.
     """
     internal_nodes: Pointer[InternalNode] = pointer_to(tree.internal_nodes, INTERNAL_NODE)
-    here, n_waiting, n = Subtree(0, 0, tree.n_leaves), 0, 0
+    here, n_waiting, n = WalkPosition(0, 0, tree.n_leaves), 0, 0
     while True:
         while here.n_leaves > 1:
             left = _on_left(
@@ -159,6 +160,6 @@ def find_leaves(
         n_waiting -= 1
         waiting = block.stack[n_waiting]
         here, rows = (
-            Subtree(waiting.internal_node, waiting.first_leaf, waiting.n_leaves),
+            WalkPosition(waiting.internal_node, waiting.first_leaf, waiting.n_leaves),
             waiting.rows,
         )

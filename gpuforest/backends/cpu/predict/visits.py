@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from gpuforest.backends.cpu.data.matrix import HostMatrix
 from gpuforest.backends.cpu.predict import leaf_sums
-from gpuforest.core.threads import run_all, spans
+from gpuforest.core.threads import even_ranges, run_all
 from gpuforest.model.paths import MAX_VISITS
 from gpuforest.model.tree import Forest
 
@@ -32,6 +32,6 @@ class Visits(NamedTuple):
         for offset in range(0, n_rows, chunk):
             rows = self.matrix if chunk >= n_rows else self.matrix[offset : offset + chunk]
             leaves = leaf_sums.apply(self.forest, rows, self.n_threads)
-            ranges = spans(leaves.shape[1], n_threads, _THREAD_VISITS // n_trees, most)
+            ranges = even_ranges(leaves.shape[1], n_threads, _THREAD_VISITS // n_trees, most)
             run_all(loop, [(leaves, offset, *own, *arguments) for own in ranges], n_threads)
             del leaves  # Before the next chunk's are made.

@@ -23,7 +23,7 @@ from gpuforest.core.intrinsics import (
 )
 from gpuforest.core.jit import inlined, inner
 from gpuforest.core.records import INTERNAL_NODE, InternalNode, TreeAddresses, dtype_of
-from gpuforest.model.walks import Subtree, child_of, in_turns
+from gpuforest.model.walks import WalkPosition, child_of, in_turns
 
 
 class Test(Protocol):
@@ -158,7 +158,7 @@ def _step(
         0
     ]
     is_left = goes_left(internal_nodes[0], walker.members, value, has_categorical)
-    here = Subtree(0, walker.leaf, walker.n_leaves)  # Its nodes are counted from this one.
+    here = WalkPosition(0, walker.leaf, walker.n_leaves)  # Its nodes are counted from this one.
     child = child_of(here, as_int(internal_nodes[0].left_leaves), is_left)
     prefetch(internal_nodes, child.internal_node)
     walker.internal_node += child.internal_node * _INTERNAL_NODE_BYTES

@@ -26,9 +26,9 @@ from gpuforest.backends.cpu.simd import (
     store_words,
 )
 from gpuforest.backends.cpu.split.candidates import TAG_BIN, TAG_MISSING_LEFT, Candidates
-from gpuforest.backends.cpu.split.classes import MAX_SWEEP, Classes, Codes, Purity, find_runs
+from gpuforest.backends.cpu.split.classes import MAX_SWEEP, Classes, Purity, RowBins, find_runs
 from gpuforest.backends.cpu.split.statistics import AnyRows, Moments
-from gpuforest.backends.cpu.split.sweep import sweep_codes
+from gpuforest.backends.cpu.split.sweep import sweep_row_bins
 from gpuforest.core.constants import MISSING_BIN, N_BINS
 from gpuforest.core.criteria import Token
 from gpuforest.core.intrinsics import Pointer, as_int, at, lowest_bit
@@ -46,8 +46,8 @@ def open_classes(criterion: Token, classes: Classes, rows: AnyRows) -> Moments:
     """
     weight, totals = find_runs(criterion, classes, rows), classes.totals[0]
     fits = rows.n <= MAX_SWEEP and weight < 2**15
-    totals.is_tallied = fits and totals.n_runs <= classes.max_tallied
-    if totals.is_tallied:
+    totals.uses_class_counts = fits and totals.n_runs <= classes.max_counted_classes
+    if totals.uses_class_counts:
         for i in range(rows.n):
             row = classes.rows[i]
             row.weight = row.weight * (1 + (classes.runs[row.run].weight << 32)) + 2**16
@@ -55,7 +55,7 @@ def open_classes(criterion: Token, classes: Classes, rows: AnyRows) -> Moments:
 
 
 @inlined
-def _fill_lanes(classes: Classes, row_bins: Codes, n_lanes: int) -> int:
+def _fill_lanes(classes: Classes, row_bins: RowBins, n_lanes: int) -> int:
     """Add each row's word to its bin's, and its weight to its class's lane in that bin.
 
     Return a mask of the occupied bins, without the missing one. It is valid only if the feature has
@@ -63,8 +63,8 @@ def _fill_lanes(classes: Classes, row_bins: Codes, n_lanes: int) -> int:
     """
     occupied = 0
     for i in range(row_bins.n_rows):
-        bin, run, word = as_int(row_bins.codes[i]), classes.rows[i].run, classes.rows[i].weight
-        classes.by_code[bin] += word
+        bin, run, word = as_int(row_bins.local_bins[i]), classes.rows[i].run, classes.rows[i].weight
+        classes.by_row_bin[bin] += word
         classes.lanes[bin * n_lanes + run] += word  # Its low 16 bits.
         occupied |= 1 << (bin & 63)
     return occupied & 2**63 - 1
@@ -98,7 +98,7 @@ def _take_lanes(
         if clears:
             store(classes.lanes, bin * n_pages + i, page)
     if clears:
-        classes.by_code[bin] = 0
+        classes.by_row_bin[bin] = 0
     return purity
 
 
@@ -108,7 +108,7 @@ def _count_and_list(
     n_pages: int,
     left: Pointer[int],
     classes: Classes,
-    row_bins: Codes,
+    row_bins: RowBins,
     tag: int,
     out: Candidates,
     n: int,
@@ -118,7 +118,7 @@ def _count_and_list(
     The class counts of a bin take `n_pages` vectors of the size of `page`, which is all zeros.
     `left` is scratch of that size, for the running counts.
     """
-    narrow_mask, words = _fill_lanes(classes, row_bins, n_pages * 4 * len(page)), classes.by_code
+    narrow_mask, words = _fill_lanes(classes, row_bins, n_pages * 4 * len(page)), classes.by_row_bin
     missing, words[MISSING_BIN], node_purity = words[MISSING_BIN], 0, classes.totals[0].purity
     for side in range(1 + (missing != 0)):
         word, is_last = side * missing, side == 1 or missing == 0
@@ -142,8 +142,8 @@ def _count_and_list(
 
 
 @inner
-def list_codes(
-    criterion: Token, classes: Classes, row_bins: Codes, tag: int, out: Candidates, n: int
+def list_row_bins(
+    criterion: Token, classes: Classes, row_bins: RowBins, tag: int, out: Candidates, n: int
 ) -> int:
     """Append a feature's candidates under a class criterion to `out`, and return their new number.
 
@@ -151,8 +151,8 @@ def list_codes(
     rows are counted in 16-bit lanes if the node allows it, and else sorted and swept.
     """
     totals = classes.totals[0]
-    if not totals.is_tallied:
-        return sweep_codes(criterion, classes, row_bins, tag, out, n)
+    if not totals.uses_class_counts:
+        return sweep_row_bins(criterion, classes, row_bins, tag, out, n)
     if totals.n_runs <= 8:
         return _count_and_list(
             _HALF_PAGE, 1, accumulator(_HALF_PAGE), classes, row_bins, tag, out, n
@@ -160,5 +160,5 @@ def list_codes(
     if totals.n_runs <= 16:
         return _count_and_list(_PAGE, 1, accumulator(_PAGE), classes, row_bins, tag, out, n)
     n_pages = (totals.n_runs + 15) >> 4
-    left = at(classes.lanes, N_BINS * classes.max_tallied)  # Past the lanes of the bins.
+    left = at(classes.lanes, N_BINS * classes.max_counted_classes)  # Past the lanes of the bins.
     return _count_and_list(_PAGE, n_pages, left, classes, row_bins, tag, out, n)

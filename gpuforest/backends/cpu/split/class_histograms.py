@@ -7,24 +7,24 @@ candidates of each. Forests and the split finder both search this way.
 from typing import NamedTuple
 
 from gpuforest.backends.cpu.split.candidates import Candidates
-from gpuforest.backends.cpu.split.class_counts import list_codes
+from gpuforest.backends.cpu.split.class_counts import list_row_bins
 from gpuforest.backends.cpu.split.classes import (
     GATHERED,
     MAX_SWEEP,
     Classes,
     ClassTotals,
-    Codes,
-    fold_class,
+    RowBins,
+    add_class_histogram,
     list_prefixes,
 )
 from gpuforest.backends.cpu.split.histogram import (
     ONE_CLASS,
-    Block,
+    RowBlock,
     Selection,
     add_rows,
     histogram_at,
 )
-from gpuforest.backends.cpu.split.statistics import AnyRows, entry_at, part_of
+from gpuforest.backends.cpu.split.statistics import AnyRows, entry_at, slice_rows
 from gpuforest.core.constants import MISSING_BIN
 from gpuforest.core.criteria import Token
 from gpuforest.core.intrinsics import Pointer, at, prefetch
@@ -59,7 +59,7 @@ def _is_swept(totals: ClassTotals, n_rows: int, features: BinnedFeatures) -> boo
     for k in range(features.chosen.n):
         width += width_of(features, k)
     n_class_bins = totals.n_runs * (width // features.chosen.n)
-    if totals.is_tallied:
+    if totals.uses_class_counts:
         return n_rows < 3 * n_class_bins
     return n_rows <= MAX_SWEEP and 3 * n_rows < n_class_bins
 
@@ -83,7 +83,7 @@ def count_classes(
     classes: Classes,
     rows: AnyRows,
     features: BinnedFeatures,
-    block: Block,
+    block: RowBlock,
     hists: Pointer[int],
 ) -> bool:
     """Read a node's rows for some features, so that `list_classes` can list their candidates.
@@ -100,11 +100,11 @@ def count_classes(
         return True
     for run in range(classes.totals[0].n_runs):
         stop = classes.runs[run].stop
-        add_rows(ONE_CLASS, part_of(rows, start, stop), chosen, block, hists)
+        add_rows(ONE_CLASS, slice_rows(rows, start, stop), chosen, block, hists)
         for k in range(chosen.n):
             hist, width = histogram_at(ONE_CLASS, hists, k), width_of(features, k)
             has_missing = features.is_rebinned or features.has_missing[chosen.features[k]] != 0
-            fold_class(criterion, classes, run, hist, k, width, 1 + has_missing)
+            add_class_histogram(criterion, classes, run, hist, k, width, 1 + has_missing)
         start = stop
     return False
 
@@ -125,6 +125,6 @@ def list_classes(
     `is_swept` is what `count_classes` returned. The candidates are written from the start of `out`.
     """
     if is_swept:
-        bins = Codes(at(classes.gathered, k * GATHERED), n_rows, width)
-        return list_codes(criterion, classes, bins, tag, out, 0)
+        bins = RowBins(at(classes.gathered, k * GATHERED), n_rows, width)
+        return list_row_bins(criterion, classes, bins, tag, out, 0)
     return list_prefixes(classes, k, width, tag, out)

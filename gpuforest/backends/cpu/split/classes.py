@@ -4,7 +4,7 @@ A side's *purity* is the sum, over its classes, of an integer term of the class'
 for Gini impurity, and weight * log2(weight) for entropy. Integers add up alike in any order, so
 three ways give the same candidates. Only the last needs memory for bins * classes:
 
-    class by class   from one histogram at a time, for many rows: see `fold_class`
+    class by class   from one histogram at a time, for many rows: see `add_class_histogram`
     sweep            row by row in order of bin, for few rows or many classes: see sweep.py
     class counts     quicker than a sweep, for small weights and few classes: see class_counts.py
 
@@ -63,7 +63,7 @@ class ClassTotals(Protocol):
     weight: int  # The node's, in fixed point.
     purity: int  # Of the whole node.
     shift: int  # The bits that a class's weight loses before its term is taken.
-    is_tallied: bool  # Whether the node uses the 16-bit counts of class_counts.py.
+    uses_class_counts: bool  # Whether the node uses the 16-bit counts of class_counts.py.
 
 
 class Run(Protocol):
@@ -86,23 +86,27 @@ class Classes(NamedTuple):
     The last four arrays are zero between uses.
     """
 
-    max_tallied: int  # The most classes for class_counts.py, or 0 if the criterion cannot use it.
+    max_counted_classes: (
+        int  # The most classes for class_counts.py, or 0 if the criterion cannot use it.
+    )
     totals: Pointer[ClassTotals]  # A single record.
     runs: Pointer[Run]
     rows: Pointer[RunRow]  # By row. It is filled in only if the node has at most MAX_SWEEP rows.
     gathered: Pointer[int]  # FEATURES_AT_ONCE features' bins for those rows.
     swept: Pointer[int]  # Their keys for a sweep, in order of bin.
     moved: Pointer[int]  # By run: its weight on the near side of a sweep.
-    by_code: Pointer[int]  # By bin: the offsets of a counting sort, or the sum of the rows' words.
+    by_row_bin: Pointer[
+        int
+    ]  # By bin: the offsets of a counting sort, or the sum of the rows' words.
     prefixes: Pointer[int]  # By feature, side of missing values and bin: a candidate's `Purity`.
     lanes: Pointer[int]  # By bin and run: a 16-bit class count.
 
 
-class Codes(NamedTuple):
+class RowBins(NamedTuple):
     """One feature's bin, or local bin, for each row of a node. It is under `width`, or
     MISSING_BIN."""
 
-    codes: Pointer[int]
+    local_bins: Pointer[int]
     n_rows: int
     width: int
 
@@ -112,14 +116,14 @@ def new_classes(criterion: Criterion, n_classes: int) -> Classes:
     classes."""
     used = criterion.is_for_classes
     return Classes(
-        max_tallied=_MAX_COUNTED_CLASSES * has_square_terms(criterion),
+        max_counted_classes=_MAX_COUNTED_CLASSES * has_square_terms(criterion),
         totals=np.zeros(1, dtype_of(ClassTotals)),
         runs=np.empty(n_classes, dtype_of(Run)),
         rows=np.empty(MAX_SWEEP * used, dtype_of(RunRow)),
         gathered=np.empty(FEATURES_AT_ONCE * GATHERED * used, np.uint8),
         swept=np.empty(MAX_SWEEP * used, np.int64),
         moved=np.zeros(n_classes, np.int64),
-        by_code=np.zeros(N_BINS, np.int64),
+        by_row_bin=np.zeros(N_BINS, np.int64),
         prefixes=np.zeros(FEATURES_AT_ONCE * PREFIXES * used, np.int64),
         lanes=aligned_zeros((N_BINS + 1) * _MAX_COUNTED_CLASSES // 4 * used).view(np.int16),
     )
@@ -161,7 +165,7 @@ def find_runs(criterion: Token, classes: Classes, rows: AnyRows) -> int:
 
 
 @inner
-def fold_class(
+def add_class_histogram(
     criterion: Token,
     classes: Classes,
     run: int,
@@ -191,7 +195,8 @@ def fold_class(
 
 @inner
 def list_prefixes(classes: Classes, k: int, width: int, tag: int, out: Candidates) -> int:
-    """List the candidates that `fold_class` has built for the k-th feature, and return how many.
+    """List the candidates that `add_class_histogram` has built for the k-th feature, and return how
+    many.
 
     Those of the occupied bins are written from the start of `out`, and the prefixes are left zero.
     """

@@ -43,7 +43,7 @@ class Selection(NamedTuple):
     n: int
 
 
-class Block(NamedTuple):
+class RowBlock(NamedTuple):
     """Scratch for a block of rows that are being added to histograms."""
 
     stats: Pointer[int]  # By row of the block: its statistic.
@@ -60,8 +60,10 @@ class ClassWeight(NamedTuple):
 ONE_CLASS = ClassWeight(0, 0)  # Its zero, to pass as `kind`.
 
 
-def new_block() -> Block:
-    return Block(aligned_empty(4 * BLOCK_ROWS, np.int64), np.zeros(BLOCK_ROWS + _AHEAD, np.int64))
+def new_block() -> RowBlock:
+    return RowBlock(
+        aligned_empty(4 * BLOCK_ROWS, np.int64), np.zeros(BLOCK_ROWS + _AHEAD, np.int64)
+    )
 
 
 @inlined
@@ -75,7 +77,7 @@ def _add_listed(
     kind: tuple[int, ...],
     bins: Bins,
     features: tuple[int, ...],
-    block: Block,
+    block: RowBlock,
     n: int,
     hists: Pointer[int],
 ) -> None:
@@ -110,7 +112,7 @@ def _are_adjacent(features: Pointer[int]) -> bool:
 
 @inlined
 def _add_adjacent(
-    kind: tuple[int, ...], data: Pointer[int], block: Block, n: int, hists: Pointer[int]
+    kind: tuple[int, ...], data: Pointer[int], block: RowBlock, n: int, hists: Pointer[int]
 ) -> None:
     """Add the block's first n rows to the histograms of eight adjacent features.
 
@@ -125,7 +127,7 @@ def _add_adjacent(
 
 @inner
 def _add_block(
-    kind: tuple[int, ...], chosen: Selection, block: Block, n: int, hists: Pointer[int]
+    kind: tuple[int, ...], chosen: Selection, block: RowBlock, n: int, hists: Pointer[int]
 ) -> None:
     """Add the block's first n rows to the histograms of all chosen features.
 
@@ -176,7 +178,7 @@ _statistic_of: ByType = by_class_of(
 
 @inlined
 def fill_block(
-    kind: Stat | ClassWeight, rows: AnyRows, start: int, n: int, bins: Bins, block: Block
+    kind: Stat | ClassWeight, rows: AnyRows, start: int, n: int, bins: Bins, block: RowBlock
 ) -> None:
     """Write the statistics of the n rows from `start`, and the offsets of their bins, to `block`.
 
@@ -190,7 +192,7 @@ def fill_block(
 
 @inner
 def add_rows(
-    kind: Stat | ClassWeight, rows: AnyRows, chosen: Selection, block: Block, hists: Pointer[int]
+    kind: Stat | ClassWeight, rows: AnyRows, chosen: Selection, block: RowBlock, hists: Pointer[int]
 ) -> None:
     """Add each row's statistic to its bin, in the histogram of each chosen feature."""
     for start in range(0, rows.n, BLOCK_ROWS):
@@ -202,7 +204,7 @@ def add_rows(
 
 @inner
 def build_histograms(
-    kind: Stat, rows: AnyRows, chosen: Selection, block: Block, hists: Pointer[int]
+    kind: Stat, rows: AnyRows, chosen: Selection, block: RowBlock, hists: Pointer[int]
 ) -> None:
     """Overwrite `hists` with the rows' histograms of the chosen features."""
     clear(hists, chosen.n * STRIDE * len(kind))

@@ -26,7 +26,7 @@ from gpuforest.backends.cpu.split.statistics import (
     RowSet,
     Scale,
     Stat,
-    part_of,
+    slice_rows,
     total_of,
     unpacked,
 )
@@ -181,7 +181,7 @@ def improve_within(
 @inlined
 def _scaled_mean(kind: Stat, rows: RowSet, start: int, stop: int) -> float:
     """Return the weighted mean target of the rows from `start` to `stop`, in fixed-point scale."""
-    total = unpacked(total_of(kind, part_of(rows, start, stop)))
+    total = unpacked(total_of(kind, slice_rows(rows, start, stop)))
     return np.float64(total.sum) / np.float64(total.weight)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from gpuforest.backends.sampling.bootstrap import hashed
 from gpuforest.core.intrinsics import as_int, bits_float
 from gpuforest.core.jit import inlined
-from gpuforest.model.thresholds import single_at, threshold_at
+from gpuforest.model.thresholds import float32_threshold_at, threshold_at
 
 
 class RandomSplit(NamedTuple):
@@ -57,4 +57,4 @@ def draw_float32_split(
     """Return a split that sends float32 values where `draw_split` sends them, and whose threshold
     is a float32 itself. It is for comparing values, and is never stored in a tree."""
     fraction, missing_left = _draw(key, feature, bool(low < high))
-    return RandomSplit(np.float64(single_at(fraction, low, high)), missing_left)
+    return RandomSplit(np.float64(float32_threshold_at(fraction, low, high)), missing_left)

@@ -44,11 +44,11 @@ class FeatureState(Protocol):
     later node that starts before its `stop`, which is what the first three fields record.
     """
 
-    coded_until: int  # Nodes that start before this have local bins.
+    binned_until: int  # Nodes that start before this have local bins.
     tiny_until: int  # Nodes that start before this have local bins under TINY_NODE.
     constant_until: int  # Nodes that start before this cannot be split on the feature.
     width: int  # The local bins are under this, the missing one aside.
-    slot: int  # Which row of `Subtree.codes` holds them, once the feature has any.
+    slot: int  # Which row of `Subtree.local_bins` holds them, once the feature has any.
 
 
 class Subtree(NamedTuple):
@@ -62,9 +62,9 @@ class Subtree(NamedTuple):
     # The rows' ids, in their current order: one copy for even depths, one for odd.
     ids: Pointer[int]
     # The local bins, by slot * stride + id. Features that are never drawn touch no page.
-    codes: Pointer[int]
+    local_bins: Pointer[int]
     stride: int
-    codings: Pointer[FeatureState]  # By feature.
+    feature_states: Pointer[FeatureState]  # By feature.
     stats: Pointer[int]  # The statistic of each row of the current node. The rest is scratch.
     hist: Pointer[int]  # Zero between uses.
     doubles: Pointer[float]  # By row of the node: the value that is being ranked.
@@ -80,9 +80,9 @@ def new_subtree(n_rows: int, n_features: int) -> Subtree:
     return Subtree(
         root=np.empty(1, dtype_of(RootRange)),
         ids=np.zeros(2 * N_BINS, np.uint8),
-        codes=np.empty(n_features * stride, np.uint8),
+        local_bins=np.empty(n_features * stride, np.uint8),
         stride=stride,
-        codings=np.empty(n_features, dtype_of(FeatureState, np.int32)),
+        feature_states=np.empty(n_features, dtype_of(FeatureState, np.int32)),
         stats=aligned_zeros(4 * N_BINS),
         hist=aligned_zeros(4 * N_BINS),
         doubles=np.zeros(N_BINS),
@@ -98,8 +98,8 @@ def forget(subtree: Subtree, n_features: int) -> None:
     """Discard the current subtree and all local bins, before a new tree is grown."""
     subtree.root[0].stop = subtree.root[0].n_slots = 0
     for feature in range(n_features):
-        state = subtree.codings[feature]
-        state.coded_until = state.tiny_until = state.constant_until = state.width = 0
+        state = subtree.feature_states[feature]
+        state.binned_until = state.tiny_until = state.constant_until = state.width = 0
 
 
 @inlined
@@ -194,27 +194,27 @@ def _take_bins(table: TableView, rows: RowSet, feature: int, keys: Pointer[int])
 
 
 @inner
-def recode(
+def assign_local_bins(
     table: TableView, subtree: Subtree, rows: RowSet, ids: Pointer[int], start: int, feature: int
 ) -> None:
-    """Give a node's rows local bins for a feature, and record that in `subtree.codings`.
+    """Give a node's rows local bins for a feature, and record that in `subtree.feature_states`.
 
     The rows keep any that they have from a node above. Otherwise they get the table's bins if those
     are exact, or else their values' ranks. In a tiny node, local bins that may not fit a one-word
     mask are then replaced by their own ranks. `start` is the index of the node's first entry.
     """
-    state, root, keys, n = subtree.codings[feature], subtree.root[0], subtree.keys, rows.n
-    if state.coded_until == 0:
+    state, root, keys, n = subtree.feature_states[feature], subtree.root[0], subtree.keys, rows.n
+    if state.binned_until == 0:
         state.slot, root.n_slots = root.n_slots, root.n_slots + 1
-    local_bins = at(subtree.codes, state.slot * subtree.stride)
-    if start < state.coded_until:
+    local_bins = at(subtree.local_bins, state.slot * subtree.stride)
+    if start < state.binned_until:
         for i in range(n):
             keys[i] = local_bins[ids[i]]
     elif _take_bins(table, rows, feature, keys):
-        state.coded_until, state.width = start + n, table.widths[feature]
+        state.binned_until, state.width = start + n, table.widths[feature]
     else:
         _rank_values(table, subtree, rows, feature)
-        state.coded_until, state.width, keys = start + n, n, subtree.ranks
+        state.binned_until, state.width, keys = start + n, n, subtree.ranks
     if state.width > TINY_NODE >= n:
         _rank(keys, n, subtree.ranks)
         if table.has_missing[feature]:

@@ -197,7 +197,7 @@ _slicer: ByType = by_class_of({RowSet: _slice_stored, IndexedRows: _slice_indexe
 
 
 @inlined
-def part_of(rows: AnyRows, start: int, stop: int) -> Any:
+def slice_rows(rows: AnyRows, start: int, stop: int) -> Any:
     """Return the rows from index `start` up to `stop`, of the same type and scale."""
     return _slicer(rows)(rows, start, stop)
 

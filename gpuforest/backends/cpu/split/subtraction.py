@@ -20,22 +20,22 @@ import numpy as np
 from gpuforest.backends.cpu.data.matrix import TableView
 from gpuforest.backends.cpu.split.histogram import (
     STRIDE,
-    Block,
+    RowBlock,
     Selection,
     build_histograms,
     subtract_histograms,
 )
-from gpuforest.backends.cpu.split.statistics import PACKED, RowSet, Stat, part_of
+from gpuforest.backends.cpu.split.statistics import PACKED, RowSet, Stat, slice_rows
 from gpuforest.backends.growth import Plan
 from gpuforest.backends.protocol import Table
 from gpuforest.core.arrays import Integers, aligned_empty
 from gpuforest.core.intrinsics import Pointer, at
 from gpuforest.core.jit import inlined, inner
 
-_KEPT_BYTES = 2**25  # The largest size of one thread's cache.
+_CACHE_BYTES = 2**25  # The largest size of one thread's cache.
 
 
-class Kept(NamedTuple):
+class CachedHistograms(NamedTuple):
     """One thread's histogram cache, for the nodes nearest to the top of its stack.
 
     Stack indexes share the slots in a ring, so a deep path takes over the slots of the nodes that
@@ -59,20 +59,20 @@ def count_slots(plan: Plan, table: Table) -> int:
     if table.is_sparse:
         return 0
     n_features = table.n_features
-    n_slots = min(64, _KEPT_BYTES // (8 * n_features * STRIDE * len(PACKED)))
+    n_slots = min(64, _CACHE_BYTES // (8 * n_features * STRIDE * len(PACKED)))
     pays = plan.packed and not plan.rules.is_random and 2 * plan.rules.max_features > n_features
     return n_slots if pays and n_slots > 2 else 0
 
 
-def new_kept(plan: Plan, table: Table) -> Kept:
+def new_cached_histograms(plan: Plan, table: Table) -> CachedHistograms:
     """Allocate one thread's histogram cache. It has no slots if subtraction would not pay."""
     n_slots, n_words = count_slots(plan, table), table.n_features * STRIDE * len(PACKED)
     hists = aligned_empty(n_slots * n_words, np.int64).reshape(n_slots, n_words)
-    return Kept(hists, np.arange(n_slots), np.arange(n_slots), n_slots, n_words)
+    return CachedHistograms(hists, np.arange(n_slots), np.arange(n_slots), n_slots, n_words)
 
 
 @inlined
-def kept_at(cache: Kept, stack_index: int) -> Pointer[int]:
+def claim_histograms(cache: CachedHistograms, stack_index: int) -> Pointer[int]:
     """Claim the cache's slot for the node at this stack index, and return the histograms in it.
 
     Any other node that had the slot loses it.
@@ -82,13 +82,15 @@ def kept_at(cache: Kept, stack_index: int) -> Pointer[int]:
 
 
 @inlined
-def still_holds(cache: Kept, stack_index: int) -> bool:
+def is_still_cached(cache: CachedHistograms, stack_index: int) -> bool:
     """Return whether the slot last claimed for this stack index has not been taken over since."""
     return cache.owners[stack_index % cache.n_slots] == stack_index
 
 
 @inner
-def build_all(kind: Stat, table: TableView, rows: RowSet, block: Block, out: Pointer[int]) -> None:
+def build_all(
+    kind: Stat, table: TableView, rows: RowSet, block: RowBlock, out: Pointer[int]
+) -> None:
     """Overwrite `out` with the rows' histograms of every feature. `kind` must be packed."""
     if len(kind) == 2:  # No other kind is cached, and this test spares compiling for it.
         every_feature = Selection(table.bins, table.features, table.n_features)
@@ -101,8 +103,8 @@ def pass_down(
     table: TableView,
     rows: RowSet,
     n_left: int,
-    block: Block,
-    cache: Kept,
+    block: RowBlock,
+    cache: CachedHistograms,
     stack_index: int,
 ) -> None:
     """Replace a split node's cached histograms with those of its two children.
@@ -111,9 +113,9 @@ def pass_down(
     are the node's, already partitioned, so that the first `n_left` are the left child's.
     """
     left_is_smaller = 2 * n_left < rows.n
-    larger, smaller = kept_at(cache, stack_index), kept_at(cache, stack_index + 1)
+    larger, smaller = claim_histograms(cache, stack_index), claim_histograms(cache, stack_index + 1)
     start, stop = (0, n_left) if left_is_smaller else (n_left, rows.n)
-    build_all(kind, table, part_of(rows, start, stop), block, smaller)
+    build_all(kind, table, slice_rows(rows, start, stop), block, smaller)
     subtract_histograms(kind, larger, smaller, table.n_features)
     if not left_is_smaller:
         right, left = stack_index % cache.n_slots, (stack_index + 1) % cache.n_slots

@@ -27,7 +27,7 @@ from gpuforest.backends.cpu.split.candidates import (
     TAG_MISSING_LEFT,
     Candidates,
 )
-from gpuforest.backends.cpu.split.classes import Classes, Codes, Purity, Run, RunRow
+from gpuforest.backends.cpu.split.classes import Classes, Purity, RowBins, Run, RunRow
 from gpuforest.backends.cpu.split.criteria import by_target, term_of
 from gpuforest.backends.cpu.split.statistics import (
     AnyRows,
@@ -293,15 +293,15 @@ def sweep(
 
 
 @inlined
-def _sort_by_bin(classes: Classes, row_bins: Codes) -> SortedRows:
+def _sort_by_bin(classes: Classes, row_bins: RowBins) -> SortedRows:
     """Return a node's rows in the order of their one-byte bins, with the missing last.
 
     This is a counting sort into `classes.swept`. With under 64 bins, it visits only the occupied.
     """
-    offsets, occupied, n_present = classes.by_code, 0, 0
+    offsets, occupied, n_present = classes.by_row_bin, 0, 0
     for i in range(row_bins.n_rows):
-        offsets[row_bins.codes[i]] += 1
-        occupied |= 1 << (row_bins.codes[i] & 63)
+        offsets[row_bins.local_bins[i]] += 1
+        occupied |= 1 << (row_bins.local_bins[i] & 63)
     if row_bins.width < 64:
         occupied &= 2**63 - 1
         while occupied:
@@ -314,18 +314,18 @@ def _sort_by_bin(classes: Classes, row_bins: Codes) -> SortedRows:
             offsets[bin], n_present = n_present if count else 0, n_present + count
     offsets[MISSING_BIN] = n_present
     for i in range(row_bins.n_rows):
-        bin = as_int(row_bins.codes[i])
+        bin = as_int(row_bins.local_bins[i])
         classes.swept[offsets[bin]] = sort_key(bin, i)
         offsets[bin] += 1
     for i in range(row_bins.n_rows):
-        offsets[row_bins.codes[i]] = 0
+        offsets[row_bins.local_bins[i]] = 0
     offsets[MISSING_BIN] = 0
     return SortedRows(classes.swept, n_present, row_bins.n_rows)
 
 
 @inner
-def sweep_codes(
-    criterion: Token, classes: Classes, row_bins: Codes, tag: int, out: Candidates, n: int
+def sweep_row_bins(
+    criterion: Token, classes: Classes, row_bins: RowBins, tag: int, out: Candidates, n: int
 ) -> int:
     """Sort a node's rows by their bins, sweep them, and return the new number of candidates.
 

@@ -9,7 +9,7 @@ from gpuforest.backends.cpu.data.matrix import ByColumn, TableView, view_table
 from gpuforest.backends.cpu.data.sparse_table import SparseTable, view_sparse_table
 from gpuforest.backends.cpu.split.candidates import Candidates, new_candidates
 from gpuforest.backends.cpu.split.classes import Classes, new_classes
-from gpuforest.backends.cpu.split.histogram import STRIDE, Block, new_block
+from gpuforest.backends.cpu.split.histogram import STRIDE, RowBlock, new_block
 from gpuforest.backends.cpu.split.monotonic import Bounded
 from gpuforest.backends.cpu.split.scoring import Scorer, scorer_of
 from gpuforest.backends.cpu.split.statistics import PACKED, WIDE, RowSet, Stat
@@ -50,7 +50,7 @@ class Growth(NamedTuple, Generic[View]):
 class Workspace(NamedTuple, Generic[Splitter]):
     """One thread's scratch memory: what any splitter may use, and the splitter's own."""
 
-    block: Block
+    block: RowBlock
     candidates: Candidates
     classes: Classes
     hists: Pointer[int]  # Up to FEATURES_AT_ONCE histograms; for classes, zero between uses.
@@ -69,7 +69,7 @@ class Pending(Protocol):
     depth: int
     parent: int  # The index of its parent if it is a right child, and else `NO_PARENT`.
     first_leaf: int  # For a root: the index of its tree's first leaf, and first internal node.
-    is_kept: bool  # Whether its parent left histograms for it in the cache.
+    has_cached_histograms: bool  # Whether its parent left histograms for it in the cache.
     key: np.uint64  # A hash of the tree's seed and the path to the node. It seeds the node's draws.
     centre: float  # This and `unit` are those of its parent's fixed-point scale.
     unit: float
@@ -87,8 +87,10 @@ class Node(NamedTuple):
     key: np.uint64  # Seeds its random draws.
     start: int  # The index of its first entry, in the buffer of its depth.
     depth: int
-    place: int  # Its index on the stack of pending nodes.
-    is_kept: bool  # Whether its parent left it cached histograms, under the scale that it now has.
+    stack_index: int  # Its index on the stack of pending nodes.
+    has_cached_histograms: (
+        bool  # Whether its parent left it cached histograms, under the scale that it now has.
+    )
     # Where a categorical split writes its categories, as bits of bins.
     category_words: Pointer[int]
 

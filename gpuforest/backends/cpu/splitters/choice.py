@@ -26,9 +26,9 @@ from gpuforest.backends.cpu.splitters.histogram.scratch import (
     new_histogram_splitter,
 )
 from gpuforest.backends.cpu.splitters.random import search as random_split
-from gpuforest.backends.cpu.splitters.random.scratch import Trials, new_trials
+from gpuforest.backends.cpu.splitters.random.scratch import RandomSplitter, new_random_splitter
 from gpuforest.backends.cpu.splitters.sparse import search as sparse_split
-from gpuforest.backends.cpu.splitters.sparse.scratch import SparseRoom, new_sparse_room
+from gpuforest.backends.cpu.splitters.sparse.scratch import SparseSplitter, new_sparse_splitter
 from gpuforest.backends.growth import Plan
 from gpuforest.backends.protocol import Table
 from gpuforest.core.intrinsics import Pointer
@@ -43,9 +43,9 @@ def workspace_for(table: Table, plan: Plan, view: TableView | SparseTable) -> Wo
     if plan.is_generic:
         return new_workspace(table, plan, new_generic_splitter(table, plan, view))
     if isinstance(view, SparseTable):
-        return new_workspace(table, plan, new_sparse_room(view, plan))
+        return new_workspace(table, plan, new_sparse_splitter(view, plan))
     if plan.rules.is_random:
-        return new_workspace(table, plan, new_trials(table, plan.n_classes))
+        return new_workspace(table, plan, new_random_splitter(table, plan.n_classes))
     n_histograms = min(FEATURES_AT_ONCE, plan.rules.max_features)
     return new_workspace(table, plan, new_histogram_splitter(table, plan), n_histograms)
 
@@ -63,7 +63,12 @@ def _by_splitter(
 ) -> Callable[[object], _Step]:
     """Return what chooses, while Numba compiles, the function that belongs to a splitter."""
     return by_class_of(
-        {HistogramSplitter: histogram, Trials: random, SparseRoom: sparse, GenericSplitter: generic}
+        {
+            HistogramSplitter: histogram,
+            RandomSplitter: random,
+            SparseSplitter: sparse,
+            GenericSplitter: generic,
+        }
     )
 
 

@@ -10,7 +10,7 @@ from gpuforest.core.arrays import Floats
 from gpuforest.model.explain.explainer import records_of
 
 
-class Copy(NamedTuple):
+class ExplainerCopy(NamedTuple):
     """An `Explainer` or `KeptTargets` on the device."""
 
     records: Buffer  # A record for each tree, which holds the device addresses of its arrays.
@@ -19,7 +19,7 @@ class Copy(NamedTuple):
     nbytes: int
 
 
-def upload_copy(gpu: Gpu, trees: Sequence[NamedTuple], common: Floats) -> Copy:
+def upload_copy(gpu: Gpu, trees: Sequence[NamedTuple], common: Floats) -> ExplainerCopy:
     """Upload a named tuple of arrays for each tree, and the array that they have in common."""
     arrays: dict[int, Buffer] = {}  # By id, since trees share some arrays.
 
@@ -29,4 +29,4 @@ def upload_copy(gpu: Gpu, trees: Sequence[NamedTuple], common: Floats) -> Copy:
         return arrays[id(array)].pointer.ptr if array.size else 0
 
     buffers = [gpu.upload(records_of(trees, address_of)), gpu.upload(common), *arrays.values()]
-    return Copy(buffers[0], buffers[1], buffers, sum(buffer.nbytes for buffer in buffers))
+    return ExplainerCopy(buffers[0], buffers[1], buffers, sum(buffer.nbytes for buffer in buffers))

@@ -23,8 +23,8 @@ from gpuforest.backends.cuda.runtime.structs import (
     Attributions,
     DeviceMatrix,
     DeviceTrees,
+    JunctionTerms,
     Stacks,
-    Terms,
     WalkSums,
 )
 from gpuforest.core.constants import QUAD
@@ -47,7 +47,7 @@ def _scratch_budget(gpu: Gpu) -> int:
 
 
 def _bytes_by_levels(n_terms: int, n_runs: int) -> int:
-    """Return the bytes that one row of one tree takes in `Terms` and `WalkSums`."""
+    """Return the bytes that one row of one tree takes in `JunctionTerms` and `WalkSums`."""
     return QUAD * max(1, (8 + 8 + 1) * n_terms + 8 * n_runs)
 
 
@@ -74,7 +74,7 @@ def _add_sums(gpu: Gpu, covered: Buffer, sums: WalkSums, out: Attributions) -> N
     gpu.wait()  # Or all would be queued, and Ctrl-C could not stop it.
 
 
-class Walks:
+class ShapByWalks:
     """Computes a forest's SHAP values by walks, and knows the sizes of their scratch."""
 
     def __init__(self, covers: Explainer[TreeCovers]) -> None:
@@ -145,7 +145,7 @@ class TreeLists(NamedTuple):
         return TreeLists(self.covered[trees], self.listed[trees])
 
 
-class Levels:
+class ShapByLevels:
     """Computes a forest's SHAP values level by level, from the junctions of its trees.
 
     The sizes that it keeps are the greatest of any tree.
@@ -195,9 +195,9 @@ class Levels:
             gpu.launch("add_terms", grid, lists.listed, terms, n_outputs, sums, *item_range)
         _add_sums(gpu, lists.covered, sums, out)
 
-    def _new_terms(self, gpu: Gpu, n_trees: int, n_rows: int) -> Terms:
+    def _new_terms(self, gpu: Gpu, n_trees: int, n_rows: int) -> JunctionTerms:
         size = n_trees * self.n_terms * n_rows * QUAD
-        return Terms(
+        return JunctionTerms(
             reach=gpu.empty(size, np.float64),
             expected=gpu.empty(size, np.float64),
             ways=gpu.empty(size, np.uint8),
@@ -207,19 +207,19 @@ class Levels:
 
 
 # Each is made on first use, and goes when its forest's covers do.
-_walks: WeakKeyDictionary[Explainer, Walks] = WeakKeyDictionary()
-_levels: WeakKeyDictionary[Explainer, Levels] = WeakKeyDictionary()
+_walks: WeakKeyDictionary[Explainer, ShapByWalks] = WeakKeyDictionary()
+_levels: WeakKeyDictionary[Explainer, ShapByLevels] = WeakKeyDictionary()
 
 
-def walks_of(covers: Explainer[TreeCovers]) -> Walks:
-    """Return the `Walks` of a forest's covers, which is made on first use."""
+def walks_of(covers: Explainer[TreeCovers]) -> ShapByWalks:
+    """Return the `ShapByWalks` of a forest's covers, which is made on first use."""
     if covers not in _walks:
-        _walks[covers] = Walks(covers)
+        _walks[covers] = ShapByWalks(covers)
     return _walks[covers]
 
 
-def levels_of(trees: Iterable[Tree], covers: Explainer[TreeCovers]) -> Levels:
-    """Return the `Levels` of a forest's trees and covers, which is made on first use."""
+def levels_of(trees: Iterable[Tree], covers: Explainer[TreeCovers]) -> ShapByLevels:
+    """Return the `ShapByLevels` of a forest's trees and covers, which is made on first use."""
     if covers not in _levels:
-        _levels[covers] = Levels([*map(junctions_of, trees, covers.trees)])
+        _levels[covers] = ShapByLevels([*map(junctions_of, trees, covers.trees)])
     return _levels[covers]

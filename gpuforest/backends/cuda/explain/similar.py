@@ -5,12 +5,12 @@ import numpy as np
 from gpuforest.backends.cuda.errors import GpuMemoryError
 from gpuforest.backends.cuda.runtime.gpu import Buffer, Gpu
 from gpuforest.backends.cuda.runtime.layout import blocks
-from gpuforest.backends.cuda.runtime.structs import Members
+from gpuforest.backends.cuda.runtime.structs import ReferenceRows
 
 _MOST_BLOCKS = 1024  # Enough to fill a GPU.
 
 
-def require_room(n_trees: int, n_rows: int) -> None:
+def require_32_bit_indices(n_trees: int, n_rows: int) -> None:
     """Raise GpuMemoryError if the reference rows of all trees overflow 32-bit indices."""
     if n_trees * n_rows >= 2**31:
         raise GpuMemoryError(
@@ -19,7 +19,7 @@ def require_room(n_trees: int, n_rows: int) -> None:
         )
 
 
-def members_of(gpu: Gpu, leaves: Buffer, n_leaves: list[int]) -> Members:
+def list_reference_rows(gpu: Gpu, leaves: Buffer, n_leaves: list[int]) -> ReferenceRows:
     """Return the reference rows listed leaf by leaf.
 
     `leaves` is the leaf of each reference row as [tree][row], and `n_leaves` each tree's count.
@@ -27,15 +27,17 @@ def members_of(gpu: Gpu, leaves: Buffer, n_leaves: list[int]) -> Members:
     n_cells, n_rows = len(leaves), len(leaves) // len(n_leaves)
     tree_starts = gpu.upload(np.cumsum([0, *n_leaves], dtype=np.int64))
     sizes = gpu.zeros(1 + sum(n_leaves), np.int32)
-    gpu.launch("count_members", blocks(n_cells), leaves, tree_starts, n_rows, n_cells, sizes[1:])
+    gpu.launch(
+        "count_leaf_references", blocks(n_cells), leaves, tree_starts, n_rows, n_cells, sizes[1:]
+    )
     rows = gpu.empty(n_cells, np.int32)
-    members = Members(rows, gpu.cumsum(sizes), tree_starts, n_rows, len(n_leaves))
-    gpu.launch("list_members", blocks(n_cells), leaves, members, n_cells, sizes[1:])
+    members = ReferenceRows(rows, gpu.cumsum(sizes), tree_starts, n_rows, len(n_leaves))
+    gpu.launch("list_leaf_references", blocks(n_cells), leaves, members, n_cells, sizes[1:])
     return members
 
 
 def find_similar(
-    gpu: Gpu, leaves: Buffer, members: Members, indices: Buffer, fractions: Buffer
+    gpu: Gpu, leaves: Buffer, members: ReferenceRows, indices: Buffer, fractions: Buffer
 ) -> None:
     """Find for each row the k reference rows that share most leaves with it.
 

@@ -52,7 +52,7 @@ def crc32(y: DeviceArray) -> int:
     return total
 
 
-def bounds_of_weighty(y: Array, weights: Array) -> tuple[float, float]:
+def bounds_of_weighted_rows(y: Array, weights: Array) -> tuple[float, float]:
     """Return the min and max of y over the rows of positive weight.
 
     At least one of the two arrays must be on a GPU.
@@ -60,7 +60,7 @@ def bounds_of_weighty(y: Array, weights: Array) -> tuple[float, float]:
     gpu = Gpu(next(driver.device_index(x) for x in (y, weights) if not isinstance(x, np.ndarray)))
     values, column = on_device(gpu, y), on_device(gpu, weights.reshape((-1, 1)))
     keys = gpu.upload(np.array([MAX_KEY, ~MAX_KEY]))
-    gpu.launch("bound_weighty", blocks(values.n_rows), values, column, keys)
+    gpu.launch("bound_weighted_rows", blocks(values.n_rows), values, column, keys)
     low, high = flip_keys(gpu.download(keys)).view(np.float64).tolist()
     return low, high
 

@@ -9,7 +9,11 @@ import numpy as np
 from gpuforest.backends.cuda import driver
 from gpuforest.backends.cuda.runtime.gpu import Buffer, Gpu
 from gpuforest.backends.cuda.runtime.layout import REPORT, TILE, bin_stride, blocks
-from gpuforest.backends.cuda.runtime.structs import DeviceMatrix, DevicePartitionRows, Given
+from gpuforest.backends.cuda.runtime.structs import (
+    DeviceMatrix,
+    DevicePartitionRows,
+    GroupingVectors,
+)
 from gpuforest.backends.protocol import Grouping, Table, UnsoundValuesError
 from gpuforest.core.arrays import Array, Integers
 from gpuforest.core.constants import LEAST_WEIGHT, MAX_MAGNITUDE, MAX_NODES
@@ -24,11 +28,11 @@ def group_rows(gpu: Gpu, table: Table, grouping: Grouping) -> tuple[DevicePartit
     Where y or the weights are copied, only the chosen rows' values are. Raise UnsoundValuesError if
     a value is bad.
     """
-    y, y_copy = _column(gpu, grouping.y, grouping.lasts)
-    weights, weights_copy = _column(gpu, grouping.weights, grouping.lasts)
+    y, y_copy = _column(gpu, grouping.y, grouping.is_persistent)
+    weights, weights_copy = _column(gpu, grouping.weights, grouping.is_persistent)
     listed = grouping.rows
     is_mask = listed is not None and listed.dtype == bool
-    given = Given(
+    given = GroupingVectors(
         y,
         weights,
         indices=None if is_mask else _vector(gpu, listed, np.int64),
@@ -38,7 +42,7 @@ def group_rows(gpu: Gpu, table: Table, grouping: Grouping) -> tuple[DevicePartit
         n_classes=grouping.n_classes,
         drops_weightless=int(grouping.drops_weightless),
         least_y=grouping.least_y,
-        most=MAX_MAGNITUDE,
+        max_magnitude=MAX_MAGNITUDE,
         least_weight=LEAST_WEIGHT if grouping.drops_weightless else 0.0,
         y_copy=y_copy,
         weights_copy=weights_copy,
@@ -47,7 +51,7 @@ def group_rows(gpu: Gpu, table: Table, grouping: Grouping) -> tuple[DevicePartit
     if grouping.nodes is not None or grouping.n_classes:
         rows, sizes = _sort(gpu, given)
     else:
-        is_listed = grouping.lasts or listed is not None or grouping.drops_weightless
+        is_listed = grouping.is_persistent or listed is not None or grouping.drops_weightless
         rows = gpu.empty(given.n_listed, np.uint32) if is_listed else None
         report = gpu.zeros(len(REPORT), np.int64)
         gpu.launch("list_rows", blocks(given.n_listed, TILE), given, report, None, rows)
@@ -59,11 +63,13 @@ def group_rows(gpu: Gpu, table: Table, grouping: Grouping) -> tuple[DevicePartit
     return DevicePartitionRows(table.bins, *shape, own_y, own_weights, rows, grouping.l2), sizes
 
 
-def _column(gpu: Gpu, vector: Array | None, lasts: bool) -> tuple[DeviceMatrix, Buffer | None]:
+def _column(
+    gpu: Gpu, vector: Array | None, is_persistent: bool
+) -> tuple[DeviceMatrix, Buffer | None]:
     """Return a vector as a one-column matrix on the GPU, and a buffer for a float64 copy, or None.
 
     A copy is needed unless the vector is contiguous float64 that the searches can keep reading.
-    With `lasts`, they outlive the call, and so cannot use the caller's memory.
+    With `is_persistent`, they outlive the call, and so cannot use the caller's memory.
     """
     if vector is None:
         return _NO_COLUMN, None
@@ -71,9 +77,13 @@ def _column(gpu: Gpu, vector: Array | None, lasts: bool) -> tuple[DeviceMatrix, 
         data = gpu.upload(vector.astype(np.float64, copy=False))
         return DeviceMatrix(data, 0, 1, 0, len(vector), 1, is_double=1), None
     if vector.dtype not in (np.float32, np.float64):
-        vector, lasts = driver.astype(vector, np.float64), False
+        vector, is_persistent = driver.astype(vector, np.float64), False
     (data, offset, (stride,)), is_double = gpu.view(vector), vector.dtype == np.float64
-    copy = gpu.empty(len(vector), np.float64) if lasts or stride != 1 or not is_double else None
+    copy = (
+        gpu.empty(len(vector), np.float64)
+        if is_persistent or stride != 1 or not is_double
+        else None
+    )
     return DeviceMatrix(data, offset, stride, 0, len(vector), 1, int(is_double)), copy
 
 
@@ -98,7 +108,7 @@ def _read(gpu: Gpu, report: Buffer) -> tuple[dict[str, int], Integers]:
     return found, words[len(REPORT) :]
 
 
-def _sort(gpu: Gpu, given: Given) -> tuple[Buffer, Integers]:
+def _sort(gpu: Gpu, given: GroupingVectors) -> tuple[Buffer, Integers]:
     """Return the row numbers sorted by node and class, dropped rows last, and each node's size."""
     n, n_classes = given.n_listed, max(1, given.n_classes)
     n_first = 1 if given.nodes is None else _FEW_NODES

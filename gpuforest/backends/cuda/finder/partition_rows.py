@@ -12,7 +12,7 @@ import numpy as np
 from gpuforest.backends.cuda.data.bins import download_bins
 from gpuforest.backends.cuda.data.matrix import MAX_KEY
 from gpuforest.backends.cuda.finder.grouping import group_rows
-from gpuforest.backends.cuda.grow.class_chunks import SlabbedNodes, add_class_chunks
+from gpuforest.backends.cuda.grow.class_chunks import ChunkedNodes, add_class_chunks
 from gpuforest.backends.cuda.runtime import layout
 from gpuforest.backends.cuda.runtime.gpu import Buffer, Gpu
 from gpuforest.backends.cuda.runtime.layout import (
@@ -186,7 +186,7 @@ class CudaRows:
             if n_chunks and self.n_classes:  # Classes have no cache: all slots are spare.
                 gpu.clear(slots.spare)
                 add_class_chunks(
-                    gpu, scoring, SlabbedNodes(self.device_rows, rules, batch), n_chunks, slots
+                    gpu, scoring, ChunkedNodes(self.device_rows, rules, batch), n_chunks, slots
                 )
             elif n_chunks:
                 gpu.launch("clear_slots", len(nodes) * len(query.features), *common, **defines)
@@ -219,7 +219,7 @@ class CudaRows:
             min_samples_leaf=query.min_rows,
             min_weight_leaf=query.min_weight,
             orders=listed,
-            places=listed if len(listed) == self.table.n_features else None,
+            positions=listed if len(listed) == self.table.n_features else None,
             rescale=int(self.device_rows.weights is not None),
             l2=self.device_rows.l2,
         )

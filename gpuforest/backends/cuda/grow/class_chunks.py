@@ -21,7 +21,7 @@ from gpuforest.backends.cuda.runtime.structs import (
 from gpuforest.core.constants import N_BINS
 
 
-class SlabbedNodes(NamedTuple):
+class ChunkedNodes(NamedTuple):
     """The first three arguments of the kernels that sum chunks under a class criterion.
 
     Trees give a sample and a level. The split finder gives its partition's rows and a batch.
@@ -33,7 +33,7 @@ class SlabbedNodes(NamedTuple):
 
 
 def add_class_chunks(
-    gpu: Gpu, scoring: ScoringDefines, nodes: SlabbedNodes, n_chunks: int, slots: Buffer | Slots
+    gpu: Gpu, scoring: ScoringDefines, nodes: ChunkedNodes, n_chunks: int, slots: Buffer | Slots
 ) -> None:
     """Sum the nodes' chunks, and add the class terms of each threshold to the nodes' slots.
 

@@ -67,7 +67,7 @@ def _kernels_of_large_nodes(
         elif has_chunks:
             yield "find_chunk_medians", {}
     elif search.is_random:
-        yield "find_ends", search.defines | width
+        yield "find_min_max", search.defines | width
     else:
         yield "search_groups", search.defines
         if has_chunks:

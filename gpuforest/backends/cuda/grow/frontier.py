@@ -6,7 +6,7 @@ grow/partition.cu and grow/small.cu.
 
 import numpy as np
 
-from gpuforest.backends.cuda.grow.class_chunks import SlabbedNodes, add_class_chunks
+from gpuforest.backends.cuda.grow.class_chunks import ChunkedNodes, add_class_chunks
 from gpuforest.backends.cuda.grow.leaves import OpenBatch
 from gpuforest.backends.cuda.runtime import layout
 from gpuforest.backends.cuda.runtime.gpu import Buffer, Gpu
@@ -131,7 +131,7 @@ class Frontier:
         slots = gpu.zeros(counts.n_slots * slot_words, np.uint64)
         if counts.n_chunks and scoring.KIND == layout.CLASSES:
             add_class_chunks(
-                gpu, scoring, SlabbedNodes(sample, rules, level), counts.n_chunks, slots
+                gpu, scoring, ChunkedNodes(sample, rules, level), counts.n_chunks, slots
             )
         elif n_blocks := counts.n_chunks * n_groups:
             gpu.launch("add_chunks", n_blocks, sample, rules, level, slots, **scoring._asdict())
@@ -182,7 +182,7 @@ class RandomFrontier(Frontier):
         totals = gpu.zeros(counts.n_nodes, TOTALS)
         trials = gpu.zeros(counts.n_nodes * rules.max_features, layout.RANDOM_SUMS)
         n_blocks = counts.n_tiles * blocks(rules.max_features, layout.RANDOM_GROUP)
-        gpu.launch("find_ends", n_blocks, sample, rules, level, totals, trials, **defines)
+        gpu.launch("find_min_max", n_blocks, sample, rules, level, totals, trials, **defines)
         gpu.launch("add_lefts", n_blocks, sample, rules, level, totals, trials, **defines)
         chosen, queue = gpu.empty(counts.n_nodes, CHOICE), self._new_queue(2 * counts.n_nodes)
         arguments = sample, rules, level.nodes, totals, trials, chosen, queue, self.batch.marks

@@ -49,7 +49,7 @@ def _upload_rules(gpu: Gpu, plan: Plan, n_features: int) -> structs.DeviceRules:
         min_samples_leaf=rules.min_samples_leaf,
         min_weight_leaf=rules.min_weight_leaf,
         orders=gpu.upload(plan.orders),
-        places=positions,
+        positions=positions,
         signs=None if rules.signs is None else gpu.upload(rules.signs.astype(np.int32)),
         n_orders=len(plan.orders),
         has_chunks=not rules.categorical_indices if plan.is_generic else not rules.is_random,

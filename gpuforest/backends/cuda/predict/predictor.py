@@ -19,7 +19,7 @@ from gpuforest.backends.cuda.data.tree_groups import (
     upload,
 )
 from gpuforest.backends.cuda.explain import kept_targets, shap, similar, training
-from gpuforest.backends.cuda.explain.copies import Copy, upload_copy
+from gpuforest.backends.cuda.explain.copies import ExplainerCopy, upload_copy
 from gpuforest.backends.cuda.grow.trees import upload_draws
 from gpuforest.backends.cuda.runtime import residents
 from gpuforest.backends.cuda.runtime.gpu import Buffer, Gpu
@@ -43,7 +43,7 @@ from gpuforest.model.tree import Forest
 _FEW_ROWS = 2**12  # With fewer, a thread for each would leave most of a GPU idle. Not tuned.
 _FEW_BYTES = 2**14  # For so little, asking what is free would cost more than the work.
 
-Copied = Explainer | KeptTargets | shap.Levels  # What a predictor keeps beside the trees.
+Copied = Explainer | KeptTargets | shap.ShapByLevels  # What a predictor keeps beside the trees.
 
 
 def load(gpu: Gpu, forest: Forest, grown: list[TreeGroup]) -> Predictor:
@@ -92,7 +92,7 @@ class CudaPredictor:
         self.n_trees = sum(len(group.trees) for group in groups)
         self._most_trees = max(len(group.trees) for group in groups)
         self._labels: tuple[bytes, Buffer] | None = None
-        self._copies: WeakKeyDictionary[Copied, Copy] = WeakKeyDictionary()
+        self._copies: WeakKeyDictionary[Copied, ExplainerCopy] = WeakKeyDictionary()
 
     @property
     def nbytes(self) -> int:
@@ -167,14 +167,16 @@ class CudaPredictor:
 
         return self._explained(matrix, covers, copy, walks.bytes_per_row, add)
 
-    def _can_fit_levels(self, walks: shap.Walks) -> bool:
+    def _can_fit_levels(self, walks: shap.ShapByWalks) -> bool:
         """Return whether there is memory to compute SHAP values level by level."""
         copies = self._copies.copy().items()
-        n_taken = sum(copy.nbytes for source, copy in copies if isinstance(source, shap.Levels))
+        n_taken = sum(
+            copy.nbytes for source, copy in copies if isinstance(source, shap.ShapByLevels)
+        )
         return walks.can_go_by_levels(self.gpu.free_bytes() + n_taken)
 
     def _shap_by_levels(
-        self, matrix: Matrix, covers: Explainer[TreeCovers], copy: Copy
+        self, matrix: Matrix, covers: Explainer[TreeCovers], copy: ExplainerCopy
     ) -> tuple[Array, Array]:
         """Return the bias and the SHAP values, computed a level of the trees at a time."""
         levels = shap.levels_of((tree for group in self.groups for tree in group.trees), covers)
@@ -260,8 +262,10 @@ class CudaPredictor:
         """Return for each row the k reference rows that share most leaves with it, and the fraction
         of the trees in which each does."""
         gpu, n_leaves = self.gpu, self._n_leaves()
-        similar.require_room(self.n_trees, reference.shape[0])
-        members = similar.members_of(gpu, self._leaves(on_device(gpu, reference)), n_leaves)
+        similar.require_32_bit_indices(self.n_trees, reference.shape[0])
+        members = similar.list_reference_rows(
+            gpu, self._leaves(on_device(gpu, reference)), n_leaves
+        )
         matrix, shape = brought_to(gpu, matrix), (matrix.shape[0], k)
         outputs = [gpu.empty(math.prod(shape), dtype) for dtype in (np.int64, np.float64)]
 
@@ -278,7 +282,7 @@ class CudaPredictor:
     def _n_leaves(self) -> list[int]:
         return [tree.n_leaves for group in self.groups for tree in group.trees]
 
-    def _copy_of(self, source: Copied, common: Floats) -> Copy:
+    def _copy_of(self, source: Copied, common: Floats) -> ExplainerCopy:
         """Return a device copy of an explainer's arrays by tree, and of `common`.
 
         The copy stays with the forest if the two together keep to the memory that `load` allows.
@@ -295,7 +299,7 @@ class CudaPredictor:
         self,
         matrix: Matrix,
         explainer: Explainer,
-        copy: Copy,
+        copy: ExplainerCopy,
         bytes_per_row: int,
         add: Callable[[DeviceMatrix, Attributions], None],
     ) -> tuple[Array, Array]:

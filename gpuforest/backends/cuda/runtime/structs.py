@@ -74,7 +74,7 @@ class DeviceRules(NamedTuple):
     orders: Annotated[Buffer, "const i32*"]
     # Each feature's position in each of the `orders`, as [shuffle][feature]. It is given only if
     # all features are drawn.
-    places: Annotated[Buffer | None, "const i32*"] = None
+    positions: Annotated[Buffer | None, "const i32*"] = None
     n_orders: I32 = 1
     has_chunks: I32 = 1  # Whether the largest nodes are divided into chunks, one for each block.
     rescale: I32 = 0
@@ -97,7 +97,7 @@ class Level(NamedTuple):
     chunk_nodes: Annotated[Buffer, "i32*"]  # The index of each chunk's node.
 
 
-class Given(NamedTuple):
+class GroupingVectors(NamedTuple):
     """The split finder's vectors, as a `Grouping` has them, and the limits that they must keep.
 
     y and the weights are matrices of one column. The weights' data is None if there are none.
@@ -112,7 +112,7 @@ class Given(NamedTuple):
     n_classes: int
     drops_weightless: int
     least_y: float
-    most: float  # The greatest valid y, and the greatest valid weight.
+    max_magnitude: float  # The greatest valid y, and the greatest valid weight.
     least_weight: float  # The heaviest row must weigh at least this.
     # If these are given, the kernel fills them with float64 copies of y and the weights.
     y_copy: Annotated[Buffer | None, "f64*"]
@@ -167,7 +167,7 @@ class ClassSums(NamedTuple):
 class SortedBatch(NamedTuple):
     """The rows of a batch of the split finder's nodes, sorted by a feature's four-byte bins."""
 
-    held: DevicePartitionRows
+    partition_rows: DevicePartitionRows
     batch: NodeBatch
     keys: Annotated[Buffer, "const u64*"]
     order: Annotated[Buffer, "const i64*"]  # Sorts the keys.
@@ -287,8 +287,8 @@ class DeviceStrays(NamedTuple):
     # Whether each of the features that are being binned is watched.
     watch: Annotated[Buffer, "const u8*"]
     n_found: Annotated[Buffer, "u64*"]  # One counter. It may pass the capacity.
-    room: int  # The capacity of the two lists below.
-    places: Annotated[Buffer, "i32*"]  # Of each value's feature, among those being binned.
+    capacity: int  # The capacity of the two lists below.
+    positions: Annotated[Buffer, "i32*"]  # Of each value's feature, among those being binned.
     values: Annotated[Buffer, "f64*"]
 
 
@@ -347,7 +347,7 @@ class WalkSums(NamedTuple):
     n_threads: int  # QUAD for each row of each walk.
 
 
-class Terms(NamedTuple):
+class JunctionTerms(NamedTuple):
     """The scratch of SHAP values that are computed level by level.
 
     See model/explain/junctions.py for junctions and their terms.
@@ -388,7 +388,7 @@ class DeviceScoring(NamedTuple):
     acceptance: Annotated[Buffer | None, "const u32*"]
 
 
-class Members(NamedTuple):
+class ReferenceRows(NamedTuple):
     """The reference rows of `similar_rows`, listed leaf by leaf for all trees."""
 
     rows: Annotated[Buffer, "i32*"]

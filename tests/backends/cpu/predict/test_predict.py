@@ -106,7 +106,7 @@ def test_a_small_forest_is_packed_once_and_leaves_with_its_model(monkeypatch):
         assert model.apply(X).shape == (1000, 3)
         np.testing.assert_array_equal(model.predict_proba(X)[:200], row_by_row)
     assert len(packings) == 2  # With class probabilities, and without.
-    nodes = weakref.ref(leaf_sums._kept[model._fitted.forest][0].nodes)
+    nodes = weakref.ref(leaf_sums._packed_forests[model._fitted.forest][0].nodes)
     del model
     gc.collect()
     assert nodes() is None

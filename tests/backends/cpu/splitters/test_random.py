@@ -5,7 +5,7 @@ import pytest
 from scipy import sparse, stats
 
 from gpuforest.backends.cpu.backend import CpuBackend
-from gpuforest.backends.cpu.splitters.random.scratch import TILE_CELLS
+from gpuforest.backends.cpu.splitters.random.scratch import TILE_VALUES
 from gpuforest.backends.cuda.runtime.layout import TILE
 from gpuforest.backends.protocol import Rules, Targets
 from gpuforest.backends.sampling import random_choices
@@ -63,7 +63,7 @@ def test_a_large_table_gives_the_same_trees_however_it_is_read(n_classes, dtype,
     rng = np.random.default_rng(0)
     X = rng.integers(0, 9, (70_000, 40)).astype(dtype) * (rng.random((70_000, 40)) < 0.3)
     X[:, :3], X[rng.random(len(X)) < 0.1, 2:5] = rng.normal(size=(len(X), 3)), np.nan
-    assert len(X) * 30 > TILE_CELLS
+    assert len(X) * 30 > TILE_VALUES
     targets = Targets((np.nan_to_num(X[:, :6]).sum(axis=1) // 2 % 3).astype(float), n_classes)
     rules = random_rules("gini" if n_classes else "squared_error", max_features, max_depth=5)
     backend, seeds = CpuBackend(2), random_choices.tree_seeds(0, 0, 1)

@@ -14,5 +14,5 @@ def rank_categories(categories: CategoryOrder, n: int) -> None:
         rank = 0
         for other in range(n):
             rank += (keys[other] < keys[j]) | ((keys[other] == keys[j]) & (bins[other] < bins[j]))
-        categories.code_of[bins[j]] = rank
-    categories.code_of[MISSING_BIN] = MISSING_BIN
+        categories.local_bin_of[bins[j]] = rank
+    categories.local_bin_of[MISSING_BIN] = MISSING_BIN

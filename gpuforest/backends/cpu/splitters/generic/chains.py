@@ -26,12 +26,12 @@ def list_bits(mask: int, first: int, listed: Pointer[int], n: int) -> int:
 
 
 @inner
-def list_codes(chains: Chains) -> int:
+def list_occupied_bins(chains: Chains) -> int:
     """List the occupied local bins in ascending order, once all items are linked, and clear their
     marks. Return their number, which does not count the bin of missing values."""
     n = 0
     for word in range(N_BINS // 64):
-        n, chains.marks[word] = list_bits(chains.marks[word], 64 * word, chains.codes, n), 0
+        n, chains.marks[word] = list_bits(chains.marks[word], 64 * word, chains.local_bins, n), 0
     return n - (chains.first[MISSING_BIN] != 0)
 
 
@@ -39,5 +39,5 @@ def list_codes(chains: Chains) -> int:
 def unlink(chains: Chains, n_bins: int) -> None:
     """Empty the chains of the `n_bins` listed local bins, and that of missing values."""
     for j in range(n_bins):
-        chains.first[chains.codes[j]] = 0
+        chains.first[chains.local_bins[j]] = 0
     chains.first[MISSING_BIN] = 0

@@ -63,7 +63,7 @@ def _common_bits(state: OutputScorer, rows: RowSet, word: int) -> tuple[int, int
 
 
 @inlined
-def find_columns(state: OutputScorer, rows: RowSet) -> bool:
+def lay_out_vectors(state: OutputScorer, rows: RowSet) -> bool:
     """Lay out a node's vectors, with an element for the weight and for each class that some of its
     rows have and some do not. Return whether any output varies in the node.
 
@@ -74,7 +74,7 @@ def find_columns(state: OutputScorer, rows: RowSet) -> bool:
     for word in range(state.labels.n_words):
         of_any, of_all = _common_bits(state, rows, word)
         bits, n_constant = of_any & ~of_all | (word == 0), n_constant + count_bits(of_all)
-        state.labels.columns[word] = bits
+        state.labels.varying_bits[word] = bits
         while bits or width % QUAD:
             state.labels.words[width // QUAD], state.labels.masks[width] = (
                 word,
@@ -105,20 +105,23 @@ def fill_vectors(state: OutputScorer, entries: Pointer[Entry], n: int) -> None:
                 own[i] = bits[entries[i].row * n_words + word]
         for i in range(n):
             fill_where(
-                at(state.vectors, i * width + element), own[i], at(masks, element), state.steps[i]
+                at(state.vectors, i * width + element),
+                own[i],
+                at(masks, element),
+                state.row_weights[i],
             )
 
 
 @inlined
-def list_places(state: OutputScorer, entries: Pointer[Entry], n: int) -> None:
+def list_nonzero_indexes(state: OutputScorer, entries: Pointer[Entry], n: int) -> None:
     """Write for each of n rows, in place of a vector, the indexes at which its vector would not be
     zero: that of the weight, and those of its classes that vary in the node."""
-    (bits, n_words, columns, _, _, listed), n_listed = state.labels, 0
+    (bits, n_words, varying_bits, _, _, listed), n_listed = state.labels, 0
     for i in range(n):
         first = 0
         for word in range(n_words):
-            own = bits[entries[i].row * n_words + word] & columns[word]
+            own = bits[entries[i].row * n_words + word] & varying_bits[word]
             while own:
-                listed[n_listed] = first + count_bits(columns[word] & ~(-1 << lowest_bit(own)))
+                listed[n_listed] = first + count_bits(varying_bits[word] & ~(-1 << lowest_bit(own)))
                 own, n_listed = other_bits(own), n_listed + 1
-            first += count_bits(columns[word]) + QUAD - 1 & -QUAD
+            first += count_bits(varying_bits[word]) + QUAD - 1 & -QUAD

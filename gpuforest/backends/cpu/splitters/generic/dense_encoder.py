@@ -14,16 +14,23 @@ import numpy as np
 from gpuforest.backends.cpu.data.matrix import Bins, TableView, value_at
 from gpuforest.backends.cpu.split.partition import Route
 from gpuforest.backends.cpu.split.random_thresholds import RandomSplit, draw_split
-from gpuforest.backends.cpu.split.ranks import TINY_NODE, Subtree, enter, forget, ids_at, recode
+from gpuforest.backends.cpu.split.ranks import (
+    TINY_NODE,
+    Subtree,
+    assign_local_bins,
+    enter,
+    forget,
+    ids_at,
+)
 from gpuforest.backends.cpu.split.statistics import RowSet
 from gpuforest.backends.cpu.split.workspace import Growth, Node, Pending, Workspace
 from gpuforest.backends.cpu.splitters.generic.encoding import (
-    NO_SLOT,
     NONE_MISSING,
-    Encoded,
+    NOT_SCORED,
+    EncodedFeature,
     Located,
-    code_categories,
-    move_by_kept,
+    bin_categories,
+    move_by_best_bins,
     random_missing_bin,
 )
 from gpuforest.backends.cpu.splitters.generic.output_terms import sum_batch
@@ -86,10 +93,10 @@ def _bin_by_rank(
     """Write the local bins of a small node's rows from those of its subtree, which are made first
     if need be. Return a number that is above all of them but that of missing values."""
     ids = ids_at(subtree, node.start, node.depth)
-    known, start = subtree.codings[feature], node.start
-    if start >= known.tiny_until and (node.rows.n <= TINY_NODE or start >= known.coded_until):
-        recode(table, subtree, node.rows, ids, start, feature)
-    own = at(subtree.codes, known.slot * subtree.stride)
+    known, start = subtree.feature_states[feature], node.start
+    if start >= known.tiny_until and (node.rows.n <= TINY_NODE or start >= known.binned_until):
+        assign_local_bins(table, subtree, node.rows, ids, start, feature)
+    own = at(subtree.local_bins, known.slot * subtree.stride)
     for i in range(node.rows.n):
         local_bins[i] = own[ids[i]]
     return TINY_NODE if start < known.tiny_until else known.width
@@ -120,7 +127,7 @@ def _rebin_if_single_bin(
 
 @inner
 def _gather_bins(
-    bins: Bins, rows: RowSet, features: Pointer[int], n: int, coded: LocalBinSearch
+    bins: Bins, rows: RowSet, features: Pointer[int], n: int, bin_search: LocalBinSearch
 ) -> None:
     """Copy the table's bins of n features, for these rows, into the first n slots.
 
@@ -133,8 +140,8 @@ def _gather_bins(
         for k in range(0, n, 2):
             other = min(k + 1, n - 1)
             first, second = at(bins.data, features[k]), at(bins.data, features[other])
-            to_first = at(coded.codes, k * coded.stride)
-            to_second = at(coded.codes, other * coded.stride)
+            to_first = at(bin_search.local_bins, k * bin_search.stride)
+            to_second = at(bin_search.local_bins, other * bin_search.stride)
             for i in range(start, stop):
                 offset = rows.entries[i].row * bins.stride
                 to_first[i], to_second[i] = first[offset], second[offset]
@@ -154,7 +161,7 @@ def open_node(growth: Growth, work: _Work, node: Node) -> None:
 
 
 @inlined
-def _sum_nothing(coded: LocalBinSearch, rows: RowSet, n_features: int) -> None:
+def _sum_nothing(bin_search: LocalBinSearch, rows: RowSet, n_features: int) -> None:
     """Do nothing, since the scorer for absolute error uses no histograms."""
     pass
 
@@ -167,60 +174,75 @@ def open_batch(growth: Growth, work: _Work, node: Node, start: int, n_drawn: int
     """Encode a batch of features from position `start` and return it: as many drawn ones as there
     are slots, or a single one past the draw. A large node's histograms are summed too.
 
-    The k-th feature has slot k, and `n_codes[k]` is 0 if it is known to be constant.
+    The k-th feature has slot k, and `n_local_bins[k]` is 0 if it is known to be constant.
     """
-    coded, subtree, table = work.splitter.coded, work.splitter.encoder.subtree, growth.table
-    n, features = max(1, min(coded.n_together, n_drawn - start)), at(node.order, start)
+    bin_search, subtree, table = (
+        work.splitter.bin_search,
+        work.splitter.encoder.subtree,
+        growth.table,
+    )
+    n, features = max(1, min(bin_search.n_together, n_drawn - start)), at(node.order, start)
     rows, bins, is_large = node.rows, table.bins, node.rows.n > SMALL_NODE
-    is_gathered = is_large and not coded.is_random
+    is_gathered = is_large and not bin_search.is_random
     if is_gathered:
-        _gather_bins(bins, rows, features, n, coded)
+        _gather_bins(bins, rows, features, n, bin_search)
     for k in range(n):
-        feature, local_bins = as_int(features[k]), at(coded.codes, k * coded.stride)
-        if not is_large and node.start < subtree.codings[feature].constant_until:
-            coded.n_codes[k] = 0
-        elif coded.is_categorical[feature]:
+        feature, local_bins = as_int(features[k]), at(bin_search.local_bins, k * bin_search.stride)
+        if not is_large and node.start < subtree.feature_states[feature].constant_until:
+            bin_search.n_local_bins[k] = 0
+        elif bin_search.is_categorical[feature]:
             if not is_gathered:
                 for i in range(rows.n):
                     local_bins[i] = bins.data[rows.entries[i].row * bins.stride + feature]
-            if not coded.orders_late:
-                code_categories(coded, node, feature, local_bins)
-            coded.n_codes[k] = max(2, table.widths[feature])
-        elif coded.is_random:
-            _bin_at_random(table, node, feature, as_int(coded.signs[feature]), local_bins)
-            coded.n_codes[k] = 2
+            if not bin_search.scorer_orders_categories:
+                bin_categories(bin_search, node, feature, local_bins)
+            bin_search.n_local_bins[k] = max(2, table.widths[feature])
+        elif bin_search.is_random:
+            _bin_at_random(table, node, feature, as_int(bin_search.signs[feature]), local_bins)
+            bin_search.n_local_bins[k] = 2
         elif is_large:
-            coded.n_codes[k] = max(1, _rebin_if_single_bin(table, work, rows, feature, local_bins))
+            bin_search.n_local_bins[k] = max(
+                1, _rebin_if_single_bin(table, work, rows, feature, local_bins)
+            )
         else:
-            coded.n_codes[k] = max(1, _bin_by_rank(table, subtree, node, feature, local_bins))
+            bin_search.n_local_bins[k] = max(
+                1, _bin_by_rank(table, subtree, node, feature, local_bins)
+            )
     if is_large:
-        _sum_batch(coded.scorer)(coded, rows, n)
+        _sum_batch(bin_search.scorer)(bin_search, rows, n)
     return DenseBatch(n, start, start + n)
 
 
 @inlined
-def encode(growth: Growth, work: _Work, node: Node, batch: DenseBatch, k: int, _: int) -> Encoded:
+def encode(
+    growth: Growth, work: _Work, node: Node, batch: DenseBatch, k: int, _: int
+) -> EncodedFeature:
     """Return the k-th feature of a batch, which `open_batch` has encoded already."""
-    position, slot = batch.start + k, k if work.splitter.coded.n_codes[k] else NO_SLOT
-    return Encoded(as_int(node.order[position]), position, slot, True)
+    position, slot = batch.start + k, k if work.splitter.bin_search.n_local_bins[k] else NOT_SCORED
+    return EncodedFeature(as_int(node.order[position]), position, slot, True)
 
 
 @inlined
 def note_constant(encoder: DenseEncoder, node: Node, feature: int) -> None:
     """Remember that a feature is constant in a small node, so that its subtree skips it."""
     if node.rows.n <= SMALL_NODE:
-        encoder.subtree.codings[feature].constant_until = node.start + node.rows.n
+        encoder.subtree.feature_states[feature].constant_until = node.start + node.rows.n
 
 
 @inlined
 def _extreme_in_bin(
-    table: TableView, coded: LocalBinSearch, rows: RowSet, feature: int, local_bin: int, sign: int
+    table: TableView,
+    bin_search: LocalBinSearch,
+    rows: RowSet,
+    feature: int,
+    local_bin: int,
+    sign: int,
 ) -> float:
     """Return the max of the node's values in one local bin of the best feature, or for a `sign` of
     -1 their min. If the bin holds only one distinct value, its first row settles that."""
     extreme = -np.inf
     for i in range(rows.n):
-        if coded.kept[i] == local_bin:
+        if bin_search.best_bins[i] == local_bin:
             row = rows.entries[i].row
             if table.n_inexact[feature] < MISSING_BIN:  # Otherwise the table may have no bins.
                 bin = feature * N_BINS + table.bins.data[row * table.bins.stride + feature]
@@ -249,23 +271,23 @@ def _next_and_highest(bins: Pointer[int], n: int, bin: int) -> tuple[int, int]:
 def locate(growth: Growth, work: _Work, node: Node, feature: int, last_left: int) -> Located:
     """Return the threshold of the best feature's split after local bin `last_left`, with the local
     bin of its missing values and the column of its categories."""
-    table, coded, rows = growth.table, work.splitter.coded, node.rows
-    following, highest = _next_and_highest(coded.kept, rows.n, last_left)
+    table, bin_search, rows = growth.table, work.splitter.bin_search, node.rows
+    following, highest = _next_and_highest(bin_search.best_bins, rows.n, last_left)
     missing_bin = MISSING_BIN if highest == MISSING_BIN else NONE_MISSING
-    if coded.is_random and table.has_missing[feature] and highest != MISSING_BIN:
+    if bin_search.is_random and table.has_missing[feature] and highest != MISSING_BIN:
         for i in range(rows.n):
             if np.isnan(value_at(table.matrix, rows.entries[i].row, feature)):
-                missing_bin = as_int(coded.kept[i])
+                missing_bin = as_int(bin_search.best_bins[i])
                 break
-    if coded.is_categorical[feature]:
+    if bin_search.is_categorical[feature]:
         threshold = 0.0
     elif following >= MISSING_BIN:  # Only missing values go right.
         threshold = np.inf
-    elif coded.is_random:
+    elif bin_search.is_random:
         threshold = _random_split(table, node, feature).threshold
     else:
-        left_max = _extreme_in_bin(table, coded, rows, feature, last_left, 1)
-        right_min = _extreme_in_bin(table, coded, rows, feature, following, -1)
+        left_max = _extreme_in_bin(table, bin_search, rows, feature, last_left, 1)
+        right_min = _extreme_in_bin(table, bin_search, rows, feature, following, -1)
         threshold = threshold_between(left_max, right_min)
     return Located(threshold, missing_bin, Bins(at(table.bins.data, feature), table.bins.stride, 0))
 
@@ -273,9 +295,11 @@ def locate(growth: Growth, work: _Work, node: Node, feature: int, last_left: int
 @inlined
 def move_node(work: _Work, node: Node, route: Route, to: Pointer[Entry]) -> None:
     """Move a node's rows to their sides, and if it is small, their ids with them."""
-    coded, subtree = work.splitter.coded, work.splitter.encoder.subtree
+    bin_search, subtree = work.splitter.bin_search, work.splitter.encoder.subtree
     if node.rows.n <= SMALL_NODE:
         ids = ids_at(subtree, node.start, node.depth)
-        move_by_kept(coded, node.rows, route, to, ids, ids_at(subtree, node.start, node.depth + 1))
+        move_by_best_bins(
+            bin_search, node.rows, route, to, ids, ids_at(subtree, node.start, node.depth + 1)
+        )
     else:
-        move_by_kept(coded, node.rows, route, to, None, None)
+        move_by_best_bins(bin_search, node.rows, route, to, None, None)

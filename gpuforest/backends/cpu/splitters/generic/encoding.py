@@ -17,15 +17,15 @@ from gpuforest.core.intrinsics import Pointer, as_int, high_product, word_at
 from gpuforest.core.jit import inlined, inner
 from gpuforest.core.records import Entry
 
-NO_SLOT = NONE_MISSING = -1
+NOT_SCORED = NONE_MISSING = -1
 
 
-class Encoded(NamedTuple):
+class EncodedFeature(NamedTuple):
     """A feature that is ready for the scorer."""
 
     feature: int
     position: int  # Its position in the node's draw.
-    slot: int  # The index of its local bins and histogram, or NO_SLOT if it need not be scored.
+    slot: int  # The index of its local bins and histogram, or NOT_SCORED if it need not be scored.
     has_all_rows: bool  # Whether the slot has a local bin for every row.
 
 
@@ -46,8 +46,8 @@ class _BestBinsReader(NamedTuple):
 
 
 @inner
-def code_categories(
-    coded: LocalBinSearch, node: Node, feature: int, local_bins: Pointer[int]
+def bin_categories(
+    bin_search: LocalBinSearch, node: Node, feature: int, local_bins: Pointer[int]
 ) -> None:
     """Replace the category of each of a node's rows, in `local_bins`, by its local bin.
 
@@ -56,7 +56,7 @@ def code_categories(
     right. Missing values then take a random side, or the right if there is only one category.
     """
     rows, bits = node.rows, feature_hash(node.key, feature)
-    (categories, keys, local_bin_of, weights, sums), n = coded.categories, 0
+    (categories, keys, local_bin_of, weights, sums), n = bin_search.categories, 0
     for i in range(rows.n):
         own = moments_of(rows.entries[i].y, weight_of(rows.weights, rows.entries[i]), rows.scale)
         categories[n] = category = as_int(local_bins[i])
@@ -64,11 +64,11 @@ def code_categories(
         weights[category], sums[category] = weights[category] + own.weight, sums[category] + own.sum
     for j in range(n):
         mean = np.float64(sums[categories[j]]) / np.float64(weights[categories[j]])
-        keys[j] = as_int(hashed(bits, categories[j])) if coded.is_random else ordered(mean)
+        keys[j] = as_int(hashed(bits, categories[j])) if bin_search.is_random else ordered(mean)
         weights[categories[j]] = sums[categories[j]] = 0
     weights[MISSING_BIN] = sums[MISSING_BIN] = 0
-    rank_categories(coded.categories, n)
-    if coded.is_random:
+    rank_categories(bin_search.categories, n)
+    if bin_search.is_random:
         n_left = 1 + high_product(bits, np.uint64(max(n - 1, 0)))
         for j in range(n):
             local_bin_of[categories[j]] = as_int(local_bin_of[categories[j]] >= n_left)
@@ -101,8 +101,8 @@ def _read_best_bin(reader: _BestBinsReader, i: int) -> tuple[bool, _BestBinsRead
 
 
 @inlined
-def move_by_kept(
-    coded: LocalBinSearch,
+def move_by_best_bins(
+    bin_search: LocalBinSearch,
     rows: RowSet,
     route: Route,
     to: Pointer[Entry],
@@ -111,5 +111,5 @@ def move_by_kept(
 ) -> None:
     """Move rows to their sides in `to`, and their ids if there are any to `to_ids`, according to
     the saved local bins of the best feature."""
-    reader, cursor = _BestBinsReader(route, coded.kept, 0), Cursor(0, route.n_left, 1)
+    reader, cursor = _BestBinsReader(route, bin_search.best_bins, 0), Cursor(0, route.n_left, 1)
     move_rows(_read_best_bin, reader, rows.n, rows.entries, to, cursor, ids, to_ids)

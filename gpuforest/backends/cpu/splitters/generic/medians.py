@@ -57,10 +57,10 @@ class _Side(NamedTuple):
 
 
 @inner
-def open_medians(coded: LocalBinSearch[MedianScorer], rows: RowSet, _: bool) -> bool:
+def open_medians(bin_search: LocalBinSearch[MedianScorer], rows: RowSet, _: bool) -> bool:
     """Prepare the scorer for a node: make an item of each row, number the runs, and find the
     longest if it is worth pooling. Return True, which tells the caller to search the node."""
-    state, runs, run, start, last = coded.scorer, coded.scorer.runs[0], -1, 0, np.nan
+    state, runs, run, start, last = bin_search.scorer, bin_search.scorer.runs[0], -1, 0, np.nan
     runs.start = runs.stop = 0
     for i in range(rows.n):
         entry = rows.entries[i]
@@ -75,10 +75,10 @@ def open_medians(coded: LocalBinSearch[MedianScorer], rows: RowSet, _: bool) -> 
 
 
 @inlined
-def _pool(coded: LocalBinSearch[MedianScorer], local_bins: Pointer[int], width: int) -> None:
+def _pool(bin_search: LocalBinSearch[MedianScorer], local_bins: Pointer[int], width: int) -> None:
     """Merge the rows of the longest run into one item for each local bin, and link those items into
     the chains. This saves a quarter of the time where most targets are 0."""
-    items, runs = coded.scorer.items, coded.scorer.runs[0]
+    items, runs = bin_search.scorer.items, bin_search.scorer.runs[0]
     run = load_words(_NO_ROWS, items, N_BINS + runs.start).run
     clear(items, width * len(_NO_ROWS))
     store_words(items, MISSING_BIN, _NO_ROWS)
@@ -89,39 +89,42 @@ def _pool(coded: LocalBinSearch[MedianScorer], local_bins: Pointer[int], width: 
         n_rows, weight, sum, _ = load_words(_NO_ROWS, items, bin)
         if n_rows:
             store_words(items, bin, Item(n_rows, weight, sum, run))
-            chains.link(coded.chains, bin, bin)
+            chains.link(bin_search.chains, bin, bin)
 
 
 @inlined
-def _link_rows(coded: LocalBinSearch[MedianScorer], k: int, n_rows: int) -> int:
+def _link_rows(bin_search: LocalBinSearch[MedianScorer], k: int, n_rows: int) -> int:
     """Link the node's items into a chain for each local bin of the feature in slot k. List the
     occupied bins, and return their number without that of missing values."""
-    local_bins, runs = at(coded.codes, k * coded.stride), coded.scorer.runs[0]
+    local_bins, runs = at(bin_search.local_bins, k * bin_search.stride), bin_search.scorer.runs[0]
     if runs.stop:
-        _pool(coded, local_bins, min(coded.n_codes[k], MISSING_BIN))
+        _pool(bin_search, local_bins, min(bin_search.n_local_bins[k], MISSING_BIN))
     for start, stop in (runs.stop, n_rows), (0, runs.start):
         for i in range(stop - 1, start - 1, -1):
-            chains.link(coded.chains, as_int(local_bins[i]), N_BINS + i)
-    return chains.list_codes(coded.chains)
+            chains.link(bin_search.chains, as_int(local_bins[i]), N_BINS + i)
+    return chains.list_occupied_bins(bin_search.chains)
 
 
 @inlined
 def _empty_side(state: MedianScorer) -> _Side:
     """Clear the sums by run, and return a side with no rows whose median starts at the middle
     run."""
-    clear(state.held, 2 * state.runs[0].n)
+    clear(state.sums_by_run, 2 * state.runs[0].n)
     return _Side(0, 0, 0, state.runs[0].n >> 1, 0, 0)
 
 
 @inlined
-def _grown(coded: LocalBinSearch[MedianScorer], side: _Side, bin: int) -> _Side:
+def _grown(bin_search: LocalBinSearch[MedianScorer], side: _Side, bin: int) -> _Side:
     """Add the rows of one local bin to a side, and return the side with its median moved to
     suit."""
     n_rows, weight, sum, median, weight_through, sum_through = side
-    by_run, link = coded.scorer.held, coded.chains.first[bin]
+    by_run, link = bin_search.scorer.sums_by_run, bin_search.chains.first[bin]
     while link:
-        item = load_words(_NO_ROWS, coded.scorer.items, link - 1)
-        link, is_through = as_int(coded.chains.following[link - 1]), -as_int(item.run <= median)
+        item = load_words(_NO_ROWS, bin_search.scorer.items, link - 1)
+        link, is_through = (
+            as_int(bin_search.chains.following[link - 1]),
+            -as_int(item.run <= median),
+        )
         add_to(by_run, item.run, (item.weight, item.sum))
         n_rows, weight, sum = n_rows + item.n_rows, weight + item.weight, sum + item.sum
         weight_through += item.weight & is_through
@@ -151,7 +154,7 @@ def _error(state: MedianScorer, side: _Side, scale: Scale) -> float:
 
 @inner
 def best_median_split(
-    coded: LocalBinSearch[MedianScorer], scorer: Scorer, rows: RowSet, request: FeatureRequest
+    bin_search: LocalBinSearch[MedianScorer], scorer: Scorer, rows: RowSet, request: FeatureRequest
 ) -> GenericSplit:
     """Return the split of the requested feature that has the least absolute error, with missing
     values tried on each side. The gain is the negated error, and the result is `CONSTANT` if all
@@ -161,23 +164,23 @@ def best_median_split(
     gains nothing. In a large node such splits rank last, and the most even of them first, which
     keeps the tree shallow.
     """
-    state, listed, best = coded.scorer, coded.chains.codes, NO_GENERIC_SPLIT
-    n_bins = _link_rows(coded, request.place, rows.n)
-    has_missing = coded.chains.first[MISSING_BIN] != 0
+    state, listed, best = bin_search.scorer, bin_search.chains.local_bins, NO_GENERIC_SPLIT
+    n_bins = _link_rows(bin_search, request.slot, rows.n)
+    has_missing = bin_search.chains.first[MISSING_BIN] != 0
     min_weight = scorer.min_weight * rows.scale.weight_scale
     if n_bins + has_missing <= 1:
-        chains.unlink(coded.chains, n_bins)
+        chains.unlink(bin_search.chains, n_bins)
         return CONSTANT
     for missing_left in range(1 + has_missing):
         listed[n_bins] = MISSING_BIN  # If missing values go right, they are the last bin.
         n_splits, right = n_bins - (missing_left or not has_missing), _empty_side(state)
         for j in range(n_splits - 1, -1, -1):
-            right = _grown(coded, right, listed[j + 1])
+            right = _grown(bin_search, right, listed[j + 1])
             state.costs[j], state.weights[j] = _error(state, right, rows.scale), right.weight
             state.medians[j] = state.targets[right.median]
         left = _empty_side(state)
         for j in range(-missing_left, n_splits):
-            left = _grown(coded, left, listed[j] if j >= 0 else MISSING_BIN)
+            left = _grown(bin_search, left, listed[j] if j >= 0 else MISSING_BIN)
             if j < 0 or min(left.n_rows, rows.n - left.n_rows) < scorer.min_rows:
                 continue
             lighter, right_median = np.float64(min(left.weight, state.weights[j])), state.medians[j]
@@ -187,7 +190,7 @@ def best_median_split(
             )
             if left_median == right_median and rows.n > SMALL_NODE:
                 gain = lighter - _PAST_ANY_ERROR
-            is_better = gain > best.gain or (gain == best.gain and listed[j] < best.code)
+            is_better = gain > best.gain or (gain == best.gain and listed[j] < best.last_left_bin)
             is_free = request.sign == 0 or j == n_bins - 1  # Then only missing values go right.
             if (
                 is_better
@@ -197,5 +200,5 @@ def best_median_split(
                 best = GenericSplit(
                     gain, listed[j], missing_left, False, (left_median + right_median) * 0.5
                 )
-    chains.unlink(coded.chains, n_bins)
+    chains.unlink(bin_search.chains, n_bins)
     return best

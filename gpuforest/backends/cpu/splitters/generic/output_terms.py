@@ -17,8 +17,8 @@ from gpuforest.backends.cpu.split.statistics import (
 )
 from gpuforest.backends.cpu.splitters.generic.class_terms import (
     fill_vectors,
-    find_columns,
-    list_places,
+    lay_out_vectors,
+    list_nonzero_indexes,
 )
 from gpuforest.backends.cpu.splitters.generic.scratch import (
     HIST_STRIDE,
@@ -27,7 +27,7 @@ from gpuforest.backends.cpu.splitters.generic.scratch import (
     OutputScorer,
     width_of,
 )
-from gpuforest.core.constants import COLUMN_BITS, SMALL_NODE, SUM_BITS
+from gpuforest.core.constants import OUTPUT_SUM_BITS, SMALL_NODE, SUM_BITS
 from gpuforest.core.intrinsics import Pointer, as_int, at, bit_length, prefetch, word_at
 from gpuforest.core.jit import inlined, inner
 
@@ -49,7 +49,7 @@ def _targets_of(state: OutputScorer, rows: RowSet, i: int) -> Pointer[float]:
 def n_listed_in(state: OutputScorer) -> int:
     """Return the length of the list of indexes that each row of the current node has in place of a
     vector, or 0 if rows have vectors."""
-    return 0 if len(state.only_lanes) else state.shape[0].n_listed
+    return 0 if len(state.fixed_width) else state.shape[0].n_listed
 
 
 @inlined
@@ -59,12 +59,10 @@ def _make_of_targets(state: OutputScorer, rows: RowSet, start: int, n: int) -> N
     width, unit, sum_scale = width_of(state), state.shape[0].unit, state.shape[0].sum_scale
     for i in range(n):
         y, vector = rows.entries[start + i].y, at(state.vectors, i * width)
-        row_weight, targets = state.steps[i], _targets_of(state, rows, start + i)
+        row_weight, targets = state.row_weights[i], _targets_of(state, rows, start + i)
         if state.n_outputs > 1:
             prefetch(_targets_of(state, rows, start + i + _AHEAD), 1)
-            scaled(
-                vector, targets, state.centre, state.is_column, width, unit, row_weight, sum_scale
-            )
+            scaled(vector, targets, state.centre, state.is_sum, width, unit, row_weight, sum_scale)
         elif state.is_for_classes:
             vector[1], vector[2] = row_weight * (1.0 - y), row_weight * y
         else:
@@ -83,11 +81,11 @@ def make_vectors(state: OutputScorer, rows: RowSet, start: int, n: int) -> None:
     weight_scale = state.shape[0].weight_scale
     for i in range(n):
         weight = weight_of(rows.weights, rows.entries[start + i])
-        state.steps[i] = (
+        state.row_weights[i] = (
             weight if rows.weights.by == BY_COUNT else max(np.rint(weight * weight_scale), 1.0)
         )
     if n_listed_in(state):
-        list_places(state, at(rows.entries, start), n)
+        list_nonzero_indexes(state, at(rows.entries, start), n)
     elif state.labels.n_words:
         fill_vectors(state, at(rows.entries, start), n)
     else:
@@ -105,7 +103,7 @@ def _greatest_distance(state: OutputScorer, rows: RowSet) -> float:
     else:
         for i in range(rows.n):
             prefetch(_targets_of(state, rows, i + _AHEAD), 1)
-            most = farthest(most, _targets_of(state, rows, i), state.centre, state.is_column, width)
+            most = farthest(most, _targets_of(state, rows, i), state.centre, state.is_sum, width)
     return max(reach, largest(most))
 
 
@@ -122,16 +120,16 @@ def _targets_differ(state: OutputScorer, rows: RowSet) -> bool:
 
 
 @inner
-def open_columns(coded: LocalBinSearch[OutputScorer], rows: RowSet, is_centred: bool) -> bool:
+def open_outputs(bin_search: LocalBinSearch[OutputScorer], rows: RowSet, is_centred: bool) -> bool:
     """Prepare the scorer for a node: choose its fixed-point scale and the layout of its vectors,
     and if it is small, make the vectors of all its rows.
 
     Return False if the rows' targets are found to be all equal, so that the node is a leaf. One
     output that has no class bits is not checked here.
     """
-    state, n_draws, is_counted = coded.scorer, 0, rows.weights.by == BY_COUNT
+    state, n_draws, is_counted = bin_search.scorer, 0, rows.weights.by == BY_COUNT
     if not (
-        find_columns(state, rows)
+        lay_out_vectors(state, rows)
         if state.labels.n_words
         else state.n_outputs == 1 or _targets_differ(state, rows)
     ):
@@ -146,9 +144,9 @@ def open_columns(coded: LocalBinSearch[OutputScorer], rows: RowSet, is_centred: 
         shape.unit = scale_for(_greatest_distance(state, rows), 0)
         for i in range(rows.n):
             n_draws += rows.entries[i].count
-    finer = rows.scale.weight_scale * 2.0 ** (COLUMN_BITS - SUM_BITS)
+    finer = rows.scale.weight_scale * 2.0 ** (OUTPUT_SUM_BITS - SUM_BITS)
     shape.weight_scale = 1.0 if is_counted else finer
-    shape.sum_scale = power_of_two(COLUMN_BITS - bit_length(n_draws)) if is_counted else 1.0
+    shape.sum_scale = power_of_two(OUTPUT_SUM_BITS - bit_length(n_draws)) if is_counted else 1.0
     clear(state.total, width_of(state))
     if rows.n <= SMALL_NODE:
         make_vectors(state, rows, 0, rows.n)
@@ -165,7 +163,7 @@ def add_row(state: OutputScorer, width: int, n_listed: int, i: int, to: Pointer[
     if n_listed == 0:
         add(to, at(state.vectors, i * width), width)
         return
-    row_weight = state.steps[i]
+    row_weight = state.row_weights[i]
     to[0] += row_weight
     for k in range(1, n_listed):
         to[state.labels.listed[i * n_listed + k]] += row_weight
@@ -204,13 +202,13 @@ def _add_to_each(state: OutputScorer, n: int, hists: Pointer[float], n_hists: in
 
 
 @inner
-def sum_batch(coded: LocalBinSearch[OutputScorer], rows: RowSet, n_features: int) -> None:
+def sum_batch(bin_search: LocalBinSearch[OutputScorer], rows: RowSet, n_features: int) -> None:
     """Sum a large node's rows into the histograms of the features in the first `n_features` slots.
 
     Each row is added to a few histograms at a time. That takes half as long as one at a time, since
     those sums need not wait for each other.
     """
-    state, width = coded.scorer, width_of(coded.scorer)
+    state, width = bin_search.scorer, width_of(bin_search.scorer)
     n_at_once = n_features if n_features <= _MOST_AT_ONCE else 4
     n_block = min(ROWS_AT_ONCE, max(16, _BLOCK_WORDS // (n_listed_in(state) or width)))
     for start in range(0, rows.n, n_block):
@@ -221,7 +219,7 @@ def sum_batch(coded: LocalBinSearch[OutputScorer], rows: RowSet, n_features: int
             hists = at(state.hists, first * HIST_STRIDE * width)
             clear_words(state.counts, n)
             for k in range(n_hists):
-                local_bins = at(coded.codes, (first + k) * coded.stride + start)
+                local_bins = at(bin_search.local_bins, (first + k) * bin_search.stride + start)
                 for i in range(n):
                     state.counts[i] |= as_int(local_bins[i]) << 8 * k
             _add_to_each(state, n, hists, n_hists)

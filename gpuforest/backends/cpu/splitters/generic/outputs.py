@@ -92,21 +92,27 @@ def _list_occupied(hist: Pointer[float], width: int, n_bins: int, listed: Pointe
 
 
 @inner
-def _order_categories(coded: LocalBinSearch[OutputScorer], hist: Pointer[float], n: int) -> None:
+def _order_categories(
+    bin_search: LocalBinSearch[OutputScorer], hist: Pointer[float], n: int
+) -> None:
     """Sort the n listed bins of a categorical feature's histogram by their mean targets, or by
     their fractions of the second class, and record the rank of each category."""
-    shape, listed, categories = coded.scorer.shape[0], coded.chains.codes, coded.categories
+    shape, listed, categories = (
+        bin_search.scorer.shape[0],
+        bin_search.chains.local_bins,
+        bin_search.categories,
+    )
     for j in range(n):
         own, categories.bins[j] = at(hist, listed[j] * shape.width), listed[j]
         categories.keys[j] = ordered(own[shape.n_columns] / own[0])
     rank_categories(categories, n)
     for j in range(n):
-        listed[categories.code_of[categories.bins[j]]] = categories.bins[j]
+        listed[categories.local_bin_of[categories.bins[j]]] = categories.bins[j]
 
 
 @inner
 def _allowed_splits(
-    coded: LocalBinSearch[OutputScorer],
+    bin_search: LocalBinSearch[OutputScorer],
     local_bins: Pointer[int],
     n_rows: int,
     n: int,
@@ -115,7 +121,7 @@ def _allowed_splits(
 ) -> tuple[int, int]:
     """Return the range, among the n listed local bins, of those after which a split leaves at least
     `min_rows` rows on each side. `missing_left` is 1 if missing values count on the left."""
-    counts, listed = coded.scorer.counts, coded.chains.codes
+    counts, listed = bin_search.scorer.counts, bin_search.chains.local_bins
     for j in range(n):
         counts[listed[j]] = 0
     counts[MISSING_BIN] = start = stop = 0
@@ -143,7 +149,7 @@ def _means(state: OutputScorer) -> tuple[float, float]:
 
 @inlined
 def _sweep(
-    coded: LocalBinSearch[OutputScorer],
+    bin_search: LocalBinSearch[OutputScorer],
     scorer: Scorer,
     request: FeatureRequest,
     hist: Pointer[float],
@@ -157,10 +163,10 @@ def _sweep(
     under a monotonic constraint, the middle of its sides' means. Only missing values lie right of
     the last bin, so no constraint holds for that split.
     """
-    state, best, index, middle = coded.scorer, -np.inf, 0, 0.0
+    state, best, index, middle = bin_search.scorer, -np.inf, 0, 0.0
     min_weight, width = scorer.min_weight * state.shape[0].weight_scale, width_of(state)
     for j in range(splits[1]):
-        add(state.left, at(hist, coded.chains.codes[j] * width), width)
+        add(state.left, at(hist, bin_search.chains.local_bins[j] * width), width)
         w_left, w_right = state.left[0], state.total[0] - state.left[0]
         if j < splits[0] or w_left < min_weight or w_right < min_weight:
             continue
@@ -176,14 +182,22 @@ def _sweep(
 
 @inlined
 def _open_feature(
-    coded: LocalBinSearch[OutputScorer], rows: RowSet, k: int
+    bin_search: LocalBinSearch[OutputScorer], rows: RowSet, k: int
 ) -> tuple[Pointer[float], int]:
     """Return the histogram of the feature in slot k, and the number of its occupied bins, which it
     lists. A small node's histogram is summed here, and a large node's has been summed already."""
-    state, listed, n_bins = coded.scorer, coded.chains.codes, coded.n_codes[k]
+    state, listed, n_bins = (
+        bin_search.scorer,
+        bin_search.chains.local_bins,
+        bin_search.n_local_bins[k],
+    )
     is_large, width = rows.n > SMALL_NODE, width_of(state)
     hist = at(state.hists, k * HIST_STRIDE * width) if is_large else state.hists
-    occupied = 0 if is_large else add_rows(state, at(coded.codes, k * coded.stride), rows.n, hist)
+    occupied = (
+        0
+        if is_large
+        else add_rows(state, at(bin_search.local_bins, k * bin_search.stride), rows.n, hist)
+    )
     if not is_large and n_bins <= TINY_NODE:
         return hist, list_bits(occupied & ~(-1 << TINY_NODE), 0, listed, 0)
     return hist, _list_occupied(hist, width, n_bins, listed)
@@ -198,8 +212,8 @@ def _clear_histogram(hist: Pointer[float], width: int, listed: Pointer[int], n: 
 
 
 @inlined
-def best_columns_split(
-    coded: LocalBinSearch[OutputScorer], scorer: Scorer, rows: RowSet, request: FeatureRequest
+def best_output_split(
+    bin_search: LocalBinSearch[OutputScorer], scorer: Scorer, rows: RowSet, request: FeatureRequest
 ) -> GenericSplit:
     """Return the best split of the requested feature between its local bins, with missing values
     tried on each side, and clear its histogram.
@@ -207,11 +221,11 @@ def best_columns_split(
     Ties go to the lower local bin, and then to missing values on the right. The result is
     `CONSTANT` if all rows share a bin, and has a gain of -inf if no split is allowed.
     """
-    state, listed, best = coded.scorer, coded.chains.codes, NO_GENERIC_SPLIT
+    state, listed, best = bin_search.scorer, bin_search.chains.local_bins, NO_GENERIC_SPLIT
     width = width_of(state)
-    hist, n = _open_feature(coded, rows, request.place)
-    if request.holds_bins:
-        _order_categories(coded, hist, n)
+    hist, n = _open_feature(bin_search, rows, request.slot)
+    if request.has_raw_categories:
+        _order_categories(bin_search, hist, n)
     missing = at(hist, MISSING_BIN * width)
     has_missing = missing[0] > 0
     if state.total[0] == 0:
@@ -224,14 +238,20 @@ def best_columns_split(
     for missing_left in range(1 + has_missing):
         splits = 0, n - (missing_left or not has_missing)
         if scorer.min_rows > 1:
-            local_bins = at(coded.codes, request.place * coded.stride)
-            splits = _allowed_splits(coded, local_bins, rows.n, n, scorer.min_rows, missing_left)
+            local_bins = at(bin_search.local_bins, request.slot * bin_search.stride)
+            splits = _allowed_splits(
+                bin_search, local_bins, rows.n, n, scorer.min_rows, missing_left
+            )
         clear(state.left, width)
         if missing_left:
             add(state.left, missing, width)
-        gain, index, middle = _sweep(coded, scorer, request, hist, n, splits)
-        last_left = index if request.holds_bins else listed[index]
-        if missing_left == 0 or gain > best.gain or (gain == best.gain and last_left < best.code):
+        gain, index, middle = _sweep(bin_search, scorer, request, hist, n, splits)
+        last_left = index if request.has_raw_categories else listed[index]
+        if (
+            missing_left == 0
+            or gain > best.gain
+            or (gain == best.gain and last_left < best.last_left_bin)
+        ):
             best = GenericSplit(gain, last_left, missing_left, False, middle)
     _clear_histogram(hist, width, listed, n)
     return best

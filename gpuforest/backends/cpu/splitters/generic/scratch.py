@@ -7,7 +7,7 @@ import numpy as np
 from gpuforest.backends.cpu.data.matrix import TableView
 from gpuforest.backends.cpu.data.sparse_table import SparseTable
 from gpuforest.backends.cpu.split.ranks import Subtree, new_subtree
-from gpuforest.backends.cpu.splitters.sparse.scratch import SparseRoom, new_sparse_room
+from gpuforest.backends.cpu.splitters.sparse.scratch import SparseSplitter, new_sparse_splitter
 from gpuforest.backends.growth import Plan
 from gpuforest.backends.protocol import Table
 from gpuforest.core.arrays import aligned_zeros
@@ -29,7 +29,7 @@ class GenericSplit(NamedTuple):
     """A scorer's best split of a feature: the rows up to some local bin go left."""
 
     gain: float  # Higher is better. It is -inf if no split is allowed.
-    code: int  # The last local bin on the left.
+    last_left_bin: int  # The last local bin on the left.
     missing_left: int  # 1 if missing values go left too.
     is_constant: bool  # Whether all rows have the same local bin, so that there is no split.
     middle: float  # Under a monotonic constraint: halfway between the values of the two sides.
@@ -42,8 +42,10 @@ CONSTANT = NO_GENERIC_SPLIT._replace(is_constant=True)
 class FeatureRequest(NamedTuple):
     """What a scorer is told of the feature that it is to score."""
 
-    place: int  # The feature's slot in the batch.
-    holds_bins: bool  # Whether the slot holds raw categories, for the scorer to put in order.
+    slot: int  # The feature's slot in the batch.
+    has_raw_categories: (
+        bool  # Whether the slot holds raw categories, for the scorer to put in order.
+    )
     sign: int  # The monotonic constraint: 1 for rising, -1 for falling, and 0 for none.
     lower: float  # This and the next are the node's bounds on the values of its leaves.
     upper: float
@@ -64,7 +66,7 @@ class Chains(NamedTuple):
     first: Pointer[int]  # By local bin: its first item plus one, or 0.
     following: Pointer[int]  # By item: the next item of its bin plus one, or 0.
     marks: Pointer[int]  # A bit for each local bin that has an item.
-    codes: Pointer[int]  # A list of the occupied local bins, without that of missing values.
+    local_bins: Pointer[int]  # A list of the occupied local bins, without that of missing values.
 
 
 class CategoryOrder(NamedTuple):
@@ -73,7 +75,7 @@ class CategoryOrder(NamedTuple):
 
     bins: Pointer[int]  # A list of the categories that have rows.
     keys: Pointer[int]  # The sort key of each listed category.
-    code_of: Pointer[int]  # By category: its local bin.
+    local_bin_of: Pointer[int]  # By category: its local bin.
     weights: Pointer[int]  # By category: the weight of its rows. Zero between uses.
     sums: Pointer[int]  # By category: the sum of its targets. Zero between uses.
 
@@ -101,7 +103,7 @@ class RowLabels(NamedTuple):
 
     bits: Pointer[int]  # By row and word: see `class_bits`.
     n_words: int  # The words of each row.
-    columns: Pointer[int]  # By word: the bits that have an element in the vectors.
+    varying_bits: Pointer[int]  # By word: the bits that have an element in the vectors.
     words: Pointer[int]  # By quad of a vector: the word that its bits are in.
     masks: Pointer[int]  # By element of a vector: its bit in that word, or 0 for padding.
     listed: Pointer[int]  # The current rows' lists of indexes: see `Shape.n_listed`.
@@ -124,13 +126,13 @@ class OutputScorer(NamedTuple):
     shape: Pointer[Shape]  # One element.
     # Its length is QUAD if a vector is a single quad, and otherwise 0. A tuple's length is part of
     # its type, so Numba knows it while compiling.
-    only_lanes: tuple[int, ...]
-    is_column: Pointer[float]  # A vector: 1 for each sum, and 0 for the weight and the padding.
+    fixed_width: tuple[int, ...]
+    is_sum: Pointer[float]  # A vector: 1 for each sum, and 0 for the weight and the padding.
     centre: Pointer[float]  # A vector: what is subtracted from each output in the current node.
     spare: Pointer[float]  # A vector of scratch.
     total: Pointer[float]  # The sum of the node's vectors. It is zero until it is first needed.
     left: Pointer[float]  # The sum of the vectors on the left of a candidate.
-    steps: Pointer[float]  # The whole-number weight of each current row.
+    row_weights: Pointer[float]  # The whole-number weight of each current row.
     vectors: Pointer[float]  # The vector of each current row.
     hists: Pointer[float]  # By slot and local bin: the sum of its vectors. Zero between uses.
     counts: Pointer[int]  # Scratch, by local bin or by current row.
@@ -142,7 +144,7 @@ def width_of(state: OutputScorer) -> int:
 
     With up to three sums it is a constant while Numba compiles, which saves a sixth of the time.
     """
-    return len(state.only_lanes) or state.shape[0].width
+    return len(state.fixed_width) or state.shape[0].width
 
 
 class Runs(Protocol):
@@ -160,7 +162,7 @@ class MedianScorer(NamedTuple):
     items: Pointer[int]  # An `Item` for each local bin of the pooled run, and then for each row.
     runs: Pointer[Runs]  # One element.
     targets: Pointer[float]  # By run: its target.
-    held: Pointer[int]  # By run: the weight and the sum of its rows on the side being grown.
+    sums_by_run: Pointer[int]  # By run: the weight and the sum of its rows on the side being grown.
     costs: Pointer[float]  # By candidate: the absolute error of its right side.
     medians: Pointer[float]  # By candidate: the median of its right side.
     weights: Pointer[int]  # By candidate: the weight of its right side.
@@ -178,14 +180,14 @@ class LocalBinSearch(NamedTuple, Generic[BinScorer]):
     signs: Pointer[int]  # By feature: its monotonic constraint, or 0.
     n_together: int  # The number of slots, and so the most features in a batch.
     stride: int  # The distance from one slot's local bins to the next slot's.
-    codes: Pointer[int]  # At slot * stride + i: the local bin of the node's row i.
+    local_bins: Pointer[int]  # At slot * stride + i: the local bin of the node's row i.
     # By slot: a number that is above all its local bins but that of missing values, or 0 if the
     # feature is known to be constant.
-    n_codes: Pointer[int]
-    kept: Pointer[int]  # The local bins of the best feature so far.
+    n_local_bins: Pointer[int]
+    best_bins: Pointer[int]  # The local bins of the best feature so far.
     # Whether categories are put in order by the scorer, from the sums that it has anyway, and not
     # by the encoder.
-    orders_late: bool
+    scorer_orders_categories: bool
     categories: CategoryOrder
     chains: Chains
     scorer: BinScorer
@@ -200,7 +202,7 @@ class DenseEncoder(NamedTuple):
 class SparseEncoder(NamedTuple):
     """The encoder of a sparse table: see sparse_encoder.py."""
 
-    room: SparseRoom
+    scratch: SparseSplitter
 
 
 Encoder = TypeVar("Encoder")
@@ -209,7 +211,7 @@ Encoder = TypeVar("Encoder")
 class GenericSplitter(NamedTuple, Generic[Encoder]):
     """The splitter for several outputs, absolute error and categorical features."""
 
-    coded: LocalBinSearch
+    bin_search: LocalBinSearch
     encoder: Encoder
 
 
@@ -217,10 +219,10 @@ def new_generic_splitter(
     table: Table, plan: Plan, view: TableView | SparseTable
 ) -> GenericSplitter:
     """Allocate and return one thread's generic splitter, with the encoder that the table needs."""
-    coded = _new_local_bin_search(table, plan)
+    bin_search = _new_local_bin_search(table, plan)
     if isinstance(view, SparseTable):
-        return GenericSplitter(coded, SparseEncoder(new_sparse_room(view, plan)))
-    return GenericSplitter(coded, DenseEncoder(new_subtree(table.n_rows, table.n_features)))
+        return GenericSplitter(bin_search, SparseEncoder(new_sparse_splitter(view, plan)))
+    return GenericSplitter(bin_search, DenseEncoder(new_subtree(table.n_rows, table.n_features)))
 
 
 def _new_local_bin_search(table: Table, plan: Plan) -> LocalBinSearch:
@@ -229,7 +231,7 @@ def _new_local_bin_search(table: Table, plan: Plan) -> LocalBinSearch:
     n_rows = max(N_BINS, min(table.n_rows, plan.n_draws)) + 72
     scorer = _new_median_scorer(n_rows) if plan.by_median else _new_output_scorer(plan)
     n_together = _count_together(_full_width(plan) if isinstance(scorer, OutputScorer) else 1)
-    first, marks, codes = (np.zeros(N_BINS, np.int64) for _ in range(3))
+    first, marks, local_bins = (np.zeros(N_BINS, np.int64) for _ in range(3))
     following = np.empty(N_BINS + n_rows * plan.by_median, np.uint32)
     is_categorical = np.isin(np.arange(table.n_features), plan.rules.categorical_indices).view(
         np.uint8
@@ -240,12 +242,12 @@ def _new_local_bin_search(table: Table, plan: Plan) -> LocalBinSearch:
         np.zeros(table.n_features, np.int8) if plan.rules.signs is None else plan.rules.signs,
         n_together,
         stride=n_rows,
-        codes=np.empty(n_together * n_rows, np.uint8),
-        n_codes=np.empty(n_together, np.int64),
-        kept=np.empty(n_rows, np.uint8),
-        orders_late=not (plan.by_median or plan.rules.is_random),
+        local_bins=np.empty(n_together * n_rows, np.uint8),
+        n_local_bins=np.empty(n_together, np.int64),
+        best_bins=np.empty(n_rows, np.uint8),
+        scorer_orders_categories=not (plan.by_median or plan.rules.is_random),
         categories=CategoryOrder(*np.zeros((len(CategoryOrder._fields), N_BINS), np.int64)),
-        chains=Chains(first, following, marks, codes),
+        chains=Chains(first, following, marks, local_bins),
         scorer=scorer,
     )
 
@@ -269,24 +271,24 @@ def _new_output_scorer(plan: Plan) -> OutputScorer:
     """Allocate and return the scorer for sums of outputs or classes."""
     width, shape = _full_width(plan), np.zeros(1, dtype_of(Shape))
     shape[["n_outputs", "n_columns", "width"]] = plan.n_outputs, plan.n_columns, width
-    is_column, centre, spare, total, left = aligned_zeros(5 * width).view(np.float64).reshape(5, -1)
-    is_column[1 : 1 + plan.n_columns] = 1
-    columns, words, masks = aligned_zeros(3 * width).reshape(3, -1)
+    is_sum, centre, spare, total, left = aligned_zeros(5 * width).view(np.float64).reshape(5, -1)
+    is_sum[1 : 1 + plan.n_columns] = 1
+    varying_bits, words, masks = aligned_zeros(3 * width).reshape(3, -1)
     listed = np.empty(ROWS_AT_ONCE * (1 + plan.n_outputs), np.uint32)
     return OutputScorer(
         plan.padded_outputs,
         plan.n_outputs,
         bool(plan.sizes),
-        RowLabels(plan.class_bits, plan.class_bits.shape[1], columns, words, masks, listed),
+        RowLabels(plan.class_bits, plan.class_bits.shape[1], varying_bits, words, masks, listed),
         plan.criterion.is_centred,
         shape,
         (0,) * QUAD if width == QUAD else (),
-        is_column,
+        is_sum,
         centre,
         spare,
         total,
         left,
-        steps=np.empty(ROWS_AT_ONCE),
+        row_weights=np.empty(ROWS_AT_ONCE),
         vectors=aligned_zeros(ROWS_AT_ONCE * width).view(np.float64),
         hists=aligned_zeros(_count_together(width) * HIST_STRIDE * width).view(np.float64),
         counts=np.zeros(N_BINS + 1, np.int64),
@@ -299,7 +301,7 @@ def _new_median_scorer(n_rows: int) -> MedianScorer:
         items=aligned_zeros(4 * (N_BINS + n_rows)),
         runs=np.empty(1, dtype_of(Runs)),
         targets=np.empty(n_rows),
-        held=np.empty(2 * n_rows, np.int64),
+        sums_by_run=np.empty(2 * n_rows, np.int64),
         costs=np.empty(N_BINS),
         medians=np.empty(N_BINS),
         weights=np.empty(N_BINS, np.int64),

@@ -45,7 +45,7 @@ from gpuforest.backends.cpu.splitters.generic import (
     outputs,
     sparse_encoder,
 )
-from gpuforest.backends.cpu.splitters.generic.encoding import NO_SLOT, NONE_MISSING, Located
+from gpuforest.backends.cpu.splitters.generic.encoding import NONE_MISSING, NOT_SCORED, Located
 from gpuforest.backends.cpu.splitters.generic.scratch import (
     NO_GENERIC_SPLIT,
     DenseEncoder,
@@ -89,8 +89,8 @@ def _by_encoder(dense: _Step, sparse: _Step) -> Callable[[object], _Step]:
     return by_class_of({DenseEncoder: dense, SparseEncoder: sparse})
 
 
-_open_scorer = _by_scorer(output_terms.open_columns, medians.open_medians)
-_best_split = _by_scorer(outputs.best_columns_split, medians.best_median_split)
+_open_scorer = _by_scorer(output_terms.open_outputs, medians.open_medians)
+_best_split = _by_scorer(outputs.best_output_split, medians.best_median_split)
 
 _open_tree = _by_encoder(dense_encoder.open_tree, sparse_encoder.open_tree)
 _open_node = _by_encoder(dense_encoder.open_node, sparse_encoder.open_node)
@@ -103,7 +103,7 @@ _move_node = _by_encoder(dense_encoder.move_node, sparse_encoder.move_node)
 
 @inlined
 def _save_best_bins(
-    coded: LocalBinSearch, codes: Pointer[int], n_rows: int, are_categories: bool
+    bin_search: LocalBinSearch, local_bins: Pointer[int], n_rows: int, are_categories: bool
 ) -> None:
     """Save the local bins of the best feature so far, since the next batch overwrites its slot.
 
@@ -112,10 +112,10 @@ def _save_best_bins(
     """
     if are_categories:
         for i in range(n_rows):
-            coded.kept[i] = coded.categories.code_of[codes[i]]
+            bin_search.best_bins[i] = bin_search.categories.local_bin_of[local_bins[i]]
     else:
         for i in range(0, n_rows, 8):  # Both arrays have space for a last whole word.
-            copy_word(at(coded.kept, i), at(codes, i))
+            copy_word(at(bin_search.best_bins, i), at(local_bins, i))
 
 
 @inlined
@@ -135,26 +135,31 @@ def _search_batch(
     features in no order, so positions are compared: the lowest wins a tie, and past the draw the
     lowest that can split wins, whatever its gain.
     """
-    (coded, encoder), is_drawn = work.splitter, start < n_drawn
+    (bin_search, encoder), is_drawn = work.splitter, start < n_drawn
     batch = _open_batch(encoder)(growth, work, node, start, n_drawn)
     stop = batch.stop  # No position from here on can win.
     for k in range(batch.n):
         feature, position, slot, has_all_rows = _encode(encoder)(growth, work, node, batch, k, stop)
-        if slot == NO_SLOT:
+        if slot == NOT_SCORED:
             continue
-        needs_ordering = coded.orders_late and coded.is_categorical[feature] != 0
-        request = FeatureRequest(
-            slot, needs_ordering, as_int(coded.signs[feature]), bounds[0], bounds[1]
+        needs_ordering = (
+            bin_search.scorer_orders_categories and bin_search.is_categorical[feature] != 0
         )
-        split = _best_split(coded.scorer)(coded, growth.scorer, node.rows, request)
+        request = FeatureRequest(
+            slot, needs_ordering, as_int(bin_search.signs[feature]), bounds[0], bounds[1]
+        )
+        split = _best_split(bin_search.scorer)(bin_search, growth.scorer, node.rows, request)
         wins_tie = split.gain == best.split.gain and position < best.position
         if split.gain > -np.inf and (split.gain > best.split.gain or wins_tie or not is_drawn):
             best, stop = _Best(split, feature, position), stop if is_drawn else position
             if has_all_rows:
                 _save_best_bins(
-                    coded, at(coded.codes, slot * coded.stride), node.rows.n, needs_ordering
+                    bin_search,
+                    at(bin_search.local_bins, slot * bin_search.stride),
+                    node.rows.n,
+                    needs_ordering,
                 )
-        elif split.is_constant and not coded.is_random:
+        elif split.is_constant and not bin_search.is_random:
             _note_constant(encoder)(encoder, node, feature)
     return best, best.split.gain > -np.inf, batch.stop
 
@@ -163,7 +168,10 @@ def _search_batch(
 def _route_for(best: _Best, located: Located, bins: Pointer[int], n_rows: int) -> Route:
     """Return the route of the best split, given the local bin of each of the node's rows. This
     counts the rows that go left, and settles the side of missing values."""
-    route, n_left = Route(best.feature, best.split.code, best.split.missing_left, False, 0), 0
+    route, n_left = (
+        Route(best.feature, best.split.last_left_bin, best.split.missing_left, False, 0),
+        0,
+    )
     for i in range(n_rows):
         n_left = np.uint32(n_left + goes_left(route, as_int(bins[i])))  # type: ignore[assignment]
     # Under a random split, missing values share the local bin of a side.
@@ -214,25 +222,25 @@ def split_node(
 ) -> int:
     """Find a node's split, move its rows, write it into the tree and bound its children. Return
     the number of rows that go left, or 0 if there is no split."""
-    (coded, encoder), rows = work.splitter, node.rows
-    if not _open_scorer(coded.scorer)(coded, rows, growth.is_centred):
+    (bin_search, encoder), rows = work.splitter, node.rows
+    if not _open_scorer(bin_search.scorer)(bin_search, rows, growth.is_centred):
         return 0
     _open_node(encoder)(growth, work, node)
-    bounds = stack[node.place].lower, stack[node.place].upper
+    bounds = stack[node.stack_index].lower, stack[node.stack_index].upper
     best = search_features(_search_batch, growth, work, node, bounds, _NO_BEST)
     if best.split.gain == -np.inf:
         return 0
-    located = _locate(encoder)(growth, work, node, best.feature, best.split.code)
-    route = _route_for(best, located, coded.kept, rows.n)
+    located = _locate(encoder)(growth, work, node, best.feature, best.split.last_left_bin)
+    route = _route_for(best, located, bin_search.best_bins, rows.n)
     _move_node(encoder)(work, node, route, to)
     boundary = Boundary(located.threshold, located.missing_bin != NONE_MISSING)
     write_internal_node(internal_node, route, boundary, rows.n)
-    if coded.is_categorical[best.feature]:
+    if bin_search.is_categorical[best.feature]:
         missing_left = as_int(internal_node.test) & 1
-        _write_categories(node, route, located.categories, to, missing_left, coded.is_random)
+        _write_categories(node, route, located.categories, to, missing_left, bin_search.is_random)
         internal_node.test |= IS_CATEGORICAL
-    sign = sign_of_internal_node(coded.signs, best.feature, internal_node)
-    bound_children(stack, node.place, sign, best.split.middle)
+    sign = sign_of_internal_node(bin_search.signs, best.feature, internal_node)
+    bound_children(stack, node.stack_index, sign, best.split.middle)
     return route.n_left
 
 

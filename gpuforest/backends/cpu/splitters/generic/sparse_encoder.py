@@ -13,12 +13,12 @@ from gpuforest.backends.cpu.simd import clear
 from gpuforest.backends.cpu.split.partition import Route
 from gpuforest.backends.cpu.split.workspace import Growth, Node, Pending, Workspace
 from gpuforest.backends.cpu.splitters.generic.encoding import (
-    NO_SLOT,
     NONE_MISSING,
-    Encoded,
+    NOT_SCORED,
+    EncodedFeature,
     Located,
-    code_categories,
-    move_by_kept,
+    bin_categories,
+    move_by_best_bins,
     random_missing_bin,
 )
 from gpuforest.backends.cpu.splitters.generic.output_terms import (
@@ -37,17 +37,17 @@ from gpuforest.backends.cpu.splitters.generic.scratch import (
 )
 from gpuforest.backends.cpu.splitters.sparse.local_bins import (
     NO_ZEROS,
-    Coding,
+    StoredBinning,
+    bin_for_best_split,
+    bin_for_random_split,
     boundary_after,
-    code_at_random,
-    code_by_bin,
-    code_every_split,
+    take_table_bins,
 )
-from gpuforest.backends.cpu.splitters.sparse.parent_sums import place_rows
-from gpuforest.backends.cpu.splitters.sparse.scratch import SparseRoom
+from gpuforest.backends.cpu.splitters.sparse.parent_sums import record_row_indexes
+from gpuforest.backends.cpu.splitters.sparse.scratch import SparseSplitter
 from gpuforest.backends.cpu.splitters.sparse.stored_entries import (
     Window,
-    count_cells,
+    count_stored_entries,
     gather,
     index_of,
     list_features,
@@ -73,47 +73,61 @@ class SparseBatch(NamedTuple):
 
 @inner
 def _bin_stored(
-    table: SparseTable, coded: LocalBinSearch, room: SparseRoom, node: Node, feature: int, n: int
-) -> Coding:
+    table: SparseTable,
+    bin_search: LocalBinSearch,
+    scratch: SparseSplitter,
+    node: Node,
+    feature: int,
+    n: int,
+) -> StoredBinning:
     """Give local bins to a feature's n gathered stored entries, and return their summary. Those of
     a categorical feature are its raw categories."""
-    if coded.is_categorical[feature]:
-        return code_by_bin(table, room, feature, n, n < node.rows.n)
-    if not coded.is_random:
-        return code_every_split(table, room, node, feature, n)
-    coding = code_at_random(table, room, node, feature, n)
-    for j in range(coding.n_present, n):
-        room.codes[j] = random_missing_bin(as_int(coded.signs[feature]), coding.missing_left)
-    return coding
+    if bin_search.is_categorical[feature]:
+        return take_table_bins(table, scratch, feature, n, n < node.rows.n)
+    if not bin_search.is_random:
+        return bin_for_best_split(table, scratch, node, feature, n)
+    binning = bin_for_random_split(table, scratch, node, feature, n)
+    for j in range(binning.n_present, n):
+        scratch.local_bins[j] = random_missing_bin(
+            as_int(bin_search.signs[feature]), binning.missing_left
+        )
+    return binning
 
 
 @inner
-def _spread(room: SparseRoom, coding: Coding, n_rows: int, local_bins: Pointer[int]) -> None:
+def _spread(
+    scratch: SparseSplitter, binning: StoredBinning, n_rows: int, local_bins: Pointer[int]
+) -> None:
     """Write a local bin for every row of the node: that of its stored entry if it has one, and
     otherwise that of the zeros."""
     for i in range(n_rows):
-        local_bins[i] = coding.zero
-    for j in range(coding.n_members):
-        local_bins[index_of(room.members[j])] = room.codes[j]
+        local_bins[i] = binning.zero
+    for j in range(binning.n_gathered):
+        local_bins[index_of(scratch.packed_entries[j])] = scratch.local_bins[j]
 
 
 @inlined
 def _bin_all_rows(
-    coded: LocalBinSearch, room: SparseRoom, node: Node, feature: int, coding: Coding, min_rows: int
+    bin_search: LocalBinSearch,
+    scratch: SparseSplitter,
+    node: Node,
+    feature: int,
+    binning: StoredBinning,
+    min_rows: int,
 ) -> None:
     """Fill slot 0 with a local bin for every row of the node, as the dense encoder would."""
-    _spread(room, coding, node.rows.n, coded.codes)
-    if coded.is_categorical[feature] and not coded.orders_late:
-        code_categories(coded, node, feature, coded.codes)
+    _spread(scratch, binning, node.rows.n, bin_search.local_bins)
+    if bin_search.is_categorical[feature] and not bin_search.scorer_orders_categories:
+        bin_categories(bin_search, node, feature, bin_search.local_bins)
 
 
 @inlined
 def _prepare_sums(
-    coded: LocalBinSearch[OutputScorer],
-    room: SparseRoom,
+    bin_search: LocalBinSearch[OutputScorer],
+    scratch: SparseSplitter,
     node: Node,
     feature: int,
-    coding: Coding,
+    binning: StoredBinning,
     min_rows: int,
 ) -> None:
     """Fill slot 0 with what the scorer of output sums needs for one feature.
@@ -122,14 +136,14 @@ def _prepare_sums(
     feature, that is summed from the stored entries alone, since the zeros are what is left of the
     node's total. Local bins for all rows are also needed to enforce `min_rows`.
     """
-    state, rows = coded.scorer, node.rows
-    needs_all = rows.n <= SMALL_NODE or coded.is_categorical[feature]
+    state, rows = bin_search.scorer, node.rows
+    needs_all = rows.n <= SMALL_NODE or bin_search.is_categorical[feature]
     if needs_all or min_rows > 1:
-        _bin_all_rows(coded, room, node, feature, coding, min_rows)
+        _bin_all_rows(bin_search, scratch, node, feature, binning, min_rows)
     if rows.n <= SMALL_NODE:
         return
     if needs_all:
-        sum_batch(coded, rows, 1)
+        sum_batch(bin_search, rows, 1)
         return
     width, n_listed = width_of(state), n_listed_in(state)
     if state.total[0] == 0:  # This is the node's first feature.
@@ -137,12 +151,12 @@ def _prepare_sums(
             make_vectors(state, rows, i, 1)
             add_row(state, width, n_listed, 0, state.total)
     clear(state.left, width)
-    for j in range(coding.n_members):
-        make_vectors(state, rows, index_of(room.members[j]), 1)
+    for j in range(binning.n_gathered):
+        make_vectors(state, rows, index_of(scratch.packed_entries[j]), 1)
         add_row(state, width, n_listed, 0, state.left)
-        add_row(state, width, n_listed, 0, at(state.hists, room.codes[j] * width))
+        add_row(state, width, n_listed, 0, at(state.hists, scratch.local_bins[j] * width))
     for c in range(width):  # Nothing is left if there are no zeros.
-        state.hists[coding.zero * width + c] += state.total[c] - state.left[c]
+        state.hists[binning.zero * width + c] += state.total[c] - state.left[c]
 
 
 _prepare = by_class_of({OutputScorer: _prepare_sums, MedianScorer: _bin_all_rows})
@@ -151,43 +165,47 @@ _prepare = by_class_of({OutputScorer: _prepare_sums, MedianScorer: _bin_all_rows
 @inlined
 def open_tree(growth: Growth, work: _Work, entries: Pointer[Entry], root: Pending) -> None:
     """Record where each of a root's rows lies in the buffer of entries."""
-    place_rows(growth.table.n_rows, work.splitter.encoder.room, entries, root)
+    record_row_indexes(growth.table.n_rows, work.splitter.encoder.scratch, entries, root)
 
 
 @inlined
 def open_node(growth: Growth, work: _Work, node: Node) -> None:
     """Count the node's stored entries, by which the quicker way to find them is chosen."""
-    work.splitter.encoder.room.focus[0].n_cells = count_cells(growth.table, node.rows)
+    work.splitter.encoder.scratch.cached_node[0].n_stored_in_node = count_stored_entries(
+        growth.table, node.rows
+    )
 
 
 @inlined
 def open_batch(growth: Growth, work: _Work, node: Node, start: int, n_drawn: int) -> SparseBatch:
     """List the features that the node may store, among all the drawn ones or in a window past the
     draw, and return them as a batch."""
-    room = work.splitter.encoder.room
-    window = window_at(growth, node, start, n_drawn, room.focus[0].n_cells)
-    return SparseBatch(list_features(growth.table, room, node, window, False), window, window.stop)
+    scratch = work.splitter.encoder.scratch
+    window = window_at(growth, node, start, n_drawn, scratch.cached_node[0].n_stored_in_node)
+    return SparseBatch(
+        list_features(growth.table, scratch, node, window, False), window, window.stop
+    )
 
 
 @inlined
 def encode(
     growth: Growth, work: _Work, node: Node, batch: SparseBatch, k: int, stop: int
-) -> Encoded:
+) -> EncodedFeature:
     """Encode the k-th feature of a batch and return it. It gets no slot if its position is not
     before `stop`, or if it is zero in all rows."""
-    coded, room = work.splitter.coded, work.splitter.encoder.room
-    feature = as_int(room.listing.features[k])
+    bin_search, scratch = work.splitter.bin_search, work.splitter.encoder.scratch
+    feature = as_int(scratch.listing.features[k])
     position = position_of(batch.window, feature)
-    n_stored = gather(growth.table, room, node, feature) if position < stop else 0
+    n_stored = gather(growth.table, scratch, node, feature) if position < stop else 0
     if n_stored == 0:
-        return Encoded(feature, position, NO_SLOT, False)
-    coding = _bin_stored(growth.table, coded, room, node, feature, n_stored)
-    highest = 1 if coding.zero == NO_ZEROS else max(1, coding.zero)
-    if coding.n_present:
-        highest = max(highest, as_int(room.codes[coding.n_present - 1]))
-    coded.n_codes[0] = highest + 1
-    _prepare(coded.scorer)(coded, room, node, feature, coding, growth.scorer.min_rows)
-    return Encoded(feature, position, 0, coded.is_categorical[feature] != 0)
+        return EncodedFeature(feature, position, NOT_SCORED, False)
+    binning = _bin_stored(growth.table, bin_search, scratch, node, feature, n_stored)
+    highest = 1 if binning.zero == NO_ZEROS else max(1, binning.zero)
+    if binning.n_present:
+        highest = max(highest, as_int(scratch.local_bins[binning.n_present - 1]))
+    bin_search.n_local_bins[0] = highest + 1
+    _prepare(bin_search.scorer)(bin_search, scratch, node, feature, binning, growth.scorer.min_rows)
+    return EncodedFeature(feature, position, 0, bin_search.is_categorical[feature] != 0)
 
 
 @inlined
@@ -204,21 +222,25 @@ def locate(growth: Growth, work: _Work, node: Node, feature: int, last_left: int
     saved during the search.
     """
     table, rows = growth.table, node.rows
-    coded, room = work.splitter.coded, work.splitter.encoder.room
-    coding = _bin_stored(table, coded, room, node, feature, gather(table, room, node, feature))
-    if coded.is_categorical[feature]:
+    bin_search, scratch = work.splitter.bin_search, work.splitter.encoder.scratch
+    binning = _bin_stored(
+        table, bin_search, scratch, node, feature, gather(table, scratch, node, feature)
+    )
+    if bin_search.is_categorical[feature]:
         threshold = 0.0
-        _spread(room, coding, rows.n, coded.codes)
+        _spread(scratch, binning, rows.n, bin_search.local_bins)
         for i in range(rows.n):
-            work.own_bins[rows.entries[i].row] = coded.codes[i]
+            work.own_bins[rows.entries[i].row] = bin_search.local_bins[i]
     else:
-        threshold = coding.threshold
-        _spread(room, coding, rows.n, coded.kept)
-        if not coded.is_random or last_left > 0:  # After local bin 1 lie only missing values.
-            threshold = boundary_after(table, room, coding, feature, last_left, False).threshold
+        threshold = binning.threshold
+        _spread(scratch, binning, rows.n, bin_search.best_bins)
+        if not bin_search.is_random or last_left > 0:  # After local bin 1 lie only missing values.
+            threshold = boundary_after(table, scratch, binning, feature, last_left, False).threshold
     missing_bin = NONE_MISSING
-    if coding.n_present < coding.n_members:
-        missing_bin = as_int(coded.kept[index_of(room.members[coding.n_present])])
+    if binning.n_present < binning.n_gathered:
+        missing_bin = as_int(
+            bin_search.best_bins[index_of(scratch.packed_entries[binning.n_present])]
+        )
     return Located(threshold, missing_bin, Bins(work.own_bins, 1, 0))
 
 
@@ -226,6 +248,6 @@ def locate(growth: Growth, work: _Work, node: Node, feature: int, last_left: int
 def move_node(work: _Work, node: Node, route: Route, to: Pointer[Entry]) -> None:
     """Move all of a node's rows to their sides in `to`, and record where they now lie. Unlike the
     sparse splitter's partition, this keeps their order, which medians need."""
-    move_by_kept(work.splitter.coded, node.rows, route, to, None, None)
+    move_by_best_bins(work.splitter.bin_search, node.rows, route, to, None, None)
     for i in range(node.rows.n):
-        work.splitter.encoder.room.places[to[i].row] = node.start + i
+        work.splitter.encoder.scratch.index_by_row[to[i].row] = node.start + i

@@ -34,7 +34,7 @@ from gpuforest.backends.cpu.split.histogram import FEATURES_AT_ONCE, Selection, 
 from gpuforest.backends.cpu.split.node_search import better_split
 from gpuforest.backends.cpu.split.scoring import NO_GAIN, Choice, improve
 from gpuforest.backends.cpu.split.statistics import Moments, RowSet
-from gpuforest.backends.cpu.split.subtraction import build_all, kept_at, still_holds
+from gpuforest.backends.cpu.split.subtraction import build_all, claim_histograms, is_still_cached
 from gpuforest.backends.cpu.split.workspace import Growth, Node, Workspace
 from gpuforest.backends.cpu.splitters.histogram.scratch import HistogramSplitter
 from gpuforest.core.constants import MISSING_BIN, N_BINS
@@ -42,7 +42,7 @@ from gpuforest.core.intrinsics import Pointer, as_int, at, bit_length
 from gpuforest.core.jit import inlined, inner
 
 
-class Batch(NamedTuple):
+class HistogramBatch(NamedTuple):
     """Features at consecutive positions of a node's draw, whose histograms are built together."""
 
     chosen: Selection  # The features, and the bins to read for them.
@@ -102,19 +102,21 @@ def rebin(matrix: MatrixView, rows: RowSet, feature: int, own_bins: Pointer[int]
 
 
 @inlined
-def _binned(table: TableView, batch: Batch) -> BinnedFeatures:
+def _binned(table: TableView, batch: HistogramBatch) -> BinnedFeatures:
     """Return a batch's features in the form that class histograms are built from."""
     return BinnedFeatures(batch.chosen, table.widths, table.has_missing, batch.is_rebinned)
 
 
 @inlined
-def _tag(batch: Batch, k: int) -> int:
+def _tag(batch: HistogramBatch, k: int) -> int:
     """Return the tag of the candidate at bin 0 of the batch's k-th feature."""
     return (batch.first + k) * TAG_POSITION + batch.is_rebinned * TAG_REBINNED
 
 
 @inlined
-def _is_single_bin(table: TableView, batch: Batch, k: int, tags: Pointer[int], n: int) -> bool:
+def _is_single_bin(
+    table: TableView, batch: HistogramBatch, k: int, tags: Pointer[int], n: int
+) -> bool:
     """Return whether all present values of the batch's k-th feature lie in one inexact bin.
 
     It is read from the tags of the feature's n candidates: one occupied bin gives one candidate, or
@@ -128,7 +130,11 @@ def _is_single_bin(table: TableView, batch: Batch, k: int, tags: Pointer[int], n
 
 @inner
 def _search_sums(
-    growth: Growth, work: Workspace[HistogramSplitter], node: Node, batch: Batch, best: Choice
+    growth: Growth,
+    work: Workspace[HistogramSplitter],
+    node: Node,
+    batch: HistogramBatch,
+    best: Choice,
 ) -> _Found:
     """Search a batch of features under a criterion that sums targets. Return the best split so far,
     and a mask of the single-bin features, which are not scored.
@@ -137,7 +143,7 @@ def _search_sums(
     """
     kind, table, out, single_bin = growth.kind, growth.table, work.candidates, 0
     is_cached = work.splitter.kept.n_slots > 0 and not batch.is_rebinned
-    hists = kept_at(work.splitter.kept, node.place) if is_cached else work.hists
+    hists = claim_histograms(work.splitter.kept, node.stack_index) if is_cached else work.hists
     if not is_cached:
         histogram.build_histograms(kind, node.rows, batch.chosen, work.block, hists)
     total = histogram.total_in(kind, hists)
@@ -153,7 +159,11 @@ def _search_sums(
 
 @inner
 def _search_classes(
-    growth: Growth, work: Workspace[HistogramSplitter], node: Node, batch: Batch, best: Choice
+    growth: Growth,
+    work: Workspace[HistogramSplitter],
+    node: Node,
+    batch: HistogramBatch,
+    best: Choice,
 ) -> _Found:
     """Search a batch of features under a class criterion. Return the best split so far, and a mask
     of the single-bin features, which are not scored."""
@@ -176,8 +186,16 @@ def _open_sums(growth: Growth, work: Workspace[HistogramSplitter], node: Node) -
     """If the fit has a histogram cache, see that it holds this node's histograms of all features.
     They are built from the rows unless the node's parent has left them there."""
     cache = work.splitter.kept
-    if cache.n_slots and not (node.is_kept and still_holds(cache, node.place)):
-        build_all(growth.kind, growth.table, node.rows, work.block, kept_at(cache, node.place))
+    if cache.n_slots and not (
+        node.has_cached_histograms and is_still_cached(cache, node.stack_index)
+    ):
+        build_all(
+            growth.kind,
+            growth.table,
+            node.rows,
+            work.block,
+            claim_histograms(cache, node.stack_index),
+        )
 
 
 @inlined
@@ -214,12 +232,12 @@ def search_batch(
     """
     search, table = _search_batch(growth.scorer.criterion), growth.table
     n = max(1, min(FEATURES_AT_ONCE, n_drawn - start))
-    batch = Batch(Selection(bins, at(node.order, start), n), start, False)
+    batch = HistogramBatch(Selection(bins, at(node.order, start), n), start, False)
     best, single_bin = search(growth, work, node, batch, best)
     rebinned = Selection(Bins(work.own_bins, 1, 1), table.features, 1)
     for k in range(n):
         if single_bin >> k & 1 and rebin(
             table.matrix, node.rows, node.order[start + k], work.own_bins
         ):
-            best = search(growth, work, node, Batch(rebinned, start + k, True), best).best
+            best = search(growth, work, node, HistogramBatch(rebinned, start + k, True), best).best
     return best, best.gain != NO_GAIN, start + n

@@ -93,7 +93,7 @@ def _partition_small(
     """Move a small node's rows to their sides in `to`, and their ids with them. Return the split's
     boundary, whose threshold lies between the two nearest values of the node's own rows."""
     entries, feature = node.rows.entries, route.feature
-    by_id = at(subtree.codes, subtree.codings[feature].slot * subtree.stride)
+    by_id = at(subtree.local_bins, subtree.feature_states[feature].slot * subtree.stride)
     ids = ranks.ids_at(subtree, node.start, node.depth)
     to_ids = ranks.ids_at(subtree, node.start, node.depth + 1)
     reader, cursor = _RankReader(route, by_id, ids, 0, 2**32, 0), Cursor(0, route.n_left, 1)
@@ -172,7 +172,7 @@ def _pass_histograms_down(
     if pays:
         moved = RowSet(to, rows.n, rows.weights, rows.scale)
         subtraction.pass_down(
-            growth.kind, growth.table, moved, n_left, work.block, cache, node.place
+            growth.kind, growth.table, moved, n_left, work.block, cache, node.stack_index
         )
     return pays
 
@@ -208,5 +208,7 @@ def split_node(
     else:
         boundary = _partition_large(table, rows, route, to, work.splitter.by_bin)
     write_internal_node(internal_node, route, boundary, rows.n)
-    stack[node.place].is_kept = _pass_histograms_down(growth, work, node, to, route.n_left)
+    stack[node.stack_index].has_cached_histograms = _pass_histograms_down(
+        growth, work, node, to, route.n_left
+    )
     return route.n_left

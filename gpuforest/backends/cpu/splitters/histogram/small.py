@@ -23,11 +23,11 @@ from typing import NamedTuple
 
 from gpuforest.backends.cpu.simd import accumulator, add_to, load, store
 from gpuforest.backends.cpu.split import candidates, class_counts
-from gpuforest.backends.cpu.split.classes import Codes
+from gpuforest.backends.cpu.split.classes import RowBins
 from gpuforest.backends.cpu.split.criteria import by_target
 from gpuforest.backends.cpu.split.histogram import clear
 from gpuforest.backends.cpu.split.node_search import better_split
-from gpuforest.backends.cpu.split.ranks import TINY_NODE, enter, recode
+from gpuforest.backends.cpu.split.ranks import TINY_NODE, assign_local_bins, enter
 from gpuforest.backends.cpu.split.scoring import NO_GAIN, Choice
 from gpuforest.backends.cpu.split.statistics import RowSet, Stat, stat_of
 from gpuforest.backends.cpu.split.workspace import Growth, Node, Workspace
@@ -72,7 +72,7 @@ def _open_classes(
 def _list_sums(
     growth: Growth,
     work: Workspace[HistogramSplitter],
-    by_id: Codes,
+    by_id: RowBins,
     ids: Pointer[int],
     tag: int,
     n: int,
@@ -86,7 +86,7 @@ def _list_sums(
     """
     kind, hist, occupied = growth.kind, work.splitter.subtree.hist, 0
     for i in range(by_id.n_rows):
-        bin = as_int(by_id.codes[ids[i]])
+        bin = as_int(by_id.local_bins[ids[i]])
         add_to(hist, bin, load(kind, work.splitter.subtree.stats, i))
         occupied |= 1 << (bin & 63)
     if by_id.width <= TINY_NODE and occupied > 0:  # Without this, fits take 1.4 times as long.
@@ -101,7 +101,7 @@ def _list_sums(
 def _list_classes(
     growth: Growth,
     work: Workspace[HistogramSplitter],
-    by_id: Codes,
+    by_id: RowBins,
     ids: Pointer[int],
     tag: int,
     n: int,
@@ -109,10 +109,10 @@ def _list_classes(
     """Append one feature's candidates to the n listed so far, under a class criterion. Return the
     new number of candidates. `by_id` has the local bin of each id, and `tag` is the tag of bin
     0."""
-    by_row = Codes(work.splitter.subtree.keys, by_id.n_rows, by_id.width)
+    by_row = RowBins(work.splitter.subtree.keys, by_id.n_rows, by_id.width)
     for i in range(by_id.n_rows):
-        by_row.codes[i] = by_id.codes[ids[i]]
-    stop = class_counts.list_codes(
+        by_row.local_bins[i] = by_id.local_bins[ids[i]]
+    stop = class_counts.list_row_bins(
         growth.scorer.criterion, work.classes, by_row, tag, work.candidates, n
     )
     return n if stop == n + 1 else stop  # One bin with no missing values cannot be split.
@@ -138,14 +138,16 @@ def _list_feature(
     feature with no candidate is marked as constant, so that the nodes below skip it.
     """
     feature, start, n_rows = node.order[position], node.start, node.rows.n
-    known = work.splitter.subtree.codings[feature]
+    known = work.splitter.subtree.feature_states[feature]
     if start < known.constant_until:
         return n
-    if start >= known.tiny_until and (n_rows <= TINY_NODE or start >= known.coded_until):
-        recode(growth.table, work.splitter.subtree, node.rows, ids, start, feature)
+    if start >= known.tiny_until and (n_rows <= TINY_NODE or start >= known.binned_until):
+        assign_local_bins(growth.table, work.splitter.subtree, node.rows, ids, start, feature)
     width = TINY_NODE if start < known.tiny_until else known.width
-    by_id = Codes(
-        at(work.splitter.subtree.codes, known.slot * work.splitter.subtree.stride), n_rows, width
+    by_id = RowBins(
+        at(work.splitter.subtree.local_bins, known.slot * work.splitter.subtree.stride),
+        n_rows,
+        width,
     )
     tag = position * candidates.TAG_POSITION
     stop = _list(growth.scorer.criterion)(growth, work, by_id, ids, tag, n)

@@ -1,7 +1,8 @@
 """Listing one random candidate split for each feature of a batch. CUDA twin:
 kernels/splitters/random/candidates.cuh.
 
-This code reads values, not bins, in *groups* of LANES features, with one feature in each lane of a
+This code reads values, not bins, in *groups* of SIMD_LANES features, with one feature in each lane
+of a
 vector. A first pass over the node's rows finds each feature's min and max, between which its
 threshold is drawn. A second pass adds up the left side of each split, and notes each row's side.
 Features that do not lie side by side in the table are first gathered into a buffer, the *tile*.
@@ -13,7 +14,7 @@ import numpy as np
 
 from gpuforest.backends.cpu import simd
 from gpuforest.backends.cpu.data.matrix import TableView
-from gpuforest.backends.cpu.simd import LANES, load_words, store_words
+from gpuforest.backends.cpu.simd import SIMD_LANES, load_words, store_words
 from gpuforest.backends.cpu.split.candidates import TAG_BIN, TAG_MISSING_ALONE, TAG_MISSING_LEFT
 from gpuforest.backends.cpu.split.classes import Purity
 from gpuforest.backends.cpu.split.criteria import by_target, term_of
@@ -22,11 +23,11 @@ from gpuforest.backends.cpu.split.random_thresholds import draw_float32_split, d
 from gpuforest.backends.cpu.split.workspace import Growth, Node, Workspace
 from gpuforest.backends.cpu.splitters.random.scratch import (
     RUN_SHIFT,
-    TILE_CELLS,
-    Batch,
-    Cells,
-    Trials,
-    cells_of,
+    TILE_VALUES,
+    LaneBatch,
+    LaneValues,
+    RandomSplitter,
+    lane_values_of,
 )
 from gpuforest.core.intrinsics import Pointer, at, if_present, prefetch
 from gpuforest.core.jit import inlined, inner
@@ -41,9 +42,9 @@ _MISSING_RIGHT, _MISSING_LEFT, _MISSING_ALONE, _N_PLACEMENTS = range(4)
 class _Reader(NamedTuple):
     """Everything that is needed to read a batch's values in the rows of one node."""
 
-    cells: Cells
-    trials: Trials
-    batch: Batch
+    floats: LaneValues
+    random_splitter: RandomSplitter
+    batch: LaneBatch
     entries: Pointer[Entry]
     n_rows: int
 
@@ -59,7 +60,7 @@ class LaneSplit(NamedTuple):
 @inlined
 def _fits_tile(reader: _Reader) -> bool:
     """Return whether the tile can hold the batch's values for all of the node's rows at once."""
-    return reader.n_rows * reader.batch.n_groups * LANES <= TILE_CELLS
+    return reader.n_rows * reader.batch.n_groups * SIMD_LANES <= TILE_VALUES
 
 
 @inlined
@@ -67,7 +68,7 @@ def _tile_at(reader: _Reader, group: int, start: int) -> Pointer[float]:
     """Return where the tile holds a group's values for the block of rows that begins at `start`. If
     the whole node does not fit, each block overwrites the one before."""
     first = group * reader.n_rows + start if _fits_tile(reader) else group * _BLOCK
-    return at(reader.cells.tile, first * LANES)
+    return at(reader.floats.tile, first * SIMD_LANES)
 
 
 @inlined
@@ -75,9 +76,9 @@ def _lanes_of(reader: _Reader, first: Pointer[float], start: int, i: int) -> Poi
     """Return a pointer to a group's values in the node's row `start + i`. `first` is the pointer
     that `_first_of` returned for the same group and `start`."""
     if not reader.batch.is_adjacent:
-        return at(first, i * LANES)
-    prefetch(first, reader.entries[start + i + _AHEAD].row * reader.cells.stride + LANES - 1)
-    return at(first, reader.entries[start + i].row * reader.cells.stride)
+        return at(first, i * SIMD_LANES)
+    prefetch(first, reader.entries[start + i + _AHEAD].row * reader.floats.stride + SIMD_LANES - 1)
+    return at(first, reader.entries[start + i].row * reader.floats.stride)
 
 
 @inlined
@@ -86,7 +87,7 @@ def _first_of(reader: _Reader, group: int, start: int) -> Pointer[float]:
     `start`: into the table's first row if the features are adjacent, and otherwise into the
     tile."""
     if reader.batch.is_adjacent:
-        return at(reader.cells.data, reader.trials.features[group * LANES])
+        return at(reader.floats.data, reader.random_splitter.features[group * SIMD_LANES])
     return _tile_at(reader, group, start)
 
 
@@ -97,21 +98,23 @@ def _read_group(reader: _Reader, group: int, features: tuple[int, ...] | None, s
     If `features` is given, their values are first gathered into the tile. If it is None, the values
     are read in place.
     """
-    cells, k, first = reader.cells, group * LANES, _first_of(reader, group, start)
-    low, high = simd.in_registers(at(cells.low, k)), simd.in_registers(at(cells.high, k))
-    missing, entries = simd.in_registers(at(cells.missing, k)), at(reader.entries, start)
+    floats, k, first = reader.floats, group * SIMD_LANES, _first_of(reader, group, start)
+    low, high = simd.in_registers(at(floats.low, k)), simd.in_registers(at(floats.high, k))
+    missing, entries = simd.in_registers(at(floats.missing, k)), at(reader.entries, start)
     for i in range(min(_BLOCK, reader.n_rows - start)):
-        values = _lanes_of(reader, first, start, i) if features is None else at(first, i * LANES)
+        values = (
+            _lanes_of(reader, first, start, i) if features is None else at(first, i * SIMD_LANES)
+        )
         if features is not None:
-            if reader.trials.is_far:
-                ahead = at(cells.data, entries[i + _AHEAD].row * cells.stride)
+            if reader.random_splitter.is_far:
+                ahead = at(floats.data, entries[i + _AHEAD].row * floats.stride)
                 for j in range(len(features) // 2):  # This reaches most cache lines of a short row.
                     prefetch(ahead, features[j])
-            simd.gather(values, at(cells.data, entries[i].row * cells.stride), features)
+            simd.gather(values, at(floats.data, entries[i].row * floats.stride), features)
         simd.widen(low, high, missing, values)
-    simd.copy_lanes(at(cells.low, k), low)
-    simd.copy_lanes(at(cells.high, k), high)
-    simd.copy_lanes(at(cells.missing, k), missing)
+    simd.copy_lanes(at(floats.low, k), low)
+    simd.copy_lanes(at(floats.high, k), high)
+    simd.copy_lanes(at(floats.missing, k), missing)
 
 
 @inner
@@ -119,10 +122,10 @@ def _read_block(reader: _Reader, start: int) -> None:
     """Update the min, max and missing mark of every lane with the block of rows at `start`, and
     gather that block into the tile unless the features are adjacent."""
     for group in range(reader.batch.n_groups):
-        f = at(reader.trials.features, group * LANES)
+        f = at(reader.random_splitter.features, group * SIMD_LANES)
         if reader.batch.is_adjacent:
             _read_group(reader, group, None, start)
-        elif reader.batch.n - group * LANES <= 4:
+        elif reader.batch.n - group * SIMD_LANES <= 4:
             _read_group(reader, group, (f[0], f[1], f[2], f[3]), start)
         else:
             _read_group(reader, group, (f[0], f[1], f[2], f[3], f[4], f[5], f[6], f[7]), start)
@@ -133,7 +136,7 @@ def _find_min_and_max(reader: _Reader) -> None:
     """Find each lane's min and max over all of the node's rows, and whether any value is
     missing."""
     for k in range(FEATURES_AT_ONCE):
-        reader.cells.low[k], reader.cells.high[k], reader.cells.missing[k] = np.inf, -np.inf, 0.0
+        reader.floats.low[k], reader.floats.high[k], reader.floats.missing[k] = np.inf, -np.inf, 0.0
     for start in range(0, reader.n_rows, _BLOCK):
         _read_block(reader, start)
 
@@ -142,15 +145,15 @@ def _find_min_and_max(reader: _Reader) -> None:
 def _draw_splits(reader: _Reader, key: np.uint64, is_double: bool) -> None:
     """Draw each lane's threshold between its min and max, from the node's random `key`. Also set
     the lane's stand-in for missing values, which sends them to their drawn side."""
-    cells = reader.cells
-    for k in range(reader.batch.n_groups * LANES):
-        feature, low, high = reader.trials.features[k], cells.low[k], cells.high[k]
+    floats = reader.floats
+    for k in range(reader.batch.n_groups * SIMD_LANES):
+        feature, low, high = reader.random_splitter.features[k], floats.low[k], floats.high[k]
         if is_double:
             split = draw_split(key, feature, np.float64(low), np.float64(high))
         else:
             split = draw_float32_split(key, feature, np.float32(low), np.float32(high))
-        cells.thresholds[k] = split.threshold
-        cells.stand_ins[k] = -np.inf if split.missing_left else np.nan
+        floats.thresholds[k] = split.threshold
+        floats.stand_ins[k] = -np.inf if split.missing_left else np.nan
 
 
 @inlined
@@ -161,19 +164,22 @@ def _place_missing(reader: _Reader, node: Node, tags: Pointer[int], placement: i
     Return the number of placements that the batch needs: three if such a feature has both missing
     values and differing present ones, and otherwise one.
     """
-    cells, n_placements = reader.cells, 1
-    for k in range(reader.batch.n_groups * LANES):
-        if not node.bounded.constraints.signs[reader.trials.features[k]] or cells.missing[k] == 0:
+    floats, n_placements = reader.floats, 1
+    for k in range(reader.batch.n_groups * SIMD_LANES):
+        if (
+            not node.bounded.constraints.signs[reader.random_splitter.features[k]]
+            or floats.missing[k] == 0
+        ):
             continue
-        has_range = cells.low[k] < cells.high[k]
+        has_range = floats.low[k] < floats.high[k]
         n_placements = _N_PLACEMENTS if has_range else n_placements
         tags[k] &= -TAG_BIN
-        cells.stand_ins[k] = np.nan
+        floats.stand_ins[k] = np.nan
         if placement == _MISSING_ALONE or not has_range:
-            cells.thresholds[k] = np.inf
+            floats.thresholds[k] = np.inf
             tags[k] |= TAG_MISSING_LEFT | TAG_MISSING_ALONE  # Both, so that it loses ties.
         elif placement == _MISSING_LEFT:
-            cells.stand_ins[k] = -np.inf
+            floats.stand_ins[k] = -np.inf
             tags[k] |= TAG_MISSING_LEFT
     return n_placements
 
@@ -191,23 +197,23 @@ def _add_rows(
     """Add the block of rows at `start` to the left sums of a group's lanes, and note each row's
     sides. If `by_run` is given, it receives each lane's left weight up to the end of each class
     run."""
-    k, first = group * LANES, _first_of(reader, group, start)
+    k, first = group * SIMD_LANES, _first_of(reader, group, start)
     sums, sides = (
-        at(reader.trials.sums, k * len(kind)),
+        at(reader.random_splitter.sums, k * len(kind)),
         at(reader.batch.sides, group * reader.n_rows + start),
     )
     left_sums = simd.sums_in_registers(kind, sums)
-    thresholds = simd.in_registers(at(reader.cells.thresholds, k))
-    stand_ins = simd.in_registers(at(reader.cells.stand_ins, k))
+    thresholds = simd.in_registers(at(reader.floats.thresholds, k))
+    stand_ins = simd.in_registers(at(reader.floats.stand_ins, k))
     for i in range(min(_BLOCK, reader.n_rows - start)):
         stat, values = (
-            load_words(kind, reader.trials.stats, start + i),
+            load_words(kind, reader.random_splitter.stats, start + i),
             _lanes_of(reader, first, start, i),
         )
         sides[i] = simd.add_on_left(left_sums, stat, values, thresholds, stand_ins)
         if by_run is not None:  # At each row, since a jump at a run's end would be mispredicted.
             through = at(by_run, (stat[0] >> RUN_SHIFT) * FEATURES_AT_ONCE + k)
-            simd.sums_by_lane(through, (0,), at(left_sums, LANES), reader.cells.data)
+            simd.sums_by_lane(through, (0,), at(left_sums, SIMD_LANES), reader.floats.data)
     simd.copy_sums(kind, sums, left_sums)
 
 
@@ -217,40 +223,44 @@ def _sum_left(
 ) -> None:
     """Write into `out`, by lane, the statistic of the node's rows on the left of the lane's split,
     and note each row's sides. If `by_run` is given, it receives the left weights by class run."""
-    n_words = LANES * len(kind)
+    n_words = SIMD_LANES * len(kind)
     for group in range(reader.batch.n_groups):
-        clear(at(reader.trials.sums, group * n_words), n_words)
+        clear(at(reader.random_splitter.sums, group * n_words), n_words)
     for start in range(0, reader.n_rows, _BLOCK):
         if not (reader.batch.is_adjacent or _fits_tile(reader)):
             _read_block(reader, start)
         for group in range(reader.batch.n_groups):
             _add_rows(kind, reader, by_run, group, start)
     for group in range(reader.batch.n_groups):
-        sums = at(reader.trials.sums, group * n_words)
-        simd.sums_by_lane(at(out, group * n_words), kind, sums, reader.cells.data)
+        sums = at(reader.random_splitter.sums, group * n_words)
+        simd.sums_by_lane(at(out, group * n_words), kind, sums, reader.floats.data)
 
 
 @inlined
-def _list_sums(growth: Growth, work: Workspace[Trials], reader: _Reader) -> None:
+def _list_sums(growth: Growth, work: Workspace[RandomSplitter], reader: _Reader) -> None:
     """Write each lane's candidate under a criterion that sums targets: its left statistic."""
     _sum_left(growth.kind, reader, None, work.candidates.stats)
 
 
 @inlined
-def _list_classes(growth: Growth, work: Workspace[Trials], reader: _Reader) -> None:
+def _list_classes(growth: Growth, work: Workspace[RandomSplitter], reader: _Reader) -> None:
     """Write each lane's candidate under a class criterion: the rows and weight on its left, and the
     purities of both sides, which follow from each class's weight on the left."""
     term, totals, runs = term_of(growth.scorer.criterion), work.classes.totals[0], work.classes.runs
-    _sum_left(ONE_CLASS, reader, reader.trials.by_run, reader.trials.on_left)
-    for k in range(reader.batch.n_groups * LANES if reader.batch.is_adjacent else reader.batch.n):
+    _sum_left(ONE_CLASS, reader, reader.random_splitter.by_run, reader.random_splitter.on_left)
+    for k in range(
+        reader.batch.n_groups * SIMD_LANES if reader.batch.is_adjacent else reader.batch.n
+    ):
         left = right = weight = before = 0
         for run in range(totals.n_runs):
-            through = reader.trials.by_run[run * FEATURES_AT_ONCE + k]
+            through = reader.random_splitter.by_run[run * FEATURES_AT_ONCE + k]
             class_on_left, class_weight = through - weight, runs[run].weight - before
             left += term(class_on_left >> totals.shift)
             right += term(class_weight - class_on_left >> totals.shift)
             weight, before = through, runs[run].weight
-        n_rows = load_words(ONE_CLASS, reader.trials.on_left, k).n_rows & (1 << RUN_SHIFT) - 1
+        n_rows = (
+            load_words(ONE_CLASS, reader.random_splitter.on_left, k).n_rows & (1 << RUN_SHIFT) - 1
+        )
         store_words(work.candidates.stats, k, Purity(n_rows, left, weight, right))
 
 
@@ -259,11 +269,16 @@ _list = by_target(sums=_list_sums, classes=_list_classes)
 
 @inlined
 def _list_in(
-    growth: Growth, work: Workspace[Trials], node: Node, cells: Cells, batch: Batch, placement: int
+    growth: Growth,
+    work: Workspace[RandomSplitter],
+    node: Node,
+    floats: LaneValues,
+    batch: LaneBatch,
+    placement: int,
 ) -> int:
     """Write the candidates of a batch for one placement of missing values, and return the number of
     placements that it needs. Placement 0 comes first, and also draws the thresholds."""
-    reader = _Reader(cells, work.splitter, batch, node.rows.entries, node.rows.n)
+    reader = _Reader(floats, work.splitter, batch, node.rows.entries, node.rows.n)
     if placement == 0:
         _find_min_and_max(reader)
         _draw_splits(reader, node.key, growth.table.matrix.is_double)
@@ -275,30 +290,36 @@ def _list_in(
 
 @inlined
 def list_splits(
-    growth: Growth, work: Workspace[Trials], node: Node, batch: Batch, placement: int
+    growth: Growth, work: Workspace[RandomSplitter], node: Node, batch: LaneBatch, placement: int
 ) -> int:
     """Write one candidate for each lane of a batch: the statistic on the left of its random split.
 
     Return the number of placements of missing values to try. The caller calls this once for each,
     in order from 0. Without monotonic constraints there is one.
     """
-    table, trials = growth.table, work.splitter
+    table, random_splitter = growth.table, work.splitter
     if table.matrix.is_double:
-        return _list_in(growth, work, node, cells_of(table, trials, np.float64), batch, placement)
-    return _list_in(growth, work, node, cells_of(table, trials, np.float32), batch, placement)
+        return _list_in(
+            growth, work, node, lane_values_of(table, random_splitter, np.float64), batch, placement
+        )
+    return _list_in(
+        growth, work, node, lane_values_of(table, random_splitter, np.float32), batch, placement
+    )
 
 
 @inlined
-def _split_in(cells: Cells, k: int, key: np.uint64, feature: int) -> LaneSplit:
+def _split_in(floats: LaneValues, k: int, key: np.uint64, feature: int) -> LaneSplit:
     """Return the split of lane k, with its threshold drawn again in float64 from the same key."""
-    split = draw_split(key, feature, np.float64(cells.low[k]), np.float64(cells.high[k]))
-    return LaneSplit(split.threshold, cells.stand_ins[k] < 0, cells.missing[k] != 0)
+    split = draw_split(key, feature, np.float64(floats.low[k]), np.float64(floats.high[k]))
+    return LaneSplit(split.threshold, floats.stand_ins[k] < 0, floats.missing[k] != 0)
 
 
 @inlined
-def split_in(table: TableView, trials: Trials, key: np.uint64, k: int) -> LaneSplit:
+def split_in(
+    table: TableView, random_splitter: RandomSplitter, key: np.uint64, k: int
+) -> LaneSplit:
     """Return the random split that was last listed in lane k, for the node with this random key."""
-    feature = trials.features[k]
+    feature = random_splitter.features[k]
     if table.matrix.is_double:
-        return _split_in(cells_of(table, trials, np.float64), k, key, feature)
-    return _split_in(cells_of(table, trials, np.float32), k, key, feature)
+        return _split_in(lane_values_of(table, random_splitter, np.float64), k, key, feature)
+    return _split_in(lane_values_of(table, random_splitter, np.float32), k, key, feature)

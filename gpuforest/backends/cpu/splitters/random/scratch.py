@@ -1,6 +1,7 @@
 """The memory of the random splitter: one thread's scratch, and the table laid out row by row.
 
-A *lane* is one element of a SIMD vector, and works on one feature. A *group* is LANES lanes, and a
+A *lane* is one element of a SIMD vector, and works on one feature. A *group* is SIMD_LANES lanes,
+and a
 *batch* is up to N_GROUPS groups that are searched together.
 """
 
@@ -9,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuforest.backends.cpu.data.matrix import DenseMatrix, TableView
-from gpuforest.backends.cpu.simd import LANES
+from gpuforest.backends.cpu.simd import SIMD_LANES
 from gpuforest.backends.cpu.split.histogram import FEATURES_AT_ONCE, ONE_CLASS
 from gpuforest.backends.cpu.split.statistics import WIDE
 from gpuforest.backends.protocol import Table
@@ -17,16 +18,16 @@ from gpuforest.core.arrays import aligned_empty, aligned_zeros
 from gpuforest.core.intrinsics import Pointer, at, pointer_to
 from gpuforest.core.jit import inlined
 
-N_GROUPS = FEATURES_AT_ONCE // LANES  # The groups in a full batch of features.
+N_GROUPS = FEATURES_AT_ONCE // SIMD_LANES  # The groups in a full batch of features.
 # The most values that the tile holds. If a node has more for one batch, they are gathered twice,
 # once for each pass.
-TILE_CELLS = 2**21
+TILE_VALUES = 2**21
 # Under a class criterion, the first word of a row's statistic holds the number of its class run
 # from this bit up. A class run is the node's rows of one class, which are consecutive.
 RUN_SHIFT = 32
 
 
-class Trials(NamedTuple):
+class RandomSplitter(NamedTuple):
     """The splitter for random thresholds on a dense table, with one output."""
 
     stats: Pointer[int]  # The statistic of each row of the current node.
@@ -37,15 +38,15 @@ class Trials(NamedTuple):
     # runs up to and including that one.
     by_run: Pointer[int]
     positions: Pointer[int]  # By feature: its position in the draw. Used only if all are drawn.
-    # Two buffers for `Batch.sides`: of the best batch so far, and of the current one.
+    # Two buffers for `LaneBatch.sides`: of the best batch so far, and of the current one.
     sides: Pointer[int]
     n_rows: int  # Of the table.
     is_far: bool  # Whether the table is too large for the second-level cache.
-    cells: Pointer[int]  # The memory of the scratch arrays of `Cells`, end to end.
+    floats: Pointer[int]  # The memory of the scratch arrays of `LaneValues`, end to end.
     address: int  # The address of that memory, which is read as floats of the table's type.
 
 
-class Cells(NamedTuple):
+class LaneValues(NamedTuple):
     """The table's values and the scratch that goes with them, all in the table's float type."""
 
     low: Pointer[float]  # By lane: the min of its feature in the node.
@@ -58,8 +59,9 @@ class Cells(NamedTuple):
     stride: int  # The number of values from one row of `data` to the next.
 
 
-class Batch(NamedTuple):
-    """The features that are searched together: the first n of `Trials.features`, padded to whole
+class LaneBatch(NamedTuple):
+    """The features that are searched together: the first n of `RandomSplitter.features`, padded to
+    whole
     groups."""
 
     n: int
@@ -70,47 +72,50 @@ class Batch(NamedTuple):
     sides: Pointer[int]  # By group and row of the node: a bit for each lane in which it goes left.
 
 
-def new_trials(table: Table, n_classes: int) -> Trials:
+def new_random_splitter(table: Table, n_classes: int) -> RandomSplitter:
     """Allocate and return one thread's random splitter. Its arrays are sized for the largest node,
     since pages that are never touched cost nothing."""
     n_rows, n_features = table.n_rows, table.n_features
-    cells = aligned_empty(
-        5 * FEATURES_AT_ONCE + min(n_rows * FEATURES_AT_ONCE, TILE_CELLS), table.values.dtype
+    floats = aligned_empty(
+        5 * FEATURES_AT_ONCE + min(n_rows * FEATURES_AT_ONCE, TILE_VALUES), table.values.dtype
     )
-    return Trials(
+    return RandomSplitter(
         stats=aligned_empty(n_rows * len(WIDE), np.int64),
         features=np.zeros(FEATURES_AT_ONCE, np.int64),
         sums=aligned_zeros(FEATURES_AT_ONCE * len(WIDE)),
         on_left=aligned_zeros(FEATURES_AT_ONCE * len(ONE_CLASS)),
         by_run=aligned_empty(n_classes * FEATURES_AT_ONCE, np.int64),
-        positions=np.zeros(n_features + LANES, np.int64),
+        positions=np.zeros(n_features + SIMD_LANES, np.int64),
         sides=np.empty(2 * N_GROUPS * n_rows, np.uint8),
         n_rows=n_rows,
         is_far=table.values.nbytes > 2**20,
-        cells=cells.view(np.uint8),
-        address=cells.ctypes.data,
+        floats=floats.view(np.uint8),
+        address=floats.ctypes.data,
     )
 
 
 def by_rows(matrix: DenseMatrix) -> DenseMatrix:
     """Return the matrix, or a copy of it, laid out row by row for the random splitter.
 
-    A matrix of fewer than LANES columns is padded at its end, so that a whole vector can be read
+    A matrix of fewer than SIMD_LANES columns is padded at its end, so that a whole vector can be
+    read
     from the start of any row.
     """
-    if matrix.shape[1] >= LANES:
+    if matrix.shape[1] >= SIMD_LANES:
         return np.ascontiguousarray(matrix)
-    copy = np.zeros(matrix.size + LANES, matrix.dtype)[: matrix.size].reshape(matrix.shape)
+    copy = np.zeros(matrix.size + SIMD_LANES, matrix.dtype)[: matrix.size].reshape(matrix.shape)
     copy[:] = matrix
     return copy
 
 
 @inlined
-def cells_of(table: TableView, trials: Trials, float_type: type[np.floating]) -> Cells:
+def lane_values_of(
+    table: TableView, random_splitter: RandomSplitter, float_type: type[np.floating]
+) -> LaneValues:
     """Return pointers to the table's values and the splitter's scratch, as floats of `float_type`,
     which must be the table's own type."""
-    scratch = pointer_to(trials.address, float_type)
-    return Cells(
+    scratch = pointer_to(random_splitter.address, float_type)
+    return LaneValues(
         low=scratch,
         high=at(scratch, FEATURES_AT_ONCE),
         missing=at(scratch, 2 * FEATURES_AT_ONCE),

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuforest.backends.cpu.data.matrix import value_at
-from gpuforest.backends.cpu.simd import LANES, store_words
+from gpuforest.backends.cpu.simd import SIMD_LANES, store_words
 from gpuforest.backends.cpu.split.candidates import TAG_BIN, TAG_MISSING_ALONE, TAG_POSITION
 from gpuforest.backends.cpu.split.criteria import by_target, class_shift
 from gpuforest.backends.cpu.split.histogram import FEATURES_AT_ONCE, ClassWeight
@@ -32,7 +32,12 @@ from gpuforest.backends.cpu.split.statistics import (
 from gpuforest.backends.cpu.split.workspace import Growth, Node, Pending, Workspace
 from gpuforest.backends.cpu.splitters.histogram.small import note_stats
 from gpuforest.backends.cpu.splitters.random.candidates import LaneSplit, list_splits, split_in
-from gpuforest.backends.cpu.splitters.random.scratch import N_GROUPS, RUN_SHIFT, Batch, Trials
+from gpuforest.backends.cpu.splitters.random.scratch import (
+    N_GROUPS,
+    RUN_SHIFT,
+    LaneBatch,
+    RandomSplitter,
+)
 from gpuforest.core.intrinsics import Pointer, as_int, at
 from gpuforest.core.jit import inlined
 from gpuforest.core.records import Entry, InternalNode
@@ -46,7 +51,7 @@ class _Best(NamedTuple):
     choice: Choice
     feature: int
     split: LaneSplit
-    sides: Pointer[int]  # The `Batch.sides` of its batch.
+    sides: Pointer[int]  # The `LaneBatch.sides` of its batch.
     spare: Pointer[int]  # Where the next batch may write its own.
 
 
@@ -59,7 +64,7 @@ class _LaneReader(NamedTuple):
 
 @inlined
 def _open_classes(
-    growth: Growth, work: Workspace[Trials], rows: RowSet, stats: Pointer[int]
+    growth: Growth, work: Workspace[RandomSplitter], rows: RowSet, stats: Pointer[int]
 ) -> Stat:
     """Write each row's class run and integer weight into `stats`, and return the node's total.
 
@@ -84,26 +89,28 @@ _open = by_target(sums=note_stats, classes=_open_classes)
 
 
 @inlined
-def _fill_drawn(work: Workspace[Trials], node: Node, first: int, n: int) -> int:
+def _fill_drawn(work: Workspace[RandomSplitter], node: Node, first: int, n: int) -> int:
     """Give a lane and a tag to each of the n features from position `first` of the node's draw.
     Spare lanes of the last group repeat the first feature. Return the number of candidates, n."""
-    for k in range((n + LANES - 1) & -LANES):
+    for k in range((n + SIMD_LANES - 1) & -SIMD_LANES):
         work.splitter.features[k] = node.order[first + k] if k < n else node.order[first]
         work.candidates.tags[k] = (first + k) * TAG_POSITION + k * TAG_BIN
     return n
 
 
 @inlined
-def _fill_adjacent(work: Workspace[Trials], positions: Pointer[int], first: int, n: int) -> int:
+def _fill_adjacent(
+    work: Workspace[RandomSplitter], positions: Pointer[int], first: int, n: int
+) -> int:
     """Give lanes and tags to the n features from number `first` on, in the table's order, and
     return the number of candidates. `positions` has each feature's position in the node's draw.
 
     If there are several groups, the last is moved back so that it ends with the n-th feature. The
     features that it then repeats count as candidates twice.
     """
-    n_lanes, last = (n + LANES - 1) & -LANES, max(0, n - LANES)
-    for group in range(0, n_lanes, LANES):
-        for k in range(group, group + LANES):
+    n_lanes, last = (n + SIMD_LANES - 1) & -SIMD_LANES, max(0, n - SIMD_LANES)
+    for group in range(0, n_lanes, SIMD_LANES):
+        for k in range(group, group + SIMD_LANES):
             feature = work.splitter.features[k] = first + min(group, last) + k - group
             work.candidates.tags[k] = positions[feature] * TAG_POSITION + k * TAG_BIN
     return n_lanes if last else n
@@ -127,7 +134,7 @@ def _next_to_vary(growth: Growth, node: Node, first: int) -> int:
 @inlined
 def _search_batch(
     growth: Growth,
-    work: Workspace[Trials],
+    work: Workspace[RandomSplitter],
     node: Node,
     total: Stat,
     best: _Best,
@@ -140,7 +147,7 @@ def _search_batch(
 
     Return the best split so far, whether there is any, and the position to go on from.
     """
-    trials, n_features = work.splitter, growth.table.n_features
+    random_splitter, n_features = work.splitter, growth.table.n_features
     is_adjacent, n = n_drawn == n_features, min(FEATURES_AT_ONCE, n_drawn - start)
     if n <= 0:
         start, n = _next_to_vary(growth, node, start), 1
@@ -149,21 +156,23 @@ def _search_batch(
     if is_adjacent:
         if start == 0:
             for position in range(n_features):
-                trials.positions[node.order[position]] = position
-        n = max(n, min(LANES, n_features))
+                random_splitter.positions[node.order[position]] = position
+        n = max(n, min(SIMD_LANES, n_features))
         start = min(start, n_features - n)
-        n_listed = _fill_adjacent(work, trials.positions, start, n)
+        n_listed = _fill_adjacent(work, random_splitter.positions, start, n)
     else:
         n_listed = _fill_drawn(work, node, start, n)
     placement, n_placements = 0, 1
     while placement < n_placements:  # Constraints may try missing values in several places.
-        batch = Batch(n, (n + LANES - 1) // LANES, is_adjacent, best.spare)
+        batch = LaneBatch(n, (n + SIMD_LANES - 1) // SIMD_LANES, is_adjacent, best.spare)
         n_placements = list_splits(growth, work, node, batch, placement)
         found = better_split(best.choice, growth, work, node, total, n_listed)
         if found.gain != best.choice.gain or found.tag != best.choice.tag:
             lane = _lane_of(found)
-            split = split_in(growth.table, trials, node.key, lane)
-            best = _Best(found, trials.features[lane], split, sides=best.spare, spare=best.sides)
+            split = split_in(growth.table, random_splitter, node.key, lane)
+            best = _Best(
+                found, random_splitter.features[lane], split, sides=best.spare, spare=best.sides
+            )
         placement += 1
     return best, best.choice.gain != NO_GAIN, start + n
 
@@ -181,14 +190,16 @@ def _read_lane(reader: _LaneReader, i: int) -> tuple[bool, _LaneReader]:
 
 
 @inlined
-def open_tree(growth: Growth, work: Workspace[Trials], _: Pointer[Entry], root: Pending) -> None:
+def open_tree(
+    growth: Growth, work: Workspace[RandomSplitter], _: Pointer[Entry], root: Pending
+) -> None:
     """Do nothing, since this splitter keeps nothing from one node to the next."""
 
 
 @inlined
 def split_node(
     growth: Growth,
-    work: Workspace[Trials],
+    work: Workspace[RandomSplitter],
     node: Node,
     to: Pointer[Entry],
     internal_node: InternalNode,
@@ -196,9 +207,15 @@ def split_node(
 ) -> int:
     """Find the best of a node's random splits, move its rows and write it into the tree. Return
     the number of rows that go left, or 0 if there is no split."""
-    trials, rows = work.splitter, node.rows
-    total = _open(growth.scorer.criterion)(growth, work, rows, trials.stats)
-    best = _Best(NO_CHOICE, 0, _NO_SPLIT, trials.sides, at(trials.sides, N_GROUPS * trials.n_rows))
+    random_splitter, rows = work.splitter, node.rows
+    total = _open(growth.scorer.criterion)(growth, work, rows, random_splitter.stats)
+    best = _Best(
+        NO_CHOICE,
+        0,
+        _NO_SPLIT,
+        random_splitter.sides,
+        at(random_splitter.sides, N_GROUPS * random_splitter.n_rows),
+    )
     best = search_features(_search_batch, growth, work, node, total, best)
     n_left, lane = best.choice.n_left, _lane_of(best.choice)
     if n_left == 0:
@@ -206,6 +223,6 @@ def split_node(
     threshold = np.inf if best.choice.tag & TAG_MISSING_ALONE else best.split.threshold
     route = Route(best.feature, 0, as_int(best.split.missing_left), False, n_left)
     write_internal_node(internal_node, route, Boundary(threshold, best.split.has_missing), rows.n)
-    reader = _LaneReader(at(best.sides, lane // LANES * rows.n), 1 << lane % LANES)
+    reader = _LaneReader(at(best.sides, lane // SIMD_LANES * rows.n), 1 << lane % SIMD_LANES)
     move_rows(_read_lane, reader, rows.n, rows.entries, to, Cursor(0, n_left, 1), None, None)
     return n_left

@@ -20,8 +20,8 @@ from gpuforest.backends.cpu.split.candidates import TAG_MISSING_LEFT
 from gpuforest.backends.cpu.split.statistics import RowSet, Stat
 from gpuforest.backends.cpu.split.sweep import SortedPairs, SweptClasses, SweptNode, sweep_side
 from gpuforest.backends.cpu.split.workspace import Growth, Workspace
-from gpuforest.backends.cpu.splitters.sparse.local_bins import Coding
-from gpuforest.backends.cpu.splitters.sparse.scratch import SparseRoom
+from gpuforest.backends.cpu.splitters.sparse.local_bins import StoredBinning
+from gpuforest.backends.cpu.splitters.sparse.scratch import SparseSplitter
 from gpuforest.backends.cpu.splitters.sparse.stored_entries import INDEX_BITS
 from gpuforest.core.jit import inlined
 
@@ -29,10 +29,10 @@ from gpuforest.core.jit import inlined
 @inlined
 def list_stored(
     growth: Growth,
-    work: Workspace[SparseRoom],
+    work: Workspace[SparseSplitter],
     rows: RowSet,
     total: Stat,
-    coding: Coding,
+    binning: StoredBinning,
     tag: int,
     n: int,
 ) -> int:
@@ -41,13 +41,17 @@ def list_stored(
 
     `tag` is the tag of local bin 0, and tells which side missing values take.
     """
-    room, classes, totals = work.splitter, work.classes, work.classes.totals[0]
+    scratch, classes, totals = work.splitter, work.classes, work.classes.totals[0]
     own = SweptClasses(classes.runs, classes.moved, growth.n_classes, totals.purity, totals.shift)
     node = SweptNode(growth.scorer.criterion, rows, total, own)
     stored = SortedPairs(
-        room.codes, room.members, 2**INDEX_BITS - 1, coding.n_present, coding.n_members
+        scratch.local_bins,
+        scratch.packed_entries,
+        2**INDEX_BITS - 1,
+        binning.n_present,
+        binning.n_gathered,
     )
-    stop = sweep_side(node, stored, coding.zero, tag, work.candidates, n)
+    stop = sweep_side(node, stored, binning.zero, tag, work.candidates, n)
     # The last candidate is no split, unless missing values are on its right.
-    ends_with_all = tag & TAG_MISSING_LEFT != 0 or coding.n_present == coding.n_members
+    ends_with_all = tag & TAG_MISSING_LEFT != 0 or binning.n_present == binning.n_gathered
     return stop - (ends_with_all and stop > n)

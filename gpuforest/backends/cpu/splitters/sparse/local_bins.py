@@ -18,8 +18,8 @@ from gpuforest.backends.cpu.split.partition import Boundary
 from gpuforest.backends.cpu.split.random_thresholds import draw_split
 from gpuforest.backends.cpu.split.workspace import Node
 from gpuforest.backends.cpu.splitters.histogram.large import own_bin, own_shift
-from gpuforest.backends.cpu.splitters.sparse.scratch import SparseRoom
-from gpuforest.backends.cpu.splitters.sparse.stored_entries import cell_of
+from gpuforest.backends.cpu.splitters.sparse.scratch import SparseSplitter
+from gpuforest.backends.cpu.splitters.sparse.stored_entries import entry_number_of
 from gpuforest.core.constants import MISSING_BIN, SMALL_NODE
 from gpuforest.core.intrinsics import as_int
 from gpuforest.core.jit import inlined, inner
@@ -28,10 +28,10 @@ from gpuforest.model.thresholds import threshold_between
 NO_ZEROS = MISSING_BIN  # The zeros' bin in a node that has none. Every present value lies below it.
 
 
-class Coding(NamedTuple):
+class StoredBinning(NamedTuple):
     """A summary of the local bins that one feature's stored entries have been given in a node."""
 
-    n_members: int  # The number of stored entries.
+    n_gathered: int  # The number of stored entries.
     n_present: int  # How many of those are not missing. They come first.
     zero: int  # The local bin of the rows that store nothing, or NO_ZEROS if there are none.
     are_bins: bool = False  # Whether the local bins are the table's bins.
@@ -40,77 +40,83 @@ class Coding(NamedTuple):
 
 
 @inlined
-def _value(table: SparseTable, room: SparseRoom, j: int) -> float:
+def _value(table: SparseTable, scratch: SparseSplitter, j: int) -> float:
     """Return the value of the j-th of the gathered stored entries."""
-    return stored_at(table.values, cell_of(room.members[j]))
+    return stored_at(table.values, entry_number_of(scratch.packed_entries[j]))
 
 
 @inlined
-def _mark_missing(table: SparseTable, room: SparseRoom, n: int) -> int:
+def _mark_missing(table: SparseTable, scratch: SparseSplitter, n: int) -> int:
     """Give MISSING_BIN to the missing values among the n gathered stored entries, and return the
     number of present ones. MISSING_BIN is also written after the last entry, as a sentinel."""
-    room.codes[n] = MISSING_BIN
-    while n and table.bins[cell_of(room.members[n - 1])] == MISSING_BIN:
-        room.codes[n - 1], n = MISSING_BIN, n - 1
+    scratch.local_bins[n] = MISSING_BIN
+    while n and table.bins[entry_number_of(scratch.packed_entries[n - 1])] == MISSING_BIN:
+        scratch.local_bins[n - 1], n = MISSING_BIN, n - 1
     return n
 
 
 @inlined
 def _min_and_max(
-    table: SparseTable, room: SparseRoom, n: int, has_zeros: bool
+    table: SparseTable, scratch: SparseSplitter, n: int, has_zeros: bool
 ) -> tuple[float, float]:
     """Return the min and max of the first n gathered stored entries, which must be present, and of
     zero if the node has zeros."""
-    low, high = (_value(table, room, 0), _value(table, room, n - 1)) if n else (np.inf, -np.inf)
+    low, high = (
+        (_value(table, scratch, 0), _value(table, scratch, n - 1)) if n else (np.inf, -np.inf)
+    )
     return (min(low, 0.0), max(high, 0.0)) if has_zeros else (low, high)
 
 
 @inlined
-def _bin_by_rank(table: SparseTable, room: SparseRoom, n_members: int, has_zeros: bool) -> Coding:
+def _bin_by_rank(
+    table: SparseTable, scratch: SparseSplitter, n_gathered: int, has_zeros: bool
+) -> StoredBinning:
     """Number the distinct values of the gathered stored entries in ascending order, with zero among
     them if the node has zeros. Write those numbers as local bins, and return their summary."""
-    n_present, n_values, zero, last = _mark_missing(table, room, n_members), 0, 0, np.nan
+    n_present, n_values, zero, last = _mark_missing(table, scratch, n_gathered), 0, 0, np.nan
     for j in range(n_present):
-        value = _value(table, room, j)
+        value = _value(table, scratch, j)
         n_values, last = n_values + (value != last), value
-        room.codes[j] = n_values - 1 + (has_zeros & (value > 0))
+        scratch.local_bins[j] = n_values - 1 + (has_zeros & (value > 0))
         zero = n_values if value < 0 else zero
-    return Coding(n_members, n_present, zero if has_zeros else NO_ZEROS, False, 0.0, 0)
+    return StoredBinning(n_gathered, n_present, zero if has_zeros else NO_ZEROS, False, 0.0, 0)
 
 
 @inlined
-def code_by_bin(
-    table: SparseTable, room: SparseRoom, feature: int, n_members: int, has_zeros: bool
-) -> Coding:
+def take_table_bins(
+    table: SparseTable, scratch: SparseSplitter, feature: int, n_gathered: int, has_zeros: bool
+) -> StoredBinning:
     """Write the table's bins as the local bins of the gathered stored entries, and return their
     summary."""
-    n_present = _mark_missing(table, room, n_members)
+    n_present = _mark_missing(table, scratch, n_gathered)
     for j in range(n_present):
-        room.codes[j] = table.bins[cell_of(room.members[j])]
+        scratch.local_bins[j] = table.bins[entry_number_of(scratch.packed_entries[j])]
     zero = as_int(table.zero_bins[feature]) if has_zeros else NO_ZEROS
-    return Coding(n_members, n_present, zero, True, 0.0, 0)
+    return StoredBinning(n_gathered, n_present, zero, True, 0.0, 0)
 
 
 @inner
-def _rebin_stored(table: SparseTable, room: SparseRoom, bins: Coding) -> Coding:
+def _rebin_stored(
+    table: SparseTable, scratch: SparseSplitter, bins: StoredBinning
+) -> StoredBinning:
     """Replace the one bin that all present values share by bins between the node's own min and max,
     as `rebin` does for a dense table, and return their summary.
 
     If that bin holds only one distinct value, the values still share a bin afterwards.
     """
-    low, high = _min_and_max(table, room, bins.n_present, bins.zero != NO_ZEROS)
+    low, high = _min_and_max(table, scratch, bins.n_present, bins.zero != NO_ZEROS)
     least = ordered(low)
     shift = own_shift(least, ordered(high))
     for j in range(bins.n_present):
-        room.codes[j] = own_bin(_value(table, room, j), least, shift)
+        scratch.local_bins[j] = own_bin(_value(table, scratch, j), least, shift)
     zero = NO_ZEROS if bins.zero == NO_ZEROS else own_bin(0.0, least, shift)
-    return Coding(bins.n_members, bins.n_present, zero, False, 0.0, 0)
+    return StoredBinning(bins.n_gathered, bins.n_present, zero, False, 0.0, 0)
 
 
 @inlined
-def code_every_split(
-    table: SparseTable, room: SparseRoom, node: Node, feature: int, n: int
-) -> Coding:
+def bin_for_best_split(
+    table: SparseTable, scratch: SparseSplitter, node: Node, feature: int, n: int
+) -> StoredBinning:
     """Give the n gathered stored entries the local bins for a search of the best threshold, and
     return their summary.
 
@@ -119,27 +125,29 @@ def code_every_split(
     """
     has_zeros = n < node.rows.n
     if node.rows.n <= SMALL_NODE:
-        return _bin_by_rank(table, room, n, has_zeros)
-    bins = code_by_bin(table, room, feature, n, has_zeros)
-    is_alike = bins.n_present > 0 and room.codes[0] == room.codes[bins.n_present - 1]
-    if is_alike and (room.codes[0] == bins.zero or not has_zeros):
-        return _rebin_stored(table, room, bins)
+        return _bin_by_rank(table, scratch, n, has_zeros)
+    bins = take_table_bins(table, scratch, feature, n, has_zeros)
+    is_alike = (
+        bins.n_present > 0 and scratch.local_bins[0] == scratch.local_bins[bins.n_present - 1]
+    )
+    if is_alike and (scratch.local_bins[0] == bins.zero or not has_zeros):
+        return _rebin_stored(table, scratch, bins)
     return bins
 
 
 @inlined
-def code_at_random(
-    table: SparseTable, room: SparseRoom, node: Node, feature: int, n: int
-) -> Coding:
+def bin_for_random_split(
+    table: SparseTable, scratch: SparseSplitter, node: Node, feature: int, n: int
+) -> StoredBinning:
     """Draw a feature's random split in the node, and give the n gathered stored entries the local
     bin 0 on its left, 1 on its right, or MISSING_BIN. Return their summary, which has the split."""
-    n_present, has_zeros = _mark_missing(table, room, n), n < node.rows.n
-    low, high = _min_and_max(table, room, n_present, has_zeros)
+    n_present, has_zeros = _mark_missing(table, scratch, n), n < node.rows.n
+    low, high = _min_and_max(table, scratch, n_present, has_zeros)
     threshold, missing_left = draw_split(node.key, feature, low, high)
     for j in range(n_present):
-        room.codes[j] = _value(table, room, j) > threshold
+        scratch.local_bins[j] = _value(table, scratch, j) > threshold
     zero = as_int(threshold < 0) if has_zeros else NO_ZEROS
-    return Coding(n, n_present, zero, False, threshold, as_int(missing_left))
+    return StoredBinning(n, n_present, zero, False, threshold, as_int(missing_left))
 
 
 @inlined
@@ -169,8 +177,8 @@ def _min_and_max_of_bin(table: SparseTable, feature: int, bin: int) -> tuple[flo
 @inner
 def boundary_after(
     table: SparseTable,
-    room: SparseRoom,
-    coding: Coding,
+    scratch: SparseSplitter,
+    binning: StoredBinning,
     feature: int,
     last_left: int,
     by_bins: bool,
@@ -180,11 +188,14 @@ def boundary_after(
     Its threshold lies between the node's nearest values on either side. With `by_bins`, it lies
     between the max and the min that their bins have in the whole table.
     """
-    j, zero = 0, coding.zero
-    while j < coding.n_present and room.codes[j] <= last_left:
+    j, zero = 0, binning.zero
+    while j < binning.n_present and scratch.local_bins[j] <= last_left:
         j += 1
-    left_max, following = _value(table, room, j - 1) if j else -np.inf, as_int(room.codes[j])
-    right_min = _value(table, room, j) if j < coding.n_present else np.nan
+    left_max, following = (
+        _value(table, scratch, j - 1) if j else -np.inf,
+        as_int(scratch.local_bins[j]),
+    )
+    right_min = _value(table, scratch, j) if j < binning.n_present else np.nan
     if zero <= last_left:
         left_max = max(left_max, 0.0)
     elif zero != NO_ZEROS and not right_min < 0:
@@ -193,4 +204,4 @@ def boundary_after(
         left_max = _min_and_max_of_bin(table, feature, last_left)[1]
         if following != MISSING_BIN:
             right_min = _min_and_max_of_bin(table, feature, following)[0]
-    return Boundary(threshold_between(left_max, right_min), coding.n_present < coding.n_members)
+    return Boundary(threshold_between(left_max, right_min), binning.n_present < binning.n_gathered)

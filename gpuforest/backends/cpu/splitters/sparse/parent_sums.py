@@ -17,16 +17,16 @@ from gpuforest.backends.cpu.split.statistics import (
     RowSet,
     Stat,
     integer_weight_of,
-    part_of,
+    slice_rows,
     stat_of,
     unpacked,
     weight_of,
 )
 from gpuforest.backends.cpu.split.workspace import Growth, Node, Pending, Workspace
-from gpuforest.backends.cpu.splitters.sparse.scratch import Indicators, SparseRoom
+from gpuforest.backends.cpu.splitters.sparse.scratch import Indicators, SparseSplitter
 from gpuforest.backends.cpu.splitters.sparse.stored_entries import (
     Window,
-    count_cells,
+    count_stored_entries,
     is_within,
     position_of,
 )
@@ -39,13 +39,15 @@ _NOWHERE = 2**32 - 1  # The index of a row that is not in the tree's sample. It 
 
 
 @inner
-def place_rows(n_rows: int, room: SparseRoom, entries: Pointer[Entry], root: Pending) -> None:
+def record_row_indexes(
+    n_rows: int, scratch: SparseSplitter, entries: Pointer[Entry], root: Pending
+) -> None:
     """Record in the scratch, for each of the table's `n_rows` rows, its index in the root's buffer
     of entries, or that the root does not have it."""
     for row in range(n_rows):
-        room.places[row] = _NOWHERE
+        scratch.index_by_row[row] = _NOWHERE
     for index in range(root.start, root.stop):
-        room.places[entries[index].row] = index
+        scratch.index_by_row[entries[index].row] = index
 
 
 @inlined
@@ -82,17 +84,22 @@ def _close_slot(kind: Stat, indicators: Indicators, slot: int, last: int) -> Non
 
 
 @inner
-def _update_sums(growth: Growth, room: SparseRoom, rows: RowSet, sign: int) -> None:
+def _update_sums(growth: Growth, scratch: SparseSplitter, rows: RowSet, sign: int) -> None:
     """Add rows to the cached sums if `sign` is 1, or subtract them if it is -1.
 
     This updates the total, the number of stored entries, and the indicators' sums if those are
     cached. An indicator gets a slot with its first row, and loses it with its last.
     """
-    kind, table, focus, indicators = growth.kind, growth.table, room.focus[0], room.indicators
-    focus.n_cells += sign * count_cells(table, rows)
+    kind, table, cached_node, indicators = (
+        growth.kind,
+        growth.table,
+        scratch.cached_node[0],
+        scratch.indicators,
+    )
+    cached_node.n_stored_in_node += sign * count_stored_entries(table, rows)
     for i in range(rows.n):
-        add_to(room.total, 0, _signed(kind, rows, i, sign))
-    if not focus.has_sums:
+        add_to(scratch.total, 0, _signed(kind, rows, i, sign))
+    if not cached_node.has_sums:
         return
     for i in range(rows.n):
         stat, row = _signed(kind, rows, i, sign), rows.entries[i].row
@@ -101,20 +108,20 @@ def _update_sums(growth: Growth, room: SparseRoom, rows: RowSet, sign: int) -> N
             if table.is_indicator[feature]:
                 slot = indicators.slots[feature] - 1
                 if slot < 0:
-                    slot, focus.n_slots = focus.n_slots, focus.n_slots + 1
+                    slot, cached_node.n_slots = cached_node.n_slots, cached_node.n_slots + 1
                     _open_slot(kind, indicators, slot, feature)
                 if indicators.n_classes:
                     _class_weights(indicators, slot)[as_int(rows.entries[i].y)] += unpacked(
                         stat
                     ).weight
                 if add_to(indicators.sums, slot, stat)[0] == 0:  # The first word counts the rows.
-                    focus.n_slots -= 1
-                    _close_slot(kind, indicators, slot, focus.n_slots)
+                    cached_node.n_slots -= 1
+                    _close_slot(kind, indicators, slot, cached_node.n_slots)
 
 
 @inner
 def _update_class_weights(
-    growth: Growth, work: Workspace[SparseRoom], rows: RowSet, sign: int
+    growth: Growth, work: Workspace[SparseSplitter], rows: RowSet, sign: int
 ) -> None:
     """Add rows to the cached weight of each class if `sign` is 1, or subtract them if it is -1, and
     keep the node's purity up to date."""
@@ -130,7 +137,7 @@ def _update_class_weights(
 @inlined
 def _cache_classes(
     growth: Growth,
-    work: Workspace[SparseRoom],
+    work: Workspace[SparseSplitter],
     rows: RowSet,
     start: int,
     stop: int,
@@ -145,8 +152,8 @@ def _cache_classes(
     totals = work.classes.totals[0]
     shift = class_shift(unpacked(load(growth.kind, work.splitter.total, 0)).weight)
     if is_within and shift == totals.shift:
-        _update_class_weights(growth, work, part_of(rows, start, 0), -1)
-        _update_class_weights(growth, work, part_of(rows, rows.n, stop), -1)
+        _update_class_weights(growth, work, slice_rows(rows, start, 0), -1)
+        _update_class_weights(growth, work, slice_rows(rows, rows.n, stop), -1)
         return
     for i in range(start, stop):
         work.classes.runs[as_int(rows.entries[i].y)].weight = 0
@@ -157,7 +164,7 @@ def _cache_classes(
 @inlined
 def _no_classes(
     growth: Growth,
-    work: Workspace[SparseRoom],
+    work: Workspace[SparseSplitter],
     rows: RowSet,
     start: int,
     stop: int,
@@ -171,35 +178,40 @@ _follow_classes = by_target(sums=_no_classes, classes=_cache_classes)
 
 
 @inner
-def focus_on(growth: Growth, work: Workspace[SparseRoom], node: Node) -> Stat:
+def cache_sums_of(growth: Growth, work: Workspace[SparseSplitter], node: Node) -> Stat:
     """Make this node the one whose sums are cached, and return its total statistic.
 
     If it lies within the previously cached node, has over half of its rows and shares its
     fixed-point scale, the other rows are subtracted. Otherwise its own rows are summed anew.
     """
-    room, rows, scale, focus = work.splitter, node.rows, node.rows.scale, work.splitter.focus[0]
-    start, stop = focus.start - node.start, focus.stop - node.start
-    has_same_scale = (focus.centre, focus.unit, focus.weight_scale) == scale[:3]
+    scratch, rows, scale, cached_node = (
+        work.splitter,
+        node.rows,
+        node.rows.scale,
+        work.splitter.cached_node[0],
+    )
+    start, stop = cached_node.start - node.start, cached_node.stop - node.start
+    has_same_scale = (cached_node.centre, cached_node.unit, cached_node.weight_scale) == scale[:3]
     is_within = has_same_scale and start <= 0 and rows.n <= stop and 2 * rows.n > stop - start
     if is_within:
-        _update_sums(growth, room, part_of(rows, start, 0), -1)
-        _update_sums(growth, room, part_of(rows, rows.n, stop), -1)
+        _update_sums(growth, scratch, slice_rows(rows, start, 0), -1)
+        _update_sums(growth, scratch, slice_rows(rows, rows.n, stop), -1)
     else:
-        for slot in range(focus.n_slots):
-            room.indicators.slots[room.indicators.features[slot]] = 0
-        focus.centre, focus.unit, focus.weight_scale = scale[:3]
-        focus.n_cells = focus.n_slots = 0
-        focus.has_sums = room.indicators.are_kept and rows.n > SMALL_NODE
-        store(room.total, 0, growth.kind)
-        _update_sums(growth, room, rows, 1)
+        for slot in range(cached_node.n_slots):
+            scratch.indicators.slots[scratch.indicators.features[slot]] = 0
+        cached_node.centre, cached_node.unit, cached_node.weight_scale = scale[:3]
+        cached_node.n_stored_in_node = cached_node.n_slots = 0
+        cached_node.has_sums = scratch.indicators.are_cached and rows.n > SMALL_NODE
+        store(scratch.total, 0, growth.kind)
+        _update_sums(growth, scratch, rows, 1)
     _follow_classes(growth.scorer.criterion)(growth, work, rows, start, stop, is_within)
-    focus.start, focus.stop = node.start, node.start + rows.n
-    return load(growth.kind, room.total, 0)
+    cached_node.start, cached_node.stop = node.start, node.start + rows.n
+    return load(growth.kind, scratch.total, 0)
 
 
 @inlined
 def _left_sums(
-    growth: Growth, work: Workspace[SparseRoom], total: Stat, slot: int, zeros_go_left: bool
+    growth: Growth, work: Workspace[SparseSplitter], total: Stat, slot: int, zeros_go_left: bool
 ) -> Stat:
     """Return the statistic on the left of the split on the indicator in this slot."""
     own = load_words(total, work.splitter.indicators.sums, slot)
@@ -208,7 +220,7 @@ def _left_sums(
 
 @inlined
 def _left_classes(
-    growth: Growth, work: Workspace[SparseRoom], total: Stat, slot: int, zeros_go_left: bool
+    growth: Growth, work: Workspace[SparseSplitter], total: Stat, slot: int, zeros_go_left: bool
 ) -> Purity:
     """Return the purities of both sides of the split on the indicator in this slot."""
     indicators, runs, shift = (
@@ -232,7 +244,12 @@ _left_side = by_target(sums=_left_sums, classes=_left_classes)
 
 @inner
 def list_indicators(
-    growth: Growth, work: Workspace[SparseRoom], window: Window, total: Stat, start: int, stop: int
+    growth: Growth,
+    work: Workspace[SparseSplitter],
+    window: Window,
+    total: Stat,
+    start: int,
+    stop: int,
 ) -> None:
     """Write one candidate for the indicator in each slot from `start` to `stop`, from the cached
     sums, at the start of the workspace's candidates.

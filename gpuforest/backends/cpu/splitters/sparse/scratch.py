@@ -18,7 +18,7 @@ from gpuforest.core.records import ENTRY, Entry, dtype_of
 _MAX_CLASS_WEIGHTS_PER_STORED = 2
 
 
-class Focus(Protocol):
+class CachedNode(Protocol):
     """The node whose sums are cached, which is the one that was searched last: see
     parent_sums.py."""
 
@@ -27,7 +27,7 @@ class Focus(Protocol):
     centre: float  # This and the next two are the fixed-point scale of the sums.
     unit: float
     weight_scale: float
-    n_cells: int  # The number of stored entries in the node's rows.
+    n_stored_in_node: int  # The number of stored entries in the node's rows.
     has_sums: bool  # Whether the sums of the indicators are cached too.
     n_slots: int  # The number of indicators that have sums, which are those that the rows store.
 
@@ -38,7 +38,7 @@ class Indicators(NamedTuple):
     Only indicators that some row stores have a *slot*, and the slots in use are the first ones.
     """
 
-    are_kept: bool  # Whether the fit caches these sums at all. If not, the arrays are empty.
+    are_cached: bool  # Whether the fit caches these sums at all. If not, the arrays are empty.
     slots: Pointer[int]  # By feature: its slot plus one, or 0 if it has none.
     features: Pointer[int]  # By slot: its feature.
     sums: Pointer[int]  # By slot: the statistic of the rows that store the feature.
@@ -55,21 +55,25 @@ class Listing(NamedTuple):
     counts: Pointer[int]  # By feature: the length of its chain. Zero unless it is listed.
     heads: Pointer[int]  # By feature: its first link.
     following: Pointer[int]  # By link: the next link of its chain.
-    members: Pointer[int]  # By link: its stored entry, packed as stored_entries.py describes.
+    packed_entries: Pointer[
+        int
+    ]  # By link: its stored entry, packed as stored_entries.py describes.
 
 
-class SparseRoom(NamedTuple):
+class SparseSplitter(NamedTuple):
     """The splitter for a sparse table with one output. The sparse encoder has one as scratch."""
 
     # By row number: its index in the buffer of entries, or one past every node if the tree's sample
     # lacks the row.
-    places: Pointer[int]
-    focus: Pointer[Focus]  # One element.
+    index_by_row: Pointer[int]
+    cached_node: Pointer[CachedNode]  # One element.
     total: Pointer[int]  # The statistic of the cached node.
     indicators: Indicators
     listing: Listing
-    members: Pointer[int]  # The current feature's packed stored entries: see stored_entries.py.
-    codes: Pointer[int]  # The local bin of each of those: see local_bins.py.
+    packed_entries: Pointer[
+        int
+    ]  # The current feature's packed stored entries: see stored_entries.py.
+    local_bins: Pointer[int]  # The local bin of each of those: see local_bins.py.
     spare: Pointer[Entry]  # Scratch for sorting a leaf's rows by class.
 
 
@@ -83,16 +87,16 @@ def _new_indicators(table: SparseTable, plan: Plan) -> Indicators:
     """
     n_stored, n_classes = int(table.starts[table.n_features]), plan.n_classes * plan.by_class
     n_indicators = int(np.count_nonzero(table.is_indicator))  # type: ignore[call-overload]
-    are_kept = (
+    are_cached = (
         not plan.is_generic
         and 8 * plan.rules.max_features > table.n_features
-        and 2 * table.n_varied_cells < n_stored
+        and 2 * table.n_varied_entries < n_stored
         and n_classes * n_indicators <= _MAX_CLASS_WEIGHTS_PER_STORED * n_stored
     )
-    n_slots = n_indicators * are_kept
+    n_slots = n_indicators * are_cached
     return Indicators(
-        are_kept=are_kept,
-        slots=np.zeros(table.n_features * are_kept, np.int32),
+        are_cached=are_cached,
+        slots=np.zeros(table.n_features * are_cached, np.int32),
         features=np.empty(n_slots, np.int32),
         sums=np.empty(n_slots * len(WIDE), np.int64),
         n_classes=n_classes,
@@ -100,7 +104,7 @@ def _new_indicators(table: SparseTable, plan: Plan) -> Indicators:
     )
 
 
-def new_sparse_room(table: SparseTable, plan: Plan) -> SparseRoom:
+def new_sparse_splitter(table: SparseTable, plan: Plan) -> SparseSplitter:
     """Allocate and return one thread's sparse splitter for this table and plan."""
     n_rows, n_features = table.n_rows, table.n_features
     n_stored, n_entries = int(table.starts[n_features]), min(n_rows, plan.n_draws)
@@ -110,15 +114,15 @@ def new_sparse_room(table: SparseTable, plan: Plan) -> SparseRoom:
         counts=np.zeros(n_features, np.uint32),
         heads=np.empty(n_features, np.uint32),
         following=np.empty(n_stored, np.uint32),
-        members=np.empty(n_stored, np.int64),
+        packed_entries=np.empty(n_stored, np.int64),
     )
-    return SparseRoom(
-        places=np.empty(n_rows, np.uint32),
-        focus=np.zeros(1, dtype_of(Focus)),
+    return SparseSplitter(
+        index_by_row=np.empty(n_rows, np.uint32),
+        cached_node=np.zeros(1, dtype_of(CachedNode)),
         total=np.zeros(len(WIDE), np.int64),
         indicators=_new_indicators(table, plan),
         listing=listing,
-        members=np.empty(n_entries, np.int64),
-        codes=np.empty(n_entries + 1, np.uint8),
+        packed_entries=np.empty(n_entries, np.int64),
+        local_bins=np.empty(n_entries + 1, np.uint8),
         spare=np.empty(n_entries * bool(plan.n_classes), ENTRY),
     )

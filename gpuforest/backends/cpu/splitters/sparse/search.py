@@ -19,20 +19,20 @@ from gpuforest.backends.cpu.split.workspace import Growth, Node, Pending, Worksp
 from gpuforest.backends.cpu.splitters.histogram.small import SCORE_AT
 from gpuforest.backends.cpu.splitters.sparse.candidates import list_stored
 from gpuforest.backends.cpu.splitters.sparse.local_bins import (
-    Coding,
+    StoredBinning,
+    bin_for_best_split,
+    bin_for_random_split,
     boundary_after,
-    code_at_random,
-    code_every_split,
 )
 from gpuforest.backends.cpu.splitters.sparse.parent_sums import (
-    focus_on,
+    cache_sums_of,
     list_indicators,
-    place_rows,
+    record_row_indexes,
 )
-from gpuforest.backends.cpu.splitters.sparse.scratch import SparseRoom
+from gpuforest.backends.cpu.splitters.sparse.scratch import SparseSplitter
 from gpuforest.backends.cpu.splitters.sparse.stored_entries import (
     INDEX_BITS,
-    cell_of,
+    entry_number_of,
     gather,
     index_of,
     list_features,
@@ -46,12 +46,14 @@ from gpuforest.core.records import Entry, InternalNode
 
 
 @inlined
-def _bin_stored(growth: Growth, room: SparseRoom, node: Node, feature: int, n: int) -> Coding:
+def _bin_stored(
+    growth: Growth, scratch: SparseSplitter, node: Node, feature: int, n: int
+) -> StoredBinning:
     """Give local bins to a feature's n gathered stored entries, for a random split or for the best
     one as the fit asks, and return their summary."""
     if growth.is_random:
-        return code_at_random(growth.table, room, node, feature, n)
-    return code_every_split(growth.table, room, node, feature, n)
+        return bin_for_random_split(growth.table, scratch, node, feature, n)
+    return bin_for_best_split(growth.table, scratch, node, feature, n)
 
 
 @inlined
@@ -68,7 +70,7 @@ def _is_never_constrained(node: Node, feature: int) -> bool:
 @inlined
 def _list_feature(
     growth: Growth,
-    work: Workspace[SparseRoom],
+    work: Workspace[SparseSplitter],
     node: Node,
     total: Stat,
     position: int,
@@ -77,30 +79,30 @@ def _list_feature(
 ) -> int:
     """Append one feature's candidates to the n listed so far, and return their new number. A
     feature that is zero in all of the node's rows has none."""
-    n_members, first = gather(growth.table, work.splitter, node, feature), n
-    if n_members == 0:
+    n_gathered, first = gather(growth.table, work.splitter, node, feature), n
+    if n_gathered == 0:
         return n
-    coding = _bin_stored(growth, work.splitter, node, feature, n_members)
-    has_missing = coding.n_present < n_members
+    binning = _bin_stored(growth, work.splitter, node, feature, n_gathered)
+    has_missing = binning.n_present < n_gathered
     is_constrained = if_present(node.bounded, _is_constrained, _is_never_constrained)(node, feature)
     # Under a constraint, even a random split tries missing values on each side, and alone: see
     # cpu/split/monotonic.py.
     has_one_split = growth.is_random and not (has_missing and is_constrained)
     first_side = last_side = 0  # Of the missing values: 0 is the right, and 1 the left.
     if has_missing and has_one_split:
-        first_side = last_side = coding.missing_left
+        first_side = last_side = binning.missing_left
     elif has_missing:
         last_side = 1
     for side in range(first_side, last_side + 1):
         tag = position * TAG_POSITION + side * TAG_MISSING_LEFT
-        n = list_stored(growth, work, node.rows, total, coding, tag, n)
+        n = list_stored(growth, work, node.rows, total, binning, tag, n)
     return min(n, first + 1) if has_one_split else n  # A random split is the one after bin 0.
 
 
 @inlined
 def _search_batch(
     growth: Growth,
-    work: Workspace[SparseRoom],
+    work: Workspace[SparseSplitter],
     node: Node,
     total: Stat,
     best: Choice,
@@ -113,16 +115,16 @@ def _search_batch(
     The features come in no order. Past the draw, the one at the lowest position that can split
     wins, whatever its gain.
     """
-    room, is_drawn, n = work.splitter, start < n_drawn, 0
-    window = window_at(growth, node, start, n_drawn, room.focus[0].n_cells)
-    n_slots = room.focus[0].n_slots if is_drawn else 0
+    scratch, is_drawn, n = work.splitter, start < n_drawn, 0
+    window = window_at(growth, node, start, n_drawn, scratch.cached_node[0].n_stored_in_node)
+    n_slots = scratch.cached_node[0].n_slots if is_drawn else 0
     for first in range(0, n_slots, SCORE_AT):
         stop = min(first + SCORE_AT, n_slots)
         list_indicators(growth, work, window, total, first, stop)
         best = better_split(best, growth, work, node, total, stop - first)
-    n_listed = list_features(growth.table, room, node, window, n_slots > 0)
+    n_listed = list_features(growth.table, scratch, node, window, n_slots > 0)
     for k in range(n_listed):
-        feature = as_int(room.listing.features[k])
+        feature = as_int(scratch.listing.features[k])
         position = position_of(window, feature)
         if is_drawn or best.gain == NO_GAIN or position * TAG_POSITION < best.tag:
             n = _list_feature(growth, work, node, total, position, feature, n)
@@ -142,7 +144,7 @@ def _exchange(one: Entry, other: Entry) -> None:
 
 @inlined
 def _partition_in_place(
-    table: SparseTable, room: SparseRoom, node: Node, coding: Coding, route: Route
+    table: SparseTable, scratch: SparseSplitter, node: Node, binning: StoredBinning, route: Route
 ) -> None:
     """Partition a node's rows in place, by the local bins of the gathered stored entries.
 
@@ -150,50 +152,50 @@ def _partition_in_place(
     the node if it goes left, or to the back if it goes right, and the index of every row is kept up
     to date.
     """
-    entries, zeros_go_left = node.rows.entries, coding.zero <= route.bin
+    entries, zeros_go_left = node.rows.entries, binning.zero <= route.bin
     index, step = (node.rows.n - 1, -1) if zeros_go_left else (0, 1)
-    for j in range(coding.n_members):
-        if partition.goes_left(route, as_int(room.codes[j])) != zeros_go_left:
-            row = table.rows[cell_of(room.members[j])]
-            origin = as_int(room.places[row]) - node.start
-            room.places[entries[index].row] = node.start + origin
-            room.places[row] = node.start + index
+    for j in range(binning.n_gathered):
+        if partition.goes_left(route, as_int(scratch.local_bins[j])) != zeros_go_left:
+            row = table.rows[entry_number_of(scratch.packed_entries[j])]
+            origin = as_int(scratch.index_by_row[row]) - node.start
+            scratch.index_by_row[entries[index].row] = node.start + origin
+            scratch.index_by_row[row] = node.start + index
             _exchange(entries[index], entries[origin])
             index += step
 
 
 @inner
 def _apply(
-    growth: Growth, room: SparseRoom, node: Node, route: Route, internal_node: InternalNode
+    growth: Growth, scratch: SparseSplitter, node: Node, route: Route, internal_node: InternalNode
 ) -> None:
     """Write the chosen split into `internal_node`, and partition the node's rows in place. The
     feature is gathered and binned again, since later features have overwritten the scratch."""
     table, feature = growth.table, route.feature
-    coding = _bin_stored(growth, room, node, feature, gather(table, room, node, feature))
+    binning = _bin_stored(growth, scratch, node, feature, gather(table, scratch, node, feature))
     if growth.is_random and route.bin == 0:  # After local bin 1 lie only missing values.
-        boundary = Boundary(coding.threshold, coding.n_present < coding.n_members)
+        boundary = Boundary(binning.threshold, binning.n_present < binning.n_gathered)
     else:
-        boundary = boundary_after(table, room, coding, feature, route.bin, coding.are_bins)
+        boundary = boundary_after(table, scratch, binning, feature, route.bin, binning.are_bins)
     partition.write_internal_node(internal_node, route, boundary, node.rows.n)
-    _partition_in_place(table, room, node, coding, route)
+    _partition_in_place(table, scratch, node, binning, route)
 
 
 @inlined
 def open_tree(
-    growth: Growth, work: Workspace[SparseRoom], entries: Pointer[Entry], root: Pending
+    growth: Growth, work: Workspace[SparseSplitter], entries: Pointer[Entry], root: Pending
 ) -> None:
     """Record where each of a root's rows lies, and forget the cached sums of the last tree."""
-    room = work.splitter
-    place_rows(growth.table.n_rows, room, entries, root)
+    scratch = work.splitter
+    record_row_indexes(growth.table.n_rows, scratch, entries, root)
     for label in range(growth.n_classes):
         work.classes.runs[label].weight = 0
-    room.focus[0].start = room.focus[0].stop = 0
+    scratch.cached_node[0].start = scratch.cached_node[0].stop = 0
 
 
 @inlined
 def split_node(
     growth: Growth,
-    work: Workspace[SparseRoom],
+    work: Workspace[SparseSplitter],
     node: Node,
     to: Pointer[Entry],
     internal_node: InternalNode,
@@ -201,7 +203,7 @@ def split_node(
 ) -> int:
     """Find a node's split, move its rows and write it into the tree. Return the number of rows
     that go left, or 0 if there is no split. The rows move in place, so `to` is where they are."""
-    total = focus_on(growth, work, node)
+    total = cache_sums_of(growth, work, node)
     best = search_features(_search_batch, growth, work, node, total, NO_CHOICE)
     if best.n_left:
         _apply(growth, work.splitter, node, partition.route_of(best, node.order), internal_node)
@@ -210,7 +212,7 @@ def split_node(
 
 @inlined
 def arrange_leaf(
-    growth: Growth, work: Workspace[SparseRoom], rows: RowSet, home: Pointer[Entry], depth: int
+    growth: Growth, work: Workspace[SparseSplitter], rows: RowSet, home: Pointer[Entry], depth: int
 ) -> None:
     """Put a leaf's rows back in the order of their classes, in which they are counted."""
     if growth.n_classes:
@@ -218,7 +220,7 @@ def arrange_leaf(
 
 
 @inner
-def _sort_by_class(room: SparseRoom, rows: RowSet) -> None:
+def _sort_by_class(scratch: SparseSplitter, rows: RowSet) -> None:
     """Sort rows by class, in place and stably."""
     is_sorted = True
     for i in range(1, rows.n):
@@ -226,8 +228,8 @@ def _sort_by_class(room: SparseRoom, rows: RowSet) -> None:
     if is_sorted:
         return
     for i in range(rows.n):
-        room.members[i] = as_int(rows.entries[i].y) << INDEX_BITS | i
-        room.spare[i] = rows.entries[i]
-    sort_words(room.members, rows.n)
+        scratch.packed_entries[i] = as_int(rows.entries[i].y) << INDEX_BITS | i
+        scratch.spare[i] = rows.entries[i]
+    sort_words(scratch.packed_entries, rows.n)
     for i in range(rows.n):
-        rows.entries[i] = room.spare[index_of(room.members[i])]
+        rows.entries[i] = scratch.spare[index_of(scratch.packed_entries[i])]

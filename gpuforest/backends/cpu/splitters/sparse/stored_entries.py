@@ -1,7 +1,8 @@
 """Finding the stored entries that a node's rows have for a feature of a sparse table.
 
 The table numbers its stored entries column by column, and within a column by ascending value, with
-missing values last. The scratch array `places` tells where each row lies in the tree's buffer of
+missing values last. The scratch array `index_by_row` tells where each row lies in the tree's buffer
+of
 rows, in which a node is a range. Take the node at 10 to 13, which holds rows 7, 2, 5 and 0, and a
 column with five stored entries:
 
@@ -27,7 +28,7 @@ import numpy as np
 from gpuforest.backends.cpu.data.sparse_table import SparseTable
 from gpuforest.backends.cpu.split.statistics import RowSet
 from gpuforest.backends.cpu.split.workspace import Growth, Node
-from gpuforest.backends.cpu.splitters.sparse.scratch import SparseRoom
+from gpuforest.backends.cpu.splitters.sparse.scratch import SparseSplitter
 from gpuforest.core.intrinsics import Pointer, as_int, at, lowest_bit, other_bits
 from gpuforest.core.jit import inlined, inner
 
@@ -50,7 +51,7 @@ class Window(NamedTuple):
 
 
 @inlined
-def cell_of(packed: int) -> int:
+def entry_number_of(packed: int) -> int:
     """Return the number that a packed stored entry has in the table's sorted columns."""
     return packed >> INDEX_BITS
 
@@ -89,7 +90,7 @@ def is_within(window: Window, position: int) -> bool:
 
 
 @inlined
-def count_cells(table: SparseTable, rows: RowSet) -> int:
+def count_stored_entries(table: SparseTable, rows: RowSet) -> int:
     """Return the number of stored entries that these rows have, over all features."""
     n = 0
     for i in range(rows.n):
@@ -99,14 +100,14 @@ def count_cells(table: SparseTable, rows: RowSet) -> int:
 
 @inlined
 def _chain_rows(
-    table: SparseTable, room: SparseRoom, rows: RowSet, window: Window, only_varied: bool
+    table: SparseTable, scratch: SparseSplitter, rows: RowSet, window: Window, only_varied: bool
 ) -> int:
     """Walk along a node's rows, and link each stored entry of the window's features into its
     feature's chain. List the features that are met, and return their number.
 
     With `only_varied`, indicators are left out.
     """
-    listing, n, n_links = room.listing, 0, 0
+    listing, n, n_links = scratch.listing, 0, 0
     for i in range(rows.n):
         row = rows.entries[i].row
         for stored in range(table.row_starts[row], table.row_starts[row + 1]):
@@ -116,7 +117,9 @@ def _chain_rows(
             if not (only_varied and table.is_indicator[feature]):
                 if listing.counts[feature] == 0:
                     listing.features[n], n = feature, n + 1
-                listing.members[n_links] = as_int(table.cell_of[stored]) << INDEX_BITS | i
+                listing.packed_entries[n_links] = (
+                    as_int(table.entry_number_of[stored]) << INDEX_BITS | i
+                )
                 listing.following[n_links], listing.heads[feature] = listing.heads[feature], n_links
                 listing.counts[feature], n_links = listing.counts[feature] + 1, n_links + 1
     return n
@@ -124,7 +127,7 @@ def _chain_rows(
 
 @inner
 def list_features(
-    table: SparseTable, room: SparseRoom, node: Node, window: Window, only_varied: bool
+    table: SparseTable, scratch: SparseSplitter, node: Node, window: Window, only_varied: bool
 ) -> int:
     """Fill the scratch's listing with the window's features that the node may store, in any order,
     and return their number. With `only_varied`, indicators are left out.
@@ -134,15 +137,17 @@ def list_features(
     unseen, and `gather` scans their columns. The node's count of stored entries must be in the
     scratch already.
     """
-    listing, n, size = room.listing, 0, window.stop - window.start
+    listing, n, size = scratch.listing, 0, window.stop - window.start
     for k in range(listing.n[0]):
         listing.counts[listing.features[k]] = 0
     n_columns = table.n_varied if only_varied else table.n_features
-    n_stored = table.n_varied_cells if only_varied else table.starts[table.n_features]
+    n_stored = table.n_varied_entries if only_varied else table.starts[table.n_features]
     fraction = size / table.n_features
-    cost_by_rows = room.focus[0].n_cells * (_ROW_ENTRY_COST + fraction * _CHAINED_COST)
+    cost_by_rows = scratch.cached_node[0].n_stored_in_node * (
+        _ROW_ENTRY_COST + fraction * _CHAINED_COST
+    )
     if cost_by_rows < fraction * (n_stored + n_columns * _COLUMN_COST):
-        n = _chain_rows(table, room, node.rows, window, only_varied)
+        n = _chain_rows(table, scratch, node.rows, window, only_varied)
     elif only_varied:
         for k in range(table.n_varied):
             if is_within(window, position_of(window, table.varied[k])):
@@ -171,7 +176,9 @@ def sort_words(words: Pointer[int], n: int) -> None:
 
 
 @inlined
-def _scan_column(table: SparseTable, room: SparseRoom, node: Node, start: int, stop: int) -> int:
+def _scan_column(
+    table: SparseTable, scratch: SparseSplitter, node: Node, start: int, stop: int
+) -> int:
     """Collect those of the table's stored entries from `start` to `stop` whose rows are in the
     node. Write them, packed, into the scratch, and return their number.
 
@@ -182,29 +189,31 @@ def _scan_column(table: SparseTable, room: SparseRoom, node: Node, start: int, s
     for first in range(start, stop, 64):
         rows, found = at(table.rows, first), 0
         for k in range(min(64, stop - first)):
-            index = as_int(room.places[rows[k]]) - node.start
+            index = as_int(scratch.index_by_row[rows[k]]) - node.start
             found |= as_int(np.uint64(index) < np.uint64(node.rows.n)) << k
         while found:
             k, found = lowest_bit(found), other_bits(found)
-            room.members[n] = first + k << INDEX_BITS | as_int(room.places[rows[k]]) - node.start
+            scratch.packed_entries[n] = (
+                first + k << INDEX_BITS | as_int(scratch.index_by_row[rows[k]]) - node.start
+            )
             n += 1
     return n
 
 
 @inlined
-def gather(table: SparseTable, room: SparseRoom, node: Node, feature: int) -> int:
+def gather(table: SparseTable, scratch: SparseSplitter, node: Node, feature: int) -> int:
     """Write a feature's stored entries in the node into the scratch, packed and in the order of
     their values, and return their number.
 
     They come from the feature's chain, if `list_features` has just made one and sorting it is
     cheap. Otherwise the feature's column is scanned.
     """
-    listing, start, stop = room.listing, table.starts[feature], table.starts[feature + 1]
+    listing, start, stop = scratch.listing, table.starts[feature], table.starts[feature + 1]
     n, link = as_int(listing.counts[feature]), listing.heads[feature]
     if n == 0 or (n > _SHORT_CHAIN and n * _SORTED_COST > stop - start):
-        return _scan_column(table, room, node, start, stop)
+        return _scan_column(table, scratch, node, start, stop)
     for j in range(n):
-        room.members[j], link = listing.members[link], listing.following[link]
+        scratch.packed_entries[j], link = listing.packed_entries[link], listing.following[link]
     if n > 1:
-        sort_words(room.members, n)
+        sort_words(scratch.packed_entries, n)
     return n
