@@ -52,7 +52,9 @@ def check_categories(
     Each category needs a bin of its own. It must also be a finite whole number, so that it compares
     equal in float32 and float64.
     """
-    for feature, *both in zip(features, *table.values(np.array(features, np.int32)), strict=True):
+    for feature, *both in zip(
+        features, *table.bin_limits(np.array(features, np.int32)), strict=True
+    ):
         low, high = (values[: table.widths[feature]] for values in both)
         if (low < high).any():
             remedy = "Raise max_bins" if max_bins < 255 else "Group the rare ones"

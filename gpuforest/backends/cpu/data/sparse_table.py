@@ -198,7 +198,7 @@ def _fill_bins(
     missing_bin = int(np.iinfo(columns.bins.dtype).max)
     widths, has_float32_collision = np.empty(n_features, np.int64), np.empty(n_features, np.bool_)
     _rank(
-        columns._replace(values=view_stored(columns.values)),
+        columns._replace(values=view_stored(columns.values)),  # type: ignore[arg-type]
         missing_bin,
         widths,
         has_float32_collision,
