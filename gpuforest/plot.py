@@ -53,6 +53,7 @@ def _short(text: object, width: int) -> str:
 
 
 def _name(schema: Schema, feature: int, width: int) -> str:
+    """Return a feature's name, shortened to `width`, or "x[i]" if features have no names."""
     return f"x[{feature}]" if schema.names is None else _short(schema.names[feature], width)
 
 

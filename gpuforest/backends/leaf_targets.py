@@ -30,6 +30,7 @@ def list_on_host(
     weights = np.ones(len(order)) if rows.weights is None else rows.weights[order]
 
     def list_one(tree: int, leaves: NDArray[np.int32]) -> TreeTargets:
+        """Return the training targets in each leaf of one tree, given each row's leaf."""
         if sampler is None:
             return list_targets(leaves[order], n_leaves[tree], ranks, weights)
         counts = np.zeros(len(leaves), np.uint32)

@@ -149,6 +149,7 @@ def by_criterion(functions: Mapping[Criterion, Function]) -> Callable[[Token], F
 
     @intrinsic
     def chosen(_: object, token: types.UniTuple) -> tuple[object, Callable[..., object]]:
+        """Pick the function while Numba compiles: the token's length tells the criterion."""
         kind = types.Dispatcher(by_length[len(token)])
         return kind(token), lambda context, *_: context.get_dummy_value()
 
@@ -190,8 +191,10 @@ def _entropy_decrease(split: FittedSplit) -> float:
 
 @inlined
 def _outcome_from_gain(gain: float, scored: GainAndTotals) -> SplitOutcome:
-    """Return the outcome of a split that lowers the node's error by `gain`, in fixed-point
-    weight."""
+    """Return the children's error and the gain of a split that lowers the node's error by `gain`.
+
+    `gain` is multiplied by `scored.weight_scale`, as fixed-point weights are. The results are not.
+    """
     return SplitOutcome(
         max(scored.spread - gain, 0.0) / scored.weight_scale, gain / scored.weight_scale
     )
@@ -199,9 +202,11 @@ def _outcome_from_gain(gain: float, scored: GainAndTotals) -> SplitOutcome:
 
 @inlined
 def _outcome_from_error(error: float, before: float, scored: GainAndTotals) -> SplitOutcome:
-    """Return the outcome of a split that takes the node's error from `before` to `error`.
+    """Return the children's error and the gain of a split that takes the node's error from `before`
+    to `error`.
 
-    Both are in fixed-point weight. A negative score or gain becomes 0.
+    Both are multiplied by `scored.weight_scale`, as fixed-point weights are. The results are not,
+    and are at least 0.
     """
     score = error if error > 0 else 0.0
     return SplitOutcome(score / scored.weight_scale, max(before - score, 0.0) / scored.weight_scale)

@@ -113,6 +113,7 @@ def run_all(
     results: dict[int, Result] = {}
 
     def work() -> None:
+        """Run waiting tasks until none is left. A failure drops those not yet begun."""
         try:
             while True:
                 try:

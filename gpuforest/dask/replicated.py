@@ -45,6 +45,7 @@ def fit(pool: WorkerPool, request: Request) -> Fitted:
     job = job._replace(matrix=to_host(job.matrix))
 
     def submit(address: str, function: Callable[..., object], *arguments: object) -> Future:
+        """Run `function` on one worker, to which the job is sent if it is not there yet."""
         parcel = pool.place("job", _Parcel(job), address)
         # As bytes, or Dask would replace the key with its value.
         name = str(parcel.key).encode()
@@ -89,7 +90,11 @@ def _score_by_own_trees(
 def _score_by_side_trees(
     pool: WorkerPool, submit: _Submit, job: FitJob, fitted: Fitted
 ) -> Iterator[tuple[slice | Integers, Floats]]:
-    """Yield rows with their predictions by side trees. Each fold is one task."""
+    """Yield the rows of each fold, with their predictions by trees grown on the other folds.
+
+    Those temporary *side trees* give the out-of-bag scores if the forest's own trees rarely leave
+    some rows out. Each fold is one task.
+    """
     folds = side_trees.Folds(job)
     stretches = side_trees.stretches_of(fitted.tree_batches, lambda: job.settings)
 
@@ -102,7 +107,7 @@ def _score_by_side_trees(
 
 
 def _trainer(parcel: _Parcel, name: bytes) -> Trainer:
-    """Return this worker's trainer for the parcel with the key `name`, making it on first use."""
+    """Return this worker's trainer for the fit `name`, made on first use from the parcel's job."""
     if (key := name.decode()) in _trainers:
         return _trainers[key]
     job, parcel.job = parcel.job, None
@@ -145,7 +150,7 @@ def _out_of_bag(parcel: _Parcel, name: bytes, fitted: Fitted, rows: slice) -> Fl
 def _predict_fold(
     parcel: _Parcel, name: bytes, stretches: list[side_trees.Stretch], fold: int
 ) -> Floats:
-    """Return the side trees' predictions for the rows of one fold, on this worker."""
+    """Return predictions for one fold's rows, by trees that this worker grows on the others."""
     trainer = _trainer(parcel, name)
     folds = side_trees.Folds(trainer.job)
     return side_trees.predict_fold(trainer, stretches, folds, fold, cancellation())

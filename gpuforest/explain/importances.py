@@ -127,7 +127,8 @@ def _of_side_trees(
     layers: list[Layer],
     key: int,
 ) -> Floats:
-    """Return the loss increase by group and side tree, on the rows of each tree's fold.
+    """Return the loss increase by feature group and tree, for temporary trees that are each grown
+    without one fold of the rows, and scored on that fold.
 
     Each is divided by the mean weight of a fold, and not by that of its own. The mean over the
     trees is then the weighted mean over all rows, even if one row outweighs the others.
@@ -196,7 +197,10 @@ def _job(
 
 
 def _old_settings(fitted: Fitted, caller: Caller) -> Settings:
-    """Return the settings of an old model: what it records, and else the estimator's parameters."""
+    """Return the settings of growth for a model that was saved without them.
+
+    The model records a few of them elsewhere, and the rest come from the estimator's parameters.
+    """
     parameters = caller.parameters()
     rules = parameters.rules(fitted.tree_batches[0].n_rows, fitted.schema.n_features)._replace(
         criterion=fitted.criterion,

@@ -103,6 +103,10 @@ class Partition:
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        """Restore a pickled or copied partition, and forget y's GPU if that cannot be used here.
+
+        "origins" tells which partitions' `Splits` still apply to this one's nodes.
+        """
         self._searcher = Searcher(state.pop("source"), state.pop("grouping"), state["classes_"])
         inherited = state.pop("origins")
         vars(self).update(state, _is_interrupted=False)

@@ -158,6 +158,7 @@ class Splits:
         self._records, self._schema, self._origin = records, schema, origin
 
     def __getattr__(self, name: str) -> np.ndarray:
+        """Return one field of all the splits, as a read-only array."""
         if name not in _COLUMNS:
             raise AttributeError(f"Splits has no attribute {name!r}. It has {_COLUMNS}.")
         records = self._records

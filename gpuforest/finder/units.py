@@ -101,7 +101,7 @@ def _of_gradients(sums: Moments, scale: ScaleRecord, is_weighted: bool, l2: floa
 
 @inlined
 def _of_classes(sums: Moments, scale: ScaleRecord, is_weighted: bool, l2: float) -> Summary:
-    """Return a summary that only says whether the rows' weights are precise enough.
+    """Return a `Summary` that only says whether fixed-point rounding of the weights is negligible.
 
     Class probabilities and impurities come from the weights of the classes instead.
     """

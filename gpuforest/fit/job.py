@@ -56,6 +56,7 @@ class FitJob(NamedTuple):
 
     @property
     def needs_tuning(self) -> bool:
+        """Whether some parameter is "oob", and its value has not been chosen yet."""
         return any(self.to_tune) and self.tuning is None
 
     @property

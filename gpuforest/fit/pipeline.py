@@ -42,7 +42,11 @@ def fit(request: Request) -> Fitted:
 
 
 def _out_of_bag(trainer: Trainer, fitted: Fitted, verbose: int) -> Floats:
-    """Return each row's prediction by trees that did not draw it: the forest's, or side trees."""
+    """Return each row's prediction by trees that did not draw it.
+
+    They are the forest's own, or if those rarely leave some rows out, temporary ones that are grown
+    without the row's fold.
+    """
     job, bootstrap = trainer.job, trainer.job.targets.bootstrap
     assert bootstrap is not None
     if not side_trees.are_needed(fitted.tree_batches):

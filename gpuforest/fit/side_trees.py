@@ -44,10 +44,10 @@ class SideForest(NamedTuple):
 
 
 def are_needed(tree_batches: Sequence[TreeBatch]) -> bool:
-    """Return whether a forest needs side trees for its out-of-bag scores.
+    """Return whether out-of-bag scores need side trees: temporary ones, grown without a fold.
 
-    It does if some rows are heavy, or if it has a hold-out schedule. All its tree batches must have
-    drawn from the same rows.
+    They do if some rows are so heavy that nearly every tree draws them, or if the forest has a
+    hold-out schedule. All its tree batches must have drawn from the same rows.
     """
     bootstrap = tree_batches[0].bootstrap
     assert bootstrap is not None
@@ -71,7 +71,7 @@ def stretches_of(
 
 
 def count_in_fold(n_trees: int, rate: int) -> int:
-    """Return how many side trees a fold has, at `rate` for every five of the forest's trees."""
+    """Return how many temporary trees score a fold, at `rate` for every five of the forest's."""
     return -(-n_trees * rate // N_FOLDS)
 
 
@@ -123,7 +123,7 @@ def grow(
     rate: int,
     on_tree: Callable[[], object] = lambda: None,
 ) -> SideForest:
-    """Grow and return a fold's side trees, at `rate` for every five of the forest's trees.
+    """Grow and return the temporary trees that score a fold, `rate` for every five of the forest's.
 
     They draw only from the other folds, under the settings of the trees that they stand in for.
     """
@@ -148,6 +148,6 @@ def predict_fold(
     fold: int,
     on_tree: Callable[[], object],
 ) -> Floats:
-    """Return the predictions of a fold's side trees for its rows, in their order."""
+    """Return predictions for a fold's rows, in their order, by trees grown on the other folds."""
     side = grow(trainer, stretches, folds, fold, TO_PREDICT, on_tree)
     return trainer.out_of_bag(side.forest, side.bootstrap, side.seeds)[folds.rows_of(fold)]

@@ -38,6 +38,7 @@ class Regression:
 
     @property
     def parts(self) -> tuple["Task", ...]:
+        """The task of each output: just this one."""
         return (self,)
 
     @staticmethod
@@ -86,6 +87,7 @@ class Classification:
 
     @property
     def parts(self) -> tuple["Task", ...]:
+        """The task of each output: just this one."""
         return (self,)
 
     @staticmethod

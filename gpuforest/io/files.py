@@ -114,7 +114,10 @@ def _read_prefix(file: streams.Readable, name: str) -> bytes:
 
 
 def _read_path(path: Any, name: str) -> tuple[bytes, memoryview]:
-    """Return the prefix and the rest of the file at a path."""
+    """Return a model file's first bytes, which give its format and header size, and all the rest.
+
+    `name` is what an error calls the file.
+    """
     with open(path, "rb") as file:
         prefix = _read_prefix(file, name)
         # NumPy asks for large pages, which makes a big read several times faster.
@@ -123,7 +126,10 @@ def _read_path(path: Any, name: str) -> tuple[bytes, memoryview]:
 
 
 def _read_stream(file: Any, name: str) -> tuple[bytes, memoryview]:
-    """Return the prefix and the rest of a file object, from its position on."""
+    """Return a model's first bytes, which give its format and header size, and all the rest.
+
+    They are read from the file object's position on. `name` is what an error calls the file.
+    """
     streams.require_binary(file, "rb")
     if not (prefix := _read_prefix(file, name)):
         raise ValueError(f"{name} has no bytes left to read. After a save, call seek(0) on it.")

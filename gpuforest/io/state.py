@@ -72,6 +72,7 @@ def describe(fitted: Fitted) -> Header:
 
 
 def _describe_tree_batch(tree_batch: TreeBatch) -> Header:
+    """Return the header fields that record the data and settings of one fit's trees."""
     fields: Header = {
         "n_rows": tree_batch.n_rows,
         "checksum": tree_batch.checksum,
@@ -86,6 +87,7 @@ def _describe_tree_batch(tree_batch: TreeBatch) -> Header:
 
 
 def _describe_settings(settings: Settings) -> Header:
+    """Return the header fields that record the settings with which trees were grown."""
     rules, pruning = settings.rules, settings.pruning
     return {
         "criterion": rules.criterion.name,

@@ -140,6 +140,7 @@ def categories_of(items: Sequence[Hashable]) -> Sequence[Category]:
 
 
 def _storable(category: Category) -> Category:
+    """Return a category as a model can save it: an arbitrary object or a NaN becomes its text."""
     if isinstance(category, tuple):
         return tuple(map(_storable, category))
     return str(category) if family(category) == OBJECTS or category != category else category
@@ -178,6 +179,7 @@ def family(category: Category) -> str:
 
 
 def families(categories: Iterable[Category]) -> set[str]:
+    """Return the groups of types, such as `NUMBERS` or `STRINGS`, that these categories are in."""
     return set(map(family, categories))
 
 

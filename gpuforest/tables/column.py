@@ -230,6 +230,8 @@ class Codebook:
 
     @cached_property
     def _families(self) -> set[str]:
+        """The groups of types, such as `NUMBERS` or `STRINGS`, that the fitted categories are
+        in."""
         return families(self._categories)
 
     def _keys(self, items: Sequence[Category]) -> Sequence[Category]:
@@ -309,6 +311,7 @@ def _float32_aliases(categories: Sequence[Category]) -> dict[Category, int]:
 
 
 def _spelling(category: Category) -> Category:
+    """Return a string without its case or outer spaces, and any other category as it is."""
     return category.strip().casefold() if isinstance(category, str) else category
 
 

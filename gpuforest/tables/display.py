@@ -54,6 +54,7 @@ def displayed(schema: Schema, X: object, matrix: np.ndarray) -> Displayed:
 
 
 def _is_shown_as_encoded(column: Column) -> bool:
+    """Return whether a column's values are shown as the very numbers that the trees compare."""
     return column.kind == EMPTY or (column.is_plain and column.kind != BOOLEAN)
 
 

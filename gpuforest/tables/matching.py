@@ -82,6 +82,7 @@ def _aligned(
 
     @functools.cache
     def pairs_of(keys: tuple[Hashable, ...]) -> list[tuple[Category, Hashable]]:
+        """Return (label of the fit, key) for each feature that a row with these keys has."""
         given = categories_of(keys)
         positions = _positions(known, given)
         if _is_mislabelled(known, given, positions):

@@ -19,6 +19,7 @@ class ColumnWarning(UserWarning):
 
 
 def _about(labels: ColumnLabels, position: int, problem: object) -> str:
+    """Return a message that names a column, by its label or else its position, and a problem."""
     label = position if labels is None else labels[position]
     return f"Column {repr(label) if isinstance(label, str) else label} {problem}"
 

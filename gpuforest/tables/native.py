@@ -148,6 +148,7 @@ def read_pandas(array: pd.api.extensions.ExtensionArray) -> Cells:
 
 
 def read_polars(column: pl.Series) -> Cells:
+    """Return the values of a Polars column as `Cells`, the form that all libraries share."""
     import polars as pl
 
     dtype = column.dtype
@@ -175,6 +176,7 @@ def _enum_codes(column: pl.Series) -> HostArray:
 
 
 def read_arrow(column: pa.Array | pa.ChunkedArray) -> Cells:
+    """Return the values of an Arrow column as `Cells`, the form that all libraries share."""
     import pyarrow as pa
 
     if isinstance(column, pa.Array):

@@ -109,6 +109,7 @@ class Schema:
         cached: dict[int, Encoder] = {}  # So that text is read, and warned of, only once.
 
         def encoder(feature: int) -> Encoder:
+            """Read one feature's column, and return the function that encodes it as numbers."""
             if feature in cached:
                 return cached[feature]
             if (kind := self.columns[feature].kind) == EMPTY:
@@ -176,6 +177,7 @@ class Schema:
 
     @cached_property
     def _codebooks(self) -> dict[int, Codebook]:
+        """For each feature that has categories, the lookup from a category to its code."""
         return {
             feature: Codebook(column.categories, column.by_value)
             for feature, column in enumerate(self.columns)

@@ -140,6 +140,7 @@ def open_training_table(X: object, one_column_ok: bool = False) -> InputTable:
 
 
 def _open(X: Any) -> InputTable:
+    """Return X, of any supported library or container, as an `InputTable`."""
     if isinstance(X, InputTable):
         return X
     if isinstance(X, np.ndarray):
@@ -193,6 +194,7 @@ def _open_array(array: arrays.Array, rows: UnlabelledRows = ()) -> InputTable:
 
 
 def _open_sparse(X: Any) -> InputTable:
+    """Return the table of a SciPy sparse matrix, kept sparse if `sparse.as_matrix` can read it."""
     if X.ndim == 2:
         _check_limits(*X.shape)
     if (stored := sparse.as_matrix(X)) is None:
@@ -209,6 +211,7 @@ def _open_pandas(frame: pd.DataFrame) -> InputTable:
     array_of = getattr(frame, "_get_column_array", lambda j: frame.iloc[:, j].array)
 
     def stack() -> HostArray | None:
+        """Return the whole frame as one array if all columns are plain numbers, or else None."""
         dtypes = set(frame.dtypes.values)
         are_plain = all(isinstance(x, np.dtype) and x.char in "fdlqihb" for x in dtypes)
         return frame.to_numpy(np.float64) if are_plain else None
@@ -228,6 +231,7 @@ def _open_polars(frame: pl.DataFrame) -> InputTable:
         return native.read_polars(frame.to_series(position))
 
     def stack() -> HostArray | None:
+        """Return the whole frame as one array if all columns are plain numbers, or else None."""
         kinds = {cls.__name__ for cls in set(map(type, frame.dtypes))}
         return frame.to_numpy() if kinds <= {"Float64", "Float32", "Int64", "Int32"} else None
 

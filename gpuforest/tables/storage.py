@@ -158,7 +158,10 @@ def _categories_from_json(data: Json) -> tuple[Category, ...]:
 
 
 def schema_to_json(columns: tuple[Column, ...], labels: tuple[Category, ...] | None) -> Json:
-    """Return a schema's columns and labels as JSON data, with runs shortened in a wide table."""
+    """Return a schema's columns and labels as JSON data.
+
+    In a wide table, consecutive equal columns are stored once, with their count in "repeats".
+    """
     data: Json = {"labels": labels and list(map(_scalar_to_json, labels))}
     if len(columns) > _MANY_COLUMNS:
         columns, repeats = zip(*_runs(columns), strict=True)

@@ -74,6 +74,7 @@ class Cells(NamedTuple):
         return np.zeros(len(self.data), bool) if self.missing is None else self.missing
 
     def all_missing(self) -> bool:
+        """Return whether every value is missing. A look at the first rows usually settles it."""
         return bool(self.rows(0, 64).is_missing().all() and self.is_missing().all())
 
     def require_one_kind(self) -> None:

@@ -225,6 +225,7 @@ def _propose(binner: Binner, sample: RowSample, max_bins: int, n_threads: int) -
     proposal = _Proposal(np.full((n_features, N_BINS), np.nan), {}, set())
 
     def propose(start: int, stop: int) -> None:
+        """Fill in `proposal` for the features from `start` to `stop`, from the sampled rows."""
         found = distinct_columns(binner.sample(rows, start, stop))
         write_edges(found.values, found.counts, found.sizes, max_bins, proposal.edges[start:stop])
         for index in np.flatnonzero(found.has_float32_collision).tolist():
@@ -276,6 +277,7 @@ def _quantize_wide(binner: Binner[Bins], max_bins: int | None, n_threads: int) -
     bins = binner.new_wide_bins()
 
     def column(feature: int) -> tuple[Floats, Floats]:
+        """Bin one feature, and return the least and the greatest value in each of its bins."""
         values, counts = binner.distinct(feature)
         edges = choose_edges(values, counts, max_bins)
         low = high = values

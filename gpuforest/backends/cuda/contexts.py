@@ -43,6 +43,7 @@ class CurrentGpu:
         self._index = index
 
     def __enter__(self) -> ModuleType:
+        """Make the GPU current, note which one to go back to, and return the CuPy module."""
         import cupy
 
         note_start()

@@ -21,6 +21,7 @@ def by_class_of(functions: Mapping[type, Function]) -> Callable[[object], Functi
 
     @intrinsic
     def chosen(_: object, value: types.BaseNamedTuple) -> tuple[object, Callable[..., object]]:
+        """Pick the function while Numba compiles, by the class of the named tuple."""
         function_type = types.Dispatcher(functions[value.instance_class])
         return function_type(value), lambda context, *_: context.get_dummy_value()
 

@@ -55,11 +55,13 @@ def modules_in_reach(root: Path, module: str) -> set[str]:
 
 @functools.cache
 def _stamp(root: Path, module: str) -> str:
+    """Return a checksum of the source of a module and of the package's modules that it reaches."""
     return _combined(root, modules_in_reach(root, module))
 
 
 @functools.cache
 def _stamp_of_all(root: Path) -> str:
+    """Return a checksum of the source of the whole package."""
     return _combined(root, _files(root))
 
 

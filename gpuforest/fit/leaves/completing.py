@@ -50,6 +50,7 @@ def _grow_and_complete(
     )
 
     def complete(tree: Tree, seed: np.uint64, leaves: np.ndarray) -> Tree:
+        """Return the tree with its leaves' medians or outputs, given each row's leaf."""
         reached = LeafAssignment(leaves, _weights_in(targets, seed))
         if order is None:
             return with_outputs(tree, reached, targets, rules.criterion.is_centred)

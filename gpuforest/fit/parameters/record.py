@@ -37,6 +37,7 @@ def is_integer(value: object) -> bool:
 
 
 def _integer(low: int, high: float = math.inf) -> _Choice:
+    """Return the rule that a parameter may be an integer from `low` to `high`."""
     words = f"an integer of at least {low}" if high == math.inf else f"an integer, {low} to {high}"
     return _Choice(words, lambda value: is_integer(value) and low <= value <= high)
 
@@ -47,6 +48,7 @@ def _number(words: str, test: Callable[[Any], bool], but: type | tuple[()] = ())
 
 
 def _instance(words: str, *kinds: type) -> _Choice:
+    """Return the rule that a parameter may be of these types, which messages call `words`."""
     return _Choice(words, lambda value: isinstance(value, kinds))
 
 
@@ -124,6 +126,7 @@ class Parameters:
 
     @property
     def to_tune(self) -> ToTune:
+        """Which parameters are "oob", and so are to be chosen by out-of-bag error."""
         return ToTune(*(getattr(self, name) == "oob" for name in ToTune._fields))
 
     def n_draws(self, n_rows: int) -> int:
@@ -146,6 +149,7 @@ class Parameters:
         """
 
         def rows(size: float | str) -> int:
+            """Return a count or fraction of rows as a count. "oob" gives 2 until it is tuned."""
             if isinstance(size, str):
                 return 2
             return int(size) if is_integer(size) else math.ceil(float(size) * n_rows)

@@ -198,6 +198,7 @@ def _points(n: int) -> tuple[Floats, Floats]:
     slope = np.where(degrees % 2, 2.0 * degrees + 1, 0.0)[:n]
 
     def refined(roots: Floats, n_steps: int) -> Floats:
+        """Return estimates of the Legendre polynomial's roots, after more steps towards them."""
         for _ in range(n_steps):  # Of Newton's method.
             roots = roots - _legendre_series(polynomial, roots) / _legendre_series(slope, roots)
         return roots

@@ -65,8 +65,11 @@ class _Lists(NamedTuple):
 
 
 def junctions_of(tree: Tree, covers: TreeCovers) -> TreeJunctions:
-    """Return the junctions of all the tree's walks. One sweep counts them, and a second
-    lists them."""
+    """Return the internal nodes that SHAP visits in a tree, listed level by level for a GPU.
+
+    A node is listed, as a *junction*, for each output and pass that visits it. One sweep counts
+    them, and a second lists them.
+    """
     n_runs = covers.n_slots * (len(covers.first) // 2)
     level_starts, run_starts = np.zeros(covers.depth + 1, np.int64), np.zeros(n_runs + 1, np.int64)
     lists = _Lists(np.empty(0, JUNCTION), level_starts[1:], run_starts[1:])

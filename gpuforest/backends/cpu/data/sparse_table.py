@@ -250,6 +250,7 @@ def _sorted_columns(matrix: SparseMatrix, bin_type: type, n_threads: int) -> Sor
     rows = by_column.indices.astype(np.int32, copy=False).view(np.uint32)
 
     def sort(first: int, stop: int) -> None:
+        """Sort the stored entries of each column from `first` to `stop` by value, in place."""
         lengths, entries = np.diff(starts[first : stop + 1]), slice(starts[first], starts[stop])
         lengths, order = lengths[lengths > 0], np.argsort(values[entries])
         owners = np.arange(len(lengths), dtype=np.uint16).repeat(lengths)

@@ -269,6 +269,7 @@ def loss_increases(
     sums = np.zeros((len(seeds), scoring.n_groups + 1, 2), np.int64)
 
     def add_tree(t: int) -> None:
+        """Add to sums[t] how much permuting raises tree t's loss on its out-of-bag rows."""
         is_out = scoring.weights > 0 if len(scoring.weights) else np.ones(len(matrix), bool)
         is_out[sampler.draw(seeds[t])] = False
         if len(scoring.acceptance):

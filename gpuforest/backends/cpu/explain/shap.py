@@ -120,9 +120,10 @@ class _ShapBlock(NamedTuple):
 def _lay_out(
     tree: CoverAddresses, is_late: int, n_rows: int, address: int
 ) -> tuple[_ShapBlock, int]:
-    """Return the scratch for one pass of n_rows rows, laid out from `address`, and its end address.
+    """Return the scratch in which n_rows rows walk a tree, laid out from `address`, and its end.
 
-    The arrays lie at the same addresses for both passes: only the points differ.
+    `is_late` picks the second of the walk's two passes, which may use more integration points. The
+    arrays lie at the same addresses for both.
     """
     n_levels, n_values = tree.depth + 1, tree.n_slots * n_rows
     size = n_levels * tree.n_quads * QUAD_BYTES
@@ -155,10 +156,10 @@ def _lay_out(
 def _find_ways(
     block: _ShapBlock, level: int, internal_node: InternalNode, cover: Cover, members: int
 ) -> None:
-    """Write to `block.ways` each row's way at the internal node on this level.
+    """Write to `block.ways` where each row goes at the internal node on this level.
 
-    A row is off the path unless, at the last split above on the same feature, it went to the side
-    on which this node lies. `members` is the address of the tree's categories.
+    That is GOES_LEFT or GOES_RIGHT, or DIVERGED if an earlier split on the same feature sent the
+    row away from this node. `members` is the address of the tree's categories.
     """
     n, threshold, missing_left = (
         block.n_rows,
@@ -180,10 +181,11 @@ def _find_ways(
 
 @inlined
 def _find_factors(block: _ShapBlock, level: int, cover: Cover) -> None:
-    """Write to `block.factors` what the internal node on this level multiplies by.
+    """Write to `block.factors` the multipliers of the internal node on this level.
 
-    For each quad of points and each way, that is the probability of either side, and the credit,
-    which turns the difference between the sides into a term of the SHAP value.
+    For each integration point, and for rows that go left, go right or have diverged, they are the
+    probability of either side, and the factor that turns the difference between the sides into a
+    term of the SHAP value.
     """
     on_left, on_right = cover.cover * cover.share, cover.cover * (1.0 - cover.share)
     for quad in range(block.n_quads):
@@ -220,7 +222,8 @@ def _descend(block: _ShapBlock, level: int, side: int) -> None:
 
 @inlined
 def _expected(block: _ShapBlock, level: int, side: int) -> Pointer[Quad]:
-    """Return where one child of this level's node has its expected leaf, by quad and row."""
+    """Return where one child of this level's node has its expected prediction, for each group of
+    four integration points and each row."""
     return at(block.expected, (2 * level + side) * block.n_quads * block.n_rows)
 
 
@@ -273,11 +276,12 @@ def _ascend(block: _ShapBlock, level: int, slot: int, side: int) -> None:
 
 @inlined
 def _pass(tree: TreeAddresses, covered: CoverAddresses, number: int, block: _ShapBlock) -> None:
-    """Take a block of rows through one pass of a walk, and add the nodes' terms to `block.sums`.
+    """Take a block of rows to some of a tree's leaves, and add SHAP terms to `block.sums`.
 
-    `number` is 2 * output + is_late, and the pass must have an entry. The tree is traversed in
-    preorder. The current subtree has the leaves from `start` to `stop`, and `listed` is the next
-    leaf that has an entry. A subtree with none is not entered, and its expected leaf is zero.
+    An output's leaves are divided between an early pass and a late one. `number` is 2 * output +
+    is_late, and that pass must have a leaf. The tree is traversed in preorder. The current subtree
+    has the leaves from `start` to `stop`, and `listed` is the pass's next leaf. A subtree with none
+    is not entered, and its expected prediction is zero.
     """
     internal_nodes: Pointer[InternalNode] = pointer_to(tree.internal_nodes, INTERNAL_NODE)
     covers: Pointer[Cover] = pointer_to(covered.covers, COVER)
@@ -330,7 +334,11 @@ def _pass(tree: TreeAddresses, covered: CoverAddresses, number: int, block: _Sha
 
 @inner
 def _walk(tree: TreeAddresses, covered: CoverAddresses, output: int, n: int, scratch: int) -> None:
-    """Make both passes of one output's walk for n rows. `scratch` is their block's address."""
+    """Take n rows through a tree, and add up their SHAP values for one output.
+
+    The leaves are visited in two passes, of which the second has those that need more integration
+    points. `scratch` is the address of the rows' `_ShapBlock`.
+    """
     first = pointer_to(covered.first, np.int64)
     for number in range(2 * output, 2 * output + 2):
         if first[number] == first[number + 1]:
@@ -364,7 +372,7 @@ def _start(block: _ShapBlock, covered: CoverAddresses, matrix: MatrixView, first
 def _hand_over(
     block: _ShapBlock, covered: CoverAddresses, out: Floats, row: int, output: int
 ) -> None:
-    """Add a finished walk's sums to that output of `out`, from `row` on, and clear them."""
+    """Add one tree's SHAP values for one output to `out`, from `row` on, and clear their sums."""
     n, features = block.n_rows, pointer_to(covered.features, np.int32)
     _, n_features, n_outputs = out.shape
     for slot in range(covered.n_slots):
@@ -379,9 +387,10 @@ def _hand_over(
 def _add_walks(
     trees: Records, covered: Records, matrix: MatrixView, chunk: _ShapChunk, out: Floats
 ) -> None:
-    """Add to out[row, feature, output] the SHAP values from one chunk's walks, for its rows.
+    """Add to out[row, feature, output] the SHAP values of the rows, trees and outputs in `chunk`.
 
-    `trees` has the addresses of each tree, and `covered` those of its `TreeCovers`.
+    Walk number tree * n_outputs + output stands for that tree and output. `trees` has the addresses
+    of each tree, and `covered` those of its `TreeCovers`.
     """
     n_outputs, n_bytes = out.shape[2], 0
     own = range(chunk.first_walk // n_outputs, (chunk.stop_walk - 1) // n_outputs + 1)

@@ -56,6 +56,7 @@ def _leaf_rows_of(forest: Forest, reference: HostMatrix, n_threads: int) -> _Lea
     starts = np.zeros(tree_starts[-1], np.uint32)
 
     def list_tree(t: int) -> None:
+        """Replace rows[t], each row's leaf in tree t, with the row numbers sorted by leaf."""
         _sort_by_leaf(
             rows[t].astype(np.int32), starts[tree_starts[t] : tree_starts[t + 1]], rows[t]
         )

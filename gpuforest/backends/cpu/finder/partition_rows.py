@@ -106,7 +106,8 @@ class CpuRows:
         self.view = PartitionView(bins, row_stride, feature_stride, missing, *vectors, grouping.l2)
 
     def measure(self, nodes: Records) -> Integers:
-        """Give the nodes that need a scale their scale and totals, and return the class weights."""
+        """Give a fixed-point scale and totals to the nodes that need them, and return the weight of
+        each class in each node."""
         self._fit_scales(nodes)
         return self._weigh_classes(nodes)
 
@@ -163,7 +164,7 @@ class CpuRows:
         return out.view(values.dtype).reshape(-1, *values.shape[1:])
 
     def _tasks(self, nodes: Records, work: int, cheapness: int = 1) -> ThreadTasks:
-        """Return some work on the nodes, divided among threads.
+        """Return the tasks into which some work on the nodes is divided among threads.
 
         A thread is worth starting for `cheapness` times as many rows as usual.
         """
@@ -178,7 +179,7 @@ class CpuRows:
         return BatchSearch(*rows, nodes, query, kind, pool)
 
     def _fit_scales(self, nodes: Records) -> None:
-        """Write a scale and totals to the record of each node that needs a scale."""
+        """Write a fixed-point scale and totals to the record of each node that `needs_scale`."""
         tasks, common = (
             self._tasks(nodes, UNSCALED_NODES),
             (self.criterion.token, self.view, nodes),
@@ -191,10 +192,10 @@ class CpuRows:
                 tasks.run(partial(measure_ranges, *common, partials, step))
 
     def _look_up_bins(self, nodes: Records) -> None:
-        """For a sparse table, put each row's bin of its node's split feature in the view's one
-        column.
+        """For a sparse table, write each row's bin of its node's split feature to `self.view.bins`.
 
-        It must be called before any loop that routes rows by their node's split.
+        That array then stands in for a dense column, so this must be called before any loop that
+        routes rows by their node's split.
         """
         if self.table.is_sparse:
             fill_column(self.view, self.table.bins, nodes)

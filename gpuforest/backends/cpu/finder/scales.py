@@ -43,7 +43,10 @@ from gpuforest.core.records import PartitionNode
 
 @inlined
 def _open_weights(node: PartitionNode, is_weighted: bool) -> None:
-    """Set the first scales of a node's weights and sums, from its row count and heaviest weight."""
+    """Set provisional factors that turn a node's weights and sums into fixed point.
+
+    They come from its row count and heaviest weight, so that no total can overflow.
+    """
     scale, n = node.scale, np.float64(node.stop - node.start)
     scale.weight_scale = scale_for(n * bits_float(node.heaviest), SUM_BITS) if is_weighted else 1.0
     scale.sum_scale = scale.square_scale = 1.0 if is_weighted else scale_for(n, SUM_BITS)
@@ -65,14 +68,21 @@ def _refine_weights(node: PartitionNode, is_weighted: bool) -> float:
 
 @inlined
 def _open_sums(node: PartitionNode, is_weighted: bool, l2: float) -> None:
-    """Set a node's first scale from its min and max, with targets centred on their midrange."""
+    """Set a node's provisional fixed-point scale from its least and greatest targets.
+
+    Targets are centred halfway between those. `l2` is used only by `_open_gradients`, which shares
+    this signature.
+    """
     node.scale.centre, node.scale.unit = centre_and_unit(unordered(node.low), unordered(node.high))
     _open_weights(node, is_weighted)
 
 
 @inlined
 def _refine_sums(node: PartitionNode, is_weighted: bool) -> None:
-    """Set a node's final scale from its rough totals: centred on its mean, sized by its spread."""
+    """Set a node's final fixed-point scale, from its totals at the provisional scale.
+
+    Targets are centred on their mean, and the sums are sized by their spread.
+    """
     scale, total, midrange = node.scale, node.total, node.scale.centre
     mean = total.sum / scale.sum_scale / total.weight
     # A round centre keeps the sums of round targets exact.
@@ -89,7 +99,11 @@ def _refine_sums(node: PartitionNode, is_weighted: bool) -> None:
 
 @inlined
 def _open_deviance(node: PartitionNode, is_weighted: bool, l2: float) -> None:
-    """Set a node's first scale under the Poisson criterion, for a pass that finds its mean."""
+    """Set a node's provisional fixed-point scale under the Poisson criterion.
+
+    It serves one pass over the rows, which finds their mean. `l2` is used only by
+    `_open_gradients`, which shares this signature.
+    """
     _open_weights(node, is_weighted)
     node.scale.unit = scale_for(unordered(node.high), 0)
     node.scale.centre, node.scale.square_scale = 1.0 / node.scale.unit, 0.0
@@ -97,7 +111,10 @@ def _open_deviance(node: PartitionNode, is_weighted: bool, l2: float) -> None:
 
 @inlined
 def _refine_deviance(node: PartitionNode, is_weighted: bool) -> None:
-    """Set a node's final Poisson scale from its rough totals. Deviances are taken from the mean."""
+    """Set a node's final fixed-point scale for Poisson, from its totals at the provisional scale.
+
+    Deviances are taken from the mean.
+    """
     scale, total, low, high = node.scale, node.total, unordered(node.low), unordered(node.high)
     mean = total.sum / scale.sum_scale / total.weight
     most = (np.float64(total.sum) + 2.0 * total.count) / scale.sum_scale / total.weight
@@ -109,7 +126,10 @@ def _refine_deviance(node: PartitionNode, is_weighted: bool) -> None:
 
 @inlined
 def _open_gradients(node: PartitionNode, is_weighted: bool, l2: float) -> None:
-    """Set a node's scale under the Newton criterion. Gradients are not centred, and it is final."""
+    """Set a node's fixed-point scale under the Newton criterion, for uncentred gradients.
+
+    Unlike the scales of other criteria, it is not refined later.
+    """
     scale, n = node.scale, np.float64(node.stop - node.start)
     scale.centre, scale.unit = 0.0, scale_for(max(-unordered(node.low), unordered(node.high)), 0)
     weight = max(n * bits_float(node.heaviest), l2 * 2.0**-300)  # Lest a gain overflow.

@@ -478,6 +478,7 @@ def out_of_bag(
     out = Output(forest.n_classes, sums, _NO_LEAVES)
 
     def mark(seed: np.uint64, drawn: Flags) -> None:
+        """Set `drawn` to whether the tree with this seed drew each row."""
         counts = np.zeros(n_rows, np.uint32)
         count_rows(sampler.draw(seed), first_row, counts)
         np.not_equal(counts, 0, out=drawn)

@@ -89,11 +89,12 @@ def most_leaves(n_features: int) -> int:
 
 @inlined
 def _key(value: float) -> np.uint32:
-    """Return the key of a value: the bits of the nearest float32, as an integer that sorts alike.
+    """Return a value's key: the bits of the nearest float32, as an integer that sorts alike.
 
-    Keys thus step up where rounding to float32 does, which is where model/thresholds.py puts
-    thresholds. A tree with `has_midpoints` often has its thresholds on round float32 values
-    instead, so at a float32 whose low byte is zero, the step is delayed until just above it.
+    A row whose key equals a threshold's needs a slower walk, so the key should change right at each
+    threshold. Most lie where rounding to float32 changes (see model/thresholds.py), but a tree with
+    `has_midpoints` often has them exactly on a round float32. So if the nearest float32 has a low
+    byte of zero, values up to and including it get a key that is one less.
     """
     bits = np.int32(intrinsics.single_bits(np.float32(value) + np.float32(0.0)))
     waits = np.int32((bits & 0xFF | (np.float32(value) < value)) - 1) >> 31  # -1 or 0.
@@ -283,6 +284,7 @@ def _walk_lanes(
 def _is_under_way(
     i: int, nodes: Pointer[PackedNode], keys: Keys, rows: Pointer[np.uint32], walk: Walk
 ) -> bool:
+    """Return whether row i has yet to reach a leaf of the packed tree."""
     return nodes[walk.ends[i]].key < _LEAF
 
 

@@ -140,6 +140,7 @@ def _is_under_way(
     stride: int,
     has_categorical: CategoricalSplits,
 ) -> bool:
+    """Return whether walker i has yet to reach a leaf. The other arguments are for its steps."""
     return walkers[i].n_leaves > 1
 
 

@@ -95,7 +95,11 @@ def new_subtree(n_rows: int, n_features: int) -> Subtree:
 
 @inlined
 def forget(subtree: Subtree, n_features: int) -> None:
-    """Discard the current subtree and all local bins, before a new tree is grown."""
+    """Reset a thread's state for small subtrees, before a new tree is grown.
+
+    Afterwards no subtree is being grown, and no feature has local bins, the one-byte numbers that
+    stand for its values within one.
+    """
     subtree.root[0].stop = subtree.root[0].n_slots = 0
     for feature in range(n_features):
         state = subtree.feature_states[feature]

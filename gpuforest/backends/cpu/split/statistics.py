@@ -162,11 +162,13 @@ def unpacked(stat: Stat) -> Moments:
 
 @inlined
 def _stored_entry(rows: RowSet, i: int) -> Entry:
+    """Return the i-th row's entry (row number, count and target), which a `RowSet` stores."""
     return rows.entries[i]
 
 
 @inlined
 def _indexed_entry(rows: IndexedRows, i: int) -> IndexedEntry:
+    """Return the i-th row's entry (row number, a count of 1 and target), made on the spot."""
     row = as_int(rows.numbers[rows.start + i]) if rows.is_listed else rows.start + i
     return IndexedEntry(row, 1, rows.y[row])
 

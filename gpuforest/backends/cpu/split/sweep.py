@@ -114,11 +114,13 @@ def bin_in(key: int) -> int:
 
 @inlined
 def _unpack_key(rows: SortedRows, j: int) -> tuple[int, int]:
+    """Return the bin and the index of the j-th row in sorted order, which share one word."""
     return bin_in(rows.keys[j]), rows.keys[j] & _LOW_HALF
 
 
 @inlined
 def _read_pair(rows: SortedPairs, j: int) -> tuple[int, int]:
+    """Return the bin and the index of the j-th row in sorted order, which are stored apart."""
     return as_int(rows.bins[j]), rows.indexes[j] & rows.index_mask
 
 

@@ -24,6 +24,7 @@ def upload_copy(gpu: Gpu, trees: Sequence[NamedTuple], common: Floats) -> Explai
     arrays: dict[int, Buffer] = {}  # By id, since trees share some arrays.
 
     def address_of(array: np.ndarray) -> int:
+        """Upload an array unless that is done, and return its device address, or 0 if empty."""
         if array.size and id(array) not in arrays:
             arrays[id(array)] = gpu.upload(array)
         return arrays[id(array)].pointer.ptr if array.size else 0

@@ -78,6 +78,12 @@ class ShapByWalks:
     """Computes a forest's SHAP values by walks, and knows the sizes of their scratch."""
 
     def __init__(self, covers: Explainer[TreeCovers]) -> None:
+        """Note the sizes that bound the scratch and the launches of a forest's SHAP values.
+
+        `depth`, `n_quads` (groups of four integration points) and `n_slots` (features tested) are
+        the greatest of any tree. An entry is one leaf's value for one output, and a walk visits
+        those of one tree and output, in two passes.
+        """
         self.depth, self.n_quads, self.n_slots = (
             int(covers.records[name].max()) for name in ("depth", "n_quads", "n_slots")
         )
@@ -101,7 +107,7 @@ class ShapByWalks:
         return are_few and self.most_entries > ENTRIES_PER_LAUNCH
 
     def can_go_by_levels(self, n_free_bytes: int) -> bool:
-        """Tell whether the forest's junctions, and a row's terms in any tree, are sure to fit."""
+        """Tell whether `ShapByLevels` is sure to fit: its lists of nodes, and one row's scratch."""
         n_terms = int(self._n_junctions.max()) * self.n_quads
         of_lists = int((self._n_junctions * JUNCTION.itemsize + 8 * self._n_runs).sum())
         of_one_row = _bytes_by_levels(n_terms, self._n_runs)
@@ -125,6 +131,7 @@ class ShapByWalks:
             del stacks, sums
 
     def _new_stacks(self, gpu: Gpu, n_threads: int) -> Stacks:
+        """Allocate, for each thread, the stack of nodes above it and its place between launches."""
         n_forks = (self.depth + 1) * n_threads
         return Stacks(
             forks=gpu.empty(n_forks, FORK),
@@ -152,6 +159,11 @@ class ShapByLevels:
     """
 
     def __init__(self, trees: Sequence[TreeJunctions]) -> None:
+        """Note the sizes that bound the scratch and the launches of a forest's SHAP values.
+
+        A junction is an internal node as one walk visits it, a term is what it adds to a SHAP
+        value, and a run is the terms of one feature and output. `widths` counts junctions.
+        """
         self.trees = trees
         counts = (np.diff(tree.level_starts).tolist() for tree in trees)
         self.widths = [*map(max, itertools.zip_longest(*counts, fillvalue=0))]  # By level.
@@ -179,8 +191,8 @@ class ShapByLevels:
     ) -> None:
         """Add the SHAP values of some trees whose scratch fits in memory to `out`.
 
-        The odds of reaching each junction are passed down the levels, expected leaf values are
-        passed up, and then each feature's terms are added in order.
+        The probability of reaching each internal node is passed down the levels, expected leaf
+        values are passed up, and then each feature's terms are added in order.
         """
         terms, n_outputs = self._new_terms(gpu, trees.n_trees, out.n_rows), out.n_outputs
         grids = [(blocks(width * terms.width), trees.n_trees) for width in self.widths]
@@ -196,6 +208,8 @@ class ShapByLevels:
         _add_sums(gpu, lists.covered, sums, out)
 
     def _new_terms(self, gpu: Gpu, n_trees: int, n_rows: int) -> JunctionTerms:
+        """Allocate the scratch in which each internal node's part of a SHAP value is worked out,
+        for so many trees and rows."""
         size = n_trees * self.n_terms * n_rows * QUAD
         return JunctionTerms(
             reach=gpu.empty(size, np.float64),

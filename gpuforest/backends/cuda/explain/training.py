@@ -83,6 +83,7 @@ def hash_leaves(gpu: Gpu, leaves: Buffer, draws: DeviceDraws) -> int:
 
 
 def upload_scoring(gpu: Gpu, scoring: Scoring) -> DeviceScoring:
+    """Return `scoring`, which says how to score permuted rows, with its arrays on the GPU."""
     y = on_device(gpu, scoring.y)
     weights = y._replace(data=None)
     if scoring.weights.size:

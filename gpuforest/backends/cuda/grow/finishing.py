@@ -27,6 +27,7 @@ def finished_trees(
     most_pending = 2 * max(n_threads, MAX_BATCH_ROWS // grower.plan.n_draws)
 
     def finish_one(tree: Tree, seed: np.uint64, rows: Rows) -> Tree:
+        """Return `finish` of a tree, given the rows that it drew in the order of their leaves."""
         leaves = np.zeros(grower.table.matrix.n_rows, np.int32)
         leaves[rows] = np.arange(tree.n_leaves, dtype=np.int32).repeat(tree.leaves.n_rows)
         return finish(tree, seed, leaves)

@@ -145,6 +145,7 @@ class GenericFrontier(Frontier):
         return n_unsettled
 
     def _grow_small(self, roots: Buffer) -> None:
+        """Launch the kernel that grows the whole subtree under each of these small nodes."""
         batch, defines = self.batch, self.defines | {"IS_DOUBLE": self.table.matrix.is_double}
         common = self.table, batch.weights, self.rules, self.generic
         arguments = *common, roots, *batch.buffers, batch.marks

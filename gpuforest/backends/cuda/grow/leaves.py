@@ -71,7 +71,7 @@ class ClosedBatch(NamedTuple):
 
 
 def close_batch(gpu: Gpu, batch: OpenBatch, plan: Plan, lists_rows: bool) -> ClosedBatch:
-    """Number the nodes of a grown batch, compute its leaves' statistics, and return it closed.
+    """Number the nodes of a grown batch, compute its leaves' statistics, and return its trees.
 
     With `lists_rows`, the result also lists the rows of each leaf. The GPU has finished on return.
     """

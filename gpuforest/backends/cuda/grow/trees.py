@@ -39,6 +39,7 @@ def upload_draws(gpu: Gpu, bootstrap: Bootstrap) -> structs.DeviceDraws:
 
 
 def _upload_rules(gpu: Gpu, plan: Plan, n_features: int) -> structs.DeviceRules:
+    """Return a plan's rules of growth as the struct that kernels read, its arrays on the GPU."""
     rules, positions = plan.rules, None
     if rules.max_features == n_features:
         positions = gpu.upload(plan.orders[:, :n_features].argsort().astype(np.int32))
@@ -166,7 +167,7 @@ class CudaGrower:
         return entries, starts, structs.DeviceWeights(None, by_class, n_classes)
 
     def _grow(self, host_seeds: Seeds, lists_rows: bool) -> ClosedBatch:
-        """Grow a tree for each seed with the splitter that the plan needs, and close the batch."""
+        """Grow a tree for each seed, and return them on the GPU with their leaves' statistics."""
         gpu, seeds = self.gpu, self.gpu.upload(host_seeds)
         entries, tree_starts, weights = self._sample(seeds)
         n = len(entries)

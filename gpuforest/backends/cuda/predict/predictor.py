@@ -119,6 +119,7 @@ class CudaPredictor:
         labels = gpu.empty(matrix.shape[0], known.dtype)
 
         def fill(rows: slice, values: DeviceMatrix) -> None:
+            """Write the label of the likeliest class of each of these rows to `labels`."""
             probabilities = self._means(values), values.n_rows, n_classes
             picked = known, known.dtype.itemsize, labels[rows]
             gpu.launch("pick_labels", blocks(values.n_rows), *probabilities, *picked)
@@ -310,6 +311,7 @@ class CudaPredictor:
         gpu, (n_rows, n_features), width = self.gpu, matrix.shape, self.n_outputs
 
         def fill(values: DeviceMatrix, out: Buffer) -> None:
+            """Write these rows' attributions, averaged over the trees, to `out`."""
             attributions = Attributions(gpu.clear(out), values.n_rows, n_features, width)
             add(values, attributions)
             grid = blocks(values.n_rows * n_features)
@@ -349,6 +351,7 @@ class CudaPredictor:
         out = gpu.empty(math.prod(shape), np.float64)
 
         def keep(rows: slice, values: DeviceMatrix) -> None:
+            """Have `fill` write the results of these rows to their part of `out` on the GPU."""
             if rows.start:
                 gpu.wait()  # For Ctrl-C.
             fill(values, out[rows.start * width : rows.stop * width])
@@ -409,6 +412,8 @@ class CudaPredictor:
         gpu, width = self.gpu, out.shape[2]
 
         def fill(rows: slice, values: DeviceMatrix) -> None:
+            """Write these rows' leaves to `out`: their numbers if it is int32, else their
+            values."""
             for listed, trees in self._loaded_groups(some):
                 found = gpu.zeros(trees.n_trees * values.n_rows * width, out.dtype)
                 outputs = (found, None) if out.dtype == np.int32 else (None, found)

@@ -33,6 +33,7 @@ def find(index: int, forest: Forest) -> Resident | None:
 
 
 def add(index: int, forest: Forest, resident: Resident) -> None:
+    """Record that GPU `index` holds `resident`, a copy of this forest."""
     with _lock:
         _residents[index][forest] = resident
 

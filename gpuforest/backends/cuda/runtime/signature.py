@@ -128,6 +128,7 @@ class Signature:
     """The parameters of the kernel `name` in an assembled source."""
 
     def __init__(self, name: str, source: str) -> None:
+        """Parse the parameters of the kernel `name` from its CUDA source."""
         self._name = name
         self._code = _COMMENT.sub("", source)
         declarations = dict(_KERNEL.findall(self._code))[name]

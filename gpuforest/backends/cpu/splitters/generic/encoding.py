@@ -90,7 +90,7 @@ def random_missing_bin(sign: int, missing_left: int) -> int:
 
 @inlined
 def _read_best_bin(reader: _BestBinsReader, i: int) -> tuple[bool, _BestBinsReader]:
-    """Return whether row i goes left, and the reader for the next row.
+    """Return whether row i goes left, by its bin of the best feature, and the next row's reader.
 
     Eight bins are loaded at once, or each load would wait for the store of the row before it.
     """

@@ -58,8 +58,12 @@ class _Side(NamedTuple):
 
 @inner
 def open_medians(bin_search: LocalBinSearch[MedianScorer], rows: RowSet, _: bool) -> bool:
-    """Prepare the scorer for a node: make an item of each row, number the runs, and find the
-    longest if it is worth pooling. Return True, which tells the caller to search the node."""
+    """Prepare the absolute-error scorer for a node whose rows are sorted by target.
+
+    It stores each row's fixed-point sums as an `Item`, numbers the runs of equal targets, and notes
+    the longest run if `_pool` should merge its rows. Return True, which tells the caller to search
+    the node.
+    """
     state, runs, run, start, last = bin_search.scorer, bin_search.scorer.runs[0], -1, 0, np.nan
     runs.start = runs.stop = 0
     for i in range(rows.n):
@@ -76,8 +80,11 @@ def open_medians(bin_search: LocalBinSearch[MedianScorer], rows: RowSet, _: bool
 
 @inlined
 def _pool(bin_search: LocalBinSearch[MedianScorer], local_bins: Pointer[int], width: int) -> None:
-    """Merge the rows of the longest run into one item for each local bin, and link those items into
-    the chains. This saves a quarter of the time where most targets are 0."""
+    """Merge the rows that have the node's commonest target into one `Item` for each local bin.
+
+    Each is added to its bin's linked list. This saves a quarter of the time where most targets are
+    0.
+    """
     items, runs = bin_search.scorer.items, bin_search.scorer.runs[0]
     run = load_words(_NO_ROWS, items, N_BINS + runs.start).run
     clear(items, width * len(_NO_ROWS))
@@ -94,8 +101,10 @@ def _pool(bin_search: LocalBinSearch[MedianScorer], local_bins: Pointer[int], wi
 
 @inlined
 def _link_rows(bin_search: LocalBinSearch[MedianScorer], k: int, n_rows: int) -> int:
-    """Link the node's items into a chain for each local bin of the feature in slot k. List the
-    occupied bins, and return their number without that of missing values."""
+    """Put the node's rows in linked lists, one for each local bin of the feature in slot k.
+
+    List the occupied bins, and return their number without that of missing values.
+    """
     local_bins, runs = at(bin_search.local_bins, k * bin_search.stride), bin_search.scorer.runs[0]
     if runs.stop:
         _pool(bin_search, local_bins, min(bin_search.n_local_bins[k], MISSING_BIN))
@@ -107,16 +116,17 @@ def _link_rows(bin_search: LocalBinSearch[MedianScorer], k: int, n_rows: int) ->
 
 @inlined
 def _empty_side(state: MedianScorer) -> _Side:
-    """Clear the sums by run, and return a side with no rows whose median starts at the middle
-    run."""
+    """Return one side of a split with no rows yet, and clear the sums kept by distinct target.
+
+    The search for the side's median starts at the middle one of the node's distinct targets.
+    """
     clear(state.sums_by_run, 2 * state.runs[0].n)
     return _Side(0, 0, 0, state.runs[0].n >> 1, 0, 0)
 
 
 @inlined
 def _grown(bin_search: LocalBinSearch[MedianScorer], side: _Side, bin: int) -> _Side:
-    """Add the rows of one local bin to a side, and return the side with its median moved to
-    suit."""
+    """Add the rows of one local bin to a side of a split, and return it with its new median."""
     n_rows, weight, sum, median, weight_through, sum_through = side
     by_run, link = bin_search.scorer.sums_by_run, bin_search.chains.first[bin]
     while link:
