@@ -155,6 +155,7 @@ class Splits:
     __slots__ = "_origin", "_records", "_schema"
 
     def __init__(self, records: SplitRecords, schema: Schema, origin: bytes) -> None:
+        """Wrap the results of a search. `origin` identifies the partition that made it."""
         self._records, self._schema, self._origin = records, schema, origin
 
     def __getattr__(self, name: str) -> np.ndarray:

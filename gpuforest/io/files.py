@@ -78,6 +78,7 @@ class ModelFile:
     """
 
     def __init__(self, prefix: bytes, body: memoryview) -> None:
+        """Check a file and parse its header. `prefix` is its first bytes, and `body` the rest."""
         require(len(prefix) == _PREFIX.size and len(body) >= _CHECKSUM.size, "it is truncated")
         _, version, n_bytes = _PREFIX.unpack(prefix)
         require_support(version <= FORMAT, f"format {version}")

@@ -69,9 +69,10 @@ class KeptTargets:
 def list_targets(
     leaves: NDArray[np.int32], n_leaves: int, rank: NDArray[np.uint32], weight: Floats
 ) -> TreeTargets:
-    """Return a tree's `TreeTargets`, given the leaf, the target's rank and the weight of each row.
+    """Return the distinct targets in each leaf of a tree, with their weights.
 
-    The rows must come in ascending order of rank, and all weights must be positive.
+    Each row has a leaf, a positive weight, and a `rank`: its target's index among the distinct
+    targets. The rows must come in ascending order of rank.
     """
     first, ranks, weights = _group(leaves, n_leaves, rank, weight)
     require_rows_in_every_leaf(first)
@@ -95,9 +96,10 @@ def require_rows_in_every_leaf(first: np.ndarray) -> None:
 def _group(
     leaves: NDArray[np.int32], n_leaves: int, rank: NDArray[np.uint32], weight: Floats
 ) -> tuple[NDArray[np.uint32], NDArray[np.uint32], Floats]:
-    """Sort rows by leaf, with a counting sort, and merge those of equal rank within a leaf.
+    """Sort rows by leaf, with a counting sort, and merge those of a leaf that have equal targets.
 
-    Return each leaf's first entry followed by the count of all, and each entry's rank and weight.
+    `rank` is each row's index among the distinct targets, and must ascend. Return where each leaf's
+    merged rows start, followed by the count of all, and the rank and total weight of each.
     """
     first, last = np.zeros(n_leaves + 1, np.uint32), np.full(n_leaves, -1, np.int64)
     for i in range(len(leaves)):

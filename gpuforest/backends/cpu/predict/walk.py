@@ -32,7 +32,7 @@ class Test(Protocol):
     threshold: float
 
     @property
-    def test(self) -> SupportsInt: ...
+    def test(self) -> SupportsInt: ...  # It packs the feature, missing_left and IS_CATEGORICAL.
 
 
 class Walker(Protocol):
