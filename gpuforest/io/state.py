@@ -19,10 +19,14 @@ from gpuforest.fit.task import task_of
 from gpuforest.io.packing import FORMAT, DamagedError, Reader, pack, require, require_support
 from gpuforest.io.trees import Layout, pack_forest, pack_targets, take_forest, take_targets
 from gpuforest.model.prune import Pruning
-from gpuforest.tables import Schema
+from gpuforest.tables import Schema, categories
 
 Header = dict[str, object]
 Value = TypeVar("Value")
+
+# Pickles of release 0.2.0 find the dates and intervals among their categories under this name. A
+# pickle names its estimator first, and importing that imports this module.
+sys.modules["gpuforest.tables.levels"] = categories
 
 # The header's keys for the model. "cohorts" are tree batches; "set_features" are categorical ones.
 FIELDS = {"criterion", "max_features", "device", "seed", "cohorts", "out_of_bag", "targets"}

@@ -78,7 +78,7 @@ def test_a_wrong_kernel_is_reported_at_its_own_stage(emulator, run):
         status, out, verdicts = run(only=["grow: squared error", "predict"])
     assert status == 1
     assert verdicts == {"grow: squared error": "DIFFERENT", "predict": "equal"}
-    assert "branches of tree 0" in out
+    assert "internal_nodes of tree 0" in out
     assert "1 of 2 checks failed" in out
 
 

@@ -529,8 +529,8 @@ def test_killing_a_worker_in_mid_fit_changes_nothing(client, sharded):
     def die_after_a_tree():
         from gpuforest.fit.trainer import Trainer
 
-        def grow(self, numbers, on_tree):
-            original(self, numbers, lambda: os.kill(os.getpid(), signal.SIGKILL))
+        def grow(self, numbers, on_tree, *job):
+            original(self, numbers, lambda: os.kill(os.getpid(), signal.SIGKILL), *job)
 
         original, Trainer.grow = Trainer.grow, grow
 

@@ -133,7 +133,7 @@ def test_under_random_splits_a_level_that_a_node_lacks_takes_either_side(device)
 
 
 @pytest.mark.parametrize("scale", [1, -3, 2**18])
-def test_onnx_takes_no_fraction_for_a_level(scale):
+def test_onnx_takes_no_fraction_for_a_category(scale):
     from tests.io.test_onnx import assert_same
 
     X = np.arange(40.0)[:, None] * scale
@@ -141,5 +141,5 @@ def test_onnx_takes_no_fraction_for_a_level(scale):
         X, Y[:40] + X[:, 0] % 7
     )
     assert_same(model, np.vstack([X, X + 0.5, X - 0.5, X + 2**32, [[np.inf], [np.nan]]]))
-    with pytest.raises(ValueError, match="levels of categorical_features up to"):
+    with pytest.raises(ValueError, match="values of categorical_features up to"):
         model.fit(X * 2**25, Y[:40] + X[:, 0] % 7).to_onnx()

@@ -157,7 +157,7 @@ def test_scikit_learn_shap_and_treelite_get_the_same_model_or_none(kind):
     shap, treelite = pytest.importorskip("shap"), pytest.importorskip("treelite")
     model = fit(kind)
     if kind.startswith("sets"):
-        with pytest.raises(ValueError, match=r"sets.*to_onnx"):
+        with pytest.raises(ValueError, match=r"categorical splits.*to_onnx"):
             model.to_sklearn()
         return
     copy, X = model.to_sklearn(), model.encode(table()[0])

@@ -68,9 +68,9 @@ def test_chunks_and_threads_do_not_change_a_bit(device, method, monkeypatch):
     monkeypatch.setattr(visits, "MAX_VISITS", 400)
     monkeypatch.setattr(visits, "_THREAD_VISITS", 30)
     monkeypatch.setattr(select, "_THREAD_VISITS", 0)
-    monkeypatch.setattr(tree_groups, "_MAX_PART_TREES", 2)
+    monkeypatch.setattr(tree_groups, "_MAX_GROUP_TREES", 2)
     monkeypatch.setattr(predictor, "_FEW_BYTES", 1)
-    monkeypatch.setattr(predictor, "MAX_PART_BYTES", 6000)
+    monkeypatch.setattr(predictor, "MAX_GROUP_BYTES", 6000)
     assert bits(method(model.set_params(device=device, n_jobs=3), X)) == bits(expected)
 
 
@@ -79,7 +79,7 @@ def test_walks_may_be_launched_in_any_groups(emulator, monkeypatch, n_at_once):
     model, rows = fitted("5 classes", n_rows=3)
     expected = model.shap_values(rows)
     monkeypatch.setattr(shap.ShapByWalks, "bytes_per_row", 1)
-    monkeypatch.setattr(shap, "MAX_PART_BYTES", 3 * n_at_once)
+    monkeypatch.setattr(shap, "MAX_GROUP_BYTES", 3 * n_at_once)
     assert bits(model.set_params(device="cuda").shap_values(rows)) == bits(expected)
     assert emulator.waits >= emulator.launches["walk_covers"] == -(-10 // n_at_once)
 
@@ -93,7 +93,7 @@ def test_a_second_call_on_device_rows_moves_nothing(emulator, monkeypatch, metho
     assert emulator.bytes_up > 1000 and emulator.bytes_down == 0
     emulator.reset()
     monkeypatch.setattr(predictor, "_FEW_BYTES", 1)
-    monkeypatch.setattr(predictor, "MAX_PART_BYTES", chunk_bytes)
+    monkeypatch.setattr(predictor, "MAX_GROUP_BYTES", chunk_bytes)
     found = method(model, rows)
     assert (emulator.bytes_up, emulator.bytes_down) == (8 * len(LEVELS) * (len(found) == 1), 0)
     assert all(map(driver.is_device_array, found)) and bits(found) == bits(expected)

@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import gpuforest
@@ -59,6 +60,16 @@ def test_a_warm_start_goes_on_from_a_pickle_of_format_1():
     assert np.array_equal(model.predict_trees(frame)[:4], before)
     assert np.array_equal(model.estimators_samples_[:4], expected["estimators_samples_"])
     assert model.predict_quantiles(frame, 0.5).shape == (len(frame), 1)
+
+
+def test_a_pickle_of_format_2_keeps_its_categories_of_intervals_and_dates():
+    """The commit 94697a3 pickled a forest together with its predictions for this frame."""
+    model, expected = pickle.loads((DATA / "format2_categories.pickle").read_bytes())
+    rows = np.arange(60)
+    days = pd.to_datetime("2020-01-01") + pd.to_timedelta(rows % 4, "D")
+    bands = pd.cut(rows % 9, [-1, 2, 5, 9])
+    frame = pd.DataFrame({"band": bands, "day": pd.Categorical(days), "x": rows / 7})
+    assert model.predict(frame).tolist() == expected
 
 
 def test_a_pickle_of_format_1_opens_in_a_process_that_has_imported_nothing():

@@ -158,10 +158,11 @@ def test_targets_are_kept_from_the_loaded_model_and_rows(emulator, monkeypatch, 
     options = dict(n_estimators=7, n_jobs=1, ccp_alpha=1e-9)
     expected = make_forest(keep_targets=True, device="cpu", **options).fit(X, y)
     monkeypatch.setattr(tree_groups, "_MAX_GROUP_TREES", trees_in_a_part)
-    monkeypatch.setattr("gpuforest.fit.leaves.leaf_targets.MAX_VISITS", 3 * len(X))
+    monkeypatch.setattr("gpuforest.backends.cuda.explain.kept_targets._MOST_KEYS", 3 * len(X))
     make_forest(**options).fit(X, y)
     without = emulator.bytes_up
     emulator.reset()
     forest = make_forest(keep_targets=True, **options).fit(X, y)
-    assert emulator.bytes_up == without
+    ranks, seeds, first_leaves = 4 * len(X), 8 * 7, 4 * (4 + 4 + 2)  # For 3, 3 and 1 trees.
+    assert emulator.bytes_up == without + ranks + seeds + first_leaves
     assert np.array_equal(forest.predict_quantiles(X, 0.3), expected.predict_quantiles(X, 0.3))
