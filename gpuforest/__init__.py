@@ -58,7 +58,11 @@ _MODULES = {
 
 
 def _estimator_of(grown: _export.PartitionTree) -> object:
-    """Return the result of `Partition.to_tree`. Only this call imports scikit-learn for it."""
+    """Return a fitted tree estimator for a tree that was grown with the split finder.
+
+    It serves `Partition.to_tree`. The import is here so that the finder needs no scikit-learn until
+    then.
+    """
     from gpuforest.estimators.from_partition import estimator_of
 
     return estimator_of(grown)
@@ -68,6 +72,7 @@ _export.install(_estimator_of)
 
 
 def __getattr__(name: str) -> object:
+    """Import a public name from its module on first use, cache it here, and return it."""
     if name not in _MODULES:
         raise AttributeError(f"module 'gpuforest' has no attribute {name!r}")
     value = globals()[name] = getattr(import_module(f"gpuforest.{_MODULES[name]}"), name)

@@ -6,6 +6,7 @@ import sys
 
 
 def _gpu_index(text: str) -> int:
+    """Return N for the argument "cuda:N", or 0 for "cuda". Refuse any other text."""
     if not (match := re.fullmatch(r"cuda(?::([0-9]{1,4}))?", text)):
         raise argparse.ArgumentTypeError(f'must be "cuda" or "cuda:N", not {text!r}')
     return int(match[1] or 0)

@@ -165,7 +165,7 @@ def _draw_scores(axes: Axes, scores: ThresholdScores, feature: int, is_best: boo
 
 
 def _label_values(axes: Axes, column: Column, x: Floats) -> None:
-    """Put the user's values, not the encoded ones, under the thresholds `x`."""
+    """Set the x axis's ticks over the thresholds `x`, in the user's values and not encoded ones."""
     if not len(x):
         axes.set_xticks([])
         return
@@ -368,7 +368,10 @@ def _membership(schema: Schema, feature: int, members: Floats, width: int) -> st
 
 
 def _box_text(fitted: Fitted, nodes: TreeStructure, node: int, value: Floats, is_open: bool) -> str:
-    """Return the text of a node's box: its test if it `is_open`, its prediction and its rows."""
+    """Return the text of a node's box: its test, its prediction `value` and its row count.
+
+    The test is shown only if the node `is_open`, which means that its children are drawn.
+    """
     rows = f"{nodes.n_node_samples[node]:,} row{'s' * int(nodes.n_node_samples[node] != 1)}"
     shown = [_summary(part, own) for part, own in zip(fitted.task.parts[:3], value, strict=False)]
     summary = f"{', '.join(shown)}{', …' * (len(value) > 3)} · {rows}"
@@ -383,7 +386,7 @@ def _box_text(fitted: Fitted, nodes: TreeStructure, node: int, value: Floats, is
 
 
 def _colors(values: Floats, task: Task) -> Floats:
-    """Return each node's fill: deeper for a higher mean, or a clearer lead of the top class."""
+    """Return each node's fill color: deeper for a higher mean or a likelier top class."""
     if not task.is_for_classes:
         means = values[:, 0]
         strength = (means - means.min()) / (np.ptp(means) or 1)

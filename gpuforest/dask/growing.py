@@ -48,7 +48,8 @@ def cancellation() -> Callable[[], None]:
 def collect(results: Iterable[tuple[range, GrownTrees]], n_trees: int, verbose: int) -> GrownTrees:
     """Gather the trees of all tasks, while showing progress, and return them in order.
 
-    The result's `device` names all the devices that grew them, such as "cpu+cuda:0".
+    Each result is a range, whose start gives its place in the order, and the trees that its task
+    grew. The returned `device` names all the devices that grew them, such as "cpu+cuda:0".
     """
     parts = {}
     with progress(verbose, n_trees, "Fitting on Dask") as advance:

@@ -77,6 +77,10 @@ class DaskTable:
     """X, y and perhaps sample_weight, as one graph."""
 
     def __init__(self, X: object, y: object, weights: object) -> None:
+        """Merge the Dask graphs of X, y and any weights, and pair up their partitions' keys.
+
+        Raises ValueError if their numbers of partitions differ.
+        """
         given = {"X": X, "y": y} | ({} if weights is None else {"sample_weight": weights})
         # Not optimized: on its own, each would join Parquet files by the size of its own columns,
         # and repeat a shuffle, so that their rows would no longer match.
@@ -122,7 +126,8 @@ def read_vectors(
 ) -> tuple[Task, Floats, Floats | None]:
     """Check one partition's y and weights, and return its task, its targets and its weights.
 
-    Classes are numbered among those of this partition alone.
+    The task says what is predicted: numbers, or which classes. Classes are numbered among those of
+    this partition alone.
     """
     for name, vector in (("y", y), ("sample_weight", weights)):
         if vector is not None and len(vector) != n_rows:
@@ -138,7 +143,12 @@ def read_vectors(
 def _report(
     index: int, rules: _RowRules, X: Sized, y: Sized, weights: Sized | None = None
 ) -> _Report:
-    """Summarize one partition on a worker: its columns, its task, and its strata's totals."""
+    """Summarize the partition `index` on a worker, for the first pass over a Dask table.
+
+    The result has a summary of each column, the task (what is predicted: numbers, or which
+    classes), and the row count and weight of each class. In regression, all rows count as one
+    class.
+    """
     with blaming(index):
         task, y, weights = read_vectors(rules.task_type, len(X), y, weights)
         totals = np.array([class_totals(task.strata(y), each) for each in (None, weights)], float)
@@ -152,13 +162,21 @@ def _report(
 
 
 def _merged_schema(surveys: list[tables.Survey], categorical_features: object) -> tables.Schema:
+    """Return the encodings of the table's columns, given a summary of each partition.
+
+    Text in the columns that `categorical_features` names is read as categories.
+    """
     first = next((survey for survey in surveys if survey.n_rows), None)
     named = first and named_features(categorical_features, first.labels, len(first.summaries))
     return tables.merge_surveys(surveys, named or ())
 
 
 def take_census(pool: WorkerPool, table: DaskTable, parameters: Parameters) -> Census:
-    """Read every partition once on the workers, and return what holds for the whole table."""
+    """Read every partition once on the workers, and return what holds for the whole table.
+
+    That is the columns' encodings, each partition's first row, what is predicted, and the row count
+    and weight of each class. In regression, all rows count as one class.
+    """
     rules = _RowRules(
         parameters.task_type, parameters.class_weight, regrows_forest_tree(parameters.random_state)
     )

@@ -40,12 +40,19 @@ class _Parcel:
 
 
 def fit(pool: WorkerPool, request: Request) -> Fitted:
-    """Return the model that a local fit would give, with its work spread over the workers."""
+    """Return the model that a local fit would give, with its work spread over the workers.
+
+    Every worker gets a copy of the whole table, and grows some of the trees.
+    """
     job, parameters, earlier = prepare(request), request.parameters, request.earlier
     job = job._replace(matrix=to_host(job.matrix))
 
     def submit(address: str, function: Callable[..., object], *arguments: object) -> Future:
-        """Run `function` on one worker, to which the job is sent if it is not there yet."""
+        """Start `function` on the worker at `address`, and return its future.
+
+        The job is sent there, in a parcel, if it is not there yet. The function gets that parcel,
+        the parcel's key, and then `arguments`.
+        """
         parcel = pool.place("job", _Parcel(job), address)
         # As bytes, or Dask would replace the key with its value.
         name = str(parcel.key).encode()
@@ -76,10 +83,14 @@ def fit(pool: WorkerPool, request: Request) -> Fitted:
 def _score_by_own_trees(
     pool: WorkerPool, submit: _Submit, job: FitJob, fitted: Fitted
 ) -> Iterator[tuple[slice | Integers, Floats]]:
-    """Yield rows with their out-of-bag predictions. Each worker takes a range of the rows."""
+    """Yield ranges of rows, with their out-of-bag predictions by the forest's own trees.
+
+    Each range is one task, which `submit(address, function, *arguments)` starts on a worker.
+    """
     parts = [slice(*span) for span in even_ranges(len(job.matrix), len(pool.workers()), least=1)]
 
     def submit_range(address: str, run: range) -> Future:
+        """Send the model to a worker, and start scoring there the row range number `run.start`."""
         model = pool.place("model", fitted, address)
         return submit(address, _out_of_bag, model, parts[run.start])
 
@@ -99,6 +110,7 @@ def _score_by_side_trees(
     stretches = side_trees.stretches_of(fitted.tree_batches, lambda: job.settings)
 
     def submit_fold(address: str, run: range) -> Future:
+        """Start the task that predicts fold number `run.start` on a worker. Return its future."""
         # Bound beforehand, since Dask would rebuild the tuples among a task's arguments.
         return submit(address, partial(_predict_fold, stretches=stretches, fold=run.start))
 
@@ -107,7 +119,11 @@ def _score_by_side_trees(
 
 
 def _trainer(parcel: _Parcel, name: bytes) -> Trainer:
-    """Return this worker's trainer for the fit `name`, made on first use from the parcel's job."""
+    """Return this worker's trainer for one fit: the object that grows trees on its table.
+
+    It is made on first use from the fit's data and settings, which are taken out of `parcel`.
+    `name` is the parcel's Dask key, under which the trainer is cached while the parcel lives.
+    """
     if (key := name.decode()) in _trainers:
         return _trainers[key]
     job, parcel.job = parcel.job, None
@@ -121,9 +137,10 @@ def _trainer(parcel: _Parcel, name: bytes) -> Trainer:
 
 
 async def _drop_with_parcel(worker: Worker, key: str) -> None:
-    """Free a trainer once its parcel has left the worker's memory.
+    """Wait until Dask drops `key` from this worker, and then free the trainer cached under it.
 
-    Dask drops the parcel when the fit ends in any way, even by the death of its client.
+    The key is that of the parcel that brought the fit's data. Dask drops it when the fit ends in
+    any way, even by the death of its client.
     """
     while key in worker.data:
         await asyncio.sleep(0.1)
@@ -131,17 +148,28 @@ async def _drop_with_parcel(worker: Worker, key: str) -> None:
 
 
 def _tune(parcel: _Parcel, name: bytes) -> Tuning:
+    """Choose the parameters that are "oob" on this worker, and return the record of the search.
+
+    `parcel` brought the fit's data and settings here, and `name` is its Dask key.
+    """
     return tune(_trainer(parcel, name), cancellation())
 
 
 def _grow(parcel: _Parcel, name: bytes, trees: range, *choice: int) -> GrownTrees:
-    """Grow these trees on this worker. `choice` is max_features and min_samples_split."""
+    """Return the trees of these indices, grown on this worker.
+
+    `parcel` brought the fit's data and settings here, and `name` is its Dask key. `choice` is
+    max_features and min_samples_split.
+    """
     trainer = _trainer(parcel, name)
     return trainer.grow(trees, cancellation(), trainer.job.under(*choice))
 
 
 def _out_of_bag(parcel: _Parcel, name: bytes, fitted: Fitted, rows: slice) -> Floats:
-    """Return the out-of-bag predictions for a range of the training rows, on this worker."""
+    """Return the out-of-bag predictions for a range of the training rows, on this worker.
+
+    `parcel` brought the fit's data and settings here, and `name` is its Dask key.
+    """
     trainer = _trainer(parcel, name)
     assert trainer.job.targets.bootstrap is not None
     return trainer.out_of_bag(fitted.forest, trainer.job.targets.bootstrap, fitted.seeds, rows)
@@ -150,7 +178,11 @@ def _out_of_bag(parcel: _Parcel, name: bytes, fitted: Fitted, rows: slice) -> Fl
 def _predict_fold(
     parcel: _Parcel, name: bytes, stretches: list[side_trees.Stretch], fold: int
 ) -> Floats:
-    """Return predictions for one fold's rows, by trees that this worker grows on the others."""
+    """Return predictions for one fold's rows, by trees that this worker grows on the others.
+
+    `parcel` brought the fit's data and settings here, and `name` is its Dask key. `stretches` has
+    each range of the forest's trees with the settings under which it was grown.
+    """
     trainer = _trainer(parcel, name)
     folds = side_trees.Folds(trainer.job)
     return side_trees.predict_fold(trainer, stretches, folds, fold, cancellation())

@@ -38,7 +38,11 @@ _REFUSED = {
 
 
 def fit(pool: WorkerPool, request: Request, shard_rows: int | None) -> Fitted:
-    """Return a model of a Dask table: survey it, shuffle it into shards, and grow trees on each."""
+    """Return a model fitted on a Dask table that no process holds whole.
+
+    A first pass learns the columns and classes. The rows are then shuffled into shards, random
+    subsets of at most `shard_rows` rows, and each tree is grown on one shard.
+    """
     _check_options(parameters := request.parameters, shard_rows)
     table = DaskTable(request.X, request.y, request.sample_weight)
     census = take_census(pool, table, parameters)
@@ -73,6 +77,10 @@ def fit(pool: WorkerPool, request: Request, shard_rows: int | None) -> Fitted:
     assignments = _assign_trees(n_trees, n_shards, len(pool.workers()))
 
     def submit(address: str, run: range) -> Future:
+        """Start task number `run.start`, which grows some trees on one shard of the rows.
+
+        Returns its future. The worker at `address` is preferred, but another may run it.
+        """
         shard, trees = assignments[run.start]
         placement = {"workers": [address], "allow_other_workers": True}
         return pool.submit(partial(_grow_shard, settled, task, trees), *shards[shard], **placement)
@@ -111,7 +119,11 @@ def _check_options(parameters: Parameters, shard_rows: int | None) -> None:
 
 
 def _count_shards(n_rows: int, shard_rows: int, n_trees: int, owner: str) -> int:
-    """Return the number of shards, or raise ValueError if there would be more than trees."""
+    """Return how many shards, subsets of at most `shard_rows` rows, the table needs.
+
+    Each tree sees one shard, so more shards than trees raise ValueError. `owner` names the
+    estimator in that error.
+    """
     n_shards = -(-n_rows // int(shard_rows))
     if n_shards > n_trees:
         raise ValueError(
@@ -123,7 +135,7 @@ def _count_shards(n_rows: int, shard_rows: int, n_trees: int, owner: str) -> int
 
 
 def _check_sizes(parameters: Parameters, settled: Parameters, shard_size: int) -> None:
-    """Raise ValueError if a parameter needs more rows than a shard has.
+    """Raise ValueError if a parameter needs more rows than the `shard_size` that a tree sees.
 
     `parameters` are as the user gave them, and `settled` has their fractions turned into rows.
     """
@@ -138,9 +150,10 @@ def _check_sizes(parameters: Parameters, settled: Parameters, shard_size: int) -
 
 
 def _assign_trees(n_trees: int, n_shards: int, n_workers: int) -> list[tuple[int, range]]:
-    """Return the shard and the range of trees of each task.
+    """Return for each task its shard, a subset of the rows, and the range of trees to grow on it.
 
-    If there are fewer shards than workers, each shard's trees are divided to occupy them all.
+    The trees are spread evenly over the shards. If there are fewer shards than workers, each
+    shard's trees are divided to occupy them all.
     """
     n_parts = -(-n_workers // n_shards)
     assignments = []
@@ -152,9 +165,10 @@ def _assign_trees(n_trees: int, n_shards: int, n_workers: int) -> list[tuple[int
 
 
 def _grow_shard(parameters: Parameters, task: Task, trees: range, *chunks: ShardRows) -> GrownTrees:
-    """Join the chunks of one shard on a worker, and return the given trees grown on its rows.
+    """Return the given trees, grown on a worker from one shard: a random subset of the rows.
 
-    `task` is that of the whole table, since the shard may lack a class.
+    `chunks` are the shard's rows from each partition. `task` has the classes of the whole table,
+    since the shard may lack one.
     """
     matrix, y, weights = join(chunks)
     if weights is not None and not np.any(weights):

@@ -46,8 +46,9 @@ class ShardRows(NamedTuple):
 def shards_of(seed: int, n_shards: int, start: int, stop: int) -> Integers:
     """Return the shard of each of the table's rows from `start` to `stop`.
 
-    Each round of n_shards rows gives one row to every shard, beginning at a random shard. Sizes
-    thus differ by one at most, and every stretch of a sorted table is spread evenly.
+    Shards are the random subsets of rows on which trees are grown. Each round of n_shards rows
+    gives one row to every shard, beginning at a random shard. Sizes thus differ by one at most, and
+    every range of a sorted table is spread evenly.
     """
     # Hash 0 seeds the trees, so this takes hash 1.
     key = int(random_choices.hashes(seed % random_choices.OWN_SEEDS, 1, 2)[0])
@@ -58,9 +59,10 @@ def shards_of(seed: int, n_shards: int, start: int, stop: int) -> Integers:
 
 
 def shuffle_rows(pool: WorkerPool, table: DaskTable, shuffle: ShardShuffle) -> list[list[Future]]:
-    """Run the shuffle, and return for each shard the futures of its chunks, in row order.
+    """Encode the table's rows on the workers, and divide them into shards: random subsets.
 
-    A chunk is the `ShardRows` from one partition. Workers spill to disk what they cannot hold.
+    Returns for each shard the futures of its chunks, in row order. A chunk is the `ShardRows` from
+    one partition. Workers spill to disk what they cannot hold.
     """
     graph, partitions = table.map(f"deal-{pool.token}", _split_partition, shuffle)
     starts = shuffle.census.starts
@@ -75,7 +77,7 @@ def shuffle_rows(pool: WorkerPool, table: DaskTable, shuffle: ShardShuffle) -> l
 
 
 def join(chunks: Sequence[ShardRows]) -> ShardRows:
-    """Return the chunks of one shard concatenated."""
+    """Return the matrices, targets and weights of these chunks of rows, each concatenated."""
     matrices, ys, weights = zip(*chunks, strict=True)
     joined = None if weights[0] is None else np.concatenate(weights)
     return ShardRows(np.concatenate(matrices), np.concatenate(ys), joined)
@@ -84,9 +86,11 @@ def join(chunks: Sequence[ShardRows]) -> ShardRows:
 def _split_partition(
     index: int, shuffle: ShardShuffle, X: Sized, y: Sized, weights: Sized | None = None
 ) -> list[ShardRows]:
-    """Encode the partition `index` on a worker, and return its rows for each shard.
+    """Encode the partition `index` on a worker, and return its rows divided among the shards.
 
-    Raises ValueError if its length or its classes show that it changed since the first pass.
+    Shards are the random subsets of rows on which trees are grown. The weights include the class
+    factors, if there are any. Raises ValueError if the partition's length or its classes show that
+    it changed since the first pass over the table.
     """
     census = shuffle.census
     start, stop = census.starts[index : index + 2]

@@ -37,6 +37,7 @@ class WorkerPool:
     """The workers of a client, and all that one fit has put on them."""
 
     def __init__(self, client: Client) -> None:
+        """Start with nothing on the workers. `token` makes this fit's Dask keys unique."""
         self.client = client
         self.token = uuid.uuid4().hex
         self._futures: list[Future] = []
@@ -79,6 +80,7 @@ class WorkerPool:
         placed = self._placed.setdefault(address, {})
 
         def send() -> None:
+            """Copy the value to the worker, and record its future for reuse and for release."""
             (placed[name],) = self.client.scatter([value], workers=[address], hash=False)
             self._futures.append(placed[name])
 
@@ -107,7 +109,10 @@ class WorkerPool:
         losses: Counter[int] = Counter()
 
         def give_back(address: str, run: range, cause: BaseException | None = None) -> None:
-            """Queue a lost range again, and forget what had been sent to its worker."""
+            """Queue the lost range of work `run` again, and forget what was sent to its worker.
+
+            Raises RuntimeError if that range has been lost more than _MAX_LOSSES times.
+            """
             for future in self._placed.pop(address, {}).values():
                 future.release()
             losses[run.start] += 1

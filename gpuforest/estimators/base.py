@@ -337,8 +337,10 @@ class BaseTrees(BaseEstimator):
             ) from None
 
     def _route(self, X: object, call: Call = Call.PREDICT) -> tuple[Forest, Predictor, Matrix]:
-        """Encode X and choose a back end for this kind of call. Return the forest, its predictor on
-        that back end, and the encoded matrix."""
+        """Return the forest, a predictor for it on the chosen back end, and X encoded.
+
+        The CPU or a GPU is chosen by `device`, by X, and by the kind of `call` that is to be made.
+        """
         fitted = self._fitted
         forest, matrix = fitted.forest, fitted.schema.encode(X, owner=type(self).__name__)
         return forest, select.for_predict(self.device, self.n_jobs, matrix, forest, call), matrix
@@ -358,8 +360,7 @@ class BaseTrees(BaseEstimator):
         return paths.decision_paths(forest, leaves, kind, self._threads_for(leaves))
 
     def _threads_for(self, leaves: np.ndarray) -> int:
-        """Return how many threads should turn these leaves into nodes or paths: one, if they are
-        few."""
+        """Return how many threads should turn these leaves into nodes or paths: one, if few."""
         return 1 if leaves.size < 2**13 else select.count_threads(self.n_jobs)
 
     def __getstate__(self) -> dict[str, object]:
@@ -370,7 +371,10 @@ class BaseTrees(BaseEstimator):
         return state
 
     def __setstate__(self, state: dict[str, object]) -> None:
-        """Take what `__getstate__` returned. An older pickle holds the `Fitted` itself."""
+        """Restore pickled attributes, and rebuild the fitted model from its plain data.
+
+        An older pickle holds the `Fitted` itself, which is taken as it is.
+        """
         if isinstance(stored := state.get("_state"), dict):
             state = state | {"_state": plain.from_plain(stored)}
         super().__setstate__(state)
@@ -412,7 +416,10 @@ def parameters_of(model: BaseTrees) -> Parameters:
 
 
 def request_of(model: BaseTrees, X: object, y: object, sample_weight: object) -> Request:
-    """Return a call of `fit` as a Request, with the present model in it if this is a warm start."""
+    """Return the checked parameters and the data of a call of `fit`, as one record.
+
+    For a warm start, it also holds the model that has been fitted so far.
+    """
     parameters = parameters_of(_one_of_ours(model))
     earlier = vars(model).get("_state") if parameters.warm_start else None
     return Request(parameters, X, y, sample_weight, earlier)

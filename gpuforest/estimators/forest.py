@@ -79,17 +79,24 @@ class BaseForest(BaseTrees):
         return [rows for tree_batch in self._fitted.tree_batches for rows in tree_batch.samples()]
 
     def _knows_samples(self) -> bool:
+        """Return whether each tree's rows can be drawn again: not after a fit on a Dask table."""
         return all(tree_batch.n_rows for tree_batch in self._fitted.tree_batches)
 
     def __dir__(self) -> list[str]:
-        """List the attributes that are there, as scikit-learn does, but draw no sample for that."""
+        """Return the names of the attributes that can be read now, as scikit-learn does.
+
+        `estimators_samples_` is listed without being read, since that would draw every tree's rows.
+        """
         samples = "estimators_samples_"
         names = [name for name in object.__dir__(self) if name != samples and hasattr(self, name)]
         is_listed = self._lists_samples and self.__sklearn_is_fitted__() and self._knows_samples()
         return [*names, samples] if is_listed else names
 
     def _get_fitted_attr_html(self, *arguments: Any, **named: Any) -> object:
-        """Return scikit-learn's table for notebooks, which reads all in `dir`, less the samples."""
+        """Return scikit-learn's notebook table of fitted attributes, less `estimators_samples_`.
+
+        It reads every name in `dir`, and reading that one would draw every tree's rows again.
+        """
         shown = object.__new__(type(self))
         shown.__dict__ = vars(self) | {"_lists_samples": False}
         return super(BaseForest, shown)._get_fitted_attr_html(*arguments, **named)

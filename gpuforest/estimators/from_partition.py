@@ -12,7 +12,10 @@ from gpuforest.model.tree import Forest
 
 
 def estimator_of(grown: PartitionTree) -> Any:
-    """Return a fitted decision tree. A criterion that only the finder has becomes squared error."""
+    """Return a fitted decision tree estimator for a tree that was grown with the split finder.
+
+    A criterion that only the finder has becomes squared error.
+    """
     n_features, n_classes = grown.schema.n_features, len(grown.classes)
     fitted = Fitted(
         schema=grown.schema,

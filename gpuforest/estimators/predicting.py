@@ -29,8 +29,7 @@ from gpuforest.tables.native import HostVector
 
 
 def _columns(y: object, task: Task) -> list[HostVector]:
-    """Return the columns of y. Raise a ValueError unless there is one for each of the task's
-    outputs."""
+    """Return the columns of y, or raise ValueError unless the model has as many outputs."""
     columns = tables.output_columns(y) or [tables.open_vector(y, "y", column_ok=True)]
     if len(columns) != len(task.outputs):
         raise ValueError(f"y has {len(columns)} output(s), but the model has {len(task.outputs)}.")
@@ -165,6 +164,7 @@ class Classifier(ClassifierMixin, BaseTrees):
         self._state = replace(self._fitted, task=task_of(outputs))
 
     def __setstate__(self, state: dict[str, object]) -> None:
+        """Restore pickled attributes. A `classes_` from format 1 renames the labels."""
         super().__setstate__({name: value for name, value in state.items() if name != "classes_"})
         if "classes_" in state:  # The migration of format 1, whose pickles predict with this copy.
             self.classes_ = state["classes_"]

@@ -94,7 +94,10 @@ class ModelFile:
         self._reader = Reader(body[n_bytes:], version)
 
     def fitted(self) -> Fitted:
-        """Unpack and check the file's arrays, and return the model. Call this only once."""
+        """Unpack and check the file's arrays, and return the fitted model.
+
+        Call this only once, since it reads the arrays to their end.
+        """
         header = self._header
         unknown = sorted(header.keys() - FIELDS - {"estimator", "schema", "outputs", "repeats"})
         require_support(not unknown, f"the header fields {unknown}")
@@ -104,7 +107,11 @@ class ModelFile:
 
 
 def _read_prefix(file: streams.Readable, name: str) -> bytes:
-    """Return the first bytes. A file of another kind is refused before the rest of it is read."""
+    """Read and return a model file's first bytes: its magic, its format and its header size.
+
+    A file of another kind raises ValueError before the rest of it is read. `name` is what the error
+    calls the file.
+    """
     prefix = streams.read_at_most(file, _PREFIX.size)
     if not _MAGIC.startswith(prefix[: len(_MAGIC)]):
         raise ValueError(

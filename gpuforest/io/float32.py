@@ -61,7 +61,11 @@ def _is_large(tree: Tree) -> Flags:
 
 
 def _feature_with_collisions(trees: Sequence[Tree]) -> tuple[int, float] | None:
-    """Return a feature with too many float32 collisions and one such threshold, or None."""
+    """Return a feature that needs more than float32, and a threshold that shows it, or None.
+
+    A split collides if it separates values that float32 makes equal. A feature is returned if over
+    1% of its splits collide, in all nodes or in the large ones, and that is not by chance.
+    """
     thresholds = np.concatenate([[], *(tree.internal_nodes["threshold"] for tree in trees)])
     collides = ~survive_float32(thresholds)
     if not collides.any():
@@ -81,11 +85,11 @@ def _feature_with_collisions(trees: Sequence[Tree]) -> tuple[int, float] | None:
 
 
 def _is_chance(thresholds: Floats) -> bool:
-    """Return whether the few collisions among a column's thresholds may affect hardly any row.
+    """Return whether the float32 collisions among a column's thresholds may affect hardly any row.
 
-    Among many continuous values some neighbours always collide, and a shallow tree may split there
-    by chance. But beside a short number, such as 1700000000.5 or 0.1 + 0.2, whole groups of rows
-    collide.
+    A threshold collides if it separates values that float32 makes equal. Among many continuous
+    values some neighbours always do, and a shallow tree may split there by chance. But beside a
+    short number, such as 1700000000.5 or 0.1 + 0.2, whole groups of rows collide.
     """
     distinct = np.unique(thresholds)
     colliding = distinct[~survive_float32(distinct)]

@@ -37,7 +37,7 @@ def unpickle_forest(version: int, data: bytes, n_features: int, n_classes: int) 
 
 
 def unpickle_targets(version: int, data: bytes) -> KeptTargets:
-    """Return the kept targets whose packed arrays a pickle of format 1 holds."""
+    """Return the leaves' training targets, from the packed arrays in a pickle of format 1."""
     reader = Reader(data, version)
     return take_targets(reader, reader.take(np.int64, "tree sizes"))
 

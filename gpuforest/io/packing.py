@@ -47,7 +47,10 @@ def require_support(condition: object, what: str) -> None:
 
 
 def pack(array: ArrayLike) -> bytes:
-    """Return an array of float64 values, or of integers of at least zero, packed in C order."""
+    """Return an array of float64 values, or of integers of at least zero, as bit-packed bytes.
+
+    Nothing is lost but the shape: the elements go in C order. `Reader.take` reads them back.
+    """
     array = np.ravel(array)
     elements = array.view(np.uint64) if array.dtype == np.float64 else array.astype(np.uint64)
     words = np.empty(len(elements) + 2 * (len(elements) // _BLOCK) + 4, np.uint64)
@@ -59,6 +62,10 @@ class Reader:
     """Takes packed arrays from a buffer, one after another, trusting nothing in it."""
 
     def __init__(self, data: bytes | memoryview, version: int = FORMAT) -> None:
+        """Start at the first 64-bit word of `data`, which holds packed arrays of format `version`.
+
+        Raises UnsupportedError for a later format, and DamagedError if the data ends within a word.
+        """
         self.version = version
         require_support(version <= FORMAT, f"format {version}")
         require(len(data) % WORD.itemsize == 0, "the arrays end within a word")
@@ -94,7 +101,12 @@ class Reader:
 
 @compiled
 def _pack(elements: NDArray[np.uint64], words: NDArray[np.uint64]) -> int:
-    """Write the count of `elements` and their packed blocks to `words`. Return the words used."""
+    """Write the count of `elements` and their packed blocks to `words`. Return the words used.
+
+    A block of up to 256 elements starts with two words: its smallest magnitude, and its layout.
+    Then comes each element's distance from that magnitude in `width` bits, without the `shift` low
+    bits that are zero in all. If any element has its top bit set, that sign is the lowest bit.
+    """
     words[0], end = len(elements), 1
     for start in range(0, len(elements), _BLOCK):
         block = elements[start : start + _BLOCK]
@@ -130,7 +142,11 @@ def _pack(elements: NDArray[np.uint64], words: NDArray[np.uint64]) -> int:
 def _unpack(words: NDArray[np.uint64], position: int, elements: NDArray[np.uint64]) -> int:
     """Fill `elements` from the packed blocks that start at `words[position]`.
 
-    Returns the position after them, or -1 if a block is invalid or runs past the end.
+    A block of up to 256 elements starts with two words: a base, and its layout. Each element then
+    has `width` bits: its distance from the base, less `shift` low zero bits, and if the block is
+    signed, its sign as the lowest bit.
+
+    Returns the position after the blocks, or -1 if one is invalid or runs past the end.
     """
     for start in range(0, len(elements), _BLOCK):
         block = elements[start : start + _BLOCK]

@@ -16,7 +16,10 @@ from gpuforest.tables import Schema, labels_from_json, labels_to_json
 
 
 def to_plain(fitted: Fitted) -> dict[str, object]:
-    """Return the whole model as a dict. Only labels that no file could hold keep their classes."""
+    """Return the whole model as a dict of text, bytes and arrays, for any serializer.
+
+    Class labels that JSON cannot hold with their types stay Python objects.
+    """
     version, header, arrays, (schema, outputs, out_of_bag) = state.pickled_parts(fitted)
     return {
         "format": version,
@@ -29,7 +32,7 @@ def to_plain(fitted: Fitted) -> dict[str, object]:
 
 
 def from_plain(plain: dict[str, Any]) -> Fitted:
-    """Return the model that `to_plain` was given."""
+    """Check the dict of text, bytes and arrays that `to_plain` made, and return its model."""
     schema = Schema.from_json(json.loads(plain["schema"]))
     outputs = [
         labels_from_json(json.loads(labels)) if isinstance(labels, str) else labels

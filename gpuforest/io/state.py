@@ -180,14 +180,18 @@ def take_fitted(
 
 
 def _take_categorical(fields: object, n_features: int) -> tuple[int, ...]:
-    """Return the checked indices of the categorical features that `fields` lists."""
+    """Return the checked indices of the categorical features that the header `fields` list."""
     indices = field(fields, "set_features", list, [])
     require(all(type(j) is int and 0 <= j < n_features for j in indices), "a set is unknown")
     return tuple(indices)
 
 
 def _take_tuning(fields: object, reader: Reader, n_features: int) -> Tuning:
-    """Return the record of tuning: the chosen values from `fields`, the trials from `reader`."""
+    """Return the stored record of the search for max_features and min_samples_split.
+
+    The chosen values come from the header `fields`. The pairs that were tried, and their errors,
+    are the reader's next three arrays.
+    """
     features = reader.take(np.int64, "tried features")
     return Tuning(
         _integer(fields, "max_features", 1, n_features),
@@ -201,7 +205,11 @@ def _take_tuning(fields: object, reader: Reader, n_features: int) -> Tuning:
 def _take_tree_batch(
     fields: Any, reader: Reader, criterion: Criterion, layout: Layout
 ) -> TreeBatch:
-    """Return one checked tree batch, from its header `fields` and the reader's next arrays."""
+    """Return the checked record of one call of `fit`: its trees' seeds, sampling and settings.
+
+    It is read from the header `fields` and the reader's next arrays. The settings must suit the
+    model's `criterion` and `layout`, which gives its numbers of features, classes and outputs.
+    """
     n_rows = _integer(fields, "n_rows", 0, MAX_ROWS)
     seeds, bootstrap, rotates, settings = reader.take(np.uint64, "seeds"), None, False, None
     if n_draws := _integer(fields, "n_draws", 0, MAX_ROWS):
@@ -224,7 +232,10 @@ def _take_tree_batch(
 
 
 def _suits(settings: Settings, criterion: Criterion, layout: Layout) -> bool:
-    """Return whether a fit could have added trees with these settings to such a model."""
+    """Return whether a fit could have added trees with these settings to such a model.
+
+    `criterion` is the model's, and `layout` gives its numbers of classes and outputs.
+    """
     rules, own, has_several = settings.rules, settings.rules.criterion, len(layout.sizes) > 1
     kinds = {
         (each.is_for_classes, each.is_centred, each.needs_medians) for each in (own, criterion)
@@ -262,10 +273,11 @@ def _take_settings(fields: object, n_features: int) -> Settings:
 
 
 def pickled_parts(fitted: Fitted) -> tuple[int, Header, bytes, Any]:
-    """Return the arguments from which `unpickle` makes this model again.
+    """Return a model as its format, its header, its packed arrays and its other objects.
 
-    Labels and scores may be any objects, and the estimator shares the out-of-bag array, so those
-    are not packed.
+    From those `unpickle` makes it again. The objects are the schema, the class labels and the
+    out-of-bag results. Labels and scores may be any objects, and the estimator shares the
+    out-of-bag array, so those are not packed.
     """
     rest = replace(fitted, out_of_bag=None)
     objects = fitted.schema, fitted.task.outputs, fitted.out_of_bag and tuple(fitted.out_of_bag)
@@ -273,9 +285,10 @@ def pickled_parts(fitted: Fitted) -> tuple[int, Header, bytes, Any]:
 
 
 def unpickle(version: int, header: Header, data: bytes, objects: Any) -> Fitted:
-    """Return the model from the parts that `pickled_parts` gave.
+    """Return the model from its pickled format, header, packed arrays and other objects.
 
-    Pickles name this function, so it keeps its name and its module.
+    The objects are the schema, the class labels and the out-of-bag results. Pickles name this
+    function, so it keeps its name and its module.
     """
     reader, (schema, outputs, out_of_bag) = Reader(data, version), objects
     fitted = take_fitted(header, reader, schema, outputs)

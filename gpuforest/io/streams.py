@@ -45,6 +45,7 @@ def read_to_end(file: Readable) -> memoryview:
 
 
 def _read(file: Readable, n_bytes: int) -> bytes:
+    """Return one read of up to `n_bytes`. Raise BlockingIOError if the stream is not ready."""
     if (chunk := file.read(n_bytes)) is None:
         raise _would_block(file)
     return chunk

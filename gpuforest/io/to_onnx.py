@@ -108,10 +108,10 @@ def to_onnx(fitted: Fitted) -> onnx.ModelProto:
 
 
 def _with_whole_numbers(graph: _Graph, rows: str, forest: Forest) -> tuple[str, Forest]:
-    """Append to the rows a copy in which all but whole numbers are missing.
+    """Add operators that append to each row a copy in which all but whole numbers are missing.
 
-    Returns the name of the widened rows, and a forest whose categorical splits test the copy.
-    Without it, onnxruntime would take 2.5 for the category 2.
+    `rows` names the graph's input. Returns the name of the widened rows, and a forest whose
+    categorical splits test the copy. Without it, onnxruntime would take 2.5 for the category 2.
     """
     if max(np.abs(tree.members).max(initial=0) for tree in forest.trees) > _LARGEST_CATEGORY:
         raise ValueError(
@@ -179,11 +179,14 @@ def _check_size(forest: Forest, other_bytes: int) -> None:
 def _find_leaves(
     graph: _Graph, rows: str, trees: Sequence[Tree], leaf_values: Sequence[np.ndarray]
 ) -> str:
-    """Add the operator that gives the value of each row's leaf in each tree, as (rows, trees).
+    """Add the operator that gives the value of each row's leaf in each tree. Return its name.
+
+    `rows` names the input, and `leaf_values` has a number for each leaf of each tree. The output
+    has the shape (rows, trees).
 
     Leaves and internal nodes are numbered apart, yet onnxruntime before 1.30 takes a root for a
-    leaf if its two children have the same number. So a tree of one leaf gets two equal leaves.
-    And the numbers of the leaves start at 2, which keeps them above that of a root's inner child.
+    leaf if its two children have the same number. So a tree of one leaf gets two equal leaves. And
+    the numbers of the leaves start at 2, which keeps them above that of a root's inner child.
     """
     name = graph.op("TreeEnsemble", rows, domain="ai.onnx.ml", n_targets=len(trees))
     attributes = graph.proto.node[-1].attribute
@@ -214,7 +217,10 @@ def _find_leaves(
 
 
 def _with_a_root(tree: Tree) -> Tree:
-    """Return a tree of one leaf with the internal node of a tree of two. Any split will do."""
+    """Return a tree of one leaf with a dummy root split added, as if it had two leaves.
+
+    The leaves are left unchanged: the caller gives both sides the same value.
+    """
     root = np.zeros(1, INTERNAL_NODE)
     root["left_leaves"] = 1
     return tree._replace(internal_nodes=root)

@@ -68,7 +68,11 @@ def pack_forest(forest: Forest) -> Iterator[bytes]:
 
 
 def take_forest(reader: Reader, layout: Layout) -> Forest:
-    """Read and check the arrays that `pack_forest` wrote, and return the forest."""
+    """Read and check the arrays that `pack_forest` wrote, and return the forest.
+
+    `layout` is what the header says of the trees, such as their numbers of features and classes.
+    Raises DamagedError if the arrays are invalid.
+    """
     n_leaves = reader.take(np.int32, "tree sizes").astype(np.int64)
     require(len(n_leaves) and n_leaves.all(), "there is no tree, or one has no leaf")
     has_midpoints, n_members = np.full(len(n_leaves), reader.version == 1), 0 * n_leaves
@@ -95,7 +99,11 @@ def take_forest(reader: Reader, layout: Layout) -> Forest:
 
 
 def _take_clippings(reader: Reader, n_leaves: Integers, layout: Layout) -> list[Clipping]:
-    """Read each tree's record of monotonic constraints: the signs, and its unclipped leaves."""
+    """Read and return each tree's record of monotonic constraints.
+
+    It holds each feature's direction (-1, 0 or 1), and the tree's leaves as they were before their
+    values were clipped to obey those.
+    """
     is_plain = len(layout.sizes) == 1 and layout.n_classes in (0, 2)
     require(is_plain, "only one number or two classes can be monotonic")
     codes = reader.take(np.uint8, "monotonic signs", layout.n_features)
@@ -106,10 +114,12 @@ def _take_clippings(reader: Reader, n_leaves: Integers, layout: Layout) -> list[
 
 
 def _pack_internal_nodes(internal_nodes: Sequence[Records]) -> Iterator[bytes]:
-    """Yield the packed tests, thresholds and left sizes of a group of trees.
+    """Yield the packed arrays of several trees' internal nodes.
 
-    Most thresholds are *short*: the largest float64 that rounds to some float32. They are stored as
-    that float32, whose zero low bits take no space.
+    Those are each node's `test` (its feature and the side of missing values), its threshold, and
+    the number of leaves on its left. Most thresholds are *short*: the largest float64 that rounds
+    to some float32. They are stored apart as that float32, whose zero low bits take no space, and
+    the lowest bit beside each test says which kind it has.
     """
     fields = "threshold", "test", "left_leaves"
     threshold, test, left_leaves = (
@@ -203,6 +213,10 @@ def _take_leaves(reader: Reader, n_leaves: Integers, layout: Layout) -> Iterator
         return map(Probabilities, *common, first, *_split(sizes, label, probability))
 
     def take_pair(sizes: Integers) -> list[_ByTree]:
+        """Read the spreads, and then the means or medians, of trees with `sizes` values each.
+
+        Returns the means or medians first and the spreads second, each as a list by tree.
+        """
         spread = _take_floats(reader, "variances", n := int(sizes.sum()))
         return _split(sizes, _take_floats(reader, "means", n), spread)
 
@@ -220,7 +234,10 @@ def pack_targets(targets: KeptTargets) -> Iterator[bytes]:
 
 
 def take_targets(reader: Reader, n_leaves: Integers) -> KeptTargets:
-    """Read and check the arrays that `pack_targets` wrote, for trees of `n_leaves` leaves."""
+    """Read, check and return the training targets that `keep_targets` keeps in the leaves.
+
+    `n_leaves` has each tree's number of leaves. The arrays are those that `pack_targets` wrote.
+    """
     values = _take_floats(reader, "targets", None)
     require((values[1:] > values[:-1]).all(), "the targets are out of order")
     trees: list[TreeTargets] = []
@@ -286,7 +303,7 @@ def _take_lists(
 
 
 def _runs_ascend(items: np.ndarray, counts: np.ndarray) -> np.bool_:
-    """Return whether `items` strictly ascend within each run, given the runs' `counts`."""
+    """Return whether `items` strictly ascend within each consecutive chunk, of sizes `counts`."""
     ascends = items[1:] > items[:-1]
     ascends[np.cumsum(counts[:-1], dtype=np.int64) - 1] = True
     return ascends.all()
@@ -303,12 +320,17 @@ def _require_range(array: Floats, what: str) -> Floats:
 def _pack_floats(parts: Sequence[Floats], what: str) -> bytes:
     """Return the arrays joined and packed, or raise DamagedError if they would not load.
 
-    A fit can leave values out of range if its input was changed while it ran.
+    A fit can leave values out of range if its input was changed while it ran. `what` names them, in
+    errors and in the table of valid ranges.
     """
     return pack(_require_range(_joined(parts), what))
 
 
 def _take_floats(reader: Reader, what: str, length: int | None) -> Floats:
+    """Read the next array as float64, or raise DamagedError for a wrong length or range.
+
+    `what` names the array, in errors and in `_RANGES`. A `length` of None allows any.
+    """
     return _require_range(reader.take(np.float64, what, length), what)
 
 
@@ -328,8 +350,9 @@ def _add_steps(steps: NDArray[np.uint32], sizes: Integers, sums: NDArray[np.uint
 def _are_trees(left_leaves: NDArray[np.uint32], n_leaves: Integers) -> bool:
     """Return whether `left_leaves` describes valid trees with `n_leaves` leaves each.
 
-    Every internal node must have at least one of the leaves under it on each side. Nodes are in
-    preorder, so each one's count of leaves is known from its parent before it is visited.
+    It holds, tree after tree, the number of leaves on the left of each internal node. Every such
+    node must have at least one of the leaves under it on each side. Nodes are in preorder, so each
+    one's count of leaves is known from its parent before it is visited.
     """
     n_under = np.empty(n_leaves.max(), np.uint32)
     start = 0

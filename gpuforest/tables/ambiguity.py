@@ -31,6 +31,11 @@ class Ambiguity:
     """
 
     def __init__(self, columns: Sequence[Column], labels: ColumnLabels) -> None:
+        """Find the features whose numbers could be the user's own values or encoded ones.
+
+        Those are listed in `features`. Left out are plain numbers, empty columns, and the
+        `_word_features`, whose categories can never be given as numbers.
+        """
         self._columns, self._labels = columns, labels
         self._word_features = {
             feature
@@ -45,14 +50,18 @@ class Ambiguity:
 
     @cached_property
     def _fingerprint(self) -> int:
-        """A checksum of the columns' encodings, so that another schema's mark is not accepted."""
+        """A checksum of the columns' encodings, with which an encoded matrix is marked.
+
+        It keeps a matrix that another schema encoded from being accepted as this one's.
+        """
         encodings = [column._replace(float32_merges=False) for column in self._columns]
         return zlib.crc32(repr(encodings).encode())
 
     def marked(self, matrix: arrays.Array) -> arrays.Array:
-        """Return the matrix with a mark that says it is encoded, if any feature is in doubt.
+        """Return the matrix with a mark that says it is encoded, if it needs one.
 
-        A marked matrix is on the host. The mark is in the dtype's metadata, so the array stays a
+        It needs one if some feature's numbers could also be taken for the user's own values. A
+        marked matrix is on the host. The mark is in the dtype's metadata, so the array stays a
         plain one for other libraries.
         """
         if not self.features:
@@ -61,7 +70,7 @@ class Ambiguity:
         return on_host.view(np.dtype(on_host.dtype.char, metadata={_MARK: self._fingerprint}))
 
     def is_marked(self, numbers: arrays.Array) -> bool:
-        """Return whether the array carries the mark that `marked` gives for this schema."""
+        """Return whether the array's dtype metadata says that this schema encoded it."""
         metadata = numbers.dtype.metadata
         return metadata is not None and metadata.get(_MARK) == self._fingerprint
 
@@ -114,7 +123,10 @@ class Ambiguity:
         return all(both) and not any(map(are_positions, both))
 
     def _are_codes(self, feature: int, floats: HostArray) -> bool:
-        """Return whether every float is a valid code of the feature, and some is no category."""
+        """Return whether the floats look like codes, the indices of a feature's categories.
+
+        They do if all but NaN are valid indices, and at least one is not itself a category.
+        """
         categories, some = (
             self._categories[feature],
             floats if len(floats) <= 16 else np.unique(floats),
@@ -126,6 +138,7 @@ class Ambiguity:
 
     @cached_property
     def _categories(self) -> dict[int, set[Category]]:
+        """The set of categories, perhaps empty, of each feature whose numbers have two readings."""
         return {feature: set(self._columns[feature].categories or ()) for feature in self.features}
 
     @cached_property
@@ -135,7 +148,11 @@ class Ambiguity:
 
 
 def _overlaps(column: Column) -> bool:
-    """Return whether a value of the fit can equal the matrix value of a different one."""
+    """Return whether a number may be both a value of this column and another's encoding.
+
+    For categories, that is if one equals the index of a different one. For a column from which an
+    origin is subtracted, it is assumed unless that origin is beyond 2**54 in magnitude.
+    """
     if column.categories is None:
         return abs(column.origin) <= 2 * EXACT_64
     codes = set(range(len(column.categories)))
@@ -152,7 +169,10 @@ def _is_no_number(category: Category) -> bool:
 
 
 def _ambiguity_message(column: Column, form: str) -> str:
-    """Return the error text for a column that has two readings in a table of this `form`."""
+    """Return the error text for a column whose numbers may or may not be encoded already.
+
+    `form` describes what the user passed, such as "a table of floats".
+    """
     held = {INTEGER: "integers beyond 2**53", CATEGORY: "categories"}
     return (
         f"held {held.get(column.kind, 'dates or times')} at fit, so in {form} it could be its own "

@@ -35,6 +35,7 @@ class Moment:
     zone: str | None = field(default=None, hash=False)
 
     def __eq__(self, other: object) -> bool:
+        """Return whether both are of one kind and time, and both have a zone or neither has."""
         return isinstance(other, Moment) and _sort_key(self) == _sort_key(other)
 
     def to_numpy(self) -> np.datetime64 | np.timedelta64:
@@ -48,6 +49,7 @@ class Moment:
         return np.array(count // NANOSECONDS[unit], numpy_time(self.kind, unit)).flat[0]
 
     def __str__(self) -> str:
+        """Return the value as text. A date with a zone is in that zone's time, or else in UTC."""
         if self.kind == TIME:
             return str(Moment(DATETIME, self.nanoseconds).to_numpy() + _NO_TIME).partition("T")[2]
         if self.kind == DURATION:
@@ -96,9 +98,10 @@ class Span:
 
 
 def category_of(item: Any) -> Category:
-    """Return a user's value as a `Category`: a Python scalar, a tuple, a `Moment` or a `Span`.
+    """Return a user's value in a form that compares and hashes alike in every library.
 
-    An object of any other class is returned as it is.
+    That is a Python scalar, a tuple of such forms, a `Moment` for a date or time, or a `Span` for
+    an interval. An object of any other class is returned as it is.
     """
     if isinstance(item, str):
         return str.__str__(item)
@@ -130,7 +133,7 @@ def _decimal_category(item: decimal.Decimal) -> Category:
 
 
 def categories_of(items: Sequence[Hashable]) -> Sequence[Category]:
-    """Return each item as a `Category` that a model file can store.
+    """Return each item as a plain value, free of its library's types, that a file can store.
 
     Missing values, and objects that a file cannot hold, such as a UUID, are replaced by their text.
     """
@@ -152,7 +155,7 @@ def are_positions(categories: Sequence[Category] | None) -> bool:
 
 
 def each_category(cells: Cells) -> list[Category]:
-    """Return each row of a column of numbers or times as a `Category`, or None if missing."""
+    """Return each row of a column as a Python number, a `Moment` for a time, or None if missing."""
     rows = zip(cells.data.tolist(), cells.is_missing().tolist(), strict=True)
     if cells.kind in TEMPORAL:
         kind, tick, zone = cells.kind, cells.tick, cells.zone
@@ -161,7 +164,11 @@ def each_category(cells: Cells) -> list[Category]:
 
 
 def family_of_kind(kind: str, zone: str | None) -> str:
-    """Return the family, such as `NUMBERS`, of a column of this kind and time zone."""
+    """Return the family of a column of this kind, such as INTEGER, and this time zone.
+
+    A family is a group of types that may replace each other after a fit. It is given as the words
+    that messages use for it, such as "numbers" or "dates with a time zone".
+    """
     if kind == DATETIME:
         return NAIVE if zone is None else ZONED
     return NUMBERS if kind in values.NUMERIC else {DURATION: DURATIONS, TIME: TIMES}.get(kind, kind)
@@ -184,11 +191,12 @@ def families(categories: Iterable[Category]) -> set[str]:
 
 
 def in_words(names: Iterable[str]) -> str:
+    """Return the names sorted and joined by "and", for a message."""
     return " and ".join(sorted(names))
 
 
 def _sort_key(category: Category) -> tuple[object, ...]:
-    """Return a key that orders categories of any types: by family, and then by value."""
+    """Return a key that orders categories by group of types, such as numbers, and then by value."""
     name = family(category)
     if isinstance(category, Moment):
         return name, category.nanoseconds
@@ -200,7 +208,7 @@ def _sort_key(category: Category) -> tuple[object, ...]:
 
 
 def in_order(categories: Sequence[Any]) -> list[Category]:
-    """Return the categories sorted by family, and then by value."""
+    """Return the categories sorted by group of types, such as numbers, and then by value."""
     return sorted(
         categories, key=None if set(map(type, categories)) in ({str}, {int}) else _sort_key
     )

@@ -104,6 +104,7 @@ def are_equal(y: object, predicted: HostArray, classes: HostArray) -> NDArray[np
 
 
 def _categories(labels: Iterable[object]) -> list[Category]:
+    """Return the labels as plain values that compare alike whichever library they came from."""
     return [category_of(label) for label in labels]
 
 
@@ -157,6 +158,7 @@ def _time_classes(vector: HostVector, distinct: Cells, codes: NDArray[np.float64
 
 
 def _check_discrete(data: HostArray) -> None:
+    """Raise ValueError if class labels are floats, and one is fractional or infinite."""
     if data.dtype.kind == "f":
         odd = (data != np.floor(data)) | np.isinf(data)
         if odd.any():

@@ -56,14 +56,14 @@ class Column(NamedTuple):
 
     @property
     def is_plain(self) -> bool:
-        """Whether the user's numbers are the matrix values."""
+        """Whether the column holds numbers that reach the trees as they are, with no encoding."""
         return self.kind in NUMERIC and not self.origin
 
     def encoder(self, cells: Cells) -> Encoder:
-        """Return a function that encodes a range of the rows of `cells` as this column.
+        """Return a function of (start, stop) that gives those rows as the numbers that trees see.
 
-        This column must be one of numbers or times; `Codebook` encodes categories. Raises
-        ColumnError if the new values cannot be read as the type of the fit.
+        `cells` holds new values for this column, which must be one of numbers or times; `Codebook`
+        encodes categories. Raises ColumnError if they cannot be read as the type of the fit.
         """
         if cells.kind in NUMERIC and cells.missing is None and self.is_plain:
             return lambda start, stop: cells.data[start:stop]
@@ -89,7 +89,10 @@ class Column(NamedTuple):
         raise changed(fitted, given, *each_category(cells.rows(row, row + 1)))
 
     def shift(self, cells: Cells) -> NDArray[np.float64]:
-        """Return (value - origin) / step for each row of numbers or times, or NaN if missing."""
+        """Return (value - origin) / step for each row of numbers or times, or NaN if missing.
+
+        The fit chose the origin and the step so that distinct values stay distinct as floats.
+        """
         if cells.kind == NUMBER:
             near = float(self.origin)
             return (cells.data.astype(np.float64) - near) - float(self.origin - int(near))
@@ -100,10 +103,10 @@ class Column(NamedTuple):
         return shifted
 
     def _shift_whole(self, counts: HostArray, tick: int) -> NDArray[np.float64]:
-        """Return (count * tick - origin) / step for each of the integer `counts`.
+        """Return (count * tick - origin) / step for each of the integer `counts`, as float64.
 
-        The quotient and remainder are found in integers, so the input's unit cannot change the
-        result.
+        For times, `tick` is the nanoseconds in one count; for integers it is 1. The quotient and
+        remainder are found in integers, so the input's unit cannot change the result.
         """
         if not len(counts) or (self.origin, self.step, tick) == (0, 1, 1):
             return counts.astype(np.float64)
@@ -123,9 +126,9 @@ class Column(NamedTuple):
         return np.array([whole + rest / step for whole, rest in quotients])
 
     def decode(self, value: float) -> Decoded:
-        """Return the user's value for a matrix value. A category's code is returned unchanged.
+        """Return the user's value for an encoded one. A category's index is returned unchanged.
 
-        Times, and integers that have an origin, are rounded down.
+        Times, and integers from which an origin was subtracted, are rounded down.
         """
         value = float(value)
         if self.kind in TEMPORAL and math.isnan(value):
@@ -176,7 +179,10 @@ def _shortened(threshold: float) -> float:
 
 
 def _read_as(fitted: str, items: Sequence[Category]) -> Cells:
-    """Return categories or strings as values of the family `fitted`, or raise ColumnError."""
+    """Return categories or strings as a column of the type of the fit, or raise ColumnError.
+
+    `fitted` names that type as messages do, such as "numbers" or "times of day".
+    """
     cells = text.read_as(fitted, items)
     if cells is None:
         odd = category_of(text.misfit(fitted, items))
@@ -196,6 +202,11 @@ class Codebook:
     """
 
     def __init__(self, categories: Sequence[Category], by_value: bool) -> None:
+        """Build the lookup from each category to its code, which is its index in `categories`.
+
+        With `by_value`, a fractional category is also found after a round trip through float32.
+        Without it, as in format 1, categories other than numbers and bytes go by their text.
+        """
         self._categories, self._by_value = categories, by_value
         self._codes = dict(zip(categories, range(len(categories)), strict=True))
         if by_value and float in set(map(type, categories)):
@@ -203,10 +214,10 @@ class Codebook:
         self._dtype = np.float32 if len(categories) <= values.EXACT_32 else np.float64
 
     def encoder(self, cells: Cells, warn: Callable[[str], None]) -> Encoder:
-        """Return a function that gives the codes of a range of the rows of `cells`.
+        """Return a function of (start, stop) that gives the codes of those rows of `cells`.
 
-        A category that the fit did not see is encoded as NaN. If many rows hold such, `warn` is
-        called with a message.
+        A code is an index into the categories of the fit. A category that the fit did not see is
+        encoded as NaN. If many rows hold such, `warn` is called with a message.
         """
         if cells.kind != CATEGORY:
             cells = _as_categories(cells)
@@ -230,14 +241,14 @@ class Codebook:
 
     @cached_property
     def _families(self) -> set[str]:
-        """The groups of types, such as `NUMBERS` or `STRINGS`, that the fitted categories are
-        in."""
+        """The groups of types, such as `NUMBERS` or `STRINGS`, of the fitted categories."""
         return families(self._categories)
 
     def _keys(self, items: Sequence[Category]) -> Sequence[Category]:
-        """Return the key to look up for each item, whose type may differ from that of the fit.
+        """Return each item converted to the type of the fitted categories, to be looked up there.
 
-        The key is None for a missing value. Raises ColumnError if the types cannot be matched.
+        Text that stands for a missing number or date gives None. Raises ColumnError if the types
+        cannot be matched.
         """
         is_text = self._families == {STRINGS}
         is_plain = (isinstance(item, Real | bytes | Moment) for item in items)
@@ -251,9 +262,10 @@ class Codebook:
         return categories
 
     def _read_text(self, texts: Sequence[str]) -> Sequence[Category]:
-        """Return the keys for strings, where the categories of the fit are not all strings.
+        """Return the values that strings stand for, where the fit's categories are not all text.
 
-        Numbers and dates come back as strings from a CSV or JSON file.
+        Numbers and dates come back as strings from a CSV or JSON file, and are parsed. Other types
+        are matched by how they print. Raises ColumnError if a string cannot be such a value.
         """
         fitted = in_words(self._families)
         if fitted in text.READERS:
@@ -270,6 +282,7 @@ class Codebook:
 
     @cached_property
     def _by_spelling(self) -> dict[Category, Category]:
+        """The fitted categories, keyed without case or outer spaces if they are strings."""
         return {_spelling(category): category for category in self._categories}
 
     def _unseen_warning(self, indices: HostArray, keys: Sequence[Category]) -> str | None:
@@ -296,7 +309,7 @@ class Codebook:
 
 
 def _float32_aliases(categories: Sequence[Category]) -> dict[Category, int]:
-    """Return codes for what fractional categories become on a way through float32.
+    """Map what each fractional category becomes on a way through float32 to its index.
 
     The category 0.1 gets the alias float32(0.1), and the category float32(0.1) gets the alias 0.1,
     as it prints. There are no aliases if two categories are equal in float32.

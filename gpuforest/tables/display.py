@@ -23,10 +23,11 @@ class Displayed(NamedTuple):
 
 
 def displayed(schema: Schema, X: object, matrix: np.ndarray) -> Displayed:
-    """Return what to show of X, given the dense matrix that the schema made of it.
+    """Return each value of X twice for a plot: as a position on an axis, and as a label.
 
-    Numbers and booleans are their own labels, also where they are categories. Anything else is
-    placed by its value in the matrix, and labelled with text.
+    `matrix` is X as the schema encoded it, and is dense. Numbers and booleans are their own labels,
+    also where they are categories. Anything else is placed by its value in the matrix, and labelled
+    with text.
     """
     numbers = np.array(matrix, np.float64)
     others = [j for j, column in enumerate(schema.columns) if not _is_shown_as_encoded(column)]
@@ -64,10 +65,11 @@ def _fits_a_float(category: Category) -> bool:
 
 
 def _own_categories(column: Column, cells: Cells, encoded: Floats) -> list[Category]:
-    """Return each row's value, or None if it is missing.
+    """Return each row's value in one column as the user knows it, or None if it is missing.
 
-    The values come from the user's cells, since an unseen category has no code. But if those cells
-    are what `encode` returned, they are decoded.
+    `cells` is the column as it was passed, and `encoded` is what the trees see of it. The values
+    come from `cells`, since an unseen category is encoded as NaN. But if the user passed numbers
+    that were encoded already, they are decoded.
     """
     if cells.kind == CATEGORY:
         categories = [*categories_of(cells.categories), None]
@@ -78,7 +80,7 @@ def _own_categories(column: Column, cells: Cells, encoded: Floats) -> list[Categ
 
 
 def _decoded(column: Column, value: float) -> Category:
-    """Return the user's value that a matrix value stands for, or None for NaN."""
+    """Return the user's value that an encoded value of this column stands for, or None for NaN."""
     if not np.isfinite(value):
         return None if np.isnan(value) else value
     if column.categories is not None:

@@ -63,12 +63,12 @@ def learn(
     *,
     one_column_ok: bool = False,
 ) -> tuple[Schema, Matrix]:
-    """Return the schema of a training table, and its matrix.
+    """Learn how to encode each column of a training table. Return that schema, and X encoded.
 
     Text in the columns at the `categorical` positions is read as categories, whatever it looks
     like. Given the mask `has_weight`, a category that only rows outside it hold is left out of the
-    schema, and is missing in the matrix. `Schema.with_float32_collisions` completes the schema
-    later.
+    schema, and is missing in the matrix. With `one_column_ok`, a vector counts as one column.
+    `Schema.with_float32_collisions` completes the schema later.
     """
     table = open_training_table(X, one_column_ok)
     if table.stored is not None:
@@ -95,11 +95,12 @@ def learn_more(
     categorical: Collection[int] = (),
     has_weight: Flags | None = None,
 ) -> tuple[Schema, Matrix]:
-    """Return the schema and the matrix for a warm start on X, given the earlier fit's schema.
+    """Return the column encodings for a warm start on X, and X encoded by them.
 
-    Only a column that had no value yet gets a new encoding. Raises ColumnError if an old encoding
-    would make distinct values of X equal. `owner` names the estimator in errors, and the other
-    arguments are those of `learn`.
+    `schema` has the encodings of the earlier fit. Only a column that had no value yet gets a new
+    one. Raises ColumnError if an old encoding would make distinct values of X equal. `owner` names
+    the estimator in errors. Text in the `categorical` columns is read as categories, and a new
+    encoding omits categories that only rows outside the mask `has_weight` hold.
     """
     table, positions = schema.open(X, owner)
     columns = list(schema.columns)
@@ -119,7 +120,12 @@ def learn_more(
 
 
 def survey(X: object, has_weight: Flags | None = None) -> Survey:
-    """Summarize one partition, which may have no rows."""
+    """Return the row count, column labels and column summaries of one partition of a table.
+
+    A summary holds what the choice of an encoding needs, such as the categories or the min and max.
+    It also notes the categories that only rows outside the mask `has_weight` hold. The partition
+    may have no rows.
+    """
     table = open_table(X)
     if table.n_rows and table.kind == NUMBER:
         return Survey(table.n_rows, None, (ColumnSummary(NUMBER),) * table.n_columns)
@@ -128,7 +134,11 @@ def survey(X: object, has_weight: Flags | None = None) -> Survey:
 
 
 def merge_surveys(surveys: Iterable[Survey], categorical: Collection[int] = ()) -> Schema:
-    """Return the schema of the table whose partitions have these surveys."""
+    """Return the encodings of a table's columns, given a summary of each of its partitions.
+
+    Text in the columns at the `categorical` positions is read as categories, whatever it looks
+    like. Raises ValueError if there are no rows, or if the partitions' columns conflict.
+    """
     parts = [part for part in surveys if part.n_rows]
     require_nonempty(sum(part.n_rows for part in parts), len(parts[0].summaries) if parts else 0)
     labels = parts[0].labels
@@ -157,9 +167,10 @@ def _aligned(part: Survey, first: Survey) -> tuple[ColumnSummary, ...]:
 
 
 def _summarize(table: InputTable, position: int, has_weight: Flags | None = None) -> ColumnSummary:
-    """Return the summary of the table's column at `position`.
+    """Return what the choice of an encoding needs to know of the column at `position`.
 
-    Given the mask `has_weight`, it also notes the categories that only rows outside it hold.
+    That is its kind, and its categories or its range. Given the mask `has_weight`, the summary also
+    notes the categories that only rows outside it hold.
     """
     if table.on_gpu and (kind := table.on_gpu.plain_kind(position)):
         return ColumnSummary(kind)
@@ -179,7 +190,11 @@ def _summarize(table: InputTable, position: int, has_weight: Flags | None = None
 
 
 def _summary_of(cells: Cells) -> ColumnSummary:
-    """Return the summary of a column's values, with all its integers or times as the sample."""
+    """Return a column's kind, with its categories, or the range of its integers or times.
+
+    All those integers or times are kept as the `sample`, on which an encoding is later tested for
+    keeping distinct values apart.
+    """
     if cells.all_missing():
         return ColumnSummary(EMPTY)
     if cells.kind == CATEGORY:
@@ -212,7 +227,7 @@ def _common_step(counts: HostArray, tick: int) -> int:
 
 
 def _shrunk(summary: ColumnSummary) -> ColumnSummary:
-    """Return the summary with a sample of at most _MAX_SAMPLE values, to send to the client.
+    """Return a column's summary with at most _MAX_SAMPLE sampled values, to send to the client.
 
     It keeps the values that an encoding is likeliest to make equal: the smallest and largest, where
     floats are sparsest, and the closest pairs.
@@ -311,7 +326,10 @@ def _column_of(parts: Sequence[ColumnSummary]) -> Column:
 
 
 def _declared_order(parts: Sequence[ColumnSummary]) -> Iterable[Category]:
-    """Return one order of the categories that agrees with that of every partition."""
+    """Return one order of the categories that agrees with that of every partition.
+
+    Raises ColumnError if the partitions' orders contradict each other.
+    """
     orders = dict.fromkeys(tuple(dict.fromkeys(part.categories)) for part in parts)
     if len(orders) == 1:
         return next(iter(orders))
@@ -328,9 +346,10 @@ def _declared_order(parts: Sequence[ColumnSummary]) -> Iterable[Category]:
 
 
 def _shifted_column(parts: Sequence[ColumnSummary]) -> Column:
-    """Return the encoding of integers or times, with an origin and step that keep them apart.
+    """Return the encoding (value - origin) / step for a column of integers or times.
 
-    Raises ColumnError if there is no such origin.
+    `parts` summarize the column in each partition. The origin and step are chosen so that distinct
+    values stay distinct as floats. Raises ColumnError if there is no such origin.
     """
     kind = parts[0].kind
     low, high = min(part.low for part in parts), max(part.high for part in parts)
@@ -357,7 +376,10 @@ def _shifted_column(parts: Sequence[ColumnSummary]) -> Column:
 
 
 def _has_collisions(column: Column, parts: Sequence[ColumnSummary]) -> bool:
-    """Return whether `column` would encode two distinct integers or times of `parts` alike."""
+    """Return whether the encoding `column` gives two distinct integers or times one float64.
+
+    The values tested are those sampled in `parts`, the column's summary in each partition.
+    """
     origin, limit = column.origin, EXACT_64 * column.step
     whole = [part for part in parts if part.sample]
     far = [part for part in whole if max(origin - part.low, part.high - origin) >= limit]
@@ -365,7 +387,11 @@ def _has_collisions(column: Column, parts: Sequence[ColumnSummary]) -> bool:
 
 
 def _has_close_pair(column: Column, parts: Sequence[ColumnSummary], gap: float) -> bool:
-    """Return whether `column` encodes two distinct sampled values at most `gap` apart."""
+    """Return whether `column` encodes two distinct values at most `gap` apart.
+
+    The values tested are the integers or times sampled in `parts`, the column's summary in each
+    partition.
+    """
     sample = [part.sample for part in parts if part.sample]
     if len({(each.data.dtype, each.tick) for each in sample}) > 1:
         sample = [Cells(each.kind, each.data.astype(object) * each.tick) for each in sample]

@@ -11,9 +11,11 @@ from gpuforest.tables.source import InputTable, Record, open_records
 
 
 def matched(known: ColumnLabels, table: InputTable) -> tuple[InputTable, list[int] | None]:
-    """Return the table to read, and the position in it of each label that the fit had.
+    """Match a table's columns to `known`, the column labels of the fit.
 
-    The positions are None if the columns are in the order of the fit, or go by position.
+    Returns the table to read, and the position in it of each known label. The positions are None if
+    the columns are in the order of the fit, or go by position. Labelled rows, such as dicts, may
+    lack a label, which counts as missing. Other tables that lack one raise ValueError.
     """
     given = table.labels
     if given is None or known == given:
@@ -35,7 +37,10 @@ def matched(known: ColumnLabels, table: InputTable) -> tuple[InputTable, list[in
 
 
 def _positions(known: Sequence[Category], given: Sequence[Category]) -> list[int]:
-    """Return the position in `given` of each of `known`, or -1 where it is absent."""
+    """Return the position in `given` of each of `known`, or -1 where it is absent.
+
+    A label with no equal in `given` is matched by its text, as 1 is by "1".
+    """
     found = {label: position for position, label in enumerate(given)}
     if all(map(found.__contains__, known)):
         return [found[label] for label in known]
@@ -47,7 +52,11 @@ def _positions(known: Sequence[Category], given: Sequence[Category]) -> list[int
 def _go_by_position(
     known: Sequence[Category], given: Sequence[Category], positions: list[int]
 ) -> bool:
-    """Return whether one table has names, and the other pandas' default of 0, 1, 2 and so on."""
+    """Return whether one table has names, and the other pandas' default of 0, 1, 2 and so on.
+
+    Columns are then matched by position. `known` are the labels of the fit, and `positions` has the
+    index of each in `given`, or -1. The result is False if any was found.
+    """
     pairs = (known, given), (given, known)
     are_unlike = (are_positions(a) and text.are_strings(b) for a, b in pairs)
     return max(positions) < 0 and any(are_unlike)
@@ -61,7 +70,10 @@ def _unused(given: Sequence[Category], positions: list[int]) -> list[str]:
 def _mismatch(
     known: Sequence[Category], given: Sequence[Category], positions: list[int]
 ) -> ValueError:
-    """Return scikit-learn's error for column labels that differ from those of the fit."""
+    """Return scikit-learn's error for column labels that differ from those of the fit.
+
+    `known` are the labels of the fit, and `positions` has the index of each in `given`, or -1.
+    """
     absent = [str(label) for label, position in zip(known, positions, strict=True) if position < 0]
     return ValueError(
         "The feature names should match those that were passed during fit.\n"
@@ -71,6 +83,7 @@ def _mismatch(
 
 
 def _listing(title: str, names: list[str]) -> str:
+    """Return a titled list of up to ten feature names for an error, or "" if there are none."""
     shown = names if len(names) <= 10 else [*names[:10], f"and {len(names) - 10} more"]
     return f"Feature names {title}:\n" + "".join(f"- {name}\n" for name in shown) if names else ""
 
@@ -78,7 +91,11 @@ def _listing(title: str, names: list[str]) -> str:
 def _aligned(
     records: Sequence[Record], known: Sequence[Category]
 ) -> list[Mapping[Category, object]]:
-    """Return each row under the labels of the fit. A row is matched by its own keys alone."""
+    """Return each labelled row as a dict under `known`, the column labels of the fit.
+
+    A row is matched by its own keys alone, and labels that it lacks are left out. Raises ValueError
+    if a row has only unknown labels, or misspells a known one.
+    """
 
     @functools.cache
     def pairs_of(keys: tuple[Hashable, ...]) -> list[tuple[Category, Hashable]]:
@@ -95,7 +112,11 @@ def _aligned(
 def _is_mislabelled(
     known: Sequence[Category], given: Sequence[Category], positions: list[int]
 ) -> bool:
-    """Return whether a row has only labels that the fit lacked, or misspells one that it had."""
+    """Return whether a row has only labels that the fit lacked, or misspells one that it had.
+
+    `known` are the labels of the fit, `given` those of the row, and `positions` has the index of
+    each known label in `given`, or -1.
+    """
     unused = set(map(_spelling, _unused(given, positions)))
     if not unused or max(positions) < 0:
         return bool(unused)

@@ -44,10 +44,9 @@ def magnitude_bound(array: Array) -> int:
 def from_numbers(array: Array, reach: int | None = None) -> Array:
     """Return an array of numbers as a matrix of floats. One that is so already is not copied.
 
-    Integers become float32 if that is exact, and otherwise float64. `reach` is
-    `magnitude_bound(array)`,
-    if the caller knows it. The result is on the array's device, or on the host if a GPU lacks the
-    memory for it.
+    Integers become float32 if that is exact, and otherwise float64. `reach` is an upper bound on
+    their magnitudes, if the caller knows one. The result is on the array's device, or on the host
+    if a GPU lacks the memory for it.
     """
     if array.dtype in _FLOATS and (not isinstance(array, np.ndarray) or array.flags.aligned):
         return array
@@ -67,9 +66,10 @@ def from_numbers(array: Array, reach: int | None = None) -> Array:
 def from_columns(
     n_rows: int, n_columns: int, encoder: Callable[[int], Encoder], suspects: Sequence[int]
 ) -> HostArray:
-    """Return a C-order matrix of the columns that `encoder(column)` encodes.
+    """Return a C-order matrix of encoded columns, in float32 if that loses nothing.
 
-    It is float32 if that loses nothing. `suspects` are the columns that may need float64.
+    `encoder(column)(start, stop)` gives the values of a range of one column's rows. `suspects` are
+    the columns that may need float64.
     """
     if n_rows * n_columns <= FEW_CELLS:
         matrix = np.empty((n_rows, n_columns))
@@ -103,9 +103,10 @@ def _fits_float32(chunk: HostArray) -> bool:
 
 
 def _fill(matrix: HostArray, encoder: Callable[[int], Encoder]) -> bool:
-    """Write all encoded columns into the matrix, a tile at a time, and return True.
+    """Write all encoded columns into the matrix, a cache-sized tile at a time, and return True.
 
-    Stops and returns False if the matrix is float32 and a value needs float64.
+    `encoder(column)(start, stop)` gives the values of a range of one column's rows. Stops and
+    returns False if the matrix is float32 and a value needs float64.
     """
     n_rows, n_columns = matrix.shape
     tile = np.empty((_TILE_COLUMNS, _TILE_ROWS + 16), matrix.dtype)  # Padded against aliasing.
@@ -139,7 +140,10 @@ class CudfFrame:
         return self._magnitudes[position]
 
     def plain_kind(self, position: int) -> str | None:
-        """Return the kind of a column of numbers that float64 holds as they are, or else None."""
+        """Return a column's kind if float64 holds its values as they are, or else None.
+
+        The kind is NUMBER for floats, INTEGER or BOOLEAN, or EMPTY if all such values are null.
+        """
         column = self._frame[self._labels[position]]
         kind = KIND_OF_DTYPE.get(getattr(column.dtype, "kind", "O"))
         if kind is not None and not column.count():
@@ -147,6 +151,10 @@ class CudfFrame:
         return None if kind == INTEGER and self._magnitude(position) > EXACT_64 else kind
 
     def fits_float32(self, position: int) -> bool:
+        """Return whether float32 is sure to hold the column of numbers at `position` exactly.
+
+        Floats are judged by their type, and integers by their largest magnitude.
+        """
         kind = self.plain_kind(position)
         if kind == NUMBER:
             return self._frame[self._labels[position]].dtype.itemsize <= 4

@@ -106,7 +106,7 @@ def as_array(data: Any, name: str) -> HostArray:
 
 
 def read_vector(vector: HostVector) -> Cells:
-    """Return the values of a NumPy vector or a narwhals Series."""
+    """Return a NumPy vector or narwhals Series as `Cells`, the form that all libraries share."""
     if isinstance(vector, np.ndarray):
         return read_array(vector)
     library, column = vector.implementation, vector.to_native()
@@ -118,7 +118,7 @@ def read_vector(vector: HostVector) -> Cells:
 
 
 def read_pandas(array: pd.api.extensions.ExtensionArray) -> Cells:
-    """Return the values of the array behind a pandas column."""
+    """Return the array behind a pandas column as `Cells`, the form that all libraries share."""
     dtype = array.dtype
     if isinstance(dtype, np.dtype):
         return read_array(np.asarray(array))
@@ -233,7 +233,10 @@ def _read_dictionary(column: pa.ChunkedArray) -> Cells:
 
 
 def _read_typed(series: Series) -> Cells:
-    """Return the values of a Polars or Arrow column, read through narwhals by its type."""
+    """Return a Polars or Arrow column as `Cells`, the form that all libraries share.
+
+    It is read through narwhals, by its type. Raises ColumnError for nested values.
+    """
     dtype = series.dtype
     if dtype.is_nested():
         raise values.unusable(f"nested values of type {dtype}")

@@ -49,14 +49,15 @@ class Schema:
 
     @cached_property
     def names(self) -> tuple[str, ...] | None:
-        """The labels, if all are strings."""
+        """The column labels of the fit if all are strings, or else None."""
         labels = self.labels
         return tuple(labels) if labels is not None and text.are_strings(labels) else None
 
     def encode(self, X: object, *, owner: str = "the model", one_column_ok: bool = False) -> Matrix:
-        """Check new rows, and return their matrix. It may be X itself, if that is a matrix.
+        """Check new rows, and return them as the matrix of floats that the trees compare.
 
-        `owner` names the estimator in errors. With `one_column_ok`, a vector counts as one column.
+        The result may be X itself, if that is such a matrix already. `owner` names the estimator in
+        errors. With `one_column_ok`, a vector counts as one column.
         """
         if (
             type(X) is np.ndarray
@@ -88,7 +89,11 @@ class Schema:
     def open(
         self, X: Any, owner: str, one_column_ok: bool = False
     ) -> tuple[InputTable, Sequence[int]]:
-        """Return new rows as a table, and the position of each feature among its columns."""
+        """Return new rows as a table, and the position of each feature among its columns.
+
+        Raises ValueError if X is empty, or its columns do not match those of the fit. `owner` names
+        the estimator in errors. With `one_column_ok`, a vector counts as one column.
+        """
         if isinstance(X, Encoded):
             X = X.matrix
         elif self.names and is_a(X, "pandas", "Series") and self.names[0] in X.index:
@@ -105,7 +110,11 @@ class Schema:
         return table, range(self.n_features) if positions is None else positions
 
     def build(self, table: InputTable, positions: Sequence[int]) -> Matrix:
-        """Return the matrix whose feature i is the table's column `positions[i]`, encoded."""
+        """Return the matrix whose feature i is the table's column `positions[i]`, encoded.
+
+        It is sparse if a frame's sparse columns make that worthwhile, on the GPU for a cuDF frame
+        on a usable one, and otherwise a NumPy array.
+        """
         cached: dict[int, Encoder] = {}  # So that text is read, and warned of, only once.
 
         def encoder(feature: int) -> Encoder:
@@ -139,7 +148,11 @@ class Schema:
     def _sparse_features(
         self, table: InputTable, positions: Sequence[int]
     ) -> dict[int, sparse.SparseColumn]:
-        """Return the features that are sparse columns of a frame, if the matrix is to be sparse."""
+        """Return a frame's sparse columns of plain numbers, by feature, to build a sparse matrix.
+
+        `positions` has each feature's column in the table. The result is empty if there are no such
+        columns, or if a dense matrix would be quicker to use.
+        """
         if not table.sparse_columns:
             return {}
         stored = {
@@ -153,7 +166,11 @@ class Schema:
         return {} if sparse.is_quicker_dense(n_stored, shape, cell_bytes) else stored
 
     def _encoder(self, feature: int, cells: Cells, table: InputTable) -> Encoder:
-        """Return the function that encodes rows of `cells`, the table's column for `feature`."""
+        """Return a function of (start, stop) that encodes those rows of one feature as numbers.
+
+        `cells` is the table's column for `feature`. Floats that are marked as encoded already pass
+        unchanged, and floats that may or may not be encoded raise ColumnError.
+        """
         column = self.columns[feature]
         if cells.kind == NUMBER and not column.is_plain:
             if self._ambiguity.is_marked(cells.data):  # A frame around encode(X).
@@ -186,14 +203,22 @@ class Schema:
 
     @cached_property
     def _ambiguity(self) -> Ambiguity:
+        """The judge of whether numbers in new rows are the user's own values or encoded ones."""
         return Ambiguity(self.columns, self.labels)
 
     def marked(self, matrix: Array) -> Array:
-        """Return the matrix, marked if need be so that `encode` knows it to be encoded."""
+        """Return an encoded matrix in a form that `encode` will not encode a second time.
+
+        If its numbers could be taken for the user's own values, it comes back on the host with a
+        mark in its dtype's metadata. Otherwise it is unchanged.
+        """
         return self._ambiguity.marked(matrix)
 
     def with_float32_collisions(self, features: frozenset[int]) -> "Schema":
-        """Return the schema with `float32_merges` set on these features, except on categories."""
+        """Return the schema with a note that float32 makes distinct values of `features` equal.
+
+        The note is each such column's `float32_merges`. Columns of categories do not get it.
+        """
         columns = list(self.columns)
         for feature in features:
             if columns[feature].kind != CATEGORY:
@@ -201,7 +226,10 @@ class Schema:
         return replace(self, columns=tuple(columns)) if features else self
 
     def decode(self, feature: int, value: float) -> Any:
-        """Return a matrix value as the user knows it, rounded down. Categories stay codes."""
+        """Return a feature's encoded value as the user knows it. A category stays its index.
+
+        Times, and integers from which an origin was subtracted, are rounded down.
+        """
         return self.columns[feature].decode(value)
 
     def describe(self, feature: int, threshold: float) -> str:

@@ -64,13 +64,17 @@ class InputTable:
     _cache: dict[int, Cells] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        """Set `n_rows` and `n_columns`. Raise ValueError for a shape that no fit can take."""
         if len(self.shape) not in (1, 2):
             raise ValueError(f"X must be a table, not of {len(self.shape)} dimensions. {_FORMS}")
         self.n_rows, self.n_columns = self.shape if len(self.shape) == 2 else (*self.shape, 1)
         _check_limits(self.n_rows, self.n_columns)
 
     def read(self, position: int) -> Cells:
-        """Return one column, on the host. Categories are cached: slow to read, but small."""
+        """Return the values of the column at `position`, on the host.
+
+        A column of categories is cached, since it is slow to read but small.
+        """
         if position in self._cache:
             return self._cache[position]
         try:
@@ -83,7 +87,7 @@ class InputTable:
 
     @cached_property
     def sparse_columns(self) -> dict[int, sparse.SparseColumn]:
-        """By position, the columns of a frame that store only some values. A small one has none."""
+        """A pandas frame's sparse columns, by position. It is empty for a small table."""
         return self.find_sparse() if self.n_rows * self.n_columns > FEW_CELLS else {}
 
     @cached_property
@@ -112,7 +116,7 @@ def _check_limits(n_rows: int, n_columns: int) -> None:
 
 
 def _distinct_labels(given: Sequence[Hashable]) -> tuple[Category, ...]:
-    """Return column labels as categories, or raise ValueError if one is repeated."""
+    """Return column labels as plain, storable values, or raise ValueError if one is repeated."""
     labels = tuple(categories_of(given))
     if len(set(labels)) < len(labels):
         repeated = [label for label, count in Counter(labels).items() if count > 1]
@@ -121,7 +125,10 @@ def _distinct_labels(given: Sequence[Hashable]) -> tuple[Category, ...]:
 
 
 def open_table(X: object, one_column_ok: bool = False) -> InputTable:
-    """Return X as an `InputTable`. A vector is refused unless `one_column_ok`."""
+    """Return X, of any library, as an `InputTable`: its shape, labels and a reader of columns.
+
+    A vector raises ValueError unless `one_column_ok`.
+    """
     table = _open(X)
     if len(table.shape) == 1 and not one_column_ok:
         raise ValueError(
@@ -178,7 +185,11 @@ def _open(X: Any) -> InputTable:
 
 
 def _open_array(array: arrays.Array, rows: UnlabelledRows = ()) -> InputTable:
-    """Return the table of a host or device array. `rows` is the list it was made from, if any."""
+    """Wrap a host or device array as an `InputTable`, which reads it a column at a time.
+
+    The fields of a structured array are its columns. `rows` is the list that the array was made
+    from, if any.
+    """
     if isinstance(array, np.ndarray) and (names := array.dtype.names) and array.ndim == 1:
         fields = [array[name] for name in names]
         return InputTable((len(array), len(names)), lambda j: _read_column(fields[j]), names)
@@ -207,6 +218,7 @@ def _open_sparse(X: Any) -> InputTable:
 
 
 def _open_pandas(frame: pd.DataFrame) -> InputTable:
+    """Wrap a pandas frame as an `InputTable`, which reads it a column at a time."""
     # The private call is 30 times faster than the public one, which builds a Series.
     array_of = getattr(frame, "_get_column_array", lambda j: frame.iloc[:, j].array)
 
@@ -227,6 +239,8 @@ def _open_pandas(frame: pd.DataFrame) -> InputTable:
 
 
 def _open_polars(frame: pl.DataFrame) -> InputTable:
+    """Wrap a Polars frame as an `InputTable`, which reads it a column at a time."""
+
     def read(position: int) -> Cells:
         return native.read_polars(frame.to_series(position))
 
@@ -239,6 +253,10 @@ def _open_polars(frame: pl.DataFrame) -> InputTable:
 
 
 def _open_cudf(data: Any) -> InputTable:
+    """Wrap a cuDF frame or Series as an `InputTable`, which reads its columns to the host.
+
+    If the GPU is usable, the table also keeps the frame, so that plain numbers can stay there.
+    """
     frame = data if len(data.shape) == 2 else data.to_frame()
     labels = frame.columns.tolist()
     # cuDF works on the current GPU.
@@ -255,7 +273,10 @@ def _open_cudf(data: Any) -> InputTable:
 
 
 def _open_rows(rows: Sequence[object]) -> InputTable:
-    """Return the table of labelled rows. A label that a row lacks is a missing value there."""
+    """Return the table of labelled rows, such as dicts or named tuples.
+
+    It has a column for every label in any row. A label that a row lacks is a missing value there.
+    """
     records = [row if isinstance(row, dict) else _as_mapping(row) for row in rows]
     return open_records(records, list(dict.fromkeys(itertools.chain.from_iterable(records))))
 
@@ -268,6 +289,7 @@ def open_records(records: Sequence[Record], labels: Sequence[Hashable]) -> Input
         return read_objects([row.get(label) for row in records])
 
     def stack() -> HostArray | None:
+        """Return all rows as one float64 array, or None unless all values are numbers or None."""
         return _as_floats(
             [row.get(label) for row in records for label in labels], len(records), "C"
         )
@@ -311,6 +333,7 @@ def _open_columns(table: Mapping[Hashable, Collection[object]]) -> InputTable:
         _require_one_index(labels, columns)
 
     def stack() -> HostArray | None:
+        """Return the columns as one float64 array if all are lists of numbers, or else None."""
         return _as_floats(list(itertools.chain(*columns)), n_rows, "F") if are_lists else None
 
     shape = n_rows, len(labels)
@@ -318,6 +341,7 @@ def _open_columns(table: Mapping[Hashable, Collection[object]]) -> InputTable:
 
 
 def _is_column(value: object) -> bool:
+    """Return whether a dict's value is a column of values, and not one string or scalar."""
     is_cell = isinstance(value, str | bytes) or getattr(value, "shape", None) == ()
     return hasattr(value, "__len__") and not is_cell
 

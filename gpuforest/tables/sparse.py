@@ -27,7 +27,11 @@ class SparseColumn(NamedTuple):
 
 
 def is_quicker_dense(n_stored: int, shape: tuple[int, ...], cell_bytes: int) -> bool:
-    """Return whether a table that stores so many values should be made dense."""
+    """Return whether a table that stores so many values should be made dense.
+
+    It should if enough of its entries are stored, and if at `cell_bytes` for each entry it would
+    take under an eighth of the memory.
+    """
     n_cells = shape[0] * shape[1]
     return n_stored >= QUICKER_DENSE * n_cells and cell_bytes * n_cells < memory_bytes() // 8
 
@@ -75,10 +79,11 @@ def _canonical(X: Any) -> csr_array:
 
 
 def _sums_in_stored_order(X: Any, summed: csr_array) -> HostArray:
-    """Return the values of `summed` as `X.toarray()` rounds them.
+    """Return the stored values of `summed`, rounded as `X.toarray()` would round them.
 
-    That adds duplicates in the order in which they are stored, and in the matrix's own type.
-    `sum_duplicates` adds them in the order that an unstable sort leaves.
+    `summed` is the sparse matrix X with its duplicate entries added up. `toarray` adds them in the
+    order in which they are stored, and in the matrix's own type. `sum_duplicates` adds them in the
+    order that an unstable sort leaves.
     """
     given, distinct = X.tocoo(copy=False), summed.tocoo(copy=False)
     given_keys, keys = (
@@ -108,6 +113,7 @@ def columns_of_pandas(
 
 
 def from_dense_column(column: HostArray) -> SparseColumn:
+    """Return the rows and the values of a column's nonzero entries, NaN included."""
     rows = np.flatnonzero(column)
     return SparseColumn(rows, column[rows])
 

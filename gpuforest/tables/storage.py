@@ -57,7 +57,7 @@ def _write_datetime(item: dt.datetime) -> str:
 
 
 def _read_datetime(text: str, parse: _Parser = dt.datetime.fromisoformat) -> dt.datetime:
-    """Return the datetime that `_write_datetime` wrote as `text`."""
+    """Return the datetime for ISO 8601 text, which may end with a zone's name in brackets."""
     moment, _, name = text.removesuffix("]").partition("[")
     item = parse(moment)
     with contextlib.suppress(KeyError, OSError):  # Where the zone is unknown, its offset will do.
@@ -70,6 +70,10 @@ def _pandas() -> ModuleType:
 
 
 def _read_moment(kind: str, count: int, zone: str) -> Moment:
+    """Check the stored fields of a date, duration or time of day, and return it.
+
+    `count` is in nanoseconds, and `zone` is "" for none. Raises ValueError if they are invalid.
+    """
     is_valid = kind in TEMPORAL and type(count) is int and type(zone) is str
     _require(is_valid and abs(count) < DAY << 63, "a date or time is invalid")
     return Moment(kind, count, zone or None)
@@ -115,7 +119,11 @@ _TAGS = {
 
 
 def _scalar_to_json(item: object) -> Json:
-    """Return a label or category as JSON: itself, or else tagged with its type by `_TAGS`."""
+    """Return a label or category as JSON data, or raise ValueError if its type has no form.
+
+    Strings, integers and booleans stand for themselves. Any other value becomes a dict of one item,
+    from the name of its type to its text or its parts, such as {"date": "2020-01-31"}.
+    """
     if isinstance(item, np.generic):
         item = item.item()
     if isinstance(item, str | int):
@@ -128,7 +136,11 @@ def _scalar_to_json(item: object) -> Json:
 
 
 def _scalar_from_json(data: Json) -> Category:
-    """Check what `_scalar_to_json` wrote, and return the label or category."""
+    """Return the label or category that JSON data stands for, or raise ValueError if damaged.
+
+    The data is a string, an integer, a boolean, or a dict from the name of a type to the value's
+    text or parts, such as {"date": "2020-01-31"}.
+    """
     if type(data) in (str, int, bool):
         return data
     _require(type(data) is dict and len(data) == 1, "a value is not a scalar")
@@ -145,6 +157,7 @@ def _scalar_from_json(data: Json) -> Category:
 
 
 def _scalars_from_json(data: Json) -> list[Category]:
+    """Return a stored list's labels or categories. Raise ValueError if it is empty or repeats."""
     _require(type(data) is list and data, "a list of values is empty or absent")
     items = [_scalar_from_json(item) for item in data]
     _require(len(set(map(category_of, items))) == len(items), "a category or label is repeated")
@@ -152,6 +165,7 @@ def _scalars_from_json(data: Json) -> list[Category]:
 
 
 def _categories_from_json(data: Json) -> tuple[Category, ...]:
+    """Return stored categories or column labels, or raise ValueError if no fit makes such."""
     categories = _scalars_from_json(data)
     _require(list(categories_of(categories)) == categories, "a category or name is invalid")
     return tuple(categories)
@@ -182,6 +196,7 @@ def _runs(columns: tuple[Column, ...]) -> Iterator[tuple[Column, int]]:
 
 
 def _column_to_json(column: Column) -> Json:
+    """Return a column's encoding as a JSON object: its kind, and the fields of that kind."""
     fields = {field: getattr(column, field) for field in ("kind", *_FIELDS[column.kind])}
     if column.categories is not None:
         fields["categories"] = list(map(_scalar_to_json, column.categories))
@@ -211,7 +226,11 @@ def schema_from_json(data: Json) -> tuple[tuple[Column, ...], tuple[Category, ..
 
 
 def _column_from_json(data: Json, fields: Mapping[str, tuple[str, ...]]) -> Column:
-    """Check a stored column, and return it. `fields` lists those that each kind must have."""
+    """Check the JSON data of one column's encoding, and return that encoding.
+
+    `fields` lists the fields that each kind of column must have. Raises ValueError if the data is
+    damaged.
+    """
     _require(type(data) is dict and type(data.get("kind")) is str, "a column has no kind")
     kind = data["kind"]
     _require(kind in fields, f"{kind[:40]!r} is not a kind of column")

@@ -96,6 +96,7 @@ def _seconds_ahead(zone: str) -> float:
 
 
 def _read_times(texts: Sequence[str]) -> Cells:
+    """Parse ISO 8601 times of day, or raise ValueError. Blanks are missing values."""
     return read_objects([dt.time.fromisoformat(x.strip()) if x.strip() else None for x in texts])
 
 
@@ -123,7 +124,10 @@ def _first_unread(read: Callable[[Sequence[_Item]], Cells | None], items: Sequen
 
 
 def read_as(family: str, categories: Sequence[Category]) -> Cells | None:
-    """Return categories or strings as numbers or times of `family`, or None if they are not."""
+    """Return categories or strings as a column of numbers or times, or None if they are not.
+
+    `family` names the wanted type as messages do, such as "numbers" or "times of day".
+    """
     if categories and family in READERS and are_strings(categories):
         cells = _attempt(READERS[family], categories)
     else:
@@ -133,7 +137,11 @@ def read_as(family: str, categories: Sequence[Category]) -> Cells | None:
 
 
 def misfit(family: str, categories: Sequence[Category]) -> Category:
-    """Return the first category at which `read_as` fails, to show in an error."""
+    """Return the first category that cannot be read, with those before it, as type `family`.
+
+    It is shown in an error. `family` is a name such as "numbers", and reading the whole list must
+    have failed.
+    """
     return _first_unread(lambda some: read_as(family, some), categories)
 
 
@@ -210,7 +218,10 @@ def doubt(texts: Sequence[str], n_rows: int) -> str | None:
 
 
 def _sample(texts: Sequence[str]) -> Sequence[str]:
-    """Return at most _EXAMINED of the strings. A stride could fall in step with their pattern."""
+    """Return at most _EXAMINED of the strings, picked by a fixed hash of positions.
+
+    A regular stride could fall in step with a pattern in them.
+    """
     if len(texts) <= _EXAMINED:
         return texts
     picks = np.unique(hashes(0, 0, _EXAMINED) % np.uint64(len(texts)))

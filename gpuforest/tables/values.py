@@ -53,6 +53,7 @@ class Cells(NamedTuple):
     is_text: bool = False  # Strings that nobody declared as categories. Every category occurs.
 
     def rows(self, start: int, stop: int) -> "Cells":
+        """Return the rows from `start` to `stop` as a column that shares this one's memory."""
         missing = None if self.missing is None else self.missing[start:stop]
         return Cells(self.kind, self.data[start:stop], missing, *self[3:])
 
@@ -78,7 +79,10 @@ class Cells(NamedTuple):
         return bool(self.rows(0, 64).is_missing().all() and self.is_missing().all())
 
     def require_one_kind(self) -> None:
-        """Raise ColumnError if the column mixes kinds of values, such as numbers and strings."""
+        """Raise ColumnError if the column mixes kinds of values, such as numbers and strings.
+
+        Such a column was read as categories, with the error's text in `flaw`.
+        """
         if self.flaw and self.kind == CATEGORY:
             raise ColumnError(self.flaw)
 
@@ -111,7 +115,11 @@ def empty(n_rows: int) -> Cells:
 def categorical_cells(
     codes: HostArray, categories: Sequence[Hashable], ordered: bool = False, is_text: bool = False
 ) -> Cells:
-    """Return a column of categories, with its codes in the narrowest integer type."""
+    """Return a column of categories, with its codes in the narrowest integer type.
+
+    `codes` holds each row's index in `categories`, or -1 if missing. `is_text` says that they are
+    strings that nobody declared as categories.
+    """
     narrow = codes.astype(np.min_scalar_type(-len(categories) - 1), copy=False)
     return Cells(CATEGORY, narrow, None, categories, ordered, is_text=is_text)
 
@@ -143,7 +151,10 @@ def read_array(array: HostArray) -> Cells:
 
 
 def _rounded(reals: object, n_distinct: int) -> Cells:
-    """Return reals as a float64 column, with a `flaw` if fewer than `n_distinct` stay distinct."""
+    """Return real numbers, of which `n_distinct` are distinct, as a float64 column.
+
+    If rounding makes some equal, the column's `flaw` holds the message with which a fit refuses it.
+    """
     floats = np.array(reals, np.float64)
     return Cells(
         NUMBER, floats, flaw=FLOAT64_COLLISIONS if len(np.unique(floats)) < n_distinct else None
@@ -205,7 +216,11 @@ def factorize(items: Sequence[Hashable]) -> tuple[NDArray[np.intp], list[Hashabl
 
 
 def read_objects(items: Sequence[Any]) -> Cells:
-    """Return a column of Python objects. A mix of kinds comes as categories with a `flaw`."""
+    """Return Python objects as a column of numbers, times or categories, by their types.
+
+    A mix of kinds comes as categories, with the message of an error about it in `flaw`. Raises
+    ColumnError for a type that no column can hold.
+    """
     types = set(map(type, items))
     if types <= _FLOAT_TYPES:
         return Cells(NUMBER, np.array(items, np.float64))
@@ -255,7 +270,10 @@ def whole_numbers(items: Sequence[int]) -> HostArray:
 
 
 def _read_numbers(distinct: Sequence[Any], kinds: set[str | None]) -> Cells:
-    """Return distinct Python numbers of these `kinds` as booleans, integers or floats."""
+    """Return distinct Python numbers as a column of booleans, integers or floats.
+
+    `kinds` says which of BOOLEAN, INTEGER and NUMBER (floats and decimals) occur among them.
+    """
     if kinds == {BOOLEAN}:
         return Cells(BOOLEAN, np.array(distinct, bool))
     whole_decimals = (type(x) is decimal.Decimal and x.as_tuple().exponent == 0 for x in distinct)
@@ -278,6 +296,7 @@ def _read_time_objects(kind: str, items: Sequence[object]) -> Cells:
 
 
 def zone_of(item: object) -> str | None:
+    """Return the name of a value's time zone, or None if it has none."""
     zone = getattr(item, "tzinfo", None)
     return zone and str(zone)
 

@@ -96,6 +96,7 @@ def read_whole(
 
 
 def _not_numbers(name: str, held: str) -> ColumnError:
+    """Return the error for the argument `name`, which holds `held` in place of numbers."""
     remedy = "Convert them, or use a classifier." if name == "y" else "Convert them."
     return ColumnError(f"{name} must hold numbers, but it holds {held}. {remedy}")
 
