@@ -91,7 +91,10 @@ class Work(NamedTuple):
 def of_fit(
     matrix: Matrix, targets: Targets, rules: Rules, n_trees: int, keeps_targets: bool
 ) -> Work:
-    """Return the work of binning a table and growing balanced trees on it."""
+    """Return an estimate of the work of binning a table and growing balanced trees on it.
+
+    It counts the units of each kind of work, and a GPU's threads, transfers and waits.
+    """
     n_rows = n_distinct = float(matrix.shape[0])
     if targets.bootstrap is not None:
         n_distinct = max(1.0, -n_rows * math.expm1(-targets.bootstrap.n_draws / n_rows))
@@ -111,7 +114,10 @@ def of_fit(
 def _levels_by_rate(
     targets: Targets, rules: Rules, n_rows: float, depth: float
 ) -> dict[str, float]:
-    """Return how many of a tree's `depth` levels are grown at each rate of RATES."""
+    """Return how many of a tree's `depth` levels are grown by each kind of work.
+
+    The keys are names in RATES, the table of what each kind of work costs.
+    """
     if rules.categorical_indices:
         return {"grow on categories": depth}
     if rules.criterion.needs_medians:
@@ -162,7 +168,11 @@ class Call(enum.Enum):
 
 
 def of_call(call: Call, matrix: Matrix, forest: Forest) -> Work:
-    """Return the work of a call on the matrix's rows, for a forest that is loaded already."""
+    """Return an estimate of the work of a prediction or explanation of the matrix's rows.
+
+    It counts the units of each kind of work, and a GPU's threads, transfers and waits. The forest
+    is taken to be loaded already.
+    """
     n_rows, n_trees, n_outputs = matrix.shape[0], len(forest.trees), forest.n_outputs
     n_leaves, attribution_bytes = (
         int(forest.extent.first_leaves[-1]),

@@ -38,10 +38,12 @@ class GuardedPredictor:
     """A `Predictor` that runs each method on a GPU until that fails, and then on the CPU."""
 
     def __init__(self, gpu: Backend, cpu: Backend, forest: Forest) -> None:
+        """Prepare to run the forest on the back end `gpu`, and on `cpu` once that has failed."""
         self._backend, self._cpu, self._forest = gpu, cpu, forest
         self.name = gpu.name
 
     def __getattr__(self, method: str) -> Callable[..., object]:
+        """Return the predictor's method of this name, wrapped to go on with the CPU if need be."""
         return functools.partial(self._attempt, method)
 
     def _attempt(self, method: str, *arguments: object, **named: object) -> object:

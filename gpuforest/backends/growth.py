@@ -48,10 +48,10 @@ class Plan(NamedTuple):
 
     @property
     def by_class(self) -> bool:
-        """Whether the search sums each class apart.
+        """Whether the search for splits sums each class apart.
 
         Monotonic constraints need each side's mean, so under them two classes are summed as
-        numbers, except by the generic splitter.
+        numbers, except by the generic splitter (that of several outputs and categorical features).
         """
         return self.criterion.is_for_classes and (self.is_generic or self.rules.signs is None)
 
@@ -77,7 +77,9 @@ def _searched_criterion(asked: Criterion, n_classes: int, is_generic: bool) -> C
 def plan_growth(table: Table, targets: Targets, rules: Rules) -> Plan:
     """Return the plan by which every back end grows trees on this table, targets and rules.
 
-    The rules' fields are cast to plain types, so that compiled code always sees the same ones.
+    The plan has the splitter and criterion to search with, the orders of rows and features, and the
+    fixed-point scaling. The rules' fields are cast to plain types, so that compiled code always
+    sees the same ones.
     """
     by_median = rules.criterion.needs_medians
     is_generic = by_median or targets.has_several_outputs or bool(rules.categorical_indices)

@@ -21,9 +21,10 @@ def list_on_host(
     trees: range,
     n_threads: int,
 ) -> list[TreeTargets]:
-    """Return the targets of some trees. `n_leaves` and `seeds` are those of the whole forest.
+    """Return for each tree in `trees` the training targets in its leaves, with their weights.
 
-    `apply` gives the leaves that the training rows reach in some of the trees.
+    `apply` gives the leaves that the training rows reach in some of the trees. `rows` has those
+    rows in the order of their targets. `n_leaves` and `seeds` are those of the whole forest.
     """
     order, ranks = rows.order, rows.ranks
     sampler = Sampler(rows.bootstrap) if rows.bootstrap else None

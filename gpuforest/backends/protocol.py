@@ -84,6 +84,7 @@ class Bootstrap(NamedTuple):
 
     @property
     def total_weight(self) -> int:
+        """The sum of the rows' integer draw weights."""
         return int(self.cumulative[-1]) if len(self.cumulative) else self.n_rows
 
 
@@ -110,10 +111,10 @@ class Targets(NamedTuple):
 
     @property
     def entry_targets(self) -> Floats:
-        """Return the number that each row's `Entry` carries as its `y`.
+        """The number that each sampled row carries as its `y` while a tree grows.
 
-        With several outputs the search reads them by row, and an entry gets the row's number. Any
-        distinct numbers would do: they keep a node of several rows from being taken for pure.
+        That is its target. With several outputs the search reads those by row, and it is the row's
+        number. Any distinct numbers would do: they keep a node of several rows from seeming pure.
         """
         return np.arange(len(self.y), dtype=np.float64) if self.has_several_outputs else self.y
 
@@ -221,26 +222,33 @@ class PartitionRows(Protocol):
     least_cached: int  # A node of fewer rows gains nothing from the histogram cache.
 
     def measure(self, nodes: Records) -> Integers:
-        """Give a fixed-point scale and totals to each node that needs them.
+        """Write a fixed-point scale and totals to each node's record that is marked `needs_scale`.
 
-        Return the class weights.
+        Return the class weights: integer sums of shape (n_nodes, 2, n_classes), over each node and
+        over the left side of its split.
         """
 
     def search(self, nodes: Records, query: SplitQuery) -> Integers:
-        """Find each node's best split, fill its slot of the cache, and return the class weights.
+        """Write each node's best split to its record, with a gain of -inf if it has none.
 
-        The gain is -inf for a node that has no split.
+        A node that has a slot in the histogram cache leaves its histograms there. Return the class
+        weights: integer sums of shape (n_nodes, 2, n_classes), over each node and over the left
+        side of its split.
         """
 
     def all_splits(self, nodes: Records, query: SplitQuery) -> tuple[Integers, Records]:
         """Score every candidate split of a batch's only node.
 
-        Return the class weights, and in any order a SCORED_SPLIT for each candidate that leaves a
-        row on both sides.
+        Return the integer weight of each class in the node and left of its best split, and in any
+        order a SCORED_SPLIT for each candidate that leaves a row on both sides.
         """
 
     def fetch(self, start: int, stop: int) -> Fetched:
-        """Return the rows from offset `start` to `stop`, for a node that needs float64 sums."""
+        """Return on the host the row numbers from offset `start` to `stop` of the partition.
+
+        With them come the table's targets, weights and bins. This serves a node that needs float64
+        sums.
+        """
 
     def make_pool(self, n_slots: int, n_features: int) -> None:
         """Replace the histogram cache by one of `n_slots` slots.
@@ -297,7 +305,7 @@ class Predictor(Protocol):
     name: str  # Of the back end.
 
     def predict(self, matrix: Matrix) -> Array:
-        """Return the trees' mean leaf values, (n_rows, n_outputs), where the matrix is."""
+        """Return the trees' mean leaf values, (n_rows, n_outputs), on the GPU if the matrix is."""
 
     def labels(self, matrix: Matrix, classes: np.ndarray) -> Array:
         """Return each row's likeliest class, without holding all rows' probabilities at once.
@@ -306,7 +314,10 @@ class Predictor(Protocol):
         """
 
     def predict_trees(self, matrix: Matrix) -> Array:
-        """Return each tree's leaf values, (n_trees, n_rows, n_outputs), where the matrix is."""
+        """Return each tree's leaf values, as (n_trees, n_rows, n_outputs).
+
+        The result is on a GPU if the matrix is, and otherwise on the host.
+        """
 
     def apply(self, matrix: Matrix, trees: range | None = None) -> NDArray[np.int32]:
         """Return each row's leaf in all or some trees, as (n_trees, n_rows) on the host."""

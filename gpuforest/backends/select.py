@@ -98,6 +98,7 @@ def _is_mostly_zeros(matrix: Matrix) -> bool:
 
 
 def _cuda(index: int, n_jobs: int | None) -> Backend:
+    """Return the back end of GPU `index`, with the host threads that `n_jobs` asks for."""
     from gpuforest.backends.cuda.backend import CudaBackend
 
     return CudaBackend(index, count_threads(n_jobs))
@@ -145,9 +146,14 @@ def _gains_from_gpu(index: int, n_jobs: int | None, work: Work, loading: float =
     once = loading + (0.0 if index in driver.started_gpus() else estimates.SECONDS_TO_START)
 
     def gain_on(card: Card) -> float:
+        """Return the job's seconds on the CPU minus LEAST_SPEEDUP times those on this card."""
         return work.cpu_seconds(n_threads) - LEAST_SPEEDUP * work.gpu_seconds(n_threads, card)
 
     def pays(gain: float) -> bool:
+        """Return whether a gain in seconds justifies starting CUDA and loading the model.
+
+        It must be positive. The gains that earlier jobs have forgone count with it.
+        """
         return gain > 0 and gain + _history.forgone_seconds > LEAST_SPEEDUP * once
 
     gain = gain_on(_history.cards.get(index, estimates.H100))
@@ -186,7 +192,10 @@ def for_fit(
 def for_searches(
     device: str, n_jobs: int | None, matrix: Matrix, max_bins: int | None, n_searches: int
 ) -> Backend:
-    """Return the back end that is to keep a table for about `n_searches` of the split finder."""
+    """Return the back end that is to bin the matrix for the split finder.
+
+    The choice assumes that all rows will be searched about `n_searches` times.
+    """
     n_bytes = memory.table_bytes(matrix, max_bins) + memory.tree_bytes(*matrix.shape)
     work = functools.partial(estimates.of_searches, matrix, max_bins, n_searches)
     is_tiny = matrix.size < TINY_JOB

@@ -66,10 +66,12 @@ def check(index: int | None = None) -> bool:
 
 
 def _say(*lines: str) -> None:
+    """Print the lines at once, without trailing spaces."""
     print("\n".join(line.rstrip() for line in lines), flush=True)
 
 
 def _describe_machine() -> list[str]:
+    """Return lines that give the versions of the software, the system, its cores and its GPUs."""
     return [
         f"gpuforest {gpuforest.__version__}, Python {platform.python_version()}",
         ", ".join(f"{name} {importlib.metadata.version(name)}" for name in _PACKAGES),
@@ -95,12 +97,16 @@ def _report(name: str, run: Callable[..., Outcome], *arguments: object) -> bool:
 
 
 def _untimed(reference: Callable[[], list[str]]) -> Outcome:
+    """Run a check that returns the names of wrong results, and return them with no times."""
     return Outcome(reference())
 
 
 def _compare(stage: Stage, inputs: Inputs, places: tuple[Place, Place]) -> Outcome:
-    """Run a stage twice in each place, and return the outputs that vary and the second runs'
-    times."""
+    """Run a stage of the self-check twice in each of two places, and compare the four results.
+
+    A stage is a seeded job that returns named outputs, and a place is a device and a number of
+    threads. Return the names of the outputs whose bits vary, and the time of each second run.
+    """
     results, seconds = [], []
     for place in places:
         results.append(stage(inputs, place))

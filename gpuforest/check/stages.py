@@ -66,6 +66,7 @@ class Place(NamedTuple):
 
     @property
     def gpu(self) -> int | None:
+        """The index of the GPU, or None for the CPU."""
         return None if self.device == "cpu" else int(self.device.removeprefix("cuda:"))
 
     def put(self, array: np.ndarray) -> Array:
@@ -77,6 +78,11 @@ class Inputs:
     """A table with the values that devices are likeliest to treat differently."""
 
     def __init__(self) -> None:
+        """Make a seeded float32 table with ties, NaN, infinities, subnormals and a constant.
+
+        Each row also gets a target, a class label, a weight that may be zero, and a node for the
+        split finder, which is -1 for none.
+        """
         rng = np.random.default_rng(0)
         columns = [
             rng.standard_normal(N_ROWS),
@@ -176,6 +182,7 @@ class _Growth(NamedTuple):
 
     @property
     def name(self) -> str:
+        """The title of this fit in the report, such as "grow: gini, weighted"."""
         flags = zip(("weighted", "random", "monotonic"), self[1:], strict=True)
         words = [
             self.criterion.name.replace("_", " "),
@@ -236,6 +243,7 @@ def _grow_generic(inputs: Inputs, place: Place, criterion: Criterion) -> Outputs
     )
 
     def grow(name: str, model: BaseForest, X: np.ndarray, y: np.ndarray, **options: object) -> None:
+        """Fit the model with these options, and add some predictions and leaves to `outputs`."""
         model.set_params(**options).fit(X, y[: len(X)], inputs.weights[: len(X)])
         outputs[f"values ({name})"] = model.predict(X[:_FEW_ROWS])
         outputs[f"leaves ({name})"] = model.apply(X[:_FEW_ROWS])
@@ -308,7 +316,8 @@ def _explain(inputs: Inputs, place: Place) -> Outputs:
 def _explain_large_tree(inputs: Inputs, place: Place) -> Outputs:
     """Return the SHAP values of a few rows and of many, for a tree with many leaves.
 
-    On a GPU, a few rows go through such a tree by levels. Many walk it, in more than one launch.
+    On a GPU, a few rows go through such a tree a level at a time. Many rows each traverse the whole
+    tree, which takes more than one launch.
     """
     n_leaves, cpu = shap.ENTRIES_PER_LAUNCH + 9, Place("cpu", 1)
     model = _forest(RandomForestRegressor, cpu, n_estimators=1, max_depth=None, bootstrap=False)
@@ -335,7 +344,10 @@ def _compare_rows(inputs: Inputs, place: Place) -> Outputs:
 
 
 def _out_of_bag(inputs: Inputs, place: Place) -> Outputs:
-    """Return out-of-bag predictions, with weights so uneven as to need extra trees, and without."""
+    """Return a forest's out-of-bag predictions under very uneven weights, and under mild ones.
+
+    The first leave some rows out of bag so rarely that further trees are grown to score them.
+    """
     model = _forest(RandomForestRegressor, place, max_depth=2, oob_score=True)
     X, y, weights = (each[:_FEW_ROWS] for each in (inputs.X, inputs.y, inputs.weights))
     outputs: Outputs = {"predictions of side trees": model.fit(X, y, weights).oob_prediction_}

@@ -94,9 +94,11 @@ class Criterion:
     code: int = field(default_factory=itertools.count().__next__)
 
     def __post_init__(self) -> None:
+        """Register the criterion in `CRITERIA`, under its name and each synonym."""
         CRITERIA.update(dict.fromkeys((self.name, *self.synonyms), self))
 
     def __reduce__(self) -> tuple[Callable[[str], "Criterion"], tuple[str]]:
+        """Pickle the criterion by name, so that loading gives back the registered object."""
         return named, (self.name,)
 
     def __repr__(self) -> str:
@@ -117,7 +119,10 @@ class Criterion:
 
     @cached_property
     def token(self) -> Token:
-        """The tuple that tells compiled code to use this criterion: see `by_criterion`."""
+        """A tuple of zeros whose length, and so whose Numba type, identifies this criterion.
+
+        Compiled code takes it to choose the criterion's functions: see `by_criterion`.
+        """
         return (0,) * (self.code + 1)
 
 
@@ -142,8 +147,8 @@ def tree_criteria() -> list[Criterion]:
 def by_criterion(functions: Mapping[Criterion, Function]) -> Callable[[Token], Function]:
     """Return a chooser for compiled code, which maps a criterion's token to its function.
 
-    Compiled code calls `chooser(token)(*arguments)`. The choice is made while compiling, so it
-    costs nothing at run time.
+    A token is a tuple whose length identifies the criterion. Compiled code calls
+    `chooser(token)(*arguments)`. The choice is made while compiling, and costs nothing at run time.
     """
     by_length = {len(criterion.token): function for criterion, function in functions.items()}
 
@@ -157,8 +162,11 @@ def by_criterion(functions: Mapping[Criterion, Function]) -> Callable[[Token], F
 
 
 def by_statistic(functions: Mapping[Statistic, Function]) -> Callable[[Token], Function]:
-    """Return a chooser for compiled code, which maps a criterion's token to the function for its
-    `Statistic`. Every statistic but MEDIANS must be listed."""
+    """Return a chooser for compiled code, which gives the function for a criterion's `Statistic`.
+
+    It takes the criterion's token, a tuple whose length identifies it, and is called as
+    `chooser(token)(*arguments)`. Every statistic but MEDIANS must be listed.
+    """
     return by_criterion({each: functions[each.statistic] for each in every_criterion()})
 
 

@@ -15,6 +15,7 @@ class SharedText:
     """A decorator that fills in the docstrings of a function, or of a class and its members."""
 
     def __init__(self, glossary: str | None) -> None:  # None under python -OO.
+        """Read a glossary, where each entry is a line `$name` and the text up to a blank line."""
         self._entries = dict(re.findall(r"(?ms)^\$([\w.]+)\n(.*?)\n$", glossary or ""))
 
     def __call__(self, owner: Documented) -> Documented:

@@ -55,6 +55,7 @@ def operation(emit: Callable[Concatenate[IRBuilder, P], T]) -> Callable[P, T]:
 
     @functools.wraps(emit)
     def typer(_: object, *given: types.Type) -> tuple[object, Callable[..., ir.Value]]:
+        """Return the Numba signature for these argument types, and the code that calls `emit`."""
         kinds = [_NUMBA_TYPES.get(hint, kind) for hint, kind in zip(hints, given, strict=True)]
         known = dict(zip(hints, kinds, strict=True)) | _NUMBA_TYPES
         result = known.get(result_hint, types.CPointer(types.int64))
@@ -203,6 +204,7 @@ def _set_record(_: BaseContext, builder: IRBuilder, __: object, values: list[ir.
 
 
 def _pointer_type(item: types.Type) -> types.Type:
+    """Return the Numba type of an indexable pointer to items of this type, even records."""
     return _RecordPointer(item) if isinstance(item, types.Record) else types.CPointer(item)
 
 
@@ -257,7 +259,10 @@ keep_alive: Callable[[np.ndarray], None] = intrinsic(
 
 
 def _choose(_: object, optional: types.Type, first: types.Type, second: types.Type) -> object:
-    """Return the signature and the code of `if_present` for arguments of these types."""
+    """Return the Numba signature and code of `if_present(optional, first, second)`.
+
+    That code returns `second` if the type of `optional` is None, and otherwise `first`.
+    """
     index, chosen = (2, second) if optional == types.none else (1, first)
     return chosen(optional, first, second), lambda _, __, ___, values: values[index]
 

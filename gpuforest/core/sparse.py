@@ -52,6 +52,7 @@ class SparseMatrix:
         return SparseMatrix(starts - starts[0], *own, self.n_features)
 
     def __reduce__(self) -> tuple[object, ...]:
+        """Pickle the arrays, so that loading makes them contiguous, aligned and writable again."""
         return _of_arrays, (self.starts, self.features, self.values, self.n_features)
 
     def to_scipy(self) -> csr_array:

@@ -24,6 +24,7 @@ class Pool:
     """
 
     def __init__(self, n_threads: int, name: str) -> None:
+        """Make a pool of up to `n_threads` threads that are called `name`. None starts yet."""
         self._n_threads, self._name = n_threads, name
         self._threads: list[threading.Thread] = []
         self._tasks: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
@@ -62,6 +63,7 @@ class Pool:
             thread.join()
 
     def _start_thread(self) -> None:
+        """Start one more daemon thread that runs queued tasks, unless the system refuses."""
         thread = threading.Thread(target=self._serve, name=self._name, daemon=True)
         with contextlib.suppress(RuntimeError):  # At the system's limit, or while Python exits.
             thread.start()

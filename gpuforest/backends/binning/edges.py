@@ -29,6 +29,7 @@ class DistinctColumns(NamedTuple):
     has_float32_collision: Flags
 
     def column(self, index: int) -> Distinct:
+        """Return the distinct values and counts of column `index`, as views of these arrays."""
         own = index, slice(self.sizes[index])
         return Distinct(self.values[own], self.counts[own], bool(self.has_float32_collision[index]))
 
@@ -93,8 +94,9 @@ def write_edges(
 ) -> None:
     """Write the bin edges of several columns to the start of each row of `out`.
 
-    The first three arguments are the fields of a `DistinctColumns`. Each value gets its own bin if
-    `max_bins` allows, and otherwise the column gets exactly `max_bins` bins.
+    Row i of `values` and `counts` has column i's `sizes[i]` distinct values, ascending, and how
+    often each occurs. Each value gets its own bin if `max_bins` allows, and otherwise the column
+    gets exactly `max_bins` bins.
     """
     _write_edges(plain(values), plain(counts), sizes, max_bins, np.empty(values.shape[1]), out)
 
@@ -103,7 +105,11 @@ def write_edges(
 def _write_edges(
     values: Floats, counts: Integers, sizes: Integers, max_bins: int, claims: Floats, out: Floats
 ) -> None:
-    """Write each column's bin edges to its row of `out`. `claims` is scratch for one column."""
+    """Write each column's edges for at most `max_bins` bins to the start of its row of `out`.
+
+    Row i of `values` and `counts` has column i's `sizes[i]` distinct values, ascending, and how
+    often each occurs. `claims` is scratch of the length of one such row.
+    """
     for index in range(len(sizes)):
         first, edges = index * len(claims), at(pointers(out), index * out.shape[1])
         column = _Column(at(pointers(values), first), at(pointers(counts), first), sizes[index] - 1)

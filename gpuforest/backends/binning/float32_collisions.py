@@ -28,6 +28,10 @@ def collides_in_float32(values: Floats, counts: Integers, rate: float) -> bool:
 
 
 def _n_unseen(counts: Integers, rate: float) -> float:
-    """Return Chao and Lin's lower bound on the distinct values that a sample has missed."""
+    """Return Chao and Lin's lower bound on the distinct values that a sample has missed.
+
+    `counts` is how often the sample has each of its values, and `rate` the fraction of the rows
+    that it holds.
+    """
     n_once, n_twice = np.count_nonzero(counts == 1), np.count_nonzero(counts == 2)
     return n_once**2 / (2 * n_twice + n_once * rate / (1 - rate)) if n_once else 0.0

@@ -72,9 +72,9 @@ class Binner(Protocol[Bins]):
     ) -> Binned:
         """Write the listed features' bins, and return each bin's min and max, and the strays.
 
-        `edges` has N_BINS for each feature, padded with NaN, and `watch` tells whether to list its
-        strays. Row i is binned by the values of row sources[i], or by its own if `sources` is
-        empty.
+        A stray is a value that equals none of its feature's edges. `watch` tells for each feature
+        whether to list them. `edges` has N_BINS for each feature, padded with NaN. Row i is binned
+        by the values of row sources[i], or by its own if `sources` is empty.
         """
 
     def distinct(self, feature: int) -> tuple[Floats, Integers]:
@@ -111,7 +111,8 @@ def sample_rows(n_rows: int, has_weight: Flags | None) -> RowSample:
 def _sources(sample: RowSample, has_weight: Flags | None) -> Rows:
     """Return for each row the row by whose values it is binned, or OWN_VALUES if all have weight.
 
-    A row without weight takes the values of a sampled row, which are never strays.
+    A row without weight takes the values of a sampled row, so that it brings no new value to any
+    bin. OWN_VALUES is an empty array.
     """
     if has_weight is None:
         return OWN_VALUES
@@ -125,7 +126,9 @@ def quantize(
 ) -> Table:
     """Bin the binner's matrix into at most `max_bins` bins for each feature, and return the table.
 
-    Only the rows in `has_weight` shape the bins, or all rows if it is None.
+    Only the rows in `has_weight` shape the bins, or all rows if it is None. The edges of one-byte
+    bins come from a sample of the rows. A feature with a bin for each sampled value is *watched*:
+    if the other rows hold *strays*, values that the sample missed, it is binned again with those.
     """
     if is_wide(max_bins):
         # Only the split finder has wide bins, and its weights come later.
@@ -173,7 +176,9 @@ def without_bins(
 ) -> Table:
     """Return a table that has values but no bins, for random splits or a short matrix.
 
-    A short table does not list its float32 collisions: `float32_collisions_among` finds them.
+    A short matrix has few rows and many features: see `is_short`. Any other of float64 lists its
+    float32 collisions, the features of which float32 would merge many distinct values. For a short
+    one, `float32_collisions_among` finds them.
     """
     n_rows, n_features, float32_collisions = binner.n_rows, binner.n_features, frozenset[int]()
     if is_double and not is_short((n_rows, n_features)):
@@ -217,9 +222,11 @@ class _Proposal(NamedTuple):
 
 
 def _propose(binner: Binner, sample: RowSample, max_bins: int, n_threads: int) -> _Proposal:
-    """Return the edges that a sample gives each feature, the watched ones, and the collisions.
+    """Return the bin edges that a sample of the rows gives each feature, and what else it shows.
 
-    Every sampled value of a watched feature is an edge, so that any other value shows as a stray.
+    That is the features of which float32 would merge many values, and the *watched* features, for
+    which the rows outside the sample are to be checked. A feature is watched if it has at most
+    `max_bins` sampled values. Each of those is then an edge, so that any other value stands out.
     """
     (rows, n_rows), n_features = sample, binner.n_features
     proposal = _Proposal(np.full((n_features, N_BINS), np.nan), {}, set())
@@ -247,7 +254,8 @@ def _with_strays(
 ) -> tuple[Floats, Integers]:
     """Return a feature's sampled values merged with its strays, ascending, and their counts.
 
-    The sample's counts are scaled up to all `n_rows` rows, in which the strays were counted.
+    The strays are the values that the sample missed, counted in all `n_rows` rows. The sample's
+    counts are scaled up to that many rows.
     """
     values = np.concatenate([values, strays.values])
     order = np.argsort(values)

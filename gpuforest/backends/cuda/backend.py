@@ -43,6 +43,10 @@ class CudaBackend:
         rules: Rules | None = None,
         has_weight: Flags | None = None,
     ) -> Table:
+        """Return the matrix as a table on this GPU, with at most `max_bins` bins for each feature.
+
+        Only the rows in `has_weight` shape the bins, or all if it is None. `rules` is not used.
+        """
         matrix = brought_to(self.gpu, matrix)
         # CuPy's current stream belongs to a thread, so only work on the host may be shared out.
         is_host_work = isinstance(matrix, np.ndarray) and not is_wide(max_bins)
@@ -52,6 +56,7 @@ class CudaBackend:
         return table
 
     def partition_rows(self, table: Table, grouping: Grouping) -> PartitionRows:
+        """Return the rows that `grouping` chooses, grouped by node for the split finder."""
         return CudaRows(self.gpu, table, grouping)
 
     def grow(
@@ -62,15 +67,23 @@ class CudaBackend:
         seeds: Seeds,
         keep: bool = False,
     ) -> Generator[Tree, None, None]:
+        """Yield one tree for each seed, in order.
+
+        With `keep`, the trees' device copies stay where memory allows, for `load` to reuse.
+        """
         return self._grower(table, targets, rules).trees(seeds, self._grown if keep else None)
 
     def grow_and_finish(
         self, table: Table, targets: Targets, rules: Rules, seeds: Seeds, finish: Finish
     ) -> Generator[Tree, None, None]:
+        """Grow one tree for each seed, and yield what `finish` makes of it, in order.
+
+        `finish` runs on the host's threads, and gets the tree, its seed and each drawn row's leaf.
+        """
         return finished_trees(self._grower(table, targets, rules), seeds, finish, self.n_threads)
 
     def _grower(self, table: Table, targets: Targets, rules: Rules) -> CudaGrower:
-        """Return a grower whose kernels have been compiled."""
+        """Return a `CudaGrower` for this fit. With several threads, compile its kernels first."""
         grower, is_double = CudaGrower(self.gpu, table, targets, rules), table.values.is_double
         compile_for_growth(self.gpu.index, grower.plan, grower.search, is_double, self.n_threads)
         return grower

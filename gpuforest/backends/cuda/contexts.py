@@ -64,6 +64,7 @@ class CurrentGpu:
     def __exit__(
         self, kind: object, error: BaseException | None, trace: TracebackType | None
     ) -> None:
+        """Go back to the earlier GPU if one was noted. Raise a shortage as GpuMemoryError."""
         if self._earlier is not None:
             self._cupy.cuda.runtime.setDevice(self._earlier)
         if error is not None:

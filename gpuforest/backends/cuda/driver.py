@@ -54,11 +54,13 @@ def free_bytes(index: int) -> int:
 
 
 def allocate(index: int, n_bytes: int) -> DevicePointer:
+    """Return a pointer to `n_bytes` of uninitialized memory on GPU `index`."""
     with CurrentGpu(index) as cupy:
         return cupy.cuda.alloc(n_bytes)
 
 
 def clear(pointer: DevicePointer, n_bytes: int, byte: int = 0) -> None:
+    """Queue the setting of `n_bytes` of device memory to the value `byte`."""
     with CurrentGpu(pointer.device_id):
         pointer.memset_async(byte, n_bytes)
 

@@ -51,7 +51,10 @@ def current_index() -> int:
 
 
 def card(index: int) -> Card | None:
-    """Return the `Card` of GPU `index`, or None if CuPy cannot see it. No context is started."""
+    """Return GPU `index`'s number of multiprocessors and whether its float64 is fast.
+
+    Return None if CuPy cannot see it. No context is started.
+    """
     if contexts.is_forked() or _examine_software():
         return None
     import cupy
@@ -229,6 +232,7 @@ def describe() -> list[str]:
     """Return lines of text that name the driver, CuPy, NVRTC and each device."""
 
     def dotted(version: int) -> str:
+        """Return a CUDA version number such as 12040 as text such as "12.4"."""
         return f"{version // 1000}.{version % 1000 // 10}"
 
     version = _driver_version()

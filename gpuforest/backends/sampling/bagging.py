@@ -13,7 +13,8 @@ _LEAST_CHANCE = 1 / 5
 def has_heavy_rows(bootstrap: Bootstrap) -> bool:
     """Return whether some row is out of bag too rarely for the forest's own trees to score it.
 
-    A row that has all the weight does not count, since no tree could be grown without it.
+    That is a chance below _LEAST_CHANCE in one tree. A row that has all the weight does not count,
+    since no tree could be grown without it.
     """
     if not len(bootstrap.cumulative) and bootstrap.n_draws <= bootstrap.n_rows:
         return False  # The usual fit. Each of two or more equal rows has a chance of 1/4 at least.

@@ -33,6 +33,11 @@ class Sampler:
     """Draws the rows of trees by one bootstrap, on the host."""
 
     def __init__(self, bootstrap: Bootstrap) -> None:
+        """Prepare a bootstrap for compiled code.
+
+        If its rows are weighted, this also builds `guide`: a table that gives, for the top bits of
+        a draw's hash, the row at which the search through the running weights may begin.
+        """
         cumulative = plain(bootstrap.cumulative)
         guide = np.empty(2 << len(cumulative).bit_length() if len(cumulative) else 0, np.uint32)
         if len(cumulative):
@@ -66,7 +71,8 @@ def fill_hashes(key: np.uint64, start: int, out: Seeds) -> None:
 def _fill_guide(cumulative: Integers, guide: Rows) -> None:
     """Fill guide[i] with the first row that a hash whose top bits are i can draw.
 
-    The length of `guide` is a power of two.
+    A draw scales a 64-bit hash to the total weight, and takes the first row whose running weight in
+    `cumulative` passes that. The length of `guide` is a power of two.
     """
     shift, row = np.uint64(65 - bit_length(len(guide))), 0
     for slot in range(len(guide)):

@@ -20,14 +20,17 @@ OWN_SEEDS = 2**64
 
 
 def hashes(key: int, start: int, stop: int) -> Seeds:
-    """Return hashed(key, i) for each i from `start` to `stop`."""
+    """Return outputs number `start` to `stop` of the SplitMix64 generator seeded with `key`."""
     out = np.empty(stop - start, np.uint64)
     fill_hashes(np.uint64(key), start, out)
     return out
 
 
 def tree_seeds(seed: int, start: int, stop: int) -> Seeds:
-    """Return the seeds of trees `start` to `stop` of the forest that has this seed."""
+    """Return the seeds of trees `start` to `stop` of the forest that has this seed.
+
+    A seed of OWN_SEEDS + s gives every tree the seed s itself.
+    """
     if seed >= OWN_SEEDS:
         return np.full(stop - start, seed - OWN_SEEDS, np.uint64)
     return hashes(int(hashes(seed % 2**64, 0, 1)[0]), start, stop)
@@ -121,7 +124,10 @@ def _shuffles(start: int, stop: int, n: int) -> np.ndarray:
 
 @functools.lru_cache(maxsize=8)
 def feature_positions(n_features: int, n_shuffles: int) -> NDArray[np.int32]:
-    """Return each feature's first position in each row of `feature_orders`: [row][feature]."""
+    """Return each feature's index in each shuffle from which nodes draw features.
+
+    The result is [shuffle][feature], and its rows are the inverses of those of `feature_orders`.
+    """
     shuffles = feature_orders(n_features, n_shuffles)[:, :n_features]
     positions = np.empty(shuffles.shape, np.int32)
     for own, shuffle in zip(positions, shuffles, strict=True):

@@ -23,7 +23,10 @@ TESTED_NUMBA_RELEASES = ("0.62", "0.63", "0.64", "0.65", "0.66", "0.67", "0.68")
 
 
 def is_tested(numba_version: str) -> bool:
-    """Return whether the private hooks are known to work with this version, such as "0.68.1"."""
+    """Return whether a version of Numba, such as "0.68.1", is one that hooks.py was tested on.
+
+    That module uses Numba's private parts, and so is imported only with such versions.
+    """
     release = re.fullmatch(r"(\d+\.\d+)\.\d+", numba_version)
     return release is not None and release[1] in TESTED_NUMBA_RELEASES
 

@@ -24,7 +24,8 @@ from gpuforest.core.jit.stamps import module_stamp
 def compiled(function: Function) -> Function:
     """Return the function as a compiled loop that Python calls, cached on disk if possible.
 
-    The cache's files are named after the stamp of all that the function's module imports.
+    The names of the cache's files hold a checksum of the function's module and of the package's
+    modules that it imports, so that an edit of any of those leads to new files.
     """
     function.__qualname__ += "_" + module_stamp(function.__module__)
     dispatcher = numba.njit(**OPTIONS, no_cfunc_wrapper=True)(function)
@@ -44,7 +45,7 @@ def inner(function: Function) -> Function:
 
 
 def inlined(function: Function) -> Function:
-    """Return the function as an inner one whose body is copied into each caller."""
+    """Return the function as one that only compiled code can call, copied into each caller."""
     return _without_wrappers(function, forceinline=True)
 
 
@@ -88,10 +89,15 @@ class _DeferredLibrary(codegen.JITCodeLibrary):
     _final_module: binding.ModuleRef
 
     def _optimize_final_module(self) -> None:
+        """Skip LLVM's optimization, which is left to the function that calls this code."""
         pass
 
     def _finalize_final_module(self) -> None:
-        """Give LLVM's engine only the common variables, which Numba goes on to set."""
+        """Finish the library without making machine code of its functions.
+
+        LLVM's engine gets only the global variables of common linkage, which Numba goes on to set.
+        The whole module is kept, for callers to link.
+        """
         whole = self._final_module
         common = [each for each in whole.global_variables if each.linkage == binding.Linkage.common]
         self._final_module = binding.parse_assembly("\n".join(map(str, common)))
@@ -103,6 +109,7 @@ class _DeferringCompiler(compiler.Compiler):
     """Numba's own compiler, made to write into a `_DeferredLibrary`."""
 
     def define_pipelines(self) -> list[object]:
+        """Return Numba's usual pipelines, set to leave their output as unoptimized LLVM code."""
         state = self.state
         state.library = _DeferredLibrary(state.targetctx.codegen(), state.func_id.func_name)
         return super().define_pipelines()
@@ -112,24 +119,31 @@ class _CheckedCache(caching.FunctionCache):
     """The cache of one function. It never fails, and tells a terminal when it has to compile."""
 
     def __init__(self, function: Callable[..., object]) -> None:
+        """Set up Numba's disk cache for a function, with files whose checksums are verified."""
         super().__init__(function)
         stamp = self._impl.locator.get_source_stamp()
         self._cache_file = _CheckedFiles(self.cache_path, self._impl.filename_base, stamp)
 
     def load_overload(self, signature: Hashable, context: object) -> object:
+        """Return the cached code for these argument types, or None.
+
+        On the process's first miss, a terminal is told that compilation has begun.
+        """
         if (found := super().load_overload(signature, context)) is None:
             _say_compiling()
         return found
 
     def save_overload(self, signature: Hashable, result: compiler.CompileResult) -> None:
+        """Write compiled code to the disk cache, or do nothing if it cannot be written."""
         with contextlib.suppress(OSError):  # The disk is full, or the folder is gone or locked.
             super().save_overload(signature, result)
 
     def _index_key(self, signature: Iterable[types.Type], generator: object) -> Hashable:
-        """Return Numba's key for these argument types, with the stamps of their classes.
+        """Return Numba's cache key for these argument types, with checksums of their source.
 
-        A loop can be given a named tuple from a module that it does not import, and its machine
-        code then depends on the order of that tuple's fields.
+        There is one for the module of each named tuple among them. A loop can be given a named
+        tuple from a module that it does not import, and its machine code then depends on the order
+        of that tuple's fields.
         """
         stamps = tuple(module_stamp(each.__module__) for each in _named_tuples_in(signature))
         return super()._index_key(signature, generator), stamps
@@ -153,10 +167,12 @@ class _CheckedFiles(caching.IndexDataCacheFile):
     """
 
     def save(self, key: Hashable, data: object) -> None:
+        """Write compiled code to the cache, with its key and a checksum for `load` to verify."""
         entry = serialize.dumps((key, data))
         super().save(key, (_checksum(entry), entry))
 
     def load(self, key: Hashable) -> object:
+        """Return the code cached under `key`, or None if it is absent, damaged or another key's."""
         with contextlib.suppress(Exception):  # Unpickling damaged bytes can raise anything.
             checksum, entry = super().load(key)
             if checksum == _checksum(entry):
@@ -165,6 +181,7 @@ class _CheckedFiles(caching.IndexDataCacheFile):
         return None
 
     def _load_index(self) -> dict[Hashable, str]:
+        """Return the cache's file name for each key, or an empty dict if the index is damaged."""
         try:
             names = super()._load_index()
             is_sound = all(re.fullmatch(r"[\w.-]+\.nbc", name) for name in names.values())

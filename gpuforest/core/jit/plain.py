@@ -16,8 +16,8 @@ OPTIONS = {"nogil": True, "error_model": "numpy"}
 def compiled(function: Function) -> Function:
     """Return the function as a compiled loop that Python calls, cached on disk if possible.
 
-    Numba names the cache's files after the function, so an edit anywhere in the package leads to
-    new files once the name ends in the package's stamp.
+    Numba names the cache's files after the function. A checksum of the package's source is appended
+    to that name, so that an edit anywhere in the package leads to new files.
     """
     function.__qualname__ += "_" + package_stamp(function.__module__)
     try:

@@ -89,9 +89,9 @@ def _files(root: Path) -> dict[str, Path]:
 
 @functools.cache
 def _read(root: Path, module: str) -> _Source:
-    """Return the checksum and imports of a module.
+    """Return the checksum of a module's source, and the package's modules that it imports.
 
-    A file is read once, while the package is imported. So a stamp describes the code that this
+    A file is read once, while the package is imported. So the checksum describes the code that this
     process runs, even if the file is edited later.
     """
     files = _files(root)

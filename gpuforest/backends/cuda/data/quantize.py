@@ -38,6 +38,7 @@ class CudaBinner:
         return gpu.download(cells).reshape(stop - start, len(rows))
 
     def new_bins(self) -> Buffer:
+        """Return uninitialized device memory for a byte per value, in padded rows."""
         return self.gpu.empty(self.n_rows * bin_stride(self.n_features), np.uint8)
 
     def fill_bins(
@@ -48,10 +49,11 @@ class CudaBinner:
         watch: NDArray[np.uint8],
         sources: Rows,
     ) -> Binned:
-        """Write the bins of the listed features, and return what `Binner.fill_bins` does.
+        """Write the listed features' bins, and return each bin's min and max, and the strays.
 
-        If the list of values that the sample missed overflows, the pass is repeated with a longer
-        one.
+        A stray is a value that equals none of its feature's `edges`, and `watch` tells for each
+        feature whether to list them. If their list overflows, the pass is repeated with a longer
+        one. Row i is binned by the values of row sources[i], or by its own if `sources` is empty.
         """
         gpu, n_listed = self.gpu, len(features)
         extremes = [gpu.upload(flip_keys(np.full(edges.size, end))) for end in (np.inf, -np.inf)]
@@ -85,6 +87,7 @@ class CudaBinner:
         return values[:n], np.diff(gpu.download(starts)).astype(np.int64)[:n]
 
     def new_wide_bins(self) -> Buffer:
+        """Return uninitialized device memory for four-byte bins, feature by feature."""
         return self.gpu.empty(self.n_features * self.n_rows, np.uint32)
 
     def fill_wide_bins(self, bins: Buffer, feature: int, edges: Floats) -> None:

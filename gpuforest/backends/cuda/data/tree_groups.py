@@ -33,10 +33,10 @@ def device_bytes(tree: Tree) -> int:
 def divide_into_groups(
     trees: Sequence[Tree], known: list[TreeGroup], max_bytes: int
 ) -> Iterator[TreeGroup]:
-    """Yield groups that hold all the trees, in order.
+    """Yield groups of consecutive trees that between them hold all the trees, in order.
 
-    A `known` group is reused where its very trees come next. The other trees form new groups of at
-    most `max_bytes`, or of a single larger tree.
+    A `known` group is reused, with its device copy, where the same tree objects come next. The
+    other trees form new groups of at most `max_bytes` on the device, or of a single larger tree.
     """
     by_first = {id(group.trees[0]): group for group in known}
     run: list[Tree] = []
@@ -63,7 +63,11 @@ def _starts_at(index: int, some: Sequence[Tree], trees: Sequence[Tree]) -> bool:
 
 
 def upload(gpu: Gpu, trees: Sequence[Tree], n_outputs: int) -> DeviceTrees:
-    """Copy some trees to the device, with their arrays joined end to end."""
+    """Return a device copy of some trees, with their arrays joined end to end.
+
+    Each tree's internal nodes are padded by one, so that they are as many as its leaves. Offsets
+    into the leaf values and the categories are changed to count through the joined arrays.
+    """
     arrays, first, members = [tree.listed(n_outputs) for tree in trees], None, None
     if len(arrays[0].first):
         sizes = np.concatenate([[0], *(np.diff(tree.first) for tree in arrays)])

@@ -20,7 +20,11 @@ class ExplainerCopy(NamedTuple):
 
 
 def upload_copy(gpu: Gpu, trees: Sequence[NamedTuple], common: Floats) -> ExplainerCopy:
-    """Upload a named tuple of arrays for each tree, and the array that they have in common."""
+    """Upload a named tuple of arrays for each tree, and the array that they have in common.
+
+    Return the device buffers, among which is one with a record for each tree that holds the
+    addresses of its arrays. An array that several trees share is uploaded once.
+    """
     arrays: dict[int, Buffer] = {}  # By id, since trees share some arrays.
 
     def address_of(array: np.ndarray) -> int:

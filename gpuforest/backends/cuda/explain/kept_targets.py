@@ -21,14 +21,20 @@ _BYTES_PER_KEY = 48
 
 
 def upload_ranks(gpu: Gpu, rows: RankedRows) -> Buffer:
-    """Return the rank of each row's target, by row. All rows must be in the order."""
+    """Return a device buffer, by row, of each target's index among the sorted distinct targets.
+
+    `rows.order` must list every row.
+    """
     ranks = np.empty(len(rows.order), np.uint32)
     ranks[rows.order] = rows.ranks
     return gpu.upload(ranks)
 
 
 def trees_at_once(gpu: Gpu, n_rows: int, n_draws: int) -> int:
-    """Return how many trees' targets can be listed together in a third of the free memory."""
+    """Return for how many trees the training targets in each leaf can be listed together.
+
+    Their sort keys, one for each row or draw, must fit in a third of the free memory.
+    """
     n_keys = min(_MOST_KEYS, gpu.free_bytes() // 3 // _BYTES_PER_KEY)
     return max(1, min(n_keys // max(n_rows, n_draws), 2**16 - 1))  # A key has 16 bits for its tree.
 
@@ -36,10 +42,10 @@ def trees_at_once(gpu: Gpu, n_rows: int, n_draws: int) -> int:
 def count_targets(
     gpu: Gpu, leaves: Buffer, n_leaves: Sequence[int], ranks: Buffer, draws: DeviceDraws | None
 ) -> list[TreeTargets]:
-    """Return each tree's targets, weighted by how often it drew them.
+    """Return for each tree the distinct targets in each leaf, weighted by how often it drew them.
 
-    `leaves` is the leaf of each row in each tree, and `ranks` the rank of each row's target.
-    Without `draws`, each tree has each row once.
+    `leaves` is the leaf of each row in each tree, and `ranks` each row's index among the sorted
+    distinct targets. Without `draws`, each tree has each row once.
     """
     first_leaves = np.cumsum([0, *n_leaves], dtype=np.int32)
     keys = gpu.sort(_keys(gpu, leaves, gpu.upload(first_leaves), ranks, draws))
@@ -60,7 +66,12 @@ def count_targets(
 def _keys(
     gpu: Gpu, leaves: Buffer, first_leaves: Buffer, ranks: Buffer, draws: DeviceDraws | None
 ) -> Buffer:
-    """Return a key for each draw of each tree, which sorts by leaf and then by target."""
+    """Return a key for each row that each tree drew, which sorts by leaf and then by target.
+
+    A key is leaf * 2**32 + ranks[row], where leaves are numbered across the trees and `ranks` has
+    each row's index among the sorted distinct targets. Without `draws`, each tree has each row
+    once.
+    """
     n_keys = len(leaves) if draws is None else draws.n_trees * draws.n_draws
     keys = gpu.empty(n_keys, np.uint64)
     if draws is not None:
@@ -71,9 +82,11 @@ def _keys(
 
 
 def _of_one_tree(first: np.ndarray, rank: np.ndarray, running: np.ndarray) -> TreeTargets:
-    """Return one tree's targets, copied out of the arrays of several trees.
+    """Return the targets in one tree's leaves, copied out of the arrays of several trees.
 
-    `first` is the offset in `rank` of each of this tree's leaves, and then where its last ends.
+    `rank` lists each leaf's distinct targets, as indices among all the sorted ones, and `running`
+    has the running sum of their weights. `first` is the offset in `rank` of each of this tree's
+    leaves, and then where its last ends.
     """
     start, stop = first[0], first[-1]
     return TreeTargets(

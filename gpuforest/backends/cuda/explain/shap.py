@@ -47,7 +47,11 @@ def _scratch_budget(gpu: Gpu) -> int:
 
 
 def _bytes_by_levels(n_terms: int, n_runs: int) -> int:
-    """Return the bytes that one row of one tree takes in `JunctionTerms` and `WalkSums`."""
+    """Return the bytes of scratch for the SHAP values of one row and tree, level by level.
+
+    `n_terms` counts the amounts that the tree's internal nodes add to SHAP values, and `n_runs` the
+    pairs of a feature and an output into which those are summed.
+    """
     return QUAD * max(1, (8 + 8 + 1) * n_terms + 8 * n_runs)
 
 
@@ -63,13 +67,21 @@ def _ranges_per_launch(gpu: Gpu, n_items: int, size: int) -> Iterator[tuple[int,
 
 
 def _new_sums(gpu: Gpu, n_slots: int, walks: range, n_rows: int) -> WalkSums:
-    """Return zeroed sums for some walks of `n_rows` rows, in trees of up to `n_slots` features."""
+    """Return zeroed sums of SHAP values for some walks of `n_rows` rows.
+
+    A walk covers one tree and one output. It has QUAD threads for each row, and each of those has a
+    sum for each of the up to `n_slots` features that a tree tests.
+    """
     n_threads = len(walks) * n_rows * QUAD
     return WalkSums(gpu.zeros(n_slots * n_threads, np.float64), walks.start, n_threads)
 
 
 def _add_sums(gpu: Gpu, covered: Buffer, sums: WalkSums, out: Attributions) -> None:
-    """Add the sums of some walks to the attributions `out`, and wait for the GPU."""
+    """Add partial SHAP values to the attributions `out`, and wait for the GPU.
+
+    `sums` has those of some walks, each of which covers one tree and one output. `covered` has the
+    trees' `TreeCovers` records.
+    """
     gpu.launch("add_walks", blocks(len(sums.data) // QUAD), covered, sums, out)
     gpu.wait()  # Or all would be queued, and Ctrl-C could not stop it.
 
@@ -97,17 +109,25 @@ class ShapByWalks:
 
     @property
     def bytes_per_row(self) -> int:
-        """The bytes of scratch that one row needs for one walk."""
+        """The bytes of scratch that one row needs for one walk, which covers a tree and output."""
         stack = (self.depth + 1) * (FORK.itemsize + 16 * self.n_quads) + PAUSE.itemsize
         return QUAD * (stack + 8 * self.n_slots)
 
     def would_idle(self, n_rows: int) -> bool:
-        """Tell whether the walks of so many rows are long, and too few to keep a GPU busy."""
+        """Tell whether the walks of so many rows are long, and too few to keep a GPU busy.
+
+        A walk takes a row through one tree's leaf values, or entries, for one output. It is long if
+        it needs more than one launch.
+        """
         are_few = n_rows * self.n_entries <= FEW_WALKERS * self.most_entries
         return are_few and self.most_entries > ENTRIES_PER_LAUNCH
 
     def can_go_by_levels(self, n_free_bytes: int) -> bool:
-        """Tell whether `ShapByLevels` is sure to fit: its lists of nodes, and one row's scratch."""
+        """Tell whether SHAP values can surely be computed a level of the trees at a time.
+
+        The lists of internal nodes that `ShapByLevels` needs, and one row's scratch, must fit in a
+        third of `n_free_bytes`, and its indices in 32 bits.
+        """
         n_terms = int(self._n_junctions.max()) * self.n_quads
         of_lists = int((self._n_junctions * JUNCTION.itemsize + 8 * self._n_runs).sum())
         of_one_row = _bytes_by_levels(n_terms, self._n_runs)
@@ -118,7 +138,8 @@ class ShapByWalks:
     ) -> None:
         """Add the trees' SHAP values of these rows to `out`, running as many walks at once as fit.
 
-        `covered` has the trees' `TreeCovers` records.
+        A walk takes the rows through one tree for one output. `covered` has the trees' `TreeCovers`
+        records, which say how each split divided the training weight.
         """
         walks = range(trees.n_trees * out.n_outputs)
         step = max(1, _scratch_budget(gpu) // (self.bytes_per_row * out.n_rows))
@@ -131,7 +152,11 @@ class ShapByWalks:
             del stacks, sums
 
     def _new_stacks(self, gpu: Gpu, n_threads: int) -> Stacks:
-        """Allocate, for each thread, the stack of nodes above it and its place between launches."""
+        """Return the scratch of `n_threads` threads that traverse trees for SHAP values.
+
+        Each has a stack of the internal nodes above its current node, and a record of where it is
+        to resume in the next launch.
+        """
         n_forks = (self.depth + 1) * n_threads
         return Stacks(
             forks=gpu.empty(n_forks, FORK),
@@ -149,6 +174,7 @@ class TreeLists(NamedTuple):
     listed: Buffer
 
     def of_trees(self, trees: slice) -> "TreeLists":
+        """Return views of both buffers of records for a range of the trees."""
         return TreeLists(self.covered[trees], self.listed[trees])
 
 
@@ -208,8 +234,7 @@ class ShapByLevels:
         _add_sums(gpu, lists.covered, sums, out)
 
     def _new_terms(self, gpu: Gpu, n_trees: int, n_rows: int) -> JunctionTerms:
-        """Allocate the scratch in which each internal node's part of a SHAP value is worked out,
-        for so many trees and rows."""
+        """Return the scratch for each internal node's part of a SHAP value, by tree and row."""
         size = n_trees * self.n_terms * n_rows * QUAD
         return JunctionTerms(
             reach=gpu.empty(size, np.float64),
@@ -226,14 +251,22 @@ _levels: WeakKeyDictionary[Explainer, ShapByLevels] = WeakKeyDictionary()
 
 
 def walks_of(covers: Explainer[TreeCovers]) -> ShapByWalks:
-    """Return the `ShapByWalks` of a forest's covers, which is made on first use."""
+    """Return the object that computes a forest's SHAP values by traversing each tree.
+
+    `covers` is the forest's tables for SHAP values. The object is made on first use, and is kept
+    for as long as they live.
+    """
     if covers not in _walks:
         _walks[covers] = ShapByWalks(covers)
     return _walks[covers]
 
 
 def levels_of(trees: Iterable[Tree], covers: Explainer[TreeCovers]) -> ShapByLevels:
-    """Return the `ShapByLevels` of a forest's trees and covers, which is made on first use."""
+    """Return the object that computes a forest's SHAP values a level of its trees at a time.
+
+    `covers` is the forest's tables for SHAP values. The object is made on first use, and is kept
+    for as long as they live.
+    """
     if covers not in _levels:
         _levels[covers] = ShapByLevels([*map(junctions_of, trees, covers.trees)])
     return _levels[covers]

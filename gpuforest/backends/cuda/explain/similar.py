@@ -20,7 +20,7 @@ def require_32_bit_indices(n_trees: int, n_rows: int) -> None:
 
 
 def list_reference_rows(gpu: Gpu, leaves: Buffer, n_leaves: list[int]) -> ReferenceRows:
-    """Return the reference rows listed leaf by leaf.
+    """Return the reference rows, among which similar rows are sought, listed leaf by leaf.
 
     `leaves` is the leaf of each reference row as [tree][row], and `n_leaves` each tree's count.
     """

@@ -110,8 +110,9 @@ def loss_increases(
 ) -> Integers:
     """Return what permuting each group of features adds to these trees' out-of-bag loss.
 
-    The result is that of `Predictor.loss_increases`, with the shape (n_trees, n_groups + 1, 2).
-    `values` is the training rows, and `keys` picks each tree's permutation.
+    The result has the shape (n_trees, n_groups + 1, 2). Each sum is in fixed point, as two words,
+    and a tree's last is the weight of the rows that it scored. `values` is the training rows, and
+    `keys` picks each tree's permutation.
     """
     marks = mark_drawn(gpu, draws, 0, values.n_rows)
     n_cells, grid = len(marks), blocks(len(marks))

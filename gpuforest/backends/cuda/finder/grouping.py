@@ -99,7 +99,9 @@ def _vector(gpu: Gpu, vector: Array | None, dtype: type) -> Buffer | None:
 def _read(gpu: Gpu, report: Buffer) -> tuple[dict[str, int], Integers]:
     """Download a report, and return its counters by name and the words that follow them.
 
-    Raise UnsoundValuesError if it tells of a bad value, or of weights that are all too small.
+    A report is the buffer in which kernels note what they found in the targets, weights and node
+    numbers. Raise UnsoundValuesError if it tells of a bad value, or of weights that are all too
+    small.
     """
     words = gpu.download(report)
     found = dict(zip(REPORT, words.tolist(), strict=False))
@@ -120,6 +122,7 @@ def _sort(gpu: Gpu, given: GroupingVectors) -> tuple[Buffer, Integers]:
     rows = gpu.empty(n, np.uint32)
 
     def read_keys(stops: Buffer) -> None:
+        """Write the sorted keys' rows to `rows`, and where each node's rows end to `stops`."""
         grid = blocks(max(n, len(stops)))
         gpu.launch("read_keys", grid, keys, n, n_classes, rows, stops, len(stops))
 

@@ -44,6 +44,7 @@ def _number(nodes: Records, field: str, counts: Integers) -> int:
 
 
 def _sizes(nodes: Records) -> Integers:
+    """Return the number of rows in each node."""
     return (nodes["stop"] - nodes["start"]).astype(np.int64)
 
 
@@ -53,21 +54,37 @@ class CudaRows:
     least_cached = 4096  # Not tuned on a GPU.
 
     def __init__(self, gpu: Gpu, table: Table, grouping: Grouping) -> None:
+        """Check the targets and weights, and sort the chosen rows by node and class on the GPU.
+
+        The histogram cache, `pool`, starts empty.
+        """
         self.gpu, self.table, self.criterion = gpu, table, grouping.criterion
         self.n_classes, self.scoring = grouping.n_classes, layout.scoring_of(self.criterion)
         self.device_rows, self.sizes = group_rows(gpu, table, grouping)
         self.is_packed, self.pool, self.n_pooled = grouping.is_packed, gpu.empty(0, np.uint64), 0
 
     def measure(self, nodes: Records) -> Integers:
-        """Give the nodes that need a scale their scale and totals, and return the class weights."""
+        """Write a fixed-point scale and totals to each node's record that is marked `needs_scale`.
+
+        Return the class weights: integer sums of shape (n_nodes, 2, n_classes), over each node and
+        over the left side of its split.
+        """
         return self._bring_back(nodes, *self._send(nodes, None))
 
     def search(self, nodes: Records, query: SplitQuery) -> Integers:
-        """Write each node's best split to its record, and return the class weights."""
+        """Write each node's best split to its record, and return the class weights.
+
+        Those are integer sums of shape (n_nodes, 2, n_classes), over each node and over the left
+        side of its split.
+        """
         return self._search(nodes, query, None)
 
     def all_splits(self, nodes: Records, query: SplitQuery) -> tuple[Integers, Records]:
-        """Return the class weights of a single node, and a SCORED_SPLIT for each candidate."""
+        """Score every candidate split of the only node in `nodes`.
+
+        Return the integer weight of each class in the node and left of its best split, and a
+        SCORED_SPLIT for each candidate that leaves a row on both sides.
+        """
         table, features = self.table, query.features
         n_bins = table.widths[features].sum() if table.wide else N_BINS * len(features)
         every = self.gpu.zeros(2 * n_bins, SCORED_SPLIT)
@@ -75,7 +92,11 @@ class CudaRows:
         return class_weights, splits[(splits["count"] > 0) & (splits["count"] < self.sizes[0])]
 
     def fetch(self, start: int, stop: int) -> Fetched:
-        """Return the rows from offset `start` up to `stop`, with host copies of what they index."""
+        """Return on the host the row numbers from offset `start` to `stop` of the partition.
+
+        With them come the targets, the weights and a function that returns a feature's bins. Those
+        cover all rows of the table.
+        """
         listed = self.device_rows.rows
         rows = np.arange(start, stop) if listed is None else self.gpu.download(listed[start:stop])
         y, weights = self._vectors_on_host
@@ -83,7 +104,7 @@ class CudaRows:
 
     @cached_property
     def _vectors_on_host(self) -> tuple[Floats, Floats | None]:
-        """Host copies of y and the weights. Few searches need them, but those for many nodes."""
+        """Host copies of y and of the weights, or None for no weights. They are downloaded once."""
         download, weights = self.gpu.download, self.device_rows.weights
         return download(self.device_rows.y), None if weights is None else download(weights)
 
@@ -123,16 +144,21 @@ class CudaRows:
         return gpu.download(out).reshape(shape) if to_host else gpu.export(out, shape)
 
     def _in_tiles(self, nodes: Records) -> tuple[NodeBatch, int]:
-        """Upload the nodes with their tiles numbered. Return the batch and its number of tiles."""
+        """Upload a copy of the nodes' records, and return that batch and its number of tiles.
+
+        A tile is up to TILE consecutive rows of one node, which one block works on. Each uploaded
+        record has the number of its node's first tile.
+        """
         nodes = nodes.copy()
         n_tiles = _number(nodes, "first_tile", blocks(_sizes(nodes), TILE))
         return NodeBatch(self.gpu.send(nodes), len(nodes)), n_tiles
 
     def _send(self, nodes: Records, query: SplitQuery | None) -> tuple[NodeBatch, int]:
-        """Upload the nodes, and launch the kernels that measure those that need a scale.
+        """Upload the nodes, and queue the kernels that find missing fixed-point scales and totals.
 
-        Return the batch on the GPU and its number of tiles. Only nodes whose rows a kernel will
-        read tile by tile have any.
+        Return the batch on the GPU and its number of tiles. A tile is up to TILE consecutive rows
+        of one node, which one block works on. Only nodes whose rows a kernel will read tile by tile
+        have any.
         """
         gpu, needs_scale, defines = self.gpu, nodes["needs_scale"] != 0, self.scoring._asdict()
         for field, value in _NO_BOUNDS.items():
@@ -157,7 +183,11 @@ class CudaRows:
         return batch, n_tiles
 
     def _bring_back(self, nodes: Records, batch: NodeBatch, n_tiles: int) -> Integers:
-        """Download the batch's records into `nodes`, and return the nodes' class weights."""
+        """Download the batch's records into `nodes`, and return the nodes' class weights.
+
+        Those are integer sums of shape (n_nodes, 2, n_classes), over each node and over the left
+        side of its split. `n_tiles` is the number of blocks that cover the batch's rows.
+        """
         weights = self.gpu.zeros(2 * len(nodes) * self.n_classes, np.int64)
         if self.n_classes:
             self.gpu.launch(
@@ -170,6 +200,8 @@ class CudaRows:
     def _search(self, nodes: Records, query: SplitQuery, every: Buffer | None) -> Integers:
         """Write each node's best split to its record, and return the class weights.
 
+        Those are integer sums of shape (n_nodes, 2, n_classes), over each node and over the left
+        side of its split. One-byte bins are searched by histograms, and four-byte bins by sorting.
         If `every` is given, the batch has one node, and all its candidates are written there too.
         """
         gpu, rules, pooled = self.gpu, self._rules(query), nodes["slot"].copy()
@@ -225,11 +257,11 @@ class CudaRows:
         )
 
     def _give_slots(self, nodes: Records, n_words: int) -> tuple[Slots, int]:
-        """Lend a spare slot to each node that has none, but spans blocks or is needed by its
-        sibling.
+        """Lend a spare slot to each node without one that spans blocks or that its sibling needs.
 
-        Also number the chunks of the nodes whose rows are to be summed into a slot. Return all
-        slots and the number of chunks. A slot has `n_words` words for each bin.
+        A slot holds one node's histograms in global memory, with `n_words` words for each bin. Also
+        number the chunks (up to CHUNK rows, for one block) of the nodes whose rows are to be summed
+        into a slot. Return all slots, cached and spare, and the number of chunks.
         """
         sizes = _sizes(nodes)
         needs_one = (nodes["slot"] == NO_SLOT) & ((sizes > CHUNK) | (nodes["sibling"] >= 0))
@@ -250,8 +282,10 @@ class CudaRows:
         rules: DeviceRules,
         every: Buffer | None,
     ) -> Buffer:
-        """Search four-byte bins by sorting the rows for each feature. Return each tile's best
-        split.
+        """Search four-byte bins by sorting the rows by each feature. Return each tile's best split.
+
+        A tile is up to TILE consecutive sorted rows of one node, which one block works on. If
+        `every` is given, all candidates are written there too.
         """
         gpu, defines = self.gpu, self.scoring._asdict()
         keys, choices = gpu.empty(int(_sizes(nodes).sum()), np.uint64), gpu.empty(n_tiles, CHOICE)

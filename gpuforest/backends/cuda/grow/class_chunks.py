@@ -35,9 +35,11 @@ class ChunkedNodes(NamedTuple):
 def add_class_chunks(
     gpu: Gpu, scoring: ScoringDefines, nodes: ChunkedNodes, n_chunks: int, slots: Buffer | Slots
 ) -> None:
-    """Sum the nodes' chunks, and add the class terms of each threshold to the nodes' slots.
+    """Build the histograms of large nodes under a class criterion, and add them to `slots`.
 
-    The caller must have zeroed the slots.
+    A chunk is a range of one node's rows that one block sums. A slot is a node's histograms in
+    global memory, where each threshold gets the classes' terms of the criterion. The caller must
+    have zeroed the slots.
     """
     chunks = (
         "partition_class_chunks" if isinstance(nodes.rows, DevicePartitionRows) else "class_chunks"

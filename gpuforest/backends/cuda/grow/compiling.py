@@ -38,7 +38,10 @@ def compile_for_growth(
 
 
 def _kernels_of_growth(plan: Plan, search: SearchVariant, is_double: int) -> Iterator[Kernel]:
-    """Yield a kernel of each file that growth needs. Those that compile slowly come first."""
+    """Yield the name and defines of one kernel from each file that growing these trees needs.
+
+    Those that compile slowly come first.
+    """
     width = {"IS_DOUBLE": is_double}
     # Splits are uneven, so a child is taken to have as few as a quarter of its parent's rows.
     has_small_nodes = plan.n_draws <= SMALL_NODE * 4 ** min(plan.rules.max_depth - 1, 16)
@@ -58,7 +61,10 @@ def _kernels_of_growth(plan: Plan, search: SearchVariant, is_double: int) -> Ite
 def _kernels_of_large_nodes(
     plan: Plan, search: SearchVariant, width: dict[str, int]
 ) -> Iterator[Kernel]:
-    """Yield a kernel of each file that splitting nodes of over SMALL_NODE rows needs."""
+    """Yield the name and defines of one kernel from each file that splitting large nodes needs.
+
+    A large node has over SMALL_NODE rows. `width` is the define that tells float32 from float64.
+    """
     has_chunks = plan.n_draws > CHUNK
     if plan.is_generic:
         yield "search_generic", generic_defines(plan)
@@ -80,6 +86,7 @@ def _compile_all(index: int, texts: Iterable[str], n_threads: int) -> None:
     """Compile the sources on several threads, ignoring failures. With one, do nothing."""
 
     def attempt(text: str) -> None:
+        """Compile one source for the GPU, and ignore any failure."""
         # The launch tries again. It can free memory on a full card, and reports other failures.
         with contextlib.suppress(Exception):
             driver.compile_source(index, text)

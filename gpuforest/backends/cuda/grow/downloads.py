@@ -23,6 +23,11 @@ class Downloads:
     def __init__(
         self, gpu: Gpu, kept: list[TreeGroup] | None, on_arrival: OnArrival | None
     ) -> None:
+        """Prepare to download batches of trees from this GPU.
+
+        The list `kept`, if given, gathers the batches that stay on the device for prediction.
+        `on_arrival`, if given, is called with each downloaded tree and its rows, leaf by leaf.
+        """
         self._gpu, self._kept, self._on_arrival = gpu, kept, on_arrival
         self._thread: threading.Thread | None = None
         self._done: list[TreeGroup] = []

@@ -17,10 +17,11 @@ from gpuforest.model.tree import Tree
 def finished_trees(
     grower: CudaGrower, seeds: Seeds, finish: Finish, n_threads: int
 ) -> Generator[Tree, None, None]:
-    """Yield the finished tree of each seed, in order.
+    """Grow a tree for each seed on the GPU, and yield what `finish` makes of each, in order.
 
-    A tree is handed to a thread as soon as it reaches the host. The GPU waits only when the host is
-    two batches behind, which bounds the memory of the unfinished trees.
+    `finish` gets the tree, its seed and the leaf of each row that it drew. It runs on one of the
+    host's threads as soon as the tree is downloaded. The GPU waits only when the host is two
+    batches behind, which bounds the memory of the unfinished trees.
     """
     pool, seeds_to_come = Pool(n_threads, "gpuforest-finish"), iter(seeds)
     pending: deque[Future[Tree]] = deque()
@@ -33,6 +34,7 @@ def finished_trees(
         return finish(tree, seed, leaves)
 
     def submit(tree: Tree, rows: Rows) -> None:
+        """Queue the finishing of a downloaded tree on the pool, with the next seed in order."""
         pending.append(pool.submit(finish_one, tree, next(seeds_to_come), rows))
 
     with closing(pool), closing(grower.trees(seeds, on_arrival=submit)) as growth:

@@ -49,6 +49,11 @@ class Frontier:
         rules: DeviceRules,
         batch: OpenBatch,
     ) -> None:
+        """Prepare to grow a batch of trees, whose sampled rows, or entries, are on the device.
+
+        This allocates the list in which small nodes wait to be grown, and under monotonic
+        constraints the bounds on the nodes' values.
+        """
         self.gpu, self.search, self.batch = gpu, search, batch
         if rules.signs is not None:
             rules = rules._replace(bounds=gpu.empty(len(batch.buffers[0]), layout.BOUNDS_PAIR))
@@ -59,7 +64,11 @@ class Frontier:
         self.n_small = 0
 
     def grow(self, seeds: Buffer) -> None:
-        """Grow a tree for each seed, and record all its nodes in the batch's `marks`."""
+        """Grow a tree for each seed, and record all its nodes in the batch's `marks`.
+
+        Large nodes are split level by level, and each level moves their entries (sampled rows) to
+        the other of two buffers. Small nodes are put off, and then grown as whole subtrees.
+        """
         queue, batch = self._open_roots(seeds), self.batch
         entries, moved = batch.buffers
         while (counts := self._count(queue)).n_nodes:
@@ -78,9 +87,10 @@ class Frontier:
         return queue
 
     def _new_queue(self, n_nodes: int) -> Queue:
-        """Return an empty queue with capacity for `n_nodes` new nodes.
+        """Return an empty queue, to which kernels can append `n_nodes` nodes of the next level.
 
-        If the list of small nodes could overflow, the subtrees of those in it are grown first.
+        Nodes of at most SMALL_NODE rows go to a list in which they wait across levels. If that
+        could overflow, the subtrees of those in it are grown first.
         """
         if self.n_small + n_nodes > len(self.small):
             self._finish_small()
@@ -94,7 +104,10 @@ class Frontier:
         return Queue(level, small, gpu.zeros(len(layout.COUNTERS), np.int32))
 
     def _count(self, queue: Queue) -> Counts:
-        """Wait for a queue to be filled, note its small nodes, and return its counts."""
+        """Wait until kernels have queued a level's nodes, and return the level's `Counts`.
+
+        Its small nodes are added to `n_small`, the number of those that wait to be grown.
+        """
         counts = Counts(*self.gpu.download(queue.counts).tolist())
         self.n_small += counts.n_small
         return counts
@@ -109,9 +122,9 @@ class Frontier:
     def _split_nodes(
         self, sample: DeviceSample, level: Level, counts: Counts
     ) -> tuple[Buffer, Queue]:
-        """Split a level's large nodes. Return each node's CHOICE, and the queue of children.
+        """Split a level's large nodes. Return each one's chosen split, and the queue of children.
 
-        The entries are not moved yet.
+        The nodes' entries (sampled rows) are not moved to the children yet.
         """
         chosen = self._choose_splits(sample, level, counts)
         queue, defines = self._new_queue(2 * len(chosen)), self.search.defines
@@ -120,10 +133,11 @@ class Frontier:
         return chosen, queue
 
     def _choose_splits(self, sample: DeviceSample, level: Level, counts: Counts) -> Buffer:
-        """Search the histograms of a level's large nodes, and return each one's best CHOICE.
+        """Search the histograms of a level's large nodes, and return each one's best split.
 
-        Nodes that have chunks are first summed into their slots. Then a block searches each group
-        of features of each node, and a last launch compares the groups.
+        A node of over CHUNK rows is first summed by several blocks, a chunk of rows each, into its
+        slot: its histograms in global memory. Then a block searches each group of features of each
+        node, and a last launch compares the groups. The results are CHOICE records.
         """
         gpu, rules, scoring = self.gpu, self.rules, self.search.scoring
         n_groups = blocks(rules.max_features, layout.GROUP[scoring.KIND])
@@ -145,7 +159,11 @@ class Frontier:
     def _partition(
         self, entries: Buffer, level: Level, chosen: Buffer, n_tiles: int, moved: Buffer
     ) -> None:
-        """Copy each split node's entries to `moved`: the left child's first, in stable order."""
+        """Copy each split node's entries to `moved`: the left child's first, in stable order.
+
+        An entry is a sampled row, and `chosen` has each node's split. A block moves one tile of up
+        to TILE entries of a node.
+        """
         gpu, marks = self.gpu, self.batch.marks
         sides = gpu.empty(n_tiles * TILE // 32, np.uint32)
         n_left = gpu.empty(n_tiles * layout.N_WARPS, np.int32)
@@ -173,7 +191,7 @@ class RandomFrontier(Frontier):
     def _split_nodes(
         self, sample: DeviceSample, level: Level, counts: Counts
     ) -> tuple[Buffer, Queue]:
-        """Split a level's large nodes. Return each node's CHOICE, and the queue of children.
+        """Split a level's large nodes. Return each one's chosen split, and the queue of children.
 
         One pass finds the min and max of each drawn feature, and a second sums the rows left of the
         random threshold between those.

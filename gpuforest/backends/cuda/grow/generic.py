@@ -33,13 +33,19 @@ _MOST_ROUND_FEATURES = 1024  # One thread compares all the splits that a round f
 
 
 def generic_defines(plan: Plan) -> dict[str, int]:
-    """Return the defines that choose the variant of the generic splitter's kernels."""
+    """Return the defines that choose the variant of the generic splitter's kernels.
+
+    That splitter serves several outputs, absolute error and categorical features.
+    """
     statistic = Statistic.MEDIANS if plan.by_median else plan.criterion.statistic
     return {"STATISTIC": statistic.value}
 
 
 def upload_generic_targets(gpu: Gpu, plan: Plan, n_features: int) -> GenericTargets:
-    """Copy a plan's targets, and which features are categorical, to the device."""
+    """Return a device copy of a plan's targets, and of which features are categorical.
+
+    It is for the generic splitter, which serves several outputs, absolute error and categories.
+    """
     is_categorical = np.isin(np.arange(n_features), plan.rules.categorical_indices).view(np.uint8)
     output_of = np.arange(len(plan.sizes), dtype=np.int32).repeat(plan.sizes)
     return GenericTargets(
@@ -65,17 +71,25 @@ class GenericFrontier(Frontier):
         generic: GenericTargets,
         plan: Plan,
     ) -> None:
+        """Prepare to grow a batch of trees with several outputs, absolute error or categories.
+
+        `generic` has their targets on the device, and `plan` chooses the variant of the kernels.
+        """
         super().__init__(gpu, search, table, rules, batch)
         self.generic, self.by_median = generic, plan.by_median
         self.defines = generic_defines(plan)
 
     def _launch(self, kernel: str, n_blocks: int, *arguments: object) -> None:
+        """Queue a kernel, in the variant that is compiled for this fit's criterion."""
         self.gpu.launch(kernel, n_blocks, *arguments, **self.defines)
 
     def _split_nodes(
         self, sample: DeviceSample, level: Level, counts: Counts
     ) -> tuple[Buffer, Queue]:
-        """Split a level's large nodes. Return each node's CHOICE, and the queue of children."""
+        """Split a level's large nodes. Return each one's chosen split, and the queue of children.
+
+        The nodes' entries (sampled rows) are not moved to the children yet.
+        """
         states = self.gpu.zeros(counts.n_nodes, layout.GENERIC_NODE)
         generic_level = GenericLevel(sample, self.rules, self.generic, level, states)
         if not self.by_median:
@@ -110,7 +124,11 @@ class GenericFrontier(Frontier):
             first += n
 
     def _scratch(self, counts: Counts) -> dict[str, tuple[int, np.dtype]]:
-        """Return the length and dtype, for one feature, of each array of a `Round`."""
+        """Return by name the length and dtype of each scratch array for searching one feature.
+
+        The arrays cover all the large nodes of a level that has these counts. The names are fields
+        of `Round`.
+        """
         n_terms, word = layout.FIRST_SUM_TERM + self.generic.n_columns, np.dtype(np.uint64)
         arrays = {
             "splits": (counts.n_nodes, layout.KEY_SPLIT),
@@ -125,9 +143,10 @@ class GenericFrontier(Frontier):
     def _search_round(
         self, generic_level: GenericLevel, counts: Counts, first: int, n: int
     ) -> Buffer:
-        """Search n features from position `first` of each node's draw.
+        """Search n features of each large node, and keep each node's best split so far.
 
-        Return a buffer of one number: how many nodes still have no split.
+        They are those from index `first` on in the node's random order of features. Return a buffer
+        of one number: how many nodes still have no split.
         """
         scratch = self._scratch(counts).items()
         arrays = {name: self.gpu.zeros(n * size, dtype) for name, (size, dtype) in scratch}

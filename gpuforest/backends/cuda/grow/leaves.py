@@ -45,6 +45,7 @@ class ClosedBatch(NamedTuple):
 
     @property
     def nbytes(self) -> int:
+        """The device memory that the batch's trees, leaf statistics and listed rows take."""
         others = self.leaves.n_rows, self.leaves.weight, self.leaves.variance, self.rows
         return self.trees.nbytes + sum(buffer.nbytes for buffer in others if buffer)
 

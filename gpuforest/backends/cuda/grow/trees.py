@@ -64,6 +64,11 @@ class CudaGrower:
     """Grows the trees of one fit on a GPU. It uploads the targets and rules once."""
 
     def __init__(self, gpu: Gpu, table: Table, targets: Targets, rules: Rules) -> None:
+        """Plan a fit's growth, and upload its targets, weights, rules, bin limits and bootstrap.
+
+        `rows` is the order in which a root holds its rows, and `ranks` each row's index in that
+        order. Each is None unless the kernels need it.
+        """
         self.gpu, self.targets, self.host_table = gpu, targets, table
         plan = self.plan = plan_growth(table, targets, rules)
         is_monotonic = rules.signs is not None
@@ -131,7 +136,11 @@ class CudaGrower:
         return most, free - min(most, n_trees) * each
 
     def _try_to_grow(self, seeds: Seeds, lists_rows: bool, can_retry: bool) -> ClosedBatch | None:
-        """Return a grown batch, or None if memory ran out and the caller can retry."""
+        """Grow a tree for each seed, and return the batch on the device.
+
+        If memory runs out, return None when `can_retry` is set, and otherwise raise the error. With
+        `lists_rows`, the batch also lists the rows of each leaf.
+        """
         try:
             return self._grow(seeds, lists_rows)
         except MemoryError:  # Another process may have taken what was free.
@@ -142,8 +151,9 @@ class CudaGrower:
     def _sample(self, seeds: Buffer) -> tuple[Buffer, Buffer, structs.DeviceWeights]:
         """Draw the rows of each seed's tree.
 
-        Return the entries of all the trees, where each tree starts among them, and their weights. A
-        bootstrap's draws are sorted, and each run of equal ones becomes one entry with a count.
+        Return the entries of all the trees, where each tree starts among them, and their weights.
+        An entry is one distinct row of a tree, with its target and how often it was drawn. To count
+        those, a bootstrap's draws are sorted.
         """
         gpu, n_trees, n_draws = self.gpu, len(seeds), self.plan.n_draws
         n, n_classes = n_trees * n_draws, self.plan.n_classes

@@ -87,6 +87,10 @@ class CudaPredictor:
     """
 
     def __init__(self, gpu: Gpu, groups: list[TreeGroup], n_outputs: int) -> None:
+        """Hold a forest as groups of consecutive trees, each with or without a device copy.
+
+        The device copies of the class labels and of explainers' arrays are made on first use.
+        """
         self.gpu, self.groups = gpu, groups
         self.name, self.n_outputs = f"cuda:{gpu.index}", n_outputs
         self.n_trees = sum(len(group.trees) for group in groups)
@@ -96,10 +100,12 @@ class CudaPredictor:
 
     @property
     def nbytes(self) -> int:
+        """The device memory that the loaded trees and the kept copies of explainers take."""
         of_trees = sum(group.on_device.nbytes for group in self.groups if group.on_device)
         return of_trees + sum(copy.nbytes for copy in self._copies.copy().values())
 
     def predict(self, matrix: Matrix) -> Array:
+        """Return the trees' mean leaf values, (n_rows, n_outputs), on the GPU if the matrix is."""
         return self._filled(matrix, (self.n_outputs,), 0, self._means)
 
     def labels(self, matrix: Matrix, classes: np.ndarray) -> Array:
@@ -110,6 +116,7 @@ class CudaPredictor:
             codes = np.empty(matrix.shape[0], np.intp)
 
             def download(rows: slice, values: DeviceMatrix) -> None:
+                """Write the index of the likeliest class of each of these rows to `codes`."""
                 codes[rows] = gpu.download(self._means(values)).reshape(-1, n_classes).argmax(1)
 
             self._in_chunks(matrix, 8 * n_classes, download)
@@ -128,6 +135,10 @@ class CudaPredictor:
         return gpu.export(labels, (len(labels),)) if stays else classes.take(gpu.download(labels))
 
     def predict_trees(self, matrix: Matrix) -> Array:
+        """Return each tree's leaf values, as (n_trees, n_rows, n_outputs).
+
+        The result is on a GPU if the matrix is, and otherwise on the host.
+        """
         gpu, matrix = self.gpu, brought_to(self.gpu, matrix)
         shape = self.n_trees, matrix.shape[0], self.n_outputs
         if isinstance(matrix, ON_HOST):
@@ -136,6 +147,7 @@ class CudaPredictor:
         return gpu.export(self._list_leaves(on_device(gpu, matrix), out), shape)
 
     def apply(self, matrix: Matrix, trees: range | None = None) -> NDArray[np.int32]:
+        """Return each row's leaf in all or some trees, as (n_trees, n_rows) on the host."""
         matrix = brought_to(self.gpu, matrix)
         leaves = np.empty((len(trees or range(self.n_trees)), matrix.shape[0], 1), np.int32)
         return self._by_tree(matrix, leaves, trees)[..., 0]
@@ -149,6 +161,7 @@ class CudaPredictor:
         means = np.empty((matrix.shape[0], width))
 
         def fill(rows: slice, values: DeviceMatrix) -> None:
+            """Write these rows' mean predictions by the trees that did not draw them to `means`."""
             found = self._means(values, draws=draws, first_row=first_row + rows.start)
             means[rows] = gpu.download(found).reshape(-1, width)
 
@@ -156,12 +169,17 @@ class CudaPredictor:
         return means
 
     def shap_values(self, matrix: Matrix, covers: Explainer[TreeCovers]) -> tuple[Array, Array]:
-        """Return the bias and the SHAP values. Few rows go by levels, if that fits."""
+        """Return the bias (n_rows, n_outputs) and SHAP values (n_rows, n_features, n_outputs).
+
+        Usually a few threads take each row through a whole tree. If the rows are too few to keep
+        the GPU busy that way, and memory allows, the trees are worked through a level at a time.
+        """
         copy, walks = self._copy_of(covers, covers.bias), shap.walks_of(covers)
         if walks.would_idle(matrix.shape[0]) and self._can_fit_levels(walks):
             return self._shap_by_levels(matrix, covers, copy)
 
         def add(values: DeviceMatrix, out: Attributions) -> None:
+            """Add every tree's SHAP values of a chunk of rows to `out`, by traversing each tree."""
             for listed, trees in self._loaded_groups():
                 walks.add_values(self.gpu, trees, copy.records[listed], values, out)
                 del trees
@@ -184,6 +202,7 @@ class CudaPredictor:
         junctions = self._copy_of(levels, np.empty(0))
 
         def add(values: DeviceMatrix, out: Attributions) -> None:
+            """Add every tree's SHAP values of a chunk of rows to `out`, a level at a time."""
             for listed, trees in self._loaded_groups():
                 lists = shap.TreeLists(copy.records, junctions.records).of_trees(listed)
                 levels.add_values(self.gpu, trees, lists, values, out)
@@ -192,20 +211,32 @@ class CudaPredictor:
         return self._explained(matrix, covers, copy, levels.bytes_per_row, add)
 
     def contributions(self, matrix: Matrix, steps: Explainer[TreeSteps]) -> tuple[Array, Array]:
+        """Return the bias, and what each feature's splits add along the rows' paths.
+
+        The shapes are (n_rows, n_outputs) and (n_rows, n_features, n_outputs). Both are on the GPU
+        if the matrix is.
+        """
         copy = self._copy_of(steps, steps.bias)
 
         def add(values: DeviceMatrix, out: Attributions) -> None:
+            """Add to `out` what each feature's splits contribute on these rows' paths."""
             paths = copy.records, self.n_trees, self._leaves(values)
             self.gpu.launch("add_paths", blocks(out.n_rows), *paths, out)
 
         return self._explained(matrix, steps, copy, 4 * self.n_trees, add)
 
     def quantiles(self, matrix: Matrix, targets: KeptTargets, goals: Integers) -> Array:
+        """Return quantiles of the training targets in each row's leaves, as (n_rows, n_goals).
+
+        Each is the least target at which the running integer weight in those leaves reaches the
+        goal, or else their greatest target. The result is on the GPU if the matrix is.
+        """
         gpu, copy = self.gpu, self._copy_of(targets, targets.values)
         kept = DeviceTargets(copy.records, self.n_trees, copy.common, len(copy.common))
         wanted = gpu.upload(goals), len(goals)
 
         def fill(values: DeviceMatrix, out: Buffer) -> None:
+            """Find the leaves of a chunk of rows, and write the rows' quantiles to `out`."""
             leaves = self._leaves(values), values.n_rows
             gpu.launch("find_quantiles", blocks(32 * len(out)), kept, *leaves, *wanted, out)
 
@@ -271,6 +302,7 @@ class CudaPredictor:
         outputs = [gpu.empty(math.prod(shape), dtype) for dtype in (np.int64, np.float64)]
 
         def fill(rows: slice, values: DeviceMatrix) -> None:
+            """Write these rows' most similar reference rows, and their fractions, to `outputs`."""
             indices, fractions = (out[rows.start * k : rows.stop * k] for out in outputs)
             similar.find_similar(gpu, self._leaves(values), members, indices, fractions)
             gpu.wait()  # For Ctrl-C.
@@ -281,6 +313,7 @@ class CudaPredictor:
         return gpu.export(outputs[0], shape), gpu.export(outputs[1], shape)
 
     def _n_leaves(self) -> list[int]:
+        """Return the number of leaves of each tree, in order."""
         return [tree.n_leaves for group in self.groups for tree in group.trees]
 
     def _copy_of(self, source: Copied, common: Floats) -> ExplainerCopy:
@@ -343,6 +376,7 @@ class CudaPredictor:
             on_host = np.empty(shape)
 
             def download(rows: slice, values: DeviceMatrix) -> None:
+                """Have `fill` compute the results of these rows, and copy them to `on_host`."""
                 fill(values, found := gpu.empty(values.n_rows * width, np.float64))
                 on_host[rows] = gpu.download(found).reshape(-1, *row_shape)
 

@@ -23,6 +23,7 @@ class Buffer:
         return self.size
 
     def __getitem__(self, key: slice) -> "Buffer":
+        """Return a contiguous range of the items, as a buffer that shares this one's memory."""
         if not isinstance(key, slice) or key.step not in (None, 1):
             raise TypeError(f"A buffer takes only contiguous slices, not {key!r}.")
         start, stop, _ = key.indices(self.size)

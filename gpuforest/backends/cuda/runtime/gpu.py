@@ -75,6 +75,7 @@ class Gpu:
                     raise memory.exhaustion(self.index, error) from error
 
     def empty(self, size: int, dtype: DTypeLike) -> Buffer:
+        """Return an uninitialized device buffer of `size` items."""
         size, dtype = operator.index(size), np.dtype(dtype)
         if size < 0:
             raise ValueError(f"A buffer cannot have {size} elements.")
@@ -128,6 +129,7 @@ class Gpu:
         return driver.copy_out_aside(buffer.pointer, buffer.nbytes).view(buffer.dtype)
 
     def sort(self, keys: Buffer) -> Buffer:
+        """Return a sorted copy of a buffer of integers."""
         return self._apply(driver.sort, keys, keys.dtype)
 
     def argsort(self, keys: Buffer) -> Buffer:
@@ -193,7 +195,11 @@ class Gpu:
     def launch(
         self, name: str, grid: int | tuple[int, int], /, *args: object, **defines: int
     ) -> None:
-        """Queue the kernel `name` on `grid` blocks of BLOCK threads."""
+        """Queue the kernel `name` on `grid` blocks of BLOCK threads.
+
+        `args` are checked against the kernel's parameters, and `defines` choose the variant of its
+        source that is compiled. An empty grid launches nothing.
+        """
         source, signature = prepare(name, frozenset(defines.items()))
         arguments = signature.pack(args, self.index)
         x, y = map(operator.index, grid) if isinstance(grid, tuple) else (operator.index(grid), 1)

@@ -179,6 +179,7 @@ RECORDS = {
 
 
 def _integers(names: dict[str, object]) -> dict[str, int]:
+    """Return those items of a namespace whose values are plain ints."""
     return {name: value for name, value in names.items() if type(value) is int}
 
 
@@ -202,7 +203,11 @@ class ScoringDefines(NamedTuple):
 
 
 def scoring_of(criterion: Criterion, is_packed: bool = False) -> ScoringDefines:
-    """Return the defines for scoring by a criterion. Class criteria ignore `is_packed`."""
+    """Return the defines with which kernels that score splits by this criterion are compiled.
+
+    `is_packed` asks for histograms of two words for each bin in place of four. Class criteria have
+    a layout of their own, and ignore it.
+    """
     kind = CLASSES if criterion.is_for_classes else PACKED if is_packed else WIDE
     return ScoringDefines(kind, criterion.code, criterion.statistic.value)
 
@@ -226,9 +231,9 @@ def search_of(
 ) -> SearchVariant:
     """Return the variant of the growth kernels that serves a fit with these properties.
 
-    Random splits gain next to nothing from packed sums, or from kernels that leave out monotonic
-    constraints, so those variants are not made. Under constraints, two classes are summed as
-    numbers.
+    `is_packed` tells whether a bin's sums fit in two words. Random splits gain next to nothing from
+    that, or from kernels that leave out monotonic constraints, so those variants are not made.
+    Under constraints, two classes are summed as numbers.
     """
     scoring = scoring_of(criterion, is_packed and not is_random)
     if is_monotonic and scoring.KIND == CLASSES:
@@ -251,14 +256,17 @@ def _every_search() -> list[SearchVariant]:
 
 
 def _scorings(criteria: list[Criterion], with_packed: bool = True) -> list[dict[str, int]]:
-    """Return the scoring defines of each criterion, and optionally of its packed form too."""
+    """Return the defines that compile the scoring kernels for each of these criteria.
+
+    `with_packed` adds, for those that only sum targets, the variant with two words for each bin.
+    """
     packed = [each for each in criteria if with_packed and each.statistic is Statistic.SUM]
     every = [*map(scoring_of, criteria), *(scoring_of(each, is_packed=True) for each in packed)]
     return [scoring._asdict() for scoring in every]
 
 
 def _in_each_width(searches: list[SearchVariant]) -> list[dict[str, int]]:
-    """Return the defines of each search, once for float32 values and once for float64."""
+    """Return the defines of each variant of the growth kernels, for float32 and for float64."""
     return [search.defines | {"IS_DOUBLE": width} for search in searches for width in (0, 1)]
 
 

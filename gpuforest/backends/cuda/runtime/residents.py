@@ -33,7 +33,7 @@ def find(index: int, forest: Forest) -> Resident | None:
 
 
 def add(index: int, forest: Forest, resident: Resident) -> None:
-    """Record that GPU `index` holds `resident`, a copy of this forest."""
+    """Record that this forest is loaded on GPU `index`, as the predictor `resident`."""
     with _lock:
         _residents[index][forest] = resident
 

@@ -30,11 +30,16 @@ class _Scalar:
     """
 
     def __init__(self, label: str, dtype: np.dtype) -> None:
+        """Describe a number of this dtype that a kernel takes. `label` names it in errors."""
         self.label, self.dtype = label, dtype  # A label reads "`rules.max_depth` of grow".
         self.code, self.alignment = _CODES[dtype.str[1:]], dtype.itemsize
         self._pack = struct.Struct(f"<{self.code}").pack
 
     def pack(self, value: Any, index: int) -> bytes:
+        """Return the C bytes of a number, or raise an error if it does not fit the dtype.
+
+        `index`, the GPU of the launch, matters only for pointers.
+        """
         try:
             return self._pack(value)
         except _REFUSALS:
@@ -63,6 +68,10 @@ class _Pointer:
         self.label, self.dtype = label, dtype  # The dtype is None for void*.
 
     def pack(self, value: object, index: int) -> bytes:
+        """Return the eight bytes of a buffer's device address, or a null pointer for None.
+
+        Raise an error unless the buffer has the right dtype and, if not empty, is on GPU `index`.
+        """
         if value is None:
             return bytes(8)
         if type(value) is not Buffer:
@@ -84,6 +93,11 @@ class _Struct:
     """
 
     def __init__(self, label: str, fields: dict[str, "_Parameter"], least_alignment: int) -> None:
+        """Work out the C layout of a struct with these fields, including its padding.
+
+        `label` names it in errors, and `least_alignment` is its `alignas`, or 1. Fields that are
+        not numbers are noted, since each is turned into bytes before the struct is.
+        """
         self.label, self._names, self._members = label, tuple(fields), tuple(fields.values())
         self.alignment: int = max(least_alignment, *(field.alignment for field in self._members))
         layout = "<"
@@ -99,6 +113,10 @@ class _Struct:
         ]
 
     def pack(self, value: Any, index: int) -> bytes:
+        """Return the C bytes of a named tuple or a record, for a launch on GPU `index`.
+
+        Raise an error if its field names are not the struct's, or if a field does not fit.
+        """
         # An element of a record array serves as well as a named tuple.
         names = value.dtype.names if type(value) is np.void else getattr(value, "_fields", None)
         if names != self._names:
@@ -148,7 +166,8 @@ class Signature:
     def _parse(self, declarations: list[str], prefix: str) -> dict[str, _Parameter]:
         """Return a packer, by name, for each C declaration of a parameter or field.
 
-        `prefix` is the path of the enclosing struct, for error messages.
+        A packer checks a Python value and turns it into C bytes. `prefix` is the path of the
+        enclosing struct, for error messages.
         """
         parameters = {}
         for declaration in filter(str.strip, declarations):
@@ -163,7 +182,10 @@ class Signature:
         return parameters
 
     def _parameter(self, type_name: str, is_pointer: bool, path: str) -> _Parameter:
-        """Return the packer for one C type. A struct's fields are read from the source."""
+        """Return the packer that checks a Python value and turns it into the bytes of a C type.
+
+        A struct's fields are read from the source. `path` names the parameter or field in errors.
+        """
         label = f"`{path}` of {self._name}"
         elements = sources.element_types()
         if is_pointer and (type_name == "void" or type_name in elements):

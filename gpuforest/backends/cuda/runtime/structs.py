@@ -315,6 +315,7 @@ class DeviceTrees(NamedTuple):
 
     @property
     def nbytes(self) -> int:
+        """The device memory that the trees' buffers take."""
         return sum(field.nbytes for field in self if isinstance(field, Buffer))
 
 
