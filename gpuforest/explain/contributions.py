@@ -19,6 +19,9 @@ def contributions_of(query: ExplainedRows) -> tuple[Array, ...]:
     """Return the rows' bias and each feature's contribution along their decision paths.
 
     The shapes are (n_rows, n_outputs) and (n_rows, n_features, n_outputs).
+
+    The bias is the mean value of the trees' roots. A feature's contribution is the change in value
+    at the splits on it along a row's path, averaged over the trees.
     """
     steps = _explainer(query, path_steps_of)
     return query.ask(lambda predictor: predictor.contributions(query.matrix, steps))
@@ -28,14 +31,18 @@ def shap_values_of(query: ExplainedRows) -> tuple[Array, ...]:
     """Return the rows' bias and SHAP values.
 
     The shapes are (n_rows, n_outputs) and (n_rows, n_features, n_outputs).
+
+    The bias is the forest's expected prediction when no feature is known.
     """
     covers = _explainer(query, covers_of)
     return query.ask(lambda predictor: predictor.shap_values(query.matrix, covers))
 
 
 def _explainer(query: ExplainedRows, make: Callable[[Forest, int], Explainer]) -> Explainer:
-    """Return the explainer that `make` builds for the query's forest, cached while the forest
-    lives."""
+    """Return the tables that `make(forest, n_threads)` builds to explain the query's forest.
+
+    They are built on the first call, and cached for as long as the forest lives.
+    """
     known = _explainers.setdefault(query.forest, {})
     if make not in known:
         known[make] = make(query.forest, select.count_threads(query.n_jobs))

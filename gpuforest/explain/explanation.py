@@ -19,7 +19,8 @@ except ImportError as error:
 def explanation_of(
     query: ExplainedRows, X: object, schema: tables.Schema, task: Task
 ) -> Explanation | list[Explanation]:
-    """Return the SHAP values of X, whose matrix the query holds, with all that labels them.
+    """Return the SHAP values of X as a `shap.Explanation`, with the bias, X's values and the names
+    of features and classes. `query` holds the forest and the encoded X.
 
     A classifier of several outputs gives a list, with an explanation for each.
     """
@@ -29,6 +30,8 @@ def explanation_of(
     names = [*map(str, labels)]
 
     def labelled(own_values: object, own_bias: object, output: Task) -> Explanation:
+        """Return an `Explanation` of these SHAP values and bias, with the names of the features
+        and, for a classifier, of the classes of the task `output`."""
         classes = [*map(str, output.classes)] if task.is_for_classes else None
         return Explanation(own_values, own_bias, *shown, feature_names=names, output_names=classes)
 

@@ -18,10 +18,12 @@ class Layer(NamedTuple):
 
 
 def names_and_layers(groups: object, schema: Schema) -> tuple[list[object], list[Layer]]:
-    """Check the user's `groups`, and return their names and the layers into which they are sorted.
+    """Check the user's groups of features, and return their names and the groups sorted into
+    layers.
 
-    `groups` is a dict from names to columns, or None for a group of each feature. A group joins the
-    first layer with which it has no feature in common.
+    `groups` is a dict from names to columns, or None for a group of each feature. A layer holds
+    groups with no feature in common, which can be scored in one pass over the trees. Each group
+    joins the first layer that it fits.
     """
     n = schema.n_features
     if groups is None:

@@ -78,7 +78,9 @@ def oob_importances(
     groups: object,
     seed: RandomState,
 ) -> Bunch:
-    """Return the `Bunch` that the estimators' method of this name documents.
+    """Return the out-of-bag permutation importances: how much shuffling each group of features
+    increases each tree's loss. The `Bunch` has them by group and tree, their mean and standard
+    deviation over the trees, and the groups' names.
 
     The query's rows and y must be those of the fit, or ValueError is raised. `seed` picks the
     permutations.
@@ -107,9 +109,11 @@ def oob_importances(
 def _of_own_trees(
     fitted: Fitted, query: ExplainedRows, scoring: Scoring, layers: list[Layer], key: int
 ) -> Floats:
-    """Return the mean loss increase by group and tree, on the rows that each tree did not draw.
+    """Return how much permuting each group of features increases each tree's mean loss on the rows
+    that it did not draw, as (n_groups, n_trees).
 
-    It is NaN for a tree that has no such row. `key` picks the permutations.
+    It is NaN for a tree that has no such row. Each of `layers` holds groups with no feature in
+    common, and `key` picks the permutations.
     """
     bootstrap, seeds = bootstrap_of(fitted), fitted.seeds
     scoring = scoring._replace(acceptance=bagging.acceptance(bootstrap))
@@ -155,11 +159,12 @@ def _of_side_trees(
 def _add_up(
     loss_increases: Callable[[Scoring], Integers], scoring: Scoring, layers: list[Layer]
 ) -> tuple[Floats, Floats]:
-    """Return the weighted sums of loss increases by group and tree, and the weight each tree
-    scored.
+    """Return the weighted sums of the loss increases from permuting features, by feature group and
+    tree, and the total weight of the rows that each tree scored.
 
-    `loss_increases` is that method of a `Predictor`, with all but its last argument bound. It is
-    called once for each layer.
+    `loss_increases` is that method of a `Predictor`, with all but its last argument bound, and
+    gives each sum as two fixed-point words. It is called once for each of `layers`, which hold
+    groups with no feature in common.
     """
     found = []
     for layer in layers:
@@ -174,7 +179,8 @@ def _add_up(
 def _job(
     fitted: Fitted, query: ExplainedRows, scoring: Scoring, settings: Settings, device: str
 ) -> FitJob:
-    """Return the job that the forest was fitted by, from the model and its training data."""
+    """Return a `FitJob` like the one that fitted the forest, so that more trees can be grown on its
+    data. The query has the training matrix, and `scoring` the targets."""
     y = np.ascontiguousarray(scoring.y if scoring.y.shape[1] > 1 else scoring.y[:, 0])
     targets = targets_of(fitted.task, y)
     return FitJob(
@@ -214,7 +220,8 @@ def _old_settings(fitted: Fitted, caller: Caller) -> Settings:
 
 
 def _summary(loss_increases: Floats, unit: float, names: list[object]) -> Bunch:
-    """Return the importances as a `Bunch`, given the loss increases by group and tree.
+    """Return the permutation importances as a `Bunch` of their mean, standard deviation, values by
+    tree and names, given the loss increases by feature group and tree.
 
     The targets were multiplied by `unit`, which is undone here. Trees that scored no row are left
     out of the mean and the standard deviation.
@@ -227,7 +234,9 @@ def _summary(loss_increases: Floats, unit: float, names: list[object]) -> Bunch:
 
 
 def _scoring(task: Task, y: object, given: object, n_rows: int, on_gpu: bool) -> Scoring:
-    """Check y and the `given` weights, and return a `Scoring` of them that has no groups yet.
+    """Check y and the `given` weights, and return a `Scoring`: the targets, weights and fixed-point
+    scales with which a back end adds up losses. Its groups of features are left for the caller to
+    set.
 
     With `on_gpu`, valid device arrays stay on their device. Any others are read on the host, which
     raises the errors.
@@ -256,8 +265,8 @@ def _scoring(task: Task, y: object, given: object, n_rows: int, on_gpu: bool) ->
 
 
 def _with_bounds_of_weighted_rows(y: _Bounded, weights: Array) -> _Bounded:
-    """Return y with the bounds of only the rows that have weight. The others may hold a
-    fill value."""
+    """Return the targets `y` with `low` and `high` set to their min and max over the rows of
+    positive weight. The other rows may hold an arbitrary fill value."""
     if isinstance(y.values, np.ndarray) and isinstance(weights, np.ndarray):
         some = y.values[weights > 0]
         return _Bounded(y.values, some.min(), some.max())

@@ -29,10 +29,12 @@ def checked_quantile_levels(quantiles: ArrayLike) -> Floats:
 
 
 def quantiles_of(query: ExplainedRows, targets: KeptTargets, levels: Floats) -> Array:
-    """Return the quantiles of the query's rows at these levels, as (n_rows, n_levels).
+    """Return, for each of the query's rows, the quantiles at `levels` of the training targets in
+    the leaves that it reaches, as (n_rows, n_levels).
 
-    Each level becomes a goal for the integer weights, whose total is about 2**SUM_BITS. That of
-    level 1 is out of reach, which gives the greatest target.
+    A back end adds up the targets' weights as integers whose total is about 2**SUM_BITS, so each
+    level becomes a goal for that cumulative weight. The goal of level 1 is out of reach, which
+    gives the greatest target.
     """
     goals = np.maximum(np.ldexp(levels * (1 - _ROUNDING), SUM_BITS).astype(np.int64), 1)
     goals[levels == 1] = 2 ** (SUM_BITS + 1)

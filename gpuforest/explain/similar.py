@@ -29,6 +29,6 @@ def similar_rows(
 
 
 def _priority(matrix: Matrix) -> float:
-    """Return a matrix's priority in choosing the device: infinite on a GPU, and otherwise
-    its rows."""
+    """Return a matrix's priority in choosing the device: infinite if it is on a GPU, and otherwise
+    its number of rows."""
     return len(matrix) if isinstance(matrix, ON_HOST) else np.inf

@@ -42,6 +42,7 @@ def as_amount(name: str, value: Any) -> float:
 
 
 def as_n_jobs(n_jobs: object) -> int | None:
+    """Return `n_jobs` as an int or None. Raise ValueError if it is 0 or no integer."""
     if n_jobs is None:
         return None
     if not isinstance(n_jobs, int | np.integer) or n_jobs == 0:
@@ -60,7 +61,10 @@ def as_criterion(name: object) -> Criterion:
 def as_query(
     features: Features, min_samples_leaf: int, min_weight_leaf: float, allowed: Flags | None = None
 ) -> SplitQuery:
-    """Check the limits on the sides of a split, and return them with the features as a query."""
+    """Check the limits on the sides of a split, and return them with the features as a query.
+
+    `allowed` is a mask of the features that each node may use, or None if all may use all.
+    """
     min_rows = as_integer("min_samples_leaf", min_samples_leaf, 1)
     return SplitQuery(features, allowed, min_rows, as_amount("min_weight_leaf", min_weight_leaf))
 
@@ -102,7 +106,9 @@ class RowArguments(NamedTuple):
 def as_grouping(
     given: RowArguments, n_rows: int, device: str, is_persistent: bool = False
 ) -> tuple[Grouping, np.ndarray]:
-    """Return a call's row arguments in the form that a back end takes, and the classes, if any.
+    """Check a call's targets, weights, rows, nodes and criterion, and return them as the `Grouping`
+    that a back end takes, with the sorted class labels, if any. Set `is_persistent` if the back end
+    is to keep the rows after the call, as a partition does.
 
     `device` is the back end's name. The values in plain arrays of numbers are not checked here but
     by the back end, so that a search of a few rows need not read the others.
@@ -151,7 +157,8 @@ def refusal(given: RowArguments, n_rows: int, n_classes: int) -> ValueError:
 
 
 def _only(rows: np.ndarray, vector: Any, n_rows: int) -> Any:
-    """Return a copy of a plain vector with ones outside `rows`, so that no error names those rows.
+    """Return a copy of a numeric vector on the host with ones outside `rows`, so that a check of
+    its values finds fault only with those of `rows`.
 
     Any other kind of vector is returned as it is.
     """
@@ -179,6 +186,7 @@ def _check_values(given: RowArguments, n_rows: int) -> None:
 
 
 def is_on_device(vector: object) -> bool:
+    """Return whether the vector is an array on a GPU."""
     return type(vector) is not np.ndarray and driver.is_device_array(vector)
 
 

@@ -31,7 +31,10 @@ _make_estimator: Callable[[PartitionTree], Any]
 
 
 def install(make_estimator: Callable[[PartitionTree], Any]) -> None:
-    """Set the function that `as_estimator` calls."""
+    """Set the function by which `as_estimator` turns a partition's tree into a fitted estimator.
+
+    The finder may not import the estimators, so the package's top module supplies it.
+    """
     global _make_estimator
     _make_estimator = make_estimator
 

@@ -71,6 +71,8 @@ def _by_class(term: Callable[[Floats, Floats], Floats]) -> Callable[[_Rows, Adde
     """
 
     def error(rows: _Rows, add: Adder) -> Floats:
+        """Return the sum of `term` over the classes, for each subset of rows that `add`
+        sums over."""
         w, totals = rows.weights, np.bincount(rows.y.astype(np.intp), rows.weights)
         weight, found = add(w), 0.0 * add(w)
         for label in totals.nonzero()[0]:
@@ -95,7 +97,8 @@ _error_of = {each: _ERRORS[each] for each in every_criterion()}
 
 
 def _add_all(values: Floats) -> Floats:
-    """Return the sum over all rows. This is the `Adder` whose only subset is the whole node."""
+    """Return the sum of the rows' values as a 0-d array, so that an error function which is given
+    this as its `add` scores the whole node."""
     return np.asarray(pairwise_sum(values))
 
 
@@ -114,6 +117,12 @@ class _Splits:
     """
 
     def __init__(self, bins: np.ndarray) -> None:
+        """List the candidate splits of one feature, given the bin of each of a node's rows.
+
+        There is one between each two neighbouring occupied bins. If values are missing, each comes
+        twice, with those on the right and then on the left, and a last one splits them from all
+        others. `_ranks` has the index of each row's bin among the occupied bins.
+        """
         if bins.itemsize == 1:
             is_used = np.bincount(bins) > 0
             (used_bins,), self._ranks = is_used.nonzero(), (is_used.cumsum() - 1)[bins]
@@ -134,9 +143,8 @@ class _Splits:
         splits["count"] = self.add(np.ones(len(bins)))[0]
 
     def add(self, values: Floats) -> Floats:
-        """Return the sums of the rows' values on the left and right of each candidate: shape (2,
-        n).
-        """
+        """Return the sums of the rows' `values` on the left and on the right of each candidate
+        split, as an array of shape (2, n_candidates)."""
         by_bin = np.bincount(self._ranks, values)
         present, missing = by_bin[: self._n_present], by_bin[self._n_present :].sum()
         left, right = present.cumsum(), np.append(present[::-1].cumsum()[::-1], 0.0)
@@ -174,6 +182,11 @@ class Float64Node:
     def __init__(
         self, fetched: Fetched, scale: np.void, criterion: Criterion, n_classes: int, l2: float
     ) -> None:
+        """Keep the targets and weights of one node's `fetched` rows, in ascending order of row.
+
+        A second copy is multiplied by the factors in `scale`, the node's fixed-point scale, so that
+        squares cannot overflow. `n_classes` is 0 for regression.
+        """
         self._criterion, self._n_classes, self._l2 = criterion, n_classes, l2
         rows = np.sort(fetched.rows)  # So that float sums are the same for every back end.
         weights = np.ones(len(rows)) if fetched.weights is None else fetched.weights[rows]
@@ -205,8 +218,8 @@ class Float64Node:
 
     @np.errstate(all="ignore")
     def best(self, query: SplitQuery, positions: Integers) -> Float64Split | None:
-        """Return the best split among the query's features at `positions`, or None if there is
-        none.
+        """Return the node's best split among the features `query.features[positions]`, or None if
+        it has none.
 
         A gain that rounding alone could explain is reported as 0.
         """
@@ -229,9 +242,11 @@ class Float64Node:
 
     @np.errstate(all="ignore")
     def every(self, query: SplitQuery) -> Floats:
-        """Return four rows with a column for each candidate split of the query, in order.
+        """Score every candidate split on the query's features, and return a (4, n_candidates)
+        array.
 
-        They hold its score, and the weight, the sum and the sum of squares on its left.
+        Its rows hold a candidate's score, and the weight, the sum and the sum of squares of the
+        targets on its left. Candidates are ordered by feature, threshold and missing side.
         """
         y, weights, found = self._y, self._weights, []
         added = weights, y if self._has_hessians else weights * y, weights * y * y
@@ -243,7 +258,11 @@ class Float64Node:
         return np.concatenate(found, axis=1)
 
     def _score(self, query: SplitQuery, position: int) -> tuple[_Splits, Floats]:
-        """Return one feature's candidates and their scaled scores, inf if a side is too small."""
+        """Return the candidate splits of the feature `query.features[position]`, and their scores.
+
+        A score is the sum of both sides' errors, on the scaled targets and weights. It is inf if a
+        side has too few rows or too little weight.
+        """
         splits, weights = _Splits(self._bins_of(query.features[position])), self._weights
         n_left = splits.records["count"]
         is_allowed = np.minimum(n_left, len(weights) - n_left) >= query.min_rows

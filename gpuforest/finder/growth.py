@@ -40,7 +40,11 @@ GROWN = dtype_of(Grown)
 
 @inlined
 def _record(settings: SearchSettings, sums: Moments, scale: ScaleRecord, out: Grown) -> None:
-    """Write the row count, weight, value and variance that some fixed-point sums give to `out`."""
+    """Write the row count, weight, value and variance that some fixed-point sums give to `out`.
+
+    `out.is_settled` is set to whether the fixed-point `scale` was fine enough for them to be
+    precise.
+    """
     value, spread, out.is_settled = summary_of(settings, sums, scale)
     out.n_rows, out.weight, out.value = sums.n_rows, sums.weight / scale.weight_scale, value
     mean_error = spread / sums.weight if spread else 0.0
@@ -56,7 +60,11 @@ def _record(settings: SearchSettings, sums: Moments, scale: ScaleRecord, out: Gr
 
 @compiled
 def settle(settings: SearchSettings, measured: Records, ids: Integers, grown: Records) -> None:
-    """Write the statistics of the nodes `ids` to `grown`, from their newly measured records."""
+    """Write the row count, weight, value and variance of the nodes `ids` to `grown`, and mark them
+    as precise (`is_settled`).
+
+    `measured[i]` holds the fixed-point sums of node `ids[i]`, newly added up at a scale of its own.
+    """
     for i in range(len(ids)):
         _record(settings, whole_of(measured[i]), measured[i].scale, grown[ids[i]])
         grown[ids[i]].is_settled = True
@@ -82,10 +90,12 @@ def _open_child(
     child: PartitionNode,
     out: Grown,
 ) -> None:
-    """Fill in a new leaf's records, `child` and `out`, from the sums of its side of the split.
+    """Fill in a new leaf's records, from the fixed-point `sums` of its side of the parent's split.
 
-    `child` comes as a copy of `parent`. It keeps that scale if it is fine enough, which allows
-    histogram subtraction. A single row is never searched, so a coarse scale does it no harm.
+    `out` gets its statistics. `child`, which comes as a copy of `parent`, gets its totals and its
+    range of rows from `start` on, and has no cached histograms. It keeps the parent's fixed-point
+    scale if that is fine enough, which allows histogram subtraction. A single row is never
+    searched, so a coarse scale does it no harm.
     """
     _record(settings, sums, parent.scale, out)
     needs_float64 = parent.split.gain == NEEDS_FLOAT64  # Then the sums are not known.
@@ -112,8 +122,10 @@ def add_children(
 ) -> None:
     """Record the splits of the nodes `ids`, and make their children, numbered from `first`.
 
-    `searched` and `found` have the search's results for each of `ids`. `nodes` and `grown` are
-    indexed by node number, and are updated, as are the `owners` of the histogram cache.
+    `searched` and `found` have the search's results for each of `ids`. `nodes` (the back end's
+    records) and `grown` (the tree's) are indexed by node number, and are updated. So is `owners`,
+    the node that holds each slot of the histogram cache: a parent of at least `least_cached` rows
+    may pass its slot to its larger child.
     """
     for i in range(len(ids)):
         split: Found = found[i]
@@ -130,7 +142,11 @@ def add_children(
 
 @compiled
 def _lay_out(grown: Records, internal_nodes: Records, leaves: Integers) -> None:
-    """Write the internal nodes in preorder, and the leaves' node numbers from left to right."""
+    """Fill `internal_nodes` with a tree's splits in preorder, and `leaves` with its leaves' node
+    numbers from left to right.
+
+    `grown` has a record for each node. Children come after their parent, at `left` and `left + 1`.
+    """
     n_leaves = np.ones(len(grown), np.int64)  # The leaves under each node.
     for node in range(len(grown) - 1, -1, -1):
         if grown[node].left != NO_CHILD:
@@ -149,8 +165,8 @@ def _lay_out(grown: Records, internal_nodes: Records, leaves: Integers) -> None:
 
 
 def as_tree(grown: Records, probabilities: Floats, l2: float) -> Tree:
-    """Return the grown nodes as a `Tree`. `probabilities` has each node's class probabilities, if
-    any.
+    """Return a partition's node records, `grown`, as a `Tree`. `probabilities` has each node's
+    class probabilities, or no columns for regression. `l2` is added to each leaf's weight.
 
     The tree keeps the splits' own thresholds, so that it routes every row as they do.
     """

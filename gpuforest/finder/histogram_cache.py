@@ -24,16 +24,22 @@ _FREE = -1
 
 
 def count_slots(features: Features, n_rows: int, least_cached: int) -> int:
-    """Return how many slots the cache should have: those that can be of use, within POOL_BYTES.
+    """Return how many slots the histogram cache should have. A slot holds one node's histograms of
+    all the `features`.
 
-    Only nodes of at least `least_cached` rows get a slot.
+    Only nodes of at least `least_cached` rows get a slot, which bounds how many can be of use for
+    `n_rows` rows. Together they must also fit in POOL_BYTES.
     """
     slot_bytes = len(features) * N_BINS * TOTALS.itemsize
     return min(POOL_BYTES // slot_bytes, 2 * n_rows // least_cached)
 
 
 def new_owners(nodes: Records, n_slots: int) -> Integers:
-    """Take every node's slot away, and return the table of owners for `n_slots` free slots."""
+    """Empty the histogram cache: mark all `nodes` as having no cached histograms, and return a
+    table of `n_slots` free slots.
+
+    A slot holds one node's histograms, and the table has the number of that node, or _FREE.
+    """
     nodes["slot"], nodes["source"] = NO_SLOT, FROM_ROWS
     return np.full(n_slots, _FREE)
 
@@ -46,10 +52,11 @@ def _sibling_of(node: int) -> int:
 
 @inlined
 def _free_slots(owners: Integers, batch_index: Integers, out: Integers) -> int:
-    """Write the slots that a batch may take to `out`, and return their number.
+    """Write to `out` the slots of the histogram cache that a batch of nodes may take, and return
+    their number.
 
-    Free slots come first, and then those of nodes outside the batch, whose `batch_index` is
-    negative.
+    `owners` has the node whose histograms each slot holds. Free slots come first, and then those of
+    nodes outside the batch, whose `batch_index` is negative.
     """
     n = 0
     for slot in range(len(owners)):
@@ -67,8 +74,10 @@ def plan_batch(
 ) -> int:
     """Copy the records of the nodes `ids` to `batch` for a search, and return the batch's length.
 
-    Siblings that subtraction needs are added after them. Large nodes that lack a slot get one while
-    there are any, if need be from a node outside the batch.
+    Siblings that histogram subtraction needs are added after them. A node of at least
+    `least_cached` rows is given a slot of the histogram cache, to keep its histograms in, while
+    there are any: if need be, that of a node outside the batch. `owners` has the node that holds
+    each slot, and is updated.
     """
     batch_index, n = np.full(len(nodes), -1), len(ids)
     for i in range(len(ids)):
@@ -93,7 +102,11 @@ def plan_batch(
 
 @compiled
 def keep_batch(nodes: Records, ids: Integers, batch: Records) -> None:
-    """Copy the searched nodes `ids` back from `batch`, noting that their slots are now filled."""
+    """Copy the records of the searched nodes `ids` back from `batch` to `nodes`.
+
+    Each is marked as having its fixed-point scale and, if it holds a slot of the histogram cache,
+    as having its histograms there.
+    """
     for i in range(len(ids)):
         nodes[ids[i]] = batch[i]
         node: PartitionNode = nodes[ids[i]]
@@ -103,9 +116,11 @@ def keep_batch(nodes: Records, ids: Integers, batch: Records) -> None:
 
 @inlined
 def hand_down(nodes: Records, parent: int, left: int, owners: Integers, least_cached: int) -> None:
-    """Pass a split node's slot to its larger child, or free it if subtraction cannot use it.
+    """Pass a split node's cached histograms to its larger child, which can then get its own by
+    subtracting its sibling's. If it cannot, free their slot in the cache.
 
-    The children are `left` and `left + 1`. Subtraction needs both to keep their parent's scale.
+    The children are `left` and `left + 1`. Both must keep the parent's fixed-point scale, and the
+    parent must have at least `least_cached` rows. `owners` has the node that holds each slot.
     """
     node, slot = nodes[parent], nodes[parent].slot
     if slot == NO_SLOT:

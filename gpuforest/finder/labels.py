@@ -26,7 +26,8 @@ def numbered(y: Any, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
 
 @functools.cache
 def _hashes() -> Integers:
-    """Return fixed random numbers that pick a sample. A stride would miss periodic labels."""
+    """Return _SAMPLE fixed random integers, which modulo the number of rows pick a sample of the
+    labels. A stride would miss periodic labels."""
     return (random_choices.hashes(0, 0, _SAMPLE) >> np.uint64(1)).astype(np.int64)
 
 

@@ -16,6 +16,7 @@ from gpuforest.tables.values import NUMBER
 
 
 def _float_width(dtype: np.dtype) -> int:
+    """Return the size in bytes of a float dtype, and 8 for any other dtype."""
     return dtype.itemsize if dtype.kind == "f" else 8
 
 

@@ -35,6 +35,7 @@ def _in_turn(method: Method) -> Method:
 
     @functools.wraps(method)
     def locked(self: "Partition", *arguments: object, **named: object) -> object:
+        """Call the method while holding the partition's lock, and return its result."""
         with self._lock:
             return method(self, *arguments, **named)
 
@@ -66,6 +67,8 @@ class Partition:
     """
 
     def __init__(self, source: Quantized, given: RowArguments) -> None:
+        """Start a tree whose root holds all the rows that `given` chooses from the binned table
+        `source`. Raise ValueError if there are none."""
         self._searcher = searcher = searcher_for(source, given, is_persistent=True)
         ids, self._nodes = searcher.first_nodes()
         if not ids:
@@ -91,7 +94,8 @@ class Partition:
 
     @_in_turn
     def __getstate__(self) -> dict[str, Any]:
-        """Return a state on the host that shares only the table with this partition."""
+        """Return the state for a pickle or a copy: the nodes, and the rows grouped by leaf on the
+        host. It shares only the binned table with this partition."""
         leaves, searcher = self._nodes.take(self._leaves()), self._searcher
         arrays = "_nodes", "_grown", "_probabilities", "_newest", "classes_"
         return {name: getattr(self, name).copy() for name in arrays} | {
@@ -347,11 +351,13 @@ class Partition:
         return batch, found, probabilities
 
     def _choose_pool(self, query: SplitQuery) -> None:
-        """Replace the histogram cache if it was made for other features than the query's.
+        """Replace the histogram cache, which keeps nodes' histograms for subtraction, if it was
+        made for other features than the query's.
 
-        The cache gets no slots where subtraction does not apply: with classes or four-byte bins.
-        Nor does it if nodes may use under a third of the features. Subtraction reads about a third
-        of the rows but needs all features, so summing a few features from all rows is then quicker.
+        The cache is left without capacity where subtraction does not apply: with classes or
+        four-byte bins. So it is if nodes may use under a third of the features. Subtraction reads
+        about a third of the rows but needs all features, so summing a few features from all rows is
+        then quicker.
         """
         rows, table = self._searcher.backend_rows, self._searcher.source.table
         uses_few_features = query.allowed is not None and query.allowed.mean() < 1 / 3
@@ -383,9 +389,9 @@ class Partition:
     def _settled_leaves(self) -> Integers:
         """Make every leaf's weight and value precise, and return the leaves' numbers.
 
-        A leaf for which its parent's scale was too coarse is measured at a scale of its own, or in
-        float64. That is done on copies of the records, so that no later search depends on whether
-        this was called.
+        A leaf's sums come from its parent's split. If the parent's fixed-point scale was too coarse
+        for them, its rows are added up again at a scale of its own, or in float64. That is done on
+        copies of the records, so that no later search depends on whether this was called.
         """
         ids = self._leaves()
         if len(rough := ids[~self._grown["is_settled"][ids]]):
@@ -401,7 +407,7 @@ class Partition:
         return ids
 
     def _spread(self, ids: Integers, values: np.ndarray) -> Array:
-        """Return for each row the item of `values` that belongs to its leaf among `ids`.
+        """Return an array by row of the table, in which the rows of leaf `ids[i]` have `values[i]`.
 
         The result is on the host or the GPU where y was.
         """

@@ -80,6 +80,7 @@ class Split(_Traced):
     value_right: float | tuple[float, ...] = math.nan
 
     def __setstate__(self, state: list[Any]) -> None:
+        """Restore a pickled split from the list of its fields' values."""
         Split.__init__(self, *state)  # A pickle may lack the fields that have defaults.
 
 
@@ -87,8 +88,8 @@ _GAIN = [field.name for field in fields(Split)].index("gain")
 
 
 def each_split(found: Records, probabilities: Floats, schema: Schema) -> list[Split | None]:
-    """Return a `Split` in the user's own types for each FOUND record, or None where there is no
-    split.
+    """Return a `Split` for each record of a search's results in `found`, or None where the node has
+    no split. Thresholds are decoded to their column's own type, such as dates.
 
     `probabilities` holds the class probabilities of each split's two sides, and is empty for
     regression.
@@ -178,6 +179,8 @@ class Splits:
         return len(self._records.node)
 
     def __iter__(self) -> Iterator[Split]:
+        """Yield each split as a `Split`, which remembers this object and its index here, so that
+        `Partition.split` can apply it."""
         found = each_split(self._records.found, self._records.probabilities, self._schema)
         for position, split in enumerate(filter(None, found)):
             object.__setattr__(split, "_source", (self, position))
@@ -188,6 +191,8 @@ class Splits:
     @overload
     def __getitem__(self, key: slice | ArrayLike) -> Self: ...
     def __getitem__(self, key: Any) -> Split | Self:
+        """Return one `Split` for an integer, or `Splits` for a mask, a slice or a list
+        of indices."""
         key = argument_to_host(key)
         given = np.asarray(key)
         if given.dtype == bool and given.shape != (len(self),):

@@ -54,6 +54,7 @@ class SplitFinder:
     def __init__(
         self, X: Any, *, max_bins: int | None = 255, device: str = "auto", n_jobs: int | None = None
     ) -> None:
+        """Encode X and bin it on the chosen back end, once for all later searches."""
         schema, matrix = tables.learn(X, one_column_ok=True)
         source = quantized(X, schema, matrix, max_bins, device, n_jobs, _EXPECTED_SEARCHES)
         self._source, self.schema_, self.device_ = source, source.schema, source.backend.name
@@ -267,7 +268,8 @@ class SplitFinder:
 
 
 def _best(source: Quantized, given: RowArguments, query: SplitQuery) -> list[Split | None]:
-    """Return the best split of each node that `given` defines, or None for a node that has none."""
+    """Search the binned table `source`, and return the best split of each node, or None for a node
+    that has none. `given.nodes` has each row's node; without it, the chosen rows are one node."""
     searcher = searcher_for(source, given)
     ids, nodes = searcher.first_nodes()
     splits: list[Split | None] = [None] * len(searcher.backend_rows.sizes)

@@ -106,6 +106,8 @@ class Searcher:
     """
 
     def __init__(self, source: Quantized, grouping: Grouping, classes: np.ndarray) -> None:
+        """Have the back end group the rows of the binned table `source` by node, as `grouping`
+        says, and note the criterion's settings. `classes` has the sorted labels, or is empty."""
         self.backend_rows, self.classes = (
             source.backend.partition_rows(source.table, grouping),
             classes,
@@ -123,8 +125,8 @@ class Searcher:
         )
 
     def grouping_of(self, nodes: Records) -> Grouping:
-        """Return the rows as they are now, on the host, so that another Searcher can be made of
-        them.
+        """Return a `Grouping` on the host of the rows as they are now, with their targets, weights
+        and nodes, from which another Searcher can be made.
 
         `nodes` must cover all the rows, from left to right. Each has the same rows in the new
         Searcher.
@@ -145,7 +147,11 @@ class Searcher:
         )
 
     def first_nodes(self) -> tuple[list[int], Records]:
-        """Return the numbers and new PARTITION_NODE records of the initial nodes that have rows."""
+        """Return the numbers and new PARTITION_NODE records of the initial nodes that have rows.
+
+        The initial nodes are the groups in which the rows were given. Each record has its node's
+        range of rows, but no fixed-point scale or totals yet.
+        """
         sizes = self.backend_rows.sizes
         if len(sizes) == 1 and sizes[0]:
             # Bytes are quicker to copy than records.
@@ -158,8 +164,10 @@ class Searcher:
         return ids.tolist(), nodes
 
     def measure(self, nodes: Records) -> Integers:
-        """Fill in the scale and totals of the nodes that need a scale, and return the class
-        weights.
+        """Add up the rows of the nodes that are marked `needs_scale`, and write a new fixed-point
+        scale and totals to their records.
+
+        Return the fixed-point class weights, in which `[i, 0]` has node i's weight of each class.
         """
         return self._totalled(nodes, self.backend_rows.measure(nodes))
 
@@ -224,9 +232,8 @@ class Searcher:
     ) -> None:
         """Overwrite one node's split and its statistics with `best`, which was found in float64.
 
-        `node`, `found` and `probabilities` are views of that node's results. None means that it has
-        no
-        split.
+        `node`, `found` and `probabilities` are views of that node's results. If `best` is None, the
+        node is marked as having no split.
         """
         if best is None:
             found["gain"] = -np.inf
@@ -239,18 +246,19 @@ class Searcher:
         found["weight_right"], found["value_right"], probabilities[1] = best.right
 
     def _totalled(self, nodes: Records, class_weights: Integers) -> Integers:
-        """Set each node's count and weight from its class weights, if any, and return those."""
+        """For classification, set each node's total row count, and its total weight as the sum of
+        its `class_weights`. Return `class_weights` unchanged."""
         if len(self.classes):
             split_statistics.total_classes(class_weights, nodes)
         return class_weights
 
 
 def searcher_for(source: Quantized, given: RowArguments, is_persistent: bool = False) -> Searcher:
-    """Check a call's row arguments, and return a Searcher of the rows that they choose.
+    """Check a call's targets, weights, rows and nodes, and return a Searcher of the chosen rows of
+    the binned table `source`.
 
     Set `is_persistent` if the Searcher outlives the call, as in a partition: it then copies y and
-    the
-    weights.
+    the weights.
     """
     n_rows = source.table.n_rows
     grouping, classes = arguments.as_grouping(given, n_rows, source.backend.name, is_persistent)

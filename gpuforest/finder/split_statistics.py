@@ -109,7 +109,8 @@ def _lightest_steps(node: PartitionNode) -> float:
 
 @inlined
 def _is_faint(node: PartitionNode, sum: int, n_rows: int) -> bool:
-    """Return whether a fixed-point sum of Poisson targets is so small that rounded weights show."""
+    """Return whether a fixed-point sum of `n_rows` weighted Poisson targets is positive, but so
+    small that the rounding of the weights to integers could distort it."""
     return 0 < sum < float(n_rows * MIN_RESOLVED_WEIGHT) * max(1.0, node.scale.sum_scale)
 
 
@@ -117,7 +118,11 @@ def _is_faint(node: PartitionNode, sum: int, n_rows: int) -> bool:
 def _needs_float64(
     settings: SearchSettings, node: PartitionNode, split: ScoredSplit, spread: float
 ) -> bool:
-    """Return whether a split's choice or statistics depend on weights that are below resolution."""
+    """Return whether a split must be scored again in float64, because some rows' weights are too
+    small for the node's fixed-point scale to resolve.
+
+    `spread` is the node's squared error or deviance, at that scale.
+    """
     if settings.has_hessians or not settings.is_weighted:
         # The back end marks such splits: see backends/cpu/finder/scored_splits.py.
         return split.gain == NEEDS_FLOAT64
@@ -168,12 +173,14 @@ def _penalty(settings: SearchSettings, node: PartitionNode, score: float) -> flo
 def describe_best(
     settings_fields: tuple, bin_limits_fields: tuple, nodes: Records, out: Records
 ) -> bool:
-    """Write each node's best split to a FOUND record in `out`. Return whether any needs float64.
+    """Write the threshold, row counts, score, gain, weights and values of each node's best split to
+    `out`, in the user's units. Return whether any node must be scored again in float64.
 
-    Such a node's split gets the gain NEEDS_FLOAT64, and only the threshold and row counts in its
-    FOUND record can be trusted. For classes, `describe_classes` must be called next.
+    That is so if its weights are too small for its fixed-point scale. Its split then gets the gain
+    NEEDS_FLOAT64, and only the threshold and row counts in `out` can be trusted. A node without a
+    split gets the gain -inf in `out`. For classes, `describe_classes` must be called next.
 
-    The first two arguments are a `SearchSettings` and an `BinLimits` as plain tuples, which are
+    The first two arguments are a `SearchSettings` and a `BinLimits` as plain tuples, which are
     quicker to pass.
     """
     settings, bin_limits, any_needs_float64 = (
@@ -209,8 +216,10 @@ def describe_classes(
 ) -> bool:
     """Write each split's score and gain to `out`, and its sides' class probabilities to `sides`.
 
-    They come from the class weights, which are more precise than a back end's gain. A weighted node
-    that is nearly pure gets the gain NEEDS_FLOAT64. Return whether there is any such node.
+    They come from `class_weights`, which are more precise than a back end's gain: `[i, 0]` has the
+    weight of each class in node i, and `[i, 1]` that on its left. A weighted node that is nearly
+    pure gets the gain NEEDS_FLOAT64, to be scored again in float64. Return whether there is any
+    such node.
     """
     settings, any_needs_float64 = SearchSettings(*settings_fields), False
     impurity, decrease = impurity_of(settings.criterion), decrease_of(settings.criterion)
@@ -245,7 +254,8 @@ def describe_all(
 ) -> bool:
     """Write the threshold, row counts and score of each candidate split of `nodes[0]` to `out`.
 
-    Return whether any of the candidates needs float64.
+    Return whether any of the candidates must be scored again in float64, because its rows' weights
+    are too small for the node's fixed-point scale.
     """
     node: PartitionNode = nodes[0]
     any_needs_float64 = False
@@ -265,7 +275,11 @@ def describe_all(
 
 @compiled
 def float64_leaves(settings: SearchSettings, nodes: Records) -> Integers:
-    """Return the indices of the measured nodes whose values need float64 at their own scale."""
+    """Return the indices of the nodes whose values must be computed in float64, since their weights
+    or weighted Poisson targets are too small even for a fixed-point scale of their own.
+
+    Each node's record must hold its own scale and totals.
+    """
     indices, n = np.empty(len(nodes), np.int64), 0
     for i in range(len(nodes)):
         node: PartitionNode = nodes[i]

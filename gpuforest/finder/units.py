@@ -40,16 +40,18 @@ def sides_of(node: PartitionNode) -> tuple[Moments, Moments]:
 def least_steps(n_rows: int) -> float:
     """Return the least fixed-point sum of `n_rows` rows in which rounding is negligible.
 
-    Rounding moves a sum by up to half a step for each row.
+    Rounding moves a sum by up to half a step (an integer unit) for each row.
     """
     return float(MIN_SPAN) * max(n_rows, 1024)
 
 
 @inlined
 def is_coarse(n_rows: int, spread: float) -> bool:
-    """Return whether rounding the rows' weights could change their error by over a millionth.
+    """Return whether rounding the rows' weights to integers could change their error by over a
+    millionth.
 
-    Rounding moves each weight by up to a step, and so the error, `spread`, by up to four.
+    `spread` is that error, at the fixed-point scale. Rounding moves each weight by up to 1, and so
+    the error by up to 4 for each row.
     """
     return 4.0 * n_rows > 1e-6 * spread
 
@@ -69,7 +71,11 @@ def _resolves(sums: Moments, spread: float, steps: float, is_weighted: bool) -> 
 
 @inlined
 def _of_sums(sums: Moments, scale: ScaleRecord, is_weighted: bool, l2: float) -> Summary:
-    """Return the mean and squared error of some rows, from their sums of centred targets."""
+    """Return the mean and squared error of some rows, from their sums of centred targets.
+
+    The mean is in the user's units, and the error is still scaled. The `Summary` also says whether
+    the fixed-point `scale` is fine enough for both.
+    """
     moment = sums.sum / scale.sum_scale
     spread = max(sums.square / scale.square_scale - moment * (moment / sums.weight), 0.0)
     is_resolved = _resolves(sums, spread, spread * scale.square_scale, is_weighted)
@@ -78,7 +84,11 @@ def _of_sums(sums: Moments, scale: ScaleRecord, is_weighted: bool, l2: float) ->
 
 @inlined
 def _of_deviance(sums: Moments, scale: ScaleRecord, is_weighted: bool, l2: float) -> Summary:
-    """Return the mean and Poisson deviance of some rows, from their fixed-point sums."""
+    """Return the mean and Poisson deviance of some rows, from their fixed-point sums.
+
+    The mean is in the user's units, and the deviance is still scaled. The `Summary` also says
+    whether the fixed-point `scale` is fine enough for both.
+    """
     mean = sums.sum / scale.sum_scale / sums.weight / scale.unit
     if sums.square == 0 or sums.sum == 0:  # Each target is the centre, or each is zero.
         return Summary(scale.centre if sums.sum else 0.0, 0.0, False)
@@ -90,7 +100,8 @@ def _of_deviance(sums: Moments, scale: ScaleRecord, is_weighted: bool, l2: float
 
 @inlined
 def _of_gradients(sums: Moments, scale: ScaleRecord, is_weighted: bool, l2: float) -> Summary:
-    """Return the Newton step -G / (H + l2) of some rows, from their fixed-point sums.
+    """Return a `Summary` with the Newton step -G / (H + l2) of some rows, from their fixed-point
+    sums, and with whether those sums are large enough to be precise.
 
     Here `sums.square` adds up the gradients' absolute values.
     """
@@ -133,7 +144,11 @@ class SearchSettings(NamedTuple):
 
 @inlined
 def summary_of(settings: SearchSettings, sums: Moments, scale: ScaleRecord) -> Summary:
-    """Return the value and error that some rows' fixed-point sums give under the criterion."""
+    """Return the value and error that some rows' fixed-point sums give under the criterion.
+
+    The value is in the user's units, and the error is still scaled. The `Summary` also says whether
+    the fixed-point `scale` is fine enough for both.
+    """
     return _summary(settings.criterion)(sums, scale, settings.is_weighted, settings.l2)
 
 

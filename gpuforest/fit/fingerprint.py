@@ -24,7 +24,10 @@ def checksum(y: Array) -> int:
 
 
 def targets_match(tree_batch: TreeBatch, y: Array) -> bool:
-    """Return whether y has the checksum of the targets that the batch's trees were fitted to."""
+    """Return whether y has the checksum of the targets that the batch's trees were fitted to.
+
+    A batch from release 0.2.0 or before has a checksum of only evenly spaced rows.
+    """
     return tree_batch.checksum == checksum(
         y if tree_batch.checks_all else y[:: 1 + len(y) // 2**14]
     )
@@ -52,7 +55,8 @@ def _leaf_counts_match_on_host(
 ) -> bool:
     """Return whether the drawn rows give each leaf of the trees `asked` its count from the fit.
 
-    This serves old models with a hold-out schedule, whose draws no back end can repeat.
+    This serves models of release 0.2.0 whose trees took turns to leave out heavily weighted rows (a
+    hold-out schedule). No back end can repeat their draws.
     """
     samples = (rows for tree_batch in fitted.tree_batches for rows in tree_batch.samples())
     for index, (tree, rows) in enumerate(zip(fitted.forest.trees, samples, strict=True)):

@@ -52,8 +52,11 @@ class TreeBatch(NamedTuple):
         return (random_choices.draw_rows(self.bootstrap, seed) for seed in self.seeds)
 
     def draws_like(self, other: "TreeBatch") -> bool:
-        """Return whether both have the same rows, weights and number of draws, as far as their
-        records tell. Checksums of different kinds cannot be compared."""
+        """Return whether this batch of trees and `other` have the same rows, weights and number of
+        draws, as far as their records tell.
+
+        The checksums of the targets are compared only if both are of all rows, or both of a sample.
+        """
         are_comparable = self.checks_all == other.checks_all
         if self.n_rows != other.n_rows or (are_comparable and self.checksum != other.checksum):
             return False
@@ -105,10 +108,12 @@ class Fitted:
 
     @property
     def seeds(self) -> Seeds:
+        """The seed of each of the forest's trees, in their order."""
         return np.concatenate([tree_batch.seeds for tree_batch in self.tree_batches])
 
     @cached_property
     def importances(self) -> Floats:
+        """Each feature's fraction of the decrease in impurity, averaged over the trees."""
         return importances(self.forest, self.criterion)
 
     @cached_property

@@ -36,13 +36,21 @@ class _Schedule(NamedTuple):
 
 
 def allows_hold_out_schedule(bootstrap: Bootstrap) -> bool:
-    """Return whether a hold-out schedule is possible: some row is heavy, and another has weight."""
+    """Return whether trees of release 0.2.0 could have taken turns to leave out heavy rows.
+
+    That needs a heavy row, which a tree expects to draw over _HEAVY_DRAWS times, and another row
+    that has weight.
+    """
     heaviest = int(bootstrap.weights.max(initial=0))
     return _heavy_above(bootstrap) < heaviest < bootstrap.total_weight
 
 
 def samples(bootstrap: Bootstrap, seeds: Seeds) -> Iterator[NDArray[np.int32]]:
-    """Yield the rows that each tree drew, with repeats."""
+    """Yield the rows that each tree drew, with repeats, under release 0.2.0's hold-out schedule.
+
+    Each heavily weighted row has one of _N_TURNS turns, and a tree has the turn `seed % _N_TURNS`.
+    A draw that falls on a row of the tree's own turn is made again, among rows of other turns.
+    """
     schedule = _schedule(bootstrap)
     for seed in seeds:
         rows, turn = random_choices.draw_rows(bootstrap, seed), int(seed) % _N_TURNS
@@ -56,9 +64,11 @@ def samples(bootstrap: Bootstrap, seeds: Seeds) -> Iterator[NDArray[np.int32]]:
 
 @compiled
 def _second_points(seed: np.uint64, draws: Integers, total: int) -> Integers:
-    """Return a hashed integer below `total` for each of the numbered draws that is made again.
+    """Return a hashed integer below `total` for each of a tree's numbered `draws`, which fell on a
+    row that the tree must leave out.
 
-    It is a point in the running sum of the stand-ins' weights, and so picks one of them.
+    It is a point in the running sum of the weights of the rows that may be drawn instead, and so
+    picks one of them.
     """
     points = np.empty(len(draws), np.int64)
     for i in range(len(draws)):
@@ -79,8 +89,13 @@ def _shuffled(rows: NDArray[np.intp]) -> NDArray[np.intp]:
 
 
 def _schedule(bootstrap: Bootstrap) -> _Schedule:
-    """Return the hold-out schedule for these weights. The heavy rows are shuffled into turns, which
-    are numbered in ascending order of their total weight."""
+    """Return the hold-out schedule for these weights: which trees leave out each heavy row, and the
+    rows that are drawn in its place.
+
+    A row is heavy if a tree expects to draw it over _HEAVY_DRAWS times. Those rows are shuffled
+    into _N_TURNS groups, called turns, of which each tree leaves out one. Turns are numbered in
+    ascending order of their total weight.
+    """
     weights = bootstrap.weights
     heavy = np.flatnonzero(weights > _heavy_above(bootstrap))
     shuffled = _shuffled(heavy)

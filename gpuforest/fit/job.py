@@ -61,7 +61,7 @@ class FitJob(NamedTuple):
 
     @property
     def binned_rows(self) -> Flags | None:
-        """The rows that shape the bins, or None if all do."""
+        """A mask of the rows from which the bins are computed, or None if that is all of them."""
         return None if regrows_forest_tree(self.seed) else self.targets.has_weight
 
     @property
@@ -85,8 +85,8 @@ class FitJob(NamedTuple):
         return Forest(trees, self.schema.n_features, self.task.n_classes, self.task.sizes)
 
     def under(self, max_features: int, min_samples_split: int) -> "FitJob":
-        """Return the job with these two values in its rules, each only if its parameter is
-        "oob"."""
+        """Return the job with these two values in its rules of growth. Each is set only if the user
+        gave "oob" for that parameter, so that it is to be tuned."""
         given = zip(ToTune._fields, (max_features, min_samples_split), self.to_tune, strict=True)
         own: dict = {name: value for name, value, is_tuned in given if is_tuned}
         return self._replace(rules=self.rules._replace(**own))
@@ -225,6 +225,7 @@ def _check_combination(
     categorical = "categorical_features"
 
     def refuse(first: str, second: str, remedy: str) -> NoReturn:
+        """Raise a ValueError which says that two options cannot be combined, and what to do."""
         raise ValueError(f"{parameters.owner} does not support {first} with {second}. {remedy}.")
 
     if has_several and (criterion.needs_medians or not criterion.has_generic_search):

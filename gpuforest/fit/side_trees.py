@@ -44,10 +44,12 @@ class SideForest(NamedTuple):
 
 
 def are_needed(tree_batches: Sequence[TreeBatch]) -> bool:
-    """Return whether out-of-bag scores need side trees: temporary ones, grown without a fold.
+    """Return whether out-of-bag scores need side trees: temporary trees that are grown without one
+    fold of the rows, to score that fold.
 
-    They do if some rows are so heavy that nearly every tree draws them, or if the forest has a
-    hold-out schedule. All its tree batches must have drawn from the same rows.
+    They do if some rows are so heavy that nearly every tree draws them, or if the forest's trees
+    took turns to leave out such rows, as in release 0.2.0. All its tree batches must have drawn
+    from the same rows.
     """
     bootstrap = tree_batches[0].bootstrap
     assert bootstrap is not None
@@ -59,7 +61,8 @@ def are_needed(tree_batches: Sequence[TreeBatch]) -> bool:
 def stretches_of(
     tree_batches: Sequence[TreeBatch], present: Callable[[], Settings]
 ) -> list[Stretch]:
-    """Return each tree batch's range of trees, with the settings under which it was grown.
+    """Return a `Stretch` for each batch of a forest's trees: the range of their numbers in the
+    forest, and the settings under which they were grown.
 
     A batch whose settings were not kept gets those that `present()` returns.
     """
@@ -82,6 +85,8 @@ class Folds:
     """
 
     def __init__(self, job: FitJob) -> None:
+        """Divide the job's rows into at most N_FOLDS folds, with the heavy rows spread evenly, and
+        derive a seed for the temporary trees that will score each fold."""
         assert job.targets.bootstrap is not None
         self.bootstrap = job.targets.bootstrap
         self.count = min(N_FOLDS, self.bootstrap.n_rows)
@@ -90,6 +95,7 @@ class Folds:
         self.of_rows = _assign_folds(self.bootstrap.weights, key, self.count)
 
     def rows_of(self, fold: int) -> Integers:
+        """Return the indices of the rows in this fold, in ascending order."""
         return np.flatnonzero(self.of_rows == fold)
 
     def bootstrap_without(self, fold: int) -> Bootstrap:
@@ -126,6 +132,9 @@ def grow(
     """Grow and return the temporary trees that score a fold, `rate` for every five of the forest's.
 
     They draw only from the other folds, under the settings of the trees that they stand in for.
+
+    Each of `stretches` is a range of the forest's trees with their settings. `on_tree` is called
+    for each tree that is grown.
     """
     job, bootstrap, seed = trainer.job, folds.bootstrap_without(fold), folds.seeds[fold]
     trees: list[Tree] = []
@@ -148,6 +157,10 @@ def predict_fold(
     fold: int,
     on_tree: Callable[[], object],
 ) -> Floats:
-    """Return predictions for a fold's rows, in their order, by trees grown on the other folds."""
+    """Return predictions for a fold's rows, in their order, by trees grown on the other folds.
+
+    Each of `stretches` is a range of the forest's trees with their settings, under which those
+    temporary trees are grown. `on_tree` is called for each of them.
+    """
     side = grow(trainer, stretches, folds, fold, TO_PREDICT, on_tree)
     return trainer.out_of_bag(side.forest, side.bootstrap, side.seeds)[folds.rows_of(fold)]

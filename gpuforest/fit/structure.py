@@ -22,6 +22,7 @@ class RoutingStructure(TreeStructure):
     __doc__ = TreeStructure.__doc__
 
     def __init__(self, forest: Forest, criterion: Criterion) -> None:
+        """Build the node arrays of the forest's first tree, and keep that tree to route rows."""
         super().__init__(forest, 0, criterion)
         self._forest, self._criterion = forest.part(0, 1), criterion
 

@@ -53,11 +53,16 @@ class Regression:
 
     @staticmethod
     def join(parts: Sequence["Task"]) -> tuple["Task", Integers]:
-        """Return the task of a whole table from those of its partitions, and stratum 0 for each."""
+        """Return the task of a whole table, given those of its Dask partitions.
+
+        Also return a 0 for each partition. That is its only stratum, or group of rows that are
+        counted together, where a classifier has one for each class.
+        """
         return Regression(), np.zeros(len(parts), np.intp)
 
     def strata(self, y: Floats) -> Integers:
-        """Return each row's stratum, which in regression is always 0."""
+        """Return each row's stratum, the group in which it is counted and weighed. A classifier has
+        one for each class, but in regression it is always 0."""
         return np.zeros(len(y), np.intp)
 
     def restate(self, other: "Task", y: Floats) -> Floats:
@@ -82,6 +87,7 @@ class Classification:
     is_for_classes, out_of_bag_name = True, "oob_decision_function_"
 
     def __init__(self, classes: np.ndarray = _NO_CLASSES) -> None:
+        """Describe one output whose sorted labels are `classes`."""
         self.classes, self.n_classes, self.outputs = classes, len(classes), (classes,)
         self.labels, self.sizes = classes, (len(classes),)
 
@@ -103,7 +109,8 @@ class Classification:
 
     @staticmethod
     def join(parts: Sequence["Task"]) -> tuple["Task", Integers]:
-        """Return the task of a whole table from those of its partitions.
+        """Return the task of a whole table, which has all the classes of its Dask partitions'
+        tasks.
 
         Also return the index in that task of each partition's classes, one partition after another.
         """
@@ -111,7 +118,8 @@ class Classification:
         return Classification(classes), positions
 
     def strata(self, y: Floats) -> Integers:
-        """Return each row's stratum, which is the index of its class."""
+        """Return each row's stratum, the group in which it is counted and weighed, which is the
+        index of its class."""
         return y.astype(np.intp)
 
     def restate(self, other: "Task", y: Floats) -> Floats:
@@ -151,6 +159,8 @@ class SeveralOutputs:
     classes = _NO_CLASSES
 
     def __init__(self, parts: Sequence["Task"]) -> None:
+        """Combine the tasks of y's columns, numbering each one's classes after those of the one
+        before. Raise a ValueError if there are over MAX_CLASSES classes or outputs in all."""
         self.parts = tuple(parts)
         self.n_classes: int = sum(part.n_classes for part in parts)
         self.is_for_classes: bool = parts[0].is_for_classes
@@ -164,14 +174,18 @@ class SeveralOutputs:
 
     @property
     def labels(self) -> list[np.ndarray]:
+        """The sorted class labels of each output, as users get them in `classes_`."""
         return [part.classes for part in self.parts]
 
     @staticmethod
     def of_columns(
         kind: "TaskType", columns: Sequence[object], n_rows: int
     ) -> tuple["Task", Floats]:
-        """Read each column of y as a task of this kind, and return their joint task and the encoded
-        y."""
+        """Read each column of y as a `kind` (Regression or Classification), and return the task of
+        all columns together, and y as a float matrix.
+
+        In that matrix, the classes of each output are numbered after those of the one before.
+        """
         parts, y = [], np.empty((n_rows, len(columns)))
         for k, column in enumerate(columns):
             try:
@@ -185,9 +199,10 @@ class SeveralOutputs:
 
     @staticmethod
     def join(tasks: Sequence["Task"]) -> tuple["Task", Integers]:
-        """Return the task of a whole table from those of its partitions.
+        """Return the task of a whole table, given those of its Dask partitions.
 
-        Also return the number in that task of each partition's strata, one partition after another.
+        Also return the number in that task of each partition's classes, one partition after
+        another. In regression, that is one 0 for each partition.
         """
         by_output = zip(*(task.parts for task in tasks), strict=True)
         whole = SeveralOutputs([own[0].join(own)[0] for own in by_output])

@@ -44,6 +44,11 @@ class Trainer:
     """
 
     def __init__(self, job: FitJob, loads: bool = False) -> None:
+        """Bin the job's matrix on a back end, or on the CPU if a GPU fails and the job allows it.
+
+        `loads` says that the grown forest will predict on that back end, so a GPU may keep the
+        trees.
+        """
         self.job, self.loads = job, loads
         with self._falling_back_to_cpu():
             self._quantize(job.device)
@@ -161,7 +166,8 @@ class Trainer:
     ) -> list[TreeTargets]:
         """Return, for each of these trees, the targets of the job's rows that are in each leaf.
 
-        See `Predictor.leaf_targets` for the arguments.
+        `rows` lists the training rows in the order of their targets, and `seeds` tell which of them
+        each tree drew. See `Predictor.leaf_targets`.
         """
         while True:
             with self._falling_back_to_cpu():

@@ -36,7 +36,8 @@ class Units(NamedTuple):
         return not self.is_tiny and self.weight == 1
 
     def restored(self, tree: Tree) -> Tree:
-        """Return a tree that was grown in these units with its leaves in the user's units."""
+        """Return a tree that was grown on rescaled targets and weights, with its leaves' weights,
+        means and variances converted back to the user's units."""
         leaves = tree.leaves._replace(weight=tree.leaves.weight * self.weight)
         if self.is_tiny and isinstance(leaves, Means):
             leaves = leaves._replace(
@@ -46,8 +47,8 @@ class Units(NamedTuple):
 
 
 def units_of(targets: Targets, criterion: Criterion) -> Units:
-    """Return the targets in the units of growth: tiny y is enlarged, and weights are made whole
-    numbers if they are all multiples of one unit.
+    """Return the targets rescaled for growth, with what is needed to undo that: tiny y is enlarged,
+    and weights are made whole numbers if they are all multiples of one unit.
 
     Raise a ValueError if class weights are too unequal for splits to be scored.
     """

@@ -69,10 +69,12 @@ def check_rows(parameters: Parameters, earlier: Fitted, matrix: Matrix, targets:
 def extended(
     tree_batches: tuple[TreeBatch, ...], targets: Targets, seeds: Seeds, settings: Settings
 ) -> tuple[TreeBatch, ...]:
-    """Return the tree batches with the new trees of these seeds added.
+    """Return the tree batches with the new trees of these seeds added. A batch records the seeds of
+    consecutive trees that drew from the same rows in the same way.
 
-    The new trees join the last batch if they drew in the same way under the same kept settings, so
-    that only one table of weights is stored.
+    The new trees join the last batch if they drew as it did, under the same stored settings, so
+    that only one table of weights is stored. `settings` are stored only if some rows are so heavy
+    that nearly every tree draws them.
     """
     new = _tree_batch(targets, seeds)
     if targets.bootstrap is not None and bagging.has_heavy_rows(targets.bootstrap):

@@ -30,7 +30,8 @@ class _Splits(NamedTuple):
 
 
 def clipped(tree: Tree, signs: Signs) -> Tree:
-    """Return the tree with the leaf values that obey the constraints."""
+    """Return the tree with its values clipped, so that it is monotonic in each feature whose sign
+    is 1 (increasing) or -1 (decreasing). The unclipped leaves are kept in its `clipping`."""
     nodes, leaves = NodeTable(tree.internal_nodes), tree.leaves
     of_nodes = _clipped_values(tree, nodes, clipping := Clipping(signs, leaves))
     values = of_nodes[nodes.leaves]
@@ -61,7 +62,8 @@ def node_values(tree: Tree, nodes: NodeTable, width: int) -> Floats:
 def _clipped_values(
     tree: Tree, nodes: NodeTable, clipping: Clipping, frees_missing: bool = True
 ) -> Floats:
-    """Return every node's clipped value: one column, or for two classes, both probabilities.
+    """Return every node's value, clipped to obey the monotonic constraints of `clipping`: one
+    column, or for two classes, both probabilities.
 
     Without `frees_missing`, a split of missing values alone sets bounds as any other split does,
     which was the rule of release 0.2.0.
@@ -83,7 +85,12 @@ def _clipped_values(
 
 @compiled
 def _clip(splits: _Splits, signs: Signs, values: Floats) -> None:
-    """Clip each node's value to its bounds, in place. `signs` go by feature."""
+    """Clip the nodes' `values` in place, so that the tree obeys each feature's monotonic sign.
+
+    At a split on a constrained feature, the midpoint of the children's values becomes an upper
+    bound under one child and a lower bound under the other. A split that has only missing values on
+    its right sets no bound, and frees that side from earlier bounds on its feature.
+    """
     n = len(values)
     lower, upper, middles = np.full(n, -np.inf), np.full(n, np.inf), np.empty(n)
     missing_at = np.full(len(signs), NO_NODE)
@@ -110,10 +117,11 @@ def _clip(splits: _Splits, signs: Signs, values: Floats) -> None:
 def _bounds_of_missing(
     splits: _Splits, signs: Signs, middles: Floats, node: int, missing_at: Integers
 ) -> tuple[float, float]:
-    """Return the lower and upper bound of a node that holds only the missing values of a feature.
+    """Return the lower and upper bound that monotonic constraints put on the value of a node which
+    holds only the missing values of a feature.
 
-    They are the bounds that its ancestors set, except on features that all of its rows lack. On the
-    way up, `missing_at[feature] = node` marks each such feature.
+    They are the bounds that its ancestors set, each at `middles[ancestor]`, except on features that
+    all of its rows lack. On the way up, `missing_at[feature] = node` marks each such feature.
     """
     lower, upper, child = -np.inf, np.inf, node
     while splits.parent[child] != NO_NODE:

@@ -29,6 +29,8 @@ class NodeTable:
     """
 
     def __init__(self, internal_nodes: Records) -> None:
+        """Work out each node's right child, parent and depth, in preorder, and which nodes are
+        leaves, from a tree's internal nodes."""
         self.right, self.parent, self.depth = np.empty((3, 2 * len(internal_nodes) + 1), np.int64)
         lay_out(internal_nodes, self.right, self.parent, self.depth)
         self.is_leaf = self.right == NO_NODE
@@ -60,12 +62,14 @@ class Impurities(NamedTuple):
     exponent: int
 
     def scaled(self, error: float) -> float:
-        """Return an error that is given in the units of `impurity` in those of `decrease`."""
+        """Return an error times 2**exponent, which takes it from the units of `impurity` to those
+        of `decrease`."""
         with np.errstate(over="ignore"):
             return np.ldexp(float(error), self.exponent)
 
     def unscaled(self, errors: Floats) -> Floats:
-        """Return errors that are given in the units of `decrease` in those of `impurity`."""
+        """Return errors divided by 2**exponent, which takes them from the units of `decrease` to
+        those of `impurity`."""
         with np.errstate(under="ignore"):
             return np.ldexp(errors, -self.exponent)
 

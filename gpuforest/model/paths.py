@@ -58,9 +58,11 @@ def leaf_nodes(forest: Forest, leaves: NDArray[np.int32], n_threads: int = 1) ->
 def decision_paths(
     forest: Forest, leaves: NDArray[np.int32], kind: type[Indicator], n_threads: int = 1
 ) -> tuple[Indicator, Integers]:
-    """Return a matrix with a 1 at each node on a row's paths, and each tree's first column in it.
+    """Return a sparse matrix with a 1 at each node on a row's paths, and each tree's first column
+    in it, followed by the number of columns.
 
-    The first walk measures the paths, and the second writes them.
+    `leaves` has the leaf reached, by tree and row. The trees are descended twice: to measure the
+    paths, and then to write them.
     """
     (n_trees, n_rows), columns = leaves.shape, forest.extent.first_nodes
     lengths = np.zeros(leaves.shape, np.int64)
@@ -76,7 +78,12 @@ def decision_paths(
 
 
 def _walk_forest(forest: Forest, leaves: NDArray[np.int32], out: _Output, n_threads: int) -> None:
-    """Walk every tree to each row's leaf, and fill `out`. The rows are divided among threads."""
+    """Descend every tree from its root to each row's leaf, given in `leaves` by tree and row.
+
+    Those arrays of `out` that are not empty are filled: `nodes` gets the leaf's node number,
+    `paths` the nodes on the way, and `offsets` advances by their count. The rows are divided among
+    threads.
+    """
     addresses, columns = forest.addresses, forest.extent.first_nodes
     most = max(256, _TASK_VISITS // len(leaves))
     ranges = even_ranges(leaves.shape[1], n_threads, most // 8, most)
@@ -87,7 +94,12 @@ def _walk_forest(forest: Forest, leaves: NDArray[np.int32], out: _Output, n_thre
 def _visit(
     i: int, walkers: Pointer[_Walker], _: Pointer[InternalNode], column: int, out: _Output
 ) -> bool:
-    """Add the node at which walker i stands to its path. Return whether it has further to go."""
+    """Record the node at which walker i stands, and return whether that is not yet a leaf.
+
+    A walker is one row's descent of a tree. The node's number plus `column`, the tree's first node
+    in the forest, is written to `out.paths` unless that is empty. The walker's offset there
+    advances in either case.
+    """
     walker = walkers[i]
     if len(out.paths):
         pointers(out.paths)[walker.offset] = column + walker.internal_node + walker.first_leaf
@@ -103,7 +115,11 @@ def _step(
     column: int,
     out: _Output,
 ) -> bool:
-    """Move walker i to the child that holds its goal. Return whether it has further to go."""
+    """Move walker i down one level, record the new node, and return whether that is not yet a leaf.
+
+    A walker is one row's descent of a tree towards a known leaf, its `goal`. `column` is the number
+    in the forest of the tree's first node.
+    """
     walker = walkers[i]
     here = WalkPosition(walker.internal_node, walker.first_leaf, walker.n_leaves)
     left_leaves = as_int(internal_nodes[here.internal_node].left_leaves)
@@ -124,7 +140,12 @@ def _walk_rows(
     stop: int,
     out: _Output,
 ) -> None:
-    """Walk every tree from its root to the leaves of the rows from `start` to `stop`."""
+    """Walk every tree from its root to the leaves of the rows from `start` to `stop`.
+
+    `leaves` has those leaves by tree and row, and `columns` the number in the forest of each tree's
+    first node. Those arrays of `out` that are not empty are filled: `nodes` gets the leaf's node
+    number, and `paths` the nodes on the way, at `offsets`, which advance by their count.
+    """
     scratch, bits = np.empty(_N_WALKERS, _WALKER), np.empty(_N_WALKERS // 64, np.int64)
     walkers, walking = pointers(scratch), pointers(bits)
     for t in range(len(trees)):

@@ -16,6 +16,7 @@ UNDEFINED = -2  # The feature and threshold of a leaf.
 
 
 def _read_only(values: ArrayLike, dtype: DTypeLike = np.float64) -> np.ndarray:
+    """Return the values as an array of this dtype that cannot be written to."""
     array = np.asarray(values, dtype).view()
     array.flags.writeable = False
     return array
@@ -48,12 +49,16 @@ class TreeStructure:
     """
 
     def __init__(self, forest: Forest, index: int, criterion: Criterion) -> None:
+        """Build scikit-learn's node arrays for the forest's tree `index`, with its impurities under
+        `criterion`."""
         tree = forest.trees[index]
         leaves, nodes = tree.observed, NodeTable(tree.internal_nodes)
         self._tree, self._nodes = tree, nodes
         internal_nodes = np.flatnonzero(~nodes.is_leaf)
 
         def at_internal_nodes(values: np.ndarray, at_leaves: int, dtype: DTypeLike) -> np.ndarray:
+            """Return a read-only array by node, with `values` at the internal nodes and `at_leaves`
+            at every leaf."""
             array = np.full(self.node_count, at_leaves, dtype)
             array[internal_nodes] = values
             return _read_only(array, dtype)

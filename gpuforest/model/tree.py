@@ -78,6 +78,7 @@ class Tree(NamedTuple):
 
     @property
     def is_categorical(self) -> Flags:
+        """For each internal node, whether it is a categorical split."""
         return self.internal_nodes["test"] >= IS_CATEGORICAL
 
     @property
@@ -99,8 +100,12 @@ class Tree(NamedTuple):
         return self._replace(internal_nodes=internal_nodes, members=members)
 
     def listed(self, width: int) -> "TreeArrays":
-        """Return the tree's flat arrays, in which the means of `width` outputs are labelled as
-        class probabilities are. Code that reads `first` and `label` can then serve both."""
+        """Return the tree's flat arrays, with the means of `width` outputs in the sparse form of
+        class probabilities, so that the same code can read both.
+
+        In that form, a leaf's values are those from first[leaf] to first[leaf + 1], and `label` has
+        the output of each. For regression with one output, `first` and `label` stay empty.
+        """
         arrays = self.arrays
         if len(arrays.first) or width == 1:
             return arrays
@@ -175,12 +180,15 @@ class Forest:
     def __init__(
         self, trees: Iterable[Tree], n_features: int, n_classes: int, sizes: tuple[int, ...] = ()
     ) -> None:
+        """Keep the trees. `n_classes` is 0 for regression. `sizes` says how many numbers a leaf
+        predicts for each column of y, and by default there is one column."""
         self.trees, self.n_features, self.n_classes = tuple(trees), n_features, n_classes
         self.sizes = sizes or (max(1, n_classes),)
         self.n_outputs = sum(self.sizes)
 
     @cached_property
     def has_categorical(self) -> bool:
+        """Whether any tree has a categorical split."""
         return any(len(tree.members) for tree in self.trees)
 
     @cached_property
@@ -212,6 +220,7 @@ class Forest:
 
     @property
     def n_leaves(self) -> list[int]:
+        """The number of leaves of each tree."""
         return [tree.n_leaves for tree in self.trees]
 
     @property
@@ -225,4 +234,5 @@ class Forest:
         return Forest(self.trees[start:stop], self.n_features, self.n_classes, self.sizes)
 
     def __reduce__(self) -> tuple[object, ...]:
+        """Return how to pickle the forest, without cached values such as its arrays' addresses."""
         return Forest, (self.trees, self.n_features, self.n_classes, self.sizes)  # No addresses.

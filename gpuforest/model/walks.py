@@ -39,7 +39,9 @@ def child_of(parent: WalkPosition, left_leaves: int, is_left: bool) -> WalkPosit
 def in_turns(
     is_under_way: Callable[..., bool], step: Callable[..., bool]
 ) -> tuple[Callable[..., int], Callable[..., int]]:
-    """Return two functions for compiled code, which drive n walkers: `start` and `take_turns`.
+    """Return two functions for compiled code, `start` and `take_turns`, which drive n walkers. A
+    walker is one descent of a tree, and many take a step each in turn so that their waits for
+    memory overlap.
 
     Both are called as `(walking, n, arguments)`, and return how many walkers are under way.
     `walking` is scratch with a bit for each walker, and `arguments` is a tuple.
@@ -50,6 +52,8 @@ def in_turns(
 
     @inlined
     def start(walking: Pointer[int], n: int, arguments: tuple[object, ...]) -> int:
+        """Set bit i of `walking` for each of the n descents of a tree that has a step to take, as
+        `is_under_way(i, *arguments)` tells, and return how many have."""
         n_under_way = 0
         for word in range((n + 63) >> 6):
             bits = 0
@@ -61,6 +65,10 @@ def in_turns(
 
     @inlined
     def take_turns(walking: Pointer[int], n: int, arguments: tuple[object, ...]) -> int:
+        """Call `step(i, *arguments)` for each descent of a tree whose bit i is set in `walking`.
+
+        Clear the bits of those that have then ended, and return how many go on.
+        """
         n_under_way = 0
         for word in range((n + 63) >> 6):
             waiting, going_on = walking[word], 0

@@ -43,8 +43,8 @@ def _weights_in(targets: Targets, seed: np.uint64) -> Floats:
 def _grow_and_complete(
     backend: Backend, table: Table, targets: Targets, rules: Rules, seeds: Seeds
 ) -> Trees:
-    """Return a generator of one tree for each seed, to which the host adds the medians or the
-    values of several outputs."""
+    """Return a generator of one tree for each seed. The back end grows it, and the host then fills
+    in its leaf values: the medians, or the values of several outputs."""
     order = (
         None if targets.has_several_outputs else random_choices.row_order(targets, by_target=True)
     )

@@ -30,7 +30,10 @@ class LeafAssignment(NamedTuple):
 
 def with_outputs(tree: Tree, reached: LeafAssignment, targets: Targets, is_centred: bool) -> Tree:
     """Return the tree with the leaf values of several outputs: class probabilities, or means and
-    variances. Unless `is_centred`, the variances are halves of mean Poisson deviances instead."""
+    variances. Unless `is_centred`, the variances are halves of mean Poisson deviances instead.
+
+    `reached` has each training row's leaf, and its weight in this tree.
+    """
     (rows, starts), (n_rows, weight, *_) = _by_leaf(reached, tree.n_leaves), tree.leaves
     common, n_outputs = (rows, starts, reached.weights, targets.y), targets.y.shape[1]
     if targets.sizes:
@@ -50,7 +53,8 @@ def with_outputs(tree: Tree, reached: LeafAssignment, targets: Targets, is_centr
 def with_medians(tree: Tree, reached: LeafAssignment, y: Floats, order: Rows) -> Tree:
     """Return the tree with every node's weighted median of y, and the mean absolute error about it.
 
-    `order` lists the rows in ascending order of y.
+    `reached` has each training row's leaf, and its weight in this tree. `order` lists the rows in
+    ascending order of y.
     """
     nodes, (n_rows, weight, *_) = NodeTable(tree.internal_nodes), tree.leaves
     median, spread = np.zeros((2, len(nodes.right)))
@@ -210,6 +214,8 @@ def _find_medians(
 
     `rows` is the tree's sample in ascending order of y, and is rearranged. Nodes are visited in
     preorder, and each partitions its rows stably, so that its children's rows stay sorted.
+
+    `right` has each node's right child, and `reached` each row's leaf and weight.
     """
     stops, spare = np.zeros(len(right), np.int64), np.empty(len(rows), np.uint32)
     start = n_leaves = 0

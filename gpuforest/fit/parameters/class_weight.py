@@ -36,7 +36,10 @@ def weigh_classes(
 
 
 def weightless_classes(class_weight: ClassWeightParameter, task: Task) -> Flags:
-    """Return whether `class_weight` gives zero to each class. The task may be of only some rows."""
+    """Return a mask of the task's classes to which `class_weight` gives the weight zero.
+
+    The task may have been read from only some of the rows, and so lack some listed classes.
+    """
     each = class_weight if isinstance(class_weight, list | tuple) else [class_weight]
     if not task.is_for_classes or len(each) != len(task.parts):
         return np.zeros(max(task.n_classes, 1), bool)  # `class_factors` refuses a wrong count.
@@ -60,7 +63,10 @@ def class_totals(strata: Integers, weights: Floats | None, n_classes: int = 0) -
 
 
 def row_factors(factors: Floats, strata: Integers) -> Floats:
-    """Return the factor of each row's class. With several outputs, a row's factors multiply."""
+    """Return the factor of each row's class. With several outputs, a row's factors multiply.
+
+    `strata` has a class number for each row, or for each row and output.
+    """
     with np.errstate(over="ignore"):
         return factors[strata] if strata.ndim == 1 else factors[strata].prod(axis=1)
 

@@ -37,7 +37,10 @@ def declared(value: Any) -> Declared:
 
 
 def _checked(value: object, signs: Iterable[object]) -> list[int]:
-    """Return the signs as a list of integers, or raise a ValueError unless each is -1, 0 or 1."""
+    """Return the signs as a list of integers, or raise a ValueError unless each is -1, 0 or 1.
+
+    `value` is the whole parameter `monotonic_cst`, which the error shows.
+    """
     listed = list(signs)
     if not all(isinstance(sign, Real | np.bool_) and sign in (-1, 0, 1) for sign in listed):
         raise ValueError(f"{_RULE} Got {value!r}.")
@@ -80,7 +83,10 @@ def signs_of(given: Declared, schema: Schema, task: Task) -> Signs | None:
 
 
 def _by_position(given: dict[str, int], schema: Schema) -> list[int]:
-    """Return a sign for each column, from a dict by name. A column that is left out gets 0."""
+    """Return a monotonic constraint (-1, 0 or 1) for each column, from a dict by column name.
+
+    A column that is left out gets 0. Raise a ValueError for a name that X does not have.
+    """
     if schema.names is None and given:
         raise ValueError(
             f"monotonic_cst names the columns {list(given)[:10]}, but X has no column names. Pass "
@@ -95,7 +101,8 @@ def _by_position(given: dict[str, int], schema: Schema) -> list[int]:
 
 
 def constrained(trees: list[Tree], signs: Signs | None, n_jobs: int | None) -> list[Tree]:
-    """Return grown and pruned trees with their values clipped to obey the constraints, if any."""
+    """Return the trees with their values clipped to obey the monotonic constraints `signs`, or
+    unchanged if that is None. The trees must have been pruned already."""
     if signs is None:
         return trees
     return run_all(clipped, [(tree, signs) for tree in trees], select.count_threads(n_jobs))

@@ -33,6 +33,7 @@ class _Choice(NamedTuple):
 
 
 def is_integer(value: object) -> bool:
+    """Return whether the value is an integer of Python or NumPy, and not a bool."""
     return isinstance(value, Integral) and not isinstance(value, bool)
 
 
@@ -43,7 +44,8 @@ def _integer(low: int, high: float = math.inf) -> _Choice:
 
 
 def _number(words: str, test: Callable[[Any], bool], but: type | tuple[()] = ()) -> _Choice:
-    """Return the choice of real numbers that pass the test and are not of the type `but`."""
+    """Return the rule that a parameter may be a real number that passes `test` and is not of the
+    type `but`. Error messages describe it by `words`."""
     return _Choice(words, lambda v: isinstance(v, Real) and not isinstance(v, but) and test(v))
 
 
@@ -53,7 +55,7 @@ def _instance(words: str, *kinds: type) -> _Choice:
 
 
 def _just(only: Hashable) -> _Choice:
-    """Return the choice of this one value."""
+    """Return the rule that a parameter may be this one value."""
     return _Choice(repr(only), lambda value: isinstance(value, type(only)) and value == only)
 
 
@@ -166,6 +168,7 @@ class Parameters:
         )
 
     def pruning(self) -> Pruning:
+        """Return `min_impurity_decrease`, `max_leaf_nodes` and `ccp_alpha` as a `Pruning`."""
         max_leaves = self.max_leaf_nodes and min(int(self.max_leaf_nodes), MAX_ROWS)
         return Pruning(float(self.min_impurity_decrease), max_leaves, float(self.ccp_alpha))
 

@@ -24,7 +24,8 @@ _DOUBT = 1.0  # The standard errors by which a choice must beat the default.
 
 
 def _trees_in_trial(job: FitJob) -> int:
-    """Return how many trees a trial forest has: an eighth of the forest's, from 8 to 40.
+    """Return how many trees to grow for each `max_features` that tuning tries: an eighth of the
+    forest's, from 8 to 40.
 
     Fewer than eight would leave too many rows without two trees to score them. The number is
     doubled if `max_features` is not tuned, since there is then only one trial.
@@ -64,11 +65,14 @@ class _OwnTrees:
     """Trial forests that are the forest's own first trees. Each scores the rows it did not draw."""
 
     def __init__(self, trainer: Trainer, bootstrap: Bootstrap) -> None:
+        """Choose the numbers of the forest's first trees, which tuning grows again for
+        each trial."""
         self.trainer, self.bootstrap = trainer, bootstrap
         self.numbers = range(_trees_in_trial(trainer.job))
 
     def scored(self, rows: Integers) -> Flags:
-        """Return whether each tree scores each of the rows."""
+        """Return a mask by trial tree and listed row, which is true where the tree did not draw the
+        row, and so can score it."""
         seeds = random_choices.tree_seeds(self.trainer.job.seed, 0, len(self.numbers))
         is_scored = np.empty((len(seeds), len(rows)), bool)
         for own, seed in zip(is_scored, seeds, strict=True):
@@ -78,8 +82,12 @@ class _OwnTrees:
         return is_scored
 
     def corrections(self, rows: Integers) -> Floats:
-        """Return factors for the rows' weights. Heavier rows more often lack the two trees that a
-        score needs, so those that have them must count for more."""
+        """Return a factor for each listed row's weight: one over the chance that at least two trial
+        trees leave it out of bag, or 1 if the rows have no weights.
+
+        A row needs two such trees to be scored. Heavier rows more often lack them, so those that
+        have them must count for more.
+        """
         if not len(self.bootstrap.cumulative):
             return np.ones(len(rows))
         once = bagging.chances_out_of_bag(self.bootstrap)[rows]
@@ -87,7 +95,8 @@ class _OwnTrees:
         return np.divide(1, twice, out=np.zeros(len(rows)), where=twice > 0)
 
     def grow(self, job: FitJob, on_tree: Callable[[], object]) -> list[Tree]:
-        """Return the trees of a trial forest, grown under this job's rules."""
+        """Grow the forest's first few trees under this job's rules, as a trial for tuning, and
+        return them clipped to any monotonic constraints."""
         grown = self.trainer.grow(self.numbers, on_tree, job)
         return constrained(grown.trees, job.rules.signs, job.n_jobs)
 
@@ -99,11 +108,14 @@ class _SideTrees:
     """
 
     def __init__(self, trainer: Trainer) -> None:
+        """Divide the job's rows into folds, each of which tuning scores by temporary trees that are
+        grown on the others."""
         self.trainer, self.folds = trainer, side_trees.Folds(trainer.job)
         self.numbers = range(_trees_in_trial(trainer.job))  # Of the trees that they stand for.
 
     def scored(self, rows: Integers) -> Flags:
-        """Return whether each tree scores each of the rows, which it does for those of its fold."""
+        """Return a mask by trial tree and listed row, which is true where the row is in the fold
+        that the tree was grown without, and so can score."""
         n_each = side_trees.count_in_fold(len(self.numbers), side_trees.TO_PREDICT)
         return np.arange(self.folds.count).repeat(n_each)[:, None] == self.folds.of_rows[rows]
 
@@ -113,7 +125,8 @@ class _SideTrees:
         return np.ones(len(rows))
 
     def grow(self, job: FitJob, on_tree: Callable[[], object]) -> list[Tree]:
-        """Return the side trees of every fold in turn, grown under this job's settings."""
+        """Grow, for each fold in turn, temporary trees on the other folds under this job's
+        settings, and return them all in one list."""
         stretches, rate = [side_trees.Stretch(self.numbers, job.settings)], side_trees.TO_PREDICT
         trees: list[Tree] = []
         for fold in range(self.folds.count):
@@ -131,6 +144,11 @@ class _Search:
     """
 
     def __init__(self, trainer: Trainer, on_tree: Callable[[], object]) -> None:
+        """Prepare to tune: choose the values of `min_samples_split` to score (`sizes`), the kind of
+        trial trees, and the validation rows with their weights.
+
+        The best choice starts as the default. `on_tree` is called for each tree that is grown.
+        """
         job, bootstrap = trainer.job, trainer.job.targets.bootstrap
         assert bootstrap is not None
         self.job, self.trainer, self.on_tree = job, trainer, on_tree
@@ -148,8 +166,11 @@ class _Search:
         self.best, self.best_bound = (job.rules.max_features, least), 0.0
 
     def run(self, max_features: int) -> bool:
-        """Grow a trial forest with this `max_features`, score it under every size, and update the
-        best choice. Return whether it gave the least error so far."""
+        """Grow a small trial forest with this `max_features`, score it under every candidate
+        `min_samples_split`, and update the best pair of the two.
+
+        Return whether this trial gave the least error so far, and False if no row can be scored.
+        """
         if not self.weights.any():
             return False
         by_row = self._errors_by_row(self.job.under(max_features, self.sizes[0]))
@@ -164,15 +185,16 @@ class _Search:
         return errors.min() == min(own.min() for own in self.errors.values())
 
     def _errors_by_row(self, job: FitJob) -> Floats:
-        """Grow a trial forest under this job's rules, and return the full forest's estimated error
-        by validation row and by size."""
+        """Grow a small trial forest under this job's rules, and return the full forest's estimated
+        error by validation row and by candidate `min_samples_split`."""
         trial = job.forest_of(self.trees.grow(job, self.on_tree))
         rows = None if len(self.rows) == len(job.targets.y) else self.rows
         leaves = self.trainer.apply(trial, range(len(trial.trees)), rows)
         return self.scorer.errors(trial, leaves, job.trees.stop, select.count_threads(job.n_jobs))
 
     def result(self) -> Tuning:
-        """Return the best choice, with the error of every pair that was tried."""
+        """Return the best `max_features` and `min_samples_split` as a `Tuning`, with the error of
+        every pair that was tried."""
         errors = np.ravel(list(self.errors.values())) / len(self.job.task.outputs)
         return Tuning(
             *self.best,

@@ -71,7 +71,8 @@ def _width(job: FitJob) -> int:
 
 
 def most_rows(job: FitJob, n_sizes: int) -> int:
-    """Return how many rows a TrialScorer can score in bounded memory."""
+    """Return how many rows tuning can score in bounded memory, under `n_sizes` values of
+    `min_samples_split` at once."""
     return max(2**10, min(_MOST_ROWS, _MOST_SUMS // (_width(job) * n_sizes)))
 
 
@@ -82,6 +83,11 @@ class TrialScorer:
     """
 
     def __init__(self, job: FitJob, rows: Integers, is_scored: Flags, sizes: list[int]) -> None:
+        """Keep the targets of the job's `rows`, and choose the loss that suits the criterion.
+
+        `is_scored[tree, i]` says whether that trial tree scores `rows[i]`, and `sizes` has the
+        values of `min_samples_split` to score, in ascending order.
+        """
         self.is_scored, self.n_trees, self.sizes = is_scored, is_scored.sum(axis=0), np.array(sizes)
         y, criterion = job.targets.y[rows].reshape(len(rows), -1), job.rules.criterion
         if criterion.is_for_classes:
@@ -93,15 +99,19 @@ class TrialScorer:
         self.wanted = _ScoredTargets(y, unit_for(float(span)), int(loss))
 
     def errors(self, trial: Forest, leaves: np.ndarray, n_trees: int, n_threads: int) -> Floats:
-        """Return the error of a forest of `n_trees`, by row and size, in the scorer's own units.
+        """Return the error that a forest of `n_trees` would have, by row and by
+        `min_samples_split`, as extrapolated from the few trees of `trial`.
 
-        It is 0 for a row that fewer than two trees score.
+        `leaves` has the leaf reached, by tree and row. The error is 0 for a row that fewer than two
+        trees score. It is of scaled residuals, which `in_users_units` undoes.
         """
         (n_rows, width), n_sizes = self.wanted.y.shape, len(self.sizes)
         found = _Residuals(np.zeros((n_rows, n_sizes, width)), np.zeros((n_rows, n_sizes)))
         ranges = even_ranges(n_rows, n_threads, 1 + _SUMS_IN_TASK // (width * n_sizes))
 
         def add(tables: dict[int, _Nodes], start: int, stop: int) -> None:
+            """Add to `found` the residuals and losses of the trees in `tables`, at those of the
+            rows from `start` to `stop` that each scores."""
             for t, nodes in tables.items():
                 rows = start + np.flatnonzero(self.is_scored[t, start:stop])
                 _add_residuals(nodes, rows, leaves[t], self.wanted, self.sizes, found)
@@ -152,7 +162,10 @@ def _nodes_of(tree: Tree, width: int) -> _Nodes:
 
 @inlined
 def _loss_of(residual: float, wanted: _ScoredTargets, row: int, column: int) -> float:
-    """Return the loss of a prediction, from its residual times the unit."""
+    """Return the squared, absolute or Poisson loss of a prediction of `wanted.y[row, column]`.
+
+    `residual` is the prediction minus that target, times the scale factor `wanted.unit`.
+    """
     if wanted.loss == _Loss.SQUARED.value:
         return residual * residual
     if wanted.loss == _Loss.ABSOLUTE.value:
@@ -172,7 +185,11 @@ def _add_residuals(
     found: _Residuals,
 ) -> None:
     """Add one tree's residuals and losses at the listed rows to `found`, under each of the
-    ascending `sizes`. `leaves` has the leaf that each row reaches."""
+    ascending values of `min_samples_split` in `sizes`.
+
+    `leaves` has the leaf that each row reaches. Under each value, the row is predicted by the first
+    node on its path that has fewer rows than that, or else by its leaf.
+    """
     residuals = np.empty(wanted.y.shape[1])
     for row in rows:
         node, known, loss = nodes.of_leaves[leaves[row]], NO_NODE, 0.0
@@ -193,9 +210,12 @@ def _add_residuals(
 def _extrapolate(
     found: _Residuals, wanted: _ScoredTargets, counts: Integers, n_trees: int, errors: Floats
 ) -> None:
-    """Fill `errors`, by row and size, with the estimated error of a forest of `n_trees`.
+    """Fill `errors`, by row and by `min_samples_split`, with the estimated error of a forest of
+    `n_trees`.
 
-    `counts` says how many trees scored each row. A row with fewer than two is skipped.
+    `found` has the sums of the residuals and losses of the `counts[row]` trees that scored each
+    row. A row with fewer than two is skipped. The error of n trees is taken to be P + (S - P) / n,
+    where S is that of one tree, and P that of infinitely many.
     """
     for row in range(len(counts)):
         n = counts[row]

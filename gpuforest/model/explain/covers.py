@@ -93,7 +93,8 @@ class TreeCovers(NamedTuple):
 
 
 def covers_of(forest: Forest, n_threads: int) -> Explainer[TreeCovers]:
-    """Return the `TreeCovers` of every tree in a forest, with the bias of its SHAP values."""
+    """Return the tables from which back ends compute a forest's SHAP values: a `TreeCovers` for
+    each tree, and the bias, which is the prediction when no feature is known."""
     tasks = [(tree, forest) for tree in forest.trees]
     explainer = Explainer(
         run_all(_of_tree, tasks, n_threads), is_first_implied=forest.n_classes > 0
@@ -103,7 +104,12 @@ def covers_of(forest: Forest, n_threads: int) -> Explainer[TreeCovers]:
 
 
 def _link_slots(trees: Sequence[TreeCovers]) -> None:
-    """Fill in `links` of every tree, which join each slot to the same feature in other trees."""
+    """Fill in every tree's `links`, along which a GPU adds up each feature's SHAP values.
+
+    A tree has a slot for each feature that it tests. The slot's link tells how far it is to the
+    nearest earlier and later trees that test the same feature (0 if none does), and which slot the
+    feature has in the later one.
+    """
     n_slots = np.array([tree.n_slots for tree in trees])
     starts, tree_of = n_slots.cumsum() - n_slots, np.arange(len(trees)).repeat(n_slots)
     features = np.concatenate([tree.features for tree in trees])
@@ -118,10 +124,11 @@ def _link_slots(trees: Sequence[TreeCovers]) -> None:
 
 
 def _of_tree(tree: Tree, forest: Forest) -> tuple[TreeCovers, Floats]:
-    """Return one tree's `TreeCovers`, with its `links` still to be filled in, and its bias.
+    """Return the tables from which one tree's SHAP values are computed, and the tree's bias.
 
-    The bias is the expected leaf, by output, when no feature is known. If the leaves hold medians,
-    that is not the root's value.
+    The tables' `links` to other trees are still to be filled in. The bias is the mean of the
+    leaves' values by training weight, for each output. If the leaves hold medians, that is not the
+    root's value.
     """
     nodes, n_outputs = NodeTable(tree.internal_nodes), forest.n_outputs
     covers, reach = np.empty(len(tree.internal_nodes), COVER), np.empty(tree.n_leaves)
@@ -155,7 +162,8 @@ def _entries(tree: Tree, n_outputs: int) -> tuple[NDArray[np.int32], NDArray[np.
 
 
 def _count_quads(n_tested: Floats) -> Integers:
-    """Return how many quads of points each leaf needs, given the n distinct features on its path.
+    """Return how many quads (groups of four Gauss-Legendre points) each leaf's SHAP integral needs,
+    given the number n of distinct features on its path.
 
     With n / 2 points the integral is exact. Beyond 100 features, 5 * sqrt(n) points are enough: on
     a Bernstein ellipse the integrand is at most (|t| + |1 - t|)**n times the leaves' range, which
@@ -166,10 +174,12 @@ def _count_quads(n_tested: Floats) -> Integers:
 
 
 def _early_quads(needed: Integers) -> int:
-    """Return the number of quads for the early pass that makes both passes together cheapest.
+    """Return how many quads (groups of four integration points) the first of SHAP's two passes over
+    a tree should use, so that both together are cheapest.
 
-    `needed` is the number that each leaf needs. Visiting a node costs about half a quad more than
-    its pass has. A late leaf counts twice, for the internal nodes above it that both passes visit.
+    `needed` is the number that each leaf needs, and leaves that need more than the result are left
+    to the second pass. Visiting a node costs about half a quad more than its pass has. A leaf of
+    the second pass counts twice, for the internal nodes above it that both passes visit.
     """
     n_early = np.bincount(needed).cumsum()
     cost = np.arange(len(n_early)) + 0.5
@@ -178,9 +188,10 @@ def _early_quads(needed: Integers) -> int:
 
 @functools.cache
 def _points_of_passes(*quads: int) -> Floats:
-    """Return one aligned array that holds, for each pass, its points and then their weights.
+    """Return one aligned array that holds, for each of SHAP's passes over a tree, its
+    Gauss-Legendre points and then their weights.
 
-    `quads` has the number of quads in each pass.
+    `quads` has the number of groups of four points in each pass.
     """
     points = aligned_empty(2 * QUAD * sum(quads), np.float64)
     return np.concatenate([own for n in quads for own in _points(QUAD * n)], out=points)
@@ -225,10 +236,11 @@ def _legendre_series(coefficients: Floats, x: Floats) -> Floats:
 
 @compiled
 def _give_slots(tested: NDArray[np.uint32], n_features: int, covers: Records) -> NDArray[np.int32]:
-    """Number the features that a tree tests, in order of first use, and return each slot's feature.
+    """Number the features that a tree tests, in order of first use, and return the feature of each
+    such number, or slot.
 
-    `tested` is the feature of each internal node, whose slot is written to `covers`. With slots, a
-    walk's memory does not grow with the features that the tree never tests.
+    `tested` is the feature of each internal node, whose slot is written to `covers`. With slots,
+    the memory for a tree's SHAP values does not grow with the features that it never tests.
     """
     slot_after = np.zeros(n_features, np.int32)
     features, n_slots = np.empty(len(tested), np.int32), 0
@@ -250,12 +262,16 @@ def _trace(
     reach: Floats,
     n_tested: Floats,
 ) -> None:
-    """Go through a tree in preorder, and fill in `covers` (but for the slots), `reach` and
-    `n_tested`.
+    """Go through a tree in preorder, and fill in the weight fractions that SHAP values need.
 
-    `right`, `depth` and `weight` give each node's right child, depth and training weight. For each
-    leaf, `reach` gets its fraction of the tree's weight, and `n_tested` the number of distinct
-    features on its path.
+    `right`, `depth` and `weight` give each node's right child, depth and training weight. `covers`
+    has a record for each internal node, whose `slot` already numbers its feature, below `n_slots`.
+    It gets `share`, the fraction of the node's weight that goes left; `cover`, the product of the
+    fractions of the edges above it that test the same feature; and `earlier`, the last of those
+    edges as 2 * level + side, or 0.
+
+    For each leaf, `reach` gets its fraction of the tree's weight, and `n_tested` the number of
+    distinct features on its path.
     """
     n_levels = depth.max() + 2
     # These four describe the path to the current node, by level, with the root on level 1. They

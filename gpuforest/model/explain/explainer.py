@@ -39,6 +39,12 @@ class Explainer(Generic[OfTree]):
     """
 
     def __init__(self, trees: Iterable[tuple[OfTree, Floats]], is_first_implied: bool) -> None:
+        """Keep each tree's table, and average the trees' biases, given a (table, bias) pair for
+        each.
+
+        `is_first_implied` says that the tables leave out the first class, whose effects are minus
+        the sum of the others'.
+        """
         own, biases = zip(*trees, strict=True)
         self.trees: tuple[OfTree, ...] = own
         self.bias: Floats = sum(biases, np.zeros(len(biases[0]))) / len(biases)

@@ -67,8 +67,9 @@ class _Lists(NamedTuple):
 def junctions_of(tree: Tree, covers: TreeCovers) -> TreeJunctions:
     """Return the internal nodes that SHAP visits in a tree, listed level by level for a GPU.
 
-    A node is listed, as a *junction*, for each output and pass that visits it. One sweep counts
-    them, and a second lists them.
+    For each output, SHAP makes two passes over the tree: one to the leaves that need few
+    integration points, and one to the rest. A node is listed, as a *junction*, for each output and
+    pass that visits it. One sweep counts them, and a second lists them.
     """
     n_runs = covers.n_slots * (len(covers.first) // 2)
     level_starts, run_starts = np.zeros(covers.depth + 1, np.int64), np.zeros(n_runs + 1, np.int64)
@@ -84,7 +85,12 @@ def junctions_of(tree: Tree, covers: TreeCovers) -> TreeJunctions:
 
 @compiled
 def _list_passes(left_leaves: NDArray[np.int32], covers: TreeCovers, lists: _Lists) -> None:
-    """Add to `lists` the junctions of each pass, of each output, that visits any leaf."""
+    """Add to `lists` a junction, or record of an internal node, for each node that each of SHAP's
+    passes over a tree visits. If `lists.junctions` is empty, only count them.
+
+    Each output has two passes, to the leaves that need few integration points and to the rest. A
+    pass without leaves is skipped. `left_leaves` has the number of leaves on each node's left.
+    """
     path = np.zeros(covers.depth + 1, _ON_PATH)  # Level 0 stands for the root's parent.
     for number in range(len(covers.first) - 1):
         if covers.first[number] < covers.first[number + 1]:
@@ -95,11 +101,13 @@ def _list_passes(left_leaves: NDArray[np.int32], covers: TreeCovers, lists: _Lis
 def _list_pass(
     left_leaves: NDArray[np.int32], covers: TreeCovers, number: int, path: Records, lists: _Lists
 ) -> None:
-    """Add to `lists` the junctions of one pass, whose `number` is 2 * output + is_late.
+    """Add to `lists` a junction, or record of an internal node, for each node that one of SHAP's
+    passes over a tree visits. The pass's `number` is 2 * output + is_late.
 
-    The tree is traversed in preorder, without the subtrees in which the pass has no entry. The
-    current subtree has the leaves from `start` to `stop`, and `listed` is the next leaf that has an
-    entry.
+    The pass goes to the leaves in `covers.leaf`, from index `covers.first[number]` up to the next
+    pass's. The tree is traversed in preorder, without the subtrees that have none of those. The
+    current subtree has the leaves from `start` to `stop`, and `listed` is the pass's next leaf.
+    `path` is scratch for the nodes above, by level.
     """
     n_leaves, entry = len(left_leaves) + 1, covers.first[number]
     level, internal_node, start, stop = 0, 0, 0, n_leaves
@@ -138,10 +146,13 @@ def _list_pass(
 def _close(
     covers: TreeCovers, number: int, path: Records, level: int, right: int, lists: _Lists
 ) -> int:
-    """Write the junction path[level], whose children are both done, and return its first term.
+    """Finish the internal node path[level] of a SHAP pass, whose children are both done: reserve
+    its terms, write its JUNCTION record unless only counting, and return its first term's index.
 
-    Its terms are the next ones in its run. `number` is that of the pass, and `right` is the right
-    child, encoded as in JUNCTION.
+    A term is what the node adds to its feature's SHAP value at four integration points. The terms
+    of one feature and output lie together in a run, and the node takes the next ones there.
+    `number` is the pass's, 2 * output + is_late, and `right` is the right child, encoded as in
+    JUNCTION.
     """
     own, output, is_late = path[level], number // 2, number % 2
     cover = covers.covers[own.internal_node]

@@ -39,6 +39,8 @@ class KeptTargets:
     """
 
     def __init__(self, values: Floats, trees: Iterable[TreeTargets]) -> None:
+        """Keep the sorted, distinct training targets, and each tree's lists of those in
+        its leaves."""
         self.values, self.trees = values, tuple(trees)
 
     @cached_property
@@ -48,6 +50,7 @@ class KeptTargets:
 
     @property
     def n_leaves(self) -> list[int]:
+        """The number of leaves of each tree."""
         return [len(tree.first) - 1 for tree in self.trees]
 
     def part(self, start: int, stop: int) -> "KeptTargets":
@@ -55,7 +58,10 @@ class KeptTargets:
         return KeptTargets(self.values, self.trees[start:stop])
 
     def including(self, y: Floats) -> "KeptTargets":
-        """Return the same leaves, with `values` extended by those of y and the ranks renumbered."""
+        """Return the same leaves' targets, with those of y added to the sorted, distinct `values`.
+
+        The leaves store ranks, or indices into `values`, and these are renumbered to match.
+        """
         values = np.unique(np.concatenate([self.values, y + 0.0]))  # Adding zero unsigns -0.0.
         if len(values) == len(self.values):
             return self
@@ -63,6 +69,7 @@ class KeptTargets:
         return KeptTargets(values, (tree._replace(rank=moved[tree.rank]) for tree in self.trees))
 
     def __reduce__(self) -> tuple[object, ...]:
+        """Return how to pickle the targets, without the cached addresses of their arrays."""
         return KeptTargets, (self.values, self.trees)  # Without the addresses.
 
 
@@ -84,7 +91,10 @@ def list_targets(
 
 
 def require_rows_in_every_leaf(first: np.ndarray) -> None:
-    """Raise unless each leaf's entries start after those of the leaf before it."""
+    """Raise ValueError if some leaf has no training targets, which means that X was changed.
+
+    A leaf's targets are those from first[leaf] to first[leaf + 1].
+    """
     if (first[1:] <= first[:-1]).any():
         raise ValueError(
             "X was changed during the fit, so that a leaf has lost its rows. "
@@ -120,7 +130,8 @@ def _group(
 
 @compiled
 def _round_weights(first: NDArray[np.uint32], weights: Floats) -> None:
-    """Replace each leaf's weights by proportional whole numbers of at least 1.
+    """Replace each leaf's weights, which are weights[first[leaf] : first[leaf + 1]], by
+    proportional whole numbers of at least 1.
 
     They add up to _LEAF_WEIGHT. It is the cumulative fraction that is rounded, so errors do not add
     up. And it is rounded up, so a fraction that just reaches a quantile still does, whatever the

@@ -42,14 +42,23 @@ class TreeSteps(NamedTuple):
 
 
 def path_steps_of(forest: Forest, n_threads: int) -> Explainer[TreeSteps]:
-    """Return the `TreeSteps` of every tree in a forest, with the bias of its contributions."""
+    """Return the tables from which back ends compute a forest's contributions along decision paths.
+
+    Each tree has a `TreeSteps`, with the change in value from each node's parent to the node. The
+    bias is the mean value of the roots.
+    """
     is_first_implied = 1 < forest.n_classes <= DENSE_CLASSES
     tasks = [(tree, forest.n_outputs, is_first_implied) for tree in forest.trees]
     return Explainer(run_all(_of_tree, tasks, n_threads), is_first_implied)
 
 
 def _of_tree(tree: Tree, n_outputs: int, is_first_implied: bool) -> tuple[TreeSteps, Floats]:
-    """Return one tree's steps and its bias, which is the root's value for each output."""
+    """Return one tree's table for path contributions, and its bias: the root's value by output.
+
+    The table has a step, or row of words, for each node but the root. It links to the parent's step
+    and feature, and gives the change in value from the parent. With `is_first_implied`, the first
+    class is left out. With over DENSE_CLASSES classes, the change is a factor times a sparse list.
+    """
     nodes = NodeTable(tree.internal_nodes)
     internal_nodes = np.flatnonzero(~nodes.is_leaf)
     below = np.concatenate([nodes.leaves, internal_nodes[1:]])

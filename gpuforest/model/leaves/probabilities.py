@@ -134,7 +134,8 @@ class _Stack(NamedTuple):
 
 
 def _stack_for(leaves: Probabilities) -> _Stack:
-    """Return an empty stack that is large enough for the tree with these leaves."""
+    """Return an empty stack for a pass from these leaves up to the root. It holds the lists of
+    classes and probabilities of the nodes whose parents are yet to be visited."""
     ends, n = np.zeros((2, 2 * len(leaves.weight)), np.int64), len(leaves.label)
     labels, probabilities = np.empty((2, n), np.uint16), np.empty((3, n))
     return _Stack(
@@ -161,7 +162,8 @@ def _push_leaf(stack: _Stack, node: int, leaf: int) -> None:
 
 @inlined
 def _merge_children(stack: _Stack, node: int, right: int) -> int:
-    """Replace the lists of a node's children by one of all their classes, and return its length.
+    """Replace the sorted class lists of a node's two children, which are on top of the stack, by
+    one list of all their classes, and return its length. `right` is the right child.
 
     The children's probabilities go to `on_left` and `on_right`, from which the caller must fill in
     the node's own.
@@ -188,6 +190,9 @@ def _fill_impurities(
     """Fill in every node's impurity under the criterion `by`, and the decrease by its split.
 
     Both arrays must start as zeros, and get sums over the classes of all outputs.
+
+    `right` and `weight` give each node's right child and weight. `stack` has the leaves' class
+    probabilities, and scratch for merging them upwards.
     """
     leaf = len(stack.leaves.weight)
     for node in range(len(right) - 1, -1, -1):
@@ -210,10 +215,12 @@ def _fill_impurities(
 def _list_gaps(
     stack: _Stack, right: Integers, weight: Floats, width: int, factor: Floats, ends: Integers
 ) -> tuple[NDArray[np.uint16], Floats]:
-    """Return the arrays `label` and `gap` of a tree's `Gaps`, and fill in its `factor` and `ends`.
+    """Return the classes and the values of a tree's gaps, and fill in `factor` and `ends` by node.
 
-    An internal node's gaps are its right child's class probabilities minus its left child's.
-    `width` is the number of classes.
+    An internal node's gaps are its right child's class probabilities minus its left child's, and
+    `ends` gets their start and stop in the results. A node's probabilities are its parent's plus
+    its `factor` times the parent's gaps. A node with over half of the `width` classes has a gap for
+    every class, in order, and its labels are not to be read.
     """
     labels, gaps = np.empty(len(stack.label), np.uint16), np.empty(len(stack.label))
     leaf, n_gaps = len(stack.leaves.weight), 0
