@@ -40,6 +40,7 @@ def _transposed(bins: np.ndarray, n_threads: int) -> np.ndarray:
     n_tile_rows = max(256, _TILE_VALUES // bins.shape[1])
 
     def copy(start: int, stop: int) -> None:
+        """Copy the rows from `start` to `stop` of `bins` into `columns`, transposed."""
         for first in range(start, stop, n_tile_rows):
             own = slice(first, min(first + n_tile_rows, stop))
             columns[:, own] = bins[own].T

@@ -101,7 +101,12 @@ def view_sparse(matrix: SparseMatrix) -> SparseView:
 
 
 def view_table(table: Table, by_column: ByColumn = NO_COPY) -> TableView:
-    """Return a view of a dense table for compiled code. The caller keeps `table` alive."""
+    """Return a view of a dense table for compiled code. The caller keeps `table` alive.
+
+    It also tells, for each feature, whether a value may be missing, and which bins are inexact:
+    that is, hold more than one distinct value. `by_column` is an optional transposed copy of the
+    bins.
+    """
     is_inexact = table.low < table.high
     n_inexact, has_missing = is_inexact.sum(axis=1, dtype=np.uint8), table.low[:, MISSING_BIN] == 0
     if not len(table.low):  # It has no bins, so nothing is known: values are then ranked.
@@ -139,7 +144,7 @@ def value_at(matrix: MatrixView, row: int, feature: int) -> float:
 
 @inlined
 def stored_at(values: Stored, index: int) -> float:
-    """Return one of the stored values, as float64."""
+    """Return item `index` of a contiguous array of float32 or float64, as float64."""
     if values.is_double:
         return pointer_to(values.address, np.float64)[index]
     return np.float64(pointer_to(values.address, np.float32)[index])

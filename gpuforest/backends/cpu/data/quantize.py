@@ -61,10 +61,12 @@ def _find_bins(
     edges: Pointer[float],
     tile: _Tile,
 ) -> None:
-    """Write one feature's values and bins, for the n rows from `first`, to the tile.
+    """Write one feature's values and bins, for the n rows from `first`, to the scratch `tile`.
 
-    Two vector comparisons find a bin: one with every 16th edge, and one with the 16 edges that this
-    leads to. A NaN gets bin 0 here, which `_write_bins` corrects.
+    If `sources` is given, each row takes the value of row sources[row]. `edges` has the feature's
+    N_BINS bin edges, and then every 16th of them. Two vector comparisons find a bin: one with every
+    16th edge, and one with the 16 edges that this leads to. A NaN gets bin 0 here, which
+    `_write_bins` corrects.
     """
     has_many = edges[15] == edges[15]  # Unused edges are NaN, so this tests for 16 or more.
     for i in range(n):
@@ -79,9 +81,10 @@ def _find_bins(
 def _write_bins(
     tile: _Tile, n: int, out: Pointer[int], stride: int, extremes: Pointer[float]
 ) -> None:
-    """Copy the tile's first n bins to `out`, `stride` apart, and update each bin's min and max.
+    """Copy the first n of `tile.bins` to `out`, `stride` apart, and update each bin's min and max.
 
-    A NaN goes to MISSING_BIN, where it counts as the value 0.
+    `tile.values` has the values that were binned, and `extremes` a min and a max for each bin. A
+    NaN goes to MISSING_BIN, where it counts as the value 0.
     """
     for i in range(n):
         value, bin = tile.values[i], tile.bins[i]
@@ -104,10 +107,11 @@ def _fill_bins(
     bins: Bytes,
     out: _Findings,
 ) -> int:
-    """Write the bins of the listed features, for the rows from `start` to `stop`.
+    """Write to `bins` the bins of `listed.features`, for the rows from `start` to `stop`.
 
-    Each bin's min and max go to `out`, as do the values of watched features that equal no edge.
-    Return the number of those values. If it is beyond the capacity of `out`, the rest were dropped.
+    Each bin's min and max go to `out`. A feature flagged in `listed.watch` is expected to have a
+    bin edge at each of its values, and any value that equals no edge goes to `out` too. Return the
+    number of those values. If it is beyond the capacity of `out`, the rest were dropped.
     """
     tile, stride, n_unseen = pointers(tile), bins.shape[1], 0
     for first in range(start, stop, _TILE):
@@ -150,10 +154,13 @@ class CpuBinner:
     def fill_bins(
         self, bins: Bytes, features: Features, edges: Floats, watch: Bytes, sources: Rows
     ) -> Binned:
-        """Write the listed features' bins into `bins`, and return what the pass found in them.
+        """Write the bins of `features` into `bins`, and return what the pass found in them.
 
-        That is each bin's min and max, and the values of watched features that equal no edge.
-        Threads take ranges of the rows. If the table is wide they take ranges of the features
+        That is each bin's min and max, and for the features flagged in `watch`, the values that
+        equal none of their `edges`. Unless `sources` is empty, each row is binned by the values of
+        row sources[row].
+
+        Threads take ranges of the rows. If there are very many features they take ranges of those
         instead, since a task needs 6 KiB for each of its features.
         """
         if len(features) < max(self.n_rows, 8 * _GROUP):
@@ -161,6 +168,11 @@ class CpuBinner:
         low, high = np.empty((2, *edges.shape))
 
         def fill(start: int, stop: int) -> tuple[Features, Floats]:
+            """Bin features[start:stop] on this thread, and write their rows of `low` and `high`.
+
+            Return the values that equal no edge in the features flagged in `watch`, as a pair: the
+            index in `features` of each one's feature, and the values.
+            """
             own = slice(start, stop)
             found = self._fill(bins, features[own], edges[own], watch[own], sources, 1)
             low[own], high[own] = found.low, found.high
@@ -179,15 +191,22 @@ class CpuBinner:
         sources: Rows,
         n_threads: int,
     ) -> Binned:
-        """Bin the listed features with threads that take ranges of rows, and merge their findings.
+        """Write the bins of `features` into `bins`, with threads that take ranges of rows.
 
-        A range that has more unseen values than its buffer holds is binned again with a larger one.
+        Return each bin's min and max, and for the features flagged in `watch`, the values that
+        equal none of their `edges`. Unless `sources` is empty, each row is binned by the values of
+        row sources[row].
         """
         all_edges = aligned_empty(len(edges) * (N_BINS + 16), np.float64).reshape(len(edges), -1)
         np.concatenate([edges, edges[:, 15::16]], axis=1, out=all_edges)
         matrix, listed = view_matrix(self.values), _Listed(features, all_edges, watch, sources)
 
         def fill(start: int, stop: int, capacity: int = 2**16) -> _Findings:
+            """Bin the rows from `start` to `stop`, and return each bin's min and max among them.
+
+            The result also has the values that equal no edge in the features flagged in `watch`. If
+            there are more of those than `capacity`, the rows are binned again with a larger buffer.
+            """
             extremes = np.empty((len(features), N_BINS, 2))
             extremes[..., 0], extremes[..., 1] = np.inf, -np.inf
             out = _Findings(extremes, np.empty(capacity, np.int32), np.empty(capacity))

@@ -165,10 +165,10 @@ def _only_rows(matrix: SparseMatrix, is_wanted: Flags) -> SparseMatrix:
 
 
 def quantize_for_finder(matrix: SparseMatrix, max_bins: int | None, n_threads: int) -> Table:
-    """Return the split finder's `Table` for a sparse matrix. Its `bins` are `SparseBins`.
+    """Bin a sparse matrix, and return the split finder's `Table`. Its `bins` are `SparseBins`.
 
-    However few its bins, it is laid out as a wide table: a bin takes four bytes, and the features'
-    bins lie end to end in `low` and `high`.
+    However few its bins, it is laid out as a table of more than 255: a bin takes four bytes, and
+    `low` and `high`, the min and max value in each bin, have the features end to end.
     """
     columns = _sorted_columns(matrix, np.uint32, n_threads)
     widths, float32_collisions = _fill_bins(columns, max_bins, None)
@@ -188,11 +188,12 @@ def quantize_for_finder(matrix: SparseMatrix, max_bins: int | None, n_threads: i
 def _fill_bins(
     columns: SortedColumns, max_bins: int | None, has_weight: Flags | None
 ) -> tuple[Integers, frozenset[int]]:
-    """Fill in the bins, the indicators and the row-by-row index of freshly sorted columns.
+    """Fill in `bins`, `zero_bins`, `is_indicator` and `entry_number_of` of newly sorted columns.
 
     Each distinct value first gets a bin of its own. A feature with more than `max_bins` values is
     then binned again, by the edges that it would have in a dense table. Return each feature's
-    number of bins, and the features that have float32 collisions.
+    number of bins, and the features with float32 collisions: those of which float32 would merge
+    many distinct values.
     """
     n_rows, n_features = columns.n_rows, len(columns.zero_bins)
     missing_bin = int(np.iinfo(columns.bins.dtype).max)
@@ -280,10 +281,11 @@ def _rank(
 ) -> None:
     """Give each distinct value of each feature its own bin, counting the zeros that are not stored.
 
-    The number of bins goes to `widths`. If it is too large for a bin's type, the bins are wrong,
-    and the caller must replace them. `has_float32_collision` is set for a feature if float32 makes
-    two of its
-    values equal. This also fills in `zero_bins` and `is_indicator`.
+    Each stored entry's bin goes to `columns.bins`, and each feature's number of bins to `widths`.
+    If that is too large for a bin's type, the bins are wrong, and the caller must replace them.
+    `has_float32_collision` is set for a feature if float32 makes two of its values equal. This also
+    fills in `zero_bins`, the bin of the zeros that are not stored, and `is_indicator`, which tells
+    whether all of a feature's stored values are equal.
     """
     values: Stored = columns.values  # type: ignore[assignment]
     for feature in range(len(widths)):
@@ -306,10 +308,11 @@ def _rank(
 
 @compiled
 def _link_entries(rows: Rows, following: Rows, sorted_indexes: NDArray[np.uint32]) -> None:
-    """Write, for each entry in row-by-row order, its index in the sorted columns.
+    """Write to `sorted_indexes` where each of a sparse matrix's stored values lies in column order.
 
-    `following` starts as the offset of each row's first entry, and is used up. The columns are
-    visited in order, so each row's entries are met in the order in which the matrix has them.
+    `sorted_indexes` is in row order, as in CSR, and `rows` has the row of each value in column
+    order. `following` starts as the offset of each row's first value, and is used up. The columns
+    are visited in order, so each row's values are met in the order in which the matrix has them.
     """
     for entry in range(len(rows)):
         sorted_indexes[following[rows[entry]]] = entry

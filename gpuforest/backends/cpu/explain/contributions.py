@@ -26,7 +26,11 @@ _LOW = 0xFFFFFFFF
 
 
 def contributions(visits: Visits, explainer: Explainer[TreeSteps]) -> Floats:
-    """Return the contributions, averaged over the trees, as (n_rows, n_features, n_outputs)."""
+    """Return the contributions, averaged over the trees, as (n_rows, n_features, n_outputs).
+
+    A feature's contribution is the sum of the changes in node value at the splits on that feature,
+    along the row's path from the root to its leaf.
+    """
     forest = visits.forest
     out = np.zeros((visits.matrix.shape[0], forest.n_features, forest.n_outputs))
     # The output stays in the cache while small trees pass, and large trees while it passes.
@@ -40,11 +44,16 @@ def contributions(visits: Visits, explainer: Explainer[TreeSteps]) -> Floats:
 def _climb(
     tree: np.void, climbers: Pointer, n: int, n_outputs: int, width: int, sums: Pointer
 ) -> None:
-    """Move n rows from their leaves up to the root, and add each step's change in value to `sums`.
+    """Move n rows from their leaves up to the root, and add each change in node value to `sums`.
 
-    `climbers` holds two words for each row, and is overwritten: its current step, and the offset in
-    `sums` of its (n_features, n_outputs) results. `tree` is the record of a `TreeSteps`, and
-    `width` its words per step.
+    A change is credited to the feature that the parent tests. `tree` is the record of a
+    `TreeSteps`, which has a step of `width` words for each node but the root: a link to its
+    parent's step and feature, and then the change from the parent's value. With many classes, that
+    is a factor times a list of gaps: the differences between the class probabilities of the
+    parent's two children.
+
+    `climbers` holds two words for each row, and is overwritten: the index of its current step, and
+    the offset in `sums` of its (n_features, n_outputs) results.
     """
     words = pointer_to(tree["words"], np.int64)
     label, gap = pointer_to(tree["label"], np.uint16), pointer_to(tree["gap"], np.float64)
@@ -91,6 +100,10 @@ def _add_paths(
     """Write to `out`, which is zero, the contributions of rows offset + start to offset + stop.
 
     leaves[tree, i] is the leaf of row offset + i, and `trees` has the record of each `TreeSteps`.
+
+    A feature's contribution is the sum of the changes in node value at its splits along a row's
+    path, averaged over the trees. With `is_first_implied`, the first class gets minus the sum of
+    the others.
     """
     _, n_features, n_outputs = out.shape
     scratch = np.empty(2 * _BATCH, np.int64)

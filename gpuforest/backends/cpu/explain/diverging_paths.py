@@ -69,11 +69,14 @@ def link(
     links: Pointer[Link],
     has_categorical: CategoricalSplits,
 ) -> None:
-    """Write to `links` a `Link` for each internal node of a tree.
+    """Write to `links` a copy of each internal node of a tree, with the indices of its children.
 
-    `stride` is the number of bytes between two features of a row. Until a link is written, its
-    `left` and `right` hold the first leaf under it and the number of those leaves. `links` needs
-    one spare item at its end, which takes what would be written for a leaf.
+    A child that is a leaf is written as ~leaf. Each copy also has its feature's group, from
+    `group_of`, and its feature's offset in a row, in which features are `stride` bytes apart.
+
+    Until a copy is written, its `left` and `right` hold the first leaf under it and the number of
+    those leaves. `links` needs one spare item at its end, which takes what would be written for a
+    leaf.
     """
     internal_nodes: Pointer[InternalNode] = pointer_to(tree.internal_nodes, INTERNAL_NODE)
     spare = tree.n_leaves - 1
@@ -96,14 +99,22 @@ def link(
 def _child(
     dtype: type[np.floating], own: Link, row: int, members: int, has_categorical: CategoricalSplits
 ) -> np.int32:
-    """Return the child of a link to which the row at the address `row` goes."""
+    """Return the child of the internal node `own` to which the row at the address `row` goes.
+
+    That is the index of an internal node, or ~leaf for a leaf. The row's values are of `dtype`, and
+    `members` is the address of the tree's categories.
+    """
     is_left = goes_left(own, members, pointer_to(row + own.offset, dtype)[0], has_categorical)
     return np.int32(pick(is_left, as_int(own.left), as_int(own.right)))
 
 
 @inlined
 def _take_shortcuts(chains: Shortcuts, walkers: Pointer[PathWalker], n: int) -> None:
-    """In rounds in which shortcuts are due, move each unfinished walker ahead along its chain."""
+    """Let n sparse rows on their way down a tree skip the nodes at which they just follow zeros.
+
+    Each of `walkers` that is not in a leaf moves ahead to the next node that tests a value stored
+    by its row, or by the row that it is permuted with. Only one call in `chains.period` does so.
+    """
     if not is_due(chains):
         return
     for i in range(n):
@@ -119,6 +130,7 @@ def _is_row_under_way(
     has_categorical: CategoricalSplits,
     parting: Pointer[int],
 ) -> bool:
+    """Return whether row i has yet to reach a leaf. The unused arguments are for `_step_row`."""
     return bool(walks.walkers[i].node >= 0)
 
 
@@ -130,10 +142,12 @@ def _step_row(
     has_categorical: CategoricalSplits,
     parting: Pointer[int],
 ) -> bool:
-    """Move row i to a child, and return whether it has further to go.
+    """Move row i to a child, by its own values, and return whether it has further to go.
 
-    Where its permuted row would go is noted in walker `N_ROWS` + i. If a diverging path must start
-    there, bit i of `parting[0]` is set.
+    The row is paired with a permuted row, whose values it takes for a permuted group of features.
+    The child to which that one would go is noted in walks.walkers[N_ROWS + i], with the group of
+    the node's feature. If the two part here for the first time in that group, bit i of `parting[0]`
+    is set.
     """
     walker, note = walks.walkers[i], walks.walkers[N_ROWS + i]
     own = walks.links[walker.node]
@@ -155,9 +169,11 @@ def _walk_rows(
     has_categorical: CategoricalSplits,
     chains: Shortcuts | None,
 ) -> int:
-    """Take the rows to their leaves, and return how many diverging paths start on the way.
+    """Take n_rows rows to their own leaves, and return how many diverging paths start on the way.
 
-    Those are listed in `walks.diverging`, each at its first node.
+    A diverging path is the way that a row would go if one group of features were permuted. It
+    starts at the first split on that group that the permuted values send the other way. The paths
+    are listed in `walks.diverging`, each at its first node. `chains` lets sparse rows skip nodes.
     """
     walkers, notes, n_diverging = walks.walkers, at(walks.walkers, N_ROWS), 0
     parting = accumulator((0,))
@@ -180,9 +196,10 @@ def _walk_rows(
 def _start_diverging(
     i: int, walks: Walks, dtype: type[np.floating], has_categorical: CategoricalSplits
 ) -> bool:
-    """Return whether diverging path i has yet to reach a leaf.
+    """Return whether walks.diverging[i], a row with a group of features permuted, is not in a leaf.
 
-    The bits that mark its group as diverged are cleared here, ready for the next rows.
+    This also clears the bits that tell which rows have such a path for that group, ready for the
+    next rows. The unused arguments are for `_step_diverging`.
     """
     walks.has_diverged[walks.diverging[i].group + 1] = 0
     return bool(walks.diverging[i].node >= 0)
@@ -192,7 +209,11 @@ def _start_diverging(
 def _step_diverging(
     i: int, walks: Walks, dtype: type[np.floating], has_categorical: CategoricalSplits
 ) -> bool:
-    """Move diverging path i to a child, and return whether it has further to go."""
+    """Move walks.diverging[i] to a child, and return whether it has further to go.
+
+    It is a row with one group of features permuted: it takes its permuted row's values at splits on
+    that group, and its own at all others.
+    """
     path = walks.diverging[i]
     own = walks.links[path.node]
     row = pick(own.group == path.group, path.permuted_row, path.row)
@@ -211,7 +232,11 @@ def _walk_diverging(
     has_categorical: CategoricalSplits,
     chains: Shortcuts | None,
 ) -> None:
-    """Take the listed diverging paths to their leaves."""
+    """Take the first n_diverging of `walks.diverging` to their leaves, a step each in turn.
+
+    Each is a row with one group of features permuted, and its `node` ends as ~leaf. `chains` lets
+    sparse rows skip nodes, and is None for dense ones.
+    """
     arguments = walks, dtype, has_categorical
     n_under_way = _start_paths(walks.walking, n_diverging, arguments)
     while n_under_way:
@@ -228,10 +253,14 @@ def walk_all(
     has_categorical: CategoricalSplits,
     chains: Shortcuts | None,
 ) -> int:
-    """Take the first n_rows walkers, and all paths that diverge from theirs, to their leaves.
+    """Find the leaves of n_rows rows, both as they are and with each group of features permuted.
 
-    Return the number of diverging paths. `is_double` tells whether the rows are float64 or float32,
-    and `chains` is None unless they are sparse.
+    The rows are in `walks.walkers`. Wherever permuting a group takes a row off its own path, a
+    diverging path is listed in `walks.diverging`. Return the number of those. The `node` of each
+    row and each path ends as ~leaf.
+
+    `is_double` tells whether the rows are float64 or float32. `chains` lets sparse rows skip nodes,
+    and is None for dense ones.
     """
     if is_double:
         n_diverging = _walk_rows(np.float64, walks, n_rows, has_categorical, chains)

@@ -55,10 +55,11 @@ class _Unpacked(NamedTuple):
 
 @inlined
 def _unpack(to: _Unpacked, walker: int, whose: int, is_erased: bool) -> int:
-    """Copy a walker's sparse row into `to.rows`, and return the address of the dense copy.
+    """Make a dense copy of a sparse row in `to.rows`, and return the address of the copy.
 
-    If `whose` is 1, its permuted row is copied instead. With `is_erased`, zeros are written, which
-    clears the copy.
+    The row is `to.chains.pairs[walker, whose]`: one that is being scored if `whose` is 0, and the
+    one that it is permuted with if 1. The copy has a column for each feature that the tree tests.
+    With `is_erased`, zeros are written, which clears the copy.
     """
     matrix, row, index = to.chains.matrix, to.chains.pairs[walker, whose], 2 * walker + whose
     for entry in range(matrix.starts[row], matrix.starts[row + 1]):
@@ -71,9 +72,11 @@ def _unpack(to: _Unpacked, walker: int, whose: int, is_erased: bool) -> int:
 def _link_unpacked(
     walks: Walks, chains: Shortcuts, scratch: Integers, has_categorical: CategoricalSplits
 ) -> None:
-    """Make the links read the dense copies of sparse rows, and fill in `chains` for shortcuts.
+    """Adapt `walks.links`, the copies of a tree's internal nodes, to sparse input.
 
-    `scratch` has the shape (2, n_links).
+    Sparse rows are read from dense copies that have only the tested features, so each node's offset
+    is changed to its feature's column there. `chains` is filled in with the sequences of nodes that
+    zeros follow, which rows can skip. `scratch` has the shape (2, n_internal_nodes).
     """
     zero_child, slot_of = scratch[0], scratch[1]
     for i in range(len(slot_of)):
@@ -147,11 +150,12 @@ def _add_losses(
     own: Floats,
     sums: Pointer[int],
 ) -> None:
-    """Add to `sums` the weighted loss increase of each diverging path that has reached its leaf.
+    """Add to `sums` the weighted increase in some rows' loss from permuting each group of features.
 
-    `sums` has two words for each group, and then two for the rows' total weight, which is added
-    too. `rows` has the index of each walker's row, and `counts` the numbers of rows and of
-    diverging paths. `own` is scratch for each row's own loss and weight.
+    `walks.walkers` has the rows at their own leaves, and `walks.diverging` the other leaves that
+    they reach with a group permuted. `counts` has the numbers of both, and `rows` each row's index
+    in the data. `sums` has two fixed-point words for each group, and then two for the rows' total
+    weight, which is added too. `own` is scratch for each row's own loss and weight.
     """
     y, width, (n_rows, n_diverging) = pointers(scoring.y), scoring.y.shape[1], counts
     unit = 0.0 if scoring.is_for_classes else scoring.y_unit
@@ -183,10 +187,11 @@ def _add_loss_increases(
     sums: Integers,
     has_categorical: CategoricalSplits,
 ) -> None:
-    """Add to `sums` what permuting each group among `rows` adds to the loss of the tree trees[0].
+    """Add to `sums` what permuting each group of features among `rows` adds to the loss.
 
-    The last item of `sums` gets the weight of those rows. `key` picks the permutation. For sparse
-    input, `matrix` is a view of `sparse.rows`.
+    The tree is trees[0]. `sums` has two fixed-point words for each group, and its last two get the
+    weight of those rows. `key` picks the permutation. For sparse input, `matrix` is a view of
+    `sparse.rows`, into which a few rows at a time are copied as dense ones.
     """
     tree, walks, own = trees[0], pointers(scratch), np.empty((N_ROWS, 2))
     diverging_paths.link(
@@ -225,7 +230,11 @@ def _add_loss_increases(
 
 
 def _views_for(tree: Tree, matrix: HostMatrix) -> tuple[MatrixView, _Unpacked | None]:
-    """Return the dense view that a tree's walkers read, and the scratch for sparse rows or None."""
+    """Return the dense view from which a tree reads its rows, and scratch for sparse ones or None.
+
+    For a sparse matrix, the view is of a buffer in that scratch. A few rows at a time are to be
+    copied into it, with only the features that the tree tests.
+    """
     if not isinstance(matrix, SparseMatrix):
         return view_matrix(matrix), None
     tested, slots = np.unique(tree.features), np.zeros(matrix.n_features, np.int32)
@@ -237,7 +246,11 @@ def _views_for(tree: Tree, matrix: HostMatrix) -> tuple[MatrixView, _Unpacked | 
 
 
 def _new_scratch(tree: np.void, n_groups: int) -> Walks:
-    """Return the scratch for walking one tree, given its record in `Forest.addresses`."""
+    """Return the scratch for sending N_ROWS rows down a tree, with each of `n_groups` permuted.
+
+    A group is a set of features that are permuted together. `tree` is the tree's record in
+    `Forest.addresses`.
+    """
     most_diverging, has_diverged = min(n_groups, tree["n_leaves"]), np.zeros(n_groups + 1, np.int64)
     has_diverged[0] = -1
     return Walks(
@@ -259,11 +272,11 @@ def loss_increases(
     scoring: HostScoring,
     n_threads: int,
 ) -> Integers:
-    """Return fixed-point sums of the shape (n_trees, n_groups + 1, 2), as `Scoring` defines them.
+    """Return how much permuting each group of features adds to each tree's out-of-bag loss.
 
-    For each tree they hold what permuting each group adds to the weighted loss of the rows that it
-    did not draw, and then the weight of those rows. A tree's seed repeats its draws, and its key
-    picks its permutation.
+    The shape is (n_trees, n_groups + 1, 2): each sum is weighted, and is two fixed-point words, as
+    `Scoring` defines them. After the groups comes the weight of the tree's out-of-bag rows. A
+    tree's seed repeats its draws, and its key picks its permutation.
     """
     sampler, has_categorical = Sampler(bootstrap), forest.has_categorical or None
     sums = np.zeros((len(seeds), scoring.n_groups + 1, 2), np.int64)

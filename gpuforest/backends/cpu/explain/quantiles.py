@@ -61,8 +61,11 @@ class _Buckets(NamedTuple):
 
 
 def quantiles(visits: Visits, targets: KeptTargets, goals: Integers) -> Floats:
-    """Return, as (n_rows, n_goals), the least target at which each row's weight reaches
-    each goal."""
+    """Return weighted quantiles of the training targets in each row's leaves: (n_rows, n_goals).
+
+    A goal is a quantile as an integer weight, where a row's leaves together weigh 2**SUM_BITS. The
+    result is the least target at which their cumulative weight reaches it.
+    """
     out = np.empty((visits.matrix.shape[0], len(goals)))
     visits.run(_find_quantiles, targets.addresses, targets.values, goals, out)
     return out
@@ -70,15 +73,20 @@ def quantiles(visits: Visits, targets: KeptTargets, goals: Integers) -> Floats:
 
 @inlined
 def _unit(running: Pointer, start: int, stop: int, n_trees: int) -> float:
-    """Return the factor that makes the leaf with entries start to stop weigh _ALL / n_trees."""
+    """Return the factor that scales a leaf's total weight to _ALL / n_trees, one tree's fraction.
+
+    `running` has the cumulative integer weights of a tree's training targets, modulo 2**32. The
+    leaf's targets are those from `start` to `stop`.
+    """
     return _ALL / n_trees / ((as_int(running[stop]) - as_int(running[start])) & _LOW)
 
 
 @inlined
 def _weight(running: Pointer, stop: int, origin: int, unit: float) -> int:
-    """Return the scaled weight of a leaf's entries before `stop`.
+    """Return the weight of a leaf's training targets before index `stop`, times `unit`, as an int.
 
-    `origin` is the value of `running` at the leaf's first entry, and `unit` comes from `_unit`.
+    `running` has the cumulative integer weights of a tree's targets, modulo 2**32, and `origin` is
+    its value at the leaf's first target.
     """
     return as_int(unit * ((as_int(running[stop]) - origin) & _LOW))
 
@@ -87,10 +95,12 @@ def _weight(running: Pointer, stop: int, origin: int, unit: float) -> int:
 def _fill_buckets(
     trees: Records, ranges: Integers, shift: int, buckets: _Buckets, ahead: np.ndarray
 ) -> None:
-    """Put the entries of one row's leaves into `buckets`, by rank >> shift.
+    """Put the training targets in one row's leaves into `buckets`, with their weights.
 
-    ranges[tree] holds the start and stop of the leaf's entries. `ahead` has the next row's leaf in
-    each tree, whose entries are prefetched.
+    A target is stored as its rank among the forest's distinct targets, and its bucket is rank >>
+    shift. `buckets.sums` gets the cumulative weight to the end of each bucket. ranges[tree] holds
+    the start and stop of the leaf's targets. `ahead` has the next row's leaf in each tree, whose
+    targets are prefetched.
     """
     sums, heads, links, weights = buckets
     for i in range(_N_BUCKETS):
@@ -119,10 +129,11 @@ def _fill_buckets(
 
 @inlined
 def _select(buckets: _Buckets, goal: int, ranks: Pointer, steps: Pointer) -> int:
-    """Return the least rank at which the cumulative weight in `buckets` reaches the goal.
+    """Return the rank of the least target at which the cumulative weight reaches `goal`.
 
-    If it never does, return the last rank that has weight. `ranks` and `steps` are scratch for the
-    ranks and weights of one bucket.
+    A rank is an index among the sorted distinct targets, and `buckets` has those in one row's
+    leaves, grouped by their high bits. If the goal is never reached, return the last rank that has
+    weight. `ranks` and `steps` are scratch for the ranks and weights of one bucket.
     """
     sums, heads, links, weights = buckets
     bucket, least = 0, min(goal, sums[_N_BUCKETS - 1])
@@ -146,12 +157,15 @@ def _select(buckets: _Buckets, goal: int, ranks: Pointer, steps: Pointer) -> int
 def _search(
     trees: Records, ranges: Integers, n_values: int, goal: int, leaves: Pointer[_Leaf]
 ) -> int:
-    """Return the least rank at which the cumulative weight of a row's leaves reaches the goal.
+    """Return the rank of the least target at which the weight in a row's leaves reaches `goal`.
 
-    If it never does, return their greatest rank. ranges[tree] holds the start and stop of the
-    leaf's entries, and `leaves` is scratch. Each rank that is tried is looked up in every leaf by
-    bisection, so the time hardly grows with the size of the leaves. A leaf that has no entries left
-    in question is dropped, and its weight goes into `settled`.
+    A rank is an index among the `n_values` sorted distinct targets, and the weight is cumulative.
+    If it never reaches the goal, return the leaves' greatest rank. ranges[tree] holds the start and
+    stop of the leaf's targets, and `leaves` is scratch.
+
+    Each rank that is tried is looked up in every leaf by bisection, so the time hardly grows with
+    the size of the leaves. A leaf that has no targets left in question is dropped, and its weight
+    goes into `settled`.
     """
     n, low, high, settled = len(trees), 0, n_values - 1, 0
     for t in range(n):
@@ -200,10 +214,12 @@ def _find_quantiles(
     goals: Integers,
     out: Floats,
 ) -> None:
-    """Write to out[row, goal] the quantiles of rows offset + start to offset + stop.
+    """Write to out[row, q] the quantiles of rows offset + start to offset + stop.
 
-    leaves[tree, i] is the leaf of row offset + i. `trees` and `values` are the `addresses` and
-    `values` of the `KeptTargets`.
+    Each is the least training target at which the cumulative integer weight in the row's leaves
+    reaches goals[q]. leaves[tree, i] is the leaf of row offset + i. `values` has the sorted
+    distinct targets, and `trees` the addresses of each tree's `TreeTargets`, which lists them by
+    leaf.
     """
     n_trees, shift = len(trees), bit_length((len(values) - 1) // _N_BUCKETS)
     ranges, searched = np.empty((n_trees, 2), np.int64), np.empty(n_trees, _LEAF)

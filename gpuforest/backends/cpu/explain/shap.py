@@ -120,10 +120,10 @@ class _ShapBlock(NamedTuple):
 def _lay_out(
     tree: CoverAddresses, is_late: int, n_rows: int, address: int
 ) -> tuple[_ShapBlock, int]:
-    """Return the scratch in which n_rows rows walk a tree, laid out from `address`, and its end.
+    """Return the scratch for n_rows rows' SHAP values in a tree, from `address` on, and its end.
 
-    `is_late` picks the second of the walk's two passes, which may use more integration points. The
-    arrays lie at the same addresses for both.
+    A tree's leaves are visited in two passes. `is_late` picks the second, which may use more
+    integration points. The arrays lie at the same addresses for both.
     """
     n_levels, n_values = tree.depth + 1, tree.n_slots * n_rows
     size = n_levels * tree.n_quads * QUAD_BYTES
@@ -159,7 +159,9 @@ def _find_ways(
     """Write to `block.ways` where each row goes at the internal node on this level.
 
     That is GOES_LEFT or GOES_RIGHT, or DIVERGED if an earlier split on the same feature sent the
-    row away from this node. `members` is the address of the tree's categories.
+    row away from this node. `members` is the address of the tree's categories. `level` is the
+    node's depth, from 1 at the root, and `cover.earlier` has the level and side of that earlier
+    split.
     """
     n, threshold, missing_left = (
         block.n_rows,
@@ -181,11 +183,15 @@ def _find_ways(
 
 @inlined
 def _find_factors(block: _ShapBlock, level: int, cover: Cover) -> None:
-    """Write to `block.factors` the multipliers of the internal node on this level.
+    """Write to `block.factors` the multipliers of the current internal node, at depth `level`.
 
-    For each integration point, and for rows that go left, go right or have diverged, they are the
-    probability of either side, and the factor that turns the difference between the sides into a
-    term of the SHAP value.
+    SHAP values are integrals over the probability that a feature is known. For each integration
+    point, and for rows that go left, go right or were sent away by an earlier split on the feature,
+    the multipliers are the probability of either side, and the factor that turns the difference
+    between the sides into a term of the SHAP value.
+
+    `cover.share` is the left side's fraction of the training weight, and `cover.cover` the product
+    of such fractions at the earlier splits on the feature.
     """
     on_left, on_right = cover.cover * cover.share, cover.cover * (1.0 - cover.share)
     for quad in range(block.n_quads):
@@ -208,9 +214,10 @@ def _find_factors(block: _ShapBlock, level: int, cover: Cover) -> None:
 
 @inlined
 def _descend(block: _ShapBlock, level: int, side: int) -> None:
-    """Work out each row's probability of reaching one child of the node on this level.
+    """Work out each row's probability of reaching one child of the current node at depth `level`.
 
-    It is written to the next level of `block.reach`.
+    For each integration point of the SHAP values, it is the node's item of `block.reach` times the
+    probability of that `side`, and is written to the next level of `block.reach`.
     """
     n, ways = block.n_rows, at(block.ways, level * block.n_rows)
     for quad in range(level * block.n_quads, (level + 1) * block.n_quads):
@@ -222,18 +229,22 @@ def _descend(block: _ShapBlock, level: int, side: int) -> None:
 
 @inlined
 def _expected(block: _ShapBlock, level: int, side: int) -> Pointer[Quad]:
-    """Return where one child of this level's node has its expected prediction, for each group of
-    four integration points and each row."""
+    """Return a pointer to the expected predictions of a child of the current node at depth `level`.
+
+    They are indexed by group of four integration points, and then by row.
+    """
     return at(block.expected, (2 * level + side) * block.n_quads * block.n_rows)
 
 
 @inlined
 def _join(block: _ShapBlock, level: int, slot: int, side: int, on_left: int, on_right: int) -> None:
-    """Combine the expected leaves of the two children of the node on this level, for every row.
+    """Combine the expected predictions of the children of the current node at depth `level`.
 
-    Their weighted mean is stored as the child on that `side` of the level above, and their
-    difference is credited to the sums of `slot`. `on_left` and `on_right` are the children's
-    `strides`. They are passed as constants, so that each case gets a loop of its own.
+    For every row and integration point, their weighted mean is stored as the child on that `side`
+    of the level above. Their difference gives a term of the SHAP value of the node's feature, which
+    is number `slot` in `block.sums`. `on_left` and `on_right` are 1 if that child has a prediction
+    for each row and point, and 0 if one serves all. They are passed as constants, so that each case
+    gets a loop of its own.
     """
     n, ways = block.n_rows, at(block.ways, level * block.n_rows)
     sums = at(block.sums, slot * n)
@@ -253,10 +264,10 @@ def _join(block: _ShapBlock, level: int, slot: int, side: int, on_left: int, on_
 
 @inlined
 def _ascend(block: _ShapBlock, level: int, slot: int, side: int) -> None:
-    """Finish the internal node on this level, once both of its children are done.
+    """Finish the current internal node at depth `level`, once both of its children are done.
 
-    Its term is added to the sums of its feature's `slot`, and its expected leaf is handed to its
-    parent, on whose `side` it lies.
+    For each row, its term is added to the SHAP value of its feature, which is number `slot` in
+    `block.sums`. Its expected prediction is handed to its parent, on whose `side` it lies.
     """
     on_left, on_right = block.strides[2 * level], block.strides[2 * level + 1]
     block.strides[2 * (level - 1) + side] = 1
@@ -351,9 +362,10 @@ def _walk(tree: TreeAddresses, covered: CoverAddresses, output: int, n: int, scr
 
 @inlined
 def _start(block: _ShapBlock, covered: CoverAddresses, matrix: MatrixView, first_row: int) -> None:
-    """Prepare a block for a new tree: clear its sums, and copy in the values that the tree tests.
+    """Prepare the scratch `block` for the SHAP values of a new tree, for rows from `first_row` on.
 
-    The block's rows are those of `matrix` from `first_row` on.
+    Its sums are marked as empty. The rows' values of each feature that the tree tests are copied to
+    `block.columns` twice: as they are, and with -inf for a missing value.
     """
     n, features = block.n_rows, pointer_to(covered.features, np.int32)
     block.stops[0] = -1
@@ -372,7 +384,11 @@ def _start(block: _ShapBlock, covered: CoverAddresses, matrix: MatrixView, first
 def _hand_over(
     block: _ShapBlock, covered: CoverAddresses, out: Floats, row: int, output: int
 ) -> None:
-    """Add one tree's SHAP values for one output to `out`, from `row` on, and clear their sums."""
+    """Add one tree's SHAP values for one output to `out`, from `row` on, and clear their sums.
+
+    `block.sums` has them by slot: a feature's index in `covered.features`, which lists those that
+    the tree tests.
+    """
     n, features = block.n_rows, pointer_to(covered.features, np.int32)
     _, n_features, n_outputs = out.shape
     for slot in range(covered.n_slots):
@@ -416,7 +432,12 @@ def _add_walks(
 
 
 def _plan(explainer: Explainer[TreeCovers]) -> _ShapSchedule:
-    """Return a schedule with chunks of about `_CHUNK_WORK`, and blocks that fit the scratch."""
+    """Return how to divide the computing of a forest's SHAP values into compiled calls.
+
+    The schedule has ranges of (tree, output) pairs, and a number of rows for a call, that come to
+    about `_CHUNK_WORK`. It also has the most rows that go down a tree together, which is limited by
+    their scratch.
+    """
     covered = explainer.records
     quads_per_row = 3 * covered["depth"] * covered["n_quads"] + 2 * covered["n_slots"] + 1
     block_rows = min(_BLOCK_ROWS, 1 + _BLOCK_BYTES // (QUAD_BYTES * int(quads_per_row.max())))

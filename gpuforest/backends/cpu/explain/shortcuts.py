@@ -38,11 +38,12 @@ class Shortcuts(NamedTuple):
 def new_shortcuts(
     matrix: SparseView, slots: Features, n_internal_nodes: int, n_walkers: int, row_length: float
 ) -> Shortcuts:
-    """Return empty `Shortcuts`, for `find_chains` to fill in.
+    """Return empty tables for `find_chains`, with which sparse rows can skip nodes of one tree.
 
-    A row has `row_length` stored entries on average. The more it has, the more a search for a
-    shortcut costs and the less it gains, so the period grows as their square. At 30 entries a row,
-    a period that grew linearly took 1.35 times as long.
+    `slots` numbers the features that the tree tests, from 1 on. `n_walkers` rows go down it
+    together, and they have `row_length` stored entries on average. The more they have, the more a
+    search for a shortcut costs and the less it gains, so the period between searches grows as their
+    square. At 30 entries a row, a period that grew linearly took 1.35 times as long.
     """
     return Shortcuts(
         matrix=matrix,
@@ -60,10 +61,11 @@ def new_shortcuts(
 
 @inner
 def find_chains(chains: Shortcuts, zero_child: Integers, slot_of: Integers) -> None:
-    """Fill in `chains`: rank a tree's internal nodes chain by chain, and list the ranks by slot.
+    """Fill in `chains`: number a tree's internal nodes chain by chain, and list them by feature.
 
-    For each internal node, in preorder, `zero_child` is the child that a zero goes to (negative for
-    a leaf), and `slot_of` is the slot of its feature.
+    A chain is a sequence of nodes in which each is the child that a zero goes to, and a node's new
+    number is its rank. For each internal node, in preorder, `zero_child` is that child (negative
+    for a leaf), and `slot_of` is its feature's number among those that the tree tests.
     """
     n_ranked = 0
     for head in range(len(zero_child)):
@@ -84,18 +86,22 @@ def find_chains(chains: Shortcuts, zero_child: Integers, slot_of: Integers) -> N
 
 @inlined
 def is_due(chains: Shortcuts) -> bool:
-    """Count a round, and return whether walkers should look for shortcuts in it."""
+    """Count a round of steps down the tree, and return True once in `chains.period` rounds.
+
+    Those are the rounds in which sparse rows look for nodes that they can skip.
+    """
     chains.n_rounds[0] += 1
     return chains.n_rounds[0] % chains.period == 0
 
 
 @inner
 def skip(chains: Shortcuts, internal_node: int, walker: int) -> int:
-    """Return the internal node to which a walker can skip along the chain of `internal_node`.
+    """Return the internal node to which a sparse row can skip from `internal_node`.
 
-    That is the first, from this one on, that tests a stored entry of the walker's row or of its
-    permuted row, or else the last of the chain. If too little of the chain is left to repay the
-    search, it is `internal_node` itself.
+    `chains.pairs[walker]` has the row and the one that it is permuted with. Along the chain of
+    children that a zero goes to, the result is the first node, from this one on, that tests a value
+    stored by either row, or else the last. If too little of the chain is left to repay the search,
+    it is `internal_node` itself.
     """
     here, nearest = chains.rank[internal_node], chains.last_rank[internal_node]
     if nearest - here < chains.period:

@@ -80,9 +80,11 @@ def _replace_least(heap: Pointer[int], n: int, key: int) -> None:
 
 @compiled
 def _find_keys(leaf_rows: _LeafRows, leaves: NDArray[np.int32], first: int, keys: Integers) -> None:
-    """Write to each row of `keys` the k highest keys of the reference rows, in any order.
+    """Write to each row of `keys` the k reference rows that share most leaves with a row, unsorted.
 
-    keys[i] is for the row whose leaves are leaves[:, first + i], and k is the width of `keys`.
+    keys[i] is for the row whose leaves are leaves[:, first + i], and k is the width of `keys`. A
+    key has the number of shared leaves in its high half. Its low half is the reference row's index,
+    inverted, so that the earlier row wins a tie. `leaf_rows` lists the reference rows in each leaf.
     """
     (n_trees, n_rows), k = leaf_rows.rows.shape, keys.shape[1]
     counts, listed = np.zeros(n_rows, np.uint32), np.empty(n_rows + 1, np.uint32)

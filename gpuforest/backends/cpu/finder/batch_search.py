@@ -55,6 +55,7 @@ class BatchSearch(NamedTuple):
             return search_range(self._search(_NO_SPLITS), self.nodes, *position_ranges[0])
 
         def run(first: int, stop: int) -> Records:
+            """Return a copy of the nodes, with their best splits on query.features[first:stop]."""
             search_range(self._search(_NO_SPLITS), nodes := self.nodes.copy(), first, stop)
             return nodes
 
@@ -70,6 +71,7 @@ class BatchSearch(NamedTuple):
         search_range, position_ranges = self._by_features()
 
         def run(first: int, stop: int) -> Records:
+            """Return a record for each candidate split on query.features[first:stop]."""
             widths = self.table.widths[self.query.features[first:stop]]
             every = np.empty(
                 2 * int(np.minimum(widths, self.nodes["stop"][0]).sum()) + 1, SCORED_SPLIT
@@ -80,7 +82,11 @@ class BatchSearch(NamedTuple):
         return np.concatenate(run_all(run, position_ranges, self.n_threads))
 
     def _search(self, every: Records) -> Search:
-        """Return the query for compiled code. Unless `every` is _NO_SPLITS, it gets all splits."""
+        """Return `self.query` and the scoring rules as a `Search`, which compiled code can read.
+
+        If `every` is _NO_SPLITS, the search keeps only each node's best split. Otherwise it writes
+        all candidate splits to `every`.
+        """
         (features, allowed, min_rows, min_weight), keeps_all = self.query, every is not _NO_SPLITS
         scorer = Scorer(self.criterion.token, min_rows, min_weight, self.view.l2)
         mask = _ALL_ALLOWED if allowed is None else allowed.view(np.uint8).ravel()
@@ -91,12 +97,20 @@ class BatchSearch(NamedTuple):
     def _search_ranges(
         self, search: Search, chunk: FeatureChunk, partials: Integers, ranges: Records, joins: bool
     ) -> None:
-        """Search a chunk of features in some ranges of rows, with the calling thread's scratch."""
+        """Search a chunk of features through histograms, with the calling thread's scratch.
+
+        `ranges` are the thread's ranges of the nodes' rows. One that covers only some of its node
+        is summed into `partials`, and a last call with `joins` set adds those up and searches them.
+        """
         kind, scratch = self.kind, thread_scratch()
         search_ranges(kind, self.view, search, chunk, self.nodes, scratch, partials, ranges, joins)
 
     def _search_histograms(self, search: Search, nodes: Records, first: int, stop: int) -> None:
-        """Search a range of positions a chunk at a time, with the rows divided among threads."""
+        """Search the nodes for splits on query.features[first:stop], through histograms.
+
+        Features are taken MAX_CHOSEN at a time, and the rows are divided among threads. The splits
+        go to the nodes' records, or to `search.every` if all are kept.
+        """
         n_rows = len(np.asarray(self.view.rows)) or self.table.n_rows
         for start in range(first, stop, MAX_CHOSEN):
             n = min(MAX_CHOSEN, stop - start)
@@ -107,7 +121,11 @@ class BatchSearch(NamedTuple):
             tasks.run(partial(self._search_ranges, search, chunk, partials))
 
     def _by_features(self) -> tuple[_RangeSearch, list[tuple[int, int]]]:
-        """Return the function that searches a range of positions, and the threads' ranges."""
+        """Return the search function that suits the table, and ranges of features to call it on.
+
+        It is called as `(search, nodes, first, stop)`, and searches query.features[first:stop].
+        Each range is a pair (first, stop), and is one task for a thread.
+        """
         n = len(self.query.features)
         if not (self.table.wide or self.n_classes):
             return self._search_histograms, [(0, n)]  # It divides the rows among threads itself.
@@ -122,7 +140,11 @@ class BatchSearch(NamedTuple):
         return self._counting(), even_ranges(n, self.n_threads, least)
 
     def _sparse(self) -> _RangeSearch:
-        """Return the function that searches a range of positions in a sparse table."""
+        """Return a function that searches the nodes of a sparse table for splits.
+
+        It is called as `(search, nodes, first, stop)`, and searches query.features[first:stop].
+        What all its calls share, such as the node of each row, is worked out here.
+        """
         bins, n_nodes = self.table.bins, len(self.nodes)
         classes = classes_of_nodes(self.criterion, self.view, self.nodes, self.n_classes)
         node_of, repeats = np.zeros((2, self.table.n_rows), np.int32)
@@ -131,6 +153,7 @@ class BatchSearch(NamedTuple):
         most_repeats, n_listed = int(repeats.max()), int(repeats.sum())
 
         def search_range(search: Search, nodes: Records, first: int, stop: int) -> None:
+            """Allocate scratch, and search the nodes for splits on query.features[first:stop]."""
             features = self.query.features[first:stop]
             longest = int((bins.starts[features + 1] - bins.starts[features]).max())
             scratch = sparse_search.new_sparse_finder_scratch(
@@ -143,10 +166,14 @@ class BatchSearch(NamedTuple):
         return search_range
 
     def _sorting(self, largest: int) -> _RangeSearch:
-        """Return the function that searches by sorting, for nodes of at most `largest` rows."""
+        """Return a function that searches nodes of at most `largest` rows by sorting them by bin.
+
+        It is called as `(search, nodes, first, stop)`, and searches query.features[first:stop].
+        """
         classes = classes_of_nodes(self.criterion, self.view, self.nodes, self.n_classes)
 
         def search_range(search: Search, nodes: Records, first: int, stop: int) -> None:
+            """Allocate scratch, and search the nodes for splits on query.features[first:stop]."""
             n_candidates = 2 * largest
             if largest > _SORTED_ROWS:
                 features = self.query.features[first:stop]
@@ -171,11 +198,15 @@ class BatchSearch(NamedTuple):
         return n if lacks_missing else 2 * n
 
     def _counting(self) -> _RangeSearch:
-        """Return the function that searches one-byte bins under a class criterion."""
+        """Return a function that searches one-byte bins for splits by counting their classes.
+
+        It is called as `(search, nodes, first, stop)`, and searches query.features[first:stop].
+        """
         view, widths = self.view, self.table.widths
         has_missing = (self.table.low[:, MISSING_BIN] == 0).view(np.uint8)
 
         def search_range(search: Search, nodes: Records, first: int, stop: int) -> None:
+            """Search the nodes for splits on query.features[first:stop], by counting classes."""
             classes, scratch = new_classes(self.criterion, self.n_classes), thread_scratch()
             search_by_counting(
                 view, widths, has_missing, search, nodes, (first, stop), classes, scratch

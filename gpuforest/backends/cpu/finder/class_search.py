@@ -54,10 +54,11 @@ def search_by_counting(
     classes: Classes,
     scratch: FinderScratch,
 ) -> None:
-    """Search the features at a range of positions in each node, under a class criterion.
+    """Search each node for splits under a class criterion, in a table of one-byte bins.
 
-    The table has one-byte bins, and classes are counted in histograms. `keep_splits` records the
-    results.
+    `positions` is the range of `search.features` to try. `widths` has each feature's number of
+    bins, and classes are counted in histograms over those. A node's best split goes to its record,
+    or all splits to `search.every` if `search.keeps_all` is set.
     """
     view, search, criterion = pointers(view), pointers(search), search.scorer.criterion
     classes, scratch = pointers(classes), pointers(scratch)
@@ -98,7 +99,11 @@ def classes_of_nodes(
 def _sum_classes(
     criterion: Token, view: PartitionView, nodes: Records, classes: NodeClasses
 ) -> None:
-    """Fill in `classes` with each node's fixed-point weight of each class, and its class totals."""
+    """Fill in `classes` with each node's fixed-point weight of each class.
+
+    Those go to `classes.runs`, by node and class, which must be zero. `classes.totals` gets each
+    node's whole weight, and the sum of the criterion's terms over its classes.
+    """
     view, classes = pointers(view), pointers(classes)
     for index in range(len(nodes)):
         node, runs, total = nodes[index], at(classes.runs, index * classes.n_classes), 0
@@ -114,7 +119,11 @@ def _sum_classes(
 def _sums_to_sweep(
     node: PartitionNode, classes: NodeClasses, index: int, moved: Pointer[int]
 ) -> tuple[Stat, SweptClasses]:
-    """Return a node's total statistic for a sweep under a regression criterion, and no classes."""
+    """Return a regression node's total statistic, and an empty set of class weights.
+
+    A scan of the node's sorted rows starts from these. The arguments are those of
+    `_classes_to_sweep`, which takes this function's place under a class criterion.
+    """
     return total_of_node(WIDE, node), SweptClasses(classes.runs, moved, 0, 0, 0)
 
 
@@ -122,7 +131,11 @@ def _sums_to_sweep(
 def _classes_to_sweep(
     node: PartitionNode, classes: NodeClasses, index: int, moved: Pointer[int]
 ) -> tuple[Stat, SweptClasses]:
-    """Return a node's total statistic and its classes, for a sweep under a class criterion."""
+    """Return a classification node's count of rows and total weight, and its class weights.
+
+    A scan of the node's sorted rows starts from these. `index` is the node's index in `classes`,
+    and `moved` is scratch for each class's weight among the rows that the scan has passed.
+    """
     totals, runs = classes.totals[index], at(classes.runs, index * classes.n_classes)
     total = Moments(as_int(node.stop - node.start), 0, totals.weight, 0)
     return total, SweptClasses(runs, moved, classes.n_classes, totals.purity, totals.shift)
@@ -140,7 +153,12 @@ def swept_node(
     index: int,
     moved: Pointer[int],
 ) -> SweptNode:
-    """Return the node at this index of its batch, for sweeps whose keys hold row numbers."""
+    """Return what `sweep`, the scan of rows sorted by bin, needs to know of a node.
+
+    That is the criterion, the targets and weights by row number, the node's total statistic, and
+    any class weights. `index` is the node's index in `classes`, and `moved` is scratch for each
+    class's weight among the rows that the scan has passed.
+    """
     total, own = _to_sweep(criterion)(node, classes, index, moved)
     return SweptNode(criterion, rows_by_number(criterion, view, node), total, own)
 

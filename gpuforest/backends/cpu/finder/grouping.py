@@ -42,9 +42,10 @@ def group_rows(grouping: Grouping, y: Floats, weights: Floats) -> tuple[Rows | N
 
 @compiled
 def _survey(y: Floats, weights: Floats, rows: Rows, least_y: float) -> tuple[int, int, int]:
-    """Return how many rows have a bad target or weight, a weight of 0, and one of LEAST_WEIGHT up.
+    """Return three counts of `rows`: the invalid, those of weight 0, and those of LEAST_WEIGHT up.
 
-    Empty `rows` means all rows.
+    A row is valid if its target is from `least_y` to MAX_MAGNITUDE, and its weight from 0 to
+    MAX_MAGNITUDE. Empty `rows` means all rows, and empty `weights` a weight of 1 each.
     """
     n_bad = n_weightless = n_heavy = 0
     for i in range(len(rows) if len(rows) else len(y)):
@@ -58,7 +59,11 @@ def _survey(y: Floats, weights: Floats, rows: Rows, least_y: float) -> tuple[int
 
 @inlined
 def _group_of(row: int, y: Floats, weights: Floats, nodes: Integers, n_classes: int) -> int:
-    """Return the row's sort key, node * n_classes + class. It is negative for a dropped row."""
+    """Return the row's sort key, node * n_classes + class.
+
+    It is negative for a row that is to be dropped: one of weight zero, or with a negative node.
+    Empty `nodes` puts all rows in node 0.
+    """
     if len(weights) and weights[row] == 0:
         return -1
     node = nodes[row] if len(nodes) else 0
@@ -67,10 +72,10 @@ def _group_of(row: int, y: Floats, weights: Floats, nodes: Integers, n_classes: 
 
 @compiled
 def _sort(y: Floats, weights: Floats, rows: Rows, nodes: Integers, stops: Integers) -> Rows:
-    """Return the rows that are not dropped, sorted stably by node and class with a counting sort.
+    """Return `rows` sorted stably by node and class, with a counting sort.
 
-    `stops` comes as zeros, of the shape (n_nodes, n_classes), and gets the offset where each group
-    ends.
+    Empty `rows` means all rows. Those of weight zero or with a negative node are left out. `stops`
+    comes as zeros, of the shape (n_nodes, n_classes), and gets the offset where each group ends.
     """
     offsets, n_listed, n_kept = pointers(stops), len(rows) if len(rows) else len(y), 0
     for i in range(n_listed):

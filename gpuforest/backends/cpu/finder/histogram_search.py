@@ -52,7 +52,11 @@ class FeatureChunk(NamedTuple):
 
 @inlined
 def _slot_at(kind: Stat, search: Search, chunk: FeatureChunk, slot: int) -> Pointer[int]:
-    """Return the chunk's histograms in a slot of the histogram cache."""
+    """Return a pointer to one node's cached histograms, from the chunk's first feature on.
+
+    The cache is `chunk.pool`. It is divided into slots, each with one node's histograms of all the
+    searched features.
+    """
     return histogram_at(kind, chunk.pool, slot * search.n_features + chunk.first)
 
 
@@ -67,10 +71,10 @@ def _scan_with_sibling(
     hists: Pointer[int],
     scratch: FinderScratch,
 ) -> None:
-    """Search the histograms `hists` of the node at `index`, and keep its best split.
+    """Search `hists`, the histograms of nodes[index] for the chosen features, and keep its splits.
 
-    If its sibling gets histograms by subtraction, subtract these from the parent's, which are in
-    the sibling's slot, and search the sibling too.
+    If the node has a sibling that gets histograms by subtraction, subtract these in place from the
+    parent's, which are cached under the sibling's `slot`, and search the sibling too.
     """
     sibling, out = as_int(nodes[index].sibling), scratch.candidates
     for k in range(chosen.n):
@@ -95,7 +99,11 @@ def _search_few_rows(
     chosen: Selection,
     scratch: FinderScratch,
 ) -> None:
-    """Search a small node one feature at a time, visiting only the bins that its rows are in."""
+    """Search a small node for splits on the chosen features, and keep them as `search` asks.
+
+    For one feature at a time, the rows are summed into a histogram, of which only the bins that
+    have rows are visited. `kind` gives the type of statistic that a bin holds.
+    """
     block, total, out = scratch.block, total_of_node(kind, node), scratch.candidates
     fill_block(kind, rows, 0, rows.n, chosen.bins, block)
     for k in range(chosen.n):
@@ -120,7 +128,12 @@ def _search_range(
     partials: Pointer[int],
     joins: bool,
 ) -> None:
-    """Sum a range of a node's rows, and search the node if that completes its histograms."""
+    """Sum a range of a node's rows into histograms, and search them if they are then complete.
+
+    They cover the features of `chunk`, and are not summed again if they are cached. A range that is
+    only some of its node is summed into `partials`. With `joins`, those sums are instead added to
+    the node's histograms, which are searched after its last range.
+    """
     node, is_whole = nodes[row_range.node], row_range.partial_index == WHOLE
     rows = rows_of(search.scorer.criterion, view, node, row_range.start, row_range.stop)
     # Histograms that are cached or subtracted must cover even features that the node may not use.
@@ -154,10 +167,11 @@ def search_ranges(
     ranges: Records,
     joins: bool,
 ) -> None:
-    """Search a chunk of features in nodes that have their scales and totals, and keep the splits.
+    """Search nodes for splits on a chunk of features, through histograms, and keep the splits.
 
-    A node that one thread has whole is searched at once. For a node that threads share, each sums
-    its range of rows into `partials`, and a last call that `joins` adds those up and searches them.
+    The nodes must have their fixed-point scales and totals. `ranges` are the ranges of their rows
+    to work on, or empty for all. A range that covers its whole node is searched at once. Any other
+    is summed into `partials`, and a last call with `joins` set adds those up and searches them.
     """
     view, search, chunk = pointers(view), pointers(search), pointers(chunk)
     records, scratch, sums = pointers(nodes), pointers(scratch), pointers(partials)

@@ -38,9 +38,10 @@ def _put_back(
     left: int,
     right: int,
 ) -> None:
-    """Copy a staged range back to `rows`, in its original order on each side.
+    """Copy a range of row numbers from `staged` back to `rows`, in their first order on each side.
 
-    Its `n_left` left rows go to the offset `left`, and the others to the offset `right`.
+    In `staged`, the range has the `n_left` rows that go left at its front, and the others reversed
+    at its back. The former are copied to the offset `left`, and the latter to the offset `right`.
     """
     for i in range(n_left):
         rows[left + i] = staged[row_range.start + i]
@@ -86,9 +87,9 @@ def move_ranges(
 ) -> None:
     """Reorder each node's rows so that those left of its split come first.
 
-    A range that covers its whole node is moved at once. A partial range is only staged in
-    `staging`, with its count of left rows in `n_left`. Once all are staged, a last call that
-    `joins` copies them back.
+    `ranges` are the ranges of the nodes' rows to work on, or empty for all. One that covers its
+    whole node is moved at once. Any other is only partitioned into the buffer `staging`, with its
+    count of left rows in `n_left`. A last call with `joins` set then copies those back.
     """
     view, staged, before = pointers(view), pointers(staging), 0
     for i in range(len(ranges) if len(ranges) else len(nodes)):

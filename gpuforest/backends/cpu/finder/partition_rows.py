@@ -84,6 +84,11 @@ class CpuRows:
     pool, _staged = NO_WORDS, NO_ROWS
 
     def __init__(self, table: Table, grouping: Grouping, n_threads: int) -> None:
+        """Check the targets and weights, sort the chosen rows by node and class, and make `view`.
+
+        `grouping` has those vectors, the rows and their nodes. `view` is what compiled code reads,
+        and `sizes` gets each node's number of rows.
+        """
         if grouping.rows is not None and not (
             _is_ready(grouping.y) and _is_ready(grouping.weights)
         ):
@@ -112,7 +117,11 @@ class CpuRows:
         return self._weigh_classes(nodes)
 
     def search(self, nodes: Records, query: SplitQuery) -> Integers:
-        """Write each node's best split to its record, and return the class weights."""
+        """Write each node's best split to its record, and return the fixed-point class weights.
+
+        Those have the shape (n_nodes, 2, n_classes): in the whole node, and left of its split. For
+        regression they are empty.
+        """
         if self.n_classes:
             self._staged = NO_ROWS  # Free the staging buffer, since a class search needs memory.
         self._fit_scales(nodes)
@@ -135,9 +144,7 @@ class CpuRows:
         return Fetched(rows, y, weights, (bins if self.table.wide else bins.T).__getitem__)
 
     def make_pool(self, n_slots: int, n_features: int) -> None:
-        """Replace the histogram cache with one of `n_slots` slots, each for `n_features`
-        histograms.
-        """
+        """Allocate a histogram cache, for `n_features` histograms of each of `n_slots` nodes."""
         self.pool = aligned_empty(n_slots * n_features * STRIDE * len(WIDE), np.int64)
 
     def move(self, nodes: Records) -> None:
@@ -164,9 +171,10 @@ class CpuRows:
         return out.view(values.dtype).reshape(-1, *values.shape[1:])
 
     def _tasks(self, nodes: Records, work: int, cheapness: int = 1) -> ThreadTasks:
-        """Return the tasks into which some work on the nodes is divided among threads.
+        """Return the tasks into which some work on the nodes' rows is divided among threads.
 
-        A thread is worth starting for `cheapness` times as many rows as usual.
+        `work` says which nodes it reads: EVERY_NODE, or the UNSCALED_NODES that need a fixed-point
+        scale. A thread is worth starting for `cheapness` times as many rows as usual.
         """
         n_rows = len(self.rows) or self.table.n_rows
         return thread_tasks(nodes, work, n_rows, self.n_threads, cheapness * _THREAD_ROWS)

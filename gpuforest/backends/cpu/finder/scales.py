@@ -163,7 +163,11 @@ def _measure(
     row_range: PartitionRange,
     found: PartitionNode,
 ) -> None:
-    """Make one pass over some rows of a node, and write their extremes or total to `found`."""
+    """Make one pass over a range of a node's rows, and write the result to the record `found`.
+
+    If `step` is BOUNDS, that is the min and max of the targets and of the weights, as integers that
+    sort as the floats do. Otherwise it is the rows' fixed-point totals at the node's current scale.
+    """
     rows = rows_of(criterion, view, node, row_range.start, row_range.stop)
     if step == BOUNDS:
         low, high, lightest, heaviest = extremes_of(rows)
@@ -176,7 +180,11 @@ def _measure(
 
 @inlined
 def _join(step: int, node: PartitionNode, found: PartitionNode, is_first: bool) -> None:
-    """Combine what `_measure` found in one range of a node's rows with the ranges before it."""
+    """Merge into a node's record what a pass `found` in one range of its rows.
+
+    If `step` is BOUNDS, that is the min and max of the targets and of the weights, and otherwise
+    the fixed-point totals. With `is_first`, it replaces what the record held.
+    """
     total, own = node.total, found.total
     if step == BOUNDS:
         before = found if is_first else node
@@ -192,7 +200,11 @@ def _join(step: int, node: PartitionNode, found: PartitionNode, is_first: bool) 
 
 @inner
 def _update_scale(step: int, criterion: Token, view: PartitionView, node: PartitionNode) -> None:
-    """Set the node's scale from what a pass over all its rows has found."""
+    """Set a node's fixed-point scale from what the pass `step` over its rows left in its record.
+
+    After BOUNDS, which finds the min and max, it gets a first scale. After ROUGH_TOTALS, which sums
+    the rows at that scale, it gets the final one. The last pass changes nothing.
+    """
     if step == BOUNDS:
         _open(criterion)(node, view.is_weighted, view.l2)
     elif step == ROUGH_TOTALS:
@@ -203,7 +215,11 @@ def _update_scale(step: int, criterion: Token, view: PartitionView, node: Partit
 def _measure_whole(
     criterion: Token, view: PartitionView, node: PartitionNode, row_range: PartitionRange
 ) -> None:
-    """Give a node that needs a scale its scale and totals, by all the passes of its criterion."""
+    """Write a fixed-point scale and totals to a node's record, if it `needs_scale`.
+
+    `row_range` covers all its rows. They are read up to three times, as the criterion needs: for
+    their min and max, for their totals at a first scale, and for their totals at the final one.
+    """
     passes = _passes(criterion)() if node.needs_scale else 0
     while passes:
         step, passes = passes & -passes, passes & passes - 1
@@ -221,11 +237,13 @@ def measure_ranges(
     ranges: Records,
     joins: bool,
 ) -> None:
-    """Give the nodes that need a scale their scales and totals.
+    """Write fixed-point scales and totals to the records of the nodes that need a scale.
 
-    A node that one thread has whole gets all its passes at the step BOUNDS. A node that threads
-    share gets one pass for each step. Each thread writes its findings to a PARTITION_NODE record in
-    `partials`, and a last call that `joins` combines them.
+    That takes up to three passes, of which `step` names one: BOUNDS for the min and max,
+    ROUGH_TOTALS for sums at a first scale, and FINAL_TOTALS. `ranges` are the ranges of the nodes'
+    rows to work on, or empty for all. One that covers its whole node gets all its passes at the
+    step BOUNDS. Any other gets only this pass, whose result goes to a record in `partials`, and a
+    last call with `joins` set combines those.
     """
     view = pointers(view)
     for i in range(len(ranges) if len(ranges) else len(nodes)):

@@ -37,7 +37,7 @@ class Search(NamedTuple):
 
 @inlined
 def is_allowed(search: Search, node: int, position: int) -> bool:
-    """Return whether the node at this index of the batch may use the feature at this position."""
+    """Return whether the node at this index of the batch may split on search.features[position]."""
     return not search.is_masked or search.allowed[node * search.n_features + position] != 0
 
 
@@ -45,9 +45,12 @@ def is_allowed(search: Search, node: int, position: int) -> bool:
 def _write_split(
     split: ScoredSplit, total: Stat, out: Candidates, n: int, i: int, position: int
 ) -> None:
-    """Fill in `split` from candidate i of the n that `out` lists for the feature at `position`.
+    """Fill in `split` from candidate i of the n that `out` lists for one feature.
 
-    The candidates of each missing side must be in the order of their bins, which gives `next_bin`.
+    It gets the gain, the left side's sums, the last bin on the left and the first on the right, the
+    side for missing values, and `position`: the feature's index among those searched. Candidates
+    that send missing values the same way must be in the order of their bins, which gives
+    `next_bin`.
     """
     left, tag, following = unpacked(load(total, out.stats, i)), out.tags[i], i + 1
     split.gain = -np.inf if out.gains[i] == NO_GAIN else unordered(out.gains[i])
@@ -70,7 +73,11 @@ def total_of_node(kind: Stat, node: PartitionNode) -> Stat:
 
 @inlined
 def _is_below_resolution(weight: int, n_rows: int, l2: float) -> bool:
-    """Return whether a side's fixed-point hessians and l2 are above 0 but below resolution."""
+    """Return whether a side's sum of hessians plus l2 is positive, but too small for fixed point.
+
+    `weight` is that sum over its `n_rows` rows. It and `l2` are in fixed-point units, and together
+    need MIN_RESOLVED_WEIGHT of those for each row.
+    """
     return 0 < weight + l2 < n_rows * MIN_RESOLVED_WEIGHT
 
 
@@ -78,11 +85,11 @@ def _is_below_resolution(weight: int, n_rows: int, l2: float) -> bool:
 def _mark_below_resolution(
     search: Search, node: PartitionNode, total: Stat, out: Candidates, n: int, top: int
 ) -> int:
-    """Give an infinite gain to each candidate that has a side whose hessians are below resolution.
+    """Give an infinite gain to candidates with a side of hessians too small for fixed point.
 
-    The error in such a Newton gain has no bound. So the candidate is made to win, which has the
-    node scored again in float64. Return the highest gain as an ordered key, which was `top` before.
-    On a GPU, `gain` does this.
+    `out` lists the n candidates. The error in such a Newton gain has no bound. So the candidate is
+    made to win, which has the node scored again in float64. Return the highest gain, which was
+    `top` before, as an integer that sorts as the float does. On a GPU, `gain` does this.
     """
     steps, whole = node.scale.weight_scale, unpacked(total)
     l2 = search.scorer.l2 * steps
@@ -112,11 +119,11 @@ _marked = by_statistic(
 def keep_splits(
     search: Search, node: PartitionNode, total: Stat, out: Candidates, n: int, position: int
 ) -> None:
-    """Score the n candidates that `out` lists for the feature at `position`, and keep the results.
+    """Score the n candidate splits that `out` lists for search.features[position], and keep some.
 
-    The best replaces the node's split if it gains more. Among equals, the lowest tag wins. If the
-    search keeps all candidates, those that leave rows on the right are appended to `search.every`
-    instead.
+    The best replaces the node's split if it gains more. Among equals the lowest bin wins, and then
+    the one that sends missing values right. With `search.keeps_all`, all those that leave rows on
+    the right are appended to `search.every` instead.
     """
     top, first, stop = score(search.scorer, scale_of(node.scale), total, out, n), 0, n
     top = _marked(search.scorer.criterion)(search, node, total, out, n, top)

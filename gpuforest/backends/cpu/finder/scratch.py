@@ -57,10 +57,11 @@ def choose_features(
     needs_all: bool,
     scratch: FinderScratch,
 ) -> tuple[Selection, int]:
-    """Choose up to `limit` features from a range of positions, and note them in `scratch`.
+    """Choose up to `limit` of `search.features`, from the range of indices `positions`.
 
-    Unless `needs_all` is set, those that the node may not use are skipped. Return the selection,
-    and the position from which to go on.
+    They are written to `scratch.features`, and their indices to `scratch.positions`. Unless
+    `needs_all` is set, those that the node may not use are skipped. Return the selection, and the
+    index from which to go on.
     """
     (position, stop), n = positions, 0
     while position < stop and n < limit:

@@ -61,7 +61,7 @@ def new_sort_scratch(n_rows: int, n_candidates: int, n_classes: int) -> SortScra
 
 @inlined
 def _bin_at(column: _Column, row: int) -> int:
-    """Return a row's bin, or the column's width if its value is missing."""
+    """Return a row's bin, or if its value is missing, `column.width`: the number of bins."""
     return min(as_int(column.bins[row * column.stride]), column.width)
 
 
@@ -84,9 +84,10 @@ def _sort_by_digit(
 
 @inner
 def _sort(rows: IndexedRows, column: _Column, scratch: SortScratch) -> SortedRows:
-    """Return the rows sorted by bin, as keys that hold the rows' numbers.
+    """Return the rows sorted by their bin in `column`, with those whose value is missing last.
 
-    It is a radix sort whose digits have about as many values as there are rows.
+    Each is a key in `scratch.keys`, with its bin in the high half and its row number in the low
+    half. It is a radix sort whose digits have about as many values as there are rows.
     """
     n_present = n = rows.n
     keys, spare, n_bits = scratch.keys, at(scratch.keys, n), max(1, bit_length(column.width))
@@ -105,15 +106,19 @@ def _sort(rows: IndexedRows, column: _Column, scratch: SortScratch) -> SortedRow
 
 @inner
 def _list_sorted(node: SweptNode, rows: IndexedRows, column: _Column, scratch: SortScratch) -> int:
-    """List a feature's candidates by sorting and sweeping the rows, and return their number."""
+    """Write a feature's candidate splits to `scratch.candidates`, and return their number.
+
+    The node's rows are sorted by bin and scanned, and the end of each bin gives a candidate.
+    """
     return sweep(node, _sort(rows, column, scratch), None, 0, scratch.candidates, 0)
 
 
 @inner
 def _list_sums(node: SweptNode, rows: IndexedRows, column: _Column, scratch: SortScratch) -> int:
-    """List a feature's candidates, and return their number.
+    """Write a feature's candidate splits for regression to `scratch.candidates`. Return how many.
 
-    If a histogram fits in the scratch of the keys, the rows need no sorting.
+    They come from a histogram, if one fits in the space that sorting the rows would take in
+    `scratch.keys`. Otherwise the rows are sorted by bin and scanned.
     """
     hist, width, out = scratch.keys, column.width, scratch.candidates
     if (width + 1) * len(WIDE) > 2 * rows.n:
@@ -138,9 +143,11 @@ def search_by_sorting(
     classes: NodeClasses,
     scratch: SortScratch,
 ) -> None:
-    """Search the features at a range of positions in each node, by sorting the node's rows.
+    """Search each node for splits by sorting its rows, in a dense table of any number of bins.
 
-    The table is dense, and may have any number of bins. `keep_splits` records the results.
+    `positions` is the range of `search.features` to try, and `widths` has each feature's number of
+    bins. A node's best split goes to its record, or all splits to `search.every` if
+    `search.keeps_all` is set.
     """
     view, search, criterion = pointers(view), pointers(search), search.scorer.criterion
     classes, scratch = pointers(classes), pointers(scratch)

@@ -40,9 +40,10 @@ class SparseFinderScratch(NamedTuple):
 def new_sparse_finder_scratch(
     n_entries: int, n_keys: int, n_nodes: int, n_classes: int
 ) -> SparseFinderScratch:
-    """Return scratch for columns of at most `n_entries` stored entries.
+    """Return a thread's scratch for searching sparse columns of at most `n_entries` stored values.
 
-    A row that occurs twice in a node has two keys, so the most keys, `n_keys`, is given separately.
+    A stored value needs a sort key for each time that its row occurs in a node, which may be more
+    than once. So the most keys for a column, `n_keys`, is given separately.
     """
     active, stops = np.zeros((2, n_nodes), np.int64)
     out, keys = new_candidates(2 * n_entries + 2), np.empty(n_keys, np.int64)
@@ -51,7 +52,7 @@ def new_sparse_finder_scratch(
 
 @compiled
 def mark_nodes(view: PartitionView, nodes: Records, row_nodes: NodesOfRows) -> None:
-    """Fill in `row_nodes`, which comes as zeros, with the node and the repeats of each row."""
+    """Write to `row_nodes`, which comes as zeros, each row's node and how often it occurs there."""
     for index in range(len(nodes)):
         for offset in range(nodes[index].start, nodes[index].stop):
             row_nodes.node_of[row_at(view, offset)] = index
@@ -83,10 +84,11 @@ def fill_column(view: PartitionView, table: SparseBins, nodes: Records) -> None:
 def _group_by_node(
     table: SparseBins, row_nodes: NodesOfRows, feature: int, scratch: SparseFinderScratch
 ) -> int:
-    """Group a feature's stored entries by node, and return how many nodes have any.
+    """Group the values that a sparse column stores by their rows' nodes. Return how many have any.
 
-    Those nodes are listed in `scratch.active`. Their keys lie end to end in `scratch.keys`, in that
-    order, and `scratch.stops` has where each node's end.
+    Those nodes are listed in `scratch.active`. Each value becomes a key that packs its bin and its
+    row. The nodes' keys lie end to end in `scratch.keys`, in that order and each node's sorted by
+    bin, and `scratch.stops` has where each node's end.
     """
     entries, n_active, n_keys = range(table.starts[feature], table.starts[feature + 1]), 0, 0
     node_of, repeats = pointers(row_nodes.node_of), pointers(row_nodes.repeats)
@@ -108,7 +110,10 @@ def _group_by_node(
 
 @inlined
 def _as_sorted(keys: Pointer[int], n: int) -> SortedRows:
-    """Return n keys that are in order already, with the number of those that are not missing."""
+    """Return as `SortedRows` n keys, each a bin and a row, that are sorted by bin already.
+
+    Rows whose value is missing come last, and the result has the number of the others.
+    """
     n_present = n
     while n_present and bin_in(keys[n_present - 1]) == MISSING_WIDE_BIN:
         n_present -= 1
@@ -126,9 +131,11 @@ def search_sparse_nodes(
     classes: NodeClasses,
     buffers: SparseFinderScratch,
 ) -> None:
-    """Search the features at a range of positions in each node, for a sparse table.
+    """Search each node for splits in a sparse table, with one pass down each column for all nodes.
 
-    `keep_splits` records the results.
+    `positions` is the range of `search.features` to try, and `row_nodes` has the node of each row.
+    A node's best split goes to its record, or all splits to `search.every` if `search.keeps_all` is
+    set.
     """
     view, table, search, scratch = (
         pointers(view),

@@ -68,6 +68,7 @@ def scale_of(of: ScaleRecord) -> Scale:
 
 @inlined
 def _weights_of(view: PartitionView) -> Weights:
+    """Return the rows' sample weights, marked as unused if the view has none."""
     return Weights(BY_ROW if view.is_weighted else BY_COUNT, view.weights)
 
 
@@ -75,7 +76,10 @@ def _weights_of(view: PartitionView) -> Weights:
 def rows_of(
     criterion: Token, view: PartitionView, node: PartitionNode, start: int, stop: int
 ) -> IndexedRows:
-    """Return the node's rows from offset `start` up to `stop`, as the stages read them."""
+    """Return a view of a node's rows, those in `view.rows` from offset `start` up to `stop`.
+
+    It has their targets and weights, and the node's fixed-point scale in which to sum them.
+    """
     weights, scale, n = _weights_of(view), scale_of(node.scale), as_int(stop - start)
     return IndexedRows(
         view.rows, view.is_listed, as_int(start), n, view.y, weights, scale, criterion
@@ -84,14 +88,17 @@ def rows_of(
 
 @inlined
 def rows_by_number(criterion: Token, view: PartitionView, node: PartitionNode) -> IndexedRows:
-    """Return a view of all rows under the node's scale, in which a row's index is its number."""
+    """Return a view of all rows' targets and weights, under the node's fixed-point scale.
+
+    It is indexed by a row's number in the table, and not by its offset in the node.
+    """
     weights, scale = _weights_of(view), scale_of(node.scale)
     return IndexedRows(view.rows, False, 0, 0, view.y, weights, scale, criterion)
 
 
 @inlined
 def row_at(view: PartitionView, offset: int) -> int:
-    """Return the number of the row at an offset in the partition."""
+    """Return the table's row number at an offset in `view.rows`, which lists rows node by node."""
     return as_int(view.rows[offset]) if view.is_listed else offset
 
 
@@ -99,7 +106,8 @@ def row_at(view: PartitionView, offset: int) -> int:
 def _cost_of(node: PartitionNode, work: int) -> tuple[int, int]:
     """Return how many of a node's rows some work reads, and its other cost, also counted in rows.
 
-    Both are 0 for a node that the work skips.
+    Both are 0 for a node that the work skips. `work` is a pass over EVERY_NODE, one over the
+    UNSCALED_NODES, or a search of HISTOGRAMS.
     """
     size = as_int(node.stop - node.start)
     if work == HISTOGRAMS and node.source != FROM_PARENT:  # Else it counts with its sibling.

@@ -21,10 +21,10 @@ class ThreadTasks(NamedTuple):
     n_partials: int  # How many ranges cover only some of their node.
 
     def run(self, task: Callable[[Records, bool], None]) -> None:
-        """Call `task(its_ranges, False)` on each thread, and wait for all.
+        """Call `task(ranges, False)` on each thread, with its own ranges of rows, and wait for all.
 
-        If any node was divided, then call `task(all_ranges, True)`, which joins the partial
-        results.
+        If any node's rows were divided among threads, then call `task(all_ranges, True)`, which
+        joins the partial results.
         """
         if self is ALONE:
             return task(self.ranges, False)
@@ -42,8 +42,9 @@ def thread_tasks(
 ) -> ThreadTasks:
     """Return the work on these nodes, divided into tasks of about `least` rows or more.
 
-    `work` is one of the kinds in view.py. `most_rows` bounds the nodes' total number of rows, so
-    that a small batch is given to one thread without being looked at.
+    `work` says what is to be done: a pass over EVERY_NODE, one over the UNSCALED_NODES, or a search
+    of HISTOGRAMS. `most_rows` bounds the nodes' total number of rows, so that a small batch is
+    given to one thread without being looked at. The result for one thread is ALONE.
     """
     if n_threads == 1 or most_rows < least:
         return ALONE

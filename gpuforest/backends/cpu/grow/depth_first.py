@@ -73,8 +73,9 @@ def grow(
     agenda: Agenda,
     n_steps: int,
 ) -> None:
-    """Grow a tree from each of the agenda's roots, and write them end to end into `trees`.
+    """Grow a tree from each of `agenda.roots`, depth first, and write them end to end into `trees`.
 
+    The agenda also holds the stack of nodes that wait to be grown, and the counts of what is done.
     The call returns early if the stack is full, the fit is cancelled, or `n_steps` nodes are done;
     a negative `n_steps` sets no limit. Another call with the same agenda goes on from there.
     """
@@ -131,8 +132,11 @@ def _open_root(root: Pending, stack: Pointer[Pending], progress: Progress) -> No
 
 @inlined
 def _entries_at(sample: Sample, start: int, depth: int) -> Pointer[Entry]:
-    """Return a pointer to entry `start` of the buffer in which nodes of this depth have
-    their rows."""
+    """Return a pointer to item `start` of the buffer that has the rows of nodes at this depth.
+
+    A sample has two buffers of (row, count, target) records, and each split moves a node's records
+    from one to the other.
+    """
     return at(sample.odd if depth & 1 else sample.even, start)
 
 
@@ -156,6 +160,9 @@ def _settle_scale(rows: RowSet, growth: Growth) -> tuple[Scale, bool]:
 
     With `growth.rescale`, each node gets a scale of its own. Otherwise it keeps the one in `rows`,
     its parent's, as long as its targets span at least MIN_SPAN integer steps of that scale.
+
+    A node of several outputs and no sample weights always keeps its scale, and is reported to
+    differ.
     """
     # The generic splitter scales several outputs by itself.
     if growth.has_outputs and rows.weights.by == BY_COUNT:
@@ -179,7 +186,9 @@ def _settle_scale(rows: RowSet, growth: Growth) -> tuple[Scale, bool]:
 def _draw_features(growth: Growth, key: np.uint64) -> int:
     """Return the offset in `growth.orders` at which a node's random order of the features begins.
 
-    The high half of the node's key picks a shuffle, and its low half a starting point within it.
+    That array holds shuffles of the features, each twice in a row so that an order can wrap round.
+    `key` is the node's random number: its high half picks a shuffle, and its low half a starting
+    point within it.
     """
     n_features, shuffle = growth.table.n_features, as_int(key) >> 32 & growth.n_orders - 1
     first = (as_int(key) & 0xFFFFFFFF) * n_features >> 32
@@ -195,10 +204,11 @@ def _node_of(
     stack_index: int,
     category_words: Pointer[int],
 ) -> Node:
-    """Return the `Node` that a splitter is given: its rows, its drawn features and its bounds.
+    """Return the `Node` that a splitter is given for a node that waits on the stack.
 
-    `stack_index` is where `pending` lies on the stack. Cached histograms count only if the node has
-    kept the scale that they were summed under.
+    It has the node's rows, its random order of the features, and its bounds under any monotonic
+    constraints. `stack_index` is where `pending` lies on the stack. Cached histograms count only if
+    the node has kept the fixed-point scale that they were summed under.
     """
     has_same_scale = rows.scale.centre == pending.centre and rows.scale.unit == pending.unit
     draw, has_cached_histograms = (

@@ -45,7 +45,10 @@ def _close_mean_leaf(tree: TreeArrays, leaf: int, rows: RowSet) -> None:
 
 @inner
 def _deviance_total(rows: RowSet, scale: Scale) -> Moments:
-    """Return the rows' fixed-point sums for Poisson deviance, under the given scale."""
+    """Return the rows' count, and their sums of weights, targets and Poisson deviances.
+
+    The sums are in fixed point under `scale`, and deviances are measured from `scale.centre`.
+    """
     sums = accumulator(WIDE)
     for i in range(rows.n):
         entry = rows.entries[i]

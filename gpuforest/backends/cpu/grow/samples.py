@@ -47,6 +47,7 @@ class SampleMaker:
     """Makes the samples of a fit's trees. Several threads may use it at once."""
 
     def __init__(self, targets: Targets, plan: Plan) -> None:
+        """Keep what drawing the trees' rows needs, and choose how repeated draws are counted."""
         self.y, self.n_draws = plain(targets.entry_targets), plan.n_draws
         self.order = _EMPTY if plan.order is None else plan.order
         self.weights, self.balance = weights_of(targets.weights), targets.balance
@@ -59,9 +60,11 @@ class SampleMaker:
         self.local = threading.local()
 
     def make(self, seeds: Seeds) -> Sample:
-        """Return the sample of the trees with these seeds: of only one, unless `takes_many`.
+        """Draw the training rows of the trees with these seeds, and return them as one `Sample`.
 
-        It lies in this thread's buffers, and so is valid until the thread makes its next sample.
+        It has an entry (row, count of draws, target) for each distinct row of each tree. Only one
+        seed may be given, unless `takes_many` is set. The sample lies in this thread's buffers, and
+        so is valid until the thread makes its next one.
         """
         size = min(len(self.y), self.n_draws) * len(seeds) + SPARE_ENTRIES
         # The rows' counts borrow `odd`, which is free until growth starts. Four fit in an entry.
@@ -83,7 +86,7 @@ class SampleMaker:
         return sample._replace(weights=Weights(BY_CLASS, balancing_weights(by_class)))
 
     def _buffer(self, name: str, size: int) -> Records:
-        """Return `size` entries of this thread's buffer of that name.
+        """Return this thread's buffer of that name, as `size` records of (row, count, target).
 
         The buffer is reused from tree to tree, to spare page faults.
         """
@@ -92,7 +95,11 @@ class SampleMaker:
         return getattr(self.local, name)[:size]
 
     def _enter_sorted(self, drawn: Rows, entries: Records) -> int:
-        """Write an entry for each distinct drawn row, found by sorting, and return how many."""
+        """Write (row, count, target) to `entries` for each distinct drawn row, and return how many.
+
+        They are found by sorting, and come in the order of the rows: class by class, if
+        `self.order` is not empty.
+        """
         rows, counts = np.unique(drawn, return_counts=True)
         if len(self.order):
             by_class = np.argsort(self.y[rows], kind="stable")
@@ -104,9 +111,10 @@ class SampleMaker:
 
 @compiled
 def _enter(rows: Rows, counts: NDArray[np.uint32], y: Floats, out: Records) -> int:
-    """Write an entry for each listed row whose count is not zero, and return how many.
+    """Write (row, count, target) to `out` for each of `rows` that was drawn, and return how many.
 
-    Empty `rows` means every row, and empty `counts` one each. `out` needs one spare entry.
+    `counts` has each row's number of draws. Empty `rows` means every row, and empty `counts` one
+    draw each. `out` needs one spare record.
     """
     entries: Pointer[Entry] = pointers(out)
     n = 0
@@ -122,9 +130,11 @@ def _enter(rows: Rows, counts: NDArray[np.uint32], y: Floats, out: Records) -> i
 def _enter_counted(
     draws: Draws, seeds: Seeds, rows: Rows, y: Floats, scratch: _DrawCounts, out: Sample
 ) -> None:
-    """Draw the rows for each seed, count them by row, and write the entries and `starts` of `out`.
+    """Draw the bootstrap sample of each seed's tree, and write the samples end to end to `out`.
 
-    `rows` gives the order of the entries. If it is empty, they are in the order of the table.
+    `out.even` gets a record of (row, count of draws, target) for each distinct row, and
+    `out.starts` where each tree's records begin. `rows` gives their order. If it is empty, they are
+    in the order of the table.
     """
     counts, block = scratch
     for tree in range(len(seeds)):

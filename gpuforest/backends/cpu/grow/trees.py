@@ -66,6 +66,7 @@ class CpuGrower:
     def __init__(
         self, table: Table, targets: Targets, rules: Rules, n_trees: int, n_threads: int
     ) -> None:
+        """Plan the fit, prepare what all its trees share, and create the pool of threads."""
         if rules.is_random and not table.is_sparse:
             table = table._replace(values=by_rows(table.values))
         self.table, self.n_threads = table, n_threads
@@ -119,8 +120,9 @@ class CpuGrower:
     def _finished(self, tree: Tree, seed: np.uint64, roots: _Roots, index: int) -> Tree:
         """Return the tree grown from root number `index`, passed through `self.finish` if set.
 
-        `finish` is told the leaf of each row that the tree drew. That relies on the splitter to
-        leave the entries in `even`, sorted by leaf.
+        That callback is given the tree, its seed, and the leaf of each row that the tree drew. This
+        relies on the splitter to leave those rows in the buffer `roots.sample.even`, sorted by
+        leaf.
         """
         if self.finish is None:
             return tree
@@ -149,11 +151,15 @@ class CpuGrower:
         return _Roots(sample, nodes)
 
     def _with_histograms(self, root: _Roots) -> _Roots:
-        """Return the root with its scale and histograms, which all threads help to add up."""
+        """Return the root with its histograms of all features, which all threads help to add up.
+
+        The fixed-point scale under which they are summed is written to the root's record.
+        """
         scale = _root_scale(self.growth, root.sample, root.nodes)
         root.nodes["centre"], root.nodes["unit"] = scale.centre, scale.unit
 
         def add_tile(start: int, stop: int) -> Integers:
+            """Return all features' histograms over the sample's rows from `start` to `stop`."""
             work = self._workspace()
             hists = np.empty(work.splitter.kept.n_words, np.int64)
             _add_tile(self.growth, root.sample, scale, start, stop, work.block, hists)
@@ -194,10 +200,11 @@ class CpuGrower:
         return self.local.workspace
 
     def _grow(self, roots: _Roots, n_steps: int = -1) -> tuple[TreeArrays, Agenda]:
-        """Grow trees from the roots on this thread, and return their arrays and the final agenda.
+        """Grow trees from the roots on this thread, and return their arrays and an `Agenda`.
 
-        If `n_steps` is positive, growth stops after so many nodes. A stack that fills up is
-        enlarged.
+        The agenda counts the leaves that were written, and has the stack of nodes that are still to
+        be grown. If `n_steps` is positive, growth stops after so many nodes. A stack that fills up
+        is enlarged.
         """
         work, arrays = self._workspace(), self._new_arrays(roots.nodes)
         roots.nodes["parent"], roots.nodes["has_cached_histograms"] = (
@@ -299,6 +306,9 @@ def _add_tile(
     block: RowBlock,
     out: Integers,
 ) -> None:
-    """Write to `out` the histograms of all features, over the sample's entries start to stop."""
+    """Write to `out` the histograms of all features, over the sample's rows from start to stop.
+
+    They are summed in fixed point under `scale`. `block` is scratch.
+    """
     rows = RowSet(at(pointers(sample.even), start), stop - start, pointers(sample.weights), scale)
     build_all(growth.kind, pointers(growth.table), rows, pointers(block), pointers(out))

@@ -83,7 +83,7 @@ class Output(NamedTuple):
 
 @inlined
 def _sums_of(out: Output, t: int, row: int) -> Pointer[float]:
-    """Return a pointer to the sums to which tree t adds for that row."""
+    """Return a pointer to the row of `out.sums` to which tree t adds its prediction for `row`."""
     return at(pointers(out.sums), (t * out.tree_step + row) * out.sums.shape[1])
 
 
@@ -168,9 +168,10 @@ def _walk_and_put(
     out: Output,
     has_categorical: CategoricalSplits,
 ) -> None:
-    """Take the walkers of n_trees trees to their leaves, and record those in `out`.
+    """Take rows down n_trees trees, and record in `out` their leaves, or add those leaves' values.
 
-    The walkers are grouped by tree, and those of tree first_tree + i end at `walk.ends[i]`.
+    `walk.walkers` has the state of each pair of a row and a tree, and `walk.rows` its row number.
+    They are grouped by tree, and those of tree first_tree + i end at `walk.ends[i]`.
     """
     n, start = walk.ends[n_trees - 1], 0
     walk_all(matrix, walk, n, has_categorical)
@@ -257,8 +258,8 @@ def _settle_unsure(
 ) -> None:
     """Replace each UNSURE among the first n of `walk.leaves` by the true leaf of its row.
 
-    Those rows, which a packed tree could not decide, walk the stored tree. Item i is for row
-    first_row + i.
+    Item i is for row first_row + i. UNSURE marks a row that the 32-bit thresholds of the tree's
+    packed copy could not decide, so it is sent down the tree itself.
     """
     n_unsure = 0
     for i in range(n):
@@ -274,7 +275,11 @@ def _settle_unsure(
 def _visit_packed(
     batch: PackedTrees, matrix: MatrixView, start: int, stop: int, out: Output
 ) -> None:
-    """Send dense rows start to stop down each packed tree, and record their leaves in `out`."""
+    """Send dense rows start to stop down each packed tree, and record their leaves in `out`.
+
+    A packed tree is a faster copy with 32-bit thresholds, so the rows are first converted to 32-bit
+    keys. A row that those cannot decide is sent down the tree itself.
+    """
     data = np.empty(3 * (stop - start + packed.LANES) * batch.n_features, np.uint32)
     scratch = np.empty(WALK_SHAPE, np.int64)
     walk = lay_out(scratch)
@@ -305,11 +310,11 @@ def _row_ranges(
 
 
 def _gains_by_packing(forest: Forest, n_rows: int) -> bool:
-    """Return whether the forest can be packed, and n_rows dense rows would repay that.
+    """Return whether n_rows dense rows would repay packing: making a faster copy of the trees.
 
-    On a Zen 3, packing saves two thirds of a walk, which repays it once there is a row for every
-    five leaves of a tree. Each value is also converted to a key, which a few short walks cannot
-    repay.
+    It is False too if the forest cannot be packed. On a Zen 3, packing saves two thirds of the time
+    to find a leaf, which repays it once there is a row for every five leaves of a tree. Each value
+    is also converted to a 32-bit key, which a few short paths cannot repay.
     """
     if n_rows < 4 * N_WALKERS or forest.has_categorical:
         return False
@@ -335,6 +340,7 @@ def _run_sparse(
     `out`."""
 
     def visit(start: int, stop: int) -> None:
+        """Send the rows from `start` to `stop` down the trees, and record their leaves in `out`."""
         block = sparse_walk.new_block(matrix.n_features)
         _visit_sparse(trees, view_sparse(matrix), (start, stop), drawn, out, block, has_categorical)
 
@@ -368,12 +374,12 @@ def _run_stored(
 def _batches(
     forest: Forest, n_probabilities: int, n_threads: int
 ) -> Iterator[tuple[int, PackedTrees]]:
-    """Pack a forest in batches, and yield each with the index of its first tree.
+    """Yield packed copies of the trees in batches, each with the index of its first tree.
 
-    A batch is valid until the next is yielded: new memory is slow, so small batches reuse the same.
-    But each converts the rows anew, which takes a tree for every two features to repay.
-    `n_probabilities` is the number of classes if their probabilities are to be packed too, or else
-    0.
+    A packed tree is a faster copy with 32-bit thresholds. A batch is valid until the next is
+    yielded: new memory is slow, so small batches reuse the same. But the rows are converted to 32
+    bits anew for each, which takes a tree for every two features to repay. `n_probabilities` is the
+    number of classes if their probabilities are to be packed too, or else 0.
     """
     first_leaves, largest = forest.extent.first_leaves, forest.extent.most_leaves
     n_repaying = min(forest.n_features // 2, _MOST_LEAVES // largest)
@@ -392,7 +398,11 @@ def _batches(
 
 
 def _run_packed(forest: Forest, matrix: DenseMatrix, out: Output, n_threads: int) -> None:
-    """Send all dense rows down packed copies of the trees, and record their leaves in `out`."""
+    """Send all dense rows down packed copies of the trees, and record their leaves in `out`.
+
+    A packed tree is a faster copy with 32-bit thresholds. Those of a small forest are cached for
+    later calls.
+    """
     view, largest = view_matrix(matrix), forest.extent.most_leaves
     packs_probabilities = 2 <= out.n_classes <= 4 and len(out.sums) and len(matrix) > largest
     n_probabilities = out.n_classes if packs_probabilities else 0
@@ -408,7 +418,10 @@ def _run_packed(forest: Forest, matrix: DenseMatrix, out: Output, n_threads: int
 
 
 def _run(forest: Forest, matrix: HostMatrix, out: Output, n_threads: int) -> None:
-    """Send all rows down all trees, by the quickest walk, and record their leaves in `out`."""
+    """Send all rows down all trees, and record in `out` their leaves, or add those leaves' values.
+
+    If there are enough dense rows to repay it, faster copies of the trees are made first.
+    """
     if isinstance(matrix, np.ndarray) and _gains_by_packing(forest, len(matrix)):
         _run_packed(forest, matrix, out, n_threads)
     else:
@@ -437,6 +450,7 @@ def likeliest(forest: Forest, matrix: HostMatrix, n_threads: int) -> Integers:
         return predict(forest, matrix, n_threads).argmax(axis=1)
 
     def of_chunk(start: int) -> Integers:
+        """Return the most probable class of each of the `size` rows from `start` on."""
         return likeliest(forest, matrix[start : start + size], 1 if is_wide else n_threads)
 
     starts = zip(range(0, n_rows, size))
@@ -468,7 +482,7 @@ def out_of_bag(
     first_row: int,
     n_threads: int,
 ) -> Floats:
-    """Return each row's mean leaf over the trees that did not draw it, or NaN if all did.
+    """Return each row's mean prediction over the trees that did not draw it, or NaN if all did.
 
     `matrix` holds the training rows from `first_row` on. Each tree's draws are repeated from its
     seed.

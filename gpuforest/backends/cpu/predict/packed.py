@@ -80,9 +80,9 @@ class _RowRange(NamedTuple):
 
 
 def most_leaves(n_features: int) -> int:
-    """Return the most leaves that a packed tree can have, given the number of features.
+    """Return the most leaves that a tree can have to be packed, as nodes of two 32-bit words.
 
-    A node's index must fit in the bits of `links` that the feature leaves free.
+    One word holds both a feature and the index of a child, so more features leave fewer nodes.
     """
     return min(2**22, 2**30 >> (n_features - 1).bit_length())
 
@@ -103,7 +103,7 @@ def _key(value: float) -> np.uint32:
 
 @inlined
 def _key_above(threshold: float) -> np.uint32:
-    """Return the key of the first float64 above a threshold.
+    """Return the key of the first float64 above a threshold: a uint32 that sorts as values do.
 
     For an infinite threshold, return one between the keys of infinity and of a missing value.
     """
@@ -120,7 +120,11 @@ def _pack_tree(
     stack: Pointer[int],
     out: Pointer[PackedNode],
 ) -> None:
-    """Write the packed nodes of one tree to `out`. `keys` and `stack` are scratch.
+    """Write a packed copy of one tree to `out`: two 32-bit words for each node, leaves included.
+
+    An internal node's `key` stands for its threshold. Its `links` hold its left child, the side for
+    missing values, and in the low `feature_bits`, its feature. A leaf is its own left child, and
+    its key is _LEAF plus its index. `keys` and `stack` are scratch.
 
     Nodes are visited in preorder, with no jump that depends on the data. A node that waits its turn
     is one word: its index in `out` * 2**32 + the number of its leaves.
@@ -150,7 +154,10 @@ def _pack_tree(
 
 @compiled
 def _pack_trees(packed: PackedTrees, keys: Rows, stack: Integers) -> None:
-    """Fill in `packed.nodes` for all of its trees. `keys` and `stack` are scratch."""
+    """Write to `packed.nodes` a compact copy of each of `packed.trees`, with 32-bit thresholds.
+
+    `keys` and `stack` are scratch.
+    """
     for t in range(len(packed.trees)):
         out = at(pointers(packed.nodes), 2 * packed.starts[t])
         bits = bit_length(packed.n_features - 1)
@@ -171,9 +178,10 @@ def _spread_probabilities(packed: PackedTrees) -> None:
 
 
 def pack(packed: PackedTrees, start: int, stop: int, largest: int) -> None:
-    """Fill in the packed nodes of trees start to stop, and their class probabilities if wanted.
+    """Write to `packed.nodes` compact copies, with 32-bit thresholds, of trees start to stop.
 
-    No tree has more than `largest` leaves.
+    Unless `packed.probabilities` is empty, it gets their leaves' class probabilities. No tree has
+    more than `largest` leaves.
     """
     own = PackedTrees(packed.trees[start:stop], packed.starts[start:], *packed[2:])
     _pack_trees(own, np.empty(largest, np.uint32), np.empty(largest + 1, np.int64))
@@ -191,9 +199,10 @@ def _convert(
     stride: int,
     missing: int,
 ) -> bool:
-    """Write keys as `_fill` does, for values of `dtype` that take `size` bytes each.
+    """Write the rows' values to `out` as uint32 keys that sort alike. Return whether any is NaN.
 
-    Return whether any value is missing.
+    The values are of `dtype`, and take `size` bytes each. In `out`, rows are `stride` apart, and a
+    NaN gets the key `missing`.
     """
     step, found = rows.matrix.feature_stride // size, False
     for i in range(rows.n_rows):
@@ -209,9 +218,9 @@ def _convert(
 
 @inner
 def _fill(rows: _RowRange, out: Pointer[np.uint32], stride: int, missing: int) -> bool:
-    """Write the rows' keys to `out`, `stride` apart, and return whether any value is missing.
+    """Write the rows' values to `out` as uint32 keys that sort alike. Return whether any is NaN.
 
-    A missing value gets the key `missing`.
+    In `out`, rows are `stride` apart, and a NaN gets the key `missing`.
     """
     if rows.matrix.is_double:
         return _convert(np.float64, 8, rows, out, stride, missing)
@@ -222,10 +231,13 @@ def _fill(rows: _RowRange, out: Pointer[np.uint32], stride: int, missing: int) -
 def fill_keys(
     matrix: MatrixView, start: int, stop: int, n_features: int, data: Pointer[np.uint32]
 ) -> Keys:
-    """Turn rows start to stop of a matrix into keys, which are written to `data`, and return them.
+    """Write rows start to stop to `data` as uint32 keys that sort alike, and return those.
+
+    A missing value gets a key above all others. If there is any, each row is followed by a second
+    copy in which it gets the lowest key, for nodes that send missing values left.
 
     `data` must hold three keys for each value, and for `LANES` more rows. Those rows are set to
-    zero, so that the last group of lanes can read past the end.
+    zero, so that the last group of `LANES` rows can read past the end.
     """
     rows, bits = _RowRange(matrix, start, stop - start, n_features), bit_length(n_features - 1)
     keys = Keys(data, n_features, (1 << bits) - 1, 1 + bits)
@@ -240,9 +252,10 @@ def fill_keys(
 
 @inlined
 def _child(node: PackedNode, keys: Keys, row: Pointer[np.uint32], unsure: Pointer[int]) -> int:
-    """Return the index of the child to which a row of keys goes.
+    """Return the index of the child to which a row goes, at a node of a packed tree.
 
-    If the row's key equals the node's, `unsure[0]` is set to UNSURE.
+    The row's values and the node's threshold are keys: 32-bit integers that sort as the floats do.
+    Equal keys cannot decide, so `unsure[0]` is then set to UNSURE. A leaf is its own child.
     """
     least_right, links = node.key, as_int(node.links)
     key = row[links & keys.mask]
@@ -260,10 +273,11 @@ def _walk_lanes(
     ends: Pointer[int],
     unsure: Pointer[int],
 ) -> None:
-    """Take eight consecutive rows `depth` steps down from the root, side by side.
+    """Take eight consecutive rows `depth` steps down from a packed tree's root, side by side.
 
-    The node that each reaches is written to `ends`. Its item of `unsure` becomes UNSURE if it met
-    an equal key, and otherwise 0.
+    `row` points to the first one's keys: its values as 32-bit integers. The node that each reaches
+    is written to `ends`. Its item of `unsure` becomes UNSURE if one of its keys equalled a node's,
+    which decides nothing, and otherwise 0.
     """
     a = b = c = d = e = f = g = h = 0
     for lane in range(LANES):
@@ -284,7 +298,10 @@ def _walk_lanes(
 def _is_under_way(
     i: int, nodes: Pointer[PackedNode], keys: Keys, rows: Pointer[np.uint32], walk: Walk
 ) -> bool:
-    """Return whether row i has yet to reach a leaf of the packed tree."""
+    """Return whether row i, which is at the node walk.ends[i], has yet to reach a leaf.
+
+    `keys` and `rows` are unused: they are for `_step`, which is called in the same way.
+    """
     return nodes[walk.ends[i]].key < _LEAF
 
 
@@ -292,7 +309,11 @@ def _is_under_way(
 def _step(
     i: int, nodes: Pointer[PackedNode], keys: Keys, rows: Pointer[np.uint32], walk: Walk
 ) -> bool:
-    """Move row i to a child. Return whether it moved, which it does not once it is in a leaf."""
+    """Move row i from the node walk.ends[i] to a child. Return False if it was in a leaf already.
+
+    `rows` has the rows' values as 32-bit keys. If those cannot decide, walk.leaves[i] becomes
+    UNSURE.
+    """
     node = walk.ends[i]
     child = _child(nodes[node], keys, at(rows, i * keys.stride), at(walk.leaves, i))
     walk.ends[i] = child
@@ -307,11 +328,14 @@ _start, _take_turns = in_turns(_is_under_way, _step)
 def find_leaves(
     nodes: Pointer[PackedNode], depth: int, keys: Keys, first: int, n: int, walk: Walk
 ) -> int:
-    """Write to `walk.leaves` the leaf, or UNSURE, of each of n rows of `keys`, from `first` on.
+    """Write to `walk.leaves` the leaf in a packed tree of each of n rows, from row `first` on.
 
-    All rows take `depth` steps in lanes of eight. Those that go deeper then take turns, at twice
-    the cost for each step. So the best depth is that at which half have arrived. Return the depth
-    for the next call: this one, plus the rounds after which over half were still under way.
+    `keys` has the rows' values as 32-bit integers. A row that those cannot decide gets UNSURE.
+
+    All rows take `depth` steps in groups of eight. Those that go deeper then take a step each in
+    rounds, at twice the cost for each step. So the best depth is that at which half have arrived.
+    Return the depth for the next call: this one, plus the rounds after which over half were still
+    under way.
     """
     rows, ends, out = at(keys.data, first * keys.stride), walk.ends, walk.leaves
     for i in range(0, n, LANES):

@@ -50,7 +50,7 @@ class SparseRowBlock(NamedTuple):
 
 
 def new_block(n_features: int) -> SparseRowBlock:
-    """Return the scratch that one thread needs."""
+    """Return one thread's scratch for sending BLOCK_ROWS sparse rows down trees together."""
     return SparseRowBlock(
         masks=np.zeros(n_features, np.int64),
         starts=np.empty(BLOCK_ROWS + 1, np.int64),
@@ -62,7 +62,11 @@ def new_block(n_features: int) -> SparseRowBlock:
 
 @inlined
 def fill_block(block: SparseRowBlock, matrix: SparseView, start: int, n_rows: int) -> None:
-    """Load n_rows rows of a sparse matrix, from `start` on, into a block's `starts` and `masks`."""
+    """Note in `block` what n_rows rows of a sparse matrix store, from row `start` on.
+
+    `block.starts` gets where each row's stored values begin. In `block.masks`, which must be zero,
+    bit i of a feature's word is set if row start + i stores that feature.
+    """
     for i in range(n_rows + 1):
         block.starts[i] = matrix.starts[start + i]
     for i in range(n_rows):
@@ -72,7 +76,7 @@ def fill_block(block: SparseRowBlock, matrix: SparseView, start: int, n_rows: in
 
 @inlined
 def clear_block(block: SparseRowBlock, matrix: SparseView, n_rows: int) -> None:
-    """Set to zero again the masks that `fill_block` set for these n_rows rows."""
+    """Zero `block.masks` again: the bits that tell which of its n_rows rows store each feature."""
     for entry in range(block.starts[0], block.starts[n_rows]):
         block.masks[matrix.features[entry]] = 0
 
@@ -101,7 +105,11 @@ def _on_left(
     rows: int,
     has_categorical: CategoricalSplits,
 ) -> int:
-    """Return, as bits, those of `rows` that go to the left child of an internal node."""
+    """Return, as bits, those of `rows` that go to the left child of an internal node.
+
+    Bit i stands for row i of the sparse rows in `block`. Those that store nothing for the node's
+    feature all go the way of zero. `members` is the address of the tree's categories.
+    """
     feature = feature_of(internal_node, has_categorical)
     waiting = rows & block.masks[feature]
     left = (rows ^ waiting) & -as_int(goes_left(internal_node, members, 0.0, has_categorical))

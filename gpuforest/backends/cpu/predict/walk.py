@@ -64,9 +64,10 @@ WALK_SHAPE = 4 + _WALKER.itemsize // 8, N_WALKERS
 
 @inlined
 def lay_out(words: Integers) -> Walk:
-    """Return a `Walk` whose arrays all lie in `words`, which has WALK_SHAPE.
+    """Return a `Walk`, the scratch for taking N_WALKERS rows down trees, as pointers into `words`.
 
-    Allocating each by itself would slow the prediction of a single row.
+    `words` has WALK_SHAPE. Allocating each array by itself would slow the prediction of a single
+    row.
     """
     walkers: Pointer[Walker] = pointer_to(words.ctypes.data + 4 * words.strides[0], _WALKER)
     a, n = pointers(words), N_WALKERS
@@ -75,7 +76,7 @@ def lay_out(words: Integers) -> Walk:
 
 @inlined
 def start_walker(walker: Walker, tree: TreeAddresses, matrix: MatrixView, row: int) -> None:
-    """Set a walker at the root of a tree, with that row of the matrix."""
+    """Set `walker`, the state of one row on its way down a tree, to the root and that row."""
     walker.internal_node, walker.row = tree.internal_nodes, matrix.address + row * matrix.row_stride
     walker.leaf, walker.n_leaves = 0, tree.n_leaves
     walker.members = tree.members
@@ -97,7 +98,10 @@ def _categories_of(internal_node: Test, members: int) -> tuple[Pointer[float], i
 
 @inlined
 def is_listed(value: float, internal_node: Test, members: int) -> bool:
-    """Return whether a categorical split lists this value, by bisection."""
+    """Return whether `value` is among the categories that a categorical split lists.
+
+    `members` is the address of the tree's categories. The split's are sorted, and are bisected.
+    """
     first, n = _categories_of(internal_node, members)
     while n > 1:
         first, n = at(first, pick(first[n >> 1] <= value, n >> 1, 0)), n - (n >> 1)
@@ -121,7 +125,8 @@ def goes_left(
     """Return whether a row whose value is `given` goes to the left child of an internal node.
 
     A missing value goes to the side that the node records. At a categorical split, the listed
-    categories go to the other side, and all others go with the missing values.
+    categories go to the other side, and all others go with the missing values. `members` is the
+    address of the tree's categories.
     """
     value: float = np.float64(given)
     if has_categorical is not None and as_int(internal_node.test) & IS_CATEGORICAL:
@@ -140,7 +145,10 @@ def _is_under_way(
     stride: int,
     has_categorical: CategoricalSplits,
 ) -> bool:
-    """Return whether walker i has yet to reach a leaf. The other arguments are for its steps."""
+    """Return whether walkers[i], a row on its way down a tree, has yet to reach a leaf.
+
+    The other arguments are unused: they are those of `_step`, which is called in the same way.
+    """
     return walkers[i].n_leaves > 1
 
 
@@ -152,7 +160,10 @@ def _step(
     stride: int,
     has_categorical: CategoricalSplits,
 ) -> bool:
-    """Move walker i to the child that its row goes to. Return whether it has further to go."""
+    """Move walkers[i], a row on its way down a tree, to a child. Return whether that is no leaf.
+
+    The row holds values of `dtype`, which lie `stride` bytes apart.
+    """
     walker = walkers[i]
     internal_nodes: Pointer[InternalNode] = pointer_to(walker.internal_node, INTERNAL_NODE)
     value = pointer_to(walker.row + feature_of(internal_nodes[0], has_categorical) * stride, dtype)[
@@ -178,9 +189,10 @@ def _walk_all(
     n_walkers: int,
     has_categorical: CategoricalSplits,
 ) -> None:
-    """Step the first n_walkers in turns until all are in leaves.
+    """Move the first n_walkers of `walk.walkers`, each a row in a tree, down to their leaves.
 
-    Their rows hold values of `dtype`, which lie `stride` bytes apart.
+    They take a step each in turn. Their rows hold values of `dtype`, which lie `stride` bytes
+    apart.
     """
     arguments = walk.walkers, dtype, stride, has_categorical
     n_under_way = _start(walk.walking, n_walkers, arguments)
@@ -192,7 +204,10 @@ def _walk_all(
 def walk_all(
     matrix: MatrixView, walk: Walk, n_walkers: int, has_categorical: CategoricalSplits
 ) -> None:
-    """Take the first n_walkers to their leaves, which are then in their `leaf` fields."""
+    """Move the first n_walkers of `walk.walkers`, each a row in a tree, down to their leaves.
+
+    Each one's `leaf` field then has the index of its leaf.
+    """
     if matrix.is_double:
         _walk_all(np.float64, matrix.feature_stride, walk, n_walkers, has_categorical)
     else:
