@@ -105,7 +105,10 @@ class CpuBackend:
     def grow(
         self, table: Table, targets: Targets, rules: Rules, seeds: Seeds, keep: bool = False
     ) -> Generator[Tree, None, None]:
-        """Yield a tree for each seed. `keep` is ignored on the CPU."""
+        """Return a generator that grows and yields a tree for each seed.
+
+        `keep`, which lets a GPU keep the trees for `load`, is ignored on the CPU.
+        """
         return CpuGrower(table, targets, rules, len(seeds), self.n_threads).trees(seeds)
 
     def grow_and_finish(
@@ -156,7 +159,11 @@ class CpuPredictor:
         return leaf_sums.out_of_bag(forest, matrix, bootstrap, seeds, first_row, self.n_threads)
 
     def shap_values(self, matrix: Matrix, covers: Explainer[TreeCovers]) -> tuple[Floats, Floats]:
-        """Return the bias, repeated for each row, and each row's SHAP values."""
+        """Return the bias, or expected prediction, repeated for each row, and each row's SHAP
+        values.
+
+        `covers` is what the SHAP algorithm needs to know of each tree, worked out beforehand.
+        """
         values = shap_values(self.forest, covers, _on_host(matrix), self.n_threads)
         return covers.bias[None].repeat(len(values), axis=0), values
 
@@ -167,7 +174,11 @@ class CpuPredictor:
         return steps.bias[None].repeat(len(values), axis=0), values
 
     def quantiles(self, matrix: Matrix, targets: KeptTargets, goals: Integers) -> Floats:
-        """Return quantiles of the training targets that share leaves with each row."""
+        """Return quantiles of the training targets that share leaves with each row.
+
+        The result is (n_rows, n_goals). Each is the least target at which the running weight in the
+        row's leaves reaches that item of `goals`, or else their greatest target.
+        """
         return quantiles(Visits(self.forest, _on_host(matrix), self.n_threads), targets, goals)
 
     def leaf_targets(

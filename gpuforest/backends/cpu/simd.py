@@ -38,10 +38,12 @@ _WIDENING_ORDER = [0, 1, 4, 5, 2, 3, 6, 7]
 
 
 def _item_type(pointer: ir.Value) -> ir.Type:
+    """Return the LLVM type of the items that a pointer points to."""
     return pointer.type.pointee
 
 
 def _type_of(value: ir.Value) -> ir.Type:
+    """Return a value's LLVM type. It serves arguments that are annotated as callers see them."""
     return value.type
 
 
@@ -119,7 +121,7 @@ def load(builder: IRBuilder, like: Words, pointer: Pointer[int], index: int) -> 
 
 @operation
 def store(builder: IRBuilder, pointer: Pointer[int], index: int, words: Words) -> None:
-    """Write the words at `index`, with one instruction."""
+    """Write a tuple of int64 words as item `index` of an array of such, with one vector store."""
     vector = _as_vector(builder, words)
     builder.store(vector, _address(builder, pointer, index, vector), align=8)
 
@@ -156,20 +158,20 @@ def load_words(builder: IRBuilder, like: Words, pointer: Pointer[int], index: in
 
 @operation
 def store_words(builder: IRBuilder, pointer: Pointer[int], index: int, words: Words) -> None:
-    """Write the words at `index`, one by one."""
+    """Write a tuple of int64 words as item `index` of an array of such, one word at a time."""
     builder.store(words, _address(builder, pointer, index, words))
 
 
 @operation
 def plus(builder: IRBuilder, a: Words, b: Words) -> Words:
-    """Return a + b, word by word."""
+    """Return the elementwise sum of two tuples of int64."""
     sums = map(builder.add, *(cgutils.unpack_tuple(builder, words) for words in (a, b)))
     return cgutils.pack_array(builder, list(sums))
 
 
 @operation
 def minus(builder: IRBuilder, a: Words, b: Words) -> Words:
-    """Return a - b, word by word."""
+    """Return the elementwise difference, a - b, of two tuples of int64."""
     differences = map(builder.sub, *(cgutils.unpack_tuple(builder, words) for words in (a, b)))
     return cgutils.pack_array(builder, list(differences))
 
@@ -225,7 +227,10 @@ def count_below(builder: IRBuilder, items: Pointer[float], value: float) -> int:
 
 @operation
 def in_registers(builder: IRBuilder, lanes: Pointer[T]) -> Pointer[T]:
-    """Return a copy of the lanes, which stays out of memory as long as it is not indexed."""
+    """Return a pointer to a local copy of the SIMD_LANES items at `lanes`.
+
+    The copy stays in registers as long as it is not indexed.
+    """
     copy = cgutils.alloca_once_value(builder, _read(builder, lanes, SIMD_LANES))
     return builder.bitcast(copy, _type_of(lanes))
 
@@ -260,7 +265,8 @@ def sums_in_registers(builder: IRBuilder, like: Words, sums: Pointer[int]) -> Po
 
 @operation
 def gather(builder: IRBuilder, to: Pointer[T], row: Pointer[T], features: Words) -> None:
-    """Write a row's values of these features as lanes. Any lanes beyond the features get zero."""
+    """Write a row's values of these features to `to`, and pad them with zeros to SIMD_LANES
+    items."""
     indices = cgutils.unpack_tuple(builder, features)
     values = (builder.load(builder.gep(row, [index])) for index in indices)
     _write(builder, to, _pack(builder, values, ir.VectorType(_item_type(to), SIMD_LANES)(None)))
@@ -270,7 +276,10 @@ def gather(builder: IRBuilder, to: Pointer[T], row: Pointer[T], features: Words)
 def widen(
     builder: IRBuilder, low: Pointer[T], high: Pointer[T], missing: Pointer[T], lanes: Pointer[T]
 ) -> None:
-    """Update each lane's min and max with a new value. Where that is NaN, `missing` becomes NaN."""
+    """Update SIMD_LANES running minima and maxima, `low` and `high`, with the values at `lanes`.
+
+    Where a value is NaN they stay as they are, and that item of `missing` becomes NaN.
+    """
     # All loads come first, or LLVM would make masked stores, which take a Zen 3 ten times as long.
     values, lows, highs, marks = (
         _read(builder, p, SIMD_LANES) for p in (lanes, low, high, missing)
@@ -291,9 +300,11 @@ def add_on_left(
     thresholds: Pointer[T],
     stand_ins: Pointer[T],
 ) -> int:
-    """Add a row's words to the sums of each lane in which it goes left. Return those lanes as bits.
+    """Try one row against SIMD_LANES splits at once, and return a bit for each where it goes left.
 
-    A missing value is compared as if it were its lane's item of `stand_ins`.
+    It goes left where its value, in `lanes`, is at most the item of `thresholds`. Its tuple of
+    `words` is then added to that split's `sums`, which lie in the order that `sums_by_lane` undoes.
+    A missing value is compared as if it were the item of `stand_ins`.
     """
     values = _read(builder, lanes, SIMD_LANES)
     is_missing = builder.fcmp_unordered("uno", values, values)
@@ -316,7 +327,8 @@ def add_on_left(
 def sums_by_lane(
     builder: IRBuilder, to: Pointer[int], like: Words, sums: Pointer[int], lanes: Pointer[T]
 ) -> None:
-    """Rewrite the sums of `add_on_left` as an array of words, with an item for each lane.
+    """Write the sums that `add_on_left` has made to `to`, as a tuple like `like` for each of the
+    SIMD_LANES splits in turn.
 
     Those sums lie word by word, in an order of lanes that depends on the float width of `lanes`.
     """
@@ -347,7 +359,8 @@ register_model(_QuadType)(lambda manager, kind: models.PrimitiveModel(manager, k
 
 @intrinsic
 def _quads_at(_: object, address: types.Type) -> object:
-    """Return a pointer to the quads at an address, which must be a multiple of QUAD_BYTES."""
+    """Return a pointer to the vectors of four float64 at an address, which must be a multiple of
+    QUAD_BYTES."""
     return types.CPointer(_QUAD_TYPE)(types.int64), lambda _, builder, __, values: builder.inttoptr(
         values[0], _FLOAT_QUAD.as_pointer()
     )
@@ -355,7 +368,7 @@ def _quads_at(_: object, address: types.Type) -> object:
 
 @intrinsic
 def _spread(_: object, value: types.Type) -> object:
-    """Return a quad with this value in every lane."""
+    """Return a vector of four float64 that all have this value."""
     return _QUAD_TYPE(types.float64), lambda _, builder, __, values: _broadcast(
         builder, values[0], QUAD
     )
@@ -391,13 +404,13 @@ def fdiv(builder: IRBuilder, a: Quad, b: Quad) -> Quad:
 
 @operation
 def total(builder: IRBuilder, quad: Quad) -> float:
-    """Return the sum of the lanes, as (first + second) + (third + fourth)."""
+    """Return the sum of a vector's four floats, as (first + second) + (third + fourth)."""
     return _sum_in_pairs(builder, quad)
 
 
 @operation
 def largest(builder: IRBuilder, quad: Quad) -> float:
-    """Return the largest of the lanes."""
+    """Return the largest of a vector's four floats."""
     a, b, c, d = _unpack(builder, quad)
     return _extreme(builder, ">", _extreme(builder, ">", a, b), _extreme(builder, ">", c, d))
 
@@ -406,7 +419,8 @@ def largest(builder: IRBuilder, quad: Quad) -> float:
 
 
 def _each_quad(builder: IRBuilder, width: ir.Value) -> Iterator[ir.Value]:
-    """Write a loop over an array's quads, and yield its index once, for the caller to add the body.
+    """Emit an LLVM loop over `width` floats, four at a time, and yield its index once, for the
+    caller to add the body.
 
     The loop is not unrolled, since most arrays are a few quads long.
     """
@@ -434,12 +448,13 @@ def _read_quad(builder: IRBuilder, pointer: ir.Value, index: ir.Value) -> ir.Val
 
 
 def _write_quad(builder: IRBuilder, pointer: ir.Value, index: ir.Value, quad: ir.Value) -> None:
-    """Store a quad in the QUAD floats that start at item `index` of an array."""
+    """Store a vector of QUAD floats in an array, from item `index` on."""
     _write(builder, builder.gep(pointer, [index]), quad, align=8)
 
 
 def _centred(builder: IRBuilder, index: ir.Value, *pointers: ir.Value) -> ir.Value:
-    """Return one quad of (values - centre) * mask, given pointers to those three arrays."""
+    """Return QUAD items of (values - centre) * mask from `index` on, as a vector, given pointers to
+    those three arrays."""
     values, centre, mask = (_read_quad(builder, pointer, index) for pointer in pointers)
     return builder.fmul(builder.fsub(values, centre), mask)
 
@@ -454,7 +469,7 @@ def clear(builder: IRBuilder, to: Pointer[float], width: int) -> None:
 
 @operation
 def add(builder: IRBuilder, to: Pointer[float], vector: Pointer[float], width: int) -> None:
-    """Add the first `width` floats of `vector` to those of `to`, in place, a quad at a time."""
+    """Add the first `width` floats of `vector` to those of `to`, in place, QUAD at a time."""
     for index in _each_quad(builder, width):
         sums = builder.fadd(_read_quad(builder, to, index), _read_quad(builder, vector, index))
         _write_quad(builder, to, index, sums)
@@ -464,7 +479,8 @@ def add(builder: IRBuilder, to: Pointer[float], vector: Pointer[float], width: i
 def fill_where(
     builder: IRBuilder, to: Pointer[float], bits: int, masks: Pointer[int], value: float
 ) -> None:
-    """Write one quad: the value in each lane whose mask shares a bit with `bits`, and else zero."""
+    """Write QUAD floats to `to`: `value` where the item of `masks` shares a bit with `bits`, and
+    zero elsewhere."""
     shared = builder.and_(_read(builder, masks, QUAD, align=8), _broadcast(builder, bits, QUAD))
     is_clear = builder.icmp_signed("==", shared, shared.type(None))
     quad = builder.select(is_clear, _FLOAT_QUAD(None), _broadcast(builder, value, QUAD))
@@ -482,7 +498,8 @@ def farthest(
 ) -> Quad:
     """Return the largest |value - centre| among the first `width` items whose mask is 1.
 
-    The result is a quad: each lane covers every fourth item, and starts from its lane of `before`.
+    The result is a vector of four floats, each of which covers every fourth item, and starts from
+    its counterpart in `before`.
     """
     most = cgutils.alloca_once_value(builder, before)
     for index in _each_quad(builder, width):
@@ -525,7 +542,7 @@ def squared_gaps(
     w_left: float,
     w_right: float,
 ) -> float:
-    """Return the sum of the squares of left * w_right - (total - left) * w_left.
+    """Return the sum, over `width` items, of (left * w_right - (total - left) * w_left)**2.
 
     Each lane adds up its own items in order, and the lanes are then added in pairs.
     """

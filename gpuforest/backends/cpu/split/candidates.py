@@ -59,7 +59,11 @@ def new_candidates(n: int = MAX_CANDIDATES) -> Candidates:
 def list_side(
     first: Stat, hist: Pointer[int], width: int, tag: int, out: Candidates, n: int
 ) -> int:
-    """Append a candidate after each occupied bin below `width`, and return the new length of `out`.
+    """Append a candidate split after each occupied bin below `width` to the n in `out`, and return
+    their new number.
+
+    A candidate is the sums on its left and a tag, the integer that says which split it is. `tag` is
+    that of bin 0.
 
     The left side starts from `first`: zero, or the statistic of the missing values if they go left.
     """
@@ -73,10 +77,13 @@ def list_side(
 
 @inner
 def list_bins(kind: Stat, hist: Pointer[int], width: int, tag: int, out: Candidates, n: int) -> int:
-    """Append a histogram's candidates to the n in `out`, and return their new number.
+    """Append a histogram's candidate splits to the n in `out`, and return their new number.
 
     There is one after each occupied bin with missing values on the right, and if any value is
     missing, another with them on the left.
+
+    `kind` is an all-zero tuple of the sums that a bin holds. Each candidate gets a tag, the integer
+    that says which split it is, and `tag` is that of bin 0.
     """
     first, n = n, list_side(kind, hist, width, tag, out, n)
     if hist[MISSING_BIN * len(kind)] and n > first:
@@ -91,6 +98,9 @@ def drain_bins(kind: Stat, hist: Pointer[int], mask: int, tag: int, out: Candida
 
     Only the occupied bins are visited, each of which has a bit in `mask`. There must be at least
     one, and no missing values.
+
+    `kind` is an all-zero tuple of the sums that a bin holds. `tag` is the integer that identifies
+    the split after bin 0, from which those of the other splits follow.
     """
     left = accumulator(kind)
     while mask:
@@ -107,7 +117,8 @@ def drain_bins(kind: Stat, hist: Pointer[int], mask: int, tag: int, out: Candida
 def _list_marked_side(
     first: Stat, hist: Pointer[int], marks: Pointer[int], tag: int, out: Candidates, n: int
 ) -> int:
-    """Append a candidate after each bin that has a bit in `marks`, and return their new number.
+    """Append a candidate split after each bin that has a bit in `marks` to the n in `out`, and
+    return their new number. `tag` is the integer that identifies the split after bin 0.
 
     The left side starts from `first`: zero, or the statistic of the missing values if they go left.
     """
@@ -124,10 +135,11 @@ def _list_marked_side(
 
 @inlined
 def list_marked(kind: Stat, hist: Pointer[int], marks: Pointer[int], out: Candidates) -> int:
-    """Write a histogram's candidates from the start of `out`, and return how many there are.
+    """Write a histogram's candidate splits from the start of `out`, and return their number.
 
     Only the occupied bins are visited, each of which has a bit in the four words of `marks`. The
-    tags hold just the bin and the side of missing values. Both `hist` and `marks` are left zero.
+    tags, which identify the splits, hold just the bin and the side of missing values. `kind` is an
+    all-zero tuple of the sums that a bin holds. Both `hist` and `marks` are left zero.
     """
     marks[MISSING_BIN // 64] &= 2**63 - 1
     n = n_bins = _list_marked_side(kind, hist, marks, 0, out, 0)

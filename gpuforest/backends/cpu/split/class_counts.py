@@ -39,10 +39,12 @@ _HALF_PAGE, _PAGE = (0, 0), (0, 0, 0, 0)  # A *page* is a vector of 16 lanes, in
 
 @inlined
 def open_classes(criterion: Token, classes: Classes, rows: AnyRows) -> Moments:
-    """Fill in `classes` for a node, and return the node's number of rows and weight as `Moments`.
+    """Record a node's classes and their weights in `classes`, and return the node's number of rows
+    and weight as `Moments`.
 
-    This also decides whether the node uses 16-bit class counts. If so, each weight in
-    `classes.rows` is replaced by the row's packed word, which the module's docstring describes.
+    This also decides whether the node is light enough, and has few enough classes, for 16-bit class
+    counts. If so, each weight in `classes.rows` is replaced by a packed word: the weight in bits 0
+    to 15, a count of 1 from bit 16, and from bit 32 the weight times that of the row's whole class.
     """
     weight, totals = find_runs(criterion, classes, rows), classes.totals[0]
     fits = rows.n <= MAX_SWEEP and weight < 2**15
@@ -56,10 +58,12 @@ def open_classes(criterion: Token, classes: Classes, rows: AnyRows) -> Moments:
 
 @inlined
 def _fill_lanes(classes: Classes, row_bins: RowBins, n_lanes: int) -> int:
-    """Add each row's word to its bin's, and its weight to its class's lane in that bin.
+    """Sum a node's rows by their bins of one feature, and return a mask of the occupied bins.
 
-    Return a mask of the occupied bins, without the missing one. It is valid only if the feature has
-    under 64 bins.
+    Each row's packed word (its weight, count and a cross term) is added to `classes.by_row_bin`.
+    Its weight is added to `classes.lanes`, which has `n_lanes` 16-bit counts for each bin, one for
+    each class. The mask leaves out the missing bin, and is valid only if the feature has under 64
+    bins.
     """
     occupied = 0
     for i in range(row_bins.n_rows):
@@ -90,7 +94,9 @@ def _take_lanes(
 ) -> int:
     """Add one bin's class counts to the running counts in `left`, and return their sum of squares.
 
-    If `clears`, the bin's counts and its word are also set to zero, ready for the next feature.
+    The counts have 16 bits each, and fill `n_pages` vectors of the size of `page`, which is all
+    zeros. If `clears`, the bin's counts and its packed sum of rows are then set to zero, ready for
+    the next feature.
     """
     purity = 0
     for i in range(n_pages):
@@ -113,7 +119,11 @@ def _count_and_list(
     out: Candidates,
     n: int,
 ) -> int:
-    """Append a feature's candidates to the n in `out` by counting classes, and return the new n.
+    """Append a feature's candidate splits to the n in `out`, and return their new number.
+
+    Each class's weight is counted by bin in 16 bits, and running sums then give each side's purity,
+    the sum of its squared class weights. `tag` is the integer that identifies the split after bin
+    0.
 
     The class counts of a bin take `n_pages` vectors of the size of `page`, which is all zeros.
     `left` is scratch of that size, for the running counts.
@@ -145,10 +155,13 @@ def _count_and_list(
 def list_row_bins(
     criterion: Token, classes: Classes, row_bins: RowBins, tag: int, out: Candidates, n: int
 ) -> int:
-    """Append a feature's candidates under a class criterion to `out`, and return their new number.
+    """Append a feature's candidate splits under a class criterion to the n in `out`, and return
+    their new number.
 
     `row_bins` has the bin of each row of the node for which `open_classes` filled in `classes`. The
-    rows are counted in 16-bit lanes if the node allows it, and else sorted and swept.
+    classes are summed in 16-bit counts by bin if the node allows it. Otherwise the rows are sorted
+    by bin and moved to the left one by one. `tag` is the integer that identifies the split after
+    bin 0.
     """
     totals = classes.totals[0]
     if not totals.uses_class_counts:

@@ -88,9 +88,10 @@ def count_classes(
 ) -> bool:
     """Read a node's rows for some features, so that `list_classes` can list their candidates.
 
-    Either the rows' bins are gathered for a sweep, and True is returned, or the rows are summed
-    class by class into `classes.prefixes`, and False is returned. `list_classes` must then be
-    called once for each feature, since it clears what is left here.
+    Either the rows' bins are copied to `classes.gathered`, to be searched row by row, and True is
+    returned. Or a histogram is built for one class at a time, from which the candidates' statistics
+    add up in `classes.prefixes`, and False is returned. `list_classes` must then be called once for
+    each feature, since it clears what is left here.
 
     `classes` must already describe the node. `hists` is scratch, which is zero between uses.
     """
@@ -120,9 +121,12 @@ def list_classes(
     is_swept: bool,
     out: Candidates,
 ) -> int:
-    """List the candidates of the k-th feature that `count_classes` read, and return how many.
+    """List the candidate splits of the k-th feature that `count_classes` read, from the start of
+    `out`, and return how many there are.
 
-    `is_swept` is what `count_classes` returned. The candidates are written from the start of `out`.
+    `is_swept` is what `count_classes` returned: True if it gathered each row's bin, and False if it
+    summed the candidates already. `width` is the feature's number of bins, and `tag` is the integer
+    that identifies the split after bin 0.
     """
     if is_swept:
         bins = RowBins(at(classes.gathered, k * GATHERED), n_rows, width)

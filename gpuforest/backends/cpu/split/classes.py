@@ -112,8 +112,10 @@ class RowBins(NamedTuple):
 
 
 def new_classes(criterion: Criterion, n_classes: int) -> Classes:
-    """Allocate one thread's `Classes`. Its large arrays are empty unless the criterion is for
-    classes."""
+    """Allocate and return one thread's scratch for searching a node under a class criterion.
+
+    Its large arrays are empty unless the criterion is for classes.
+    """
     used = criterion.is_for_classes
     return Classes(
         max_counted_classes=_MAX_COUNTED_CLASSES * has_square_terms(criterion),
@@ -133,7 +135,12 @@ def new_classes(criterion: Criterion, n_classes: int) -> Classes:
 def summarize_classes(
     criterion: Token, totals: ClassTotals, runs: Pointer[Run], n_runs: int, weight: int
 ) -> None:
-    """Fill in a node's `totals` from its weight and the weights of its classes."""
+    """Fill in a node's `totals` from its weight and the weights of its classes.
+
+    `runs` has a record for each of the `n_runs` classes that are present. The node's purity is the
+    sum of the criterion's term, such as the square, of each class's weight. Those weights first
+    lose `totals.shift` low bits, so that the sum fits int64.
+    """
     totals.n_runs, totals.weight = n_runs, weight
     totals.purity, totals.shift = 0, class_shift(weight)
     for run in range(n_runs):
@@ -144,8 +151,9 @@ def summarize_classes(
 def find_runs(criterion: Token, classes: Classes, rows: AnyRows) -> int:
     """Find where each class's rows end in a node, and what they weigh. Return the node's weight.
 
-    The rows must be sorted by class. The results go to `classes.runs` and `classes.totals`, and for
-    a node of up to MAX_SWEEP rows, to `classes.rows`. All weights are in fixed point.
+    The rows must be sorted by class, so that each class is one run of rows. The results go to
+    `classes.runs` and `classes.totals`. In a node of up to MAX_SWEEP rows, each row's run and
+    weight also go to `classes.rows`. All weights are in fixed point.
     """
     run, total, label, runs = -1, 0, -1.0, classes.runs
     is_counted = rows.weights.by == BY_COUNT and rows.scale.weight_scale == 1.0  # Saves 3 to 8%.
@@ -174,11 +182,12 @@ def add_class_histogram(
     width: int,
     n_sides: int,
 ) -> None:
-    """Add one class's terms to every candidate of the k-th feature, and zero `hist`.
+    """Add one class's part to the statistic of every candidate split of the k-th feature.
 
-    `hist` is the histogram of that class's rows alone, and the candidates' statistics build up in
-    `classes.prefixes`. `n_sides` is 2 if missing values are to be tried on the left too, and else
-    1.
+    `run` is the class's index among those in the node, and `hist` is the histogram of its rows
+    alone, which is left zero. Its part is its rows and weight on the left, and the criterion's
+    term, such as the square, of its weight on each side. These add up in `classes.prefixes`.
+    `n_sides` is 2 if missing values are to be tried on the left too, and else 1.
     """
     term, shift, total = term_of(criterion), classes.totals[0].shift, classes.runs[run].weight
     prefixes, missing = at(classes.prefixes, k * PREFIXES), load_words(ONE_CLASS, hist, MISSING_BIN)
@@ -195,10 +204,11 @@ def add_class_histogram(
 
 @inner
 def list_prefixes(classes: Classes, k: int, width: int, tag: int, out: Candidates) -> int:
-    """List the candidates that `add_class_histogram` has built for the k-th feature, and return how
-    many.
+    """List the k-th feature's candidate splits from the start of `out`, and return their number.
 
-    Those of the occupied bins are written from the start of `out`, and the prefixes are left zero.
+    `add_class_histogram` has summed the statistic of the split after every bin in
+    `classes.prefixes`. Those of the occupied bins are copied, and all are left zero. `tag` is the
+    integer that identifies the split after bin 0.
     """
     prefixes, n, n_before = at(classes.prefixes, k * PREFIXES), 0, 0
     has_missing = load(NO_PURITY, prefixes, N_BINS).n_rows > load(NO_PURITY, prefixes, 0).n_rows

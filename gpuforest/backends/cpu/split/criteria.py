@@ -112,7 +112,10 @@ def _square(weight: int) -> int:
 
 @inlined
 def _gini(left: ClassSide, right: ClassSide, shift: int) -> float:
-    """Return the sum of purity / weight over both sides, which rises as Gini impurity falls."""
+    """Return the sum of purity / weight over both sides, which rises as Gini impurity falls.
+
+    A side's purity is the sum of the squares of its classes' weights.
+    """
     w_left, w_right = real(left.weight), real(right.weight)
     return (real(left.purity) * w_right + real(right.purity) * w_left) / (w_left * w_right)
 
@@ -148,7 +151,11 @@ def _entropy_term(weight: int) -> int:
 
 @inlined
 def _entropy(left: ClassSide, right: ClassSide, shift: int) -> float:
-    """Return minus the sum, over both sides, of the weight times the entropy, in fixed point."""
+    """Return minus the sum, over both sides, of the weight times the entropy, in fixed point.
+
+    A side's purity is the sum of weight * log2(weight) over its classes, whose weights have lost
+    `shift` low bits.
+    """
     on_left = left.purity - _entropy_term(left.weight >> shift)
     return np.float64(on_left + right.purity - _entropy_term(right.weight >> shift))
 
@@ -169,12 +176,13 @@ term_of = by_criterion({each: _TERMS[each] for each in every_criterion() if each
 
 
 def has_square_terms(criterion: Criterion) -> bool:
-    """Return whether the criterion is for classes, and its term is a class's weight squared."""
+    """Return whether the criterion is for classes and sums their squared weights, as Gini does."""
     return _TERMS.get(criterion) is _square
 
 
 def by_target(*, sums: Function, classes: Function) -> Callable[[Token], Function]:
-    """Return a compiled function that chooses between two forms of a step, by a criterion's token.
+    """Return a compiled function that chooses between two functions by a criterion's token, the
+    value that stands for it in compiled code.
 
     It gives `classes` for a class criterion, and `sums` for any other.
     """

@@ -61,6 +61,7 @@ ONE_CLASS = ClassWeight(0, 0)  # Its zero, to pass as `kind`.
 
 
 def new_block() -> RowBlock:
+    """Allocate and return scratch for the sums and the offsets of bins of BLOCK_ROWS rows."""
     return RowBlock(
         aligned_empty(4 * BLOCK_ROWS, np.int64), np.zeros(BLOCK_ROWS + _AHEAD, np.int64)
     )
@@ -68,7 +69,7 @@ def new_block() -> RowBlock:
 
 @inlined
 def histogram_at(kind: tuple[int, ...], hists: Pointer[int], k: int) -> Pointer[int]:
-    """Return the k-th of the histograms in `hists`, whose bins hold statistics of this kind."""
+    """Return a pointer to the k-th histogram in `hists`, whose bins each hold `len(kind)` words."""
     return at(hists, k * STRIDE * len(kind))
 
 
@@ -84,6 +85,8 @@ def _add_listed(
     """Add the block's first n rows to the histograms of a few features, in one pass.
 
     `features` is a tuple, so its length is known while compiling, and the loops over it unroll.
+
+    `block` has each row's sums, of `len(kind)` words, and the offset of its bins in `bins.data`.
     """
     step, first, last = bins.feature_stride, features[0], features[0]
     for k in range(len(features)):
@@ -117,6 +120,8 @@ def _add_adjacent(
     """Add the block's first n rows to the histograms of eight adjacent features.
 
     `data` points to the first of those features in row 0. One load reads all eight bins of a row.
+
+    `block` has each row's sums, of `len(kind)` words, and the offset of its bins from `data`.
     """
     for i in range(n):
         prefetch(data, block.offsets[i + _AHEAD] + 7)
@@ -129,7 +134,8 @@ def _add_adjacent(
 def _add_block(
     kind: tuple[int, ...], chosen: Selection, block: RowBlock, n: int, hists: Pointer[int]
 ) -> None:
-    """Add the block's first n rows to the histograms of all chosen features.
+    """Add the block's first n rows to the histograms of all chosen features. The block has each
+    row's sums, of `len(kind)` words, and the offset of its bins.
 
     Each pass over the rows serves up to eight features, with an unrolled loop for each number.
     Without the loop for adjacent features, a search of all features takes 1.2 times as long.
@@ -194,7 +200,10 @@ def fill_block(
 def add_rows(
     kind: Stat | ClassWeight, rows: AnyRows, chosen: Selection, block: RowBlock, hists: Pointer[int]
 ) -> None:
-    """Add each row's statistic to its bin, in the histogram of each chosen feature."""
+    """Add each row's statistic to its bin, in the histogram of each chosen feature.
+
+    A statistic is a tuple of fixed-point sums, of the same type as `kind`. `block` is scratch.
+    """
     for start in range(0, rows.n, BLOCK_ROWS):
         n = min(BLOCK_ROWS, rows.n - start)
         fill_block(kind, rows, start, n, chosen.bins, block)
@@ -206,7 +215,10 @@ def add_rows(
 def build_histograms(
     kind: Stat, rows: AnyRows, chosen: Selection, block: RowBlock, hists: Pointer[int]
 ) -> None:
-    """Overwrite `hists` with the rows' histograms of the chosen features."""
+    """Overwrite `hists` with the rows' histograms of the chosen features.
+
+    Each bin holds a tuple of fixed-point sums, of the same type as `kind`. `block` is scratch.
+    """
     clear(hists, chosen.n * STRIDE * len(kind))
     add_rows(kind, rows, chosen, block, hists)
 
@@ -227,7 +239,10 @@ def subtract_histograms(kind: Stat, parent: Pointer[int], child: Pointer[int], n
 
 @inner
 def total_in(kind: Stat, hist: Pointer[int]) -> Stat:
-    """Return the sum of all bins of one histogram, the missing bin included."""
+    """Return the sum of all bins of one histogram, the missing bin included.
+
+    `kind` is an all-zero tuple of the sums that a bin holds, and the result has its type.
+    """
     total = accumulator(kind)
     for bin in range(N_BINS):
         add_to(total, 0, load(kind, hist, bin))

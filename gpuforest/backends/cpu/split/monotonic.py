@@ -69,7 +69,11 @@ def constraints_of(plan: Plan) -> Constraints | None:
 
 @inlined
 def _sign_of(bounded: Bounded, tag: int) -> int:
-    """Return the constraint that the candidate with this tag must obey: 1, -1, or 0 for none."""
+    """Return the monotonic constraint that a candidate split must obey: 1, -1, or 0 for none.
+
+    The candidate's `tag` encodes its feature's index in the node's order of features, and whether
+    only missing values go right, in which case no constraint applies.
+    """
     return (
         0
         if tag & TAG_MISSING_ALONE
@@ -100,7 +104,8 @@ def _are_in_order(lower: float, low: Moments, high: Moments, upper: float) -> bo
 
 @inlined
 def _strike_out(bounded: Bounded, scale: Scale, total: Stat, out: Candidates, n: int) -> None:
-    """Disqualify each of the first n candidates that breaks its constraint or the node's bounds.
+    """Disqualify each of the first n candidates whose sides' means break its feature's monotonic
+    constraint, or the node's bounds on leaf values. Those of unconstrained features all pass.
 
     Its count of rows on the left is set to zero, so that scoring rejects it.
     """
@@ -118,7 +123,8 @@ def _strike_out(bounded: Bounded, scale: Scale, total: Stat, out: Candidates, n:
 def _improve_sums(
     best: Choice, bounded: Bounded, scale: Scale, total: Stat, out: Candidates, n: int
 ) -> Choice:
-    """Return the best of `best` and the allowed candidates, under a regression criterion.
+    """Return the best of `best` and those of the n candidates in `out` that monotonic constraints
+    allow, under a regression criterion.
 
     The candidates are first scored as if there were no constraints. They are checked one by one
     only if the winner is on a constrained feature.
@@ -132,7 +138,8 @@ def _improve_sums(
 
 @inlined
 def _purity(bounded: Bounded, side: Moments, scale: Scale, shift: int) -> int:
-    """Return the purity of one side, from the sum of its two classes' labels.
+    """Return the purity of one side of a split of two classes: the sum of the criterion's term,
+    such as the square, of each class's weight less its `shift` low bits.
 
     The labels were summed as -0.5 and 0.5, so the second class weighs half the side plus that sum.
     """
@@ -146,7 +153,8 @@ def _purity(bounded: Bounded, side: Moments, scale: Scale, shift: int) -> int:
 def _improve_classes(
     best: Choice, bounded: Bounded, scale: Scale, total: Stat, out: Candidates, n: int
 ) -> Choice:
-    """Return the best of `best` and the allowed candidates, for two classes summed as numbers.
+    """Return the best of `best` and those of the n candidates in `out` that monotonic constraints
+    allow, for two classes whose labels were summed as numbers.
 
     After the check of constraints, each candidate's sums are rewritten in place as a `Purity`,
     which the class criterion can score.
@@ -187,7 +195,8 @@ def _scaled_mean(kind: Stat, rows: RowSet, start: int, stop: int) -> float:
 
 @inlined
 def bound_children(stack: Pointer[Waiting], stack_index: int, sign: int, middle: float) -> None:
-    """Give bounds to both children of the node at `stack_index`, which has just been split.
+    """Set the lower and upper bounds on leaf values, which monotonic constraints need, for both
+    children of the node at `stack_index`, which has just been split.
 
     The right child takes the node's index on the stack, and the left child the next. Both inherit
     its bounds. If the split's constraint, `sign`, is not 0, `middle` becomes the bound between

@@ -35,13 +35,14 @@ def search_features(
 ) -> Best:
     """Return the best split on a node's drawn features, or else on the next feature that has one.
 
-    `best` comes as the splitter's value for no split, and `opened` is whatever the splitter has
-    worked out for the whole node.
+    A node has its own random order of all features, and the first `max_features` are the drawn
+    ones. `best` comes as the splitter's value for no split, and `opened` is whatever the splitter
+    has worked out for the whole node.
 
     `search_batch(growth, work, node, opened, best, start, n_drawn)` searches as many features from
-    position `start` on as suits the splitter. It must not cross `n_drawn`, and beyond that it must
-    take the first feature that splits. It returns the best split so far, whether there is any, and
-    the position to go on from.
+    index `start` of that order as suits the splitter. It must not cross `n_drawn`, and beyond that
+    it must take the first feature that splits. It returns the best split so far, whether there is
+    any, and the index to go on from.
     """
     # All splits of two rows tie, so the first feature that has one wins.
     n_drawn = 0 if node.rows.n == 2 else growth.max_features

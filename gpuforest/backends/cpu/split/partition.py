@@ -60,9 +60,11 @@ class Cursor(NamedTuple):
 
 @inlined
 def route_of(choice: Choice, order: Pointer[int]) -> Route:
-    """Return the `Route` of a chosen candidate, by decoding its tag.
+    """Return the `Route` of a chosen split: its feature, its last bin on the left, the side of
+    missing values, whether the bins are the node's own, and the number of rows on the left.
 
-    `order` lists the node's features as they were drawn.
+    All but the last are decoded from the integer `choice.tag`. That gives the feature as an index
+    into `order`, the node's random order of features.
     """
     feature, bin = as_int(order[choice.tag // TAG_POSITION]), choice.tag // TAG_BIN % N_BINS
     missing_left = as_int(choice.tag & TAG_MISSING_LEFT != 0)
@@ -106,8 +108,11 @@ def move_rows(
     ids: Pointer[int] | None,
     to_ids: Pointer[int] | None,
 ) -> tuple[Cursor, Reader]:
-    """Copy rows to their sides, in order. If there are `ids`, each moves with its row. Return the
-    cursor for any rows that follow, and the reader as the last row has left it.
+    """Copy rows to their sides of a split in `to`, in order. If there are `ids`, each moves with
+    its row, to `to_ids`. Return the cursor for any rows that follow, and the reader as the last row
+    has left it.
+
+    A cursor is the next index on the left, the next on the right, and the step of the latter.
 
     `read_side(reader, i)` returns whether row i goes left, and the reader for the next row, which
     may thus gather facts on the way. From a cursor of (0, 3, 1):

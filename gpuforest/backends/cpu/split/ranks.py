@@ -108,16 +108,22 @@ def forget(subtree: Subtree, n_features: int) -> None:
 
 @inlined
 def ids_at(subtree: Subtree, start: int, depth: int) -> Pointer[int]:
-    """Return the ids of the rows of the subtree's node that has this first entry and depth."""
+    """Return a pointer to the ids of the rows of one node in the small subtree being grown.
+
+    A row's id is its index in the subtree's root. `start` is the index of the node's first row in
+    the tree's buffer of rows, and `depth` selects one of two alternating copies of the ids.
+    """
     return at(subtree.ids, (depth & 1) * N_BINS + start - subtree.root[0].start)
 
 
 @inlined
 def enter(table: TableView, subtree: Subtree, rows: RowSet, start: int, depth: int) -> Pointer[int]:
-    """Return the ids of a small node's rows.
+    """Return a pointer to the ids of a small node's rows, and begin a new subtree if need be.
 
-    If the node lies past the current subtree, it becomes the root of a new one. Its rows are then
-    numbered from 0, and if they take at most 512 bytes each, their values are prefetched.
+    A row's id is its index in the root of the small subtree being grown. `start` is the index of
+    the node's first row in the tree's buffer of rows. If that lies past the current subtree, the
+    node becomes the root of a new one. Its rows are then numbered from 0, and if they take at most
+    512 bytes each, their values are prefetched.
     """
     root = subtree.root[0]
     if start >= root.stop:
@@ -181,10 +187,11 @@ def _rank_values(table: TableView, subtree: Subtree, rows: RowSet, feature: int)
 
 @inlined
 def _take_bins(table: TableView, rows: RowSet, feature: int, keys: Pointer[int]) -> bool:
-    """Copy the rows' bins of a feature to `keys`, and return whether they can serve as local bins.
+    """Copy the rows' bins of a feature to `keys`, and return whether each holds a single value.
 
-    They cannot if one of them is inexact, which means that it holds several values. If over 64 of
-    the feature's bins are inexact, that is likely, and False is returned without looking.
+    Only then can an exact search use the bins in place of the values. If over 64 of the feature's
+    bins are inexact, which means that they hold several values, False is returned without copying
+    or looking.
     """
     if table.n_inexact[feature] > 64:
         return False
@@ -201,11 +208,15 @@ def _take_bins(table: TableView, rows: RowSet, feature: int, keys: Pointer[int])
 def assign_local_bins(
     table: TableView, subtree: Subtree, rows: RowSet, ids: Pointer[int], start: int, feature: int
 ) -> None:
-    """Give a node's rows local bins for a feature, and record that in `subtree.feature_states`.
+    """Give a small node's rows local bins for a feature: one-byte numbers that are in the order of
+    the values, and differ wherever those do.
 
-    The rows keep any that they have from a node above. Otherwise they get the table's bins if those
-    are exact, or else their values' ranks. In a tiny node, local bins that may not fit a one-word
-    mask are then replaced by their own ranks. `start` is the index of the node's first entry.
+    The rows keep any that they have from a node above. Otherwise they get the table's bins if each
+    of those holds one value, or else their values' ranks. In a node of up to TINY_NODE rows, local
+    bins that may not fit a one-word mask are then replaced by their own ranks.
+
+    They are stored in `subtree.local_bins` by the rows' `ids`, and `subtree.feature_states` records
+    which nodes they serve. `start` is the index of the node's first row in the tree's buffer.
     """
     state, root, keys, n = subtree.feature_states[feature], subtree.root[0], subtree.keys, rows.n
     if state.binned_until == 0:

@@ -49,7 +49,10 @@ def scorer_of(plan: Plan) -> Scorer:
 
 @inlined
 def _gain_of_sums(scorer: Scorer, left: Moments, right: Moments, scale: Scale) -> int:
-    """Return a split's gain as an `ordered` integer, from the sums of targets on its two sides."""
+    """Return a split's gain, from the sums of targets on its two sides.
+
+    The gain is encoded as an int64 that sorts as the float does.
+    """
     on_left = Side(real(left.weight), real(left.sum), real(left.square))
     on_right = Side(real(right.weight), real(right.sum), real(right.square))
     return ordered(gain_of(scorer.criterion)(on_left, on_right, scale))
@@ -64,7 +67,10 @@ def _gain_if_any(scorer: Scorer, left: Moments, right: Moments, scale: Scale) ->
 
 @inlined
 def _gain_of_gradients(scorer: Scorer, left: Moments, right: Moments, scale: Scale) -> int:
-    """Return a split's gain as an `ordered` integer, with `l2` added to each side's weight."""
+    """Return the gain of a split of gradients, with the penalty `l2` added to each side's weight.
+
+    The gain is encoded as an int64 that sorts as the float does.
+    """
     l2 = scorer.l2 * scale.weight_scale
     on_left = Side(real(left.weight) + l2, real(left.sum), 0.0)
     on_right = Side(real(right.weight) + l2, real(right.sum), 0.0)
@@ -73,9 +79,10 @@ def _gain_of_gradients(scorer: Scorer, left: Moments, right: Moments, scale: Sca
 
 @inlined
 def _gain_of_classes(scorer: Scorer, left: Moments, right: Moments, scale: Scale) -> int:
-    """Return a split's gain under a class criterion, as an `ordered` integer.
+    """Return a split's gain under a class criterion, as an int64 that sorts as the float does.
 
-    The words of `left` are really a `Purity`, which holds the purities of both sides.
+    The words of `left` are really a `Purity`. It holds the purities of both sides, each of which is
+    the sum of the criterion's term, such as the square, of the side's class weights.
     """
     purity, shift = Purity(*left), class_shift(left.weight + right.weight)
     on_left, on_right = ClassSide(left.weight, purity.left), ClassSide(right.weight, purity.right)
@@ -95,10 +102,10 @@ _gain = by_statistic(
 
 @inner
 def score(scorer: Scorer, scale: Scale, total: Stat, out: Candidates, n: int) -> int:
-    """Fill in the gains of the first n candidates in `out`, and return the highest.
+    """Fill in the gains of the first n candidate splits in `out`, and return the highest.
 
-    `total` is the statistic of the whole node. A candidate that leaves too few rows or too little
-    weight on a side gets NO_GAIN.
+    A gain is an int64 that sorts as its float does. `total` is the sums of the whole node. A
+    candidate that leaves too few rows or too little weight on a side gets NO_GAIN.
     """
     for i in range(PADDING):  # Pad to whole vectors with splits that have nothing on the left.
         store(out.stats, n + i, minus(total, total))
@@ -118,9 +125,10 @@ def score(scorer: Scorer, scale: Scale, total: Stat, out: Candidates, n: int) ->
 def improve(
     best: Choice, scorer: Scorer, scale: Scale, total: Stat, out: Candidates, n: int
 ) -> Choice:
-    """Score the first n candidates in `out`, and return the best of them and `best`.
+    """Score the first n candidate splits in `out`, and return the best of them and `best`.
 
-    `total` is the statistic of the whole node. Among equal gains, the lowest tag wins.
+    `total` is the sums of the whole node. Among equal gains the lowest tag wins, which means the
+    feature that was drawn first, and then the lowest bin.
     """
     top = score(scorer, scale, total, out, n)
     if top < best.gain or top == NO_GAIN:

@@ -154,7 +154,10 @@ def weights_of(by_row: Floats | None) -> Weights:
 
 @inlined
 def unpacked(stat: Stat) -> Moments:
-    """Return a statistic of either kind as `Moments`. A packed one has a `square` of zero."""
+    """Return a tuple of fixed-point sums as `Moments`, whether it is one already or is `Packed`.
+
+    `Packed` holds the number of rows and their weight in one word, and gives a `square` of zero.
+    """
     if len(stat) == 2:
         return Moments(stat.counts & _LOW_HALF, stat.sum, stat.counts >> 32 & _LOW_HALF, 0)
     return stat
@@ -184,11 +187,13 @@ def entry_at(rows: AnyRows, i: int) -> Entry:
 
 @inlined
 def _slice_stored(rows: RowSet, start: int, stop: int) -> RowSet:
+    """Return a view of a forest's rows from index `start` up to `stop`."""
     return RowSet(at(rows.entries, start), stop - start, rows.weights, rows.scale)
 
 
 @inlined
 def _slice_indexed(rows: IndexedRows, start: int, stop: int) -> IndexedRows:
+    """Return a view of the split finder's rows from index `start` up to `stop`."""
     numbers, is_listed, offset, _, y, weights, scale, criterion = rows
     return IndexedRows(
         numbers, is_listed, offset + start, stop - start, y, weights, scale, criterion
@@ -236,7 +241,8 @@ def integer_weight_of(weight: float, scale: Scale) -> int:
 
 @inlined
 def moments_of(y: float, weight: float, scale: Scale) -> Moments:
-    """Return the statistic of one row: its weight, weighted target and weighted squared target."""
+    """Return one row's fixed-point sums: a count of 1, its weighted target, its weight and its
+    weighted squared target. The target is first centred and scaled as `scale` says."""
     u, integer_weight = (y - scale.centre) * scale.unit, integer_weight_of(weight, scale)
     moment = integer_weight * u
     square = nearest(moment * u * scale.square_scale)
@@ -245,7 +251,7 @@ def moments_of(y: float, weight: float, scale: Scale) -> Moments:
 
 @inlined
 def deviance_moments(y: float, weight: float, scale: Scale) -> Moments:
-    """Return the statistic of one row under the Poisson criterion.
+    """Return one row's fixed-point sums under the Poisson criterion.
 
     The target is not centred in `sum`, to which a positive target adds at least 1, however small it
     is. `square` holds the weighted deviance of the target from the scale's centre.
@@ -258,7 +264,7 @@ def deviance_moments(y: float, weight: float, scale: Scale) -> Moments:
 
 @inlined
 def _gradient_moments(y: float, weight: float, scale: Scale) -> Moments:
-    """Return the statistic of one row whose target is a gradient.
+    """Return the fixed-point sums of one row whose target is a gradient.
 
     The gradient is neither centred nor weighted. The integer weight is zero only if the weight is.
     `square` holds the size of the integer gradient, plus 1 unless the gradient is zero.
@@ -277,13 +283,13 @@ _moments_under = by_statistic(
 
 @inlined
 def _stored_moments(rows: RowSet, y: float, weight: float) -> Moments:
-    """Return the statistic of a forest's row, which is the same under every criterion."""
+    """Return the fixed-point sums of a forest's row, which are the same under every criterion."""
     return moments_of(y, weight, rows.scale)
 
 
 @inlined
 def _indexed_moments(rows: IndexedRows, y: float, weight: float) -> Moments:
-    """Return the statistic of a split finder's row, which depends on the criterion.
+    """Return the fixed-point sums of a split finder's row, which depend on the criterion.
 
     The split finder reports scores, so it sums the terms of the criterion's own error.
     """
@@ -295,7 +301,10 @@ _moments: ByType = by_class_of({RowSet: _stored_moments, IndexedRows: _indexed_m
 
 @inlined
 def stat_of(kind: Stat, rows: AnyRows, i: int) -> Stat:
-    """Return the statistic of row i alone, of the same type as `kind`."""
+    """Return the fixed-point sums of row i alone, as a tuple of the same type as `kind`.
+
+    That is `Moments`, of four words, or `Packed`, of two, in which a row weighs its draw count.
+    """
     entry, scale = entry_at(rows, i), rows.scale
     if len(kind) == 4:
         return _moments(rows)(rows, entry.y, weight_of(rows.weights, entry))
@@ -305,7 +314,7 @@ def stat_of(kind: Stat, rows: AnyRows, i: int) -> Stat:
 
 @inlined
 def total_of(kind: Stat, rows: AnyRows) -> Stat:
-    """Return the statistic of all the rows together, of the same type as `kind`."""
+    """Return the fixed-point sums of all the rows together, as a tuple of the type of `kind`."""
     total = minus(kind, kind)
     for i in range(rows.n):
         total = plus(total, stat_of(kind, rows, i))

@@ -52,9 +52,10 @@ class CachedHistograms(NamedTuple):
 def count_slots(plan: Plan, table: Table) -> int:
     """Return how many nodes' histograms a thread is to cache, or 0 if subtraction would not pay.
 
-    Subtraction sums all features of the smaller child, which has about a third of the rows. So it
-    pays only if nodes draw more than half of the features. It also needs packed statistics, under
-    which children can keep their parent's scale.
+    Subtraction gets a larger child's histograms as its parent's less its sibling's. It sums all
+    features of the smaller child, which has about a third of the rows. So it pays only if nodes
+    draw more than half of the features. It also needs packed (two-word) sums, under which children
+    can keep their parent's fixed-point scale.
     """
     if table.is_sparse:
         return 0
@@ -65,7 +66,8 @@ def count_slots(plan: Plan, table: Table) -> int:
 
 
 def new_cached_histograms(plan: Plan, table: Table) -> CachedHistograms:
-    """Allocate one thread's histogram cache. It has no slots if subtraction would not pay."""
+    """Allocate and return one thread's cache of nodes' histograms, from which a child's are found
+    by subtracting its sibling's. It has no capacity if that would not pay."""
     n_slots, n_words = count_slots(plan, table), table.n_features * STRIDE * len(PACKED)
     hists = aligned_empty(n_slots * n_words, np.int64).reshape(n_slots, n_words)
     return CachedHistograms(hists, np.arange(n_slots), np.arange(n_slots), n_slots, n_words)
@@ -73,9 +75,11 @@ def new_cached_histograms(plan: Plan, table: Table) -> CachedHistograms:
 
 @inlined
 def claim_histograms(cache: CachedHistograms, stack_index: int) -> Pointer[int]:
-    """Claim the cache's slot for the node at this stack index, and return the histograms in it.
+    """Claim a slot of the cache for the node at this index of the stack of pending nodes, and
+    return a pointer to it.
 
-    Any other node that had the slot loses it.
+    A slot holds one node's histograms of all features, and its contents are left as they are. Any
+    other node that had the slot loses it.
     """
     cache.owners[stack_index % cache.n_slots] = stack_index
     return at(cache.hists, cache.slots[stack_index % cache.n_slots] * cache.n_words)
@@ -83,7 +87,8 @@ def claim_histograms(cache: CachedHistograms, stack_index: int) -> Pointer[int]:
 
 @inlined
 def is_still_cached(cache: CachedHistograms, stack_index: int) -> bool:
-    """Return whether the slot last claimed for this stack index has not been taken over since."""
+    """Return whether the cache still holds the histograms of the pending node at this stack index,
+    or False if another node has since claimed their memory."""
     return cache.owners[stack_index % cache.n_slots] == stack_index
 
 
@@ -91,7 +96,10 @@ def is_still_cached(cache: CachedHistograms, stack_index: int) -> bool:
 def build_all(
     kind: Stat, table: TableView, rows: RowSet, block: RowBlock, out: Pointer[int]
 ) -> None:
-    """Overwrite `out` with the rows' histograms of every feature. `kind` must be packed."""
+    """Overwrite `out` with the rows' histograms of every feature.
+
+    It does nothing unless `kind`, the all-zero tuple of a bin's sums, is the two-word `Packed`.
+    """
     if len(kind) == 2:  # No other kind is cached, and this test spares compiling for it.
         every_feature = Selection(table.bins, table.features, table.n_features)
         build_histograms(kind, rows, every_feature, block, out)
@@ -111,6 +119,9 @@ def pass_down(
 
     The right child's end up at the node's `stack_index`, and the left child's at the next. `rows`
     are the node's, already partitioned, so that the first `n_left` are the left child's.
+
+    Only the smaller child's rows are read. The larger child's histograms are the parent's less
+    those.
     """
     left_is_smaller = 2 * n_left < rows.n
     larger, smaller = claim_histograms(cache, stack_index), claim_histograms(cache, stack_index + 1)

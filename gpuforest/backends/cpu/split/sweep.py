@@ -137,6 +137,7 @@ def read_class(rows: AnyRows, i: int) -> tuple[int, int]:
 
 @inlined
 def _noted_class(rows: NotedRows, i: int) -> tuple[int, int]:
+    """Return the class of row i, as an index among those in its node, and its integer weight."""
     return rows.notes[i].run, rows.notes[i].weight
 
 
@@ -147,13 +148,19 @@ _class_reader: ByType = by_class_of(
 
 @inlined
 def _move_sums(node: SweptNode, index: int, near: Stat) -> Stat:
-    """Return the near side's statistic once the row with this index has joined it."""
+    """Return the sums `near`, of the rows swept so far, plus those of the row with this index."""
     return plus(near, stat_of(node.total, node.rows, index))  # type: ignore[arg-type]
 
 
 @inlined
 def _move_class(node: SweptNode, index: int, near: Purity) -> Purity:
-    """Move the row with this index to the near side, and return the new purities of both sides."""
+    """Move the row with this index to the near side of a sweep, and return that side's new
+    statistic.
+
+    The near side is the rows swept so far, whose class weights `node.classes.moved` keeps. In the
+    statistic, `left` is its purity, and `right` is that of all other rows. A purity is the sum of
+    the criterion's term, such as the square, of each class's weight.
+    """
     label, own = _class_reader(node.rows)(node.rows, index)
     term, classes, shift = term_of(node.criterion), node.classes, node.classes.shift
     before = classes.moved[label]
@@ -165,13 +172,15 @@ def _move_class(node: SweptNode, index: int, near: Purity) -> Purity:
 
 @inlined
 def _far_classes(total: Moments, near: Purity) -> Purity:
-    """Return the far side's statistic, from the node's total and the near side's statistic."""
+    """Return the class statistic of the rows that a sweep has not reached, from the node's total
+    and `near`, the statistic of those that it has. The two sides' purities swap places."""
     return Purity(total.n_rows - near.n_rows, near.right, total.weight - near.weight, near.left)
 
 
 @inlined
 def _reset_classes(node: SweptNode, rows: AnySorted, start: int, stop: int) -> None:
-    """Zero `node.classes.moved` after a sweep that moved the sorted rows from `start` to `stop`.
+    """Zero `node.classes.moved`, the weight of each class that a sweep has passed, after one that
+    passed the sorted rows from `start` to `stop`.
 
     It visits every class or every such row, whichever are fewer.
     """
@@ -202,9 +211,11 @@ _reset = by_target(sums=inlined(lambda node, rows, start, stop: None), classes=_
 def _sweep_up(
     node: SweptNode, rows: AnySorted, stop_bin: int, tag: int, out: Candidates, n: int
 ) -> tuple[int, int]:
-    """List a candidate after each bin below `stop_bin`. The near side is the left.
+    """Add rows to the left side in ascending order of bin, and append a candidate split after each
+    occupied bin below `stop_bin` to the n in `out`.
 
-    Return the new number of candidates, and the number of rows in those bins.
+    `tag` is the integer that identifies the split after bin 0, and tells which side missing values
+    take. Return the new number of candidates, and the number of rows in those bins.
     """
     criterion, read = node.criterion, _reader(rows)
     near, previous, j = _empty_side(criterion)(node), -1, 0
@@ -228,7 +239,11 @@ def _sweep_up(
 def _sweep_down(
     node: SweptNode, rows: AnySorted, start: int, zero_bin: int, tag: int, out: Candidates, n: int
 ) -> int:
-    """List a candidate after the zeros' bin and after each later one. The near side is the right.
+    """Add a sparse feature's rows to the right side in descending order of bin, and append a
+    candidate split after `zero_bin` and after each occupied later bin to the n in `out`.
+
+    The zeros are never read, since each left side is the node's total less the right. `tag` is the
+    integer that identifies the split after bin 0, and tells which side missing values take.
 
     The rows before `start` lie in earlier bins. The candidates are written backwards, from the
     furthest index that they could reach, and any gap before them is then closed. Return the new
@@ -264,10 +279,12 @@ def _sweep_down(
 def sweep_side(
     node: SweptNode, rows: AnySorted, zero_bin: int | None, tag: int, out: Candidates, n: int
 ) -> int:
-    """Append a candidate after each occupied bin to the n in `out`, and return their new number.
+    """Append a candidate split after each occupied bin to the n in `out`, by one pass over rows
+    that are sorted by bin. Return the new number of candidates.
 
-    `tag` is that of bin 0, and tells which side missing values take. If the feature is sparse, the
-    node's rows that are not among `rows` are in `zero_bin`. If it is dense, that is None.
+    `tag` is the integer that identifies the split after bin 0, and tells which side missing values
+    take. If the feature is sparse, the node's rows that are not among `rows` are in `zero_bin`. If
+    it is dense, that is None.
     """
     if zero_bin is not None and rows.n < unpacked(node.total).n_rows:
         stop, n_below = _sweep_up(node, rows, zero_bin, tag, out, n)
@@ -283,11 +300,12 @@ def sweep_side(
 def sweep(
     node: SweptNode, rows: AnySorted, zero_bin: int | None, tag: int, out: Candidates, n: int
 ) -> int:
-    """Append all of a feature's candidates to the n in `out`, and return their new number.
+    """Append all of a feature's candidate splits to the n in `out`, and return their new number.
 
-    The sorted rows are swept with missing values on the right, and if there are any, again with
-    them on the left. `zero_bin` is the bin of a sparse feature's zeros, or None for a dense
-    feature.
+    The rows, which are sorted by bin, are added to one side in turn. That is done with missing
+    values on the right, and if there are any, again with them on the left. `zero_bin` is the bin of
+    a sparse feature's zeros, or None for a dense feature. `tag` is the integer that identifies the
+    split after bin 0.
     """
     for side in range(1 + (rows.n_present < rows.n)):
         n = sweep_side(node, rows, zero_bin, tag + side * TAG_MISSING_LEFT, out, n)
@@ -329,10 +347,12 @@ def _sort_by_bin(classes: Classes, row_bins: RowBins) -> SortedRows:
 def sweep_row_bins(
     criterion: Token, classes: Classes, row_bins: RowBins, tag: int, out: Candidates, n: int
 ) -> int:
-    """Sort a node's rows by their bins, sweep them, and return the new number of candidates.
+    """Append a feature's candidate splits under a class criterion to the n in `out`, and return
+    their new number.
 
-    The candidates are appended to the n in `out`. `find_runs` must have noted the rows' classes and
-    weights in `classes`.
+    The node's rows are sorted by bin, and moved to the left side one by one. `find_runs` must have
+    noted their classes and weights in `classes`. `tag` is the integer that identifies the split
+    after bin 0.
     """
     totals = classes.totals[0]
     own = SweptClasses(classes.runs, classes.moved, totals.n_runs, totals.purity, totals.shift)

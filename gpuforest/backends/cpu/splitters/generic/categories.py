@@ -7,8 +7,11 @@ from gpuforest.core.jit import inlined
 
 @inlined
 def rank_categories(categories: CategoryOrder, n: int) -> None:
-    """Rank the first n listed categories by their keys, and write each one's rank as its local bin.
-    Equal keys go by the category's number, and missing values keep MISSING_BIN."""
+    """Rank the first n categories in `categories.bins` by their `keys`, and write each one's rank
+    to `categories.local_bin_of`, by category.
+
+    Equal keys go by the category's number, and missing values keep MISSING_BIN.
+    """
     keys, bins = categories.keys, categories.bins
     for j in range(n):
         rank = 0

@@ -11,7 +11,10 @@ from gpuforest.core.jit import inlined, inner
 
 @inlined
 def link(chains: Chains, bin: int, item: int) -> None:
-    """Put an item at the front of a local bin's chain, and mark the bin as occupied."""
+    """Put an item at the front of a bin's linked list, and mark the bin as occupied.
+
+    A link is an item's number plus one, so that 0 ends a list.
+    """
     chains.following[item], chains.first[bin] = chains.first[bin], item + 1
     chains.marks[bin >> 6] |= 1 << (bin & 63)
 
@@ -27,8 +30,8 @@ def list_bits(mask: int, first: int, listed: Pointer[int], n: int) -> int:
 
 @inner
 def list_occupied_bins(chains: Chains) -> int:
-    """List the occupied local bins in ascending order, once all items are linked, and clear their
-    marks. Return their number, which does not count the bin of missing values."""
+    """Write the bins whose linked lists have items to `chains.local_bins`, in ascending order, and
+    clear the bits that marked them. Return their number, without the bin of missing values."""
     n = 0
     for word in range(N_BINS // 64):
         n, chains.marks[word] = list_bits(chains.marks[word], 64 * word, chains.local_bins, n), 0
@@ -37,7 +40,8 @@ def list_occupied_bins(chains: Chains) -> int:
 
 @inlined
 def unlink(chains: Chains, n_bins: int) -> None:
-    """Empty the chains of the `n_bins` listed local bins, and that of missing values."""
+    """Empty the linked lists of the first `n_bins` bins in `chains.local_bins`, and that of missing
+    values."""
     for j in range(n_bins):
         chains.first[chains.local_bins[j]] = 0
     chains.first[MISSING_BIN] = 0

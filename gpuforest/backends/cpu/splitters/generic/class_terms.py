@@ -54,7 +54,11 @@ def _set_bits(labels: Floats, bits: Integers) -> None:
 
 @inlined
 def _common_bits(state: OutputScorer, rows: RowSet, word: int) -> tuple[int, int]:
-    """Return the class bits of one word that any of these rows has, and those that all have."""
+    """Return the OR and the AND, over these rows, of one 64-bit word of their class bits.
+
+    A row has a bit set for each of its classes, so these are the classes that any row has, and
+    those that all have.
+    """
     bits, of_any, of_all = at(state.labels.bits, word), 0, -1
     for i in range(rows.n):
         own = bits[rows.entries[i].row * state.labels.n_words]
@@ -64,11 +68,12 @@ def _common_bits(state: OutputScorer, rows: RowSet, word: int) -> tuple[int, int
 
 @inlined
 def lay_out_vectors(state: OutputScorer, rows: RowSet) -> bool:
-    """Lay out a node's vectors, with an element for the weight and for each class that some of its
-    rows have and some do not. Return whether any output varies in the node.
+    """Choose the layout of the vectors in which a node's class weights are summed, and store it in
+    `state`. Return whether any output varies in the node.
 
-    If the vectors have more quads than a row has nonzero elements, rows are to get lists of indexes
-    instead: see `Shape.n_listed`.
+    A vector has an element for the weight, and one for each class that some of the rows have and
+    some do not, padded to groups of four. If it has more such groups than a row has nonzero
+    elements, each row is to get a list of the indexes of those elements in place of a vector.
     """
     shape, width, n_constant = state.shape[0], 0, -1
     for word in range(state.labels.n_words):
@@ -88,10 +93,11 @@ def lay_out_vectors(state: OutputScorer, rows: RowSet) -> bool:
 
 @inlined
 def fill_vectors(state: OutputScorer, entries: Pointer[Entry], n: int) -> None:
-    """Write the vectors of n rows, whose weights have been computed: each has its row's weight
-    first and at each of the row's classes, and zero elsewhere.
+    """Write a vector for each of n rows to `state.vectors`: the row's weight first and at each of
+    its classes that vary in the node, and zero elsewhere.
 
-    It fills one quad of all rows at a time, which takes half as long as one row at a time.
+    The weights must be in `state.row_weights`. It fills four elements of all rows at a time, which
+    takes half as long as one row at a time.
     """
     (bits, n_words, _, words, masks, _), width, own = (
         state.labels,
@@ -114,8 +120,12 @@ def fill_vectors(state: OutputScorer, entries: Pointer[Entry], n: int) -> None:
 
 @inlined
 def list_nonzero_indexes(state: OutputScorer, entries: Pointer[Entry], n: int) -> None:
-    """Write for each of n rows, in place of a vector, the indexes at which its vector would not be
-    zero: that of the weight, and those of its classes that vary in the node."""
+    """Write to `state.labels.listed`, for each of n rows, the indexes at which it adds its weight
+    to a vector of class weights.
+
+    Those are index 0, for the total weight, and the indexes of its classes that vary in the node.
+    Such lists replace the rows' own vectors where those would be mostly zeros.
+    """
     (bits, n_words, varying_bits, _, _, listed), n_listed = state.labels, 0
     for i in range(n):
         first = 0

@@ -76,9 +76,12 @@ def _random_split(table: TableView, node: Node, feature: int) -> RandomSplit:
 def _bin_at_random(
     table: TableView, node: Node, feature: int, sign: int, local_bins: Pointer[int]
 ) -> None:
-    """Write for each row the local bin 0 if it goes left of the feature's random split, and
-    otherwise 1. Missing values get the bin that `random_missing_bin` gives for the feature's
-    monotonic `sign`."""
+    """Draw a feature's random split, and write to `local_bins` 0 for each row that goes left of it,
+    and 1 for each that goes right.
+
+    Missing values take their drawn side, or MISSING_BIN if `sign`, the feature's monotonic
+    constraint, is not 0.
+    """
     threshold, missing_left = _random_split(table, node, feature)
     missing = random_missing_bin(sign, as_int(missing_left))
     for i in range(node.rows.n):
@@ -90,8 +93,12 @@ def _bin_at_random(
 def _bin_by_rank(
     table: TableView, subtree: Subtree, node: Node, feature: int, local_bins: Pointer[int]
 ) -> int:
-    """Write the local bins of a small node's rows from those of its subtree, which are made first
-    if need be. Return a number that is above all of them but that of missing values."""
+    """Write to `local_bins`, for each row of a small node, a one-byte number that orders it exactly
+    by a feature's value. Return a number that is above all of them but MISSING_BIN.
+
+    The numbers are copied from those that the node's subtree keeps, which are made first if need
+    be.
+    """
     ids = ids_at(subtree, node.start, node.depth)
     known, start = subtree.feature_states[feature], node.start
     if start >= known.tiny_until and (node.rows.n <= TINY_NODE or start >= known.binned_until):
@@ -106,9 +113,12 @@ def _bin_by_rank(
 def _rebin_if_single_bin(
     table: TableView, work: Workspace, rows: RowSet, feature: int, local_bins: Pointer[int]
 ) -> int:
-    """If all present values in `local_bins` share one inexact bin of the table, replace them by
-    bins between the node's own min and max. Either way, return a number that is above all local
-    bins but that of missing values."""
+    """Replace the rows' bins of a feature, in `local_bins`, by finer ones if they cannot split the
+    rows. Either way, return a number that is above all bins but MISSING_BIN.
+
+    That is done if all present values share one bin of the table, and it holds several distinct
+    values. The new bins lie between the rows' own min and max.
+    """
     if not table.n_inexact[feature]:
         return table.widths[feature]
     only = MISSING_BIN
@@ -129,7 +139,8 @@ def _rebin_if_single_bin(
 def _gather_bins(
     bins: Bins, rows: RowSet, features: Pointer[int], n: int, bin_search: LocalBinSearch
 ) -> None:
-    """Copy the table's bins of n features, for these rows, into the first n slots.
+    """Copy the table's bins of n features, for these rows, into `bin_search.local_bins`. Those of
+    the k-th feature start at `k * bin_search.stride`.
 
     It takes a block of rows at a time, so that their bins are fetched once for all the features.
     """
@@ -149,13 +160,17 @@ def _gather_bins(
 
 @inlined
 def open_tree(growth: Growth, work: _Work, _: Pointer[Entry], root: Pending) -> None:
-    """Forget what the last tree found out about its features."""
+    """Prepare for a new tree: forget the ranks and constant features noted in small subtrees."""
     forget(work.splitter.encoder.subtree, growth.table.n_features)
 
 
 @inlined
 def open_node(growth: Growth, work: _Work, node: Node) -> None:
-    """Give the rows of a small node their ids, by which its subtree stores their local bins."""
+    """If a node is small and lies past the current small subtree, make it the root of a new one.
+
+    Its rows then get ids, their indexes in it, by which the nodes below look up their values'
+    ranks.
+    """
     if node.rows.n <= SMALL_NODE:
         enter(growth.table, work.splitter.encoder.subtree, node.rows, node.start, node.depth)
 
@@ -171,10 +186,13 @@ _sum_batch = by_class_of({OutputScorer: sum_batch, MedianScorer: _sum_nothing})
 
 @inlined
 def open_batch(growth: Growth, work: _Work, node: Node, start: int, n_drawn: int) -> DenseBatch:
-    """Encode a batch of features from position `start` and return it: as many drawn ones as there
-    are slots, or a single one past the draw. A large node's histograms are summed too.
+    """Give each of a node's rows a one-byte local bin for each of a batch of features, and return
+    the batch. Splits are then tried between those bins.
 
-    The k-th feature has slot k, and `n_local_bins[k]` is 0 if it is known to be constant.
+    The batch begins at index `start` of the node's random order of features. It has as many of the
+    first `n_drawn` as the scratch holds, or a single feature if `start` is past them. The k-th
+    feature's bins go to row k of `bin_search.local_bins`, and `n_local_bins[k]` is 0 if it is known
+    to be constant. A large node's histograms are summed too, if the scorer uses any.
     """
     bin_search, subtree, table = (
         work.splitter.bin_search,
@@ -217,7 +235,11 @@ def open_batch(growth: Growth, work: _Work, node: Node, start: int, n_drawn: int
 def encode(
     growth: Growth, work: _Work, node: Node, batch: DenseBatch, k: int, _: int
 ) -> EncodedFeature:
-    """Return the k-th feature of a batch, which `open_batch` has encoded already."""
+    """Return the k-th feature of a batch, whose rows `open_batch` has binned already.
+
+    The result has its number, its index in the node's order of features, and its slot: k, the row
+    of the scratch that holds its bins, or NOT_SCORED if it is known to be constant.
+    """
     position, slot = batch.start + k, k if work.splitter.bin_search.n_local_bins[k] else NOT_SCORED
     return EncodedFeature(as_int(node.order[position]), position, slot, True)
 
@@ -238,8 +260,11 @@ def _extreme_in_bin(
     local_bin: int,
     sign: int,
 ) -> float:
-    """Return the max of the node's values in one local bin of the best feature, or for a `sign` of
-    -1 their min. If the bin holds only one distinct value, its first row settles that."""
+    """Return the max of a feature's values among the rows whose item of `bin_search.best_bins` is
+    `local_bin`, or for a `sign` of -1 their min.
+
+    If the bin holds only one distinct value, its first row settles that.
+    """
     extreme = -np.inf
     for i in range(rows.n):
         if bin_search.best_bins[i] == local_bin:
@@ -256,8 +281,8 @@ def _extreme_in_bin(
 
 @inlined
 def _next_and_highest(bins: Pointer[int], n: int, bin: int) -> tuple[int, int]:
-    """Return the least of n local bins that lies above `bin`, and the highest of them all. The
-    first is at least MISSING_BIN if no present value lies above.
+    """Return the least of the first n `bins` that lies above `bin`, and the highest of them all.
+    The first is at least MISSING_BIN if no present value lies above.
 
     It computes in bytes, so that a SIMD vector holds many.
     """
@@ -269,8 +294,13 @@ def _next_and_highest(bins: Pointer[int], n: int, bin: int) -> tuple[int, int]:
 
 @inlined
 def locate(growth: Growth, work: _Work, node: Node, feature: int, last_left: int) -> Located:
-    """Return the threshold of the best feature's split after local bin `last_left`, with the local
-    bin of its missing values and the column of its categories."""
+    """Translate the winning split from local bins back into the feature's values.
+
+    Local bins are the one-byte numbers that stood for the rows' values in the search, and
+    `last_left` is the last on the left. Return the threshold (0 for a categorical split), the local
+    bin of missing values or NONE_MISSING, and the feature's column of the table's bins, which holds
+    any categories.
+    """
     table, bin_search, rows = growth.table, work.splitter.bin_search, node.rows
     following, highest = _next_and_highest(bin_search.best_bins, rows.n, last_left)
     missing_bin = MISSING_BIN if highest == MISSING_BIN else NONE_MISSING
@@ -294,7 +324,10 @@ def locate(growth: Growth, work: _Work, node: Node, feature: int, last_left: int
 
 @inlined
 def move_node(work: _Work, node: Node, route: Route, to: Pointer[Entry]) -> None:
-    """Move a node's rows to their sides, and if it is small, their ids with them."""
+    """Copy a node's rows to their sides of the winning split, in `to`.
+
+    In a small node, the ids by which its subtree knows the rows move with them.
+    """
     bin_search, subtree = work.splitter.bin_search, work.splitter.encoder.subtree
     if node.rows.n <= SMALL_NODE:
         ids = ids_at(subtree, node.start, node.depth)

@@ -49,10 +49,11 @@ class _BestBinsReader(NamedTuple):
 def bin_categories(
     bin_search: LocalBinSearch, node: Node, feature: int, local_bins: Pointer[int]
 ) -> None:
-    """Replace the category of each of a node's rows, in `local_bins`, by its local bin.
+    """Replace the category of each of a node's rows, in `local_bins`, by a number such that a
+    threshold on the numbers is a categorical split.
 
     That is the category's rank in the order of mean targets. For a random split, the categories are
-    shuffled instead and divided at a random point, and the local bin is 0 on the left and 1 on the
+    shuffled instead and divided at a random point, and the number is 0 on the left and 1 on the
     right. Missing values then take a random side, or the right if there is only one category.
     """
     rows, bits = node.rows, feature_hash(node.key, feature)
@@ -79,7 +80,7 @@ def bin_categories(
 
 @inlined
 def random_missing_bin(sign: int, missing_left: int) -> int:
-    """Return the local bin of missing values under a random split.
+    """Return the bin of missing values under a random split, whose two sides are its bins.
 
     They join their drawn side, which is bin 0 for the left and 1 for the right. But if the feature
     has a monotonic `sign` they keep MISSING_BIN, so that the scorer tries them on each side and
@@ -109,7 +110,9 @@ def move_by_best_bins(
     ids: Pointer[int] | None,
     to_ids: Pointer[int] | None,
 ) -> None:
-    """Move rows to their sides in `to`, and their ids if there are any to `to_ids`, according to
-    the saved local bins of the best feature."""
+    """Copy rows to their sides of a split in `to`, and their `ids`, if any, to `to_ids`.
+
+    Each row's side follows from its bin of the winning feature, saved in `bin_search.best_bins`.
+    """
     reader, cursor = _BestBinsReader(route, bin_search.best_bins, 0), Cursor(0, route.n_left, 1)
     move_rows(_read_best_bin, reader, rows.n, rows.entries, to, cursor, ids, to_ids)

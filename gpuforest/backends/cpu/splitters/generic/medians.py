@@ -80,10 +80,10 @@ def open_medians(bin_search: LocalBinSearch[MedianScorer], rows: RowSet, _: bool
 
 @inlined
 def _pool(bin_search: LocalBinSearch[MedianScorer], local_bins: Pointer[int], width: int) -> None:
-    """Merge the rows that have the node's commonest target into one `Item` for each local bin.
+    """Merge the rows that have the node's commonest target into one `Item` of sums for each bin.
 
-    Each is added to its bin's linked list. This saves a quarter of the time where most targets are
-    0.
+    `local_bins` has each row's bin, which is under `width` or is MISSING_BIN. Each item is added to
+    its bin's linked list. This saves a quarter of the time where most targets are 0.
     """
     items, runs = bin_search.scorer.items, bin_search.scorer.runs[0]
     run = load_words(_NO_ROWS, items, N_BINS + runs.start).run
@@ -101,9 +101,10 @@ def _pool(bin_search: LocalBinSearch[MedianScorer], local_bins: Pointer[int], wi
 
 @inlined
 def _link_rows(bin_search: LocalBinSearch[MedianScorer], k: int, n_rows: int) -> int:
-    """Put the node's rows in linked lists, one for each local bin of the feature in slot k.
+    """Put the node's rows in linked lists, one for each bin of the batch's k-th feature.
 
-    List the occupied bins, and return their number without that of missing values.
+    Rows with the commonest target are first merged by bin, if they are many. List the occupied bins
+    in `bin_search.chains.local_bins`, and return their number without that of missing values.
     """
     local_bins, runs = at(bin_search.local_bins, k * bin_search.stride), bin_search.scorer.runs[0]
     if runs.stop:
@@ -126,7 +127,12 @@ def _empty_side(state: MedianScorer) -> _Side:
 
 @inlined
 def _grown(bin_search: LocalBinSearch[MedianScorer], side: _Side, bin: int) -> _Side:
-    """Add the rows of one local bin to a side of a split, and return it with its new median."""
+    """Add the rows in one bin's linked list to a side of a split, and return the new side.
+
+    Its weighted median is an index among the node's distinct targets, and is moved up or down to
+    the first by which half of the side's weight is reached. The scorer's `sums_by_run`, the side's
+    weight and sum for each distinct target, is updated in place.
+    """
     n_rows, weight, sum, median, weight_through, sum_through = side
     by_run, link = bin_search.scorer.sums_by_run, bin_search.chains.first[bin]
     while link:
@@ -166,9 +172,9 @@ def _error(state: MedianScorer, side: _Side, scale: Scale) -> float:
 def best_median_split(
     bin_search: LocalBinSearch[MedianScorer], scorer: Scorer, rows: RowSet, request: FeatureRequest
 ) -> GenericSplit:
-    """Return the split of the requested feature that has the least absolute error, with missing
-    values tried on each side. The gain is the negated error, and the result is `CONSTANT` if all
-    rows share a local bin.
+    """Return the split between the requested feature's bins that has the least absolute error, with
+    missing values tried on each side. The gain is the negated error, or -inf if no split is
+    allowed, and the result is `CONSTANT` if all rows share a bin.
 
     A monotonic constraint holds between the sides' lower medians. A split that leaves those equal
     gains nothing. In a large node such splits rank last, and the most even of them first, which

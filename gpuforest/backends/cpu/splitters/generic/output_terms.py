@@ -47,15 +47,22 @@ def _targets_of(state: OutputScorer, rows: RowSet, i: int) -> Pointer[float]:
 
 @inlined
 def n_listed_in(state: OutputScorer) -> int:
-    """Return the length of the list of indexes that each row of the current node has in place of a
-    vector, or 0 if rows have vectors."""
+    """Return how many indexes each row of the current node lists, or 0 if rows have vectors.
+
+    A row's vector is its weight and its term of each sum. With many classes that is mostly zeros,
+    and the row lists the indexes of the nonzero elements instead.
+    """
     return 0 if len(state.fixed_width) else state.shape[0].n_listed
 
 
 @inlined
 def _make_of_targets(state: OutputScorer, rows: RowSet, start: int, n: int) -> None:
-    """Write the vectors of the n rows from `start`, from their targets and their computed weights.
-    This serves regression, and one output of two classes."""
+    """Write a vector for each of the n rows from `start` to `state.vectors`: the row's weight, and
+    then its weighted targets in fixed point.
+
+    This serves regression, and one output of two classes, for which the weight is followed by the
+    row's weight in each class. The weights must be in `state.row_weights`.
+    """
     width, unit, sum_scale = width_of(state), state.shape[0].unit, state.shape[0].sum_scale
     for i in range(n):
         y, vector = rows.entries[start + i].y, at(state.vectors, i * width)
@@ -75,9 +82,12 @@ def _make_of_targets(state: OutputScorer, rows: RowSet, start: int, n: int) -> N
 
 @inner
 def make_vectors(state: OutputScorer, rows: RowSet, start: int, n: int) -> None:
-    """Compute the weights and vectors of the n rows from `start`, and keep them as the *current
-    rows* for the sums that follow. Where the node's layout says so, lists of indexes replace the
-    vectors."""
+    """Compute the whole-number weights and the vectors of the n rows from `start`, and keep them in
+    `state` for the sums that follow.
+
+    A row's vector is its weight, followed by its term of the sum of each output or class. Where
+    vectors would be mostly zeros, the indexes of their nonzero elements are listed instead.
+    """
     weight_scale = state.shape[0].weight_scale
     for i in range(n):
         weight = weight_of(rows.weights, rows.entries[start + i])
@@ -121,11 +131,13 @@ def _targets_differ(state: OutputScorer, rows: RowSet) -> bool:
 
 @inner
 def open_outputs(bin_search: LocalBinSearch[OutputScorer], rows: RowSet, is_centred: bool) -> bool:
-    """Prepare the scorer for a node: choose its fixed-point scale and the layout of its vectors,
-    and if it is small, make the vectors of all its rows.
+    """Prepare the scorer for a node, and return whether the node is worth searching.
 
-    Return False if the rows' targets are found to be all equal, so that the node is a leaf. One
-    output that has no class bits is not checked here.
+    Each row is to be summed as a vector of its weight and its term of each output or class. This
+    chooses the vectors' fixed-point scale and layout, and in a small node makes them for all rows.
+
+    Return False if the rows' targets are found to be all equal, so that the node is a leaf. A
+    single output is not checked here, unless it has more than two classes.
     """
     state, n_draws, is_counted = bin_search.scorer, 0, rows.weights.by == BY_COUNT
     if not (
@@ -155,7 +167,10 @@ def open_outputs(bin_search: LocalBinSearch[OutputScorer], rows: RowSet, is_cent
 
 @inlined
 def add_row(state: OutputScorer, width: int, n_listed: int, i: int, to: Pointer[float]) -> None:
-    """Add the vector of the i-th current row to the vector `to`.
+    """Add one row's vector, its weight and its term of each sum, to the `width` floats at `to`.
+
+    The row is the i-th of those that `make_vectors` last prepared. If `n_listed` is not 0, it has
+    that many indexes in place of a vector, and adds its weight at each.
 
     The caller passes the node's `width` and `n_listed`. Read here, they would be loaded again for
     each row, since the compiler must assume that any store has changed them.
@@ -171,8 +186,11 @@ def add_row(state: OutputScorer, width: int, n_listed: int, i: int, to: Pointer[
 
 @inlined
 def add_rows(state: OutputScorer, local_bins: Pointer[int], n: int, hist: Pointer[float]) -> int:
-    """Add the vectors of the n current rows into a histogram, each at its local bin. Return a mask
-    with a bit for each occupied bin, modulo 64."""
+    """Add the n rows that `make_vectors` last prepared to a histogram, each at its item of
+    `local_bins`. Return a mask with a bit for each occupied bin, modulo 64.
+
+    A bin holds a vector: the weight of its rows, and their sum for each output or class.
+    """
     width, n_listed, occupied = width_of(state), n_listed_in(state), 0
     for start in range(0, n, 8):
         # Eight bins are loaded at once, or each load would wait for the store of the row before it.
@@ -185,8 +203,11 @@ def add_rows(state: OutputScorer, local_bins: Pointer[int], n: int, hist: Pointe
 
 @inlined
 def _add_to_each(state: OutputScorer, n: int, hists: Pointer[float], n_hists: int) -> None:
-    """Add the vectors of the n current rows into `n_hists` consecutive histograms. Byte k of
-    `state.counts[i]` is the local bin of row i in the k-th of them."""
+    """Add the n rows that `make_vectors` last prepared to `n_hists` consecutive histograms.
+
+    A bin holds a vector of the weight and the output sums. Byte k of `state.counts[i]` is the bin
+    of row i in the k-th histogram.
+    """
     words, word, width, n_listed = (
         state.counts,
         state.counts[0],
@@ -203,7 +224,8 @@ def _add_to_each(state: OutputScorer, n: int, hists: Pointer[float], n_hists: in
 
 @inner
 def sum_batch(bin_search: LocalBinSearch[OutputScorer], rows: RowSet, n_features: int) -> None:
-    """Sum a large node's rows into the histograms of the features in the first `n_features` slots.
+    """Sum a large node's weights and outputs into the scorer's histograms, for the first
+    `n_features` features whose bins are in `bin_search.local_bins`.
 
     Each row is added to a few histograms at a time. That takes half as long as one at a time, since
     those sums need not wait for each other.

@@ -95,8 +95,12 @@ def _list_occupied(hist: Pointer[float], width: int, n_bins: int, listed: Pointe
 def _order_categories(
     bin_search: LocalBinSearch[OutputScorer], hist: Pointer[float], n: int
 ) -> None:
-    """Sort the n listed bins of a categorical feature's histogram by their mean targets, or by
-    their fractions of the second class, and record the rank of each category."""
+    """Sort a categorical feature's n occupied bins, which `bin_search.chains.local_bins` lists, by
+    their mean targets in `hist`, or by their fractions of the second class.
+
+    The list is sorted in place, and each category's rank goes to
+    `bin_search.categories.local_bin_of`.
+    """
     shape, listed, categories = (
         bin_search.scorer.shape[0],
         bin_search.chains.local_bins,
@@ -119,8 +123,11 @@ def _allowed_splits(
     min_rows: int,
     missing_left: int,
 ) -> tuple[int, int]:
-    """Return the range, among the n listed local bins, of those after which a split leaves at least
-    `min_rows` rows on each side. `missing_left` is 1 if missing values count on the left."""
+    """Return the start and stop of the range of splits that leave `min_rows` rows on each side.
+
+    Split j lies after the j-th of the n occupied bins that `bin_search.chains.local_bins` lists.
+    `local_bins` has each row's bin, and `missing_left` is 1 if missing values count on the left.
+    """
     counts, listed = bin_search.scorer.counts, bin_search.chains.local_bins
     for j in range(n):
         counts[listed[j]] = 0
@@ -156,8 +163,9 @@ def _sweep(
     n: int,
     splits: tuple[int, int],
 ) -> tuple[float, int, float]:
-    """Add the n listed bins of a histogram to the left side in turn, and score the splits whose
-    indexes lie in the range `splits`. The left sums start as the caller has set them.
+    """Add a histogram's occupied bins to the left side in turn, and score the splits whose indexes
+    lie in the range `splits`. `bin_search.chains.local_bins` lists the n bins in order, and the
+    left sums start as the caller has set them.
 
     Return the best gain, or -inf if no split is allowed; the index of its bin in the list; and
     under a monotonic constraint, the middle of its sides' means. Only missing values lie right of
@@ -184,8 +192,11 @@ def _sweep(
 def _open_feature(
     bin_search: LocalBinSearch[OutputScorer], rows: RowSet, k: int
 ) -> tuple[Pointer[float], int]:
-    """Return the histogram of the feature in slot k, and the number of its occupied bins, which it
-    lists. A small node's histogram is summed here, and a large node's has been summed already."""
+    """Return the histogram of the batch's k-th feature, and the number of its occupied bins.
+
+    Those are listed in `bin_search.chains.local_bins`, without the missing one. A small node's
+    histogram is summed here, and a large node's has been summed already.
+    """
     state, listed, n_bins = (
         bin_search.scorer,
         bin_search.chains.local_bins,
@@ -215,11 +226,12 @@ def _clear_histogram(hist: Pointer[float], width: int, listed: Pointer[int], n: 
 def best_output_split(
     bin_search: LocalBinSearch[OutputScorer], scorer: Scorer, rows: RowSet, request: FeatureRequest
 ) -> GenericSplit:
-    """Return the best split of the requested feature between its local bins, with missing values
-    tried on each side, and clear its histogram.
+    """Return the best split between the requested feature's bins, under a criterion that adds up
+    over outputs or classes, and clear the feature's histogram.
 
-    Ties go to the lower local bin, and then to missing values on the right. The result is
-    `CONSTANT` if all rows share a bin, and has a gain of -inf if no split is allowed.
+    Missing values are tried on each side. Ties go to the lower bin, and then to missing values on
+    the right. The result is `CONSTANT` if all rows share a bin, and has a gain of -inf if no split
+    is allowed.
     """
     state, listed, best = bin_search.scorer, bin_search.chains.local_bins, NO_GENERIC_SPLIT
     width = width_of(state)

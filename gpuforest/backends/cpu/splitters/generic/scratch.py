@@ -140,7 +140,8 @@ class OutputScorer(NamedTuple):
 
 @inlined
 def width_of(state: OutputScorer) -> int:
-    """Return the length of the current node's vectors.
+    """Return the length of the vectors that the current node sums: the weight and a sum for each
+    output or class, padded to a multiple of four.
 
     With up to three sums it is a constant while Numba compiles, which saves a sixth of the time.
     """
@@ -218,7 +219,9 @@ class GenericSplitter(NamedTuple, Generic[Encoder]):
 def new_generic_splitter(
     table: Table, plan: Plan, view: TableView | SparseTable
 ) -> GenericSplitter:
-    """Allocate and return one thread's generic splitter, with the encoder that the table needs."""
+    """Allocate and return one thread's scratch for splitting nodes with several outputs, absolute
+    error or categorical features. Its encoder, which bins a node's rows, suits a dense or a sparse
+    table, as `view` is."""
     bin_search = _new_local_bin_search(table, plan)
     if isinstance(view, SparseTable):
         return GenericSplitter(bin_search, SparseEncoder(new_sparse_splitter(view, plan)))
@@ -226,7 +229,8 @@ def new_generic_splitter(
 
 
 def _new_local_bin_search(table: Table, plan: Plan) -> LocalBinSearch:
-    """Allocate and return the slots of local bins, with the scorer that the plan needs."""
+    """Allocate and return the scratch that holds a one-byte bin for each of a node's rows and each
+    feature of a batch, with the scorer that the plan needs: of medians, or of output sums."""
     # The 72 extra allow reading whole words past the end, and put slots in different cache sets.
     n_rows = max(N_BINS, min(table.n_rows, plan.n_draws)) + 72
     scorer = _new_median_scorer(n_rows) if plan.by_median else _new_output_scorer(plan)
@@ -253,7 +257,7 @@ def _new_local_bin_search(table: Table, plan: Plan) -> LocalBinSearch:
 
 
 def _count_together(width: int) -> int:
-    """Return how many features a batch takes, if vectors have this length.
+    """Return how many features are searched together, if a histogram's bin has `width` floats.
 
     That is as many as have their histograms within _HISTOGRAM_WORDS, in fours and up to
     _MOST_TOGETHER, but at least four, or one if vectors are very long.
@@ -263,7 +267,8 @@ def _count_together(width: int) -> int:
 
 
 def _full_width(plan: Plan) -> int:
-    """Return the length of a vector that has the weight and every sum, padded to whole quads."""
+    """Return the length of a vector of the weight and a sum for every output or class, padded to a
+    multiple of four."""
     return (plan.n_columns + QUAD) // QUAD * QUAD
 
 

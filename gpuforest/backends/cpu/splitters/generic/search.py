@@ -105,9 +105,10 @@ _move_node = _by_encoder(dense_encoder.move_node, sparse_encoder.move_node)
 def _save_best_bins(
     bin_search: LocalBinSearch, local_bins: Pointer[int], n_rows: int, are_categories: bool
 ) -> None:
-    """Save the local bins of the best feature so far, since the next batch overwrites its slot.
+    """Copy each row's bin of the best feature so far to `bin_search.best_bins`, since later
+    features overwrite `local_bins`.
 
-    If they are raw categories, each is saved as its rank in the order that the scorer has just
+    If the bins are raw categories, each is saved as its rank in the order that the scorer has just
     found.
     """
     if are_categories:
@@ -128,12 +129,12 @@ def _search_batch(
     start: int,
     n_drawn: int,
 ) -> tuple[_Best, bool, int]:
-    """Encode and score the batch of features from position `start` of a node's draw. Return the
-    best split so far, whether there is any, and the position to go on from.
+    """Bin and score a batch of features, from position `start` of the node's random order of
+    features. Return the best split so far, whether there is any, and the position to go on from.
 
     `bounds` are the node's lower and upper bound under monotonic constraints. A sparse table gives
-    features in no order, so positions are compared: the lowest wins a tie, and past the draw the
-    lowest that can split wins, whatever its gain.
+    features in no order, so positions are compared: the lowest wins a tie. Past the first
+    `n_drawn`, the lowest that can split wins, whatever its gain.
     """
     (bin_search, encoder), is_drawn = work.splitter, start < n_drawn
     batch = _open_batch(encoder)(growth, work, node, start, n_drawn)
@@ -166,8 +167,11 @@ def _search_batch(
 
 @inlined
 def _route_for(best: _Best, located: Located, bins: Pointer[int], n_rows: int) -> Route:
-    """Return the route of the best split, given the local bin of each of the node's rows. This
-    counts the rows that go left, and settles the side of missing values."""
+    """Return the `Route` that sends rows to their sides of the best split, given the bin that each
+    of the node's rows had in the search.
+
+    This counts the rows that go left, and settles the side of missing values.
+    """
     route, n_left = (
         Route(best.feature, best.split.last_left_bin, best.split.missing_left, False, 0),
         0,
@@ -188,8 +192,9 @@ def _write_categories(
     missing_left: int,
     is_random: bool,
 ) -> None:
-    """Write a categorical split into the node's category words: a bit for each category that goes
-    the other way than missing values. `moved` has the node's rows, already on their sides.
+    """Write a categorical split into the bitset `node.category_words`: a bit for each category that
+    goes the other way than missing values. `moved` has the node's rows, already on their sides, and
+    `categories` has the category of each row of the table.
 
     Under a random split, categories with no rows in the node take a random side. Without that, a
     forest's error is up to 15% higher.
@@ -207,7 +212,8 @@ def _write_categories(
 
 @inlined
 def open_tree(growth: Growth, work: _Work, entries: Pointer[Entry], root: Pending) -> None:
-    """Prepare the encoder for a root, whose rows lie in this buffer of entries."""
+    """Prepare the encoder, the part that bins a node's rows, for a new tree. The root's rows lie in
+    the buffer `entries`."""
     _open_tree(work.splitter.encoder)(growth, work, entries, root)
 
 
@@ -220,8 +226,11 @@ def split_node(
     internal_node: InternalNode,
     stack: Pointer[Pending],
 ) -> int:
-    """Find a node's split, move its rows, write it into the tree and bound its children. Return
-    the number of rows that go left, or 0 if there is no split."""
+    """Find a node's best split, copy its rows to their sides in `to`, and fill in `internal_node`.
+
+    The children's bounds on leaf values, for monotonic constraints, are set on `stack`. Return the
+    number of rows that go left, or 0 if there is no split.
+    """
     (bin_search, encoder), rows = work.splitter, node.rows
     if not _open_scorer(bin_search.scorer)(bin_search, rows, growth.is_centred):
         return 0

@@ -80,8 +80,13 @@ def _bin_stored(
     feature: int,
     n: int,
 ) -> StoredBinning:
-    """Give local bins to a feature's n gathered stored entries, and return their summary. Those of
-    a categorical feature are its raw categories."""
+    """Write a one-byte bin to `scratch.local_bins` for each of the n values that a sparse feature
+    stores in the node, which `gather` has put into the scratch.
+
+    The bins are the raw categories of a categorical feature, the sides of a random split, or else
+    ordered as the values are. Return their summary, which has the zeros' bin and the number of
+    values that are not missing.
+    """
     if bin_search.is_categorical[feature]:
         return take_table_bins(table, scratch, feature, n, n < node.rows.n)
     if not bin_search.is_random:
@@ -98,8 +103,8 @@ def _bin_stored(
 def _spread(
     scratch: SparseSplitter, binning: StoredBinning, n_rows: int, local_bins: Pointer[int]
 ) -> None:
-    """Write a local bin for every row of the node: that of its stored entry if it has one, and
-    otherwise that of the zeros."""
+    """Write a bin for every row of the node to `local_bins`: that in `scratch.local_bins` if the
+    row stores a value of the sparse feature just binned, and otherwise the zeros' bin."""
     for i in range(n_rows):
         local_bins[i] = binning.zero
     for j in range(binning.n_gathered):
@@ -115,7 +120,12 @@ def _bin_all_rows(
     binning: StoredBinning,
     min_rows: int,
 ) -> None:
-    """Fill slot 0 with a local bin for every row of the node, as the dense encoder would."""
+    """Write a sparse feature's bin for every row of the node, zeros included, to the start of
+    `bin_search.local_bins`.
+
+    Categories are then replaced by their ranks or random sides, unless the scorer orders them
+    itself.
+    """
     _spread(scratch, binning, node.rows.n, bin_search.local_bins)
     if bin_search.is_categorical[feature] and not bin_search.scorer_orders_categories:
         bin_categories(bin_search, node, feature, bin_search.local_bins)
@@ -130,11 +140,12 @@ def _prepare_sums(
     binning: StoredBinning,
     min_rows: int,
 ) -> None:
-    """Fill slot 0 with what the scorer of output sums needs for one feature.
+    """Give the scorer of output sums what it needs for the sparse feature that was just binned.
 
-    A small node needs a local bin for every row, and a large one needs a histogram. For a numeric
-    feature, that is summed from the stored entries alone, since the zeros are what is left of the
-    node's total. Local bins for all rows are also needed to enforce `min_rows`.
+    A small node needs a bin for every row, in `bin_search.local_bins`, and a large one needs the
+    scorer's first histogram. For a numeric feature, that is summed from the stored values alone,
+    since the zeros are what is left of the node's total. Bins for all rows are also needed to
+    enforce `min_rows`.
     """
     state, rows = bin_search.scorer, node.rows
     needs_all = rows.n <= SMALL_NODE or bin_search.is_categorical[feature]
@@ -164,13 +175,17 @@ _prepare = by_class_of({OutputScorer: _prepare_sums, MedianScorer: _bin_all_rows
 
 @inlined
 def open_tree(growth: Growth, work: _Work, entries: Pointer[Entry], root: Pending) -> None:
-    """Record where each of a root's rows lies in the buffer of entries."""
+    """Prepare for a new tree: record the index of each of its root's rows in the buffer
+    `entries`."""
     record_row_indexes(growth.table.n_rows, work.splitter.encoder.scratch, entries, root)
 
 
 @inlined
 def open_node(growth: Growth, work: _Work, node: Node) -> None:
-    """Count the node's stored entries, by which the quicker way to find them is chosen."""
+    """Count the values that a node's rows store in the sparse table, and note that in the scratch.
+
+    The count later decides whether they are found along the rows or down the columns.
+    """
     work.splitter.encoder.scratch.cached_node[0].n_stored_in_node = count_stored_entries(
         growth.table, node.rows
     )
@@ -178,8 +193,12 @@ def open_node(growth: Growth, work: _Work, node: Node) -> None:
 
 @inlined
 def open_batch(growth: Growth, work: _Work, node: Node, start: int, n_drawn: int) -> SparseBatch:
-    """List the features that the node may store, among all the drawn ones or in a window past the
-    draw, and return them as a batch."""
+    """List in the scratch the next features to search, and return them as a batch.
+
+    They come from the first `n_drawn` of the node's random order of features, or if `start` is past
+    those, from a range that begins there. Features that are zero in all of the node's rows may be
+    left out.
+    """
     scratch = work.splitter.encoder.scratch
     window = window_at(growth, node, start, n_drawn, scratch.cached_node[0].n_stored_in_node)
     return SparseBatch(
@@ -191,8 +210,13 @@ def open_batch(growth: Growth, work: _Work, node: Node, start: int, n_drawn: int
 def encode(
     growth: Growth, work: _Work, node: Node, batch: SparseBatch, k: int, stop: int
 ) -> EncodedFeature:
-    """Encode the k-th feature of a batch and return it. It gets no slot if its position is not
-    before `stop`, or if it is zero in all rows."""
+    """Bin the node's values of the k-th feature of a batch, prepare the scorer for it, and return
+    it.
+
+    The result has its number, its position in the node's random order of features, and its slot in
+    the scorer's scratch. That is 0, or NOT_SCORED if the position is not before `stop`, or if the
+    feature is zero in all rows.
+    """
     bin_search, scratch = work.splitter.bin_search, work.splitter.encoder.scratch
     feature = as_int(scratch.listing.features[k])
     position = position_of(batch.window, feature)
@@ -215,8 +239,12 @@ def note_constant(encoder: SparseEncoder, node: Node, feature: int) -> None:
 
 @inlined
 def locate(growth: Growth, work: _Work, node: Node, feature: int, last_left: int) -> Located:
-    """Return the threshold of the best feature's split after local bin `last_left`, with the local
-    bin of its missing values and a column of its categories.
+    """Translate the winning split from local bins back into the sparse feature's values.
+
+    Local bins are the one-byte numbers that stood for the rows' values in the search, and
+    `last_left` is the last on the left. Return the threshold (0 for a categorical split), the local
+    bin of missing values or NONE_MISSING, and for a categorical split a column of each row's
+    category.
 
     It also saves the local bins of all rows, for the partition. Those of a categorical feature were
     saved during the search.

@@ -60,10 +60,10 @@ class _Found(NamedTuple):
 
 @inlined
 def own_shift(least: int, most: int) -> np.uint64:
-    """Return the right shift that maps the keys from `least` to `most` onto a node's own bins.
+    """Return the smallest right shift that brings `most - least` below MISSING_BIN.
 
-    The keys are values as `ordered` gives them. The shift is the smallest that brings their range
-    below MISSING_BIN.
+    The two are a feature's min and max in a node, as integers that sort as the floats do. The shift
+    thus maps the node's values onto one-byte bins of its own.
     """
     key_range = np.uint64(most - least)
     shift = np.uint64(max(0, bit_length(as_int(key_range)) - 8))
@@ -72,8 +72,11 @@ def own_shift(least: int, most: int) -> np.uint64:
 
 @inlined
 def own_bin(value: float, least: int, shift: np.uint64) -> int:
-    """Return a value's bin among a node's own bins, which start at the `ordered` key `least` and
-    are 2**shift keys wide."""
+    """Return a value's bin among bins that were made for one node.
+
+    They divide the integers that `ordered` makes of floats, which sort alike: they start at
+    `least`, and each is 2**shift wide.
+    """
     return as_int(np.uint64(ordered(value) - least) >> shift)
 
 
@@ -109,7 +112,11 @@ def _binned(table: TableView, batch: HistogramBatch) -> BinnedFeatures:
 
 @inlined
 def _tag(batch: HistogramBatch, k: int) -> int:
-    """Return the tag of the candidate at bin 0 of the batch's k-th feature."""
+    """Return the tag, or identifying integer, of the split after bin 0 of a batch's k-th feature.
+
+    It encodes the feature's index in the node's random order, and whether the bins are the node's
+    own.
+    """
     return (batch.first + k) * TAG_POSITION + batch.is_rebinned * TAG_REBINNED
 
 
@@ -117,10 +124,12 @@ def _tag(batch: HistogramBatch, k: int) -> int:
 def _is_single_bin(
     table: TableView, batch: HistogramBatch, k: int, tags: Pointer[int], n: int
 ) -> bool:
-    """Return whether all present values of the batch's k-th feature lie in one inexact bin.
+    """Return whether all present values of the batch's k-th feature lie in one bin of the table
+    that holds several distinct values, so that finer bins might split them.
 
-    It is read from the tags of the feature's n candidates: one occupied bin gives one candidate, or
-    two if some values are missing. A feature that has been rebinned already never counts.
+    It is read from the `tags` of the feature's n candidate splits, which encode their bins: one
+    occupied bin gives one candidate, or two if some values are missing. A feature that has been
+    rebinned already never counts.
     """
     if batch.is_rebinned or not 1 <= n <= 2:
         return False
@@ -136,8 +145,10 @@ def _search_sums(
     batch: HistogramBatch,
     best: Choice,
 ) -> _Found:
-    """Search a batch of features under a criterion that sums targets. Return the best split so far,
-    and a mask of the single-bin features, which are not scored.
+    """Search a batch of features under a criterion that sums targets.
+
+    Return the best split so far, and a mask of the features that were not scored and need finer
+    bins, since their present values all share one bin that holds several distinct values.
 
     The histograms come from the cache if the fit has one, and are otherwise built here.
     """
@@ -165,8 +176,11 @@ def _search_classes(
     batch: HistogramBatch,
     best: Choice,
 ) -> _Found:
-    """Search a batch of features under a class criterion. Return the best split so far, and a mask
-    of the single-bin features, which are not scored."""
+    """Search a batch of features under a class criterion.
+
+    Return the best split so far, and a mask of the features that were not scored and need finer
+    bins, since their present values all share one bin that holds several distinct values.
+    """
     table, criterion, out, single_bin = growth.table, growth.scorer.criterion, work.candidates, 0
     total = Moments(node.rows.n, 0, work.classes.totals[0].weight, 0)
     features, classes = _binned(table, batch), work.classes
@@ -210,7 +224,8 @@ _search_batch = by_target(sums=_search_sums, classes=_search_classes)
 
 @inlined
 def open_node(growth: Growth, work: Workspace[HistogramSplitter], node: Node) -> Bins:
-    """Prepare the search of a large node, and return the copy of the bins that it is to read."""
+    """Prepare the search of a large node: weigh its classes, or cache its histograms if the fit
+    does so. Return the copy of the table's bins, by row or by column, that it reads faster."""
     _open(growth.scorer.criterion)(growth, work, node)
     return bins_for(growth.table, node.rows.n)
 
@@ -225,8 +240,11 @@ def search_batch(
     start: int,
     n_drawn: int,
 ) -> tuple[Choice, bool, int]:
-    """Search a large node's features from position `start`: up to FEATURES_AT_ONCE drawn ones, or a
-    single one past the draw. Single-bin features are rebinned and searched again.
+    """Search a large node's next features, from position `start` of its random order of features.
+
+    It takes up to FEATURES_AT_ONCE of the first `n_drawn`, or a single one if `start` is past them.
+    A feature whose present values all share a bin of several distinct values is binned again
+    between the node's own min and max, and searched again.
 
     Return the best split so far, whether there is any, and the position to go on from.
     """

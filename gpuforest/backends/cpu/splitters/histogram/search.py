@@ -56,13 +56,18 @@ class _ColumnReader(NamedTuple):
 def open_tree(
     growth: Growth, work: Workspace[HistogramSplitter], _: Pointer[Entry], root: Pending
 ) -> None:
-    """Forget what the last tree found out about its features."""
+    """Prepare for a new tree: forget the ranks and constant features noted in small subtrees."""
     ranks.forget(work.splitter.subtree, growth.table.n_features)
 
 
 @inlined
 def _read_rank(reader: _RankReader, i: int) -> tuple[bool, _RankReader]:
-    """Return whether row i of a small node goes left, and the reader updated with that row."""
+    """Return whether row i of a small node goes left, and the reader updated with that row.
+
+    The reader keeps a row in the last bin on the left, the nearest row on the right, and the
+    highest bin seen. The first two later give the threshold, and the last tells whether a value is
+    missing.
+    """
     route, by_id, ids, last_left, following, highest = reader
     bin = as_int(by_id[ids[i]])
     last_left, highest = pick(bin == route.bin, i, last_left), max(highest, bin)
@@ -90,8 +95,12 @@ def _read_column(reader: _ColumnReader, i: int) -> tuple[bool, _ColumnReader]:
 def _partition_small(
     table: TableView, subtree: ranks.Subtree, node: Node, route: Route, to: Pointer[Entry]
 ) -> Boundary:
-    """Move a small node's rows to their sides in `to`, and their ids with them. Return the split's
-    boundary, whose threshold lies between the two nearest values of the node's own rows."""
+    """Copy a small node's rows to their sides in `to`, and move with them the ids by which the
+    subtree knows them.
+
+    Return the split's threshold, which lies between the two nearest values of the node's own rows,
+    and whether any row lacks the feature.
+    """
     entries, feature = node.rows.entries, route.feature
     by_id = at(subtree.local_bins, subtree.feature_states[feature].slot * subtree.stride)
     ids = ranks.ids_at(subtree, node.start, node.depth)
@@ -123,9 +132,12 @@ def _move_by_column(
 def _partition_large(
     table: TableView, rows: RowSet, route: Route, to: Pointer[Entry], by_bin: Pointer[int]
 ) -> Boundary:
-    """Move a large node's rows to their sides in `to`, and return the split's boundary. Its
-    threshold lies between the max of the last bin on the left and the min of the next bin that has
-    a row."""
+    """Copy a large node's rows to their sides in `to`, and return the split's threshold and whether
+    any row lacks the feature.
+
+    The threshold lies between the max of the last bin on the left and the min of the next bin that
+    has a row. `by_bin` is scratch.
+    """
     data, stride, feature_stride = bins_for(table, rows.n)
     column = Bins(at(data, route.feature * feature_stride), stride, 0)
     is_occupied, following = _move_by_column(column, rows, route, to, by_bin), route.bin + 1
@@ -140,8 +152,12 @@ def _partition_large(
 def _boundary_of_values(
     table: TableView, rows: RowSet, route: Route, own_bins: Pointer[int]
 ) -> tuple[Boundary, int]:
-    """Rebin the split's feature into `own_bins`, as the search did. Return the split's boundary,
-    which lies between the node's own values, and the number of rows that go left."""
+    """Bin the split's feature between the node's own min and max into `own_bins`, as the search
+    did.
+
+    Return the split's `Boundary` and the number of rows that go left. The boundary is a threshold
+    between the node's two nearest values, and whether any row lacks the feature.
+    """
     large.rebin(table.matrix, rows, route.feature, own_bins)
     left_max, right_min, has_missing, n_left = -np.inf, np.nan, False, 0
     for i in range(rows.n):

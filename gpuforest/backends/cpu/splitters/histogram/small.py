@@ -51,7 +51,8 @@ class SmallNode(NamedTuple):
 
 @inlined
 def note_stats(growth: Growth, _: Workspace, rows: RowSet, stats: Pointer[int]) -> Stat:
-    """Write the statistic of each row into `stats`, and return the total of all the rows."""
+    """Write each row's fixed-point sums, a tuple like `growth.kind`, into `stats`, and return their
+    total."""
     total = accumulator(growth.kind)
     for i in range(rows.n):
         stat = stat_of(growth.kind, rows, i)
@@ -77,12 +78,13 @@ def _list_sums(
     tag: int,
     n: int,
 ) -> int:
-    """Append one feature's candidates to the n listed so far, under a criterion that sums targets.
-    Return the new number of candidates.
+    """Append one feature's candidate splits to the n listed so far, under a criterion that sums
+    targets. Return the new number of candidates.
 
-    `by_id` has the local bin of each id, and `tag` is the tag of bin 0. The rows' statistics are
-    added into a histogram, which is left cleared. If the bins fit a 64-bit mask and no value is
-    missing (which would set the mask's sign bit), only the occupied bins are visited.
+    Row i of the node has the bin `by_id.local_bins[ids[i]]`, and `tag` is the integer that
+    identifies the split after bin 0. The rows' sums are added into a histogram, which is left
+    cleared. If the bins fit a 64-bit mask and no value is missing (which would set the mask's sign
+    bit), only the occupied bins are visited.
     """
     kind, hist, occupied = growth.kind, work.splitter.subtree.hist, 0
     for i in range(by_id.n_rows):
@@ -106,9 +108,12 @@ def _list_classes(
     tag: int,
     n: int,
 ) -> int:
-    """Append one feature's candidates to the n listed so far, under a class criterion. Return the
-    new number of candidates. `by_id` has the local bin of each id, and `tag` is the tag of bin
-    0."""
+    """Append one feature's candidate splits to the n listed so far, under a class criterion. Return
+    the new number of candidates.
+
+    Row i of the node has the bin `by_id.local_bins[ids[i]]`, and `tag` is the integer that
+    identifies the split after bin 0.
+    """
     by_row = RowBins(work.splitter.subtree.keys, by_id.n_rows, by_id.width)
     for i in range(by_id.n_rows):
         by_row.local_bins[i] = by_id.local_bins[ids[i]]
@@ -131,11 +136,13 @@ def _list_feature(
     position: int,
     n: int,
 ) -> int:
-    """Append the candidates of the feature at this position of a small node's draw to the n listed
-    so far, and return the new number of candidates.
+    """Append the candidate splits of the feature at this position of a small node's random order of
+    features to the n listed so far, and return the new number of candidates.
 
-    Local bins are made first if no ancestor has made them, or made narrower if the node is tiny. A
-    feature with no candidate is marked as constant, so that the nodes below skip it.
+    The search reads local bins, one-byte numbers that order the values exactly, stored by the rows'
+    `ids`. They are made first if no ancestor has made them, or made narrower if the node has at
+    most TINY_NODE rows. A feature with no candidate is marked as constant, so that the nodes below
+    skip it.
     """
     feature, start, n_rows = node.order[position], node.start, node.rows.n
     known = work.splitter.subtree.feature_states[feature]
@@ -158,7 +165,11 @@ def _list_feature(
 
 @inlined
 def open_node(growth: Growth, work: Workspace[HistogramSplitter], node: Node) -> SmallNode:
-    """Prepare the search of a small node, and return its rows' ids and their total."""
+    """Prepare the search of a small node: note each row's sums, or its class and weight.
+
+    Return the rows' ids, which are their indexes in the root of the small subtree being grown, and
+    their total sums.
+    """
     subtree = work.splitter.subtree
     ids = enter(growth.table, subtree, node.rows, node.start, node.depth)
     return SmallNode(ids, _open(growth.scorer.criterion)(growth, work, node.rows, subtree.stats))
@@ -174,8 +185,10 @@ def search_batch(
     start: int,
     n_drawn: int,
 ) -> tuple[Choice, bool, int]:
-    """Search a small node's features from position `start`: drawn ones until they have SCORE_AT
-    candidates, or a single one past the draw.
+    """Search a small node's next features, from position `start` of its random order of features.
+
+    It takes features among the first `n_drawn` until they have SCORE_AT candidate splits, or a
+    single one if `start` is past them.
 
     Return the best split so far, whether there is any, and the position to go on from.
     """

@@ -2,8 +2,7 @@
 kernels/splitters/random/candidates.cuh.
 
 This code reads values, not bins, in *groups* of SIMD_LANES features, with one feature in each lane
-of a
-vector. A first pass over the node's rows finds each feature's min and max, between which its
+of a vector. A first pass over the node's rows finds each feature's min and max, between which its
 threshold is drawn. A second pass adds up the left side of each split, and notes each row's side.
 Features that do not lie side by side in the table are first gathered into a buffer, the *tile*.
 """
@@ -59,22 +58,29 @@ class LaneSplit(NamedTuple):
 
 @inlined
 def _fits_tile(reader: _Reader) -> bool:
-    """Return whether the tile can hold the batch's values for all of the node's rows at once."""
+    """Return whether the tile, the buffer into which a batch of features' values are gathered, can
+    hold them for all of the node's rows at once."""
     return reader.n_rows * reader.batch.n_groups * SIMD_LANES <= TILE_VALUES
 
 
 @inlined
 def _tile_at(reader: _Reader, group: int, start: int) -> Pointer[float]:
-    """Return where the tile holds a group's values for the block of rows that begins at `start`. If
-    the whole node does not fit, each block overwrites the one before."""
+    """Return where the tile holds a group's values for the block of rows that begins at `start`.
+
+    The tile is the buffer into which values are gathered, and a group is SIMD_LANES features. If
+    the whole node does not fit, each block overwrites the one before.
+    """
     first = group * reader.n_rows + start if _fits_tile(reader) else group * _BLOCK
     return at(reader.floats.tile, first * SIMD_LANES)
 
 
 @inlined
 def _lanes_of(reader: _Reader, first: Pointer[float], start: int, i: int) -> Pointer[float]:
-    """Return a pointer to a group's values in the node's row `start + i`. `first` is the pointer
-    that `_first_of` returned for the same group and `start`."""
+    """Return a pointer to the values that the node's row `start + i` has for a group of SIMD_LANES
+    features: in the table if they are adjacent there, and else in the buffer of gathered values.
+
+    `first` is the pointer that `_first_of` returned for the same group and `start`.
+    """
     if not reader.batch.is_adjacent:
         return at(first, i * SIMD_LANES)
     prefetch(first, reader.entries[start + i + _AHEAD].row * reader.floats.stride + SIMD_LANES - 1)
@@ -83,9 +89,12 @@ def _lanes_of(reader: _Reader, first: Pointer[float], start: int, i: int) -> Poi
 
 @inlined
 def _first_of(reader: _Reader, group: int, start: int) -> Pointer[float]:
-    """Return the pointer from which `_lanes_of` finds a group's values in the block of rows at
-    `start`: into the table's first row if the features are adjacent, and otherwise into the
-    tile."""
+    """Return the base pointer for reading a group of SIMD_LANES features in the block of rows at
+    `start`.
+
+    It points into the table's first row if the features are adjacent, and otherwise into the buffer
+    of gathered values.
+    """
     if reader.batch.is_adjacent:
         return at(reader.floats.data, reader.random_splitter.features[group * SIMD_LANES])
     return _tile_at(reader, group, start)
@@ -93,10 +102,11 @@ def _first_of(reader: _Reader, group: int, start: int) -> Pointer[float]:
 
 @inlined
 def _read_group(reader: _Reader, group: int, features: tuple[int, ...] | None, start: int) -> None:
-    """Update the min, max and missing mark of a group's lanes with the block of rows at `start`.
+    """Update the min, max and mark of missing values of a group of SIMD_LANES features, with the
+    block of rows at `start`.
 
-    If `features` is given, their values are first gathered into the tile. If it is None, the values
-    are read in place.
+    If `features` is given, their values are first gathered into a buffer, the tile. If it is None,
+    the values are read in place.
     """
     floats, k, first = reader.floats, group * SIMD_LANES, _first_of(reader, group, start)
     low, high = simd.in_registers(at(floats.low, k)), simd.in_registers(at(floats.high, k))
@@ -119,8 +129,11 @@ def _read_group(reader: _Reader, group: int, features: tuple[int, ...] | None, s
 
 @inner
 def _read_block(reader: _Reader, start: int) -> None:
-    """Update the min, max and missing mark of every lane with the block of rows at `start`, and
-    gather that block into the tile unless the features are adjacent."""
+    """Update the min, max and mark of missing values of each of the batch's features, with the
+    block of rows at `start`.
+
+    Unless the features are adjacent in the table, their values are also gathered into a buffer.
+    """
     for group in range(reader.batch.n_groups):
         f = at(reader.random_splitter.features, group * SIMD_LANES)
         if reader.batch.is_adjacent:
@@ -133,8 +146,8 @@ def _read_block(reader: _Reader, start: int) -> None:
 
 @inlined
 def _find_min_and_max(reader: _Reader) -> None:
-    """Find each lane's min and max over all of the node's rows, and whether any value is
-    missing."""
+    """Write to `reader.floats` the min and max of each of the batch's features over all of the
+    node's rows, and whether any value is missing."""
     for k in range(FEATURES_AT_ONCE):
         reader.floats.low[k], reader.floats.high[k], reader.floats.missing[k] = np.inf, -np.inf, 0.0
     for start in range(0, reader.n_rows, _BLOCK):
@@ -143,8 +156,12 @@ def _find_min_and_max(reader: _Reader) -> None:
 
 @inlined
 def _draw_splits(reader: _Reader, key: np.uint64, is_double: bool) -> None:
-    """Draw each lane's threshold between its min and max, from the node's random `key`. Also set
-    the lane's stand-in for missing values, which sends them to their drawn side."""
+    """Draw a threshold for each of the batch's features, between its min and max, from the node's
+    random `key`.
+
+    Also set each feature's stand-in, the value that missing ones are compared as: -inf if they were
+    drawn to go left, and else NaN.
+    """
     floats = reader.floats
     for k in range(reader.batch.n_groups * SIMD_LANES):
         feature, low, high = reader.random_splitter.features[k], floats.low[k], floats.high[k]
@@ -158,11 +175,12 @@ def _draw_splits(reader: _Reader, key: np.uint64, is_double: bool) -> None:
 
 @inlined
 def _place_missing(reader: _Reader, node: Node, tags: Pointer[int], placement: int) -> int:
-    """Send the missing values of features with a monotonic constraint right, left or alone, as
-    `placement` says, and record that in their tags. The other lanes keep their splits.
+    """Send the missing values of the batch's features that have a monotonic constraint to the
+    right, to the left, or alone to the right, as `placement` says.
 
-    Return the number of placements that the batch needs: three if such a feature has both missing
-    values and differing present ones, and otherwise one.
+    That is recorded in `tags`, which identify the features' candidate splits. Other features keep
+    their splits. Return the number of placements that the batch needs: three if such a feature has
+    both missing values and differing present ones, and otherwise one.
     """
     floats, n_placements = reader.floats, 1
     for k in range(reader.batch.n_groups * SIMD_LANES):
@@ -186,7 +204,8 @@ def _place_missing(reader: _Reader, node: Node, tags: Pointer[int], placement: i
 
 @inlined
 def _leave_missing(reader: _Reader, node: Node, tags: Pointer[int], placement: int) -> int:
-    """Return 1, the number of placements of missing values in a fit without constraints."""
+    """Leave missing values on their drawn sides, as a fit without monotonic constraints does, and
+    return 1, the number of ways to place them that must be tried."""
     return 1
 
 
@@ -194,9 +213,13 @@ def _leave_missing(reader: _Reader, node: Node, tags: Pointer[int], placement: i
 def _add_rows(
     kind: tuple[int, ...], reader: _Reader, by_run: Pointer[int] | None, group: int, start: int
 ) -> None:
-    """Add the block of rows at `start` to the left sums of a group's lanes, and note each row's
-    sides. If `by_run` is given, it receives each lane's left weight up to the end of each class
-    run."""
+    """Add the block of rows at `start` to the left sums of the random splits of a group of
+    SIMD_LANES features.
+
+    Each row gets a byte in `reader.batch.sides`, with a bit for each split in which it goes left.
+    The rows are sorted by class if `by_run` is given, which then receives, for each class and
+    feature, the weight on the left in the classes up to and including that one.
+    """
     k, first = group * SIMD_LANES, _first_of(reader, group, start)
     sums, sides = (
         at(reader.random_splitter.sums, k * len(kind)),
@@ -221,8 +244,12 @@ def _add_rows(
 def _sum_left(
     kind: tuple[int, ...], reader: _Reader, by_run: Pointer[int] | None, out: Pointer[int]
 ) -> None:
-    """Write into `out`, by lane, the statistic of the node's rows on the left of the lane's split,
-    and note each row's sides. If `by_run` is given, it receives the left weights by class run."""
+    """Write into `out`, for each of the batch's features, the sums of the node's rows on the left
+    of its random split, as a tuple like `kind`.
+
+    Each row's sides are noted as bits in `reader.batch.sides`. If `by_run` is given, it receives,
+    for each class and feature, the weight on the left in the classes up to and including that one.
+    """
     n_words = SIMD_LANES * len(kind)
     for group in range(reader.batch.n_groups):
         clear(at(reader.random_splitter.sums, group * n_words), n_words)
@@ -238,14 +265,18 @@ def _sum_left(
 
 @inlined
 def _list_sums(growth: Growth, work: Workspace[RandomSplitter], reader: _Reader) -> None:
-    """Write each lane's candidate under a criterion that sums targets: its left statistic."""
+    """Write a candidate for each of the batch's features, under a criterion that sums targets: the
+    sums of the rows on the left of its random split."""
     _sum_left(growth.kind, reader, None, work.candidates.stats)
 
 
 @inlined
 def _list_classes(growth: Growth, work: Workspace[RandomSplitter], reader: _Reader) -> None:
-    """Write each lane's candidate under a class criterion: the rows and weight on its left, and the
-    purities of both sides, which follow from each class's weight on the left."""
+    """Write a candidate for the random split of each of the batch's features, under a class
+    criterion: the rows and weight on its left, and the purities of both sides.
+
+    A side's purity is the sum of the criterion's term, such as the square, of each class's weight.
+    """
     term, totals, runs = term_of(growth.scorer.criterion), work.classes.totals[0], work.classes.runs
     _sum_left(ONE_CLASS, reader, reader.random_splitter.by_run, reader.random_splitter.on_left)
     for k in range(
@@ -276,8 +307,12 @@ def _list_in(
     batch: LaneBatch,
     placement: int,
 ) -> int:
-    """Write the candidates of a batch for one placement of missing values, and return the number of
-    placements that it needs. Placement 0 comes first, and also draws the thresholds."""
+    """Write a candidate for the random split of each of a batch's features, whose values `floats`
+    gives in the table's float type. Return the number of placements that the batch needs.
+
+    A placement is where the missing values of features with a monotonic constraint go: right, left
+    or alone. Placement 0 comes first, and also draws the thresholds.
+    """
     reader = _Reader(floats, work.splitter, batch, node.rows.entries, node.rows.n)
     if placement == 0:
         _find_min_and_max(reader)
@@ -292,10 +327,11 @@ def _list_in(
 def list_splits(
     growth: Growth, work: Workspace[RandomSplitter], node: Node, batch: LaneBatch, placement: int
 ) -> int:
-    """Write one candidate for each lane of a batch: the statistic on the left of its random split.
+    """Write one candidate for each feature of a batch: the sums on the left of its random split.
 
-    Return the number of placements of missing values to try. The caller calls this once for each,
-    in order from 0. Without monotonic constraints there is one.
+    Return the number of placements to try, which are where the missing values of features with a
+    monotonic constraint go: right, left or alone. The caller calls this once for each, in order
+    from 0. Without constraints there is one.
     """
     table, random_splitter = growth.table, work.splitter
     if table.matrix.is_double:
@@ -309,7 +345,8 @@ def list_splits(
 
 @inlined
 def _split_in(floats: LaneValues, k: int, key: np.uint64, feature: int) -> LaneSplit:
-    """Return the split of lane k, with its threshold drawn again in float64 from the same key."""
+    """Return the random split of the batch's k-th feature: its threshold, drawn again in float64
+    from the node's `key`, whether missing values go left, and whether there are any."""
     split = draw_split(key, feature, np.float64(floats.low[k]), np.float64(floats.high[k]))
     return LaneSplit(split.threshold, floats.stand_ins[k] < 0, floats.missing[k] != 0)
 
@@ -318,7 +355,9 @@ def _split_in(floats: LaneValues, k: int, key: np.uint64, feature: int) -> LaneS
 def split_in(
     table: TableView, random_splitter: RandomSplitter, key: np.uint64, k: int
 ) -> LaneSplit:
-    """Return the random split that was last listed in lane k, for the node with this random key."""
+    """Return the random split of the k-th feature of the batch that was listed last, for the node
+    with this random key: its threshold, whether missing values go left, and whether there are any.
+    """
     feature = random_splitter.features[k]
     if table.matrix.is_double:
         return _split_in(lane_values_of(table, random_splitter, np.float64), k, key, feature)

@@ -1,8 +1,7 @@
 """The memory of the random splitter: one thread's scratch, and the table laid out row by row.
 
 A *lane* is one element of a SIMD vector, and works on one feature. A *group* is SIMD_LANES lanes,
-and a
-*batch* is up to N_GROUPS groups that are searched together.
+and a *batch* is up to N_GROUPS groups that are searched together.
 """
 
 from typing import NamedTuple
@@ -61,8 +60,7 @@ class LaneValues(NamedTuple):
 
 class LaneBatch(NamedTuple):
     """The features that are searched together: the first n of `RandomSplitter.features`, padded to
-    whole
-    groups."""
+    whole groups."""
 
     n: int
     n_groups: int
@@ -98,8 +96,7 @@ def by_rows(matrix: DenseMatrix) -> DenseMatrix:
     """Return the matrix, or a copy of it, laid out row by row for the random splitter.
 
     A matrix of fewer than SIMD_LANES columns is padded at its end, so that a whole vector can be
-    read
-    from the start of any row.
+    read from the start of any row.
     """
     if matrix.shape[1] >= SIMD_LANES:
         return np.ascontiguousarray(matrix)

@@ -66,10 +66,12 @@ class _LaneReader(NamedTuple):
 def _open_classes(
     growth: Growth, work: Workspace[RandomSplitter], rows: RowSet, stats: Pointer[int]
 ) -> Stat:
-    """Write each row's class run and integer weight into `stats`, and return the node's total.
+    """Write each row's class and integer weight into `stats`, and return the node's number of rows
+    and weight as `Moments`.
 
-    The rows are sorted by class, and a run is the rows of one class. Each run's weight is recorded
-    cumulatively, so it includes the weights of the runs before it.
+    The rows are sorted by class, and a class is given as its index among those present. Each
+    class's weight is recorded in `work.classes.runs` cumulatively, so it includes those of the
+    classes before it.
     """
     runs, totals, run, label, total = work.classes.runs, work.classes.totals[0], -1, -1.0, 0
     for i in range(rows.n):
@@ -90,8 +92,12 @@ _open = by_target(sums=note_stats, classes=_open_classes)
 
 @inlined
 def _fill_drawn(work: Workspace[RandomSplitter], node: Node, first: int, n: int) -> int:
-    """Give a lane and a tag to each of the n features from position `first` of the node's draw.
-    Spare lanes of the last group repeat the first feature. Return the number of candidates, n."""
+    """Assign a SIMD lane to each of the n features from position `first` of the node's random order
+    of features, and return the number of candidate splits, n.
+
+    Each candidate's tag, the integer that identifies it, encodes the position and the lane. Spare
+    lanes of the last vector repeat the first feature.
+    """
     for k in range((n + SIMD_LANES - 1) & -SIMD_LANES):
         work.splitter.features[k] = node.order[first + k] if k < n else node.order[first]
         work.candidates.tags[k] = (first + k) * TAG_POSITION + k * TAG_BIN
@@ -102,11 +108,13 @@ def _fill_drawn(work: Workspace[RandomSplitter], node: Node, first: int, n: int)
 def _fill_adjacent(
     work: Workspace[RandomSplitter], positions: Pointer[int], first: int, n: int
 ) -> int:
-    """Give lanes and tags to the n features from number `first` on, in the table's order, and
-    return the number of candidates. `positions` has each feature's position in the node's draw.
+    """Assign a SIMD lane to each of the n features from number `first` on, in the table's order,
+    and return the number of candidate splits.
 
-    If there are several groups, the last is moved back so that it ends with the n-th feature. The
-    features that it then repeats count as candidates twice.
+    Each candidate's tag, the integer that identifies it, encodes its lane and its item of
+    `positions`: the feature's index in the node's random order. If the features fill several
+    vectors, the last is moved back so that it ends with the n-th feature. The features that it then
+    repeats count as candidates twice.
     """
     n_lanes, last = (n + SIMD_LANES - 1) & -SIMD_LANES, max(0, n - SIMD_LANES)
     for group in range(0, n_lanes, SIMD_LANES):
@@ -118,8 +126,9 @@ def _fill_adjacent(
 
 @inlined
 def _next_to_vary(growth: Growth, node: Node, first: int) -> int:
-    """Return the first position of the node's draw, from `first` on, whose feature is not constant
-    in the node, or the number of features if there is none. Missing counts as a value."""
+    """Return the first index in the node's random order of features, from `first` on, whose feature
+    is not constant in the node, or the number of features if there is none. Missing counts as a
+    value."""
     matrix, entries = growth.table.matrix, node.rows.entries
     for position in range(first, growth.table.n_features):
         feature = node.order[position]
@@ -141,9 +150,12 @@ def _search_batch(
     start: int,
     n_drawn: int,
 ) -> tuple[_Best, bool, int]:
-    """Try the random splits of up to FEATURES_AT_ONCE drawn features from `start`, or past the
-    draw, that of the next feature that is not constant. If all features are drawn, they are taken
-    in the table's order, so that their values can be read in place.
+    """Try a random split of each of a node's next features, from position `start` of its random
+    order of features.
+
+    It takes up to FEATURES_AT_ONCE of the first `n_drawn`, or past those, the next feature that is
+    not constant. If all features are drawn, they are taken in the table's order, so that their
+    values can be read in place.
 
     Return the best split so far, whether there is any, and the position to go on from.
     """
@@ -179,7 +191,7 @@ def _search_batch(
 
 @inlined
 def _lane_of(choice: Choice) -> int:
-    """Return the lane in which a chosen candidate was tried."""
+    """Return the index, within its batch of features, of the feature of a chosen split."""
     return choice.tag // TAG_BIN % FEATURES_AT_ONCE
 
 

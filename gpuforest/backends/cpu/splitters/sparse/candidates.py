@@ -36,10 +36,13 @@ def list_stored(
     tag: int,
     n: int,
 ) -> int:
-    """Append a candidate after each local bin of the feature whose stored entries were just
-    gathered and binned. There are n candidates so far, and their new number is returned.
+    """Append a sparse feature's candidate splits to the n listed so far, and return their new
+    number.
 
-    `tag` is the tag of local bin 0, and tells which side missing values take.
+    The values that the feature stores in the node must have just been gathered and binned in the
+    scratch, as `binning` sums up. There is a candidate after each occupied bin, that of the zeros
+    included, unless nothing lies to its right. `tag` is the integer that identifies the split after
+    bin 0, and tells which side missing values take.
     """
     scratch, classes, totals = work.splitter, work.classes, work.classes.totals[0]
     own = SweptClasses(classes.runs, classes.moved, growth.n_classes, totals.purity, totals.shift)

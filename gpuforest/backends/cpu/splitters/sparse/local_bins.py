@@ -41,14 +41,18 @@ class StoredBinning(NamedTuple):
 
 @inlined
 def _value(table: SparseTable, scratch: SparseSplitter, j: int) -> float:
-    """Return the value of the j-th of the gathered stored entries."""
+    """Return the j-th of the values that a sparse feature stores in the node, which `gather` has
+    listed in the scratch in ascending order."""
     return stored_at(table.values, entry_number_of(scratch.packed_entries[j]))
 
 
 @inlined
 def _mark_missing(table: SparseTable, scratch: SparseSplitter, n: int) -> int:
-    """Give MISSING_BIN to the missing values among the n gathered stored entries, and return the
-    number of present ones. MISSING_BIN is also written after the last entry, as a sentinel."""
+    """Write MISSING_BIN to `scratch.local_bins` for the missing ones among the n stored values that
+    the scratch lists, which come last. Return the number of the others.
+
+    MISSING_BIN is also written at index n, as a sentinel.
+    """
     scratch.local_bins[n] = MISSING_BIN
     while n and table.bins[entry_number_of(scratch.packed_entries[n - 1])] == MISSING_BIN:
         scratch.local_bins[n - 1], n = MISSING_BIN, n - 1
@@ -59,8 +63,8 @@ def _mark_missing(table: SparseTable, scratch: SparseSplitter, n: int) -> int:
 def _min_and_max(
     table: SparseTable, scratch: SparseSplitter, n: int, has_zeros: bool
 ) -> tuple[float, float]:
-    """Return the min and max of the first n gathered stored entries, which must be present, and of
-    zero if the node has zeros."""
+    """Return the min and max of the first n stored values that the scratch lists, and of zero if
+    the node has zeros. Those values are in ascending order, and none of them may be missing."""
     low, high = (
         (_value(table, scratch, 0), _value(table, scratch, n - 1)) if n else (np.inf, -np.inf)
     )
@@ -71,8 +75,12 @@ def _min_and_max(
 def _bin_by_rank(
     table: SparseTable, scratch: SparseSplitter, n_gathered: int, has_zeros: bool
 ) -> StoredBinning:
-    """Number the distinct values of the gathered stored entries in ascending order, with zero among
-    them if the node has zeros. Write those numbers as local bins, and return their summary."""
+    """Number a sparse feature's distinct values in a node in ascending order, with zero among them
+    if the node has zeros.
+
+    The scratch lists the `n_gathered` stored values in order, and each one's number is written to
+    `scratch.local_bins`. Return a summary, with the zeros' number and the count of present values.
+    """
     n_present, n_values, zero, last = _mark_missing(table, scratch, n_gathered), 0, 0, np.nan
     for j in range(n_present):
         value = _value(table, scratch, j)
@@ -86,8 +94,11 @@ def _bin_by_rank(
 def take_table_bins(
     table: SparseTable, scratch: SparseSplitter, feature: int, n_gathered: int, has_zeros: bool
 ) -> StoredBinning:
-    """Write the table's bins as the local bins of the gathered stored entries, and return their
-    summary."""
+    """Write to `scratch.local_bins` the table's bin of each of the `n_gathered` values that the
+    scratch lists, which a sparse feature stores in a node.
+
+    Return a summary, with the zeros' bin and the number of those values that are not missing.
+    """
     n_present = _mark_missing(table, scratch, n_gathered)
     for j in range(n_present):
         scratch.local_bins[j] = table.bins[entry_number_of(scratch.packed_entries[j])]
@@ -99,8 +110,9 @@ def take_table_bins(
 def _rebin_stored(
     table: SparseTable, scratch: SparseSplitter, bins: StoredBinning
 ) -> StoredBinning:
-    """Replace the one bin that all present values share by bins between the node's own min and max,
-    as `rebin` does for a dense table, and return their summary.
+    """Replace the one bin that all of a sparse feature's present values share, in
+    `scratch.local_bins`, by bins between the node's own min and max. Return the summary `bins`,
+    updated with the zeros' new bin.
 
     If that bin holds only one distinct value, the values still share a bin afterwards.
     """
@@ -117,11 +129,12 @@ def _rebin_stored(
 def bin_for_best_split(
     table: SparseTable, scratch: SparseSplitter, node: Node, feature: int, n: int
 ) -> StoredBinning:
-    """Give the n gathered stored entries the local bins for a search of the best threshold, and
-    return their summary.
+    """Write to `scratch.local_bins` a one-byte bin for each of the n values that a sparse feature
+    stores in the node, which the scratch lists, for a search of the best threshold.
 
-    These are ranks in a small node. In a large node they are the table's bins, or the node's own
-    bins if all present values, zeros included, share one of the table's.
+    These are ranks in a small node. In a large node they are the table's bins, or bins between the
+    node's own min and max if all present values, zeros included, share one of the table's. Return a
+    summary, with the zeros' bin and the number of stored values that are not missing.
     """
     has_zeros = n < node.rows.n
     if node.rows.n <= SMALL_NODE:
@@ -139,8 +152,12 @@ def bin_for_best_split(
 def bin_for_random_split(
     table: SparseTable, scratch: SparseSplitter, node: Node, feature: int, n: int
 ) -> StoredBinning:
-    """Draw a feature's random split in the node, and give the n gathered stored entries the local
-    bin 0 on its left, 1 on its right, or MISSING_BIN. Return their summary, which has the split."""
+    """Draw a sparse feature's random split in the node, and bin by it the n stored values that the
+    scratch lists.
+
+    Each gets 0 in `scratch.local_bins` if it goes left, 1 if it goes right, or MISSING_BIN. Return
+    a summary, with the zeros' bin, the threshold and the side of missing values.
+    """
     n_present, has_zeros = _mark_missing(table, scratch, n), n < node.rows.n
     low, high = _min_and_max(table, scratch, n_present, has_zeros)
     threshold, missing_left = draw_split(node.key, feature, low, high)
@@ -183,9 +200,11 @@ def boundary_after(
     last_left: int,
     by_bins: bool,
 ) -> Boundary:
-    """Return the boundary of the split after local bin `last_left` of the gathered feature.
+    """Return the threshold of a sparse feature's split after bin `last_left`, and whether any of
+    the node's rows lacks the feature.
 
-    Its threshold lies between the node's nearest values on either side. With `by_bins`, it lies
+    The scratch must hold the feature's stored values in the node and their bins, as `binning` sums
+    up. The threshold lies between the node's nearest values on either side. With `by_bins`, it lies
     between the max and the min that their bins have in the whole table.
     """
     j, zero = 0, binning.zero

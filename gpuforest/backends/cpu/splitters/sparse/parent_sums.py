@@ -42,8 +42,8 @@ _NOWHERE = 2**32 - 1  # The index of a row that is not in the tree's sample. It 
 def record_row_indexes(
     n_rows: int, scratch: SparseSplitter, entries: Pointer[Entry], root: Pending
 ) -> None:
-    """Record in the scratch, for each of the table's `n_rows` rows, its index in the root's buffer
-    of entries, or that the root does not have it."""
+    """Write to `scratch.index_by_row`, for each of the table's `n_rows` rows, its index in
+    `entries`, the buffer of the tree's sampled rows, or _NOWHERE if the root does not have it."""
     for row in range(n_rows):
         scratch.index_by_row[row] = _NOWHERE
     for index in range(root.start, root.stop):
@@ -52,20 +52,28 @@ def record_row_indexes(
 
 @inlined
 def _signed(kind: Stat, rows: RowSet, i: int, sign: int) -> Stat:
-    """Return the statistic of row i, negated if `sign` is negative."""
+    """Return the fixed-point sums of row i, as a tuple like `kind`, negated unless `sign` is
+    positive."""
     stat: Stat = stat_of(kind, rows, i)  # type: ignore[assignment]
     return stat if sign > 0 else minus(kind, stat)
 
 
 @inlined
 def _class_weights(indicators: Indicators, slot: int) -> Pointer[int]:
-    """Return a pointer to the weights, by class, of the rows that store this slot's indicator."""
+    """Return a pointer to the weights, by class, of the cached node's rows that store an indicator.
+
+    An indicator is a sparse feature whose stored values are all equal, and `slot` is its index in
+    the cache.
+    """
     return at(indicators.class_weights, slot * indicators.n_classes)
 
 
 @inlined
 def _open_slot(kind: Stat, indicators: Indicators, slot: int, feature: int) -> None:
-    """Give a free slot to an indicator, with sums of zero."""
+    """Start caching the sums of an indicator, a sparse feature whose stored values are all equal.
+
+    It gets the free index `slot` of the cache, whose sums and class weights are set to zero.
+    """
     indicators.slots[feature], indicators.features[slot] = slot + 1, feature
     store(indicators.sums, slot, kind)
     for label in range(indicators.n_classes):
@@ -74,7 +82,11 @@ def _open_slot(kind: Stat, indicators: Indicators, slot: int, feature: int) -> N
 
 @inlined
 def _close_slot(kind: Stat, indicators: Indicators, slot: int, last: int) -> None:
-    """Take a slot from its indicator, and move the contents of the last slot into it."""
+    """Stop caching the sums of the indicator at index `slot` of the cache, and fill the gap with
+    those at `last`, the highest index in use.
+
+    An indicator is a sparse feature whose stored values are all equal.
+    """
     feature, moved = indicators.features[slot], indicators.features[last]
     store(indicators.sums, slot, load(kind, indicators.sums, last))
     for label in range(indicators.n_classes):
@@ -85,10 +97,11 @@ def _close_slot(kind: Stat, indicators: Indicators, slot: int, last: int) -> Non
 
 @inner
 def _update_sums(growth: Growth, scratch: SparseSplitter, rows: RowSet, sign: int) -> None:
-    """Add rows to the cached sums if `sign` is 1, or subtract them if it is -1.
+    """Add rows to the cached sums of a node if `sign` is 1, or subtract them if it is -1.
 
-    This updates the total, the number of stored entries, and the indicators' sums if those are
-    cached. An indicator gets a slot with its first row, and loses it with its last.
+    This updates the total, the number of stored values, and if they are cached, the sums of the
+    rows that store each indicator: a sparse feature whose stored values are all equal. An indicator
+    enters the cache with its first row, and leaves it with its last.
     """
     kind, table, cached_node, indicators = (
         growth.kind,
@@ -123,8 +136,11 @@ def _update_sums(growth: Growth, scratch: SparseSplitter, rows: RowSet, sign: in
 def _update_class_weights(
     growth: Growth, work: Workspace[SparseSplitter], rows: RowSet, sign: int
 ) -> None:
-    """Add rows to the cached weight of each class if `sign` is 1, or subtract them if it is -1, and
-    keep the node's purity up to date."""
+    """Add rows to the cached weight of each class if `sign` is 1, or subtract them if it is -1.
+
+    It also updates the node's purity: the sum of the criterion's term, such as the square, of each
+    class's weight.
+    """
     term, totals = term_of(growth.scorer.criterion), work.classes.totals[0]
     for i in range(rows.n):
         entry = rows.entries[i]
@@ -143,11 +159,12 @@ def _cache_classes(
     stop: int,
     is_within: bool,
 ) -> None:
-    """Bring the cached class weights and purity from the previously cached node to these rows.
+    """Update the cached class weights, and the sum of the criterion's terms of them, from those of
+    the node that was searched last to those of these rows.
 
-    That node ran from `start` to `stop`, counted from the first of these rows. If `is_within` it,
-    and the weights' shift stays the same, the rows that have left are subtracted. Otherwise the
-    classes are summed anew.
+    That node ran from `start` to `stop`, counted from the first of these rows. If they are within
+    it (`is_within`), and weights still lose the same number of low bits before their terms are
+    taken, its other rows are subtracted. Otherwise the classes are summed anew.
     """
     totals = work.classes.totals[0]
     shift = class_shift(unpacked(load(growth.kind, work.splitter.total, 0)).weight)
@@ -213,7 +230,8 @@ def cache_sums_of(growth: Growth, work: Workspace[SparseSplitter], node: Node) -
 def _left_sums(
     growth: Growth, work: Workspace[SparseSplitter], total: Stat, slot: int, zeros_go_left: bool
 ) -> Stat:
-    """Return the statistic on the left of the split on the indicator in this slot."""
+    """Return the sums on the left of the only split of an indicator, a sparse feature whose stored
+    values are all equal. `slot` is its index in the cache, and `total` is the node's sums."""
     own = load_words(total, work.splitter.indicators.sums, slot)
     return minus(total, own) if zeros_go_left else own
 
@@ -222,7 +240,12 @@ def _left_sums(
 def _left_classes(
     growth: Growth, work: Workspace[SparseSplitter], total: Stat, slot: int, zeros_go_left: bool
 ) -> Purity:
-    """Return the purities of both sides of the split on the indicator in this slot."""
+    """Return the class statistic of the only split of an indicator, a sparse feature whose stored
+    values are all equal. `slot` is its index in the cache.
+
+    That is the rows and weight on the left, and each side's purity: the sum of the criterion's
+    term, such as the square, of each class's weight.
+    """
     indicators, runs, shift = (
         work.splitter.indicators,
         work.classes.runs,
@@ -251,11 +274,13 @@ def list_indicators(
     start: int,
     stop: int,
 ) -> None:
-    """Write one candidate for the indicator in each slot from `start` to `stop`, from the cached
-    sums, at the start of the workspace's candidates.
+    """Write a candidate split for each indicator from index `start` to `stop` of the cache, at the
+    start of the workspace's candidates.
 
-    An indicator has only one split, after local bin 0, so that is also its random split. If the
-    indicator is outside the window, its candidate has no rows, and cannot be chosen.
+    An indicator is a sparse feature whose stored values are all equal. Its only split sets those
+    apart from the zeros, so that is also its random split, and the cached sums give its left side.
+    If it is outside `window`, the range of the node's features that is being searched, its
+    candidate has no rows, and cannot be chosen.
     """
     indicators, out = work.splitter.indicators, work.candidates
     for k in range(stop - start):

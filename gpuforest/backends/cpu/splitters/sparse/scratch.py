@@ -78,7 +78,8 @@ class SparseSplitter(NamedTuple):
 
 
 def _new_indicators(table: SparseTable, plan: Plan) -> Indicators:
-    """Allocate and return the sums of all indicators, or of none if caching them would not pay.
+    """Allocate and return a cache for the sums of all indicators, the sparse features whose stored
+    values are all equal. It is empty if caching would not pay.
 
     The cache costs each node a pass over the stored entries of the rows that have left, and one
     over all indicators in use and their classes. Without it, a search reads the stored entries of

@@ -49,8 +49,12 @@ from gpuforest.core.records import Entry, InternalNode
 def _bin_stored(
     growth: Growth, scratch: SparseSplitter, node: Node, feature: int, n: int
 ) -> StoredBinning:
-    """Give local bins to a feature's n gathered stored entries, for a random split or for the best
-    one as the fit asks, and return their summary."""
+    """Write to `scratch.local_bins` a one-byte bin for each of the n values that a sparse feature
+    stores in the node, for a random split or for the best one as the fit asks.
+
+    `gather` must have listed those values in the scratch. Return a summary, with the zeros' bin and
+    the number of them that are not missing.
+    """
     if growth.is_random:
         return bin_for_random_split(growth.table, scratch, node, feature, n)
     return bin_for_best_split(growth.table, scratch, node, feature, n)
@@ -64,6 +68,7 @@ def _is_constrained(node: Node, feature: int) -> bool:
 
 @inlined
 def _is_never_constrained(node: Node, feature: int) -> bool:
+    """Return False, since no feature has a monotonic constraint in a fit that has none."""
     return False
 
 
@@ -78,7 +83,11 @@ def _list_feature(
     n: int,
 ) -> int:
     """Append one feature's candidates to the n listed so far, and return their new number. A
-    feature that is zero in all of the node's rows has none."""
+    feature that is zero in all of the node's rows has none.
+
+    `total` is the node's sums. `position` is the feature's index in the node's random order of
+    features, which its candidate splits record.
+    """
     n_gathered, first = gather(growth.table, work.splitter, node, feature), n
     if n_gathered == 0:
         return n
@@ -109,11 +118,12 @@ def _search_batch(
     start: int,
     n_drawn: int,
 ) -> tuple[Choice, bool, int]:
-    """Search all of a node's drawn features, or if `start` is past the draw, a window of further
-    ones. Return the best split so far, whether there is any, and the position to go on from.
+    """Search the first `n_drawn` of a node's random order of features, or if `start` is past those,
+    a range of further ones. Return the best split so far, whether there is any, and the position in
+    that order to go on from.
 
-    The features come in no order. Past the draw, the one at the lowest position that can split
-    wins, whatever its gain.
+    The features are visited in no order. Past `n_drawn`, the one at the lowest position that can
+    split wins, whatever its gain.
     """
     scratch, is_drawn, n = work.splitter, start < n_drawn, 0
     window = window_at(growth, node, start, n_drawn, scratch.cached_node[0].n_stored_in_node)
@@ -136,7 +146,7 @@ def _search_batch(
 
 @inlined
 def _exchange(one: Entry, other: Entry) -> None:
-    """Swap the contents of two entries of the buffer of rows."""
+    """Swap two items of the buffer of sampled rows: their row numbers, draw counts and targets."""
     one.row, other.row = other.row, one.row
     one.count, other.count = other.count, one.count
     one.y, other.y = other.y, one.y
@@ -146,7 +156,8 @@ def _exchange(one: Entry, other: Entry) -> None:
 def _partition_in_place(
     table: SparseTable, scratch: SparseSplitter, node: Node, binning: StoredBinning, route: Route
 ) -> None:
-    """Partition a node's rows in place, by the local bins of the gathered stored entries.
+    """Partition a node's rows in place by a split of a sparse feature, whose stored values in the
+    node have just been listed and binned in the scratch.
 
     Only the rows that go the other way than the zeros are visited. Each is swapped to the front of
     the node if it goes left, or to the back if it goes right, and the index of every row is kept up
@@ -214,7 +225,8 @@ def split_node(
 def arrange_leaf(
     growth: Growth, work: Workspace[SparseSplitter], rows: RowSet, home: Pointer[Entry], depth: int
 ) -> None:
-    """Put a leaf's rows back in the order of their classes, in which they are counted."""
+    """Sort a classifier's leaf's rows by class, in place, since partitioning has lost that order
+    and the classes are counted in it. It does nothing in regression."""
     if growth.n_classes:
         _sort_by_class(work.splitter, rows)
 

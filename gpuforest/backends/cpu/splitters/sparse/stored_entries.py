@@ -2,9 +2,8 @@
 
 The table numbers its stored entries column by column, and within a column by ascending value, with
 missing values last. The scratch array `index_by_row` tells where each row lies in the tree's buffer
-of
-rows, in which a node is a range. Take the node at 10 to 13, which holds rows 7, 2, 5 and 0, and a
-column with five stored entries:
+of rows, in which a node is a range. Take the node at 10 to 13, which holds rows 7, 2, 5 and 0, and
+a column with five stored entries:
 
     number of the stored entry   20     21    22    23    24
     value                        -1.5   0.5   0.5   2.0   4.0
@@ -52,23 +51,25 @@ class Window(NamedTuple):
 
 @inlined
 def entry_number_of(packed: int) -> int:
-    """Return the number that a packed stored entry has in the table's sorted columns."""
+    """Return a stored value's index in the sparse table's sorted columns, from a word that packs
+    that index above its row's index in the node."""
     return packed >> INDEX_BITS
 
 
 @inlined
 def index_of(packed: int) -> int:
-    """Return the index, within its node, of the row of a packed stored entry."""
+    """Return a row's index within its node, from the low INDEX_BITS bits of a word whose higher
+    bits hold something else, such as the number of one of its stored values."""
     return packed & (1 << INDEX_BITS) - 1
 
 
 @inlined
 def window_at(growth: Growth, node: Node, start: int, n_drawn: int, n_stored: int) -> Window:
-    """Return the window of positions to search together from `start` on: all the drawn ones, or if
-    `start` is past the draw, some further ones.
+    """Return the `Window`, or range of positions in a node's random order of features, to search
+    together from `start` on: up to `n_drawn`, or if `start` is past that, some further ones.
 
-    A window past the draw is wider the fewer stored entries the node has (`n_stored`), since it
-    then takes more features to meet one that the node stores.
+    A window past `n_drawn` is wider the fewer values the node's rows store (`n_stored`), since it
+    then takes more features to meet one that is not all zeros.
     """
     n = growth.table.n_features
     shuffle, offset = divmod(node.draw, 2 * n)
@@ -78,14 +79,15 @@ def window_at(growth: Growth, node: Node, start: int, n_drawn: int, n_stored: in
 
 @inlined
 def position_of(window: Window, feature: int) -> int:
-    """Return a feature's position in the node's draw, whether or not that lies in the window."""
+    """Return a feature's index in the node's random order of features, whether or not that lies in
+    the window's range. The order is a shuffle, read from `window.offset` and wrapping round."""
     position = window.positions[feature] - window.offset
     return position + (position >> 63 & window.n_features)
 
 
 @inlined
 def is_within(window: Window, position: int) -> bool:
-    """Return whether a position lies in the window. One unsigned comparison tests both limits."""
+    """Return whether window.start <= position < window.stop, by one unsigned comparison."""
     return bool(np.uint64(position - window.start) < np.uint64(window.stop - window.start))
 
 
@@ -102,10 +104,11 @@ def count_stored_entries(table: SparseTable, rows: RowSet) -> int:
 def _chain_rows(
     table: SparseTable, scratch: SparseSplitter, rows: RowSet, window: Window, only_varied: bool
 ) -> int:
-    """Walk along a node's rows, and link each stored entry of the window's features into its
-    feature's chain. List the features that are met, and return their number.
+    """Read the values that a node's rows store, and put each in a linked list for its feature, in
+    `scratch.listing`. List the features that are met there, and return their number.
 
-    With `only_varied`, indicators are left out.
+    Only features in `window`, a range of the node's random order of features, are taken. With
+    `only_varied`, those whose stored values are all equal are left out too.
     """
     listing, n, n_links = scratch.listing, 0, 0
     for i in range(rows.n):
@@ -129,13 +132,16 @@ def _chain_rows(
 def list_features(
     table: SparseTable, scratch: SparseSplitter, node: Node, window: Window, only_varied: bool
 ) -> int:
-    """Fill the scratch's listing with the window's features that the node may store, in any order,
-    and return their number. With `only_varied`, indicators are left out.
+    """Write to `scratch.listing` the features that may be nonzero in a node, in any order, and
+    return their number.
 
-    If walking the node's rows is estimated to be cheaper than scanning columns, exactly the
-    features that the node stores are listed, each with a chain. Otherwise features are listed
-    unseen, and `gather` scans their columns. The node's count of stored entries must be in the
-    scratch already.
+    Only features in `window`, a range of the node's random order of features, are taken. With
+    `only_varied`, those whose stored values are all equal are left out too.
+
+    If reading the node's rows is estimated to be cheaper than scanning columns, exactly the
+    features that the node stores are listed, each with a linked list of its stored values.
+    Otherwise features are listed unseen, and `gather` scans their columns. The node's count of
+    stored values must be in the scratch already.
     """
     listing, n, size = scratch.listing, 0, window.stop - window.start
     for k in range(listing.n[0]):
@@ -179,8 +185,9 @@ def sort_words(words: Pointer[int], n: int) -> None:
 def _scan_column(
     table: SparseTable, scratch: SparseSplitter, node: Node, start: int, stop: int
 ) -> int:
-    """Collect those of the table's stored entries from `start` to `stop` whose rows are in the
-    node. Write them, packed, into the scratch, and return their number.
+    """Collect those of the sparse table's stored values, numbered from `start` to `stop`, whose
+    rows are in the node, and return how many there are. Each goes to `scratch.packed_entries` as
+    one word: its number above its row's index in the node.
 
     Each 64 are first marked in a bit mask and only then written, so that no load has to wait for
     the address of a store.
@@ -202,11 +209,12 @@ def _scan_column(
 
 @inlined
 def gather(table: SparseTable, scratch: SparseSplitter, node: Node, feature: int) -> int:
-    """Write a feature's stored entries in the node into the scratch, packed and in the order of
-    their values, and return their number.
+    """List the values that a sparse feature stores in a node, in ascending order with the missing
+    last, and return how many there are.
 
-    They come from the feature's chain, if `list_features` has just made one and sorting it is
-    cheap. Otherwise the feature's column is scanned.
+    Each goes to `scratch.packed_entries` as one word: its number in the table above its row's index
+    in the node. They come from the feature's linked list, if `list_features` has just made one and
+    sorting it is cheap. Otherwise the feature's column is scanned.
     """
     listing, start, stop = scratch.listing, table.starts[feature], table.starts[feature + 1]
     n, link = as_int(listing.counts[feature]), listing.heads[feature]
