@@ -81,7 +81,10 @@ class Binner(Protocol[Bins]):
         """Return a whole column's distinct values, ascending and without NaN, and their counts."""
 
     def new_wide_bins(self) -> Bins:
-        """Return uninitialized memory for four bytes per value, feature by feature."""
+        """Return uninitialized memory for a uint32 bin number for each value of the matrix.
+
+        It is laid out feature by feature, on the back end's device, for `fill_wide_bins` to fill.
+        """
 
     def fill_wide_bins(self, bins: Bins, feature: int, edges: Floats) -> None:
         """Write one feature's four-byte bins for these edges."""

@@ -159,10 +159,10 @@ class CpuPredictor:
         return leaf_sums.out_of_bag(forest, matrix, bootstrap, seeds, first_row, self.n_threads)
 
     def shap_values(self, matrix: Matrix, covers: Explainer[TreeCovers]) -> tuple[Floats, Floats]:
-        """Return the bias, or expected prediction, repeated for each row, and each row's SHAP
-        values.
+        """Return the bias (n_rows, n_outputs) and SHAP values (n_rows, n_features, n_outputs).
 
-        `covers` is what the SHAP algorithm needs to know of each tree, worked out beforehand.
+        The bias is the expected prediction, and is the same for each row. `covers` is what the SHAP
+        algorithm needs to know of each tree, worked out beforehand.
         """
         values = shap_values(self.forest, covers, _on_host(matrix), self.n_threads)
         return covers.bias[None].repeat(len(values), axis=0), values

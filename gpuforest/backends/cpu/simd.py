@@ -544,7 +544,8 @@ def squared_gaps(
 ) -> float:
     """Return the sum, over `width` items, of (left * w_right - (total - left) * w_left)**2.
 
-    Each lane adds up its own items in order, and the lanes are then added in pairs.
+    `width` must be a positive multiple of QUAD, since whole vectors are read. Each lane adds up its
+    own items in order, and the lanes are then added in pairs.
     """
     sums = cgutils.alloca_once_value(builder, _FLOAT_QUAD(None))
     w_left, w_right = (_broadcast(builder, weight, QUAD) for weight in (w_left, w_right))

@@ -174,7 +174,8 @@ class TreeLists(NamedTuple):
     listed: Buffer
 
     def of_trees(self, trees: slice) -> "TreeLists":
-        """Return views of both buffers of records for a range of the trees."""
+        """Return the TreeCovers and TreeJunctions records of a range of the trees, one of each for
+        each tree, as views of the same device memory."""
         return TreeLists(self.covered[trees], self.listed[trees])
 
 
