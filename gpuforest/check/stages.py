@@ -268,7 +268,7 @@ def _grow_on_class_chunks(inputs: Inputs, place: Place) -> Outputs:
         model = _forest(RandomForestClassifier, place, max_depth=1, bootstrap=False)
         model.set_params(criterion=criterion).fit(inputs.X, inputs.labels, inputs.weights)
         for index, tree in enumerate(fitted_of(model).forest.trees):
-            outputs[f"branches of tree {index} ({criterion})"] = tree.internal_nodes
+            outputs[f"internal nodes of tree {index} ({criterion})"] = tree.internal_nodes
     return outputs
 
 
@@ -376,7 +376,7 @@ STAGES: dict[str, Stage] = {
     "partition": _partition,
     **{growth.name: partial(_grow, growth=growth) for growth in _every_growth()},
     **{
-        f"grow on codes: {each.name.replace('_', ' ')}": partial(_grow_generic, criterion=each)
+        f"grow, generic: {each.name.replace('_', ' ')}": partial(_grow_generic, criterion=each)
         for each in (SQUARED_ERROR, POISSON, ENTROPY, ABSOLUTE_ERROR)
     },
     "grow: large nodes of classes": _grow_on_class_chunks,

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest.backends.binning.quantize import Binned
-from gpuforest.backends.cuda.data.matrix import flip_keys, on_device
+from gpuforest.backends.cuda.data.matrix import flip_keys, gather_columns, on_device
 from gpuforest.backends.cuda.runtime.gpu import Buffer, Gpu
 from gpuforest.backends.cuda.runtime.layout import BIN_GROUP_BYTES, BIN_ROWS, bin_stride, blocks
 from gpuforest.backends.cuda.runtime.runs import gather, run_starts
@@ -31,11 +31,8 @@ class CudaBinner:
         """Return features start to stop of these rows on the host, as (n_features, n_rows)."""
         if isinstance(self.matrix, np.ndarray):
             return self.matrix[rows, start:stop].T
-        gpu, n = self.gpu, len(rows) * (stop - start)
-        cells = gpu.empty(n, np.float64)
-        listed = gpu.upload(rows)
-        gpu.launch("sample_rows", blocks(n), self.values, listed, len(rows), start, n, cells)
-        return gpu.download(cells).reshape(stop - start, len(rows))
+        values = gather_columns(self.gpu, self.values, rows, range(start, stop))
+        return self.gpu.download(values).reshape(stop - start, len(rows))
 
     def new_bins(self) -> Buffer:
         """Return uninitialized device memory for a byte per value, in padded rows."""

@@ -1,4 +1,4 @@
-"""How the GPU spreads the search on codes: over slabs, rounds of features, and small subtrees."""
+"""How the GPU spreads the generic splitter: over chunks, rounds of features, and small subtrees."""
 
 import numpy as np
 import pytest
