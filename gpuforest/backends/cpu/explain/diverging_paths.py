@@ -21,7 +21,7 @@ from gpuforest.core.jit import inlined, inner
 from gpuforest.core.records import INTERNAL_NODE, InternalNode, TreeAddresses, dtype_of
 from gpuforest.model.walks import in_turns
 
-N_ROWS = 64  # The rows that walk together: one for each bit of a word.
+WALKING_ROWS = 64  # The rows that walk together: one for each bit of a word.
 
 
 class Link(Protocol):
@@ -49,7 +49,7 @@ LINK, WALKER = dtype_of(Link), dtype_of(PathWalker)
 
 
 class Walks(NamedTuple):
-    """The scratch in which `N_ROWS` rows and their diverging paths walk one tree."""
+    """The scratch in which `WALKING_ROWS` rows and their diverging paths walk one tree."""
 
     links: Pointer[Link]
     members: int  # The address of the tree's categories.
@@ -145,11 +145,12 @@ def _step_row(
     """Move row i to a child, by its own values, and return whether it has further to go.
 
     The row is paired with a permuted row, whose values it takes for a permuted group of features.
-    The child to which that one would go is noted in walks.walkers[N_ROWS + i], with the group of
+    The child to which that one would go is noted in walks.walkers[WALKING_ROWS + i], with the group
+    of
     the node's feature. If the two part here for the first time in that group, bit i of `parting[0]`
     is set.
     """
-    walker, note = walks.walkers[i], walks.walkers[N_ROWS + i]
+    walker, note = walks.walkers[i], walks.walkers[WALKING_ROWS + i]
     own = walks.links[walker.node]
     child = walker.node = _child(dtype, own, walker.row, walks.members, has_categorical)
     other = note.node = _child(dtype, own, walker.permuted_row, walks.members, has_categorical)
@@ -175,14 +176,14 @@ def _walk_rows(
     starts at the first split on that group that the permuted values send the other way. The paths
     are listed in `walks.diverging`, each at its first node. `chains` lets sparse rows skip nodes.
     """
-    walkers, notes, n_diverging = walks.walkers, at(walks.walkers, N_ROWS), 0
+    walkers, notes, n_diverging = walks.walkers, at(walks.walkers, WALKING_ROWS), 0
     parting = accumulator((0,))
     arguments = walks, dtype, has_categorical, parting
     n_under_way = _start_rows(walks.walking, n_rows, arguments)
     while n_under_way:
         if chains is not None:
             _take_shortcuts(chains, walkers, n_rows)
-        n_under_way = _rows_take_turns(walks.walking, min(n_rows, N_ROWS), arguments)
+        n_under_way = _rows_take_turns(walks.walking, min(n_rows, WALKING_ROWS), arguments)
         while parting[0]:
             i, parting[0] = lowest_bit(parting[0]), other_bits(parting[0])
             path, n_diverging = walks.diverging[n_diverging], n_diverging + 1

@@ -16,7 +16,7 @@ from gpuforest.backends.cpu.data.matrix import (
     view_sparse,
 )
 from gpuforest.backends.cpu.explain import diverging_paths
-from gpuforest.backends.cpu.explain.diverging_paths import LINK, N_ROWS, WALKER, Walks
+from gpuforest.backends.cpu.explain.diverging_paths import LINK, WALKER, WALKING_ROWS, Walks
 from gpuforest.backends.cpu.explain.shortcuts import Shortcuts, find_chains, new_shortcuts
 from gpuforest.backends.cpu.predict.walk import CategoricalSplits, goes_left
 from gpuforest.backends.protocol import Bootstrap, Scoring
@@ -193,7 +193,7 @@ def _add_loss_increases(
     weight of those rows. `key` picks the permutation. For sparse input, `matrix` is a view of
     `sparse.rows`, into which a few rows at a time are copied as dense ones.
     """
-    tree, walks, own = trees[0], pointers(scratch), np.empty((N_ROWS, 2))
+    tree, walks, own = trees[0], pointers(scratch), np.empty((WALKING_ROWS, 2))
     diverging_paths.link(
         tree, matrix.feature_stride, pointers(scoring.group_of), walks.links, has_categorical
     )
@@ -204,8 +204,8 @@ def _add_loss_increases(
     permutation = np.empty(len(rows), np.int64)
     for i in range(len(rows)):
         permutation[i] = _shuffled(i, len(rows), key)
-    for first in range(0, len(rows), N_ROWS):
-        some, n_rows = at(pointers(rows), first), min(N_ROWS, len(rows) - first)
+    for first in range(0, len(rows), WALKING_ROWS):
+        some, n_rows = at(pointers(rows), first), min(WALKING_ROWS, len(rows) - first)
         for i in range(n_rows):
             walker, permuted_row = walks.walkers[i], pointers(rows)[permutation[first + i]]
             walker.row = matrix.address + some[i] * matrix.row_stride
@@ -239,14 +239,15 @@ def _views_for(tree: Tree, matrix: HostMatrix) -> tuple[MatrixView, _Unpacked | 
         return view_matrix(matrix), None
     tested, slots = np.unique(tree.features), np.zeros(matrix.n_features, np.int32)
     slots[tested] = np.arange(1, len(tested) + 1)
-    rows = np.zeros((2 * N_ROWS, len(tested) + 1))
+    rows = np.zeros((2 * WALKING_ROWS, len(tested) + 1))
     row_length = len(matrix.values) / len(matrix)
-    chains = new_shortcuts(view_sparse(matrix), slots, tree.n_leaves - 1, N_ROWS, row_length)
+    chains = new_shortcuts(view_sparse(matrix), slots, tree.n_leaves - 1, WALKING_ROWS, row_length)
     return view_matrix(rows), _Unpacked(chains, rows)
 
 
 def _new_scratch(tree: np.void, n_groups: int) -> Walks:
-    """Return the scratch for sending N_ROWS rows down a tree, with each of `n_groups` permuted.
+    """Return the scratch for sending WALKING_ROWS rows down a tree, with each of `n_groups`
+    permuted.
 
     A group is a set of features that are permuted together. `tree` is the tree's record in
     `Forest.addresses`.
@@ -256,8 +257,8 @@ def _new_scratch(tree: np.void, n_groups: int) -> Walks:
     return Walks(
         links=np.empty(tree["n_leaves"], LINK),
         members=int(tree["members"]),
-        walkers=np.empty(2 * N_ROWS, WALKER),
-        diverging=np.empty(most_diverging * N_ROWS, WALKER),
+        walkers=np.empty(2 * WALKING_ROWS, WALKER),
+        diverging=np.empty(most_diverging * WALKING_ROWS, WALKER),
         walking=np.empty(max(most_diverging, 1), np.int64),
         has_diverged=has_diverged,
     )

@@ -22,7 +22,7 @@ from gpuforest.backends.cpu.data.matrix import (
 )
 from gpuforest.backends.cpu.predict import packed, sparse_walk
 from gpuforest.backends.cpu.predict.packed import PackedTrees
-from gpuforest.backends.cpu.predict.sparse_walk import BLOCK_ROWS, SparseRowBlock
+from gpuforest.backends.cpu.predict.sparse_walk import SPARSE_BLOCK_ROWS, SparseRowBlock
 from gpuforest.backends.cpu.predict.walk import (
     N_WALKERS,
     WALK_SHAPE,
@@ -237,8 +237,8 @@ def _visit_sparse(
     A row skips a tree if drawn[tree, row] is set. If `drawn` is empty, none does.
     """
     matrix, block = pointers(matrix), pointers(block)
-    for start in range(row_range[0], row_range[1], BLOCK_ROWS):
-        n_rows = min(BLOCK_ROWS, row_range[1] - start)
+    for start in range(row_range[0], row_range[1], SPARSE_BLOCK_ROWS):
+        n_rows = min(SPARSE_BLOCK_ROWS, row_range[1] - start)
         sparse_walk.fill_block(block, matrix, start, n_rows)
         for t in range(len(trees)):
             rows = ~(-2 << n_rows - 1)  # A bit for each of the block's rows.
@@ -344,7 +344,7 @@ def _run_sparse(
         block = sparse_walk.new_block(matrix.n_features)
         _visit_sparse(trees, view_sparse(matrix), (start, stop), drawn, out, block, has_categorical)
 
-    least = max(BLOCK_ROWS, 2**13 // len(trees))
+    least = max(SPARSE_BLOCK_ROWS, 2**13 // len(trees))
     run_all(visit, even_ranges(len(matrix), n_threads, least, 64 * least), n_threads)
 
 

@@ -22,7 +22,7 @@ from gpuforest.core.jit import inlined, inner
 from gpuforest.core.records import INTERNAL_NODE, InternalNode, TreeAddresses, dtype_of
 from gpuforest.model.walks import WalkPosition, child_of
 
-BLOCK_ROWS = 64
+SPARSE_BLOCK_ROWS = 64
 
 
 class Waiting(Protocol):
@@ -50,13 +50,13 @@ class SparseRowBlock(NamedTuple):
 
 
 def new_block(n_features: int) -> SparseRowBlock:
-    """Return one thread's scratch for sending BLOCK_ROWS sparse rows down trees together."""
+    """Return one thread's scratch for sending SPARSE_BLOCK_ROWS sparse rows down trees together."""
     return SparseRowBlock(
         masks=np.zeros(n_features, np.int64),
-        starts=np.empty(BLOCK_ROWS + 1, np.int64),
-        stack=np.empty(BLOCK_ROWS, _WAITING),
-        rows=np.empty(BLOCK_ROWS, np.int64),
-        leaves=np.empty(BLOCK_ROWS, np.int64),
+        starts=np.empty(SPARSE_BLOCK_ROWS + 1, np.int64),
+        stack=np.empty(SPARSE_BLOCK_ROWS, _WAITING),
+        rows=np.empty(SPARSE_BLOCK_ROWS, np.int64),
+        leaves=np.empty(SPARSE_BLOCK_ROWS, np.int64),
     )
 
 
