@@ -13,6 +13,7 @@ from gpuforest.backends.sampling import random_choices
 from gpuforest.core.arrays import Floats, Integers, Seeds
 from gpuforest.core.criteria import Criterion
 from gpuforest.fit import hold_out_schedule
+from gpuforest.fit.boosting.history import History
 from gpuforest.fit.structure import RoutingStructure
 from gpuforest.fit.task import Task
 from gpuforest.model.explain.kept_targets import KeptTargets
@@ -105,6 +106,7 @@ class Fitted:
     targets: KeptTargets | None = None  # Under keep_targets=True.
     tuning: Tuning | None = None
     categorical_indices: tuple[int, ...] = ()
+    history: History | None = None  # Of a booster, which has no `tree_batches`.
 
     @property
     def seeds(self) -> Seeds:
