@@ -16,10 +16,10 @@ from gpuforest import tables
 from gpuforest.core.arrays import Floats
 from gpuforest.dask.worker_pool import WorkerPool
 from gpuforest.fit.job import regrows_forest_tree
-from gpuforest.fit.parameters.categorical import named_features
 from gpuforest.fit.parameters.class_weight import class_totals, row_factors, weightless_classes
 from gpuforest.fit.parameters.record import ClassWeightParameter, Parameters
 from gpuforest.fit.task import Task, TaskType, require_outputs
+from gpuforest.tables.categorical_features import named_features
 
 _ALIGN = (
     "Take them from one Dask frame, and filter that before you select its columns; "

@@ -19,13 +19,14 @@ from gpuforest.dask.shuffling import ShardRows, ShardShuffle, join, shuffle_rows
 from gpuforest.dask.worker_pool import WorkerPool
 from gpuforest.fit.fitted import Fitted, TreeBatch
 from gpuforest.fit.job import Request, prepare, seed_of
-from gpuforest.fit.parameters.categorical import categorical_indices
 from gpuforest.fit.parameters.class_weight import class_factors
-from gpuforest.fit.parameters.monotonic import constrained, signs_of
+from gpuforest.fit.parameters.monotonic import constrained
 from gpuforest.fit.parameters.record import Parameters, is_integer
 from gpuforest.fit.task import Task
 from gpuforest.fit.trainer import GrownTrees, Trainer
 from gpuforest.model.tree import Forest
+from gpuforest.tables.categorical_features import categorical_indices
+from gpuforest.tables.monotonic_cst import signs_of
 
 _SHARD_CELLS = 2**26  # 256 MiB of float32.
 _FEWEST_SHARD_ROWS, _MOST_SHARD_ROWS = 2**12, 2**22
@@ -53,7 +54,7 @@ def fit(pool: WorkerPool, request: Request, shard_rows: int | None) -> Fitted:
 
     # Whatever refers to the whole table is settled here, since a shard cannot know it.
     rules = parameters.rules(n_rows, n_features)
-    signs = signs_of(parameters.monotonic_cst, census.schema, task)
+    signs = signs_of(parameters.monotonic_cst, census.schema, task.n_classes, len(task.outputs))
     categorical = categorical_indices(parameters.categorical_features, census.schema)
     seed = seed_of(parameters.random_state, None)
     settled = replace(

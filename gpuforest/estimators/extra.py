@@ -6,9 +6,9 @@ from gpuforest.estimators.docstrings import documented
 from gpuforest.estimators.forest import BaseForest
 from gpuforest.estimators.predicting import Classifier, Regressor
 from gpuforest.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
-from gpuforest.fit.parameters.monotonic import MonotonicCst
 from gpuforest.fit.parameters.record import ClassWeightParameter, RandomState
 from gpuforest.fit.task import ScoreFunction
+from gpuforest.tables.monotonic_cst import MonotonicCst
 
 
 @documented

@@ -22,9 +22,9 @@ from gpuforest.explain.importances import Caller, bootstrap_of, oob_importances
 from gpuforest.explain.query import ExplainedRows
 from gpuforest.explain.similar import similar_rows
 from gpuforest.fit.fitted import Fitted
-from gpuforest.fit.parameters.monotonic import MonotonicCst
 from gpuforest.fit.parameters.record import ClassWeightParameter, RandomState
 from gpuforest.fit.task import ScoreFunction
+from gpuforest.tables.monotonic_cst import MonotonicCst
 
 # The `estimators_` of each model, by the device and threads that they predict with.
 _views: WeakKeyDictionary[Fitted, dict[object, tuple[BaseDecisionTree, ...]]] = WeakKeyDictionary()

@@ -11,11 +11,11 @@ from gpuforest.core.arrays import Integers
 from gpuforest.estimators.base import BaseTrees
 from gpuforest.estimators.docstrings import documented
 from gpuforest.estimators.predicting import Classifier, Regressor
-from gpuforest.fit.parameters.monotonic import MonotonicCst
 from gpuforest.fit.parameters.record import ClassWeightParameter, RandomState
 from gpuforest.fit.structure import RoutingStructure
 from gpuforest.model.nodes import NodeTable
 from gpuforest.model.prune import pruning_path
+from gpuforest.tables.monotonic_cst import MonotonicCst
 
 
 @documented

@@ -14,14 +14,14 @@ from gpuforest.core.criteria import CRITERIA
 from gpuforest.fit import warm_start
 from gpuforest.fit.fitted import Fitted, Settings, Tuning
 from gpuforest.fit.parameters import tuning_choices
-from gpuforest.fit.parameters.categorical import categorical_indices, named_features
 from gpuforest.fit.parameters.class_weight import weigh_classes
-from gpuforest.fit.parameters.monotonic import signs_of
 from gpuforest.fit.parameters.record import Parameters, RandomState, ToTune
 from gpuforest.fit.task import Task, require_outputs
 from gpuforest.model.prune import Pruning
 from gpuforest.model.tree import Forest, Tree
+from gpuforest.tables.categorical_features import categorical_indices, named_features
 from gpuforest.tables.messages import deliver
+from gpuforest.tables.monotonic_cst import signs_of
 from gpuforest.tables.source import InputTable
 
 
@@ -141,7 +141,7 @@ def prepare(request: Request, task: Task | None = None) -> FitJob:
     weights = weigh_classes(parameters, task, y, tables.as_weights(sample_weight, n_rows))
     schema, matrix = _encode(request, table, weights)
     categorical = categorical_indices(parameters.categorical_features, schema)
-    signs = signs_of(parameters.monotonic_cst, schema, task)
+    signs = signs_of(parameters.monotonic_cst, schema, task.n_classes, len(task.outputs))
     if earlier:
         warm_start.check_signs(signs, earlier)
     _check_combination(

@@ -14,11 +14,11 @@ from gpuforest.backends.sampling import random_choices
 from gpuforest.core.arrays import Floats, Integers, Matrix, Seeds
 from gpuforest.fit.job import FitJob
 from gpuforest.fit.leaves.completing import grow_complete_trees
-from gpuforest.fit.parameters.categorical import check_categories
 from gpuforest.fit.units import total_weight, units_of
 from gpuforest.model.explain.kept_targets import TreeTargets
 from gpuforest.model.prune import NO_PRUNING, prune
 from gpuforest.model.tree import Forest, Tree
+from gpuforest.tables.categorical_features import check_categories
 
 
 class GrownTrees(NamedTuple):

@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 
 from gpuforest.fit.fitted import Fitted
-from gpuforest.fit.parameters.monotonic import declared
 from gpuforest.io import format1, packing, streams
 from gpuforest.io.atomic import replace_file
 from gpuforest.io.packing import FORMAT, WORD, Reader, require, require_support
 from gpuforest.io.state import FIELDS, describe, field, pack_fitted, take_fitted
 from gpuforest.tables import Schema, labels_from_json, labels_to_json
+from gpuforest.tables.monotonic_cst import declared
 
 _MAGIC = b"\x89gpuforest\r\n"  # A transfer as text spoils the first byte or the last two.
 _PREFIX = struct.Struct("<12sIQ")  # The magic, the format, and the bytes in the header.

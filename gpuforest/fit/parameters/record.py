@@ -13,9 +13,9 @@ from gpuforest.backends.sampling.random_choices import OWN_SEEDS
 from gpuforest.backends.select import check_device
 from gpuforest.core.constants import MAX_ROWS, MISSING_BIN
 from gpuforest.core.criteria import CRITERIA
-from gpuforest.fit.parameters.monotonic import Declared, declared
 from gpuforest.fit.task import ScoreFunction, TaskType
 from gpuforest.model.prune import Pruning
+from gpuforest.tables.monotonic_cst import Declared, declared
 
 MAX_TREES = 10**7
 

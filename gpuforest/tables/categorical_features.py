@@ -3,8 +3,8 @@
 import numpy as np
 
 from gpuforest.backends.protocol import Table
-from gpuforest.tables import Schema
 from gpuforest.tables.messages import ColumnLabels, blame
+from gpuforest.tables.schema import Schema
 from gpuforest.tables.values import CATEGORY
 
 
