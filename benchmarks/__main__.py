@@ -8,6 +8,7 @@ from benchmarks import (
     accuracy,
     calls,
     estimates,
+    first_run,
     forests,
     kinds,
     methods,
@@ -35,7 +36,7 @@ CALLS = {
 }
 PARTS = {
     "quick": ["forests", "finder"],
-    "full": ["forests", "boosting", "methods", "shapes", *CALLS],
+    "full": ["forests", "boosting", "methods", "shapes", "first-run", *CALLS],
     "gpu": ["estimates", "forests", "boosting", "finder"],
     "none": ["forests"],
 }
@@ -60,6 +61,7 @@ def parse_arguments():
     )
     add("--threads", type=int, default=count_threads(None))
     add("--patience", type=float, help="stop a fit at this many times the best peer's")
+    add("--against", help="another checkout, whose first run is timed beside this one's")
     add("--csv", help="a file to write each library's results to")
     add("--chart", help="a PNG file to draw the leads in")
     return parser.parse_args()
@@ -133,6 +135,8 @@ def main():
         methods.run(args.threads, device)
     if "shapes" in parts:
         shapes.run(device)
+    if "first-run" in parts:
+        first_run.run(args.against)
     if others := [part for part in parts if part in CALLS]:
         run_calls(others, args, device)
 

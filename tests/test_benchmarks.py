@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from benchmarks import boosting, estimates, gpu_host, peers
+from benchmarks import boosting, estimates, first_run, gpu_host, peers
 from gpuforest.backends.estimates import RATES
 
 
@@ -66,3 +66,20 @@ def test_the_check_of_the_estimates_times_each_job_on_both_devices(
 )
 def test_a_wrong_estimate_is_named(estimated, taken, words):
     assert words in estimates.verdict(estimated, taken)
+
+
+def test_a_first_run_is_timed_in_each_checkout_with_an_empty_cache(tmp_path, monkeypatch, capsys):
+    (tmp_path / "gpuforest").mkdir()
+    (tmp_path / "gpuforest" / "__init__.py").write_text("SECONDS = 8")
+    (tmp_path / "cells.py").write_text(
+        "import json, os, pathlib\n"
+        "mark = pathlib.Path(os.environ['NUMBA_CACHE_DIR'], 'mark')\n"
+        "seconds = 1 if mark.exists() else 2\n"
+        "if not os.path.exists('benchmarks'): from gpuforest import SECONDS as seconds\n"
+        "mark.touch()\n"
+        "for title in 'ab': print(json.dumps([title, seconds, seconds]))\n"
+    )
+    monkeypatch.setattr(first_run, "NOTEBOOK", tmp_path / "cells.py")
+    first_run.run(tmp_path)
+    last = capsys.readouterr().out.splitlines()[-1]
+    assert last == "| All | 4.00 s (4.00) | 2.00 s (2.00) | 16.00 s (16.00) | 0.25 (0.25) |"
