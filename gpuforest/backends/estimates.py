@@ -160,6 +160,7 @@ class Call(enum.Enum):
     """What is asked of a fitted forest, as far as that changes its work."""
 
     PREDICT = enum.auto()  # Also quantiles and similar rows, which begin as a prediction does.
+    STAGES = enum.auto()  # A prediction after each round of a booster.
     LEAVES = enum.auto()
     TREE_VALUES = enum.auto()
     CONTRIBUTIONS = enum.auto()
@@ -174,20 +175,18 @@ def of_call(call: Call, matrix: Matrix, forest: Forest) -> Work:
     is taken to be loaded already.
     """
     n_rows, n_trees, n_outputs = matrix.shape[0], len(forest.trees), forest.n_outputs
-    n_leaves, attribution_bytes = (
-        int(forest.extent.first_leaves[-1]),
-        8 * forest.n_features * n_outputs,
-    )
+    n_leaves, width = int(forest.extent.first_leaves[-1]), forest.leaf_width
+    attribution_bytes = 8 * forest.n_features * n_outputs
     n_bytes, units = _bytes_of(matrix), {"descend a level": n_rows * forest.extent.n_steps}
     if call is Call.SHAP:  # The table that explains the trees goes up too.
         n_bytes += n_rows * attribution_bytes + n_leaves * _BYTES_PER_LEAF
         n_waits = 4 + n_trees + forest.extent.most_leaves / _LEAVES_PER_WAIT
-        return Work({"SHAP": n_rows * n_leaves * n_outputs}, n_rows * n_trees, n_bytes, n_waits)
+        return Work({"SHAP": n_rows * n_leaves * width}, n_rows * n_trees, n_bytes, n_waits)
     if call in (Call.CONTRIBUTIONS, Call.IMPORTANCES):  # Each takes about two walks.
         units["descend a level"] *= 2
     n_bytes += {
         Call.LEAVES: n_rows * n_trees * 4,
-        Call.TREE_VALUES: n_rows * n_trees * 8 * n_outputs,
+        Call.TREE_VALUES: n_rows * n_trees * 8 * width,
         Call.CONTRIBUTIONS: n_rows * attribution_bytes + n_leaves * _BYTES_PER_LEAF,
     }.get(call, n_rows * 8 * n_outputs)
     return Work(units, n_rows, n_bytes, 3)

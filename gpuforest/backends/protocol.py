@@ -3,7 +3,7 @@
 The layers above have validated those values, except where a docstring says otherwise.
 """
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -22,6 +22,7 @@ from gpuforest.core.arrays import (
 )
 from gpuforest.core.constants import BOUNDS, FINAL_TOTALS, MAX_MAGNITUDE, MISSING_BIN, ROUGH_TOTALS
 from gpuforest.core.criteria import Criterion, Statistic
+from gpuforest.core.losses import Link
 from gpuforest.model.explain.covers import TreeCovers
 from gpuforest.model.explain.explainer import Explainer
 from gpuforest.model.explain.kept_targets import KeptTargets, TreeTargets
@@ -304,17 +305,29 @@ class Predictor(Protocol):
 
     name: str  # Of the back end.
 
-    def predict(self, matrix: Matrix) -> Array:
-        """Return the trees' mean leaf values, (n_rows, n_outputs), on the GPU if the matrix is."""
+    def predict(self, matrix: Matrix, link: Link = Link.IDENTITY) -> Array:
+        """Return the forest's outputs, as (n_rows, n_outputs) where the matrix is.
+
+        They are the trees' mean leaf values, or a booster's raw scores put through the `link`.
+        Link.LOGIT gives two columns: the probability of each class.
+        """
 
     def labels(self, matrix: Matrix, classes: np.ndarray) -> Array:
         """Return each row's likeliest class, without holding all rows' probabilities at once.
 
-        The result is where the matrix is if the classes are numbers, and otherwise on the host.
+        For a booster, that is the class of the highest raw score; or if it has one score, the
+        second class where that is positive. The result is where the matrix is if the classes are
+        numbers, and otherwise on the host.
         """
 
+    def stages(self, matrix: Matrix, link: Link = Link.IDENTITY) -> Iterator[Array]:
+        """Yield after each round of a booster what `predict` would return if it ended there."""
+
+    def staged_labels(self, matrix: Matrix, classes: np.ndarray) -> Iterator[Array]:
+        """Yield after each round of a booster what `labels` would return if it ended there."""
+
     def predict_trees(self, matrix: Matrix) -> Array:
-        """Return each tree's leaf values, as (n_trees, n_rows, n_outputs).
+        """Return each tree's leaf values, as (n_trees, n_rows, leaf_width).
 
         The result is on a GPU if the matrix is, and otherwise on the host.
         """

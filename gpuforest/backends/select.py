@@ -250,9 +250,10 @@ def _can_predict(index: int) -> bool:
 def _gpu_for_call(call: Call, n_jobs: int | None, matrix: Matrix, forest: Forest) -> int | None:
     """Return the GPU that "auto" takes for a call on host rows, or None for the CPU.
 
-    A GPU on which the forest is loaded already is preferred.
+    A GPU on which the forest is loaded already is preferred. None is taken for stages, since each
+    round would move more bytes than its few trees could repay.
     """
-    if fallback.failures or _is_mostly_zeros(matrix):
+    if fallback.failures or call is Call.STAGES or _is_mostly_zeros(matrix):
         return None
     homes = [index for index in driver.started_gpus() if residents.find(index, forest) is not None]
     index = homes[0] if homes else _index("auto", matrix)

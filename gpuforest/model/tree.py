@@ -174,17 +174,42 @@ class Forest:
     """Trees over the same features and outputs. `n_classes` is 0 for regression.
 
     `sizes` says how many numbers a leaf predicts for each column of y: its count of classes, or 1.
-    `n_outputs` is their sum, so for a classifier it counts classes.
+    `n_outputs` is their sum, so for a classifier it counts classes. A row's outputs are the mean
+    of its leaves.
+
+    A booster's forest has a `base` instead, and is *additive*. Its outputs are *raw scores*, one
+    for each item of `base`. Each leaf holds one number, and the trees take the scores in turn:
+
+        score 0 = base[0] + tree 0 + tree 3 + ...
+        score 1 = base[1] + tree 1 + tree 4 + ...
+        score 2 = base[2] + tree 2 + tree 5 + ...
+                           round 0  round 1
+
+    Such a forest may have no trees. Its `n_classes` is 0, since no leaf holds probabilities.
     """
 
     def __init__(
-        self, trees: Iterable[Tree], n_features: int, n_classes: int, sizes: tuple[int, ...] = ()
+        self,
+        trees: Iterable[Tree],
+        n_features: int,
+        n_classes: int = 0,
+        sizes: tuple[int, ...] = (),
+        base: Floats | None = None,
     ) -> None:
-        """Keep the trees. `n_classes` is 0 for regression. `sizes` says how many numbers a leaf
-        predicts for each column of y, and by default there is one column."""
-        self.trees, self.n_features, self.n_classes = tuple(trees), n_features, n_classes
-        self.sizes = sizes or (max(1, n_classes),)
+        """Keep the trees. By default y has one column. `base` overrides `n_classes` and `sizes`."""
+        self.trees, self.n_features = tuple(trees), n_features
+        self.base = None if base is None else np.array(base, np.float64)
+        self.n_classes = n_classes if base is None else 0
+        self.sizes = (sizes or (max(1, n_classes),)) if base is None else (len(base),)
         self.n_outputs = sum(self.sizes)
+        self.leaf_width = self.n_outputs if base is None else 1  # The outputs of one tree.
+        self.trees_per_round = self.n_outputs // self.leaf_width
+        self.divisor = len(self.trees) if base is None else 1  # Of the sum of a row's leaves.
+
+    @property
+    def n_rounds(self) -> int:
+        """The number of trees that add to each output."""
+        return len(self.trees) // self.trees_per_round
 
     @cached_property
     def has_categorical(self) -> bool:
@@ -210,7 +235,8 @@ class Forest:
         sizes = self.n_leaves
         first_leaves, n_steps = np.cumsum([0, *sizes]), sum(map(math.log2, sizes))
         first_nodes = 2 * first_leaves - np.arange(len(first_leaves))
-        return Extent(first_leaves, first_nodes, max(sizes), sum(sizes) / len(sizes), n_steps)
+        mean_leaves = sum(sizes) / max(1, len(sizes))
+        return Extent(first_leaves, first_nodes, max(sizes, default=1), mean_leaves, n_steps)
 
     @cached_property
     def depth(self) -> float:
@@ -226,13 +252,27 @@ class Forest:
     @property
     def signs(self) -> Signs | None:
         """Each feature's monotonic constraint, which all trees share, or None if there is none."""
-        clipping = self.trees[0].clipping
+        clipping = self.trees[0].clipping if self.trees else None
         return clipping.signs if clipping else None
 
     def part(self, start: int, stop: int) -> "Forest":
-        """Return a forest of the trees from `start` to `stop`, which shares their arrays."""
-        return Forest(self.trees[start:stop], self.n_features, self.n_classes, self.sizes)
+        """Return a forest of the trees from `start` to `stop`, which shares their arrays.
+
+        It keeps the base, if there is one, and its first tree adds to the first score.
+        """
+        trees = self.trees[start:stop]
+        return Forest(trees, self.n_features, self.n_classes, self.sizes, self.base)
 
     def __reduce__(self) -> tuple[object, ...]:
         """Return how to pickle the forest, without cached values such as its arrays' addresses."""
-        return Forest, (self.trees, self.n_features, self.n_classes, self.sizes)  # No addresses.
+        return Forest, (self.trees, self.n_features, self.n_classes, self.sizes, self.base)
+
+
+def likeliest_classes(outputs: Floats, are_raw_scores: bool) -> Integers:
+    """Return each row's most probable class, given a forest's outputs. A tie goes to the first.
+
+    A single raw score is the log-odds of the second of two classes.
+    """
+    if are_raw_scores and outputs.shape[1] == 1:
+        return (outputs[:, 0] > 0).astype(np.intp)
+    return outputs.argmax(axis=1)

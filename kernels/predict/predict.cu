@@ -44,18 +44,24 @@ DEVICE Leaf read_leaf(const Trees& trees, i32 leaf) {
 
 // Add the values of each row's leaf in each tree to sums[row][output], in the order of the trees. If `drawn` is given,
 // skip the trees for which drawn[tree][row] is set, and add the number of the others to counts[row].
-KERNEL add_trees(Trees trees, Matrix matrix, i32 team, const u8* drawn, f64* sums, i32* counts) {
+//
+// A booster's trees have one output, and take a row's `n_scores` sums in turn, from number `score` on. For any other
+// forest, those two are 1 and 0.
+KERNEL add_trees(Trees trees, Matrix matrix, i32 team, const u8* drawn, f64* sums, i32* counts, i32 n_scores,
+                 i32 score) {
     const i64 row = row_of(team);
     if (row >= matrix.n_rows) return;
+    sums += row * trees.n_outputs * n_scores;
     for (i32 first = 0; first < trees.n_trees; first += team) {
         const i32 tree = first + lane_in_team(team);
         const bool is_added = tree < trees.n_trees && !(drawn && drawn[tree * matrix.n_rows + row]);
         const Leaf leaf = is_added ? read_leaf(trees, find_leaf(trees, tree, matrix, row)) : Leaf{};
         for (i32 turn = first; turn < lesser(first + team, trees.n_trees); turn++) {
             if (is_added && turn == tree) {
-                leaf.add_to(trees, sums + row * trees.n_outputs);
+                leaf.add_to(trees, sums + score);
                 if (drawn) counts[row]++;
             }
+            score = score + 1 == n_scores ? 0 : score + 1;
             if (team > 1) __syncwarp();
         }
     }

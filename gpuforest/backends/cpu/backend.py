@@ -3,7 +3,7 @@
 backends/protocol.py describes each method's arguments and results in full.
 """
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from functools import partial
 
 import numpy as np
@@ -20,7 +20,7 @@ from gpuforest.backends.cpu.explain.shap import shap_values
 from gpuforest.backends.cpu.explain.similar import similar_rows
 from gpuforest.backends.cpu.finder.partition_rows import CpuRows
 from gpuforest.backends.cpu.grow.trees import CpuGrower
-from gpuforest.backends.cpu.predict import leaf_sums
+from gpuforest.backends.cpu.predict import leaf_sums, links
 from gpuforest.backends.cpu.predict.visits import Visits
 from gpuforest.backends.cuda import driver
 from gpuforest.backends.leaf_targets import list_on_host
@@ -49,12 +49,13 @@ from gpuforest.core.arrays import (
     Seeds,
     plain,
 )
+from gpuforest.core.losses import Link
 from gpuforest.core.sparse import SparseMatrix
 from gpuforest.model.explain.covers import TreeCovers
 from gpuforest.model.explain.explainer import Explainer
 from gpuforest.model.explain.kept_targets import KeptTargets, TreeTargets
 from gpuforest.model.explain.path_steps import TreeSteps
-from gpuforest.model.tree import Forest, Tree
+from gpuforest.model.tree import Forest, Tree, likeliest_classes
 
 
 def _on_host(matrix: Matrix) -> HostMatrix:
@@ -133,13 +134,26 @@ class CpuPredictor:
     def __init__(self, forest: Forest, n_threads: int) -> None:
         self.forest, self.n_threads = forest, n_threads
 
-    def predict(self, matrix: Matrix) -> Floats:
-        """Return the mean of the trees' leaf values for each row, as (n_rows, n_outputs)."""
-        return leaf_sums.predict(self.forest, _on_host(matrix), self.n_threads)
+    def predict(self, matrix: Matrix, link: Link = Link.IDENTITY) -> Floats:
+        """Return each row's mean leaf values, or a booster's raw scores put through the link."""
+        outputs = leaf_sums.predict(self.forest, _on_host(matrix), self.n_threads)
+        return links.linked(outputs, link, self.n_threads)
 
     def labels(self, matrix: Matrix, classes: NDArray[Element]) -> NDArray[Element]:
         """Return the item of `classes` that the forest finds likeliest for each row."""
         return classes.take(leaf_sums.likeliest(self.forest, _on_host(matrix), self.n_threads))
+
+    def stages(self, matrix: Matrix, link: Link = Link.IDENTITY) -> Iterator[Floats]:
+        """Yield after each round of a booster what `predict` would return if it ended there."""
+        for scores in leaf_sums.staged_scores(self.forest, _on_host(matrix), self.n_threads):
+            yield links.linked(scores, link, self.n_threads)
+
+    def staged_labels(
+        self, matrix: Matrix, classes: NDArray[Element]
+    ) -> Iterator[NDArray[Element]]:
+        """Yield after each round of a booster what `labels` would return if it ended there."""
+        for scores in self.stages(matrix):
+            yield classes.take(likeliest_classes(scores, are_raw_scores=True))
 
     def predict_trees(self, matrix: Matrix) -> Floats:
         """Return each tree's own prediction for each row."""

@@ -51,7 +51,7 @@ from gpuforest.core.jit import compiled, inlined, inner
 from gpuforest.core.records import TreeAddresses
 from gpuforest.core.sparse import SparseMatrix
 from gpuforest.core.threads import even_ranges, run_all
-from gpuforest.model.tree import Forest
+from gpuforest.model.tree import Forest, likeliest_classes
 
 _NO_SUMS, _NO_LEAVES = np.empty((0, 0)), np.empty((0, 0), np.int32)
 _NONE_DRAWN = np.empty((0, 0), np.bool_)
@@ -67,24 +67,27 @@ class Output(NamedTuple):
     """Where the leaves that rows reach are put.
 
     If `leaves` is not empty, their indices are written to leaves[tree, row]. Otherwise their values
-    are added to sums[tree * tree_step + row], so a `tree_step` of 0 sums over the trees.
+    are added to sums[tree % n_planes * n_rows + row]. So one *plane* sums over all the trees, a
+    booster has a plane for each raw score, and a plane for each tree keeps them all apart.
     """
 
     n_classes: int
     sums: Floats
     leaves: NDArray[np.int32]
-    tree_step: int = 0
+    n_planes: int = 1
+    first_tree: int = 0  # The number in the whole forest of the tree that is called 0 here.
 
     def from_tree(self, first: int) -> "Output":
         """Return a view of this output in which tree number `first` is tree 0."""
-        n_classes, sums, leaves, tree_step = self
-        return Output(n_classes, sums[first * tree_step :], leaves[first:], tree_step)
+        return self._replace(leaves=self.leaves[first:], first_tree=self.first_tree + first)
 
 
 @inlined
 def _sums_of(out: Output, t: int, row: int) -> Pointer[float]:
     """Return a pointer to the row of `out.sums` to which tree t adds its prediction for `row`."""
-    return at(pointers(out.sums), (t * out.tree_step + row) * out.sums.shape[1])
+    if out.n_planes > 1:
+        row += (out.first_tree + t) % out.n_planes * (len(out.sums) // out.n_planes)
+    return at(pointers(out.sums), row * out.sums.shape[1])
 
 
 @inlined
@@ -422,6 +425,8 @@ def _run(forest: Forest, matrix: HostMatrix, out: Output, n_threads: int) -> Non
 
     If there are enough dense rows to repay it, faster copies of the trees are made first.
     """
+    if not forest.trees:
+        return
     if isinstance(matrix, np.ndarray) and _gains_by_packing(forest, len(matrix)):
         _run_packed(forest, matrix, out, n_threads)
     else:
@@ -430,8 +435,28 @@ def _run(forest: Forest, matrix: HostMatrix, out: Output, n_threads: int) -> Non
         )
 
 
+def _add_to_scores(forest: Forest, matrix: HostMatrix, scores: Floats, n_threads: int) -> None:
+    """Add the leaves that each row reaches in a booster's trees to scores[score, row]."""
+    _run(forest, matrix, Output(0, scores.reshape(-1, 1), _NO_LEAVES, len(scores)), n_threads)
+
+
+def staged_scores(forest: Forest, matrix: HostMatrix, n_threads: int) -> Iterator[Floats]:
+    """Yield a booster's raw scores after each round, each time as a new (n_rows, n_scores)."""
+    scores, step = predict(forest.part(0, 0), matrix, 1).T.copy(), forest.trees_per_round
+    for first in range(0, len(forest.trees), step):
+        _add_to_scores(forest.part(first, first + step), matrix, scores, n_threads)
+        yield scores.T.copy()
+
+
 def predict(forest: Forest, matrix: HostMatrix, n_threads: int) -> Floats:
-    """Return the mean over the trees of the leaves that each row reaches: (n_rows, n_outputs)."""
+    """Return the mean of the leaves that each row reaches, or a booster's raw scores.
+
+    The shape is (n_rows, n_outputs).
+    """
+    if forest.base is not None:
+        scores = forest.base[:, None].repeat(len(matrix), axis=1)
+        _add_to_scores(forest, matrix, scores, n_threads)
+        return np.ascontiguousarray(scores.T)
     sums = np.zeros((len(matrix), forest.n_outputs))
     _run(forest, matrix, Output(forest.n_classes, sums, _NO_LEAVES), n_threads)
     sums /= len(forest.trees)
@@ -447,7 +472,7 @@ def likeliest(forest: Forest, matrix: HostMatrix, n_threads: int) -> Integers:
     n_rows, is_wide = len(matrix), forest.n_outputs > _MANY_CLASSES
     size = 1 + (2**18 if is_wide else 2**25) // forest.n_outputs
     if n_rows <= size:
-        return predict(forest, matrix, n_threads).argmax(axis=1)
+        return likeliest_classes(predict(forest, matrix, n_threads), forest.base is not None)
 
     def of_chunk(start: int) -> Integers:
         """Return the most probable class of each of the `size` rows from `start` on."""
@@ -460,11 +485,12 @@ def likeliest(forest: Forest, matrix: HostMatrix, n_threads: int) -> Integers:
 def predict_trees(forest: Forest, matrix: HostMatrix, n_threads: int) -> Floats:
     """Return the values of the leaf that each row reaches in each tree.
 
-    The shape is (n_trees, n_rows, n_outputs).
+    The shape is (n_trees, n_rows, leaf_width).
     """
-    values = np.zeros((len(forest.trees) * len(matrix), forest.n_outputs))
-    _run(forest, matrix, Output(forest.n_classes, values, _NO_LEAVES, len(matrix)), n_threads)
-    return values.reshape(len(forest.trees), len(matrix), -1)
+    n_trees, width = len(forest.trees), forest.leaf_width
+    values = np.zeros((n_trees * len(matrix), width))
+    _run(forest, matrix, Output(forest.n_classes, values, _NO_LEAVES, n_trees), n_threads)
+    return values.reshape(n_trees, len(matrix), width)
 
 
 def apply(forest: Forest, matrix: HostMatrix, n_threads: int) -> NDArray[np.int32]:

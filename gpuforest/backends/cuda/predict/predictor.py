@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -34,11 +34,12 @@ from gpuforest.backends.cuda.runtime.structs import (
 from gpuforest.backends.leaf_targets import list_on_host
 from gpuforest.backends.protocol import Bootstrap, Predictor, RankedRows, Scoring
 from gpuforest.core.arrays import ON_HOST, Array, Floats, Integers, Matrix, Seeds
+from gpuforest.core.losses import Link
 from gpuforest.model.explain.covers import TreeCovers
 from gpuforest.model.explain.explainer import Explainer
 from gpuforest.model.explain.kept_targets import KeptTargets, TreeTargets
 from gpuforest.model.explain.path_steps import TreeSteps
-from gpuforest.model.tree import Forest
+from gpuforest.model.tree import Forest, likeliest_classes
 
 _FEW_ROWS = 2**12  # With fewer, a thread for each would leave most of a GPU idle. Not tuned.
 _FEW_BYTES = 2**14  # For so little, asking what is free would cost more than the work.
@@ -63,15 +64,15 @@ def load(gpu: Gpu, forest: Forest, grown: list[TreeGroup]) -> Predictor:
         with suppress(MemoryError):  # There was less memory than the device said.
             loaded = [
                 TreeGroup(
-                    group.trees, group.on_device or upload(gpu, group.trees, forest.n_outputs)
+                    group.trees, group.on_device or upload(gpu, group.trees, forest.leaf_width)
                 )
                 for group in divide_into_groups(forest.trees, grown, MAX_GROUP_BYTES)
             ]
-            resident = CudaPredictor(gpu, loaded, forest.n_outputs)
+            resident = CudaPredictor(gpu, loaded, forest)
             residents.add(gpu.index, forest, resident)
             return resident
     groups = divide_into_groups(forest.trees, [], min(2 * budget // 3, MAX_GROUP_BYTES))
-    return CudaPredictor(gpu, list(groups), forest.n_outputs)
+    return CudaPredictor(gpu, list(groups), forest)
 
 
 def _evict_to_fit(index: int, n_bytes: int, budget: int) -> None:
@@ -86,15 +87,18 @@ class CudaPredictor:
     A group of trees that has no copy on the device is uploaded whenever it is needed.
     """
 
-    def __init__(self, gpu: Gpu, groups: list[TreeGroup], n_outputs: int) -> None:
+    def __init__(self, gpu: Gpu, groups: list[TreeGroup], forest: Forest) -> None:
         """Hold a forest as groups of consecutive trees, each with or without a device copy.
 
-        The device copies of the class labels and of explainers' arrays are made on first use.
+        The device copies of the class labels, of a booster's base and of explainers' arrays are
+        made on first use. `forest` itself is not kept, so that it can be collected.
         """
         self.gpu, self.groups = gpu, groups
-        self.name, self.n_outputs = f"cuda:{gpu.index}", n_outputs
+        self.name, self.n_outputs = f"cuda:{gpu.index}", forest.n_outputs
+        self.base, self.divisor = forest.base, forest.divisor
+        self.leaf_width, self.trees_per_round = forest.leaf_width, forest.trees_per_round
         self.n_trees = sum(len(group.trees) for group in groups)
-        self._most_trees = max(len(group.trees) for group in groups)
+        self._most_trees = max((len(group.trees) for group in groups), default=0)
         self._labels: tuple[bytes, Buffer] | None = None
         self._copies: WeakKeyDictionary[Copied, ExplainerCopy] = WeakKeyDictionary()
 
@@ -104,43 +108,45 @@ class CudaPredictor:
         of_trees = sum(group.on_device.nbytes for group in self.groups if group.on_device)
         return of_trees + sum(copy.nbytes for copy in self._copies.copy().values())
 
-    def predict(self, matrix: Matrix) -> Array:
-        """Return the trees' mean leaf values, (n_rows, n_outputs), on the GPU if the matrix is."""
-        return self._filled(matrix, (self.n_outputs,), 0, self._means)
+    def predict(self, matrix: Matrix, link: Link = Link.IDENTITY) -> Array:
+        """Return each row's mean leaf values, or a booster's raw scores put through the link."""
+        if link is Link.IDENTITY:
+            return self._filled(matrix, (self.n_outputs,), 0, self._outputs)
+
+        def fill(values: DeviceMatrix, out: Buffer) -> None:
+            """Write the predictions for a chunk of rows to `out`."""
+            self._link(self._outputs(values), link, out)
+
+        return self._filled(matrix, (self._width_under(link),), 8 * self.n_outputs, fill)
 
     def labels(self, matrix: Matrix, classes: np.ndarray) -> Array:
         """Return each row's likeliest class: on the GPU if the matrix is there and the classes are
         numbers, and otherwise on the host."""
-        gpu, matrix, n_classes = self.gpu, brought_to(self.gpu, matrix), len(classes)
-        if not driver.is_device_array(matrix):
-            codes = np.empty(matrix.shape[0], np.intp)
+        matrix = brought_to(self.gpu, matrix)
+        return self._labels_by(lambda _, values: self._outputs(values), matrix, classes)
 
-            def download(rows: slice, values: DeviceMatrix) -> None:
-                """Write the index of the likeliest class of each of these rows to `codes`."""
-                codes[rows] = gpu.download(self._means(values)).reshape(-1, n_classes).argmax(1)
+    def stages(self, matrix: Matrix, link: Link = Link.IDENTITY) -> Iterator[Array]:
+        """Yield after each round of a booster what `predict` would return if it ended there."""
+        gpu, matrix = self.gpu, brought_to(self.gpu, matrix)
+        shape = matrix.shape[0], self._width_under(link)
+        for scores in self._staged_scores(matrix):
+            self._link(scores, link, out := gpu.empty(math.prod(shape), np.float64))
+            is_on_host = isinstance(matrix, ON_HOST)
+            yield gpu.download(out).reshape(shape) if is_on_host else gpu.export(out, shape)
 
-            self._in_chunks(matrix, 8 * n_classes, download)
-            return classes.take(codes)
-        stays = classes.dtype.kind in "biuf"
-        known = self._on_device(classes if stays else np.arange(n_classes, dtype=np.int32))
-        labels = gpu.empty(matrix.shape[0], known.dtype)
-
-        def fill(rows: slice, values: DeviceMatrix) -> None:
-            """Write the label of the likeliest class of each of these rows to `labels`."""
-            probabilities = self._means(values), values.n_rows, n_classes
-            picked = known, known.dtype.itemsize, labels[rows]
-            gpu.launch("pick_labels", blocks(values.n_rows), *probabilities, *picked)
-
-        self._in_chunks(matrix, 8 * n_classes, fill)
-        return gpu.export(labels, (len(labels),)) if stays else classes.take(gpu.download(labels))
+    def staged_labels(self, matrix: Matrix, classes: np.ndarray) -> Iterator[Array]:
+        """Yield after each round of a booster what `labels` would return if it ended there."""
+        matrix = brought_to(self.gpu, matrix)
+        for scores in self._staged_scores(matrix):
+            yield self._labels_by(partial(self._scores_of, scores), matrix, classes)
 
     def predict_trees(self, matrix: Matrix) -> Array:
-        """Return each tree's leaf values, as (n_trees, n_rows, n_outputs).
+        """Return each tree's leaf values, as (n_trees, n_rows, leaf_width).
 
         The result is on a GPU if the matrix is, and otherwise on the host.
         """
         gpu, matrix = self.gpu, brought_to(self.gpu, matrix)
-        shape = self.n_trees, matrix.shape[0], self.n_outputs
+        shape = self.n_trees, matrix.shape[0], self.leaf_width
         if isinstance(matrix, ON_HOST):
             return self._by_tree(matrix, np.empty(shape))
         out = gpu.zeros(math.prod(shape), np.float64)
@@ -162,7 +168,7 @@ class CudaPredictor:
 
         def fill(rows: slice, values: DeviceMatrix) -> None:
             """Write these rows' mean predictions by the trees that did not draw them to `means`."""
-            found = self._means(values, draws=draws, first_row=first_row + rows.start)
+            found = self._outputs(values, draws=draws, first_row=first_row + rows.start)
             means[rows] = gpu.download(found).reshape(-1, width)
 
         self._in_chunks(matrix, 8 * width + 4 + self._most_trees, fill)
@@ -312,6 +318,86 @@ class CudaPredictor:
             return gpu.download(outputs[0]).reshape(shape), gpu.download(outputs[1]).reshape(shape)
         return gpu.export(outputs[0], shape), gpu.export(outputs[1], shape)
 
+    def _width_under(self, link: Link) -> int:
+        """Return how many numbers a row's prediction has under a link."""
+        return 2 if link is Link.LOGIT else self.n_outputs
+
+    def _link(self, scores: Buffer, link: Link, out: Buffer) -> None:
+        """Write to out[row] the prediction that a link makes of the raw scores[row]."""
+        n_rows = len(scores) // self.n_outputs
+        if link is Link.IDENTITY:
+            self.gpu.launch("repeat_row", blocks(len(out)), scores, len(out), len(out), out)
+        else:
+            kernel = f"link_{link.name.lower()}"
+            self.gpu.launch(kernel, blocks(n_rows), scores, n_rows, self.n_outputs, out)
+
+    def _labels_by(
+        self,
+        outputs_of: Callable[[slice, DeviceMatrix], Buffer],
+        matrix: Matrix,
+        classes: np.ndarray,
+    ) -> Array:
+        """Return each row's likeliest class, given a function for the outputs of some rows."""
+        gpu, width = self.gpu, self.n_outputs
+        if not driver.is_device_array(matrix):
+            codes = np.empty(matrix.shape[0], np.intp)
+
+            def download(rows: slice, values: DeviceMatrix) -> None:
+                """Write the index of the likeliest class of each of these rows to `codes`."""
+                outputs = gpu.download(outputs_of(rows, values)).reshape(-1, width)
+                codes[rows] = likeliest_classes(outputs, self.base is not None)
+
+            self._in_chunks(matrix, 8 * width, download)
+            return classes.take(codes)
+        stays = classes.dtype.kind in "biuf"
+        known = self._on_device(classes if stays else np.arange(len(classes), dtype=np.int32))
+        labels = gpu.empty(matrix.shape[0], known.dtype)
+
+        def fill(rows: slice, values: DeviceMatrix) -> None:
+            """Write the label of the likeliest class of each of these rows to `labels`."""
+            outputs = outputs_of(rows, values), values.n_rows, width
+            picked = known, len(known), known.dtype.itemsize, labels[rows]
+            gpu.launch("pick_labels", blocks(values.n_rows), *outputs, *picked)
+
+        self._in_chunks(matrix, 8 * width, fill)
+        return gpu.export(labels, (len(labels),)) if stays else classes.take(gpu.download(labels))
+
+    def _staged_scores(self, matrix: Matrix) -> Iterator[Buffer]:
+        """Yield a booster's raw scores [row][score] after each round, always in the same buffer."""
+        scores = self._started(self.gpu.empty(matrix.shape[0] * self.n_outputs, np.float64))
+        for first in range(0, self.n_trees, self.trees_per_round):
+            # A round is uploaded whole before any of it is added, so a chunk can be tried again.
+            groups = list(self._loaded_groups(range(first, first + self.trees_per_round)))
+            self._in_chunks(matrix, 0, partial(self._add_round, groups, scores))
+            yield scores
+
+    def _add_round(
+        self,
+        groups: list[tuple[slice, DeviceTrees]],
+        scores: Buffer,
+        rows: slice,
+        values: DeviceMatrix,
+    ) -> None:
+        """Add the leaves that some rows reach in the trees of one round to their raw scores."""
+        own = self._scores_of(scores, rows, values)
+        for listed, trees in groups:
+            self._walk("add_trees", trees, values, None, own, None, self.n_outputs, listed.start)
+
+    def _scores_of(self, scores: Buffer, rows: slice, _: DeviceMatrix) -> Buffer:
+        """Return the part of scores[row][score] that belongs to a chunk of rows."""
+        return scores[rows.start * self.n_outputs : rows.stop * self.n_outputs]
+
+    @cached_property
+    def _base_on_device(self) -> Buffer | None:
+        return None if self.base is None else self.gpu.upload(self.base)
+
+    def _started(self, sums: Buffer) -> Buffer:
+        """Set sums[row][output] to a booster's base, or else to zero, and return the buffer."""
+        if (base := self._base_on_device) is None:
+            return self.gpu.clear(sums)
+        self.gpu.launch("repeat_row", blocks(len(sums)), base, len(base), len(sums), sums)
+        return sums
+
     def _n_leaves(self) -> list[int]:
         """Return the number of leaves of each tree, in order."""
         return [tree.n_leaves for group in self.groups for tree in group.trees]
@@ -324,7 +410,10 @@ class CudaPredictor:
         if (copy := self._copies.get(source)) is None:
             copy, index = upload_copy(self.gpu, source.trees, common), self.gpu.index
             budget = (self.gpu.free_bytes() + residents.total_bytes(index) + copy.nbytes) // 2
-            if self.groups[0].on_device and self.nbytes + copy.nbytes <= budget:
+            if (
+                all(group.on_device for group in self.groups)
+                and self.nbytes + copy.nbytes <= budget
+            ):
                 _evict_to_fit(index, copy.nbytes, budget)
                 self._copies[source] = copy
         return copy
@@ -404,7 +493,7 @@ class CudaPredictor:
         If `out` holds integers, it gets the leaves' numbers. Otherwise their values are added to
         it.
         """
-        step = len(out) // len(some or range(self.n_trees))
+        step = len(out) // max(1, len(some or range(self.n_trees)))
         for listed, trees in self._loaded_groups(some):
             own = out[listed.start * step : listed.stop * step]
             outputs = (own, None) if out.dtype == np.int32 else (None, own)
@@ -412,30 +501,32 @@ class CudaPredictor:
             del trees
         return out
 
-    def _means(
+    def _outputs(
         self,
         values: DeviceMatrix,
         out: Buffer | None = None,
         draws: DeviceDraws | None = None,
         first_row: int = 0,
     ) -> Buffer:
-        """Return a buffer [row][output] of the leaf values averaged over the trees.
+        """Return a buffer [row][output] of the mean leaf values, or of a booster's raw scores.
 
         With `draws`, only the trees that did not draw a row count, and `values` holds the training
         rows from `first_row` on. The result is `out`, if that is given.
         """
         gpu, n_rows = self.gpu, values.n_rows
-        sums = gpu.zeros(n_rows * self.n_outputs, np.float64) if out is None else gpu.clear(out)
+        sums = self._started(gpu.empty(n_rows * self.n_outputs, np.float64) if out is None else out)
         counts = None if draws is None else gpu.zeros(n_rows, np.int32)
         for listed, trees in self._loaded_groups():
             drawn = None
             if draws is not None and draws.seeds is not None:
                 own = draws.of_trees(draws.seeds[listed])
                 drawn = training.mark_drawn(gpu, own, first_row, n_rows)
-            self._walk("add_trees", trees, values, drawn, sums, counts)
+            turns = self.trees_per_round, listed.start % self.trees_per_round
+            self._walk("add_trees", trees, values, drawn, sums, counts, *turns)
             del trees, drawn
-        divisors = self.n_outputs, counts, self.n_trees
-        gpu.launch("divide_sums", blocks(len(sums)), sums, len(sums), *divisors)
+        if self.base is None:
+            divisors = self.n_outputs, counts, self.divisor
+            gpu.launch("divide_sums", blocks(len(sums)), sums, len(sums), *divisors)
         return sums
 
     def _by_tree(self, matrix: Matrix, out: np.ndarray, some: range | None = None) -> np.ndarray:
@@ -459,7 +550,7 @@ class CudaPredictor:
         return out
 
     def _walk(
-        self, kernel: str, trees: DeviceTrees, values: DeviceMatrix, *outputs: Buffer | None
+        self, kernel: str, trees: DeviceTrees, values: DeviceMatrix, *outputs: Buffer | int | None
     ) -> None:
         """Launch a kernel that sends rows down trees: a thread for each row, or a warp if the rows
         are few."""
@@ -484,7 +575,7 @@ class CudaPredictor:
     def _trees_of(self, group: TreeGroup, first: int, last: int) -> DeviceTrees:
         """Return trees first to last (exclusive) of a group on the device, uploaded if need be."""
         if (whole := group.on_device) is None:
-            return upload(self.gpu, group.trees[first:last], self.n_outputs)
+            return upload(self.gpu, group.trees[first:last], self.leaf_width)
         return whole._replace(starts=whole.starts[first : last + 1], n_trees=last - first)
 
     def _in_chunks(
