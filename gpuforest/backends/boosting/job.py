@@ -6,6 +6,7 @@ The layers above have validated these values.
 from typing import NamedTuple, Protocol
 
 from gpuforest.core.arrays import Flags, Floats, Integers, Matrix, Signs
+from gpuforest.core.constants import MAX_FEATURES
 from gpuforest.core.losses import Loss
 from gpuforest.model.tree import Tree
 
@@ -22,13 +23,16 @@ class BoostingRules(NamedTuple):
     # that sum.
     min_hessian: float
     l2: float
-    max_features: int  # How many of its allowed features each node draws.
+    max_features: float  # The fraction of its allowed features that a node draws, rounded up.
     subsample: float  # The chance that a round sees a row.
     seed: int  # Of those two kinds of draws, and of nothing else.
     categorical_indices: tuple[int, ...] = ()
     signs: Signs | None = None  # Each feature's monotonic constraint: -1, 0 or 1.
     # By group and feature. All the features on a path from the root must be in one group.
     interactions: Flags | None = None
+    max_path_features: int = MAX_FEATURES  # The most distinct features on a path from the root.
+    # How much of the gain that noise would give a categorical split is taken off its gain.
+    category_penalty: float = 2.0
 
 
 class Labels(NamedTuple):
