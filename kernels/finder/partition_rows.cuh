@@ -20,7 +20,10 @@ struct PartitionSample {
     Table table;
     Weights weights;
     PartitionEntries entries;
+    Bounds bounds;  // Of the node that is searched. Only a search under monotonic constraints sets them.
 };
+
+DEVICE Bounds bounds_of(const PartitionSample& sample, const Rules&, const Node&) { return sample.bounds; }
 
 DEVICE PartitionSample sample_of(const PartitionRows& partition) {
     const Matrix shape = {nullptr, 0, 0, 0, partition.n_rows, partition.n_features, 0};

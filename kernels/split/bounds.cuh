@@ -24,6 +24,9 @@ DEVICE Bounds bounds_of(const Rules& rules, const Node& node) {
     return {unordered(~INFINITY_KEY), unordered(INFINITY_KEY)};
 }
 
+// Return the bounds under a node of this sample. The split finder's sample has an overload, since it carries them.
+DEVICE Bounds bounds_of(const Sample&, const Rules& rules, const Node& node) { return bounds_of(rules, node); }
+
 // Return the bounds of the child on `side` (0 is left, 1 right) of a node that has `bounds`. If the split has a sign,
 // `middle` becomes the upper bound of the child that must be lower, and the lower bound of the other.
 DEVICE Bounds child_bounds(Bounds bounds, i32 sign, f64 middle, i32 side) {

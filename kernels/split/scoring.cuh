@@ -66,10 +66,11 @@ DEVICE f64 gain(const Rules& rules, const Scale& scale, const Stat& on_left, con
 #if KIND == CLASSES
     const ClassSide right = {total.weight - left.weight, left.right};
     return Gain<CRITERION>::of({left.weight, left.left}, right, class_shift(total.weight));
-#elif STATISTIC == OF_CLASSES  // Two classes, with labels summed as -0.5 and 0.5: see cpu/split/monotonic.py.
+#elif STATISTIC == OF_CLASSES  // Two classes, with their labels summed as numbers: see cpu/split/monotonic.py.
     const i32 shift = class_shift(total.weight);
     const auto side_of = [&](i64 weight, i64 sum) {
-        const i64 second = lesser(greater(__double2ll_rn(0.5 * (f64)weight + (f64)sum / scale.sum_scale), 0LL), weight);
+        const f64 of_labels = scale.centre * (f64)weight + (f64)sum / (scale.sum_scale * scale.unit);
+        const i64 second = lesser(greater(__double2ll_rn(of_labels), 0LL), weight);
         return ClassSide{weight, class_term(second, shift) + class_term(weight - second, shift)};
     };
     const ClassSide right = side_of(total.weight - left.weight, total.sum - left.sum);

@@ -120,7 +120,7 @@ template <class Rows> DEVICE Choice search_feature(
         __syncwarp();
         prefix = Prefix(hist, is_compact(rows));
     }
-    const Limits limits(bounds_of(rules, node), node.scale);
+    const Limits limits(bounds_of(sample, rules, node), node.scale, rules.l2);
     const i32 sign = sign_of(rules, feature);
     const Choice best = search_bins(rules, node.scale, hist, is_compact(rows), prefix, position, all, limits, sign);
     return {best.split, best.middle, own.least, own.shift};

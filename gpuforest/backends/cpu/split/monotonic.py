@@ -19,7 +19,7 @@ import numpy as np
 from gpuforest.backends.cpu.simd import load_words, minus, store_words
 from gpuforest.backends.cpu.split.candidates import TAG_MISSING_ALONE, TAG_POSITION, Candidates
 from gpuforest.backends.cpu.split.classes import Purity
-from gpuforest.backends.cpu.split.criteria import by_target, class_shift, real, term_of
+from gpuforest.backends.cpu.split.criteria import Side, by_target, class_shift, real, term_of
 from gpuforest.backends.cpu.split.scoring import Choice, Scorer, improve, scorer_of
 from gpuforest.backends.cpu.split.statistics import (
     Moments,
@@ -31,6 +31,7 @@ from gpuforest.backends.cpu.split.statistics import (
     unpacked,
 )
 from gpuforest.backends.growth import Plan
+from gpuforest.core.criteria import Token
 from gpuforest.core.intrinsics import Pointer, as_int, nearest
 from gpuforest.core.jit import inlined, inner
 from gpuforest.core.records import InternalNode
@@ -91,7 +92,7 @@ def sign_of_internal_node(signs: Pointer[int], feature: int, internal_node: Inte
 
 
 @inlined
-def _are_in_order(lower: float, low: Moments, high: Moments, upper: float) -> bool:
+def are_in_order(lower: float, low: Moments | Side, high: Moments | Side, upper: float) -> bool:
     """Return whether lower <= the mean of `low` <= the mean of `high` <= upper.
 
     The bounds must be in the same fixed-point scale as the sums.
@@ -115,7 +116,7 @@ def _strike_out(bounded: Bounded, scale: Scale, total: Stat, out: Candidates, n:
         sign, left = _sign_of(bounded, out.tags[i]), load_words(total, out.stats, i)
         if sign != 0:
             low = left if sign > 0 else minus(total, left)
-            is_allowed = _are_in_order(lower, unpacked(low), unpacked(minus(total, low)), upper)
+            is_allowed = are_in_order(lower, unpacked(low), unpacked(minus(total, low)), upper)
             out.stats[i * len(total)] *= as_int(is_allowed)  # Every kind starts with its rows.
 
 
@@ -137,16 +138,33 @@ def _improve_sums(
 
 
 @inlined
-def _purity(bounded: Bounded, side: Moments, scale: Scale, shift: int) -> int:
+def _purity(criterion: Token, side: Moments, scale: Scale, shift: int) -> int:
     """Return the purity of one side of a split of two classes: the sum of the criterion's term,
     such as the square, of each class's weight less its `shift` low bits.
 
-    The labels were summed as -0.5 and 0.5, so the second class weighs half the side plus that sum.
+    The labels 0 and 1 were summed as numbers, so their uncentred sum is the second class's weight.
     """
-    term = term_of(bounded.constraints.scorer.criterion)
-    second = nearest(0.5 * real(side.weight) + real(side.sum) / scale.sum_scale)
+    term, of_offsets = term_of(criterion), real(side.sum) / (scale.sum_scale * scale.unit)
+    second = nearest(scale.centre * real(side.weight) + of_offsets)
     second = min(max(second, 0), side.weight)
     return term(second >> shift) + term(side.weight - second >> shift)
+
+
+@inlined
+def as_purities(criterion: Token, scale: Scale, total: Stat, out: Candidates, n: int) -> Moments:
+    """Rewrite the sums of the first n candidates in `out` as a `Purity` each, which a class
+    criterion can score. Return the node's `total` in the form that goes with those.
+
+    The sums are of the labels of two classes, taken as numbers.
+    """
+    total = unpacked(total)  # It is never packed.
+    shift = class_shift(total.weight)
+    for i in range(n):
+        left = load_words(total, out.stats, i)
+        on_left = _purity(criterion, left, scale, shift)
+        on_right = _purity(criterion, minus(total, left), scale, shift)
+        store_words(out.stats, i, Purity(left.n_rows, on_left, left.weight, on_right))
+    return Moments(total.n_rows, 0, total.weight, 0)
 
 
 @inlined
@@ -154,21 +172,10 @@ def _improve_classes(
     best: Choice, bounded: Bounded, scale: Scale, total: Stat, out: Candidates, n: int
 ) -> Choice:
     """Return the best of `best` and those of the n candidates in `out` that monotonic constraints
-    allow, for two classes whose labels were summed as numbers.
-
-    After the check of constraints, each candidate's sums are rewritten in place as a `Purity`,
-    which the class criterion can score.
-    """
+    allow, for two classes whose labels were summed as numbers."""
     _strike_out(bounded, scale, total, out, n)
-    total = unpacked(total)  # It is never packed.
-    shift = class_shift(total.weight)
-    for i in range(n):
-        left = load_words(total, out.stats, i)
-        on_left = _purity(bounded, left, scale, shift)
-        on_right = _purity(bounded, minus(total, left), scale, shift)
-        store_words(out.stats, i, Purity(left.n_rows, on_left, left.weight, on_right))
-    whole = Moments(total.n_rows, 0, total.weight, 0)
-    return improve(best, bounded.constraints.scorer, scale, whole, out, n)
+    scorer = bounded.constraints.scorer
+    return improve(best, scorer, scale, as_purities(scorer.criterion, scale, total, out, n), out, n)
 
 
 _improve = by_target(sums=_improve_sums, classes=_improve_classes)
