@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuforest.backends.binning.categories import categories_in
 from gpuforest.backends.protocol import Rules, Table, Targets
 from gpuforest.backends.sampling.random_choices import count_shuffles, feature_orders, row_order
 from gpuforest.core.arrays import Floats, Integers
@@ -148,10 +149,8 @@ def with_listed_categories(tree: Tree, words: Integers, table: Table) -> Tree:
     bins. The bits of bins that are not in use, and of the missing bin, mean nothing.
     """
     bits = np.unpackbits(words.view(np.uint8), axis=1, bitorder="little")
-    bits &= np.arange(bits.shape[1]) < table.widths[tree.features[tree.is_categorical], None]
+    features = tree.features[tree.is_categorical].astype(np.int64)
+    bits &= np.arange(bits.shape[1]) < table.widths[features, None]
     which, bins = bits.nonzero()
-    features, indices = np.unique(
-        tree.features[tree.is_categorical].astype(np.int32), return_inverse=True
-    )
-    categories = table.bin_limits(features)[0][indices[which], bins] + 0.0
-    return tree.with_categories(bits.sum(axis=1, dtype=np.int64), categories)
+    counts, members = bits.sum(axis=1, dtype=np.int64), categories_in(table, features[which], bins)
+    return tree._replace(pools=table.pools).with_categories(counts, members)

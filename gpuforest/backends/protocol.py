@@ -27,6 +27,7 @@ from gpuforest.model.explain.covers import TreeCovers
 from gpuforest.model.explain.explainer import Explainer
 from gpuforest.model.explain.kept_targets import KeptTargets, TreeTargets
 from gpuforest.model.explain.path_steps import TreeSteps
+from gpuforest.model.pools import NO_POOLS, Pools
 from gpuforest.model.tree import Forest, Tree
 
 Placed = TypeVar("Placed", bound=Array)
@@ -54,6 +55,7 @@ class Table(NamedTuple):
     float32_collisions: frozenset[int] = frozenset()
     # If so, `bins` covers only the stored entries: see cpu/data/sparse_table.py.
     is_sparse: bool = False
+    pools: Pools = NO_POOLS  # The rare categories that share a bin: see binning/categories.py.
 
     @property
     def n_features(self) -> int:
@@ -136,7 +138,7 @@ class Rules(NamedTuple):
     min_samples_leaf: int
     min_weight_leaf: float  # In units of weights; with bootstrap, of draws.
     is_random: bool = False  # Whether a feature has one random candidate split, in place of all.
-    # The features whose splits send a subset of the bins left. Each bin is one category.
+    # The features whose splits send a subset of the bins left. Each bin is a category or a pool.
     categorical_indices: tuple[int, ...] = ()
     # Each feature's monotonic constraint: -1, 0 or 1. The caller has to clip the leaf values.
     signs: Signs | None = None
@@ -408,6 +410,7 @@ class Backend(Protocol):
         max_bins: int | None,
         rules: Rules | None = None,
         has_weight: Flags | None = None,
+        categorical: tuple[int, ...] = (),
     ) -> Table:
         """Return the matrix as a table, with each feature's values in at most `max_bins` bins.
 
@@ -415,6 +418,9 @@ class Backend(Protocol):
         no use to the split finder. Trees can grow on a sparse matrix only if the rules are given.
 
         Given `has_weight`, the other rows shape no bin, and no tree on this table may hold them.
+
+        Each category of a `categorical` feature has a bin of its own, or if they are too many, the
+        rare ones share one. Those features are by default the categorical ones of the `rules`.
         """
 
     def partition_rows(self, table: Table, grouping: Grouping) -> PartitionRows:

@@ -21,6 +21,7 @@ from gpuforest import (
 )
 from gpuforest.backends import select
 from gpuforest.backends.binning.quantize import SAMPLE_ROWS
+from gpuforest.backends.cuda.data.bins import download_bins
 from gpuforest.backends.cuda.explain import shap
 from gpuforest.backends.cuda.runtime.gpu import Gpu
 from gpuforest.backends.cuda.runtime.layout import CHUNK, TILE
@@ -129,6 +130,24 @@ def _quantize(inputs: Inputs, place: Place) -> Outputs:
     bins = table.bins if place.gpu is None else Gpu(place.gpu).download(table.bins)
     bins = bins.reshape(N_ROWS, -1)[:, : table.n_features]  # A GPU pads rows.
     return {"bins": bins, "low": table.low, "high": table.high}
+
+
+def _pool_categories(inputs: Inputs, place: Place) -> Outputs:
+    """Return the bins of a feature with too many categories, and the results of a forest on it.
+
+    The forest is fitted on the CPU.
+    """
+    X, outputs = np.floor(100 * inputs.X[: 4 * _FEW_ROWS, :1]), Outputs()
+    X[::50] = np.nan
+    backend = select.for_searches(*place, X, max_bins=255, n_searches=1)
+    for max_bins, has_weight in (255, inputs.weights[: len(X)] > 0), (None, None):
+        table = backend.quantize(X, max_bins, has_weight=has_weight, categorical=(0,))
+        outputs[f"bins ({max_bins})"] = table.bins if place.gpu is None else download_bins(table)
+        outputs[f"pool ({max_bins})"] = table.pools[0]
+    model = _forest(RandomForestRegressor, Place("cpu", 1), max_depth=3, max_features=1)
+    model.set_params(categorical_features=[0]).fit(X, inputs.y[: len(X)])
+    new = np.arange(-400, 400, 0.5)[:, None]
+    return outputs | {"values": model.set_params(**place._asdict()).predict(new)}
 
 
 def _targets(inputs: Inputs, criterion: Criterion) -> np.ndarray:
@@ -371,6 +390,7 @@ def _device_arrays(inputs: Inputs, place: Place) -> Outputs:
 
 STAGES: dict[str, Stage] = {
     "quantize": _quantize,
+    "pool categories": _pool_categories,
     "split by histograms": partial(_split, max_bins=255),
     "split exactly": partial(_split, max_bins=None),
     "partition": _partition,

@@ -68,7 +68,7 @@ class Trainer:
             max_bins=job.max_bins,
         )
         self.table = self.backend.quantize(job.matrix, job.max_bins, job.rules, job.binned_rows)
-        check_categories(self.table, job.rules.categorical_indices, job.schema, job.max_bins)
+        check_categories(self.table, job.rules.categorical_indices, job.schema)
 
     @contextmanager
     def _falling_back_to_cpu(self) -> Iterator[None]:

@@ -31,7 +31,7 @@ sys.modules["gpuforest.tables.levels"] = categories
 # The header's keys for the model. "cohorts" are tree batches; "set_features" are categorical ones.
 FIELDS = {"criterion", "max_features", "device", "seed", "cohorts", "out_of_bag", "targets"}
 # These are left out if unused, so that a release that lacks them can read all other files.
-FIELDS |= {"monotonic", "tuning", "set_features"}
+FIELDS |= {"monotonic", "tuning", "set_features", "pools"}
 
 
 def field(fields: object, name: str, kind: type[Value], default: Value | None = None) -> Value:
@@ -60,6 +60,8 @@ def _amount(fields: object, name: str, high: float = sys.float_info.max) -> floa
 def describe(fitted: Fitted) -> Header:
     """Return the header fields of a model: what is stored as JSON, under the keys in FIELDS."""
     rare: Header = {} if fitted.forest.signs is None else {"monotonic": True}
+    if fitted.forest.pools:
+        rare["pools"] = True
     if fitted.tuning:
         rare["tuning"] = dict(zip(Tuning._fields[:2], fitted.tuning, strict=False))
     if fitted.categorical_indices:
@@ -143,6 +145,7 @@ def take_fitted(
     require(not has_medians or len(outputs) == 1, "medians are of one output")
     is_monotonic = field(header, "monotonic", bool, False)
     layout = Layout(schema.n_features, task.n_classes, task.sizes, has_medians, is_monotonic)
+    layout = layout._replace(has_pools=field(header, "pools", bool, False))
     forest = take_forest(reader, layout)
     tree_batches = tuple(
         _take_tree_batch(fields, reader, CRITERIA[name], layout)

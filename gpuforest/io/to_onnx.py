@@ -6,6 +6,7 @@ would then fall either way. Plain operators add the trees in order and divide on
 """
 
 import json
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,6 +18,7 @@ from gpuforest.core.records import INTERNAL_NODE
 from gpuforest.core.version import __version__
 from gpuforest.fit.fitted import Fitted
 from gpuforest.model.nodes import NodeTable
+from gpuforest.model.pools import Pools, representative_of
 from gpuforest.model.tree import Forest, Tree, TreeArrays
 
 try:
@@ -112,19 +114,52 @@ def _with_whole_numbers(graph: _Graph, rows: str, forest: Forest) -> tuple[str, 
 
     `rows` names the graph's input. Returns the name of the widened rows, and a forest whose
     categorical splits test the copy. Without it, onnxruntime would take 2.5 for the category 2.
+
+    Each pool adds one more column, in which its categories are replaced by its representative. So a
+    pool is in the graph once, and a split lists no more than it does in the tree.
     """
-    if max(np.abs(tree.members).max(initial=0) for tree in forest.trees) > _LARGEST_CATEGORY:
+    each_pool = [pool for pools in forest.pools for pool in pools.values()]
+    listed = *(tree.members for tree in forest.trees), *each_pool
+    if max(np.abs(categories).max(initial=0) for categories in listed) > _LARGEST_CATEGORY:
         raise ValueError(
             f"onnxruntime takes values of categorical_features up to {_LARGEST_CATEGORY:,} in "
             'magnitude. Convert the column with astype("category"), and fit again.'
         )
     limit = float(_LARGEST_CATEGORY)
     is_whole = graph.op("Equal", rows, graph.op("Clip", graph.op("Floor", rows), -limit, limit))
-    both = graph.op("Concat", rows, graph.op("Where", is_whole, rows, np.nan), axis=1)
-    trees = [tree._replace(internal_nodes=tree.internal_nodes.copy()) for tree in forest.trees]
-    for tree in trees:
-        tree.internal_nodes["test"][tree.is_categorical] += 2 * forest.n_features
-    return both, Forest(trees, 2 * forest.n_features, forest.n_classes, forest.sizes)
+    whole, n_features = graph.op("Where", is_whole, rows, np.nan), forest.n_features
+    pooled: list[str] = []
+    column_of: dict[Pools, Integers] = defaultdict(lambda: np.arange(n_features, 2 * n_features))
+    for pools in forest.pools:
+        for feature, pool in pools.items():
+            column_of[pools][feature] = 2 * n_features + len(pooled)
+            pooled.append(_represented(graph, graph.op("Gather", whole, [feature], axis=1), pool))
+    trees = [_testing_columns(tree, column_of[tree.pools]) for tree in forest.trees]
+    widened = graph.op("Concat", rows, whole, *pooled, axis=1)
+    return widened, Forest(trees, 2 * n_features + len(pooled), forest.n_classes, forest.sizes)
+
+
+def _represented(graph: _Graph, column: str, pool: Floats) -> str:
+    """Add operators that replace a pool's categories by its representative, in a column of whole
+    numbers and NaN. Return the name of the result."""
+    present = graph.op("Where", graph.op("IsNaN", column), 2.0 * _LARGEST_CATEGORY, column)
+    is_pooled = graph.op(
+        "LabelEncoder",
+        graph.op("Cast", present, to=TensorProto.INT64),
+        domain="ai.onnx.ml",
+        keys_int64s=pool.astype(np.int64).tolist(),
+        values_int64s=[1] * len(pool),
+        default_int64=0,
+    )
+    return graph.op("Where", graph.op("Equal", is_pooled, 1), representative_of(pool), column)
+
+
+def _testing_columns(tree: Tree, column_of: Integers) -> Tree:
+    """Return a copy of a tree whose categorical splits test other columns, given by feature."""
+    internal_nodes, features = tree.internal_nodes.copy(), tree.features[tree.is_categorical]
+    shifts = 2 * (column_of[features] - features)
+    internal_nodes["test"][tree.is_categorical] += shifts.astype(np.uint32)
+    return tree._replace(internal_nodes=internal_nodes)
 
 
 def _give_classes(graph: _Graph, all_probabilities: str, outputs: list[np.ndarray]) -> None:
@@ -169,6 +204,7 @@ def _check_size(forest: Forest, other_bytes: int) -> None:
     if forest.n_classes or forest.n_outputs > 1:
         n_bytes += 4 * n_leaves + 12 * sum(len(tree.arrays.value) for tree in forest.trees)
     n_bytes += 16 * sum(len(tree.members) for tree in forest.trees)
+    n_bytes += sum(13 * len(pool) + 2**10 for pools in forest.pools for pool in pools.values())
     if n_bytes > MAX_BYTES:
         raise ValueError(
             f"This model would take about {n_bytes:,} bytes in ONNX, whose limit is {MAX_BYTES:,}. "

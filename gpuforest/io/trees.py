@@ -20,6 +20,7 @@ from gpuforest.model.explain.kept_targets import KeptTargets, TreeTargets
 from gpuforest.model.leaves.means import Means
 from gpuforest.model.leaves.medians import Medians
 from gpuforest.model.leaves.probabilities import Probabilities
+from gpuforest.model.pools import NO_POOLS, Pools, pools_of
 from gpuforest.model.thresholds import survive_float32, widened
 from gpuforest.model.tree import Clipping, Forest, Leaves, Tree
 
@@ -48,14 +49,17 @@ class Layout(NamedTuple):
     sizes: tuple[int, ...]  # The values that each output predicts: its classes, or 1.
     has_medians: bool = False
     is_monotonic: bool = False
+    has_pools: bool = False
 
 
 def pack_forest(forest: Forest) -> Iterator[bytes]:
     """Yield a forest's packed arrays, in the order in which `take_forest` reads them."""
-    internal_nodes, leaves, has_midpoints, members, _ = zip(*forest.trees, strict=True)
+    internal_nodes, leaves, has_midpoints, members, *_ = zip(*forest.trees, strict=True)
     yield pack(n_leaves := forest.addresses["n_leaves"])
     yield pack(np.flatnonzero(has_midpoints))
     yield pack(n_members := np.array([*map(len, members)]))
+    if forest.pools:
+        yield from _pack_pools(forest)
     for group in _groups(n_leaves):
         yield from _pack_internal_nodes(internal_nodes[group])
         if n_members[group].any():
@@ -81,6 +85,7 @@ def take_forest(reader: Reader, layout: Layout) -> Forest:
         require(positions.max(initial=0) < len(n_leaves), "a midpoint tree is unknown")
         has_midpoints[positions] = True
         n_members = reader.take(np.uint32, "member counts", len(n_leaves)).astype(np.int64)
+    pools = _take_pools(reader, len(n_leaves), layout.n_features) if layout.has_pools else []
     trees: list[Tree] = []
     for group in _groups(n_leaves):
         internal_nodes = _take_internal_nodes(reader, n_leaves[group], layout.n_features)
@@ -90,12 +95,40 @@ def take_forest(reader: Reader, layout: Layout) -> Forest:
             else []
         )
         leaves = _take_leaves(reader, n_leaves[group], layout)
-        own = map(Tree, internal_nodes, leaves, has_midpoints[group].tolist())
+        own = list(map(Tree, internal_nodes, leaves, has_midpoints[group].tolist()))
+        if pools:
+            own = [tree._replace(pools=its) for tree, its in zip(own, pools[group], strict=True)]
         trees += map(Tree.with_categories, own, *categories) if categories else own
     if layout.is_monotonic:  # The leaves are clipped already, and this is the record of that.
         clippings = _take_clippings(reader, n_leaves, layout)
         trees = [tree._replace(clipping=own) for tree, own in zip(trees, clippings, strict=True)]
     return Forest(trees, layout.n_features, layout.n_classes, layout.sizes)
+
+
+def _pack_pools(forest: Forest) -> Iterator[bytes]:
+    """Yield the number of each tree's pools, from 1 or 0 for none, and then each of the distinct
+    pools as three arrays: their features, the count of each one's categories, and those."""
+    number_of = {pools: number for number, pools in enumerate((NO_POOLS, *forest.pools))}
+    yield pack([number_of[tree.pools] for tree in forest.trees])
+    for pools in forest.pools:
+        yield from (pack(list(pools)), pack([len(pool) for pool in pools.values()]))
+        yield _pack_floats(list(pools.values()), "levels")
+
+
+def _take_pools(reader: Reader, n_trees: int, n_features: int) -> list[Pools]:
+    """Read and check the arrays that `_pack_pools` wrote, and return each tree's pools."""
+    numbers, distinct = reader.take(np.uint32, "pool numbers", n_trees).tolist(), [NO_POOLS]
+    for _ in range(max(numbers, default=0)):
+        features = reader.take(np.int64, "pooled features")
+        are_valid = len(features) and (np.diff(features, append=n_features) > 0).all()
+        require(are_valid, "the pooled features are unknown or out of order")
+        sizes = reader.take(np.uint32, "pool sizes", len(features)).astype(np.int64)
+        require(sizes.all(), "a pool is empty")
+        categories = _take_floats(reader, "levels", int(sizes.sum()))
+        are_valid = _runs_ascend(categories, sizes) and (categories == np.floor(categories)).all()
+        require(are_valid, "a pool's categories are not whole, or out of order")
+        distinct.append(pools_of(dict(zip(features, *_split(sizes, categories), strict=True))))
+    return [distinct[number] for number in numbers]
 
 
 def _take_clippings(reader: Reader, n_leaves: Integers, layout: Layout) -> list[Clipping]:

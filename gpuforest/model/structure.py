@@ -1,16 +1,17 @@
 """What estimators show of their trees: the arrays of `tree_`, and the feature importances."""
 
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from gpuforest.core.arrays import Floats
+from gpuforest.core.arrays import Floats, Integers
 from gpuforest.core.criteria import Criterion
 from gpuforest.core.summation import pairwise_sum
 from gpuforest.model.monotonic import node_values
 from gpuforest.model.nodes import NO_NODE, NodeTable
-from gpuforest.model.tree import Forest
+from gpuforest.model.tree import Forest, Tree
 
 UNDEFINED = -2  # The feature and threshold of a leaf.
 
@@ -20,6 +21,34 @@ def _read_only(values: ArrayLike, dtype: DTypeLike = np.float64) -> np.ndarray:
     array = np.asarray(values, dtype).view()
     array.flags.writeable = False
     return array
+
+
+class _Levels(Mapping[int, Floats]):
+    """The categories that each categorical split of a tree lists, by node.
+
+    A pool is spelled out only when a node is looked up, since thousands of splits may list it.
+    """
+
+    def __init__(self, tree: Tree, nodes: Integers) -> None:
+        """Note each split's feature and run of members. `nodes` has the splits' node numbers."""
+        splits = np.column_stack([tree.features[tree.is_categorical], *tree.category_runs])
+        self._tree, self._splits = tree, dict(zip(nodes.tolist(), splits.tolist(), strict=True))
+
+    def __getitem__(self, node: int) -> Floats:
+        feature, start, count = self._splits[node]
+        return _read_only(self._tree.pools.expanded(feature, self._tree.members[start:][:count]))
+
+    def __contains__(self, node: object) -> bool:
+        return node in self._splits
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._splits)
+
+    def __len__(self) -> int:
+        return len(self._splits)
+
+    def __repr__(self) -> str:
+        return f"<the categories of {len(self)} splits, by node>"
 
 
 class TreeStructure:
@@ -33,7 +62,7 @@ class TreeStructure:
         A row goes left if `encode(X)[row, feature] <= threshold`. Both are -2 at a leaf.
     split_kind : ndarray of shape (node_count,)
         -1 at a leaf, 0 for a threshold and 1 for a categorical split.
-    levels : dict
+    levels : mapping
         For each node with a categorical split, the encoded values that go the opposite way to
         missing values. All others go with the missing values. The node's `threshold` is NaN.
     missing_go_to_left : ndarray of shape (node_count,)
@@ -74,8 +103,8 @@ class TreeStructure:
         thresholds = np.where(tree.is_categorical, np.nan, tree.internal_nodes["threshold"])
         self.threshold = at_internal_nodes(thresholds, UNDEFINED, np.float64)
         self.split_kind = at_internal_nodes(tree.is_categorical, -1, np.int8)
-        runs = zip(internal_nodes[tree.is_categorical].tolist(), *tree.category_runs, strict=True)
-        self.levels = {node: _read_only(tree.members[start : start + n]) for node, start, n in runs}
+        levels = _Levels(tree, internal_nodes[tree.is_categorical])
+        self.levels: Mapping[int, Floats] = levels if tree.pools else dict(levels)
         self.missing_go_to_left = at_internal_nodes(tree.missing_left, 0, np.uint8)
         self.n_node_samples = _read_only(nodes.add_up(leaves.n_rows), np.intp)
         self.weighted_n_node_samples = _read_only(nodes.add_up(leaves.weight))

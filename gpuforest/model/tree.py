@@ -15,6 +15,7 @@ from gpuforest.model.leaves.means import Means
 from gpuforest.model.leaves.medians import Medians
 from gpuforest.model.leaves.probabilities import Probabilities
 from gpuforest.model.nodes import NodeTable
+from gpuforest.model.pools import NO_POOLS, Pools
 
 # What a tree's leaves hold. All kinds have `n_rows` and `weight`: each leaf's count of distinct
 # training rows, and their weight. All have these methods, which return:
@@ -23,6 +24,8 @@ from gpuforest.model.nodes import NodeTable
 #   merged(nodes, kept, criterion)   the leaves of the pruned tree that ends at the nodes `kept`.
 Leaves = Means | Medians | Probabilities
 
+# A categorical split's threshold field has the start of its run of members times this: see Tree.
+MEMBER_STEP = 2 * N_BINS
 # Its address stands for that of every empty array, since addresses are slow to get.
 _SPARE = np.zeros(1, INTERNAL_NODE)
 
@@ -45,8 +48,9 @@ class Tree(NamedTuple):
         right:                                                node += L, leaf += L, n -= L
 
     A node whose `test` has IS_CATEGORICAL is a categorical split. Its categories are an ascending
-    run of `members`, and its threshold field holds N_BINS * start + count of that run. Those
-    categories go the opposite way to missing values, and all others go with the missing values.
+    run of `members`, and its threshold field holds MEMBER_STEP * start + count of that run. If one
+    of them represents the feature's pool, N_BINS is added, and the whole pool counts as listed. The
+    listed categories go the opposite way to missing values, and all others go with those.
     """
 
     internal_nodes: Records
@@ -56,6 +60,7 @@ class Tree(NamedTuple):
     has_midpoints: bool = False
     members: Floats = np.empty(0)  # The categories that the categorical splits list.
     clipping: Clipping | None = None
+    pools: Pools = NO_POOLS  # Shared by the trees that grew on one table.
 
     @property
     def observed(self) -> Leaves:
@@ -84,19 +89,21 @@ class Tree(NamedTuple):
     @property
     def category_runs(self) -> tuple[Integers, Integers]:
         """For each categorical split, where its categories start in `members`, and their count."""
-        return np.divmod(
-            self.internal_nodes["threshold"][self.is_categorical].astype(np.int64), N_BINS
-        )
+        runs = self.internal_nodes["threshold"][self.is_categorical].astype(np.int64)
+        return runs // MEMBER_STEP, runs % N_BINS
 
     def with_categories(self, counts: Integers, members: Floats) -> "Tree":
         """Return the tree with these categories for its categorical splits.
 
         `members` lists them split after split, and `counts` says how many each split has.
         """
-        internal_nodes = self.internal_nodes.copy()
-        internal_nodes["threshold"][self.is_categorical] = (
-            N_BINS * (counts.cumsum() - counts) + counts
-        )
+        internal_nodes, is_categorical = self.internal_nodes.copy(), self.is_categorical
+        runs = MEMBER_STEP * (counts.cumsum() - counts) + counts
+        if self.pools:
+            representatives = self.pools.representatives(self.features[is_categorical])
+            (listed,) = (members == representatives.repeat(counts)).nonzero()
+            runs[np.searchsorted(counts.cumsum(), listed, side="right")] += N_BINS
+        internal_nodes["threshold"][is_categorical] = runs
         return self._replace(internal_nodes=internal_nodes, members=members)
 
     def listed(self, width: int) -> "TreeArrays":
@@ -157,7 +164,9 @@ _DTYPES: list[np.dtype] = [
     *map(np.dtype, ("u4", "f8", "f8", "f8", "u4", "u2", "f8")),
 ]
 TREE_DTYPES = dict(zip(TreeArrays._fields, _DTYPES, strict=True))
-_ADDRESSES = np.dtype([(name, "i8") for name in ("n_leaves", *TreeArrays._fields)], align=True)
+_ADDRESSES = np.dtype(
+    [(name, "i8") for name in ("n_leaves", *TreeArrays._fields, "pools")], align=True
+)
 
 
 class Extent(NamedTuple):
@@ -217,14 +226,24 @@ class Forest:
         return any(len(tree.members) for tree in self.trees)
 
     @cached_property
+    def pools(self) -> tuple[Pools, ...]:
+        """The distinct pools of the trees that have any. A warm start or Dask can make several."""
+        return tuple(filter(None, dict.fromkeys(tree.pools for tree in self.trees)))
+
+    @cached_property
     def addresses(self) -> Records:
-        """A record for each tree: its count of leaves, and the address of each of its arrays.
+        """A record for each tree: its count of leaves, and the addresses of its arrays and pools.
 
         With this, one compiled call walks every tree, and needs no concatenated copy of the model.
         """
         spare = _SPARE.ctypes.data
+        pools = {own: own.runs.ctypes.data for own in (NO_POOLS, *self.pools)}
         rows = [
-            (tree.n_leaves, *[own.ctypes.data if len(own) else spare for own in tree.arrays])
+            (
+                tree.n_leaves,
+                *[own.ctypes.data if len(own) else spare for own in tree.arrays],
+                pools[tree.pools],
+            )
             for tree in self.trees
         ]
         return np.array(rows, _ADDRESSES)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gpuforest.backends.binning.categories import categories_of
 from gpuforest.backends.protocol import Table
 from gpuforest.tables.messages import ColumnLabels, blame
 from gpuforest.tables.schema import Schema
@@ -44,23 +45,11 @@ def named_features(given: object, labels: ColumnLabels, n: int) -> tuple[int, ..
     return tuple(sorted(set(indices)))
 
 
-def check_categories(
-    table: Table, features: tuple[int, ...], schema: Schema, max_bins: int
-) -> None:
-    """Raise a ValueError unless each of these binned features can have categorical splits.
-
-    Each category needs a bin of its own. It must also be a finite whole number, so that it compares
-    equal in float32 and float64.
-    """
-    for feature, *both in zip(
-        features, *table.bin_limits(np.array(features, np.int32)), strict=True
-    ):
-        low, high = (values[: table.widths[feature]] for values in both)
-        if (low < high).any():
-            remedy = "Raise max_bins" if max_bins < 255 else "Group the rare ones"
-            problem = f"has over {max_bins} levels, too many for categorical_features. {remedy}."
-            raise blame(schema.labels, feature, problem)
-        categories = low[low == high]
+def check_categories(table: Table, features: tuple[int, ...], schema: Schema) -> None:
+    """Raise a ValueError unless each category of these binned features is a finite whole number,
+    so that it compares equal in float32 and float64."""
+    for feature in features:
+        categories = categories_of(table, feature).values
         if len(odd := categories[np.isinf(categories) | (categories != np.floor(categories))]):
             problem = f"holds {odd[0]}, but numbers in categorical_features must be whole."
             raise blame(schema.labels, feature, f'{problem} Convert it with astype("category").')

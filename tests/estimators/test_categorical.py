@@ -56,8 +56,7 @@ def test_random_sets_serve_many_classes():
         ({"categorical_features": ["sort"]}, Y, "holds 'sort'"),
         ({"categorical_features": [3]}, Y, "holds 3"),
         ({"categorical_features": [True]}, Y, "mask of 1 entries"),
-        ({"categorical_features": ["noise"]}, Y, "'noise' has over 255 levels"),
-        ({"categorical_features": ["kind"], "max_bins": 9}, Y, "'kind'.*Raise max_bins"),
+        ({"categorical_features": ["noise"]}, Y, "'noise' holds .* must be whole"),
         ({"categorical_features": ["kind"]}, CODES % 3, "more than two classes"),
     ],
 )

@@ -1,4 +1,4 @@
 """Choosing each feature's bin edges, above the loops that each back end has for binning.
 
-It may import `core`, `backends.protocol` and `backends.sampling`.
+It may import `core`, `model.pools`, `backends.protocol` and `backends.sampling`.
 """

@@ -47,6 +47,15 @@ def distinct(column: np.ndarray) -> Distinct:
     return distinct_columns(column[None]).column(0)
 
 
+def distinct_with_zeros(stored: np.ndarray, n_rows: int) -> Distinct:
+    """Return the distinct values and counts of a sparse column of `n_rows`, which is zero where
+    nothing is stored."""
+    n_zeros = n_rows - len(stored)
+    found = distinct(np.append(stored, np.zeros(min(n_zeros, 1), stored.dtype)))
+    found.counts[found.values == 0] = n_zeros
+    return found
+
+
 def distinct_columns(columns: np.ndarray) -> DistinctColumns:
     """Return the distinct values and counts of each column, given as (n_columns, n_rows)."""
     values, n = np.array(columns, order="C"), len(columns)

@@ -9,6 +9,8 @@ binned again, so that rare values have bins too.
 Rows of weight zero shape no bin: the edges, and the bins' min and max, are those of the table
 without them. The sample leaves them out, and the pass bins each as a copy of a sampled row. No tree
 reads their bins.
+
+A categorical feature with more categories than bins is binned again: see categories.py.
 """
 
 import operator
@@ -17,6 +19,7 @@ from typing import NamedTuple, Protocol, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuforest.backends.binning.categories import Pooling, choose_pooling
 from gpuforest.backends.binning.edges import (
     Distinct,
     choose_edges,
@@ -30,6 +33,7 @@ from gpuforest.backends.sampling.random_choices import hashes
 from gpuforest.core.arrays import Features, Flags, Floats, Integers, Rows
 from gpuforest.core.constants import MISSING_BIN, N_BINS, SMALL_NODE
 from gpuforest.core.threads import run_all
+from gpuforest.model.pools import pools_of
 
 SAMPLE_ROWS = 20_000
 NO_BIN_LIMITS = np.empty(
@@ -57,6 +61,7 @@ class Binner(Protocol[Bins]):
 
     n_rows: int
     n_features: int
+    n_threads: int  # How many threads may call `distinct` and `fill_pooled_bins` at once.
 
     @property
     def values(self) -> object: ...
@@ -77,8 +82,17 @@ class Binner(Protocol[Bins]):
         by the values of row sources[i], or by its own if `sources` is empty.
         """
 
-    def distinct(self, feature: int) -> tuple[Floats, Integers]:
-        """Return a whole column's distinct values, ascending and without NaN, and their counts."""
+    def distinct(self, feature: int, has_weight: Flags | None = None) -> tuple[Floats, Integers]:
+        """Return a whole column's distinct values, ascending and without NaN, and their counts.
+
+        Only the rows in `has_weight` count, or all if it is None.
+        """
+
+    def fill_pooled_bins(self, bins: Bins, feature: int, pooling: Pooling) -> None:
+        """Write a categorical feature's bins, of one byte or four as `bins` has them.
+
+        A value that is not missing and has no bin of its own gets the pool's.
+        """
 
     def new_wide_bins(self) -> Bins:
         """Return uninitialized memory for a uint32 bin number for each value of the matrix.
@@ -125,18 +139,23 @@ def _sources(sample: RowSample, has_weight: Flags | None) -> Rows:
 
 
 def quantize(
-    binner: Binner, max_bins: int | None, n_threads: int, has_weight: Flags | None = None
+    binner: Binner,
+    max_bins: int | None,
+    n_threads: int,
+    has_weight: Flags | None = None,
+    categorical: tuple[int, ...] = (),
 ) -> Table:
     """Bin the binner's matrix into at most `max_bins` bins for each feature, and return the table.
 
     Only the rows in `has_weight` shape the bins, or all rows if it is None. The edges of one-byte
     bins come from a sample of the rows. A feature with a bin for each sampled value is *watched*:
     if the other rows hold *strays*, values that the sample missed, it is binned again with those.
+    The rare categories of the `categorical` features are pooled.
     """
     if is_wide(max_bins):
         # Only the split finder has wide bins, and its weights come later.
         assert has_weight is None
-        return _quantize_wide(binner, max_bins, n_threads)
+        return _quantize_wide(binner, max_bins, n_threads, frozenset(categorical))
     assert max_bins is not None
     n_rows, features = binner.n_rows, np.arange(binner.n_features, dtype=np.int32)
     sample = sample_rows(n_rows, has_weight)
@@ -158,11 +177,33 @@ def quantize(
         low[again], high[again], _, _ = binner.fill_bins(
             bins, again, edges[again], unwatched, sources
         )
+    crowded = [feature for feature in categorical if (low[feature] < high[feature]).any()]
+    pools = {}
+    for feature, pooling in _pool(binner, bins, crowded, max_bins, has_weight).items():
+        low[feature, :max_bins] = high[feature, :max_bins] = pooling.by_bin
+        pools[feature] = pooling.pool
     is_used = (low <= high)[:, :MISSING_BIN]
     widths = (is_used * np.arange(1, N_BINS, dtype=np.uint8)).max(axis=1).astype(np.int64)
-    return Table(
-        binner.values, bins, n_rows, False, low, high, widths, frozenset(float32_collisions)
-    )
+    table = Table(binner.values, bins, n_rows, False, low, high, widths)
+    return table._replace(float32_collisions=frozenset(float32_collisions), pools=pools_of(pools))
+
+
+def _pool(
+    binner: Binner[Bins], bins: Bins, features: list[int], max_bins: int, has_weight: Flags | None
+) -> dict[int, Pooling]:
+    """Write the bins of features that have over `max_bins` categories, and return their poolings.
+
+    Rare categories are told from frequent ones by all the rows in `has_weight`, not by a sample.
+    """
+
+    def pool(feature: int) -> Pooling | None:
+        """Write one feature's bins, and return its pooling. It is None if X has just changed."""
+        if pooling := choose_pooling(*binner.distinct(feature, has_weight), max_bins):
+            binner.fill_pooled_bins(bins, feature, pooling)
+        return pooling
+
+    poolings = run_all(pool, zip(features), binner.n_threads) if features else []
+    return {feature: own for feature, own in zip(features, poolings, strict=True) if own}
 
 
 def is_short(shape: tuple[int, ...]) -> bool:
@@ -283,13 +324,19 @@ def edges_of_column(
     return choose_edges(values, counts, max_bins), merges
 
 
-def _quantize_wide(binner: Binner[Bins], max_bins: int | None, n_threads: int) -> Table:
+def _quantize_wide(
+    binner: Binner[Bins], max_bins: int | None, n_threads: int, categorical: frozenset[int]
+) -> Table:
     """Return a table with four-byte bins, whose edges come from all rows and not a sample."""
-    bins = binner.new_wide_bins()
+    bins, pools = binner.new_wide_bins(), {}
 
     def column(feature: int) -> tuple[Floats, Floats]:
         """Bin one feature, and return the least and the greatest value in each of its bins."""
         values, counts = binner.distinct(feature)
+        if feature in categorical and (pooling := choose_pooling(values, counts, max_bins)):
+            binner.fill_pooled_bins(bins, feature, pooling)
+            pools[feature] = pooling.pool
+            return pooling.by_bin, pooling.by_bin
         edges = choose_edges(values, counts, max_bins)
         low = high = values
         if len(edges) + 1 < len(values):
@@ -303,4 +350,4 @@ def _quantize_wide(binner: Binner[Bins], max_bins: int | None, n_threads: int) -
     low = np.concatenate(lows)
     high = low if all(map(operator.is_, lows, highs)) else np.concatenate(highs)
     widths = np.array([len(ends) for ends in lows])
-    return Table(binner.values, bins, binner.n_rows, True, low, high, widths)
+    return Table(binner.values, bins, binner.n_rows, True, low, high, widths, pools=pools_of(pools))

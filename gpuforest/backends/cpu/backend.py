@@ -82,6 +82,7 @@ class CpuBackend:
         max_bins: int | None,
         rules: Rules | None = None,
         has_weight: Flags | None = None,
+        categorical: tuple[int, ...] = (),
     ) -> Table:
         """Bin a matrix, and return it as a `Table`: for trees if `rules` are given, else for the
         split finder.
@@ -90,14 +91,15 @@ class CpuBackend:
         categorical feature, and either thresholds are random or the table is short and wide.
         """
         matrix = _on_host(matrix)
+        categorical = categorical or (rules.categorical_indices if rules else ())
         if isinstance(matrix, SparseMatrix):
             if rules is None or max_bins is None:
-                return quantize_for_finder(matrix, max_bins, self.n_threads)
-            return quantize_for_trees(matrix, max_bins, self.n_threads, has_weight)
+                return quantize_for_finder(matrix, max_bins, self.n_threads, categorical)
+            return quantize_for_trees(matrix, max_bins, self.n_threads, has_weight, categorical)
         binner = CpuBinner(matrix, self.n_threads)
-        if rules and not rules.categorical_indices and (rules.is_random or is_short(matrix.shape)):
+        if rules and not categorical and (rules.is_random or is_short(matrix.shape)):
             return without_bins(binner, matrix.itemsize == 8, self.n_threads, has_weight)
-        return quantize(binner, max_bins, self.n_threads, has_weight)
+        return quantize(binner, max_bins, self.n_threads, has_weight, categorical)
 
     def partition_rows(self, table: Table, grouping: Grouping) -> PartitionRows:
         """Return the split finder's rows of a table, grouped into nodes as `grouping` says."""

@@ -42,16 +42,19 @@ class CudaBackend:
         max_bins: int | None,
         rules: Rules | None = None,
         has_weight: Flags | None = None,
+        categorical: tuple[int, ...] = (),
     ) -> Table:
         """Return the matrix as a table on this GPU, with at most `max_bins` bins for each feature.
 
-        Only the rows in `has_weight` shape the bins, or all if it is None. `rules` is not used.
+        Only the rows in `has_weight` shape the bins, or all if it is None. The rare categories of
+        the `categorical` features, or of those of the `rules`, are pooled.
         """
+        categorical = categorical or (rules.categorical_indices if rules else ())
         matrix = brought_to(self.gpu, matrix)
         # CuPy's current stream belongs to a thread, so only work on the host may be shared out.
         is_host_work = isinstance(matrix, np.ndarray) and not is_wide(max_bins)
         n_threads = self.n_threads if is_host_work else 1
-        table = quantize(CudaBinner(self.gpu, matrix), max_bins, n_threads, has_weight)
+        table = quantize(CudaBinner(self.gpu, matrix), max_bins, n_threads, has_weight, categorical)
         self.gpu.wait()  # The table may be searched from another thread, on another stream.
         return table
 

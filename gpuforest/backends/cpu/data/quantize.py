@@ -12,12 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest.backends.binning import edges as bin_edges
+from gpuforest.backends.binning.categories import Pooling
 from gpuforest.backends.binning.quantize import Binned
 from gpuforest.backends.cpu.data.matrix import DenseMatrix, MatrixView, value_at, view_matrix
 from gpuforest.backends.cpu.simd import count_below
-from gpuforest.core.arrays import Features, Floats, Integers, Rows, aligned_empty
+from gpuforest.core.arrays import Features, Flags, Floats, Integers, Rows, aligned_empty
 from gpuforest.core.constants import MISSING_BIN, MISSING_WIDE_BIN, N_BINS
-from gpuforest.core.intrinsics import Pointer, at, pointers, rarely
+from gpuforest.core.intrinsics import Pointer, at, pick, pointers, rarely
 from gpuforest.core.jit import compiled, inlined
 from gpuforest.core.threads import even_ranges, run_all
 
@@ -135,6 +136,20 @@ def _fill_bins(
     return n_unseen
 
 
+@compiled
+def _fill_pooled_bins(
+    matrix: MatrixView, feature: int, by_bin: Floats, pool_bin: int, missing_bin: int, out: Bytes
+) -> None:
+    """Write to `out` each row's bin of a categorical feature: the index of its value in `by_bin`,
+    which ascends, or else `pool_bin`, or `missing_bin` for NaN."""
+    categories = pointers(by_bin)
+    for row in range(len(out)):
+        value, bin, n = value_at(matrix, row, feature), 0, len(by_bin)
+        while n > 1:
+            bin, n = bin + pick(categories[bin + (n >> 1)] <= value, n >> 1, 0), n - (n >> 1)
+        out[row] = pick(categories[bin] == value, bin, pick(value == value, pool_bin, missing_bin))
+
+
 class CpuBinner:
     """The CPU's loops over one dense matrix, which implement the `Binner` protocol."""
 
@@ -223,10 +238,19 @@ class CpuBinner:
         high = np.maximum.reduce([each[..., 1] for each in extremes])
         return Binned(low, high, np.concatenate(indexes), np.concatenate(strays))
 
-    def distinct(self, feature: int) -> tuple[Floats, Integers]:
-        """Return the distinct values of a whole column, in order, and how often each occurs."""
-        found = bin_edges.distinct(self.values[:, feature])
+    def distinct(self, feature: int, has_weight: Flags | None = None) -> tuple[Floats, Integers]:
+        """Return the distinct values of a column, in order, and how often each occurs in the rows
+        of `has_weight`, or in all."""
+        column = self.values[:, feature]
+        found = bin_edges.distinct(column if has_weight is None else column[has_weight])
         return found.values, found.counts
+
+    def fill_pooled_bins(self, bins: np.ndarray, feature: int, pooling: Pooling) -> None:
+        """Write the bins of a categorical feature whose rare categories share one."""
+        out = bins[:, feature] if bins.dtype == np.uint8 else bins[feature]
+        by_bin, missing_bin = pooling.by_bin, int(np.iinfo(bins.dtype).max)
+        matrix = view_matrix(self.values)
+        _fill_pooled_bins(matrix, int(feature), by_bin, pooling.pool_bin, missing_bin, out)
 
     def new_wide_bins(self) -> np.ndarray:
         """Allocate four bytes for each value of the matrix, feature by feature."""

@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuforest.backends.binning.edges import Distinct, choose_edges, distinct
+from gpuforest.backends.binning.categories import pool_sparse
+from gpuforest.backends.binning.edges import choose_edges, distinct_with_zeros
 from gpuforest.backends.binning.quantize import NO_BIN_LIMITS, edges_of_column, sample_rows
 from gpuforest.backends.cpu.data.matrix import Stored, stored_at, view_stored
 from gpuforest.backends.protocol import Table, is_wide
@@ -132,17 +133,21 @@ def view_sparse_table(table: Table) -> SparseTable:
 
 
 def quantize_for_trees(
-    matrix: SparseMatrix, max_bins: int, n_threads: int, has_weight: Flags | None
+    matrix: SparseMatrix,
+    max_bins: int,
+    n_threads: int,
+    has_weight: Flags | None,
+    categorical: tuple[int, ...],
 ) -> Table:
     """Return the `Table` on which trees grow for a sparse matrix. Its `bins` are `SortedColumns`.
 
     `has_weight` marks the rows of positive weight, or is None if all have. No others shape a bin.
+    The rare categories of the `categorical` features are pooled.
     """
-    if has_weight is None:
-        columns = _sorted_columns(matrix, np.uint8, n_threads)
-    else:
-        columns = _sorted_columns(_only_rows(matrix, has_weight), np.uint8, n_threads)
-        columns = columns._replace(n_rows=int(np.count_nonzero(has_weight)))
+    n_rows = len(matrix) if has_weight is None else int(np.count_nonzero(has_weight))
+    weighted = matrix if has_weight is None else _only_rows(matrix, has_weight)
+    pooled, pools = pool_sparse(weighted, categorical, max_bins, n_rows)
+    columns = _sorted_columns(pooled, np.uint8, n_threads)._replace(n_rows=n_rows)
     widths, float32_collisions = _fill_bins(columns, max_bins, has_weight)
     return Table(
         matrix,
@@ -154,6 +159,7 @@ def quantize_for_trees(
         widths,
         float32_collisions,
         True,
+        pools,
     )
 
 
@@ -164,12 +170,16 @@ def _only_rows(matrix: SparseMatrix, is_wanted: Flags) -> SparseMatrix:
     return SparseMatrix(starts, matrix.features[entries], matrix.values[entries], matrix.n_features)
 
 
-def quantize_for_finder(matrix: SparseMatrix, max_bins: int | None, n_threads: int) -> Table:
+def quantize_for_finder(
+    matrix: SparseMatrix, max_bins: int | None, n_threads: int, categorical: tuple[int, ...]
+) -> Table:
     """Bin a sparse matrix, and return the split finder's `Table`. Its `bins` are `SparseBins`.
 
     However few its bins, it is laid out as a table of more than 255: a bin takes four bytes, and
-    `low` and `high`, the min and max value in each bin, have the features end to end.
+    `low` and `high`, the min and max value in each bin, have the features end to end. The rare
+    categories of the `categorical` features are pooled.
     """
+    matrix, pools = pool_sparse(matrix, categorical, max_bins, len(matrix))
     columns = _sorted_columns(matrix, np.uint32, n_threads)
     widths, float32_collisions = _fill_bins(columns, max_bins, None)
     n_rows, starts, rows, values, bins, zero_bins, *_, entry_number_of = columns
@@ -182,7 +192,7 @@ def quantize_for_finder(matrix: SparseMatrix, max_bins: int | None, n_threads: i
     np.minimum.at(low, indexes, present)
     np.maximum.at(high, indexes, present)
     own = SparseBins(starts, rows, bins, zero_bins, matrix.starts.copy(), entry_number_of)
-    return Table(None, own, n_rows, True, low, high, widths, float32_collisions, True)
+    return Table(None, own, n_rows, True, low, high, widths, float32_collisions, True, pools)
 
 
 def _fill_bins(
@@ -215,12 +225,14 @@ def _fill_bins(
     for feature in in_doubt:
         entries = columns.entry_range(feature)
         values = columns.values[entries]
-        whole = sample = _distinct(values, n_rows)
+        whole = sample = distinct_with_zeros(values, n_rows)
         if max_bins is None or is_wide(max_bins):
             edges = choose_edges(whole.values, whole.counts, max_bins)
         else:
             if len(sampled) < n_rows:
-                sample = _distinct(values[is_sampled[columns.rows[entries]]], len(sampled))
+                sample = distinct_with_zeros(
+                    values[is_sampled[columns.rows[entries]]], len(sampled)
+                )
             edges, collides = edges_of_column(sample, whole, n_rows, max_bins)
             float32_collisions |= {feature} if collides else set()
         if is_crowded[feature]:
@@ -229,15 +241,6 @@ def _fill_bins(
             columns.zero_bins[feature] = np.searchsorted(edges, 0.0)
             widths[feature] = np.searchsorted(edges, whole.values[-1]) + 1
     return widths, frozenset(float32_collisions)
-
-
-def _distinct(stored: NDArray[np.floating], n_rows: int) -> Distinct:
-    """Return the distinct values and counts of a column of `n_rows`, zero where nothing is
-    stored."""
-    n_zeros = n_rows - len(stored)
-    found = distinct(np.append(stored, np.zeros(min(n_zeros, 1), stored.dtype)))
-    found.counts[found.values == 0] = n_zeros
-    return found
 
 
 def _sorted_columns(matrix: SparseMatrix, bin_type: type, n_threads: int) -> SortedColumns:

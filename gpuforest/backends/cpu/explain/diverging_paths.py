@@ -14,7 +14,12 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from gpuforest.backends.cpu.explain.shortcuts import Shortcuts, is_due, skip
-from gpuforest.backends.cpu.predict.walk import CategoricalSplits, feature_of, goes_left
+from gpuforest.backends.cpu.predict.walk import (
+    CategoricalSplits,
+    CategoryLists,
+    feature_of,
+    goes_left,
+)
 from gpuforest.backends.cpu.simd import accumulator
 from gpuforest.core.intrinsics import Pointer, as_int, at, lowest_bit, other_bits, pick, pointer_to
 from gpuforest.core.jit import inlined, inner
@@ -52,7 +57,7 @@ class Walks(NamedTuple):
     """The scratch in which `WALKING_ROWS` rows and their diverging paths walk one tree."""
 
     links: Pointer[Link]
-    members: int  # The address of the tree's categories.
+    lists: CategoryLists
     walkers: Pointer[PathWalker]  # One for each row, and then as many for the notes of `_step_row`.
     diverging: Pointer[PathWalker]
     walking: Pointer[int]  # A bit for each row, or each diverging path, that is under way.
@@ -97,14 +102,17 @@ def link(
 
 @inlined
 def _child(
-    dtype: type[np.floating], own: Link, row: int, members: int, has_categorical: CategoricalSplits
+    dtype: type[np.floating],
+    own: Link,
+    row: int,
+    lists: CategoryLists,
+    has_categorical: CategoricalSplits,
 ) -> np.int32:
     """Return the child of the internal node `own` to which the row at the address `row` goes.
 
-    That is the index of an internal node, or ~leaf for a leaf. The row's values are of `dtype`, and
-    `members` is the address of the tree's categories.
+    That is the index of an internal node, or ~leaf for a leaf. The row's values are of `dtype`.
     """
-    is_left = goes_left(own, members, pointer_to(row + own.offset, dtype)[0], has_categorical)
+    is_left = goes_left(own, lists, pointer_to(row + own.offset, dtype)[0], has_categorical)
     return np.int32(pick(is_left, as_int(own.left), as_int(own.right)))
 
 
@@ -152,8 +160,8 @@ def _step_row(
     """
     walker, note = walks.walkers[i], walks.walkers[WALKING_ROWS + i]
     own = walks.links[walker.node]
-    child = walker.node = _child(dtype, own, walker.row, walks.members, has_categorical)
-    other = note.node = _child(dtype, own, walker.permuted_row, walks.members, has_categorical)
+    child = walker.node = _child(dtype, own, walker.row, walks.lists, has_categorical)
+    other = note.node = _child(dtype, own, walker.permuted_row, walks.lists, has_categorical)
     note.group = own.group
     parting[0] |= int(child != other) << i & ~walks.has_diverged[own.group + 1]
     return bool(child >= 0)
@@ -218,7 +226,7 @@ def _step_diverging(
     path = walks.diverging[i]
     own = walks.links[path.node]
     row = pick(own.group == path.group, path.permuted_row, path.row)
-    child = path.node = _child(dtype, own, row, walks.members, has_categorical)
+    child = path.node = _child(dtype, own, row, walks.lists, has_categorical)
     return bool(child >= 0)
 
 

@@ -18,7 +18,7 @@ from gpuforest.backends.cpu.data.matrix import (
 from gpuforest.backends.cpu.explain import diverging_paths
 from gpuforest.backends.cpu.explain.diverging_paths import LINK, WALKER, WALKING_ROWS, Walks
 from gpuforest.backends.cpu.explain.shortcuts import Shortcuts, find_chains, new_shortcuts
-from gpuforest.backends.cpu.predict.walk import CategoricalSplits, goes_left
+from gpuforest.backends.cpu.predict.walk import CategoricalSplits, CategoryLists, goes_left
 from gpuforest.backends.protocol import Bootstrap, Scoring
 from gpuforest.backends.sampling.bootstrap import Sampler, hashed
 from gpuforest.backends.sampling.random_choices import hashes
@@ -83,9 +83,7 @@ def _link_unpacked(
         own = walks.links[i]
         slot_of[i] = chains.slots[own.offset // 8]
         own.offset = 8 * slot_of[i]
-        zero_child[i] = (
-            own.left if goes_left(own, walks.members, 0.0, has_categorical) else own.right
-        )
+        zero_child[i] = own.left if goes_left(own, walks.lists, 0.0, has_categorical) else own.right
     find_chains(chains, zero_child, slot_of)
 
 
@@ -256,7 +254,7 @@ def _new_scratch(tree: np.void, n_groups: int) -> Walks:
     has_diverged[0] = -1
     return Walks(
         links=np.empty(tree["n_leaves"], LINK),
-        members=int(tree["members"]),
+        lists=CategoryLists(int(tree["members"]), int(tree["pools"])),
         walkers=np.empty(2 * WALKING_ROWS, WALKER),
         diverging=np.empty(most_diverging * WALKING_ROWS, WALKER),
         walking=np.empty(max(most_diverging, 1), np.int64),

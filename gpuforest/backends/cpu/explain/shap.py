@@ -23,7 +23,7 @@ from gpuforest.backends.cpu.data.matrix import (
     view_matrix,
 )
 from gpuforest.backends.cpu.explain.contributions import average_over_trees
-from gpuforest.backends.cpu.predict.walk import is_listed
+from gpuforest.backends.cpu.predict.walk import CategoryLists, is_listed
 from gpuforest.backends.cpu.simd import (
     QUAD_BYTES,
     Quad,
@@ -154,14 +154,13 @@ def _lay_out(
 
 @inlined
 def _find_ways(
-    block: _ShapBlock, level: int, internal_node: InternalNode, cover: Cover, members: int
+    block: _ShapBlock, level: int, internal_node: InternalNode, cover: Cover, lists: CategoryLists
 ) -> None:
     """Write to `block.ways` where each row goes at the internal node on this level.
 
     That is GOES_LEFT or GOES_RIGHT, or DIVERGED if an earlier split on the same feature sent the
-    row away from this node. `members` is the address of the tree's categories. `level` is the
-    node's depth, from 1 at the root, and `cover.earlier` has the level and side of that earlier
-    split.
+    row away from this node. `level` is the node's depth, from 1 at the root, and `cover.earlier`
+    has the level and side of that earlier split.
     """
     n, threshold, missing_left = (
         block.n_rows,
@@ -172,7 +171,7 @@ def _find_ways(
     earlier, side = at(block.ways, (cover.earlier >> 1) * n), cover.earlier & 1
     if internal_node.test >= IS_CATEGORICAL:
         for row in range(n):
-            is_in_list = is_listed(values[row], internal_node, members)
+            is_in_list = is_listed(values[row], internal_node, lists)
             way = pick(is_in_list == (missing_left == 1), GOES_RIGHT, GOES_LEFT)
             ways[row] = pick(earlier[row] == side, way, DIVERGED)
         return
@@ -318,9 +317,8 @@ def _pass(tree: TreeAddresses, covered: CoverAddresses, number: int, block: _Sha
                 _descend(block, level, side)
             level, side = level + 1, GOES_LEFT
             block.internal_nodes[level], block.stops[level] = internal_node, stop
-            _find_ways(
-                block, level, internal_nodes[internal_node], covers[internal_node], tree.members
-            )
+            lists = CategoryLists(tree.members, tree.pools)
+            _find_ways(block, level, internal_nodes[internal_node], covers[internal_node], lists)
             _find_factors(block, level, covers[internal_node])
             internal_node, stop = (
                 internal_node + 1,

@@ -9,7 +9,12 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from gpuforest.backends.cpu.data.matrix import SparseView, stored_at
-from gpuforest.backends.cpu.predict.walk import CategoricalSplits, feature_of, goes_left
+from gpuforest.backends.cpu.predict.walk import (
+    CategoricalSplits,
+    CategoryLists,
+    feature_of,
+    goes_left,
+)
 from gpuforest.core.intrinsics import (
     Pointer,
     as_int,
@@ -101,24 +106,24 @@ def _on_left(
     block: SparseRowBlock,
     matrix: SparseView,
     internal_node: InternalNode,
-    members: int,
+    lists: CategoryLists,
     rows: int,
     has_categorical: CategoricalSplits,
 ) -> int:
     """Return, as bits, those of `rows` that go to the left child of an internal node.
 
     Bit i stands for row i of the sparse rows in `block`. Those that store nothing for the node's
-    feature all go the way of zero. `members` is the address of the tree's categories.
+    feature all go the way of zero.
     """
     feature = feature_of(internal_node, has_categorical)
     waiting = rows & block.masks[feature]
-    left = (rows ^ waiting) & -as_int(goes_left(internal_node, members, 0.0, has_categorical))
+    left = (rows ^ waiting) & -as_int(goes_left(internal_node, lists, 0.0, has_categorical))
     while waiting:
         i, waiting = lowest_bit(waiting), other_bits(waiting)
         left |= (
             as_int(
                 goes_left(
-                    internal_node, members, _value_in(block, matrix, i, feature), has_categorical
+                    internal_node, lists, _value_in(block, matrix, i, feature), has_categorical
                 )
             )
             << i
@@ -146,7 +151,7 @@ def find_leaves(
                 block,
                 matrix,
                 internal_nodes[here.internal_node],
-                tree.members,
+                CategoryLists(tree.members, tree.pools),
                 rows,
                 has_categorical,
             )

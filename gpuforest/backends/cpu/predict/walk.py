@@ -23,6 +23,7 @@ from gpuforest.core.intrinsics import (
 )
 from gpuforest.core.jit import inlined, inner
 from gpuforest.core.records import INTERNAL_NODE, InternalNode, TreeAddresses, dtype_of
+from gpuforest.model.tree import MEMBER_STEP
 from gpuforest.model.walks import WalkPosition, child_of, in_turns
 
 
@@ -42,7 +43,15 @@ class Walker(Protocol):
     row: int  # The address of the row's values.
     leaf: int  # The first leaf under that node.
     n_leaves: int  # The number of leaves under that node.
-    members: int  # The address of the tree's categories.
+    members: int  # This and the next are the tree's `CategoryLists`.
+    pools: int
+
+
+class CategoryLists(NamedTuple):
+    """The addresses at which a tree's categorical splits find their categories."""
+
+    members: int  # Of `Tree.members`.
+    pools: int  # Of `Tree.pools.runs`.
 
 
 class Walk(NamedTuple):
@@ -79,33 +88,44 @@ def start_walker(walker: Walker, tree: TreeAddresses, matrix: MatrixView, row: i
     """Set `walker`, the state of one row on its way down a tree, to the root and that row."""
     walker.internal_node, walker.row = tree.internal_nodes, matrix.address + row * matrix.row_stride
     walker.leaf, walker.n_leaves = 0, tree.n_leaves
-    walker.members = tree.members
+    walker.members, walker.pools = tree.members, tree.pools
 
 
 @inlined
-def _categories_of(internal_node: Test, members: int) -> tuple[Pointer[float], int]:
-    """Return the sorted categories that a categorical split lists, and their number.
-
-    `members` is the address of the tree's categories. The split has no threshold, and keeps its
-    range of them in that field: see `Tree`.
-    """
-    start, count = (
-        as_int(internal_node.threshold) // N_BINS,
-        as_int(internal_node.threshold) % N_BINS,
-    )
-    return at(pointer_to(members, np.float64), start), count
-
-
-@inlined
-def is_listed(value: float, internal_node: Test, members: int) -> bool:
-    """Return whether `value` is among the categories that a categorical split lists.
-
-    `members` is the address of the tree's categories. The split's are sorted, and are bisected.
-    """
-    first, n = _categories_of(internal_node, members)
+def _last_up_to(value: float, items: Pointer[float], n: int, step: int) -> Pointer[float]:
+    """Return a pointer to the last of n ascending items that is at most `value`, or else to the
+    first. The items lie `step` apart, and are bisected."""
     while n > 1:
-        first, n = at(first, pick(first[n >> 1] <= value, n >> 1, 0)), n - (n >> 1)
-    return first[0] == value
+        half = step * (n >> 1)
+        items, n = at(items, pick(items[half] <= value, half, 0)), n - (n >> 1)
+    return items
+
+
+@inlined
+def _is_pooled(value: float, feature: int, pools: int) -> bool:
+    """Return whether `value` is in the pool of a feature that has one.
+
+    `pools` is the address of `Pools.runs`.
+    """
+    runs = pointer_to(pools, np.float64)
+    start, stop = as_int(runs[feature]), as_int(runs[feature + 1])
+    run = _last_up_to(value, at(runs, start), (stop - start) >> 1, 2)
+    return (run[0] <= value) & (value <= run[1]) & (value == np.floor(value))
+
+
+@inlined
+def is_listed(value: float, internal_node: Test, lists: CategoryLists) -> bool:
+    """Return whether `value` is among the categories that a categorical split lists, or in a pool
+    whose representative it lists.
+
+    The split has no threshold, and keeps its range of the tree's members in that field: see `Tree`.
+    """
+    run = as_int(internal_node.threshold)
+    first = at(pointer_to(lists.members, np.float64), run // MEMBER_STEP)
+    is_in_list = _last_up_to(value, first, run % N_BINS, 1)[0] == value
+    if run & N_BINS:
+        is_in_list |= _is_pooled(value, feature_of(internal_node, True), lists.pools)
+    return is_in_list
 
 
 @inlined
@@ -120,17 +140,16 @@ def feature_of(internal_node: Test, has_categorical: CategoricalSplits) -> int:
 
 @inlined
 def goes_left(
-    internal_node: Test, members: int, given: float, has_categorical: CategoricalSplits
+    internal_node: Test, lists: CategoryLists, given: float, has_categorical: CategoricalSplits
 ) -> bool:
     """Return whether a row whose value is `given` goes to the left child of an internal node.
 
     A missing value goes to the side that the node records. At a categorical split, the listed
-    categories go to the other side, and all others go with the missing values. `members` is the
-    address of the tree's categories.
+    categories go to the other side, and all others go with the missing values.
     """
     value: float = np.float64(given)
     if has_categorical is not None and as_int(internal_node.test) & IS_CATEGORICAL:
-        is_in_list = is_listed(value, internal_node, members)
+        is_in_list = is_listed(value, internal_node, lists)
         value = (np.inf if as_int(internal_node.test) & 1 else -np.inf) if is_in_list else np.nan
     if rarely(value != value):
         value = -np.inf if as_int(internal_node.test) & 1 else np.nan
@@ -169,7 +188,8 @@ def _step(
     value = pointer_to(walker.row + feature_of(internal_nodes[0], has_categorical) * stride, dtype)[
         0
     ]
-    is_left = goes_left(internal_nodes[0], walker.members, value, has_categorical)
+    lists = CategoryLists(walker.members, walker.pools)
+    is_left = goes_left(internal_nodes[0], lists, value, has_categorical)
     here = WalkPosition(0, walker.leaf, walker.n_leaves)  # Its nodes are counted from this one.
     child = child_of(here, as_int(internal_nodes[0].left_leaves), is_left)
     prefetch(internal_nodes, child.internal_node)

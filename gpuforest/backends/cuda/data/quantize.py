@@ -3,13 +3,14 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuforest.backends.binning.categories import Pooling
 from gpuforest.backends.binning.quantize import Binned
 from gpuforest.backends.cuda.data.matrix import flip_keys, gather_columns, on_device
 from gpuforest.backends.cuda.runtime.gpu import Buffer, Gpu
 from gpuforest.backends.cuda.runtime.layout import BIN_GROUP_BYTES, BIN_ROWS, bin_stride, blocks
 from gpuforest.backends.cuda.runtime.runs import gather, run_starts
 from gpuforest.backends.cuda.runtime.structs import DeviceStrays
-from gpuforest.core.arrays import Features, Floats, Integers, Matrix, Rows
+from gpuforest.core.arrays import Features, Flags, Floats, Integers, Matrix, Rows
 
 
 def _rounded_down(edges: Floats, dtype: np.dtype) -> NDArray[np.floating]:
@@ -21,6 +22,8 @@ def _rounded_down(edges: Floats, dtype: np.dtype) -> NDArray[np.floating]:
 
 class CudaBinner:
     """The `Binner` of backends/binning/quantize.py for one matrix on a GPU."""
+
+    n_threads = 1  # CuPy's current stream belongs to a thread.
 
     def __init__(self, gpu: Gpu, matrix: Matrix) -> None:
         self.gpu, self.matrix = gpu, matrix
@@ -71,17 +74,29 @@ class CudaBinner:
         )
         return Binned(low, high, *(gpu.download(buffer[:n_found]) for buffer in found))
 
-    def distinct(self, feature: int) -> tuple[Floats, Integers]:
-        """Return a feature's distinct values, ascending and without NaN, and their counts."""
+    def distinct(self, feature: int, has_weight: Flags | None = None) -> tuple[Floats, Integers]:
+        """Return a feature's distinct values, ascending and without NaN, and their counts in the
+        rows of `has_weight`, or in all."""
         gpu = self.gpu
         keys = gpu.empty(self.n_rows, np.uint64)
-        gpu.launch("column_keys", blocks(self.n_rows), self.values, feature, keys)
+        counted = None if has_weight is None else gpu.upload(has_weight.view(np.uint8))
+        gpu.launch("column_keys", blocks(self.n_rows), self.values, feature, counted, keys)
         keys = gpu.sort(keys)
         starts = run_starts(gpu, keys)
         firsts = gpu.download(gather(gpu, keys, starts[: len(starts) - 1]))
         values = flip_keys(firsts ^ np.uint64(2**63)).view(np.float64)
         n = len(values) - int(np.isnan(values[-1]))
         return values[:n], np.diff(gpu.download(starts)).astype(np.int64)[:n]
+
+    def fill_pooled_bins(self, bins: Buffer, feature: int, pooling: Pooling) -> None:
+        """Write the bins of a categorical feature whose rare categories share one."""
+        gpu, n = self.gpu, self.n_rows
+        categories = gpu.upload(pooling.by_bin), len(pooling.by_bin), pooling.pool_bin
+        arguments = blocks(n), self.values, feature, *categories
+        if bins.dtype == np.uint8:
+            gpu.launch("fill_pooled_bins", *arguments, bins, bin_stride(self.n_features))
+        else:
+            gpu.launch("fill_pooled_wide_bins", *arguments, bins[feature * n : (feature + 1) * n])
 
     def new_wide_bins(self) -> Buffer:
         """Return uninitialized device memory for four-byte bins, feature by feature."""

@@ -7,8 +7,10 @@ import numpy as np
 
 from gpuforest.backends.cuda.runtime.gpu import Gpu
 from gpuforest.backends.cuda.runtime.structs import DeviceTrees
+from gpuforest.core.constants import IS_CATEGORICAL
 from gpuforest.core.records import INTERNAL_NODE
-from gpuforest.model.tree import Tree
+from gpuforest.model.pools import NO_POOLS
+from gpuforest.model.tree import MEMBER_STEP, Tree
 
 MAX_GROUP_BYTES = 2**29
 _MAX_GROUP_TREES = 128
@@ -23,7 +25,7 @@ class TreeGroup(NamedTuple):
 
 
 def device_bytes(tree: Tree) -> int:
-    """Return the device memory that `upload` takes for one tree."""
+    """Return the device memory that `upload` takes for one tree, beside any shared pools."""
     arrays = tree.arrays
     n_labels = len(arrays.value) * (len(arrays.value) > tree.n_leaves or len(arrays.label) > 0)
     of_leaves = (INTERNAL_NODE.itemsize + 4) * tree.n_leaves
@@ -37,14 +39,17 @@ def divide_into_groups(
 
     A `known` group is reused, with its device copy, where the same tree objects come next. The
     other trees form new groups of at most `max_bytes` on the device, or of a single larger tree.
+    Those trees of a group that have pools have the same.
     """
     by_first = {id(group.trees[0]): group for group in known}
     run: list[Tree] = []
-    index = n_bytes = 0
+    index, n_bytes, pools = 0, 0, NO_POOLS
     while index < len(trees):
         group, size = by_first.get(id(trees[index])), device_bytes(trees[index])
         is_known = group is not None and _starts_at(index, group.trees, trees)
-        if run and (is_known or n_bytes + size > max_bytes or len(run) == _MAX_GROUP_TREES):
+        is_full = n_bytes + size > max_bytes or len(run) == _MAX_GROUP_TREES
+        own_pools = trees[index].pools or pools
+        if run and (is_known or is_full or (pools and own_pools is not pools)):
             yield TreeGroup(run)
             run, n_bytes = [], 0
         if group is not None and is_known:
@@ -52,7 +57,7 @@ def divide_into_groups(
             index += len(group.trees)
         else:
             run.append(trees[index])
-            index, n_bytes = index + 1, n_bytes + size
+            index, n_bytes, pools = index + 1, n_bytes + size, own_pools
     if run:
         yield TreeGroup(run)
 
@@ -66,7 +71,8 @@ def upload(gpu: Gpu, trees: Sequence[Tree], n_outputs: int) -> DeviceTrees:
     """Return a device copy of some trees, with their arrays joined end to end.
 
     Each tree's internal nodes are padded by one, so that they are as many as its leaves. Offsets
-    into the leaf values and the categories are changed to count through the joined arrays.
+    into the leaf values and the categories are changed to count through the joined arrays. Those
+    trees that have pools must have the same.
     """
     arrays, first, members = [tree.listed(n_outputs) for tree in trees], None, None
     if len(arrays[0].first):
@@ -77,13 +83,11 @@ def upload(gpu: Gpu, trees: Sequence[Tree], n_outputs: int) -> DeviceTrees:
     internal_nodes = np.concatenate(parts).view(INTERNAL_NODE)
     if any(len(tree.members) for tree in trees):
         members = gpu.upload(np.concatenate([tree.members for tree in trees]))
-        counts = np.concatenate([tree.category_runs[1] for tree in trees])
-        internal_nodes = (
-            trees[0]
-            ._replace(internal_nodes=internal_nodes)
-            .with_categories(counts, trees[0].members)
-            .internal_nodes
-        )
+        starts = np.cumsum([0, *(len(tree.members) for tree in trees[:-1])])
+        shifts = MEMBER_STEP * starts.repeat([tree.n_leaves for tree in trees])
+        is_categorical = internal_nodes["test"] >= IS_CATEGORICAL
+        internal_nodes["threshold"][is_categorical] += shifts[is_categorical]
+    pools = next((tree.pools for tree in trees if tree.pools), NO_POOLS)
     return DeviceTrees(
         starts=gpu.upload(np.cumsum([0, *(tree.n_leaves for tree in trees)], dtype=np.int32)),
         n_trees=len(trees),
@@ -93,4 +97,5 @@ def upload(gpu: Gpu, trees: Sequence[Tree], n_outputs: int) -> DeviceTrees:
         label=gpu.upload(np.concatenate([tree.label for tree in arrays])),
         n_outputs=n_outputs,
         members=members,
+        pools=gpu.upload(pools.runs) if pools else None,
     )

@@ -307,6 +307,7 @@ class DeviceTrees(NamedTuple):
     n_outputs: int
     # The categories that categorical splits list. A split's offset counts from the start of this.
     members: Annotated[Buffer | None, "const f64*"] = None
+    pools: Annotated[Buffer | None, "const f64*"] = None  # The `Pools.runs` that the trees share.
 
     @property
     def defines(self) -> dict[str, int]:
