@@ -36,7 +36,8 @@ class _Levels(Mapping[int, Floats]):
 
     def __getitem__(self, node: int) -> Floats:
         feature, start, count = self._splits[node]
-        return _read_only(self._tree.pools.expanded(feature, self._tree.members[start:][:count]))
+        members, pools = self._tree.members[start : start + count], self._tree.pools
+        return _read_only(pools.expanded(feature, members) if pools else members)
 
     def __contains__(self, node: object) -> bool:
         return node in self._splits

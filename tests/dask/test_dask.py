@@ -35,7 +35,7 @@ from gpuforest import (
 from gpuforest.dask import fit, predict, predict_proba
 from gpuforest.dask.shuffling import shards_of
 from gpuforest.tables import ColumnWarning
-from tests.estimators import test_kinds
+from tests.estimators import test_kinds, test_pooled_categories
 from tests.tables.test_labels import CODES, LABELS
 
 ROOT = Path(__file__).parents[2]
@@ -316,6 +316,18 @@ def test_sorted_files_are_learned_as_well_as_locally(client, parquet, tmp_path):
         model.estimators_samples_  # noqa: B018
     model.save(tmp_path / "model")
     assert_same_trees(gpuforest.load(tmp_path / "model"), model)
+
+
+def test_workers_pool_rare_categories_as_a_local_fit_does(client):
+    X, y = test_pooled_categories.data()
+    local, new = test_pooled_categories.forest().fit(X, y), test_pooled_categories.new_rows()
+    whole = da.from_array(X, (200, 3)), da.from_array(y, 200)
+    for table in (X, y), whole:
+        remote = fit(clone(local), *table, client=client)
+        assert remote._fitted.forest.pools == local._fitted.forest.pools
+        assert_array_equal(remote.predict(new), local.predict(new))
+    sharded = fit(clone(local).set_params(max_depth=None), *whole, client=client, shard_rows=350)
+    assert len(sharded._fitted.forest.pools) == 2 and sharded.score(X, y) > 0.6
 
 
 def test_shards_depend_on_neither_partitions_nor_workers(client, parquet, monkeypatch):

@@ -111,6 +111,16 @@ def test_of_400_categories_an_unseen_one_is_missing_and_a_rare_one_is_not(dtype)
     assert list(range(146)) in [own.tolist() for own in model.tree_.levels.values()]
 
 
+def test_a_picture_counts_the_pooled_categories_of_a_split():
+    pytest.importorskip("matplotlib")
+    from tests.test_plot import plot, texts
+
+    model = DecisionTreeRegressor(categorical_features=[0], max_bins=2)
+    figure = plot.tree(model.fit({"x": [*"abcdefg", *"z" * 9]}, [0] * 7 + [1] * 9))
+    assert " ".join(texts(figure)[0].split()).startswith("x in {a, b, c, d, e, and 2 more}")
+    plot.pyplot.close(figure)
+
+
 def test_rows_without_weight_make_no_category_frequent(device):
     X, y = data()
     more = np.vstack([np.tile([X[:, 0][y.argmax()], 9999, 0], (300, 1)), X])
