@@ -327,7 +327,13 @@ def test_workers_pool_rare_categories_as_a_local_fit_does(client):
         assert remote._fitted.forest.pools == local._fitted.forest.pools
         assert_array_equal(remote.predict(new), local.predict(new))
     sharded = fit(clone(local).set_params(max_depth=None), *whole, client=client, shard_rows=350)
-    assert len(sharded._fitted.forest.pools) == 2 and sharded.score(X, y) > 0.6
+    assert len(sharded._fitted.forest.pools) == 2
+    for tree, member in zip(sharded._fitted.forest.trees, sharded, strict=True):
+        rows, pool = X.copy(), tree.pools[0]
+        rows[np.isin(X[:, 0], pool), 0] = pool[0]
+        assert_array_equal(member.apply(rows), member.apply(X))
+        rows[np.isin(X[:, 0], pool), 0] = np.nan
+        assert (member.apply(rows) != member.apply(X)).any()
 
 
 def test_shards_depend_on_neither_partitions_nor_workers(client, parquet, monkeypatch):
