@@ -15,11 +15,13 @@ It may import no other folder.
 import re
 
 import numba
+from numba.core import event
 
 from gpuforest.core.jit.dispatch import by_class_of
+from gpuforest.core.jit.notice import CompilationListener
 
 # To add a release, list it here and run the tests with it.
-TESTED_NUMBA_RELEASES = ("0.62", "0.63", "0.64", "0.65", "0.66", "0.67", "0.68")
+TESTED_NUMBA_RELEASES = ("0.61", "0.62", "0.63", "0.64", "0.65", "0.66", "0.67", "0.68")
 
 
 def is_tested(numba_version: str) -> bool:
@@ -30,6 +32,14 @@ def is_tested(numba_version: str) -> bool:
     release = re.fullmatch(r"(\d+\.\d+)\.\d+", numba_version)
     return release is not None and release[1] in TESTED_NUMBA_RELEASES
 
+
+if numba.config.DISABLE_JIT:
+    raise RuntimeError(
+        "NUMBA_DISABLE_JIT is set, but gpuforest's loops are made of machine instructions and"
+        " cannot run as Python. Unset that variable, or set it to 0, before Numba is imported."
+    )
+
+event.register("numba:compile", CompilationListener())
 
 if is_tested(numba.__version__):
     from gpuforest.core.jit.hooks import compiled, inlined, inner

@@ -1,24 +1,31 @@
 """The decorators for tested versions of Numba. Every use of Numba's private parts is here.
 
 Compared with plain.py, these compile sooner, count no references in inner functions, and keep a
-cache that is safe to lose: what cannot be read from it is compiled and written again.
+cache that may be read-only and is safe to lose: what cannot be read from it is compiled again. They
+also let a process fork while one of its threads compiles.
 """
 
 import contextlib
 import functools
 import gc
-import pickle
+import hashlib
+import os
 import re
 import sys
-import zlib
-from collections.abc import Callable, Hashable, Iterable, Iterator
+import threading
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 
 import numba
 from llvmlite import binding
 from numba.core import caching, codegen, compiler, serialize, types
+from numba.core.base import BaseContext
+from numba.core.compiler_lock import global_compiler_lock
 
+from gpuforest.core.jit import cache_files
 from gpuforest.core.jit.plain import OPTIONS, Function
-from gpuforest.core.jit.stamps import module_stamp
+from gpuforest.core.jit.stamps import module_stamp, root_of
 
 
 def compiled(function: Function) -> Function:
@@ -29,9 +36,9 @@ def compiled(function: Function) -> Function:
     """
     function.__qualname__ += "_" + module_stamp(function.__module__)
     dispatcher = numba.njit(**OPTIONS, no_cfunc_wrapper=True)(function)
-    dispatcher.compile = _garbage_collector_paused()(dispatcher.compile)
-    with contextlib.suppress(RuntimeError):  # No folder is writable: compile in each process.
-        dispatcher._cache = _CheckedCache(function)  # As `enable_caching` does with Numba's own.
+    # The pause lies within the lock, so that the child of a fork never inherits it.
+    dispatcher.compile = global_compiler_lock(_garbage_collector_paused()(dispatcher.compile))
+    dispatcher._cache = _CheckedCache(function)  # As `enable_caching` does with Numba's own.
     return dispatcher
 
 
@@ -115,38 +122,58 @@ class _DeferringCompiler(compiler.Compiler):
         return super().define_pipelines()
 
 
-class _CheckedCache(caching.FunctionCache):
-    """The cache of one function. It never fails, and tells a terminal when it has to compile."""
+class _CheckedCache(caching.NullCache):
+    """The cache of one function, in the files of cache_files.py. It never fails."""
 
     def __init__(self, function: Callable[..., object]) -> None:
-        """Set up Numba's disk cache for a function, with files whose checksums are verified."""
-        super().__init__(function)
-        stamp = self._impl.locator.get_source_stamp()
-        self._cache_file = _CheckedFiles(self.cache_path, self._impl.filename_base, stamp)
+        """Set up the cache of a function. The disk is not touched until an entry is wanted."""
+        self._function = function
 
-    def load_overload(self, signature: Hashable, context: object) -> object:
-        """Return the cached code for these argument types, or None.
+    def load_overload(self, signature: Iterable[types.Type], context: BaseContext) -> object:
+        """Return the cached code for these argument types, or None."""
+        context.refresh()
+        entry = cache_files.read_entry(self._folders(), self._name(signature, context.codegen()))
+        return compiler.CompileResult._rebuild(context, *entry) if entry else None
 
-        On the process's first miss, a terminal is told that compilation has begun.
+    def save_overload(
+        self, signature: Iterable[types.Type], result: compiler.CompileResult
+    ) -> None:
+        """Write compiled code to the disk, or do nothing if it cannot be written."""
+        if result.library.has_dynamic_globals:
+            warnings.warn(
+                f"{self._function.__name__} cannot be cached, since it holds an address.",
+                stacklevel=1,
+            )
+            return
+        name = self._name(signature, result.codegen)
+        cache_files.write_entry(self._folders(), name, serialize.dumps(result._reduce()))
+
+    def _folders(self) -> Iterable[Path]:
+        """Return the folders that may hold this function's entries, the best first."""
+        if getattr(numba.config, "CACHE_LOCATOR_CLASSES", ""):  # The user has rules for that.
+            with contextlib.suppress(RuntimeError):  # Those rules find no folder.
+                locator = caching.CompileResultCacheImpl(self._function).locator
+                return [Path(locator.get_cache_path())]
+        return cache_files.candidate_folders(root_of(self._function.__module__))
+
+    def _name(self, signature: Iterable[types.Type], generator: codegen.CPUCodegen) -> str:
+        """Return an entry's file name, which holds a hash of all that shapes its machine code.
+
+        That includes the stamp of each named tuple among the argument types. A loop can be given a
+        named tuple from a module that it does not import, and its machine code then depends on the
+        order of that tuple's fields.
         """
-        if (found := super().load_overload(signature, context)) is None:
-            _say_compiling()
-        return found
-
-    def save_overload(self, signature: Hashable, result: compiler.CompileResult) -> None:
-        """Write compiled code to the disk cache, or do nothing if it cannot be written."""
-        with contextlib.suppress(OSError):  # The disk is full, or the folder is gone or locked.
-            super().save_overload(signature, result)
-
-    def _index_key(self, signature: Iterable[types.Type], generator: object) -> Hashable:
-        """Return Numba's cache key for these argument types, with checksums of their source.
-
-        There is one for the module of each named tuple among them. A loop can be given a named
-        tuple from a module that it does not import, and its machine code then depends on the order
-        of that tuple's fields.
-        """
-        stamps = tuple(module_stamp(each.__module__) for each in _named_tuples_in(signature))
-        return super()._index_key(signature, generator), stamps
+        function = self._function
+        key = (
+            (function.__module__, function.__qualname__, function.__code__.co_code),
+            serialize.dumps([cell.cell_contents for cell in function.__closure__ or ()]),
+            [each.name for each in signature],
+            [module_stamp(each.__module__) for each in _named_tuples_in(signature)],
+            (numba.__version__, sys.implementation.cache_tag, getattr(sys, "abiflags", "")),
+            generator.magic_tuple(),  # The system, and the processor's model and features.
+        )
+        title = re.sub(r"\W", "", function.__name__)
+        return f"{title}-{hashlib.sha256(repr(key).encode()).hexdigest()[:32]}.nbc"
 
 
 def _named_tuples_in(numba_types: Iterable[types.Type]) -> Iterator[type]:
@@ -158,48 +185,40 @@ def _named_tuples_in(numba_types: Iterable[types.Type]) -> Iterator[type]:
             yield from _named_tuples_in(numba_type)
 
 
-class _CheckedFiles(caching.IndexDataCacheFile):
-    """The files of one function's cache: an index, and an entry for each list of argument types.
+def _wait_for_the_compiler() -> None:
+    """Take the locks of Numba and of LLVM, so that no other thread holds them during a fork.
 
-    An entry has a checksum, since damaged machine code would still load, and would then run.
-    It also repeats its key: Numba writes the index first, so after a failed write, or a race
-    between processes, the index can lead to the code for other argument types.
+    Such a thread would not exist in the child, which would then wait for it for ever.
     """
-
-    def save(self, key: Hashable, data: object) -> None:
-        """Write compiled code to the cache, with its key and a checksum for `load` to verify."""
-        entry = serialize.dumps((key, data))
-        super().save(key, (_checksum(entry), entry))
-
-    def load(self, key: Hashable) -> object:
-        """Return the code cached under `key`, or None if it is absent, damaged or another key's."""
-        with contextlib.suppress(Exception):  # Unpickling damaged bytes can raise anything.
-            checksum, entry = super().load(key)
-            if checksum == _checksum(entry):
-                own_key, data = pickle.loads(entry)
-                return data if own_key == key else None
-        return None
-
-    def _load_index(self) -> dict[Hashable, str]:
-        """Return the cache's file name for each key, or an empty dict if the index is damaged."""
-        try:
-            names = super()._load_index()
-            is_sound = all(re.fullmatch(r"[\w.-]+\.nbc", name) for name in names.values())
-        except Exception:
-            return {}
-        return names if is_sound else {}
+    global_compiler_lock.acquire()
+    binding.ffi.lib._lock.__enter__()
 
 
-def _checksum(entry: bytes) -> int:
-    """Return a checksum of a cache entry, which also differs between versions of Numba."""
-    return zlib.crc32(entry, zlib.crc32(numba.__version__.encode()))
+def _release_the_compiler() -> None:
+    """Release the locks that were taken for a fork."""
+    binding.ffi.lib._lock.__exit__()
+    global_compiler_lock.release()
 
 
-@functools.cache
-def _say_compiling() -> None:
-    """Say once that a compilation has begun, if a person is watching the terminal."""
-    with contextlib.suppress(AttributeError, OSError, ValueError):  # There may be no stream.
-        if sys.stderr.isatty():
-            print(
-                "gpuforest is compiling for this machine. Later runs use a cache.", file=sys.stderr
-            )
+def _renew_locks_of_properties() -> None:
+    """Give each cached property of this package a new lock, in the child of a fork.
+
+    Python 3.11 holds one lock for all instances while such a property is computed, and a thread
+    that was compiling for one is still inside it.
+    """
+    ours = [module for name, module in sys.modules.items() if name.startswith("gpuforest.")]
+    classes = {each for module in ours for each in vars(module).values() if isinstance(each, type)}
+    for owner in classes:
+        for member in vars(owner).values():
+            if isinstance(member, functools.cached_property):
+                vars(member)["lock"] = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_wait_for_the_compiler,
+        after_in_parent=_release_the_compiler,
+        after_in_child=_release_the_compiler,
+    )
+    if sys.version_info < (3, 12):
+        os.register_at_fork(after_in_child=_renew_locks_of_properties)

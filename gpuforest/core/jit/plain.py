@@ -22,7 +22,7 @@ def compiled(function: Function) -> Function:
     function.__qualname__ += "_" + package_stamp(function.__module__)
     try:
         return numba.njit(**OPTIONS, cache=True)(function)
-    except RuntimeError:  # No folder is writable, so each process compiles for itself.
+    except (RuntimeError, OSError, ValueError):  # Numba has no cache for this kind of install.
         return numba.njit(**OPTIONS)(function)
 
 

@@ -1,7 +1,9 @@
 """The cache never serves machine code that was made from other sources than today's."""
 
 import ast
+import compileall
 import importlib
+import shutil
 import sys
 from pathlib import Path
 
@@ -52,7 +54,7 @@ class Sample:
 
     def run(self):
         """Return the loop's result in a new process, and whether it came from the cache."""
-        for cached in stamps._read, stamps._files, stamps._stamp, stamps._stamp_of_all:
+        for cached in (each for each in vars(stamps).values() if hasattr(each, "cache_clear")):
             cached.cache_clear()
         importlib.invalidate_caches()
         try:
@@ -92,6 +94,57 @@ def test_an_edit_that_a_loop_depends_on_compiles_it_again(sample, edit, expected
 def test_an_edit_that_a_loop_cannot_reach_leaves_it_cached(sample):
     assert sample.run() == (20, False)
     sample.edit("near/unrelated.py", "2", "3")
+    assert sample.run() == (20, True)
+
+
+def as_bytecode(package, site):
+    shutil.copytree(package, site / package.name)
+    compileall.compile_dir(site, legacy=True, quiet=1)
+    for source in site.rglob("*.py"):
+        source.unlink()
+    return site
+
+
+def as_zip(package, site):
+    return shutil.make_archive(site, "zip", package.parent, package.name)
+
+
+def as_zipped_bytecode(package, site):
+    return as_zip(as_bytecode(package, site) / package.name, site)
+
+
+@pytest.mark.parametrize("decorators", HOOKS_OR_PLAIN)
+@pytest.mark.parametrize("build", [as_bytecode, as_zip, as_zipped_bytecode])
+def test_a_new_build_without_source_files_is_compiled_again(
+    sample, build, decorators, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "home"))
+    has_cache = decorators == jit.__name__ and jit.is_tested(numba.__version__)
+    for factor in 2, 3:
+        sample.edit("far/constants.py", "2", str(factor))
+        monkeypatch.syspath_prepend(build(sample.root, tmp_path / f"site{factor}"))
+        assert sample.run() == (10 * factor, False)
+        result, is_cached = sample.run()
+        assert result == 10 * factor and is_cached >= has_cache
+
+
+@pytest.mark.parametrize("decorators", [jit.__name__])
+def test_a_frozen_program_is_compiled_again_when_it_changes(sample, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "frozen", True, raising=False)
+    monkeypatch.setattr(sys, "executable", str(tmp_path / "program"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "home"))
+    for contents in "first", "second":
+        Path(sys.executable).write_text(contents)
+        assert [sample.run(), sample.run()] == [(20, False), (20, True)]
+
+
+@pytest.mark.skipif(not jit.is_tested(numba.__version__), reason="Numba keeps its own cache")
+@pytest.mark.parametrize("decorators", [jit.__name__])
+def test_a_cache_serves_a_package_that_was_copied_elsewhere(sample, tmp_path, monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_LOCATOR_CLASSES", "", raising=False)
+    assert sample.run() == (20, False)
+    shutil.copytree(sample.root, tmp_path / "elsewhere" / "sample", copy_function=shutil.copy)
+    monkeypatch.syspath_prepend(tmp_path / "elsewhere")
     assert sample.run() == (20, True)
 
 
