@@ -6,7 +6,7 @@ import json
 import os
 import struct
 import zlib
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Set
 from numbers import Integral, Real
 from typing import Any
 
@@ -15,8 +15,8 @@ import numpy as np
 from gpuforest.fit.fitted import Fitted
 from gpuforest.io import format1, packing, streams
 from gpuforest.io.atomic import replace_file
-from gpuforest.io.packing import FORMAT, WORD, Reader, require, require_support
-from gpuforest.io.state import FIELDS, describe, field, pack_fitted, take_fitted
+from gpuforest.io.packing import FORMAT, WORD, Reader, field, require, require_support
+from gpuforest.io.state import FIELDS, describe, pack_fitted, take_fitted
 from gpuforest.tables import Schema, labels_from_json, labels_to_json
 from gpuforest.tables.monotonic_cst import declared
 
@@ -166,9 +166,14 @@ def reading(file: Source) -> Iterator[ModelFile]:
 def _to_json(name: str, value: object, fitted: Fitted) -> object:
     """Return the value of the parameter `name` as JSON data.
 
-    What JSON cannot hold gets a substitute: the fit's seed for a RandomState, and True for a
-    callable.
+    What JSON cannot hold gets a substitute: the fit's seed for a RandomState, "loss" for a
+    callable `scoring`, and True for any other callable.
     """
+    if name == "scoring" and callable(value):
+        return "loss"
+    if name == "interaction_cst" and isinstance(value, Iterable) and not isinstance(value, str):
+        items = [_to_json(name, item, fitted) for item in value]
+        return sorted(items, key=repr) if isinstance(value, Set) else items
     if name == "monotonic_cst":
         return declared(value)
     if isinstance(value, Mapping):

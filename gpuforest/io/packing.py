@@ -10,6 +10,8 @@ from the smallest, without the high and low bits that are zero in every distance
 If any element of a block is negative, each code has the sign as one more bit, the lowest.
 """
 
+from typing import TypeVar
+
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
@@ -18,6 +20,7 @@ from gpuforest.core.jit import compiled
 
 FORMAT = 2
 WORD = np.dtype("<u8")
+Value = TypeVar("Value")
 
 _BLOCK = 256
 _ZERO, _ONE, _TOP = np.uint64(0), np.uint64(1), np.uint64(63)
@@ -44,6 +47,17 @@ def require_support(condition: object, what: str) -> None:
         raise UnsupportedError(
             f"The model uses {what}, which this gpuforest cannot run. Upgrade gpuforest."
         )
+
+
+def field(fields: object, name: str, kind: type[Value], default: Value | None = None) -> Value:
+    """Return `fields[name]` from unchecked JSON data, if its type is exactly `kind`.
+
+    Otherwise raises DamagedError. An absent field gives `default`, if there is one.
+    """
+    value = fields.get(name, default) if isinstance(fields, dict) else None
+    if type(value) is not kind:
+        raise DamagedError(f"{name} is absent, or no {kind.__name__}")
+    return value
 
 
 def pack(array: ArrayLike) -> bytes:

@@ -5,24 +5,24 @@ import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from numbers import Real
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from gpuforest.backends.protocol import Bootstrap, Rules
 from gpuforest.backends.sampling.random_choices import OWN_SEEDS
 from gpuforest.core.constants import MAX_CLASSES, MAX_ROWS, MISSING_BIN
-from gpuforest.core.criteria import CRITERIA, Criterion
+from gpuforest.core.criteria import CRITERIA, NEWTON, Criterion
 from gpuforest.fit import hold_out_schedule
 from gpuforest.fit.fitted import Fitted, OutOfBag, Settings, TreeBatch, Tuning
-from gpuforest.fit.task import task_of
-from gpuforest.io.packing import FORMAT, DamagedError, Reader, pack, require, require_support
+from gpuforest.fit.task import Task, task_of
+from gpuforest.io.history import count_scores, describe_history, pack_history, take_history
+from gpuforest.io.packing import FORMAT, Reader, field, pack, require, require_support
 from gpuforest.io.trees import Layout, pack_forest, pack_targets, take_forest, take_targets
 from gpuforest.model.prune import Pruning
 from gpuforest.tables import Schema, categories
 
 Header = dict[str, object]
-Value = TypeVar("Value")
 
 # Pickles of release 0.2.0 find the dates and intervals among their categories under this name. A
 # pickle names its estimator first, and importing that imports this module.
@@ -31,18 +31,7 @@ sys.modules["gpuforest.tables.levels"] = categories
 # The header's keys for the model. "cohorts" are tree batches; "set_features" are categorical ones.
 FIELDS = {"criterion", "max_features", "device", "seed", "cohorts", "out_of_bag", "targets"}
 # These are left out if unused, so that a release that lacks them can read all other files.
-FIELDS |= {"monotonic", "tuning", "set_features", "pools"}
-
-
-def field(fields: object, name: str, kind: type[Value], default: Value | None = None) -> Value:
-    """Return `fields[name]` from unchecked JSON data, if its type is exactly `kind`.
-
-    Otherwise raises DamagedError. An absent field gives `default`, if there is one.
-    """
-    value = fields.get(name, default) if isinstance(fields, dict) else None
-    if type(value) is not kind:
-        raise DamagedError(f"{name} is absent, or no {kind.__name__}")
-    return value
+FIELDS |= {"monotonic", "tuning", "boosting", "set_features", "pools"}
 
 
 def _integer(fields: object, name: str, low: int, high: int) -> int:
@@ -66,6 +55,8 @@ def describe(fitted: Fitted) -> Header:
         rare["tuning"] = dict(zip(Tuning._fields[:2], fitted.tuning, strict=False))
     if fitted.categorical_indices:
         rare["set_features"] = list(fitted.categorical_indices)
+    if fitted.history:
+        rare["boosting"] = describe_history(fitted.history)
     return {
         "criterion": fitted.criterion.name,
         "max_features": fitted.max_features,
@@ -126,6 +117,8 @@ def pack_fitted(fitted: Fitted) -> Iterator[bytes]:
         yield from pack_targets(fitted.targets)
     if fitted.tuning:
         yield from map(pack, fitted.tuning[2:])
+    if fitted.history:
+        yield from pack_history(fitted.history)
 
 
 def take_fitted(
@@ -138,11 +131,47 @@ def take_fitted(
     """
     are_valid = len({labels is None for labels in outputs}) == 1 and len(outputs) <= MAX_CLASSES
     require(are_valid, "the outputs are none, too many, or of two kinds")
-    task, name = task_of(outputs), field(header, "criterion", str)
+    take = _take_booster if "boosting" in header else _take_averaged
+    fitted = take(header, reader, schema, task_of(outputs))
+    reader.finish()
+    return fitted
+
+
+def _shared_fields(header: Header, n_features: int) -> dict[str, Any]:
+    """Return the checked fields of `Fitted` that all kinds of model read alike, by name."""
+    return {
+        "max_features": _integer(header, "max_features", 1, n_features),
+        "device": field(header, "device", str),
+        "seed": _integer(header, "seed", 0, 2 * OWN_SEEDS - 1),
+        "categorical_indices": _take_categorical(header, n_features),
+    }
+
+
+def _take_booster(header: Header, reader: Reader, schema: Schema, task: Task) -> Fitted:
+    """Return the booster that a header and the reader's arrays hold."""
+    unused = "cohorts", "out_of_bag", "targets", "monotonic", "tuning"
+    is_plain = field(header, "criterion", str) == NEWTON.name and not any(map(header.get, unused))
+    require(is_plain, "a booster has the fields of a forest")
+    has_pools, n_features = field(header, "pools", bool, False), schema.n_features
+    layout = Layout(n_features, 0, (1,), has_pools=has_pools, n_scores=count_scores(task))
+    return Fitted(
+        schema=schema,
+        task=task,
+        forest=take_forest(reader, layout),
+        criterion=NEWTON,
+        tree_batches=(),
+        history=take_history(field(header, "boosting", dict), reader, task, n_features),
+        **_shared_fields(header, n_features),
+    )
+
+
+def _take_averaged(header: Header, reader: Reader, schema: Schema, task: Task) -> Fitted:
+    """Return the tree or forest that a header and the reader's arrays hold."""
+    name = field(header, "criterion", str)
     require_support(name in CRITERIA and CRITERIA[name].grows_trees, f"the criterion {name!r}")
     require(CRITERIA[name].is_for_classes == task.is_for_classes, "the criterion is another task's")
     has_medians = CRITERIA[name].needs_medians
-    require(not has_medians or len(outputs) == 1, "medians are of one output")
+    require(not has_medians or len(task.outputs) == 1, "medians are of one output")
     is_monotonic = field(header, "monotonic", bool, False)
     layout = Layout(schema.n_features, task.n_classes, task.sizes, has_medians, is_monotonic)
     layout = layout._replace(has_pools=field(header, "pools", bool, False))
@@ -165,20 +194,16 @@ def take_fitted(
         targets = take_targets(reader, np.array(forest.n_leaves))
     if "tuning" in header:
         tuning = _take_tuning(header["tuning"], reader, schema.n_features)
-    reader.finish()
     return Fitted(
         schema=schema,
         task=task,
         forest=forest,
         criterion=CRITERIA[name],
-        max_features=_integer(header, "max_features", 1, schema.n_features),
-        device=field(header, "device", str),
-        seed=_integer(header, "seed", 0, 2 * OWN_SEEDS - 1),
         tree_batches=tree_batches,
         out_of_bag=out_of_bag,
         targets=targets,
         tuning=tuning,
-        categorical_indices=_take_categorical(header, schema.n_features),
+        **_shared_fields(header, schema.n_features),
     )
 
 

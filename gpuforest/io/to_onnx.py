@@ -3,6 +3,7 @@
 One TreeEnsemble node finds each row's leaf in each tree, in float64, with an output for each tree.
 It is not left to add them up: a runtime's threads do that in any order, and classes that tie
 would then fall either way. Plain operators add the trees in order and divide once, as `predict`.
+A booster's raw scores are exact in the same way, but its link uses the runtime's own exponential.
 """
 
 import json
@@ -14,6 +15,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpuforest.core.arrays import Floats, Integers
+from gpuforest.core.losses import Link
 from gpuforest.core.records import INTERNAL_NODE
 from gpuforest.core.version import __version__
 from gpuforest.fit.fitted import Fitted
@@ -95,7 +97,9 @@ def to_onnx(fitted: Fitted) -> onnx.ModelProto:
     rows = graph.takes("X", TensorProto.DOUBLE, "rows", forest.n_features)
     if forest.has_categorical:
         rows, forest = _with_whole_numbers(graph, rows, forest)
-    if labels:
+    if fitted.history:
+        _give_linked(graph, _add_to_base(graph, rows, forest), fitted.history.loss.link, labels)
+    elif labels:
         _give_classes(
             graph, graph.op("Div", _sum_probabilities(graph, rows, forest), n_trees), labels
         )
@@ -136,7 +140,9 @@ def _with_whole_numbers(graph: _Graph, rows: str, forest: Forest) -> tuple[str, 
             pooled.append(_represented(graph, graph.op("Gather", whole, [feature], axis=1), pool))
     trees = [_testing_columns(tree, column_of[tree.pools]) for tree in forest.trees]
     widened = graph.op("Concat", rows, whole, *pooled, axis=1)
-    return widened, Forest(trees, 2 * n_features + len(pooled), forest.n_classes, forest.sizes)
+    return widened, Forest(
+        trees, 2 * n_features + len(pooled), forest.n_classes, forest.sizes, forest.base
+    )
 
 
 def _represented(graph: _Graph, column: str, pool: Floats) -> str:
@@ -162,10 +168,37 @@ def _testing_columns(tree: Tree, column_of: Integers) -> Tree:
     return tree._replace(internal_nodes=internal_nodes)
 
 
-def _give_classes(graph: _Graph, all_probabilities: str, outputs: list[np.ndarray]) -> None:
+def _add_to_base(graph: _Graph, rows: str, forest: Forest) -> str:
+    """Add operators that give a booster's "raw_scores", as (rows, scores). Return that name."""
+    assert forest.base is not None
+    op = graph.op
+    terms = op("Expand", forest.base, op("Concat", op("Shape", rows, end=1), [1, 1], axis=0))
+    if forest.trees:
+        each = _find_leaves(graph, rows, forest.trees, [t.arrays.value for t in forest.trees])
+        by_round = op("Reshape", each, [0, forest.n_rounds, forest.n_outputs])  # 0 keeps the rows.
+        terms = op("Concat", terms, by_round, axis=1)
+    return op("Gather", op("CumSum", terms, 1), -1, axis=1, name="raw_scores")
+
+
+def _give_linked(graph: _Graph, scores: str, link: Link, labels: list[np.ndarray]) -> None:
+    """Declare a booster's outputs, given its raw scores and, for a classifier, its one output's
+    labels. The label comes from the scores, where classes that are nearly tied still differ."""
+    if link is Link.LOGIT:  # The first class has the score 0.
+        scores = graph.op("Pad", scores, [0, 1, 0, 0])
+    if labels:
+        _give_classes(graph, graph.op("Softmax", scores, axis=1), labels, ranked_by=scores)
+        return
+    values = graph.op("Exp", scores) if link is Link.LOG else scores
+    graph.gives(graph.op("Squeeze", values, [1], name="values"), TensorProto.DOUBLE, "rows")
+
+
+def _give_classes(
+    graph: _Graph, all_probabilities: str, outputs: list[np.ndarray], ranked_by: str = ""
+) -> None:
     """Declare a classifier's outputs, "labels" and "shares", given all its class probabilities.
 
-    `outputs` holds each output's labels. With several, the names end in "_0", "_1" and so on.
+    `outputs` holds each output's labels. With several, the names end in "_0", "_1" and so on. For
+    one output, `ranked_by` may name other numbers than the probabilities to pick the label by.
     """
     start = 0
     for k, labels in enumerate(outputs):
@@ -173,7 +206,7 @@ def _give_classes(graph: _Graph, all_probabilities: str, outputs: list[np.ndarra
         probabilities = graph.op(
             "Slice", all_probabilities, [start], [stop], [1], name=f"shares{suffix}"
         )
-        first_best = graph.op("ArgMax", probabilities, axis=1, keepdims=0)
+        first_best = graph.op("ArgMax", ranked_by or probabilities, axis=1, keepdims=0)
         kind, start = helper.np_dtype_to_tensor_dtype(labels.dtype), stop
         graph.gives(graph.op("Gather", labels, first_best, name=f"labels{suffix}"), kind, "rows")
         graph.gives(probabilities, TensorProto.DOUBLE, "rows", len(labels))
@@ -200,8 +233,8 @@ def _check_size(forest: Forest, other_bytes: int) -> None:
     # An integer in a list takes a tag, and a byte for every seven bits.
     largest = 1, 1, 1, n_leaves, n_leaves, forest.n_features, n_trees
     per_leaf = 1 + 8 + 8 + sum(1 + (number.bit_length() + 6) // 7 for number in largest)
-    n_bytes = per_leaf * n_leaves + other_bytes + 2**13
-    if forest.n_classes or forest.n_outputs > 1:
+    n_bytes = per_leaf * n_leaves + other_bytes + 8 * forest.n_outputs + 2**13
+    if forest.n_classes or forest.leaf_width > 1:
         n_bytes += 4 * n_leaves + 12 * sum(len(tree.arrays.value) for tree in forest.trees)
     n_bytes += 16 * sum(len(tree.members) for tree in forest.trees)
     n_bytes += sum(13 * len(pool) + 2**10 for pools in forest.pools for pool in pools.values())

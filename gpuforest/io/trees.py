@@ -50,10 +50,16 @@ class Layout(NamedTuple):
     has_medians: bool = False
     is_monotonic: bool = False
     has_pools: bool = False
+    n_scores: int = 0  # The raw scores of a booster, whose leaves hold one number and no variance.
 
 
 def pack_forest(forest: Forest) -> Iterator[bytes]:
     """Yield a forest's packed arrays, in the order in which `take_forest` reads them."""
+    if forest.base is not None:
+        yield _pack_floats([forest.base], "means")
+    if not forest.trees:
+        yield from [pack([])] * 3  # The next three arrays, and then there is no group.
+        return
     internal_nodes, leaves, has_midpoints, members, *_ = zip(*forest.trees, strict=True)
     yield pack(n_leaves := forest.addresses["n_leaves"])
     yield pack(np.flatnonzero(has_midpoints))
@@ -64,7 +70,7 @@ def pack_forest(forest: Forest) -> Iterator[bytes]:
         yield from _pack_internal_nodes(internal_nodes[group])
         if n_members[group].any():
             yield from _pack_categories(forest.trees[group])
-        yield from _pack_leaves(leaves[group])
+        yield from _pack_leaves(leaves[group], has_variances=forest.base is None)
     if forest.signs is not None:
         yield pack((forest.signs + 1).astype(np.uint8))
         for group in _groups(n_leaves):
@@ -77,12 +83,15 @@ def take_forest(reader: Reader, layout: Layout) -> Forest:
     `layout` is what the header says of the trees, such as their numbers of features and classes.
     Raises DamagedError if the arrays are invalid.
     """
+    base = _take_floats(reader, "means", layout.n_scores) if layout.n_scores else None
     n_leaves = reader.take(np.int32, "tree sizes").astype(np.int64)
-    require(len(n_leaves) and n_leaves.all(), "there is no tree, or one has no leaf")
+    has_trees = len(n_leaves) or layout.n_scores  # A booster may have kept no round.
+    require(has_trees and n_leaves.all(), "there is no tree, or one has no leaf")
+    require(len(n_leaves) % max(1, layout.n_scores) == 0, "a round lacks some of its trees")
     has_midpoints, n_members = np.full(len(n_leaves), reader.version == 1), 0 * n_leaves
     if reader.version > 1:
         positions = reader.take(np.int64, "midpoint trees")
-        require(positions.max(initial=0) < len(n_leaves), "a midpoint tree is unknown")
+        require((positions < len(n_leaves)).all(), "a midpoint tree is unknown")
         has_midpoints[positions] = True
         n_members = reader.take(np.uint32, "member counts", len(n_leaves)).astype(np.int64)
     pools = _take_pools(reader, len(n_leaves), layout.n_features) if layout.has_pools else []
@@ -102,7 +111,7 @@ def take_forest(reader: Reader, layout: Layout) -> Forest:
     if layout.is_monotonic:  # The leaves are clipped already, and this is the record of that.
         clippings = _take_clippings(reader, n_leaves, layout)
         trees = [tree._replace(clipping=own) for tree, own in zip(trees, clippings, strict=True)]
-    return Forest(trees, layout.n_features, layout.n_classes, layout.sizes)
+    return Forest(trees, layout.n_features, layout.n_classes, layout.sizes, base)
 
 
 def _pack_pools(forest: Forest) -> Iterator[bytes]:
@@ -219,7 +228,7 @@ def _take_internal_nodes(reader: Reader, n_leaves: Integers, n_features: int) ->
     return _split(n_leaves - 1, internal_nodes)[0]
 
 
-def _pack_leaves(leaves: Sequence[Leaves]) -> Iterator[bytes]:
+def _pack_leaves(leaves: Sequence[Leaves], has_variances: bool = True) -> Iterator[bytes]:
     """Yield the packed leaves of a group of trees: row counts, weights, and then their values."""
     parts = dict(zip(leaves[0]._fields, zip(*leaves, strict=True), strict=True))
     yield from (pack(_joined(parts["n_rows"])), _pack_floats(parts["weight"], "weights"))
@@ -227,7 +236,8 @@ def _pack_leaves(leaves: Sequence[Leaves]) -> Iterator[bytes]:
         yield from (_pack_steps(parts["first"]), pack(_joined(parts["label"])))
         yield _pack_floats(parts["share"], "class shares")
     elif isinstance(leaves[0], Means):
-        yield _pack_floats(parts["variance"], "variances")
+        if has_variances:
+            yield _pack_floats(parts["variance"], "variances")
         yield _pack_floats(parts["mean"], "means")
     else:
         for prefix in "", "branch_":
@@ -238,8 +248,11 @@ def _pack_leaves(leaves: Sequence[Leaves]) -> Iterator[bytes]:
 def _take_leaves(reader: Reader, n_leaves: Integers, layout: Layout) -> Iterator[Leaves]:
     """Read and check the leaves of a group of trees, and return them tree by tree."""
     n_rows = reader.take(np.uint32, "row counts", total := int(n_leaves.sum()))
-    require(n_rows.all(), "a leaf has no rows")
+    require(n_rows.all() or layout.n_scores, "a leaf has no rows")  # A round may see none.
     common = _split(n_leaves, n_rows, _take_floats(reader, "weights", total))
+    if layout.n_scores:
+        values = _split(n_leaves, _take_floats(reader, "means", total), np.zeros(total))
+        return map(Means, *common, *values)
     if layout.n_classes:
         first, label, sizes = _take_lists(reader, "classes", n_leaves, layout.n_classes, np.uint16)
         probability = _take_floats(reader, "class shares", len(label))
