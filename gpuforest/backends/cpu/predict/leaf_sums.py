@@ -2,6 +2,7 @@
 
 There are three ways to find the leaves, which all agree: walk.py for dense rows, packed.py when
 there are enough of those to repay a faster copy of the trees, and sparse_walk.py for sparse rows.
+The raw scores of many dense rows in a booster's small trees come from bytewise.py instead.
 Threads divide the rows, so each row's leaves are added in the order of the trees.
 """
 
@@ -20,7 +21,7 @@ from gpuforest.backends.cpu.data.matrix import (
     view_matrix,
     view_sparse,
 )
-from gpuforest.backends.cpu.predict import packed, sparse_walk
+from gpuforest.backends.cpu.predict import bytewise, packed, sparse_walk
 from gpuforest.backends.cpu.predict.packed import PackedTrees
 from gpuforest.backends.cpu.predict.sparse_walk import SPARSE_BLOCK_ROWS, SparseRowBlock
 from gpuforest.backends.cpu.predict.walk import (
@@ -454,6 +455,8 @@ def predict(forest: Forest, matrix: HostMatrix, n_threads: int) -> Floats:
     The shape is (n_rows, n_outputs).
     """
     if forest.base is not None:
+        if isinstance(matrix, np.ndarray) and bytewise.suits(forest, len(matrix)):
+            return bytewise.raw_scores(forest, matrix, n_threads)
         scores = forest.base[:, None].repeat(len(matrix), axis=1)
         _add_to_scores(forest, matrix, scores, n_threads)
         return np.ascontiguousarray(scores.T)
