@@ -3,7 +3,10 @@
 from collections.abc import Callable
 from weakref import WeakKeyDictionary
 
+import numpy as np
+
 from gpuforest.backends import select
+from gpuforest.backends.placing import placed_like
 from gpuforest.core.arrays import Array
 from gpuforest.explain.query import ExplainedRows
 from gpuforest.model.explain.covers import covers_of
@@ -21,8 +24,10 @@ def contributions_of(query: ExplainedRows) -> tuple[Array, ...]:
     The shapes are (n_rows, n_outputs) and (n_rows, n_features, n_outputs).
 
     The bias is the mean value of the trees' roots. A feature's contribution is the change in value
-    at the splits on it along a row's path, averaged over the trees.
+    at the splits on it along a row's path. Both are combined over the trees as their leaves are.
     """
+    if not query.forest.trees:
+        return _of_base_alone(query)
     steps = _explainer(query, path_steps_of)
     return query.ask(lambda predictor: predictor.contributions(query.matrix, steps))
 
@@ -34,8 +39,18 @@ def shap_values_of(query: ExplainedRows) -> tuple[Array, ...]:
 
     The bias is the forest's expected prediction when no feature is known.
     """
+    if not query.forest.trees:
+        return _of_base_alone(query)
     covers = _explainer(query, covers_of)
     return query.ask(lambda predictor: predictor.shap_values(query.matrix, covers))
+
+
+def _of_base_alone(query: ExplainedRows) -> tuple[Array, ...]:
+    """Return the bias and the effects for a booster without trees: its base, and zeros."""
+    base, shape = query.forest.base, query.matrix.shape
+    assert base is not None
+    results = np.tile(base, (shape[0], 1)), np.zeros((*shape, len(base)))
+    return tuple(placed_like(query.matrix, result) for result in results)
 
 
 def _explainer(query: ExplainedRows, make: Callable[[Forest, int], Explainer]) -> Explainer:

@@ -51,7 +51,8 @@ _WALKER = dtype_of(_Walker)
 def leaf_nodes(forest: Forest, leaves: NDArray[np.int32], n_threads: int = 1) -> Integers:
     """Return node numbers by row and tree, given leaf numbers by tree and row."""
     nodes = np.empty(leaves.shape, np.int64)
-    _walk_forest(forest, leaves, _Output(nodes, _NO_OFFSETS, _NO_PATHS), n_threads)
+    if forest.trees:
+        _walk_forest(forest, leaves, _Output(nodes, _NO_OFFSETS, _NO_PATHS), n_threads)
     return nodes.T
 
 

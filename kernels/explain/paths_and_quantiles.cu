@@ -30,12 +30,13 @@ KERNEL add_paths(const TreeSteps* trees, i64 n_trees, const i32* leaves, Attribu
     }
 }
 
-// Turn the attributions from sums over the trees into means. If `is_first_implied`, the first class was left out, and
-// gets minus the total of the others. A thread for each row and feature.
-KERNEL finish_attributions(Attributions attributions, i64 n_trees, i32 is_first_implied) {
+// Turn the attributions from sums over the trees into means, unless the `divisor` is a booster's 1. If
+// `is_first_implied`, the first class was left out, and gets minus the total of the others. A thread for each row and
+// feature.
+KERNEL finish_attributions(Attributions attributions, i64 divisor, i32 is_first_implied) {
     if (grid_thread() >= attributions.n_rows * attributions.n_features) return;
     f64* element = attributions.data + grid_thread() * attributions.n_outputs;
-    for (i64 k = 0; k < attributions.n_outputs; k++) element[k] /= n_trees;
+    for (i64 k = 0; k < attributions.n_outputs; k++) element[k] /= divisor;
     for (i64 k = 1; is_first_implied && k < attributions.n_outputs; k++) element[0] -= element[k];
 }
 

@@ -155,7 +155,7 @@ KERNEL walk_covers(
 
 // Add the walks' sums to attributions[row][feature][output], in the order of the trees. Only the thread of the first
 // walk that has a feature for an output does so. It follows the links to that feature's slots in later trees, and adds
-// those too.
+// those too. To this kernel, each pair of a feature and a booster's raw score is a feature: see `Explainer`.
 //
 // Grid: a thread for each slot (a feature that a tree tests) of each row of each walk.
 KERNEL add_walks(const TreeCovers* covered, WalkSums sums, Attributions attributions) {
@@ -168,8 +168,8 @@ KERNEL add_walks(const TreeCovers* covered, WalkSums sums, Attributions attribut
     if (slot >= tree->n_slots) return;
     const u32 trees_back = ((const SlotLink*)tree->links)[slot].trees_back;
     if (trees_back && trees_back * walkers_per_tree <= walker) return;
-    const i64 feature = ((const i32*)tree->features)[slot];
-    f64& shap_value = attributions.data[(row * attributions.n_features + feature) * n_outputs + walk % n_outputs];
+    const i64 credit = ((const i64*)tree->credits)[slot];
+    f64& shap_value = attributions.data[(row * attributions.n_features + credit) * n_outputs + walk % n_outputs];
     f64 total = shap_value;
     while (walker < n_walkers) {
         const f64* quad = sums.data + ((u64)slot * n_walkers + walker) * QUAD;

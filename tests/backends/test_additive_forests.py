@@ -8,9 +8,12 @@ from scipy import sparse, special
 
 from gpuforest.backends import select
 from gpuforest.backends.cuda.data import tree_groups
+from gpuforest.backends.cuda.explain import shap
 from gpuforest.backends.placing import placed_on
 from gpuforest.core.losses import Link
 from gpuforest.core.sparse import SparseMatrix
+from gpuforest.explain.contributions import contributions_of, shap_values_of
+from gpuforest.explain.query import ExplainedRows
 from gpuforest.model.tree import Forest
 from gpuforest.tables import to_host
 from tests.support.boosters import additive_forest, naive_scores, rows
@@ -97,3 +100,34 @@ def test_each_stage_is_the_model_cut_there(device, link, is_placed):
         assert np.array_equal(to_host(own), to_host(cut.labels(given, classes)))
         assert np.array_equal(to_host(own), classes[to_host(stage).argmax(axis=1)])
     assert len(set(to_host(labels[-1]))) > 1
+
+
+@pytest.mark.parametrize("explain", [shap_values_of, contributions_of])
+@pytest.mark.parametrize(("n_scores", "n_rounds"), [(1, 4), (3, 3), (3, 0)])
+def test_each_score_is_explained_by_its_own_trees(device, explain, n_scores, n_rounds):
+    def explained(device, forest, X):
+        return explain(ExplainedRows(forest, predictor(device, forest, X), X, 1))
+
+    forest, X = additive_forest(n_scores, n_rounds, has_categories=True), rows(6)
+    expected = np.tile(forest.base, (6, 1)), np.zeros((6, 5, n_scores))
+    for t, tree in enumerate(forest.trees):
+        for total, own in zip(expected, explained("cpu", Forest([tree], 5), X), strict=True):
+            total[..., t % n_scores] += own[..., 0]
+    given = placed_on(None if device == "cpu" else 0, X)
+    bias, values = explained(device, forest, given)
+    assert type(bias) is type(values) is type(given)
+    np.testing.assert_array_equal(to_host(bias), expected[0])
+    np.testing.assert_allclose(to_host(values), expected[1], atol=1e-14)
+    np.testing.assert_array_equal(to_host(values), explained("cpu", forest, X)[1])
+    np.testing.assert_allclose(to_host(bias) + to_host(values).sum(1), naive_scores(forest, X))
+
+
+def test_shap_values_by_levels_go_to_their_own_scores(emulator, monkeypatch):
+    monkeypatch.setattr(shap, "ENTRIES_PER_LAUNCH", 8)
+    forest, X = additive_forest(3, 2), rows(2)
+    on_gpu, on_cpu = (
+        shap_values_of(ExplainedRows(forest, predictor(device, forest, X), X, 1))[1]
+        for device in ("cuda", "cpu")
+    )
+    assert emulator.launches["ascend_level"]
+    np.testing.assert_array_equal(on_gpu, on_cpu)

@@ -61,12 +61,12 @@ from gpuforest.core.constants import GOES_LEFT, GOES_RIGHT, QUAD
 from gpuforest.core.jit import compiled
 from gpuforest.core.records import COVER
 from gpuforest.core.threads import run_all
-from gpuforest.model.explain.explainer import Explainer
+from gpuforest.model.explain.explainer import Explainer, credits_of
 from gpuforest.model.nodes import NO_NODE, NodeTable, child_fractions
 from gpuforest.model.tree import Forest, Tree
 
-# How far it is to the nearest earlier and later trees that test a slot's feature, or 0 if none
-# does; and the feature's slot in that later tree. A GPU adds up each feature along these links.
+# How far it is to the nearest earlier and later trees that have a slot's credit, or 0 if none
+# does; and the credit's slot in that later tree. A GPU adds up each credit along these links.
 SLOT_LINK = np.dtype(
     [("trees_back", "u4"), ("trees_ahead", "u4"), ("slot_ahead", "u4")], align=True
 )
@@ -85,6 +85,7 @@ class TreeCovers(NamedTuple):
     n_quads: int  # The number in the late pass, which is at least as great.
     covers: Records  # A COVER for each internal node.
     features: NDArray[np.int32]  # The feature of each slot.
+    credits: Integers  # Where each slot's SHAP values are added: see `Explainer`.
     links: Records  # A SLOT_LINK for each slot.
     points: Floats  # For each pass, the values of t and then their weights.
     first: Integers
@@ -95,9 +96,9 @@ class TreeCovers(NamedTuple):
 def covers_of(forest: Forest, n_threads: int) -> Explainer[TreeCovers]:
     """Return the tables from which back ends compute a forest's SHAP values: a `TreeCovers` for
     each tree, and the bias, which is the prediction when no feature is known."""
-    tasks = [(tree, forest) for tree in forest.trees]
+    tasks = [(forest, index) for index in range(len(forest.trees))]
     explainer = Explainer(
-        run_all(_of_tree, tasks, n_threads), is_first_implied=forest.n_classes > 0
+        forest, run_all(_of_tree, tasks, n_threads), is_first_implied=forest.n_classes > 0
     )
     _link_slots(explainer.trees)
     return explainer
@@ -107,12 +108,12 @@ def _link_slots(trees: Sequence[TreeCovers]) -> None:
     """Fill in every tree's `links`, along which a GPU adds up each feature's SHAP values.
 
     A tree has a slot for each feature that it tests. The slot's link tells how far it is to the
-    nearest earlier and later trees that test the same feature (0 if none does), and which slot the
-    feature has in the later one.
+    nearest earlier and later trees that test the same feature for the same outputs (0 if none
+    does), and which slot the feature has in the later one.
     """
     n_slots = np.array([tree.n_slots for tree in trees])
     starts, tree_of = n_slots.cumsum() - n_slots, np.arange(len(trees)).repeat(n_slots)
-    features = np.concatenate([tree.features for tree in trees])
+    features = np.concatenate([tree.credits for tree in trees])
     order = features.argsort(kind="stable")
     is_linked = np.diff(features[order]) == 0
     earlier, later = order[:-1][is_linked], order[1:][is_linked]
@@ -123,14 +124,15 @@ def _link_slots(trees: Sequence[TreeCovers]) -> None:
         tree.links[:] = links[start : start + tree.n_slots]
 
 
-def _of_tree(tree: Tree, forest: Forest) -> tuple[TreeCovers, Floats]:
+def _of_tree(forest: Forest, index: int) -> tuple[TreeCovers, Floats]:
     """Return the tables from which one tree's SHAP values are computed, and the tree's bias.
 
     The tables' `links` to other trees are still to be filled in. The bias is the mean of the
     leaves' values by training weight, for each output. If the leaves hold medians, that is not the
     root's value.
     """
-    nodes, n_outputs = NodeTable(tree.internal_nodes), forest.n_outputs
+    tree = forest.trees[index]
+    nodes, n_outputs = NodeTable(tree.internal_nodes), forest.leaf_width
     covers, reach = np.empty(len(tree.internal_nodes), COVER), np.empty(tree.n_leaves)
     features, n_tested = _give_slots(tree.features, forest.n_features, covers), np.empty(len(reach))
     weight = nodes.add_up(tree.leaves.weight)
@@ -149,7 +151,8 @@ def _of_tree(tree: Tree, forest: Forest) -> tuple[TreeCovers, Floats]:
     order, sizes = np.lexsort((is_late, output)), (int(nodes.depth.max()), len(features), *quads)
     entries = np.append(0, counts.cumsum()), leaf[order], value[order]
     links, points = np.empty(len(features), SLOT_LINK), _points_of_passes(*quads)
-    return TreeCovers(*sizes, covers, features, links, points, *entries), bias
+    credits = credits_of(features, forest, index)
+    return TreeCovers(*sizes, covers, features, credits, links, points, *entries), bias
 
 
 def _entries(tree: Tree, n_outputs: int) -> tuple[NDArray[np.int32], NDArray[np.uint16], Floats]:

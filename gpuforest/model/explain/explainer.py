@@ -6,7 +6,8 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from gpuforest.core.arrays import Floats, Records
+from gpuforest.core.arrays import Floats, Integers, Records
+from gpuforest.model.tree import Forest
 
 OfTree = TypeVar("OfTree", bound=NamedTuple)
 
@@ -28,26 +29,35 @@ def records_of(trees: Sequence[NamedTuple], address_of: Callable[[np.ndarray], i
     return np.array(rows, record_dtype(type(trees[0])))
 
 
+def credits_of(features: np.ndarray, forest: Forest, index: int) -> Integers:
+    """Return the credit that each feature's effects go to, in the forest's tree number `index`."""
+    return features.astype(np.int64) * forest.trees_per_round + index % forest.trees_per_round
+
+
 class Explainer(Generic[OfTree]):
     """The tables that explain a forest: a `TreeCovers` or a `TreeSteps` for each tree.
 
-    It is made from pairs of a tree's table and its bias. `bias` is their mean, by output: the
-    prediction before any feature is known.
+    `bias` is the prediction before any feature is known, by output.
+
+    Back ends add up a row's effects by *credit*, and then by the outputs of a leaf. A credit is a
+    feature, or in a booster, a feature and a raw score. So a booster's tree does no work for the
+    other scores, and the sums are still laid out by feature and output.
 
     A feature's effects on the class probabilities add up to zero. With `is_first_implied`, the
     tables therefore leave out the first class, which gets minus the sum of the others.
     """
 
-    def __init__(self, trees: Iterable[tuple[OfTree, Floats]], is_first_implied: bool) -> None:
-        """Keep each tree's table, and average the trees' biases, given a (table, bias) pair for
-        each.
-
-        `is_first_implied` says that the tables leave out the first class, whose effects are minus
-        the sum of the others'.
-        """
+    def __init__(
+        self, forest: Forest, trees: Iterable[tuple[OfTree, Floats]], is_first_implied: bool
+    ) -> None:
+        """Keep the tables, and combine the biases as the forest does its leaves, given a (table,
+        bias) pair for each of its trees. There must be a tree."""
         own, biases = zip(*trees, strict=True)
         self.trees: tuple[OfTree, ...] = own
-        self.bias: Floats = sum(biases, np.zeros(len(biases[0]))) / len(biases)
+        total = np.zeros(forest.n_outputs) if forest.base is None else forest.base.copy()
+        for index, bias in enumerate(biases):
+            total.reshape(-1, forest.leaf_width)[index % forest.trees_per_round] += bias
+        self.bias: Floats = total / forest.divisor
         self.is_first_implied = is_first_implied
 
     @cached_property

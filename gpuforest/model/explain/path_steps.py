@@ -4,7 +4,7 @@ A row climbs from its leaf to the root, and credits each change to the feature t
 tests. Each node but the root has a *step* that describes this move: leaves come first, then
 internal nodes. A step is a row of eight-byte words. The first is a link. Its high half is the index
 of the parent's step, or 0 if the parent is the root (step 0 is a leaf's, and so never a parent's).
-Its low half is the parent's feature. Then come
+Its low half is the credit of the parent's feature (see `Explainer`). Then come
 
 - for regression and up to DENSE_CLASSES classes, the change in each output, leaving out a first
   class that is implied (see `Explainer`);
@@ -20,10 +20,10 @@ from numpy.typing import NDArray
 
 from gpuforest.core.arrays import Floats, Integers
 from gpuforest.core.threads import run_all
-from gpuforest.model.explain.explainer import Explainer
+from gpuforest.model.explain.explainer import Explainer, credits_of
 from gpuforest.model.leaves.probabilities import Probabilities
 from gpuforest.model.nodes import NodeTable
-from gpuforest.model.tree import Forest, Tree
+from gpuforest.model.tree import Forest
 
 DENSE_CLASSES = 10
 
@@ -48,23 +48,24 @@ def path_steps_of(forest: Forest, n_threads: int) -> Explainer[TreeSteps]:
     bias is the mean value of the roots.
     """
     is_first_implied = 1 < forest.n_classes <= DENSE_CLASSES
-    tasks = [(tree, forest.n_outputs, is_first_implied) for tree in forest.trees]
-    return Explainer(run_all(_of_tree, tasks, n_threads), is_first_implied)
+    tasks = [(forest, index, is_first_implied) for index in range(len(forest.trees))]
+    return Explainer(forest, run_all(_of_tree, tasks, n_threads), is_first_implied)
 
 
-def _of_tree(tree: Tree, n_outputs: int, is_first_implied: bool) -> tuple[TreeSteps, Floats]:
+def _of_tree(forest: Forest, index: int, is_first_implied: bool) -> tuple[TreeSteps, Floats]:
     """Return one tree's table for path contributions, and its bias: the root's value by output.
 
     The table has a step, or row of words, for each node but the root. It links to the parent's step
     and feature, and gives the change in value from the parent. With `is_first_implied`, the first
     class is left out. With over DENSE_CLASSES classes, the change is a factor times a sparse list.
     """
+    tree, n_outputs = forest.trees[index], forest.leaf_width
     nodes = NodeTable(tree.internal_nodes)
     internal_nodes = np.flatnonzero(~nodes.is_leaf)
     below = np.concatenate([nodes.leaves, internal_nodes[1:]])
     above, link = nodes.parent[below], np.zeros(len(nodes.right), np.int64)
     link[internal_nodes[1:]] = np.arange(tree.n_leaves, len(below)) << 32
-    link[internal_nodes] |= tree.features
+    link[internal_nodes] |= credits_of(tree.features, forest, index)
     if isinstance(tree.leaves, Probabilities) and n_outputs > DENSE_CLASSES:
         root, factor, ranges, label, gap = tree.leaves.gaps(nodes, n_outputs)
         rest = np.column_stack([factor[below].view(np.int64), ranges[above]])

@@ -26,7 +26,7 @@ _LOW = 0xFFFFFFFF
 
 
 def contributions(visits: Visits, explainer: Explainer[TreeSteps]) -> Floats:
-    """Return the contributions, averaged over the trees, as (n_rows, n_features, n_outputs).
+    """Return the contributions of all the trees, as (n_rows, n_features, n_outputs).
 
     A feature's contribution is the sum of the changes in node value at the splits on that feature,
     along the row's path from the root to its leaf.
@@ -36,7 +36,9 @@ def contributions(visits: Visits, explainer: Explainer[TreeSteps]) -> Floats:
     # The output stays in the cache while small trees pass, and large trees while it passes.
     n_bytes = min(max(8 * explainer.trees[0].words.nbytes, 2**17), 2**22)
     most = max(2 * _BATCH, n_bytes // out[0].nbytes)
-    visits.run(_add_paths, explainer.records, explainer.is_first_implied, out, most=most)
+    tables = explainer.records, forest.divisor, explainer.is_first_implied
+    by_credit = out.reshape(len(out), -1, forest.leaf_width)  # See `Explainer`.
+    visits.run(_add_paths, *tables, by_credit, most=most)
     return out
 
 
@@ -94,6 +96,7 @@ def _add_paths(
     start: int,
     stop: int,
     trees: Records,
+    divisor: int,
     is_first_implied: bool,
     out: Floats,
 ) -> None:
@@ -102,8 +105,7 @@ def _add_paths(
     leaves[tree, i] is the leaf of row offset + i, and `trees` has the record of each `TreeSteps`.
 
     A feature's contribution is the sum of the changes in node value at its splits along a row's
-    path, averaged over the trees. With `is_first_implied`, the first class gets minus the sum of
-    the others.
+    path. `average_over_trees` explains `divisor` and `is_first_implied`.
     """
     _, n_features, n_outputs = out.shape
     scratch = np.empty(2 * _BATCH, np.int64)
@@ -123,13 +125,15 @@ def _add_paths(
                 _climb(trees[t], climbers, n, 2, 2, sums)
             else:
                 _climb(trees[t], climbers, n, n_outputs, trees[t].width, sums)
-    average_over_trees(out[offset + start : offset + stop], len(trees), is_first_implied)
+    average_over_trees(out[offset + start : offset + stop], divisor, is_first_implied)
     keep_alive(scratch)
 
 
 @compiled
-def average_over_trees(sums: Floats, n_trees: int, is_first_implied: bool) -> None:
+def average_over_trees(sums: Floats, divisor: int, is_first_implied: bool) -> None:
     """Turn sums over the trees, indexed by row, feature and output, into means, in place.
+
+    The `divisor` is the number of trees, or 1 for a booster.
 
     With `is_first_implied`, the first class then gets minus the sum of the others.
     """
@@ -137,7 +141,7 @@ def average_over_trees(sums: Floats, n_trees: int, is_first_implied: bool) -> No
     for i in range(n_rows * n_features):
         by_output = at(pointers(sums), i * n_outputs)
         for k in range(n_outputs):
-            by_output[k] /= n_trees
+            by_output[k] /= divisor
         if is_first_implied:
             for k in range(1, n_outputs):
                 by_output[0] -= by_output[k]

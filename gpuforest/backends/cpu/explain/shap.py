@@ -384,24 +384,24 @@ def _hand_over(
 ) -> None:
     """Add one tree's SHAP values for one output to `out`, from `row` on, and clear their sums.
 
-    `block.sums` has them by slot: a feature's index in `covered.features`, which lists those that
-    the tree tests.
+    `block.sums` has them by slot: a feature's index among those that the tree tests.
+    `covered.credits` says where each goes along the second axis of `out`.
     """
-    n, features = block.n_rows, pointer_to(covered.features, np.int32)
-    _, n_features, n_outputs = out.shape
+    n, credits = block.n_rows, pointer_to(covered.credits, np.int64)
+    _, n_credits, n_outputs = out.shape
     for slot in range(covered.n_slots):
         if block.has_sums[slot]:
             block.has_sums[slot] = 0
-            results = at(pointers(out), (row * n_features + features[slot]) * n_outputs + output)
+            results = at(pointers(out), (row * n_credits + credits[slot]) * n_outputs + output)
             for i in range(n):
-                results[i * n_features * n_outputs] += total(block.sums[slot * n + i])
+                results[i * n_credits * n_outputs] += total(block.sums[slot * n + i])
 
 
 @compiled
 def _add_walks(
     trees: Records, covered: Records, matrix: MatrixView, chunk: _ShapChunk, out: Floats
 ) -> None:
-    """Add to out[row, feature, output] the SHAP values of the rows, trees and outputs in `chunk`.
+    """Add to out[row, credit, output] the SHAP values of the rows, trees and outputs in `chunk`.
 
     Walk number tree * n_outputs + output stands for that tree and output. `trees` has the addresses
     of each tree, and `covered` those of its `TreeCovers`.
@@ -473,6 +473,7 @@ def _fill(
     n_threads: int,
 ) -> None:
     """Write the SHAP values of a dense matrix to `out`, which is zero. Threads divide the rows."""
+    out = out.reshape(len(out), -1, forest.leaf_width)  # By credit: see `Explainer`.
     given = forest.addresses, explainer.records, view_matrix(matrix)
     if explainer not in _plans:
         _plans[explainer] = _plan(explainer)
@@ -487,4 +488,4 @@ def _fill(
                 for a, b in row_ranges
             ]
             run_all(_add_walks, [(*given, chunk, out) for chunk in chunks], n_threads)
-        average_over_trees(own, len(forest.trees), explainer.is_first_implied)
+        average_over_trees(own, forest.divisor, explainer.is_first_implied)

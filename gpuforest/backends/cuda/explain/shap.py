@@ -105,7 +105,7 @@ class ShapByWalks:
         n_internal_nodes = np.array([[len(tree.covers)] for tree in covers.trees])
         # No tree has more junctions, or more runs of terms, than these.
         self._n_junctions = np.minimum(entries * self.depth, n_internal_nodes).sum(axis=1)
-        self._n_runs = self.n_slots * len(covers.bias)
+        self._n_runs = self.n_slots * (entries.shape[1] // 2)
 
     @property
     def bytes_per_row(self) -> int:

@@ -426,19 +426,20 @@ class CudaPredictor:
         bytes_per_row: int,
         add: Callable[[DeviceMatrix, Attributions], None],
     ) -> tuple[Array, Array]:
-        """Return the bias of each row, and its attributions averaged over the trees.
+        """Return the bias of each row, and its attributions from all the trees.
 
         `add` adds all trees' attributions for a chunk of rows, with `bytes_per_row` of scratch.
         """
         gpu, (n_rows, n_features), width = self.gpu, matrix.shape, self.n_outputs
+        n_credits = n_features * self.trees_per_round  # See `Explainer`.
 
         def fill(values: DeviceMatrix, out: Buffer) -> None:
-            """Write these rows' attributions, averaged over the trees, to `out`."""
-            attributions = Attributions(gpu.clear(out), values.n_rows, n_features, width)
+            """Write these rows' attributions to `out`."""
+            attributions = Attributions(gpu.clear(out), values.n_rows, n_credits, self.leaf_width)
             add(values, attributions)
-            grid = blocks(values.n_rows * n_features)
+            grid = blocks(values.n_rows * n_credits)
             gpu.launch(
-                "finish_attributions", grid, attributions, self.n_trees, explainer.is_first_implied
+                "finish_attributions", grid, attributions, self.divisor, explainer.is_first_implied
             )
 
         found = self._filled(matrix, (n_features, width), bytes_per_row, fill)
