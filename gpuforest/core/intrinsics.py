@@ -15,6 +15,8 @@ from numba.core import cgutils, types
 from numba.core.base import BaseContext
 from numba.extending import intrinsic, lower_builtin, models, register_model
 
+from gpuforest.core.jit.references import Reference, new_reference, passed_as
+
 T = TypeVar("T")
 P = ParamSpec("P")
 LLVM_I32, I64, F64 = ir.IntType(32), ir.IntType(64), ir.DoubleType()
@@ -211,7 +213,8 @@ def _pointer_type(item: types.Type) -> types.Type:
 def _with_pointers(kind: types.Type) -> types.Type:
     """Return a Numba type with each array replaced by a pointer, also inside named tuples."""
     if isinstance(kind, types.BaseNamedTuple):
-        return types.BaseTuple.from_types([*map(_with_pointers, kind)], kind.instance_class)
+        fields = [*map(_with_pointers, kind)]
+        return passed_as(types.BaseTuple.from_types(fields, kind.instance_class))
     return _pointer_type(kind.dtype) if isinstance(kind, types.Array) else kind
 
 
@@ -219,6 +222,9 @@ def _unwrap(context: BaseContext, builder: IRBuilder, kind: types.Type, of: ir.V
     """Write the instructions that replace each array in the value `of` by its data pointer, and
     return the new value."""
     if isinstance(kind, types.BaseNamedTuple):
+        if isinstance(reference := _with_pointers(kind), Reference):
+            write = functools.partial(_write_unwrapped, context, builder, kind, of)
+            return new_reference(context, builder, reference, write)
         fields = zip(kind, cgutils.unpack_tuple(builder, of), strict=True)
         values = [_unwrap(context, builder, *field) for field in fields]
         return context.make_tuple(builder, _with_pointers(kind), values)
@@ -226,8 +232,22 @@ def _unwrap(context: BaseContext, builder: IRBuilder, kind: types.Type, of: ir.V
     return context.make_array(kind)(context, builder, of).data if is_array else of
 
 
+def _write_unwrapped(
+    context: BaseContext, builder: IRBuilder, kind: types.Type, of: ir.Value, address: ir.Value
+) -> None:
+    """Write the instructions that store the value `of` at an address, with each array replaced by
+    its data pointer."""
+    if not isinstance(_with_pointers(kind), Reference):
+        builder.store(_unwrap(context, builder, kind, of), address)
+        return
+    for index, field in enumerate(kind):
+        own = cgutils.gep_inbounds(builder, address, 0, index)
+        _write_unwrapped(context, builder, field, builder.extract_value(of, index), own)
+
+
 # `pointers(x)` returns an array's data pointer, or a named tuple with each array replaced by its
-# pointer. The caller must keep the arrays alive.
+# pointer. The caller must keep the arrays alive. A tuple whose class is marked `by_reference` comes
+# back as a reference, which is valid until the caller returns: see core/jit/references.py.
 pointers: Callable[[T], T] = intrinsic(
     lambda _, kind: (
         _with_pointers(kind)(kind),

@@ -3,6 +3,8 @@
     compiled      a loop that Python calls. It releases the GIL and is cached on disk.
     inner         a function that only compiled code calls. It must not allocate.
     inlined       an inner function whose body is copied into each caller.
+    stage         an inner function that is compiled once, cached apart, and shared by all callers.
+    by_reference  marks a large named tuple, which compiled code then passes by address.
     by_class_of   chooses among inner functions by the class of a named tuple.
 
 There are two implementations, which give the same bits. hooks.py reaches into Numba's private
@@ -19,6 +21,7 @@ from numba.core import event
 
 from gpuforest.core.jit.dispatch import by_class_of
 from gpuforest.core.jit.notice import CompilationListener
+from gpuforest.core.jit.references import by_reference
 
 # To add a release, list it here and run the tests with it.
 TESTED_NUMBA_RELEASES = ("0.61", "0.62", "0.63", "0.64", "0.65", "0.66", "0.67", "0.68")
@@ -42,8 +45,8 @@ if numba.config.DISABLE_JIT:
 event.register("numba:compile", CompilationListener())
 
 if is_tested(numba.__version__):
-    from gpuforest.core.jit.hooks import compiled, inlined, inner
+    from gpuforest.core.jit.hooks import compiled, inlined, inner, stage
 else:
-    from gpuforest.core.jit.plain import compiled, inlined, inner
+    from gpuforest.core.jit.plain import compiled, inlined, inner, stage
 
-__all__ = ["by_class_of", "compiled", "inlined", "inner"]
+__all__ = ["by_class_of", "by_reference", "compiled", "inlined", "inner", "stage"]

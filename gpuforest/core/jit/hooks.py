@@ -1,4 +1,5 @@
-"""The decorators for tested versions of Numba. Every use of Numba's private parts is here.
+"""The decorators for tested versions of Numba. Every use of Numba's private parts is here, or in
+linking.py and stages.py, which only this module imports.
 
 Compared with plain.py, these compile sooner, count no references in inner functions, and keep a
 cache that may be read-only and is safe to lose: what cannot be read from it is compiled again. They
@@ -22,9 +23,12 @@ from llvmlite import binding
 from numba.core import caching, codegen, compiler, serialize, types
 from numba.core.base import BaseContext
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import CPUDispatcher
 
 from gpuforest.core.jit import cache_files
+from gpuforest.core.jit.linking import InnerCompiler, WholeCompiler, digest_of
 from gpuforest.core.jit.plain import OPTIONS, Function
+from gpuforest.core.jit.stages import call_by_symbol, with_stages
 from gpuforest.core.jit.stamps import module_stamp, root_of
 
 
@@ -34,8 +38,26 @@ def compiled(function: Function) -> Function:
     The names of the cache's files hold a checksum of the function's module and of the package's
     modules that it imports, so that an edit of any of those leads to new files.
     """
+    return _cached(
+        numba.njit(**OPTIONS, no_cfunc_wrapper=True, pipeline_class=WholeCompiler)(function)
+    )
+
+
+def stage(function: Function) -> Function:
+    """Return the function as one that only compiled code can call, and that all callers share.
+
+    It is compiled and cached by itself, once for each list of argument types. Every inner function
+    that it calls is copied into it. It cannot allocate.
+    """
+    dispatcher = _cached(_without_wrappers(function, WholeCompiler, forceinline=True))
+    call_by_symbol(dispatcher)
+    return dispatcher
+
+
+def _cached(dispatcher: CPUDispatcher) -> CPUDispatcher:
+    """Give a dispatcher a cache on disk, under the stamp of its module, and return it."""
+    function = dispatcher.py_func
     function.__qualname__ += "_" + module_stamp(function.__module__)
-    dispatcher = numba.njit(**OPTIONS, no_cfunc_wrapper=True)(function)
     # The pause lies within the lock, so that the child of a fork never inherits it.
     dispatcher.compile = global_compiler_lock(_garbage_collector_paused()(dispatcher.compile))
     dispatcher._cache = _CheckedCache(function)  # As `enable_caching` does with Numba's own.
@@ -48,15 +70,15 @@ def inner(function: Function) -> Function:
     `forceinline` is left unset, so Numba copies the body into a caller that is itself inlined.
     With it set to False, a forest takes 1.04 times as long for regression and 1.16 for entropy.
     """
-    return _without_wrappers(function)
+    return _without_wrappers(function, InnerCompiler)
 
 
 def inlined(function: Function) -> Function:
     """Return the function as one that only compiled code can call, copied into each caller."""
-    return _without_wrappers(function, forceinline=True)
+    return _without_wrappers(function, InnerCompiler, forceinline=True)
 
 
-def _without_wrappers(function: Function, **options: bool) -> Function:
+def _without_wrappers(function: Function, pipeline: type, **options: bool) -> CPUDispatcher:
     """Return a dispatcher whose code has no entry for Python, and counts no references."""
     dispatcher = numba.njit(
         **OPTIONS,
@@ -64,7 +86,7 @@ def _without_wrappers(function: Function, **options: bool) -> Function:
         _nrt=False,
         no_cpython_wrapper=True,
         no_cfunc_wrapper=True,
-        pipeline_class=_DeferringCompiler,
+        pipeline_class=pipeline,
     )(function)
     resolve = dispatcher.get_call_template
     # Numba would compile a copy for each constant that an argument starts as.
@@ -84,42 +106,6 @@ def _garbage_collector_paused() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
-
-
-class _DeferredLibrary(codegen.JITCodeLibrary):
-    """The code of an inner function, which is left as LLVM instructions for its callers.
-
-    Numba would optimize it and make machine code of it, and then do both again within each caller.
-    Leaving that to the outermost caller saves a third of the first compilation.
-    """
-
-    _final_module: binding.ModuleRef
-
-    def _optimize_final_module(self) -> None:
-        """Skip LLVM's optimization, which is left to the function that calls this code."""
-        pass
-
-    def _finalize_final_module(self) -> None:
-        """Finish the library without making machine code of its functions.
-
-        LLVM's engine gets only the global variables of common linkage, which Numba goes on to set.
-        The whole module is kept, for callers to link.
-        """
-        whole = self._final_module
-        common = [each for each in whole.global_variables if each.linkage == binding.Linkage.common]
-        self._final_module = binding.parse_assembly("\n".join(map(str, common)))
-        super()._finalize_final_module()
-        self._final_module = whole
-
-
-class _DeferringCompiler(compiler.Compiler):
-    """Numba's own compiler, made to write into a `_DeferredLibrary`."""
-
-    def define_pipelines(self) -> list[object]:
-        """Return Numba's usual pipelines, set to leave their output as unoptimized LLVM code."""
-        state = self.state
-        state.library = _DeferredLibrary(state.targetctx.codegen(), state.func_id.func_name)
-        return super().define_pipelines()
 
 
 class _CheckedCache(caching.NullCache):
@@ -146,7 +132,8 @@ class _CheckedCache(caching.NullCache):
             )
             return
         name = self._name(signature, result.codegen)
-        cache_files.write_entry(self._folders(), name, serialize.dumps(result._reduce()))
+        entry = serialize.dumps(with_stages(result)._reduce())
+        cache_files.write_entry(self._folders(), name, entry)
 
     def _folders(self) -> Iterable[Path]:
         """Return the folders that may hold this function's entries, the best first."""
@@ -157,32 +144,17 @@ class _CheckedCache(caching.NullCache):
         return cache_files.candidate_folders(root_of(self._function.__module__))
 
     def _name(self, signature: Iterable[types.Type], generator: codegen.CPUCodegen) -> str:
-        """Return an entry's file name, which holds a hash of all that shapes its machine code.
-
-        That includes the stamp of each named tuple among the argument types. A loop can be given a
-        named tuple from a module that it does not import, and its machine code then depends on the
-        order of that tuple's fields.
-        """
+        """Return an entry's file name, which holds a hash of all that shapes its machine code."""
         function = self._function
         key = (
             (function.__module__, function.__qualname__, function.__code__.co_code),
             serialize.dumps([cell.cell_contents for cell in function.__closure__ or ()]),
-            [each.name for each in signature],
-            [module_stamp(each.__module__) for each in _named_tuples_in(signature)],
+            digest_of(signature),
             (numba.__version__, sys.implementation.cache_tag, getattr(sys, "abiflags", "")),
             generator.magic_tuple(),  # The system, and the processor's model and features.
         )
         title = re.sub(r"\W", "", function.__name__)
         return f"{title}-{hashlib.sha256(repr(key).encode()).hexdigest()[:32]}.nbc"
-
-
-def _named_tuples_in(numba_types: Iterable[types.Type]) -> Iterator[type]:
-    """Yield the class of each named tuple among these types, at any depth."""
-    for numba_type in numba_types:
-        if isinstance(numba_type, types.BaseNamedTuple):
-            yield numba_type.instance_class
-        if isinstance(numba_type, types.BaseTuple):
-            yield from _named_tuples_in(numba_type)
 
 
 def _wait_for_the_compiler() -> None:

@@ -31,6 +31,10 @@ def inner(function: Function) -> Function:
     return numba.njit(**OPTIONS)(function)
 
 
+# Every caller compiles a stage again, since sharing its code takes Numba's private parts.
+stage = inner
+
+
 def inlined(function: Function) -> Function:
     """Return the function as one whose body is copied into the compiled code that calls it."""
     return numba.njit(**OPTIONS, forceinline=True)(function)

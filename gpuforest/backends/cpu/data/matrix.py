@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from gpuforest.backends.protocol import Table
 from gpuforest.core.constants import MISSING_BIN
 from gpuforest.core.intrinsics import Pointer, bits_float, float_bits, pointer_to
-from gpuforest.core.jit import inlined
+from gpuforest.core.jit import by_reference, inlined
 from gpuforest.core.sparse import SparseMatrix
 
 DenseMatrix = NDArray[np.floating]
@@ -62,6 +62,7 @@ class ByColumn(NamedTuple):
 NO_COPY = ByColumn(Bins(np.empty((0, 0), np.uint8), 1, 0), 2**62)  # No node has that many rows.
 
 
+@by_reference
 class TableView(NamedTuple):
     """A dense `Table`, in a form that compiled code can read.
 

@@ -30,7 +30,7 @@ from gpuforest.core.arrays import aligned_zeros
 from gpuforest.core.constants import MISSING_BIN, N_BINS
 from gpuforest.core.criteria import Criterion, Token
 from gpuforest.core.intrinsics import Pointer, as_int, at
-from gpuforest.core.jit import inlined, inner
+from gpuforest.core.jit import by_reference, inlined, inner
 from gpuforest.core.records import dtype_of
 
 MAX_SWEEP = 2**14  # The most rows to sweep, so that the arrays stay in the second-level cache.
@@ -80,6 +80,7 @@ class RunRow(Protocol):
     weight: int  # Or the row's packed word, if the node uses class_counts.py.
 
 
+@by_reference
 class Classes(NamedTuple):
     """One thread's description of the current node's classes, and its scratch for searching them.
 

@@ -22,7 +22,7 @@ from gpuforest.backends.cpu.split.statistics import (
 from gpuforest.core.arrays import aligned_empty
 from gpuforest.core.constants import N_BINS
 from gpuforest.core.intrinsics import Pointer, at, prefetch, word_at
-from gpuforest.core.jit import by_class_of, inlined, inner
+from gpuforest.core.jit import by_class_of, inlined, inner, stage
 
 # Bins from one histogram to the next. A stride of 4 KiB would alias in the cache.
 STRIDE = N_BINS + 4
@@ -130,7 +130,7 @@ def _add_adjacent(
             add_to(histogram_at(kind, hists, k), word >> 8 * k & 0xFF, stat)
 
 
-@inner
+@stage
 def _add_block(
     kind: tuple[int, ...], chosen: Selection, block: RowBlock, n: int, hists: Pointer[int]
 ) -> None:

@@ -23,7 +23,7 @@ from gpuforest.backends.cpu.split.statistics import RowSet
 from gpuforest.core.arrays import aligned_zeros
 from gpuforest.core.constants import MISSING_BIN, N_BINS
 from gpuforest.core.intrinsics import Pointer, T, at, pointer_to, prefetch
-from gpuforest.core.jit import inlined, inner
+from gpuforest.core.jit import by_reference, inlined, stage
 from gpuforest.core.records import dtype_of
 
 TINY_NODE = 63  # The most rows of a tiny node. Bit 63 of a mask is where the missing bin falls.
@@ -51,6 +51,7 @@ class FeatureState(Protocol):
     slot: int  # Which row of `Subtree.local_bins` holds them, once the feature has any.
 
 
+@by_reference
 class Subtree(NamedTuple):
     """One thread's state for the small subtree that it is growing, and its scratch.
 
@@ -204,7 +205,7 @@ def _take_bins(table: TableView, rows: RowSet, feature: int, keys: Pointer[int])
     return not found
 
 
-@inner
+@stage
 def assign_local_bins(
     table: TableView, subtree: Subtree, rows: RowSet, ids: Pointer[int], start: int, feature: int
 ) -> None:

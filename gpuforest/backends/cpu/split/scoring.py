@@ -16,7 +16,7 @@ from gpuforest.backends.cpu.split.criteria import ClassSide, Side, class_shift, 
 from gpuforest.backends.cpu.split.statistics import Moments, Scale, Stat, unpacked
 from gpuforest.backends.growth import Plan
 from gpuforest.core.criteria import Statistic, Token, by_statistic
-from gpuforest.core.jit import inlined, inner
+from gpuforest.core.jit import inlined, inner, stage
 
 NO_GAIN = -(2**63)  # The gain of a candidate that is not allowed. It is below every other.
 
@@ -100,7 +100,7 @@ _gain = by_statistic(
 )
 
 
-@inner
+@stage
 def score(scorer: Scorer, scale: Scale, total: Stat, out: Candidates, n: int) -> int:
     """Fill in the gains of the first n candidate splits in `out`, and return the highest.
 

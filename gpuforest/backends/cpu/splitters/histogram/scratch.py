@@ -10,8 +10,10 @@ from gpuforest.backends.growth import Plan
 from gpuforest.backends.protocol import Table
 from gpuforest.core.constants import N_BINS
 from gpuforest.core.intrinsics import Pointer
+from gpuforest.core.jit import by_reference
 
 
+@by_reference
 class HistogramSplitter(NamedTuple):
     """The splitter for the best thresholds of a dense table, with one output."""
 
