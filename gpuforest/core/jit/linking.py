@@ -48,15 +48,19 @@ class _DeferredLibrary(codegen.JITCodeLibrary):
         LLVM's engine gets only the global variables of common linkage, which Numba goes on to set.
         The whole module is kept, for callers to link.
         """
-        whole = self._final_module
-        common = [each for each in whole.global_variables if each.linkage == binding.Linkage.common]
+        self.own_module = own = self._final_module
+        common = [each for each in own.global_variables if each.linkage == binding.Linkage.common]
         self._final_module = binding.parse_assembly("\n".join(map(str, common)))
         self._finalize_final_module()
-        self._final_module = whole
+        self._final_module = own
 
     def _get_module_for_linking(self) -> binding.ModuleRef:
-        """Return the function's instructions."""
-        return self._final_module
+        """Return the function with all its callees, as a caller from plain `njit` expects it."""
+        if self._shared_module is None:
+            self._final_module = self.own_module.clone()
+            for callee in dict.fromkeys(self._linking_libraries):
+                self._final_module.link_in(callee._get_module_for_linking(), preserve=True)
+        return super()._get_module_for_linking()
 
 
 class _WholeLibrary(codegen.JITCodeLibrary):
@@ -72,13 +76,14 @@ class _WholeLibrary(codegen.JITCodeLibrary):
     def finalize(self) -> None:
         """Copy in each callee once, at any remove, and make machine code of it all."""
         self._entries = {f.name for f in self._final_module.functions if not f.is_declaration}
-        reached = list(dict.fromkeys(self._linking_libraries))
+        reached, self._linking_libraries = list(dict.fromkeys(self._linking_libraries)), []
         for library in reached:  # The list grows meanwhile.
             if isinstance(library, _DeferredLibrary):
-                reached += [
-                    c for c in dict.fromkeys(library._linking_libraries) if c not in reached
-                ]
-        self._linking_libraries = reached
+                self._final_module.link_in(library.own_module, preserve=True)
+                callees = dict.fromkeys(library._linking_libraries)
+                reached += [each for each in callees if each not in reached]
+            else:
+                self._linking_libraries.append(library)
         super().finalize()
 
     def _optimize_final_module(self) -> None:
