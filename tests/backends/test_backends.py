@@ -117,10 +117,8 @@ def test_forests_are_equal_where_blocks_share_a_node(cuda, criterion, n_classes,
 
 @each_task
 def test_bins_by_column_give_the_same_forests(monkeypatch, criterion, n_classes):
-    copies, transposed = [], bins_by_column._transposed
-    monkeypatch.setattr(
-        bins_by_column, "_transposed", lambda *a: copies.append(a) or transposed(*a)
-    )
+    copies, transposed = [], bins_by_column.transposed
+    monkeypatch.setattr(bins_by_column, "transposed", lambda *a: copies.append(a) or transposed(*a))
     for seed, max_features in enumerate([1, 2, 3, 5, 11, 40]):
         X, targets, rules, max_bins = make_job(seed, 9000, criterion, n_classes, max_depth=9)
         X = np.column_stack([X, oracle.awkward_table(np.random.default_rng(seed), 9000, 80, "f4")])

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest.backends.binning.quantize import is_short, quantize, without_bins
+from gpuforest.backends.boosting.job import Booster, BoostingJob
 from gpuforest.backends.cpu.data.matrix import HostMatrix
 from gpuforest.backends.cpu.data.quantize import CpuBinner
 from gpuforest.backends.cpu.data.sparse_table import quantize_for_finder, quantize_for_trees
@@ -119,6 +120,15 @@ class CpuBackend:
     ) -> Generator[Tree, None, None]:
         """Grow a tree for each seed, and yield what `finish` makes of it."""
         return CpuGrower(table, targets, rules, len(seeds), self.n_threads).trees(seeds, finish)
+
+    def boost(self, table: Table, job: BoostingJob) -> Booster:
+        """Return a booster of the job's rows, which grows trees on this back end's threads."""
+        # Imported here, so that those who only use forests never load the booster's loops.
+        from gpuforest.backends.cpu.boost.booster import CpuBooster
+
+        if validation := job.validation:
+            job = job._replace(validation=validation._replace(matrix=_on_host(validation.matrix)))
+        return CpuBooster(table, job, self.n_threads)
 
     def load(self, forest: Forest) -> Predictor:
         """Return a predictor that runs the forest on this back end's threads."""

@@ -10,6 +10,7 @@ import numpy as np
 from gpuforest.backends.cpu.data.matrix import NO_COPY, Bins, ByColumn
 from gpuforest.backends.growth import Plan
 from gpuforest.backends.protocol import Table
+from gpuforest.core.arrays import Integers
 from gpuforest.core.threads import even_ranges, run_all
 
 _MOST_GAP = 32  # A node with 1 in this many of the table's rows reads both layouts equally fast.
@@ -31,19 +32,23 @@ def by_column(table: Table, plan: Plan, n_trees: int, n_threads: int) -> ByColum
     repays = n_trees >= _LEAST_TREES and plan.n_draws > 8 * least_rows
     if not (draws_few and repays and table.bins.size >= _LEAST_VALUES):
         return NO_COPY
-    return ByColumn(Bins(_transposed(table.bins, n_threads), 1, table.n_rows), least_rows)
+    return ByColumn(Bins(transposed(table.bins, n_threads), 1, table.n_rows), least_rows)
 
 
-def _transposed(bins: np.ndarray, n_threads: int) -> np.ndarray:
-    """Return a contiguous transpose of the bins, which threads copy a tile of rows at a time."""
-    columns = np.empty(bins.shape[::-1], np.uint8)
+def transposed(bins: np.ndarray, n_threads: int, rows: Integers | None = None) -> np.ndarray:
+    """Return a contiguous transpose of the bins of these rows, or of all.
+
+    Threads copy a tile of rows at a time.
+    """
+    n_rows = len(bins if rows is None else rows)
+    columns = np.empty((bins.shape[1], n_rows), np.uint8)
     n_tile_rows = max(256, _TILE_VALUES // bins.shape[1])
 
     def copy(start: int, stop: int) -> None:
         """Copy the rows from `start` to `stop` of `bins` into `columns`, transposed."""
         for first in range(start, stop, n_tile_rows):
             own = slice(first, min(first + n_tile_rows, stop))
-            columns[:, own] = bins[own].T
+            columns[:, own] = bins[own if rows is None else rows[own]].T
 
-    run_all(copy, even_ranges(len(bins), n_threads, n_tile_rows, 256 * n_tile_rows), n_threads)
+    run_all(copy, even_ranges(n_rows, n_threads, n_tile_rows, 256 * n_tile_rows), n_threads)
     return columns

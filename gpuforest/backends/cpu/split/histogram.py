@@ -131,7 +131,7 @@ def _add_adjacent(
 
 
 @stage
-def _add_block(
+def add_block(
     kind: tuple[int, ...], chosen: Selection, block: RowBlock, n: int, hists: Pointer[int]
 ) -> None:
     """Add the block's first n rows to the histograms of all chosen features. The block has each
@@ -208,7 +208,7 @@ def add_rows(
         n = min(BLOCK_ROWS, rows.n - start)
         fill_block(kind, rows, start, n, chosen.bins, block)
         # As a plain tuple, so that all kinds of one size share the compiled loops.
-        _add_block(kind[:], chosen, block, n, hists)
+        add_block(kind[:], chosen, block, n, hists)
 
 
 @inner
