@@ -19,7 +19,8 @@ from gpuforest.backends import estimates, select
 from gpuforest.backends.cuda import driver
 from gpuforest.backends.cuda.runtime.gpu import Gpu
 from gpuforest.backends.estimates import Call
-from gpuforest.estimators.base import fitted_of, request_of
+from gpuforest.estimators.averaging import request_of
+from gpuforest.estimators.base import fitted_of
 from gpuforest.fit.job import prepare
 
 N_ROWS, N_FEATURES, N_TREES, N_SEARCHES = 1_000_000, 32, 16, 30

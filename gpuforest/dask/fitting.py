@@ -8,7 +8,8 @@ from distributed import Client, get_client
 
 from gpuforest.dask import replicated, sharded
 from gpuforest.dask.worker_pool import WorkerPool
-from gpuforest.estimators.base import Estimator, adopt, request_of
+from gpuforest.estimators.averaging import request_of
+from gpuforest.estimators.base import Estimator, adopt
 from gpuforest.estimators.docstrings import documented
 
 

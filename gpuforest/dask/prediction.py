@@ -14,16 +14,16 @@ import numpy as np
 
 from gpuforest.core.arrays import Array
 from gpuforest.dask.partitions import by_rows
-from gpuforest.estimators.base import BaseTrees, fitted_of
+from gpuforest.estimators.base import BaseModel, fitted_of
 from gpuforest.estimators.docstrings import documented
-from gpuforest.estimators.predicting import Classifier, Regressor
+from gpuforest.estimators.predicting import BaseClassifier, BaseRegressor
 from gpuforest.fit.task import SeveralOutputs
 from gpuforest.tables import messages, to_host
 from gpuforest.tables.native import is_a
 
 
 @documented
-def predict(model: BaseTrees, X: Any) -> Any:
+def predict(model: BaseModel, X: Any) -> Any:
     """Return `model.predict` as a lazy Dask collection, computed a partition at a time.
 
     Parameters
@@ -48,7 +48,7 @@ def predict(model: BaseTrees, X: Any) -> Any:
 
 
 @documented
-def predict_proba(model: Classifier, X: Any) -> Any:
+def predict_proba(model: BaseClassifier, X: Any) -> Any:
     """Return `model.predict_proba` as a lazy Dask collection, computed a partition at a time.
 
     Parameters
@@ -70,7 +70,7 @@ def predict_proba(model: Classifier, X: Any) -> Any:
     >>> gpuforest.dask.predict_proba(model, dask.array.asarray([[9]])).compute()
     array([[0., 1.]])
     """
-    if isinstance(model, Regressor):
+    if isinstance(model, BaseRegressor):
         raise TypeError(f"predict_proba needs a classifier, not {type(model).__name__}.")
     if len(fitted_of(model).task.outputs) > 1:
         raise TypeError(
@@ -80,7 +80,7 @@ def predict_proba(model: Classifier, X: Any) -> Any:
     return _by_partition(model, X, "predict_proba")
 
 
-def _by_partition(model: BaseTrees, X: Any, method: str) -> object:
+def _by_partition(model: BaseModel, X: Any, method: str) -> object:
     """Return the lazy Dask collection of the model's `method` applied to each partition of X."""
     fitted_of(model)  # Raises now, and not on a worker.
     X = by_rows(X, "X")
@@ -97,7 +97,7 @@ def _by_partition(model: BaseTrees, X: Any, method: str) -> object:
     return X.map_partitions(_predict_frame, node, method, meta=meta, enforce_metadata=False)
 
 
-def _predict(partition: Sized, model: BaseTrees, method: str) -> Array:
+def _predict(partition: Sized, model: BaseModel, method: str) -> Array:
     """Return the model's `method` applied to one partition, which may have no rows.
 
     The result is on the partition's GPU, if it has one and the result is numbers. Warnings are
@@ -113,11 +113,11 @@ def _predict(partition: Sized, model: BaseTrees, method: str) -> Array:
     return task.classes[:0] if method == "predict" else np.empty((0, task.n_classes))
 
 
-def _predict_array(partition: Sized, model: BaseTrees, method: str) -> np.ndarray:
+def _predict_array(partition: Sized, model: BaseModel, method: str) -> np.ndarray:
     return to_host(_predict(partition, model, method))
 
 
-def _predict_frame(partition: Any, model: BaseTrees, method: str) -> object:
+def _predict_frame(partition: Any, model: BaseModel, method: str) -> object:
     """Return one partition's predictions with its index, in its own library: pandas or cuDF."""
     import pandas as pd
 

@@ -3,8 +3,6 @@
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 import numpy as np
-from scipy import sparse
-from sklearn import get_config
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
@@ -13,17 +11,13 @@ from gpuforest.backends import select
 from gpuforest.backends.cuda.runtime import residents
 from gpuforest.backends.estimates import Call
 from gpuforest.backends.protocol import Predictor
-from gpuforest.core.arrays import Array, Flags, Floats, Integers, Matrix, dense
+from gpuforest.core.arrays import Array, Flags, Matrix, dense
 from gpuforest.estimators.docstrings import documented
 from gpuforest.explain.contributions import contributions_of, shap_values_of
 from gpuforest.explain.query import ExplainedRows
-from gpuforest.fit import pipeline
 from gpuforest.fit.fitted import Fitted
-from gpuforest.fit.job import Request
-from gpuforest.fit.parameters.record import Parameters, checked
 from gpuforest.fit.task import Shaped, TaskType
 from gpuforest.io import files, plain
-from gpuforest.model import paths
 from gpuforest.model.tree import Forest
 from gpuforest.tables import argument_to_host
 
@@ -31,7 +25,7 @@ if TYPE_CHECKING:
     import onnx
     import shap
 
-Estimator = TypeVar("Estimator", bound="BaseTrees")
+Estimator = TypeVar("Estimator", bound="BaseModel")
 
 # Attributes that one fit may set and the next not.
 _OPTIONAL = (
@@ -41,53 +35,13 @@ _OPTIONAL = (
 
 
 @documented
-class BaseTrees(BaseEstimator):
-    """The base of all trees and forests. Its whole fitted state is one `Fitted`, which is swapped
-    in when a fit ends."""
+class BaseModel(BaseEstimator):
+    """The base of all trees, forests and boosters. Its whole fitted state is one `Fitted`, which is
+    swapped in when a fit ends."""
 
     _task_type: ClassVar[TaskType]
-    _splitter: ClassVar[str] = "best"  # Unless it is a parameter.
     device: str
     n_jobs: int | None = None
-
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Grow the trees. If the fit fails or is interrupted, the estimator stays as it was.
-
-        Parameters
-        ----------
-        $training_X
-        $y
-        $sample_weight
-
-        Returns
-        -------
-        self
-            The estimator, fitted.
-
-        Examples
-        --------
-        $regressor
-        >>> model.n_features_in_
-        1
-        """
-        return adopt(self, pipeline.fit(request_of(self, X, y, sample_weight)))
-
-    @property
-    def feature_importances_(self) -> Floats:
-        """Each feature's fraction of the decrease in impurity, computed on first use.
-
-        Returns
-        -------
-        ndarray of shape (n_features_in_,)
-            They add up to 1, or are all zero if no split decreased the impurity.
-
-        Examples
-        --------
-        $regressor
-        >>> model.feature_importances_
-        array([1.])
-        """
-        return self._fitted.importances.copy()
 
     @property
     def is_categorical_(self) -> Flags | None:
@@ -130,29 +84,6 @@ class BaseTrees(BaseEstimator):
         """
         schema = self._fitted.schema
         return schema.marked(dense(schema.encode(X, owner=type(self).__name__), "encode"))
-
-    def predict_trees(self, X: Any) -> Shaped:
-        """Return each tree's own prediction for each row.
-
-        $on_device
-
-        Parameters
-        ----------
-        $X
-
-        Returns
-        -------
-        array of shape (n_trees, n_rows) or (n_trees, n_rows, n_classes_)
-            Values, or for a classifier, class probabilities.
-
-        Examples
-        --------
-        $regressor
-        >>> model.predict_trees([[0], [9]]).tolist()
-        [[10.0, 20.0], [10.0, 20.0], [10.0, 20.0]]
-        """
-        _, predictor, matrix = self._route(X, Call.TREE_VALUES)
-        return self._fitted.task.shaped(predictor.predict_trees(matrix))
 
     def predict_contributions(self, X: Any) -> tuple[Shaped, Shaped]:
         """Return what the splits on each feature add to the prediction, along each row's paths.
@@ -243,30 +174,6 @@ class BaseTrees(BaseEstimator):
         query = ExplainedRows(*self._route(X, Call.SHAP), self.n_jobs)
         return explanation_of(query, X, fitted.schema, fitted.task)
 
-    def to_sklearn(self) -> BaseEstimator:
-        """Return a copy as scikit-learn's estimator of the same name, for SHAP or Treelite.
-
-        Returns
-        -------
-        estimator
-            Fitted, with the same trees. It takes `encode(X)`, and shares nothing with the model.
-
-        Raises
-        ------
-        ValueError
-            If the model tells apart values that float32 does not. `to_onnx` has no such limit.
-
-        Examples
-        --------
-        $regressor
-        >>> model.to_sklearn().predict(model.encode([[0], [9]]))
-        array([10., 20.])
-        """
-        from gpuforest.io.to_sklearn import to_sklearn
-
-        name, parameters = self._settings()
-        return to_sklearn(name, self._fitted.settled(parameters), self._fitted)
-
     def to_onnx(self) -> "onnx.ModelProto":
         """Return the model in ONNX, where every row takes the same path. Needs the onnx package.
 
@@ -300,7 +207,7 @@ class BaseTrees(BaseEstimator):
         $regressor
         >>> model.save("model.gpuforest")
         """
-        parameters_of(self)  # The file would not load with a bad one.
+        self._checked_parameters()  # The file would not load with a bad one.
         files.write(path, *self._settings(), self._fitted)
 
     def release_gpu(self) -> None:
@@ -314,9 +221,17 @@ class BaseTrees(BaseEstimator):
         for forest in self._fitted.forests():
             residents.release(forest)
 
+    def _attributes_of(self, fitted: Fitted) -> dict[str, object]:
+        """Return the plain attributes that this estimator has with that fitted model, by name."""
+        raise NotImplementedError
+
     def _keep_parameters(self, arguments: dict[str, object]) -> None:
         """Store the `locals()` of a constructor unchanged, as scikit-learn requires."""
         self.__dict__.update((name, value) for name, value in arguments.items() if name != "self")
+
+    def _checked_parameters(self) -> object:
+        """Return the parameters as a checked record. Raise a ValueError if one is invalid."""
+        raise NotImplementedError
 
     def _settings(self) -> tuple[str, dict[str, object]]:
         """Return the estimator's name, and its parameters with any GPU arrays copied to the host.
@@ -345,24 +260,6 @@ class BaseTrees(BaseEstimator):
         forest, matrix = fitted.forest, fitted.schema.encode(X, owner=type(self).__name__)
         return forest, select.for_predict(self.device, self.n_jobs, matrix, forest, call), matrix
 
-    def _apply(self, X: object) -> Integers:
-        """Return the number of the leaf node in which each row ends, by row and tree."""
-        forest, predictor, matrix = self._route(X, Call.LEAVES)
-        leaves = predictor.apply(matrix)
-        return paths.leaf_nodes(forest, leaves, self._threads_for(leaves))
-
-    def _decision_path(self, X: object) -> tuple[sparse.csr_matrix | sparse.csr_array, Integers]:
-        """Return a matrix with a 1 at each node on a row's paths, and each tree's first column."""
-        forest, predictor, matrix = self._route(X, Call.LEAVES)
-        leaves = predictor.apply(matrix)
-        as_array = get_config().get("sparse_interface") == "sparray"
-        kind = sparse.csr_array if as_array else sparse.csr_matrix
-        return paths.decision_paths(forest, leaves, kind, self._threads_for(leaves))
-
-    def _threads_for(self, leaves: np.ndarray) -> int:
-        """Return how many threads should turn these leaves into nodes or paths: one, if few."""
-        return 1 if leaves.size < 2**13 else select.count_threads(self.n_jobs)
-
     def __getstate__(self) -> dict[str, object]:
         """Return the attributes, with the fitted model as plain data that any serializer takes."""
         state = dict(super().__getstate__())
@@ -390,15 +287,15 @@ class BaseTrees(BaseEstimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.target_tags.multi_output = True
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
 
 
-def _one_of_ours(model: object) -> BaseTrees:
-    """Return the model, or raise a TypeError unless it is a gpuforest tree or forest."""
-    if not isinstance(model, BaseTrees):
+def one_of_ours(model: object) -> BaseModel:
+    """Return the model, or raise a TypeError unless it is a gpuforest estimator."""
+    if not isinstance(model, BaseModel):
         raise TypeError(
-            f"Pass a gpuforest tree or forest, not a {type(model).__module__}."
+            f"Pass a gpuforest tree, forest or booster, not a {type(model).__module__}."
             f"{type(model).__name__}. Import its class from gpuforest, and pass an instance."
         )
     return model
@@ -406,23 +303,7 @@ def _one_of_ours(model: object) -> BaseTrees:
 
 def fitted_of(model: object) -> Fitted:
     """Return a model's fitted state. Raise unless it is a gpuforest estimator that is fitted."""
-    return _one_of_ours(model)._fitted
-
-
-def parameters_of(model: BaseTrees) -> Parameters:
-    """Return an estimator's checked parameters. Raise a ValueError if one is invalid."""
-    given = {"splitter": model._splitter} | model._settings()[1]
-    return checked(given, type(model).__name__, model._task_type)
-
-
-def request_of(model: BaseTrees, X: object, y: object, sample_weight: object) -> Request:
-    """Return the checked parameters and the data of a call of `fit`, as one record.
-
-    For a warm start, it also holds the model that has been fitted so far.
-    """
-    parameters = parameters_of(_one_of_ours(model))
-    earlier = vars(model).get("_state") if parameters.warm_start else None
-    return Request(parameters, X, y, sample_weight, earlier)
+    return one_of_ours(model)._fitted
 
 
 def adopt(model: Estimator, fitted: Fitted) -> Estimator:
@@ -431,9 +312,7 @@ def adopt(model: Estimator, fitted: Fitted) -> Estimator:
     All is set in one assignment, so an interrupt cannot leave it half fitted.
     """
     state = {name: value for name, value in vars(model).items() if name not in _OPTIONAL}
-    state.update(fitted.attributes(), _state=fitted)
-    state.update(max_features_=fitted.max_features, device_=fitted.device)
-    state.update(fitted.tuning.attributes() if fitted.tuning else {})
+    state.update(model._attributes_of(fitted), device_=fitted.device, _state=fitted)
     if fitted.schema.names is not None:
         state["feature_names_in_"] = np.array(fitted.schema.names, object)
     model.__dict__ = state

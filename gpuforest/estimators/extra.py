@@ -2,9 +2,9 @@
 
 from numpy.typing import ArrayLike
 
+from gpuforest.estimators.averaging import Classifier, Regressor
 from gpuforest.estimators.docstrings import documented
 from gpuforest.estimators.forest import BaseForest
-from gpuforest.estimators.predicting import Classifier, Regressor
 from gpuforest.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from gpuforest.fit.parameters.record import ClassWeightParameter, RandomState
 from gpuforest.fit.task import ScoreFunction

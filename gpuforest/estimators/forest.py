@@ -1,7 +1,6 @@
 """What all forests share, and the two random forests."""
 
 from collections.abc import Iterator, Mapping
-from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -14,9 +13,9 @@ from gpuforest.backends.estimates import Call
 from gpuforest.backends.sampling import random_choices
 from gpuforest.core.arrays import Array, Integers
 from gpuforest.estimators import tree
-from gpuforest.estimators.base import BaseTrees, adopt, parameters_of
+from gpuforest.estimators.averaging import BaseTrees, Classifier, Regressor
+from gpuforest.estimators.base import adopt
 from gpuforest.estimators.docstrings import documented
-from gpuforest.estimators.predicting import Classifier, Regressor
 from gpuforest.estimators.tree import BaseDecisionTree
 from gpuforest.explain.importances import Caller, bootstrap_of, oob_importances
 from gpuforest.explain.query import ExplainedRows
@@ -229,7 +228,7 @@ class BaseForest(BaseTrees):
         """
         bootstrap_of(fitted := self._fitted)  # Raises before the table is read.
         query = ExplainedRows(*self._route(X, Call.IMPORTANCES), self.n_jobs)
-        caller = Caller(self.device, partial(parameters_of, self))
+        caller = Caller(self.device, self._checked_parameters)
         return oob_importances(fitted, query, caller, y, sample_weight, groups, random_state)
 
     def similar_rows(self, X: Any, reference: Any, k: int = 5) -> tuple[Array, Array]:

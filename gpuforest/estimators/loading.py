@@ -3,7 +3,7 @@
 from typing import Any
 
 from gpuforest.estimators import extra, forest, tree
-from gpuforest.estimators.base import adopt, parameters_of
+from gpuforest.estimators.base import adopt
 from gpuforest.estimators.docstrings import documented
 from gpuforest.fit.task import kind_of
 from gpuforest.io import files
@@ -54,7 +54,7 @@ def load(path: files.Source) -> Any:
         require_support(not unknown, f"the parameters {unknown}")
         model.__dict__.update(file.parameters)
         try:
-            parameters = parameters_of(model)
+            parameters = model._checked_parameters()
         except ValueError as error:  # `save` checked them, so they were valid where it ran.
             require_support(False, f"a setting ({error})")
         fitted = file.fitted()

@@ -4,23 +4,18 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.utils import Tags
 
 from gpuforest import tables
 from gpuforest.backends.placing import placed_like
 from gpuforest.core.arrays import Array
 from gpuforest.core.logarithm import log
-from gpuforest.estimators.base import BaseTrees
+from gpuforest.estimators.base import BaseModel
 from gpuforest.estimators.docstrings import documented
-from gpuforest.explain.quantiles import checked_quantile_levels, quantiles_of
-from gpuforest.explain.query import ExplainedRows
 from gpuforest.fit.task import (
     Classification,
     Labels,
     Regression,
-    SeveralOutputs,
     Task,
     r_squared,
     task_of,
@@ -37,70 +32,10 @@ def _columns(y: object, task: Task) -> list[HostVector]:
 
 
 @documented
-class Regressor(RegressorMixin, BaseTrees):
-    """The methods that predict and score numbers, for regression trees and forests."""
+class BaseRegressor(RegressorMixin, BaseModel):
+    """What every regressor has, given its own `predict`."""
 
     _task_type = Regression
-
-    def predict(self, X: Any) -> Array:
-        """Return the mean of the leaves that each row reaches.
-
-        $on_device
-
-        Parameters
-        ----------
-        $X
-
-        Returns
-        -------
-        array of shape (n_rows,), or (n_rows, n_outputs_)
-            The predictions, as float64.
-
-        Examples
-        --------
-        $regressor
-        >>> model.predict([[0], [9]])
-        array([10., 20.])
-        """
-        _, predictor, matrix = self._route(X)
-        values = predictor.predict(matrix)
-        return values if values.shape[1] > 1 else values.reshape(-1)
-
-    def predict_quantiles(self, X: Any, quantiles: ArrayLike) -> Array:
-        """Return quantiles of the training targets that share each row's leaves.
-
-        The model must have been fitted with `keep_targets=True`.
-        $on_device
-
-        Parameters
-        ----------
-        $X
-        quantiles : float or array-like of shape (n_quantiles,)
-            Each from 0 to 1, in any order.
-
-        Returns
-        -------
-        array of shape (n_rows, n_quantiles)
-            Each is a training target, so quantiles never cross.
-
-        Examples
-        --------
-        >>> from gpuforest import DecisionTreeRegressor
-        >>> X, y = [[0], [0], [0], [9], [9], [9]], [1, 2, 3, 10, 20, 30]
-        >>> model = DecisionTreeRegressor(keep_targets=True).fit(X, y)
-        >>> model.predict_quantiles([[9]], [0.1, 0.5, 0.9])
-        array([[10., 20., 30.]])
-        """
-        levels, query = (
-            checked_quantile_levels(quantiles),
-            ExplainedRows(*self._route(X), self.n_jobs),
-        )
-        if (targets := self._fitted.targets) is None:
-            raise ValueError(
-                f"predict_quantiles needs the training targets, which this {type(self).__name__} "
-                "did not keep. Fit it with keep_targets=True."
-            )
-        return quantiles_of(query, targets, levels)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the R² of the predictions, as a mean over the outputs.
@@ -129,8 +64,8 @@ class Regressor(RegressorMixin, BaseTrees):
 
 
 @documented
-class Classifier(ClassifierMixin, BaseTrees):
-    """The methods that predict and score labels, for classification trees and forests."""
+class BaseClassifier(ClassifierMixin, BaseModel):
+    """What every classifier has, given its own `predict` and `predict_proba`."""
 
     _task_type = Classification
 
@@ -168,62 +103,6 @@ class Classifier(ClassifierMixin, BaseTrees):
         super().__setstate__({name: value for name, value in state.items() if name != "classes_"})
         if "classes_" in state:  # The migration of format 1, whose pickles predict with this copy.
             self.classes_ = state["classes_"]
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_label = True
-        return tags
-
-    def predict(self, X: Any) -> Array:
-        """Return the most probable label of each row. A tie goes to the first in `classes_`.
-
-        $on_device
-        Labels that are not numbers always come back on the host.
-
-        Parameters
-        ----------
-        $X
-
-        Returns
-        -------
-        array of shape (n_rows,), or (n_rows, n_outputs_)
-            Labels from `classes_`.
-
-        Examples
-        --------
-        $classifier
-        >>> model.predict([[0], [9]]).tolist()
-        ['low', 'top']
-        """
-        _, predictor, matrix = self._route(X)
-        if not isinstance(task := self._fitted.task, SeveralOutputs):
-            return predictor.labels(matrix, task.classes)
-        probabilities = predictor.predict(matrix)
-        labels = task.labels_at(task.likeliest(tables.to_host(probabilities)))
-        return placed_like(probabilities, labels) if labels.dtype.kind in "biuf" else labels
-
-    def predict_proba(self, X: Any) -> Array | list[Array]:
-        """Return the mean class probabilities of the leaves that each row reaches.
-
-        $on_device
-
-        Parameters
-        ----------
-        $X
-
-        Returns
-        -------
-        array of shape (n_rows, n_classes_), or a list with one for each output
-            A column for each label in `classes_`.
-
-        Examples
-        --------
-        $classifier
-        >>> model.predict_proba([[0], [9]]).tolist()
-        [[1.0, 0.0], [0.0, 1.0]]
-        """
-        _, predictor, matrix = self._route(X)
-        return self._fitted.task.shaped(predictor.predict(matrix))
 
     def predict_log_proba(self, X: Any) -> Array | list[Array]:
         """Return the natural logarithm of `predict_proba`.

@@ -8,9 +8,8 @@ from sklearn.base import clone
 from sklearn.utils import Bunch
 
 from gpuforest.core.arrays import Integers
-from gpuforest.estimators.base import BaseTrees
+from gpuforest.estimators.averaging import BaseTrees, Classifier, Regressor
 from gpuforest.estimators.docstrings import documented
-from gpuforest.estimators.predicting import Classifier, Regressor
 from gpuforest.fit.parameters.record import ClassWeightParameter, RandomState
 from gpuforest.fit.structure import RoutingStructure
 from gpuforest.model.nodes import NodeTable

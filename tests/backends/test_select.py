@@ -16,7 +16,7 @@ from gpuforest import RandomForestRegressor, SplitFinder, find_best_split
 from gpuforest.backends import fallback, select
 from gpuforest.backends.cuda import driver, probe
 from gpuforest.backends.cuda.runtime import memory
-from gpuforest.estimators.base import request_of
+from gpuforest.estimators.averaging import request_of
 from gpuforest.fit.job import prepare
 from gpuforest.fit.trainer import Trainer
 

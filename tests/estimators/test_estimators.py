@@ -26,7 +26,8 @@ from gpuforest import (
     RandomForestClassifier,
     RandomForestRegressor,
 )
-from gpuforest.estimators.base import adopt, request_of
+from gpuforest.estimators.averaging import request_of
+from gpuforest.estimators.base import adopt
 from gpuforest.fit import trainer
 from gpuforest.fit.job import prepare
 from gpuforest.fit.pipeline import assemble

@@ -14,7 +14,7 @@ from gpuforest import ExtraTreesRegressor, RandomForestClassifier, RandomForestR
 from gpuforest.backends.cpu.backend import CpuBackend
 from gpuforest.backends.cuda.errors import GpuMemoryError
 from gpuforest.backends.cuda.predict.predictor import CudaPredictor
-from gpuforest.estimators.base import request_of
+from gpuforest.estimators.averaging import request_of
 from gpuforest.fit.job import prepare
 from gpuforest.fit.side_trees import Folds
 

@@ -24,11 +24,22 @@ def weigh_classes(
         return weights
     strata = task.strata(y)
     totals = class_totals(strata, weights if parameters.is_forest else None, task.n_classes)
-    weighted = row_factors(class_factors(parameters.class_weight, task, totals), strata)
+    factors = class_factors(parameters.class_weight, task, totals)
+    return times_class_factors(weights, factors, strata, parameters.class_weight)
+
+
+def times_class_factors(
+    weights: Floats | None, factors: Floats, strata: Integers, class_weight: ClassWeightParameter
+) -> Floats:
+    """Return each row's weight times the factor of its class, which `strata` numbers.
+
+    Raise a ValueError that shows the parameter `class_weight` if no row is left, or one is too heavy.
+    """
+    weighted = row_factors(factors, strata)
     weighted = weighted if weights is None else weighted * weights
     if not 0 < weighted.max() <= MAX_MAGNITUDE:
         raise ValueError(
-            f"With class_weight={parameters.class_weight!r}, the heaviest row weighs "
+            f"With class_weight={class_weight!r}, the heaviest row weighs "
             f"{weighted.max():g}. It must weigh more than zero and at most {MAX_MAGNITUDE:g}: "
             "rescale the weights."
         )

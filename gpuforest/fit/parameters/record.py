@@ -1,9 +1,8 @@
 """An estimator's parameters as a checked record, and the numbers that growth needs from them."""
 
 import math
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Integral, Real
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
@@ -13,6 +12,25 @@ from gpuforest.backends.sampling.random_choices import OWN_SEEDS
 from gpuforest.backends.select import check_device
 from gpuforest.core.constants import MAX_ROWS, MISSING_BIN
 from gpuforest.core.criteria import CRITERIA
+from gpuforest.fit.parameters.choices import (
+    AMOUNT,
+    BY_LABEL,
+    COLUMNS,
+    FLAG,
+    FRACTION,
+    GENERATOR,
+    NONE,
+    NONZERO,
+    POSITIVE,
+    PROPER_FRACTION,
+    UP_TO_HALF,
+    Choice,
+    choices_of,
+    integer,
+    is_integer,
+    just,
+    require_allowed,
+)
 from gpuforest.fit.task import ScoreFunction, TaskType
 from gpuforest.model.prune import Pruning
 from gpuforest.tables.monotonic_cst import Declared, declared
@@ -24,58 +42,15 @@ ClassWeightParameter = _ByLabel | Sequence[_ByLabel] | str | None
 RandomState = int | np.random.RandomState | None
 
 
-class _Choice(NamedTuple):
-    """One kind of value that a parameter may take: its description for errors, and a test for
-    it."""
-
-    words: str
-    test: Callable[[Any], bool]
-
-
-def is_integer(value: object) -> bool:
-    """Return whether the value is an integer of Python or NumPy, and not a bool."""
-    return isinstance(value, Integral) and not isinstance(value, bool)
-
-
-def _integer(low: int, high: float = math.inf) -> _Choice:
-    """Return the rule that a parameter may be an integer from `low` to `high`."""
-    words = f"an integer of at least {low}" if high == math.inf else f"an integer, {low} to {high}"
-    return _Choice(words, lambda value: is_integer(value) and low <= value <= high)
-
-
-def _number(words: str, test: Callable[[Any], bool], but: type | tuple[()] = ()) -> _Choice:
-    """Return the rule that a parameter may be a real number that passes `test` and is not of the
-    type `but`. Error messages describe it by `words`."""
-    return _Choice(words, lambda v: isinstance(v, Real) and not isinstance(v, but) and test(v))
-
-
-def _instance(words: str, *kinds: type) -> _Choice:
-    """Return the rule that a parameter may be of these types, which messages call `words`."""
-    return _Choice(words, lambda value: isinstance(value, kinds))
-
-
-def _just(only: Hashable) -> _Choice:
-    """Return the rule that a parameter may be this one value."""
-    return _Choice(repr(only), lambda value: isinstance(value, type(only)) and value == only)
-
-
-_NONE, _FLAG = _just(None), _instance("a bool", bool, np.bool_)
-_FRACTION = _number("a float in (0, 1]", lambda value: 0 < value <= 1, but=Integral)
-_PROPER_FRACTION = _number("a float in (0, 1)", lambda value: 0 < value < 1, but=Integral)
-_POSITIVE = _number("a positive float", lambda value: 0 < value < math.inf, but=Integral)
-_UP_TO_HALF = _number("a number in [0, 0.5]", lambda value: 0 <= value <= 0.5)
-_AMOUNT = _number("a finite number of at least 0", lambda value: 0 <= value < math.inf)
-_NONZERO = _Choice("a nonzero integer", lambda value: is_integer(value) and value != 0)
-_SCORER = _Choice("a function of (y_true, y_pred)", callable)
-_GENERATOR = _instance("a NumPy RandomState", np.random.RandomState)
-_LIST = _Choice("a list of columns, a mask", lambda value: np.ndim(np.asarray(value, object)) == 1)
-_DICT = _instance("a dict of weights by label", Mapping)
-_DICTS = _Choice(
+_SCORER = Choice("a function of (y_true, y_pred)", callable)
+_DICTS = Choice(
     "a list of one for each output",
-    lambda value: isinstance(value, list | tuple) and bool(value) and all(map(_DICT.test, value)),
+    lambda value: (
+        isinstance(value, list | tuple) and bool(value) and all(map(BY_LABEL.test, value))
+    ),
 )
-_TREE_SEED = _Choice("that of a forest's tree", _integer(OWN_SEEDS, 2 * OWN_SEEDS - 1).test)
-_SQRT, _LOG2 = _just("sqrt"), _just("log2")
+_TREE_SEED = Choice("that of a forest's tree", integer(OWN_SEEDS, 2 * OWN_SEEDS - 1).test)
+_SQRT, _LOG2 = just("sqrt"), just("log2")
 
 
 class ToTune(NamedTuple):
@@ -98,28 +73,28 @@ class Parameters:
 
     criterion: str
     device: str
-    max_depth: Annotated[int | None, _integer(1), _NONE]
-    min_samples_split: Annotated[float | str, _integer(2), _FRACTION]
-    min_samples_leaf: Annotated[float, _integer(1), _PROPER_FRACTION]
-    min_weight_fraction_leaf: Annotated[float, _UP_TO_HALF]
-    max_features: Annotated[float | str | None, _integer(1), _FRACTION, _SQRT, _LOG2, _NONE]
-    max_leaf_nodes: Annotated[int | None, _integer(2), _NONE]
-    min_impurity_decrease: Annotated[float, _AMOUNT]
-    ccp_alpha: Annotated[float, _AMOUNT]
-    random_state: Annotated[RandomState, _integer(0, 2**32 - 1), _GENERATOR, _NONE]
-    max_bins: Annotated[int, _integer(2, MISSING_BIN)]
-    splitter: Annotated[str, _just("best"), _just("random")] = "best"
+    max_depth: Annotated[int | None, integer(1), NONE]
+    min_samples_split: Annotated[float | str, integer(2), FRACTION]
+    min_samples_leaf: Annotated[float, integer(1), PROPER_FRACTION]
+    min_weight_fraction_leaf: Annotated[float, UP_TO_HALF]
+    max_features: Annotated[float | str | None, integer(1), FRACTION, _SQRT, _LOG2, NONE]
+    max_leaf_nodes: Annotated[int | None, integer(2), NONE]
+    min_impurity_decrease: Annotated[float, AMOUNT]
+    ccp_alpha: Annotated[float, AMOUNT]
+    random_state: Annotated[RandomState, integer(0, 2**32 - 1), GENERATOR, NONE]
+    max_bins: Annotated[int, integer(2, MISSING_BIN)]
+    splitter: Annotated[str, just("best"), just("random")] = "best"
     monotonic_cst: Declared = None
-    categorical_features: Annotated[object, _LIST, _just("from_dtype"), _NONE] = None
+    categorical_features: Annotated[object, COLUMNS, just("from_dtype"), NONE] = None
     class_weight: ClassWeightParameter = None
-    keep_targets: Annotated[bool, _FLAG] = False
-    n_estimators: Annotated[int, _integer(1, MAX_TREES)] = 1
-    bootstrap: Annotated[bool, _FLAG] = False
-    max_samples: Annotated[float | None, _integer(1, MAX_ROWS), _POSITIVE, _NONE] = None
-    oob_score: Annotated[bool | ScoreFunction, _FLAG, _SCORER] = False
-    warm_start: Annotated[bool, _FLAG] = False
-    verbose: Annotated[int, _integer(0), _FLAG] = 0
-    n_jobs: Annotated[int | None, _NONZERO, _NONE] = None
+    keep_targets: Annotated[bool, FLAG] = False
+    n_estimators: Annotated[int, integer(1, MAX_TREES)] = 1
+    bootstrap: Annotated[bool, FLAG] = False
+    max_samples: Annotated[float | None, integer(1, MAX_ROWS), POSITIVE, NONE] = None
+    oob_score: Annotated[bool | ScoreFunction, FLAG, _SCORER] = False
+    warm_start: Annotated[bool, FLAG] = False
+    verbose: Annotated[int, integer(0), FLAG] = 0
+    n_jobs: Annotated[int | None, NONZERO, NONE] = None
 
     @property
     def balances_each_tree(self) -> bool:
@@ -184,7 +159,7 @@ class Parameters:
         return max(1, int(float(value) * n))
 
 
-_ALLOWED = {key: getattr(x, "__metadata__", ()) for key, x in Parameters.__annotations__.items()}
+_ALLOWED = choices_of(Parameters)
 
 
 def checked(given: Mapping[str, Any], owner: str, task_type: TaskType) -> Parameters:
@@ -194,21 +169,17 @@ def checked(given: Mapping[str, Any], owner: str, task_type: TaskType) -> Parame
     """
     is_forest = "bootstrap" in given
     criteria = [
-        _just(name)
+        just(name)
         for name, each in CRITERIA.items()
         if each.grows_trees and each.is_for_classes == task_type.is_for_classes
     ]
     presets = ["balanced", "balanced_subsample"] if is_forest else ["balanced"]
-    weights = [_DICT, _DICTS, *map(_just, presets), _NONE]
+    weights = [BY_LABEL, _DICTS, *map(just, presets), NONE]
     allowed = _ALLOWED | {"criterion": criteria, "class_weight": weights}
-    allowed |= {name: [_just("oob"), *allowed[name]] for name in ToTune._fields if is_forest}
+    allowed |= {name: [just("oob"), *allowed[name]] for name in ToTune._fields if is_forest}
     if not is_forest:
         allowed["random_state"] = [_TREE_SEED, *allowed["random_state"]]
-    for name, value in given.items():
-        if (choices := allowed.get(name)) and not any(choice.test(value) for choice in choices):
-            *others, last = (choice.words for choice in choices)
-            words = f"{', '.join(others)} or {last}" if others else last
-            raise ValueError(f"The {name!r} parameter of {owner} must be {words}. Got {value!r}.")
+    require_allowed(given, allowed, owner)
     check_device(given["device"])
     for name in ("max_samples", "oob_score"):
         if given.get(name) and not given["bootstrap"]:
