@@ -1,4 +1,4 @@
-"""Fast decision trees and random forests, the same bit for bit on CPU and GPU."""
+"""Fast gradient boosting, random forests and decision trees, the same bit for bit on CPU and GPU."""
 
 from contextlib import suppress
 from importlib import import_module
@@ -8,6 +8,10 @@ from gpuforest.core.version import __version__ as __version__
 from gpuforest.finder import export as _export
 
 if TYPE_CHECKING:
+    from gpuforest.estimators.boosting import (
+        HistGradientBoostingClassifier,
+        HistGradientBoostingRegressor,
+    )
     from gpuforest.estimators.extra import (
         ExtraTreeClassifier,
         ExtraTreeRegressor,
@@ -28,6 +32,8 @@ __all__ = [
     "ExtraTreeRegressor",
     "ExtraTreesClassifier",
     "ExtraTreesRegressor",
+    "HistGradientBoostingClassifier",
+    "HistGradientBoostingRegressor",
     "Partition",
     "RandomForestClassifier",
     "RandomForestRegressor",
@@ -52,6 +58,8 @@ _MODULES = {
     **dict.fromkeys(("RandomForestClassifier", "RandomForestRegressor"), "estimators.forest"),
     **dict.fromkeys(("SplitFinder", "find_best_split"), "finder.search"),
     **dict.fromkeys(("Split", "Splits", "ThresholdScores"), "finder.results"),
+    "HistGradientBoostingClassifier": "estimators.boosting",
+    "HistGradientBoostingRegressor": "estimators.boosting",
     "Partition": "finder.partition",
     "load": "estimators.loading",
 }

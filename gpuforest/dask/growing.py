@@ -7,7 +7,7 @@ from typing import TypeVar, cast
 import numpy as np
 from distributed import get_worker
 
-from gpuforest.fit.pipeline import progress
+from gpuforest.fit.progress import progress
 from gpuforest.fit.trainer import GrownTrees
 
 Value = TypeVar("Value")

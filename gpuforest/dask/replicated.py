@@ -17,7 +17,8 @@ from gpuforest.fit import side_trees
 from gpuforest.fit.fitted import Fitted, Tuning
 from gpuforest.fit.job import FitJob, Request, prepare
 from gpuforest.fit.leaves.leaf_targets import with_targets
-from gpuforest.fit.pipeline import assemble, progress, with_out_of_bag
+from gpuforest.fit.pipeline import assemble, with_out_of_bag
+from gpuforest.fit.progress import progress
 from gpuforest.fit.trainer import GrownTrees, Trainer
 from gpuforest.fit.tuning.search import tune
 from gpuforest.tables import to_host

@@ -19,9 +19,10 @@ from gpuforest.dask.shuffling import ShardRows, ShardShuffle, join, shuffle_rows
 from gpuforest.dask.worker_pool import WorkerPool
 from gpuforest.fit.fitted import Fitted, TreeBatch
 from gpuforest.fit.job import Request, prepare, seed_of
+from gpuforest.fit.parameters.choices import is_integer
 from gpuforest.fit.parameters.class_weight import class_factors
 from gpuforest.fit.parameters.monotonic import constrained
-from gpuforest.fit.parameters.record import Parameters, is_integer
+from gpuforest.fit.parameters.record import Parameters
 from gpuforest.fit.task import Task
 from gpuforest.fit.trainer import GrownTrees, Trainer
 from gpuforest.model.tree import Forest

@@ -88,7 +88,8 @@ class BaseModel(BaseEstimator):
     def predict_contributions(self, X: Any) -> tuple[Shaped, Shaped]:
         """Return what the splits on each feature add to the prediction, along each row's paths.
 
-        `bias + contributions.sum(axis=1)` is `predict`, or for a classifier, `predict_proba`.
+        `bias + contributions.sum(axis=1)` is `predict`, or for a classifier, `predict_proba`. For
+        a booster it is the raw score, so two classes have no axis of their own.
         $on_device
 
         Parameters
@@ -111,13 +112,14 @@ class BaseModel(BaseEstimator):
         bias, contributions = contributions_of(
             ExplainedRows(*self._route(X, Call.CONTRIBUTIONS), self.n_jobs)
         )
-        return self._fitted.task.shaped(bias), self._fitted.task.shaped(contributions)
+        return self._shaped(bias), self._shaped(contributions)
 
     def shap_values(self, X: Any) -> tuple[Shaped, Shaped]:
         """Return each feature's SHAP value for each row: path-dependent, and exact at any depth.
 
         A split on a feature that is left out sends the row both ways, as it did the training
         weight. `bias + values.sum(axis=1)` is `predict`, or for a classifier, `predict_proba`.
+        For a booster it is the raw score, so two classes have no axis of their own.
         The time grows with the rows times the leaves of all the trees.
         $on_device
 
@@ -142,7 +144,7 @@ class BaseModel(BaseEstimator):
         """
         route = self._route(X, Call.SHAP)
         bias, values = shap_values_of(ExplainedRows(*route, self.n_jobs))
-        return self._fitted.task.shaped(bias), self._fitted.task.shaped(values)
+        return self._shaped(bias), self._shaped(values)
 
     def shap_explanation(self, X: Any) -> "shap.Explanation | list[shap.Explanation]":
         """Return the SHAP values in the form that the shap package plots. That package is needed.
@@ -224,6 +226,10 @@ class BaseModel(BaseEstimator):
     def _attributes_of(self, fitted: Fitted) -> dict[str, object]:
         """Return the plain attributes that this estimator has with that fitted model, by name."""
         raise NotImplementedError
+
+    def _shaped(self, values: Array) -> Shaped:
+        """Return values with an item for each of the forest's outputs, in the shape users get."""
+        return self._fitted.task.shaped(values)
 
     def _keep_parameters(self, arguments: dict[str, object]) -> None:
         """Store the `locals()` of a constructor unchanged, as scikit-learn requires."""

@@ -213,7 +213,7 @@ $on_device
 For X on a GPU, the result is there too, unless `device` is "cpu".
 
 $model
-model : tree or forest
+model : tree, forest or booster
     A fitted gpuforest estimator.
 
 $figure

@@ -2,9 +2,11 @@
 
 from typing import Any
 
-from gpuforest.estimators import extra, forest, tree
-from gpuforest.estimators.base import adopt
+from gpuforest.estimators import boosting, extra, forest, tree
+from gpuforest.estimators.base import BaseModel, adopt
+from gpuforest.estimators.booster import BaseBooster
 from gpuforest.estimators.docstrings import documented
+from gpuforest.fit.fitted import Fitted
 from gpuforest.fit.task import kind_of
 from gpuforest.io import files
 from gpuforest.io.packing import require, require_support
@@ -16,6 +18,7 @@ _CLASSES = {
         *(forest.RandomForestClassifier, forest.RandomForestRegressor),
         *(extra.ExtraTreeClassifier, extra.ExtraTreeRegressor),
         *(extra.ExtraTreesClassifier, extra.ExtraTreesRegressor),
+        *(boosting.HistGradientBoostingClassifier, boosting.HistGradientBoostingRegressor),
     )
 }
 
@@ -54,11 +57,19 @@ def load(path: files.Source) -> Any:
         require_support(not unknown, f"the parameters {unknown}")
         model.__dict__.update(file.parameters)
         try:
-            parameters = model._checked_parameters()
+            model._checked_parameters()
         except ValueError as error:  # `save` checked them, so they were valid where it ran.
             require_support(False, f"a setting ({error})")
         fitted = file.fitted()
-        require(kind_of(fitted.task) is parameters.task_type, "only a classifier has labels")
-        is_matched = fitted.tree_batches if parameters.is_forest else len(fitted.forest.trees) == 1
-        require(is_matched, "the trees are not those of this estimator")
+        require(kind_of(fitted.task) is model._task_type, "only a classifier has labels")
+        require(_is_of_kind(fitted, model), "the trees are not those of this estimator")
     return adopt(model, fitted)
+
+
+def _is_of_kind(fitted: Fitted, model: BaseModel) -> bool:
+    """Return whether a fitted model is of the estimator's kind: a booster, a forest or a tree."""
+    if isinstance(model, BaseBooster) or fitted.history:
+        return isinstance(model, BaseBooster) and fitted.history is not None
+    if isinstance(model, forest.BaseForest):
+        return bool(fitted.tree_batches)
+    return len(fitted.forest.trees) == 1

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuforest.core.arrays import Features
-from gpuforest.fit.parameters.record import is_integer
+from gpuforest.fit.parameters.choices import is_integer
 from gpuforest.tables import Schema, argument_to_host
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from gpuforest.backends import select
 from gpuforest.core.arrays import ON_HOST, Array, Matrix
-from gpuforest.fit.parameters.record import is_integer
+from gpuforest.fit.parameters.choices import is_integer
 from gpuforest.model.tree import Forest
 from gpuforest.tables import argument_to_host
 

@@ -197,11 +197,29 @@ def _encode(
         weights is None or weights.all() or regrows_forest_tree(request.parameters.random_state)
     ):
         has_weight = weights > 0
-    if not request.earlier:
-        return tables.learn(table, named_features(given, table.labels, table.n_columns), has_weight)
-    schema, owner = request.earlier.schema, request.parameters.owner
-    named = named_features(given, schema.labels, schema.n_features)
-    return tables.learn_more(schema, request.X, owner, named, has_weight)
+    owner = request.parameters.owner
+    return encode_training_table(request.X, table, given, has_weight, request.earlier, owner)
+
+
+def encode_training_table(
+    X: object,
+    opened: InputTable,
+    categorical_features: object,
+    has_weight: Flags | None,
+    earlier: Fitted | None,
+    owner: str,
+) -> tuple[tables.Schema, Matrix]:
+    """Return the schema and the matrix of X, which has been `opened` already.
+
+    A warm start keeps the encodings of the `earlier` model. Rows outside the mask `has_weight` add
+    no category. `owner` names the estimator in errors.
+    """
+    if not earlier:
+        named = named_features(categorical_features, opened.labels, opened.n_columns)
+        return tables.learn(opened, named, has_weight)
+    schema = earlier.schema
+    named = named_features(categorical_features, schema.labels, schema.n_features)
+    return tables.learn_more(schema, X, owner, named, has_weight)
 
 
 def targets_of(task: Task, y: Floats) -> Targets:

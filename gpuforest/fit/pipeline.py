@@ -1,7 +1,5 @@
 """A fit from start to end. dask/ takes the same steps, with its trainers on the workers."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
@@ -14,6 +12,7 @@ from gpuforest.fit.fitted import Fitted, OutOfBag
 from gpuforest.fit.job import FitJob, Request, prepare
 from gpuforest.fit.leaves.leaf_targets import with_targets
 from gpuforest.fit.parameters.monotonic import constrained
+from gpuforest.fit.progress import progress
 from gpuforest.fit.task import ScoreFunction
 from gpuforest.fit.trainer import GrownTrees, Trainer
 from gpuforest.fit.tuning.search import tune
@@ -60,21 +59,6 @@ def _out_of_bag(trainer: Trainer, fitted: Fitted, verbose: int) -> Floats:
             found = side_trees.predict_fold(trainer, stretches, folds, fold, advance)
             predictions[folds.rows_of(fold)] = found
     return predictions
-
-
-@contextmanager
-def progress(verbose: int, n_trees: int | None, title: str) -> Iterator[Callable[..., object]]:
-    """Show a progress bar if `verbose`, and yield a function that advances it by some trees.
-
-    The function takes the count of trees just grown, which is one by default.
-    """
-    if not verbose:
-        yield lambda n=1: None
-        return
-    from tqdm.auto import tqdm
-
-    with tqdm(total=n_trees, unit="tree", desc=title) as bar:
-        yield bar.update
 
 
 def assemble(job: FitJob, grown: GrownTrees, earlier: Fitted | None = None) -> Fitted:

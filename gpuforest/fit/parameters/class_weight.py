@@ -33,7 +33,7 @@ def times_class_factors(
 ) -> Floats:
     """Return each row's weight times the factor of its class, which `strata` numbers.
 
-    Raise a ValueError that shows the parameter `class_weight` if no row is left, or one is too heavy.
+    Raise a ValueError, which shows `class_weight`, if no row is left or one is too heavy.
     """
     weighted = row_factors(factors, strata)
     weighted = weighted if weights is None else weighted * weights
