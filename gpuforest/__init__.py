@@ -1,4 +1,4 @@
-"""Fast gradient boosting, random forests and decision trees, the same bit for bit on CPU and GPU."""
+"""Fast gradient boosting, forests and decision trees, the same bit for bit on CPU and GPU."""
 
 from contextlib import suppress
 from importlib import import_module

@@ -13,6 +13,7 @@ from typing import cast
 import joblib
 
 from gpuforest.backends import estimates, fallback
+from gpuforest.backends.boosting.job import BoostingRules
 from gpuforest.backends.cpu.backend import CpuBackend, CpuPredictor
 from gpuforest.backends.cuda import driver
 from gpuforest.backends.cuda.probe import Card
@@ -185,6 +186,25 @@ def for_fit(
     n_bytes = memory.table_bytes(matrix, max_bins)
     n_bytes += memory.tree_bytes(n_draws, rules.max_features, by_class)
     work = functools.partial(estimates.of_fit, matrix, targets, rules, n_trees, keeps_targets)
+    is_tiny = n_trees * matrix.size < TINY_JOB
+    return _for_table(device, n_jobs, matrix, n_bytes, None if is_tiny else work, can_move=True)
+
+
+def for_boosting(
+    device: str,
+    n_jobs: int | None,
+    matrix: Matrix,
+    rules: BoostingRules,
+    *,
+    n_trees: int,
+    n_scores: int,
+    max_bins: int,
+) -> Backend:
+    """Return the back end that is to bin the matrix and boost `n_trees` trees on it."""
+    n_bytes = memory.table_bytes(matrix, max_bins) + memory.tree_bytes(*matrix.shape)
+    n_bytes += 8 * n_scores * len(matrix)
+    n_levels = min(rules.max_depth, rules.max_leaves.bit_length())
+    work = functools.partial(estimates.of_searches, matrix, max_bins, n_trees * n_levels // 2)
     is_tiny = n_trees * matrix.size < TINY_JOB
     return _for_table(device, n_jobs, matrix, n_bytes, None if is_tiny else work, can_move=True)
 

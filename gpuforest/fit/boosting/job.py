@@ -130,7 +130,7 @@ def with_start(fit: BoostingFit, earlier: Fitted | None = None) -> BoostingFit:
 
 
 def _check_validation_arguments(parameters: BoostingParameters, validation: UserRows) -> None:
-    """Raise a ValueError if the validation arguments of `fit` are incomplete, or would be unused."""
+    """Raise a ValueError if `X_val` and its companions are incomplete, or would be unused."""
     if validation.X is not None and validation.y is None:
         raise ValueError("X_val is provided, but y_val was not provided. Pass both, or neither.")
     if validation.X is None and validation.y is not None:
@@ -189,7 +189,7 @@ def _weights(
 
 
 def _read_validation(fit: BoostingFit, given: UserRows, factors: Floats | None) -> Examples:
-    """Return the rows of `X_val` that have weight, encoded and weighted as the training rows are."""
+    """Return the rows of `X_val` that have weight, encoded and weighted as training rows are."""
     try:
         matrix = fit.schema.encode(given.X, owner=fit.parameters.owner)
         own_task, y = _read_targets(fit.parameters, given.y, matrix.shape[0])

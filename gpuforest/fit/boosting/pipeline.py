@@ -22,7 +22,7 @@ ScorerFactory = Callable[[BoostingFit], Scorer | None]
 
 
 class KnownScores(NamedTuple):
-    """The raw scores that a model gives the rows of one table, so that a scorer need not predict."""
+    """The raw scores that a model gives the rows of one table, which spare a scorer the trees."""
 
     X: object
     scores: Floats

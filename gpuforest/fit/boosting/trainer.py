@@ -94,7 +94,7 @@ class BoostingTrainer:
         """Grow the rounds of a fit on this table, until `max_iter` or until it stops early.
 
         `earlier_scores` are those before each round of `fit.start`. Without a `scorer`, early
-        stopping goes by the loss. `on_rounds` is told the count of new rounds, and their last score.
+        stopping goes by the loss. `on_rounds` is told the count of new rounds, and the scores.
         """
         run = _Run(fit, earlier_scores, scorer, on_rounds)
         while True:
