@@ -117,11 +117,11 @@ monotonic_cst : array-like of shape (n_features,), dict or None
 $categorical_features
 categorical_features : array-like, {"from_dtype"} or None
     The columns that get categorical splits, which send any subset of the categories left. Give
-    names, indices, a mask, or "from_dtype" for all columns of categories or text. Each may have up
-    to 255 categories. Text in a listed column is categories, whatever it looks like, and numbers
-    must be whole. A category that a node has not seen goes with missing values. Unless splits are
-    random, y must be one number or two classes, and the criterion cannot be "absolute_error".
-    Other columns of categories are split in the order of their codes.
+    names, indices, a mask, or "from_dtype" for all columns of categories or text. Beyond
+    `max_bins` categories, the rarest act as one. Text in a listed column is categories, whatever it
+    looks like, and numbers must be whole. A category that a node has not seen goes with missing
+    values. Unless splits are random, y must be one number or two classes, and the criterion cannot
+    be "absolute_error". Other columns of categories are split in the order of their codes.
 
 $keep_targets
 keep_targets : bool
@@ -131,7 +131,7 @@ keep_targets : bool
 $max_bins
 max_bins : int
     The most histogram bins of a feature, from 2 to 255. Nodes of up to 255 distinct rows are
-    searched exactly. Random splits use no bins.
+    searched exactly. Random splits use bins only for `categorical_features`.
 
 $device
 device : {"auto", "cpu", "cuda", "cuda:N"}
