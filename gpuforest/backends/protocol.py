@@ -9,6 +9,7 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuforest.backends.boosting.job import Booster, BoostingJob
 from gpuforest.core.arrays import (
     Array,
     Features,
@@ -21,7 +22,7 @@ from gpuforest.core.arrays import (
     Signs,
 )
 from gpuforest.core.constants import BOUNDS, FINAL_TOTALS, MAX_MAGNITUDE, MISSING_BIN, ROUGH_TOTALS
-from gpuforest.core.criteria import Criterion, Statistic
+from gpuforest.core.criteria import SQUARED_ERROR, Criterion, Statistic
 from gpuforest.core.losses import Link
 from gpuforest.model.explain.covers import TreeCovers
 from gpuforest.model.explain.explainer import Explainer
@@ -144,6 +145,18 @@ class Rules(NamedTuple):
     signs: Signs | None = None
 
 
+class FeatureRules(NamedTuple):
+    """The features that the split finder treats apart. They need one number, or two classes.
+
+    A constrained feature's splits keep within their node's `lower` and `upper`. A categorical
+    feature's splits are written to their node's `categories`.
+    """
+
+    criterion: Criterion  # It ranks splits as the grouping's does, and may be quicker.
+    signs: Signs  # By feature: its monotonic constraint, which is -1, 0 or 1.
+    is_categorical: Flags
+
+
 class Grouping(NamedTuple):
     """The rows that the split finder is to search, their targets, and the node of each.
 
@@ -161,6 +174,13 @@ class Grouping(NamedTuple):
     # Whether the rows outlive the call, as a partition's do. The back end then copies the caller's
     # vectors, and must be able to move rows between nodes.
     is_persistent: bool
+    rules: FeatureRules | None = None  # None if no feature is constrained or categorical.
+
+    @property
+    def summed_criterion(self) -> Criterion:
+        """The criterion whose statistic is summed. Constraints and the order of categories need
+        means, so under `rules` the labels of two classes are summed as numbers."""
+        return SQUARED_ERROR if self.rules and self.n_classes else self.criterion
 
     @property
     def least_y(self) -> float:
@@ -178,7 +198,7 @@ class Grouping(NamedTuple):
         return (
             self.weights is None
             and self.criterion.statistic is Statistic.SUM
-            and not self.is_persistent
+            and not (self.is_persistent or self.rules)
         )
 
 
@@ -240,7 +260,7 @@ class PartitionRows(Protocol):
         """
 
     def all_splits(self, nodes: Records, query: SplitQuery) -> tuple[Integers, Records]:
-        """Score every candidate split of a batch's only node.
+        """Score every threshold of a batch's only node, whatever the grouping's `rules`.
 
         Return the integer weight of each class in the node and left of its best split, and in any
         order a SCORED_SPLIT for each candidate that leaves a row on both sides.
@@ -450,6 +470,9 @@ class Backend(Protocol):
         This serves trees whose leaf values the caller works out, as for several outputs and
         medians.
         """
+
+    def boost(self, table: Table, job: BoostingJob) -> Booster:
+        """Return the job's rows, ready to boost. A dense table must have been given no rules."""
 
     def load(self, forest: Forest) -> Predictor:
         """Return a predictor for the forest.

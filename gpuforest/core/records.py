@@ -7,15 +7,20 @@ A record is declared once, as a class whose fields compiled code reads and write
 from typing import Annotated, Protocol, get_origin
 
 import numpy as np
+from numpy.typing import NDArray
+
+from gpuforest.core.constants import CATEGORY_WORDS
 
 Int32 = Annotated[int, np.int32]
 UInt32 = Annotated[int, np.uint32]
+# A bit for each bin that a categorical split sends the other way than missing values.
+CategoryMask = Annotated[NDArray[np.int64], (np.int64, CATEGORY_WORDS)]
 
 
 def dtype_of(record: type, integer: type = np.int64) -> np.dtype[np.void]:
     """Return the layout that C would give to a class's fields. A plain `int` becomes `integer`.
 
-    A field is a number, or another record.
+    A field is a number, an array of a fixed length, or another record.
     """
     fields = []
     for name, hint in record.__annotations__.items():
@@ -110,6 +115,11 @@ class PartitionNode(Protocol):
     scale: ScaleRecord
     total: Totals
     split: ScoredSplit
+    # All zero unless the split is categorical. Its `bin` and `next_bin` then mean nothing, and its
+    # `missing_left` is 1 or 0.
+    categories: CategoryMask
+    lower: float  # This and `upper` bound the values of its leaves, under monotonic constraints.
+    upper: float
     # The min and max of y, and then of the weights, as integers that sort as the floats do.
     low: int
     high: int

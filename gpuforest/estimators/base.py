@@ -29,7 +29,7 @@ Estimator = TypeVar("Estimator", bound="BaseModel")
 
 # Attributes that one fit may set and the next not.
 _OPTIONAL = (
-    *("feature_names_in_", "min_samples_split_", "tuning_"),
+    *("feature_names_in_", "min_samples_split_", "tuning_", "partition_nodes_"),
     *("oob_score_", "oob_prediction_", "oob_decision_function_"),
 )
 

@@ -106,6 +106,8 @@ class Fitted:
     targets: KeptTargets | None = None  # Under keep_targets=True.
     tuning: Tuning | None = None
     categorical_indices: tuple[int, ...] = ()
+    # Of a tree from the split finder: for each node, its number in the partition.
+    partition_nodes: Integers | None = None
     history: History | None = None  # Of a booster, which has no `tree_batches`.
 
     @property
@@ -151,6 +153,8 @@ class Fitted:
         found["n_outputs_"] = len(task.outputs)
         if task.is_for_classes:
             found["n_classes_"] = list(task.sizes) if len(task.sizes) > 1 else task.n_classes
+        if self.partition_nodes is not None:
+            found["partition_nodes_"] = self.partition_nodes.copy()
         if self.out_of_bag is not None:
             found["oob_score_"] = self.out_of_bag.score
             shaped = task.shaped(self.out_of_bag.predictions)

@@ -31,7 +31,7 @@ sys.modules["gpuforest.tables.levels"] = categories
 # The header's keys for the model. "cohorts" are tree batches; "set_features" are categorical ones.
 FIELDS = {"criterion", "max_features", "device", "seed", "cohorts", "out_of_bag", "targets"}
 # These are left out if unused, so that a release that lacks them can read all other files.
-FIELDS |= {"monotonic", "tuning", "boosting", "set_features", "pools"}
+FIELDS |= {"monotonic", "tuning", "boosting", "set_features", "pools", "partition_nodes"}
 
 
 def _integer(fields: object, name: str, low: int, high: int) -> int:
@@ -55,6 +55,8 @@ def describe(fitted: Fitted) -> Header:
         rare["tuning"] = dict(zip(Tuning._fields[:2], fitted.tuning, strict=False))
     if fitted.categorical_indices:
         rare["set_features"] = list(fitted.categorical_indices)
+    if fitted.partition_nodes is not None:
+        rare["partition_nodes"] = True
     if fitted.history:
         rare["boosting"] = describe_history(fitted.history)
     return {
@@ -117,6 +119,8 @@ def pack_fitted(fitted: Fitted) -> Iterator[bytes]:
         yield from pack_targets(fitted.targets)
     if fitted.tuning:
         yield from map(pack, fitted.tuning[2:])
+    if fitted.partition_nodes is not None:
+        yield pack(fitted.partition_nodes)
     if fitted.history:
         yield from pack_history(fitted.history)
 
@@ -149,7 +153,7 @@ def _shared_fields(header: Header, n_features: int) -> dict[str, Any]:
 
 def _take_booster(header: Header, reader: Reader, schema: Schema, task: Task) -> Fitted:
     """Return the booster that a header and the reader's arrays hold."""
-    unused = "cohorts", "out_of_bag", "targets", "monotonic", "tuning"
+    unused = "cohorts", "out_of_bag", "targets", "monotonic", "tuning", "partition_nodes"
     is_plain = field(header, "criterion", str) == NEWTON.name and not any(map(header.get, unused))
     require(is_plain, "a booster has the fields of a forest")
     has_pools, n_features = field(header, "pools", bool, False), schema.n_features
@@ -182,7 +186,7 @@ def _take_averaged(header: Header, reader: Reader, schema: Schema, task: Task) -
     )
     n_seeds, n_trees = sum(len(tree_batch.seeds) for tree_batch in tree_batches), len(forest.trees)
     require(n_trees == (n_seeds if tree_batches else 1), f"{n_trees} trees have {n_seeds} seeds")
-    out_of_bag = targets = tuning = None
+    out_of_bag = targets = tuning = numbers = None
     if field(header, "out_of_bag", bool):
         require(tree_batches, "there are out-of-bag predictions for no rows")
         n_rows = tree_batches[-1].n_rows
@@ -194,6 +198,10 @@ def _take_averaged(header: Header, reader: Reader, schema: Schema, task: Task) -
         targets = take_targets(reader, np.array(forest.n_leaves))
     if "tuning" in header:
         tuning = _take_tuning(header["tuning"], reader, schema.n_features)
+    if field(header, "partition_nodes", bool, False):
+        numbers = reader.take(np.int64, "partition nodes", 2 * sum(forest.n_leaves) - 1)
+        is_each_once = np.array_equal(np.sort(numbers), np.arange(len(numbers)))
+        require(n_trees == 1 and is_each_once, "the partition's nodes are not those of one tree")
     return Fitted(
         schema=schema,
         task=task,
@@ -203,6 +211,7 @@ def _take_averaged(header: Header, reader: Reader, schema: Schema, task: Task) -
         out_of_bag=out_of_bag,
         targets=targets,
         tuning=tuning,
+        partition_nodes=numbers,
         **_shared_fields(header, schema.n_features),
     )
 

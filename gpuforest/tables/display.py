@@ -1,5 +1,7 @@
-"""A table's values as the user knows them, for the labels of plots."""
+"""A table's values as the user knows them, for the labels of plots and the finder's results."""
 
+import datetime as dt
+from collections.abc import Hashable
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -7,10 +9,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest.core.arrays import Floats
-from gpuforest.tables.categories import Category, Moment, categories_of, each_category
+from gpuforest.tables.categories import Category, Moment, Span, categories_of, each_category
 from gpuforest.tables.column import Column
 from gpuforest.tables.schema import Schema
-from gpuforest.tables.values import BOOLEAN, CATEGORY, EMPTY, EXACT_64, NUMERIC, TEMPORAL, Cells
+from gpuforest.tables.values import (
+    BOOLEAN,
+    CATEGORY,
+    EMPTY,
+    EXACT_64,
+    NUMBER,
+    NUMERIC,
+    TEMPORAL,
+    TIME,
+    Cells,
+)
 
 MISSING = "nan"  # In a column of text. A missing number is shown in the same way.
 
@@ -91,3 +103,31 @@ def _decoded(column: Column, value: float) -> Category:
             column.kind, column.origin + round(Fraction(value) * column.step), column.zone
         )
     return column.origin + (int(value) if value.is_integer() else value)
+
+
+def own_value(column: Column, value: float) -> Hashable:
+    """Return the value that a finite encoded one stands for, as an object that equals the user's.
+
+    Times are NumPy's, except those with a zone and times of day, which NumPy lacks.
+    """
+    if column.is_plain and column.kind in (NUMBER, BOOLEAN):
+        return value if column.kind == NUMBER else bool(value)
+    return _as_object(_decoded(column, value))
+
+
+def _as_object(category: Category) -> Hashable:
+    """Return a category with Python's, NumPy's and pandas' types in place of this package's."""
+    if isinstance(category, tuple):
+        return tuple(map(_as_object, category))
+    if isinstance(category, Span):
+        import pandas as pd  # Only its columns hold intervals.
+
+        ends = [_as_object(end) for end in (category.left, category.right)]
+        return pd.Interval(*pd.Index(ends).tolist(), closed=category.closed)  # type: ignore[call-overload, arg-type, misc]
+    if not isinstance(category, Moment):
+        return category
+    microseconds, rest = divmod(category.nanoseconds, 1000)
+    if rest or (category.kind != TIME and category.zone is None):
+        return category.to_numpy()
+    moment = dt.datetime(1970, 1, 1, tzinfo=dt.UTC) + dt.timedelta(microseconds=microseconds)
+    return moment.time() if category.kind == TIME else moment

@@ -53,7 +53,7 @@ def _reduce_to_rows(table: Table, grouping: Grouping) -> tuple[Table, Grouping]:
     That is done only for a single search of a few rows of a dense table. Otherwise both are
     returned as they are.
     """
-    criterion, y, weights, rows, nodes, n_classes, l2, is_persistent = grouping
+    criterion, y, weights, rows, nodes, n_classes, l2, is_persistent, rules = grouping
     assert isinstance(rows, np.ndarray)
     if (
         is_persistent
@@ -67,7 +67,7 @@ def _reduce_to_rows(table: Table, grouping: Grouping) -> tuple[Table, Grouping]:
     rows = rows if weights is None else np.sort(rows)
     bins, own = table.bins.take(rows, int(table.wide)), None if weights is None else weights[rows]
     small = Table(None, bins, len(rows), table.wide, table.low, table.high, table.widths)
-    return small, Grouping(criterion, y[rows], own, None, None, n_classes, l2, is_persistent)
+    return small, Grouping(criterion, y[rows], own, None, None, n_classes, l2, is_persistent, rules)
 
 
 def _padded(rows: Rows | None, n_rows: int) -> Rows:

@@ -97,12 +97,13 @@ def _declare(name: str, declared: set[str]) -> Iterator[str]:
         raise TypeError(f"The record {name} is not laid out as in C. Build it with align=True.")
     type_names = {dtype: type_name for type_name, dtype in element_types().items()}
     members = []
-    for field, dtype in fields:
+    for field, whole in fields:
+        dtype, lengths = whole.base, "".join(f"[{length}]" for length in whole.shape)
         if dtype not in type_names:
             raise TypeError(f"{name}.{field} is {dtype}, which is neither a scalar nor a record.")
         if dtype.names:
             yield from _declare(type_names[dtype], declared)
-        members.append(f"{type_names[dtype]} {field};")
+        members.append(f"{type_names[dtype]} {field}{lengths};")
     # Aligned, 16 bytes move in one instruction. NumPy would not align them inside another record.
     nested = any(
         other[field] == record for other in layout.RECORDS.values() for field in other.names or ()
