@@ -36,7 +36,6 @@ RATES = {
     "grow several outputs": Rate(3.0,    0.1,      0.01),
     "each output":          Rate(0.3,    0.4,      0.04),
     "grow on medians":      Rate(15.0,   1.5,      0.3),
-    "grow on categories":   Rate(2.5,    math.inf, math.inf),  # One block searches a whole node.
     "finish on the host":   Rate(150.0,  0.0,      0.0, host=150.0),  # For each row of each tree.
     "choose bin edges":     Rate(10.0,   0.0,      0.0, host=10.0),  # For each sampled cell.
     "bin a cell":           Rate(3.0,    0.1,      0.01),
@@ -118,12 +117,11 @@ def _levels_by_rate(
 
     The keys are names in RATES, the table of what each kind of work costs.
     """
-    if rules.categorical_indices:
-        return {"grow on categories": depth}
     if rules.criterion.needs_medians:
         return {"grow on medians": depth}
-    if targets.has_several_outputs:
-        n_outputs = sum(targets.sizes) or targets.y.shape[1]
+    # Random categorical splits take the splitter of several outputs, however many there are.
+    if targets.has_several_outputs or (rules.is_random and rules.categorical_indices):
+        n_outputs = sum(targets.sizes) or targets.n_classes or targets.y.size // len(targets.y)
         return {"grow several outputs": depth, "each output": depth * n_outputs}
     if rules.is_random:
         return {"grow at random": depth}

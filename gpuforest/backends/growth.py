@@ -52,9 +52,14 @@ class Plan(NamedTuple):
         """Whether the search for splits sums each class apart.
 
         Monotonic constraints need each side's mean, so under them two classes are summed as
-        numbers, except by the generic splitter (that of several outputs and categorical features).
+        numbers, except by the generic splitter.
         """
         return self.criterion.is_for_classes and (self.is_generic or self.rules.signs is None)
+
+    @property
+    def orders_categories(self) -> bool:
+        """Whether the search sorts some feature's categories by their means."""
+        return bool(self.rules.categorical_indices) and not self.is_generic
 
     @property
     def packed(self) -> bool:
@@ -83,8 +88,13 @@ def plan_growth(table: Table, targets: Targets, rules: Rules) -> Plan:
     sees the same ones.
     """
     by_median = rules.criterion.needs_medians
-    is_generic = by_median or targets.has_several_outputs or bool(rules.categorical_indices)
+    has_categorical, signs = bool(rules.categorical_indices), rules.signs
+    is_generic = by_median or targets.has_several_outputs or (has_categorical and rules.is_random)
     criterion = _searched_criterion(rules.criterion, targets.n_classes, is_generic)
+    # The order of categories needs means, as constraints do. So a class criterion is searched as
+    # under constraints, with every feature free.
+    if has_categorical and criterion.is_for_classes and signs is None and not is_generic:
+        signs = np.zeros(table.n_features, np.int8)
     needs_all_bits = criterion.statistic in (Statistic.SQUARES, Statistic.DEVIANCE)
     rules = Rules(
         rules.criterion,
@@ -95,7 +105,7 @@ def plan_growth(table: Table, targets: Targets, rules: Rules) -> Plan:
         float(rules.min_weight_leaf),
         bool(rules.is_random),
         rules.categorical_indices,
-        None if rules.signs is None else np.array(rules.signs, np.int8),
+        None if signs is None else np.array(signs, np.int8),
     )
     order = row_order(targets, by_median)
     n_draws = table.n_rows if order is None else len(order)

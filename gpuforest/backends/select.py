@@ -184,7 +184,9 @@ def for_fit(
     is_summed = rules.criterion.for_two_classes is not None and targets.n_classes <= 2
     by_class = rules.criterion.is_for_classes and not is_summed
     n_bytes = memory.table_bytes(matrix, max_bins)
-    n_bytes += memory.tree_bytes(n_draws, rules.max_features, by_class)
+    n_bytes += memory.tree_bytes(
+        n_draws, rules.max_features, by_class, bool(rules.categorical_indices)
+    )
     work = functools.partial(estimates.of_fit, matrix, targets, rules, n_trees, keeps_targets)
     is_tiny = n_trees * matrix.size < TINY_JOB
     return _for_table(device, n_jobs, matrix, n_bytes, None if is_tiny else work, can_move=True)

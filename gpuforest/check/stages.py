@@ -198,11 +198,12 @@ class _Growth(NamedTuple):
     is_weighted: bool
     is_random: bool = False
     is_monotonic: bool = False
+    has_categorical: bool = False
 
     @property
     def name(self) -> str:
         """The title of this fit in the report, such as "grow: gini, weighted"."""
-        flags = zip(("weighted", "random", "monotonic"), self[1:], strict=True)
+        flags = zip(("weighted", "random", "monotonic", "categorical"), self[1:], strict=True)
         words = [
             self.criterion.name.replace("_", " "),
             *(word for word, is_on in flags if is_on),
@@ -211,8 +212,8 @@ class _Growth(NamedTuple):
 
 
 def _every_growth() -> list[_Growth]:
-    """Return the fits to check: each criterion with and without weights, and as few random and
-    monotonic ones as reach every kernel."""
+    """Return the fits to check: each criterion with and without weights, and as few random,
+    monotonic and categorical ones as reach every kernel."""
     criteria = tree_criteria()
     usual = [_Growth(each, is_weighted) for each in criteria for is_weighted in (False, True)]
     return [
@@ -220,6 +221,8 @@ def _every_growth() -> list[_Growth]:
         *(_Growth(each, True, is_random=True) for each in criteria),
         *(_Growth(each, not each.is_for_classes, is_monotonic=True) for each in criteria),
         _Growth(ENTROPY, True, is_random=True, is_monotonic=True),
+        *(_Growth(each, False, has_categorical=True) for each in (SQUARED_ERROR, POISSON, ENTROPY)),
+        _Growth(SQUARED_ERROR, True, is_monotonic=True, has_categorical=True),
     ]
 
 
@@ -234,8 +237,11 @@ def _grow(inputs: Inputs, place: Place, growth: _Growth) -> Outputs:
     if model.get_params()["bootstrap"]:  # So that roots keep enough distinct rows to be large.
         model.set_params(max_samples=2.0)
     if growth.is_monotonic:
-        model.set_params(monotonic_cst=[1, 1, -1, 0, 0])
-        y = y if is_regression else y > 1
+        model.set_params(monotonic_cst=[1, int(not growth.has_categorical), -1, 0, 0])
+    if growth.has_categorical:
+        model.set_params(categorical_features=[1])
+    if (growth.is_monotonic or growth.has_categorical) and not is_regression:
+        y = y > 1
     # Only histogram searches have chunks. Of the monotonic ones, only that of two summed classes
     # sums them with kernels that the other stages do not reach.
     needs_chunks = not growth.is_random and (not growth.is_monotonic or criterion is ENTROPY)
@@ -251,7 +257,7 @@ def _grow(inputs: Inputs, place: Place, growth: _Growth) -> Outputs:
 def _grow_generic(inputs: Inputs, place: Place, criterion: Criterion) -> Outputs:
     """Fit forests that need the generic splitter, and return their predictions and leaves.
 
-    They have two outputs, or absolute error as their criterion, or a categorical feature.
+    They have two outputs, or absolute error as their criterion, or random categorical splits.
     """
     one = _targets(inputs, criterion)
     y = one if criterion.needs_medians else np.column_stack([one, inputs.labels])
@@ -270,10 +276,11 @@ def _grow_generic(inputs: Inputs, place: Place, criterion: Criterion) -> Outputs
     few = inputs.X[:_FEW_ROWS]
     grow("small subtrees", best, few, y, max_depth=4)
     grow("chunks", best, inputs.X, y, max_depth=1, n_estimators=1, bootstrap=False)
-    if criterion is SQUARED_ERROR:  # Categories are put in the order of their means.
-        grow("ordered categories", best, few, one, max_depth=3, categorical_features=[1])
     grow("random splits", at_random, few.astype(np.float64), y, max_depth=4)
-    grow("categories", at_random, few, one, max_depth=3, categorical_features=[1])
+    at_random.set_params(categorical_features=[1])
+    grow("categories", at_random, few.astype(np.float64), y, max_depth=3)
+    grow("categories of one output", at_random, few, one)
+    grow("categories in chunks", at_random, inputs.X[:, :2], one, max_depth=1, n_estimators=1)
     return outputs
 
 

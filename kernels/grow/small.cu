@@ -17,7 +17,7 @@
 // Give each node of a subtree's current level its fixed-point scale, search it, and return the best split of this
 // thread's node. Its n_left is 0 if there is none. Whole block.
 DEVICE Tag search_nodes(
-    Subtree& subtree, Scratch& scratch, const Matrix& matrix, const Weights& weights, const Rules& rules,
+    Subtree& subtree, Scratch& scratch, const Table& table, const Weights& weights, const Rules& rules,
     i32 tree, Span node
 ) {
     SubtreeNode& state = subtree.state_of(node);
@@ -35,7 +35,7 @@ DEVICE Tag search_nodes(
     if (node.size() > 1) {
         scale = settle_scale(rules, scale, extremes, node.size());
         if (thread() == node.start) state.centre = scale.centre, state.unit = scale.unit;
-        key = state.key, features = draw_of(rules, key, matrix.n_features).features(rules);
+        key = state.key, features = draw_of(rules, key, table.matrix.n_features).features(rules);
     }
     Bounds bounds = {};
 #if IS_MONOTONIC
@@ -47,7 +47,7 @@ DEVICE Tag search_nodes(
     const NodeSums node_sums(scratch, node, node.size() > 1 ? sums_of(entry, weights, tree, scale) : Sums{});
 #endif
     const RowInNode own_row = {node, entry.row, key, scale, features, Limits(bounds, scale)};
-    const Standing top = choose_split(scratch, matrix, rules, node_sums, own_row);
+    const Standing top = choose_split(scratch, table, rules, node_sums, own_row);
     return Tag::of(top.gain == ordered(no_gain()) ? 0 : top.tag);
 }
 
@@ -83,10 +83,10 @@ KERNEL grow_small(
     __shared__ Scratch scratch;
     const Node& root = nodes[blockIdx.x];
     const auto search = [&](Span node) {
-        return search_nodes(subtree, scratch, table.matrix, weights, rules, root.tree, node);
+        return search_nodes(subtree, scratch, table, weights, rules, root.tree, node);
     };
     const auto bound = [&](const Tag& split, const SubtreeNode& state, Span node, i32 side) {
         return bounds_after(scratch, table.matrix, rules, split, state, node, side);
     };
-    grow_subtree(subtree, scratch, table.matrix, rules, root, even, odd, marks, search, bound);
+    grow_subtree(subtree, scratch, table, rules, root, even, odd, marks, search, bound);
 }

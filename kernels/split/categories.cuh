@@ -10,6 +10,10 @@
 #pragma once
 #include "common/collective.cuh"
 
+#ifndef HAS_CATEGORICAL
+#define HAS_CATEGORICAL 0
+#endif
+
 constexpr i32 MASK_WORDS = N_BINS / 32;  // The 32-bit words of a category mask. A lane has one bin in each.
 
 // What the order needs to know of a bin.
@@ -31,10 +35,19 @@ DEVICE i64 category_key(u32 bin, i64 sum, i64 weight, f64 smoothing) {
     return (ordered(divisor > 0.0 ? (f64)sum / divisor : (f64)sum * 0x1p64) & -(i64)N_BINS) | bin;
 }
 
-// Fill in `order`, for the histogram of which `read(bin)` returns the CategorySums. `smoothing` is added to each
-// category's weight, in the fixed-point units of that weight. A category of under `min_rows` rows gets no rank. Both
-// are zero for an exact search. Whole warp.
-template <class Read> DEVICE void order_categories(CategoryOrder& order, Read read, f64 smoothing, i64 min_rows) {
+// The same order in a warp's registers, for kernels that have no shared memory to spare.
+struct LaneRanks {
+    u64 bytes;
+    u32 n;  // How many categories have a rank.
+
+    // Return the rank of bin 32 * j + lane(), or MISSING_BIN if it has none.
+    DEVICE u32 of(i32 j) const { return (u8)(bytes >> 8 * j); }
+};
+
+// Return the ranks of the bins of a histogram, of which `read(bin)` returns the CategorySums. `smoothing` is added to
+// each category's weight, in the fixed-point units of that weight. A category of under `min_rows` rows gets no rank.
+// Both are zero for an exact search. Whole warp.
+template <class Read> DEVICE LaneRanks rank_categories(Read read, f64 smoothing, i64 min_rows) {
     i64 keys[MASK_WORDS];
     bool has_high_bins = false;
 #pragma unroll
@@ -60,13 +73,22 @@ template <class Read> DEVICE void order_categories(CategoryOrder& order, Read re
             for (i32 i = 1; i < MASK_WORDS; i++) ranks[i] += other < keys[i];
         }
     }
+    u64 bytes = 0;
+#pragma unroll
+    for (i32 j = 0; j < MASK_WORDS; j++) bytes |= (u64)(keys[j] == MAX_KEY ? MISSING_BIN : ranks[j]) << 8 * j;
+    return {bytes, n};
+}
+
+// Fill in `order` with what `rank_categories` finds for the same arguments. Whole warp.
+template <class Read> DEVICE void order_categories(CategoryOrder& order, Read read, f64 smoothing, i64 min_rows) {
+    const LaneRanks ranks = rank_categories(read, smoothing, min_rows);
     __syncwarp();  // The previous order is no longer read.
 #pragma unroll
     for (i32 j = 0; j < MASK_WORDS; j++) {
-        order.ranks[32 * j + lane()] = keys[j] == MAX_KEY ? MISSING_BIN : ranks[j];
-        if (keys[j] != MAX_KEY) order.bins[ranks[j]] = 32 * j + lane();
+        order.ranks[32 * j + lane()] = ranks.of(j);
+        if (ranks.of(j) != MISSING_BIN) order.bins[ranks.of(j)] = 32 * j + lane();
     }
-    if (lane() == 0) order.n = n;
+    if (lane() == 0) order.n = ranks.n;
     __syncwarp();
 }
 
@@ -100,18 +122,43 @@ DEVICE bool side_of_missing(i32 missing_left, i64 n_left, i64 n_rows) {
     return missing_left < 0 ? 2 * n_left > n_rows : missing_left;
 }
 
-// Write the MASK_WORDS words of a split's `mask`: a bit for each bin that goes the other way than missing values do.
-// The ranks up to `last_left` go left, and `missing_left` is what `side_of_missing` returns. Whole warp.
-DEVICE void write_category_mask(const CategoryOrder& order, u32 last_left, bool missing_left, u32* mask) {
+// Return, in lane j, word j of a split's mask: a bit for each bin that goes the other way than missing values do.
+// `rank_of(j)` returns the rank of bin 32 * j + lane(). The ranks up to `last_left` go left, and `missing_left` is what
+// `side_of_missing` returns. Whole warp.
+template <class Rank> DEVICE u32 category_mask_word(Rank rank_of, u32 last_left, bool missing_left) {
+    u32 own = 0;
 #pragma unroll 1
     for (i32 j = 0; j < MASK_WORDS; j++) {
-        const u32 rank = order.ranks[32 * j + lane()];
+        const u32 rank = rank_of(j);
         const u32 word = __ballot_sync(ALL_LANES, rank != MISSING_BIN && (rank <= last_left) != missing_left);
-        if (lane() == 0) mask[j] = word;
+        if (lane() == j) own = word;
     }
+    return own;
+}
+
+// Write the MASK_WORDS words of a split's `mask`, as `category_mask_word` finds them. Whole warp.
+DEVICE void write_category_mask(const CategoryOrder& order, u32 last_left, bool missing_left, u32* mask) {
+    const u32 word = category_mask_word([&](i32 j) { return order.ranks[32 * j + lane()]; }, last_left, missing_left);
+    if (lane() < MASK_WORDS) mask[lane()] = word;
 }
 
 // Return whether a categorical split sends a bin, which may be the missing one, to the left.
 DEVICE bool mask_sends_left(const u32* mask, bool missing_left, u32 bin) {
     return (mask[bin / 32] >> bin % 32 & 1) != missing_left;
+}
+
+// Return whether a feature gets categorical splits. Unless a source is compiled with HAS_CATEGORICAL, none does, and
+// the compiler drops all that depends on it.
+DEVICE bool is_categorical(const Rules& rules, i32 feature) { return HAS_CATEGORICAL && rules.is_categorical[feature]; }
+
+// Return the mask of a categorical split of a growing tree. Its threshold holds the mask's index in the batch's list.
+DEVICE u32* mask_of(const Rules& rules, const InternalNode& internal_node) {
+    return rules.category_masks + (i64)internal_node.threshold * MASK_WORDS;
+}
+
+// Make an internal node's split a categorical one, and return its mask, which the caller must fill in. One thread.
+DEVICE u32* make_categorical(const Rules& rules, InternalNode& internal_node) {
+    internal_node.threshold = atomicAdd(rules.n_category_masks, 1);
+    internal_node.test |= IS_CATEGORICAL;
+    return mask_of(rules, internal_node);
 }

@@ -10,6 +10,7 @@
 //     depth 2     [a  e][b  d  f  g]         Both nodes are searched together.
 #pragma once
 #include "split/bounds.cuh"
+#include "split/categories.cuh"
 #include "split/frontier.cuh"
 #include "common/keys.cuh"
 #include "split/tag.cuh"
@@ -43,9 +44,10 @@ struct Destination {
 // Record each node's split as an internal node, and return where this thread's `row` goes. `threads` are those of the
 // row's node. In a node with no split, the rows keep their order, all on side 0. Whole block.
 template <class Scratch> DEVICE Destination apply_splits(
-    Scratch& scratch, const Matrix& matrix, const Rules& rules, const Marks& marks, const Tag& split,
+    Scratch& scratch, const Table& table, const Rules& rules, const Marks& marks, const Tag& split,
     u32 row, const SubtreeNode& state, Span threads
 ) {
+    const Matrix& matrix = table.matrix;
     Key* keys = (Key*)scratch.keys;
     const Span node = split.n_left ? threads : alone();
     i32 feature = 0;
@@ -53,6 +55,14 @@ template <class Scratch> DEVICE Destination apply_splits(
         feature = draw_of(rules, state.key, matrix.n_features).features(rules)[split.position];
         keys[thread()] = key_of(*raw_value_at(matrix, row, feature));
     }
+#if HAS_CATEGORICAL
+    const bool has_mask = split.n_left && is_categorical(rules, feature);
+    if (__syncthreads_or(has_mask)) {
+        const u32 bin = has_mask ? bins_of(table, row)[feature] : MISSING_BIN;
+        const Key key = scratch.key_of_category(bin, has_mask ? node : alone(), state.key, feature);
+        if (has_mask) keys[thread()] = key;
+    }
+#endif
     __syncthreads();
     constexpr i32 ONE_LEFT = 1, ONE_MISSING = 1 << 8;
     i32 own = 0;
@@ -64,8 +74,14 @@ template <class Scratch> DEVICE Destination apply_splits(
     if (split.n_left == 0) return {0, thread() - threads.start};
     if (thread() + 1 == node.stop) {
         const i32 missing_left = counts >= ONE_MISSING ? (i32)split.missing_left : -1;
-        const InternalNode internal_node =
+        InternalNode internal_node =
             new_internal_node(feature, scratch.threshold(split, node), missing_left, split.n_left, node.size());
+#if HAS_CATEGORICAL
+        if (has_mask) {
+            u32* mask = make_categorical(rules, internal_node);
+            scratch.write_mask(mask, split, internal_node.test % 2, node, state.key, feature);
+        }
+#endif
         mark_internal_node(marks, internal_node, state.first, state.first + split.n_left, state.left_turns);
     }
     return own & ONE_LEFT ? Destination{0, lefts - 1} : Destination{1, thread() - node.start - lefts};
@@ -76,9 +92,10 @@ template <class Scratch> DEVICE Destination apply_splits(
 // `search_nodes(node)` returns the Tag of the best split of this thread's node, with an n_left of 0 if it has none.
 // `bounds_after(split, state, node, side)` returns the bounds of this row's child, and is called only if IS_MONOTONIC.
 // `scratch` must have what `apply_splits` uses: an array `keys`, and the methods `last_left` and `threshold`, which
-// return the greatest Key that a split sends left and its threshold as an ordered key.
+// return the greatest Key that a split sends left and its threshold as an ordered key. If HAS_CATEGORICAL, it also
+// needs `key_of_category`, which gives a row the Key that it had in the search, and `write_mask`.
 template <class Scratch, class Search, class Bound> DEVICE void grow_subtree(
-    Subtree& subtree, Scratch& scratch, const Matrix& matrix, const Rules& rules, const Node& root, Entry* even,
+    Subtree& subtree, Scratch& scratch, const Table& table, const Rules& rules, const Node& root, Entry* even,
     Entry* odd, const Marks& marks, Search search_nodes, Bound bounds_after
 ) {
     const i32 t = thread();
@@ -97,7 +114,7 @@ template <class Scratch, class Search, class Bound> DEVICE void grow_subtree(
         const Span node = own_node();
         const Entry entry = subtree.entries[t];
         SubtreeNode state = subtree.state_of(node);
-        const Destination destination = apply_splits(scratch, matrix, rules, marks, split, entry.row, state, node);
+        const Destination destination = apply_splits(scratch, table, rules, marks, split, entry.row, state, node);
 #if IS_MONOTONIC
         state.bounds = bounds_after(split, state, node, destination.side);
 #endif

@@ -75,7 +75,8 @@ def test_gains_that_only_a_faster_card_would_give_do_not_pay_for_a_start(emulato
 def test_the_kind_of_a_fit_counts(started):
     assert fit_on(10**6, 100, n_jobs=16) == "cuda:0"
     assert fit_on(10**6, 100, n_jobs=16, n_outputs=50) == "cpu"
-    assert fit_on(10**6, 100, n_jobs=1, categorical_indices=(0,)) == "cpu"
+    assert fit_on(10**6, 100, n_jobs=16, categorical_indices=(0,)) == "cuda:0"
+    assert fit_on(10**6, 100, n_jobs=2, categorical_indices=(0,), is_random=True) == "cuda:0"
     assert fit_on(10**6, 100, n_jobs=2, criterion=CRITERIA["absolute_error"]) == "cuda:0"
     shallow = {"n_jobs": 2, "max_depth": 6, "max_features": 5}
     assert fit_on(10**6, 100, **shallow) == "cuda:0"

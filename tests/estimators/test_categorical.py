@@ -122,12 +122,16 @@ def test_fractions_are_no_levels():
 def test_under_random_splits_a_level_that_a_node_lacks_takes_either_side(device):
     X = np.arange(200.0)[:, None]
     model = ExtraTreesRegressor(
-        1, bootstrap=True, max_samples=2, categorical_features=[0], random_state=0
-    )
-    predicted = model.set_params(device=device).fit(X, X[:, 0]).predict(X)
-    low, high = sorted(model.estimators_samples_[0])
-    assert predicted[[low, high]].tolist() == [low, high] and low < high
-    assert 0.35 < (predicted == high).mean() < 0.65
+        60, bootstrap=True, max_samples=2, categorical_features=[0], random_state=0, device=device
+    ).fit(X, X[:, 0])
+    low, high = np.sort(model.estimators_samples_).T
+    predicted, trees = model.predict_trees(X).T, np.flatnonzero(low < high)
+    assert_array_equal(predicted[[low, high], np.arange(60)], [low, high])
+    goes_high = (predicted == high)[:, trees]
+    assert 0.4 < goes_high.mean() < 0.6
+    # Each category goes either way, and most trees send many each way.
+    assert np.abs(goes_high.mean(axis=1) - 0.5).max() < 0.3
+    assert np.median(np.abs(goes_high.mean(axis=0) - 0.5)) < 0.3
     assert np.isin(model[0].tree_.levels[0], X).all()
 
 

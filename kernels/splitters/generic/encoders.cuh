@@ -6,39 +6,41 @@
 #include "split/random_split.cuh"
 
 // The n entries of a node that one block reads: all of them, or those of one tile or chunk. The methods return the i-th
-// one's entry, its entry with its weight, and its ordered key and its bin in the table for a feature.
+// one's entry, its entry with its weight, and its bin in the table and its ordered key for a feature. A category's key
+// is that of its shuffled value.
 struct NodeRows {
     Sample sample;
+    const Rules& rules;
     const Node& node;
     i32 start, n;
 
-    DEVICE NodeRows(const Sample& sample, const Node& node, Span span)
-        : sample(sample), node(node), start(span.start), n(span.size()) {}
+    DEVICE NodeRows(const GenericLevel& level, const Node& node, Span span)
+        : sample(level.sample), rules(level.rules), node(node), start(span.start), n(span.size()) {}
 
     DEVICE Entry entry(i32 i) const { return sample.entries[start + i]; }
     DEVICE Row row(i32 i) const { return {entry(i), weight_of(sample.weights, entry(i), node.tree)}; }
-    DEVICE i64 key(i32 i, i32 feature) const { return key_at(sample.table.matrix, entry(i).row, feature); }
     DEVICE u32 bin(i32 i, i32 feature) const { return bins_of(sample.table, entry(i).row)[feature]; }
+
+    DEVICE i64 key(i32 i, i32 feature) const {
+        if (is_categorical(rules, feature)) return shuffled_key(random_bits(node.key, feature), bin(i, feature));
+        return key_at(sample.table.matrix, entry(i).row, feature);
+    }
 };
 
 // How the rows of one node get their local bins for one feature.
 struct Encoder {
-    // A local bin is the row's bin (the table's, or the node's own), the rank of its value, the rank of its category,
-    // or its side of a random split.
-    enum Method { BY_BIN, BY_RANK, BY_CATEGORY, AT_RANDOM };
+    // A local bin is the row's bin (the table's, or the node's own), or its side of a random split.
+    enum Method { BY_BIN, AT_RANDOM };
 
     Method method;
     i32 feature;
-    OwnBins own;           // If BY_BIN.
-    RandomSplit random;    // If AT_RANDOM. Its left side is local bin 0, and its right side 1.
-    const u8* local_bins;  // The local bins: by row if BY_RANK, and by the table's bin if BY_CATEGORY.
+    OwnBins own;         // If BY_BIN.
+    RandomSplit random;  // If AT_RANDOM. Its left side is local bin 0, and its right side 1.
     // If AT_RANDOM: whether missing values keep a bin of their own, so that each of their placements is tried.
     bool is_constrained;
 
     // Return the local bin of the i-th of the rows.
     DEVICE u32 local_bin(const NodeRows& rows, i32 i) const {
-        if (method == BY_RANK) return local_bins[i];
-        if (method == BY_CATEGORY) return local_bins[rows.bin(i, feature)];
         if (method == BY_BIN && own.shift < 0) return rows.bin(i, feature);
         const i64 key = rows.key(i, feature);
         if (method == BY_BIN) return own.bin(key);
@@ -92,12 +94,12 @@ DEVICE FeatureRange feature_range(const NodeRows& rows, const GenericTargets& ge
     return range;
 }
 
-// Return the encoder of a feature that is split at a threshold, from the feature's range in the whole node. It uses a
-// random split if splits are random, finer bins if all rows lie in one inexact bin, and otherwise the table's bins.
+// Return the encoder of a feature, from its range in the whole node. It uses a random split if splits are random, finer
+// bins if all rows lie in one inexact bin, and otherwise the table's bins.
 DEVICE Encoder threshold_encoder(
     const NodeRows& rows, const Rules& rules, const GenericTargets& generic, i32 feature, const FeatureRange& range
 ) {
-    Encoder encoder = {Encoder::BY_BIN, feature, table_bins(), {}, nullptr};
+    Encoder encoder = {Encoder::BY_BIN, feature, table_bins(), {}, false};
     if (generic.is_random) {
         encoder.method = Encoder::AT_RANDOM, encoder.is_constrained = sign_of(rules, feature) != 0;
         encoder.random = random_split(random_bits(rows.node.key, feature), range.keys.low, range.keys.high);

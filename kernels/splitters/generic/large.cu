@@ -1,6 +1,7 @@
-// Finding the best split of each large node of a level, for several outputs or absolute error, and making the node's
+// Finding the best split of each large node of a level with the generic splitter, and making the node's
 // children. splitters/generic/large.cuh says how blocks divide the work. CPU twin: cpu/splitters/generic/search.py.
-#define IS_MONOTONIC (STATISTIC == OF_MEDIANS)  // Several outputs take no constraints.
+#define IS_MONOTONIC (STATISTIC == OF_MEDIANS || HAS_CATEGORICAL)  // Only those can have a single output.
+#include "split/categories.cuh"
 #include "splitters/generic/large.cuh"
 
 // Find each feature's range in each node that has chunks, and write it to round.ranges. The feature's encoder follows
@@ -91,7 +92,7 @@ KERNEL find_gaps(GenericLevel level) {
     const Node& node = level.large.nodes[index];
     const KeySplit& split = level.states[index].best;
     if (split.n_left == 0) return;
-    const NodeRows rows(level.sample, node, span_of(node, blockIdx.x - node.first_tile, TILE));
+    const NodeRows rows(level, node, span_of(node, blockIdx.x - node.first_tile, TILE));
     Gap gap = gap_of_no_rows();
     for (i32 i = thread(); i < rows.n; i += BLOCK) {
         const i64 key = rows.key(i, split.feature);
@@ -120,4 +121,8 @@ KERNEL split_generic_nodes(GenericLevel level, Choice* chosen, Queue queue, Mark
     split_node(queue, marks, level.rules, node, found, split.feature, [&] {
         return level.generic.is_random ? split.last_left : threshold_between(gap.left_max, gap.right_min);
     });
+    if (thread() == 0 && is_categorical(level.rules, split.feature)) {
+        u32* mask = make_categorical(level.rules, marks.internal_nodes[node.start + split.n_left]);
+        write_random_mask(mask, random_bits(node.key, split.feature), split.last_left, found.missing_left);
+    }
 }

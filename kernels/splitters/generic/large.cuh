@@ -59,7 +59,7 @@ struct FeatureSearch {
     i32 index, offset;  // The node's index in its level, and the feature's index in the round.
 
     DEVICE const Node& node() const { return level.large.nodes[index]; }
-    DEVICE NodeRows rows(Span span) const { return NodeRows(level.sample, node(), span); }
+    DEVICE NodeRows rows(Span span) const { return NodeRows(level, node(), span); }
 
     // Return the table's number for the feature.
     DEVICE i32 feature() const {

@@ -7,7 +7,7 @@
 KERNEL measure_outputs(GenericLevel level) {
     const i32 index = level.large.tile_nodes[blockIdx.x];
     const Node& node = level.large.nodes[index];
-    const NodeRows rows(level.sample, node, span_of(node, blockIdx.x - node.first_tile, TILE));
+    const NodeRows rows(level, node, span_of(node, blockIdx.x - node.first_tile, TILE));
     const TargetRange range = target_range(rows, level.generic);
     if (thread() != 0) return;
     atomicMax(&level.states[index].farthest, range.farthest);

@@ -1,9 +1,10 @@
-// Growing small subtrees for several outputs or absolute error, a block for each: see split/subtree.cuh. CPU twin:
+// Growing small subtrees with the generic splitter, a block for each: see split/subtree.cuh. CPU twin:
 // cpu/splitters/generic/search.py.
 //
 // In a small node, a feature's local bins are the ranks of its values. Thread t takes the row of rank t, and a scan
 // over the node's threads gives it the sums on the left of the split after that row.
-#define IS_MONOTONIC (STATISTIC == OF_MEDIANS)  // Several outputs take no constraints.
+#define IS_MONOTONIC (STATISTIC == OF_MEDIANS || HAS_CATEGORICAL)  // Only those can have a single output.
+#include "split/categories.cuh"
 #include "splitters/generic/scoring.cuh"
 #include "split/random_split.cuh"
 #include "split/ranks.cuh"
@@ -28,6 +29,17 @@ struct Scratch {
     DEVICE i64 threshold(const Tag& split, Span node) const {
         if (is_random) return random_thresholds[(u32)node.start / 2];
         return threshold_between(wide_key(keys[split.left_row]), wide_key(keys[split.right_row]));
+    }
+
+    // Return the Key of the shuffled value of this `bin` of a categorical feature, in the node that has this key.
+    DEVICE static Key key_of_category(u32 bin, Span, u64 node_key, i32 feature) {
+        const i64 key = shuffled_key(random_bits(node_key, feature), bin);
+        return key == MISSING_KEY ? LAST_KEY : ZERO_KEY + (Key)(IS_DOUBLE ? key : single_rank(key));
+    }
+
+    // Write the category mask of the split that is being applied. One thread.
+    DEVICE void write_mask(u32* mask, const Tag& split, bool missing_left, Span node, u64 node_key, i32 feature) const {
+        write_random_mask(mask, random_bits(node_key, feature), threshold(split, node), missing_left);
     }
 };
 
@@ -154,14 +166,16 @@ struct BestSplit {
 
 // Score this thread's splits of the feature at one position of its node's draw, and update `best`. Whole block.
 DEVICE void search_feature(
-    const SmallNodes& nodes, const Matrix& matrix, const Rules& rules, const Scorer& scorer, const SubtreeNode& state,
+    const SmallNodes& nodes, const Table& table, const Rules& rules, const Scorer& scorer, const SubtreeNode& state,
     Span node, u32 position, BestSplit& best
 ) {
     const bool is_row = node.size() > 1;
-    const i32 feature = is_row ? draw_of(rules, state.key, matrix.n_features).features(rules)[position] : 0;
-    rank_rows(
-        nodes.scratch, node, is_row ? key_of(*raw_value_at(matrix, nodes.entries[thread()].row, feature)) : FIRST_KEY
-    );
+    const i32 feature = is_row ? draw_of(rules, state.key, table.matrix.n_features).features(rules)[position] : 0;
+    const auto key_in = [&](u32 row) {
+        if (!is_categorical(rules, feature)) return key_of(*raw_value_at(table.matrix, row, feature));
+        return Scratch::key_of_category(bins_of(table, row)[feature], node, state.key, feature);
+    };
+    rank_rows(nodes.scratch, node, is_row ? key_in(nodes.entries[thread()].row) : FIRST_KEY);
     Constraint order = {};
 #if IS_MONOTONIC
     if (is_row) order = {sign_of(rules, feature), state.bounds};
@@ -180,7 +194,7 @@ DEVICE void search_feature(
 // Return the best split of this thread's node among its drawn features; failing that, of the first further feature that
 // has one. Its tag is a packed Tag, or 0 if there is no split. Whole block.
 DEVICE GenericSplit search_nodes(
-    const SmallNodes& nodes, const Matrix& matrix, const Rules& rules, const SubtreeNode& state, Span node
+    const SmallNodes& nodes, const Table& table, const Rules& rules, const SubtreeNode& state, Span node
 ) {
     const Scorer scorer = open_nodes(nodes, rules, node);
     BestSplit best = {no_generic_split(), 0};
@@ -195,10 +209,10 @@ DEVICE GenericSplit search_nodes(
                     nodes.scratch.random_thresholds[(u32)node.start / 2] = best.random_threshold;
                 }
             }
-            if (top.tag || position == matrix.n_features) node = alone();
+            if (top.tag || position == table.matrix.n_features) node = alone();
             if (!__syncthreads_or(node.size() > 1)) return top;
         }
-        search_feature(nodes, matrix, rules, scorer, state, node, position, best);
+        search_feature(nodes, table, rules, scorer, state, node, position, best);
     }
 }
 
@@ -217,7 +231,7 @@ KERNEL grow_small_generic(
     const SmallNodes nodes = {scratch, subtree.entries, weights, generic, root.tree};
     f64 middle = 0.0;  // That of the latest split of this thread's node, for its children's bounds.
     const auto search = [&](Span node) {
-        const GenericSplit top = search_nodes(nodes, table.matrix, rules, subtree.state_of(node), node);
+        const GenericSplit top = search_nodes(nodes, table, rules, subtree.state_of(node), node);
         middle = top.middle;
         return Tag::of(top.tag);
     };
@@ -227,5 +241,5 @@ KERNEL grow_small_generic(
         const i32 sign = sign_of_split(sign_of(rules, feature), scratch.threshold(split, node) == INFINITY_KEY);
         return child_bounds(state.bounds, sign, middle, side);
     };
-    grow_subtree(subtree, scratch, table.matrix, rules, root, even, odd, marks, search, bound);
+    grow_subtree(subtree, scratch, table, rules, root, even, odd, marks, search, bound);
 }

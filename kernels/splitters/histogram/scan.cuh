@@ -9,14 +9,20 @@
 //     rows in bin      2  0  1 | 0  4  1 | 3  0  0
 //     before           0       | 3       | 8
 //     rows on left     2  .  3 | .  7  8 | .  .  .      The bin that reaches all 11 rows has no split after it.
+//
+// A categorical feature's bins are first moved into the order of their means, so its splits have ranks for bins.
 #pragma once
 #include "split/best_split.cuh"
+#include "split/categories.cuh"
 #include "splitters/histogram/histogram.cuh"
 
 // The shared memory of a block's search. Each feature's best split overwrites the histograms once they are scanned.
 union Scratch {
     Histogram hist[GROUP];
-    Choice found[GROUP];
+    struct {
+        Choice found[GROUP];
+        u32 masks[GROUP][MASK_WORDS];  // The category mask of each of those splits that is categorical.
+    };
 };
 
 // What a lane needs to know of a histogram to score the splits in its own run of bins. A whole warp constructs it.
@@ -126,9 +132,41 @@ template <class Rows> DEVICE Choice search_feature(
     return {best.split, best.middle, own.least, own.shift};
 }
 
-// Find the best split of each feature k of the group, and leave it in scratch.found[k]. The histograms are read from
-// `slots` if that is given, and otherwise built from the node's rows. `may_rebin` and `all` are passed to
-// `search_feature`. Whole block.
+// Move a categorical feature's bins into the order of their means, and return each one's rank. Whole warp.
+DEVICE LaneRanks sort_histogram(Histogram& hist, bool compact) {
+    const auto read = [&](u32 bin) {
+        const Stat stat = hist.at(bin, compact);
+        return CategorySums{stat.count, stat.sums.sum, stat.sums.weight};
+    };
+    const LaneRanks ranks = rank_categories(read, 0.0, 0);
+    // A histogram is nothing but arrays of a word for each bin. They move one at a time, which takes few registers.
+#pragma unroll 1
+    for (u32* words = (u32*)&hist; words < (u32*)(&hist + 1); words += N_BINS) {
+        u32 own[MASK_WORDS];
+#pragma unroll
+        for (i32 j = 0; j < MASK_WORDS; j++) {
+            if (ranks.of(j) != MISSING_BIN) own[j] = words[32 * j + lane()], words[32 * j + lane()] = 0;
+        }
+        __syncwarp();
+#pragma unroll
+        for (i32 j = 0; j < MASK_WORDS; j++) {
+            if (ranks.of(j) != MISSING_BIN) words[ranks.of(j)] = own[j];
+        }
+    }
+    __syncwarp();
+    return ranks;
+}
+
+// Return, in lane j, word j of the category mask of the split that lane `owner` holds. Whole warp.
+DEVICE u32 mask_word_of(const LaneRanks& ranks, const ScoredSplit& split, i32 owner, const Node& node) {
+    const i32 missing_left = side_of_missing(split.missing_left, split.count, node.stop - node.start);
+    const auto rank_of = [&](i32 j) { return ranks.of(j); };
+    return category_mask_word(rank_of, from_lane(split.bin, owner), from_lane(missing_left, owner));
+}
+
+// Find the best split of each feature k of the group, and leave it in scratch.found[k], with its category mask, if any,
+// in scratch.masks[k]. The histograms are read from `slots` if that is given, and otherwise built from the node's rows.
+// `may_rebin` and `all` are passed to `search_feature`. Whole block.
 template <class Rows> DEVICE void search_group(
     Scratch& scratch, const Rows& sample, const Rules& rules, const Node& node, const Group& group,
     const u64* slots, bool may_rebin, ScoredSplit* all
@@ -143,12 +181,17 @@ template <class Rows> DEVICE void search_group(
         build(scratch.hist, sample, rules, node, {node.start, node.stop}, group);
     }
     Choice choice = no_choice();
+    LaneRanks ranks = {};
     if (k < group.n) {
         const i32 feature = group.feature(rules, k), position = group.position(rules, k);
-        choice = search_feature(scratch.hist[k], sample, rules, node, feature, position, may_rebin, all);
+        const bool compact = is_compact({node.start, node.stop});
+        if (is_categorical(rules, feature)) ranks = sort_histogram(scratch.hist[k], compact);
+        choice = search_feature(scratch.hist[k], sample, rules, node, feature, position, may_rebin && !ranks.n, all);
     }
     const i32 writer = greater(0, __ffs(__ballot_sync(ALL_LANES, is_split(choice.split))) - 1);
+    const u32 mask_word = ranks.n ? mask_word_of(ranks, choice.split, writer, node) : 0;
     __syncthreads();
     if (k < group.n && lane() == writer) scratch.found[k] = choice;
+    if (HAS_CATEGORICAL && k < group.n && lane() < MASK_WORDS) scratch.masks[k][lane()] = mask_word;
     __syncthreads();
 }

@@ -10,7 +10,10 @@
 //     value by rank    3  5  7  7 | 2  9
 //     target by rank   1  2  4  6 | 8  3
 //     sum on the left  1  3  .  . | 8  .      No split follows a node's last row, or parts equal values.
+//
+// For a categorical feature, the rows are first given keys that are in the order of their categories' means.
 #pragma once
+#include "split/categories.cuh"
 #include "split/scoring.cuh"
 #include "split/frontier.cuh"
 #include "split/ranks.cuh"
@@ -40,6 +43,43 @@ struct Ranking {
     DEVICE i64 threshold(const Tag& split, Span node) const {
         return threshold_between(wide_key(last_left(split, node)), wide_key(((const Key*)keys)[split.right_row]));
     }
+
+#if HAS_CATEGORICAL
+    u8 categories[BLOCK];      // By row: its bin of a categorical feature.
+    i64 category_keys[BLOCK];  // By row: the `category_key` of that bin in its node.
+
+    // Return a Key for this thread's row, which is in this `bin` of a categorical feature. The keys of a node's rows
+    // are in the order of their categories' means, and end in a byte for the bin. Whole block.
+    DEVICE Key key_of_category(u32 bin, Span node, u64 = 0, i32 = 0) {
+        if (bin == MISSING_BIN) node.stop = node.start;
+        categories[thread()] = bin;
+        __syncthreads();
+        Sums total = {};
+        for (i32 i = node.start; i < node.stop; i++) {
+            if (categories[i] == bin) total = total + sums[0][i];
+        }
+        const i64 own = node.size() ? category_key(bin, total.sum, total.weight, 0.0) : MAX_KEY;
+        category_keys[thread()] = own;
+        __syncthreads();
+        u32 n_below = 0;
+        for (i32 i = node.start; i < node.stop; i++) n_below += category_keys[i] < own;
+        return node.size() ? ZERO_KEY + (n_below << 8 | bin) : LAST_KEY;
+    }
+
+    // Write the category mask of the split that is being applied, from the keys of its node's rows. One thread.
+    DEVICE void write_mask(u32* mask, const Tag& split, bool missing_left, Span node, u64, i32) const {
+        u64 words[CATEGORY_WORDS] = {};
+#pragma unroll 1
+        for (i32 i = node.start; i < node.stop; i++) {
+            const Key key = ((const Key*)keys)[i];
+            if (key == LAST_KEY || (key <= last_left(split, node)) == missing_left) continue;
+#pragma unroll
+            for (u32 j = 0; j < CATEGORY_WORDS; j++) words[j] |= (u64)((u8)key / 64 == j) << key % 64;
+        }
+#pragma unroll
+        for (i32 j = 0; j < MASK_WORDS; j++) mask[j] = words[j / 2] >> j % 2 * 32;
+    }
+#endif
 };
 
 using Scratch = Ranking;
@@ -134,6 +174,7 @@ template <i32 N, class Move> DEVICE FeatureSums<N> each(FeatureSums<N> a, Move m
 // One thread's state in the search of one level of a subtree.
 struct LevelSearch {
     Ranking& ranking;
+    const Table& table;
     const Rules& rules;
     const RowInNode& own_row;
     const NodeSums& node_sums;
@@ -181,7 +222,8 @@ struct LevelSearch {
             const f64 here = gain(rules, own_row.scale, {(i32)n_left, node_sums.left_of(sides.of[k])}, node_sums.total);
             const u8* rows = ranking.rows[k] + t;
             const i64 tag = Tag{position + k, n_left - n_missing, MISSING_LEFT, n_left, rows[0], rows[1]}.packed();
-            if (here > best.gain || (MISSING_LEFT && here == best.gain && tag < best.tag)) best = {here, tag};
+            constexpr bool IS_IN_ORDER = !MISSING_LEFT && !HAS_CATEGORICAL;  // Then no later split wins a tie.
+            if (here > best.gain || (!IS_IN_ORDER && here == best.gain && tag < best.tag)) best = {here, tag};
         }
         return is_any_missing;
     }
@@ -206,6 +248,22 @@ struct LevelSearch {
         }
     }
 
+#if HAS_CATEGORICAL
+    // Update `best` with the splits of the categorical features among the positions from `position` up to `stop`. Each
+    // node takes its own in turn, so that the block needs only as many turns as a node has such features. Whole block.
+    DEVICE void search_categories(Span node, i32 position, i32 stop) {
+#pragma unroll 1
+        for (;; position++) {
+            while (node.size() > 1 && position < stop && !is_categorical(rules, own_row.features[position])) position++;
+            if (position >= stop) node = alone();
+            if (!__syncthreads_or(node.size() > 1)) return;
+            const u32 bin = node.size() > 1 ? bins_of(table, own_row.row)[own_row.features[position]] : MISSING_BIN;
+            const Key key = ranking.key_of_category(bin, node);
+            search<1>(node, position, [=](u32) { return key; });
+        }
+    }
+#endif
+
     // Return the best split of this thread's node among its drawn features; failing that, of the first further feature
     // that has one. `read_key(position)` returns this row's key of the feature at a position. Whole block.
     template <class Read> DEVICE Standing choose(Span node, i32 n_features, Read read_key) {
@@ -218,6 +276,9 @@ struct LevelSearch {
 #pragma unroll 1
         for (;; position++) {
             if (position >= rules.max_features) {  // Only a node with no split yet goes on to further features.
+#if HAS_CATEGORICAL
+                search_categories(node, position == rules.max_features ? 0 : position - 1, position);
+#endif
                 const Standing found = segment_reduce(Standing{ordered(best.gain), best.tag}, Most(), node);
                 if (node.size() > 1) top = found;
                 if (top.gain != ordered(no_gain()) || position == n_features) node = alone();
@@ -231,11 +292,14 @@ struct LevelSearch {
 // Return the best split of this thread's node, as its gain and packed Tag. The gain is that of no_gain() if there is no
 // split. Whole block.
 DEVICE Standing choose_split(
-    Ranking& ranking, const Matrix& matrix, const Rules& rules, const NodeSums& node_sums, RowInNode own_row
+    Ranking& ranking, const Table& table, const Rules& rules, const NodeSums& node_sums, RowInNode own_row
 ) {
+    const Matrix& matrix = table.matrix;
     const RawValue* values = raw_value_at(matrix, own_row.row, 0);
-    LevelSearch search = {ranking, rules, own_row, node_sums, {no_gain(), 0}};
+    LevelSearch search = {ranking, table, rules, own_row, node_sums, {no_gain(), 0}};
     return search.choose(own_row.node, matrix.n_features, [&](u32 position) {
-        return key_of(values[(u32)own_row.features[position] * matrix.feature_stride]);
+        const u32 feature = own_row.features[position];
+        // By value, a categorical feature is constant, and so has no split.
+        return is_categorical(rules, feature) ? ZERO_KEY : key_of(values[feature * matrix.feature_stride]);
     });
 }

@@ -71,8 +71,9 @@ template <class Test> DEVICE Stat left_of(const Scratch& scratch, Span node, con
 // Return the best random split of this thread's node, as its gain and packed Tag, and leave its threshold in `scratch`.
 // The gain is that of no_gain() if there is no split. Whole block.
 DEVICE Standing choose_split(
-    Scratch& scratch, const Matrix& matrix, const Rules& rules, const NodeSums& node_sums, RowInNode own_row
+    Scratch& scratch, const Table& table, const Rules& rules, const NodeSums& node_sums, RowInNode own_row
 ) {
+    const Matrix& matrix = table.matrix;
     Span node = own_row.node;
     scratch.rows[thread()] = own_row.row;
     __syncthreads();

@@ -78,6 +78,15 @@ def share_out_classes():
     use_usual_kernels()
 
 
+def order_categories():
+    """Categorical splits of large and small nodes, and then the usual jobs."""
+    X, y = (each[:2500] for each in table())
+    for max_features in 3, 1:
+        forest = RandomForestRegressor(2, max_features=max_features, max_depth=7, device="cuda")
+        forest.set_params(categorical_features=[1], random_state=0).fit(X, y + X[:, 1] % 2)
+    use_usual_kernels()
+
+
 def split_at_random():
     X, y = (each[: 2 * TILE + 100] for each in table())
     for kind, targets in (ExtraTreesRegressor, y), (ExtraTreesClassifier, np.floor(40 * y)):
@@ -88,8 +97,10 @@ def split_at_random():
 def grow_generic():
     X, y = table()
     y, tree = y + X[:, 1] % 2, DecisionTreeRegressor(random_state=0, device="cuda")
-    tree.set_params(max_depth=4, categorical_features=[1]).fit(X[:600], y[:600])
-    tree.set_params(categorical_features=None).fit(X[:600], np.column_stack([y, -y])[:600])
+    ExtraTreesRegressor(1, max_depth=4, categorical_features=[1], device="cuda").fit(
+        X[:600], y[:600]
+    )
+    tree.set_params(max_depth=4).fit(X[:600], np.column_stack([y, -y])[:600])
     tree.set_params(max_depth=1).fit(X, np.column_stack([y, -y]))
     tree.set_params(criterion="absolute_error").fit(X, y)
     RandomForestRegressor(2, max_features=1, criterion="absolute_error", device="cuda").fit(
@@ -121,6 +132,10 @@ USES = {
             "splitters/random/small.cuh",
         ],
         split_at_random,
+    ),
+    **dict.fromkeys(
+        ["split/categories.cuh", "splitters/histogram/scan.cuh", "splitters/histogram/small.cuh"],
+        order_categories,
     ),
     **{file: grow_generic for file in sources.files() if "generic/" in file},
     **dict.fromkeys(

@@ -31,7 +31,7 @@ from gpuforest.backends.cpu.split.workspace import Growth, Node, Pending, Worksp
 from gpuforest.backends.cpu.splitters.choice import arrange_leaf, open_tree, split_node
 from gpuforest.backends.sampling.bootstrap import hashed
 from gpuforest.core.arrays import Integers, Records
-from gpuforest.core.constants import CATEGORY_WORDS, MIN_SPAN
+from gpuforest.core.constants import CATEGORY_WORDS, IS_CATEGORICAL, MIN_SPAN
 from gpuforest.core.intrinsics import Pointer, as_int, at, if_present, pointers
 from gpuforest.core.jit import compiled, inlined, inner
 from gpuforest.core.records import Entry, InternalNode, dtype_of
@@ -247,7 +247,7 @@ def _bound_children(
     """
     sign, rows = (
         sign_of_internal_node(
-            node.bounded.constraints.signs, internal_node.test >> 1, internal_node
+            node.bounded.constraints.signs, internal_node.test % IS_CATEGORICAL >> 1, internal_node
         ),
         node.rows,
     )

@@ -29,7 +29,7 @@ from gpuforest.backends.cpu.splitters.random.scratch import by_rows
 from gpuforest.backends.growth import divide_into_trees, plan_growth, with_listed_categories
 from gpuforest.backends.protocol import Finish, Rules, Table, Targets
 from gpuforest.core.arrays import Integers, Records, Seeds
-from gpuforest.core.constants import CATEGORY_WORDS
+from gpuforest.core.constants import CATEGORY_WORDS, IS_CATEGORICAL
 from gpuforest.core.intrinsics import at, pointers
 from gpuforest.core.jit import compiled
 from gpuforest.core.threads import Pool, even_ranges
@@ -49,11 +49,19 @@ class _Roots(NamedTuple):
     hists: Integers | None = None  # The histograms of a single node, if they are known already.
 
 
+class _Grown(NamedTuple):
+    """A tree or subtree whose categories are not listed yet."""
+
+    tree: Tree
+    masks: Integers  # The category mask of each categorical split, in preorder.
+
+
 class _Fork(NamedTuple):
     """An internal node whose two subtrees are grown as tasks of their own."""
 
     internal_node: Records
-    children: "list[Future[_Fork | Tree]]"
+    masks: Integers  # Its category mask, if it has one.
+    children: "list[Future[_Fork | _Grown]]"
 
 
 class CpuGrower:
@@ -89,8 +97,6 @@ class CpuGrower:
         """
         self.finish = finish
         is_shared = len(seeds) < 8 * self.n_threads and self.plan.n_draws > 2 * _SHARED_ROWS
-        # A categorical split refers to its tree's list of categories, which `_collect` cannot join.
-        is_shared = is_shared and not self.plan.rules.categorical_indices
         n_whole = len(seeds) - (len(seeds) % self.n_threads if is_shared else 0)
         try:
             yield from self._whole_trees(seeds[:n_whole])
@@ -117,13 +123,17 @@ class CpuGrower:
         trees = self._split_apart(*self._grow(roots))
         return [self._finished(tree, seeds[k], roots, k) for k, tree in enumerate(trees)]
 
-    def _finished(self, tree: Tree, seed: np.uint64, roots: _Roots, index: int) -> Tree:
-        """Return the tree grown from root number `index`, passed through `self.finish` if set.
+    def _finished(self, grown: _Grown, seed: np.uint64, roots: _Roots, index: int) -> Tree:
+        """Return the tree grown from root number `index`, with its categories listed, and passed
+        through `self.finish` if that is set.
 
         That callback is given the tree, its seed, and the leaf of each row that the tree drew. This
         relies on the splitter to leave those rows in the buffer `roots.sample.even`, sorted by
         leaf.
         """
+        tree, masks = grown
+        if self.plan.rules.categorical_indices:
+            tree = with_listed_categories(tree, masks, self.table)
         if self.finish is None:
             return tree
         start, stop = roots.sample.starts[index : index + 2]
@@ -172,7 +182,7 @@ class CpuGrower:
             hists += tasks.pop().result()
         return root._replace(hists=hists)
 
-    def _grow_or_fork(self, root: _Roots) -> _Fork | Tree:
+    def _grow_or_fork(self, root: _Roots) -> _Fork | _Grown:
         """Return the subtree grown from one node, or a `_Fork` if the node is large.
 
         A large node is only split, and its two children are submitted to the pool.
@@ -191,7 +201,8 @@ class CpuGrower:
                 hists = splitter.kept.hists[splitter.kept.slots[stack_index]].copy()
             children.append(_Roots(root.sample, child, hists))
         tasks = [self.pool.submit(self._grow_or_fork, child) for child in children]
-        return _Fork(arrays.internal_nodes[:1].copy(), tasks)
+        internal_node = arrays.internal_nodes[:1].copy()
+        return _Fork(internal_node, _masks_of(internal_node, agenda.category_words), tasks)
 
     def _workspace(self) -> Workspace:
         """Return the current thread's workspace, which is made on first use."""
@@ -257,36 +268,40 @@ class CpuGrower:
         arrays.first[:1] = 0
         return arrays
 
-    def _split_apart(self, arrays: TreeArrays, agenda: Agenda) -> list[Tree]:
-        """Shrink the arrays to what has been grown, and return them as a `Tree` for each root."""
+    def _split_apart(self, arrays: TreeArrays, agenda: Agenda) -> list[_Grown]:
+        """Shrink the arrays to what has been grown, and return the tree of each root."""
         n_leaves = int(agenda.progress[0]["n_leaves"])
         n_probabilities = int(arrays.first[n_leaves]) if self.plan.n_classes else 0
         for name, length in self._lengths(n_leaves, n_probabilities).items():
             getattr(arrays, name).resize(length, refcheck=False)
         trees = divide_into_trees(arrays, firsts := agenda.roots["first_leaf"].tolist())
-        if not len(agenda.category_words):
-            return trees
-        own = (
-            agenda.category_words[first:][: len(tree.internal_nodes)]
-            for tree, first in zip(trees, firsts, strict=True)
-        )
         return [
-            with_listed_categories(tree, words[tree.is_categorical], self.table)
-            for tree, words in zip(trees, own, strict=True)
+            _Grown(tree, _masks_of(tree.internal_nodes, agenda.category_words[first:]))
+            for tree, first in zip(trees, firsts, strict=True)
         ]
 
 
-def _collect(task: Future[_Fork | Tree]) -> Tree:
+def _masks_of(internal_nodes: Records, category_words: Integers) -> Integers:
+    """Return the masks of the categorical splits among some internal nodes. `category_words` starts
+    with a row for each node, or is empty if the fit has no categorical feature."""
+    if not len(category_words):
+        return category_words
+    return category_words[: len(internal_nodes)][internal_nodes["test"] >= IS_CATEGORICAL]
+
+
+def _collect(task: Future[_Fork | _Grown]) -> _Grown:
     """Wait for a task and all that it forked, and return their subtrees joined into one tree."""
     grown = task.result()
     if not isinstance(grown, _Fork):
         return grown
-    left, right = (_collect(child).arrays for child in grown.children)
+    children = [_collect(child) for child in grown.children]
+    left, right = (child.tree.arrays for child in children)
     grown.internal_node["left_leaves"] = len(left.n_rows)
     left = left._replace(internal_nodes=np.concatenate([grown.internal_node, left.internal_nodes]))
     if len(left.first):
         right = right._replace(first=right.first[1:] + left.first[-1])
-    return TreeArrays._make(map(np.append, left, right)).as_tree()
+    masks = np.concatenate([each.masks for each in (grown, *children)])
+    return _Grown(TreeArrays._make(map(np.append, left, right)).as_tree(), masks)
 
 
 @compiled

@@ -8,6 +8,7 @@ import numpy as np
 from gpuforest.backends.cpu.data.matrix import ByColumn, TableView, view_table
 from gpuforest.backends.cpu.data.sparse_table import SparseTable, view_sparse_table
 from gpuforest.backends.cpu.split.candidates import Candidates, new_candidates
+from gpuforest.backends.cpu.split.category_candidates import Categorical, new_categorical
 from gpuforest.backends.cpu.split.classes import Classes, new_classes
 from gpuforest.backends.cpu.split.histogram import STRIDE, RowBlock, new_block
 from gpuforest.backends.cpu.split.monotonic import Bounded
@@ -55,6 +56,8 @@ class Workspace(NamedTuple, Generic[Splitter]):
     classes: Classes
     hists: Pointer[int]  # Up to FEATURES_AT_ONCE histograms; for classes, zero between uses.
     own_bins: Pointer[int]  # By row: its bin, when a feature is binned afresh for one node.
+    # None unless categories are put in order, so that no other fit compiles the steps for that.
+    categorical: Categorical | None
     splitter: Splitter  # Its class tells how nodes are split: see cpu/splitters/choice.py.
 
 
@@ -130,12 +133,16 @@ def new_workspace(
     table: Table, plan: Plan, splitter: Splitter, n_histograms: int = 0
 ) -> Workspace[Splitter]:
     """Allocate one thread's scratch memory, with capacity for `n_histograms` histograms."""
+    categorical = None
+    if plan.orders_categories:
+        categorical = new_categorical(plan.rules.categorical_indices, table.n_features)
     return Workspace(
         new_block(),
         new_candidates(),
         new_classes(plan.criterion, plan.n_classes),
         hists=aligned_zeros(n_histograms * STRIDE * len(WIDE)),
         own_bins=np.empty(table.n_rows, np.uint8),
+        categorical=categorical,
         splitter=splitter,
     )
 

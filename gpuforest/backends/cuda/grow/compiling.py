@@ -45,15 +45,12 @@ def _kernels_of_growth(plan: Plan, search: SearchVariant, is_double: int) -> Ite
     width = {"IS_DOUBLE": is_double}
     # Splits are uneven, so a child is taken to have as few as a quarter of its parent's rows.
     has_small_nodes = plan.n_draws <= SMALL_NODE * 4 ** min(plan.rules.max_depth - 1, 16)
-    if plan.rules.categorical_indices:
-        yield "split_categorical", generic_defines(plan)
-    else:
-        if has_small_nodes and plan.is_generic:
-            yield "grow_small_generic", generic_defines(plan) | width
-        elif has_small_nodes:
-            yield "grow_small", search.defines | width
-        if plan.n_draws > SMALL_NODE:
-            yield from _kernels_of_large_nodes(plan, search, width)
+    if has_small_nodes and plan.is_generic:
+        yield "grow_small_generic", generic_defines(plan) | width
+    elif has_small_nodes:
+        yield "grow_small", search.defines | width
+    if plan.n_draws > SMALL_NODE:
+        yield from _kernels_of_large_nodes(plan, search, width)
     yield "close_leaves", {} if plan.criterion.is_centred else {"OF_COUNTS": 1}
     yield from [("open_roots", {}), ("number_nodes", {}), ("gather", {})]
 
@@ -66,12 +63,13 @@ def _kernels_of_large_nodes(
     A large node has over SMALL_NODE rows. `width` is the define that tells float32 from float64.
     """
     has_chunks = plan.n_draws > CHUNK
+    categorical = layout.categorical_define(bool(plan.rules.categorical_indices))
     if plan.is_generic:
         yield "search_generic", generic_defines(plan)
         if not plan.by_median:
             yield "measure_outputs", {}
         elif has_chunks:
-            yield "find_chunk_medians", {}
+            yield "find_chunk_medians", categorical
     elif search.is_random:
         yield "find_min_max", search.defines | width
     else:
@@ -79,7 +77,7 @@ def _kernels_of_large_nodes(
         if has_chunks:
             by_class = search.scoring.KIND == layout.CLASSES
             yield "add_class_chunks" if by_class else "add_chunks", search.scoring._asdict()
-    yield from [("measure_nodes", {}), ("route_tiles", {})]
+    yield from [("measure_nodes", {}), ("route_tiles", categorical)]
 
 
 def _compile_all(index: int, texts: Iterable[str], n_threads: int) -> None:

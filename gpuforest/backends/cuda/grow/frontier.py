@@ -18,6 +18,7 @@ from gpuforest.backends.cuda.runtime.layout import (
     Counts,
     SearchVariant,
     blocks,
+    categorical_define,
 )
 from gpuforest.backends.cuda.runtime.structs import (
     DeviceRules,
@@ -26,7 +27,7 @@ from gpuforest.backends.cuda.runtime.structs import (
     Level,
     Queue,
 )
-from gpuforest.core.constants import N_BINS, SMALL_NODE
+from gpuforest.core.constants import CATEGORY_WORDS, N_BINS, SMALL_NODE
 from gpuforest.core.records import TOTALS
 
 # Small nodes wait in a list whose capacity is one node for so many entries of the batch. A small
@@ -58,6 +59,7 @@ class Frontier:
         if rules.signs is not None:
             rules = rules._replace(bounds=gpu.empty(len(batch.buffers[0]), layout.BOUNDS_PAIR))
         self.table, self.rules = table, rules
+        self.categorical_define = categorical_define(rules.is_categorical is not None)
         self.defines_for_values = search.defines | {"IS_DOUBLE": table.matrix.is_double}
         self.n_entries, n_trees = len(batch.buffers[0]), len(batch.tree_starts) - 1
         self.small = gpu.empty(max(n_trees, self.n_entries // _ENTRIES_PER_SMALL_NODE), NODE)
@@ -126,18 +128,21 @@ class Frontier:
 
         The nodes' entries (sampled rows) are not moved to the children yet.
         """
-        chosen = self._choose_splits(sample, level, counts)
+        chosen, masks = self._choose_splits(sample, level, counts)
         queue, defines = self._new_queue(2 * len(chosen)), self.search.defines
-        arguments = sample, self.rules, level.nodes, chosen, queue, self.batch.marks
+        arguments = sample, self.rules, level.nodes, chosen, masks, queue, self.batch.marks
         self.gpu.launch("split_nodes", len(chosen), *arguments, **defines)
         return chosen, queue
 
-    def _choose_splits(self, sample: DeviceSample, level: Level, counts: Counts) -> Buffer:
+    def _choose_splits(
+        self, sample: DeviceSample, level: Level, counts: Counts
+    ) -> tuple[Buffer, Buffer | None]:
         """Search the histograms of a level's large nodes, and return each one's best split.
 
         A node of over CHUNK rows is first summed by several blocks, a chunk of rows each, into its
         slot: its histograms in global memory. Then a block searches each group of features of each
-        node, and a last launch compares the groups. The results are CHOICE records.
+        node, and a last launch compares the groups. The results are CHOICE records. In a fit with
+        categorical features, their category masks are returned too, and otherwise None.
         """
         gpu, rules, scoring = self.gpu, self.rules, self.search.scoring
         n_groups = blocks(rules.max_features, layout.GROUP[scoring.KIND])
@@ -151,10 +156,12 @@ class Frontier:
             gpu.launch("add_chunks", n_blocks, sample, rules, level, slots, **scoring._asdict())
         choices = gpu.empty(counts.n_nodes * n_groups, CHOICE)
         chosen = gpu.empty(counts.n_nodes, CHOICE)
-        nodes, defines = (sample, rules, level.nodes), self.search.defines
-        gpu.launch("search_groups", len(choices), *nodes, slots, choices, **defines)
-        gpu.launch("choose_splits", len(chosen), *nodes, choices, chosen, **defines)
-        return chosen
+        nodes, defines, masks = (sample, rules, level.nodes), self.search.defines, None
+        if self.search.has_categorical:
+            masks = gpu.empty(len(choices) * 2 * CATEGORY_WORDS, np.uint32)
+        gpu.launch("search_groups", len(choices), *nodes, slots, choices, masks, **defines)
+        gpu.launch("choose_splits", len(chosen), *nodes, choices, chosen, masks, **defines)
+        return chosen, masks
 
     def _partition(
         self, entries: Buffer, level: Level, chosen: Buffer, n_tiles: int, moved: Buffer
@@ -167,7 +174,8 @@ class Frontier:
         gpu, marks = self.gpu, self.batch.marks
         sides = gpu.empty(n_tiles * TILE // 32, np.uint32)
         n_left = gpu.empty(n_tiles * layout.N_WARPS, np.int32)
-        gpu.launch("route_tiles", n_tiles, self.table, entries, level, chosen, marks, sides, n_left)
+        arguments = self.table, self.rules, entries, level, chosen, marks, sides, n_left
+        gpu.launch("route_tiles", n_tiles, *arguments, **self.categorical_define)
         gpu.launch("move_tiles", n_tiles, entries, level, chosen, sides, gpu.cumsum(n_left), moved)
 
     def _finish_small(self) -> None:

@@ -1,7 +1,7 @@
 """Growing a batch of trees with the generic splitter.
 
-That splitter serves several outputs, absolute error and categorical features. Its kernels are in
-splitters/generic/.
+That splitter serves several outputs, absolute error and random categorical splits. Its kernels are
+in splitters/generic/.
 """
 
 import numpy as np
@@ -10,7 +10,7 @@ from gpuforest.backends.cuda.grow.frontier import Frontier
 from gpuforest.backends.cuda.grow.leaves import OpenBatch
 from gpuforest.backends.cuda.runtime import layout
 from gpuforest.backends.cuda.runtime.gpu import Buffer, Gpu
-from gpuforest.backends.cuda.runtime.layout import Counts, SearchVariant, blocks
+from gpuforest.backends.cuda.runtime.layout import Counts, SearchVariant, blocks, categorical_define
 from gpuforest.backends.cuda.runtime.structs import (
     DeviceRules,
     DeviceSample,
@@ -22,8 +22,7 @@ from gpuforest.backends.cuda.runtime.structs import (
     Round,
 )
 from gpuforest.backends.growth import Plan
-from gpuforest.core.arrays import Integers
-from gpuforest.core.constants import CATEGORY_WORDS, N_BINS
+from gpuforest.core.constants import N_BINS
 from gpuforest.core.criteria import Statistic
 
 # A round's scratch borrows the memory that is planned for the finished trees: see
@@ -33,33 +32,25 @@ _MOST_ROUND_FEATURES = 1024  # One thread compares all the splits that a round f
 
 
 def generic_defines(plan: Plan) -> dict[str, int]:
-    """Return the defines that choose the variant of the generic splitter's kernels.
-
-    That splitter serves several outputs, absolute error and categorical features.
-    """
+    """Return the defines that choose the variant of the generic splitter's kernels."""
     statistic = Statistic.MEDIANS if plan.by_median else plan.criterion.statistic
-    return {"STATISTIC": statistic.value}
+    return {"STATISTIC": statistic.value} | categorical_define(bool(plan.rules.categorical_indices))
 
 
-def upload_generic_targets(gpu: Gpu, plan: Plan, n_features: int) -> GenericTargets:
-    """Return a device copy of a plan's targets, and of which features are categorical.
-
-    It is for the generic splitter, which serves several outputs, absolute error and categories.
-    """
-    is_categorical = np.isin(np.arange(n_features), plan.rules.categorical_indices).view(np.uint8)
+def upload_generic_targets(gpu: Gpu, plan: Plan) -> GenericTargets:
+    """Return a device copy of a plan's targets, for the generic splitter."""
     output_of = np.arange(len(plan.sizes), dtype=np.int32).repeat(plan.sizes)
     return GenericTargets(
         targets=gpu.upload(plan.padded_outputs)[1:],
         n_outputs=plan.n_outputs,
         n_columns=plan.n_columns,
         output_of=gpu.upload(output_of) if plan.sizes else None,
-        is_categorical=gpu.upload(is_categorical),
         is_random=plan.rules.is_random,
     )
 
 
 class GenericFrontier(Frontier):
-    """A frontier of trees that have several outputs, or are grown under absolute error."""
+    """A frontier of trees that need the generic splitter."""
 
     def __init__(
         self,
@@ -154,8 +145,12 @@ class GenericFrontier(Frontier):
         self._launch("measure_features", counts.n_chunks * n, generic_level, round_)
         self._launch("add_generic_chunks", counts.n_chunks * n, generic_level, round_)
         if self.by_median and counts.n_chunks:
-            self.gpu.launch("find_chunk_medians", counts.n_chunks * n, generic_level, round_)
-            self.gpu.launch("add_lower_halves", counts.n_chunks * n, generic_level, round_)
+            arguments, defines = (
+                (counts.n_chunks * n, generic_level, round_),
+                self.categorical_define,
+            )
+            self.gpu.launch("find_chunk_medians", *arguments, **defines)
+            self.gpu.launch("add_lower_halves", *arguments, **defines)
         self._launch("search_generic", counts.n_nodes * n, generic_level, round_)
         n_nodes, n_unsettled = counts.n_nodes, self.gpu.zeros(1, np.int32)
         self._launch(
@@ -169,30 +164,3 @@ class GenericFrontier(Frontier):
         common = self.table, batch.weights, self.rules, self.generic
         arguments = *common, roots, *batch.buffers, batch.marks
         self.gpu.launch("grow_small_generic", len(roots), *arguments, **defines)
-
-
-class CategoricalFrontier(GenericFrontier):
-    """A frontier of trees with categorical features. One block splits each node, whatever its size,
-    and small nodes are not put off."""
-
-    def grow_categorical(self, seeds: Buffer) -> Integers:
-        """Grow a tree for each seed, and record all its nodes in the batch's `marks`.
-
-        Return a table of bit masks of bins, with CATEGORY_WORDS words in each row. The threshold of
-        a categorical split is the index of its row there.
-        """
-        batch, masks = self.batch, self.gpu.zeros(2 * CATEGORY_WORDS * self.n_entries, np.uint32)
-        queue = self._open_roots(seeds)
-        common = self.table, batch.weights, self.rules, self.generic
-        while n_nodes := (counts := self._count(queue)).n_nodes + counts.n_small:
-            lists = queue.level.nodes[: counts.n_nodes], queue.small[: counts.n_small]
-            queue = self._new_queue(min(2 * n_nodes, self.n_entries // 2))
-            for nodes in lists:
-                arguments = *common, nodes, *batch.buffers, queue, batch.marks, masks
-                self._launch("split_categorical", len(nodes), *arguments)
-        return self.gpu.download(masks).view(np.int64).reshape(-1, CATEGORY_WORDS)
-
-    def _new_queue(self, n_nodes: int) -> Queue:
-        """Return an empty queue for `n_nodes` new nodes, with its own list of small ones."""
-        self.small, self.n_small = self.gpu.empty(n_nodes, layout.NODE), 0
-        return super()._new_queue(n_nodes)

@@ -8,11 +8,7 @@ import numpy as np
 from gpuforest.backends.cuda.data.tree_groups import TreeGroup
 from gpuforest.backends.cuda.grow.downloads import Downloads, OnArrival
 from gpuforest.backends.cuda.grow.frontier import Frontier, RandomFrontier
-from gpuforest.backends.cuda.grow.generic import (
-    CategoricalFrontier,
-    GenericFrontier,
-    upload_generic_targets,
-)
+from gpuforest.backends.cuda.grow.generic import GenericFrontier, upload_generic_targets
 from gpuforest.backends.cuda.grow.leaves import ClosedBatch, OpenBatch, close_batch
 from gpuforest.backends.cuda.runtime import memory, structs
 from gpuforest.backends.cuda.runtime.gpu import Buffer, Gpu
@@ -22,6 +18,7 @@ from gpuforest.backends.growth import Plan, plan_growth, with_listed_categories
 from gpuforest.backends.protocol import Bootstrap, Rules, Table, Targets
 from gpuforest.backends.sampling.random_choices import balancing_weights
 from gpuforest.core.arrays import Integers, Seeds
+from gpuforest.core.constants import CATEGORY_WORDS
 from gpuforest.core.records import ENTRY, INTERNAL_NODE
 from gpuforest.model.tree import Tree
 
@@ -40,7 +37,10 @@ def upload_draws(gpu: Gpu, bootstrap: Bootstrap) -> structs.DeviceDraws:
 
 def _upload_rules(gpu: Gpu, plan: Plan, n_features: int) -> structs.DeviceRules:
     """Return a plan's rules of growth as the struct that kernels read, its arrays on the GPU."""
-    rules, positions = plan.rules, None
+    rules, positions, is_categorical = plan.rules, None, None
+    if rules.categorical_indices:
+        flags = np.isin(np.arange(n_features), rules.categorical_indices)
+        is_categorical = gpu.upload(flags.view(np.uint8))
     if rules.max_features == n_features:
         positions = gpu.upload(plan.orders[:, :n_features].argsort().astype(np.int32))
     return structs.DeviceRules(
@@ -53,10 +53,11 @@ def _upload_rules(gpu: Gpu, plan: Plan, n_features: int) -> structs.DeviceRules:
         positions=positions,
         signs=None if rules.signs is None else gpu.upload(rules.signs.astype(np.int32)),
         n_orders=len(plan.orders),
-        has_chunks=not rules.categorical_indices if plan.is_generic else not rules.is_random,
+        has_chunks=plan.is_generic or not rules.is_random,
         rescale=plan.rescale,
         is_centred=plan.criterion.is_centred,
         sum_scale=plan.sum_scale,
+        is_categorical=is_categorical,
     )
 
 
@@ -71,16 +72,16 @@ class CudaGrower:
         """
         self.gpu, self.targets, self.host_table = gpu, targets, table
         plan = self.plan = plan_growth(table, targets, rules)
-        is_monotonic = rules.signs is not None
-        self.search = search_of(plan.criterion, plan.packed, rules.is_random, is_monotonic)
+        is_monotonic = plan.rules.signs is not None
+        self.search = search_of(
+            plan.criterion, plan.packed, rules.is_random, is_monotonic, plan.orders_categories
+        )
         stride, ends = bin_stride(table.n_features), (gpu.upload(table.low), gpu.upload(table.high))
         self.table = structs.DeviceTable(table.values, table.bins, stride, *ends)
         self.rules = _upload_rules(gpu, plan, table.n_features)
         self.y = gpu.upload(targets.entry_targets)
         self.weights = None if targets.weights is None else gpu.upload(targets.weights)
-        self.generic = (
-            upload_generic_targets(gpu, plan, table.n_features) if plan.is_generic else None
-        )
+        self.generic = upload_generic_targets(gpu, plan) if plan.is_generic else None
         self.rows = self.draws = self.ranks = None
         if targets.bootstrap is not None:
             self.draws = upload_draws(gpu, targets.bootstrap)
@@ -100,8 +101,10 @@ class CudaGrower:
         """
         lists_rows = on_arrival is not None
         most, spare = self._plan_batches(len(seeds), is_overlapped=lists_rows)
-        # The host changes the generic splitter's trees, so their device copies are of no use.
-        downloads = Downloads(self.gpu, None if self.plan.is_generic else kept, on_arrival)
+        # The host changes the generic splitter's trees, and lists the categories of any tree's
+        # splits, so the device copies of such trees are of no use.
+        is_changed = self.plan.is_generic or bool(self.plan.rules.categorical_indices)
+        downloads = Downloads(self.gpu, None if is_changed else kept, on_arrival)
         while len(seeds):
             size = blocks(len(seeds), blocks(len(seeds), most))
             can_retry = size > 1 or downloads.holds_memory
@@ -127,8 +130,10 @@ class CudaGrower:
         `is_overlapped` asks for several batches, so that the host can work on one while the next
         grows.
         """
-        n_draws, free = self.plan.n_draws, self.gpu.free_bytes()
-        each = memory.tree_bytes(n_draws, self.rules.max_features, self.plan.by_class)
+        n_draws, free, rules = self.plan.n_draws, self.gpu.free_bytes(), self.plan.rules
+        each = memory.tree_bytes(
+            n_draws, rules.max_features, self.plan.by_class, bool(rules.categorical_indices)
+        )
         most = max(1, min(free // each, MAX_BATCH_ROWS // n_draws, _MAX_BATCH_TREES))
         if is_overlapped:
             busy = blocks(_LEAST_OVERLAPPED_ROWS, n_draws)
@@ -188,19 +193,21 @@ class CudaGrower:
             left_turns=gpu.empty(n, np.int32),
         )
         batch = OpenBatch((entries, gpu.empty(n, ENTRY)), tree_starts, weights, marks)
-        common, masks = (gpu, self.search, self.table, self.rules, batch), np.empty(0, np.int64)
+        rules = self.rules
+        if self.plan.rules.categorical_indices:  # There are fewer splits than entries.
+            masks, n_masks = gpu.empty(n * 2 * CATEGORY_WORDS, np.uint32), gpu.zeros(1, np.int32)
+            rules = rules._replace(category_masks=masks, n_category_masks=n_masks)
+        common = gpu, self.search, self.table, rules, batch
         if self.generic is None:
             (RandomFrontier if self.plan.rules.is_random else Frontier)(*common).grow(seeds)
-        elif self.plan.rules.categorical_indices:
-            masks = CategoricalFrontier(*common, self.generic, self.plan).grow_categorical(seeds)
         else:
             GenericFrontier(*common, self.generic, self.plan).grow(seeds)
         closed = close_batch(gpu, batch, self.plan, lists_rows)
-        return (
-            closed._replace(finish=partial(self._with_listed_categories, masks))
-            if len(masks)
-            else closed
-        )
+        if not self.plan.rules.categorical_indices:
+            return closed
+        used = gpu.download(masks[: int(gpu.download(n_masks)[0]) * 2 * CATEGORY_WORDS])
+        on_host = used.view(np.int64).reshape(-1, CATEGORY_WORDS)
+        return closed._replace(finish=partial(self._with_listed_categories, on_host))
 
     def _with_listed_categories(self, masks: Integers, tree: Tree) -> Tree:
         """Return the tree with the categories of each categorical split listed.

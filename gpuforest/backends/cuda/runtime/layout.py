@@ -212,45 +212,64 @@ def scoring_of(criterion: Criterion, is_packed: bool = False) -> ScoringDefines:
     return ScoringDefines(kind, criterion.code, criterion.statistic.value)
 
 
+def categorical_define(has_categorical: bool) -> dict[str, int]:
+    """Return the define that makes a kernel heed categorical features, if there are any."""
+    return {"HAS_CATEGORICAL": 1} if has_categorical else {}
+
+
 class SearchVariant(NamedTuple):
     """How the kernels that grow trees are compiled."""
 
     scoring: ScoringDefines
     is_random: bool
     is_monotonic: bool  # Whether they heed the signs of constraints, if any are given.
+    has_categorical: bool = False  # Whether they put categories in order.
 
     @property
     def defines(self) -> dict[str, int]:
         """The defines of this variant. A flag that is false is left undefined."""
-        flags = {"IS_RANDOM": self.is_random, "IS_MONOTONIC": self.is_monotonic}
+        flags = {
+            "IS_RANDOM": self.is_random,
+            "IS_MONOTONIC": self.is_monotonic,
+            "HAS_CATEGORICAL": self.has_categorical,
+        }
         return self.scoring._asdict() | {name: 1 for name, is_on in flags.items() if is_on}
 
 
 def search_of(
-    criterion: Criterion, is_packed: bool, is_random: bool, is_monotonic: bool
+    criterion: Criterion,
+    is_packed: bool,
+    is_random: bool,
+    is_monotonic: bool,
+    has_categorical: bool = False,
 ) -> SearchVariant:
     """Return the variant of the growth kernels that serves a fit with these properties.
 
     `is_packed` tells whether a bin's sums fit in two words. Random splits gain next to nothing from
     that, or from kernels that leave out monotonic constraints, so those variants are not made.
-    Under constraints, two classes are summed as numbers.
+    The same goes for categorical features without constraints. Under constraints, two classes are
+    summed as numbers.
     """
+    is_monotonic = is_monotonic or has_categorical
     scoring = scoring_of(criterion, is_packed and not is_random)
     if is_monotonic and scoring.KIND == CLASSES:
         scoring = scoring._replace(KIND=WIDE)
     return SearchVariant(
-        scoring, is_random, is_monotonic or (is_random and scoring.KIND != CLASSES)
+        scoring, is_random, is_monotonic or (is_random and scoring.KIND != CLASSES), has_categorical
     )
 
 
 def _every_search() -> list[SearchVariant]:
     """Return every distinct variant of the growth kernels that some fit can ask for."""
     searches = (
-        search_of(criterion, is_packed, is_random, is_monotonic)
+        search_of(criterion, is_packed, is_random, is_monotonic, has_categorical)
         for criterion in tree_criteria()
-        for is_packed, is_random, is_monotonic in itertools.product((False, True), repeat=3)
+        for is_packed, is_random, is_monotonic, has_categorical in itertools.product(
+            (False, True), repeat=4
+        )
         if not (is_packed and criterion.statistic is not Statistic.SUM)
-        and not (is_monotonic and criterion.for_two_classes)
+        and not ((is_monotonic or has_categorical) and criterion.for_two_classes)
+        and not (has_categorical and (is_random or not criterion.has_generic_search))
     )
     return list(dict.fromkeys(searches))
 
@@ -273,8 +292,11 @@ def _in_each_width(searches: list[SearchVariant]) -> list[dict[str, int]]:
 _BY_BINS = [search for search in _every_search() if not search.is_random]
 _SUMMED = dict.fromkeys(search.scoring for search in _BY_BINS if search.scoring.KIND != CLASSES)
 _OF_VALUES = [each for each in every_criterion() if not each.is_for_classes]
+_EITHER_FEATURES = [categorical_define(False), categorical_define(True)]
 _GENERIC = [
-    {"STATISTIC": Statistic[name].value} for name in ("SUM", "DEVIANCE", "CLASSES", "MEDIANS")
+    {"STATISTIC": Statistic[name].value} | categorical
+    for name in ("SUM", "DEVIANCE", "CLASSES", "MEDIANS")
+    for categorical in _EITHER_FEATURES
 ]
 _OF_CLASSES = [each for each in every_criterion() if each.is_for_classes]
 # Every set of defines with which each file of kernels/ may be launched. A file that is not listed
@@ -296,7 +318,8 @@ VARIANTS = {
     "splitters/generic/small.cu": [
         each | {"IS_DOUBLE": width} for each in _GENERIC for width in (0, 1)
     ],
-    "splitters/generic/categorical.cu": _GENERIC,
+    "splitters/generic/large_medians.cu": _EITHER_FEATURES,
+    "grow/partition.cu": _EITHER_FEATURES,
     "finder/search.cu": _scorings(every_criterion()),
     "finder/chunks.cu": _scorings(_OF_VALUES),
     "finder/totals.cu": _scorings(_OF_VALUES, with_packed=False),

@@ -14,7 +14,7 @@ from gpuforest.backends.cuda.runtime.layout import (
 )
 from gpuforest.backends.protocol import is_wide
 from gpuforest.core.arrays import ON_HOST, Matrix
-from gpuforest.core.constants import MISSING_BIN, N_BINS, SMALL_NODE
+from gpuforest.core.constants import CATEGORY_WORDS, MISSING_BIN, N_BINS, SMALL_NODE
 
 # For each sampled row of a tree: two entries (32), its marks (22) and their running sum (4), and
 # if it ends as a leaf of its own, the tree's arrays (48); the rest is the frontier and rounding.
@@ -37,17 +37,21 @@ def table_bytes(matrix: Matrix, max_bins: int | None = MISSING_BIN) -> int:
     return n_rows * (bins + values + _BYTES_PER_ROW) + n_features * _BYTES_PER_FEATURE + _RESERVE
 
 
-def tree_bytes(n_sample_rows: int, max_features: int, by_class: bool = False) -> int:
+def tree_bytes(
+    n_sample_rows: int, max_features: int, by_class: bool = False, has_categorical: bool = False
+) -> int:
     """Return the device memory that growing one tree needs, beside the table.
 
-    `by_class` tells whether the tree is searched by a class criterion.
+    `by_class` tells whether the tree is searched by a class criterion. With categorical features,
+    each sampled row also has the capacity for a split's category mask.
     """
+    per_entry = _BYTES_PER_ENTRY + 8 * CATEGORY_WORDS * has_categorical
     choices = blocks(n_sample_rows, SMALL_NODE) * max_features * CHOICE.itemsize
     # A node that is just over a chunk has a slot, and for classes two chunks' histograms as well.
     n_words = ROW_WORDS[CLASSES] + 2 * CLASS_CHUNK_WORDS if by_class else ROW_WORDS[WIDE]
     slots = n_sample_rows // CHUNK * max_features * n_words * N_BINS * 8
     # Choices are most where nodes are small, and then there are no slots.
-    return n_sample_rows * _BYTES_PER_ENTRY + max(choices, choices // GROUP[WIDE] + slots)
+    return n_sample_rows * per_entry + max(choices, choices // GROUP[WIDE] + slots)
 
 
 def shortage(index: int, needed: int, free: int) -> MemoryError:

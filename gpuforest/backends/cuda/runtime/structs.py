@@ -83,6 +83,11 @@ class DeviceRules(NamedTuple):
     l2: float = 0.0
     signs: Annotated[Buffer | None, "const i32*"] = None  # By feature, of monotonic constraints.
     bounds: Annotated[Buffer | None, "Bounds*"] = None  # By entry of the batch, if there are signs.
+    is_categorical: Annotated[Buffer | None, "const u8*"] = None  # By feature, if any is.
+    # The masks of the batch's categorical splits, in any order, and a counter of them: see
+    # kernels/split/categories.cuh.
+    category_masks: Annotated[Buffer | None, "u32*"] = None
+    n_category_masks: Annotated[Buffer | None, "i32*"] = None
 
 
 class Level(NamedTuple):
@@ -196,7 +201,6 @@ class GenericTargets(NamedTuple):
     n_columns: int
     # The output to which each sum belongs. None for regression.
     output_of: Annotated[Buffer | None, "const i32*"]
-    is_categorical: Annotated[Buffer, "const u8*"]  # By feature.
     is_random: int
 
 

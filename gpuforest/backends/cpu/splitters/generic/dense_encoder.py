@@ -1,8 +1,8 @@
 """The generic splitter's encoder for a dense table.
 
 It gives each row of a node a one-byte local bin for a feature, and only splits between those are
-tried. Ranks or the table's bins give every threshold, categories in the order of their means give
-the best categorical split, and two local bins give one random split. search.py has an example.
+tried. Ranks or the table's bins give every threshold, and two local bins give one random split.
+search.py has an example.
 
 CUDA twin: kernels/splitters/generic/encoders.cuh.
 """
@@ -24,12 +24,12 @@ from gpuforest.backends.cpu.split.ranks import (
 )
 from gpuforest.backends.cpu.split.statistics import RowSet
 from gpuforest.backends.cpu.split.workspace import Growth, Node, Pending, Workspace
+from gpuforest.backends.cpu.splitters.generic.categories import bin_categories, draw_category_split
 from gpuforest.backends.cpu.splitters.generic.encoding import (
     NONE_MISSING,
     NOT_SCORED,
     EncodedFeature,
     Located,
-    bin_categories,
     move_by_best_bins,
     random_missing_bin,
 )
@@ -87,6 +87,13 @@ def _bin_at_random(
     for i in range(node.rows.n):
         value = value_at(table.matrix, node.rows.entries[i].row, feature)
         local_bins[i] = as_int(value > threshold) if value == value else missing
+
+
+@inlined
+def _read_categories(bins: Bins, rows: RowSet, feature: int, local_bins: Pointer[int]) -> None:
+    """Copy the table's bins of a categorical feature, for these rows, to `local_bins`."""
+    for i in range(rows.n):
+        local_bins[i] = bins.data[rows.entries[i].row * bins.stride + feature]
 
 
 @inlined
@@ -201,20 +208,16 @@ def open_batch(growth: Growth, work: _Work, node: Node, start: int, n_drawn: int
     )
     n, features = max(1, min(bin_search.n_together, n_drawn - start)), at(node.order, start)
     rows, bins, is_large = node.rows, table.bins, node.rows.n > SMALL_NODE
-    is_gathered = is_large and not bin_search.is_random
-    if is_gathered:
+    if is_large and not bin_search.is_random:
         _gather_bins(bins, rows, features, n, bin_search)
     for k in range(n):
         feature, local_bins = as_int(features[k]), at(bin_search.local_bins, k * bin_search.stride)
         if not is_large and node.start < subtree.feature_states[feature].constant_until:
             bin_search.n_local_bins[k] = 0
         elif bin_search.is_categorical[feature]:
-            if not is_gathered:
-                for i in range(rows.n):
-                    local_bins[i] = bins.data[rows.entries[i].row * bins.stride + feature]
-            if not bin_search.scorer_orders_categories:
-                bin_categories(bin_search, node, feature, local_bins)
-            bin_search.n_local_bins[k] = max(2, table.widths[feature])
+            _read_categories(bins, rows, feature, local_bins)
+            bin_categories(node, feature, local_bins)
+            bin_search.n_local_bins[k] = 2
         elif bin_search.is_random:
             _bin_at_random(table, node, feature, as_int(bin_search.signs[feature]), local_bins)
             bin_search.n_local_bins[k] = 2
@@ -297,9 +300,8 @@ def locate(growth: Growth, work: _Work, node: Node, feature: int, last_left: int
     """Translate the winning split from local bins back into the feature's values.
 
     Local bins are the one-byte numbers that stood for the rows' values in the search, and
-    `last_left` is the last on the left. Return the threshold (0 for a categorical split), the local
-    bin of missing values or NONE_MISSING, and the feature's column of the table's bins, which holds
-    any categories.
+    `last_left` is the last on the left. Return the threshold, and the local bin of missing values
+    or NONE_MISSING.
     """
     table, bin_search, rows = growth.table, work.splitter.bin_search, node.rows
     following, highest = _next_and_highest(bin_search.best_bins, rows.n, last_left)
@@ -310,7 +312,8 @@ def locate(growth: Growth, work: _Work, node: Node, feature: int, last_left: int
                 missing_bin = as_int(bin_search.best_bins[i])
                 break
     if bin_search.is_categorical[feature]:
-        threshold = 0.0
+        _read_categories(table.bins, rows, feature, bin_search.local_bins)
+        threshold = draw_category_split(node, feature, bin_search.local_bins).threshold
     elif following >= MISSING_BIN:  # Only missing values go right.
         threshold = np.inf
     elif bin_search.is_random:
@@ -319,7 +322,7 @@ def locate(growth: Growth, work: _Work, node: Node, feature: int, last_left: int
         left_max = _extreme_in_bin(table, bin_search, rows, feature, last_left, 1)
         right_min = _extreme_in_bin(table, bin_search, rows, feature, following, -1)
         threshold = threshold_between(left_max, right_min)
-    return Located(threshold, missing_bin, Bins(at(table.bins.data, feature), table.bins.stride, 0))
+    return Located(threshold, missing_bin)
 
 
 @inlined

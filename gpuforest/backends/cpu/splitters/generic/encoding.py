@@ -2,19 +2,12 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
-from gpuforest.backends.cpu.data.matrix import Bins, ordered
 from gpuforest.backends.cpu.split.partition import Cursor, Route, goes_left, move_rows
-from gpuforest.backends.cpu.split.random_thresholds import feature_hash
-from gpuforest.backends.cpu.split.statistics import RowSet, moments_of, weight_of
-from gpuforest.backends.cpu.split.workspace import Node
-from gpuforest.backends.cpu.splitters.generic.categories import rank_categories
+from gpuforest.backends.cpu.split.statistics import RowSet
 from gpuforest.backends.cpu.splitters.generic.scratch import LocalBinSearch
-from gpuforest.backends.sampling.bootstrap import hashed
 from gpuforest.core.constants import MISSING_BIN
-from gpuforest.core.intrinsics import Pointer, as_int, high_product, word_at
-from gpuforest.core.jit import inlined, inner
+from gpuforest.core.intrinsics import Pointer, word_at
+from gpuforest.core.jit import inlined
 from gpuforest.core.records import Entry
 
 NOT_SCORED = NONE_MISSING = -1
@@ -32,9 +25,8 @@ class EncodedFeature(NamedTuple):
 class Located(NamedTuple):
     """The winning split, translated from local bins back into the table's values."""
 
-    threshold: float  # 0 for a categorical split.
+    threshold: float  # For a categorical split, it lies among shuffled values: see categories.py.
     missing_bin: int  # The local bin of the rows that lack the feature, or NONE_MISSING.
-    categories: Bins  # For a categorical split: a column that has the category of each row.
 
 
 class _BestBinsReader(NamedTuple):
@@ -43,39 +35,6 @@ class _BestBinsReader(NamedTuple):
     route: Route
     bins: Pointer[int]
     word: int  # The bins that have been read ahead, the next one in the low byte.
-
-
-@inner
-def bin_categories(
-    bin_search: LocalBinSearch, node: Node, feature: int, local_bins: Pointer[int]
-) -> None:
-    """Replace the category of each of a node's rows, in `local_bins`, by a number such that a
-    threshold on the numbers is a categorical split.
-
-    That is the category's rank in the order of mean targets. For a random split, the categories are
-    shuffled instead and divided at a random point, and the number is 0 on the left and 1 on the
-    right. Missing values then take a random side, or the right if there is only one category.
-    """
-    rows, bits = node.rows, feature_hash(node.key, feature)
-    (categories, keys, local_bin_of, weights, sums), n = bin_search.categories, 0
-    for i in range(rows.n):
-        own = moments_of(rows.entries[i].y, weight_of(rows.weights, rows.entries[i]), rows.scale)
-        categories[n] = category = as_int(local_bins[i])
-        n += (weights[category] == 0) & (category != MISSING_BIN)
-        weights[category], sums[category] = weights[category] + own.weight, sums[category] + own.sum
-    for j in range(n):
-        mean = np.float64(sums[categories[j]]) / np.float64(weights[categories[j]])
-        keys[j] = as_int(hashed(bits, categories[j])) if bin_search.is_random else ordered(mean)
-        weights[categories[j]] = sums[categories[j]] = 0
-    weights[MISSING_BIN] = sums[MISSING_BIN] = 0
-    rank_categories(bin_search.categories, n)
-    if bin_search.is_random:
-        n_left = 1 + high_product(bits, np.uint64(max(n - 1, 0)))
-        for j in range(n):
-            local_bin_of[categories[j]] = as_int(local_bin_of[categories[j]] >= n_left)
-        local_bin_of[MISSING_BIN] = 1 - as_int(n > 1) * (as_int(bits) & 1)
-    for i in range(rows.n):
-        local_bins[i] = local_bin_of[local_bins[i]]
 
 
 @inlined

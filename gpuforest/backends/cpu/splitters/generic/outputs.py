@@ -6,13 +6,11 @@ left side one by one. CUDA twin: kernels/splitters/generic/outputs.cuh.
 
 import numpy as np
 
-from gpuforest.backends.cpu.data.matrix import ordered
 from gpuforest.backends.cpu.simd import add, clear, squared_gaps
 from gpuforest.backends.cpu.split.criteria import Side, class_shift, gain_of, term_of
 from gpuforest.backends.cpu.split.ranks import TINY_NODE
 from gpuforest.backends.cpu.split.scoring import Scorer
 from gpuforest.backends.cpu.split.statistics import RowSet, Scale
-from gpuforest.backends.cpu.splitters.generic.categories import rank_categories
 from gpuforest.backends.cpu.splitters.generic.chains import list_bits
 from gpuforest.backends.cpu.splitters.generic.output_terms import add_rows
 from gpuforest.backends.cpu.splitters.generic.scratch import (
@@ -89,29 +87,6 @@ def _list_occupied(hist: Pointer[float], width: int, n_bins: int, listed: Pointe
             mask |= (hist[(first + bit) * width] > 0) << bit
         n = list_bits(mask, first, listed, n)
     return n
-
-
-@inner
-def _order_categories(
-    bin_search: LocalBinSearch[OutputScorer], hist: Pointer[float], n: int
-) -> None:
-    """Sort a categorical feature's n occupied bins, which `bin_search.chains.local_bins` lists, by
-    their mean targets in `hist`, or by their fractions of the second class.
-
-    The list is sorted in place, and each category's rank goes to
-    `bin_search.categories.local_bin_of`.
-    """
-    shape, listed, categories = (
-        bin_search.scorer.shape[0],
-        bin_search.chains.local_bins,
-        bin_search.categories,
-    )
-    for j in range(n):
-        own, categories.bins[j] = at(hist, listed[j] * shape.width), listed[j]
-        categories.keys[j] = ordered(own[shape.n_columns] / own[0])
-    rank_categories(categories, n)
-    for j in range(n):
-        listed[categories.local_bin_of[categories.bins[j]]] = categories.bins[j]
 
 
 @inner
@@ -236,8 +211,6 @@ def best_output_split(
     state, listed, best = bin_search.scorer, bin_search.chains.local_bins, NO_GENERIC_SPLIT
     width = width_of(state)
     hist, n = _open_feature(bin_search, rows, request.slot)
-    if request.has_raw_categories:
-        _order_categories(bin_search, hist, n)
     missing = at(hist, MISSING_BIN * width)
     has_missing = missing[0] > 0
     if state.total[0] == 0:
@@ -258,7 +231,7 @@ def best_output_split(
         if missing_left:
             add(state.left, missing, width)
         gain, index, middle = _sweep(bin_search, scorer, request, hist, n, splits)
-        last_left = index if request.has_raw_categories else listed[index]
+        last_left = listed[index]
         if (
             missing_left == 0
             or gain > best.gain

@@ -43,9 +43,6 @@ class FeatureRequest(NamedTuple):
     """What a scorer is told of the feature that it is to score."""
 
     slot: int  # The feature's slot in the batch.
-    has_raw_categories: (
-        bool  # Whether the slot holds raw categories, for the scorer to put in order.
-    )
     sign: int  # The monotonic constraint: 1 for rising, -1 for falling, and 0 for none.
     lower: float  # This and the next are the node's bounds on the values of its leaves.
     upper: float
@@ -67,17 +64,6 @@ class Chains(NamedTuple):
     following: Pointer[int]  # By item: the next item of its bin plus one, or 0.
     marks: Pointer[int]  # A bit for each local bin that has an item.
     local_bins: Pointer[int]  # A list of the occupied local bins, without that of missing values.
-
-
-class CategoryOrder(NamedTuple):
-    """Scratch for putting in order the categories that one feature has in the current node. A
-    category is known by its bin in the table."""
-
-    bins: Pointer[int]  # A list of the categories that have rows.
-    keys: Pointer[int]  # The sort key of each listed category.
-    local_bin_of: Pointer[int]  # By category: its local bin.
-    weights: Pointer[int]  # By category: the weight of its rows. Zero between uses.
-    sums: Pointer[int]  # By category: the sum of its targets. Zero between uses.
 
 
 class Shape(Protocol):
@@ -177,7 +163,8 @@ class LocalBinSearch(NamedTuple, Generic[BinScorer]):
     *slot*, and the scorer itself."""
 
     is_random: bool  # Whether each feature has one random split.
-    is_categorical: Pointer[int]  # By feature.
+    is_categorical: Pointer[int]  # By feature. None is unless splits are random.
+    widths: Pointer[int]  # By feature: the number of its bins in the table, the missing one aside.
     signs: Pointer[int]  # By feature: its monotonic constraint, or 0.
     n_together: int  # The number of slots, and so the most features in a batch.
     stride: int  # The distance from one slot's local bins to the next slot's.
@@ -186,10 +173,6 @@ class LocalBinSearch(NamedTuple, Generic[BinScorer]):
     # feature is known to be constant.
     n_local_bins: Pointer[int]
     best_bins: Pointer[int]  # The local bins of the best feature so far.
-    # Whether categories are put in order by the scorer, from the sums that it has anyway, and not
-    # by the encoder.
-    scorer_orders_categories: bool
-    categories: CategoryOrder
     chains: Chains
     scorer: BinScorer
 
@@ -210,7 +193,7 @@ Encoder = TypeVar("Encoder")
 
 
 class GenericSplitter(NamedTuple, Generic[Encoder]):
-    """The splitter for several outputs, absolute error and categorical features."""
+    """The splitter for several outputs, absolute error and random categorical splits."""
 
     bin_search: LocalBinSearch
     encoder: Encoder
@@ -220,8 +203,8 @@ def new_generic_splitter(
     table: Table, plan: Plan, view: TableView | SparseTable
 ) -> GenericSplitter:
     """Allocate and return one thread's scratch for splitting nodes with several outputs, absolute
-    error or categorical features. Its encoder, which bins a node's rows, suits a dense or a sparse
-    table, as `view` is."""
+    error or random categorical splits. Its encoder, which bins a node's rows, suits a dense or a
+    sparse table, as `view` is."""
     bin_search = _new_local_bin_search(table, plan)
     if isinstance(view, SparseTable):
         return GenericSplitter(bin_search, SparseEncoder(new_sparse_splitter(view, plan)))
@@ -243,14 +226,13 @@ def _new_local_bin_search(table: Table, plan: Plan) -> LocalBinSearch:
     return LocalBinSearch(
         plan.rules.is_random,
         is_categorical,
+        table.widths,
         np.zeros(table.n_features, np.int8) if plan.rules.signs is None else plan.rules.signs,
         n_together,
         stride=n_rows,
         local_bins=np.empty(n_together * n_rows, np.uint8),
         n_local_bins=np.empty(n_together, np.int64),
         best_bins=np.empty(n_rows, np.uint8),
-        scorer_orders_categories=not (plan.by_median or plan.rules.is_random),
-        categories=CategoryOrder(*np.zeros((len(CategoryOrder._fields), N_BINS), np.int64)),
         chains=Chains(first, following, marks, local_bins),
         scorer=scorer,
     )

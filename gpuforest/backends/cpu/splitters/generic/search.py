@@ -1,7 +1,7 @@
 """The generic splitter, for nodes of any size. CUDA twin: kernels/splitters/generic/scoring.cuh.
 
-It serves what one statistic for each bin cannot: several outputs, absolute error, and categorical
-splits. It has two parts, which are chosen independently:
+It serves several outputs and absolute error, which one statistic for each bin cannot, and random
+categorical splits. It has two parts, which are chosen independently:
 
     an encoder   gives each row of the node a one-byte *local bin* for a feature:
                  dense_encoder.py for a dense table, and sparse_encoder.py for a sparse one
@@ -11,15 +11,12 @@ splits. It has two parts, which are chosen independently:
 Local bins turn every kind of split into that one form, so a scorer need not know about thresholds
 or sparse tables. Take a small node of six rows:
 
-    target                            2    1    9    1    8    3
-
     a numeric feature                 3.5  0.2  9.0  0.2  7.1  3.5
     local bin: the value's rank       2    0    5    0    4    2
     ... or its side of a random 4.0   0    0    1    0    1    0
 
     a categorical feature             c    b    a    b    c    a
-    mean target of the category       5    1    6    1    5    6
-    local bin: the order of the mean  1    0    2    0    1    2
+    local bin: its random side        1    0    1    0    1    1
 
 The split after local bin 0 means x <= 1.85 (halfway from 0.2 to 3.5) in the first case, x <= 4.0 in
 the second, and {b} against {c, a} in the third. A large node takes the table's bins in place of
@@ -31,11 +28,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuforest.backends.cpu.data.matrix import Bins
 from gpuforest.backends.cpu.split.monotonic import bound_children, sign_of_internal_node
 from gpuforest.backends.cpu.split.node_search import search_features
 from gpuforest.backends.cpu.split.partition import Boundary, Route, goes_left, write_internal_node
-from gpuforest.backends.cpu.split.random_thresholds import feature_hash
 from gpuforest.backends.cpu.split.statistics import RowSet
 from gpuforest.backends.cpu.split.workspace import Growth, Node, Pending, Workspace
 from gpuforest.backends.cpu.splitters.generic import (
@@ -45,6 +40,7 @@ from gpuforest.backends.cpu.splitters.generic import (
     outputs,
     sparse_encoder,
 )
+from gpuforest.backends.cpu.splitters.generic.categories import write_random_mask
 from gpuforest.backends.cpu.splitters.generic.encoding import NONE_MISSING, NOT_SCORED, Located
 from gpuforest.backends.cpu.splitters.generic.scratch import (
     NO_GENERIC_SPLIT,
@@ -57,10 +53,9 @@ from gpuforest.backends.cpu.splitters.generic.scratch import (
     OutputScorer,
     SparseEncoder,
 )
-from gpuforest.backends.sampling.bootstrap import hashed
-from gpuforest.core.constants import CATEGORY_WORDS, IS_CATEGORICAL, N_BINS
+from gpuforest.core.constants import IS_CATEGORICAL
 from gpuforest.core.intrinsics import Pointer, as_int, at, copy_word
-from gpuforest.core.jit import by_class_of, inlined, inner
+from gpuforest.core.jit import by_class_of, inlined
 from gpuforest.core.records import Entry, InternalNode
 
 _Work = Workspace[GenericSplitter]
@@ -102,21 +97,12 @@ _move_node = _by_encoder(dense_encoder.move_node, sparse_encoder.move_node)
 
 
 @inlined
-def _save_best_bins(
-    bin_search: LocalBinSearch, local_bins: Pointer[int], n_rows: int, are_categories: bool
-) -> None:
-    """Copy each row's bin of the best feature so far to `bin_search.best_bins`, since later
-    features overwrite `local_bins`.
-
-    If the bins are raw categories, each is saved as its rank in the order that the scorer has just
-    found.
-    """
-    if are_categories:
-        for i in range(n_rows):
-            bin_search.best_bins[i] = bin_search.categories.local_bin_of[local_bins[i]]
-    else:
-        for i in range(0, n_rows, 8):  # Both arrays have space for a last whole word.
-            copy_word(at(bin_search.best_bins, i), at(local_bins, i))
+def _save_best_bins(bin_search: LocalBinSearch, slot: int, n_rows: int) -> None:
+    """Copy each row's local bin of the best feature so far from its slot to `bin_search.best_bins`,
+    since later features overwrite the slot."""
+    local_bins = at(bin_search.local_bins, slot * bin_search.stride)
+    for i in range(0, n_rows, 8):  # Both arrays have space for a last whole word.
+        copy_word(at(bin_search.best_bins, i), at(local_bins, i))
 
 
 @inlined
@@ -143,23 +129,13 @@ def _search_batch(
         feature, position, slot, has_all_rows = _encode(encoder)(growth, work, node, batch, k, stop)
         if slot == NOT_SCORED:
             continue
-        needs_ordering = (
-            bin_search.scorer_orders_categories and bin_search.is_categorical[feature] != 0
-        )
-        request = FeatureRequest(
-            slot, needs_ordering, as_int(bin_search.signs[feature]), bounds[0], bounds[1]
-        )
+        request = FeatureRequest(slot, as_int(bin_search.signs[feature]), bounds[0], bounds[1])
         split = _best_split(bin_search.scorer)(bin_search, growth.scorer, node.rows, request)
         wins_tie = split.gain == best.split.gain and position < best.position
         if split.gain > -np.inf and (split.gain > best.split.gain or wins_tie or not is_drawn):
             best, stop = _Best(split, feature, position), stop if is_drawn else position
             if has_all_rows:
-                _save_best_bins(
-                    bin_search,
-                    at(bin_search.local_bins, slot * bin_search.stride),
-                    node.rows.n,
-                    needs_ordering,
-                )
+                _save_best_bins(bin_search, slot, node.rows.n)
         elif split.is_constant and not bin_search.is_random:
             _note_constant(encoder)(encoder, node, feature)
     return best, best.split.gain > -np.inf, batch.stop
@@ -181,33 +157,6 @@ def _route_for(best: _Best, located: Located, bins: Pointer[int], n_rows: int) -
     # Under a random split, missing values share the local bin of a side.
     missing_left = located.missing_bin != NONE_MISSING and goes_left(route, located.missing_bin)
     return Route(route.feature, route.bin, as_int(missing_left), False, n_left)
-
-
-@inner
-def _write_categories(
-    node: Node,
-    route: Route,
-    categories: Bins,
-    moved: Pointer[Entry],
-    missing_left: int,
-    is_random: bool,
-) -> None:
-    """Write a categorical split into the bitset `node.category_words`: a bit for each category that
-    goes the other way than missing values. `moved` has the node's rows, already on their sides, and
-    `categories` has the category of each row of the table.
-
-    Under a random split, categories with no rows in the node take a random side. Without that, a
-    forest's error is up to 15% higher.
-    """
-    words, bits = node.category_words, feature_hash(node.key, route.feature)
-    for word in range(CATEGORY_WORDS):
-        words[word] = as_int(hashed(bits, N_BINS + word)) if is_random else 0
-    start, stop = (route.n_left, node.rows.n) if missing_left else (0, route.n_left)
-    first, last = (0, node.rows.n) if is_random else (start, stop)  # Random bits need clearing too.
-    for i in range(first, last):
-        category = as_int(categories.data[moved[i].row * categories.stride])
-        others = words[category >> 6] & ~(1 << (category & 63))
-        words[category >> 6] = others | as_int(start <= i < stop) << (category & 63)
 
 
 @inlined
@@ -245,8 +194,8 @@ def split_node(
     boundary = Boundary(located.threshold, located.missing_bin != NONE_MISSING)
     write_internal_node(internal_node, route, boundary, rows.n)
     if bin_search.is_categorical[best.feature]:
-        missing_left = as_int(internal_node.test) & 1
-        _write_categories(node, route, located.categories, to, missing_left, bin_search.is_random)
+        width, missing_left = bin_search.widths[best.feature], as_int(internal_node.test) & 1
+        write_random_mask(node, best.feature, as_int(width), located.threshold, missing_left)
         internal_node.test |= IS_CATEGORICAL
     sign = sign_of_internal_node(bin_search.signs, best.feature, internal_node)
     bound_children(stack, node.stack_index, sign, best.split.middle)

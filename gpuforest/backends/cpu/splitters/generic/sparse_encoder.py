@@ -7,17 +7,16 @@ local bin for every row.
 
 from typing import NamedTuple
 
-from gpuforest.backends.cpu.data.matrix import Bins
 from gpuforest.backends.cpu.data.sparse_table import SparseTable
 from gpuforest.backends.cpu.simd import clear
 from gpuforest.backends.cpu.split.partition import Route
 from gpuforest.backends.cpu.split.workspace import Growth, Node, Pending, Workspace
+from gpuforest.backends.cpu.splitters.generic.categories import bin_categories, draw_category_split
 from gpuforest.backends.cpu.splitters.generic.encoding import (
     NONE_MISSING,
     NOT_SCORED,
     EncodedFeature,
     Located,
-    bin_categories,
     move_by_best_bins,
     random_missing_bin,
 )
@@ -123,12 +122,11 @@ def _bin_all_rows(
     """Write a sparse feature's bin for every row of the node, zeros included, to the start of
     `bin_search.local_bins`.
 
-    Categories are then replaced by their ranks or random sides, unless the scorer orders them
-    itself.
+    Categories are then replaced by their random sides.
     """
     _spread(scratch, binning, node.rows.n, bin_search.local_bins)
-    if bin_search.is_categorical[feature] and not bin_search.scorer_orders_categories:
-        bin_categories(bin_search, node, feature, bin_search.local_bins)
+    if bin_search.is_categorical[feature]:
+        bin_categories(node, feature, bin_search.local_bins)
 
 
 @inlined
@@ -242,9 +240,8 @@ def locate(growth: Growth, work: _Work, node: Node, feature: int, last_left: int
     """Translate the winning split from local bins back into the sparse feature's values.
 
     Local bins are the one-byte numbers that stood for the rows' values in the search, and
-    `last_left` is the last on the left. Return the threshold (0 for a categorical split), the local
-    bin of missing values or NONE_MISSING, and for a categorical split a column of each row's
-    category.
+    `last_left` is the last on the left. Return the threshold, and the local bin of missing values
+    or NONE_MISSING.
 
     It also saves the local bins of all rows, for the partition. Those of a categorical feature were
     saved during the search.
@@ -255,10 +252,8 @@ def locate(growth: Growth, work: _Work, node: Node, feature: int, last_left: int
         table, bin_search, scratch, node, feature, gather(table, scratch, node, feature)
     )
     if bin_search.is_categorical[feature]:
-        threshold = 0.0
         _spread(scratch, binning, rows.n, bin_search.local_bins)
-        for i in range(rows.n):
-            work.own_bins[rows.entries[i].row] = bin_search.local_bins[i]
+        threshold = draw_category_split(node, feature, bin_search.local_bins).threshold
     else:
         threshold = binning.threshold
         _spread(scratch, binning, rows.n, bin_search.best_bins)
@@ -269,7 +264,7 @@ def locate(growth: Growth, work: _Work, node: Node, feature: int, last_left: int
         missing_bin = as_int(
             bin_search.best_bins[index_of(scratch.packed_entries[binning.n_present])]
         )
-    return Located(threshold, missing_bin, Bins(work.own_bins, 1, 0))
+    return Located(threshold, missing_bin)
 
 
 @inlined

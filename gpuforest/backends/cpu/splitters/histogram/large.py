@@ -1,7 +1,7 @@
 """The search of a large node, through histograms. CUDA twin: kernels/splitters/histogram/large.cu.
 
 The node's rows are summed into a histogram for each drawn feature, and the split after each
-occupied bin is scored.
+occupied bin is scored. A categorical feature's bins are first sorted by their means.
 
 A feature is *single-bin* in a node if all its present values there fall into one inexact bin, which
 is a bin that holds several distinct values. The table's bins cannot separate those rows, so the
@@ -23,6 +23,11 @@ from gpuforest.backends.cpu.data.matrix import (
 )
 from gpuforest.backends.cpu.split import class_counts, histogram
 from gpuforest.backends.cpu.split.candidates import TAG_BIN, TAG_POSITION, TAG_REBINNED, list_bins
+from gpuforest.backends.cpu.split.category_candidates import (
+    Categorical,
+    is_categorical,
+    list_histogram,
+)
 from gpuforest.backends.cpu.split.class_histograms import (
     BinnedFeatures,
     count_classes,
@@ -141,6 +146,7 @@ def _is_single_bin(
 def _search_sums(
     growth: Growth,
     work: Workspace[HistogramSplitter],
+    categorical: Categorical | None,
     node: Node,
     batch: HistogramBatch,
     best: Choice,
@@ -159,8 +165,17 @@ def _search_sums(
         histogram.build_histograms(kind, node.rows, batch.chosen, work.block, hists)
     total = histogram.total_in(kind, hists)
     for k in range(batch.chosen.n):
-        hist = histogram_at(kind, hists, batch.chosen.features[k] if is_cached else k)
-        n = list_bins(kind, hist, width_of(_binned(table, batch), k), _tag(batch, k), out, 0)
+        feature, width = as_int(batch.chosen.features[k]), width_of(_binned(table, batch), k)
+        hist, tag = histogram_at(kind, hists, feature if is_cached else k), _tag(batch, k)
+        # A rebinned batch reads one column of its own, whose number is not that of a feature.
+        if (
+            categorical is not None
+            and not batch.is_rebinned
+            and is_categorical(categorical, feature)
+        ):
+            n = list_histogram(kind, categorical, feature, hist, width, tag, out)
+        else:
+            n = list_bins(kind, hist, width, tag, out, 0)
         if _is_single_bin(table, batch, k, out.tags, n):
             single_bin |= 1 << k
         else:
@@ -172,6 +187,7 @@ def _search_sums(
 def _search_classes(
     growth: Growth,
     work: Workspace[HistogramSplitter],
+    categorical: None,
     node: Node,
     batch: HistogramBatch,
     best: Choice,
@@ -251,11 +267,12 @@ def search_batch(
     search, table = _search_batch(growth.scorer.criterion), growth.table
     n = max(1, min(FEATURES_AT_ONCE, n_drawn - start))
     batch = HistogramBatch(Selection(bins, at(node.order, start), n), start, False)
-    best, single_bin = search(growth, work, node, batch, best)
+    best, single_bin = search(growth, work, work.categorical, node, batch, best)
     rebinned = Selection(Bins(work.own_bins, 1, 1), table.features, 1)
     for k in range(n):
         if single_bin >> k & 1 and rebin(
             table.matrix, node.rows, node.order[start + k], work.own_bins
         ):
-            best = search(growth, work, node, HistogramBatch(rebinned, start + k, True), best).best
+            batch = HistogramBatch(rebinned, start + k, True)
+            best = search(growth, work, work.categorical, node, batch, best).best
     return best, best.gain != NO_GAIN, start + n

@@ -22,9 +22,10 @@ from gpuforest.backends.cpu.split.scoring import NO_CHOICE
 from gpuforest.backends.cpu.split.statistics import RowSet
 from gpuforest.backends.cpu.split.workspace import Growth, Node, Pending, Workspace, may_split
 from gpuforest.backends.cpu.splitters.histogram import large, small
+from gpuforest.backends.cpu.splitters.histogram.categorical import apply_if_categorical
 from gpuforest.backends.cpu.splitters.histogram.scratch import HistogramSplitter
 from gpuforest.core.constants import MISSING_BIN, N_BINS, SMALL_NODE
-from gpuforest.core.intrinsics import Pointer, as_int, at, pick, prefetch
+from gpuforest.core.intrinsics import Pointer, as_int, at, if_present, pick, prefetch
 from gpuforest.core.jit import inlined, inner
 from gpuforest.core.records import Entry, InternalNode
 from gpuforest.model.thresholds import threshold_between
@@ -194,6 +195,12 @@ def _pass_histograms_down(
 
 
 @inlined
+def _never(*_: object) -> bool:
+    """Return False, since no split is categorical in a fit that has no such feature."""
+    return False
+
+
+@inlined
 def split_node(
     growth: Growth,
     work: Workspace[HistogramSplitter],
@@ -214,16 +221,21 @@ def split_node(
     route = route_of(best, node.order)
     if route.n_left == 0:
         return 0
-    if rows.n <= SMALL_NODE:
-        boundary = _partition_small(table, work.splitter.subtree, node, route, to)
-    elif route.is_rebinned:
-        boundary, n_left = _boundary_of_values(table, rows, route, work.own_bins)
-        if n_left != route.n_left:  # X has changed since the search, and a side would overflow.
-            return 0
-        _move_by_column(Bins(work.own_bins, 1, 0), rows, route, to, work.splitter.by_bin)
-    else:
-        boundary = _partition_large(table, rows, route, to, work.splitter.by_bin)
-    write_internal_node(internal_node, route, boundary, rows.n)
+    subtree, apply = (
+        work.splitter.subtree,
+        if_present(work.categorical, apply_if_categorical, _never),
+    )
+    if not apply(work.categorical, table, subtree, node, route, to, internal_node):
+        if rows.n <= SMALL_NODE:
+            boundary = _partition_small(table, subtree, node, route, to)
+        elif route.is_rebinned:
+            boundary, n_left = _boundary_of_values(table, rows, route, work.own_bins)
+            if n_left != route.n_left:  # X has changed since the search, and a side would overflow.
+                return 0
+            _move_by_column(Bins(work.own_bins, 1, 0), rows, route, to, work.splitter.by_bin)
+        else:
+            boundary = _partition_large(table, rows, route, to, work.splitter.by_bin)
+        write_internal_node(internal_node, route, boundary, rows.n)
     stack[node.stack_index].has_cached_histograms = _pass_histograms_down(
         growth, work, node, to, route.n_left
     )

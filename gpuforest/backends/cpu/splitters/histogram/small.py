@@ -23,6 +23,7 @@ from typing import NamedTuple
 
 from gpuforest.backends.cpu.simd import accumulator, add_to, load, store
 from gpuforest.backends.cpu.split import candidates, class_counts
+from gpuforest.backends.cpu.split.category_candidates import Categorical, is_categorical
 from gpuforest.backends.cpu.split.classes import RowBins
 from gpuforest.backends.cpu.split.criteria import by_target
 from gpuforest.backends.cpu.split.histogram import clear
@@ -31,6 +32,7 @@ from gpuforest.backends.cpu.split.ranks import TINY_NODE, assign_local_bins, ent
 from gpuforest.backends.cpu.split.scoring import NO_GAIN, Choice
 from gpuforest.backends.cpu.split.statistics import RowSet, Stat, stat_of
 from gpuforest.backends.cpu.split.workspace import Growth, Node, Workspace
+from gpuforest.backends.cpu.splitters.histogram.categorical import list_small_node
 from gpuforest.backends.cpu.splitters.histogram.scratch import HistogramSplitter
 from gpuforest.core.constants import MISSING_BIN, N_BINS
 from gpuforest.core.intrinsics import Pointer, as_int, at
@@ -131,6 +133,7 @@ _list = by_target(sums=_list_sums, classes=_list_classes)
 def _list_feature(
     growth: Growth,
     work: Workspace[HistogramSplitter],
+    categorical: Categorical | None,
     node: Node,
     ids: Pointer[int],
     position: int,
@@ -139,25 +142,27 @@ def _list_feature(
     """Append the candidate splits of the feature at this position of a small node's random order of
     features to the n listed so far, and return the new number of candidates.
 
-    The search reads local bins, one-byte numbers that order the values exactly, stored by the rows'
-    `ids`. They are made first if no ancestor has made them, or made narrower if the node has at
-    most TINY_NODE rows. A feature with no candidate is marked as constant, so that the nodes below
-    skip it.
+    A numeric feature is read as local bins, one-byte numbers that order the values exactly, stored
+    by the rows' `ids`. They are made first if no ancestor has made them, or made narrower if the
+    node has at most TINY_NODE rows. A feature with no candidate is marked as constant, so that the
+    nodes below skip it.
     """
     feature, start, n_rows = node.order[position], node.start, node.rows.n
-    known = work.splitter.subtree.feature_states[feature]
+    subtree, tag = work.splitter.subtree, position * candidates.TAG_POSITION
+    known = subtree.feature_states[feature]
     if start < known.constant_until:
         return n
-    if start >= known.tiny_until and (n_rows <= TINY_NODE or start >= known.binned_until):
-        assign_local_bins(growth.table, work.splitter.subtree, node.rows, ids, start, feature)
-    width = TINY_NODE if start < known.tiny_until else known.width
-    by_id = RowBins(
-        at(work.splitter.subtree.local_bins, known.slot * work.splitter.subtree.stride),
-        n_rows,
-        width,
-    )
-    tag = position * candidates.TAG_POSITION
-    stop = _list(growth.scorer.criterion)(growth, work, by_id, ids, tag, n)
+    if categorical is not None and is_categorical(categorical, feature):
+        kind, table, out = growth.kind, growth.table, work.candidates
+        stop = list_small_node(
+            kind, table, categorical, node.rows, subtree.stats, as_int(feature), tag, out, n
+        )
+    else:
+        if start >= known.tiny_until and (n_rows <= TINY_NODE or start >= known.binned_until):
+            assign_local_bins(growth.table, subtree, node.rows, ids, start, feature)
+        width = TINY_NODE if start < known.tiny_until else known.width
+        by_id = RowBins(at(subtree.local_bins, known.slot * subtree.stride), n_rows, width)
+        stop = _list(growth.scorer.criterion)(growth, work, by_id, ids, tag, n)
     if stop == n:
         known.constant_until = start + n_rows
     return stop
@@ -194,7 +199,7 @@ def search_batch(
     """
     position, stop, n = start, max(n_drawn, start + 1), 0
     while position < stop and n < SCORE_AT:
-        n = _list_feature(growth, work, node, opened.ids, position, n)
+        n = _list_feature(growth, work, work.categorical, node, opened.ids, position, n)
         position += 1
     if n:
         best = better_split(best, growth, work, node, opened.total, n)

@@ -84,12 +84,13 @@ def _new_indicators(table: SparseTable, plan: Plan) -> Indicators:
     The cache costs each node a pass over the stored entries of the rows that have left, and one
     over all indicators in use and their classes. Without it, a search reads the stored entries of
     the drawn columns. So it is used if over an eighth of the features are drawn, and most stored
-    entries belong to indicators.
+    entries belong to indicators. Its candidates are thresholds, so none may be categorical.
     """
     n_stored, n_classes = int(table.starts[table.n_features]), plan.n_classes * plan.by_class
     n_indicators = int(np.count_nonzero(table.is_indicator))  # type: ignore[call-overload]
     are_cached = (
         not plan.is_generic
+        and not any(table.is_indicator[feature] for feature in plan.rules.categorical_indices)
         and 8 * plan.rules.max_features > table.n_features
         and 2 * table.n_varied_entries < n_stored
         and n_classes * n_indicators <= _MAX_CLASS_WEIGHTS_PER_STORED * n_stored

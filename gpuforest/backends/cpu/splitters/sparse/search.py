@@ -11,6 +11,7 @@ stay in one buffer, in no particular order.
 from gpuforest.backends.cpu.data.sparse_table import SparseTable
 from gpuforest.backends.cpu.split import partition
 from gpuforest.backends.cpu.split.candidates import TAG_MISSING_LEFT, TAG_POSITION
+from gpuforest.backends.cpu.split.category_candidates import Categorical, is_categorical
 from gpuforest.backends.cpu.split.node_search import better_split, search_features
 from gpuforest.backends.cpu.split.partition import Boundary, Route
 from gpuforest.backends.cpu.split.scoring import NO_CHOICE, NO_GAIN, Choice
@@ -18,6 +19,7 @@ from gpuforest.backends.cpu.split.statistics import RowSet, Stat
 from gpuforest.backends.cpu.split.workspace import Growth, Node, Pending, Workspace
 from gpuforest.backends.cpu.splitters.histogram.small import SCORE_AT
 from gpuforest.backends.cpu.splitters.sparse.candidates import list_stored
+from gpuforest.backends.cpu.splitters.sparse.categorical import bin_by_side, list_stored_categories
 from gpuforest.backends.cpu.splitters.sparse.local_bins import (
     StoredBinning,
     bin_for_best_split,
@@ -76,6 +78,7 @@ def _is_never_constrained(node: Node, feature: int) -> bool:
 def _list_feature(
     growth: Growth,
     work: Workspace[SparseSplitter],
+    categorical: Categorical | None,
     node: Node,
     total: Stat,
     position: int,
@@ -91,6 +94,11 @@ def _list_feature(
     n_gathered, first = gather(growth.table, work.splitter, node, feature), n
     if n_gathered == 0:
         return n
+    if categorical is not None and is_categorical(categorical, feature):
+        tag = position * TAG_POSITION
+        return list_stored_categories(
+            growth, work, categorical, node.rows, total, feature, n_gathered, tag, n
+        )
     binning = _bin_stored(growth, work.splitter, node, feature, n_gathered)
     has_missing = binning.n_present < n_gathered
     is_constrained = if_present(node.bounded, _is_constrained, _is_never_constrained)(node, feature)
@@ -137,7 +145,7 @@ def _search_batch(
         feature = as_int(scratch.listing.features[k])
         position = position_of(window, feature)
         if is_drawn or best.gain == NO_GAIN or position * TAG_POSITION < best.tag:
-            n = _list_feature(growth, work, node, total, position, feature, n)
+            n = _list_feature(growth, work, work.categorical, node, total, position, feature, n)
         if n >= SCORE_AT or (n and (k + 1 == n_listed or not is_drawn)):
             found = better_split(best if is_drawn else NO_CHOICE, growth, work, node, total, n)
             best, n = best if found.gain == NO_GAIN else found, 0
@@ -177,17 +185,27 @@ def _partition_in_place(
 
 @inner
 def _apply(
-    growth: Growth, scratch: SparseSplitter, node: Node, route: Route, internal_node: InternalNode
+    growth: Growth,
+    scratch: SparseSplitter,
+    categorical: Categorical | None,
+    node: Node,
+    route: Route,
+    internal_node: InternalNode,
 ) -> None:
     """Write the chosen split into `internal_node`, and partition the node's rows in place. The
     feature is gathered and binned again, since later features have overwritten the scratch."""
     table, feature = growth.table, route.feature
-    binning = _bin_stored(growth, scratch, node, feature, gather(table, scratch, node, feature))
-    if growth.is_random and route.bin == 0:  # After local bin 1 lie only missing values.
-        boundary = Boundary(binning.threshold, binning.n_present < binning.n_gathered)
+    n_gathered = gather(table, scratch, node, feature)
+    if categorical is not None and is_categorical(categorical, feature):
+        binning = bin_by_side(table, scratch, categorical, node, route, n_gathered, internal_node)
+        route = Route(feature, 0, 0, False, route.n_left)
     else:
-        boundary = boundary_after(table, scratch, binning, feature, route.bin, binning.are_bins)
-    partition.write_internal_node(internal_node, route, boundary, node.rows.n)
+        binning = _bin_stored(growth, scratch, node, feature, n_gathered)
+        if growth.is_random and route.bin == 0:  # After local bin 1 lie only missing values.
+            boundary = Boundary(binning.threshold, binning.n_present < binning.n_gathered)
+        else:
+            boundary = boundary_after(table, scratch, binning, feature, route.bin, binning.are_bins)
+        partition.write_internal_node(internal_node, route, boundary, node.rows.n)
     _partition_in_place(table, scratch, node, binning, route)
 
 
@@ -217,7 +235,8 @@ def split_node(
     total = cache_sums_of(growth, work, node)
     best = search_features(_search_batch, growth, work, node, total, NO_CHOICE)
     if best.n_left:
-        _apply(growth, work.splitter, node, partition.route_of(best, node.order), internal_node)
+        route = partition.route_of(best, node.order)
+        _apply(growth, work.splitter, work.categorical, node, route, internal_node)
     return best.n_left
 
 
