@@ -11,6 +11,7 @@ from gpuforest.backends.boosting.job import BoostingJob
 from gpuforest.backends.protocol import Table
 from gpuforest.backends.sampling.random_choices import count_shuffles, feature_orders, hashes
 from gpuforest.core.arrays import Floats, Seeds, unit_for
+from gpuforest.core.jit import by_reference
 from gpuforest.core.losses import Link, LossKind
 from gpuforest.core.summation import pairwise_sum
 
@@ -22,6 +23,7 @@ class Weighing(NamedTuple):
     total: float  # Of the weights times that unit.
 
 
+@by_reference
 class BoostingPlan(NamedTuple):
     """The numbers that follow from a job. All weights are taken times `weight_unit`."""
 

@@ -1,7 +1,6 @@
 """The CPU's implementation of `Booster`: see backends/boosting/job.py."""
 
 import math
-import threading
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from gpuforest.backends.boosting.nodes import BOOSTED_NODE, trees_of
 from gpuforest.backends.boosting.plan import BoostingPlan, mean_loss, plan_boosting, weighing_of
 from gpuforest.backends.cpu.boost.losses import ScoredRows, new_float_blocks, scored_rows
 from gpuforest.backends.cpu.boost.rounds import GrownRounds, add_round, work_on
-from gpuforest.backends.cpu.boost.team import set_dismissed
+from gpuforest.backends.cpu.boost.team import run_team
 from gpuforest.backends.cpu.boost.workspace import Limits, limits_of, new_workspace
 from gpuforest.backends.cpu.predict import leaf_sums
 from gpuforest.backends.protocol import Table
@@ -128,11 +127,7 @@ class CpuBooster:
         return grown
 
     def _run(self, rounds: range) -> GrownRounds:
-        """Have the team grow some rounds, and return their records.
-
-        Compiled code cannot notice Ctrl-C. So a long call is led by another thread, while this one
-        waits, ready to dismiss the team.
-        """
+        """Have the team grow some rounds, and return their records."""
         work, n_nodes = self._work, len(rounds) * self._round_nodes
         out = GrownRounds(
             int(rounds.start),
@@ -142,34 +137,7 @@ class CpuBooster:
             np.zeros(len(rounds) * self._plan.n_scores + 1, np.int64),
             np.empty((len(rounds), len(work.rows.loss_sums))),
         )
-        threads: list[threading.Thread] = []
-        set_dismissed(work.team, False)
-        try:
-            # A call for no rounds is short, and is the one that compiles, so it has no helpers.
-            for thread in range(1, work.team.n_threads if rounds else 1):
-                self._start(out, thread, threads)
-            if rounds and self._round_seconds > _CALL_SECONDS and self._start(out, 0, threads):
-                while threads[-1].is_alive():
-                    threads[-1].join(_CALL_SECONDS)
-            else:
-                work_on(work, out, 0)
-        finally:
-            set_dismissed(work.team, True)
-            for started in threads:
-                started.join()
+        # A call for no rounds is short, and is the one that compiles, so it has no other threads.
+        is_long = bool(rounds) and self._round_seconds > _CALL_SECONDS
+        run_team(work.team, lambda thread: work_on(self._work, out, thread), bool(rounds), is_long)
         return out
-
-    def _start(self, out: GrownRounds, thread: int, threads: list[threading.Thread]) -> bool:
-        """Start one thread of the team and add it to `threads`, or return False if none can start.
-
-        The leader does any task that no helper takes, so the team can do without some.
-        """
-        started = threading.Thread(
-            target=lambda: work_on(self._work, out, thread), name="gpuforest-boost", daemon=True
-        )
-        try:
-            started.start()
-        except RuntimeError:  # At the system's limit, or while Python exits.
-            return False
-        threads.append(started)
-        return True

@@ -11,13 +11,14 @@ import numpy as np
 from gpuforest.core.arrays import aligned_empty
 from gpuforest.core.constants import NO_SLOT
 from gpuforest.core.intrinsics import Pointer, at
-from gpuforest.core.jit import inlined
+from gpuforest.core.jit import by_reference, inlined
 
-_LEAST_BYTES = 2**24  # The cache may be this large, or as large as the table's bins.
+_MOST_BYTES_OF_SMALL = 2**24  # The cache may be this large, or as large as the table's bins.
 _MOST_SLOTS = 1024  # A search for the leaf with the fewest rows visits them all.
 _MOST_WORDS = 4  # Of a cell.
 
 
+@by_reference
 class HistogramCache(NamedTuple):
     """The slots, and the histograms into which helpers sum their ranges of a node's rows."""
 
@@ -35,7 +36,9 @@ def new_cache(n_cells: int, max_leaves: int, n_bytes: int, n_threads: int) -> Hi
     """Allocate the cache of a table whose bins take `n_bytes`, and whose nodes have `n_cells`."""
     n_cells = max(-(-int(n_cells) // 4) * 4, 4)  # Each slot then begins a cache line.
     slot_words = n_cells * _MOST_WORDS
-    n_words = max(min(max(_LEAST_BYTES, n_bytes) // 8, max_leaves * slot_words), 2 * slot_words)
+    n_words = max(
+        min(max(_MOST_BYTES_OF_SMALL, n_bytes) // 8, max_leaves * slot_words), 2 * slot_words
+    )
     return HistogramCache(
         aligned_empty(n_words, np.int64),
         n_words,

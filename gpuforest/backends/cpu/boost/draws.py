@@ -8,9 +8,10 @@ from gpuforest.backends.boosting.job import BoostingRules
 from gpuforest.backends.boosting.plan import BoostingPlan
 from gpuforest.backends.sampling.random_choices import feature_positions
 from gpuforest.core.intrinsics import Pointer, as_int, at
-from gpuforest.core.jit import inlined, inner
+from gpuforest.core.jit import by_reference, inlined, stage
 
 
+@by_reference
 class FeatureDraws(NamedTuple):
     """The rules on a node's features, and scratch for the leader to apply them."""
 
@@ -79,7 +80,7 @@ def _allow(draws: FeatureDraws, n_path: int) -> int:
     return n_allowed
 
 
-@inner
+@stage
 def draw(
     draws: FeatureDraws,
     n_path: int,

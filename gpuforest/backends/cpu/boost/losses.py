@@ -15,7 +15,7 @@ from gpuforest.backends.cpu.split.statistics import scale_for
 from gpuforest.core.arrays import Floats, aligned_empty, plain
 from gpuforest.core.exponential import exponential
 from gpuforest.core.intrinsics import Pointer, at, bits_float, float_bits
-from gpuforest.core.jit import inlined, inner
+from gpuforest.core.jit import by_reference, inlined, stage
 from gpuforest.core.logarithm import natural_log
 from gpuforest.core.losses import Loss, LossKind
 
@@ -28,6 +28,7 @@ _ROUNDER_BITS, _INFINITY_BITS = 0x4338000000000000, 0x7FF0000000000000
 _TINY = 2.0**-1000  # Stands for zero under a logarithm.
 
 
+@by_reference
 class ScoredRows(NamedTuple):
     """Some rows' labels and raw scores, and their loss."""
 
@@ -147,7 +148,7 @@ def _tweedie_terms(rows: ScoredRows, y: float, score: float) -> tuple[float, flo
     return y * exponential(-(rows.power - 1.0) * score), exponential((2.0 - rows.power) * score)
 
 
-@inner
+@stage
 def fill_gradients(rows: ScoredRows, score: int, start: int, n: int, block: FloatBlock) -> None:
     """Write the weighted gradients and hessians of one score, for the n rows from `start`."""
     y, s = at(rows.y, start), at(rows.scores, score * rows.n + start)
@@ -188,7 +189,7 @@ def fill_gradients(rows: ScoredRows, score: int, start: int, n: int, block: Floa
             g[i], h[i] = weight * g[i], weight * h[i]
 
 
-@inner
+@stage
 def settle(rows: ScoredRows, start: int, n: int, block: FloatBlock, tracks_loss: bool) -> None:
     """Take note of the present scores of a block's n rows, as a round begins or ends.
 

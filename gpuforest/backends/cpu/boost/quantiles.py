@@ -22,7 +22,7 @@ from gpuforest.backends.cpu.simd import load, store
 from gpuforest.backends.cpu.split.criteria import real
 from gpuforest.backends.cpu.split.histogram import clear
 from gpuforest.core.intrinsics import Pointer, as_int, at, bit_length, prefetch
-from gpuforest.core.jit import inlined, inner
+from gpuforest.core.jit import inlined, inner, stage
 
 _MOST_BITS = 11  # Of the keys, that one pass of a selection settles.
 _PAIR = 0, 0  # A residual as an `ordered` integer, and its integer weight.
@@ -35,7 +35,7 @@ def _bucket_of(key: int, least: int, shift: int) -> int:
     return (key >> shift) - (least >> shift)
 
 
-@inner
+@stage
 def select(pairs: Pointer[int], n: int, goal: int, buckets: Pointer[int]) -> tuple[int, int]:
     """Return the least key up to which the weights of n pairs reach the goal, and that weight.
 

@@ -37,7 +37,7 @@ from gpuforest.backends.cpu.boost.losses import (
 from gpuforest.backends.cpu.split.statistics import scale_for
 from gpuforest.backends.sampling.bootstrap import hashed
 from gpuforest.core.intrinsics import Pointer, as_int, at, bit_length, bits_float, float_bits
-from gpuforest.core.jit import inlined, inner
+from gpuforest.core.jit import inlined, stage
 from gpuforest.core.records import dtype_of
 
 NARROW, PACKED, WIDE = range(3)
@@ -129,7 +129,7 @@ def add_sizes(sizes: Sizes, top: int, n_nonzero: int, log_sum: int) -> None:
     sizes.log_sum += log_sum
 
 
-@inner
+@stage
 def measure_block(
     rows: ScoredRows, least: float, start: int, n: int, block: FloatBlock, out: Pointer[Measures]
 ) -> None:
@@ -193,7 +193,7 @@ def drop_unseen(
             g[i], h[i] = g[i] * factor, h[i] * factor
 
 
-@inner
+@stage
 def round_block(
     plan: BoostingPlan,
     scales: TreeScales,

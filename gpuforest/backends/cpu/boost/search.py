@@ -44,7 +44,7 @@ from gpuforest.backends.cpu.split.scoring import NO_GAIN
 from gpuforest.backends.cpu.split.statistics import WIDE, Moments, Packed, Stat, unpacked
 from gpuforest.core.constants import CATEGORY_WORDS, MISSING_BIN
 from gpuforest.core.intrinsics import Pointer, as_int, at, prefetch
-from gpuforest.core.jit import inlined, inner
+from gpuforest.core.jit import inlined, inner, stage
 
 _FEATURES_AT_ONCE = 32  # Their histograms stay in the second-level cache until they are searched.
 
@@ -141,7 +141,7 @@ def _add_rows(
             return
 
 
-@inner
+@stage
 def sum_task(kind: Stat, work: Workspace, task: int, n_tasks: int, thread: int) -> None:
     """Add a part of the node's rows to the thread's histograms. The leader's are the node's."""
     node, cache, positions = work.nodes[work.state[0].node], work.cache, (0, work.features.n)
@@ -188,7 +188,7 @@ def _zero(kind: Stat) -> Stat:
     return _stat(kind, 0, 0, 0, 0)
 
 
-@inner
+@stage
 def _improve_by_categories(
     scorer: NewtonScorer,
     noise: float,
@@ -268,7 +268,7 @@ def _join_partials(
             over(_add, kind, work.features, positions, hists, partial_at(cache, thread))
 
 
-@inner
+@stage
 def search_task(kind: Stat, work: Workspace, task: int, n_tasks: int, thread: int) -> None:
     """Complete the node's histograms of some features, and its sibling's, and search them."""
     state, features, over = work.state[0], work.features, over_cells(work.table)

@@ -17,7 +17,7 @@ from gpuforest.backends.cpu.boost.team import (
 )
 from gpuforest.backends.cpu.boost.workspace import Workspace
 from gpuforest.backends.cpu.split.statistics import PACKED, WIDE
-from gpuforest.core.jit import inlined, inner
+from gpuforest.core.jit import inlined, inner, stage
 
 ROUND, STAGE, PUT_BACK, SUM, SEARCH, LABEL, SUM_LEAVES, REFIT, UPDATE = range(9)
 _TASKS_EACH = 4  # Tasks for each thread, so that a quick one can take over some of a slow one's.
@@ -33,7 +33,7 @@ def count_tasks(work: Workspace, n_items: int, least: int) -> int:
     return min(n_tasks, MAX_TASKS)
 
 
-@inner
+@stage
 def _do_task(work: Workspace, step: int, task: int, n_tasks: int, thread: int) -> None:
     """Carry out one task of a step, unless the work has been interrupted."""
     if is_dismissed(work.team):

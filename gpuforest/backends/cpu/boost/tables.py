@@ -21,13 +21,14 @@ from gpuforest.backends.protocol import Table
 from gpuforest.core.arrays import Features, Integers
 from gpuforest.core.constants import MISSING_BIN, N_BINS
 from gpuforest.core.intrinsics import Pointer, as_int, at, prefetch
-from gpuforest.core.jit import by_class_of, inlined
+from gpuforest.core.jit import by_class_of, by_reference, inlined
 
 _AHEAD = 8  # Rows between a prefetch of their stored entries and the use of those.
 # It takes two pointers to words, and the index and number of the words to work on in both.
 WordOperation = Callable[[Pointer[int], Pointer[int], int, int], None]
 
 
+@by_reference
 class SearchedFeatures(NamedTuple):
     """The features that nodes search. Each array is by position."""
 
@@ -39,6 +40,7 @@ class SearchedFeatures(NamedTuple):
     is_categorical: Pointer[int]
 
 
+@by_reference
 class DenseBins(NamedTuple):
     """A dense table's bins. A feature's position is its number."""
 
@@ -51,6 +53,7 @@ class DenseBins(NamedTuple):
     high: Pointer[float]
 
 
+@by_reference
 class SparseEntries(NamedTuple):
     """The stored entries of a sparse table's searched features."""
 

@@ -15,6 +15,8 @@ Each thread begins with its own part of a step's tasks, whose data its cache is 
 import ctypes
 import functools
 import sys
+import threading
+from collections.abc import Callable
 from typing import NamedTuple
 
 from llvmlite import ir
@@ -30,6 +32,7 @@ _LINE = 16  # Words between those that different threads write: two cache lines.
 # whether the team is dismissed. The number of the last step that claimed each task follows.
 _POSTED, _DONE, _DISMISSED, _CLAIMS = range(0, 4 * _LINE, _LINE)
 _LOOKS = 2000  # How often a waiting thread looks at a word before it offers its core: about 1 us.
+_WAIT_SECONDS = 0.05  # On Windows, only a wait that ends can notice Ctrl-C.
 
 
 class Team(NamedTuple):
@@ -63,9 +66,44 @@ def _yield_address() -> int:
     return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
-def set_dismissed(team: Team, is_dismissed: bool) -> None:
-    """From Python, make a team's threads return as soon as they can, or let them work again."""
-    team.words[_DISMISSED] = is_dismissed
+def run_team(team: Team, work: Callable[[int], None], has_helpers: bool, is_long: bool) -> None:
+    """Call `work(thread)` on each of a team's threads, or on the leader's alone, and wait for all.
+
+    Compiled code cannot notice Ctrl-C. So work that `is_long` is led by a new thread, while this
+    one waits, ready to dismiss the team. The leader can do without threads that cannot start.
+    """
+    threads: list[threading.Thread] = []
+    is_over = threading.Event()
+
+    def lead() -> None:
+        """Do the leader's work, and then wake the thread that waits for it."""
+        try:
+            work(0)
+        finally:
+            is_over.set()
+
+    def start(target: Callable[[], None]) -> bool:
+        """Start a thread, and return whether the system has allowed that."""
+        thread = threading.Thread(target=target, name="gpuforest-boost", daemon=True)
+        try:
+            thread.start()
+        except RuntimeError:  # At the system's limit, or while Python exits.
+            return False
+        threads.append(thread)
+        return True
+
+    team.words[_DISMISSED] = 0
+    try:
+        for helper in range(1, team.n_threads if has_helpers else 1):
+            start(functools.partial(work, helper))
+        if not (is_long and start(lead)):
+            lead()
+        while not is_over.wait(_WAIT_SECONDS):
+            pass
+    finally:
+        team.words[_DISMISSED] = 1
+        for thread in threads:
+            thread.join()
 
 
 @operation

@@ -26,7 +26,7 @@ from gpuforest.backends.protocol import Table
 from gpuforest.core.arrays import aligned_empty, aligned_zeros
 from gpuforest.core.constants import CATEGORY_WORDS, N_BINS
 from gpuforest.core.intrinsics import Pointer, at
-from gpuforest.core.jit import inlined
+from gpuforest.core.jit import by_reference, inlined
 from gpuforest.core.records import Totals, dtype_of
 
 AHEAD = 64  # Loops may read this many items past a list of rows, to prefetch.
@@ -81,6 +81,7 @@ class State(Protocol):
     column: int  # Where the bytes that decide their sides begin, or -1 if the labels do.
 
 
+@by_reference
 class Limits(NamedTuple):
     """The job's rules that are plain numbers."""
 
@@ -104,6 +105,7 @@ class RowOrder(NamedTuple):
     n_left: Pointer[int]  # By task.
 
 
+@by_reference
 class LeafLabels(NamedTuple):
     """The leaves of the tree that has been grown, and each row's number among them."""
 
@@ -134,6 +136,7 @@ class Found(NamedTuple):
     is_drawn: Pointer[int]  # What they are given: for the node and its sibling, by position.
 
 
+@by_reference
 class Workspace(NamedTuple):
     """All that the threads of one booster share."""
 

@@ -33,7 +33,7 @@ from gpuforest.backends.cpu.split.criteria import real
 from gpuforest.backends.cpu.split.scoring import NO_GAIN
 from gpuforest.backends.cpu.split.statistics import Moments, Stat
 from gpuforest.core.intrinsics import as_int, float_bits
-from gpuforest.core.jit import inlined, inner
+from gpuforest.core.jit import inlined, stage
 
 
 class NewtonScorer(NamedTuple):
@@ -163,7 +163,7 @@ def _first_with(merit: int, out: Candidates, n: int) -> int:
     return first % MAX_CANDIDATES
 
 
-@inner
+@stage
 def best_newton(
     scorer: NewtonScorer, rules: FeatureRules, total: Stat, out: Candidates, n: int, to_beat: int
 ) -> Winner:
