@@ -1,8 +1,9 @@
-"""Pictures of threshold scores, importances and trees. Each function returns a new figure."""
+"""Pictures of threshold scores, importances, learning curves and trees, as new figures."""
 
 import math
 import textwrap
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,9 @@ from gpuforest.estimators.docstrings import documented
 from gpuforest.finder.results import ThresholdScores
 from gpuforest.fit.fitted import Fitted
 from gpuforest.fit.parameters.record import is_integer
-from gpuforest.fit.task import Task
+from gpuforest.fit.task import Task, task_of
 from gpuforest.model.structure import TreeStructure
+from gpuforest.model.tree import Forest
 from gpuforest.tables import Column, Schema
 from gpuforest.tables.values import BOOLEAN, TEMPORAL
 
@@ -26,7 +28,7 @@ try:
 except ImportError as error:
     raise ImportError("Pictures need matplotlib: pip install matplotlib") from error
 
-__all__ = ["importances", "thresholds", "tree"]
+__all__ = ["importances", "learning_curve", "thresholds", "tree"]
 
 # Past these, a picture takes minutes to draw and cannot be read.
 MAX_PANELS = 100
@@ -198,7 +200,7 @@ def importances(model: Any, *, top: int = 20) -> Figure:
 
     Parameters
     ----------
-    model : tree, forest or Bunch
+    model : tree, forest, booster or Bunch
         A fitted gpuforest estimator, for its `feature_importances_`. Or what `oob_importances`
         returned: each bar then has a line of one standard deviation over the trees to each side.
     top : int, default=20
@@ -222,7 +224,8 @@ def importances(model: Any, *, top: int = 20) -> Figure:
     order = np.argsort(-fitted.importances, kind="stable")
     fractions, rest = np.split(fitted.importances[order], [top])
     names = [_name(fitted.schema, feature, 44) for feature in order[:top]]
-    figure, axes = _bar_axes(names, "Share of the decrease in impurity")
+    measure = "total gain" if fitted.history else "decrease in impurity"
+    figure, axes = _bar_axes(names, f"Share of the {measure}")
     bars = axes.barh(range(len(fractions)), fractions, color=_BLUE)
     axes.bar_label(
         bars, [f"{fraction:.1%}" for fraction in fractions], padding=3, fontsize=9, **_PLAIN
@@ -257,8 +260,58 @@ def _bar_axes(names: list[str], title: str) -> tuple[Figure, Axes]:
 
 
 @documented
+def learning_curve(model: Any) -> Figure:
+    """Plot a booster's `train_score_` and `validation_score_` against its rounds.
+
+    A line marks where the model ends. Under `scoring="loss"` a score is minus the loss.
+
+    Parameters
+    ----------
+    model : booster
+        One that was fitted with early stopping, since only such a fit records scores.
+
+    Returns
+    -------
+    $figure
+
+    Examples
+    --------
+    >>> from gpuforest import HistGradientBoostingRegressor, plot
+    >>> X, y = [[i] for i in range(200)], [i // 50 for i in range(200)]
+    >>> model = HistGradientBoostingRegressor(early_stopping=True, random_state=0).fit(X, y)
+    >>> plot.learning_curve(model).savefig("rounds.png")
+    """
+    fitted = _fitted(model)
+    if (history := fitted.history) is None:
+        raise TypeError(
+            f"A learning curve is of a booster's rounds, and a {type(model).__name__} has none. "
+            "Pass a HistGradientBoostingRegressor or HistGradientBoostingClassifier."
+        )
+    if not len(history.train_score):
+        raise ValueError(
+            "This booster has no scores to draw, since its fit did not use early stopping. "
+            "Fit it with early_stopping=True."
+        )
+    figure, axes = pyplot.subplots(figsize=(7, 4), layout="constrained")
+    for scores, color, label in (
+        (history.train_score, _BLUE, "training rows"),
+        (history.validation_score, _ORANGE, "validation rows"),
+    ):
+        if len(scores):
+            axes.plot(scores, color=color, marker="." if len(scores) <= 40 else None, label=label)
+    n_rounds = fitted.forest.n_rounds
+    kept = f"the model's {n_rounds:,} round{'s' * (n_rounds != 1)}"
+    axes.axvline(n_rounds, color=_GREY, linestyle="--", linewidth=1, label=kept)
+    axes.set(xlabel="round", ylabel="score (higher is better)")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False)
+    return figure
+
+
+@documented
 def tree(model: Any, *, index: int = 0, max_depth: int = 3) -> Figure:
-    """Draw the first `max_depth` splits on each path of a tree, or of tree `index` of a forest.
+    """Draw the first `max_depth` splits on each path of a tree, or of tree `index` of many.
 
     The root is on the left, so that long names have room. The figure grows to fit its text.
 
@@ -266,7 +319,8 @@ def tree(model: Any, *, index: int = 0, max_depth: int = 3) -> Figure:
     ----------
     $model
     index : int, default=0
-        Which tree of a forest.
+        Which tree of a forest or a booster. With over two classes, a booster has a tree for each
+        class in each round. Its boxes say what the tree adds to the raw score.
     max_depth : int, default=3
         The most splits on a path, up to 32. A picture of over 511 nodes is refused.
 
@@ -281,8 +335,15 @@ def tree(model: Any, *, index: int = 0, max_depth: int = 3) -> Figure:
     >>> plot.tree(model, index=2).savefig("tree.png")
     """
     fitted = _fitted(model)
+    if not fitted.forest.trees:
+        raise ValueError(
+            "This booster has no tree to draw: early stopping kept none of its rounds."
+        )
     _check_count("index", index, 0, len(fitted.forest.trees) - 1)
     _check_count("max_depth", max_depth, 0, MAX_DEPTH)
+    if fitted.history:  # Whatever a booster predicts, each of its trees holds numbers.
+        own = Forest(fitted.forest.trees[index : index + 1], fitted.forest.n_features)
+        fitted, index = replace(fitted, forest=own, task=task_of([None])), 0
     nodes = TreeStructure(fitted.forest, index, fitted.criterion)
     depths, children = _top_of(nodes, max_depth)
     values = nodes.value[list(depths)]
@@ -376,7 +437,8 @@ def _box_text(fitted: Fitted, nodes: TreeStructure, node: int, value: Floats, is
     shown = [_summary(part, own) for part, own in zip(fitted.task.parts[:3], value, strict=False)]
     summary = f"{', '.join(shown)}{', …' * (len(value) > 3)} · {rows}"
     if not fitted.task.is_for_classes:
-        summary = f"{'median' if fitted.criterion.needs_medians else 'mean'} {summary}"
+        statistic = "median" if fitted.criterion.needs_medians else "mean"
+        summary = f"{'adds' if fitted.history else statistic} {summary}"
     feature = int(nodes.feature[node])
     if not is_open:
         return summary if feature < 0 else f"{summary}\n(splits further)"

@@ -14,6 +14,7 @@ from gpuforest import (
     RandomForestRegressor,
     SplitFinder,
 )
+from tests.support.boosters import booster
 
 matplotlib = pytest.importorskip("matplotlib")
 matplotlib.use("agg")
@@ -179,3 +180,33 @@ def test_permutation_importances_are_drawn_with_their_spread(data):
     lengths = [line[1, 0] - line[0, 0] for line in axes.collections[0].get_segments()]
     assert lengths == pytest.approx(2 * found.importances_std[order])
     assert any(text.startswith("2 more") for text in texts(figure))
+
+
+def test_a_learning_curve_has_the_scores_and_the_last_round():
+    model, _, _ = booster("two classes", max_iter=60, learning_rate=0.5)
+    figure = plot.learning_curve(model)
+    training, validation, end = figure.axes[0].lines
+    np.testing.assert_array_equal(training.get_ydata(), model.train_score_)
+    np.testing.assert_array_equal(validation.get_ydata(), model.validation_score_)
+    assert end.get_xdata()[0] == model.n_iter_ == model.validation_score_.argmax()
+    assert f"the model's {model.n_iter_} rounds" in texts(figure)
+
+
+def test_a_model_without_scores_has_no_learning_curve(data):
+    with pytest.raises(ValueError, match="early_stopping=True"):
+        plot.learning_curve(booster("squared error")[0])
+    with pytest.raises(TypeError, match="DecisionTreeRegressor has none"):
+        plot.learning_curve(DecisionTreeRegressor(max_depth=1).fit(*data))
+
+
+def test_a_boosters_bars_are_its_gains_and_its_boxes_what_a_tree_adds():
+    model, X, _ = booster("four classes")
+    figure = plot.importances(model)
+    widths = [bar.get_width() for bar in figure.axes[0].patches]
+    assert widths == sorted(model.feature_importances_, reverse=True)
+    assert "Share of the total gain" in texts(figure)
+    first, second = list(model.staged_decision_function(X))[:2]
+    boxes = texts(plot.tree(model, index=4 + 2, max_depth=20))
+    assert any(text.startswith(f"adds {(second - first)[0, 2]:.4g} ") for text in boxes)
+    with pytest.raises(ValueError, match="no tree to draw"):
+        plot.tree(booster("no round")[0])

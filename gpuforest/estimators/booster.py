@@ -10,7 +10,6 @@ from gpuforest.backends.cpu.predict.links import linked
 from gpuforest.backends.estimates import Call
 from gpuforest.core.arrays import Array, Floats
 from gpuforest.core.losses import Link
-from gpuforest.core.summation import pairwise_sum
 from gpuforest.estimators.base import BaseModel, adopt
 from gpuforest.estimators.boosting_docstrings import documented
 from gpuforest.fit.boosting.history import History
@@ -88,8 +87,7 @@ class BaseBooster(BaseModel):
         >>> model.feature_importances_
         array([1.])
         """
-        gains = self._history.gains
-        return gains / (pairwise_sum(gains) or 1.0)
+        return self._fitted.importances.copy()
 
     def get_metadata_routing(self) -> Any:
         """Return the metadata that the methods ask for, as scikit-learn's pipelines read it.

@@ -12,6 +12,7 @@ from gpuforest.backends.protocol import Bootstrap, Rules
 from gpuforest.backends.sampling import random_choices
 from gpuforest.core.arrays import Floats, Integers, Seeds
 from gpuforest.core.criteria import Criterion
+from gpuforest.core.summation import pairwise_sum
 from gpuforest.fit import hold_out_schedule
 from gpuforest.fit.boosting.history import History
 from gpuforest.fit.structure import RoutingStructure
@@ -117,7 +118,10 @@ class Fitted:
 
     @cached_property
     def importances(self) -> Floats:
-        """Each feature's fraction of the decrease in impurity, averaged over the trees."""
+        """Each feature's fraction of the decrease in impurity, averaged over the trees; or for a
+        booster, of the total gain."""
+        if self.history:
+            return self.history.gains / (pairwise_sum(self.history.gains) or 1.0)
         return importances(self.forest, self.criterion)
 
     @cached_property

@@ -1,8 +1,14 @@
-"""Additive forests that are made by hand, and a naive way to score rows with them."""
+"""Additive forests that are made by hand, a naive way to score them, and small fitted boosters."""
 
 import numpy as np
+import pandas as pd
+import pytest
 
-from gpuforest import DecisionTreeRegressor
+from gpuforest import (
+    DecisionTreeRegressor,
+    HistGradientBoostingClassifier,
+    HistGradientBoostingRegressor,
+)
 from gpuforest.estimators.base import fitted_of
 from gpuforest.model.tree import Forest
 
@@ -51,3 +57,45 @@ def naive_scores(forest, X):
     for t, tree in enumerate(forest.trees):
         scores[:, t % len(forest.base)] += tree.leaves.mean[[leaf_of(tree, row) for row in X]]
     return scores
+
+
+def frame(n=300, seed=0):
+    """A raw frame whose `city` has more categories than a booster below has bins, and targets."""
+    X = rows(n, seed)
+    city = np.random.default_rng(seed).geometric(0.1, n)
+    y = np.exp(X[:, 0] / 2 + np.isnan(X[:, 2])) + city % 2
+    columns = {"size": X[:, 0], "noise": X[:, 1], "gap": X[:, 2]}
+    return pd.DataFrame(columns | {"city": pd.Categorical([f"c{i}" for i in city])}), y
+
+
+def labels(y, n_classes):
+    return np.array(["a", "b", "c", "d"])[y.argsort().argsort() * n_classes // len(y)]
+
+
+# By name: the number of classes, and the parameters.
+BOOSTERS = {
+    "squared error": (0, {}),
+    "poisson": (0, {"loss": "poisson", "monotonic_cst": {"size": 1}}),
+    "quantile": (0, {"loss": "quantile", "quantile": 0.8}),
+    "rounds that see no row": (0, {"subsample": 0.002}),
+    "no round": (0, {"early_stopping": True, "learning_rate": 50.0}),
+    "one class": (1, {}),
+    "two classes": (2, {"early_stopping": True}),
+    "four classes": (4, {"subsample": 0.7}),
+}
+each_booster = pytest.mark.parametrize("kind", BOOSTERS)
+
+
+def booster(kind, **parameters):
+    """A newly fitted booster of a few rounds, and its X and y."""
+    (n_classes, own), (X, y) = BOOSTERS[kind], frame()
+    model = HistGradientBoostingClassifier() if n_classes else HistGradientBoostingRegressor()
+    model.set_params(max_iter=5, max_bins=16, min_samples_leaf=5, random_state=0, device="cpu")
+    y = labels(y, n_classes) if n_classes else y
+    return model.set_params(**own | parameters).fit(X, y), X, y
+
+
+def raw_scores(model, X):
+    if hasattr(model, "classes_"):
+        return model.decision_function(X)
+    return np.log(model.predict(X)) if model.loss == "poisson" else model.predict(X)
