@@ -6,6 +6,7 @@ import platform
 
 from benchmarks import (
     accuracy,
+    boosted_predictions,
     calls,
     estimates,
     first_run,
@@ -36,7 +37,15 @@ CALLS = {
 }
 PARTS = {
     "quick": ["forests", "finder"],
-    "full": ["forests", "boosting", "methods", "shapes", "first-run", *CALLS],
+    "full": [
+        "forests",
+        "boosting",
+        "boosted-predictions",
+        "methods",
+        "shapes",
+        "first-run",
+        *CALLS,
+    ],
     "gpu": ["estimates", "forests", "boosting", "finder"],
     "none": ["forests"],
 }
@@ -131,6 +140,8 @@ def main():
         from benchmarks import boosting
 
         boosting.run(args.threads, device)
+    if "boosted-predictions" in parts:
+        boosted_predictions.run(args.threads)
     if "methods" in parts:
         methods.run(args.threads, device)
     if "shapes" in parts:

@@ -14,7 +14,12 @@ import numpy as np
 
 from benchmarks import report
 from benchmarks.workloads import synthetic
-from gpuforest import ExtraTreesRegressor, RandomForestRegressor, SplitFinder
+from gpuforest import (
+    ExtraTreesRegressor,
+    HistGradientBoostingRegressor,
+    RandomForestRegressor,
+    SplitFinder,
+)
 from gpuforest.backends import estimates, select
 from gpuforest.backends.cuda import driver
 from gpuforest.backends.cuda.runtime.gpu import Gpu
@@ -75,6 +80,9 @@ def jobs(n_threads):
     model.fit(few_X, few_y)
     yield "predict", *call(model, "predict", Call.PREDICT, X)
     yield "predict_contributions", *call(model, "predict_contributions", Call.CONTRIBUTIONS, X)
+    booster = HistGradientBoostingRegressor(max_iter=16 * N_TREES, n_jobs=n_threads)
+    booster.set_params(early_stopping=False, min_samples_leaf=5, device="cpu").fit(few_X, few_y)
+    yield "predict, a booster", *call(booster, "predict", Call.PREDICT, X)
     for n_rows in 4, max(4, N_ROWS // 500):
         yield f"shap_values, {n_rows:,} rows", *call(model, "shap_values", Call.SHAP, X[:n_rows])
 

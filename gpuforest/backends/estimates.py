@@ -10,6 +10,7 @@ import math
 from typing import NamedTuple
 
 from gpuforest.backends.binning.quantize import SAMPLE_ROWS
+from gpuforest.backends.cpu.predict import bytewise
 from gpuforest.backends.cuda.probe import Card
 from gpuforest.backends.protocol import Rules, Targets, is_wide
 from gpuforest.core.arrays import Matrix
@@ -42,6 +43,7 @@ RATES = {
     "search a cell":        Rate(0.35,   0.04,     0.004),
     "sort a cell":          Rate(7.0,    4.0,      0.4),
     "descend a level":      Rate(1.2,    0.2,      0.015),  # For each row and tree.
+    "descend by bytes":     Rate(0.2,    0.2,      0.015),  # The same, in a booster's small trees.
     "SHAP":                 Rate(2.5,    4.0,      0.3),  # For each row, leaf and output.
 }
 # fmt: on
@@ -180,6 +182,8 @@ def of_call(call: Call, matrix: Matrix, forest: Forest) -> Work:
         n_bytes += n_rows * attribution_bytes + n_leaves * _BYTES_PER_LEAF
         n_waits = 4 + n_trees + forest.extent.most_leaves / _LEAVES_PER_WAIT
         return Work({"SHAP": n_rows * n_leaves * width}, n_rows * n_trees, n_bytes, n_waits)
+    if call is Call.PREDICT and bytewise.suits(matrix, forest):
+        units = {"descend by bytes": units["descend a level"]}
     if call in (Call.CONTRIBUTIONS, Call.IMPORTANCES):  # Each takes about two walks.
         units["descend a level"] *= 2
     n_bytes += {

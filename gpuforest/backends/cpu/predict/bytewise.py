@@ -12,6 +12,7 @@ if that number is the split's first leaf:
        0 1 2 3        c       2            3            x  .  x  .     0  1  3  2
 """
 
+from typing import TypeGuard
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -27,7 +28,7 @@ from gpuforest.backends.cpu.predict.byte_trees import (
     Coder,
     byte_trees_of,
 )
-from gpuforest.core.arrays import Floats
+from gpuforest.core.arrays import Floats, Matrix
 from gpuforest.core.intrinsics import (
     I64,
     LLVM_I32,
@@ -206,7 +207,11 @@ def _fill_columns(
 
 @compiled
 def _score_rows(trees: ByteTrees, matrix: MatrixView, start: int, stop: int, out: Floats) -> None:
-    """Write the raw scores of rows start to stop to out[row, score]."""
+    """Write the raw scores of rows start to stop to out[row, score].
+
+    For each row of a block, the scratch has its value and its code, and then its bytes: those of
+    the columns, and its leaves. Once the columns are filled, a row's sum replaces its value.
+    """
     memory = np.zeros((16 + trees.n_columns + _TREES_AT_ONCE) * BLOCK_ROWS + 64, np.uint8)
     scratch = (as_int(memory.ctypes.data) + 63) & -64
     sums, columns = pointer_to(scratch, np.float64), pointer_to(scratch + 16 * BLOCK_ROWS, np.uint8)
@@ -222,14 +227,16 @@ def _score_rows(trees: ByteTrees, matrix: MatrixView, start: int, stop: int, out
     keep_alive(memory)
 
 
-def suits(forest: Forest, n_rows: int) -> bool:
-    """Return whether a booster's trees are small enough for this, and the rows enough to gain.
+def suits(matrix: Matrix, forest: Forest) -> TypeGuard[DenseMatrix]:
+    """Return whether the forest is a booster of small trees, and has enough dense rows to gain.
 
     A block costs as much for a few rows as for all. On a Zen 5, that is as long as 12 rows take to
     walk trees of 31 leaves, and 38 rows those of 255.
     """
+    if forest.base is None or not isinstance(matrix, np.ndarray):
+        return False
     extent = forest.extent
-    return n_rows >= 10 + extent.mean_leaves / 8 and 1 < extent.most_leaves <= MOST_LEAVES
+    return len(matrix) >= 10 + extent.mean_leaves / 8 and 1 < extent.most_leaves <= MOST_LEAVES
 
 
 def raw_scores(forest: Forest, matrix: DenseMatrix, n_threads: int) -> Floats:

@@ -367,7 +367,11 @@ def _run_stored(
     if isinstance(matrix, SparseMatrix):
         _run_sparse(trees, matrix, drawn, out, has_categorical, n_threads)
         return
-    view, ranges = view_matrix(matrix), _row_ranges(len(trees), matrix, n_threads, 2**23)
+    view = view_matrix(matrix)
+    if len(matrix) == 1:  # Dividing the rows among threads would add a sixth to the time.
+        _visit(trees, view, 0, 1, drawn, out, has_categorical)
+        return
+    ranges = _row_ranges(len(trees), matrix, n_threads, 2**23)
     run_all(
         _visit,
         [(trees, view, start, stop, drawn, out, has_categorical) for start, stop in ranges],
@@ -455,7 +459,7 @@ def predict(forest: Forest, matrix: HostMatrix, n_threads: int) -> Floats:
     The shape is (n_rows, n_outputs).
     """
     if forest.base is not None:
-        if isinstance(matrix, np.ndarray) and bytewise.suits(forest, len(matrix)):
+        if bytewise.suits(matrix, forest):
             return bytewise.raw_scores(forest, matrix, n_threads)
         scores = forest.base[:, None].repeat(len(matrix), axis=1)
         _add_to_scores(forest, matrix, scores, n_threads)

@@ -17,7 +17,7 @@ def boosted(models, n_scores=1):
 
 
 def check(forest, X, n_threads=1):
-    assert bytewise.suits(forest, 1000)
+    assert bytewise.suits(np.empty((1000, 1)), forest)
     expected = np.tile(forest.base, (len(X), 1))
     for t, leaves in enumerate(leaf_sums.apply(forest, X, 1)):
         expected[:, t % forest.n_outputs] += forest.trees[t].leaves.mean[leaves]
@@ -69,5 +69,5 @@ def test_categories_that_are_listed_pooled_unseen_or_not_whole():
 def test_larger_trees_are_walked():
     X = np.arange(257.0)[:, None]
     forest = boosted([DecisionTreeRegressor(device="cpu").fit(X, X[:, 0])])
-    assert not bytewise.suits(forest, 10**6)
+    assert not bytewise.suits(X, forest)
     assert np.array_equal(leaf_sums.predict(forest, X, 1), X - 0.3)
