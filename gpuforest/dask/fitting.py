@@ -32,7 +32,7 @@ def fit(
     Parameters
     ----------
     estimator : tree or forest
-        A gpuforest estimator. Each worker resolves its `device` and `n_jobs` for itself.
+        Not a booster. Each worker resolves its `device` and `n_jobs` for itself.
     X : table or Dask collection of shape (n_rows, n_features)
         Anything that `estimator.fit` takes, or a Dask frame or array. In that case, y and
         sample_weight are Dask series or arrays with the same partitions.

@@ -53,7 +53,7 @@ def predict_proba(model: BaseClassifier, X: Any) -> Any:
 
     Parameters
     ----------
-    model : tree or forest
+    model : tree, forest or booster
         A fitted gpuforest classifier.
     X : Dask frame or array of shape (n_rows, n_features)
         Rows with the columns of the fit.

@@ -36,6 +36,7 @@ from gpuforest.dask import fit, predict, predict_proba
 from gpuforest.dask.shuffling import shards_of
 from gpuforest.tables import ColumnWarning
 from tests.estimators import test_kinds, test_pooled_categories
+from tests.support.boosters import booster
 from tests.tables.test_labels import CODES, LABELS
 
 ROOT = Path(__file__).parents[2]
@@ -531,6 +532,19 @@ def test_prediction_is_lazy_and_the_model_is_one_task_of_the_graph(client):
         predict(RandomForestRegressor(), broken)
     with pytest.raises(TypeError, match="needs a classifier"):
         predict_proba(RandomForestRegressor(), broken)
+
+
+@pytest.mark.parametrize("kind", ["poisson", "two classes"])
+def test_a_booster_predicts_by_partition_and_is_not_fitted_on_a_cluster(client, kind):
+    model, X, y = booster(kind)
+    table = dd.from_pandas(X, npartitions=3)
+    table, rest = table[table.index.to_series() > 120], X[121:]  # Empties a partition.
+    assert_array_equal(client.compute(predict(model, table), sync=True), model.predict(rest))
+    if kind == "two classes":
+        found = client.compute(predict_proba(model, table), sync=True)
+        assert_array_equal(found[["a", "b"]], model.predict_proba(rest))
+    with pytest.raises(TypeError, match="cannot be fitted on a cluster"):
+        fit(model, X, y, client=client)
 
 
 # Workers that die, or differ

@@ -1,4 +1,4 @@
-"""A forest goes through MLflow's default format and comes back. Install mlflow to run this."""
+"""A model goes through MLflow's default format and comes back. Install mlflow to run this."""
 
 import numpy as np
 import pytest
@@ -20,19 +20,21 @@ def mlflow(tmp_path, monkeypatch):
     return module
 
 
-@pytest.mark.parametrize("name", ["RandomForestRegressor", "RandomForestClassifier"])
+@pytest.mark.parametrize(
+    "name", ["RandomForestRegressor", "RandomForestClassifier", "HistGradientBoostingClassifier"]
+)
 @pytest.mark.parametrize("has_signature", [False, True])
-def test_a_logged_forest_predicts_alike_from_a_raw_frame(mlflow, name, has_signature):
+def test_a_logged_model_predicts_alike_from_a_raw_frame(mlflow, name, has_signature):
     X, y, labels, _ = table()
     categorical = X.astype({"città": "category"})
-    model = getattr(gpuforest, name)(5, random_state=0)
+    model = getattr(gpuforest, name)(random_state=0)
     model.fit(categorical, y if "Regressor" in name else labels)
     X = X if has_signature else categorical  # A signature has no type for categories.
     with mlflow.start_run():
         logged = mlflow.sklearn.log_model(
             model,
             name="forest",
-            skops_trusted_types=[f"gpuforest.estimators.forest.{name}"],
+            skops_trusted_types=[f"{type(model).__module__}.{name}"],
             input_example=X[:20] if has_signature else None,
             pip_requirements=["gpuforest"],
         )

@@ -19,7 +19,8 @@ from tests.io.test_saving import fitted, outputs, table
 skops = pytest.importorskip("skops.io")
 pytestmark = pytest.mark.filterwarnings("ignore:Some inputs do not have OOB")
 
-ESTIMATORS = [name for name in gpuforest.__all__ if name.endswith(("Regressor", "Classifier"))]
+# Boosters are in test_boosters.py.
+ESTIMATORS = [name for name in gpuforest.__all__ if "Tree" in name or "Forest" in name]
 
 
 def by_skops(model):
