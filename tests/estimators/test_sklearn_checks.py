@@ -22,6 +22,8 @@ from gpuforest import (
     ExtraTreeRegressor,
     ExtraTreesClassifier,
     ExtraTreesRegressor,
+    HistGradientBoostingClassifier,
+    HistGradientBoostingRegressor,
     RandomForestClassifier,
     RandomForestRegressor,
 )
@@ -36,6 +38,7 @@ ESTIMATORS = [
     ExtraTreesRegressor(n_estimators=5),
     ExtraTreesClassifier(n_estimators=5),
 ]
+BOOSTERS = [HistGradientBoostingRegressor(max_iter=5), HistGradientBoostingClassifier(max_iter=5)]
 
 
 def expected_failures(estimator):
@@ -48,7 +51,9 @@ def expected_failures(estimator):
     }
 
 
-@parametrize_with_checks(ESTIMATORS, expected_failed_checks=expected_failures, xfail_strict=True)
+@parametrize_with_checks(
+    ESTIMATORS + BOOSTERS, expected_failed_checks=expected_failures, xfail_strict=True
+)
 def test_estimator_check(estimator, check):
     check(estimator)
 
@@ -70,6 +75,14 @@ def test_parameters_have_the_order_and_defaults_of_scikit_learn(estimator):
     assert ours[: len(theirs)] == theirs
     added = {name for name, _, _ in ours[len(theirs) :]}
     assert added - {"categorical_features", "keep_targets"} == {"max_bins", "device"}
+
+
+@pytest.mark.parametrize("booster", BOOSTERS, ids=lambda e: type(e).__name__)
+def test_a_booster_has_the_parameters_and_defaults_of_scikit_learn(booster):
+    theirs = getattr(sklearn.ensemble, type(booster).__name__)().get_params()
+    ours = type(booster)().get_params()
+    assert theirs.items() <= ours.items()
+    assert ours.keys() - theirs.keys() - {"power"} == {"subsample", "tune", "n_jobs", "device"}
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuforest.core.arrays import Floats, unit_for
+from gpuforest.core.constants import TINY_TARGET
 from gpuforest.core.exponential import exp
 from gpuforest.core.logarithm import log
 from gpuforest.core.losses import Link, Loss, LossKind
@@ -24,7 +25,12 @@ class Baseline(NamedTuple):
 
 
 def require_in_range(loss: Loss, y: Floats, name: str) -> None:
-    """Raise a ValueError if the loss is not defined for a target in the argument `name`."""
+    """Raise a ValueError if the loss cannot be worked out for the targets in argument `name`."""
+    if loss.kind is LossKind.SQUARED_ERROR and 0 < (span := np.ptp(y)) < TINY_TARGET:
+        raise ValueError(
+            f"The values of {name} differ by at most {span:g}, and their squared errors would "
+            f"round to zero. Scale them so that they differ by at least {TINY_TARGET:.0e}."
+        )
     if loss.link is not Link.LOG:
         return
     is_gamma = loss.kind is LossKind.GAMMA
