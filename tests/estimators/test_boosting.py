@@ -172,9 +172,8 @@ def test_a_class_without_weight_is_never_predicted():
     ids=str,
 )
 def test_two_features_interact_only_if_a_group_has_both(groups, interact):
-    model = Regressor(interaction_cst=groups, max_iter=20).fit(
-        pd.DataFrame(X, columns=[*"abcd"]), Y
-    )
+    model = Regressor(interaction_cst=groups, max_iter=20)
+    model.fit(pd.DataFrame(X, columns=[*"abcd"]), (X[:, 0] + 1) * (X[:, 1] + 1))
     low_low, low_high, high_low, high_high = model.predict(
         [[a, b, 0, 0] for a in (-1, 1) for b in (-1, 1)]
     )
@@ -276,6 +275,6 @@ def test_a_forest_loads_none_of_the_boosters_loops():
         "import sys, gpuforest\n"
         "gpuforest.RandomForestRegressor(2).fit([[0], [1]], [0, 1]).predict([[0]])\n"
         "assert 'gpuforest.backends.cpu.grow.trees' in sys.modules\n"
-        "assert not [name for name in sys.modules if name.startswith('gpuforest.backends.cpu.boost')]"
+        "assert 'gpuforest.backends.cpu.boost' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", program], check=True)
