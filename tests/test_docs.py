@@ -79,9 +79,8 @@ def test_a_missing_file_or_heading_is_a_broken_link(tmp_path):
 def test_the_api_page_names_every_class_and_method():
     named = set(re.findall(r"`(\w+)`", (ROOT / "docs" / "api.md").read_text(encoding="utf-8")))
     public = {name: getattr(gpuforest, name) for name in gpuforest.__all__}
-    classes = [
-        own for name, own in public.items() if re.search("Tree|Forest|Finder|Partition", name)
-    ]
+    kinds = re.compile("Boosting|Tree|Forest|Finder|Partition")
+    classes = [own for name, own in public.items() if kinds.search(name)]
     methods = {
         name
         for own in classes
