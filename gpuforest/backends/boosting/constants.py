@@ -17,7 +17,9 @@ LEAST_LOG_LOSS_SIZE = 2.0**-10
 # These keep scales, and what is multiplied by them, finite.
 LEAST_TOP, MOST_PENALTY, MOST_RATIO = 2.0**-960, 2.0**200, 2.0**900
 
-MAX_STEP = 2.0  # The most that one tree adds to a raw score, if the loss has a link.
+# The most that one tree adds to a raw score, if the loss has a link. On 26 letters, 2 takes 4% more
+# loss after ten rounds. From about 4.4, the steps of a log loss could swing to and fro for ever.
+MAX_STEP = 3.0
 # A split must gain this many times what one unit of rounding error in each row would.
 NOISE_GAIN = 8.0
 # A running weight counts as equal to a quantile's goal within 2**-this of the leaf's weight.

@@ -32,7 +32,7 @@ class BoostingRules(NamedTuple):
     interactions: Flags | None = None
     max_path_features: int = MAX_FEATURES  # The most distinct features on a path from the root.
     # How much of the gain that noise would give a categorical split is taken off its gain.
-    category_penalty: float = 2.0
+    category_penalty: float = 1.0
 
 
 class Labels(NamedTuple):

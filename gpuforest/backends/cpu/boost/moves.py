@@ -14,7 +14,7 @@ from gpuforest.backends.cpu.boost.tables import column_bytes
 from gpuforest.backends.cpu.boost.workspace import AHEAD, Workspace, part_of
 from gpuforest.backends.cpu.split.partition import Cursor, move_rows
 from gpuforest.core.intrinsics import Pointer, at, prefetch
-from gpuforest.core.jit import inlined, inner
+from gpuforest.core.jit import inlined, stage
 
 
 class _SideReader(NamedTuple):
@@ -32,7 +32,7 @@ def _read_side(reader: _SideReader, i: int) -> tuple[bool, _SideReader]:
     return reader.sides[reader.column[reader.rows[i]]] != 0, reader
 
 
-@inner
+@stage
 def stage_task(work: Workspace, task: int, n_tasks: int) -> None:
     """Partition a part of the moved rows into the staging buffer, and count those that go left."""
     state, order = work.state[0], work.order
@@ -53,7 +53,7 @@ def count_left(work: Workspace, n_tasks: int) -> int:
     return n_left
 
 
-@inner
+@stage
 def put_back_task(work: Workspace, task: int, n_tasks: int) -> None:
     """Copy a part of the moved rows from the staging buffer to their sides."""
     moved, (rows, staged, _, n_left) = work.state[0].moved, work.order

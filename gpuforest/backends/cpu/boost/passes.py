@@ -34,7 +34,7 @@ from gpuforest.backends.cpu.simd import add_to, load
 from gpuforest.backends.cpu.split.statistics import power_of_two
 from gpuforest.core.constants import N_BINS
 from gpuforest.core.intrinsics import Pointer, as_int, at
-from gpuforest.core.jit import inlined, inner
+from gpuforest.core.jit import inlined, stage
 
 _LEAF_SUMS = (0,) * LEAF_WORDS
 
@@ -58,7 +58,7 @@ def integer_weight(work: Workspace, weight: float) -> int:
     return max(rounded(weight * power_of_two(work.plan.wide_bits - 1)), 1)
 
 
-@inner
+@stage
 def round_task(work: Workspace, task: int, n_tasks: int, thread: int) -> None:
     """Round some rows' gradients and hessians, and list the rows in order.
 
@@ -87,7 +87,7 @@ def _first_from(rows: Pointer[int], own: RowRange, row: int) -> int:
     return start
 
 
-@inner
+@stage
 def label_task(work: Workspace, task: int, n_tasks: int) -> None:
     """Label a range of rows with their leaves. No two threads then write to one cache line."""
     (first, stop), rows, leaves = _blocks_of(work, task, n_tasks), work.order.rows, work.leaves
@@ -124,7 +124,7 @@ def _fill_wide(work: Workspace, start: int, n: int, block: FloatBlock, words: Po
             words[LEAF_WORDS * i + 2] &= -as_int(is_seen(plan, key, start + i))
 
 
-@inner
+@stage
 def sum_leaves_task(work: Workspace, task: int, n_tasks: int, thread: int) -> None:
     """Add some rows' wide integers to the thread's sums of their leaves."""
     leaves, n_leaves, block = work.leaves, work.state[0].n_leaves, float_block(work.floats, thread)
@@ -138,7 +138,7 @@ def sum_leaves_task(work: Workspace, task: int, n_tasks: int, thread: int) -> No
             add_to(sums, _label_of(leaves, n_leaves, start + i), load(_LEAF_SUMS, words, i))
 
 
-@inner
+@stage
 def update_task(work: Workspace, task: int, n_tasks: int, thread: int) -> None:
     """Add the tree's leaf values to some rows' scores, if it has any leaves.
 

@@ -22,7 +22,7 @@ from gpuforest.backends.cpu.simd import load, store
 from gpuforest.backends.cpu.split.criteria import real
 from gpuforest.backends.cpu.split.histogram import clear
 from gpuforest.core.intrinsics import Pointer, as_int, at, bit_length, prefetch
-from gpuforest.core.jit import inlined, inner, stage
+from gpuforest.core.jit import inlined, stage
 
 _MOST_BITS = 11  # Of the keys, that one pass of a selection settles.
 _PAIR = 0, 0  # A residual as an `ordered` integer, and its integer weight.
@@ -83,7 +83,7 @@ def _list_residuals(work: Workspace, node: GrowingNode, pairs: Pointer[int]) -> 
     return total
 
 
-@inner
+@stage
 def refit_task(work: Workspace, task: int, n_tasks: int, thread: int) -> None:
     """Write the quantiles of some leaves to their values, and their weights to the leader's sums.
 
