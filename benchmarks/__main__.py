@@ -7,6 +7,7 @@ import platform
 from benchmarks import (
     accuracy,
     boosted_predictions,
+    boosting,
     calls,
     estimates,
     first_run,
@@ -137,9 +138,7 @@ def main():
     if "tuning" in parts:
         tuning.run(args.data, args.threads, device)
     if "boosting" in parts:
-        from benchmarks import boosting
-
-        boosting.run(args.threads, device)
+        boosting.run(args.threads, device, args.data)
     if "boosted-predictions" in parts:
         boosted_predictions.run(args.threads)
     if "methods" in parts:

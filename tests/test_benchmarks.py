@@ -2,13 +2,14 @@
 
 import json
 import sys
+import time
 from importlib.machinery import ModuleSpec
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from benchmarks import boosting, estimates, first_run, gpu_host, peers
+from benchmarks import boosters, boosting, estimates, first_run, gpu_host, peers
 from gpuforest.backends.estimates import RATES
 
 
@@ -33,12 +34,28 @@ def test_xgboost_is_a_peer_on_a_gpu_only_if_it_runs_there(monkeypatch, capsys, u
     monkeypatch.setitem(sys.modules, "xgboost", xgboost)
     assert ("XGBoost" in peers.available("cuda")) == is_timed
 
-    X = np.arange(20.0).reshape(10, 2)
-    monkeypatch.setattr(boosting, "tables", lambda: [("small", X, X[:, 1], "squared", 5)])
-    monkeypatch.setattr(boosting, "ours", lambda *_: lambda X: X[:, 0])
+    def constant(case, *_):
+        return lambda *_: boosters.Model(lambda X: np.zeros(len(X)), lambda: case.n_rounds)
+
+    monkeypatch.setitem(boosting.CASES, "cuda", [boosting.Case(50, 3, 0, 2)])
+    monkeypatch.setitem(boosters.PEERS, "XGBoost", constant)
+    monkeypatch.setattr(boosters, "ours", constant)
     boosting.run(1, "cuda")
     printed = capsys.readouterr().out
-    assert ("Lead over xgboost" in printed) == ("x |" in printed) == is_timed
+    assert ("Lead over XGBoost" in printed) == ("x |" in printed) == is_timed
+
+
+@pytest.mark.parametrize("extra", ["weights", "validation", "own loop"])
+def test_boosters_at_equal_settings_reach_about_the_same_loss(extra):
+    case = boosting.Case(2000, 5, 0, 5, 8, extra, depth=3)
+    found = boosting.compare(case, boosting.make(case), ["scikit-learn"], 1, "cpu", time.time)
+    assert found["gpuforest"].loss == pytest.approx(found["scikit-learn"].loss, 0.03)
+
+
+def test_a_booster_that_grows_too_few_rounds_is_not_timed():
+    case = boosting.Case(50, 3, 0, 2)
+    with pytest.raises(RuntimeError, match="grew 1 rounds"):
+        boosting.measure(lambda *_: boosters.Model(None, lambda: 1), case, boosting.make(case), int)
 
 
 @pytest.fixture
