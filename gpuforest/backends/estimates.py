@@ -10,11 +10,12 @@ import math
 from typing import NamedTuple
 
 from gpuforest.backends.binning.quantize import SAMPLE_ROWS
+from gpuforest.backends.boosting.job import BoostingRules
 from gpuforest.backends.cpu.predict import bytewise
 from gpuforest.backends.cuda.probe import Card
 from gpuforest.backends.protocol import Rules, Targets, is_wide
 from gpuforest.core.arrays import Matrix
-from gpuforest.core.constants import SMALL_NODE
+from gpuforest.core.constants import N_BINS, SMALL_NODE
 from gpuforest.model.tree import Forest
 
 
@@ -38,6 +39,9 @@ RATES = {
     "each output":          Rate(0.3,    0.4,      0.04),
     "grow on medians":      Rate(15.0,   1.5,      0.3),
     "finish on the host":   Rate(150.0,  0.0,      0.0, host=150.0),  # For each row of each tree.
+    "boost a row":          Rate(6.0,    3.0,      0.25),  # For each tree: gradients, moves, leaf.
+    "boost a cell":         Rate(0.3,    0.035,    0.003),  # Each time that it is summed.
+    "boost a bin":          Rate(0.5,    0.5,      0.06),  # For each node and feature.
     "choose bin edges":     Rate(10.0,   0.0,      0.0, host=10.0),  # For each sampled cell.
     "bin a cell":           Rate(3.0,    0.1,      0.01),
     "search a cell":        Rate(0.35,   0.04,     0.004),
@@ -57,6 +61,9 @@ _FEATURES_PER_MOVE = 8  # Moving a row to its child costs as much as searching s
 _BYTES_PER_LEAF = 40
 _LEAVES_PER_WAIT = 1000  # Of a SHAP walk.
 _WAITS_PER_BATCH, _ROWS_PER_BATCH = 60, 2**25
+_SMALLER_CHILD = 0.4  # The usual fraction of a node's rows that a booster sums for its children.
+# The launches of so many steps of a booster's tree take as long as a wait, as do those of a refit.
+_STEPS_PER_WAIT, _LEAVES_PER_STEP = 4, 64
 
 
 class Work(NamedTuple):
@@ -129,6 +136,28 @@ def _levels_by_rate(
         return {"grow at random": depth}
     n_large = min(depth, math.log2(1 + n_rows / SMALL_NODE))
     return {"grow large nodes": n_large, "grow small nodes": depth - n_large}
+
+
+def of_boosting(matrix: Matrix, rules: BoostingRules, n_trees: int, n_scores: int) -> Work:
+    """Return an estimate of the work of binning a table and boosting `n_trees` trees on it.
+
+    The `n_scores` trees of a round share their launches on a GPU.
+    """
+    n_rows, n_features = matrix.shape
+    n_seen = max(1.0, n_rows * rules.subsample)
+    by_limits = min(rules.max_leaves, 2 ** min(rules.max_depth, 31))
+    n_leaves = max(2.0, min(by_limits, n_seen / (2 * rules.min_samples_leaf)))
+    depth = math.log2(n_leaves)
+    units = _binning(matrix) | {
+        "boost a row": n_trees * n_rows,
+        "boost a cell": n_trees * n_seen * n_features * (1 + _SMALLER_CHILD * (depth - 1)),
+        "boost a bin": n_trees * n_leaves * n_features * N_BINS,
+    }
+    n_steps = min(rules.max_depth, 2 * depth) + n_leaves / _LEAVES_PER_STEP
+    n_batches = n_trees / min(n_scores, max(1, _ROWS_PER_BATCH // n_rows))
+    n_waits = 30 + n_batches * (1 + rules.loss.refits_leaves + n_steps / _STEPS_PER_WAIT)
+    n_bytes = _bytes_of(matrix) + 8 * n_rows + n_trees * n_leaves * _BYTES_PER_LEAF
+    return Work(units, n_rows * n_scores, n_bytes, n_waits)
 
 
 def of_searches(matrix: Matrix, max_bins: int | None, n_searches: int) -> Work:

@@ -16,6 +16,7 @@ from gpuforest.backends import estimates, fallback
 from gpuforest.backends.boosting.job import BoostingRules
 from gpuforest.backends.cpu.backend import CpuBackend, CpuPredictor
 from gpuforest.backends.cuda import driver
+from gpuforest.backends.cuda.boost import sizes
 from gpuforest.backends.cuda.probe import Card
 from gpuforest.backends.cuda.runtime import memory, residents
 from gpuforest.backends.estimates import Call, Work
@@ -203,10 +204,9 @@ def for_boosting(
     max_bins: int,
 ) -> Backend:
     """Return the back end that is to bin the matrix and boost `n_trees` trees on it."""
-    n_bytes = memory.table_bytes(matrix, max_bins) + memory.tree_bytes(*matrix.shape)
-    n_bytes += 8 * n_scores * len(matrix)
-    n_levels = min(rules.max_depth, rules.max_leaves.bit_length())
-    work = functools.partial(estimates.of_searches, matrix, max_bins, n_trees * n_levels // 2)
+    n_bytes = memory.table_bytes(matrix, max_bins)
+    n_bytes += sizes.least_bytes(sizes.TreeShape(rules, *matrix.shape), n_scores)
+    work = functools.partial(estimates.of_boosting, matrix, rules, n_trees, n_scores)
     is_tiny = n_trees * matrix.size < TINY_JOB
     return _for_table(device, n_jobs, matrix, n_bytes, None if is_tiny else work, can_move=True)
 

@@ -19,6 +19,16 @@ struct ClassSide {
 // Return -inf, the gain of a split that is not allowed.
 DEVICE f64 no_gain() { return unordered(~INFINITY_KEY); }
 
+// What splits are compared by. The greater is the one with the higher gain, and of equal gains the lower tag.
+struct Standing {
+    i64 gain;  // An ordered key.
+    i64 tag;
+
+    DEVICE bool operator<(const Standing& b) const { return gain < b.gain || (gain == b.gain && tag > b.tag); }
+};
+
+template <class Move> DEVICE Standing each(const Standing& a, Move move) { return {move(a.gain), move(a.tag)}; }
+
 // Gain<criterion>::of(left, right, ...) returns the gain of the split that has those two sides.
 template <i32 CODE> struct Gain;
 

@@ -93,13 +93,3 @@ DEVICE f64 gain(const Rules& rules, const Scale& scale, const Stat& on_left, con
     return Gain<CRITERION>::of(first, second, scale);
 #endif
 }
-
-// What splits are compared by. The greater is the one with the higher gain, and of equal gains the lower tag.
-struct Standing {
-    i64 gain;  // An ordered key.
-    i64 tag;
-
-    DEVICE bool operator<(const Standing& b) const { return gain < b.gain || (gain == b.gain && tag > b.tag); }
-};
-
-template <class Move> DEVICE Standing each(const Standing& a, Move move) { return {move(a.gain), move(a.tag)}; }

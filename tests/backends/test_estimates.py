@@ -6,9 +6,11 @@ import pytest
 
 from gpuforest import RandomForestRegressor, SplitFinder, find_best_split
 from gpuforest.backends import estimates, select
+from gpuforest.backends.boosting.job import BoostingRules
 from gpuforest.backends.estimates import H100, T4, Call
 from gpuforest.backends.protocol import Bootstrap, Rules, Targets
 from gpuforest.core.criteria import CRITERIA, SQUARED_ERROR
+from gpuforest.core.losses import Loss, LossKind
 from gpuforest.estimators.base import fitted_of
 
 FULL_TREES = Rules(SQUARED_ERROR, 32, 2**31 - 1, 2, 1, 0.0)
@@ -81,6 +83,19 @@ def test_the_kind_of_a_fit_counts(started):
     shallow = {"n_jobs": 2, "max_depth": 6, "max_features": 5}
     assert fit_on(10**6, 100, **shallow) == "cuda:0"
     assert fit_on(10**6, 100, keeps_targets=True, **shallow) == "cpu"
+
+
+def test_a_booster_takes_a_gpu_only_if_its_rounds_outweigh_their_launches(started):
+    rules = BoostingRules(
+        Loss(LossKind.SQUARED_ERROR), 0.1, 31, 2**31 - 1, 20, 0.0, 0.0, 1.0, 1.0, 0
+    )
+
+    def boost_on(n_rows, n_scores):
+        counts = {"n_trees": 100 * n_scores, "n_scores": n_scores, "max_bins": 255}
+        return select.for_boosting("auto", 4, table(n_rows), rules, **counts).name
+
+    assert [boost_on(n_rows, 1) for n_rows in (50_000, 10**6)] == ["cpu", "cuda:0"]
+    assert boost_on(50_000, 20) == "cuda:0"  # The classes share their launches.
 
 
 def test_workers_that_would_share_a_gpu_weigh_it_against_all_their_cores(started, monkeypatch):

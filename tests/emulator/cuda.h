@@ -153,6 +153,10 @@ inline int __clzll(long long x) { return x ? __builtin_clzll(x) : 64; }
 inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) {
     return static_cast<unsigned __int128>(a) * b >> 64;
 }
+inline unsigned __dp4a(unsigned a, unsigned b, unsigned sum) {
+    for (int shift = 0; shift < 32; shift += 8) sum += (a >> shift & 255) * (b >> shift & 255);
+    return sum;
+}
 
 inline long long __double_as_longlong(double x) { return emu::bits_as<long long>(x); }
 inline double __longlong_as_double(long long x) { return emu::bits_as<double>(x); }
@@ -162,6 +166,10 @@ inline unsigned __float_as_uint(emu::Float x) { return emu::bits_as<unsigned>(x.
 inline long long __double2ll_rn(double x) {
     if (x >= 0x1p63) return __LONG_LONG_MAX__;
     return x > -0x1p63 ? __builtin_llrint(x) : -__LONG_LONG_MAX__ - 1;
+}
+inline int __double2int_rd(double x) {
+    if (x >= 0x1p31) return __INT_MAX__;
+    return x > -0x1p31 ? int(__builtin_floor(x)) : -__INT_MAX__ - 1;
 }
 
 inline double sqrt(double x) { return __builtin_sqrt(x); }

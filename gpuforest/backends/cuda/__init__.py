@@ -3,5 +3,5 @@
 `backend.py` implements the protocol. Every call into CuPy is in `driver.py`, `probe.py` or
 `contexts.py`.
 
-It may import `core`, `model`, `backends.binning` and `backends.protocol`.
+It may import `core`, `model`, `backends.binning`, `backends.boosting` and `backends.protocol`.
 """

@@ -5,11 +5,13 @@ from collections.abc import Generator
 import numpy as np
 
 from gpuforest.backends.binning.quantize import quantize
+from gpuforest.backends.boosting.job import Booster, BoostingJob
+from gpuforest.backends.cuda.boost.booster import CudaBooster, kernels_of
 from gpuforest.backends.cuda.data.matrix import brought_to
 from gpuforest.backends.cuda.data.quantize import CudaBinner
 from gpuforest.backends.cuda.data.tree_groups import TreeGroup
 from gpuforest.backends.cuda.finder.partition_rows import CudaRows
-from gpuforest.backends.cuda.grow.compiling import compile_for_growth
+from gpuforest.backends.cuda.grow.compiling import compile_for_growth, compile_kernels
 from gpuforest.backends.cuda.grow.finishing import finished_trees
 from gpuforest.backends.cuda.grow.trees import CudaGrower
 from gpuforest.backends.cuda.predict.predictor import load
@@ -90,6 +92,12 @@ class CudaBackend:
         grower, is_double = CudaGrower(self.gpu, table, targets, rules), table.values.is_double
         compile_for_growth(self.gpu.index, grower.plan, grower.search, is_double, self.n_threads)
         return grower
+
+    def boost(self, table: Table, job: BoostingJob) -> Booster:
+        """Return the job's rows and scores on this GPU, ready to grow rounds."""
+        kernels = [(name, {}) for name in kernels_of(job, table)]
+        compile_kernels(self.gpu.index, kernels, self.n_threads)
+        return CudaBooster(self.gpu, table, job)
 
     def load(self, forest: Forest) -> Predictor:
         """Return the forest's predictor, reusing the trees that `grow` has left on the device."""

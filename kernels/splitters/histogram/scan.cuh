@@ -1,18 +1,12 @@
 // The histogram scan: one block searches a group of features of a large node under a regression criterion. CPU twins:
 // cpu/split/candidates.py and cpu/split/scoring.py.
 //
-// A warp takes one feature, and each lane takes RUN consecutive bins. The lanes total their bins, and a scan over the
-// warp tells each what lies before its own. Each lane then walks its bins, and scores the split after each one that has
-// rows. With runs of three bins, and only counts:
-//
-//     lane             0       | 1       | 2
-//     rows in bin      2  0  1 | 0  4  1 | 3  0  0
-//     before           0       | 3       | 8
-//     rows on left     2  .  3 | .  7  8 | .  .  .      The bin that reaches all 11 rows has no split after it.
+// A warp scans each feature, as split/bin_scan.cuh shows.
 //
 // A categorical feature's bins are first moved into the order of their means, so its splits have ranks for bins.
 #pragma once
 #include "split/best_split.cuh"
+#include "split/bin_scan.cuh"
 #include "split/categories.cuh"
 #include "splitters/histogram/histogram.cuh"
 
@@ -25,37 +19,9 @@ union Scratch {
     };
 };
 
-// What a lane needs to know of a histogram to score the splits in its own run of bins. A whole warp constructs it.
-struct Prefix {
-    Stat before, total;  // The statistics of the bins before this lane's run, and of all bins.
-    u32 occupied;        // A bit for each bin of the run that has rows, the missing bin aside.
-    u32 lanes;           // A bit for each lane that has such a bin.
-    u32 after;           // The first such bin of a later lane, or MISSING_WIDE_BIN if there is none.
-
-    DEVICE Prefix(const Histogram& hist, bool compact) : occupied(0) {
-        Stat run = {};
-#pragma unroll
-        for (i32 j = 0; j < RUN; j++) {
-            const Stat stat = hist.at(lane() * RUN + j, compact);
-            run = run + stat, occupied |= (u32)(stat.count != 0) << j;
-        }
-        before = sum_before(run, total);
-        if (lane() == 31) occupied &= ~(1u << (RUN - 1));
-        lanes = __ballot_sync(ALL_LANES, occupied);
-        const u32 later = lanes >> lane() >> 1, found = from_lane(first_bin(), lane() + __ffs(later));
-        after = later ? found : MISSING_WIDE_BIN;
-    }
-
-    // Return the first bin of this lane's run that has rows.
-    DEVICE u32 first_bin() const { return lane() * RUN + __ffs(occupied) - 1; }
-    // Return whether all present values lie in a single bin, and that bin is this lane's.
-    DEVICE bool has_only_bin() const { return __popc(lanes) == 1 && __popc(occupied) == 1; }
-
-    // Return the first bin with rows after the j-th of this lane's run, or MISSING_WIDE_BIN if there is none.
-    DEVICE u32 next_bin(i32 j) const {
-        const u32 rest = occupied >> j >> 1;
-        return rest ? lane() * RUN + j + __ffs(rest) : after;
-    }
+// The BinPrefix of a Histogram. A whole warp constructs it.
+struct Prefix : BinPrefix<Stat> {
+    DEVICE Prefix(const Histogram& hist, bool compact) : BinPrefix([&](u32 bin) { return hist.at(bin, compact); }) {}
 };
 
 // Score every split between the bins of one feature's histogram. Return the best in one lane, and no_choice() in the
@@ -69,39 +35,18 @@ DEVICE Choice search_bins(
     const auto split_of = [&](f64 gain, const Stat& left, i32 j, i32 side) {
         return new_split(gain, left, position, lane() * RUN + j, prefix.next_bin(j), missing.count ? side : -1);
     };
-    f64 top = no_gain();
-    i32 top_index = 0;  // The best split so far, as 2 * j + side: its bin within the run, and its missing side.
-#pragma unroll 1
-    for (i32 side = 0; side <= (missing.count != 0); side++) {
-        Stat left = side ? prefix.before + missing : prefix.before;
-#pragma unroll 1
-        for (i32 first = 0; first < RUN; first += 4) {
-            Stat four[4];  // Read together, since that takes a quarter of the loads.
-#pragma unroll
-            for (i32 i = 0; i < 4; i++) four[i] = hist.at(lane() * RUN + first + i, compact);
-#pragma unroll
-            for (i32 i = 0; i < 4; i++) {
-                const i32 j = first + i, index = 2 * j + side;
-                left = left + four[i];
-                if (!(prefix.occupied >> j & 1) || left.count == prefix.total.count) continue;
-                const i32 own_sign = sign_of_split(sign, prefix.next_bin(j) == MISSING_WIDE_BIN);
-                if (!limits.allow(own_sign, left.sums, prefix.total.sums)) continue;
-                const f64 here = gain(rules, scale, left, prefix.total);
-                const i64 run_start = ((i64)position * N_BINS + lane() * RUN) * 2;
-                if (KIND == WIDE && all) all[run_start + index] = split_of(here, left, j, side);
-                if (index < top_index ? here >= top : here > top) top = here, top_index = index;
-            }
-        }
-    }
-
-    const i64 key = ordered(top);  // Of lanes with equal gains the first wins, since it has the lowest threshold.
-    const u32 winners = __ballot_sync(ALL_LANES, key == warp_reduce(key, Most()));
-    if (lane() != __ffs(winners) - 1 || top == no_gain()) return no_choice();
-    Stat left = top_index % 2 ? prefix.before + missing : prefix.before;
-#pragma unroll 1
-    for (i32 j = 0; j <= top_index / 2; j++) left = left + hist.at(lane() * RUN + j, compact);
-    const f64 middle = sign ? middle_of(scale, left.sums, prefix.total.sums) : 0.0;
-    return {split_of(top, left, top_index / 2, top_index % 2), middle, 0, -1};
+    const auto score = [&](const Stat& left, i32 j, i32 side) {
+        const i32 own_sign = sign_of_split(sign, prefix.next_bin(j) == MISSING_WIDE_BIN);
+        if (!limits.allow(own_sign, left.sums, prefix.total.sums)) return no_gain();
+        const f64 here = gain(rules, scale, left, prefix.total);
+        const i64 run_start = ((i64)position * N_BINS + lane() * RUN) * 2;
+        if (KIND == WIDE && all) all[run_start + 2 * j + side] = split_of(here, left, j, side);
+        return here;
+    };
+    const auto best = best_bin_split(prefix, missing, [&](u32 bin) { return hist.at(bin, compact); }, score);
+    if (best.gain == no_gain()) return no_choice();
+    const f64 middle = sign ? middle_of(scale, best.left.sums, prefix.total.sums) : 0.0;
+    return {split_of(best.gain, best.left, best.j, best.side), middle, 0, -1};
 }
 
 // Return a feature's best split in one lane, and a choice with no split in the others. If `may_rebin`, and the node's

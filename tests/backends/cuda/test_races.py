@@ -14,10 +14,13 @@ from gpuforest import (
 )
 from gpuforest.backends.cuda.backend import CudaBackend
 from gpuforest.backends.cuda.runtime import sources
+from gpuforest.backends.cuda.runtime.boost_layout import HISTOGRAM_ROWS
 from gpuforest.backends.cuda.runtime.layout import CHUNK, TILE
 from gpuforest.backends.protocol import Rules, Targets
 from gpuforest.backends.sampling import random_choices
 from gpuforest.core.criteria import GINI, SQUARED_ERROR
+from gpuforest.core.losses import LossKind
+from tests.backends.cuda.boost.jobs import CATEGORICAL, SIGNS, Case, booster_on, job_of
 from tests.backends.test_backends import run
 from tests.emulator import KernelError
 from tests.explain.test_importances import on_gpu
@@ -119,6 +122,17 @@ def explain():
     model.set_params(device="cuda").shap_values(X[:9])  # So large a tree goes by levels.
 
 
+def boost():
+    """Several blocks on one node, a draw of features, and refitted leaves under constraints."""
+    rules = {"max_leaves": 6, "max_features": 0.9, "categorical_indices": CATEGORICAL}
+    for case in (
+        Case(LossKind.BINARY_LOG_LOSS, rules, HISTOGRAM_ROWS + 100, is_weighted=True),
+        Case(LossKind.QUANTILE, {"signs": SIGNS}),
+        Case(LossKind.MULTICLASS_LOG_LOSS, {"max_leaves": 2}, n_rows=50),
+    ):
+        booster_on(CudaBackend(0, 1), *job_of(case)).grow(range(1))
+
+
 # What reaches the files that the usual jobs do not.
 USES = {
     **dict.fromkeys(
@@ -137,6 +151,7 @@ USES = {
         ["split/categories.cuh", "splitters/histogram/scan.cuh", "splitters/histogram/small.cuh"],
         order_categories,
     ),
+    **{file: boost for file in sources.files() if file.startswith("boost/")},
     **{file: grow_generic for file in sources.files() if "generic/" in file},
     **dict.fromkeys(
         [

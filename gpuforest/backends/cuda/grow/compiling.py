@@ -32,7 +32,11 @@ def compile_for_growth(
     index: int, plan: Plan, search: SearchVariant, is_double: int, n_threads: int
 ) -> None:
     """Compile the kernels that will grow trees by this plan, if there are several threads."""
-    kernels = _kernels_of_growth(plan, search, is_double)
+    compile_kernels(index, _kernels_of_growth(plan, search, is_double), n_threads)
+
+
+def compile_kernels(index: int, kernels: Iterable[Kernel], n_threads: int) -> None:
+    """Compile the files that define these kernels, if there are several threads."""
     texts = (gpu.prepare(name, frozenset(defines.items()))[0] for name, defines in kernels)
     _compile_all(index, texts, n_threads)
 

@@ -200,10 +200,21 @@ class Gpu:
         `args` are checked against the kernel's parameters, and `defines` choose the variant of its
         source that is compiled. An empty grid launches nothing.
         """
+        self.bind(name, grid, *args, **defines)()
+
+    def bind(
+        self, name: str, grid: int | tuple[int, int], /, *args: object, **defines: int
+    ) -> Callable[[], None]:
+        """Return a function that queues a kernel as `launch` does, each time that it is called.
+
+        The arguments are checked and packed only once. The caller keeps their buffers alive.
+        """
         source, signature = prepare(name, frozenset(defines.items()))
         arguments = signature.pack(args, self.index)
         x, y = map(operator.index, grid) if isinstance(grid, tuple) else (operator.index(grid), 1)
         if not (0 <= x <= MAX_GRID[0] and 0 <= y <= MAX_GRID[1]):
             raise ValueError(f"The grid of {name} is {(x, y)}; CUDA allows up to {MAX_GRID}.")
-        if x and y:  # CuPy would run an empty grid as one block
-            self._allocating(driver.launch, self.index, source, name, (x, y), BLOCK, arguments)
+        if not (x and y):  # CuPy would run an empty grid as one block
+            return lambda: None
+        packed = self.index, source, name, (x, y), BLOCK, arguments
+        return lambda: self._allocating(driver.launch, *packed)

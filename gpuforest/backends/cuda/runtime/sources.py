@@ -7,11 +7,12 @@ header that was only included would go unseen.
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from types import ModuleType
 from typing import get_type_hints
 
 import numpy as np
 
-from gpuforest.backends.cuda.runtime import layout, structs
+from gpuforest.backends.cuda.runtime import boost_layout, boost_structs, layout, structs
 
 # Our name -> the C type and the dtype.
 SCALARS: dict[str, tuple[str, np.dtype]] = {
@@ -52,23 +53,31 @@ def variants(file: str) -> list[dict[str, int]]:
 
 def element_types() -> dict[str, np.dtype]:
     """Return the dtype of each C type that a buffer may hold, by the type's name."""
-    return {name: dtype for name, (_, dtype) in SCALARS.items()} | layout.RECORDS
+    scalars = {name: dtype for name, (_, dtype) in SCALARS.items()}
+    return scalars | layout.RECORDS | boost_layout.RECORDS
 
 
 def assemble(file: str, defines: Mapping[str, int]) -> str:
     """Return the whole source of one variant of a file of kernels/.
 
     It has the typedefs, defines and structs that the host shares with kernels, and then the file
-    with its headers inlined. The order of `defines` does not change the text.
+    with its headers inlined. The order of `defines` does not change the text. Only the files of
+    boost/ get the booster's declarations, so that the others compile no slower.
     """
+    shared: dict[str, float] = dict(layout.DEFINES)
+    records, modules = layout.RECORDS, [structs]
+    if file.startswith("boost/"):
+        shared |= boost_layout.DEFINES
+        records, modules = records | boost_layout.RECORDS, [structs, boost_structs]
     lines = ['#line 1 "prelude"']
     lines += [f"typedef {c_type} {name};" for name, (c_type, _) in SCALARS.items()]
-    for name, value in (layout.DEFINES | dict(sorted(defines.items()))).items():
-        lines.append(f"#define {name} {_literal(int(value))}")
+    for name, value in (shared | dict(sorted(defines.items()))).items():
+        literal = value.hex() if isinstance(value, float) else _literal(int(value))
+        lines.append(f"#define {name} {literal}")
     declared: set[str] = set()
-    for name in layout.RECORDS:
-        lines += _declare(name, declared)
-    lines += _declare_structs()
+    for name in records:
+        lines += _declare(name, records, declared)
+    lines += _declare_structs(modules)
     lines += _inline(file, files(), set())
     return "\n".join(lines) + "\n"
 
@@ -83,15 +92,15 @@ def _literal(value: int) -> str:
     raise ValueError(f"The define {value} does not fit in 64 bits.")
 
 
-def _declare(name: str, declared: set[str]) -> Iterator[str]:
-    """Yield the C lines that declare a record of `layout.RECORDS`, after the records in it.
+def _declare(name: str, records: Mapping[str, np.dtype], declared: set[str]) -> Iterator[str]:
+    """Yield the C lines that declare one of the `records`, after the records in it.
 
     Names in `declared` are skipped, and new ones are added to it.
     """
     if name in declared:
         return
     declared.add(name)
-    record = layout.RECORDS[name]
+    record = records[name]
     fields = [(field, record[field]) for field in record.names or ()]
     if record != np.dtype(fields, align=True):
         raise TypeError(f"The record {name} is not laid out as in C. Build it with align=True.")
@@ -102,21 +111,19 @@ def _declare(name: str, declared: set[str]) -> Iterator[str]:
         if dtype not in type_names:
             raise TypeError(f"{name}.{field} is {dtype}, which is neither a scalar nor a record.")
         if dtype.names:
-            yield from _declare(type_names[dtype], declared)
+            yield from _declare(type_names[dtype], records, declared)
         members.append(f"{type_names[dtype]} {field}{lengths};")
     # Aligned, 16 bytes move in one instruction. NumPy would not align them inside another record.
-    nested = any(
-        other[field] == record for other in layout.RECORDS.values() for field in other.names or ()
-    )
+    nested = any(other[key] == record for other in records.values() for key in other.names or ())
     alignment = "alignas(16) " if record.itemsize % 16 == 0 and not nested else ""
     yield f"struct {alignment}{name} {{ {' '.join(members)} }};"
     yield f'static_assert(sizeof({name}) == {record.itemsize}, "{name} differs from its dtype");'
 
 
-def _declare_structs() -> Iterator[str]:
-    """Yield the C declaration of each named tuple in structs.py."""
+def _declare_structs(modules: list[ModuleType]) -> Iterator[str]:
+    """Yield the C declaration of each named tuple in these modules."""
     names: dict[object, str] = {int: "i64", float: "f64"}
-    for name, struct in vars(structs).items():
+    for name, struct in (item for module in modules for item in vars(module).items()):
         if hasattr(struct, "_fields"):
             names[struct] = name.removeprefix("Device")
             members = [

@@ -5,7 +5,12 @@ import threading
 import numpy as np
 import pytest
 
-from gpuforest import ExtraTreesRegressor, RandomForestClassifier, RandomForestRegressor
+from gpuforest import (
+    ExtraTreesRegressor,
+    HistGradientBoostingRegressor,
+    RandomForestClassifier,
+    RandomForestRegressor,
+)
 from gpuforest.backends import select
 from gpuforest.backends.cuda import driver
 from gpuforest.backends.cuda.runtime import gpu, sources
@@ -51,6 +56,25 @@ def test_a_fit_compiles_ahead_just_what_grows_its_trees(
     assert emulator.compiled <= launched.keys()
     later = {launched[source] for source in launched.keys() - emulator.compiled}
     assert later - {"list_leaves"} == {"fill_bins"}  # These come before and after growth.
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"loss": "absolute_error", "max_features": 0.5, "early_stopping": True}],
+    ids=["usual", "all files"],
+)
+def test_a_booster_compiles_ahead_just_what_it_launches(emulator, monkeypatch, options):
+    launched = {}
+
+    def launch(index, source, name, *rest):
+        launched.setdefault(source, name)
+        emulator.launch(index, source, name, *rest)
+
+    monkeypatch.setattr(driver, "launch", launch)
+    model = HistGradientBoostingRegressor(max_iter=1, max_depth=2, device="cuda", n_jobs=4)
+    model.set_params(random_state=0, **options).fit(X[:200], Y[:200])
+    assert emulator.compiled <= launched.keys()
+    assert {launched[source] for source in launched.keys() - emulator.compiled} == {"fill_bins"}
 
 
 def test_sources_are_compiled_at_the_same_time(emulator, monkeypatch):
