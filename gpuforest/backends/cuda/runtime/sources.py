@@ -6,6 +6,8 @@ header that was only included would go unseen.
 
 import re
 from collections.abc import Iterator, Mapping
+from importlib import resources
+from importlib.resources.abc import Traversable
 from pathlib import Path
 from types import ModuleType
 from typing import get_type_hints
@@ -30,20 +32,29 @@ _INCLUDE = re.compile(r'\s*#\s*include\s+"([^"]+)"')
 _PRAGMA_ONCE = re.compile(r"\s*#\s*pragma\s+once")
 
 
-def directory() -> Path:
-    """Return the path of kernels/: inside the package in a wheel, and beside it in a checkout."""
-    package = Path(__file__).resolve().parents[__name__.count(".") - 1]
-    for candidate in (package / "kernels", package.parent / "kernels"):
-        if any(candidate.rglob("*.cu")):
+def directory() -> Traversable:
+    """Return kernels/, which is inside the package in a wheel or a zip, and beside it in a
+    checkout."""
+    package = resources.files("gpuforest")
+    places = [package, package.parent] if isinstance(package, Path) else [package]
+    for candidate in (place / "kernels" for place in places):
+        if (candidate / "common" / "common.cuh").is_file():
             return candidate
     raise FileNotFoundError(f"The CUDA sources are missing from {package}. Reinstall gpuforest.")
 
 
 def files() -> dict[str, str]:
     """Return the text of every .cu and .cuh file, by its path within kernels/."""
-    root = directory()
-    paths = sorted(path for path in root.rglob("*") if path.suffix in (".cu", ".cuh"))
-    return {path.relative_to(root).as_posix(): path.read_text(encoding="utf-8") for path in paths}
+    return dict(_files_under(directory(), ""))
+
+
+def _files_under(folder: Traversable, prefix: str) -> Iterator[tuple[str, str]]:
+    """Yield the path, after `prefix`, and the text of each .cu and .cuh file, in sorted order."""
+    for item in sorted(folder.iterdir(), key=lambda item: item.name):
+        if item.name.endswith((".cu", ".cuh")):
+            yield prefix + item.name, item.read_text(encoding="utf-8")
+        elif item.is_dir():
+            yield from _files_under(item, f"{prefix}{item.name}/")
 
 
 def variants(file: str) -> list[dict[str, int]]:
