@@ -60,7 +60,7 @@ def prune(
         alpha = impurities.scaled(pruning.ccp_alpha) * (1 + _ROUNDING)
         _drop_unprofitable(nodes.right, split, decrease, alpha)
         _drop_orphans(nodes.parent, split)
-    return _rebuild(tree, nodes, split, criterion)
+    return _with_splits(tree, nodes, split, criterion)
 
 
 def pruning_path(tree: Tree, criterion: Criterion) -> tuple[Floats, Floats]:
@@ -74,7 +74,7 @@ def pruning_path(tree: Tree, criterion: Criterion) -> tuple[Floats, Floats]:
     return impurities.unscaled(np.append(0.0, alphas[::-1])), impurities.unscaled(errors)
 
 
-def _rebuild(tree: Tree, nodes: NodeTable, split: Flags, criterion: Criterion) -> Tree:
+def _with_splits(tree: Tree, nodes: NodeTable, split: Flags, criterion: Criterion) -> Tree:
     """Return a tree with only the flagged splits. The parent of a flagged node must be flagged.
 
     Each subtree that is removed is merged into one leaf, and its categories are dropped.
