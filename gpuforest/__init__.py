@@ -83,7 +83,11 @@ def __getattr__(name: str) -> object:
     """Import a public name from its module on first use, cache it here, and return it."""
     if name not in _MODULES:
         raise AttributeError(f"module 'gpuforest' has no attribute {name!r}")
-    value = globals()[name] = getattr(import_module(f"gpuforest.{_MODULES[name]}"), name)
+    try:
+        module = import_module(f"gpuforest.{_MODULES[name]}")
+    except AttributeError as error:  # Python would take that to mean that there is no such name.
+        raise ImportError(f"gpuforest.{name} could not be imported: {error}") from error
+    value = globals()[name] = getattr(module, name)
     return value
 
 
