@@ -32,6 +32,7 @@ _MIN_FREE_BYTES = 2**27  # With less, a prediction would go in many small chunks
 _PATIENCE = 10.0  # The seconds for which predictions do not examine an unusable GPU again.
 _THREAD_VISITS = 2**13  # Rows times trees, under which one thread does a prediction.
 _LEAVES_IN_A_VISIT = 10  # SHAP passes this many leaves while `predict` takes a row down a tree.
+_THREAD_VARIABLES = "OMP_NUM_THREADS", "NUMBA_NUM_THREADS"
 _cpu_count = functools.cache(joblib.cpu_count)  # It honours a container's quota.
 
 
@@ -63,10 +64,20 @@ def _count_cores() -> int:
     return _cpu_count()
 
 
+def _limit_in(variable: str) -> int | None:
+    """Return the number of threads that an environment variable allows, or None if it sets none.
+
+    OpenMP's may list a number for each level of nesting, of which the first counts.
+    """
+    first = os.environ.get(variable, "").partition(",")[0].strip()
+    return (int(first) or None) if first.isdecimal() else None
+
+
 def count_threads(n_jobs: int | None) -> int:
     """Return the number of threads that `n_jobs` asks for.
 
-    None and -1 mean every core that this process or joblib worker may use; -2 one fewer, and so on.
+    -1 means every core that this process or joblib worker may use; -2 one fewer, and so on. None
+    is as -1, but also keeps to the variables by which a scheduler limits a task's threads.
     """
     if n_jobs is not None and n_jobs > 0:
         return n_jobs
@@ -75,7 +86,9 @@ def count_threads(n_jobs: int | None) -> int:
         # In a joblib worker, as under GridSearchCV. A worker process is told its share. A worker
         # thread is not, and the variable is then an allowance for all the threads together.
         is_process = threading.current_thread() is threading.main_thread()
-        n_cores = min(n_cores, int(os.environ.get("NUMBA_NUM_THREADS", 1)) if is_process else 1)
+        n_cores = min(n_cores, _limit_in("NUMBA_NUM_THREADS") or 1) if is_process else 1
+    if n_jobs is None:
+        return min(n_cores, *(_limit_in(variable) or n_cores for variable in _THREAD_VARIABLES))
     return max(1, n_cores + 1 + (n_jobs or -1))
 
 
@@ -144,7 +157,7 @@ def _gains_from_gpu(index: int, n_jobs: int | None, work: Work, loading: float =
     stays on the CPU, but its gain is remembered, so that a series of such jobs pays together.
     """
     # Workers of joblib share the GPU as they share the cores.
-    n_threads = count_threads(n_jobs) * (_count_cores() // count_threads(None))
+    n_threads = count_threads(n_jobs) * (_count_cores() // count_threads(-1))
     once = loading + (0.0 if index in driver.started_gpus() else estimates.SECONDS_TO_START)
 
     def gain_on(card: Card) -> float:

@@ -74,6 +74,7 @@ oob_score : bool or callable
 $n_jobs
 n_jobs : int or None
     CPU threads. None and -1 are every core that the process may use, and -2 is one fewer.
+    None also keeps to `OMP_NUM_THREADS` and `NUMBA_NUM_THREADS`.
 
 $random_state
 random_state : int, RandomState or None

@@ -33,7 +33,7 @@ class SplitFinder:
     $max_bins
     $device
     n_jobs : int or None, default=None
-        CPU threads. None uses every core.
+        CPU threads, as in the estimators.
 
     Attributes
     ----------

@@ -101,7 +101,7 @@ def test_a_booster_takes_a_gpu_only_if_its_rounds_outweigh_their_launches(starte
 def test_workers_that_would_share_a_gpu_weigh_it_against_all_their_cores(started, monkeypatch):
     monkeypatch.setattr(select, "_count_cores", lambda: 128)
     monkeypatch.setenv("NUMBA_NUM_THREADS", "1")
-    assert fit_on(10**6, 100, n_jobs=1) == "cuda:0"
+    assert fit_on(10**6, 100, n_jobs=1) == fit_on(10**6, 100, n_jobs=None) == "cuda:0"
     with joblib.parallel_config("threading", nesting_level=1):  # As around each task.
         assert fit_on(10**6, 100, n_jobs=None) == "cpu"
 

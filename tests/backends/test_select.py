@@ -291,6 +291,7 @@ def eight_cores(monkeypatch):
     monkeypatch.setattr(select, "_cpu_count", lambda: 8)
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(8)), raising=False)
     monkeypatch.delenv("NUMBA_NUM_THREADS", raising=False)
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
 
 
 @pytest.mark.parametrize(("n_jobs", "expected"), [(None, 8), (-1, 8), (-2, 7), (-99, 1), (12, 12)])
@@ -310,6 +311,23 @@ class CountingForest(RandomForestRegressor):
         self.n_threads_ = Trainer(prepare(request_of(self, X, y, None))).backend.n_threads
         self.worker_ = os.getpid(), threading.get_ident()
         return super().fit(X, y)
+
+
+@pytest.mark.parametrize("variable", ["OMP_NUM_THREADS", "NUMBA_NUM_THREADS"])
+def test_only_n_jobs_none_keeps_to_a_schedulers_variable(eight_cores, monkeypatch, variable):
+    monkeypatch.setenv(variable, "1")
+    models = [CountingForest(2, n_jobs=n_jobs).fit(X, y) for n_jobs in (None, -1, 3)]
+    assert [model.n_threads_ for model in models] == [1, 8, 3]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [("3", 3), (" 4,2", 4), ("7", 6), ("0", 6), ("-1", 6), ("", 6), ("all", 6)],
+)
+def test_the_lower_of_two_valid_limits_holds(eight_cores, monkeypatch, text, expected):
+    monkeypatch.setenv("NUMBA_NUM_THREADS", "6")
+    monkeypatch.setenv("OMP_NUM_THREADS", text)
+    assert select.count_threads(None) == expected
 
 
 def search_threads(n_jobs):
