@@ -25,7 +25,7 @@ from importlib.util import find_spec
 import numpy as np
 
 import gpuforest
-from gpuforest.backends.cuda import sources
+from gpuforest.backends.cuda.runtime import sources
 
 X = np.random.default_rng(0).random((2000, 4), np.float32)
 y = X[:, 0] * X[:, 1]
@@ -95,6 +95,10 @@ def python(project, tmp_path_factory):
 def test_every_package_is_listed_for_the_wheel():
     folders = {path.parent.relative_to(ROOT) for path in ROOT.glob("gpuforest/**/*.py")}
     expected = {".".join(folder.parts) for folder in folders} | {"gpuforest.kernels"}
+    expected |= {
+        ".".join(("gpuforest", *path.parent.relative_to(ROOT).parts))
+        for path in ROOT.glob("kernels/**/*.cu*")
+    }
     assert set(SETTINGS["tool"]["setuptools"]["packages"]) == expected
 
 

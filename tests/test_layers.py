@@ -15,7 +15,7 @@ ROOT = Path(gpuforest.__file__).parent
 # A package imports only from those before it. "" is the top module, which hands out the API.
 LAYERS = [
     *("core", "model", "backends", "tables", "finder", "fit", "explain", "io", "estimators", ""),
-    *("dask", "check", "plot", "__main__"),
+    *("dask", "check", "precompile", "pyinstaller", "plot", "__main__"),
 ]
 SYNTAX = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix("__init__").strip("."): (

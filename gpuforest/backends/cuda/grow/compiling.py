@@ -18,14 +18,19 @@ from gpuforest.core.threads import run_all
 
 Kernel = tuple[str, dict[str, int]]  # A name, and the defines of its variant.
 
-_MOST_THREADS = 16  # Each compiler takes memory of its own.
+MOST_THREADS = 16  # Each compiler takes memory of its own.
+
+
+def every_source() -> list[str]:
+    """Return the source of every variant of every file of kernels, the longest first."""
+    files = [file for file in sources.files() if file.endswith(".cu")]
+    texts = [sources.assemble(file, each) for file in files for each in sources.variants(file)]
+    return sorted(texts, key=len, reverse=True)
 
 
 def compile_everything(index: int, n_threads: int) -> None:
     """Compile every variant of every kernel for GPU `index`, if there are several threads."""
-    files = [file for file in sources.files() if file.endswith(".cu")]
-    texts = [sources.assemble(file, each) for file in files for each in sources.variants(file)]
-    _compile_all(index, sorted(texts, key=len, reverse=True), n_threads)
+    _compile_all(index, every_source(), n_threads)
 
 
 def compile_for_growth(
@@ -94,4 +99,4 @@ def _compile_all(index: int, texts: Iterable[str], n_threads: int) -> None:
             driver.compile_source(index, text)
 
     if n_threads > 1:  # One thread gains nothing, and might compile what is never launched.
-        run_all(attempt, [(text,) for text in texts], min(n_threads, _MOST_THREADS))
+        run_all(attempt, [(text,) for text in texts], min(n_threads, MOST_THREADS))

@@ -1,0 +1,60 @@
+"""The jobs that make every call of the split finder."""
+
+import itertools
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gpuforest import SplitFinder
+from gpuforest.core.criteria import Criterion, every_criterion
+from gpuforest.precompile.inputs import (
+    FEW_ROWS,
+    MANY_ROWS,
+    PLACE,
+    Data,
+    Job,
+    data_of,
+    shapes_for,
+)
+
+# Whether the table is sparse, and its `max_bins`. Without a limit, a bin takes four bytes.
+_TABLES = (False, 255), (False, None), (True, 255), (True, None)
+
+
+def searching_jobs() -> list[Job]:
+    """Return a job for each criterion and kind of table."""
+    return [partial(_search, each, *table) for table in _TABLES for each in every_criterion()]
+
+
+def _search(criterion: Criterion, is_sparse: bool, max_bins: int | None) -> None:
+    """Search tables of one kind by a criterion, with and without weights."""
+    shapes = [shape for shape in shapes_for(criterion) if shape.n_outputs == 1]
+    for shape, n_rows in itertools.product(shapes, (FEW_ROWS, MANY_ROWS)):
+        data = data_of(shape, n_rows, is_sparse)
+        finder = SplitFinder(data.X, max_bins=max_bins, **PLACE)
+        # The last are so uneven that some nodes must be scored in float64.
+        for weights in None, data.weights, data.weights**60:
+            options = {"criterion": criterion.name, "sample_weight": weights}
+            _ask(finder, data, options)
+            _grow(finder, data, options)
+
+
+def _ask(finder: SplitFinder, data: Data, options: dict[str, Any]) -> None:
+    """Ask a finder each of its single questions."""
+    finder.best_split(data.y, **options)
+    finder.best_split(data.y, rows=np.arange(5), features=[0, 1], **options)
+    finder.best_splits(data.y, np.arange(len(data.y)) % 3 - 1, **options)
+    finder.score_thresholds(data.y, features=[3], **options)
+
+
+def _grow(finder: SplitFinder, data: Data, options: dict[str, Any]) -> None:
+    """Grow a partition by two levels, and make a tree of it."""
+    part = finder.partition(data.y, **options)
+    for _ in range(2):
+        part.split(part.best_splits())
+    part.leaves()
+    part.predict()
+    tree = part.to_tree()
+    tree.predict_contributions(data.X[:1])
+    _ = tree.feature_importances_, tree.tree_.value
