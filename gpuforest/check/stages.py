@@ -8,7 +8,7 @@ import dataclasses
 import warnings
 from collections.abc import Callable
 from functools import cached_property, partial
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -184,6 +184,29 @@ def _partition(inputs: Inputs, place: Place) -> Outputs:
             outputs[f"splits of depth {depth} ({name})"] = repr(list(splits))
         outputs[f"values ({name})"] = to_host(part.predict())
         outputs[f"sides ({name})"] = to_host(finder.goes_left(splits[0], X))
+    return outputs
+
+
+def _partition_by_rules(inputs: Inputs, place: Place, criterion: Criterion) -> Outputs:
+    """Grow a partition that has constraints, a categorical feature and a split of our own, on bins
+    of one byte and of four. Return its splits and predictions."""
+    y, outputs = _targets(inputs, criterion), Outputs()
+    y, X = y > 1 if criterion.is_for_classes else y, inputs.X[:, :3]
+    categorical = [] if criterion.statistic is Statistic.SQUARES else [1]
+    options: dict[str, Any] = {"criterion": criterion.name, "sample_weight": inputs.weights}
+    for max_bins in 255, None:
+        finder = SplitFinder(
+            X, categorical_features=categorical, max_bins=max_bins, **place._asdict()
+        )
+        part = finder.partition(y, rows=np.arange(_FEW_ROWS), monotonic_cst=[1, 0, -1], **options)
+        part.split_at(0, 2, 1.0, missing_left=True)
+        for depth in range(2):
+            part.split(splits := part.best_splits())
+            outputs[f"splits of depth {depth} ({max_bins} bins)"] = repr(list(splits))
+        outputs[f"values ({max_bins} bins)"] = part.predict()
+        if split := finder.best_split(y, features=categorical, **options):  # It has chunks.
+            outputs[f"root ({max_bins} bins)"] = repr(split)
+            outputs[f"sides ({max_bins} bins)"] = to_host(finder.goes_left(split, place.put(X)))
     return outputs
 
 
@@ -401,6 +424,13 @@ STAGES: dict[str, Stage] = {
     "split by histograms": partial(_split, max_bins=255),
     "split exactly": partial(_split, max_bins=None),
     "partition": _partition,
+    **{
+        f"partition by rules: {each.name.replace('_', ' ')}": partial(
+            _partition_by_rules, criterion=each
+        )
+        for each in every_criterion()
+        if not each.for_two_classes
+    },
     **{growth.name: partial(_grow, growth=growth) for growth in _every_growth()},
     **{
         f"grow, generic: {each.name.replace('_', ' ')}": partial(_grow_generic, criterion=each)

@@ -26,6 +26,14 @@ def estimator_of(grown: PartitionTree) -> Any:
         device=grown.device_used,
         seed=0,
         tree_batches=(),
+        categorical_indices=grown.categorical_indices,
+        partition_nodes=grown.partition_nodes,
     )
     kind = DecisionTreeClassifier if n_classes else DecisionTreeRegressor
-    return adopt(kind(criterion=fitted.criterion.name, device=grown.device), fitted)
+    model = kind(
+        criterion=fitted.criterion.name,
+        monotonic_cst=None if (signs := fitted.forest.signs) is None else signs.tolist(),
+        categorical_features=list(grown.categorical_indices) or None,
+        device=grown.device,
+    )
+    return adopt(model, fitted)

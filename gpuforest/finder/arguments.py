@@ -1,5 +1,6 @@
 """Checking the split finder's arguments."""
 
+from collections.abc import Mapping
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
@@ -9,10 +10,13 @@ from numpy.typing import ArrayLike
 from gpuforest import tables
 from gpuforest.backends.cuda import driver
 from gpuforest.backends.protocol import Grouping, SplitQuery
-from gpuforest.core.arrays import Array, Features, Flags
+from gpuforest.core.arrays import Array, Features, Flags, Floats, Integers, Matrix, Signs
 from gpuforest.core.constants import LEAST_WEIGHT, MAX_MAGNITUDE, MAX_NODES, MAX_ROWS
 from gpuforest.core.criteria import CRITERIA, Criterion, Statistic, every_criterion
 from gpuforest.finder import labels
+from gpuforest.finder.categories import Categories
+from gpuforest.tables.categorical_features import categorical_indices, named_features
+from gpuforest.tables.monotonic_cst import MonotonicCst, declared, signs_of
 from gpuforest.tables.native import is_a
 
 NO_CLASSES = np.empty(0)
@@ -92,8 +96,115 @@ def as_features(features: ArrayLike | None, schema: tables.Schema) -> Features:
     return np.array(sorted(set(indices)), np.int32)
 
 
+class EncodedTable(NamedTuple):
+    """The user's table as numbers, and the indices of its categorical features."""
+
+    schema: tables.Schema
+    matrix: Matrix
+    categorical: tuple[int, ...]
+
+
+def as_encoded(X: Any, categorical_features: Any) -> EncodedTable:
+    """Check `categorical_features`, and return the table or single column X as numbers."""
+    if (given := tables.argument_to_host(categorical_features)) is None:
+        return EncodedTable(*tables.learn(X, one_column_ok=True), ())
+    if given != "from_dtype" if isinstance(given, str) else np.asarray(given, object).ndim != 1:
+        raise ValueError(
+            f'categorical_features must be a list of columns, a mask, "from_dtype" or None, not '
+            f"{given!r}."
+        )
+    table = tables.open_training_table(X, one_column_ok=True)
+    named = named_features(given, table.labels, table.n_columns)
+    schema, matrix = tables.learn(table, named, one_column_ok=True)
+    return EncodedTable(schema, matrix, categorical_indices(given, schema))
+
+
+def orders_categories(criterion: Criterion, n_classes: int) -> bool:
+    """Return whether the order of the categories' means is sure to hold their best split."""
+    return n_classes <= 2 and criterion.statistic is not Statistic.SQUARES
+
+
+def searched_categorical(known: Categories, query: SplitQuery) -> list[int]:
+    """Return those of the categorical features in `known` that a query lets some node use."""
+    used = query.features if query.allowed is None else query.features[query.allowed.any(axis=0)]
+    return sorted(known.keys() & used.tolist())
+
+
+def require_searchable(
+    known: Categories, query: SplitQuery, criterion: Criterion, n_classes: int
+) -> None:
+    """Raise a ValueError if the query has a categorical feature whose best split is out of reach
+    under this criterion, or with so many classes."""
+    if known and not orders_categories(criterion, n_classes):
+        for feature in searched_categorical(known, query):
+            obstacle = f"y has {n_classes} classes" if n_classes else 'the criterion is "std"'
+            raise known[feature].error(
+                f"is categorical, but {obstacle}. Such splits need two classes, or "
+                '"squared_error", "poisson" or "newton". Leave it out with `features`, or out of '
+                "categorical_features."
+            )
+
+
+def as_signs(
+    monotonic_cst: MonotonicCst, schema: tables.Schema, n_classes: int, known: Categories
+) -> Signs | None:
+    """Check `monotonic_cst`, and return each feature's sign, or None if none is constrained."""
+    signs = signs_of(declared(tables.argument_to_host(monotonic_cst)), schema, n_classes)
+    for feature, own in known.items():
+        if signs is not None and signs[feature]:
+            raise own.error("is categorical, so monotonic_cst cannot constrain it. Give it 0.")
+    return signs
+
+
+def as_node_values(given: Any, leaves: Integers, n_nodes: int, n_classes: int) -> Floats:
+    """Check what the `leaves` of a partition are to predict, and return it as an array by node, in
+    which other nodes have zeros. For classes, a node has a row of probabilities.
+
+    `given` is an array with an item for each node, or a dict, Series or frame by node number.
+    """
+    shape = (n_nodes, n_classes) if n_classes else (n_nodes,)
+    given, values = tables.argument_to_host(given), np.zeros(shape)
+    if is_a(given, "pandas", "Series") or is_a(given, "pandas", "DataFrame"):
+        if not given.index.is_unique:
+            raise ValueError("The index of values repeats a label. It must hold node numbers.")
+        given = dict(zip(given.index, given.to_numpy(), strict=True))
+    if isinstance(given, Mapping):
+        if lacking := [leaf for leaf in leaves.tolist() if leaf not in given]:
+            raise ValueError(f"values has nothing for the leaf {lacking[0]}. Give each leaf one.")
+        of_leaves = {leaf: given[leaf] for leaf in leaves.tolist()}
+        given = [of_leaves.get(node, values[0]) for node in range(n_nodes)]
+    try:
+        numbers = np.asarray(given)
+        is_fit = numbers.shape == shape and numbers.dtype.kind in "biufO"
+        values[leaves] = numbers[leaves] if is_fit else 0
+    except (TypeError, ValueError, OverflowError):
+        is_fit = False
+    if not is_fit:
+        each = f"{n_classes} probabilities" if n_classes else "a number"
+        raise ValueError(
+            f"values must have {each} for each of the partition's {n_nodes} nodes, by node number: "
+            f"the shape {shape}. Only those of the leaves are read."
+        )
+    _check_node_values(values, leaves)
+    return values
+
+
+def _check_node_values(values: Floats, leaves: Integers) -> None:
+    """Raise a ValueError unless each leaf has a value that a tree can hold, or for classes, a row
+    of probabilities."""
+    own, rule = values[leaves], f"a number between -{MAX_MAGNITUDE:g} and {MAX_MAGNITUDE:g}"
+    is_valid = np.abs(own) <= MAX_MAGNITUDE
+    if own.ndim > 1:
+        rule = "probabilities that add up to 1"
+        totals = np.where((own >= 0) & (own <= 1), own, np.nan).sum(axis=1)
+        is_valid = np.abs(totals - 1) <= 1e-6
+    if not is_valid.all():
+        leaf = leaves[is_valid.argmin()]
+        raise ValueError(f"values has {values[leaf]} for the leaf {leaf}. Give each leaf {rule}.")
+
+
 class RowArguments(NamedTuple):
-    """A call's arguments about rows, as the user gave them."""
+    """A call's arguments about rows, and any constraints on their values, as the user gave them."""
 
     y: Any
     sample_weight: Any
@@ -101,6 +212,7 @@ class RowArguments(NamedTuple):
     nodes: Any
     criterion: str
     l2: float
+    monotonic_cst: MonotonicCst = None
 
 
 def as_grouping(
@@ -113,7 +225,7 @@ def as_grouping(
     `device` is the back end's name. The values in plain arrays of numbers are not checked here but
     by the back end, so that a search of a few rows need not read the others.
     """
-    y, weights, rows, nodes, name, l2 = given
+    y, weights, rows, nodes, name, l2, _ = given
     criterion, l2, classes = as_criterion(name), as_amount("l2", l2), NO_CLASSES
     has_hessians = criterion.statistic is Statistic.GRADIENTS
     if l2 and not has_hessians:

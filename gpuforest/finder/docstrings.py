@@ -41,6 +41,12 @@ l2 : float, default=0.0
     For "newton" only. With the sums G and H of gradients and hessians, a node's value is
     -G / (H + l2), and its error -G² / (H + l2).
 
+$categorical_features
+categorical_features : array-like, "from_dtype" or None, default=None
+    The columns whose splits send any subset of their categories left: names, indices or a mask.
+    "from_dtype" takes a frame's columns of text and categories. Beyond `max_bins` categories, and
+    always beyond 255, the rare ones share a bin.
+
 $max_bins
 max_bins : int or None, default=255
     A column with at most this many distinct values is searched exactly. None gives every distinct

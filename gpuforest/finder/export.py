@@ -25,6 +25,8 @@ class PartitionTree(NamedTuple):
     criterion: "Criterion"
     device: str  # As the user asked for it, which may be "auto".
     device_used: str
+    categorical_indices: tuple[int, ...]
+    partition_nodes: "np.ndarray"  # For each node in preorder: its number in the partition.
 
 
 _make_estimator: Callable[[PartitionTree], Any]

@@ -10,14 +10,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest.backends.protocol import Fetched, SplitQuery
+from gpuforest.backends.protocol import FeatureRules, Fetched, SplitQuery
 from gpuforest.core import criteria
 from gpuforest.core.arrays import Flags, Floats, Integers, Records
-from gpuforest.core.constants import MISSING_BIN, MISSING_WIDE_BIN
+from gpuforest.core.constants import CATEGORY_WORDS, MISSING_BIN, MISSING_WIDE_BIN
 from gpuforest.core.criteria import Criterion, Statistic, every_criterion
 from gpuforest.core.logarithm import LOG_OF_TWO, log1p
 from gpuforest.core.records import SCORED_SPLIT
 from gpuforest.core.summation import pairwise_sum
+from gpuforest.finder.categories import mask_of
 
 # Takes a number for each row, and returns the sums over some subsets of the rows, such as both
 # sides of every candidate split. The error functions below return one error for each subset.
@@ -157,6 +158,53 @@ class _Splits:
             self._ranks < self._n_present, self._ranks <= self._last[i], self._side[i] == 1
         )
 
+    def mask(self, i: int) -> Integers:
+        """Return the category mask of candidate i, which for a threshold is zero."""
+        return np.zeros(CATEGORY_WORDS, np.int64)
+
+
+class _CategorySplits:
+    """The candidate splits of one categorical feature in a node, with the members of `_Splits`.
+
+    They are those that the back ends try: see backends/cpu/finder/category_search.py.
+    """
+
+    def __init__(self, bins: np.ndarray, sums: Floats, weights: Floats, needs_sums: bool) -> None:
+        """List the candidate splits, given each row's bin, weighted target and weight.
+
+        With `needs_sums`, a side whose sum is zero is not allowed, which calls for further ones.
+        `_is_left` tells for each candidate and each occupied bin whether that goes left.
+        """
+        self._bins, self._indices = np.unique(bins & MISSING_BIN, return_inverse=True)
+        bin_sums, bin_weights = (np.bincount(self._indices, each) for each in (sums, weights))
+        is_missing = self._bins == MISSING_BIN
+        means = np.where(bin_sums == 0, 0.0, bin_sums / bin_weights)
+        ranks = np.lexsort([means, is_missing]).argsort()
+        is_left = ranks <= np.arange(np.count_nonzero(~is_missing))[:, None]
+        if is_missing.any():
+            is_left = np.stack([is_left, is_left | is_missing], axis=1).reshape(-1, len(ranks))
+        if needs_sums and not bin_sums.all():
+            is_left = np.concatenate([is_left, np.eye(len(ranks), dtype=bool) | (bin_sums == 0)])
+        self._is_left = is_left[~is_left.all(axis=1)]
+        self.records = splits = np.zeros(len(self._is_left), SCORED_SPLIT)
+        splits["count"] = self.add(np.ones(len(bins)))[0]
+        is_larger = 2 * splits["count"] > len(bins)
+        splits["missing_left"] = self._is_left[:, -1] if is_missing.any() else is_larger
+
+    def add(self, values: Floats) -> Floats:
+        """Return the sums of the rows' `values` on the left and on the right of each candidate
+        split, as an array of shape (2, n_candidates)."""
+        sides = np.where([self._is_left, ~self._is_left], np.bincount(self._indices, values), 0.0)
+        return sides.cumsum(axis=2)[:, :, -1]  # Unlike `sum`, it adds in one order everywhere.
+
+    def goes_left(self, i: int) -> Flags:
+        """Return a mask of the rows that candidate i sends left."""
+        return self._is_left[i][self._indices]
+
+    def mask(self, i: int) -> Integers:
+        """Return the category mask of candidate i."""
+        return mask_of(self._bins[self._is_left[i] != self.records["missing_left"][i]])
+
 
 class RowStatistics(NamedTuple):
     """The total weight of some rows, and what they predict."""
@@ -170,6 +218,7 @@ class Float64Split(NamedTuple):
     """A node's best split as found in float64, with its statistics in the user's units."""
 
     split: Records  # One SCORED_SPLIT. Of its sums, only the count is known.
+    categories: Integers  # Its category mask.
     score: float
     gain: float
     left: RowStatistics
@@ -180,14 +229,21 @@ class Float64Node:
     """One node's rows on the host, which are searched and summarized in float64."""
 
     def __init__(
-        self, fetched: Fetched, scale: np.void, criterion: Criterion, n_classes: int, l2: float
+        self,
+        fetched: Fetched,
+        node: np.void,
+        criterion: Criterion,
+        n_classes: int,
+        l2: float,
+        rules: FeatureRules | None,
     ) -> None:
         """Keep the targets and weights of one node's `fetched` rows, in ascending order of row.
 
-        A second copy is multiplied by the factors in `scale`, the node's fixed-point scale, so that
-        squares cannot overflow. `n_classes` is 0 for regression.
+        A second copy is multiplied by the factors of the fixed-point scale in the `node`'s record,
+        so that squares cannot overflow. `n_classes` is 0 for regression.
         """
         self._criterion, self._n_classes, self._l2 = criterion, n_classes, l2
+        self._rules, self._bounds, scale = rules, (node["lower"], node["upper"]), node["scale"]
         rows = np.sort(fetched.rows)  # So that float sums are the same for every back end.
         weights = np.ones(len(rows)) if fetched.weights is None else fetched.weights[rows]
         self._y, self._weights = fetched.y[rows], weights
@@ -236,9 +292,8 @@ class Float64Node:
         rounding = 2.0**-50 * len(left) * (abs(before) + abs(score))
         gain = before - score if abs(before - score) >= rounding else 0.0
         score, gain = np.ldexp(np.array([score, gain]), self._exponent)
-        return Float64Split(
-            splits.records[i : i + 1], score, gain, self.statistics(left), self.statistics(~left)
-        )
+        sides = self.statistics(left), self.statistics(~left)
+        return Float64Split(splits.records[i : i + 1], splits.mask(i), score, gain, *sides)
 
     @np.errstate(all="ignore")
     def every(self, query: SplitQuery) -> Floats:
@@ -257,16 +312,44 @@ class Float64Node:
             )
         return np.concatenate(found, axis=1)
 
-    def _score(self, query: SplitQuery, position: int) -> tuple[_Splits, Floats]:
+    def _score(self, query: SplitQuery, position: int) -> tuple[_Splits | _CategorySplits, Floats]:
         """Return the candidate splits of the feature `query.features[position]`, and their scores.
 
         A score is the sum of both sides' errors, on the scaled targets and weights. It is inf if a
-        side has too few rows or too little weight.
+        side has too few rows or too little weight, or if the split breaks a constraint.
         """
-        splits, weights = _Splits(self._bins_of(query.features[position])), self._weights
+        feature, weights = query.features[position], self._weights
+        splits = self._candidates(feature)
         n_left = splits.records["count"]
         is_allowed = np.minimum(n_left, len(weights) - n_left) >= query.min_rows
         if query.min_weight:
             is_allowed &= splits.add(weights).min(axis=0) >= query.min_weight * (1 - 2.0**-40)
+        if self._rules and (sign := int(self._rules.signs[feature])):
+            is_free = splits.records["next_bin"] == MISSING_WIDE_BIN
+            is_allowed &= is_free | self._are_in_order(splits.add, sign)
         scores = _error_of[self._criterion](self._rows, splits.add).sum(axis=0)
         return splits, np.where(is_allowed, scores, np.inf)
+
+    def _candidates(self, feature: int) -> _Splits | _CategorySplits:
+        """Return a feature's candidate splits: its thresholds, or subsets of its categories."""
+        bins, (y, weights, _) = self._bins_of(feature), self._rows
+        if not (self._rules and self._rules.is_categorical[feature]):
+            return _Splits(bins)
+        if self._has_hessians:
+            return _CategorySplits(bins, y, weights, needs_sums=False)
+        needs_sums = self._criterion.statistic is Statistic.DEVIANCE
+        offsets = y if needs_sums else y - y[weights.argmax()]
+        return _CategorySplits(bins, weights * offsets, weights, needs_sums)
+
+    def _are_in_order(self, add: Adder, sign: int) -> Flags:
+        """Return for each candidate split whether its sides' values are in the order `sign`, and
+        within the node's bounds. `add` sums over the candidates' sides."""
+        if self._has_hessians:
+            hessians = add(self._weights) + self._l2
+            values = np.where(hessians > 0, -add(self._y) / hessians, 0.0)
+        else:
+            weights = self._rows.weights
+            centre = self._y[weights.argmax()]
+            values = centre + add(weights * (self._y - centre)) / add(weights)
+        (low, high), (lower, upper) = values[::sign], self._bounds
+        return (lower <= low) & (low <= high) & (high <= upper)

@@ -3,15 +3,31 @@
 Nodes are numbered as they are made. Siblings have consecutive numbers, and the left one is odd.
 """
 
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from gpuforest.backends.cpu.split.statistics import Moments
+from gpuforest.backends.growth import with_listed_categories
+from gpuforest.backends.protocol import Table
 from gpuforest.core.arrays import Floats, Integers, Records
-from gpuforest.core.constants import FROM_ROWS, NO_SLOT, TINY_SCALE, TINY_TARGET
+from gpuforest.core.constants import (
+    CATEGORY_WORDS,
+    FROM_ROWS,
+    IS_CATEGORICAL,
+    NO_SLOT,
+    TINY_SCALE,
+    TINY_TARGET,
+)
 from gpuforest.core.jit import compiled, inlined
-from gpuforest.core.records import INTERNAL_NODE, InternalNode, PartitionNode, ScaleRecord, dtype_of
+from gpuforest.core.records import (
+    INTERNAL_NODE,
+    CategoryMask,
+    InternalNode,
+    PartitionNode,
+    ScaleRecord,
+    dtype_of,
+)
 from gpuforest.finder.histogram_cache import hand_down
 from gpuforest.finder.split_statistics import NEEDS_FLOAT64, Found
 from gpuforest.finder.units import SearchSettings, sides_of, summary_of, unscaled, whole_of
@@ -28,6 +44,7 @@ class Grown(Protocol):
     left: int  # The number of its left child, or NO_CHILD.
     test: int  # This and the next are as in an INTERNAL_NODE.
     threshold: float
+    categories: CategoryMask  # Zero unless its split is categorical.
     n_rows: int  # This and the next three are as in Means.
     weight: float
     value: float
@@ -137,13 +154,16 @@ def add_children(
         internal_node: Grown = grown[ids[i]]
         internal_node.left, internal_node.threshold = left, split.threshold
         internal_node.test = 2 * split.feature + split.missing_left
+        for word in range(CATEGORY_WORDS):
+            internal_node.categories[word] = parent.categories[word]
+            internal_node.test |= IS_CATEGORICAL if parent.categories[word] else 0
         hand_down(nodes, ids[i], left, owners, least_cached)
 
 
 @compiled
-def _lay_out(grown: Records, internal_nodes: Records, leaves: Integers) -> None:
-    """Fill `internal_nodes` with a tree's splits in preorder, and `leaves` with its leaves' node
-    numbers from left to right.
+def _lay_out(grown: Records, internal_nodes: Records, numbers: Integers) -> None:
+    """Fill `internal_nodes` with a tree's splits in preorder, and `numbers` with the partition's
+    numbers of all its nodes, also in preorder.
 
     `grown` has a record for each node. Children come after their parent, at `left` and `left + 1`.
     """
@@ -154,8 +174,8 @@ def _lay_out(grown: Records, internal_nodes: Records, leaves: Integers) -> None:
     first_internal_node, first_leaf = np.zeros(len(grown), np.int64), np.zeros(len(grown), np.int64)
     for node in range(len(grown)):
         left, index, leaf = grown[node].left, first_internal_node[node], first_leaf[node]
+        numbers[index + leaf] = node
         if left == NO_CHILD:
-            leaves[leaf] = node
             continue
         internal_node: InternalNode = internal_nodes[index]
         internal_node.threshold, internal_node.test = grown[node].threshold, grown[node].test
@@ -164,20 +184,41 @@ def _lay_out(grown: Records, internal_nodes: Records, leaves: Integers) -> None:
         first_leaf[left], first_leaf[left + 1] = leaf, leaf + n_leaves[left]
 
 
-def as_tree(grown: Records, probabilities: Floats, l2: float) -> Tree:
-    """Return a partition's node records, `grown`, as a `Tree`. `probabilities` has each node's
-    class probabilities, or no columns for regression. `l2` is added to each leaf's weight.
+class Shape(NamedTuple):
+    """A partition's tree in the order of a `Tree`, without what its leaves predict."""
 
-    The tree keeps the splits' own thresholds, so that it routes every row as they do.
-    """
-    internal_nodes, order = (
+    grown: Records  # By the partition's node number.
+    internal_nodes: Records
+    numbers: Integers  # For each node in preorder: its number in the partition.
+    leaves: Integers  # Likewise for each leaf, from left to right.
+
+    def leaves_with(self, values: Floats, variances: Floats, l2: float) -> Leaves:
+        """Return leaves that predict `values`, which is by node number and for classes has a row of
+        probabilities. `l2` is added to each leaf's weight."""
+        n_rows = self.grown["n_rows"][self.leaves].astype(np.uint32)
+        # Hessians may all be zero.
+        weight = np.maximum(self.grown["weight"][self.leaves] + l2, 2.0**-1022)
+        if values.ndim > 1:
+            return Probabilities.of_table(n_rows, weight, values[self.leaves])
+        return Means(n_rows, weight, values[self.leaves], variances[self.leaves])
+
+    def tree_with(self, leaves: Leaves, table: Table) -> Tree:
+        """Return the `Tree` that has these leaves. `table` tells the categories of its masks.
+
+        The tree keeps the splits' own thresholds, so that it routes every row as they do.
+        """
+        tree = Tree(self.internal_nodes, leaves, has_midpoints=True)
+        if not tree.is_categorical.any():
+            return tree
+        masks = self.grown["categories"][self.numbers]
+        return with_listed_categories(tree, masks[masks.any(axis=1)], table)
+
+
+def shape_of(grown: Records) -> Shape:
+    """Return the shape of the tree that has these records, one for each node of a partition."""
+    internal_nodes, numbers = (
         np.empty(len(grown) // 2, INTERNAL_NODE),
-        np.empty(len(grown) // 2 + 1, np.int64),
+        np.empty(len(grown), np.int64),
     )
-    _lay_out(grown, internal_nodes, order)
-    n_rows = grown["n_rows"][order].astype(np.uint32)
-    weight = np.maximum(grown["weight"][order] + l2, 2.0**-1022)  # Hessians may all be zero.
-    leaves: Leaves = Means(n_rows, weight, grown["value"][order], grown["variance"][order])
-    if probabilities.shape[1]:
-        leaves = Probabilities.of_table(n_rows, weight, probabilities[order])
-    return Tree(internal_nodes, leaves, has_midpoints=True)
+    _lay_out(grown, internal_nodes, numbers)
+    return Shape(grown, internal_nodes, numbers, numbers[grown["left"][numbers] == NO_CHILD])

@@ -15,14 +15,17 @@ from gpuforest.backends.cuda import driver
 from gpuforest.backends.placing import placed_on
 from gpuforest.backends.protocol import SplitQuery
 from gpuforest.core.arrays import Array, Flags, Floats, Integers, Records
+from gpuforest.core.criteria import SQUARED_ERROR
 from gpuforest.core.records import PARTITION_NODE
-from gpuforest.finder import arguments, export, growth, histogram_cache
+from gpuforest.finder import arguments, chosen_splits, constraints, export, growth, histogram_cache
 from gpuforest.finder.arguments import RowArguments
 from gpuforest.finder.docstrings import documented
 from gpuforest.finder.growth import GROWN, NO_CHILD
 from gpuforest.finder.results import Split, SplitRecords, Splits, records_of
 from gpuforest.finder.searcher import Quantized, Searcher, searcher_for
 from gpuforest.finder.split_statistics import FOUND, float64_leaves
+from gpuforest.model.monotonic import clipped
+from gpuforest.model.tree import Clipping, Tree
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -69,7 +72,7 @@ class Partition:
     def __init__(self, source: Quantized, given: RowArguments) -> None:
         """Start a tree whose root holds all the rows that `given` chooses from the binned table
         `source`. Raise ValueError if there are none."""
-        self._searcher = searcher = searcher_for(source, given, is_persistent=True)
+        self._searcher = searcher = searcher_for(source, given, query=None)
         ids, self._nodes = searcher.first_nodes()
         if not ids:
             raise ValueError("A partition needs rows, but `rows` and the weights leave none.")
@@ -77,6 +80,8 @@ class Partition:
         self._grown, self._probabilities = np.zeros(1, GROWN), np.zeros((1, len(self.classes_)))
         self._newest = np.zeros(1, np.int64)  # The nodes that the last `split` made.
         self._is_interrupted, self._y_device = False, None
+        rules = searcher.rules
+        self._bounds = constraints.LeafBounds(rules.signs) if rules and rules.signs.any() else None
         self._start_own_history({})
         if arguments.is_on_device(given.y):
             self._y_device = driver.device_index(driver.as_device_array(given.y))
@@ -101,6 +106,7 @@ class Partition:
         return {name: getattr(self, name).copy() for name in arrays} | {
             "n_nodes": self.n_nodes,
             "_y_device": self._y_device,
+            "_bounds": self._bounds and self._bounds.copy(),
             "source": searcher.source,
             "grouping": searcher.grouping_of(leaves.take(leaves["start"].argsort())),
             "origins": self._origins | {self._origin: self.n_nodes},
@@ -158,6 +164,8 @@ class Partition:
         ids = self._newest if nodes is None else self._as_leaves(nodes)
         listed, allowed = self._as_features(features, len(ids))
         query = arguments.as_query(listed, min_samples_leaf, min_weight_leaf, allowed)
+        source, criterion = self._searcher.source, self._searcher.criterion
+        arguments.require_searchable(source.categories, query, criterion, len(self.classes_))
         if len(ids) and len(listed):
             batch, found, probabilities = self._search(ids, query)
         else:
@@ -167,7 +175,9 @@ class Partition:
         records = SplitRecords(ids, found, batch, probabilities)
         if len(with_split) < max(len(ids), len(batch)):
             records = records.at(with_split)
-        return Splits(records, self._searcher.source.schema, self._origin)
+        if self._bounds:
+            self._bounds.clip_splits(records)
+        return Splits(records, source.schema, source.categories, self._origin)
 
     @_in_turn
     def split(self, splits: Splits | Split | Sequence[Splits | Split]) -> Integers:
@@ -190,25 +200,56 @@ class Partition:
         array([[1, 2]])
         """
         self._require_intact()
-        records, first = records_of(splits, self._origins), self.n_nodes
-        stop = first if records is None else first + 2 * len(self._unsplit(records.node))
-        if records is not None and stop > first:
-            ids, found, batch, probabilities = records
-            self._reserve(stop)
-            self._is_interrupted = True
-            self._searcher.backend_rows.move(batch)
-            tables = (
-                self._nodes,
-                self._grown,
-                self._owners,
-                self._searcher.backend_rows.least_cached,
-            )
-            growth.add_children(self._searcher.settings, ids, batch, found, first, *tables)
-            self._probabilities[first:stop] = probabilities.reshape(
-                stop - first, probabilities.shape[2]
-            )
-        self.n_nodes, self._newest, self._is_interrupted = stop, np.arange(first, stop), False
+        records = records_of(splits, self._origins)
+        if records is None or not len(self._unsplit(records.node)):
+            self._newest = np.empty(0, np.int64)
+        else:
+            self._apply(records, are_described=True)
         return self._newest.reshape(-1, 2).copy()
+
+    @_in_turn
+    def split_at(
+        self, node: int, feature: int | str, threshold: Any, *, missing_left: bool = False
+    ) -> tuple[int, int]:
+        """Move the rows of one leaf to two children, by a split of your own choice.
+
+        Parameters
+        ----------
+        node : int
+            The leaf's number.
+        feature : int or str
+            A column's index or name.
+        threshold : float, date or collection
+            Rows with ``x <= threshold`` go left. It is given as in `Split`, and inf sets missing
+            values apart. If it lies inside a bin, it moves up to that bin's edge, or down if no
+            row would be left on the right. For a categorical feature, the categories that go left.
+        missing_left : bool, default=False
+            Whether missing values, and categories that the finder has not seen, go left.
+
+        Returns
+        -------
+        left, right : int
+            The children's numbers. Each must get a row, or the partition stays as it was.
+
+        Examples
+        --------
+        $partition
+        >>> part.split_at(0, 0, 7.5)
+        (1, 2)
+        >>> part.predict()
+        array([ 4.,  4.,  4.,  4., 13., 13.])
+        """
+        self._require_intact()
+        chosen = chosen_splits.as_chosen(
+            feature, threshold, missing_left, self._searcher.source.schema
+        )
+        if np.ndim(tables.argument_to_host(node)):
+            raise ValueError(f"node is {node!r}, but split_at takes the number of one leaf.")
+        record = self._nodes.take(ids := self._as_leaves(node, "node"))
+        found = chosen_splits.record_split(self._searcher, record, chosen)
+        probabilities = np.zeros((1, 2, len(self.classes_)))
+        self._apply(SplitRecords(ids, found, record, probabilities), are_described=False)
+        return self.n_nodes - 2, self.n_nodes - 1
 
     @_in_turn
     def leaves(self) -> Array:
@@ -246,18 +287,24 @@ class Partition:
         array([ 2.,  2.,  2., 12., 12., 12.])
         """
         ids = self._settled_leaves()
-        values = self._probabilities if len(self.classes_) else self._grown["value"]
-        return self._spread(ids, values[ids])
+        return self._spread(ids, self._predictions()[ids])
 
     @_in_turn
-    def to_tree(self) -> Any:
+    def to_tree(self, values: Any = None) -> Any:
         """Return the tree so far, as a fitted estimator that takes raw tables, saves and plots.
+
+        Parameters
+        ----------
+        values : array-like of shape (n_nodes,) or (n_nodes, n_classes), dict or None, default=None
+            What the leaves are to predict instead, by node number. A pandas Series or frame goes by
+            its index. Values that break `monotonic_cst` are clipped, as in the estimators.
 
         Returns
         -------
         DecisionTreeRegressor or DecisionTreeClassifier
             It routes every row as `goes_left` does. Later splits do not change it. Like every
-            estimator, it takes a table: give one column as ``x.reshape(-1, 1)``.
+            estimator, it takes a table: give one column as ``x.reshape(-1, 1)``. Its nodes are in
+            preorder, and its `partition_nodes_` has each one's number in this partition.
 
         Examples
         --------
@@ -265,39 +312,102 @@ class Partition:
         >>> children = part.split(part.best_splits())
         >>> part.to_tree().predict([[0], [100]])
         array([ 2., 12.])
+        >>> part.to_tree(values={1: -1, 2: 1}).predict([[0], [100]])
+        array([-1.,  1.])
         """
         ids = self._settled_leaves()
-        if len(overflown := ids[np.isinf(self._grown["value"][ids])]):
+        searcher, source = self._searcher, self._searcher.source
+        shape, criterion = growth.shape_of(self._grown[: self.n_nodes]), searcher.criterion
+        if values is None:
+            tree = self._own_tree(shape)
+        else:
+            given = arguments.as_node_values(values, ids, self.n_nodes, len(self.classes_))
+            tree = self._tree_with(shape, given)
+            criterion = criterion if len(self.classes_) else SQUARED_ERROR  # It allows any values.
+        grown = export.PartitionTree(
+            tree=tree,
+            schema=source.schema.with_float32_collisions(source.table.float32_collisions),
+            classes=self.classes_,
+            criterion=criterion,
+            device=source.device,
+            device_used=source.backend.name,
+            categorical_indices=tuple(source.categories),
+            partition_nodes=shape.numbers,
+        )
+        return export.as_estimator(grown)
+
+    def _own_tree(self, shape: growth.Shape) -> Tree:
+        """Return the tree whose leaves predict as `predict` does. They must be settled."""
+        if len(overflown := shape.leaves[np.isinf(self._grown["value"][shape.leaves])]):
             raise ValueError(
                 f"The value of node {overflown[0]} is beyond float64, since its hessians are so "
                 "small, and a tree cannot hold it. Give l2 or min_weight_leaf."
             )
-        searcher, source = self._searcher, self._searcher.source
-        grown = export.PartitionTree(
-            tree=growth.as_tree(
-                self._grown[: self.n_nodes], self._probabilities, searcher.settings.l2
-            ),
-            schema=source.schema.with_float32_collisions(source.table.float32_collisions),
-            classes=self.classes_,
-            criterion=searcher.criterion,
-            device=source.device,
-            device_used=source.backend.name,
-        )
-        return export.as_estimator(grown)
+        rest = self._grown["variance"], self._searcher.settings.l2
+        observed = shape.leaves_with(self._observed(), *rest)
+        tree = shape.tree_with(observed, self._searcher.source.table)
+        if not self._bounds:
+            return tree
+        leaves = shape.leaves_with(self._predictions(), *rest)
+        return tree._replace(leaves=leaves, clipping=Clipping(self._bounds.signs, observed))
+
+    def _tree_with(self, shape: growth.Shape, values: Floats) -> Tree:
+        """Return the tree whose leaves predict these values, by node, as far as constraints allow.
+
+        The partition's own bounds do not apply, since the values may be on any other scale.
+        """
+        leaves = shape.leaves_with(values, np.zeros(len(values)), self._searcher.settings.l2)
+        tree = shape.tree_with(leaves, self._searcher.source.table)
+        if not self._bounds:
+            return tree
+        if constraints.obeys(shape.grown, values, self._bounds.signs):
+            return tree._replace(clipping=Clipping(self._bounds.signs, leaves))
+        return clipped(tree, self._bounds.signs)
+
+    def _observed(self) -> Floats:
+        """Return the value of each node's rows, or for classes, their probabilities."""
+        return self._probabilities if len(self.classes_) else self._grown["value"]
+
+    def _predictions(self) -> Floats:
+        """Return what each settled leaf predicts, by node: its value, within any bounds."""
+        if not self._bounds:
+            return self._observed()
+        return constraints.within_bounds(self._observed(), self._nodes)
+
+    def _apply(self, records: SplitRecords, are_described: bool) -> None:
+        """Move the rows of distinct leaves to their children, which become the newest nodes.
+
+        `are_described` says whether the records have the values of the splits' sides.
+        """
+        ids, found, batch, probabilities = records
+        first, stop, rows = self.n_nodes, self.n_nodes + 2 * len(ids), self._searcher.backend_rows
+        self._reserve(stop)
+        self._is_interrupted = True
+        rows.move(batch)
+        arrays = self._nodes, self._grown, self._owners, rows.least_cached
+        growth.add_children(self._searcher.settings, ids, batch, found, first, *arrays)
+        self._probabilities[first:stop] = probabilities.reshape(stop - first, len(self.classes_))
+        children = np.arange(first, stop)
+        if self._bounds:
+            if not are_described:
+                self._settle(children)
+            sides = constraints.sides_of(records) if are_described else self._observed()[children]
+            self._bounds.divide(records, sides, first, self._nodes)
+        self.n_nodes, self._newest, self._is_interrupted = stop, children, False
 
     def _require_intact(self) -> None:
         """Raise RuntimeError if a call of `split` was interrupted while it moved rows."""
         if self._is_interrupted:
             raise RuntimeError("A split of this partition was interrupted. Make a new partition.")
 
-    def _as_leaves(self, nodes: ArrayLike) -> Integers:
-        """Check the user's `nodes`, and return them as the numbers of distinct leaves."""
+    def _as_leaves(self, nodes: ArrayLike, name: str = "nodes") -> Integers:
+        """Check the user's argument `name`, and return it as the numbers of distinct leaves."""
         given = np.ravel(tables.argument_to_host(nodes))
         if len(given) and (
             given.dtype.kind not in "iu" or not 0 <= given.min() <= given.max() < self.n_nodes
         ):
             raise ValueError(
-                f"nodes is {nodes!r}, but it must hold node numbers from 0 to {self.n_nodes - 1}."
+                f"{name} is {nodes!r}, but it must hold node numbers from 0 to {self.n_nodes - 1}."
             )
         return self._unsplit(given.astype(np.int64))
 
@@ -387,13 +497,17 @@ class Partition:
         return (self._grown["left"][: self.n_nodes] == NO_CHILD).nonzero()[0]
 
     def _settled_leaves(self) -> Integers:
-        """Make every leaf's weight and value precise, and return the leaves' numbers.
+        """Make every leaf's weight and value precise, and return the leaves' numbers."""
+        self._settle(ids := self._leaves())
+        return ids
+
+    def _settle(self, ids: Integers) -> None:
+        """Make the weight and the value of each of these leaves precise.
 
         A leaf's sums come from its parent's split. If the parent's fixed-point scale was too coarse
         for them, its rows are added up again at a scale of its own, or in float64. That is done on
         copies of the records, so that no later search depends on whether this was called.
         """
-        ids = self._leaves()
         if len(rough := ids[~self._grown["is_settled"][ids]]):
             nodes = self._nodes.take(rough)
             nodes["needs_scale"] = 1
@@ -404,7 +518,6 @@ class Partition:
             for i in float64_leaves(self._searcher.settings, nodes):
                 leaf, exact = self._grown[rough[i]], self._searcher.in_floats(nodes[i]).statistics()
                 leaf["weight"], leaf["value"], self._probabilities[rough[i]] = exact
-        return ids
 
     def _spread(self, ids: Integers, values: np.ndarray) -> Array:
         """Return an array by row of the table, in which the rows of leaf `ids[i]` have `values[i]`.

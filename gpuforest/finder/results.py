@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from gpuforest.core.arrays import Flags, Floats, Integers, Records
+from gpuforest.finder.categories import Categories, LeftCategories, left_categories
 from gpuforest.finder.docstrings import documented
 from gpuforest.tables import Schema, argument_to_host
 
@@ -29,7 +30,7 @@ class _Traced:
 @documented
 @dataclass(frozen=True, slots=True)
 class Split(_Traced):
-    """The best split of a node: rows with ``x <= threshold`` go left.
+    """The best split of a node: rows with ``x <= threshold``, or in `left_categories`, go left.
 
     Attributes
     ----------
@@ -55,7 +56,10 @@ class Split(_Traced):
         The sum of each side's weights or hessians.
     value_left, value_right : float or tuple of float
         What each side predicts: its mean, its Newton step, or its class probabilities, in the
-        sorted order of the labels.
+        sorted order of the labels. Under `monotonic_cst` they are clipped to obey it.
+    left_categories : tuple or None
+        For a categorical split, the column's own values that go left. Those that the node lacks go
+        with missing values. `threshold`, `left_max` and `right_min` are then NaN.
 
     Examples
     --------
@@ -78,6 +82,7 @@ class Split(_Traced):
     weight_right: float = math.nan
     value_left: float | tuple[float, ...] = math.nan
     value_right: float | tuple[float, ...] = math.nan
+    left_categories: LeftCategories = None
 
     def __setstate__(self, state: list[Any]) -> None:
         """Restore a pickled split from the list of its fields' values."""
@@ -87,12 +92,14 @@ class Split(_Traced):
 _GAIN = [field.name for field in fields(Split)].index("gain")
 
 
-def each_split(found: Records, probabilities: Floats, schema: Schema) -> list[Split | None]:
+def each_split(
+    found: Records, probabilities: Floats, schema: Schema, categories: list[LeftCategories]
+) -> list[Split | None]:
     """Return a `Split` for each record of a search's results in `found`, or None where the node has
     no split. Thresholds are decoded to their column's own type, such as dates.
 
     `probabilities` holds the class probabilities of each split's two sides, and is empty for
-    regression.
+    regression. `categories` has those that each split sends left.
     """
     splits: list[Split | None] = []
     for i, (feature, *values) in enumerate(found.tolist()):
@@ -103,6 +110,7 @@ def each_split(found: Records, probabilities: Floats, schema: Schema) -> list[Sp
             values[:3] = map(column.decode, values[:3])
         if probabilities.size:
             values[-2:] = map(tuple, probabilities[i].tolist())
+        values.append(categories[i])
         splits.append(Split(feature, *values))
     return splits
 
@@ -144,6 +152,8 @@ class Splits:
         As in `Split`, but always in the numbers of the encoded table.
     value_left, value_right : ndarray of shape (n,), or for classes (n, n_classes)
         As in `Split`.
+    left_categories : ndarray of shape (n,)
+        As in `Split`: an array of objects, each a tuple or None.
 
     Examples
     --------
@@ -153,11 +163,14 @@ class Splits:
     (array([0]), array([150.]), 0, 5.0)
     """
 
-    __slots__ = "_origin", "_records", "_schema"
+    __slots__ = "_known", "_origin", "_records", "_schema"
 
-    def __init__(self, records: SplitRecords, schema: Schema, origin: bytes) -> None:
-        """Wrap the results of a search. `origin` identifies the partition that made it."""
-        self._records, self._schema, self._origin = records, schema, origin
+    def __init__(
+        self, records: SplitRecords, schema: Schema, known: Categories, origin: bytes
+    ) -> None:
+        """Wrap the results of a search. `known` has the categories of the categorical features, and
+        `origin` identifies the partition that searched."""
+        self._records, self._schema, self._known, self._origin = records, schema, known, origin
 
     def __getattr__(self, name: str) -> np.ndarray:
         """Return one field of all the splits, as a read-only array."""
@@ -167,10 +180,16 @@ class Splits:
         column: np.ndarray
         if name.startswith("value_") and records.probabilities.shape[2]:
             column = records.probabilities[:, int(name == "value_right")]
+        elif name == "left_categories":
+            column = np.fromiter(self._left_categories(), object, len(self))
         else:
             column = records.node.view() if name == "node" else records.found[name]
         column.flags.writeable = False
         return column
+
+    def _left_categories(self) -> list[LeftCategories]:
+        """Return the user's values that each split sends left, or None if it is not categorical."""
+        return left_categories(self._known, self._records.found, self._records.searched)
 
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *_COLUMNS]
@@ -181,7 +200,10 @@ class Splits:
     def __iter__(self) -> Iterator[Split]:
         """Yield each split as a `Split`, which remembers this object and its index here, so that
         `Partition.split` can apply it."""
-        found = each_split(self._records.found, self._records.probabilities, self._schema)
+        records = self._records
+        found = each_split(
+            records.found, records.probabilities, self._schema, self._left_categories()
+        )
         for position, split in enumerate(filter(None, found)):
             object.__setattr__(split, "_source", (self, position))
             yield split
@@ -200,7 +222,9 @@ class Splits:
         indices = np.arange(len(self))[key]
         if indices.ndim > 1:
             raise ValueError(f"Splits take a list of positions, not the shape {indices.shape}.")
-        chosen = type(self)(self._records.at(indices.ravel()), self._schema, self._origin)
+        chosen = type(self)(
+            self._records.at(indices.ravel()), self._schema, self._known, self._origin
+        )
         return chosen if indices.ndim else next(iter(chosen))
 
     def __repr__(self) -> str:
@@ -213,6 +237,7 @@ class Splits:
         -------
         pandas.DataFrame
             The arrays as columns, and `name` if features have names. Probabilities are tuples.
+            `left_categories` is there only if the finder has categorical features.
 
         Examples
         --------
@@ -222,6 +247,8 @@ class Splits:
         0     0        5.0  150.0
         """
         columns = {name: getattr(self, name) for name in _COLUMNS}
+        if not self._known:
+            del columns["left_categories"]
         for name, column in columns.items():
             if column.ndim == 2:
                 columns[name] = list(map(tuple, column.tolist()))

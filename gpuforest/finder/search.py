@@ -5,16 +5,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpuforest import tables
 from gpuforest.backends.protocol import SplitQuery
 from gpuforest.core.arrays import Array, DeviceArray
 from gpuforest.finder import arguments, routing
 from gpuforest.finder.arguments import RowArguments
+from gpuforest.finder.categories import left_categories
 from gpuforest.finder.docstrings import documented
 from gpuforest.finder.partition import Partition
 from gpuforest.finder.results import Split, ThresholdScores, each_split
 from gpuforest.finder.searcher import Quantized, quantized, searcher_for
 from gpuforest.finder.split_statistics import FOUND
+from gpuforest.tables.monotonic_cst import MonotonicCst
 
 HostOrDeviceVector = ArrayLike | DeviceArray
 
@@ -30,6 +31,7 @@ class SplitFinder:
     Parameters
     ----------
     $X
+    $categorical_features
     $max_bins
     $device
     n_jobs : int or None, default=None
@@ -52,11 +54,17 @@ class SplitFinder:
     """
 
     def __init__(
-        self, X: Any, *, max_bins: int | None = 255, device: str = "auto", n_jobs: int | None = None
+        self,
+        X: Any,
+        *,
+        categorical_features: ArrayLike | str | None = None,
+        max_bins: int | None = 255,
+        device: str = "auto",
+        n_jobs: int | None = None,
     ) -> None:
         """Encode X and bin it on the chosen back end, once for all later searches."""
-        schema, matrix = tables.learn(X, one_column_ok=True)
-        source = quantized(X, schema, matrix, max_bins, device, n_jobs, _EXPECTED_SEARCHES)
+        encoded = arguments.as_encoded(X, categorical_features)
+        source = quantized(X, encoded, max_bins, device, n_jobs, _EXPECTED_SEARCHES)
         self._source, self.schema_, self.device_ = source, source.schema, source.backend.name
         self.n_rows_, self.n_features_ = source.table.n_rows, source.table.n_features
         self._all = arguments.as_features(None, source.schema)
@@ -168,6 +176,8 @@ class SplitFinder:
     ) -> ThresholdScores:
         """Return every threshold of every feature, with its prefix sums and its score.
 
+        A categorical feature has no thresholds, so `features` must leave those out.
+
         Parameters
         ----------
         $y
@@ -191,9 +201,12 @@ class SplitFinder:
         array([1.5, 2.5, 5. , 7.5, 8.5])
         """
         query = self._query(features, min_samples_leaf, min_weight_leaf)
-        searcher = searcher_for(
-            self._source, RowArguments(y, sample_weight, rows, None, criterion, l2)
-        )
+        if known := self._source.categories:
+            for feature in arguments.searched_categorical(known, query):
+                problem = "is categorical, so it has no thresholds. Leave it out with `features`."
+                raise known[feature].error(problem)
+        given = RowArguments(y, sample_weight, rows, None, criterion, l2)
+        searcher = searcher_for(self._source, given, query)
         (_, node), found, prefixes = searcher.first_nodes(), np.empty(0, FOUND), np.empty((3, 0))
         if len(node) and len(query.features):
             found, prefixes = searcher.every(node, query)
@@ -213,6 +226,7 @@ class SplitFinder:
         criterion: str = "squared_error",
         sample_weight: HostOrDeviceVector | None = None,
         l2: float = 0.0,
+        monotonic_cst: MonotonicCst = None,
     ) -> Partition:
         """Start a tree: return a partition of the rows into one node, on the finder's device.
 
@@ -223,6 +237,10 @@ class SplitFinder:
         $criterion
         $sample_weight
         $l2
+        monotonic_cst : array-like of shape (n_features,), dict or None, default=None
+            1 where values must not fall as a feature rises, -1 where they must not rise, and 0 for
+            no constraint; or those by column name. For two classes, the value is the probability of
+            the second.
 
         Returns
         -------
@@ -236,7 +254,8 @@ class SplitFinder:
         >>> part.split(part.best_splits())
         array([[1, 2]])
         """
-        return Partition(self._source, RowArguments(y, sample_weight, rows, None, criterion, l2))
+        given = RowArguments(y, sample_weight, rows, None, criterion, l2, monotonic_cst)
+        return Partition(self._source, given)
 
     def goes_left(self, split: Split, X: Any) -> Array:
         """Return which rows of a table a split sends left, encoding them as the finder's were.
@@ -259,7 +278,7 @@ class SplitFinder:
         >>> finder.goes_left(finder.best_split(y), [[4], [6]])
         array([ True, False])
         """
-        return routing.goes_left(self.schema_, split, X)
+        return routing.goes_left(self.schema_, self._source.categories, split, X)
 
     def _query(self, features: ArrayLike | None, min_rows: int, min_weight: float) -> SplitQuery:
         """Check the features and limits of a search, and return them as a query for a back end."""
@@ -270,12 +289,15 @@ class SplitFinder:
 def _best(source: Quantized, given: RowArguments, query: SplitQuery) -> list[Split | None]:
     """Search the binned table `source`, and return the best split of each node, or None for a node
     that has none. `given.nodes` has each row's node; without it, the chosen rows are one node."""
-    searcher = searcher_for(source, given)
+    searcher = searcher_for(source, given, query)
     ids, nodes = searcher.first_nodes()
     splits: list[Split | None] = [None] * len(searcher.backend_rows.sizes)
     if ids and len(query.features):
         found, probabilities = searcher.best(nodes, query)
-        for node, split in zip(ids, each_split(found, probabilities, source.schema), strict=True):
+        on_left = left_categories(source.categories, found, nodes)
+        for node, split in zip(
+            ids, each_split(found, probabilities, source.schema, on_left), strict=True
+        ):
             splits[node] = split
     return splits
 
@@ -290,6 +312,7 @@ def find_best_split(
     min_weight_leaf: float = 0.0,
     sample_weight: HostOrDeviceVector | None = None,
     l2: float = 0.0,
+    categorical_features: ArrayLike | str | None = None,
     max_bins: int | None = 255,
     device: str = "auto",
 ) -> Split | None:
@@ -304,6 +327,7 @@ def find_best_split(
     $min_weight_leaf
     $sample_weight
     $l2
+    $categorical_features
     $max_bins
     $device
 
@@ -318,12 +342,10 @@ def find_best_split(
     >>> find_best_split([1, 2, 8, 9], ["a", "a", "b", "b"], criterion="gini").value_left
     (1.0, 0.0)
     """
-    schema, matrix = tables.learn(X, one_column_ok=True)
-    query = arguments.as_query(
-        arguments.as_features(None, schema), min_samples_leaf, min_weight_leaf
-    )
+    encoded = arguments.as_encoded(X, categorical_features)
+    features = arguments.as_features(None, encoded.schema)
+    query = arguments.as_query(features, min_samples_leaf, min_weight_leaf)
     given = RowArguments(y, sample_weight, None, None, criterion, l2)
-    arguments.check_on_host(given, matrix.shape[0])  # Before any work.
-    return _best(quantized(X, schema, matrix, max_bins, device, None, n_searches=1), given, query)[
-        0
-    ]
+    arguments.check_on_host(given, encoded.matrix.shape[0])  # Before any work.
+    source = quantized(X, encoded, max_bins, device, None, n_searches=1)
+    return _best(source, given, query)[0]

@@ -10,21 +10,31 @@ from gpuforest.backends import fallback, select
 from gpuforest.backends.cpu.backend import CpuBackend
 from gpuforest.backends.cuda import driver
 from gpuforest.backends.cuda.errors import GpuMemoryError
-from gpuforest.backends.protocol import Backend, Grouping, SplitQuery, Table, UnsoundValuesError
-from gpuforest.core.arrays import Floats, Integers, Matrix, Records
+from gpuforest.backends.protocol import (
+    Backend,
+    FeatureRules,
+    Grouping,
+    SplitQuery,
+    Table,
+    UnsoundValuesError,
+)
+from gpuforest.core.arrays import Floats, Integers, Records, Signs
 from gpuforest.core.constants import CLASS_BITS, FROM_ROWS, N_BINS, NO_SLOT
 from gpuforest.core.criteria import Statistic
 from gpuforest.core.records import PARTITION_NODE
 from gpuforest.finder import arguments, split_statistics
-from gpuforest.finder.arguments import RowArguments
+from gpuforest.finder.arguments import EncodedTable, RowArguments
+from gpuforest.finder.categories import Categories, FeatureCategories
 from gpuforest.finder.float64_scoring import Float64Node, Float64Split
 from gpuforest.finder.midpoints import float_widths
 from gpuforest.finder.split_statistics import FOUND, NEEDS_FLOAT64, BinLimits
 from gpuforest.finder.units import SearchSettings
+from gpuforest.tables.categorical_features import check_categories
 
-# The record of a node that has no scale and no cached histograms yet.
+# The record of a node that has no scale, no cached histograms and no bounds yet.
 _NEW_NODE = np.zeros(1, PARTITION_NODE)
 _NEW_NODE[["needs_scale", "slot", "source", "sibling"]] = 1, NO_SLOT, FROM_ROWS, -1
+_NEW_NODE[["lower", "upper"]] = -np.inf, np.inf
 _NEW_NODE_BYTES = _NEW_NODE.tobytes()
 
 
@@ -36,6 +46,7 @@ class Quantized(NamedTuple):
     table: Table
     bin_limits: BinLimits
     device: str  # As the user gave it.
+    categories: Categories
 
     def __reduce__(self) -> tuple[Callable[..., "Quantized"], tuple[object, ...]]:
         """Return how to pickle or deep-copy the table. Bins on a GPU go by way of the host."""
@@ -71,8 +82,7 @@ def _moved_to_gpu(source: Quantized, index: int) -> Quantized:
 
 def quantized(
     X: Any,
-    schema: tables.Schema,
-    matrix: Matrix,
+    encoded: EncodedTable,
     max_bins: int | None,
     device: str,
     n_jobs: int | None,
@@ -80,22 +90,25 @@ def quantized(
 ) -> Quantized:
     """Return the table, binned on the back end that suits about `n_searches` searches of it.
 
-    `matrix` is X as encoded by `schema`. If a GPU fails and `device` allows it, the CPU takes over.
+    `encoded` is made from X. If a GPU fails and `device` allows it, the CPU takes over.
     """
+    schema, matrix, categorical = encoded
     if max_bins is not None:
         max_bins = arguments.as_integer("max_bins", max_bins, 2, " or None")
     n_jobs, n_features = arguments.as_n_jobs(n_jobs), matrix.shape[1]
     backend = select.for_searches(device, n_jobs, matrix, max_bins, n_searches)
     try:
-        table = backend.quantize(matrix, max_bins)
+        table = backend.quantize(matrix, max_bins, categorical=categorical)
     except Exception as error:
         if not fallback.falls_back(device, error):
             raise
-        return quantized(X, schema, matrix, max_bins, "cpu", n_jobs, n_searches)
+        return quantized(X, encoded, max_bins, "cpu", n_jobs, n_searches)
+    check_categories(table, categorical, schema)
+    known = {feature: FeatureCategories(schema, table, feature) for feature in categorical}
     first = table.widths.cumsum() - table.widths if table.wide else N_BINS * np.arange(n_features)
     bin_limits = BinLimits(table.low.ravel(), table.high.ravel(), first, float_widths(X, schema))
     # Searches read bins alone, so the caller may change or free X.
-    return Quantized(schema, backend, table._replace(values=None), bin_limits, device)
+    return Quantized(schema, backend, table._replace(values=None), bin_limits, device, known)
 
 
 class Searcher:
@@ -112,7 +125,7 @@ class Searcher:
             source.backend.partition_rows(source.table, grouping),
             classes,
         )
-        self.source, criterion = source, grouping.criterion
+        self.source, self.rules, criterion = source, grouping.rules, grouping.criterion
         self.criterion, statistic = criterion, criterion.statistic
         self.settings = SearchSettings(
             criterion.token,
@@ -143,7 +156,15 @@ class Searcher:
         weights = None if weights is None else np.where(node_of_row >= 0, weights, 0.0)
         n_classes, l2 = len(self.classes), self.settings.l2
         return Grouping(
-            self.criterion, y, weights, rows, node_of_row, n_classes, l2, is_persistent=True
+            self.criterion,
+            y,
+            weights,
+            rows,
+            node_of_row,
+            n_classes,
+            l2,
+            is_persistent=True,
+            rules=self.rules,
         )
 
     def first_nodes(self) -> tuple[list[int], Records]:
@@ -194,7 +215,17 @@ class Searcher:
             allowed = np.ones(len(query.features)) if query.allowed is None else query.allowed[i]
             best = self.in_floats(nodes[i]).best(query, allowed.nonzero()[0])
             self._replace_split(best, query, nodes[i : i + 1], found[i : i + 1], probabilities[i])
+        if self.source.categories:  # Such a split has no threshold.
+            found[["threshold", "left_max", "right_min"]][nodes["categories"].any(axis=1)] = np.nan
         return found, probabilities
+
+    def candidates(self, node: Records, query: SplitQuery) -> tuple[Integers, Records]:
+        """Return the class weights of one node, and a SCORED_SPLIT for each of its thresholds,
+        ordered by feature, bin and missing side."""
+        class_weights, splits = self.backend_rows.all_splits(node, query)
+        order = (splits["position"].astype(np.int64) << 33) + 2 * splits["bin"].astype(np.int64)
+        order = np.argsort(order + (splits["missing_left"] == 1), kind="stable")
+        return self._totalled(node, class_weights), splits.take(order)
 
     def every(self, node: Records, query: SplitQuery) -> tuple[Records, Floats]:
         """Score every candidate split of one node, ordered by feature, threshold and missing side.
@@ -202,10 +233,7 @@ class Searcher:
         Return FOUND records in which the thresholds, row counts and scores are filled in, and an
         array of three rows: the weight, the sum and the sum of squares on each candidate's left.
         """
-        class_weights, splits = self.backend_rows.all_splits(node, query)
-        self._totalled(node, class_weights)
-        order = (splits["position"].astype(np.int64) << 33) + 2 * splits["bin"].astype(np.int64)
-        splits = splits.take(np.argsort(order + (splits["missing_left"] == 1), kind="stable"))
+        class_weights, splits = self.candidates(node, query)
         found, common = np.empty(len(splits), FOUND), (self.settings, self.source.bin_limits, node)
         needs_float64 = split_statistics.describe_all(*common, query.features, splits, found)
         prefixes = _prefixes(splits, node["scale"], self.criterion.statistic)
@@ -219,7 +247,7 @@ class Searcher:
         """Fetch a node's rows to the host, and return an object that scores them in float64."""
         fetched = self.backend_rows.fetch(int(node["start"]), int(node["stop"]))
         return Float64Node(
-            fetched, node["scale"], self.criterion, len(self.classes), self.settings.l2
+            fetched, node, self.criterion, len(self.classes), self.settings.l2, self.rules
         )
 
     def _replace_split(
@@ -239,6 +267,7 @@ class Searcher:
             found["gain"] = -np.inf
             return
         node["split"], node["feature"] = best.split, query.features[best.split["position"]]
+        node["categories"] = best.categories
         # This gives the threshold and the row counts. The rest is overwritten below.
         split_statistics.describe_best(self.settings[:], self.source.bin_limits[:], node, found)
         node["split"]["gain"], found["score"], found["gain"] = NEEDS_FLOAT64, best.score, best.gain
@@ -253,15 +282,22 @@ class Searcher:
         return class_weights
 
 
-def searcher_for(source: Quantized, given: RowArguments, is_persistent: bool = False) -> Searcher:
-    """Check a call's targets, weights, rows and nodes, and return a Searcher of the chosen rows of
-    the binned table `source`.
+def searcher_for(source: Quantized, given: RowArguments, query: SplitQuery | None) -> Searcher:
+    """Check a call's targets, weights, rows, nodes and constraints, and return a Searcher of the
+    chosen rows of the binned table `source`.
 
-    Set `is_persistent` if the Searcher outlives the call, as in a partition: it then copies y and
-    the weights.
+    It serves only the `query`. Given None, it serves any and outlives the call, as in a partition.
+    It then copies y and the weights.
     """
     n_rows = source.table.n_rows
-    grouping, classes = arguments.as_grouping(given, n_rows, source.backend.name, is_persistent)
+    grouping, classes = arguments.as_grouping(given, n_rows, source.backend.name, query is None)
+    if source.categories or given.monotonic_cst is not None:
+        signs = arguments.as_signs(
+            given.monotonic_cst, source.schema, len(classes), source.categories
+        )
+        if query is not None:
+            arguments.require_searchable(source.categories, query, grouping.criterion, len(classes))
+        grouping = grouping._replace(rules=_rules_of(source, grouping, signs, query))
     try:
         searcher = Searcher(source, grouping, classes)
     except UnsoundValuesError:
@@ -269,6 +305,22 @@ def searcher_for(source: Quantized, given: RowArguments, is_persistent: bool = F
     if grouping.drops_weightless and not searcher.backend_rows.sizes.any():
         tables.as_weights(given.sample_weight, n_rows)  # Refuses all zeros.
     return searcher
+
+
+def _rules_of(
+    source: Quantized, grouping: Grouping, signs: Signs | None, query: SplitQuery | None
+) -> FeatureRules | None:
+    """Return how a back end is to treat the features, or None if no search of the `query`, or of
+    any query if that is None, has constraints or categorical features."""
+    criterion, is_categorical = grouping.criterion, np.zeros(source.table.n_features, np.bool_)
+    is_categorical[list(source.categories)] = arguments.orders_categories(
+        criterion, grouping.n_classes
+    )
+    if signs is None:
+        if not (is_categorical if query is None else is_categorical[query.features]).any():
+            return None
+        signs = np.zeros(len(is_categorical), np.int8)
+    return FeatureRules(criterion.for_two_classes or criterion, signs, is_categorical)
 
 
 def _is_lopsided(class_weights: Integers) -> bool:

@@ -1,5 +1,5 @@
 // Applying the split finder's splits: moving rows, weighing each side's classes, and writing a node's value to its
-// rows. CPU twin: cpu/finder/moves.py. Every kernel but mark_left has a block for each tile.
+// rows. CPU twin: cpu/finder/moves.py. Every kernel but the last two has a block for each tile.
 #include "finder/partition_rows.cuh"
 #include "split/partition.cuh"
 
@@ -9,8 +9,8 @@ KERNEL route_partition(PartitionRows partition, NodeBatch batch, u32* staged, u3
     const PartitionNode& node = batch.nodes[tile_owner(batch)];
     const Strip strip = strip_of(node_of(node));
     for (i32 i = lane(); i < strip.size; i += 32) staged[strip.start + i] = partition.rows[strip.start + i];
-    const i32 count =
-        route_strip(strip, sides, [&](u32 offset) { return goes_left(partition, node, partition.rows[offset]); });
+    const Route route(partition, node);
+    const i32 count = route_strip(strip, sides, [&](u32 offset) { return route.goes_left(partition.rows[offset]); });
     if (lane() == 0) n_left[strip_number()] = count;
 }
 
@@ -28,11 +28,12 @@ KERNEL weigh_classes(PartitionRows partition, NodeBatch batch, i64 n_classes, i6
     const PartitionNode& node = batch.nodes[index];
     const PartitionSample sample = sample_of(partition);
     const Span span = tile_of(node);
+    const Route route(partition, node);
     for (i64 i = (i64)span.start + thread(); i - lane() < span.stop; i += BLOCK) {
         const Entry entry = sample.entries[lesser<i64>(i, span.stop - 1)];
         const i32 label = (i32)entry.y;
         const i64 steps = i < span.stop ? integer_weight_of(weight_of(sample.weights, entry, 0), node.scale) : 0;
-        const bool is_left = goes_left(partition, node, entry.row);
+        const bool is_left = route.goes_left(entry.row);
         // Rows are sorted by class, so a warp mostly has one.
         const bool is_shared = !__any_sync(ALL_LANES, label != from_lane(label, 0));
         for (i32 side = 0; side < 2; side++) {
@@ -58,4 +59,17 @@ KERNEL mark_left(Matrix matrix, i64 feature, f64 threshold, i32 missing_left, u8
     if (grid_thread() >= matrix.n_rows) return;
     const f64 value = value_at(matrix, grid_thread(), feature);
     marks[grid_thread()] = value != value ? missing_left : value <= threshold;
+}
+
+// A thread for each row of any matrix. Writes 1 to `marks` if the row goes left of a categorical split, and else 0. The
+// n ascending `categories` go the other way than missing values, and all other values go with those.
+KERNEL mark_categories(Matrix matrix, i64 feature, const f64* categories, i64 n, i32 missing_left, u8* marks) {
+    if (grid_thread() >= matrix.n_rows) return;
+    const f64 value = value_at(matrix, grid_thread(), feature);
+    i64 low = 0, high = n;
+    while (low < high) {
+        const i64 middle = (low + high) / 2;
+        if (categories[middle] < value) low = middle + 1; else high = middle;
+    }
+    marks[grid_thread()] = (low < n && categories[low] == value) != (missing_left != 0);
 }

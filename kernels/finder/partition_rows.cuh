@@ -1,5 +1,6 @@
 // The split finder's rows and nodes, in the forms that a tree's stages read. CPU twin: cpu/finder/view.py.
 #pragma once
+#include "split/categories.cuh"
 #include "split/frontier.cuh"
 
 // Stands for an array of Entry, each made as it is read and drawn once. Null `rows` means every row in order.
@@ -74,8 +75,23 @@ DEVICE u32 bin_at(const PartitionRows& partition, u32 row, i64 feature) {
     return bin == MISSING_BIN ? MISSING_WIDE_BIN : bin;
 }
 
-// Returns whether the row goes left of the node's split.
-DEVICE bool goes_left(const PartitionRows& partition, const PartitionNode& node, u32 row) {
-    const u32 bin = bin_at(partition, row, node.feature);
-    return bin == MISSING_WIDE_BIN ? node.split.missing_left == 1 : bin <= node.split.bin;
-}
+// A node's split, in the form that sends rows to their sides.
+struct Route {
+    const PartitionRows& partition;
+    const PartitionNode& node;
+    bool is_categorical = false;
+
+    DEVICE Route(const PartitionRows& partition, const PartitionNode& node) : partition(partition), node(node) {
+#pragma unroll
+        for (i32 word = 0; word < CATEGORY_WORDS; word++) is_categorical |= node.categories[word] != 0;
+    }
+
+    // Returns whether the row goes left. The low byte of a bin is enough to name a category. If no bin is left of a
+    // threshold, its `bin` is MISSING_WIDE_BIN, which adding one wraps round to zero.
+    DEVICE bool goes_left(u32 row) const {
+        const u32 bin = bin_at(partition, row, node.feature);
+        const bool missing_left = node.split.missing_left == 1;
+        if (is_categorical) return mask_sends_left((const u32*)node.categories, missing_left, (u8)bin);
+        return bin == MISSING_WIDE_BIN ? missing_left : bin < node.split.bin + 1;
+    }
+};

@@ -21,7 +21,8 @@ KERNEL search_partition(PartitionRows partition, NodeBatch batch, Rules rules, S
     const i32 index = blockIdx.x / count_groups(rules);
     const PartitionNode& own = batch.nodes[index];
     const Node node = node_of(own);
-    const PartitionSample sample = sample_of(partition);
+    PartitionSample sample = sample_of(partition);
+    if (IS_MONOTONIC) sample.bounds = {own.lower, own.upper};
     const Group group = group_of(sample, rules, node, blockIdx.x % count_groups(rules));
     u64* slot = own.slot == NO_SLOT ? nullptr : slot_of(slots, rules, own.slot);
     if (own.source == FROM_PARENT) {  // A thread changes the bins that it goes on to read.

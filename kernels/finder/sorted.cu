@@ -9,6 +9,7 @@
 //     after scan_tiles   0   a   a + b   a + b + c
 //
 // So tile t starts from line t, and the last line is the node's total.
+#define IS_MONOTONIC (KIND != CLASSES)  // Beside the sort, a test for constraints costs too little for a variant.
 #include "finder/sorted.cuh"
 #if KIND == CLASSES
 #include "finder/sorted_classes.cuh"
@@ -48,12 +49,14 @@ KERNEL scan_tiles(SortedBatch sorted) {
 
 // Scores the candidates in each tile, for the feature at `position`.
 // Grid:     tiles.
-// Improves: choices[tile], which position 0 overwrites. Every candidate also goes to all[bin][side], if that is given.
-KERNEL search_sorted(SortedBatch sorted, Rules rules, i32 position, ScoredSplit* all, Choice* choices) {
+// Improves: choices[tile], which `is_first` overwrites. Every candidate also goes to all[bin][side], if that is given.
+KERNEL search_sorted(SortedBatch sorted, Rules rules, i32 position, i32 is_first, ScoredSplit* all, Choice* choices) {
     const SortedTile tile(sorted, tile_owner(sorted.batch));
     i64* first = line_of(sorted, tile.index, blockIdx.x - tile.node.first_tile);
     Sweep sweep(tile, first, line_of(sorted, tile.index, count_tiles(tile.node)));
     const i32 stop = is_allowed(sorted.batch, rules, tile.index, position) ? tile.span.stop : 0;
+    const Limits limits({tile.node.lower, tile.node.upper}, tile.node.scale, rules.l2);
+    const i32 sign = sign_of(rules, rules.orders[position]);
     ScoredSplit best = no_split();
     for (i64 i = (i64)tile.span.start + thread(); i - thread() < stop; i += BLOCK) {
         const SortedSides sides = sweep.through(tile, i);
@@ -62,6 +65,7 @@ KERNEL search_sorted(SortedBatch sorted, Rules rules, i32 position, ScoredSplit*
         for (i32 side = 0; bin != next_bin && side <= (i32)has_missing; side++) {
             const Stat left = side ? sides.with : sides.without;
             if (left.count == sides.total.count) continue;
+            if (!limits.allow(sign_of_split(sign, next_bin == MISSING_WIDE_BIN), left.sums, sides.total.sums)) continue;
             const f64 here = gain(rules, tile.node.scale, left, sides.total);
             const ScoredSplit split = new_split(here, left, position, bin, next_bin, has_missing ? side : -1);
             if (all) all[2 * (i64)bin + side] = split;
@@ -69,5 +73,5 @@ KERNEL search_sorted(SortedBatch sorted, Rules rules, i32 position, ScoredSplit*
         }
     }
     ScoredSplit& so_far = choices[blockIdx.x].split;
-    if (is_best(best) && (position == 0 || best.gain > so_far.gain)) so_far = best;
+    if (is_best(best) && (is_first || best.gain > so_far.gain)) so_far = best;
 }

@@ -431,7 +431,8 @@ def test_a_level_on_a_gpu_waits_twice_moves_its_splits_and_sums_the_smaller_chil
     for depth in range(3):
         part.split(part.best_splits())
         assert emulator.waits <= 2 + (depth == 0)
-        assert emulator.bytes_up + emulator.bytes_down < 100 + 700 * 2**depth
+        # A node's record, of 248 bytes, goes up and down to be searched, and up to be split.
+        assert emulator.bytes_up + emulator.bytes_down < 100 + 3 * 248 * 2**depth
         chunks, peak = (
             [*chunks, emulator.blocks["add_partition_chunks"]],
             max(peak, emulator.peak_bytes),

@@ -1,6 +1,6 @@
 """Weights and hessians that lie too far apart for integer sums, against exact arithmetic."""
 
-from decimal import Decimal, localcontext
+from decimal import localcontext
 
 import numpy as np
 import pytest
@@ -8,25 +8,7 @@ import pytest
 from gpuforest import SplitFinder, find_best_split
 from tests.finder.test_partition import CRITERIA, both_modes, each_criterion
 from tests.support import oracle
-
-
-def exact(y, w, criterion):
-    """A node's error and value."""
-    y, w = (np.array([Decimal(float(each)) for each in vector]) for vector in (y, w))
-    weight = w.sum()
-    if criterion == "newton":
-        value = -y.sum() / weight if weight else Decimal(0)
-        return y.sum() * value, value
-    if criterion in ("gini", "entropy"):
-        shares = [sum(w[y == k], Decimal(0)) / weight for k in range(3)]
-        if criterion == "gini":
-            return weight * sum(p * (1 - p) for p in shares), shares
-        return -weight * sum(p * p.ln() for p in shares if p) / Decimal(2).ln(), shares
-    mean = (w * y).sum() / weight
-    if criterion == "poisson":
-        return sum(total * (v / mean).ln() for v in set(y) if (total := v * w[y == v].sum())), mean
-    error = (w * (y - mean) ** 2).sum()
-    return (error * weight).sqrt() if criterion == "std" else error, mean
+from tests.support.finder_jobs import exact
 
 
 def make_rows(seed, criterion):

@@ -10,15 +10,20 @@ from gpuforest.backends.cpu.finder import sparse_search
 from gpuforest.backends.cpu.finder.class_search import classes_of_nodes, search_by_counting
 from gpuforest.backends.cpu.finder.histogram_search import FeatureChunk, search_ranges
 from gpuforest.backends.cpu.finder.scored_splits import Search
-from gpuforest.backends.cpu.finder.scratch import MAX_CHOSEN, thread_scratch
+from gpuforest.backends.cpu.finder.scratch import (
+    MAX_CHOSEN,
+    thread_category_scratch,
+    thread_scratch,
+)
 from gpuforest.backends.cpu.finder.sorted_search import new_sort_scratch, search_by_sorting
+from gpuforest.backends.cpu.finder.split_rules import SplitRules
 from gpuforest.backends.cpu.finder.view import HISTOGRAMS, PartitionView
 from gpuforest.backends.cpu.finder.work_sharing import NO_WORDS, thread_tasks
 from gpuforest.backends.cpu.split.classes import new_classes
 from gpuforest.backends.cpu.split.histogram import STRIDE
 from gpuforest.backends.cpu.split.scoring import Scorer
 from gpuforest.backends.cpu.split.statistics import Stat
-from gpuforest.backends.protocol import SplitQuery, Table
+from gpuforest.backends.protocol import FeatureRules, SplitQuery, Table
 from gpuforest.core.arrays import Integers, Records, aligned_empty
 from gpuforest.core.constants import MISSING_BIN, MISSING_WIDE_BIN
 from gpuforest.core.criteria import Criterion
@@ -38,13 +43,14 @@ class BatchSearch(NamedTuple):
 
     table: Table
     view: PartitionView
-    criterion: Criterion
-    n_classes: int
+    criterion: Criterion  # It tells what is summed.
+    n_classes: int  # 0 if the labels are summed as numbers.
     n_threads: int
     nodes: Records
     query: SplitQuery
     kind: Stat  # The type of statistic that a bin of a histogram holds.
     pool: Integers  # The histogram cache.
+    rules: FeatureRules | None
 
     def find_best(self) -> None:
         """Write each node's best split to its record. The gain is -inf if it has none."""
@@ -91,8 +97,16 @@ class BatchSearch(NamedTuple):
         scorer = Scorer(self.criterion.token, min_rows, min_weight, self.view.l2)
         mask = _ALL_ALLOWED if allowed is None else allowed.view(np.uint8).ravel()
         n_kept = np.zeros(1, np.int64) if keeps_all else NO_WORDS
-        is_masked = allowed is not None
-        return Search(scorer, features, len(features), mask, is_masked, keeps_all, n_kept, every)
+        chosen = features, len(features), mask, allowed is not None
+        return Search(scorer, *chosen, keeps_all, n_kept, every, self._thread_rules(scorer))
+
+    def _thread_rules(self, scorer: Scorer) -> SplitRules | None:
+        """Return `self.rules` as compiled code reads them, with the calling thread's scratch."""
+        if self.rules is None:
+            return None
+        scorer, signs = scorer._replace(criterion=self.rules.criterion.token), self.rules.signs
+        is_categorical = self.rules.is_categorical.view(np.uint8)
+        return SplitRules(scorer, signs, is_categorical, thread_category_scratch())
 
     def _search_ranges(
         self, search: Search, chunk: FeatureChunk, partials: Integers, ranges: Records, joins: bool
@@ -103,6 +117,8 @@ class BatchSearch(NamedTuple):
         is summed into `partials`, and a last call with `joins` set adds those up and searches them.
         """
         kind, scratch = self.kind, thread_scratch()
+        if self.rules is not None:  # The search may have been made by another thread.
+            search = search._replace(rules=self._thread_rules(search.scorer))
         search_ranges(kind, self.view, search, chunk, self.nodes, scratch, partials, ranges, joins)
 
     def _search_histograms(self, search: Search, nodes: Records, first: int, stop: int) -> None:

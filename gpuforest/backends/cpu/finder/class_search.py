@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest.backends.cpu.finder.moves import goes_left
+from gpuforest.backends.cpu.finder.moves import goes_left, route_of
 from gpuforest.backends.cpu.finder.scored_splits import Search, keep_splits, total_of_node
 from gpuforest.backends.cpu.finder.scratch import FinderScratch, choose_features
 from gpuforest.backends.cpu.finder.view import PartitionView, rows_by_number, rows_of
@@ -173,13 +173,11 @@ def weigh_classes(criterion: Token, view: PartitionView, nodes: Records, out: In
     for index in range(len(nodes)):
         node = nodes[index]
         rows = rows_of(criterion, view, node, node.start, node.stop)
-        column = at(view.bins, node.feature * view.feature_stride)
+        column, route = at(view.bins, node.feature * view.feature_stride), route_of(view, node)
         for i in range(rows.n):
             (label, weight), bin = (
                 read_class(rows, i),
                 column[entry_at(rows, i).row * view.row_stride],
             )
             out[index, 0, label] += weight
-            out[index, 1, label] += weight * goes_left(
-                view, node.split.bin, node.split.missing_left, bin
-            )
+            out[index, 1, label] += weight * goes_left(route, bin)

@@ -7,6 +7,7 @@ searched right after its sibling, whose histograms are then still in the process
 
 from typing import NamedTuple
 
+from gpuforest.backends.cpu.finder.category_search import is_categorical, search_categories
 from gpuforest.backends.cpu.finder.scored_splits import (
     Search,
     is_allowed,
@@ -33,7 +34,7 @@ from gpuforest.backends.cpu.split.histogram import (
 )
 from gpuforest.backends.cpu.split.statistics import IndexedRows, Stat
 from gpuforest.core.arrays import Integers, Records
-from gpuforest.core.constants import FROM_PARENT, FROM_ROWS, NO_SLOT
+from gpuforest.core.constants import FROM_PARENT, FROM_ROWS, MISSING_BIN, NO_SLOT
 from gpuforest.core.intrinsics import Pointer, as_int, at, pointers
 from gpuforest.core.jit import compiled, inlined, inner
 from gpuforest.core.records import PartitionNode
@@ -84,9 +85,13 @@ def _scan_with_sibling(
                 parent = histogram_at(kind, _slot_at(kind, search, chunk, nodes[sibling].slot), k)
                 subtract_histograms(kind, parent, hist, 1)
                 hist, searched = parent, sibling
-            if is_allowed(search, searched, position):
-                node = nodes[searched]
-                n = list_bins(kind, hist, chunk.widths[chosen.features[k]], 0, out, 0)
+            if not is_allowed(search, searched, position):
+                continue
+            node, width = nodes[searched], chunk.widths[chosen.features[k]]
+            if is_categorical(search.rules, chosen.features[k]):
+                search_categories(search.rules, search, node, hist, width, out, position)
+            else:
+                n = list_bins(kind, hist, width, 0, out, 0)
                 keep_splits(search, node, total_of_node(kind, node), out, n, position)
 
 
@@ -107,13 +112,17 @@ def _search_few_rows(
     block, total, out = scratch.block, total_of_node(kind, node), scratch.candidates
     fill_block(kind, rows, 0, rows.n, chosen.bins, block)
     for k in range(chosen.n):
-        column = at(chosen.bins.data, chosen.features[k])
+        column, position = at(chosen.bins.data, chosen.features[k]), scratch.positions[k]
         for i in range(rows.n):
             bin = as_int(column[block.offsets[i]])
             add_to(scratch.small_hist, bin, load_words(kind, block.stats, i))
             scratch.marks[bin >> 6] |= 1 << (bin & 63)
-        n = list_marked(kind, scratch.small_hist, scratch.marks, out)
-        keep_splits(search, node, total, out, n, scratch.positions[k])
+        hist, has_categories = scratch.small_hist, is_categorical(search.rules, chosen.features[k])
+        if has_categories:
+            search_categories(search.rules, search, node, hist, MISSING_BIN, out, position)
+        n = list_marked(kind, hist, scratch.marks, out)  # This also leaves the histogram zero.
+        if not has_categories:
+            keep_splits(search, node, total, out, n, position)
 
 
 @inner

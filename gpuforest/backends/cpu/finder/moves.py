@@ -8,9 +8,13 @@ buffer, which the right side fills from the back:
     rows      a d e b c f
 """
 
+from typing import NamedTuple
+
 from gpuforest.backends.cpu.finder.view import WHOLE, PartitionRange, PartitionView, range_at
+from gpuforest.backends.cpu.split.categories import mask_sends_left
 from gpuforest.backends.cpu.split.partition import Cursor, move_rows
 from gpuforest.core.arrays import Integers, Records, Rows
+from gpuforest.core.constants import CATEGORY_WORDS, MISSING_BIN
 from gpuforest.core.intrinsics import Pointer, as_int, at, pointers, prefetch
 from gpuforest.core.jit import compiled, inlined, inner
 from gpuforest.core.records import PartitionNode
@@ -18,15 +22,36 @@ from gpuforest.core.records import PartitionNode
 AHEAD = 64  # How many rows ahead a bin is prefetched. The array of rows is padded by so many.
 
 
-@inlined
-def goes_left(view: PartitionView, last_left: int, missing_left: int, bin: int) -> int:
-    """Return 1 if a bin goes left of a split whose last left bin is `last_left`, and else 0.
+class Route(NamedTuple):
+    """A node's split, in the form that sends bins to their sides."""
 
-    There is no jump: if missing values go left, all bins shift by one and theirs wraps round to
-    zero.
+    is_categorical: bool
+    mask: Pointer[int]  # Of a categorical split.
+    missing_left: int  # 1 or 0.
+    missing_bin: int  # All its bits are set.
+    last_left: int  # Of a threshold: its last bin on the left, plus `missing_left`.
+
+
+@inlined
+def route_of(view: PartitionView, node: PartitionNode) -> Route:
+    """Return what `goes_left` needs to know of a node's split."""
+    mask, shift, bits = pointers(node.categories), as_int(node.split.missing_left == 1), 0
+    for word in range(CATEGORY_WORDS):
+        bits |= mask[word]
+    last_left = (as_int(node.split.bin) + shift) & view.missing_bin
+    return Route(bits != 0, mask, shift, view.missing_bin, last_left)
+
+
+@inlined
+def goes_left(route: Route, bin: int) -> int:
+    """Return 1 if a bin goes left of a split, and else 0.
+
+    No jump depends on the bin. If missing values go left of a threshold, all bins shift by one and
+    theirs wraps round to zero. The low byte of a four-byte bin is enough to name a category.
     """
-    shift = as_int(missing_left == 1)
-    return as_int((as_int(bin) + shift) & view.missing_bin <= as_int(last_left) + shift)
+    if route.is_categorical:
+        return as_int(mask_sends_left(route.mask, route.missing_left, as_int(bin) & MISSING_BIN))
+    return as_int((as_int(bin) + route.missing_left) & route.missing_bin <= route.last_left)
 
 
 @inner
@@ -65,13 +90,12 @@ def _stage(
     rows are found first, so that no store waits for a bin to come from memory.
     """
     column, stride = at(view.bins, node.feature * view.feature_stride), view.row_stride
-    last_left, missing_left = node.split.bin, node.split.missing_left
-    cursor = Cursor(row_range.start, row_range.stop - 1, -1)
+    route, cursor = route_of(view, node), Cursor(row_range.start, row_range.stop - 1, -1)
     for first in range(row_range.start, row_range.stop, 64):
         rows, n, sides = at(view.rows, first), min(64, row_range.stop - first), 0
         for i in range(n):
             prefetch(column, rows[i + AHEAD] * stride)
-            sides |= goes_left(view, last_left, missing_left, column[rows[i] * stride]) << i
+            sides |= goes_left(route, column[rows[i] * stride]) << i
         cursor, _ = move_rows(_read_bit, sides, n, rows, staged, cursor, None, None)
     return cursor.left - row_range.start
 

@@ -14,7 +14,7 @@ from gpuforest.backends.cpu.finder.view import EVERY_NODE, UNSCALED_NODES, Parti
 from gpuforest.backends.cpu.finder.work_sharing import ALONE, NO_WORDS, ThreadTasks, thread_tasks
 from gpuforest.backends.cpu.split.histogram import STRIDE
 from gpuforest.backends.cpu.split.statistics import PACKED, WIDE, Stat
-from gpuforest.backends.protocol import PASSES, Fetched, Grouping, SplitQuery, Table
+from gpuforest.backends.protocol import PASSES, FeatureRules, Fetched, Grouping, SplitQuery, Table
 from gpuforest.core.arrays import Array, Floats, Integers, Records, Rows, aligned_empty
 from gpuforest.core.constants import (
     BOUNDS,
@@ -100,7 +100,8 @@ class CpuRows:
         if grouping.is_persistent:
             rows = _padded(rows, table.n_rows)
         self.table, self.rows = table, NO_ROWS if rows is None else rows
-        self.criterion, self.n_classes = grouping.criterion, grouping.n_classes
+        self.criterion, self.n_classes = grouping.summed_criterion, grouping.n_classes
+        self.rules = grouping.rules
         self.is_packed, self.n_threads = grouping.is_packed, n_threads
         row_stride, feature_stride = (1, table.n_rows) if table.wide else (table.n_features, 1)
         missing = MISSING_WIDE_BIN if table.wide else MISSING_BIN
@@ -125,12 +126,14 @@ class CpuRows:
         if self.n_classes:
             self._staged = NO_ROWS  # Free the staging buffer, since a class search needs memory.
         self._fit_scales(nodes)
-        self._batch_search(nodes, query, PACKED if self.is_packed else WIDE, self.pool).find_best()
+        kind = PACKED if self.is_packed else WIDE
+        self._batch_search(nodes, query, kind, self.pool, self.rules).find_best()
         return self._weigh_classes(nodes)
 
     def all_splits(self, nodes: Records, query: SplitQuery) -> tuple[Integers, Records]:
         """Return the class weights of a single node, and a SCORED_SPLIT for each candidate."""
-        return self.measure(nodes), self._batch_search(nodes, query, WIDE, NO_WORDS).find_all()
+        class_weights = self.measure(nodes)
+        return class_weights, self._batch_search(nodes, query, WIDE, NO_WORDS, None).find_all()
 
     def fetch(self, start: int, stop: int) -> Fetched:
         """Return the rows from offset `start` up to `stop`, with the table's targets, weights and
@@ -180,11 +183,17 @@ class CpuRows:
         return thread_tasks(nodes, work, n_rows, self.n_threads, cheapness * _THREAD_ROWS)
 
     def _batch_search(
-        self, nodes: Records, query: SplitQuery, kind: Stat, pool: Integers
+        self,
+        nodes: Records,
+        query: SplitQuery,
+        kind: Stat,
+        pool: Integers,
+        rules: FeatureRules | None,
     ) -> BatchSearch:
         """Return a search of these nodes whose histograms hold statistics of the type of `kind`."""
-        rows = self.table, self.view, self.criterion, self.n_classes, self.n_threads
-        return BatchSearch(*rows, nodes, query, kind, pool)
+        n_classes = self.n_classes if self.criterion.is_for_classes else 0
+        rows = self.table, self.view, self.criterion, n_classes, self.n_threads
+        return BatchSearch(*rows, nodes, query, kind, pool, rules)
 
     def _fit_scales(self, nodes: Records) -> None:
         """Write a fixed-point scale and totals to the record of each node that `needs_scale`."""

@@ -8,14 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuforest.backends.cpu.data.matrix import ordered, unordered
+from gpuforest.backends.cpu.finder.split_rules import SplitRules, score_by_rules
 from gpuforest.backends.cpu.finder.view import scale_of
 from gpuforest.backends.cpu.simd import load
 from gpuforest.backends.cpu.split.candidates import TAG_BIN, TAG_MISSING_LEFT, Candidates
 from gpuforest.backends.cpu.split.scoring import NO_GAIN, Scorer, score
 from gpuforest.backends.cpu.split.statistics import Moments, Packed, Stat, unpacked
-from gpuforest.core.constants import MIN_RESOLVED_WEIGHT, MISSING_WIDE_BIN
+from gpuforest.core.constants import CATEGORY_WORDS, MIN_RESOLVED_WEIGHT, MISSING_WIDE_BIN
 from gpuforest.core.criteria import Statistic, by_statistic
-from gpuforest.core.intrinsics import Pointer, as_int, bits_float
+from gpuforest.core.intrinsics import Pointer, as_int, bits_float, pointers
 from gpuforest.core.jit import inlined, inner
 from gpuforest.core.records import PartitionNode, ScoredSplit
 
@@ -33,6 +34,7 @@ class Search(NamedTuple):
     keeps_all: bool
     n_kept: Pointer[int]
     every: Pointer[ScoredSplit]
+    rules: SplitRules | None  # None if no feature is constrained or categorical.
 
 
 @inlined
@@ -115,27 +117,47 @@ _marked = by_statistic(
 )
 
 
+@inlined
+def _score(
+    rules: SplitRules | None,
+    search: Search,
+    node: PartitionNode,
+    total: Stat,
+    out: Candidates,
+    n: int,
+    position: int,
+) -> int:
+    """Fill in the gains of the n candidate splits that `out` lists for search.features[position],
+    and return the highest. `rules` are the search's, given apart so that None compiles them out."""
+    if rules is None:
+        return score(search.scorer, scale_of(node.scale), total, out, n)
+    return score_by_rules(rules, search.features[position], node, unpacked(total), out, n)
+
+
 @inner
 def keep_splits(
     search: Search, node: PartitionNode, total: Stat, out: Candidates, n: int, position: int
-) -> None:
+) -> bool:
     """Score the n candidate splits that `out` lists for search.features[position], and keep some.
 
     The best replaces the node's split if it gains more. Among equals the lowest bin wins, and then
     the one that sends missing values right. With `search.keeps_all`, all those that leave rows on
-    the right are appended to `search.every` instead.
+    the right are appended to `search.every` instead. Return whether any was kept.
     """
-    top, first, stop = score(search.scorer, scale_of(node.scale), total, out, n), 0, n
+    top, first, stop = _score(search.rules, search, node, total, out, n, position), 0, n
     top = _marked(search.scorer.criterion)(search, node, total, out, n, top)
     if not search.keeps_all:
         if top == NO_GAIN or unordered(top) <= node.split.gain:
-            return
+            return False
         for i in range(n):
             if out.gains[i] == top and (out.gains[first] != top or out.tags[i] < out.tags[first]):
                 first = i
         stop, node.feature = first + 1, search.features[position]
+        for word in range(CATEGORY_WORDS):
+            pointers(node.categories)[word] = 0
     for i in range(first, stop):
         split = search.every[search.n_kept[0]] if search.keeps_all else node.split
         _write_split(split, total, out, n, i, position)
         if search.keeps_all:
             search.n_kept[0] += split.count < unpacked(total).n_rows
+    return first < stop

@@ -7,8 +7,10 @@ import numpy as np
 
 from gpuforest.backends.cpu.data.matrix import Bins
 from gpuforest.backends.cpu.finder.scored_splits import Search, is_allowed
+from gpuforest.backends.cpu.finder.split_rules import CategoryScratch
 from gpuforest.backends.cpu.finder.view import PartitionView
 from gpuforest.backends.cpu.split.candidates import Candidates, new_candidates
+from gpuforest.backends.cpu.split.categories import new_category_order
 from gpuforest.backends.cpu.split.histogram import STRIDE, RowBlock, Selection, new_block
 from gpuforest.backends.cpu.split.statistics import WIDE
 from gpuforest.core.arrays import aligned_zeros
@@ -45,6 +47,14 @@ def thread_scratch() -> FinderScratch:
             marks=aligned_zeros(N_BINS // 64),
         )
     return _local.scratch
+
+
+def thread_category_scratch() -> CategoryScratch:
+    """Return the calling thread's scratch for categorical features, allocated at its first use."""
+    if not hasattr(_local, "categories"):
+        by_bin, by_rank = (aligned_zeros(STRIDE * len(WIDE)) for _ in range(2))
+        _local.categories = CategoryScratch(new_category_order(), by_bin, by_rank)
+    return _local.categories
 
 
 @inlined

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuforest.backends.cpu.finder.category_search import is_categorical, search_wide_categories
 from gpuforest.backends.cpu.finder.class_search import NodeClasses, swept_node
 from gpuforest.backends.cpu.finder.scored_splits import Search, is_allowed, keep_splits
 from gpuforest.backends.cpu.finder.scratch import thread_scratch
@@ -156,9 +157,13 @@ def search_by_sorting(
         bins = at(view.bins, feature * view.feature_stride)
         column = _Column(bins, view.row_stride, widths[feature])
         for index in range(len(nodes)):
-            if is_allowed(search, index, position):
-                node = nodes[index]
+            if not is_allowed(search, index, position):
+                continue
+            node, out = nodes[index], scratch.candidates
+            if is_categorical(search.rules, feature):
+                search_wide_categories(search.rules, view, search, node, out, position)
+            else:
                 rows = rows_of(criterion, view, node, node.start, node.stop)
                 swept = swept_node(criterion, view, node, classes, index, scratch.moved)
                 n = _list(criterion)(swept, rows, column, scratch)
-                keep_splits(search, node, swept.total, scratch.candidates, n, position)
+                keep_splits(search, node, swept.total, out, n, position)

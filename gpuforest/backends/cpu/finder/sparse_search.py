@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuforest.backends.cpu.data.sparse_table import SparseBins
+from gpuforest.backends.cpu.finder.category_search import is_categorical, search_sparse_categories
 from gpuforest.backends.cpu.finder.class_search import NodeClasses, swept_node
 from gpuforest.backends.cpu.finder.scored_splits import Search, is_allowed, keep_splits
 from gpuforest.backends.cpu.finder.view import PartitionView, row_at
@@ -149,9 +150,15 @@ def search_sparse_nodes(
         for k in range(_group_by_node(table, row_nodes, feature, scratch)):
             index = scratch.active[k]
             node, stop, scratch.stops[index] = nodes[index], scratch.stops[index], 0
-            if is_allowed(search, index, position):
+            stored, start = _as_sorted(at(scratch.keys, start), stop - start), stop
+            if not is_allowed(search, index, position):
+                continue
+            zero_bin, out = as_int(table.zero_bins[feature]), scratch.out
+            if is_categorical(search.rules, feature):
+                search_sparse_categories(
+                    search.rules, view, search, node, stored, zero_bin, out, position
+                )
+            else:
                 swept = swept_node(criterion, view, node, classes, index, scratch.moved)
-                stored = _as_sorted(at(scratch.keys, start), stop - start)
-                n = sweep(swept, stored, as_int(table.zero_bins[feature]), 0, scratch.out, 0)
-                keep_splits(search, node, swept.total, scratch.out, n, position)
-            start = stop
+                n = sweep(swept, stored, zero_bin, 0, out, 0)
+                keep_splits(search, node, swept.total, out, n, position)

@@ -8,7 +8,7 @@ from gpuforest.backends.cuda import driver
 from gpuforest.backends.cuda.runtime.gpu import Buffer, Gpu
 from gpuforest.backends.cuda.runtime.layout import blocks
 from gpuforest.backends.cuda.runtime.structs import DeviceMatrix
-from gpuforest.core.arrays import ON_HOST, Array, DeviceArray, Integers, Matrix
+from gpuforest.core.arrays import ON_HOST, Array, DeviceArray, Floats, Integers, Matrix
 from gpuforest.core.sparse import SparseMatrix
 
 _UPLOAD_BYTES = 2**26  # The most that is made contiguous on the host at a time.
@@ -55,12 +55,19 @@ def gather_columns(gpu: Gpu, values: DeviceMatrix, rows: Integers, features: ran
 
 
 def mark_left(
-    matrix: DeviceArray, feature: int, threshold: float, missing_left: bool
+    matrix: DeviceArray, feature: int, test: float | Floats, missing_left: bool
 ) -> DeviceArray:
-    """Return a mask of the rows that a split sends left, on the matrix's GPU."""
+    """Return a mask of the rows that a split sends left, on the matrix's GPU.
+
+    `test` is a threshold, or the ascending categories that go the other way than missing values.
+    """
     gpu, n_rows = Gpu(driver.device_index(matrix)), matrix.shape[0]
-    marks, split = gpu.empty(n_rows, np.uint8), (feature, threshold, missing_left)
-    gpu.launch("mark_left", blocks(n_rows), on_device(gpu, matrix), *split, marks)
+    marks, column = gpu.empty(n_rows, np.uint8), (on_device(gpu, matrix), feature)
+    if isinstance(test, np.ndarray):
+        listed = gpu.upload(test), len(test)
+        gpu.launch("mark_categories", blocks(n_rows), *column, *listed, missing_left, marks)
+    else:
+        gpu.launch("mark_left", blocks(n_rows), *column, test, missing_left, marks)
     return gpu.export(Buffer(marks.pointer, n_rows, np.dtype(bool)), (n_rows,))
 
 

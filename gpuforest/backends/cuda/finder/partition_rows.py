@@ -11,21 +11,19 @@ import numpy as np
 
 from gpuforest.backends.cuda.data.bins import download_bins
 from gpuforest.backends.cuda.data.matrix import MAX_KEY
+from gpuforest.backends.cuda.finder.batch_search import BatchSearch
 from gpuforest.backends.cuda.finder.grouping import group_rows
-from gpuforest.backends.cuda.grow.class_chunks import ChunkedNodes, add_class_chunks
 from gpuforest.backends.cuda.runtime import layout
 from gpuforest.backends.cuda.runtime.gpu import Buffer, Gpu
 from gpuforest.backends.cuda.runtime.layout import (
-    CHOICE,
     CHUNK,
-    GROUP,
     N_WARPS,
     ROW_WORDS,
     TILE,
     blocks,
 )
-from gpuforest.backends.cuda.runtime.structs import DeviceRules, NodeBatch, Slots, SortedBatch
-from gpuforest.backends.protocol import PASSES, Fetched, Grouping, SplitQuery, Table
+from gpuforest.backends.cuda.runtime.structs import DeviceRules, NodeBatch, Slots
+from gpuforest.backends.protocol import PASSES, FeatureRules, Fetched, Grouping, SplitQuery, Table
 from gpuforest.core.arrays import Array, Floats, Integers, Records
 from gpuforest.core.constants import BOUNDS, FINAL_TOTALS, FROM_ROWS, N_BINS, NO_SLOT, ROUGH_TOTALS
 from gpuforest.core.records import SCORED_SPLIT
@@ -58,8 +56,9 @@ class CudaRows:
 
         The histogram cache, `pool`, starts empty.
         """
-        self.gpu, self.table, self.criterion = gpu, table, grouping.criterion
+        self.gpu, self.table, self.criterion = gpu, table, grouping.summed_criterion
         self.n_classes, self.scoring = grouping.n_classes, layout.scoring_of(self.criterion)
+        self.rules = grouping.rules
         self.device_rows, self.sizes = group_rows(gpu, table, grouping)
         self.is_packed, self.pool, self.n_pooled = grouping.is_packed, gpu.empty(0, np.uint64), 0
 
@@ -77,7 +76,7 @@ class CudaRows:
         Those are integer sums of shape (n_nodes, 2, n_classes), over each node and over the left
         side of its split.
         """
-        return self._search(nodes, query, None)
+        return self._search(nodes, query, self.rules, None)
 
     def all_splits(self, nodes: Records, query: SplitQuery) -> tuple[Integers, Records]:
         """Score every candidate split of the only node in `nodes`.
@@ -88,8 +87,8 @@ class CudaRows:
         table, features = self.table, query.features
         n_bins = table.widths[features].sum() if table.wide else N_BINS * len(features)
         every = self.gpu.zeros(2 * n_bins, SCORED_SPLIT)
-        class_weights, splits = self._search(nodes, query, every), self.gpu.download(every)
-        return class_weights, splits[(splits["count"] > 0) & (splits["count"] < self.sizes[0])]
+        class_weights, splits = self._search(nodes, query, None, every), self.gpu.download(every)
+        return class_weights, splits[(splits["count"] > 0) & (splits["count"] < _sizes(nodes)[0])]
 
     def fetch(self, start: int, stop: int) -> Fetched:
         """Return on the host the row numbers from offset `start` to `stop` of the partition.
@@ -197,53 +196,60 @@ class CudaRows:
         found = self.gpu.download_aside(weights)  # The wait above covers these too.
         return found.reshape(len(nodes), 2, self.n_classes)
 
-    def _search(self, nodes: Records, query: SplitQuery, every: Buffer | None) -> Integers:
-        """Write each node's best split to its record, and return the class weights.
+    def _search(
+        self, nodes: Records, query: SplitQuery, rules: FeatureRules | None, every: Buffer | None
+    ) -> Integers:
+        """Write each node's best split under `rules` to its record, and return the class weights.
 
         Those are integer sums of shape (n_nodes, 2, n_classes), over each node and over the left
         side of its split. One-byte bins are searched by histograms, and four-byte bins by sorting.
         If `every` is given, the batch has one node, and all its candidates are written there too.
         """
-        gpu, rules, pooled = self.gpu, self._rules(query), nodes["slot"].copy()
         is_packed = self.is_packed and every is None and not self.table.wide
-        scoring = layout.scoring_of(self.criterion, is_packed)
-        slots, n_chunks = self._give_slots(nodes, len(query.features) * ROW_WORDS[scoring.KIND])
-        _number(nodes, "first_key", _sizes(nodes))
-        (batch, n_tiles), defines = self._send(nodes, query), scoring._asdict()
-        if self.table.wide:
-            n_each, choices = 0, self._search_sorted(nodes, batch, n_tiles, query, rules, every)
-        else:
-            n_each = blocks(len(query.features), GROUP[scoring.KIND])
-            choices, common = gpu.empty(len(nodes) * n_each, CHOICE), (batch, rules, slots)
-            if n_chunks and self.n_classes:  # Classes have no cache: all slots are spare.
-                gpu.clear(slots.spare)
-                add_class_chunks(
-                    gpu, scoring, ChunkedNodes(self.device_rows, rules, batch), n_chunks, slots
-                )
-            elif n_chunks:
-                gpu.launch("clear_slots", len(nodes) * len(query.features), *common, **defines)
-                gpu.launch(
-                    "add_partition_chunks", n_chunks * n_each, self.device_rows, *common, **defines
-                )
-            gpu.launch(
-                "search_partition",
-                len(choices),
-                self.device_rows,
-                *common,
-                every,
-                choices,
-                **defines,
-            )
-        gpu.launch(
-            "choose_partition", blocks(32 * len(nodes)), batch, rules, choices, n_each, **defines
+        summing, pooled = layout.scoring_of(self.criterion, is_packed), nodes["slot"].copy()
+        is_categorical = np.zeros(len(query.features), np.bool_)
+        if rules is not None:
+            is_categorical, nodes["categories"] = rules.is_categorical[query.features], 0
+            nodes["split"]["gain"], nodes["feature"] = -np.inf, 0
+        has_categorical = bool(is_categorical.any())
+        n_words = len(query.features) * ROW_WORDS[summing.KIND]
+        slots, n_chunks = self._give_slots(
+            nodes, n_words * (has_categorical or not self.table.wide)
         )
+        _number(nodes, "first_key", _sizes(nodes))
+        batch, n_tiles = self._send(nodes, query)
+        search = BatchSearch(
+            self.gpu,
+            self.device_rows,
+            batch,
+            self._device_rules(query, rules),
+            summing,
+            layout.finder_search_of(rules.criterion, bool(rules.signs.any())) if rules else None,
+            slots,
+            n_chunks,
+        )
+        if self.table.wide:
+            n_rows, (positions,) = int(_sizes(nodes).sum()), (~is_categorical).nonzero()
+            searched = zip(positions.tolist(), query.features[positions].tolist(), strict=True)
+            n_classes = self.n_classes if summing.KIND == layout.CLASSES else 0
+            search.by_sorting(dict(searched), self.table.widths, n_rows, n_tiles, n_classes, every)
+        elif has_categorical:
+            allowed = np.tile(~is_categorical, (len(nodes), 1))
+            allowed &= True if query.allowed is None else query.allowed
+            others = batch._replace(allowed=self.gpu.send(allowed.view(np.uint8)))
+            search._replace(batch=others).by_histograms(every)
+        else:
+            search.by_histograms(every)
+        if has_categorical:
+            search.by_categories(np.flatnonzero(is_categorical))
         class_weights = self._bring_back(nodes, batch, n_tiles)
         nodes["slot"] = pooled
         return class_weights
 
-    def _rules(self, query: SplitQuery) -> DeviceRules:
-        """Return the query as the rules that a forest's search kernels read."""
+    def _device_rules(self, query: SplitQuery, rules: FeatureRules | None) -> DeviceRules:
+        """Return the query and any constraints as the rules that a forest's search kernels read."""
         listed = self.gpu.send(query.features)  # Ascending, so a list of all is its own inverse.
+        is_constrained = rules is not None and rules.signs.any()
         return DeviceRules(
             max_features=len(listed),
             max_depth=1,
@@ -254,50 +260,23 @@ class CudaRows:
             positions=listed if len(listed) == self.table.n_features else None,
             rescale=int(self.device_rows.weights is not None),
             l2=self.device_rows.l2,
+            signs=self.gpu.send(rules.signs.astype(np.int32)) if rules and is_constrained else None,
         )
 
     def _give_slots(self, nodes: Records, n_words: int) -> tuple[Slots, int]:
         """Lend a spare slot to each node without one that spans blocks or that its sibling needs.
 
-        A slot holds one node's histograms in global memory, with `n_words` words for each bin. Also
-        number the chunks (up to CHUNK rows, for one block) of the nodes whose rows are to be summed
-        into a slot. Return all slots, cached and spare, and the number of chunks.
+        A slot holds one node's histograms in global memory, with `n_words` words for each bin, or 0
+        if the search needs none. Also number the chunks (up to CHUNK rows, for one block) of the
+        nodes whose rows are to be summed into a slot. Return all slots, cached and spare, and the
+        number of chunks.
         """
         sizes = _sizes(nodes)
         needs_one = (nodes["slot"] == NO_SLOT) & ((sizes > CHUNK) | (nodes["sibling"] >= 0))
-        n_spare = 0 if self.table.wide else int(needs_one.sum())
+        n_spare = int(needs_one.sum()) if n_words else 0
         if n_spare:
             nodes["slot"][needs_one] = self.n_pooled + np.arange(n_spare)
         has_chunks = (nodes["source"] == FROM_ROWS) & (nodes["slot"] != NO_SLOT)
         n_chunks = _number(nodes, "first_chunk", blocks(sizes, CHUNK) * has_chunks)
         spare = self.gpu.empty(n_spare * n_words * N_BINS, np.uint64)
         return Slots(self.pool, self.n_pooled, spare), n_chunks
-
-    def _search_sorted(
-        self,
-        nodes: Records,
-        batch: NodeBatch,
-        n_tiles: int,
-        query: SplitQuery,
-        rules: DeviceRules,
-        every: Buffer | None,
-    ) -> Buffer:
-        """Search four-byte bins by sorting the rows by each feature. Return each tile's best split.
-
-        A tile is up to TILE consecutive sorted rows of one node, which one block works on. If
-        `every` is given, all candidates are written there too.
-        """
-        gpu, defines = self.gpu, self.scoring._asdict()
-        keys, choices = gpu.empty(int(_sizes(nodes).sum()), np.uint64), gpu.empty(n_tiles, CHOICE)
-        line_words = 1 + 2 * self.n_classes if self.n_classes else 2 * ROW_WORDS[layout.WIDE]
-        for position, feature in enumerate(query.features.tolist()):
-            gpu.launch("key_rows", n_tiles, self.device_rows, batch, feature, keys, **defines)
-            order = gpu.argsort(keys)
-            sums = gpu.zeros((n_tiles + len(nodes)) * line_words, np.int64)
-            tiles = SortedBatch(self.device_rows, batch, keys, order, sums, line_words)
-            gpu.launch("sum_tiles", n_tiles, tiles, **defines)
-            gpu.launch("scan_tiles", blocks(32 * len(nodes) * line_words), tiles, **defines)
-            gpu.launch("search_sorted", n_tiles, tiles, rules, position, every, choices, **defines)
-            every = None if every is None else every[2 * self.table.widths[feature] :]
-            del order, tiles  # Free their memory before the next sort.
-        return choices

@@ -259,6 +259,12 @@ def search_of(
     )
 
 
+def finder_search_of(criterion: Criterion, is_monotonic: bool) -> SearchVariant:
+    """Return the variant of the split finder's kernels for a search that has constrained or
+    categorical features. Two classes are summed as numbers for either, in one variant."""
+    return search_of(criterion, False, False, is_monotonic or criterion.is_for_classes)
+
+
 def _every_search() -> list[SearchVariant]:
     """Return every distinct variant of the growth kernels that some fit can ask for."""
     searches = (
@@ -299,6 +305,9 @@ _GENERIC = [
     for categorical in _EITHER_FEATURES
 ]
 _OF_CLASSES = [each for each in every_criterion() if each.is_for_classes]
+_CONSTRAINED = [
+    finder_search_of(each, True) for each in every_criterion() if not each.for_two_classes
+]
 # Every set of defines with which each file of kernels/ may be launched. A file that is not listed
 # has one variant, with no defines.
 VARIANTS = {
@@ -320,11 +329,16 @@ VARIANTS = {
     ],
     "splitters/generic/large_medians.cu": _EITHER_FEATURES,
     "grow/partition.cu": _EITHER_FEATURES,
-    "finder/search.cu": _scorings(every_criterion()),
+    "finder/search.cu": _scorings(every_criterion()) + [each.defines for each in _CONSTRAINED],
+    "finder/categories.cu": [
+        each.scoring._asdict()
+        for each in _CONSTRAINED
+        if Statistic(each.scoring.STATISTIC) is not Statistic.SQUARES
+    ],
     "finder/chunks.cu": _scorings(_OF_VALUES),
     "finder/totals.cu": _scorings(_OF_VALUES, with_packed=False),
     "finder/scales.cu": _scorings(every_criterion(), with_packed=False),
-    "finder/sorted.cu": _scorings(every_criterion(), with_packed=False),
+    "finder/sorted.cu": _scorings(_OF_CLASSES) + [each.scoring._asdict() for each in _CONSTRAINED],
 }
 
 
