@@ -128,9 +128,8 @@ def _levels_by_rate(
     """
     if rules.criterion.needs_medians:
         return {"grow on medians": depth}
-    # Random categorical splits take the splitter of several outputs, however many there are.
-    if targets.has_several_outputs or (rules.is_random and rules.categorical_indices):
-        n_outputs = sum(targets.sizes) or targets.n_classes or targets.y.size // len(targets.y)
+    if targets.has_several_outputs:
+        n_outputs = sum(targets.sizes) or targets.y.size // len(targets.y)
         return {"grow several outputs": depth, "each output": depth * n_outputs}
     if rules.is_random:
         return {"grow at random": depth}

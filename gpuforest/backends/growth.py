@@ -10,7 +10,7 @@ from gpuforest.backends.binning.categories import categories_in
 from gpuforest.backends.protocol import Rules, Table, Targets
 from gpuforest.backends.sampling.random_choices import count_shuffles, feature_orders, row_order
 from gpuforest.core.arrays import Floats, Integers
-from gpuforest.core.constants import SUM_BITS
+from gpuforest.core.constants import IS_CATEGORICAL, SUM_BITS
 from gpuforest.core.criteria import SQUARED_ERROR, Criterion, Statistic
 from gpuforest.model.tree import Tree, TreeArrays
 
@@ -57,11 +57,6 @@ class Plan(NamedTuple):
         return self.criterion.is_for_classes and (self.is_generic or self.rules.signs is None)
 
     @property
-    def orders_categories(self) -> bool:
-        """Whether the search sorts some feature's categories by their means."""
-        return bool(self.rules.categorical_indices) and not self.is_generic
-
-    @property
     def packed(self) -> bool:
         """Whether a bin's statistics fit in two words: its weight and its sum."""
         return not (self.rescale or self.criterion.is_for_classes)
@@ -88,12 +83,12 @@ def plan_growth(table: Table, targets: Targets, rules: Rules) -> Plan:
     sees the same ones.
     """
     by_median = rules.criterion.needs_medians
-    has_categorical, signs = bool(rules.categorical_indices), rules.signs
-    is_generic = by_median or targets.has_several_outputs or (has_categorical and rules.is_random)
+    is_generic, signs = by_median or targets.has_several_outputs, rules.signs
     criterion = _searched_criterion(rules.criterion, targets.n_classes, is_generic)
     # The order of categories needs means, as constraints do. So a class criterion is searched as
     # under constraints, with every feature free.
-    if has_categorical and criterion.is_for_classes and signs is None and not is_generic:
+    orders_categories = rules.categorical_indices and not rules.is_random
+    if orders_categories and criterion.is_for_classes and signs is None:
         signs = np.zeros(table.n_features, np.int8)
     needs_all_bits = criterion.statistic in (Statistic.SQUARES, Statistic.DEVIANCE)
     rules = Rules(
@@ -158,9 +153,14 @@ def with_listed_categories(tree: Tree, words: Integers, table: Table) -> Tree:
     `words` has a row of CATEGORY_WORDS for each such split, which is a bit mask of the feature's
     bins. The bits of bins that are not in use, and of the missing bin, mean nothing.
     """
-    bits = np.unpackbits(words.view(np.uint8), axis=1, bitorder="little")
-    features = tree.features[tree.is_categorical].astype(np.int64)
-    bits &= np.arange(bits.shape[1]) < table.widths[features, None]
-    which, bins = bits.nonzero()
-    counts, members = bits.sum(axis=1, dtype=np.int64), categories_in(table, features[which], bins)
+    tests = tree.internal_nodes["test"][tree.is_categorical].astype(np.int64)
+    features = (tests - IS_CATEGORICAL) // 2
+    widths = table.widths[features]
+    width = int(widths.max(initial=1))
+    bits = np.unpackbits(words.view(np.uint8), axis=1, count=width, bitorder="little").view(bool)
+    # NumPy finds the bits several times faster in one dimension than in two.
+    listed = np.flatnonzero(bits & (np.arange(width, dtype=widths.dtype) < widths[:, None]))
+    starts = np.arange(len(features) + 1) * width
+    counts = np.diff(np.searchsorted(listed, starts))
+    members = categories_in(table, features.repeat(counts), listed - starts[:-1].repeat(counts))
     return tree._replace(pools=table.pools).with_categories(counts, members)

@@ -246,6 +246,12 @@ def _every_growth() -> list[_Growth]:
         _Growth(ENTROPY, True, is_random=True, is_monotonic=True),
         *(_Growth(each, False, has_categorical=True) for each in (SQUARED_ERROR, POISSON, ENTROPY)),
         _Growth(SQUARED_ERROR, True, is_monotonic=True, has_categorical=True),
+        *(
+            _Growth(each, False, is_random=True, has_categorical=True)
+            for each in criteria
+            if each.has_generic_search
+        ),
+        _Growth(ENTROPY, True, is_random=True, is_monotonic=True, has_categorical=True),
     ]
 
 
@@ -263,7 +269,8 @@ def _grow(inputs: Inputs, place: Place, growth: _Growth) -> Outputs:
         model.set_params(monotonic_cst=[1, int(not growth.has_categorical), -1, 0, 0])
     if growth.has_categorical:
         model.set_params(categorical_features=[1])
-    if (growth.is_monotonic or growth.has_categorical) and not is_regression:
+    orders_categories = growth.has_categorical and not growth.is_random
+    if (growth.is_monotonic or orders_categories) and not is_regression:
         y = y > 1
     # Only histogram searches have chunks. Of the monotonic ones, only that of two summed classes
     # sums them with kernels that the other stages do not reach.
@@ -280,7 +287,7 @@ def _grow(inputs: Inputs, place: Place, growth: _Growth) -> Outputs:
 def _grow_generic(inputs: Inputs, place: Place, criterion: Criterion) -> Outputs:
     """Fit forests that need the generic splitter, and return their predictions and leaves.
 
-    They have two outputs, or absolute error as their criterion, or random categorical splits.
+    They have two outputs, or absolute error as their criterion.
     """
     one = _targets(inputs, criterion)
     y = one if criterion.needs_medians else np.column_stack([one, inputs.labels])
@@ -302,8 +309,8 @@ def _grow_generic(inputs: Inputs, place: Place, criterion: Criterion) -> Outputs
     grow("random splits", at_random, few.astype(np.float64), y, max_depth=4)
     at_random.set_params(categorical_features=[1])
     grow("categories", at_random, few.astype(np.float64), y, max_depth=3)
-    grow("categories of one output", at_random, few, one)
-    grow("categories in chunks", at_random, inputs.X[:, :2], one, max_depth=1, n_estimators=1)
+    grow("categories in float32", at_random, few, y)
+    grow("categories in chunks", at_random, inputs.X[:, :2], y, max_depth=1, n_estimators=1)
     return outputs
 
 

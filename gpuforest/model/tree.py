@@ -97,7 +97,9 @@ class Tree(NamedTuple):
 
         `members` lists them split after split, and `counts` says how many each split has.
         """
-        internal_nodes, is_categorical = self.internal_nodes.copy(), self.is_categorical
+        # As plain bytes, which NumPy copies far faster than records.
+        records, is_categorical = np.ascontiguousarray(self.internal_nodes), self.is_categorical
+        internal_nodes = records.view(np.uint8).copy().view(records.dtype)
         runs = MEMBER_STEP * (counts.cumsum() - counts) + counts
         if self.pools:
             representatives = self.pools.representatives(self.features[is_categorical])

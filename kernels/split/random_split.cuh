@@ -1,5 +1,4 @@
-// Drawing a feature's random split in a node. CPU twins: cpu/split/random_thresholds.py, and for categories
-// cpu/splitters/generic/categories.py.
+// Drawing a feature's random split in a node. CPU twin: cpu/split/random_thresholds.py.
 #pragma once
 #include "split/categories.cuh"
 #include "split/thresholds.cuh"

@@ -13,6 +13,7 @@
 #include "split/categories.cuh"
 #include "split/frontier.cuh"
 #include "common/keys.cuh"
+#include "split/random_split.cuh"
 #include "split/tag.cuh"
 
 // What the block knows of one node of the subtree's current level.
@@ -59,7 +60,7 @@ template <class Scratch> DEVICE Destination apply_splits(
     const bool has_mask = split.n_left && is_categorical(rules, feature);
     if (__syncthreads_or(has_mask)) {
         const u32 bin = has_mask ? bins_of(table, row)[feature] : MISSING_BIN;
-        const Key key = scratch.key_of_category(bin, has_mask ? node : alone(), state.key, feature);
+        const Key key = scratch.key_of_category(bin, has_mask ? node : alone(), random_bits(state.key, feature));
         if (has_mask) keys[thread()] = key;
     }
 #endif
@@ -78,8 +79,9 @@ template <class Scratch> DEVICE Destination apply_splits(
             new_internal_node(feature, scratch.threshold(split, node), missing_left, split.n_left, node.size());
 #if HAS_CATEGORICAL
         if (has_mask) {
+            const u64 bits = random_bits(state.key, feature);
             u32* mask = make_categorical(rules, internal_node);
-            scratch.write_mask(mask, split, internal_node.test % 2, node, state.key, feature);
+            scratch.write_mask(mask, split, internal_node.test % 2, node, bits, scratch.threshold(split, node));
         }
 #endif
         mark_internal_node(marks, internal_node, state.first, state.first + split.n_left, state.left_turns);

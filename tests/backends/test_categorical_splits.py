@@ -86,14 +86,44 @@ def test_a_gpu_gives_the_bits_of_the_cpu(cuda, criterion, is_weighted, n_categor
         assert everything(model.set_params(device=cuda).fit(X, y, weights), X) == expected
 
 
-@pytest.mark.parametrize("family", ["RandomForest", pytest.param("ExtraTrees", marks=SLOW)])
-def test_a_gpu_shares_a_large_root_among_blocks(emulator, family):
+@pytest.mark.parametrize(
+    ("criterion", "n_classes", "dtype"),
+    [("squared_error", 0, "f4"), ("gini", 5, "f8"), pytest.param("entropy", 2, "f4", marks=SLOW)],
+)
+def test_a_gpu_draws_the_random_sets_of_the_cpu(cuda, criterion, n_classes, dtype):
+    X, y, weights = make_job("squared_error", True, 900, 400)  # Some categories are pooled.
+    X, y = X.astype(dtype), np.floor(y) % n_classes if n_classes else y
+    signs = None if n_classes > 2 else [0, 1, 0, 0]
+    for options in {"max_depth": 6, "monotonic_cst": signs}, {"max_features": 1, "max_depth": 9}:
+        model = model_of("ExtraTree", criterion, **{"max_features": None} | options)
+        expected = everything(model.fit(X, y, weights), X)
+        assert model.tree_.levels
+        assert everything(model.set_params(device=cuda).fit(X, y, weights), X) == expected
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_the_leaves_of_random_sets_hold_the_rows_that_reach_them(dtype):
+    """The root has several blocks of rows, and only some groups of features have a categorical."""
+    X, y, _ = make_job("squared_error", False, 6000, 400)
+    X = np.column_stack([X, np.tile(X[:, 1:3], 8), X[::-1, 0]]).astype(dtype)
+    for max_features in None, 9:
+        model = model_of("ExtraTree", "squared_error", max_features=max_features, max_depth=10)
+        leaves = model.set_params(categorical_features=[*CATEGORICAL, 20]).fit(X, y).apply(X)
+        nodes, is_leaf = model.tree_, model.tree_.feature < 0
+        assert {0, 3, 20} <= set(nodes.feature)
+        np.testing.assert_array_equal(np.bincount(leaves)[is_leaf], nodes.n_node_samples[is_leaf])
+
+
+@pytest.mark.parametrize(
+    ("family", "kernel"), [("RandomForest", "add_chunks"), ("ExtraTrees", "add_lefts")]
+)
+def test_a_gpu_shares_a_large_root_among_blocks(emulator, family, kernel):
     X, y, _ = make_job("squared_error", False, 2 * CHUNK + 1, 40)
     X = X[:, CATEGORICAL]
     model = model_of(family, "squared_error", n_estimators=1, max_depth=1, bootstrap=False)
     expected = everything(model.set_params(categorical_features=[0, 1]).fit(X, y), X[:99])
     assert everything(model.set_params(device="cuda").fit(X, y), X[:99]) == expected
-    assert emulator.blocks["add_chunks"] + emulator.blocks["add_generic_chunks"] >= 3
+    assert emulator.blocks[kernel] >= 3
 
 
 @pytest.mark.parametrize("family", ["RandomForest", "ExtraTrees"])

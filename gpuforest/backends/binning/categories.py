@@ -82,8 +82,9 @@ def categories_in(table: Table, features: Integers, bins: Integers) -> Floats:
     """Return the category in each of these bins of these features, or its representative."""
     if table.wide:
         return table.low[(table.widths.cumsum() - table.widths)[features] + bins] + 0.0
-    distinct, indices = np.unique(features.astype(np.int32), return_inverse=True)
-    return table.bin_limits(distinct)[0][indices, bins] + 0.0
+    is_used = np.bincount(features) > 0  # Unlike np.unique, this needs no sort.
+    low = table.bin_limits(np.flatnonzero(is_used).astype(np.int32))[0] + 0.0
+    return low.ravel()[((is_used.cumsum() - 1) * low.shape[1])[features] + bins]
 
 
 class CategoryBins(NamedTuple):

@@ -1,7 +1,6 @@
-// Finding the best split of each large node of a level with the generic splitter, and making the node's
+// Finding the best split of each large node of a level, for several outputs or absolute error, and making the node's
 // children. splitters/generic/large.cuh says how blocks divide the work. CPU twin: cpu/splitters/generic/search.py.
-#define IS_MONOTONIC (STATISTIC == OF_MEDIANS || HAS_CATEGORICAL)  // Only those can have a single output.
-#include "split/categories.cuh"
+#define IS_MONOTONIC (STATISTIC == OF_MEDIANS)  // Several outputs take no constraints.
 #include "splitters/generic/large.cuh"
 
 // Find each feature's range in each node that has chunks, and write it to round.ranges. The feature's encoder follows

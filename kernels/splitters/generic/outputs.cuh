@@ -55,22 +55,11 @@ struct Scorer {
         return STATISTIC == OF_DEVIANCE ? greater<i64>(rounded, target > 0) : rounded;
     }
 
-    // Return a side's value for monotonic constraints, from its weight and the last of its sums. That is the mean of
-    // the only output, or the probability of the second class.
-    DEVICE f64 mean_of(const GenericTargets& generic, i64 sum, i64 weight) const {
-        const f64 fixed_mean = (f64)sum / (f64)weight;
-        return generic.output_of
-            ? fixed_mean
-            : (STATISTIC == OF_DEVIANCE ? 0.0 : centre[0]) + fixed_mean / sum_scale / unit;
-    }
-
-    // Return the gains of the splits after this thread's local bin, summed over the outputs, or no_gain() where
-    // `constraint` forbids the split. `is_split` has a bit for each side of missing values that is to be scored. Whole
-    // block.
+    // Return the gains of the splits after this thread's local bin, summed over the outputs. `is_split` has a bit for
+    // each side of missing values that is to be scored. Several outputs take no constraints. Whole block.
     template <class Source>
     DEVICE Gains gains(
-        const Source& source, const GenericTargets& generic, const BinSums& weights, const Constraint& constraint,
-        u32 is_split
+        const Source& source, const GenericTargets& generic, const BinSums& weights, const Constraint&, u32 is_split
     ) const {
         const i32 shift = greater(0, bit_length(weights.total) - CLASS_BITS);
         const auto terms = [=](i64 left, i64 total) {
@@ -80,10 +69,9 @@ struct Scorer {
         // order, so that they round alike. They go to its four vector lanes in turn, starting at lane 1, and start
         // again at lane 0 where the CPU begins a new word of 64.
         f64 lanes[2][4] = {};
-        BinSums sums = {};
         i32 turn = 0, n_varying = generic.n_outputs;
         for (i32 column = 0; column < generic.n_columns; column++) {
-            sums = source.sums(FIRST_SUM_TERM + column);
+            const BinSums sums = source.sums(FIRST_SUM_TERM + column);
             if ((column + 1) % 64 == 0) turn = -1;
             if (generic.output_of && sums.total == weights.total) n_varying--;
             if (generic.output_of && (sums.total == 0 || sums.total == weights.total)) continue;
@@ -113,11 +101,6 @@ struct Scorer {
             const f64 product = (f64)weights.left(side) * (f64)(weights.total - weights.left(side));
             gains.of[side] = STATISTIC == OF_SUM ? ((own[0] + own[1]) + (own[2] + own[3])) / product : own[0];
             if (STATISTIC == OF_CLASSES) gains.of[side] -= (f64)n_varying * terms(weights.left(side), weights.total);
-            if (constraint.sign == 0) continue;
-            const f64 left = mean_of(generic, sums.left(side), weights.left(side));
-            const f64 right = mean_of(generic, sums.total - sums.left(side), weights.total - weights.left(side));
-            gains.middle[side] = (left + right) * 0.5;
-            if (!constraint.allows(left, right)) gains.of[side] = no_gain();
         }
         return gains;
     }

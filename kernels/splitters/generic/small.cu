@@ -1,17 +1,16 @@
-// Growing small subtrees with the generic splitter, a block for each: see split/subtree.cuh. CPU twin:
+// Growing small subtrees for several outputs or absolute error, a block for each: see split/subtree.cuh. CPU twin:
 // cpu/splitters/generic/search.py.
 //
 // In a small node, a feature's local bins are the ranks of its values. Thread t takes the row of rank t, and a scan
 // over the node's threads gives it the sums on the left of the split after that row.
-#define IS_MONOTONIC (STATISTIC == OF_MEDIANS || HAS_CATEGORICAL)  // Only those can have a single output.
-#include "split/categories.cuh"
+#define IS_MONOTONIC (STATISTIC == OF_MEDIANS)  // Several outputs take no constraints.
 #include "splitters/generic/scoring.cuh"
-#include "split/random_split.cuh"
+#include "split/random_categories.cuh"
 #include "split/ranks.cuh"
 #include "split/subtree.cuh"
 
 // The shared memory of the search. "By row" means by the thread that holds the row.
-struct Scratch {
+struct Scratch : RandomCategories {
     Key keys[BLOCK];     // By row.
     u8 rows[BLOCK];      // By rank: the row.
     u32 ties[BLOCK];     // By rank: how many rows have the value whose last rank this is.
@@ -29,17 +28,6 @@ struct Scratch {
     DEVICE i64 threshold(const Tag& split, Span node) const {
         if (is_random) return random_thresholds[(u32)node.start / 2];
         return threshold_between(wide_key(keys[split.left_row]), wide_key(keys[split.right_row]));
-    }
-
-    // Return the Key of the shuffled value of this `bin` of a categorical feature, in the node that has this key.
-    DEVICE static Key key_of_category(u32 bin, Span, u64 node_key, i32 feature) {
-        const i64 key = shuffled_key(random_bits(node_key, feature), bin);
-        return key == MISSING_KEY ? LAST_KEY : ZERO_KEY + (Key)(IS_DOUBLE ? key : single_rank(key));
-    }
-
-    // Write the category mask of the split that is being applied. One thread.
-    DEVICE void write_mask(u32* mask, const Tag& split, bool missing_left, Span node, u64 node_key, i32 feature) const {
-        write_random_mask(mask, random_bits(node_key, feature), threshold(split, node), missing_left);
     }
 };
 
@@ -173,7 +161,7 @@ DEVICE void search_feature(
     const i32 feature = is_row ? draw_of(rules, state.key, table.matrix.n_features).features(rules)[position] : 0;
     const auto key_in = [&](u32 row) {
         if (!is_categorical(rules, feature)) return key_of(*raw_value_at(table.matrix, row, feature));
-        return Scratch::key_of_category(bins_of(table, row)[feature], node, state.key, feature);
+        return shuffled_key_of(random_bits(state.key, feature), bins_of(table, row)[feature]);
     };
     rank_rows(nodes.scratch, node, is_row ? key_in(nodes.entries[thread()].row) : FIRST_KEY);
     Constraint order = {};

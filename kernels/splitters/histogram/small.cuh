@@ -50,7 +50,7 @@ struct Ranking {
 
     // Return a Key for this thread's row, which is in this `bin` of a categorical feature. The keys of a node's rows
     // are in the order of their categories' means, and end in a byte for the bin. Whole block.
-    DEVICE Key key_of_category(u32 bin, Span node, u64 = 0, i32 = 0) {
+    DEVICE Key key_of_category(u32 bin, Span node, u64 = 0) {
         if (bin == MISSING_BIN) node.stop = node.start;
         categories[thread()] = bin;
         __syncthreads();
@@ -67,7 +67,7 @@ struct Ranking {
     }
 
     // Write the category mask of the split that is being applied, from the keys of its node's rows. One thread.
-    DEVICE void write_mask(u32* mask, const Tag& split, bool missing_left, Span node, u64, i32) const {
+    DEVICE void write_mask(u32* mask, const Tag& split, bool missing_left, Span node, u64, i64) const {
         u64 words[CATEGORY_WORDS] = {};
 #pragma unroll 1
         for (i32 i = node.start; i < node.stop; i++) {

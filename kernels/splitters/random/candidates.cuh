@@ -3,7 +3,7 @@
 #pragma once
 #include "split/frontier.cuh"
 #include "common/keys.cuh"
-#include "split/random_split.cuh"
+#include "split/random_categories.cuh"
 #include "split/scoring.cuh"
 
 // The Keys of a feature's lowest and highest present values among some rows, and whether any row lacks the feature.

@@ -23,8 +23,13 @@ struct OwnFeature {
     const Node& node;
     i32 feature, position;
     RandomSums* trial;
+    bool is_shuffled;  // Whether the feature is categorical, and so is read as shuffled values.
 
-    DEVICE Key key_in(u32 row) const { return key_of(*raw_value_at(sample.table.matrix, row, feature)); }
+    DEVICE Key key_in(u32 row) const {
+        if (is_shuffled) return shuffled_key_of(random_bits(node.key, feature), bins_of(sample.table, row)[feature]);
+        return key_of(*raw_value_at(sample.table.matrix, row, feature));
+    }
+
     // Return the min and max in the trial. The min is stored inverted, so that zeroed memory means no rows.
     DEVICE MinMax min_max() const { return {(Key)~trial->not_low, (Key)trial->high, trial->has_missing}; }
 
@@ -37,10 +42,10 @@ struct OwnFeature {
 // Return the feature at position `k` of the node's draw. If all features are drawn, return feature `k` instead, so that
 // a group's values lie side by side in memory.
 DEVICE OwnFeature feature_of(const Sample& sample, const Rules& rules, const Node& node, i32 k, RandomSums* trial) {
-    if (!trial) return {sample, node, 0, 0, nullptr};
+    if (!trial) return {sample, node, 0, 0, nullptr, false};
     const Draw draw = draw_of(rules, node.key, sample.table.matrix.n_features);
-    if (rules.positions) return {sample, node, k, draw.position_of(rules, k), trial};
-    return {sample, node, draw.features(rules)[k], k, trial};
+    if (rules.positions) return {sample, node, k, draw.position_of(rules, k), trial, is_categorical(rules, k)};
+    return {sample, node, draw.features(rules)[k], k, trial, is_categorical(rules, draw.features(rules)[k])};
 }
 
 // Return the sum of `value` over the warp's threads that have the same feature. Whole warp.
@@ -305,4 +310,9 @@ KERNEL split_at_random(
     const i32 feature = draw_of(rules, node.key, n_features).features(rules)[best.split.position];
     if (thread() == 0) bound_children(rules, node, best.split, feature, best.middle);
     split_node(queue, marks, rules, node, best.split, feature, [&] { return best.threshold; });
+    if (thread() == 0 && is_categorical(rules, feature)) {
+        InternalNode& internal_node = marks.internal_nodes[node.start + best.split.count];
+        u32* mask = make_categorical(rules, internal_node);
+        write_random_mask(mask, random_bits(node.key, feature), best.threshold, internal_node.test % 2);
+    }
 }

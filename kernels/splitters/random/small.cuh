@@ -9,7 +9,7 @@
 #include "split/tag.cuh"
 
 // The shared memory of the search. "By row" means by the thread that holds the row.
-struct Scratch {
+struct Scratch : RandomCategories {
     Key keys[BLOCK];  // By row, while a split is applied.
     u32 rows[BLOCK];  // By row: its index in the table.
 #if KIND == CLASSES
@@ -91,7 +91,12 @@ DEVICE Standing choose_split(
             const i32 position = next / PER_POSITION, placement = next % PER_POSITION;
             const i32 feature = own_row.features[position];
             const RawValue* column = raw_value_at(matrix, 0, feature);
-            const auto key_in = [&](i32 i) { return key_of(column[scratch.rows[i] * matrix.row_stride]); };
+            const bool is_shuffled = is_categorical(rules, feature);
+            const u64 bits = random_bits(own_row.key, feature);
+            const auto key_in = [&](i32 i) {
+                if (is_shuffled) return shuffled_key_of(bits, bins_of(table, scratch.rows[i])[feature]);
+                return key_of(column[scratch.rows[i] * matrix.row_stride]);
+            };
             MinMax min_max = no_min_max();
 #pragma unroll 4
             for (i32 i = node.start; i < node.stop; i++) min_max = min_max + min_max_of(key_in(i));

@@ -94,17 +94,17 @@ def split_at_random():
     X, y = (each[: 2 * TILE + 100] for each in table())
     for kind, targets in (ExtraTreesRegressor, y), (ExtraTreesClassifier, np.floor(40 * y)):
         for max_features in 3, 1:
-            kind(1, max_features=max_features, max_depth=7, device="cuda").fit(X, targets)
+            forest = kind(1, max_features=max_features, max_depth=7, device="cuda").fit(X, targets)
+        forest.set_params(categorical_features=[1]).fit(X, targets)
 
 
 def grow_generic():
     X, y = table()
     y, tree = y + X[:, 1] % 2, DecisionTreeRegressor(random_state=0, device="cuda")
-    ExtraTreesRegressor(1, max_depth=4, categorical_features=[1], device="cuda").fit(
-        X[:600], y[:600]
-    )
-    tree.set_params(max_depth=4).fit(X[:600], np.column_stack([y, -y])[:600])
-    tree.set_params(max_depth=1).fit(X, np.column_stack([y, -y]))
+    outputs, forest = np.column_stack([y, -y]), ExtraTreesRegressor(1, max_depth=4, device="cuda")
+    forest.set_params(categorical_features=[1]).fit(X[:600], outputs[:600])
+    tree.set_params(max_depth=4).fit(X[:600], outputs[:600])
+    tree.set_params(max_depth=1).fit(X, outputs)
     tree.set_params(criterion="absolute_error").fit(X, y)
     RandomForestRegressor(2, max_features=1, criterion="absolute_error", device="cuda").fit(
         np.zeros((600, 2)), y[:600]

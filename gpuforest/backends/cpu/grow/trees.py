@@ -300,7 +300,7 @@ def _collect(task: Future[_Fork | _Grown]) -> _Grown:
     left = left._replace(internal_nodes=np.concatenate([grown.internal_node, left.internal_nodes]))
     if len(left.first):
         right = right._replace(first=right.first[1:] + left.first[-1])
-    masks = np.concatenate([each.masks for each in (grown, *children)])
+    masks = np.concatenate([grown.masks, *(child.masks for child in children)])
     return _Grown(TreeArrays._make(map(np.append, left, right)).as_tree(), masks)
 
 

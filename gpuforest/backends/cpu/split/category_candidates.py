@@ -26,10 +26,11 @@ from gpuforest.backends.cpu.split.categories import (
 )
 from gpuforest.backends.cpu.split.partition import Boundary, Route, write_internal_node
 from gpuforest.backends.cpu.split.statistics import WIDE, Stat, unpacked
+from gpuforest.backends.protocol import Table
 from gpuforest.core.arrays import aligned_zeros
 from gpuforest.core.constants import IS_CATEGORICAL, MISSING_BIN, N_BINS
 from gpuforest.core.intrinsics import Pointer, as_int, at
-from gpuforest.core.jit import inlined, inner
+from gpuforest.core.jit import by_reference, inlined, stage
 from gpuforest.core.records import InternalNode, dtype_of
 
 _NUMERIC = -1  # The slot of a feature that is not categorical.
@@ -42,10 +43,12 @@ class Ranked(Protocol):
     has_missing: bool
 
 
+@by_reference
 class Categorical(NamedTuple):
     """One thread's knowledge of a fit's categorical features, and its scratch for them."""
 
     slots: Pointer[int]  # By feature: its index among the categorical ones, or _NUMERIC.
+    widths: Pointer[int]  # By feature: the number of its bins, the missing one aside.
     ranked: Pointer[Ranked]  # By slot.
     bins: Pointer[int]  # At slot * N_BINS + rank: the bin of that category.
     order: CategoryOrder
@@ -54,12 +57,13 @@ class Categorical(NamedTuple):
     by_rank: Pointer[int]  # The sorted histogram.
 
 
-def new_categorical(features: tuple[int, ...], n_features: int) -> Categorical:
+def new_categorical(features: tuple[int, ...], table: Table) -> Categorical:
     """Allocate and return one thread's scratch for these categorical features of a table."""
-    slots = np.full(n_features, _NUMERIC, np.int32)
+    slots = np.full(table.n_features, _NUMERIC, np.int32)
     slots[list(features)] = np.arange(len(features))
     return Categorical(
         slots,
+        table.widths,
         ranked=np.zeros(len(features), dtype_of(Ranked)),
         bins=np.empty(len(features) * N_BINS, np.uint8),
         order=new_category_order(),
@@ -101,7 +105,7 @@ def _list_ranks(
     return list_bins(kind, categorical.by_rank, n_ranks, tag, out, n)
 
 
-@inner
+@stage
 def list_histogram(
     kind: Stat,
     categorical: Categorical,
@@ -128,7 +132,7 @@ def add_category(categorical: Categorical, n_added: int, bin: int, stat: Stat) -
     return n_added + is_new
 
 
-@inner
+@stage
 def list_added(
     kind: Stat,
     categorical: Categorical,

@@ -56,7 +56,8 @@ class Workspace(NamedTuple, Generic[Splitter]):
     classes: Classes
     hists: Pointer[int]  # Up to FEATURES_AT_ONCE histograms; for classes, zero between uses.
     own_bins: Pointer[int]  # By row: its bin, when a feature is binned afresh for one node.
-    # None unless categories are put in order, so that no other fit compiles the steps for that.
+    # None if no feature is categorical, so that the steps for those are not compiled. The generic
+    # splitter has no use for it.
     categorical: Categorical | None
     splitter: Splitter  # Its class tells how nodes are split: see cpu/splitters/choice.py.
 
@@ -134,8 +135,8 @@ def new_workspace(
 ) -> Workspace[Splitter]:
     """Allocate one thread's scratch memory, with capacity for `n_histograms` histograms."""
     categorical = None
-    if plan.orders_categories:
-        categorical = new_categorical(plan.rules.categorical_indices, table.n_features)
+    if plan.rules.categorical_indices and not plan.is_generic:
+        categorical = new_categorical(plan.rules.categorical_indices, table)
     return Workspace(
         new_block(),
         new_candidates(),

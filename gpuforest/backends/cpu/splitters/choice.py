@@ -4,10 +4,10 @@ A splitter is a named tuple of one thread's scratch memory, stored in `Workspace
 picks the splitter's functions by its class while it compiles, so a fit never compiles the splitters
 that it does not use.
 
-    histogram/   the best threshold or categorical split, on a dense table
-    random/      random thresholds, on a dense table
-    sparse/      what either of those finds, on a sparse table
-    generic/     several outputs, absolute error or random categorical splits, on any table
+    histogram/   the best split, on a dense table
+    random/      random splits, on a dense table
+    sparse/      either of those, on a sparse table
+    generic/     several outputs or absolute error, on any table
 """
 
 from collections.abc import Callable

@@ -1,7 +1,6 @@
 """Growing a batch of trees with the generic splitter.
 
-That splitter serves several outputs, absolute error and random categorical splits. Its kernels are
-in splitters/generic/.
+That splitter serves several outputs and absolute error. Its kernels are in splitters/generic/.
 """
 
 import numpy as np
@@ -62,7 +61,7 @@ class GenericFrontier(Frontier):
         generic: GenericTargets,
         plan: Plan,
     ) -> None:
-        """Prepare to grow a batch of trees with several outputs, absolute error or categories.
+        """Prepare to grow a batch of trees with several outputs or absolute error.
 
         `generic` has their targets on the device, and `plan` chooses the variant of the kernels.
         """

@@ -74,7 +74,11 @@ class CudaGrower:
         plan = self.plan = plan_growth(table, targets, rules)
         is_monotonic = plan.rules.signs is not None
         self.search = search_of(
-            plan.criterion, plan.packed, rules.is_random, is_monotonic, plan.orders_categories
+            plan.criterion,
+            plan.packed,
+            rules.is_random,
+            is_monotonic,
+            bool(rules.categorical_indices),
         )
         stride, ends = bin_stride(table.n_features), (gpu.upload(table.low), gpu.upload(table.high))
         self.table = structs.DeviceTable(table.values, table.bins, stride, *ends)

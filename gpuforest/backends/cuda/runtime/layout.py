@@ -223,7 +223,7 @@ class SearchVariant(NamedTuple):
     scoring: ScoringDefines
     is_random: bool
     is_monotonic: bool  # Whether they heed the signs of constraints, if any are given.
-    has_categorical: bool = False  # Whether they put categories in order.
+    has_categorical: bool = False  # Whether some feature gets categorical splits.
 
     @property
     def defines(self) -> dict[str, int]:
@@ -247,10 +247,10 @@ def search_of(
 
     `is_packed` tells whether a bin's sums fit in two words. Random splits gain next to nothing from
     that, or from kernels that leave out monotonic constraints, so those variants are not made.
-    The same goes for categorical features without constraints. Under constraints, two classes are
-    summed as numbers.
+    The same goes for putting categories in order without constraints. Under constraints, two
+    classes are summed as numbers.
     """
-    is_monotonic = is_monotonic or has_categorical
+    is_monotonic = is_monotonic or (has_categorical and not is_random)
     scoring = scoring_of(criterion, is_packed and not is_random)
     if is_monotonic and scoring.KIND == CLASSES:
         scoring = scoring._replace(KIND=WIDE)
@@ -274,8 +274,10 @@ def _every_search() -> list[SearchVariant]:
             (False, True), repeat=4
         )
         if not (is_packed and criterion.statistic is not Statistic.SUM)
-        and not ((is_monotonic or has_categorical) and criterion.for_two_classes)
-        and not (has_categorical and (is_random or not criterion.has_generic_search))
+        and not (
+            criterion.for_two_classes and (is_monotonic or (has_categorical and not is_random))
+        )
+        and not (has_categorical and not criterion.has_generic_search)
     )
     return list(dict.fromkeys(searches))
 

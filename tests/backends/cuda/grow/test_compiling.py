@@ -38,6 +38,7 @@ FITS = {
     "medians": (RandomForestRegressor, len(X), Y, STUMP | {"criterion": "absolute_error"}),
     "sets": (RandomForestRegressor, 100, Y, {"categorical_features": [1]}),
     "random": (ExtraTreesRegressor, 600, Y, {}),
+    "random sets": (ExtraTreesRegressor, 600, Y, {"categorical_features": [1]}),
 }
 
 

@@ -1,4 +1,4 @@
-"""The splitter for several outputs, absolute error and random categorical splits.
+"""The splitter for several outputs and absolute error.
 
 An encoder gives each row of a node a local bin, and a scorer rates the splits between those bins.
 

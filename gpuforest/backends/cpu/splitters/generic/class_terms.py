@@ -30,9 +30,9 @@ def class_bits(plan: Plan) -> Integers:
 
     Bit 0 is always set, and stands for the row's weight. Bit c + 1 is set for each class c of the
     row, where classes are numbered across all outputs. The array is empty if the fit needs no bits:
-    if it does not use the generic splitter, is a regression, or has one output of two classes.
+    if it does not use the generic splitter, or is a regression.
     """
-    if not plan.is_generic or plan.sizes in ((), (2,)):
+    if not plan.is_generic or not plan.sizes:
         return plan.class_bits
     labels = plan.padded_outputs[1:-3].reshape(-1, plan.n_outputs)
     bits = np.zeros((len(labels), plan.n_columns // 64 + 1), np.int64)

@@ -13,7 +13,12 @@ import numpy as np
 
 from gpuforest.backends.cpu.data.matrix import Bins, TableView, value_at
 from gpuforest.backends.cpu.split.partition import Route
-from gpuforest.backends.cpu.split.random_thresholds import RandomSplit, draw_split
+from gpuforest.backends.cpu.split.random_thresholds import (
+    RandomSplit,
+    draw_split,
+    feature_hash,
+    shuffled_value,
+)
 from gpuforest.backends.cpu.split.ranks import (
     TINY_NODE,
     Subtree,
@@ -24,7 +29,6 @@ from gpuforest.backends.cpu.split.ranks import (
 )
 from gpuforest.backends.cpu.split.statistics import RowSet
 from gpuforest.backends.cpu.split.workspace import Growth, Node, Pending, Workspace
-from gpuforest.backends.cpu.splitters.generic.categories import bin_categories, draw_category_split
 from gpuforest.backends.cpu.splitters.generic.encoding import (
     NONE_MISSING,
     NOT_SCORED,
@@ -62,38 +66,41 @@ class DenseBatch(NamedTuple):
     stop: int
 
 
+@inlined
+def _value_in(table: TableView, node: Node, feature: int, is_categorical: bool, i: int) -> float:
+    """Return the value of a node's i-th row for a random split: for a category, the shuffled."""
+    row = node.rows.entries[i].row
+    if is_categorical:
+        bin = as_int(table.bins.data[row * table.bins.stride + feature])
+        return shuffled_value(feature_hash(node.key, feature), bin)
+    return value_at(table.matrix, row, feature)
+
+
 @inner
-def _random_split(table: TableView, node: Node, feature: int) -> RandomSplit:
+def _random_split(table: TableView, node: Node, feature: int, is_categorical: bool) -> RandomSplit:
     """Return a feature's random split, drawn between its min and max in the node."""
-    low, high, rows = np.inf, -np.inf, node.rows
-    for i in range(rows.n):
-        value = value_at(table.matrix, rows.entries[i].row, feature)
+    low, high = np.inf, -np.inf
+    for i in range(node.rows.n):
+        value = _value_in(table, node, feature, is_categorical, i)
         low, high = value if value < low else low, value if value > high else high
     return draw_split(node.key, feature, low, high)
 
 
 @inlined
 def _bin_at_random(
-    table: TableView, node: Node, feature: int, sign: int, local_bins: Pointer[int]
+    table: TableView, bin_search: LocalBinSearch, node: Node, feature: int, local_bins: Pointer[int]
 ) -> None:
     """Draw a feature's random split, and write to `local_bins` 0 for each row that goes left of it,
     and 1 for each that goes right.
 
-    Missing values take their drawn side, or MISSING_BIN if `sign`, the feature's monotonic
-    constraint, is not 0.
+    Missing values take their drawn side, or MISSING_BIN if the feature has a monotonic constraint.
     """
-    threshold, missing_left = _random_split(table, node, feature)
-    missing = random_missing_bin(sign, as_int(missing_left))
+    is_categorical = bin_search.is_categorical[feature] != 0
+    threshold, missing_left = _random_split(table, node, feature, is_categorical)
+    missing = random_missing_bin(as_int(bin_search.signs[feature]), as_int(missing_left))
     for i in range(node.rows.n):
-        value = value_at(table.matrix, node.rows.entries[i].row, feature)
+        value = _value_in(table, node, feature, is_categorical, i)
         local_bins[i] = as_int(value > threshold) if value == value else missing
-
-
-@inlined
-def _read_categories(bins: Bins, rows: RowSet, feature: int, local_bins: Pointer[int]) -> None:
-    """Copy the table's bins of a categorical feature, for these rows, to `local_bins`."""
-    for i in range(rows.n):
-        local_bins[i] = bins.data[rows.entries[i].row * bins.stride + feature]
 
 
 @inlined
@@ -214,12 +221,8 @@ def open_batch(growth: Growth, work: _Work, node: Node, start: int, n_drawn: int
         feature, local_bins = as_int(features[k]), at(bin_search.local_bins, k * bin_search.stride)
         if not is_large and node.start < subtree.feature_states[feature].constant_until:
             bin_search.n_local_bins[k] = 0
-        elif bin_search.is_categorical[feature]:
-            _read_categories(bins, rows, feature, local_bins)
-            bin_categories(node, feature, local_bins)
-            bin_search.n_local_bins[k] = 2
         elif bin_search.is_random:
-            _bin_at_random(table, node, feature, as_int(bin_search.signs[feature]), local_bins)
+            _bin_at_random(table, bin_search, node, feature, local_bins)
             bin_search.n_local_bins[k] = 2
         elif is_large:
             bin_search.n_local_bins[k] = max(
@@ -311,13 +314,11 @@ def locate(growth: Growth, work: _Work, node: Node, feature: int, last_left: int
             if np.isnan(value_at(table.matrix, rows.entries[i].row, feature)):
                 missing_bin = as_int(bin_search.best_bins[i])
                 break
-    if bin_search.is_categorical[feature]:
-        _read_categories(table.bins, rows, feature, bin_search.local_bins)
-        threshold = draw_category_split(node, feature, bin_search.local_bins).threshold
-    elif following >= MISSING_BIN:  # Only missing values go right.
+    if following >= MISSING_BIN:  # Only missing values go right.
         threshold = np.inf
     elif bin_search.is_random:
-        threshold = _random_split(table, node, feature).threshold
+        is_categorical = bin_search.is_categorical[feature] != 0
+        threshold = _random_split(table, node, feature, is_categorical).threshold
     else:
         left_max = _extreme_in_bin(table, bin_search, rows, feature, last_left, 1)
         right_min = _extreme_in_bin(table, bin_search, rows, feature, following, -1)

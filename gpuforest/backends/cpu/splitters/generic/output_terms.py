@@ -60,20 +60,14 @@ def _make_of_targets(state: OutputScorer, rows: RowSet, start: int, n: int) -> N
     """Write a vector for each of the n rows from `start` to `state.vectors`: the row's weight, and
     then its weighted targets in fixed point.
 
-    This serves regression, and one output of two classes, for which the weight is followed by the
-    row's weight in each class. The weights must be in `state.row_weights`.
+    This serves regression. The weights must be in `state.row_weights`.
     """
     width, unit, sum_scale = width_of(state), state.shape[0].unit, state.shape[0].sum_scale
     for i in range(n):
-        y, vector = rows.entries[start + i].y, at(state.vectors, i * width)
-        row_weight, targets = state.row_weights[i], _targets_of(state, rows, start + i)
-        if state.n_outputs > 1:
-            prefetch(_targets_of(state, rows, start + i + _AHEAD), 1)
-            scaled(vector, targets, state.centre, state.is_sum, width, unit, row_weight, sum_scale)
-        elif state.is_for_classes:
-            vector[1], vector[2] = row_weight * (1.0 - y), row_weight * y
-        else:
-            vector[1] = np.rint(row_weight * ((y - state.centre[1]) * unit) * sum_scale)
+        vector, targets = at(state.vectors, i * width), _targets_of(state, rows, start + i)
+        row_weight = state.row_weights[i]
+        prefetch(_targets_of(state, rows, start + i + _AHEAD), 1)
+        scaled(vector, targets, state.centre, state.is_sum, width, unit, row_weight, sum_scale)
         if not state.is_centred:  # A positive Poisson count must not round to zero.
             for k in range(1, 1 + state.n_outputs):
                 vector[k] = max(vector[k], np.float64(targets[k] > 0))
@@ -105,16 +99,11 @@ def make_vectors(state: OutputScorer, rows: RowSet, start: int, n: int) -> None:
 @inlined
 def _greatest_distance(state: OutputScorer, rows: RowSet) -> float:
     """Return the greatest distance of any target of these rows from its output's centre."""
-    reach, most, width = 0.0, simd.spread(0.0), width_of(state)
-    if state.n_outputs == 1:
-        for i in range(rows.n):
-            own = abs(rows.entries[i].y - state.centre[1])
-            reach = own if own > reach else reach
-    else:
-        for i in range(rows.n):
-            prefetch(_targets_of(state, rows, i + _AHEAD), 1)
-            most = farthest(most, _targets_of(state, rows, i), state.centre, state.is_sum, width)
-    return max(reach, largest(most))
+    most, width = simd.spread(0.0), width_of(state)
+    for i in range(rows.n):
+        prefetch(_targets_of(state, rows, i + _AHEAD), 1)
+        most = farthest(most, _targets_of(state, rows, i), state.centre, state.is_sum, width)
+    return largest(most)
 
 
 @inlined
@@ -136,23 +125,17 @@ def open_outputs(bin_search: LocalBinSearch[OutputScorer], rows: RowSet, is_cent
     Each row is to be summed as a vector of its weight and its term of each output or class. This
     chooses the vectors' fixed-point scale and layout, and in a small node makes them for all rows.
 
-    Return False if the rows' targets are found to be all equal, so that the node is a leaf. A
-    single output is not checked here, unless it has more than two classes.
+    Return False if the rows' targets are all equal, so that the node is a leaf.
     """
     state, n_draws, is_counted = bin_search.scorer, 0, rows.weights.by == BY_COUNT
-    if not (
-        lay_out_vectors(state, rows)
-        if state.labels.n_words
-        else state.n_outputs == 1 or _targets_differ(state, rows)
-    ):
+    is_for_classes = state.labels.n_words > 0
+    if not (lay_out_vectors(state, rows) if is_for_classes else _targets_differ(state, rows)):
         return False
     shape = state.shape[0]
-    if not state.is_for_classes:
+    if not is_for_classes:
         if is_centred:
             for k in range(1, 1 + state.n_outputs):
-                state.centre[k] = (
-                    _targets_of(state, rows, 0)[k] if state.n_outputs > 1 else rows.entries[0].y
-                )
+                state.centre[k] = _targets_of(state, rows, 0)[k]
         shape.unit = scale_for(_greatest_distance(state, rows), 0)
         for i in range(rows.n):
             n_draws += rows.entries[i].count

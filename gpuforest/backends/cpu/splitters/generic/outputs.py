@@ -21,7 +21,6 @@ from gpuforest.backends.cpu.splitters.generic.scratch import (
     GenericSplit,
     LocalBinSearch,
     OutputScorer,
-    allows,
     width_of,
 )
 from gpuforest.core import criteria
@@ -117,36 +116,19 @@ def _allowed_splits(
 
 
 @inlined
-def _means(state: OutputScorer) -> tuple[float, float]:
-    """Return the mean of the only output on the left and on the right of the split whose left sums
-    are `state.left`. For two classes, return each side's fraction of the second."""
-    last, weight = state.shape[0].n_columns, state.left[0]
-    left = state.left[last] / weight
-    right = (state.total[last] - state.left[last]) / (state.total[0] - weight)
-    if state.is_for_classes:
-        return left, right
-    centre, sum_scale, unit = state.centre[1], state.shape[0].sum_scale, state.shape[0].unit
-    return centre + left / sum_scale / unit, centre + right / sum_scale / unit
-
-
-@inlined
 def _sweep(
     bin_search: LocalBinSearch[OutputScorer],
     scorer: Scorer,
-    request: FeatureRequest,
     hist: Pointer[float],
-    n: int,
     splits: tuple[int, int],
-) -> tuple[float, int, float]:
+) -> tuple[float, int]:
     """Add a histogram's occupied bins to the left side in turn, and score the splits whose indexes
-    lie in the range `splits`. `bin_search.chains.local_bins` lists the n bins in order, and the
+    lie in the range `splits`. `bin_search.chains.local_bins` lists the bins in order, and the
     left sums start as the caller has set them.
 
-    Return the best gain, or -inf if no split is allowed; the index of its bin in the list; and
-    under a monotonic constraint, the middle of its sides' means. Only missing values lie right of
-    the last bin, so no constraint holds for that split.
+    Return the best gain, or -inf if no split is allowed, and the index of its bin in the list.
     """
-    state, best, index, middle = bin_search.scorer, -np.inf, 0, 0.0
+    state, best, index = bin_search.scorer, -np.inf, 0
     min_weight, width = scorer.min_weight * state.shape[0].weight_scale, width_of(state)
     for j in range(splits[1]):
         add(state.left, at(hist, bin_search.chains.local_bins[j] * width), width)
@@ -154,13 +136,8 @@ def _sweep(
         if j < splits[0] or w_left < min_weight or w_right < min_weight:
             continue
         gain = _gain(scorer.criterion)(scorer.criterion, state, w_left, w_right)
-        if request.sign != 0 and gain > best and j < n - 1:
-            left, right = _means(state)
-            if not allows(request, left, right):
-                continue
-            middle = (left + right) * 0.5
         best, index = gain if gain > best else best, pick(gain > best, j, index)
-    return best, index, middle
+    return best, index
 
 
 @inlined
@@ -230,13 +207,13 @@ def best_output_split(
         clear(state.left, width)
         if missing_left:
             add(state.left, missing, width)
-        gain, index, middle = _sweep(bin_search, scorer, request, hist, n, splits)
+        gain, index = _sweep(bin_search, scorer, hist, splits)
         last_left = listed[index]
         if (
             missing_left == 0
             or gain > best.gain
             or (gain == best.gain and last_left < best.last_left_bin)
         ):
-            best = GenericSplit(gain, last_left, missing_left, False, middle)
+            best = GenericSplit(gain, last_left, missing_left, False, 0.0)
     _clear_histogram(hist, width, listed, n)
     return best

@@ -106,8 +106,7 @@ class OutputScorer(NamedTuple):
 
     targets: Pointer[float]  # By row and output, after one element of padding.
     n_outputs: int
-    is_for_classes: bool
-    labels: RowLabels  # One output of two classes needs none, and has no words.
+    labels: RowLabels  # In regression they have no words.
     is_centred: bool  # Whether targets are taken relative to a centre. Poisson's counts are not.
     shape: Pointer[Shape]  # One element.
     # Its length is QUAD if a vector is a single quad, and otherwise 0. A tuple's length is part of
@@ -193,7 +192,7 @@ Encoder = TypeVar("Encoder")
 
 
 class GenericSplitter(NamedTuple, Generic[Encoder]):
-    """The splitter for several outputs, absolute error and random categorical splits."""
+    """The splitter for several outputs and absolute error."""
 
     bin_search: LocalBinSearch
     encoder: Encoder
@@ -202,9 +201,8 @@ class GenericSplitter(NamedTuple, Generic[Encoder]):
 def new_generic_splitter(
     table: Table, plan: Plan, view: TableView | SparseTable
 ) -> GenericSplitter:
-    """Allocate and return one thread's scratch for splitting nodes with several outputs, absolute
-    error or random categorical splits. Its encoder, which bins a node's rows, suits a dense or a
-    sparse table, as `view` is."""
+    """Allocate and return one thread's scratch for splitting nodes with several outputs or absolute
+    error. Its encoder, which bins a node's rows, suits a dense or a sparse table, as `view` is."""
     bin_search = _new_local_bin_search(table, plan)
     if isinstance(view, SparseTable):
         return GenericSplitter(bin_search, SparseEncoder(new_sparse_splitter(view, plan)))
@@ -265,7 +263,6 @@ def _new_output_scorer(plan: Plan) -> OutputScorer:
     return OutputScorer(
         plan.padded_outputs,
         plan.n_outputs,
-        bool(plan.sizes),
         RowLabels(plan.class_bits, plan.class_bits.shape[1], varying_bits, words, masks, listed),
         plan.criterion.is_centred,
         shape,

@@ -1,7 +1,7 @@
 """The generic splitter, for nodes of any size. CUDA twin: kernels/splitters/generic/scoring.cuh.
 
-It serves several outputs and absolute error, which one statistic for each bin cannot, and random
-categorical splits. It has two parts, which are chosen independently:
+It serves what one statistic for each bin cannot: several outputs, and absolute error. It has two
+parts, which are chosen independently:
 
     an encoder   gives each row of the node a one-byte *local bin* for a feature:
                  dense_encoder.py for a dense table, and sparse_encoder.py for a sparse one
@@ -31,6 +31,7 @@ import numpy as np
 from gpuforest.backends.cpu.split.monotonic import bound_children, sign_of_internal_node
 from gpuforest.backends.cpu.split.node_search import search_features
 from gpuforest.backends.cpu.split.partition import Boundary, Route, goes_left, write_internal_node
+from gpuforest.backends.cpu.split.random_thresholds import make_categorical
 from gpuforest.backends.cpu.split.statistics import RowSet
 from gpuforest.backends.cpu.split.workspace import Growth, Node, Pending, Workspace
 from gpuforest.backends.cpu.splitters.generic import (
@@ -40,7 +41,6 @@ from gpuforest.backends.cpu.splitters.generic import (
     outputs,
     sparse_encoder,
 )
-from gpuforest.backends.cpu.splitters.generic.categories import write_random_mask
 from gpuforest.backends.cpu.splitters.generic.encoding import NONE_MISSING, NOT_SCORED, Located
 from gpuforest.backends.cpu.splitters.generic.scratch import (
     NO_GENERIC_SPLIT,
@@ -53,7 +53,6 @@ from gpuforest.backends.cpu.splitters.generic.scratch import (
     OutputScorer,
     SparseEncoder,
 )
-from gpuforest.core.constants import IS_CATEGORICAL
 from gpuforest.core.intrinsics import Pointer, as_int, at, copy_word
 from gpuforest.core.jit import by_class_of, inlined
 from gpuforest.core.records import Entry, InternalNode
@@ -194,9 +193,8 @@ def split_node(
     boundary = Boundary(located.threshold, located.missing_bin != NONE_MISSING)
     write_internal_node(internal_node, route, boundary, rows.n)
     if bin_search.is_categorical[best.feature]:
-        width, missing_left = bin_search.widths[best.feature], as_int(internal_node.test) & 1
-        write_random_mask(node, best.feature, as_int(width), located.threshold, missing_left)
-        internal_node.test |= IS_CATEGORICAL
+        width = as_int(bin_search.widths[best.feature])
+        make_categorical(internal_node, node.key, width, node.category_words)
     sign = sign_of_internal_node(bin_search.signs, best.feature, internal_node)
     bound_children(stack, node.stack_index, sign, best.split.middle)
     return route.n_left

@@ -11,7 +11,6 @@ from gpuforest.backends.cpu.data.sparse_table import SparseTable
 from gpuforest.backends.cpu.simd import clear
 from gpuforest.backends.cpu.split.partition import Route
 from gpuforest.backends.cpu.split.workspace import Growth, Node, Pending, Workspace
-from gpuforest.backends.cpu.splitters.generic.categories import bin_categories, draw_category_split
 from gpuforest.backends.cpu.splitters.generic.encoding import (
     NONE_MISSING,
     NOT_SCORED,
@@ -24,7 +23,6 @@ from gpuforest.backends.cpu.splitters.generic.output_terms import (
     add_row,
     make_vectors,
     n_listed_in,
-    sum_batch,
 )
 from gpuforest.backends.cpu.splitters.generic.scratch import (
     GenericSplitter,
@@ -34,13 +32,13 @@ from gpuforest.backends.cpu.splitters.generic.scratch import (
     SparseEncoder,
     width_of,
 )
+from gpuforest.backends.cpu.splitters.sparse.categorical import bin_for_random_set
 from gpuforest.backends.cpu.splitters.sparse.local_bins import (
     NO_ZEROS,
     StoredBinning,
     bin_for_best_split,
     bin_for_random_split,
     boundary_after,
-    take_table_bins,
 )
 from gpuforest.backends.cpu.splitters.sparse.parent_sums import record_row_indexes
 from gpuforest.backends.cpu.splitters.sparse.scratch import SparseSplitter
@@ -82,15 +80,15 @@ def _bin_stored(
     """Write a one-byte bin to `scratch.local_bins` for each of the n values that a sparse feature
     stores in the node, which `gather` has put into the scratch.
 
-    The bins are the raw categories of a categorical feature, the sides of a random split, or else
-    ordered as the values are. Return their summary, which has the zeros' bin and the number of
-    values that are not missing.
+    The bins are the sides of a random split, or else ordered as the values are. Return their
+    summary, which has the zeros' bin and the number of values that are not missing.
     """
-    if bin_search.is_categorical[feature]:
-        return take_table_bins(table, scratch, feature, n, n < node.rows.n)
     if not bin_search.is_random:
         return bin_for_best_split(table, scratch, node, feature, n)
-    binning = bin_for_random_split(table, scratch, node, feature, n)
+    if bin_search.is_categorical[feature]:
+        binning = bin_for_random_set(table, scratch, node, feature, n)
+    else:
+        binning = bin_for_random_split(table, scratch, node, feature, n)
     for j in range(binning.n_present, n):
         scratch.local_bins[j] = random_missing_bin(
             as_int(bin_search.signs[feature]), binning.missing_left
@@ -115,18 +113,12 @@ def _bin_all_rows(
     bin_search: LocalBinSearch,
     scratch: SparseSplitter,
     node: Node,
-    feature: int,
     binning: StoredBinning,
     min_rows: int,
 ) -> None:
     """Write a sparse feature's bin for every row of the node, zeros included, to the start of
-    `bin_search.local_bins`.
-
-    Categories are then replaced by their random sides.
-    """
+    `bin_search.local_bins`."""
     _spread(scratch, binning, node.rows.n, bin_search.local_bins)
-    if bin_search.is_categorical[feature]:
-        bin_categories(node, feature, bin_search.local_bins)
 
 
 @inlined
@@ -134,25 +126,19 @@ def _prepare_sums(
     bin_search: LocalBinSearch[OutputScorer],
     scratch: SparseSplitter,
     node: Node,
-    feature: int,
     binning: StoredBinning,
     min_rows: int,
 ) -> None:
     """Give the scorer of output sums what it needs for the sparse feature that was just binned.
 
     A small node needs a bin for every row, in `bin_search.local_bins`, and a large one needs the
-    scorer's first histogram. For a numeric feature, that is summed from the stored values alone,
-    since the zeros are what is left of the node's total. Bins for all rows are also needed to
-    enforce `min_rows`.
+    scorer's first histogram. That is summed from the stored values alone, since the zeros are what
+    is left of the node's total. Bins for all rows are also needed to enforce `min_rows`.
     """
     state, rows = bin_search.scorer, node.rows
-    needs_all = rows.n <= SMALL_NODE or bin_search.is_categorical[feature]
-    if needs_all or min_rows > 1:
-        _bin_all_rows(bin_search, scratch, node, feature, binning, min_rows)
+    if rows.n <= SMALL_NODE or min_rows > 1:
+        _bin_all_rows(bin_search, scratch, node, binning, min_rows)
     if rows.n <= SMALL_NODE:
-        return
-    if needs_all:
-        sum_batch(bin_search, rows, 1)
         return
     width, n_listed = width_of(state), n_listed_in(state)
     if state.total[0] == 0:  # This is the node's first feature.
@@ -226,8 +212,8 @@ def encode(
     if binning.n_present:
         highest = max(highest, as_int(scratch.local_bins[binning.n_present - 1]))
     bin_search.n_local_bins[0] = highest + 1
-    _prepare(bin_search.scorer)(bin_search, scratch, node, feature, binning, growth.scorer.min_rows)
-    return EncodedFeature(feature, position, 0, bin_search.is_categorical[feature] != 0)
+    _prepare(bin_search.scorer)(bin_search, scratch, node, binning, growth.scorer.min_rows)
+    return EncodedFeature(feature, position, 0, False)
 
 
 @inlined
@@ -243,22 +229,17 @@ def locate(growth: Growth, work: _Work, node: Node, feature: int, last_left: int
     `last_left` is the last on the left. Return the threshold, and the local bin of missing values
     or NONE_MISSING.
 
-    It also saves the local bins of all rows, for the partition. Those of a categorical feature were
-    saved during the search.
+    It also saves the local bins of all rows, for the partition.
     """
     table, rows = growth.table, node.rows
     bin_search, scratch = work.splitter.bin_search, work.splitter.encoder.scratch
     binning = _bin_stored(
         table, bin_search, scratch, node, feature, gather(table, scratch, node, feature)
     )
-    if bin_search.is_categorical[feature]:
-        _spread(scratch, binning, rows.n, bin_search.local_bins)
-        threshold = draw_category_split(node, feature, bin_search.local_bins).threshold
-    else:
-        threshold = binning.threshold
-        _spread(scratch, binning, rows.n, bin_search.best_bins)
-        if not bin_search.is_random or last_left > 0:  # After local bin 1 lie only missing values.
-            threshold = boundary_after(table, scratch, binning, feature, last_left, False).threshold
+    threshold = binning.threshold
+    _spread(scratch, binning, rows.n, bin_search.best_bins)
+    if not bin_search.is_random or last_left > 0:  # After local bin 1 lie only missing values.
+        threshold = boundary_after(table, scratch, binning, feature, last_left, False).threshold
     missing_bin = NONE_MISSING
     if binning.n_present < binning.n_gathered:
         missing_bin = as_int(

@@ -5,6 +5,7 @@ This code reads values, not bins, in *groups* of SIMD_LANES features, with one f
 of a vector. A first pass over the node's rows finds each feature's min and max, between which its
 threshold is drawn. A second pass adds up the left side of each split, and notes each row's side.
 Features that do not lie side by side in the table are first gathered into a buffer, the *tile*.
+So is a group that has a categorical feature, whose lane there is overwritten with shuffled values.
 """
 
 from typing import NamedTuple
@@ -12,13 +13,18 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuforest.backends.cpu import simd
-from gpuforest.backends.cpu.data.matrix import TableView
+from gpuforest.backends.cpu.data.matrix import Bins, TableView
 from gpuforest.backends.cpu.simd import SIMD_LANES, load_words, store_words
 from gpuforest.backends.cpu.split.candidates import TAG_BIN, TAG_MISSING_ALONE, TAG_MISSING_LEFT
 from gpuforest.backends.cpu.split.classes import Purity
 from gpuforest.backends.cpu.split.criteria import by_target, term_of
 from gpuforest.backends.cpu.split.histogram import FEATURES_AT_ONCE, ONE_CLASS, clear
-from gpuforest.backends.cpu.split.random_thresholds import draw_float32_split, draw_split
+from gpuforest.backends.cpu.split.random_thresholds import (
+    draw_float32_split,
+    draw_split,
+    feature_hash,
+    shuffled_value,
+)
 from gpuforest.backends.cpu.split.workspace import Growth, Node, Workspace
 from gpuforest.backends.cpu.splitters.random.scratch import (
     RUN_SHIFT,
@@ -28,7 +34,7 @@ from gpuforest.backends.cpu.splitters.random.scratch import (
     RandomSplitter,
     lane_values_of,
 )
-from gpuforest.core.intrinsics import Pointer, at, if_present, prefetch
+from gpuforest.core.intrinsics import Pointer, as_int, at, if_present, lowest_bit, prefetch
 from gpuforest.core.jit import inlined, inner
 from gpuforest.core.records import Entry
 
@@ -36,6 +42,13 @@ _BLOCK = 256  # Rows that all groups read in turn, while they are in the cache.
 _AHEAD = 24  # Rows between a prefetch and its use; at most SPARE_ENTRIES.
 # Where a constrained feature's missing values are tried, in turn: see cpu/split/monotonic.py.
 _MISSING_RIGHT, _MISSING_LEFT, _MISSING_ALONE, _N_PLACEMENTS = range(4)
+
+
+class _Shuffle(NamedTuple):
+    """What gives the categories of one node their shuffled values."""
+
+    bins: Bins  # The table's.
+    key: np.uint64  # The node's.
 
 
 class _Reader(NamedTuple):
@@ -46,6 +59,7 @@ class _Reader(NamedTuple):
     batch: LaneBatch
     entries: Pointer[Entry]
     n_rows: int
+    shuffle: _Shuffle | None  # None if the fit has no categorical feature.
 
 
 class LaneSplit(NamedTuple):
@@ -75,13 +89,21 @@ def _tile_at(reader: _Reader, group: int, start: int) -> Pointer[float]:
 
 
 @inlined
-def _lanes_of(reader: _Reader, first: Pointer[float], start: int, i: int) -> Pointer[float]:
+def _is_in_place(batch: LaneBatch, group: int) -> bool:
+    """Return whether a group of SIMD_LANES features is read in the table, and not gathered."""
+    return batch.is_adjacent and batch.shuffled >> group * SIMD_LANES & 2**SIMD_LANES - 1 == 0
+
+
+@inlined
+def _lanes_of(
+    reader: _Reader, first: Pointer[float], is_in_place: bool, start: int, i: int
+) -> Pointer[float]:
     """Return a pointer to the values that the node's row `start + i` has for a group of SIMD_LANES
-    features: in the table if they are adjacent there, and else in the buffer of gathered values.
+    features: in the table if they are read in place, and else in the buffer of gathered values.
 
     `first` is the pointer that `_first_of` returned for the same group and `start`.
     """
-    if not reader.batch.is_adjacent:
+    if not is_in_place:
         return at(first, i * SIMD_LANES)
     prefetch(first, reader.entries[start + i + _AHEAD].row * reader.floats.stride + SIMD_LANES - 1)
     return at(first, reader.entries[start + i].row * reader.floats.stride)
@@ -92,10 +114,10 @@ def _first_of(reader: _Reader, group: int, start: int) -> Pointer[float]:
     """Return the base pointer for reading a group of SIMD_LANES features in the block of rows at
     `start`.
 
-    It points into the table's first row if the features are adjacent, and otherwise into the buffer
-    of gathered values.
+    It points into the table's first row if the group is read in place, and otherwise into the
+    buffer of gathered values.
     """
-    if reader.batch.is_adjacent:
+    if _is_in_place(reader.batch, group):
         return at(reader.floats.data, reader.random_splitter.features[group * SIMD_LANES])
     return _tile_at(reader, group, start)
 
@@ -112,9 +134,7 @@ def _read_group(reader: _Reader, group: int, features: tuple[int, ...] | None, s
     low, high = simd.in_registers(at(floats.low, k)), simd.in_registers(at(floats.high, k))
     missing, entries = simd.in_registers(at(floats.missing, k)), at(reader.entries, start)
     for i in range(min(_BLOCK, reader.n_rows - start)):
-        values = (
-            _lanes_of(reader, first, start, i) if features is None else at(first, i * SIMD_LANES)
-        )
+        values = _lanes_of(reader, first, features is None, start, i)
         if features is not None:
             if reader.random_splitter.is_far:
                 ahead = at(floats.data, entries[i + _AHEAD].row * floats.stride)
@@ -127,21 +147,46 @@ def _read_group(reader: _Reader, group: int, features: tuple[int, ...] | None, s
     simd.copy_lanes(at(floats.missing, k), missing)
 
 
+@inlined
+def _shuffle_lane(reader: _Reader, shuffle: _Shuffle, k: int, start: int) -> None:
+    """Overwrite the gathered values of the categorical feature in lane k, for the block of rows at
+    `start`, with its shuffled values. Their min and max so far replace those of the lane."""
+    own, bins, entries = reader.random_splitter, shuffle.bins, at(reader.entries, start)
+    bits, column = feature_hash(shuffle.key, own.features[k]), at(bins.data, own.features[k])
+    lane = at(_tile_at(reader, k // SIMD_LANES, start), k % SIMD_LANES)
+    low, high = (own.shuffled_low[k], own.shuffled_high[k]) if start else (np.inf, -np.inf)
+    for i in range(min(_BLOCK, reader.n_rows - start)):
+        prefetch(column, entries[i + _AHEAD].row * bins.stride)
+        value = shuffled_value(bits, as_int(column[entries[i].row * bins.stride]))
+        lane[i * SIMD_LANES] = value
+        low, high = value if value < low else low, value if value > high else high
+    reader.floats.low[k] = own.shuffled_low[k] = low
+    reader.floats.high[k] = own.shuffled_high[k] = high
+
+
 @inner
-def _read_block(reader: _Reader, start: int) -> None:
+def _read_block(reader: _Reader, shuffle: _Shuffle | None, start: int) -> None:
     """Update the min, max and mark of missing values of each of the batch's features, with the
     block of rows at `start`.
 
-    Unless the features are adjacent in the table, their values are also gathered into a buffer.
+    The values of each group that is not read in place are also gathered into a buffer.
     """
     for group in range(reader.batch.n_groups):
         f = at(reader.random_splitter.features, group * SIMD_LANES)
-        if reader.batch.is_adjacent:
+        if _is_in_place(reader.batch, group):
             _read_group(reader, group, None, start)
+        elif shuffle is not None and reader.batch.is_adjacent:
+            j = f[0]  # Written so, the gather becomes one load.
+            _read_group(reader, group, (j, j + 1, j + 2, j + 3, j + 4, j + 5, j + 6, j + 7), start)
         elif reader.batch.n - group * SIMD_LANES <= 4:
             _read_group(reader, group, (f[0], f[1], f[2], f[3]), start)
         else:
             _read_group(reader, group, (f[0], f[1], f[2], f[3], f[4], f[5], f[6], f[7]), start)
+    if shuffle is not None:
+        lanes = reader.batch.shuffled
+        while lanes:
+            _shuffle_lane(reader, shuffle, lowest_bit(lanes), start)
+            lanes &= lanes - 1
 
 
 @inlined
@@ -151,7 +196,7 @@ def _find_min_and_max(reader: _Reader) -> None:
     for k in range(FEATURES_AT_ONCE):
         reader.floats.low[k], reader.floats.high[k], reader.floats.missing[k] = np.inf, -np.inf, 0.0
     for start in range(0, reader.n_rows, _BLOCK):
-        _read_block(reader, start)
+        _read_block(reader, reader.shuffle, start)
 
 
 @inlined
@@ -221,6 +266,7 @@ def _add_rows(
     feature, the weight on the left in the classes up to and including that one.
     """
     k, first = group * SIMD_LANES, _first_of(reader, group, start)
+    is_in_place = _is_in_place(reader.batch, group)
     sums, sides = (
         at(reader.random_splitter.sums, k * len(kind)),
         at(reader.batch.sides, group * reader.n_rows + start),
@@ -231,7 +277,7 @@ def _add_rows(
     for i in range(min(_BLOCK, reader.n_rows - start)):
         stat, values = (
             load_words(kind, reader.random_splitter.stats, start + i),
-            _lanes_of(reader, first, start, i),
+            _lanes_of(reader, first, is_in_place, start, i),
         )
         sides[i] = simd.add_on_left(left_sums, stat, values, thresholds, stand_ins)
         if by_run is not None:  # At each row, since a jump at a run's end would be mispredicted.
@@ -253,9 +299,10 @@ def _sum_left(
     n_words = SIMD_LANES * len(kind)
     for group in range(reader.batch.n_groups):
         clear(at(reader.random_splitter.sums, group * n_words), n_words)
+    uses_tile = not reader.batch.is_adjacent or reader.batch.shuffled != 0
     for start in range(0, reader.n_rows, _BLOCK):
-        if not (reader.batch.is_adjacent or _fits_tile(reader)):
-            _read_block(reader, start)
+        if uses_tile and not _fits_tile(reader):
+            _read_block(reader, reader.shuffle, start)
         for group in range(reader.batch.n_groups):
             _add_rows(kind, reader, by_run, group, start)
     for group in range(reader.batch.n_groups):
@@ -313,7 +360,8 @@ def _list_in(
     A placement is where the missing values of features with a monotonic constraint go: right, left
     or alone. Placement 0 comes first, and also draws the thresholds.
     """
-    reader = _Reader(floats, work.splitter, batch, node.rows.entries, node.rows.n)
+    shuffle = if_present(work.categorical, _Shuffle(growth.table.bins, node.key), None)
+    reader = _Reader(floats, work.splitter, batch, node.rows.entries, node.rows.n, shuffle)
     if placement == 0:
         _find_min_and_max(reader)
         _draw_splits(reader, node.key, growth.table.matrix.is_double)

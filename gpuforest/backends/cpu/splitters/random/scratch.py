@@ -39,6 +39,9 @@ class RandomSplitter(NamedTuple):
     positions: Pointer[int]  # By feature: its position in the draw. Used only if all are drawn.
     # Two buffers for `LaneBatch.sides`: of the best batch so far, and of the current one.
     sides: Pointer[int]
+    # By lane of a categorical feature: the min of its shuffled values so far, and the max.
+    shuffled_low: Pointer[float]
+    shuffled_high: Pointer[float]
     n_rows: int  # Of the table.
     is_far: bool  # Whether the table is too large for the second-level cache.
     floats: Pointer[int]  # The memory of the scratch arrays of `LaneValues`, end to end.
@@ -67,6 +70,8 @@ class LaneBatch(NamedTuple):
     # Whether the features lie side by side in the table's rows, and so are read in place. The last
     # group may then overlap the one before it.
     is_adjacent: bool
+    # A bit for each lane whose feature is categorical. Such a lane's group is never read in place.
+    shuffled: int
     sides: Pointer[int]  # By group and row of the node: a bit for each lane in which it goes left.
 
 
@@ -85,6 +90,8 @@ def new_random_splitter(table: Table, n_classes: int) -> RandomSplitter:
         by_run=aligned_empty(n_classes * FEATURES_AT_ONCE, np.int64),
         positions=np.zeros(n_features + SIMD_LANES, np.int64),
         sides=np.empty(2 * N_GROUPS * n_rows, np.uint8),
+        shuffled_low=np.empty(FEATURES_AT_ONCE),
+        shuffled_high=np.empty(FEATURES_AT_ONCE),
         n_rows=n_rows,
         is_far=table.values.nbytes > 2**20,
         floats=floats.view(np.uint8),

@@ -11,6 +11,7 @@ import numpy as np
 from gpuforest.backends.cpu.data.matrix import value_at
 from gpuforest.backends.cpu.simd import SIMD_LANES, store_words
 from gpuforest.backends.cpu.split.candidates import TAG_BIN, TAG_MISSING_ALONE, TAG_POSITION
+from gpuforest.backends.cpu.split.category_candidates import Categorical, is_categorical
 from gpuforest.backends.cpu.split.criteria import by_target, class_shift
 from gpuforest.backends.cpu.split.histogram import FEATURES_AT_ONCE, ClassWeight
 from gpuforest.backends.cpu.split.node_search import better_split, search_features
@@ -21,6 +22,7 @@ from gpuforest.backends.cpu.split.partition import (
     move_rows,
     write_internal_node,
 )
+from gpuforest.backends.cpu.split.random_thresholds import make_categorical
 from gpuforest.backends.cpu.split.scoring import NO_CHOICE, NO_GAIN, Choice
 from gpuforest.backends.cpu.split.statistics import (
     Moments,
@@ -125,6 +127,16 @@ def _fill_adjacent(
 
 
 @inlined
+def _categorical_lanes(categorical: Categorical | None, features: Pointer[int], n: int) -> int:
+    """Return a bit for each of the first n lanes whose item of `features` is categorical."""
+    lanes = 0
+    if categorical is not None:
+        for k in range(n):
+            lanes |= as_int(is_categorical(categorical, features[k])) << k
+    return lanes
+
+
+@inlined
 def _next_to_vary(growth: Growth, node: Node, first: int) -> int:
     """Return the first index in the node's random order of features, from `first` on, whose feature
     is not constant in the node, or the number of features if there is none. Missing counts as a
@@ -174,9 +186,10 @@ def _search_batch(
         n_listed = _fill_adjacent(work, random_splitter.positions, start, n)
     else:
         n_listed = _fill_drawn(work, node, start, n)
+    shuffled = _categorical_lanes(work.categorical, random_splitter.features, n_listed)
     placement, n_placements = 0, 1
     while placement < n_placements:  # Constraints may try missing values in several places.
-        batch = LaneBatch(n, (n + SIMD_LANES - 1) // SIMD_LANES, is_adjacent, best.spare)
+        batch = LaneBatch(n, (n + SIMD_LANES - 1) // SIMD_LANES, is_adjacent, shuffled, best.spare)
         n_placements = list_splits(growth, work, node, batch, placement)
         found = better_split(best.choice, growth, work, node, total, n_listed)
         if found.gain != best.choice.gain or found.tag != best.choice.tag:
@@ -199,6 +212,16 @@ def _lane_of(choice: Choice) -> int:
 def _read_lane(reader: _LaneReader, i: int) -> tuple[bool, _LaneReader]:
     """Return whether row i goes left, and the unchanged reader."""
     return reader.sides[i] & reader.bit != 0, reader
+
+
+@inlined
+def _mark_if_categorical(
+    categorical: Categorical | None, node: Node, feature: int, internal_node: InternalNode
+) -> None:
+    """If the feature of a node's split is categorical, turn its threshold into a category mask."""
+    if categorical is not None and is_categorical(categorical, feature):
+        width = as_int(categorical.widths[feature])
+        make_categorical(internal_node, node.key, width, node.category_words)
 
 
 @inlined
@@ -235,6 +258,7 @@ def split_node(
     threshold = np.inf if best.choice.tag & TAG_MISSING_ALONE else best.split.threshold
     route = Route(best.feature, 0, as_int(best.split.missing_left), False, n_left)
     write_internal_node(internal_node, route, Boundary(threshold, best.split.has_missing), rows.n)
+    _mark_if_categorical(work.categorical, node, best.feature, internal_node)
     reader = _LaneReader(at(best.sides, lane // SIMD_LANES * rows.n), 1 << lane % SIMD_LANES)
     move_rows(_read_lane, reader, rows.n, rows.entries, to, Cursor(0, n_left, 1), None, None)
     return n_left

@@ -14,12 +14,17 @@ from gpuforest.backends.cpu.split.candidates import TAG_MISSING_LEFT, TAG_POSITI
 from gpuforest.backends.cpu.split.category_candidates import Categorical, is_categorical
 from gpuforest.backends.cpu.split.node_search import better_split, search_features
 from gpuforest.backends.cpu.split.partition import Boundary, Route
+from gpuforest.backends.cpu.split.random_thresholds import make_categorical
 from gpuforest.backends.cpu.split.scoring import NO_CHOICE, NO_GAIN, Choice
 from gpuforest.backends.cpu.split.statistics import RowSet, Stat
 from gpuforest.backends.cpu.split.workspace import Growth, Node, Pending, Workspace
 from gpuforest.backends.cpu.splitters.histogram.small import SCORE_AT
 from gpuforest.backends.cpu.splitters.sparse.candidates import list_stored
-from gpuforest.backends.cpu.splitters.sparse.categorical import bin_by_side, list_stored_categories
+from gpuforest.backends.cpu.splitters.sparse.categorical import (
+    bin_by_side,
+    bin_for_random_set,
+    list_stored_categories,
+)
 from gpuforest.backends.cpu.splitters.sparse.local_bins import (
     StoredBinning,
     bin_for_best_split,
@@ -49,15 +54,22 @@ from gpuforest.core.records import Entry, InternalNode
 
 @inlined
 def _bin_stored(
-    growth: Growth, scratch: SparseSplitter, node: Node, feature: int, n: int
+    growth: Growth,
+    scratch: SparseSplitter,
+    categorical: Categorical | None,
+    node: Node,
+    feature: int,
+    n: int,
 ) -> StoredBinning:
     """Write to `scratch.local_bins` a one-byte bin for each of the n values that a sparse feature
-    stores in the node, for a random split or for the best one as the fit asks.
+    stores in the node, for a random split or for the best threshold as the fit asks.
 
     `gather` must have listed those values in the scratch. Return a summary, with the zeros' bin and
     the number of them that are not missing.
     """
     if growth.is_random:
+        if categorical is not None and is_categorical(categorical, feature):
+            return bin_for_random_set(growth.table, scratch, node, feature, n)
         return bin_for_random_split(growth.table, scratch, node, feature, n)
     return bin_for_best_split(growth.table, scratch, node, feature, n)
 
@@ -94,12 +106,12 @@ def _list_feature(
     n_gathered, first = gather(growth.table, work.splitter, node, feature), n
     if n_gathered == 0:
         return n
-    if categorical is not None and is_categorical(categorical, feature):
+    if categorical is not None and not growth.is_random and is_categorical(categorical, feature):
         tag = position * TAG_POSITION
         return list_stored_categories(
             growth, work, categorical, node.rows, total, feature, n_gathered, tag, n
         )
-    binning = _bin_stored(growth, work.splitter, node, feature, n_gathered)
+    binning = _bin_stored(growth, work.splitter, categorical, node, feature, n_gathered)
     has_missing = binning.n_present < n_gathered
     is_constrained = if_present(node.bounded, _is_constrained, _is_never_constrained)(node, feature)
     # Under a constraint, even a random split tries missing values on each side, and alone: see
@@ -196,16 +208,19 @@ def _apply(
     feature is gathered and binned again, since later features have overwritten the scratch."""
     table, feature = growth.table, route.feature
     n_gathered = gather(table, scratch, node, feature)
-    if categorical is not None and is_categorical(categorical, feature):
+    if categorical is not None and not growth.is_random and is_categorical(categorical, feature):
         binning = bin_by_side(table, scratch, categorical, node, route, n_gathered, internal_node)
         route = Route(feature, 0, 0, False, route.n_left)
     else:
-        binning = _bin_stored(growth, scratch, node, feature, n_gathered)
+        binning = _bin_stored(growth, scratch, categorical, node, feature, n_gathered)
         if growth.is_random and route.bin == 0:  # After local bin 1 lie only missing values.
             boundary = Boundary(binning.threshold, binning.n_present < binning.n_gathered)
         else:
             boundary = boundary_after(table, scratch, binning, feature, route.bin, binning.are_bins)
         partition.write_internal_node(internal_node, route, boundary, node.rows.n)
+        if categorical is not None and is_categorical(categorical, feature):
+            width = as_int(categorical.widths[feature])
+            make_categorical(internal_node, node.key, width, node.category_words)
     _partition_in_place(table, scratch, node, binning, route)
 
 
