@@ -30,6 +30,7 @@ CALLS = {
     "models": calls.fitted_models,
     "self-study": self_study.self_study,
     "outputs": kinds.outputs,
+    "categories": kinds.categories,
     "quantiles": calls.quantiles,
     "shap": shapley.shap_values,
     "scaling": calls.scaling,

@@ -5,6 +5,7 @@ import inspect
 import tracemalloc
 import warnings
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from sklearn import ensemble
@@ -120,3 +121,24 @@ def outputs(n_threads, device):
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         yield f"Peak memory with the model, {what}", peak / 2**20, "y", y.nbytes / 2**20, "MiB"
+
+
+def categories(n_threads, device, n_rows=100_000):
+    """Fits that name one of 24 columns as categorical, beside the same fits that do not. Rows as in
+    calls.py."""
+    X, y = workloads.synthetic(n_rows, 24)
+    rng = np.random.default_rng(0)
+    codes = rng.integers(0, 40, n_rows)
+    X[:, 0], y = codes, y + rng.normal(0, 0.5, 40)[codes]
+    for family in "RandomForest", "ExtraTrees":
+        for task, targets in ("Regressor", y), ("Classifier", y > np.median(y)):
+            forest = getattr(gpuforest, family + task)
+            settings = {"n_jobs": n_threads, "device": device, "random_state": 0}
+            fits = [
+                partial(forest(10, categorical_features=named, **settings).fit, X, targets)
+                for named in ([0], None)
+            ]
+            # They take turns, and the best time leaves out the first round, which compiles.
+            ours, plain = np.min([[best_time(fit, most=1)[0] for fit in fits] for _ in range(4)], 0)
+            what = f"Fit, {family}{task}, 40 categories in one column of {n_rows:,} x 24"
+            yield what, ours, "with the column as numbers", plain, "s"
