@@ -189,6 +189,7 @@ def test_a_frames_text_and_categories_get_categorical_splits_by_default():
 @pytest.mark.parametrize("early_stopping", [False, True])
 def test_a_sparse_table_gives_the_model_of_the_dense_one(early_stopping):
     table = np.where(np.abs(np.hstack([X, X**2 - 1])) > 1.5, np.hstack([X, X**2 - 1]), 0)
+    table = np.pad(table, ((0, 0), (0, 40)))  # With so many zeros, the fit keeps it sparse.
     settings = {"max_iter": 5, "early_stopping": early_stopping, "random_state": 0, "max_bins": 16}
     dense, stored = (Regressor(**settings).fit(own, Y) for own in (table, sparse.csr_array(table)))
     assert dense.n_iter_ > 0

@@ -15,7 +15,10 @@ from gpuforest.backends.boosting.job import (
     Round,
     Validation,
 )
+from gpuforest.backends.protocol import Rules
 from gpuforest.core.arrays import Floats
+from gpuforest.core.criteria import NEWTON
+from gpuforest.core.sparse import SparseMatrix
 from gpuforest.fit.boosting.held_out import Examples
 from gpuforest.fit.boosting.job import BoostingFit
 from gpuforest.fit.boosting.stopping import EarlyStopping, Scores
@@ -71,7 +74,9 @@ class BoostingTrainer:
             n_scores=fit.start.trees_per_round,
             max_bins=max_bins,
         )
-        self.table = self.backend.quantize(matrix, max_bins, None, fit.binned_rows, categorical)
+        # Without the rules of some tree, a sparse matrix would be laid out for the split finder.
+        rules = Rules(NEWTON, 1, 1, 2, 1, 0.0) if isinstance(matrix, SparseMatrix) else None
+        self.table = self.backend.quantize(matrix, max_bins, rules, fit.binned_rows, categorical)
         check_categories(self.table, categorical, fit.schema)
 
     @contextmanager
