@@ -20,8 +20,8 @@ _REGRESSION_LOSSES = "squared_error", "absolute_error", "quantile", "poisson", "
 
 
 def boosting_jobs() -> list[Job]:
-    """Return a job for dense tables, and one for sparse ones."""
-    return [partial(_boost, is_sparse) for is_sparse in (False, True)]
+    """Return a job for dense tables, one for sparse ones, and one for boosters that tune."""
+    return [partial(_boost, False), partial(_boost, True), _tune]
 
 
 def _boosters() -> list[tuple[BaseBooster, Shape]]:
@@ -53,3 +53,17 @@ def _boost(is_sparse: bool) -> None:
                 model.fit(data.X, data.y, data.weights if has_options else None)
             for use in predict, explain, save:
                 use(model, data)
+
+
+def _tune() -> None:
+    """Tune a booster for numbers and one for classes, on folds and on given validation rows."""
+    for model, shape in (
+        (HistGradientBoostingRegressor(), Shape(1, 0)),
+        (HistGradientBoostingClassifier(), Shape(1, 3)),
+    ):
+        X, y, weights = data = data_of(shape, FEW_ROWS)
+        model.set_params(tune=True, random_state=0, **PLACE).fit(X, y)
+        model.set_params(categorical_features=CATEGORICAL_FEATURES)
+        model.fit(X[::2], y[::2], weights[::2], X_val=X[1::2], y_val=y[1::2])
+        for use in predict, explain, save:
+            use(model, data)

@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from gpuforest import SplitFinder
+from gpuforest import Partition, SplitFinder
 from gpuforest.core.criteria import Criterion, every_criterion
+from gpuforest.finder.arguments import orders_categories
 from gpuforest.precompile.inputs import (
+    CATEGORICAL_FEATURES,
     FEW_ROWS,
     MANY_ROWS,
     PLACE,
@@ -28,16 +30,21 @@ def searching_jobs() -> list[Job]:
 
 
 def _search(criterion: Criterion, is_sparse: bool, max_bins: int | None) -> None:
-    """Search tables of one kind by a criterion, with and without weights."""
+    """Search tables of one kind by a criterion, with and without categories and weights."""
     shapes = [shape for shape in shapes_for(criterion) if shape.n_outputs == 1]
-    for shape, n_rows in itertools.product(shapes, (FEW_ROWS, MANY_ROWS)):
+    for shape, n_rows, categorical in itertools.product(
+        shapes, (FEW_ROWS, MANY_ROWS), (None, CATEGORICAL_FEATURES)
+    ):
+        if categorical and not orders_categories(criterion, shape.n_classes):
+            continue
         data = data_of(shape, n_rows, is_sparse)
-        finder = SplitFinder(data.X, max_bins=max_bins, **PLACE)
+        finder = SplitFinder(data.X, categorical_features=categorical, max_bins=max_bins, **PLACE)
         # The last are so uneven that some nodes must be scored in float64.
         for weights in None, data.weights, data.weights**60:
             options = {"criterion": criterion.name, "sample_weight": weights}
             _ask(finder, data, options)
-            _grow(finder, data, options)
+            for signs in (None, data.signs) if shape.n_classes <= 2 else (None,):
+                _grow(finder.partition(data.y, monotonic_cst=signs, **options), data, categorical)
 
 
 def _ask(finder: SplitFinder, data: Data, options: dict[str, Any]) -> None:
@@ -45,16 +52,17 @@ def _ask(finder: SplitFinder, data: Data, options: dict[str, Any]) -> None:
     finder.best_split(data.y, **options)
     finder.best_split(data.y, rows=np.arange(5), features=[0, 1], **options)
     finder.best_splits(data.y, np.arange(len(data.y)) % 3 - 1, **options)
-    finder.score_thresholds(data.y, features=[3], **options)
+    finder.score_thresholds(data.y, features=[2], **options)
 
 
-def _grow(finder: SplitFinder, data: Data, options: dict[str, Any]) -> None:
-    """Grow a partition by two levels, and make a tree of it."""
-    part = finder.partition(data.y, **options)
+def _grow(part: Partition, data: Data, categorical: list[int] | None) -> None:
+    """Grow a partition by two chosen splits and two levels of best ones, and make trees of it."""
+    _, right = part.split_at(0, 2, 0.5)
+    part.split_at(right, 3, [1, 4] if categorical else 2)
     for _ in range(2):
         part.split(part.best_splits())
     part.leaves()
-    part.predict()
+    part.to_tree(values=part.predict()[: part.n_nodes])
     tree = part.to_tree()
     tree.predict_contributions(data.X[:1])
     _ = tree.feature_importances_, tree.tree_.value
