@@ -159,7 +159,7 @@ def test_the_lowest_allowed_versions_work(optional, tmp_path):
 @pytest.mark.slow
 def test_the_newest_versions_work(tmp_path):
     python = new_environment(tmp_path, newest_python())
-    wanted = *SETTINGS["project"]["dependencies"], "pandas", "polars", "pyarrow", "pytest"
+    wanted = *SETTINGS["project"]["dependencies"], "dask[complete]", "polars", "pytest"
     pip(python, "install", "--only-binary", ":all:", *wanted)
     run_tests(python, "tables/test_*", *BOUND_TO_VERSIONS)
 

@@ -51,9 +51,13 @@ def expected_failures(estimator):
     }
 
 
-@parametrize_with_checks(
-    ESTIMATORS + BOOSTERS, expected_failed_checks=expected_failures, xfail_strict=True
+# The oldest allowed scikit-learn cannot demand that an expected failure does fail.
+STRICT = dict.fromkeys(
+    {"xfail_strict"} & {*inspect.signature(parametrize_with_checks).parameters}, True
 )
+
+
+@parametrize_with_checks(ESTIMATORS + BOOSTERS, expected_failed_checks=expected_failures, **STRICT)
 def test_estimator_check(estimator, check):
     check(estimator)
 
