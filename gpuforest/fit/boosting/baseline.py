@@ -12,7 +12,7 @@ from gpuforest.core.losses import Link, Loss, LossKind
 from gpuforest.core.summation import pairwise_sum
 
 _LEAST_PROBABILITY = 2.0**-52  # Of a class that has no weight, so that its raw score is finite.
-_LEAST_HESSIAN_FRACTION = 1e-3
+LEAST_HESSIAN_FRACTION = 1e-3
 _TIE = 2.0**-40  # Two fractions of the total weight that are this close differ only by rounding.
 
 
@@ -54,7 +54,7 @@ def baseline_of(loss: Loss, y: Floats, weights: Floats | None, n_classes: int) -
         scores, hessian = np.array([_quantile(y, weights, loss.quantile)]), 1.0
     else:
         scores, hessian = _of_mean(loss, _mean(y, weights))
-    return Baseline(scores + 0.0, _LEAST_HESSIAN_FRACTION * hessian * ordinary_weight)
+    return Baseline(scores + 0.0, LEAST_HESSIAN_FRACTION * hessian * ordinary_weight)
 
 
 def _of_classes(y: Floats, weights: Floats | None, n_classes: int) -> tuple[Floats, float]:

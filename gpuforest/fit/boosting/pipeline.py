@@ -13,6 +13,7 @@ from gpuforest.fit.boosting.history import History
 from gpuforest.fit.boosting.job import BoostingFit, BoostingRequest, prepare
 from gpuforest.fit.boosting.stopping import Scores
 from gpuforest.fit.boosting.trainer import BoostingTrainer, Scorer, extended
+from gpuforest.fit.boosting.tuning import TYPICAL_ROUNDS, tune
 from gpuforest.fit.fitted import Fitted
 from gpuforest.fit.progress import progress
 from gpuforest.model.tree import Forest
@@ -33,14 +34,19 @@ def fit_booster(request: BoostingRequest, scorer_for: ScorerFactory) -> Fitted:
     fit, parameters = prepare(request), request.parameters
     earlier = request.earlier.history if request.earlier else None
     scorer = scorer_for(fit) if fit.stops_early else None
-    n_rounds = int(parameters.max_iter) - fit.start.n_rounds
-    trainer = BoostingTrainer(fit, n_rounds)
-    title = f"Boosting on {trainer.backend.name}"
+    n_rounds = None if parameters.tune else int(parameters.max_iter) - fit.start.n_rounds
+    trainer, trials = BoostingTrainer(fit, TYPICAL_ROUNDS if n_rounds is None else n_rounds), None
+    title = f"{'Tuning' if parameters.tune else 'Boosting'} on {trainer.backend.name}"
     with progress(parameters.verbose, n_rounds, title, unit="round") as advance:
-        rounds, stopping = trainer.boost(fit, _earlier_scores(fit, earlier), scorer, advance)
+        if parameters.tune:
+            grown, categorical, trials = tune(fit, trainer, advance)
+            fit = fit._replace(rules=fit.rules._replace(categorical_indices=categorical))
+        else:
+            grown = trainer.boost(fit, _earlier_scores(fit, earlier), scorer, advance)
+    rounds, stopping = grown
     gains = gains_by_feature(rounds, earlier.gains if earlier else np.zeros(fit.schema.n_features))
-    curves = stopping.curves() if stopping else (np.empty(0), np.empty(0))
-    history = History(fit.rules.loss, gains, *curves)
+    training, validation = stopping.curves() if stopping else (np.empty(0), np.empty(0))
+    history = History(fit.rules.loss, gains, training, validation, trials)
     fit = fit._replace(schema=fit.schema.with_float32_collisions(trainer.table.float32_collisions))
     return fitted_booster(fit, extended(fit.start, rounds), history, trainer.backend.name)
 
