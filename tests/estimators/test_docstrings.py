@@ -103,6 +103,8 @@ def test_the_documented_attributes_are_the_fitted_ones(cls):
     model, X = cls(), pd.DataFrame({"x": range(40)})
     if "oob_score" in model.get_params():
         model.set_params(bootstrap=True, oob_score=True, max_features="oob", random_state=0)
+    if "tune" in model.get_params():
+        model.set_params(tune=True, random_state=0)
     model.fit(X, X["x"] // 20 if is_classifier(model) else X["x"])
     fitted = {name for name in dir(model) if name.endswith("_") and not name.startswith("_")}
     assert entries(cls, "Attributes").keys() == fitted

@@ -17,18 +17,21 @@ from gpuforest.fit.boosting import held_out
 from gpuforest.fit.boosting.baseline import LEAST_HESSIAN_FRACTION
 from gpuforest.fit.boosting.job import BoostingFit
 from gpuforest.fit.boosting.trainer import BoostingTrainer, GrownRounds
+from gpuforest.model.leaves.means import Means
 
 TYPICAL_ROUNDS = 3000  # Of all the fits of one tuning, for the choice of a back end.
 
 _N_FOLDS = 5
 _ROWS_FOR_ONE_FOLD = 200_000  # With more rows, a mean of models gains too little for its time.
 _TRIAL_RATE, _TRIAL_PATIENCE, _MOST_TRIAL_ROUNDS = 0.2, 12, 400
-_FINAL_PATIENCE, _MOST_FINAL_ROUNDS = 40, 5000
-_WANTED_ROUNDS = 300  # The final rate is set so that a model should end near this round.
-_LEAST_RATE, _MOST_RATE = 0.01, 0.1
+_FINAL_PATIENCE, _MOST_FINAL_ROUNDS = 30, 5000
+# The final rate is set so that a model should end near this round, or at this many trees if that
+# comes first. Lower rates gained under 0.2% on six real tables.
+_WANTED_ROUNDS, _WANTED_TREES = 200, 2000
+_LEAST_RATE = 0.01
 _TOL = 1e-5
 _CLOSE = 0.02  # A trial is fitted again only if its loss is within this fraction of the best.
-_MOST_SEARCH_TREES = 12_000  # Many classes make trials dear, so the search then ends sooner.
+_MOST_SEARCH_TREES = 6000  # Many classes make trials dear, so the search then ends sooner.
 
 
 class Settings(NamedTuple):
@@ -75,7 +78,7 @@ def tune(fit: BoostingFit, trainer: BoostingTrainer, on_rounds: Callable[..., ob
     """Search for the fit's best settings, and return the rounds of the model that they give."""
     tuner = _Tuner(fit, trainer, on_rounds)
     trials = _search(tuner)
-    chosen = _final_settings(trials, tuner.n_folds)
+    chosen = _final_settings(trials, tuner.n_folds, fit.start.trees_per_round)
     models = [tuner.grow(own, fold, is_final=True) for fold, own in enumerate(chosen)]
     trials += [_trial_of(*pair)._replace(in_model=True) for pair in zip(chosen, models, strict=True)]
     is_categorical = any(own.categorical_splits for own in chosen)
@@ -169,14 +172,14 @@ def _trial_of(settings: Settings, grown: GrownRounds) -> Trial:
     return Trial(settings, len(grown.rounds), -grown.stopping.best_score)
 
 
-def _final_settings(trials: list[Trial], count: int) -> list[Settings]:
+def _final_settings(trials: list[Trial], count: int, trees_per_round: int) -> list[Settings]:
     """Return the settings of `count` models: those of the best trials in turn, at a lower rate."""
     ranked = sorted(trials, key=lambda trial: trial.loss)
     close = [trial for trial in ranked if trial.loss <= (1 + _CLOSE) * ranked[0].loss]
-    chosen = []
+    wanted_rounds, chosen = min(_WANTED_ROUNDS, _WANTED_TREES / trees_per_round), []
     for trial in (close * count)[:count]:
-        rate = round(_TRIAL_RATE * trial.n_iter / _WANTED_ROUNDS, 3)
-        chosen.append(trial.settings._replace(learning_rate=min(max(rate, _LEAST_RATE), _MOST_RATE)))
+        rate = round(_TRIAL_RATE * min(trial.n_iter / wanted_rounds, 1), 3)
+        chosen.append(trial.settings._replace(learning_rate=max(rate, _LEAST_RATE)))
     return chosen
 
 
@@ -196,10 +199,10 @@ def _mean_of(models: list[GrownRounds]) -> list[Round]:
 
 def _divided(own: Round, divisor: int) -> Round:
     """Return a round whose leaf values and gains are divided by this number."""
-    trees = [
-        tree._replace(leaves=tree.leaves._replace(mean=tree.arrays.value / divisor))  # type: ignore[call-arg]
-        for tree in own.trees
-    ]
+    trees = []
+    for tree in own.trees:
+        assert isinstance(leaves := tree.leaves, Means)
+        trees.append(tree._replace(leaves=leaves._replace(mean=leaves.mean / divisor)))
     return Round(trees, [gains / divisor for gains in own.gains], None)
 
 
