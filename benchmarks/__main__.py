@@ -20,6 +20,7 @@ from benchmarks import (
     self_study,
     shapes,
     shapley,
+    tuned_boosting,
     tuning,
     workloads,
 )
@@ -61,7 +62,7 @@ def parse_arguments():
     add(
         "--parts",
         nargs="+",
-        choices=[*PARTS["full"], "accuracy", "kinds", "tuning", "estimates"],
+        choices=[*PARTS["full"], "accuracy", "kinds", "tuning", "tuned-boosting", "estimates"],
         help="default: by preset",
     )
     add(
@@ -140,6 +141,8 @@ def main():
         tuning.run(args.data, args.threads, device)
     if "boosting" in parts:
         boosting.run(args.threads, device, args.data)
+    if "tuned-boosting" in parts:
+        tuned_boosting.run(args.data)
     if "boosted-predictions" in parts:
         boosted_predictions.run(args.threads)
     if "methods" in parts:

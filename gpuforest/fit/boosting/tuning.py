@@ -5,6 +5,7 @@ again at a lower rate, each with another fold held out, and each stops at its ow
 mean is again a sum of trees. Taking several trials evens out the luck of the validation rows.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -23,10 +24,11 @@ TYPICAL_ROUNDS = 3000  # Of all the fits of one tuning, for the choice of a back
 
 _N_FOLDS = 5
 _ROWS_FOR_ONE_FOLD = 200_000  # With more rows, a mean of models gains too little for its time.
+_ROWS_TO_JUDGE = 2000  # A trial is fitted on further folds until it has held out this many rows.
 _TRIAL_RATE, _TRIAL_PATIENCE, _MOST_TRIAL_ROUNDS = 0.2, 12, 400
 _FINAL_PATIENCE, _MOST_FINAL_ROUNDS = 30, 5000
 # The final rate is set so that a model should end near this round, or at this many trees if that
-# comes first. Lower rates gained under 0.2% on six real tables.
+# comes first. Half as many rounds again gained at most 1% on six real tables.
 _WANTED_ROUNDS, _WANTED_TREES = 200, 2000
 _LEAST_RATE = 0.01
 _TOL = 1e-5
@@ -61,7 +63,7 @@ class Trial(NamedTuple):
     """The result of fitting some settings with some rows held out."""
 
     settings: Settings
-    n_iter: int  # The best round.
+    n_iter: int  # The best round. With several folds, this and the loss are means.
     loss: float  # Of the held-out rows, at that round.
     in_model: bool = False  # Whether its trees are part of the tuned model.
 
@@ -77,10 +79,11 @@ class Tuned(NamedTuple):
 def tune(fit: BoostingFit, trainer: BoostingTrainer, on_rounds: Callable[..., object]) -> Tuned:
     """Search for the fit's best settings, and return the rounds of the model that they give."""
     tuner = _Tuner(fit, trainer, on_rounds)
-    trials = _search(tuner)
+    trials = _search(tuner, fit.start.trees_per_round)
     chosen = _final_settings(trials, tuner.n_folds, fit.start.trees_per_round)
     models = [tuner.grow(own, fold, is_final=True) for fold, own in enumerate(chosen)]
-    trials += [_trial_of(*pair)._replace(in_model=True) for pair in zip(chosen, models, strict=True)]
+    for own, model in zip(chosen, models, strict=True):
+        trials.append(_trial_of(own, [model])._replace(in_model=True))
     is_categorical = any(own.categorical_splits for own in chosen)
     return Tuned(
         models[0] if len(models) == 1 else GrownRounds(_mean_of(models), None),
@@ -97,7 +100,7 @@ class _Tuner:
     ) -> None:
         """Deal the fit's rows into folds, unless it has validation rows."""
         self._fit, self._trainer, self._on_rounds = fit, trainer, on_rounds
-        self.n_trees, self.n_folds, self._first_fold = 0, 1, fit
+        self.n_folds, self._n_trial_folds, self._first_fold = 1, 1, fit
         self.ordinary_hessian = fit.rules.min_hessian / LEAST_HESSIAN_FRACTION
         if fit.validation is not None:
             return
@@ -108,6 +111,7 @@ class _Tuner:
             )
         is_large = len(strata) > _ROWS_FOR_ONE_FOLD
         self.n_folds = 1 if is_large else _N_FOLDS
+        self._n_trial_folds = min(math.ceil(_N_FOLDS * _ROWS_TO_JUDGE / len(strata)), _N_FOLDS)
         self._folds = held_out.folds_of(strata, (1 + is_large) * _N_FOLDS, fit.rules.seed)
         self._first_fold = fit.without(self._folds == 0)
 
@@ -116,7 +120,12 @@ class _Tuner:
         pools = self._trainer.table.pools
         return tuple(j for j in self._fit.rules.categorical_indices if are_wanted or j in pools)
 
-    def grow(self, settings: Settings, fold: int = 0, is_final: bool = False) -> GrownRounds:
+    def trial(self, settings: Settings) -> Trial:
+        """Return how well these settings do on the first fold, or on several if they are small."""
+        models = [self.grow(settings, fold, is_final=False) for fold in range(self._n_trial_folds)]
+        return _trial_of(settings, models)
+
+    def grow(self, settings: Settings, fold: int, is_final: bool) -> GrownRounds:
         """Return the rounds of these settings, up to the best one for the rows of this fold."""
         fit = self._fit.without(self._folds == fold) if fold else self._first_fold
         rules = fit.rules._replace(
@@ -136,17 +145,15 @@ class _Tuner:
             tol=_TOL,
         )
         fit = fit._replace(parameters=parameters, rules=rules, stops_early=True)
-        grown = self._trainer.boost(fit, [], None, self._on_rounds)
-        self.n_trees += len(grown.rounds) * fit.start.trees_per_round
-        return grown
+        return self._trainer.boost(fit, [], None, self._on_rounds)
 
 
-def _search(tuner: _Tuner) -> list[Trial]:
+def _search(tuner: _Tuner, trees_per_round: int) -> list[Trial]:
     """Return the trials of a search that moves each setting along its ladder while the loss falls.
 
     It first goes up from the best value so far, and down only if the first step up was no better.
     """
-    trials = [best := _trial_of(Settings(), tuner.grow(Settings()))]
+    trials = [best := tuner.trial(Settings())]
     has_order = tuner.categorical_indices(True) != tuner.categorical_indices(False)
     for name, ladder in _LADDERS.items():
         if name == "categorical_splits" and not has_order:
@@ -154,10 +161,10 @@ def _search(tuner: _Tuner) -> list[Trial]:
         before, rung = best, ladder.index(getattr(best.settings, name))
         for values in ladder[rung + 1 :], ladder[:rung][::-1]:
             for value in values:
-                if tuner.n_trees > _MOST_SEARCH_TREES:
+                if sum(trial.n_iter for trial in trials) * trees_per_round > _MOST_SEARCH_TREES:
                     return trials
                 settings = best.settings._replace(**{name: value})
-                trials.append(trial := _trial_of(settings, tuner.grow(settings)))
+                trials.append(trial := tuner.trial(settings))
                 if trial.loss >= best.loss:
                     break
                 best = trial
@@ -166,10 +173,11 @@ def _search(tuner: _Tuner) -> list[Trial]:
     return trials
 
 
-def _trial_of(settings: Settings, grown: GrownRounds) -> Trial:
-    """Return the record of a fit with these settings."""
-    assert grown.stopping is not None
-    return Trial(settings, len(grown.rounds), -grown.stopping.best_score)
+def _trial_of(settings: Settings, models: list[GrownRounds]) -> Trial:
+    """Return the record of these models, which have the same settings."""
+    n_rounds = sum(len(model.rounds) for model in models)
+    loss = -math.fsum(model.stopping.best_score for model in models if model.stopping)
+    return Trial(settings, n_rounds // len(models), loss / len(models))
 
 
 def _final_settings(trials: list[Trial], count: int, trees_per_round: int) -> list[Settings]:
