@@ -37,7 +37,7 @@ _MOST_SEARCH_TREES = 6000  # Many classes make trials dear, so the search then e
 
 
 class Settings(NamedTuple):
-    """What tuning chooses, under the names of the estimator's parameters. The search starts here."""
+    """What tuning chooses, named as the estimator's parameters are. The search starts here."""
 
     max_leaf_nodes: int = 16
     categorical_splits: bool = True  # If not, categories are split in the order of their codes.
@@ -209,7 +209,8 @@ def _divided(own: Round, divisor: int) -> Round:
     """Return a round whose leaf values and gains are divided by this number."""
     trees = []
     for tree in own.trees:
-        assert isinstance(leaves := tree.leaves, Means)
+        leaves = tree.leaves
+        assert isinstance(leaves, Means)
         trees.append(tree._replace(leaves=leaves._replace(mean=leaves.mean / divisor)))
     return Round(trees, [gains / divisor for gains in own.gains], None)
 
