@@ -173,6 +173,15 @@ def copy_word(builder: IRBuilder, to: Pointer[int], source: Pointer[int]) -> Non
 
 
 @operation
+def local_words(builder: IRBuilder, words: tuple[int, ...]) -> Pointer[int]:
+    """Return a pointer to a copy of some int64, which lasts until the caller returns.
+
+    They stay in registers if every index into them is known once loops have been unrolled.
+    """
+    return builder.bitcast(cgutils.alloca_once_value(builder, words), I64.as_pointer())
+
+
+@operation
 def prefetch(builder: IRBuilder, pointer: Pointer[T], index: int) -> None:
     """Ask the processor to start loading pointer[index] into its cache."""
     address = builder.bitcast(builder.gep(pointer, [index]), cgutils.voidptr_t)

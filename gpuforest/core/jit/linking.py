@@ -9,8 +9,9 @@ import hashlib
 from collections.abc import Iterable, Iterator
 
 from llvmlite import binding
-from numba.core import codegen, compiler, types
+from numba.core import codegen, types
 
+from gpuforest.core.jit.pipeline import LeanCompiler
 from gpuforest.core.jit.references import Reference
 from gpuforest.core.jit.stamps import module_stamp
 
@@ -95,7 +96,7 @@ class _WholeLibrary(codegen.JITCodeLibrary):
         super()._optimize_final_module()
 
 
-class InnerCompiler(compiler.Compiler):
+class InnerCompiler(LeanCompiler):
     """Numba's own compiler, for a function that becomes part of its callers."""
 
     library_class: type[codegen.JITCodeLibrary] = _DeferredLibrary

@@ -33,7 +33,7 @@ from gpuforest.backends.sampling.bootstrap import hashed
 from gpuforest.core.arrays import Integers, Records
 from gpuforest.core.constants import CATEGORY_WORDS, IS_CATEGORICAL, MIN_SPAN
 from gpuforest.core.intrinsics import Pointer, as_int, at, if_present, pointers
-from gpuforest.core.jit import compiled, inlined, inner
+from gpuforest.core.jit import compiled, inlined, inner, stage
 from gpuforest.core.records import Entry, InternalNode, dtype_of
 from gpuforest.model.tree import TreeArrays
 
@@ -168,10 +168,22 @@ def _settle_scale(rows: RowSet, growth: Growth) -> tuple[Scale, bool]:
     if growth.has_outputs and rows.weights.by == BY_COUNT:
         return rows.scale, True
     if growth.rescale:
-        extremes = extremes_of(rows)
-        return new_scale(
-            extremes if growth.is_centred else uncentred(extremes), rows.n
-        ), extremes.low < extremes.high
+        return _own_scale(rows, growth.is_centred)
+    return _inherited_scale(rows)
+
+
+@stage
+def _own_scale(rows: RowSet, is_centred: bool) -> tuple[Scale, bool]:
+    """Return a fixed-point scale that is made for these rows, and whether their targets differ."""
+    extremes = extremes_of(rows)
+    scale = new_scale(extremes if is_centred else uncentred(extremes), rows.n)
+    return scale, extremes.low < extremes.high
+
+
+@inlined
+def _inherited_scale(rows: RowSet) -> tuple[Scale, bool]:
+    """Return the scale in `rows`, centred afresh if it no longer resolves their targets, and
+    whether those differ."""
     low = high = rows.entries[0].y
     for i in range(1, rows.n):  # From both ends, since rows may be sorted by class.
         y = rows.entries[i >> 1 if i & 1 == 0 else rows.n - 1 - (i >> 1)].y

@@ -18,27 +18,32 @@ from gpuforest.backends.cpu.split.statistics import (
 from gpuforest.core.constants import SUM_BITS
 from gpuforest.core.criteria import Statistic, by_statistic
 from gpuforest.core.intrinsics import as_int
-from gpuforest.core.jit import inner
+from gpuforest.core.jit import inlined, inner, stage
 from gpuforest.model.tree import TreeArrays
 
 
-@inner
-def _close_mean_leaf(tree: TreeArrays, leaf: int, rows: RowSet) -> None:
-    """Write a regression leaf: its number of rows, its weight, and its targets' mean and variance.
+@stage
+def _moments_of_leaf(rows: RowSet) -> tuple[float, float, float]:
+    """Return the weight of a leaf's rows, and their targets' mean and variance.
 
     The sums are fixed-point, on a scale of the leaf's own, so the order of its rows does not
     matter.
     """
+    extremes = extremes_of(rows)
+    scale = new_scale(extremes, rows.n)
+    total = unpacked(total_of(WIDE, RowSet(rows.entries, rows.n, rows.weights, scale)))
+    mean = np.float64(total.sum) / np.float64(total.weight)
+    spread = max(np.float64(total.square) / np.float64(total.weight) - mean * mean, 0.0)
+    value = min(max(scale.centre + mean / scale.unit, extremes.low), extremes.high)
+    return total.weight / scale.weight_scale, value, spread / scale.unit / scale.unit
+
+
+@inlined
+def _close_mean_leaf(tree: TreeArrays, leaf: int, rows: RowSet) -> None:
+    """Write a regression leaf: its number of rows, its weight, and its mean and variance."""
     weight, value, variance = weight_of(rows.weights, rows.entries[0]), rows.entries[0].y, 0.0
     if rows.n > 1:
-        extremes = extremes_of(rows)
-        scale = new_scale(extremes, rows.n)
-        total = unpacked(total_of(WIDE, RowSet(rows.entries, rows.n, rows.weights, scale)))
-        mean = np.float64(total.sum) / np.float64(total.weight)
-        spread = max(np.float64(total.square) / np.float64(total.weight) - mean * mean, 0.0)
-        weight = total.weight / scale.weight_scale
-        value = min(max(scale.centre + mean / scale.unit, extremes.low), extremes.high)
-        variance = spread / scale.unit / scale.unit
+        weight, value, variance = _moments_of_leaf(rows)
     tree.n_rows[leaf], tree.weight[leaf] = rows.n, weight
     tree.value[leaf], tree.variance[leaf] = value + 0.0, variance
 
@@ -56,7 +61,7 @@ def _deviance_total(rows: RowSet, scale: Scale) -> Moments:
     return load(WIDE, sums, 0)
 
 
-@inner
+@stage
 def _close_poisson_leaf(tree: TreeArrays, leaf: int, rows: RowSet) -> None:
     """Write a leaf for Poisson deviance: its number of rows, weight, mean and mean deviance.
 
@@ -89,7 +94,7 @@ close_value_leaf = by_statistic(
 )
 
 
-@inner
+@stage
 def close_class_leaf(tree: TreeArrays, leaf: int, rows: RowSet) -> None:
     """Write a classification leaf: its number of rows, its weight, and its class probabilities.
 

@@ -35,7 +35,7 @@ from gpuforest.backends.cpu.split.statistics import Stat
 from gpuforest.core.arrays import aligned_empty
 from gpuforest.core.constants import MISSING_BIN, N_BINS
 from gpuforest.core.intrinsics import Pointer, lowest_bit
-from gpuforest.core.jit import inlined, inner
+from gpuforest.core.jit import inlined, stage
 
 TAG_MISSING_ALONE, TAG_REBINNED, TAG_MISSING_LEFT, TAG_BIN, TAG_POSITION = 1, 2, 4, 8, 2048
 MAX_CANDIDATES = 2048
@@ -75,7 +75,7 @@ def list_side(
     return n
 
 
-@inner
+@stage
 def list_bins(kind: Stat, hist: Pointer[int], width: int, tag: int, out: Candidates, n: int) -> int:
     """Append a histogram's candidate splits to the n in `out`, and return their new number.
 

@@ -26,13 +26,20 @@ from gpuforest.backends.cpu.simd import (
     store_words,
 )
 from gpuforest.backends.cpu.split.candidates import TAG_BIN, TAG_MISSING_LEFT, Candidates
-from gpuforest.backends.cpu.split.classes import MAX_SWEEP, Classes, Purity, RowBins, find_runs
+from gpuforest.backends.cpu.split.classes import (
+    MAX_SWEEP,
+    Classes,
+    Purity,
+    RowBins,
+    find_runs,
+    summarize_classes,
+)
 from gpuforest.backends.cpu.split.statistics import AnyRows, Moments
 from gpuforest.backends.cpu.split.sweep import sweep_row_bins
 from gpuforest.core.constants import MISSING_BIN, N_BINS
 from gpuforest.core.criteria import Token
 from gpuforest.core.intrinsics import Pointer, as_int, at, lowest_bit
-from gpuforest.core.jit import inlined, inner
+from gpuforest.core.jit import inlined, stage
 
 _HALF_PAGE, _PAGE = (0, 0), (0, 0, 0, 0)  # A *page* is a vector of 16 lanes, in four words.
 
@@ -46,7 +53,8 @@ def open_classes(criterion: Token, classes: Classes, rows: AnyRows) -> Moments:
     counts. If so, each weight in `classes.rows` is replaced by a packed word: the weight in bits 0
     to 15, a count of 1 from bit 16, and from bit 32 the weight times that of the row's whole class.
     """
-    weight, totals = find_runs(criterion, classes, rows), classes.totals[0]
+    (n_runs, weight), totals = find_runs(classes, rows), classes.totals[0]
+    summarize_classes(criterion, totals, classes.runs, n_runs, weight)
     fits = rows.n <= MAX_SWEEP and weight < 2**15
     totals.uses_class_counts = fits and totals.n_runs <= classes.max_counted_classes
     if totals.uses_class_counts:
@@ -151,7 +159,23 @@ def _count_and_list(
     return n
 
 
-@inner
+@stage
+def _list_counted(classes: Classes, row_bins: RowBins, tag: int, out: Candidates, n: int) -> int:
+    """Append a feature's candidate splits to the n in `out`, and return their new number. The
+    classes are counted in as few vectors as hold them."""
+    totals = classes.totals[0]
+    if totals.n_runs <= 8:
+        return _count_and_list(
+            _HALF_PAGE, 1, accumulator(_HALF_PAGE), classes, row_bins, tag, out, n
+        )
+    if totals.n_runs <= 16:
+        return _count_and_list(_PAGE, 1, accumulator(_PAGE), classes, row_bins, tag, out, n)
+    n_pages = (totals.n_runs + 15) >> 4
+    left = at(classes.lanes, N_BINS * classes.max_counted_classes)  # Past the lanes of the bins.
+    return _count_and_list(_PAGE, n_pages, left, classes, row_bins, tag, out, n)
+
+
+@inlined
 def list_row_bins(
     criterion: Token, classes: Classes, row_bins: RowBins, tag: int, out: Candidates, n: int
 ) -> int:
@@ -163,15 +187,6 @@ def list_row_bins(
     by bin and moved to the left one by one. `tag` is the integer that identifies the split after
     bin 0.
     """
-    totals = classes.totals[0]
-    if not totals.uses_class_counts:
-        return sweep_row_bins(criterion, classes, row_bins, tag, out, n)
-    if totals.n_runs <= 8:
-        return _count_and_list(
-            _HALF_PAGE, 1, accumulator(_HALF_PAGE), classes, row_bins, tag, out, n
-        )
-    if totals.n_runs <= 16:
-        return _count_and_list(_PAGE, 1, accumulator(_PAGE), classes, row_bins, tag, out, n)
-    n_pages = (totals.n_runs + 15) >> 4
-    left = at(classes.lanes, N_BINS * classes.max_counted_classes)  # Past the lanes of the bins.
-    return _count_and_list(_PAGE, n_pages, left, classes, row_bins, tag, out, n)
+    if classes.totals[0].uses_class_counts:
+        return _list_counted(classes, row_bins, tag, out, n)
+    return sweep_row_bins(criterion, classes, row_bins, tag, out, n)

@@ -28,7 +28,7 @@ from gpuforest.backends.cpu.split.statistics import AnyRows, entry_at, slice_row
 from gpuforest.core.constants import MISSING_BIN
 from gpuforest.core.criteria import Token
 from gpuforest.core.intrinsics import Pointer, at, prefetch
-from gpuforest.core.jit import inlined
+from gpuforest.core.jit import inlined, stage
 
 _AHEAD = 16  # Rows between a prefetch and its use.
 
@@ -64,7 +64,7 @@ def _is_swept(totals: ClassTotals, n_rows: int, features: BinnedFeatures) -> boo
     return n_rows <= MAX_SWEEP and 3 * n_rows < n_class_bins
 
 
-@inlined
+@stage
 def _gather_bins(rows: AnyRows, chosen: Selection, gathered: Pointer[int]) -> None:
     """Copy the rows' bins of the chosen features to `gathered`, feature by feature."""
     bins = chosen.bins

@@ -30,7 +30,7 @@ from gpuforest.core.arrays import aligned_zeros
 from gpuforest.core.constants import MISSING_BIN, N_BINS
 from gpuforest.core.criteria import Criterion, Token
 from gpuforest.core.intrinsics import Pointer, as_int, at
-from gpuforest.core.jit import by_reference, inlined, inner
+from gpuforest.core.jit import by_reference, inlined, stage
 from gpuforest.core.records import dtype_of
 
 MAX_SWEEP = 2**14  # The most rows to sweep, so that the arrays stay in the second-level cache.
@@ -148,13 +148,14 @@ def summarize_classes(
         totals.purity += term_of(criterion)(runs[run].weight >> totals.shift)
 
 
-@inner
-def find_runs(criterion: Token, classes: Classes, rows: AnyRows) -> int:
-    """Find where each class's rows end in a node, and what they weigh. Return the node's weight.
+@stage
+def find_runs(classes: Classes, rows: AnyRows) -> tuple[int, int]:
+    """Find where each class's rows end in a node, and what they weigh. Return the number of classes
+    that are present, and the node's weight.
 
     The rows must be sorted by class, so that each class is one run of rows. The results go to
-    `classes.runs` and `classes.totals`. In a node of up to MAX_SWEEP rows, each row's run and
-    weight also go to `classes.rows`. All weights are in fixed point.
+    `classes.runs`. In a node of up to MAX_SWEEP rows, each row's run and weight also go to
+    `classes.rows`. All weights are in fixed point.
     """
     run, total, label, runs = -1, 0, -1.0, classes.runs
     is_counted = rows.weights.by == BY_COUNT and rows.scale.weight_scale == 1.0  # Saves 3 to 8%.
@@ -169,11 +170,10 @@ def find_runs(criterion: Token, classes: Classes, rows: AnyRows) -> int:
             classes.rows[i].run, classes.rows[i].weight = run, weight
     for later in range(run, 0, -1):  # So far, each weight includes those of the runs before it.
         runs[later].weight -= runs[later - 1].weight
-    summarize_classes(criterion, classes.totals[0], runs, run + 1, total)
-    return total
+    return run + 1, total
 
 
-@inner
+@stage
 def add_class_histogram(
     criterion: Token,
     classes: Classes,
@@ -203,7 +203,7 @@ def add_class_histogram(
     store(hist, MISSING_BIN, ONE_CLASS)
 
 
-@inner
+@stage
 def list_prefixes(classes: Classes, k: int, width: int, tag: int, out: Candidates) -> int:
     """List the k-th feature's candidate splits from the start of `out`, and return their number.
 

@@ -21,8 +21,8 @@ from gpuforest.backends.cpu.split.statistics import (
 )
 from gpuforest.core.arrays import aligned_empty
 from gpuforest.core.constants import N_BINS
-from gpuforest.core.intrinsics import Pointer, at, prefetch, word_at
-from gpuforest.core.jit import by_class_of, inlined, inner, stage
+from gpuforest.core.intrinsics import Pointer, at, local_words, prefetch, word_at
+from gpuforest.core.jit import by_class_of, inlined, stage
 
 # Bins from one histogram to the next. A stride of 4 KiB would alias in the cache.
 STRIDE = N_BINS + 4
@@ -77,31 +77,35 @@ def histogram_at(kind: tuple[int, ...], hists: Pointer[int], k: int) -> Pointer[
 def _add_listed(
     kind: tuple[int, ...],
     bins: Bins,
-    features: tuple[int, ...],
+    listed: Pointer[int],
+    n_features: int,
     block: RowBlock,
     n: int,
     hists: Pointer[int],
 ) -> None:
-    """Add the block's first n rows to the histograms of a few features, in one pass.
+    """Add the block's first n rows to the histograms of up to eight features, in one pass.
 
-    `features` is a tuple, so its length is known while compiling, and the loops over it unroll.
+    `n_features` is a constant in each caller, so the loops over the features unroll.
 
     `block` has each row's sums, of `len(kind)` words, and the offset of its bins in `bins.data`.
     """
-    step, first, last = bins.feature_stride, features[0], features[0]
-    for k in range(len(features)):
-        first, last = min(first, features[k]), max(last, features[k])
+    # This copy stays in registers, where `listed` would be read again after every store.
+    offsets = local_words((0, 0, 0, 0, 0, 0, 0, 0))
+    first = last = listed[0] * bins.feature_stride
+    for k in range(n_features):
+        offsets[k] = listed[k] * bins.feature_stride
+        first, last = min(first, offsets[k]), max(last, offsets[k])
     for i in range(n):
         ahead = at(bins.data, block.offsets[i + _AHEAD])
-        if (last - first) * step > _NEAR:
-            for k in range(len(features)):
-                prefetch(ahead, features[k] * step)
+        if last - first > _NEAR:
+            for k in range(n_features):
+                prefetch(ahead, offsets[k])
         else:
-            prefetch(ahead, first * step)
-            prefetch(ahead, last * step)
+            prefetch(ahead, first)
+            prefetch(ahead, last)
         row, stat = at(bins.data, block.offsets[i]), load(kind, block.stats, i)
-        for k in range(len(features)):
-            add_to(histogram_at(kind, hists, k), row[features[k] * step], stat)
+        for k in range(n_features):
+            add_to(histogram_at(kind, hists, k), row[offsets[k]], stat)
 
 
 @inlined
@@ -148,26 +152,25 @@ def add_block(
             _add_adjacent(kind, at(bins.data, f[0]), block, n, own)
             k += 8
         elif n_more >= 8 and bins.feature_stride == 1 and len(kind) <= 2:
-            eight = f[0], f[1], f[2], f[3], f[4], f[5], f[6], f[7]
-            _add_listed(kind, bins, eight, block, n, own)
+            _add_listed(kind, bins, f, 8, block, n, own)
             k += 8
         elif n_more == 6:
-            _add_listed(kind, bins, (f[0], f[1], f[2], f[3], f[4], f[5]), block, n, own)
+            _add_listed(kind, bins, f, 6, block, n, own)
             k += 6
         elif n_more == 5:
-            _add_listed(kind, bins, (f[0], f[1], f[2], f[3], f[4]), block, n, own)
+            _add_listed(kind, bins, f, 5, block, n, own)
             k += 5
         elif n_more >= 4:
-            _add_listed(kind, bins, (f[0], f[1], f[2], f[3]), block, n, own)
+            _add_listed(kind, bins, f, 4, block, n, own)
             k += 4
         elif n_more == 3:
-            _add_listed(kind, bins, (f[0], f[1], f[2]), block, n, own)
+            _add_listed(kind, bins, f, 3, block, n, own)
             k += 3
         elif n_more >= 2:
-            _add_listed(kind, bins, (f[0], f[1]), block, n, own)
+            _add_listed(kind, bins, f, 2, block, n, own)
             k += 2
         else:
-            _add_listed(kind, bins, (f[0],), block, n, own)
+            _add_listed(kind, bins, f, 1, block, n, own)
             k += 1
 
 
@@ -196,7 +199,7 @@ def fill_block(
         block.offsets[i] = entry_at(rows, start + i).row * bins.stride
 
 
-@inner
+@stage
 def add_rows(
     kind: Stat | ClassWeight, rows: AnyRows, chosen: Selection, block: RowBlock, hists: Pointer[int]
 ) -> None:
@@ -211,7 +214,7 @@ def add_rows(
         add_block(kind[:], chosen, block, n, hists)
 
 
-@inner
+@inlined
 def build_histograms(
     kind: Stat, rows: AnyRows, chosen: Selection, block: RowBlock, hists: Pointer[int]
 ) -> None:
@@ -237,7 +240,7 @@ def subtract_histograms(kind: Stat, parent: Pointer[int], child: Pointer[int], n
         parent[word] -= child[word]
 
 
-@inner
+@stage
 def total_in(kind: Stat, hist: Pointer[int]) -> Stat:
     """Return the sum of all bins of one histogram, the missing bin included.
 

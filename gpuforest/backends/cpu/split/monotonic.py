@@ -33,7 +33,7 @@ from gpuforest.backends.cpu.split.statistics import (
 from gpuforest.backends.growth import Plan
 from gpuforest.core.criteria import Token
 from gpuforest.core.intrinsics import Pointer, as_int, nearest
-from gpuforest.core.jit import inlined, inner
+from gpuforest.core.jit import inlined, stage
 from gpuforest.core.records import InternalNode
 
 
@@ -181,7 +181,7 @@ def _improve_classes(
 _improve = by_target(sums=_improve_sums, classes=_improve_classes)
 
 
-@inner
+@stage
 def improve_within(
     best: Choice, bounded: Bounded, scale: Scale, total: Stat, out: Candidates, n: int
 ) -> Choice:
@@ -217,7 +217,7 @@ def bound_children(stack: Pointer[Waiting], stack_index: int, sign: int, middle:
         left.lower = right.upper = middle
 
 
-@inner
+@stage
 def middle_of(kind: Stat, rows: RowSet, n_left: int) -> float:
     """Return the value halfway between the mean targets of a split's two sides.
 

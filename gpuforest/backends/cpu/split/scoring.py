@@ -16,7 +16,7 @@ from gpuforest.backends.cpu.split.criteria import ClassSide, Side, class_shift, 
 from gpuforest.backends.cpu.split.statistics import Moments, Scale, Stat, unpacked
 from gpuforest.backends.growth import Plan
 from gpuforest.core.criteria import Statistic, Token, by_statistic
-from gpuforest.core.jit import inlined, inner, stage
+from gpuforest.core.jit import inlined, stage
 
 NO_GAIN = -(2**63)  # The gain of a candidate that is not allowed. It is below every other.
 
@@ -100,8 +100,8 @@ _gain = by_statistic(
 )
 
 
-@stage
-def score(scorer: Scorer, scale: Scale, total: Stat, out: Candidates, n: int) -> int:
+@inlined
+def _fill_gains(scorer: Scorer, scale: Scale, total: Stat, out: Candidates, n: int) -> int:
     """Fill in the gains of the first n candidate splits in `out`, and return the highest.
 
     A gain is an int64 that sorts as its float does. `total` is the sums of the whole node. A
@@ -121,7 +121,13 @@ def score(scorer: Scorer, scale: Scale, total: Stat, out: Candidates, n: int) ->
     return top
 
 
-@inner
+@stage
+def score(scorer: Scorer, scale: Scale, total: Stat, out: Candidates, n: int) -> int:
+    """Fill in the gains of the first n candidate splits in `out`, and return the highest."""
+    return _fill_gains(scorer, scale, total, out, n)
+
+
+@stage
 def improve(
     best: Choice, scorer: Scorer, scale: Scale, total: Stat, out: Candidates, n: int
 ) -> Choice:
@@ -130,7 +136,7 @@ def improve(
     `total` is the sums of the whole node. Among equal gains the lowest tag wins, which means the
     feature that was drawn first, and then the lowest bin.
     """
-    top = score(scorer, scale, total, out, n)
+    top = _fill_gains(scorer, scale, total, out, n)
     if top < best.gain or top == NO_GAIN:
         return best
     first = 2**62  # The lowest tag and its index, in one word so that the loop runs on vectors.

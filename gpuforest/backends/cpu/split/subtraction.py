@@ -30,7 +30,7 @@ from gpuforest.backends.growth import Plan
 from gpuforest.backends.protocol import Table
 from gpuforest.core.arrays import Integers, aligned_empty
 from gpuforest.core.intrinsics import Pointer, at
-from gpuforest.core.jit import inlined, inner
+from gpuforest.core.jit import inlined, stage
 
 _CACHE_BYTES = 2**25  # The largest size of one thread's cache.
 
@@ -92,7 +92,7 @@ def is_still_cached(cache: CachedHistograms, stack_index: int) -> bool:
     return cache.owners[stack_index % cache.n_slots] == stack_index
 
 
-@inner
+@stage
 def build_all(
     kind: Stat, table: TableView, rows: RowSet, block: RowBlock, out: Pointer[int]
 ) -> None:
@@ -105,7 +105,7 @@ def build_all(
         build_histograms(kind, rows, every_feature, block, out)
 
 
-@inlined
+@stage
 def pass_down(
     kind: Stat,
     table: TableView,

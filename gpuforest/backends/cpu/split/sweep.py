@@ -45,7 +45,7 @@ from gpuforest.backends.cpu.split.statistics import (
 from gpuforest.core.constants import MISSING_BIN
 from gpuforest.core.criteria import Token
 from gpuforest.core.intrinsics import Pointer, as_int, lowest_bit
-from gpuforest.core.jit import by_class_of, inlined, inner
+from gpuforest.core.jit import by_class_of, inlined, inner, stage
 
 _LOW_HALF, _PAST_ALL_BINS = 2**32 - 1, 2**32
 _Step = Callable[[Token], Callable[..., Any]]  # It gives a Stat for sums, and a Purity for classes.
@@ -343,7 +343,7 @@ def _sort_by_bin(classes: Classes, row_bins: RowBins) -> SortedRows:
     return SortedRows(classes.swept, n_present, row_bins.n_rows)
 
 
-@inner
+@stage
 def sweep_row_bins(
     criterion: Token, classes: Classes, row_bins: RowBins, tag: int, out: Candidates, n: int
 ) -> int:

@@ -20,12 +20,13 @@ from gpuforest.backends.sampling.random_choices import feature_positions
 from gpuforest.core.arrays import aligned_zeros
 from gpuforest.core.criteria import SQUARED_ERROR
 from gpuforest.core.intrinsics import Pointer
-from gpuforest.core.jit import inlined
+from gpuforest.core.jit import by_reference, inlined
 
 View = TypeVar("View", TableView, SparseTable)
 Splitter = TypeVar("Splitter")
 
 
+@by_reference
 class Growth(NamedTuple, Generic[View]):
     """A fit's table and `Plan`, in a form that compiled code can read. All threads share it."""
 
@@ -48,6 +49,7 @@ class Growth(NamedTuple, Generic[View]):
     is_cancelled: Pointer[int]  # One flag. Once it is set, all threads stop growing.
 
 
+@by_reference
 class Workspace(NamedTuple, Generic[Splitter]):
     """One thread's scratch memory: what any splitter may use, and the splitter's own."""
 

@@ -44,7 +44,7 @@ from gpuforest.backends.cpu.split.workspace import Growth, Node, Workspace
 from gpuforest.backends.cpu.splitters.histogram.scratch import HistogramSplitter
 from gpuforest.core.constants import MISSING_BIN, N_BINS
 from gpuforest.core.intrinsics import Pointer, as_int, at, bit_length
-from gpuforest.core.jit import inlined, inner
+from gpuforest.core.jit import inlined, stage
 
 
 class HistogramBatch(NamedTuple):
@@ -85,7 +85,7 @@ def own_bin(value: float, least: int, shift: np.uint64) -> int:
     return as_int(np.uint64(ordered(value) - least) >> shift)
 
 
-@inner
+@stage
 def rebin(matrix: MatrixView, rows: RowSet, feature: int, own_bins: Pointer[int]) -> bool:
     """Bin a feature between its min and max in these rows, and write the bins into `own_bins`, by
     row number.
@@ -142,7 +142,7 @@ def _is_single_bin(
     return bin == last and table.is_inexact[batch.chosen.features[k] * N_BINS + bin] != 0
 
 
-@inner
+@stage
 def _search_sums(
     growth: Growth,
     work: Workspace[HistogramSplitter],
@@ -183,7 +183,7 @@ def _search_sums(
     return _Found(best, single_bin)
 
 
-@inner
+@stage
 def _search_classes(
     growth: Growth,
     work: Workspace[HistogramSplitter],
@@ -270,9 +270,8 @@ def search_batch(
     best, single_bin = search(growth, work, work.categorical, node, batch, best)
     rebinned = Selection(Bins(work.own_bins, 1, 1), table.features, 1)
     for k in range(n):
-        if single_bin >> k & 1 and rebin(
-            table.matrix, node.rows, node.order[start + k], work.own_bins
-        ):
+        feature = as_int(node.order[start + k])
+        if single_bin >> k & 1 and rebin(table.matrix, node.rows, feature, work.own_bins):
             batch = HistogramBatch(rebinned, start + k, True)
             best = search(growth, work, work.categorical, node, batch, best).best
     return best, best.gain != NO_GAIN, start + n

@@ -26,7 +26,7 @@ from gpuforest.backends.cpu.splitters.histogram.categorical import apply_if_cate
 from gpuforest.backends.cpu.splitters.histogram.scratch import HistogramSplitter
 from gpuforest.core.constants import MISSING_BIN, N_BINS, SMALL_NODE
 from gpuforest.core.intrinsics import Pointer, as_int, at, if_present, pick, prefetch
-from gpuforest.core.jit import inlined, inner
+from gpuforest.core.jit import inlined, stage
 from gpuforest.core.records import Entry, InternalNode
 from gpuforest.model.thresholds import threshold_between
 
@@ -92,9 +92,16 @@ def _read_column(reader: _ColumnReader, i: int) -> tuple[bool, _ColumnReader]:
     return is_left, reader
 
 
-@inner
+@stage
 def _partition_small(
-    table: TableView, subtree: ranks.Subtree, node: Node, route: Route, to: Pointer[Entry]
+    table: TableView,
+    subtree: ranks.Subtree,
+    entries: Pointer[Entry],
+    n_rows: int,
+    start: int,
+    depth: int,
+    route: Route,
+    to: Pointer[Entry],
 ) -> Boundary:
     """Copy a small node's rows to their sides in `to`, and move with them the ids by which the
     subtree knows them.
@@ -102,19 +109,19 @@ def _partition_small(
     Return the split's threshold, which lies between the two nearest values of the node's own rows,
     and whether any row lacks the feature.
     """
-    entries, feature = node.rows.entries, route.feature
+    feature = route.feature
     by_id = at(subtree.local_bins, subtree.feature_states[feature].slot * subtree.stride)
-    ids = ranks.ids_at(subtree, node.start, node.depth)
-    to_ids = ranks.ids_at(subtree, node.start, node.depth + 1)
+    ids = ranks.ids_at(subtree, start, depth)
+    to_ids = ranks.ids_at(subtree, start, depth + 1)
     reader, cursor = _RankReader(route, by_id, ids, 0, 2**32, 0), Cursor(0, route.n_left, 1)
-    _, seen = move_rows(_read_rank, reader, node.rows.n, entries, to, cursor, ids, to_ids)
+    _, seen = move_rows(_read_rank, reader, n_rows, entries, to, cursor, ids, to_ids)
     left_max, right_min = value_at(table.matrix, entries[seen.last_left].row, feature), np.nan
     if route.bin + 1 + (seen.following >> 8) < MISSING_BIN:
         right_min = value_at(table.matrix, entries[seen.following & 0xFF].row, feature)
     return Boundary(threshold_between(left_max, right_min), seen.highest == MISSING_BIN)
 
 
-@inner
+@stage
 def _move_by_column(
     column: Bins, rows: RowSet, route: Route, to: Pointer[Entry], by_bin: Pointer[int]
 ) -> Pointer[int]:
@@ -149,7 +156,7 @@ def _partition_large(
     return Boundary(threshold_between(high[route.bin], right_min), is_occupied[MISSING_BIN] != 0)
 
 
-@inner
+@stage
 def _boundary_of_values(
     table: TableView, rows: RowSet, route: Route, own_bins: Pointer[int]
 ) -> tuple[Boundary, int]:
@@ -227,7 +234,9 @@ def split_node(
     )
     if not apply(work.categorical, table, subtree, node, route, to, internal_node):
         if rows.n <= SMALL_NODE:
-            boundary = _partition_small(table, subtree, node, route, to)
+            boundary = _partition_small(
+                table, subtree, rows.entries, rows.n, node.start, node.depth, route, to
+            )
         elif route.is_rebinned:
             boundary, n_left = _boundary_of_values(table, rows, route, work.own_bins)
             if n_left != route.n_left:  # X has changed since the search, and a side would overflow.
