@@ -1,5 +1,5 @@
 """The decorators for tested versions of Numba. Every use of Numba's private parts is here, or in
-linking.py, pipeline.py and stages.py, which only this module reaches.
+linking.py, pipeline.py, stages.py and wrappers.py, which only this module reaches.
 
 Compared with plain.py, these compile sooner, count no references in inner functions, and keep a
 cache that may be read-only and is safe to lose: what cannot be read from it is compiled again. They

@@ -5,8 +5,10 @@ caller. Here an inner function is only simplified. A loop or a stage gathers all
 functions that it reaches, and they are optimized together, once.
 """
 
+import functools
 import hashlib
 from collections.abc import Iterable, Iterator
+from types import SimpleNamespace
 
 from llvmlite import binding
 from numba.core import codegen, types
@@ -14,6 +16,7 @@ from numba.core import codegen, types
 from gpuforest.core.jit.pipeline import LeanCompiler
 from gpuforest.core.jit.references import Reference
 from gpuforest.core.jit.stamps import module_stamp
+from gpuforest.core.jit.wrappers import WRAPPER_MODULE, ShortUnboxing, leave_unoptimized
 
 
 def digest_of(argument_types: Iterable[types.Type]) -> str:
@@ -37,7 +40,19 @@ def _named_tuples_in(numba_types: Iterable[types.Type]) -> Iterator[type]:
             yield from _named_tuples_in(numba_type)
 
 
-class _DeferredLibrary(codegen.JITCodeLibrary):
+class _Library(codegen.JITCodeLibrary):
+    """The code of one function."""
+
+    def _optimize_functions(self, module: binding.ModuleRef) -> None:
+        """Simplify each function by itself. Numba would also set that up for mere declarations."""
+        if module.name == WRAPPER_MODULE:
+            leave_unoptimized(module)
+            return
+        defined = [function for function in module.functions if not function.is_declaration]
+        super()._optimize_functions(SimpleNamespace(functions=defined))
+
+
+class _DeferredLibrary(_Library):
     """The code of an inner function, which is left as LLVM instructions for its callers."""
 
     _final_module: binding.ModuleRef
@@ -64,15 +79,10 @@ class _DeferredLibrary(codegen.JITCodeLibrary):
         return super()._get_module_for_linking()
 
 
-class _WholeLibrary(codegen.JITCodeLibrary):
+class _WholeLibrary(_Library):
     """The code of a loop or a stage, with that of every inner function that it reaches."""
 
     _linking_libraries: list[codegen.CodeLibrary]
-
-    def _optimize_functions(self, module: binding.ModuleRef) -> None:
-        """Simplify a function by itself, unless it is Numba's wrapper for Python."""
-        if module.name != "wrapper":
-            super()._optimize_functions(module)
 
     def finalize(self) -> None:
         """Copy in each callee once, at any remove, and make machine code of it all."""
@@ -121,4 +131,6 @@ class WholeCompiler(InnerCompiler):
         different processes could then share a name, and one would run in place of the other.
         """
         self.state.func_id.func_qualname += "_" + digest_of(self.state.args)
+        context = self.state.targetctx  # A copy that serves this function alone.
+        context.get_python_api = functools.partial(ShortUnboxing, context)
         return super().define_pipelines()
