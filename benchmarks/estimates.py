@@ -26,9 +26,11 @@ from gpuforest.backends.cuda.runtime.gpu import Gpu
 from gpuforest.backends.estimates import Call
 from gpuforest.estimators.averaging import request_of
 from gpuforest.estimators.base import fitted_of
+from gpuforest.fit.boosting.job import BoostingRequest, UserRows
+from gpuforest.fit.boosting.job import prepare as prepare_boosting
 from gpuforest.fit.job import prepare
 
-N_ROWS, N_FEATURES, N_TREES, N_SEARCHES = 1_000_000, 32, 16, 30
+N_ROWS, N_FEATURES, N_TREES, N_ROUNDS, N_SEARCHES = 1_000_000, 32, 16, 100, 30
 
 _TWO_FITS = """
 import time
@@ -45,6 +47,15 @@ def fit(X, y, n_threads, kind=RandomForestRegressor, **parameters):
     model = kind(N_TREES, random_state=0, n_jobs=n_threads, **parameters)
     job = prepare(request_of(model, X, y, None))
     work = estimates.of_fit(job.matrix, job.targets, job.rules, N_TREES, job.keep_targets)
+    return work, lambda device: model.set_params(device=device).fit(X, y)
+
+
+def boosting(X, y, n_threads, **parameters):
+    model = HistGradientBoostingRegressor(max_iter=N_ROUNDS, early_stopping=False, n_jobs=n_threads)
+    checked = model.set_params(**parameters)._checked_parameters()
+    request = BoostingRequest(checked, UserRows(X, y, None), UserRows(None, None, None), None)
+    rules = prepare_boosting(request).rules
+    work = estimates.of_boosting(X, rules, N_ROUNDS, 1)
     return work, lambda device: model.set_params(device=device).fit(X, y)
 
 
@@ -74,6 +85,9 @@ def jobs(n_threads):
     yield "Fit, three outputs", *fit(X, y[:, None] * X[:, :3], n_threads)
     yield "Fit, absolute error, a tenth", *fit_few(criterion="absolute_error")
     yield "Fit, categorical splits, a tenth", *fit_few(categorical_features=[2])
+    yield "Boosting", *boosting(X, y, n_threads)
+    yield "Boosting, a tenth", *boosting(few_X, few_y, n_threads)
+    yield "Boosting, 255 leaves, a tenth", *boosting(few_X, few_y, n_threads, max_leaf_nodes=255)
     yield f"{N_SEARCHES} searches", *searches(X, y, n_threads, 255)
     yield f"{N_SEARCHES} exact searches, a tenth", *searches(few_X, few_y, n_threads, None)
     model = RandomForestRegressor(4 * N_TREES, max_depth=14, random_state=0, n_jobs=n_threads)

@@ -215,10 +215,11 @@ def for_boosting(
     n_trees: int,
     n_scores: int,
     max_bins: int,
+    validation: Matrix | None = None,
 ) -> Backend:
     """Return the back end that is to bin the matrix and boost `n_trees` trees on it."""
     n_bytes = memory.table_bytes(matrix, max_bins)
-    n_bytes += sizes.least_bytes(sizes.TreeShape(rules, *matrix.shape), n_scores)
+    n_bytes += sizes.least_bytes(sizes.TreeShape(rules, *matrix.shape), n_scores, validation)
     work = functools.partial(estimates.of_boosting, matrix, rules, n_trees, n_scores)
     is_tiny = n_trees * matrix.size < TINY_JOB
     return _for_table(device, n_jobs, matrix, n_bytes, None if is_tiny else work, can_move=True)

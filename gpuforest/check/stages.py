@@ -6,7 +6,7 @@ those between devices.
 
 import dataclasses
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -15,12 +15,15 @@ import numpy as np
 from gpuforest import (
     ExtraTreesClassifier,
     ExtraTreesRegressor,
+    HistGradientBoostingClassifier,
+    HistGradientBoostingRegressor,
     RandomForestClassifier,
     RandomForestRegressor,
     SplitFinder,
 )
 from gpuforest.backends import select
 from gpuforest.backends.binning.quantize import SAMPLE_ROWS
+from gpuforest.backends.boosting.constants import NARROW_ROWS
 from gpuforest.backends.cuda.data.bins import download_bins
 from gpuforest.backends.cuda.explain import shap
 from gpuforest.backends.cuda.runtime.gpu import Gpu
@@ -55,6 +58,19 @@ _FORESTS: dict[tuple[bool, bool], type[BaseForest]] = {
     (False, True): ExtraTreesClassifier,
 }
 
+# The boosters to check, each with the parameters that choose its loss.
+_LOSSES: dict[str, dict[str, object]] = {
+    "squared error": {},
+    "absolute error": {"loss": "absolute_error"},
+    "quantile": {"loss": "quantile", "quantile": 0.8},
+    "Poisson": {"loss": "poisson"},
+    "gamma": {"loss": "gamma"},
+    "Tweedie": {"loss": "tweedie"},
+    "two classes": {"loss": "log_loss"},
+    "classes": {"loss": "log_loss"},
+}
+
+Booster = HistGradientBoostingRegressor | HistGradientBoostingClassifier
 Model = TypeVar("Model", bound=BaseForest)
 Outputs = dict[str, object]
 
@@ -328,6 +344,53 @@ def _grow_on_class_chunks(inputs: Inputs, place: Place) -> Outputs:
     return outputs
 
 
+def _booster(
+    inputs: Inputs, place: Place, loss: str, rows: np.ndarray, **parameters: object
+) -> Booster:
+    """Return a small booster under one of _LOSSES, fitted to these rows with these parameters.
+
+    One that may stop early has weights. It is validated on some of its own rows, so that it keeps
+    its rounds.
+    """
+    labels = {"two classes": inputs.y > 2, "classes": inputs.labels % 3}.get(loss)
+    y = np.exp(inputs.y / 2) if labels is None else labels
+    model = HistGradientBoostingRegressor() if labels is None else HistGradientBoostingClassifier()
+    model.set_params(max_iter=2, learning_rate=0.5, max_leaf_nodes=5, early_stopping=False)
+    model.set_params(random_state=0, **_LOSSES[loss], **place._asdict()).set_params(**parameters)
+    X, y, weights = inputs.X[rows], y[rows], inputs.weights[rows]
+    if not model.early_stopping:
+        return model.fit(X, y)
+    return model.fit(X, y, weights, X_val=X[::2], y_val=y[::2], sample_weight_val=weights[::2])
+
+
+def _boost(
+    inputs: Inputs, place: Place, losses: Iterable[str], n_rows: int, **parameters: object
+) -> Outputs:
+    """Fit a booster under each of these losses, and return its trees, gains and learning curves."""
+    rows, outputs = np.arange(n_rows) % N_ROWS, Outputs()
+    for loss in losses:
+        model = _booster(inputs, place, loss, rows, **parameters)
+        trees = [tree.arrays for tree in fitted_of(model).forest.trees]
+        for name, *arrays in zip(trees[0]._fields, *trees, strict=True):
+            outputs[f"{name} ({loss})"] = np.concatenate(arrays)
+        for name in "feature_importances_", "train_score_", "validation_score_":
+            outputs[f"{name} ({loss})"] = getattr(model, name)
+    return outputs
+
+
+def _predict_with_boosters(inputs: Inputs, place: Place) -> Outputs:
+    """Return the predictions and SHAP values, under each link, of boosters fitted on the CPU."""
+    rows, outputs = place.put(inputs.X[:_FEW_ROWS]), Outputs()
+    for loss in "squared error", "Poisson", "two classes", "classes":
+        model = _booster(inputs, Place("cpu", 1), loss, np.arange(_FEW_ROWS))
+        model.set_params(**place._asdict())
+        if isinstance(model, HistGradientBoostingClassifier):
+            outputs[f"probabilities ({loss})"] = to_host(model.predict_proba(rows))
+        outputs[f"predictions ({loss})"] = to_host(model.predict(rows))
+        outputs[f"SHAP values ({loss})"] = model.shap_values(inputs.X[:_EXPLAINED_ROWS])[1]
+    return outputs
+
+
 def _keep_targets(inputs: Inputs, place: Place) -> Outputs:
     """Fit a forest that keeps its targets, and return the quantiles that the CPU reads from it."""
     X, y = inputs.X[:_FEW_ROWS], np.round(inputs.y[:_FEW_ROWS], 1)
@@ -445,7 +508,24 @@ STAGES: dict[str, Stage] = {
     },
     "grow: large nodes of classes": _grow_on_class_chunks,
     "keep targets": _keep_targets,
+    "boost: every loss": partial(_boost, losses=_LOSSES, n_rows=_FEW_ROWS, early_stopping=True),
+    "boost: categories, constraints, sampling": partial(
+        _boost,
+        losses=["quantile", "two classes"],
+        n_rows=4 * _FEW_ROWS,
+        early_stopping=True,
+        categorical_features=[1],
+        monotonic_cst=[1, 0, -1, 0, 0],
+        interaction_cst=[[0, 1, 2], [1, 3]],
+        subsample=0.7,
+        max_features=0.7,
+        l2_regularization=1.0,
+    ),
+    "boost: 16-bit gradients": partial(
+        _boost, losses=["two classes"], n_rows=NARROW_ROWS + 1, max_iter=1, max_depth=2
+    ),
     "predict": _predict,
+    "predict with boosters": _predict_with_boosters,
     "explain": _explain,
     "explain a large tree": _explain_large_tree,
     "importances and similar rows": _compare_rows,

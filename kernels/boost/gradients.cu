@@ -8,6 +8,18 @@ KERNEL fill_scores(const f64* initial, i64 n_rows, i64 n, f64* scores) {
     if (grid_thread() < n) scores[grid_thread()] = initial[grid_thread() / n_rows];
 }
 
+// Begin the trees of a round for the scores from `first_score` on. This kernel has all the arguments that change from
+// round to round, so that the host packs those of the others only once.
+//
+// Grid: one block, of which one thread works.
+KERNEL begin_trees(TreeState* states, i32* n_complete, u64 round, i32 first_score) {
+    if (thread()) return;
+    TreeState state = {};
+    state.round = round, state.score = first_score + blockIdx.y;
+    states[blockIdx.y] = state;
+    if (blockIdx.y == 0) *n_complete = 0;
+}
+
 // Write what turns the scores of each row's classes into probabilities: the highest score to normalizers[0][row], and
 // the inverse of the softmax's total to normalizers[1][row]. A thread for each row.
 KERNEL normalize_scores(Loss loss, ScoredRows rows, f64* normalizers) {
@@ -47,15 +59,14 @@ DEVICE void add_magnitudes(Magnitudes& total, const BlockMagnitudes& own) {
     atomicAdd(&total.log_sum, (u64)all.log_sum), atomicAdd(&total.n_nonzero, (u64)all.n_nonzero);
 }
 
-// Begin the trees of a round for the scores from `first_score` on: write each row's weighted negative gradient and
-// hessian, and measure them. `normalizers` are given if there is a score for each class.
+// Write each row's weighted negative gradient and hessian, and measure them. `normalizers` are given if there is a
+// score for each class.
 //
 // Grid: ranges of PASS_ROWS rows.
-KERNEL measure_gradients(Boosting job, u64 round, i32 first_score, const f64* normalizers) {
+KERNEL measure_gradients(Boosting job, const f64* normalizers) {
     const Tree tree = {job};
     const ScoredRows& rows = job.rows;
-    const u32 score = first_score + blockIdx.y, stop = lesser(blockIdx.x * PASS_ROWS + PASS_ROWS, tree.n_rows());
-    if (grid_thread() == 0) tree.state().round = round, tree.state().score = score;
+    const u32 score = tree.state().score, stop = lesser(blockIdx.x * PASS_ROWS + PASS_ROWS, tree.n_rows());
     const f64* scores = rows.scores + (u64)score * tree.n_rows();
     BlockMagnitudes gradients = {}, hessians = {};
 #pragma unroll 2

@@ -88,40 +88,38 @@ KERNEL pick_digits(Boosting job, QuantileMemory memory, i32 shift) {
     tree.finished()[node].value = job.rules.learning_rate * (low * 0.5 + high * 0.5);
 }
 
-// Clamp refitted leaves so that they obey the monotonic constraints. Each internal node first gets the weighted mean of
-// its leaves, from the bottom up. A constrained split then bounds its children at the middle between their means.
+// Return whether this thread's node is an internal one at this depth, in a batch that is complete.
+DEVICE bool is_internal_at(const Tree& tree, i32 depth) {
+    const i64 i = grid_thread();
+    return tree.is_batch_complete() && i < tree.state().progress.n_nodes && tree.nodes()[i].depth == depth
+        && tree.finished()[i].left;
+}
+
+// Give the internal nodes of one level the weighted mean of their leaves. The levels are taken from the bottom up, and
+// then from the top down by `bound_level`, so that refitted leaves obey the monotonic constraints.
 //
-// Grid: one block, which takes a level at a time.
-KERNEL bound_quantiles(Boosting job) {
+// Grid: a thread for each node that a tree has room for.
+KERNEL average_level(Boosting job, i32 depth) {
     const Tree tree = {job};
-    if (!tree.is_batch_complete()) return;
-    const Part<GrowingNode> nodes = tree.nodes();
-    const Part<BoostedNode> out = tree.finished();
-    const i32 n_nodes = tree.state().progress.n_nodes;
-    i32 height = 0;
-    for (i32 i = thread(); i < n_nodes; i += BLOCK) height = greater(height, nodes[i].depth);
-    height = block_reduce(height, Most());
-    const auto visit_level = [&](i32 depth, auto visit) {
-        for (i32 i = thread(); i < n_nodes; i += BLOCK) {
-            if (nodes[i].depth == depth && out[i].left) visit(i, out[out[i].left], out[out[i].right]);
-        }
-        __syncthreads();
-    };
-    for (i32 depth = height - 1; depth >= 0; depth--) {
-        visit_level(depth, [&](i32 i, const BoostedNode& left, const BoostedNode& right) {
-            out[i].weight = left.weight + right.weight;
-            out[i].value = left.value + (right.value - left.value) * (right.weight / out[i].weight);
-        });
-    }
-    for (i32 depth = 0; depth < height; depth++) {
-        visit_level(depth, [&](i32 i, const BoostedNode& left, const BoostedNode& right) {
-            const Bounds bounds = nodes[i].bounds;
-            const f64 middle = clamped(left.value * 0.5 + right.value * 0.5, bounds.lower, bounds.upper);
-            for (i32 side = 0; side < 2; side++) {
-                const i32 child = out[i].left + side;
-                const Bounds own = nodes[child].bounds = child_bounds(bounds, nodes[i].sign, middle, side);
-                if (!out[child].left) out[child].value = clamped(out[child].value, own.lower, own.upper);
-            }
-        });
+    if (!is_internal_at(tree, depth)) return;
+    BoostedNode& own = tree.finished()[grid_thread()];
+    const BoostedNode &left = tree.finished()[own.left], &right = tree.finished()[own.right];
+    own.weight = left.weight + right.weight;
+    own.value = left.value + (right.value - left.value) * (right.weight / own.weight);
+}
+
+// Bound the children of one level's constrained splits at the middle between their means, and clamp those that are
+// leaves.
+//
+// Grid: a thread for each node that a tree has room for.
+KERNEL bound_level(Boosting job, i32 depth) {
+    const Tree tree = {job};
+    if (!is_internal_at(tree, depth)) return;
+    const GrowingNode& node = tree.nodes()[grid_thread()];
+    const Part<BoostedNode> children = tree.finished() + node.left;
+    const f64 middle = clamped(children[0].value * 0.5 + children[1].value * 0.5, node.bounds.lower, node.bounds.upper);
+    for (i32 side = 0; side < 2; side++) {
+        const Bounds own = tree.nodes()[node.left + side].bounds = child_bounds(node.bounds, node.sign, middle, side);
+        if (!children[side].left) children[side].value = clamped(children[side].value, own.lower, own.upper);
     }
 }

@@ -73,6 +73,7 @@ class BoostingTrainer:
             n_trees=self._n_trees,
             n_scores=fit.start.trees_per_round,
             max_bins=max_bins,
+            validation=None if fit.validation is None else fit.validation.matrix,
         )
         # Without the rules of some tree, a sparse matrix would be laid out for the split finder.
         rules = Rules(NEWTON, 1, 1, 2, 1, 0.0) if isinstance(matrix, SparseMatrix) else None

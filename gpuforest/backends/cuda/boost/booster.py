@@ -48,13 +48,11 @@ class CudaBooster:
             validation, self._total_weights["validation"] = rows.validation_rows(
                 gpu, table, job.validation, job.rules.categorical_indices, rules
             )
-        training, loss = (
-            rows.training_rows(gpu, table, job, plan),
-            rows.device_loss(job.rules, plan),
-        )
-        self._job = DeviceJob(loss, rules, training, validation, job.tracks_loss)
+        training = rows.training_rows(gpu, table, job, plan)
         has_classes = job.rules.loss.link is Link.SOFTMAX
-        self._normalizers = gpu.empty(2 * plan.n_rows, np.float64) if has_classes else None
+        normalizers = gpu.empty(2 * plan.n_rows, np.float64) if has_classes else None
+        loss = rows.device_loss(job.rules, plan)
+        self._job = DeviceJob(loss, rules, training, validation, normalizers, job.tracks_loss)
 
         shape = TreeShape(job.rules, plan.n_rows, table.n_features)
         capacities, self._batch_size = plan_batches(shape, plan.n_scores, gpu.free_bytes())
@@ -87,13 +85,10 @@ class CudaBooster:
     def _grow_round(self, number: int) -> list[GrownBatch]:
         """Grow a tree for each score, in batches that all start from the present scores."""
         job, scores, size = self._job, range(self._n_scores), self._batch_size
-        if self._normalizers:
-            arguments = job.loss, job.training, self._normalizers
+        if job.normalizers:
+            arguments = job.loss, job.training, job.normalizers
             self._gpu.launch("normalize_scores", blocks(job.training.n_rows), *arguments)
-        return [
-            self._grower.grow(number, scores[first : first + size], self._normalizers)
-            for first in scores[::size]
-        ]
+        return [self._grower.grow(number, scores[first : first + size]) for first in scores[::size]]
 
     def losses(self) -> MeanLosses:
         """Return the losses at the present scores."""

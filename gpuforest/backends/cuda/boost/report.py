@@ -27,10 +27,6 @@ class Report:
             for name, (size, dtype) in arrays.items()
         }
 
-    def before(self, name: str) -> Buffer:
-        """Return the bytes of all the buffers that come before this one."""
-        return self._whole[: self._offsets[name]]
-
     def download(self) -> dict[str, np.ndarray]:
         """Return a host copy of each buffer, by name, once the work queued so far is done."""
         raw = self._gpu.download(self._whole)

@@ -2,7 +2,7 @@
 
 The host does not follow the growth. It queues, with no wait between them:
 
-    once         measure_gradients, list_seen_rows, plant_roots
+    once         begin_trees, measure_gradients, list_seen_rows, plant_roots
     each step    move_seen_rows, allow_features, sum_histograms, search_features, plan_step
     once         sum_leaves, finish_nodes, the kernels of quantiles.cu, add_leaf_values, sum_losses
 
@@ -53,6 +53,7 @@ class DeviceJob(NamedTuple):
     rules: DeviceBoostingRules
     training: ScoredRows
     validation: ScoredRows | None
+    normalizers: Buffer | None  # Of the training rows' softmax, if each class has a score.
     tracks_loss: bool
 
     @property
@@ -85,7 +86,6 @@ class BatchGrower:
         for name, rows in job.row_sets.items():
             reported[name] = blocks(rows.n_rows, LOSS_ROWS) * job.tracks_loss, np.float64
         self._report = Report(gpu, reported)
-        self._counters = self._report.before(list(reported)[2])
 
         buffers = self._report.buffers | _allocated(gpu, arrays)
         memory = TreeMemory._make(buffers[name] or None for name in TreeMemory._fields)
@@ -101,23 +101,32 @@ class BatchGrower:
         self._bound: dict[tuple[object, ...], Launches] = {}
         self._recent_steps: deque[int] = deque(maxlen=_REMEMBERED_BATCHES)
 
-    def grow(self, number: int, scores: range, normalizers: Buffer | None) -> GrownBatch:
+    def grow(self, number: int, scores: range) -> GrownBatch:
         """Grow the trees of round `number` for these scores, and add them to the scores."""
-        gpu, n_trees = self._gpu, len(scores)
-        gpu.clear(self._counters)
-        grid = blocks(self._shape.n_rows, PASS_ROWS), n_trees
-        gpu.launch("measure_gradients", grid, self._boosting, number, scores.start, normalizers)
+        n_trees, counters = len(scores), (self._boosting.memory.states, self._boosting.n_complete)
+        self._gpu.launch("begin_trees", (1, n_trees), *counters, number, scores.start)
         self._queue(self._opening, n_trees)
         steps = range(self._expected_steps())
         while True:
             for step in steps:  # A step expands at most twice as many nodes as the one before.
                 width = min(1 << min(step, 31) >> 1, self._boosting.capacities.n_expansions)
                 self._queue(self._step, n_trees, width)
+            self._queue(self._leaf_values, n_trees)
+            if self._quantiles and self._job.rules.signs:
+                self._bound_refitted_leaves(n_trees, steps.stop)
             self._queue(self._closing, n_trees, scores.stop == self._job.loss.n_scores)
             found = self._report.download()
             if found["n_complete"][0] == n_trees:
                 return self._grown(found, n_trees)
             steps = range(steps.stop, steps.stop + min(2 + steps.stop // 2, _MOST_STEPS))
+
+    def _bound_refitted_leaves(self, n_trees: int, n_steps: int) -> None:
+        """Queue the launches that make refitted leaves monotonic. A step adds at most one level."""
+        depths = range(min(n_steps, self._shape.rules.max_depth))
+        for depth in reversed(depths):
+            self._queue(self._level, n_trees, "average_level", depth)
+        for depth in depths:
+            self._queue(self._level, n_trees, "bound_level", depth)
 
     def _expected_steps(self) -> int:
         """Return how many steps to queue before the first wait. One too many costs little."""
@@ -150,7 +159,7 @@ class BatchGrower:
             {name: found[name] for name in self._job.row_sets if self._job.tracks_loss},
         )
 
-    def _queue(self, bind: Callable[..., Launches], *arguments: int) -> None:
+    def _queue(self, bind: Callable[..., Launches], *arguments: object) -> None:
         """Queue the launches that bind(*arguments) returns. It is called only the first time."""
         key = bind.__name__, *arguments
         if key not in self._bound:
@@ -163,9 +172,11 @@ class BatchGrower:
         return self._gpu.bind(name, grid, self._boosting, *arguments)
 
     def _opening(self, n_trees: int) -> Launches:
-        """Return the launches that make the roots, once the gradients are measured."""
+        """Return the launches that find the gradients, and make the roots."""
+        grid = blocks(self._shape.n_rows, PASS_ROWS), n_trees
         return [
-            self._bind("list_seen_rows", (blocks(self._shape.n_rows, PASS_ROWS), n_trees)),
+            self._bind("measure_gradients", grid, self._job.normalizers),
+            self._bind("list_seen_rows", grid),
             self._bind("plant_roots", (1, n_trees)),
         ]
 
@@ -190,23 +201,28 @@ class BatchGrower:
             self._bind("plan_step", (1, n_trees)),
         ]
 
-    def _closing(self, n_trees: int, ends_round: bool) -> Launches:
-        """Return the launches that find the leaves' values, and add them to the scores."""
-        job, n_nodes = self._job, self._boosting.capacities.n_nodes
+    def _leaf_values(self, n_trees: int) -> Launches:
+        """Return the launches that find the leaves' values."""
+        n_rows, n_nodes = self._shape.n_rows, self._boosting.capacities.n_nodes
         launches = [
-            self._bind("sum_leaves", (blocks(self._shape.n_rows, PASS_ROWS), n_trees)),
+            self._bind("sum_leaves", (blocks(n_rows, PASS_ROWS), n_trees)),
             self._bind("finish_nodes", (blocks(n_nodes), n_trees)),
         ]
         if memory := self._quantiles:
             for shift in reversed(range(0, 64, memory.digit_bits)):
                 launches += [
-                    self._bind(
-                        "weigh_digits", (blocks(self._shape.n_rows), n_trees), memory, shift
-                    ),
+                    self._bind("weigh_digits", (blocks(n_rows), n_trees), memory, shift),
                     self._bind("pick_digits", (n_nodes, n_trees), memory, shift),
                 ]
-            if job.rules.signs:
-                launches.append(self._bind("bound_quantiles", (1, n_trees)))
+        return launches
+
+    def _level(self, n_trees: int, name: str, depth: int) -> Launches:
+        """Return the launch of a kernel that takes the nodes at one depth."""
+        return [self._bind(name, (blocks(self._boosting.capacities.n_nodes), n_trees), depth)]
+
+    def _closing(self, n_trees: int, ends_round: bool) -> Launches:
+        """Return the launches that add the leaves' values to the scores, and sum the losses."""
+        job, launches = self._job, []
         for name, rows in job.row_sets.items():
             grid = blocks(rows.n_rows, PASS_ROWS), n_trees
             launches.append(self._bind("add_leaf_values", grid, rows, rows is job.training))

@@ -84,10 +84,8 @@ def training_rows(gpu: Gpu, table: Table, job: BoostingJob, plan: BoostingPlan) 
             None if weights is None else weights[job.rows],
             scores if len(scores) == 1 else scores[job.rows],
         )
-        bins, listed = (
-            gpu.empty(plan.n_rows * stride, np.uint8),
-            gpu.upload(job.rows.astype(np.int32)),
-        )
+        bins = gpu.empty(plan.n_rows * stride, np.uint8)
+        listed = gpu.upload(job.rows.astype(np.int32))
         gpu.launch(
             "gather", blocks(plan.n_rows), table.bins, stride // 4, listed, plan.n_rows, bins
         )
@@ -103,10 +101,8 @@ def validation_rows(
 ) -> tuple[ScoredRows, float]:
     """Return the validation rows, binned by the table's thresholds, and their total weight."""
     matrix, stride = on_device(gpu, validation.matrix), bin_stride(table.n_features)
-    bins, lists = (
-        gpu.empty(matrix.n_rows * stride, np.uint8),
-        _category_lists(gpu, table, categorical),
-    )
+    bins = gpu.empty(matrix.n_rows * stride, np.uint8)
+    lists = _category_lists(gpu, table, categorical)
     arguments = matrix, rules.thresholds, rules.is_categorical, lists, bins, stride
     gpu.launch("bin_by_thresholds", blocks(matrix.n_rows * table.n_features), *arguments)
     unit, total = weighing_of(validation.labels.weights, matrix.n_rows)
@@ -131,14 +127,8 @@ def _scored_rows(gpu: Gpu, bins: Buffer, stride: int, labels: Labels, unit: floa
     n_rows, n_scores = len(labels.y), labels.scores.shape[1]
     scores = gpu.empty(n_scores * n_rows, np.float64)
     if len(labels.scores) == 1:
-        gpu.launch(
-            "fill_scores",
-            blocks(len(scores)),
-            gpu.upload(labels.scores),
-            n_rows,
-            len(scores),
-            scores,
-        )
+        initial = gpu.upload(labels.scores)
+        gpu.launch("fill_scores", blocks(len(scores)), initial, n_rows, len(scores), scores)
     else:
         gpu.write(scores, labels.scores.T)
     weights = None if labels.weights is None else gpu.upload(labels.weights * unit)

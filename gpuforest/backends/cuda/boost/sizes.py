@@ -12,6 +12,7 @@ from gpuforest.backends.cuda.runtime.boost_layout import MOST_EXPANSIONS, N_PLAN
 from gpuforest.backends.cuda.runtime.boost_structs import Capacities
 from gpuforest.backends.cuda.runtime.gpu import MAX_GRID
 from gpuforest.backends.cuda.runtime.layout import bin_stride
+from gpuforest.core.arrays import ON_HOST, Matrix
 from gpuforest.core.constants import MAX_ROWS, N_BINS
 
 MASK_WORDS = N_BINS // 32
@@ -21,6 +22,7 @@ _MOST_HISTOGRAM_BYTES = 2**30  # Of one tree. A table with very many features ma
 _MOST_BATCH_ROWS = 2**25
 _MOST_DIGIT_BYTES = 2**22  # Of one tree's weights by digit, unless it has very many nodes.
 _MOST_COPIES = 8
+_BYTES_PER_CATEGORY = 9  # Its value and its bin.
 _ORDER_BYTES = 2**22  # The orders from which nodes draw features.
 
 Arrays = dict[str, tuple[int, DTypeLike]]  # The size and the dtype of some buffers, by name.
@@ -148,11 +150,21 @@ def plan_batches(shape: TreeShape, n_scores: int, free_bytes: int) -> tuple[Capa
     return capacities, -(-n_scores // n_batches)
 
 
-def least_bytes(shape: TreeShape, n_scores: int) -> int:
+def least_bytes(shape: TreeShape, n_scores: int, validation: Matrix | None = None) -> int:
     """Return the device memory that boosting needs with one tree at a time.
 
-    That is beside `memory.table_bytes`, which counts targets and weights, and validation rows.
+    That is beside `memory.table_bytes`, which counts targets and weights. Sorting a feature to pool
+    its rare categories takes less, and is over by then.
     """
     # A row has its scores, two numbers for the softmax, and in a subset, a copy of its bins.
     by_row = 8 * (n_scores + 2) + bin_stride(shape.n_features)
-    return shape.n_rows * by_row + shape.tree_bytes(shape.capacities(0)) + _ORDER_BYTES
+    growing = shape.n_rows * by_row + shape.tree_bytes(shape.capacities(0))
+    if validation is None:
+        return growing + _ORDER_BYTES
+    # Validation rows are binned first, from their values and a list of the table's categories, of
+    # which each row may have its own. They keep as many bytes, with a target and a weight.
+    binning = len(shape.rules.categorical_indices) * shape.n_rows * _BYTES_PER_CATEGORY
+    n_rows = validation.shape[0]
+    if isinstance(validation, ON_HOST):
+        binning += n_rows * shape.n_features * validation.itemsize
+    return n_rows * by_row + max(binning, growing) + _ORDER_BYTES

@@ -22,7 +22,7 @@ _BYTES_PER_ENTRY = 112
 _BYTES_PER_ROW = 20  # Its target, its weight, and its index in the class order.
 _BYTES_PER_FEATURE = 6 * N_BINS * 8  # Edges, each bin's min and max, and orders of features.
 _RESERVE = 2**21  # Lists of the values that the binning's sample missed, and small buffers.
-_REMEDY = 'Use device="cpu", float32 values, or a smaller max_samples.'
+_REMEDY = 'Use device="cpu", float32 values, fewer rows, or in a forest, a smaller max_samples.'
 
 
 def table_bytes(matrix: Matrix, max_bins: int | None = MISSING_BIN) -> int:

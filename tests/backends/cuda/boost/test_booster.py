@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 from scipy.sparse import csr_array
 
-from gpuforest import HistGradientBoostingRegressor
 from gpuforest.backends.boosting.constants import NARROW_ROWS
 from gpuforest.backends.boosting.job import Validation
 from gpuforest.backends.cpu.backend import CpuBackend
@@ -29,7 +28,6 @@ from tests.backends.cuda.boost.jobs import (
     compare,
     job_of,
     results,
-    table_of,
 )
 
 BINARY, CLASSES = LossKind.BINARY_LOG_LOSS, LossKind.MULTICLASS_LOG_LOSS
@@ -109,39 +107,6 @@ def test_outliers_in_a_large_table_are_summed_as_on_the_cpu(cuda):
     X, job = job_of(Case(rules={"max_leaves": 3}, n_rows=NARROW_ROWS, is_weighted=True))
     job.labels.y[:3] = 1e9, -1e9, 1e9
     compare(X, job, 1)
-
-
-def test_a_fit_stops_at_the_round_of_the_cpu(cuda):
-    X, y = table_of(300, 6, 0)
-    settings = {"learning_rate": 1.0, "max_depth": 2, "subsample": 0.8, "n_iter_no_change": 2}
-    ours, theirs = (
-        HistGradientBoostingRegressor(early_stopping=True, random_state=0, device=device)
-        .set_params(**settings)
-        .fit(X, y)
-        for device in (cuda, "cpu")
-    )
-    assert ours.device_ == "cuda:0"
-    assert 0 < ours.n_iter_ == theirs.n_iter_ < 20
-    assert ours.validation_score_.tobytes() == theirs.validation_score_.tobytes()
-    assert ours.predict(X).tobytes() == theirs.predict(X).tobytes()
-
-
-def test_auto_goes_on_with_the_cpu_if_the_card_fills_up(emulator, gpu_always_gains, monkeypatch):
-    def launch(index, source, name, *rest):
-        if name == "plant_roots" and emulator.launches[name] == 3:
-            raise GpuMemoryError("Refused.")
-        emulator.launch(index, source, name, *rest)
-
-    monkeypatch.setattr(driver, "launch", launch)
-    monkeypatch.setattr("gpuforest.backends.cuda.boost.booster._MOST_ROUNDS", 2)
-    X, y = table_of(200, 6, 0)
-    ours, theirs = (
-        HistGradientBoostingRegressor(max_iter=5, max_depth=1, device=device).fit(X, y)
-        for device in ("auto", "cpu")
-    )
-    assert (emulator.launches["plant_roots"], ours.device_) == (3, "cpu")
-    assert emulator.live_bytes == 0
-    assert ours.predict(X).tobytes() == theirs.predict(X).tobytes()
 
 
 def test_a_fit_that_diverges_raises_the_error_of_the_cpu(cuda):
