@@ -6,6 +6,7 @@ import platform
 
 from benchmarks import (
     accuracy,
+    boosted_accuracy,
     boosted_predictions,
     boosting,
     calls,
@@ -62,7 +63,7 @@ def parse_arguments():
     add(
         "--parts",
         nargs="+",
-        choices=[*PARTS["full"], "accuracy", "kinds", "tuning", "tuned-boosting", "estimates"],
+        choices=[*PARTS["full"], *FURTHER_PARTS],
         help="default: by preset",
     )
     add(
@@ -135,6 +136,8 @@ def main():
         run_forests(jobs, libraries, args, device)
     if "accuracy" in parts:
         run_accuracy(jobs, args, device)
+    if "boosted-accuracy" in parts:
+        boosted_accuracy.run(jobs, args.threads, device)
     if "kinds" in parts:
         kinds.run(args.data)
     if "tuning" in parts:
