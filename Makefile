@@ -10,7 +10,7 @@ GPU := $(if $(filter 12,$(CUDA)),cuda12,$(if $(filter-out 9 10 11,$(CUDA)),cuda1
 COMMA := ,
 SPACE := $() $()
 
-.PHONY: demo test test-slow lint sanitize bench
+.PHONY: demo test test-slow lint sanitize bench pictures
 
 demo: .venv/has-demo
 	$(BIN)/python examples/demo.py
@@ -37,6 +37,9 @@ sanitize: .venv/has-test
 
 bench: .venv/has-bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+pictures: .venv/has-test
+	$(BIN)/python docs/pictures.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -16,13 +16,27 @@ FENCE = re.compile(r"^( *)```(.*)\n((?:.*\n)*?)\1```$", re.MULTILINE)
 LINK = re.compile(r"\]\((?![a-z]+:)([^)\s#]*)(?:#([^)\s]*))?\)")
 
 
-def python_blocks(text):
-    """Each block to run, after as many empty lines as make a traceback give the page's line."""
+def python_blocks(text, tag=None):
+    """Each block whose fence has this tag after "python", such as "gpu" or "notest", or none.
+
+    It comes after as many empty lines as make a traceback give the page's line.
+    """
     return [
         "\n" * text.count("\n", 0, fence.start(3)) + re.sub(f"(?m)^{fence[1]}", "", fence[3])
         for fence in FENCE.finditer(text)
-        if fence[2].split()[:1] == ["python"] and "notest" not in fence[2].split()
+        if fence[2].split() == (["python", tag] if tag else ["python"])
     ]
+
+
+def run_blocks(page, tag=None, **given):
+    """Run a page's blocks in one namespace, which starts with the `given` names."""
+    namespace = {"__name__": "__main__", **given}
+    try:
+        for block in python_blocks(page.read_text(encoding="utf-8"), tag):
+            exec(compile(block, page, "exec"), namespace)
+    finally:
+        if pyplot := sys.modules.get("matplotlib.pyplot"):
+            pyplot.close("all")
 
 
 def anchors(page):
@@ -51,13 +65,7 @@ def each(pages):
 def test_the_python_blocks_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "agg")
-    namespace = {"__name__": "__main__"}
-    try:
-        for block in python_blocks(page.read_text(encoding="utf-8")):
-            exec(compile(block, page, "exec"), namespace)
-    finally:
-        if pyplot := sys.modules.get("matplotlib.pyplot"):
-            pyplot.close("all")
+    run_blocks(page)
 
 
 @each(PAGES)
