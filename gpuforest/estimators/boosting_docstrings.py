@@ -74,7 +74,8 @@ $scoring
 scoring : {"loss"}, str, callable or None
     What early stopping watches: the loss, the name of a scikit-learn scorer, a function of
     `(estimator, X, y)` whose higher results are better, or None for `score`. But for `X_val`, a
-    function gets its X as `encode` returns it.
+    function gets its X as `encode` returns it. Rows with weights also pass it `sample_weight`.
+    Of the rounds that a scorer finds equally good, the last is kept.
 
 $validation_fraction
 validation_fraction : float, int or None
@@ -83,11 +84,11 @@ validation_fraction : float, int or None
 
 $n_iter_no_change
 n_iter_no_change : int
-    The fit stops after this many rounds without a new best.
+    The fit stops after this many rounds that together gain no more than `tol`.
 
 $tol
 tol : float
-    A new best must gain more than this fraction of the gap between the first score and a perfect
+    The gain that keeps a fit going, as a fraction of the gap between the first score and a perfect
     one, so the scale of y does not matter. A function's perfect score is taken to be 0.
 
 $tune

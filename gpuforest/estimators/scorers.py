@@ -55,7 +55,15 @@ class EstimatorScorer:
         """Return the model's score on some rows, whose raw scores are known."""
         weights = {} if rows.sample_weight is None else {"sample_weight": rows.sample_weight}
         estimator = self._stand_in(fitted, KnownScores(rows.X, raw_scores))
-        return float(self._score(estimator, rows.X, rows.y, **weights))
+        try:
+            return float(self._score(estimator, rows.X, rows.y, **weights))
+        except TypeError as error:
+            if not (weights and "sample_weight" in str(error)):
+                raise
+            raise ValueError(
+                "The rows have weights, from sample_weight or class_weight, but the scorer that "
+                "scoring names cannot take them. Use one with an argument sample_weight."
+            ) from error
 
 
 def _sample_of_training_rows(fit: BoostingFit) -> Integers:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from gpuforest.core.arrays import Signs
 from gpuforest.core.losses import Loss, LossKind
 from gpuforest.fit.boosting.history import History
 from gpuforest.fit.task import Task
@@ -19,6 +20,8 @@ def describe_history(history: History) -> dict[str, object]:
     kind, quantile, power = history.loss
     fields: dict[str, object] = {"loss": kind.name.lower()}
     fields |= {"quantile": float(quantile), "power": float(power)}
+    if history.signs is not None:
+        fields["signs"] = history.signs.tolist()
     if history.tuning is not None:
         fields["tuning"] = [
             {"name": name, "type": column.dtype.kind}
@@ -51,7 +54,16 @@ def take_history(fields: dict[str, object], reader: Reader, task: Task, n_featur
     if "tuning" in fields:
         columns = field(fields, "tuning", list)
         tuning = {field(each, "name", str): _take_column(each, reader) for each in columns}
-    return History(loss, gains, scores[0], scores[1], tuning)
+    signs = _take_signs(fields, n_features) if "signs" in fields else None
+    return History(loss, gains, scores[0], scores[1], tuning, signs)
+
+
+def _take_signs(fields: object, n_features: int) -> Signs:
+    """Return each feature's monotonic constraint, from the header `fields`."""
+    signs = field(fields, "signs", list)
+    are_signs = all(type(sign) is int and abs(sign) <= 1 for sign in signs)
+    require(are_signs and len(signs) == n_features, "the monotonic signs are not -1, 0 or 1 each")
+    return np.array(signs, np.int8)
 
 
 def _take_loss(fields: object, task: Task) -> Loss:

@@ -31,7 +31,8 @@ def named_features(given: object, labels: ColumnLabels, n: int) -> tuple[int, ..
     if listed and all(isinstance(item, bool) for item in listed):
         if len(listed) != n:
             raise ValueError(
-                f"categorical_features is a mask of {len(listed)} entries, but X has {n} columns."
+                "categorical_features set as a boolean mask must have shape (n_features,). It has "
+                f"{len(listed)} entries, but X has {n} columns."
             )
         return tuple(np.flatnonzero(listed).tolist())
     index_of = {name: index for index, name in enumerate(labels or ())}
@@ -39,10 +40,24 @@ def named_features(given: object, labels: ColumnLabels, n: int) -> tuple[int, ..
     for index in indices:
         if type(index) is not int or not 0 <= index < n:
             raise ValueError(
-                f"categorical_features holds {index!r}. Give names of columns of X, indices from 0 "
-                f'to {n - 1}, a mask of {n} entries, or "from_dtype".'
+                f"categorical_features {_fault_of(index, labels)} Give names of columns of X, "
+                f'indices from 0 to {n - 1}, a mask of {n} entries, or "from_dtype".'
             )
     return tuple(sorted(set(indices)))
+
+
+def _fault_of(item: object, labels: ColumnLabels) -> str:
+    """Return why an item of the parameter names no column, in the words of scikit-learn's error."""
+    if type(item) is int:
+        return f"set as integer indices must be in [0, n_features - 1], but it holds {item}."
+    if not isinstance(item, str):
+        return f"must be an array-like of bool, int or str, but it holds {item!r}."
+    if labels is None:
+        return (
+            "should be passed as an array of integers or as a boolean mask when the model is "
+            f"fitted on data without feature names. It holds {item!r}."
+        )
+    return f"has an item value {item!r} which is not a valid feature name of the training data."
 
 
 def check_categories(table: Table, features: tuple[int, ...], schema: Schema) -> None:

@@ -116,7 +116,24 @@ def test_without_validation_rows_the_training_loss_is_watched():
     model = Regressor(early_stopping=True, validation_fraction=None, tol=0.02, n_iter_no_change=1)
     gains = np.diff(model.fit(X, Y).train_score_)
     assert len(model.validation_score_) == 0 and 3 < model.n_iter_ < 100
-    assert gains.min() > 0.02 * -model.train_score_[0]
+    assert gains[:-1].min() > 0.02 * -model.train_score_[0] > gains[-1] > 0
+
+
+def test_a_score_that_stands_still_does_not_throw_away_what_was_learned():
+    is_rare = np.quantile(Y, 0.95) < Y
+    model = validated(Classifier(scoring="accuracy", learning_rate=0.01), is_rare)
+    assert model.n_iter_ == 10 and np.ptp(model.validation_score_) == 0
+    assert metrics.roc_auc_score(is_rare[REST], model.decision_function(X[REST])) > 0.7
+
+
+@pytest.mark.parametrize("settings", [{"tol": 0.2}, {"scoring": "accuracy"}], ids=str)
+def test_a_round_at_a_time_stops_where_one_fit_does(settings):
+    whole = validated(Classifier(n_iter_no_change=3, max_iter=30, **settings), Y > 1)
+    parts = Classifier(n_iter_no_change=3, warm_start=True, **settings)
+    for n_rounds in range(1, 31):
+        validated(parts.set_params(max_iter=n_rounds), Y > 1)
+    assert 2 < whole.n_iter_ < 25
+    assert_array_equal(parts.validation_score_, whole.validation_score_)
 
 
 def test_a_warm_start_that_turns_early_stopping_on_has_no_scores_for_the_earlier_rounds():
@@ -248,7 +265,13 @@ def test_a_fit_that_fails_midway_leaves_the_estimator_as_it_was(monkeypatch, err
         (Regressor(early_stopping=True, validation_fraction=600), Y, {}, "leaves none"),
         (Regressor(early_stopping=True, scoring="best"), Y, {}, "'scoring' parameter"),
         (Regressor(interaction_cst=[0, 1]), Y, {}, "interaction_cst holds 0"),
-        (Regressor(interaction_cst=[{0, 4}]), Y, {}, "indices from 0 to 3"),
+        (Regressor(interaction_cst=[{0, 4}]), Y, {}, r"\[0, 3\].* holds 4"),
+        (
+            Regressor(early_stopping=True, scoring=lambda *_: 0),
+            Y,
+            {"sample_weight": 2},
+            "cannot take",
+        ),
         (Regressor(tune=True, warm_start=True), Y, {}, "warm_start=False or tune=False"),
         (Regressor(categorical_features=[0]), Y, {}, "must be whole"),
         (Regressor(categorical_features=[0], monotonic_cst=[1, 0, 0, 0]), Y, {}, "no order"),
@@ -263,12 +286,25 @@ def test_bad_input_is_refused_with_its_cause(model, y, more, message):
 
 
 @pytest.mark.parametrize(
-    "change, message", [({"max_iter": 2}, "n_iter_=3"), ({"loss": "gamma"}, "change the loss")]
+    "change, message",
+    [
+        ({"max_iter": 2}, "n_iter_=3"),
+        ({"loss": "gamma"}, "change the loss"),
+        ({"monotonic_cst": [0, 0, -1, 0]}, "Column 2 .*earlier rounds"),
+    ],
 )
-def test_a_warm_start_refuses_fewer_rounds_or_another_loss(change, message):
+def test_a_warm_start_refuses_fewer_rounds_another_loss_or_a_new_constraint(change, message):
     model = Regressor(max_iter=3, warm_start=True).fit(X, POSITIVE)
     with pytest.raises(ValueError, match=message):
         model.set_params(**change).fit(X, POSITIVE)
+
+
+def test_a_warm_start_may_keep_or_drop_a_constraint_but_not_take_it_back():
+    model = Regressor(max_iter=1, warm_start=True, monotonic_cst=[1, 0, -1, 0]).fit(X, Y)
+    model = pickle.loads(pickle.dumps(model))
+    assert model.set_params(max_iter=2, monotonic_cst=[1, 0, 0, 0]).fit(X, Y).n_iter_ == 2
+    with pytest.raises(ValueError, match="Column 2"):
+        model.set_params(max_iter=3, monotonic_cst=[1, 0, -1, 0]).fit(X, Y)
 
 
 def test_a_forest_loads_none_of_the_boosters_loops():

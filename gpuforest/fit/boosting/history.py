@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuforest.core.arrays import Floats
+from gpuforest.core.arrays import Floats, Signs
 from gpuforest.core.losses import Loss
 
 
@@ -19,3 +19,4 @@ class History(NamedTuple):
     validation_score: Floats
     # What `tune=True` tried, as named columns of numbers, flags or text. None without it.
     tuning: dict[str, np.ndarray] | None = None
+    signs: Signs | None = None  # The monotonic constraints that all rounds obey, by feature.

@@ -56,7 +56,8 @@ def _feature(item: int | str, index_of: dict[str, int], n_features: int) -> int:
         return index_of[item]
     if not (is_integer(item) and 0 <= int(item) < n_features):
         raise ValueError(
-            f"interaction_cst holds {item!r}. Give names of columns of X, or indices from 0 to "
-            f"{n_features - 1}."
+            "Interaction constraints must consist of integer indices in [0, n_features - 1] = "
+            f"[0, {n_features - 1}], specifying the position of features, or of names of columns "
+            f"of X. interaction_cst holds {item!r}."
         )
     return int(item)

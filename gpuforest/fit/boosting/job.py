@@ -95,8 +95,6 @@ def prepare(request: BoostingRequest) -> BoostingFit:
         task, y = earlier.task, earlier.task.restate(task, y)
     loss = parameters.loss_for(task)
     require_in_range(loss, y, "y")
-    if earlier:
-        _check_warm_start(parameters, loss, earlier)
     factors = _class_factors(parameters, task, y)
     weights = _weights(parameters, factors, y, training.sample_weight)
     has_weight = None if weights is None or weights.all() else weights > 0
@@ -115,6 +113,8 @@ def prepare(request: BoostingRequest) -> BoostingFit:
         rules=_rules(parameters, loss, schema, task, seed_of(parameters.random_state, earlier)),
         start=Forest((), schema.n_features, base=np.zeros(1)),
     )
+    if earlier:
+        _check_warm_start(fit, earlier)
     if given_validation.X is not None:
         fit = fit._replace(validation=_read_validation(fit, given_validation, factors))
     return with_start(fit if parameters.tune else _with_early_stopping(fit), earlier)
@@ -155,8 +155,9 @@ def _read_targets(parameters: BoostingParameters, y: object, n_rows: int) -> tup
     return task, encoded
 
 
-def _check_warm_start(parameters: BoostingParameters, loss: Loss, earlier: Fitted) -> None:
-    """Raise a ValueError if rounds with these parameters cannot be added to the earlier model."""
+def _check_warm_start(fit: BoostingFit, earlier: Fitted) -> None:
+    """Raise a ValueError if the rounds of this fit cannot be added to the earlier model."""
+    parameters, loss, signs = fit.parameters, fit.rules.loss, fit.rules.signs
     if parameters.max_iter < (n_rounds := earlier.forest.n_rounds):
         raise ValueError(
             f"max_iter={parameters.max_iter} must be larger than or equal to n_iter_={n_rounds} "
@@ -168,6 +169,13 @@ def _check_warm_start(parameters: BoostingParameters, loss: Loss, earlier: Fitte
             "A warm start cannot change the loss, or its quantile or power. Set those back, or set "
             "warm_start=False to fit afresh."
         )
+    obeyed = 0 if earlier.history.signs is None else earlier.history.signs
+    if signs is not None and (is_new := (signs != 0) & (signs != obeyed)).any():
+        problem = (
+            "has a constraint in monotonic_cst that the earlier rounds do not obey. Give it 0, or "
+            "set warm_start=False to fit afresh."
+        )
+        raise blame(fit.schema.labels, int(is_new.argmax()), problem)
 
 
 def _class_factors(parameters: BoostingParameters, task: Task, y: Floats) -> Floats | None:
@@ -237,8 +245,9 @@ def _rules(
     for feature in categorical:
         if signs is not None and signs[feature]:
             problem = (
-                "is one of the categorical_features, whose splits have no order for monotonic_cst "
-                "to constrain. Give it 0, or list the categorical_features without it."
+                "is one of the categorical_features. Categorical features cannot have monotonic "
+                "constraints, since their splits have no order. Give it 0 in monotonic_cst, or "
+                "list the categorical_features without it."
             )
             raise blame(schema.labels, feature, problem)
     interactions = interactions_of(parameters.interaction_cst, schema)

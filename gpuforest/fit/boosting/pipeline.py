@@ -63,7 +63,7 @@ def fitted_booster(fit: BoostingFit, forest: Forest, history: History, device: s
         seed=fit.rules.seed,
         tree_batches=(),
         categorical_indices=fit.rules.categorical_indices,
-        history=history,
+        history=history._replace(signs=fit.rules.signs),
     )
 
 

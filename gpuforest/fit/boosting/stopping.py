@@ -21,27 +21,35 @@ class Scores(NamedTuple):
 
 
 class EarlyStopping:
-    """The scores of a fit's rounds, and the best among them.
+    """The scores of a fit's rounds, the best among them, and the round at which to give up.
 
-    A round is the new best if it beats the old one by more than `least_gain`. With a patience of 2
-    and a least gain of 0.1, this fit grows 5 rounds and keeps 3:
+    The *plateau* begins at the first round that is within `least_gain` of the best, and the fit
+    ends `patience` rounds later. With a patience of 2 and a least gain of 0.1, this one grows 5
+    rounds and keeps 4:
 
-        round   0    1    2     3    4    5
-        score  -9   -5   -4.95 -4   -4.5 -3.95
-        best    0    1    1     3    3    3
+        round     0    1    2     3    4     5
+        score    -9   -5   -4.95 -4   -3.95 -4.5
+        best      0    1    2     3    4     4
+        plateau   0    1    1     3    3     3
     """
 
     def __init__(
-        self, earlier: list[Scores], now: Scores, patience: int, least_gain: float
+        self, earlier: list[Scores], now: Scores, patience: int, least_gain: float, keeps_ties: bool
     ) -> None:
-        """Begin at a model that scores `now`, and whose earlier rounds had the scores `earlier`."""
+        """Begin at a model that scores `now`, and whose earlier rounds had the scores `earlier`.
+
+        With `keeps_ties`, the last of equal rounds is the best. That suits a coarse score such as
+        accuracy, which stands still while the model learns.
+        """
         self.scores, self.best_round = [*earlier, now], len(earlier)
-        self._patience, self._least_gain = patience, least_gain
+        self._patience, self._least_gain, self._keeps_ties = patience, least_gain, keeps_ties
+        self._plateau = max(0, len(earlier) - patience)
+        self._find_plateau()
 
     @property
     def last_round(self) -> int:
-        """The count of rounds at which the fit stops, unless one of them is a new best."""
-        return self.best_round + self._patience
+        """The count of rounds at which the fit stops, unless one of them gains enough."""
+        return self._plateau + self._patience
 
     @property
     def best_score(self) -> float:
@@ -50,10 +58,23 @@ class EarlyStopping:
 
     def add(self, scores: Scores) -> None:
         """Note the scores after the next round. Any score beats one that is NaN."""
-        is_undefined = math.isnan(self.best_score) and not math.isnan(scores.watched)
-        if is_undefined or scores.watched > self.best_score + self._least_gain:
+        score, best = scores.watched, self.best_score
+        is_first_defined = math.isnan(best) and not math.isnan(score)
+        if is_first_defined or score > best or (self._keeps_ties and score == best):
             self.best_round = len(self.scores)
         self.scores.append(scores)
+        self._find_plateau()
+
+    def _find_plateau(self) -> None:
+        """Move the plateau's start on to the first round that is within the least gain of the best.
+
+        A score above the best is passed over: a warm start brought it from other rows.
+        """
+        best = self.best_score
+        while self._plateau < self.best_round and not (
+            best - self._least_gain <= self.scores[self._plateau].watched <= best
+        ):
+            self._plateau += 1
 
     def curves(self) -> tuple[Floats, Floats]:
         """Return the training and the validation scores, from the start to the best round."""

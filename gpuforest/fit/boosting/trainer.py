@@ -172,9 +172,8 @@ class _Run:
         first = next(filter(np.isfinite, watched), perfect)
         parameters = self._fit.parameters
         least_gain = float(parameters.tol) * abs(perfect - first)
-        return EarlyStopping(
-            self._earlier_scores, now, int(parameters.n_iter_no_change), least_gain
-        )
+        patience, keeps_ties = int(parameters.n_iter_no_change), self._scorer is not None
+        return EarlyStopping(self._earlier_scores, now, patience, least_gain, keeps_ties)
 
     def _next_rounds(self, most: int) -> range:
         """Return the numbers of up to `most` further rounds that the fit is sure to need."""

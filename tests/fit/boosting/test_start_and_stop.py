@@ -36,17 +36,29 @@ def test_a_classifier_starts_at_the_frequencies_of_its_classes():
     assert_allclose(np.exp(three.scores) / np.exp(three.scores).sum(), [0.5, 0.25, 0.25])
 
 
-def stopping_after(first, later, patience=2, least_gain=0.1):
-    stopping = EarlyStopping([], Scores(0.0, first), patience, least_gain)
+def stopping_after(first, later, earlier=(), keeps_ties=False):
+    earlier = [Scores(0.0, score) for score in earlier]
+    stopping = EarlyStopping(earlier, Scores(0.0, first), 2, 0.1, keeps_ties)
     for score in later:
         stopping.add(Scores(0.0, score))
     return stopping
 
 
-def test_a_gain_under_the_tolerance_is_no_new_best():
-    stopping = stopping_after(-9, [-5, -4.95, -4, -4.5, -3.95])
-    assert (stopping.best_round, stopping.last_round) == (3, 5)
-    assert stopping.curves()[1].tolist() == [-9, -5, -4.95, -4]
+def test_a_gain_under_the_tolerance_is_kept_but_wins_no_more_rounds():
+    stopping = stopping_after(-9, [-5, -4.95, -4, -3.95, -4.5])
+    assert (stopping.best_round, stopping.last_round) == (4, 5)
+    assert stopping.curves()[1].tolist() == [-9, -5, -4.95, -4, -3.95]
+
+
+@pytest.mark.parametrize("keeps_ties, best_round", [(False, 1), (True, 3)])
+def test_a_tie_wins_no_more_rounds(keeps_ties, best_round):
+    stopping = stopping_after(-9, [-5, -6, -5], keeps_ties=keeps_ties)
+    assert (stopping.best_round, stopping.last_round) == (best_round, 3)
+
+
+def test_a_warm_start_goes_on_with_its_plateau_but_ignores_the_scores_of_other_rows():
+    assert stopping_after(-4.95, [], earlier=[-9, -5]).last_round == 3
+    assert stopping_after(-4.95, [], earlier=[-2, -1]).last_round == 4
 
 
 def test_an_undefined_score_is_beaten_by_any_other_and_beats_none():
