@@ -19,7 +19,7 @@ from gpuforest.core.constants import FROM_PARENT, FROM_ROWS, FROM_SLOT, N_BINS, 
 from gpuforest.core.jit import compiled, inlined
 from gpuforest.core.records import TOTALS, PartitionNode
 
-POOL_BYTES = 2**25
+POOL_BYTES = 30 * 2**20
 _FREE = -1
 
 

@@ -19,6 +19,7 @@ from gpuforest.backends.cpu.explain.permute import loss_increases
 from gpuforest.backends.cpu.explain.quantiles import quantiles
 from gpuforest.backends.cpu.explain.shap import shap_values
 from gpuforest.backends.cpu.explain.similar import similar_rows
+from gpuforest.backends.cpu.finder.column_copy import ColumnCopy
 from gpuforest.backends.cpu.finder.partition_rows import CpuRows
 from gpuforest.backends.cpu.grow.trees import CpuGrower
 from gpuforest.backends.cpu.predict import leaf_sums, links
@@ -75,7 +76,7 @@ class CpuBackend:
     name = "cpu"
 
     def __init__(self, n_threads: int) -> None:
-        self.n_threads = n_threads
+        self.n_threads, self._column_copy = n_threads, ColumnCopy()
 
     def quantize(
         self,
@@ -104,7 +105,7 @@ class CpuBackend:
 
     def partition_rows(self, table: Table, grouping: Grouping) -> PartitionRows:
         """Return the split finder's rows of a table, grouped into nodes as `grouping` says."""
-        return CpuRows(table, grouping, self.n_threads)
+        return CpuRows(table, grouping, self.n_threads, self._column_copy)
 
     def grow(
         self, table: Table, targets: Targets, rules: Rules, seeds: Seeds, keep: bool = False

@@ -1,18 +1,14 @@
 """Moving the split finder's rows to their children, and writing a node's value to its rows.
 
-CUDA twin: kernels/finder/moves.cu. A move keeps the order of each side. It goes through a staging
-buffer, which the right side fills from the back:
-
-    rows      a b c d e f      a, d and e go left
-    staged    a d e f c b
-    rows      a d e b c f
+CUDA twin: kernels/finder/moves.cu. A move keeps the order of each side, and goes through a staging
+buffer: see `stage_rows`.
 """
 
 from typing import NamedTuple
 
-from gpuforest.backends.cpu.finder.view import WHOLE, PartitionRange, PartitionView, range_at
+from gpuforest.backends.cpu.finder.view import WHOLE, PartitionView, range_at
 from gpuforest.backends.cpu.split.categories import mask_sends_left
-from gpuforest.backends.cpu.split.partition import Cursor, move_rows
+from gpuforest.backends.cpu.split.partition import put_back, stage_rows
 from gpuforest.core.arrays import Integers, Records, Rows
 from gpuforest.core.constants import CATEGORY_WORDS, MISSING_BIN
 from gpuforest.core.intrinsics import Pointer, as_int, at, pointers, prefetch
@@ -54,50 +50,31 @@ def goes_left(route: Route, bin: int) -> int:
     return as_int((as_int(bin) + route.missing_left) & route.missing_bin <= route.last_left)
 
 
-@inner
-def _put_back(
-    rows: Pointer[int],
-    staged: Pointer[int],
-    row_range: PartitionRange,
-    n_left: int,
-    left: int,
-    right: int,
-) -> None:
-    """Copy a range of row numbers from `staged` back to `rows`, in their first order on each side.
+class _SideReader(NamedTuple):
+    """What tells the sides of some rows."""
 
-    In `staged`, the range has the `n_left` rows that go left at its front, and the others reversed
-    at its back. The former are copied to the offset `left`, and the latter to the offset `right`.
-    """
-    for i in range(n_left):
-        rows[left + i] = staged[row_range.start + i]
-    for i in range(row_range.stop - row_range.start - n_left):
-        rows[right + i] = staged[row_range.stop - 1 - i]
+    rows: Pointer[int]
+    column: Pointer[int]  # The split feature's bin of row 0.
+    stride: int  # From one row's bin to the next row's.
+    route: Route
 
 
 @inlined
-def _read_bit(sides: int, _: int) -> tuple[bool, int]:
-    """Return whether the next row goes left, from the lowest bit of `sides`, and the other bits."""
-    return sides & 1 != 0, sides >> 1
+def _read_side(reader: _SideReader, i: int) -> tuple[bool, _SideReader]:
+    """Return whether the i-th row goes left, and the reader."""
+    rows, column, stride, route = reader
+    prefetch(column, rows[i + AHEAD] * stride)
+    return goes_left(route, column[rows[i] * stride]) != 0, reader
 
 
 @inner
 def _stage(
-    view: PartitionView, node: PartitionNode, row_range: PartitionRange, staged: Pointer[int]
+    view: PartitionView, node: PartitionNode, start: int, stop: int, staged: Pointer[int]
 ) -> int:
-    """Copy a range of a node's rows to the same range of `staged`, and return how many go left.
-
-    Those that go left are written from the front, and the others from the back. The sides of 64
-    rows are found first, so that no store waits for a bin to come from memory.
-    """
-    column, stride = at(view.bins, node.feature * view.feature_stride), view.row_stride
-    route, cursor = route_of(view, node), Cursor(row_range.start, row_range.stop - 1, -1)
-    for first in range(row_range.start, row_range.stop, 64):
-        rows, n, sides = at(view.rows, first), min(64, row_range.stop - first), 0
-        for i in range(n):
-            prefetch(column, rows[i + AHEAD] * stride)
-            sides |= goes_left(route, column[rows[i] * stride]) << i
-        cursor, _ = move_rows(_read_bit, sides, n, rows, staged, cursor, None, None)
-    return cursor.left - row_range.start
+    """Partition a range of a node's rows into `staged`, and return how many go left."""
+    column, rows = at(view.bins, node.feature * view.feature_stride), at(view.rows, start)
+    reader = _SideReader(rows, column, view.row_stride, route_of(view, node))
+    return stage_rows(_read_side, reader, stop - start, rows, at(staged, start))
 
 
 @compiled
@@ -121,11 +98,14 @@ def move_ranges(
         node, is_whole = nodes[row_range.node], row_range.partial_index == WHOLE
         if is_whole and joins:
             continue
-        own = n_left[row_range.partial_index] if joins else _stage(view, node, row_range, staged)
+        start, stop = row_range.start, row_range.stop
+        own = n_left[row_range.partial_index] if joins else _stage(view, node, start, stop, staged)
         if is_whole or joins:
-            before *= row_range.start != node.start  # The node's earlier rows that go left.
-            left, right = node.start + before, row_range.start + node.split.count - before
-            _put_back(view.rows, staged, row_range, own, left, right)
+            before *= start != node.start  # The node's earlier rows that go left.
+            left, right = node.start + before, start + node.split.count - before
+            put_back(
+                at(staged, start), stop - start, own, at(view.rows, left), at(view.rows, right)
+            )
             before += own
         else:
             n_left[row_range.partial_index] = own

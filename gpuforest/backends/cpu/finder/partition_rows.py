@@ -7,6 +7,7 @@ import numpy as np
 from gpuforest.backends.cpu.finder import moves
 from gpuforest.backends.cpu.finder.batch_search import BatchSearch
 from gpuforest.backends.cpu.finder.class_search import weigh_classes
+from gpuforest.backends.cpu.finder.column_copy import ColumnCopy
 from gpuforest.backends.cpu.finder.grouping import NO_FLOATS, NO_ROWS, group_rows
 from gpuforest.backends.cpu.finder.scales import measure_ranges
 from gpuforest.backends.cpu.finder.sparse_search import fill_column
@@ -83,7 +84,9 @@ class CpuRows:
     least_cached = 1024
     pool, _staged = NO_WORDS, NO_ROWS
 
-    def __init__(self, table: Table, grouping: Grouping, n_threads: int) -> None:
+    def __init__(
+        self, table: Table, grouping: Grouping, n_threads: int, column_copy: ColumnCopy
+    ) -> None:
         """Check the targets and weights, sort the chosen rows by node and class, and make `view`.
 
         `grouping` has those vectors, the rows and their nodes. `view` is what compiled code reads,
@@ -107,9 +110,12 @@ class CpuRows:
         missing = MISSING_WIDE_BIN if table.wide else MISSING_BIN
         vectors = y, weights, grouping.weights is not None, self.rows, rows is not None
         bins = table.bins
-        if table.is_sparse:  # One column stands for all: see `_look_up_bins`.
+        if table.is_sparse:  # One column stands for all: see `_routing_view`.
             bins, feature_stride = np.zeros((1, table.n_rows), np.uint32), 0
         self.view = PartitionView(bins, row_stride, feature_stride, missing, *vectors, grouping.l2)
+        self._by_column = None
+        if grouping.is_persistent:
+            self._by_column = column_copy.for_partition(table, int(self.sizes.sum()), n_threads)
 
     def measure(self, nodes: Records) -> Integers:
         """Give a fixed-point scale and totals to the nodes that need them, and return the weight of
@@ -152,12 +158,12 @@ class CpuRows:
 
     def move(self, nodes: Records) -> None:
         """Reorder each node's rows stably, so that those left of its split come first."""
-        self._look_up_bins(nodes)
+        view = self._routing_view(nodes)
         if not len(self._staged):
             self._staged = np.empty_like(self.rows)
         tasks = self._tasks(nodes, EVERY_NODE)
         n_left = np.empty(tasks.n_partials, np.int64)
-        tasks.run(partial(moves.move_ranges, self.view, nodes, self._staged, n_left))
+        tasks.run(partial(moves.move_ranges, view, nodes, self._staged, n_left))
 
     def spread(self, nodes: Records, values: np.ndarray, to_host: bool) -> Array:
         """Return for each row of the table its node's item of `values`, or -1 or NaN if it has
@@ -208,14 +214,17 @@ class CpuRows:
             if step & PASSES[self.criterion.statistic] and (step == BOUNDS or tasks.n_partials):
                 tasks.run(partial(measure_ranges, *common, partials, step))
 
-    def _look_up_bins(self, nodes: Records) -> None:
-        """For a sparse table, write each row's bin of its node's split feature to `self.view.bins`.
+    def _routing_view(self, nodes: Records) -> PartitionView:
+        """Return a view in which each row's bin of its node's split feature is quick to read.
 
-        That array then stands in for a dense column, so this must be called before any loop that
-        routes rows by their node's split.
+        For a sparse table, those bins are written to one column, which stands for every feature.
         """
+        if self._by_column is not None:
+            n_rows = self.table.n_rows
+            return self.view._replace(bins=self._by_column, row_stride=1, feature_stride=n_rows)
         if self.table.is_sparse:
             fill_column(self.view, self.table.bins, nodes)
+        return self.view
 
     def _weigh_classes(self, nodes: Records) -> Integers:
         """Return the fixed-point weight of each class in each node, and on the left of its split.
@@ -225,6 +234,5 @@ class CpuRows:
         if not self.n_classes:
             return _NO_CLASS_WEIGHTS
         weights = np.zeros((len(nodes), 2, self.n_classes), np.int64)
-        self._look_up_bins(nodes)
-        weigh_classes(self.criterion.token, self.view, nodes, weights)
+        weigh_classes(self.criterion.token, self._routing_view(nodes), nodes, weights)
         return weights

@@ -129,3 +129,35 @@ def move_rows(
             to_ids[index] = ids[i]  # type: ignore[index]
         left, right = left + is_left, right + right_step * (not is_left)
     return Cursor(left, right, right_step), reader
+
+
+@inlined
+def stage_rows(
+    read_side: Callable[[Reader, int], tuple[bool, Reader]],
+    reader: Reader,
+    n_rows: int,
+    rows: Pointer[int],
+    staged: Pointer[int],
+) -> int:
+    """Partition rows into a staging buffer, and return how many go left.
+
+    That number is not known beforehand, so the right side is filled from the back, and `put_back`
+    restores its order. The first two arguments are as in `move_rows`.
+
+        rows       a b c d e f      a, d and e go left
+        staged     a d e f c b
+        put back   a d e b c f
+    """
+    cursor = Cursor(0, n_rows - 1, -1)
+    return move_rows(read_side, reader, n_rows, rows, staged, cursor, None, None)[0].left
+
+
+@inlined
+def put_back(
+    staged: Pointer[int], n_rows: int, n_left: int, left: Pointer[int], right: Pointer[int]
+) -> None:
+    """Copy the two sides that `stage_rows` has made to `left` and `right`, in their first order."""
+    for i in range(n_left):
+        left[i] = staged[i]
+    for i in range(n_rows - n_left):
+        right[i] = staged[n_rows - 1 - i]
