@@ -10,6 +10,7 @@ from benchmarks import (
     boosted_predictions,
     boosting,
     calls,
+    choice,
     estimates,
     first_run,
     forests,
@@ -138,6 +139,8 @@ def main():
         run_accuracy(jobs, args, device)
     if "boosted-accuracy" in parts:
         boosted_accuracy.run(jobs, args.threads, device)
+    if "choice" in parts:
+        choice.run(args.data, args.threads, device)
     if "kinds" in parts:
         kinds.run(args.data)
     if "tuning" in parts:

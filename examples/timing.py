@@ -18,7 +18,9 @@ def timed(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
 def warm_up(model: Any, X: Any, y: Any) -> None:
     """Fit and run a small copy of the model on each device that it may choose."""
     X, y = X[:2000], y[:2000]
-    small = clone(model).set_params(n_estimators=2)
+    small = clone(model).set_params(
+        **{"max_iter" if hasattr(model, "max_iter") else "n_estimators": 2}
+    )
     if model.device == "auto":
         if not unusable_reason():
             small.set_params(device="cuda").fit(X, y).predict(X)

@@ -5,6 +5,7 @@ import re
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import gpuforest
@@ -29,7 +30,7 @@ def python_blocks(text, tag=None):
 
 
 def run_blocks(page, tag=None, **given):
-    """Run a page's blocks in one namespace, which starts with the `given` names."""
+    """Run a page's blocks in one namespace, which starts with the `given` names. Return it."""
     namespace = {"__name__": "__main__", **given}
     try:
         for block in python_blocks(page.read_text(encoding="utf-8"), tag):
@@ -37,6 +38,7 @@ def run_blocks(page, tag=None, **given):
     finally:
         if pyplot := sys.modules.get("matplotlib.pyplot"):
             pyplot.close("all")
+    return namespace
 
 
 def anchors(page):
@@ -58,7 +60,7 @@ def broken_links(page):
 
 
 def each(pages):
-    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
+    return pytest.mark.parametrize("page", pages, ids=lambda page: str(page.relative_to(ROOT)))
 
 
 @each([page for page in PAGES if python_blocks(page.read_text(encoding="utf-8"))])
@@ -66,6 +68,18 @@ def test_the_python_blocks_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MPLBACKEND", "agg")
     run_blocks(page)
+
+
+def test_the_tutorials_step_on_a_gpu_runs_on_a_small_table(cuda):
+    X = np.random.default_rng(0).normal(size=(200, 3))
+    booster = gpuforest.HistGradientBoostingRegressor(max_iter=2, device="cpu").fit(X, X[:, 0])
+    given = {"booster": booster, "X_train": X, "y_train": X[:, 0], "X_test": X}
+    assert run_blocks(ROOT / "docs" / "tutorial.md", "gpu", **given)["on_gpu"].n_iter_ == 2
+
+
+def test_the_index_leads_to_every_page():
+    linked = {path for path, _ in LINK.findall((ROOT / "docs" / "README.md").read_text("utf-8"))}
+    assert {page.name for page in ROOT.glob("docs/*.md")} - linked == {"README.md"}
 
 
 @each(PAGES)

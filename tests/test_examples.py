@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from gpuforest import SplitFinder
 from gpuforest.backends.cuda import driver
 
 ROOT = Path(__file__).parents[1]
@@ -57,13 +58,17 @@ def test_the_flights_are_all_there_and_hold_nothing_known_after_departure(flight
     assert X[["temp", "seats"]].notna().mean().min() > 0.8  # The joins found their rows.
 
 
-def test_the_demo_beats_the_mean(run, flights):
+def test_the_demos_models_beat_the_mean_and_its_explanation_adds_up(run, flights):
     out = run("demo.py", "--rows", 10_000, "--trees", 20)
-    assert re.search(r"Best root split: (\w+) <= ", out)[1] in flights[0]
-    assert re.search(r"Device: +(cpu|cuda)", out)
-    assert re.search(r"Time: +[\d.]+ s", out)
-    error, baseline = figures("RMSE: +# minutes, against #", out)
-    assert error < 0.97 * baseline
+    (baseline,), (peer,) = figures("mean delay +# min", out), figures("learn's booster +# min", out)
+    booster, forest = (
+        figures(f"gpuforest's {name} +# min +# s +c", out)[0] for name in ("booster", "forest")
+    )
+    assert max(booster, forest) < 0.97 * baseline
+    assert booster < 1.02 * peer
+    parts = [float(part) for part in re.findall(r"([+-]\d+)  for ", out)]
+    assert sum(parts) == pytest.approx(figures("forecast is # minutes", out)[0], abs=3.5)
+    assert figures("-> # minutes", out)[0] > 0
 
 
 def test_the_analysis_of_the_flights_runs_to_the_end(run, flights, tmp_path):
@@ -109,12 +114,16 @@ def test_without_a_gpu_the_comparison_says_so_and_succeeds_in_a_bare_checkout(tm
     assert done.stdout.startswith("There is no usable GPU, so nothing was compared.")
 
 
-def test_the_booster_beats_the_mean_on_both_losses(run, flights):
-    out, delay = (
-        run("gradient_boosting.py", "--rows", 20_000, "--trees", 30),
-        flights[1][16_000:20_000],
-    )
-    error, log_loss = figures(r"RMSE: # minutes\n.*loss: #", out)
-    late = (delay > 15).mean()
-    assert error < 0.93 * delay.std()
-    assert log_loss < 0.9 * -(late * np.log(late) + (1 - late) * np.log(1 - late))
+def test_a_loop_on_its_own_loss_beats_the_booster_of_another(run, flights):
+    out = run("gradient_boosting.py", "--rows", 20_000, "--trees", 30)
+    constant, poisson, own = figures(r"for all: #\n.*booster: #\n.*loop: #", out)
+    assert own < poisson < constant
+
+
+@pytest.mark.parametrize("loss", ["poisson", "negative_binomial"])
+def test_the_loops_steps_do_not_overshoot_a_few_huge_counts(run, loss):
+    example = import_module("gradient_boosting")
+    derivatives = getattr(example, loss, lambda y, score: (np.exp(score) - y, np.exp(score)))
+    X = (np.arange(20_000) < 20).astype(float).reshape(-1, 1)
+    predict = example.boost(SplitFinder(X), np.where(X[:, 0], 10_000.0, 1.0), derivatives, 100)
+    assert predict([[0], [1]]) == pytest.approx([1, 10_000], rel=0.01)
