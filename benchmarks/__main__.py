@@ -54,6 +54,16 @@ PARTS = {
     "gpu": ["estimates", "forests", "boosting", "finder"],
     "none": ["forests"],
 }
+# The parts that no preset for a CPU runs.
+FURTHER_PARTS = [
+    "accuracy",
+    "boosted-accuracy",
+    "choice",
+    "estimates",
+    "kinds",
+    "tuned-boosting",
+    "tuning",
+]
 
 
 def parse_arguments():
