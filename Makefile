@@ -39,7 +39,7 @@ bench: .venv/has-bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
 pictures: .venv/has-test
-	$(BIN)/python docs/pictures.py
+	$(BIN)/python -m tests.draw_pictures
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

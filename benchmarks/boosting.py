@@ -19,6 +19,7 @@ from benchmarks import boosters, peers, report, workloads
 from benchmarks.forests import memory_mib, reset_peak
 
 LEAST_ROWS = 20_000  # Of the tables in the summary.
+_WARM_UP_ROWS = 100_000  # Enough to reach the loops that serve large tables, and compile them.
 _MOST_TURNS, _TURNS_SECONDS = 3, 4.0  # No further turn begins once a table has taken this long.
 
 
@@ -134,7 +135,7 @@ def compare(case, data, rivals, n_threads, device, clock):
     """Each library's quickest result, by name."""
     makers = {"gpuforest": boosters.own_loop if case.extra == "own loop" else boosters.ours}
     makers |= {name: boosters.PEERS[name] for name in rivals}
-    (X, y, weights), n = data, min(case.n_rows, 5000)
+    (X, y, weights), n = data, min(case.n_rows, _WARM_UP_ROWS)
     for maker in makers.values():
         warm_up = maker(replace(case, n_rounds=2), n_threads, device)
         warm_up(X[:n], y[:n], None if weights is None else weights[:n])

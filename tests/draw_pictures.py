@@ -2,18 +2,15 @@
 
 import contextlib
 import re
-import sys
 import tempfile
 from pathlib import Path
-
-DOCS = Path(__file__).resolve().parent
-sys.path.insert(0, str(DOCS.parent))  # Runs without installing.
 
 import matplotlib
 from PIL import Image
 
 from tests.test_docs import run_blocks
 
+DOCS = Path(__file__).resolve().parent.parent / "docs"
 N_COLORS = 128  # With a palette of these, a plot looks the same in a third of the bytes.
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from gpuforest.backends.cpu.split.node_search import search_features
-from gpuforest.backends.cpu.split.partition import Cursor, move_rows
+from gpuforest.backends.cpu.split.partition import Cursor, move_rows, stage_rows
 from gpuforest.backends.cpu.split.random_thresholds import draw_float32_split, draw_split
 from gpuforest.core.intrinsics import pointers
 from gpuforest.core.jit import inlined
@@ -51,19 +51,32 @@ def move(bins, rows, to, cursor, ids, to_ids):
     return cursor, reader[1]
 
 
-@pytest.mark.parametrize(
-    ("cursor", "order", "last_cursor"),
-    [
-        pytest.param(Cursor(0, 3, 1), [1, 2, 4, 0, 3], Cursor(3, 5, 1), id="both sides in order"),
-        pytest.param(Cursor(0, 4, -1), [1, 2, 4, 3, 0], Cursor(3, 2, -1), id="right from the back"),
-    ],
-)
-def test_rows_move_to_their_sides_with_their_ids(cursor, order, last_cursor):
+def test_rows_move_to_their_sides_with_their_ids():
     bins, rows, ids = np.array([7, 2, 0, 5, 1]), np.arange(10, 15), np.arange(5)
     to, to_ids = np.full(5, -1), np.full(5, -1)
-    assert move(bins, rows, to, cursor, ids, to_ids) == (last_cursor, 15)
-    assert to.tolist() == rows[order].tolist()
-    assert to_ids.tolist() == order
+    assert move(bins, rows, to, Cursor(0, 3), ids, to_ids) == (Cursor(3, 5), 15)
+    assert to.tolist() == [11, 12, 14, 10, 13]
+    assert to_ids.tolist() == [1, 2, 4, 0, 3]
+
+
+@inlined
+def listed_side(sides, i):
+    return sides[i]
+
+
+@numba.njit
+def stage(sides, rows, staged):
+    return stage_rows(listed_side, pointers(sides), len(rows), pointers(rows), pointers(staged))
+
+
+@pytest.mark.parametrize("left_fraction", [0, 0.1, 0.5, 1])
+def test_staging_fills_the_right_side_from_the_back_and_writes_nothing_else(left_fraction):
+    rng = np.random.default_rng(0)
+    for n_rows in [*range(50), 5000]:
+        rows, goes_left = np.arange(1, n_rows + 1, dtype="u4"), rng.random(n_rows) < left_fraction
+        staged = np.zeros(n_rows + 16, "u4")
+        assert stage(goes_left.astype(np.int64), rows, staged[8:]) == goes_left.sum()
+        assert staged.tolist() == [*[0] * 8, *rows[goes_left], *rows[~goes_left][::-1], *[0] * 8]
 
 
 @numba.njit

@@ -138,6 +138,24 @@ def add_to(builder: IRBuilder, pointer: Pointer[int], index: int, words: Words) 
 
 
 @operation
+def add_at_byte(
+    builder: IRBuilder, pointer: Pointer[int], indices: int, k: int, words: Words
+) -> None:
+    """Add a tuple of words to those in an array whose index is byte k of `indices`.
+
+    One shift takes out that byte and scales it to an offset, where `add_to` would need two.
+    """
+    vector = _as_vector(builder, words)
+    scale_bits = (8 * vector.type.count).bit_length() - 1
+    turn = builder.sub(builder.mul(k, I64(8)), I64(scale_bits))
+    turned = call_llvm(builder, "llvm.fshr.i64", I64, indices, indices, turn)
+    offset = builder.and_(turned, I64(0xFF << scale_bits))
+    address = builder.gep(builder.bitcast(pointer, cgutils.voidptr_t), [offset])
+    address = builder.bitcast(address, vector.type.as_pointer())
+    builder.store(builder.add(builder.load(address, align=8), vector), address, align=8)
+
+
+@operation
 def accumulator(builder: IRBuilder, words: Words) -> Pointer[int]:
     """Return a running sum for `add_to`, which starts as these words.
 
@@ -239,6 +257,33 @@ def in_registers(builder: IRBuilder, lanes: Pointer[T]) -> Pointer[T]:
 def copy_lanes(builder: IRBuilder, to: Pointer[T], lanes: Pointer[T]) -> None:
     """Copy `SIMD_LANES` consecutive items from `lanes` to `to`."""
     _write(builder, to, _read(builder, lanes, SIMD_LANES))
+
+
+def _partitioned_order(mask: int) -> list[int]:
+    """Return the lanes that have a bit in the mask, and then the others from last to first."""
+    lanes = range(SIMD_LANES)
+    return [k for k in lanes if mask >> k & 1] + [k for k in lanes[::-1] if not mask >> k & 1]
+
+
+@operation
+def partition_lanes(
+    builder: IRBuilder, lanes: Pointer[T], mask: int, front: Pointer[T], back: Pointer[T]
+) -> None:
+    """Reorder SIMD_LANES items, and write them all both to `front` and to `back`.
+
+    Those that have a bit in `mask` come first, in their order, and then the others in reverse.
+    """
+    orders = bytearray(k for each in range(2**SIMD_LANES) for k in _partitioned_order(each))
+    constant = ir.ArrayType(ir.IntType(8), len(orders))(orders)
+    table = cgutils.global_constant(builder, "partitioned_orders", constant)
+    order = builder.gep(table, [I64(0), builder.mul(mask, I64(SIMD_LANES))])
+    wide = ir.VectorType(LLVM_I32, SIMD_LANES)
+    sources = _unpack(builder, builder.zext(_read(builder, order, SIMD_LANES, align=1), wide))
+    items = _read(builder, lanes, SIMD_LANES)
+    # LLVM makes one instruction of this, where the processor has one.
+    ordered = _pack(builder, (builder.extract_element(items, k) for k in sources), items)
+    _write(builder, front, ordered)
+    _write(builder, back, ordered)
 
 
 def _copy_sums(builder: IRBuilder, like: Words, to: Pointer[int], sums: Pointer[int]) -> None:

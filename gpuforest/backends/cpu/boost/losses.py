@@ -1,7 +1,8 @@
 """The gradients, hessians and losses of a block of rows. CUDA twin: kernels/boost/losses.cuh.
 
-Each loop is for one loss, and has no jump, so that it runs on vectors. Gradients are not kept from
-one pass to the next, since working them out again costs no more than reading them would.
+Each loop is for one loss, and has no jump, so that it runs on vectors. A tree passes over the rows
+three times. Only exponentials are kept from one pass to the next, since the rest of a gradient
+costs no more to work out again than to read.
 """
 
 from typing import NamedTuple
@@ -39,10 +40,10 @@ class ScoredRows(NamedTuple):
     weight_unit: float
     scores: Pointer[float]  # By score and row.
     n_scores: int
-    # For softmax, by row: the highest score, and the reciprocal of the sum of exp(score - highest).
-    # They are those of the round's start, so that a class's tree does not affect the next one's.
-    highest: Pointer[float]
-    reciprocals: Pointer[float]
+    # By score and row, for the losses that have one: see `_renew_exponentials`. They are those of
+    # the round's start, so that a class's tree does not affect the next one's.
+    exponentials: Pointer[float]
+    reciprocals: Pointer[float]  # For softmax, by row: 1 over the sum of its exponentials.
     loss_sums: Pointer[float]  # The weighted loss of each BLOCK of rows.
     kind: int  # A LossKind. Absolute error is a quantile loss here.
     power: float
@@ -64,7 +65,7 @@ def scored_rows(
     """Return rows for compiled code, with a copy of `scores`: a row for each, or one for all."""
     own_scores = np.empty((plan.n_scores, len(y)))
     own_scores[:] = scores.T
-    n_softmax = len(y) if loss.kind is LossKind.MULTICLASS_LOG_LOSS else 0
+    keeps_exponentials = loss.kind in (_POISSON, _GAMMA, _BINARY, _MULTICLASS)
     return ScoredRows(
         len(y),
         plain(y),
@@ -73,8 +74,8 @@ def scored_rows(
         weighing_of(weights, len(y)).unit,
         own_scores,
         plan.n_scores,
-        highest=np.empty(n_softmax),
-        reciprocals=np.empty(n_softmax),
+        exponentials=np.empty(own_scores.size if keeps_exponentials else 0),
+        reciprocals=np.empty(len(y) if loss.kind == _MULTICLASS else 0),
         loss_sums=np.zeros(-(-len(y) // BLOCK)),
         kind=_QUANTILE if plan.refits else int(loss.kind),
         power=float(loss.power),
@@ -152,7 +153,7 @@ def _tweedie_terms(rows: ScoredRows, y: float, score: float) -> tuple[float, flo
 def fill_gradients(rows: ScoredRows, score: int, start: int, n: int, block: FloatBlock) -> None:
     """Write the weighted gradients and hessians of one score, for the n rows from `start`."""
     y, s = at(rows.y, start), at(rows.scores, score * rows.n + start)
-    g, h = block.gradients, block.hessians
+    g, h, kept = block.gradients, block.hessians, at(rows.exponentials, score * rows.n + start)
     if rows.kind == _SQUARED_ERROR:
         for i in range(n):
             g[i], h[i] = y[i] - s[i], 1.0
@@ -161,11 +162,11 @@ def fill_gradients(rows: ScoredRows, score: int, start: int, n: int, block: Floa
             g[i], h[i] = _slope(rows, y[i] - s[i]), 1.0
     elif rows.kind == _POISSON:
         for i in range(n):
-            mean = exponential(s[i])
+            mean = kept[i]
             g[i], h[i] = y[i] - mean, mean
     elif rows.kind == _GAMMA:
         for i in range(n):
-            ratio = y[i] * exponential(-s[i])
+            ratio = y[i] * kept[i]
             g[i], h[i] = ratio - 1.0, ratio
     elif rows.kind == _TWEEDIE:
         for i in range(n):
@@ -173,16 +174,16 @@ def fill_gradients(rows: ScoredRows, score: int, start: int, n: int, block: Floa
             g[i], h[i] = a - b, (rows.power - 1.0) * a + (2.0 - rows.power) * b
     elif rows.kind == _BINARY:
         for i in range(n):
-            odds = exponential(-abs(s[i]))  # Of the less likely class, so that none overflows.
+            odds = kept[i]
             likely = 1.0 / (1.0 + odds)
             miss = likely if (y[i] > 0) != (s[i] >= 0) else odds * likely
             g[i], h[i] = miss if y[i] > 0 else -miss, likely * (odds * likely)
     else:
-        highest, reciprocals = at(rows.highest, start), at(rows.reciprocals, start)
+        reciprocals = at(rows.reciprocals, start)
         for i in range(n):
-            h[i] = exponential(s[i] - highest[i]) * reciprocals[i]
-        for i in range(n):
-            g[i], h[i] = (1.0 if y[i] == score else 0.0) - h[i], h[i] * (1.0 - h[i])
+            probability = kept[i] * reciprocals[i]
+            g[i] = (1.0 if y[i] == score else 0.0) - probability
+            h[i] = probability * (1.0 - probability)
     if rows.is_weighted:
         for i in range(n):
             weight = rows.weights[start + i] * rows.weight_unit
@@ -193,10 +194,9 @@ def fill_gradients(rows: ScoredRows, score: int, start: int, n: int, block: Floa
 def settle(rows: ScoredRows, start: int, n: int, block: FloatBlock, tracks_loss: bool) -> None:
     """Take note of the present scores of a block's n rows, as a round begins or ends.
 
-    That renews what softmax keeps of each row, and if `tracks_loss`, the block's sum of losses.
+    That renews their exponentials, and if `tracks_loss`, the block's sum of losses.
     """
-    if rows.kind == _MULTICLASS:
-        _normalize(rows, start, n, block.hessians)
+    _renew_exponentials(rows, start, n, block)
     if tracks_loss:
         _fill_losses(rows, start, n, block)
         weigh(rows, start, n, block)
@@ -206,9 +206,30 @@ def settle(rows: ScoredRows, start: int, n: int, block: FloatBlock, tracks_loss:
 
 
 @inlined
-def _normalize(rows: ScoredRows, start: int, n: int, totals: Pointer[float]) -> None:
-    """Renew `highest` and `reciprocals` of n rows, and write their sums of exponentials."""
-    highest, reciprocals = at(rows.highest, start), at(rows.reciprocals, start)
+def _renew_exponentials(rows: ScoredRows, start: int, n: int, block: FloatBlock) -> None:
+    """Write the exponentials of n rows' scores, if their loss keeps any.
+
+    For Poisson that is the mean, and for gamma its reciprocal. For two classes it is the odds of
+    the less likely one, which cannot overflow.
+    """
+    s, kept = at(rows.scores, start), at(rows.exponentials, start)
+    if rows.kind == _MULTICLASS:
+        _normalize(rows, start, n, block.gradients, block.hessians)
+    elif rows.kind in (_POISSON, _GAMMA, _BINARY):
+        is_binary, sign = rows.kind == _BINARY, 1.0 if rows.kind == _POISSON else -1.0
+        for i in range(n):
+            kept[i] = exponential(sign * (abs(s[i]) if is_binary else s[i]))
+
+
+@inlined
+def _normalize(
+    rows: ScoredRows, start: int, n: int, highest: Pointer[float], totals: Pointer[float]
+) -> None:
+    """Renew what softmax keeps of n rows, whose exponentials are exp(score - highest score).
+
+    Each row's highest score and its sum of exponentials are written to the last two arguments.
+    """
+    reciprocals = at(rows.reciprocals, start)
     for i in range(n):
         highest[i], totals[i] = rows.scores[start + i], 0.0
     for score in range(1, rows.n_scores):
@@ -217,8 +238,11 @@ def _normalize(rows: ScoredRows, start: int, n: int, totals: Pointer[float]) -> 
             highest[i] = greater(highest[i], s[i])
     for score in range(rows.n_scores):
         s = at(rows.scores, score * rows.n + start)
+        kept = at(rows.exponentials, score * rows.n + start)
         for i in range(n):
-            totals[i] += exponential(s[i] - highest[i])
+            kept[i] = exponential(s[i] - highest[i])
+        for i in range(n):
+            totals[i] += kept[i]
     for i in range(n):
         reciprocals[i] = 1.0 / totals[i]
 
@@ -227,9 +251,10 @@ def _normalize(rows: ScoredRows, start: int, n: int, totals: Pointer[float]) -> 
 def _fill_losses(rows: ScoredRows, start: int, n: int, block: FloatBlock) -> None:
     """Write the losses of n rows to `block.gradients`.
 
-    For softmax, `block.hessians` must have the rows' sums of exponentials.
+    It must follow `_renew_exponentials`, which for softmax leaves its results in the block.
     """
     y, s, losses = at(rows.y, start), at(rows.scores, start), block.gradients
+    kept = at(rows.exponentials, start)
     if rows.kind == _SQUARED_ERROR:
         for i in range(n):
             losses[i] = 0.5 * (y[i] - s[i]) * (y[i] - s[i])
@@ -238,10 +263,10 @@ def _fill_losses(rows: ScoredRows, start: int, n: int, block: FloatBlock) -> Non
             losses[i] = _slope(rows, y[i] - s[i]) * (y[i] - s[i])
     elif rows.kind == _POISSON:
         for i in range(n):
-            losses[i] = y[i] * (_log(y[i]) - s[i]) - (y[i] - exponential(s[i]))
+            losses[i] = y[i] * (_log(y[i]) - s[i]) - (y[i] - kept[i])
     elif rows.kind == _GAMMA:
         for i in range(n):
-            ratio = y[i] * exponential(-s[i])
+            ratio = y[i] * kept[i]
             losses[i] = (ratio - 1.0) - _log(ratio)
     elif rows.kind == _TWEEDIE:
         u, v = rows.power - 1.0, 2.0 - rows.power
@@ -252,10 +277,10 @@ def _fill_losses(rows: ScoredRows, start: int, n: int, block: FloatBlock) -> Non
     elif rows.kind == _BINARY:
         for i in range(n):
             margin = abs(s[i]) if (y[i] > 0) != (s[i] >= 0) else 0.0
-            losses[i] = natural_log(1.0 + exponential(-abs(s[i]))) + margin
+            losses[i] = natural_log(1.0 + kept[i]) + margin
     else:
         for i in range(n):
-            losses[i] = rows.highest[start + i] - s[np.int64(y[i]) * rows.n + i]
+            losses[i] -= s[np.int64(y[i]) * rows.n + i]
         for i in range(n):
             losses[i] = natural_log(block.hessians[i]) + losses[i]
 

@@ -11,9 +11,9 @@ back. When all have counted their left rows, each copies its two sides to where 
 from typing import NamedTuple
 
 from gpuforest.backends.cpu.boost.tables import column_bytes
-from gpuforest.backends.cpu.boost.workspace import AHEAD, Workspace, part_of
-from gpuforest.backends.cpu.split.partition import Cursor, move_rows
-from gpuforest.core.intrinsics import Pointer, at, prefetch
+from gpuforest.backends.cpu.boost.workspace import Workspace, part_of
+from gpuforest.backends.cpu.split.partition import put_back, stage_rows
+from gpuforest.core.intrinsics import Pointer, as_int, at
 from gpuforest.core.jit import inlined, stage
 
 
@@ -26,10 +26,9 @@ class _SideReader(NamedTuple):
 
 
 @inlined
-def _read_side(reader: _SideReader, i: int) -> tuple[bool, _SideReader]:
-    """Return whether the i-th row goes left, and the reader."""
-    prefetch(reader.column, reader.rows[i + AHEAD])
-    return reader.sides[reader.column[reader.rows[i]]] != 0, reader
+def _side_of(reader: _SideReader, i: int) -> int:
+    """Return 1 if the i-th row goes left, and else 0."""
+    return as_int(reader.sides[reader.column[reader.rows[i]]])
 
 
 @stage
@@ -39,9 +38,7 @@ def stage_task(work: Workspace, task: int, n_tasks: int) -> None:
     start, stop = part_of(state.moved.start, state.moved.stop, task, n_tasks)
     rows, column = at(order.rows, start), at(column_bytes(work.table)(work.table), state.column)
     reader = _SideReader(rows, work.leaves.few if state.column < 0 else column, order.sides)
-    cursor = Cursor(start, stop - 1, -1)
-    cursor, _ = move_rows(_read_side, reader, stop - start, rows, order.staged, cursor, None, None)
-    order.n_left[task] = cursor.left - start
+    order.n_left[task] = stage_rows(_side_of, reader, stop - start, rows, at(order.staged, start))
 
 
 @inlined
@@ -63,7 +60,4 @@ def put_back_task(work: Workspace, task: int, n_tasks: int) -> None:
         at(rows, moved.start + before),
         at(rows, start + count_left(work, n_tasks) - before),
     )
-    for i in range(n_left[task]):
-        left[i] = staged[start + i]
-    for i in range(stop - start - n_left[task]):
-        right[i] = staged[stop - 1 - i]
+    put_back(at(staged, start), stop - start, n_left[task], left, right)

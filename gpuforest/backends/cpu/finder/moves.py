@@ -60,11 +60,11 @@ class _SideReader(NamedTuple):
 
 
 @inlined
-def _read_side(reader: _SideReader, i: int) -> tuple[bool, _SideReader]:
-    """Return whether the i-th row goes left, and the reader."""
+def _side_of(reader: _SideReader, i: int) -> int:
+    """Return 1 if the i-th row goes left, and else 0."""
     rows, column, stride, route = reader
     prefetch(column, rows[i + AHEAD] * stride)
-    return goes_left(route, column[rows[i] * stride]) != 0, reader
+    return goes_left(route, column[rows[i] * stride])
 
 
 @inner
@@ -74,7 +74,7 @@ def _stage(
     """Partition a range of a node's rows into `staged`, and return how many go left."""
     column, rows = at(view.bins, node.feature * view.feature_stride), at(view.rows, start)
     reader = _SideReader(rows, column, view.row_stride, route_of(view, node))
-    return stage_rows(_read_side, reader, stop - start, rows, at(staged, start))
+    return stage_rows(_side_of, reader, stop - start, rows, at(staged, start))
 
 
 @compiled

@@ -1,12 +1,17 @@
 """Building histograms: adding each row's statistic to its bin, for several features at once. CUDA
-twin: kernels/splitters/histogram/histogram.cuh."""
+twin: kernels/splitters/histogram/histogram.cuh.
+
+The loops read a row's bins one or two rows before they add it. Some processors start no load until
+they know where all earlier stores go, and those addresses come from the bins. On a Zen 3, reading
+ahead takes a quarter off the time.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from gpuforest.backends.cpu.data.matrix import Bins
-from gpuforest.backends.cpu.simd import accumulator, add_to, load, store_words
+from gpuforest.backends.cpu.simd import accumulator, add_at_byte, add_to, load, store_words
 from gpuforest.backends.cpu.split.statistics import (
     AnyRows,
     ByType,
@@ -91,10 +96,15 @@ def _add_listed(
     """
     # This copy stays in registers, where `listed` would be read again after every store.
     offsets = local_words((0, 0, 0, 0, 0, 0, 0, 0))
+    present, following = (
+        local_words((0, 0, 0, 0, 0, 0, 0, 0)),
+        local_words((0, 0, 0, 0, 0, 0, 0, 0)),
+    )
     first = last = listed[0] * bins.feature_stride
     for k in range(n_features):
         offsets[k] = listed[k] * bins.feature_stride
         first, last = min(first, offsets[k]), max(last, offsets[k])
+        following[k] = bins.data[block.offsets[0] + offsets[k]]
     for i in range(n):
         ahead = at(bins.data, block.offsets[i + _AHEAD])
         if last - first > _NEAR:
@@ -103,9 +113,11 @@ def _add_listed(
         else:
             prefetch(ahead, first)
             prefetch(ahead, last)
-        row, stat = at(bins.data, block.offsets[i]), load(kind, block.stats, i)
+        row, stat = at(bins.data, block.offsets[i + 1]), load(kind, block.stats, i)
         for k in range(n_features):
-            add_to(histogram_at(kind, hists, k), row[offsets[k]], stat)
+            present[k], following[k] = following[k], row[offsets[k]]
+        for k in range(n_features):
+            add_to(histogram_at(kind, hists, k), present[k], stat)
 
 
 @inlined
@@ -127,11 +139,13 @@ def _add_adjacent(
 
     `block` has each row's sums, of `len(kind)` words, and the offset of its bins from `data`.
     """
+    following, later = word_at(data, block.offsets[0]), word_at(data, block.offsets[1])
     for i in range(n):
         prefetch(data, block.offsets[i + _AHEAD] + 7)
-        word, stat = word_at(data, block.offsets[i]), load(kind, block.stats, i)
+        word, following, later = following, later, word_at(data, block.offsets[i + 2])
+        stat = load(kind, block.stats, i)
         for k in range(8):
-            add_to(histogram_at(kind, hists, k), word >> 8 * k & 0xFF, stat)
+            add_at_byte(histogram_at(kind, hists, k), word, k, stat)
 
 
 @stage
@@ -146,6 +160,7 @@ def add_block(
     Without those for 2, 3, 5 and 6, fits that draw few features take up to 1.15 times as long.
     """
     bins, k = chosen.bins, 0
+    block.offsets[n] = block.offsets[n + 1] = 0  # Row 0 is read in place of those past the last.
     while k < chosen.n:
         f, own, n_more = at(chosen.features, k), histogram_at(kind, hists, k), chosen.n - k
         if n_more >= 8 and bins.feature_stride == 1 and _are_adjacent(f):

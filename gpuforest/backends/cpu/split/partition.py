@@ -16,6 +16,7 @@ Each side keeps its order, so rows that were sorted by class stay sorted.
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
+from gpuforest.backends.cpu.simd import SIMD_LANES, partition_lanes
 from gpuforest.backends.cpu.split.candidates import (
     TAG_BIN,
     TAG_MISSING_LEFT,
@@ -24,7 +25,7 @@ from gpuforest.backends.cpu.split.candidates import (
 )
 from gpuforest.backends.cpu.split.scoring import Choice
 from gpuforest.core.constants import N_BINS
-from gpuforest.core.intrinsics import Pointer, T, as_int, pick
+from gpuforest.core.intrinsics import Pointer, T, as_int, at, count_bits, pick
 from gpuforest.core.jit import inlined
 from gpuforest.core.records import InternalNode
 
@@ -55,7 +56,6 @@ class Cursor(NamedTuple):
 
     left: int
     right: int
-    right_step: int  # 1, or -1 to fill the right side from the back while its size is unknown.
 
 
 @inlined
@@ -112,44 +112,56 @@ def move_rows(
     its row, to `to_ids`. Return the cursor for any rows that follow, and the reader as the last row
     has left it.
 
-    A cursor is the next index on the left, the next on the right, and the step of the latter.
+    A cursor is the next index on the left, and the next on the right.
 
     `read_side(reader, i)` returns whether row i goes left, and the reader for the next row, which
-    may thus gather facts on the way. From a cursor of (0, 3, 1):
+    may thus gather facts on the way. From a cursor of (0, 3):
 
         rows        a    b    c    d    e           to    b  c  e | a  d
         goes left   no   yes  yes  no   yes
     """
-    left, right, right_step = cursor
+    left, right = cursor
     for i in range(n_rows):
         is_left, reader = read_side(reader, i)
         index = pick(is_left, left, right)
         to[index] = rows[i]
         if ids is not None:
             to_ids[index] = ids[i]  # type: ignore[index]
-        left, right = left + is_left, right + right_step * (not is_left)
-    return Cursor(left, right, right_step), reader
+        left, right = left + is_left, right + (not is_left)
+    return Cursor(left, right), reader
 
 
 @inlined
 def stage_rows(
-    read_side: Callable[[Reader, int], tuple[bool, Reader]],
+    side_of: Callable[[Reader, int], int],
     reader: Reader,
     n_rows: int,
     rows: Pointer[int],
     staged: Pointer[int],
 ) -> int:
-    """Partition rows into a staging buffer, and return how many go left.
+    """Partition row numbers into a staging buffer, and return how many go left.
 
-    That number is not known beforehand, so the right side is filled from the back, and `put_back`
-    restores its order. The first two arguments are as in `move_rows`.
+    `side_of(reader, i)` is 1 if the i-th row goes left, and else 0. How many do is not known
+    beforehand, so the right side is filled from the back, and `put_back` restores its order:
 
         rows       a b c d e f      a, d and e go left
         staged     a d e f c b
         put back   a d e b c f
     """
-    cursor = Cursor(0, n_rows - 1, -1)
-    return move_rows(read_side, reader, n_rows, rows, staged, cursor, None, None)[0].left
+    left, right, first = 0, n_rows, 0  # The gap between the sides is staged[left:right].
+    # A whole vector is written at each end of the gap. Later ones overwrite what does not belong.
+    while right - left >= 2 * SIMD_LANES:
+        mask = 0
+        for lane in range(SIMD_LANES - 1, -1, -1):
+            mask = 2 * mask + side_of(reader, first + lane)
+        partition_lanes(at(rows, first), mask, at(staged, left), at(staged, right - SIMD_LANES))
+        n_left = count_bits(mask)
+        left, right, first = left + n_left, right + n_left - SIMD_LANES, first + SIMD_LANES
+    for i in range(first, n_rows):
+        is_left = side_of(reader, i)
+        staged[left] = staged[right - 1] = rows[i]
+        left, right = left + is_left, right + is_left - 1
+    return left
 
 
 @inlined

@@ -73,5 +73,5 @@ def move_by_best_bins(
 
     Each row's side follows from its bin of the winning feature, saved in `bin_search.best_bins`.
     """
-    reader, cursor = _BestBinsReader(route, bin_search.best_bins, 0), Cursor(0, route.n_left, 1)
+    reader, cursor = _BestBinsReader(route, bin_search.best_bins, 0), Cursor(0, route.n_left)
     move_rows(_read_best_bin, reader, rows.n, rows.entries, to, cursor, ids, to_ids)

@@ -88,7 +88,7 @@ def apply_if_categorical(
     sides in `to`, and return True. In a small node, the rows' ids move with them."""
     if not is_categorical(categorical, route.feature):
         return False
-    rows, mask, cursor = node.rows, node.category_words, Cursor(0, route.n_left, 1)
+    rows, mask, cursor = node.rows, node.category_words, Cursor(0, route.n_left)
     missing_left = write_categorical_split(categorical, route, rows.n, internal_node, mask)
     reader = _MaskReader(_column_of(table, rows.n, route.feature), rows.entries, mask, missing_left)
     if rows.n <= SMALL_NODE:

@@ -113,7 +113,7 @@ def _partition_small(
     by_id = at(subtree.local_bins, subtree.feature_states[feature].slot * subtree.stride)
     ids = ranks.ids_at(subtree, start, depth)
     to_ids = ranks.ids_at(subtree, start, depth + 1)
-    reader, cursor = _RankReader(route, by_id, ids, 0, 2**32, 0), Cursor(0, route.n_left, 1)
+    reader, cursor = _RankReader(route, by_id, ids, 0, 2**32, 0), Cursor(0, route.n_left)
     _, seen = move_rows(_read_rank, reader, n_rows, entries, to, cursor, ids, to_ids)
     left_max, right_min = value_at(table.matrix, entries[seen.last_left].row, feature), np.nan
     if route.bin + 1 + (seen.following >> 8) < MISSING_BIN:
@@ -131,7 +131,7 @@ def _move_by_column(
     for bin in range(N_BINS):
         reader.is_left[bin], reader.is_occupied[bin] = bin <= route.bin, 0
     reader.is_left[MISSING_BIN] = route.missing_left
-    cursor = Cursor(0, route.n_left, 1)
+    cursor = Cursor(0, route.n_left)
     move_rows(_read_column, reader, rows.n, rows.entries, to, cursor, None, None)
     return reader.is_occupied
 

@@ -260,5 +260,5 @@ def split_node(
     write_internal_node(internal_node, route, Boundary(threshold, best.split.has_missing), rows.n)
     _mark_if_categorical(work.categorical, node, best.feature, internal_node)
     reader = _LaneReader(at(best.sides, lane // SIMD_LANES * rows.n), 1 << lane % SIMD_LANES)
-    move_rows(_read_lane, reader, rows.n, rows.entries, to, Cursor(0, n_left, 1), None, None)
+    move_rows(_read_lane, reader, rows.n, rows.entries, to, Cursor(0, n_left), None, None)
     return n_left
