@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gpuforest import SplitFinder
 from gpuforest.backends.cuda import driver
 
 ROOT = Path(__file__).parents[1]
@@ -114,16 +113,20 @@ def test_without_a_gpu_the_comparison_says_so_and_succeeds_in_a_bare_checkout(tm
     assert done.stdout.startswith("There is no usable GPU, so nothing was compared.")
 
 
-def test_a_loop_on_its_own_loss_beats_the_booster_of_another(run, flights):
-    out = run("gradient_boosting.py", "--rows", 20_000, "--trees", 30)
-    constant, poisson, own = figures(r"for all: #\n.*booster: #\n.*loop: #", out)
-    assert own < poisson < constant
+def test_the_booster_beats_the_mean_on_both_losses(run, flights):
+    out, delay = (
+        run("gradient_boosting.py", "--rows", 20_000, "--trees", 30),
+        flights[1][16_000:20_000],
+    )
+    error, log_loss = figures(r"RMSE: # minutes\n.*loss: #", out)
+    late = (delay > 15).mean()
+    assert error < 0.93 * delay.std()
+    assert log_loss < 0.9 * -(late * np.log(late) + (1 - late) * np.log(1 - late))
 
 
-@pytest.mark.parametrize("loss", ["poisson", "negative_binomial"])
-def test_the_loops_steps_do_not_overshoot_a_few_huge_counts(run, loss):
-    example = import_module("gradient_boosting")
-    derivatives = getattr(example, loss, lambda y, score: (np.exp(score) - y, np.exp(score)))
-    X = (np.arange(20_000) < 20).astype(float).reshape(-1, 1)
-    predict = example.boost(SplitFinder(X), np.where(X[:, 0], 10_000.0, 1.0), derivatives, 100)
-    assert predict([[0], [1]]) == pytest.approx([1, 10_000], rel=0.01)
+def test_the_honest_tree_promises_what_new_flights_show_and_obeys_its_constraint(run):
+    out = run("honest_tree.py", "--rows", 60_000)
+    for leaves in "best", "worst":
+        actual, ordinary, honest = figures(f"{leaves} leaves: # min.* says #, .* one #", out)
+        assert abs(honest - actual) < abs(ordinary - actual) / 2
+    assert "takes some off 0 flights" in out

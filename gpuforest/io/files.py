@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuforest.fit.boosting.loss_objects import with_loss_by_name
 from gpuforest.fit.fitted import Fitted
 from gpuforest.io import format1, packing, streams
 from gpuforest.io.atomic import replace_file
@@ -33,6 +34,7 @@ def write(file: Destination, name: str, parameters: Mapping[str, object], fitted
 
     `name` is the name of the estimator's class, and `parameters` are its checked parameters.
     """
+    parameters = with_loss_by_name(parameters)
     plain = {key: _to_json(key, value, fitted) for key, value in parameters.items()}
     header = {
         "estimator": {"class": name, "parameters": plain},

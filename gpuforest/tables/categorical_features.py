@@ -35,6 +35,11 @@ def named_features(given: object, labels: ColumnLabels, n: int) -> tuple[int, ..
                 f"{len(listed)} entries, but X has {n} columns."
             )
         return tuple(np.flatnonzero(listed).tolist())
+    if not all(type(item) is int or isinstance(item, str) for item in listed):
+        raise ValueError(
+            "categorical_features must be an array-like of bool, int or str, got: "
+            f"{_types_in(given, listed)}. Give names of columns of X, indices or a mask."
+        )
     index_of = {name: index for index, name in enumerate(labels or ())}
     indices: list = [index_of.get(item, item) if isinstance(item, str) else item for item in listed]
     for index in indices:
@@ -46,12 +51,17 @@ def named_features(given: object, labels: ColumnLabels, n: int) -> tuple[int, ..
     return tuple(sorted(set(indices)))
 
 
-def _fault_of(item: object, labels: ColumnLabels) -> str:
+def _types_in(given: object, items: list[object]) -> str:
+    """Return the name of the parameter's NumPy type, or else those of its items' types."""
+    if (dtype := np.asarray(given).dtype).kind != "O":
+        return dtype.name
+    return ", ".join(sorted({type(item).__name__ for item in items}))
+
+
+def _fault_of(item: int | str, labels: ColumnLabels) -> str:
     """Return why an item of the parameter names no column, in the words of scikit-learn's error."""
     if type(item) is int:
         return f"set as integer indices must be in [0, n_features - 1], but it holds {item}."
-    if not isinstance(item, str):
-        return f"must be an array-like of bool, int or str, but it holds {item!r}."
     if labels is None:
         return (
             "should be passed as an array of integers or as a boolean mask when the model is "

@@ -78,7 +78,7 @@ def read_whole(
     if n_rows is not None and len(vector) != n_rows:
         raise ValueError(
             f"Found input variables with inconsistent numbers of samples: X has {n_rows} rows, "
-            f"but {name} has {len(vector)}."
+            f"but {name} has {len(vector)}: {name}.shape == {(len(vector),)}, expected {(n_rows,)}."
         )
     try:
         cells = native.read_vector(vector)

@@ -26,6 +26,7 @@ UNSTEADY = {
 HARMLESS = {
     ("model/explain/covers.py", "cos"),  # A first guess, which is rounded.
     ("model/tree.py", "log2"),  # An estimate of work.
+    ("backends/cpu/boost/booster.py", "log2"),  # The same.
     ("backends/estimates.py", "log2"),  # This and the next choose the device, and no result.
     ("backends/estimates.py", "expm1"),
     ("finder/float64_scoring.py", "log2"),  # Of powers of two, and rounded to an integer.

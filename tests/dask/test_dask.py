@@ -281,7 +281,7 @@ def test_an_interrupt_stops_the_workers_and_leaves_nothing(client, sharded):
 
 def test_bad_arguments_are_refused(client):
     X, y = regression(100)
-    with pytest.raises(TypeError, match="gpuforest tree or forest"):
+    with pytest.raises(TypeError, match="gpuforest tree, forest or booster"):
         fit(object(), X, y, client=client)
     with pytest.raises(ValueError, match="shard_rows=10 applies to a Dask"):
         fit(RandomForestRegressor(), X, y, client=client, shard_rows=10)

@@ -10,8 +10,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import metrics
+from sklearn._loss import loss as losses
 from sklearn.exceptions import NotFittedError
 
+import gpuforest
 from gpuforest import HistGradientBoostingClassifier as Classifier
 from gpuforest import HistGradientBoostingRegressor as Regressor
 from gpuforest.backends.cpu.boost.booster import CpuBooster
@@ -315,3 +317,27 @@ def test_a_forest_loads_none_of_the_boosters_loops():
         "assert 'gpuforest.backends.cpu.boost' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.parametrize(
+    "loss, named",
+    [
+        (losses.HalfSquaredError(), {}),
+        (losses.PinballLoss(quantile=0.8), {"loss": "quantile", "quantile": 0.8}),
+        (losses.HalfTweedieLoss(power=1.2), {"loss": "tweedie", "power": 1.2}),
+    ],
+    ids=["squared error", "quantile", "tweedie"],
+)
+def test_a_loss_object_of_scikit_learn_stands_for_its_name(loss, named, tmp_path):
+    model, expected = Regressor(loss, max_iter=3), Regressor(max_iter=3, **named)
+    assert_array_equal(model.fit(X, POSITIVE).predict(X), expected.fit(X, POSITIVE).predict(X))
+    assert pickle.loads(pickle.dumps(model)).n_iter_ == 3
+    model.save(tmp_path / "model")
+    assert gpuforest.load(tmp_path / "model").get_params() == expected.get_params()
+
+
+def test_a_loss_object_with_arithmetic_of_its_own_is_refused():
+    subclass = type("HalfSquaredError", (losses.HalfSquaredError,), {})
+    for loss in subclass(), losses.HuberLoss(), losses.HalfBinomialLoss():
+        with pytest.raises(ValueError, match="'loss' parameter"):
+            Regressor(loss).fit(X, Y)

@@ -53,9 +53,9 @@ def test_random_sets_serve_many_classes():
 @pytest.mark.parametrize(
     ("options", "y", "message"),
     [
-        ({"categorical_features": ["sort"]}, Y, "holds 'sort'"),
+        ({"categorical_features": ["sort"]}, Y, "value 'sort'"),
         ({"categorical_features": [3]}, Y, "holds 3"),
-        ({"categorical_features": [True]}, Y, "mask of 1 entries"),
+        ({"categorical_features": [True]}, Y, "mask .* has 1 entries"),
         ({"categorical_features": ["noise"]}, Y, "'noise' holds .* must be whole"),
         ({"categorical_features": ["kind"]}, CODES % 3, "more than two classes"),
     ],

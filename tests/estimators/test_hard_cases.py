@@ -206,7 +206,7 @@ def test_each_row_ends_in_one_leaf_though_a_thread_keeps_rewriting_the_table(kin
     table, y, done = rng.normal(size=(100_000, 2)), rng.integers(5, size=100_000), threading.Event()
 
     def rewrite():
-        while not done.is_categorical():
+        while not done.is_set():
             np.negative(table, out=table)
 
     model = kind(6, bootstrap=False, max_depth=9, max_bins=2, n_jobs=1, device="cpu")

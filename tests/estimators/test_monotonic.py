@@ -330,7 +330,7 @@ def test_categories_are_constrained_only_in_a_declared_order():
 
 @pytest.mark.parametrize("bad", [[2, 0], [0.5], [None], ["1"], [[1]], 1, "up", {"a": 2}, {0: 1}])
 def test_bad_signs_are_refused_before_the_data_is_read(bad):
-    with pytest.raises(ValueError, match="monotonic_cst must be"):
+    with pytest.raises(ValueError, match=r"monotonic_cst(\['a'\])? must be"):
         RandomForestRegressor(monotonic_cst=bad).fit(object(), object())
 
 
@@ -339,7 +339,7 @@ def test_bad_signs_are_refused_before_the_data_is_read(bad):
     [
         (DecisionTreeRegressor(monotonic_cst=[1, 0]), LINE, "shape 2 .* 1 features"),
         (DecisionTreeRegressor(monotonic_cst={"a": 1}), LINE, "no column names"),
-        (DecisionTreeRegressor(monotonic_cst={"b": 1}), {"a": [1, 2, 3]}, r"not have: \['b'\]"),
+        (DecisionTreeRegressor(monotonic_cst={"b": 1}), {"a": [1, 2, 3]}, r"names: \['b'\]"),
         (DecisionTreeClassifier(monotonic_cst=[1]), LINE, "3 classes"),
         (DecisionTreeRegressor(monotonic_cst=[1], keep_targets=True), None, "keep_targets"),
         (DecisionTreeRegressor(monotonic_cst=[1], categorical_features=[0]), LINE, "categorical"),

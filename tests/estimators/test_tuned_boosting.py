@@ -61,7 +61,7 @@ def test_categories_whose_order_means_nothing_get_categorical_splits():
     rng = np.random.default_rng(1)
     codes = rng.integers(40, size=6000)
     frame = pd.DataFrame({"shop": pd.Categorical(codes), "x": X[:, 0]})
-    model = tuned(rng.choice([-1, 1], 40)[codes] * np.sign(X[:, 0]) + 0.3 * NOISE, frame)
+    model = tuned(rng.choice([-1, 1], 40)[codes] * (X[:, 0] > 0) + 0.3 * NOISE, frame)
     assert not model.tuning_["categorical_splits"].all()
     assert chosen(model, "categorical_splits").all()
     assert model.is_categorical_.tolist() == [True, False]

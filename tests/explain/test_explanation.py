@@ -73,7 +73,8 @@ def test_every_estimator_explains_itself_once_it_is_fitted(name):
     with pytest.raises(NotFittedError):
         model.shap_explanation(X)
     found = model.fit(X, classes(Y, 3)).shap_explanation(X[:5])  # As many rows as features.
-    predicted = getattr(model, "predict_proba", model.predict)(X[:5])
+    explained = getattr(model, "predict_proba", model.predict)
+    predicted = getattr(model, "decision_function", explained)(X[:5])  # A booster's raw scores.
     np.testing.assert_allclose(found.base_values + found.values.sum(axis=1), predicted, atol=1e-12)
     np.testing.assert_equal(found[:, "x[2]"].data, X[:5, 2])
     assert not np.shares_memory(found.data, X)

@@ -272,9 +272,9 @@ def test_the_tree_explains_and_clones_with_its_categorical_features():
     [
         ("colour", 'must be a list of columns, a mask, "from_dtype" or None'),
         (1, "must be a list of columns"),
-        (["color"], "holds 'color'"),
+        (["color"], "value 'color'"),
         ([2], "indices from 0 to 1"),
-        ([True], "a mask of 1 entries"),
+        ([True], "mask .* has 1 entries"),
     ],
 )
 def test_bad_categorical_features_are_refused(named, message):

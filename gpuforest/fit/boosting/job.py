@@ -241,7 +241,7 @@ def _rules(
     given = parameters.categorical_features
     is_by_dtype_of_array = isinstance(given, str) and schema.labels is None
     categorical = () if is_by_dtype_of_array else categorical_indices(given, schema)
-    signs = signs_of(parameters.monotonic_cst, schema, task.n_classes)
+    signs = signs_of(parameters.monotonic_cst, schema, task.n_classes, owner=parameters.owner)
     for feature in categorical:
         if signs is not None and signs[feature]:
             problem = (

@@ -9,6 +9,7 @@ from gpuforest.backends.select import check_device
 from gpuforest.core.constants import MISSING_BIN
 from gpuforest.core.losses import Loss, LossKind
 from gpuforest.fit.boosting.interactions import InteractionCst
+from gpuforest.fit.boosting.loss_objects import with_loss_by_name
 from gpuforest.fit.parameters.choices import (
     AMOUNT,
     BY_LABEL,
@@ -107,6 +108,7 @@ def checked(given: Mapping[str, Any], owner: str, task_type: TaskType) -> Boosti
 
     Raise a ValueError on a bad value or combination. `owner` is the estimator's name, for errors.
     """
+    given = with_loss_by_name(given)
     losses = ["log_loss"] if task_type.is_for_classes else _REGRESSION_LOSSES
     require_allowed(given, _ALLOWED | {"loss": [*map(just, losses)]}, owner)
     check_device(given["device"])

@@ -32,7 +32,6 @@ _FINAL_PATIENCE, _MOST_FINAL_ROUNDS = 30, 5000
 _WANTED_ROUNDS, _WANTED_TREES = 200, 2000
 _LEAST_RATE = 0.01
 _TOL = 1e-5
-_FEW_FEATURES = 3  # Half of so few is one, which would leave a node no choice of feature.
 _CLOSE = 0.02  # A trial is fitted again only if its loss is within this fraction of the best.
 _MOST_SEARCH_TREES = 6000  # Many classes make trials dear, so the search then ends sooner.
 
@@ -80,8 +79,7 @@ class Tuned(NamedTuple):
 def tune(fit: BoostingFit, trainer: BoostingTrainer, on_rounds: Callable[..., object]) -> Tuned:
     """Search for the fit's best settings, and return the rounds of the model that they give."""
     tuner = _Tuner(fit, trainer, on_rounds)
-    first = Settings() if fit.schema.n_features > _FEW_FEATURES else Settings(max_features=1.0)
-    trials = _search(tuner, first, fit.start.trees_per_round)
+    trials = _search(tuner, fit.start.trees_per_round)
     chosen = _final_settings(trials, tuner.n_folds, fit.start.trees_per_round)
     models = [tuner.grow(own, fold, is_final=True) for fold, own in enumerate(chosen)]
     for own, model in zip(chosen, models, strict=True):
@@ -150,12 +148,12 @@ class _Tuner:
         return self._trainer.boost(fit, [], None, self._on_rounds)
 
 
-def _search(tuner: _Tuner, first: Settings, trees_per_round: int) -> list[Trial]:
+def _search(tuner: _Tuner, trees_per_round: int) -> list[Trial]:
     """Return the trials of a search that moves each setting along its ladder while the loss falls.
 
     It first goes up from the best value so far, and down only if the first step up was no better.
     """
-    trials = [best := tuner.trial(first)]
+    trials = [best := tuner.trial(Settings())]
     has_order = tuner.categorical_indices(True) != tuner.categorical_indices(False)
     for name, ladder in _LADDERS.items():
         if name == "categorical_splits" and not has_order:

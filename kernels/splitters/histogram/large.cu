@@ -1,8 +1,8 @@
 // Finding the best split of each large node of a level by histograms, and making the node's children. CPU twin:
 // cpu/splitters/histogram/large.py.
 //
-// Under constraints, Blackwell's compiler needs more registers than three blocks would leave.
-#define MIN_BLOCKS (KIND == PACKED && !(IS_MONOTONIC && __CUDA_ARCH__ >= 1000) ? 3 : 2)
+// Constraints need more registers than three blocks would leave, on Blackwell or together with categories.
+#define MIN_BLOCKS (KIND == PACKED && !(IS_MONOTONIC && (HAS_CATEGORICAL || __CUDA_ARCH__ >= 1000)) ? 3 : 2)
 #include "common/bin_sums.cuh"
 #include "split/best_split.cuh"
 #include "split/categories.cuh"

@@ -176,7 +176,8 @@ class Frontier:
         n_left = gpu.empty(n_tiles * layout.N_WARPS, np.int32)
         arguments = self.table, self.rules, entries, level, chosen, marks, sides, n_left
         gpu.launch("route_tiles", n_tiles, *arguments, **self.categorical_define)
-        gpu.launch("move_tiles", n_tiles, entries, level, chosen, sides, gpu.cumsum(n_left), moved)
+        moves = entries, level, chosen, sides, gpu.cumsum(n_left), moved
+        gpu.launch("move_tiles", n_tiles, *moves, **self.categorical_define)  # Compiled already.
 
     def _finish_small(self) -> None:
         """Grow the subtrees of all the small nodes that wait, and empty their list."""
