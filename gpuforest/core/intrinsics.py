@@ -196,6 +196,7 @@ class _RecordPointer(types.CPointer):
 
 
 register_model(_RecordPointer)(models.PointerModel)
+_LARGEST_VECTOR = 64  # Bytes.
 
 
 @lower_builtin(operator.getitem, _RecordPointer, types.Integer)
@@ -209,9 +210,13 @@ def _get_record(_: BaseContext, builder: IRBuilder, __: object, values: list[ir.
 def _set_record(_: BaseContext, builder: IRBuilder, __: object, values: list[ir.Value]) -> None:
     """Write the instructions for `pointer[index] = record`, which copy the record's bytes."""
     pointer, index, record = values
-    whole = ir.VectorType(ir.IntType(8), record.type.pointee.count).as_pointer()
+    n_bytes, to = record.type.pointee.count, builder.gep(pointer, [index])
+    if n_bytes > _LARGEST_VECTOR:  # LLVM would be slow to compile a vector of so many bytes.
+        cgutils.raw_memmove(builder, to, record, I64(n_bytes), 1)
+        return
+    whole = ir.VectorType(ir.IntType(8), n_bytes).as_pointer()
     contents = builder.load(builder.bitcast(record, whole), align=1)
-    builder.store(contents, builder.bitcast(builder.gep(pointer, [index]), whole), align=1)
+    builder.store(contents, builder.bitcast(to, whole), align=1)
 
 
 def _pointer_type(item: types.Type) -> types.Type:

@@ -19,6 +19,7 @@ from gpuforest.core.constants import (
     TINY_SCALE,
     TINY_TARGET,
 )
+from gpuforest.core.intrinsics import pointers
 from gpuforest.core.jit import compiled, inlined
 from gpuforest.core.records import (
     INTERNAL_NODE,
@@ -144,6 +145,7 @@ def add_children(
     the node that holds each slot of the histogram cache: a parent of at least `least_cached` rows
     may pass its slot to its larger child.
     """
+    nodes, grown, owners = pointers(nodes), pointers(grown), pointers(owners)
     for i in range(len(ids)):
         split: Found = found[i]
         parent, left, (on_left, on_right) = searched[i], first + 2 * i, sides_of(searched[i])

@@ -16,10 +16,11 @@ import numpy as np
 
 from gpuforest.core.arrays import Features, Integers, Records
 from gpuforest.core.constants import FROM_PARENT, FROM_ROWS, FROM_SLOT, N_BINS, NO_SLOT
+from gpuforest.core.intrinsics import pointers
 from gpuforest.core.jit import compiled, inlined
 from gpuforest.core.records import TOTALS, PartitionNode
 
-POOL_BYTES = 30 * 2**20
+POOL_BYTES = 30 * 2**20  # Under 32 MiB, glibc reuses freed memory for the next partition.
 _FREE = -1
 
 
@@ -79,7 +80,10 @@ def plan_batch(
     there are any: if need be, that of a node outside the batch. `owners` has the node that holds
     each slot, and is updated.
     """
-    batch_index, n = np.full(len(nodes), -1), len(ids)
+    batch_index, n = np.empty(len(nodes), np.int64), len(ids)
+    for i in range(len(nodes)):
+        batch_index[i] = -1
+    nodes, batch = pointers(nodes), pointers(batch)  # Records are then quicker to copy.
     for i in range(len(ids)):
         batch[i], batch_index[ids[i]] = nodes[ids[i]], i
     for i in range(len(ids)):
@@ -107,6 +111,7 @@ def keep_batch(nodes: Records, ids: Integers, batch: Records) -> None:
     Each is marked as having its fixed-point scale and, if it holds a slot of the histogram cache,
     as having its histograms there.
     """
+    nodes = pointers(nodes)
     for i in range(len(ids)):
         nodes[ids[i]] = batch[i]
         node: PartitionNode = nodes[ids[i]]

@@ -13,11 +13,21 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuforest.core.arrays import Flags, Floats, Integers, Signs
-from gpuforest.core.jit import compiled
+from gpuforest.core.intrinsics import pointers
+from gpuforest.core.jit import compiled, inner
 from gpuforest.model.leaves.means import Means
 from gpuforest.model.leaves.probabilities import Probabilities
 from gpuforest.model.nodes import NO_NODE, NodeTable
 from gpuforest.model.tree import Clipping, Tree
+
+
+class _Bounds(NamedTuple):
+    """The scratch of clipping. The first three are by node."""
+
+    lower: Floats
+    upper: Floats
+    middles: Floats  # The bound that a split on a constrained feature sets between its sides.
+    missing_at: Integers  # By feature: see `_bounds_of_missing`.
 
 
 class _Splits(NamedTuple):
@@ -76,7 +86,13 @@ def _clipped_values(
     splits.features[~nodes.is_leaf] = tree.features
     if frees_missing:
         splits.is_missing_alone[~nodes.is_leaf] = tree.internal_nodes["threshold"] == np.inf
-    _clip(splits, clipping.signs, values)
+    bounds = _Bounds(
+        np.full(len(values), -np.inf),
+        np.full(len(values), np.inf),
+        np.empty(len(values)),
+        np.full(len(clipping.signs), NO_NODE),
+    )
+    _clip(splits, clipping.signs, values, bounds)
     if not is_for_classes:
         return values[:, None]
     values = np.minimum(values, 1.0)
@@ -84,16 +100,15 @@ def _clipped_values(
 
 
 @compiled
-def _clip(splits: _Splits, signs: Signs, values: Floats) -> None:
+def _clip(splits: _Splits, signs: Signs, values: Floats, bounds: _Bounds) -> None:
     """Clip the nodes' `values` in place, so that the tree obeys each feature's monotonic sign.
 
     At a split on a constrained feature, the midpoint of the children's values becomes an upper
     bound under one child and a lower bound under the other. A split that has only missing values on
     its right sets no bound, and frees that side from earlier bounds on its feature.
     """
-    n = len(values)
-    lower, upper, middles = np.full(n, -np.inf), np.full(n, np.inf), np.empty(n)
-    missing_at = np.full(len(signs), NO_NODE)
+    n, values = len(values), pointers(values)
+    lower, upper, middles, missing_at = pointers(bounds)
     for node in range(n):
         left, right, sign = node + 1, splits.right[node], signs[splits.features[node]]
         if right == NO_NODE:
@@ -113,7 +128,7 @@ def _clip(splits: _Splits, signs: Signs, values: Floats) -> None:
             values[low], values[high] = min(values[low], middle), max(values[high], middle)
 
 
-@compiled
+@inner
 def _bounds_of_missing(
     splits: _Splits, signs: Signs, middles: Floats, node: int, missing_at: Integers
 ) -> tuple[float, float]:

@@ -58,6 +58,7 @@ from numpy.typing import NDArray
 
 from gpuforest.core.arrays import Floats, Integers, Records, aligned_empty
 from gpuforest.core.constants import GOES_LEFT, GOES_RIGHT, QUAD
+from gpuforest.core.intrinsics import pointers
 from gpuforest.core.jit import compiled
 from gpuforest.core.records import COVER
 from gpuforest.core.threads import run_all
@@ -134,9 +135,12 @@ def _of_tree(forest: Forest, index: int) -> tuple[TreeCovers, Floats]:
     tree = forest.trees[index]
     nodes, n_outputs = NodeTable(tree.internal_nodes), forest.leaf_width
     covers, reach = np.empty(len(tree.internal_nodes), COVER), np.empty(tree.n_leaves)
-    features, n_tested = _give_slots(tree.features, forest.n_features, covers), np.empty(len(reach))
+    features, n_tested = np.empty(len(covers), np.int32), np.empty(len(reach))
+    n_slots = _give_slots(tree.features, np.zeros(forest.n_features, np.int32), covers, features)
+    features = features[:n_slots].copy()
     weight = nodes.add_up(tree.leaves.weight)
-    _trace(nodes.right, nodes.depth, weight, len(features), covers, reach, n_tested)
+    path = _new_path(int(nodes.depth.max()) + 2, n_slots)
+    _trace(nodes.right, nodes.depth, weight, path, covers, reach, n_tested)
     needed = _count_quads(n_tested)
     quads = _early_quads(needed), int(needed.max())
 
@@ -238,21 +242,46 @@ def _legendre_series(coefficients: Floats, x: Floats) -> Floats:
 
 
 @compiled
-def _give_slots(tested: NDArray[np.uint32], n_features: int, covers: Records) -> NDArray[np.int32]:
-    """Number the features that a tree tests, in order of first use, and return the feature of each
-    such number, or slot.
+def _give_slots(
+    tested: NDArray[np.uint32],
+    slot_after: NDArray[np.int32],
+    covers: Records,
+    features: NDArray[np.int32],
+) -> int:
+    """Number the features that a tree tests, in order of first use. Write the feature of each such
+    number, or slot, to `features`, and return how many there are.
 
     `tested` is the feature of each internal node, whose slot is written to `covers`. With slots,
     the memory for a tree's SHAP values does not grow with the features that it never tests.
+    `slot_after` is scratch: a zero for each feature of the table.
     """
-    slot_after = np.zeros(n_features, np.int32)
-    features, n_slots = np.empty(len(tested), np.int32), 0
-    for internal_node, feature in enumerate(tested):
+    n_slots = 0
+    for internal_node in range(len(tested)):
+        feature = tested[internal_node]
         if not slot_after[feature]:
             features[n_slots] = feature
             slot_after[feature] = n_slots = n_slots + 1
         covers[internal_node].slot = slot_after[feature] - 1
-    return features[:n_slots].copy()
+    return n_slots
+
+
+class _Path(NamedTuple):
+    """The path to the current node, by level, with the root on level 1.
+
+    All but the first and the last are of the edge that the path takes from that level.
+    """
+
+    internal_nodes: Integers
+    n_above: Integers  # The distinct features so far.
+    cover: Floats  # That of the node's feature.
+    reached: Floats  # The fraction of the tree's weight.
+    latest: Integers  # By slot: the path's last edge on that feature, encoded as `Cover.earlier`.
+
+
+def _new_path(n_levels: int, n_slots: int) -> _Path:
+    """Return the path to the root, with room for so many levels and slots."""
+    integers, floats = np.zeros((2, n_levels), np.int64), np.ones((2, n_levels))
+    return _Path(integers[0], integers[1], floats[0], floats[1], np.zeros(n_slots, np.int64))
 
 
 @compiled
@@ -260,7 +289,7 @@ def _trace(
     right: Integers,
     depth: Integers,
     weight: Floats,
-    n_slots: int,
+    scratch: _Path,
     covers: Records,
     reach: Floats,
     n_tested: Floats,
@@ -268,7 +297,7 @@ def _trace(
     """Go through a tree in preorder, and fill in the weight fractions that SHAP values need.
 
     `right`, `depth` and `weight` give each node's right child, depth and training weight. `covers`
-    has a record for each internal node, whose `slot` already numbers its feature, below `n_slots`.
+    has a record for each internal node, whose `slot` already numbers its feature.
     It gets `share`, the fraction of the node's weight that goes left; `cover`, the product of the
     fractions of the edges above it that test the same feature; and `earlier`, the last of those
     edges as 2 * level + side, or 0.
@@ -276,14 +305,8 @@ def _trace(
     For each leaf, `reach` gets its fraction of the tree's weight, and `n_tested` the number of
     distinct features on its path.
     """
-    n_levels = depth.max() + 2
-    # These four describe the path to the current node, by level, with the root on level 1. They
-    # hold the internal node there and, below the edge that the path takes from it: the distinct
-    # features so far, the cover of that node's feature, and the fraction of the tree's weight.
-    path, n_above = np.zeros(n_levels, np.int64), np.zeros(n_levels, np.int64)
-    cover, reached = np.ones(n_levels), np.ones(n_levels)
-    # By slot: the path's last edge on that feature, encoded as `Cover.earlier` is.
-    latest = np.zeros(n_slots, np.int64)
+    path, n_above, cover, reached, latest = pointers(scratch)
+    depth, covers = pointers(depth), pointers(covers)
     index = leaf = 0  # The numbers of the next internal node and the next leaf.
     for node in range(len(right)):
         level = depth[node]

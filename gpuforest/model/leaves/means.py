@@ -17,6 +17,7 @@ from gpuforest.core.criteria import (
     Token,
     by_statistic,
 )
+from gpuforest.core.intrinsics import at, pointers
 from gpuforest.core.jit import compiled, inlined
 from gpuforest.core.logarithm import deviance
 from gpuforest.model.nodes import (
@@ -134,13 +135,8 @@ def _merge_moments(
     `decrease` of `Impurities`. The last two are those of the targets times 2**bits, so that they do
     not underflow, and `bits` is returned.
     """
-    mean, variance, impurity, error, decrease = (
-        moments[0],
-        moments[1],
-        results[0],
-        results[1],
-        results[2],
-    )
+    n_nodes, mean, impurity = len(right), pointers(moments), pointers(results)
+    variance, error, decrease = at(mean, n_nodes), at(impurity, n_nodes), at(impurity, 2 * n_nodes)
     largest = low = high = 0.0
     for node in range(len(right)):
         largest = max(largest, abs(mean[node]))

@@ -342,20 +342,22 @@ def _pass(tree: TreeAddresses, covered: CoverAddresses, number: int, block: _Sha
 
 
 @inner
-def _walk(tree: TreeAddresses, covered: CoverAddresses, output: int, n: int, scratch: int) -> None:
+def _walk(
+    tree: TreeAddresses, covered: CoverAddresses, output: int, n: int | None, scratch: int
+) -> None:
     """Take n rows through a tree, and add up their SHAP values for one output.
 
     The leaves are visited in two passes, of which the second has those that need more integration
     points. `scratch` is the address of the rows' `_ShapBlock`.
+
+    An n of None is one row. It compiles apart, without the loops over rows and a third of the time.
     """
     first = pointer_to(covered.first, np.int64)
     for number in range(2 * output, 2 * output + 2):
         if first[number] == first[number + 1]:
             continue
-        if n == 1:  # A constant, which removes the loops over rows and a third of the time.
-            _pass(tree, covered, number, _lay_out(covered, number & 1, 1, scratch)[0])
-        else:
-            _pass(tree, covered, number, _lay_out(covered, number & 1, n, scratch)[0])
+        block, _ = _lay_out(covered, number & 1, 1 if n is None else n, scratch)
+        _pass(tree, covered, number, block)
 
 
 @inlined
@@ -399,12 +401,18 @@ def _hand_over(
 
 @compiled
 def _add_walks(
-    trees: Records, covered: Records, matrix: MatrixView, chunk: _ShapChunk, out: Floats
+    trees: Records,
+    covered: Records,
+    matrix: MatrixView,
+    chunk: _ShapChunk,
+    has_blocks: bool | None,
+    out: Floats,
 ) -> None:
     """Add to out[row, credit, output] the SHAP values of the rows, trees and outputs in `chunk`.
 
     Walk number tree * n_outputs + output stands for that tree and output. `trees` has the addresses
-    of each tree, and `covered` those of its `TreeCovers`.
+    of each tree, and `covered` those of its `TreeCovers`. `has_blocks` is None if each row goes
+    alone, and otherwise True.
     """
     n_outputs, n_bytes = out.shape[2], 0
     own = range(chunk.first_walk // n_outputs, (chunk.stop_walk - 1) // n_outputs + 1)
@@ -424,7 +432,10 @@ def _add_walks(
                 max(chunk.first_walk - before, 0), min(chunk.stop_walk - before, n_outputs)
             ):
                 if first[2 * k] < first[2 * k + 2]:
-                    _walk(trees[t], covered[t], k, n_rows, aligned)
+                    if has_blocks is None:
+                        _walk(trees[t], covered[t], k, None, aligned)
+                    else:
+                        _walk(trees[t], covered[t], k, n_rows, aligned)
                     _hand_over(block, covered[t], out, row, k)
     keep_alive(scratch)
 
@@ -487,5 +498,6 @@ def _fill(
                 _ShapChunk(first, stop, start + a, start + b, min(b - a, block_rows))
                 for a, b in row_ranges
             ]
-            run_all(_add_walks, [(*given, chunk, out) for chunk in chunks], n_threads)
+            has_blocks = any(chunk.block_rows > 1 for chunk in chunks) or None
+            run_all(_add_walks, [(*given, chunk, has_blocks, out) for chunk in chunks], n_threads)
         average_over_trees(own, forest.divisor, explainer.is_first_implied)
