@@ -21,7 +21,7 @@ from typing import Self
 import numpy as np
 
 from gpuforest.core.arrays import Floats, Records, Signs
-from gpuforest.core.jit import compiled
+from gpuforest.core.jit import allocating
 from gpuforest.finder.growth import NO_CHILD
 from gpuforest.finder.results import SplitRecords
 
@@ -138,7 +138,7 @@ def obeys(grown: Records, values: Floats, signs: Signs) -> bool:
     return all(_is_ordered(grown, values, j, int(signs[j])) for j in features if signs[j])
 
 
-@compiled
+@allocating
 def _is_ordered(grown: Records, values: Floats, feature: int, sign: int) -> bool:
     """Return whether the leaves' values are in the order `sign` at each split on one feature.
 

@@ -20,7 +20,7 @@ from gpuforest.core.constants import (
     TINY_TARGET,
 )
 from gpuforest.core.intrinsics import pointers
-from gpuforest.core.jit import compiled, inlined
+from gpuforest.core.jit import allocating, compiled, inlined
 from gpuforest.core.records import (
     INTERNAL_NODE,
     CategoryMask,
@@ -88,7 +88,7 @@ def settle(settings: SearchSettings, measured: Records, ids: Integers, grown: Re
         grown[ids[i]].is_settled = True
 
 
-@compiled
+@allocating
 def first_taken(grown: Records, ids: Integers) -> int:
     """Return the first of the nodes `ids` that is split already or is listed twice, or else -1."""
     is_listed = np.zeros(len(grown), np.bool_)
@@ -162,7 +162,7 @@ def add_children(
         hand_down(nodes, ids[i], left, owners, least_cached)
 
 
-@compiled
+@allocating
 def _lay_out(grown: Records, internal_nodes: Records, numbers: Integers) -> None:
     """Fill `internal_nodes` with a tree's splits in preorder, and `numbers` with the partition's
     numbers of all its nodes, also in preorder.

@@ -17,7 +17,7 @@ import numpy as np
 from gpuforest.core.arrays import Features, Integers, Records
 from gpuforest.core.constants import FROM_PARENT, FROM_ROWS, FROM_SLOT, N_BINS, NO_SLOT
 from gpuforest.core.intrinsics import pointers
-from gpuforest.core.jit import compiled, inlined
+from gpuforest.core.jit import allocating, compiled, inlined
 from gpuforest.core.records import TOTALS, PartitionNode
 
 POOL_BYTES = 30 * 2**20  # Under 32 MiB, glibc reuses freed memory for the next partition.
@@ -69,7 +69,7 @@ def _free_slots(owners: Integers, batch_index: Integers, out: Integers) -> int:
     return n
 
 
-@compiled
+@allocating
 def plan_batch(
     nodes: Records, ids: Integers, owners: Integers, least_cached: int, batch: Records
 ) -> int:

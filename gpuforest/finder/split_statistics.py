@@ -14,7 +14,7 @@ from gpuforest.core.criteria import (
     every_criterion,
 )
 from gpuforest.core.intrinsics import as_int, bit_length, bits_float
-from gpuforest.core.jit import compiled, inlined
+from gpuforest.core.jit import allocating, compiled, inlined
 from gpuforest.core.records import PartitionNode, ScoredSplit, dtype_of
 from gpuforest.finder.midpoints import midpoint
 from gpuforest.finder.units import (
@@ -273,7 +273,7 @@ def describe_all(
     return any_needs_float64
 
 
-@compiled
+@allocating
 def float64_leaves(settings: SearchSettings, nodes: Records) -> Integers:
     """Return the indices of the nodes whose values must be computed in float64, since their weights
     or weighted Poisson targets are too small even for a fixed-point scale of their own.

@@ -18,7 +18,7 @@ from gpuforest.backends.sampling.bootstrap import hashed
 from gpuforest.core.arrays import Integers, Seeds
 from gpuforest.core.constants import HASH_FIRST, HASH_STEP
 from gpuforest.core.intrinsics import high_product
-from gpuforest.core.jit import compiled
+from gpuforest.core.jit import allocating
 
 _N_TURNS = 20
 _HEAVY_DRAWS = 1.5
@@ -62,7 +62,7 @@ def samples(bootstrap: Bootstrap, seeds: Seeds) -> Iterator[NDArray[np.int32]]:
         yield rows
 
 
-@compiled
+@allocating
 def _second_points(seed: np.uint64, draws: Integers, total: int) -> Integers:
     """Return a hashed integer below `total` for each of a tree's numbered `draws`, which fell on a
     row that the tree must leave out.

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from gpuforest.core.arrays import Floats, Integers, Records
 from gpuforest.core.constants import IS_CATEGORICAL, MAX_MAGNITUDE, MAX_ROWS, MISSING_BIN
-from gpuforest.core.jit import compiled
+from gpuforest.core.jit import allocating, compiled
 from gpuforest.core.records import INTERNAL_NODE
 from gpuforest.io.packing import Reader, pack, require
 from gpuforest.model.explain.kept_targets import KeptTargets, TreeTargets
@@ -392,7 +392,7 @@ def _add_steps(steps: NDArray[np.uint32], sizes: Integers, sums: NDArray[np.uint
         start += sizes[chunk]
 
 
-@compiled
+@allocating
 def _are_trees(left_leaves: NDArray[np.uint32], n_leaves: Integers) -> bool:
     """Return whether `left_leaves` describes valid trees with `n_leaves` leaves each.
 

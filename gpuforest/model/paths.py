@@ -13,7 +13,7 @@ from scipy import sparse
 
 from gpuforest.core.arrays import Integers, Records
 from gpuforest.core.intrinsics import Pointer, as_int, keep_alive, pointer_to, pointers
-from gpuforest.core.jit import compiled, inlined
+from gpuforest.core.jit import allocating, inlined
 from gpuforest.core.records import INTERNAL_NODE, InternalNode, dtype_of
 from gpuforest.core.threads import even_ranges, run_all
 from gpuforest.model.tree import Forest
@@ -132,7 +132,7 @@ def _step(
 _start, _take_turns = in_turns(_visit, _step)
 
 
-@compiled
+@allocating
 def _walk_rows(
     trees: Records,
     columns: Integers,

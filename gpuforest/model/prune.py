@@ -11,7 +11,7 @@ import numpy as np
 
 from gpuforest.core.arrays import Flags, Floats, Integers
 from gpuforest.core.criteria import Criterion
-from gpuforest.core.jit import compiled
+from gpuforest.core.jit import allocating, compiled
 from gpuforest.core.summation import pairwise_sum
 from gpuforest.model.nodes import NO_NODE, NodeTable
 from gpuforest.model.tree import Tree
@@ -101,7 +101,7 @@ def _drop_orphans(parent: Integers, split: Flags) -> None:
         split[node] &= split[parent[node]]
 
 
-@compiled
+@allocating
 def _best_first(right: Integers, split: Flags, decrease: Floats, n_splits: int) -> Flags:
     """Return flags for at most `n_splits` of the flagged splits, chosen as best-first growth would.
 
@@ -120,7 +120,7 @@ def _best_first(right: Integers, split: Flags, decrease: Floats, n_splits: int) 
     return chosen
 
 
-@compiled
+@allocating
 def _drop_unprofitable(right: Integers, split: Flags, decrease: Floats, alpha: float) -> None:
     """Clear `split` flags to leave the tree with the least impurity + alpha * leaves.
 
@@ -133,7 +133,7 @@ def _drop_unprofitable(right: Integers, split: Flags, decrease: Floats, alpha: f
             split[node] = profit[node] > 0
 
 
-@compiled
+@allocating
 def _weakest_links(right: Integers, parent: Integers, decrease: Floats) -> tuple[Floats, Floats]:
     """Group the splits that cost-complexity pruning removes together, and return each group's alpha
     and total decrease. The group that is pruned last comes first.

@@ -41,7 +41,7 @@ def _search(criterion: Criterion, is_sparse: bool, max_bins: int | None) -> None
         finder = SplitFinder(data.X, categorical_features=categorical, max_bins=max_bins, **PLACE)
         # The last are so uneven that some nodes must be scored in float64.
         for weights in None, data.weights, data.weights**60:
-            options = {"criterion": criterion.name, "sample_weight": weights}
+            options: dict[str, Any] = {"criterion": criterion.name, "sample_weight": weights}
             _ask(finder, data, options)
             for signs in (None, data.signs) if shape.n_classes <= 2 else (None,):
                 _grow(finder.partition(data.y, monotonic_cst=signs, **options), data, categorical)

@@ -184,7 +184,7 @@ def test_a_class_without_weight_is_never_predicted():
         (None, True),
         ("pairwise", True),
         ("no_interactions", False),
-        ([{"a", "b"}], True),
+        pytest.param([{"a", "b"}], True, id="a set of names"),
         ([[0, 2]], False),
         ([[2], (3,)], True),
     ],

@@ -10,7 +10,7 @@ from gpuforest.backends.growth import with_listed_categories
 from gpuforest.backends.protocol import Table
 from gpuforest.core.arrays import Floats, Integers, Records
 from gpuforest.core.constants import IS_CATEGORICAL
-from gpuforest.core.jit import compiled
+from gpuforest.core.jit import allocating
 from gpuforest.core.records import INTERNAL_NODE, Int32, UInt32, dtype_of
 from gpuforest.model.leaves.means import Means
 from gpuforest.model.tree import Tree
@@ -83,7 +83,7 @@ def trees_of(
     return trees, gains
 
 
-@compiled
+@allocating
 def _flatten(nodes: Records, roots: Integers, flat: _Flat) -> Integers:
     """Write each tree to `flat` in preorder. Return each one's first leaf, and last the total."""
     first_leaves, leaf = np.zeros(len(roots) + 1, np.int64), 0

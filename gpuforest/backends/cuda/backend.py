@@ -95,8 +95,8 @@ class CudaBackend:
 
     def boost(self, table: Table, job: BoostingJob) -> Booster:
         """Return the job's rows and scores on this GPU, ready to grow rounds."""
-        kernels = [(name, {}) for name in kernels_of(job, table)]
-        compile_kernels(self.gpu.index, kernels, self.n_threads)
+        names = kernels_of(job, table)
+        compile_kernels(self.gpu.index, [(name, {}) for name in names], self.n_threads)
         return CudaBooster(self.gpu, table, job)
 
     def load(self, forest: Forest) -> Predictor:

@@ -1,7 +1,8 @@
 """The decorators with which this package compiles its loops, through Numba.
 
     compiled      a loop that Python calls. It releases the GIL and is cached on disk.
-    inner         a function that only compiled code calls. It must not allocate.
+    allocating    the same, for a loop that makes arrays. All others must not.
+    inner         a function that only compiled code calls.
     inlined       an inner function whose body is copied into each caller.
     stage         an inner function that is compiled once, cached apart, and shared by all callers.
     by_reference  marks a large named tuple, which compiled code then passes by address.
@@ -45,8 +46,8 @@ if numba.config.DISABLE_JIT:
 event.register("numba:compile", CompilationListener())
 
 if is_tested(numba.__version__):
-    from gpuforest.core.jit.hooks import compiled, inlined, inner, stage
+    from gpuforest.core.jit.hooks import allocating, compiled, inlined, inner, stage
 else:
-    from gpuforest.core.jit.plain import compiled, inlined, inner, stage
+    from gpuforest.core.jit.plain import allocating, compiled, inlined, inner, stage
 
-__all__ = ["by_class_of", "by_reference", "compiled", "inlined", "inner", "stage"]
+__all__ = ["allocating", "by_class_of", "by_reference", "compiled", "inlined", "inner", "stage"]

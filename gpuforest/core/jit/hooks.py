@@ -36,11 +36,22 @@ def compiled(function: Function) -> Function:
     """Return the function as a compiled loop that Python calls, cached on disk if possible.
 
     The names of the cache's files hold a checksum of the function's module and of the package's
-    modules that it imports, so that an edit of any of those leads to new files.
+    modules that it imports, so that an edit of any of those leads to new files. It cannot allocate,
+    and so counts no references to its arrays.
     """
-    return _cached(
-        numba.njit(**OPTIONS, no_cfunc_wrapper=True, pipeline_class=WholeCompiler)(function)
-    )
+    return _cached(_with_wrapper(function, counts_references=False))
+
+
+def allocating(function: Function) -> Function:
+    """Return the function as a compiled loop that may allocate arrays."""
+    return _cached(_with_wrapper(function, counts_references=True))
+
+
+def _with_wrapper(function: Function, counts_references: bool) -> CPUDispatcher:
+    """Return a dispatcher whose code has an entry for Python."""
+    return numba.njit(
+        **OPTIONS, _nrt=counts_references, no_cfunc_wrapper=True, pipeline_class=WholeCompiler
+    )(function)
 
 
 def stage(function: Function) -> Function:

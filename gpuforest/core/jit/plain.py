@@ -26,6 +26,9 @@ def compiled(function: Function) -> Function:
         return numba.njit(**OPTIONS)(function)
 
 
+allocating = compiled
+
+
 def inner(function: Function) -> Function:
     """Return the function as one that compiled code can call."""
     return numba.njit(**OPTIONS)(function)

@@ -43,6 +43,7 @@ _DEFINED: dict[str, _Variant] = {}  # By symbol.
 def call_by_symbol(dispatcher: registry.CPUDispatcher) -> None:
     """Have compiled code call this function by its symbol, where Numba would copy it in."""
     function, add_overload = dispatcher.py_func, dispatcher.add_overload
+    context = dispatcher.targetctx
 
     def define(result: compiler.CompileResult) -> None:
         """Give a symbol to a variant that has just been compiled or loaded."""
@@ -54,8 +55,8 @@ def call_by_symbol(dispatcher: registry.CPUDispatcher) -> None:
         address = result.library.get_pointer_to_function(result.fndesc.mangled_name)
         binding.add_symbol(declared.mangled_name, address)
         _DEFINED[declared.mangled_name] = variant
-        dispatcher.targetctx.remove_user_function(result.entry_point)
-        dispatcher.targetctx.insert_user_function(result.entry_point, declared)
+        context.remove_user_function(result.entry_point)
+        context.insert_user_function(result.entry_point, declared)
         add_overload(result)
 
     dispatcher.add_overload = define

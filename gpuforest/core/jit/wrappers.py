@@ -32,7 +32,9 @@ class ShortUnboxing(pythonapi.PythonAPI):
             return self.context.make_tuple(self.builder, kind, fields)
         if isinstance(kind, types.Array):
             array = cgutils.alloca_once(self.builder, self.context.get_value_type(kind))
-            self.nrt_adapt_ndarray_from_python(given, self.builder.bitcast(array, self.voidptr))
+            counts = self.context.enable_nrt  # Only then does an array need a count of references.
+            adapt = self.nrt_adapt_ndarray_from_python if counts else self.numba_array_adaptor
+            adapt(given, self.builder.bitcast(array, self.voidptr))
             return self.builder.load(array)
         if kind == types.int64:
             return self.long_as_longlong(given)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from gpuforest.backends.protocol import Targets
 from gpuforest.core.arrays import Floats, Integers, Rows
 from gpuforest.core.intrinsics import as_int, at, bits_float, float_bits, pick, pointers, prefetch
-from gpuforest.core.jit import compiled, inlined
+from gpuforest.core.jit import allocating, compiled, inlined
 from gpuforest.core.logarithm import deviance
 from gpuforest.model.leaves.means import Means
 from gpuforest.model.leaves.medians import Medians
@@ -65,7 +65,7 @@ def with_medians(tree: Tree, reached: LeafAssignment, y: Floats, order: Rows) ->
     )
 
 
-@compiled
+@allocating
 def _by_leaf(reached: LeafAssignment, n_leaves: int) -> tuple[Integers, Integers]:
     """Return the rows of the tree's sample, grouped by leaf, and the offsets of the groups.
 
@@ -143,7 +143,7 @@ def _have_same_labels(rows: Integers, start: int, stop: int, labels: Floats) -> 
     return start < stop and not differs
 
 
-@compiled
+@allocating
 def _list_probabilities(
     rows: Integers,
     starts: Integers,
@@ -206,7 +206,7 @@ def _median_and_spread(rows: Rows, weights: Floats, y: Floats) -> tuple[float, f
     return 0.0, 0.0
 
 
-@compiled
+@allocating
 def _find_medians(
     right: Integers, rows: Rows, reached: LeafAssignment, y: Floats, median: Floats, spread: Floats
 ) -> None:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuforest.core.arrays import Flags, Floats, Integers, unit_for
-from gpuforest.core.jit import compiled, inlined
+from gpuforest.core.jit import allocating, compiled, inlined
 from gpuforest.core.logarithm import deviance
 from gpuforest.core.threads import even_ranges, run_all
 from gpuforest.fit.job import FitJob
@@ -175,7 +175,7 @@ def _loss_of(residual: float, wanted: _ScoredTargets, row: int, column: int) -> 
     return prediction * deviance(y / prediction)
 
 
-@compiled
+@allocating
 def _add_residuals(
     nodes: _Nodes,
     rows: Integers,

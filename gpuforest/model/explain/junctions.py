@@ -22,7 +22,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest.core.arrays import Integers, Records
-from gpuforest.core.jit import compiled, inlined
+from gpuforest.core.jit import allocating, inlined
 from gpuforest.model.explain.covers import TreeCovers
 from gpuforest.model.tree import Tree
 
@@ -83,7 +83,7 @@ def junctions_of(tree: Tree, covers: TreeCovers) -> TreeJunctions:
     return TreeJunctions(covers.depth, n_runs, lists.junctions, level_starts, run_starts)
 
 
-@compiled
+@allocating
 def _list_passes(left_leaves: NDArray[np.int32], covers: TreeCovers, lists: _Lists) -> None:
     """Add to `lists` a junction, or record of an internal node, for each node that each of SHAP's
     passes over a tree visits. If `lists.junctions` is empty, only count them.

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest.core.arrays import Floats, Records
-from gpuforest.core.jit import compiled
+from gpuforest.core.jit import allocating, compiled
 from gpuforest.model.explain.explainer import records_of
 
 
@@ -102,7 +102,7 @@ def require_rows_in_every_leaf(first: np.ndarray) -> None:
         )
 
 
-@compiled
+@allocating
 def _group(
     leaves: NDArray[np.int32], n_leaves: int, rank: NDArray[np.uint32], weight: Floats
 ) -> tuple[NDArray[np.uint32], NDArray[np.uint32], Floats]:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from gpuforest.core.arrays import Floats, Integers
 from gpuforest.core.constants import MAX_CLASSES
 from gpuforest.core.criteria import Criterion, FittedSplit, Token
-from gpuforest.core.jit import compiled, inlined
+from gpuforest.core.jit import allocating, compiled, inlined
 from gpuforest.model.nodes import (
     NO_NODE,
     Impurities,
@@ -211,7 +211,7 @@ def _fill_impurities(
         impurity[node] = fraction_a * impurity[a] + fraction_b * impurity[b] + decrease[node]
 
 
-@compiled
+@allocating
 def _list_gaps(
     stack: _Stack, right: Integers, weight: Floats, width: int, factor: Floats, ends: Integers
 ) -> tuple[NDArray[np.uint16], Floats]:

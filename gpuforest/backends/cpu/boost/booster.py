@@ -1,6 +1,7 @@
 """The CPU's implementation of `Booster`: see backends/boosting/job.py."""
 
 import math
+from typing import cast
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from gpuforest.backends.cpu.boost.losses import ScoredRows, new_float_blocks, sc
 from gpuforest.backends.cpu.boost.rounds import GrownRounds, add_round, work_on
 from gpuforest.backends.cpu.boost.team import run_team
 from gpuforest.backends.cpu.boost.workspace import Limits, limits_of, new_workspace
+from gpuforest.backends.cpu.data.matrix import HostMatrix
 from gpuforest.backends.cpu.predict import leaf_sums
 from gpuforest.backends.protocol import Table
 from gpuforest.core.arrays import Floats
@@ -47,7 +49,7 @@ class _ValidationRows:
     def __init__(
         self, validation: Validation, loss: Loss, plan: BoostingPlan, n_threads: int
     ) -> None:
-        self._matrix, self._n_threads = validation.matrix, n_threads
+        self._matrix, self._n_threads = cast(HostMatrix, validation.matrix), n_threads
         self.rows = scored_rows(*validation.labels, loss, plan)
         self.total_weight = weighing_of(validation.labels.weights, self.rows.n).total
 

@@ -43,9 +43,11 @@ def new_cache(n_cells: int, max_leaves: int, n_bytes: int, n_threads: int) -> Hi
         aligned_empty(n_words, np.int64),
         n_words,
         n_cells,
-        *np.zeros((3, _MOST_SLOTS + 1), np.int64),
-        aligned_empty((n_threads - 1) * slot_words, np.int64),
-        np.zeros(n_threads, np.int64),
+        owners=np.zeros(_MOST_SLOTS, np.int64),
+        sizes=np.zeros(_MOST_SLOTS, np.int64),
+        free=np.zeros(_MOST_SLOTS + 1, np.int64),
+        partials=aligned_empty((n_threads - 1) * slot_words, np.int64),
+        is_summed=np.zeros(n_threads, np.int64),
     )
 
 

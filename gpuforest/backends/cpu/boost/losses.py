@@ -38,13 +38,13 @@ class ScoredRows(NamedTuple):
     weights: Pointer[float]  # Empty unless `is_weighted`.
     is_weighted: bool
     weight_unit: float
-    scores: Pointer[float]  # By score and row.
+    scores: Floats  # By score and row.
     n_scores: int
     # By score and row, for the losses that have one: see `_renew_exponentials`. They are those of
     # the round's start, so that a class's tree does not affect the next one's.
     exponentials: Pointer[float]
     reciprocals: Pointer[float]  # For softmax, by row: 1 over the sum of its exponentials.
-    loss_sums: Pointer[float]  # The weighted loss of each BLOCK of rows.
+    loss_sums: Floats  # The weighted loss of each BLOCK of rows.
     kind: int  # A LossKind. Absolute error is a quantile loss here.
     power: float
     above: float  # This and the next are as in BoostingPlan.

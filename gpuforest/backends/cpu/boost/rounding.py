@@ -182,6 +182,12 @@ def _stochastic(value: float, noise: int) -> int:
 
 
 @inlined
+def _square_of_short(value: int) -> int:
+    """Return the square of an integer of at most 32 bits, in a way that AVX2 has for vectors."""
+    return as_int(np.int32(value) * np.int32(value))
+
+
+@inlined
 def drop_unseen(
     plan: BoostingPlan, scales: TreeScales, start: int, n: int, block: FloatBlock
 ) -> None:
@@ -218,7 +224,7 @@ def round_block(
             hessian = _stochastic(h[i] * h_scale, noise >> 16)
             pairs[i] = (gradient << 16) + hessian
             sum, weight = sum + gradient, weight + hessian
-            square += np.int32(gradient) * np.int32(gradient)
+            square += _square_of_short(gradient)
     else:
         pairs, is_packed = at(out.wide, 2 * start), as_int(scales.form == PACKED)
         shift, dropped = scales.count_bits * is_packed, plan.wide_bits - 15
@@ -226,7 +232,7 @@ def round_block(
             gradient, hessian = rounded(g[i] * g_scale), rounded(h[i] * h_scale)
             pairs[2 * i], pairs[2 * i + 1] = hessian << shift | is_packed, gradient
             sum, weight = sum + gradient, weight + hessian
-            square += np.int32(gradient >> dropped) * np.int32(gradient >> dropped)
+            square += _square_of_short(gradient >> dropped)
     sums.sum += sum
     sums.weight += weight
     sums.square += square

@@ -121,7 +121,7 @@ def _sparse_entries(
     """Return the stored entries that the searched features have in these rows, or in all."""
     columns, n_rows = table.bins, table.n_rows if rows is None else len(rows)
     positions = np.full(table.n_features, -1, np.int32)
-    positions[features.numbers] = np.arange(features.n)
+    positions[np.asarray(features.numbers)] = np.arange(features.n)
     is_kept, row_indices = (positions >= 0)[columns.features], columns.rows
     if rows is not None:
         indices = np.full(table.n_rows, n_rows, np.uint32)

@@ -17,7 +17,7 @@ from gpuforest.core.intrinsics import (
     pointers,
     prefetch,
 )
-from gpuforest.core.jit import compiled, inlined
+from gpuforest.core.jit import allocating, compiled, inlined
 from gpuforest.model.explain.explainer import Explainer
 from gpuforest.model.explain.path_steps import DENSE_CLASSES, TreeSteps
 
@@ -89,7 +89,7 @@ def _climb(
         n = n_climbing
 
 
-@compiled
+@allocating
 def _add_paths(
     leaves: np.ndarray,
     offset: int,

@@ -34,7 +34,7 @@ from gpuforest.core.intrinsics import (
     pointers,
     prefetch,
 )
-from gpuforest.core.jit import compiled, inlined, inner
+from gpuforest.core.jit import allocating, inlined, inner
 from gpuforest.core.records import TreeAddresses
 from gpuforest.core.sparse import SparseMatrix
 from gpuforest.core.threads import run_all
@@ -173,7 +173,7 @@ def _add_losses(
         _add_amount(at(sums, 2 * as_int(path.group)), amount, scoring.scale)
 
 
-@compiled
+@allocating
 def _add_loss_increases(
     trees: Records,
     matrix: MatrixView,

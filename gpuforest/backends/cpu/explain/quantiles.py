@@ -23,7 +23,7 @@ from gpuforest.core.intrinsics import (
     pointers,
     prefetch,
 )
-from gpuforest.core.jit import compiled, inlined, inner
+from gpuforest.core.jit import allocating, inlined, inner
 from gpuforest.core.records import dtype_of
 from gpuforest.model.explain.kept_targets import KeptTargets
 
@@ -203,7 +203,7 @@ def _search(
     return low
 
 
-@compiled
+@allocating
 def _find_quantiles(
     leaves: np.ndarray,
     offset: int,

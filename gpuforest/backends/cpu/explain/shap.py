@@ -38,7 +38,7 @@ from gpuforest.backends.cpu.simd import (
 from gpuforest.core.arrays import Floats, Records
 from gpuforest.core.constants import DIVERGED, GOES_LEFT, GOES_RIGHT, IS_CATEGORICAL
 from gpuforest.core.intrinsics import Pointer, as_int, at, keep_alive, pick, pointer_to, pointers
-from gpuforest.core.jit import compiled, inlined, inner
+from gpuforest.core.jit import allocating, inlined, inner
 from gpuforest.core.records import (
     COVER,
     INTERNAL_NODE,
@@ -399,7 +399,7 @@ def _hand_over(
                 results[i * n_credits * n_outputs] += total(block.sums[slot * n + i])
 
 
-@compiled
+@allocating
 def _add_walks(
     trees: Records,
     covered: Records,

@@ -14,7 +14,7 @@ from gpuforest.backends.cpu.data.matrix import HostMatrix
 from gpuforest.backends.cpu.predict.leaf_sums import apply
 from gpuforest.core.arrays import Floats, Integers, Rows
 from gpuforest.core.intrinsics import Pointer, as_int, at, pointers, prefetch
-from gpuforest.core.jit import compiled, inlined
+from gpuforest.core.jit import allocating, compiled, inlined
 from gpuforest.core.threads import even_ranges, run_all
 from gpuforest.model.paths import MAX_VISITS
 from gpuforest.model.tree import Forest
@@ -78,7 +78,7 @@ def _replace_least(heap: Pointer[int], n: int, key: int) -> None:
     heap[index] = key
 
 
-@compiled
+@allocating
 def _find_keys(leaf_rows: _LeafRows, leaves: NDArray[np.int32], first: int, keys: Integers) -> None:
     """Write to each row of `keys` the k reference rows that share most leaves with a row, unsorted.
 

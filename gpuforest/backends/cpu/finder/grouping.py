@@ -9,7 +9,7 @@ from gpuforest.backends.protocol import Grouping, UnsoundValuesError
 from gpuforest.core.arrays import Floats, Integers, Rows
 from gpuforest.core.constants import LEAST_WEIGHT, MAX_MAGNITUDE
 from gpuforest.core.intrinsics import as_int, pointers
-from gpuforest.core.jit import compiled, inlined
+from gpuforest.core.jit import allocating, compiled, inlined
 
 NO_ROWS, NO_FLOATS, _NO_NODES = np.empty(0, np.uint32), np.empty(0), np.empty(0, np.int64)
 
@@ -70,7 +70,7 @@ def _group_of(row: int, y: Floats, weights: Floats, nodes: Integers, n_classes: 
     return node * n_classes + (as_int(y[row]) if n_classes > 1 else 0)
 
 
-@compiled
+@allocating
 def _sort(y: Floats, weights: Floats, rows: Rows, nodes: Integers, stops: Integers) -> Rows:
     """Return `rows` sorted stably by node and class, with a counting sort.
 

@@ -24,7 +24,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest.core.arrays import Flags, Floats, Integers, Records
-from gpuforest.core.jit import compiled
+from gpuforest.core.jit import allocating
 from gpuforest.core.records import INTERNAL_NODE, Int32, dtype_of
 from gpuforest.model.pools import Pools
 from gpuforest.model.tree import Forest, Tree
@@ -157,7 +157,7 @@ def _codings(trees: tuple[Tree, ...]) -> list[tuple[int, Integers, _Coding]]:
     return found
 
 
-@compiled
+@allocating
 def _number_leaves(left_leaves: NDArray[np.uint32], splits: Records, n_leaves: Integers) -> None:
     """Fill in each split's `first_leaf` and `right_leaf`, given the number of leaves on its left,
     for trees of `n_leaves` leaves each."""

@@ -42,7 +42,7 @@ from gpuforest.core.intrinsics import (
     pointer_to,
     pointers,
 )
-from gpuforest.core.jit import compiled, inlined, inner
+from gpuforest.core.jit import allocating, inlined, inner
 from gpuforest.core.threads import even_ranges, run_all
 from gpuforest.model.tree import Forest
 
@@ -205,7 +205,7 @@ def _fill_columns(
             columns = at(columns, BLOCK_ROWS)
 
 
-@compiled
+@allocating
 def _score_rows(trees: ByteTrees, matrix: MatrixView, start: int, stop: int, out: Floats) -> None:
     """Write the raw scores of rows start to stop to out[row, score].
 

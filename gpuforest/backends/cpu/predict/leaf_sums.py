@@ -48,7 +48,7 @@ from gpuforest.core.intrinsics import (
     pointers,
     prefetch,
 )
-from gpuforest.core.jit import compiled, inlined, inner
+from gpuforest.core.jit import allocating, compiled, inlined, inner
 from gpuforest.core.records import TreeAddresses
 from gpuforest.core.sparse import SparseMatrix
 from gpuforest.core.threads import even_ranges, run_all
@@ -187,7 +187,7 @@ def _walk_and_put(
         start = stop
 
 
-@compiled
+@allocating
 def _visit(
     trees: Records,
     matrix: MatrixView,
@@ -275,7 +275,7 @@ def _settle_unsure(
         walk.leaves[walk.rows[i]] = walk.walkers[i].leaf
 
 
-@compiled
+@allocating
 def _visit_packed(
     batch: PackedTrees, matrix: MatrixView, start: int, stop: int, out: Output
 ) -> None:

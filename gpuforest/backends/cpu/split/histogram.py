@@ -155,7 +155,8 @@ def add_block(
     """Add the block's first n rows to the histograms of all chosen features. The block has each
     row's sums, of `len(kind)` words, and the offset of its bins.
 
-    Each pass over the rows serves up to eight features, with an unrolled loop for each number.
+    Each pass over the rows serves up to eight features, with an unrolled loop for each number. Of
+    listed features with four words a bin it serves four, which fill the first-level cache.
     Without the loop for adjacent features, a search of all features takes 1.2 times as long.
     Without those for 2, 3, 5 and 6, fits that draw few features take up to 1.15 times as long.
     """
@@ -169,10 +170,10 @@ def add_block(
         elif n_more >= 8 and bins.feature_stride == 1 and len(kind) <= 2:
             _add_listed(kind, bins, f, 8, block, n, own)
             k += 8
-        elif n_more == 6:
+        elif n_more == 6 and len(kind) <= 2:
             _add_listed(kind, bins, f, 6, block, n, own)
             k += 6
-        elif n_more == 5:
+        elif n_more == 5 and len(kind) <= 2:
             _add_listed(kind, bins, f, 5, block, n, own)
             k += 5
         elif n_more >= 4:

@@ -61,7 +61,7 @@ class Winner(NamedTuple):
     """The best of some candidates."""
 
     merit: int  # As an `ordered` integer, or NO_GAIN if none is allowed.
-    index: int
+    candidate: int  # Its index.
 
 
 class _Sides(NamedTuple):
@@ -129,7 +129,8 @@ def _true_merit(scorer: NewtonScorer, rules: FeatureRules, sides: _Sides, tag: i
     left, right = _excess(scorer, sides.left_sum, a), _excess(scorer, sides.right_sum, b)
     merit = gap * gap / (a * b) - (a + b) * (left * left / a + right * right / b)
     n_left = np.int32(tag // TAG_BIN + 1 + (tag & TAG_MISSING_LEFT != 0))
-    freedom = np.sqrt(np.float64(max(n_left * (np.int32(rules.n_categories) - n_left), 1))) - 1.0
+    n_pairs = np.float64(n_left * (np.int32(rules.n_categories) - n_left))
+    freedom = np.sqrt(n_pairs if n_pairs > 1 else 1.0) - 1.0
     merit -= (a + b) * (rules.noise * freedom)
     share_a_bound = ((left > 0) & (right > 0)) | ((left < 0) & (right < 0))
     is_reversed = (rules.sign * gap > 0) & (tag & TAG_MISSING_ALONE == 0)
