@@ -9,6 +9,7 @@ node *rebins* the feature: it spreads bins of its own between the feature's min 
 and searches again.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -38,7 +39,7 @@ from gpuforest.backends.cpu.split.criteria import by_target
 from gpuforest.backends.cpu.split.histogram import FEATURES_AT_ONCE, Selection, histogram_at
 from gpuforest.backends.cpu.split.node_search import better_split
 from gpuforest.backends.cpu.split.scoring import NO_GAIN, Choice, improve
-from gpuforest.backends.cpu.split.statistics import ByType, Moments, RowSet
+from gpuforest.backends.cpu.split.statistics import Moments, RowSet
 from gpuforest.backends.cpu.split.subtraction import build_all, claim_histograms, is_still_cached
 from gpuforest.backends.cpu.split.workspace import Growth, Node, Workspace
 from gpuforest.backends.cpu.splitters.histogram.scratch import HistogramSplitter
@@ -235,7 +236,9 @@ def _open_classes(growth: Growth, work: Workspace[HistogramSplitter], node: Node
 
 
 _open = by_target(sums=_open_sums, classes=_open_classes)
-_search_batch: ByType = by_target(sums=_search_sums, classes=_search_classes)
+_search_batch: Callable[..., Callable[..., _Found]] = by_target(
+    sums=_search_sums, classes=_search_classes
+)
 
 
 @inlined
