@@ -18,6 +18,7 @@ MODELS = {
     "Tuned forest": ("RandomForest", {"max_features": "oob", "min_samples_split": "oob"}),
     "Extra trees": ("ExtraTrees", {}),
     "Booster": ("HistGradientBoosting", {}),
+    "Tuned booster": ("HistGradientBoosting", {"tune": True}),
 }
 
 

@@ -7,9 +7,21 @@ from importlib.machinery import ModuleSpec
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 
-from benchmarks import boosters, boosting, estimates, first_run, gpu_host, peers
+from benchmarks import (
+    boosted_accuracy,
+    boosters,
+    boosting,
+    choice,
+    estimates,
+    first_run,
+    gpu_host,
+    peers,
+    tuned_boosting,
+    workloads,
+)
 from gpuforest.backends.estimates import RATES
 
 
@@ -100,3 +112,24 @@ def test_a_first_run_is_timed_in_each_checkout_with_an_empty_cache(tmp_path, mon
     first_run.run(tmp_path)
     last = capsys.readouterr().out.splitlines()[-1]
     assert last == "| All | 4.00 s (4.00) | 2.00 s (2.00) | 16.00 s (16.00) | 0.25 (0.25) |"
+
+
+@pytest.fixture
+def small_job(tmp_path):
+    X, y = workloads.synthetic(600, 3)
+    pd.DataFrame(X, columns=list("abc")).assign(target=y).to_parquet(path := tmp_path / "t.parquet")
+    (job,) = workloads.from_files([str(path)])
+    return job
+
+
+def test_the_errors_of_models_are_held_out_and_beat_a_constant(small_job):
+    constant, errors, _ = choice.measure(small_job, 1, "cpu")
+    assert all(0.4 < error < constant for error in errors.values())  # The noise alone gives 0.5.
+    tuned, _ = tuned_boosting.measure_gpuforest(tuned_boosting.sample_of(small_job, 0), 0)
+    assert tuned == errors["Tuned booster"]
+
+
+def test_boosters_are_compared_on_the_same_splits(small_job):
+    ours, theirs = boosted_accuracy.losses(small_job, {"max_iter": 5}, 2, 1, "cpu")
+    np.testing.assert_allclose(ours, theirs, rtol=0.02)
+    assert ours[0] != pytest.approx(ours[1], rel=0.02)

@@ -257,3 +257,10 @@ def test_the_leader_works_alone_if_no_thread_can_start(monkeypatch):
     monkeypatch.setattr(threading.Thread, "start", refuse)
     booster.grow(range(3))
     np.testing.assert_array_equal(booster.scores()[0], boosted(X, y, RULES).scores)
+
+
+@pytest.mark.parametrize("n_rows, n_threads", [(1000, 1), (100_000, 8)])
+def test_threads_join_only_a_table_that_has_work_for_them(n_rows, n_threads):
+    X = np.random.default_rng(0).normal(size=(n_rows, 10))
+    booster = booster_of(X, X[:, 0], RULES._replace(max_leaves=31), n_threads=8)
+    assert booster._work.team.n_threads == n_threads
