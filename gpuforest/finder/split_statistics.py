@@ -210,7 +210,7 @@ def describe_best(
     return any_needs_float64
 
 
-@compiled
+@allocating  # Numba's `max` of an array can allocate.
 def describe_classes(
     settings_fields: tuple, class_weights: Integers, nodes: Records, out: Records, sides: Floats
 ) -> bool:

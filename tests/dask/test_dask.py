@@ -668,7 +668,7 @@ def test_constraints_by_name_hold_in_a_fit_on_a_cluster(client):
     sharded = fit(clone(model), *parts, client=client, shard_rows=800)
     predictions = [sharded.predict(X.assign(c=value)) for value in np.linspace(0, 1, 30)]
     assert np.diff(predictions, axis=0).min() == 0 < np.diff(predictions, axis=0).max()
-    with pytest.raises(ValueError, match="monotonic_cst names columns"):
+    with pytest.raises(ValueError, match=r"unexpected feature names: \['z'\]"):
         fit(model.set_params(monotonic_cst={"z": 1}), *parts, client=client)
 
 

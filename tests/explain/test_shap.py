@@ -158,7 +158,7 @@ def test_an_interrupt_is_noticed_between_chunks_and_leaves_the_model_sound(monke
         walking._plans.clear()
         patch.setattr(walking, "_add_walks", interrupted)
         model.set_params(n_jobs=1).shap_values(np.tile(rows, (100, 1)))
-    ((*_, chunk, _),) = calls
+    ((*_, chunk, _, _),) = calls
     assert chunk.stop_walk < 2 * 5 and chunk.stop_row <= walking._BLOCK_ROWS
     np.testing.assert_equal(model.shap_values(rows), expected)
 
