@@ -17,7 +17,7 @@ from gpuforest.check.references import REFERENCES
 from gpuforest.check.stages import STAGES, Inputs, Place, Stage
 
 _PACKAGES = ("numpy", "numba", "llvmlite", "scipy", "scikit-learn")
-_ROW = "{:<46}{:<11}{:>12}{:>12}"
+_ROW = "{:<58}{:<11}{:>12}{:>12}"
 
 
 class Outcome(NamedTuple):

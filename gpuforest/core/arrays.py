@@ -1,7 +1,7 @@
 """Type aliases for arrays, and functions that lay out arrays as the compiled loops need them."""
 
 import math
-from typing import Protocol, Self, TypeVar
+from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -85,6 +85,16 @@ def plain(array: NDArray[Element]) -> NDArray[Element]:
     Numba would compile a loop again for each other kind of array.
     """
     return np.require(array, requirements=["C", "W"])
+
+
+def with_plain_arrays(value: Any) -> Any:
+    """Return a value with `plain` applied to it if it is an array, or to the arrays in it if it is
+    a named tuple. Ray, Dask and joblib unpickle arrays as read-only."""
+    if isinstance(value, np.ndarray):
+        return plain(value)
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return type(value)(*map(with_plain_arrays, value))
+    return value
 
 
 def aligned_zeros(n_words: int) -> Integers:

@@ -14,7 +14,7 @@ from gpuforest import tables
 from gpuforest.backends.cuda import driver
 from gpuforest.backends.placing import placed_on
 from gpuforest.backends.protocol import SplitQuery
-from gpuforest.core.arrays import Array, Flags, Floats, Integers, Records
+from gpuforest.core.arrays import Array, Flags, Floats, Integers, Records, with_plain_arrays
 from gpuforest.core.criteria import SQUARED_ERROR
 from gpuforest.core.records import PARTITION_NODE
 from gpuforest.finder import arguments, chosen_splits, constraints, export, growth, histogram_cache
@@ -117,7 +117,9 @@ class Partition:
 
         "origins" tells which partitions' `Splits` still apply to this one's nodes.
         """
-        self._searcher = Searcher(state.pop("source"), state.pop("grouping"), state["classes_"])
+        source = state.pop("source")
+        state = {name: with_plain_arrays(value) for name, value in state.items()}
+        self._searcher = Searcher(source, state.pop("grouping"), state["classes_"])
         inherited = state.pop("origins")
         vars(self).update(state, _is_interrupted=False)
         if self._y_device is not None and driver.unusable_reason(self._y_device):

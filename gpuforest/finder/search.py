@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gpuforest.backends.protocol import SplitQuery
-from gpuforest.core.arrays import Array, DeviceArray
+from gpuforest.core.arrays import Array, DeviceArray, plain
 from gpuforest.finder import arguments, routing
 from gpuforest.finder.arguments import RowArguments
 from gpuforest.finder.categories import left_categories
@@ -71,7 +71,7 @@ class SplitFinder:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Restore a pickled finder. One from a GPU opens on the CPU if that GPU cannot be used."""
-        vars(self).update(state, device_=state["_source"].backend.name)
+        vars(self).update(state, _all=plain(state["_all"]), device_=state["_source"].backend.name)
 
     def best_split(
         self,

@@ -18,7 +18,7 @@ from gpuforest.backends.protocol import (
     Table,
     UnsoundValuesError,
 )
-from gpuforest.core.arrays import Floats, Integers, Records, Signs
+from gpuforest.core.arrays import Floats, Integers, Records, Signs, with_plain_arrays
 from gpuforest.core.constants import CLASS_BITS, FROM_ROWS, N_BINS, NO_SLOT
 from gpuforest.core.criteria import Statistic
 from gpuforest.core.records import PARTITION_NODE
@@ -51,7 +51,7 @@ class Quantized(NamedTuple):
     def __reduce__(self) -> tuple[Callable[..., "Quantized"], tuple[object, ...]]:
         """Return how to pickle or deep-copy the table. Bins on a GPU go by way of the host."""
         if self.backend.name == "cpu":
-            return Quantized, tuple(self)
+            return _restored, tuple(self)
         from gpuforest.backends.cuda.data.bins import download_bins
 
         on_host = self._replace(
@@ -59,6 +59,14 @@ class Quantized(NamedTuple):
             table=self.table._replace(bins=download_bins(self.table)),
         )
         return _moved_to_gpu, (on_host, int(self.backend.name.removeprefix("cuda:")))
+
+
+def _restored(*fields: Any) -> Quantized:
+    """Return an unpickled table on the host, with arrays that the compiled loops take."""
+    source = Quantized(*fields)
+    return source._replace(
+        table=with_plain_arrays(source.table), bin_limits=with_plain_arrays(source.bin_limits)
+    )
 
 
 def _moved_to_gpu(source: Quantized, index: int) -> Quantized:

@@ -16,17 +16,20 @@ from gpuforest.precompile.inputs import (
     PLACE,
     Data,
     Job,
+    Shape,
     data_of,
     shapes_for,
 )
 
 # Whether the table is sparse, and its `max_bins`. Without a limit, a bin takes four bytes.
 _TABLES = (False, 255), (False, None), (True, 255), (True, None)
+_SHARED_ROWS = 100_000
 
 
 def searching_jobs() -> list[Job]:
-    """Return a job for each criterion and kind of table."""
-    return [partial(_search, each, *table) for table in _TABLES for each in every_criterion()]
+    """Return a job for each criterion and kind of table, and one that shares work among threads."""
+    jobs = [partial(_search, each, *table) for table in _TABLES for each in every_criterion()]
+    return [*jobs, _search_on_threads]
 
 
 def _search(criterion: Criterion, is_sparse: bool, max_bins: int | None) -> None:
@@ -45,6 +48,12 @@ def _search(criterion: Criterion, is_sparse: bool, max_bins: int | None) -> None
             _ask(finder, data, options)
             for signs in (None, data.signs) if shape.n_classes <= 2 else (None,):
                 _grow(finder.partition(data.y, monotonic_cst=signs, **options), data, categorical)
+
+
+def _search_on_threads() -> None:
+    """Grow a partition of so many rows that its threads divide them."""
+    data = data_of(Shape(1, 0), _SHARED_ROWS)
+    _grow(SplitFinder(data.X, **PLACE).partition(data.y), data, None)
 
 
 def _ask(finder: SplitFinder, data: Data, options: dict[str, Any]) -> None:

@@ -14,9 +14,12 @@ from gpuforest import (
     RandomForestClassifier,
     RandomForestRegressor,
 )
-from gpuforest.core.criteria import ABSOLUTE_ERROR, SQUARED_ERROR, Criterion, tree_criteria
+from gpuforest.core.criteria import ABSOLUTE_ERROR, GINI, SQUARED_ERROR, Criterion, tree_criteria
 from gpuforest.estimators.base import fitted_of
 from gpuforest.fit import hold_out_schedule
+from gpuforest.model.explain.covers import covers_of
+from gpuforest.model.explain.junctions import junctions_of
+from gpuforest.model.explain.path_steps import DENSE_CLASSES
 from gpuforest.model.thresholds import widened
 from gpuforest.precompile.inputs import (
     CATEGORICAL_FEATURES,
@@ -57,8 +60,15 @@ def growing_jobs() -> list[Job]:
 def using_jobs() -> list[Job]:
     """Return the jobs that need fitted forests, and so are best run after those that grow them."""
     uses = predict, explain, save, _score_out_of_bag, _inspect
-    others = _tune, _prune, _keep_targets, _draw_in_other_ways, _serve_exports_and_old_files
-    return [*(partial(_use_each_forest, use) for use in uses), *others]
+    return [
+        *(partial(_use_each_forest, use) for use in uses),
+        _tune,
+        _prune,
+        _keep_targets,
+        _draw_in_other_ways,
+        _explain_in_other_ways,
+        _serve_exports_and_old_files,
+    ]
 
 
 def _tasks() -> list[tuple[Criterion, Shape]]:
@@ -157,6 +167,15 @@ def _draw_in_other_ways() -> None:
             model = _forest(criterion, **options)
             if _is_accepted(model, data_of(shape, FEW_ROWS), is_weighted):
                 _ = model.estimators_samples_
+
+
+def _explain_in_other_ways() -> None:
+    """Explain a forest of many classes, and list a tree's junctions, as the host does for a GPU."""
+    data = data_of(Shape(1, DENSE_CLASSES + 1), FEW_ROWS)
+    model = _forest(GINI).fit(data.X, data.y)
+    explain(model, data)
+    forest = fitted_of(model).forest
+    junctions_of(forest.trees[0], covers_of(forest, 1).trees[0])
 
 
 def _serve_exports_and_old_files() -> None:

@@ -15,6 +15,7 @@ from gpuforest.backends.cuda import driver
 from gpuforest.backends.placing import placed_on
 from gpuforest.finder.searcher import Searcher
 from gpuforest.tables import to_host
+from tests.support.pickles import unpickled_read_only
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(3000, 5)).round(1)
@@ -25,6 +26,7 @@ COPIERS = {
     "copy": copy.copy,
     "deepcopy": copy.deepcopy,
     "pickle": lambda original: pickle.loads(pickle.dumps(original)),
+    "read-only pickle": unpickled_read_only,
 }
 each_copier = pytest.mark.parametrize("duplicate", COPIERS.values(), ids=COPIERS)
 PARTITIONS = {

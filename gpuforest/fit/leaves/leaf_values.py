@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuforest.backends.protocol import Targets
-from gpuforest.core.arrays import Floats, Integers, Rows
+from gpuforest.core.arrays import Floats, Integers, Rows, plain
 from gpuforest.core.intrinsics import as_int, at, bits_float, float_bits, pick, pointers, prefetch
 from gpuforest.core.jit import allocating, compiled, inlined
 from gpuforest.core.logarithm import deviance
@@ -58,7 +58,8 @@ def with_medians(tree: Tree, reached: LeafAssignment, y: Floats, order: Rows) ->
     """
     nodes, (n_rows, weight, *_) = NodeTable(tree.internal_nodes), tree.leaves
     median, spread = np.zeros((2, len(nodes.right)))
-    _find_medians(nodes.right, order[reached.weights[order] > 0], reached, y, median, spread)
+    rows = order[reached.weights[order] > 0]
+    _find_medians(nodes.right, rows, reached, plain(y), median, spread)
     at_leaves = median[nodes.leaves], spread[nodes.leaves]
     return tree._replace(
         leaves=Medians(n_rows, weight, *at_leaves, median[~nodes.is_leaf], spread[~nodes.is_leaf])

@@ -138,16 +138,23 @@ def _fill_bins(
 
 @compiled
 def _fill_pooled_bins(
-    matrix: MatrixView, feature: int, by_bin: Floats, pool_bin: int, missing_bin: int, out: Bytes
+    matrix: MatrixView,
+    feature: int,
+    by_bin: Floats,
+    pool_bin: int,
+    missing_bin: int,
+    out: Bytes,
+    column: int,
 ) -> None:
-    """Write to `out` each row's bin of a categorical feature: the index of its value in `by_bin`,
-    which ascends, or else `pool_bin`, or `missing_bin` for NaN."""
+    """Write to a column of `out` each row's bin of a categorical feature: the index of its value in
+    `by_bin`, which ascends, or else `pool_bin`, or `missing_bin` for NaN."""
     categories = pointers(by_bin)
     for row in range(len(out)):
         value, bin, n = value_at(matrix, row, feature), 0, len(by_bin)
         while n > 1:
             bin, n = bin + pick(categories[bin + (n >> 1)] <= value, n >> 1, 0), n - (n >> 1)
-        out[row] = pick(categories[bin] == value, bin, pick(value == value, pool_bin, missing_bin))
+        otherwise = pick(value == value, pool_bin, missing_bin)
+        out[row, column] = pick(categories[bin] == value, bin, otherwise)
 
 
 class CpuBinner:
@@ -247,10 +254,11 @@ class CpuBinner:
 
     def fill_pooled_bins(self, bins: np.ndarray, feature: int, pooling: Pooling) -> None:
         """Write the bins of a categorical feature whose rare categories share one."""
-        out = bins[:, feature] if bins.dtype == np.uint8 else bins[feature]
+        feature = int(feature)
+        out, column = (bins, feature) if bins.dtype == np.uint8 else (bins[feature, :, None], 0)
         by_bin, missing_bin = pooling.by_bin, int(np.iinfo(bins.dtype).max)
         matrix = view_matrix(self.values)
-        _fill_pooled_bins(matrix, int(feature), by_bin, pooling.pool_bin, missing_bin, out)
+        _fill_pooled_bins(matrix, feature, by_bin, pooling.pool_bin, missing_bin, out, column)
 
     def new_wide_bins(self) -> np.ndarray:
         """Allocate four bytes for each value of the matrix, feature by feature."""
