@@ -10,6 +10,7 @@ import hashlib
 from collections.abc import Iterable, Iterator
 from types import SimpleNamespace
 
+import numba
 from llvmlite import binding
 from numba.core import codegen, types
 
@@ -44,12 +45,19 @@ class _Library(codegen.JITCodeLibrary):
     """The code of one function."""
 
     def _optimize_functions(self, module: binding.ModuleRef) -> None:
-        """Simplify each function by itself. Numba would also set that up for mere declarations."""
-        if module.name == WRAPPER_MODULE:
+        """Simplify each function by itself.
+
+        Numba sets up its passes again for each function, even a mere declaration, so it is shown
+        only the defined ones. Release 0.61 gets no such help: it needs the real module, and its
+        llvmlite cannot add an attribute to a function.
+        """
+        if numba.version_info.short < (0, 62):
+            super()._optimize_functions(module)
+        elif module.name == WRAPPER_MODULE:
             leave_unoptimized(module)
-            return
-        defined = [function for function in module.functions if not function.is_declaration]
-        super()._optimize_functions(SimpleNamespace(functions=defined))
+        else:
+            defined = [function for function in module.functions if not function.is_declaration]
+            super()._optimize_functions(SimpleNamespace(functions=defined))
 
 
 class _DeferredLibrary(_Library):
