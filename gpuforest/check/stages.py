@@ -326,7 +326,8 @@ def _grow_generic(inputs: Inputs, place: Place, criterion: Criterion) -> Outputs
     at_random.set_params(categorical_features=[1])
     grow("categories", at_random, few.astype(np.float64), y, max_depth=3)
     grow("categories in float32", at_random, few, y)
-    grow("categories in chunks", at_random, inputs.X[:, :2], y, max_depth=1, n_estimators=1)
+    at_random.set_params(max_depth=1, n_estimators=1, bootstrap=False)
+    grow("categories in chunks", at_random, inputs.X[:, :2], y)
     return outputs
 
 

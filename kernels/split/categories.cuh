@@ -79,10 +79,10 @@ template <class Read> DEVICE LaneRanks rank_categories(Read read, f64 smoothing,
     return {bytes, n};
 }
 
-// Fill in `order` with what `rank_categories` finds for the same arguments. Whole warp.
+// Fill in `order`, which no lane may still be reading, with what `rank_categories` finds for the same arguments.
+// Whole warp.
 template <class Read> DEVICE void order_categories(CategoryOrder& order, Read read, f64 smoothing, i64 min_rows) {
     const LaneRanks ranks = rank_categories(read, smoothing, min_rows);
-    __syncwarp();  // The previous order is no longer read.
 #pragma unroll
     for (i32 j = 0; j < MASK_WORDS; j++) {
         order.ranks[32 * j + lane()] = ranks.of(j);

@@ -90,6 +90,14 @@ def order_categories():
     use_usual_kernels()
 
 
+def find_categories():
+    """The finder's categorical splits of a large node and a small one, with wide bins and bytes."""
+    X, y = table()
+    for max_bins in 255, None:
+        finder = SplitFinder(X, categorical_features=[1], max_bins=max_bins, device="cuda")
+        finder.best_split(y), finder.best_split(y, rows=np.arange(500))
+
+
 def split_at_random():
     X, y = (each[: 2 * TILE + 100] for each in table())
     for kind, targets in (ExtraTreesRegressor, y), (ExtraTreesClassifier, np.floor(40 * y)):
@@ -133,6 +141,11 @@ def boost():
         booster_on(CudaBackend(0, 1), *job_of(case)).grow(range(1))
 
 
+def order_categories_and_boost():
+    order_categories()
+    boost()
+
+
 # What reaches the files that the usual jobs do not.
 USES = {
     **dict.fromkeys(
@@ -148,9 +161,10 @@ USES = {
         split_at_random,
     ),
     **dict.fromkeys(
-        ["split/categories.cuh", "splitters/histogram/scan.cuh", "splitters/histogram/small.cuh"],
-        order_categories,
+        ["splitters/histogram/scan.cuh", "splitters/histogram/small.cuh"], order_categories
     ),
+    "finder/categories.cu": find_categories,
+    "split/categories.cuh": order_categories_and_boost,
     **{file: boost for file in sources.files() if file.startswith("boost/")},
     **{file: grow_generic for file in sources.files() if "generic/" in file},
     **dict.fromkeys(
