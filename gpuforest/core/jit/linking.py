@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from types import SimpleNamespace
 
 import numba
-from llvmlite import binding
+from llvmlite import binding, ir
 from numba.core import codegen, types
 
 from gpuforest.core.jit.pipeline import LeanCompiler
@@ -44,18 +44,21 @@ def _named_tuples_in(numba_types: Iterable[types.Type]) -> Iterator[type]:
 class _Library(codegen.JITCodeLibrary):
     """The code of one function."""
 
+    def add_ir_module(self, module: ir.Module) -> None:
+        """Take over a module as Numba has written it."""
+        if module.name == WRAPPER_MODULE:
+            leave_unoptimized(module)
+        super().add_ir_module(module)
+
     def _optimize_functions(self, module: binding.ModuleRef) -> None:
         """Simplify each function by itself.
 
         Numba sets up its passes again for each function, even a mere declaration, so it is shown
-        only the defined ones. Release 0.61 gets no such help: it needs the real module, and its
-        llvmlite cannot add an attribute to a function.
+        only the defined ones. Release 0.61 sets them up once, and needs the real module for that.
         """
         if numba.version_info.short < (0, 62):
             super()._optimize_functions(module)
-        elif module.name == WRAPPER_MODULE:
-            leave_unoptimized(module)
-        else:
+        elif module.name != WRAPPER_MODULE:
             defined = [function for function in module.functions if not function.is_declaration]
             super()._optimize_functions(SimpleNamespace(functions=defined))
 

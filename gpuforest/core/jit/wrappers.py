@@ -7,7 +7,7 @@ trees, which is given about 100 fields, it would take two fifths of the compilat
 
 import functools
 
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba.core import cgutils, pythonapi, types
 
 WRAPPER_MODULE = "wrapper"  # Numba's name for the module that holds a wrapper.
@@ -51,9 +51,9 @@ def _is_plain(kind: types.Type) -> bool:
     return isinstance(kind, types.Array | types.Number | types.Boolean | types.NoneType)
 
 
-def leave_unoptimized(wrapper_module: binding.ModuleRef) -> None:
+def leave_unoptimized(wrapper_module: ir.Module) -> None:
     """Tell LLVM to make a wrapper's machine code quickly. It runs once a call, and has no loop."""
     for function in wrapper_module.functions:
         if function.name.startswith("_ZN7cpython"):
-            function.add_function_attribute("noinline")
-            function.add_function_attribute("optnone")
+            function.attributes.add("noinline")
+            function.attributes.add("optnone")
