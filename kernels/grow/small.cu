@@ -1,9 +1,11 @@
 // Growing small subtrees for one output, a block for each: see split/subtree.cuh. CPU twins:
 // cpu/splitters/histogram/small.py and cpu/splitters/random/search.py.
 //
-// For any statistic but the plain sum, Blackwell's compiler needs more registers than three blocks would leave.
-#define IS_HUNGRY (STATISTIC != OF_SUM)
-#define MIN_BLOCKS (IS_HUNGRY && __CUDA_ARCH__ >= 1000 ? 2 : 3)
+// For any statistic but the plain sum, Blackwell's compiler needs more registers than three blocks would leave. So does
+// every compiler for classes with both constraints and categories.
+#define HAS_ALL_RULES (STATISTIC == OF_CLASSES && IS_MONOTONIC && HAS_CATEGORICAL)
+#define IS_HUNGRY (HAS_ALL_RULES || (STATISTIC != OF_SUM && __CUDA_ARCH__ >= 1000))
+#define MIN_BLOCKS (IS_HUNGRY ? 2 : 3)
 #include "split/scoring.cuh"
 #include "split/subtree.cuh"
 #include "split/small_node.cuh"

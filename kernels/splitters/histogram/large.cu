@@ -53,10 +53,9 @@ KERNEL search_groups(Sample sample, Rules rules, const Node* nodes, const u64* s
 KERNEL choose_splits(Sample sample, Rules rules, const Node* nodes, const Choice* choices, Choice* chosen, u32* masks) {
     __shared__ Scratch scratch;
     const Node& node = nodes[blockIdx.x];
-    bool is_found = false;
     if (warp() == 0) {
         const Choice& best = best_of(choices + (i64)blockIdx.x * count_groups(rules), count_groups(rules));
-        if (lane() == 0) chosen[blockIdx.x] = best, is_found = is_split(best.split);
+        if (lane() == 0) chosen[blockIdx.x] = best;
         if (HAS_CATEGORICAL && is_split(best.split)) {
             copy_mask(first_mask(rules, masks), masks + (&best - choices) * MASK_WORDS);
         }
@@ -64,10 +63,11 @@ KERNEL choose_splits(Sample sample, Rules rules, const Node* nodes, const Choice
     const i32 n_features = sample.table.matrix.n_features;
     if (node.low == node.high) return;
     for (i32 position = rules.max_features; position < n_features; position++) {
-        if (__syncthreads_or(is_found)) return;
+        __syncthreads();
+        if (is_split(chosen[blockIdx.x].split)) return;
         const Group group = {draw_of(rules, node.key, n_features), position, 1};
         search_group(scratch, sample, rules, node, group, nullptr, true, nullptr);
-        if (thread() == 0) chosen[blockIdx.x] = scratch.found[0], is_found = is_split(scratch.found[0].split);
+        if (thread() == 0) chosen[blockIdx.x] = scratch.found[0];
 #if HAS_CATEGORICAL
         if (warp() == 0) copy_mask(first_mask(rules, masks), scratch.masks[0]);
 #endif

@@ -25,8 +25,8 @@ struct Prefix : BinPrefix<Stat> {
 };
 
 // Score every split between the bins of one feature's histogram. Return the best in one lane, and no_choice() in the
-// others. `limits` and `sign` are the monotonic constraint. If `all` is given and KIND is WIDE, every split also goes
-// to all[position][bin][missing side]. Whole warp.
+// others. `limits` and `sign` are the monotonic constraint. If `all` is given, which takes wide bins and no
+// constraints, every split also goes to all[position][bin][missing side]. Whole warp.
 DEVICE Choice search_bins(
     const Rules& rules, const Scale& scale, const Histogram& hist, bool compact, const Prefix& prefix,
     i32 position, ScoredSplit* all, const Limits& limits, i32 sign
@@ -40,7 +40,7 @@ DEVICE Choice search_bins(
         if (!limits.allow(own_sign, left.sums, prefix.total.sums)) return no_gain();
         const f64 here = gain(rules, scale, left, prefix.total);
         const i64 run_start = ((i64)position * N_BINS + lane() * RUN) * 2;
-        if (KIND == WIDE && all) all[run_start + 2 * j + side] = split_of(here, left, j, side);
+        if (KIND == WIDE && !IS_MONOTONIC && all) all[run_start + 2 * j + side] = split_of(here, left, j, side);
         return here;
     };
     const auto best = best_bin_split(prefix, missing, [&](u32 bin) { return hist.at(bin, compact); }, score);
