@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from gpuforest.backends.cpu.split.monotonic import improve_within
-from gpuforest.backends.cpu.split.scoring import Choice, improve
+from gpuforest.backends.cpu.split.scoring import Choice, improve, improve_small
 from gpuforest.backends.cpu.split.statistics import Stat
 from gpuforest.backends.cpu.split.workspace import Growth, Node, Workspace
 from gpuforest.core.intrinsics import if_present
@@ -62,4 +62,14 @@ def better_split(
     """
     scorer = if_present(node.bounded, node.bounded, growth.scorer)
     better = if_present(node.bounded, improve_within, improve)
+    return better(best, scorer, node.rows.scale, total, work.candidates, n)
+
+
+@inlined
+def better_small_split(
+    best: Choice, growth: Growth, work: Workspace, node: Node, total: Stat, n: int
+) -> Choice:
+    """Return what `better_split` does, by the code that is quickest for a small node."""
+    scorer = if_present(node.bounded, node.bounded, growth.scorer)
+    better = if_present(node.bounded, improve_within, improve_small(growth.scorer.criterion))
     return better(best, scorer, node.rows.scale, total, work.candidates, n)

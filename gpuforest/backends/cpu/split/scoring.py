@@ -131,6 +131,14 @@ def score(scorer: Scorer, scale: Scale, total: Stat, out: Candidates, n: int) ->
 def improve(
     best: Choice, scorer: Scorer, scale: Scale, total: Stat, out: Candidates, n: int
 ) -> Choice:
+    """Return what `_improve` does, by code that is compiled once for all its callers."""
+    return _improve(best, scorer, scale, total, out, n)
+
+
+@inlined
+def _improve(
+    best: Choice, scorer: Scorer, scale: Scale, total: Stat, out: Candidates, n: int
+) -> Choice:
     """Score the first n candidate splits in `out`, and return the best of them and `best`.
 
     `total` is the sums of the whole node. Among equal gains the lowest tag wins, which means the
@@ -146,3 +154,8 @@ def improve(
     if top == best.gain and best.tag < tag:
         return best
     return Choice(top, tag, unpacked(load_words(total, out.stats, i)).n_rows)
+
+
+# `improve` for small nodes, which are so many that calls would add a twentieth to a full tree under
+# squared error. The other gains cost more, so a copy would save little, and be slow to compile.
+improve_small = by_statistic(dict.fromkeys(Statistic, improve) | {Statistic.SUM: _improve})

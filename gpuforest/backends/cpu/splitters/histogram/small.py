@@ -27,7 +27,7 @@ from gpuforest.backends.cpu.split.category_candidates import Categorical, is_cat
 from gpuforest.backends.cpu.split.classes import RowBins
 from gpuforest.backends.cpu.split.criteria import by_target
 from gpuforest.backends.cpu.split.histogram import clear
-from gpuforest.backends.cpu.split.node_search import better_split
+from gpuforest.backends.cpu.split.node_search import better_small_split
 from gpuforest.backends.cpu.split.ranks import TINY_NODE, assign_local_bins, enter
 from gpuforest.backends.cpu.split.scoring import NO_GAIN, Choice
 from gpuforest.backends.cpu.split.statistics import RowSet, Stat, stat_of
@@ -202,5 +202,5 @@ def search_batch(
         n = _list_feature(growth, work, work.categorical, node, opened.ids, position, n)
         position += 1
     if n:
-        best = better_split(best, growth, work, node, opened.total, n)
+        best = better_small_split(best, growth, work, node, opened.total, n)
     return best, best.gain != NO_GAIN, position
