@@ -227,8 +227,9 @@ def _place_missing(reader: _Reader, node: Node, tags: Pointer[int], placement: i
     their splits. Return the number of placements that the batch needs: three if such a feature has
     both missing values and differing present ones, and otherwise one.
     """
-    floats, n_placements = reader.floats, 1
-    for k in range(reader.batch.n_groups * SIMD_LANES):
+    floats, batch, n_placements = reader.floats, reader.batch, 1
+    # In a table of fewer features than lanes, the spare lanes stand for no feature.
+    for k in range(batch.n if batch.n < SIMD_LANES else batch.n_groups * SIMD_LANES):
         if (
             not node.bounded.constraints.signs[reader.random_splitter.features[k]]
             or floats.missing[k] == 0
