@@ -23,7 +23,7 @@ from gpuforest.precompile.inputs import (
 
 # Whether the table is sparse, and its `max_bins`. Without a limit, a bin takes four bytes.
 _TABLES = (False, 255), (False, None), (True, 255), (True, None)
-_SHARED_ROWS = 100_000
+_SHARED_ROWS = 100_000  # Enough for two threads to divide the work on a node.
 
 
 def searching_jobs() -> list[Job]:

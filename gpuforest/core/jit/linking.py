@@ -45,7 +45,7 @@ class _Library(codegen.JITCodeLibrary):
     """The code of one function."""
 
     def add_ir_module(self, module: ir.Module) -> None:
-        """Take over a module as Numba has written it."""
+        """Add a module that Numba has written, marked to be left unoptimized if it is a wrapper."""
         if module.name == WRAPPER_MODULE:
             leave_unoptimized(module)
         super().add_ir_module(module)

@@ -69,7 +69,10 @@ def better_split(
 def better_small_split(
     best: Choice, growth: Growth, work: Workspace, node: Node, total: Stat, n: int
 ) -> Choice:
-    """Return what `better_split` does, by the code that is quickest for a small node."""
+    """Score the first n candidate splits of a small node, and return the best of them and `best`.
+
+    The result is that of `better_split`. Only the code differs: see `improve_small`.
+    """
     scorer = if_present(node.bounded, node.bounded, growth.scorer)
     better = if_present(node.bounded, improve_within, improve_small(growth.scorer.criterion))
     return better(best, scorer, node.rows.scale, total, work.candidates, n)

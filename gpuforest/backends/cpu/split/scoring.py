@@ -131,7 +131,10 @@ def score(scorer: Scorer, scale: Scale, total: Stat, out: Candidates, n: int) ->
 def improve(
     best: Choice, scorer: Scorer, scale: Scale, total: Stat, out: Candidates, n: int
 ) -> Choice:
-    """Return what `_improve` does, by code that is compiled once for all its callers."""
+    """Score the first n candidate splits in `out`, and return the best of them and `best`.
+
+    This is `_improve` as a stage, which is compiled once for all its callers.
+    """
     return _improve(best, scorer, scale, total, out, n)
 
 
